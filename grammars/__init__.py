@@ -1,0 +1,1 @@
+"""The grammar of the `.zoo` language, installed as `nndsl.grammars`."""

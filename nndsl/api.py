@@ -1,0 +1,86 @@
+"""Where Python programs start: `load`, `parse`, `load_model` and the `Network` that they give.
+
+The later stages are imported when first needed, so that checking and drawing stay quick.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nndsl.errors import Source, ZooError, suggestion
+from nndsl.files import PathLike
+from nndsl.graph.library import gather, read_source
+from nndsl.graph.spec import Spec, as_text
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+    from nndsl.runtime.model import Model
+
+
+class Network:
+    """A checked network. It can be drawn as it is, and compiled into a `Model` that runs and learns."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self.name, self.title = spec.graph.name, spec.graph.title
+
+    @property
+    def graph(self) -> nx.MultiDiGraph:
+        return self.spec.graph.networkx
+
+    def draw(self, path: PathLike | None = None, *, view: str = "zoo") -> str:
+        """Returns the picture as SVG, and writes it to `path` if that is given."""
+        from nndsl.draw.picture import draw
+
+        return draw([self.spec.graph], path, view)
+
+    def compile(
+        self, target: str = "cpu", *, seed: int = 0, dtype: str | None = None, threads: int | None = None
+    ) -> Model:
+        from nndsl.runtime.model import Model
+
+        return Model(self.spec, target, seed=seed, dtype=dtype, threads=threads)
+
+    def __repr__(self) -> str:
+        return f"<Network {self.name}: {len(self.spec.graph.layers)} layers>"
+
+
+def shipped_specs() -> dict[str, Path]:
+    folder = Path(str(files("nndsl.zoo_specs")))
+    return {path.stem: path for path in sorted(folder.glob("*.zoo"))}
+
+
+def load(path: PathLike, params: Mapping[str, object] | None = None, network: str | None = None) -> Network:
+    """Reads a `.zoo` file, or the shipped spec of that name."""
+    file = Path(path)
+    if not file.is_file() and str(path) == file.stem:
+        shipped = shipped_specs()
+        if file.stem not in shipped:
+            raise ZooError(f"there is no file or shipped spec called {path}", hint=suggestion(file.stem, shipped))
+        file = shipped[file.stem]
+    return _network(read_source(file), file, params, network)
+
+
+def parse(text: str, params: Mapping[str, object] | None = None, network: str | None = None) -> Network:
+    """Reads a spec from text. Its imports are relative to the working folder."""
+    if not isinstance(text, str):
+        raise ZooError(f"`parse` takes the text of a spec, not {type(text).__name__}", hint="for a file, use `load`")
+    return _network(Source("<text>", text.removeprefix("\ufeff")), None, params, network)
+
+
+def load_model(path: PathLike, target: str = "cpu", *, dtype: str | None = None, threads: int | None = None) -> Model:
+    """Opens a file that `Model.save` wrote."""
+    from nndsl.runtime.model import Model
+
+    return Model.load(path, target, dtype=dtype, threads=threads)
+
+
+def _network(source: Source, path: Path | None, params: Mapping[str, object] | None, network: str | None) -> Network:
+    bundle, module = gather(source, path)
+    return Network(
+        Spec(bundle, module, network, {name: as_text(name, value) for name, value in (params or {}).items()})
+    )

@@ -1,0 +1,1 @@
+"""Plan to vector kernels, through Numba."""

@@ -1,0 +1,80 @@
+"""The one error that a user can cause, and the places in a text that it points to."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+WIDEST_EXCERPT = 120
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    text: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Span:
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def line(self) -> int:
+        return self.source.text.count("\n", 0, self.start) + 1
+
+    @property
+    def column(self) -> int:
+        return self.start - self.source.text.rfind("\n", 0, self.start)
+
+    def __str__(self) -> str:
+        return f"{self.source.name}:{self.line}:{self.column}"
+
+    def underlined(self) -> str:
+        line_start = self.start - self.column + 1
+        before = self.source.text[line_start : self.start][-WIDEST_EXCERPT:]
+        rest = self.source.text[self.start : self.start + WIDEST_EXCERPT].partition("\n")[0]
+        before, marked, rest = (_printable(text) for text in (before, rest[: self.end - self.start], rest))
+        number = str(self.line)
+        carets = " " * _width(before) + "^" * max(1, _width(marked))
+        return f" {number} | {(before + rest).rstrip()}\n {' ' * len(number)} | {carets}"
+
+
+class ZooError(Exception):
+    """Something wrong with a spec, a file or a call: the cause, the place if there is one, and a hint."""
+
+    def __init__(self, message: str, span: Span | None = None, hint: str | None = None) -> None:
+        super().__init__(message, span, hint)
+        self.message, self.span, self.hint = message, span, hint
+
+    def __str__(self) -> str:
+        lines = [f"{self.span}: {self.message}", self.span.underlined()] if self.span else [self.message]
+        if self.hint:
+            lines.append(f"hint: {self.hint}")
+        return "\n".join(lines)
+
+
+def unknown(kind: str, name: object, known: Iterable[str], span: Span | None = None) -> ZooError:
+    return ZooError(f"unknown {kind} `{name}`", span, suggestion(str(name), known))
+
+
+def suggestion(name: str, known: Iterable[str]) -> str | None:
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    if close := difflib.get_close_matches(name.casefold(), by_folded, n=1):
+        return f"did you mean `{by_folded[close[0]]}`?"
+    return f"choose from {listing(by_folded.values())}" if by_folded else None
+
+
+def listing(names: Iterable[str], most: int = 24) -> str:
+    quoted = [f"`{name}`" for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+
+
+def _printable(text: str) -> str:
+    return "".join(" " if unicodedata.category(letter) == "Cc" else letter for letter in text.replace("\t", "    "))
+
+
+def _width(text: str) -> int:
+    visible = (letter for letter in text if unicodedata.category(letter) not in ("Mn", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in visible)

@@ -1,0 +1,48 @@
+"""Reading and writing files, so that a failure is a `ZooError` and never leaves half a file."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from nndsl.errors import ZooError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def explained(action: str, path: PathLike) -> Iterator[None]:
+    """Turns the system's refusal to `action` ("read", "write") a file into a `ZooError`."""
+    try:
+        yield
+    except OSError as error:
+        raise ZooError(f"cannot {action} {path}: {error.strerror or error}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ZooError(f"cannot {action} {path}: line {line} is not UTF-8 text", hint="save it as UTF-8") from None
+
+
+def read_text(path: PathLike) -> str:
+    with explained("read", path):
+        return Path(path).read_text(encoding="utf-8-sig")
+
+
+def write_whole(path: PathLike, content: bytes) -> None:
+    """Writes beside the file and renames, so that the old content stays until the new is complete."""
+    with explained("write", path):
+        if Path(path).exists() and not Path(path).is_file():
+            Path(path).write_bytes(content)  # a pipe or a device must be written to, not replaced
+            return
+        destination = Path(path).resolve()
+        draft = destination.with_name(f".{secrets.token_hex(8)}.part")
+        try:
+            with draft.open("xb") as file:
+                if destination.exists():
+                    draft.chmod(destination.stat().st_mode)
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(destination)
+        finally:
+            draft.unlink(missing_ok=True)

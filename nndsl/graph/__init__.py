@@ -1,0 +1,1 @@
+"""Tree to graph: layers, connections, shapes and weights, all checked."""

@@ -1,0 +1,228 @@
+"""The graph: a network with its sub-networks unfolded, its shapes inferred and its weights named."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import networkx as nx
+
+from nndsl.errors import Span
+from nndsl.graph.styles.base import Shape, Style
+from nndsl.graph.terms import Apply, Read, ReadKind, Term, walk
+
+
+@dataclass(frozen=True)
+class Init:
+    scheme: Literal["xavier", "he", "normal", "uniform", "orthogonal", "constant"]
+    numbers: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A cell with its arguments filled in."""
+
+    name: str
+    ports: tuple[str, ...]
+    port_biases: Mapping[str, Init]
+    values: Mapping[str, Term]
+    params: Mapping[str, Init]
+    starts: Mapping[str, float]
+    running: frozenset[str]
+    penalties: tuple[Term, ...]
+    roles: frozenset[str]
+    activation: str | None
+    colour: str
+    mark: str | None
+    encoding: Literal["numbers", "tokens", "index"]
+
+    @cached_property
+    def parts(self) -> tuple[Read | Apply, ...]:
+        return tuple(walk([*self.values.values(), *self.penalties]))
+
+    @property
+    def keeps_time(self) -> bool:
+        return any(isinstance(part, Read) and (part.delay or part == Read("context", "time")) for part in self.parts)
+
+    @property
+    def final_function(self) -> str | None:
+        """The built-in function that gives `out`, such as "softmax"."""
+        return self.final_term.function if isinstance(self.final_term, Apply) else None
+
+    @property
+    def final_term(self) -> Term:
+        term = self.values["out"]
+        for _ in self.values:
+            if isinstance(term, Read) and term.kind == "value" and not term.delay:
+                term = self.values[term.name]
+        return term
+
+    def uses(self, *functions: str) -> bool:
+        return any(isinstance(part, Apply) and part.function in functions for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Target:
+    """`target=layer`, or `target=next(layer, ahead)`."""
+
+    layer: str
+    ahead: int
+    span: Span = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """`name` is dotted inside a sub-network: `body.2.a`. `shape` is None while it waits for the training data."""
+
+    name: str
+    cell: Cell = field(repr=False)
+    shape: Shape | None
+    span: Span = field(repr=False)
+    is_input: bool = False
+    is_output: bool = False
+    per_step: bool = False
+    backward: bool = False
+    bias: Init | Literal[False] | None = None
+    target: Target | None = None
+    loss: Term | None = field(default=None, repr=False)
+    block: str | None = None
+    tied_to: str | None = None
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The shape, of a layer whose shape is known in full."""
+        sizes = tuple(size for size in self.shape or () if size is not None)
+        assert sizes == self.shape, f"the shape of {self.name} is still open"
+        return sizes
+
+    def weight_key(self, name: str) -> str:
+        """The key of its "bias", or of a `param` or `running` value."""
+        return f"{self.tied_to or self.name}.{name}"
+
+
+@dataclass(frozen=True)
+class Connection:
+    """`delay` is a number of steps, or the `index` layer that gives one per step. `weight` is a key of the weights."""
+
+    key: str
+    source: str
+    value: str
+    target: str
+    ports: tuple[str, ...]
+    style: Style
+    span: Span = field(repr=False)
+    delay: int | str = 0
+    symmetric: bool = False
+    implicit: bool = False
+    weight: str | None = None
+    owns_weight: bool = True
+    transposed: bool = False
+    fixed: bool = False
+    init: Init | None = None
+    radius: float | None = None
+
+
+@dataclass(frozen=True)
+class Block:
+    """A network used as a layer. Its copies, if `count` is given, are the blocks `name.0`, `name.1` and so on."""
+
+    name: str
+    network: str
+    parent: str | None
+    count: int | None = None
+
+
+@dataclass(frozen=True)
+class Part:
+    """The share of a weight that reaches one port."""
+
+    init: Init
+    fixed: bool
+
+
+@dataclass(frozen=True)
+class Weight:
+    """`shape` is the public one, or None while it waits for the training data. `layer` is where it arrives."""
+
+    key: str
+    kind: Literal["connection", "bias", "param", "running"]
+    layer: str
+    shape: tuple[int, ...] | None
+    parts: Mapping[str, Part]
+    connection: Connection | None = field(default=None, repr=False)
+    radius: float | None = None
+
+    @property
+    def count(self) -> int | None:
+        if self.shape is None:
+            return None
+        return self.connection.style.weight_count(self.shape) if self.connection else math.prod(self.shape)
+
+    @property
+    def fixed(self) -> bool:
+        return all(part.fixed for part in self.parts.values())
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    name: str
+    settings: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A `train` line. `on` holds the layers whose arriving weights it trains, or None for all."""
+
+    rule: str
+    options: Mapping[str, float | str | Optimizer]
+    on: frozenset[str] | None = None
+    uses: frozenset[str] = frozenset()
+    span: Span | None = field(default=None, repr=False)
+
+
+class Signal(NamedTuple):
+    """What cycles are judged on: one value, port or part of a port, in one layer."""
+
+    layer: str
+    kind: ReadKind
+    name: str
+
+
+@dataclass(frozen=True)
+class Graph:
+    """`order` lists every signal after those that it needs within the same step."""
+
+    name: str
+    title: str | None
+    layers: Mapping[str, Layer]
+    connections: tuple[Connection, ...]
+    blocks: Mapping[str, Block]
+    weights: Mapping[str, Weight]
+    stages: tuple[Stage, ...]
+    settle: Mapping[str, float | str]
+    sequential: bool
+    order: tuple[Signal, ...] = field(repr=False)
+
+    @cached_property
+    def inputs(self) -> tuple[Layer, ...]:
+        return tuple(layer for layer in self.layers.values() if layer.is_input)
+
+    @cached_property
+    def outputs(self) -> tuple[Layer, ...]:
+        return tuple(layer for layer in self.layers.values() if layer.is_output)
+
+    @cached_property
+    def networkx(self) -> nx.MultiDiGraph:
+        """Nodes carry their `layer`, and edges their `connection`, beside a few plain attributes."""
+        graph = nx.MultiDiGraph(name=self.name, title=self.title)
+        for layer in self.layers.values():
+            graph.add_node(layer.name, layer=layer, cell=layer.cell.name, shape=layer.shape)
+        for c in self.connections:
+            graph.add_edge(c.source, c.target, c.key, connection=c, style=c.style.name, delay=c.delay)
+        return graph
+
+    def arriving(self, layer: str) -> list[Connection]:
+        return [connection for *_, connection in self.networkx.in_edges(layer, data="connection")]

@@ -1,0 +1,145 @@
+"""A spec's files: follows imports, and says which functions, cells and networks each file can see."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+from nndsl.errors import Source, ZooError
+from nndsl.files import explained, read_text
+from nndsl.graph.terms import BUILTINS, Builtin
+from nndsl.syntax import tree
+from nndsl.syntax.parser import check_size, parse_file
+
+DEEPEST_IMPORT = 32
+MOST_FILES = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Declared:
+    """A declaration, with the file in which its names are looked up."""
+
+    node: tree.Function | tree.Cell | tree.Network
+    module: Module
+
+    @property
+    def name(self) -> str:
+        return self.node.name.text
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    """`kinds` are what a layer can be: cells and networks. The first map of each chain is what an import passes on."""
+
+    source: Source
+    file: tree.File
+    functions: ChainMap[str, Declared | Builtin]
+    kinds: ChainMap[str, Declared]
+    is_prelude: bool = False
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Every text that a spec is made of, so that it means the same anywhere. File 0 is the spec itself.
+
+    `imports[i]` maps each path written in file `i` to the number of that file.
+    """
+
+    prelude: str
+    sources: list[Source] = field(default_factory=list)
+    imports: list[dict[str, int]] = field(default_factory=list)
+
+
+def standard_prelude() -> str:
+    return files("nndsl.graph").joinpath("prelude.zoo").read_text(encoding="utf-8")
+
+
+def read_source(path: Path) -> Source:
+    with explained("read", path):
+        check_size(str(path), path.stat().st_size)
+    return Source(str(path), read_text(path))
+
+
+def gather(source: Source, path: Path | None) -> tuple[Bundle, Module]:
+    """Reads all that `source` imports: relative to `path`, or to the working folder if it has none."""
+    bundle = Bundle(standard_prelude(), [source], [{}])
+    paths = [path or Path("<text>")]
+    numbers = {paths[0].resolve(): 0}
+
+    def find(importer: int, statement: tree.Import) -> int:
+        found = paths[importer].parent / statement.path
+        if "\0" in statement.path or not found.is_file():
+            raise ZooError(f"cannot import {found}: there is no such file", statement.span)
+        if found.resolve() not in numbers:
+            if len(paths) == MOST_FILES:
+                raise ZooError(f"a spec is limited to {MOST_FILES} files", statement.span)
+            numbers[found.resolve()] = len(paths)
+            paths.append(found)
+            bundle.sources.append(read_source(found))
+            bundle.imports.append({})
+        return bundle.imports[importer].setdefault(statement.path, numbers[found.resolve()])
+
+    return bundle, _link(bundle, find)
+
+
+def reopen(bundle: Bundle) -> Module:
+    return _link(bundle, lambda importer, statement: bundle.imports[importer][statement.path])
+
+
+def _link(bundle: Bundle, find: Callable[[int, tree.Import], int]) -> Module:
+    prelude, modules = _prelude(bundle.prelude), dict[int, Module]()
+
+    def load(number: int, importers: tuple[int, ...]) -> Module:
+        source = bundle.sources[number]
+        module = Module(source, parse_file(source), prelude.functions.new_child(), prelude.kinds.new_child())
+        own = _declare(module)
+        for statement in module.file.declarations:
+            if isinstance(statement, tree.Import):
+                other = find(number, statement)
+                if other in (*importers, number):
+                    raise ZooError(f"these files import each other: {statement.path} leads back here", statement.span)
+                if len(importers) == DEEPEST_IMPORT:
+                    raise ZooError(f"imports are limited to a depth of {DEEPEST_IMPORT}", statement.span)
+                if other not in modules:
+                    modules[other] = load(other, (*importers, number))
+                _adopt(module, modules[other], own, statement)
+        return module
+
+    return load(0, ())
+
+
+@cache
+def _prelude(text: str) -> Module:
+    source = Source("<prelude>", text)
+    module = Module(source, parse_file(source), ChainMap({}, dict(BUILTINS)), ChainMap(), is_prelude=True)
+    _declare(module)
+    return module
+
+
+def _declare(module: Module) -> set[Declared]:
+    own = [Declared(node, module) for node in module.file.declarations if not isinstance(node, tree.Import)]
+    for declared in own:
+        if earlier := _register(module, declared):
+            hint = f"the first is on line {earlier.node.span.line}"
+            raise ZooError(f"`{declared.name}` is declared twice", declared.node.name.span, hint)
+    return set(own)
+
+
+def _adopt(module: Module, imported: Module, own: set[Declared], statement: tree.Import) -> None:
+    tables: list[Mapping[str, Declared | Builtin]] = [imported.functions.maps[0], imported.kinds.maps[0]]
+    for declared in (entry for table in tables for entry in table.values() if isinstance(entry, Declared)):
+        earlier = _register(module, declared)
+        if earlier and earlier not in own:
+            files_named = f"{earlier.module.source.name} and {declared.module.source.name}"
+            raise ZooError(f"`{declared.name}` is declared in both {files_named}", statement.span, "rename one")
+
+
+def _register(module: Module, declared: Declared) -> Declared | None:
+    """Enters a declaration unless another has its name; returns that other."""
+    table = module.functions if isinstance(declared.node, tree.Function) else module.kinds
+    earlier = table.maps[0].setdefault(declared.name, declared)
+    return earlier if isinstance(earlier, Declared) and earlier is not declared else None

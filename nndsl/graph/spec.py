@@ -1,0 +1,109 @@
+"""A spec: its texts, the network chosen from them and its parameters; and the graph that these make."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from nndsl.errors import Source, ZooError, suggestion, unknown
+from nndsl.graph import flow
+from nndsl.graph.ir import Graph
+from nndsl.graph.library import Bundle, Declared, Module
+from nndsl.graph.scope import Scope, parameter_names
+from nndsl.graph.shapes import infer_shapes
+from nndsl.graph.stages import read_settle, read_stage
+from nndsl.graph.unfold import Body, Unfolded
+from nndsl.graph.weights import list_weights, share_tied_blocks
+from nndsl.syntax import tree
+from nndsl.syntax.parser import parse_expression
+
+
+@dataclass(frozen=True)
+class Spec:
+    """`params` are expressions, as text. `shapes` are those that data has filled in, by layer."""
+
+    bundle: Bundle
+    module: Module
+    network: str | None = None
+    params: Mapping[str, str] = field(default_factory=dict)
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+
+    def with_shapes(self, shapes: Mapping[str, Sequence[int]]) -> Spec:
+        return replace(self, shapes={**self.shapes, **shapes})
+
+    @cached_property
+    def scope(self) -> Scope:
+        """Where the network's parameters are known."""
+        network, outer = self._declaration(), Scope(self.module)
+        names = parameter_names(network)
+        for name in self.params:
+            if name not in names:
+                raise ZooError(f"`{network.name}` has no parameter `{name}`", hint=suggestion(name, names))
+        given = {
+            name: outer.evaluate(parse_expression(Source(f"<parameter {name}>", text)))
+            for name, text in self.params.items()
+        }
+        return outer.enter(network, given, network.node.name)
+
+    @cached_property
+    def graph(self) -> Graph:
+        network, whole = self._declaration(), Unfolded()
+        node = network.node
+        assert isinstance(node, tree.Network)
+        body = Body(network, self.scope, whole, None, ())
+        if not whole.layers:
+            raise ZooError(f"the network `{network.name}` has no layers", node.name.span)
+        share_tied_blocks(whole)
+        stages = tuple(
+            read_stage(s, self.scope, body.layers_named) for s in node.statements if isinstance(s, tree.Train)
+        )
+        settles = [statement for statement in node.statements if isinstance(statement, tree.Settle)]
+        if len(settles) > 1:
+            raise ZooError("a network can say `settle` only once", settles[1].span)
+        connections = tuple(whole.connections.values())
+        order = flow.order_signals(whole.layers, connections)
+        flow.check_fed_and_used(whole.layers, connections, stages)
+        layers = infer_shapes(whole.layers, connections, self.shapes)
+        sequential = flow.is_sequential(layers, connections)
+        if sequential:
+            layers = flow.mark_per_step(layers, connections)
+        return Graph(
+            name=network.name,
+            title=node.title,
+            layers=layers,
+            connections=connections,
+            blocks=whole.blocks,
+            weights=list_weights(layers, connections),
+            stages=stages,
+            settle=read_settle(settles[0], self.scope) if settles else {},
+            sequential=sequential,
+            order=order,
+        )
+
+    def _declaration(self) -> Declared:
+        if self.network is None:
+            own = [node for node in self.module.file.declarations if isinstance(node, tree.Network)]
+            if not own:
+                raise ZooError(f"{self.module.source.name} holds no network", hint="write `network Name { ... }`")
+            return self.module.kinds[own[-1].name.text]
+        networks = {name: kind for name, kind in self.module.kinds.items() if isinstance(kind.node, tree.Network)}
+        if self.network not in networks:
+            raise unknown("network", self.network, networks)
+        return networks[self.network]
+
+
+def as_text(name: str, value: object) -> str:
+    """A Python value as the expression that means it. A string already is one: "relu", "2 * 8"."""
+    match value:
+        case str():
+            return value
+        case bool():
+            return str(value).lower()
+        case numbers.Real() if math.isfinite(value):
+            return repr(float(value))
+        case list() | tuple():
+            return f"[{', '.join(as_text(name, item) for item in value)}]"
+    raise ZooError(f"`{name}` must be a finite number, a list, true or false, or an expression as text, not {value!r}")

@@ -1,0 +1,1 @@
+"""Kernels to results: models, streams, training and model files."""

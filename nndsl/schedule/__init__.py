@@ -1,0 +1,1 @@
+"""Program to plan: fusion, phases and memory."""

@@ -1,0 +1,146 @@
+"""Parses `.zoo` text with Lark, and turns Lark's tree into the typed one."""
+
+import math
+import re
+import unicodedata
+from functools import cache
+from importlib.resources import files
+from typing import Any, cast
+
+import lark
+
+from nndsl.errors import Source, Span, ZooError
+from nndsl.syntax import tree
+from nndsl.syntax.mistakes import explain, stray_character
+
+LARGEST_SOURCE = 4_000_000
+DEEPEST_EXPRESSION = 200
+EXPRESSION_RULES = frozenset({"binary", "negative", "raised", "call", "items", "past"})
+
+
+def grammar() -> str:
+    return files("nndsl.grammars").joinpath("zoo.lark").read_text(encoding="utf-8")
+
+
+@cache
+def _parser() -> lark.Lark:
+    return lark.Lark(grammar(), parser="lalr", start=["file", "expression"], propagate_positions=True)
+
+
+def check_size(name: str, size: int) -> None:
+    if size > LARGEST_SOURCE:
+        raise ZooError(f"{name} is larger than the limit of 4 MB for a spec")
+
+
+def parse_file(source: Source) -> tree.File:
+    return cast(tree.File, _parse(source, "file"))
+
+
+def parse_expression(source: Source) -> tree.Expression:
+    return cast(tree.Expression, _parse(source, "expression"))
+
+
+def _parse(source: Source, start: str) -> tree.Node:
+    check_size(source.name, len(source.text))
+    try:
+        root = _parser().parse(source.text, start=start)
+    except lark.UnexpectedInput as mistake:
+        raise explain(mistake, source, _parser()) from None
+    built: dict[int, tuple[Any, int]] = {}
+    for branch in root.iter_subtrees():  # children first, with no recursion
+        span = Span(source, getattr(branch.meta, "start_pos", 0), getattr(branch.meta, "end_pos", 0))
+        parts = [built[id(c)] if isinstance(c, lark.Tree) else (_leaf(c, source), 0) for c in branch.children]
+        depth = max((depth for _, depth in parts), default=0) + (branch.data in EXPRESSION_RULES)
+        if depth > DEEPEST_EXPRESSION:
+            raise ZooError(f"this expression is deeper than the limit of {DEEPEST_EXPRESSION}", span)
+        built[id(branch)] = _branch(str(branch.data), span, [part for part, _ in parts]), depth
+    return cast(tree.Node, built[id(root)][0])
+
+
+def _leaf(token: lark.Token | None, source: Source) -> tree.Name | tree.Number | str | None:
+    if token is None:
+        return None
+    span = Span(source, token.start_pos or 0, token.end_pos or 0)
+    match token.type:
+        case "NUMBER":
+            if not math.isfinite(float(token)):
+                raise ZooError("this number is too large", span)
+            return tree.Number(span, float(token))
+        case "STRING":
+            return re.sub(r'\\(["\\])', r"\1", token[1:-1])
+        case "NAME" if not token.isidentifier():
+            offset = next(i for i, letter in enumerate(token) if not (("_" if i else "") + letter).isidentifier())
+            raise stray_character(source, span.start + offset)
+    return tree.Name(span, unicodedata.normalize("NFC", token))
+
+
+def _branch(rule: str, span: Span, parts: list[Any]) -> object:
+    match rule, parts:
+        case "file", _:
+            return tree.File(span, tuple(parts))
+        case "import_", [path]:
+            return tree.Import(span, path)
+        case "function", [name, parameters, body]:
+            return tree.Function(span, name, parameters, body)
+        case "cell", [name, parameters, *statements]:
+            return tree.Cell(span, name, parameters or (), tuple(statements))
+        case "network", [name, parameters, title, *statements]:
+            return tree.Network(span, name, parameters or (), title, tuple(statements))
+        case "parameter", [name, default]:
+            return tree.Parameter(span, name, default)
+        case "chain", _:
+            return tree.Chain(span, tuple(parts[::2]), tuple(parts[1::2]))
+        case "layer", [name, count, kind, shape, arguments]:
+            return tree.Layer(span, name, count, kind, shape, arguments or ())
+        case "path", _:
+            return tree.Path(span, tuple(parts))
+        case "shape", _:
+            return tree.Shape(span, tuple(parts))
+        case "open_size", _:
+            return None
+        case "arrow" | "plain_arrow" | "symmetric_arrow" | "plain_symmetric_arrow", _:
+            return tree.Arrow(span, "symmetric" in rule, tuple(parts))
+        case "train", [phrase]:
+            return tree.Train(span, phrase)
+        case "settle", [arguments]:
+            return tree.Settle(span, arguments)
+        case "ports", _:
+            return tree.Ports(span, tuple(parts))
+        case "loop", [style]:
+            return tree.Loop(span, None, tree.Arrow(span, False, (tree.Argument(span, None, style),)), None)
+        case "long_loop", [value, arrow, port]:
+            return tree.Loop(span, value, arrow, port)
+        case "equation", [name, value]:
+            return tree.Definition(span, "value", name, value)
+        case ("param" | "start" | "running") as kind, [name, value]:
+            return tree.Definition(span, kind, name, value)
+        case "penalty", [value]:
+            return tree.Penalty(span, value)
+        case "role", [name]:
+            return tree.Role(span, name)
+        case "feed", [style]:
+            return tree.Feed(span, style)
+        case "draw", [colour, mark]:
+            return tree.Draw(span, colour, mark and mark.text)
+        case "phrase" | "call", [name, arguments]:
+            return tree.Call(span, name, arguments or ())
+        case "binary", [left, operator, right]:
+            return tree.Operation(span, operator.text, (left, right))
+        case "negative", [operand]:
+            return tree.Operation(span, "*", (tree.Number(span, -1.0), operand))
+        case "raised", [base, exponent]:
+            return tree.Operation(span, "^", (base, exponent))
+        case "member", [owner, part]:
+            return tree.Member(span, owner, part)
+        case "past", [name, steps]:
+            return tree.Past(span, name, steps)
+        case "items", _:
+            return tree.Items(span, tuple(parts))
+        case "positional", [value]:
+            return tree.Argument(span, None, value)
+        case "argument", [keyword, value]:
+            return tree.Argument(span, keyword, value)
+        case "parameters" | "arguments", _:
+            return tuple(parts)
+    (only,) = parts
+    return only

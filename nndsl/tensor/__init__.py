@@ -1,0 +1,1 @@
+"""The tensor program: primitives, verifier, printer, interpreter and gradient."""

@@ -1,0 +1,1 @@
+"""The shipped specs, installed as `nndsl.zoo_specs`."""
