@@ -1,0 +1,97 @@
+"""The SVG text, and the call that makes it."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+import nndsl
+from nndsl.draw.picture import draw
+
+HERE = Path(__file__).parent
+SVG = "{http://www.w3.org/2000/svg}"
+PICTURES = {spec.with_suffix(".svg"): spec for spec in sorted((HERE / "golden").glob("*.zoo"))}
+PICTURES[HERE.parents[1] / "docs" / "images" / "lenet.svg"] = "lenet"
+
+
+def words(svg: str, tag: str) -> list[str]:
+    return [element.text for element in ElementTree.fromstring(svg).iter(SVG + tag)]
+
+
+def titled(title: str) -> nndsl.Network:
+    quoted = title.replace("\\", "\\\\").replace('"', '\\"')
+    return nndsl.parse(f'network N "{quoted}" {{ вход: input[1] -> 出力: output[1] }}')
+
+
+@pytest.mark.parametrize("picture", PICTURES, ids=lambda picture: picture.name)
+def test_kept_pictures_are_up_to_date(picture):
+    spec = PICTURES[picture]
+    assert nndsl.load(spec).draw() == picture.read_text(encoding="utf-8"), f"run: nndsl draw {spec} -o {picture}"
+
+
+@pytest.mark.parametrize("title", ["a < b & \"c\" {d} 'e' \\n", "</title><g/> ]]> &amp;", "شبكة नेटवर्क 网络 🧠", "a  b"])
+def test_titles_and_names_are_shown_as_typed(title):
+    svg = titled(title).draw()
+    assert words(svg, "title") == [title]
+    assert {title, "вход", "出力"} <= set(words(svg, "text"))
+
+
+def test_characters_that_xml_forbids_are_spelled_out(tmp_path):
+    titled("a\x00b\x1bc\uffff").draw(tmp_path / "n.svg")
+    svg = (tmp_path / "n.svg").read_text(encoding="utf-8")
+    assert words(svg, "title")[0] == words(svg, "text")[0] == r"a\x00b\x1bc\uffff"
+
+
+def test_a_long_title_is_wrapped_and_loses_nothing():
+    title = " ".join(["word"] * 40)
+    lines = [text for text in words(titled(title).draw(), "text") if "word" in text]
+    assert len(lines) > 1
+    assert " ".join(lines) == title
+
+
+def test_several_networks_make_one_described_picture():
+    graphs = [nndsl.parse(f"network {name} {{ x: input -> y: output[2] }}").spec.graph for name in "AB"]
+    svg = draw(graphs, None, "zoo")
+    assert words(svg, "title") == ["A; B"]
+    sentence = "The network {} has 2 layers. From left to right: x (input, from data), y (output, 2)."
+    assert words(svg, "desc") == [" ".join(sentence.format(name) for name in "AB")]
+
+
+@pytest.mark.parametrize("hash_seed", ["1", "2"])
+def test_a_fresh_process_draws_the_same_bytes_without_numba_or_numpy(hash_seed):
+    spec = HERE / "golden" / "reservoir.zoo"
+    program = (
+        "import sys, nndsl; sys.stdout.buffer.write(nndsl.load(sys.argv[1]).draw().encode());"
+        "assert not {'numba', 'numpy', 'scipy'} & set(sys.modules)"
+    )
+    environment = os.environ | {"PYTHONHASHSEED": hash_seed}
+    done = subprocess.run([sys.executable, "-c", program, spec], env=environment, capture_output=True, check=True)
+    assert done.stdout.decode() == nndsl.load(spec).draw()
+
+
+def test_the_file_holds_what_is_returned(tmp_path):
+    path = tmp_path / "picture.SVG"
+    assert titled("网络").draw(path).encode() == path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "view", "message"),
+    [
+        ("n.png", "zoo", "the only format is SVG"),
+        ("n", "zoo", "the only format is SVG"),
+        ("n.svg", "layers", "the only view is `zoo`"),
+        ("missing/n.svg", "zoo", "cannot write"),
+    ],
+)
+def test_refusals_say_why_and_write_nothing(tmp_path, name, view, message):
+    with pytest.raises(nndsl.ZooError, match=message):
+        titled("t").draw(tmp_path / name, view=view)
+    assert not list(tmp_path.iterdir())
+
+
+def test_no_networks_is_an_error():
+    with pytest.raises(nndsl.ZooError, match="no network"):
+        draw([], None, "zoo")
