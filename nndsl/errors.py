@@ -1,11 +1,14 @@
 """The one error that a user can cause, and the places in a text that it points to."""
 
+from __future__ import annotations
+
 import difflib
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 WIDEST_EXCERPT = 120
+LONGEST_COMPARED = 100
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,10 @@ class Span:
     source: Source
     start: int
     end: int
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
 
     @property
     def line(self) -> int:
@@ -48,6 +55,10 @@ class ZooError(Exception):
         super().__init__(message, span, hint)
         self.message, self.span, self.hint = message, span, hint
 
+    def at(self, span: Span) -> ZooError:
+        """The same error, with a place if it had none."""
+        return ZooError(self.message, self.span or span, self.hint)
+
     def __str__(self) -> str:
         lines = [f"{self.span}: {self.message}", self.span.underlined()] if self.span else [self.message]
         if self.hint:
@@ -55,13 +66,16 @@ class ZooError(Exception):
         return "\n".join(lines)
 
 
-def unknown(kind: str, name: object, known: Iterable[str], span: Span | None = None) -> ZooError:
-    return ZooError(f"unknown {kind} `{name}`", span, suggestion(str(name), known))
+def unknown(
+    kind: str, name: object, known: Iterable[str], span: Span | None = None, if_none: str | None = None
+) -> ZooError:
+    """`if_none` is the hint for when there is nothing to choose from."""
+    return ZooError(f"unknown {kind} `{name}`", span, suggestion(str(name), known) or if_none)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str | None:
     by_folded = {candidate.casefold(): candidate for candidate in known}
-    if close := difflib.get_close_matches(name.casefold(), by_folded, n=1):
+    if close := difflib.get_close_matches(name[:LONGEST_COMPARED].casefold(), by_folded, n=1):
         return f"did you mean `{by_folded[close[0]]}`?"
     return f"choose from {listing(by_folded.values())}" if by_folded else None
 
@@ -69,6 +83,10 @@ def suggestion(name: str, known: Iterable[str]) -> str | None:
 def listing(names: Iterable[str], most: int = 24) -> str:
     quoted = [f"`{name}`" for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _printable(text: str) -> str:

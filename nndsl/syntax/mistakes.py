@@ -1,11 +1,12 @@
 """Says in the language's own words what Lark could not parse."""
 
+import difflib
 import re
 import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-import lark
-
-from nndsl.errors import Source, Span, ZooError, suggestion
+from nndsl.errors import Source, Span, ZooError
 
 LOOK_ALIKES = {
     "\N{RIGHTWARDS ARROW}\N{LONG RIGHTWARDS ARROW}\N{RIGHTWARDS DOUBLE ARROW}": "->",
@@ -16,66 +17,169 @@ LOOK_ALIKES = {
     "\N{MULTIPLICATION SIGN}\N{MIDDLE DOT}": "*",
 }
 HABITS = {
-    "**": "a power is written `^`",
-    "//": "a comment starts with `#`",
-    "=>": "an arrow is written `->`",
-    "-->": "an arrow is written `->`",
-    "<-": "arrows point to the right: `source -> target`",
+    r"\*\*": "a power is written `^`",
+    r"//|/\*": "a comment starts with `#`",
+    r"=>|-->|- >|\]-(?!>)": "an arrow is written `->`, or `-[style]->`",
+    r"<-(?![>\[])": "arrows point to the right: `source -> target`",
+    r"\b\d+(?:x\d+)+": "put commas between sizes: `[28, 28]`",
 }
-DESCRIPTIONS = {"NAME": "a name", "NUMBER": "a number", "STRING": "text in quotes", "$END": "the end of the file"}
+ARROWS = frozenset({"->", "<->", "-[", "<-["})
+CLOSERS = {"(": ")", "[": "]", "-[": "]", "<-[": "]", "{": "}"}
+FORMS = {
+    "": 'a declaration looks like `network Name(size=8) "Title" { ... }`, `cell name { ... }`, '
+    '`function f(x) = ...` or `import "other.zoo"`',
+    "(": "brackets hold values, with commas between and no quotes: `(relu, rate=0.3)`",
+    "[": "square brackets hold values, with commas between: `[1, 28, 28]`",
+    "-[": "an arrow holds a style and modifiers, with commas between: `-[conv(3), fixed]->`",
+    "<-[": "a symmetric arrow with modifiers looks like `<-[fixed]->`",
+    "network": "a statement looks like `x: input[2] -> h: hidden[8](relu)`, or `train backprop(epochs=10)`",
+    "cell": "a statement looks like `ports x`, `out = tanh(x)` or `draw green circle`",
+    "expression": "write a number, a list, arithmetic or the name of a function",
+}
 DECLARATIONS = ("network", "cell", "function", "import")
-CLOSERS = ("`)`", "`]`", "`}`")
+OPENING_WORDS = {
+    "network": ("train", "settle"),
+    "cell": ("ports", "loop", "param", "start", "running", "penalty", "role", "feed", "draw"),
+}
+NAME, NUMBER, END = "a name", "a number", "the end of the text"
+DESCRIPTIONS = {"NAME": NAME, "NUMBER": NUMBER, "STRING": "text in quotes", "$END": END}
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Where the parser gave up. `accepted` holds what could have come: symbols, keywords and `DESCRIPTIONS`."""
+
+    found: Span
+    before: Sequence[Span]
+    accepted: frozenset[str]
+    bracket: Span | None
+    context: str
+
+    @property
+    def previous(self) -> str:
+        return self.before[-1].text if self.before else ""
+
+    @property
+    def shown(self) -> str:
+        return f"`{self.found.text}`" if self.found.text else END
 
 
 def stray_character(source: Source, position: int) -> ZooError:
     letter, span = source.text[position], Span(source, position, position + 1)
     if letter == '"':
-        return ZooError("this text has no closing quote on its line", span)
+        return ZooError("this text has no closing quote on its line", span, 'end it with `"`')
     shown = f"`{letter}`" if letter.isprintable() else f"U+{ord(letter):04X}"
     plain = next((plain for alike, plain in LOOK_ALIKES.items() if letter in alike), None)
     plain = plain or unicodedata.normalize("NFKC", letter)
-    return ZooError(f"unexpected character {shown}", span, f"write `{plain}`" if plain != letter else None)
+    hint = f"write `{plain}`" if plain != letter else "remove it, or start a comment with `#`"
+    return ZooError(f"unexpected character {shown}", span, hint)
 
 
-def explain(mistake: lark.UnexpectedInput, source: Source, parser: lark.Lark) -> ZooError:
-    if not isinstance(mistake, lark.UnexpectedToken):
-        return stray_character(source, mistake.pos_in_stream or 0)
-    token, accepted = mistake.token, mistake.accepts or mistake.expected
-    end = len(source.text.rstrip())
-    span = Span(source, end, end) if token.type == "$END" else Span(source, token.start_pos or 0, token.end_pos or 0)
-    found = DESCRIPTIONS["$END"] if token.type == "$END" else f"`{token}`"
-    expected = sorted(DESCRIPTIONS.get(name) or f"`{parser.get_terminal(name).pattern.value}`" for name in accepted)
-    hint = _habit(span)
-    if "COLON" in accepted and not hint:
-        return _bare_name(mistake, span)
-    if "NETWORK" in accepted and "NAME" not in accepted:
-        hint = hint or suggestion(str(token), DECLARATIONS)
-        return ZooError(f"expected `network`, `cell`, `function` or `import`, found {found}", span, hint)
-    return ZooError(f"expected {_summary(expected)}, found {found}", span, hint)
+def explain(found: Span, before: Sequence[Span], accepted: frozenset[str], start: str) -> ZooError:
+    """`found` could not follow the tokens `before` it. `start` is the grammar's rule for the whole text."""
+    if found.text.startswith(">") and before and before[-1].text == "-" and before[-1].end == found.start:
+        # After a value, the lexer took the first half of an arrow for a minus.
+        found, before, accepted = Span(found.source, found.start - 1, found.start + 1), before[:-1], frozenset(",)]")
+    stop = Stop(found, before, accepted, *_surroundings(before, start))
+    return _habit(stop) or _unclosed(stop) or _outside(stop) or _lone_name(stop) or _unexpected(stop)
 
 
-def _habit(span: Span) -> str | None:
-    nearby = span.source.text[max(0, span.start - 1) : span.start + 3]
-    if "<->" in nearby or "<-[" in nearby:
+def _surroundings(before: Sequence[Span], start: str) -> tuple[Span | None, str]:
+    """The innermost open bracket, and the key in `FORMS` of what may stand there."""
+    brackets: list[Span] = []
+    declaration = ""
+    for position, token in enumerate(before):
+        if token.text in CLOSERS:
+            brackets.append(token)
+        elif token.text in CLOSERS.values():
+            brackets.pop()
+        elif not brackets and position and before[position - 1].text in OPENING_WORDS:
+            declaration = before[position - 1].text
+    if not brackets:
+        return None, "expression" if start == "expression" else ""
+    return brackets[-1], declaration if brackets[-1].text == "{" else brackets[-1].text
+
+
+def _habit(stop: Stop) -> ZooError | None:
+    """What other languages write for something that this one has."""
+    source, position = stop.found.source, stop.found.start
+    for pattern, hint in HABITS.items():
+        for match in re.compile(pattern).finditer(source.text, max(0, position - 20), position + 20):
+            if match.start() <= position < match.end():
+                return ZooError(f"unexpected `{match[0]}`", Span(source, *match.span()), hint)
+    return None
+
+
+def _unclosed(stop: Stop) -> ZooError | None:
+    if stop.bracket is None:
         return None
-    return next((hint for habit, hint in HABITS.items() if habit in nearby), None)
+    closer, found = CLOSERS[stop.bracket.text], stop.found
+    if closer == "}" and stop.previous in DECLARATIONS and (found.text.isidentifier() or found.text.startswith('"')):
+        where = f"before `{stop.previous}` on line {stop.before[-1].line}"
+    elif closer not in stop.accepted:
+        return None
+    elif not found.text:
+        where = "at the end"
+    elif closer != "}" and (found.text in {*ARROWS, *")]}{;"} or found.line > stop.before[-1].line):
+        where = f"before {stop.shown} on line {found.line}"
+    else:
+        return None
+    return ZooError(f"this `{stop.bracket.text}` is never closed", stop.bracket, f"add `{closer}` {where}")
 
 
-def _bare_name(mistake: lark.UnexpectedToken, following: Span) -> ZooError:
-    name = (mistake.token_history or [mistake.token])[-1]
-    span = Span(following.source, name.start_pos or 0, name.end_pos or 0)
-    if re.match(r"[\[(]", mistake.token):
-        return ZooError("a layer needs a name", span, f"write `name: {name}{mistake.token}...`")
-    return ZooError(
-        f"`{name}` alone is no statement", span, f"declare it, `{name}: hidden[8]`, or join it, `{name} -> other`"
-    )
+def _outside(stop: Stop) -> ZooError | None:
+    if stop.context or "network" not in stop.accepted:
+        return None
+    if stop.found.text in CLOSERS.values():
+        return ZooError(f"this {stop.shown} closes nothing", stop.found, "remove it")
+    hint = _misspelt(stop.found.text, DECLARATIONS) or "layers and arrows stand inside `network Name { ... }`"
+    return ZooError(f"expected {_either(DECLARATIONS)}, found {stop.shown}", stop.found, hint)
 
 
-def _summary(expected: list[str]) -> str:
-    if "a number" in expected and "`-`" in expected:
-        return "a value"
-    if len(expected) > 5:
-        closers = [word for word in expected if word in CLOSERS]
-        expected = ["a statement", "`}`"] if "`}`" in closers else [w for w in expected if w == "`,`"] + closers
-    *most, last = expected or ["an operator"]
+def _lone_name(stop: Stop) -> ZooError | None:
+    """A name that begins like a statement or a layer, and is neither."""
+    if stop.context not in OPENING_WORDS or stop.previous in OPENING_WORDS[stop.context]:
+        return None
+    name, following = stop.before[-1], stop.found.text
+    if ":" in stop.accepted and following in ("[", "("):
+        hint = f"write `name: {name.text}{following}...{CLOSERS[following]}`"
+        return ZooError("a layer needs a name", name, hint)
+    if stop.context == "cell" and stop.accepted == {"="} and stop.before[-2].text not in OPENING_WORDS["cell"]:
+        hint = f"give it a value: `{name.text} = ...`"
+    elif stop.context == "network" and stop.accepted >= ARROWS and "}" not in stop.accepted:
+        hint = f"declare it, `{name.text}: hidden[8]`, or join it, `{name.text} -> other`"
+        if stop.before[-2].text == ".":
+            name = Span(name.source, stop.before[-3].start, name.end)
+            hint = f"join it: `{name.text} -> other`"
+    else:
+        return None
+    misspelt = _misspelt(name.text, OPENING_WORDS[stop.context])
+    return ZooError(f"`{name.text}` alone is no statement", name, misspelt or hint)
+
+
+def _unexpected(stop: Stop) -> ZooError:
+    if stop.context == "network" and stop.previous == "train" and ":" in stop.accepted:
+        wanted = "a learning rule"
+    elif stop.previous in ("->", "<->") and NAME in stop.accepted:
+        wanted = "a layer" if stop.context == "network" else "a port"
+    elif {NUMBER, "-"} <= stop.accepted:
+        wanted = "a value"
+    elif "}" in stop.accepted:
+        wanted = "a statement or `}`"
+    elif stop.bracket and CLOSERS[stop.bracket.text] in stop.accepted:
+        wanted = _either(sorted(stop.accepted & {",", CLOSERS[stop.bracket.text]}, key=",".__ne__))
+    elif END in stop.accepted:
+        wanted = END
+    else:
+        wanted = _either(sorted(stop.accepted))
+    return ZooError(f"expected {wanted}, found {stop.shown}", stop.found, FORMS[stop.context])
+
+
+def _misspelt(word: str, keywords: Sequence[str]) -> str | None:
+    close = difflib.get_close_matches(word.casefold(), keywords, n=1, cutoff=0.75)
+    return f"did you mean `{close[0]}`?" if close else None
+
+
+def _either(choices: Sequence[str]) -> str:
+    *most, last = (choice if choice in DESCRIPTIONS.values() else f"`{choice}`" for choice in choices)
     return f"{', '.join(most)} or {last}" if most else last

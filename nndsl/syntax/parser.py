@@ -11,7 +11,7 @@ import lark
 
 from nndsl.errors import Source, Span, ZooError
 from nndsl.syntax import tree
-from nndsl.syntax.mistakes import explain, stray_character
+from nndsl.syntax.mistakes import DESCRIPTIONS, explain, stray_character
 
 LARGEST_SOURCE = 4_000_000
 DEEPEST_EXPRESSION = 200
@@ -29,7 +29,7 @@ def _parser() -> lark.Lark:
 
 def check_size(name: str, size: int) -> None:
     if size > LARGEST_SOURCE:
-        raise ZooError(f"{name} is larger than the limit of 4 MB for a spec")
+        raise ZooError(f"{name} is larger than the limit of 4 MB for a spec", hint="repeat a network with `n *`")
 
 
 def parse_file(source: Source) -> tree.File:
@@ -42,35 +42,58 @@ def parse_expression(source: Source) -> tree.Expression:
 
 def _parse(source: Source, start: str) -> tree.Node:
     check_size(source.name, len(source.text))
-    try:
-        root = _parser().parse(source.text, start=start)
-    except lark.UnexpectedInput as mistake:
-        raise explain(mistake, source, _parser()) from None
+    root = _lark_tree(source, start)
     built: dict[int, tuple[Any, int]] = {}
     for branch in root.iter_subtrees():  # children first, with no recursion
         span = Span(source, getattr(branch.meta, "start_pos", 0), getattr(branch.meta, "end_pos", 0))
         parts = [built[id(c)] if isinstance(c, lark.Tree) else (_leaf(c, source), 0) for c in branch.children]
         depth = max((depth for _, depth in parts), default=0) + (branch.data in EXPRESSION_RULES)
         if depth > DEEPEST_EXPRESSION:
-            raise ZooError(f"this expression is deeper than the limit of {DEEPEST_EXPRESSION}", span)
+            raise ZooError(
+                f"this expression is deeper than the limit of {DEEPEST_EXPRESSION}",
+                span,
+                "name its parts, as values or parameters",
+            )
         built[id(branch)] = _branch(str(branch.data), span, [part for part, _ in parts]), depth
     return cast(tree.Node, built[id(root)][0])
+
+
+def _lark_tree(source: Source, start: str) -> lark.Tree[lark.Token]:
+    """Feeds the tokens one at a time, so that a mistake can be explained from those before it."""
+    run: Any = _parser().parse_interactive(source.text, start)
+    tokens: list[lark.Token] = []
+    try:
+        for token in run.iter_parse():
+            if token.type == "NAME" and not token.isidentifier():
+                offset = next(i for i, letter in enumerate(token) if not (("_" if i else "") + letter).isidentifier())
+                raise stray_character(source, _span(token, source).start + offset)
+            tokens.append(token)
+        return cast(lark.Tree[lark.Token], run.feed_eof())
+    except lark.UnexpectedCharacters as mistake:
+        raise stray_character(source, mistake.pos_in_stream or 0) from None
+    except lark.UnexpectedToken as mistake:
+        before = [_span(token, source) for token in tokens if token is not mistake.token]
+        end = before[-1].end if before else 0
+        found = Span(source, end, end) if mistake.token.type == "$END" else _span(mistake.token, source)
+        accepted = (DESCRIPTIONS.get(name) or _parser().get_terminal(name).pattern.value for name in run.accepts())
+        raise explain(found, before, frozenset(accepted), start) from None
+
+
+def _span(token: lark.Token, source: Source) -> Span:
+    return Span(source, token.start_pos or 0, token.end_pos or 0)
 
 
 def _leaf(token: lark.Token | None, source: Source) -> tree.Name | tree.Number | str | None:
     if token is None:
         return None
-    span = Span(source, token.start_pos or 0, token.end_pos or 0)
+    span = _span(token, source)
     match token.type:
         case "NUMBER":
             if not math.isfinite(float(token)):
-                raise ZooError("this number is too large", span)
+                raise ZooError("this number is too large", span, "the largest is about 1e308")
             return tree.Number(span, float(token))
         case "STRING":
             return re.sub(r'\\(["\\])', r"\1", token[1:-1])
-        case "NAME" if not token.isidentifier():
-            offset = next(i for i, letter in enumerate(token) if not (("_" if i else "") + letter).isidentifier())
-            raise stray_character(source, span.start + offset)
     return tree.Name(span, unicodedata.normalize("NFC", token))
 
 
