@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from nndsl.errors import Span, ZooError, unknown
 from nndsl.graph.ir import Init
-from nndsl.graph.scope import LONGEST_DELAY, Scope, as_call, bind
+from nndsl.graph.scope import CONSTANTS, LONGEST_DELAY, Scope, as_call, bind
 from nndsl.graph.styles import STYLES
 from nndsl.graph.styles.base import Style, word
 from nndsl.syntax import tree
@@ -39,24 +39,25 @@ def read_arrow(arrow: tree.Arrow, scope: Scope) -> Options:
     options, seen = Options(arrow.span, arrow.symmetric), set()
     for option in arrow.options:
         call = as_call(option.value)
-        name = option.keyword or (call and call.name)
+        name = option.keyword or (call.name if call else None)
         if name is None:
             raise ZooError("expected a style or a modifier", option.span, "such as `conv(3)` or `delayed`")
         if name.text in seen:
-            raise ZooError(f"`{name.text}` is given twice", option.span)
+            raise ZooError(f"`{name.text}` is given twice", option.span, "keep one")
         seen.add(name.text)
         if option.keyword:
             _read_setting(options, name, option.value, scope)
         elif call and name.text in STYLES:
             if options.style:
-                raise ZooError(f"an arrow has one style, but this has `{options.style.name}` too", option.span)
+                hint = "put a layer between the two, or write two arrows"
+                raise ZooError(f"an arrow has one style, but this has `{options.style.name}` too", option.span, hint)
             options.style, options.query = read_style(call, scope)
         elif call:
             _read_modifier(options, call, scope)
     if options.name and options.tied:
-        raise ZooError("a tied weight already has a name", options.name.span)
+        raise ZooError("a tied weight already has a name", options.name.span, "keep either `name=` or `tied`")
     if options.symmetric and (options.delay or options.index):
-        raise ZooError("a symmetric arrow cannot be delayed", arrow.span)
+        raise ZooError("a symmetric arrow cannot be delayed", arrow.span, "write two delayed arrows, one each way")
     return options
 
 
@@ -83,9 +84,11 @@ def read_init(expression: tree.Expression, scope: Scope) -> Init:
             given = bind(call.name, ("a", "b"), call.arguments, required=("a", "b"))
             low = scope.number(given["a"])
             return Init("uniform", (low, scope.number(given["b"], least=low)))
-        case name if name in scope.module.functions or name == "pi":
+        case name if name in scope.module.functions or name in CONSTANTS:
             return Init("constant", (scope.number(expression),))
-    raise unknown("start", call.name.text, ("xavier", "he", "orthogonal", "normal", "uniform"), call.name.span)
+    raise unknown(
+        "way to start a weight", call.name.text, ("xavier", "he", "orthogonal", "normal", "uniform"), call.name.span
+    )
 
 
 def _read_setting(options: Options, name: tree.Name, value: tree.Expression, scope: Scope) -> None:
@@ -95,13 +98,13 @@ def _read_setting(options: Options, name: tree.Name, value: tree.Expression, sco
         case "radius":
             options.radius = scope.number(value)
             if options.radius <= 0:
-                raise ZooError("a radius must be above 0", value.span)
+                raise ZooError("a radius must be above 0", value.span, "such as `radius=0.9`")
         case "name":
             options.name = _weight_name(value)
         case other if other in MODIFIERS or other in STYLES:
             raise ZooError(f"`{other}` takes no `=`", name.span, f"write `{other}` or `{other}(...)`")
         case other:
-            raise unknown("modifier", other, SETTINGS, name.span)
+            raise unknown("modifier", other, (*SETTINGS, *MODIFIERS), name.span)
 
 
 def _read_modifier(options: Options, call: tree.Call, scope: Scope) -> None:
@@ -122,10 +125,10 @@ def _read_modifier(options: Options, call: tree.Call, scope: Scope) -> None:
         case other if other in SETTINGS:
             raise ZooError(f"`{other}` needs a value", call.span, f"write `{other}=...`")
         case other:
-            raise unknown("style or modifier", other, [*STYLES, *MODIFIERS], call.name.span)
+            raise unknown("style or modifier", other, [*STYLES, *MODIFIERS, *SETTINGS], call.name.span)
 
 
 def _weight_name(expression: tree.Expression) -> tree.Name:
     if not isinstance(expression, tree.Name):
-        raise ZooError("expected a name for the weight", expression.span)
+        raise ZooError("expected a name for the weight", expression.span, "such as `name=w`, and then `tied(w)`")
     return expression

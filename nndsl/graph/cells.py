@@ -1,24 +1,25 @@
 """Fills in a cell's arguments, and resolves its equations."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
 from typing import Literal, TypeVar
 
-from nndsl.errors import ZooError, unknown
+from nndsl.errors import ZooError, listing, unknown
 from nndsl.graph.arrows import Options, read_arrow, read_init, read_style
 from nndsl.graph.ir import Cell, Init
 from nndsl.graph.library import Declared
 from nndsl.graph.scope import Function, Scope, bind
 from nndsl.graph.styles.base import Style, word
 from nndsl.graph.styles.dense import Full
-from nndsl.graph.terms import CONTEXT, RANDOM, Apply, Read, ReadKind, Term, walk
+from nndsl.graph.terms import RANDOM, Apply, Read, ReadKind, Term, walk
 from nndsl.syntax import tree
 
 MOST_PORTS = 64
 COLOURS = ("yellow", "green", "orange", "blue", "pink")
 ENCODINGS: Mapping[str, Literal["tokens", "index"]] = {"tokens": "tokens", "index": "index"}
 
-Statement = TypeVar("Statement")
+Statement = TypeVar("Statement", bound=tree.Node)
 
 
 @dataclass(frozen=True)
@@ -46,17 +47,19 @@ def instantiate(declared: Declared, arguments: Scope) -> Instance:
 
     ports = [port for statement in each(tree.Ports) for port in statement.ports]
     if len(ports) > MOST_PORTS:
-        raise ZooError(f"a cell is limited to {MOST_PORTS} ports", ports[MOST_PORTS].span)
+        raise ZooError(f"a cell is limited to {MOST_PORTS} ports", ports[MOST_PORTS].span, "split it into two cells")
     definitions = each(tree.Definition)
     reads = _names(ports, [definition for definition in definitions if definition.kind != "start"], arguments)
-    scope = Scope(arguments.module, {name: Read("context", name) for name in CONTEXT})
-    scope = scope.including(arguments.values).including(reads)
+    scope = arguments.including(reads)
     values = {d.name.text: scope.term(d.value) for d in definitions if d.kind in ("value", "running")}
     if "out" not in values:
         raise ZooError(f"the cell `{declared.name}` never sets `out`", node.name.span, "add a line `out = ...`")
+    _check_order(definitions, values)
     roles = frozenset(word(role.name, "role", ("input", "output")) for role in each(tree.Role))
     if "input" in roles and len(ports) != 1:
-        raise ZooError("an input cell needs exactly one port, at which the data arrives", node.name.span)
+        raise ZooError(
+            "an input cell needs exactly one port, at which the data arrives", node.name.span, "write `ports x`"
+        )
     draw, feed = _at_most_one(each(tree.Draw)), _at_most_one(each(tree.Feed))
     loops = tuple(_loop(loop, reads, arguments) for loop in each(tree.Loop))
     usual_colour = "yellow" if "input" in roles else "orange" if roles else "blue" if loops else "green"
@@ -92,11 +95,28 @@ def _names(ports: list[tree.Call], definitions: list[tree.Definition], arguments
     return reads
 
 
+def _check_order(definitions: list[tree.Definition], values: Mapping[str, Term]) -> None:
+    needs = {
+        name: [part.name for part in walk([term]) if isinstance(part, Read) and part.kind == "value" and not part.delay]
+        for name, term in values.items()
+    }
+    try:
+        TopologicalSorter(needs).prepare()
+    except CycleError as error:
+        first, *others = error.args[1][:-1]
+        span = next(d.span for d in definitions if d.name.text == first and d.kind != "start")
+        message = f"`{first}` needs itself" + (f", by way of {listing(others)}" if others else "")
+        raise ZooError(message, span, f"for its value one step ago, write `{first}@1`") from None
+
+
 def _at_most_one(statements: list[Statement]) -> Statement | None:
-    for extra in statements[1:]:
-        assert isinstance(extra, tree.Node)
-        raise ZooError("a cell can say this only once", extra.span)
+    if len(statements) > 1:
+        raise _repeated(statements[0], statements[1])
     return statements[0] if statements else None
+
+
+def _repeated(first: tree.Node, second: tree.Node) -> ZooError:
+    return ZooError("a cell can say this only once", second.span, f"the first is on line {first.span.line}")
 
 
 def _port_biases(ports: list[tree.Call], arguments: Scope) -> Iterable[tuple[str, Init]]:
@@ -106,27 +126,26 @@ def _port_biases(ports: list[tree.Call], arguments: Scope) -> Iterable[tuple[str
 
 
 def _member(name: tree.Name, reads: Mapping[str, Read], *kinds: ReadKind) -> str:
-    choices = [read.name for read in reads.values() if read.kind in kinds]
-    if name.text not in choices:
-        raise unknown(kinds[0], name.text, choices, name.span)
+    if name.text not in reads or reads[name.text].kind not in kinds:
+        choices = [read.name for read in reads.values() if read.kind in kinds]
+        raise unknown(kinds[0], name.text, choices, name.span, f"declare it: `ports {name.text}`")
     return name.text
 
 
 def _starts(starts: list[tree.Definition], reads: Mapping[str, Read], arguments: Scope) -> dict[str, float]:
+    by_name: dict[str, tree.Definition] = {}
     for start in starts:
-        _at_most_one([other for other in starts if other.name.text == start.name.text])
-    return {_member(start.name, reads, "value", "port"): arguments.number(start.value) for start in starts}
+        if (first := by_name.setdefault(_member(start.name, reads, "value", "port"), start)) is not start:
+            raise _repeated(first, start)
+    return {name: arguments.number(start.value) for name, start in by_name.items()}
 
 
 def _running(definitions: list[tree.Definition], values: Mapping[str, Term]) -> frozenset[str]:
     names = frozenset(definition.name.text for definition in definitions)
+    steady = {Read("context", "unit"), Read("context", "units"), *(Read("value", name) for name in names)}
     for definition in definitions:
         for part in walk([values[definition.name.text]], stop_at="batch_mean"):
-            if isinstance(part, Apply):
-                varies = part.function in RANDOM
-            else:
-                varies = bool(part.delay) or not (part.kind == "param" or part.name in {*names, "unit", "units"})
-            if varies:
+            if part.function in RANDOM if isinstance(part, Apply) else part.kind != "param" and part not in steady:
                 hint = "wrap it in `batch_mean(...)`"
                 raise ZooError("a `running` value must be the same for the whole batch", definition.value.span, hint)
     return names
@@ -135,6 +154,5 @@ def _running(definitions: list[tree.Definition], values: Mapping[str, Term]) -> 
 def _loop(loop: tree.Loop, reads: Mapping[str, Read], arguments: Scope) -> Loop:
     options = read_arrow(loop.arrow, arguments)
     if loop.value is None or loop.port is None:
-        options.delay = options.delay or 1
-        return Loop("out", None, options)
+        return Loop("out", None, replace(options, delay=options.delay or 1))
     return Loop(_member(loop.value, reads, "value"), _member(loop.port, reads, "port"), options)

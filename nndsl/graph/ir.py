@@ -43,7 +43,7 @@ class Cell:
     def parts(self) -> tuple[Read | Apply, ...]:
         return tuple(walk([*self.values.values(), *self.penalties]))
 
-    @property
+    @cached_property
     def keeps_time(self) -> bool:
         return any(isinstance(part, Read) and (part.delay or part == Read("context", "time")) for part in self.parts)
 
@@ -52,7 +52,7 @@ class Cell:
         """The built-in function that gives `out`, such as "softmax"."""
         return self.final_term.function if isinstance(self.final_term, Apply) else None
 
-    @property
+    @cached_property
     def final_term(self) -> Term:
         term = self.values["out"]
         for _ in self.values:
@@ -90,6 +90,11 @@ class Layer:
     loss: Term | None = field(default=None, repr=False)
     block: str | None = None
     tied_to: str | None = None
+
+    @property
+    def own_name(self) -> str:
+        """Its name in the network that declares it."""
+        return self.name.rpartition(".")[2]
 
     @property
     def sizes(self) -> tuple[int, ...]:

@@ -4,19 +4,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from nndsl.errors import ZooError
+from nndsl.errors import ZooError, listing
 from nndsl.graph.arrows import read_init
 from nndsl.graph.cells import Instance, instantiate
 from nndsl.graph.ir import Init, Layer
 from nndsl.graph.library import Declared
-from nndsl.graph.scope import CONSTANTS, LONGEST_DELAY, Scope, Truth, bind, parameter_names
-from nndsl.graph.styles.base import Shape
+from nndsl.graph.scope import CONSTANTS, LONGEST_DELAY, Scope, Truth, Value, at_use, bind, parameter_names
+from nndsl.graph.styles.base import HIGHEST_RANK, Shape
 from nndsl.graph.terms import RANDOM, Apply, Read, Term, walk
 from nndsl.syntax import tree
 
-HIGHEST_RANK = 6
 LAYER_ARGUMENTS = ("bias", "backward", "target", "loss")
 PREDICTION, TARGET = Read("value", "prediction"), Read("value", "target")
+
+Instances = dict[tuple[Declared | Value, ...], Instance]
+"""The cells filled in so far, by declaration and arguments."""
 
 
 @dataclass(frozen=True)
@@ -30,33 +32,36 @@ class Draft:
 
 def split_arguments(
     node: tree.Layer, kind: Declared, general: tuple[str, ...], scope: Scope
-) -> tuple[Scope, dict[str, tree.Expression]]:
-    """The scope inside the cell or network, and those of the `general` arguments that are given."""
+) -> tuple[dict[str, Value], dict[str, tree.Expression]]:
+    """The values given to the parameters of the cell or network, and the `general` arguments that are given."""
     own = parameter_names(kind)
     bind(node.kind, own, [argument for argument in node.arguments if not argument.keyword])
     bound = bind(node.kind, [*own, *(name for name in general if name not in own)], node.arguments)
-    given = {name: scope.evaluate(bound.pop(name)) for name in own if name in bound}
-    return scope.enter(kind, given, node.kind), bound
+    return {name: scope.evaluate(bound.pop(name)) for name in own if name in bound}, bound
 
 
-def read_layer(node: tree.Layer, kind: Declared, scope: Scope, name: str, block: str | None) -> Draft:
+def read_layer(
+    node: tree.Layer, kind: Declared, scope: Scope, name: str, block: str | None, instances: Instances
+) -> Draft:
     if node.count:
         raise ZooError("only a network can be repeated", node.count.span, f"wrap `{kind.name}` in a network")
-    inner, general = split_arguments(node, kind, LAYER_ARGUMENTS, scope)
     try:
-        instance = instantiate(kind, inner)
+        given, general = split_arguments(node, kind, LAYER_ARGUMENTS, scope)
+        inner = scope.enter(kind, given, node.kind)
+        key = (kind, *inner.values.values())
+        instance = instances[key] = instances.get(key) or instantiate(kind, inner)
     except ZooError as error:
-        if not kind.module.is_prelude:
-            raise
-        raise ZooError(f"these arguments do not suit `{kind.name}`: {error.message}", node.span, error.hint) from None
+        raise _size_as_argument(node, kind) or at_use(error, kind, node.span) from None
     cell = instance.cell
+    scope.effort.spend(len(cell.ports) + len(cell.values) + len(cell.params) + len(cell.parts), node.span)
     for argument in ("target", "loss"):
         if argument in general and "output" not in cell.roles:
-            raise ZooError(f"only an output has a `{argument}`", general[argument].span)
+            hint = "make the layer an `output`"
+            raise ZooError(f"only an output has a `{argument}`", general[argument].span, hint)
     layer = Layer(
         name,
         cell,
-        _shape(node.shape, scope) if node.shape else None,
+        _shape(node.shape, scope) if node.shape else (1,) if cell.encoding == "index" else None,
         node.span,
         is_input="input" in cell.roles and block is None,
         is_output="output" in cell.roles and block is None,
@@ -68,17 +73,31 @@ def read_layer(node: tree.Layer, kind: Declared, scope: Scope, name: str, block:
     return Draft(layer, instance, _target(general["target"], scope) if "target" in general else None)
 
 
+def _size_as_argument(node: tree.Layer, kind: Declared) -> ZooError | None:
+    """`hidden(8)`, written for `hidden[8]`."""
+    if node.shape or not node.arguments or not kind.module.is_prelude:
+        return None
+    first, parameters = node.arguments[0], kind.node.parameters
+    takes_number = bool(parameters) and isinstance(parameters[0].default, tree.Number)
+    if takes_number or first.keyword or not isinstance(first.value, tree.Number):
+        return None
+    return ZooError("a size goes in square brackets", first.span, f"write `{kind.name}[{first.span.text}]`")
+
+
 def _shape(shape: tree.Shape, scope: Scope) -> Shape:
-    if len(shape.sizes) > HIGHEST_RANK:
-        raise ZooError(f"a shape is limited to {HIGHEST_RANK} sizes", shape.span)
-    return tuple(size and scope.whole(size) for size in shape.sizes)
+    sizes = tuple(size for written in shape.sizes for size in (scope.wholes(written) if written else (None,)))
+    if len(sizes) > HIGHEST_RANK:
+        raise ZooError(f"a shape is limited to {HIGHEST_RANK} sizes", shape.span, "leave out batch and time")
+    return sizes
 
 
 def _bias(general: Mapping[str, tree.Expression], scope: Scope) -> Init | Literal[False] | None:
     bias = general.get("bias")
     if bias is None:
         return None
-    if isinstance(bias, tree.Name) and isinstance(truth := {**CONSTANTS, **scope.values}.get(bias.text), Truth):
+    if isinstance(bias, tree.Name) and isinstance(
+        truth := scope.values.get(bias.text, CONSTANTS.get(bias.text)), Truth
+    ):
         return None if truth else False
     return read_init(bias, scope)
 
@@ -89,10 +108,18 @@ def _loss(expression: tree.Expression, scope: Scope) -> Term:
     function = scope.function(expression)
     names = parameter_names(function)
     if len(names) < 2:
-        raise ZooError("a loss is a function of a prediction and a target", expression.span)
+        raise ZooError(
+            "a loss is a function of a prediction and a target",
+            expression.span,
+            f"`{function.name}` takes {listing(names) or 'no arguments'}",
+        )
     loss = scope.call(function, {names[0]: PREDICTION, names[1]: TARGET}, expression)
-    if any(part.function in RANDOM if isinstance(part, Apply) else part.delay for part in walk([loss])):
-        raise ZooError("a loss cannot draw random numbers or look at the past", expression.span)
+    if any(
+        part.function in RANDOM if isinstance(part, Apply) else part not in (PREDICTION, TARGET)
+        for part in walk([loss])
+    ):
+        hint = "leave out random numbers, `@`, `time`, `training`, `unit` and `units`"
+        raise ZooError("a loss depends on the prediction and the target alone", expression.span, hint)
     return loss
 
 

@@ -9,7 +9,7 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
-from nndsl.errors import Source, ZooError
+from nndsl.errors import Source, ZooError, suggestion
 from nndsl.files import explained, read_text
 from nndsl.graph.terms import BUILTINS, Builtin
 from nndsl.syntax import tree
@@ -72,18 +72,29 @@ def gather(source: Source, path: Path | None) -> tuple[Bundle, Module]:
 
     def find(importer: int, statement: tree.Import) -> int:
         found = paths[importer].parent / statement.path
-        if "\0" in statement.path or not found.is_file():
-            raise ZooError(f"cannot import {found}: there is no such file", statement.span)
-        if found.resolve() not in numbers:
-            if len(paths) == MOST_FILES:
-                raise ZooError(f"a spec is limited to {MOST_FILES} files", statement.span)
-            numbers[found.resolve()] = len(paths)
-            paths.append(found)
-            bundle.sources.append(read_source(found))
-            bundle.imports.append({})
-        return bundle.imports[importer].setdefault(statement.path, numbers[found.resolve()])
+        try:
+            identity = _existing(found)
+            if identity not in numbers:
+                if len(paths) == MOST_FILES:
+                    raise ZooError(f"a spec is limited to {MOST_FILES} files", hint="merge some of them")
+                numbers[identity] = len(paths)
+                paths.append(found)
+                bundle.sources.append(read_source(found))
+                bundle.imports.append({})
+        except ZooError as error:
+            raise error.at(statement.span) from None
+        return bundle.imports[importer].setdefault(statement.path, numbers[identity])
 
     return bundle, _link(bundle, find)
+
+
+def _existing(path: Path) -> Path:
+    with explained("import", path):
+        if path.is_file():
+            return path.resolve()
+        neighbours = sorted(other.name for other in path.parent.glob("*.zoo")) if path.parent.is_dir() else []
+    hint = suggestion(path.name, neighbours) or "a path starts from the folder of the file that imports it"
+    raise ZooError(f"cannot import {path}: there is no such file", hint=hint)
 
 
 def reopen(bundle: Bundle) -> Module:
@@ -101,9 +112,11 @@ def _link(bundle: Bundle, find: Callable[[int, tree.Import], int]) -> Module:
             if isinstance(statement, tree.Import):
                 other = find(number, statement)
                 if other in (*importers, number):
-                    raise ZooError(f"these files import each other: {statement.path} leads back here", statement.span)
+                    hint = "move what they share into a file of its own"
+                    raise ZooError(f"importing {statement.path} leads back to this file", statement.span, hint)
                 if len(importers) == DEEPEST_IMPORT:
-                    raise ZooError(f"imports are limited to a depth of {DEEPEST_IMPORT}", statement.span)
+                    hint = "import the deeper files from the main one"
+                    raise ZooError(f"imports are limited to a depth of {DEEPEST_IMPORT}", statement.span, hint)
                 if other not in modules:
                     modules[other] = load(other, (*importers, number))
                 _adopt(module, modules[other], own, statement)

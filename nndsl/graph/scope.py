@@ -8,13 +8,14 @@ from dataclasses import dataclass, field, replace
 
 from nndsl.errors import Span, ZooError, listing, suggestion, unknown
 from nndsl.graph.library import Declared, Module
-from nndsl.graph.terms import OPERATORS, Apply, Builtin, Read, Term
+from nndsl.graph.terms import CONTEXT, OPERATORS, Apply, Builtin, Read, Term
 from nndsl.syntax import tree
 from nndsl.syntax.parser import DEEPEST_EXPRESSION
 
 LONGEST_DELAY = 100_000
 LARGEST_SIZE = 2**31 - 1
-MOST_OPERATIONS = 20_000
+LONGEST_EXPRESSION = 20_000
+MOST_OPERATIONS = 2_000_000
 
 
 class Truth(float):
@@ -22,6 +23,7 @@ class Truth(float):
 
 
 CONSTANTS = {"true": Truth(1), "false": Truth(0), "pi": math.pi}
+RUN_TIME = {name: Read("context", name) for name in CONTEXT}
 
 Function = Declared | Builtin
 Value = Term | Function | tuple[float, ...]
@@ -32,25 +34,32 @@ def bind(
 ) -> dict[str, tree.Expression]:
     """Matches a call's arguments to the names of its parameters."""
     bound: dict[str, tree.Expression] = {}
+    known, takes = set(names), f"`{owner.text}` takes {listing(names) or 'no arguments'}"
     for position, argument in enumerate(arguments):
-        takes = f"`{owner.text}` takes {listing(names) or 'no arguments'}"
         if argument.keyword:
             name = argument.keyword.text
-            if name not in names:
+            if name not in known:
                 hint = suggestion(name, names) or takes
                 raise ZooError(f"`{owner.text}` has no argument `{name}`", argument.keyword.span, hint)
         elif position and arguments[position - 1].keyword:
-            raise ZooError("an argument with no name cannot follow a named one", argument.span, takes)
+            raise ZooError(
+                "an argument with no name cannot follow a named one", argument.span, "name it, or move it forward"
+            )
         elif position >= len(names):
             raise ZooError(f"too many arguments for `{owner.text}`", argument.span, takes)
         else:
             name = names[position]
         if name in bound:
-            raise ZooError(f"`{name}` is given twice", argument.span)
+            raise ZooError(f"`{name}` is given twice", argument.span, "keep one")
         bound[name] = argument.value
-    if missing := [name for name in required if name not in bound]:
-        raise ZooError(f"`{owner.text}` needs {listing(missing)}", owner.span)
+    _require(owner, required, bound)
     return bound
+
+
+def _require(owner: tree.Name, required: Collection[str], given: Collection[str]) -> None:
+    if missing := [name for name in required if name not in given]:
+        hint = f"write `{owner.text}({', '.join(f'{name}=...' for name in required)})`"
+        raise ZooError(f"`{owner.text}` needs {listing(missing)}", owner.span, hint)
 
 
 def as_call(expression: tree.Expression) -> tree.Call | None:
@@ -61,45 +70,59 @@ def as_call(expression: tree.Expression) -> tree.Call | None:
 
 
 @dataclass
-class _Effort:
+class Effort:
+    """Functions and networks multiply what a short text asks for, so the work of checking one is counted."""
+
     depth: int = 0
-    operations: int = 0
+    in_expression: int = 0
+    in_all: int = 0
+
+    def spend(self, operations: int, span: Span) -> None:
+        self.in_all += operations
+        if self.in_all > MOST_OPERATIONS:
+            message = f"written out in full, the network passes the limit of {MOST_OPERATIONS:,} operations"
+            raise ZooError(message, span, "use fewer layers and arrows, or simpler cells")
+
+    def descend(self, span: Span) -> None:
+        self.in_expression = self.in_expression + 1 if self.depth else 0
+        if self.depth > DEEPEST_EXPRESSION:
+            message = f"with its functions written out, this is deeper than the limit of {DEEPEST_EXPRESSION}"
+            raise ZooError(message, span, "a function cannot call itself")
+        if self.in_expression > LONGEST_EXPRESSION:
+            message = f"with its functions written out, this passes the limit of {LONGEST_EXPRESSION:,} operations"
+            raise ZooError(message, span, "work a repeated part out once, and pass it as an argument")
+        self.spend(1, span)
+        self.depth += 1
 
 
 @dataclass(frozen=True)
 class Scope:
     module: Module
     values: Mapping[str, Value] = field(default_factory=dict)
-    effort: _Effort = field(default_factory=_Effort)
+    effort: Effort = field(default_factory=Effort)
 
     def including(self, values: Mapping[str, Value]) -> Scope:
         return replace(self, values={**self.values, **values})
 
     def enter(self, declared: Declared, given: Mapping[str, Value], at: tree.Name) -> Scope:
         """The scope inside a declaration: its parameters as given, or else their defaults."""
-        inner = Scope(declared.module, {}, self.effort)
+        values: dict[str, Value] = {}
+        inner = Scope(declared.module, values, self.effort)
         for parameter in declared.node.parameters:
             name = parameter.name.text
-            if name in inner.values:
-                raise ZooError(f"the parameter `{name}` is declared twice", parameter.span)
+            if name in values:
+                raise ZooError(f"the parameter `{name}` is declared twice", parameter.span, "rename one")
             if name in given:
-                inner = inner.including({name: given[name]})
+                values[name] = given[name]
             elif parameter.default:
-                inner = inner.including({name: inner.evaluate(parameter.default)})
+                values[name] = inner.evaluate(parameter.default)
             else:
                 raise ZooError(f"`{declared.name}` needs `{name}`", at.span, "it has no default, so give it a value")
         return inner
 
     def evaluate(self, expression: tree.Expression) -> Value:
-        effort = self.effort
-        effort.operations = effort.operations + 1 if effort.depth else 0
-        if effort.depth > DEEPEST_EXPRESSION:
-            message = f"with its functions written out, this is deeper than the limit of {DEEPEST_EXPRESSION}"
-            raise ZooError(message, expression.span, "a function cannot call itself")
-        if effort.operations > MOST_OPERATIONS:
-            message = f"with its functions written out, this passes the limit of {MOST_OPERATIONS:,} operations"
-            raise ZooError(message, expression.span)
-        effort.depth += 1
+        """Recurses by at most three of Python's frames a level, which keeps the deepest expression within its stack."""
+        self.effort.descend(expression.span)
         try:
             match expression:
                 case tree.Number(value=number):
@@ -111,7 +134,7 @@ class Scope:
                 case tree.Member(owner=owner, part=part):
                     return self._port_part(owner, part)
                 case tree.Past(name=name, steps=steps):
-                    return self._past(name, steps)
+                    return self._past(name, self.evaluate(steps), steps.span)
                 case tree.Operation(operator=symbol, operands=operands):
                     return _apply(OPERATORS[symbol], list(map(self.term, operands)), expression.span)
                 case tree.Call(name=name, arguments=arguments):
@@ -119,22 +142,25 @@ class Scope:
                     bound = bind(name, parameter_names(function), arguments)
                     return self.call(function, dict(zip(bound, map(self.evaluate, bound.values()), strict=True)), name)
         finally:
-            effort.depth -= 1
+            self.effort.depth -= 1
 
     def call(self, function: Function, given: Mapping[str, Value], at: tree.Name) -> Term:
-        if isinstance(function, Declared):
-            assert isinstance(function.node, tree.Function)
+        if isinstance(function, Builtin):
+            _require(at, function.parameters, given)
+            return _apply(function, [_as_term(given[name], at.span) for name in function.parameters], at.span)
+        assert isinstance(function.node, tree.Function)
+        try:
             return self.enter(function, given, at).term(function.node.body)
-        if missing := [name for name in function.parameters if name not in given]:
-            raise ZooError(f"`{function.name}` needs {listing(missing)}", at.span)
-        return _apply(function, [_as_term(given[name], at.span) for name in function.parameters], at.span)
+        except ZooError as error:
+            raise at_use(error, function, at.span) from None
 
     def function(self, name: tree.Name) -> Function:
         if isinstance(passed := self.values.get(name.text), Function):
             return passed
         if name.text not in self.module.functions:
             if name.text in self.values:
-                raise ZooError(f"`{name.text}` is a number here, not a function", name.span)
+                hint = "a function is passed by its name alone, such as `relu`"
+                raise ZooError(f"`{name.text}` is a value here, not a function", name.span, hint)
             raise unknown("function", name.text, self.module.functions, name.span)
         return self.module.functions[name.text]
 
@@ -142,31 +168,35 @@ class Scope:
         return _as_term(self.evaluate(expression), expression.span)
 
     def number(self, expression: tree.Expression, least: float = -math.inf, most: float = math.inf) -> float:
-        value = self.term(expression)
-        if not isinstance(value, float):
-            raise ZooError("expected a number that is known before the network runs", expression.span)
-        return _within(value, least, most, expression.span)
+        return _within(_as_number(self.evaluate(expression), expression.span), least, most, expression.span)
 
     def whole(self, expression: tree.Expression, least: int = 1, most: int = LARGEST_SIZE) -> int:
-        return _whole(self.number(expression), least, most, expression.span)
+        return _whole(self.evaluate(expression), least, most, expression.span)
+
+    def numbers(self, expression: tree.Expression) -> tuple[float, ...]:
+        """One number, or a list of them."""
+        value = self.evaluate(expression)
+        if value == ():
+            raise ZooError("this list is empty", expression.span, "write a number, or a list such as `[3, 5]`")
+        return value if isinstance(value, tuple) else (_as_number(value, expression.span),)
 
     def wholes(self, expression: tree.Expression, least: int = 1) -> tuple[int, ...]:
-        """One whole number, or a list of them."""
-        value = self.evaluate(expression)
-        numbers = value if isinstance(value, tuple) and value else (self.number(expression),)
-        return tuple(_whole(number, least, LARGEST_SIZE, expression.span) for number in numbers)
+        return tuple(_whole(number, least, LARGEST_SIZE, expression.span) for number in self.numbers(expression))
 
     def flag(self, expression: tree.Expression) -> bool:
         value = self.evaluate(expression)
         if value not in (0.0, 1.0):
-            raise ZooError("expected `true` or `false`", expression.span)
+            raise ZooError(
+                f"`{expression.span.text}` is neither true nor false", expression.span, "write `true` or `false`"
+            )
         return value == 1.0
 
     def _name(self, name: tree.Name) -> Value:
-        for table in (self.values, CONSTANTS, self.module.functions):
+        tables = (self.values, CONSTANTS, RUN_TIME, self.module.functions)
+        for table in tables:
             if name.text in table:
                 return table[name.text]
-        raise unknown("name", name.text, [*self.values, *CONSTANTS, *self.module.functions], name.span)
+        raise unknown("name", name.text, (known for table in tables for known in table), name.span)
 
     def _port_part(self, owner: tree.Name, part: tree.Name) -> Read:
         port = self._name(owner)
@@ -176,11 +206,19 @@ class Scope:
             raise unknown("part of a port", part.text, ("feed", "loop"), part.span)
         return replace(port, kind="feed" if part.text == "feed" else "loop")
 
-    def _past(self, name: tree.Name, steps: tree.Expression) -> Read:
+    def _past(self, name: tree.Name, steps: Value, span: Span) -> Read:
         read = self._name(name)
         if not isinstance(read, Read) or read.kind in ("param", "context"):
             raise ZooError(f"`{name.text}` has no past", name.span, "`@` follows a value or a port of the cell")
-        return replace(read, delay=read.delay + self.whole(steps, most=LONGEST_DELAY))
+        delay = read.delay + _whole(steps, 1, LONGEST_DELAY, span)
+        return replace(read, delay=int(_within(delay, 1, LONGEST_DELAY, span)))
+
+
+def at_use(error: ZooError, declared: Declared, use: Span) -> ZooError:
+    """Moves an error from inside the prelude, which the user never wrote, to where that part of it is used."""
+    if declared.module.is_prelude and error.span and error.span.source is declared.module.source:
+        return ZooError(f"in `{declared.name}`, {error.message}", use, error.hint)
+    return error
 
 
 def parameter_names(function: Function) -> Sequence[str]:
@@ -193,11 +231,21 @@ def _as_term(value: Value, span: Span) -> Term:
     if isinstance(value, Function):
         raise ZooError(f"`{value.name}` is a function, where a value is needed", span, f"call it: `{value.name}(...)`")
     if isinstance(value, tuple):
-        raise ZooError("expected one value, found a list", span)
+        raise ZooError("expected one value, found a list", span, "leave out the square brackets")
     return value
 
 
+def _as_number(value: Value, span: Span) -> float:
+    term = _as_term(value, span)
+    if not isinstance(term, float):
+        hint = "use numbers and parameters only"
+        raise ZooError("expected a number that is known before the network runs", span, hint)
+    return term
+
+
 def _apply(builtin: Builtin, arguments: list[Term], span: Span) -> Term:
+    if builtin.name == "bernoulli" and isinstance(chance := arguments[0], float) and not 0 <= chance <= 1:
+        raise ZooError(f"{chance:g} is no probability", span, "a probability lies between 0 and 1")
     if not builtin.on_numbers or not all(isinstance(argument, float) for argument in arguments):
         return Apply(builtin.name, tuple(arguments))
     try:
@@ -206,19 +254,20 @@ def _apply(builtin: Builtin, arguments: list[Term], span: Span) -> Term:
         result = math.nan
     if not math.isfinite(result):
         shown = " and ".join(f"{argument:g}" for argument in arguments)
-        raise ZooError(f"`{builtin.name}` of {shown} is not a finite number", span)
+        raise ZooError(f"`{builtin.name}` of {shown} is not a finite number", span, "check the numbers that reach it")
     return result
 
 
 def _within(value: float, least: float, most: float, span: Span) -> float:
     if value < least:
-        raise ZooError(f"expected at least {least:,}, found {value:,.12g}", span)
+        raise ZooError(f"{value:,.12g} is too small here", span, f"the least allowed is {least:,.12g}")
     if value > most:
-        raise ZooError(f"{value:,.12g} is past the limit of {most:,}", span)
+        raise ZooError(f"{value:,.12g} is too large here", span, f"the limit is {most:,.12g}")
     return value
 
 
-def _whole(value: float, least: int, most: int, span: Span) -> int:
-    if not math.isclose(value, round(value), rel_tol=1e-12):
-        raise ZooError(f"expected a whole number, found {value:g}", span, "`floor(...)` rounds down")
-    return int(_within(round(value), least, most, span))
+def _whole(value: Value, least: int, most: int, span: Span) -> int:
+    number = _as_number(value, span)
+    if not math.isclose(number, round(number), rel_tol=1e-12):
+        raise ZooError(f"expected a whole number, found {number:.12g}", span, "`floor(...)` rounds down")
+    return int(_within(round(number), least, most, span))

@@ -1,13 +1,15 @@
 """Infers the shapes that a spec leaves out, and checks those that it gives."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+
+import networkx as nx
 
 from nndsl.errors import Span, ZooError
 from nndsl.graph.ir import Connection, Layer
-from nndsl.graph.styles.base import Shape, show, units
+from nndsl.graph.scope import LARGEST_SIZE
+from nndsl.graph.styles.base import HIGHEST_RANK, Shape, show, units
 
 
 @contextmanager
@@ -16,52 +18,33 @@ def located(span: Span) -> Iterator[None]:
     try:
         yield
     except ZooError as error:
-        raise ZooError(error.message, error.span or span, error.hint) from None
+        raise error.at(span) from None
 
 
 def infer_shapes(
-    layers: Mapping[str, Layer], connections: Sequence[Connection], from_data: Mapping[str, Sequence[int]]
+    layers: Mapping[str, Layer],
+    connections: Sequence[Connection],
+    targets: Mapping[str, str],
+    from_data: Mapping[str, Sequence[int]],
 ) -> dict[str, Layer]:
-    """`from_data` gives the shapes of inputs and outputs that have none, or that have a `?`."""
-    declared = {name: tuple(from_data[name]) if name in from_data else layer.shape for name, layer in layers.items()}
-    givers: dict[str, list[Connection]] = defaultdict(list)
-    waiting: dict[str, list[str]] = defaultdict(list)
+    """`targets` maps outputs to the layers that they copy. `from_data` fills in what inputs and outputs leave open."""
+    declared = {
+        name: _with_data(layer, tuple(from_data[name])) if name in from_data else layer
+        for name, layer in layers.items()
+    }
+    needs = nx.DiGraph()
+    needs.add_nodes_from(layers)
+    givers: dict[str, list[Connection]] = {name: [] for name in layers}
     for connection in connections:
         if connection.style.gives_shape and connection.source != connection.target:
             givers[connection.target].append(connection)
-            waiting[connection.source].append(connection.target)
-    for name, layer in layers.items():
-        if layer.target and declared[name] is None:
-            waiting[layer.target.layer].append(name)
-    shapes: dict[str, Shape | None] = {}
-
-    def attempt(name: str, insist: bool) -> None:
-        """Settles a layer, if a neighbour lets it, and then all that waited for it."""
-        queue = [name]
-        for current in queue:
-            layer, shape = layers[current], declared[current]
-            if current in shapes:
-                continue
-            if (
-                shape is None
-                and layer.target
-                and not givers[current]
-                and layer.target.layer not in shapes
-                and not insist
-            ):
-                continue
-            if shape is None and layer.target:
-                shape = shapes.get(layer.target.layer)
-            ready = [giver for giver in givers[current] if giver.source in shapes]
-            if ready or not givers[current] or (insist and current == name):
-                shapes[current] = _settle(layer, shape, ready, shapes)
-                queue += waiting[current]
-
-    for name in layers:
-        attempt(name, insist=False)
-    for name in sorted(layers, key=lambda name: declared[name] is None):  # only cycles are left
-        attempt(name, insist=True)
-    shaped = {name: replace(layer, shape=shapes[name]) for name, layer in layers.items()}
+            needs.add_edge(connection.source, connection.target)
+    copies = {name: target for name, target in targets.items() if declared[name].shape is None and name != target}
+    needs.add_edges_from((target, name) for name, target in copies.items())
+    inference = _Inference(declared, givers, copies, needs)
+    for group in _groups_in_order(needs):
+        inference.settle(group)
+    shaped = {name: replace(layer, shape=inference.shapes[name]) for name, layer in layers.items()}
     for connection in connections:
         _check_connection(connection, shaped[connection.source], shaped[connection.target])
     for layer in shaped.values():
@@ -69,23 +52,96 @@ def infer_shapes(
     return shaped
 
 
-def _settle(
-    layer: Layer, declared: Shape | None, ready: list[Connection], shapes: Mapping[str, Shape | None]
-) -> Shape | None:
-    for connection in ready:
-        source = shapes[connection.source]
-        if source is None:
-            return None
-        with located(connection.span):
-            given = connection.style.target_shape(source, declared)
-        if given:
-            if declared and not _agree(declared, given if len(declared) > 1 else given[:1]):
-                raise _mismatch(connection, given, replace(layer, shape=declared))
-            return given
-    if declared is None and not (layer.is_input or layer.is_output):
-        hint = f"write `{layer.cell.name}[16]`" + (", which after a convolution counts channels" if ready else "")
-        raise ZooError(f"`{layer.name}` needs a size", layer.span, hint)
-    return declared
+@dataclass(frozen=True)
+class _Inference:
+    """A layer takes its shape from its `givers`, or from the layer that it `copies`. None is waiting for data."""
+
+    layers: Mapping[str, Layer]
+    givers: Mapping[str, list[Connection]]
+    copies: Mapping[str, str]
+    needs: nx.DiGraph
+    shapes: dict[str, Shape | None] = field(default_factory=dict)
+
+    def settle(self, group: list[str]) -> None:
+        """`group` is one layer, or a cycle of layers. All that they need from outside it is settled."""
+        members = set(group)
+        self._spread(group, members)
+        waits = any(self.shapes.get(other, ()) is None for name in group for other in self.needs.predecessors(name))
+        if not waits:
+            for name in sorted(group, key=lambda name: -len(self.layers[name].shape or ())):
+                if name not in self.shapes and self.layers[name].shape:
+                    self.shapes[name] = _as_declared(self.layers[name])
+                    self._spread(list(self.needs.successors(name)), members)
+        unsettled = [self.layers[name] for name in group if name not in self.shapes]
+        waits = waits or any(layer.is_input or layer.is_output for layer in unsettled)
+        for layer in unsettled:
+            givers = self.givers[layer.name]
+            convolved = bool(givers) and all(giver.style.shared_across_positions for giver in givers)
+            has_size = layer.shape or layer.is_input or layer.is_output or layer.name in self.copies
+            if not waits or (convolved and not has_size):
+                hint = f"write `{layer.cell.name}[16]`" + (", for 16 channels" if convolved else "")
+                raise ZooError(f"`{layer.name}` needs a size", layer.span, hint)
+            self.shapes[layer.name] = None
+
+    def _spread(self, names: list[str], members: set[str]) -> None:
+        queue = list(names)
+        for name in queue:
+            if name in members and name not in self.shapes and (shape := self._given(name)):
+                self.shapes[name] = shape
+                queue += self.needs.successors(name)
+
+    def _given(self, name: str) -> Shape | None:
+        layer = self.layers[name]
+        copied = self.shapes.get(self.copies[name]) if name in self.copies else None
+        declared = layer.shape or copied
+        for giver in self.givers[name]:
+            if source := self.shapes.get(giver.source):
+                with located(giver.span):
+                    given = giver.style.target_shape(source, declared)
+                if given:
+                    return _combined(giver, given, layer)
+        return None if self.givers[name] else copied
+
+
+def _groups_in_order(needs: nx.DiGraph) -> Iterator[list[str]]:
+    position = {name: number for number, name in enumerate(needs)}
+    groups = nx.condensation(needs)
+    for group in nx.topological_sort(groups):
+        yield sorted(groups.nodes[group]["members"], key=position.__getitem__)
+
+
+def _with_data(layer: Layer, found: tuple[int, ...]) -> Layer:
+    if layer.shape and None not in layer.shape and not layer.is_input:
+        return layer
+    hint = "compare the data's shape, less batch and time, with the layer's"
+    if layer.shape and not _agree(layer.shape, found):
+        raise ZooError(f"`{layer.name}` is {show(layer.shape)}, but its data is {show(found)}", layer.span, hint)
+    if not 1 <= len(found) <= HIGHEST_RANK or min(found) < 1:
+        message = (
+            f"the data for `{layer.name}` is {show(found)}, but a shape has 1 to {HIGHEST_RANK} sizes, all above 0"
+        )
+        raise ZooError(message, layer.span, hint)
+    return replace(layer, shape=found)
+
+
+def _as_declared(layer: Layer) -> Shape | None:
+    if None in (layer.shape or ()) and not layer.is_input:
+        hint = "a `?` starts at an input, and passes through convolutions, pools and `identity`"
+        raise ZooError(f"nothing says what the `?` of `{layer.name}` is", layer.span, hint)
+    return layer.shape
+
+
+def _combined(connection: Connection, given: Shape, target: Layer) -> Shape:
+    """What an arrow gives, with what its target declares: that may be the channels alone, or hold a `?`."""
+    if any(size and size > LARGEST_SIZE for size in given):
+        message = f"`{connection.style}` gives {show(given)}, which is too large"
+        raise ZooError(message, connection.span, f"the limit for a size is {LARGEST_SIZE:,}")
+    declared = target.shape or (None,)
+    if len(declared) == 1:
+        declared += (None,) * (len(given) - 1)
+    if not _agree(declared, given):
+        raise _mismatch(connection, given, target)
+    return tuple(size or other for size, other in zip(given, declared, strict=True))
 
 
 def _agree(first: Shape, second: Shape) -> bool:
@@ -93,19 +149,18 @@ def _agree(first: Shape, second: Shape) -> bool:
 
 
 def _mismatch(connection: Connection, given: Shape, target: Layer) -> ZooError:
-    hint = "make the sizes equal, or put a layer between them and leave it by a plain `->`"
-    return ZooError(
-        f"`{connection.style}` from `{connection.source}` gives {show(given)}, but `{target.name}` is {show(target.shape)}",
-        connection.span,
-        hint,
-    )
+    arrow = f"`{connection.style}` from `{connection.source}`"
+    hint = "make the sizes equal" + ("" if connection.style.weighted else ", or put a layer of the right size between")
+    return ZooError(f"{arrow} gives {show(given)}, but `{target.name}` is {show(target.shape)}", connection.span, hint)
 
 
 def _check_connection(connection: Connection, source: Layer, target: Layer) -> None:
     if source.shape is None or target.shape is None:
         return
     if connection.implicit and len(target.shape) > 1 and not connection.style.gives_shape:
-        hint = f"add `{target.name} -[conv(3, padding=same), delayed]-> {target.name}`"
+        name, arrow = target.own_name, "-[conv(3, padding=same), delayed]->"
+        replaceable = connection.value == "out" and connection.ports == target.cell.ports
+        hint = f"add `{name} {arrow} {name}`" if replaceable else f"declare a cell whose loops are `{arrow}`"
         raise ZooError(f"`{target.name}` is {show(target.shape)}, so it must write its own loop", target.span, hint)
     with located(connection.span):
         given = connection.style.target_shape(source.shape, target.shape)
@@ -120,9 +175,11 @@ def _check_layer(layer: Layer, layers: Mapping[str, Layer]) -> None:
         hint = "for two classes, use `[2](softmax)` or `[1](sigmoid)`"
         raise ZooError("a softmax over one unit is always 1", layer.span, hint)
     if layer.cell.encoding == "tokens" and (len(layer.shape) > 1 or None in layer.shape):
-        raise ZooError("`tokens` takes one size: the number of different tokens", layer.span)
+        raise ZooError("`tokens` takes one size: the number of different tokens", layer.span, "such as `tokens[65]`")
+    if layer.cell.encoding == "index" and layer.shape != (1,):
+        raise ZooError("an `index` is one whole number a step", layer.span, "leave out the shape")
     if layer.target and (wanted := layers[layer.target.layer].shape):
         same_units = None not in (*wanted, *layer.shape) and units(wanted) == units(layer.shape)
         if not (_agree(wanted, layer.shape) or (same_units and len(wanted) != len(layer.shape))):
             message = f"`{layer.name}` is {show(layer.shape)}, but its target `{layer.target.layer}` is {show(wanted)}"
-            raise ZooError(message, layer.target.span)
+            raise ZooError(message, layer.target.span, "make them equal: an output with no shape takes its target's")

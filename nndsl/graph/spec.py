@@ -5,18 +5,20 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from nndsl.errors import Source, ZooError, suggestion, unknown
+from nndsl.errors import Source, Span, ZooError, suggestion, unknown
 from nndsl.graph import flow
+from nndsl.graph.cycles import order_signals
 from nndsl.graph.ir import Graph
 from nndsl.graph.library import Bundle, Declared, Module
-from nndsl.graph.scope import Scope, parameter_names
+from nndsl.graph.scope import Effort, Scope, parameter_names
 from nndsl.graph.shapes import infer_shapes
 from nndsl.graph.stages import read_settle, read_stage
 from nndsl.graph.unfold import Body, Unfolded
-from nndsl.graph.weights import list_weights, share_tied_blocks
+from nndsl.graph.weights import list_weights
 from nndsl.syntax import tree
 from nndsl.syntax.parser import parse_expression
 
@@ -41,7 +43,9 @@ class Spec:
         names = parameter_names(network)
         for name in self.params:
             if name not in names:
-                raise ZooError(f"`{network.name}` has no parameter `{name}`", hint=suggestion(name, names))
+                raise ZooError(
+                    f"`{network.name}` has no parameter `{name}`", hint=suggestion(str(name), names) or "it has none"
+                )
         given = {
             name: outer.evaluate(parse_expression(Source(f"<parameter {name}>", text)))
             for name, text in self.params.items()
@@ -53,20 +57,18 @@ class Spec:
         network, whole = self._declaration(), Unfolded()
         node = network.node
         assert isinstance(node, tree.Network)
-        body = Body(network, self.scope, whole, None, ())
-        if not whole.layers:
-            raise ZooError(f"the network `{network.name}` has no layers", node.name.span)
-        share_tied_blocks(whole)
+        body = Body(network, replace(self.scope, effort=Effort()), whole, None, ())
         stages = tuple(
             read_stage(s, self.scope, body.layers_named) for s in node.statements if isinstance(s, tree.Train)
         )
         settles = [statement for statement in node.statements if isinstance(statement, tree.Settle)]
         if len(settles) > 1:
-            raise ZooError("a network can say `settle` only once", settles[1].span)
+            raise ZooError("a network can say `settle` only once", settles[1].span, "merge the two")
         connections = tuple(whole.connections.values())
-        order = flow.order_signals(whole.layers, connections)
-        flow.check_fed_and_used(whole.layers, connections, stages)
-        layers = infer_shapes(whole.layers, connections, self.shapes)
+        order = order_signals(whole.layers, connections)
+        flow.check_fed(whole.layers, connections)
+        flow.check_used(whole.layers, connections, whole.targets.values(), stages)
+        layers = infer_shapes(whole.layers, connections, whole.targets, self.shapes)
         sequential = flow.is_sequential(layers, connections)
         if sequential:
             layers = flow.mark_per_step(layers, connections)
@@ -87,7 +89,8 @@ class Spec:
         if self.network is None:
             own = [node for node in self.module.file.declarations if isinstance(node, tree.Network)]
             if not own:
-                raise ZooError(f"{self.module.source.name} holds no network", hint="write `network Name { ... }`")
+                start = Span(self.module.source, 0, 0)
+                raise ZooError("this file declares no network", start, "write `network Name { ... }`")
             return self.module.kinds[own[-1].name.text]
         networks = {name: kind for name, kind in self.module.kinds.items() if isinstance(kind.node, tree.Network)}
         if self.network not in networks:
@@ -102,8 +105,10 @@ def as_text(name: str, value: object) -> str:
             return value
         case bool():
             return str(value).lower()
-        case numbers.Real() if math.isfinite(value):
-            return repr(float(value))
+        case numbers.Real():
+            with suppress(OverflowError):
+                if math.isfinite(value):
+                    return repr(float(value))
         case list() | tuple():
             return f"[{', '.join(as_text(name, item) for item in value)}]"
     raise ZooError(f"`{name}` must be a finite number, a list, true or false, or an expression as text, not {value!r}")

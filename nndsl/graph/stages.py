@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from nndsl.errors import Span, ZooError, unknown
+from nndsl.errors import ZooError, unknown
+from nndsl.graph.ends import as_path
 from nndsl.graph.ir import Optimizer, Stage
 from nndsl.graph.scope import Scope, as_call, bind
 from nndsl.graph.styles.base import word
@@ -25,6 +26,9 @@ OPTIMIZERS = {
     "sgd": {"rate": 0.01, "momentum": 0.0},
 }
 FRACTIONS = ("beta1", "beta2", "momentum")
+ORDERS = ("random", "sequential", "parallel")
+COUNTS = {"epochs": 0, "washout": 0, "batch": 1, "steps": 1}
+"""The options that are whole numbers, each with its least value."""
 ADAM = Optimizer("adam", OPTIMIZERS["adam"])
 
 LayersNamed = Callable[[tree.Expression], list[str]]
@@ -39,49 +43,43 @@ def read_stage(train: tree.Train, scope: Scope, layers_named: LayersNamed) -> St
     on = None
     if chosen := arguments.pop("on", None):
         names = chosen.values if isinstance(chosen, tree.Items) else (chosen,)
+        if not names:
+            raise ZooError("`on` names no layer", chosen.span, "leave it out to train them all")
         on = frozenset(layer for name in names for layer in layers_named(name))
     options: dict[str, float | str | Optimizer] = {}
     uses = set(on or ())
     for name, value in arguments.items():
         if name in required:
             uses.update(layers_named(value))
-            options[name] = _text(value.span)
+            options[name] = ".".join(part.text for part in as_path(value))
         else:
             options[name] = read_option(name, value, scope)
     return Stage(rule.text, options, on, frozenset(uses), train.span)
 
 
 def read_option(name: str, value: tree.Expression, scope: Scope) -> float | Optimizer:
-    if name == "optimizer":
-        return _optimizer(value, scope)
-    if name in ("epochs", "batch", "steps", "washout"):
-        return scope.whole(value, least=0 if name in ("washout", "epochs") else 1)
-    return scope.number(value, least=0)
+    return _optimizer(value, scope) if name == "optimizer" else _amount(name, value, scope)
 
 
 def read_settle(settle: tree.Settle, scope: Scope) -> dict[str, float | str]:
     arguments = bind(tree.Name(settle.span, "settle"), ("steps", "order", "temperature"), settle.arguments)
     return {
-        name: word(value, "order", ("random", "sequential", "parallel"))
-        if name == "order"
-        else scope.whole(value)
-        if name == "steps"
-        else scope.number(value, least=0)
+        name: word(value, "order", ORDERS) if name == "order" else _amount(name, value, scope)
         for name, value in arguments.items()
     }
+
+
+def _amount(name: str, value: tree.Expression, scope: Scope) -> float:
+    return scope.whole(value, least=COUNTS[name]) if name in COUNTS else scope.number(value, least=0)
 
 
 def _optimizer(expression: tree.Expression, scope: Scope) -> Optimizer:
     call = as_call(expression)
     if call is None or call.name.text not in OPTIMIZERS:
-        raise unknown("optimizer", call.name.text if call else _text(expression.span), OPTIMIZERS, expression.span)
+        raise unknown("optimizer", call.name.text if call else expression.span.text, OPTIMIZERS, expression.span)
     settings = dict(OPTIMIZERS[call.name.text])
     for name, value in bind(call.name, list(settings), call.arguments).items():
         settings[name] = scope.number(value, least=0)
         if name in FRACTIONS and settings[name] >= 1:
-            raise ZooError(f"`{name}` must be below 1", value.span)
+            raise ZooError(f"`{name}` must be below 1", value.span, f"such as `{name}=0.9`")
     return Optimizer(call.name.text, settings)
-
-
-def _text(span: Span) -> str:
-    return span.source.text[span.start : span.end]

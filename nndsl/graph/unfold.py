@@ -2,45 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
+from typing import Literal
 
-from nndsl.errors import ZooError, listing, unknown
+from nndsl.errors import Span, ZooError, counted, listing, unknown
 from nndsl.graph.arrows import Options, read_arrow
+from nndsl.graph.ends import End, as_path, ports_reached, value_read, whole_layer
 from nndsl.graph.ir import Block, Connection, Layer, Target
-from nndsl.graph.layers import Draft, read_layer, split_arguments
+from nndsl.graph.layers import Draft, Instances, read_layer
 from nndsl.graph.library import Declared
 from nndsl.graph.scope import Scope
 from nndsl.graph.styles.attention import Attention
 from nndsl.graph.styles.base import Style
-from nndsl.graph.styles.dense import Full
+from nndsl.graph.styles.dense import Distance, Full
 from nndsl.graph.styles.unitwise import Identity
+from nndsl.graph.uses import Use, read_uses
 from nndsl.syntax import tree
 
 DEEPEST_NETWORK = 32
 MOST_COPIES = 1_000
 MOST_LAYERS = 20_000
+OPERATIONS_PER_STATEMENT = 10
 
-
-@dataclass(frozen=True)
-class End:
-    """One end of an arrow: a layer, perhaps one of its values or ports, and the name that it was written under."""
-
-    draft: Draft
-    selector: tree.Name | None
-    written: str
-    enters_network: bool = False
+Role = Literal["input", "output"]
 
 
 @dataclass
 class Unfolded:
-    """`ties` maps a tied block to the block whose weights it shares, and the place that says so."""
+    """`targets` holds each `target=`, also of an inner output: that carries no loss, but still takes the shape."""
 
     layers: dict[str, Layer] = field(default_factory=dict)
     connections: dict[str, Connection] = field(default_factory=dict)
     blocks: dict[str, Block] = field(default_factory=dict)
-    ties: dict[str, tuple[str, tree.Expression]] = field(default_factory=dict)
+    targets: dict[str, str] = field(default_factory=dict)
+    instances: Instances = field(default_factory=dict)
 
 
 class Body:
@@ -49,105 +47,134 @@ class Body:
     def __init__(
         self, network: Declared, scope: Scope, whole: Unfolded, block: str | None, inside: tuple[Declared, ...]
     ):
-        assert isinstance(network.node, tree.Network)
+        node = network.node
+        assert isinstance(node, tree.Network)
         self.network, self.scope, self.whole, self.block = network, scope, whole, block
         self.prefix, self.inside = f"{block}." if block else "", (*inside, network)
-        self.members: dict[str, Draft | list[Body]] = {}
-        self.weight_names: dict[str, tree.Name] = {}
+        self.drafts: dict[str, Draft] = {}
+        self.stacks: dict[str, list[Body]] = {}
+        self.connection_keys: list[str] = []
+        self.weight_names: dict[str, None] = {}
         self.tied_names: list[tree.Name] = []
         self.own_loops: set[str] = set()
-        chains = [statement for statement in network.node.statements if isinstance(statement, tree.Chain)]
-        ties = [
-            tie for chain in chains for end in chain.ends if isinstance(end, tree.Layer) for tie in self._declare(end)
-        ]
-        for name, tie in ties:
-            self._tie(name, tie)
+        scope.effort.spend(OPERATIONS_PER_STATEMENT * len(node.statements), node.name.span)
+        chains = [statement for statement in node.statements if isinstance(statement, tree.Chain)]
+        if not chains:
+            hint = "declare some: `x: input[2] -> y: output[1]`"
+            raise ZooError(f"the network `{network.name}` has no layers", node.name.span, hint)
+        self._declare([end for chain in chains for end in chain.ends if isinstance(end, tree.Layer)])
         for chain in chains:
             self._join(chain)
-        for member in self.members.values():
-            if isinstance(member, Draft):
-                self._finish(member)
+        for draft in self.drafts.values():
+            self._set_target(draft)
+            self._add_loops(draft)
         for tied in self.tied_names:
             if tied.text not in self.weight_names:
-                error = unknown("weight", tied.text, self.weight_names, tied.span)
-                raise ZooError(error.message, tied.span, error.hint or f"name one with `name={tied.text}`")
+                raise unknown("weight", tied.text, self.weight_names, tied.span, f"name one with `name={tied.text}`")
 
     def layers_named(self, expression: tree.Expression) -> list[str]:
-        """The layer of that name, or all the layers in the network of that name."""
-        first, *rest = _path(expression)
-        member = self._member(first)
-        if rest or isinstance(member, Draft):
+        """The layer of that name, or all the layers in the network of that name: in each copy, if it has several."""
+        first, *rest = as_path(expression)
+        if first.text not in self.stacks:
             return [self._layer_named(expression)]
-        return [name for name in self.whole.layers if name.startswith(f"{self.prefix}{first.text}.")]
+        copies = self.stacks[first.text]
+        return [name for copy in copies for name in (copy.layers_named(rest[0]) if rest else copy._all_layers())]
 
-    def _declare(self, node: tree.Layer) -> Iterator[tuple[str, tree.Expression]]:
-        name, kinds = self.prefix + node.name.text, self.scope.module.kinds
-        if node.name.text in self.members:
-            hint = f"after its declaration, name it alone: `{node.name.text}`"
-            raise ZooError(f"the layer `{node.name.text}` is declared twice", node.name.span, hint)
-        if node.kind.text not in kinds:
-            raise unknown("cell or network", node.kind.text, kinds, node.kind.span)
-        kind = kinds[node.kind.text]
-        if isinstance(kind.node, tree.Cell):
+    def _all_layers(self) -> Iterator[str]:
+        yield from (draft.layer.name for draft in self.drafts.values())
+        for copies in self.stacks.values():
+            for copy in copies:
+                yield from copy._all_layers()
+
+    def _declare(self, declarations: Sequence[tree.Layer]) -> None:
+        nodes, kinds = dict[str, tree.Layer](), self.scope.module.kinds
+        for node in declarations:
+            if nodes.setdefault(node.name.text, node) is not node:
+                hint = f"after its declaration, name it alone: `{node.name.text}`"
+                raise ZooError(f"the layer `{node.name.text}` is declared twice", node.name.span, hint)
+            if node.kind.text not in kinds:
+                raise unknown("cell or network", node.kind.text, kinds, node.kind.span)
+        uses = read_uses(nodes, self.scope)
+        for name, node in nodes.items():
+            if name in uses:
+                self.stacks[name] = self._stack(node, uses[name])
+                continue
             if len(self.whole.layers) == MOST_LAYERS:
-                raise ZooError(f"a network is limited to {MOST_LAYERS:,} layers", node.span)
-            self.members[node.name.text] = draft = read_layer(node, kind, self.scope, name, self.block)
-            self.whole.layers[name] = draft.layer
-            return
-        inner, general = split_arguments(node, kind, ("tied",), self.scope)
-        self.members[node.name.text] = self._copies(node, kind, inner, name)
-        yield from ((name, tie) for tie in general.values())
+                raise ZooError(f"a network is limited to {MOST_LAYERS:,} layers", node.span, "stack fewer copies")
+            draft = read_layer(
+                node, kinds[node.kind.text], self.scope, self.prefix + name, self.block, self.whole.instances
+            )
+            self.drafts[name], self.whole.layers[draft.layer.name] = draft, draft.layer
+        for name, use in uses.items():
+            if use.tied:
+                self._share(self.stacks[name], self.stacks[use.tied.text], use.tied.span)
 
-    def _copies(self, node: tree.Layer, network: Declared, inner: Scope, name: str) -> list[Body]:
-        if node.shape:
-            raise ZooError("a network takes arguments, not a shape", node.shape.span, f"write `{network.name}(...)`")
+    def _stack(self, node: tree.Layer, use: Use) -> list[Body]:
+        name, network = self.prefix + node.name.text, use.network
         if network in self.inside:
-            raise ZooError(f"the network `{network.name}` contains itself", node.kind.span)
+            hint = "to repeat a network, stack copies of it with `n *`"
+            raise ZooError(f"the network `{network.name}` contains itself", node.kind.span, hint)
         if len(self.inside) > DEEPEST_NETWORK:
-            raise ZooError(f"networks are limited to a depth of {DEEPEST_NETWORK}", node.kind.span)
+            hint = "to repeat a network, stack copies of it with `n *`"
+            raise ZooError(f"networks are limited to a depth of {DEEPEST_NETWORK}", node.kind.span, hint)
+        inner = self.scope.enter(network, use.arguments, node.kind)
         count = self.scope.whole(node.count, most=MOST_COPIES) if node.count else None
         self.whole.blocks[name] = Block(name, network.name, self.block, count)
-        names = [f"{name}.{number}" for number in range(count)] if count else [name]
-        for copy in names:
+        copies = []
+        for copy in [f"{name}.{number}" for number in range(count)] if count else [name]:
             self.whole.blocks.setdefault(copy, Block(copy, network.name, name))
-        copies = [Body(network, inner, self.whole, copy, self.inside) for copy in names]
-        if not copies[0].members:
-            raise ZooError(f"the network `{network.name}` has no layers", node.kind.span)
+            copies.append(Body(network, inner, self.whole, copy, self.inside))
         for earlier, later in pairwise(copies):
-            source, target = earlier._only("output", node.kind), later._only("input", node.kind)
-            self._connect(_whole(source), _whole(target), Options(node.span), Identity())
+            outputs, inputs = earlier._sides["output"], later._sides["input"]
+            if len(outputs) != len(inputs):
+                sides = f"{counted(len(inputs), 'input')} and {counted(len(outputs), 'output')}"
+                hint = "each output feeds the next copy's input, in the order of their declarations"
+                raise ZooError(f"`{network.name}` has {sides}, so it cannot be stacked", node.span, hint)
+            for source, target in zip(outputs, inputs, strict=True):
+                ends = whole_layer(earlier.drafts[source]), whole_layer(later.drafts[target])
+                self._connect(*ends, Options(node.span), Identity())
         return copies
 
-    def _tie(self, name: str, expression: tree.Expression) -> None:
-        other = _path(expression)[0]
-        mine, theirs = self.members[name.removeprefix(self.prefix)], self._member(other)
-        assert isinstance(mine, list)
-        if isinstance(theirs, Draft) or theirs is mine or theirs[0].network is not mine[0].network:
-            raise ZooError(f"`tied` must name another `{mine[0].network.name}`", expression.span)
-        if len(mine) != len(theirs):
-            raise ZooError(f"cannot tie {len(mine)} copies to {len(theirs)}", expression.span)
-        for copy, original in zip(mine, theirs, strict=True):
-            self.whole.ties[copy.prefix] = original.prefix, expression
+    def _share(self, copies: list[Body], originals: list[Body], span: Span) -> None:
+        """Copies of one network hold the same statements, so their layers and connections pair off in order."""
+        if len(copies) != len(originals):
+            message = f"cannot tie a stack of {len(copies)} `{copies[0].network.name}` to one of {len(originals)}"
+            raise ZooError(message, span, "give both the same number of copies")
+        layers, connections = self.whole.layers, self.whole.connections
+        for copy, original in zip(copies, originals, strict=True):
+            for name, draft in copy.drafts.items():
+                owner = layers[original.prefix + name]
+                layers[draft.layer.name] = replace(layers[draft.layer.name], tied_to=owner.tied_to or owner.name)
+            for name, inner in copy.stacks.items():
+                self._share(inner, original.stacks[name], span)
+            for key, original_key in zip(copy._weighted_keys(), original._weighted_keys(), strict=True):
+                connections[key] = replace(connections[key], weight=connections[original_key].weight, owns_weight=False)
+
+    def _weighted_keys(self) -> list[str]:
+        return [key for key in self.connection_keys if self.whole.connections[key].weight]
 
     def _join(self, chain: tree.Chain) -> None:
         paths = [(end.name,) if isinstance(end, tree.Layer) else end.names for end in chain.ends]
         for position, arrow in enumerate(chain.arrows):
-            source, target = self._end(paths[position], "output"), self._end(paths[position + 1], "input")
-            if position > 0:
-                source = _unless_other_side(source, source.draft.layer.cell.values, source.draft.layer.cell.ports)
-            if position + 1 < len(chain.arrows):
-                target = _unless_other_side(target, target.draft.layer.cell.ports, target.draft.layer.cell.values)
+            source = self._end(paths[position], "output", between_arrows=position > 0)
+            target = self._end(paths[position + 1], "input", between_arrows=position + 1 < len(chain.arrows))
             options = read_arrow(arrow, self.scope)
             made = self._connect(source, target, options, Identity() if target.enters_network else None)
             if made.source == made.target and made.value == "out" and made.delay:
                 self.own_loops.add(made.source)
 
-    def _finish(self, draft: Draft) -> None:
+    def _set_target(self, draft: Draft) -> None:
+        if draft.target is None:
+            return
+        layer, (expression, ahead) = draft.layer, draft.target
+        self.whole.targets[layer.name] = name = self._layer_named(expression)
+        if name == layer.name and "input" not in layer.cell.roles:
+            raise ZooError(f"`{name}` cannot be its own target", expression.span, "name an input, or leave it out")
+        if layer.is_output:
+            self.whole.layers[layer.name] = replace(layer, target=Target(name, ahead, expression.span))
+
+    def _add_loops(self, draft: Draft) -> None:
         layer = draft.layer
-        if draft.target:
-            expression, ahead = draft.target
-            target = Target(self._layer_named(expression), ahead, expression.span)
-            self.whole.layers[layer.name] = replace(layer, target=target if layer.is_output else None)
         for loop in draft.instance.loops:
             if loop.port is None and layer.name in self.own_loops:
                 continue
@@ -162,8 +189,12 @@ class Body:
         if options.query and isinstance(style, Attention):
             style = replace(style, query=self._layer_named(options.query))
         if options.concerns_weight and not style.weighted:
-            raise ZooError(f"`{style.name}` has no weight to fix, start, name, tie or share", options.span)
-        value, ports = _value(source), _ports(target, style, options)
+            hint = "choose a style that has one, such as `full`"
+            raise ZooError(f"`{style.name}` has no weight to fix, start, name, tie or share", options.span, hint)
+        if options.symmetric:
+            _check_symmetric(source, target, style, options.span)
+        value, ports = value_read(source), ports_reached(target, style, options.span)
+        self.scope.effort.spend(OPERATIONS_PER_STATEMENT + len(ports), options.span)
         delay = self._layer_named(options.index) if options.index else options.delay
         key = source.written + (f".{value}" if value != "out" else "") + (f"@{delay}" if delay else "")
         key += ("<->" if options.symmetric else "->") + target.written + (f".{ports[0]}" if target.selector else "")
@@ -171,13 +202,14 @@ class Body:
         if weight != key:
             key += f" ({options.name.text if options.name else f'tied to {weight}' if weight else style})"
         if key in self.whole.connections:
-            hint = "give one of them a `name=`" if style.weighted else "remove one"
+            hint = "remove one" + (", or give one a `name=`" if style.weighted else "")
             raise ZooError(f"the connection `{key}` is written twice", options.span, hint)
+        self.connection_keys.append(key)
         self.whole.connections[key] = connection = Connection(
             key,
-            source.draft.layer.name,
+            source.layer,
             value,
-            target.draft.layer.name,
+            target.layer,
             ports,
             style,
             options.span,
@@ -202,82 +234,60 @@ class Body:
         if options.name.text in self.weight_names:
             hint = f"to use it again, write `tied({options.name.text})`"
             raise ZooError(f"the weight `{options.name.text}` is named twice", options.name.span, hint)
-        self.weight_names[options.name.text] = options.name
+        self.weight_names[options.name.text] = None
         return self.prefix + options.name.text
 
-    def _member(self, name: tree.Name) -> Draft | list[Body]:
-        if name.text not in self.members:
-            raise unknown("layer", name.text, self.members, name.span)
-        return self.members[name.text]
+    def _end(self, path: Sequence[tree.Name], role: Role, between_arrows: bool = False) -> End:
+        """`role` is the side by which the path is met: its "input" by an arrow's head, its "output" by a tail.
 
-    def _end(self, path: Sequence[tree.Name], role: str) -> End:
-        """`role` is the side by which a bare network is met: its "input" or its "output"."""
+        Between two arrows, as in `a -> b.x -> c`, a last name that suits only the other arrow is left to that one.
+        """
         first, *rest = path
-        member = self._member(first)
-        if isinstance(member, Draft):
+        if draft := self.drafts.get(first.text):
             if len(rest) > 1:
-                raise ZooError(f"`{first.text}.{rest[0].text}` has no parts", rest[1].span)
-            return End(member, rest[0] if rest else None, member.layer.name)
-        body = member[0 if role == "input" else -1]
-        if not rest:
+                hint = f"`{first.text}` is a layer, so only one of its values or ports can follow it"
+                raise ZooError(f"`{first.text}.{rest[0].text}` has no parts", rest[1].span, hint)
+            for_other = draft.layer.cell.values if role == "input" else draft.layer.cell.ports
+            selects = bool(rest) and not (between_arrows and rest[0].text in for_other)
+            return End(draft, rest[0] if selects else None, draft.layer.name)
+        if first.text not in self.stacks:
+            raise unknown(
+                "layer", first.text, [*self.drafts, *self.stacks], first.span, f"declare it: `{first.text}: hidden[8]`"
+            )
+        body = self.stacks[first.text][0 if role == "input" else -1]
+        named = body.drafts.get(rest[0].text) if rest else None
+        for_other_side = named and named.layer.cell.roles and role not in named.layer.cell.roles
+        if not rest or (between_arrows and for_other_side):
             return End(body._only(role, first), None, self.prefix + first.text, enters_network=True)
-        inner = body._end(rest, role)
-        return replace(inner, enters_network="input" in inner.draft.layer.cell.roles)
+        inner = body._end(rest, role, between_arrows)
+        return replace(inner, enters_network="input" in inner.cell.roles)
 
-    def _only(self, role: str, at: tree.Name) -> Draft:
-        found = [name for name, m in self.members.items() if isinstance(m, Draft) and role in m.layer.cell.roles]
+    @cached_property
+    def _sides(self) -> dict[str, list[str]]:
+        """The names of the inputs, and of the outputs."""
+        return {
+            role: [name for name, draft in self.drafts.items() if role in draft.layer.cell.roles]
+            for role in ("input", "output")
+        }
+
+    def _only(self, role: Role, at: tree.Name) -> Draft:
+        found = self._sides[role]
         if len(found) != 1:
             hint = f"name one, as in `{at.text}.{found[0]}`" if found else f"give it an `{role}` layer"
             amount = f"several {role}s: {listing(found)}" if found else f"no {role}"
             raise ZooError(f"the network `{self.network.name}` has {amount}", at.span, hint)
-        only = self.members[found[0]]
-        assert isinstance(only, Draft)
-        return only
+        return self.drafts[found[0]]
 
     def _layer_named(self, expression: tree.Expression) -> str:
-        end = self._end(_path(expression), "output")
+        end = self._end(as_path(expression), "output")
         if end.selector:
-            raise ZooError("expected a whole layer", expression.span)
-        return end.draft.layer.name
+            raise ZooError("expected a whole layer", expression.span, f"leave out `.{end.selector.text}`")
+        return end.layer
 
 
-def _whole(draft: Draft) -> End:
-    return End(draft, None, draft.layer.name)
-
-
-def _path(expression: tree.Expression) -> tuple[tree.Name, ...]:
-    match expression:
-        case tree.Name():
-            return (expression,)
-        case tree.Member(owner=owner, part=part):
-            return owner, part
-    raise ZooError("expected the name of a layer", expression.span)
-
-
-def _unless_other_side(end: End, wanted: Collection[str], other: Collection[str]) -> End:
-    """In `a -> b.x -> c`, `x` speaks to the one arrow that it can: the first if a port, the second if a value."""
-    meant_for_other = end.selector and end.selector.text not in wanted and end.selector.text in other
-    return replace(end, selector=None) if meant_for_other else end
-
-
-def _value(source: End) -> str:
-    cell = source.draft.layer.cell
-    if source.selector and source.selector.text not in cell.values:
-        raise unknown(f"value of `{cell.name}`,", source.selector.text, cell.values, source.selector.span)
-    return source.selector.text if source.selector else "out"
-
-
-def _ports(target: End, style: Style, options: Options) -> tuple[str, ...]:
-    cell = target.draft.layer.cell
-    if not cell.ports:
-        raise ZooError(f"`{target.written}` cannot be fed: `{cell.name}` has no ports", options.span)
-    if target.selector:
-        if target.selector.text not in cell.ports:
-            raise unknown(f"port of `{cell.name}`,", target.selector.text, cell.ports, target.selector.span)
-        return (target.selector.text,)
-    if len(cell.ports) > 1 and not style.weighted:
-        hint = f"name one of {listing(cell.ports)}, as in `{target.written}.{cell.ports[0]}`"
-        raise ZooError(
-            f"`{style.name}` has no weights, so it reaches one port, and `{cell.name}` has several", options.span, hint
-        )
-    return cell.ports
+def _check_symmetric(source: End, target: End, style: Style, span: Span) -> None:
+    hint = "write two arrows, one of them delayed"
+    if isinstance(style, Attention | Distance):
+        raise ZooError(f"`{style.name}` works one way only, so it cannot be symmetric", span, hint)
+    if any(end.selector or len(end.cell.ports) != 1 for end in (source, target)):
+        raise ZooError("a symmetric arrow joins whole layers that have one port each", span, hint)

@@ -9,46 +9,17 @@ from nndsl.errors import ZooError
 from nndsl.graph.ir import Connection, Init, Layer, Part, Weight
 from nndsl.graph.shapes import located
 from nndsl.graph.styles.attention import Attention
-from nndsl.graph.styles.base import show, units
-from nndsl.graph.styles.dense import Full, Random
+from nndsl.graph.styles.base import Style, show, units
+from nndsl.graph.styles.dense import Distance, Full, Random
 from nndsl.graph.styles.spatial import Conv
 from nndsl.graph.styles.unitwise import OneToOne
-from nndsl.graph.unfold import Unfolded
 
 RECTIFIERS = ("relu", "leaky_relu", "elu", "gelu", "silu", "softplus")
+PROJECTIONS = ("query", "key", "value", "out")
 ZERO = Init("constant", (0.0,))
 
 Layers = Mapping[str, Layer]
 Setting = TypeVar("Setting")
-
-
-def share_tied_blocks(whole: Unfolded) -> None:
-    """Points the layers and connections of each tied block at the weights of its original."""
-    if not whole.ties:
-        return
-
-    def tied_prefix(name: str) -> str | None:
-        prefixes = (name[: end + 1] for end, letter in enumerate(name) if letter == ".")
-        return next((prefix for prefix in prefixes if prefix in whole.ties), None)
-
-    def original(key: str) -> str:
-        """A key that holds an arrow moves only if both its ends are inside the tied block."""
-        seen = set()
-        while (prefix := tied_prefix(key)) and key.rpartition("->")[2].startswith(prefix):
-            other, place = whole.ties[prefix]
-            if prefix in seen:
-                raise ZooError("these networks are tied to each other", place.span, "one must own the weights")
-            seen.add(prefix)
-            key = "->".join(other + end.removeprefix(prefix) for end in key.split("->"))
-        return key
-
-    for name, layer in whole.layers.items():
-        if original(name) != name:
-            whole.layers[name] = replace(layer, tied_to=original(name))
-    owned = {c.weight for c in whole.connections.values()}
-    for key, c in whole.connections.items():
-        if c.weight and original(c.weight) != c.weight and original(c.weight) in owned:
-            whole.connections[key] = replace(c, weight=original(c.weight), owns_weight=False)
 
 
 def list_weights(layers: Layers, connections: Sequence[Connection]) -> dict[str, Weight]:
@@ -64,14 +35,27 @@ def list_weights(layers: Layers, connections: Sequence[Connection]) -> dict[str,
     by_layer: dict[str, list[Weight]] = defaultdict(list)
     for weight in shared.values():
         by_layer[weight.layer] += _projections(weight, layers)
-    weights: dict[str, Weight] = {}
-    for layer in sorted(layers.values(), key=lambda layer: layer.tied_to is not None):
-        for weight in (*by_layer[layer.name], *_layer_weights(layer, arriving[layer.name], shared)):
-            first = weights.setdefault(weight.key, weight)
-            if (first.shape, first.kind, list(first.parts)) != (weight.shape, weight.kind, list(weight.parts)):
-                message = f"`{layer.name}` shares `{weight.key}`, which is {show(first.shape)}, but needs {show(weight.shape)}"
-                raise ZooError(message, layer.span)
-    return weights
+    own = {name: list(_layer_weights(layer, arriving[name], shared)) for name, layer in layers.items()}
+    for layer in layers.values():
+        if layer.tied_to:
+            _check_tied_layer(layer, own[layer.name], own[layer.tied_to])
+    return {
+        weight.key: weight
+        for layer in layers.values()
+        for weight in (*by_layer[layer.name], *([] if layer.tied_to else own[layer.name]))
+    }
+
+
+def _check_tied_layer(layer: Layer, needed: list[Weight], offered: list[Weight]) -> None:
+    needs, offers = ({weight.key: weight for weight in weights} for weights in (needed, offered))
+    for key in {**needs, **offers}:
+        need, offer = needs.get(key), offers.get(key)
+        if not (need and offer and list(need.parts) == list(offer.parts)):
+            message = f"`{layer.name}` is tied to `{layer.tied_to}`, but they do not have the same biases"
+            raise ZooError(message, layer.span, "feed both networks by the same kinds of arrow")
+        if need.shape and offer.shape and need.shape != offer.shape:
+            message = f"`{layer.name}` shares `{key}`, which is {show(offer.shape)}, but needs {show(need.shape)}"
+            raise ZooError(message, layer.span, "give both networks the same sizes")
 
 
 def _connection_weight(key: str, users: list[Connection], layers: Layers) -> Weight:
@@ -81,10 +65,15 @@ def _connection_weight(key: str, users: list[Connection], layers: Layers) -> Wei
         _check_tie(user, owner, shape, layers)
     init = _agreed("init", [(user, user.init) for user in users]) or _usual_init(owner, layers)
     radius = _agreed("radius", [(user, user.radius) for user in users])
-    if radius and shape and (len(shape) != 2 or shape[0] != shape[1]):
-        raise ZooError(f"`radius` needs a square matrix, but `{key}` is {show(shape)}", owner.span)
+    if radius and not isinstance(owner.style, Full | Random):
+        hint = "it goes with `full` and `random`"
+        raise ZooError(f"`radius` needs a square matrix, which `{owner.style.name}` has not", owner.span, hint)
+    if radius and shape and shape[0] != shape[1]:
+        hint = "it suits a loop that reaches one port"
+        raise ZooError(f"`radius` needs a square matrix, but `{key}` is {show(shape)}", owner.span, hint)
     if init.scheme == "orthogonal" and isinstance(owner.style, Random | OneToOne):
-        raise ZooError(f"a `{owner.style.name}` weight cannot start orthogonal", owner.span)
+        hint = "choose another start, such as `init=normal(0.1)`"
+        raise ZooError(f"a `{owner.style.name}` weight cannot start orthogonal", owner.span, hint)
     part = Part(init, any(user.fixed for user in users))
     return Weight(key, "connection", owner.target, shape, dict.fromkeys(owner.ports, part), owner, radius)
 
@@ -98,17 +87,30 @@ def _shape(connection: Connection, layers: Layers) -> tuple[int, ...] | None:
 
 
 def _check_tie(user: Connection, owner: Connection, shape: tuple[int, ...] | None, layers: Layers) -> None:
-    if isinstance(user.style, Random) != isinstance(owner.style, Random) or (
-        isinstance(user.style, Random) and user.style != owner.style
-    ):
-        raise ZooError(f"`{user.style}` cannot share the weight of `{owner.style}`", user.span)
+    if not _can_share(user.style, owner.style):
+        hint = "give both arrows the same style"
+        raise ZooError(f"`{user.style}` cannot share the weight of `{owner.style}`", user.span, hint)
+    if isinstance(user.style, Attention):
+        if user.transposed:
+            raise ZooError("an `attention` cannot be transposed", user.span, "leave out `transposed`")
+        mine, theirs = _projection_shapes(user, layers), _projection_shapes(owner, layers)
+        if mine and theirs and mine != theirs:
+            hint = "give both the same sizes of source, query and target"
+            raise ZooError(f"the projections of `{user.weight}` do not fit here", user.span, hint)
     needed = _shape(user, layers)
     if shape and needed and needed != (offered := transposed_shape(shape, user, owner)):
         flips = len(shape) == 2 and needed == offered[::-1]
-        hint = f"{'leave out' if user.transposed else 'add'} `transposed`" if flips else None
-        raise ZooError(
-            f"this needs a weight of {show(needed)}, but `{user.weight}` gives {show(offered)}", user.span, hint
-        )
+        hint = f"{'leave out' if user.transposed else 'add'} `transposed`" if flips else "make the sizes equal"
+        message = f"this needs a weight of {show(needed)}, but `{user.weight}` gives {show(offered)}"
+        raise ZooError(message, user.span, hint)
+
+
+def _can_share(user: Style, owner: Style) -> bool:
+    if isinstance(user, Random):
+        return user == owner
+    return type(user) is type(owner) or any(
+        isinstance(user, family) and isinstance(owner, family) for family in (Conv, Full | Distance)
+    )
 
 
 def swaps_axes(user: Connection, owner: Connection) -> bool:
@@ -132,7 +134,7 @@ def _agreed(name: str, settings: list[tuple[Connection, Setting | None]]) -> Set
 
 def _usual_init(connection: Connection, layers: Layers) -> Init:
     if isinstance(connection.style, OneToOne):
-        return ZERO if connection.source == connection.target and not connection.radius else Init("constant", (1.0,))
+        return ZERO if connection.source == connection.target else Init("constant", (1.0,))
     if isinstance(connection.style, Full):
         if layers[connection.source].cell.encoding == "tokens":
             return Init("normal", (0.5,))
@@ -143,15 +145,24 @@ def _usual_init(connection: Connection, layers: Layers) -> Init:
 
 
 def _projections(weight: Weight, layers: Layers) -> list[Weight]:
-    connection = weight.connection
-    if not (connection and isinstance(connection.style, Attention)):
+    if not (weight.connection and isinstance(weight.connection.style, Attention)):
         return [weight]
-    query, target = layers[connection.style.query or connection.source].shape, layers[connection.target].shape
-    shapes: dict[str, tuple[int, ...] | None] = dict.fromkeys(("query", "key", "value", "out"))
-    if weight.shape and query and target:
-        (outputs, sources), width = weight.shape, units(target)
-        shapes.update(query=(width, units(query)), key=(width, sources), value=(width, sources), out=(outputs, width))
-    return [replace(weight, key=f"{weight.key}:{name}", shape=shape) for name, shape in shapes.items()]
+    shapes = _projection_shapes(weight.connection, layers)
+    return [replace(weight, key=f"{weight.key}:{name}", shape=shapes.get(name)) for name in PROJECTIONS]
+
+
+def _projection_shapes(connection: Connection, layers: Layers) -> dict[str, tuple[int, int]]:
+    """Empty while a shape waits for the training data."""
+    assert isinstance(connection.style, Attention)
+    names = connection.style.query or connection.source, connection.source, connection.target
+    query, source, target = (layers[name].shape for name in names)
+    if not (query and source and target):
+        return {}
+    with located(connection.span):
+        width = units(target)
+        keys = width, units(source)
+        shapes = (width, units(query)), keys, keys, (len(connection.ports) * width, width)
+    return dict(zip(PROJECTIONS, shapes, strict=True))
 
 
 def _layer_weights(layer: Layer, arriving: list[Connection], shared: Mapping[str, Weight]) -> Iterator[Weight]:
@@ -167,10 +178,10 @@ def _layer_weights(layer: Layer, arriving: list[Connection], shared: Mapping[str
     with located(layer.span):
         if parts:
             per_channel = all(c.style.shared_across_positions for c in weighted)
-            shape = layer.shape and (len(parts) * units(layer.shape[:1] if per_channel else layer.shape),)
+            shape = (len(parts) * units(layer.shape[:1] if per_channel else layer.shape),) if layer.shape else None
             yield Weight(layer.weight_key("bias"), "bias", layer.name, shape, parts)
         if cell.params or cell.running:
-            channels = layer.shape and (units(layer.shape[:1]),)
+            channels = (units(layer.shape[:1]),) if layer.shape else None
             for name, init in cell.params.items():
                 yield Weight(layer.weight_key(name), "param", layer.name, channels, {name: Part(init, False)})
             for name in sorted(cell.running):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from nndsl.errors import Span, ZooError
+from nndsl.errors import Span, ZooError, counted
 from nndsl.graph.scope import Scope
 from nndsl.graph.styles.base import Arguments, Shape, Style, show, units
 
@@ -29,10 +29,18 @@ class Attention(Style):
     def target_shape(self, source: Shape, declared: Shape | None) -> Shape | None:
         target = declared or source
         if len(source) > 1 or len(target) > 1:
-            raise ZooError(f"`attention` joins flat layers, not {show(source)} and {show(target)}")
+            raise ZooError(
+                f"`attention` joins flat layers, not {show(source)} and {show(target)}",
+                hint="put a flat layer between them",
+            )
         if units(target) % self.heads:
-            raise ZooError(f"{units(target)} units do not divide into {self.heads} heads")
+            hint = "make the size a multiple of the number of heads"
+            raise ZooError(f"{counted(units(target), 'unit')} cannot be divided into {self.heads} heads", hint=hint)
         return target
+
+    @property
+    def needs_whole_sequence(self) -> bool:
+        return not self.causal
 
     def __str__(self) -> str:
         return f"attention({self.heads}{', causal' if self.causal else ''})"

@@ -11,6 +11,8 @@ from nndsl.errors import Span, ZooError, unknown
 from nndsl.graph.scope import Scope
 from nndsl.syntax import tree
 
+HIGHEST_RANK = 6
+
 Shape = tuple[int | None, ...]
 """Channels first. None is a `?`."""
 
@@ -39,6 +41,10 @@ class Style:
         """The shape that the target must have, given what is known of it. None if it has to be declared."""
         return declared
 
+    @property
+    def needs_whole_sequence(self) -> bool:
+        return self.ends_time
+
     def weight_shape(self, source: Shape, target: Shape, ports: int) -> tuple[int, ...]:
         return ports * units(target), units(source)
 
@@ -53,7 +59,7 @@ def units(shape: Shape) -> int:
     if None in shape:
         raise ZooError(
             f"a weight per unit cannot fit {show(shape)}, whose size is known only at the call",
-            hint="use `conv`, or reduce it first with a pool that has no size",
+            hint="give the size, use `conv`, or reduce it first with a pool that has no size",
         )
     return math.prod(size for size in shape if size)
 
@@ -68,6 +74,5 @@ def show_numbers(numbers: tuple[float, ...]) -> str:
 
 def word(expression: tree.Expression, kind: str, choices: tuple[str, ...]) -> str:
     if not isinstance(expression, tree.Name) or expression.text not in choices:
-        span = expression.span
-        raise unknown(kind, span.source.text[span.start : span.end], choices, span)
+        raise unknown(kind, expression.span.text, choices, expression.span)
     return expression.text

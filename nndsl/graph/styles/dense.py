@@ -42,7 +42,7 @@ class Random(Style):
         (expression,) = arguments.values()
         share = scope.number(expression)
         if not 0 < share <= 1:
-            raise ZooError(f"a share must be above 0 and at most 1, not {share:g}", expression.span)
+            raise ZooError(f"a share must be above 0 and at most 1, not {share:g}", expression.span, "10% is `0.1`")
         return cls(share, "units" in arguments)
 
     def chosen(self, available: int) -> int:

@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, Self, TypeVar
+from typing import ClassVar, NamedTuple, Self, TypeVar
 
-from nndsl.errors import Span, ZooError
-from nndsl.graph.scope import Scope
+from nndsl.errors import Span, ZooError, counted
+from nndsl.graph.scope import LARGEST_SIZE, Scope
 from nndsl.graph.styles.base import Arguments, Shape, Style, show, show_numbers, word
 from nndsl.syntax import tree
 
@@ -34,7 +34,9 @@ class Axis(NamedTuple):
     def places(self, length: int) -> int:
         padded = length + sum(self.margins(length))
         if padded < self.reach:
-            raise ZooError(f"a window of {self.reach} does not fit in {padded} values", hint="pad it, or shrink it")
+            raise ZooError(
+                f"a window of {self.reach} does not fit in {counted(padded, 'value')}", hint="pad it, or shrink it"
+            )
         return (padded - self.reach) // self.stride + 1
 
 
@@ -67,7 +69,7 @@ class Conv(Windowed):
     output_padding: tuple[int, ...] = (0,)
 
     name = "conv"
-    parameters = ("size", "stride", "padding", "dilation", "groups")
+    parameters: ClassVar[tuple[str, ...]] = ("size", "stride", "padding", "dilation", "groups")
     required = ("size",)
     weighted = True
     shared_across_positions = True
@@ -90,9 +92,10 @@ class Conv(Windowed):
     def _channels(self, source: Shape, target: Shape) -> tuple[int, int]:
         sources, targets = source[0], target[0]
         if sources is None or targets is None:
-            raise ZooError(f"`{self.name}` needs to know the number of channels, so that cannot be `?`")
+            raise ZooError(f"`{self.name}` needs to know the number of channels", hint="the first size cannot be `?`")
         if sources % self.groups or targets % self.groups:
-            raise ZooError(f"{sources} and {targets} channels do not both divide into {self.groups} groups")
+            hint = "make both a multiple of `groups`"
+            raise ZooError(f"{sources} and {targets} channels do not both divide into {self.groups} groups", hint=hint)
         return sources, targets
 
 
@@ -123,7 +126,11 @@ class Pool(Windowed):
     def read(cls, arguments: Arguments, scope: Scope, span: Span) -> Self:
         if "size" not in arguments:
             if arguments:
-                raise ZooError(f"`{cls.name}` with no size covers the whole image, and takes nothing else", span)
+                raise ZooError(
+                    f"`{cls.name}` with no size covers the whole image, and takes nothing else",
+                    span,
+                    f"give it a size: `{cls.name}(2, ...)`",
+                )
             return cls((), (), (0,))
         size = scope.wholes(arguments["size"])
         return cls(size, scope.wholes(arguments.get("stride", arguments["size"])), _padding(arguments, scope))
@@ -133,7 +140,7 @@ class Pool(Windowed):
             per_dimension(self, (1,), source)
             return source[:1]
         if any((axis.padding or 0) >= axis.size for axis in self.axes(source)):
-            raise ZooError("a pool's padding must be smaller than its size")
+            raise ZooError("a pool's padding must be smaller than its size", hint="else a window holds only padding")
         return source[0], *self.slid(source)
 
 
@@ -158,15 +165,20 @@ class Interpolate(Style):
 
     @classmethod
     def read(cls, arguments: Arguments, scope: Scope, span: Span) -> Self:
-        scale = scope.evaluate(arguments["scale"])
+        scale = scope.numbers(arguments["scale"])
+        if not all(0 < factor <= LARGEST_SIZE for factor in scale):
+            message = f"a scale must be above 0 and at most {LARGEST_SIZE:,}"
+            raise ZooError(message, arguments["scale"].span, "`2` doubles a size, and `0.5` halves it")
         mode = word(arguments["mode"], "mode", ("nearest", "linear")) if "mode" in arguments else "nearest"
-        return cls(scale if isinstance(scale, tuple) else (scope.number(arguments["scale"]),), mode)
+        return cls(scale, mode)
 
     def target_shape(self, source: Shape, declared: Shape | None) -> Shape | None:
         scales = per_dimension(self, self.scale, source)
         lengths = [length and math.floor(length * scale) for length, scale in zip(source[1:], scales, strict=True)]
-        if min(scales) <= 0 or 0 in lengths:
-            raise ZooError(f"a scale of {show_numbers(self.scale)} leaves nothing of {show(source)}")
+        if 0 in lengths:
+            raise ZooError(
+                f"a scale of {show_numbers(self.scale)} leaves nothing of {show(source)}", hint="use a larger scale"
+            )
         return source[0], *lengths
 
     def __str__(self) -> str:
@@ -181,20 +193,25 @@ def per_dimension(style: Style, numbers: tuple[Number, ...], source: Shape) -> t
             hint="shapes are channels first, such as `[1, 28, 28]`",
         )
     if len(numbers) not in (1, dimensions):
+        has = counted(dimensions, "dimension")
         raise ZooError(
-            f"`{style.name}` is given {len(numbers)} numbers for the {dimensions} dimensions of {show(source)}"
+            f"`{style.name}` is given {len(numbers)} numbers, but {show(source)} has {has}",
+            hint="give one number for all, or one for each size after the channels",
         )
     return numbers * (dimensions // len(numbers))
 
 
 def _spread(axis: Axis, length: int, extra: int) -> int:
     if extra >= axis.stride or (extra and axis.padding is None):
-        raise ZooError("`output_padding` must be smaller than the stride, and does not go with `padding=same`")
+        raise ZooError(
+            "`output_padding` must be smaller than the stride, and does not go with `padding=same`",
+            hint="lower it, or leave it out",
+        )
     if axis.padding is None:
         return length * axis.stride
     spread = (length - 1) * axis.stride + axis.reach + extra - 2 * axis.padding
     if spread < 1:
-        raise ZooError(f"a padding of {axis.padding} leaves nothing of this `deconv`")
+        raise ZooError(f"a padding of {axis.padding} leaves nothing of this `deconv`", hint="use less padding")
     return spread
 
 
