@@ -75,7 +75,7 @@ def unknown(
 
 def suggestion(name: str, known: Iterable[str]) -> str | None:
     by_folded = {candidate.casefold(): candidate for candidate in known}
-    if close := difflib.get_close_matches(name[:LONGEST_COMPARED].casefold(), by_folded, n=1):
+    if close := difflib.get_close_matches(name[:LONGEST_COMPARED].casefold(), by_folded, n=1, cutoff=0.65):
         return f"did you mean `{by_folded[close[0]]}`?"
     return f"choose from {listing(by_folded.values())}" if by_folded else None
 

@@ -102,7 +102,7 @@ def _read_setting(options: Options, name: tree.Name, value: tree.Expression, sco
         case "name":
             options.name = _weight_name(value)
         case other if other in MODIFIERS or other in STYLES:
-            raise ZooError(f"`{other}` takes no `=`", name.span, f"write `{other}` or `{other}(...)`")
+            raise ZooError(f"`{other}` takes no `=`", name.span, f"write `{other}`, with any arguments in brackets")
         case other:
             raise unknown("modifier", other, (*SETTINGS, *MODIFIERS), name.span)
 

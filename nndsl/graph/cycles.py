@@ -81,7 +81,10 @@ def _undelayed(cycle: list[Signal], needs: list[Need]) -> ZooError:
     arrows = [n for n in needs if (n.source, n.target) in links and n.target.kind in ("feed", "loop") and not n.delayed]
     closing = max(arrows, key=lambda arrow: arrow.span.start)
     start = cycle.index(closing.target)
-    names = list(dict.fromkeys(signal.layer for signal in (*cycle[start:], *cycle[:start])))
+    signals = [*cycle[start:], *cycle[:start]]
+    names = list(dict.fromkeys(signal.layer for signal in signals))
+    if len(names) == 1 and closing.source.name != "out":
+        names = list(dict.fromkeys(f"{signal.layer}.{signal.name}" for signal in signals))
     shown = names if len(names) <= MOST_NAMED else [*names[: MOST_NAMED - 1], "...", names[-1]]
     message = f"this cycle has no delay: {' -> '.join([*shown, names[0]])}"
     return ZooError(message, closing.span, "make one of its arrows `-[delayed]->`")

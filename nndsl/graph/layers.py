@@ -114,10 +114,9 @@ def _loss(expression: tree.Expression, scope: Scope) -> Term:
             f"`{function.name}` takes {listing(names) or 'no arguments'}",
         )
     loss = scope.call(function, {names[0]: PREDICTION, names[1]: TARGET}, expression)
-    if any(
-        part.function in RANDOM if isinstance(part, Apply) else part not in (PREDICTION, TARGET)
-        for part in walk([loss])
-    ):
+    parts = list(walk([loss]))
+    draws = any(isinstance(part, Apply) and part.function in RANDOM for part in parts)
+    if draws or {part for part in parts if isinstance(part, Read)} - {PREDICTION, TARGET}:
         hint = "leave out random numbers, `@`, `time`, `training`, `unit` and `units`"
         raise ZooError("a loss depends on the prediction and the target alone", expression.span, hint)
     return loss

@@ -245,7 +245,7 @@ def _as_number(value: Value, span: Span) -> float:
 
 def _apply(builtin: Builtin, arguments: list[Term], span: Span) -> Term:
     if builtin.name == "bernoulli" and isinstance(chance := arguments[0], float) and not 0 <= chance <= 1:
-        raise ZooError(f"{chance:g} is no probability", span, "a probability lies between 0 and 1")
+        raise ZooError(f"`bernoulli` is given {chance:g}", span, "a probability lies between 0 and 1")
     if not builtin.on_numbers or not all(isinstance(argument, float) for argument in arguments):
         return Apply(builtin.name, tuple(arguments))
     try:

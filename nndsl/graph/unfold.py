@@ -111,11 +111,10 @@ class Body:
 
     def _stack(self, node: tree.Layer, use: Use) -> list[Body]:
         name, network = self.prefix + node.name.text, use.network
+        hint = "to repeat a network, stack copies of it with `n *`"
         if network in self.inside:
-            hint = "to repeat a network, stack copies of it with `n *`"
             raise ZooError(f"the network `{network.name}` contains itself", node.kind.span, hint)
         if len(self.inside) > DEEPEST_NETWORK:
-            hint = "to repeat a network, stack copies of it with `n *`"
             raise ZooError(f"networks are limited to a depth of {DEEPEST_NETWORK}", node.kind.span, hint)
         inner = self.scope.enter(network, use.arguments, node.kind)
         count = self.scope.whole(node.count, most=MOST_COPIES) if node.count else None

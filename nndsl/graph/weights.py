@@ -66,8 +66,8 @@ def _connection_weight(key: str, users: list[Connection], layers: Layers) -> Wei
     init = _agreed("init", [(user, user.init) for user in users]) or _usual_init(owner, layers)
     radius = _agreed("radius", [(user, user.radius) for user in users])
     if radius and not isinstance(owner.style, Full | Random):
-        hint = "it goes with `full` and `random`"
-        raise ZooError(f"`radius` needs a square matrix, which `{owner.style.name}` has not", owner.span, hint)
+        hint = "it rescales the square matrix of a `full` or `random` arrow"
+        raise ZooError(f"`radius` does not go with `{owner.style.name}`", owner.span, hint)
     if radius and shape and shape[0] != shape[1]:
         hint = "it suits a loop that reaches one port"
         raise ZooError(f"`radius` needs a square matrix, but `{key}` is {show(shape)}", owner.span, hint)

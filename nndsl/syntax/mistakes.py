@@ -41,6 +41,7 @@ OPENING_WORDS = {
     "network": ("train", "settle"),
     "cell": ("ports", "loop", "param", "start", "running", "penalty", "role", "feed", "draw"),
 }
+WANTED_AFTER = {"train": "a learning rule", "settle": "`(`", ":": "a cell or a network"}
 NAME, NUMBER, END = "a name", "a number", "the end of the text"
 DESCRIPTIONS = {"NAME": NAME, "NUMBER": NUMBER, "STRING": "text in quotes", "$END": END}
 
@@ -158,8 +159,8 @@ def _lone_name(stop: Stop) -> ZooError | None:
 
 
 def _unexpected(stop: Stop) -> ZooError:
-    if stop.context == "network" and stop.previous == "train" and ":" in stop.accepted:
-        wanted = "a learning rule"
+    if stop.context == "network" and stop.previous in WANTED_AFTER and stop.accepted & {NAME, "("}:
+        wanted = WANTED_AFTER[stop.previous]
     elif stop.previous in ("->", "<->") and NAME in stop.accepted:
         wanted = "a layer" if stop.context == "network" else "a port"
     elif {NUMBER, "-"} <= stop.accepted:
@@ -167,7 +168,7 @@ def _unexpected(stop: Stop) -> ZooError:
     elif "}" in stop.accepted:
         wanted = "a statement or `}`"
     elif stop.bracket and CLOSERS[stop.bracket.text] in stop.accepted:
-        wanted = _either(sorted(stop.accepted & {",", CLOSERS[stop.bracket.text]}, key=",".__ne__))
+        wanted = _either([symbol for symbol in (",", CLOSERS[stop.bracket.text]) if symbol in stop.accepted])
     elif END in stop.accepted:
         wanted = END
     else:

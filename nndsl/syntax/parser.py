@@ -94,7 +94,7 @@ def _leaf(token: lark.Token | None, source: Source) -> tree.Name | tree.Number |
             return tree.Number(span, float(token))
         case "STRING":
             return re.sub(r'\\(["\\])', r"\1", token[1:-1])
-    return tree.Name(span, unicodedata.normalize("NFC", token))
+    return tree.Name(span, unicodedata.normalize("NFC", token.value))
 
 
 def _branch(rule: str, span: Span, parts: list[Any]) -> object:
