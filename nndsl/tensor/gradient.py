@@ -1,0 +1,38 @@
+"""Reverse-mode gradients.
+
+Time needs no rule of its own: the gradient of a delay is the opposite delay, so a recurrence becomes a reversed
+one, and each weight's gradient falls outside it as one contraction over all steps.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from nndsl.tensor.elementwise import joined
+from nndsl.tensor.movement import Delay
+from nndsl.tensor.program import SCALAR, Tensor, ancestors, reachable, require, users_of
+
+
+def gradients(loss: Tensor, variables: Sequence[Tensor]) -> list[Tensor]:
+    require(loss.type == SCALAR, "only a scalar has a gradient")
+    build, tensors = loss.builder, ancestors([loss])
+    users = users_of(tensors)
+    active = reachable(variables, lambda tensor: users.get(tensor, ()))
+    shares: dict[Tensor, list[Tensor]] = defaultdict(list, {loss: [build.tensor(1.0)]})
+    reversed_delays = {}
+    for tensor in tensors:
+        if tensor in active and isinstance(tensor.primitive, Delay):
+            reversed_delays[tensor] = build.delay_of_later(-tensor.primitive.steps, tensor.type)
+            shares[tensor.operands[0]].append(reversed_delays[tensor])
+
+    def cotangent(tensor: Tensor) -> Tensor:
+        return build.broadcast(build.total(shares[tensor]), tensor.type)
+
+    for tensor in reversed(tensors):
+        if tensor in reversed_delays:
+            reversed_delays[tensor].operands = (cotangent(tensor),)
+        elif shares[tensor]:
+            for index, operand in enumerate(tensor.operands):
+                if operand in active and (share := tensor.primitive.gradient(tensor, cotangent(tensor), index)):
+                    widened = build.broadcast(share, joined(share.type, operand.type))
+                    shares[operand].append(build.sum_to(widened, operand.type))
+    return [cotangent(variable) for variable in variables]

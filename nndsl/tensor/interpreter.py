@@ -1,0 +1,75 @@
+"""Runs a program in float64 NumPy, one primitive at a time. It defines what every back end must compute."""
+
+from collections import defaultdict
+from collections.abc import Mapping, MutableMapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nndsl.tensor.leaves import Input, Variable
+from nndsl.tensor.movement import Delay
+from nndsl.tensor.program import Array, Extents, Program, Tensor
+from nndsl.tensor.scans import Scan, sequence
+
+
+@dataclass
+class Past:
+    """The values that delays have still to deliver, by the step at which they are due."""
+
+    clock: int = 0
+    due: dict[Tensor, dict[int, Array]] = field(default_factory=lambda: defaultdict(dict))
+
+
+class Interpreter:
+    def __init__(self, program: Program, streaming: bool = False) -> None:
+        self.program, self.order = program, sequence(program, streaming)
+
+    def run(
+        self,
+        inputs: Mapping[str, Array],
+        variables: MutableMapping[str, Array],
+        extents: Extents,
+        past: Past | None = None,
+    ) -> list[Array]:
+        values: dict[Tensor, Array] = {}
+        for tensor in self.program.tensors:
+            if isinstance(tensor.primitive, Input):
+                steps, batch, *rest = extents.of(tensor.type)
+                given = np.asarray(inputs[tensor.primitive.name], np.float64)
+                values[tensor] = given.reshape(batch, steps, *rest).swapaxes(0, 1)
+            elif isinstance(tensor.primitive, Variable):
+                values[tensor] = variables[tensor.primitive.name][None, None]
+            elif not tensor.operands:
+                values[tensor] = tensor.primitive.evaluate(extents)
+        with np.errstate(all="ignore"):
+            for item in self.order:
+                if isinstance(item, Scan):
+                    values.update(_scan(item, values, extents, past or Past()))
+                elif item.operands:
+                    values[item] = item.primitive.evaluate(extents, *(values[x] for x in item.operands))
+        variables.update({name: np.array(values[tensor][0, 0]) for name, tensor in self.program.updates.items()})
+        outputs = self.program.outputs.values()
+        return [
+            np.array(values[out.tensor].swapaxes(0, 1), order="C").reshape(out.full_shape(extents)) for out in outputs
+        ]
+
+
+def _scan(scan: Scan, outside: Mapping[Tensor, Array], extents: Extents, past: Past) -> dict[Tensor, Array]:
+    one_step = Extents(1, extents.batch)
+    slices: dict[Tensor, dict[int, Array]] = {tensor: {} for tensor in scan.tensors if tensor.operands}
+
+    def at(tensor: Tensor, step: int) -> Array:
+        if tensor in slices:
+            return slices[tensor][step]
+        return outside[tensor][step : step + 1] if tensor.type.time else outside[tensor]
+
+    for step in range(extents.steps)[:: -1 if scan.backward else 1]:
+        for tensor, found in slices.items():
+            if isinstance(tensor.primitive, Delay):
+                found[step] = past.due[tensor].pop(past.clock + step, np.zeros(one_step.of(tensor.type)))
+            else:
+                found[step] = tensor.primitive.evaluate(one_step, *(at(x, step) for x in tensor.operands))
+        for tensor in slices:
+            if isinstance(tensor.primitive, Delay):
+                past.due[tensor][past.clock + step + tensor.primitive.steps] = at(tensor.operands[0], step)
+    return {tensor: np.concatenate([found[step] for step in sorted(found)]) for tensor, found in slices.items()}

@@ -1,0 +1,134 @@
+"""Primitives that move values without arithmetic: in time, by a table, or through a sliding window."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nndsl.tensor.leaves import Table
+from nndsl.tensor.program import Array, Extents, Primitive, Tensor, Type, matrix, require
+
+
+def picked(values: Array, index: Array, axis: int, fill: float = 0) -> Array:
+    """`np.take`, where an index of -1 gives `fill`."""
+    filler = np.full((*values.shape[:axis], 1, *values.shape[axis + 1 :]), fill, values.dtype)
+    return np.asarray(np.take(np.concatenate([values, filler], axis), index, axis))
+
+
+def listed_by(owners: Array, entries: Array, count: int) -> Array:
+    """A row for each of `count` owners that lists its entries, in their order, and then -1."""
+    order = np.argsort(owners, kind="stable")
+    lengths = np.bincount(owners, minlength=count)
+    rows = np.full((count, max(1, lengths.max())), -1)
+    rows[owners[order], np.arange(len(order)) - np.repeat(np.cumsum(lengths) - lengths, lengths)] = entries[order]
+    return rows
+
+
+def readers(index: Array, sources: int) -> Array:
+    """For each source, the places in the flattened `index` that name it."""
+    places = np.flatnonzero(index >= 0)
+    return listed_by(index.ravel()[places], places, sources)
+
+
+@dataclass(frozen=True)
+class Delay(Primitive):
+    """The operand `steps` ago, or ahead if that is negative; zero outside the sequence. It may close a cycle."""
+
+    steps: int
+
+    def type(self, *operands: Type) -> Type:
+        require(operands[0].time and self.steps, "a delay needs time to move along")
+        return operands[0]
+
+    def evaluate(self, extents: Extents, *operands: Array) -> Array:
+        sources = np.arange(extents.steps) - self.steps
+        return picked(operands[0], np.where((sources >= 0) & (sources < extents.steps), sources, -1), 0)
+
+
+@dataclass(frozen=True)
+class Take(Primitive):
+    """Rearranges positions and channels. The table indexes the operand's, flattened; -1 gives zero."""
+
+    index: Table
+
+    def type(self, *operands: Type) -> Type:
+        require(self.index.values.max() < operands[0].size, "an index is out of range")
+        return operands[0].sized(*self.index.values.shape)
+
+    def evaluate(self, extents: Extents, *operands: Array) -> Array:
+        return picked(operands[0].reshape(*operands[0].shape[:2], -1), self.index.values, 2)
+
+    def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
+        source = result.operands[0].type
+        places = readers(self.index.values, source.size).T.reshape(-1, source.positions, source.channels)
+        return result.builder.total([result.builder.take(cotangent, place) for place in places])
+
+
+@dataclass(frozen=True)
+class Transpose(Primitive):
+    def type(self, *operands: Type) -> Type:
+        require(not operands[0].batch, "only a matrix is transposed")
+        return matrix(operands[0].channels, operands[0].positions)
+
+    def evaluate(self, extents: Extents, *operands: Array) -> Array:
+        return operands[0].swapaxes(2, 3)
+
+    def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
+        return result.builder.transpose(cotangent)
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """Stands at each of `origins` in turn, and there covers the positions `origin + taps`, out of `positions`."""
+
+    origins: Array = field(repr=False)
+    taps: Array = field(repr=False)
+    positions: int
+
+    @property
+    def covered(self) -> Array:
+        return np.add.outer(self.origins, self.taps)
+
+    def __repr__(self) -> str:
+        return f"<{len(self.taps)} taps at {len(self.origins)} of {self.positions} positions>"
+
+
+@dataclass(frozen=True)
+class Unfold(Primitive):
+    """Lays all that a window covers side by side, as channels. A product of this is a convolution."""
+
+    window: Window
+
+    def type(self, *operands: Type) -> Type:
+        (x,) = operands
+        require(x.batch and x.positions == self.window.positions, "the window does not fit")
+        return x.sized(len(self.window.origins), len(self.window.taps) * x.channels)
+
+    def evaluate(self, extents: Extents, *operands: Array) -> Array:
+        (x,) = operands
+        return x[:, :, self.window.covered].reshape(*x.shape[:2], len(self.window.origins), -1)
+
+    def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
+        return result.builder.apply(Fold(self.window), cotangent)
+
+
+@dataclass(frozen=True)
+class Fold(Primitive):
+    """The transpose of `Unfold`: adds each tap's channels back onto its position."""
+
+    window: Window
+
+    def type(self, *operands: Type) -> Type:
+        (x,) = operands
+        channels, rest = divmod(x.channels, len(self.window.taps))
+        require(x.batch and x.positions == len(self.window.origins) and not rest, "the window does not fit")
+        return x.sized(self.window.positions, channels)
+
+    def evaluate(self, extents: Extents, *operands: Array) -> Array:
+        taps = operands[0].reshape(*operands[0].shape[:3], len(self.window.taps), -1)
+        folded = np.zeros((*taps.shape[:2], self.window.positions, taps.shape[-1]))
+        for number, tap in enumerate(self.window.taps):
+            folded[:, :, self.window.origins + tap] += taps[:, :, :, number]
+        return folded
+
+    def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
+        return result.builder.apply(Unfold(self.window), cotangent)

@@ -1,0 +1,70 @@
+"""Primitives in which each position combines a fixed list of other positions, channel by channel.
+
+Row `p` of an `index` lists the positions that position `p` reads, and then -1.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nndsl.tensor.leaves import Table
+from nndsl.tensor.movement import picked, readers
+from nndsl.tensor.program import Array, Extents, Primitive, Tensor, Type, require
+
+
+@dataclass(frozen=True)
+class Stencil(Primitive):
+    index: Table
+
+    def type(self, *operands: Type) -> Type:
+        fits = all(x == operands[0] and self.index.values.max() < x.positions for x in operands)
+        require(fits, "the stencil does not fit")
+        return operands[0].sized(positions=len(self.index.values))
+
+    def reversed(self, positions: int) -> tuple[Table, Array]:
+        """For each source position: the positions that read it, and where in the flattened index they do."""
+        places = readers(self.index.values, positions)
+        return Table(places // self.index.values.shape[1]), places
+
+
+@dataclass(frozen=True)
+class Blend(Stencil):
+    """A weighted sum."""
+
+    weights: Table
+
+    def evaluate(self, extents: Extents, *operands: Array) -> Array:
+        return np.asarray(np.sum(picked(operands[0], self.index.values, 2) * self.weights.values[..., None], 3))
+
+    def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
+        sources, places = self.reversed(result.operands[0].type.positions)
+        return result.builder.apply(Blend(sources, Table(picked(self.weights.values.ravel(), places, 0))), cotangent)
+
+
+class Peak(Stencil):
+    """The largest value."""
+
+    def evaluate(self, extents: Extents, *operands: Array) -> Array:
+        return np.asarray(np.max(picked(operands[0], self.index.values, 2, -np.inf), 3))
+
+    def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
+        (x,), build = result.operands, result.builder
+        return build.apply(Route(self.reversed(x.type.positions)[0]), cotangent, build.apply(PeakAt(self.index), x))
+
+
+class PeakAt(Stencil):
+    """The position of the largest value: the first, if there are several."""
+
+    def evaluate(self, extents: Extents, *operands: Array) -> Array:
+        index = self.index.values
+        taps = np.argmax(picked(operands[0], index, 2, -np.inf), 3)
+        return np.asarray(index[np.arange(len(index))[:, None], taps], np.float64)
+
+
+class Route(Stencil):
+    """The sum of those values of the first operand for which the second names this position."""
+
+    def evaluate(self, extents: Extents, *operands: Array) -> Array:
+        values, destinations = (picked(operand, self.index.values, 2) for operand in operands)
+        here = np.arange(len(self.index.values))[:, None, None]
+        return np.asarray(np.sum(np.where(destinations == here, values, 0), 3))

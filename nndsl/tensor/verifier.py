@@ -1,0 +1,30 @@
+"""Checks the rules that every stage after lowering relies on."""
+
+import math
+
+from nndsl.tensor.leaves import Variable
+from nndsl.tensor.movement import Delay
+from nndsl.tensor.program import InvalidProgram, Program, Tensor, require
+from nndsl.tensor.scans import sequence
+
+
+def verify(program: Program) -> None:
+    """Raises `InvalidProgram`, naming the tensor and the rule that it breaks."""
+    everything, earlier = set(program.tensors), set[Tensor]()
+    for tensor in program.tensors:
+        try:
+            visible = everything if isinstance(tensor.primitive, Delay) else earlier
+            require(visible.issuperset(tensor.operands), "an operand is not defined before it")
+            require(tensor.operands or not isinstance(tensor.primitive, Delay), "a delay was never given its operand")
+            require(tensor.primitive.type(*(x.type for x in tensor.operands)) == tensor.type, "its type is wrong")
+            require(tensor.type.batch >= tensor.type.time, "it has time but no batch")
+        except InvalidProgram as fault:
+            raise InvalidProgram(f"{tensor}: {fault}") from None
+        earlier.add(tensor)
+    for name, output in program.outputs.items():
+        require(output.tensor in everything, f"the output {name} is not defined")
+        require(math.prod(output.shape) == output.tensor.type.size, f"the output {name} has the wrong shape")
+    variables = {x.primitive.name: x.type for x in program.tensors if isinstance(x.primitive, Variable)}
+    for name, value in program.updates.items():
+        require(value in everything and variables.get(name) == value.type, f"the update of {name} does not fit")
+    sequence(program)
