@@ -1,0 +1,43 @@
+"""What the runtime asks of a back end."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from nndsl.tensor.program import Array, Extents, Program, Type
+
+
+class Store(Protocol):
+    """Variables, in the back end's own layout. They start at zero."""
+
+    def read(self, name: str) -> Array: ...
+
+    def write(self, name: str, values: Array) -> None: ...
+
+    def snapshot(self) -> Any: ...
+
+    def restore(self, snapshot: Any) -> None: ...
+
+
+class Executable(Protocol):
+    """Takes the program's inputs in order, as C-ordered arrays of the back end's type, which the caller has checked."""
+
+    def run(self, inputs: Sequence[Array], extents: Extents, state: Any = None, clock: int = 0) -> list[Array]:
+        """A streaming program also takes its `new_state`, and the number of steps that it has run."""
+
+    def new_state(self, batch: int) -> Any: ...
+
+    def repeat(self, inputs: Sequence[Array], extents: Extents, order: Array) -> list[Array]:
+        """Runs once for each row of `order`, which picks a batch out of each input that has one.
+
+        The other inputs, and all outputs, hold one entry for each run.
+        """
+
+
+class Backend(Protocol):
+    dtype: np.dtype[Any]
+
+    def store(self, variables: Mapping[str, Type]) -> Store: ...
+
+    def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> Executable: ...

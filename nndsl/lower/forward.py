@@ -1,0 +1,207 @@
+"""A network's forward pass as tensors, signal by signal."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from nndsl.errors import ZooError
+from nndsl.graph.ir import Connection, Layer, Signal
+from nndsl.graph.shapes import located
+from nndsl.graph.styles.unitwise import Identity
+from nndsl.graph.terms import Read
+from nndsl.lower.equations import Equations
+from nndsl.lower.randomness import Draws
+from nndsl.lower.shapes import positions, reshaped, type_of
+from nndsl.lower.storage import Storage, variable_name
+from nndsl.lower.styles.base import Source, carry
+from nndsl.lower.timeline import Timeline
+from nndsl.tensor.builder import Builder
+from nndsl.tensor.leaves import Input
+from nndsl.tensor.program import Tensor, Type, matrix
+
+RUNNING_MOMENTUM = 0.1
+
+
+@dataclass(frozen=True)
+class Mode:
+    """`clamped` are inner layers whose `out` the caller gives. `labelled` are outputs whose targets are classes."""
+
+    training: bool = False
+    ragged: bool = False
+    streaming: bool = False
+    clamped: frozenset[str] = frozenset()
+    labelled: frozenset[str] = frozenset()
+
+
+def target_name(layer: str) -> str:
+    return f"{layer}#target"
+
+
+def one_hot(numbers: Tensor, count: int) -> Tensor:
+    return numbers.map("equal", numbers.builder.numbering(1, count))
+
+
+@dataclass
+class Forward:
+    """`feedback` stands in for the caller's data at some inputs, and `updates` are the new `running` values."""
+
+    storage: Storage
+    mode: Mode
+    build: Builder = field(default_factory=Builder)
+    feedback: Mapping[str, Tensor] = field(default_factory=dict)
+    updates: dict[str, Tensor] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.graph = self.storage.graph
+        self.timeline = Timeline(self.build, self.mode.ragged, self.mode.streaming)
+        self._signals: dict[Signal, Tensor] = {}
+        self._tokens: dict[str, Tensor] = {}
+        self._arrivals: dict[str, list[Tensor]] = {}
+        self._equations: dict[str, Equations] = {}
+        self._delays: dict[tuple[object, int], tuple[Tensor, Callable[[], Tensor]]] = {}
+        self._reaching: dict[Signal, list[Connection]] = defaultdict(list)
+        for c in self.graph.connections:
+            for port in c.ports:
+                self._reaching[Signal(c.target, "loop" if c.source == c.target else "feed", port)].append(c)
+
+    def run(self, needed: Collection[str] | None = None) -> None:
+        for signal in self.graph.order:
+            hidden_by_clamp = signal.layer in self.mode.clamped and signal[1:] != ("value", "out")
+            if (needed is None or signal.layer in needed) and not hidden_by_clamp:
+                self._signals[signal] = self._compute(self.graph.layers[signal.layer], signal)
+        for delay, operand in self._delays.values():
+            delay.operands = (operand(),)
+
+    def type(self, layer: Layer) -> Type:
+        return type_of(layer.sizes, layer.per_step or self.mode.streaming)
+
+    def value(self, layer: Layer, name: str = "out") -> Tensor:
+        """A value as other layers see it: at full size, and zero in the padding."""
+        if layer.name in self.mode.clamped and name != "out":
+            raise ZooError(f"`{layer.name}` is given by the caller, so its value `{name}` is not known")
+        return self._whole(layer, self._signals[Signal(layer.name, "value", name)])
+
+    def given(self, layer: Layer) -> Tensor:
+        """What the caller gives for a layer: for `tokens`, their numbers."""
+        return self._from_caller(layer.name, layer, (1,) if layer.cell.encoding == "tokens" else layer.sizes)
+
+    def target(self, output: Layer) -> Tensor:
+        if output.target:
+            layer = self.graph.layers[output.target.layer]
+            clean = self._data(layer) if layer.is_input else self.value(layer).map("frozen")
+            return self.timeline.ahead(self._whole(output, reshaped(clean, output.sizes)), output.target.ahead)
+        if output.name not in self.mode.labelled:
+            return self._from_caller(target_name(output.name), output, output.sizes)
+        labels = self._from_caller(target_name(output.name), output, (1, positions(output.sizes)))
+        return labels if output.sizes[0] == 1 else self._whole(output, one_hot(labels, output.sizes[0]))
+
+    def equations(self, layer: Layer) -> Equations:
+        if layer.name not in self._equations:
+            draws = Draws(self.timeline, layer.name, self.type(layer))
+            self._equations[layer.name] = Equations(self.timeline, draws.type, partial(self._read, layer), draws)
+        return self._equations[layer.name]
+
+    def _compute(self, layer: Layer, signal: Signal) -> Tensor:
+        match signal.kind:
+            case "value" if signal.name == "out" and layer.name in self.mode.clamped:
+                return self._data(layer)
+            case "value" if signal.name in layer.cell.running:
+                return self._running(layer, signal.name)
+            case "value":
+                return self.equations(layer).evaluate(layer.cell.values[signal.name])
+            case "port":
+                return self._signals[signal._replace(kind="loop")] + self._signals[signal._replace(kind="feed")]
+        parts = [self._arriving(c)[c.ports.index(signal.name)] for c in self._reaching[signal]]
+        if signal.kind == "feed":
+            bias = self.graph.weights.get(layer.weight_key("bias"))
+            parts += [self._data(layer)] if layer.is_input else []
+            parts += (
+                [self.storage.variable(self.build, bias.key, signal.name)] if bias and signal.name in bias.parts else []
+            )
+        return self.build.total(parts)
+
+    def _data(self, layer: Layer) -> Tensor:
+        data = self.feedback.get(layer.name) or self.given(layer)
+        if layer.cell.encoding != "tokens":
+            return data
+        self._tokens[layer.name] = data
+        return self._whole(layer, one_hot(data, layer.sizes[0]))
+
+    def _from_caller(self, name: str, layer: Layer, sizes: tuple[int, ...]) -> Tensor:
+        flat = self.type(layer).sized(1, sizes[0] * positions(sizes))
+        data = reshaped(self.build.apply(Input(name, flat)), sizes)
+        return self.timeline.masked(data) if flat.time else data
+
+    def _running(self, layer: Layer, name: str) -> Tensor:
+        average = self.storage.variable(self.build, layer.weight_key(name), name)
+        if not self.mode.training:
+            return average
+        value = self.build.broadcast(self.equations(layer).evaluate(layer.cell.values[name]), matrix(1, layer.sizes[0]))
+        variable = variable_name(layer.weight_key(name), name)
+        average = self.updates.get(variable, average)  # tied layers take turns
+        self.updates[variable] = average + (value - average) * RUNNING_MOMENTUM
+        return value
+
+    def _read(self, layer: Layer, read: Read) -> Tensor:
+        match read:
+            case Read("context", "training"):
+                return self.build.tensor(self.mode.training)
+            case Read("context", "time"):
+                return self.timeline.time
+            case Read("context", "unit"):
+                return self.build.numbering(1, layer.sizes[0])
+            case Read("context", _):
+                return self.build.tensor(layer.sizes[0])
+            case Read("param", name):
+                return self.storage.variable(self.build, layer.weight_key(name), name)
+            case Read("value", name, 0):
+                return self._signals[Signal(layer.name, "value", name)]
+        signal = Signal(layer.name, read.kind, read.name)
+        if not read.delay:
+            return self._whole(layer, self._signals[signal])
+        past = self._delayed(signal, layer, read.delay, layer, lambda: self._whole(layer, self._signals[signal]))
+        if start := layer.cell.starts.get(read.name):
+            past = self.timeline.before_start(read.delay, layer.backward).where(start, past)
+        return self._whole(layer, past)
+
+    def _arriving(self, connection: Connection) -> list[Tensor]:
+        if connection.key not in self._arrivals:
+            source, target = self._source(connection), self.graph.layers[connection.target]
+            with located(connection.span):
+                weights = self.storage.matrices(self.build, connection)
+                self._arrivals[connection.key] = carry(connection.style, source, target.sizes, weights)
+            alone = len(self._reaching[Signal(target.name, "feed", connection.ports[0])]) == 1
+            if source.tokens and alone and target.cell.encoding == "tokens" and connection.style == Identity():
+                self._tokens[target.name] = source.tokens
+        return self._arrivals[connection.key]
+
+    def _source(self, connection: Connection) -> Source:
+        layer, name = self.graph.layers[connection.source], connection.value
+        if not connection.delay:
+            tokens = self._tokens.get(layer.name)
+            return Source(self.value(layer, name), layer.sizes, layer.backward, tokens, self.timeline)
+        assert isinstance(connection.delay, int)
+        forced = self.mode.training and layer.is_output and not layer.is_input and name == "out"
+        key = target_name(layer.name) if forced else Signal(layer.name, "value", name)
+        later = partial(self.target, layer) if forced else partial(self.value, layer, name)
+        values = self._delayed(key, layer, connection.delay, self.graph.layers[connection.target], later)
+        if connection.style.ends_time:
+            values = self.timeline.masked(values)
+        return Source(values, layer.sizes, layer.backward, None, self.timeline)
+
+    def _delayed(self, key: object, layer: Layer, steps: int, reader: Layer, later: Callable[[], Tensor]) -> Tensor:
+        """What `later` will give, as it was `steps` before, in the direction in which `reader` runs."""
+        steps, type_ = -steps if reader.backward else steps, type_of(layer.sizes, per_step=True)
+
+        def at_every_step() -> Tensor:
+            value = later()
+            return value if value.type.time else self.timeline.masked(self.build.broadcast(value, type_))
+
+        if (key, steps) not in self._delays:
+            self._delays[key, steps] = self.build.delay_of_later(steps, type_), at_every_step
+        return self._delays[key, steps][0]
+
+    def _whole(self, layer: Layer, tensor: Tensor) -> Tensor:
+        whole = self.build.broadcast(tensor, self.type(layer))
+        return self.timeline.masked(whole) if whole.type.time else whole

@@ -1,0 +1,65 @@
+"""One step of an optimizer, as updates of the weights and of its own state."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from nndsl.tensor.leaves import Input, Variable
+from nndsl.tensor.program import SCALAR, Array, Tensor
+
+STEP_SIZE, SPREAD_SCALE = "#step_size", "#spread_scale"
+
+
+@dataclass(frozen=True)
+class Descent:
+    """`decay` shrinks connection weights. `clip` bounds the norm of all gradients together; 0 is no bound."""
+
+    optimizer: str
+    settings: frozenset[tuple[str, float]]
+    decay: float = 0.0
+    clip: float = 0.0
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        """What it remembers for each weight."""
+        if self.optimizer == "adam":
+            return "mean", "square"
+        return ("velocity",) if dict(self.settings)["momentum"] else ()
+
+    def schedule(self, steps: Array) -> dict[str, Array]:
+        """The scalar inputs of the steps with these numbers, from 1."""
+        settings = dict(self.settings)
+        if self.optimizer != "adam":
+            return {STEP_SIZE: np.full(len(steps), settings["rate"])}
+        return {
+            STEP_SIZE: settings["rate"] / (1 - settings["beta1"] ** steps),
+            SPREAD_SCALE: (1 - settings["beta2"] ** steps) ** -0.5,
+        }
+
+    def clipped(self, gradients: list[Tensor]) -> list[Tensor]:
+        if not self.clip:
+            return gradients
+        build = gradients[0].builder
+        norm = build.total(build.sum_to(gradient * gradient, SCALAR) for gradient in gradients).map("sqrt")
+        scale = self.clip / norm.map("maximum", self.clip)
+        return [gradient * scale for gradient in gradients]
+
+    def updates(self, name: str, weight: Tensor, gradient: Tensor, decays: bool) -> Mapping[str, Tensor]:
+        build, settings = weight.builder, dict(self.settings)
+        step_size, decay = build.apply(Input(STEP_SIZE, SCALAR)), self.decay if decays else 0.0
+        state = [build.apply(Variable(slot_name(name, slot), weight.type)) for slot in self.slots]
+        if self.optimizer == "adam":
+            mean = state[0] * settings["beta1"] + gradient * (1 - settings["beta1"])
+            square = state[1] * settings["beta2"] + gradient * gradient * (1 - settings["beta2"])
+            spread = square.map("sqrt") * build.apply(Input(SPREAD_SCALE, SCALAR)) + settings["epsilon"]
+            state, weight = [mean, square], weight * (1 - settings["rate"] * decay) - mean * step_size / spread
+        else:
+            direction = gradient + weight * decay if decay else gradient
+            state = [velocity * settings["momentum"] + direction for velocity in state]
+            weight = weight - (state[0] if state else direction) * step_size
+        return {name: weight} | {slot_name(name, slot): value for slot, value in zip(self.slots, state, strict=True)}
+
+
+def slot_name(variable: str, slot: str) -> str:
+    return f"{variable}#{slot}"

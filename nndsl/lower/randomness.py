@@ -1,0 +1,48 @@
+"""Random numbers that depend only on a seed, a name and a position, never on who computes them or when."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from nndsl.lower.timeline import Timeline
+from nndsl.tensor.elementwise import HASH_RANGE
+from nndsl.tensor.leaves import Input, Iota
+from nndsl.tensor.program import SCALAR, Tensor, Type
+
+SEED = "#seed"
+
+
+def number_for(*key: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=16).digest())
+
+
+def generator(*key: object) -> np.random.Generator:
+    return np.random.default_rng(number_for(*key))
+
+
+@dataclass
+class Draws:
+    """The draws of one layer. Each is independent of the others."""
+
+    timeline: Timeline
+    name: str
+    type: Type
+    made: int = 0
+
+    def uniform(self) -> Tensor:
+        """Strictly between 0 and 1, and exact in float32."""
+        build = self.timeline.build
+        self.made += 1
+        key = build.apply(Input(SEED, SCALAR)).map("hash", number_for(self.name, self.made) % HASH_RANGE)
+        key = key.map("hash", build.apply(Iota("batch")))
+        if self.type.time:
+            key = key.map("hash", self.timeline.time)
+        return (key.map("hash", build.numbering(self.type.positions, self.type.channels)) + 0.5) * (1 / HASH_RANGE)
+
+    def normal(self) -> Tensor:
+        return (self.uniform().map("log") * -2.0).map("sqrt") * (self.uniform() * math.tau).map("cos")
+
+    def gumbel(self) -> Tensor:
+        return -(-self.uniform().map("log")).map("log")

@@ -1,0 +1,124 @@
+"""Between a weight as users see it and the variables that hold it: one matrix for each port that it reaches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nndsl.graph.ir import Connection, Graph, Weight
+from nndsl.graph.shapes import located
+from nndsl.graph.styles.unitwise import OneToOne
+from nndsl.graph.weights import swaps_axes
+from nndsl.lower.styles.base import Matrix, arrange
+from nndsl.tensor.builder import Builder
+from nndsl.tensor.leaves import Table, Variable
+from nndsl.tensor.movement import listed_by, picked
+from nndsl.tensor.program import Array, Tensor, Type, matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Where the entries of a sparse weight are, in row-major order."""
+
+    rows: Array
+    columns: Array
+
+    def same_as(self, other: Pairs) -> bool:
+        return np.array_equal(self.rows, other.rows) and np.array_equal(self.columns, other.columns)
+
+
+def variable_name(key: str, part: str) -> str:
+    return f"{key}#{part}"
+
+
+@dataclass(frozen=True, eq=False)
+class Storage:
+    """A weight's *entries* are its public array, flattened, or for a sparse one the values at its `pairs`."""
+
+    graph: Graph
+    pairs: Mapping[str, Pairs]
+
+    @cached_property
+    def variables(self) -> dict[str, Type]:
+        blanks = (self.split(key, np.zeros(self.entry_count(key), bool)) for key in self.graph.weights)
+        return {name: matrix(*values.shape) for blank in blanks for name, values in blank.items()}
+
+    def entry_count(self, key: str) -> int:
+        return len(self.pairs[key].rows) if key in self.pairs else math.prod(self.graph.weights[key].shape or ())
+
+    def split(self, key: str, entries: Array) -> dict[str, Array]:
+        weight = self.graph.weights[key]
+        matrices = self._arranged(weight, weight.connection, entries)
+        return {variable_name(key, part): values for part, (values, _) in zip(weight.parts, matrices, strict=True)}
+
+    def join(self, key: str, read: Callable[[str], Array]) -> Array:
+        """The entries, from the variables that `read` gives."""
+        parts = [(numbers, read(name)) for name, numbers in self.split(key, self._numbered(key)).items()]
+        entries = np.zeros(1 + self.entry_count(key), parts[0][1].dtype)
+        for numbers, values in parts:
+            entries[numbers] = values
+        return entries[1:]
+
+    def variable(self, build: Builder, key: str, part: str) -> Tensor:
+        name = variable_name(key, part)
+        return build.apply(Variable(name, self.variables[name]))
+
+    def matrices(self, build: Builder, connection: Connection) -> list[Matrix]:
+        """The weight as this connection needs it, which for a tied one may be its owner's rearranged."""
+        if connection.weight is None:
+            return []
+        weight = self.graph.weights[connection.weight]
+        numbers = self._numbered(weight.key)
+        stored = [self.variable(build, weight.key, part) for part in weight.parts]
+        wanted = self._arranged(weight, connection, numbers)
+        if connection is weight.connection:
+            return [Matrix(variable, pattern) for variable, (_, pattern) in zip(stored, wanted, strict=True)]
+        places = []
+        for held in self.split(weight.key, numbers).values():
+            places.append(np.full(1 + len(numbers), -1))
+            places[-1][held.ravel()] = np.arange(held.size)
+            places[-1][0] = -1
+        sources = list(zip(stored, places, strict=True))
+        return [
+            Matrix(_gathered(build, [(variable, place[needed]) for variable, place in sources]), pattern)
+            for needed, pattern in wanted
+        ]
+
+    def _sizes(self, layer: str) -> tuple[int, ...]:
+        """No weight depends on a `?`, so any size will do for one."""
+        return tuple(size or 1 for size in self.graph.layers[layer].shape or ())
+
+    def _numbered(self, key: str) -> Array:
+        """The entries numbered from 1, since 0 stands for padding."""
+        return np.arange(1, 1 + self.entry_count(key))
+
+    def _arranged(self, weight: Weight, user: Connection | None, entries: Array) -> list[tuple[Array, Table | None]]:
+        if user is None or weight.connection is None:
+            sizes = self._sizes(weight.layer)
+            return [(values, None) for values in arrange(OneToOne(), entries, sizes, sizes, len(weight.parts))]
+        source, target = self._sizes(user.source), self._sizes(user.target)
+        swapped = swaps_axes(user, weight.connection)
+        if pairs := self.pairs.get(weight.key):
+            rows, columns = (pairs.columns, pairs.rows) if swapped else (pairs.rows, pairs.columns)
+            return _by_target(rows, columns, entries, len(user.ports), math.prod(target))
+        public = entries.reshape(weight.shape or ())
+        with located(user.span):
+            arranged = arrange(
+                user.style, public.swapaxes(0, 1) if swapped else public, source, target, len(user.ports)
+            )
+        return [(values, None) for values in arranged]
+
+
+def _by_target(rows: Array, columns: Array, entries: Array, ports: int, units: int) -> list[tuple[Array, Table | None]]:
+    """Each target unit's entries as a column, filled up with zeros."""
+    lists = listed_by(rows, np.arange(len(rows)), ports * units).reshape(ports, units, -1).swapaxes(1, 2)
+    return [(picked(entries, places, 0), Table(picked(columns, places, 0, -1))) for places in lists]
+
+
+def _gathered(build: Builder, sources: list[tuple[Tensor, Array]]) -> Tensor:
+    needed = [(variable, index) for variable, index in sources if index.max() >= 0] or sources[:1]
+    return build.total(build.take(variable, index) for variable, index in needed)

@@ -1,0 +1,48 @@
+"""What lowering asks of a connection style. Each style registers its own answers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import singledispatch
+
+from nndsl.errors import ZooError
+from nndsl.graph.styles.base import Style
+from nndsl.lower.shapes import Sizes
+from nndsl.lower.timeline import Timeline
+from nndsl.tensor.leaves import Table
+from nndsl.tensor.program import Array, Tensor
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a connection reads. `tokens` holds the numbers of which `values` is the one-hot form, if it is that."""
+
+    values: Tensor
+    sizes: Sizes
+    backward: bool
+    tokens: Tensor | None
+    timeline: Timeline
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """The share of a weight that reaches one port, as its style arranged it; with its pattern if it is sparse."""
+
+    values: Tensor
+    pattern: Table | None = None
+
+
+@singledispatch
+def arrange(style: Style, weight: Array, source: Sizes, target: Sizes, ports: int) -> list[Array]:
+    """A dense weight in its public shape, as one matrix for each port. It only moves values."""
+    raise not_yet(f"`{style.name}`")
+
+
+@singledispatch
+def carry(style: Style, source: Source, target: Sizes, weights: list[Matrix]) -> list[Tensor]:
+    """What arrives at each port."""
+    raise not_yet(f"`{style.name}`")
+
+
+def not_yet(feature: str) -> ZooError:
+    return ZooError(f"{feature} can be checked and drawn, but this version cannot compile it")

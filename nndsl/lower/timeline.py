@@ -1,0 +1,69 @@
+"""Steps, lengths and padding. Padding is masked with `where`, never by multiplying: it may hold NaN."""
+
+from dataclasses import dataclass
+
+from nndsl.tensor.builder import Builder
+from nndsl.tensor.elementwise import Map
+from nndsl.tensor.leaves import Extent, Input, Iota
+from nndsl.tensor.movement import Delay
+from nndsl.tensor.program import SCALAR, Tensor, Type
+
+LENGTHS, CLOCK = "#lengths", "#clock"
+PER_EXAMPLE = Type(False, True, 1, 1)
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """When `streaming`, no step knows of later ones, so "the whole sequence" means all of it so far."""
+
+    build: Builder
+    ragged: bool
+    streaming: bool
+
+    @property
+    def time(self) -> Tensor:
+        time = self.build.apply(Iota("time"))
+        return time + self.build.apply(Input(CLOCK, SCALAR)) if self.streaming else time
+
+    @property
+    def length(self) -> Tensor:
+        return self.build.apply(Input(LENGTHS, PER_EXAMPLE) if self.ragged else Extent("time"))
+
+    def masked(self, tensor: Tensor, ahead: int = 0) -> Tensor:
+        """Zero at each step that has no valid step `ahead` of it."""
+        if not (self.ragged or ahead):
+            return tensor
+        valid = self.time < self.length - ahead
+        already = tensor.primitive == Map("where") and tensor.operands[::2] == (valid, self.build.tensor(0.0))
+        return tensor if already else valid.where(tensor, 0.0)
+
+    def count(self, per_step: bool, ahead: int = 0) -> Tensor:
+        """How many examples, or valid steps of examples, the batch holds; at least 1."""
+        examples = self.build.apply(Extent("batch"))
+        if not per_step:
+            return examples
+        steps = (self.length - ahead).map("relu")
+        return (self.build.sum_to(steps, SCALAR) if self.ragged else steps * examples).map("maximum", 1.0)
+
+    def before_start(self, steps: int, backward: bool) -> Tensor:
+        """True where looking `steps` back, in the layer's own direction, leaves the sequence."""
+        return self.time > self.length - (steps + 1) if backward else self.time < steps
+
+    def last(self, tensor: Tensor, backward: bool) -> Tensor:
+        if self.streaming:
+            return tensor
+        chosen = self.time.map("equal", 0.0 if backward else self.length - 1)
+        return self._over_time(chosen.where(tensor, 0.0))
+
+    def average(self, tensor: Tensor) -> Tensor:
+        if not self.streaming:
+            return self._over_time(tensor) / self.length
+        earlier = self.build.delay_of_later(1, tensor.type)
+        earlier.operands = (earlier + tensor,)
+        return earlier.operands[0] / (self.time + 1)
+
+    def ahead(self, tensor: Tensor, steps: int) -> Tensor:
+        return self.build.apply(Delay(-steps), tensor) if steps else tensor
+
+    def _over_time(self, tensor: Tensor) -> Tensor:
+        return self.build.sum_to(tensor, tensor.type._replace(time=False))

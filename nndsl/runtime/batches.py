@@ -1,0 +1,215 @@
+"""Checks the caller's arrays. Kernels test no bounds, so all that they rely on is settled here."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nndsl.errors import ZooError, listing, unknown
+from nndsl.graph.ir import Graph, Layer
+from nndsl.lower.forward import target_name
+from nndsl.lower.timeline import LENGTHS
+from nndsl.memory import check_memory
+from nndsl.runtime.preparation import Scaling
+from nndsl.tensor.program import Array, Extents
+
+MOST_STEPS = 2**24  # float32 counts exactly up to here
+
+
+def numeric(values: object, what: str) -> Array:
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError, RuntimeError) as error:
+        hint = "pad sequences to one length, and give `lengths=`" if "inhomogeneous" in str(error) else None
+        raise ZooError(f"{what} is not an array of numbers: {error}", hint=hint) from None
+    if array.dtype.kind not in "biuf":
+        raise ZooError(f"{what} must hold real numbers, not {'text' if array.dtype.kind in 'US' else array.dtype}")
+    if np.ma.is_masked(values):
+        return np.ma.filled(np.ma.asarray(values, float), np.nan)
+    return array
+
+
+def by_layer(values: object, usual: list[Layer], allowed: Mapping[str, Layer], kind: str) -> dict[str, Array]:
+    """A dict by layer name as it is, or a single array as that of the one `usual` layer."""
+    if not isinstance(values, Mapping):
+        if len(usual) != 1:
+            names = listing(layer.name for layer in usual)
+            raise ZooError(
+                f"give a dict with the {kind} of each of {names}" if usual else f"this network takes no {kind}"
+            )
+        values = {usual[0].name: values}
+    for name in values:
+        if name not in allowed:
+            raise unknown(f"layer for {kind},", name, allowed)
+    return {name: numeric(array, f"the {kind} for `{name}`") for name, array in values.items()}
+
+
+def data_of(graph: Graph, x: object) -> dict[str, Array]:
+    data = by_layer(x, list(graph.inputs), graph.layers, "data")
+    if not data:
+        raise ZooError("no data is given")
+    return data
+
+
+def targets_of(graph: Graph, y: object) -> dict[str, Array]:
+    outputs = {output.name: output for output in graph.outputs if not output.target}
+    targets = {} if y is None else by_layer(y, list(outputs.values()), outputs, "targets")
+    if missing := outputs.keys() - targets.keys():
+        raise ZooError(f"no targets are given for {listing(sorted(missing))}", hint="pass them as `y`")
+    return targets
+
+
+def _leading(layer: Layer) -> int:
+    return 1 + layer.per_step
+
+
+def shapes_to_bind(
+    graph: Graph, data: Mapping[str, Array], targets: Mapping[str, Array], lengths: object
+) -> dict[str, tuple[int, ...]]:
+    """The shapes that data gives to inputs and outputs that have none."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    for name, array in (*data.items(), *targets.items()):
+        layer = graph.layers[name]
+        if layer.shape is not None or not (layer.is_input or name in targets):
+            continue
+        final = layer.cell.final_function if name in targets else None
+        if array.ndim == _leading(layer) and (layer.cell.encoding == "tokens" or final == "softmax"):
+            valid = array if lengths is None or not layer.per_step else array[_valid(lengths, *array.shape)]
+            shapes[name] = (max(2, int(valid[np.isfinite(valid)].max(initial=0)) + 1),)
+        elif array.ndim > _leading(layer) and layer.cell.encoding != "tokens":
+            shapes[name] = array.shape[_leading(layer) :]
+        elif array.ndim == _leading(layer) and final == "sigmoid":
+            shapes[name] = (1,)
+        else:
+            raise _wrong_shape(layer, array, () if layer.cell.encoding == "tokens" else ("units",), name in targets)
+    return shapes
+
+
+def open_sizes(graph: Graph, data: Mapping[str, Array]) -> dict[str, tuple[int, ...]]:
+    """Checks the data's shapes, and gives those of the layers that have a `?`."""
+    shapes = {}
+    for name, array in data.items():
+        layer = graph.layers[name]
+        wanted = () if layer.cell.encoding == "tokens" else layer.shape or ()
+        found = array.shape[_leading(layer) :]
+        if (
+            array.ndim != _leading(layer) + len(wanted)
+            or 0 in found
+            or any(size not in (None, length) for size, length in zip(wanted, found, strict=True))
+        ):
+            raise _wrong_shape(layer, array, wanted, False)
+        if None in wanted:
+            shapes[name] = found
+    return shapes
+
+
+@dataclass
+class Batch:
+    """Checked arrays, under the names of a program's inputs."""
+
+    extents: Extents
+    arrays: dict[str, Array] = field(default_factory=dict)
+    labelled: frozenset[str] = frozenset()
+    valid: Array | None = None
+
+
+def checked(
+    graph: Graph,
+    data: Mapping[str, Array],
+    targets: Mapping[str, Array],
+    lengths: object,
+    dtype: np.dtype[Any],
+    scaling: Mapping[str, Scaling],
+) -> Batch:
+    """`graph` has no open size left, and `open_sizes` has passed the data."""
+    labelled = frozenset(name for name, array in targets.items() if _is_labels(graph.layers[name], array))
+    batch = Batch(_extents(graph, data, targets, lengths), labelled=labelled)
+    if lengths is not None:
+        batch.valid = _valid(lengths, batch.extents.batch, batch.extents.steps)
+        batch.arrays[LENGTHS] = np.ascontiguousarray(lengths, dtype)
+    for name, array, is_target in [(*entry, False) for entry in data.items()] + [
+        (*entry, True) for entry in targets.items()
+    ]:
+        layer = graph.layers[name]
+        if array.dtype != dtype or not array.flags.c_contiguous or name in scaling:
+            check_memory(array.size * dtype.itemsize, f"the data for `{name}`")
+        if name in labelled if is_target else layer.cell.encoding == "tokens":
+            _check_numbers(layer, array, batch.valid, "class" if is_target else "token")
+        elif name in scaling:
+            array = scaling[name].applied(array, dtype)
+        with np.errstate(over="ignore"):
+            batch.arrays[target_name(name) if is_target else name] = np.ascontiguousarray(array, dtype)
+    return batch
+
+
+def _is_labels(output: Layer, array: Array) -> bool:
+    lead, sizes = _leading(output), output.sizes
+    if array.ndim >= lead and array.shape[lead:] == sizes:
+        return False
+    classifies = output.cell.final_function in ("softmax", "sigmoid") or (array.dtype.kind != "f" and sizes[0] > 1)
+    if not (classifies and array.ndim >= lead and array.shape[lead:] == sizes[1:]):
+        raise _wrong_shape(output, array, sizes, True)
+    return True
+
+
+def _extents(graph: Graph, data: Mapping[str, Array], targets: Mapping[str, Array], lengths: object) -> Extents:
+    named = [(f"the data for `{name}`", name, array) for name, array in data.items()]
+    named += [(f"the targets for `{name}`", name, array) for name, array in targets.items()]
+    timed = [(what, array.shape[1]) for what, name, array in named if graph.layers[name].per_step]
+    for unit, sizes in (("rows", [(what, len(array)) for what, _, array in named]), ("steps", timed)):
+        for what, size in sizes:
+            if size != sizes[0][1]:
+                raise ZooError(f"there are {sizes[0][1]} {unit} in {sizes[0][0]}, but {size} in {what}")
+    if lengths is not None and not graph.sequential:
+        raise ZooError("this network has no time, so it takes no `lengths`")
+    steps = (
+        timed[0][1] if timed else 1 if lengths is None else np.nan_to_num(numeric(lengths, "`lengths`")).max(initial=1)
+    )
+    check_steps(steps)
+    return Extents(int(steps), len(named[0][2]))
+
+
+def check_steps(steps: int) -> None:
+    if not 1 <= steps <= MOST_STEPS:
+        raise ZooError(f"a sequence must have from 1 to {MOST_STEPS:,} steps, not {steps:,}")
+
+
+def _valid(lengths: object, rows: int, steps: int) -> Array:
+    array = numeric(lengths, "`lengths`")
+    if array.shape != (rows,):
+        raise ZooError(f"`lengths` must have the shape ({rows},), one for each row, not {array.shape}")
+    if (place := _first_outside(array, 1, steps, None)) is not None:
+        raise ZooError(f"the length {array[place]} of row {place[0]} is not a whole number from 1 to {steps}")
+    return np.arange(steps) < array[:, None]
+
+
+def _check_numbers(layer: Layer, array: Array, valid: Array | None, kind: str) -> None:
+    most = max(layer.sizes[0], 2 if kind == "class" else 1) - 1
+    if (place := _first_outside(array, 0, most, valid if layer.per_step else None)) is not None:
+        where = f"row {place[0]}" + (f", step {place[1]}" if layer.per_step else "")
+        raise ZooError(f"the {kind} {array[place]} at {where} of `{layer.name}` is not a whole number from 0 to {most}")
+
+
+def _first_outside(array: Array, least: int, most: int, valid: Array | None) -> tuple[int, ...] | None:
+    wrong = ~((array >= least) & (array <= most))
+    if array.dtype.kind == "f":
+        wrong |= array != np.floor(array)
+    if valid is not None:
+        wrong[~valid] = False
+    return tuple(np.argwhere(wrong)[0]) if wrong.any() else None
+
+
+def _wrong_shape(layer: Layer, array: Array, sizes: tuple[object, ...], is_target: bool) -> ZooError:
+    axes = ["batch", *["time"] * layer.per_step, *("?" if size is None else str(size) for size in sizes)]
+    hint = None
+    if array.ndim == len(axes) - 1 and sizes and array.shape[-len(sizes) :] == sizes and not is_target:
+        hint = "for one example, add the missing axis: `x[None]`"
+    elif array.ndim == len(axes) - 1 and sizes in ((1,), ("units",)):
+        hint = "for one value each, add an axis: `[..., None]`"
+    what = f"the {'targets' if is_target else 'data'} for `{layer.name}`"
+    return ZooError(
+        f"{what} must have the shape ({', '.join(axes)}{',' * (len(axes) == 1)}), not {array.shape}", hint=hint
+    )

@@ -1,0 +1,120 @@
+"""A network whose shapes are known, on a back end: its weights, and the programs compiled for it so far."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nndsl.backends.base import Backend, Executable, Store
+from nndsl.errors import ZooError, unknown
+from nndsl.graph.spec import Spec
+from nndsl.lower.randomness import SEED, number_for
+from nndsl.lower.storage import Storage
+from nndsl.runtime.batches import Batch, checked, open_sizes
+from nndsl.runtime.preparation import Scaling
+from nndsl.runtime.weights import Weights
+from nndsl.tensor.elementwise import HASH_RANGE
+from nndsl.tensor.program import Array, Program
+
+TARGETS = ("cpu", "reference")
+MOST_REMEMBERED = 64
+
+
+def backend_for(target: str, dtype: object, threads: int | None) -> Backend:
+    if target == "cuda":
+        raise ZooError("this version has no CUDA back end", hint="use the target `cpu`")
+    if target not in TARGETS:
+        raise unknown("target", target, TARGETS)
+    if dtype not in (None, "float32", "float64", np.float32, np.float64):
+        raise unknown("dtype", dtype, ("float32", "float64"))
+    if threads is not None:
+        whole_number(threads, "threads", 1)
+    if target == "reference":
+        from nndsl.backends.reference import ReferenceBackend
+
+        return ReferenceBackend()
+    from nndsl.backends.cpu.backend import CpuBackend
+
+    return CpuBackend(np.dtype(np.float64 if dtype in ("float64", np.float64) else np.float32), threads)
+
+
+def whole_number(value: object, name: str, least: int) -> int:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise ZooError(f"`{name}` must be a whole number, at least {least}, not {value!r}")
+    return int(value)
+
+
+def remember(cache: dict[Any, Any], key: Hashable, value: object) -> None:
+    if len(cache) >= MOST_REMEMBERED:
+        cache.clear()
+    cache[key] = value
+
+
+@dataclass(frozen=True)
+class Compiled:
+    program: Program
+    executable: Executable
+    dtype: np.dtype[Any]
+
+    def inputs(self, arrays: Mapping[str, Any]) -> list[Array]:
+        """The arrays and scalars that the program takes, in its order."""
+        return [np.asarray(arrays[name], self.dtype) for name in self.program.inputs]
+
+    def run(self, batch: Batch, scalars: Mapping[str, float], state: Any = None, clock: int = 0) -> list[Array]:
+        if batch.extents.batch == 0:
+            return [np.empty(output.full_shape(batch.extents), self.dtype) for output in self.program.outputs.values()]
+        return self.executable.run(self.inputs({**batch.arrays, **scalars}), batch.extents, state, clock)
+
+
+class Engine:
+    def __init__(self, spec: Spec, backend: Backend, seed: int, given: Mapping[str, Any]) -> None:
+        self.spec, self.graph, self.backend, self.seed = spec, spec.graph, backend, seed
+        self.shortcuts: dict[tuple[int, ...], Callable[[Array], Array]] = {}
+        self.optimizers: dict[Hashable, Any] = {}
+        self._compiled: dict[Hashable, Compiled] = {}
+        self._sized: dict[Hashable, Storage] = {}
+        self._calls = itertools.count()
+        self.weights = Weights(self.graph, backend, seed, given, self._forget)
+
+    def prepare(
+        self, data: Mapping[str, Array], targets: Mapping[str, Array], lengths: object, scaling: Mapping[str, Scaling]
+    ) -> tuple[Storage, Batch]:
+        """The network with its `?` sizes as the data has them, and the checked data."""
+        storage = self.sized(open_sizes(self.graph, data))
+        return storage, checked(storage.graph, data, targets, lengths, self.backend.dtype, scaling)
+
+    def sized(self, shapes: Mapping[str, tuple[int, ...]]) -> Storage:
+        if not shapes:
+            return self.weights.storage
+        key = frozenset(shapes.items())
+        if (storage := self._sized.get(key)) is None:
+            storage = Storage(self.spec.with_shapes(shapes).graph, self.weights.storage.pairs)
+            remember(self._sized, key, storage)
+        return storage
+
+    def compiled(
+        self, lower: Callable[..., Program], *arguments: Hashable, stores: Sequence[Store] = (), streaming: bool = False
+    ) -> Compiled:
+        """`lower(*arguments)`, compiled the first time that it is asked for."""
+        key = lower, *arguments, *stores
+        if (compiled := self._compiled.get(key)) is None:
+            program = lower(*arguments)
+            executable = self.backend.compile(program, [self.weights.store, *stores], streaming)
+            compiled = Compiled(program, executable, self.backend.dtype)
+            remember(self._compiled, key, compiled)
+        return compiled
+
+    def seeds(self, *key: object) -> dict[str, float]:
+        return {SEED: number_for(self.seed, *key) % HASH_RANGE}
+
+    def fresh_seeds(self, compiled: Compiled) -> dict[str, float]:
+        """Another for each call that draws random numbers, in an order that the model's seed decides."""
+        return self.seeds("call", next(self._calls)) if SEED in compiled.program.inputs else {}
+
+    def _forget(self) -> None:
+        for outdated in (self.shortcuts, self.optimizers, self._compiled, self._sized):
+            outdated.clear()

@@ -1,0 +1,53 @@
+"""Continues a sequence by feeding the network's forecasts back to it, all in one call to the back end."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from nndsl.errors import ZooError
+from nndsl.lower import programs
+from nndsl.lower.timeline import CLOCK
+from nndsl.memory import check_memory
+from nndsl.runtime.batches import Batch, check_steps, data_of
+from nndsl.runtime.engine import Engine, whole_number
+from nndsl.runtime.preparation import Preparation
+from nndsl.tensor.program import Extents
+
+
+def generate(
+    engine: Engine, preparation: Preparation, prime: object, steps: int, temperature: float, seed: int | None
+) -> Any:
+    graph, steps = engine.graph, whole_number(steps, "steps", 0)
+    predictors = programs.predictors_of(graph)
+    if not (isinstance(temperature, Real) and 0 <= temperature < math.inf):
+        raise ZooError(f"`temperature` must be a number, at least 0, not {temperature!r}")
+    if isinstance(prime, str):
+        tokens = generate(engine, preparation, preparation.tokens_of(prime)[None], steps, temperature, seed)
+        return preparation.text_of(tokens[0])
+    data = data_of(graph, prime)
+    if data.keys() != {layer.name for layer in graph.inputs}:
+        raise ZooError("`generate` takes a prime for every input, and for no other layer")
+    storage, primed = engine.prepare(data, {}, None, preparation.scaling)
+    length, rows = primed.extents
+    if length < (ahead := max(output.target.ahead for _, output in predictors if output.target)):
+        raise ZooError(f"this network looks {ahead} steps ahead, so its prime needs at least that many, not {length}")
+    check_steps(length + steps)
+    check_memory(
+        2 * (length + steps) * sum(array.nbytes for array in primed.arrays.values()) // length, f"{steps:,} steps"
+    )
+    padded = {
+        name: np.pad(array, [(0, 0), (0, steps)] + [(0, 0)] * (array.ndim - 2)) for name, array in primed.arrays.items()
+    }
+    compiled = engine.compiled(programs.generation, storage, streaming=True)
+    scalars = engine.fresh_seeds(compiled) if seed is None else engine.seeds("generate", whole_number(seed, "seed", 0))
+    scalars |= {CLOCK: 0, programs.PRIME_LENGTH: length, programs.TEMPERATURE: temperature}
+    results = compiled.run(Batch(Extents(length + steps, rows), padded), scalars, compiled.executable.new_state(rows))
+    found = {}
+    for (layer, _), result in zip(predictors, results, strict=True):
+        new, scaling = result[:, length:], preparation.scaling.get(layer.name)
+        found[layer.name] = (
+            new.astype(np.int64) if layer.cell.encoding == "tokens" else scaling.undone(new) if scaling else new
+        )
+    return found if len(found) > 1 else found[graph.inputs[0].name]

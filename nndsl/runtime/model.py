@@ -1,0 +1,219 @@
+"""A compiled network: it runs, learns, streams and is saved."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nndsl.errors import ZooError, listing
+from nndsl.files import PathLike
+from nndsl.graph.spec import Spec
+from nndsl.lower import programs
+from nndsl.lower.forward import Mode
+from nndsl.lower.storage import Storage
+from nndsl.runtime import model_file, training
+from nndsl.runtime.batches import Batch, data_of, shapes_to_bind, targets_of
+from nndsl.runtime.engine import Engine, backend_for, remember, whole_number
+from nndsl.runtime.generation import generate
+from nndsl.runtime.preparation import Preparation
+from nndsl.runtime.reading import reading
+from nndsl.runtime.stream import Stream
+from nndsl.runtime.weights import Weights
+from nndsl.tensor.program import Array
+
+
+class Model:
+    """Arrays are (batch, ...), or (batch, time, ...) in a sequential network; several go in a dict by layer name."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        target: str = "cpu",
+        *,
+        seed: int = 0,
+        dtype: str | None = None,
+        threads: int | None = None,
+        weights: Mapping[str, Any] | None = None,
+    ) -> None:
+        programs.check_compilable(spec.graph)
+        self.spec, self.target, self.seed = spec, target, whole_number(seed, "seed", 0)
+        self.preparation = Preparation()
+        self._backend = backend_for(target, dtype, threads)
+        self._dtype = self._backend.dtype
+        self._chosen_dtype = None if dtype is None else np.dtype(dtype).name
+        self._engine: Engine | None = None
+        self._bind({}, weights or {})
+
+    @classmethod
+    def load(
+        cls, path: PathLike, target: str = "cpu", *, dtype: str | None = None, threads: int | None = None
+    ) -> Model:
+        saved = model_file.read_model(path)
+        _check_complete(saved.spec, saved.weights, path)
+        model = cls(
+            saved.spec, target, seed=saved.seed, dtype=dtype or saved.dtype, threads=threads, weights=saved.weights
+        )
+        model.preparation = saved.preparation
+        return model
+
+    @property
+    def engine(self) -> Engine:
+        if self._engine is None:
+            graph = self.spec.graph
+            waiting = listing(layer.name for layer in (*graph.inputs, *graph.outputs) if layer.shape is None)
+            hint = "call `fit` first, or write the sizes in the spec"
+            raise ZooError(f"the size of {waiting} comes from the training data, and there has been none", hint=hint)
+        return self._engine
+
+    @property
+    def weights(self) -> Weights:
+        return self.engine.weights
+
+    def __call__(self, x: object, lengths: object = None, *, read: str | Sequence[str] | None = None) -> Any:
+        """The output; or a dict, of the outputs if there are several, or of the layers and values in `read`.
+
+        `x` may name inner layers too, which clamps them: only what follows them runs.
+        """
+        engine, scaling = self._engine, self.preparation.scaling
+        is_plain = type(x) is np.ndarray and lengths is None and read is None and not scaling
+        if is_plain and engine:
+            assert isinstance(x, np.ndarray)
+            if (shortcut := engine.shortcuts.get(x.shape)) and x.dtype == self._dtype and x.flags.c_contiguous:
+                return shortcut(x)
+        data = data_of(self.spec.graph, x)
+        storage, batch = self._prepare(data, {}, lengths)
+        engine, wanted = self.engine, reading(storage.graph, data, read)
+        compiled = engine.compiled(
+            programs.inference, storage, Mode(ragged=lengths is not None, clamped=wanted.clamped), wanted.values
+        )
+        has_time = lengths is not None or any(storage.graph.layers[name].per_step for name in data)
+        if not has_time and any(tensor.type.time for tensor in compiled.program.tensors):
+            raise ZooError("nothing that is given says how many steps to run", hint="give `lengths=`")
+        results = compiled.run(batch, engine.fresh_seeds(compiled))
+        if is_plain and not wanted.as_dict and compiled.program.inputs.keys() == data.keys() and batch.extents.batch:
+            ((name, array),) = data.items()
+            if storage.graph.layers[name].cell.encoding == "numbers":
+                run, extents = compiled.executable.run, batch.extents
+                remember(engine.shortcuts, array.shape, lambda x: run((x,), extents)[0])
+        return wanted.delivered(results, scaling, batch.valid)
+
+    def fit(
+        self,
+        x: object,
+        y: object = None,
+        lengths: object = None,
+        *,
+        shuffle: bool = True,
+        progress: bool | None = None,
+        **options: object,
+    ) -> training.History:
+        """Runs the spec's `train` lines, from the current weights.
+
+        `epochs`, `batch`, `decay`, `clip` and `optimizer` (as text: `"sgd(0.1, momentum=0.9)"`) override each line.
+        """
+        stages = training.stages_of(self.spec, options)
+        storage, batch = self._examples(x, y, lengths)
+        return training.train(self.engine, storage, batch, stages, shuffle, progress)
+
+    def gradients(self, x: object, y: object = None, lengths: object = None) -> tuple[float, dict[str, Any]]:
+        """The training loss and its gradient for each weight that learns. Every call draws the same random numbers."""
+        storage, batch = self._examples(x, y, lengths)
+        mode = Mode(training=True, ragged=lengths is not None, labelled=batch.labelled)
+        compiled = self.engine.compiled(programs.differentiation, storage, mode)
+        found = dict(zip(compiled.program.outputs, compiled.run(batch, self.engine.seeds("gradients")), strict=True))
+
+        def read(variable: str) -> Array:
+            type_ = storage.variables[variable]
+            return found[variable] if variable in found else np.zeros((type_.positions, type_.channels), self._dtype)
+
+        keys = dict.fromkeys(weight.key for weight, _ in programs.trainable(storage.graph))
+        return float(found[programs.LOSS]), {key: self.weights.assembled(key, read) for key in keys}
+
+    def loss(self, x: object, y: object = None, lengths: object = None) -> float:
+        """The loss outside training: with no dropout or input noise, and with `running` averages."""
+        storage, batch = self._examples(x, y, lengths)
+        compiled = self.engine.compiled(
+            programs.evaluation, storage, Mode(ragged=lengths is not None, labelled=batch.labelled)
+        )
+        return float(compiled.run(batch, self.engine.seeds("gradients"))[0])
+
+    def stream(self, *, read: str | Sequence[str] | None = None) -> Stream:
+        return Stream(self.engine, self.preparation.scaling, read)
+
+    def generate(self, prime: object, steps: int, *, temperature: float = 1.0, seed: int | None = None) -> Any:
+        """The `steps` that follow `prime`, which is (batch, time, ...), or a string for a model trained on text.
+
+        Classes are drawn at `temperature`; 0 takes the likeliest. With no `seed`, each call draws anew.
+        """
+        return generate(self.engine, self.preparation, prime, steps, temperature, seed)
+
+    def save(self, path: PathLike) -> None:
+        saved = model_file.Saved(self.spec, self.weights, self.preparation, self.seed, self._chosen_dtype)
+        model_file.write_model(path, saved)
+
+    def load_weights(self, path: PathLike) -> None:
+        """Takes every weight from a safetensors file, by key."""
+        weights = model_file.read_weights(path)
+        _check_complete(self.engine.spec, weights, path)
+        self.weights.update(weights)
+
+    def bind_shapes(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        """Gives shapes to inputs and outputs that have none, as the first `fit` otherwise would."""
+        for name in shapes:
+            if name not in self.spec.graph.layers or self.spec.graph.layers[name].shape is not None:
+                raise ZooError(f"`{name}` is not a layer that waits for its shape")
+        self._bind({name: [whole_number(size, name, 1) for size in shape] for name, shape in shapes.items()}, {})
+
+    def __repr__(self) -> str:
+        return f"<Model {self.spec.graph.name} on {self.target}>"
+
+    def _bind(self, shapes: Mapping[str, Sequence[int]], weights: Mapping[str, Any]) -> None:
+        if self._engine is None:
+            spec = self.spec.with_shapes(shapes) if shapes else self.spec
+            if all(layer.shape for layer in spec.graph.layers.values()):
+                self._engine = Engine(spec, self._backend, self.seed, weights)
+            self.spec = spec
+
+    def _prepare(
+        self, data: Mapping[str, Array], targets: Mapping[str, Array], lengths: object
+    ) -> tuple[Storage, Batch]:
+        unbound = self._engine is None, self.spec
+        try:
+            if self._engine is None:
+                self._bind(shapes_to_bind(self.spec.graph, data, targets, lengths), {})
+            return self.engine.prepare(data, targets, lengths, self.preparation.scaling)
+        except ZooError:
+            if unbound[0]:  # data that is refused must not leave its shapes behind
+                self._engine, self.spec = None, unbound[1]
+            raise
+
+    def _examples(self, x: object, y: object, lengths: object) -> tuple[Storage, Batch]:
+        graph = self.spec.graph
+        data = data_of(graph, x)
+        if data.keys() != {layer.name for layer in graph.inputs}:
+            raise ZooError(
+                f"training takes data for {listing(layer.name for layer in graph.inputs)}, and no other layer"
+            )
+        if any(array.ndim and not len(array) for array in data.values()):
+            raise ZooError("the data has no rows")
+        storage, batch = self._prepare(data, targets_of(graph, y), lengths)
+        longest = batch.extents.steps if batch.valid is None else batch.valid.sum(1).max()
+        for output in graph.outputs:
+            if output.target and output.target.ahead >= longest:
+                message = (
+                    f"`{output.name}` looks {output.target.ahead} ahead, and no sequence has more than {longest} steps"
+                )
+                raise ZooError(message, hint="give longer sequences")
+        return storage, batch
+
+
+def _check_complete(spec: Spec, weights: Mapping[str, Any], path: PathLike) -> None:
+    missing = [key for key in spec.graph.weights if key not in weights]
+    unused = [key for key in weights if key not in spec.graph.weights]
+    if missing or unused:
+        faults = [
+            f"{what} {listing(keys)}" for what, keys in (("it lacks", missing), ("nothing uses its", unused)) if keys
+        ]
+        raise ZooError(f"{path} does not fit `{spec.graph.name}`: {'; '.join(faults)}")

@@ -1,0 +1,117 @@
+"""Model files: safetensors, with the spec and all else as JSON in the metadata. Nothing in one is executed."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from nndsl.errors import Source, ZooError
+from nndsl.files import PathLike, explained, write_whole
+from nndsl.graph.library import Bundle, reopen
+from nndsl.graph.spec import Spec
+from nndsl.runtime.preparation import Preparation
+from nndsl.tensor.program import Array
+
+FORMAT = 1
+SPARSE_PARTS = (":indices", ":indptr", ":shape")
+
+
+@dataclass(frozen=True)
+class Saved:
+    spec: Spec
+    weights: Mapping[str, Any]
+    preparation: Preparation
+    seed: int
+    dtype: str | None
+
+
+def write_model(path: PathLike, saved: Saved) -> None:
+    spec, tensors = saved.spec, {}
+    for key, value in saved.weights.items():
+        if isinstance(value, np.ndarray):
+            tensors[key] = value
+        else:
+            parts = value.indices.astype(np.int64), value.indptr.astype(np.int64), np.array(value.shape, np.int64)
+            tensors |= {key: value.data} | {
+                key + suffix: part for suffix, part in zip(SPARSE_PARTS, parts, strict=True)
+            }
+    description = {
+        "format": FORMAT,
+        "prelude": spec.bundle.prelude,
+        # A file's folder stays private: only its name is kept, for error messages.
+        "sources": [[PurePath(source.name).name, source.text] for source in spec.bundle.sources],
+        "imports": spec.bundle.imports,
+        "network": spec.network,
+        "params": dict(spec.params),
+        "shapes": {name: list(shape) for name, shape in spec.shapes.items()},
+        "seed": saved.seed,
+        "dtype": saved.dtype,
+        "preparation": saved.preparation.to_json(),
+    }
+    description["checksum"] = _checksum(description, tensors)
+    write_whole(path, safetensors.numpy.save(tensors, {"nndsl": json.dumps(description)}))
+
+
+def read_model(path: PathLike) -> Saved:
+    tensors, metadata = _read(path)
+    if "nndsl" not in metadata:
+        hint = "load them into a compiled spec: `model.load_weights(path)`, or `nndsl run SPEC --weights FILE`"
+        raise ZooError(f"{path} holds weights, but no model", hint=hint)
+    try:
+        description = json.loads(metadata["nndsl"])
+        if description["format"] > FORMAT:
+            message = f"{path} has format {description['format']}, and this version reads up to {FORMAT}"
+            raise ZooError(message, hint="upgrade nndsl")
+        if description.pop("checksum") != _checksum(description, tensors):
+            raise ZooError(f"{path} is damaged: its content does not match its checksum")
+        bundle = Bundle(
+            description["prelude"], [Source(*entry) for entry in description["sources"]], description["imports"]
+        )
+        spec = Spec(bundle, reopen(bundle), description["network"], description["params"], description["shapes"])
+        preparation = Preparation.from_json(description["preparation"])
+        return Saved(spec, _weights(path, tensors), preparation, description["seed"], description["dtype"])
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise ZooError(f"{path} is damaged: its description cannot be read") from None
+
+
+def read_weights(path: PathLike) -> Mapping[str, Any]:
+    """The weights in any safetensors file, or in a model file."""
+    tensors, metadata = _read(path)
+    return read_model(path).weights if "nndsl" in metadata else _weights(path, tensors)
+
+
+def _read(path: PathLike) -> tuple[dict[str, Array], dict[str, str]]:
+    try:
+        with explained("read", path), Path(path).open("rb"), safetensors.safe_open(path, "numpy") as file:
+            return {key: file.get_tensor(key) for key in file.keys()}, file.metadata() or {}  # noqa: SIM118
+    except (safetensors.SafetensorError, TypeError) as error:
+        raise ZooError(f"{path} is not a whole safetensors file of NumPy types: {error}") from None
+
+
+def _weights(path: PathLike, tensors: Mapping[str, Array]) -> dict[str, Any]:
+    weights: dict[str, Any] = {key: value for key, value in tensors.items() if not key.endswith(SPARSE_PARTS)}
+    for key in weights:
+        if key + SPARSE_PARTS[0] in tensors:
+            from scipy.sparse import csr_array
+
+            try:
+                indices, starts, shape = (tensors[key + suffix] for suffix in SPARSE_PARTS)
+                weights[key] = csr_array((tensors[key], indices, starts), tuple(shape))
+                weights[key].check_format()
+            except (ValueError, KeyError, TypeError) as error:
+                raise ZooError(f"the sparse weight `{key}` in {path} is damaged: {error}") from None
+    return weights
+
+
+def _checksum(description: Mapping[str, Any], tensors: Mapping[str, Array]) -> str:
+    digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
+    for key, value in sorted(tensors.items()):
+        digest.update(json.dumps([key, value.dtype.name, value.shape]).encode())
+        digest.update(value.astype(value.dtype.newbyteorder("<"), copy=False).tobytes())
+    return digest.hexdigest()

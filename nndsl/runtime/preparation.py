@@ -1,0 +1,64 @@
+"""What training found out about its data. It is saved with the model, so that later data is read the same way."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nndsl.errors import ZooError
+from nndsl.tensor.program import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """The network works on `(value - centre) / spread`. Both broadcast to the layer's shape."""
+
+    centre: Array
+    spread: Array
+
+    def applied(self, values: Array, dtype: np.dtype[Any]) -> Array:
+        """Centres before it rounds to `dtype`, which keeps the small differences between large values."""
+        scaled = np.subtract(values, self.centre, out=np.empty(values.shape, dtype), casting="unsafe")
+        scaled /= self.spread.astype(dtype)
+        return scaled
+
+    def undone(self, values: Array) -> Array:
+        return np.asarray(values * self.spread + self.centre)
+
+
+@dataclass
+class Preparation:
+    """`scaling` and `classes` are by layer. `vocabulary` holds the character of each token.
+
+    `columns` is how a table becomes arrays: plain JSON, which only `nndsl.data` reads.
+    """
+
+    scaling: dict[str, Scaling] = field(default_factory=dict)
+    classes: dict[str, list[str]] = field(default_factory=dict)
+    vocabulary: str | None = None
+    columns: dict[str, Any] | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        scaling = {name: [found.centre.tolist(), found.spread.tolist()] for name, found in self.scaling.items()}
+        return {"scaling": scaling, "classes": self.classes, "vocabulary": self.vocabulary, "columns": self.columns}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Preparation":
+        scaling = {
+            name: Scaling(np.array(centre), np.array(spread)) for name, (centre, spread) in saved["scaling"].items()
+        }
+        return cls(scaling, saved["classes"], saved["vocabulary"], saved["columns"])
+
+    def tokens_of(self, text: str) -> Array:
+        if self.vocabulary is None:
+            raise ZooError("this model was not trained on text, so it takes arrays, not a string")
+        numbers = {letter: number for number, letter in enumerate(self.vocabulary)}
+        if strangers := set(text) - numbers.keys():
+            first = min(map(text.index, strangers))
+            line = text.count("\n", 0, first) + 1
+            raise ZooError(f"the character {text[first]!r} on line {line} was not in the training text")
+        return np.fromiter(map(numbers.__getitem__, text), np.int32, len(text))
+
+    def text_of(self, tokens: Array) -> str:
+        assert self.vocabulary is not None
+        return "".join(self.vocabulary[token] for token in tokens)

@@ -1,0 +1,71 @@
+"""Which values a call gives back, and in what form."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nndsl.errors import ZooError, listing, unknown
+from nndsl.graph.ir import Graph
+from nndsl.lower.programs import needed_for
+from nndsl.runtime.preparation import Scaling
+from nndsl.tensor.program import Array
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`values` are (layer, value) for each of `names`. `clamped` are the inner layers that the caller gives."""
+
+    names: tuple[str, ...]
+    values: tuple[tuple[str, str], ...]
+    clamped: frozenset[str]
+    per_step: frozenset[str]
+    as_dict: bool
+
+    def delivered(self, results: Sequence[Array], scaling: Mapping[str, Scaling], valid: Array | None = None) -> Any:
+        """In the units of the caller's data. Padded steps stay zero."""
+        found = dict(zip(self.names, results, strict=True))
+        for name, (layer, value) in zip(self.names, self.values, strict=True):
+            if value == "out" and layer in scaling:
+                found[name] = scaling[layer].undone(found[name])
+                if valid is not None and layer in self.per_step:
+                    found[name][~valid] = 0
+        return found if self.as_dict else found[self.names[0]]
+
+
+def reading(graph: Graph, given: Collection[str], read: str | Sequence[str] | None) -> Reading:
+    clamped = frozenset(name for name in given if not graph.layers[name].is_input)
+
+    def lacking(layers: Sequence[str]) -> list[str]:
+        needed = needed_for(graph, layers, clamped)
+        return [layer.name for layer in graph.inputs if layer.name in needed and layer.name not in given]
+
+    if read is None:
+        names = [output.name for output in graph.outputs]
+        names = [name for name in names if not (clamped and lacking([name]))] or names
+    else:
+        names = list(dict.fromkeys([read] if isinstance(read, str) else read))
+    if not names:
+        raise ZooError("there is nothing to read", hint="name a layer: `read=[...]`")
+    values = tuple(_value(graph, name) for name in names)
+    if missing := lacking([layer for layer, _ in values]):
+        raise ZooError(f"no data is given for {listing(missing)}")
+    per_step = frozenset(layer for layer, _ in values if graph.layers[layer].per_step)
+    return Reading(tuple(names), values, clamped, per_step, read is not None or len(graph.outputs) > 1)
+
+
+def _value(graph: Graph, name: str) -> tuple[str, str]:
+    if name in graph.layers:
+        return name, "out"
+    if block := graph.blocks.get(name):
+        inside = f"{name}.{block.count - 1}" if block.count else name
+        ends = [layer.name for layer in graph.layers.values() if layer.block == inside and "output" in layer.cell.roles]
+        if len(ends) == 1:
+            return ends[0], "out"
+    layer, _, value = str(name).rpartition(".")
+    if layer not in graph.layers:
+        raise unknown("layer", name, graph.layers)
+    if value not in graph.layers[layer].cell.values:
+        raise unknown(f"value of `{layer}`,", value, graph.layers[layer].cell.values)
+    return layer, value

@@ -1,0 +1,111 @@
+"""`model.weights`: the weights under their public keys and shapes, over a back end's own layout."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from nndsl.backends.base import Backend
+from nndsl.errors import ZooError, suggestion
+from nndsl.graph.ir import Graph
+from nndsl.graph.styles.dense import Random
+from nndsl.lower.starts import starting_entries, starting_pairs
+from nndsl.lower.storage import Pairs, Storage
+from nndsl.memory import check_memory
+from nndsl.runtime.batches import numeric
+from nndsl.tensor.program import Array
+
+BYTES_TO_START_A_WEIGHT = 24
+
+
+class UnknownWeight(ZooError, KeyError):
+    """Also a `KeyError`, as a mapping's users expect."""
+
+
+class Weights(Mapping[str, Any]):
+    """Reading gives a read-only copy: an array, or a `scipy.sparse.csr_array` for a `random` connection.
+
+    `on_new_layout` is called when a sparse weight is given other pairs, which outdates every compiled program.
+    """
+
+    def __init__(
+        self, graph: Graph, backend: Backend, seed: int, given: Mapping[str, Any], on_new_layout: Callable[[], None]
+    ) -> None:
+        self._graph, self._backend, self._on_new_layout = graph, backend, on_new_layout
+        count = sum(weight.count or 0 for weight in graph.weights.values())
+        check_memory(count * BYTES_TO_START_A_WEIGHT, f"{count:,} weights")
+        found = {key: self._entries(key, value) for key, value in given.items()}
+        for key, weight in graph.weights.items():
+            if key not in found:
+                pairs = starting_pairs(weight, seed)
+                found[key] = starting_entries(weight, pairs, seed), pairs
+        self._lay_out(found)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._graph.weights)
+
+    def __len__(self) -> int:
+        return len(self._graph.weights)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._graph.weights
+
+    def __getitem__(self, key: str) -> Any:
+        self._check_key(key)
+        value = self.assembled(key, self.store.read)
+        (value.data if key in self.storage.pairs else value).setflags(write=False)
+        return value
+
+    def __setitem__(self, key: str, value: object) -> None:
+        self.update({key: value})
+
+    def __repr__(self) -> str:
+        return f"Weights({ {key: weight.shape for key, weight in self._graph.weights.items()} })"
+
+    def update(self, values: Mapping[str, Any]) -> None:
+        """Assigns all of these or, if one does not fit, none."""
+        found = {key: self._entries(key, value) for key, value in values.items()}
+        if all(pairs is None or pairs.same_as(self.storage.pairs[key]) for key, (_, pairs) in found.items()):
+            self._write(found)
+            return
+        kept = {key: (self.storage.join(key, self.store.read), self.storage.pairs.get(key)) for key in self}
+        self._lay_out(kept | found)
+        self._on_new_layout()
+
+    def assembled(self, key: str, read: Callable[[str], Array]) -> Any:
+        """A weight, or its gradient, from the variables that `read` gives."""
+        entries, shape = self.storage.join(key, read), self._graph.weights[key].shape or ()
+        if pairs := self.storage.pairs.get(key):
+            from scipy.sparse import csr_array
+
+            return csr_array((entries, (pairs.rows, pairs.columns)), shape)
+        return entries.reshape(shape)
+
+    def _check_key(self, key: str) -> None:
+        if key not in self._graph.weights:
+            raise UnknownWeight(f"unknown weight `{key}`", None, suggestion(str(key), self._graph.weights))
+
+    def _entries(self, key: str, value: Any) -> tuple[Array, Pairs | None]:
+        self._check_key(key)
+        weight, is_sparse = self._graph.weights[key], hasattr(value, "tocsr")
+        value = value if is_sparse else numeric(value, f"the weight `{key}`")
+        if value.shape != weight.shape:
+            raise ZooError(f"the weight `{key}` must have the shape {weight.shape}, not {value.shape}")
+        if not (weight.connection and isinstance(weight.connection.style, Random)):
+            return numeric(value.toarray() if is_sparse else value, f"the weight `{key}`").ravel(), None
+        from scipy.sparse import csr_array
+
+        rows = csr_array(value if is_sparse else value.astype(np.float64), copy=True)
+        rows.sum_duplicates()
+        entries = rows.tocoo()
+        return numeric(entries.data, f"the weight `{key}`"), Pairs(entries.row.astype(int), entries.col.astype(int))
+
+    def _lay_out(self, found: Mapping[str, tuple[Array, Pairs | None]]) -> None:
+        self.storage = Storage(self._graph, {key: pairs for key, (_, pairs) in found.items() if pairs})
+        self.store = self._backend.store(self.storage.variables)
+        self._write(found)
+
+    def _write(self, found: Mapping[str, tuple[Array, Pairs | None]]) -> None:
+        for key, (entries, _) in found.items():
+            for name, values in self.storage.split(key, entries).items():
+                self.store.write(name, values)
