@@ -1,0 +1,21 @@
+import os
+import tempfile
+
+import pytest
+
+
+def pytest_configure(config):
+    """Keeps kernels from one run to the next, and out of the user's own cache."""
+    if os.environ.get("NNDSL_CACHE"):
+        return
+    if config.pluginmanager.has_plugin("cacheprovider"):
+        os.environ["NNDSL_CACHE"] = str(config.cache.mkdir("kernels"))
+    else:
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["NNDSL_CACHE"] = folder.name
+
+
+@pytest.fixture(params=["reference", "cpu"])
+def target(request):
+    return request.param
