@@ -1,0 +1,135 @@
+"""Turns the columns of a table into a network's input: which to use, and how to encode each."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nndsl.data.categories import UNSEEN, categories_in, numbered, unseen_among
+from nndsl.data.cells import DATE, WITH_UNIT, is_number, name_key, number_in, quoted
+from nndsl.data.notes import Note
+from nndsl.data.numbers import filled_cells, holds_numbers, numbers_of
+from nndsl.data.table import Table
+from nndsl.errors import ZooError, counted
+from nndsl.memory import check_memory
+from nndsl.tensor.program import Array
+
+FEW = 20
+"""Up to so many different texts are categories, even if none comes twice."""
+IDENTIFIER = re.compile(r"(.* )?(id|idx|index|no\.?|nr\.?|number)|row(names?)?|#|unnamed:? \d+")
+
+
+@dataclass(frozen=True)
+class Column:
+    """Numbers, with `fill` for a missing one (None refuses it); or one input for each of the `categories`."""
+
+    name: str
+    fill: float | None = None
+    categories: Sequence[str] | None = None
+
+    @property
+    def inputs(self) -> list[str]:
+        return [self.name] if self.categories is None else [f"{self.name}={name}" for name in self.categories]
+
+
+def useful_columns(table: Table, names: Sequence[str], is_series: bool, note: Note) -> list[str]:
+    """All but those that name or date a row, or hold nothing."""
+    reasons = {name: reason for name in names if (reason := _reason_to_leave(table, name, is_series))}
+    if len(reasons) == len(names):
+        reasons = {name: reason for name, reason in reasons.items() if reason != "counts the rows"}
+    for name, reason in reasons.items():
+        note(f"left out the column {quoted(name)}, which {reason}")
+    return [name for name in names if name not in reasons]
+
+
+def _reason_to_leave(table: Table, name: str, is_series: bool) -> str | None:
+    cells = filled_cells(table, name)
+    if not cells:
+        return "is empty"
+    if 2 * sum(count for cell, count in cells.items() if DATE.fullmatch(cell)) > cells.total():
+        if is_series and all(re.match(r"\d{4}(\D\d\d(\D\d\d)?|\d{4})(\D|$)", cell) for cell in cells):
+            _check_order(table, name, list(cells))
+        return "holds dates"
+    is_varied = len(cells) > FEW and 2 * len(cells) > cells.total()
+    if not holds_numbers(cells):
+        if len(cells) > FEW and all(map(WITH_UNIT.fullmatch, cells)) and len({cell[-1] for cell in cells}) == 1:
+            numbers_of(table, name)
+        return "holds identifiers or free text" if is_varied else None
+    if (
+        all(map(str.isdecimal, cells))
+        and IDENTIFIER.fullmatch(name_key(name))
+        and len(cells) > min(FEW, len(table) - 1)
+    ):
+        return "holds identifiers"
+    if len(cells) == len(table) > FEW and all(map(is_number, cells)):
+        values = [number_in(cell) for cell in cells]
+        steps = np.diff(values)
+        if is_series and np.allclose(steps, steps.mean(), rtol=0.05, atol=0):
+            _check_order(table, name, values)
+            return "counts the rows"
+        if values[0] in (0, 1) and (steps == 1).all():
+            return "counts the rows"
+    return None
+
+
+def _check_order(table: Table, name: str, times: list[str] | list[float]) -> None:
+    if list(times) != sorted(times):
+        hint = "sort them, oldest first; or `--ignore` that column if it does not tell the time"
+        raise ZooError(f"the rows of {table.path} are not in the order of {quoted(name)}", hint=hint)
+
+
+def fitted_column(table: Table, name: str, rows: Array, note: Note) -> Column:
+    """Learns from `rows` alone."""
+    cells = table.cells(name)
+    if holds_numbers(filled_cells(table, name)):
+        values = numbers_of(table, name)[rows]
+        if (known := values[~np.isnan(values)]).size:
+            return Column(name, fill=float(np.median(known)))
+    elif categories := categories_in((cells[row] for row in rows), note):
+        note(f"the column {quoted(name)} is text, with one input for each of {quoted(*categories)}")
+        return Column(name, categories=categories)
+    raise ZooError(f"the column {quoted(name)} has no value in any training row", hint="leave it out with `--ignore`")
+
+
+def encoded(table: Table, columns: Sequence[Column], is_series: bool, note: Note) -> Array:
+    """(rows, inputs)"""
+    check_memory(16 * len(table) * sum(len(column.inputs) for column in columns), f"the inputs from {table.path}")
+    filled: Counter[str] = Counter()
+    parts = []
+    for column in columns:
+        if column.categories is None:
+            part, gaps = _numbers(table, column, is_series)
+            rule = "the value before" if is_series else f"{column.fill or 0:g}"
+        else:
+            part, gaps = _one_hot(table, column.name, column.categories, note)
+            rule = "no category"
+        parts.append(part)
+        filled[f"{quoted(column.name)} with {rule}"] = gaps
+    if filled.total():
+        details = "; ".join(f"{count:,} in {what}" for what, count in (+filled).most_common(8))
+        note(f"filled {counted(filled.total(), 'missing cell')}: {details}{'; ...' * (len(+filled) > 8)}")
+    return np.column_stack(parts).astype(float, copy=False)
+
+
+def _numbers(table: Table, column: Column, is_series: bool) -> tuple[Array, int]:
+    values = numbers_of(table, column.name)
+    gaps = np.isnan(values)
+    if column.fill is None and gaps.any():
+        cell = table.cells(column.name)[int(gaps.argmax())]
+        raise table.fault(
+            column.name, cell, "is missing", "fill it: only a model trained on a table has a rule for that"
+        )
+    if is_series:
+        values = values[np.maximum.accumulate(np.where(gaps, 0, np.arange(len(values))))]
+    return np.nan_to_num(values, nan=column.fill or 0), int(gaps.sum())
+
+
+def _one_hot(table: Table, name: str, categories: Sequence[str], note: Note) -> tuple[Array, int]:
+    labels = np.array(table.cells(name), object)
+    numbers = numbered(labels, categories)
+    if count := int((numbers == UNSEEN).sum()):
+        strangers = unseen_among(labels, numbers)
+        note(f"the column {quoted(name)} has {counted(count, 'cell')} not seen in training ({strangers}): no category")
+    return numbers[:, None] == np.arange(len(categories)), int(np.isnan(numbers).sum())

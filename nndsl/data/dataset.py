@@ -1,0 +1,161 @@
+"""Opens the files of a job, and finds in them the data for each layer. Nothing is learned or encoded yet."""
+
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from nndsl.data.arrays import read_arrays
+from nndsl.data.labels import read_label_table, targets_in
+from nndsl.data.layout import is_one_series, shaped, takes_tokens
+from nndsl.data.notes import Note
+from nndsl.data.table import Table, read_table
+from nndsl.errors import ZooError, counted, listing
+from nndsl.files import read_text
+from nndsl.graph.ir import Graph, Layer
+from nndsl.tensor.program import Array
+
+INPUT_KEYS = ("x", "inputs", "input", "data", "images", "features", "arr_0")
+TARGET_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
+LENGTHS_KEY = "lengths"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """In a series, the rows are the steps of one sequence. `predicted` are the columns that `targets` came from."""
+
+    path: Path
+    inputs: Table | str | Mapping[str, Array]
+    is_series: bool
+    targets: Mapping[str, Array] = field(default_factory=dict)
+    lengths: Array | None = None
+    predicted: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(next(iter(self.inputs.values())) if isinstance(self.inputs, Mapping) else self.inputs)
+
+
+def supervised(graph: Graph) -> list[Layer]:
+    """The outputs whose targets must be given."""
+    return [output for output in graph.outputs if not output.target]
+
+
+def read_dataset(graph: Graph, path: Path, note: Note, *, expect_series: bool = False) -> Dataset:
+    """`expect_series` settles an array that may be (time, values) or (sequences, time)."""
+    arrays = read_arrays(path)
+    if arrays is not None:
+        return _from_arrays(graph, path, arrays, expect_series, note)
+    layer = _only(graph.inputs, "input", path)
+    if not takes_tokens(layer):
+        return Dataset(path, read_table(path, note), layer.per_step)
+    if path.suffix.lower() in (".csv", ".tsv") or not layer.per_step:
+        hint = "give a plain text to a network over time, or whole numbers in an .npy file"
+        raise ZooError(f"`{layer.name}` takes tokens, which cannot come from {path}", hint=hint)
+    if not (text := unicodedata.normalize("NFC", read_text(path))):
+        raise ZooError(f"{path} is empty")
+    return Dataset(path, text, True)
+
+
+def with_predicted(dataset: Dataset, graph: Graph, names: Sequence[str]) -> Dataset:
+    table = dataset.inputs
+    if not isinstance(table, Table):
+        raise ZooError(f"`--predict` names a column, and {dataset.path} is not a table", hint="use `--labels FILE`")
+    output, names = _only_supervised(graph, dataset.path), [table.names[table.find(name)] for name in names]
+    return replace(dataset, targets={output.name: targets_in(table, names, output)}, predicted=names)
+
+
+def with_labels(dataset: Dataset, graph: Graph, path: Path, predicted: Sequence[str], note: Note) -> Dataset:
+    """`predicted` picks the columns, if the labels are in a table that has them."""
+    arrays = read_arrays(path)
+    if isinstance(arrays, dict) and supervised(graph):
+        targets = _by_layer(supervised(graph), arrays, (*TARGET_KEYS, *list(arrays)[: len(arrays) == 1]))
+        _check_found(supervised(graph), targets, path, arrays)
+    else:
+        output = _only_supervised(graph, path)
+        if arrays is None:
+            table = read_label_table(path, len(dataset), predicted, note)
+            arrays = targets_in(
+                table, predicted if predicted and all(map(table.has, predicted)) else table.names, output
+            )
+        assert not isinstance(arrays, dict)
+        targets = {output.name: arrays}
+    _check_rows(dataset, targets, path)
+    return replace(dataset, targets=targets)
+
+
+def without_strangers(dataset: Dataset, vocabulary: str | None, note: Note) -> Dataset:
+    """A text without the characters that are not in the vocabulary, so that the rest can be scored."""
+    text = dataset.inputs
+    if not (isinstance(text, str) and vocabulary and (strangers := sorted(set(text) - set(vocabulary)))):
+        return dataset
+    known = text.translate(dict.fromkeys(map(ord, strangers)))
+    if not known:
+        raise ZooError(f"no character of {dataset.path} was in the training text")
+    note(f"left out {counted(len(text) - len(known), 'character')} not seen in training: {listing(strangers, 8)}")
+    return replace(dataset, inputs=known)
+
+
+def _from_arrays(
+    graph: Graph, path: Path, arrays: Array | dict[str, Array], expect_series: bool, note: Note
+) -> Dataset:
+    if not isinstance(arrays, dict):
+        arrays = {_only(graph.inputs, "input", path).name: arrays}
+    unused = dict(arrays)
+    lengths = None if LENGTHS_KEY in graph.layers else unused.pop(LENGTHS_KEY, None)
+    inputs = _by_layer(graph.inputs, unused, (*INPUT_KEYS, *list(unused)[: len(unused) == 1]))
+    _check_found(graph.inputs, inputs, path, arrays)
+    targets = _by_layer(supervised(graph), unused, TARGET_KEYS)
+    if unused:
+        note(f"{path}: nothing uses {listing(unused)}")
+    verdicts = [is_one_series(layer, inputs[layer.name]) for layer in graph.inputs if layer.per_step]
+    is_series = lengths is None and len(verdicts) == len(inputs) and False not in verdicts
+    if is_series and None in verdicts and not expect_series:
+        if all(output.per_step for output in graph.outputs):
+            hint = "give `--window` for one series, or save sequences with three axes: (sequences, time, values)"
+            raise ZooError(f"{path} may hold one series, (time, values), or several, (sequences, time)", hint=hint)
+        is_series = False
+    for name, array in inputs.items():
+        layer = graph.layers[name]
+        inputs[name] = shaped(layer, array, 1 + (layer.per_step and not is_series), str(path))
+    dataset = Dataset(path, inputs, is_series, targets, lengths)
+    _check_rows(dataset, inputs | targets | ({} if lengths is None else {LENGTHS_KEY: lengths}), path)
+    if lengths is not None and (lengths.ndim != 1 or lengths.dtype.kind in "US"):
+        raise ZooError(f"`{LENGTHS_KEY}` in {path} must hold one number for each row")
+    return dataset
+
+
+def _by_layer(layers: Sequence[Layer], unused: dict[str, Array], usual: Sequence[str]) -> dict[str, Array]:
+    """Takes out the array under each layer's name; for a lone layer, else the one under a usual name."""
+    found = {layer.name: unused.pop(layer.name) for layer in layers if layer.name in unused}
+    keys = [key for name in usual for key in unused if name in (key, key.lower())]
+    return {layers[0].name: unused.pop(keys[0])} if len(layers) == 1 and keys and not found else found
+
+
+def _check_found(layers: Sequence[Layer], found: Mapping[str, Array], path: Path, arrays: Mapping[str, Array]) -> None:
+    if not layers:
+        raise ZooError(f"this network has no input, so it cannot take {path}")
+    if missing := [layer.name for layer in layers if layer.name not in found]:
+        hint = f"it has {listing(arrays)}: name each array after its layer"
+        raise ZooError(f"{path} has no array for {listing(missing)}", hint=hint)
+
+
+def _check_rows(dataset: Dataset, arrays: Mapping[str, Array], path: Path) -> None:
+    for name, array in arrays.items():
+        if len(array) != len(dataset):
+            raise ZooError(f"{dataset.path} has {len(dataset):,} rows, but {path} has {len(array):,} for `{name}`")
+
+
+def _only_supervised(graph: Graph, path: Path) -> Layer:
+    if not supervised(graph):
+        hint = "leave out `--labels` and `--predict`; `--columns` chooses the input"
+        raise ZooError(f"`{graph.name}` takes its targets from its input, and no others", hint=hint)
+    return _only(supervised(graph), "output", path)
+
+
+def _only(layers: Sequence[Layer], kind: str, path: Path) -> Layer:
+    if len(layers) != 1:
+        hint = f"use an .npz file with an array for each of {listing(layer.name for layer in layers)}"
+        raise ZooError(
+            f"{path} can serve one {kind}, and this network has {len(layers)}", hint=hint if layers else None
+        )
+    return layers[0]

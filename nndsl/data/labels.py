@@ -1,0 +1,38 @@
+"""Targets in a table: the predicted columns, or a file of labels."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from nndsl.data.cells import is_number, name_key
+from nndsl.data.notes import Note, unsaid
+from nndsl.data.numbers import filled_cells, holds_numbers, numbers_of
+from nndsl.data.table import Table, read_table
+from nndsl.graph.ir import Layer
+from nndsl.tensor.program import Array
+
+USUAL_NAMES = frozenset({"label", "labels", "class", "target", "targets", "y"})
+STRAY_SHARE = 0.02
+
+
+def read_label_table(path: Path, rows: int, predicted: Sequence[str], note: Note) -> Table:
+    """A list of words does not show whether it has a header, so its length and its first word decide."""
+    table = read_table(path, note, find_header=False)
+    if len(table.columns) > 1:
+        return read_table(path, unsaid)
+    first, *others = table.columns[0]
+    is_named = name_key(first) in USUAL_NAMES | set(map(name_key, predicted)) and first not in others
+    is_odd = not is_number(first) and first not in others and (len(others) == rows or all(map(is_number, others)))
+    return table.without_first_row() if others and (is_named or is_odd) else table
+
+
+def targets_in(table: Table, names: Sequence[str], output: Layer) -> Array:
+    """Texts, if one column holds classes. Otherwise numbers, as (rows, columns)."""
+    cells = filled_cells(table, names[0])
+    words = sum(count for cell, count in cells.items() if not is_number(cell))
+    if len(names) == 1 and words:
+        is_stray = words <= max(1, STRAY_SHARE * cells.total()) if output.cell.final_function == "softmax" else True
+        if not (is_stray and holds_numbers(cells)):
+            return np.array(table.cells(names[0]), str)
+    return np.column_stack([numbers_of(table, name) for name in names])

@@ -1,0 +1,69 @@
+"""Fits the rows of a file to a layer's shape, where the order of their values is not in doubt."""
+
+import math
+
+import numpy as np
+
+from nndsl.errors import ZooError
+from nndsl.graph.ir import Layer
+from nndsl.graph.styles.base import Shape, show
+from nndsl.tensor.program import Array
+
+
+def takes_tokens(layer: Layer) -> bool:
+    return layer.cell.encoding == "tokens"
+
+
+def is_one_series(layer: Layer, array: Array) -> bool | None:
+    """Whether the first axis of the array is time, and not a batch of sequences. None if it may be either."""
+    if array.ndim == 1 or takes_tokens(layer):
+        return array.ndim == 1
+    if layer.shape is None:
+        return False if array.ndim > 2 else True if array.shape[1] == 1 else None
+    return array.ndim <= len(layer.shape) + 1 and _fitted(array.shape[1:], layer.shape) is not None
+
+
+def shaped(layer: Layer, array: Array, lead: int, what: str) -> Array:
+    """Keeps the first `lead` axes, which are rows and time."""
+    found = array.shape[lead:]
+    if array.dtype.kind in "US":
+        raise ZooError(f"{what} holds text, and `{layer.name}` takes numbers")
+    if array.ndim < lead:
+        raise ZooError(f"{what} has the shape {array.shape}, but `{layer.name}` needs an axis of rows and one of time")
+    sizes: tuple[int, ...] | None
+    if takes_tokens(layer):
+        sizes = () if found in ((), (1,)) else None
+    elif layer.shape is None:
+        sizes = (1, *found) if array.dtype == np.uint8 and len(found) == 2 else found or (1,)
+    else:
+        sizes = _fitted(found, layer.shape)
+        if sizes is None and lead == 1 and layer.is_input and _squeezed(array.shape) == _squeezed(layer.shape):
+            return array.reshape(1, *layer.sizes)
+    if sizes is None:
+        raise _misfit(layer, found or (1,), f"each {'step' if layer.per_step else 'row'} of {what}")
+    return array.reshape(*array.shape[:lead], *sizes)
+
+
+def _squeezed(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+def _fitted(found: tuple[int, ...], wanted: Shape) -> tuple[int, ...] | None:
+    sizes = tuple(size for size in wanted if size)
+    if sizes != wanted:
+        found = (1,) * (len(wanted) - len(found)) + found
+        fits = len(found) == len(wanted) and all(a in (None, b) for a, b in zip(wanted, found, strict=True))
+        return found if fits else None
+    fills_one_channel = len(_squeezed(found)) == 1 and sizes[0] == 1
+    is_clear = _squeezed(found) == _squeezed(sizes) or len(sizes) == 1 or fills_one_channel
+    return sizes if is_clear and math.prod(found) == math.prod(sizes) else None
+
+
+def _misfit(layer: Layer, found: tuple[int, ...], what: str) -> ZooError:
+    wanted = "one token" if takes_tokens(layer) else show(layer.shape)
+    hint = None
+    if layer.shape and None not in layer.shape and math.prod(layer.sizes) == math.prod(found):
+        hint = f"the order of the values is in doubt: save them with the shape {wanted}, channels first"
+    elif not takes_tokens(layer) and len(found) == 1:
+        hint = "a layer with no size in the spec takes it from the training data"
+    return ZooError(f"{what} is {show(found)}, but `{layer.name}` takes {wanted}", hint=hint)

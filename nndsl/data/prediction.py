@@ -1,0 +1,95 @@
+"""Runs a model over examples, a slice at a time, so that memory stays small and progress can be shown."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from nndsl.data.examples import Examples
+from nndsl.data.recipe import Recipe
+from nndsl.data.windows import SERIES_WINDOW, windows_ending_at
+from nndsl.errors import ZooError
+from nndsl.graph.ir import Graph, Layer
+from nndsl.lower.programs import check_causal
+from nndsl.memory import check_memory
+from nndsl.runtime.model import Model
+from nndsl.runtime.progress import progress
+from nndsl.runtime.reading import reading
+from nndsl.tensor.program import Array
+
+VALUES_PER_SLICE = 2**22
+
+Run = Callable[[int, int], Mapping[str, Array]]
+
+
+def layers_read(graph: Graph, read: Sequence[str]) -> dict[str, Layer]:
+    """The layer behind each name in `read`, or the outputs."""
+    wanted = reading(graph, [layer.name for layer in graph.inputs], read or None)
+    return {name: graph.layers[layer] for name, (layer, _) in zip(wanted.names, wanted.values, strict=True)}
+
+
+def predict(model: Model, examples: Examples, read: Sequence[str] = ()) -> dict[str, Array]:
+    """One row of each result for each row of the examples, which in a series is a step."""
+    run, size = _runner(model, examples, layers_read(model.spec.graph, read))
+    results: dict[str, Array] = {}
+    with progress(len(examples)) as report:
+        for start in range(0, len(examples), size):
+            end = min(start + size, len(examples))
+            for name, part in _located(run, start, end).items():
+                if name not in results:
+                    check_memory(len(examples) * part[0].nbytes, f"the values of `{name}`")
+                    results[name] = np.empty((len(examples), *part.shape[1:]), part.dtype)
+                results[name][start:end] = part
+            report(end - start, "running")
+    return results
+
+
+def _located(run: Run, start: int, end: int) -> Mapping[str, Array]:
+    try:
+        return run(start, end)
+    except ZooError as error:
+        raise (
+            ZooError(f"{error.message}, counting from index {start:,}", error.span, error.hint) if start else error
+        ) from None
+
+
+def _runner(model: Model, examples: Examples, layers: Mapping[str, Layer]) -> tuple[Run, int]:
+    """What runs the rows from a start to an end, and how many to give it at once."""
+    graph, names = model.spec.graph, list(layers)
+    units = sum(math.prod(size or 64 for size in layer.shape or ()) for layer in graph.layers.values())
+
+    def rows_at_once(steps: int) -> int:
+        return max(1, VALUES_PER_SLICE // (units * steps))
+
+    def by_rows(rows: Examples) -> dict[str, Array]:
+        return dict(model(rows.x, rows.lengths, read=names))
+
+    if not examples.is_series:
+        steps = max((x.shape[1] for name, x in examples.x.items() if graph.layers[name].per_step), default=1)
+        return lambda start, end: by_rows(examples.take(slice(start, end))), rows_at_once(steps)
+    if not all(layer.per_step for layer in (*graph.outputs, *layers.values())):
+        window = Recipe.of(model.preparation).window or SERIES_WINDOW
+
+        def by_windows(start: int, end: int) -> dict[str, Array]:
+            ends = np.arange(start, end)
+            found = by_rows(windows_ending_at(examples, graph, ends, window))
+            last = np.arange(len(ends)), np.minimum(ends, window - 1)
+            return {name: array[last] if layers[name].per_step else array for name, array in found.items()}
+
+        return by_windows, rows_at_once(window)
+    streams = len(examples) > rows_at_once(1) and _is_causal(graph)
+    call = model.stream(read=names).run if streams else lambda x: model(x, read=names)
+
+    def by_steps(start: int, end: int) -> dict[str, Array]:
+        found = call({name: x[None, start:end] for name, x in examples.x.items()})
+        return {name: array[0] for name, array in found.items()}
+
+    return by_steps, rows_at_once(1) if streams else len(examples)
+
+
+def _is_causal(graph: Graph) -> bool:
+    try:
+        check_causal(graph)
+    except ZooError:
+        return False
+    return True

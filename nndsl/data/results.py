@@ -1,0 +1,131 @@
+"""A model's results as a table with a line for each row of its input, and as files."""
+
+import csv
+import io
+import math
+import re
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from nndsl.data.examples import classes_of, leading_axes
+from nndsl.data.prediction import layers_read
+from nndsl.data.recipe import Recipe
+from nndsl.data.scores import chosen_classes
+from nndsl.errors import ZooError
+from nndsl.files import write_whole
+from nndsl.graph.ir import Layer
+from nndsl.runtime.model import Model
+from nndsl.tensor.program import Array
+
+SUFFIXES = (".csv", ".npy", ".npz")
+FORMULA = re.compile(r"(?!-\d+\Z)[=+\-@\t\r]")
+
+
+@dataclass(frozen=True)
+class Block:
+    """Columns side by side: `values` is (rows, columns), of numbers or of texts."""
+
+    header: Sequence[str]
+    values: Array
+
+    @property
+    def is_text(self) -> bool:
+        return self.values.dtype.kind == "O"
+
+
+def result_blocks(model: Model, results: Mapping[str, Array], is_series: bool, lengths: Array | None) -> list[Block]:
+    blocks = []
+    for name, layer in layers_read(model.spec.graph, list(results)).items():
+        values, lead = results[name], leading_axes(layer, is_series)
+        titles = _titles(model, layer) if name == layer.name and lead == 1 else []
+        classes = _class_names(model, layer) if name == layer.name and layer.is_output else None
+        if classes is None:
+            blocks.append(number_block(name, values, titles))
+            continue
+        chosen = np.array([*classes, "", ""], object)[chosen_classes(values, lead)]
+        if lengths is not None and lead == 2:
+            chosen[np.arange(chosen.shape[1]) >= lengths[:, None]] = ""
+        blocks.append(number_block(name, chosen, titles))
+        if chosen.ndim == 1:
+            prefix = f"{name}: " * (len(results) > 1)
+            blocks.append(Block([f"{prefix}p({label})" for label in classes[-values.shape[1] :]], values))
+    return blocks
+
+
+def number_block(name: str, values: Array, titles: Sequence[str] = ()) -> Block:
+    """Its columns take the `titles` if there is one for each, and else `name[0]`, `name[1]` and so on."""
+    width = math.prod(values.shape[1:])
+    if len(titles) != width:
+        titles = [name] if width == 1 else [f"{name}[{':'.join(map(str, at))}]" for at in np.ndindex(values.shape[1:])]
+    return Block(titles, values.reshape(len(values), width))
+
+
+def input_titles(model: Model) -> list[str]:
+    return [title for column in Recipe.of(model.preparation).columns for title in column.inputs]
+
+
+def _titles(model: Model, layer: Layer) -> Sequence[str]:
+    if layer.is_input:
+        return input_titles(model)
+    if not (target := layer.target):
+        return Recipe.of(model.preparation).predicted if layer.is_output else []
+    titles = input_titles(model) if model.spec.graph.layers[target.layer].is_input else []
+    steps = f", {target.ahead}" * (target.ahead > 1)
+    return [f"next({title}{steps})" for title in titles] if target.ahead else titles
+
+
+def _class_names(model: Model, output: Layer) -> list[str] | None:
+    preparation = model.preparation
+    if output.target and preparation.vocabulary and output.shape == (len(preparation.vocabulary),):
+        return list(preparation.vocabulary)
+    if output.name in preparation.classes or (output.cell.final_function == "softmax" and output.shape):
+        return classes_of(output, preparation)
+    return None
+
+
+def text_rows(blocks: Sequence[Block], digits: int, count: int | None = None) -> Iterator[list[str]]:
+    """The header, and then the first `count` rows."""
+    yield [title for block in blocks for title in block.header]
+    for parts in zip(*(block.values[:count] for block in blocks), strict=True):
+        cells = chain.from_iterable(part.tolist() for part in parts)
+        yield [cell if isinstance(cell, str) else f"{cell:.{digits}g}" for cell in cells]
+
+
+def check_format(path: Path, results: int) -> None:
+    if path.suffix.lower() not in SUFFIXES:
+        raise ZooError(f"cannot tell what to write to {path}", hint="end its name with `.csv`, `.npy` or `.npz`")
+    if path.suffix.lower() == ".npy" and results > 1:
+        raise ZooError(f"{path} can hold one array, not {results}", hint="write an .npz, or choose one with `--read`")
+
+
+def write_results(path: Path, results: Mapping[str, Array], blocks: Sequence[Block]) -> None:
+    """A `.csv` gets the table; `.npy` and `.npz` get the arrays as they are."""
+    content = io.BytesIO()
+    match path.suffix.lower():
+        case ".npy":
+            np.save(content, next(iter(results.values())), allow_pickle=False)
+        case ".npz":
+            with zipfile.ZipFile(content, "w") as archive:
+                for name, array in results.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, array, allow_pickle=False)
+        case _:
+            text = io.TextIOWrapper(content, "utf-8", newline="")
+            csv.writer(text, lineterminator="\n").writerows(text_rows([*map(_inert, blocks)], digits=9))
+            text.detach()
+    write_whole(path, content.getvalue())
+
+
+def _inert(block: Block) -> Block:
+    """A spreadsheet would run a text that starts like a formula, unless an apostrophe comes first."""
+
+    def guarded(text: str) -> str:
+        return f"'{text}" if FORMULA.match(text) else text
+
+    values = np.vectorize(guarded, [object])(block.values) if block.is_text else block.values
+    return Block([guarded(title) for title in block.header], values)
