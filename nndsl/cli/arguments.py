@@ -1,0 +1,208 @@
+"""The commands and their options."""
+
+import argparse
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from nndsl.cli.terminal import harmless
+
+STAGES = ("tree", "graph", "program", "plan", "source", "llvm", "assembly")
+SPEC = "a .zoo file, or the name of a shipped spec"
+SPEC_OR_MODEL = "a .zoo file, the name of a shipped spec, or a .safetensors model"
+
+Parser = argparse.ArgumentParser
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        super().error(harmless(message))
+
+
+class _Version(argparse.Action):
+    """Looks the version up only when asked, as that is slow."""
+
+    def __call__(self, parser: Parser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"nndsl {version('nndsl')}")
+        parser.exit()
+
+
+def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = _Parser(
+        prog="nndsl",
+        description="Write a neural network as a few lines of text; draw it, compile it, train it and run it.",
+        epilog="example:\n  nndsl demo\n\n`nndsl COMMAND --help` tells more of each command.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (add_options, summary, example) in COMMANDS.items():
+        command = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", epilog=f"example:\n  {example}"
+        )
+        add_options(command)
+        add = command.add_argument
+        add(
+            "-D",
+            dest="params",
+            type=_setting,
+            action="append",
+            default=[],
+            metavar="NAME=VALUE",
+            help="set a parameter",
+        )
+        add("--network", metavar="NAME", help="use this network of the file, not its last")
+    options = parser.parse_args(arguments)
+    if options.command == "run" and (fault := _fault_in_run(options)):
+        commands.choices["run"].error(fault)
+    return options
+
+
+def _check(parser: Parser) -> None:
+    parser.add_argument("spec", metavar="SPEC", help=SPEC_OR_MODEL)
+    _shapes(parser)
+
+
+def _draw(parser: Parser) -> None:
+    parser.add_argument("specs", metavar="SPEC", nargs="+", help=SPEC_OR_MODEL)
+    _output(parser, "FILE", "the .svg file to write", required=True)
+    parser.add_argument("--view", default="zoo", help="the kind of picture (default: zoo)")
+
+
+def _compile(parser: Parser) -> None:
+    _check(parser)
+    parser.add_argument("--emit", choices=STAGES, metavar="STAGE", help=f"print a stage: {', '.join(STAGES)}")
+    parser.add_argument("--training", action="store_true", help="compile a training step, not inference")
+    _output(parser, "PATH", "write the stage to this file")
+    _computing(parser)
+
+
+def _train(parser: Parser) -> None:
+    add = parser.add_argument
+    add("spec", metavar="SPEC", help=SPEC)
+    add("--data", type=Path, required=True, metavar="FILE", help="a CSV table, a text, or an .npy, .npz or IDX file")
+    _targets(parser, "the targets, in a file of their own")
+    add(
+        "--holdout",
+        type=_fraction,
+        default=0.0,
+        metavar="FRACTION",
+        help="keep this share out of training, and score it",
+    )
+    add("--window", type=_at_least(1), metavar="STEPS", help="cut a text or a series into sequences of this length")
+    add("--epochs", type=_at_least(1), metavar="N", help="passes over the data, in place of the spec's")
+    add("--batch", type=_at_least(1), metavar="N", help="rows in a training step, in place of the spec's")
+    _output(parser, "MODEL", "the .safetensors file to write", required=True)
+    _computing(parser)
+
+
+def _run(parser: Parser) -> None:
+    add = parser.add_argument
+    _check(parser)
+    add("--input", type=Path, metavar="FILE", help="a CSV table, a text, or an .npy, .npz or IDX file")
+    _targets(parser, "the right answers: print the score in place of the rows")
+    _output(parser, "FILE", "write the results to a .csv, .npy or .npz file, or generated text to any file")
+    weights = parser.add_mutually_exclusive_group().add_argument
+    weights("--weights", type=Path, metavar="FILE", help="a .safetensors file of weights for a spec")
+    weights("--untrained", action="store_true", help="run a spec with its starting weights")
+    add("--read", action="append", default=[], metavar="LAYER", help="give this layer's values, not the outputs")
+    add("--generate", type=_at_least(1), metavar="STEPS", help="continue --prime or --input by this many steps")
+    add("--prime", metavar="TEXT", help="the text to continue")
+    add("--temperature", type=_temperature, metavar="T", help="0 takes the likeliest, more takes risks (default: 1)")
+    _computing(parser)
+
+
+def _demo(parser: Parser) -> None:
+    _output(parser, "DIR", "the folder to write to (default: nndsl-demo)", default=Path("nndsl-demo"))
+    _computing(parser)
+
+
+COMMANDS: dict[str, tuple[Callable[[Parser], None], str, str]] = {
+    "check": (_check, "find a spec's errors, or list its layers and weights", "nndsl check lstm -D width=64"),
+    "draw": (_draw, "draw one or more networks", "nndsl draw lenet autoencoder -o networks.svg"),
+    "compile": (_compile, "build a network's kernels, or print a stage", "nndsl compile lenet --emit program"),
+    "train": (
+        _train,
+        "train a network on a file of data, and save the model",
+        "nndsl train feed_forward --data penguins.csv --predict species --holdout 0.2 -o penguins.safetensors",
+    ),
+    "run": (
+        _run,
+        "run a model on a file of data, score it, or let it generate",
+        "nndsl run penguins.safetensors --input penguins.csv -o species.csv\n"
+        '  nndsl run plays.safetensors --generate 500 --prime "ROMEO:"',
+    ),
+    "demo": (_demo, "draw, train and score a small network on shipped data", "nndsl demo -o first-try"),
+}
+
+
+def _fault_in_run(options: argparse.Namespace) -> str | None:
+    if options.generate is None:
+        if options.prime is not None or options.temperature is not None:
+            return "--prime and --temperature go with --generate"
+        return None if options.input else "give --input FILE or --generate STEPS"
+    if options.labels or options.predict or options.read:
+        return "--generate does not go with --labels, --predict or --read"
+    return "give --prime or --input, not both" if options.prime is not None and options.input else None
+
+
+def _output(parser: Parser, metavar: str, words: str, **settings: Any) -> None:
+    parser.add_argument("-o", "--output", type=Path, metavar=metavar, help=words, **settings)
+
+
+def _shapes(parser: Parser) -> None:
+    words = "the shape of a layer that takes it from data, such as x=4 or image=1,28,28"
+    parser.add_argument("--shape", type=_shape, action="append", default=[], metavar="LAYER=SIZES", help=words)
+
+
+def _targets(parser: Parser, labels: str) -> None:
+    names: dict[str, Any] = {"action": "append", "default": [], "metavar": "COLUMNS"}
+    either = parser.add_mutually_exclusive_group().add_argument
+    either("--labels", type=Path, metavar="FILE", help=labels)
+    either("--predict", **names, help="the column of the table that holds the targets; several, with commas between")
+    parser.add_argument("--columns", **names, help="use just these columns as inputs")
+    parser.add_argument("--ignore", **names, help="leave these columns out")
+
+
+def _computing(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--target", choices=("cpu", "reference"), default="cpu", help="compiled kernels (default), or NumPy in float64")
+    add("--seed", type=_at_least(0), metavar="N", help="decides all random numbers (default: 0)")
+    add("--threads", type=_at_least(1), metavar="N", help="use at most this many cores")
+
+
+def _setting(text: str) -> tuple[str, str]:
+    name, _, value = (part.strip() for part in text.partition("="))
+    if not (name and value):
+        raise argparse.ArgumentTypeError(f"expected a name, `=` and a value, not `{text}`")
+    return name, value
+
+
+def _shape(text: str) -> tuple[str, list[int]]:
+    name, sizes = _setting(text)
+    return name, [_at_least(1)(size) for size in sizes.strip("[]").split(",")]
+
+
+def _number(kind: type[float], is_fit: Callable[[float], bool], expected: str) -> Callable[[str], Any]:
+    def read(text: str) -> float:
+        try:
+            if is_fit(number := kind(text)):
+                return number
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"expected {expected}, not `{text}`")
+
+    return read
+
+
+def _at_least(least: int) -> Callable[[str], Any]:
+    return _number(int, lambda number: number >= least, f"a whole number, at least {least}")
+
+
+_fraction = _number(float, lambda number: 0 <= number < 1, "a fraction below 1, such as 0.2")
+_temperature = _number(float, lambda number: 0 <= number < math.inf, "a number, at least 0")

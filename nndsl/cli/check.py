@@ -1,0 +1,52 @@
+"""`nndsl check`: the table of a network's layers."""
+
+from argparse import Namespace
+from collections.abc import Iterable
+
+from nndsl.cli.opening import open_spec, with_shapes
+from nndsl.cli.terminal import one_line, show, show_table
+from nndsl.errors import counted
+from nndsl.graph.ir import Connection, Graph, Layer, Weight
+from nndsl.graph.styles.base import show as show_shape
+
+OPEN = "from data"
+
+
+def execute(options: Namespace) -> None:
+    graph = with_shapes(open_spec(options.spec, options), options.shape).graph
+    weights: dict[str, list[Weight]] = {name: [] for name in graph.layers}
+    for weight in graph.weights.values():
+        weights[weight.layer].append(weight)
+    rows = [["layer", "cell", "activation", "shape", "weights", "from"]]
+    rows += [_row(graph, layer, weights[name]) for name, layer in graph.layers.items()]
+    show(one_line(f"{graph.name}: {graph.title}" if graph.title else graph.name) + "\n")
+    show_table(rows, [title == "weights" for title in rows[0]])
+    show(f"\n{_total(graph)}")
+
+
+def _row(graph: Graph, layer: Layer, weights: list[Weight]) -> list[str]:
+    count, sources = _count(weights), ", ".join(map(_source, graph.arriving(layer.name)))
+    shape = show_shape(layer.shape) if layer.shape else OPEN
+    cell = layer.cell.name + " (backward)" * layer.backward
+    return [layer.name, cell, layer.cell.activation or "", shape, OPEN if count is None else f"{count:,}", sources]
+
+
+def _source(connection: Connection) -> str:
+    c = connection
+    name = c.source + f".{c.value}" * (c.value != "out") + f"@{c.delay}" * bool(c.delay)
+    traits = {"implicit loop": c.implicit, "symmetric": c.symmetric, "fixed": c.fixed}
+    traits["tied"] = bool(c.weight) and not c.owns_weight
+    return f"{name} ({', '.join([str(c.style), *(trait for trait, holds in traits.items() if holds)])})"
+
+
+def _count(weights: Iterable[Weight]) -> int | None:
+    counts = [weight.count for weight in weights]
+    return None if None in counts else sum(filter(None, counts))
+
+
+def _total(graph: Graph) -> str:
+    weights = graph.weights.values()
+    known, fixed = sum(w.count or 0 for w in weights), sum(w.count or 0 for w in weights if w.fixed)
+    total = f"total: {counted(len(graph.layers), 'layer')}, {counted(known, 'weight')}"
+    total += f" ({fixed:,} not trained)" * bool(fixed)
+    return total + ", and more once the data gives the sizes" * (_count(weights) is None)

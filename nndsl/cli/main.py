@@ -1,0 +1,42 @@
+"""Runs a command, and turns whatever ends it into a message and an exit status."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from nndsl.cli.arguments import parse_arguments
+from nndsl.cli.terminal import say
+from nndsl.errors import ZooError
+
+FAILED, INTERRUPTED, PIPE_CLOSED = 1, 130, 141
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        dispatch(arguments)
+        sys.stdout.flush()
+    except ZooError as error:
+        say(f"error: {error}")
+        return FAILED
+    except MemoryError:
+        say("error: there is not enough memory")
+        return FAILED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would fail again as it exits
+        if isinstance(error, BrokenPipeError):
+            return PIPE_CLOSED
+        say(f"error: {error}")
+        return FAILED
+    return 0
+
+
+def dispatch(arguments: Sequence[str] | None) -> None:
+    """Each command has a module of its name, imported only when it runs."""
+    options = parse_arguments(arguments)
+    import_module(f"nndsl.cli.{options.command}").execute(options)

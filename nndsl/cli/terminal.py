@@ -1,0 +1,49 @@
+"""All that the commands print. Results go to standard output and the rest to standard error, as plain text."""
+
+import re
+import sys
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+GAP = "  "
+
+
+def harmless(text: str) -> str:
+    """Spells out what could steer a terminal, as `\\x1b`. Line breaks and tabs stay."""
+    return CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str) -> str:
+    return text if text.isprintable() else harmless(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def show(text: str) -> None:
+    print(harmless(text))
+
+
+def say(text: str) -> None:
+    sys.stdout.flush()
+    print(harmless(text), file=sys.stderr)
+
+
+def note(text: str) -> None:
+    say(f"note: {one_line(text)}")
+
+
+def width_of(text: str) -> int:
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def column_widths(rows: Iterable[Sequence[str]]) -> list[int]:
+    return [max(width_of(one_line(cell)) for cell in column) for column in zip(*rows, strict=True)]
+
+
+def show_table(rows: Sequence[Sequence[str]], is_number: Sequence[bool]) -> None:
+    widths = column_widths(rows)
+    for row in rows:
+        cells = []
+        for cell, width, to_right in zip(map(one_line, row), widths, is_number, strict=True):
+            padding = " " * (width - width_of(cell))
+            cells.append(padding + cell if to_right else cell + padding)
+        show(GAP.join(cells).rstrip())
