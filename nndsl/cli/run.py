@@ -3,6 +3,7 @@
 import unicodedata
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from nndsl.data.columns import Column
 from nndsl.data.dataset import without_strangers
 from nndsl.data.examples import Examples, inputs_of, targets_of
 from nndsl.data.learning import Choices, chosen_columns, shape_given_by
-from nndsl.data.prediction import layers_read, predict
+from nndsl.data.prediction import as_trained, layers_read, predict
 from nndsl.data.recipe import Recipe
 from nndsl.data.results import Block, check_format, input_titles, number_block, result_blocks, write_results
 from nndsl.data.scaling import is_8_bit
@@ -34,6 +35,7 @@ from nndsl.errors import ZooError, counted
 from nndsl.files import read_text, write_whole
 from nndsl.lower.programs import predictors_of
 from nndsl.runtime.model import Model
+from nndsl.runtime.model_file import read_model
 from nndsl.tensor.program import Array
 
 
@@ -88,15 +90,22 @@ def _examples(model: Model, options: Namespace) -> Examples:
     model.bind_shapes({layer.name: shape_given_by(layer, x[layer.name], unlabelled) for layer in unsized})
     check_sized([name for name in waiting_layers(model.spec.graph) if name not in x])
     if options.weights:
-        model.load_weights(options.weights)
+        _load_weights(model, options.weights)
     for name, array in x.items():
         if name in preparation.scaling and is_8_bit(preparation.scaling[name]) and 0 < array.max() <= 1:
             note(f"`{name}` was trained on values from 0 to 255, but none in {dataset.path} is above 1")
     return Examples(x, targets_of(dataset, model.spec.graph, preparation, note), dataset.lengths, dataset.is_series)
 
 
+def _load_weights(model: Model, path: Path) -> None:
+    model.load_weights(path)
+    with suppress(ZooError):  # plain weights, with no model around them
+        if read_model(path).preparation.scaling:
+            note(f"`--weights` takes values as they are; to scale them as in training, use `nndsl run {path}`")
+
+
 def _predict(model: Model, examples: Examples, options: Namespace) -> None:
-    names = list(layers_read(model.spec.graph, options.read))
+    names, examples = list(layers_read(model.spec.graph, options.read)), as_trained(model, examples, options.read)
     results = predict(model, examples, list(dict.fromkeys([*names, *examples.y])))
     found, wanted = scores(model, examples, results), {name: results[name] for name in names}
     if options.labels and not found:

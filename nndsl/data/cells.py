@@ -41,7 +41,7 @@ def label_key(label: str) -> str | None:
     if whole := re.fullmatch(r"([-+]?\d{1,18})([.,]0*)?|([-+]?\d\.\d+e\+0\d)", key):
         number = int(whole[1]) if whole[1] else float(whole[3])
         return str(int(number)) if number == int(number) else key
-    return None if key in MISSING else key
+    return None if key in MISSING else key.removesuffix(".") or key
 
 
 def is_number(cell: str) -> bool:

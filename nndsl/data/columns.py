@@ -1,6 +1,5 @@
 """Turns the columns of a table into a network's input: which to use, and how to encode each."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,17 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from nndsl.data.categories import UNSEEN, categories_in, numbered, unseen_among
-from nndsl.data.cells import DATE, WITH_UNIT, is_number, name_key, number_in, quoted
+from nndsl.data.cells import quoted
 from nndsl.data.notes import Note
 from nndsl.data.numbers import filled_cells, holds_numbers, numbers_of
 from nndsl.data.table import Table
 from nndsl.errors import ZooError, counted
 from nndsl.memory import check_memory
 from nndsl.tensor.program import Array
-
-FEW = 20
-"""Up to so many different texts are categories, even if none comes twice."""
-IDENTIFIER = re.compile(r"(.* )?(id|idx|index|no\.?|nr\.?|number)|row(names?)?|#|unnamed:? \d+")
 
 
 @dataclass(frozen=True)
@@ -32,52 +27,6 @@ class Column:
     @property
     def inputs(self) -> list[str]:
         return [self.name] if self.categories is None else [f"{self.name}={name}" for name in self.categories]
-
-
-def useful_columns(table: Table, names: Sequence[str], is_series: bool, note: Note) -> list[str]:
-    """All but those that name or date a row, or hold nothing."""
-    reasons = {name: reason for name in names if (reason := _reason_to_leave(table, name, is_series))}
-    if len(reasons) == len(names):
-        reasons = {name: reason for name, reason in reasons.items() if reason != "counts the rows"}
-    for name, reason in reasons.items():
-        note(f"left out the column {quoted(name)}, which {reason}")
-    return [name for name in names if name not in reasons]
-
-
-def _reason_to_leave(table: Table, name: str, is_series: bool) -> str | None:
-    cells = filled_cells(table, name)
-    if not cells:
-        return "is empty"
-    if 2 * sum(count for cell, count in cells.items() if DATE.fullmatch(cell)) > cells.total():
-        if is_series and all(re.match(r"\d{4}(\D\d\d(\D\d\d)?|\d{4})(\D|$)", cell) for cell in cells):
-            _check_order(table, name, list(cells))
-        return "holds dates"
-    is_varied = len(cells) > FEW and 2 * len(cells) > cells.total()
-    if not holds_numbers(cells):
-        if len(cells) > FEW and all(map(WITH_UNIT.fullmatch, cells)) and len({cell[-1] for cell in cells}) == 1:
-            numbers_of(table, name)
-        return "holds identifiers or free text" if is_varied else None
-    if (
-        all(map(str.isdecimal, cells))
-        and IDENTIFIER.fullmatch(name_key(name))
-        and len(cells) > min(FEW, len(table) - 1)
-    ):
-        return "holds identifiers"
-    if len(cells) == len(table) > FEW and all(map(is_number, cells)):
-        values = [number_in(cell) for cell in cells]
-        steps = np.diff(values)
-        if is_series and np.allclose(steps, steps.mean(), rtol=0.05, atol=0):
-            _check_order(table, name, values)
-            return "counts the rows"
-        if values[0] in (0, 1) and (steps == 1).all():
-            return "counts the rows"
-    return None
-
-
-def _check_order(table: Table, name: str, times: list[str] | list[float]) -> None:
-    if list(times) != sorted(times):
-        hint = "sort them, oldest first; or `--ignore` that column if it does not tell the time"
-        raise ZooError(f"the rows of {table.path} are not in the order of {quoted(name)}", hint=hint)
 
 
 def fitted_column(table: Table, name: str, rows: Array, note: Note) -> Column:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nndsl.data.arrays import read_arrays
-from nndsl.data.labels import read_label_table, targets_in
+from nndsl.data.labels import label_columns, read_label_table, targets_in
 from nndsl.data.layout import is_one_series, shaped, takes_tokens
 from nndsl.data.notes import Note
+from nndsl.data.relevance import check_oldest_first
 from nndsl.data.table import Table, read_table
 from nndsl.errors import ZooError, counted, listing
 from nndsl.files import read_text
@@ -47,7 +48,10 @@ def read_dataset(graph: Graph, path: Path, note: Note, *, expect_series: bool = 
         return _from_arrays(graph, path, arrays, expect_series, note)
     layer = _only(graph.inputs, "input", path)
     if not takes_tokens(layer):
-        return Dataset(path, read_table(path, note), layer.per_step)
+        table = read_table(path, note)
+        if layer.per_step:
+            check_oldest_first(table, note)
+        return Dataset(path, table, layer.per_step)
     if path.suffix.lower() in (".csv", ".tsv") or not layer.per_step:
         hint = "give a plain text to a network over time, or whole numbers in an .npy file"
         raise ZooError(f"`{layer.name}` takes tokens, which cannot come from {path}", hint=hint)
@@ -74,9 +78,7 @@ def with_labels(dataset: Dataset, graph: Graph, path: Path, predicted: Sequence[
         output = _only_supervised(graph, path)
         if arrays is None:
             table = read_label_table(path, len(dataset), predicted, note)
-            arrays = targets_in(
-                table, predicted if predicted and all(map(table.has, predicted)) else table.names, output
-            )
+            arrays = targets_in(table, label_columns(table, predicted, note), output)
         assert not isinstance(arrays, dict)
         targets = {output.name: arrays}
     _check_rows(dataset, targets, path)
@@ -113,6 +115,7 @@ def _from_arrays(
         if all(output.per_step for output in graph.outputs):
             hint = "give `--window` for one series, or save sequences with three axes: (sequences, time, values)"
             raise ZooError(f"{path} may hold one series, (time, values), or several, (sequences, time)", hint=hint)
+        note(f"each row of {path} is taken as a sequence; if the rows are the steps of one, give `--window`")
         is_series = False
     for name, array in inputs.items():
         layer = graph.layers[name]

@@ -8,6 +8,7 @@ import numpy as np
 from nndsl.data.cells import is_number, name_key
 from nndsl.data.notes import Note, unsaid
 from nndsl.data.numbers import filled_cells, holds_numbers, numbers_of
+from nndsl.data.relevance import useful_columns
 from nndsl.data.table import Table, read_table
 from nndsl.graph.ir import Layer
 from nndsl.tensor.program import Array
@@ -27,11 +28,17 @@ def read_label_table(path: Path, rows: int, predicted: Sequence[str], note: Note
     return table.without_first_row() if others and (is_named or is_odd) else table
 
 
+def label_columns(table: Table, predicted: Sequence[str], note: Note) -> Sequence[str]:
+    if predicted and all(map(table.has, predicted)):
+        return predicted
+    return (len(table.names) > 1 and useful_columns(table, table.names, False, note)) or table.names
+
+
 def targets_in(table: Table, names: Sequence[str], output: Layer) -> Array:
     """Texts, if one column holds classes. Otherwise numbers, as (rows, columns)."""
     cells = filled_cells(table, names[0])
     words = sum(count for cell, count in cells.items() if not is_number(cell))
-    if len(names) == 1 and words:
+    if len(names) == 1 and words and (output.shape != (1,) or output.cell.final_function == "sigmoid"):
         is_stray = words <= max(1, STRAY_SHARE * cells.total()) if output.cell.final_function == "softmax" else True
         if not (is_stray and holds_numbers(cells)):
             return np.array(table.cells(names[0]), str)

@@ -9,12 +9,13 @@ import numpy as np
 
 from nndsl.data.categories import categories_in
 from nndsl.data.cells import label_key, quoted
-from nndsl.data.columns import FEW, fitted_column, useful_columns
+from nndsl.data.columns import fitted_column
 from nndsl.data.dataset import Dataset, supervised, without_strangers
 from nndsl.data.examples import Examples, examples_of, labels_in, leading_axes, within_lengths
 from nndsl.data.layout import takes_tokens
 from nndsl.data.notes import Note
 from nndsl.data.recipe import Recipe
+from nndsl.data.relevance import FEW, useful_columns
 from nndsl.data.scaling import fitted_scaling
 from nndsl.data.table import Table
 from nndsl.data.windows import training_windows, window_for
@@ -109,12 +110,14 @@ def _split(graph: Graph, dataset: Dataset, holdout: float, seed: int, note: Note
     rows = np.arange(len(dataset))
     if not dataset.is_series:
         rows = rows[_has_targets(graph, Examples({"": rows}, dataset.targets, dataset.lengths))]
+        if not len(rows):
+            raise ZooError(f"no row of {dataset.path} has a target")
         if len(rows) < len(dataset):
             note(f"left out {counted(len(dataset) - len(rows), 'row')} with no target")
         rows = generator(seed, "holdout").permutation(rows)
     count = len(rows) - (max(1, round(holdout * len(rows))) if holdout else 0)
     if count < 1:
-        raise ZooError(f"no row of {dataset.path} is left to train on")
+        raise ZooError(f"no row of {dataset.path} is left to train on", hint="choose a smaller `--holdout`")
     return np.sort(rows[:count]), np.sort(rows[count:])
 
 

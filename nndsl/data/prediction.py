@@ -7,7 +7,7 @@ import numpy as np
 
 from nndsl.data.examples import Examples
 from nndsl.data.recipe import Recipe
-from nndsl.data.windows import SERIES_WINDOW, windows_ending_at
+from nndsl.data.windows import windows_ending_at
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph, Layer
 from nndsl.lower.programs import check_causal
@@ -26,6 +26,17 @@ def layers_read(graph: Graph, read: Sequence[str]) -> dict[str, Layer]:
     """The layer behind each name in `read`, or the outputs."""
     wanted = reading(graph, [layer.name for layer in graph.inputs], read or None)
     return {name: graph.layers[layer] for name, (layer, _) in zip(wanted.names, wanted.values, strict=True)}
+
+
+def as_trained(model: Model, examples: Examples, read: Sequence[str]) -> Examples:
+    """To a network that gives one answer a sequence and was not trained on windows, a series is one sequence."""
+    graph = model.spec.graph
+    if not examples.is_series or Recipe.of(model.preparation).window or not _ends_time(graph, layers_read(graph, read)):
+        return examples
+    if any(not graph.layers[name].per_step for name in examples.y):
+        raise ZooError("this network gives one answer for a whole sequence, but there is a target for each step")
+    x, y = ({name: array[None] for name, array in arrays.items()} for arrays in (examples.x, examples.y))
+    return Examples(x, y)
 
 
 def predict(model: Model, examples: Examples, read: Sequence[str] = ()) -> dict[str, Array]:
@@ -67,8 +78,8 @@ def _runner(model: Model, examples: Examples, layers: Mapping[str, Layer]) -> tu
     if not examples.is_series:
         steps = max((x.shape[1] for name, x in examples.x.items() if graph.layers[name].per_step), default=1)
         return lambda start, end: by_rows(examples.take(slice(start, end))), rows_at_once(steps)
-    if not all(layer.per_step for layer in (*graph.outputs, *layers.values())):
-        window = Recipe.of(model.preparation).window or SERIES_WINDOW
+    if _ends_time(graph, layers):
+        window = Recipe.of(model.preparation).window or len(examples)
 
         def by_windows(start: int, end: int) -> dict[str, Array]:
             ends = np.arange(start, end)
@@ -85,6 +96,10 @@ def _runner(model: Model, examples: Examples, layers: Mapping[str, Layer]) -> tu
         return {name: array[0] for name, array in found.items()}
 
     return by_steps, rows_at_once(1) if streams else len(examples)
+
+
+def _ends_time(graph: Graph, layers: Mapping[str, Layer]) -> bool:
+    return not all(layer.per_step for layer in (*graph.outputs, *layers.values()))
 
 
 def _is_causal(graph: Graph) -> bool:

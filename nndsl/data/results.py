@@ -53,7 +53,8 @@ def result_blocks(model: Model, results: Mapping[str, Array], is_series: bool, l
         blocks.append(number_block(name, chosen, titles))
         if chosen.ndim == 1:
             prefix = f"{name}: " * (len(results) > 1)
-            blocks.append(Block([f"{prefix}p({label})" for label in classes[-values.shape[1] :]], values))
+            kind = "p" if layer.cell.final_function in ("softmax", "sigmoid") else "score"
+            blocks.append(Block([f"{prefix}{kind}({label})" for label in classes[-values.shape[1] :]], values))
     return blocks
 
 

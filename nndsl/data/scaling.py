@@ -9,6 +9,7 @@ from nndsl.runtime.preparation import Scaling
 from nndsl.tensor.program import Array
 
 BRIGHTEST = 255.0
+SMALLEST_FLAT_IMAGE = 8 * 8
 RANGES = {"sigmoid": (0, 1), "softmax": (0, 1), "tanh": (-1, 1)}
 POSITIVE = ("relu", "softplus", "exp")
 
@@ -35,7 +36,8 @@ def is_8_bit(scaling: Scaling) -> bool:
 
 def _scaling(values: Array, layer: Layer) -> Scaling | None:
     """By column; in an image, by channel. A column of 0s and 1s stays as it is."""
-    if values.dtype == np.uint8 and values[0].size > 1 and values.max() > 1:
+    is_image = values.ndim > 2 or values[0].size >= SMALLEST_FLAT_IMAGE
+    if values.dtype == np.uint8 and is_image and values.max() > 1:
         return Scaling(np.array(0.0), np.array(BRIGHTEST))
     axes, shape = (0, *range(2, values.ndim)), (-1, *[1] * (values.ndim - 2))
     least, most = values.min(axes).astype(float), values.max(axes).astype(float)

@@ -76,11 +76,8 @@ def _aligned(output: Layer, values: Array, targets: Array, examples: Examples, w
         return values, targets
     if targets.shape[1] != values.shape[1]:
         raise ZooError(f"the data has {values.shape[1]} steps, but the targets for `{output.name}` {targets.shape[1]}")
-    valid = (
-        np.ones(values.shape[:2], bool)
-        if examples.lengths is None
-        else within_lengths(output, values, examples.lengths)
-    )[:, ahead:]
+    lengths = np.full(len(values), values.shape[1]) if examples.lengths is None else examples.lengths
+    valid = within_lengths(output, values, lengths)[:, ahead:]
     return values[:, : valid.shape[1]][valid], targets[:, ahead:][valid]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -75,11 +76,10 @@ class Table:
 
 
 def read_table(path: Path, note: Note, *, find_header: bool = True) -> Table:
-    rows = _filled_rows(path, read_text(path), note)
+    rows = _filled_rows(path, re.sub(r"(?m)^ +$", "", read_text(path)), note)
     width = _usual_width(rows.values())[1]
     title = _drop_margins(path, rows, width, note)
-    _check_widths(path, rows, width)
-    columns = [column for column in zip(*(row[:width] for row in rows.values()), strict=False) if any(column)]
+    columns = _columns(path, rows, width)
     table = Table(path, [str(place + 1) for place in range(len(columns))], columns, list(rows), False)
     if not find_header:
         return table
@@ -91,7 +91,9 @@ def read_table(path: Path, note: Note, *, find_header: bool = True) -> Table:
         return table
     if len(table) == 1:
         raise ZooError(f"{path} has a header, but no rows")
-    table = table.without_first_row()
+    header, table = next(iter(rows.values())), table.without_first_row()
+    if repeats := [number for number in table.numbers if rows[number] == header and len(columns) > 1]:
+        raise ZooError(f"{path}, row {repeats[0]}: the header is repeated", hint="delete that row")
     return replace(table, names=[name or f"unnamed {place + 1}" for place, name in enumerate(table.names)])
 
 
@@ -159,19 +161,15 @@ def _drop_margins(path: Path, rows: dict[int, list[str]], width: int, note: Note
     return title
 
 
-def _check_widths(path: Path, rows: dict[int, list[str]], width: int) -> None:
-    first, header = next(iter(rows.items()))
-    needed = max(place + 1 for row in rows.values() for place, cell in enumerate(row[:width]) if cell)
+def _columns(path: Path, rows: dict[int, list[str]], width: int) -> list[tuple[str, ...]]:
+    """Up to the last one that holds anything."""
+    used = max((place + 1 for row in rows.values() for place, cell in enumerate(row[:width]) if cell), default=1)
     for number, row in rows.items():
-        if len(row) < needed or any(row[width:]):
-            message = f"{path}, row {number}: it has {counted(len(row), 'cell')}, and most rows have {width}"
-            raise ZooError(message, hint="put quotes around a cell that holds the separator, and keep the empty cells")
-        if number != first and width > 1 and row == header and not any(map(is_number, row)) and _is_unlike(row, rows):
-            raise ZooError(f"{path}, row {number}: the header is repeated", hint="delete that row")
-
-
-def _is_unlike(header: list[str], rows: dict[int, list[str]]) -> bool:
-    return all(row == header or row[0] != header[0] for row in rows.values())
+        if len(row) < used or any(row[width:]):
+            cause = f"{quoted(', '.join(row))} has {counted(len(row), 'cell')}, and most rows have {width}"
+            hint = "put quotes around a cell that holds the separator, and keep the empty cells"
+            raise ZooError(f"{path}, row {number}: {cause}", hint=hint)
+    return list(zip(*(row[:used] for row in rows.values()), strict=True))
 
 
 def _is_header(columns: Sequence[Sequence[str]]) -> bool:

@@ -1,0 +1,63 @@
+"""Finds the columns that only name, count or date the rows. A network would learn them by heart."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from nndsl.data.cells import DATE, WITH_UNIT, is_number, name_key, number_in, quoted
+from nndsl.data.notes import Note
+from nndsl.data.numbers import filled_cells, holds_numbers
+from nndsl.data.table import Table
+from nndsl.errors import ZooError
+
+FEW = 20
+"""Up to so many different texts are categories, even if none comes twice."""
+SURELY_IDENTIFIER = re.compile(r"(.* )?id|idx|index|row(names?)?|#|unnamed:? \d+")
+PERHAPS_IDENTIFIER = re.compile(r".*id|(.* )?(index|no\.?|nr\.?|number)")
+SORTABLE_DATE = re.compile(r"\d{4}(\D\d\d(\D\d\d)?|\d{4})([T ]\d\d:.*)?")
+COUNTS = "counts the rows"
+
+
+def useful_columns(table: Table, names: Sequence[str], is_series: bool, note: Note) -> list[str]:
+    reasons = {name: reason for name in names if (reason := _reason_to_leave(table, name, is_series))}
+    if len(reasons) == len(names):
+        reasons = {name: reason for name, reason in reasons.items() if reason != COUNTS}
+    for name, reason in reasons.items():
+        note(f"left out the column {quoted(name)}, which {reason}")
+    return [name for name in names if name not in reasons]
+
+
+def check_oldest_first(table: Table, note: Note) -> None:
+    """Judges by the first column of dates that are written year first."""
+    for name, dates in zip(table.names, map(list, table.columns), strict=True):
+        if all(map(SORTABLE_DATE.fullmatch, dates)) and all(map(DATE.fullmatch, dates)):
+            if dates != sorted(dates):
+                message = f"the rows of {table.path} are not in the order of {quoted(name)}"
+                if dates == sorted(dates, reverse=True):
+                    raise ZooError(message, hint="sort them, oldest first")
+                note(f"{message}; they are taken as they come")
+            return
+
+
+def _reason_to_leave(table: Table, name: str, is_series: bool) -> str | None:
+    cells = filled_cells(table, name)
+    if not cells:
+        return "is empty"
+    if 2 * sum(cells[cell] for cell in filter(DATE.fullmatch, cells)) > cells.total():
+        return "holds dates"
+    if not holds_numbers(cells):
+        if len(cells) > FEW and all(map(WITH_UNIT.fullmatch, cells)) and len({cell[-1] for cell in cells}) == 1:
+            raise table.fault(name, next(iter(cells)), "has a unit", "move the unit to the header, or use `--ignore`")
+        return "holds identifiers or free text" if len(cells) > max(FEW, cells.total() / 2) else None
+    if len(cells) < 2 or cells.total() < len(table) or not all(map(is_number, cells)):
+        return None
+    values, key = [number_in(cell) for cell in table.cells(name)], name_key(name)
+    steps, is_distinct = np.diff(values), len(cells) == len(table)
+    if all(map(str.isdecimal, cells)):
+        if SURELY_IDENTIFIER.fullmatch(key) and (is_distinct or len(cells) > FEW):
+            return "holds identifiers"
+        if PERHAPS_IDENTIFIER.fullmatch(key) and len(cells) > FEW and (is_distinct or (steps == 1).mean() > 0.5):
+            return "holds identifiers"
+    is_clock = is_series and steps[0] > 0 and np.allclose(steps, steps.mean(), rtol=0.05, atol=0)
+    return COUNTS if len(cells) > FEW and (is_clock or (values[0] in (0, 1) and (steps == 1).all())) else None
