@@ -1,0 +1,88 @@
+"""Array files are read exactly or refused, and their rows are reshaped only where the order is plain."""
+
+import gzip
+import struct
+
+import numpy as np
+import pytest
+
+import nndsl
+from nndsl import ZooError
+from nndsl.data.arrays import read_arrays
+from nndsl.data.layout import shaped
+
+IMAGES = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)
+IDX = struct.pack(">HBB3I", 0, 8, 3, 2, 3, 4) + IMAGES.tobytes()
+
+
+@pytest.mark.parametrize(("name", "content"), [("images-idx3-ubyte", IDX), ("images.gz", gzip.compress(IDX, mtime=0))])
+def test_idx_is_known_by_its_content(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    np.testing.assert_array_equal(read_arrays(tmp_path / name), IMAGES, strict=True)
+
+
+def test_idx_numbers_are_big_endian(tmp_path):
+    (tmp_path / "a").write_bytes(struct.pack(">HBBI2f", 0, 0x0D, 1, 2, 1.5, -2))
+    assert read_arrays(tmp_path / "a").tolist() == [1.5, -2]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (IDX[:-1], "cut short"),
+        (IDX[:6], "cut short"),
+        (IDX + b"\0", "too long"),
+        (gzip.compress(IDX, mtime=0)[:-12], "cut short"),
+        (gzip.compress(b"a,b\n1,2\n", mtime=0), "not an IDX file"),
+        (struct.pack(">HBB3I", 0, 8, 3, 2**31, 2**31, 28), "would take"),
+        (struct.pack(">HBB2I", 0, 8, 2, 0, 5), "no rows"),
+        (b"\x93NUMPY\x01\x00\x04\x00{'a'", "damaged"),
+        (b"PK\3\4 and no more", "damaged"),
+    ],
+    ids=range(9),
+)
+def test_a_damaged_file_is_refused(tmp_path, content, message):
+    (tmp_path / "a").write_bytes(content)
+    with pytest.raises(ZooError, match=message):
+        read_arrays(tmp_path / "a")
+
+
+@pytest.mark.parametrize("array", [IMAGES, np.asfortranarray(IMAGES), IMAGES.astype(">f8"), np.array(["cat", "dog"])])
+def test_npy_and_npz_keep_their_values(tmp_path, array):
+    np.save(tmp_path / "a.npy", array)
+    np.savez_compressed(tmp_path / "a.npz", x=array)
+    assert read_arrays(tmp_path / "a.npy").tolist() == read_arrays(tmp_path / "a.npz")["x"].tolist() == array.tolist()
+
+
+def test_objects_are_never_unpickled(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.array([{}], object))
+    with pytest.raises(ZooError, match=r"`x` in .* holds Python objects"):
+        read_arrays(tmp_path / "a.npz")
+
+
+def input_layer(shape):
+    return nndsl.parse(f"network N {{ x: input{shape} -[identity]-> y: output }}").spec.graph.inputs[0]
+
+
+@pytest.mark.parametrize(
+    ("shape", "found", "result"),
+    [
+        ("[1, 4, 4]", (5, 16), (5, 1, 4, 4)),
+        ("[1, 4, 4]", (5, 4, 4), (5, 1, 4, 4)),
+        ("[1, 4, 4]", (5, 4, 4, 1), (5, 1, 4, 4)),
+        ("[1, 4, 4]", (4, 4), (1, 1, 4, 4)),
+        ("[16]", (5, 4, 4), (5, 16)),
+        ("[1]", (5,), (5, 1)),
+        ("[1, ?, ?]", (5, 3, 4), (5, 1, 3, 4)),
+    ],
+)
+def test_rows_are_reshaped(shape, found, result):
+    assert shaped(input_layer(shape), np.zeros(found), 1, "the file").shape == result
+
+
+@pytest.mark.parametrize(
+    ("shape", "found"), [("[3, 4, 4]", (5, 4, 4, 3)), ("[3, 4, 4]", (5, 48)), ("[1, 2, 8]", (5, 8, 2))]
+)
+def test_rows_in_a_doubtful_order_are_refused(shape, found):
+    with pytest.raises(ZooError, match="order of the values is in doubt"):
+        shaped(input_layer(shape), np.zeros(found), 1, "the file")

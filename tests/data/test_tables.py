@@ -1,0 +1,168 @@
+"""A table means the same however it was saved, or is refused with the place and the cause."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from nndsl import ZooError
+from nndsl.data.categories import categories_in
+from nndsl.data.columns import Column, encoded, fitted_column
+from nndsl.data.labels import read_label_table
+from nndsl.data.numbers import numbers_of
+from nndsl.data.relevance import check_oldest_first, useful_columns
+from nndsl.data.table import read_table
+
+CLEAN = "body_mass,depth,kind\n3750,18.5,ant\n3800,-1.25,bee\n3250,NA,ant\n"
+COLUMNS = [Column("body_mass", 0), Column("depth", 7), Column("kind", categories=["ant", "bee"])]
+VALUES = [[3750, 18.5, 1, 0], [3800, -1.25, 0, 1], [3250, 7, 1, 0]]
+
+
+@pytest.fixture
+def notes():
+    return []
+
+
+@pytest.fixture
+def file_of(tmp_path):
+    def write(text: str) -> Path:
+        (tmp_path / "t.csv").write_bytes(text.encode())
+        return tmp_path / "t.csv"
+
+    return write
+
+
+@pytest.fixture
+def table_of(file_of, notes):
+    return lambda text: read_table(file_of(text), notes.append)
+
+
+def lines(header, rows):
+    return "\n".join([header, *(",".join(map(str, row)) for row in rows)])
+
+
+SAVED = {
+    "clean": CLEAN,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "quoted decimal commas": CLEAN.replace("18.5", '"18,5"').replace("-1.25", '"-1,25"'),
+    "spaces": CLEAN.replace(",", " , "),
+    "capitals": CLEAN.upper(),
+    "header in words": CLEAN.replace("body_mass", "Body Mass"),
+    "empty rows": CLEAN.replace("bee\n", "bee\n\n   \n,,\n") + "\n\n",
+    "title": "Field notes\n\n" + CLEAN,
+    "padded title": "Field notes,,\n,,\n" + CLEAN,
+    "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "total": CLEAN + "Total,17.25,\n",
+    "footnote": CLEAN + "Source: our own,,\n",
+    "separator at each end": CLEAN.replace("\n", ",\n"),
+    "other order": "kind,extra,depth,body_mass\nant,x,18.5,3750\nbee,y,-1.25,3800\nant,z,,3250",
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_saved_any_way_it_reads_the_same(table_of, notes, way):
+    assert encoded(table_of(SAVED[way]), COLUMNS, False, notes.append).tolist() == VALUES
+    assert "filled 1 missing cell: 1 in `depth` with 7" in notes
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("a,b\n", "a header, but no rows"),
+        ("a,b\n1,2\n3\n5,6\n", "row 3: `3` has 1 cell, and most rows have 2"),
+        ("a,b\n1,2\n3,4,5\n5,6\n", "row 3: .* has 3 cells"),
+        ('a,b\n1,2\n"3,4\n5,6\n', "row 3: unexpected end"),
+        ("a,b\n1,2\na,b\n5,6\n", "row 3: the header is repeated"),
+        ("a\n1,5\n2,5\n3,5\n", "row 1 has too few cells"),
+        ("a,A\n1,2\n", "2 columns called `a`"),
+        ("1,2\n3,4\n", "no column `a`\nhint: it has no header"),
+        ("a,b\n1,2\n\nfour,3\n5,6\n", "row 4, column `a`: `four` is not a number"),
+        ("a,b\n1,2\ninf,3\n", "row 3, column `a`: `inf` is not a number"),
+        ("a,b\n1,2\n1e999,3\n", "`1e999` is not a number"),
+        ("a,b\n$1,2\n$2,3\n", r"`\$1` is not a number"),
+        ('a,b\n"3,750",2\n950,3\n', "`3,750` may have a decimal mark or a thousands mark"),
+        ("a;b\n3.750;2,5\n950;3,5\n", "`3.750` may have a decimal mark or a thousands mark"),
+        ("a;b\n1.5;2\n2.5;2\n3,5;2\n", "row 4, column `a`: `3,5` is among numbers that have a decimal point"),
+    ],
+)
+def test_doubt_is_refused_with_its_place(table_of, notes, text, message):
+    with pytest.raises(ZooError, match=message):
+        table = table_of(text)
+        fitted_column(table, "a", np.arange(len(table)), notes.append)
+
+
+def test_a_decimal_comma_elsewhere_settles_three_digits(table_of):
+    assert numbers_of(table_of("a;b\n3,750;2,5\n"), "a").tolist() == [3.75]
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "rows"),
+    [
+        ("1.5,2,ant\n2.5,3,ant\n", ["1", "2", "3"], 2),
+        ("0,1,2\n5,6,7\n", ["0", "1", "2"], 1),
+        (",a\n0,5\n1,6\n", ["unnamed 1", "a"], 2),
+        ("land,2019,2020\nChad,1,2\n", ["land", "2019", "2020"], 1),
+        ('a\n1\n""\n3\n', ["a"], 3),
+    ],
+)
+def test_the_header_is_told_from_the_data(table_of, text, names, rows):
+    table = table_of(text)
+    assert (table.names, len(table)) == (names, rows)
+
+
+@pytest.mark.parametrize("text", ["cat\ndog\ndog\n", "animal\ncat\ndog\ndog\n", "Label\r\ncat\r\ndog\r\ndog"])
+def test_labels_may_have_a_header_or_none(file_of, notes, text):
+    assert read_label_table(file_of(text), 3, [], notes.append).columns == [("cat", "dog", "dog")]
+
+
+def test_an_encoding_is_fitted_on_the_given_rows(table_of, notes):
+    table, rows = table_of("a,b\n1,x\n3,y\n100,z\nNA,\n"), np.array([0, 1])
+    columns = [fitted_column(table, name, rows, notes.append) for name in table.names]
+    assert encoded(table, columns, False, notes.append).tolist() == [[1, 1, 0], [3, 0, 1], [100, 0, 0], [2, 0, 0]]
+    assert "the column `b` has 1 cell not seen in training (`z`): no category" in notes
+
+
+def test_a_series_fills_from_its_past(table_of, notes):
+    table = table_of("a,b\nNA,0\n4,0\nNA,0\nNA,0\n9,0\n")
+    assert encoded(table, [Column("a", 5)], True, notes.append).ravel().tolist() == [5, 4, 4, 4, 9]
+
+
+def test_spellings_of_a_category_are_one_and_numbers_sort_by_value(notes):
+    labels = ["10", "2", "2", "2.0", "Café", "Café", " cafe\u0301", "Café.", "NA", "A+", "A-"]
+    assert categories_in(labels, notes.append) == ["2", "10", "A+", "A-", "Café"]
+    assert len(notes) == 2
+
+
+def test_columns_that_name_or_date_a_row_are_left_out_and_said(table_of, notes):
+    rows = [(i + 1, 7 * i * i, f"name {i}", f"2024-01-{i + 1:02}", "", 20 + i * 5 % 23, i % 3) for i in range(30)]
+    table = table_of(lines("n,CustomerID,name,day,blank,mass index,group_id", rows))
+    assert useful_columns(table, table.names, False, notes.append) == ["mass index", "group_id"]
+    assert [note.split("which ")[1] for note in notes] == [
+        "counts the rows",
+        "holds identifiers",
+        "holds identifiers or free text",
+        "holds dates",
+        "is empty",
+    ]
+
+
+def test_a_clock_is_left_out_of_a_series_unless_it_is_all_there_is(table_of, notes):
+    table = table_of(lines("year,level", [(1700 + i, i * i % 7) for i in range(30)]))
+    assert useful_columns(table, table.names, True, notes.append) == ["level"]
+    assert useful_columns(table, table.names, False, notes.append) == ["year", "level"]
+    assert useful_columns(table, ["year"], True, notes.append) == ["year"]
+
+
+def test_measurements_with_a_unit_are_no_categories(table_of, notes):
+    table = table_of(lines("mass,b", [(f"{i % 25} kg", 1) for i in range(100)]))
+    with pytest.raises(ZooError, match="row 2, column `mass`: `0 kg` has a unit"):
+        useful_columns(table, table.names, False, notes.append)
+
+
+def test_a_series_with_the_newest_row_first_is_refused(table_of, notes):
+    with pytest.raises(ZooError, match="not in the order of `day`"):
+        check_oldest_first(table_of("day,a\n2024-01-03,1\n2024-01-02,2\n2024-01-01,3\n"), notes.append)
