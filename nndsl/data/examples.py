@@ -67,7 +67,7 @@ def targets_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: N
         lead = leading_axes(output, dataset.is_series)
         labels = labels_in(output, array, lead)
         if labels is None:
-            targets[name] = values = shaped(output, array, lead, "the targets").astype(float)
+            targets[name] = values = shaped(output, array, lead, "the target data").astype(float)
             given = values[within_lengths(output, values, dataset.lengths)]
             if output.cell.final_function == "softmax" and ((given < 0) | (given > 1)).any():
                 hint = "give one column of classes, or a column of 0s and 1s for each class"

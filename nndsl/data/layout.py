@@ -64,6 +64,6 @@ def _misfit(layer: Layer, found: tuple[int, ...], what: str) -> ZooError:
     hint = None
     if layer.shape and None not in layer.shape and math.prod(layer.sizes) == math.prod(found):
         hint = f"the order of the values is in doubt: save them with the shape {wanted}, channels first"
-    elif not takes_tokens(layer) and len(found) == 1:
+    elif not takes_tokens(layer) and len(found) == len(layer.shape or ()) == 1:
         hint = "a layer with no size in the spec takes it from the training data"
     return ZooError(f"{what} is {show(found)}, but `{layer.name}` takes {wanted}", hint=hint)

@@ -20,8 +20,9 @@ COUNTS = "counts the rows"
 
 
 def useful_columns(table: Table, names: Sequence[str], is_series: bool, note: Note) -> list[str]:
+    """A column that rises evenly is kept if it is all there is, except as the clock of a wider table."""
     reasons = {name: reason for name in names if (reason := _reason_to_leave(table, name, is_series))}
-    if len(reasons) == len(names):
+    if len(reasons) == len(names) and not (is_series and len(table.names) > 1):
         reasons = {name: reason for name, reason in reasons.items() if reason != COUNTS}
     for name, reason in reasons.items():
         note(f"left out the column {quoted(name)}, which {reason}")

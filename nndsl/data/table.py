@@ -138,7 +138,7 @@ def _filled_rows(path: Path, text: str, note: Note) -> dict[int, list[str]]:
 
 def _drop_margins(path: Path, rows: dict[int, list[str]], width: int, note: Note) -> int | None:
     """Takes away titles, totals and footnotes. Gives the number of the title's last row, if there is one."""
-    fullest, title = max(sum(map(bool, row)) for row in rows.values()), None
+    fullest, title = max(sum(map(bool, row[:width])) for row in rows.values()), None
     firsts = Counter(row[0] for row in rows.values())
 
     def is_remark(row: list[str]) -> bool:
@@ -146,7 +146,9 @@ def _drop_margins(path: Path, rows: dict[int, list[str]], width: int, note: Note
 
     for number, row in list(islice(rows.items(), len(rows) - 1)):
         filled = [cell for cell in row if cell]
-        is_sparse = 2 * len(filled) <= fullest and bool(row[0] or fullest > 2) and not any(map(is_number, filled[:1]))
+        is_sparse = (
+            0 < 2 * len(filled) <= fullest and bool(row[0] or fullest > 2) and not any(map(is_number, filled[:1]))
+        )
         if not (is_sparse or (len(row) != width and row[0].startswith(("#", "sep=")))):
             break
         note(f"{path}: skipped row {number}, {quoted(' '.join(filled))}, as a title")
