@@ -1,18 +1,19 @@
 """A network's forward pass as tensors, signal by signal."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
 from nndsl.errors import ZooError
-from nndsl.graph.ir import Connection, Layer, Signal
+from nndsl.graph.ir import Connection, Layer, Signal, Weight
 from nndsl.graph.shapes import located
 from nndsl.graph.styles.unitwise import Identity
 from nndsl.graph.terms import Read
 from nndsl.lower.equations import Equations
 from nndsl.lower.randomness import Draws
-from nndsl.lower.shapes import positions, reshaped, type_of
+from nndsl.lower.shapes import check_table, positions, reshaped, type_of
 from nndsl.lower.storage import Storage, variable_name
 from nndsl.lower.styles.base import Source, carry
 from nndsl.lower.timeline import Timeline
@@ -36,6 +37,11 @@ class Mode:
 
 def target_name(layer: str) -> str:
     return f"{layer}#target"
+
+
+def carries_target(connection: Connection, source: Layer) -> bool:
+    """In training, a delayed arrow out of an output carries what the output should have been."""
+    return bool(connection.delay) and connection.value == "out" and source.is_output and not source.is_input
 
 
 def one_hot(numbers: Tensor, count: int) -> Tensor:
@@ -66,6 +72,10 @@ class Forward:
                 self._reaching[Signal(c.target, "loop" if c.source == c.target else "feed", port)].append(c)
 
     def run(self, needed: Collection[str] | None = None) -> None:
+        for layer in self.graph.layers.values():
+            if needed is None or layer.name in needed:
+                with located(layer.span):
+                    check_table(math.prod(layer.sizes))
         for signal in self.graph.order:
             hidden_by_clamp = signal.layer in self.mode.clamped and signal[1:] != ("value", "out")
             if (needed is None or signal.layer in needed) and not hidden_by_clamp:
@@ -114,12 +124,14 @@ class Forward:
                 return self._signals[signal._replace(kind="loop")] + self._signals[signal._replace(kind="feed")]
         parts = [self._arriving(c)[c.ports.index(signal.name)] for c in self._reaching[signal]]
         if signal.kind == "feed":
-            bias = self.graph.weights.get(layer.weight_key("bias"))
-            parts += [self._data(layer)] if layer.is_input else []
-            parts += (
-                [self.storage.variable(self.build, bias.key, signal.name)] if bias and signal.name in bias.parts else []
-            )
+            if layer.is_input:
+                parts.append(self._data(layer))
+            if (bias := self._bias(layer)) and signal.name in bias.parts:
+                parts.append(self.storage.variable(self.build, bias.key, signal.name))
         return self.build.total(parts)
+
+    def _bias(self, layer: Layer) -> Weight | None:
+        return self.graph.weights.get(layer.weight_key("bias"))
 
     def _data(self, layer: Layer) -> Tensor:
         data = self.feedback.get(layer.name) or self.given(layer)
@@ -179,10 +191,10 @@ class Forward:
     def _source(self, connection: Connection) -> Source:
         layer, name = self.graph.layers[connection.source], connection.value
         if not connection.delay:
-            tokens = self._tokens.get(layer.name)
+            tokens = None if self._bias(layer) else self._tokens.get(layer.name)
             return Source(self.value(layer, name), layer.sizes, layer.backward, tokens, self.timeline)
         assert isinstance(connection.delay, int)
-        forced = self.mode.training and layer.is_output and not layer.is_input and name == "out"
+        forced = self.mode.training and carries_target(connection, layer)
         key = target_name(layer.name) if forced else Signal(layer.name, "value", name)
         later = partial(self.target, layer) if forced else partial(self.value, layer, name)
         values = self._delayed(key, layer, connection.delay, self.graph.layers[connection.target], later)

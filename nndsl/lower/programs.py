@@ -1,12 +1,13 @@
 """The programs that a model runs: inference, gradients, a training step, and generation."""
 
+import math
 from collections.abc import Collection, Sequence
 
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph, Layer, Weight
 from nndsl.graph.shapes import located
 from nndsl.graph.styles.base import Style
-from nndsl.lower.forward import Forward, Mode, one_hot
+from nndsl.lower.forward import Forward, Mode, carries_target, one_hot
 from nndsl.lower.losses import logits, total_loss
 from nndsl.lower.optimizers import Descent
 from nndsl.lower.randomness import Draws
@@ -122,7 +123,7 @@ def predictors_of(graph: Graph) -> list[tuple[Layer, Layer]]:
 
 
 def _chosen(forward: Forward, layer: Layer, output: Layer) -> Tensor:
-    """The input's next value: the output itself, or a class drawn from it."""
+    """The input's next value: the output itself, or a class drawn from it. NaN scores give the token -1."""
     build, is_tokens = forward.build, layer.cell.encoding == "tokens"
     if not is_tokens and output.cell.final_function != "softmax":
         return reshaped(forward.value(output), layer.sizes)
@@ -130,15 +131,29 @@ def _chosen(forward: Forward, layer: Layer, output: Layer) -> Tensor:
     scores = logits(forward, output) + noise * build.apply(Input(TEMPERATURE, SCALAR))
     winners = scores.map("equal", build.across("max", scores))
     number = build.across("max", winners.where(build.numbering(1, output.sizes[0]), -1.0))
-    return number if is_tokens else reshaped(one_hot(number, output.sizes[0]), layer.sizes)
+    if is_tokens:
+        return number
+    return reshaped((number < 0.0).where(math.nan, one_hot(number, output.sizes[0])), layer.sizes)
 
 
 def _forward(storage: Storage, mode: Mode, needed: Collection[str] | None = None) -> Forward:
     if mode.streaming:
         check_causal(storage.graph)
+    if mode.training:
+        _check_carried_targets(storage.graph)
     forward = Forward(storage, mode)
     forward.run(needed)
     return forward
+
+
+def _check_carried_targets(graph: Graph) -> None:
+    for c in graph.connections:
+        output = graph.layers[c.source]
+        if not (output.target and carries_target(c, output)) or graph.layers[output.target.layer].is_input:
+            continue
+        if c.target in needed_for(graph, [output.target.layer], ()):
+            message = f"in training this arrow carries the target `{output.target.layer}`, which itself depends on it"
+            raise ZooError(message, c.span, f"take the target of `{output.name}` from an input")
 
 
 def check_causal(graph: Graph) -> None:

@@ -72,8 +72,10 @@ class Storage:
         if connection.weight is None:
             return []
         weight = self.graph.weights[connection.weight]
-        numbers = self._numbered(weight.key)
         stored = [self.variable(build, weight.key, part) for part in weight.parts]
+        if connection is weight.connection and weight.key not in self.pairs:
+            return [Matrix(variable) for variable in stored]
+        numbers = self._numbered(weight.key)
         wanted = self._arranged(weight, connection, numbers)
         if connection is weight.connection:
             return [Matrix(variable, pattern) for variable, (_, pattern) in zip(stored, wanted, strict=True)]

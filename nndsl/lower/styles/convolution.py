@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nndsl.graph.styles.spatial import Axis, Conv, Deconv
-from nndsl.lower.shapes import Sizes
+from nndsl.lower.shapes import Sizes, check_table
 from nndsl.lower.styles.base import Matrix, Source, arrange, carry
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.movement import Fold, Unfold, Window
@@ -29,9 +29,9 @@ def _arrange_deconv(style: Deconv, weight: Array, source: Sizes, target: Sizes, 
 def _carry_conv(style: Conv, source: Source, target: Sizes, weights: list[Matrix]) -> list[Tensor]:
     x, build, channels = source.values, source.values.builder, source.sizes[0]
     axes = style.axes(source.sizes)
-    margins = [axis.margins(length) for axis, length in zip(axes, source.sizes[1:], strict=True)]
+    margins, lengths = _padded(axes, source.sizes)
     padded = np.pad(np.arange(x.type.size).reshape(*source.sizes[1:], channels), [*margins, (0, 0)], constant_values=-1)
-    window = _window(axes, padded.shape[:-1], target[1:])
+    window = _window(axes, lengths, target[1:])
     x = build.take(x, padded.reshape(-1, channels))
     if len(window.taps) > 1 or len(window.origins) < window.positions:
         x = build.apply(Unfold(window), x)
@@ -42,14 +42,21 @@ def _carry_conv(style: Conv, source: Source, target: Sizes, weights: list[Matrix
 @carry.register
 def _carry_deconv(style: Deconv, source: Source, target: Sizes, weights: list[Matrix]) -> list[Tensor]:
     build, axes, channels = source.values.builder, style.axes(source.sizes), target[0]
-    margins = [axis.margins(length) for axis, length in zip(axes, target[1:], strict=True)]
-    lengths = tuple(length + sum(margin) for length, margin in zip(target[1:], margins, strict=True))
+    margins, lengths = _padded(axes, target)
     window = _window(axes, lengths, source.sizes[1:])
     inner = tuple(slice(before, before + length) for (before, _), length in zip(margins, target[1:], strict=True))
     crop = np.arange(window.positions * channels).reshape(*lengths, channels)[inner].reshape(-1, channels)
     spread = _between_groups(len(window.taps), channels, source.sizes[0], style.groups, transposed=True)
     columns = (build.apply(Product(), source.values, build.take(weight.values, spread)) for weight in weights)
     return [build.take(build.apply(Fold(window), column), crop) for column in columns]
+
+
+def _padded(axes: Sequence[Axis], sizes: Sizes) -> tuple[list[tuple[int, int]], Sizes]:
+    """The margins of each dimension, and its length with them."""
+    margins = [axis.margins(length) for axis, length in zip(axes, sizes[1:], strict=True)]
+    lengths = tuple(length + sum(margin) for length, margin in zip(sizes[1:], margins, strict=True))
+    check_table(sizes[0] * math.prod(lengths))
+    return margins, lengths
 
 
 def _window(axes: Sequence[Axis], lengths: Sizes, places: Sizes) -> Window:
@@ -62,6 +69,7 @@ def _window(axes: Sequence[Axis], lengths: Sizes, places: Sizes) -> Window:
 
 def _between_groups(taps: int, windowed: int, pointwise: int, groups: int, transposed: bool = False) -> Array:
     """Where each entry of the whole (taps * windowed, pointwise) matrix is stored; -1 between different groups."""
+    check_table(taps * windowed * pointwise)
     rows, columns = taps * windowed // groups, pointwise
     stored: Array = np.arange(rows * columns)
     stored = stored.reshape(columns, rows).T if transposed else stored.reshape(rows, columns)

@@ -1,11 +1,12 @@
 """The pools and `interpolate`: a list of source positions, with weights, for each position of the target."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from nndsl.graph.styles.spatial import AvgPool, Axis, Interpolate, MaxPool, Pool, per_dimension
-from nndsl.lower.shapes import Sizes
+from nndsl.lower.shapes import Sizes, check_table
 from nndsl.lower.styles.base import Matrix, Source, carry
 from nndsl.tensor.leaves import Table
 from nndsl.tensor.program import Array, Tensor
@@ -36,6 +37,7 @@ def _carry_interpolate(style: Interpolate, source: Source, target: Sizes, weight
 
 def _pooled(style: Pool, source: Sizes) -> tuple[Table, Table]:
     axes = style.axes(source) if style.size else [Axis(length, 1, 0, 1) for length in source[1:]]
+    check_table(math.prod(axis.places(length) * axis.size for axis, length in zip(axes, source[1:], strict=True)))
     return _combined([_window(axis, length) for axis, length in zip(axes, source[1:], strict=True)], source)
 
 
@@ -46,7 +48,8 @@ def _window(axis: Axis, length: int) -> Taps:
 
 
 def _nearest(length: int, places: int, scale: float) -> Taps:
-    return np.minimum(np.arange(places) / scale, length - 1).astype(int)[:, None], np.ones((places, 1))
+    sources = np.arange(places) / scale * (1 + 1e-12)  # 33 / 1.1 rounds to just under 30
+    return np.minimum(sources, length - 1).astype(int)[:, None], np.ones((places, 1))
 
 
 def _linear(length: int, places: int, scale: float) -> Taps:
