@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.errors import ZooError, listing, unknown
+from nndsl.errors import ZooError, listing, suggestion
 from nndsl.graph.ir import Graph, Layer
 from nndsl.lower.forward import target_name
 from nndsl.lower.timeline import LENGTHS
@@ -16,7 +16,7 @@ from nndsl.memory import check_memory
 from nndsl.runtime.preparation import Scaling
 from nndsl.tensor.program import Array, Extents
 
-MOST_STEPS = 2**24  # float32 counts exactly up to here
+LARGEST_COUNT = 2**24  # float32 counts exactly up to here
 
 
 def numeric(values: object, what: str) -> Array:
@@ -43,7 +43,7 @@ def by_layer(values: object, usual: list[Layer], allowed: Mapping[str, Layer], k
         values = {usual[0].name: values}
     for name in values:
         if name not in allowed:
-            raise unknown(f"layer for {kind},", name, allowed)
+            raise ZooError(f"`{name}` is not a layer that takes {kind}", hint=suggestion(str(name), allowed))
     return {name: numeric(array, f"the {kind} for `{name}`") for name, array in values.items()}
 
 
@@ -77,8 +77,9 @@ def shapes_to_bind(
             continue
         final = layer.cell.final_function if name in targets else None
         if array.ndim == _leading(layer) and (layer.cell.encoding == "tokens" or final == "softmax"):
-            valid = array if lengths is None or not layer.per_step else array[_valid(lengths, *array.shape)]
-            shapes[name] = (max(2, int(valid[np.isfinite(valid)].max(initial=0)) + 1),)
+            valid = _valid(lengths, *array.shape) if lengths is not None and layer.per_step else None
+            _check_numbers(layer, array, valid, "class" if name in targets else "token", LARGEST_COUNT)
+            shapes[name] = (max(2, int((array if valid is None else array[valid]).max(initial=0)) + 1),)
         elif array.ndim > _leading(layer) and layer.cell.encoding != "tokens":
             shapes[name] = array.shape[_leading(layer) :]
         elif array.ndim == _leading(layer) and final == "sigmoid":
@@ -93,17 +94,21 @@ def open_sizes(graph: Graph, data: Mapping[str, Array]) -> dict[str, tuple[int, 
     shapes = {}
     for name, array in data.items():
         layer = graph.layers[name]
-        wanted = () if layer.cell.encoding == "tokens" else layer.shape or ()
-        found = array.shape[_leading(layer) :]
-        if (
-            array.ndim != _leading(layer) + len(wanted)
-            or 0 in found
-            or any(size not in (None, length) for size, length in zip(wanted, found, strict=True))
-        ):
-            raise _wrong_shape(layer, array, wanted, False)
-        if None in wanted:
-            shapes[name] = found
+        check_shape(layer, array)
+        if None in (layer.shape or ()):
+            shapes[name] = array.shape[_leading(layer) :]
     return shapes
+
+
+def check_shape(layer: Layer, array: Array) -> None:
+    wanted = () if layer.cell.encoding == "tokens" else layer.shape or ()
+    found = array.shape[_leading(layer) :]
+    if (
+        array.ndim != _leading(layer) + len(wanted)
+        or 0 in found
+        or any(size not in (None, length) for size, length in zip(wanted, found, strict=True))
+    ):
+        raise _wrong_shape(layer, array, wanted, False)
 
 
 @dataclass
@@ -130,19 +135,26 @@ def checked(
     if lengths is not None:
         batch.valid = _valid(lengths, batch.extents.batch, batch.extents.steps)
         batch.arrays[LENGTHS] = np.ascontiguousarray(lengths, dtype)
-    for name, array, is_target in [(*entry, False) for entry in data.items()] + [
-        (*entry, True) for entry in targets.items()
-    ]:
+    for name, array in data.items():
         layer = graph.layers[name]
-        if array.dtype != dtype or not array.flags.c_contiguous or name in scaling:
-            check_memory(array.size * dtype.itemsize, f"the data for `{name}`")
-        if name in labelled if is_target else layer.cell.encoding == "tokens":
-            _check_numbers(layer, array, batch.valid, "class" if is_target else "token")
-        elif name in scaling:
-            array = scaling[name].applied(array, dtype)
-        with np.errstate(over="ignore"):
-            batch.arrays[target_name(name) if is_target else name] = np.ascontiguousarray(array, dtype)
+        if is_tokens := layer.cell.encoding == "tokens":
+            _check_numbers(layer, array, batch.valid, "token", layer.sizes[0])
+        batch.arrays[name] = _converted(name, array, dtype, None if is_tokens else scaling.get(name))
+    for name, array in targets.items():
+        layer = graph.layers[name]
+        if name in labelled:
+            _check_numbers(layer, array, batch.valid, "class", max(2, layer.sizes[0]))
+        batch.arrays[target_name(name)] = _converted(
+            name, array, dtype, None if name in labelled else scaling.get(name)
+        )
     return batch
+
+
+def _converted(name: str, array: Array, dtype: np.dtype[Any], scaling: Scaling | None) -> Array:
+    if scaling or array.dtype != dtype or not array.flags.c_contiguous:
+        check_memory(array.size * dtype.itemsize, f"the data for `{name}`")
+    with np.errstate(over="ignore"):
+        return np.ascontiguousarray(scaling.applied(array, dtype) if scaling else array, dtype)
 
 
 def _is_labels(output: Layer, array: Array) -> bool:
@@ -165,16 +177,16 @@ def _extents(graph: Graph, data: Mapping[str, Array], targets: Mapping[str, Arra
                 raise ZooError(f"there are {sizes[0][1]} {unit} in {sizes[0][0]}, but {size} in {what}")
     if lengths is not None and not graph.sequential:
         raise ZooError("this network has no time, so it takes no `lengths`")
-    steps = (
-        timed[0][1] if timed else 1 if lengths is None else np.nan_to_num(numeric(lengths, "`lengths`")).max(initial=1)
-    )
+    steps = timed[0][1] if timed else 1
+    if lengths is not None and not timed:
+        steps = np.nan_to_num(numeric(lengths, "`lengths`")).max(initial=1)
     check_steps(steps)
     return Extents(int(steps), len(named[0][2]))
 
 
 def check_steps(steps: int) -> None:
-    if not 1 <= steps <= MOST_STEPS:
-        raise ZooError(f"a sequence must have from 1 to {MOST_STEPS:,} steps, not {steps:,}")
+    if not 1 <= steps <= LARGEST_COUNT:
+        raise ZooError(f"a sequence must have from 1 to {LARGEST_COUNT:,} steps, not {steps:,}")
 
 
 def _valid(lengths: object, rows: int, steps: int) -> Array:
@@ -186,8 +198,8 @@ def _valid(lengths: object, rows: int, steps: int) -> Array:
     return np.arange(steps) < array[:, None]
 
 
-def _check_numbers(layer: Layer, array: Array, valid: Array | None, kind: str) -> None:
-    most = max(layer.sizes[0], 2 if kind == "class" else 1) - 1
+def _check_numbers(layer: Layer, array: Array, valid: Array | None, kind: str, count: int) -> None:
+    most = min(count, LARGEST_COUNT) - 1
     if (place := _first_outside(array, 0, most, valid if layer.per_step else None)) is not None:
         where = f"row {place[0]}" + (f", step {place[1]}" if layer.per_step else "")
         raise ZooError(f"the {kind} {array[place]} at {where} of `{layer.name}` is not a whole number from 0 to {most}")

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from nndsl.backends.base import Backend, Executable, Store
 from nndsl.errors import ZooError, unknown
+from nndsl.graph.shapes import infer_shapes
 from nndsl.graph.spec import Spec
 from nndsl.lower.randomness import SEED, number_for
 from nndsl.lower.storage import Storage
@@ -21,6 +23,7 @@ from nndsl.tensor.elementwise import HASH_RANGE
 from nndsl.tensor.program import Array, Program
 
 TARGETS = ("cpu", "reference")
+DTYPES = ("float32", "float64")
 MOST_REMEMBERED = 64
 
 
@@ -29,8 +32,7 @@ def backend_for(target: str, dtype: object, threads: int | None) -> Backend:
         raise ZooError("this version has no CUDA back end", hint="use the target `cpu`")
     if target not in TARGETS:
         raise unknown("target", target, TARGETS)
-    if dtype not in (None, "float32", "float64", np.float32, np.float64):
-        raise unknown("dtype", dtype, ("float32", "float64"))
+    element = np.dtype(dtype_name(dtype) or "float32")
     if threads is not None:
         whole_number(threads, "threads", 1)
     if target == "reference":
@@ -39,7 +41,16 @@ def backend_for(target: str, dtype: object, threads: int | None) -> Backend:
         return ReferenceBackend()
     from nndsl.backends.cpu.backend import CpuBackend
 
-    return CpuBackend(np.dtype(np.float64 if dtype in ("float64", np.float64) else np.float32), threads)
+    return CpuBackend(element, threads)
+
+
+def dtype_name(dtype: Any) -> str | None:
+    if dtype is None:
+        return None
+    with suppress(TypeError, ValueError):
+        if (name := np.dtype(dtype).name) in DTYPES:
+            return str(name)
+    raise unknown("dtype", dtype, DTYPES)
 
 
 def whole_number(value: object, name: str, least: int) -> int:
@@ -92,7 +103,9 @@ class Engine:
             return self.weights.storage
         key = frozenset(shapes.items())
         if (storage := self._sized.get(key)) is None:
-            storage = Storage(self.spec.with_shapes(shapes).graph, self.weights.storage.pairs)
+            # From the graph, not the text: only there does a clamped inner layer show which of its sizes are open.
+            layers = infer_shapes(self.graph.layers, self.graph.connections, {}, shapes)
+            storage = Storage(replace(self.graph, layers=layers), self.weights.storage.pairs)
             remember(self._sized, key, storage)
         return storage
 

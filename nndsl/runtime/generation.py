@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from nndsl.errors import ZooError
+from nndsl.graph.ir import Layer
 from nndsl.lower import programs
 from nndsl.lower.timeline import CLOCK
 from nndsl.memory import check_memory
 from nndsl.runtime.batches import Batch, check_steps, data_of
 from nndsl.runtime.engine import Engine, whole_number
-from nndsl.runtime.preparation import Preparation
-from nndsl.tensor.program import Extents
+from nndsl.runtime.preparation import Preparation, Scaling
+from nndsl.tensor.program import Array, Extents
 
 
 def generate(
@@ -34,9 +35,8 @@ def generate(
     if length < (ahead := max(output.target.ahead for _, output in predictors if output.target)):
         raise ZooError(f"this network looks {ahead} steps ahead, so its prime needs at least that many, not {length}")
     check_steps(length + steps)
-    check_memory(
-        2 * (length + steps) * sum(array.nbytes for array in primed.arrays.values()) // length, f"{steps:,} steps"
-    )
+    bytes_per_step = sum(array.nbytes for array in primed.arrays.values()) // length
+    check_memory(2 * (length + steps) * bytes_per_step, f"{steps:,} steps")
     padded = {
         name: np.pad(array, [(0, 0), (0, steps)] + [(0, 0)] * (array.ndim - 2)) for name, array in primed.arrays.items()
     }
@@ -46,8 +46,14 @@ def generate(
     results = compiled.run(Batch(Extents(length + steps, rows), padded), scalars, compiled.executable.new_state(rows))
     found = {}
     for (layer, _), result in zip(predictors, results, strict=True):
-        new, scaling = result[:, length:], preparation.scaling.get(layer.name)
-        found[layer.name] = (
-            new.astype(np.int64) if layer.cell.encoding == "tokens" else scaling.undone(new) if scaling else new
-        )
+        found[layer.name] = _delivered(layer, result[:, length:], preparation.scaling.get(layer.name))
     return found if len(found) > 1 else found[graph.inputs[0].name]
+
+
+def _delivered(layer: Layer, steps: Array, scaling: Scaling | None) -> Array:
+    if layer.cell.encoding != "tokens":
+        return scaling.undone(steps) if scaling else np.ascontiguousarray(steps)
+    if (steps < 0).any():
+        hint = "look for NaN in the weights and in the prime"
+        raise ZooError(f"the forecast of `{layer.name}` is NaN, so no token can be drawn from it", hint=hint)
+    return steps.astype(np.int64)

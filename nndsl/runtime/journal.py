@@ -33,13 +33,15 @@ class Journal:
         self._chapters[-1].runs.append((steps, count))
         return steps(count)
 
-    def undo(self, count: int) -> None:
-        """Goes back that many steps: at most one more than the last run had."""
+    def undo(self, count: int) -> int:
+        """Goes back that many steps, at most one more than the last run had, and tells how many there were to undo."""
         runs = [run for chapter in self._chapters for run in chapter.runs]
         for store, snapshot in zip(self._stores, self._chapters[0].snapshots, strict=True):
             store.restore(snapshot)
-        left = sum(size for _, size in runs) - count
+        done = sum(size for _, size in runs)
+        left = done - count
         for steps, size in runs:
             if left > 0:
                 steps(min(size, left))
             left -= size
+        return min(count, done)

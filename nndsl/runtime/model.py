@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from nndsl.errors import ZooError, listing
+from nndsl.errors import ZooError, counted, listing
 from nndsl.files import PathLike
+from nndsl.graph.ir import Graph
 from nndsl.graph.spec import Spec
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode
 from nndsl.lower.storage import Storage
 from nndsl.runtime import model_file, training
 from nndsl.runtime.batches import Batch, data_of, shapes_to_bind, targets_of
-from nndsl.runtime.engine import Engine, backend_for, remember, whole_number
+from nndsl.runtime.engine import Engine, backend_for, dtype_name, remember, whole_number
 from nndsl.runtime.generation import generate
 from nndsl.runtime.preparation import Preparation
 from nndsl.runtime.reading import reading
@@ -42,7 +44,7 @@ class Model:
         self.preparation = Preparation()
         self._backend = backend_for(target, dtype, threads)
         self._dtype = self._backend.dtype
-        self._chosen_dtype = None if dtype is None else np.dtype(dtype).name
+        self._chosen_dtype = dtype_name(dtype)
         self._engine: Engine | None = None
         self._bind({}, weights or {})
 
@@ -83,7 +85,8 @@ class Model:
             if (shortcut := engine.shortcuts.get(x.shape)) and x.dtype == self._dtype and x.flags.c_contiguous:
                 return shortcut(x)
         data = data_of(self.spec.graph, x)
-        storage, batch = self._prepare(data, {}, lengths)
+        with self._sized_by(data, {}, lengths):
+            storage, batch = self.engine.prepare(data, {}, lengths, scaling)
         engine, wanted = self.engine, reading(storage.graph, data, read)
         compiled = engine.compiled(
             programs.inference, storage, Mode(ragged=lengths is not None, clamped=wanted.clamped), wanted.values
@@ -111,7 +114,7 @@ class Model:
     ) -> training.History:
         """Runs the spec's `train` lines, from the current weights.
 
-        `epochs`, `batch`, `decay`, `clip` and `optimizer` (as text: `"sgd(0.1, momentum=0.9)"`) override each line.
+        `epochs`, `batch`, `decay`, `clip`, `on` and `optimizer` (as text: `"sgd(0.1)"`) override each line.
         """
         stages = training.stages_of(self.spec, options)
         storage, batch = self._examples(x, y, lengths)
@@ -161,6 +164,8 @@ class Model:
 
     def bind_shapes(self, shapes: Mapping[str, Sequence[int]]) -> None:
         """Gives shapes to inputs and outputs that have none, as the first `fit` otherwise would."""
+        if not (isinstance(shapes, Mapping) and all(isinstance(shape, Sequence) for shape in shapes.values())):
+            raise ZooError(f"`bind_shapes` takes a dict of shapes by layer name, not {shapes!r}")
         for name in shapes:
             if name not in self.spec.graph.layers or self.spec.graph.layers[name].shape is not None:
                 raise ZooError(f"`{name}` is not a layer that waits for its shape")
@@ -176,17 +181,16 @@ class Model:
                 self._engine = Engine(spec, self._backend, self.seed, weights)
             self.spec = spec
 
-    def _prepare(
-        self, data: Mapping[str, Array], targets: Mapping[str, Array], lengths: object
-    ) -> tuple[Storage, Batch]:
-        unbound = self._engine is None, self.spec
+    @contextmanager
+    def _sized_by(self, data: Mapping[str, Array], targets: Mapping[str, Array], lengths: object) -> Iterator[None]:
+        """Takes the shapes that wait for data from this, and lets go of them again if the data is then refused."""
+        before = self._engine, self.spec
         try:
             if self._engine is None:
                 self._bind(shapes_to_bind(self.spec.graph, data, targets, lengths), {})
-            return self.engine.prepare(data, targets, lengths, self.preparation.scaling)
+            yield
         except ZooError:
-            if unbound[0]:  # data that is refused must not leave its shapes behind
-                self._engine, self.spec = None, unbound[1]
+            self._engine, self.spec = before
             raise
 
     def _examples(self, x: object, y: object, lengths: object) -> tuple[Storage, Batch]:
@@ -198,22 +202,25 @@ class Model:
             )
         if any(array.ndim and not len(array) for array in data.values()):
             raise ZooError("the data has no rows")
-        storage, batch = self._prepare(data, targets_of(graph, y), lengths)
-        longest = batch.extents.steps if batch.valid is None else batch.valid.sum(1).max()
-        for output in graph.outputs:
-            if output.target and output.target.ahead >= longest:
-                message = (
-                    f"`{output.name}` looks {output.target.ahead} ahead, and no sequence has more than {longest} steps"
-                )
-                raise ZooError(message, hint="give longer sequences")
+        targets = targets_of(graph, y)
+        with self._sized_by(data, targets, lengths):
+            storage, batch = self.engine.prepare(data, targets, lengths, self.preparation.scaling)
+            _check_long_enough(graph, batch)
         return storage, batch
+
+
+def _check_long_enough(graph: Graph, batch: Batch) -> None:
+    longest = batch.extents.steps if batch.valid is None else int(batch.valid.sum(1).max())
+    for output in graph.outputs:
+        if output.target and (ahead := output.target.ahead) >= longest:
+            message = f"`{output.name}` looks {ahead} ahead, and no sequence has more than {counted(longest, 'step')}"
+            raise ZooError(message, hint="give longer sequences")
 
 
 def _check_complete(spec: Spec, weights: Mapping[str, Any], path: PathLike) -> None:
     missing = [key for key in spec.graph.weights if key not in weights]
     unused = [key for key in weights if key not in spec.graph.weights]
     if missing or unused:
-        faults = [
-            f"{what} {listing(keys)}" for what, keys in (("it lacks", missing), ("nothing uses its", unused)) if keys
-        ]
+        found = {"it lacks": missing, "nothing uses its": unused}
+        faults = [f"{what} {listing(keys)}" for what, keys in found.items() if keys]
         raise ZooError(f"{path} does not fit `{spec.graph.name}`: {'; '.join(faults)}")

@@ -19,6 +19,7 @@ from nndsl.runtime.preparation import Preparation
 from nndsl.tensor.program import Array
 
 FORMAT = 1
+RESERVED_KEY = "__metadata__"  # by safetensors
 SPARSE_PARTS = (":indices", ":indptr", ":shape")
 
 
@@ -33,6 +34,8 @@ class Saved:
 
 def write_model(path: PathLike, saved: Saved) -> None:
     spec, tensors = saved.spec, {}
+    if RESERVED_KEY in saved.weights:
+        raise ZooError(f"a model file cannot hold a weight called `{RESERVED_KEY}`", hint="give it another `name=`")
     for key, value in saved.weights.items():
         if isinstance(value, np.ndarray):
             tensors[key] = value
@@ -76,7 +79,7 @@ def read_model(path: PathLike) -> Saved:
         spec = Spec(bundle, reopen(bundle), description["network"], description["params"], description["shapes"])
         preparation = Preparation.from_json(description["preparation"])
         return Saved(spec, _weights(path, tensors), preparation, description["seed"], description["dtype"])
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise ZooError(f"{path} is damaged: its description cannot be read") from None
 
 

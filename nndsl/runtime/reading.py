@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nndsl.errors import ZooError, listing, unknown
+from nndsl.errors import ZooError, listing, suggestion, unknown
 from nndsl.graph.ir import Graph
 from nndsl.lower.programs import needed_for
 from nndsl.runtime.preparation import Scaling
@@ -45,7 +45,7 @@ def reading(graph: Graph, given: Collection[str], read: str | Sequence[str] | No
         names = [output.name for output in graph.outputs]
         names = [name for name in names if not (clamped and lacking([name]))] or names
     else:
-        names = list(dict.fromkeys([read] if isinstance(read, str) else read))
+        names = layer_names(read, "read")
     if not names:
         raise ZooError("there is nothing to read", hint="name a layer: `read=[...]`")
     values = tuple(_value(graph, name) for name in names)
@@ -53,6 +53,13 @@ def reading(graph: Graph, given: Collection[str], read: str | Sequence[str] | No
         raise ZooError(f"no data is given for {listing(missing)}")
     per_step = frozenset(layer for layer, _ in values if graph.layers[layer].per_step)
     return Reading(tuple(names), values, clamped, per_step, read is not None or len(graph.outputs) > 1)
+
+
+def layer_names(given: object, keyword: str) -> list[str]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise ZooError(f"`{keyword}` takes the name of a layer, or a list of names, not {given!r}")
+    return list(dict.fromkeys(map(str, names)))
 
 
 def _value(graph: Graph, name: str) -> tuple[str, str]:
@@ -63,9 +70,9 @@ def _value(graph: Graph, name: str) -> tuple[str, str]:
         ends = [layer.name for layer in graph.layers.values() if layer.block == inside and "output" in layer.cell.roles]
         if len(ends) == 1:
             return ends[0], "out"
-    layer, _, value = str(name).rpartition(".")
+    layer, _, value = name.rpartition(".")
     if layer not in graph.layers:
         raise unknown("layer", name, graph.layers)
     if value not in graph.layers[layer].cell.values:
-        raise unknown(f"value of `{layer}`,", value, graph.layers[layer].cell.values)
+        raise ZooError(f"`{layer}` has no value `{value}`", hint=suggestion(value, graph.layers[layer].cell.values))
     return layer, value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import numpy as np
 from nndsl.errors import ZooError
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode
+from nndsl.lower.storage import Storage
 from nndsl.lower.timeline import CLOCK
-from nndsl.runtime.batches import data_of
+from nndsl.runtime.batches import check_shape, data_of
 from nndsl.runtime.engine import Compiled, Engine
 from nndsl.runtime.preparation import Scaling
 from nndsl.runtime.reading import reading
@@ -40,7 +42,11 @@ class Stream:
         if type(x) is np.ndarray and x.shape == self._plain_shape and x.dtype == self._dtype and x.flags.c_contiguous:
             return self._plain_step(x)
         data = data_of(self._engine.graph, x)
-        results = self.run({name: np.expand_dims(array, min(1, array.ndim)) for name, array in data.items()})
+        try:
+            results = self.run({name: np.expand_dims(array, min(1, array.ndim)) for name, array in data.items()})
+        except ZooError:
+            self._check_step(data)
+            raise
         return {name: array[:, 0] for name, array in results.items()} if self._reading.as_dict else results[:, 0]
 
     def run(self, x: object) -> Any:
@@ -50,22 +56,34 @@ class Stream:
             raise ZooError("a stream takes data for every input, and for no other layer")
         storage, batch = engine.prepare(data, {}, None, self._scaling)
         if self._compiled is None:
-            self._compiled = engine.compiled(
-                programs.inference, storage, Mode(streaming=True), self._reading.values, streaming=True
-            )
-            self._storage, self._one_step, self._dtype = storage, Extents(1, batch.extents.batch), engine.backend.dtype
-            self._state = self._compiled.executable.new_state(batch.extents.batch)
-            self._seeds = engine.fresh_seeds(self._compiled)
-            (first, *others) = engine.graph.inputs
-            is_plain = not (others or self._scaling or self._reading.as_dict) and first.cell.encoding == "numbers"
-            if is_plain and list(self._compiled.program.inputs) == [first.name] and batch.extents.batch:
-                self._plain_shape = (batch.extents.batch, *data[first.name].shape[2:])
-        if storage.graph is not self._storage.graph or batch.extents.batch != self._one_step.batch:
+            self._begin(storage, batch.extents.batch)
+        same_sizes = all(storage.graph.layers[name].shape == self._storage.graph.layers[name].shape for name in data)
+        if not same_sizes or batch.extents.batch != self._one_step.batch:
             message = f"this stream began with a batch of {self._one_step.batch}, and must go on with the same sizes"
             raise ZooError(message, hint="call `reset()` to begin again")
         results = self._running().run(batch, self._seeds | {CLOCK: self._clock}, self._state, self._clock)
         self._clock += batch.extents.steps
         return self._reading.delivered(results, self._scaling)
+
+    def _begin(self, storage: Storage, rows: int) -> None:
+        engine = self._engine
+        compiled = engine.compiled(
+            programs.inference, storage, Mode(streaming=True), self._reading.values, streaming=True
+        )
+        self._state, self._seeds = compiled.executable.new_state(rows), engine.fresh_seeds(compiled)
+        self._compiled, self._storage, self._one_step, self._dtype = compiled, storage, Extents(1, rows), compiled.dtype
+        first, *others = storage.graph.inputs
+        is_plain = not (others or self._scaling or self._reading.as_dict) and first.cell.encoding == "numbers"
+        if is_plain and list(compiled.program.inputs) == [first.name] and rows:
+            self._plain_shape = (rows, *first.sizes)
+
+    def _check_step(self, data: Mapping[str, Array]) -> None:
+        """Reports a wrong shape as the caller sees it: with no time axis."""
+        try:
+            for name, array in data.items():
+                check_shape(replace(self._engine.graph.layers[name], per_step=False), array)
+        except ZooError as error:
+            raise error from None
 
     def _plain_step(self, x: Array) -> Array:
         (result,) = self._running().executable.run((x,), self._one_step, self._state, self._clock)

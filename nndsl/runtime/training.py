@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,19 +12,21 @@ from nndsl.graph.ir import Graph, Optimizer, Stage
 from nndsl.graph.spec import Spec, as_text
 from nndsl.graph.stages import ADAM, RULES, read_option
 from nndsl.lower import programs
-from nndsl.lower.forward import Mode
+from nndsl.lower.forward import Mode, target_name
 from nndsl.lower.optimizers import Descent, slot_name
 from nndsl.lower.randomness import SEED, generator
-from nndsl.lower.storage import Storage
+from nndsl.lower.storage import Storage, variable_name
 from nndsl.runtime.batches import Batch
 from nndsl.runtime.engine import Compiled, Engine
 from nndsl.runtime.journal import Journal
 from nndsl.runtime.progress import Report, progress
+from nndsl.runtime.reading import layer_names
 from nndsl.syntax.parser import parse_expression
 from nndsl.tensor.elementwise import HASH_RANGE
 from nndsl.tensor.program import Array
 
 SECONDS_PER_CALL = 0.1
+OPTIONS = (*RULES["backprop"], "on")
 
 
 @dataclass
@@ -52,27 +54,39 @@ class _Memory:
 
 def stages_of(spec: Spec, overrides: Mapping[str, object]) -> list[Backprop]:
     """The spec's `train` lines, with the caller's keywords in place of their own."""
-    options = {}
+    options, on = {}, None
     for name, value in overrides.items():
-        if name not in RULES["backprop"]:
-            raise unknown("training option", name, RULES["backprop"])
-        if value is not None:
+        if name not in OPTIONS:
+            raise unknown("training option", name, OPTIONS)
+        if value is None:
+            continue
+        if name == "on":
+            on = _layers_named(spec.graph, value)
+        else:
             options[name] = read_option(name, parse_expression(Source(f"<{name}>", as_text(name, value))), spec.scope)
     return [
-        _backprop(spec.graph, stage, {**stage.options, **options})
+        _backprop(spec.graph, replace(stage, options={**stage.options, **options}, on=on or stage.on))
         for stage in spec.graph.stages or [Stage("backprop", {})]
     ]
 
 
-def _backprop(graph: Graph, stage: Stage, options: Mapping[str, float | str | Optimizer]) -> Backprop:
+def _layers_named(graph: Graph, given: object) -> frozenset[str]:
+    """A network's name stands for all its layers."""
+    if not (names := layer_names(given, "on")):
+        raise ZooError("`on` names no layer", hint="leave it out to train them all")
+    for name in names:
+        if name not in graph.layers and name not in graph.blocks:
+            raise unknown("layer", name, [*graph.layers, *graph.blocks])
+    return frozenset(layer for layer in graph.layers for name in names if f"{layer}.".startswith(f"{name}."))
+
+
+def _backprop(graph: Graph, stage: Stage) -> Backprop:
     if stage.rule != "backprop":
         raise ZooError(f"this version trains by `backprop` only, not yet by `{stage.rule}`", stage.span)
     if not programs.trainable(graph, stage.on):
         raise ZooError("there is no weight to train", stage.span, "a `fixed` weight is never trained")
-    optimizer, numbers = (
-        options.get("optimizer", ADAM),
-        {k: v for k, v in options.items() if isinstance(v, int | float)},
-    )
+    optimizer = stage.options.get("optimizer", ADAM)
+    numbers = {name: value for name, value in stage.options.items() if isinstance(value, int | float)}
     assert isinstance(optimizer, Optimizer)
     descent = Descent(
         optimizer.name, frozenset(optimizer.settings.items()), numbers.get("decay", 0), numbers.get("clip", 0)
@@ -83,14 +97,12 @@ def _backprop(graph: Graph, stage: Stage, options: Mapping[str, float | str | Op
 def compile_stage(engine: Engine, storage: Storage, mode: Mode, stage: Backprop) -> tuple[Compiled, _Memory]:
     key = stage.descent.slots, stage.on
     if key not in engine.optimizers:
-        slots = {
-            slot_name(name, slot): type_ for name, type_ in storage.variables.items() for slot in stage.descent.slots
-        }
+        trained = [variable_name(weight.key, part) for weight, part in programs.trainable(storage.graph, stage.on)]
+        slots = {slot_name(name, slot): storage.variables[name] for name in trained for slot in stage.descent.slots}
         engine.optimizers[key] = _Memory(engine.backend.store(slots))
     memory: _Memory = engine.optimizers[key]
-    return engine.compiled(
-        programs.training_step, storage, mode, stage.descent, stage.on, stores=[memory.store]
-    ), memory
+    compiled = engine.compiled(programs.training_step, storage, mode, stage.descent, stage.on, stores=[memory.store])
+    return compiled, memory
 
 
 def train(
@@ -168,13 +180,17 @@ class _Run:
         )
 
     def _failure(self, cause: str, steps_back: int) -> ZooError:
-        self.journal.undo(steps_back)
-        self.memory.steps = max(0, self.memory.steps - steps_back)
-        hint = "lower the rate, add `clip=1`, or scale the data"
-        for name, array in self.data.arrays.items():
-            bad = ~np.isfinite(array)
-            if self.data.valid is not None and bad.shape[:2] == self.data.valid.shape:
-                bad[~self.data.valid] = False
-            if bad.any():
-                hint = f"row {np.argwhere(bad)[0][0]} of the data for `{name.partition('#')[0]}` is not finite"
+        self.memory.steps -= self.journal.undo(steps_back)
+        hint = _unfit_row(self.engine.graph, self.data) or "lower the rate, add `clip=1`, or scale the data"
         return ZooError(f"{cause}; the model keeps its last good weights", hint=hint)
+
+
+def _unfit_row(graph: Graph, data: Batch) -> str | None:
+    for layer in graph.layers.values():
+        for kind, name in (("data", layer.name), ("targets", target_name(layer.name))):
+            bad = ~np.isfinite(data.arrays.get(name, np.zeros(0)))
+            if bad.any() and data.valid is not None and layer.per_step:
+                bad[~data.valid] = False
+            if bad.any():
+                return f"row {np.argwhere(bad)[0][0]} of the {kind} for `{layer.name}` is not finite"
+    return None

@@ -48,7 +48,7 @@ class Weights(Mapping[str, Any]):
         return len(self._graph.weights)
 
     def __contains__(self, key: object) -> bool:
-        return key in self._graph.weights
+        return isinstance(key, str) and key in self._graph.weights
 
     def __getitem__(self, key: str) -> Any:
         self._check_key(key)
@@ -64,6 +64,8 @@ class Weights(Mapping[str, Any]):
 
     def update(self, values: Mapping[str, Any]) -> None:
         """Assigns all of these or, if one does not fit, none."""
+        if not isinstance(values, Mapping):
+            raise ZooError(f"`update` takes a dict of weights by key, not {type(values).__name__}")
         found = {key: self._entries(key, value) for key, value in values.items()}
         if all(pairs is None or pairs.same_as(self.storage.pairs[key]) for key, (_, pairs) in found.items()):
             self._write(found)
@@ -82,7 +84,7 @@ class Weights(Mapping[str, Any]):
         return entries.reshape(shape)
 
     def _check_key(self, key: str) -> None:
-        if key not in self._graph.weights:
+        if key not in self:
             raise UnknownWeight(f"unknown weight `{key}`", None, suggestion(str(key), self._graph.weights))
 
     def _entries(self, key: str, value: Any) -> tuple[Array, Pairs | None]:
