@@ -3,6 +3,8 @@ import tempfile
 
 import pytest
 
+import nndsl
+
 
 def pytest_configure(config):
     """Keeps kernels from one run to the next, and out of the user's own cache."""
@@ -19,3 +21,13 @@ def pytest_configure(config):
 @pytest.fixture(params=["reference", "cpu"])
 def target(request):
     return request.param
+
+
+@pytest.fixture
+def build(target):
+    """Compiles the statements of a network, on each target in turn."""
+
+    def compiled(statements, declarations="", **options):
+        return nndsl.parse(f"{declarations}\nnetwork Test {{\n{statements}\n}}").compile(target, **options)
+
+    return compiled

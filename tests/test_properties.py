@@ -2,23 +2,15 @@
 
 import numpy as np
 import pytest
+from numerics import assert_close, assert_same_gradients, changed, copied
 from random_networks import SEEDS, case, entries
+
+import nndsl
 
 # Central differences lose about 1e-16 / STEP of the loss to rounding, for each of the sums that make it.
 STEP = 1e-6
 SLOPE_TOLERANCE = 1e-8
-# Rounding grows with the root of the number of terms (up to 1e4) and with depth: a thousand roundings' worth.
-ROUNDINGS = 1000
-
-
-def assert_near(found, wanted, precision, scale, name):
-    assert found.shape == wanted.shape, name
-    assert np.isfinite(entries(wanted)).all(), name
-    np.testing.assert_allclose(entries(found), entries(wanted), rtol=0, atol=precision * scale, err_msg=name)
-
-
-def largest(array):
-    return np.abs(entries(array)).max()
+SOME_SEEDS = SEEDS[::5]  # one of each family, since each further program takes time to compile
 
 
 @pytest.mark.parametrize("seed", [seed for seed in SEEDS if not case(seed).surrogate])
@@ -44,19 +36,66 @@ def test_reference_gradients_are_the_slope_of_the_loss(seed):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_cpu_gives_what_the_reference_gives(seed, dtype):
-    given, precision = case(seed), ROUNDINGS * np.finfo(dtype).eps / 2
+    given = case(seed)
     model, reference = given.model("cpu", dtype=dtype), given.model("reference")
-    read = [output.name for output in model.spec.graph.outputs]
-    outputs = model(given.x, given.lengths, read=read)
-    for name, wanted in reference(given.x, given.lengths, read=read).items():
+    outputs = outputs_of(model, given.x, given.lengths)
+    for name, wanted in outputs_of(reference, given.x, given.lengths).items():
         assert outputs[name].dtype == dtype
-        assert_near(outputs[name], wanted, precision, max(1, largest(wanted)), name)
-
+        assert_close(outputs[name], wanted, name)
     loss, gradients = model.gradients(given.x, given.y, given.lengths)
     wanted_loss, wanted_gradients = reference.gradients(given.x, given.y, given.lengths)
-    assert loss == pytest.approx(wanted_loss, rel=precision, abs=precision)
-    assert gradients.keys() == wanted_gradients.keys()
-    # A gradient that cancels, as a bias's does before a norm, keeps the rounding of its terms.
-    floor = max(map(largest, wanted_gradients.values())) / 10
-    for key, wanted in wanted_gradients.items():
-        assert_near(gradients[key], wanted, precision, max(floor, largest(wanted)), key)
+    assert_close(loss, wanted_loss, dtype=dtype)
+    assert_same_gradients(gradients, wanted_gradients)
+
+
+@pytest.mark.parametrize("seed", SOME_SEEDS)
+def test_cpu_trains_as_the_reference_does(seed):
+    given = case(seed)
+    model, reference = given.model("cpu"), given.model("reference")
+    options = {"optimizer": "sgd(0.01, momentum=0.5)", "epochs": 2, "batch": 12, "decay": 0.1, "clip": 2}
+    found, wanted = (each.fit(given.x, given.y, given.lengths, **options).loss for each in (model, reference))
+    assert_close(found, wanted, dtype="float32")
+    for key, weight in reference.weights.items():
+        assert_close(model.weights[key], weight, key)
+
+
+@pytest.mark.parametrize("seed", [seed for seed in SEEDS if case(seed).lengths is not None])
+def test_a_padded_row_gives_what_it_gives_alone(seed):
+    given = case(seed)
+    model = given.model("reference")
+    together, row = outputs_of(model, given.x, given.lengths), given.lengths.argmin()
+    length = given.lengths[row]
+    for name, alone in outputs_of(model, {name: x[row, None, :length] for name, x in given.x.items()}).items():
+        found = together[name][row]
+        if model.spec.graph.layers[name].per_step:
+            assert not found[length:].any()
+            found = found[:length]
+        assert_close(found, alone[0], name)
+
+
+def streams(given):
+    graph = nndsl.parse(given.text).spec.graph
+    return graph.sequential and all(layer.per_step and not layer.backward for layer in graph.layers.values())
+
+
+@pytest.mark.parametrize("seed", [seed for seed in SEEDS[::2] if streams(case(seed))])
+def test_a_stream_gives_what_the_whole_run_gives(seed, target):
+    given = case(seed)
+    model, x = given.model(target), np.nan_to_num(given.x["x"])
+    stream = model.stream(read="y")
+    pieces = [stream.step(x[:, 0])["y"][:, None], stream.run(x[:, 1:3])["y"], stream.run(x[:, 3:])["y"]]
+    assert_close(np.concatenate(pieces, 1), given.model("reference")(x, read="y")["y"])
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_a_saved_model_comes_back_the_same(seed, tmp_path):
+    given = case(seed)
+    model = given.model("reference")
+    model.save(tmp_path / "model.safetensors")
+    loaded = nndsl.load_model(tmp_path / "model.safetensors", "reference")
+    assert not changed(loaded.weights, copied(model.weights))
+    np.testing.assert_equal(outputs_of(loaded, given.x, given.lengths), outputs_of(model, given.x, given.lengths))
+
+
+def outputs_of(model, x, lengths=None):
+    return model(x, lengths, read=[output.name for output in model.spec.graph.outputs])

@@ -1,0 +1,47 @@
+"""Seeded data, and comparisons whose tolerance follows from the type of the result."""
+
+import numpy as np
+
+# Rounding grows with the root of the number of terms (up to 1e4) and with depth: a thousand roundings' worth.
+ROUNDINGS = 1000
+
+
+def normal(*shape, seed=0):
+    """Exact in float32, so that every target gets the same numbers."""
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32).astype(float)
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def dense(weight):
+    return weight.toarray() if hasattr(weight, "toarray") else np.asarray(weight)
+
+
+def copied(weights):
+    return {key: dense(weight) for key, weight in weights.items()}
+
+
+def changed(weights, before):
+    return {key for key, weight in weights.items() if not np.array_equal(dense(weight), before[key])}
+
+
+def precision_of(dtype):
+    return ROUNDINGS * float(np.finfo(dtype).eps) / 2
+
+
+def assert_close(found, wanted, name="", *, dtype=None, floor=1.0):
+    """To within rounding at the size of the largest value, or of `floor`."""
+    found, wanted = dense(found), dense(wanted)
+    assert found.shape == wanted.shape, name
+    tolerance = precision_of(dtype or found.dtype) * np.abs(wanted).max(initial=floor)
+    np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance, equal_nan=False, err_msg=name)
+
+
+def assert_same_gradients(found, wanted):
+    """A gradient that cancels, as a bias's does before a norm, keeps the rounding of its terms: hence the floor."""
+    assert found.keys() == wanted.keys()
+    floor = max(np.abs(dense(gradient)).max() for gradient in wanted.values()) / 10
+    for key, gradient in wanted.items():
+        assert_close(found[key], gradient, key, floor=floor)
