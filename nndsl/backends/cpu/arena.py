@@ -1,0 +1,79 @@
+"""Memory that kernels reach by address: variables, and the tables of a job."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nndsl.backends.cpu.records import CACHE_LINE
+from nndsl.schedule.layout import packed
+from nndsl.tensor.program import Array, Type
+
+SLAB_WORDS = 2048
+
+
+def address(array: Array) -> int:
+    return int(array.ctypes.data)
+
+
+def aligned(size: int) -> Array:
+    """Zeroed bytes from the start of a cache line, with room after them for a vector that reads past the end."""
+    room = np.zeros(size + 2 * CACHE_LINE, np.uint8)
+    return room[-address(room) % CACHE_LINE :][:size]
+
+
+def packed_copy(values: Array, lanes: int, fill: int = 0) -> Array:
+    rows, channels = values.shape
+    layout = packed(Type(False, False, rows, channels), lanes)
+    whole = np.full((layout.vector // lanes, layout.size // layout.vector * lanes), fill, values.dtype)
+    whole[:rows, :channels] = values
+    return whole.reshape(len(whole), -1, lanes).swapaxes(0, 1).ravel()
+
+
+class Variables:
+    """Packed matrices are the master copy: of weights and of an optimizer's state alike."""
+
+    def __init__(self, variables: Mapping[str, Type], dtype: np.dtype[Any], lanes: int) -> None:
+        self._types, self._lanes = variables, lanes
+        ends = np.cumsum([0, *(packed(type_, lanes).size for type_ in variables.values())])
+        self._all = aligned(int(ends[-1]) * dtype.itemsize).view(dtype)
+        self.arrays = {name: self._all[start:end] for name, start, end in zip(variables, ends, ends[1:], strict=False)}
+
+    def read(self, name: str) -> Array:
+        type_ = self._types[name]
+        panels = self.arrays[name].reshape(-1, packed(type_, self._lanes).vector // self._lanes, self._lanes)
+        return panels.swapaxes(0, 1).reshape(panels.shape[1], -1)[: type_.positions, : type_.channels]
+
+    def write(self, name: str, values: Array) -> None:
+        self.arrays[name][:] = packed_copy(values, self._lanes)
+
+    def snapshot(self) -> Array:
+        return self._all.copy()
+
+    def restore(self, snapshot: Array) -> None:
+        self._all[:] = snapshot
+
+
+class Tables:
+    """Keeps tables alive and in place, and gives their addresses. Small ones lie side by side."""
+
+    def __init__(self) -> None:
+        self._kept: list[Array] = []
+        self._slab, self._next = np.empty(0, np.int64), 0
+
+    def array(self, values: Array) -> int:
+        self._kept.append(aligned(values.nbytes))
+        self._kept[-1][:] = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+        return address(self._kept[-1])
+
+    def words(self, words: Sequence[int]) -> int:
+        if len(words) >= len(self._slab):
+            self._kept.append(np.empty(max(SLAB_WORDS, len(words)), np.int64))
+            self._slab, self._next = self._kept[-1], address(self._kept[-1])
+        self._slab[: len(words)] = words
+        start, self._slab = self._next, self._slab[len(words) :]
+        self._next += len(words) * self._slab.itemsize
+        return start
+
+    def records(self, records: Iterable[Sequence[int]]) -> int:
+        return self.words([word for record in records for word in record])

@@ -1,0 +1,106 @@
+"""`target="cpu"`."""
+
+import ctypes
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nndsl.backends.cpu.arena import Variables, address, aligned
+from nndsl.backends.cpu.cache import address_of, compile_afresh, digest_of
+from nndsl.backends.cpu.helpers import helpers_for, usable_cores
+from nndsl.backends.cpu.jobs import Job, Setting
+from nndsl.backends.cpu.kernels import Kernel
+from nndsl.backends.cpu.machine import host_machine
+from nndsl.backends.cpu.patterns import Patterns
+from nndsl.backends.cpu.stages import kernels_of
+from nndsl.schedule.fusion import make_plan
+from nndsl.schedule.printer import show_plan
+from nndsl.tensor.program import Array, Extents, Program, Type
+
+MOST_JOBS = 256
+MOST_THREADS = 256
+NOTHING = np.zeros(0)
+_WORD = ctypes.c_int64
+RunJob = ctypes.CFUNCTYPE(None, _WORD, ctypes.py_object, _WORD, _WORD, _WORD)
+
+
+class CpuBackend:
+    def __init__(self, dtype: np.dtype[Any], threads: int | None) -> None:
+        self.dtype, self.machine = dtype, host_machine(dtype.itemsize)
+        self.threads = min(MOST_THREADS, threads or usable_cores())
+        self.free_workspaces: list[Array] = []
+
+    def store(self, variables: Mapping[str, Type]) -> Variables:
+        return Variables(variables, self.dtype, self.machine.lanes)
+
+    def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
+        return CpuExecutable(self, program, stores, streaming)
+
+
+class CpuExecutable:
+    """Compiles its kernels once. A new batch size or length only writes new tables."""
+
+    def __init__(self, backend: CpuBackend, program: Program, stores: Sequence[Variables], streaming: bool) -> None:
+        plan, machine = make_plan(program, streaming), backend.machine
+        variables = {name: address(array) for store in stores for name, array in store.arrays.items()}
+        arrays = [*map(plan.program.inputs.get, program.inputs), *(out.tensor for out in plan.program.outputs.values())]
+        patterns = Patterns(machine, backend.dtype)
+        self._setting = Setting(plan, machine, backend.dtype, backend.threads, variables, arrays, patterns)
+        self._stores, self._dtype, self._free = stores, backend.dtype, backend.free_workspaces
+        self._kernels = list(dict.fromkeys(kernel for stage in plan.stages for kernel in kernels_of(stage, machine)))
+        for kernel in (*self._kernels, Kernel("run_task", machine)):
+            address_of(kernel)
+        self._run_job = RunJob(address_of(Kernel("run_job", machine)))
+        self._helpers = helpers_for(backend.threads, machine)
+        self._jobs: dict[Extents | tuple[Extents, bool], Job] = {}
+        self._writing = threading.Lock()
+
+    def run(self, inputs: Sequence[Array], extents: Extents, state: Array | None = None, clock: int = 0) -> list[Array]:
+        job = self._jobs.get(extents) or self._job(extents, is_ordered=False)
+        outputs = [np.empty(shape, self._dtype) for shape in job.output_shapes]
+        self._launch(job, NOTHING if state is None else state, inputs, outputs, 1, clock)
+        return outputs
+
+    def new_state(self, batch: int) -> Array:
+        return aligned(self._job(Extents(1, batch), is_ordered=False).state_size if batch else 0)
+
+    def repeat(self, inputs: Sequence[Array], extents: Extents, order: Array) -> list[Array]:
+        job = self._job(extents, is_ordered=True)
+        outputs = [np.empty((len(order), *shape), self._dtype) for shape in job.output_shapes]
+        self._launch(job, np.ascontiguousarray(order, np.int64), inputs, outputs, len(order), 0)
+        return outputs
+
+    def listing(self, stage: str) -> str:
+        """The "plan", or the "source", "llvm" or "assembly" of each kernel that it calls."""
+        if stage == "plan":
+            return show_plan(self._setting.plan)
+        if stage == "source":
+            return "\n\n".join(
+                f"# {kernel.name}\n{kernel.source(digest_of(kernel), cached=True)}" for kernel in self._kernels
+            )
+        libraries = [compile_afresh(kernel)._library for kernel in self._kernels]
+        return "\n".join(library.get_llvm_str() if stage == "llvm" else library.get_asm_str() for library in libraries)
+
+    def _job(self, extents: Extents, is_ordered: bool) -> Job:
+        key = (extents, True) if is_ordered else extents
+        with self._writing:
+            if key not in self._jobs:
+                if len(self._jobs) == MOST_JOBS:
+                    del self._jobs[next(iter(self._jobs))]
+                self._jobs[key] = Job(self._setting, extents, is_ordered)
+            return self._jobs[key]
+
+    def _launch(
+        self, job: Job, extra: Array, inputs: Sequence[Array], outputs: list[Array], repeats: int, clock: int
+    ) -> None:
+        try:
+            workspace = self._free.pop()
+        except IndexError:
+            workspace = NOTHING
+        if len(workspace) < job.workspace_size:
+            workspace = aligned(job.workspace_size)
+        board = self._helpers.awake_board() if job.threads > 1 else 0
+        self._run_job(job.address, (workspace, extra, *inputs, *outputs), repeats, clock, board)
+        self._free.append(workspace)

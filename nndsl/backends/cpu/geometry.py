@@ -1,0 +1,65 @@
+"""How a stage's tensor axes map onto the runner's (outer, rows, columns), and how large its blocks are."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from nndsl.backends.cpu.machine import Machine
+from nndsl.schedule.layout import round_up, vectors
+from nndsl.schedule.plan import Stage, Step
+from nndsl.tensor.movement import Take, Transpose
+from nndsl.tensor.program import Extents
+
+AxisName = Literal["time", "batch", "position"]
+BLOCK_BYTES = 16 * 1024
+BLOCK_ROWS = 48
+ROWS_FOR_A_TILE = 8
+MOST_BLOCK_COLUMNS = 64
+
+
+@dataclass(frozen=True)
+class Geometry:
+    outer_axis: AxisName | None
+    row_axis: AxisName | None
+    outer: int
+    rows: int
+    columns: int
+    block_rows: int
+    block_columns: int
+
+
+def direction_of(step: Step) -> int:
+    """As the step's own, but 1 for a lone stage that has to go step by step: for a delay, or for a third axis."""
+    stage = step.stages[0]
+    has_three_axes = stage.type.positions > 1 and not isinstance(stage.tensors[0].primitive, Take)
+    return step.direction or int(stage.type.time and (has_three_axes or any(view.delay for view in stage.reads)))
+
+
+def geometry_of(stage: Stage, extents: Extents, in_scan: bool, machine: Machine) -> Geometry:
+    """`extents` are those of one chunk."""
+    type_, first = stage.type, stage.tensors[0].primitive
+    sizes: dict[AxisName | None, int] = {
+        "time": extents.steps,
+        "batch": extents.batch,
+        "position": type_.positions,
+        None: 1,
+    }
+    axes: list[AxisName | None] = [None, None]
+    axes += ["time"] if type_.time and not in_scan else []
+    axes += ["batch"] if type_.batch else []
+    axes += ["position"] if type_.positions > 1 and not isinstance(first, Take) else []
+    outer, row = axes[-2:]
+    if outer == "time" and (isinstance(first, Take) or extents.batch < min(ROWS_FOR_A_TILE, extents.steps)):
+        outer, row = row, outer
+    if isinstance(first, Take):
+        return Geometry(outer, row, sizes[outer], sizes[row], 1, sizes[row], 1)
+    rows, columns = sizes[row], vectors(type_.channels, machine.lanes)
+    if isinstance(first, Transpose):
+        return Geometry(outer, row, 1, rows, columns, 4 * machine.lanes, 4)
+    room = BLOCK_BYTES // machine.vector_bytes // max(1, len(stage.sums))
+    narrowest = min(columns, vectors(machine.widest_tile, max(1, len(stage.sums) // 2)))
+    block_rows = min(rows, max(ROWS_FOR_A_TILE, min(BLOCK_ROWS, room // narrowest // 12 * 12)))
+    block_columns = min(columns, MOST_BLOCK_COLUMNS, max(narrowest, room // block_rows // narrowest * narrowest))
+    if block_columns == columns:
+        block_rows = min(rows, max(block_rows, room // columns // BLOCK_ROWS * BLOCK_ROWS))
+    block_rows = min(block_rows, round_up(vectors(rows, vectors(rows, block_rows)), 12))
+    return Geometry(outer, row, sizes[outer], rows, columns, block_rows, block_columns)

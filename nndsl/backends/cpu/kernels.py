@@ -1,0 +1,82 @@
+"""The catalogue of kernels. Each is one Numba intrinsic inside one `cfunc`, and takes only 64-bit words."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from numba import types
+from numba.extending import intrinsic
+
+from nndsl.backends.cpu import moves, runner, sums
+from nndsl.backends.cpu.blocks import Work
+from nndsl.backends.cpu.emitter import Emitter, Value
+from nndsl.backends.cpu.equations import equations
+from nndsl.backends.cpu.machine import Machine
+from nndsl.backends.cpu.product import product
+
+ON_BLOCKS: dict[str, Callable[..., None]] = {
+    kernel.__name__: kernel
+    for kernel in (
+        product,
+        sums.total,
+        sums.across_channels,
+        sums.stencil,
+        sums.lookup,
+        sums.scatter_add,
+        sums.sparse_product,
+        sums.sparse_outer,
+        moves.take,
+        moves.transpose,
+    )
+}
+OTHERS: dict[str, tuple[Callable[..., None], int]] = {
+    "equations": (equations, 2),
+    "run_task": (runner.run_task, 3),
+    "run_job": (runner.run_job, 5),
+    "serve": (runner.serve, 2),
+}
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`settings` hold only names from the compiler's own tables, and numbers: never a user's text."""
+
+    name: str
+    machine: Machine
+    settings: tuple[Any, ...] = ()
+
+    @property
+    def arity(self) -> int:
+        return OTHERS[self.name][1] if self.name in OTHERS else 2
+
+    def emit(self, emit: Emitter, *words: Value) -> None:
+        if self.name in OTHERS:
+            OTHERS[self.name][0](emit, *words, *self.settings)
+        else:
+            ON_BLOCKS[self.name](Work(emit, *words), *self.settings)
+
+    def intrinsic(self) -> Any:
+        """Takes the words as one tuple."""
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            emit = Emitter(builder, self.machine)
+            self.emit(emit, *(Value(emit, builder.extract_value(arguments[0], i)) for i in range(self.arity)))
+            return context.get_dummy_value()
+
+        def kernel_body(typing_context: Any, words: Any) -> Any:
+            return types.void(words), generate
+
+        return intrinsic(kernel_body)
+
+    def source(self, digest: str, cached: bool) -> str:
+        words = ", ".join(f"word{number}" for number in range(self.arity))
+        return (
+            "from numba import cfunc, int64, void\n\n"
+            "from nndsl.backends.cpu.kernels import Kernel\n"
+            "from nndsl.backends.cpu.machine import Machine\n\n"
+            f"body = {self!r}.intrinsic()\n\n\n"
+            f"@cfunc(void({', '.join(['int64'] * self.arity)}), cache={cached}, error_model='numpy')\n"
+            f"def kernel_{digest}({words}):\n"
+            f"    body(({words}))\n\n\n"
+            f"kernel = kernel_{digest}\n"
+        )

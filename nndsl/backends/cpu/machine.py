@@ -1,0 +1,44 @@
+"""The processor that Numba compiles for, as far as kernels need to know it."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from numba.core.registry import cpu_target
+
+TALLEST_TILE = 8
+
+
+@dataclass(frozen=True)
+class Machine:
+    vector_bytes: int
+    registers: int
+    item_bytes: int
+    is_x86: bool
+
+    @property
+    def lanes(self) -> int:
+        return self.vector_bytes // self.item_bytes
+
+    @property
+    def widest_tile(self) -> int:
+        """In vectors."""
+        return self.registers // 8
+
+    def tile_height(self, width: int) -> int:
+        """The rows of accumulators that leave a register for each vector of weights, and a few more."""
+        return min(TALLEST_TILE, (self.registers - 4) // width // 2 * 2)
+
+
+@cache
+def processor() -> tuple[str, str, str]:
+    """The triple, name and features. `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` override the host's."""
+    triple, name, features = cpu_target.target_context.codegen().magic_tuple()
+    return triple, name, features
+
+
+def host_machine(item_bytes: int) -> Machine:
+    triple, _, listed = processor()
+    features, is_x86 = listed.split(","), triple.startswith("x86_64")
+    if "+avx512f" in features:
+        return Machine(64, 32, item_bytes, is_x86)
+    return Machine(32 if "+avx" in features else 16, 16 if is_x86 else 32, item_bytes, is_x86)

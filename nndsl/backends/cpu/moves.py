@@ -1,0 +1,53 @@
+"""The kernels that only move values, from operand 0 straight to operand 1."""
+
+from llvmlite import ir
+
+from nndsl.backends.cpu.blocks import Work, base_of
+from nndsl.backends.cpu.emitter import BIT, INDEX, WORD, Value
+from nndsl.backends.cpu.records import GATHERED_MOVE, MASKED_MOVE, MOVE_FIELDS, WHOLE_MOVE, TakeDetails
+from nndsl.backends.cpu.sums import INDEX_BYTES
+
+
+def take(work: Work) -> None:
+    """Operand 2 holds the number of the example that each row comes from. Touches no byte outside the two arrays."""
+    emit, details = work.emit, work.details.record(TakeDetails)
+    sources, targets, order = map(work.operand, range(3))
+    lanes, item_bytes = emit.machine.lanes, emit.machine.item_bytes
+
+    def mask(bits: Value) -> Value:
+        return bits.to(ir.IntType(lanes)).bits_as(ir.VectorType(BIT, lanes))
+
+    with emit.range(work.block.rows) as row:
+        source, target = sources.at(row) + order.at(row).load() * details.example_stride, targets.at(row)
+        with emit.range(details.move_count) as number:
+            move = details.moves + number * len(MOVE_FIELDS) * INDEX_BYTES
+            kind, start, end, read, written = (
+                move.load(INDEX, i * INDEX_BYTES).to(WORD) for i in range(len(MOVE_FIELDS))
+            )
+            here, there = source + start * item_bytes, target + end * item_bytes
+            cases = {
+                WHOLE_MOVE: lambda: there.store(here.load(emit.vector)),
+                MASKED_MOVE: lambda: there.store_where(mask(written), here.load_where(mask(read))),
+                GATHERED_MOVE: lambda: there.store_where(
+                    mask(written), source.gather(details.gathers.load(emit.indexes, start * INDEX_BYTES))
+                ),
+            }
+            emit.switch(kind, cases)
+
+
+def transpose(work: Work) -> None:
+    """Between two packed matrices, a square of lanes x lanes at a time, in registers."""
+    emit, block, source, target = work.emit, work.block, work.access(0), work.operand(1)
+    lanes, vector_bytes = emit.machine.lanes, emit.machine.vector_bytes
+    half = lanes // 2
+    zipped = [[start + lane // 2 + lane % 2 * lanes for lane in range(lanes)] for start in (0, half)]
+    with emit.range(block.columns) as column, emit.range(block.rows, step=lanes) as row:
+        panel = (block.first_row + row) >> (lanes.bit_length() - 1)
+        corner = (
+            base_of(source, block) + panel * source.column_stride + (block.first_column + column) * lanes * vector_bytes
+        )
+        square = [corner.load(emit.vector, line * vector_bytes) for line in range(lanes)]
+        for _ in range(lanes.bit_length() - 1):
+            square = [square[line].shuffled(square[line + half], picks) for line in range(half) for picks in zipped]
+        for line, values in enumerate(square):
+            target.at(row, column).store(values, line * vector_bytes)

@@ -1,0 +1,76 @@
+"""Where each tensor of a job lies, as the records from which the runner works out its address."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nndsl.backends.cpu.arena import Tables
+from nndsl.backends.cpu.patterns import Patterns
+from nndsl.backends.cpu.records import ABSOLUTE, EXTRA, WORKSPACE
+from nndsl.schedule.costs import Chunks
+from nndsl.schedule.layout import Layout
+from nndsl.schedule.legal import Export, Update
+from nndsl.schedule.memory import Memory, layout_of
+from nndsl.tensor.leaves import Extent, Input, Iota, Variable
+from nndsl.tensor.program import Extents, Tensor
+
+
+class Home(NamedTuple):
+    """In bytes, but for the layout."""
+
+    space: int
+    offset: int
+    layout: Layout
+    time: int = 0
+    batch: int = 0
+    chunk: int = 0
+    thread: int = 0
+    ring: int | None = None
+
+
+@dataclass
+class Homes:
+    """`spaces` numbers the caller's arrays. `regions` gives the offset of the shared and of the first local memory."""
+
+    memory: Memory
+    extents: Extents
+    chunks: Chunks
+    lanes: int
+    dtype: np.dtype[Any]
+    variables: Mapping[str, int]
+    spaces: Mapping[Tensor, int]
+    regions: Mapping[str, int]
+    thread_stride: int
+    tables: Tables
+    patterns: Patterns
+    _found: dict[Tensor, Home] = field(default_factory=dict)
+
+    def of(self, tensor: Tensor) -> Home:
+        if tensor not in self._found:
+            self._found[tensor] = self._find(tensor)
+        return self._found[tensor]
+
+    def _find(self, tensor: Tensor) -> Home:
+        item, layout, (steps, batch) = self.dtype.itemsize, layout_of(tensor, self.lanes), self.extents
+        if place := self.memory.places.get(tensor):
+            space, start = (EXTRA, 0) if place.region == "state" else (WORKSPACE, self.regions[place.region])
+            strides = place.time * item, place.example * item, place.chunk * item
+            thread = self.thread_stride if place.region == "local" and self.chunks.count > 1 else 0
+            return Home(space, start + place.offset * item, layout, *strides, thread, place.ring)
+        match tensor.primitive:
+            case Variable(name=name) | Update(name=name):
+                return Home(ABSOLUTE, self.variables[name], layout)
+            case Input() | Export():
+                time = layout.size * item * tensor.type.time
+                example = (time * steps or layout.size * item) * tensor.type.batch
+                return Home(self.spaces[tensor], 0, layout, time, example, example * self.chunks.rows)
+            case Iota(axis="time"):
+                return Home(ABSOLUTE, self.tables.array(np.arange(steps, dtype=self.dtype)), layout, time=item)
+            case Iota():
+                numbers = self.tables.array(np.arange(batch, dtype=self.dtype))
+                return Home(ABSOLUTE, numbers, layout, batch=item, chunk=item * self.chunks.rows)
+            case Extent() as extent:
+                return Home(ABSOLUTE, self.tables.array(extent.evaluate(self.extents).astype(self.dtype)), layout)
+        return Home(ABSOLUTE, self.patterns.of(tensor), layout)

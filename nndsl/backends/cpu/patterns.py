@@ -1,0 +1,104 @@
+"""The tables of one tensor that hold for any batch size and length: moves, stencils, sparse patterns, constants."""
+
+from typing import Any
+
+import numpy as np
+
+from nndsl.backends.cpu import records
+from nndsl.backends.cpu.arena import Tables, packed_copy
+from nndsl.backends.cpu.machine import Machine
+from nndsl.schedule.layout import packed, round_up
+from nndsl.schedule.legal import Export
+from nndsl.schedule.memory import layout_of
+from nndsl.schedule.plan import operation, view_of
+from nndsl.tensor.builder import number_in
+from nndsl.tensor.contractions import SparseOuter, SparseProduct
+from nndsl.tensor.leaves import Constant, Input
+from nndsl.tensor.movement import Fold, Take, readers
+from nndsl.tensor.program import Array, Tensor, matrix
+from nndsl.tensor.stencils import Blend, Route, Stencil
+
+ZERO, UNUSED = -1, -2
+
+
+class Patterns:
+    def __init__(self, machine: Machine, dtype: np.dtype[Any]) -> None:
+        self._machine, self._dtype, self._tables = machine, dtype, Tables()
+        self._made: dict[Tensor, Any] = {}
+
+    def of(self, tensor: Tensor) -> Any:
+        """The address of a constant; or the details of the kernel that makes the tensor."""
+        if tensor not in self._made:
+            self._made[tensor] = self._make(tensor)
+        return self._made[tensor]
+
+    def _make(self, tensor: Tensor) -> Any:
+        match operation(tensor):
+            case Take(index=index):
+                return self._moves(tensor, index.values)
+            case Stencil() | Fold():
+                return self._stencil(tensor)
+            case SparseProduct(index=index) | SparseOuter(index=index):
+                return self._sparse(index.values)
+            case Constant(table=table):
+                return self._tables.array(packed_copy(table.values.astype(self._dtype), self._machine.lanes))
+        return self._tables.array(np.full(self._machine.lanes, number_in(tensor), self._dtype))
+
+    def _moves(self, tensor: Tensor, index: Array) -> records.TakeDetails:
+        lanes, origin = self._machine.lanes, view_of(tensor.operands[0]).base
+        source, target = layout_of(origin, lanes), layout_of(tensor, lanes)
+        wanted = np.full(round_up(target.size, lanes), UNUSED)
+        places = target.offsets(np.arange(len(index))[:, None], np.arange(index.shape[1]))
+        wanted[places] = np.where(index < 0, ZERO, source.offsets(*np.divmod(index, origin.type.channels)))
+        wanted = wanted.reshape(-1, lanes)
+        targets = np.flatnonzero((wanted != UNUSED).any(1))
+        wanted = wanted[targets]
+        read = wanted >= 0
+        written = (wanted != UNUSED) | (not isinstance(tensor.primitive, Export))
+        starts = np.where(read, wanted - np.arange(lanes), -lanes).max(1)
+        in_a_row = (~read | (wanted == starts[:, None] + np.arange(lanes))).all(1)
+        may_overread = not isinstance(origin.primitive, Input)
+        is_whole = in_a_row & (read | ((wanted == UNUSED) & may_overread)).all(1) & written.all(1) & (starts >= 0)
+        kinds = np.where(is_whole, records.WHOLE_MOVE, np.where(in_a_row, records.MASKED_MOVE, records.GATHERED_MOVE))
+        starts[~in_a_row] = np.arange((~in_a_row).sum()) * lanes
+        bits = 1 << np.arange(lanes)
+        moves = np.stack([kinds, starts, targets * lanes, read @ bits, written @ bits], 1)
+        return records.TakeDetails(self._indexes(moves), len(moves), self._indexes(wanted[~in_a_row]), 0)
+
+    def _stencil(self, tensor: Tensor) -> int:
+        primitive, item_bytes = tensor.primitive, self._machine.item_bytes
+        first, second = (layout_of(view_of(tensor.operands[i]).base, self._machine.lanes).position for i in (0, -1))
+        weights: Array
+        if isinstance(primitive, Fold):
+            origins, taps = np.divmod(
+                readers(primitive.window.covered, tensor.type.positions), len(primitive.window.taps)
+            )
+            index = np.where(origins < 0, -1, origins * first + taps * tensor.type.channels)
+            first, weights = 1, np.ones(index.shape)
+        else:
+            assert isinstance(primitive, Stencil)
+            index = weights = primitive.index.values
+            if isinstance(primitive, Blend):
+                weights = primitive.weights.values
+            elif isinstance(primitive, Route):
+                weights = np.indices(index.shape)[0]
+        details = records.StencilDetails(
+            self._indexes(index),
+            self._tables.array(weights.astype(self._dtype)),
+            self._indexes((index >= 0).sum(1)),
+            index.shape[1],
+            tensor.type.positions > 1,
+            first * item_bytes,
+            second * item_bytes,
+        )
+        return self._tables.words(details)
+
+    def _sparse(self, index: Array) -> int:
+        lanes = self._machine.lanes
+        panel = packed(matrix(*index.shape), lanes).vector
+        panels = packed_copy(index, lanes, fill=-1).reshape(-1, panel // lanes, lanes)
+        counts = (panels >= 0).any(2).sum(1)
+        return self._tables.words(records.SparseDetails(self._indexes(panels), self._indexes(counts), panel))
+
+    def _indexes(self, values: Array) -> int:
+        return self._tables.array(values.astype(np.int32))

@@ -1,0 +1,111 @@
+"""The one tile generator: dense, convolutional and recurrent products, forward and backward.
+
+A tile keeps rows x vectors of sums in registers. Its vectors may belong to different ports. Every shape of tile adds
+in the same order, so a row's result does not depend on the rows beside it.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+from nndsl.backends.cpu.blocks import Work, base_of
+from nndsl.backends.cpu.emitter import WORD, WORD_BYTES, Emitter, Value, Variable
+from nndsl.backends.cpu.records import ProductDetails
+
+MOST_PANELS = 512
+LONE_ROW_WIDTH = 8
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A stretch of the sum's depth. `panels` holds a pair of addresses for each vector: its weights and its result."""
+
+    emit: Emitter
+    left: Value
+    row_offsets: Value
+    depth_offsets: Value
+    depth: Value
+    panels: Value
+    right_offset: Value
+    right_stride: Value
+    pitch: Value
+    is_first: Value
+
+    def tile(self, height: int, width: int, row: Value, panel: Value) -> None:
+        emit = self.emit
+        lefts = [self.left + self.row_offsets.load(WORD, (row + r) * WORD_BYTES) for r in range(height)]
+        pairs = [self.panels + (panel + v) * 2 * WORD_BYTES for v in range(width)]
+        rights = [pair.load() + self.right_offset for pair in pairs]
+        sums = {(r, v): Variable(emit.real_vector(0)) for r in range(height) for v in range(width)}
+
+        def result(r: int, v: int) -> Value:
+            return pairs[v].load(WORD, WORD_BYTES) + (row + r) * self.pitch
+
+        with emit.when(~self.is_first):
+            for cell, total in sums.items():
+                total.value = result(*cell).load(emit.vector)
+        with emit.range(self.depth) as k:
+            offset = self.depth_offsets.load(WORD, k * WORD_BYTES)
+            weights = [right.load(emit.vector, k * self.right_stride) for right in rights]
+            for r, left in enumerate(lefts):
+                value = left.load(emit.real, offset).spread()
+                for v, weight in enumerate(weights):
+                    sums[r, v].value = value.times_plus(weight, sums[r, v].value)
+        for address, total in [(result(*cell), total) for cell, total in sums.items()]:
+            address.store(total.value)
+
+    def column_of_tiles(self, width: int, rows: Value, panel: Value) -> None:
+        emit, tallest = self.emit, self.emit.machine.tile_height(width)
+        heights = [height for height in (1, 2, 4) if height < tallest] + [tallest]
+        row = Variable(emit.constant(0))
+        with emit.while_(lambda: row.value < rows):
+            left, height = rows - row.value, emit.constant(1)
+            for candidate in heights[1:]:
+                height = (left >= candidate).where(candidate, height)
+            height = left.equals(8).where(8 if tallest == 8 else heights[-2], height)  # 4 + 4 is better than 6 + 2
+            emit.switch(height, {h: partial(self.tile, h, width, row.value, panel) for h in heights})
+            row.value += height
+
+    def cover(self, rows: Value, panel_count: Value) -> None:
+        emit, widest = self.emit, self.emit.machine.widest_tile
+        panel = Variable(emit.constant(0))
+        with emit.while_(lambda: panel.value < panel_count):
+            left = panel_count - panel.value
+            width = left.at_most(widest)
+            if widest == 4:
+                width = (left.equals(5) | left.equals(6)).where(3, width)
+            width = (rows.equals(1) & (left >= LONE_ROW_WIDTH)).where(LONE_ROW_WIDTH, width)
+            cases = {w: partial(self.column_of_tiles, w, rows, panel.value) for w in range(1, widest + 1)}
+            cases[LONE_ROW_WIDTH] = partial(self.tile, 1, LONE_ROW_WIDTH, emit.constant(0), panel.value)
+            emit.switch(width, cases)
+            panel.value += width
+
+
+def product(work: Work) -> None:
+    """Operand 0 times each of the others, summed along three axes. The last axis goes through the tables."""
+    emit, block, details = work.emit, work.block, work.details.record(ProductDetails)
+    panels, count = emit.stack(2 * MOST_PANELS), details.ports * block.columns
+    with emit.range(details.ports) as port:
+        right = work.operand(port + 1)
+        with emit.range(block.columns) as column:
+            pair = panels + (column * details.ports + port) * 2 * WORD_BYTES
+            pair.store(right.at(0, column))
+            pair.store(work.result.at(0, column) + port * details.result_stride, WORD_BYTES)
+    left, inner = base_of(work.access(0), block), work.axis(2)
+    is_first = Variable(emit.constant(0).equals(0))
+    with (
+        work.along(0, 1) as (left_offset, right_offset),
+        emit.range(inner.length.at_least(1), step=details.depth_block) as start,
+    ):
+        Tiles(
+            emit,
+            left + left_offset,
+            details.row_offsets + block.first_row * WORD_BYTES,
+            details.depth_offsets + start * WORD_BYTES,
+            (inner.length - start).at_most(details.depth_block),
+            panels,
+            right_offset + start * inner.second_stride,
+            inner.second_stride,
+            block.pitch,
+            is_first.value,
+        ).cover(block.rows, count)
+        is_first.value = emit.constant(0).equals(1)

@@ -1,0 +1,194 @@
+"""The tables that Python writes and kernels read. Each field is one 64-bit word; strides and offsets count bytes.
+
+Sizes, strides and offsets are all data, so one kernel serves every layer that has the same equations.
+"""
+
+from typing import Any, NamedTuple
+
+Word = Any
+"""An `int` while a table is written, and an emitted `Value` while a kernel reads it."""
+
+ABSOLUTE, WORKSPACE, EXTRA, FIRST_ARRAY = range(4)
+"""The spaces that an address can lie in. `EXTRA` is a stream's state, or the order of the rows in training."""
+
+
+class Job(NamedTuple):
+    """`advances` holds, for each space, how far it moves from one repeat to the next."""
+
+    phases: Word
+    phase_count: Word
+    space_count: Word
+    advances: Word
+    steps: Word
+    zeros: Word
+    threads_offset: Word
+    thread_stride: Word
+    scratch_offset: Word
+    run_task: Word
+
+
+class Phase(NamedTuple):
+    tasks: Word
+    task_count: Word
+    is_shared: Word
+
+
+class Task(NamedTuple):
+    """Some steps, for one chunk of the batch, within these bounds of each stage."""
+
+    steps: Word
+    step_count: Word
+    chunk: Word
+    first_outer: Word
+    last_outer: Word
+    first_row: Word
+    last_row: Word
+    first_column: Word
+    last_column: Word
+
+
+class Step(NamedTuple):
+    """The `fixed` operands are worked out once; each stage's `moving` ones at every step of time."""
+
+    stages: Word
+    stage_count: Word
+    fixed: Word
+    fixed_count: Word
+    first_time: Word
+    time_count: Word
+    direction: Word
+
+
+class Stage(NamedTuple):
+    """Calls its kernels on each block of an (outer, rows, columns) space. A column is one vector wide."""
+
+    calls: Word
+    call_count: Word
+    moving: Word
+    moving_count: Word
+    outer: Word
+    rows: Word
+    block_rows: Word
+    columns: Word
+    block_columns: Word
+
+
+class Operand(NamedTuple):
+    """How to find a tensor; its address goes to `slot`. A step outside the sequence reads as zeros."""
+
+    slot: Word
+    space: Word
+    offset: Word
+    chunk_stride: Word
+    thread_stride: Word
+    time_stride: Word
+    delay: Word
+    ring_mask: Word
+
+
+class Call(NamedTuple):
+    kernel: Word
+    arguments: Word
+
+
+class Block(NamedTuple):
+    """What a kernel is to work on. Sums pass to the equations through `scratch`, whose rows are `pitch` apart."""
+
+    slots: Word
+    scratch: Word
+    pitch: Word
+    outer: Word
+    first_row: Word
+    rows: Word
+    first_column: Word
+    columns: Word
+
+
+class Access(NamedTuple):
+    slot: Word
+    outer_stride: Word
+    row_stride: Word
+    column_stride: Word
+
+
+class Axis(NamedTuple):
+    """An axis that a kernel sums along, with the strides of its two operands."""
+
+    length: Word
+    first_stride: Word
+    second_stride: Word
+
+
+class Sums(NamedTuple):
+    """The arguments of every kernel but the equations'. The meaning of `details` is the kernel's own."""
+
+    operands: Word
+    axes: Word
+    result: Word
+    details: Word
+
+
+class ProductDetails(NamedTuple):
+    """The left operand's element (row, k) lies at `row_offsets[row] + depth_offsets[k]`: a window is two tables."""
+
+    row_offsets: Word
+    depth_offsets: Word
+    depth_block: Word
+    ports: Word
+    result_stride: Word
+
+
+class StencilDetails(NamedTuple):
+    """Each position has `width` entries in `index` and `weights`, of which `counts` says how many are real."""
+
+    index: Word
+    weights: Word
+    counts: Word
+    width: Word
+    positions_per_row: Word
+    first_unit: Word
+    second_unit: Word
+
+
+class SparseDetails(NamedTuple):
+    """`index` is laid out as the weights are, `panel` entries to a column; `counts` is by column."""
+
+    index: Word
+    counts: Word
+    panel: Word
+
+
+class TakeDetails(NamedTuple):
+    """`moves` has `MOVE_FIELDS` 32-bit numbers for each vector that is written."""
+
+    moves: Word
+    move_count: Word
+    gathers: Word
+    example_stride: Word
+
+
+MOVE_FIELDS = ("kind", "source", "target", "read_lanes", "written_lanes")
+WHOLE_MOVE, MASKED_MOVE, GATHERED_MOVE = range(3)
+
+
+class Board(NamedTuple):
+    """Where threads meet. Each field stands on a cache line of its own."""
+
+    busy: Word
+    unclaimed: Word
+    from_the_back: Word
+    finished: Word
+    stopping: Word
+    posted: Word
+    yield_function: Word
+
+
+class Posting(NamedTuple):
+    job: Word
+    spaces: Word
+    clock: Word
+    tasks: Word
+    task_count: Word
+
+
+CACHE_LINE = 64

@@ -1,0 +1,259 @@
+"""Writes one stage as the calls that make each of its blocks."""
+
+import struct
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nndsl.backends.cpu import records
+from nndsl.backends.cpu.cache import address_of
+from nndsl.backends.cpu.equations import list_equations
+from nndsl.backends.cpu.geometry import AxisName, Geometry
+from nndsl.backends.cpu.kernels import Kernel
+from nndsl.backends.cpu.machine import Machine
+from nndsl.backends.cpu.operands import Home, Homes
+from nndsl.backends.cpu.product import MOST_PANELS
+from nndsl.backends.cpu.records import ABSOLUTE, EXTRA, Access, Axis, Call, Operand
+from nndsl.schedule.legal import AcrossChunks
+from nndsl.schedule.plan import Stage, View, operation, stands_alone, view_of
+from nndsl.tensor.builder import number_in
+from nndsl.tensor.contractions import Lookup, Outer, Product, ScatterAdd, SparseOuter, SparseProduct
+from nndsl.tensor.leaves import Input
+from nndsl.tensor.movement import Fold, Take, Transpose
+from nndsl.tensor.program import Array, Extents, Tensor
+from nndsl.tensor.reductions import AcrossChannels, Sum
+from nndsl.tensor.stencils import Blend, Peak, PeakAt, Route
+
+KERNELS: dict[type, tuple[str, ...]] = {
+    Product: ("product",),
+    Outer: ("product",),
+    Sum: ("total",),
+    AcrossChunks: ("total",),
+    Lookup: ("lookup",),
+    ScatterAdd: ("scatter_add",),
+    SparseProduct: ("sparse_product",),
+    SparseOuter: ("sparse_outer",),
+    Blend: ("stencil", "blend"),
+    Fold: ("stencil", "blend"),
+    Peak: ("stencil", "peak"),
+    PeakAt: ("stencil", "peak_at"),
+    Route: ("stencil", "route"),
+    Transpose: ("transpose",),
+}
+ONCE = Axis(1, 0, 0)
+DEPTH_BLOCK_BYTES = 24 * 1024
+ORDER_BYTES = 8
+
+
+def kernel_of(tensor: Tensor, machine: Machine) -> Kernel:
+    match operation(tensor):
+        case Take():
+            return Kernel("take", machine)
+        case AcrossChannels(function=function):
+            return Kernel("across_channels", machine, (function,))
+    name, *settings = KERNELS[type(operation(tensor))]
+    return Kernel(name, machine, tuple(settings))
+
+
+def kernels_of(stage: Stage, machine: Machine) -> list[Kernel]:
+    if stands_alone(stage.tensors[0]):
+        return [kernel_of(stage.tensors[0], machine)]
+    return [
+        *(kernel_of(tensor, machine) for tensor in stage.sums),
+        Kernel("equations", machine, (list_equations(stage).lines,)),
+    ]
+
+
+@dataclass
+class Slots:
+    """The operands of one step, numbered. Those that move with time are listed under the stage that reads them."""
+
+    numbers: dict[tuple[object, ...], int] = field(default_factory=dict)
+    fixed: list[Operand] = field(default_factory=list)
+
+
+@dataclass
+class StageWriter:
+    """`extents` are those of one chunk. If `is_ordered`, examples are picked from the inputs through `EXTRA`."""
+
+    stage: Stage
+    geometry: Geometry
+    extents: Extents
+    in_scan: bool
+    is_ordered: bool
+    machine: Machine
+    homes: Homes
+    slots: Slots
+
+    def __post_init__(self) -> None:
+        self._tables, self._moving = self.homes.tables, list[Operand]()
+        self._result_bytes = self.geometry.block_rows * self.geometry.block_columns * self.machine.vector_bytes
+        self._results: dict[Tensor, int] = {}
+
+    def write(self) -> records.Stage:
+        first, g = self.stage.tensors[0], self.geometry
+        if stands_alone(first):
+            calls = [self._move(first)]
+        else:
+            calls = [*(self._sums(group) for group in self._groups()), self._equations()]
+        tables = self._tables.records(calls), len(calls), self._tables.records(self._moving), len(self._moving)
+        return records.Stage(*tables, g.outer, g.rows, g.block_rows, g.columns, g.block_columns)
+
+    def _groups(self) -> Iterator[list[Tensor]]:
+        """Products of the same left operand go into the same tiles: a cell's ports, side by side."""
+        groups = defaultdict(list)
+        for tensor in self.stage.sums:
+            groups[(isinstance(tensor.primitive, Product) and (tensor.operands[0],)) or tensor].append(tensor)
+        most = MOST_PANELS // self.geometry.block_columns
+        return (group[start : start + most] for group in groups.values() for start in range(0, len(group), most))
+
+    def _sums(self, group: list[Tensor]) -> Call:
+        result = len(self._results) * self._result_bytes
+        self._results |= {tensor: result + number * self._result_bytes for number, tensor in enumerate(group)}
+        tensor, views = group[0], [view_of(operand) for operand in group[0].operands]
+        axes: Sequence[Axis] = ()
+        match operation(tensor):
+            case Product():
+                accesses = [self._access(views[0]), *(self._matrix(member.operands[1]) for member in group)]
+                axes, details = self._product(views[0], len(group))
+            case Outer():
+                accesses, axes, details = self._outer(views)
+            case Sum(time=time, batch=batch, positions=positions):
+                accesses, axes, _ = self._summed(views, time, batch, positions)
+                details = 0
+            case ScatterAdd() | SparseOuter() as primitive:
+                accesses, axes, _ = self._summed(views, views[0].base.type.time, True, True)
+                details = self.homes.patterns.of(tensor) if isinstance(primitive, SparseOuter) else 0
+            case AcrossChunks():
+                across = Axis(self.homes.chunks.count, self.homes.of(views[0].base).chunk, 0)
+                accesses, axes, details = [self._access(views[0])], (ONCE, ONCE, across), 0
+            case AcrossChannels():
+                accesses, details = [self._access(views[0])], tensor.operands[0].type.channels
+            case Lookup():
+                accesses = [self._access(views[0], columns=False), self._matrix(tensor.operands[1])]
+                details = tensor.operands[1].type.positions
+            case SparseProduct():
+                accesses = [self._access(views[0], columns=False), self._matrix(tensor.operands[1])]
+                details = self.homes.patterns.of(tensor)
+            case _:
+                accesses, details = (
+                    [self._access(view, positions=False) for view in views],
+                    self.homes.patterns.of(tensor),
+                )
+        return self._call(tensor, accesses, axes, result, details)
+
+    def _product(self, left: View, ports: int) -> tuple[Sequence[Axis], int]:
+        by_position, by_channel = self._window_tables(left)
+        if self.geometry.row_axis != "position":
+            by_position = by_position[0] + np.arange(self.geometry.rows) * self._stride(left, self.geometry.row_axis)
+        depth = Axis(len(by_channel), 0, self.machine.vector_bytes)
+        return (ONCE, ONCE, depth), self._product_details(by_position, by_channel, ports)
+
+    def _outer(self, views: list[View]) -> tuple[list[Access], Sequence[Axis], int]:
+        """The same tiles as a product's, with the two tables of its left operand exchanged."""
+        by_position, by_channel = self._window_tables(views[0])
+        accesses, axes, innermost = self._summed(views, views[0].base.type.time, True, True)
+        if innermost != "position":
+            by_position = by_position[0] + np.arange(axes[2].length) * axes[2].first_stride
+        return accesses, axes, self._product_details(by_channel, by_position[: axes[2].length], 1)
+
+    def _product_details(self, row_offsets: Array, depth_offsets: Array, ports: int) -> int:
+        """The depth is cut so that a tile's weights stay in the first cache, where another tile will use them."""
+        width = min(self.machine.widest_tile, self.geometry.block_columns * ports)
+        depth, longest = max(1, len(depth_offsets)), DEPTH_BLOCK_BYTES // (width * self.machine.vector_bytes)
+        pieces = -(-depth // longest) if self.geometry.block_rows > self.machine.tile_height(width) else 1
+        offsets = (self._tables.array(table.astype(np.int64)) for table in (row_offsets, depth_offsets))
+        return self._tables.words(records.ProductDetails(*offsets, -(-depth // pieces), ports, self._result_bytes))
+
+    def _window_tables(self, view: View) -> tuple[Array, Array]:
+        """The offset of each position, and of each channel, of a tensor as it is seen through its window."""
+        layout, type_ = self.homes.of(view.base).layout, view.base.type
+        origins, taps = (
+            (view.window.origins, view.window.taps) if view.window else (np.arange(type_.positions), np.zeros(1, int))
+        )
+        by_channel = layout.offsets(taps[:, None], np.arange(type_.channels)).ravel()
+        return origins * layout.position * self.machine.item_bytes, by_channel * self.machine.item_bytes
+
+    def _summed(
+        self, views: list[View], time: bool, batch: bool, positions: bool
+    ) -> tuple[list[Access], list[Axis], AxisName]:
+        """Three axes to sum along, and the name of the innermost. Steps at which an operand is zero are left out."""
+        first = max(0, *(view.delay for view in views)) if time else 0
+        steps = self.extents.steps + min(0, *(view.delay for view in views)) - first if time else 1
+        places = len(views[-1].window.origins) if views[-1].window else views[-1].base.type.positions
+        lengths: dict[AxisName, int] = {
+            "time": steps,
+            "batch": self.extents.batch if batch else 1,
+            "position": places if positions else 1,
+        }
+        names: list[AxisName] = ["time", "batch", "position"]
+        if lengths["position"] == 1:
+            names = ["position", *sorted(names[:2], key=lengths.__getitem__)]
+        axes = [Axis(lengths[name], self._stride(views[0], name), self._stride(views[-1], name)) for name in names]
+        if steps <= 0:
+            axes, first = [ONCE, ONCE, Axis(0, 0, 0)], 0
+        accesses = [self._access(view, first if time else None, positions=not positions) for view in views]
+        if len(views) > 1:
+            accesses[0] = accesses[0]._replace(column_stride=0)
+        return accesses, axes, names[2]
+
+    def _move(self, tensor: Tensor) -> Call:
+        source, target = view_of(tensor.operands[0]), self._access(View(tensor))
+        if isinstance(tensor.primitive, Transpose):
+            return self._call(tensor, [self._matrix(source.base), target], (), 0, 0)
+        details, home = self.homes.patterns.of(tensor), self.homes.of(source.base)
+        order = Home(ABSOLUTE, self._tables.words([0]), home.layout)
+        if self.is_ordered and isinstance(source.base.primitive, Input) and source.base.type.batch:
+            order = Home(EXTRA, 0, home.layout, batch=ORDER_BYTES, chunk=ORDER_BYTES * self.homes.chunks.rows)
+            details, home = details._replace(example_stride=home.batch), home._replace(batch=0, chunk=0)
+        accesses = [self._access(source, home=home), target, self._access(View(source.base), home=order)]
+        return self._call(tensor, accesses, (), 0, self._tables.words(details))
+
+    def _equations(self) -> Call:
+        listing, words = list_equations(self.stage), []
+        for kind, tensor in listing.arguments:
+            if kind == "sum":
+                words.append(self._results[tensor])
+            elif kind == "number":
+                words += struct.unpack("q", struct.pack("d", number_in(tensor)))
+            else:
+                words += self._access(view_of(tensor), columns=kind != "scalar")
+        return Call(address_of(Kernel("equations", self.machine, (listing.lines,))), self._tables.words(words))
+
+    def _call(
+        self, tensor: Tensor, accesses: Sequence[Access], axes: Sequence[Axis], result: int, details: int
+    ) -> Call:
+        arguments = records.Sums(self._tables.records(accesses), self._tables.records(axes), result, details)
+        return Call(address_of(kernel_of(tensor, self.machine)), self._tables.words(arguments))
+
+    def _matrix(self, tensor: Tensor) -> Access:
+        return self._access(View(tensor), positions=False)
+
+    def _stride(self, view: View, axis: AxisName | None, home: Home | None = None) -> int:
+        home = home or self.homes.of(view.base)
+        position = home.layout.position * self.machine.item_bytes * (view.base.type.positions > 1)
+        return {"time": home.time, "batch": home.batch, "position": position, None: 0}[axis]
+
+    def _access(
+        self,
+        view: View,
+        from_step: int | None = None,
+        positions: bool = True,
+        columns: bool = True,
+        home: Home | None = None,
+    ) -> Access:
+        """Follows the stage along its axes, but for `positions` or `columns` where the kernel finds its own way."""
+        home = home or self.homes.of(view.base)
+        moves = self.in_scan and bool(home.time)
+        offset = home.offset + (0 if from_step is None else (from_step - view.delay) * home.time)
+        ring_mask = home.ring - 1 if home.ring else -1
+        place = home.space, offset, home.chunk, home.thread, home.time, view.delay, ring_mask
+        key = *place, self.stage if moves else None
+        if key not in self.slots.numbers:
+            self.slots.numbers[key] = len(self.slots.numbers)
+            (self._moving if moves else self.slots.fixed).append(Operand(self.slots.numbers[key], *place))
+        axes = self.geometry.outer_axis, self.geometry.row_axis
+        outer, row = (self._stride(view, axis, home) if positions or axis != "position" else 0 for axis in axes)
+        return Access(self.slots.numbers[key], outer, row, home.layout.vector * self.machine.item_bytes * columns)

@@ -1,0 +1,138 @@
+"""The kernels, other than the dense product, that fill a block with sums for the equations to take."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import reduce
+
+from nndsl.backends.cpu.blocks import Work, base_of
+from nndsl.backends.cpu.emitter import INDEX, WORD, Value, Variable
+from nndsl.backends.cpu.functions import maximum
+from nndsl.backends.cpu.records import SparseDetails, StencilDetails
+
+INDEX_BYTES = 4
+PARALLEL_SUMS = 4
+
+
+def total(work: Work) -> None:
+    """Operand 0, summed along three axes."""
+    emit, source, inner = work.emit, work.operand(0), work.axis(2)
+    whole_rounds = inner.length & -PARALLEL_SUMS
+    with work.cells() as (row, column):
+        result = Variable(emit.real_vector(0))
+        with work.along(0, 1) as (offset, _):
+            start, parts = (
+                source.at(row, column) + offset,
+                [Variable(emit.real_vector(0)) for _ in range(PARALLEL_SUMS)],
+            )
+            with emit.range(whole_rounds, step=PARALLEL_SUMS) as first:
+                for number, part in enumerate(parts):
+                    part.value += start.load(emit.vector, (first + number) * inner.first_stride)
+            with emit.range(inner.length, whole_rounds) as index:
+                parts[0].value += start.load(emit.vector, index * inner.first_stride)
+            result.value += reduce(operator.add, (part.value for part in parts))
+        work.result.at(row, column).store(result.value)
+
+
+def across_channels(work: Work, function: str) -> None:
+    """The sum or the maximum of as many channels as `details` says."""
+    emit, source, lanes = work.emit, work.operand(0), work.emit.machine.lanes
+    combine: Callable[[Value, Value], Value] = maximum if function == "max" else operator.add
+    neutral = emit.real_vector(-math.inf if function == "max" else 0)
+    with emit.range(work.block.rows) as row:
+        found, address = Variable(neutral), Variable(source.at(row))
+        with emit.range(work.details, step=lanes) as channel:
+            is_real = emit.lane_numbers() < (work.details - channel).to(INDEX).spread()
+            found.value = combine(found.value, is_real.where(address.value.load(emit.vector), neutral))
+            address.value += source.column_stride
+        value = found.value
+        for distance in (lanes >> power for power in range(1, lanes.bit_length())):
+            value = combine(value, value.shuffled(value, [lane ^ distance for lane in range(lanes)]))
+        work.result.at(row).store(value)
+
+
+def stencil(work: Work, kind: str) -> None:
+    """`blend`, `peak`, `peak_at` or `route`, as the primitives of those names."""
+    emit, details, source = work.emit, work.details.record(StencilDetails), work.operand(0)
+    destinations = work.operand(1 if kind == "route" else 0)
+    with work.cells() as (row, column):
+        position = (work.block.first_row + row) * details.positions_per_row
+        first = position * details.width
+        count = details.counts.load(INDEX, position * INDEX_BYTES).to(WORD)
+
+        def weight(entry: Value) -> Value:
+            loaded: Value = details.weights.load(emit.real, entry * emit.machine.item_bytes).spread()
+            return loaded
+
+        found = Variable(emit.real_vector(-math.inf if kind.startswith("peak") else 0))
+        place = Variable(weight(first))
+        with emit.range(first + count, first) as entry:
+            index = details.index.load(INDEX, entry * INDEX_BYTES).to(WORD)
+            value = source.at(row, column).load(emit.vector, index * details.first_unit)
+            match kind:
+                case "blend":
+                    found.value = value.times_plus(weight(entry), found.value)
+                case "peak":
+                    found.value = maximum(found.value, value)
+                case "peak_at":
+                    place.value = (value > found.value).where(weight(entry), place.value)
+                    found.value = found.value.at_least(value)
+                case "route":
+                    destination = destinations.at(row, column).load(emit.vector, index * details.second_unit)
+                    found.value += destination.equals(weight(entry)).where(value, 0)
+        work.result.at(row, column).store((place if kind == "peak_at" else found).value)
+
+
+def lookup(work: Work) -> None:
+    """For each number of operand 0, that row of operand 1, which has as many rows as `details` says."""
+    emit, numbers, table = work.emit, work.operand(0), work.operand(1)
+    with work.cells() as (row, column):
+        number = numbers.at(row).load(emit.real)
+        exists = (number >= 0) & (number < work.details.to(emit.real))
+        line = table.at(0, column).load(emit.vector, exists.where(number, 0).to(WORD) * emit.machine.vector_bytes)
+        work.result.at(row, column).store(exists.where(line, 0))
+
+
+def scatter_add(work: Work) -> None:
+    """Adds each row of operand 1 to the row that operand 0 names, if that is in this block."""
+    emit, block, numbers, values = work.emit, work.block, work.operand(0), work.operand(1)
+    with work.cells() as cell:
+        work.result.at(*cell).store(emit.real_vector(0))
+    with work.along(0, 1, 2) as (first, second):
+        row = numbers.corner.load(emit.real, first) - block.first_row.to(emit.real)
+        with emit.when((row >= 0) & (row < block.rows.to(emit.real))), emit.range(block.columns) as column:
+            address = work.result.at(row.to(WORD), column)
+            address.store(address.load(emit.vector) + values.at(0, column).load(emit.vector, second))
+
+
+def _pattern(work: Work, entry: Value, column: Value) -> Value:
+    details, lanes = work.details.record(SparseDetails), work.emit.machine.lanes
+    place = (work.block.first_column + column) * details.panel + entry * lanes
+    index: Value = details.index.load(work.emit.indexes, place * INDEX_BYTES)
+    return index
+
+
+def sparse_product(work: Work) -> None:
+    """Sliced ELLPACK: each vector of units goes as far as its own longest list."""
+    emit, source, weights = work.emit, work.operand(0), work.operand(1)
+    counts = work.details.record(SparseDetails).counts
+    with work.cells() as (row, column):
+        found = Variable(emit.real_vector(0))
+        with emit.range(counts.load(INDEX, (work.block.first_column + column) * INDEX_BYTES).to(WORD)) as entry:
+            weight = weights.at(0, column).load(emit.vector, entry * emit.machine.vector_bytes)
+            found.value = source.at(row).gather(_pattern(work, entry, column)).times_plus(weight, found.value)
+        work.result.at(row, column).store(found.value)
+
+
+def sparse_outer(work: Work) -> None:
+    emit, source, values = work.emit, base_of(work.access(0), work.block), work.operand(1)
+    with work.cells() as cell:
+        work.result.at(*cell).store(emit.real_vector(0))
+    with work.along(0, 1, 2) as (first, second), work.cells() as (row, column):
+        index, address = _pattern(work, work.block.first_row + row, column), work.result.at(row, column)
+        added = (
+            (source + first)
+            .gather(index)
+            .times_plus(values.at(0, column).load(emit.vector, second), address.load(emit.vector))
+        )
+        address.store((index >= 0).where(added, 0))

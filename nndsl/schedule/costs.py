@@ -1,0 +1,78 @@
+"""Rough costs, and the chunks that they suggest.
+
+Chunks depend on shapes alone, never on the thread count, so that sums come out the same on any number of threads.
+"""
+
+from typing import NamedTuple
+
+from nndsl.schedule.layout import round_up, vectors
+from nndsl.schedule.plan import Plan, Stage, goes_by_rows, operation
+from nndsl.tensor.contractions import Outer, Product, SparseOuter, SparseProduct
+from nndsl.tensor.elementwise import Map
+from nndsl.tensor.movement import Fold, Take, Transpose
+from nndsl.tensor.program import Extents, Tensor
+from nndsl.tensor.stencils import Stencil
+
+SLOW_FUNCTIONS = frozenset({"exp", "log", "tanh", "sigmoid", "softplus", "erf", "sin", "cos", "power", "hash"})
+CYCLES_WORTH_THREADS = 60_000
+CACHED_ELEMENTS = 2**17
+WANTED_CHUNKS = 8
+MOST_CHUNK_ROWS = 96
+
+
+class Chunks(NamedTuple):
+    rows: int
+    count: int
+
+
+def cycles(stage: Stage, extents: Extents, lanes: int) -> float:
+    return sum(_cycles(tensor, extents, lanes) for tensor in stage.tensors) + sum(
+        _vectors(tensor, extents, lanes) for tensor in stage.stored
+    )
+
+
+def choose_chunks(plan: Plan, extents: Extents, lanes: int) -> Chunks:
+    """Enough rows to pay for reading the weights, few enough to stay in the cache and to give every core some."""
+    stages, batch = [stage for stage in plan.stages if goes_by_rows(stage.tensors[0])], extents.batch
+    one = Extents(extents.steps, 1)
+    work = sum(cycles(stage, one, lanes) for stage in stages)
+    products = [x for stage in stages for x in stage.sums if isinstance(x.primitive, Product)]
+    flat = [x for x in products if x.type.positions == 1]
+    flat_share = sum(_cycles(x, one, lanes) for x in flat) / max(work, 1)
+    weights = sum(x.operands[1].type.size for x in flat)
+    if flat_share > 0.3:
+        least = 8 if weights <= CACHED_ELEMENTS else 16 if weights <= 4 * CACHED_ELEMENTS else 48
+    else:
+        least = 4 if flat_share > 0.02 else 1
+    footprint = sum(_vectors(x, one, lanes) * lanes for stage in stages for x in stage.stored if x.type.batch)
+    most = max(least, min(MOST_CHUNK_ROWS, CACHED_ELEMENTS // max(footprint, 1)))
+    rows = most if work * batch < CYCLES_WORTH_THREADS else min(most, max(least, batch // WANTED_CHUNKS))
+    count = vectors(batch, rows)
+    rows = vectors(batch, count + count % 2 if count > 1 else 1)
+    rows = min(batch, round_up(rows, 2) if rows > 2 else rows)
+    return Chunks(rows, vectors(batch, rows))
+
+
+def _vectors(tensor: Tensor, extents: Extents, lanes: int) -> int:
+    steps, batch, positions, channels = extents.of(tensor.type)
+    return steps * batch * positions * vectors(channels, lanes)
+
+
+def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
+    made, last = _vectors(tensor, extents, lanes), _vectors(tensor.operands[-1], extents, lanes)
+    match operation(tensor):
+        case Map(function=function):
+            return made * (10 if function in SLOW_FUNCTIONS else 0.5)
+        case Product():
+            return made * tensor.operands[0].type.channels / 2 + last * 1.5
+        case Outer():
+            return last * tensor.type.positions / 2
+        case SparseProduct():
+            return made * tensor.operands[1].type.positions * lanes
+        case SparseOuter():
+            return last * tensor.type.positions * lanes
+        case Stencil(index=index):
+            return made * (2 + index.values.shape[1])
+        case Take() | Transpose() | Fold():
+            return max(made, last) * 3
+    return max(made, last)

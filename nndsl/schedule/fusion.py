@@ -1,0 +1,161 @@
+"""Makes a plan. Each tensor is computed once, as late as it can be, in the stage of its first user if it fits there.
+
+So a cell's equations land on the products that feed them, a gradient's factors land in the backward pass, and an
+optimizer lands on the product that gives the weight's gradient.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+import networkx as nx
+
+from nndsl.schedule.legal import Export, Update, legalised
+from nndsl.schedule.plan import (
+    Phase,
+    Plan,
+    Stage,
+    Step,
+    goes_by_rows,
+    is_computed,
+    is_elementwise,
+    stands_alone,
+    view_of,
+)
+from nndsl.tensor.contractions import Product
+from nndsl.tensor.leaves import Variable
+from nndsl.tensor.program import Program, Tensor, require
+from nndsl.tensor.scans import Scan, sequence
+
+LARGEST_WEIGHT_IN_A_SCAN = 2**12
+
+Item = Tensor | Scan
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Use(NamedTuple):
+    user: Tensor
+    delayed: bool
+    fusable: bool
+
+
+Uses = Mapping[Tensor, Sequence[Use]]
+
+
+def make_plan(program: Program, streaming: bool = False) -> Plan:
+    program = legalised(program)
+    uses = _uses(program)
+    items = _with_fuller_scans(sequence(program, streaming), uses)
+    item_of = {tensor: item for item in items for tensor in _members(item)}
+    levels: dict[Item, int] = {}
+    for item in reversed(items):
+        by_rows = goes_by_rows(_members(item)[0])
+        users = (use.user for tensor in _members(item) for use in uses[tensor] if item_of[use.user] is not item)
+        later = (levels[item_of[user]] + (goes_by_rows(user) != by_rows) for user in users)
+        levels[item] = max(later, default=int(by_rows))
+    phases: list[Phase] = []
+    for level, members in _latest_last(items, levels.__getitem__):
+        steps = _steps(members, uses)
+        if level % 2:
+            phases.append(Phase(_in_written_order([step for _, step in steps]), True))
+        else:
+            phases += [
+                Phase(tuple(step for _, step in group), False) for _, group in _latest_last(steps, lambda s: s[0])
+            ]
+    _check_updates(phases)
+    return Plan(program, tuple(phases), streaming)
+
+
+def _uses(program: Program) -> Uses:
+    uses = defaultdict(list)
+    for user in filter(is_computed, program.tensors):
+        for operand in user.operands:
+            view = view_of(operand)
+            alike = operand.type == user.type and goes_by_rows(operand) == goes_by_rows(user)
+            fusable = view.base is operand and alike and is_elementwise(user) and not stands_alone(operand)
+            uses[view.base].append(Use(user, bool(view.delay), fusable))
+    return uses
+
+
+def _members(item: Item) -> tuple[Tensor, ...]:
+    return item.tensors if isinstance(item, Scan) else (item,)
+
+
+def _with_fuller_scans(order: list[Item], uses: Uses) -> list[Item]:
+    """Keeps what is computed, and moves into each scan what only it needs and would else pass through memory."""
+    scans = {item: list(filter(is_computed, item.tensors)) for item in order if isinstance(item, Scan)}
+    scan_of = {tensor: scan for scan, tensors in scans.items() for tensor in tensors}
+    for item in reversed(order):
+        if isinstance(item, Tensor) and is_computed(item) and all(use.fusable for use in uses[item]):
+            homes = {scan_of.get(use.user) for use in uses[item]}
+            is_heavy = isinstance(item.primitive, Product) and item.operands[1].type.size > LARGEST_WEIGHT_IN_A_SCAN
+            if len(homes) == 1 and (home := homes.pop()) and not is_heavy:
+                scan_of[item] = home
+                scans[home].append(item)
+    return [
+        Scan(tuple(sorted(scans[item], key=lambda x: x.number)), item.backward) if isinstance(item, Scan) else item
+        for item in order
+        if (scans[item] if isinstance(item, Scan) else is_computed(item) and item not in scan_of)
+    ]
+
+
+def _latest_last(entries: Iterable[Key], distance: Callable[[Key], int]) -> list[tuple[int, list[Key]]]:
+    """Groups entries by their distance from the end."""
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[distance(entry)].append(entry)
+    return sorted(groups.items(), key=lambda group: -group[0])
+
+
+def _steps(items: Sequence[Item], uses: Uses, in_scan: bool = False) -> list[tuple[int, Step]]:
+    """Each step, with the number of steps that must follow it."""
+    item_of = {tensor: item for item in items for tensor in _members(item)}
+    depths: dict[Item, int] = {}
+    joined = nx.utils.UnionFind()
+    for item in reversed(items):
+        later = [
+            (item_of[use.user], use.fusable and isinstance(item, Tensor) and isinstance(item_of[use.user], Tensor))
+            for tensor in _members(item)
+            for use in uses[tensor]
+            if item_of.get(use.user, item) is not item and not (in_scan and use.delayed)
+        ]
+        depths[item] = max((depths[user] + (not fusable) for user, fusable in later), default=0)
+        joined.union(item, *(user for user, _ in later if depths[user] == depths[item]))
+    groups = defaultdict(list)
+    for item in items:
+        groups[joined[item]].append(item)
+    return [(depths[group[0]], _step(group, uses)) for group in groups.values()]
+
+
+def _step(group: list[Item], uses: Uses) -> Step:
+    if isinstance(scan := group[0], Scan):
+        inner = sorted(_steps(scan.tensors, uses, in_scan=True), key=lambda entry: -entry[0])
+        return Step(tuple(step.stages[0] for _, step in inner), -1 if scan.backward else 1)
+    tensors = tuple(tensor for item in group for tensor in _members(item))
+    own = set(tensors)
+    stored = (
+        tensor
+        for tensor in tensors
+        if isinstance(tensor.primitive, Export | Update) or any(u.delayed or u.user not in own for u in uses[tensor])
+    )
+    return Step((Stage(tensors, tuple(stored)),))
+
+
+def _in_written_order(steps: list[Step]) -> tuple[Step, ...]:
+    """As near as can be to the program's own order, in which values are used soon after they are made."""
+    maker = {tensor: step for step in steps for stage in step.stages for tensor in stage.stored}
+    flow = nx.DiGraph()
+    flow.add_nodes_from(steps)
+    for step in steps:
+        sources = (maker.get(view.base, step) for stage in step.stages for view in stage.reads)
+        flow.add_edges_from((source, step) for source in sources if source is not step)
+    return tuple(nx.lexicographical_topological_sort(flow, lambda step: step.stages[0].tensors[-1].number))
+
+
+def _check_updates(phases: list[Phase]) -> None:
+    stages = list(phases[-1].stages)
+    writer = {x.primitive.name: stage for stage in stages for x in stage.stored if isinstance(x.primitive, Update)}
+    for stage in stages:
+        for view in stage.reads:
+            if isinstance(variable := view.base.primitive, Variable):
+                require(writer.get(variable.name, stage) is stage, f"{variable.name} is read while it is updated")

@@ -1,0 +1,52 @@
+"""How one step of one example lies in memory. All numbers count elements.
+
+Channels come last, in whole vectors. The lanes past the last channel may hold anything, and never reach a result.
+"""
+
+from typing import NamedTuple
+
+from nndsl.tensor.program import Array, Type
+
+CACHE_SET_PERIOD = 256
+
+
+class Layout(NamedTuple):
+    """The distance from one position to the next, and from one vector of channels to the next."""
+
+    position: int
+    vector: int
+    lanes: int
+    size: int
+
+    def offsets(self, positions: Array | int, channels: Array) -> Array:
+        return positions * self.position + channels // self.lanes * self.vector + channels % self.lanes
+
+
+def vectors(count: int, lanes: int) -> int:
+    return -(-count // lanes)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return vectors(count, multiple) * multiple
+
+
+def packed(type_: Type, lanes: int) -> Layout:
+    """For a matrix: panels one vector wide, so that a product reads each from start to end."""
+    rows = round_up(type_.positions, lanes) if type_.positions > 1 else 1
+    return Layout(lanes, rows * lanes, lanes, rows * round_up(type_.channels, lanes))
+
+
+def padded(type_: Type, lanes: int) -> Layout:
+    pitch = round_up(type_.channels, lanes)
+    if pitch % CACHE_SET_PERIOD == 0:
+        pitch += lanes  # rows a power of two apart would all fall in the same few cache sets
+    return Layout(pitch, lanes, lanes, type_.positions * pitch)
+
+
+def compact(type_: Type, lanes: int) -> Layout:
+    """For an image with few channels, of which padding would be the larger part."""
+    return Layout(type_.channels, lanes, lanes, round_up(type_.size, lanes))
+
+
+def external(type_: Type, lanes: int) -> Layout:
+    return Layout(type_.channels, lanes, lanes, type_.size)

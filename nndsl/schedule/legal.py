@@ -1,0 +1,108 @@
+"""Rewrites a program so that kernels can run it: copies at its edges, and sums over the batch in fixed chunks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nndsl.tensor.builder import Builder
+from nndsl.tensor.contractions import Outer, Product
+from nndsl.tensor.elementwise import Broadcast, Map
+from nndsl.tensor.leaves import Input, Table
+from nndsl.tensor.movement import Delay, Take, Unfold
+from nndsl.tensor.program import Output, Primitive, Program, Tensor, Type
+from nndsl.tensor.reductions import Sum
+
+LARGEST_PARTIAL_SUM = 2**16
+
+
+@dataclass(frozen=True)
+class PerChunk(Primitive):
+    """A sum over the batch, made for each chunk of rows while the chunk is still in the cache."""
+
+    of: Primitive
+
+    def type(self, *operands: Type) -> Type:
+        return self.of.type(*operands)
+
+
+@dataclass(frozen=True)
+class AcrossChunks(Primitive):
+    """The total of a `PerChunk`, in the order of the chunks."""
+
+    def type(self, *operands: Type) -> Type:
+        return operands[0]
+
+
+@dataclass(frozen=True)
+class Export(Take):
+    """Writes into one of the caller's arrays."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Update(Broadcast):
+    """Writes over a variable."""
+
+    name: str
+
+
+def legalised(program: Program) -> Program:
+    build, new = Builder(), dict[Tensor, Tensor]()
+    imported: dict[Tensor, Tensor] = {}
+
+    def copied(tensor: Tensor) -> Tensor:
+        return build.apply(Broadcast(tensor.type), tensor)
+
+    def readable(tensor: Tensor, by: Primitive, index: int = 0) -> Tensor:
+        """The operand, in a form that this user's kernel can read."""
+        match tensor.primitive:
+            case Input() if not isinstance(by, Take) and (tensor.type.batch or not isinstance(by, Map | Broadcast)):
+                if tensor not in imported:
+                    imported[tensor] = build.apply(Take(_in_order(tensor.type)), tensor)
+                return imported[tensor]
+            case Unfold(window=window) if index or not isinstance(by, Product | Outer):
+                if tensor not in imported:
+                    source = tensor.operands[0]
+                    places = _in_order(source.type).values[window.covered].reshape(len(window.origins), -1)
+                    imported[tensor] = build.apply(Take(Table(places)), source)
+                return imported[tensor]
+            case Delay() if isinstance(by, Delay):
+                return copied(tensor)
+        return tensor
+
+    for tensor in program.tensors:
+        primitive = tensor.primitive
+        if isinstance(primitive, Delay):
+            new[tensor] = build.delay_of_later(primitive.steps, tensor.type)
+            continue
+        operands = [readable(new[operand], primitive, index) for index, operand in enumerate(tensor.operands)]
+        if _sums_by_chunk(tensor):
+            new[tensor] = build.apply(AcrossChunks(), build.apply(PerChunk(primitive), *operands))
+        else:
+            new[tensor] = build.apply(primitive, *operands)
+    for tensor in program.tensors:
+        if isinstance(tensor.primitive, Delay):
+            operand = readable(new[tensor.operands[0]], tensor.primitive)
+            new[tensor].operands = (operand if operand.operands else copied(operand),)
+    outputs = {}
+    for name, output in program.outputs.items():
+        source, index = new[output.tensor], _in_order(output.tensor.type)
+        if isinstance(last := source.primitive, Take):
+            source, index = source.operands[0], last.index
+        export = Export(index, name)
+        outputs[name] = Output(build.apply(export, readable(source, export)), output.shape)
+    updates = {name: build.apply(Update(value.type, name), new[value]) for name, value in program.updates.items()}
+    return build.program(outputs, updates)
+
+
+def _in_order(type_: Type) -> Table:
+    return Table(np.arange(type_.size).reshape(type_.positions, type_.channels))
+
+
+def _sums_by_chunk(tensor: Tensor) -> bool:
+    """Worth it where each example adds many rows to a small result."""
+    if not isinstance(tensor.primitive, Outer | Sum) or tensor.type.batch or tensor.type.size > LARGEST_PARTIAL_SUM:
+        return False
+    rows = tensor.operands[-1].type
+    return rows.batch and (rows.time or rows.positions > 1)

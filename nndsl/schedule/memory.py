@@ -1,0 +1,107 @@
+"""Gives each stored tensor a place, for one batch size and length. All numbers count elements."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from nndsl.schedule import layout
+from nndsl.schedule.costs import Chunks
+from nndsl.schedule.layout import Layout
+from nndsl.schedule.legal import Export, PerChunk, Update
+from nndsl.schedule.plan import Plan, goes_by_rows
+from nndsl.tensor.leaves import Input
+from nndsl.tensor.movement import Take
+from nndsl.tensor.program import Extents, Tensor
+
+Region = Literal["local", "shared", "state"]
+"""One thread's chunk of rows; all rows, from phase to phase; or all rows, from call to call of a stream."""
+
+
+class Place(NamedTuple):
+    """Time comes first. With a `ring`, only so many steps are kept: a power of two."""
+
+    region: Region
+    offset: int
+    layout: Layout
+    time: int
+    example: int
+    chunk: int
+    ring: int | None
+
+
+@dataclass(frozen=True)
+class Memory:
+    places: Mapping[Tensor, Place]
+    sizes: Mapping[Region, int]
+
+
+@dataclass
+class _Life:
+    """From the phase and step that make a tensor to those that last read it."""
+
+    first: tuple[int, int]
+    last: tuple[int, int]
+    in_scan: bool
+    delay: int = 0
+
+
+def layout_of(tensor: Tensor, lanes: int) -> Layout:
+    type_ = tensor.type
+    if isinstance(tensor.primitive, Input | Export):
+        return layout.external(type_, lanes)
+    if not type_.batch:
+        return layout.packed(type_, lanes)
+    is_import = isinstance(tensor.primitive, Take) and isinstance(tensor.operands[0].primitive, Input)
+    return (layout.compact if is_import and type_.positions > 1 and type_.channels < lanes else layout.padded)(
+        type_, lanes
+    )
+
+
+def allocate(plan: Plan, extents: Extents, chunks: Chunks, lanes: int) -> Memory:
+    """Memory that is no longer read is used again by a later tensor of the same size."""
+    places: dict[Tensor, Place] = {}
+    sizes: dict[Region, int] = {"local": 0, "shared": 0, "state": 0}
+    taken: dict[tuple[Region, int], list[tuple[tuple[int, int], int]]] = defaultdict(list)
+    for tensor, life in _lives(plan).items():
+        within_scan = life.in_scan and life.first == life.last
+        ring = 1 << life.delay.bit_length() if within_scan else None
+        if ring and ring >= extents.steps and not plan.streaming:
+            ring = None
+        region: Region = "local" if goes_by_rows(tensor) and life.first[0] == life.last[0] else "shared"
+        region = "state" if plan.streaming and life.delay else region
+        shape = layout_of(tensor, lanes)
+        example = shape.size if tensor.type.batch else 0
+        if isinstance(tensor.primitive, PerChunk):
+            time, chunk, size = 0, shape.size, shape.size * chunks.count
+        else:
+            one_step = example * (chunks.rows if region == "local" else extents.batch) or shape.size
+            time, chunk = one_step * tensor.type.time, 0 if region == "local" else example * chunks.rows
+            size = one_step * ((ring or extents.steps) if tensor.type.time else 1)
+        # Chunks pass through a phase at their own pace, so shared memory is held for whole phases.
+        first, last = (life.first, life.last) if region == "local" else ((life.first[0], 0), (life.last[0], 0))
+        holders = taken[region, size]
+        if holders and holders[0][0] < first:
+            offset = heapq.heappop(holders)[1]
+        else:
+            offset, sizes[region] = sizes[region], sizes[region] + size
+        heapq.heappush(holders, (last, offset))
+        places[tensor] = Place(region, offset, shape, time, example, chunk, ring)
+    return Memory(places, sizes)
+
+
+def _lives(plan: Plan) -> dict[Tensor, _Life]:
+    steps = [((p, s), step) for p, phase in enumerate(plan.phases) for s, step in enumerate(phase.steps)]
+    lives = {
+        tensor: _Life(moment, moment, bool(step.direction))
+        for moment, step in steps
+        for stage in step.stages
+        for tensor in stage.stored
+        if not isinstance(tensor.primitive, Export | Update)
+    }
+    for moment, step in steps:
+        for view in (view for stage in step.stages for view in stage.reads):
+            if life := lives.get(view.base):
+                life.last, life.delay = moment, max(life.delay, abs(view.delay))
+    return lives

@@ -1,0 +1,111 @@
+"""A plan: a program cut into stages that each make one pass over memory, in phases that threads can share.
+
+It holds for every batch size and length.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from nndsl.schedule.legal import PerChunk
+from nndsl.tensor.elementwise import Broadcast, Map
+from nndsl.tensor.movement import Delay, Take, Transpose, Unfold, Window
+from nndsl.tensor.program import Primitive, Program, Tensor, Type
+
+
+class View(NamedTuple):
+    """Delays and windows are never stored: they are ways of reading the tensor `base`."""
+
+    base: Tensor
+    delay: int = 0
+    window: Window | None = None
+
+
+def view_of(tensor: Tensor) -> View:
+    match tensor.primitive:
+        case Unfold(window=window):
+            return view_of(tensor.operands[0])._replace(window=window)
+        case Delay(steps=steps):
+            return View(tensor.operands[0], steps)
+    return View(tensor)
+
+
+def is_computed(tensor: Tensor) -> bool:
+    return bool(tensor.operands) and not isinstance(tensor.primitive, Delay | Unfold)
+
+
+def is_elementwise(tensor: Tensor) -> bool:
+    return isinstance(tensor.primitive, Map | Broadcast)
+
+
+def stands_alone(tensor: Tensor) -> bool:
+    """A pure move, with no equations fused onto it."""
+    return isinstance(tensor.primitive, Take | Transpose)
+
+
+def goes_by_rows(tensor: Tensor) -> bool:
+    return tensor.type.batch or isinstance(tensor.primitive, PerChunk)
+
+
+def operation(tensor: Tensor) -> Primitive:
+    return tensor.primitive.of if isinstance(tensor.primitive, PerChunk) else tensor.primitive
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Tensors of one type, made together a block at a time: first the `sums`, then the `equations` on them."""
+
+    tensors: tuple[Tensor, ...]
+    stored: tuple[Tensor, ...]
+
+    @property
+    def type(self) -> Type:
+        return self.tensors[0].type
+
+    @cached_property
+    def sums(self) -> tuple[Tensor, ...]:
+        return tuple(tensor for tensor in self.tensors if not is_elementwise(tensor) and not stands_alone(tensor))
+
+    @cached_property
+    def equations(self) -> tuple[Tensor, ...]:
+        return tuple(filter(is_elementwise, self.tensors))
+
+    @cached_property
+    def reads(self) -> tuple[View, ...]:
+        """What it takes from memory."""
+        own = set(self.tensors)
+        return tuple(view_of(x) for tensor in self.tensors for x in tensor.operands if x not in own)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """Stages that run in order: once, or if `direction` is 1 or -1, at each step of time."""
+
+    stages: tuple[Stage, ...]
+    direction: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Phase:
+    """If `by_rows`, any chunk of the batch can go through all steps alone. Otherwise the steps are independent."""
+
+    steps: tuple[Step, ...]
+    by_rows: bool
+
+    @property
+    def stages(self) -> Iterator[Stage]:
+        return (stage for step in self.steps for stage in step.stages)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    program: Program
+    phases: tuple[Phase, ...]
+    streaming: bool
+
+    @property
+    def stages(self) -> Iterator[Stage]:
+        return (stage for phase in self.phases for stage in phase.stages)
