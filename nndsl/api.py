@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nndsl.errors import Source, ZooError, suggestion
-from nndsl.files import PathLike
+from nndsl.files import PathLike, explained
 from nndsl.graph.library import gather, read_source
 from nndsl.graph.spec import Spec, as_text
 
@@ -56,8 +56,10 @@ def shipped_specs() -> dict[str, Path]:
 
 def load(path: PathLike, params: Mapping[str, object] | None = None, network: str | None = None) -> Network:
     """Reads a `.zoo` file, or the shipped spec of that name."""
-    file = Path(path)
-    if not file.is_file() and str(path) == file.stem:
+    with explained("read", path):
+        file = Path(path)
+        is_name = not file.is_file() and str(path) == file.stem
+    if is_name:
         shipped = shipped_specs()
         if file.stem not in shipped:
             raise ZooError(f"there is no file or shipped spec called {path}", hint=suggestion(file.stem, shipped))
@@ -80,6 +82,8 @@ def load_model(path: PathLike, target: str = "cpu", *, dtype: str | None = None,
 
 
 def _network(source: Source, path: Path | None, params: Mapping[str, object] | None, network: str | None) -> Network:
+    if not isinstance(params, Mapping | None):
+        raise ZooError(f"`params` is a dict of values by name, not {params!r}")
     bundle, module = gather(source, path)
     return Network(
         Spec(bundle, module, network, {name: as_text(name, value) for name, value in (params or {}).items()})

@@ -14,6 +14,8 @@ PathLike = str | os.PathLike[str]
 @contextmanager
 def explained(action: str, path: PathLike) -> Iterator[None]:
     """Turns the system's refusal to `action` ("read", "write") a file into a `ZooError`."""
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise ZooError(f"cannot {action} {path!r}: that is not a path")
     try:
         yield
     except OSError as error:

@@ -5,7 +5,7 @@ Chunks depend on shapes alone, never on the thread count, so that sums come out 
 
 from typing import NamedTuple
 
-from nndsl.schedule.layout import round_up, vectors
+from nndsl.schedule.layout import divide_up, round_up
 from nndsl.schedule.plan import Plan, Stage, goes_by_rows, operation
 from nndsl.tensor.contractions import Outer, Product, SparseOuter, SparseProduct
 from nndsl.tensor.elementwise import Map
@@ -22,7 +22,7 @@ MOST_CHUNK_ROWS = 96
 
 class Chunks(NamedTuple):
     rows: int
-    count: int
+    number: int
 
 
 def cycles(stage: Stage, extents: Extents, lanes: int) -> float:
@@ -47,15 +47,15 @@ def choose_chunks(plan: Plan, extents: Extents, lanes: int) -> Chunks:
     footprint = sum(_vectors(x, one, lanes) * lanes for stage in stages for x in stage.stored if x.type.batch)
     most = max(least, min(MOST_CHUNK_ROWS, CACHED_ELEMENTS // max(footprint, 1)))
     rows = most if work * batch < CYCLES_WORTH_THREADS else min(most, max(least, batch // WANTED_CHUNKS))
-    count = vectors(batch, rows)
-    rows = vectors(batch, count + count % 2 if count > 1 else 1)
+    count = divide_up(batch, rows)
+    rows = divide_up(batch, count + count % 2 if count > 1 else 1)
     rows = min(batch, round_up(rows, 2) if rows > 2 else rows)
-    return Chunks(rows, vectors(batch, rows))
+    return Chunks(rows, divide_up(batch, rows))
 
 
 def _vectors(tensor: Tensor, extents: Extents, lanes: int) -> int:
     steps, batch, positions, channels = extents.of(tensor.type)
-    return steps * batch * positions * vectors(channels, lanes)
+    return steps * batch * positions * divide_up(channels, lanes)
 
 
 def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
@@ -72,7 +72,7 @@ def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
         case SparseOuter():
             return last * tensor.type.positions * lanes
         case Stencil(index=index):
-            return made * (2 + index.values.shape[1])
+            return made * (2 + len(index.values[0]))
         case Take() | Transpose() | Fold():
             return max(made, last) * 3
     return max(made, last)

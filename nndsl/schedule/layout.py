@@ -5,6 +5,8 @@ Channels come last, in whole vectors. The lanes past the last channel may hold a
 
 from typing import NamedTuple
 
+import numpy as np
+
 from nndsl.tensor.program import Array, Type
 
 CACHE_SET_PERIOD = 256
@@ -19,15 +21,16 @@ class Layout(NamedTuple):
     size: int
 
     def offsets(self, positions: Array | int, channels: Array) -> Array:
-        return positions * self.position + channels // self.lanes * self.vector + channels % self.lanes
+        vector, lane = np.divmod(channels, self.lanes)
+        return np.asarray(positions * self.position + vector * self.vector + lane)
 
 
-def vectors(count: int, lanes: int) -> int:
-    return -(-count // lanes)
+def divide_up(count: int, size: int) -> int:
+    return -(-count // size)
 
 
 def round_up(count: int, multiple: int) -> int:
-    return vectors(count, multiple) * multiple
+    return divide_up(count, multiple) * multiple
 
 
 def packed(type_: Type, lanes: int) -> Layout:

@@ -8,7 +8,7 @@ from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import Outer, Product
 from nndsl.tensor.elementwise import Broadcast, Map
 from nndsl.tensor.leaves import Input, Table
-from nndsl.tensor.movement import Delay, Take, Unfold
+from nndsl.tensor.movement import Delay, Take, Transpose, Unfold
 from nndsl.tensor.program import Output, Primitive, Program, Tensor, Type
 from nndsl.tensor.reductions import Sum
 
@@ -76,6 +76,8 @@ def legalised(program: Program) -> Program:
         if isinstance(primitive, Delay):
             new[tensor] = build.delay_of_later(primitive.steps, tensor.type)
             continue
+        if isinstance(primitive, Transpose) and 1 in (tensor.type.positions, tensor.type.channels):
+            primitive = Take(_in_order(tensor.type))  # a single row is not padded to the squares that are transposed
         operands = [readable(new[operand], primitive, index) for index, operand in enumerate(tensor.operands)]
         if _sums_by_chunk(tensor):
             new[tensor] = build.apply(AcrossChunks(), build.apply(PerChunk(primitive), *operands))

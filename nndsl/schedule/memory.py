@@ -74,7 +74,7 @@ def allocate(plan: Plan, extents: Extents, chunks: Chunks, lanes: int) -> Memory
         shape = layout_of(tensor, lanes)
         example = shape.size if tensor.type.batch else 0
         if isinstance(tensor.primitive, PerChunk):
-            time, chunk, size = 0, shape.size, shape.size * chunks.count
+            time, chunk, size = 0, shape.size, shape.size * chunks.number
         else:
             one_step = example * (chunks.rows if region == "local" else extents.batch) or shape.size
             time, chunk = one_step * tensor.type.time, 0 if region == "local" else example * chunks.rows

@@ -1,14 +1,13 @@
 """`target="cpu"`."""
 
 import ctypes
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nndsl.backends.cpu.arena import Variables, address, aligned
-from nndsl.backends.cpu.cache import address_of, compile_afresh, digest_of
+from nndsl.backends.cpu.cache import COMPILING, address_of, compile_afresh, digest_of
 from nndsl.backends.cpu.helpers import helpers_for, usable_cores
 from nndsl.backends.cpu.jobs import Job, Setting
 from nndsl.backends.cpu.kernels import Kernel
@@ -55,7 +54,6 @@ class CpuExecutable:
         self._run_job = RunJob(address_of(Kernel("run_job", machine)))
         self._helpers = helpers_for(backend.threads, machine)
         self._jobs: dict[Extents | tuple[Extents, bool], Job] = {}
-        self._writing = threading.Lock()
 
     def run(self, inputs: Sequence[Array], extents: Extents, state: Array | None = None, clock: int = 0) -> list[Array]:
         job = self._jobs.get(extents) or self._job(extents, is_ordered=False)
@@ -85,7 +83,7 @@ class CpuExecutable:
 
     def _job(self, extents: Extents, is_ordered: bool) -> Job:
         key = (extents, True) if is_ordered else extents
-        with self._writing:
+        with COMPILING:
             if key not in self._jobs:
                 if len(self._jobs) == MOST_JOBS:
                     del self._jobs[next(iter(self._jobs))]

@@ -25,7 +25,10 @@ from nndsl.files import write_whole
 from nndsl.tensor import elementwise
 
 _loaded: dict[Kernel, Any] = {}
-_loading = threading.Lock()
+COMPILING = threading.RLock()
+"""Held while kernels are loaded or tables written. A fork waits for it, so that no child inherits it locked."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=COMPILING.acquire, after_in_parent=COMPILING.release, after_in_child=COMPILING.release)
 
 
 def cache_folder() -> Path:
@@ -34,7 +37,7 @@ def cache_folder() -> Path:
 
 def address_of(kernel: Kernel) -> int:
     """Valid for the life of the process."""
-    with _loading:
+    with COMPILING:
         if kernel not in _loaded:
             _loaded[kernel] = _load(kernel)
         return int(_loaded[kernel].address)

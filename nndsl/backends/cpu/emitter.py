@@ -169,7 +169,7 @@ class Value:
             "gather", emitter.vector, [self.new(step)], [index >= 0, emitter.constant(0, emitter.vector)]
         )
 
-    def record(self, kind: type[Record], number: Value | int = 0) -> Record:
+    def record(self, kind: Callable[..., Record], number: Value | int = 0) -> Record:
         """Entry `number` of a table of named tuples of words."""
         size = len(kind._fields) * WORD_BYTES  # type: ignore[attr-defined]
         start = self + number * size

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nndsl.backends.cpu.machine import Machine
-from nndsl.schedule.layout import round_up, vectors
+from nndsl.schedule.layout import divide_up, round_up
 from nndsl.schedule.plan import Stage, Step
 from nndsl.tensor.movement import Take, Transpose
 from nndsl.tensor.program import Extents
@@ -52,14 +52,14 @@ def geometry_of(stage: Stage, extents: Extents, in_scan: bool, machine: Machine)
         outer, row = row, outer
     if isinstance(first, Take):
         return Geometry(outer, row, sizes[outer], sizes[row], 1, sizes[row], 1)
-    rows, columns = sizes[row], vectors(type_.channels, machine.lanes)
+    rows, columns = sizes[row], divide_up(type_.channels, machine.lanes)
     if isinstance(first, Transpose):
         return Geometry(outer, row, 1, rows, columns, 4 * machine.lanes, 4)
     room = BLOCK_BYTES // machine.vector_bytes // max(1, len(stage.sums))
-    narrowest = min(columns, vectors(machine.widest_tile, max(1, len(stage.sums) // 2)))
+    narrowest = min(columns, divide_up(machine.widest_tile, max(1, len(stage.sums) // 2)))
     block_rows = min(rows, max(ROWS_FOR_A_TILE, min(BLOCK_ROWS, room // narrowest // 12 * 12)))
     block_columns = min(columns, MOST_BLOCK_COLUMNS, max(narrowest, room // block_rows // narrowest * narrowest))
     if block_columns == columns:
         block_rows = min(rows, max(block_rows, room // columns // BLOCK_ROWS * BLOCK_ROWS))
-    block_rows = min(block_rows, round_up(vectors(rows, vectors(rows, block_rows)), 12))
+    block_rows = min(block_rows, round_up(divide_up(rows, divide_up(rows, block_rows)), 12))
     return Geometry(outer, row, sizes[outer], rows, columns, block_rows, block_columns)

@@ -39,9 +39,12 @@ class Helpers:
 
     def start_over(self) -> None:
         """Also for the child of a fork, which has the board but none of the threads."""
-        give_way = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+        if sys.platform == "win32":
+            give_way = ctypes.windll.kernel32.SwitchToThread
+        else:
+            give_way = ctypes.CDLL(None).sched_yield
         self._board[:] = 0
-        self._board[Board._fields.index("yield_function"), 0] = ctypes.cast(give_way, ctypes.c_void_p).value
+        self._board[Board._fields.index("yield_function"), 0] = ctypes.cast(give_way, ctypes.c_void_p).value or 0
         self._serving: list[threading.Lock] = []
         self._alarms: list[Callable[[], None]] = [partial(self._start, number + 1) for number in range(self._count)]
 

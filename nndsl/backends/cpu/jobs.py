@@ -22,7 +22,7 @@ from nndsl.backends.cpu.records import CACHE_LINE, EXTRA, FIRST_ARRAY, Task
 from nndsl.backends.cpu.stages import ORDER_BYTES, Slots, StageWriter
 from nndsl.memory import check_memory
 from nndsl.schedule.costs import CYCLES_WORTH_THREADS, choose_chunks, cycles
-from nndsl.schedule.layout import round_up, vectors
+from nndsl.schedule.layout import divide_up, round_up
 from nndsl.schedule.memory import allocate
 from nndsl.schedule.plan import Phase, Plan, Step
 from nndsl.tensor.program import Extents, Tensor
@@ -62,8 +62,8 @@ class Job:
         threads_offset = shared_offset + round_up(memory.sizes["shared"] * item, CACHE_LINE)
         scratch_offset, scratch_size = self._room_for_slots_and_sums()
         local_offset = scratch_offset + scratch_size
-        thread_stride = round_up(local_offset + memory.sizes["local"] * item * (self._chunks.count > 1), CACHE_LINE)
-        locals_start = threads_offset + (local_offset if self._chunks.count > 1 else self.threads * thread_stride)
+        thread_stride = round_up(local_offset + memory.sizes["local"] * item * (self._chunks.number > 1), CACHE_LINE)
+        locals_start = threads_offset + (local_offset if self._chunks.number > 1 else self.threads * thread_stride)
         self.workspace_size = max(
             threads_offset + self.threads * thread_stride, locals_start + memory.sizes["local"] * item
         )
@@ -100,7 +100,7 @@ class Job:
 
     def _room_for_slots_and_sums(self) -> tuple[int, int]:
         slots = blocks = 0
-        last_rows = self._extents.batch - (self._chunks.count - 1) * self._chunks.rows
+        last_rows = self._extents.batch - (self._chunks.number - 1) * self._chunks.rows
         for step in (step for phase in self._setting.plan.phases for step in phase.steps):
             slots = max(slots, sum(len(stage.reads) + len(stage.stored) + 1 for stage in step.stages))
             for rows in {self._chunks.rows, last_rows}:
@@ -115,7 +115,7 @@ class Job:
     def _phases(self, phase: Phase) -> Iterator[records.Phase]:
         if not phase.by_rows:
             yield self._independent(phase.steps)
-        elif self._chunks.count > 1:
+        elif self._chunks.number > 1:
             yield self._by_chunks(phase.steps)
         else:  # too few rows to share out, so each large stage is shared out by itself
             for is_large, steps in itertools.groupby(phase.steps, lambda step: len(self._pieces(step)) > 1):
@@ -165,9 +165,9 @@ class Job:
             (g.outer, 1),
             (g.rows, g.block_rows),
         ):
-            size = round_up(vectors(length, wanted), unit)
+            size = round_up(divide_up(length, wanted), unit)
             cuts.append([(start, start + size) for start in range(0, length, size)])
-            wanted = vectors(wanted, len(cuts[-1]))
+            wanted = divide_up(wanted, len(cuts[-1]))
         return [(*outer, *rows, *columns) for columns, outer, rows in itertools.product(*cuts)]
 
     def _cycles(self, steps: Sequence[Step]) -> float:

@@ -47,7 +47,7 @@ class Patterns:
     def _moves(self, tensor: Tensor, index: Array) -> records.TakeDetails:
         lanes, origin = self._machine.lanes, view_of(tensor.operands[0]).base
         source, target = layout_of(origin, lanes), layout_of(tensor, lanes)
-        wanted = np.full(round_up(target.size, lanes), UNUSED)
+        wanted: Array = np.full(round_up(target.size, lanes), UNUSED)
         places = target.offsets(np.arange(len(index))[:, None], np.arange(index.shape[1]))
         wanted[places] = np.where(index < 0, ZERO, source.offsets(*np.divmod(index, origin.type.channels)))
         wanted = wanted.reshape(-1, lanes)

@@ -16,6 +16,7 @@ from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.operands import Home, Homes
 from nndsl.backends.cpu.product import MOST_PANELS
 from nndsl.backends.cpu.records import ABSOLUTE, EXTRA, Access, Axis, Call, Operand
+from nndsl.schedule.layout import divide_up
 from nndsl.schedule.legal import AcrossChunks
 from nndsl.schedule.plan import Stage, View, operation, stands_alone, view_of
 from nndsl.tensor.builder import number_in
@@ -127,7 +128,7 @@ class StageWriter:
                 accesses, axes, _ = self._summed(views, views[0].base.type.time, True, True)
                 details = self.homes.patterns.of(tensor) if isinstance(primitive, SparseOuter) else 0
             case AcrossChunks():
-                across = Axis(self.homes.chunks.count, self.homes.of(views[0].base).chunk, 0)
+                across = Axis(self.homes.chunks.number, self.homes.of(views[0].base).chunk, 0)
                 accesses, axes, details = [self._access(views[0])], (ONCE, ONCE, across), 0
             case AcrossChannels():
                 accesses, details = [self._access(views[0])], tensor.operands[0].type.channels
@@ -163,9 +164,11 @@ class StageWriter:
         """The depth is cut so that a tile's weights stay in the first cache, where another tile will use them."""
         width = min(self.machine.widest_tile, self.geometry.block_columns * ports)
         depth, longest = max(1, len(depth_offsets)), DEPTH_BLOCK_BYTES // (width * self.machine.vector_bytes)
-        pieces = -(-depth // longest) if self.geometry.block_rows > self.machine.tile_height(width) else 1
-        offsets = (self._tables.array(table.astype(np.int64)) for table in (row_offsets, depth_offsets))
-        return self._tables.words(records.ProductDetails(*offsets, -(-depth // pieces), ports, self._result_bytes))
+        pieces = divide_up(depth, longest) if self.geometry.block_rows > self.machine.tile_height(width) else 1
+        rows, depths = (self._tables.array(table.astype(np.int64)) for table in (row_offsets, depth_offsets))
+        return self._tables.words(
+            records.ProductDetails(rows, depths, divide_up(depth, pieces), ports, self._result_bytes)
+        )
 
     def _window_tables(self, view: View) -> tuple[Array, Array]:
         """The offset of each position, and of each channel, of a tensor as it is seen through its window."""

@@ -1,0 +1,1 @@
+"""Times nndsl beside its peers: `python -m benchmarks`."""

@@ -1,0 +1,102 @@
+"""Sizes at which blocks, chunks and threads all come into play, none of them a multiple of anything."""
+
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numerics import assert_close, assert_same_gradients, copied, normal
+
+import nndsl
+from nndsl.backends.cpu import cache
+
+# Smooth activations: at these sizes some relu would sit within rounding of its kink.
+NETWORKS = {
+    "wide": ("x: input[523] -> a: hidden[1030] -> b: hidden[256] -> y: output[77]", (211, 523)),
+    "wide, one row": ("x: input[1500] -> a: hidden[2100] -> y: output[77]", (1, 1500)),
+    "wide, few rows": ("x: input[700] -> a: layernorm -> b: hidden[530] -> y: output[3]", (9, 700)),
+    "images": (
+        """x: input[3, 29, 31] -[conv(3, padding=same)]-> a: kernel[70](tanh) -> n: batchnorm -[avgpool(2)]-> p: pool
+           -[conv(3, stride=2)]-> b: kernel[133](tanh) -[deconv(2, stride=2)]-> c: kernel[5](tanh) -> y: output[9]""",
+        (13, 3, 29, 31),
+    ),
+    "one image": ("x: input[20, 61, 47] -[conv(3)]-> a: kernel[40](tanh) -[conv(1)]-> y: output[7]", (1, 20, 61, 47)),
+    "sequences": (
+        "x: input[45] -> a: lstm[275] -> b: gru[70](backward=true) -> d: dropout -> y: output[19]",
+        (37, 23, 45),
+    ),
+    "one long sequence": ("x: input[9] -> a: lstm[150] -> y: output[70]; x -[delayed(300)]-> y", (1, 701, 9)),
+    "sparse": ("x: input[5] -> r: leaky[700] -> y: output[2]; r -[random(0.03), delayed]-> r", (19, 11, 5)),
+}
+
+
+def prepared(name, target="cpu", **options):
+    statements, shape = NETWORKS[name]
+    model = nndsl.parse(f"network Large {{ {statements} }}").compile(target, **options)
+    x, graph = normal(*shape), model.spec.graph
+    return model, x, normal(*shape[: 1 + graph.sequential], *graph.layers["y"].shape)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_agrees_with_the_reference(name):
+    (model, x, y), (reference, _, _) = prepared(name, threads=3), prepared(name, "reference")
+    assert_close(model(x), reference(x))
+    assert_same_gradients(model.gradients(x, y)[1], reference.gradients(x, y)[1])
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_any_thread_count_trains_to_the_same_bits(name):
+    results = []
+    for threads in (1, 2, 5):
+        model, x, y = prepared(name, threads=threads)
+        loss = model.fit(x, y, epochs=2, batch=max(1, len(x) - 2), clip=1).loss
+        results.append((loss, copied(model.weights), model(x)))
+    np.testing.assert_equal(results[1], results[0])
+    np.testing.assert_equal(results[2], results[0])
+
+
+@pytest.mark.parametrize("name", ["wide", "images", "sequences"])
+def test_a_row_has_the_same_bits_in_any_batch(name):
+    model, x, _ = prepared(name)
+    whole = model(x)
+    for rows in (slice(0, 1), slice(3, 6), slice(2, 13)):
+        np.testing.assert_array_equal(model(x[rows]), whole[rows])
+
+
+def test_no_batch_size_or_length_compiles_a_kernel(monkeypatch):
+    model, x, y = prepared("sequences")
+    model(x[:1, :1])
+    model.fit(x[:1, :1], y[:1, :1], epochs=1)
+    monkeypatch.setattr(cache, "_load", lambda kernel: pytest.fail(f"compiled {kernel}"))
+    for rows, steps in ((2, 23), (37, 2), (20, 9)):
+        assert model(x[:rows, :steps]).shape == (rows, steps, 19)
+        assert np.isfinite(model.fit(x[:rows, :steps], y[:rows, :steps], epochs=1).loss).all()
+
+
+def test_callers_share_the_helpers():
+    model, x, _ = prepared("wide", threads=2)
+    wanted = model(x)
+    with ThreadPoolExecutor(4) as callers:
+        for rows, found in zip(
+            range(150, 211), callers.map(lambda rows: model(x[:rows]), range(150, 211)), strict=True
+        ):
+            np.testing.assert_array_equal(found, wanted[:rows])
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="this system cannot fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_runs_a_threaded_model():
+    model, x, _ = prepared("wide", threads=2)
+    wanted = model(x)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: np.testing.assert_array_equal(model(x[:200]), wanted[:200]), daemon=True
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def test_a_batch_past_memory_is_refused():
+    model = nndsl.parse("network N { x: input[1] -> y: output[1000000] }").compile()
+    with pytest.raises(nndsl.ZooError, match="a batch of 1,000,000 would take"):
+        model(np.zeros((1_000_000, 1), np.float32))

@@ -1,0 +1,49 @@
+"""What is fused with what."""
+
+import nndsl
+from nndsl.lower import programs
+from nndsl.lower.forward import Mode
+from nndsl.runtime.training import stages_of
+from nndsl.schedule.fusion import make_plan
+from nndsl.schedule.legal import Update
+from nndsl.tensor.contractions import Outer, Product
+
+
+def plan_of(text, training=False):
+    model = nndsl.parse(text).compile("reference")
+    storage = model.weights.storage
+    if training:
+        descent = stages_of(model.spec, {})[0].descent
+        return make_plan(programs.training_step(storage, Mode(training=True), descent, None))
+    return make_plan(programs.inference(storage, Mode(), [("y", "out")]))
+
+
+def test_a_step_of_an_lstm_is_one_stage_that_stores_only_its_state():
+    (phase,) = plan_of("network N { x: input[8] -> h: lstm[32] -> y: output[2] }").phases
+    ((stage,),) = (step.stages for step in phase.steps if step.direction)
+    assert [type(tensor.primitive) for tensor in stage.sums] == [Product] * 8
+    assert len(stage.stored) == 2
+
+
+def test_the_optimizer_runs_on_the_product_that_gives_the_gradient():
+    plan = plan_of("network N { x: input[8] -> h: hidden[32](relu) -> y: output[2] }", training=True)
+    stages = [stage for stage in plan.stages if any(isinstance(tensor.primitive, Outer) for tensor in stage.sums)]
+    assert [[type(tensor.primitive) for tensor in stage.stored] for stage in stages] == [[Update] * 3] * 2
+
+
+def test_forward_and_backward_are_one_phase_unless_the_batch_is_averaged():
+    def row_phases(cell):
+        plan = plan_of(f"network N {{ x: input[8] -> h: gru[8] -> n: {cell} -> y: output[2] }}", training=True)
+        return sum(phase.by_rows for phase in plan.phases)
+
+    assert row_phases("layernorm") == 1 < row_phases("batchnorm")
+
+
+def test_repeated_blocks_add_no_kernels():
+    def kernels(depth):
+        model = nndsl.load("residual", {"depth": depth}).compile()
+        model.bind_shapes({"x": [4], "y": [3]})
+        compiled = model.engine.compiled(programs.differentiation, model.weights.storage, Mode(training=True))
+        return compiled.executable.listing("source").count("@cfunc")
+
+    assert kernels(3) == kernels(30)
