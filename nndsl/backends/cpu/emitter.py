@@ -105,6 +105,11 @@ class Value:
         """Fused where the processor can."""
         return self.intrinsic("fmuladd", factor, addend)
 
+    def settled(self) -> Value:
+        """The same vector, finished before any later load begins. It costs no instruction."""
+        kind, register = ir.FunctionType(self.type, [self.type]), "v" if self.emitter.machine.is_x86 else "w"
+        return self.new(self.emitter.builder.asm(kind, "", f"={register},0,~{{memory}}", [self.llvm], side_effect=True))
+
     def to(self, element: Any) -> Value:
         """The same number, or numbers, as another type."""
         mine, builder = _element(self.type), self.emitter.builder

@@ -36,6 +36,7 @@ class Tiles:
         pairs = [self.panels + (panel + v) * 2 * WORD_BYTES for v in range(width)]
         rights = [pair.load() + self.right_offset for pair in pairs]
         sums = {(r, v): Variable(emit.real_vector(0)) for r in range(height) for v in range(width)}
+        is_crowded = height * width + height + width > emit.machine.registers - 2
 
         def result(r: int, v: int) -> Value:
             return pairs[v].load(WORD, WORD_BYTES) + (row + r) * self.pitch
@@ -50,6 +51,9 @@ class Tiles:
                 value = left.load(emit.real, offset).spread()
                 for v, weight in enumerate(weights):
                     sums[r, v].value = value.times_plus(weight, sums[r, v].value)
+                # Left alone, LLVM loads every row's value first, and then spills the sums to make room.
+                for v in range(width * is_crowded):
+                    sums[r, v].value = sums[r, v].value.settled()
         for address, total in [(result(*cell), total) for cell, total in sums.items()]:
             address.store(total.value)
 
