@@ -15,7 +15,10 @@ class Store(Protocol):
 
     def write(self, name: str, values: Array) -> None: ...
 
-    def snapshot(self) -> Any: ...
+    def is_finite(self) -> bool: ...
+
+    def snapshot(self, unused: Any = None) -> Any:
+        """A copy of every variable, which may take the place of an earlier, `unused` one."""
 
     def restore(self, snapshot: Any) -> None: ...
 
@@ -27,6 +30,9 @@ class Executable(Protocol):
         """A streaming program also takes its `new_state`, and the number of steps that it has run."""
 
     def new_state(self, batch: int) -> Any: ...
+
+    def listing(self, stage: str) -> str:
+        """The text of one of the back end's own stages."""
 
     def repeat(self, inputs: Sequence[Array], extents: Extents, order: Array) -> list[Array]:
         """Runs once for each row of `order`, which picks a batch out of each input that has one.

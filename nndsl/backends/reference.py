@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nndsl.errors import ZooError
 from nndsl.tensor.interpreter import Interpreter, Past
 from nndsl.tensor.program import Array, Extents, Program, Type
 
@@ -19,7 +20,10 @@ class ReferenceStore:
     def write(self, name: str, values: Array) -> None:
         self.values[name] = np.array(values, np.float64)
 
-    def snapshot(self) -> dict[str, Array]:
+    def is_finite(self) -> bool:
+        return all(np.isfinite(values).all() for values in self.values.values())
+
+    def snapshot(self, unused: object = None) -> dict[str, Array]:
         return dict(self.values)
 
     def restore(self, snapshot: dict[str, Array]) -> None:
@@ -41,6 +45,9 @@ class ReferenceExecutable:
 
     def new_state(self, batch: int) -> Past:
         return Past()
+
+    def listing(self, stage: str) -> str:
+        raise ZooError(f"the target `reference` has no stage `{stage}`", hint="use `--target cpu`")
 
     def repeat(self, inputs: Sequence[Array], extents: Extents, order: Array) -> list[Array]:
         batched = [tensor.type.batch for tensor in self.program.inputs.values()]

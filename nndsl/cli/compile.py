@@ -43,10 +43,8 @@ def _stage(spec: Spec, options: Namespace) -> str:
             from nndsl.tensor.printer import show_program
 
             return "\n".join(show_program(c.program) for c in _compiled(spec, options, "reference")).rstrip()
-    if options.target != "cpu":
-        raise ZooError(f"the target `{options.target}` has no stage `{options.emit}`", hint="use `--target cpu`")
-    executables = [compiled.executable for compiled in _compiled(spec, options, "cpu")]
-    return "\n".join(executable.listing(options.emit) for executable in executables).rstrip()  # type: ignore[attr-defined]
+    executables = [compiled.executable for compiled in _compiled(spec, options, options.target)]
+    return "\n".join(executable.listing(options.emit) for executable in executables).rstrip()
 
 
 def _compiled(spec: Spec, options: Namespace, target: str) -> list[Compiled]:

@@ -9,8 +9,9 @@ from nndsl.graph.scope import Scope, as_call, bind
 from nndsl.graph.styles.base import word
 from nndsl.syntax import tree
 
+BACKPROP = ("optimizer", "epochs", "batch", "decay", "clip", "schedule")
 RULES = {
-    "backprop": ("optimizer", "epochs", "batch", "decay", "clip"),
+    "backprop": BACKPROP,
     "perceptron": ("rate", "epochs"),
     "ridge": ("alpha", "washout"),
     "hebb": (),
@@ -18,7 +19,7 @@ RULES = {
     "count": (),
     "kmeans": ("epochs",),
     "kohonen": ("rate", "radius", "epochs"),
-    "layerwise": ("optimizer", "epochs", "batch", "decay", "clip"),
+    "layerwise": BACKPROP,
     "adversarial": ("real", "fake", "optimizer", "epochs", "batch"),
 }
 OPTIMIZERS = {
@@ -26,6 +27,7 @@ OPTIMIZERS = {
     "sgd": {"rate": 0.01, "momentum": 0.0},
 }
 FRACTIONS = ("beta1", "beta2", "momentum")
+SCHEDULES = ("constant", "linear", "cosine")
 ORDERS = ("random", "sequential", "parallel")
 COUNTS = {"epochs": 0, "washout": 0, "batch": 1, "steps": 1}
 """The options that are whole numbers, each with its least value."""
@@ -57,7 +59,9 @@ def read_stage(train: tree.Train, scope: Scope, layers_named: LayersNamed) -> St
     return Stage(rule.text, options, on, frozenset(uses), train.span)
 
 
-def read_option(name: str, value: tree.Expression, scope: Scope) -> float | Optimizer:
+def read_option(name: str, value: tree.Expression, scope: Scope) -> float | str | Optimizer:
+    if name == "schedule":
+        return word(value, "schedule", SCHEDULES)
     return _optimizer(value, scope) if name == "optimizer" else _amount(name, value, scope)
 
 

@@ -1,6 +1,6 @@
 """One step of an optimizer, as updates of the weights and of its own state."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,13 @@ import numpy as np
 from nndsl.tensor.leaves import Input, Variable
 from nndsl.tensor.program import SCALAR, Array, Tensor
 
-STEP_SIZE, SPREAD_SCALE = "#step_size", "#spread_scale"
+STEP_SIZE, SPREAD_SCALE, SHRINKAGE = "#step_size", "#spread_scale", "#shrinkage"
+SCHEDULES: dict[str, Callable[[Array], Array]] = {
+    "constant": np.ones_like,
+    "linear": lambda done: 1 - done,
+    "cosine": lambda done: (1 + np.cos(np.pi * done)) / 2,
+}
+"""From the share of a stage that is done, to the share of the rate that is left."""
 
 
 @dataclass(frozen=True)
@@ -27,14 +33,16 @@ class Descent:
             return "mean", "square"
         return ("velocity",) if dict(self.settings)["momentum"] else ()
 
-    def schedule(self, steps: Array) -> dict[str, Array]:
-        """The scalar inputs of the steps with these numbers, from 1."""
+    def scalars(self, steps: Array, rate_shares: Array) -> dict[str, Array]:
+        """The inputs of the steps with these numbers, from 1, which take these shares of the rate."""
         settings = dict(self.settings)
+        rates = settings["rate"] * rate_shares
         if self.optimizer != "adam":
-            return {STEP_SIZE: np.full(len(steps), settings["rate"])}
+            return {STEP_SIZE: rates}
         return {
-            STEP_SIZE: settings["rate"] / (1 - settings["beta1"] ** steps),
+            STEP_SIZE: rates / (1 - settings["beta1"] ** steps),
             SPREAD_SCALE: (1 - settings["beta2"] ** steps) ** -0.5,
+            SHRINKAGE: rates * self.decay,
         }
 
     def clipped(self, gradients: list[Tensor]) -> list[Tensor]:
@@ -53,7 +61,8 @@ class Descent:
             mean = state[0] * settings["beta1"] + gradient * (1 - settings["beta1"])
             square = state[1] * settings["beta2"] + gradient * gradient * (1 - settings["beta2"])
             spread = square.map("sqrt") * build.apply(Input(SPREAD_SCALE, SCALAR)) + settings["epsilon"]
-            state, weight = [mean, square], weight * (1 - settings["rate"] * decay) - mean * step_size / spread
+            shrinkage = weight * build.apply(Input(SHRINKAGE, SCALAR)) if decay else 0.0
+            state, weight = [mean, square], weight - (mean * step_size / spread + shrinkage)
         else:
             direction = gradient + weight * decay if decay else gradient
             state = [velocity * settings["momentum"] + direction for velocity in state]

@@ -139,18 +139,16 @@ def checked(
         layer = graph.layers[name]
         if is_tokens := layer.cell.encoding == "tokens":
             _check_numbers(layer, array, batch.valid, "token", layer.sizes[0])
-        batch.arrays[name] = _converted(name, array, dtype, None if is_tokens else scaling.get(name))
+        batch.arrays[name] = as_input(name, array, dtype, None if is_tokens else scaling.get(name))
     for name, array in targets.items():
         layer = graph.layers[name]
         if name in labelled:
             _check_numbers(layer, array, batch.valid, "class", max(2, layer.sizes[0]))
-        batch.arrays[target_name(name)] = _converted(
-            name, array, dtype, None if name in labelled else scaling.get(name)
-        )
+        batch.arrays[target_name(name)] = as_input(name, array, dtype, None if name in labelled else scaling.get(name))
     return batch
 
 
-def _converted(name: str, array: Array, dtype: np.dtype[Any], scaling: Scaling | None) -> Array:
+def as_input(name: str, array: Array, dtype: np.dtype[Any], scaling: Scaling | None) -> Array:
     if scaling or array.dtype != dtype or not array.flags.c_contiguous:
         check_memory(array.size * dtype.itemsize, f"the data for `{name}`")
     with np.errstate(over="ignore"):

@@ -84,7 +84,7 @@ class Compiled:
 class Engine:
     def __init__(self, spec: Spec, backend: Backend, seed: int, given: Mapping[str, Any]) -> None:
         self.spec, self.graph, self.backend, self.seed = spec, spec.graph, backend, seed
-        self.shortcuts: dict[tuple[int, ...], Callable[[Array], Array]] = {}
+        self.shortcuts: dict[tuple[int, ...], Callable[..., Any]] = {}
         self.optimizers: dict[Hashable, Any] = {}
         self._compiled: dict[Hashable, Compiled] = {}
         self._sized: dict[Hashable, Storage] = {}

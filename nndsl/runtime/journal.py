@@ -4,12 +4,15 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 from nndsl.backends.base import Store
 from nndsl.tensor.program import Array
 
 SECONDS_BETWEEN_SNAPSHOTS = 0.5
+SECONDS_FOR_A_SNAPSHOT = 0.01
+"""Snapshots that take longer are made that much rarer."""
 
 Steps = Callable[[int], Array]
 """Runs the first so many of some training steps, and gives their losses."""
@@ -18,18 +21,20 @@ Steps = Callable[[int], Array]
 @dataclass
 class _Chapter:
     snapshots: list[Any]
-    began: float
+    ends: float
     runs: list[tuple[Steps, int]] = field(default_factory=list)
 
 
 class Journal:
-    def __init__(self, stores: Sequence[Store]) -> None:
-        self._stores = stores
-        self._chapters: deque[_Chapter] = deque(maxlen=2)
+    """`spare` keeps the first snapshots' memory for the next journal: fresh memory costs more than the copy does."""
+
+    def __init__(self, stores: Sequence[Store], spare: list[Any]) -> None:
+        self._stores, self._spare = stores, spare
+        self._chapters: deque[_Chapter] = deque()
 
     def run(self, steps: Steps, count: int) -> Array:
-        if not self._chapters or time.monotonic() - self._chapters[-1].began > SECONDS_BETWEEN_SNAPSHOTS:
-            self._chapters.append(_Chapter([store.snapshot() for store in self._stores], time.monotonic()))
+        if not self._chapters or time.monotonic() > self._chapters[-1].ends:
+            self._begin_chapter()
         self._chapters[-1].runs.append((steps, count))
         return steps(count)
 
@@ -45,3 +50,13 @@ class Journal:
                 steps(min(size, left))
             left -= size
         return min(count, done)
+
+    def _begin_chapter(self) -> None:
+        began = time.monotonic()
+        unused = [] if self._chapters else self._spare
+        if len(self._chapters) == 2:
+            unused = self._chapters.popleft().snapshots
+        snapshots = [store.snapshot(old) for store, old in zip_longest(self._stores, unused)]
+        self._spare[:] = self._spare or snapshots
+        slow_copies = max(1, (time.monotonic() - began) / SECONDS_FOR_A_SNAPSHOT)
+        self._chapters.append(_Chapter(snapshots, began + SECONDS_BETWEEN_SNAPSHOTS * slow_copies))

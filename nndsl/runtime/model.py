@@ -21,6 +21,7 @@ from nndsl.runtime.engine import Engine, backend_for, dtype_name, remember, whol
 from nndsl.runtime.generation import generate
 from nndsl.runtime.preparation import Preparation
 from nndsl.runtime.reading import reading
+from nndsl.runtime.shortcut import shortcut_for
 from nndsl.runtime.stream import Stream
 from nndsl.runtime.weights import Weights
 from nndsl.tensor.program import Array
@@ -79,11 +80,11 @@ class Model:
         `x` may name inner layers too, which clamps them: only what follows them runs.
         """
         engine, scaling = self._engine, self.preparation.scaling
-        is_plain = type(x) is np.ndarray and lengths is None and read is None and not scaling
+        is_plain = type(x) is np.ndarray and lengths is None and read is None
         if is_plain and engine:
             assert isinstance(x, np.ndarray)
-            if (shortcut := engine.shortcuts.get(x.shape)) and x.dtype == self._dtype and x.flags.c_contiguous:
-                return shortcut(x)
+            if (shortcut := engine.shortcuts.get(x.shape)) and (result := shortcut(x, scaling)) is not None:
+                return result
         data = data_of(self.spec.graph, x)
         with self._sized_by(data, {}, lengths):
             storage, batch = self.engine.prepare(data, {}, lengths, scaling)
@@ -95,11 +96,8 @@ class Model:
         if not has_time and any(tensor.type.time for tensor in compiled.program.tensors):
             raise ZooError("nothing that is given says how many steps to run", hint="give `lengths=`")
         results = compiled.run(batch, engine.fresh_seeds(compiled))
-        if is_plain and not wanted.as_dict and compiled.program.inputs.keys() == data.keys() and batch.extents.batch:
-            ((name, array),) = data.items()
-            if storage.graph.layers[name].cell.encoding == "numbers":
-                run, extents = compiled.executable.run, batch.extents
-                remember(engine.shortcuts, array.shape, lambda x: run((x,), extents)[0])
+        if is_plain and (shortcut := shortcut_for(compiled, storage.graph, batch.extents, wanted)):
+            remember(engine.shortcuts, np.shape(*data.values()), shortcut)
         return wanted.delivered(results, scaling, batch.valid)
 
     def fit(
@@ -114,7 +112,7 @@ class Model:
     ) -> training.History:
         """Runs the spec's `train` lines, from the current weights.
 
-        `epochs`, `batch`, `decay`, `clip`, `on` and `optimizer` (as text: `"sgd(0.1)"`) override each line.
+        `epochs`, `batch`, `decay`, `clip`, `schedule`, `on` and `optimizer` (as text: `"sgd(0.1)"`) override each.
         """
         stages = training.stages_of(self.spec, options)
         storage, batch = self._examples(x, y, lengths)

@@ -17,6 +17,7 @@ from nndsl.runtime.batches import check_shape, data_of
 from nndsl.runtime.engine import Compiled, Engine
 from nndsl.runtime.preparation import Scaling
 from nndsl.runtime.reading import reading
+from nndsl.runtime.shortcut import Shortcut, shortcut_for
 from nndsl.tensor.program import Array, Extents
 
 
@@ -35,19 +36,22 @@ class Stream:
         """Goes back to before the first step. The next may have another batch size."""
         self._clock = 0
         self._compiled: Compiled | None = None
-        self._plain_shape: tuple[int, ...] | None = None
+        self._shortcut: Shortcut | None = None
 
     def step(self, x: object) -> Any:
         """Takes and gives arrays of (batch, ...)."""
-        if type(x) is np.ndarray and x.shape == self._plain_shape and x.dtype == self._dtype and x.flags.c_contiguous:
-            return self._plain_step(x)
+        if self._shortcut and type(x) is np.ndarray and x.shape == self._step_shape:
+            self._running()
+            if (results := self._shortcut(x[:, None], self._scaling, self._state, self._clock)) is not None:
+                self._clock += 1
+                return self._only_step(results)
         data = data_of(self._engine.graph, x)
         try:
             results = self.run({name: np.expand_dims(array, min(1, array.ndim)) for name, array in data.items()})
         except ZooError:
             self._check_step(data)
             raise
-        return {name: array[:, 0] for name, array in results.items()} if self._reading.as_dict else results[:, 0]
+        return self._only_step(results)
 
     def run(self, x: object) -> Any:
         """Takes and gives arrays of (batch, time, ...)."""
@@ -71,11 +75,10 @@ class Stream:
             programs.inference, storage, Mode(streaming=True), self._reading.values, streaming=True
         )
         self._state, self._seeds = compiled.executable.new_state(rows), engine.fresh_seeds(compiled)
-        self._compiled, self._storage, self._one_step, self._dtype = compiled, storage, Extents(1, rows), compiled.dtype
-        first, *others = storage.graph.inputs
-        is_plain = not (others or self._scaling or self._reading.as_dict) and first.cell.encoding == "numbers"
-        if is_plain and list(compiled.program.inputs) == [first.name] and rows:
-            self._plain_shape = (rows, *first.sizes)
+        self._compiled, self._storage, self._one_step = compiled, storage, Extents(1, rows)
+        self._shortcut = shortcut_for(compiled, storage.graph, self._one_step, self._reading)
+        first = storage.graph.inputs[0]
+        self._step_shape = (rows,) if first.cell.encoding == "tokens" else (rows, *first.sizes)
 
     def _check_step(self, data: Mapping[str, Array]) -> None:
         """Reports a wrong shape as the caller sees it: with no time axis."""
@@ -85,10 +88,8 @@ class Stream:
         except ZooError as error:
             raise error from None
 
-    def _plain_step(self, x: Array) -> Array:
-        (result,) = self._running().executable.run((x,), self._one_step, self._state, self._clock)
-        self._clock += 1
-        return result[:, 0]
+    def _only_step(self, results: Any) -> Any:
+        return {name: array[:, 0] for name, array in results.items()} if self._reading.as_dict else results[:, 0]
 
     def _running(self) -> Compiled:
         assert self._compiled

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from nndsl.graph.spec import Spec, as_text
 from nndsl.graph.stages import ADAM, RULES, read_option
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode, target_name
-from nndsl.lower.optimizers import Descent, slot_name
+from nndsl.lower.optimizers import SCHEDULES, Descent, slot_name
 from nndsl.lower.randomness import SEED, generator
 from nndsl.lower.storage import Storage, variable_name
 from nndsl.runtime.batches import Batch
@@ -41,6 +42,7 @@ class Backprop:
     descent: Descent
     epochs: int
     batch: int
+    schedule: str
     on: frozenset[str] | None
 
 
@@ -50,6 +52,7 @@ class _Memory:
 
     store: Store
     steps: int = 0
+    spare_snapshots: list[Any] = field(default_factory=list)
 
 
 def stages_of(spec: Spec, overrides: Mapping[str, object]) -> list[Backprop]:
@@ -91,7 +94,8 @@ def _backprop(graph: Graph, stage: Stage) -> Backprop:
     descent = Descent(
         optimizer.name, frozenset(optimizer.settings.items()), numbers.get("decay", 0), numbers.get("clip", 0)
     )
-    return Backprop(descent, int(numbers.get("epochs", 10)), int(numbers.get("batch", 32)), stage.on)
+    schedule = str(stage.options.get("schedule", "constant"))
+    return Backprop(descent, int(numbers.get("epochs", 10)), int(numbers.get("batch", 32)), schedule, stage.on)
 
 
 def compile_stage(engine: Engine, storage: Storage, mode: Mode, stage: Backprop) -> tuple[Compiled, _Memory]:
@@ -130,12 +134,13 @@ class _Run:
     steps_per_call: int = 4
 
     def __post_init__(self) -> None:
-        self.journal = Journal([self.engine.weights.store, self.memory.store])
+        self.journal = Journal([self.engine.weights.store, self.memory.store], self.memory.spare_snapshots)
+        self.first_step, self.steps_per_epoch = self.memory.steps, -(-self.data.extents.batch // self.stage.batch)
 
     def epoch(self, name: str, shuffle: bool) -> float:
         random, rows = generator(self.engine.seed, "epoch", self.memory.steps), self.data.extents.batch
         order = random.permutation(rows) if shuffle else np.arange(rows)
-        seeds = random.integers(HASH_RANGE, size=-(-rows // self.stage.batch))
+        seeds = random.integers(HASH_RANGE, size=self.steps_per_epoch)
         total, done = 0.0, 0
         for first, batches in self._batches(order):
             losses = self._steps(batches, seeds[first : first + len(batches)])
@@ -151,10 +156,7 @@ class _Run:
 
     def check_weights(self) -> None:
         """The last step's loss was known before that step moved the weights."""
-        weights = self.engine.weights
-        if self.stage.epochs and not all(
-            np.isfinite(weights.store.read(name)).all() for name in weights.storage.variables
-        ):
+        if self.stage.epochs and not self.engine.weights.store.is_finite():
             raise self._failure("the last step made a weight that is not finite", 1)
 
     def _batches(self, order: Array) -> Iterator[tuple[int, Array]]:
@@ -172,7 +174,9 @@ class _Run:
 
     def _steps(self, batches: Array, seeds: Array) -> Array:
         numbers = self.memory.steps + 1.0 + np.arange(len(batches))
-        inputs = self.compiled.inputs(self.data.arrays | self.stage.descent.schedule(numbers) | {SEED: seeds})
+        done = (numbers - 1 - self.first_step) / (self.stage.epochs * self.steps_per_epoch)
+        scalars = self.stage.descent.scalars(numbers, SCHEDULES[self.stage.schedule](done))
+        inputs = self.compiled.inputs(self.data.arrays | scalars | {SEED: seeds})
         extents = self.data.extents._replace(batch=batches.shape[1])
         self.memory.steps += len(batches)
         return self.journal.run(

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from nndsl.schedule.layout import divide_up, round_up
 from nndsl.schedule.plan import Plan, Stage, goes_by_rows, operation
 from nndsl.tensor.contractions import Outer, Product, SparseOuter, SparseProduct
-from nndsl.tensor.elementwise import Map
+from nndsl.tensor.elementwise import Map, joined
 from nndsl.tensor.movement import Fold, Take, Transpose
 from nndsl.tensor.program import Extents, Tensor
-from nndsl.tensor.stencils import Stencil
+from nndsl.tensor.stencils import Paired, Stencil
 
 SLOW_FUNCTIONS = frozenset({"exp", "log", "tanh", "sigmoid", "softplus", "erf", "sin", "cos", "power", "hash"})
 CYCLES_WORTH_THREADS = 60_000
@@ -41,7 +41,7 @@ def choose_chunks(plan: Plan, extents: Extents, lanes: int) -> Chunks:
     flat_share = sum(_cycles(x, one, lanes) for x in flat) / max(work, 1)
     weights = sum(x.operands[1].type.size for x in flat)
     if flat_share > 0.3:
-        least = 8 if weights <= CACHED_ELEMENTS else 16 if weights <= 4 * CACHED_ELEMENTS else 48
+        least = 8 if weights <= CACHED_ELEMENTS else 16 if weights <= 2 * CACHED_ELEMENTS else 256
     else:
         least = 4 if flat_share > 0.02 else 1
     footprint = sum(_vectors(x, one, lanes) * lanes for stage in stages for x in stage.stored if x.type.batch)
@@ -71,6 +71,9 @@ def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
             return made * tensor.operands[1].type.positions * lanes
         case SparseOuter():
             return last * tensor.type.positions * lanes
+        case Paired(index=index):
+            steps, batch, _, channels = extents.of(joined(*(x.type.sized(1) for x in tensor.operands)))
+            return steps * batch * index.values.size * divide_up(channels, lanes) * 2
         case Stencil(index=index):
             return made * (2 + len(index.values[0]))
         case Take() | Transpose() | Fold():

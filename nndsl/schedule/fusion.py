@@ -30,6 +30,7 @@ from nndsl.tensor.scans import Scan, sequence
 LARGEST_WEIGHT_IN_A_SCAN = 2**12
 
 Item = Tensor | Scan
+Entry = TypeVar("Entry")
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -71,10 +72,13 @@ def _uses(program: Program) -> Uses:
     for user in filter(is_computed, program.tensors):
         for operand in user.operands:
             view = view_of(operand)
-            alike = operand.type == user.type and goes_by_rows(operand) == goes_by_rows(user)
-            fusable = view.base is operand and alike and is_elementwise(user) and not stands_alone(operand)
-            uses[view.base].append(Use(user, bool(view.delay), fusable))
+            uses[view.base].append(Use(user, bool(view.delay), _is_fusable(operand, user)))
     return uses
+
+
+def _is_fusable(operand: Tensor, user: Tensor) -> bool:
+    alike = operand.type == user.type and goes_by_rows(operand) == goes_by_rows(user)
+    return alike and is_computed(operand) and is_elementwise(user) and not stands_alone(operand)
 
 
 def _members(item: Item) -> tuple[Tensor, ...]:
@@ -99,12 +103,16 @@ def _with_fuller_scans(order: list[Item], uses: Uses) -> list[Item]:
     ]
 
 
-def _latest_last(entries: Iterable[Key], distance: Callable[[Key], int]) -> list[tuple[int, list[Key]]]:
-    """Groups entries by their distance from the end."""
+def _grouped(entries: Iterable[Entry], key: Callable[[Entry], Key]) -> list[tuple[Key, list[Entry]]]:
     groups = defaultdict(list)
     for entry in entries:
-        groups[distance(entry)].append(entry)
-    return sorted(groups.items(), key=lambda group: -group[0])
+        groups[key(entry)].append(entry)
+    return list(groups.items())
+
+
+def _latest_last(entries: Iterable[Entry], distance: Callable[[Entry], int]) -> list[tuple[int, list[Entry]]]:
+    """Groups entries by their distance from the end."""
+    return sorted(_grouped(entries, distance), key=lambda group: -group[0])
 
 
 def _steps(items: Sequence[Item], uses: Uses, in_scan: bool = False) -> list[tuple[int, Step]]:
@@ -121,10 +129,38 @@ def _steps(items: Sequence[Item], uses: Uses, in_scan: bool = False) -> list[tup
         ]
         depths[item] = max((depths[user] + (not fusable) for user, fusable in later), default=0)
         joined.union(item, *(user for user, _ in later if depths[user] == depths[item]))
-    groups = defaultdict(list)
-    for item in items:
-        groups[joined[item]].append(item)
-    return [(depths[group[0]], _step(group, uses)) for group in groups.values()]
+
+    def groups() -> list[list[Item]]:
+        return [group for _, group in _grouped(items, joined.__getitem__)]
+
+    for group in sorted(groups(), key=lambda group: -depths[group[0]]):
+        if host := _host(group, item_of, depths, joined.__getitem__, in_scan):
+            depths.update(dict.fromkeys(group, depths[host]))
+            joined.union(host, group[0])
+    return [(depths[group[0]], _step(group, uses)) for group in groups()]
+
+
+def _host(
+    group: list[Item],
+    item_of: Mapping[Tensor, Item],
+    depths: Mapping[Item, int],
+    stage_of: Callable[[Item], Item],
+    in_scan: bool,
+) -> Item | None:
+    """Equations that fit no later stage need no pass of their own if they fit the last stage that feeds them."""
+    tensors = [x for x in group if isinstance(x, Tensor) and is_elementwise(x) and not isinstance(x.primitive, Update)]
+    feeds = [
+        (item_of[view.base], _is_fusable(operand, user) and item_of[view.base] is operand)
+        for user in tensors
+        for operand in user.operands
+        if (view := view_of(operand)).base in item_of and not (in_scan and view.delay)
+        if stage_of(item_of[view.base]) is not stage_of(user)
+    ]
+    if len(tensors) < len(group) or not feeds:
+        return None
+    host = min((item for item, _ in feeds), key=depths.__getitem__)
+    last = [fits and stage_of(item) is stage_of(host) for item, fits in feeds if depths[item] == depths[host]]
+    return host if all(last) else None
 
 
 def _step(group: list[Item], uses: Uses) -> Step:

@@ -11,6 +11,7 @@ from nndsl.tensor.leaves import Input, Table
 from nndsl.tensor.movement import Delay, Take, Transpose, Unfold
 from nndsl.tensor.program import Output, Primitive, Program, Tensor, Type
 from nndsl.tensor.reductions import Sum
+from nndsl.tensor.stencils import Paired
 
 LARGEST_PARTIAL_SUM = 2**16
 
@@ -104,7 +105,11 @@ def _in_order(type_: Type) -> Table:
 
 def _sums_by_chunk(tensor: Tensor) -> bool:
     """Worth it where each example adds many rows to a small result."""
-    if not isinstance(tensor.primitive, Outer | Sum) or tensor.type.batch or tensor.type.size > LARGEST_PARTIAL_SUM:
+    if (
+        not isinstance(tensor.primitive, Outer | Sum | Paired)
+        or tensor.type.batch
+        or tensor.type.size > LARGEST_PARTIAL_SUM
+    ):
         return False
     rows = tensor.operands[-1].type
     return rows.batch and (rows.time or rows.positions > 1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from nndsl.tensor.leaves import Table
 from nndsl.tensor.movement import picked, readers
-from nndsl.tensor.program import Array, Extents, Primitive, Tensor, Type, require
+from nndsl.tensor.program import SCALAR, Array, Extents, Primitive, Tensor, Type, require
 
 
 @dataclass(frozen=True)
@@ -68,3 +68,32 @@ class Route(Stencil):
         values, destinations = (picked(operand, self.index.values, 2) for operand in operands)
         here = np.arange(len(self.index.values))[:, None, None]
         return np.asarray(np.sum(np.where(destinations == here, values, 0), 3))
+
+
+@dataclass(frozen=True)
+class Paired(Stencil):
+    """The sum of `a[index] * b[other]`; if `total`, over time and batch too. Its gradients are of the same form.
+
+    With a matrix for `b`, it is a convolution of each channel by itself.
+    """
+
+    other: Table
+    total: bool = False
+
+    def type(self, *operands: Type) -> Type:
+        a, b = operands
+        fits = self.index.values.max() < a.positions and self.other.values.max() < b.positions
+        require(fits and a.channels == b.channels and a.batch, "the stencil does not fit")
+        require(a[:2] == b[:2] if self.total else not b.batch, f"{b} cannot be paired with {a} in this way")
+        return (SCALAR if self.total else a).sized(len(self.index.values), a.channels)
+
+    def evaluate(self, extents: Extents, *operands: Array) -> Array:
+        products = picked(operands[0], self.index.values, 2) * picked(operands[1], self.other.values, 2)
+        return np.asarray(np.sum(products, (0, 1, 3) if self.total else 3, keepdims=True))[:, :, :, 0]
+
+    def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
+        require(not self.total, "a gradient's gradient is not supported")
+        mine, theirs = (self.other, self.index) if index else (self.index, self.other)
+        results, places = Stencil(mine).reversed(result.operands[index].type.positions)
+        partners = Table(picked(theirs.values.ravel(), places, 0, -1))
+        return result.builder.apply(Paired(results, partners, total=bool(index)), cotangent, result.operands[1 - index])

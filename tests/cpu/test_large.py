@@ -20,12 +20,20 @@ NETWORKS = {
            -[conv(3, stride=2)]-> b: kernel[133](tanh) -[deconv(2, stride=2)]-> c: kernel[5](tanh) -> y: output[9]""",
         (13, 3, 29, 31),
     ),
+    "groups": (
+        """x: input[70, 9, 11] -[conv(3, padding=1, groups=70)]-> a: kernel[140](tanh)
+           -[conv(3, stride=2, groups=4)]-> b: kernel[132](tanh)
+           -[deconv(3, stride=2, groups=132)]-> c: kernel[132](tanh)
+           -[deconv(3, padding=1, groups=6)]-> y: output[96]""",
+        (7, 70, 9, 11),
+    ),
     "one image": ("x: input[20, 61, 47] -[conv(3)]-> a: kernel[40](tanh) -[conv(1)]-> y: output[7]", (1, 20, 61, 47)),
     "sequences": (
         "x: input[45] -> a: lstm[275] -> b: gru[70](backward=true) -> d: dropout -> y: output[19]",
         (37, 23, 45),
     ),
     "one long sequence": ("x: input[9] -> a: lstm[150] -> y: output[70]; x -[delayed(300)]-> y", (1, 701, 9)),
+    "wide cells": ("x: input[70] -> a: gru[450] -> y: output[3]", (3, 9, 70)),
     "sparse": ("x: input[5] -> r: leaky[700] -> y: output[2]; r -[random(0.03), delayed]-> r", (19, 11, 5)),
 }
 

@@ -47,8 +47,15 @@ class Variables:
     def write(self, name: str, values: Array) -> None:
         self.arrays[name][:] = packed_copy(values, self._lanes)
 
-    def snapshot(self) -> Array:
-        return self._all.copy()
+    def is_finite(self) -> bool:
+        """Unused lanes may hold anything, so they are looked past only if something is found."""
+        is_clean = np.isfinite([self._all.min(initial=0), self._all.max(initial=0)]).all()
+        return bool(is_clean) or all(np.isfinite(self.read(name)).all() for name in self._types)
+
+    def snapshot(self, unused: Array | None = None) -> Array:
+        copy = np.empty_like(self._all) if unused is None else unused
+        copy[:] = self._all
+        return copy
 
     def restore(self, snapshot: Array) -> None:
         self._all[:] = snapshot

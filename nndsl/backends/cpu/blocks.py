@@ -58,6 +58,10 @@ class Work:
         with self.emit.range(self.block.columns) as column, self.emit.range(self.block.rows) as row:
             yield row, column
 
+    def clear(self) -> None:
+        with self.cells() as cell:
+            self.result.at(*cell).store(self.emit.real_vector(0))
+
     @contextmanager
     def along(self, *numbers: int) -> Iterator[tuple[Value, Value]]:
         """Loops over these axes, giving the offsets of the two operands."""

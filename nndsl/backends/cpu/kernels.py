@@ -13,6 +13,7 @@ from nndsl.backends.cpu.emitter import Emitter, Value
 from nndsl.backends.cpu.equations import equations
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.product import product
+from nndsl.backends.cpu.stencil import stencil
 
 ON_BLOCKS: dict[str, Callable[..., None]] = {
     kernel.__name__: kernel
@@ -20,7 +21,7 @@ ON_BLOCKS: dict[str, Callable[..., None]] = {
         product,
         sums.total,
         sums.across_channels,
-        sums.stencil,
+        stencil,
         sums.lookup,
         sums.scatter_add,
         sums.sparse_product,

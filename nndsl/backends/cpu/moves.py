@@ -4,8 +4,7 @@ from llvmlite import ir
 
 from nndsl.backends.cpu.blocks import Work, base_of
 from nndsl.backends.cpu.emitter import BIT, INDEX, WORD, Value
-from nndsl.backends.cpu.records import GATHERED_MOVE, MASKED_MOVE, MOVE_FIELDS, WHOLE_MOVE, TakeDetails
-from nndsl.backends.cpu.sums import INDEX_BYTES
+from nndsl.backends.cpu.records import GATHERED_MOVE, INDEX_BYTES, MASKED_MOVE, MOVE_FIELDS, WHOLE_MOVE, TakeDetails
 
 
 def take(work: Work) -> None:

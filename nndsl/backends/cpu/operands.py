@@ -57,7 +57,7 @@ class Homes:
         if place := self.memory.places.get(tensor):
             space, start = (EXTRA, 0) if place.region == "state" else (WORKSPACE, self.regions[place.region])
             strides = place.time * item, place.example * item, place.chunk * item
-            thread = self.thread_stride if place.region == "local" and self.chunks.number > 1 else 0
+            thread = self.thread_stride if place.region == "local" else 0
             return Home(space, start + place.offset * item, layout, *strides, thread, place.ring)
         match tensor.primitive:
             case Variable(name=name) | Update(name=name):

@@ -16,7 +16,7 @@ from nndsl.tensor.contractions import SparseOuter, SparseProduct
 from nndsl.tensor.leaves import Constant, Input
 from nndsl.tensor.movement import Fold, Take, readers
 from nndsl.tensor.program import Array, Tensor, matrix
-from nndsl.tensor.stencils import Blend, Route, Stencil
+from nndsl.tensor.stencils import Blend, Paired, Route, Stencil
 
 ZERO, UNUSED = -1, -2
 
@@ -66,7 +66,7 @@ class Patterns:
         return records.TakeDetails(self._indexes(moves), len(moves), self._indexes(wanted[~in_a_row]), 0)
 
     def _stencil(self, tensor: Tensor) -> int:
-        primitive, item_bytes = tensor.primitive, self._machine.item_bytes
+        primitive, item_bytes = operation(tensor), self._machine.item_bytes
         first, second = (layout_of(view_of(tensor.operands[i]).base, self._machine.lanes).position for i in (0, -1))
         weights: Array
         if isinstance(primitive, Fold):
@@ -84,7 +84,9 @@ class Patterns:
                 weights = np.indices(index.shape)[0]
         details = records.StencilDetails(
             self._indexes(index),
-            self._tables.array(weights.astype(self._dtype)),
+            self._indexes(primitive.other.values)
+            if isinstance(primitive, Paired)
+            else self._tables.array(weights.astype(self._dtype)),
             self._indexes((index >= 0).sum(1)),
             index.shape[1],
             tensor.type.positions > 1,

@@ -94,11 +94,13 @@ def product(work: Work) -> None:
             pair = panels + (column * details.ports + port) * 2 * WORD_BYTES
             pair.store(right.at(0, column))
             pair.store(work.result.at(0, column) + port * details.result_stride, WORD_BYTES)
+    with emit.when(work.axis(1).length.equals(0)):
+        work.clear()
     left, inner = base_of(work.access(0), block), work.axis(2)
     is_first = Variable(emit.constant(0).equals(0))
     with (
         work.along(0, 1) as (left_offset, right_offset),
-        emit.range(inner.length.at_least(1), step=details.depth_block) as start,
+        emit.range(inner.length, step=details.depth_block) as start,
     ):
         Tiles(
             emit,

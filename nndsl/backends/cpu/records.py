@@ -5,6 +5,8 @@ Sizes, strides and offsets are all data, so one kernel serves every layer that h
 
 from typing import Any, NamedTuple
 
+CACHE_LINE, INDEX_BYTES = 64, 4
+
 Word = Any
 """An `int` while a table is written, and an emitted `Value` while a kernel reads it."""
 
@@ -15,8 +17,8 @@ ABSOLUTE, WORKSPACE, EXTRA, FIRST_ARRAY = range(4)
 class Job(NamedTuple):
     """`advances` holds, for each space, how far it moves from one repeat to the next."""
 
-    phases: Word
-    phase_count: Word
+    rounds: Word
+    round_count: Word
     space_count: Word
     advances: Word
     steps: Word
@@ -27,10 +29,17 @@ class Job(NamedTuple):
     run_task: Word
 
 
+class Round(NamedTuple):
+    """Goes through its phases `ticks` times: more than once where threads meet within each step of a scan."""
+
+    phases: Word
+    phase_count: Word
+    ticks: Word
+
+
 class Phase(NamedTuple):
     tasks: Word
     task_count: Word
-    is_shared: Word
 
 
 class Task(NamedTuple):
@@ -139,7 +148,10 @@ class ProductDetails(NamedTuple):
 
 
 class StencilDetails(NamedTuple):
-    """Each position has `width` entries in `index` and `weights`, of which `counts` says how many are real."""
+    """Each position has `width` entries in `index` and `weights`, of which `counts` says how many are real.
+
+    For `paired`, `weights` is a second index.
+    """
 
     index: Word
     weights: Word
@@ -187,8 +199,6 @@ class Posting(NamedTuple):
     job: Word
     spaces: Word
     clock: Word
+    tick: Word
     tasks: Word
     task_count: Word
-
-
-CACHE_LINE = 64

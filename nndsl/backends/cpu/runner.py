@@ -50,7 +50,7 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
         locate(step.fixed, step.fixed_count, None)
         with emit.range(step.time_count) as tick, emit.range(step.stage_count) as stage_number:
             stage = step.stages.record(records.Stage, stage_number)
-            locate(stage.moving, stage.moving_count, step.first_time + tick * step.direction)
+            locate(stage.moving, stage.moving_count, step.first_time + (posting.tick + tick) * step.direction)
             rows, columns = stage.rows.at_most(task.last_row), stage.columns.at_most(task.last_column)
             put(pitch=stage.block_columns * emit.machine.vector_bytes)
             with (
@@ -80,16 +80,14 @@ def run_job(
         has_helpers.value = _swap_if(board.busy, emit.constant(0), emit.constant(1))
     posting = emit.stack(len(Posting._fields))
     with _flushing_denormals(emit), emit.range(repeats):
-        with emit.range(job.phase_count) as number:
-            phase = job.phases.record(records.Phase, number)
-            for field, value in enumerate(Posting(job_address, spaces, clock, phase.tasks, phase.task_count)):
-                posting.store(value, field * WORD_BYTES)
-
-            def alone() -> None:
-                with emit.range(phase.task_count) as task:
-                    _run(posting, task, emit.constant(0))
-
-            emit.either(has_helpers.value & (phase.is_shared > 0), lambda: _share(emit, board, posting), alone)
+        with emit.range(job.round_count) as round_number:
+            round_ = job.rounds.record(records.Round, round_number)
+            with emit.range(round_.ticks) as tick, emit.range(round_.phase_count) as number:
+                phase = round_.phases.record(records.Phase, number)
+                for field, value in enumerate(Posting(job_address, spaces, clock, tick, *phase)):
+                    posting.store(value, field * WORD_BYTES)
+                is_shared = has_helpers.value & (phase.task_count > 1)
+                emit.either(is_shared, lambda: _share(emit, board, posting), lambda: _run_all(emit, posting))
         with emit.range(job.space_count * WORD_BYTES, step=WORD_BYTES) as offset:
             spaces.store(spaces.load(WORD, offset) + job.advances.load(WORD, offset), offset)
     with emit.when(has_helpers.value):
@@ -131,6 +129,11 @@ def _share(emit: Emitter, board: Board, posting: Value) -> None:
     with emit.while_(lambda: _observe(board.finished) + mine.value < count):
         spins.value += 1
         _pause(emit, board, spins.value)
+
+
+def _run_all(emit: Emitter, posting: Value) -> None:
+    with emit.range(posting.record(Posting).task_count) as task:
+        _run(posting, task, emit.constant(0))
 
 
 def _run(posting_address: Value, task: Value, thread: Value) -> None:

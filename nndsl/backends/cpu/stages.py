@@ -25,7 +25,7 @@ from nndsl.tensor.leaves import Input
 from nndsl.tensor.movement import Fold, Take, Transpose
 from nndsl.tensor.program import Array, Extents, Tensor
 from nndsl.tensor.reductions import AcrossChannels, Sum
-from nndsl.tensor.stencils import Blend, Peak, PeakAt, Route
+from nndsl.tensor.stencils import Blend, Paired, Peak, PeakAt, Route
 
 KERNELS: dict[type, tuple[str, ...]] = {
     Product: ("product",),
@@ -38,12 +38,13 @@ KERNELS: dict[type, tuple[str, ...]] = {
     SparseOuter: ("sparse_outer",),
     Blend: ("stencil", "blend"),
     Fold: ("stencil", "blend"),
+    Paired: ("stencil", "paired"),
     Peak: ("stencil", "peak"),
     PeakAt: ("stencil", "peak_at"),
     Route: ("stencil", "route"),
     Transpose: ("transpose",),
 }
-ONCE = Axis(1, 0, 0)
+ONCE, NEVER = Axis(1, 0, 0), Axis(0, 0, 0)
 DEPTH_BLOCK_BYTES = 24 * 1024
 ORDER_BYTES = 8
 
@@ -90,7 +91,7 @@ class StageWriter:
 
     def __post_init__(self) -> None:
         self._tables, self._moving = self.homes.tables, list[Operand]()
-        self._result_bytes = self.geometry.block_rows * self.geometry.block_columns * self.machine.vector_bytes
+        self.result_bytes = self.geometry.block_rows * self.geometry.block_columns * self.machine.vector_bytes
         self._results: dict[Tensor, int] = {}
 
     def write(self) -> records.Stage:
@@ -111,8 +112,8 @@ class StageWriter:
         return (group[start : start + most] for group in groups.values() for start in range(0, len(group), most))
 
     def _sums(self, group: list[Tensor]) -> Call:
-        result = len(self._results) * self._result_bytes
-        self._results |= {tensor: result + number * self._result_bytes for number, tensor in enumerate(group)}
+        result = len(self._results) * self.result_bytes
+        self._results |= {tensor: result + number * self.result_bytes for number, tensor in enumerate(group)}
         tensor, views = group[0], [view_of(operand) for operand in group[0].operands]
         axes: Sequence[Axis] = ()
         match operation(tensor):
@@ -138,11 +139,12 @@ class StageWriter:
             case SparseProduct():
                 accesses = [self._access(views[0], columns=False), self._matrix(tensor.operands[1])]
                 details = self.homes.patterns.of(tensor)
+            case Paired(total=True):
+                accesses, axes, innermost = self._summed(views, views[0].base.type.time, True, True)
+                axes, details = axes[:2] if innermost == "position" else axes[1:], self.homes.patterns.of(tensor)
             case _:
-                accesses, details = (
-                    [self._access(view, positions=False) for view in views],
-                    self.homes.patterns.of(tensor),
-                )
+                accesses = [self._access(view, positions=False) for view in views]
+                axes, details = (ONCE, ONCE), self.homes.patterns.of(tensor)
         return self._call(tensor, accesses, axes, result, details)
 
     def _product(self, left: View, ports: int) -> tuple[Sequence[Axis], int]:
@@ -167,7 +169,7 @@ class StageWriter:
         pieces = divide_up(depth, longest) if self.geometry.block_rows > self.machine.tile_height(width) else 1
         rows, depths = (self._tables.array(table.astype(np.int64)) for table in (row_offsets, depth_offsets))
         return self._tables.words(
-            records.ProductDetails(rows, depths, divide_up(depth, pieces), ports, self._result_bytes)
+            records.ProductDetails(rows, depths, divide_up(depth, pieces), ports, self.result_bytes)
         )
 
     def _window_tables(self, view: View) -> tuple[Array, Array]:
@@ -196,10 +198,8 @@ class StageWriter:
             names = ["position", *sorted(names[:2], key=lengths.__getitem__)]
         axes = [Axis(lengths[name], self._stride(views[0], name), self._stride(views[-1], name)) for name in names]
         if steps <= 0:
-            axes, first = [ONCE, ONCE, Axis(0, 0, 0)], 0
+            axes, first = [ONCE, NEVER, NEVER], 0
         accesses = [self._access(view, first if time else None, positions=not positions) for view in views]
-        if len(views) > 1:
-            accesses[0] = accesses[0]._replace(column_stride=0)
         return accesses, axes, names[2]
 
     def _move(self, tensor: Tensor) -> Call:

@@ -8,9 +8,8 @@ from functools import reduce
 from nndsl.backends.cpu.blocks import Work, base_of
 from nndsl.backends.cpu.emitter import INDEX, WORD, Value, Variable
 from nndsl.backends.cpu.functions import maximum
-from nndsl.backends.cpu.records import SparseDetails, StencilDetails
+from nndsl.backends.cpu.records import INDEX_BYTES, SparseDetails
 
-INDEX_BYTES = 4
 PARALLEL_SUMS = 4
 
 
@@ -51,38 +50,6 @@ def across_channels(work: Work, function: str) -> None:
         work.result.at(row).store(value)
 
 
-def stencil(work: Work, kind: str) -> None:
-    """`blend`, `peak`, `peak_at` or `route`, as the primitives of those names."""
-    emit, details, source = work.emit, work.details.record(StencilDetails), work.operand(0)
-    destinations = work.operand(1 if kind == "route" else 0)
-    with work.cells() as (row, column):
-        position = (work.block.first_row + row) * details.positions_per_row
-        first = position * details.width
-        count = details.counts.load(INDEX, position * INDEX_BYTES).to(WORD)
-
-        def weight(entry: Value) -> Value:
-            loaded: Value = details.weights.load(emit.real, entry * emit.machine.item_bytes).spread()
-            return loaded
-
-        found = Variable(emit.real_vector(-math.inf if kind.startswith("peak") else 0))
-        place = Variable(weight(first))
-        with emit.range(first + count, first) as entry:
-            index = details.index.load(INDEX, entry * INDEX_BYTES).to(WORD)
-            value = source.at(row, column).load(emit.vector, index * details.first_unit)
-            match kind:
-                case "blend":
-                    found.value = value.times_plus(weight(entry), found.value)
-                case "peak":
-                    found.value = maximum(found.value, value)
-                case "peak_at":
-                    place.value = (value > found.value).where(weight(entry), place.value)
-                    found.value = found.value.at_least(value)
-                case "route":
-                    destination = destinations.at(row, column).load(emit.vector, index * details.second_unit)
-                    found.value += destination.equals(weight(entry)).where(value, 0)
-        work.result.at(row, column).store((place if kind == "peak_at" else found).value)
-
-
 def lookup(work: Work) -> None:
     """For each number of operand 0, that row of operand 1, which has as many rows as `details` says."""
     emit, numbers, table = work.emit, work.operand(0), work.operand(1)
@@ -95,11 +62,10 @@ def lookup(work: Work) -> None:
 
 def scatter_add(work: Work) -> None:
     """Adds each row of operand 1 to the row that operand 0 names, if that is in this block."""
-    emit, block, numbers, values = work.emit, work.block, work.operand(0), work.operand(1)
-    with work.cells() as cell:
-        work.result.at(*cell).store(emit.real_vector(0))
+    emit, block, numbers, values = work.emit, work.block, base_of(work.access(0), work.block), work.operand(1)
+    work.clear()
     with work.along(0, 1, 2) as (first, second):
-        row = numbers.corner.load(emit.real, first) - block.first_row.to(emit.real)
+        row = numbers.load(emit.real, first) - block.first_row.to(emit.real)
         with emit.when((row >= 0) & (row < block.rows.to(emit.real))), emit.range(block.columns) as column:
             address = work.result.at(row.to(WORD), column)
             address.store(address.load(emit.vector) + values.at(0, column).load(emit.vector, second))
@@ -126,8 +92,7 @@ def sparse_product(work: Work) -> None:
 
 def sparse_outer(work: Work) -> None:
     emit, source, values = work.emit, base_of(work.access(0), work.block), work.operand(1)
-    with work.cells() as cell:
-        work.result.at(*cell).store(emit.real_vector(0))
+    work.clear()
     with work.along(0, 1, 2) as (first, second), work.cells() as (row, column):
         index, address = _pattern(work, work.block.first_row + row, column), work.result.at(row, column)
         added = (

@@ -1,16 +1,27 @@
-"""`conv` is pad, unfold, multiply. `deconv` is its transpose: multiply, fold, crop."""
+"""`conv` is pad, unfold, multiply. `deconv` is its transpose: multiply, fold, crop.
+
+Groups are gathered into bundles, and each bundle is an ordinary convolution whose matrix is zero between its groups.
+Where each group has one source channel, no channels mix, and there is no matrix product at all.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from nndsl.graph.styles.spatial import Axis, Conv, Deconv
-from nndsl.lower.shapes import Sizes, check_table
+from nndsl.graph.styles.spatial import Conv, Deconv
+from nndsl.lower.shapes import Sizes, check_table, positions
 from nndsl.lower.styles.base import Matrix, Source, arrange, carry
 from nndsl.tensor.contractions import Product
-from nndsl.tensor.movement import Fold, Unfold, Window
+from nndsl.tensor.leaves import Table
+from nndsl.tensor.movement import Fold, Unfold, Window, picked, readers
 from nndsl.tensor.program import Array, Tensor
+from nndsl.tensor.stencils import Paired
+
+USUAL_LANES = 16
+MULTIPLICATIONS_PER_COPY = 8
 
 
 @arrange.register
@@ -27,54 +38,103 @@ def _arrange_deconv(style: Deconv, weight: Array, source: Sizes, target: Sizes, 
 
 @carry.register
 def _carry_conv(style: Conv, source: Source, target: Sizes, weights: list[Matrix]) -> list[Tensor]:
-    x, build, channels = source.values, source.values.builder, source.sizes[0]
-    axes = style.axes(source.sizes)
-    margins, lengths = _padded(axes, source.sizes)
-    padded = np.pad(np.arange(x.type.size).reshape(*source.sizes[1:], channels), [*margins, (0, 0)], constant_values=-1)
-    window = _window(axes, lengths, target[1:])
-    x = build.take(x, padded.reshape(-1, channels))
-    if len(window.taps) > 1 or len(window.origins) < window.positions:
-        x = build.apply(Unfold(window), x)
-    spread = _between_groups(len(window.taps), channels, target[0], style.groups)
-    return [build.apply(Product(), x, build.take(weight.values, spread)) for weight in weights]
+    x, build, geometry = source.values, source.values.builder, _Geometry(style, source.sizes, target)
+    if style.groups == source.sizes[0] > 1:
+        x = build.take(x, np.repeat(_numbered(source.sizes), target[0] // style.groups, 1))
+        index = geometry.covered
+        taps = np.argsort(index < 0, axis=1, kind="stable")
+        index = np.take_along_axis(index, taps, 1)
+        depthwise = Paired(Table(index), Table(np.where(index < 0, -1, taps)))
+        return [build.apply(depthwise, x, weight.values) for weight in weights]
+    window, totals = geometry.window, [build.tensor(0.0) for _ in weights]
+    for windowed, pointwise, entries in geometry.bundles():
+        part = build.take(x, picked(_numbered(source.sizes)[:, windowed], geometry.padded, 0, -1))
+        if len(window.taps) > 1 or len(window.origins) < window.positions:
+            part = build.apply(Unfold(window), part)
+        for port, weight in enumerate(weights):
+            sums = build.apply(Product(), part, build.take(weight.values, entries))
+            totals[port] += _placed(sums, np.arange(positions(target)), pointwise, target[0])
+    return totals
 
 
 @carry.register
 def _carry_deconv(style: Deconv, source: Source, target: Sizes, weights: list[Matrix]) -> list[Tensor]:
-    build, axes, channels = source.values.builder, style.axes(source.sizes), target[0]
-    margins, lengths = _padded(axes, target)
-    window = _window(axes, lengths, source.sizes[1:])
-    inner = tuple(slice(before, before + length) for (before, _), length in zip(margins, target[1:], strict=True))
-    crop = np.arange(window.positions * channels).reshape(*lengths, channels)[inner].reshape(-1, channels)
-    spread = _between_groups(len(window.taps), channels, source.sizes[0], style.groups, transposed=True)
-    columns = (build.apply(Product(), source.values, build.take(weight.values, spread)) for weight in weights)
-    return [build.take(build.apply(Fold(window), column), crop) for column in columns]
+    x, build, geometry = source.values, source.values.builder, _Geometry(style, target, source.sizes)
+    if style.groups == source.sizes[0] == target[0] > 1:
+        places, taps = readers(geometry.covered, positions(target)), len(geometry.window.taps)
+        depthwise = Paired(Table(places // taps), Table(np.where(places < 0, -1, places % taps)))
+        return [build.apply(depthwise, x, build.transpose(weight.values)) for weight in weights]
+    totals = [build.tensor(0.0) for _ in weights]
+    for windowed, pointwise, entries in geometry.bundles(transposed=True):
+        part = build.take(x, _numbered(source.sizes)[:, pointwise])
+        for port, weight in enumerate(weights):
+            sums = build.apply(Fold(geometry.window), build.apply(Product(), part, build.take(weight.values, entries)))
+            totals[port] += _placed(sums, np.flatnonzero(geometry.padded >= 0), windowed, target[0])
+    return totals
 
 
-def _padded(axes: Sequence[Axis], sizes: Sizes) -> tuple[list[tuple[int, int]], Sizes]:
-    """The margins of each dimension, and its length with them."""
-    margins = [axis.margins(length) for axis, length in zip(axes, sizes[1:], strict=True)]
-    lengths = tuple(length + sum(margin) for length, margin in zip(sizes[1:], margins, strict=True))
-    check_table(sizes[0] * math.prod(lengths))
-    return margins, lengths
+@dataclass(frozen=True)
+class _Geometry:
+    """The window slides over `windowed`, once for each position of `pointwise`: a `conv`'s source and target."""
+
+    style: Conv
+    windowed: Sizes
+    pointwise: Sizes
+
+    @cached_property
+    def _grid(self) -> Array:
+        lengths, axes = self.windowed[1:], self.style.axes(self.windowed)
+        margins = [axis.margins(length) for axis, length in zip(axes, lengths, strict=True)]
+        check_table(self.windowed[0] * math.prod(map(int.__add__, lengths, map(sum, margins))))
+        return np.pad(np.arange(math.prod(lengths)).reshape(lengths), margins, constant_values=-1)
+
+    @property
+    def padded(self) -> Array:
+        """The position that stands at each place of the padded image, or -1."""
+        return self._grid.ravel()
+
+    @cached_property
+    def window(self) -> Window:
+        def flat(steps: list[Array]) -> Array:
+            return np.ravel_multi_index(np.ix_(*steps), self._grid.shape).ravel()
+
+        axes = self.style.axes(self.windowed)
+        origins = flat([np.arange(count) * axis.stride for axis, count in zip(axes, self.pointwise[1:], strict=True)])
+        return Window(origins, flat([np.arange(axis.size) * axis.dilation for axis in axes]), self._grid.size)
+
+    @property
+    def covered(self) -> Array:
+        check_table(len(self.window.origins) * len(self.window.taps))
+        return np.asarray(self.padded[self.window.covered])
+
+    def bundles(self, transposed: bool = False) -> Iterator[tuple[slice, slice, Array]]:
+        """Each bundle's channels on both sides, and where each entry of its matrix is stored; -1 between groups."""
+        taps, groups = len(self.window.taps), self.style.groups
+        count = min((n for n in range(1, groups + 1) if groups % n == 0), key=self._cost)
+        rows, columns, within = self.windowed[0] // count, self.pointwise[0] // count, groups // count
+        check_table(taps * rows * self.pointwise[0])
+        stored: Array = np.arange(taps * self.windowed[0] // groups * self.pointwise[0])
+        stored = stored.reshape(self.pointwise[0], -1).T if transposed else stored.reshape(-1, self.pointwise[0])
+        together = np.equal.outer(np.arange(rows) * within // rows, np.arange(columns) * within // columns)
+        for number in range(count):
+            own = slice(number * columns, (number + 1) * columns)
+            repeated = np.tile(stored[:, own].reshape(taps, -1, columns), (1, within, 1))
+            entries = np.where(together, repeated, -1).reshape(-1, columns)
+            yield slice(number * rows, (number + 1) * rows), own, entries.T if transposed else entries
+
+    def _cost(self, bundles: int) -> float:
+        """More bundles multiply fewer zeros, but each fills fewer lanes, and is copied out to the full width."""
+        vectors = math.ceil(self.pointwise[0] / bundles / USUAL_LANES)
+        copies = (bundles > 1) * bundles * math.ceil(self.pointwise[0] / USUAL_LANES)
+        return len(self.window.taps) * self.windowed[0] * vectors + copies * MULTIPLICATIONS_PER_COPY
 
 
-def _window(axes: Sequence[Axis], lengths: Sizes, places: Sizes) -> Window:
-    def flat(steps: list[Array]) -> Array:
-        return np.ravel_multi_index(np.ix_(*steps), lengths).ravel()
-
-    origins = flat([np.arange(count) * axis.stride for axis, count in zip(axes, places, strict=True)])
-    return Window(origins, flat([np.arange(axis.size) * axis.dilation for axis in axes]), math.prod(lengths))
+def _numbered(sizes: Sizes) -> Array:
+    return np.arange(math.prod(sizes)).reshape(-1, sizes[0])
 
 
-def _between_groups(taps: int, windowed: int, pointwise: int, groups: int, transposed: bool = False) -> Array:
-    """Where each entry of the whole (taps * windowed, pointwise) matrix is stored; -1 between different groups."""
-    check_table(taps * windowed * pointwise)
-    rows, columns = taps * windowed // groups, pointwise
-    stored: Array = np.arange(rows * columns)
-    stored = stored.reshape(columns, rows).T if transposed else stored.reshape(rows, columns)
-    if groups > 1:
-        repeated = np.tile(stored.reshape(taps, -1, columns), (1, groups, 1))
-        together = np.equal.outer(np.arange(windowed) * groups // windowed, np.arange(columns) * groups // columns)
-        stored = np.where(together, repeated, -1).reshape(-1, columns)
-    return stored.T if transposed else stored
+def _placed(part: Tensor, kept: Array, channels: slice, width: int) -> Tensor:
+    """The `kept` positions of a bundle's sums, as these channels of `width`, with zeros in the others."""
+    index = np.full((len(kept), width), -1)
+    index[:, channels] = _numbered((part.type.channels, part.type.positions))[kept]
+    return part.builder.take(part, index)

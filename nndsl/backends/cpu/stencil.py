@@ -1,0 +1,60 @@
+"""The kernel in which each position combines a list of others: pools, folds, and convolutions channel by channel."""
+
+import math
+from functools import partial
+
+from nndsl.backends.cpu.blocks import Work
+from nndsl.backends.cpu.emitter import INDEX, WORD, Value, Variable
+from nndsl.backends.cpu.functions import maximum
+from nndsl.backends.cpu.records import INDEX_BYTES, StencilDetails
+
+COLUMNS_AT_ONCE = 4
+
+
+def stencil(work: Work, kind: str) -> None:
+    """`blend`, `peak`, `peak_at`, `route` or `paired`, as the primitives of those names."""
+    emit, columns = work.emit, work.block.columns
+    with emit.range(columns, step=COLUMNS_AT_ONCE) as first:
+        widths = {width: partial(_strip, work, kind, first, width) for width in range(1, COLUMNS_AT_ONCE + 1)}
+        emit.switch((columns - first).at_most(COLUMNS_AT_ONCE), widths)
+
+
+def _strip(work: Work, kind: str, first_column: Value, width: int) -> None:
+    """Several columns go through the tables together."""
+    emit, details = work.emit, work.details.record(StencilDetails)
+    sources, partners = work.operand(0), work.operand(int(kind in ("route", "paired")))
+
+    def number(table: Value, entry: Value) -> Value:
+        return table.load(INDEX, entry * INDEX_BYTES).to(WORD)
+
+    def weight(entry: Value) -> Value:
+        loaded: Value = details.weights.load(emit.real, entry * emit.machine.item_bytes).spread()
+        return loaded
+
+    with emit.range(work.block.rows) as row:
+        position = (work.block.first_row + row) * details.positions_per_row
+        first, count = position * details.width, number(details.counts, position)
+        founds = [Variable(emit.real_vector(-math.inf if kind.startswith("peak") else 0)) for _ in range(width)]
+        places = [Variable(weight(first)) for _ in range(width)] if kind == "peak_at" else founds
+        with work.along(*(0, 1) * (kind == "paired")) as offsets, emit.range(first + count, first) as entry:
+            index = number(details.index, entry)
+            other = number(details.weights, entry) if kind == "paired" else index
+            for column, (found, place) in enumerate(zip(founds, places, strict=True)):
+                value = (sources.at(row, first_column + column) + offsets[0]).load(
+                    emit.vector, index * details.first_unit
+                )
+                partner = partners.at(row, first_column + column) + offsets[1] + other * details.second_unit
+                match kind:
+                    case "blend":
+                        found.value = value.times_plus(weight(entry), found.value)
+                    case "paired":
+                        found.value = value.times_plus(partner.load(emit.vector), found.value)
+                    case "peak":
+                        found.value = maximum(found.value, value)
+                    case "peak_at":
+                        place.value = (value > found.value).where(weight(entry), place.value)
+                        found.value = found.value.at_least(value)
+                    case "route":
+                        found.value += partner.load(emit.vector).equals(weight(entry)).where(value, 0)
+        for column, result in enumerate(places):
+            work.result.at(row, first_column + column).store(result.value)
