@@ -1,6 +1,23 @@
 """Write a neural network as a few lines of text; draw it, and compile it to vector kernels."""
 
-from nndsl.api import Network, load, load_model, parse
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from nndsl.errors import ZooError
 
-__all__ = ["Network", "ZooError", "load", "load_model", "parse"]
+if TYPE_CHECKING:
+    from nndsl.api import Network, load, load_model, parse
+    from nndsl.runtime.model import Model
+
+__all__ = ["Model", "Network", "ZooError", "load", "load_model", "parse"]
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that each command pays only for the stages that it needs."""
+    if name not in __all__:
+        raise AttributeError(f"module 'nndsl' has no attribute {name!r}")
+    return getattr(import_module("nndsl.runtime.model" if name == "Model" else "nndsl.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

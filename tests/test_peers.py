@@ -108,6 +108,20 @@ def test_convolutions(build, style, lengths, size, options):
     assert_style_agrees(build, written, (6, *lengths), [9], lambda w, h: function(h, w["h->y"], w["y.bias"], **options))
 
 
+@pytest.mark.parametrize("style", ["conv", "deconv"])
+@pytest.mark.parametrize(("sources", "targets", "groups"), [(19, 19, 19), (5, 15, 5), (10, 5, 5), (48, 96, 6)])
+def test_depthwise_and_bundled_groups(build, style, sources, targets, groups):
+    function = F.conv2d if style == "conv" else F.conv_transpose2d
+    written = f"{style}(3, 2, padding=1, groups={groups})"
+    assert_style_agrees(
+        build,
+        written,
+        (sources, 6, 5),
+        [targets],
+        lambda w, h: function(h, w["h->y"], w["y.bias"], 2, 1, groups=groups),
+    )
+
+
 @pytest.mark.parametrize(
     ("style", "lengths", "peer"),
     [
@@ -244,5 +258,28 @@ def test_optimizers(build, optimizer, peer, decay, clip):
     options = {"optimizer": optimizer, "batch": 5, "decay": decay, "clip": clip, "shuffle": False}
     losses = model.fit(x, y, epochs=1, **options).loss + model.fit(x, y, epochs=2, **options).loss
     assert_close(losses, wanted, dtype=model.weights["h.bias"].dtype)
+    for key, weight in w.items():
+        assert_close(model.weights[key], weight.detach(), key)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "peer"),
+    [
+        ("linear", lambda descent: torch.optim.lr_scheduler.LinearLR(descent, 1, 0, 6)),
+        ("cosine", lambda descent: torch.optim.lr_scheduler.CosineAnnealingLR(descent, 6)),
+    ],
+)
+def test_schedules(build, schedule, peer):
+    model = build("x: input[5] -> y: output[3]")
+    w, x, y = shared_weights(model), normal(8, 5), normal(8, 3)
+    groups = [{"params": [weight], "weight_decay": 0.3 * ("->" in key)} for key, weight in w.items()]
+    descent = torch.optim.AdamW(groups, 0.1)
+    scheduler = peer(descent)
+    for rows in (slice(0, 5), slice(5, 8)) * 3:
+        descent.zero_grad()
+        squared_error(linear(w, torch.tensor(x[rows]), "x", "y"), y[rows]).backward()
+        descent.step()
+        scheduler.step()
+    model.fit(x, y, epochs=3, batch=5, optimizer="adam(0.1)", decay=0.3, schedule=schedule, shuffle=False)
     for key, weight in w.items():
         assert_close(model.weights[key], weight.detach(), key)

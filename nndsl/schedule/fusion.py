@@ -27,8 +27,6 @@ from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Program, Tensor, require
 from nndsl.tensor.scans import Scan, sequence
 
-LARGEST_WEIGHT_IN_A_SCAN = 2**12
-
 Item = Tensor | Scan
 Entry = TypeVar("Entry")
 Key = TypeVar("Key", bound=Hashable)
@@ -43,10 +41,11 @@ class Use(NamedTuple):
 Uses = Mapping[Tensor, Sequence[Use]]
 
 
-def make_plan(program: Program, streaming: bool = False) -> Plan:
+def make_plan(program: Program, streaming: bool = False, few_rows: bool = False) -> Plan:
+    """With `few_rows`, a scan's input products run before it, where the steps fill the tiles that rows cannot."""
     program = legalised(program)
     uses = _uses(program)
-    items = _with_fuller_scans(sequence(program, streaming), uses)
+    items = _with_fuller_scans(sequence(program, streaming), uses, few_rows)
     item_of = {tensor: item for item in items for tensor in _members(item)}
     levels: dict[Item, int] = {}
     for item in reversed(items):
@@ -85,15 +84,15 @@ def _members(item: Item) -> tuple[Tensor, ...]:
     return item.tensors if isinstance(item, Scan) else (item,)
 
 
-def _with_fuller_scans(order: list[Item], uses: Uses) -> list[Item]:
+def _with_fuller_scans(order: list[Item], uses: Uses, few_rows: bool) -> list[Item]:
     """Keeps what is computed, and moves into each scan what only it needs and would else pass through memory."""
     scans = {item: list(filter(is_computed, item.tensors)) for item in order if isinstance(item, Scan)}
     scan_of = {tensor: scan for scan, tensors in scans.items() for tensor in tensors}
     for item in reversed(order):
         if isinstance(item, Tensor) and is_computed(item) and all(use.fusable for use in uses[item]):
             homes = {scan_of.get(use.user) for use in uses[item]}
-            is_heavy = isinstance(item.primitive, Product) and item.operands[1].type.size > LARGEST_WEIGHT_IN_A_SCAN
-            if len(homes) == 1 and (home := homes.pop()) and not is_heavy:
+            runs_before = few_rows and isinstance(item.primitive, Product)
+            if len(homes) == 1 and (home := homes.pop()) and not runs_before:
                 scan_of[item] = home
                 scans[home].append(item)
     return [

@@ -1,6 +1,6 @@
 """A plan: a program cut into stages that each make one pass over memory, in phases that threads can share.
 
-It holds for every batch size and length.
+It is right for every batch size and length.
 """
 
 from __future__ import annotations

@@ -18,6 +18,7 @@ from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.printer import show_plan
 from nndsl.tensor.program import Array, Extents, Program, Type
 
+FEW_ROWS = 3
 MOST_JOBS = 256
 MOST_THREADS = 256
 NOTHING = np.zeros(0)
@@ -42,13 +43,21 @@ class CpuExecutable:
     """Compiles its kernels once. A new batch size or length only writes new tables."""
 
     def __init__(self, backend: CpuBackend, program: Program, stores: Sequence[Variables], streaming: bool) -> None:
-        plan, machine = make_plan(program, streaming), backend.machine
         variables = {name: address(array) for store in stores for name, array in store.arrays.items()}
-        arrays = [*map(plan.program.inputs.get, program.inputs), *(out.tensor for out in plan.program.outputs.values())]
-        patterns = Patterns(machine, backend.dtype)
-        self._setting = Setting(plan, machine, backend.dtype, backend.threads, variables, arrays, patterns)
+        machine, patterns = backend.machine, Patterns(backend.machine, backend.dtype)
+
+        def setting(few_rows: bool) -> Setting:
+            plan = make_plan(program, streaming, few_rows)
+            inputs, outputs = plan.program.inputs, plan.program.outputs.values()
+            arrays = [*map(inputs.get, program.inputs), *(output.tensor for output in outputs)]
+            return Setting(plan, machine, backend.dtype, backend.threads, variables, arrays, patterns)
+
+        self._setting = setting(few_rows=False)
+        has_scans = not streaming and any(step.direction for phase in self._setting.plan.phases for step in phase.steps)
+        self._for_few_rows = setting(few_rows=True) if has_scans else self._setting
         self._stores, self._dtype, self._free = stores, backend.dtype, backend.free_workspaces
-        self._kernels = list(dict.fromkeys(kernel for stage in plan.stages for kernel in kernels_of(stage, machine)))
+        stages = dict.fromkeys((*self._setting.plan.stages, *self._for_few_rows.plan.stages))
+        self._kernels = list(dict.fromkeys(kernel for stage in stages for kernel in kernels_of(stage, machine)))
         for kernel in (*self._kernels, Kernel("run_task", machine)):
             address_of(kernel)
         self._run_job = RunJob(address_of(Kernel("run_job", machine)))
@@ -87,7 +96,8 @@ class CpuExecutable:
             if key not in self._jobs:
                 if len(self._jobs) == MOST_JOBS:
                     del self._jobs[next(iter(self._jobs))]
-                self._jobs[key] = Job(self._setting, extents, is_ordered)
+                setting = self._for_few_rows if extents.batch <= FEW_ROWS else self._setting
+                self._jobs[key] = Job(setting, extents, is_ordered)
             return self._jobs[key]
 
     def _launch(
