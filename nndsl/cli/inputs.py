@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nndsl.cli.terminal import note
-from nndsl.data.dataset import Dataset, read_dataset, with_labels, with_predicted
+from nndsl.data.dataset import Dataset, read_dataset, with_labels, with_names, with_predicted
 from nndsl.data.recipe import Recipe
 from nndsl.data.table import Table
 from nndsl.graph.ir import Graph
@@ -14,6 +14,7 @@ from nndsl.graph.ir import Graph
 def open_dataset(graph: Graph, path: Path, options: Namespace, recipe: Recipe) -> Dataset:
     """With the targets that the options name; or else with the recipe's, if the table has their columns."""
     dataset = read_dataset(graph, path, note, expect_series=recipe.window is not None)
+    dataset = with_names(dataset, [column.name for column in recipe.columns], note)
     if options.labels:
         return with_labels(dataset, graph, options.labels, recipe.predicted, note)
     if options.predict:

@@ -23,12 +23,12 @@ from nndsl.cli.reports import show_results, show_scores
 from nndsl.cli.terminal import note, say, show
 from nndsl.data.columns import Column
 from nndsl.data.dataset import without_strangers
-from nndsl.data.examples import Examples, inputs_of, targets_of
+from nndsl.data.examples import Examples, inputs_of, targets_of, without_padding
 from nndsl.data.learning import Choices, chosen_columns, shape_given_by
 from nndsl.data.prediction import as_trained, layers_read, predict
 from nndsl.data.recipe import Recipe
-from nndsl.data.results import Block, check_format, input_titles, number_block, result_blocks, write_results
-from nndsl.data.scaling import is_8_bit
+from nndsl.data.results import Block, check_format, number_block, result_blocks, write_results
+from nndsl.data.scaling import check_units
 from nndsl.data.scores import scores
 from nndsl.data.table import Table
 from nndsl.errors import ZooError, counted
@@ -51,7 +51,8 @@ def execute(options: Namespace) -> None:
     if writes_text:
         _generate_text(model, options)
     elif not options.input:
-        raise ZooError("this model was not trained on text", hint="give the steps to go on from with `--input FILE`")
+        hint = "give the steps to go on from with `--input FILE`; only a model file knows the characters of a text"
+        raise ZooError("this network has no vocabulary", hint=hint)
     elif options.generate:
         _generate_steps(model, _examples(model, options), options)
     else:
@@ -91,9 +92,9 @@ def _examples(model: Model, options: Namespace) -> Examples:
     check_sized([name for name in waiting_layers(model.spec.graph) if name not in x])
     if options.weights:
         _load_weights(model, options.weights)
-    for name, array in x.items():
-        if name in preparation.scaling and is_8_bit(preparation.scaling[name]) and 0 < array.max() <= 1:
-            note(f"`{name}` was trained on values from 0 to 255, but none in {dataset.path} is above 1")
+    for name in filter(preparation.scaling.__contains__, x):
+        values = without_padding(model.spec.graph.layers[name], x[name], dataset.lengths)
+        check_units(name, preparation.scaling[name], values, dataset.path, note)
     return Examples(x, targets_of(dataset, model.spec.graph, preparation, note), dataset.lengths, dataset.is_series)
 
 
@@ -133,7 +134,7 @@ def _generate_steps(model: Model, prime: Examples, options: Namespace) -> None:
     made = _generated(model, {name: x[None] if prime.is_series else x for name, x in prime.x.items()}, options)
     made = made if isinstance(made, dict) else dict.fromkeys(prime.x, made)
     results = {name: array[0] if prime.is_series else array for name, array in made.items()}
-    titles = input_titles(model) if prime.is_series else []
+    titles = Recipe.of(model.preparation).inputs if prime.is_series else []
     _deliver(options.output, results, [number_block(name, array, titles) for name, array in results.items()])
 
 

@@ -29,7 +29,8 @@ def numbered(labels: Array, categories: Sequence[str]) -> Array:
     """Each label's place among the categories: NaN if it is missing, and `UNSEEN` if it is not one of them."""
     places = {label_key(category): float(place) for place, category in enumerate(categories)} | {None: np.nan}
     distinct, where = np.unique(labels, return_inverse=True)
-    return np.array([places.get(label_key(str(label)), UNSEEN) for label in distinct])[where].reshape(labels.shape)
+    numbers = np.array([places.get(label_key(str(label)), UNSEEN) for label in distinct], float)
+    return numbers[where].reshape(labels.shape)
 
 
 def unseen_among(labels: Array, numbers: Array) -> str:

@@ -6,14 +6,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nndsl.data.arrays import read_arrays
+from nndsl.data.cells import quoted
 from nndsl.data.labels import label_columns, read_label_table, targets_in
-from nndsl.data.layout import is_one_series, shaped, takes_tokens
+from nndsl.data.layout import check_channels, is_one_series, shaped, takes_tokens
 from nndsl.data.notes import Note
 from nndsl.data.relevance import check_oldest_first
 from nndsl.data.table import Table, read_table
 from nndsl.errors import ZooError, counted, listing
 from nndsl.files import read_text
 from nndsl.graph.ir import Graph, Layer
+from nndsl.graph.styles.spatial import Windowed
 from nndsl.tensor.program import Array
 
 INPUT_KEYS = ("x", "inputs", "input", "data", "images", "features", "arr_0")
@@ -58,6 +60,15 @@ def read_dataset(graph: Graph, path: Path, note: Note, *, expect_series: bool = 
     if not (text := unicodedata.normalize("NFC", read_text(path))):
         raise ZooError(f"{path} is empty")
     return Dataset(path, text, True)
+
+
+def with_names(dataset: Dataset, names: Sequence[str], note: Note) -> Dataset:
+    """A table with no header and just as many columns as the model takes has them in the model's order."""
+    table = dataset.inputs
+    if not isinstance(table, Table) or table.has_header or len(table.names) != len(names) or all(map(table.has, names)):
+        return dataset
+    note(f"the columns of {table.path} are taken to be the model's {quoted(*names)}")
+    return replace(dataset, inputs=replace(table, names=names))
 
 
 def with_predicted(dataset: Dataset, graph: Graph, names: Sequence[str]) -> Dataset:
@@ -119,7 +130,10 @@ def _from_arrays(
         is_series = False
     for name, array in inputs.items():
         layer = graph.layers[name]
-        inputs[name] = shaped(layer, array, 1 + (layer.per_step and not is_series), str(path))
+        lead = 1 + (layer.per_step and not is_series)
+        inputs[name] = shaped(layer, array, lead, str(path))
+        if layer.shape is None and any(isinstance(c.style, Windowed) for c in graph.connections):
+            check_channels(layer, inputs[name].shape[lead:], str(path))
     dataset = Dataset(path, inputs, is_series, targets, lengths)
     _check_rows(dataset, inputs | targets | ({} if lengths is None else {LENGTHS_KEY: lengths}), path)
     if lengths is not None and (lengths.ndim != 1 or lengths.dtype.kind in "US"):

@@ -10,7 +10,7 @@ import numpy as np
 from nndsl.data.categories import UNSEEN, numbered, unseen_among
 from nndsl.data.columns import encoded
 from nndsl.data.dataset import Dataset
-from nndsl.data.layout import shaped
+from nndsl.data.layout import fits, shaped
 from nndsl.data.notes import Note
 from nndsl.data.recipe import Recipe
 from nndsl.data.table import Table
@@ -48,6 +48,10 @@ def within_lengths(layer: Layer, array: Array, lengths: Array | None) -> Array:
     return np.arange(array.shape[1]) < lengths[:, None]
 
 
+def without_padding(layer: Layer, array: Array, lengths: Array | None) -> Array:
+    return array if lengths is None else array[within_lengths(layer, array, lengths)]
+
+
 def inputs_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: Note) -> Mapping[str, Array]:
     layer = graph.inputs[0]
     match dataset.inputs:
@@ -68,7 +72,7 @@ def targets_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: N
         labels = labels_in(output, array, lead)
         if labels is None:
             targets[name] = values = shaped(output, array, lead, "the target data").astype(float)
-            given = values[within_lengths(output, values, dataset.lengths)]
+            given = without_padding(output, values, dataset.lengths)
             if output.cell.final_function == "softmax" and ((given < 0) | (given > 1)).any():
                 hint = "give one column of classes, or a column of 0s and 1s for each class"
                 raise ZooError(f"`{name}` chooses a class, but its targets are {values.shape[lead]} numbers", hint=hint)
@@ -89,7 +93,7 @@ def examples_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: 
 def labels_in(output: Layer, array: Array, lead: int) -> Array | None:
     """The targets without the axis of units, if they name classes and are not the values to aim for."""
     final, is_text = output.cell.final_function, array.dtype.kind in "US"
-    is_map = output.shape is not None and len(output.shape) > 1 and array.shape[lead:] == output.shape[1:]
+    is_map = output.shape is not None and len(output.shape) > 1 and fits(array.shape[lead:], output.shape[1:])
     if array.ndim < lead or not (array.shape[lead:] in ((), (1,)) or (is_map and final == "softmax")):
         return None
     labels = array if is_map else array.reshape(array.shape[:lead])
@@ -106,4 +110,5 @@ def labels_in(output: Layer, array: Array, lead: int) -> Array | None:
 
 def classes_of(output: Layer, preparation: Preparation) -> list[str]:
     """Their names in training, or else their numbers."""
-    return preparation.classes.get(output.name) or [str(number) for number in range(max(2, output.sizes[0]))]
+    count = output.shape[0] if output.shape else None
+    return preparation.classes.get(output.name) or [str(number) for number in range(max(2, count or 0))]

@@ -9,6 +9,8 @@ from nndsl.graph.ir import Layer
 from nndsl.graph.styles.base import Shape, show
 from nndsl.tensor.program import Array
 
+MOST_COLOURS = 4
+
 
 def takes_tokens(layer: Layer) -> bool:
     return layer.cell.encoding == "tokens"
@@ -44,6 +46,21 @@ def shaped(layer: Layer, array: Array, lead: int, what: str) -> Array:
     return array.reshape(*array.shape[:lead], *sizes)
 
 
+def check_channels(layer: Layer, found: tuple[int, ...], what: str) -> None:
+    """For an input that takes its shape from the data and has a window slid over it: refuses what looks like a slip."""
+    if len(found) == 2 and found[0] == found[1] > MOST_COLOURS:
+        hint = f"write `{layer.name}: input{show((1, *found))}` for images, or `input{show(found)}` for signals"
+    elif len(found) == 3 and found[2] <= MOST_COLOURS < found[0]:
+        hint = f"save images channels first, as {show((found[2], *found[:2]))}, or give `{layer.name}` its shape"
+    else:
+        return
+    raise ZooError(f"each row of {what} is {show(found)}, so `{layer.name}` would have {found[0]} channels", hint=hint)
+
+
+def fits(found: tuple[int, ...], wanted: Shape) -> bool:
+    return len(found) == len(wanted) and all(a in (None, b) for a, b in zip(wanted, found, strict=True))
+
+
 def _squeezed(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 
@@ -51,9 +68,8 @@ def _squeezed(shape: Shape) -> Shape:
 def _fitted(found: tuple[int, ...], wanted: Shape) -> tuple[int, ...] | None:
     sizes = tuple(size for size in wanted if size)
     if sizes != wanted:
-        found = (1,) * (len(wanted) - len(found)) + found
-        fits = len(found) == len(wanted) and all(a in (None, b) for a, b in zip(wanted, found, strict=True))
-        return found if fits else None
+        found = (1, *found) if wanted[0] == 1 and len(found) < len(wanted) else found
+        return found if fits(found, wanted) else None
     fills_one_channel = len(_squeezed(found)) == 1 and sizes[0] == 1
     is_clear = _squeezed(found) == _squeezed(sizes) or len(sizes) == 1 or fills_one_channel
     return sizes if is_clear and math.prod(found) == math.prod(sizes) else None

@@ -11,7 +11,7 @@ from nndsl.data.categories import categories_in
 from nndsl.data.cells import label_key, quoted
 from nndsl.data.columns import fitted_column
 from nndsl.data.dataset import Dataset, supervised, without_strangers
-from nndsl.data.examples import Examples, examples_of, labels_in, leading_axes, within_lengths
+from nndsl.data.examples import Examples, examples_of, labels_in, leading_axes, within_lengths, without_padding
 from nndsl.data.layout import takes_tokens
 from nndsl.data.notes import Note
 from nndsl.data.recipe import Recipe
@@ -211,5 +211,5 @@ def _bind_shapes(model: Model, examples: Examples) -> None:
 
 def shape_given_by(layer: Layer, array: Array, examples: Examples) -> tuple[int, ...]:
     if takes_tokens(layer):
-        return (max(2, int(array[within_lengths(layer, array, examples.lengths)].max(initial=0)) + 1),)
+        return (max(2, int(without_padding(layer, array, examples.lengths).max(initial=0)) + 1),)
     return array.shape[leading_axes(layer, examples.is_series) :]

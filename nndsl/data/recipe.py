@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from nndsl.data.columns import Column
+from nndsl.graph.ir import Graph, Layer
 from nndsl.runtime.preparation import Preparation
 
 
@@ -23,6 +24,20 @@ class Recipe:
         if saved is None:
             return cls()
         return cls([Column(**column) for column in saved["columns"]], saved["predicted"], saved["window"])
+
+    @property
+    def inputs(self) -> list[str]:
+        return [title for column in self.columns for title in column.inputs]
+
+    def titles(self, graph: Graph, layer: Layer) -> Sequence[str]:
+        """The columns that a layer's units stand for, if any."""
+        if layer.is_input:
+            return self.inputs
+        if not (target := layer.target):
+            return self.predicted if layer.is_output else []
+        titles = self.inputs if graph.layers[target.layer].is_input else []
+        steps = f", {target.ahead}" * (target.ahead > 1)
+        return [f"next({title}{steps})" for title in titles] if target.ahead else titles
 
     def record(self, preparation: Preparation) -> None:
         preparation.columns = asdict(self)

@@ -15,7 +15,8 @@ FEW = 20
 """Up to so many different texts are categories, even if none comes twice."""
 SURELY_IDENTIFIER = re.compile(r"(.* )?id|idx|index|row(names?)?|#|unnamed:? \d+")
 PERHAPS_IDENTIFIER = re.compile(r".*id|(.* )?(index|no\.?|nr\.?|number)")
-SORTABLE_DATE = re.compile(r"\d{4}(\D\d\d(\D\d\d)?|\d{4})([T ]\d\d:.*)?")
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+DATE_PART = re.compile("|".join([r"\d+", *MONTHS]))
 COUNTS = "counts the rows"
 
 
@@ -30,15 +31,26 @@ def useful_columns(table: Table, names: Sequence[str], is_series: bool, note: No
 
 
 def check_oldest_first(table: Table, note: Note) -> None:
-    """Judges by the first column of dates that are written year first."""
-    for name, dates in zip(table.names, map(list, table.columns), strict=True):
-        if all(map(SORTABLE_DATE.fullmatch, dates)) and all(map(DATE.fullmatch, dates)):
-            if dates != sorted(dates):
+    """Judges by the first column of dates or years."""
+    for name, cells in zip(table.names, table.columns, strict=True):
+        is_year = name_key(name) == "year" and all(map(str.isdecimal, cells))
+        if is_year or all(DATE.fullmatch(cell) and ":" not in cell[:3] for cell in cells):
+            readings = _readings(cells)
+            if not any(dates == sorted(dates) for dates in readings):
                 message = f"the rows of {table.path} are not in the order of {quoted(name)}"
-                if dates == sorted(dates, reverse=True):
+                if any(dates == sorted(dates, reverse=True) for dates in readings):
                     raise ZooError(message, hint="sort them, oldest first")
                 note(f"{message}; they are taken as they come")
             return
+
+
+def _readings(cells: Sequence[str]) -> list[list[list[int]]]:
+    """The dates as numbers, year first, in each way that they can be read."""
+    parts = (DATE_PART.findall(cell.lower()) for cell in cells)
+    dates = [[MONTHS.index(part) + 1 if part in MONTHS else int(part) for part in date] for date in parts]
+    if any(len(date) < 3 or date[0] > 31 for date in dates):
+        return [dates]
+    return [[[date[2], date[month], date[1 - month], *date[3:]] for date in dates] for month in (0, 1)]
 
 
 def _reason_to_leave(table: Table, name: str, is_series: bool) -> str | None:

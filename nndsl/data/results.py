@@ -39,11 +39,11 @@ class Block:
 
 
 def result_blocks(model: Model, results: Mapping[str, Array], is_series: bool, lengths: Array | None) -> list[Block]:
-    blocks = []
-    for name, layer in layers_read(model.spec.graph, list(results)).items():
+    graph, recipe, blocks = model.spec.graph, Recipe.of(model.preparation), []
+    for name, layer in layers_read(graph, list(results)).items():
         values, lead = results[name], leading_axes(layer, is_series)
-        titles = _titles(model, layer) if name == layer.name and lead == 1 else []
-        classes = _class_names(model, layer) if name == layer.name and layer.is_output else None
+        titles = recipe.titles(graph, layer) if name == layer.name and lead == 1 else []
+        classes = _class_names(model, layer, titles) if name == layer.name and layer.is_output else None
         if classes is None:
             blocks.append(number_block(name, values, titles))
             continue
@@ -66,26 +66,14 @@ def number_block(name: str, values: Array, titles: Sequence[str] = ()) -> Block:
     return Block(titles, values.reshape(len(values), width))
 
 
-def input_titles(model: Model) -> list[str]:
-    return [title for column in Recipe.of(model.preparation).columns for title in column.inputs]
-
-
-def _titles(model: Model, layer: Layer) -> Sequence[str]:
-    if layer.is_input:
-        return input_titles(model)
-    if not (target := layer.target):
-        return Recipe.of(model.preparation).predicted if layer.is_output else []
-    titles = input_titles(model) if model.spec.graph.layers[target.layer].is_input else []
-    steps = f", {target.ahead}" * (target.ahead > 1)
-    return [f"next({title}{steps})" for title in titles] if target.ahead else titles
-
-
-def _class_names(model: Model, output: Layer) -> list[str] | None:
+def _class_names(model: Model, output: Layer, titles: Sequence[str]) -> Sequence[str] | None:
     preparation = model.preparation
     if output.target and preparation.vocabulary and output.shape == (len(preparation.vocabulary),):
         return list(preparation.vocabulary)
-    if output.name in preparation.classes or (output.cell.final_function == "softmax" and output.shape):
-        return classes_of(output, preparation)
+    if output.name in preparation.classes:
+        return preparation.classes[output.name]
+    if output.cell.final_function == "softmax" and output.shape:
+        return titles if output.shape == (len(titles),) else classes_of(output, preparation)
     return None
 
 

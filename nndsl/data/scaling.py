@@ -1,15 +1,19 @@
 """Chooses how each layer's values are scaled, from the training data alone."""
 
+from pathlib import Path
+
 import numpy as np
 
-from nndsl.data.examples import Examples, within_lengths
+from nndsl.data.examples import Examples, without_padding
 from nndsl.data.layout import takes_tokens
+from nndsl.data.notes import Note
 from nndsl.graph.ir import Graph, Layer
 from nndsl.runtime.preparation import Scaling
 from nndsl.tensor.program import Array
 
 BRIGHTEST = 255.0
 SMALLEST_FLAT_IMAGE = 8 * 8
+FAR, FAR_SHARE, VALUES_SAMPLED = 10, 0.05, 2**20
 RANGES = {"sigmoid": (0, 1), "softmax": (0, 1), "tanh": (-1, 1)}
 POSITIVE = ("relu", "softplus", "exp")
 
@@ -22,7 +26,7 @@ def fitted_scaling(graph: Graph, examples: Examples, classes: set[str]) -> dict[
         if takes_tokens(layer) or layer.cell.encoding == "index" or name in classes:
             continue
         copies = [output for output in graph.outputs if output.target and output.target.layer == name]
-        values = array if examples.lengths is None else array[within_lengths(layer, array, examples.lengths)]
+        values = without_padding(layer, array, examples.lengths)
         values = values.reshape(-1, *array.shape[1 + (layer.per_step and not examples.is_series) :])
         if scaling := _scaling(values, (copies or [layer])[0]):
             found[name] = scaling
@@ -30,7 +34,15 @@ def fitted_scaling(graph: Graph, examples: Examples, classes: set[str]) -> dict[
     return found
 
 
-def is_8_bit(scaling: Scaling) -> bool:
+def check_units(name: str, scaling: Scaling, values: Array, path: Path, note: Note) -> None:
+    if _is_8_bit(scaling) and 0 < values.max(initial=0) <= 1:
+        note(f"`{name}` was trained on values from 0 to 255, but none in {path} is above 1")
+    sample = values[:: 1 + values.size // VALUES_SAMPLED]
+    if (np.abs(sample - scaling.centre) > FAR * scaling.spread).sum() > FAR_SHARE * sample.size:
+        note(f"many values in {path} are far from those that `{name}` was trained on: check their units")
+
+
+def _is_8_bit(scaling: Scaling) -> bool:
     return scaling.spread.ndim == 0 and float(scaling.spread) == BRIGHTEST
 
 
@@ -55,6 +67,6 @@ def _scaling(values: Array, layer: Layer) -> Scaling | None:
 
 def _for_copy(scaling: Scaling, shape: tuple[int, ...], copy: Layer) -> Scaling:
     """A copy may be the flat form of its target, or the reverse."""
-    if copy.shape is None or len(copy.shape) == len(shape) or is_8_bit(scaling):
+    if copy.shape is None or len(copy.shape) == len(shape) or _is_8_bit(scaling):
         return scaling
     return Scaling(*(np.broadcast_to(part, shape).reshape(copy.sizes) for part in (scaling.centre, scaling.spread)))

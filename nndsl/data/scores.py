@@ -7,10 +7,13 @@ import numpy as np
 
 from nndsl.data.examples import Examples, leading_axes, within_lengths
 from nndsl.data.layout import takes_tokens
+from nndsl.data.recipe import Recipe
 from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Layer
 from nndsl.runtime.model import Model
 from nndsl.tensor.program import Array
+
+MOST_COLUMNS_SCORED_APART = 8
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,11 @@ Score = Accuracy | Deviation | Surprise
 
 
 def scores(model: Model, examples: Examples, results: Mapping[str, Array], warm_up: int = 0) -> dict[str, Score]:
-    """For each output that has a target to compare with. The first `warm_up` steps of a series do not count."""
-    found = {}
+    """For each output that has a target to compare with. The first `warm_up` steps of a series do not count.
+
+    A table's columns have units of their own, so a few of them are scored one by one.
+    """
+    found: dict[str, Score | None] = {}
     for output in model.spec.graph.outputs:
         source = output.target.layer if output.target else output.name
         targets = (examples.x if output.target else examples.y).get(source)
@@ -55,9 +61,14 @@ def scores(model: Model, examples: Examples, results: Mapping[str, Array], warm_
             values, targets = _aligned(output, results[output.name], targets, examples, warm_up)
             is_tokens = takes_tokens(model.spec.graph.layers[source])
             unit = ("character" if model.preparation.vocabulary else "token") if is_tokens else None
-            if score := _score(output, values, targets, unit):
+            score = _score(output, values, targets, unit)
+            titles = Recipe.of(model.preparation).titles(model.spec.graph, output)
+            if isinstance(score, Deviation) and 1 < len(titles) <= MOST_COLUMNS_SCORED_APART:
+                columns = (array.reshape(len(array), -1).T for array in (values, targets))
+                found |= zip(titles, map(_deviation, *columns), strict=False)
+            else:
                 found[output.name] = score
-    return found
+    return {name: score for name, score in found.items() if score}
 
 
 def chosen_classes(values: Array, axis: int) -> Array:
@@ -93,7 +104,11 @@ def _score(output: Layer, values: Array, targets: Array, unit: str | None) -> Sc
     elif final == "softmax" and targets.shape == values.shape:
         chosen, targets = chosen_classes(values, 1), np.where(np.isnan(targets).any(1), np.nan, targets.argmax(1))
     else:
-        errors = (values.reshape(targets.shape).astype(float) - targets)[~np.isnan(targets)]
-        return Deviation(float(np.sqrt(np.mean(errors**2))), errors.size) if errors.size else None
+        return _deviation(values, targets)
     count = int((~np.isnan(targets)).sum())
     return Accuracy(int((chosen == targets).sum()), count) if count else None
+
+
+def _deviation(values: Array, targets: Array) -> Deviation | None:
+    errors = (values.reshape(targets.shape).astype(float) - targets)[~np.isnan(targets)]
+    return Deviation(float(np.sqrt(np.mean(errors**2))), errors.size) if errors.size else None

@@ -13,7 +13,7 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from nndsl.data.cells import MISSING, decimal_mark, folded, is_number, name_key, quoted
+from nndsl.data.cells import MISSING, decimal_mark, folded, is_number, name_key, number_in, quoted
 from nndsl.data.notes import Note
 from nndsl.errors import ZooError, counted, suggestion
 from nndsl.files import read_text
@@ -79,6 +79,8 @@ def read_table(path: Path, note: Note, *, find_header: bool = True) -> Table:
     rows = _filled_rows(path, re.sub(r"(?m)^ +$", "", read_text(path)), note)
     width = _usual_width(rows.values())[1]
     title = _drop_margins(path, rows, width, note)
+    if width == 1:
+        rows = _lone_column(path, rows)
     columns = _columns(path, rows, width)
     table = Table(path, [str(place + 1) for place in range(len(columns))], columns, list(rows), False)
     if not find_header:
@@ -92,6 +94,8 @@ def read_table(path: Path, note: Note, *, find_header: bool = True) -> Table:
     if len(table) == 1:
         raise ZooError(f"{path} has a header, but no rows")
     header, table = next(iter(rows.values())), table.without_first_row()
+    if any(map(is_number, header)):
+        note(f"{path}: row {min(rows)}, {quoted(', '.join(header))}, is taken as the header")
     if repeats := [number for number in table.numbers if rows[number] == header and len(columns) > 1]:
         raise ZooError(f"{path}, row {repeats[0]}: the header is repeated", hint="delete that row")
     return replace(table, names=[name or f"unnamed {place + 1}" for place, name in enumerate(table.names)])
@@ -163,6 +167,17 @@ def _drop_margins(path: Path, rows: dict[int, list[str]], width: int, note: Note
     return title
 
 
+def _lone_column(path: Path, rows: dict[int, list[str]]) -> dict[int, list[str]]:
+    """Here an empty line is a missing cell, unless one follows every row."""
+    last = rows[max(rows)][0]
+    if all(len(row[0].split()) > 1 and all(map(is_number, row[0].split())) for row in list(rows.values())[-2:]):
+        cause = f"{quoted(last)} has spaces between its numbers"
+        raise ZooError(f"{path}, row {max(rows)}: {cause}", hint="put commas between cells, and no space in a number")
+    if not any(number + 1 in rows for number in rows):
+        return rows
+    return {number: rows.get(number, [""]) for number in range(min(rows), max(rows) + 1)}
+
+
 def _columns(path: Path, rows: dict[int, list[str]], width: int) -> list[tuple[str, ...]]:
     """Up to the last one that holds anything."""
     used = max((place + 1 for row in rows.values() for place, cell in enumerate(row[:width]) if cell), default=1)
@@ -175,11 +190,14 @@ def _columns(path: Path, rows: dict[int, list[str]], width: int) -> list[tuple[s
 
 
 def _is_header(columns: Sequence[Sequence[str]]) -> bool:
-    """A first row is data if it has numbers, and each word in it comes again further down."""
+    """A first row is data if it has fractions in no order; or numbers, and only words that come again further down."""
     first = [column[0] for column in columns]
     if len(first) > 2 and first == [str(place) for place in range(len(first))]:  # as pandas names unnamed columns
         return True
     if first[0] == "" and first[1:] == [str(place) for place in range(len(first) - 1)]:
         return True
+    numbers = [number_in(cell) for cell in first if is_number(cell)]
+    if any(number % 1 for number in numbers) and sorted(numbers) not in (numbers, numbers[::-1]):
+        return False
     is_data = (is_number(c[0]) or folded(c[0]) in MISSING or c[0] in c[1:] for c in columns)
-    return not (any(map(is_number, first)) and all(is_data))
+    return not (numbers and all(is_data))

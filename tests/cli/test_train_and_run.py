@@ -81,6 +81,66 @@ def test_regression_answers_in_the_units_of_its_column(nndsl_says):
     assert 200 < number_in("RMSE # over 342 values", score) < 400
 
 
+def test_each_predicted_column_is_scored_in_its_own_units(nndsl_says):
+    write_spec("x: input -> y: output", 2)
+    nndsl_says(f"train a.zoo --data penguins.csv --predict bill_depth_mm,body_mass_g {TO_MODEL}")
+    scored = nndsl_says("run m.safetensors --input penguins.csv -o out.npy").out
+    truth = np.genfromtxt("penguins.csv", delimiter=",", skip_header=1, usecols=(3, 5))
+    found = [number_in(f"{name}: RMSE # over 342 values", scored) for name in ("bill_depth_mm", "body_mass_g")]
+    np.testing.assert_allclose(found, np.nanmean((np.load("out.npy") - truth) ** 2, 0) ** 0.5, rtol=1e-4)
+
+
+def test_one_hot_columns_name_their_classes(nndsl_says):
+    Path("t.csv").write_text("v,low,high\n" + "2,1,0\n7,0,1\n" * 5)
+    nndsl_says(f"train feed_forward --data t.csv --predict low,high {TO_MODEL}")
+    nndsl_says("run m.safetensors --input t.csv -o out.csv")
+    header, first, second, *_ = rows_of("out.csv")
+    assert (header, first[0], second[0]) == (["y", "p(low)", "p(high)"], "low", "high")
+
+
+@pytest.mark.parametrize(("header", "target"), [("kind,a,b\n", "kind"), ("", "1")])
+def test_bare_inputs_are_taken_in_the_order_of_training(nndsl_says, header, target):
+    Path("t.csv").write_text(header + "ant,2,9\nbee,7,3\n" * 5)
+    Path("new.csv").write_text("7,3\n2,9\n")
+    nndsl_says(f"train feed_forward --data t.csv --predict {target} {TO_MODEL}")
+    assert "taken to be the model's" in nndsl_says("run m.safetensors --input new.csv -o out.csv").err
+    assert [row[0] for row in rows_of("out.csv")[1:]] == ["bee", "ant"]
+
+
+def test_labels_of_no_known_class_are_all_wrong(nndsl_says):
+    nndsl_says(f"{PENGUINS} --epochs 1 {TO_MODEL}")
+    np.save("y.npy", np.arange(344) % 3)
+    ran = nndsl_says("run m.safetensors --input penguins.csv --labels y.npy")
+    assert "no class of the model matches 344 labels" in ran.err
+    assert ran.out.startswith("0 of 344 right")
+
+
+def test_inputs_in_other_units_are_pointed_out(nndsl_says):
+    x = np.random.default_rng(0).random((20, 4))
+    np.save("x.npy", x)
+    np.save("bytes.npy", (x * 255).astype(np.uint8))
+    nndsl_says(f"train autoencoder --data x.npy --epochs 1 {TO_MODEL}")
+    assert not nndsl_says("run m.safetensors --input x.npy").err
+    assert "check their units" in nndsl_says("run m.safetensors --input bytes.npy").err
+
+
+@pytest.mark.parametrize(("shape", "hint"), [((6, 6), "`x: input[1, 6, 6]`"), ((6, 6, 3), "as [3, 6, 6]")])
+def test_the_rows_of_an_image_are_not_taken_for_channels(nndsl_says, shape, hint):
+    np.savez("d.npz", x=np.ones((4, *shape)), y=np.arange(4))
+    write_spec("x: input -[conv(3, padding=same)]-> c: kernel[2] -> y: output(softmax)")
+    assert hint in nndsl_says(f"train a.zoo --data d.npz {TO_MODEL}", 1).err
+
+
+def test_each_pixel_of_an_image_of_any_size_gets_a_class(nndsl_says):
+    for name, size in ("a", (4, 5)), ("b", (3, 7)):
+        mask = np.random.default_rng(0).integers(2, size=(8, *size))
+        np.savez(f"{name}.npz", x=mask * 5.0, y=mask)
+    write_spec("x: input[1, ?, ?] -[conv(1)]-> y: output[2](softmax)", 60)
+    nndsl_says(f"train a.zoo --data a.npz {TO_MODEL}")
+    assert nndsl_says("run m.safetensors --input b.npz -o out.csv").out.startswith("168 of 168 right")
+    assert "of 168 right" in nndsl_says("run a.zoo --untrained --input b.npz -o out.csv").out
+
+
 def test_class_names_stay_text(nndsl_says):
     names = ["=1+1", "@home", "+x", "-y", "a\x1b[2Jb", "-1"]
     Path("t.csv").write_text("v,=kind\n" + "".join(f"{i % 6}x,{names[i % 6]}\n" for i in range(60)))

@@ -86,3 +86,8 @@ def test_rows_are_reshaped(shape, found, result):
 def test_rows_in_a_doubtful_order_are_refused(shape, found):
     with pytest.raises(ZooError, match="order of the values is in doubt"):
         shaped(input_layer(shape), np.zeros(found), 1, "the file")
+
+
+def test_an_open_size_is_never_made_up():
+    with pytest.raises(ZooError, match=r"is \[16\], but `x` takes \[1, \?, \?\]"):
+        shaped(input_layer("[1, ?, ?]"), np.zeros((5, 16)), 1, "the file")

@@ -78,6 +78,7 @@ def test_saved_any_way_it_reads_the_same(table_of, notes, way):
         ('a,b\n1,2\n"3,4\n5,6\n', "row 3: unexpected end"),
         ("a,b\n1,2\na,b\n5,6\n", "row 3: the header is repeated"),
         ("a\n1,5\n2,5\n3,5\n", "row 1 has too few cells"),
+        ("1.5 2\n3 4e1\n", "row 2: `3 4e1` has spaces between its numbers"),
         ("a,A\n1,2\n", "2 columns called `a`"),
         ("1,2\n3,4\n", "no column `a`\nhint: it has no header"),
         ("a,b\n1,2\n\nfour,3\n5,6\n", "row 4, column `a`: `four` is not a number"),
@@ -106,12 +107,17 @@ def test_a_decimal_comma_elsewhere_settles_three_digits(table_of):
         ("0,1,2\n5,6,7\n", ["0", "1", "2"], 1),
         (",a\n0,5\n1,6\n", ["unnamed 1", "a"], 2),
         ("land,2019,2020\nChad,1,2\n", ["land", "2019", "2020"], 1),
+        ("id,400.5,401,401.5\nA,1,2,3\n", ["id", "400.5", "401", "401.5"], 1),
+        ("Ann,0.5,-1.5,2\nBob,1,2,3\n", ["1", "2", "3", "4"], 2),
         ('a\n1\n""\n3\n', ["a"], 3),
+        ("a\n1\n\n\n3\n\n", ["a"], 4),
+        ("a\r\r\n1\r\r\n3\r\r\n", ["a"], 2),
     ],
 )
-def test_the_header_is_told_from_the_data(table_of, text, names, rows):
+def test_the_header_is_told_from_the_data(table_of, notes, text, names, rows):
     table = table_of(text)
     assert (table.names, len(table)) == (names, rows)
+    assert any("header" in note for note in notes) == names[-1][0].isdigit()
 
 
 @pytest.mark.parametrize("text", ["cat\ndog\ndog\n", "animal\ncat\ndog\ndog\n", "Label\r\ncat\r\ndog\r\ndog"])
@@ -164,6 +170,20 @@ def test_measurements_with_a_unit_are_no_categories(table_of, notes):
         useful_columns(table, table.names, False, notes.append)
 
 
-def test_a_series_with_the_newest_row_first_is_refused(table_of, notes):
-    with pytest.raises(ZooError, match="not in the order of `day`"):
-        check_oldest_first(table_of("day,a\n2024-01-03,1\n2024-01-02,2\n2024-01-01,3\n"), notes.append)
+@pytest.mark.parametrize(
+    ("name", "dates"),
+    [
+        ("day", ["2024-01-01", "2024-01-02", "2024-01-03"]),
+        ("day", ["2024-1-9 9:00", "2024-1-9 10:00", "2024-1-10 8:00"]),
+        ("day", ["20231231", "20240101", "20240102"]),
+        ("day", ["12/31/2023", "1/31/2024", "2/1/2024"]),
+        ("day", ["31.12.2023", "31.01.2024", "01.02.2024"]),
+        ("day", ['"Dec 31, 2023"', '"Jan 31, 2024"', '"Feb 1, 2024"']),
+        ("Year", ["1999", "1999", "2000"]),
+    ],
+)
+def test_a_series_with_the_newest_row_first_is_refused(table_of, notes, name, dates):
+    check_oldest_first(table_of(lines(f"a,{name}", enumerate(dates))), notes.append)
+    assert not notes
+    with pytest.raises(ZooError, match=f"not in the order of `{name}`"):
+        check_oldest_first(table_of(lines(f"a,{name}", enumerate(dates[::-1]))), notes.append)
