@@ -74,11 +74,18 @@ def parse(text: str, params: Mapping[str, object] | None = None, network: str | 
     return _network(Source("<text>", text.removeprefix("\ufeff")), None, params, network)
 
 
-def load_model(path: PathLike, target: str = "cpu", *, dtype: str | None = None, threads: int | None = None) -> Model:
-    """Opens a file that `Model.save` wrote."""
+def load_model(
+    path: PathLike,
+    target: str = "cpu",
+    *,
+    seed: int | None = None,
+    dtype: str | None = None,
+    threads: int | None = None,
+) -> Model:
+    """Opens a file that `Model.save` wrote. A `seed` replaces the saved one, for all that is drawn from now on."""
     from nndsl.runtime.model import Model
 
-    return Model.load(path, target, dtype=dtype, threads=threads)
+    return Model.load(path, target, seed=seed, dtype=dtype, threads=threads)
 
 
 def _network(source: Source, path: Path | None, params: Mapping[str, object] | None, network: str | None) -> Network:

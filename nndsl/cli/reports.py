@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 
 from nndsl.cli.terminal import GAP, column_widths, one_line, say, show, show_table
@@ -12,9 +12,9 @@ from nndsl.data.scores import Score
 ROWS_AT_A_TERMINAL = 20
 
 
-def show_scores(scores: Mapping[str, Score], prefix: str = "") -> None:
+def show_scores(scores: Mapping[str, Score], prefix: str = "", write: Callable[[str], None] = show) -> None:
     for name, score in scores.items():
-        show(f"{prefix}{f'{name}: ' * (len(scores) > 1)}{score}")
+        write(f"{prefix}{f'{name}: ' * (len(scores) > 1)}{score}")
 
 
 def show_results(blocks: Sequence[Block]) -> None:

@@ -63,7 +63,7 @@ def _open_model(options: Namespace) -> Model:
     if is_model(options.spec):
         given = {"-D": options.params, "--network": options.network, "--shape": options.shape}
         refuse_spec_options(options.spec, given | {"--weights": options.weights, "--untrained": options.untrained})
-        return load_model(options.spec, options.target, threads=options.threads)
+        return load_model(options.spec, options.target, seed=options.seed, threads=options.threads)
     spec = with_shapes(open_spec(options.spec, options), options.shape)
     if spec.graph.weights and not (options.weights or options.untrained):
         hint = "run the model that `nndsl train` writes, give `--weights FILE`, or say `--untrained`"
@@ -114,7 +114,7 @@ def _predict(model: Model, examples: Examples, options: Namespace) -> None:
     score_only = options.labels or (found and model.preparation.vocabulary and not options.read)
     if options.output or not score_only:
         _deliver(options.output, wanted, result_blocks(model, wanted, examples.is_series, examples.lengths))
-    show_scores(found)
+    show_scores(found, write=show if options.output or score_only else say)  # rows in a pipe must stay a table
 
 
 def _generate_text(model: Model, options: Namespace) -> None:

@@ -51,13 +51,18 @@ class Model:
 
     @classmethod
     def load(
-        cls, path: PathLike, target: str = "cpu", *, dtype: str | None = None, threads: int | None = None
+        cls,
+        path: PathLike,
+        target: str = "cpu",
+        *,
+        seed: int | None = None,
+        dtype: str | None = None,
+        threads: int | None = None,
     ) -> Model:
         saved = model_file.read_model(path)
         _check_complete(saved.spec, saved.weights, path)
-        model = cls(
-            saved.spec, target, seed=saved.seed, dtype=dtype or saved.dtype, threads=threads, weights=saved.weights
-        )
+        seed, dtype = saved.seed if seed is None else seed, dtype or saved.dtype
+        model = cls(saved.spec, target, seed=seed, dtype=dtype, threads=threads, weights=saved.weights)
         model.preparation = saved.preparation
         return model
 

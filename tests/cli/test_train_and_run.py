@@ -55,11 +55,11 @@ def test_a_table_with_text_and_gaps_is_classified(nndsl_says):
 
 def test_a_pipe_gets_every_row_and_a_terminal_the_first(nndsl_says, monkeypatch):
     nndsl_says(f"{PENGUINS} {TO_MODEL}")
-    assert len(nndsl_says("run m.safetensors --input penguins.csv").out.splitlines()) == 1 + 344 + 1
+    assert len(nndsl_says("run m.safetensors --input penguins.csv").out.splitlines()) == 1 + 344
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     monkeypatch.setenv("COLUMNS", "60")
     shown = nndsl_says("run m.safetensors --input penguins.csv --read h")
-    assert len(shown.out.splitlines()) == 1 + 20 + 1
+    assert len(shown.out.splitlines()) == 1 + 20
     assert max(map(len, shown.out.splitlines())) <= 60
     assert re.search(r"the first 20 of 344 rows and \d of 16 columns", shown.err)
 
@@ -75,7 +75,8 @@ def test_regression_answers_in_the_units_of_its_column(nndsl_says):
     write_spec("x: input -> y: output")
     trained = nndsl_says(f"train a.zoo --data penguins.csv --predict body_mass_g --ignore year,island {TO_MODEL}")
     assert "left out 2 rows with no target" in trained.err
-    header, *rows, score = nndsl_says("run m.safetensors --input penguins.csv").out.splitlines()
+    ran = nndsl_says("run m.safetensors --input penguins.csv")
+    (header, *rows), score = ran.out.splitlines(), ran.err.splitlines()[-1]
     assert (header, len(rows)) == ("body_mass_g", 344)
     assert np.mean(list(map(float, rows))) == pytest.approx(4200, abs=100)
     assert 200 < number_in("RMSE # over 342 values", score) < 400
@@ -120,7 +121,7 @@ def test_inputs_in_other_units_are_pointed_out(nndsl_says):
     np.save("x.npy", x)
     np.save("bytes.npy", (x * 255).astype(np.uint8))
     nndsl_says(f"train autoencoder --data x.npy --epochs 1 {TO_MODEL}")
-    assert not nndsl_says("run m.safetensors --input x.npy").err
+    assert "note" not in nndsl_says("run m.safetensors --input x.npy").err
     assert "check their units" in nndsl_says("run m.safetensors --input bytes.npy").err
 
 
@@ -289,3 +290,11 @@ def test_run_refuses(nndsl_says, options, message):
     Path("partial.csv").write_text("island,sex\nDream,male\n")
     np.save("wide.npy", np.zeros((2, 3)))
     assert message in nndsl_says(f"run m.safetensors {options}", 1).err
+
+
+def test_the_seed_decides_what_a_saved_model_draws(nndsl_says):
+    Path("n.zoo").write_text("network N { x: input -> z: gaussian[2] -> y: output(target=x) }")
+    np.save("x.npy", np.arange(12.0).reshape(4, 3))
+    nndsl_says("train n.zoo --data x.npy --epochs 1 -o m.safetensors")
+    first, again, other = (nndsl_says(f"run m.safetensors --input x.npy --seed {seed}").out for seed in (1, 1, 2))
+    assert first == again != other
