@@ -82,6 +82,9 @@ def mark_per_step(layers: Layers, connections: Sequence[Connection]) -> dict[str
         if layer.target and layer.name not in per_step and layer.target.layer in per_step:
             message = f"`{layer.name}` has one value per sequence, but its target has one per step"
             raise ZooError(message, layer.target.span, "feed it without `last` or `average`, or leave out `target`")
+        if layer.target and layer.target.ahead and layer.name not in per_step:
+            message = f"`{layer.name}` has one value per sequence, so it has no next step"
+            raise ZooError(message, layer.target.span, "feed it without `last` or `average`, or leave out `next`")
     return {name: replace(layer, per_step=name in per_step) for name, layer in layers.items()}
 
 

@@ -80,6 +80,9 @@ class Forward:
             hidden_by_clamp = signal.layer in self.mode.clamped and signal[1:] != ("value", "out")
             if (needed is None or signal.layer in needed) and not hidden_by_clamp:
                 self._signals[signal] = self._compute(self.graph.layers[signal.layer], signal)
+        for layer in self.graph.layers.values() if needed is None else ():
+            for penalty in layer.cell.penalties:  # now, since one may add a delay
+                self.equations(layer).evaluate(penalty)
         for delay, operand in self._delays.values():
             delay.operands = (operand(),)
 

@@ -2,11 +2,12 @@
 
 import hashlib
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from nndsl.lower.timeline import Timeline
+from nndsl.lower.timeline import CLOCK, DRAW_CLOCK, Timeline
 from nndsl.tensor.elementwise import HASH_RANGE
 from nndsl.tensor.leaves import Input, Iota
 from nndsl.tensor.program import SCALAR, Tensor, Type
@@ -20,6 +21,12 @@ def number_for(*key: object) -> int:
 
 def generator(*key: object) -> np.random.Generator:
     return np.random.default_rng(number_for(*key))
+
+
+def at_step(seeds: Mapping[str, float], clock: int) -> dict[str, float]:
+    """A stream's scalars. Before its clock outgrows float32, the draws start again from 0 under another seed."""
+    era, step = divmod(clock, HASH_RANGE)
+    return {name: (seed + era) % HASH_RANGE for name, seed in seeds.items()} | {CLOCK: clock, DRAW_CLOCK: step}
 
 
 @dataclass
@@ -38,7 +45,7 @@ class Draws:
         key = build.apply(Input(SEED, SCALAR)).map("hash", number_for(self.name, self.made) % HASH_RANGE)
         key = key.map("hash", build.apply(Iota("batch")))
         if self.type.time:
-            key = key.map("hash", self.timeline.time)
+            key = key.map("hash", self.timeline.counted_from(DRAW_CLOCK))
         return (key.map("hash", build.numbering(self.type.positions, self.type.channels)) + 0.5) * (1 / HASH_RANGE)
 
     def normal(self) -> Tensor:

@@ -8,7 +8,7 @@ from nndsl.tensor.leaves import Extent, Input, Iota
 from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import SCALAR, Tensor, Type
 
-LENGTHS, CLOCK = "#lengths", "#clock"
+LENGTHS, CLOCK, DRAW_CLOCK = "#lengths", "#clock", "#draw_clock"
 PER_EXAMPLE = Type(False, True, 1, 1)
 
 
@@ -22,8 +22,11 @@ class Timeline:
 
     @property
     def time(self) -> Tensor:
-        time = self.build.apply(Iota("time"))
-        return time + self.build.apply(Input(CLOCK, SCALAR)) if self.streaming else time
+        return self.counted_from(CLOCK)
+
+    def counted_from(self, clock: str) -> Tensor:
+        step = self.build.apply(Iota("time"))
+        return step + self.build.apply(Input(clock, SCALAR)) if self.streaming else step
 
     @property
     def length(self) -> Tensor:
@@ -58,9 +61,11 @@ class Timeline:
     def average(self, tensor: Tensor) -> Tensor:
         if not self.streaming:
             return self._over_time(tensor) / self.length
-        earlier = self.build.delay_of_later(1, tensor.type)
-        earlier.operands = (earlier + tensor,)
-        return earlier.operands[0] / (self.time + 1)
+        # A compensated sum: a plain one in float32 is off by a percent after a million steps.
+        earlier, excess = (self.build.delay_of_later(1, tensor.type) for _ in range(2))
+        total = earlier + (tensor - excess)
+        earlier.operands, excess.operands = (total,), (total - earlier - (tensor - excess),)
+        return total / (self.time + 1)
 
     def ahead(self, tensor: Tensor, steps: int) -> Tensor:
         return self.build.apply(Delay(-steps), tensor) if steps else tensor

@@ -9,12 +9,14 @@ import numpy as np
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Layer
 from nndsl.lower import programs
-from nndsl.lower.timeline import CLOCK
+from nndsl.lower.randomness import at_step
 from nndsl.memory import check_memory
 from nndsl.runtime.batches import Batch, check_steps, data_of
 from nndsl.runtime.engine import Engine, whole_number
 from nndsl.runtime.preparation import Preparation, Scaling
 from nndsl.tensor.program import Array, Extents
+
+HOTTEST = 1e30  # any hotter draws the same, and could overflow float32
 
 
 def generate(
@@ -42,7 +44,7 @@ def generate(
     }
     compiled = engine.compiled(programs.generation, storage, streaming=True)
     scalars = engine.fresh_seeds(compiled) if seed is None else engine.seeds("generate", whole_number(seed, "seed", 0))
-    scalars |= {CLOCK: 0, programs.PRIME_LENGTH: length, programs.TEMPERATURE: temperature}
+    scalars = at_step(scalars, 0) | {programs.PRIME_LENGTH: length, programs.TEMPERATURE: min(temperature, HOTTEST)}
     results = compiled.run(Batch(Extents(length + steps, rows), padded), scalars, compiled.executable.new_state(rows))
     found = {}
     for (layer, _), result in zip(predictors, results, strict=True):

@@ -1,11 +1,14 @@
 """Undoes training steps. Steps are deterministic, so a rare snapshot and a list of what ran since are enough."""
 
+import bisect
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any
+
+import numpy as np
 
 from nndsl.backends.base import Store
 from nndsl.tensor.program import Array
@@ -26,30 +29,49 @@ class _Chapter:
 
 
 class Journal:
-    """`spare` keeps the first snapshots' memory for the next journal: fresh memory costs more than the copy does."""
+    """Watches the first of `stores`, and never lets go of a snapshot in which that is finite for one in which not.
+
+    `spare` keeps the first snapshots' memory for the next journal: fresh memory costs more than the copy does.
+    """
 
     def __init__(self, stores: Sequence[Store], spare: list[Any]) -> None:
         self._stores, self._spare = stores, spare
         self._chapters: deque[_Chapter] = deque()
+        self.is_spoiled = False
 
     def run(self, steps: Steps, count: int) -> Array:
-        if not self._chapters or time.monotonic() > self._chapters[-1].ends:
+        if not self._chapters:
             self._begin_chapter()
         self._chapters[-1].runs.append((steps, count))
-        return steps(count)
+        losses = steps(count)
+        if time.monotonic() > self._chapters[-1].ends and np.isfinite(losses).all():
+            self.is_spoiled = not self._stores[0].is_finite()
+            if not self.is_spoiled:
+                self._begin_chapter()
+        return losses
 
     def undo(self, count: int) -> int:
-        """Goes back that many steps, at most one more than the last run had, and tells how many there were to undo."""
-        runs = [run for chapter in self._chapters for run in chapter.runs]
+        """Goes back that many steps, and on to the last finite state; tells how many steps that was.
+
+        `count` is at most one more than the last run had. A table's row or a running value can be spoiled long
+        before a loss shows it.
+        """
+        done = sum(size for chapter in self._chapters for _, size in chapter.runs)
+        kept = max(0, done - count)
+        if self._is_spoiled_after(kept):
+            kept = max(0, bisect.bisect_left(range(kept), True, key=self._is_spoiled_after) - 1)
+            self._is_spoiled_after(kept)
+        return done - kept
+
+    def _is_spoiled_after(self, count: int) -> bool:
+        """Goes to the state after that many steps."""
         for store, snapshot in zip(self._stores, self._chapters[0].snapshots, strict=True):
             store.restore(snapshot)
-        done = sum(size for _, size in runs)
-        left = done - count
-        for steps, size in runs:
-            if left > 0:
-                steps(min(size, left))
-            left -= size
-        return min(count, done)
+        for steps, size in (run for chapter in self._chapters for run in chapter.runs):
+            if count > 0:
+                steps(min(size, count))
+            count -= size
+        return not self._stores[0].is_finite()
 
     def _begin_chapter(self) -> None:
         began = time.monotonic()

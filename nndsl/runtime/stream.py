@@ -11,8 +11,8 @@ import numpy as np
 from nndsl.errors import ZooError
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode
+from nndsl.lower.randomness import at_step
 from nndsl.lower.storage import Storage
-from nndsl.lower.timeline import CLOCK
 from nndsl.runtime.batches import check_shape, data_of
 from nndsl.runtime.engine import Compiled, Engine
 from nndsl.runtime.preparation import Scaling
@@ -65,7 +65,7 @@ class Stream:
         if not same_sizes or batch.extents.batch != self._one_step.batch:
             message = f"this stream began with a batch of {self._one_step.batch}, and must go on with the same sizes"
             raise ZooError(message, hint="call `reset()` to begin again")
-        results = self._running().run(batch, self._seeds | {CLOCK: self._clock}, self._state, self._clock)
+        results = self._running().run(batch, at_step(self._seeds, self._clock), self._state, self._clock)
         self._clock += batch.extents.steps
         return self._reading.delivered(results, self._scaling)
 

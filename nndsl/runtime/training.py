@@ -150,14 +150,18 @@ class _Run:
                     f"the loss became {losses[failed]} in {name}, at batch {first + failed + 1}",
                     len(losses) - failed + 1,
                 )
+            if self.journal.is_spoiled:
+                self.check_weights()
             total, done = total + losses.sum(dtype=float) * batches.shape[1], done + batches.size
             self.report(batches.size, f"{name}, loss {total / done:.4g}")
         return float(total / rows)
 
     def check_weights(self) -> None:
-        """The last step's loss was known before that step moved the weights."""
-        if self.stage.epochs and not self.engine.weights.store.is_finite():
-            raise self._failure("the last step made a weight that is not finite", 1)
+        """A step's loss is known before that step moves the weights, and does not depend on all of them."""
+        weights = self.engine.weights
+        if self.stage.epochs and not weights.store.is_finite():
+            spoiled = (key for key in weights if not np.isfinite(weights.storage.join(key, weights.store.read)).all())
+            raise self._failure(f"a step made the weight `{next(spoiled)}` not finite", 1)
 
     def _batches(self, order: Array) -> Iterator[tuple[int, Array]]:
         """Runs of equal batches, with the number of the first. The rows that are left over make a last, smaller one."""

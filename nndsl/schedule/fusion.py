@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import networkx as nx
 
-from nndsl.schedule.legal import Export, Update, legalised
+from nndsl.schedule.legal import Export, Update
 from nndsl.schedule.plan import (
     Phase,
     Plan,
@@ -38,14 +38,27 @@ class Use(NamedTuple):
     fusable: bool
 
 
-Uses = Mapping[Tensor, Sequence[Use]]
+Uses = Mapping[Tensor, list[Use]]
 
 
 def make_plan(program: Program, streaming: bool = False, few_rows: bool = False) -> Plan:
-    """With `few_rows`, a scan's input products run before it, where the steps fill the tiles that rows cannot."""
-    program = legalised(program)
-    uses = _uses(program)
-    items = _with_fuller_scans(sequence(program, streaming), uses, few_rows)
+    """For a `legalised` program.
+
+    With `few_rows`, a scan's input products run before it, where the steps fill the tiles that rows cannot.
+    """
+    order, uses = sequence(program, streaming), _uses(program)
+    phases = _phases(_with_fuller_scans(order, uses, few_rows), uses)
+    if _updates_race(phases[-1]):  # then every new value is worked out before any is written
+        for found in uses.values():
+            found[:] = [
+                use._replace(fusable=use.fusable and not isinstance(use.user.primitive, Update)) for use in found
+            ]
+        phases = _phases(_with_fuller_scans(order, uses, few_rows), uses)
+        require(not _updates_race(phases[-1]), "a variable is read while it is updated")
+    return Plan(program, tuple(phases), streaming)
+
+
+def _phases(items: list[Item], uses: Uses) -> list[Phase]:
     item_of = {tensor: item for item in items for tensor in _members(item)}
     levels: dict[Item, int] = {}
     for item in reversed(items):
@@ -62,8 +75,7 @@ def make_plan(program: Program, streaming: bool = False, few_rows: bool = False)
             phases += [
                 Phase(tuple(step for _, step in group), False) for _, group in _latest_last(steps, lambda s: s[0])
             ]
-    _check_updates(phases)
-    return Plan(program, tuple(phases), streaming)
+    return phases
 
 
 def _uses(program: Program) -> Uses:
@@ -187,10 +199,8 @@ def _in_written_order(steps: list[Step]) -> tuple[Step, ...]:
     return tuple(nx.lexicographical_topological_sort(flow, lambda step: step.stages[0].tensors[-1].number))
 
 
-def _check_updates(phases: list[Phase]) -> None:
-    stages = list(phases[-1].stages)
-    writer = {x.primitive.name: stage for stage in stages for x in stage.stored if isinstance(x.primitive, Update)}
-    for stage in stages:
-        for view in stage.reads:
-            if isinstance(variable := view.base.primitive, Variable):
-                require(writer.get(variable.name, stage) is stage, f"{variable.name} is read while it is updated")
+def _updates_race(last: Phase) -> bool:
+    """Whether one stage reads a variable that another, beside it, writes."""
+    writer = {x.primitive.name: stage for stage in last.stages for x in stage.stored if isinstance(x.primitive, Update)}
+    reads = ((view.base.primitive, stage) for stage in last.stages for view in stage.reads)
+    return any(isinstance(read, Variable) and writer.get(read.name, stage) is not stage for read, stage in reads)

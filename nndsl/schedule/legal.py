@@ -55,6 +55,9 @@ def legalised(program: Program) -> Program:
     def copied(tensor: Tensor) -> Tensor:
         return build.apply(Broadcast(tensor.type), tensor)
 
+    def computed(tensor: Tensor) -> Tensor:
+        return tensor if tensor.operands else copied(tensor)
+
     def readable(tensor: Tensor, by: Primitive, index: int = 0) -> Tensor:
         """The operand, in a form that this user's kernel can read."""
         match tensor.primitive:
@@ -86,8 +89,7 @@ def legalised(program: Program) -> Program:
             new[tensor] = build.apply(primitive, *operands)
     for tensor in program.tensors:
         if isinstance(tensor.primitive, Delay):
-            operand = readable(new[tensor.operands[0]], tensor.primitive)
-            new[tensor].operands = (operand if operand.operands else copied(operand),)
+            new[tensor].operands = (computed(readable(new[tensor.operands[0]], tensor.primitive)),)
     outputs = {}
     for name, output in program.outputs.items():
         source, index = new[output.tensor], _in_order(output.tensor.type)
@@ -95,7 +97,9 @@ def legalised(program: Program) -> Program:
             source, index = source.operands[0], last.index
         export = Export(index, name)
         outputs[name] = Output(build.apply(export, readable(source, export)), output.shape)
-    updates = {name: build.apply(Update(value.type, name), new[value]) for name, value in program.updates.items()}
+    updates = {
+        name: build.apply(Update(value.type, name), computed(new[value])) for name, value in program.updates.items()
+    }
     return build.program(outputs, updates)
 
 

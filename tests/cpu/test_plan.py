@@ -1,11 +1,14 @@
 """What is fused with what."""
 
+import pytest
+from numerics import assert_close, normal
+
 import nndsl
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode
 from nndsl.runtime.training import stages_of
 from nndsl.schedule.fusion import make_plan
-from nndsl.schedule.legal import Update
+from nndsl.schedule.legal import Update, legalised
 from nndsl.tensor.contractions import Outer, Product
 
 
@@ -14,8 +17,8 @@ def plan_of(text, training=False):
     storage = model.weights.storage
     if training:
         descent = stages_of(model.spec, {})[0].descent
-        return make_plan(programs.training_step(storage, Mode(training=True), descent, None))
-    return make_plan(programs.inference(storage, Mode(), [("y", "out")]))
+        return make_plan(legalised(programs.training_step(storage, Mode(training=True), descent, None)))
+    return make_plan(legalised(programs.inference(storage, Mode(), [("y", "out")])))
 
 
 def test_a_step_of_an_lstm_is_one_stage_that_stores_only_its_state():
@@ -47,3 +50,22 @@ def test_repeated_blocks_add_no_kernels():
         return compiled.executable.listing("source").count("@cfunc")
 
     assert kernels(3) == kernels(30)
+
+
+@pytest.mark.parametrize(
+    "equations",
+    [
+        "out = x + a * b + mean(c)",
+        "out = x * where(b, a, c)",
+        "running m = batch_mean(x) * a; out = x * a + b + c",
+        "running m = a; out = x * a + b + c",
+    ],
+)
+def test_no_update_is_seen_by_another_of_the_same_step(equations):
+    cell = f"cell mixed {{ ports x; param a = 1; param b = 2; param c = 3; {equations} }}"
+    network = nndsl.parse(cell + "network N { x: input[2] -> h: mixed[3] -> y: output[2] }")
+    model, reference = network.compile(), network.compile("reference")
+    for each in (model, reference):
+        each.fit(normal(4, 2), normal(4, 2, seed=1), epochs=3, optimizer="sgd(0.01)")
+    for key, weight in reference.weights.items():
+        assert_close(model.weights[key], weight, key)

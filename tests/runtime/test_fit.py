@@ -217,3 +217,24 @@ def test_the_same_seed_gives_the_same_bits_at_any_thread_count(build):
     for model in models:
         model.fit(normal(1100, 100), normal(1100, 2), epochs=1, batch=512)
     assert [len(changed(model.weights, copied(models[0].weights))) for model in models] == [0, 0, 0, 4]
+
+
+@pytest.mark.parametrize("snapshot_seconds", [0, 1000])
+def test_a_weight_spoiled_long_before_the_loss_shows_it_is_taken_back(build, monkeypatch, snapshot_seconds):
+    monkeypatch.setattr("nndsl.runtime.journal.SECONDS_BETWEEN_SNAPSHOTS", snapshot_seconds)
+    monkeypatch.setattr("nndsl.runtime.training.SECONDS_PER_CALL", 0)
+    statements = "x: tokens[2] -> h: hidden[2](root, bias=false) -> y: output[1]"
+    model, stopped = (build(statements, "function root(x) = sqrt(abs(x))") for _ in range(2))
+    for each in (model, stopped):
+        each.weights["x->h"] = [[0, 1], [0, 2]]  # the slope of the root is infinite for token 0
+    tokens, options = np.array([1, 1, 0, *[1] * 9, 0]), {"batch": 1, "shuffle": False, "epochs": 1}
+    with pytest.raises(ZooError, match="keeps its last good weights"):
+        model.fit(tokens, np.ones((13, 1)), **options)
+    stopped.fit(tokens[:2], np.ones((2, 1)), **options)
+    np.testing.assert_equal(copied(model.weights), copied(stopped.weights))
+
+
+def test_a_penalty_may_look_at_the_past(build):
+    cell = "cell slow { ports x; out = x; penalty (out - out@1) ^ 2 }"
+    model, x = build("x: input[2] -[identity]-> h: slow -[identity]-> y: output", cell), normal(3, 5, 2)
+    assert_close(model.loss(x, x), (np.diff(x, axis=1, prepend=0) ** 2).sum(2).mean(), dtype=model(x).dtype)

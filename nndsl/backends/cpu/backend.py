@@ -15,6 +15,7 @@ from nndsl.backends.cpu.machine import host_machine
 from nndsl.backends.cpu.patterns import Patterns
 from nndsl.backends.cpu.stages import kernels_of
 from nndsl.schedule.fusion import make_plan
+from nndsl.schedule.legal import legalised
 from nndsl.schedule.printer import show_plan
 from nndsl.tensor.program import Array, Extents, Program, Type
 
@@ -45,11 +46,11 @@ class CpuExecutable:
     def __init__(self, backend: CpuBackend, program: Program, stores: Sequence[Variables], streaming: bool) -> None:
         variables = {name: address(array) for store in stores for name, array in store.arrays.items()}
         machine, patterns = backend.machine, Patterns(backend.machine, backend.dtype)
+        legal = legalised(program)
+        arrays = [*map(legal.inputs.get, program.inputs), *(output.tensor for output in legal.outputs.values())]
 
         def setting(few_rows: bool) -> Setting:
-            plan = make_plan(program, streaming, few_rows)
-            inputs, outputs = plan.program.inputs, plan.program.outputs.values()
-            arrays = [*map(inputs.get, program.inputs), *(output.tensor for output in outputs)]
+            plan = make_plan(legal, streaming, few_rows)
             return Setting(plan, machine, backend.dtype, backend.threads, variables, arrays, patterns)
 
         self._setting = setting(few_rows=False)

@@ -28,7 +28,8 @@ class Tiles:
     right_offset: Value
     right_stride: Value
     pitch: Value
-    is_first: Value
+    resumes: Value
+    adds: Value
 
     def tile(self, height: int, width: int, row: Value, panel: Value) -> None:
         emit = self.emit
@@ -41,7 +42,7 @@ class Tiles:
         def result(r: int, v: int) -> Value:
             return pairs[v].load(WORD, WORD_BYTES) + (row + r) * self.pitch
 
-        with emit.when(~self.is_first):
+        with emit.when(self.resumes):
             for cell, total in sums.items():
                 total.value = result(*cell).load(emit.vector)
         with emit.range(self.depth) as k:
@@ -54,6 +55,9 @@ class Tiles:
                 # Left alone, LLVM loads every row's value first, and then spills the sums to make room.
                 for v in range(width * is_crowded):
                     sums[r, v].value = sums[r, v].value.settled()
+        with emit.when(self.adds):
+            for cell, total in sums.items():
+                total.value += result(*cell).load(emit.vector)
         for address, total in [(result(*cell), total) for cell, total in sums.items()]:
             address.store(total.value)
 
@@ -112,6 +116,7 @@ def product(work: Work) -> None:
             right_offset + start * inner.second_stride,
             inner.second_stride,
             block.pitch,
-            is_first.value,
+            resumes=~is_first.value & details.in_stretches.equals(0),
+            adds=~is_first.value & (details.in_stretches > 0),
         ).cover(block.rows, count)
         is_first.value = emit.constant(0).equals(1)

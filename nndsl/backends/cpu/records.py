@@ -138,11 +138,15 @@ class Sums(NamedTuple):
 
 
 class ProductDetails(NamedTuple):
-    """The left operand's element (row, k) lies at `row_offsets[row] + depth_offsets[k]`: a window is two tables."""
+    """The left operand's element (row, k) lies at `row_offsets[row] + depth_offsets[k]`: a window is two tables.
+
+    With `in_stretches`, each block of the depth is summed from zero, so that rounding does not build up.
+    """
 
     row_offsets: Word
     depth_offsets: Word
     depth_block: Word
+    in_stretches: Word
     ports: Word
     result_stride: Word
 

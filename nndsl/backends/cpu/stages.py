@@ -152,7 +152,7 @@ class StageWriter:
         if self.geometry.row_axis != "position":
             by_position = by_position[0] + np.arange(self.geometry.rows) * self._stride(left, self.geometry.row_axis)
         depth = Axis(len(by_channel), 0, self.machine.vector_bytes)
-        return (ONCE, ONCE, depth), self._product_details(by_position, by_channel, ports)
+        return (ONCE, ONCE, depth), self._product_details(by_position, by_channel, ports, False)
 
     def _outer(self, views: list[View]) -> tuple[list[Access], Sequence[Axis], int]:
         """The same tiles as a product's, with the two tables of its left operand exchanged."""
@@ -160,16 +160,17 @@ class StageWriter:
         accesses, axes, innermost = self._summed(views, views[0].base.type.time, True, True)
         if innermost != "position":
             by_position = by_position[0] + np.arange(axes[2].length) * axes[2].first_stride
-        return accesses, axes, self._product_details(by_channel, by_position[: axes[2].length], 1)
+        return accesses, axes, self._product_details(by_channel, by_position[: axes[2].length], 1, True)
 
-    def _product_details(self, row_offsets: Array, depth_offsets: Array, ports: int) -> int:
+    def _product_details(self, row_offsets: Array, depth_offsets: Array, ports: int, in_stretches: bool) -> int:
         """The depth is cut so that a tile's weights stay in the first cache, where another tile will use them."""
         width = min(self.machine.widest_tile, self.geometry.block_columns * ports)
         depth, longest = max(1, len(depth_offsets)), DEPTH_BLOCK_BYTES // (width * self.machine.vector_bytes)
-        pieces = divide_up(depth, longest) if self.geometry.block_rows > self.machine.tile_height(width) else 1
+        is_cut = in_stretches or self.geometry.block_rows > self.machine.tile_height(width)
+        pieces = divide_up(depth, longest) if is_cut else 1
         rows, depths = (self._tables.array(table.astype(np.int64)) for table in (row_offsets, depth_offsets))
         return self._tables.words(
-            records.ProductDetails(rows, depths, divide_up(depth, pieces), ports, self.result_bytes)
+            records.ProductDetails(rows, depths, divide_up(depth, pieces), in_stretches, ports, self.result_bytes)
         )
 
     def _window_tables(self, view: View) -> tuple[Array, Array]:

@@ -10,24 +10,22 @@ from nndsl.backends.cpu.emitter import INDEX, WORD, Value, Variable
 from nndsl.backends.cpu.functions import maximum
 from nndsl.backends.cpu.records import INDEX_BYTES, SparseDetails
 
-PARALLEL_SUMS = 4
+PARALLEL_SUMS, STRETCH = 4, 1024
 
 
 def total(work: Work) -> None:
-    """Operand 0, summed along three axes."""
+    """Operand 0, summed along three axes. Long sums go in stretches, so that rounding does not build up."""
     emit, source, inner = work.emit, work.operand(0), work.axis(2)
-    whole_rounds = inner.length & -PARALLEL_SUMS
     with work.cells() as (row, column):
         result = Variable(emit.real_vector(0))
-        with work.along(0, 1) as (offset, _):
-            start, parts = (
-                source.at(row, column) + offset,
-                [Variable(emit.real_vector(0)) for _ in range(PARALLEL_SUMS)],
-            )
-            with emit.range(whole_rounds, step=PARALLEL_SUMS) as first:
+        with work.along(0, 1) as (offset, _), emit.range(inner.length, step=STRETCH) as first:
+            start = source.at(row, column) + offset + first * inner.first_stride
+            length = (inner.length - first).at_most(STRETCH)
+            parts = [Variable(emit.real_vector(0)) for _ in range(PARALLEL_SUMS)]
+            with emit.range(length & -PARALLEL_SUMS, step=PARALLEL_SUMS) as index:
                 for number, part in enumerate(parts):
-                    part.value += start.load(emit.vector, (first + number) * inner.first_stride)
-            with emit.range(inner.length, whole_rounds) as index:
+                    part.value += start.load(emit.vector, (index + number) * inner.first_stride)
+            with emit.range(length, length & -PARALLEL_SUMS) as index:
                 parts[0].value += start.load(emit.vector, index * inner.first_stride)
             result.value += reduce(operator.add, (part.value for part in parts))
         work.result.at(row, column).store(result.value)

@@ -24,7 +24,10 @@ def _carry_maxpool(style: MaxPool, source: Source, target: Sizes, weights: list[
 
 @carry.register
 def _carry_avgpool(style: AvgPool, source: Source, target: Sizes, weights: list[Matrix]) -> list[Tensor]:
-    return [source.values.builder.apply(Blend(*_pooled(style, source.sizes)), source.values)]
+    x = source.values
+    if not style.size:
+        return [x.builder.sum_to(x, x.type.sized(positions=1)) / x.type.positions]
+    return [x.builder.apply(Blend(*_pooled(style, source.sizes)), x)]
 
 
 @carry.register
