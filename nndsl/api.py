@@ -85,7 +85,7 @@ def load_model(
     """Opens a file that `Model.save` wrote. A `seed` replaces the saved one, for all that is drawn from now on."""
     from nndsl.runtime.model import Model
 
-    return Model.load(path, target, seed=seed, dtype=dtype, threads=threads)
+    return Model.load(path, target, seed, dtype, threads)
 
 
 def _network(source: Source, path: Path | None, params: Mapping[str, object] | None, network: str | None) -> Network:

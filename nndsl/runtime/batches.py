@@ -54,6 +54,14 @@ def data_of(graph: Graph, x: object) -> dict[str, Array]:
     return data
 
 
+def data_for_inputs(graph: Graph, x: object, taker: str) -> dict[str, Array]:
+    """Where no layer can be clamped or left out. `taker` begins the refusal."""
+    data = data_of(graph, x)
+    if data.keys() != {layer.name for layer in graph.inputs}:
+        raise ZooError(f"{taker} for every input, and for no other layer")
+    return data
+
+
 def targets_of(graph: Graph, y: object) -> dict[str, Array]:
     outputs = {output.name: output for output in graph.outputs if not output.target}
     targets = {} if y is None else by_layer(y, list(outputs.values()), outputs, "targets")

@@ -11,7 +11,7 @@ from nndsl.graph.ir import Layer
 from nndsl.lower import programs
 from nndsl.lower.randomness import at_step
 from nndsl.memory import check_memory
-from nndsl.runtime.batches import Batch, check_steps, data_of
+from nndsl.runtime.batches import Batch, check_steps, data_for_inputs
 from nndsl.runtime.engine import Engine, whole_number
 from nndsl.runtime.preparation import Preparation, Scaling
 from nndsl.tensor.program import Array, Extents
@@ -29,9 +29,7 @@ def generate(
     if isinstance(prime, str):
         tokens = generate(engine, preparation, preparation.tokens_of(prime)[None], steps, temperature, seed)
         return preparation.text_of(tokens[0])
-    data = data_of(graph, prime)
-    if data.keys() != {layer.name for layer in graph.inputs}:
-        raise ZooError("`generate` takes a prime for every input, and for no other layer")
+    data = data_for_inputs(graph, prime, "`generate` takes a prime")
     storage, primed = engine.prepare(data, {}, None, preparation.scaling)
     length, rows = primed.extents
     if length < (ahead := max(output.target.ahead for _, output in predictors if output.target)):

@@ -44,21 +44,13 @@ class Model:
         self.spec, self.target, self.seed = spec, target, whole_number(seed, "seed", 0)
         self.preparation = Preparation()
         self._backend = backend_for(target, dtype, threads)
-        self._dtype = self._backend.dtype
         self._chosen_dtype = dtype_name(dtype)
         self._engine: Engine | None = None
         self._bind({}, weights or {})
 
     @classmethod
-    def load(
-        cls,
-        path: PathLike,
-        target: str = "cpu",
-        *,
-        seed: int | None = None,
-        dtype: str | None = None,
-        threads: int | None = None,
-    ) -> Model:
+    def load(cls, path: PathLike, target: str, seed: int | None, dtype: str | None, threads: int | None) -> Model:
+        """What `nndsl.load_model` does."""
         saved = model_file.read_model(path)
         _check_complete(saved.spec, saved.weights, path)
         seed, dtype = saved.seed if seed is None else seed, dtype or saved.dtype
@@ -132,7 +124,7 @@ class Model:
 
         def read(variable: str) -> Array:
             type_ = storage.variables[variable]
-            return found[variable] if variable in found else np.zeros((type_.positions, type_.channels), self._dtype)
+            return found[variable] if variable in found else np.zeros((type_.positions, type_.channels), compiled.dtype)
 
         keys = dict.fromkeys(weight.key for weight, _ in programs.trainable(storage.graph))
         return float(found[programs.LOSS]), {key: self.weights.assembled(key, read) for key in keys}

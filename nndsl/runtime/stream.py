@@ -13,7 +13,7 @@ from nndsl.lower import programs
 from nndsl.lower.forward import Mode
 from nndsl.lower.randomness import at_step
 from nndsl.lower.storage import Storage
-from nndsl.runtime.batches import check_shape, data_of
+from nndsl.runtime.batches import check_shape, data_for_inputs, data_of
 from nndsl.runtime.engine import Compiled, Engine
 from nndsl.runtime.preparation import Scaling
 from nndsl.runtime.reading import reading
@@ -55,9 +55,7 @@ class Stream:
 
     def run(self, x: object) -> Any:
         """Takes and gives arrays of (batch, time, ...)."""
-        engine, data = self._engine, data_of(self._engine.graph, x)
-        if data.keys() != {layer.name for layer in engine.graph.inputs}:
-            raise ZooError("a stream takes data for every input, and for no other layer")
+        engine, data = self._engine, data_for_inputs(self._engine.graph, x, "a stream takes data")
         storage, batch = engine.prepare(data, {}, None, self._scaling)
         if self._compiled is None:
             self._begin(storage, batch.extents.batch)

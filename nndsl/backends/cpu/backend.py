@@ -57,7 +57,7 @@ class CpuExecutable:
         has_scans = not streaming and any(step.direction for phase in self._setting.plan.phases for step in phase.steps)
         self._for_few_rows = setting(few_rows=True) if has_scans else self._setting
         self._stores, self._dtype, self._free = stores, backend.dtype, backend.free_workspaces
-        stages = dict.fromkeys((*self._setting.plan.stages, *self._for_few_rows.plan.stages))
+        stages = [*self._setting.plan.stages, *(self._for_few_rows.plan.stages if has_scans else ())]
         self._kernels = list(dict.fromkeys(kernel for stage in stages for kernel in kernels_of(stage, machine)))
         for kernel in (*self._kernels, Kernel("run_task", machine)):
             address_of(kernel)

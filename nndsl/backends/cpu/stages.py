@@ -107,7 +107,8 @@ class StageWriter:
         """Products of the same left operand go into the same tiles: a cell's ports, side by side."""
         groups = defaultdict(list)
         for tensor in self.stage.sums:
-            groups[(isinstance(tensor.primitive, Product) and (tensor.operands[0],)) or tensor].append(tensor)
+            is_product = isinstance(tensor.primitive, Product)
+            groups[is_product, tensor.operands[0] if is_product else tensor].append(tensor)
         most = MOST_PANELS // self.geometry.block_columns
         return (group[start : start + most] for group in groups.values() for start in range(0, len(group), most))
 
@@ -133,12 +134,10 @@ class StageWriter:
                 accesses, axes, details = [self._access(views[0])], (ONCE, ONCE, across), 0
             case AcrossChannels():
                 accesses, details = [self._access(views[0])], tensor.operands[0].type.channels
-            case Lookup():
-                accesses = [self._access(views[0], columns=False), self._matrix(tensor.operands[1])]
-                details = tensor.operands[1].type.positions
-            case SparseProduct():
-                accesses = [self._access(views[0], columns=False), self._matrix(tensor.operands[1])]
-                details = self.homes.patterns.of(tensor)
+            case Lookup() | SparseProduct() as primitive:
+                matrix = tensor.operands[1]
+                accesses = [self._access(views[0], columns=False), self._matrix(matrix)]
+                details = matrix.type.positions if isinstance(primitive, Lookup) else self.homes.patterns.of(tensor)
             case Paired(total=True):
                 accesses, axes, innermost = self._summed(views, views[0].base.type.time, True, True)
                 axes, details = axes[:2] if innermost == "position" else axes[1:], self.homes.patterns.of(tensor)
