@@ -32,11 +32,19 @@ class Network:
     def graph(self) -> nx.MultiDiGraph:
         return self.spec.graph.networkx
 
-    def draw(self, path: PathLike | None = None, *, view: str = "zoo") -> str:
-        """Returns the picture as SVG, and writes it to `path` if that is given."""
+    def draw(
+        self,
+        path: PathLike | None = None,
+        *,
+        view: str = "zoo",
+        theme: str = "zoo",
+        legend: bool = False,
+        cell: str | None = None,
+    ) -> str:
+        """Returns the picture as SVG, and writes it to `path` if that is given: .svg, .png, .pdf or .dot."""
         from nndsl.draw.picture import draw
 
-        return draw([self.spec.graph], path, view)
+        return draw([self.spec.graph], path, view=view, theme=theme, legend=legend, cell=cell)
 
     def compile(
         self, target: str = "cpu", *, seed: int = 0, dtype: str | None = None, threads: int | None = None

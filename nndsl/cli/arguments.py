@@ -70,8 +70,11 @@ def _check(parser: Parser) -> None:
 
 def _draw(parser: Parser) -> None:
     parser.add_argument("specs", metavar="SPEC", nargs="+", help=SPEC_OR_MODEL)
-    _output(parser, "FILE", "the .svg file to write", required=True)
-    parser.add_argument("--view", default="zoo", help="the kind of picture (default: zoo)")
+    _output(parser, "FILE", "the .svg, .png, .pdf or .dot file to write", required=True)
+    parser.add_argument("--view", default="zoo", help="zoo (default), layers, cell or unrolled")
+    parser.add_argument("--theme", default="zoo", help="zoo (default), dark, colorblind or print")
+    parser.add_argument("--legend", action="store_true", help="explain the cells and edges in use")
+    parser.add_argument("--cell", metavar="NAME", help="the cell to show in the cell view")
 
 
 def _compile(parser: Parser) -> None:

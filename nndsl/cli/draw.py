@@ -1,15 +1,44 @@
 """`nndsl draw`: a picture of one or more networks."""
 
 from argparse import Namespace
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
+from nndsl.api import load
 from nndsl.cli.destination import check_destination
-from nndsl.cli.opening import files_of, open_spec
+from nndsl.cli.opening import files_of, is_model, open_spec, refuse_spec_options
 from nndsl.cli.terminal import say
 from nndsl.draw.picture import draw
+from nndsl.errors import ZooError
+from nndsl.graph.spec import Spec
 
 
 def execute(options: Namespace) -> None:
-    specs = [(name, open_spec(name, options)) for name in options.specs]
-    check_destination(options.output, [file for name, spec in specs for file in files_of(name, spec)])
-    draw([spec.graph for _, spec in specs], options.output, options.view)
+    specs, weights = zip(*(_open(name, options) for name in options.specs), strict=True)
+    taken = {key for name, spec in zip(options.specs, specs, strict=True) if not is_model(name) for key in spec.params}
+    if spare := [key for key, _ in options.params if key not in taken]:
+        raise ZooError(f"none of these specs has a parameter `{spare[0]}`")
+    files = [file for name, spec in zip(options.specs, specs, strict=True) for file in files_of(name, spec)]
+    check_destination(options.output, files)
+    look = {"view": options.view, "theme": options.theme, "legend": options.legend, "cell": options.cell}
+    draw([spec.graph for spec in specs], options.output, weights=weights, **look)
     say(f"wrote {options.output}")
+
+
+def _open(name: str, options: Namespace) -> tuple[Spec, Mapping[str, Any] | None]:
+    """A spec, and its weights if it is a model. Among several specs, each takes the `-D` options that it knows."""
+    if is_model(name):
+        from nndsl.runtime.model_file import read_model
+
+        if all(map(is_model, options.specs)):
+            refuse_spec_options(name, {"-D": options.params, "--network": options.network})
+        saved = read_model(name)
+        return saved.spec, saved.weights
+    try:
+        return open_spec(name, options), None
+    except ZooError:
+        if len(options.specs) == 1:
+            raise
+    plain = load(name, network=options.network).spec
+    return replace(plain, params={key: value for key, value in options.params if key in plain.scope.values}), None

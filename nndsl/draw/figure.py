@@ -1,12 +1,13 @@
 """What a view hands to a writer: shapes and text with their places. y grows downwards."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from math import dist
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from nndsl.draw.sketch import Sketch
 from nndsl.draw.text import text_width
 
 RADIUS = 25
@@ -16,6 +17,7 @@ CLEARANCE = RADIUS + 4
 """How near an edge may come to the centre of a unit that it does not join."""
 LINE_HEIGHT = 1.35
 MARGIN = 24
+ARROW_LENGTH = 10
 
 
 class Point(NamedTuple):
@@ -27,6 +29,9 @@ class Point(NamedTuple):
 
     def towards(self, other: "Point", share: float) -> "Point":
         return self.moved((other.x - self.x) * share, (other.y - self.y) * share)
+
+    def stepped(self, other: "Point", length: float) -> "Point":
+        return self.towards(other, length / (dist(self, other) or 1))
 
 
 class Box(NamedTuple):
@@ -62,8 +67,12 @@ def square(centre: Point, reach: float) -> Box:
 
 @dataclass(frozen=True)
 class Stroke:
+    """Dashed if `delayed`, faint if `fixed`. A `weight`, from -1 to 1, decides both colour and width."""
+
     delayed: bool = False
     fixed: bool = False
+    width: float = 2
+    weight: float | None = None
 
 
 @dataclass(frozen=True)
@@ -86,16 +95,29 @@ class Unit:
 
 @dataclass(frozen=True)
 class Edge:
-    """Runs from the centre of one unit to the centre of another, rounding off the points between."""
+    """A line through the points. Each corner is rounded off, from at most `rounding` before it.
+
+    An `arrow` has its tip on the last point, and a `back_arrow` on the first.
+    """
 
     points: tuple[Point, ...]
-    stroke: Stroke
+    stroke: Stroke = Stroke()
+    arrow: bool = False
+    back_arrow: bool = False
+    rounding: float = PITCH
+
+    def heads(self) -> Iterator[tuple[Point, Point, Point]]:
+        for wanted, (tip, before) in ((self.back_arrow, self.points[:2]), (self.arrow, self.points[:-3:-1])):
+            if wanted:
+                base = tip.stepped(before, ARROW_LENGTH)
+                right, down = 0.45 * (tip.y - base.y), 0.45 * (base.x - tip.x)
+                yield tip, base.moved(right, down), base.moved(-right, -down)
 
     def bends(self) -> Iterator[tuple[Point, Point, Point]]:
         """The start, control point and end of the quadratic curve at each corner. Straight lines join them."""
         legs = list(pairwise(self.points))
         shares = [
-            min(1 if number in (0, len(legs) - 1) else 0.5, PITCH / max(dist(*leg), 1))
+            min(1 if number in (0, len(legs) - 1) else 0.5, self.rounding / max(dist(*leg), 1))
             for number, leg in enumerate(legs)
         ]
         for ((before, corner), (_, after)), (back, on) in zip(pairwise(legs), pairwise(shares), strict=True):
@@ -108,33 +130,65 @@ class Edge:
 
 
 @dataclass(frozen=True)
+class Tile:
+    """A rounded box, tinted with a colour of the palette so that text can stand on it. None is the paper's."""
+
+    box: Box
+    colour: str | None = None
+    rounding: float = 8
+
+
+@dataclass(frozen=True)
+class Disc:
+    """A circle, painted as a tile is. The colour "ink" makes a solid dot."""
+
+    centre: Point
+    radius: float
+    colour: str | None = None
+
+    @property
+    def box(self) -> Box:
+        return square(self.centre, self.radius)
+
+
+@dataclass(frozen=True)
 class Label:
-    """One line of text, hanging from the middle of its top."""
+    """One line of text. `top` is the start, middle or end of its upper side. Unless it is `strong`, it is muted."""
 
     text: str
     top: Point
     size: int
     strong: bool = False
+    bold: bool = False
+    anchor: Literal["start", "middle", "end"] = "middle"
 
     @property
     def box(self) -> Box:
-        half = text_width(self.text, self.size) / 2
-        return Box(self.top.x - half, self.top.y, self.top.x + half, self.top.y + self.size * LINE_HEIGHT)
+        width = text_width(self.text, self.size, self.bold)
+        left = self.top.x - width * {"start": 0, "middle": 0.5, "end": 1}[self.anchor]
+        return Box(left, self.top.y, left + width, self.top.y + self.size * LINE_HEIGHT)
 
 
 @dataclass(frozen=True)
 class Figure:
-    """One network."""
+    """One network or cell. From the back: frames, edges, tiles, discs, units, arrowheads, labels.
 
-    units: tuple[Unit, ...]
-    edges: tuple[Edge, ...]
-    frames: tuple[Box, ...]
-    labels: tuple[Label, ...]
+    `title` and `description` are for those who cannot see it; a visible title is one of the labels.
+    """
+
+    units: tuple[Unit, ...] = ()
+    edges: tuple[Edge, ...] = ()
+    frames: tuple[Box, ...] = ()
+    labels: tuple[Label, ...] = ()
+    tiles: tuple[Tile, ...] = ()
+    discs: tuple[Disc, ...] = ()
     title: str = ""
     description: str = ""
+    sketch: Sketch = field(default_factory=Sketch)
 
     @cached_property
     def box(self) -> Box:
         """All of it, with a margin."""
-        parts: tuple[Unit | Edge | Label, ...] = (*self.units, *self.edges, *self.labels)
+        parts: tuple[Unit | Edge | Label | Tile | Disc, ...]
+        parts = (*self.units, *self.edges, *self.labels, *self.tiles, *self.discs)
         return around([*self.frames, *(part.box for part in parts)]).grown(MARGIN)

@@ -1,8 +1,13 @@
-"""Text in a picture: making it showable, and fitting it without knowing the viewer's font."""
+"""Text in a picture: making it showable, and measuring it."""
 
+import json
 import re
 import unicodedata
+from functools import cache
+from importlib.resources import files
 
+FONT = "'Liberation Sans', Arial, Helvetica, sans-serif"
+"""The first is built into the PNG and PDF writer. All three have the same widths, which `widths.json` lists."""
 UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -11,17 +16,17 @@ def showable(text: str) -> str:
     return UNSHOWABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
-def text_width(text: str, size: int) -> float:
-    """Errs on the wide side for the common sans-serif fonts."""
-    return size * sum(map(_ems, text))
+def text_width(text: str, size: int, bold: bool = False) -> float:
+    widths = _widths(bold)
+    return size * sum(widths.get(letter) or _guessed_width(letter) for letter in text)
 
 
-def wrapped(text: str, size: int, width: float) -> list[str]:
+def wrapped(text: str, size: int, width: float, bold: bool = False) -> list[str]:
     """Breaks after a space or a dot where it can, and within a word where it must."""
     lines, used = [""], 0.0
     for word in re.split(r"(?<=[ .])", showable(text)):
-        for piece in [word] if text_width(word, size) <= width else word:
-            needed = text_width(piece, size)
+        for piece in [word] if text_width(word, size, bold) <= width else word:
+            needed = text_width(piece, size, bold)
             if used + needed > width:
                 lines.append("")
                 used = 0
@@ -30,13 +35,14 @@ def wrapped(text: str, size: int, width: float) -> list[str]:
     return [line.strip(" ") for line in lines]
 
 
-def _ems(letter: str) -> float:
+@cache
+def _widths(bold: bool) -> dict[str, float]:
+    table = json.loads(files("nndsl.draw").joinpath("widths.json").read_bytes())["bold" if bold else "regular"]
+    return {letter: int(hundredths) / 100 for hundredths, letters in table.items() for letter in letters}
+
+
+def _guessed_width(letter: str) -> float:
+    """For a letter that will come from some other font. Errs on the wide side."""
     if unicodedata.category(letter) in ("Mn", "Cf"):
         return 0
-    if letter in " .,:;'!|()[]ijlftr":
-        return 0.42
-    if unicodedata.east_asian_width(letter) in "WF":
-        return 1.2
-    if letter in "mwMW@%" or not (letter.isascii() or letter == "\N{MULTIPLICATION SIGN}"):
-        return 1.05
-    return 0.66 if letter.islower() or letter.isdigit() else 0.85
+    return 1.2 if unicodedata.east_asian_width(letter) in "WF" else 1.05

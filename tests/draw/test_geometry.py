@@ -10,7 +10,7 @@ import nndsl
 from nndsl.api import shipped_specs
 from nndsl.draw.figure import RADIUS, Box, Edge, Figure, Point
 from nndsl.draw.sheet import WIDEST_ROW, arrange
-from nndsl.draw.zoo import zoo_figure
+from nndsl.draw.zoo.layout import zoo_figure
 
 PARTS = """
 network Skip { x: input[2] -> a: hidden[2] -> y: output[2]; x -[identity]-> y }

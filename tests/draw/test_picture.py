@@ -54,7 +54,7 @@ def test_a_long_title_is_wrapped_and_loses_nothing():
 
 def test_several_networks_make_one_described_picture():
     graphs = [nndsl.parse(f"network {name} {{ x: input -> y: output[2] }}").spec.graph for name in "AB"]
-    svg = draw(graphs, None, "zoo")
+    svg = draw(graphs)
     assert words(svg, "title") == ["A; B"]
     sentence = "The network {} has 2 layers. From left to right: x (input, from data), y (output, 2)."
     assert words(svg, "desc") == [" ".join(sentence.format(name) for name in "AB")]
@@ -80,9 +80,9 @@ def test_the_file_holds_what_is_returned(tmp_path):
 @pytest.mark.parametrize(
     ("name", "view", "message"),
     [
-        ("n.png", "zoo", "the only format is SVG"),
-        ("n", "zoo", "the only format is SVG"),
-        ("n.svg", "layers", "the only view is `zoo`"),
+        ("n.gif", "zoo", "cannot tell the format"),
+        ("n", "zoo", "cannot tell the format"),
+        ("n.svg", "layer", "did you mean `layers`"),
         ("missing/n.svg", "zoo", "cannot write"),
     ],
 )
@@ -94,4 +94,4 @@ def test_refusals_say_why_and_write_nothing(tmp_path, name, view, message):
 
 def test_no_networks_is_an_error():
     with pytest.raises(nndsl.ZooError, match="no network"):
-        draw([], None, "zoo")
+        draw([])

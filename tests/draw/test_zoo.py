@@ -7,9 +7,9 @@ from math import dist
 import pytest
 
 import nndsl
-from nndsl.draw.columns import MOST_DRAWN
 from nndsl.draw.figure import Figure, Point, Stroke
-from nndsl.draw.zoo import zoo_figure
+from nndsl.draw.zoo.columns import MOST_DRAWN
+from nndsl.draw.zoo.layout import zoo_figure
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 SKIP = "network Skip { x: input[32] -> a: hidden[32] -> y: output[32]; x -[identity]-> y }"

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nndsl.draw.counts import MOST_UNITS
 from nndsl.draw.figure import CLEARANCE, PITCH, Point
-from nndsl.draw.plan import Plan
+from nndsl.draw.zoo.counts import MOST_UNITS
+from nndsl.draw.zoo.plan import Plan
 
 STACK_PITCH = 1.5 * PITCH
 BLOCK = tuple(

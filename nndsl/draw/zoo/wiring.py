@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from itertools import product
 
 from nndsl.draw.figure import Edge, Point
-from nndsl.draw.outline import Link
-from nndsl.draw.pairs import Pair, joined
-from nndsl.draw.placing import Centres, Strip
-from nndsl.draw.plan import Plan
-from nndsl.draw.routes import STRAND, Skyline, bow, climb, is_clear
+from nndsl.draw.zoo.outline import Link
+from nndsl.draw.zoo.pairs import Pair, joined
+from nndsl.draw.zoo.placing import Centres, Strip
+from nndsl.draw.zoo.plan import Plan
+from nndsl.draw.zoo.routes import STRAND, Skyline, bow, climb, is_clear
 from nndsl.graph.ir import Graph
 
 

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import networkx as nx
 
-from nndsl.draw.outline import Link, Outline
+from nndsl.draw.zoo.outline import Link, Outline
 
 MOST_DRAWN = 2_000
 

@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Sequence
 
-from nndsl.draw.counts import true_count
+from nndsl.draw.zoo.counts import true_count
 from nndsl.graph.ir import Layer
 from nndsl.graph.styles.base import Style
 from nndsl.graph.styles.dense import Random

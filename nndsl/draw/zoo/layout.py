@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from nndsl.draw import captions
-from nndsl.draw.captions import Line
-from nndsl.draw.counts import copied_input, drawn_counts
 from nndsl.draw.figure import MARGIN, RADIUS, Box, Edge, Figure, Label, Point, Unit, around
-from nndsl.draw.outline import Link, Outline, fold
-from nndsl.draw.placing import Centres, Room, Strip, in_columns, on_ring
-from nndsl.draw.plan import Plan, plan_columns
-from nndsl.draw.routes import STRAND, Skyline
 from nndsl.draw.text import text_width
-from nndsl.draw.wiring import Scene
+from nndsl.draw.zoo import captions
+from nndsl.draw.zoo.captions import Line
+from nndsl.draw.zoo.counts import copied_input, drawn_counts
+from nndsl.draw.zoo.outline import Link, Outline, fold
+from nndsl.draw.zoo.placing import Centres, Room, Strip, in_columns, on_ring
+from nndsl.draw.zoo.plan import Plan, plan_columns
+from nndsl.draw.zoo.routes import STRAND, Skyline
+from nndsl.draw.zoo.wiring import Scene
 from nndsl.graph.ir import Block, Graph
 
 TITLE_SIZE = 22

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from nndsl.draw.columns import Column, elided, into_columns
-from nndsl.draw.counts import MOST_UNITS, drawn_counts, is_small, true_count
 from nndsl.draw.figure import Stroke
-from nndsl.draw.outline import Link, Outline
+from nndsl.draw.zoo.columns import Column, elided, into_columns
+from nndsl.draw.zoo.counts import MOST_UNITS, drawn_counts, is_small, true_count
+from nndsl.draw.zoo.outline import Link, Outline
 from nndsl.graph.ir import Block
 from nndsl.graph.styles.dense import Random
 

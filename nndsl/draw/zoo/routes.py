@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import dist
 
 from nndsl.draw.figure import CLEARANCE, LOOP_RADIUS, PITCH, RADIUS, Point
-from nndsl.draw.placing import Strip
+from nndsl.draw.zoo.placing import Strip
 
 STRAND = 6
 """The distance between curves that run side by side."""

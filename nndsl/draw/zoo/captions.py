@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from nndsl.draw.figure import LINE_HEIGHT, Label, Point
-from nndsl.draw.outline import Outline, without_copy_numbers
 from nndsl.draw.text import wrapped
+from nndsl.draw.zoo.outline import Outline, without_copy_numbers
 from nndsl.graph.ir import Block, Graph, Layer
 
 TIMES = "\N{MULTIPLICATION SIGN}"
