@@ -10,7 +10,7 @@ from nndsl.tensor.elementwise import Broadcast, Map
 from nndsl.tensor.leaves import Input, Table
 from nndsl.tensor.movement import Delay, Take, Transpose, Unfold
 from nndsl.tensor.program import Output, Primitive, Program, Tensor, Type
-from nndsl.tensor.reductions import Sum
+from nndsl.tensor.reductions import Final, Sum
 from nndsl.tensor.stencils import Paired
 
 LARGEST_PARTIAL_SUM = 2**16
@@ -71,7 +71,7 @@ def legalised(program: Program) -> Program:
                     places = _in_order(source.type).values[window.covered].reshape(len(window.origins), -1)
                     imported[tensor] = build.apply(Take(Table(places)), source)
                 return imported[tensor]
-            case Delay() if isinstance(by, Delay):
+            case Delay() if isinstance(by, Delay | Final):
                 return copied(tensor)
         return tensor
 

@@ -10,10 +10,11 @@ from nndsl.schedule import layout
 from nndsl.schedule.costs import Chunks
 from nndsl.schedule.layout import Layout
 from nndsl.schedule.legal import Export, PerChunk, Update
-from nndsl.schedule.plan import Plan, goes_by_rows
+from nndsl.schedule.plan import Plan, Stage, View, goes_by_rows, view_of
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.movement import Take
 from nndsl.tensor.program import Extents, Tensor
+from nndsl.tensor.reductions import Final
 
 Region = Literal["local", "shared", "state"]
 """One thread's chunk of rows; all rows, from phase to phase; or all rows, from call to call of a stream."""
@@ -43,7 +44,8 @@ class _Life:
 
     first: tuple[int, int]
     last: tuple[int, int]
-    in_scan: bool
+    direction: int
+    needs_history: bool = False
     delay: int = 0
 
 
@@ -65,8 +67,7 @@ def allocate(plan: Plan, extents: Extents, chunks: Chunks, lanes: int) -> Memory
     sizes: dict[Region, int] = {"local": 0, "shared": 0, "state": 0}
     taken: dict[tuple[Region, int], list[tuple[tuple[int, int], int]]] = defaultdict(list)
     for tensor, life in _lives(plan).items():
-        within_scan = life.in_scan and life.first == life.last
-        ring = 1 << life.delay.bit_length() if within_scan else None
+        ring = 1 << life.delay.bit_length() if life.direction and not life.needs_history else None
         if ring and ring >= extents.steps and not plan.streaming:
             ring = None
         region: Region = "local" if goes_by_rows(tensor) and life.first[0] == life.last[0] else "shared"
@@ -94,14 +95,20 @@ def allocate(plan: Plan, extents: Extents, chunks: Chunks, lanes: int) -> Memory
 def _lives(plan: Plan) -> dict[Tensor, _Life]:
     steps = [((p, s), step) for p, phase in enumerate(plan.phases) for s, step in enumerate(phase.steps)]
     lives = {
-        tensor: _Life(moment, moment, bool(step.direction))
+        tensor: _Life(moment, moment, step.direction)
         for moment, step in steps
         for stage in step.stages
         for tensor in stage.stored
         if not isinstance(tensor.primitive, Export | Update)
     }
     for moment, step in steps:
-        for view in (view for stage in step.stages for view in stage.reads):
+        for stage, view in ((stage, view) for stage in step.stages for view in stage.reads):
             if life := lives.get(view.base):
                 life.last, life.delay = moment, max(life.delay, abs(view.delay))
+                life.needs_history |= moment != life.first and not (life.direction > 0 and _takes_final(stage, view))
     return lives
+
+
+def _takes_final(stage: Stage, view: View) -> bool:
+    readers = (x for x in stage.tensors if any(view_of(operand) == view for operand in x.operands))
+    return all(isinstance(reader.primitive, Final) for reader in readers)

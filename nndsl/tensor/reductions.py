@@ -1,4 +1,4 @@
-"""Sums and maxima along whole axes."""
+"""Primitives that take a whole axis away: sums, maxima and the last step."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -26,6 +26,18 @@ class Sum(Primitive):
 
     def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
         return cotangent
+
+
+@dataclass(frozen=True)
+class Final(Primitive):
+    """The operand at the last step. A scan that is read only so keeps no history. No gradient flows back."""
+
+    def type(self, *operands: Type) -> Type:
+        require(operands[0].time, "only what has time has a last step")
+        return operands[0]._replace(time=False)
+
+    def evaluate(self, extents: Extents, *operands: Array) -> Array:
+        return operands[0][-1:]
 
 
 @dataclass(frozen=True)

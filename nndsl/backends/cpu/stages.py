@@ -24,7 +24,7 @@ from nndsl.tensor.contractions import Lookup, Outer, Product, ScatterAdd, Sparse
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.movement import Fold, Take, Transpose
 from nndsl.tensor.program import Array, Extents, Tensor
-from nndsl.tensor.reductions import AcrossChannels, Sum
+from nndsl.tensor.reductions import AcrossChannels, Final, Sum
 from nndsl.tensor.stencils import Blend, Paired, Peak, PeakAt, Route
 
 KERNELS: dict[type, tuple[str, ...]] = {
@@ -32,6 +32,7 @@ KERNELS: dict[type, tuple[str, ...]] = {
     Outer: ("product",),
     Sum: ("total",),
     AcrossChunks: ("total",),
+    Final: ("total",),
     Lookup: ("lookup",),
     ScatterAdd: ("scatter_add",),
     SparseProduct: ("sparse_product",),
@@ -132,6 +133,9 @@ class StageWriter:
             case AcrossChunks():
                 across = Axis(self.homes.chunks.number, self.homes.of(views[0].base).chunk, 0)
                 accesses, axes, details = [self._access(views[0])], (ONCE, ONCE, across), 0
+            case Final():
+                last = (self.extents.steps - 1) % (self.homes.of(views[0].base).ring or self.extents.steps)
+                accesses, axes, details = [self._access(views[0], last)], (ONCE, ONCE, ONCE), 0
             case AcrossChannels():
                 accesses, details = [self._access(views[0])], tensor.operands[0].type.channels
             case Lookup() | SparseProduct() as primitive:
