@@ -1,7 +1,8 @@
 PYTHON ?= python3
+DATA ?= ../shared/data
 BIN := .venv/bin
 
-.PHONY: demo test lint peers benchmark
+.PHONY: demo test lint peers benchmark zoo
 .SECONDARY:
 
 demo: .venv/core.installed
@@ -22,6 +23,9 @@ peers: .venv/peers.installed
 
 benchmark: peers
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks
+
+zoo: .venv/zoo.installed
+	$(BIN)/python -m benchmarks.zoo --data $(DATA)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nndsl needs Python 3.11 or newer: make PYTHON=python3.11")'

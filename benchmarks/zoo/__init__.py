@@ -1,0 +1,1 @@
+"""Trains every shipped architecture and measures it against its target: `python -m benchmarks.zoo`."""
