@@ -19,5 +19,10 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module("nndsl.runtime.model" if name == "Model" else "nndsl.api"), name)
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """What `%load_ext nndsl` calls."""
+    shell.register_magics(import_module("nndsl.plugins.notebook").ZooMagics)
+
+
 def __dir__() -> list[str]:
     return __all__

@@ -53,6 +53,9 @@ class Network:
 
         return Model(self.spec, target, seed=seed, dtype=dtype, threads=threads)
 
+    def _repr_svg_(self) -> str:
+        return self.draw()
+
     def __repr__(self) -> str:
         return f"<Network {self.name}: {len(self.spec.graph.layers)} layers>"
 

@@ -75,6 +75,7 @@ def _draw(parser: Parser) -> None:
     parser.add_argument("--theme", default="zoo", help="zoo (default), dark, colorblind or print")
     parser.add_argument("--legend", action="store_true", help="explain the cells and edges in use")
     parser.add_argument("--cell", metavar="NAME", help="the cell to show in the cell view")
+    parser.add_argument("--watch", action="store_true", help="draw again whenever a file is saved, until Ctrl-C")
 
 
 def _compile(parser: Parser) -> None:

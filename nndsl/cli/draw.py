@@ -3,18 +3,32 @@
 from argparse import Namespace
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from nndsl.api import load
 from nndsl.cli.destination import check_destination
 from nndsl.cli.opening import files_of, is_model, open_spec, refuse_spec_options
 from nndsl.cli.terminal import say
+from nndsl.cli.watch import watch
 from nndsl.draw.picture import draw
 from nndsl.errors import ZooError
 from nndsl.graph.spec import Spec
+from nndsl.plugins.dependencies import dependencies
 
 
 def execute(options: Namespace) -> None:
+    if options.watch:
+        watch(lambda: _draw(options), lambda: [file for name in options.specs for file in _watched(name)])
+    else:
+        _draw(options)
+
+
+def _watched(name: str) -> list[Path]:
+    return [Path(name)] if is_model(name) else dependencies(Path(name))
+
+
+def _draw(options: Namespace) -> None:
     specs, weights = zip(*(_open(name, options) for name in options.specs), strict=True)
     taken = {key for name, spec in zip(options.specs, specs, strict=True) if not is_model(name) for key in spec.params}
     if spare := [key for key, _ in options.params if key not in taken]:

@@ -166,6 +166,24 @@ class Model:
                 raise ZooError(f"`{name}` is not a layer that waits for its shape")
         self._bind({name: [whole_number(size, name, 1) for size in shape] for name, shape in shapes.items()}, {})
 
+    def draw(
+        self,
+        path: PathLike | None = None,
+        *,
+        view: str = "zoo",
+        theme: str = "zoo",
+        legend: bool = False,
+        cell: str | None = None,
+    ) -> str:
+        """As `Network.draw`, with the edges coloured by the current weights."""
+        from nndsl.draw.picture import draw
+
+        weights = self._engine.weights if self._engine else None
+        return draw([self.spec.graph], path, view=view, theme=theme, legend=legend, cell=cell, weights=[weights])
+
+    def _repr_svg_(self) -> str:
+        return self.draw()
+
     def __repr__(self) -> str:
         return f"<Model {self.spec.graph.name} on {self.target}>"
 

@@ -1,0 +1,1 @@
+"""What other programs load: documentation builders, IPython and Pygments."""

@@ -1,0 +1,135 @@
+"""A request for a picture within a page: what Sphinx's directive and MkDocs's fence have in common."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+
+from nndsl.api import load, shipped_specs
+from nndsl.draw.picture import draw
+from nndsl.errors import Source, ZooError, unknown
+from nndsl.graph.ir import Graph
+from nndsl.graph.library import gather, read_source
+from nndsl.graph.spec import Spec
+from nndsl.plugins.dependencies import dependencies
+from nndsl.syntax import tree
+from nndsl.syntax.parser import parse_expression
+
+STYLE_SHEET = Path(__file__).with_name("nndsl.css")
+OPTIONS = ("view", "theme", "legend", "cell", "network", "params", "show", "caption", "alt", "width", "align", "name")
+CHOICES = {"show": ("picture", "source", "both"), "align": ("left", "center", "right"), "legend": ("true", "false")}
+
+
+@dataclass(frozen=True)
+class Picture:
+    """SVG texts. `dark` is for dark pages, and is None where the author chose a theme."""
+
+    light: str
+    dark: str | None
+    alt: str | None
+
+    def html(self) -> str:
+        versions = {"zoo-light": self.light, "zoo-dark": self.dark} if self.dark else {"zoo-themed": self.light}
+        label = f' role="img" aria-label="{escape(self.alt)}"' if self.alt else ""
+        inner = "".join(f'<div class="{kind}">{svg}</div>' for kind, svg in versions.items())
+        return f'<div class="zoo-picture"{label} data-search-exclude="">{inner}</div>'
+
+
+@dataclass(frozen=True)
+class Block:
+    """It starts at `line` of `page`, and holds a `text` that starts at `text_line`, or else `names` specs.
+
+    A name that begins with a slash is looked for from `root`, and any other from the page's folder.
+    """
+
+    page: Path
+    root: Path
+    line: int
+    text_line: int
+    text: str
+    names: Sequence[str]
+    options: Mapping[str, str]
+
+    def files(self) -> list[Path]:
+        """All that the block is made from, beside its page."""
+        named = [file for name in self.names for file in dependencies(self._file(name))]
+        return named + dependencies(self.page, self._source())[1:]
+
+    def render(self) -> tuple[list[str], Picture | None]:
+        """The texts to list as source, and the picture. A text that is only listed need not be a whole spec."""
+        self._check()
+        show = self.options.get("show", "picture")
+        picture = None if show == "source" else self._picture()
+        if show == "picture":
+            return [], picture
+        return [read_source(self._file(name)).text.strip("\n") for name in self.names] or [self.text], picture
+
+    def explain(self, error: ZooError) -> tuple[int, str]:
+        """The line of the page that an error belongs to, and what to say after it."""
+        if error.span and error.span.source == self._source():
+            return error.span.line, str(error).removeprefix(f"{error.span}: ")
+        return self.line, str(error)
+
+    def _check(self) -> None:
+        for option, value in self.options.items():
+            if option not in OPTIONS:
+                raise unknown("option", option, OPTIONS)
+            if value not in CHOICES.get(option, [value]):
+                raise unknown(f"value of `{option}`,", value, CHOICES[option])
+        if self.names and self.text.strip():
+            raise ZooError(f"this block names `{self.names[0]}` and also holds a text", hint="give one or the other")
+        if not (self.names or self.text.strip()):
+            raise ZooError("this block is empty", hint="write a spec in it, or name a file or a shipped spec")
+
+    def _picture(self) -> Picture:
+        graphs, option = self._graphs(), self.options.get
+
+        def drawn(theme: str) -> str:
+            legend = option("legend") == "true"
+            return draw(graphs, view=option("view", "zoo"), theme=theme, legend=legend, cell=option("cell"))
+
+        return Picture(drawn(option("theme", "zoo")), None if "theme" in self.options else drawn("dark"), option("alt"))
+
+    def _graphs(self) -> list[Graph]:
+        params, network = parameters(self.options.get("params", "")), self.options.get("network")
+        if self.names:
+            return [load(self._file(name), params, network).spec.graph for name in self.names]
+        return [Spec(*gather(self._source(), self.page), network, params).graph]
+
+    def _source(self) -> Source:
+        """Blank lines stand for the page above the text, so that a message's line numbers are the page's own."""
+        return Source(str(self.page), "\n" * (self.text_line - 1) + self.text)
+
+    def _file(self, name: str) -> Path:
+        file = self.root / name.lstrip("/") if name.startswith("/") else self.page.parent / name
+        if name != file.stem or os.path.isfile(file):  # noqa: PTH113 - Path's raises on a name that is too long
+            return file
+        return shipped_specs().get(name, Path(name))
+
+
+def words(text: str) -> list[str]:
+    """Splits at spaces that are not within quotes."""
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise ZooError(f"a quote is not closed in `{text.strip()}`") from None
+
+
+def find_lines(wanted: Sequence[str], lines: Sequence[str], start: int = 1) -> int | None:
+    """The first line, from `start` on, at which `wanted` stands, however it is indented."""
+    wanted, lines = ([" ".join(line.split()) for line in text] for text in (wanted, lines))
+    return next((n for n in range(start, len(lines) + 1) if lines[n - 1 : n - 1 + len(wanted)] == wanted), None)
+
+
+def parameters(text: str) -> dict[str, str]:
+    """Reads `width=64, size=[3, 3]` as the arguments of a call."""
+    match parse_expression(Source("<params>", f"params({text})")):
+        case tree.Call(arguments=arguments) if all(argument.keyword for argument in arguments):
+            return {
+                argument.keyword.text: argument.span.text.partition("=")[2]
+                for argument in arguments
+                if argument.keyword
+            }
+    raise ZooError(f"cannot read the parameters `{text}`", hint="write them as `width=64, activation=relu`")

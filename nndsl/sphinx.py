@@ -1,0 +1,132 @@
+"""The Sphinx extension: the `zoo` directive."""
+
+import hashlib
+import linecache
+from importlib.metadata import version
+from pathlib import Path
+from xml.etree import ElementTree
+
+from nndsl.errors import ZooError
+from nndsl.files import write_whole
+from nndsl.plugins.block import OPTIONS, STYLE_SHEET, Block, Picture, find_lines, words
+from nndsl.plugins.extras import extra
+
+with extra("sphinx"):
+    from docutils import nodes
+    from docutils.parsers.rst import directives
+    from sphinx.application import Sphinx
+    from sphinx.config import Config
+    from sphinx.util.docutils import SphinxDirective
+    from sphinx.util.logging import getLogger
+    from sphinx.util.typing import ExtensionMetadata
+
+
+class zoo_picture(nodes.General, nodes.Element):
+    """Holds a `Picture`. Builders share what was read, so its format is chosen only as the page is written."""
+
+
+class ZooDirective(SphinxDirective):
+    has_content = True
+    optional_arguments = 1
+    final_argument_whitespace = True
+    option_spec = dict.fromkeys(OPTIONS, directives.unchanged_required) | {
+        "legend": lambda value: value or "true",
+        "width": lambda value: directives.length_or_percentage_or_unitless(value, "px"),
+    }
+
+    def run(self) -> list[nodes.Node]:
+        place, line, text_line = self._place()
+        page = Path(self.env.doc2path(self.env.docname))
+        try:
+            names = words(" ".join(self.arguments))
+        except ZooError as error:
+            return self._refuse(place, line, str(error))
+        block = Block(page, Path(self.env.srcdir), line, text_line, "\n".join(self.content), names, self.options)
+        try:
+            texts, picture = block.render()
+        except ZooError as error:
+            return self._refuse(place, *block.explain(error))
+        for file in block.files():
+            self.env.note_dependency(str(file))
+        result: list[nodes.Node] = [nodes.literal_block(text, text, language="zoo") for text in texts]
+        if picture:
+            result.append(self._figure(picture))
+        for node in result:
+            node.source, node.line = place, line
+        self.add_name(result[-1])
+        return result
+
+    def _place(self) -> tuple[str, int, int]:
+        """The file, and the lines of the directive and of its text.
+
+        Those that the parser gives can be too low: MyST counts the text from 0, and docutils does not count the lines
+        that an `include` skips. So they are where a search of the file begins.
+        """
+        place, line = self.get_source_info()
+        place, line = str(place), line or 1
+        linecache.checkcache(place)
+        lines = linecache.getlines(place)
+        line = find_lines(self.block_text.splitlines(), lines, line) or line
+        text_line = max(line, self.content.offset(0) + 1) if self.content else line
+        return place, line, find_lines(list(self.content), lines, text_line) or text_line
+
+    def _refuse(self, place: str, line: int, message: str) -> list[nodes.Node]:
+        getLogger(__name__).warning("%s", message, location=f"{place}:{line}", type="nndsl", subtype="spec")
+        self.env.note_reread()  # or the next strict build would skip the page, and pass
+        return [nodes.literal_block(message, message, language="text", classes=["zoo-error"])]
+
+    def _figure(self, picture: Picture) -> nodes.figure:
+        layout = {option: self.options[option] for option in ("align", "width") if option in self.options}
+        figure = nodes.figure("", zoo_picture(picture=picture), classes=["zoo-figure"], **layout)
+        if text := self.options.get("caption"):
+            content, messages = self.parse_inline(text, lineno=self.lineno)
+            caption = nodes.caption(text, "", *content, *messages)
+            self.set_source_info(caption)
+            figure += caption
+        return figure
+
+
+def _write_pictures(app: Sphinx, document: nodes.document, docname: str) -> None:
+    """A web page gets the SVG itself. Other formats get an image file, or its description."""
+    for node in list(document.findall(zoo_picture)):
+        if app.builder.format == "html" and app.builder.name != "epub":
+            node.replace_self(nodes.raw("", node["picture"].html(), format="html"))
+            continue
+        figure, image = node.parent, _image(app, node["picture"], docname)
+        if "width" in figure:
+            image["width"] = figure.attributes.pop("width")
+        if len(figure) > 1:
+            node.replace_self(image)
+        else:  # LaTeX would let a figure with no caption float away from the words that introduce it
+            image["align"] = figure.get("align", "center")
+            figure.replace_self(image)
+
+
+def _image(app: Sphinx, picture: Picture, docname: str) -> nodes.image:
+    from nndsl.draw import export
+
+    svg, types = picture.light, app.builder.supported_image_types
+    root = ElementTree.fromstring(svg)
+    if "application/pdf" in types:
+        suffix, content = "pdf", export.to_pdf(svg)
+    elif "image/png" in types:
+        suffix, content = "png", export.to_png(svg, float(root.attrib["width"]), float(root.attrib["height"]))
+    else:
+        suffix, content = "svg", svg.encode()
+    path = Path(app.doctreedir, "images", f"zoo-{hashlib.sha256(svg.encode()).hexdigest()[:16]}.{suffix}")
+    path.parent.mkdir(exist_ok=True)
+    write_whole(path, content)
+    app.env.images.add_file(docname, str(path))
+    return nodes.image(uri=str(path), candidates={"*": str(path)}, alt=picture.alt or root.findtext("{*}title"))
+
+
+def setup(app: Sphinx) -> ExtensionMetadata:
+    app.add_directive("zoo", ZooDirective)
+    app.connect("doctree-resolved", _write_pictures)
+    app.add_css_file(STYLE_SHEET.name)
+    app.connect("config-inited", _add_style_sheet)
+    return {"version": version("nndsl"), "parallel_read_safe": True, "parallel_write_safe": True}
+
+
+def _add_style_sheet(_: Sphinx, config: Config) -> None:
+    config.html_static_path = [str(STYLE_SHEET), *config.html_static_path]
