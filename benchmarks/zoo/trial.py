@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
+from sklearn.datasets import load_digits
 
 import nndsl
 
@@ -24,7 +26,7 @@ class Split(NamedTuple):
     held_y: Any
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trial:
     """With `validation`, the held-out part comes from the training data, and the test set is never seen."""
 
@@ -64,6 +66,11 @@ class Trial:
     def file(self, name: str) -> Path:
         return _present(self.data / name)
 
+    def digits(self) -> Split:
+        """The 8x8 digits that come with scikit-learn, as rows of 64 numbers between 0 and 1."""
+        x, y = load_digits(return_X_y=True)
+        return self.shuffled(x / 16, y, 0.2)
+
     def mnist(self) -> Split:
         return self._images(self.data / "mnist")
 
@@ -74,6 +81,13 @@ class Trial:
         """The text as tokens: nine tenths to learn from, and the last tenth."""
         _, tokens = np.unique(np.fromfile(self.file("tinyshakespeare.txt"), np.uint8), return_inverse=True)
         return self.ends(tokens, len(tokens) // 10)
+
+    def show(self, name: str, *rows: Array) -> None:
+        """Writes rows of 28x28 images as one picture, if pictures are wanted."""
+        if self.pictures:
+            self.pictures.mkdir(parents=True, exist_ok=True)
+            sheet = np.block([list(row.reshape(-1, 28, 28)[:20]) for row in rows])
+            Image.fromarray(np.uint8(255 * (1 - sheet.clip(0, 1)))).save(self.pictures / f"{name}.png")
 
     def _images(self, folder: Path) -> Split:
         """Images of [1, 28, 28] between 0 and 1, and their classes."""

@@ -1,0 +1,52 @@
+"""Networks that learn where their data lies: by counting, by competing, or by spreading a map over it."""
+
+import numpy as np
+from minisom import MiniSom
+from scipy.spatial.distance import cdist
+
+from benchmarks.zoo import tasks
+from benchmarks.zoo.figures import Figure
+from benchmarks.zoo.trial import Array, Trial
+
+
+def markov_chain(trial: Trial) -> list[Figure]:
+    model, walk = trial.compile("markov_chain"), tasks.markov_walk(trial.training_random(), 20_000)[None]
+    model.fit(walk)
+    counted, states = _transitions(walk), np.unique(walk)[:, None]
+    learned, sampled = model(states)[:, 0], _transitions(model.generate(states, 50_000, seed=trial.seed))
+    return [
+        Figure("transitions: largest gap to the counted frequencies", abs(learned - counted).max(), "below", 1e-6),
+        Figure("the same gap in 300,000 sampled steps", abs(sampled - counted).max(), "below", 0.02),
+    ]
+
+
+def adversarial(trial: Trial) -> list[Figure]:
+    model = trial.compile("adversarial")
+    model.fit(tasks.ring(trial.training_random(), 10_000))
+    near = cdist(model.sample(10_000, seed=trial.seed), tasks.RING) < 3 * tasks.RING_DEVIATION
+    return [
+        Figure("ring of Gaussians: modes with 5% of the samples", np.sum(near.mean(0) >= 0.05), "at least", 8),
+        Figure("samples within three deviations of a mode", near.any(1).mean(), "at least", 0.75, ".1%"),
+    ]
+
+
+def kohonen(trial: Trial) -> list[Figure]:
+    model, (x, _, held, _) = trial.compile("kohonen", rows=10, columns=10), trial.digits()
+    model.fit(x)
+    peer = MiniSom(10, 10, x.shape[1], sigma=3, learning_rate=0.5, random_seed=trial.seed)
+    peer.train(x, 20 * len(x), random_order=True)
+    distances = model(held).reshape(len(held), -1)
+    winner, second = np.stack(np.unravel_index(distances.argsort(1)[:, :2], (10, 10))).T
+    quantization, apart = np.sqrt(distances.min(1)).mean(), np.mean(abs(winner - second).max(1) > 1)
+    return [
+        Figure(
+            "8x8 digits: quantization error", quantization, "at most", peer.quantization_error(held), ".3f", "MiniSom"
+        ),
+        Figure("topographic error", apart, "at most", peer.topographic_error(held), ".1%", "MiniSom"),
+    ]
+
+
+def _transitions(walks: Array) -> Array:
+    counts = np.zeros((walks.max() + 1,) * 2)
+    np.add.at(counts, (walks[:, :-1], walks[:, 1:]), 1)
+    return counts / counts.sum(1, keepdims=True)
