@@ -11,7 +11,7 @@ class Node:
     key: str
     label: str = ""
     colour: str | None = None
-    shape: Literal["box", "circle", "doublecircle", "triangle", "plain"] = "box"
+    shape: Literal["box", "circle", "doublecircle", "triangle", "point", "plain"] = "box"
     cluster: str | None = None
 
 
