@@ -21,7 +21,7 @@ with extra("mkdocs"):
     from markdown import Extension, Markdown
     from markdown.postprocessors import Postprocessor
     from markdown.preprocessors import Preprocessor
-    from mkdocs.config.base import Config
+    from mkdocs.config.base import LegacyConfig
     from mkdocs.config.defaults import MkDocsConfig
     from mkdocs.livereload import LiveReloadServer
     from mkdocs.plugins import BasePlugin, get_plugin_logger
@@ -35,7 +35,7 @@ LENGTH = re.compile(r"(\d+(?:\.\d+)?)(%|px|r?em|ex|ch|vw|in|cm|mm|pt|pc)?")
 SNIPPET = re.compile(r"""-8<-+\s+["']([^"':]+)""")
 
 
-class ZooPlugin(BasePlugin[Config]):
+class ZooPlugin(BasePlugin[LegacyConfig]):
     def __init__(self) -> None:
         self.folders: set[Path] = set()
         self.server: LiveReloadServer | None = None
