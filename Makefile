@@ -2,7 +2,7 @@ PYTHON ?= python3
 DATA ?= ../shared/data
 BIN := .venv/bin
 
-.PHONY: demo test lint peers benchmark zoo
+.PHONY: demo test lint gallery peers benchmark zoo
 .SECONDARY:
 
 demo: .venv/core.installed
@@ -16,6 +16,9 @@ lint: .venv/lint.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+gallery: .venv/core.installed
+	$(BIN)/python docs/make_gallery.py
 
 # Once PyTorch is installed, `make test` also runs the tests that compare with it.
 peers: .venv/peers.installed
