@@ -16,13 +16,17 @@ MOST_NAMED = 10
 
 
 class Need(NamedTuple):
-    """`target` is worked out from `source`: from its past if `delayed`, from all its steps or examples if `whole`."""
+    """`target` is worked out from `source`: from its past if `delayed`, from all its steps or examples if `whole`.
+
+    If `directed`, it reads earlier steps too, in the direction in which the target runs.
+    """
 
     source: Signal
     target: Signal
     span: Span
     delayed: bool = False
     whole: bool = False
+    directed: bool = False
 
 
 def order_signals(layers: Mapping[str, Layer], connections: Sequence[Connection]) -> tuple[Signal, ...]:
@@ -70,7 +74,8 @@ def _needs_across(c: Connection) -> Iterator[Need]:
     kind: ReadKind = "loop" if c.source == c.target else "feed"
     for port in c.ports:
         target = Signal(c.target, kind, port)
-        yield Need(Signal(c.source, "value", c.value), target, c.span, bool(c.delay), c.style.needs_whole_sequence)
+        whole, directed = c.style.needs_whole_sequence, c.style.over_time
+        yield Need(Signal(c.source, "value", c.value), target, c.span, bool(c.delay), whole, directed)
         for source in side_sources(c):
             yield Need(Signal(source, "value", "out"), target, c.span)
 
@@ -105,10 +110,8 @@ def _check_recurrences(needs: list[Need], layers: Mapping[str, Layer]) -> None:
             hint = "move `last`, `average`, `batch_mean` or an attention that is not causal before or after the cycle"
             raise ZooError(message, need.span, hint)
         layer = layers[need.target.layer]
-        if (
-            need.delayed
-            and (first := first_delayed.setdefault(cycle_of[need.target], layer)).backward != layer.backward
-        ):
+        first = first_delayed.setdefault(cycle_of[need.target], layer) if need.delayed or need.directed else layer
+        if first.backward != layer.backward:
             backward, forward = (layer, first) if layer.backward else (first, layer)
             message = f"`{backward.name}` runs backward and `{forward.name}` forward, in one cycle"
             raise ZooError(message, backward.span, "give all the layers of a cycle the same `backward=`")

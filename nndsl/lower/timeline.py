@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from nndsl.tensor.bands import UNLIMITED, Band, Recall
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.elementwise import Map
 from nndsl.tensor.leaves import Extent, Input, Iota
@@ -69,6 +70,12 @@ class Timeline:
 
     def ahead(self, tensor: Tensor, steps: int) -> Tensor:
         return self.build.apply(Delay(-steps), tensor) if steps else tensor
+
+    def recalled(self, previous: Tensor, delays: Tensor, backward: bool) -> Tensor:
+        """A value as it was `delays` steps back, and nothing for 0. `previous` is that value one step back."""
+        if backward:
+            return self.build.apply(Recall(Band(0, UNLIMITED)), previous, 1.0 - delays)
+        return self.build.apply(Recall(Band(UNLIMITED, 0)), previous, delays - 1.0)
 
     def _over_time(self, tensor: Tensor) -> Tensor:
         return self.build.sum_to(tensor, tensor.type._replace(time=False))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from nndsl.schedule.layout import divide_up, round_up
 from nndsl.schedule.plan import Plan, Stage, goes_by_rows, operation
+from nndsl.tensor.bands import Pairing
 from nndsl.tensor.contractions import Outer, Product, SparseOuter, SparseProduct
 from nndsl.tensor.elementwise import Map, joined
 from nndsl.tensor.movement import Fold, Take, Transpose
@@ -74,6 +75,9 @@ def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
         case Paired(index=index):
             steps, batch, _, channels = extents.of(joined(*(x.type.sized(1) for x in tensor.operands)))
             return steps * batch * index.values.size * divide_up(channels, lanes) * 2
+        case Pairing(band=band, heads=heads):
+            pairs = extents.steps * extents.batch * min(extents.steps, 1 + sum(band))
+            return pairs * (tensor.operands[1].type.channels + 10 * heads) / lanes
         case Stencil(index=index):
             return made * (2 + len(index.values[0]))
         case Take() | Transpose() | Fold():

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nndsl.tensor.bands import Banded
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import Outer, Product
 from nndsl.tensor.elementwise import Broadcast, Map
@@ -71,7 +72,7 @@ def legalised(program: Program) -> Program:
                     places = _in_order(source.type).values[window.covered].reshape(len(window.origins), -1)
                     imported[tensor] = build.apply(Take(Table(places)), source)
                 return imported[tensor]
-            case Delay() if isinstance(by, Delay | Final):
+            case Delay() if isinstance(by, Delay | Final | Banded):
                 return copied(tensor)
         return tensor
 

@@ -11,6 +11,7 @@ from nndsl.schedule.costs import Chunks
 from nndsl.schedule.layout import Layout
 from nndsl.schedule.legal import Export, PerChunk, Update
 from nndsl.schedule.plan import Plan, Stage, View, goes_by_rows, view_of
+from nndsl.tensor.bands import Banded, Recall, far_operands
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.movement import Take
 from nndsl.tensor.program import Extents, Tensor
@@ -61,14 +62,19 @@ def layout_of(tensor: Tensor, lanes: int) -> Layout:
     )
 
 
-def allocate(plan: Plan, extents: Extents, chunks: Chunks, lanes: int) -> Memory:
-    """Memory that is no longer read is used again by a later tensor of the same size."""
+def allocate(plan: Plan, extents: Extents, chunks: Chunks, lanes: int, capacity: int) -> Memory:
+    """Memory that is no longer read is used again by a later tensor of the same size.
+
+    A stream has room for the last `capacity` steps at most: a power of two.
+    """
     places: dict[Tensor, Place] = {}
     sizes: dict[Region, int] = {"local": 0, "shared": 0, "state": 0}
     taken: dict[tuple[Region, int], list[tuple[tuple[int, int], int]]] = defaultdict(list)
     for tensor, life in _lives(plan).items():
         ring = 1 << life.delay.bit_length() if life.direction and not life.needs_history else None
-        if ring and ring >= extents.steps and not plan.streaming:
+        if ring and plan.streaming:
+            ring = min(ring, capacity)
+        elif ring and ring >= extents.steps:
             ring = None
         region: Region = "local" if goes_by_rows(tensor) and life.first[0] == life.last[0] else "shared"
         region = "state" if plan.streaming and life.delay else region
@@ -92,6 +98,11 @@ def allocate(plan: Plan, extents: Extents, chunks: Chunks, lanes: int) -> Memory
     return Memory(places, sizes)
 
 
+def full_capacity(plan: Plan) -> int:
+    """The capacity with which a stream can go on for ever."""
+    return 1 << max((life.delay for life in _lives(plan).values()), default=0).bit_length()
+
+
 def _lives(plan: Plan) -> dict[Tensor, _Life]:
     steps = [((p, s), step) for p, phase in enumerate(plan.phases) for s, step in enumerate(phase.steps)]
     lives = {
@@ -102,10 +113,15 @@ def _lives(plan: Plan) -> dict[Tensor, _Life]:
         if not isinstance(tensor.primitive, Export | Update)
     }
     for moment, step in steps:
-        for stage, view in ((stage, view) for stage in step.stages for view in stage.reads):
+        for stage, view in ((each, read) for each in step.stages for read in each.reads):
             if life := lives.get(view.base):
                 life.last, life.delay = moment, max(life.delay, abs(view.delay))
                 life.needs_history |= moment != life.first and not (life.direction > 0 and _takes_final(stage, view))
+    for tensor in lives:
+        if isinstance(primitive := tensor.primitive, Banded):
+            lives[tensor].needs_history |= isinstance(primitive, Recall) and primitive.transposed
+            for life in filter(None, map(lives.get, far_operands(tensor))):
+                life.delay = max(life.delay, *primitive.band)
     return lives
 
 

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from nndsl.schedule.legal import PerChunk
+from nndsl.tensor.bands import Banded
 from nndsl.tensor.elementwise import Broadcast, Map
 from nndsl.tensor.movement import Delay, Take, Transpose, Unfold, Window
 from nndsl.tensor.program import Primitive, Program, Tensor, Type
@@ -42,8 +43,8 @@ def is_elementwise(tensor: Tensor) -> bool:
 
 
 def stands_alone(tensor: Tensor) -> bool:
-    """A pure move, with no equations fused onto it."""
-    return isinstance(tensor.primitive, Take | Transpose)
+    """It is written straight to memory, in blocks of its own shape, with no equations fused onto it."""
+    return isinstance(tensor.primitive, Take | Transpose | Banded)
 
 
 def goes_by_rows(tensor: Tensor) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from nndsl.tensor.bands import Banded, far_operands
 from nndsl.tensor.leaves import Input, Variable
 from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import Array, Extents, Program, Tensor
@@ -14,10 +15,11 @@ from nndsl.tensor.scans import Scan, sequence
 
 @dataclass
 class Past:
-    """The values that delays have still to deliver, by the step at which they are due."""
+    """The values that delays have still to deliver, by the step at which they are due, and those still in a band."""
 
     clock: int = 0
     due: dict[Tensor, dict[int, Array]] = field(default_factory=lambda: defaultdict(dict))
+    seen: dict[tuple[Tensor, Tensor], dict[int, Array]] = field(default_factory=lambda: defaultdict(dict))
 
 
 class Interpreter:
@@ -63,10 +65,28 @@ def _scan(scan: Scan, outside: Mapping[Tensor, Array], extents: Extents, past: P
             return slices[tensor][step]
         return outside[tensor][step : step + 1] if tensor.type.time else outside[tensor]
 
+    def banded(tensor: Tensor, primitive: Banded, step: int) -> Array:
+        others = primitive.band.around(step, -past.clock, extents.steps)
+        operands = (
+            np.concatenate(
+                [at(x, other) if other >= 0 else past.seen[tensor, x][past.clock + other] for other in others]
+            )
+            if index in primitive.far
+            else at(x, step)
+            for index, x in enumerate(tensor.operands)
+        )
+        found = primitive.at(step, np.array(others).reshape(-1, 1, 1, 1), *operands)
+        for x in far_operands(tensor):
+            past.seen[tensor, x][past.clock + step] = at(x, step)
+            past.seen[tensor, x].pop(past.clock + step - primitive.band.before - 1, None)
+        return found
+
     for step in range(extents.steps)[:: -1 if scan.backward else 1]:
         for tensor, found in slices.items():
             if isinstance(tensor.primitive, Delay):
                 found[step] = past.due[tensor].pop(past.clock + step, np.zeros(one_step.of(tensor.type)))
+            elif isinstance(tensor.primitive, Banded):
+                found[step] = banded(tensor, tensor.primitive, step)
             else:
                 found[step] = tensor.primitive.evaluate(one_step, *(at(x, step) for x in tensor.operands))
         for tensor in slices:

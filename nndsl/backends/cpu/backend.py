@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,12 @@ from nndsl.backends.cpu.patterns import Patterns
 from nndsl.backends.cpu.stages import kernels_of
 from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.legal import legalised
+from nndsl.schedule.memory import full_capacity
 from nndsl.schedule.printer import show_plan
 from nndsl.tensor.program import Array, Extents, Program, Type
 
 FEW_ROWS = 3
+LEAST_CAPACITY = 256
 MOST_JOBS = 256
 MOST_THREADS = 256
 NOTHING = np.zeros(0)
@@ -40,6 +43,15 @@ class CpuBackend:
         return CpuExecutable(self, program, stores, streaming)
 
 
+@dataclass
+class State:
+    """A stream's rings, each from its offset on. Those that may grow have room for `capacity` steps."""
+
+    memory: Array
+    offsets: Sequence[int]
+    capacity: int
+
+
 class CpuExecutable:
     """Compiles its kernels once. A new batch size or length only writes new tables."""
 
@@ -57,25 +69,31 @@ class CpuExecutable:
         has_scans = not streaming and any(step.direction for phase in self._setting.plan.phases for step in phase.steps)
         self._for_few_rows = setting(few_rows=True) if has_scans else self._setting
         self._stores, self._dtype, self._free = stores, backend.dtype, backend.free_workspaces
-        stages = [*self._setting.plan.stages, *(self._for_few_rows.plan.stages if has_scans else ())]
-        self._kernels = list(dict.fromkeys(kernel for stage in stages for kernel in kernels_of(stage, machine)))
+        plans = dict.fromkeys((self._setting.plan, self._for_few_rows.plan))
+        steps = (step for plan in plans for phase in plan.phases for step in phase.steps)
+        kernels = (kernels_of(stage, bool(step.direction), machine) for step in steps for stage in step.stages)
+        self._kernels = list(dict.fromkeys(kernel for group in kernels for kernel in group))
         for kernel in (*self._kernels, Kernel("run_task", machine)):
             address_of(kernel)
         self._run_job = RunJob(address_of(Kernel("run_job", machine)))
         self._helpers = helpers_for(backend.threads, machine)
-        self._jobs: dict[Extents | tuple[Extents, bool], Job] = {}
+        self._jobs: dict[tuple[Extents, bool, int], Job] = {}
+        self._full_capacity = full_capacity(self._setting.plan) if streaming else 0
 
-    def run(self, inputs: Sequence[Array], extents: Extents, state: Array | None = None, clock: int = 0) -> list[Array]:
-        job = self._jobs.get(extents) or self._job(extents, is_ordered=False)
+    def run(self, inputs: Sequence[Array], extents: Extents, state: State | None = None, clock: int = 0) -> list[Array]:
+        if state and state.capacity < self._full_capacity and state.capacity < clock + extents.steps:
+            self._grow(state, extents, clock + extents.steps)
+        key = extents, False, state.capacity if state else 0
+        job = self._jobs.get(key) or self._job(*key)
         outputs = [np.empty(shape, self._dtype) for shape in job.output_shapes]
-        self._launch(job, NOTHING if state is None else state, inputs, outputs, 1, clock)
+        self._launch(job, state.memory if state else NOTHING, inputs, outputs, 1, clock)
         return outputs
 
-    def new_state(self, batch: int) -> Array:
-        return aligned(self._job(Extents(1, batch), is_ordered=False).state_size if batch else 0)
+    def new_state(self, batch: int) -> State:
+        return State(NOTHING, (), 0)
 
     def repeat(self, inputs: Sequence[Array], extents: Extents, order: Array) -> list[Array]:
-        job = self._job(extents, is_ordered=True)
+        job = self._job(extents, is_ordered=True, capacity=0)
         outputs = [np.empty((len(order), *shape), self._dtype) for shape in job.output_shapes]
         self._launch(job, np.ascontiguousarray(order, np.int64), inputs, outputs, len(order), 0)
         return outputs
@@ -91,14 +109,23 @@ class CpuExecutable:
         libraries = [compile_afresh(kernel)._library for kernel in self._kernels]
         return "\n".join(library.get_llvm_str() if stage == "llvm" else library.get_asm_str() for library in libraries)
 
-    def _job(self, extents: Extents, is_ordered: bool) -> Job:
-        key = (extents, True) if is_ordered else extents
+    def _grow(self, state: State, extents: Extents, steps: int) -> None:
+        """A ring that grows has not yet wrapped, so its steps keep their places."""
+        capacity = min(self._full_capacity, max(LEAST_CAPACITY, 1 << (steps - 1).bit_length()))
+        job = self._job(extents, is_ordered=False, capacity=capacity)
+        memory = aligned(job.state_size)
+        for offset, ring in zip(job.state_offsets, np.split(state.memory, state.offsets)[1:], strict=False):
+            memory[offset : offset + len(ring)] = ring
+        state.memory, state.offsets, state.capacity = memory, job.state_offsets, capacity
+
+    def _job(self, extents: Extents, is_ordered: bool, capacity: int) -> Job:
+        key = extents, is_ordered, capacity
         with COMPILING:
             if key not in self._jobs:
                 if len(self._jobs) == MOST_JOBS:
                     del self._jobs[next(iter(self._jobs))]
                 setting = self._for_few_rows if extents.batch <= FEW_ROWS else self._setting
-                self._jobs[key] = Job(setting, extents, is_ordered)
+                self._jobs[key] = Job(setting, extents, is_ordered, capacity)
             return self._jobs[key]
 
     def _launch(

@@ -134,6 +134,13 @@ class Value:
         one = self.new(self.emitter.builder.insert_element(ir.VectorType(self.type, lanes)(None), self.llvm, INDEX(0)))
         return one.shuffled(one, [0] * lanes)
 
+    def across_lanes(self, combine: Callable[[Value, Value], Value]) -> Value:
+        """All lanes combined, in every lane."""
+        value, lanes = self, self.type.count
+        for distance in (lanes >> power for power in range(1, lanes.bit_length())):
+            value = combine(value, value.shuffled(value, [lane ^ distance for lane in range(lanes)]))
+        return value
+
     def each_lane(self, function: Callable[[Value], Value]) -> Value:
         builder, result = self.emitter.builder, self.llvm
         for lane in map(INDEX, range(self.type.count)):

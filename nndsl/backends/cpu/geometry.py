@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nndsl.backends.cpu.machine import Machine
+from nndsl.backends.cpu.pairing import STRANDS
 from nndsl.schedule.layout import divide_up, round_up
 from nndsl.schedule.plan import Stage, Step
+from nndsl.tensor.bands import Pairing, Recall
 from nndsl.tensor.movement import Take, Transpose
 from nndsl.tensor.program import Extents
 
@@ -28,8 +30,10 @@ class Geometry:
 
 
 def direction_of(step: Step) -> int:
-    """As the step's own, but 1 for a lone stage that has to go step by step: for a delay, or for a third axis."""
+    """As the step's own, but not 0 for a lone stage that has to go step by step: for a delay, or for a third axis."""
     stage = step.stages[0]
+    if isinstance(recall := stage.tensors[0].primitive, Recall):
+        return step.direction or (-1 if recall.band.after else 1)
     has_three_axes = stage.type.positions > 1 and not isinstance(stage.tensors[0].primitive, Take)
     return step.direction or int(stage.type.time and (has_three_axes or any(view.delay for view in stage.reads)))
 
@@ -37,6 +41,10 @@ def direction_of(step: Step) -> int:
 def geometry_of(stage: Stage, extents: Extents, in_scan: bool, machine: Machine) -> Geometry:
     """`extents` are those of one chunk."""
     type_, first = stage.type, stage.tensors[0].primitive
+    if isinstance(first, Pairing):  # its columns are heads
+        if in_scan:
+            return Geometry(None, "batch", 1, extents.batch, first.heads, 1, first.heads)
+        return Geometry("batch", "time", extents.batch, extents.steps, first.heads, STRANDS * machine.lanes, 1)
     sizes: dict[AxisName | None, int] = {
         "time": extents.steps,
         "batch": extents.batch,

@@ -43,7 +43,7 @@ class Setting:
 class Job:
     """Its workspace holds the address of each space, shared memory, local memory, and each thread's scratch."""
 
-    def __init__(self, setting: Setting, extents: Extents, is_ordered: bool) -> None:
+    def __init__(self, setting: Setting, extents: Extents, is_ordered: bool, capacity: int) -> None:
         plan, machine, item = setting.plan, setting.machine, setting.dtype.itemsize
         self._machine, self._extents, self._is_ordered, self._tables = machine, extents, is_ordered, Tables()
         self._written: dict[tuple[tuple[Step, ...], int, bool], int] = {}
@@ -51,7 +51,7 @@ class Job:
         work = sum(cycles(stage, extents, machine.lanes) for stage in plan.stages)
         self.threads = setting.threads if work >= CYCLES_WORTH_THREADS else 1
         chunks = choose_chunks(plan, extents, machine.lanes)
-        memory = allocate(plan, extents, chunks, machine.lanes)
+        memory = allocate(plan, extents, chunks, machine.lanes, capacity)
         sharing = Sharing(plan, extents, chunks, self.threads, machine)
 
         space_count = FIRST_ARRAY + len(setting.arrays)
@@ -61,9 +61,14 @@ class Job:
         local_stride = local_size * sharing.is_by_chunks
         scratch_start = regions["local"] + local_size + local_stride * (self.threads - 1)
         self.state_size = memory.sizes["state"] * item
+        self.state_offsets = [place.offset * item for place in memory.places.values() if place.region == "state"]
         self.output_shapes = [output.full_shape(extents) for output in plan.program.outputs.values()]
         needed = scratch_start + self.state_size + item * sum(map(math.prod, self.output_shapes))
-        check_memory(needed, f"a batch of {extents.batch:,}", "use fewer rows or shorter sequences at a time")
+        if self.state_size > needed / 2:
+            purpose = f"remembering {capacity:,} steps of a batch of {extents.batch:,}"
+            check_memory(needed, purpose, "use fewer rows, a shorter `window` or shorter delays")
+        else:
+            check_memory(needed, f"a batch of {extents.batch:,}", "use fewer rows or shorter sequences at a time")
 
         self._homes = Homes(
             memory=memory,
@@ -120,7 +125,7 @@ class Job:
             geometry = geometry_of(stage, extents, in_scan, machine)
             writer = StageWriter(stage, geometry, extents, in_scan, self._is_ordered, machine, self._homes, slots)
             stages.append(writer.write())
-            self._most_scratch = max(self._most_scratch, len(stage.sums) * writer.result_bytes)
+            self._most_scratch = max(self._most_scratch, writer.scratch_bytes)
         self._most_slots = max(self._most_slots, len(slots.numbers))
         return records.Step(
             stages=self._tables.records(stages),

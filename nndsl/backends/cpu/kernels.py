@@ -8,10 +8,12 @@ from numba import types
 from numba.extending import intrinsic
 
 from nndsl.backends.cpu import moves, runner, sums
+from nndsl.backends.cpu.bands import recall
 from nndsl.backends.cpu.blocks import Work
 from nndsl.backends.cpu.emitter import Emitter, Value
 from nndsl.backends.cpu.equations import equations
 from nndsl.backends.cpu.machine import Machine
+from nndsl.backends.cpu.pairing import pairing
 from nndsl.backends.cpu.product import product
 from nndsl.backends.cpu.stencil import stencil
 
@@ -22,6 +24,8 @@ ON_BLOCKS: dict[str, Callable[..., None]] = {
         sums.total,
         sums.across_channels,
         stencil,
+        pairing,
+        recall,
         sums.lookup,
         sums.scatter_add,
         sums.sparse_product,

@@ -38,15 +38,19 @@ def transpose(work: Work) -> None:
     """Between two packed matrices, a square of lanes x lanes at a time, in registers."""
     emit, block, source, target = work.emit, work.block, work.access(0), work.operand(1)
     lanes, vector_bytes = emit.machine.lanes, emit.machine.vector_bytes
-    half = lanes // 2
-    zipped = [[start + lane // 2 + lane % 2 * lanes for lane in range(lanes)] for start in (0, half)]
     with emit.range(block.columns) as column, emit.range(block.rows, step=lanes) as row:
         panel = (block.first_row + row) >> (lanes.bit_length() - 1)
         corner = (
             base_of(source, block) + panel * source.column_stride + (block.first_column + column) * lanes * vector_bytes
         )
         square = [corner.load(emit.vector, line * vector_bytes) for line in range(lanes)]
-        for _ in range(lanes.bit_length() - 1):
-            square = [square[line].shuffled(square[line + half], picks) for line in range(half) for picks in zipped]
-        for line, values in enumerate(square):
+        for line, values in enumerate(transposed_square(square)):
             target.at(row, column).store(values, line * vector_bytes)
+
+
+def transposed_square(square: list[Value]) -> list[Value]:
+    lanes, half = len(square), len(square) // 2
+    zipped = [[start + lane // 2 + lane % 2 * lanes for lane in range(lanes)] for start in (0, half)]
+    for _ in range(lanes.bit_length() - 1):
+        square = [square[line].shuffled(square[line + half], picks) for line in range(half) for picks in zipped]
+    return square

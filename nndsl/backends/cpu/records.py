@@ -111,6 +111,8 @@ class Block(NamedTuple):
     rows: Word
     first_column: Word
     columns: Word
+    time: Word
+    clock: Word
 
 
 class Access(NamedTuple):
@@ -172,6 +174,24 @@ class SparseDetails(NamedTuple):
     index: Word
     counts: Word
     panel: Word
+
+
+class BandDetails(NamedTuple):
+    """`timings` has one for each operand. `width` is a head's, and `room` is that of each buffer in the scratch."""
+
+    before: Word
+    after: Word
+    steps: Word
+    timings: Word
+    width: Word
+    room: Word
+
+
+class Timing(NamedTuple):
+    """How a kernel finds any step of an operand. The stride is 0 where the runner has found the step already."""
+
+    stride: Word
+    ring_mask: Word
 
 
 class TakeDetails(NamedTuple):

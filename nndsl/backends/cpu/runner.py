@@ -44,15 +44,16 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
                 address = ((step + posting.clock < 0) | (step >= job.steps)).where(job.zeros, address)
             own.store(address, operand.slot * WORD_BYTES)
 
-    put(slots=own, scratch=own + job.scratch_offset)
+    put(slots=own, scratch=own + job.scratch_offset, clock=posting.clock)
     with emit.range(task.step_count) as step_number:
         step = task.steps.record(records.Step, step_number)
         locate(step.fixed, step.fixed_count, None)
         with emit.range(step.time_count) as tick, emit.range(step.stage_count) as stage_number:
             stage = step.stages.record(records.Stage, stage_number)
-            locate(stage.moving, stage.moving_count, step.first_time + (posting.tick + tick) * step.direction)
+            time = step.first_time + (posting.tick + tick) * step.direction
+            locate(stage.moving, stage.moving_count, time)
             rows, columns = stage.rows.at_most(task.last_row), stage.columns.at_most(task.last_column)
-            put(pitch=stage.block_columns * emit.machine.vector_bytes)
+            put(pitch=stage.block_columns * emit.machine.vector_bytes, time=time)
             with (
                 emit.range(stage.outer.at_most(task.last_outer), task.first_outer) as outer,
                 emit.range(columns, task.first_column, stage.block_columns) as column,

@@ -14,11 +14,13 @@ from nndsl.backends.cpu.geometry import AxisName, Geometry
 from nndsl.backends.cpu.kernels import Kernel
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.operands import Home, Homes
+from nndsl.backends.cpu.pairing import BUFFERS, buffer_bytes
 from nndsl.backends.cpu.product import MOST_PANELS
 from nndsl.backends.cpu.records import ABSOLUTE, EXTRA, Access, Axis, Call, Operand
 from nndsl.schedule.layout import divide_up
 from nndsl.schedule.legal import AcrossChunks
 from nndsl.schedule.plan import Stage, View, operation, stands_alone, view_of
+from nndsl.tensor.bands import Banded, Pairing, Recall, SoftSum
 from nndsl.tensor.builder import number_in
 from nndsl.tensor.contractions import Lookup, Outer, Product, ScatterAdd, SparseOuter, SparseProduct
 from nndsl.tensor.leaves import Input
@@ -50,21 +52,26 @@ DEPTH_BLOCK_BYTES = 24 * 1024
 ORDER_BYTES = 8
 
 
-def kernel_of(tensor: Tensor, machine: Machine) -> Kernel:
+def kernel_of(tensor: Tensor, in_scan: bool, machine: Machine) -> Kernel:
     match operation(tensor):
         case Take():
             return Kernel("take", machine)
         case AcrossChannels(function=function):
             return Kernel("across_channels", machine, (function,))
+        case Recall(transposed=transposed):
+            return Kernel("recall", machine, (transposed,))
+        case Pairing() as pairing:
+            transposed = isinstance(pairing, SoftSum) and pairing.transposed
+            return Kernel("pairing", machine, (in_scan, len(tensor.operands), transposed))
     name, *settings = KERNELS[type(operation(tensor))]
     return Kernel(name, machine, tuple(settings))
 
 
-def kernels_of(stage: Stage, machine: Machine) -> list[Kernel]:
+def kernels_of(stage: Stage, in_scan: bool, machine: Machine) -> list[Kernel]:
     if stands_alone(stage.tensors[0]):
-        return [kernel_of(stage.tensors[0], machine)]
+        return [kernel_of(stage.tensors[0], in_scan, machine)]
     return [
-        *(kernel_of(tensor, machine) for tensor in stage.sums),
+        *(kernel_of(tensor, in_scan, machine) for tensor in stage.sums),
         Kernel("equations", machine, (list_equations(stage).lines,)),
     ]
 
@@ -93,11 +100,14 @@ class StageWriter:
     def __post_init__(self) -> None:
         self._tables, self._moving = self.homes.tables, list[Operand]()
         self.result_bytes = self.geometry.block_rows * self.geometry.block_columns * self.machine.vector_bytes
+        self.scratch_bytes = len(self.stage.sums) * self.result_bytes
         self._results: dict[Tensor, int] = {}
 
     def write(self) -> records.Stage:
         first, g = self.stage.tensors[0], self.geometry
-        if stands_alone(first):
+        if isinstance(first.primitive, Banded):
+            calls = [self._banded(first, first.primitive)]
+        elif stands_alone(first):
             calls = [self._move(first)]
         else:
             calls = [*(self._sums(group) for group in self._groups()), self._equations()]
@@ -218,6 +228,24 @@ class StageWriter:
         accesses = [self._access(source, home=home), target, self._access(View(source.base), home=order)]
         return self._call(tensor, accesses, (), 0, self._tables.words(details))
 
+    def _banded(self, tensor: Tensor, primitive: Banded) -> Call:
+        accesses, timings, width, room = [], [], 0, 0
+        for index, operand in enumerate((tensor, *tensor.operands), -1):
+            home = self.homes.of(operand)
+            is_far = index in primitive.far or (index < 0 and isinstance(primitive, Recall))
+            timings.append(records.Timing(home.time * is_far, home.ring - 1 if home.ring else -1))
+            access = self._access(View(operand), home=home._replace(time=0) if is_far else home)
+            if isinstance(primitive, Pairing):
+                share = operand.type.channels // primitive.heads
+                access = access._replace(column_stride=share * self.machine.item_bytes)
+            accesses.append(access)
+        if isinstance(primitive, Pairing):
+            width = tensor.operands[1].type.channels // primitive.heads
+            room = buffer_bytes(width, self.machine)
+            self.scratch_bytes = len(BUFFERS) * room
+        details = records.BandDetails(*primitive.band, self.extents.steps, self._tables.records(timings), width, room)
+        return self._call(tensor, accesses, (), 0, self._tables.words(details))
+
     def _equations(self) -> Call:
         listing, words = list_equations(self.stage), []
         for kind, tensor in listing.arguments:
@@ -233,7 +261,7 @@ class StageWriter:
         self, tensor: Tensor, accesses: Sequence[Access], axes: Sequence[Axis], result: int, details: int
     ) -> Call:
         arguments = records.Sums(self._tables.records(accesses), self._tables.records(axes), result, details)
-        return Call(address_of(kernel_of(tensor, self.machine)), self._tables.words(arguments))
+        return Call(address_of(kernel_of(tensor, self.in_scan, self.machine)), self._tables.words(arguments))
 
     def _matrix(self, tensor: Tensor) -> Access:
         return self._access(View(tensor), positions=False)

@@ -42,10 +42,7 @@ def across_channels(work: Work, function: str) -> None:
             is_real = emit.lane_numbers() < (work.details - channel).to(INDEX).spread()
             found.value = combine(found.value, is_real.where(address.value.load(emit.vector), neutral))
             address.value += source.column_stride
-        value = found.value
-        for distance in (lanes >> power for power in range(1, lanes.bit_length())):
-            value = combine(value, value.shuffled(value, [lane ^ distance for lane in range(lanes)]))
-        work.result.at(row).store(value)
+        work.result.at(row).store(found.value.across_lanes(combine))
 
 
 def lookup(work: Work) -> None:

@@ -15,13 +15,18 @@ from nndsl.tensor.program import Array, Tensor
 
 @dataclass(frozen=True)
 class Source:
-    """What a connection reads. `tokens` holds the numbers of which `values` is the one-hot form, if it is that."""
+    """What a connection reads. `tokens` holds the numbers of which `values` is the one-hot form, if it is that.
+
+    `backward` is the direction of the source, and `read_backward` that of the target. `query` is the layer so named.
+    """
 
     values: Tensor
     sizes: Sizes
     backward: bool
     tokens: Tensor | None
     timeline: Timeline
+    read_backward: bool = False
+    query: Tensor | None = None
 
 
 @dataclass(frozen=True)
