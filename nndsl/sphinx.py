@@ -2,6 +2,7 @@
 
 import hashlib
 import linecache
+import zlib
 from importlib.metadata import version
 from pathlib import Path
 from xml.etree import ElementTree
@@ -38,7 +39,7 @@ class ZooDirective(SphinxDirective):
         place, line, text_line = self._place()
         page = Path(self.env.doc2path(self.env.docname))
         try:
-            names = words(" ".join(self.arguments))
+            names = self._names()
         except ZooError as error:
             return self._refuse(place, line, str(error))
         block = Block(page, Path(self.env.srcdir), line, text_line, "\n".join(self.content), names, self.options)
@@ -55,6 +56,12 @@ class ZooDirective(SphinxDirective):
             node.source, node.line = place, line
         self.add_name(result[-1])
         return result
+
+    def _names(self) -> list[str]:
+        argument = " ".join(self.arguments)
+        if "{" in argument:
+            raise ZooError("a spec stands where its file's name would", hint="leave a blank line before the spec")
+        return words(argument)
 
     def _place(self) -> tuple[str, int, int]:
         """The file, and the lines of the directive and of its text.
@@ -93,9 +100,11 @@ def _write_pictures(app: Sphinx, document: nodes.document, docname: str) -> None
             node.replace_self(nodes.raw("", node["picture"].html(), format="html"))
             continue
         figure, image = node.parent, _image(app, node["picture"], docname)
-        if "width" in figure:
-            image["width"] = figure.attributes.pop("width")
-        if len(figure) > 1:
+        has_caption = len(figure) > 1
+        if "width" in figure:  # LaTeX heeds a figure's own width only where text flows around it
+            is_wrapped = has_caption and figure.get("align") in ("left", "right")
+            image["width"] = "100%" if is_wrapped else figure.attributes.pop("width")
+        if has_caption:
             node.replace_self(image)
         else:  # LaTeX would let a figure with no caption float away from the words that introduce it
             image["align"] = figure.get("align", "center")
@@ -125,7 +134,9 @@ def setup(app: Sphinx) -> ExtensionMetadata:
     app.connect("doctree-resolved", _write_pictures)
     app.add_css_file(STYLE_SHEET.name)
     app.connect("config-inited", _add_style_sheet)
-    return {"version": version("nndsl"), "parallel_read_safe": True, "parallel_write_safe": True}
+    release = version("nndsl")
+    fresh = zlib.crc32(release.encode())  # another release draws other pictures, so all pages are read again
+    return {"version": release, "env_version": fresh, "parallel_read_safe": True, "parallel_write_safe": True}
 
 
 def _add_style_sheet(_: Sphinx, config: Config) -> None:

@@ -17,8 +17,11 @@ def dependencies(path: Path, source: Source | None = None) -> list[Path]:
     """
     paths, seen = [path], {os.path.realpath(path)}
     for importer in paths:
+        given = source if importer is path else None
+        if not (given or os.path.isfile(importer)):  # noqa: PTH113 - Path's raises on a name that is too long
+            continue
         with suppress(ZooError):
-            for statement in parse_file(source if source and importer is path else read_source(importer)).declarations:
+            for statement in parse_file(given or read_source(importer)).declarations:
                 if isinstance(statement, tree.Import) and "\0" not in statement.path and len(paths) < MOST_FILES:
                     imported = importer.parent / statement.path
                     if (identity := os.path.realpath(imported)) not in seen:

@@ -88,7 +88,8 @@ class _Lifter(Preprocessor):
             return lines
         self.lifted = [(fence, lines[fence.start : fence.end]) for fence in zoo_fences(lines)]
         for number, (fence, _) in reversed(list(enumerate(self.lifted))):
-            lines[fence.start : fence.end] = [f"{fence.margin}{self.prefix}{number}z"]
+            word = f"{fence.margin}{self.prefix}{number}z"
+            lines[fence.start : fence.end] = [word] if fence.margin else ["", word, ""]
         return lines
 
 

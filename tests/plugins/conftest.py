@@ -22,7 +22,7 @@ def write(tmp_path):
 @pytest.fixture
 def pictures():
     """The SVG texts of a page that are for light pages, for dark ones, or in a chosen theme."""
-    return lambda html, kind="light": re.findall(rf'(?s)<div class="zoo-{kind}">(<svg.*?</svg>\n)</div>', html)
+    return lambda html, kind="light": re.findall(rf'(?s)<span class="zoo-{kind}">(<svg.*?</svg>\n)</span>', html)
 
 
 @pytest.fixture

@@ -36,7 +36,9 @@ def site(tmp_path, write, monkeypatch):
 
     def built(settings, page):
         write("docs/guide/page.md", page)
-        build(load_config(str(write("mkdocs.yml", f"site_name: Site\nplugins: [nndsl]\n{settings}")), strict=True))
+        build(
+            load_config(str(write("mkdocs.yml", f"site_name: Site\nplugins: [search, nndsl]\n{settings}")), strict=True)
+        )
         return (tmp_path / "site/guide/page/index.html").read_text(encoding="utf-8")
 
     return built
@@ -52,13 +54,14 @@ def test_fences_are_drawn_wherever_they_stand_unless_they_are_quoted(site, write
         ```zoo params="width=1" caption="<i>One</i> & only" alt='An "alt"' width=50% align=right name=one show=both
         {NET}
         ```
-        and after.
+        - A list at once
 
         !!! note
 
             ~~~ {{.zoo params="width=2"}}
             {NET}
             ~~~
+            and after.
 
         1. An item
 
@@ -114,7 +117,8 @@ def test_fences_are_drawn_wherever_they_stand_unless_they_are_quoted(site, write
     assert pictures(html, "themed") == [nndsl.load("perceptron").draw(theme="print", legend=True)]
     for part in (
         '<figure class="zoo-figure align-right" id="one" style="width: 50%">',
-        "<figcaption>&lt;i&gt;One&lt;/i&gt; &amp; only</figcaption></figure><p>\nand after.</p>",
+        "<figcaption>&lt;i&gt;One&lt;/i&gt; &amp; only</figcaption></figure>\n<ul>",
+        "</figure><p>\nand after.</p>",
         'aria-label="An &quot;alt&quot;"',
         'Note</p>\n<figure class="zoo-figure',
         "<blockquote>\n<figure",
@@ -129,6 +133,12 @@ def test_fences_are_drawn_wherever_they_stand_unless_they_are_quoted(site, write
     for quoted in ("in a fence", "in tildes", "in <code>", "in a comment"):
         assert f"```zoo\n{quoted}\n```" in text
     assert "another language" in text
+
+
+def test_the_labels_of_a_picture_stay_out_of_the_search_of_material(site, tmp_path):
+    site(MATERIAL, "```zoo lenet caption=Findable\n```\n\nAfterwards")
+    index = (tmp_path / "site/search/search_index.json").read_text(encoding="utf-8")
+    assert [word in index for word in ("Findable", "Afterwards", "Convolutional")] == [True, True, False]
 
 
 def test_each_error_names_its_true_line_and_fails_a_strict_build(site, write, caplog, tmp_path):

@@ -36,6 +36,7 @@ FIGURE = f"""
     .. zoo:: perceptron
        :theme: print
        :legend:
+       :width: 200
     """
 
 
@@ -78,7 +79,7 @@ def test_a_figure_in_html_then_in_the_other_formats_from_the_same_reading(site, 
     files = re.findall(r"\\sphinxincludegraphics(?:\[.*?\])?\{\{(zoo-\w+)\}\.pdf\}", tex)
     assert [(tmp_path / "latex" / f"{name}.pdf").read_bytes()[:4] for name in files] == [b"%PDF"] * 2
     assert re.search(r"\\caption\{A \\sphinxstyleemphasis\{small\} one\}.*index:mine", tex)
-    assert r"[width=0.500\linewidth]" in tex
+    assert re.search(r"(?s)wrapfigure\}\{r\}\{0.500\\linewidth\}.*\[width=1.000\\linewidth\].*\[width=200", tex)
 
     status, warnings, xhtml = site("epub", "index.xhtml")
     assert status == 0, warnings
@@ -156,6 +157,9 @@ def test_each_error_names_its_true_line_and_fails_every_strict_build(site, write
         .. zoo::
 
         .. zoo:: "lenet
+
+        .. zoo::
+           network A { x: input }
         """,
     )
     write(
@@ -188,6 +192,7 @@ def test_each_error_names_its_true_line_and_fails_every_strict_build(site, write
             ("index.rst:23", "unknown view `sideways`"),
             ("index.rst:26", "this block is empty"),
             ("index.rst:28", 'a quote is not closed in `"lenet`'),
+            ("index.rst:30", "a spec stands where its file's name would"),
             ("other.md:10", "unknown cell or network `in_md`"),
             ("parts/part.md:5", "unknown cell or network `in_md_part`"),
         ]
