@@ -150,9 +150,15 @@ class Scope:
             return _apply(function, [_as_term(given[name], at.span) for name in function.parameters], at.span)
         assert isinstance(function.node, tree.Function)
         try:
-            return self.enter(function, given, at).term(function.node.body)
+            inner = self.enter(function, given, at)
+            body = inner.term(function.node.body)
         except ZooError as error:
             raise at_use(error, function, at.span) from None
+        terms = tuple(value for value in inner.values.values() if isinstance(value, float | Read | Apply))
+        # An argument that is handed straight back must stay the same object: a copy would be a second draw.
+        if isinstance(body, Apply) and body not in terms and len(terms) == len(inner.values):
+            return replace(body, written=Apply(function.name, terms))
+        return body
 
     def function(self, name: tree.Name) -> Function:
         if isinstance(passed := self.values.get(name.text), Function):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 ReadKind = Literal["port", "feed", "loop", "value", "param", "context"]
@@ -23,10 +23,14 @@ class Read:
 
 @dataclass(frozen=True, eq=False)
 class Apply:
-    """A built-in function or operator. Compared by identity: each `normal()` in the text is a draw of its own."""
+    """A built-in function or operator. Compared by identity: each `normal()` in the text is a draw of its own.
+
+    If it is the body of a declared function, `written` is the call as the text had it. Only pictures read that.
+    """
 
     function: str
     arguments: tuple[Term, ...]
+    written: Apply | None = field(default=None, repr=False)
 
 
 Term = float | Read | Apply
