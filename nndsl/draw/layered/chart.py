@@ -1,0 +1,229 @@
+"""What the `layers` and `unrolled` views have in common: cards joined by arrows, in frames."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from nndsl.draw.figure import Box, Disc, Edge, Figure, Point, Stroke, Tile
+from nndsl.draw.layered import words
+from nndsl.draw.layered.channels import PIN_GAP
+from nndsl.draw.layered.notes import SMALL, Note, Size, by_commas, note, shortened
+from nndsl.draw.layered.stacking import FRAME_PADDING, Part, Stack, Stacker, Wire, flow_order
+from nndsl.draw.sketch import Cluster, Node, Sketch, Tie
+from nndsl.graph.ir import Block, Graph, Layer
+
+LINE_WIDTH = 1.5
+ROUNDING = 8
+PADDING = Size(12, 6)
+JUNCTION = Size(7, 7)
+USUAL_WIDTH = 200
+"""Cards are as wide as the widest, up to this."""
+WIDEST_LABEL = 170
+LOOP_REACH = 26
+LOOP_HEIGHT = 22
+MOST_PASSAGES = 30_000
+"""A wire costs time and room in each row that it passes."""
+GAP = "(left out)"
+
+
+@dataclass(frozen=True)
+class Card:
+    """A box with words on it. With none, it is a dot at which wires meet. `frames` hold it, from the outside in."""
+
+    key: str
+    text: Note
+    colour: str | None = None
+    frames: tuple[str, ...] = ()
+    least_height: float = 0
+
+
+@dataclass(frozen=True)
+class Arrow:
+    source: str
+    target: str
+    texts: tuple[str, ...] = ()
+    stroke: Stroke = Stroke()  # noqa: RUF009
+    symmetric: bool = False
+
+    @cached_property
+    def text(self) -> Note:
+        return note(*(line for text in self.texts for line in by_commas(text, WIDEST_LABEL)))
+
+    def edge(self, course: Iterable[Point], head: bool = True) -> Edge:
+        return Edge(straightened(course), replace(self.stroke, width=LINE_WIDTH), head, self.symmetric, ROUNDING)
+
+    def tie(self, source: str, target: str) -> Tie:
+        look = self.stroke
+        return Tie(source, target, str(self.text), look.delayed, look.fixed, "both" if self.symmetric else "forward")
+
+
+class Heading(NamedTuple):
+    left: Note
+    right: Note
+
+
+@dataclass(frozen=True)
+class Chart:
+    """`remarks` say what was left out."""
+
+    cards: Mapping[str, Card]
+    arrows: Sequence[Arrow]
+    headings: Mapping[str, Heading]
+    remarks: tuple[str, ...] = ()
+
+    @cached_property
+    def wires(self) -> list[Arrow]:
+        return [arrow for arrow in self.arrows if arrow.source != arrow.target]
+
+    @cached_property
+    def loops(self) -> dict[str, list[Arrow]]:
+        loops = defaultdict(list)
+        for arrow in self.arrows:
+            if arrow.source == arrow.target:
+                loops[arrow.source].append(arrow)
+        return loops
+
+    def stacked(self, unrolled: bool = False) -> Stack:
+        pins = Counter(end for arrow in self.wires for end in (arrow.source, arrow.target))
+        usual = min(USUAL_WIDTH, max(card.text.size.width for card in self.cards.values()))
+        parts = {key: self._part(card, pins[key], usual) for key, card in self.cards.items()}
+        wires = [Wire(arrow.source, arrow.target, arrow.text.size, arrow.stroke.delayed) for arrow in self.wires]
+        headings = {key: (left.size, right.size) for key, (left, right) in self.headings.items()}
+        return Stacker(parts, wires, headings, unrolled).stack()
+
+    def _part(self, card: Card, pins: int, usual_width: float) -> Part:
+        if not card.text.lines:
+            return Part((*card.frames, card.key), JUNCTION)
+        loops = self.loops[card.key]
+        width = max(max(card.text.size.width, usual_width) + 2 * PADDING.width, pins * PIN_GAP * 0.7)
+        height = max(card.text.size.height + 2 * PADDING.height, card.least_height, sum(map(_loop_room, loops)))
+        beside = max((LOOP_REACH + ROUNDING + loop.text.size.width for loop in loops), default=0)
+        return Part((*card.frames, card.key), Size(width, height), beside)
+
+    def figure(self, stack: Stack) -> Figure:
+        edges, labels, tiles, discs, frames = [], [], [], [], []
+        for key, card in self.cards.items():
+            box = stack.boxes[key]
+            if card.text.lines:
+                tiles.append(Tile(box, card.colour))
+                labels += card.text.centred(box.centre)
+            else:
+                discs.append(Disc(box.centre, box.width / 2, "ink"))
+            for loop, course in _loop_courses(self.loops[key], box):
+                edges.append(loop.edge(course))
+                labels += loop.text.centred(course[1].towards(course[2], 0.5).moved(ROUNDING - 1, 0), "start")
+        for number, arrow in enumerate(self.wires):
+            edges.append(arrow.edge(stack.courses[number], head=bool(self.cards[arrow.target].text.lines)))
+            labels += arrow.text.hung(stack.labels[number]) if number in stack.labels else []
+        for key, (left, right) in self.headings.items():
+            if key in stack.boxes:
+                box = stack.boxes[key]
+                frames.append(box)
+                labels += left.hung(Point(box.left + FRAME_PADDING, box.top + PADDING.height))
+                labels += right.hung(Point(box.right - FRAME_PADDING, box.top + PADDING.height), "end")
+        return Figure((), tuple(edges), tuple(frames), tuple(labels), tuple(tiles), tuple(discs))
+
+    def sketch(self, prefix: str = "", holder: str | None = None) -> Sketch:
+        """Its keys begin with `prefix`, and all of it lies in the cluster `holder`."""
+        nodes, clusters = [], {}
+        for key, card in self.cards.items():
+            parent = holder
+            for frame in card.frames:
+                label = "\n".join(filter(None, map(str, self.headings[frame])))
+                parent = clusters.setdefault(frame, Cluster(prefix + frame, label, parent)).key
+            nodes.append(Node(prefix + key, str(card.text), card.colour, "box" if card.text.lines else "point", parent))
+        ties = tuple(arrow.tie(prefix + arrow.source, prefix + arrow.target) for arrow in self.arrows)
+        return Sketch(tuple(nodes), ties, tuple(clusters.values()), "TB")
+
+
+def layer_card(graph: Graph, layer: Layer, *details: str) -> Card:
+    colour = layer.cell.colour
+    if layer.block and layer.cell.roles and not layer.cell.mark:  # the ends of an inner network are not the whole's
+        colour = "green" if "output" in layer.cell.roles else "grey"
+    text = note(f"{layer.own_name}: {words.kind(layer)}", size=SMALL + 1, bold=True) + note(*details, strong=True)
+    return Card(layer.name, text, colour, tuple(block.name for block in blocks_around(graph, layer.block)))
+
+
+def blocks_around(graph: Graph, name: str | None) -> list[Block]:
+    """The networks that hold a layer, from the outside in. The copies of a repeat count as one."""
+    blocks = []
+    while name:
+        blocks.append(graph.blocks[name])
+        name = blocks[-1].parent
+    return [block for block in reversed(blocks) if not block.name.rpartition(".")[2].isdecimal()]
+
+
+def heading(block: Block, detail: str = "") -> Heading:
+    left = note(block.name.rpartition(".")[2], size=SMALL + 1, bold=True) + note(block.network)
+    times = note(f"{words.TIMES} {block.count:,}", size=SMALL + 4, bold=True) if block.count else Note()
+    return Heading(left, times + note(detail))
+
+
+def merged(arrows: Iterable[Arrow]) -> list[Arrow]:
+    """Arrows that have the same ends and the same look become one, with a line of words for each."""
+    groups: dict[Arrow, list[str]] = defaultdict(list)
+    for arrow in arrows:
+        groups[replace(arrow, texts=())] += arrow.texts
+    return [
+        replace(arrow, texts=tuple(shortened(text or "identity" * (len(texts) > 1) for text in texts)))
+        for arrow, texts in groups.items()
+    ]
+
+
+def within_limits(chart: Chart, most_cards: int, unrolled: bool = False) -> Chart:
+    """Leaves out the middle of a chart with too many cards, and the longest wires of one with too many of those."""
+    order = flow_order(list(chart.cards), ((a.source, a.target, a.stroke.delayed) for a in chart.wires))
+    if len(order) > most_cards:
+        kept = (most_cards - 1) // 2
+        missing = set(order[kept:-kept])
+        count = f"{len(missing):,} more layers"
+        order[kept:-kept] = [GAP]
+        cards = {key: chart.cards.get(key) or Card(GAP, note(count, bold=True), "grey") for key in order}
+        arrows = [a for a in chart.arrows if missing.isdisjoint((a.source, a.target))]
+        cut = [[end if end in cards else GAP for end in (a.source, a.target)] for a in chart.arrows]
+        arrows += merged(Arrow(source, target) for source, target in cut if (source == GAP) != (target == GAP))
+        chart = Chart(cards, arrows, chart.headings, (f"Too large to draw whole. Layers left out: {len(missing):,}.",))
+    place = {key: number for number, key in enumerate(order)}
+    depth: dict[str, int] = defaultdict(int)
+    for upper, lower in sorted((sorted((place[a.source], place[a.target])) for a in chart.wires)):
+        depth[order[lower]] = max(depth[order[lower]], depth[order[upper]] + 1)
+    depth = place if unrolled else depth
+    lengths = [abs(depth[arrow.source] - depth[arrow.target]) for arrow in chart.arrows]
+    room, fitting = MOST_PASSAGES, set()
+    for number in sorted(range(len(lengths)), key=lengths.__getitem__):
+        room -= lengths[number]
+        if room >= 0:
+            fitting.add(number)
+    if len(fitting) == len(lengths):
+        return chart
+    remark = f"Too tangled to draw whole. Arrows left out: {len(lengths) - len(fitting):,}."
+    return replace(chart, arrows=[chart.arrows[n] for n in sorted(fitting)], remarks=(*chart.remarks, remark))
+
+
+def straightened(course: Iterable[Point]) -> tuple[Point, ...]:
+    """Without the points at which it does not turn."""
+    points: list[Point] = []
+    for point in course:
+        while len(points) > 1 and any(
+            abs(points[-2][i] - point[i]) + abs(points[-1][i] - point[i]) < 1.1 for i in (0, 1)
+        ):
+            points.pop()
+        points.append(point)
+    return tuple(points)
+
+
+def _loop_room(loop: Arrow) -> float:
+    return max(LOOP_HEIGHT + PIN_GAP, loop.text.size.height + PADDING.height)
+
+
+def _loop_courses(loops: Sequence[Arrow], box: Box) -> Iterator[tuple[Arrow, list[Point]]]:
+    y = box.centre.y - sum(map(_loop_room, loops)) / 2
+    for loop in loops:
+        middle = Point(box.right, y + _loop_room(loop) / 2)
+        corners = (0, 1), (LOOP_REACH, 1), (LOOP_REACH, -1), (0, -1)
+        yield loop, [middle.moved(right, down * LOOP_HEIGHT / 2) for right, down in corners]
+        y += _loop_room(loop)
