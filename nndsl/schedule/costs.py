@@ -3,10 +3,11 @@
 Chunks depend on shapes alone, never on the thread count, so that sums come out the same on any number of threads.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from nndsl.schedule.layout import divide_up, round_up
-from nndsl.schedule.plan import Plan, Stage, goes_by_rows, operation
+from nndsl.schedule.plan import Plan, Stage, goes_by_rows, operation, view_of
 from nndsl.tensor.bands import Pairing
 from nndsl.tensor.contractions import Outer, Product, SparseOuter, SparseProduct
 from nndsl.tensor.elementwise import Map, joined
@@ -39,12 +40,18 @@ def choose_chunks(plan: Plan, extents: Extents, lanes: int) -> Chunks:
     work = sum(cycles(stage, one, lanes) for stage in stages)
     products = [x for stage in stages for x in stage.sums if isinstance(x.primitive, Product)]
     flat = [x for x in products if x.type.positions == 1]
-    flat_share = sum(_cycles(x, one, lanes) for x in flat) / max(work, 1)
     weights = sum(x.operands[1].type.size for x in flat)
-    if flat_share > 0.3:
-        least = 8 if weights <= CACHED_ELEMENTS else 16 if weights <= 2 * CACHED_ELEMENTS else 256
-    else:
-        least = 4 if flat_share > 0.02 else 1
+
+    def least_rows(tensors: Iterable[Tensor]) -> int:
+        share = sum(_cycles(x, one, lanes) for x in tensors) / max(work, 1)
+        if share > 0.3:
+            return 8 if weights <= CACHED_ELEMENTS else 16 if weights <= 2 * CACHED_ELEMENTS else 256
+        return 4 if share > 0.02 else 1
+
+    # Where a product takes all steps at once, each step is a row.
+    in_scans = {x for step in plan.steps if step.direction for stage in step.stages for x in stage.sums}
+    stepwise = (x for x in flat if x in in_scans or not x.type.time or view_of(x.operands[0]).delay)
+    least = max(least_rows(stepwise), divide_up(least_rows(flat), extents.steps))
     footprint = sum(_vectors(x, one, lanes) * lanes for stage in stages for x in stage.stored if x.type.batch)
     most = max(least, min(MOST_CHUNK_ROWS, CACHED_ELEMENTS // max(footprint, 1)))
     rows = most if work * batch < CYCLES_WORTH_THREADS else min(most, max(least, batch // WANTED_CHUNKS))

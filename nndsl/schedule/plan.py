@@ -108,5 +108,9 @@ class Plan:
     streaming: bool
 
     @property
+    def steps(self) -> Iterator[Step]:
+        return (step for phase in self.phases for step in phase.steps)
+
+    @property
     def stages(self) -> Iterator[Stage]:
         return (stage for phase in self.phases for stage in phase.stages)

@@ -66,11 +66,10 @@ class CpuExecutable:
             return Setting(plan, machine, backend.dtype, backend.threads, variables, arrays, patterns)
 
         self._setting = setting(few_rows=False)
-        has_scans = not streaming and any(step.direction for phase in self._setting.plan.phases for step in phase.steps)
+        has_scans = not streaming and any(step.direction for step in self._setting.plan.steps)
         self._for_few_rows = setting(few_rows=True) if has_scans else self._setting
         self._stores, self._dtype, self._free = stores, backend.dtype, backend.free_workspaces
-        plans = dict.fromkeys((self._setting.plan, self._for_few_rows.plan))
-        steps = (step for plan in plans for phase in plan.phases for step in phase.steps)
+        steps = dict.fromkeys((*self._setting.plan.steps, *self._for_few_rows.plan.steps))
         kernels = (kernels_of(stage, bool(step.direction), machine) for step in steps for stage in step.stages)
         self._kernels = list(dict.fromkeys(kernel for group in kernels for kernel in group))
         for kernel in (*self._kernels, Kernel("run_task", machine)):
