@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from nndsl.errors import ZooError
+from nndsl.errors import NotConverged, ZooError
 
 if TYPE_CHECKING:
     from nndsl.api import Network, load, load_model, parse
     from nndsl.runtime.model import Model
 
-__all__ = ["Model", "Network", "ZooError", "load", "load_model", "parse"]
+__all__ = ["Model", "Network", "NotConverged", "ZooError", "load", "load_model", "parse"]
 
 
 def __getattr__(name: str) -> Any:

@@ -66,6 +66,10 @@ class ZooError(Exception):
         return "\n".join(lines)
 
 
+class NotConverged(UserWarning):
+    """Settling or learning stopped at its limit, and not because it was done."""
+
+
 def unknown(
     kind: str, name: object, known: Iterable[str], span: Span | None = None, if_none: str | None = None
 ) -> ZooError:

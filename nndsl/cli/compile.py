@@ -53,7 +53,8 @@ def _compiled(spec: Spec, options: Namespace, target: str) -> list[Compiled]:
     from nndsl.lower.forward import Mode
     from nndsl.runtime.model import Model
     from nndsl.runtime.reading import reading
-    from nndsl.runtime.training import compile_stage, stages_of
+    from nndsl.runtime.rules.drill import Drill
+    from nndsl.runtime.training import lessons_of, stages_of
 
     graph = with_shapes(spec, options.shape).graph
     check_sized(waiting_layers(graph))
@@ -66,4 +67,5 @@ def _compiled(spec: Spec, options: Namespace, target: str) -> list[Compiled]:
         return [model.engine.compiled(programs.inference, storage, Mode(), wanted.values)]
     labelled = frozenset(o.name for o in graph.outputs if not o.target and o.cell.final_function == "softmax")
     mode = Mode(training=True, labelled=labelled)
-    return [compile_stage(model.engine, storage, mode, stage)[0] for stage in stages_of(model.spec, {})]
+    lessons = [lesson for _, lesson in lessons_of(storage, stages_of(model.spec, {}), model.seed)]
+    return [lesson.compile(model.engine, storage, mode)[0] for lesson in lessons if isinstance(lesson, Drill)]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import fields
 
-from nndsl.graph.ir import Graph, Optimizer
+from nndsl.graph.ir import Graph, Optimizer, Option
 from nndsl.graph.styles.base import show
 from nndsl.syntax import tree
 
@@ -55,7 +55,7 @@ def graph_lines(graph: Graph) -> Iterator[str]:
         yield f"train {stage.rule}{_traits(**options, on=','.join(sorted(stage.on or ())))}"
 
 
-def _option(value: float | str | Optimizer) -> str:
+def _option(value: Option) -> str:
     return f"{value.name}({_traits(**value.settings).strip()})" if isinstance(value, Optimizer) else str(value)
 
 

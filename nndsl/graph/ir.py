@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 import networkx as nx
 
 from nndsl.errors import Span
+from nndsl.graph.groups import Group, find_groups
 from nndsl.graph.styles.base import Shape, Style
 from nndsl.graph.terms import Apply, Read, ReadKind, Term, walk
 
@@ -103,6 +104,11 @@ class Layer:
         assert sizes == self.shape, f"the shape of {self.name} is still open"
         return sizes
 
+    @property
+    def ahead(self) -> int:
+        """How many steps on its target lies."""
+        return self.target.ahead if self.target else 0
+
     def weight_key(self, name: str) -> str:
         """The key of its "bias", or of a `param` or `running` value."""
         return f"{self.tied_to or self.name}.{name}"
@@ -170,6 +176,16 @@ class Weight:
     def fixed(self) -> bool:
         return all(part.fixed for part in self.parts.values())
 
+    @property
+    def owner(self) -> str:
+        """The key by which arrows name it, which the projections of an attention have in common."""
+        return (self.connection and self.connection.weight) or self.key
+
+    @property
+    def is_lateral(self) -> bool:
+        """Whether it joins a layer to itself both ways, which makes it symmetric with a zero diagonal."""
+        return bool(self.connection and self.connection.symmetric and self.connection.source == self.connection.target)
+
 
 @dataclass(frozen=True)
 class Optimizer:
@@ -177,15 +193,35 @@ class Optimizer:
     settings: Mapping[str, float]
 
 
+Ramp = tuple[float, float]
+"""A first and a last value."""
+Option = float | str | Optimizer | Ramp
+
+
+@dataclass(frozen=True)
+class Settle:
+    """A `settle` line. With no `temperature`, every cell follows its equations as they are written."""
+
+    steps: int = 100
+    order: str = "random"
+    temperature: Ramp | None = None
+
+
 @dataclass(frozen=True)
 class Stage:
     """A `train` line. `on` holds the layers whose arriving weights it trains, or None for all."""
 
     rule: str
-    options: Mapping[str, float | str | Optimizer]
+    options: Mapping[str, Option]
     on: frozenset[str] | None = None
     uses: frozenset[str] = frozenset()
     span: Span | None = field(default=None, repr=False)
+
+    def covers(self, layer: str) -> bool:
+        return self.on is None or layer in self.on
+
+    def reaches(self, connection: Connection) -> bool:
+        return self.covers(connection.target) or (connection.symmetric and self.covers(connection.source))
 
 
 class Signal(NamedTuple):
@@ -207,7 +243,7 @@ class Graph:
     blocks: Mapping[str, Block]
     weights: Mapping[str, Weight]
     stages: tuple[Stage, ...]
-    settle: Mapping[str, float | str]
+    settle: Settle
     sequential: bool
     order: tuple[Signal, ...] = field(repr=False)
 
@@ -217,7 +253,42 @@ class Graph:
 
     @cached_property
     def outputs(self) -> tuple[Layer, ...]:
-        return tuple(layer for layer in self.layers.values() if layer.is_output)
+        """The layers that have a target and a loss: no `backfed` layer that settles is among them."""
+        visible = {name for group in self.groups for name in group.visible}
+        return tuple(layer for layer in self.layers.values() if layer.is_output and layer.name not in visible)
+
+    @cached_property
+    def results(self) -> tuple[Layer, ...]:
+        """What a call gives: the outputs or, failing those, what settles and any Kohonen map."""
+        names = [name for group in self.groups for name in group.visible or group.layers]
+        if any(stage.rule == "kohonen" for stage in self.stages):
+            names += [c.target for c in self.connections if c.style.name == "distance"]
+        return self.outputs or tuple(self.layers[name] for name in dict.fromkeys(names))
+
+    @cached_property
+    def groups(self) -> tuple[Group, ...]:
+        return tuple(find_groups(self.layers, self.connections))
+
+    def layer_for(self, name: str) -> Layer | None:
+        """The layer of this name, or the only output of the network that is used under it."""
+        if (block := self.blocks.get(name)) is None:
+            return self.layers.get(name)
+        inside = f"{name}.{block.count - 1}" if block.count else name
+        ends = [layer for layer in self.layers.values() if layer.block == inside and "output" in layer.cell.roles]
+        return ends[0] if len(ends) == 1 else None
+
+    def group_of(self, layer: str) -> Group | None:
+        return next((group for group in self.groups if layer in group.layers), None)
+
+    @cached_property
+    def indexes(self) -> tuple[tuple[str, bool], ...]:
+        """Each layer that gives delays, itself or through plain copies, and whether a backward layer reads by them."""
+        found = [(c.delay, self.layers[c.target].backward) for c in self.connections if isinstance(c.delay, str)]
+        for name, backward in found:
+            arrows = self.arriving(name) if self.layers[name].cell.encoding == "index" else []
+            if len(arrows) == 1 and arrows[0].style.name == "identity" and not arrows[0].delay:
+                found.append((arrows[0].source, backward))
+        return tuple(dict.fromkeys(entry for entry in found if self.layers[entry[0]].per_step))
 
     @cached_property
     def networkx(self) -> nx.MultiDiGraph:

@@ -12,11 +12,11 @@ from functools import cached_property
 from nndsl.errors import Source, Span, ZooError, suggestion, unknown
 from nndsl.graph import flow
 from nndsl.graph.cycles import order_signals
-from nndsl.graph.ir import Graph
+from nndsl.graph.ir import Graph, Option, Settle
 from nndsl.graph.library import Bundle, Declared, Module
 from nndsl.graph.scope import Effort, Scope, parameter_names
 from nndsl.graph.shapes import infer_shapes
-from nndsl.graph.stages import read_settle, read_stage
+from nndsl.graph.stages import read_option, read_settle, read_stage
 from nndsl.graph.unfold import Body, Unfolded
 from nndsl.graph.weights import list_weights
 from nndsl.syntax import tree
@@ -35,6 +35,11 @@ class Spec:
 
     def with_shapes(self, shapes: Mapping[str, Sequence[int]]) -> Spec:
         return replace(self, shapes={**self.shapes, **shapes})
+
+    @property
+    def parameters(self) -> Sequence[str]:
+        """The names that `params` may set."""
+        return parameter_names(self._declaration())
 
     @cached_property
     def scope(self) -> Scope:
@@ -78,12 +83,16 @@ class Spec:
             layers=layers,
             connections=connections,
             blocks=whole.blocks,
-            weights=list_weights(layers, connections),
+            weights=list_weights(layers, connections, stages),
             stages=stages,
-            settle=read_settle(settles[0], self.scope) if settles else {},
+            settle=read_settle(settles[0], self.scope) if settles else Settle(),
             sequential=sequential,
             order=order,
         )
+
+    def option(self, name: str, value: object) -> Option:
+        """An option of a rule or of `settle`, from a caller's keyword."""
+        return read_option(name, parse_expression(Source(f"<{name}>", as_text(name, value))), self.scope)
 
     def _declaration(self) -> Declared:
         if self.network is None:

@@ -1,10 +1,12 @@
 """Reads `train` and `settle` lines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
 
 from nndsl.errors import ZooError, unknown
 from nndsl.graph.ends import as_path
-from nndsl.graph.ir import Optimizer, Stage
+from nndsl.graph.ir import Optimizer, Option, Ramp, Settle, Stage
 from nndsl.graph.scope import Scope, as_call, bind
 from nndsl.graph.styles.base import word
 from nndsl.syntax import tree
@@ -15,12 +17,12 @@ RULES = {
     "perceptron": ("rate", "epochs"),
     "ridge": ("alpha", "washout"),
     "hebb": (),
-    "cd": ("steps", "rate", "epochs", "batch", "persistent"),
+    "cd": ("steps", "rate", "epochs", "batch", "persistent", "momentum", "decay", "schedule"),
     "count": (),
     "kmeans": ("epochs",),
     "kohonen": ("rate", "radius", "epochs"),
     "layerwise": BACKPROP,
-    "adversarial": ("real", "fake", "optimizer", "epochs", "batch"),
+    "adversarial": ("real", "fake", *BACKPROP),
 }
 OPTIMIZERS = {
     "adam": {"rate": 0.001, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8},
@@ -29,6 +31,9 @@ OPTIMIZERS = {
 FRACTIONS = ("beta1", "beta2", "momentum")
 SCHEDULES = ("constant", "linear", "cosine")
 ORDERS = ("random", "sequential", "parallel")
+SETTLE = ("steps", "order", "temperature")
+SUPERVISED = frozenset({"backprop", "perceptron", "ridge", "count"})
+"""The rules that need a target for each output."""
 COUNTS = {"epochs": 0, "washout": 0, "batch": 1, "steps": 1}
 """The options that are whole numbers, each with its least value."""
 ADAM = Optimizer("adam", OPTIMIZERS["adam"])
@@ -48,7 +53,7 @@ def read_stage(train: tree.Train, scope: Scope, layers_named: LayersNamed) -> St
         if not names:
             raise ZooError("`on` names no layer", chosen.span, "leave it out to train them all")
         on = frozenset(layer for name in names for layer in layers_named(name))
-    options: dict[str, float | str | Optimizer] = {}
+    options: dict[str, Option] = {}
     uses = set(on or ())
     for name, value in arguments.items():
         if name in required:
@@ -59,22 +64,47 @@ def read_stage(train: tree.Train, scope: Scope, layers_named: LayersNamed) -> St
     return Stage(rule.text, options, on, frozenset(uses), train.span)
 
 
-def read_option(name: str, value: tree.Expression, scope: Scope) -> float | str | Optimizer:
-    if name == "schedule":
-        return word(value, "schedule", SCHEDULES)
-    return _optimizer(value, scope) if name == "optimizer" else _amount(name, value, scope)
+def read_option(name: str, value: tree.Expression, scope: Scope) -> Option:
+    match name:
+        case "schedule":
+            return word(value, name, SCHEDULES)
+        case "order":
+            return word(value, name, ORDERS)
+        case "optimizer":
+            return _optimizer(value, scope)
+        case "persistent":
+            return scope.flag(value)
+        case "radius" | "temperature":
+            return _ramp(name, value, scope)
+    return scope.whole(value, least=COUNTS[name]) if name in COUNTS else _amount(name, value, scope)
 
 
-def read_settle(settle: tree.Settle, scope: Scope) -> dict[str, float | str]:
-    arguments = bind(tree.Name(settle.span, "settle"), ("steps", "order", "temperature"), settle.arguments)
-    return {
-        name: word(value, "order", ORDERS) if name == "order" else _amount(name, value, scope)
-        for name, value in arguments.items()
-    }
+def read_settle(settle: tree.Settle, scope: Scope) -> Settle:
+    arguments = bind(tree.Name(settle.span, "settle"), SETTLE, settle.arguments)
+    return changed_settle(Settle(), {name: read_option(name, value, scope) for name, value in arguments.items()})
+
+
+def changed_settle(settle: Settle, options: Mapping[str, Any]) -> Settle:
+    """One temperature holds from the first sweep to the last."""
+    settle = replace(settle, **options)
+    return replace(settle, temperature=(settle.temperature,) * 2) if isinstance(settle.temperature, float) else settle
 
 
 def _amount(name: str, value: tree.Expression, scope: Scope) -> float:
-    return scope.whole(value, least=COUNTS[name]) if name in COUNTS else scope.number(value, least=0)
+    amount = scope.number(value, least=0)
+    if name in FRACTIONS and amount >= 1:
+        raise ZooError(f"`{name}` must be below 1", value.span, f"such as `{name}=0.9`")
+    return amount
+
+
+def _ramp(name: str, value: tree.Expression, scope: Scope) -> float | Ramp:
+    first, *rest = numbers = scope.numbers(value)
+    if not rest:
+        return scope.number(value, least=0)
+    if len(rest) > 1 or min(numbers) < 0:
+        message = f"`{name}` is one number, or a first and a last one, and none is below 0"
+        raise ZooError(message, value.span, f"such as `{name}=[4, 1]`")
+    return first, rest[0]
 
 
 def _optimizer(expression: tree.Expression, scope: Scope) -> Optimizer:
@@ -83,7 +113,5 @@ def _optimizer(expression: tree.Expression, scope: Scope) -> Optimizer:
         raise unknown("optimizer", call.name.text if call else expression.span.text, OPTIMIZERS, expression.span)
     settings = dict(OPTIMIZERS[call.name.text])
     for name, value in bind(call.name, list(settings), call.arguments).items():
-        settings[name] = scope.number(value, least=0)
-        if name in FRACTIONS and settings[name] >= 1:
-            raise ZooError(f"`{name}` must be below 1", value.span, f"such as `{name}=0.9`")
+        settings[name] = _amount(name, value, scope)
     return Optimizer(call.name.text, settings)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from nndsl.errors import ZooError
-from nndsl.graph.ir import Connection, Init, Layer, Part, Weight
+from nndsl.graph.ir import Connection, Init, Layer, Part, Stage, Weight
 from nndsl.graph.shapes import located
 from nndsl.graph.styles.attention import Attention
 from nndsl.graph.styles.base import Style, show, units
@@ -17,12 +17,14 @@ from nndsl.graph.styles.unitwise import OneToOne
 RECTIFIERS = ("relu", "leaky_relu", "elu", "gelu", "silu", "softplus")
 PROJECTIONS = ("query", "key", "value", "out")
 ZERO = Init("constant", (0.0,))
+NEVER_SEEN = -1e4
+"""What `count` keeps for the logarithm of 0."""
 
 Layers = Mapping[str, Layer]
 Setting = TypeVar("Setting")
 
 
-def list_weights(layers: Layers, connections: Sequence[Connection]) -> dict[str, Weight]:
+def list_weights(layers: Layers, connections: Sequence[Connection], stages: Sequence[Stage]) -> dict[str, Weight]:
     users: dict[str, list[Connection]] = defaultdict(list)
     arriving: dict[str, list[Connection]] = defaultdict(list)
     for connection in connections:
@@ -31,7 +33,7 @@ def list_weights(layers: Layers, connections: Sequence[Connection]) -> dict[str,
             arriving[connection.source].append(replace(connection, ports=layers[connection.source].cell.ports))
         if connection.weight:
             users[connection.weight].append(connection)
-    shared = {key: _connection_weight(key, group, layers) for key, group in users.items()}
+    shared = {key: _connection_weight(key, group, layers, stages) for key, group in users.items()}
     by_layer: dict[str, list[Weight]] = defaultdict(list)
     for weight in shared.values():
         by_layer[weight.layer] += _projections(weight, layers)
@@ -58,12 +60,13 @@ def _check_tied_layer(layer: Layer, needed: list[Weight], offered: list[Weight])
             raise ZooError(message, layer.span, "give both networks the same sizes")
 
 
-def _connection_weight(key: str, users: list[Connection], layers: Layers) -> Weight:
+def _connection_weight(key: str, users: list[Connection], layers: Layers, stages: Sequence[Stage]) -> Weight:
     owner = next(connection for connection in users if connection.owns_weight)
     shape = _shape(owner, layers)
     for user in users:
         _check_tie(user, owner, shape, layers)
-    init = _agreed("init", [(user, user.init) for user in users]) or _usual_init(owner, layers)
+    init = _agreed("init", [(user, user.init) for user in users])
+    init = init or _nothing_gathered(owner, layers, stages) or _usual_init(owner, layers)
     radius = _agreed("radius", [(user, user.radius) for user in users])
     if radius and not isinstance(owner.style, Full | Random):
         hint = "it rescales the square matrix of a `full` or `random` arrow"
@@ -132,6 +135,14 @@ def _agreed(name: str, settings: list[tuple[Connection, Setting | None]]) -> Set
     return given[0][1] if given else None
 
 
+def _nothing_gathered(c: Connection, layers: Layers, stages: Sequence[Stage]) -> Init | None:
+    """The start of a weight that `hebb` or `count` adds to."""
+    rules = {stage.rule for stage in stages if stage.reaches(c) and not c.fixed}
+    if "count" in rules and layers[c.target].is_output:
+        return Init("constant", (NEVER_SEEN,))
+    return ZERO if "hebb" in rules and c.symmetric else None
+
+
 def _usual_init(connection: Connection, layers: Layers) -> Init:
     if isinstance(connection.style, OneToOne):
         return ZERO if connection.source == connection.target else Init("constant", (1.0,))
@@ -148,7 +159,8 @@ def _projections(weight: Weight, layers: Layers) -> list[Weight]:
     if not (weight.connection and isinstance(weight.connection.style, Attention)):
         return [weight]
     shapes = _projection_shapes(weight.connection, layers)
-    return [replace(weight, key=f"{weight.key}:{name}", shape=shapes.get(name)) for name in PROJECTIONS]
+    parts = {name: {name: next(iter(weight.parts.values()))} for name in PROJECTIONS} | {"out": weight.parts}
+    return [replace(weight, key=f"{weight.key}:{n}", shape=shapes.get(n), parts=parts[n]) for n in PROJECTIONS]
 
 
 def _projection_shapes(connection: Connection, layers: Layers) -> dict[str, tuple[int, int]]:

@@ -1,6 +1,6 @@
 """The loss: every output's error and every cell's penalty, summed over units and averaged over valid steps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
 from nndsl.graph.ir import Layer
@@ -11,7 +11,14 @@ from nndsl.tensor.program import SCALAR, Tensor
 
 
 def total_loss(forward: Forward) -> Tensor:
-    return forward.build.total(_averaged(forward, *share) for share in _shares(forward))
+    outputs = (layer for layer in forward.graph.layers.values() if layer.is_output)
+    errors = (averaged_over_steps(forward, output, _error(forward, output), output.ahead) for output in outputs)
+    return forward.build.total(errors) + penalties(forward, forward.graph.layers.values())
+
+
+def penalties(forward: Forward, layers: Iterable[Layer]) -> Tensor:
+    shares = ((layer, forward.equations(layer).evaluate(term)) for layer in layers for term in layer.cell.penalties)
+    return forward.build.total(averaged_over_steps(forward, *share) for share in shares)
 
 
 def logits(forward: Forward, output: Layer) -> Tensor:
@@ -20,14 +27,6 @@ def logits(forward: Forward, output: Layer) -> Tensor:
     if not (isinstance(final, Apply) and final.function in ("softmax", "sigmoid")):
         return forward.value(output)
     return forward.build.broadcast(forward.equations(output).evaluate(final.arguments[0]), forward.type(output))
-
-
-def _shares(forward: Forward) -> Iterator[tuple[Layer, Tensor, int]]:
-    for layer in forward.graph.layers.values():
-        if layer.is_output:
-            yield layer, _error(forward, layer), layer.target.ahead if layer.target else 0
-        for penalty in layer.cell.penalties:
-            yield layer, forward.equations(layer).evaluate(penalty), 0
 
 
 def _error(forward: Forward, output: Layer) -> Tensor:
@@ -46,8 +45,9 @@ def _error(forward: Forward, output: Layer) -> Tensor:
     return (prediction - target) * (prediction - target)
 
 
-def _averaged(forward: Forward, layer: Layer, share: Tensor, ahead: int) -> Tensor:
-    build, timeline = forward.build, forward.timeline
-    share = build.broadcast(share, forward.type(layer))
+def averaged_over_steps(forward: Forward, layer: Layer, share: Tensor, ahead: int = 0, whole: bool = True) -> Tensor:
+    """The mean over examples and valid steps of a sum: over each unit of the layer, or unless `whole`, as it is."""
+    build, timeline, type_ = forward.build, forward.timeline, forward.type(layer)
+    share = build.broadcast(share, type_ if whole else type_.sized(*share.type[2:]))
     share = timeline.masked(share, ahead) if layer.per_step else share
     return build.sum_to(share, SCALAR) / timeline.count(layer.per_step, ahead)

@@ -1,20 +1,16 @@
-"""The programs that a model runs: inference, gradients, a training step, and generation."""
+"""The programs that run a model: inference, its loss, and generation."""
 
 import math
 from collections.abc import Collection, Sequence
 
 from nndsl.errors import ZooError
-from nndsl.graph.ir import Graph, Layer, Weight
-from nndsl.graph.shapes import located
-from nndsl.graph.styles.base import Style
+from nndsl.graph.flow import side_sources
+from nndsl.graph.ir import Graph, Layer
 from nndsl.lower.forward import Forward, Mode, carries_target, one_hot
 from nndsl.lower.losses import logits, total_loss
-from nndsl.lower.optimizers import Descent
 from nndsl.lower.randomness import Draws
 from nndsl.lower.shapes import published, reshaped
-from nndsl.lower.storage import Storage, variable_name
-from nndsl.lower.styles.base import carry, not_yet
-from nndsl.tensor.gradient import gradients
+from nndsl.lower.storage import Storage
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import SCALAR, Output, Program, Tensor, reachable
 from nndsl.tensor.reductions import Sum
@@ -23,70 +19,31 @@ from nndsl.tensor.verifier import verify
 LOSS, PRIME_LENGTH, TEMPERATURE = "#loss", "#prime_length", "#temperature"
 
 
-def check_compilable(graph: Graph) -> None:
-    for c in graph.connections:
-        with located(c.span):
-            if c.symmetric:
-                raise not_yet("a symmetric arrow")
-            if isinstance(c.delay, str):
-                raise not_yet("a delay that an `index` gives")
-            if carry.dispatch(type(c.style)) is carry.dispatch(Style):
-                raise not_yet(f"`{c.style.name}`")
-
-
 def inference(storage: Storage, mode: Mode, reads: Sequence[tuple[str, str]]) -> Program:
     """Gives the named values of the named layers, in that order."""
-    forward = _forward(storage, mode, needed_for(storage.graph, [name for name, _ in reads], mode.clamped))
-    layers = storage.graph.layers
+    forward = forward_pass(
+        storage, mode, needed_for(storage.directed, [name for name, _ in reads], mode.clamped | mode.unfed)
+    )
+    layers = forward.graph.layers
     outputs = {
         f"{name}.{value}": published(forward.value(layers[name], value), layers[name].sizes) for name, value in reads
     }
-    return _finished(forward, outputs)
+    return finished(forward, outputs)
 
 
 def needed_for(graph: Graph, layers: Sequence[str], clamped: Collection[str]) -> set[str]:
     """These layers and all that feeds them, up to the clamped ones."""
-    return reachable(layers, lambda name: () if name in clamped else graph.networkx.predecessors(name))
 
+    def sources(name: str) -> list[str]:
+        return [*graph.networkx.predecessors(name), *(side for c in graph.arriving(name) for side in side_sources(c))]
 
-def trainable(graph: Graph, on: frozenset[str] | None = None) -> list[tuple[Weight, str]]:
-    """Each weight and part that learns; with `on`, only those that arrive at these layers."""
-    layers = [graph.layers[name] for name in on or ()]
-    keys = {c.weight for layer in layers for c in graph.arriving(layer.name)}
-    keys |= {layer.weight_key(name) for layer in layers for name in ("bias", *layer.cell.params)}
-    weights = (weight for weight in graph.weights.values() if on is None or weight.key in keys)
-    return [(weight, name) for weight in weights for name, part in weight.parts.items() if not part.fixed]
-
-
-def differentiation(storage: Storage, mode: Mode) -> Program:
-    """Gives the loss, and its gradient for each trainable variable under that variable's name."""
-    forward = _forward(storage, mode)
-    loss, parts = total_loss(forward), trainable(storage.graph)
-    slopes = gradients(loss, [storage.variable(forward.build, weight.key, part) for weight, part in parts])
-    outputs = {
-        variable_name(weight.key, part): Output(slope, (slope.type.positions, slope.type.channels))
-        for (weight, part), slope in zip(parts, slopes, strict=True)
-    }
-    return _finished(forward, {LOSS: Output(loss, ())} | outputs)
+    return reachable(layers, lambda name: () if name in clamped else sources(name))
 
 
 def evaluation(storage: Storage, mode: Mode) -> Program:
     """Gives the loss alone."""
-    forward = _forward(storage, mode)
-    return _finished(forward, {LOSS: Output(total_loss(forward), ())})
-
-
-def training_step(storage: Storage, mode: Mode, descent: Descent, on: frozenset[str] | None) -> Program:
-    """Gives the loss, and moves the weights."""
-    forward = _forward(storage, mode)
-    loss, parts = total_loss(forward), trainable(storage.graph, on)
-    variables = [storage.variable(forward.build, weight.key, part) for weight, part in parts]
-    updates = dict(forward.updates)
-    for (weight, part), variable, slope in zip(
-        parts, variables, descent.clipped(gradients(loss, variables)), strict=True
-    ):
-        updates |= descent.updates(variable_name(weight.key, part), variable, slope, weight.kind == "connection")
-    return _finished(forward, {LOSS: Output(loss, ())}, updates)
+    forward = forward_pass(storage, mode)
+    return finished(forward, {LOSS: Output(total_loss(forward), ())})
 
 
 def generation(storage: Storage) -> Program:
@@ -106,7 +63,7 @@ def generation(storage: Storage) -> Program:
         foreseen[layer.name].operands = (_chosen(forward, layer, output),)
         shape = () if layer.cell.encoding == "tokens" else layer.sizes
         outputs[layer.name] = published(forward.feedback[layer.name], shape)
-    return _finished(forward, outputs)
+    return finished(forward, outputs)
 
 
 def predictors_of(graph: Graph) -> list[tuple[Layer, Layer]]:
@@ -136,13 +93,15 @@ def _chosen(forward: Forward, layer: Layer, output: Layer) -> Tensor:
     return reshaped((number < 0.0).where(math.nan, one_hot(number, output.sizes[0])), layer.sizes)
 
 
-def _forward(storage: Storage, mode: Mode, needed: Collection[str] | None = None) -> Forward:
+def forward_pass(
+    storage: Storage, mode: Mode, needed: Collection[str] | None = None, penalised: Collection[str] = ()
+) -> Forward:
     if mode.streaming:
         check_causal(storage.graph)
     if mode.training:
         _check_carried_targets(storage.graph)
     forward = Forward(storage, mode)
-    forward.run(needed)
+    forward.run(needed, penalised)
     return forward
 
 
@@ -162,12 +121,13 @@ def check_causal(graph: Graph) -> None:
         if layer.backward:
             raise ZooError(f"`{layer.name}` runs backward, so this network cannot go step by step", layer.span, hint)
     for c in graph.connections:
-        if graph.layers[c.target].per_step and (c.style.ends_time or not graph.layers[c.source].per_step):
+        is_timed = all(graph.layers[name].per_step for name in (c.source, *side_sources(c)))
+        if graph.layers[c.target].per_step and (c.style.needs_whole_sequence or not is_timed):
             message = f"`{c.target}` looks ahead to the whole sequence, so this network cannot go step by step"
             raise ZooError(message, c.span, hint)
 
 
-def _finished(forward: Forward, outputs: dict[str, Output], updates: dict[str, Tensor] | None = None) -> Program:
+def finished(forward: Forward, outputs: dict[str, Output], updates: dict[str, Tensor] | None = None) -> Program:
     program = forward.build.program(outputs, updates)
     if forward.mode.streaming and any(isinstance(x.primitive, Sum) and x.primitive.time for x in program.tensors):
         hint = "keep it in a `running` value"

@@ -36,5 +36,10 @@ def flattened(tensor: Tensor) -> Tensor:
     return reshaped(tensor, (tensor.type.size,))
 
 
+def in_one_row(tensor: Tensor) -> Tensor:
+    """Position after position, as the rows of a `full` weight have them."""
+    return tensor.builder.take(tensor, np.arange(tensor.type.size)[None])
+
+
 def published(tensor: Tensor, shape: Sizes) -> Output:
     return Output(flattened(tensor), shape)

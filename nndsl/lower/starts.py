@@ -22,6 +22,8 @@ def starting_pairs(weight: Weight, seed: int) -> Pairs | None:
     if not (weight.connection and weight.shape and isinstance(style := weight.connection.style, Random)):
         return None
     random, (rows, columns) = generator(seed, weight.key, "pairs"), weight.shape
+    if weight.is_lateral:
+        return _mirrored_pairs(rows, style.chosen(rows * columns), random)
     if style.by_units:
         chosen = np.sort(random.choice(columns, style.chosen(columns), replace=False))
         return Pairs(np.repeat(np.arange(rows), len(chosen)), np.tile(chosen, rows))
@@ -44,9 +46,25 @@ def starting_entries(weight: Weight, pairs: Pairs | None, seed: int) -> Array:
         shape = tuple(size // ports if number == axis else size for number, size in enumerate(weight.shape))
         fans = _fans(shape, style)
         entries = np.concatenate([_drawn(part.init, shape, fans, random) for part in weight.parts.values()], axis)
+    if weight.is_lateral:
+        entries = _mirrored(entries, pairs)
     if weight.radius:
         entries *= weight.radius / _spectral_radius(weight, entries, pairs)
     return entries.astype(np.float32).ravel()
+
+
+def _mirrored_pairs(units: int, count: int, random: np.random.Generator) -> Pairs:
+    below = units * (units - 1) // 2
+    chosen = random.choice(below, min(below, max(1, count // 2)), replace=False)
+    rows = ((1 + np.sqrt(1 + 8.0 * chosen)) // 2).astype(int)
+    columns = chosen - rows * (rows - 1) // 2
+    return Pairs(*np.divmod(np.sort(np.concatenate([rows * units + columns, columns * units + rows])), units))
+
+
+def _mirrored(entries: Array, pairs: Pairs | None) -> Array:
+    if pairs is None:
+        return np.asarray(np.triu(entries, 1) + np.triu(entries, 1).T)
+    return np.where(pairs.rows < pairs.columns, entries, entries[np.lexsort((pairs.rows, pairs.columns))])
 
 
 def _fans(shape: tuple[int, ...], style: object) -> tuple[float, float]:
@@ -71,7 +89,7 @@ def _drawn(init: Init, shape: tuple[int, ...], fans: tuple[float, float], random
             return random.uniform(init.numbers[0], init.numbers[1], shape)
         case "orthogonal":
             rows, columns = shape[0], math.prod(shape[1:])
-            with _one_thread():
+            with one_thread():
                 basis, triangle = np.linalg.qr(random.normal(size=(max(rows, columns), min(rows, columns))))
             basis *= np.sign(np.diag(triangle))
             return (basis if rows >= columns else basis.T).reshape(shape)
@@ -89,7 +107,7 @@ def _spectral_radius(weight: Weight, entries: Array, pairs: Pairs | None) -> flo
     _, groups = csgraph.connected_components(whole, connection="strong")
     cyclic = np.flatnonzero((np.bincount(groups)[groups] > 1) | (whole.diagonal() != 0))
     core, radius = whole[cyclic][:, cyclic], 0.0
-    with _one_thread():
+    with one_thread():
         if len(cyclic) > LARGEST_DENSE_SPECTRUM:
             # A random matrix has many eigenvalues close to its rim: ask for several, or the largest is missed.
             with suppress(linalg.ArpackNoConvergence):
@@ -104,7 +122,7 @@ def _spectral_radius(weight: Weight, entries: Array, pairs: Pairs | None) -> flo
     return float(radius)
 
 
-def _one_thread() -> AbstractContextManager[object]:
+def one_thread() -> AbstractContextManager[object]:
     """LAPACK's last bits vary with its thread count."""
     from threadpoolctl import threadpool_limits
 

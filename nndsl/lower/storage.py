@@ -11,9 +11,11 @@ import numpy as np
 
 from nndsl.graph.ir import Connection, Graph, Weight
 from nndsl.graph.shapes import located
+from nndsl.graph.styles.attention import Attention
 from nndsl.graph.styles.unitwise import OneToOne
-from nndsl.graph.weights import swaps_axes
+from nndsl.graph.weights import PROJECTIONS, swaps_axes
 from nndsl.lower.styles.base import Matrix, arrange
+from nndsl.lower.upward import directed
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.leaves import Table, Variable
 from nndsl.tensor.movement import listed_by, picked
@@ -47,6 +49,10 @@ class Storage:
         blanks = (self.split(key, np.zeros(self.entry_count(key), bool)) for key in self.graph.weights)
         return {name: matrix(*values.shape) for blank in blanks for name, values in blank.items()}
 
+    @cached_property
+    def directed(self) -> Graph:
+        return directed(self.graph)
+
     def entry_count(self, key: str) -> int:
         return len(self.pairs[key].rows) if key in self.pairs else math.prod(self.graph.weights[key].shape or ())
 
@@ -71,6 +77,9 @@ class Storage:
         """The weight as this connection needs it, which for a tied one may be its owner's rearranged."""
         if connection.weight is None:
             return []
+        if isinstance(connection.style, Attention):
+            projections = (self.graph.weights[f"{connection.weight}:{name}"] for name in PROJECTIONS)
+            return [Matrix(self.variable(build, each.key, part)) for each in projections for part in each.parts]
         weight = self.graph.weights[connection.weight]
         stored = [self.variable(build, weight.key, part) for part in weight.parts]
         if connection is weight.connection and weight.key not in self.pairs:

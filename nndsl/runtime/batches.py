@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from nndsl.errors import ZooError, listing, suggestion
 from nndsl.graph.ir import Graph, Layer
+from nndsl.graph.responses import levels, threshold_levels
 from nndsl.lower.forward import target_name
 from nndsl.lower.timeline import LENGTHS
 from nndsl.memory import check_memory
@@ -62,8 +63,8 @@ def data_for_inputs(graph: Graph, x: object, taker: str) -> dict[str, Array]:
     return data
 
 
-def targets_of(graph: Graph, y: object) -> dict[str, Array]:
-    outputs = {output.name: output for output in graph.outputs if not output.target}
+def targets_of(supervised: Sequence[Layer], y: object) -> dict[str, Array]:
+    outputs = {output.name: output for output in supervised if not output.target}
     targets = {} if y is None else by_layer(y, list(outputs.values()), outputs, "targets")
     if missing := outputs.keys() - targets.keys():
         raise ZooError(f"no targets are given for {listing(sorted(missing))}", hint="pass them as `y`")
@@ -84,17 +85,30 @@ def shapes_to_bind(
         if layer.shape is not None or not (layer.is_input or name in targets):
             continue
         final = layer.cell.final_function if name in targets else None
-        if array.ndim == _leading(layer) and (layer.cell.encoding == "tokens" or final == "softmax"):
+        is_classes = final == "softmax" or (name in targets and _looks_like_classes(layer, array))
+        if array.ndim == _leading(layer) and (layer.cell.encoding == "tokens" or is_classes):
             valid = _valid(lengths, *array.shape) if lengths is not None and layer.per_step else None
             _check_numbers(layer, array, valid, "class" if name in targets else "token", LARGEST_COUNT)
             shapes[name] = (max(2, int((array if valid is None else array[valid]).max(initial=0)) + 1),)
         elif array.ndim > _leading(layer) and layer.cell.encoding != "tokens":
             shapes[name] = array.shape[_leading(layer) :]
-        elif array.ndim == _leading(layer) and final == "sigmoid":
+        elif array.ndim == _leading(layer) and name in targets and _is_yes_or_no(layer):
             shapes[name] = (1,)
         else:
             raise _wrong_shape(layer, array, () if layer.cell.encoding == "tokens" else ("units",), name in targets)
     return shapes
+
+
+def _is_yes_or_no(output: Layer) -> bool:
+    return output.cell.final_function == "sigmoid" or threshold_levels(output.cell) is not None
+
+
+def _looks_like_classes(output: Layer, array: Array) -> bool:
+    """Integers that leave out no number from 0 up: others are more likely amounts that lack their axis."""
+    if array.dtype.kind not in "biu" or array.ndim != _leading(output) or output.cell.final_function == "sigmoid":
+        return False
+    found = np.unique(array)
+    return len(found) > (2 if _is_yes_or_no(output) else 1) and np.array_equal(found, np.arange(len(found)))
 
 
 def open_sizes(graph: Graph, data: Mapping[str, Array]) -> dict[str, tuple[int, ...]]:
@@ -109,7 +123,8 @@ def open_sizes(graph: Graph, data: Mapping[str, Array]) -> dict[str, tuple[int, 
 
 
 def check_shape(layer: Layer, array: Array) -> None:
-    wanted = () if layer.cell.encoding == "tokens" else layer.shape or ()
+    is_bare_index = layer.cell.encoding == "index" and array.shape[_leading(layer) :] != (1,)
+    wanted = () if layer.cell.encoding == "tokens" or is_bare_index else layer.shape or ()
     found = array.shape[_leading(layer) :]
     if (
         array.ndim != _leading(layer) + len(wanted)
@@ -121,12 +136,18 @@ def check_shape(layer: Layer, array: Array) -> None:
 
 @dataclass
 class Batch:
-    """Checked arrays, under the names of a program's inputs."""
+    """Checked arrays, under the names of a program's inputs. `recoded` layers were given in the other two levels."""
 
     extents: Extents
     arrays: dict[str, Array] = field(default_factory=dict)
     labelled: frozenset[str] = frozenset()
     valid: Array | None = None
+    recoded: dict[str, Scaling] = field(default_factory=dict)
+
+    def part(self, rows: slice) -> Batch:
+        extents = self.extents._replace(batch=len(range(self.extents.batch)[rows]))
+        arrays = {name: array[rows] for name, array in self.arrays.items()}
+        return replace(self, extents=extents, arrays=arrays, valid=None if self.valid is None else self.valid[rows])
 
 
 def checked(
@@ -136,24 +157,45 @@ def checked(
     lengths: object,
     dtype: np.dtype[Any],
     scaling: Mapping[str, Scaling],
+    clock: int = 0,
 ) -> Batch:
-    """`graph` has no open size left, and `open_sizes` has passed the data."""
+    """`graph` has no open size left, and `open_sizes` has passed the data. A stream has run `clock` steps before."""
     labelled = frozenset(name for name, array in targets.items() if _is_labels(graph.layers[name], array))
     batch = Batch(_extents(graph, data, targets, lengths), labelled=labelled)
     if lengths is not None:
         batch.valid = _valid(lengths, batch.extents.batch, batch.extents.steps)
         batch.arrays[LENGTHS] = np.ascontiguousarray(lengths, dtype)
+    if graph.groups:
+        settling = (graph.layers[name] for name in data if graph.group_of(name) and name not in scaling)
+        batch.recoded = {layer.name: found for layer in settling if (found := _recoding(layer, data[layer.name]))}
+        scaling = {**scaling, **batch.recoded}
     for name, array in data.items():
         layer = graph.layers[name]
         if is_tokens := layer.cell.encoding == "tokens":
             _check_numbers(layer, array, batch.valid, "token", layer.sizes[0])
         batch.arrays[name] = as_input(name, array, dtype, None if is_tokens else scaling.get(name))
+    for name, backward in graph.indexes:
+        if name in data:
+            _check_delays(name, data[name].reshape(data[name].shape[:2]), backward, batch.valid, clock)
     for name, array in targets.items():
         layer = graph.layers[name]
         if name in labelled:
+            array = np.where(array == -1, 0, array) if threshold_levels(layer.cell) and layer.sizes[0] == 1 else array
             _check_numbers(layer, array, batch.valid, "class", max(2, layer.sizes[0]))
         batch.arrays[target_name(name)] = as_input(name, array, dtype, None if name in labelled else scaling.get(name))
     return batch
+
+
+def _recoding(layer: Layer, array: Array) -> Scaling | None:
+    """Patterns may be written with 0 and 1, or with -1 and +1, whichever of the two the units take."""
+    known = array[array == array]
+    if not known.size or known.min() >= 1:
+        return None
+    if threshold_levels(layer.cell) == (-1, 1) and known.min() >= 0 and known.max() <= 1:
+        return Scaling(np.array(0.5, np.float32), np.array(0.5, np.float32))
+    if levels(layer.cell) == (0, 1) and (np.abs(known) == 1).all():
+        return Scaling(np.array(-1, np.float32), np.array(2, np.float32))
+    return None
 
 
 def as_input(name: str, array: Array, dtype: np.dtype[Any], scaling: Scaling | None) -> Array:
@@ -167,7 +209,9 @@ def _is_labels(output: Layer, array: Array) -> bool:
     lead, sizes = _leading(output), output.sizes
     if array.ndim >= lead and array.shape[lead:] == sizes:
         return False
-    classifies = output.cell.final_function in ("softmax", "sigmoid") or (array.dtype.kind != "f" and sizes[0] > 1)
+    classifies = (
+        output.cell.final_function == "softmax" or _is_yes_or_no(output) or (array.dtype.kind != "f" and sizes[0] > 1)
+    )
     if not (classifies and array.ndim >= lead and array.shape[lead:] == sizes[1:]):
         raise _wrong_shape(output, array, sizes, True)
     return True
@@ -211,12 +255,27 @@ def _check_numbers(layer: Layer, array: Array, valid: Array | None, kind: str, c
         raise ZooError(f"the {kind} {array[place]} at {where} of `{layer.name}` is not a whole number from 0 to {most}")
 
 
-def _first_outside(array: Array, least: int, most: int, valid: Array | None) -> tuple[int, ...] | None:
+def _check_delays(name: str, delays: Array, backward: bool, valid: Array | None, clock: int) -> None:
+    steps = np.arange(delays.shape[1])
+    lengths = len(steps) if valid is None else valid.sum(1, keepdims=True)
+    most = np.minimum(lengths - 1 - steps if backward else clock + steps, LARGEST_COUNT)
+    if (place := _first_outside(delays, 0, most, valid)) is not None:
+        where, limit = f"row {place[0]}, step {clock + place[1]}", np.broadcast_to(most, delays.shape)[place]
+        message = f"the delay {delays[place]} at {where} of `{name}` is not a whole number from 0 to {limit}"
+        hint = f"it counts steps towards the {'end' if backward else 'start'} of the sequence, and 0 reads nothing"
+        raise ZooError(message, hint=hint)
+
+
+def _first_outside(array: Array, least: int, most: int | Array, valid: Array | None) -> tuple[int, ...] | None:
     wrong = ~((array >= least) & (array <= most))
     if array.dtype.kind == "f":
         wrong |= array != np.floor(array)
     if valid is not None:
         wrong[~valid] = False
+    return first_place(wrong)
+
+
+def first_place(wrong: Array) -> tuple[int, ...] | None:
     return tuple(np.argwhere(wrong)[0]) if wrong.any() else None
 
 

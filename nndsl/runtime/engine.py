@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nndsl.backends.base import Backend, Executable, Store
-from nndsl.errors import ZooError, unknown
+from nndsl.errors import ZooError, listing, unknown
 from nndsl.graph.shapes import infer_shapes
 from nndsl.graph.spec import Spec
 from nndsl.lower.randomness import SEED, number_for
@@ -73,6 +73,8 @@ class Compiled:
 
     def inputs(self, arrays: Mapping[str, Any]) -> list[Array]:
         """The arrays and scalars that the program takes, in its order."""
+        if missing := [name for name in self.program.inputs if name not in arrays]:
+            raise ZooError(f"no data is given for {listing(missing)}")
         return [np.asarray(arrays[name], self.dtype) for name in self.program.inputs]
 
     def run(self, batch: Batch, scalars: Mapping[str, float], state: Any = None, clock: int = 0) -> list[Array]:
@@ -86,17 +88,23 @@ class Engine:
         self.spec, self.graph, self.backend, self.seed = spec, spec.graph, backend, seed
         self.shortcuts: dict[tuple[int, ...], Callable[..., Any]] = {}
         self.optimizers: dict[Hashable, Any] = {}
+        self.drills: dict[Hashable, Any] = {}
         self._compiled: dict[Hashable, Compiled] = {}
         self._sized: dict[Hashable, Storage] = {}
         self._calls = itertools.count()
         self.weights = Weights(self.graph, backend, seed, given, self._forget)
 
     def prepare(
-        self, data: Mapping[str, Array], targets: Mapping[str, Array], lengths: object, scaling: Mapping[str, Scaling]
+        self,
+        data: Mapping[str, Array],
+        targets: Mapping[str, Array],
+        lengths: object,
+        scaling: Mapping[str, Scaling],
+        clock: int = 0,
     ) -> tuple[Storage, Batch]:
         """The network with its `?` sizes as the data has them, and the checked data."""
         storage = self.sized(open_sizes(self.graph, data))
-        return storage, checked(storage.graph, data, targets, lengths, self.backend.dtype, scaling)
+        return storage, checked(storage.graph, data, targets, lengths, self.backend.dtype, scaling, clock)
 
     def sized(self, shapes: Mapping[str, tuple[int, ...]]) -> Storage:
         if not shapes:
@@ -109,25 +117,28 @@ class Engine:
             remember(self._sized, key, storage)
         return storage
 
-    def compiled(
-        self, lower: Callable[..., Program], *arguments: Hashable, stores: Sequence[Store] = (), streaming: bool = False
-    ) -> Compiled:
+    def compiled(self, lower: Callable[..., Program], *arguments: Hashable, streaming: bool = False) -> Compiled:
         """`lower(*arguments)`, compiled the first time that it is asked for."""
-        key = lower, *arguments, *stores
+        key = lower, *arguments
         if (compiled := self._compiled.get(key)) is None:
-            program = lower(*arguments)
-            executable = self.backend.compile(program, [self.weights.store, *stores], streaming)
-            compiled = Compiled(program, executable, self.backend.dtype)
-            remember(self._compiled, key, compiled)
+            remember(self._compiled, key, compiled := self.compile(lower(*arguments), streaming=streaming))
         return compiled
+
+    def compile(self, program: Program, stores: Sequence[Store] = (), streaming: bool = False) -> Compiled:
+        executable = self.backend.compile(program, [self.weights.store, *stores], streaming)
+        return Compiled(program, executable, self.backend.dtype)
 
     def seeds(self, *key: object) -> dict[str, float]:
         return {SEED: number_for(self.seed, *key) % HASH_RANGE}
+
+    def fresh_number(self) -> int:
+        """For a call that was given no seed. It is below 0, which no seed is."""
+        return -1 - next(self._calls)
 
     def fresh_seeds(self, compiled: Compiled) -> dict[str, float]:
         """Another for each call that draws random numbers, in an order that the model's seed decides."""
         return self.seeds("call", next(self._calls)) if SEED in compiled.program.inputs else {}
 
     def _forget(self) -> None:
-        for outdated in (self.shortcuts, self.optimizers, self._compiled, self._sized):
+        for outdated in (self.shortcuts, self.optimizers, self.drills, self._compiled, self._sized):
             outdated.clear()

@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from nndsl.errors import ZooError, counted, listing
+from nndsl.errors import ZooError, counted, listing, unknown
 from nndsl.files import PathLike
-from nndsl.graph.ir import Graph
+from nndsl.graph.ir import Graph, Settle
 from nndsl.graph.spec import Spec
+from nndsl.graph.stages import SETTLE, SUPERVISED, changed_settle
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode
+from nndsl.lower.rules import backprop
+from nndsl.lower.rules.descent import trainable
 from nndsl.lower.storage import Storage
-from nndsl.runtime import model_file, training
+from nndsl.lower.upward import check_groups
+from nndsl.runtime import equilibrium, model_file, settling, training
 from nndsl.runtime.batches import Batch, data_of, shapes_to_bind, targets_of
 from nndsl.runtime.engine import Engine, backend_for, dtype_name, remember, whole_number
+from nndsl.runtime.equilibrium import Settled
 from nndsl.runtime.generation import generate
 from nndsl.runtime.preparation import Preparation
 from nndsl.runtime.reading import reading
+from nndsl.runtime.sampling import sample
 from nndsl.runtime.shortcut import shortcut_for
 from nndsl.runtime.stream import Stream
 from nndsl.runtime.weights import Weights
-from nndsl.tensor.program import Array
+from nndsl.tensor.program import Array, Program
 
 
 class Model:
@@ -40,7 +46,7 @@ class Model:
         threads: int | None = None,
         weights: Mapping[str, Any] | None = None,
     ) -> None:
-        programs.check_compilable(spec.graph)
+        check_groups(spec.graph)
         self.spec, self.target, self.seed = spec, target, whole_number(seed, "seed", 0)
         self.preparation = Preparation()
         self._backend = backend_for(target, dtype, threads)
@@ -86,6 +92,8 @@ class Model:
         with self._sized_by(data, {}, lengths):
             storage, batch = self.engine.prepare(data, {}, lengths, scaling)
         engine, wanted = self.engine, reading(storage.graph, data, read)
+        if storage.graph.groups:
+            return wanted.delivered(settling.answers(engine, storage, batch, wanted), scaling | batch.recoded)
         compiled = engine.compiled(
             programs.inference, storage, Mode(ragged=lengths is not None, clamped=wanted.clamped), wanted.values
         )
@@ -109,33 +117,48 @@ class Model:
     ) -> training.History:
         """Runs the spec's `train` lines, from the current weights.
 
-        `epochs`, `batch`, `decay`, `clip`, `schedule`, `on` and `optimizer` (as text: `"sgd(0.1)"`) override each.
+        A keyword replaces the option of that name in each stage whose rule has it: `epochs=5`, `optimizer="sgd(0.1)"`.
         """
         stages = training.stages_of(self.spec, options)
-        storage, batch = self._examples(x, y, lengths)
-        return training.train(self.engine, storage, batch, stages, shuffle, progress)
+        with self._examples(x, y, lengths, any(stage.rule in SUPERVISED for stage in stages)) as (storage, batch):
+            lessons = training.lessons_of(storage, stages, self.seed)
+        return training.train(self.engine, storage, batch, lessons, shuffle, progress)
 
     def gradients(self, x: object, y: object = None, lengths: object = None) -> tuple[float, dict[str, Any]]:
         """The training loss and its gradient for each weight that learns. Every call draws the same random numbers."""
-        storage, batch = self._examples(x, y, lengths)
-        mode = Mode(training=True, ragged=lengths is not None, labelled=batch.labelled)
-        compiled = self.engine.compiled(programs.differentiation, storage, mode)
-        found = dict(zip(compiled.program.outputs, compiled.run(batch, self.engine.seeds("gradients")), strict=True))
+        storage, found = self._scored(backprop.differentiation, x, y, lengths, training=True)
 
         def read(variable: str) -> Array:
-            type_ = storage.variables[variable]
-            return found[variable] if variable in found else np.zeros((type_.positions, type_.channels), compiled.dtype)
+            type_, dtype = storage.variables[variable], self.engine.backend.dtype
+            return found[variable] if variable in found else np.zeros((type_.positions, type_.channels), dtype)
 
-        keys = dict.fromkeys(weight.key for weight, _ in programs.trainable(storage.graph))
+        keys = dict.fromkeys(weight.key for weight, _ in trainable(storage.directed))
         return float(found[programs.LOSS]), {key: self.weights.assembled(key, read) for key in keys}
 
     def loss(self, x: object, y: object = None, lengths: object = None) -> float:
         """The loss outside training: with no dropout or input noise, and with `running` averages."""
-        storage, batch = self._examples(x, y, lengths)
-        compiled = self.engine.compiled(
-            programs.evaluation, storage, Mode(ragged=lengths is not None, labelled=batch.labelled)
-        )
-        return float(compiled.run(batch, self.engine.seeds("gradients"))[0])
+        return float(self._scored(programs.evaluation, x, y, lengths, training=False)[1][programs.LOSS])
+
+    def settle(self, x: object, *, clamp: object = None, seed: int | None = None, **options: object) -> Settled:
+        """Lets the symmetric groups settle from `x`, which may name any of their layers; the others start at 0.
+
+        `clamp` names layers that stay as given, or is a dict of masks of such units. `steps`, `order` and
+        `temperature` replace those of the spec's `settle` line.
+        """
+        storage, batch = self._states(x, "settle")
+        scaling, seed = self.preparation.scaling | batch.recoded, self._seed_for_call(seed)
+        return equilibrium.settle(self.engine, storage, batch, scaling, self._settle_with(options), clamp, seed)
+
+    def energy(self, states: object) -> Array:
+        """For each row, of these states of all the layers that settle."""
+        return equilibrium.energy(self.engine, *self._states(states, "energy"))
+
+    def sample(self, count: int, *, seed: int | None = None, **options: object) -> Any:
+        """New examples. With no `seed`, each call draws anew. A symmetric group takes the options of `settle`."""
+        if options:
+            equilibrium.check_settles(self.spec.graph, next(iter(options)))
+        count, settle = whole_number(count, "count", 0), self._settle_with(options)
+        return sample(self.engine, self.preparation.scaling, count, settle, self._seed_for_call(seed))
 
     def stream(self, *, read: str | Sequence[str] | None = None) -> Stream:
         return Stream(self.engine, self.preparation.scaling, read)
@@ -206,7 +229,34 @@ class Model:
             self._engine, self.spec = before
             raise
 
-    def _examples(self, x: object, y: object, lengths: object) -> tuple[Storage, Batch]:
+    def _seed_for_call(self, seed: int | None) -> int:
+        return self.engine.fresh_number() if seed is None else whole_number(seed, "seed", 0)
+
+    def _settle_with(self, options: Mapping[str, object]) -> Settle:
+        for name in options.keys() - set(SETTLE):
+            raise unknown("option of settling", name, SETTLE)
+        given = {name: self.spec.option(name, value) for name, value in options.items() if value is not None}
+        return changed_settle(self.spec.graph.settle, given)
+
+    def _states(self, x: object, taker: str) -> tuple[Storage, Batch]:
+        equilibrium.check_settles(self.spec.graph, taker)
+        data = data_of(self.spec.graph, x)
+        with self._sized_by(data, {}, None):
+            return self.engine.prepare(data, {}, None, self.preparation.scaling)
+
+    def _scored(
+        self, lower: Callable[..., Program], x: object, y: object, lengths: object, training: bool
+    ) -> tuple[Storage, dict[str, Array]]:
+        backprop.check_has_loss(self.spec.graph)
+        with self._examples(x, y, lengths, supervised=True) as (storage, batch):
+            mode = Mode(training=training, ragged=lengths is not None, labelled=batch.labelled)
+        compiled = self.engine.compiled(lower, storage, mode)
+        batch = settling.Settler(self.engine, storage, batch, seed=0).batch_for([x.name for x in storage.graph.outputs])
+        results = compiled.run(batch, self.engine.seeds("gradients"))
+        return storage, dict(zip(compiled.program.outputs, results, strict=True))
+
+    @contextmanager
+    def _examples(self, x: object, y: object, lengths: object, supervised: bool) -> Iterator[tuple[Storage, Batch]]:
         graph = self.spec.graph
         data = data_of(graph, x)
         if data.keys() != {layer.name for layer in graph.inputs}:
@@ -215,11 +265,11 @@ class Model:
             )
         if any(array.ndim and not len(array) for array in data.values()):
             raise ZooError("the data has no rows")
-        targets = targets_of(graph, y)
+        targets = targets_of(graph.outputs if supervised else (), y)
         with self._sized_by(data, targets, lengths):
             storage, batch = self.engine.prepare(data, targets, lengths, self.preparation.scaling)
             _check_long_enough(graph, batch)
-        return storage, batch
+            yield storage, batch
 
 
 def _check_long_enough(graph: Graph, batch: Batch) -> None:

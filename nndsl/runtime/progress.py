@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-Report = Callable[[int, str], None]
-"""Takes the amount just done, and a few words on how it is going."""
+Report = Callable[[int, str | None], None]
+"""Takes the amount just done, and any new words on how it is going."""
 
 
 @contextmanager

@@ -37,12 +37,15 @@ class Reading:
 def reading(graph: Graph, given: Collection[str], read: str | Sequence[str] | None) -> Reading:
     clamped = frozenset(name for name in given if not graph.layers[name].is_input)
 
+    # What a symmetric group needs depends on what is read from it, and shows when it settles.
+    required = [layer.name for layer in graph.inputs if not graph.group_of(layer.name)]
+
     def lacking(layers: Sequence[str]) -> list[str]:
         needed = needed_for(graph, layers, clamped)
-        return [layer.name for layer in graph.inputs if layer.name in needed and layer.name not in given]
+        return [name for name in required if name in needed and name not in given]
 
     if read is None:
-        names = [output.name for output in graph.outputs]
+        names = [output.name for output in graph.results]
         names = [name for name in names if not (clamped and lacking([name]))] or names
     else:
         names = layer_names(read, "read")
@@ -52,7 +55,7 @@ def reading(graph: Graph, given: Collection[str], read: str | Sequence[str] | No
     if missing := lacking([layer for layer, _ in values]):
         raise ZooError(f"no data is given for {listing(missing)}")
     per_step = frozenset(layer for layer, _ in values if graph.layers[layer].per_step)
-    return Reading(tuple(names), values, clamped, per_step, read is not None or len(graph.outputs) > 1)
+    return Reading(tuple(names), values, clamped, per_step, read is not None or len(graph.results) > 1)
 
 
 def layer_names(given: object, keyword: str) -> list[str]:
@@ -63,16 +66,13 @@ def layer_names(given: object, keyword: str) -> list[str]:
 
 
 def _value(graph: Graph, name: str) -> tuple[str, str]:
-    if name in graph.layers:
-        return name, "out"
-    if block := graph.blocks.get(name):
-        inside = f"{name}.{block.count - 1}" if block.count else name
-        ends = [layer.name for layer in graph.layers.values() if layer.block == inside and "output" in layer.cell.roles]
-        if len(ends) == 1:
-            return ends[0], "out"
+    if whole := graph.layer_for(name):
+        return whole.name, "out"
     layer, _, value = name.rpartition(".")
     if layer not in graph.layers:
         raise unknown("layer", name, graph.layers)
     if value not in graph.layers[layer].cell.values:
         raise ZooError(f"`{layer}` has no value `{value}`", hint=suggestion(value, graph.layers[layer].cell.values))
+    if value != "out" and (group := graph.group_of(layer)) and (layer in group.visible or not group.is_stack):
+        raise ZooError(f"`{layer}` settles, so only its `out` can be read", hint=f'write `read="{layer}"`')
     return layer, value

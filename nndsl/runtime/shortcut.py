@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nndsl.graph.ir import Graph
+from nndsl.lower.timeline import CLOCK
 from nndsl.runtime.batches import as_input
 from nndsl.runtime.engine import Compiled
 from nndsl.runtime.preparation import Scaling
@@ -17,9 +18,11 @@ Shortcut = Callable[..., Any]
 
 
 def shortcut_for(compiled: Compiled, graph: Graph, extents: Extents, reading: Reading) -> Shortcut | None:
-    """There is one if the program takes nothing but the network's only input."""
-    if not extents.batch or len(graph.inputs) != 1 or list(compiled.program.inputs) != [graph.inputs[0].name]:
+    """There is one if the program takes nothing but the network's only input, and perhaps a stream's clock."""
+    names = list(compiled.program.inputs)
+    if not extents.batch or len(graph.inputs) != 1 or graph.indexes or set(names) - {CLOCK} != {graph.inputs[0].name}:
         return None
+    order = 0 if len(names) == 1 else -1 if names[0] == CLOCK else 1
     (layer,), run, dtype = graph.inputs, compiled.executable.run, compiled.dtype
     token_count = layer.sizes[0] if layer.cell.encoding == "tokens" else 0
 
@@ -32,7 +35,7 @@ def shortcut_for(compiled: Compiled, graph: Graph, extents: Extents, reading: Re
             if x.dtype.kind not in "biuf":
                 return None
             x = as_input(layer.name, x, dtype, scaling.get(layer.name))
-        results = run((x,), extents, state, clock)
+        results = run((x, np.array(clock, dtype))[::order] if order else (x,), extents, state, clock)
         return reading.delivered(results, scaling) if scaling or reading.as_dict else results[0]
 
     return shortcut

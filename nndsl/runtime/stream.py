@@ -56,7 +56,7 @@ class Stream:
     def run(self, x: object) -> Any:
         """Takes and gives arrays of (batch, time, ...)."""
         engine, data = self._engine, data_for_inputs(self._engine.graph, x, "a stream takes data")
-        storage, batch = engine.prepare(data, {}, None, self._scaling)
+        storage, batch = engine.prepare(data, {}, None, self._scaling, self._clock)
         if self._compiled is None:
             self._begin(storage, batch.extents.batch)
         same_sizes = all(storage.graph.layers[name].shape == self._storage.graph.layers[name].shape for name in data)

@@ -16,6 +16,7 @@ from nndsl.runtime.batches import numeric
 from nndsl.tensor.program import Array
 
 BYTES_TO_START_A_WEIGHT = 24
+ASYMMETRY_OF_ROUNDING = 1e-4
 
 
 class UnknownWeight(ZooError, KeyError):
@@ -93,6 +94,8 @@ class Weights(Mapping[str, Any]):
         value = value if is_sparse else numeric(value, f"the weight `{key}`")
         if value.shape != weight.shape:
             raise ZooError(f"the weight `{key}` must have the shape {weight.shape}, not {value.shape}")
+        if weight.is_lateral:
+            _check_lateral(key, value.toarray() if is_sparse else value)
         if not (weight.connection and isinstance(weight.connection.style, Random)):
             return numeric(value.toarray() if is_sparse else value, f"the weight `{key}`").ravel(), None
         from scipy.sparse import csr_array
@@ -111,3 +114,12 @@ class Weights(Mapping[str, Any]):
         for key, (entries, _) in found.items():
             for name, values in self.storage.split(key, entries).items():
                 self.store.write(name, values)
+
+
+def _check_lateral(key: str, matrix: Array) -> None:
+    matrix = numeric(matrix, f"the weight `{key}`").astype(np.float64)
+    if np.diagonal(matrix).any():
+        hint = "no unit is joined to itself: `np.fill_diagonal(weights, 0)`"
+        raise ZooError(f"the weight `{key}` must have zeros on its diagonal", hint=hint)
+    if np.abs(matrix - matrix.T).max() > ASYMMETRY_OF_ROUNDING * np.abs(matrix).max():
+        raise ZooError(f"the weight `{key}` must be symmetric", hint="give `(weights + weights.T) / 2`")

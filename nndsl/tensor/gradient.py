@@ -7,15 +7,16 @@ one, and each weight's gradient falls outside it as one contraction over all ste
 from collections import defaultdict
 from collections.abc import Sequence
 
-from nndsl.tensor.elementwise import joined
+from nndsl.tensor.elementwise import Map, joined
 from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import SCALAR, Tensor, ancestors, reachable, require, users_of
 
 
 def gradients(loss: Tensor, variables: Sequence[Tensor]) -> list[Tensor]:
     require(loss.type == SCALAR, "only a scalar has a gradient")
-    build, tensors = loss.builder, ancestors([loss])
-    users = users_of(tensors)
+    build, users = loss.builder, users_of(ancestors([loss]))
+    felt = reachable([loss], lambda tensor: () if tensor.primitive == Map("frozen") else tensor.operands)
+    tensors = [tensor for tensor in users if tensor in felt]
     active = reachable(variables, lambda tensor: users.get(tensor, ()))
     shares: dict[Tensor, list[Tensor]] = defaultdict(list, {loss: [build.tensor(1.0)]})
     reversed_delays = {}

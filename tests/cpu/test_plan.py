@@ -6,7 +6,8 @@ from numerics import assert_close, normal
 import nndsl
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode
-from nndsl.runtime.training import stages_of
+from nndsl.lower.rules import backprop
+from nndsl.runtime.training import lessons_of, stages_of
 from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.legal import Update, legalised
 from nndsl.tensor.contractions import Outer, Product
@@ -16,8 +17,8 @@ def plan_of(text, training=False):
     model = nndsl.parse(text).compile("reference")
     storage = model.weights.storage
     if training:
-        descent = stages_of(model.spec, {})[0].descent
-        return make_plan(legalised(programs.training_step(storage, Mode(training=True), descent, None)))
+        ((_, drill),) = lessons_of(storage, stages_of(model.spec, {}), 0)
+        return make_plan(legalised(backprop.step(storage, Mode(training=True), drill.descent, None)))
     return make_plan(legalised(programs.inference(storage, Mode(), [("y", "out")])))
 
 
@@ -46,7 +47,7 @@ def test_repeated_blocks_add_no_kernels():
     def kernels(depth):
         model = nndsl.load("residual", {"depth": depth}).compile()
         model.bind_shapes({"x": [4], "y": [3]})
-        compiled = model.engine.compiled(programs.differentiation, model.weights.storage, Mode(training=True))
+        compiled = model.engine.compiled(backprop.differentiation, model.weights.storage, Mode(training=True))
         return compiled.executable.listing("source").count("@cfunc")
 
     assert kernels(3) == kernels(30)

@@ -222,7 +222,7 @@ def test_the_same_seed_gives_the_same_bits_at_any_thread_count(build):
 @pytest.mark.parametrize("snapshot_seconds", [0, 1000])
 def test_a_weight_spoiled_long_before_the_loss_shows_it_is_taken_back(build, monkeypatch, snapshot_seconds):
     monkeypatch.setattr("nndsl.runtime.journal.SECONDS_BETWEEN_SNAPSHOTS", snapshot_seconds)
-    monkeypatch.setattr("nndsl.runtime.training.SECONDS_PER_CALL", 0)
+    monkeypatch.setattr("nndsl.runtime.rules.drill.SECONDS_PER_CALL", 0)
     statements = "x: tokens[2] -> h: hidden[2](root, bias=false) -> y: output[1]"
     model, stopped = (build(statements, "function root(x) = sqrt(abs(x))") for _ in range(2))
     for each in (model, stopped):

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import safetensors
 
-PAGE = (Path(__file__).parents[2] / "docs" / "python.md").read_text(encoding="utf-8")
+PAGE, RULES = (
+    (Path(__file__).parents[2] / "docs" / name).read_text(encoding="utf-8") for name in ("python.md", "rules.md")
+)
 
 
 def test_the_examples_run_and_their_file_has_the_listed_fields(target, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    examples = "\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL))
+    examples = "\n".join(re.findall(r"```python\n(.*?)```", PAGE + RULES, re.DOTALL))
     exec(examples.replace('target="cpu"', f"target={target!r}"), {})
     with safetensors.safe_open("counter.safetensors", "numpy") as file:
         fields = json.loads(file.metadata()["nndsl"])

@@ -57,7 +57,6 @@ MISTAKES = [
     (MLP, lambda m: m.weights.update({"y.bias": ["a", "b"]}), "must hold real numbers"),
     (MLP, lambda m: m.weights.update([X]), "takes a dict"),
     (MLP, lambda m: m.bind_shapes({"x": [3]}), "not a layer that waits"),
-    (f"{MLP} train ridge", lambda m: m.fit(X, Y), "not yet by `ridge`"),
     ("x: input[3] -> y: output[1]", lambda m: m.fit(X, [0.5, 1]), "add an axis"),
     (CLASSES, lambda m: m.fit(X, [0, 4]), "the class 4 at row 1 of `y` is not a whole number from 0 to 3"),
     (CLASSES, lambda m: m.fit(X, [-1, 0]), "the class -1 at row 0"),
@@ -121,8 +120,6 @@ def test_wrong_calls(statements, call, message):
         (MLP, {"seed": -1}, "`seed` must be a whole number, at least 0"),
         (MLP, {"threads": 0}, "`threads` must be a whole number, at least 1"),
         ("x: input[1e7] -> y: output[1e7]", {}, "memory that is free"),
-        ("s: backfed[4](sign); s <-> s", {}, "a symmetric arrow can be checked and drawn"),
-        ("x: input[2] -> h: rbf[3] -> y: output[1]", {}, "`distance` can be checked and drawn"),
     ],
 )
 def test_wrong_compiles(statements, options, message):

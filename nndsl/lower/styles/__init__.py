@@ -1,5 +1,5 @@
 """The connection styles as tensor programs. Importing a module registers its styles."""
 
-from nndsl.lower.styles import convolution, dense, resampling, unitwise
+from nndsl.lower.styles import attention, convolution, dense, distance, resampling, unitwise
 
-__all__ = ["convolution", "dense", "resampling", "unitwise"]
+__all__ = ["attention", "convolution", "dense", "distance", "resampling", "unitwise"]

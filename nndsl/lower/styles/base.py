@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import singledispatch
 
-from nndsl.errors import ZooError
 from nndsl.graph.styles.base import Style
 from nndsl.lower.shapes import Sizes
 from nndsl.lower.timeline import Timeline
@@ -40,14 +39,10 @@ class Matrix:
 @singledispatch
 def arrange(style: Style, weight: Array, source: Sizes, target: Sizes, ports: int) -> list[Array]:
     """A dense weight in its public shape, as one matrix for each port. It only moves values."""
-    raise not_yet(f"`{style.name}`")
+    raise NotImplementedError(style)
 
 
 @singledispatch
 def carry(style: Style, source: Source, target: Sizes, weights: list[Matrix]) -> list[Tensor]:
     """What arrives at each port."""
-    raise not_yet(f"`{style.name}`")
-
-
-def not_yet(feature: str) -> ZooError:
-    return ZooError(f"{feature} can be checked and drawn, but this version cannot compile it")
+    raise NotImplementedError(style)

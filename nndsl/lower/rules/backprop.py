@@ -1,0 +1,50 @@
+"""`backprop`: down the gradient of the loss."""
+
+from nndsl.errors import ZooError
+from nndsl.graph.ir import Graph, Stage
+from nndsl.lower.forward import Mode
+from nndsl.lower.losses import total_loss
+from nndsl.lower.optimizers import Descent
+from nndsl.lower.programs import LOSS, finished, forward_pass, needed_for
+from nndsl.lower.rules.descent import arrives_at, misfit, no_weight, step_down, trainable, variables_of
+from nndsl.lower.storage import Storage, variable_name
+from nndsl.tensor.gradient import gradients
+from nndsl.tensor.program import Output, Program
+
+
+def check_has_loss(graph: Graph) -> None:
+    if not graph.outputs:
+        raise ZooError("this network has no `output`, so it has no loss")
+
+
+def check(storage: Storage, stage: Stage) -> None:
+    graph = storage.directed
+    if not graph.outputs:
+        hint = "a symmetric group learns by `train cd` or `train hebb`" if storage.graph.groups else None
+        raise misfit(stage, "it has no `output`, so there is no loss to lower", hint)
+    if not trainable(graph, stage.on):
+        raise no_weight(stage)
+    if storage.graph.groups:
+        is_felt = arrives_at(graph, list(needed_for(graph, [output.name for output in graph.outputs], ())))
+        one_way = {c.weight for c in storage.graph.connections if not c.symmetric}
+        for weight, _ in trainable(storage.graph, stage.on):
+            if not is_felt(weight) and weight.owner in one_way:
+                reason = f"no gradient passes through settling, so none reaches `{weight.key}`"
+                raise misfit(stage, reason, "name the layers to train, with `on=[...]`")
+
+
+def step(storage: Storage, mode: Mode, descent: Descent, on: frozenset[str] | None) -> Program:
+    forward = forward_pass(storage, mode)
+    loss = total_loss(forward)
+    return step_down(forward, descent, trainable(forward.graph, on), loss, loss)
+
+
+def differentiation(storage: Storage, mode: Mode) -> Program:
+    """Gives the loss, and its gradient for each trainable variable under that variable's name."""
+    forward = forward_pass(storage, mode)
+    loss, parts = total_loss(forward), trainable(forward.graph)
+    outputs = {
+        variable_name(weight.key, part): Output(slope, (slope.type.positions, slope.type.channels))
+        for (weight, part), slope in zip(parts, gradients(loss, variables_of(forward, parts)), strict=True)
+    }
+    return finished(forward, {LOSS: Output(loss, ())} | outputs)

@@ -1,0 +1,60 @@
+"""What the rules that solve for an output's weights need of the network: what reaches it, and what it should be."""
+
+from nndsl.graph.ir import Connection, Graph, Layer, Stage
+from nndsl.graph.styles.dense import Full
+from nndsl.lower.forward import Mode
+from nndsl.lower.programs import finished, forward_pass, needed_for
+from nndsl.lower.rules.descent import misfit, no_weight
+from nndsl.lower.shapes import flattened
+from nndsl.lower.storage import Storage
+from nndsl.tensor.program import Output, Program, Tensor
+
+
+def readouts(graph: Graph, stage: Stage) -> list[Layer]:
+    """The outputs that the stage solves for, each after those that feed it."""
+    for name in sorted(stage.on or ()):
+        if not graph.layers[name].is_output:
+            raise misfit(stage, f"it solves for outputs, which have targets, and `{name}` is none")
+    if not graph.outputs:
+        raise misfit(stage, "it solves for an `output`, and there is none")
+    outputs = [output for output in graph.outputs if stage.covers(output.name) and solved_arrows(graph, output)]
+    if not outputs:
+        raise no_weight(stage)
+    for c in (c for output in outputs for c in solved_arrows(graph, output)):
+        if not isinstance(c.style, Full):
+            raise misfit(stage, f"it solves for `full` arrows, and `{c.key}` is `{c.style}`", "make that one `fixed`")
+        if sum(other.weight == c.weight for other in graph.connections) > 1:
+            raise misfit(stage, f"the weight `{c.weight}` serves another arrow too", "give each its own weight")
+    return sorted(outputs, key=lambda output: len(needed_for(graph, [output.name], ())))
+
+
+def solved_arrows(graph: Graph, output: Layer) -> list[Connection]:
+    learning = {weight.owner for weight in graph.weights.values() if not weight.fixed}
+    return [c for c in graph.arriving(output.name) if c.weight in learning]
+
+
+def regression(storage: Storage, mode: Mode, name: str) -> Program:
+    """Gives the source of each arrow to solve for, and then the target less all else that reaches the output."""
+    forward = forward_pass(storage, mode)
+    graph, output = forward.graph, forward.graph.layers[name]
+    solved = solved_arrows(graph, output)
+    rest = [forward.arriving(c)[0] for c in graph.arriving(name) if c not in solved]
+    if (bias := graph.weights.get(output.weight_key("bias"))) and bias.fixed:
+        rest.append(storage.variable(forward.build, bias.key, output.cell.ports[0]))
+    columns = {c.key: forward.source(c).values for c in solved} | {
+        "#target": forward.target(output) - forward.build.total(rest)
+    }
+    return finished(forward, {key: _rows(values, output.per_step) for key, values in columns.items()})
+
+
+def source_values(storage: Storage, mode: Mode, key: str) -> Program:
+    """Gives what the arrow with this key reads."""
+    (arrow,) = (c for c in storage.directed.connections if c.key == key)
+    forward = forward_pass(storage, mode, needed_for(storage.directed, [arrow.source], ()))
+    values = forward.source(arrow).values
+    return finished(forward, {key: _rows(values, values.type.time)})
+
+
+def _rows(values: Tensor, per_step: bool) -> Output:
+    values = flattened(values.builder.broadcast(values, values.type._replace(time=per_step)))
+    return Output(values, (values.type.size,))

@@ -1,0 +1,52 @@
+"""`count`: how often each token leads to each class. The weights are the logarithms, which a softmax normalises."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from nndsl.graph.ir import Connection, Layer, Stage
+from nndsl.graph.terms import Apply, Read
+from nndsl.graph.weights import NEVER_SEEN
+from nndsl.lower.rules import readout
+from nndsl.lower.rules.descent import misfit
+from nndsl.lower.storage import Storage
+from nndsl.runtime.rules.lesson import Course
+
+
+@dataclass(frozen=True)
+class Count:
+    arrow: Connection
+    output: Layer
+    epochs: int = 1
+
+    def run(self, course: Course) -> Iterator[float]:
+        """Gives the cross-entropy of the data under the new counts."""
+        weights, key = course.engine.weights, self.arrow.weight or ""
+        seen = np.zeros(weights[key].shape)
+        steps = slice(0, -self.output.ahead)
+        for states, targets in course.rows(readout.regression, self.output.name, self.output, steps):
+            # Whole numbers, and few enough at a time for float32: no order of adding them changes a bit.
+            seen += targets.T @ states
+        counts = np.exp(weights[key], dtype=np.float64) + seen
+        logarithms = np.log(counts, out=np.full(counts.shape, NEVER_SEEN), where=counts > 0)
+        totals = counts.sum(0)
+        weights[key] = logarithms
+        yield float(np.sum(seen * (np.log(np.where(totals > 0, totals, 1)) - logarithms)) / seen.sum())
+
+
+def lessons(storage: Storage, stage: Stage, seed: int) -> list[Count]:
+    graph, found = storage.directed, []
+    for output in readout.readouts(graph, stage):
+        final, (arrow, *others) = output.cell.final_term, graph.arriving(output.name)
+        is_softmax = isinstance(final, Apply) and final.function == "softmax" and isinstance(final.arguments[0], Read)
+        if not is_softmax or len(output.sizes) > 1:
+            reason = f"it finds the chances of classes, and `{output.name}` is no flat softmax"
+            raise misfit(stage, reason, "write `output(softmax, target=next(...))`")
+        if others or graph.layers[arrow.source].cell.encoding != "tokens":
+            reason = f"it counts what follows each token, so `{output.name}` must be fed by one `tokens` layer alone"
+            raise misfit(stage, reason, "a network with hidden layers learns by `backprop`")
+        if output.bias:
+            raise misfit(stage, f"a bias on `{output.name}` would bend the counted chances", "leave `bias=` out")
+        found.append(Count(arrow, output))
+    return found

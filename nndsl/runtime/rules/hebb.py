@@ -1,0 +1,81 @@
+"""`hebb`: each pattern adds the products of its units, as -1 and +1, divided by the number of units."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from nndsl.errors import ZooError
+from nndsl.graph.ir import Connection, Layer, Stage
+from nndsl.graph.responses import levels
+from nndsl.graph.styles.dense import Full, Random
+from nndsl.lower.rules.descent import misfit, no_weight
+from nndsl.lower.storage import Storage
+from nndsl.runtime.batches import first_place
+from nndsl.runtime.rules.lesson import Course
+from nndsl.tensor.program import Array
+
+
+@dataclass(frozen=True)
+class Hebb:
+    arrow: Connection
+    epochs: int = 1
+
+    def run(self, course: Course) -> Iterator[float]:
+        """Gives the share of the patterns' units that this arrow would turn over."""
+        c, weights = self.arrow, course.engine.weights
+        source, target = course.storage.graph.layers[c.source], course.storage.graph.layers[c.target]
+        before, after, key = _spins(source, course), _spins(target, course), c.weight or ""
+        # The sums are whole numbers, so no order of adding them changes a bit.
+        added = after.T @ before / math.sqrt(before.shape[1] * after.shape[1]) / (_half(source) * _half(target))
+        if source is target:
+            np.fill_diagonal(added, 0)
+        if pairs := weights.storage.pairs.get(key):
+            total = weights[key].copy()
+            total.data = total.data + added[pairs.rows, pairs.columns]
+            added = (total - weights[key]).toarray()
+        else:
+            total = weights[key] + added
+        changes = {key: total}
+        # Units of 0 and 1 behave as those of -1 and +1 do, given a bias that stands for their middle.
+        for layer, other, matrix in ((target, source, added), (source, target, added.T)):
+            if (bias := layer.weight_key("bias")) in weights:
+                changes[bias] = weights[bias] - matrix.sum(1) * _middle(other)
+        weights.update(changes)
+        yield float(np.mean((total @ before.T).T * after < 0))
+
+
+def lessons(storage: Storage, stage: Stage, seed: int) -> list[Hebb]:
+    graph = storage.graph
+    if not (arrows := [c for c in graph.connections if c.symmetric and stage.reaches(c)]):
+        raise misfit(stage, "it stores patterns in a symmetric arrow, and finds none", "write `s <-> s`")
+    for c in arrows:
+        for layer in (graph.layers[c.source], graph.layers[c.target]):
+            if not layer.is_input:
+                reason = f"it needs a pattern at both ends of `{c.key}`, and `{layer.name}` takes no data"
+                raise misfit(stage, reason, "hidden units learn by `cd`")
+            if not levels(layer.cell):
+                raise misfit(stage, f"the units of `{layer.name}` have no two levels", "write `backfed(sign)`")
+        if not isinstance(c.style, Full | Random) or c.transposed:
+            raise misfit(stage, f"`{c.key}` is not a plain `full` or `random` arrow")
+    if not (arrows := [c for c in arrows if c.weight and not graph.weights[c.weight].fixed]):
+        raise no_weight(stage)
+    return [Hebb(c) for c in arrows]
+
+
+def _spins(layer: Layer, course: Course) -> Array:
+    data = course.data.arrays[layer.name].reshape(course.data.extents.batch, -1)
+    spins = (data.astype(np.float64) - _middle(layer)) / _half(layer)
+    if place := first_place(np.abs(spins) != 1):
+        message = f"`hebb` stores patterns of 0 and 1, or of -1 and +1, but unit {place[1]} in row {place[0]}"
+        raise ZooError(f"{message} of `{layer.name}` is neither", hint="round the data to two levels")
+    return spins
+
+
+def _middle(layer: Layer) -> float:
+    return sum(levels(layer.cell) or ()) / 2
+
+
+def _half(layer: Layer) -> float:
+    return max(levels(layer.cell) or ()) - _middle(layer)

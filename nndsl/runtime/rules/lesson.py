@@ -1,0 +1,85 @@
+"""What `fit` asks of a lesson, and what a lesson has to work with."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from nndsl.errors import ZooError
+from nndsl.graph.ir import Layer, Stage
+from nndsl.lower.forward import Mode, target_name
+from nndsl.lower.storage import Storage
+from nndsl.runtime.batches import Batch
+from nndsl.runtime.engine import Engine
+from nndsl.runtime.progress import Report
+from nndsl.runtime.settling import Settler
+from nndsl.tensor.program import Array, Program
+
+VALUES_PER_BLOCK = 2**22
+
+
+@dataclass(frozen=True)
+class Course:
+    """One call of `fit`. `epoch` names the one that is running."""
+
+    engine: Engine
+    storage: Storage
+    data: Batch
+    shuffle: bool
+    report: Report
+    epoch: Callable[[], str]
+
+    @property
+    def mode(self) -> Mode:
+        return Mode(training=True, ragged=self.data.valid is not None, labelled=self.data.labelled)
+
+    def with_settled(self, layers: Sequence[str]) -> "Course":
+        """With the values of the settling layers that these need, at the weights of the moment."""
+        return replace(self, data=Settler(self.engine, self.storage, self.data).batch_for(layers))
+
+    def rows(
+        self, lower: Callable[..., Program], argument: Hashable, layer: Layer, steps: slice = slice(None)
+    ) -> Iterator[list[Array]]:
+        """A program's outputs as matrices, a block at a time: a row for each example or, in `layer`, each valid step.
+
+        `steps` leaves out as many at the start and at the end of each sequence.
+        """
+        compiled = self.engine.compiled(lower, self.storage, replace(self.mode, steady=True), argument)
+        length, count = self.data.extents
+        size = max(1, VALUES_PER_BLOCK // (length * sum(x.tensor.type.size for x in compiled.program.outputs.values())))
+        for first in range(0, count, size):
+            block = self.data.part(slice(first, first + size))
+            found = compiled.run(block, self.engine.seeds("rows", first))
+            if layer.per_step:
+                lengths = length if block.valid is None else block.valid.sum(1, keepdims=True)
+                kept = (np.arange(length) >= (steps.start or 0)) & (np.arange(length) < lengths + (steps.stop or 0))
+                found = [array[np.broadcast_to(kept, array.shape[:2])] for array in found]
+            if not all(np.isfinite(array).all() for array in found):
+                hint = self.unfit_row() or "scale the data, or lower a loop's `radius`"
+                raise ZooError(f"a value that reaches `{layer.name}` is not finite, so nothing was learned", hint=hint)
+            yield found
+
+    def unfit_row(self) -> str | None:
+        for layer in self.storage.graph.layers.values():
+            for kind, name in (("data", layer.name), ("targets", target_name(layer.name))):
+                bad = ~np.isfinite(self.data.arrays.get(name, np.zeros(0)))
+                if bad.any() and self.data.valid is not None and layer.per_step:
+                    bad[~self.data.valid] = False
+                if bad.any():
+                    return f"row {np.argwhere(bad)[0][0]} of the {kind} for `{layer.name}` is not finite"
+        return None
+
+
+class Lesson(Protocol):
+    @property
+    def epochs(self) -> int: ...
+
+    def run(self, course: Course) -> Iterator[float]:
+        """Gives the loss of each epoch, and may stop early."""
+
+
+def number(stage: Stage, option: str, usual: float) -> float:
+    value = stage.options.get(option, usual)
+    assert isinstance(value, int | float)
+    return value

@@ -1,0 +1,92 @@
+"""`ridge`: an output's weights by least squares, in float64. The bias is not shrunk, as in scikit-learn."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from nndsl.errors import ZooError
+from nndsl.graph.ir import Layer, Stage
+from nndsl.graph.terms import Read
+from nndsl.lower.rules import readout
+from nndsl.lower.rules.descent import misfit
+from nndsl.lower.starts import one_thread
+from nndsl.lower.storage import Storage
+from nndsl.memory import check_memory
+from nndsl.runtime.rules.lesson import Course, number
+from nndsl.tensor.program import Array
+
+MOST_FEATURES = 30_000
+ROWS_AT_A_TIME = 2048
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """`widths` holds the number of features behind each weight."""
+
+    output: Layer
+    widths: dict[str, int]
+    bias: str | None
+    alpha: float
+    washout: int
+    epochs: int = 1
+
+    def run(self, course: Course) -> Iterator[float]:
+        features, sizes = sum(self.widths.values()), self.output.sizes
+        check_memory(4 * 8 * (features + math.prod(sizes)) ** 2, f"ridge regression on {features:,} features")
+        with one_thread():
+            count, means, products = self._moments(course.with_settled([self.output.name]))
+            gram, cross = products[:features, :features], products[:features, features:]
+            solution = _solved(gram + self.alpha * np.eye(features), cross)
+            error = np.trace(products[features:, features:]) + np.sum(solution * (gram @ solution - 2 * cross))
+        pieces = np.split(solution.T, np.cumsum(list(self.widths.values()))[:-1], axis=1)
+        weights = dict(zip(self.widths, pieces, strict=True))
+        if self.bias:
+            offset = means[features:] - means[:features] @ solution
+            weights[self.bias] = offset
+        course.engine.weights.update(weights)
+        yield max(0.0, float(error) / count)
+
+    def _moments(self, course: Course) -> tuple[int, Array, Array]:
+        """Of features and targets side by side. With a bias the products are centred, first roughly, then exactly."""
+        steps = slice(self.washout, -self.output.ahead)
+        count, shift, sums, products = 0, np.zeros(1), np.zeros(1), np.zeros((1, 1))
+        for block in course.rows(readout.regression, self.output.name, self.output, steps):
+            for first in range(0, len(block[0]), ROWS_AT_A_TIME):
+                rows = np.concatenate([part[first : first + ROWS_AT_A_TIME] for part in block], 1, dtype=np.float64)
+                shift = rows.mean(0) if self.bias and not count else shift
+                rows -= shift
+                count, sums, products = count + len(rows), sums + rows.sum(0), products + rows.T @ rows
+        if not count:
+            message = f"a washout of {self.washout:,} leaves no step of any sequence to learn from"
+            raise ZooError(message, hint="give longer sequences, or a smaller `washout`")
+        return count, shift + sums / count, products - np.outer(sums, sums / count) if self.bias else products
+
+
+def lessons(storage: Storage, stage: Stage, seed: int) -> list[Ridge]:
+    graph, found = storage.directed, []
+    for output in readout.readouts(graph, stage):
+        if len(output.cell.ports) > 1 or output.cell.final_term != Read("port", output.cell.ports[0]):
+            hint = "leave its activation out; for classes, the largest output is the answer"
+            raise misfit(stage, f"it solves for a linear output, and `{output.name}` is not one", hint)
+        widths = {c.weight or "": math.prod(graph.layers[c.source].sizes) for c in readout.solved_arrows(graph, output)}
+        if (features := sum(widths.values())) > MOST_FEATURES:
+            reason = f"{features:,} features reach `{output.name}`, and the limit is {MOST_FEATURES:,}"
+            raise misfit(stage, reason, "use `backprop`, or fewer units")
+        if (washout := int(number(stage, "washout", 0))) and not output.per_step:
+            raise misfit(stage, f"`washout` leaves out steps, and `{output.name}` has none", "leave `washout` out")
+        bias = graph.weights.get(output.weight_key("bias"))
+        found.append(
+            Ridge(output, widths, bias.key if bias and not bias.fixed else None, number(stage, "alpha", 1e-6), washout)
+        )
+    return found
+
+
+def _solved(gram: Array, cross: Array) -> Array:
+    from scipy import linalg
+
+    try:
+        return np.asarray(linalg.cho_solve(linalg.cho_factor(gram), cross))
+    except linalg.LinAlgError:  # features that repeat each other, and too small an alpha to tell them apart
+        return np.asarray(linalg.pinvh(gram) @ cross)

@@ -1,0 +1,103 @@
+"""The rules that take many small steps, each as drills, with its defaults."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from nndsl.errors import ZooError
+from nndsl.graph.ir import Optimizer, Ramp, Stage
+from nndsl.graph.responses import levels
+from nndsl.graph.stages import ADAM
+from nndsl.lower.energy import one_way_arrows
+from nndsl.lower.optimizers import Descent
+from nndsl.lower.rules import adversarial, backprop, contrastive, kohonen, layerwise, perceptron
+from nndsl.lower.storage import Storage
+from nndsl.runtime.batches import check_steps, first_place
+from nndsl.runtime.rules.drill import Drill
+from nndsl.runtime.rules.lesson import Course, number
+from nndsl.tensor.program import Array, Program
+
+LAST_RADIUS = 0.7
+NARROWEST_RADIUS = 0.01
+
+
+def backprop_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]:
+    backprop.check(storage, stage)
+    return [_drill(stage, backprop.step, [stage.on], list(storage.graph.layers))]
+
+
+def layerwise_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]:
+    return [_drill(stage, layerwise.step, [name], [name]) for name in layerwise.encoders(storage.directed, stage)]
+
+
+def adversarial_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]:
+    verdicts = adversarial.verdicts_of(storage.directed, stage)
+    usual = Optimizer("adam", {**ADAM.settings, "beta1": 0.5})
+    return [_drill(stage, adversarial.step, [verdicts, stage.on], list(storage.graph.layers), usual)]
+
+
+def perceptron_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]:
+    outputs = perceptron.deciders(storage.directed, stage)
+    drill = _drill(stage, perceptron.step, [outputs], outputs, _plain(stage, 1.0), epochs=100, batch=1)
+    return [replace(drill, until_perfect=True)]
+
+
+def kohonen_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]:
+    drills = []
+    for c in kohonen.centre_arrows(storage.directed, stage):
+        given = stage.options.get("radius", max(storage.graph.layers[c.target].sizes) / 2)
+        assert isinstance(given, float | tuple)
+        radii = given if isinstance(given, tuple) else (given, min(given, LAST_RADIUS))
+        drill = _drill(stage, kohonen.step, [c.key], [c.source], _plain(stage, 0.5), batch=1)
+        drills.append(replace(drill, schedule="linear", scalars=partial(_shrinking, radii)))
+    return drills
+
+
+def cd_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]:
+    graph, drills = storage.graph, list[Drill]()
+    chains = int(number(stage, "batch", 32) * number(stage, "persistent", False))
+    for machine in contrastive.machines_of(graph, stage, chains, seed):
+        ticks = int(number(stage, "steps", 1)) * machine.steps_per_sweep(graph)
+        check_steps(ticks)
+        sources = [c.source for c in one_way_arrows(graph, graph.group_of(machine.group.layers[0]) or machine.group)]
+        drill = _drill(stage, contrastive.step, [machine], sources, _plain(stage, 0.05))
+        drills.append(replace(drill, ticks=ticks, check=partial(_check_within_levels, machine.group.visible)))
+    return drills
+
+
+def _check_within_levels(layers: Sequence[str], course: Course) -> None:
+    """Data that the units can never match would only drive the weights apart."""
+    for layer in map(course.storage.graph.layers.__getitem__, layers):
+        if layer.is_input and (ends := levels(layer.cell)):
+            data = course.data.arrays[layer.name]
+            if place := first_place((data < ends[0] - 1e-6) | (data > ends[1] + 1e-6)):
+                message = f"the units of `{layer.name}` lie from {ends[0]:g} to {ends[1]:g}"
+                hint = "scale the data, or use `backfed(linear)`"
+                raise ZooError(f"{message}, but row {place[0]} of its data holds {data[place]:g}", hint=hint)
+
+
+def _drill(
+    stage: Stage,
+    lower: Callable[..., Program],
+    arguments: Sequence[Hashable],
+    layers: Sequence[str],
+    usual: Optimizer = ADAM,
+    epochs: int = 10,
+    batch: int = 32,
+) -> Drill:
+    optimizer = stage.options.get("optimizer", usual)
+    assert isinstance(optimizer, Optimizer)
+    settings = frozenset(optimizer.settings.items())
+    descent = Descent(optimizer.name, settings, number(stage, "decay", 0), number(stage, "clip", 0))
+    epochs, batch = int(number(stage, "epochs", epochs)), int(number(stage, "batch", batch))
+    schedule = str(stage.options.get("schedule", "constant"))
+    return Drill(lower, tuple(arguments), tuple(layers), descent, epochs, batch, schedule)
+
+
+def _plain(stage: Stage, rate: float) -> Optimizer:
+    return Optimizer("sgd", {"rate": number(stage, "rate", rate), "momentum": number(stage, "momentum", 0)})
+
+
+def _shrinking(radii: Ramp, done: Array) -> dict[str, Array]:
+    first, last = (max(radius, NARROWEST_RADIUS) for radius in radii)
+    return {kohonen.RADIUS: first * (last / first) ** done}
