@@ -57,9 +57,9 @@ def _node_look(node: Node, theme: Theme) -> dict[str, str]:
 
 
 def _tie_look(tie: Tie, theme: Theme) -> dict[str, str]:
-    look = {"dir": tie.arrows}
-    if tie.dashed:
-        look["style"] = "dashed"
+    look: dict[str, str] = {"dir": tie.arrows}
+    if tie.dashed or theme.is_dotted(tie.weight):
+        look["style"] = "dotted" if theme.is_dotted(tie.weight) else "dashed"
     if tie.weight is not None:
         look |= {"color": theme.weight_colour(tie.weight), "penwidth": f"{theme.weight_width(tie.weight):.1f}"}
     elif tie.faint:

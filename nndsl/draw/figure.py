@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from math import dist
+from math import cos, dist, sin
 from typing import Literal, NamedTuple
 
 from nndsl.draw.sketch import Sketch
@@ -62,6 +62,17 @@ class Box(NamedTuple):
     def grown(self, by: float) -> "Box":
         return Box(self.left - by, self.top - by, self.right + by, self.bottom + by)
 
+    def is_cut(self, start: Point, end: Point) -> bool:
+        """Whether the straight line between two points passes through it."""
+        enter, leave = 0.0, 1.0
+        for low, high, at, to in zip(self[:2], self[2:], start, end, strict=True):
+            if at != to:
+                first, last = sorted(((low - at) / (to - at), (high - at) / (to - at)))
+                enter, leave = max(enter, first), min(leave, last)
+            elif not low < at < high:
+                return False
+        return enter < leave
+
 
 def around(boxes: Iterable[Box]) -> Box:
     lefts, tops, rights, bottoms = zip(*boxes, strict=True)
@@ -84,15 +95,19 @@ class Stroke:
 
 @dataclass(frozen=True)
 class Unit:
+    """Its loop stands at the top, or `loop_turn` radians clockwise from there."""
+
     layer: str
     centre: Point
     colour: str
     mark: str | None
-    loop: Stroke | None
+    loop: Stroke | None = None
+    loop_turn: float = 0
+    cell: str = ""
 
     @property
     def loop_centre(self) -> Point:
-        return self.centre.moved(0, -RADIUS)
+        return self.centre.moved(RADIUS * sin(self.loop_turn), -RADIUS * cos(self.loop_turn))
 
     @property
     def box(self) -> Box:
@@ -104,7 +119,8 @@ class Unit:
 class Edge:
     """A line through the points. Each corner is rounded off, from at most `rounding` before it.
 
-    An `arrow` has its tip on the last point, and a `back_arrow` on the first.
+    An `arrow` has its tip on the last point, and a `back_arrow` on the first. One that is `backed` hides what
+    lies under its dashes' gaps, or several on one way would add up to a solid line.
     """
 
     points: tuple[Point, ...]
@@ -112,11 +128,12 @@ class Edge:
     arrow: bool = False
     back_arrow: bool = False
     rounding: float = PITCH
+    backed: bool = False
 
     def heads(self) -> Iterator[tuple[Point, Point, Point]]:
         for wanted, (tip, before) in ((self.back_arrow, self.points[:2]), (self.arrow, self.points[:-3:-1])):
             if wanted:
-                base = tip.stepped(before, ARROW_LENGTH)
+                base = tip.stepped(before, ARROW_LENGTH * (1 + 0.7 * abs(self.stroke.weight or 0)))
                 right, down = 0.45 * (tip.y - base.y), 0.45 * (base.x - tip.x)
                 yield tip, base.moved(right, down), base.moved(-right, -down)
 

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from nndsl.draw.figure import Figure
-from nndsl.draw.sheet import arrange
+from nndsl.draw.legend import credit, legend_of
+from nndsl.draw.sheet import Sheet, arrange, stacked
 from nndsl.draw.svg import to_svg
 from nndsl.draw.themes import THEMES
 from nndsl.errors import ZooError, listing, unknown
@@ -40,17 +41,17 @@ def draw(
         raise ZooError("there is no network to draw")
     pairs = zip(graphs, weights or [None] * len(graphs), strict=True)
     figures = [figure for graph, values in pairs for figure in _figures(graph, view, cell, values)]
-    sheet = arrange(figures)
+    sheet = _sheet(figures, view, legend)
     svg = to_svg(sheet, THEMES[theme])
     match suffix:
         case ".png":
             from nndsl.draw.export import to_png
 
-            content = to_png(svg, sheet.width, sheet.height)
+            content = to_png(sheet, THEMES[theme])
         case ".pdf":
             from nndsl.draw.export import to_pdf
 
-            content = to_pdf(svg)
+            content = to_pdf(sheet, THEMES[theme])
         case ".dot":
             from nndsl.draw.dot import to_dot
 
@@ -60,6 +61,14 @@ def draw(
     if path is not None:
         write_whole(path, content)
     return svg
+
+
+def _sheet(figures: Sequence[Figure], view: str, legend: bool) -> Sheet:
+    sheet = arrange(figures)
+    below = [legend_of(figures, sheet.width)] if legend and view != "cell" else []
+    if view == "zoo" and len(figures) > 1:
+        below.append(credit(sheet.width))
+    return stacked([sheet, *(arrange([figure]) for figure in below if figure.labels)])
 
 
 def _suffix(path: PathLike) -> str:
@@ -74,7 +83,7 @@ def _figures(graph: Graph, view: str, cell: str | None, weights: Mapping[str, An
     if view == "zoo":
         from nndsl.draw.zoo.layout import zoo_figure
 
-        return [zoo_figure(graph)]
+        return [zoo_figure(graph, weights)]
     from nndsl.draw.layered import figures
 
     return figures(graph, view, cell)

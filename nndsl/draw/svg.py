@@ -27,23 +27,27 @@ TRIANGLE = (Point(0, -17), Point(14.7, 8.5), Point(-14.7, 8.5))
 FRAME_ROUNDING = 12
 
 
-def to_svg(sheet: Sheet, theme: Theme) -> str:
-    """Uses no ids and no style sheet, so that several pictures can stand inline in one page."""
+def to_svg(sheet: Sheet, theme: Theme, scale: float = 1, one_font: bool = False) -> str:
+    """Uses no ids and no style sheet, so that several pictures can stand inline in one page.
+
+    With `one_font`, bold text is made by outlining regular text.
+    """
     width, height = math.ceil(sheet.width), math.ceil(sheet.height)
+    size = f'width="{max(1, round(width * scale))}" height="{max(1, round(height * scale))}"'
     figures = [figure for figure, _ in sheet.placed if figure.title]
     lines = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} viewBox="0 0 {width} {height}"'
         f' role="img" font-family="{FONT}" text-anchor="middle" stroke-width="2">',
         f"<title>{_text('; '.join(figure.title for figure in figures))}</title>",
         f"<desc>{_text(' '.join(figure.description for figure in figures))}</desc>",
         f'<rect width="{width}" height="{height}" fill="{theme.paper}"/>',
     ]
     for figure, shift in sheet.placed:
-        lines += _group(f'transform="translate({_points(shift)})"', _figure(figure, theme))
+        lines += _group(f'transform="translate({_points(shift)})"', _figure(figure, theme, one_font))
     return "\n".join([*lines, "</svg>\n"])
 
 
-def _figure(figure: Figure, theme: Theme) -> Iterator[str]:
+def _figure(figure: Figure, theme: Theme, one_font: bool) -> Iterator[str]:
     ink, units = f'stroke="{theme.ink}"', figure.units
     frames = (_rectangle(frame, FRAME_ROUNDING) for frame in figure.frames)
     loops = (_circle(unit.loop_centre, LOOP_RADIUS, _stroke(unit.loop, theme)) for unit in units if unit.loop)
@@ -52,10 +56,10 @@ def _figure(figure: Figure, theme: Theme) -> Iterator[str]:
     yield from _group(f'class="frames" fill="none" stroke="{theme.faint}" stroke-width="1"', frames)
     yield from _group(f'class="edges" fill="none" {ink}', [*(_edge(edge, theme) for edge in figure.edges), *loops])
     yield from _group('class="shapes" stroke-width="1.5"', shapes)
-    yield from _group(f'class="units" {ink}' if theme.outlined else 'class="units"', discs)
+    yield from _group(f'class="units" {ink}' if theme.monochrome else 'class="units"', discs)
     yield from _group('class="marks" fill="none"', (_mark(unit, theme) for unit in units if unit.mark))
     yield from _group('class="arrows"', (head for edge in figure.edges for head in _heads(edge, theme)))
-    yield from _group('class="labels"', (_label(label, theme) for label in figure.labels))
+    yield from _group('class="labels"', (_label(label, theme, one_font) for label in figure.labels))
 
 
 def _group(attributes: str, content: Iterable[str]) -> list[str]:
@@ -78,7 +82,7 @@ def _disc(disc: Disc, theme: Theme) -> str:
 
 
 def _paint(colour: str | None, theme: Theme) -> str:
-    border = theme.fills[colour] if colour and not theme.outlined else theme.ink
+    border = theme.fills[colour] if colour and not theme.monochrome else theme.ink
     return f' fill="{theme.tint(colour)}" stroke="{border}"'
 
 
@@ -90,7 +94,9 @@ def _edge(edge: Edge, theme: Theme) -> str:
     if edge.back_arrow:
         first = first.stepped(edge.points[1], ARROW_LENGTH / 2)
     bends = "".join(f"L{_points(start)}Q{_points(corner, end)}" for start, corner, end in edge.bends())
-    return f'<path d="M{_points(first)}{bends}L{_points(last)}"{_stroke(edge.stroke, theme)}/>'
+    path = f'<path d="M{_points(first)}{bends}L{_points(last)}"'
+    backing = f'{path} stroke="{theme.paper}" stroke-width="3"/>' if edge.backed else ""
+    return f"{backing}{path}{_stroke(edge.stroke, theme)}/>"
 
 
 def _heads(edge: Edge, theme: Theme) -> Iterator[str]:
@@ -107,10 +113,11 @@ def _colour(stroke: Stroke, theme: Theme) -> str:
 def _stroke(stroke: Stroke, theme: Theme) -> str:
     colour = _colour(stroke, theme)
     width = stroke.width if stroke.weight is None else theme.weight_width(stroke.weight)
+    dots = f' stroke-dasharray="0.1 {_number(width + 2.5)}" stroke-linecap="round"'
     return (
         (f' stroke="{colour}"' if colour != theme.ink else "")
         + (f' stroke-width="{_number(width)}"' if width != Stroke.width else "")
-        + (' stroke-dasharray="7 5"' if stroke.delayed else "")
+        + (dots if theme.is_dotted(stroke.weight) else ' stroke-dasharray="7 5"' if stroke.delayed else "")
     )
 
 
@@ -125,11 +132,13 @@ def _circle(centre: Point, radius: float, attributes: str = "") -> str:
     return f'<circle cx="{_number(centre.x)}" cy="{_number(centre.y)}" r="{_number(radius)}"{attributes}/>'
 
 
-def _label(label: Label, theme: Theme) -> str:
+def _label(label: Label, theme: Theme, one_font: bool) -> str:
     x, baseline = map(_number, label.top.moved(0, label.size))
+    colour = theme.ink if label.strong else theme.muted
+    bold = f' stroke="{colour}" stroke-width="{_number(label.size / 28)}"' if one_font else ' font-weight="bold"'
     attributes = (
-        f' fill="{theme.ink if label.strong else theme.muted}"'
-        + (' font-weight="bold"' if label.bold else "")
+        f' fill="{colour}"'
+        + (bold if label.bold else "")
         + (f' text-anchor="{label.anchor}"' if label.anchor != "middle" else "")
         + (' xml:space="preserve"' if "  " in label.text else "")
     )

@@ -11,7 +11,7 @@ TINT = 0.3
 class Theme:
     """`ink` is for edges and strong text, `muted` for other text, and `faint` for frames and fixed edges.
 
-    `outlined` puts a line around each unit, for fills that do not stand out from the paper.
+    A `monochrome` theme puts a line around each unit, and dots the edges of negative weights.
     """
 
     fills: Mapping[str, str]
@@ -21,7 +21,7 @@ class Theme:
     faint: str = "#999999"
     positive: str = "#1B6AC9"
     negative: str = "#D62839"
-    outlined: bool = False
+    monochrome: bool = False
 
     def tint(self, colour: str | None) -> str:
         """A fill on which text can be read."""
@@ -34,6 +34,9 @@ class Theme:
     @staticmethod
     def weight_width(weight: float) -> float:
         return 1 + 4 * abs(weight)
+
+    def is_dotted(self, weight: float | None) -> bool:
+        return self.monochrome and (weight or 0) < 0
 
     def ink_on(self, colour: str) -> str:
         red, green, blue = bytes.fromhex(self.fills[colour][1:])
@@ -59,10 +62,10 @@ THEMES = {
         _fills("#F0E442 #009E73 #D55E00 #56B4E9 #CC79A7 #B3B3B3"), positive="#0072B2", negative="#E69F00"
     ),
     "print": Theme(
-        _fills("#FFFFFF #B0B0B0 #303030 #767676 #DEDEDE #C8C8C8"),
+        _fills("#FFFFFF #B0B0B0 #202020 #606060 #DEDEDE #C8C8C8"),
         muted="#555555",
         positive="#000000",
-        negative="#A0A0A0",
-        outlined=True,
+        negative="#000000",
+        monochrome=True,
     ),
 }

@@ -14,7 +14,6 @@ from nndsl.draw.picture import draw
 HERE = Path(__file__).parent
 SVG = "{http://www.w3.org/2000/svg}"
 PICTURES = {spec.with_suffix(".svg"): spec for spec in sorted((HERE / "golden").glob("*.zoo"))}
-PICTURES[HERE.parents[1] / "docs" / "images" / "lenet.svg"] = "lenet"
 
 
 def words(svg: str, tag: str) -> list[str]:

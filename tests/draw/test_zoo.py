@@ -7,7 +7,7 @@ from math import dist
 import pytest
 
 import nndsl
-from nndsl.draw.figure import Figure, Point, Stroke
+from nndsl.draw.figure import Box, Figure, Point, Stroke
 from nndsl.draw.zoo.columns import MOST_DRAWN
 from nndsl.draw.zoo.layout import zoo_figure
 
@@ -30,6 +30,10 @@ def between(figure: Figure, source: str, target: str) -> dict[tuple[int, int], o
         for edge in figure.edges
         if edge.points[0] in starts and edge.points[-1] in ends
     }
+
+
+def is_within(point: Point, box: Box) -> bool:
+    return box.left < point.x < box.right and box.top < point.y < box.bottom
 
 
 def texts(figure: Figure) -> list[str]:
@@ -145,7 +149,11 @@ def test_an_index_and_a_query_are_joined_to_the_layer_that_they_steer():
 def test_parallel_layers_are_stacked_in_one_column():
     figure = drawn("x: input[2] -> a: lstm[2] -> y: output[1]; x -> b: lstm[2](backward=true) -> y")
     assert len({point.x for layer in "ab" for point in centres(figure, layer)}) == 1
-    assert [point.y for layer in "ab" for point in centres(figure, layer)] == [-140, -60, 60, 140]
+    (upper, _), (_, lower), (middle,) = (centres(figure, layer) for layer in "aby")
+    assert middle.y == pytest.approx((upper.y + lower.y) / 2, abs=1)
+    # Each has its own caption beneath it.
+    tops = {label.text: label.top.y for label in figure.labels}
+    assert upper.y < tops["a"] < centres(figure, "b")[0].y < lower.y < tops["b"] < tops["backward"]
 
 
 def test_columns_follow_the_arrows_and_not_the_order_of_writing():
@@ -177,7 +185,7 @@ def test_a_reservoir_is_a_block_with_edges_of_its_own():
 def test_a_repeat_is_one_copy_in_a_frame():
     figure = drawn("x: input[32] -> body: 20 * Skip() -> y: output[32]; x -> side: hidden[32] -> y", SKIP)
     (frame,) = figure.frames
-    framed = {unit.layer: unit.colour for unit in figure.units if frame.left < unit.centre.x < frame.right}
+    framed = {unit.layer: unit.colour for unit in figure.units if is_within(unit.centre, frame)}
     assert framed == {"body.0.x": "green", "body.0.a": "green", "body.0.y": "green"}
     assert f"{TIMES} 20" in texts(figure)
     assert between(figure, "body.0.y", "y")

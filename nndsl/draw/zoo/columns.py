@@ -7,39 +7,22 @@ from itertools import accumulate
 import networkx as nx
 
 from nndsl.draw.zoo.outline import Link, Outline
+from nndsl.graph.ir import Block
 
 MOST_DRAWN = 2_000
 
 Column = tuple[str, ...]
-"""Layers, from the top down. An empty column stands for those that are left out."""
+"""An empty column stands for the layers that are left out."""
+
+Part = str | Block
+Crossing = tuple[Part, Part, Link]
 
 
 def into_columns(outline: Outline) -> list[Column]:
-    """A repeat has its columns to itself, so that its frame holds nothing else."""
-
-    def arrange(layers: Sequence[str], links: Sequence[Link], depth: int) -> list[Column]:
-        owner = {name: held[depth].name if len(held := outline.repeats[name]) > depth else name for name in layers}
-        members: dict[str, list[str]] = defaultdict(list)
-        for name in layers:
-            members[owner[name]].append(name)
-        within: dict[str, list[Link]] = defaultdict(list)
-        between = []
-        for link in links:
-            if owner[link.source] == owner[link.target]:
-                within[owner[link.source]].append(link)
-            else:
-                between.append((owner[link.source], owner[link.target], link))
-        inputs = [name for name in layers if outline.layers[name].is_input]
-        twins = {owner[name]: owner[twin] for name in layers if (twin := outline.layers[name].tied_to) in owner}
-        columns = []
-        for rank in _ranks(list(members), inputs, between, twins):
-            if plain := tuple(name for name in rank if name in outline.layers):
-                columns.append(plain)
-            for repeat in (name for name in rank if name not in outline.layers):
-                columns += arrange(members[repeat], within[repeat], depth + 1)
-        return columns
-
-    return arrange(list(outline.layers), outline.links, 0)
+    members: dict[int, list[str]] = defaultdict(list)
+    for name, column in _numbered(outline, list(outline.layers), 0).items():
+        members[column].append(name)
+    return [tuple(members[column]) for column in sorted(members)]
 
 
 def elided(columns: Sequence[Column], counts: Mapping[str, int]) -> list[Column]:
@@ -57,44 +40,76 @@ def elided(columns: Sequence[Column], counts: Mapping[str, int]) -> list[Column]
     return [column for number, column in enumerate(thinned) if column or thinned[number - 1]]
 
 
-def _ranks(
-    nodes: Sequence[str], inputs: Sequence[str], links: Sequence[tuple[str, str, Link]], twins: Mapping[str, str]
-) -> list[list[str]]:
-    """Each node comes after those that feed it, or else just before its first use; `twins` keep level if they can."""
-    order = _feeding_order(nodes, inputs, links)
-    place = {node: number for number, node in enumerate(order)}
+def _numbered(outline: Outline, names: Sequence[str], depth: int) -> dict[str, int]:
+    """An inner network is arranged first, and then moves as one wide part."""
+    parts = outline.parts(names, depth)
+    owner = {name: part for part, members in parts.items() for name in members}
+    inner = {
+        part: _numbered(outline, members, depth + 1) if isinstance(part, Block) else {part: 0}
+        for part, members in parts.items()
+    }
+    crossings = [
+        (owner[link.source], owner[name], link)
+        for name in names
+        for link in outline.arriving[name]
+        if owner.get(link.source, owner[name]) != owner[name]
+    ]
+    inputs: list[Part] = [name for name in names if outline.layers[name].is_input]
+    twins = {owner[name]: owner[twin] for name in names if (twin := outline.layers[name].tied_to) in owner}
+    widths = {part: max(columns.values()) + 1 for part, columns in inner.items()}
+    starts = _starts(_forward(list(parts), inputs, crossings), widths, twins)
+    return {name: starts[part] + column for part, columns in inner.items() for name, column in columns.items()}
+
+
+def _starts(forward: nx.DiGraph, widths: Mapping[Part, int], twins: Mapping[Part, Part]) -> dict[Part, int]:
+    """Each part comes after those that feed it, and `twins` keep level if they can.
+
+    A tributary then moves up to where it joins, and a bypass to the middle of what it passes.
+    """
+    start = _earliest(forward, widths, {})
+    level = {part: max(start[a], start[b]) for a, b in twins.items() for part in (a, b)}
+    start = _earliest(forward, widths, level)
+    tributaries = set()
+    for part, sources in forward.pred.items():
+        if all(source in tributaries and len(forward.succ[source]) == 1 for source in sources):
+            tributaries.add(part)
+    bypasses = {part for part in forward if len(forward.pred[part]) == len(forward.succ[part]) == 1} - tributaries
+    for part in reversed(list(forward)):
+        if (targets := forward.succ[part]) and part not in level:
+            slack = min(start[target] for target in targets) - start[part] - widths[part]
+            if part in tributaries or (part in bypasses and bypasses.issuperset(targets)):
+                start[part] += slack
+            elif part in bypasses:
+                start[part] += slack // 2
+    return start
+
+
+def _earliest(forward: nx.DiGraph, widths: Mapping[Part, int], least: Mapping[Part, int]) -> dict[Part, int]:
+    start: dict[Part, int] = {}
+    for part, sources in forward.pred.items():
+        start[part] = max([least.get(part, 0), *(start[source] + widths[source] for source in sources)])
+    return start
+
+
+def _forward(parts: Sequence[Part], inputs: Sequence[Part], crossings: Sequence[Crossing]) -> nx.DiGraph:
+    """The links that point to the right, between nodes that are in that order too."""
+    place = {part: number for number, part in enumerate(_feeding_order(parts, inputs, crossings))}
     forward = nx.DiGraph()
-    forward.add_nodes_from(order)
-    for source, target, link in links:
+    forward.add_nodes_from(place)
+    for source, target, link in crossings:
         if place[source] < place[target]:
             forward.add_edge(source, target)
         elif link.connection.symmetric:
             forward.add_edge(target, source)
-    rank = _earliest(forward, {})
-    level = {node: max(rank[a], rank[b]) for a, b in twins.items() for node in (a, b)}
-    rank = _earliest(forward, level)
-    for node in order:
-        if not forward.pred[node]:
-            rank[node] = min((rank[target] - 1 for target in forward.succ[node]), default=0)
-    ranks: list[list[str]] = [[] for _ in range(max(rank.values()) + 1)]
-    for node in nodes:
-        ranks[rank[node]].append(node)
-    return ranks
+    return forward
 
 
-def _earliest(forward: nx.DiGraph, least: Mapping[str, int]) -> dict[str, int]:
-    rank: dict[str, int] = {}
-    for node, sources in forward.pred.items():
-        rank[node] = max([least.get(node, 0), *(rank[source] + 1 for source in sources)])
-    return rank
-
-
-def _feeding_order(nodes: Sequence[str], inputs: Sequence[str], links: Sequence[tuple[str, str, Link]]) -> list[str]:
+def _feeding_order(parts: Sequence[Part], inputs: Sequence[Part], crossings: Sequence[Crossing]) -> list[Part]:
     """Inputs first. A cycle is cut at its delays, if it has any."""
     fed_by = nx.DiGraph()
-    fed_by.add_nodes_from([*inputs, *nodes])
-    fed_by.add_edges_from((target, source) for source, target, _ in links)
-    cycle = {node: number for number, group in enumerate(nx.strongly_connected_components(fed_by)) for node in group}
-    needed = {(t, s) for s, t, link in links if not link.connection.delay or cycle[s] != cycle[t]}
+    fed_by.add_nodes_from([*inputs, *parts])
+    fed_by.add_edges_from((target, source) for source, target, _ in crossings)
+    cycle = {part: number for number, group in enumerate(nx.strongly_connected_components(fed_by)) for part in group}
+    needed = {(t, s) for s, t, link in crossings if not link.connection.delay or cycle[s] != cycle[t]}
     fed_by.remove_edges_from([*(fed_by.edges - needed), *fed_by.out_edges(inputs)])
     return list(nx.dfs_postorder_nodes(fed_by))

@@ -1,24 +1,31 @@
 """The part of a graph that is drawn: one copy of each `n *` repeat, and the links between its layers."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from nndsl.draw.figure import Stroke
 from nndsl.graph.ir import Block, Connection, Graph, Layer
 from nndsl.graph.styles.attention import Attention
 from nndsl.graph.styles.base import Style
-from nndsl.graph.styles.dense import Full
+from nndsl.graph.styles.dense import Full, Random
+from nndsl.graph.styles.unitwise import Identity
+from nndsl.graph.terms import Read
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Link:
-    """A connection, or a layer's say in one: as its `query=`, or as the index of its delay."""
+    """A connection, or a layer's say in one: as its `query=`, or as the index of its delay.
+
+    `through` is the style of an undrawn layer on the way.
+    """
 
     source: str
     target: str
     style: Style
     connection: Connection
+    through: Style | None = None
 
     @property
     def stroke(self) -> Stroke:
@@ -28,32 +35,92 @@ class Link:
     def is_inner(self) -> bool:
         return self.source == self.target
 
+    @property
+    def is_say(self) -> bool:
+        return self.style is not self.connection.style
+
 
 @dataclass(frozen=True)
 class Outline:
-    """`repeats` gives, for each layer, the repeats that hold it, from the outside in."""
+    """`holders` gives, for each layer, the inner networks that hold it, from the outside in."""
 
+    graph: Graph
     layers: Mapping[str, Layer]
     links: tuple[Link, ...]
-    repeats: Mapping[str, tuple[Block, ...]]
+    holders: Mapping[str, tuple[Block, ...]]
+
+    @cached_property
+    def arriving(self) -> Mapping[str, Sequence[Link]]:
+        return self._links_by("target")
+
+    @cached_property
+    def leaving(self) -> Mapping[str, Sequence[Link]]:
+        return self._links_by("source")
 
     @cached_property
     def loops(self) -> dict[str, Stroke]:
-        """A loop says "delayed" by its shape, so it is never dashed. It is grey if all that it stands for is fixed."""
-        looping = [link for link in self.links if link.is_inner and link.stroke.delayed]
+        """A loop says "delayed" by its shape, so it is never dashed. It is grey if all that it stands for is fixed.
+
+        A random one is drawn as edges, and adds a loop only to a cell that is drawn as recurrent.
+        """
+        looping = [
+            link
+            for link in self.links
+            if link.is_inner and link.stroke.delayed
+            if self.layers[link.source].cell.colour == "blue" or not isinstance(link.style, Random)
+        ]
         trained = {link.source for link in looping if not link.stroke.fixed}
         return {link.source: Stroke(fixed=link.source not in trained) for link in looping}
+
+    def parts(self, names: Sequence[str], depth: int) -> dict[str | Block, list[str]]:
+        """Sorts the layers of one network into its own layers and its inner networks."""
+        found: dict[str | Block, list[str]] = defaultdict(list)
+        for name in names:
+            found[self.holders[name][depth] if len(self.holders[name]) > depth else name].append(name)
+        return found
+
+    def _links_by(self, end: str) -> dict[str, list[Link]]:
+        found: dict[str, list[Link]] = {name: [] for name in self.layers}
+        for link in self.links:
+            found[getattr(link, end)].append(link)
+        return found
 
 
 def fold(graph: Graph) -> Outline:
     layers = {name: layer for name, layer in graph.layers.items() if _in_first_copy(name) == name}
     # Arrows enter a repeat at its first copy, so all that arrives at a later one is the repeat's own affair.
     links = tuple(link for c in graph.connections if c.target in layers for link in _links(c))
-    return Outline(layers, links, {name: _repeats(graph, layer) for name, layer in layers.items()})
+    return Outline(graph, layers, links, {name: _holders(graph, layer) for name, layer in layers.items()})
+
+
+def without_conduits(whole: Outline) -> Outline:
+    conduits = {name: whole.arriving[name][0] for name in whole.layers if _is_conduit(whole, name)}
+    conduits = {name: feed for name, feed in conduits.items() if feed.source not in conduits}
+    return replace(
+        whole,
+        layers={name: layer for name, layer in whole.layers.items() if name not in conduits},
+        links=tuple(
+            replace(link, source=feed.source, through=feed.style) if (feed := conduits.get(link.source)) else link
+            for link in whole.links
+            if link.target not in conduits
+        ),
+    )
 
 
 def without_copy_numbers(name: str) -> str:
     return ".".join(part for part in name.split(".") if not part.isdecimal())
+
+
+def _is_conduit(outline: Outline, name: str) -> bool:
+    """Such a layer is there for the language's sake: to end a sequence, or to lead into an inner network."""
+    layer, arriving, leaving = outline.layers[name], outline.arriving[name], outline.leaving[name]
+    term = layer.cell.final_term
+    is_plain = isinstance(term, Read) and term.kind == "port" and not (layer.bias or layer.cell.mark or layer.is_output)
+    if not (is_plain and len(arriving) == 1 and leaving) or any(link.connection.symmetric for link in leaving):
+        return False
+    (feed,) = arriving
+    is_entrance = isinstance(feed.style, Identity) and "input" in layer.cell.roles and len(leaving) == 1
+    return (feed.style.ends_time or is_entrance) and not feed.stroke.delayed
 
 
 def _in_first_copy(name: str) -> str:
@@ -68,9 +135,9 @@ def _links(connection: Connection) -> Iterator[Link]:
             yield Link(_in_first_copy(other), connection.target, Full(), connection)
 
 
-def _repeats(graph: Graph, layer: Layer) -> tuple[Block, ...]:
+def _holders(graph: Graph, layer: Layer) -> tuple[Block, ...]:
     blocks, name = [], layer.block
     while name:
         blocks.append(graph.blocks[name])
         name = blocks[-1].parent
-    return tuple(block for block in reversed(blocks) if block.count)
+    return tuple(block for block in reversed(blocks) if not (block.parent and graph.blocks[block.parent].count))

@@ -11,7 +11,7 @@ from nndsl.graph.styles.dense import Random
 from nndsl.graph.styles.spatial import Conv, Deconv, Interpolate, Windowed
 from nndsl.graph.styles.unitwise import Unitwise
 
-THINNEST_SAMPLE = 0.4
+THINNEST_SAMPLE = 0.6
 
 Pair = tuple[int, int]
 
@@ -29,12 +29,15 @@ def joined(
             return [(i, j) for i, j in free if _in_window(style, target, j, source, i)]
         case Windowed() if in_full and style.size:
             return [(i, j) for i, j in free if _in_window(style, source, i, target, j)]
+        case Windowed() if not style.size and not in_full:
+            return list(free)
         case Windowed() | Interpolate() | Unitwise():
-            spreads = isinstance(style, Conv) and max(style.size) > 1
             sources, targets = counts
+            spreads = isinstance(style, Conv) and max(style.size) > 1 and sources == targets
             # Stretch both layers to one height, and join the units that then stand side by side.
             reach = sources + targets + (min(counts) if spreads else 0)
-            return [(i, j) for i, j in free if abs((2 * i + 1) * targets - (2 * j + 1) * sources) < reach]
+            apart = {(i, j): abs((2 * i + 1) * targets - (2 * j + 1) * sources) for i, j in free}
+            return [pair for pair in free if apart[pair] < reach] or sorted(free, key=apart.__getitem__)[:1]
     return list(free)
 
 
