@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from nndsl.errors import Source, ZooError, suggestion
 from nndsl.files import PathLike, explained
 from nndsl.graph.library import gather, read_source
+from nndsl.graph.lone_cells import for_view
 from nndsl.graph.spec import Spec, as_text
 
 if TYPE_CHECKING:
@@ -67,6 +68,20 @@ def shipped_specs() -> dict[str, Path]:
 
 def load(path: PathLike, params: Mapping[str, object] | None = None, network: str | None = None) -> Network:
     """Reads a `.zoo` file, or the shipped spec of that name."""
+    return Network(_read(path, params, network))
+
+
+def load_for_view(
+    path: PathLike, params: Mapping[str, object] | None, network: str | None, view: str, cell: str | None
+) -> Spec:
+    """As `load`. The `cell` view also takes a file with cells and no network, or the name of a standard cell."""
+    name, empty = str(path), _spec(Source("<text>", ""), None, params, network)
+    if view == "cell" and name in empty.module.kinds and not (Path(name).is_file() or name in shipped_specs()):
+        return Network(for_view(empty, view, name)).spec
+    return Network(for_view(_read(path, params, network), view, cell)).spec
+
+
+def _read(path: PathLike, params: Mapping[str, object] | None, network: str | None) -> Spec:
     with explained("read", path):
         file = Path(path)
         is_name = not file.is_file() and str(path) == file.stem
@@ -75,14 +90,14 @@ def load(path: PathLike, params: Mapping[str, object] | None = None, network: st
         if file.stem not in shipped:
             raise ZooError(f"there is no file or shipped spec called {path}", hint=suggestion(file.stem, shipped))
         file = shipped[file.stem]
-    return _network(read_source(file), file, params, network)
+    return _spec(read_source(file), file, params, network)
 
 
 def parse(text: str, params: Mapping[str, object] | None = None, network: str | None = None) -> Network:
     """Reads a spec from text. Its imports are relative to the working folder."""
     if not isinstance(text, str):
         raise ZooError(f"`parse` takes the text of a spec, not {type(text).__name__}", hint="for a file, use `load`")
-    return _network(Source("<text>", text.removeprefix("\ufeff")), None, params, network)
+    return Network(_spec(Source("<text>", text.removeprefix("\ufeff")), None, params, network))
 
 
 def load_model(
@@ -99,10 +114,8 @@ def load_model(
     return Model.load(path, target, seed, dtype, threads)
 
 
-def _network(source: Source, path: Path | None, params: Mapping[str, object] | None, network: str | None) -> Network:
+def _spec(source: Source, path: Path | None, params: Mapping[str, object] | None, network: str | None) -> Spec:
     if not isinstance(params, Mapping | None):
         raise ZooError(f"`params` is a dict of values by name, not {params!r}")
     bundle, module = gather(source, path)
-    return Network(
-        Spec(bundle, module, network, {name: as_text(name, value) for name, value in (params or {}).items()})
-    )
+    return Spec(bundle, module, network, {name: as_text(name, value) for name, value in (params or {}).items()})

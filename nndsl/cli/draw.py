@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nndsl.api import load
+from nndsl.api import load_for_view
 from nndsl.cli.destination import check_destination
-from nndsl.cli.opening import files_of, is_model, open_spec, refuse_spec_options
+from nndsl.cli.opening import files_of, is_model, refuse_spec_options
 from nndsl.cli.terminal import say
 from nndsl.cli.watch import watch
 from nndsl.draw.picture import draw
@@ -50,9 +50,9 @@ def _open(name: str, options: Namespace) -> tuple[Spec, Mapping[str, Any] | None
         saved = read_model(name)
         return saved.spec, saved.weights
     try:
-        return open_spec(name, options), None
+        return load_for_view(name, dict(options.params), options.network, options.view, options.cell), None
     except ZooError:
         if len(options.specs) == 1:
             raise
-    plain = load(name, network=options.network).spec
-    return replace(plain, params={key: value for key, value in options.params if key in plain.scope.values}), None
+    plain = load_for_view(name, None, options.network, options.view, options.cell)
+    return replace(plain, params={key: value for key, value in options.params if key in plain.parameters}), None

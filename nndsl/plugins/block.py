@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
-from nndsl.api import load, shipped_specs
+from nndsl.api import load_for_view, shipped_specs
 from nndsl.draw.picture import draw
 from nndsl.errors import Source, ZooError, unknown
 from nndsl.graph.ir import Graph
 from nndsl.graph.library import gather, read_source
+from nndsl.graph.lone_cells import for_view
 from nndsl.graph.spec import Spec
 from nndsl.plugins.dependencies import dependencies
 from nndsl.syntax import tree
@@ -67,6 +68,10 @@ class Block:
             return [], picture
         return [read_source(self._file(name)).text.strip("\n") for name in self.names] or [self.text], picture
 
+    def write(self, path: Path) -> None:
+        """The picture for light pages, in the format that the suffix names."""
+        self._draw(self._graphs(), path)
+
     def explain(self, error: ZooError) -> tuple[int, str]:
         """The line of the page that an error belongs to, and what to say after it."""
         if error.span and error.span.source == self._source():
@@ -85,19 +90,21 @@ class Block:
             raise ZooError("this block is empty", hint="write a spec in it, or name a file or a shipped spec")
 
     def _picture(self) -> Picture:
-        graphs, option = self._graphs(), self.options.get
+        graphs = self._graphs()
+        dark = None if "theme" in self.options else self._draw(graphs, None, "dark")
+        return Picture(self._draw(graphs, None), dark, self.options.get("alt"))
 
-        def drawn(theme: str) -> str:
-            legend = option("legend") == "true"
-            return draw(graphs, view=option("view", "zoo"), theme=theme, legend=legend, cell=option("cell"))
-
-        return Picture(drawn(option("theme", "zoo")), None if "theme" in self.options else drawn("dark"), option("alt"))
+    def _draw(self, graphs: list[Graph], path: Path | None, theme: str = "zoo") -> str:
+        option = self.options.get
+        view, legend = option("view", "zoo"), option("legend") == "true"
+        return draw(graphs, path, view=view, theme=option("theme", theme), legend=legend, cell=option("cell"))
 
     def _graphs(self) -> list[Graph]:
         params, network = parameters(self.options.get("params", "")), self.options.get("network")
+        view, cell = self.options.get("view", "zoo"), self.options.get("cell")
         if self.names:
-            return [load(self._file(name), params, network).spec.graph for name in self.names]
-        return [Spec(*gather(self._source(), self.page), network, params).graph]
+            return [load_for_view(self._file(name), params, network, view, cell).graph for name in self.names]
+        return [for_view(Spec(*gather(self._source(), self.page), network, params), view, cell).graph]
 
     def _source(self) -> Source:
         """Blank lines stand for the page above the text, so that a message's line numbers are the page's own."""

@@ -10,6 +10,7 @@ from IPython.display import display
 from nndsl.api import Network
 from nndsl.errors import Source, ZooError
 from nndsl.graph.library import gather
+from nndsl.graph.lone_cells import for_view
 from nndsl.graph.spec import Spec
 from nndsl.plugins.block import parameters, words
 
@@ -32,10 +33,12 @@ class ZooMagics(Magics):
             if options.name and (not options.name.isidentifier() or keyword.iskeyword(options.name)):
                 raise ZooError(f"`{options.name}` cannot be the name of a variable")
             source = Source("<cell>", "\n" + text)  # the magic itself is on line 1
-            network = Network(Spec(*gather(source, None), options.network, parameters(", ".join(options.params))))
+            spec = Spec(*gather(source, None), options.network, parameters(", ".join(options.params)))
+            network = Network(for_view(spec, options.view, options.cell))
             svg = network.draw(view=options.view, theme=options.theme, legend=options.legend, cell=options.cell)
         except ZooError as error:
             raise UsageError(str(error)) from None  # fails the cell, with no traceback
         assert self.shell
-        self.shell.user_ns[options.name or network.name] = network
+        if network.spec is spec:  # cells alone are drawn, but define nothing
+            self.shell.user_ns[options.name or network.name] = network
         display({"image/svg+xml": svg, "text/plain": repr(network)}, raw=True)

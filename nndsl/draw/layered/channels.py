@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from nndsl.draw.layered.rows import Slot, Strand
 
-PIN_GAP = 14
+PIN_GAP = 14.0
 TRACK_GAP = 9
 MOST_TRACKS = 12
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 from nndsl.draw.figure import Box, Disc, Edge, Figure, Point, Stroke, Tile
@@ -14,7 +16,10 @@ from nndsl.draw.layered.channels import PIN_GAP
 from nndsl.draw.layered.notes import SMALL, Note, Size, by_commas, note, shortened
 from nndsl.draw.layered.stacking import FRAME_PADDING, Part, Stack, Stacker, Wire, flow_order
 from nndsl.draw.sketch import Cluster, Node, Sketch, Tie
-from nndsl.graph.ir import Block, Graph, Layer
+from nndsl.draw.zoo.captions import TIMES, omission
+from nndsl.draw.zoo.columns import elided
+from nndsl.draw.zoo.outline import Outline
+from nndsl.graph.ir import Block, Layer
 
 LINE_WIDTH = 1.5
 ROUNDING = 8
@@ -27,6 +32,8 @@ LOOP_REACH = 26
 LOOP_HEIGHT = 22
 MOST_PASSAGES = 30_000
 """A wire costs time and room in each row that it passes."""
+COPIES = 4
+"""How often an unrolled card counts: three steps, and its arrows between them."""
 GAP = "(left out)"
 
 
@@ -68,12 +75,12 @@ class Heading(NamedTuple):
 
 @dataclass(frozen=True)
 class Chart:
-    """`remarks` say what was left out."""
+    """`omission` says what was left out."""
 
     cards: Mapping[str, Card]
     arrows: Sequence[Arrow]
     headings: Mapping[str, Heading]
-    remarks: tuple[str, ...] = ()
+    omission: str = ""
 
     @cached_property
     def wires(self) -> list[Arrow]:
@@ -129,7 +136,7 @@ class Chart:
 
     def sketch(self, prefix: str = "", holder: str | None = None) -> Sketch:
         """Its keys begin with `prefix`, and all of it lies in the cluster `holder`."""
-        nodes, clusters = [], {}
+        nodes, clusters = [], dict[str, Cluster]()
         for key, card in self.cards.items():
             parent = holder
             for frame in card.frames:
@@ -140,26 +147,17 @@ class Chart:
         return Sketch(tuple(nodes), ties, tuple(clusters.values()), "TB")
 
 
-def layer_card(graph: Graph, layer: Layer, *details: str) -> Card:
+def layer_card(outline: Outline, layer: Layer, *details: str) -> Card:
     colour = layer.cell.colour
     if layer.block and layer.cell.roles and not layer.cell.mark:  # the ends of an inner network are not the whole's
         colour = "green" if "output" in layer.cell.roles else "grey"
     text = note(f"{layer.own_name}: {words.kind(layer)}", size=SMALL + 1, bold=True) + note(*details, strong=True)
-    return Card(layer.name, text, colour, tuple(block.name for block in blocks_around(graph, layer.block)))
-
-
-def blocks_around(graph: Graph, name: str | None) -> list[Block]:
-    """The networks that hold a layer, from the outside in. The copies of a repeat count as one."""
-    blocks = []
-    while name:
-        blocks.append(graph.blocks[name])
-        name = blocks[-1].parent
-    return [block for block in reversed(blocks) if not block.name.rpartition(".")[2].isdecimal()]
+    return Card(layer.name, text, colour, tuple(block.name for block in outline.holders[layer.name]))
 
 
 def heading(block: Block, detail: str = "") -> Heading:
     left = note(block.name.rpartition(".")[2], size=SMALL + 1, bold=True) + note(block.network)
-    times = note(f"{words.TIMES} {block.count:,}", size=SMALL + 4, bold=True) if block.count else Note()
+    times = note(f"{TIMES} {block.count:,}", size=SMALL + 4, bold=True) if block.count else Note()
     return Heading(left, times + note(detail))
 
 
@@ -174,34 +172,33 @@ def merged(arrows: Iterable[Arrow]) -> list[Arrow]:
     ]
 
 
-def within_limits(chart: Chart, most_cards: int, unrolled: bool = False) -> Chart:
+def within_limits(chart: Chart, unrolled: bool = False) -> Chart:
     """Leaves out the middle of a chart with too many cards, and the longest wires of one with too many of those."""
     order = flow_order(list(chart.cards), ((a.source, a.target, a.stroke.delayed) for a in chart.wires))
-    if len(order) > most_cards:
-        kept = (most_cards - 1) // 2
-        missing = set(order[kept:-kept])
-        count = f"{len(missing):,} more layers"
-        order[kept:-kept] = [GAP]
-        cards = {key: chart.cards.get(key) or Card(GAP, note(count, bold=True), "grey") for key in order}
-        arrows = [a for a in chart.arrows if missing.isdisjoint((a.source, a.target))]
-        cut = [[end if end in cards else GAP for end in (a.source, a.target)] for a in chart.arrows]
-        arrows += merged(Arrow(source, target) for source, target in cut if (source == GAP) != (target == GAP))
-        chart = Chart(cards, arrows, chart.headings, (f"Too large to draw whole. Layers left out: {len(missing):,}.",))
-    place = {key: number for number, key in enumerate(order)}
-    depth: dict[str, int] = defaultdict(int)
-    for upper, lower in sorted((sorted((place[a.source], place[a.target])) for a in chart.wires)):
-        depth[order[lower]] = max(depth[order[lower]], depth[order[upper]] + 1)
-    depth = place if unrolled else depth
-    lengths = [abs(depth[arrow.source] - depth[arrow.target]) for arrow in chart.arrows]
-    room, fitting = MOST_PASSAGES, set()
-    for number in sorted(range(len(lengths)), key=lengths.__getitem__):
-        room -= lengths[number]
-        if room >= 0:
-            fitting.add(number)
-    if len(fitting) == len(lengths):
-        return chart
-    remark = f"Too tangled to draw whole. Arrows left out: {len(lengths) - len(fitting):,}."
-    return replace(chart, arrows=[chart.arrows[n] for n in sorted(fitting)], remarks=(*chart.remarks, remark))
+    kept = elided([(key,) for key in order], dict.fromkeys(order, COPIES if unrolled else 1))
+    missing = len(order) - sum(map(len, kept))
+    order = [keys[0] if keys else GAP for keys in kept]
+    if missing:
+        chart = _bridged(chart, order, missing)
+    depth = place = {key: number for number, key in enumerate(order)}
+    if not unrolled:
+        depth = dict.fromkeys(order, 0)
+        for upper, lower in sorted(sorted((place[a.source], place[a.target])) for a in chart.wires):
+            depth[order[lower]] = max(depth[order[lower]], depth[order[upper]] + 1)
+    lengths = sorted((abs(depth[a.source] - depth[a.target]), number) for number, a in enumerate(chart.arrows))
+    fitting = bisect(list(accumulate(length + 1 for length, _ in lengths)), MOST_PASSAGES)
+    arrows = [chart.arrows[number] for number in sorted(number for _, number in lengths[:fitting])]
+    return replace(chart, arrows=arrows, omission=omission(missing, len(lengths) - fitting))
+
+
+def _bridged(chart: Chart, keys: Sequence[str], missing: int) -> Chart:
+    """One card stands for the missing ones, and takes their arrows."""
+    gap = Card(GAP, note(f"{missing:,} more layers", bold=True), "grey")
+    cards = {key: chart.cards.get(key, gap) for key in keys}
+    arrows = [arrow for arrow in chart.arrows if arrow.source in cards and arrow.target in cards]
+    ends = [[end if end in cards else GAP for end in (arrow.source, arrow.target)] for arrow in chart.arrows]
+    arrows += merged(Arrow(source, target) for source, target in ends if (source == GAP) != (target == GAP))
+    return Chart(cards, arrows, chart.headings)
 
 
 def straightened(course: Iterable[Point]) -> tuple[Point, ...]:

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from nndsl.draw.figure import LINE_HEIGHT, MARGIN, Figure, Label, Point
-from nndsl.draw.text import text_width, wrapped
+from nndsl.draw.figure import MARGIN, Figure, Label, Point
+from nndsl.draw.text import text_width
+from nndsl.draw.zoo import captions
+from nndsl.draw.zoo.captions import Line
 
 SMALL = 12
 WIDEST_LINE = 260
@@ -24,7 +26,7 @@ class Size(NamedTuple):
 class Note:
     """Lines of text, one under another. They have no place yet."""
 
-    lines: tuple[Label, ...] = ()
+    lines: tuple[Line, ...] = ()
 
     def __add__(self, other: "Note") -> "Note":
         return Note(self.lines + other.lines)
@@ -34,23 +36,19 @@ class Note:
 
     @cached_property
     def size(self) -> Size:
-        width = max((text_width(line.text, line.size, line.bold) for line in self.lines), default=0)
-        return Size(width, sum(line.size * LINE_HEIGHT for line in self.lines))
+        return Size(captions.width(self.lines), captions.height(self.lines))
 
     def hung(self, top: Point, anchor: Literal["start", "middle", "end"] = "start") -> list[Label]:
-        labels = []
-        for line in self.lines:
-            labels.append(replace(line, top=top, anchor=anchor))
-            top = top.moved(0, line.size * LINE_HEIGHT)
-        return labels
+        return captions.hung(self.lines, top, anchor)
 
     def centred(self, centre: Point, anchor: Literal["start", "middle", "end"] = "middle") -> list[Label]:
         return self.hung(centre.moved(0, -self.size.height / 2), anchor)
 
 
 def note(*texts: str, size: int = SMALL, strong: bool = False, bold: bool = False, width: float = WIDEST_LINE) -> Note:
-    lines = (line for text in texts for line in wrapped(text, size, width, bold) if line)
-    return Note(tuple(Label(line, Point(0, 0), size, strong or bold, bold) for line in lines))
+    return Note(
+        tuple(line for text in texts if text for line in captions.lines(text, size, width, strong or bold, bold))
+    )
 
 
 def by_commas(text: str, width: float) -> list[str]:

@@ -206,9 +206,9 @@ class _Level:
             strand.upper.below.append(strand)
             strand.lower.above.append(strand)
             self.numbers[strand] = leg.number
-        if leg.upper in self.frames:
+        if leg.upper and leg.upper in self.frames:
             strands[0].leaves = self.frames[leg.upper].courses[leg.number][-1].x - strands[0].upper.left
-        if leg.lower in self.frames:
+        if leg.lower and leg.lower in self.frames:
             strands[-1].arrives = self.frames[leg.lower].courses[leg.number][0].x - strands[-1].lower.left
 
     def framed(self, name: str) -> Stack:
@@ -268,7 +268,7 @@ class _Level:
                 y += height + STUB * (not _is_wires(row))
             height = _height(row)
             for slot in row:
-                corner = Point(origin.x + slot.x - slot.left, y + (height - slot.height) / 2)
+                corner = Point(origin.x + slot.x - slot.left, y + (height - slot.height) / 2 * slot.is_wire)
                 if slot.is_wire:
                     self._draw_passage(slot, corner, y + height, stack)
                 elif names[slot] in self.frames:

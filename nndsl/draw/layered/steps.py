@@ -9,9 +9,8 @@ from nndsl.draw.figure import Stroke
 from nndsl.draw.layered import words
 from nndsl.draw.layered.chart import Arrow, Card, Chart, heading, layer_card, merged, within_limits
 from nndsl.draw.layered.notes import note, shortened
-from nndsl.draw.zoo.columns import MOST_DRAWN
 from nndsl.draw.zoo.outline import Link, Outline
-from nndsl.graph.ir import Graph, Layer
+from nndsl.graph.ir import Layer
 from nndsl.graph.styles.attention import Attention
 from nndsl.graph.styles.unitwise import Last
 from nndsl.graph.terms import Read
@@ -48,24 +47,26 @@ class Steps:
     remarks: tuple[str, ...]
 
 
-def take_apart(graph: Graph, outline: Outline) -> Steps:
-    parts = _Parts(graph)
+def take_apart(outline: Outline) -> Steps:
+    parts = _Parts(outline)
     for link in outline.links:
         parts.add(link)
     details = {name: shortened(texts) for name, texts in parts.details.items()}
     for name, layer in outline.layers.items():
-        parts.crossings += _memory(layer, parts.looped[name])
+        parts.crossings += _memory(layer)
         facts = words.shape(layer) * bool(layer.shape), words.aim(layer), *details.get(name, ())
+        for dot in parts.scattering[name]:  # moved to the end, and so to the row just under its layer
+            parts.cards[True][dot] = parts.cards[True].pop(dot)
         if name in parts.joined or name not in parts.indices:
-            parts.cards[layer.per_step][name] = layer_card(graph, layer, *facts)
-    headings = {name: heading(block) for name, block in graph.blocks.items()}
+            parts.cards[layer.per_step][name] = layer_card(outline, layer, *facts)
+    headings = {name: heading(block) for name, block in outline.graph.blocks.items()}
     once, step = (
-        within_limits(Chart(parts.cards[kind], merged(parts.arrows[kind]), headings), MOST_DRAWN // 4, unrolled=True)
+        within_limits(Chart(parts.cards[kind], merged(parts.arrows[kind]), headings), unrolled=True)
         for kind in (False, True)
     )
     drawn = {*step.cards, *once.cards}
     crossings = [crossing for crossing in dict.fromkeys(parts.crossings) if drawn.issuperset(crossing.ends)]
-    remarks = (*step.remarks, *once.remarks)
+    remarks = tuple(filter(None, (step.omission, once.omission)))
     if parts.indices:
         remarks += (f"delays given as input at each step: {', '.join(shortened(map(words.own, parts.indices)))}",)
     if len(crossings) > MOST_CROSSINGS:
@@ -77,18 +78,18 @@ def take_apart(graph: Graph, outline: Outline) -> Steps:
 class _Parts:
     """`cards` and `arrows` are kept apart by whether they run per step."""
 
-    graph: Graph
+    outline: Outline
     cards: dict[bool, dict[str, Card]] = field(default_factory=lambda: defaultdict(dict))
     arrows: dict[bool, list[Arrow]] = field(default_factory=lambda: defaultdict(list))
     crossings: list[Crossing] = field(default_factory=list)
     details: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     joined: set[str] = field(default_factory=set)
     indices: dict[str, None] = field(default_factory=dict)
-    looped: dict[str, set[tuple[str, int | str]]] = field(default_factory=lambda: defaultdict(set))
+    scattering: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, link: Link) -> None:
         c, role = link.connection, words.side_role(link)
-        source, target = self.graph.layers[link.source], self.graph.layers[link.target]
+        source, target = self.outline.layers[link.source], self.outline.layers[link.target]
         if role and role != "query":
             self.indices[link.source] = None
             return
@@ -96,7 +97,7 @@ class _Parts:
         if role:
             arrow = Arrow(link.source, c.key, (role,))
         else:
-            arrow = Arrow(link.source, link.target, (words.arrow(c, self.graph),), link.stroke, c.symmetric)
+            arrow = Arrow(link.source, link.target, (words.arrow(link, self.outline.graph),), link.stroke, c.symmetric)
         if isinstance(link.style, Attention):
             self._attend(link, link.style)
         elif source.per_step != target.per_step or link.style.ends_time:
@@ -109,30 +110,28 @@ class _Parts:
             self.arrows[source.per_step].append(arrow)
 
     def _delay(self, link: Link) -> None:
-        c, backward = link.connection, self.graph.layers[link.target].backward
-        text = words.arrow(c, self.graph, with_delay=False)
-        if link.is_inner:
-            self.looped[link.source].add((c.value, c.delay))
+        c, backward = link.connection, self.outline.layers[link.target].backward
+        text = words.arrow(link, self.outline.graph, with_delay=False)
         arrow = Arrow(link.source, link.target, (text,), link.stroke)
         self.crossings.append(Crossing("next" if c.delay == 1 else "afar", arrow, backward, c.delay))
 
     def _attend(self, link: Link, style: Attention) -> None:
         """Attention gets a card of its own, which hands its keys and values on to the other steps."""
         key = link.connection.key
-        name, *settings = words.style(style, self.graph.layers[link.source])
+        name, *settings = words.style(style, self.outline.layers[link.source])
         self._add_card(
             key, link.target, Card(key, note(name, bold=True) + note(", ".join(settings), strong=True), "grey")
         )
         self.arrows[True] += [
             Arrow(link.source, key, ("keys, values" * bool(style.query),), Stroke(bool(link.connection.delay))),
-            Arrow(key, link.target, (words.arrow(link.connection, self.graph, with_style=False),)),
+            Arrow(key, link.target, (words.arrow(link, self.outline.graph, with_style=False),)),
         ]
         arrow = Arrow(key, key, ("earlier steps" if style.causal else "all steps",), Stroke(True), not style.causal)
         self.crossings.append(Crossing("next", arrow))
 
     def _gather(self, arrow: Arrow, link: Link) -> None:
         """From every step, or from the last, to a layer that runs once; or back to every step, if it does not."""
-        source, target = self.graph.layers[link.source], self.graph.layers[link.target]
+        source, target = self.outline.layers[link.source], self.outline.layers[link.target]
         if target.per_step:
             key = f"{link.connection.key} (once)"
             self.cards[False][key] = Card(key, note(f"{link.style.name} of {source.own_name}", bold=True), "grey")
@@ -149,6 +148,7 @@ class _Parts:
     def _scatter(self, arrow: Arrow, target: Layer) -> None:
         dot = self._bus(arrow, target.name, backward=True)
         self.arrows[True].append(replace(arrow, source=dot))
+        self.scattering[target.name].append(dot)
         self.crossings.append(Crossing("once", Arrow(arrow.source, dot, ("to every step",)), backward=True))
 
     def _bus(self, arrow: Arrow, beside: str, backward: bool) -> str:
@@ -159,12 +159,12 @@ class _Parts:
         return key
 
     def _add_card(self, key: str, beside: str, card: Card) -> None:
-        self.cards[True][key] = replace(card, frames=layer_card(self.graph, self.graph.layers[beside]).frames)
+        self.cards[True][key] = replace(card, frames=tuple(block.name for block in self.outline.holders[beside]))
 
 
-def _memory(layer: Layer, looped: set[tuple[str, int | str]]) -> Iterator[Crossing]:
-    """What a cell reads of its own past, unless a loop already shows that."""
+def _memory(layer: Layer) -> Iterator[Crossing]:
+    """What a cell reads of its own past."""
     for part in layer.cell.parts:
-        if isinstance(part, Read) and part.delay and (part.name, part.delay) not in looped:
+        if isinstance(part, Read) and part.delay:
             arrow = Arrow(layer.name, layer.name, ("keeps " * (part.delay == 1) + part.name,), Stroke(delayed=True))
             yield Crossing("next" if part.delay == 1 else "afar", arrow, layer.backward, part.delay)

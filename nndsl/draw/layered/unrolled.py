@@ -35,7 +35,7 @@ def unrolled_figure(graph: Graph) -> Figure:
             "the `layers` view shows all of it; a delay, `@`, `next`, `attention`, `last` or `average` brings in time"
         )
         raise ZooError(f"`{graph.name}` has no steps in time to unroll", hint=hint)
-    steps = take_apart(graph, fold(graph))
+    steps = take_apart(fold(graph))
     figure = replace(_Columns(steps).figure(), sketch=_sketch(steps))
     description = f"Three steps of the network {graph.name}, from left to right, with its inputs at the bottom."
     title = graph.title or graph.name

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from nndsl.draw.zoo.captions import TIMES
 from nndsl.draw.zoo.outline import Link, without_copy_numbers
 from nndsl.errors import counted
 from nndsl.graph.ir import Connection, Graph, Layer, Weight
@@ -11,7 +12,6 @@ from nndsl.graph.styles.dense import Random
 from nndsl.graph.styles.spatial import Conv, Interpolate, Pool, Windowed
 from nndsl.graph.styles.unitwise import Identity
 
-TIMES = "\N{MULTIPLICATION SIGN}"
 MINUS = "\N{MINUS SIGN}"
 DOT = " \N{MIDDLE DOT} "
 
@@ -56,15 +56,15 @@ def totals(graph: Graph) -> str:
 def side_role(link: Link) -> str | None:
     """What a link is for, if it is not the connection itself."""
     connection = link.connection
-    if link.style is connection.style:
+    if not link.is_say:
         return None
     is_index = without_copy_numbers(str(connection.delay)) == without_copy_numbers(link.source)
     return "gives a delay" if is_index else "query"
 
 
-def arrow(connection: Connection, graph: Graph, *, with_style: bool = True, with_delay: bool = True) -> str:
+def arrow(link: Link, graph: Graph, *, with_style: bool = True, with_delay: bool = True) -> str:
     """Nothing, for an arrow that only passes its values on."""
-    c = connection
+    c = link.connection
     ports = ", ".join(c.ports) if c.ports != graph.layers[c.target].cell.ports else ""
     ends = f"{c.value} \N{RIGHTWARDS ARROW} {ports}" if ports and c.value != "out" else ""
     ends = ends or (f"to {ports}" if ports else f"from {c.value}" * (c.value != "out"))
@@ -74,6 +74,7 @@ def arrow(connection: Connection, graph: Graph, *, with_style: bool = True, with
         "fixed" * c.fixed,
         f"radius {c.radius:g}" if c.radius else "",
         _sharing(c, graph),
+        _copy(link),
     ]
     return ": ".join(filter(None, [ends, ", ".join(filter(None, traits))]))
 
@@ -113,6 +114,13 @@ def _delay(delay: int | str) -> str:
     if isinstance(delay, str):
         return f"delayed by {own(delay)}"
     return f"delayed {delay:,}" if delay > 1 else "delayed" * delay
+
+
+def _copy(link: Link) -> str:
+    """An arrow that leaves a later copy of a repeat and comes back to the first lies within the folded frame."""
+    paths = zip(link.connection.source.split("."), link.target.split("."), strict=False)
+    source, target = next(((source, target) for source, target in paths if source != target), ("", ""))
+    return f"from copy {int(source) + 1:,}" if source.isdecimal() and target.isdecimal() else ""
 
 
 def _sharing(connection: Connection, graph: Graph) -> str:

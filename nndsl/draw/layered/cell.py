@@ -1,0 +1,119 @@
+"""The `cell` view: a cell's circuit, with its equations beneath."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from nndsl.draw.figure import MARGIN, Box, Figure, Point, Tile
+from nndsl.draw.layered import words
+from nndsl.draw.layered.circuit import Circuit, circuit_of
+from nndsl.draw.layered.formulas import formula, number, reading, weighed
+from nndsl.draw.layered.notes import NARROWEST_TITLE, SMALL, note, shortened, titled
+from nndsl.draw.layered.schematic import COLOURS, schematic, sketch
+from nndsl.draw.zoo.outline import without_copy_numbers
+from nndsl.errors import unknown
+from nndsl.graph.ir import Connection, Graph, Layer
+from nndsl.graph.terms import Read
+
+MOST_CELLS = 24
+MOST_EQUATIONS = 30
+MEANINGS = {"reduction": "across units or the batch", "random": "random", "learned": "learned"}
+
+
+def cell_figures(graph: Graph, wanted: str | None) -> list[Figure]:
+    """One for each distinct cell among the layers that `wanted` names, or else for each that is worth a circuit."""
+    distinct = list(islice(_distinct(graph, _named(graph, wanted)), 4 * MOST_CELLS))
+    chosen = [entry for entry in distinct if wanted or _is_worth_drawing(entry[1])] or distinct
+    remarks = ["The network has more cells. Choose one by its layer's name."] * (len(chosen) > MOST_CELLS)
+    return [_figure(*entry, remarks) for entry in chosen[:MOST_CELLS]]
+
+
+def _named(graph: Graph, wanted: str | None) -> list[Layer]:
+    if wanted is None:
+        return list(graph.layers.values())
+    by_name: dict[str, list[Layer]] = defaultdict(list)
+    for layer in graph.layers.values():
+        for name in (layer.cell.name, without_copy_numbers(layer.name), layer.name):
+            by_name[name].append(layer)
+    if wanted not in by_name:
+        raise unknown("cell or layer", wanted, by_name)
+    return by_name[wanted]
+
+
+def _distinct(graph: Graph, layers: Sequence[Layer]) -> Iterator[tuple[Layer, Circuit, list[str]]]:
+    loops: dict[str, list[Connection]] = defaultdict(list)
+    for connection in graph.connections:
+        if connection.source == connection.target and not connection.symmetric:
+            loops[connection.target].append(connection)
+    written: dict[int, list[str]] = {}
+    seen = set()
+    for layer in layers:
+        if id(layer.cell) not in written:
+            written[id(layer.cell)] = list(islice(_equations(layer), MOST_EQUATIONS + 1))
+        equations = [*_sums(graph, layer, loops[layer.name]), *written[id(layer.cell)]]
+        if (key := (layer.cell.name, *equations)) not in seen:
+            seen.add(key)
+            yield layer, circuit_of(layer.cell, loops[layer.name]), equations
+
+
+def _is_worth_drawing(circuit: Circuit) -> bool:
+    """A lone activation is not."""
+    return bool(circuit.sums) or sum(gate.kind in COLOURS for gate in circuit.gates) > 1
+
+
+def _figure(layer: Layer, circuit: Circuit, equations: list[str], remarks: list[str]) -> Figure:
+    figure = replace(schematic(circuit), sketch=sketch(circuit))
+    body, lines = (
+        figure.box.grown(-MARGIN),
+        equations[:MOST_EQUATIONS] + ["and more"] * (len(equations) > MOST_EQUATIONS),
+    )
+    text = note(*lines, size=SMALL + 2, strong=True, width=max(body.width, NARROWEST_TITLE))
+    corner = Point(body.middle - text.size.width / 2, body.bottom + MARGIN)
+    labels, tiles = text.hung(corner), []
+    corner = corner.moved(0, text.size.height + SMALL)
+    for kind, meaning in MEANINGS.items():
+        if any(gate.kind == kind for gate in circuit.gates):
+            key = note(meaning)
+            tiles.append(Tile(Box(*corner, *corner.moved(SMALL, SMALL)), COLOURS[kind], 3))
+            labels += key.centred(corner.moved(SMALL + 5, SMALL / 2), "start")
+            corner = corner.moved(key.size.width + 3 * SMALL, 0)
+    figure = replace(figure, labels=(*figure.labels, *labels), tiles=(*figure.tiles, *tiles))
+    remarks = remarks + ["Too large to draw whole: some gates are left out."] * (not circuit.is_whole)
+    if layer.backward:
+        remarks = [*remarks, "runs backward: t counts from the end of the sequence"]
+    title = f"cell {words.kind(replace(layer, backward=False))}"
+    return titled(figure, title, remarks, f"The {title}, as a circuit of gates: {'; '.join(lines)}.")
+
+
+def _sums(graph: Graph, layer: Layer, loops: Sequence[Connection]) -> Iterator[str]:
+    """What reaches the ports of a layer that has a loop."""
+    if not loops:
+        return
+    cell = layer.cell
+    feeds = [c for c in graph.arriving(layer.name) if c.source != c.target]
+    split = {part.name for part in cell.parts if isinstance(part, Read) and part.kind in ("feed", "loop")}
+    ports: dict[str, list[str]] = defaultdict(list)
+    for port in cell.ports:
+        feed = [weighed(c, "W", "input") for c in feeds if port in c.ports]
+        loop = [weighed(c, "U", _source(c)) for c in loops if port in c.ports]
+        is_weighted = any(c.style.weighted and c.style.biased for c in (*feeds, *loops) if port in c.ports)
+        offset = ["bias"] * (is_weighted if layer.bias is None else bool(layer.bias))
+        sums = {f"{port}.feed": feed + offset, f"{port}.loop": loop} if port in split else {port: feed + loop + offset}
+        for name, terms in sums.items():
+            ports[" + ".join(shortened(terms)) or "0"].append(name)
+    yield from (f"{', '.join(names)} = {total}" for total, names in ports.items())
+
+
+def _source(loop: Connection) -> str:
+    if isinstance(loop.delay, str):
+        return f"{loop.value}(t{words.MINUS}{words.own(loop.delay)})"
+    return reading(Read("value", loop.value, loop.delay))
+
+
+def _equations(layer: Layer) -> Iterator[str]:
+    cell = layer.cell
+    for name, term in cell.values.items():
+        start = f", starting at {number(cell.starts[name]).text}" if name in cell.starts else ""
+        yield f"{'running ' * (name in cell.running)}{name} = {formula(term).text}{start}"
+    yield from (f"penalty = {formula(term).text}" for term in cell.penalties)
