@@ -8,7 +8,6 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from nndsl.errors import ZooError
-from nndsl.files import write_whole
 from nndsl.plugins.block import OPTIONS, STYLE_SHEET, Block, Picture, find_lines, words
 from nndsl.plugins.extras import extra
 
@@ -23,7 +22,7 @@ with extra("sphinx"):
 
 
 class zoo_picture(nodes.General, nodes.Element):
-    """Holds a `Picture`. Builders share what was read, so its format is chosen only as the page is written."""
+    """A `Block` and its `Picture`. Builders share what was read, so the format is chosen as the page is written."""
 
 
 class ZooDirective(SphinxDirective):
@@ -51,7 +50,7 @@ class ZooDirective(SphinxDirective):
             self.env.note_dependency(str(file))
         result: list[nodes.Node] = [nodes.literal_block(text, text, language="zoo") for text in texts]
         if picture:
-            result.append(self._figure(picture))
+            result.append(self._figure(block, picture))
         for node in result:
             node.source, node.line = place, line
         self.add_name(result[-1])
@@ -82,9 +81,9 @@ class ZooDirective(SphinxDirective):
         self.env.note_reread()  # or the next strict build would skip the page, and pass
         return [nodes.literal_block(message, message, language="text", classes=["zoo-error"])]
 
-    def _figure(self, picture: Picture) -> nodes.figure:
+    def _figure(self, block: Block, picture: Picture) -> nodes.figure:
         layout = {option: self.options[option] for option in ("align", "width") if option in self.options}
-        figure = nodes.figure("", zoo_picture(picture=picture), classes=["zoo-figure"], **layout)
+        figure = nodes.figure("", zoo_picture(block=block, picture=picture), classes=["zoo-figure"], **layout)
         if text := self.options.get("caption"):
             content, messages = self.parse_inline(text, lineno=self.lineno)
             caption = nodes.caption(text, "", *content, *messages)
@@ -99,7 +98,7 @@ def _write_pictures(app: Sphinx, document: nodes.document, docname: str) -> None
         if app.builder.format == "html" and app.builder.name != "epub":
             node.replace_self(nodes.raw("", node["picture"].html(), format="html"))
             continue
-        figure, image = node.parent, _image(app, node["picture"], docname)
+        figure, image = node.parent, _image(app, node["block"], node["picture"], docname)
         has_caption = len(figure) > 1
         if "width" in figure:  # LaTeX heeds a figure's own width only where text flows around it
             is_wrapped = has_caption and figure.get("align") in ("left", "right")
@@ -111,22 +110,15 @@ def _write_pictures(app: Sphinx, document: nodes.document, docname: str) -> None
             figure.replace_self(image)
 
 
-def _image(app: Sphinx, picture: Picture, docname: str) -> nodes.image:
-    from nndsl.draw import export
-
-    svg, types = picture.light, app.builder.supported_image_types
-    root = ElementTree.fromstring(svg)
-    if "application/pdf" in types:
-        suffix, content = "pdf", export.to_pdf(svg)
-    elif "image/png" in types:
-        suffix, content = "png", export.to_png(svg, float(root.attrib["width"]), float(root.attrib["height"]))
-    else:
-        suffix, content = "svg", svg.encode()
-    path = Path(app.doctreedir, "images", f"zoo-{hashlib.sha256(svg.encode()).hexdigest()[:16]}.{suffix}")
+def _image(app: Sphinx, block: Block, picture: Picture, docname: str) -> nodes.image:
+    types = app.builder.supported_image_types
+    suffix = "pdf" if "application/pdf" in types else "png" if "image/png" in types else "svg"
+    path = Path(app.doctreedir, "images", f"zoo-{hashlib.sha256(picture.light.encode()).hexdigest()[:16]}.{suffix}")
     path.parent.mkdir(exist_ok=True)
-    write_whole(path, content)
+    block.write(path)
     app.env.images.add_file(docname, str(path))
-    return nodes.image(uri=str(path), candidates={"*": str(path)}, alt=picture.alt or root.findtext("{*}title"))
+    alt = picture.alt or ElementTree.fromstring(picture.light).findtext("{*}title")
+    return nodes.image(uri=str(path), candidates={"*": str(path)}, alt=alt)
 
 
 def setup(app: Sphinx) -> ExtensionMetadata:

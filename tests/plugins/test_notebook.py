@@ -9,6 +9,7 @@ from IPython.utils.capture import capture_output
 from traitlets.config import Config
 
 import nndsl
+from nndsl.draw.themes import THEMES
 
 NET = "network Net(width=3) { x: input[2] -> h: hidden[width] -> y: output[1] }"
 
@@ -71,10 +72,11 @@ def test_a_network_shows_its_picture_and_a_model_its_weights(shell, tmp_path):
     network = nndsl.parse(NET)
     assert shown(network) == network.draw()
     model = network.compile("reference")
-    for sign, present, absent in ((1, "#1B6AC9", "#D62839"), (-1, "#D62839", "#1B6AC9")):
+    blue_edges = []
+    for sign in (1, -1):
         model.weights.update({"x->h": np.full((3, 2), sign), "h->y": np.full((1, 3), sign)})
-        assert present in shown(model)
-        assert absent not in shown(model)
+        blue_edges.append(shown(model).count(THEMES["zoo"].positive))
+    assert blue_edges[0] - blue_edges[1] == 3 * 2 + 1 * 3
     assert model.draw(tmp_path / "model.svg", theme="dark") == (tmp_path / "model.svg").read_text() != shown(model)
 
 

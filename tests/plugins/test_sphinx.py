@@ -122,6 +122,18 @@ def test_files_imports_posters_and_myst(site, write, pictures):
     assert '<span class="n">only_a_fragment</span>' in html
 
 
+def test_each_view_and_a_cell_with_no_network(site, write, pictures):
+    blocks = [f"lstm\n   :view: {view}" for view in ("layers", "unrolled")] + ["lstm\n   :view: cell\n   :cell: output"]
+    blocks.append("\n   :view: cell\n\n   cell alone { ports x; out = tanh(x) * out@1 }")
+    write("docs/index.rst", "".join(f".. zoo:: {block}\n\n" for block in blocks))
+    status, warnings, html = site()
+    assert (status, warnings) == (0, "")
+    *views, alone = pictures(html)
+    draw = nndsl.load("lstm").draw
+    assert views == [draw(view="layers"), draw(view="unrolled"), draw(view="cell", cell="output")]
+    assert re.search("<title>.*alone", alone)
+
+
 def test_each_error_names_its_true_line_and_fails_every_strict_build(site, write):
     write("docs/bad.zoo", "# a comment\nnetwork A { x: input[1] -> y: outpt[1] }")
     write("docs/parts/part.rst", "skipped\n\nskipped\n\n.. zoo::\n\n   network A {\n     x: in_part }\n")
