@@ -89,7 +89,7 @@ def gallery_page() -> str:
     ]
     for name, path in shipped_specs().items():
         paper, _, source = path.read_text(encoding="utf-8").partition("\n")
-        title = nndsl.load(path).title
+        title = nndsl.load(path).title or name
         parts += [f"### {title}", f"`{name}`: {paper.removeprefix('# ')}", image(title, name), listing(source)]
     parts.append("## Other views")
     for view, names in EXAMPLES.items():
