@@ -10,6 +10,7 @@ import pytest
 
 import nndsl
 from nndsl.draw.picture import draw
+from nndsl.draw.themes import THEMES
 
 HERE = Path(__file__).parent
 SVG = "{http://www.w3.org/2000/svg}"
@@ -64,7 +65,7 @@ def test_a_fresh_process_draws_the_same_bytes_without_numba_or_numpy(hash_seed):
     spec = HERE / "golden" / "reservoir.zoo"
     program = (
         "import sys, nndsl; sys.stdout.buffer.write(nndsl.load(sys.argv[1]).draw().encode());"
-        "assert not {'numba', 'numpy', 'scipy'} & set(sys.modules)"
+        "assert not {'numba', 'numpy', 'scipy', 'graphviz', 'vl_convert'} & set(sys.modules)"
     )
     environment = os.environ | {"PYTHONHASHSEED": hash_seed}
     done = subprocess.run([sys.executable, "-c", program, spec], env=environment, capture_output=True, check=True)
@@ -94,3 +95,47 @@ def test_refusals_say_why_and_write_nothing(tmp_path, name, view, message):
 def test_no_networks_is_an_error():
     with pytest.raises(nndsl.ZooError, match="no network"):
         draw([])
+
+
+def test_an_unknown_theme_and_a_stray_cell_are_errors():
+    with pytest.raises(nndsl.ZooError, match="did you mean `colorblind`"):
+        titled("t").draw(theme="colourblind")
+    with pytest.raises(nndsl.ZooError, match="only in the `cell` view"):
+        titled("t").draw(cell="lstm")
+
+
+def luminance(colour: str) -> float:
+    shares = (byte / 255 for byte in bytes.fromhex(colour[1:]))
+    red, green, blue = (share / 12.92 if share <= 0.04045 else ((share + 0.055) / 1.055) ** 2.4 for share in shares)
+    return 0.2126 * red + 0.7152 * green + 0.0722 * blue
+
+
+def contrast(*colours: str) -> float:
+    """As the Web Content Accessibility Guidelines define it."""
+    dark, light = sorted(map(luminance, colours))
+    return (light + 0.05) / (dark + 0.05)
+
+
+@pytest.mark.parametrize("name", THEMES)
+def test_text_and_marks_stand_out_in_every_theme(name):
+    theme, root = THEMES[name], ElementTree.fromstring(nndsl.load("lstm").draw(theme=name, legend=True))
+    paper = root.find(SVG + "rect").get("fill")
+    assert all(contrast(text.get("fill"), paper) >= 4.5 for text in root.iter(SVG + "text"))
+    assert all(contrast(theme.ink_on(colour), fill) >= 4.5 for colour, fill in theme.fills.items())
+    assert {theme.fills[colour] for colour in ("yellow", "blue")} <= {c.get("fill") for c in root.iter(SVG + "circle")}
+
+
+def test_the_legend_lists_just_what_is_in_use():
+    network = nndsl.parse(
+        "cell odd { ports x; out = x; draw pink triangle }"
+        "network N { x: noisy[2] -[fixed]-> h: gru[2] -> o: odd[2] -> y: output[1] }"
+    )
+    plain, explained = (words(network.draw(legend=legend), "text") for legend in (False, True))
+    assert explained == [*plain, "Noisy input", "Output", "Gated memory", "odd", "Fixed: never trained"]
+
+
+def test_a_poster_has_one_legend_and_a_credit():
+    graphs = [nndsl.load(name).spec.graph for name in ("lstm", "gru", "hopfield")]
+    text = words(draw(graphs, legend=True), "text")
+    assert text.count("Input") == text.count("Backfed input") == 1
+    assert "Neural Network Zoo" in text[-1]

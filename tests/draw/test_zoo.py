@@ -10,6 +10,7 @@ import nndsl
 from nndsl.draw.figure import Box, Figure, Point, Stroke
 from nndsl.draw.zoo.columns import MOST_DRAWN
 from nndsl.draw.zoo.layout import zoo_figure
+from nndsl.draw.zoo.plan import MOST_ARCS
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 SKIP = "network Skip { x: input[32] -> a: hidden[32] -> y: output[32]; x -[identity]-> y }"
@@ -118,6 +119,21 @@ def test_an_autoencoder_is_an_hourglass_before_it_has_seen_data():
     assert texts(figure).count("from data") == 2
 
 
+def test_a_sparse_code_is_wider_than_data_unless_the_sizes_say_otherwise():
+    for shape, is_wider in (("", True), ("[784]", False)):
+        figure = drawn(f"x: input{shape} -> code: sparse[100] -> y: output(target=x)")
+        assert (len(centres(figure, "code")) > len(centres(figure, "x"))) == is_wider
+
+
+def test_images_narrow_as_they_shrink_however_many_channels_they_gain():
+    figure = drawn(
+        "a: input[1, 32, 32] -[conv(3, padding=same)]-> b: kernel[8] -[maxpool(2)]-> c: pool"
+        " -[conv(3, stride=2)]-> d: kernel[512] -> e: output[10]"
+    )
+    a, b, c, d, e = (len(centres(figure, layer)) for layer in "abcde")
+    assert a == b > c > d > e
+
+
 def test_open_sizes_are_written_as_such():
     assert f"4{TIMES}?{TIMES}?" in texts(drawn("x: input[1, ?, ?] -[conv(3)]-> y: output[4]"))
 
@@ -168,12 +184,77 @@ def test_tied_networks_stand_one_above_the_other():
     )
     assert centres(figure, "a.y")[0].x > centres(figure, "g")[0].x
     assert centres(figure, "a.a")[0].x == centres(figure, "b.a")[0].x
+    assert len(figure.frames) == 2
+    assert {"a", "b", "tied to a"} <= set(texts(figure))
 
 
 def test_a_symmetric_layer_is_a_ring():
     figure = drawn("s: backfed[5](sign); s <-> s; train hebb")
     assert len({round(dist(point, (0, 0))) for point in centres(figure, "s")}) == 1
     assert set(between(figure, "s", "s")) == set(combinations(range(5), 2))
+
+
+def test_a_table_of_next_tokens_is_a_ring_of_states():
+    figure = drawn("s: tokens[5] -> n: output(softmax, target=next(s)); train count")
+    assert looks(figure) == {"s": ("green", "circle", True)}
+    assert set(between(figure, "s", "s")) == set(combinations(range(5), 2))
+    assert all(dist(unit.loop_centre, (0, 0)) > dist(unit.centre, (0, 0)) + 24 for unit in figure.units)
+
+
+@pytest.mark.parametrize("output", ["output[5](softmax)", "output(softmax, target=next(s, 2))"])
+def test_other_tables_are_no_markov_chain(output):
+    assert set(looks(drawn(f"s: tokens[5] -> n: {output}"))) == {"s", "n"}
+
+
+@pytest.mark.parametrize(("shape", "rows", "columns"), [("10, 10", 3, 3), ("2, 4", 2, 4), ("6", 6, 1)])
+def test_a_kohonen_map_is_a_grid_of_neighbours(shape, rows, columns):
+    figure = drawn(f"x: input[2] -[distance]-> m: hidden[{shape}](linear); train kohonen")
+    units = centres(figure, "m")
+    assert (len({unit.y for unit in units}), len({unit.x for unit in units})) == (rows, columns)
+    neighbours = {(i, j) for i, j in combinations(range(len(units)), 2) if dist(units[i], units[j]) < 100}
+    assert set(between(figure, "m", "m")) == neighbours
+    assert len(between(figure, "x", "m")) == 2 * rows
+
+
+@pytest.mark.parametrize(("modifier", "columns"), [(", fixed", 3), ("", 1)])
+def test_a_fixed_random_projection_is_a_cluster(modifier, columns):
+    figure = drawn(f"x: input -[random(0.5){modifier}]-> h: hidden[100] -> y: output")
+    assert len({point.x for point in centres(figure, "h")}) == columns
+    assert {j for _, j in between(figure, "x", "h")} == {i for i, _ in between(figure, "h", "y")}
+    assert not between(figure, "h", "h")
+
+
+def test_a_layer_that_only_ends_a_sequence_is_a_note():
+    figure = drawn("x: input[2] -> h: lstm[3] -[last]-> summary: hidden(linear) -> y: output[1]")
+    assert set(looks(figure)) == {"x", "h", "y"}
+    assert len(between(figure, "h", "y")) == 3
+    assert "last step" in texts(figure)
+    assert "summary" in looks(drawn("x: input[2] -> h: lstm[3] -[last]-> summary: hidden(tanh) -> y: output[1]"))
+
+
+def test_captions_tell_what_looks_cannot():
+    figure = drawn("x: input[8] -> n: layernorm -[attention(2, causal=true)]-> h: hidden -> y: output[1]")
+    assert texts(figure) == ["N", "x", "8", "n", "8", "layernorm", "h", "8", "attention", "y", "1"]
+
+
+def test_the_longest_way_stays_level_and_a_bypass_goes_beneath_its_middle():
+    main = " -> ".join(f"{name}: hidden[50]" for name in "abc")
+    figure = drawn(f"x: input[50] -> side: hidden[50] -> y: output[50]; x -> {main} -> y")
+    assert len({centres(figure, layer)[0].y for layer in "xabcy"}) == 1
+    assert centres(figure, "side")[0].x == centres(figure, "b")[0].x
+    assert centres(figure, "side")[0].y > centres(figure, "b")[-1].y
+
+
+def test_a_short_input_branch_stands_where_it_joins():
+    figure = drawn("p: input[2] -> a: hidden[2] -> b: hidden[2] -> y: output[1]; q: input[2] -> y")
+    assert centres(figure, "q")[0].x == centres(figure, "b")[0].x
+    assert all(len(edge.points) == 2 for edge in figure.edges)
+
+
+def test_a_small_skip_shares_one_lane_only_if_it_joins_all_to_all():
+    for style, lanes in (("full", 1), ("identity", 3)):
+        arcs = between(drawn(f"x: input[3] -> h: hidden[2] -> y: output[3]; x -[{style}]-> y"), "x", "y")
+        assert len({arc.box.top for arc in arcs.values()}) == lanes
 
 
 def test_a_reservoir_is_a_block_with_edges_of_its_own():
@@ -204,6 +285,13 @@ def test_a_deep_recurrent_graph_keeps_its_ends_and_says_what_it_leaves_out():
     assert note in texts(figure)
     assert note in figure.description
     assert ". . ." in texts(figure)
+
+
+def test_arcs_past_the_limit_are_counted():
+    layers = "".join(f"h{i}: hidden[1];" + "".join(f"h{j} -> h{i};" for j in range(i)) for i in range(1, 48))
+    figure = drawn(f"h0: input[1]; {layers} h47 -> y: output[1]")
+    assert sum(len(edge.points) > 2 for edge in figure.edges) == MOST_ARCS
+    assert f"Arcs left out: {46 * 47 // 2 - MOST_ARCS}." in figure.description
 
 
 def test_a_very_wide_graph_is_elided_too():

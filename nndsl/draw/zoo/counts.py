@@ -34,8 +34,10 @@ def drawn_counts(layers: Mapping[str, Layer]) -> dict[str, int]:
         return {name: math.prod(layer.sizes) for name, layer in layers.items()}
     sizes = _sizes(layers)
     large = sorted({size for size in sizes.values() if size[0] > ALWAYS_IN_FULL})
-    fewest = 1 + max([USUAL_UNITS - 1, *(values for values, _ in sizes.values() if values <= ALWAYS_IN_FULL)])
-    step = 2 if len(large) <= 2 and fewest == USUAL_UNITS else min(1, (MOST_UNITS - fewest) / max(1, len(large) - 1))
+    small = [values for values, _ in sizes.values() if values <= ALWAYS_IN_FULL]
+    # With few sizes to tell apart, there is room to make more of the difference.
+    fewest = 1 + max([USUAL_UNITS if small and len(large) == 1 else USUAL_UNITS - 1, *small])
+    step = 2 if len(large) == 2 and not small else min(1, (MOST_UNITS - fewest) / max(1, len(large) - 1))
     reduced = {size: round(fewest + rank * step) for rank, size in enumerate(large)}
     return {
         name: int(min(true_count(layers[name]) or size[0], reduced.get(size, size[0]))) for name, size in sizes.items()

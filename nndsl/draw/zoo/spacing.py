@@ -1,4 +1,4 @@
-"""How far apart the columns stand: just so far that no straight edge touches a unit or a word."""
+"""How far apart the columns stand: so far that no straight edge is steep, or touches a unit or a word."""
 
 import math
 from bisect import bisect
@@ -18,9 +18,8 @@ STRAND = 6
 """The distance between curves that run side by side."""
 TEXT_MARGIN = 4
 FRAME_MARGIN = 10
-LEAST_RUN = CLEARANCE / math.sqrt(PITCH**2 - CLEARANCE**2)
-"""An edge clears the next unit in its column if it moves this far sideways for each step down."""
-RUN_PAST_LOOPS = 0.62
+LEAST_RUN = 0.58
+"""How far an edge moves sideways for each step down. 0.39 would clear the next unit, but makes a thicket."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,6 @@ def _least_distances(plan: Plan, wiring: Wiring, whole: Piece, strips: Sequence[
     for link in plan.straight:
         start, end = plan.ends(link)
         source, target = plan.forms[link.source], plan.forms[link.target]
-        slant = RUN_PAST_LOOPS if link.source in plan.outline.loops or link.target in plan.outline.loops else LEAST_RUN
         is_plain = source.kind == target.kind == "column"
         for i, j in wiring.pairs(link) if is_plain else product(source.facing(end - start), target.facing(start - end)):
             here, there = (
@@ -109,7 +107,7 @@ def _least_distances(plan: Plan, wiring: Wiring, whole: Piece, strips: Sequence[
                 target.offsets[j].moved(0, whole.levels[link.target]),
             )
             run = max(
-                slant * abs(there.y - here.y),
+                LEAST_RUN * abs(there.y - here.y),
                 _run_to_clear(link.source, here, there.y, strips[start], end - start),
                 _run_to_clear(link.target, there, here.y, strips[end], start - end),
             )

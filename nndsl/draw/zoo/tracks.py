@@ -1,7 +1,7 @@
 """How high everything stands. The longest way through a network keeps level, and its branches run beside it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from statistics import fmean
@@ -11,7 +11,7 @@ import networkx as nx
 from nndsl.draw.figure import LOOP_RADIUS, RADIUS
 from nndsl.draw.zoo import captions
 from nndsl.draw.zoo.outline import Link
-from nndsl.draw.zoo.pieces import Claim, Note, Piece, free_stretches
+from nndsl.draw.zoo.pieces import Claim, Note, Piece, Stretch, free_stretches
 from nndsl.draw.zoo.plan import Plan
 from nndsl.graph.ir import Block
 
@@ -65,14 +65,16 @@ class Tracks:
         return self._with_lanes(track)
 
     def _row(self, names: Sequence[str], track: Container[str]) -> Piece:
-        """Its captions share a baseline, which is clear of its neighbours on the track too."""
+        """Its captions share a baseline, unless it shares a column with another row: then each keeps close to its own."""
         row, outline = Piece(dict.fromkeys(names, 0)), self.plan.outline
         near = [*names, *(other for name in names for other in self._neighbours(name) if other in track)]
-        baseline = max(self.plan.forms[name].half_height for name in near) + RADIUS + PADDING
+        lowest = max(self.plan.forms[name].half_height for name in near)
+        is_alone = all(len(self.plan.columns[self.plan.column_of[name]]) == 1 for name in names)
         for name in names:
-            column, text = self.plan.column_of[name], captions.layer_caption(outline, name)
-            top = -self.plan.forms[name].half_height - RADIUS - (LOOP_RADIUS if name in outline.loops else 0)
-            row.notes.append(Note(column, baseline, text))
+            column, half = self.plan.column_of[name], self.plan.forms[name].half_height
+            top = -half - RADIUS - (LOOP_RADIUS if name in outline.loops else 0)
+            baseline = (lowest if is_alone else half) + RADIUS + PADDING
+            row.notes.append(Note(column, baseline, text := captions.layer_caption(outline, name)))
             row.claims.append(Claim(column, column, top, baseline + captions.height(text), solid=True))
         return row
 
@@ -145,23 +147,30 @@ class Tracks:
         """The free band that needs the least climbing. Between layers of one track, it passes over both."""
         (start, end), height = self.plan.ends(link), self.lane_height(link)
         first, last = (start + 0.5, end - 0.5) if start < end else (end - 0.5, start + 0.5)
-        ranges = [
-            (
-                piece.levels[name] - self.plan.forms[name].half_height,
-                piece.levels[name] + self.plan.forms[name].half_height,
-            )
-            for name in (link.source, link.target)
-        ]
+        ends = [self._rows(piece, link.source), self._rows(piece, link.target)]
         taken = [(claim.top, claim.bottom) for claim in piece.claims if claim.meets(first, last)]
-        if max(top for top, _ in ranges) <= min(bottom for _, bottom in ranges):
-            taken += [(top - RADIUS, bottom + RADIUS) for top, bottom in ranges]
+        taken += [*self._fans(piece, link.source, start + 1), *self._fans(piece, link.target, end - 1)]
+        if max(top for top, _ in ends) <= min(bottom for _, bottom in ends):
+            taken += [(top - RADIUS, bottom + RADIUS) for top, bottom in ends]
+        rows = [y for pair in ends for y in pair]
+
+        def cost(y: float) -> tuple[float, ...]:
+            return round(sum(max(top - y, y - bottom, 0) for top, bottom in ends)), y not in rows, y
+
         free = free_stretches((top - HEADROOM - height, bottom + HEADROOM) for top, bottom in taken)
-        rows = [y for pair in ranges for y in pair]
-        choices = [min(max(y, top), bottom) for top, bottom in free for y in rows]
-        y = min(
-            choices, key=lambda y: (round(sum(max(top - y, y - bottom, 0) for top, bottom in ranges)), y not in rows, y)
-        )
+        y = min((min(max(row, top), bottom) for top, bottom in free for row in rows), key=cost)
         return Claim(first, last, y, y + height, solid=False)
+
+    def _fans(self, piece: Piece, name: str, column: int) -> Iterator[Stretch]:
+        """The heights at which a layer's edges run to the next column."""
+        for other in self._neighbours(name):
+            if other in piece.levels and self.plan.column_of[other] == column:
+                rows = *self._rows(piece, name), *self._rows(piece, other)
+                yield min(rows) - RADIUS, max(rows) + RADIUS
+
+    def _rows(self, piece: Piece, name: str) -> Stretch:
+        half = self.plan.forms[name].half_height
+        return piece.levels[name] - half, piece.levels[name] + half
 
     def _span(self, piece: Piece) -> tuple[int, int]:
         columns = [self.plan.column_of[name] for name in piece.levels]
