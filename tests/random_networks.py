@@ -125,7 +125,8 @@ def _data(dice, graph):
         rows += 6  # the variance of very few rows is ill-conditioned
     if any(len(layer.sizes) > 2 for layer in graph.layers.values()):
         rows = min(rows, 13)
-    steps, lengths = dice.pick(4, 5, 9), None
+    attends = any(connection.style.name == "attention" for connection in graph.connections)
+    steps, lengths = dice.pick(5, 19, 37) if attends else dice.pick(4, 5, 9), None
     if graph.sequential and (dice.variant + dice.seed % len(FAMILIES)) % 3:
         lengths = random.integers(1, steps + 1, rows)
         lengths[random.integers(rows)] = steps - dice.pick(0, 1)
@@ -139,6 +140,9 @@ def _data(dice, graph):
     def given(layer, lead):
         if layer.cell.encoding == "tokens":
             return random.integers(layer.sizes[0], size=lead)
+        if layer.cell.encoding == "index":
+            ahead = (steps if lengths is None else lengths[:, None]) - np.arange(steps)
+            return random.integers(ahead.clip(1) if layer.name == "later" else 1 + np.arange(steps), size=lead)
         return random.normal(size=lead + layer.sizes)
 
     def target(layer, lead):
@@ -306,6 +310,43 @@ def _text(dice):
     )
 
 
+def _attention(dice):
+    heads = dice.pick(1, 2, 3)
+    width, window = heads * dice.pick(3, 5, 17), dice.pick(2, 3, 18)
+    return dice.in_turn(
+        f"""x: tokens[{dice.size(3)}] -> e: hidden[{width}](linear) -> n: layernorm
+            -[attention({heads}, causal=true), name=w]-> a: hidden(linear)
+            -[attention({heads}, causal=true, window={window}), tied(w)]-> b: hidden(gelu)
+            -> y: output(softmax, target=next(x)); e -[identity]-> a""",
+        f"""x: input[{dice.size()}] -[attention({heads}, causal=false, window={window})]-> h: gru[{width}]
+            -[attention({heads}, causal=true)]-> b: hidden(backward=true) -[last]-> p: pool -> y: {dice.head()}""",
+        f"""x: input[{dice.size()}] -> h: lstm[{width}] -> y: {dice.head()}
+            h -[attention({heads}, causal=true, window={window}), delayed(2)]-> h""",
+        f"""x: input[{dice.size()}] -> e: {dice.hidden()} -[attention({heads}, causal=false, query=d)]->
+            c: hidden[{width}] -[delayed]-> d: recurrent[{dice.size()}] -> y: {dice.head()}
+            u: input[{dice.small()}, 2] -> d; e -[attention(1, causal=true, query=u)]-> y""",
+        f"""x: input[{dice.size()}] -> h: hidden[{width}](backward=true) -> y: {dice.head()}
+            h -[attention({heads}, causal=true), delayed]-> h
+            x -[average]-> p: pool; h -[attention(1, causal=false, query=p), name=pooled]-> y""",
+    )
+
+
+def _indexed_delays(dice):
+    width, channels = dice.size(3), dice.small()
+    return dice.in_turn(
+        f"""x: tokens[{dice.size(3)}] -> h: hidden[{width}] -[last]-> p: pool -> y: {dice.head()}
+            left: index; right: index; h -[delayed(left)]-> h; h -[delayed(right)]-> h""",
+        f"""x: input[{dice.size()}] -> h: lstm[{width}] -> y: {dice.head()}
+            i: index; h -[random(0.4), delayed(i)]-> h; h.c -[one_to_one, delayed(i)]-> h.f; x -[delayed(i)]-> y""",
+        f"""x: input[{dice.size()}] -> h: gru[{width}](backward=true) -> y: {dice.head()}
+            later: index; h -[delayed(later)]-> h; i: index; h -[delayed(i)]-> y""",
+        f"""x: input[{channels}, 7] -[conv(3, padding=1)]-> h: kernel[{channels}](tanh) -> y: {dice.head()}
+            i: index; h -[conv(3, padding=1), delayed(i)]-> h; x -[identity, delayed(i)]-> h""",
+        f"""x: input[{dice.size()}] -> h: hidden[{width}] -> y: {dice.head()}
+            i: index; h -[attention(1, causal=true), delayed(i)]-> h; y -[delayed(i)]-> h""",
+    )
+
+
 FAMILIES = (
     _perceptron,
     _branches,
@@ -319,5 +360,7 @@ FAMILIES = (
     _delays,
     _structured_loops,
     _text,
+    _attention,
+    _indexed_delays,
 )
 SEEDS = (*range(5 * len(FAMILIES)), 5 * len(FAMILIES) + FAMILIES.index(_recurrent))  # that one has six variants

@@ -75,15 +75,17 @@ def test_a_padded_row_gives_what_it_gives_alone(seed):
 
 def streams(given):
     graph = nndsl.parse(given.text).spec.graph
-    return graph.sequential and all(layer.per_step and not layer.backward for layer in graph.layers.values())
+    looks_ahead = any(connection.style.needs_whole_sequence for connection in graph.connections)
+    return graph.sequential and not looks_ahead and not any(layer.backward for layer in graph.layers.values())
 
 
-@pytest.mark.parametrize("seed", [seed for seed in SEEDS[::2] if streams(case(seed))])
+@pytest.mark.parametrize("seed", [seed for seed in SEEDS if streams(case(seed))])
 def test_a_stream_gives_what_the_whole_run_gives(seed, target):
     given = case(seed)
-    model, x = given.model(target), np.nan_to_num(given.x["x"])
+    model, x = given.model(target), {name: np.nan_to_num(values) for name, values in given.x.items()}
     stream = model.stream(read="y")
-    pieces = [stream.step(x[:, 0])["y"][:, None], stream.run(x[:, 1:3])["y"], stream.run(x[:, 3:])["y"]]
+    first, *rest = ({name: values[:, cut] for name, values in x.items()} for cut in (0, slice(1, 3), slice(3, None)))
+    pieces = [stream.step(first)["y"][:, None], *(stream.run(piece)["y"] for piece in rest)]
     assert_close(np.concatenate(pieces, 1), given.model("reference")(x, read="y")["y"])
 
 

@@ -1,6 +1,15 @@
 """The table's rows, in its order. Each is a function that has the name of its spec."""
 
-from benchmarks.zoo import autoencoders, convolutional, distributions, energy, feed_forward, recurrent, reservoirs
+from benchmarks.zoo import (
+    autoencoders,
+    convolutional,
+    distributions,
+    energy,
+    feed_forward,
+    recurrent,
+    reservoirs,
+    structured,
+)
 
 ROWS = {
     row.__name__: row
@@ -31,6 +40,8 @@ ROWS = {
         feed_forward.extreme_learning,
         reservoirs.echo_state,
         reservoirs.liquid_state,
+        structured.transformer,
+        structured.recursive,
         feed_forward.residual,
         feed_forward.reversible,
         feed_forward.bayesian,
