@@ -46,6 +46,8 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", epilog=f"example:\n  {example}"
         )
         add_options(command)
+        if name == "zoo":
+            continue
         add = command.add_argument
         add(
             "-D",
@@ -61,6 +63,10 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     if options.command == "run" and (fault := _fault_in_run(options)):
         commands.choices["run"].error(fault)
     return options
+
+
+def _zoo(parser: Parser) -> None:
+    parser.add_argument("name", metavar="NAME", nargs="?", help="the spec to print")
 
 
 def _check(parser: Parser) -> None:
@@ -99,8 +105,17 @@ def _train(parser: Parser) -> None:
         help="keep this share out of training, and score it",
     )
     add("--window", type=_at_least(1), metavar="STEPS", help="cut a text or a series into sequences of this length")
+    add("--by", metavar="COLUMN", help="the column that tells which sequence each row of a table belongs to")
+    add("--classes", action="store_true", help="take targets that are whole numbers as classes, whatever the output")
+    add(
+        "--trend",
+        type=_at_least(0),
+        metavar="STEPS",
+        help="forecast each value less the mean of so many before it; 0 for never (default: in a column with a trend)",
+    )
     add("--epochs", type=_at_least(1), metavar="N", help="passes over the data, in place of the spec's")
     add("--batch", type=_at_least(1), metavar="N", help="rows in a training step, in place of the spec's")
+    add("--plot", type=Path, metavar="FILE", help="draw the learning curve to an .svg, .png or .pdf file")
     _output(parser, "MODEL", "the .safetensors file to write", required=True)
     _computing(parser)
 
@@ -110,14 +125,17 @@ def _run(parser: Parser) -> None:
     _check(parser)
     add("--input", type=Path, metavar="FILE", help="a CSV table, a text, or an .npy, .npz or IDX file")
     _targets(parser, "the right answers: print the score in place of the rows")
-    _output(parser, "FILE", "write the results to a .csv, .npy or .npz file, or generated text to any file")
+    _output(parser, "FILE", "write a .csv, .npy or .npz file, or generated text; or draw images or a forecast as .png")
     weights = parser.add_mutually_exclusive_group().add_argument
     weights("--weights", type=Path, metavar="FILE", help="a .safetensors file of weights for a spec")
     weights("--untrained", action="store_true", help="run a spec with its starting weights")
     add("--read", action="append", default=[], metavar="LAYER", help="give this layer's values, not the outputs")
-    add("--generate", type=_at_least(1), metavar="STEPS", help="continue --prime or --input by this many steps")
-    add("--prime", metavar="TEXT", help="the text to continue")
-    add("--temperature", type=_temperature, metavar="T", help="0 takes the likeliest, more takes risks (default: 1)")
+    making = parser.add_mutually_exclusive_group().add_argument
+    making("--generate", type=_at_least(1), metavar="STEPS", help="continue --prime or --input by this many steps")
+    making("--sample", type=_at_least(1), metavar="N", help="draw this many new examples; takes no --input")
+    add("--prime", metavar="TEXT", help="the text, or the state, to continue")
+    add("--temperature", type=_temperature, metavar="T", help="in generating or settling: 0 takes the likeliest")
+    add("--sweeps", type=_at_least(1), metavar="N", help="let a symmetric network settle for at most this long")
     _computing(parser)
 
 
@@ -127,6 +145,7 @@ def _demo(parser: Parser) -> None:
 
 
 COMMANDS: dict[str, tuple[Callable[[Parser], None], str, str]] = {
+    "zoo": (_zoo, "list the shipped specs, or print one to start from", "nndsl zoo\n  nndsl zoo echo_state"),
     "check": (_check, "find a spec's errors, or list its layers and weights", "nndsl check lstm -D width=64"),
     "draw": (_draw, "draw one or more networks", "nndsl draw lenet autoencoder -o networks.svg"),
     "compile": (_compile, "build a network's kernels, or print a stage", "nndsl compile lenet --emit program"),
@@ -137,9 +156,10 @@ COMMANDS: dict[str, tuple[Callable[[Parser], None], str, str]] = {
     ),
     "run": (
         _run,
-        "run a model on a file of data, score it, or let it generate",
+        "run a model on a file of data, score it, or let it generate or sample",
         "nndsl run penguins.safetensors --input penguins.csv -o species.csv\n"
-        '  nndsl run plays.safetensors --generate 500 --prime "ROMEO:"',
+        '  nndsl run plays.safetensors --generate 500 --prime "ROMEO:"\n'
+        "  nndsl run digits.safetensors --sample 64 -o digits.png",
     ),
     "demo": (_demo, "draw, train and score a small network on shipped data", "nndsl demo -o first-try"),
 }
@@ -147,11 +167,15 @@ COMMANDS: dict[str, tuple[Callable[[Parser], None], str, str]] = {
 
 def _fault_in_run(options: argparse.Namespace) -> str | None:
     if options.generate is None:
-        if options.prime is not None or options.temperature is not None:
-            return "--prime and --temperature go with --generate"
-        return None if options.input else "give --input FILE or --generate STEPS"
-    if options.labels or options.predict or options.read:
-        return "--generate does not go with --labels, --predict or --read"
+        if options.prime is not None:
+            return "--prime goes with --generate"
+        if options.sample and any(
+            vars(options)[o] for o in ("input", "labels", "predict", "columns", "ignore", "read")
+        ):
+            return "--sample takes no data, and does not go with --read"
+        return None if options.input or options.sample else "give --input FILE, --generate STEPS or --sample N"
+    if options.labels or options.predict or options.read or options.sweeps:
+        return "--generate does not go with --labels, --predict, --read or --sweeps"
     return "give --prime or --input, not both" if options.prime is not None and options.input else None
 
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from nndsl.cli.destination import check_destination
 from nndsl.cli.listings import graph_lines, tree_lines
 from nndsl.cli.opening import check_sized, files_of, open_spec, waiting_layers, with_shapes
-from nndsl.cli.terminal import say, show
-from nndsl.errors import ZooError
+from nndsl.cli.terminal import note, say, show
+from nndsl.errors import ZooError, listing
 from nndsl.files import write_whole
 from nndsl.graph.spec import Spec
 
@@ -24,8 +24,9 @@ def execute(options: Namespace) -> None:
     if options.output:
         check_destination(options.output, files_of(options.spec, spec))
     if not options.emit:
-        _compiled(spec, options, options.target)
-        say(f"compiled `{spec.graph.name}` for {'training' if options.training else 'inference'} on {options.target}")
+        if _compiled(spec, options, options.target):
+            use = "training" if options.training else "inference"
+            say(f"compiled `{spec.graph.name}` for {use} on {options.target}")
     elif options.output:
         write_whole(options.output, f"{_stage(spec, options)}\n".encode())
         say(f"wrote {options.output}")
@@ -48,24 +49,18 @@ def _stage(spec: Spec, options: Namespace) -> str:
 
 
 def _compiled(spec: Spec, options: Namespace, target: str) -> list[Compiled]:
-    """The program for inference, or that of each `train` line, with classes as the targets of a softmax."""
-    from nndsl.lower import programs
-    from nndsl.lower.forward import Mode
-    from nndsl.runtime.model import Model
-    from nndsl.runtime.reading import reading
-    from nndsl.runtime.rules.drill import Drill
-    from nndsl.runtime.training import lessons_of, stages_of
+    from nndsl.cli.programs import Recorder, compile_inference, compile_training
 
-    graph = with_shapes(spec, options.shape).graph
-    check_sized(waiting_layers(graph))
+    check_sized(waiting_layers(with_shapes(spec, options.shape).graph))
     shapes = dict(options.shape)
     learned = {name: sizes for name, sizes in shapes.items() if spec.graph.layers[name].shape is None}
-    model = Model(spec.with_shapes(learned), target, seed=options.seed or 0, threads=options.threads)
-    storage = model.engine.sized({name: tuple(sizes) for name, sizes in shapes.items() if name not in learned})
+    engine = Recorder(spec.with_shapes(learned), target, options.threads, options.seed or 0)
+    storage = engine.sized({name: tuple(sizes) for name, sizes in shapes.items() if name not in learned})
     if not options.training:
-        wanted = reading(graph, [layer.name for layer in graph.inputs], None)
-        return [model.engine.compiled(programs.inference, storage, Mode(), wanted.values)]
-    labelled = frozenset(o.name for o in graph.outputs if not o.target and o.cell.final_function == "softmax")
-    mode = Mode(training=True, labelled=labelled)
-    lessons = [lesson for _, lesson in lessons_of(storage, stages_of(model.spec, {}), model.seed)]
-    return [lesson.compile(model.engine, storage, mode)[0] for lesson in lessons if isinstance(lesson, Drill)]
+        compile_inference(engine, storage)
+    elif others := compile_training(engine, storage):
+        message = f"there is no training step to compile for {listing(others)}: NumPy and SciPy do that work"
+        if options.emit and not engine.built:
+            raise ZooError(message, hint="leave out `--training` to see how the network runs")
+        note(message)
+    return engine.built

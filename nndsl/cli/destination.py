@@ -9,12 +9,12 @@ from nndsl.errors import ZooError
 from nndsl.files import explained
 
 
-def check_destination(path: Path, inputs: Iterable[Path | None]) -> None:
+def check_destination(path: Path, inputs: Iterable[Path | None], flag: str = "-o") -> None:
     with explained("write", path):
         if path.is_dir():
-            raise ZooError(f"cannot write {path}: it is a folder", hint="give `-o` the name of a file")
+            raise ZooError(f"cannot write {path}: it is a folder", hint=f"give `{flag}` the name of a file")
         if path.is_file() and any(source and source.exists() and source.samefile(path) for source in inputs):
-            raise ZooError(f"cannot write {path}: it is one of the inputs", hint="give `-o` another name")
+            raise ZooError(f"cannot write {path}: it is one of the inputs", hint=f"give `{flag}` another name")
         if path.exists() and not os.access(path, os.W_OK):
             raise ZooError(f"cannot write {path}: it is read-only")
         if path.is_file() or not path.exists():

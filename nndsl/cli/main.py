@@ -3,11 +3,12 @@
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
 from nndsl.cli.arguments import parse_arguments
-from nndsl.cli.terminal import say
+from nndsl.cli.terminal import say, warn
 from nndsl.errors import ZooError
 
 FAILED, INTERRUPTED, PIPE_CLOSED = 1, 130, 141
@@ -17,7 +18,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        dispatch(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: warn(str(message))
+            dispatch(arguments)
         sys.stdout.flush()
     except ZooError as error:
         say(f"error: {error}")

@@ -31,6 +31,10 @@ def note(text: str) -> None:
     say(f"note: {one_line(text)}")
 
 
+def warn(text: str) -> None:
+    say(f"warning: {one_line(text)}")
+
+
 def width_of(text: str) -> int:
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 

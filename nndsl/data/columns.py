@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from nndsl.data.categories import UNSEEN, categories_in, numbered, unseen_among
-from nndsl.data.cells import quoted
+from nndsl.data.cells import label_key, quoted
 from nndsl.data.notes import Note
 from nndsl.data.numbers import filled_cells, holds_numbers, numbers_of
+from nndsl.data.relevance import FEW
 from nndsl.data.table import Table
 from nndsl.errors import ZooError, counted
 from nndsl.memory import check_memory
@@ -18,15 +19,24 @@ from nndsl.tensor.program import Array
 
 @dataclass(frozen=True)
 class Column:
-    """Numbers, with `fill` for a missing one (None refuses it); or one input for each of the `categories`."""
+    """Numbers, with `fill` for a missing one (None refuses it); or one input for each of the `categories`.
+
+    With `tokens`, the categories are numbered instead. A `trend` is the number of steps before each value whose mean is
+    taken off it. `layer` is the input that it feeds, if there are several.
+    """
 
     name: str
     fill: float | None = None
     categories: Sequence[str] | None = None
+    tokens: bool = False
+    trend: int | None = None
+    layer: str | None = None
 
     @property
     def inputs(self) -> list[str]:
-        return [self.name] if self.categories is None else [f"{self.name}={name}" for name in self.categories]
+        if self.categories is None or self.tokens:
+            return [self.name]
+        return [f"{self.name}={name}" for name in self.categories]
 
 
 def fitted_column(table: Table, name: str, rows: Array, note: Note) -> Column:
@@ -42,6 +52,19 @@ def fitted_column(table: Table, name: str, rows: Array, note: Note) -> Column:
     raise ZooError(f"the column {quoted(name)} has no value in any training row", hint="leave it out with `--ignore`")
 
 
+def token_column(table: Table, name: str, size: int | None, note: Note) -> Column:
+    states, numbers = categories_in(table.cells(name), note), [str(number) for number in range(size or 0)]
+    if states and {label_key(state) for state in states} <= set(numbers):
+        states = numbers
+    if len(states) < 2 or size not in (None, len(states)):
+        found = f"{counted(len(states), 'different value')}, not {size or 'at least 2'}"
+        hint = "leave out the size of the `tokens`, and the table will give it" if size else None
+        raise ZooError(f"the column {quoted(name)} has {found}", hint=hint)
+    if not size and len(states) > max(FEW, len(table) / 10):
+        note(f"each of the {len(states):,} different values in {quoted(name)} is taken as a state of its own")
+    return Column(name, categories=states, tokens=True)
+
+
 def encoded(table: Table, columns: Sequence[Column], is_series: bool, note: Note) -> Array:
     """(rows, inputs)"""
     check_memory(16 * len(table) * sum(len(column.inputs) for column in columns), f"the inputs from {table.path}")
@@ -51,6 +74,9 @@ def encoded(table: Table, columns: Sequence[Column], is_series: bool, note: Note
         if column.categories is None:
             part, gaps = _numbers(table, column, is_series)
             rule = "the value before" if is_series else f"{column.fill or 0:g}"
+        elif column.tokens:
+            part, gaps = _tokens(table, column.name, column.categories, is_series)
+            rule = "the value before"
         else:
             part, gaps = _one_hot(table, column.name, column.categories, note)
             rule = "no category"
@@ -62,6 +88,34 @@ def encoded(table: Table, columns: Sequence[Column], is_series: bool, note: Note
     return np.column_stack(parts).astype(float, copy=False)
 
 
+def gaps_in(table: Table, columns: Sequence[Column]) -> Array:
+    """(rows, inputs): where `encoded` fills a missing cell."""
+    parts = []
+    for column in columns:
+        if column.categories is None:
+            numbers = numbers_of(table, column.name)
+        else:
+            numbers = numbered(np.array(table.cells(column.name), object), column.categories)
+        parts += [np.isnan(numbers)] * len(column.inputs)
+    return np.column_stack(parts)
+
+
+def _carried(values: Array) -> Array:
+    """Each gap takes the value before it, and never a later one."""
+    return np.asarray(values[np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(len(values))))])
+
+
+def _tokens(table: Table, name: str, states: Sequence[str], is_series: bool) -> tuple[Array, int]:
+    cells = table.cells(name)
+    numbers = numbered(np.array(cells, object), states)
+    if (strangers := numbers == UNSEEN).any():
+        raise table.fault(name, cells[int(strangers.argmax())], "is not known", f"choose from {quoted(*states)}")
+    gaps = np.isnan(numbers)
+    if gaps.any() and not is_series:
+        raise table.fault(name, cells[int(gaps.argmax())], "is missing", "fill it, or delete the row")
+    return np.nan_to_num(_carried(numbers)), int(gaps.sum())
+
+
 def _numbers(table: Table, column: Column, is_series: bool) -> tuple[Array, int]:
     values = numbers_of(table, column.name)
     gaps = np.isnan(values)
@@ -70,9 +124,7 @@ def _numbers(table: Table, column: Column, is_series: bool) -> tuple[Array, int]
         raise table.fault(
             column.name, cell, "is missing", "fill it: only a model trained on a table has a rule for that"
         )
-    if is_series:
-        values = values[np.maximum.accumulate(np.where(gaps, 0, np.arange(len(values))))]
-    return np.nan_to_num(values, nan=column.fill or 0), int(gaps.sum())
+    return np.nan_to_num(_carried(values) if is_series else values, nan=column.fill or 0), int(gaps.sum())
 
 
 def _one_hot(table: Table, name: str, categories: Sequence[str], note: Note) -> tuple[Array, int]:

@@ -5,17 +5,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+
 from nndsl.data.arrays import read_arrays
-from nndsl.data.cells import quoted
-from nndsl.data.labels import label_columns, read_label_table, targets_in
+from nndsl.data.cells import label_key, quoted
+from nndsl.data.labels import label_columns, read_label_table, read_token_table, targets_in
 from nndsl.data.layout import check_channels, is_one_series, shaped, takes_tokens
 from nndsl.data.notes import Note
+from nndsl.data.recipe import Recipe
 from nndsl.data.relevance import check_oldest_first
+from nndsl.data.roles import rules_of, supervised
+from nndsl.data.sharing import shared
 from nndsl.data.table import Table, read_table
 from nndsl.errors import ZooError, counted, listing
 from nndsl.files import read_text
 from nndsl.graph.ir import Graph, Layer
 from nndsl.graph.styles.spatial import Windowed
+from nndsl.memory import check_memory
 from nndsl.tensor.program import Array
 
 INPUT_KEYS = ("x", "inputs", "input", "data", "images", "features", "arr_0")
@@ -25,7 +31,11 @@ LENGTHS_KEY = "lengths"
 
 @dataclass(frozen=True)
 class Dataset:
-    """In a series, the rows are the steps of one sequence. `predicted` are the columns that `targets` came from."""
+    """In a series, the rows are the steps of one sequence. `predicted` are the columns that `targets` came from.
+
+    Where the column `by` parts a table into sequences, `steps` is (sequences, time) and holds the row of each step.
+    `row_shapes` are those that the inputs had in the file.
+    """
 
     path: Path
     inputs: Table | str | Mapping[str, Array]
@@ -33,33 +43,52 @@ class Dataset:
     targets: Mapping[str, Array] = field(default_factory=dict)
     lengths: Array | None = None
     predicted: Sequence[str] = ()
+    by: str | None = None
+    steps: Array | None = None
+    row_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
     def __len__(self) -> int:
+        if self.steps is not None:
+            return len(self.steps)
         return len(next(iter(self.inputs.values())) if isinstance(self.inputs, Mapping) else self.inputs)
 
+    @property
+    def table(self) -> Table:
+        assert isinstance(self.inputs, Table)
+        return self.inputs
 
-def supervised(graph: Graph) -> list[Layer]:
-    """The outputs whose targets must be given."""
-    return [output for output in graph.outputs if not output.target]
+    def table_rows(self, examples: Array) -> Array:
+        return examples if self.steps is None else np.unique(self.steps[examples])
+
+    def arranged(self, layer: Layer, rows: Array) -> Array:
+        """A table's rows as examples. A layer with one value a sequence gets that of the last step."""
+        return rows if self.steps is None else rows[self.steps if layer.per_step else self.steps[:, -1]]
 
 
-def read_dataset(graph: Graph, path: Path, note: Note, *, expect_series: bool = False) -> Dataset:
-    """`expect_series` settles an array that may be (time, values) or (sequences, time)."""
-    arrays = read_arrays(path)
+def read_dataset(graph: Graph, path: Path, note: Note, recipe: Recipe | None = None) -> Dataset:
+    """A recipe's window settles an array that may be (time, values) or (sequences, time)."""
+    if not graph.inputs:
+        raise ZooError(f"this network has no input, so it cannot take {path}")
+    arrays, recipe = read_arrays(path), recipe or Recipe()
     if arrays is not None:
-        return _from_arrays(graph, path, arrays, expect_series, note)
-    layer = _only(graph.inputs, "input", path)
-    if not takes_tokens(layer):
+        return _from_arrays(graph, path, arrays, recipe.window is not None, note)
+    layer, *others = graph.inputs
+    if others or not takes_tokens(layer):
         table = read_table(path, note)
-        if layer.per_step:
-            check_oldest_first(table, note)
-        return Dataset(path, table, layer.per_step)
-    if path.suffix.lower() in (".csv", ".tsv") or not layer.per_step:
-        hint = "give a plain text to a network over time, or whole numbers in an .npy file"
-        raise ZooError(f"`{layer.name}` takes tokens, which cannot come from {path}", hint=hint)
-    if not (text := unicodedata.normalize("NFC", read_text(path))):
+    elif path.suffix.lower() in (".csv", ".tsv") or recipe.columns or recipe.by or not layer.per_step:
+        table = read_token_table(path, recipe.states(layer.name) or (), note)
+    elif text := unicodedata.normalize("NFC", read_text(path)):
+        return Dataset(path, text, True)
+    else:
         raise ZooError(f"{path} is empty")
-    return Dataset(path, text, True)
+    if recipe.by:
+        return _as_sequences(table, recipe.by)
+    timed = {layer.per_step for layer in graph.inputs}
+    if timed == {True}:
+        check_oldest_first(table, note)
+    elif True in timed:
+        raise ZooError(f"only some inputs have time, so {path} cannot be one series", hint="give `--by COLUMN`")
+    return Dataset(path, table, layer.per_step)
 
 
 def with_names(dataset: Dataset, names: Sequence[str], note: Note) -> Dataset:
@@ -75,22 +104,27 @@ def with_predicted(dataset: Dataset, graph: Graph, names: Sequence[str]) -> Data
     table = dataset.inputs
     if not isinstance(table, Table):
         raise ZooError(f"`--predict` names a column, and {dataset.path} is not a table", hint="use `--labels FILE`")
-    output, names = _only_supervised(graph, dataset.path), [table.names[table.find(name)] for name in names]
-    return replace(dataset, targets={output.name: targets_in(table, names, output)}, predicted=names)
+    _check_supervised(graph, f"keep a label out of the input with `--ignore {names[0]}`, in place of `--predict`")
+    shares = shared(supervised(graph), [table.names[table.find(name)] for name in names])
+    targets = {
+        output.name: dataset.arranged(output, targets_in(table, shares[output.name], output))
+        for output in supervised(graph)
+    }
+    return replace(dataset, targets=targets, predicted=[name for share in shares.values() for name in share])
 
 
 def with_labels(dataset: Dataset, graph: Graph, path: Path, predicted: Sequence[str], note: Note) -> Dataset:
     """`predicted` picks the columns, if the labels are in a table that has them."""
+    _check_supervised(graph, "leave out `--labels`")
     arrays = read_arrays(path)
-    if isinstance(arrays, dict) and supervised(graph):
+    if isinstance(arrays, dict):
         targets = _by_layer(supervised(graph), arrays, (*TARGET_KEYS, *list(arrays)[: len(arrays) == 1]))
         _check_found(supervised(graph), targets, path, arrays)
     else:
-        output = _only_supervised(graph, path)
+        output = _only(supervised(graph), "output", path)
         if arrays is None:
             table = read_label_table(path, len(dataset), predicted, note)
             arrays = targets_in(table, label_columns(table, predicted, note), output)
-        assert not isinstance(arrays, dict)
         targets = {output.name: arrays}
     _check_rows(dataset, targets, path)
     return replace(dataset, targets=targets)
@@ -106,6 +140,20 @@ def without_strangers(dataset: Dataset, vocabulary: str | None, note: Note) -> D
         raise ZooError(f"no character of {dataset.path} was in the training text")
     note(f"left out {counted(len(text) - len(known), 'character')} not seen in training: {listing(strangers, 8)}")
     return replace(dataset, inputs=known)
+
+
+def _as_sequences(table: Table, by: str) -> Dataset:
+    """In the order in which they first appear. Padding repeats a sequence's last row."""
+    by, rows = table.names[table.find(by)], dict[str, list[int]]()
+    for row, cell in enumerate(table.cells(by)):
+        if (key := label_key(cell)) is None:
+            raise table.fault(by, cell, "is missing", "every row must name its sequence")
+        rows.setdefault(key, []).append(row)
+    lengths = np.array([len(sequence) for sequence in rows.values()])
+    check_memory(8 * len(table.names) * len(rows) * int(lengths.max()), f"the padded sequences of {table.path}")
+    firsts, order = np.cumsum(lengths) - lengths, np.concatenate(list(rows.values()))
+    steps = order[firsts[:, None] + np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)]
+    return Dataset(table.path, table, False, lengths=lengths if np.ptp(lengths) else None, by=by, steps=steps)
 
 
 def _from_arrays(
@@ -128,13 +176,14 @@ def _from_arrays(
             raise ZooError(f"{path} may hold one series, (time, values), or several, (sequences, time)", hint=hint)
         note(f"each row of {path} is taken as a sequence; if the rows are the steps of one, give `--window`")
         is_series = False
+    row_shapes = {name: array.shape[1:] for name, array in inputs.items()}
     for name, array in inputs.items():
         layer = graph.layers[name]
         lead = 1 + (layer.per_step and not is_series)
         inputs[name] = shaped(layer, array, lead, str(path))
         if layer.shape is None and any(isinstance(c.style, Windowed) for c in graph.connections):
             check_channels(layer, inputs[name].shape[lead:], str(path))
-    dataset = Dataset(path, inputs, is_series, targets, lengths)
+    dataset = Dataset(path, inputs, is_series, targets, lengths, row_shapes=row_shapes)
     _check_rows(dataset, inputs | targets | ({} if lengths is None else {LENGTHS_KEY: lengths}), path)
     if lengths is not None and (lengths.ndim != 1 or lengths.dtype.kind in "US"):
         raise ZooError(f"`{LENGTHS_KEY}` in {path} must hold one number for each row")
@@ -149,8 +198,6 @@ def _by_layer(layers: Sequence[Layer], unused: dict[str, Array], usual: Sequence
 
 
 def _check_found(layers: Sequence[Layer], found: Mapping[str, Array], path: Path, arrays: Mapping[str, Array]) -> None:
-    if not layers:
-        raise ZooError(f"this network has no input, so it cannot take {path}")
     if missing := [layer.name for layer in layers if layer.name not in found]:
         hint = f"it has {listing(arrays)}: name each array after its layer"
         raise ZooError(f"{path} has no array for {listing(missing)}", hint=hint)
@@ -162,11 +209,12 @@ def _check_rows(dataset: Dataset, arrays: Mapping[str, Array], path: Path) -> No
             raise ZooError(f"{dataset.path} has {len(dataset):,} rows, but {path} has {len(array):,} for `{name}`")
 
 
-def _only_supervised(graph: Graph, path: Path) -> Layer:
-    if not supervised(graph):
-        hint = "leave out `--labels` and `--predict`; `--columns` chooses the input"
+def _check_supervised(graph: Graph, hint: str) -> None:
+    if supervised(graph):
+        return
+    if any(output.target for output in graph.outputs):
         raise ZooError(f"`{graph.name}` takes its targets from its input, and no others", hint=hint)
-    return _only(supervised(graph), "output", path)
+    raise ZooError(f"`{graph.name}` learns by {listing(sorted(rules_of(graph)))}, which takes no targets", hint=hint)
 
 
 def _only(layers: Sequence[Layer], kind: str, path: Path) -> Layer:

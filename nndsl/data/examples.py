@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nndsl.data.categories import UNSEEN, numbered, unseen_among
-from nndsl.data.columns import encoded
+from nndsl.data.columns import encoded, gaps_in
 from nndsl.data.dataset import Dataset
-from nndsl.data.layout import fits, shaped
+from nndsl.data.layout import fits, shaped, takes_tokens
 from nndsl.data.notes import Note
 from nndsl.data.recipe import Recipe
+from nndsl.data.roles import chooses_class
 from nndsl.data.table import Table
+from nndsl.data.trend import Recorded, recent_level, without_trend
 from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Graph, Layer
 from nndsl.runtime.preparation import Preparation
@@ -22,19 +24,24 @@ from nndsl.tensor.program import Array
 
 @dataclass(frozen=True)
 class Examples:
-    """Arrays by layer, not yet scaled. In `y`, classes are numbers, and NaN is a missing target."""
+    """Arrays by layer, not yet scaled. In `y`, classes are numbers, and NaN is a missing target.
+
+    `recorded` is there for a table of one series that feeds one input.
+    """
 
     x: Mapping[str, Array]
     y: Mapping[str, Array]
     lengths: Array | None = None
     is_series: bool = False
+    recorded: Recorded | None = None
 
     def __len__(self) -> int:
         return len(next(iter(self.x.values())))
 
     def take(self, rows: Array | slice) -> Examples:
         x, y = ({name: array[rows] for name, array in arrays.items()} for arrays in (self.x, self.y))
-        return Examples(x, y, None if self.lengths is None else self.lengths[rows], self.is_series)
+        lengths = None if self.lengths is None else self.lengths[rows]
+        return Examples(x, y, lengths, self.is_series, self.recorded and self.recorded.take(rows))
 
 
 def leading_axes(layer: Layer, is_series: bool) -> int:
@@ -52,16 +59,32 @@ def without_padding(layer: Layer, array: Array, lengths: Array | None) -> Array:
     return array if lengths is None else array[within_lengths(layer, array, lengths)]
 
 
-def inputs_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: Note) -> Mapping[str, Array]:
-    layer = graph.inputs[0]
+def inputs_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: Note) -> Examples:
     match dataset.inputs:
         case str(text):
-            return {layer.name: preparation.tokens_of(text)}
-        case Table() as table:
-            values = encoded(table, Recipe.of(preparation).columns, dataset.is_series, note)
-            return {layer.name: shaped(layer, values, 1, str(dataset.path))}
+            return Examples({graph.inputs[0].name: preparation.tokens_of(text)}, {}, None, True)
+        case Table():
+            return _from_table(dataset, graph, Recipe.of(preparation), note)
         case arrays:
-            return arrays
+            return Examples(arrays, {}, dataset.lengths, dataset.is_series)
+
+
+def _from_table(dataset: Dataset, graph: Graph, recipe: Recipe, note: Note) -> Examples:
+    x, recorded = {}, None
+    for layer in graph.inputs:
+        columns = recipe.feeding(layer.name)
+        values = given = encoded(dataset.table, columns, dataset.is_series, note)
+        if has_record := dataset.is_series and len(graph.inputs) == 1:
+            level = recent_level(values, columns)
+            given = without_trend(values, level)
+        given = shaped(layer, given, 1, str(dataset.path))
+        if has_record:
+            recorded = Recorded(
+                *(part.reshape(given.shape) for part in (values, gaps_in(dataset.table, columns), level))
+            )
+        is_whole = takes_tokens(layer) and (given == np.floor(given)).all()
+        x[layer.name] = dataset.arranged(layer, given.astype(np.int64) if is_whole else given)
+    return Examples(x, {}, dataset.lengths, dataset.is_series, recorded)
 
 
 def targets_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: Note) -> dict[str, Array]:
@@ -69,9 +92,10 @@ def targets_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: N
     for name, array in dataset.targets.items():
         output = graph.layers[name]
         lead = leading_axes(output, dataset.is_series)
-        labels = labels_in(output, array, lead)
+        labels = labels_in(output, array, lead, name in preparation.classes)
         if labels is None:
-            targets[name] = values = shaped(output, array, lead, "the target data").astype(float)
+            values = shaped(output, array, lead, "the target data")
+            targets[name] = values = values if values.dtype == np.uint8 else values.astype(float)
             given = without_padding(output, values, dataset.lengths)
             if output.cell.final_function == "softmax" and ((given < 0) | (given > 1)).any():
                 hint = "give one column of classes, or a column of 0s and 1s for each class"
@@ -86,11 +110,10 @@ def targets_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: N
 
 
 def examples_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: Note) -> Examples:
-    x, y = inputs_of(dataset, graph, preparation, note), targets_of(dataset, graph, preparation, note)
-    return Examples(x, y, dataset.lengths, dataset.is_series)
+    return replace(inputs_of(dataset, graph, preparation, note), y=targets_of(dataset, graph, preparation, note))
 
 
-def labels_in(output: Layer, array: Array, lead: int) -> Array | None:
+def labels_in(output: Layer, array: Array, lead: int, are_classes: bool) -> Array | None:
     """The targets without the axis of units, if they name classes and are not the values to aim for."""
     final, is_text = output.cell.final_function, array.dtype.kind in "US"
     is_map = output.shape is not None and len(output.shape) > 1 and fits(array.shape[lead:], output.shape[1:])
@@ -101,10 +124,10 @@ def labels_in(output: Layer, array: Array, lead: int) -> Array | None:
         return np.char.decode(labels, errors="replace") if array.dtype.kind == "S" else labels
     labels = labels.astype(float) if array.dtype.kind == "b" else labels
     fractions = labels[np.isfinite(labels) & (labels != np.floor(labels))]
-    if final == "softmax" and fractions.size:
-        hint = "to predict a number, give the output no `softmax`"
+    if fractions.size and (are_classes or (chooses_class(output) and final != "sigmoid")):
+        hint = "to predict a number, give the output no `softmax`" if final == "softmax" else None
         raise ZooError(f"`{output.name}` chooses a class, but the target {fractions[0]:g} is no class", hint=hint)
-    chooses = final in ("softmax", "sigmoid") or (output.shape or (1,))[0] != 1
+    chooses = are_classes or chooses_class(output) or (output.shape or (1,))[0] != 1
     return labels if chooses and not fractions.size else None
 
 

@@ -5,15 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from nndsl.data.cells import is_number, name_key
+from nndsl.data.cells import is_number, label_key, name_key
 from nndsl.data.notes import Note, unsaid
 from nndsl.data.numbers import filled_cells, holds_numbers, numbers_of
-from nndsl.data.relevance import useful_columns
+from nndsl.data.relevance import LABEL_NAMES, useful_columns
+from nndsl.data.roles import chooses_class
 from nndsl.data.table import Table, read_table
 from nndsl.graph.ir import Layer
 from nndsl.tensor.program import Array
 
-USUAL_NAMES = frozenset({"label", "labels", "class", "target", "targets", "y"})
+USUAL_NAMES = LABEL_NAMES | {"y"}
 STRAY_SHARE = 0.02
 
 
@@ -28,6 +29,16 @@ def read_label_table(path: Path, rows: int, predicted: Sequence[str], note: Note
     return table.without_first_row() if others and (is_named or is_odd) else table
 
 
+def read_token_table(path: Path, known: Sequence[str], note: Note) -> Table:
+    """The first word of a lone column is its header, unless it comes again or is one of the `known` tokens."""
+    table = read_table(path, note, find_header=False)
+    if len(table.columns) > 1:
+        return read_table(path, unsaid)
+    first, *others = table.columns[0]
+    is_token = is_number(first) or label_key(first) in map(label_key, {*others, *known})
+    return table if is_token or not others else table.without_first_row()
+
+
 def label_columns(table: Table, predicted: Sequence[str], note: Note) -> Sequence[str]:
     if predicted and all(map(table.has, predicted)):
         return predicted
@@ -38,7 +49,7 @@ def targets_in(table: Table, names: Sequence[str], output: Layer) -> Array:
     """Texts, if one column holds classes. Otherwise numbers, as (rows, columns)."""
     cells = filled_cells(table, names[0])
     words = sum(count for cell, count in cells.items() if not is_number(cell))
-    if len(names) == 1 and words and (output.shape != (1,) or output.cell.final_function == "sigmoid"):
+    if len(names) == 1 and words and (output.shape != (1,) or chooses_class(output)):
         is_stray = words <= max(1, STRAY_SHARE * cells.total()) if output.cell.final_function == "softmax" else True
         if not (is_stray and holds_numbers(cells)):
             return np.array(table.cells(names[0]), str)

@@ -1,6 +1,7 @@
 """Fits the rows of a file to a layer's shape, where the order of their values is not in doubt."""
 
 import math
+import re
 
 import numpy as np
 
@@ -14,6 +15,10 @@ MOST_COLOURS = 4
 
 def takes_tokens(layer: Layer) -> bool:
     return layer.cell.encoding == "tokens"
+
+
+def takes_index(layer: Layer) -> bool:
+    return layer.cell.encoding == "index"
 
 
 def is_one_series(layer: Layer, array: Array) -> bool | None:
@@ -80,6 +85,10 @@ def _misfit(layer: Layer, found: tuple[int, ...], what: str) -> ZooError:
     hint = None
     if layer.shape and None not in layer.shape and math.prod(layer.sizes) == math.prod(found):
         hint = f"the order of the values is in doubt: save them with the shape {wanted}, channels first"
-    elif not takes_tokens(layer) and len(found) == len(layer.shape or ()) == 1:
+    elif takes_tokens(layer):
+        hint = "these are the inputs, one whole number each; images that it is to draw go in `--labels`"
+    elif parameter := re.search(r"\[\s*([^\W\d]\w*)\s*\]", layer.span.text):
+        hint = f"if `{parameter[1]}` is a parameter, train with `-D {parameter[1]}={math.prod(found)}`"
+    elif len(found) == len(layer.shape or ()) == 1:
         hint = "a layer with no size in the spec takes it from the training data"
     return ZooError(f"{what} is {show(found)}, but `{layer.name}` takes {wanted}", hint=hint)

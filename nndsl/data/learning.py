@@ -1,108 +1,115 @@
 """Makes a model ready to train on a dataset: holds a part out, and learns from the rest how to read such data."""
 
-import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from nndsl.data.categories import categories_in
-from nndsl.data.cells import label_key, quoted
-from nndsl.data.columns import fitted_column
-from nndsl.data.dataset import Dataset, supervised, without_strangers
-from nndsl.data.examples import Examples, examples_of, labels_in, leading_axes, within_lengths, without_padding
+from nndsl.data.cells import label_key
+from nndsl.data.choices import Choices, check_choices, fitted_columns
+from nndsl.data.classes import classes_in, units_for
+from nndsl.data.dataset import Dataset, without_strangers
+from nndsl.data.examples import Examples, examples_of, leading_axes, within_lengths, without_padding
 from nndsl.data.layout import takes_tokens
 from nndsl.data.notes import Note
 from nndsl.data.recipe import Recipe
-from nndsl.data.relevance import FEW, useful_columns
+from nndsl.data.roles import is_yes_or_no, rules_of, visible
 from nndsl.data.scaling import fitted_scaling
 from nndsl.data.table import Table
-from nndsl.data.windows import training_windows, window_for
-from nndsl.errors import ZooError, counted, listing
+from nndsl.data.windows import (
+    SERIES_WINDOW,
+    TEXT_WINDOW,
+    TREND_WINDOW,
+    steps_ahead,
+    takes_whole_series,
+    tiles,
+    training_windows,
+    window_for,
+)
+from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Graph, Layer
+from nndsl.graph.responses import levels
 from nndsl.lower.randomness import generator
 from nndsl.runtime.model import Model
+from nndsl.runtime.training import History
 from nndsl.tensor.program import Array
 
 
 @dataclass(frozen=True)
-class Choices:
-    columns: Sequence[str] = ()
-    ignore: Sequence[str] = ()
-    holdout: float = 0.0
-    window: int | None = None
-
-
-@dataclass(frozen=True)
 class Split:
-    """A series' holdout begins with `warm_up` steps of the training part, which are run but not scored."""
+    """A series' holdout begins with `warm_up` steps of the training part, which are run but not scored.
+
+    `count` is the number of rows, or of a series' steps, that training sees.
+    """
 
     training: Examples
     holdout: Examples | None
+    count: int
     warm_up: int = 0
 
 
 def prepare(model: Model, dataset: Dataset, choices: Choices, note: Note) -> Split:
     """Fills in `model.preparation`, and the sizes that the spec leaves to the data."""
     graph, preparation = model.spec.graph, model.preparation
-    _check_choices(graph, dataset, choices)
+    check_choices(graph, dataset, choices)
     rows, held = _split(graph, dataset, choices.holdout, model.seed, note)
-    recipe = Recipe(predicted=dataset.predicted)
-    if dataset.is_series:
-        recipe = replace(recipe, window=window_for(graph, len(rows), isinstance(dataset.inputs, str), choices.window))
-    if isinstance(table := dataset.inputs, Table):
-        names = chosen_columns(dataset, choices)
-        names = names if choices.columns else useful_columns(table, names, dataset.is_series, note)
-        if not names:
-            hint = "name some with `--columns`; to forecast a series from its own past, write `target=next(x)`"
-            raise ZooError(f"{table.path} has no column left to learn from", hint=hint)
-        recipe = replace(recipe, columns=[fitted_column(table, name, rows, note) for name in names])
+    columns = fitted_columns(graph, dataset, choices, rows, note) if isinstance(dataset.inputs, Table) else []
+    usual = TREND_WINDOW if any(column.trend for column in columns) else SERIES_WINDOW
     if isinstance(text := dataset.inputs, str):
-        preparation.vocabulary = _vocabulary(graph.inputs[0], text[: len(rows)])
+        preparation.vocabulary, usual = _vocabulary(graph.inputs[0], text[: len(rows)]), TEXT_WINDOW
         dataset = without_strangers(dataset, preparation.vocabulary, note)
+    window = window_for(graph, len(rows), usual, choices.window) if dataset.is_series else None
+    recipe = Recipe(columns, dataset.predicted, window, dataset.by)
     recipe.record(preparation)
-    preparation.classes = _classes(graph, dataset, rows, note)
+    preparation.classes = classes_in(graph, dataset, rows, choices.classes, note)
     examples = examples_of(dataset, graph, preparation, note)
     _check_finite(graph, examples, dataset)
     training = examples if len(rows) == len(examples) else examples.take(rows)
     _bind_shapes(model, examples)
-    if recipe.window is None:
+    if window is None:
         preparation.scaling = fitted_scaling(model.spec.graph, training, set(preparation.classes))
-        return Split(training, examples.take(held) if len(held) else None)
-    windows = _complete_windows(graph, training, recipe.window, note)
+        _with_looks(recipe, model, dataset, training).record(preparation)
+        return Split(training, examples.take(held) if len(held) else None, len(rows))
+    windows = (_tiles if takes_whole_series(graph) else _complete_windows)(graph, training, window, note)
     known = {name: y[~np.isnan(y).reshape(len(y), -1).any(1)] for name, y in training.y.items()}
     preparation.scaling = fitted_scaling(model.spec.graph, replace(training, y=known), set(preparation.classes))
-    return Split(windows, examples.take(slice(len(rows) - recipe.window, None)) if len(held) else None, recipe.window)
+    return Split(windows, examples.take(slice(len(rows) - window, None)) if len(held) else None, len(rows), window)
 
 
-def fit_arguments(model: Model, examples: Examples) -> tuple[dict[str, Array], dict[str, Array] | None, Array | None]:
-    """`x`, `y` and `lengths`, as `Model.fit` takes them."""
-    classes = model.preparation.classes
-    y = {name: np.nan_to_num(y).astype(np.int32) if name in classes else y for name, y in examples.y.items()}
-    return dict(examples.x), y or None, examples.lengths
+def fit(model: Model, examples: Examples, note: Note, **options: Any) -> History:
+    graph, preparation, scaling = model.spec.graph, model.preparation, model.preparation.scaling
+    y = {name: _numbered(graph.layers[name], y) if name in preparation.classes else y for name, y in examples.y.items()}
+    patterns = _patterns(model, examples.x, note) if "hebb" in rules_of(graph) else {}
+    # Patterns must meet their two levels exactly, which a way through the scaling and back would not.
+    preparation.scaling = {name: found for name, found in scaling.items() if name not in patterns}
+    try:
+        return model.fit({**examples.x, **patterns}, y or None, examples.lengths, **options)
+    finally:
+        preparation.scaling = scaling
 
 
-def chosen_columns(dataset: Dataset, choices: Choices) -> list[str]:
-    table = dataset.inputs
-    assert isinstance(table, Table)
-    wanted = [table.names[table.find(name)] for name in choices.columns]
-    if both := [name for name in wanted if name in dataset.predicted]:
-        raise ZooError(f"{quoted(*both)} cannot be both an input and the target", hint="take it out of `--columns`")
-    unwanted = {table.names[table.find(name)] for name in (*choices.ignore, *dataset.predicted)}
-    return [name for name in dict.fromkeys(wanted) or table.names if name not in unwanted]
+def shape_given_by(layer: Layer, array: Array, examples: Examples) -> tuple[int, ...]:
+    if takes_tokens(layer):
+        return (max(2, int(without_padding(layer, array, examples.lengths).max(initial=0)) + 1),)
+    return array.shape[leading_axes(layer, examples.is_series) :]
 
 
-def _check_choices(graph: Graph, dataset: Dataset, choices: Choices) -> None:
-    is_table = isinstance(dataset.inputs, Table)
-    if missing := [output.name for output in supervised(graph) if output.name not in dataset.targets]:
-        hint = "give `--predict COLUMN` or `--labels FILE`" if is_table else "give `--labels FILE`"
-        raise ZooError(f"there are no targets for {listing(missing)}", hint=hint)
-    if (choices.columns or choices.ignore) and not is_table:
-        raise ZooError(f"`--columns` and `--ignore` choose from a table, and {dataset.path} is not one")
-    if choices.window and not dataset.is_series:
-        cause = f"{dataset.path} holds sequences already" if graph.sequential else f"`{graph.name}` has no time"
-        raise ZooError(f"`--window` cuts a series into sequences, but {cause}")
+def _numbered(output: Layer, classes: Array) -> Array:
+    numbers = np.nan_to_num(classes).astype(np.int32)
+    return numbers[..., None] if output.shape == (1,) and not is_yes_or_no(output) else numbers
+
+
+def _patterns(model: Model, x: Mapping[str, Array], note: Note) -> dict[str, Array]:
+    """The data of the visible layers that are scaled, each value at the nearer of its unit's two levels."""
+    graph, patterns = model.spec.graph, {}
+    for name in visible(graph):
+        if (scaling := model.preparation.scaling.get(name)) and (ends := levels(graph.layers[name].cell)):
+            scaled = scaling.applied(x[name], np.dtype(np.float32))
+            patterns[name] = np.array(ends, np.float32)[(scaled > sum(ends) / 2).view(np.uint8)]
+            if count := int((~np.isclose(scaled, patterns[name], atol=1e-4)).sum()):
+                note(f"`hebb` stores patterns of two levels, so {counted(count, 'value')} went to the nearer end")
+    return patterns
 
 
 def _split(graph: Graph, dataset: Dataset, holdout: float, seed: int, note: Note) -> tuple[Array, Array]:
@@ -113,7 +120,7 @@ def _split(graph: Graph, dataset: Dataset, holdout: float, seed: int, note: Note
         if not len(rows):
             raise ZooError(f"no row of {dataset.path} has a target")
         if len(rows) < len(dataset):
-            note(f"left out {counted(len(dataset) - len(rows), 'row')} with no target")
+            note(f"left out {counted(len(dataset) - len(rows), 'sequence' if dataset.by else 'row')} with no target")
         rows = generator(seed, "holdout").permutation(rows)
     count = len(rows) - (max(1, round(holdout * len(rows))) if holdout else 0)
     if count < 1:
@@ -144,6 +151,16 @@ def _complete_windows(graph: Graph, series: Examples, window: int, note: Note) -
     return windows.take(complete)
 
 
+def _tiles(graph: Graph, series: Examples, window: int, note: Note) -> Examples:
+    usable = _has_targets(graph, series)
+    if "count" in rules_of(graph) and series.recorded:
+        filled, ahead = series.recorded.filled, steps_ahead(graph)
+        usable &= ~(filled | np.pad(filled[ahead:], (0, ahead)))
+    if not usable.all():
+        note(f"learned nothing from {counted(int((~usable).sum()), 'step')} at a missing value")
+    return tiles(series, graph, usable, window)
+
+
 def _vocabulary(layer: Layer, text: str) -> str:
     vocabulary = "".join(sorted(set(text)))
     if len(vocabulary) < 2 or layer.shape not in (None, (len(vocabulary),)):
@@ -151,37 +168,6 @@ def _vocabulary(layer: Layer, text: str) -> str:
         message = f"the training text has {counted(len(vocabulary), 'different character')}, not {needed}"
         raise ZooError(message, layer.span, "leave out the size, and the text will give it" if layer.shape else None)
     return vocabulary
-
-
-def _classes(graph: Graph, dataset: Dataset, rows: Array, note: Note) -> dict[str, list[str]]:
-    classes = {}
-    for name, array in dataset.targets.items():
-        output = graph.layers[name]
-        if (labels := labels_in(output, array, leading_axes(output, dataset.is_series))) is not None:
-            labels = labels[rows][within_lengths(output, labels, dataset.lengths)[rows]]
-            classes[name] = _class_names(output, labels.ravel(), note)
-    return classes
-
-
-def _class_names(output: Layer, labels: Array, note: Note) -> list[str]:
-    is_text = labels.dtype.kind == "U"
-    texts = labels.tolist() if is_text else [str(int(label)) for label in labels.tolist() if math.isfinite(label)]
-    names = categories_in(texts, note)
-    size = max(2, output.shape[0] or 0) if output.shape else 2 if output.cell.final_function == "sigmoid" else None
-    if size and set(names) <= {str(number) for number in range(size)}:
-        return [str(number) for number in range(size)]
-    if len(names) < 2 or size not in (None, len(names)):
-        message = (
-            f"`{output.name}` tells {size or 'two or more'} classes apart, but the training labels have {len(names)}"
-        )
-        hint = "`output(softmax)` with no size takes any number of classes, and `output` predicts a number"
-        raise ZooError(f"{message}: {quoted(*names)}", hint=hint if len(names) > 1 else None)
-    counts = Counter(map(label_key, texts))
-    if not is_text and len(names) > max(FEW, len(texts) / 10):
-        note(f"the targets are taken as {len(names):,} classes: to predict a number, give the output no `softmax`")
-    elif len(texts) > FEW and (rare := [name for name in names if counts[label_key(name)] == 1]):
-        note(f"classes with a single training row, which may be slips: {quoted(*rare)}")
-    return names
 
 
 def _check_finite(graph: Graph, examples: Examples, dataset: Dataset) -> None:
@@ -201,15 +187,20 @@ def _bind_shapes(model: Model, examples: Examples) -> None:
         if layer.shape is not None:
             continue
         if name in preparation.classes:
-            shapes[name] = (1 if layer.cell.final_function == "sigmoid" else len(preparation.classes[name]),)
-        elif preparation.vocabulary:
-            shapes[name] = (len(preparation.vocabulary),)
+            shapes[name] = (units_for(layer, len(preparation.classes[name])),)
+        elif takes_tokens(layer) and (tokens := preparation.vocabulary or Recipe.of(preparation).states(name)):
+            shapes[name] = (len(tokens),)
         else:
             shapes[name] = shape_given_by(layer, array, examples)
     model.bind_shapes(shapes)
 
 
-def shape_given_by(layer: Layer, array: Array, examples: Examples) -> tuple[int, ...]:
-    if takes_tokens(layer):
-        return (max(2, int(without_padding(layer, array, examples.lengths).max(initial=0)) + 1),)
-    return array.shape[leading_axes(layer, examples.is_series) :]
+def _with_looks(recipe: Recipe, model: Model, dataset: Dataset, training: Examples) -> Recipe:
+    """With what it takes to give examples back as they came: their range, and the shape of flattened images."""
+    layers, classes = model.spec.graph.layers, model.preparation.classes
+    arrays = {name: array for name, array in {**training.x, **training.y}.items() if name not in classes}
+    arrays = {name: x for name, x in arrays.items() if not (layers[name].per_step or takes_tokens(layers[name]))}
+    in_file = {**dataset.row_shapes, **{name: y.shape[1:] for name, y in dataset.targets.items()}}
+    ranges = {name: [float(array.min()), float(array.max())] for name, array in arrays.items()}
+    images = {name: in_file[name] for name, x in arrays.items() if len(in_file.get(name, ())) > x.ndim - 1 == 1}
+    return replace(recipe, ranges=ranges, images=images)

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from nndsl.data.examples import Examples
 from nndsl.data.recipe import Recipe
+from nndsl.data.roles import rules_of, visible
 from nndsl.data.windows import windows_ending_at
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph, Layer
+from nndsl.graph.responses import is_random
 from nndsl.lower.programs import check_causal
 from nndsl.memory import check_memory
 from nndsl.runtime.model import Model
@@ -39,9 +42,13 @@ def as_trained(model: Model, examples: Examples, read: Sequence[str]) -> Example
     return Examples(x, y)
 
 
-def predict(model: Model, examples: Examples, read: Sequence[str] = ()) -> dict[str, Array]:
-    """One row of each result for each row of the examples, which in a series is a step."""
-    run, size = _runner(model, examples, layers_read(model.spec.graph, read))
+def predict(model: Model, examples: Examples, read: Sequence[str] = (), **settling: Any) -> dict[str, Array]:
+    """One row of each result for each row of the examples, which in a series is a step.
+
+    `settling` replaces options of the spec's `settle` line, for the visible layers that are read.
+    """
+    layers = layers_read(model.spec.graph, read)
+    run, size = _runner(model, examples, layers, settling)
     results: dict[str, Array] = {}
     with progress(len(examples)) as report:
         for start in range(0, len(examples), size):
@@ -52,6 +59,9 @@ def predict(model: Model, examples: Examples, read: Sequence[str] = ()) -> dict[
                     results[name] = np.empty((len(examples), *part.shape[1:]), part.dtype)
                 results[name][start:end] = part
             report(end - start, "running")
+    if examples.recorded and examples.recorded.level.any():
+        for name in (name for name, layer in layers.items() if layer.ahead and name == layer.name):
+            results[name] = results[name] + examples.recorded.level.reshape(results[name].shape)
     return results
 
 
@@ -64,7 +74,9 @@ def _located(run: Run, start: int, end: int) -> Mapping[str, Array]:
         ) from None
 
 
-def _runner(model: Model, examples: Examples, layers: Mapping[str, Layer]) -> tuple[Run, int]:
+def _runner(
+    model: Model, examples: Examples, layers: Mapping[str, Layer], settling: Mapping[str, Any]
+) -> tuple[Run, int]:
     """What runs the rows from a start to an end, and how many to give it at once."""
     graph, names = model.spec.graph, list(layers)
     units = sum(math.prod(size or 64 for size in layer.shape or ()) for layer in graph.layers.values())
@@ -73,7 +85,11 @@ def _runner(model: Model, examples: Examples, layers: Mapping[str, Layer]) -> tu
         return max(1, VALUES_PER_SLICE // (units * steps))
 
     def by_rows(rows: Examples) -> dict[str, Array]:
-        return dict(model(rows.x, rows.lengths, read=names))
+        settled = [name for name in names if name in visible(graph)]
+        others = [name for name in names if name not in settled]
+        found = dict(model(rows.x, rows.lengths, read=others)) if others else {}
+        found |= model.settle(rows.x, **{**_usual_settling(graph), **settling}).states if settled else {}
+        return {name: found[name] for name in names}
 
     if not examples.is_series:
         steps = max((x.shape[1] for name, x in examples.x.items() if graph.layers[name].per_step), default=1)
@@ -96,6 +112,12 @@ def _runner(model: Model, examples: Examples, layers: Mapping[str, Layer]) -> tu
         return {name: array[0] for name, array in found.items()}
 
     return by_steps, rows_at_once(1) if streams else len(examples)
+
+
+def _usual_settling(graph: Graph) -> dict[str, Any]:
+    """Random units never come to rest, and soon forget their input. One sweep gives the reconstruction of `cd`."""
+    wanders = any(is_random(graph.layers[name].cell) for group in graph.groups for name in group.layers)
+    return {"steps": 1} if wanders and "cd" in rules_of(graph) else {}
 
 
 def _ends_time(graph: Graph, layers: Mapping[str, Layer]) -> bool:

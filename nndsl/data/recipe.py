@@ -2,42 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 
 from nndsl.data.columns import Column
+from nndsl.data.roles import original, supervised
+from nndsl.data.sharing import shared
 from nndsl.graph.ir import Graph, Layer
 from nndsl.runtime.preparation import Preparation
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`columns` feed the input and `predicted` are the targets. `window` is the length that a series was cut to."""
+    """`columns` feed the inputs and `predicted` are the targets. `window` is the length that a series was cut to.
+
+    `by` is the column that tells which sequence a row belongs to. By layer, `ranges` holds the least and the greatest
+    value in training, and `images` the shape that the rows had in their file, where the layer's is another.
+    """
 
     columns: Sequence[Column] = ()
     predicted: Sequence[str] = ()
     window: int | None = None
+    by: str | None = None
+    ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    images: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, preparation: Preparation) -> Recipe:
         saved = preparation.columns
-        if saved is None:
-            return cls()
-        return cls([Column(**column) for column in saved["columns"]], saved["predicted"], saved["window"])
+        return cls() if saved is None else cls(**{**saved, "columns": [Column(**c) for c in saved["columns"]]})
 
-    @property
-    def inputs(self) -> list[str]:
-        return [title for column in self.columns for title in column.inputs]
+    def feeding(self, layer: str) -> list[Column]:
+        return [column for column in self.columns if column.layer in (None, layer)]
+
+    def states(self, layer: str) -> Sequence[str] | None:
+        """The name of each token, for an input that took them from a column."""
+        return next((column.categories for column in self.feeding(layer) if column.tokens), None)
 
     def titles(self, graph: Graph, layer: Layer) -> Sequence[str]:
         """The columns that a layer's units stand for, if any."""
-        if layer.is_input:
-            return self.inputs
-        if not (target := layer.target):
-            return self.predicted if layer.is_output else []
-        titles = self.inputs if graph.layers[target.layer].is_input else []
-        steps = f", {target.ahead}" * (target.ahead > 1)
-        return [f"next({title}{steps})" for title in titles] if target.ahead else titles
+        if layer in supervised(graph):
+            return self.predicted and shared(supervised(graph), self.predicted)[layer.name]
+        if not graph.layers[source := original(graph, layer)].is_input:
+            return []
+        titles = [title for column in self.feeding(source) for title in column.inputs]
+        steps = f", {layer.ahead}" * (layer.ahead > 1)
+        return [f"next({title}{steps})" for title in titles] if layer.ahead else titles
 
     def record(self, preparation: Preparation) -> None:
         preparation.columns = asdict(self)

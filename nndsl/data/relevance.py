@@ -1,6 +1,7 @@
 """Finds the columns that only name, count or date the rows. A network would learn them by heart."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,6 +19,8 @@ PERHAPS_IDENTIFIER = re.compile(r".*id|(.* )?(index|no\.?|nr\.?|number)")
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 DATE_PART = re.compile("|".join([r"\d+", *MONTHS]))
 COUNTS = "counts the rows"
+LABEL_NAMES = frozenset({"label", "labels", "class", "target", "targets"})
+FEWEST_PIXELS = 16
 
 
 def useful_columns(table: Table, names: Sequence[str], is_series: bool, note: Note) -> list[str]:
@@ -28,6 +31,22 @@ def useful_columns(table: Table, names: Sequence[str], is_series: bool, note: No
     for name, reason in reasons.items():
         note(f"left out the column {quoted(name)}, which {reason}")
     return [name for name in names if name not in reasons]
+
+
+def without_label(table: Table, names: Sequence[str], note: Note) -> list[str]:
+    """A label shows by its name, or by standing alone beside many numbered columns such as `pixel1`, `pixel2`..."""
+    stems = [re.sub(r"\d+", "", name_key(name)) for name in names]
+    counts = Counter(stems)
+    is_family = len(counts) == 2 and len(names) > FEWEST_PIXELS
+    labels = [
+        name
+        for name, stem in zip(names, stems, strict=True)
+        if name_key(name) in LABEL_NAMES or (is_family and counts[stem] == 1 and len(set(table.cells(name))) <= FEW)
+    ]
+    if not labels or len(labels) == len(names):
+        return list(names)
+    note(f"left out the column {quoted(*labels)}, which looks like a label: this network learns without one")
+    return [name for name in names if name not in labels]
 
 
 def check_oldest_first(table: Table, note: Note) -> None:

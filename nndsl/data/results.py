@@ -15,6 +15,7 @@ import numpy as np
 from nndsl.data.examples import classes_of, leading_axes
 from nndsl.data.prediction import layers_read
 from nndsl.data.recipe import Recipe
+from nndsl.data.roles import is_map, is_yes_or_no
 from nndsl.data.scores import chosen_classes
 from nndsl.errors import ZooError
 from nndsl.files import write_whole
@@ -38,22 +39,28 @@ class Block:
         return self.values.dtype.kind == "O"
 
 
-def result_blocks(model: Model, results: Mapping[str, Array], is_series: bool, lengths: Array | None) -> list[Block]:
+def result_blocks(
+    model: Model, results: Mapping[str, Array], is_series: bool, lengths: Array | None, winners: bool = False
+) -> list[Block]:
+    """With `winners`, a map gives each row's nearest unit in place of all its distances."""
     graph, recipe, blocks = model.spec.graph, Recipe.of(model.preparation), []
     for name, layer in layers_read(graph, list(results)).items():
         values, lead = results[name], leading_axes(layer, is_series)
         titles = recipe.titles(graph, layer) if name == layer.name and lead == 1 else []
+        prefix = f"{name}: " * (len(results) > 1)
+        if winners and lead == 1 and is_map(graph, layer):
+            blocks.append(_winner_block(prefix, values))
+            continue
         classes = _class_names(model, layer, titles) if name == layer.name and layer.is_output else None
         if classes is None:
             blocks.append(number_block(name, values, titles))
             continue
-        chosen = np.array([*classes, "", ""], object)[chosen_classes(values, lead)]
+        chosen = np.array([*classes, "", ""], object)[chosen_classes(layer, values, lead)]
         if lengths is not None and lead == 2:
             chosen[np.arange(chosen.shape[1]) >= lengths[:, None]] = ""
         blocks.append(number_block(name, chosen, titles))
-        if chosen.ndim == 1:
-            prefix = f"{name}: " * (len(results) > 1)
-            kind = "p" if layer.cell.final_function in ("softmax", "sigmoid") else "score"
+        kind = "p" if layer.cell.final_function in ("softmax", "sigmoid") else "score"
+        if chosen.ndim == 1 and (kind == "p" or not is_yes_or_no(layer)):
             blocks.append(Block([f"{prefix}{kind}({label})" for label in classes[-values.shape[1] :]], values))
     return blocks
 
@@ -66,10 +73,19 @@ def number_block(name: str, values: Array, titles: Sequence[str] = ()) -> Block:
     return Block(titles, values.reshape(len(values), width))
 
 
+def _winner_block(prefix: str, distances: Array) -> Block:
+    flat, rank = distances.reshape(len(distances), -1), distances.ndim - 1
+    places = {1: ["winner"], 2: ["row", "column"]}.get(rank, [f"winner[{axis}]" for axis in range(rank)])
+    columns = [*np.unravel_index(flat.argmin(1), distances.shape[1:]), np.sqrt(np.maximum(flat.min(1), 0))]
+    return Block([prefix + title for title in (*places, "distance")], np.column_stack(columns))
+
+
 def _class_names(model: Model, output: Layer, titles: Sequence[str]) -> Sequence[str] | None:
     preparation = model.preparation
     if output.target and preparation.vocabulary and output.shape == (len(preparation.vocabulary),):
         return list(preparation.vocabulary)
+    if output.target and (states := Recipe.of(preparation).states(output.target.layer)):
+        return states
     if output.name in preparation.classes:
         return preparation.classes[output.name]
     if output.cell.final_function == "softmax" and output.shape:
@@ -87,7 +103,8 @@ def text_rows(blocks: Sequence[Block], digits: int, count: int | None = None) ->
 
 def check_format(path: Path, results: int) -> None:
     if path.suffix.lower() not in SUFFIXES:
-        raise ZooError(f"cannot tell what to write to {path}", hint="end its name with `.csv`, `.npy` or `.npz`")
+        hint = "end its name with `.csv`, `.npy` or `.npz`, or with `.png` for a picture"
+        raise ZooError(f"cannot tell what to write to {path}", hint=hint)
     if path.suffix.lower() == ".npy" and results > 1:
         raise ZooError(f"{path} can hold one array, not {results}", hint="write an .npz, or choose one with `--read`")
 

@@ -1,34 +1,38 @@
 """Chooses how each layer's values are scaled, from the training data alone."""
 
+import math
 from pathlib import Path
 
 import numpy as np
 
 from nndsl.data.examples import Examples, without_padding
-from nndsl.data.layout import takes_tokens
+from nndsl.data.layout import takes_index, takes_tokens
 from nndsl.data.notes import Note
+from nndsl.data.roles import original
 from nndsl.graph.ir import Graph, Layer
+from nndsl.graph.responses import levels, threshold_levels
 from nndsl.runtime.preparation import Scaling
 from nndsl.tensor.program import Array
 
 BRIGHTEST = 255.0
 SMALLEST_FLAT_IMAGE = 8 * 8
 FAR, FAR_SHARE, VALUES_SAMPLED = 10, 0.05, 2**20
-RANGES = {"sigmoid": (0, 1), "softmax": (0, 1), "tanh": (-1, 1)}
 POSITIVE = ("relu", "softplus", "exp")
 
 
 def fitted_scaling(graph: Graph, examples: Examples, classes: set[str]) -> dict[str, Scaling]:
-    """An output that copies or forecasts a layer shares its scaling, which must then suit the output's activation."""
+    """An output that copies, foresees or imitates a layer shares its scaling, which must then suit that output."""
     found = {}
     for name, array in {**examples.x, **examples.y}.items():
         layer = graph.layers[name]
-        if takes_tokens(layer) or layer.cell.encoding == "index" or name in classes:
+        if takes_tokens(layer) or takes_index(layer) or name in classes:
             continue
-        copies = [output for output in graph.outputs if output.target and output.target.layer == name]
         values = without_padding(layer, array, examples.lengths)
         values = values.reshape(-1, *array.shape[1 + (layer.per_step and not examples.is_series) :])
-        if scaling := _scaling(values, (copies or [layer])[0]):
+        copies = [output for output in graph.outputs if output is not layer and original(graph, output) == name]
+        copies = [c for c in copies if c.target or math.prod(size or 0 for size in c.shape or ()) == values[0].size]
+        ends = levels(layer.cell) if graph.group_of(name) else None
+        if scaling := _to_levels(values, layer, ends) if ends else _scaling(values, (copies or [layer])[0]):
             found[name] = scaling
             found |= {copy.name: _for_copy(scaling, values.shape[1:], copy) for copy in copies}
     return found
@@ -42,27 +46,51 @@ def check_units(name: str, scaling: Scaling, values: Array, path: Path, note: No
         note(f"many values in {path} are far from those that `{name}` was trained on: check their units")
 
 
+def spanning(least: Array | float, most: Array | float, ends: tuple[float, float]) -> Scaling:
+    """Takes `least` to the first of the ends, and `most` to the second."""
+    spread = np.where(most == least, 1, np.subtract(most, least) / (ends[1] - ends[0]))
+    return Scaling(np.asarray(least - ends[0] * spread), spread)
+
+
 def _is_8_bit(scaling: Scaling) -> bool:
     return scaling.spread.ndim == 0 and float(scaling.spread) == BRIGHTEST
 
 
+def _is_image(values: Array) -> bool:
+    return values.ndim > 2 or values[0].size >= SMALLEST_FLAT_IMAGE
+
+
+def _to_levels(values: Array, layer: Layer, ends: tuple[float, float]) -> Scaling | None:
+    """For units that settle. Patterns of 0 and 1, or of -1 and +1, suit them as they are."""
+    least, most = float(values.min()), float(values.max())
+    is_pattern = ((values == least) | (values == most)).all()
+    if is_pattern and ({least, most} <= {0, 1} or {least, most} <= {-1, 1}):
+        return None
+    if not threshold_levels(layer.cell):
+        return _scaling(values, layer)
+    return spanning(least, most, ends) if is_pattern or _is_image(values) else spanning(*_extremes(values), ends)
+
+
 def _scaling(values: Array, layer: Layer) -> Scaling | None:
     """By column; in an image, by channel. A column of 0s and 1s stays as it is."""
-    is_image = values.ndim > 2 or values[0].size >= SMALLEST_FLAT_IMAGE
-    if values.dtype == np.uint8 and is_image and values.max() > 1:
+    if values.dtype == np.uint8 and _is_image(values) and values.max() > 1:
         return Scaling(np.array(0.0), np.array(BRIGHTEST))
-    axes, shape = (0, *range(2, values.ndim)), (-1, *[1] * (values.ndim - 2))
-    least, most = values.min(axes).astype(float), values.max(axes).astype(float)
-    stays = ((values == 0) | (values == 1)).all(axes)
+    axes, (least, most) = (0, *range(2, values.ndim)), _extremes(values)
     final = layer.cell.final_function if layer.is_output else None
-    if final in RANGES:
-        stays = (least >= RANGES[final][0]) & (most <= RANGES[final][1])
-        centre, spread = least, most - least
+    if ends := (0, 1) if final == "softmax" else levels(layer.cell) if layer.is_output else None:
+        stays = (least >= ends[0]) & (most <= ends[1])
+        within = spanning(least, most, (0, 1) if final == "tanh" else ends)
+        centre, spread = within.centre, within.spread
     else:
-        centre = np.minimum(least, 0) if final in POSITIVE else values.mean(axes, float)
-        spread = values.std(axes, float)
-    centre, spread = np.where(stays, 0, centre), np.where(stays | (least == most), 1, spread)
-    return None if stays.all() else Scaling(centre.reshape(shape), spread.reshape(shape))
+        stays = ((values == 0) | (values == 1)).all(axes).reshape(least.shape)
+        centre = np.minimum(least, 0) if final in POSITIVE else values.mean(axes, float).reshape(least.shape)
+        spread = values.std(axes, float).reshape(least.shape)
+    return None if stays.all() else Scaling(np.where(stays, 0, centre), np.where(stays | (least == most), 1, spread))
+
+
+def _extremes(values: Array) -> tuple[Array, Array]:
+    axes = (0, *range(2, values.ndim))
+    return values.min(axes, keepdims=True)[0].astype(float), values.max(axes, keepdims=True)[0].astype(float)
 
 
 def _for_copy(scaling: Scaling, shape: tuple[int, ...], copy: Layer) -> Scaling:

@@ -8,12 +8,16 @@ import numpy as np
 from nndsl.data.examples import Examples, leading_axes, within_lengths
 from nndsl.data.layout import takes_tokens
 from nndsl.data.recipe import Recipe
+from nndsl.data.roles import has_margin, imitated, is_map, visible
 from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Layer
+from nndsl.graph.responses import threshold_levels
 from nndsl.runtime.model import Model
+from nndsl.runtime.preparation import Scaling
 from nndsl.tensor.program import Array
 
 MOST_COLUMNS_SCORED_APART = 8
+MOST_COMPARED = 1000
 
 
 @dataclass(frozen=True)
@@ -28,11 +32,15 @@ class Accuracy:
 
 @dataclass(frozen=True)
 class Deviation:
+    """`baseline` is the error of forecasting that nothing changes."""
+
     rmse: float
     count: int
+    baseline: float | None = None
 
     def __str__(self) -> str:
-        return f"RMSE {self.rmse:.5g} over {counted(self.count, 'value')}"
+        beside = "" if self.baseline is None else f" (same as the last step: {self.baseline:.5g})"
+        return f"RMSE {self.rmse:.5g} over {counted(self.count, 'value')}{beside}"
 
 
 @dataclass(frozen=True)
@@ -40,41 +48,98 @@ class Surprise:
     nats: float
     count: int
     unit: str
+    impossible: int = 0
 
     def __str__(self) -> str:
-        return f"{self.nats:.4f} nats a {self.unit} over {counted(self.count, self.unit)}"
+        others = f", and {self.impossible:,} more that were given no chance" * bool(self.impossible)
+        return f"{self.nats:.4f} nats a {self.unit} over {counted(self.count, self.unit)}{others}"
 
 
-Score = Accuracy | Deviation | Surprise
+@dataclass(frozen=True)
+class Change:
+    changed: int
+    count: int
+
+    def __str__(self) -> str:
+        return f"settling changed {self.changed:,} of {counted(self.count, 'unit')} ({self.changed / self.count:.2%})"
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """`apart` is the share of rows whose two nearest units are no neighbours."""
+
+    distance: float
+    apart: float | None
+    count: int
+
+    def __str__(self) -> str:
+        order = "" if self.apart is None else f", topographic error {self.apart:.2%}"
+        return f"mean distance to the winner {self.distance:.4g}{order} over {counted(self.count, 'row')}"
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """How often the example nearest to a real or a made one is of the same kind."""
+
+    told: float
+    count: int
+
+    def __str__(self) -> str:
+        return f"a nearest neighbour tells made from real in {self.told:.1%} of {self.count:,} examples (50% is alike)"
+
+
+Score = Accuracy | Deviation | Surprise | Change | Quantization | Likeness
 
 
 def scores(model: Model, examples: Examples, results: Mapping[str, Array], warm_up: int = 0) -> dict[str, Score]:
-    """For each output that has a target to compare with. The first `warm_up` steps of a series do not count.
+    """For each result that has something to be compared with. The first `warm_up` steps of a series do not count.
 
     A table's columns have units of their own, so a few of them are scored one by one.
     """
-    found: dict[str, Score | None] = {}
-    for output in model.spec.graph.outputs:
-        source = output.target.layer if output.target else output.name
-        targets = (examples.x if output.target else examples.y).get(source)
-        if targets is not None and output.name in results:
-            values, targets = _aligned(output, results[output.name], targets, examples, warm_up)
-            is_tokens = takes_tokens(model.spec.graph.layers[source])
-            unit = ("character" if model.preparation.vocabulary else "token") if is_tokens else None
-            score = _score(output, values, targets, unit)
-            titles = Recipe.of(model.preparation).titles(model.spec.graph, output)
-            if isinstance(score, Deviation) and 1 < len(titles) <= MOST_COLUMNS_SCORED_APART:
-                columns = (array.reshape(len(array), -1).T for array in (values, targets))
-                found |= zip(titles, map(_deviation, *columns), strict=False)
-            else:
-                found[output.name] = score
+    graph, found = model.spec.graph, dict[str, Score | None]()
+    for layer in (layer for layer in graph.results if layer.name in results):
+        name, values = layer.name, results[layer.name]
+        if is_map(graph, layer):
+            found[name] = _quantization(layer, values[warm_up:]) if values.ndim == 1 + len(layer.sizes) else None
+        elif real := imitated(graph).get(name):
+            found[name] = _likeness(values, examples.x[real], model.preparation.scaling.get(real))
+        elif name in visible(graph) and threshold_levels(layer.cell):
+            found[name] = _change(values, examples.x[name], model.preparation.scaling.get(name))
+        else:
+            found |= _against_targets(model, layer, examples, values, warm_up)
     return {name: score for name, score in found.items() if score}
 
 
-def chosen_classes(values: Array, axis: int) -> Array:
-    """One unit says how likely the second of two classes is. An output that is not a number chooses -2."""
-    chosen = values.squeeze(axis) > 0.5 if values.shape[axis] == 1 else values.argmax(axis)
+def chosen_classes(output: Layer, values: Array, axis: int) -> Array:
+    """One unit speaks for the second of two classes. An output that is not a number chooses -2."""
+    middle = 0 if has_margin(output) else 0.5
+    chosen = values.squeeze(axis) > middle if values.shape[axis] == 1 else values.argmax(axis)
     return np.where(np.isnan(values).any(axis), -2, chosen)
+
+
+def _against_targets(
+    model: Model, output: Layer, examples: Examples, values: Array, warm_up: int
+) -> Mapping[str, Score | None]:
+    graph, source = model.spec.graph, output.target.layer if output.target else output.name
+    targets = last = {**examples.x, **examples.y}.get(source)
+    if targets is None or last is None:
+        return {}
+    if output.ahead and examples.recorded:
+        targets, last = examples.recorded.known, examples.recorded.values
+    is_tokens = takes_tokens(graph.layers[source])
+    last = _aligned(output, last, targets, examples, warm_up)[0] if output.ahead and not is_tokens else None
+    values, targets = _aligned(output, values, targets, examples, warm_up)
+    unit = ("character" if model.preparation.vocabulary else "token") if is_tokens else None
+    score, titles = _score(output, values, targets, unit), Recipe.of(model.preparation).titles(graph, output)
+    if not isinstance(score, Deviation):
+        return {output.name: score}
+    is_apart = 1 < len(titles) <= MOST_COLUMNS_SCORED_APART
+    parts: dict[str, int | slice] = {t: i for i, t in enumerate(titles)} if is_apart else {output.name: slice(None)}
+    guesses, wanted = values.reshape(len(values), -1), targets.reshape(len(values), -1)
+    return {
+        title: _deviation(guesses[:, at], wanted[:, at], None if last is None else last.reshape(wanted.shape)[:, at])
+        for title, at in parts.items()
+    }
 
 
 def _aligned(output: Layer, values: Array, targets: Array, examples: Examples, warm_up: int) -> tuple[Array, Array]:
@@ -97,18 +162,54 @@ def _score(output: Layer, values: Array, targets: Array, unit: str | None) -> Sc
     if not targets.size:
         return None
     if unit and final == "softmax":
-        chances = values[np.arange(len(values)), targets.astype(int)].astype(float)
-        return Surprise(float(-np.log(np.maximum(chances, np.finfo(np.float32).tiny)).mean()), len(chances), unit)
+        steps = np.flatnonzero(~np.isnan(targets))
+        chances = values[steps, targets[steps].astype(int)].astype(float)
+        possible = chances[~(chances < np.finfo(np.float32).tiny)]
+        nats = float(np.log(1 / possible).mean()) if possible.size else np.inf
+        return Surprise(nats, len(possible), unit, len(chances) - len(possible)) if chances.size else None
     if targets.ndim < values.ndim and not (output.target and not unit):
-        chosen = chosen_classes(values, 1)
+        chosen = chosen_classes(output, values, 1)
     elif final == "softmax" and targets.shape == values.shape:
-        chosen, targets = chosen_classes(values, 1), np.where(np.isnan(targets).any(1), np.nan, targets.argmax(1))
+        chosen = chosen_classes(output, values, 1)
+        targets = np.where(np.isnan(targets).any(1), np.nan, targets.argmax(1))
     else:
         return _deviation(values, targets)
     count = int((~np.isnan(targets)).sum())
     return Accuracy(int((chosen == targets).sum()), count) if count else None
 
 
-def _deviation(values: Array, targets: Array) -> Deviation | None:
-    errors = (values.reshape(targets.shape).astype(float) - targets)[~np.isnan(targets)]
-    return Deviation(float(np.sqrt(np.mean(errors**2))), errors.size) if errors.size else None
+def _deviation(values: Array, targets: Array, last: Array | None = None) -> Deviation | None:
+    known = ~np.isnan(targets)
+
+    def rmse(guesses: Array) -> float:
+        return float(np.sqrt(np.mean((guesses.reshape(targets.shape)[known].astype(float) - targets[known]) ** 2)))
+
+    return Deviation(rmse(values), int(known.sum()), None if last is None else rmse(last)) if known.any() else None
+
+
+def _change(after: Array, before: Array, scaling: Scaling | None) -> Change:
+    """A unit has changed if it has crossed the middle of its two levels."""
+    if scaling:
+        after, before = (scaling.applied(states, np.dtype(float)) for states in (after, before))
+    middle = 0 if min(after.min(), before.min()) < -0.5 else 0.5
+    return Change(int((np.sign(after - middle) != np.sign(before - middle)).sum()), after.size)
+
+
+def _quantization(layer: Layer, distances: Array) -> Quantization:
+    flat, apart = distances.reshape(len(distances), -1), None
+    if len(layer.sizes) > 1 and flat.shape[1] > 1:
+        places = np.array(np.unravel_index(np.argpartition(flat, 1)[:, :2], layer.sizes))
+        apart = float((np.abs(np.diff(places)).max((0, 2)) > 1).mean())
+    return Quantization(float(np.sqrt(np.maximum(flat.min(1), 0)).mean()), apart, len(flat))
+
+
+def _likeness(made: Array, real: Array, scaling: Scaling | None) -> Likeness | None:
+    if made.size != real.size or len(real) < 2:
+        return None
+    every = -(-len(real) // MOST_COMPARED)
+    both = np.concatenate([made.reshape(real.shape)[::every], real[::every]], dtype=float)
+    both = (scaling.applied(both, both.dtype) if scaling else both).reshape(len(both), -1)
+    distances = (both**2).sum(1) - 2 * both @ both.T  # less what a whole row has in common
+    np.fill_diagonal(distances, np.inf)
+    is_made = np.arange(len(both)) < len(both) / 2
+    return Likeness(float((is_made[distances.argmin(1)] == is_made).mean()), len(both))

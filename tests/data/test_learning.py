@@ -7,8 +7,9 @@ import pytest
 
 import nndsl
 from nndsl.data import prediction
+from nndsl.data.choices import Choices
 from nndsl.data.dataset import Dataset
-from nndsl.data.learning import Choices, prepare
+from nndsl.data.learning import prepare
 from nndsl.data.notes import unsaid
 from nndsl.data.scores import scores
 
@@ -92,7 +93,8 @@ def test_a_series_holds_out_its_end_and_trains_on_every_other_step(steps, window
 def test_a_forecast_is_scored_against_the_step_that_it_foresees():
     model, split = prepared(FORECAST, np.arange(50.0)[:, None], is_series=True, holdout=0.2, window=5)
     foreseen = {"y": split.holdout.x["x"] + 1 + 3}
-    assert str(scores(model, split.holdout, foreseen, split.warm_up)["y"]) == "RMSE 3 over 10 values"
+    score = scores(model, split.holdout, foreseen, split.warm_up)["y"]
+    assert str(score) == "RMSE 3 over 10 values (same as the last step: 1)"
 
 
 def test_a_vocabulary_comes_from_the_training_text():

@@ -1,0 +1,65 @@
+"""What a network's layers are for, as its rules and cells tell: which take targets, choose classes or make examples."""
+
+from nndsl.graph.ir import Graph, Layer
+from nndsl.graph.responses import threshold_levels
+from nndsl.graph.stages import SUPERVISED
+from nndsl.graph.terms import Apply, Read, walk
+from nndsl.lower.programs import needed_for
+
+COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
+
+
+def rules_of(graph: Graph) -> set[str]:
+    return {stage.rule for stage in graph.stages} or {"backprop"}
+
+
+def supervised(graph: Graph) -> list[Layer]:
+    """The outputs whose targets must be given."""
+    return [output for output in graph.outputs if not output.target] if rules_of(graph) & SUPERVISED else []
+
+
+def visible(graph: Graph) -> list[str]:
+    return [name for group in graph.groups for name in group.visible]
+
+
+def has_margin(output: Layer) -> bool:
+    """Whether its loss only asks on which side the target lies, as `hinge` does."""
+    parts = walk([] if output.loss is None else [output.loss])
+    uses = {part.function for part in parts if isinstance(part, Apply) and Read("value", "target") in part.arguments}
+    return bool(uses) and uses <= COMPARISONS
+
+
+def is_yes_or_no(output: Layer) -> bool:
+    return output.cell.final_function == "sigmoid" or threshold_levels(output.cell) is not None
+
+
+def chooses_class(output: Layer) -> bool:
+    return output.cell.final_function == "softmax" or is_yes_or_no(output) or has_margin(output)
+
+
+def is_map(graph: Graph, layer: Layer) -> bool:
+    """Whether it is a result whose units give their squared distances from the input, so that the least wins."""
+    return (
+        layer in graph.results
+        and not rules_of(graph) & SUPERVISED
+        and isinstance(layer.cell.final_term, Read)
+        and [c.style.name for c in graph.arriving(layer.name)] == ["distance"]
+    )
+
+
+def imitated(graph: Graph) -> dict[str, str]:
+    """For each output that makes examples for a critic, the input that gives the critic real ones."""
+    found = {}
+    for stage in (stage for stage in graph.stages if stage.rule == "adversarial"):
+        verdicts = [graph.layer_for(str(stage.options[side])) for side in ("real", "fake")]
+        real, fake = (needed_for(graph, [v.name], ()) - {v.name} if v else set() for v in verdicts)
+        given = [layer.name for layer in graph.inputs if layer.name in real - fake]
+        made = [layer.name for layer in graph.outputs if layer.name in fake - real]
+        if len(given) == len(made) == 1:
+            found[made[0]] = given[0]
+    return found
+
+
+def original(graph: Graph, layer: Layer) -> str:
+    """The layer that this one copies, foresees or imitates; or else itself."""
+    return layer.target.layer if layer.target else imitated(graph).get(layer.name, layer.name)
