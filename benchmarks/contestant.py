@@ -1,8 +1,14 @@
 """What each library provides for one workload."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
+
+from benchmarks.workloads import Workload
+
+STREAMED_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -11,3 +17,17 @@ class Contestant:
 
     work: Callable[[], object]
     answer: Any
+
+    @classmethod
+    def of_inference(cls, workload: Workload, infer: Callable[..., Any], arguments: Sequence[Any]) -> "Contestant":
+        """In a stream, `infer` also gives the state that its next call takes."""
+        if workload.call != "stream.step":
+            return cls(lambda: infer(*arguments), np.array(np.asarray(infer(*arguments))))
+        x, *state = arguments
+
+        def step() -> Any:
+            nonlocal state
+            out, *state = infer(x, *state)
+            return out
+
+        return cls(step, [np.array(np.asarray(step())) for _ in range(STREAMED_STEPS)])

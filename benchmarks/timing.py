@@ -1,49 +1,124 @@
-"""Times one workload in each library."""
+"""Times workloads side by side.
 
+Each library has a process for one thread and one for all. Idle pools spin, so only the one being timed is awake.
+"""
+
+import gc
 import importlib
 import multiprocessing
 import os
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from typing import Any
+from contextlib import ExitStack
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import psutil
 
+from benchmarks.specialists import Special
 from benchmarks.workloads import Workload
 
-LIBRARIES = ("nndsl", "pytorch")
-TOLERANCE = 1e-4
-ROUNDS = 2
+ROUNDS = 5
+SHORTEST_SAMPLE = 1e-3
+HOPELESS = 2.5
+"""A set-up that is this many times slower than the best of its side is not timed again."""
+
+Work = Workload | Special
+
+
+class Time(NamedTuple):
+    seconds: float
+    library: str
+    threads: int
 
 
 def median_seconds(work: Callable[[], object], seconds: float) -> float:
-    times: list[float] = []
-    end = time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < end:
+    """Quick calls are timed many at a time, so that the clock costs nothing."""
+    times, count, end = [], 1, time.perf_counter() + seconds
+    while not times or time.perf_counter() < end:
         start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
+        for _ in range(count):
+            work()
+        if (taken := time.perf_counter() - start) < SHORTEST_SAMPLE:
+            count *= 2
+        else:
+            times.append(taken / count)
     return statistics.median(times)
 
 
-def measure(library: str, threads: int, workload: Workload, seconds: float) -> tuple[float, Any]:
-    contestant = importlib.import_module(f"benchmarks.with_{library}").prepare(workload, threads)
-    median_seconds(contestant.work, seconds / 4)
-    return median_seconds(contestant.work, seconds), contestant.answer
+def _serve(library: str, threads: int, pipe: Connection) -> None:
+    from threadpoolctl import threadpool_limits
+
+    if library == "jax" and hasattr(os, "sched_setaffinity"):  # it sizes its pool by the cores that it may use
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
+    while True:
+        match pipe.recv():
+            case Special() as special, _:
+                contestant = special.prepare(library, threads)
+                threadpool_limits(threads)
+                pipe.send(contestant.answer)
+            case workload, folder:
+                contestant = importlib.import_module(f"benchmarks.with_{library}").prepare(workload, threads, folder)
+                gc.collect()
+                pipe.send(contestant.answer)
+            case seconds:
+                median_seconds(contestant.work, seconds / 4)
+                pipe.send(median_seconds(contestant.work, seconds))
 
 
-def best_times(workload: Workload, seconds: float) -> dict[str, float]:
-    """Each library's best of one thread and all. Each try has a process to itself, since idle pools spin."""
-    best, answers = dict.fromkeys(LIBRARIES, float("inf")), []
-    for _ in range(ROUNDS):
-        for threads in sorted({1, os.cpu_count() or 1}):
-            for library in LIBRARIES:
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                    taken, answer = process.submit(measure, library, threads, workload, seconds).result()
-                best[library] = min(best[library], taken)
-                answers.append(answer)
-    for answer in answers:
-        np.testing.assert_allclose(answer, answers[0], TOLERANCE, TOLERANCE, err_msg=f"{workload}: the results differ")
-    return best
+class Worker:
+    def __init__(self, library: str, threads: int) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.library, self.threads, (self._pipe, theirs) = library, threads, context.Pipe()
+        process = context.Process(target=_serve, args=(library, threads, theirs), daemon=True)
+        process.start()
+        theirs.close()
+        self._process = psutil.Process(process.pid)
+
+    def ask(self, request: object) -> Any:
+        self._process.resume()
+        self._pipe.send(request)
+        answer = self._pipe.recv()
+        self._process.suspend()
+        return answer
+
+    def stop(self) -> None:
+        self._process.kill()
+
+
+class Race(ExitStack):
+    def __init__(self, seconds: float, threads: list[int]) -> None:
+        super().__init__()
+        self._seconds, self._threads, self._workers = seconds, threads, dict[tuple[str, int], Worker]()
+
+    def __enter__(self) -> Self:
+        self.callback(lambda: [worker.stop() for worker in self._workers.values()])
+        return self
+
+    def run(self, work: Work) -> tuple[Time, Time]:
+        """nndsl's best time and the fastest peer's, once all their answers agree."""
+        # PyTorch goes before the runtimes that read what it exports.
+        peers = sorted(work.libraries, key=lambda library: library != "pytorch")
+        sides = [[self._worker(library, n) for library in side for n in self._threads] for side in (["nndsl"], peers)]
+        with tempfile.TemporaryDirectory() as folder:
+            answers = {worker: worker.ask((work, Path(folder))) for side in sides for worker in side}
+        for worker, answer in answers.items():
+            message = f"{work}: {worker.library} and nndsl give different results"
+            np.testing.assert_allclose(answer, answers[sides[0][0]], work.tolerance, work.tolerance, err_msg=message)
+        best = dict.fromkeys(answers, float("inf"))
+        for _ in range(ROUNDS):
+            for side in sides:
+                for worker in side:
+                    best[worker] = min(best[worker], worker.ask(self._seconds / ROUNDS))
+                side[:] = [worker for worker in side if best[worker] < HOPELESS * min(map(best.__getitem__, side))]
+        ours, theirs = (min(side, key=best.__getitem__) for side in sides)
+        return Time(best[ours], "nndsl", ours.threads), Time(best[theirs], theirs.library, theirs.threads)
+
+    def _worker(self, library: str, threads: int) -> Worker:
+        if (library, threads) not in self._workers:
+            self._workers[library, threads] = Worker(library, threads)
+        return self._workers[library, threads]

@@ -1,14 +1,19 @@
-from benchmarks.contestant import Contestant
+from pathlib import Path
+
+from benchmarks.contestant import STREAMED_STEPS, Contestant
 from benchmarks.workloads import RATE, Workload
 
 
-def prepare(workload: Workload, threads: int) -> Contestant:
-    model, (x, y) = workload.parsed().compile(threads=threads), workload.data()
+def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
+    model, (x, y, lengths) = workload.parsed().compile(threads=threads), workload.data()
+    if workload.call == "stream.step":
+        stream = model.stream()
+        return Contestant(lambda: stream.step(x), [stream.step(x) for _ in range(STREAMED_STEPS)])
     if not workload.trains:
-        return Contestant(lambda: model(x), model(x))
+        return Contestant(lambda: model(x, lengths), model(x, lengths))
+    options = {"epochs": 1, "batch": workload.batch, "optimizer": f"adam({RATE})", "progress": False}
 
     def epoch(shuffle: bool = True) -> float:
-        options = {"epochs": 1, "batch": workload.batch, "optimizer": f"adam({RATE})"}
-        return model.fit(x, y, shuffle=shuffle, progress=False, **options).loss[0]
+        return model.fit(x, y, lengths, shuffle=shuffle, **options).loss[0]
 
     return Contestant(epoch, epoch(shuffle=False))

@@ -1,69 +1,131 @@
-"""The same networks in PyTorch, from the same starting weights: eager, channels last, with fused Adam."""
+"""PyTorch: channels last and its fused recurrent cells; traced and frozen to infer, with fused Adam to train."""
 
-from collections.abc import Mapping
+import warnings
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch.nn import functional
 
 from benchmarks.contestant import Contestant
-from benchmarks.workloads import LENET, LSTM, MLP, RATE, Workload
+from benchmarks.twin import Twin, dense_weights
+from benchmarks.workloads import RATE, Workload
 
 
-class Recurrent(nn.Module):
-    def __init__(self) -> None:
+class Operators:
+    functions = {"relu": torch.relu_, "tanh": torch.tanh, "sigmoid": torch.sigmoid, "gelu": functional.gelu}  # noqa: RUF012
+    fused_cells = ("lstm", "gru", "recurrent")
+    linear = staticmethod(functional.linear)
+
+    def enter(self, x, layer):
+        return x.contiguous(memory_format=torch.channels_last) if len(layer.sizes) == 3 else x
+
+    def flatten(self, x):
+        return x.flatten(1)
+
+    def embed(self, tokens, weight):
+        return functional.embedding(tokens, weight.t())
+
+    def zeros(self, like, size):
+        return torch.zeros(like.shape[0], size)
+
+    def split(self, x, count):
+        return x.chunk(count, -1)
+
+    def conv(self, x, weight, bias, axes, groups):
+        _, stride, padding, dilation = zip(*axes, strict=True)
+        return getattr(functional, f"conv{len(axes)}d")(x, weight, bias, stride, padding, dilation, groups)
+
+    def deconv(self, x, weight, bias, axes, groups):
+        _, stride, padding, _ = zip(*axes, strict=True)
+        return getattr(functional, f"conv_transpose{len(axes)}d")(x, weight, bias, stride, padding, groups=groups)
+
+    def pool(self, x, axes, takes_max):
+        size, stride, _, _ = zip(*axes, strict=True)
+        return getattr(functional, f"{'max' if takes_max else 'avg'}_pool{len(axes)}d")(x, size, stride)
+
+    def layernorm(self, x, scale, shift):
+        return functional.layer_norm(x, [int(scale.shape[0])], scale, shift)
+
+    def batchnorm(self, x, scale, shift, mean, variance, training):
+        return functional.batch_norm(x, mean, variance, scale, shift, training)
+
+    def attend(self, query, key, value, heads, causal):
+        parts = (x.reshape(*x.shape[:2], heads, -1).transpose(1, 2) for x in (query, key, value))
+        return functional.scaled_dot_product_attention(*parts, is_causal=causal).transpose(1, 2).flatten(2)
+
+    def fused(self, cell, x, state, feed, loop, bias, loop_bias, backward, training):
+        second = torch.zeros_like(bias) if loop_bias is None else functional.pad(loop_bias, (2 * len(loop_bias), 0))
+        start = (state[1][None], state[0][None]) if cell == "lstm" else state[0][None]
+        run = {"lstm": torch.lstm, "gru": torch.gru, "recurrent": torch.rnn_tanh}[cell]
+        out, *last = run(
+            x.flip(1) if backward else x, start, [feed, loop, bias, second], True, 1, 0.0, training, False, True
+        )
+        return out.flip(1) if backward else out, tuple(value[0] for value in reversed(last))
+
+    def scan(self, step, state, fed, backward):
+        order, outs = -1 if backward else 1, []
+        for one in fed.unbind(1)[::order]:
+            state, out = step(state, one)
+            outs.append(out)
+        return torch.stack(outs[::order], 1), state
+
+
+class Network(torch.nn.Module):
+    def __init__(self, workload: Workload) -> None:
         super().__init__()
-        self.lstm, self.out = nn.LSTM(32, 64, batch_first=True), nn.Linear(64, 8)
-        self.lstm.bias_hh_l0.requires_grad_(False).zero_()  # nndsl has one bias where PyTorch has two
+        network = workload.parsed()
+        dense, patterns = dense_weights(network.compile("reference").weights)
+        self.twin, self.streams = Twin(network.spec.graph, Operators(), workload.trains), workload.call == "stream.step"
+        self.weights = {key: torch.tensor(array) for key, array in dense.items()}
+        for key, weight in self.weights.items():
+            weight = weight.contiguous(memory_format=torch.channels_last) if weight.ndim == 4 else weight
+            self.weights[key] = torch.nn.Parameter(weight, not network.spec.graph.weights[key].fixed)
+        self.held = torch.nn.ParameterList(self.weights.values())
+        for key, pattern in patterns.items():
+            self.weights[key].register_hook(torch.tensor(pattern).mul)
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.out(self.lstm(x)[0])
-
-
-def build(network: str, weights: Mapping[str, Any]) -> nn.Module:
-    def convolution(*sizes: int, padding: int = 0) -> list[nn.Module]:
-        return [nn.Conv2d(*sizes, padding=padding), nn.ReLU(inplace=True), nn.MaxPool2d(2)]
-
-    def dense(*sizes: int) -> list[nn.Module]:
-        return [nn.Linear(*sizes), nn.ReLU(inplace=True)]
-
-    module = {
-        MLP: lambda: nn.Sequential(*dense(784, 256), *dense(256, 128), nn.Linear(128, 10)),
-        LENET: lambda: nn.Sequential(
-            *convolution(1, 6, 5, padding=2), *convolution(6, 16, 5), nn.Flatten(), *dense(400, 120), nn.Linear(120, 10)
-        ),
-        LSTM: Recurrent,
-    }[network]()
-    learning = [parameter for parameter in module.parameters() if parameter.requires_grad]
-    for parameter, values in zip(learning, weights.values(), strict=True):
-        parameter.data.copy_(torch.tensor(values))
-    return module.to(memory_format=torch.channels_last) if network == LENET else module
+    def forward(self, x: torch.Tensor, *more: torch.Tensor) -> Any:
+        """`more` is a stream's state, or which steps are valid."""
+        if self.streams:
+            out, state = self.twin(self.weights, x[:, None], more)
+            return out[:, 0], *state
+        out, _ = self.twin(self.weights, x)
+        out = out.softmax(-1) if self.twin.classifies else out
+        return out * more[0] if more else out
 
 
-def prepare(workload: Workload, threads: int) -> Contestant:
+def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
-    module = build(workload.network, workload.parsed().compile("reference").weights)
-    x, y = map(torch.from_numpy, workload.data())
-    classifies = not y.is_floating_point()
-    if not workload.trains:
-        module.eval()
-        torch.set_grad_enabled(False)
+    torch.set_grad_enabled(workload.trains)
+    network = Network(workload)
+    if workload.trains:
+        return _training(workload, network)
+    arguments = tuple(map(torch.from_numpy, workload.arguments()))
+    with warnings.catch_warnings(action="ignore"):
+        frozen = torch.jit.freeze(torch.jit.trace(network.eval(), arguments, check_trace=False))
+        if not (exported := folder / "network.onnx").exists():
+            names = [f"input{number}" for number in range(len(arguments))]
+            torch.onnx.export(network, arguments, exported, input_names=names, opset_version=20, dynamo=False)
+    return Contestant.of_inference(workload, frozen, arguments)
 
-        def infer() -> torch.Tensor:
-            return module(x).softmax(1) if classifies else module(x)
 
-        return Contestant(infer, infer().numpy())
-    optimizer = torch.optim.Adam([p for p in module.parameters() if p.requires_grad], RATE, fused=True)
+def _training(workload: Workload, network: Network) -> Contestant:
+    x, y = map(torch.from_numpy, workload.data()[:2])
+    valid = torch.from_numpy(workload.valid()) if workload.ragged else None
+    optimizer = torch.optim.Adam([p for p in network.parameters() if p.requires_grad], RATE, fused=True)
 
     def epoch(shuffle: bool = True) -> float:
         total = 0.0
         for rows in (torch.randperm if shuffle else torch.arange)(len(x)).split(workload.batch):
-            prediction, target = module(x[rows]), y[rows]
-            if classifies:
-                loss = nn.functional.cross_entropy(prediction, target)
+            prediction, target = network.twin(network.weights, x[rows])[0], y[rows]
+            if valid is not None:
+                prediction, target = (values[valid[rows, :, 0] > 0] for values in (prediction, target))
+            if network.twin.classifies:
+                loss = functional.cross_entropy(prediction.flatten(0, -2), target.flatten())
             else:
-                loss = nn.functional.mse_loss(prediction, target) * target.shape[-1]
+                loss = functional.mse_loss(prediction, target) * target.shape[-1]
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

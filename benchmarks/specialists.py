@@ -1,0 +1,121 @@
+"""The networks that have a library of their own: ReservoirPy, scikit-learn's RBM and MiniSom."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+import nndsl
+from benchmarks.contestant import Contestant
+
+STEPS, UNITS, ALPHA, LEAK = 5000, 1000, 1e-2, 0.3
+RESERVOIR = f"""network Echo {{
+  u: input[1] -[fixed]-> r: leaky[{UNITS}](tanh, {LEAK}) -> y: output[1]
+  r -[random(0.02), delayed, fixed, radius=0.9]-> r
+  train ridge(alpha={ALPHA}, washout=100)
+}}"""
+RBM = "network RBM { v: backfed[784] <-> h: binary[256]; train cd(rate=0.05, epochs=1, batch=20, persistent=true) }"
+MAP = "network Map { x: input[64] -[distance]-> map: hidden[20, 20](linear); train kohonen(0.5, [6, 2], epochs=2) }"
+
+
+@dataclass(frozen=True)
+class Special:
+    """`prepare(library, threads)` gives a contestant. Where learning is random, answers agree only as scores."""
+
+    name: str
+    prepare: Callable[[str, int], Contestant]
+    libraries: tuple[str, ...]
+    target: float
+    tolerance: float
+    trains: bool = True
+    batches: int = 1
+
+    def operations(self) -> float:
+        return 0
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def _reservoir(library: str, threads: int) -> tuple[Callable, Callable]:
+    times = np.arange(STEPS + 1)[:, None]
+    series = np.sin(times / 4) * np.cos(times / 23)
+    u, y, model = series[:-1], series[1:], nndsl.parse(RESERVOIR).compile(threads=threads)
+    if library == "nndsl":
+        u, y = np.float32(u)[None], np.float32(y)[None]
+        return lambda: model.fit(u, y, progress=False), lambda: model(u)[0]
+    from reservoirpy.nodes import Reservoir, Ridge
+
+    weights = model.weights
+    feed, loop, bias = (weights[key].astype(float) for key in ("u->r", "r@1->r", "r.bias"))
+    peer = Reservoir(lr=LEAK, Win=feed, W=loop, bias=bias) >> Ridge(ALPHA)
+
+    def from_rest(call: Callable) -> object:
+        if peer.initialized:
+            peer.reset()
+        return call()
+
+    return lambda: from_rest(lambda: peer.fit(u, y, warmup=100)), lambda: from_rest(lambda: peer.run(u))
+
+
+def reservoir_run(library: str, threads: int) -> Contestant:
+    fit, run = _reservoir(library, threads)
+    fit()
+    return Contestant(run, run())
+
+
+def reservoir_fit(library: str, threads: int) -> Contestant:
+    fit, run = _reservoir(library, threads)
+    fit()
+    return Contestant(fit, run())
+
+
+def _digits() -> np.ndarray:
+    from sklearn.datasets import load_digits
+
+    return load_digits().data / 16
+
+
+def rbm(library: str, threads: int) -> Contestant:
+    """The answer is the error of reconstructing the data after ten epochs."""
+    from scipy.ndimage import zoom
+    from scipy.special import expit
+
+    x = np.float32(zoom(_digits().reshape(-1, 8, 8), (1, 3.5, 3.5), order=1).reshape(-1, 784) > 0.5)
+    if library == "nndsl":
+        model = nndsl.parse(RBM).compile(threads=threads)
+        model.fit(x, epochs=10, progress=False)
+        epoch, (weight, visible, hidden) = (
+            lambda: model.fit(x, progress=False),
+            map(model.weights.get, ("v<->h", "v.bias", "h.bias")),
+        )
+    else:
+        from sklearn.neural_network import BernoulliRBM
+
+        peer = BernoulliRBM(256, learning_rate=0.05, batch_size=20, n_iter=10, random_state=0).fit(x)
+        weight, visible, hidden = peer.components_, peer.intercept_visible_, peer.intercept_hidden_
+        epoch = lambda: peer.set_params(n_iter=1).fit(x)  # noqa: E731
+    return Contestant(epoch, ((expit(expit(x @ weight.T + hidden) @ weight + visible) - x) ** 2).sum(1).mean())
+
+
+def kohonen(library: str, threads: int) -> Contestant:
+    """The answer is the mean distance to the winner."""
+    x = _digits()
+    if library == "nndsl":
+        model, x = nndsl.parse(MAP).compile(threads=threads), np.float32(x)
+        model.fit(x, progress=False)
+        return Contestant(lambda: model.fit(x, progress=False), np.sqrt(model(x).min((1, 2))).mean())
+    from minisom import MiniSom
+
+    peer = MiniSom(20, 20, 64, sigma=6, learning_rate=0.5, decay_function="linear_decay_to_zero", random_seed=0)
+    peer.train(x, 2 * len(x), random_order=True)
+    return Contestant(lambda: peer.train(x, 2 * len(x), random_order=True), peer.quantization_error(x))
+
+
+ECHO = f"echo state network, {UNITS:,} units at 2%, {STEPS:,} steps"
+SPECIALS = [
+    Special(f"{ECHO}, model(x)", reservoir_run, ("reservoirpy",), 4, 1e-4, trains=False),
+    Special(f"{ECHO}, fit", reservoir_fit, ("reservoirpy",), 3, 1e-4),
+    Special("RBM 784x256, batch 20, an epoch", rbm, ("scikit-learn",), 5, 0.2),
+    Special("Kohonen 20x20 on digits, two epochs", kohonen, ("minisom",), 10, 0.05),
+]

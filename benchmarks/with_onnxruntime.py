@@ -1,0 +1,22 @@
+"""ONNX Runtime, on what PyTorch exported with fixed shapes."""
+
+from pathlib import Path
+
+import onnxruntime
+
+from benchmarks.contestant import Contestant
+from benchmarks.workloads import Workload
+
+
+def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    session = onnxruntime.InferenceSession(folder / "network.onnx", options, ["CPUExecutionProvider"])
+    names, outputs = ([value.name for value in values] for values in (session.get_inputs(), session.get_outputs()))
+
+    def infer(*arguments):
+        results = session.run(outputs, dict(zip(names, arguments, strict=False)))
+        return results if len(results) > 1 else results[0]
+
+    return Contestant.of_inference(workload, infer, workload.arguments())
