@@ -1,7 +1,7 @@
 """The views made of boxes and arrows: `layers`, `cell` and `unrolled`."""
 
 from nndsl.draw.figure import Figure
-from nndsl.draw.layered.cell import cell_figures
+from nndsl.draw.layered.cells.view import cell_figures
 from nndsl.draw.layered.layers import layers_figure
 from nndsl.draw.layered.unrolled import unrolled_figure
 from nndsl.graph.ir import Graph

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
+from math import fsum
 from typing import NamedTuple
 
 from nndsl.draw.figure import Box, Disc, Edge, Figure, Point, Stroke, Tile
 from nndsl.draw.layered import words
-from nndsl.draw.layered.channels import PIN_GAP
+from nndsl.draw.layered.layout.channels import PIN_GAP
+from nndsl.draw.layered.layout.stacking import FRAME_PADDING, Part, Stack, Stacker, Wire, flow_order
 from nndsl.draw.layered.notes import SMALL, Note, Size, by_commas, note, shortened
-from nndsl.draw.layered.stacking import FRAME_PADDING, Part, Stack, Stacker, Wire, flow_order
 from nndsl.draw.sketch import Cluster, Node, Sketch, Tie
 from nndsl.draw.zoo.captions import TIMES, omission
 from nndsl.draw.zoo.columns import elided
@@ -107,7 +108,7 @@ class Chart:
             return Part((*card.frames, card.key), JUNCTION)
         loops = self.loops[card.key]
         width = max(max(card.text.size.width, usual_width) + 2 * PADDING.width, pins * PIN_GAP * 0.7)
-        height = max(card.text.size.height + 2 * PADDING.height, card.least_height, sum(map(_loop_room, loops)))
+        height = max(card.text.size.height + 2 * PADDING.height, card.least_height, fsum(map(_loop_room, loops)))
         beside = max((LOOP_REACH + ROUNDING + loop.text.size.width for loop in loops), default=0)
         return Part((*card.frames, card.key), Size(width, height), beside)
 
@@ -162,14 +163,11 @@ def heading(block: Block, detail: str = "") -> Heading:
 
 
 def merged(arrows: Iterable[Arrow]) -> list[Arrow]:
-    """Arrows that have the same ends and the same look become one, with a line of words for each."""
-    groups: dict[Arrow, list[str]] = defaultdict(list)
+    """Arrows with the same ends and look become one, with a line of words for each. A plain skip stays apart."""
+    groups: dict[tuple[Arrow, bool], list[str]] = defaultdict(list)
     for arrow in arrows:
-        groups[replace(arrow, texts=())] += arrow.texts
-    return [
-        replace(arrow, texts=tuple(shortened(text or "identity" * (len(texts) > 1) for text in texts)))
-        for arrow, texts in groups.items()
-    ]
+        groups[replace(arrow, texts=()), any(arrow.texts)] += arrow.texts
+    return [replace(arrow, texts=tuple(shortened(texts))) for (arrow, _), texts in groups.items()]
 
 
 def within_limits(chart: Chart, unrolled: bool = False) -> Chart:
@@ -218,7 +216,7 @@ def _loop_room(loop: Arrow) -> float:
 
 
 def _loop_courses(loops: Sequence[Arrow], box: Box) -> Iterator[tuple[Arrow, list[Point]]]:
-    y = box.centre.y - sum(map(_loop_room, loops)) / 2
+    y = box.centre.y - fsum(map(_loop_room, loops)) / 2
     for loop in loops:
         middle = Point(box.right, y + _loop_room(loop) / 2)
         corners = (0, 1), (LOOP_REACH, 1), (LOOP_REACH, -1), (0, -1)

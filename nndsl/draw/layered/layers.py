@@ -47,9 +47,10 @@ def _arrow(link: Link, graph: Graph) -> Arrow:
 def _headings(outline: Outline, weights: dict[str, list[Weight]]) -> dict[str, Heading]:
     headings = {}
     for block, member in {block: name for name, blocks in outline.holders.items() for block in blocks}.items():
-        count, twin = words.count(weights[block.name]), outline.layers[member].tied_to
-        owner = words.own(twin.removesuffix(member.removeprefix(block.name))) if twin and not count else ""
-        headings[block.name] = heading(
-            block, f"tied to {owner}" if owner else count + " in all" * bool(count and block.count)
-        )
+        detail, twin = words.count(weights[block.name]), outline.layers[member].tied_to
+        if twin and not weights[block.name]:
+            detail = f"tied to {words.own(twin.removesuffix(member.removeprefix(block.name)))}"
+        elif detail and block.count:
+            detail += " in all"
+        headings[block.name] = heading(block, detail)
     return headings

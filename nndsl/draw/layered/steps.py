@@ -93,7 +93,7 @@ class _Parts:
         if role and role != "query":
             self.indices[link.source] = None
             return
-        self.joined.add(link.source)
+        self.joined |= {link.source, link.target}
         if role:
             arrow = Arrow(link.source, c.key, (role,))
         else:
@@ -166,5 +166,5 @@ def _memory(layer: Layer) -> Iterator[Crossing]:
     """What a cell reads of its own past."""
     for part in layer.cell.parts:
         if isinstance(part, Read) and part.delay:
-            arrow = Arrow(layer.name, layer.name, ("keeps " * (part.delay == 1) + part.name,), Stroke(delayed=True))
+            arrow = Arrow(layer.name, layer.name, (f"memory: {part.name}",), Stroke(delayed=True))
             yield Crossing("next" if part.delay == 1 else "afar", arrow, layer.backward, part.delay)

@@ -8,8 +8,8 @@ from itertools import count
 from nndsl.draw.figure import Box, Disc, Figure, Point, around
 from nndsl.draw.layered import words
 from nndsl.draw.layered.chart import Chart
+from nndsl.draw.layered.layout.stacking import Stack
 from nndsl.draw.layered.notes import SMALL, Note, note, titled
-from nndsl.draw.layered.stacking import Stack
 from nndsl.draw.layered.steps import Crossing, Steps, take_apart
 from nndsl.draw.sketch import Cluster, Sketch
 from nndsl.draw.zoo.outline import fold
@@ -178,7 +178,7 @@ def _label(crossing: Crossing, step: int) -> Note:
             time = f"{_time(step)} {'+' if crossing.backward else words.MINUS} {words.own(delay)}"
         else:
             time = _time(step + sign * delay)
-        text = ": ".join(filter(None, [f"{words.own(crossing.arrow.source)} at {time}", text]))
+        text = ", ".join(filter(None, [f"{words.own(crossing.arrow.source)} at {time}", text]))
     return note(text, width=float("inf"))
 
 

@@ -40,8 +40,9 @@ def aim(layer: Layer) -> str:
 
 
 def count(weights: Sequence[Weight]) -> str:
+    """Nothing, if there are none or the data has yet to decide."""
     counts = [weight.count for weight in weights]
-    return "? weights" if None in counts else counted(sum(filter(None, counts)), "weight") * bool(counts)
+    return counted(sum(filter(None, counts)), "weight") if counts and None not in counts else ""
 
 
 def totals(graph: Graph) -> str:

@@ -19,12 +19,15 @@ NETWORKS = {path.stem: path for path in sorted((Path(__file__).parents[1] / "net
 STANDARD_CELLS = [line.split()[1].split("(")[0] for line in standard_prelude().splitlines() if line.startswith("cell ")]
 PARTS = """
 network Skip { x: input[2] -> a: gru[2] -> y: output[2]; x -[identity]-> y }
+network Tree { x: input[2] -> y: output[2]; back: index; y -[delayed(back)]-> y }
 network Nest { x: input[2] -> inner: 4 * Skip() -> y: output[2]; x -> side: Skip() -> y }
 """
 AWKWARD = {
     "symmetric": "v: backfed[6] <-> h: binary[8] <-> g: binary[3] -> y: output[2]; h <-> h; train cd",
-    "many loops": "x: input[2] -> h: peephole_lstm[2] -> y: output[2]; h -[delayed(2), fixed]-> h; h.c -[delayed(9)]-> h.g",
-    "into frames": "x: input[2] -> a: Nest() -> b: Nest() -> y: output[2]; x -> b.side.a; b.side.a -[delayed]-> a.side.a",
+    "many loops": "x: input[2] -> h: peephole_lstm[2] -> y: output[2]; h -[delayed(2), fixed]-> h;"
+    "h.c -[delayed(9)]-> h.g",
+    "into frames": "x: input[2] -> a: Nest() -> b: Nest() -> y: output[2]; x -> b.side.a;"
+    "b.side.a -[delayed]-> a.side.a",
     "fan": "; ".join(["x: input[2]", "y: output[2]", *(f"x -> h{n}: hidden[2] -> y" for n in range(14))]),
     "dense": "n0: input[2]; n9: output[2]; "
     + "; ".join(
@@ -33,6 +36,8 @@ AWKWARD = {
     "tall": "x: input[2] -> " + " -> ".join(f"h{n}: Skip()" for n in range(12)) + " -> y: output[2]",
     "apart": "a: input[2] -> b: output[2]; c: input[2] -> d: lstm[2] -> e: output(target=f); f: input[3]",
     "long names": f"{'W' * 90}: input[1, 1000] -[delayed]-> {'出力' * 20}: output[1]",
+    "inner index": "x: input[2] -> t.x; i: index -> t.back; t: Tree() -> y: output[2]",
+    "summary as query": "x: input[2] -> h: gru[2] -[last]-> s: pool; h -[attention(1, false, query=s)]-> y: output[2]",
     "summary per step": "x: input[2] -> h: gru[2] -[average]-> y: output[2]; x -> y; h -[last]-> y",
     "attention": "x: input[4] -> q: gru[4](backward=true) -> y: output[4]; q -[delayed(3)]-> q; i: index;"
     "x -[attention(2, causal=false, query=q)]-> y; x -[attention(1, causal=true), name=w]-> y; y -[delayed(i)]-> y",
@@ -147,6 +152,33 @@ def test_cells_and_steps_are_clean(graph):
 def test_standard_cells_are_clean(name):
     (figure,) = figures(load_for_view(name, None, None, "cell", name).graph, "cell", name)
     assert not list(faults(figure))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "out = 1",
+        "out = out@1",
+        "param p = 1; out = p * time",
+        "ports a, b; out = a",
+        "ports a, b; loop full; out = b; twin = b; spare = a * a",
+        "ports x; loop full; out = 2",
+        "ports x; loop full; out = x.loop",
+        "ports x; loop identity; out = x@2 + x",
+        "ports a, b, c; out = where(a > b, c, out@1) + clip(a, b, c)",
+        "ports a, b; v = a.feed; loop v -> a; loop out -[delayed(3)]-> a; loop v -[delayed]-> a; out = a * b",
+        "ports x; k = 3; out = k * x + k; penalty out; penalty x ^ 2",
+        "ports x; running m = batch_mean(x); v = m; out = v; penalty sin(sin(sin(sin(x))))",
+        f"ports {'p' * 80}, q; {'v' * 80} = tanh(q); out = {'v' * 80} - {'p' * 80}",
+        "ports x; v0 = x; " + "".join(f"v{n + 1} = v{n // 2} - tanh(v{n}); " for n in range(40)) + "out = v40",
+    ],
+    ids=lambda lines: lines[:40],
+)
+def test_odd_cells_are_clean(lines, tmp_path):
+    (tmp_path / "odd.zoo").write_text(f"cell odd {{ {lines} }}")
+    (figure,) = figures(load_for_view(tmp_path / "odd.zoo", None, None, "cell", None).graph, "cell")
+    assert not list(faults(figure))
+    assert {"out", "out(t)"} & {label.text for label in figure.labels}
 
 
 FUNCTIONS = {"\N{GREEK SMALL LETTER SIGMA}": "sigmoid", "tanh": "tanh", "sin": "sin"}

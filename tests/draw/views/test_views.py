@@ -211,7 +211,7 @@ def dashed_arrows(network):
     def card(point):
         for box in (tile.box.grown(1) for tile in figure.tiles):
             if box.left < point.x < box.right and box.top < point.y < box.bottom:
-                name = next(line.text for line in figure.labels if line.top.x == box.middle and line.top.y > box.top)
+                name = next(line.text for line in figure.labels if box.is_cut(line.top, line.box.centre))
                 return name.split(":")[0], min(range(3), key=lambda step: abs(steps[step] - box.middle))
         return None
 
@@ -227,13 +227,13 @@ def test_delays_join_neighbouring_steps_in_the_direction_of_their_layer():
 
 def test_longer_and_indexed_delays_name_their_step():
     words = said("x: input[1] -[delayed(3)]-> y: output[1]", "unrolled")
-    assert [word for word in words if " at " in word] == [f"x at t - {back}: full" for back in (4, 3, 2)]
-    assert "node at t - left: full" in texts(nndsl.load("recursive").draw(view="unrolled"))
+    assert [word for word in words if " at " in word] == [f"x at t - {back}, full" for back in (4, 3, 2)]
+    assert "node at t - left, full" in texts(nndsl.load("recursive").draw(view="unrolled"))
 
 
 def test_a_layer_that_runs_once_is_drawn_once():
     words = texts(nndsl.load("lstm").draw(view="unrolled"))
-    assert [words.count(word) for word in ("h: lstm", "keeps c", "summary: hidden", "last")] == [3, 2, 1, 1]
+    assert [words.count(word) for word in ("h: lstm", "memory: c", "summary: hidden", "last")] == [3, 2, 1, 1]
 
 
 def test_a_network_without_time_cannot_be_unrolled():

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush
 from itertools import pairwise
 
-from nndsl.draw.layered.board import LEFT, SIDES, Board, Lead, Place
-from nndsl.draw.layered.circuit import Gate
+from nndsl.draw.layered.cells.board import LEFT, SIDES, Board, Lead, Place
+from nndsl.draw.layered.cells.circuit import Gate
 
 PERIOD = 8
 """Every so many lines of the fine grid, one runs through the gates. The others are tracks."""

@@ -15,9 +15,9 @@ from typing import NamedTuple
 import networkx as nx
 
 from nndsl.draw.figure import Box, Point
-from nndsl.draw.layered.channels import pin, steps
+from nndsl.draw.layered.layout.channels import pin, steps
+from nndsl.draw.layered.layout.rows import SIDE_GAP, Row, Slot, Strand, spread, untangle
 from nndsl.draw.layered.notes import Size
-from nndsl.draw.layered.rows import SIDE_GAP, Row, Slot, Strand, spread, untangle
 
 STUB = 9
 """How far a wire runs straight from a box."""
@@ -183,11 +183,13 @@ class _Level:
         for name in order:
             depth[name] = max((depth[other] + 1 for other in graph.pred[name]), default=0)
         rank = {name: number if self.stacker.unrolled else depth[name] for number, name in enumerate(order)}
-        entered = {leg.lower for leg in self.legs}
+        entered, left = {leg.lower for leg in self.legs}, {leg.upper for leg in self.legs}
+        if not self.stacker.unrolled:  # frames are tall, so those that lead nowhere share the last one's row
+            rank |= dict.fromkeys(self.frames.keys() - left, max((rank[name] for name in self.frames), default=0))
         for name in reversed(order):
             height[name] = max((height[other] + 1 for other in graph.succ[name]), default=0)
             if name not in entered and not self.stacker.unrolled:
-                rank[name] = min((rank[other] - 1 for other in graph.succ[name]), default=0)
+                rank[name] = min((rank[other] - 1 for other in graph.succ[name]), default=rank[name])
         wires = self.stacker.wires
         return rank, {leg: (not wires[leg.number].delayed, depth[leg.upper] + height[leg.lower]) for leg in self.legs}
 

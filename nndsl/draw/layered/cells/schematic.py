@@ -6,11 +6,11 @@ from dataclasses import replace
 from itertools import pairwise
 
 from nndsl.draw.figure import Box, Disc, Edge, Figure, Label, Point, Stroke, Tile, around, square
-from nndsl.draw.layered.board import ABOVE, BELOW, LEFT, RIGHT, Board, Lead, Place, arrangements
+from nndsl.draw.layered.cells.board import ABOVE, BELOW, LEFT, RIGHT, Board, Lead, Place, arrangements
+from nndsl.draw.layered.cells.circuit import Circuit, Gate
+from nndsl.draw.layered.cells.routing import PERIOD, beside, fine, route
 from nndsl.draw.layered.chart import LINE_WIDTH, ROUNDING
-from nndsl.draw.layered.circuit import Circuit, Gate
 from nndsl.draw.layered.notes import SMALL, Note, note, shortened
-from nndsl.draw.layered.routing import PERIOD, beside, fine, route
 from nndsl.draw.sketch import Node, Sketch, Tie
 
 COLOURS = {"pointwise": "pink", "function": "yellow", "reduction": "blue", "random": "orange", "learned": "green"}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from nndsl.draw.layered.formulas import (
+from nndsl.draw.layered.cells.formulas import (
     ELLIPSIS,
     SYMBOLS,
     Formula,
@@ -158,24 +158,24 @@ class _Builder:
 
 
 def _face(call: Apply, wired: Sequence[int]) -> tuple[str, Sequence[str]]:
-    """The words on a gate, which hold its constants; and the letters by which these words name its wires."""
+    """The words on a gate, which hold its constants; and the marks by which these words name its wires."""
     symbol = SYMBOLS.get(call.function, call.function)
     is_plain = len(wired) == 1 or call.function in OPERATORS or call.function in COMMUTING
     if len(wired) == len(call.arguments) and is_plain:
         return symbol.replace("/", "\N{DIVISION SIGN}"), ()
-    letters = dict(zip(wired, "abc" if len(wired) > 1 else "\N{MIDDLE DOT}", strict=False))
+    marks = dict(zip(wired, ("#1", "#2", "#3") if len(wired) > 1 else "\N{MIDDLE DOT}", strict=False))
     if call.function in OPERATORS:
         if call.function in ("+", "*"):
             constant = formula(call.arguments[1 - wired[0]])
             return f"{symbol} {constant.within(2 if call.function == '*' else 1)}", ()
         if (call.function, call.arguments[1]) == ("^", 2):
             return "square", ()
-        letters = {wired[0]: ""}
-    arguments = [Formula(letters[n]) if n in letters else formula(a) for n, a in enumerate(call.arguments)]
+        marks = {wired[0]: ""}
+    arguments = [Formula(marks[n]) if n in marks else formula(a) for n, a in enumerate(call.arguments)]
     text = applied(call.function, arguments).text.strip()
     if call.function == "/":
         text = f"\N{DIVISION SIGN}{text[1:]}" if wired[0] == 0 else f"{text[:-1]}\N{DIVISION SIGN}"
-    return text, list(letters.values()) if len(wired) > 1 else ()
+    return text, list(marks.values()) if len(wired) > 1 else ()
 
 
 def _kind(term: Apply, call: Apply, wired: Sequence[int]) -> Kind:

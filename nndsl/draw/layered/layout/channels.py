@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
-from nndsl.draw.layered.rows import Slot, Strand
+from nndsl.draw.layered.layout.rows import Slot, Strand
 
 PIN_GAP = 14.0
 TRACK_GAP = 9

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nndsl.draw.layered.words import MINUS
 from nndsl.draw.zoo.captions import TIMES
 from nndsl.graph.ir import Connection
-from nndsl.graph.styles.dense import Full
+from nndsl.graph.styles.dense import Full, Random
 from nndsl.graph.styles.unitwise import Identity, OneToOne
 from nndsl.graph.terms import OPERATORS, Apply, Read, Term
 
@@ -93,7 +93,7 @@ def reading(read: Read) -> str:
 def weighed(connection: Connection, matrix: str, operand: str) -> str:
     """What an arrow makes of its operand."""
     match connection.style:
-        case Full():
+        case Full() | Random():
             return f"{matrix} {operand}".strip()
         case OneToOne():
             return f"w {TIMES} {operand}".strip()

@@ -7,10 +7,10 @@ from itertools import islice
 
 from nndsl.draw.figure import MARGIN, Box, Figure, Point, Tile
 from nndsl.draw.layered import words
-from nndsl.draw.layered.circuit import Circuit, circuit_of
-from nndsl.draw.layered.formulas import formula, number, reading, weighed
+from nndsl.draw.layered.cells.circuit import Circuit, circuit_of
+from nndsl.draw.layered.cells.formulas import formula, number, reading, weighed
+from nndsl.draw.layered.cells.schematic import COLOURS, schematic, sketch
 from nndsl.draw.layered.notes import NARROWEST_TITLE, SMALL, note, shortened, titled
-from nndsl.draw.layered.schematic import COLOURS, schematic, sketch
 from nndsl.draw.zoo.outline import without_copy_numbers
 from nndsl.errors import unknown
 from nndsl.graph.ir import Connection, Graph, Layer

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nndsl.draw.layered.circuit import Circuit, Gate
+from nndsl.draw.layered.cells.circuit import Circuit, Gate
 
 TALLEST_TOWER = 2
 
@@ -153,7 +153,7 @@ class _Placer:
             for at in self.places.values()
         )
         sides = (self.places.get(operand) for operand in gate.operands if operand is not self.through.get(gate))
-        is_covered |= any(at is not None and 0 <= at.row < own_row for at in sides)
+        is_covered |= len(gate.operands) > 2 or any(at is not None and 0 <= at.row < own_row for at in sides)
         return not is_covered and (own_row < 0 or own_row > row)
 
     def finished(self) -> dict[Gate, Place]:
