@@ -44,6 +44,11 @@ def test_no_word_is_reserved(word):
         }}""")
     assert set(network.spec.graph.weights) == {f"{word}->h", "h.bias", "h->y", "y.bias"}
     assert list(network.spec.graph.layers["h"].cell.values) == ["out", word]
+    looped = f"cell c {{ ports {word}; loop out -[delayed]-> {word}; out = {word} }}"
+    assert (
+        f"h@1->h.{word}"
+        in nndsl.parse(f"{looped} network N {{ x: input[1] -> h: c[2] -> y: output[1] }}").spec.graph.weights
+    )
 
 
 @pytest.mark.parametrize(
