@@ -23,7 +23,7 @@ from nndsl.memory import check_memory
 from nndsl.schedule.costs import CYCLES_WORTH_THREADS, choose_chunks, cycles
 from nndsl.schedule.layout import round_up
 from nndsl.schedule.memory import allocate
-from nndsl.schedule.plan import Plan, Step
+from nndsl.schedule.plan import Plan, Stage, Step
 from nndsl.tensor.program import Array, Extents, Tensor
 
 
@@ -48,6 +48,7 @@ class Job:
         self._machine, self._extents, self._is_ordered, self._tables = machine, extents, is_ordered, Tables()
         self._written: dict[tuple[tuple[Step, ...], int, bool], int] = {}
         self._most_slots = self._most_scratch = 0
+        self.stages: list[tuple[Stage, records.Stage]] = []  # for a profiler
         work = sum(cycles(stage, extents, machine.lanes) for stage in plan.stages)
         self.threads = setting.threads if work >= CYCLES_WORTH_THREADS else 1
         chunks = choose_chunks(plan, extents, machine.lanes)
@@ -125,6 +126,7 @@ class Job:
             geometry = geometry_of(stage, extents, in_scan, machine)
             writer = StageWriter(stage, geometry, extents, in_scan, self._is_ordered, machine, self._homes, slots)
             stages.append(writer.write())
+            self.stages.append((stage, stages[-1]))
             self._most_scratch = max(self._most_scratch, writer.scratch_bytes)
         self._most_slots = max(self._most_slots, len(slots.numbers))
         return records.Step(
