@@ -65,7 +65,7 @@ class Tracks:
         return self._with_lanes(track)
 
     def _row(self, names: Sequence[str], track: Container[str]) -> Piece:
-        """Its captions share a baseline, unless it shares a column with another row: then each keeps close to its own."""
+        """Its captions share a baseline, unless it shares a column with another row: then each hugs its layer."""
         row, outline = Piece(dict.fromkeys(names, 0)), self.plan.outline
         near = [*names, *(other for name in names for other in self._neighbours(name) if other in track)]
         lowest = max(self.plan.forms[name].half_height for name in near)
