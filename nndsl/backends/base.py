@@ -29,7 +29,8 @@ class Executable(Protocol):
     def run(self, inputs: Sequence[Array], extents: Extents, state: Any = None, clock: int = 0) -> list[Array]:
         """A streaming program also takes its `new_state`, and the number of steps that it has run."""
 
-    def new_state(self, batch: int) -> Any: ...
+    def new_state(self) -> Any:
+        """Empty. `run` makes room in it as the steps need, and first checks that there is memory for that."""
 
     def listing(self, stage: str) -> str:
         """The text of one of the back end's own stages."""

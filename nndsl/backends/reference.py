@@ -43,7 +43,7 @@ class ReferenceExecutable:
             store.values.update({name: variables[name] for name in self.program.updates if name in store.values})
         return results
 
-    def new_state(self, batch: int) -> Past:
+    def new_state(self) -> Past:
         return Past()
 
     def listing(self, stage: str) -> str:

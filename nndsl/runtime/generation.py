@@ -43,7 +43,7 @@ def generate(
     compiled = engine.compiled(programs.generation, storage, streaming=True)
     scalars = engine.fresh_seeds(compiled) if seed is None else engine.seeds("generate", whole_number(seed, "seed", 0))
     scalars = at_step(scalars, 0) | {programs.PRIME_LENGTH: length, programs.TEMPERATURE: min(temperature, HOTTEST)}
-    results = compiled.run(Batch(Extents(length + steps, rows), padded), scalars, compiled.executable.new_state(rows))
+    results = compiled.run(Batch(Extents(length + steps, rows), padded), scalars, compiled.executable.new_state())
     found = {}
     for (layer, _), result in zip(predictors, results, strict=True):
         found[layer.name] = _delivered(layer, result[:, length:], preparation.scaling.get(layer.name))

@@ -72,7 +72,7 @@ class Stream:
         compiled = engine.compiled(
             programs.inference, storage, Mode(streaming=True), self._reading.values, streaming=True
         )
-        self._state, self._seeds = compiled.executable.new_state(rows), engine.fresh_seeds(compiled)
+        self._state, self._seeds = compiled.executable.new_state(), engine.fresh_seeds(compiled)
         self._compiled, self._storage, self._one_step = compiled, storage, Extents(1, rows)
         self._shortcut = shortcut_for(compiled, storage.graph, self._one_step, self._reading)
         first = storage.graph.inputs[0]

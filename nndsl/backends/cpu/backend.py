@@ -88,7 +88,7 @@ class CpuExecutable:
         self._launch(job, state.memory if state else NOTHING, inputs, outputs, 1, clock)
         return outputs
 
-    def new_state(self, batch: int) -> State:
+    def new_state(self) -> State:
         return State(NOTHING, (), 0)
 
     def repeat(self, inputs: Sequence[Array], extents: Extents, order: Array) -> list[Array]:
