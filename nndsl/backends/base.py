@@ -1,6 +1,6 @@
 """What the runtime asks of a back end."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -28,6 +28,9 @@ class Executable(Protocol):
 
     def run(self, inputs: Sequence[Array], extents: Extents, state: Any = None, clock: int = 0) -> list[Array]:
         """A streaming program also takes its `new_state`, and the number of steps that it has run."""
+
+    def prepared(self, extents: Extents, shape: tuple[int, ...], state: Any = None) -> Callable[[Array, int], Array]:
+        """The quickest `run` for one input and the clock, and one output, which comes in this shape."""
 
     def new_state(self) -> Any:
         """Empty. `run` makes room in it as the steps need, and first checks that there is memory for that."""

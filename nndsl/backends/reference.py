@@ -1,6 +1,6 @@
 """`target="reference"`: the float64 interpreter as a back end."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,11 @@ class ReferenceExecutable:
         for store in self.stores:
             store.values.update({name: variables[name] for name in self.program.updates if name in store.values})
         return results
+
+    def prepared(
+        self, extents: Extents, shape: tuple[int, ...], state: Past | None = None
+    ) -> Callable[[Array, int], Array]:
+        return lambda x, clock: self.run((x,), extents, state, clock)[0].reshape(shape)
 
     def new_state(self) -> Past:
         return Past()

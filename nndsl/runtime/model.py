@@ -84,9 +84,9 @@ class Model:
         """
         engine, scaling = self._engine, self.preparation.scaling
         is_plain = type(x) is np.ndarray and lengths is None and read is None
-        if is_plain and engine:
-            assert isinstance(x, np.ndarray)
-            if (shortcut := engine.shortcuts.get(x.shape)) and (result := shortcut(x, scaling)) is not None:
+        if is_plain and engine and (shortcut := engine.shortcuts.get(x.shape)):  # type: ignore[attr-defined]
+            result = shortcut(x, scaling, 0)
+            if result is not None:
                 return result
         data = data_of(self.spec.graph, x)
         with self._sized_by(data, {}, lengths):

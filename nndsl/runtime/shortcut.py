@@ -13,29 +13,41 @@ from nndsl.runtime.preparation import Scaling
 from nndsl.runtime.reading import Reading
 from nndsl.tensor.program import Array, Extents
 
-Shortcut = Callable[..., Any]
-"""Takes the array and the scaling, and a stream's state and clock. Gives None if the values need the full checks."""
+Shortcut = Callable[[Array, Mapping[str, Scaling], int], Any]
+"""Takes the array, the scaling and a stream's clock. Gives None if the values need the full checks."""
 
 
-def shortcut_for(compiled: Compiled, graph: Graph, extents: Extents, reading: Reading) -> Shortcut | None:
-    """There is one if the program takes nothing but the network's only input, and perhaps a stream's clock."""
+def shortcut_for(
+    compiled: Compiled, graph: Graph, extents: Extents, reading: Reading, state: Any = None
+) -> Shortcut | None:
+    """There is one if the program takes nothing but the network's only input, and perhaps a stream's clock.
+
+    With a stream's `state` it is for one step, and neither the array nor the results have an axis for time.
+    """
     names = list(compiled.program.inputs)
     if not extents.batch or len(graph.inputs) != 1 or graph.indexes or set(names) - {CLOCK} != {graph.inputs[0].name}:
         return None
-    order = 0 if len(names) == 1 else -1 if names[0] == CLOCK else 1
-    (layer,), run, dtype = graph.inputs, compiled.executable.run, compiled.dtype
+    (layer,), executable, dtype = graph.inputs, compiled.executable, compiled.dtype
     token_count = layer.sizes[0] if layer.cell.encoding == "tokens" else 0
+    shapes = [
+        (extents.batch, *out.shape) if state else out.full_shape(extents) for out in compiled.program.outputs.values()
+    ]
+    quickest = executable.prepared(extents, shapes[0], state) if len(names) == 1 and not reading.as_dict else None
 
-    def shortcut(x: Array, scaling: Mapping[str, Scaling], state: Any = None, clock: int = 0) -> Any:
+    def shortcut(x: Array, scaling: Mapping[str, Scaling], clock: int) -> Any:
         if token_count:
             if x.dtype.kind not in "iu" or x.astype(np.uint64).max() >= token_count:
                 return None
             x = x.astype(dtype, order="C")
-        elif x.dtype != dtype or not x.flags.c_contiguous or scaling:
+        elif x.dtype is not dtype or not x.flags.c_contiguous or scaling:
             if x.dtype.kind not in "biuf":
                 return None
             x = as_input(layer.name, x, dtype, scaling.get(layer.name))
-        results = run((x, np.array(clock, dtype))[::order] if order else (x,), extents, state, clock)
-        return reading.delivered(results, scaling) if scaling or reading.as_dict else results[0]
+        if quickest:
+            return reading.delivered([quickest(x, clock)], scaling) if scaling else quickest(x, clock)
+        results = executable.run(
+            [np.array(clock, dtype) if name == CLOCK else x for name in names], extents, state, clock
+        )
+        return reading.delivered(list(map(np.ndarray.reshape, results, shapes)), scaling)
 
     return shortcut

@@ -28,7 +28,7 @@ class Stream:
         if not engine.graph.sequential:
             raise ZooError("this network has no time, so there is nothing to stream", hint="call it: `model(x)`")
         programs.check_causal(engine.graph)
-        self._engine, self._scaling = engine, scaling
+        self._engine, self._weights, self._scaling = engine, engine.weights, scaling
         self._reading = reading(engine.graph, [layer.name for layer in engine.graph.inputs], read)
         self.reset()
 
@@ -37,14 +37,15 @@ class Stream:
         self._clock = 0
         self._compiled: Compiled | None = None
         self._shortcut: Shortcut | None = None
+        self._step_shape: tuple[int, ...] | None = None
 
     def step(self, x: object) -> Any:
         """Takes and gives arrays of (batch, ...)."""
-        if self._shortcut and type(x) is np.ndarray and x.shape == self._step_shape:
-            self._running()
-            if (results := self._shortcut(x[:, None], self._scaling, self._state, self._clock)) is not None:
+        if type(x) is np.ndarray and x.shape == self._step_shape and self._layout is self._weights.storage:
+            results = self._shortcut and self._shortcut(x, self._scaling, self._clock)
+            if results is not None:
                 self._clock += 1
-                return self._only_step(results)
+                return results
         data = data_of(self._engine.graph, x)
         try:
             results = self.run({name: np.expand_dims(array, min(1, array.ndim)) for name, array in data.items()})
@@ -65,6 +66,8 @@ class Stream:
             raise ZooError(message, hint="call `reset()` to begin again")
         results = self._running().run(batch, at_step(self._seeds, self._clock), self._state, self._clock)
         self._clock += batch.extents.steps
+        if self._step_shape is None:
+            self._prepare_steps()
         return self._reading.delivered(results, self._scaling)
 
     def _begin(self, storage: Storage, rows: int) -> None:
@@ -74,8 +77,13 @@ class Stream:
         )
         self._state, self._seeds = compiled.executable.new_state(), engine.fresh_seeds(compiled)
         self._compiled, self._storage, self._one_step = compiled, storage, Extents(1, rows)
-        self._shortcut = shortcut_for(compiled, storage.graph, self._one_step, self._reading)
-        first = storage.graph.inputs[0]
+        self._layout = self._weights.storage
+
+    def _prepare_steps(self) -> None:
+        """After the first call, which has given the state its memory."""
+        graph, rows = self._storage.graph, self._one_step.batch
+        self._shortcut = shortcut_for(self._running(), graph, self._one_step, self._reading, self._state)
+        first = graph.inputs[0]
         self._step_shape = (rows,) if first.cell.encoding == "tokens" else (rows, *first.sizes)
 
     def _check_step(self, data: Mapping[str, Array]) -> None:
@@ -91,6 +99,6 @@ class Stream:
 
     def _running(self) -> Compiled:
         assert self._compiled
-        if self._storage.pairs is not self._engine.weights.storage.pairs:
+        if self._layout is not self._weights.storage:
             raise ZooError("a sparse weight was given other pairs while this stream ran", hint="call `reset()`")
         return self._compiled

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from nndsl.schedule.layout import divide_up, round_up
 from nndsl.schedule.plan import Plan, Stage, goes_by_rows, operation, view_of
+from nndsl.schedule.waves import WaveOuter, WaveProduct
+from nndsl.schedule.winograd import Stacked, Transform
 from nndsl.tensor.bands import Pairing
 from nndsl.tensor.contractions import Outer, Product, SparseOuter, SparseProduct
 from nndsl.tensor.elementwise import Map, joined
@@ -20,6 +22,7 @@ CYCLES_WORTH_THREADS = 60_000
 CACHED_ELEMENTS = 2**17
 WANTED_CHUNKS = 8
 MOST_CHUNK_ROWS = 96
+TILES_WORTH_THEIR_WEIGHTS = 16
 
 
 class Chunks(NamedTuple):
@@ -52,6 +55,11 @@ def choose_chunks(plan: Plan, extents: Extents, lanes: int) -> Chunks:
     in_scans = {x for step in plan.steps if step.direction for stage in step.stages for x in stage.sums}
     stepwise = (x for x in flat if x in in_scans or not x.type.time or view_of(x.operands[0]).delay)
     least = max(least_rows(stepwise), divide_up(least_rows(flat), extents.steps))
+    for x in (x for stage in stages for x in stage.sums):
+        if isinstance(x.primitive, Stacked):  # its weights are several times those of a convolution, for fewer rows
+            least = max(
+                least, min(batch // 2, divide_up(TILES_WORTH_THEIR_WEIGHTS * x.primitive.pitch, x.type.positions))
+            )
     footprint = sum(_vectors(x, one, lanes) * lanes for stage in stages for x in stage.stored if x.type.batch)
     most = max(least, min(MOST_CHUNK_ROWS, CACHED_ELEMENTS // max(footprint, 1)))
     rows = most if work * batch < CYCLES_WORTH_THREADS else min(most, max(least, batch // WANTED_CHUNKS))
@@ -75,6 +83,16 @@ def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
             return made * tensor.operands[0].type.channels / 2 + last * 1.5
         case Outer():
             return last * tensor.type.positions / 2
+        case Stacked(of=Product()):
+            return made * (tensor.operands[0].type.channels / 2 + 2) + last * 1.5
+        case Stacked():
+            return last * tensor.operands[0].type.channels / 2
+        case Transform():
+            return max(made, last) * 5
+        case WaveProduct():
+            return made * tensor.operands[1].type.positions * 2
+        case WaveOuter():
+            return last * tensor.type.positions * 2
         case SparseProduct():
             return made * tensor.operands[1].type.positions * lanes
         case SparseOuter():

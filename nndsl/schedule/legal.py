@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nndsl.schedule.winograd import Stacked
 from nndsl.tensor.bands import Banded
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import Outer, Product
@@ -111,7 +112,7 @@ def _in_order(type_: Type) -> Table:
 def _sums_by_chunk(tensor: Tensor) -> bool:
     """Worth it where each example adds many rows to a small result."""
     if (
-        not isinstance(tensor.primitive, Outer | Sum | Paired)
+        not isinstance(tensor.primitive, Outer | Sum | Paired | Stacked)
         or tensor.type.batch
         or tensor.type.size > LARGEST_PARTIAL_SUM
     ):

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from nndsl.schedule.legal import PerChunk
+from nndsl.schedule.winograd import Transform
 from nndsl.tensor.bands import Banded
 from nndsl.tensor.elementwise import Broadcast, Map
 from nndsl.tensor.movement import Delay, Take, Transpose, Unfold, Window
@@ -44,7 +45,7 @@ def is_elementwise(tensor: Tensor) -> bool:
 
 def stands_alone(tensor: Tensor) -> bool:
     """It is written straight to memory, in blocks of its own shape, with no equations fused onto it."""
-    return isinstance(tensor.primitive, Take | Transpose | Banded)
+    return isinstance(tensor.primitive, Take | Transpose | Banded | Transform)
 
 
 def goes_by_rows(tensor: Tensor) -> bool:

@@ -27,6 +27,12 @@ NETWORKS = {
            -[deconv(3, padding=1, groups=6)]-> y: output[96]""",
         (7, 70, 9, 11),
     ),
+    "tiles": (
+        """x: input[37, 18, 13] -[conv(3, padding=1)]-> a: kernel[70](tanh) -[conv(3)]-> b: kernel[50](tanh)
+           -[deconv(3, padding=1)]-> c: kernel[64](tanh) -[deconv(3)]-> d: kernel[90](tanh) -[avgpool(3)]-> p: pool
+           -[conv(3, padding=[2, 1])]-> y: output[130]""",
+        (11, 37, 18, 13),
+    ),
     "one image": ("x: input[20, 61, 47] -[conv(3)]-> a: kernel[40](tanh) -[conv(1)]-> y: output[7]", (1, 20, 61, 47)),
     "sequences": (
         "x: input[45] -> a: lstm[275] -> b: gru[70](backward=true) -> d: dropout -> y: output[19]",
@@ -35,6 +41,10 @@ NETWORKS = {
     "one long sequence": ("x: input[9] -> a: lstm[150] -> y: output[70]; x -[delayed(300)]-> y", (1, 701, 9)),
     "wide cells": ("x: input[70] -> a: gru[450] -> y: output[3]", (3, 9, 70)),
     "sparse": ("x: input[5] -> r: leaky[700] -> y: output[2]; r -[random(0.03), delayed]-> r", (19, 11, 5)),
+    "sparse, near and far": (
+        "x: input[30011] -[random(0.0001)]-> a: hidden[213] -[random(0.2)]-> y: output[45]",
+        (23, 30011),
+    ),
 }
 
 
@@ -63,7 +73,7 @@ def test_any_thread_count_trains_to_the_same_bits(name):
     np.testing.assert_equal(results[2], results[0])
 
 
-@pytest.mark.parametrize("name", ["wide", "images", "sequences"])
+@pytest.mark.parametrize("name", ["wide", "images", "tiles", "sequences", "sparse"])
 def test_a_row_has_the_same_bits_in_any_batch(name):
     model, x, _ = prepared(name)
     whole = model(x)

@@ -31,10 +31,11 @@ def packed_copy(values: Array, lanes: int, fill: int = 0) -> Array:
 
 
 class Variables:
-    """Packed matrices are the master copy: of weights and of an optimizer's state alike."""
+    """Packed matrices are the master copy: of weights and of an optimizer's state alike. `version` counts changes."""
 
     def __init__(self, variables: Mapping[str, Type], dtype: np.dtype[Any], lanes: int) -> None:
         self._types, self._lanes = variables, lanes
+        self.version = 0
         ends = np.cumsum([0, *(packed(type_, lanes).size for type_ in variables.values())])
         self._all = aligned(int(ends[-1]) * dtype.itemsize).view(dtype)
         self.arrays = {name: self._all[start:end] for name, start, end in zip(variables, ends, ends[1:], strict=False)}
@@ -46,6 +47,7 @@ class Variables:
 
     def write(self, name: str, values: Array) -> None:
         self.arrays[name][:] = packed_copy(values, self._lanes)
+        self.version += 1
 
     def is_finite(self) -> bool:
         """Unused lanes may hold anything, so they are looked past only if something is found."""
@@ -59,6 +61,7 @@ class Variables:
 
     def restore(self, snapshot: Array) -> None:
         self._all[:] = snapshot
+        self.version += 1
 
 
 class Tables:

@@ -1,7 +1,6 @@
 """`target="cpu"`."""
 
-import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from nndsl.backends.cpu.arena import Variables, address, aligned
 from nndsl.backends.cpu.cache import COMPILING, address_of, compile_afresh, digest_of
+from nndsl.backends.cpu.entry import job_runner
 from nndsl.backends.cpu.helpers import helpers_for, usable_cores
 from nndsl.backends.cpu.jobs import Job, Setting
 from nndsl.backends.cpu.kernels import Kernel
@@ -16,18 +16,20 @@ from nndsl.backends.cpu.machine import host_machine
 from nndsl.backends.cpu.patterns import Patterns
 from nndsl.backends.cpu.stages import kernels_of
 from nndsl.schedule.fusion import make_plan
+from nndsl.schedule.hoisting import hoisted
 from nndsl.schedule.legal import legalised
 from nndsl.schedule.memory import full_capacity
 from nndsl.schedule.printer import show_plan
+from nndsl.schedule.waves import in_waves
+from nndsl.schedule.winograd import with_winograd
 from nndsl.tensor.program import Array, Extents, Program, Type
 
 FEW_ROWS = 3
 LEAST_CAPACITY = 256
+LARGEST_OWN_WORKSPACE = 2**18
 MOST_JOBS = 256
 MOST_THREADS = 256
 NOTHING = np.zeros(0)
-_WORD = ctypes.c_int64
-RunJob = ctypes.CFUNCTYPE(None, _WORD, ctypes.py_object, _WORD, _WORD, _WORD)
 
 
 class CpuBackend:
@@ -40,7 +42,30 @@ class CpuBackend:
         return Variables(variables, self.dtype, self.machine.lanes)
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
-        return CpuExecutable(self, program, stores, streaming)
+        faster = with_winograd(program, self.machine.lanes)
+        derivation, faster = hoisted(in_waves(faster, self.machine.lanes) if self.machine.can_shuffle else faster)
+        if derivation is None:
+            return CpuExecutable(self, faster, list(program.inputs), stores, streaming)
+        derived = self.store({name: tensor.type for name, tensor in derivation.updates.items()})
+        refresher = Refresher(CpuExecutable(self, derivation, (), [*stores, derived]), stores)
+        return CpuExecutable(self, faster, list(program.inputs), [*stores, derived], streaming, refresher)
+
+
+@dataclass
+class Refresher:
+    """Keeps what depends on the weights alone up to date with them."""
+
+    derivation: "CpuExecutable"
+    stores: Sequence[Variables]
+    version: int = -1
+
+    def __call__(self) -> None:
+        version = 0
+        for store in self.stores:
+            version += store.version
+        if version != self.version:
+            self.derivation.run((), Extents(1, 1))
+            self.version = version
 
 
 @dataclass
@@ -55,11 +80,19 @@ class State:
 class CpuExecutable:
     """Compiles its kernels once. A new batch size or length only writes new tables."""
 
-    def __init__(self, backend: CpuBackend, program: Program, stores: Sequence[Variables], streaming: bool) -> None:
+    def __init__(
+        self,
+        backend: CpuBackend,
+        program: Program,
+        inputs: Sequence[str],
+        stores: Sequence[Variables],
+        streaming: bool = False,
+        refresh: Refresher | None = None,
+    ) -> None:
         variables = {name: address(array) for store in stores for name, array in store.arrays.items()}
         machine, patterns = backend.machine, Patterns(backend.machine, backend.dtype)
         legal = legalised(program)
-        arrays = [*map(legal.inputs.get, program.inputs), *(output.tensor for output in legal.outputs.values())]
+        arrays = [*map(legal.inputs.get, inputs), *(output.tensor for output in legal.outputs.values())]
 
         def setting(few_rows: bool) -> Setting:
             plan = make_plan(legal, streaming, few_rows)
@@ -74,19 +107,42 @@ class CpuExecutable:
         self._kernels = list(dict.fromkeys(kernel for group in kernels for kernel in group))
         for kernel in (*self._kernels, Kernel("run_task", machine)):
             address_of(kernel)
-        self._run_job = RunJob(address_of(Kernel("run_job", machine)))
+        self._run_job, self._refresh = job_runner(machine), refresh
+        self._changed = [store for store in stores if store.arrays.keys() & program.updates.keys()]
         self._helpers = helpers_for(backend.threads, machine)
         self._jobs: dict[tuple[Extents, bool, int], Job] = {}
         self._full_capacity = full_capacity(self._setting.plan) if streaming else 0
 
     def run(self, inputs: Sequence[Array], extents: Extents, state: State | None = None, clock: int = 0) -> list[Array]:
-        if state and state.capacity < self._full_capacity and state.capacity < clock + extents.steps:
-            self._grow(state, extents, clock + extents.steps)
-        key = extents, False, state.capacity if state else 0
-        job = self._jobs.get(key) or self._job(*key)
+        job = self._job_for(extents, state, clock)
         outputs = [np.empty(shape, self._dtype) for shape in job.output_shapes]
-        self._launch(job, state.memory if state else NOTHING, inputs, outputs, 1, clock)
+        self._launch(job, 1, clock, state.memory if state else NOTHING, *inputs, *outputs)
         return outputs
+
+    def prepared(
+        self, extents: Extents, shape: tuple[int, ...], state: State | None = None
+    ) -> Callable[[Array, int], Array]:
+        if state and not 0 < self._full_capacity == state.capacity:
+            return lambda x, clock: self.run((x,), extents, state, clock)[0].reshape(shape)
+        job, extra, dtype = self._job_for(extents, state, 0), state.memory if state else NOTHING, self._dtype
+        launch, run_job, job_address, empty = self._launch, self._run_job, job.address, np.empty
+        own = [aligned(job.workspace_size)] if job.threads == 1 and job.workspace_size <= LARGEST_OWN_WORKSPACE else []
+        refresh = self._refresh
+
+        def call(x: Array, clock: int) -> Array:
+            out = empty(shape, dtype)
+            try:
+                workspace = own.pop()
+            except IndexError:  # it has none of its own, or another thread has that
+                launch(job, 1, clock, extra, x, out)
+                return out
+            if refresh:
+                refresh()
+            run_job(job_address, 1, clock, 0, workspace, extra, x, out)
+            own.append(workspace)
+            return out
+
+        return call
 
     def new_state(self) -> State:
         return State(NOTHING, (), 0)
@@ -94,7 +150,7 @@ class CpuExecutable:
     def repeat(self, inputs: Sequence[Array], extents: Extents, order: Array) -> list[Array]:
         job = self._job(extents, is_ordered=True, capacity=0)
         outputs = [np.empty((len(order), *shape), self._dtype) for shape in job.output_shapes]
-        self._launch(job, np.ascontiguousarray(order, np.int64), inputs, outputs, len(order), 0)
+        self._launch(job, len(order), 0, np.ascontiguousarray(order, np.int64), *inputs, *outputs)
         return outputs
 
     def listing(self, stage: str) -> str:
@@ -107,6 +163,12 @@ class CpuExecutable:
             )
         libraries = [compile_afresh(kernel)._library for kernel in self._kernels]
         return "\n".join(library.get_llvm_str() if stage == "llvm" else library.get_asm_str() for library in libraries)
+
+    def _job_for(self, extents: Extents, state: State | None, clock: int) -> Job:
+        if state and state.capacity < self._full_capacity and state.capacity < clock + extents.steps:
+            self._grow(state, extents, clock + extents.steps)
+        key = extents, False, state.capacity if state else 0
+        return self._jobs.get(key) or self._job(*key)
 
     def _grow(self, state: State, extents: Extents, steps: int) -> None:
         """A ring that grows has not yet wrapped, so its steps keep their places."""
@@ -127,9 +189,9 @@ class CpuExecutable:
                 self._jobs[key] = Job(setting, extents, is_ordered, capacity)
             return self._jobs[key]
 
-    def _launch(
-        self, job: Job, extra: Array, inputs: Sequence[Array], outputs: list[Array], repeats: int, clock: int
-    ) -> None:
+    def _launch(self, job: Job, repeats: int, clock: int, *arrays: Array) -> None:
+        if self._refresh:
+            self._refresh()
         try:
             workspace = self._free.pop()
         except IndexError:
@@ -137,5 +199,7 @@ class CpuExecutable:
         if len(workspace) < job.workspace_size:
             workspace = aligned(job.workspace_size)
         board = self._helpers.awake_board() if job.threads > 1 else 0
-        self._run_job(job.address, (workspace, extra, *inputs, *outputs), repeats, clock, board)
+        for store in self._changed:  # first, since Ctrl-C strikes as soon as the job returns
+            store.version += 1
+        self._run_job(job.address, repeats, clock, board, workspace, *arrays)
         self._free.append(workspace)

@@ -237,7 +237,7 @@ class Emitter:
         return Value(self, self.builder.call(function, [argument.llvm for argument in arguments]))
 
     def call(self, address: Value, *words: Value) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [WORD] * len(words))
+        kind = ir.FunctionType(WORD, [WORD] * len(words))
         self.builder.call(self.builder.inttoptr(address.llvm, kind.as_pointer()), [word.llvm for word in words])
 
     @contextmanager

@@ -6,16 +6,18 @@ from typing import Literal
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.pairing import STRANDS
 from nndsl.schedule.layout import divide_up, round_up
-from nndsl.schedule.plan import Stage, Step
+from nndsl.schedule.plan import Stage, Step, operation
+from nndsl.schedule.winograd import Stacked, Transform
 from nndsl.tensor.bands import Pairing, Recall
 from nndsl.tensor.movement import Take, Transpose
 from nndsl.tensor.program import Extents
 
-AxisName = Literal["time", "batch", "position"]
+AxisName = Literal["time", "batch", "position", "layer", "tile"]
 BLOCK_BYTES = 16 * 1024
 BLOCK_ROWS = 48
 ROWS_FOR_A_TILE = 8
 MOST_BLOCK_COLUMNS = 64
+TILES_IN_A_BLOCK = 8
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,11 @@ def geometry_of(stage: Stage, extents: Extents, in_scan: bool, machine: Machine)
         if in_scan:
             return Geometry(None, "batch", 1, extents.batch, first.heads, 1, first.heads)
         return Geometry("batch", "time", extents.batch, extents.steps, first.heads, STRANDS * machine.lanes, 1)
+    if isinstance(first, Transform):
+        tiles, columns = len(first.sources.values), divide_up(type_.channels, machine.lanes)
+        if type_.batch:
+            return Geometry("batch", None, extents.batch, tiles, columns, TILES_IN_A_BLOCK, columns)
+        return Geometry(None, None, 1, tiles, columns, tiles, 1)
     sizes: dict[AxisName | None, int] = {
         "time": extents.steps,
         "batch": extents.batch,
@@ -58,6 +65,11 @@ def geometry_of(stage: Stage, extents: Extents, in_scan: bool, machine: Machine)
     outer, row = axes[-2:]
     if outer == "time" and (isinstance(first, Take) or extents.batch < min(ROWS_FOR_A_TILE, extents.steps)):
         outer, row = row, outer
+    if isinstance(stacked := operation(stage.tensors[0]), Stacked):
+        outer, row, sizes["layer"] = "layer", "tile", stacked.layers
+        sizes["tile"] = (
+            extents.batch * type_.positions // stacked.pitch if type_.batch else type_.positions // stacked.layers
+        )
     if isinstance(first, Take):
         return Geometry(outer, row, sizes[outer], sizes[row], 1, sizes[row], 1)
     rows, columns = sizes[row], divide_up(type_.channels, machine.lanes)

@@ -14,6 +14,8 @@ class Machine:
     registers: int
     item_bytes: int
     is_x86: bool
+    can_shuffle: bool = False
+    """Whether it picks float32 lanes by a vector of indexes."""
 
     @property
     def lanes(self) -> int:
@@ -40,5 +42,6 @@ def host_machine(item_bytes: int) -> Machine:
     triple, _, listed = processor()
     features, is_x86 = listed.split(","), triple.startswith("x86_64")
     if "+avx512f" in features:
-        return Machine(64, 32, item_bytes, is_x86)
-    return Machine(32 if "+avx" in features else 16, 16 if is_x86 else 32, item_bytes, is_x86)
+        return Machine(64, 32, item_bytes, is_x86, item_bytes == 4)
+    can_shuffle = "+avx2" in features and item_bytes == 4
+    return Machine(32 if "+avx" in features else 16, 16 if is_x86 else 32, item_bytes, is_x86, can_shuffle)

@@ -7,15 +7,17 @@ import numpy as np
 from nndsl.backends.cpu import records
 from nndsl.backends.cpu.arena import Tables, packed_copy
 from nndsl.backends.cpu.machine import Machine
-from nndsl.schedule.layout import packed, round_up
+from nndsl.schedule.layout import round_up
 from nndsl.schedule.legal import Export
 from nndsl.schedule.memory import layout_of
 from nndsl.schedule.plan import operation, view_of
+from nndsl.schedule.waves import WaveOuter, WaveProduct
+from nndsl.schedule.winograd import Transform
 from nndsl.tensor.builder import number_in
 from nndsl.tensor.contractions import SparseOuter, SparseProduct
 from nndsl.tensor.leaves import Constant, Input
 from nndsl.tensor.movement import Fold, Take, readers
-from nndsl.tensor.program import Array, Tensor, matrix
+from nndsl.tensor.program import Array, Tensor
 from nndsl.tensor.stencils import Blend, Paired, Route, Stencil
 
 ZERO, UNUSED = -1, -2
@@ -38,8 +40,10 @@ class Patterns:
                 return self._moves(tensor, index.values)
             case Stencil() | Fold():
                 return self._stencil(tensor)
-            case SparseProduct(index=index) | SparseOuter(index=index):
-                return self._sparse(index.values)
+            case SparseProduct(index=index) | SparseOuter(index=index) as sparse:
+                return self._sparse(index.values, isinstance(sparse, WaveProduct | WaveOuter))
+            case Transform() as transform:
+                return self._transform(tensor, transform)
             case Constant(table=table):
                 return self._tables.array(packed_copy(table.values.astype(self._dtype), self._machine.lanes))
         return self._tables.array(np.full(self._machine.lanes, number_in(tensor), self._dtype))
@@ -95,12 +99,26 @@ class Patterns:
         )
         return self._tables.words(details)
 
-    def _sparse(self, index: Array) -> int:
-        lanes = self._machine.lanes
-        panel = packed(matrix(*index.shape), lanes).vector
-        panels = packed_copy(index, lanes, fill=-1).reshape(-1, panel // lanes, lanes)
-        counts = (panels >= 0).any(2).sum(1)
-        return self._tables.words(records.SparseDetails(self._indexes(panels), self._indexes(counts), panel))
+    def _sparse(self, index: Array, in_waves: bool) -> int:
+        """One more entry, of -1, follows the last, since kernels take them in pairs."""
+        lanes, depth = self._machine.lanes, len(index) + 1
+        padded = np.pad(index, [(0, 1), (0, -index.shape[1] % lanes)], constant_values=-1)
+        panels = padded.reshape(depth, -1, lanes).swapaxes(0, 1)
+        counts = self._indexes((panels >= 0).any(2).sum(1))
+        if not in_waves:
+            return self._tables.words(records.SparseDetails(self._indexes(panels), 0, counts, depth))
+        starts = np.where(panels < 0, panels.max(2, keepdims=True, initial=0), panels).min(2, keepdims=True) // lanes
+        within = self._tables.array(np.where(panels < 0, -1, panels - starts * lanes).astype(np.int8))
+        offsets = self._indexes(starts * self._machine.vector_bytes)
+        return self._tables.words(records.SparseDetails(within, offsets, counts, depth))
+
+    def _transform(self, tensor: Tensor, transform: Transform) -> int:
+        sources, targets = (
+            self._indexes(np.where(table.values < 0, -1, table.values * layout_of(x, self._machine.lanes).position))
+            for table, x in ((transform.sources, view_of(tensor.operands[0]).base), (transform.targets, tensor))
+        )
+        zeros = self._tables.array(np.zeros(self._machine.lanes, self._dtype))
+        return self._tables.words(records.TransformDetails(sources, targets, zeros))
 
     def _indexes(self, values: Array) -> int:
         return self._tables.array(values.astype(np.int32))

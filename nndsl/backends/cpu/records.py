@@ -169,11 +169,23 @@ class StencilDetails(NamedTuple):
 
 
 class SparseDetails(NamedTuple):
-    """`index` is laid out as the weights are, `panel` entries to a column; `counts` is by column."""
+    """`index` has `depth` vectors for each column, of which `counts` says how many are used.
+
+    In waves its numbers are bytes, and count from the vector whose offset `starts` gives.
+    """
 
     index: Word
+    starts: Word
     counts: Word
-    panel: Word
+    depth: Word
+
+
+class TransformDetails(NamedTuple):
+    """Tables of 32-bit offsets, which count elements; -1 reads `zeros`, or writes nowhere."""
+
+    sources: Word
+    targets: Word
+    zeros: Word
 
 
 class BandDetails(NamedTuple):

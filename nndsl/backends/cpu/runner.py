@@ -13,9 +13,10 @@ from nndsl.backends.cpu import records
 from nndsl.backends.cpu.emitter import INDEX, WORD, WORD_BYTES, Emitter, Value, Variable
 from nndsl.backends.cpu.records import CACHE_LINE, WORKSPACE, Block, Board, Job, Operand, Posting, Task
 
-# Addresses are read straight out of the caller's tuple of arrays: asking NumPy for each would cost more than a
-# small network does. Both offsets are part of the binary interface that compiled extensions rely on.
-TUPLE_ITEMS, ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
+# Addresses are read straight out of the caller's arrays: asking NumPy for each would cost more than a small network
+# does. The offset is part of the binary interface that compiled extensions rely on.
+ARRAY_DATA = object.__basicsize__
+NUMBER_ARGUMENTS = 4
 FLUSH_DENORMALS = 0x8040
 SPINS_PER_YIELD = 256
 IDLE_SPINS = 20_000
@@ -66,16 +67,18 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
                     emit.call(call.kernel, call.arguments, block)
 
 
-def run_job(
-    emit: Emitter, job_address: Value, arrays: Value, repeats: Value, clock: Value, board_address: Value
-) -> None:
-    """`arrays` is a Python tuple with an array for each space from `WORKSPACE` on. A board of 0 means no helpers."""
+def run_job(emit: Emitter, _self: Value, arguments: Value, _count: Value) -> Value:
+    """A built-in function. After its numbers comes an array for each space from `WORKSPACE` on. Board 0 is none."""
+    job_address, repeats, clock, board_address = (
+        emit.named("PyLong_AsLongLong", WORD, arguments.load(WORD, n * WORD_BYTES)) for n in range(NUMBER_ARGUMENTS)
+    )
+    arrays = arguments + (NUMBER_ARGUMENTS - WORKSPACE) * WORD_BYTES
     job, board = job_address.record(Job), _board(board_address)
-    spaces = arrays.load(WORD, TUPLE_ITEMS).load(WORD, ARRAY_DATA)
+    spaces = arrays.load(WORD, WORKSPACE * WORD_BYTES).load(WORD, ARRAY_DATA)
     spaces.store(0)
-    with emit.range(job.space_count, WORKSPACE) as space:
-        array = arrays.load(WORD, (space - WORKSPACE) * WORD_BYTES + TUPLE_ITEMS)
-        spaces.store(array.load(WORD, ARRAY_DATA), space * WORD_BYTES)
+    with emit.range(job.space_count * WORD_BYTES, WORKSPACE * WORD_BYTES, WORD_BYTES) as offset:
+        spaces.store(arrays.load(WORD, offset).load(WORD, ARRAY_DATA), offset)
+    interpreter = emit.named("PyEval_SaveThread", WORD)
     has_helpers = Variable(emit.constant(0).equals(1))
     with emit.when(board_address > 0):
         has_helpers.value = _swap_if(board.busy, emit.constant(0), emit.constant(1))
@@ -93,6 +96,8 @@ def run_job(
             spaces.store(spaces.load(WORD, offset) + job.advances.load(WORD, offset), offset)
     with emit.when(has_helpers.value):
         _publish(board.busy, emit.constant(0))
+    emit.named("PyEval_RestoreThread", ir.VoidType(), interpreter)
+    return emit.named("PyLong_FromLongLong", WORD, repeats)
 
 
 def serve(emit: Emitter, board_address: Value, thread: Value) -> None:

@@ -20,6 +20,8 @@ from nndsl.backends.cpu.records import ABSOLUTE, EXTRA, Access, Axis, Call, Oper
 from nndsl.schedule.layout import divide_up
 from nndsl.schedule.legal import AcrossChunks
 from nndsl.schedule.plan import Stage, View, operation, stands_alone, view_of
+from nndsl.schedule.waves import WaveOuter, WaveProduct
+from nndsl.schedule.winograd import Stacked, Transform
 from nndsl.tensor.bands import Banded, Pairing, Recall, SoftSum
 from nndsl.tensor.builder import number_in
 from nndsl.tensor.contractions import Lookup, Outer, Product, ScatterAdd, SparseOuter, SparseProduct
@@ -29,7 +31,7 @@ from nndsl.tensor.program import Array, Extents, Tensor
 from nndsl.tensor.reductions import AcrossChannels, Final, Sum
 from nndsl.tensor.stencils import Blend, Paired, Peak, PeakAt, Route
 
-KERNELS: dict[type, tuple[str, ...]] = {
+KERNELS: dict[type, tuple[str, *tuple[str | bool, ...]]] = {
     Product: ("product",),
     Outer: ("product",),
     Sum: ("total",),
@@ -37,8 +39,11 @@ KERNELS: dict[type, tuple[str, ...]] = {
     Final: ("total",),
     Lookup: ("lookup",),
     ScatterAdd: ("scatter_add",),
-    SparseProduct: ("sparse_product",),
-    SparseOuter: ("sparse_outer",),
+    Stacked: ("product",),
+    SparseProduct: ("sparse_product", False),
+    SparseOuter: ("sparse_outer", False),
+    WaveProduct: ("sparse_product", True),
+    WaveOuter: ("sparse_outer", True),
     Blend: ("stencil", "blend"),
     Fold: ("stencil", "blend"),
     Paired: ("stencil", "paired"),
@@ -58,6 +63,8 @@ def kernel_of(tensor: Tensor, in_scan: bool, machine: Machine) -> Kernel:
             return Kernel("take", machine)
         case AcrossChannels(function=function):
             return Kernel("across_channels", machine, (function,))
+        case Transform(mix=mix):
+            return Kernel("transform", machine, (mix,))
         case Recall(transposed=transposed):
             return Kernel("recall", machine, (transposed,))
         case Pairing() as pairing:
@@ -107,6 +114,12 @@ class StageWriter:
         first, g = self.stage.tensors[0], self.geometry
         if isinstance(first.primitive, Banded):
             calls = [self._banded(first, first.primitive)]
+        elif isinstance(first.primitive, Transform):
+            accesses = [self._access(view_of(x), positions=False) for x in (*first.operands, first)]
+            calls, self.scratch_bytes = (
+                [self._call(first, accesses, (), 0, self.homes.patterns.of(first))],
+                self.machine.vector_bytes,
+            )
         elif stands_alone(first):
             calls = [self._move(first)]
         else:
@@ -134,6 +147,8 @@ class StageWriter:
                 axes, details = self._product(views[0], len(group))
             case Outer():
                 accesses, axes, details = self._outer(views)
+            case Stacked() as stacked:
+                accesses, axes, details = self._stacked(stacked, *views)
             case Sum(time=time, batch=batch, positions=positions):
                 accesses, axes, _ = self._summed(views, time, batch, positions)
                 details = 0
@@ -174,6 +189,17 @@ class StageWriter:
         if innermost != "position":
             by_position = by_position[0] + np.arange(axes[2].length) * axes[2].first_stride
         return accesses, axes, self._product_details(by_channel, by_position[: axes[2].length], 1, True)
+
+    def _stacked(self, stacked: Stacked, left: View, right: View) -> tuple[list[Access], Sequence[Axis], int]:
+        """The tiles of all the chunk's examples lie at one distance from each other."""
+        accesses = [self._access(view)._replace(row_stride=0) for view in (left, right)]
+        count = self.extents.batch * left.base.type.positions // stacked.pitch
+        tiles, channels = np.arange(count) * self._stride(left, "tile"), self._window_tables(left)[1]
+        if isinstance(stacked.of, Product):
+            depth, details = Axis(len(channels), 0, self.machine.vector_bytes), (tiles, channels, 1, False)
+        else:
+            depth, details = Axis(count, 0, self._stride(right, "tile")), (channels, tiles, 1, True)
+        return accesses, (ONCE, ONCE, depth), self._product_details(*details)
 
     def _product_details(self, row_offsets: Array, depth_offsets: Array, ports: int, in_stretches: bool) -> int:
         """The depth is cut so that a tile's weights stay in the first cache, where another tile will use them."""
@@ -269,6 +295,11 @@ class StageWriter:
     def _stride(self, view: View, axis: AxisName | None, home: Home | None = None) -> int:
         home = home or self.homes.of(view.base)
         position = home.layout.position * self.machine.item_bytes * (view.base.type.positions > 1)
+        if axis in ("layer", "tile"):
+            stacked, type_ = operation(self.stage.tensors[0]), view.base.type
+            assert isinstance(stacked, Stacked)
+            layer, tile = (1, stacked.pitch) if type_.batch else (type_.positions // stacked.layers, 1)
+            return position * (layer if axis == "layer" else tile)
         return {"time": home.time, "batch": home.batch, "position": position, None: 0}[axis]
 
     def _access(

@@ -8,7 +8,6 @@ from functools import reduce
 from nndsl.backends.cpu.blocks import Work, base_of
 from nndsl.backends.cpu.emitter import INDEX, WORD, Value, Variable
 from nndsl.backends.cpu.functions import maximum
-from nndsl.backends.cpu.records import INDEX_BYTES, SparseDetails
 
 PARALLEL_SUMS, STRETCH = 4, 1024
 
@@ -64,35 +63,3 @@ def scatter_add(work: Work) -> None:
         with emit.when((row >= 0) & (row < block.rows.to(emit.real))), emit.range(block.columns) as column:
             address = work.result.at(row.to(WORD), column)
             address.store(address.load(emit.vector) + values.at(0, column).load(emit.vector, second))
-
-
-def _pattern(work: Work, entry: Value, column: Value) -> Value:
-    details, lanes = work.details.record(SparseDetails), work.emit.machine.lanes
-    place = (work.block.first_column + column) * details.panel + entry * lanes
-    index: Value = details.index.load(work.emit.indexes, place * INDEX_BYTES)
-    return index
-
-
-def sparse_product(work: Work) -> None:
-    """Sliced ELLPACK: each vector of units goes as far as its own longest list."""
-    emit, source, weights = work.emit, work.operand(0), work.operand(1)
-    counts = work.details.record(SparseDetails).counts
-    with work.cells() as (row, column):
-        found = Variable(emit.real_vector(0))
-        with emit.range(counts.load(INDEX, (work.block.first_column + column) * INDEX_BYTES).to(WORD)) as entry:
-            weight = weights.at(0, column).load(emit.vector, entry * emit.machine.vector_bytes)
-            found.value = source.at(row).gather(_pattern(work, entry, column)).times_plus(weight, found.value)
-        work.result.at(row, column).store(found.value)
-
-
-def sparse_outer(work: Work) -> None:
-    emit, source, values = work.emit, base_of(work.access(0), work.block), work.operand(1)
-    work.clear()
-    with work.along(0, 1, 2) as (first, second), work.cells() as (row, column):
-        index, address = _pattern(work, work.block.first_row + row, column), work.result.at(row, column)
-        added = (
-            (source + first)
-            .gather(index)
-            .times_plus(values.at(0, column).load(emit.vector, second), address.load(emit.vector))
-        )
-        address.store((index >= 0).where(added, 0))

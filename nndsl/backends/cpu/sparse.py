@@ -1,0 +1,90 @@
+"""Sparse products, in sliced ELLPACK form: each vector of units goes as far as its own longest list.
+
+`in_waves`, a list's entries come by a shuffle of two vectors of the source; otherwise by a gather.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from llvmlite import ir
+
+from nndsl.backends.cpu.blocks import Work, base_of
+from nndsl.backends.cpu.emitter import BYTE, INDEX, WORD, Value, Variable
+from nndsl.backends.cpu.records import INDEX_BYTES, SparseDetails
+
+ROWS_AT_ONCE, CHAINS = 4, 2
+
+
+def sparse_product(work: Work, in_waves: bool) -> None:
+    """Even and odd entries are summed apart, so that a lone row does not wait for each sum."""
+    emit, source, weights = work.emit, work.operand(0), work.operand(1)
+
+    def rows(height: int, first: Value, column: Value) -> None:
+        sums = [[Variable(emit.real_vector(0)) for _ in range(height)] for _ in range(CHAINS)]
+        with emit.range(_count(work, column), step=CHAINS) as entry:
+            for number, chain in enumerate(sums):
+                exists, fetch = _entry(work, entry + number, column, in_waves)
+                weight = weights.at(0, column).load(emit.vector, (entry + number) * emit.machine.vector_bytes)
+                for row, total in enumerate(chain):
+                    total.value = exists.where(
+                        fetch(source.at(first + row)).times_plus(weight, total.value), total.value
+                    )
+        for row, (even, odd) in enumerate(zip(*sums, strict=True)):
+            work.result.at(first + row, column).store(even.value + odd.value)
+
+    whole = work.block.rows & -ROWS_AT_ONCE
+    with emit.range(work.block.columns) as column:
+        with emit.range(whole, step=ROWS_AT_ONCE) as row:
+            rows(ROWS_AT_ONCE, row, column)
+        with emit.range(work.block.rows, whole) as row:
+            rows(1, row, column)
+
+
+def sparse_outer(work: Work, in_waves: bool) -> None:
+    """A row of the block is an entry."""
+    emit, source, values, inner = work.emit, base_of(work.access(0), work.block), work.operand(1), work.axis(2)
+
+    def entries(height: int, first: Value, column: Value, offsets: tuple[Value, Value]) -> None:
+        found = [_entry(work, work.block.first_row + first + row, column, in_waves) for row in range(height)]
+        sums = [Variable(emit.real_vector(0)) for _ in found]
+        with emit.range(inner.length) as number:
+            value = values.at(0, column).load(emit.vector, offsets[1] + number * inner.second_stride)
+            for (_, fetch), total in zip(found, sums, strict=True):
+                total.value = fetch(source + offsets[0] + number * inner.first_stride).times_plus(value, total.value)
+        for row, ((exists, _), total) in enumerate(zip(found, sums, strict=True)):
+            address = work.result.at(first + row, column)
+            address.store(address.load(emit.vector) + exists.where(total.value, 0))
+
+    work.clear()
+    with work.along(0, 1) as offsets, emit.range(work.block.columns) as column:
+        used = (_count(work, column) - work.block.first_row).at_most(work.block.rows).at_least(0)
+        with emit.range(used & -ROWS_AT_ONCE, step=ROWS_AT_ONCE) as row:
+            entries(ROWS_AT_ONCE, row, column, offsets)
+        with emit.range(used, used & -ROWS_AT_ONCE) as row:
+            entries(1, row, column, offsets)
+
+
+def _count(work: Work, column: Value) -> Value:
+    counts: Value = work.details.record(SparseDetails).counts
+    return counts.load(INDEX, (work.block.first_column + column) * INDEX_BYTES).to(WORD)
+
+
+def _entry(work: Work, entry: Value, column: Value, in_waves: bool) -> tuple[Value, Callable[[Value], Value]]:
+    """Which units have this entry, and how to fetch their values from a row."""
+    emit, details, lanes = work.emit, work.details.record(SparseDetails), work.emit.machine.lanes
+    number = (work.block.first_column + column) * details.depth + entry
+    if not in_waves:
+        index = details.index.load(emit.indexes, number * lanes * INDEX_BYTES)
+        return index >= 0, partial(Value.gather, index=index)
+    index = details.index.load(ir.VectorType(BYTE, lanes), number * lanes).to(INDEX)
+    start = details.starts.load(INDEX, number * INDEX_BYTES).to(WORD)
+    return index >= 0, lambda row: _shuffled(row + start, index)
+
+
+def _shuffled(stretch: Value, index: Value) -> Value:
+    emit = stretch.emitter
+    low, high = stretch.load(emit.vector), stretch.load(emit.vector, emit.machine.vector_bytes)
+    if emit.machine.vector_bytes == 64:
+        return emit.named("llvm.x86.avx512.vpermi2var.ps.512", emit.vector, low, index, high)
+    low, high = (emit.named("llvm.x86.avx2.permps", emit.vector, half, index) for half in (low, high))
+    return (index < emit.machine.lanes).where(low, high)

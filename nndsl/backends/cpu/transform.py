@@ -1,0 +1,51 @@
+"""The kernel of Winograd's transforms: a small constant matrix, on both sides of each square of vectors."""
+
+from collections.abc import Sequence
+
+from nndsl.backends.cpu.blocks import Work
+from nndsl.backends.cpu.emitter import INDEX, WORD, Value
+from nndsl.backends.cpu.records import INDEX_BYTES, TransformDetails
+from nndsl.schedule.winograd import Mix
+
+
+def transform(work: Work, mix: Mix) -> None:
+    """From operand 0 straight to operand 1. A row of the block is a tile."""
+    emit, details, (narrow, wide) = work.emit, work.details.record(TransformDetails), (len(mix), len(mix[0]))
+    sources, targets = work.operand(0), work.operand(1)
+
+    def place(table: Value, number: int, start: Value, otherwise: Value) -> Value:
+        offset = table.load(INDEX, number * INDEX_BYTES).to(WORD)
+        return (offset < 0).where(otherwise, start + offset * emit.machine.item_bytes)
+
+    with emit.range(work.block.rows) as row, emit.range(work.block.columns) as column:
+        reads = details.sources + (work.block.first_row + row) * wide**2 * INDEX_BYTES
+        writes = details.targets + (work.block.first_row + row) * narrow**2 * INDEX_BYTES
+        source, target = sources.at(0, column), targets.at(0, column)
+        halfway = [
+            _mixed(mix, [place(reads, i * wide + j, source, details.zeros).load(emit.vector) for j in range(wide)])
+            for i in range(wide)
+        ]
+        for j in range(narrow):
+            for i, value in enumerate(_mixed(mix, [line[j] for line in halfway])):
+                place(writes, i * narrow + j, target, work.block.scratch).store(value)
+
+
+def _mixed(mix: Mix, values: Sequence[Value]) -> list[Value]:
+    """Rows for opposite points differ only in the sign of every other term, so their halves are shared."""
+    halves: dict[tuple[tuple[float, int], ...], Value] = {}
+
+    def half(terms: Sequence[tuple[float, int]]) -> tuple[float, Value]:
+        lead = terms[-1][0]
+        if (key := tuple((factor / lead, number) for factor, number in terms)) not in halves:
+            halves[key] = values[terms[-1][1]]
+            for factor, number in key[:-1]:
+                halves[key] = values[number].times_plus(factor, halves[key])
+        return lead, halves[key]
+
+    results = []
+    for row in mix:
+        terms = ([(factor, n) for n, factor in enumerate(row) if factor and n % 2 == parity] for parity in (0, 1))
+        (lead, total), *others = sorted((half(part) for part in terms if part), key=lambda found: found[0] != 1)
+        total = total if lead == 1 else total * lead
+        results.append(others[0][1].times_plus(others[0][0], total) if others else total)
+    return results

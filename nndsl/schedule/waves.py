@@ -1,0 +1,70 @@
+"""Rearranges sparse products so that a shuffle within registers does the work of a gather.
+
+In a *wave*, each unit of a vector takes at most one entry, and all of them come from one stretch of the source.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from nndsl.schedule.layout import round_up
+from nndsl.tensor.builder import Builder
+from nndsl.tensor.contractions import SparseOuter, SparseProduct
+from nndsl.tensor.leaves import Table
+from nndsl.tensor.movement import picked, readers
+from nndsl.tensor.program import Array, Program, Tensor
+from nndsl.tensor.rewriting import rewritten
+
+VECTORS_IN_A_STRETCH = 2
+MOST_WAVES_PER_GATHER = 8
+
+
+@dataclass(frozen=True)
+class WaveProduct(SparseProduct):
+    """Each row of its index is a wave, so a -1 may stand anywhere."""
+
+
+@dataclass(frozen=True)
+class WaveOuter(SparseOuter):
+    pass
+
+
+def in_waves(program: Program, lanes: int) -> Program:
+    if not any(isinstance(x.primitive, SparseProduct | SparseOuter) for x in program.tensors):
+        return program
+
+    @cache
+    def arranged(index: Table) -> tuple[Array, Table] | None:
+        places = _waves(index.values, lanes)
+        return None if places is None else (places, Table(picked(index.values.ravel(), places, 0, -1)))
+
+    def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
+        primitive = tensor.primitive
+        if not (isinstance(primitive, SparseProduct | SparseOuter) and (found := arranged(primitive.index))):
+            return None
+        (places, index), (x, other) = found, (new[operand] for operand in tensor.operands)
+        if isinstance(primitive, SparseProduct):
+            return build.apply(WaveProduct(index), x, build.take(other, places))
+        back = readers(places, primitive.index.values.size).reshape(primitive.index.values.shape)
+        return build.take(build.apply(WaveOuter(index), x, other), back)
+
+    return rewritten(program, rule)
+
+
+def _waves(index: Array, lanes: int) -> Array | None:
+    """For each wave and unit, the place of its entry in the flattened index. None if the entries lie too far apart."""
+    (depth, units), far = index.shape, np.iinfo(np.int32).max
+    sources = np.full((depth + 1, round_up(units, lanes)), far)
+    sources[:depth, :units] = np.where(index < 0, far, index)
+    order, columns = np.argsort(sources, 0, kind="stable"), np.arange(sources.shape[1])
+    done, waves = np.zeros(sources.shape[1], int), list[Array]()
+    while (pending := sources[order[done, columns], columns].reshape(-1, lanes)).min() < far or not waves:
+        if len(waves) == MOST_WAVES_PER_GATHER * depth:
+            return None
+        end = (pending.min(1, keepdims=True) // lanes + VECTORS_IN_A_STRETCH) * lanes
+        taken = (pending < np.minimum(end, far)).ravel()
+        waves.append(np.where(taken, order[done, columns] * units + columns, -1)[:units])
+        done += taken
+    return np.array(waves)

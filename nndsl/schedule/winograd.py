@@ -1,0 +1,237 @@
+"""Turns 3x3 convolutions, and both of their gradients, into Winograd's form, where that is faster.
+
+An image is cut into tiles. Each is transformed, so that a tile of 4x4 results takes 36 products in place of 144.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from nndsl.schedule.layout import divide_up
+from nndsl.tensor.builder import Builder
+from nndsl.tensor.contractions import Outer, Product
+from nndsl.tensor.leaves import Table
+from nndsl.tensor.movement import Fold, Take, Unfold, Window
+from nndsl.tensor.program import Array, Primitive, Program, Tensor, Type, matrix
+from nndsl.tensor.rewriting import rewritten
+
+Mix = tuple[tuple[float, ...], ...]
+POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
+"""By the side of a tile. These round several times less than the usual 0, 1, -1, 2 and -2."""
+CYCLES_TO_TRANSFORM, CYCLES_TO_FETCH_WEIGHTS, WORTHWHILE = 7, 1.5, 0.8
+
+
+@dataclass(frozen=True)
+class Transform(Primitive):
+    """For each tile, `mix @ square @ mix.T`. Tables give the positions of both squares; -1 is zero, or is dropped."""
+
+    mix: Mix = field(repr=False)
+    sources: Table
+    targets: Table
+    positions: int
+
+    def type(self, *operands: Type) -> Type:
+        return operands[0].sized(positions=self.positions)
+
+
+@dataclass(frozen=True)
+class Stacked(Primitive):
+    """A `Product` or an `Outer` for each of `layers` matrices, which stand one above the other.
+
+    Each example has `pitch` positions for each tile, and the first `layers` of them belong to those matrices.
+    """
+
+    of: Product | Outer
+    layers: int
+    pitch: int
+
+    def type(self, *operands: Type) -> Type:
+        x, other = operands
+        if isinstance(self.of, Product):
+            return x.sized(channels=other.channels)
+        return matrix(self.layers * x.channels, other.channels)
+
+
+class Image(NamedTuple):
+    """`grid` holds the position of `values` that stands at each place of a padded image, or -1."""
+
+    values: Tensor
+    grid: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Tiling:
+    """Of results that are `height` by `width`, by tiles of `side` by `side`."""
+
+    height: int
+    width: int
+    side: int
+
+    @property
+    def layers(self) -> int:
+        return (self.side + 2) ** 2
+
+    @property
+    def pitch(self) -> int:
+        """Odd, so that the tiles of one layer do not all fall in the same few cache sets."""
+        return self.layers + 1
+
+    @property
+    def count(self) -> int:
+        return divide_up(self.height, self.side) * divide_up(self.width, self.side)
+
+    def squares(self, grid: Array, side: int) -> Array:
+        beyond = [(0, -length % self.side) for length in (self.height, self.width)]
+        windows = sliding_window_view(np.pad(grid, beyond, constant_values=-1), (side, side))
+        return windows[:: self.side, :: self.side].reshape(self.count, -1)
+
+    def results(self) -> Table:
+        return Table(self.squares(np.arange(self.height * self.width).reshape(self.height, -1), self.side))
+
+    def transformed(self) -> Table:
+        return Table(np.add.outer(np.arange(self.count) * self.pitch, np.arange(self.layers)))
+
+
+def with_winograd(program: Program, lanes: int) -> Program:
+    spread: dict[tuple[Tensor, int, bytes], Tensor] = {}
+
+    def tiles_of(image: Image, tiling: Tiling) -> Tensor:
+        """A convolution and its weight's gradient share them."""
+        if (key := (image.values, tiling.side, image.grid.tobytes())) not in spread:
+            sources = Table(tiling.squares(image.grid, tiling.side + 2))
+            transform = Transform(_mixes(tiling.side).data, sources, tiling.transformed(), tiling.count * tiling.pitch)
+            spread[key] = image.values.builder.apply(transform, image.values)
+        return spread[key]
+
+    def convolved(image: Image, weights: Tensor, tiling: Tiling) -> Tensor:
+        build, mixes, channels = weights.builder, _mixes(tiling.side), image.values.type.channels
+        taps, layers = (_rows_by_channel(count, channels) for count in (9, tiling.layers))
+        weights = build.apply(Transform(mixes.weights, taps, layers, tiling.layers * channels), weights)
+        sums = build.apply(Stacked(Product(), tiling.layers, tiling.pitch), tiles_of(image, tiling), weights)
+        back = Transform(mixes.results, tiling.transformed(), tiling.results(), tiling.height * tiling.width)
+        return build.apply(back, sums)
+
+    def weight_gradient(image: Image, cotangent: Tensor, tiling: Tiling) -> Tensor:
+        build, mixes, channels = cotangent.builder, _mixes(tiling.side), image.values.type.channels
+        forth = Transform(_turned(mixes.results), tiling.results(), tiling.transformed(), tiling.count * tiling.pitch)
+        stacked = Stacked(Outer(), tiling.layers, tiling.pitch)
+        sums = build.apply(stacked, tiles_of(image, tiling), build.apply(forth, cotangent))
+        taps, layers = (_rows_by_channel(count, channels) for count in (9, tiling.layers))
+        return build.apply(Transform(_turned(mixes.weights), layers, taps, 9 * channels), sums)
+
+    def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
+        if isinstance(tensor.primitive, Product | Outer) and (image := _unfolded(tensor.operands[0], new)):
+            tiling = _cheapest(image, tensor.type.channels, lanes)
+            make = convolved if isinstance(tensor.primitive, Product) else weight_gradient
+            return make(image, new[tensor.operands[1]], tiling) if tiling else None
+        if found := _folded(tensor, new):
+            tiling = _cheapest(found[0], tensor.type.channels, lanes)
+            return convolved(found[0], _flipped(found[1]), tiling) if tiling else None
+        return None
+
+    has_windows = any(
+        isinstance(x.primitive, Unfold | Fold) and _grid(x.primitive.window) is not None for x in program.tensors
+    )
+    return rewritten(program, rule) if has_windows else program
+
+
+def _grid(window: Window) -> Array | None:
+    """The positions as an image, if the window is 3x3 and stops at every place."""
+    if len(window.taps) != 9 or (width := int(window.taps[3])) < 3 or window.positions % width:
+        return None
+    grid = np.arange(window.positions).reshape(-1, width)
+    fits = np.array_equal(window.taps, grid[:3, :3].ravel()) and np.array_equal(window.origins, grid[:-2, :-2].ravel())
+    return grid if fits else None
+
+
+def _moved_positions(tensor: Tensor) -> Array | None:
+    """Where each position comes from, if the tensor is a `Take` that keeps the channels of each together."""
+    if not isinstance(tensor.primitive, Take) or (channels := tensor.type.channels) != tensor.operands[0].type.channels:
+        return None
+    index = tensor.primitive.index.values
+    sources = index[:, :1] // channels
+    return (
+        sources[:, 0]
+        if np.array_equal(index, np.where(sources < 0, -1, sources * channels + np.arange(channels)))
+        else None
+    )
+
+
+def _unfolded(tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Image | None:
+    """What a convolution reads. The transform pads it on the way."""
+    if not isinstance(tensor.primitive, Unfold) or (grid := _grid(tensor.primitive.window)) is None:
+        return None
+    (padded,) = tensor.operands
+    sources = _moved_positions(padded)
+    return Image(new[padded], grid) if sources is None else Image(new[padded.operands[0]], sources[grid])
+
+
+def _folded(tensor: Tensor, new: Mapping[Tensor, Tensor]) -> tuple[Image, Tensor] | None:
+    """A transposed convolution, perhaps cropped, as the image and the matrix of its product."""
+    kept = _moved_positions(tensor)
+    fold = tensor if kept is None else tensor.operands[0]
+    if not (isinstance(fold.primitive, Fold) and isinstance(fold.operands[0].primitive, Product)):
+        return None
+    if (grid := _grid(fold.primitive.window)) is None:
+        return None
+    kept = grid.ravel() if kept is None else kept
+    (top, left), (bottom, right) = (divmod(int(position), grid.shape[1]) for position in kept[[0, -1]])
+    if not np.array_equal(kept, grid[top : bottom + 1, left : right + 1].ravel()):
+        return None
+    x, weights = fold.operands[0].operands
+    around = np.pad(np.arange(x.type.positions).reshape(len(grid) - 2, -1), 2, constant_values=-1)
+    return Image(new[x], around[top : bottom + 3, left : right + 3]), new[weights]
+
+
+def _flipped(weights: Tensor) -> Tensor:
+    """From the matrix of a transposed convolution to that of the plain one which gives the same."""
+    index = np.arange(weights.type.size).reshape(weights.type.positions, 9, -1)
+    return weights.builder.take(weights, index[:, ::-1].swapaxes(0, 1).reshape(9 * len(index), -1))
+
+
+def _cheapest(image: Image, targets: int, lanes: int) -> Tiling | None:
+    """It goes by shapes alone, so that a row's result does not depend on the size of its batch."""
+    height, width, sources = len(image.grid) - 2, image.grid.shape[1] - 2, image.values.type.channels
+    weights, vectors = sources * divide_up(targets, lanes), divide_up(sources, lanes) + divide_up(targets, lanes)
+
+    def cycles(tiling: Tiling) -> float:
+        each_tile = weights / 2 + vectors * CYCLES_TO_TRANSFORM
+        return tiling.layers * (tiling.count * each_tile + weights * CYCLES_TO_FETCH_WEIGHTS)
+
+    best = min((Tiling(height, width, side) for side in POINTS), key=cycles)
+    is_faster = cycles(best) < WORTHWHILE * 9 * weights * (height * width / 2 + CYCLES_TO_FETCH_WEIGHTS)
+    return best if is_faster and not image.values.type.time else None
+
+
+def _rows_by_channel(count: int, channels: int) -> Table:
+    return Table(np.arange(count * channels).reshape(count, channels).T)
+
+
+class Mixes(NamedTuple):
+    data: Mix
+    weights: Mix
+    results: Mix
+
+
+@cache
+def _mixes(side: int) -> Mixes:
+    """By Toom and Cook: polynomials are evaluated at the points and at infinity, and multiplied there."""
+    points = POINTS[side]
+
+    def values_at_points(length: int) -> Array:
+        return np.vstack([np.vander(points, length, increasing=True), np.eye(length)[-1]])
+
+    others = [[point for point in points if point != own] for own in (*points, math.inf)]
+    data = [np.pad(np.poly(roots)[::-1], (0, len(points) - len(roots))) for roots in others]
+    scales = [math.prod(own - root for root in roots) for own, roots in zip(points, others, strict=False)]
+    weights = values_at_points(3) / np.array([*scales, 1])[:, None]
+    return Mixes(*(tuple(map(tuple, np.asarray(mix).tolist())) for mix in (data, weights, values_at_points(side).T)))
+
+
+def _turned(mix: Mix) -> Mix:
+    return tuple(zip(*mix, strict=True))

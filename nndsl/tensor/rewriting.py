@@ -1,0 +1,24 @@
+"""Copies a program, putting other tensors in the place of some."""
+
+from collections.abc import Callable, Mapping
+
+from nndsl.tensor.builder import Builder
+from nndsl.tensor.movement import Delay
+from nndsl.tensor.program import Program, Tensor
+
+Rule = Callable[[Builder, Tensor, Mapping[Tensor, Tensor]], Tensor | None]
+"""Takes an old tensor and the copies of those before it. Gives what is to stand for it, or None to keep it."""
+
+
+def rewritten(program: Program, rule: Rule) -> Program:
+    build, new = Builder(), dict[Tensor, Tensor]()
+    for tensor in program.tensors:
+        if isinstance(tensor.primitive, Delay):
+            new[tensor] = build.delay_of_later(tensor.primitive.steps, tensor.type)
+        else:
+            new[tensor] = rule(build, tensor, new) or build.apply(tensor.primitive, *(new[x] for x in tensor.operands))
+    for tensor in program.tensors:
+        if isinstance(tensor.primitive, Delay):
+            new[tensor].operands = (new[tensor.operands[0]],)
+    outputs = {name: output._replace(tensor=new[output.tensor]) for name, output in program.outputs.items()}
+    return build.program(outputs, {name: new[value] for name, value in program.updates.items()})
