@@ -16,7 +16,8 @@ LN2_LOW = math.log(2) - LN2_HIGH
 ROUNDER = 1.5 * 2**23  # adding it leaves the nearest whole number in the low bits
 SMALLEST_EXPONENT, LARGEST_EXPONENT = -87.3, 88.7228
 SQRT_HALF_BITS = 0x3F3504F3
-EXP_SERIES = [1 / math.factorial(n) for n in range(1, 8)]
+EXP_SERIES = [0.49999997, 0.16666543, 0.0416672, 0.008366557, 0.0013882514]
+"""Of (exp(x) - 1 - x) / x^2. A minimax fit within log(2) / 2 of 0, where it leaves exp(x) - 1 right to 2e-8 of itself."""
 SINE_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
 ERF_SERIES = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(9)]
 # Abramowitz and Stegun, formula 7.1.26.
@@ -38,7 +39,7 @@ def _exp_parts(x: Value, halved: bool = False) -> tuple[Value, Value]:
     whole = rounded - ROUNDER
     reduced = whole.times_plus(-LN2_LOW, whole.times_plus(-LN2_HIGH, x))
     scale = (rounded.bits_as(x.emitter.indexes) + (127 - halved)) << 23
-    return scale.bits_as(x.type), reduced * _series(reduced, EXP_SERIES)
+    return scale.bits_as(x.type), (reduced * reduced).times_plus(_series(reduced, EXP_SERIES), reduced)
 
 
 def _exp(x: Value) -> Value:

@@ -25,10 +25,9 @@ def sparse_product(work: Work, in_waves: bool) -> None:
             for number, chain in enumerate(sums):
                 exists, fetch = _entry(work, entry + number, column, in_waves)
                 weight = weights.at(0, column).load(emit.vector, (entry + number) * emit.machine.vector_bytes)
+                weight = exists.where(weight, 0)
                 for row, total in enumerate(chain):
-                    total.value = exists.where(
-                        fetch(source.at(first + row)).times_plus(weight, total.value), total.value
-                    )
+                    total.value = exists.where(fetch(source.at(first + row)), 0).times_plus(weight, total.value)
         for row, (even, odd) in enumerate(zip(*sums, strict=True)):
             work.result.at(first + row, column).store(even.value + odd.value)
 
