@@ -1,6 +1,6 @@
 """`model.sample`: new examples, from a prior, from noise, or by settling from a random state."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from nndsl.memory import check_memory
 from nndsl.runtime.batches import Batch
 from nndsl.runtime.engine import Engine
 from nndsl.runtime.preparation import Scaling
-from nndsl.runtime.settling import Settler, warn_if_unsettled
+from nndsl.runtime.settling import Outcome, Settler, warn_if_unsettled
 from nndsl.tensor.program import Array, Extents
 
 
@@ -43,16 +43,21 @@ def sample(engine: Engine, scaling: Mapping[str, Scaling], count: int, settle: S
 def _dream(engine: Engine, group: Group, extents: Extents, settle: Settle, seed: int) -> dict[str, Array]:
     """The top machine settles. In a stack, each level then causes the one below it, as in a deep belief network."""
     *lower, top = group.machines
+    once = replace(settle, steps=1, temperature=settle.temperature and (settle.temperature[1],) * 2)
+
+    def run(machine: Group, states: Mapping[str, Array], options: Settle, held: Collection[str]) -> Outcome:
+        settler = Settler(engine, engine.weights.storage, Batch(extents, dict(states)), seed=seed)
+        return settler.run(machine, options, held)
+
+    states: Mapping[str, Array]
     states = {name: _random_state(engine, engine.graph.layers[name], extents.batch, seed) for name in top.layers}
-    for machine in (top, *reversed(lower)):
-        settler = Settler(engine, engine.weights.storage, Batch(extents, states), seed=seed)
-        if machine is top:
-            warn_if_unsettled(outcome := settler.run(machine, settle, ()), machine, settle)
-        else:
-            cold = settle.temperature and (settle.temperature[1],) * 2
-            outcome = settler.run(machine, replace(settle, steps=1, temperature=cold), machine.hidden)
-        states = {name: outcome.states[name] for name in machine.visible}
-    return states
+    if top.is_stack:
+        # Random pixels are so unlike any data that they can turn every hidden unit off, and the chain never recovers.
+        states = run(top, states, once, top.hidden).states
+    warn_if_unsettled(outcome := run(top, states, settle, ()), top, settle)
+    for machine in reversed(lower):
+        outcome = run(machine, {name: outcome.states[name] for name in machine.hidden}, once, machine.hidden)
+    return {name: outcome.states[name] for name in group.visible}
 
 
 def _random_state(engine: Engine, layer: Layer, count: int, seed: int) -> Array:
