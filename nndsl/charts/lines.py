@@ -96,12 +96,13 @@ def _panel(panel: Panel) -> dict[str, Any]:
         ticks = {"format": "d", "tickCount": min(10, max(1, max(times) - min(times))), "tickMinStep": 1}
         is_whole = all(time.is_integer() for time in times)
         x = {"type": "quantitative", "scale": {"zero": False, "nice": False}, "axis": ticks if is_whole else {}}
-    y = {"type": "quantitative", "scale": {"type": "log", "nice": False} if is_wide else {"zero": False}}
+    is_level = len(set(values)) < 2  # an axis with no extent would round its one label
+    y = {"type": "quantitative", "scale": {"type": "log", "nice": False} if is_wide else {"zero": is_level}}
     colour = {"field": "line", "sort": None, "scale": {"range": COLOURS}, "title": None}
     return {
         **({"title": {"text": showable(panel.title), "anchor": "start", "frame": "group"}} if panel.title else {}),
         "width": WIDTH,
-        "height": HEIGHT if len(points) > 1 else HEIGHT / 4,
+        "height": HEIGHT,
         "data": {"values": points},
         "mark": {"type": "line", "point": len(points) <= MOST_DOTS, "strokeWidth": 1.5, "strokeJoin": "round"},
         "encoding": {

@@ -11,13 +11,14 @@ from nndsl.tensor.program import Array
 
 SMALLEST_TILE, INNER_GAP, GAP = 56, 2, 8
 MOST_TILES_IN_A_LINE = 16
-MOST_PIXELS = 4_000_000
-PAPER = 255
+MOST_PIXELS = 8_000_000
+PAPER = (190, 208, 230)
+"""No grey, so that the edge of every grey image shows."""
 
 
 def write_sheet(path: Path, images: Array) -> int:
     """Takes (rows, tiles, height, width, 1 or 3 colours), from 0 to 1, and tells how many rows it had room for."""
-    from PIL import Image
+    from PIL import Image, ImageOps
 
     zoom = math.ceil(SMALLEST_TILE / max(images.shape[2:4]))
     images = images[: max(1, MOST_PIXELS // (math.prod(images.shape[1:4]) * zoom**2))]
@@ -25,15 +26,16 @@ def write_sheet(path: Path, images: Array) -> int:
     groups = np.stack([_grid(tiles, min(len(tiles), MOST_TILES_IN_A_LINE), INNER_GAP) for tiles in pixels])
     count, height, width, _ = groups.shape
     across = count if count * width <= MOST_TILES_IN_A_LINE * SMALLEST_TILE else math.sqrt(count * height / width)
-    sheet = np.pad(_grid(groups, math.ceil(across), GAP), [(GAP, GAP), (GAP, GAP), (0, 0)], constant_values=PAPER)
+    sheet = _grid(groups, math.ceil(across), GAP)
     content = io.BytesIO()
-    Image.fromarray(sheet[..., 0] if sheet.shape[2] == 1 else sheet).save(content, "PNG")
+    ImageOps.expand(Image.fromarray(sheet), GAP, PAPER).save(content, "PNG")
     write_whole(path, content.getvalue())
     return int(count)
 
 
 def _grid(tiles: Array, across: int, gap: int) -> Array:
-    padded = np.pad(tiles, [(0, -len(tiles) % across), (0, gap), (0, gap), (0, 0)], constant_values=PAPER)
-    _, height, width, colours = padded.shape
-    lines = padded.reshape(-1, across, height, width, colours).swapaxes(1, 2)
-    return np.asarray(lines.reshape(-1, across * width, colours)[:-gap, :-gap])
+    count, height, width, _ = tiles.shape
+    padded = np.full((count + -count % across, height + gap, width + gap, len(PAPER)), PAPER, np.uint8)
+    padded[:count, :height, :width] = tiles
+    lines = padded.reshape(-1, across, *padded.shape[1:]).swapaxes(1, 2)
+    return lines.reshape(-1, across * (width + gap), len(PAPER))[:-gap, :-gap]

@@ -169,9 +169,8 @@ def _fault_in_run(options: argparse.Namespace) -> str | None:
     if options.generate is None:
         if options.prime is not None:
             return "--prime goes with --generate"
-        if options.sample and any(
-            vars(options)[o] for o in ("input", "labels", "predict", "columns", "ignore", "read")
-        ):
+        data = options.input or options.labels or options.predict or options.columns or options.ignore
+        if options.sample and (data or options.read):
             return "--sample takes no data, and does not go with --read"
         return None if options.input or options.sample else "give --input FILE, --generate STEPS or --sample N"
     if options.labels or options.predict or options.read or options.sweeps:

@@ -60,7 +60,7 @@ def panels(found: Sequence[Effort]) -> list[Panel]:
     """One for each line, since no two rules measure the same thing."""
     return [
         Panel(
-            effort.rule,
+            f"{effort.rule}: ends at {effort.parts[-1][-1]:.4g}",
             "epoch",
             LOSSES[effort.rule],
             [Line(f"part {n}", range(1, len(part) + 1), part) for n, part in enumerate(effort.parts, 1)],

@@ -22,7 +22,7 @@ from nndsl.graph.ir import Layer
 from nndsl.runtime.model import Model
 from nndsl.tensor.program import Array
 
-MOST_IMAGES, MOST_PANELS = 256, 8
+MOST_ROWS, MOST_SAMPLES, MOST_PANELS = 100, 1024, 8
 FEWEST_PAST_STEPS, PAST_FOR_EACH_STEP, MOST_PAST_STEPS = 100, 3, 5000
 
 
@@ -41,7 +41,7 @@ def draw_results(path: Path, model: Model, results: Mapping[str, Array], dataset
         raise undrawable(path, name)
     else:
         is_copy = name == layer.name and (layer.target or name in visible(graph))
-        draw_sheet(path, model, results, examples.x.get(source.name) if is_copy else None)
+        draw_sheet(path, model, results, examples.x.get(source.name) if is_copy else None, MOST_ROWS)
 
 
 def draw_continuation(path: Path, model: Model, made: Mapping[str, Array], dataset: Dataset, prime: Examples) -> None:
@@ -49,9 +49,11 @@ def draw_continuation(path: Path, model: Model, made: Mapping[str, Array], datas
     _draw_forecast(path, model, model.spec.graph.layers[name], values, None, dataset, prime)
 
 
-def draw_sheet(path: Path, model: Model, results: Mapping[str, Array], inputs: Array | None = None) -> None:
+def draw_sheet(
+    path: Path, model: Model, results: Mapping[str, Array], inputs: Array | None = None, most: int = MOST_SAMPLES
+) -> None:
     ((name, values),) = results.items()
-    images = as_images(model, name, values[:MOST_IMAGES], None if inputs is None else inputs[:MOST_IMAGES])
+    images = as_images(model, name, values[:most], None if inputs is None else inputs[:most])
     if images is None:
         raise undrawable(path, name)
     if path.suffix.lower() != ".png":

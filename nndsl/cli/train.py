@@ -33,7 +33,7 @@ def execute(options: Namespace) -> None:
     overrides = _overrides(spec.graph, options)
     dataset = open_dataset(spec.graph, options.data, options, Recipe(window=options.window, by=options.by))
     columns, ignore = column_names(dataset, options.columns), column_names(dataset, options.ignore)
-    choices = Choices(columns, ignore, options.holdout, options.window, options.classes, options.trend)
+    choices = Choices(columns, ignore, options.holdout, options.window, options.classes, options.trend, options.by)
     model = Model(spec, options.target, seed=options.seed or 0, threads=options.threads)
     split = prepare(model, dataset, choices, note)
     history = fit(model, split.training, note, **overrides)

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from nndsl.data.cells import quoted
 from nndsl.data.columns import Column, fitted_column, token_column
 from nndsl.data.dataset import Dataset
@@ -15,7 +13,7 @@ from nndsl.data.relevance import useful_columns, without_label
 from nndsl.data.roles import supervised
 from nndsl.data.sharing import named_after, shared
 from nndsl.data.table import Table
-from nndsl.data.trend import FEWEST_STEPS, RECENT_STEPS, has_trend, only_forecasts
+from nndsl.data.trend import has_trend, only_forecasts, recent_steps
 from nndsl.errors import ZooError, listing
 from nndsl.graph.ir import Graph, Layer
 from nndsl.tensor.program import Array
@@ -29,6 +27,7 @@ class Choices:
     window: int | None = None
     classes: bool = False
     trend: int | None = None
+    by: str | None = None
 
 
 def check_choices(graph: Graph, dataset: Dataset, choices: Choices) -> None:
@@ -36,8 +35,10 @@ def check_choices(graph: Graph, dataset: Dataset, choices: Choices) -> None:
     if missing := [output.name for output in supervised(graph) if output.name not in dataset.targets]:
         hint = "give `--predict COLUMN` or `--labels FILE`" if is_table else "give `--labels FILE`"
         raise ZooError(f"there are no targets for {listing(missing)}", hint=hint)
-    if (choices.columns or choices.ignore) and not is_table:
-        raise ZooError(f"`--columns` and `--ignore` choose from a table, and {dataset.path} is not one")
+    if (choices.columns or choices.ignore or choices.by) and not is_table:
+        raise ZooError(f"`--columns`, `--ignore` and `--by` choose from a table, and {dataset.path} is not one")
+    if choices.classes and not supervised(graph):
+        raise ZooError(f"`--classes` is about targets, and `{graph.name}` takes none")
     if choices.window and not dataset.is_series:
         cause = f"{dataset.path} holds sequences already" if graph.sequential else f"`{graph.name}` has no time"
         raise ZooError(f"`--window` cuts a series into sequences, but {cause}")
@@ -66,7 +67,8 @@ def fitted_columns(graph: Graph, dataset: Dataset, choices: Choices, rows: Array
         names = useful_columns(table, names, dataset.is_series, note)
         names = names if supervised(graph) or graph.sequential else without_label(table, names, note)
     if not names:
-        hint = "name some with `--columns`; to forecast a series from its own past, write `target=next(x)`"
+        hint = "; to forecast a series from its own past, write `target=next(x)`" * bool(supervised(graph))
+        hint = f"name some with `--columns`{hint}"
         raise ZooError(f"{table.path} has no column left to learn from", hint=hint)
     columns = [
         replace(column, layer=layer if several else None)
@@ -103,14 +105,12 @@ def _columns_for(layer: Layer, table: Table, names: Sequence[str], rows: Array, 
 def _with_trend(column: Column, table: Table, rows: Array, steps: int | None, note: Note) -> Column:
     if column.categories is not None or steps == 0:
         return column
-    values = numbers_of(table, column.name)[rows]
     if steps is None:
-        if not has_trend(values):
+        if not has_trend(numbers_of(table, column.name)[rows]):
             return column
-        steps = min(RECENT_STEPS, max(1, len(rows) // FEWEST_STEPS))
+        steps = recent_steps(len(rows))
         note(
-            f"{quoted(column.name)} has a trend, so the network works on each value less the mean of the {steps} before"
-            " it; `--trend 0` keeps the values as they are"
+            f"{quoted(column.name)} has a trend, so the network takes each value less the mean of the {steps} before"
+            " it, also in Python; `--trend 0` keeps the values as they are"
         )
-    # The median lies far from where such a series begins.
-    return replace(column, trend=steps, fill=float(values[~np.isnan(values)][0]))
+    return replace(column, trend=steps)

@@ -35,7 +35,7 @@ def clock_of(dataset: Dataset, inputs: Collection[str]) -> Clock:
         for place, (name, cells) in enumerate(zip(table.names, table.columns, strict=True)):
             clock = Clock(name, np.array([number_in(cell) if is_number(cell) else np.nan for cell in cells]))
             with suppress(ValueError):
-                moments = (datetime.fromisoformat(cell).replace(tzinfo=UTC) for cell in cells)
+                moments = (datetime.fromisoformat(cell.removesuffix(".0")).replace(tzinfo=UTC) for cell in cells)
                 clock = Clock(name, np.array([1000 * moment.timestamp() for moment in moments]), has_dates=True)
             if place not in taken and (np.diff(clock.times) > 0).all():
                 return clock

@@ -62,6 +62,10 @@ def token_column(table: Table, name: str, size: int | None, note: Note) -> Colum
         raise ZooError(f"the column {quoted(name)} has {found}", hint=hint)
     if not size and len(states) > max(FEW, len(table) / 10):
         note(f"each of the {len(states):,} different values in {quoted(name)} is taken as a state of its own")
+    elif len(table) > FEW:
+        counts = Counter(map(label_key, table.cells(name)))
+        if rare := [state for state in states if counts[label_key(state)] == 1]:
+            note(f"values that come once in {quoted(name)}, and may be slips or titles: {quoted(*rare)}")
     return Column(name, categories=states, tokens=True)
 
 
@@ -96,7 +100,10 @@ def gaps_in(table: Table, columns: Sequence[Column]) -> Array:
             numbers = numbers_of(table, column.name)
         else:
             numbers = numbered(np.array(table.cells(column.name), object), column.categories)
-        parts += [np.isnan(numbers)] * len(column.inputs)
+        gaps = np.isnan(numbers)
+        if column.trend and gaps[0]:  # the first value has filled those before it, so to foresee it is no feat
+            gaps[gaps.argmin()] = True
+        parts += [gaps] * len(column.inputs)
     return np.column_stack(parts)
 
 
@@ -124,7 +131,9 @@ def _numbers(table: Table, column: Column, is_series: bool) -> tuple[Array, int]
         raise table.fault(
             column.name, cell, "is missing", "fill it: only a model trained on a table has a rule for that"
         )
-    return np.nan_to_num(_carried(values) if is_series else values, nan=column.fill or 0), int(gaps.sum())
+    # A series with a trend may begin anywhere, and seldom near the median.
+    fill = values[gaps.argmin()] if column.trend and not gaps.all() else column.fill or 0
+    return np.nan_to_num(_carried(values) if is_series else values, nan=fill), int(gaps.sum())
 
 
 def _one_hot(table: Table, name: str, categories: Sequence[str], note: Note) -> tuple[Array, int]:

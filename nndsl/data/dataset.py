@@ -70,6 +70,8 @@ def read_dataset(graph: Graph, path: Path, note: Note, recipe: Recipe | None = N
     if not graph.inputs:
         raise ZooError(f"this network has no input, so it cannot take {path}")
     arrays, recipe = read_arrays(path), recipe or Recipe()
+    if recipe.by and not graph.sequential:
+        raise ZooError(f"`--by` parts a table into sequences, but `{graph.name}` has no time")
     if arrays is not None:
         return _from_arrays(graph, path, arrays, recipe.window is not None, note)
     layer, *others = graph.inputs

@@ -26,7 +26,7 @@ from nndsl.tensor.program import Array
 class Examples:
     """Arrays by layer, not yet scaled. In `y`, classes are numbers, and NaN is a missing target.
 
-    `recorded` is there for a table of one series that feeds one input.
+    `recorded` is there for a series that feeds one input, if it may have gaps or a trend.
     """
 
     x: Mapping[str, Array]
@@ -66,25 +66,34 @@ def inputs_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: No
         case Table():
             return _from_table(dataset, graph, Recipe.of(preparation), note)
         case arrays:
-            return Examples(arrays, {}, dataset.lengths, dataset.is_series)
+            return _from_arrays(dataset, arrays, Recipe.of(preparation))
 
 
 def _from_table(dataset: Dataset, graph: Graph, recipe: Recipe, note: Note) -> Examples:
-    x, recorded = {}, None
+    x = {}
     for layer in graph.inputs:
         columns = recipe.feeding(layer.name)
-        values = given = encoded(dataset.table, columns, dataset.is_series, note)
-        if has_record := dataset.is_series and len(graph.inputs) == 1:
-            level = recent_level(values, columns)
-            given = without_trend(values, level)
-        given = shaped(layer, given, 1, str(dataset.path))
-        if has_record:
-            recorded = Recorded(
-                *(part.reshape(given.shape) for part in (values, gaps_in(dataset.table, columns), level))
-            )
-        is_whole = takes_tokens(layer) and (given == np.floor(given)).all()
-        x[layer.name] = dataset.arranged(layer, given.astype(np.int64) if is_whole else given)
-    return Examples(x, {}, dataset.lengths, dataset.is_series, recorded)
+        values = shaped(layer, encoded(dataset.table, columns, dataset.is_series, note), 1, str(dataset.path))
+        is_whole = takes_tokens(layer) and (values == np.floor(values)).all()
+        x[layer.name] = dataset.arranged(layer, values.astype(np.int64) if is_whole else values)
+    if dataset.is_series and len(x) == 1:
+        return _series(x, gaps_in(dataset.table, recipe.columns), recipe)
+    return Examples(x, {}, dataset.lengths, dataset.is_series)
+
+
+def _from_arrays(dataset: Dataset, x: Mapping[str, Array], recipe: Recipe) -> Examples:
+    if not any(column.trend for column in recipe.columns):
+        return Examples(x, {}, dataset.lengths, dataset.is_series)
+    if not dataset.is_series:
+        raise ZooError(f"this model follows the trend of one series, and {dataset.path} holds several sequences")
+    return _series(x, np.zeros(next(iter(x.values())).shape, bool), recipe)
+
+
+def _series(x: Mapping[str, Array], filled: Array, recipe: Recipe) -> Examples:
+    ((name, values),) = x.items()
+    level = recent_level(values.reshape(len(values), -1), recipe.columns).reshape(values.shape)
+    given = without_trend(values, level) if any(column.trend for column in recipe.columns) else values
+    return Examples({name: given}, {}, None, True, Recorded(values, filled.reshape(values.shape), level))
 
 
 def targets_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: Note) -> dict[str, Array]:
@@ -92,7 +101,7 @@ def targets_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: N
     for name, array in dataset.targets.items():
         output = graph.layers[name]
         lead = leading_axes(output, dataset.is_series)
-        labels = labels_in(output, array, lead, name in preparation.classes)
+        labels = None if name in preparation.scaling else labels_in(output, array, lead, name in preparation.classes)
         if labels is None:
             values = shaped(output, array, lead, "the target data")
             targets[name] = values = values if values.dtype == np.uint8 else values.astype(float)
@@ -101,6 +110,8 @@ def targets_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: N
                 hint = "give one column of classes, or a column of 0s and 1s for each class"
                 raise ZooError(f"`{name}` chooses a class, but its targets are {values.shape[lead]} numbers", hint=hint)
             continue
+        if name not in preparation.classes and output.shape == (1,) and labels.dtype.kind in "if":
+            labels = np.where(labels == -1, 0, labels)  # as `fit` takes -1 and +1
         targets[name] = numbers = numbered(labels, classes_of(output, preparation))
         numbers[~within_lengths(output, numbers, dataset.lengths)] = np.nan
         if count := int((numbers == UNSEEN).sum()):

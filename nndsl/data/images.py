@@ -33,7 +33,7 @@ def as_images(model: Model, name: str, values: Array, inputs: Array | None) -> A
     is_data = (layer.is_input or layer.is_output) and layer.cell.final_function != "softmax"
     parts = [_tiles(part.reshape(len(part), *sizes), is_data) for part in (inputs, values) if part is not None]
     tiles = np.concatenate(parts, 1, dtype=float)
-    finite = parts[0][np.isfinite(parts[0])]
+    finite = parts[0][np.isfinite(parts[0])].astype(float)
     least, most = recipe.ranges.get(source) or (finite.min(initial=np.inf), finite.max(initial=-np.inf))
     with np.errstate(invalid="ignore"):
         return np.asarray(np.nan_to_num((tiles - least) / (float(most) - float(least) or 1)).clip(0, 1))

@@ -11,6 +11,7 @@ from nndsl.data.notes import Note
 from nndsl.data.roles import original
 from nndsl.graph.ir import Graph, Layer
 from nndsl.graph.responses import levels, threshold_levels
+from nndsl.graph.terms import Read
 from nndsl.runtime.preparation import Scaling
 from nndsl.tensor.program import Array
 
@@ -35,6 +36,10 @@ def fitted_scaling(graph: Graph, examples: Examples, classes: set[str]) -> dict[
         if scaling := _to_levels(values, layer, ends) if ends else _scaling(values, (copies or [layer])[0]):
             found[name] = scaling
             found |= {copy.name: _for_copy(scaling, values.shape[1:], copy) for copy in copies}
+    for name in examples.y.keys() - classes:
+        if source := _added_input(graph, graph.layers[name]):
+            found.pop(name, None)
+            found |= {name: found[source]} if source in found else {}
     return found
 
 
@@ -50,6 +55,13 @@ def spanning(least: Array | float, most: Array | float, ends: tuple[float, float
     """Takes `least` to the first of the ends, and `most` to the second."""
     spread = np.where(most == least, 1, np.subtract(most, least) / (ends[1] - ends[0]))
     return Scaling(np.asarray(least - ends[0] * spread), spread)
+
+
+def _added_input(graph: Graph, output: Layer) -> str | None:
+    """An input that reaches a linear output through no weight, which could not make up for two different scalings."""
+    sources = [graph.layers[c.source] for c in graph.arriving(output.name) if c.style.name == "identity"]
+    inputs = [layer.name for layer in sources if layer.is_input and layer.shape == output.shape]
+    return inputs[0] if len(inputs) == 1 and isinstance(output.cell.final_term, Read) else None
 
 
 def _is_8_bit(scaling: Scaling) -> bool:

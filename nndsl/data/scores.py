@@ -127,6 +127,8 @@ def _against_targets(
     if output.ahead and examples.recorded:
         targets, last = examples.recorded.known, examples.recorded.values
     is_tokens = takes_tokens(graph.layers[source])
+    if is_tokens and examples.recorded:  # a state that was filled in may well have no way to the next
+        targets = np.where(np.roll(examples.recorded.filled, output.ahead), np.nan, targets)
     last = _aligned(output, last, targets, examples, warm_up)[0] if output.ahead and not is_tokens else None
     values, targets = _aligned(output, values, targets, examples, warm_up)
     unit = ("character" if model.preparation.vocabulary else "token") if is_tokens else None

@@ -12,13 +12,13 @@ from nndsl.graph.ir import Layer
 
 
 def named_after(layers: Sequence[Layer], names: Sequence[str]) -> dict[str, list[str]]:
-    """For each layer `a`, the columns with names like `a`, `a_0`, `a[0]` or `a.width`."""
+    """For each layer `a`, the columns with names like `a`, `a_0`, `a[0]` or `a.width`: by their numbers, if any."""
     found: dict[str, list[str]] = {layer.name: [] for layer in layers}
     for name in names:
         owners = [owner for owner in found if re.match(rf"{re.escape(name_key(owner))}($|[ .:-])", name_key(name))]
         if owners:
             found[max(owners, key=len)].append(name)
-    return found
+    return {owner: sorted(share, key=_numbers_in) for owner, share in found.items()}
 
 
 def shared(layers: Sequence[Layer], names: Sequence[str]) -> dict[str, list[str]]:
@@ -34,6 +34,10 @@ def shared(layers: Sequence[Layer], names: Sequence[str]) -> dict[str, list[str]
         raise ZooError(message, hint=hint)
     remaining = iter(names)
     return {layer.name: list(islice(remaining, width)) for layer, width in zip(layers, widths, strict=True)}
+
+
+def _numbers_in(name: str) -> list[int]:
+    return [int(digits) for digits in re.findall(r"\d{1,18}", name)]
 
 
 def _width(layer: Layer) -> int:

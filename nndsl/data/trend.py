@@ -51,6 +51,11 @@ def has_trend(values: Array) -> bool:
     return bool(np.corrcoef(steps, values[steps])[0, 1] ** 2 > LINE_SHARE)
 
 
+def recent_steps(length: int) -> int:
+    """Enough to average noise away: from single changes, a forecast that feeds itself soon drifts off."""
+    return min(RECENT_STEPS, length // 8)
+
+
 def recent_level(values: Array, columns: Sequence[Column]) -> Array:
     """For (time, inputs): the mean of the last `trend` steps up to each, or 0 in a column with no trend."""
     level = np.zeros(values.shape)

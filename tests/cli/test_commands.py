@@ -105,6 +105,8 @@ def test_mistakes_exit_with_1(nndsl_says, line, message):
         "train lenet --data a -o m.safetensors --labels b --predict c",
         "run lenet",
         "run lenet --input a --prime b",
+        "run rbm --sample 3 --input a",
+        "run rbm --sample 3 --generate 3",
         "run lenet --generate 5 --temperature nan",
     ],
 )

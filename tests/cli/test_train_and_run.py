@@ -1,6 +1,5 @@
 """From files to a model, and from a model to files."""
 
-import csv
 import gzip
 import re
 import struct
@@ -10,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+from cli.printed import TO_MODEL, number_in, rows_of
 
 import nndsl
 
 PENGUINS = "train feed_forward --data penguins.csv --predict species --epochs 5"
-TO_MODEL = "-o m.safetensors"
 
 
 def write_spec(body, epochs=15):
@@ -25,15 +24,6 @@ def write_idx(name, array):
     Path(name).write_bytes(
         gzip.compress(struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes())
     )
-
-
-def rows_of(name):
-    with Path(name).open(newline="", encoding="utf-8") as file:
-        return list(csv.reader(file))
-
-
-def number_in(pattern, text):
-    return float(re.search(pattern.replace("#", r"([\d.]+)"), text)[1])
 
 
 def test_a_table_with_text_and_gaps_is_classified(nndsl_says):

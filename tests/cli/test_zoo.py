@@ -1,0 +1,81 @@
+"""`nndsl zoo`, and every shipped spec from `train` to `run`."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cli.printed import TO_MODEL, write_table
+
+import nndsl
+from nndsl.api import shipped_specs
+
+JOBS = {
+    "rows.csv --predict kind": "deep_belief deep_feed_forward feed_forward perceptron rbf residual stacked_autoencoder"
+    " support_vector",
+    "rows.csv --predict b": "bayesian extreme_learning",
+    "rows.csv --ignore kind": "adversarial autoencoder boltzmann denoising_autoencoder echo_state forecaster hopfield"
+    " kohonen rbm sparse_autoencoder variational_autoencoder",
+    "images.npy --labels digits.npy": "deep_convolutional fully_convolutional lenet",
+    "images.npy": "inverse_graphics",
+    "digits.npy --labels images.npy": "deconvolutional",
+    "text.txt": "char_lstm markov_chain transformer",
+    "sequences.npz": "gru liquid_state lstm rnn",
+    "tagged.npz": "bidirectional",
+    "trees.npz": "recursive",
+    "halves.npz": "reversible",
+}
+
+
+def write_data():
+    random = np.random.default_rng(0)
+    a, b = random.normal(size=(2, 140))
+    write_table("rows.csv", a=a, b=b, kind=np.where(a > 0, "high", "low"))
+    np.save("images.npy", random.integers(256, size=(5, 28, 28), dtype=np.uint8))
+    np.save("digits.npy", np.arange(5))
+    Path("text.txt").write_text("to and fro " * 4)
+    x, classes = random.normal(size=(10, 3, 4)), np.arange(10) % 2
+    np.savez("sequences.npz", x=x, y=classes)
+    np.savez("tagged.npz", x=x, y=x[..., 0] > 0)
+    np.savez("trees.npz", symbol=x.argmax(2), left=[[0, 0, 2]] * 10, right=[[0, 0, 1]] * 10, value=classes)
+    np.savez("halves.npz", x1=x[:, 0], x2=x[:, 1], y1=x[:, 2], y2=x[:, 0])
+
+
+@pytest.mark.parametrize("name", shipped_specs())
+def test_a_shipped_spec_trains_is_scored_and_runs(nndsl_says, name):
+    write_data()
+    (job,) = (job for job, names in JOBS.items() if name in names.split())
+    trained = nndsl_says(f"train {name} --data {job} --epochs 1 --holdout 0.2 {TO_MODEL}").out
+    assert re.fullmatch(r"trained on \d+ (.*\n)+held out: .*\d.*\n", trained)
+    assert not re.search(r"\b(nan|inf)\b", trained)
+    nndsl_says(f"run m.safetensors --input {job.split()[0]} -o out.npz")
+    results = np.load("out.npz")
+    assert list(results) == [layer.name for layer in nndsl.load(name).spec.graph.results]
+    assert all(np.isfinite(values).all() for values in results.values())
+
+
+def test_the_list_agrees_with_the_networks(nndsl_says):
+    header, *rows = (re.split(r"  +", line) for line in nndsl_says("zoo").out.splitlines())
+    assert header == ["name", "title", "rule", "paper"]
+    assert [row[0] for row in rows] == list(shipped_specs())
+    for name, title, rules, paper in rows:
+        graph = nndsl.load(name).spec.graph
+        assert (title, rules) == (graph.title, ", ".join(stage.rule for stage in graph.stages))
+        assert re.fullmatch(r"\w.* \(\d{4}\)", paper)
+
+
+def test_a_spec_is_printed_as_it_is(nndsl_says):
+    assert nndsl_says("zoo liquid_state").out == shipped_specs()["liquid_state"].read_text(encoding="utf-8")
+    assert "did you mean `hopfield`?" in nndsl_says("zoo hopfeld", 1).err
+
+
+def test_compile_knows_rules_with_no_kernels(nndsl_says):
+    command = "compile hopfield --shape state=4 --training"
+    assert nndsl_says(command).err.startswith("note: there is no training step to compile for `hebb`")
+    assert "leave out `--training`" in nndsl_says(f"{command} --emit program", 1).err
+
+
+def test_compile_gives_the_program_that_settles(nndsl_says):
+    program = nndsl_says("compile hopfield --shape state=4 --emit program").out
+    assert "scan" in program
+    assert "output 'state'" in program
