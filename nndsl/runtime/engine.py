@@ -86,7 +86,7 @@ class Compiled:
 class Engine:
     def __init__(self, spec: Spec, backend: Backend, seed: int, given: Mapping[str, Any]) -> None:
         self.spec, self.graph, self.backend, self.seed = spec, spec.graph, backend, seed
-        self.shortcuts: dict[tuple[int, ...], Callable[..., Any]] = {}
+        self.shortcuts: dict[Hashable, Callable[..., Any] | None] = {}
         self.optimizers: dict[Hashable, Any] = {}
         self.drills: dict[Hashable, Any] = {}
         self._compiled: dict[Hashable, Compiled] = {}

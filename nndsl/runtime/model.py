@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from nndsl.runtime.generation import generate
 from nndsl.runtime.preparation import Preparation
 from nndsl.runtime.reading import reading
 from nndsl.runtime.sampling import sample
-from nndsl.runtime.shortcut import shortcut_for
+from nndsl.runtime.shortcut import shortcut_for, signature
 from nndsl.runtime.stream import Stream
 from nndsl.runtime.weights import Weights
 from nndsl.tensor.program import Array, Program
@@ -83,9 +84,9 @@ class Model:
         `x` may name inner layers too, which clamps them: only what follows them runs.
         """
         engine, scaling = self._engine, self.preparation.scaling
-        is_plain = type(x) is np.ndarray and lengths is None and read is None
-        if is_plain and engine and (shortcut := engine.shortcuts.get(x.shape)):  # type: ignore[attr-defined]
-            result = shortcut(x, scaling, 0)
+        key = x.shape if type(x) is np.ndarray and lengths is None and read is None else signature(x, lengths, read)
+        if engine and (shortcut := engine.shortcuts.get(key)):
+            result = shortcut(x, lengths, scaling, 0)
             if result is not None:
                 return result
         data = data_of(self.spec.graph, x)
@@ -97,12 +98,13 @@ class Model:
         compiled = engine.compiled(
             programs.inference, storage, Mode(ragged=lengths is not None, clamped=wanted.clamped), wanted.values
         )
-        has_time = lengths is not None or any(storage.graph.layers[name].per_step for name in data)
-        if not has_time and any(tensor.type.time for tensor in compiled.program.tensors):
+        has_time = any(storage.graph.layers[name].per_step for name in data)
+        if not has_time and lengths is None and any(tensor.type.time for tensor in compiled.program.tensors):
             raise ZooError("nothing that is given says how many steps to run", hint="give `lengths=`")
         results = compiled.run(batch, engine.fresh_seeds(compiled))
-        if is_plain and (shortcut := shortcut_for(compiled, storage.graph, batch.extents, wanted)):
-            remember(engine.shortcuts, np.shape(*data.values()), shortcut)
+        if key is not None and key not in engine.shortcuts and (has_time or lengths is None):
+            seeds = partial(engine.fresh_seeds, compiled)
+            remember(engine.shortcuts, key, shortcut_for(compiled, storage.graph, batch.extents, wanted, seeds))
         return wanted.delivered(results, scaling, batch.valid)
 
     def fit(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from nndsl.runtime.batches import check_shape, data_for_inputs, data_of
 from nndsl.runtime.engine import Compiled, Engine
 from nndsl.runtime.preparation import Scaling
 from nndsl.runtime.reading import reading
-from nndsl.runtime.shortcut import Shortcut, shortcut_for
+from nndsl.runtime.shortcut import Shortcut, shortcut_for, signature
 from nndsl.tensor.program import Array, Extents
 
 
@@ -37,12 +37,13 @@ class Stream:
         self._clock = 0
         self._compiled: Compiled | None = None
         self._shortcut: Shortcut | None = None
-        self._step_shape: tuple[int, ...] | None = None
+        self._signature: Hashable = None
 
     def step(self, x: object) -> Any:
         """Takes and gives arrays of (batch, ...)."""
-        if type(x) is np.ndarray and x.shape == self._step_shape and self._layout is self._weights.storage:
-            results = self._shortcut and self._shortcut(x, self._scaling, self._clock)
+        key = x.shape if type(x) is np.ndarray else signature(x)
+        if self._shortcut and key == self._signature and self._layout is self._weights.storage:
+            results = self._shortcut(x, None, self._scaling, self._clock)
             if results is not None:
                 self._clock += 1
                 return results
@@ -52,7 +53,11 @@ class Stream:
         except ZooError:
             self._check_step(data)
             raise
-        return self._only_step(results)
+        if key is not None and key != self._signature:
+            compiled, graph, seeds = self._running(), self._storage.graph, self._seeds
+            self._shortcut = shortcut_for(compiled, graph, self._one_step, self._reading, lambda: seeds, self._state)
+            self._signature = key
+        return {name: array[:, 0] for name, array in results.items()} if self._reading.as_dict else results[:, 0]
 
     def run(self, x: object) -> Any:
         """Takes and gives arrays of (batch, time, ...)."""
@@ -66,8 +71,6 @@ class Stream:
             raise ZooError(message, hint="call `reset()` to begin again")
         results = self._running().run(batch, at_step(self._seeds, self._clock), self._state, self._clock)
         self._clock += batch.extents.steps
-        if self._step_shape is None:
-            self._prepare_steps()
         return self._reading.delivered(results, self._scaling)
 
     def _begin(self, storage: Storage, rows: int) -> None:
@@ -79,13 +82,6 @@ class Stream:
         self._compiled, self._storage, self._one_step = compiled, storage, Extents(1, rows)
         self._layout = self._weights.storage
 
-    def _prepare_steps(self) -> None:
-        """After the first call, which has given the state its memory."""
-        graph, rows = self._storage.graph, self._one_step.batch
-        self._shortcut = shortcut_for(self._running(), graph, self._one_step, self._reading, self._state)
-        first = graph.inputs[0]
-        self._step_shape = (rows,) if first.cell.encoding == "tokens" else (rows, *first.sizes)
-
     def _check_step(self, data: Mapping[str, Array]) -> None:
         """Reports a wrong shape as the caller sees it: with no time axis."""
         try:
@@ -93,9 +89,6 @@ class Stream:
                 check_shape(replace(self._engine.graph.layers[name], per_step=False), array)
         except ZooError as error:
             raise error from None
-
-    def _only_step(self, results: Any) -> Any:
-        return {name: array[:, 0] for name, array in results.items()} if self._reading.as_dict else results[:, 0]
 
     def _running(self) -> Compiled:
         assert self._compiled

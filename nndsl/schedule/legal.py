@@ -1,9 +1,11 @@
 """Rewrites a program so that kernels can run it: copies at its edges, and sums over the batch in fixed chunks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from nndsl.schedule.layout import CACHE_SET_PERIOD
 from nndsl.schedule.winograd import Stacked
 from nndsl.tensor.bands import Banded
 from nndsl.tensor.builder import Builder
@@ -63,6 +65,8 @@ def legalised(program: Program) -> Program:
     def readable(tensor: Tensor, by: Primitive, index: int = 0) -> Tensor:
         """The operand, in a form that this user's kernel can read."""
         match tensor.primitive:
+            case Input() if isinstance(by, Product) and not program.updates and tensor.type.channels % CACHE_SET_PERIOD:
+                return tensor  # it is read value by value, and only training picks rows out of it
             case Input() if not isinstance(by, Take) and (tensor.type.batch or not isinstance(by, Map | Broadcast)):
                 if tensor not in imported:
                     imported[tensor] = build.apply(Take(_in_order(tensor.type)), tensor)
@@ -77,18 +81,25 @@ def legalised(program: Program) -> Program:
                 return copied(tensor)
         return tensor
 
+    def applied(primitive: Primitive, *operands: Tensor) -> Tensor:
+        type_ = primitive.type(*(operand.type for operand in operands))
+        if isinstance(primitive, Transpose) and 1 in (type_.positions, type_.channels):
+            primitive = Take(_in_order(type_))  # a single row is not padded to the squares that are transposed
+        operands = tuple(readable(operand, primitive, index) for index, operand in enumerate(operands))
+        if _sums_by_chunk(primitive, type_, operands):
+            return build.apply(AcrossChunks(), build.apply(PerChunk(primitive), *operands))
+        return build.apply(primitive, *operands)
+
     for tensor in program.tensors:
         primitive = tensor.primitive
         if isinstance(primitive, Delay):
             new[tensor] = build.delay_of_later(primitive.steps, tensor.type)
             continue
-        if isinstance(primitive, Transpose) and 1 in (tensor.type.positions, tensor.type.channels):
-            primitive = Take(_in_order(tensor.type))  # a single row is not padded to the squares that are transposed
-        operands = [readable(new[operand], primitive, index) for index, operand in enumerate(tensor.operands)]
-        if _sums_by_chunk(tensor):
-            new[tensor] = build.apply(AcrossChunks(), build.apply(PerChunk(primitive), *operands))
+        operands = [new[operand] for operand in tensor.operands]
+        if isinstance(primitive, Outer) and isinstance(operands[1].primitive, Unfold):  # only its left has a window
+            new[tensor] = applied(Transpose(), applied(primitive, *reversed(operands)))
         else:
-            new[tensor] = build.apply(primitive, *operands)
+            new[tensor] = applied(primitive, *operands)
     for tensor in program.tensors:
         if isinstance(tensor.primitive, Delay):
             new[tensor].operands = (computed(readable(new[tensor.operands[0]], tensor.primitive)),)
@@ -109,13 +120,9 @@ def _in_order(type_: Type) -> Table:
     return Table(np.arange(type_.size).reshape(type_.positions, type_.channels))
 
 
-def _sums_by_chunk(tensor: Tensor) -> bool:
+def _sums_by_chunk(primitive: Primitive, type_: Type, operands: Sequence[Tensor]) -> bool:
     """Worth it where each example adds many rows to a small result."""
-    if (
-        not isinstance(tensor.primitive, Outer | Sum | Paired | Stacked)
-        or tensor.type.batch
-        or tensor.type.size > LARGEST_PARTIAL_SUM
-    ):
+    if not isinstance(primitive, Outer | Sum | Paired | Stacked) or type_.batch or type_.size > LARGEST_PARTIAL_SUM:
         return False
-    rows = tensor.operands[-1].type
+    rows = operands[-1].type
     return rows.batch and (rows.time or rows.positions > 1)

@@ -17,7 +17,7 @@ ROUNDER = 1.5 * 2**23  # adding it leaves the nearest whole number in the low bi
 SMALLEST_EXPONENT, LARGEST_EXPONENT = -87.3, 88.7228
 SQRT_HALF_BITS = 0x3F3504F3
 EXP_SERIES = [0.49999997, 0.16666543, 0.0416672, 0.008366557, 0.0013882514]
-"""Of (exp(x) - 1 - x) / x^2. A minimax fit within log(2) / 2 of 0, where it leaves exp(x) - 1 right to 2e-8 of itself."""
+"""Of (exp(x) - 1 - x) / x^2. A minimax fit within log(2) / 2 of 0: exp(x) - 1 is right to 2e-8 of itself."""
 SINE_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
 ERF_SERIES = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(9)]
 # Abramowitz and Stegun, formula 7.1.26.

@@ -5,6 +5,7 @@ from typing import Literal
 
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.pairing import STRANDS
+from nndsl.backends.cpu.records import BLOCK_BYTES
 from nndsl.schedule.layout import divide_up, round_up
 from nndsl.schedule.plan import Stage, Step, operation
 from nndsl.schedule.winograd import Stacked, Transform
@@ -13,7 +14,6 @@ from nndsl.tensor.movement import Take, Transpose
 from nndsl.tensor.program import Extents
 
 AxisName = Literal["time", "batch", "position", "layer", "tile"]
-BLOCK_BYTES = 16 * 1024
 BLOCK_ROWS = 48
 ROWS_FOR_A_TILE = 8
 MOST_BLOCK_COLUMNS = 64

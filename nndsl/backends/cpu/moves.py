@@ -4,7 +4,15 @@ from llvmlite import ir
 
 from nndsl.backends.cpu.blocks import Work, base_of
 from nndsl.backends.cpu.emitter import BIT, INDEX, WORD, Value
-from nndsl.backends.cpu.records import GATHERED_MOVE, INDEX_BYTES, MASKED_MOVE, MOVE_FIELDS, WHOLE_MOVE, TakeDetails
+from nndsl.backends.cpu.records import (
+    GATHERED_MOVE,
+    INDEX_BYTES,
+    MASKED_MOVE,
+    MOVE_FIELDS,
+    SQUARE_FIELDS,
+    WHOLE_MOVE,
+    TakeDetails,
+)
 
 
 def take(work: Work) -> None:
@@ -19,10 +27,7 @@ def take(work: Work) -> None:
     with emit.range(work.block.rows) as row:
         source, target = sources.at(row) + order.at(row).load() * details.example_stride, targets.at(row)
         with emit.range(details.move_count) as number:
-            move = details.moves + number * len(MOVE_FIELDS) * INDEX_BYTES
-            kind, start, end, read, written = (
-                move.load(INDEX, i * INDEX_BYTES).to(WORD) for i in range(len(MOVE_FIELDS))
-            )
+            kind, start, end, read, written = _fields(details.moves, number, len(MOVE_FIELDS))
             here, there = source + start * item_bytes, target + end * item_bytes
             cases = {
                 WHOLE_MOVE: lambda: there.store(here.load(emit.vector)),
@@ -32,6 +37,20 @@ def take(work: Work) -> None:
                 ),
             }
             emit.switch(kind, cases)
+        with emit.range(details.square_count) as number:
+            start, end, width, height = _fields(details.squares, number, len(SQUARE_FIELDS))
+            read, written = (mask((emit.constant(1) << count) - 1) for count in (height, width))
+            here, there = source + start * item_bytes, target + end * item_bytes
+            lines = [
+                (here + (width - 1).at_most(line) * details.source_stride).load_where(read) for line in range(lanes)
+            ]
+            for line, values in enumerate(transposed_square(lines)):
+                with emit.when(height > line):
+                    (there + details.target_stride * line).store_where(written, values)
+
+
+def _fields(table: Value, number: Value, count: int) -> list[Value]:
+    return [table.load(INDEX, (number * count + field) * INDEX_BYTES).to(WORD) for field in range(count)]
 
 
 def transpose(work: Work) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from nndsl.backends.cpu import records
 from nndsl.backends.cpu.arena import Tables, packed_copy
 from nndsl.backends.cpu.machine import Machine
-from nndsl.schedule.layout import round_up
+from nndsl.backends.cpu.routes import UNUSED, ZERO, routes
 from nndsl.schedule.legal import Export
 from nndsl.schedule.memory import layout_of
 from nndsl.schedule.plan import operation, view_of
@@ -19,8 +19,6 @@ from nndsl.tensor.leaves import Constant, Input
 from nndsl.tensor.movement import Fold, Take, readers
 from nndsl.tensor.program import Array, Tensor
 from nndsl.tensor.stencils import Blend, Paired, Route, Stencil
-
-ZERO, UNUSED = -1, -2
 
 
 class Patterns:
@@ -51,23 +49,13 @@ class Patterns:
     def _moves(self, tensor: Tensor, index: Array) -> records.TakeDetails:
         lanes, origin = self._machine.lanes, view_of(tensor.operands[0]).base
         source, target = layout_of(origin, lanes), layout_of(tensor, lanes)
-        wanted: Array = np.full(round_up(target.size, lanes), UNUSED)
+        wanted: Array = np.full(target.size, UNUSED)
         places = target.offsets(np.arange(len(index))[:, None], np.arange(index.shape[1]))
         wanted[places] = np.where(index < 0, ZERO, source.offsets(*np.divmod(index, origin.type.channels)))
-        wanted = wanted.reshape(-1, lanes)
-        targets = np.flatnonzero((wanted != UNUSED).any(1))
-        wanted = wanted[targets]
-        read = wanted >= 0
-        written = (wanted != UNUSED) | (not isinstance(tensor.primitive, Export))
-        starts = np.where(read, wanted - np.arange(lanes), -lanes).max(1)
-        in_a_row = (~read | (wanted == starts[:, None] + np.arange(lanes))).all(1)
-        may_overread = not isinstance(origin.primitive, Input)
-        is_whole = in_a_row & (read | ((wanted == UNUSED) & may_overread)).all(1) & written.all(1) & (starts >= 0)
-        kinds = np.where(is_whole, records.WHOLE_MOVE, np.where(in_a_row, records.MASKED_MOVE, records.GATHERED_MOVE))
-        starts[~in_a_row] = np.arange((~in_a_row).sum()) * lanes
-        bits = 1 << np.arange(lanes)
-        moves = np.stack([kinds, starts, targets * lanes, read @ bits, written @ bits], 1)
-        return records.TakeDetails(self._indexes(moves), len(moves), self._indexes(wanted[~in_a_row]), 0)
+        found = routes(wanted, lanes, not isinstance(origin.primitive, Input), not isinstance(tensor.primitive, Export))
+        moves, gathers, squares = map(self._indexes, found[:3])
+        strides = (stride * self._machine.item_bytes for stride in (found.source_stride, found.target_stride))
+        return records.TakeDetails(0, moves, len(found.moves), gathers, squares, len(found.squares), *strides)
 
     def _stencil(self, tensor: Tensor) -> int:
         primitive, item_bytes = operation(tensor), self._machine.item_bytes

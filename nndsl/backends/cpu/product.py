@@ -9,7 +9,7 @@ from functools import partial
 
 from nndsl.backends.cpu.blocks import Work, base_of
 from nndsl.backends.cpu.emitter import WORD, WORD_BYTES, Emitter, Value, Variable
-from nndsl.backends.cpu.records import ProductDetails
+from nndsl.backends.cpu.records import SUM_BYTES, ProductDetails
 
 MOST_PANELS = 512
 LONE_ROW_WIDTH = 8
@@ -97,7 +97,7 @@ def product(work: Work) -> None:
         with emit.range(block.columns) as column:
             pair = panels + (column * details.ports + port) * 2 * WORD_BYTES
             pair.store(right.at(0, column))
-            pair.store(work.result.at(0, column) + port * details.result_stride, WORD_BYTES)
+            pair.store(work.result.at(0, column) + port * SUM_BYTES, WORD_BYTES)
     with emit.when(work.axis(1).length.equals(0)):
         work.clear()
     left, inner = base_of(work.access(0), block), work.axis(2)

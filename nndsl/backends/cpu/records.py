@@ -6,6 +6,9 @@ Sizes, strides and offsets are all data, so one kernel serves every layer that h
 from typing import Any, NamedTuple
 
 CACHE_LINE, INDEX_BYTES = 64, 4
+BLOCK_BYTES = 16 * 1024
+SUM_BYTES = BLOCK_BYTES + 2 * 1024 + CACHE_LINE
+"""From one sum's block to the next in the scratch: room for the largest, and such that they meet in few cache sets."""
 
 Word = Any
 """An `int` while a table is written, and an emitted `Value` while a kernel reads it."""
@@ -150,7 +153,6 @@ class ProductDetails(NamedTuple):
     depth_block: Word
     in_stretches: Word
     ports: Word
-    result_stride: Word
 
 
 class StencilDetails(NamedTuple):
@@ -207,15 +209,23 @@ class Timing(NamedTuple):
 
 
 class TakeDetails(NamedTuple):
-    """`moves` has `MOVE_FIELDS` 32-bit numbers for each vector that is written."""
+    """`moves` has `MOVE_FIELDS` 32-bit numbers for each vector that is written, and `squares` has `SQUARE_FIELDS`.
 
+    A square has `width` lines in the source and `height` in the target, each a stride from the last. Squares go last.
+    """
+
+    example_stride: Word
     moves: Word
     move_count: Word
     gathers: Word
-    example_stride: Word
+    squares: Word
+    square_count: Word
+    source_stride: Word
+    target_stride: Word
 
 
 MOVE_FIELDS = ("kind", "source", "target", "read_lanes", "written_lanes")
+SQUARE_FIELDS = ("source", "target", "width", "height")
 WHOLE_MOVE, MASKED_MOVE, GATHERED_MOVE = range(3)
 
 

@@ -1,7 +1,6 @@
 """Writes one stage as the calls that make each of its blocks."""
 
 import struct
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -9,14 +8,14 @@ import numpy as np
 
 from nndsl.backends.cpu import records
 from nndsl.backends.cpu.cache import address_of
-from nndsl.backends.cpu.equations import list_equations
+from nndsl.backends.cpu.equations import grouped_sums, list_equations
 from nndsl.backends.cpu.geometry import AxisName, Geometry
 from nndsl.backends.cpu.kernels import Kernel
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.operands import Home, Homes
 from nndsl.backends.cpu.pairing import BUFFERS, buffer_bytes
 from nndsl.backends.cpu.product import MOST_PANELS
-from nndsl.backends.cpu.records import ABSOLUTE, EXTRA, Access, Axis, Call, Operand
+from nndsl.backends.cpu.records import ABSOLUTE, EXTRA, SUM_BYTES, Access, Axis, Call, Operand
 from nndsl.schedule.layout import divide_up
 from nndsl.schedule.legal import AcrossChunks
 from nndsl.schedule.plan import Stage, View, operation, stands_alone, view_of
@@ -79,7 +78,7 @@ def kernels_of(stage: Stage, in_scan: bool, machine: Machine) -> list[Kernel]:
         return [kernel_of(stage.tensors[0], in_scan, machine)]
     return [
         *(kernel_of(tensor, in_scan, machine) for tensor in stage.sums),
-        Kernel("equations", machine, (list_equations(stage).lines,)),
+        Kernel("equations", machine, list_equations(stage).kernel_settings()),
     ]
 
 
@@ -106,9 +105,8 @@ class StageWriter:
 
     def __post_init__(self) -> None:
         self._tables, self._moving = self.homes.tables, list[Operand]()
-        self.result_bytes = self.geometry.block_rows * self.geometry.block_columns * self.machine.vector_bytes
-        self.scratch_bytes = len(self.stage.sums) * self.result_bytes
-        self._results: dict[Tensor, int] = {}
+        self.scratch_bytes = max(1, len(self.stage.sums)) * SUM_BYTES
+        self._sums_written = 0
 
     def write(self) -> records.Stage:
         first, g = self.stage.tensors[0], self.geometry
@@ -116,10 +114,7 @@ class StageWriter:
             calls = [self._banded(first, first.primitive)]
         elif isinstance(first.primitive, Transform):
             accesses = [self._access(view_of(x), positions=False) for x in (*first.operands, first)]
-            calls, self.scratch_bytes = (
-                [self._call(first, accesses, (), 0, self.homes.patterns.of(first))],
-                self.machine.vector_bytes,
-            )
+            calls = [self._call(first, accesses, (), 0, self.homes.patterns.of(first))]
         elif stands_alone(first):
             calls = [self._move(first)]
         else:
@@ -128,17 +123,13 @@ class StageWriter:
         return records.Stage(*tables, g.outer, g.rows, g.block_rows, g.columns, g.block_columns)
 
     def _groups(self) -> Iterator[list[Tensor]]:
-        """Products of the same left operand go into the same tiles: a cell's ports, side by side."""
-        groups = defaultdict(list)
-        for tensor in self.stage.sums:
-            is_product = isinstance(tensor.primitive, Product)
-            groups[is_product, tensor.operands[0] if is_product else tensor].append(tensor)
         most = MOST_PANELS // self.geometry.block_columns
-        return (group[start : start + most] for group in groups.values() for start in range(0, len(group), most))
+        return (
+            group[start : start + most] for group in grouped_sums(self.stage) for start in range(0, len(group), most)
+        )
 
     def _sums(self, group: list[Tensor]) -> Call:
-        result = len(self._results) * self.result_bytes
-        self._results |= {tensor: result + number * self.result_bytes for number, tensor in enumerate(group)}
+        result, self._sums_written = self._sums_written * SUM_BYTES, self._sums_written + len(group)
         tensor, views = group[0], [view_of(operand) for operand in group[0].operands]
         axes: Sequence[Axis] = ()
         match operation(tensor):
@@ -208,9 +199,7 @@ class StageWriter:
         is_cut = in_stretches or self.geometry.block_rows > self.machine.tile_height(width)
         pieces = divide_up(depth, longest) if is_cut else 1
         rows, depths = (self._tables.array(table.astype(np.int64)) for table in (row_offsets, depth_offsets))
-        return self._tables.words(
-            records.ProductDetails(rows, depths, divide_up(depth, pieces), in_stretches, ports, self.result_bytes)
-        )
+        return self._tables.words(records.ProductDetails(rows, depths, divide_up(depth, pieces), in_stretches, ports))
 
     def _window_tables(self, view: View) -> tuple[Array, Array]:
         """The offset of each position, and of each channel, of a tensor as it is seen through its window."""
@@ -273,15 +262,13 @@ class StageWriter:
         return self._call(tensor, accesses, (), 0, self._tables.words(details))
 
     def _equations(self) -> Call:
-        listing, words = list_equations(self.stage), []
+        listing, words = list_equations(self.stage), list[int]()
         for kind, tensor in listing.arguments:
-            if kind == "sum":
-                words.append(self._results[tensor])
-            elif kind == "number":
+            if kind == "number":
                 words += struct.unpack("q", struct.pack("d", number_in(tensor)))
             else:
                 words += self._access(view_of(tensor), columns=kind != "scalar")
-        return Call(address_of(Kernel("equations", self.machine, (listing.lines,))), self._tables.words(words))
+        return Call(address_of(Kernel("equations", self.machine, listing.kernel_settings())), self._tables.words(words))
 
     def _call(
         self, tensor: Tensor, accesses: Sequence[Access], axes: Sequence[Axis], result: int, details: int
