@@ -1,13 +1,22 @@
 """Times nndsl beside the fastest of its peers, checks that their results agree, and prints the ratios as Markdown."""
 
 import argparse
+import itertools
 import secrets
 import statistics
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
-from benchmarks.specialists import SPECIALS
+from benchmarks import with_nndsl
+from benchmarks.chart import chart
+from benchmarks.interfaces import interfaces
+from benchmarks.peak import peak_operations
+from benchmarks.profile import profile
+from benchmarks.specialists import SPECIALS, Special
 from benchmarks.timing import Race, Work
 from benchmarks.unseen import FAMILIES, unseen
+from benchmarks.waiting import waiting
 from benchmarks.workloads import TABLE
 from nndsl.backends.cpu.helpers import usable_cores
 
@@ -24,30 +33,54 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="for --unseen; new each run")
     parser.add_argument("--seconds", type=float, default=1.0, help="how long to time each library's set-up")
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, usable_cores()}), help="the counts to try")
+    parser.add_argument("--profile", action="store_true", help="show where nndsl's time goes in each row")
+    parser.add_argument("--interfaces", action="store_true", help="time each call that users make, with no peer")
+    parser.add_argument("--chart", type=Path, help="also draw the table's ratios to this SVG file")
     options = parser.parse_args()
 
     def chosen(rows: Sequence[Work]) -> list[Work]:
         return [row for row in rows if any(text in str(row) for text in options.only or [""])]
 
-    from benchmarks.peak import peak_operations
+    rows = chosen(unseen(options.seed, options.unseen) if options.unseen else TABLE)
+    specials = [] if options.unseen else chosen(SPECIALS)
+    with tempfile.TemporaryDirectory() as folder:
+        if options.interfaces:
+            _show(interfaces(Path(folder), options.seconds))
+        elif options.profile:
+            _profiles([*rows, *specials], options.seconds)
+        else:
+            print(f"Seed: {options.seed}. " * bool(options.unseen), end="")
+            ratios = _race(rows, specials, options.seconds, options.threads)
+            if options.chart:
+                options.chart.write_text(chart(ratios), "utf-8")
+            if not (options.only or options.unseen):
+                _show(["\n| waiting and memory | measured | at most |\n| --- | ---: | --- |"], waiting(Path(folder)))
 
-    peak = peak_operations(max(options.threads))
-    print(
-        f"Peak: {peak / 1e9:.0f} GFLOP/s on {max(options.threads)} threads.",
-        f"Seed: {options.seed}." * bool(options.unseen),
-    )
-    print("\n| work | nndsl, µs | share of peak | fastest peer | µs | ratio | target |")
+
+def _show(*tables: Iterable[object]) -> None:
+    for line in itertools.chain(*tables):
+        print(line, flush=True)
+
+
+def _profiles(rows: Sequence[Work], seconds: float) -> None:
+    for row in rows:
+        contestant = row.prepare("nndsl", 1) if isinstance(row, Special) else with_nndsl.prepare(row, 1, Path())
+        _show([f"\n{row}\n"], profile(contestant.work, seconds))
+
+
+def _race(rows: Sequence[Work], specials: Sequence[Work], seconds: float, threads: list[int]) -> dict[Work, float]:
+    peak = peak_operations(max(threads))
+    print(f"Peak: {peak / 1e9:.0f} GFLOP/s on {max(threads)} threads.\n")
+    print("| work | nndsl, µs | share of peak | fastest peer | µs | ratio | target |")
     print("| --- | ---: | ---: | --- | ---: | ---: | --- |")
-    with Race(options.seconds, options.threads) as race:
-        ratios = {
-            row: _row(race, row, peak)
-            for row in chosen(unseen(options.seed, options.unseen) if options.unseen else TABLE)
-        }
+    with Race(seconds, threads) as race:
+        ratios = {row: _row(race, row, peak) for row in rows}
         for kind, target in MEANS.items():
             if found := [ratio for row, ratio in ratios.items() if row.trains == (kind == "training")]:
                 print(f"| **geometric mean, {kind}** | | | | | {_judged(statistics.geometric_mean(found), target)} |")
-        for row in () if options.unseen else chosen(SPECIALS):
+        for row in specials:
             _row(race, row, peak)
+    return ratios
 
 
 def _row(race: Race, work: Work, peak: float) -> float:
