@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import difflib
+import sys
 import unicodedata
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -68,6 +70,14 @@ class ZooError(Exception):
 
 class NotConverged(UserWarning):
     """Settling or learning stopped at its limit, and not because it was done."""
+
+
+def warn_not_converged(message: str) -> None:
+    """At the caller's own line, however deep the call went."""
+    level = 1
+    while sys._getframe(level - 1).f_globals.get("__package__") in ("nndsl", "nndsl.runtime", "nndsl.runtime.rules"):
+        level += 1
+    warnings.warn(message, NotConverged, stacklevel=level)
 
 
 def unknown(

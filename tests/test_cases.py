@@ -148,3 +148,25 @@ def test_spikes_come_when_the_equation_says(build, current, period):
     model = build("x: input[1] -[identity]-> s: spiking -[identity]-> y: output")
     times = np.flatnonzero(model(np.full((1, 40, 1), current)))
     assert times.tolist() == (list(range(period - 1, 40, period)) if period else [])
+
+
+def bits(*rows):
+    return np.array([list(map(int, row)) for row in rows])
+
+
+@pytest.mark.parametrize("cell", ["sign", "step"])
+@pytest.mark.parametrize("stored", [0, -1])
+@pytest.mark.parametrize("probed", [0, -1])
+def test_recall_in_either_coding(build, cell, stored, probed):
+    patterns, probes = bits("0101010101", "1111100000"), bits("0101010111", "1111100100")
+    model = build(f"s: backfed[10]({cell}); s <-> s; train hebb")
+    model.fit(np.where(patterns, 1, stored))
+    np.testing.assert_array_equal(model(np.where(probes, 1, probed)), np.where(patterns, 1, probed))
+
+
+def test_a_pair_that_flips_settles_by_turns_and_is_reported_all_at_once(build):
+    model, x = build("s: backfed[2](sign); s <-> s"), np.array([[1, -1]])
+    model.weights["s<->s"] = [[0, 1], [1, 0]]
+    assert abs(model(x).sum()) == 2
+    with pytest.warns(nndsl.NotConverged, match="can flip for ever"):
+        assert not model.settle(x, order="parallel").converged[0]

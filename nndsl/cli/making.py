@@ -22,7 +22,7 @@ from nndsl.data.trend import with_trend
 from nndsl.errors import ZooError, unknown
 from nndsl.files import read_text, write_whole
 from nndsl.graph.responses import levels
-from nndsl.lower.sampling import sampled_outputs
+from nndsl.lower.sampling import sampled_layers
 from nndsl.runtime.model import Model
 from nndsl.tensor.program import Array
 
@@ -36,7 +36,7 @@ def settling(options: Namespace) -> dict[str, Any]:
 def sample(model: Model, options: Namespace) -> None:
     graph, recipe = model.spec.graph, Recipe.of(model.preparation)
     drawn = model.sample(options.sample, seed=options.seed or 0, **settling(options))
-    results = drawn if isinstance(drawn, dict) else dict.fromkeys(visible(graph) or sampled_outputs(graph), drawn)
+    results = drawn if isinstance(drawn, dict) else dict.fromkeys(sampled_layers(graph), drawn)
     for name in set(visible(graph)) - model.preparation.scaling.keys():
         ends, written = levels(graph.layers[name].cell), tuple(recipe.ranges.get(name, ()))
         if ends and {ends, written} == {(0, 1), (-1, 1)}:  # patterns come back as training had them

@@ -35,7 +35,7 @@ from nndsl.data.scores import scores
 from nndsl.data.table import Table
 from nndsl.errors import ZooError, counted
 from nndsl.lower.programs import predictors_of
-from nndsl.lower.sampling import sampled_outputs
+from nndsl.lower.sampling import sampled_layers
 from nndsl.runtime.model import Model
 from nndsl.runtime.model_file import read_model
 
@@ -76,7 +76,7 @@ def _check_request(model: Model, options: Namespace) -> None:
     elif graph.sequential:
         raise ZooError(f"`{graph.name}` has time, so it has no single examples to draw", hint="use `--generate STEPS`")
     else:
-        names = visible(graph) or sampled_outputs(graph)
+        names = sampled_layers(graph)
     if not options.generate and settling(options) and not set(names) & set(visible(graph)):
         flag = "--sweeps" if options.sweeps else "--temperature"
         raise ZooError(f"`{flag}` is for layers that settle, and `{names[0]}` is no visible layer of a symmetric group")

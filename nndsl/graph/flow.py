@@ -6,9 +6,8 @@ from dataclasses import replace
 import networkx as nx
 
 from nndsl.errors import ZooError
-from nndsl.graph.ir import Connection, Layer, Stage
+from nndsl.graph.ir import Connection, Layer, Stage, placed_maps
 from nndsl.graph.styles.attention import Attention
-from nndsl.graph.styles.dense import Distance
 
 Layers = Mapping[str, Layer]
 
@@ -40,8 +39,7 @@ def check_used(
     results = {layer.name for layer in layers.values() if layer.is_output}
     results.update(name for stage in stages for name in stage.uses)
     results.update(name for c in connections if c.symmetric for name in (c.source, c.target))
-    if any(stage.rule == "kohonen" for stage in stages):
-        results.update(c.target for c in connections if isinstance(c.style, Distance))
+    results.update(placed_maps(connections, stages))
     used = {*results, *targets, *(c.source for c in connections if c.source != c.target)}
     used.update(name for c in connections for name in side_sources(c))
     for layer in layers.values():

@@ -49,11 +49,21 @@ class Group:
         return next(number for number, level in enumerate(self.levels) if layer in level)
 
 
+def influences(connections: Sequence[Connection]) -> nx.DiGraph:
+    """An edge for each way that values flow: two for a symmetric arrow."""
+    backwards = [(c.target, c.source) for c in connections if c.symmetric]
+    return nx.DiGraph([*((c.source, c.target) for c in connections), *backwards])
+
+
 def find_groups(layers: Mapping[str, Layer], connections: Sequence[Connection]) -> Iterator[Group]:
     symmetric = [c for c in connections if c.symmetric]
     joined = nx.Graph((c.source, c.target) for c in symmetric)
     written = {name: number for number, name in enumerate(layers)}.__getitem__
-    for members in nx.connected_components(joined):
+    if not symmetric:
+        return
+    cycles = nx.condensation(influences(connections))
+    rank = {cycle: number for number, found in enumerate(nx.topological_generations(cycles)) for cycle in found}
+    for members in sorted(nx.connected_components(joined), key=lambda each: rank[cycles.graph["mapping"][min(each)]]):
         names = sorted(members, key=written)
         visible = [name for name in names if layers[name].is_input]
         levels = tuple(tuple(sorted(level, key=written)) for level in nx.bfs_layers(joined, visible or names))

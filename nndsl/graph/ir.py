@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -224,6 +224,12 @@ class Stage:
         return self.covers(connection.target) or (connection.symmetric and self.covers(connection.source))
 
 
+def placed_maps(connections: Sequence[Connection], stages: Sequence[Stage]) -> list[str]:
+    """The `distance` layers of a network with a rule that places centres. They need no output to be of use."""
+    places = any(stage.rule in ("kohonen", "kmeans") for stage in stages)
+    return [c.target for c in connections if places and c.style.name == "distance"]
+
+
 class Signal(NamedTuple):
     """What cycles are judged on: one value, port or part of a port, in one layer."""
 
@@ -259,14 +265,14 @@ class Graph:
 
     @cached_property
     def results(self) -> tuple[Layer, ...]:
-        """What a call gives: the outputs or, failing those, what settles and any Kohonen map."""
+        """What a call gives: the outputs or, failing those, what settles and any map of centres."""
         names = [name for group in self.groups for name in group.visible or group.layers]
-        if any(stage.rule == "kohonen" for stage in self.stages):
-            names += [c.target for c in self.connections if c.style.name == "distance"]
+        names += placed_maps(self.connections, self.stages)
         return self.outputs or tuple(self.layers[name] for name in dict.fromkeys(names))
 
     @cached_property
     def groups(self) -> tuple[Group, ...]:
+        """Each after those that feed it."""
         return tuple(find_groups(self.layers, self.connections))
 
     def layer_for(self, name: str) -> Layer | None:

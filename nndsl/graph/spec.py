@@ -69,11 +69,11 @@ class Spec:
         settles = [statement for statement in node.statements if isinstance(statement, tree.Settle)]
         if len(settles) > 1:
             raise ZooError("a network can say `settle` only once", settles[1].span, "merge the two")
-        connections = tuple(whole.connections.values())
-        order = order_signals(whole.layers, connections)
-        flow.check_fed(whole.layers, connections)
-        flow.check_used(whole.layers, connections, whole.targets.values(), stages)
-        layers = infer_shapes(whole.layers, connections, whole.targets, self.shapes)
+        layers, connections = whole.finished_layers(), tuple(whole.connections.values())
+        order = order_signals(layers, connections)
+        flow.check_fed(layers, connections)
+        flow.check_used(layers, connections, whole.targets.values(), stages)
+        layers = infer_shapes(layers, connections, whole.targets, self.shapes)
         sequential = flow.is_sequential(layers, connections)
         if sequential:
             layers = flow.mark_per_step(layers, connections)
@@ -109,7 +109,7 @@ class Spec:
 
 def as_text(name: str, value: object) -> str:
     """A Python value as the expression that means it. A string already is one: "relu", "2 * 8"."""
-    match value:
+    match value := value.tolist() if hasattr(value, "tolist") else value:
         case str():
             return value
         case bool():

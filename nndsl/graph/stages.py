@@ -34,8 +34,8 @@ ORDERS = ("random", "sequential", "parallel")
 SETTLE = ("steps", "order", "temperature")
 SUPERVISED = frozenset({"backprop", "perceptron", "ridge", "count"})
 """The rules that need a target for each output."""
-COUNTS = {"epochs": 0, "washout": 0, "batch": 1, "steps": 1}
-"""The options that are whole numbers, each with its least value."""
+COUNTS = {"epochs": (0,), "washout": (0,), "batch": (1,), "steps": (1, 1_000_000)}
+"""The options that are whole numbers, each with its least value and perhaps its greatest."""
 ADAM = Optimizer("adam", OPTIMIZERS["adam"])
 
 LayersNamed = Callable[[tree.Expression], list[str]]
@@ -76,7 +76,7 @@ def read_option(name: str, value: tree.Expression, scope: Scope) -> Option:
             return scope.flag(value)
         case "radius" | "temperature":
             return _ramp(name, value, scope)
-    return scope.whole(value, least=COUNTS[name]) if name in COUNTS else _amount(name, value, scope)
+    return scope.whole(value, *COUNTS[name]) if name in COUNTS else _amount(name, value, scope)
 
 
 def read_settle(settle: tree.Settle, scope: Scope) -> Settle:

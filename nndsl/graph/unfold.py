@@ -19,6 +19,7 @@ from nndsl.graph.styles.attention import Attention
 from nndsl.graph.styles.base import Style
 from nndsl.graph.styles.dense import Distance, Full
 from nndsl.graph.styles.unitwise import Identity
+from nndsl.graph.terms import Read
 from nndsl.graph.uses import Use, read_uses
 from nndsl.syntax import tree
 
@@ -32,13 +33,26 @@ Role = Literal["input", "output"]
 
 @dataclass
 class Unfolded:
-    """`targets` holds each `target=`, also of an inner output: that carries no loss, but still takes the shape."""
+    """`targets` holds each `target=`, also of an inner output: that carries no loss, but still takes the shape.
+
+    `plain_backfed` are the standard `backfed` layers that were given no activation.
+    """
 
     layers: dict[str, Layer] = field(default_factory=dict)
     connections: dict[str, Connection] = field(default_factory=dict)
     blocks: dict[str, Block] = field(default_factory=dict)
     targets: dict[str, str] = field(default_factory=dict)
     instances: Instances = field(default_factory=dict)
+    plain_backfed: set[str] = field(default_factory=set)
+
+    def finished_layers(self) -> dict[str, Layer]:
+        """Only a `backfed` layer that settles is a coin by default; any other passes its data on."""
+        settling = {name for c in self.connections.values() if c.symmetric for name in (c.source, c.target)}
+        layers = dict(self.layers)
+        for layer in map(layers.__getitem__, self.plain_backfed - settling):
+            cell = replace(layer.cell, values={"out": Read("port", layer.cell.ports[0])}, activation="linear")
+            layers[layer.name] = replace(layer, cell=cell)
+        return layers
 
 
 class Body:
@@ -105,6 +119,10 @@ class Body:
                 node, kinds[node.kind.text], self.scope, self.prefix + name, self.block, self.whole.instances
             )
             self.drafts[name], self.whole.layers[draft.layer.name] = draft, draft.layer
+            kind = kinds[node.kind.text]
+            is_plain = all(given.keyword and given.keyword.text != "activation" for given in node.arguments)
+            if kind.name == "backfed" and kind.module.is_prelude and is_plain:
+                self.whole.plain_backfed.add(draft.layer.name)
         for name, use in uses.items():
             if use.tied:
                 self._share(self.stacks[name], self.stacks[use.tied.text], use.tied.span)

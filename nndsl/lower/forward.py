@@ -32,6 +32,7 @@ class Mode:
     """`clamped` are inner layers whose `out` the caller gives. `labelled` are outputs whose targets are classes.
 
     `unfed` layers get 0 at every port. If `steady`, `running` values are their averages even in training.
+    If `untaught`, the caller gives no targets.
     """
 
     training: bool = False
@@ -41,6 +42,7 @@ class Mode:
     labelled: frozenset[str] = frozenset()
     unfed: frozenset[str] = frozenset()
     steady: bool = False
+    untaught: bool = False
 
 
 def target_name(layer: str) -> str:
@@ -225,7 +227,7 @@ class Forward:
         if not connection.delay:
             tokens = None if self._bias(layer) else self._tokens.get(layer.name)
             return Source(self.value(layer, name), layer.sizes, layer.backward, tokens, self.timeline)
-        forced = self.mode.training and carries_target(connection, layer)
+        forced = self.mode.training and carries_target(connection, layer) and (layer.target or not self.mode.untaught)
         key = target_name(layer.name) if forced else Signal(layer.name, "value", name)
         later = partial(self.target, layer) if forced else partial(self.value, layer, name)
         reader, delay = self.graph.layers[connection.target], connection.delay

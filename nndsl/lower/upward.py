@@ -9,7 +9,7 @@ import networkx as nx
 
 from nndsl.errors import ZooError
 from nndsl.graph.cycles import order_signals
-from nndsl.graph.groups import Group
+from nndsl.graph.groups import Group, influences
 from nndsl.graph.ir import Cell, Connection, Graph, Layer, Ramp
 from nndsl.graph.responses import averaged, tempered, threshold_levels
 from nndsl.graph.styles.base import Style
@@ -76,10 +76,10 @@ def check_groups(graph: Graph) -> None:
         raise ZooError(
             "a symmetric group cannot settle in a network with time", graph.groups[0].connections[0].span, hint
         )
-    flow, settled = nx.DiGraph(graph.networkx), settled_layers(graph)
-    flow.add_edges_from((c.target, c.source) for c in graph.connections if c.symmetric)
+    flow, settled = influences(graph.connections), settled_layers(graph)
     cycle_of = {name: n for n, members in enumerate(nx.strongly_connected_components(flow)) for name in members}
     for c in graph.connections:
+        _check_shared(graph, c)
         if c.symmetric:
             _check_arrow(graph, c)
         elif graph.group_of(c.target) and cycle_of[c.source] == cycle_of[c.target]:
@@ -89,6 +89,13 @@ def check_groups(graph: Graph) -> None:
             c.source in settled or (graph.group_of(c.source) and graph.layers[c.source].is_input)
         ):
             raise ZooError(f"`{c.source}` settles, so only its `out` can be read", c.span, f"leave out `.{c.value}`")
+
+
+def _check_shared(graph: Graph, c: Connection) -> None:
+    weight = graph.weights.get(c.weight or "")
+    if weight and weight.is_lateral and not weight.fixed and not (c.symmetric and c.source == c.target):
+        message = f"`{weight.key}` joins a layer to itself, and learning through this arrow would spoil its symmetry"
+        raise ZooError(message, c.span, "give this arrow a weight of its own, or make it `fixed`")
 
 
 def _check_arrow(graph: Graph, c: Connection) -> None:

@@ -193,7 +193,7 @@ def _recoding(layer: Layer, array: Array) -> Scaling | None:
         return None
     if threshold_levels(layer.cell) == (-1, 1) and known.min() >= 0 and known.max() <= 1:
         return Scaling(np.array(0.5, np.float32), np.array(0.5, np.float32))
-    if levels(layer.cell) == (0, 1) and (np.abs(known) == 1).all():
+    if levels(layer.cell) == (0, 1) and known.min() == -1 and np.isin(known, (-1, 0, 1)).all():
         return Scaling(np.array(-1, np.float32), np.array(2, np.float32))
     return None
 

@@ -37,19 +37,18 @@ def settle(
 ) -> Settled:
     graph = storage.graph
     held, movable = _clamps(graph, batch, clamp)
-    settler = _settler(engine, storage, batch, seed)
-    outcomes = {
-        group: settler.run(group, options, held, {name: movable[name] for name in group.layers if name in movable})
-        for group in graph.groups
-    }
-    for group, outcome in outcomes.items():
+    settler, outcomes = _settler(engine, storage, batch, seed), []
+    for group in graph.groups:
+        masks = {name: movable[name] for name in group.layers if name in movable}
+        outcomes.append(outcome := settler.run(group, options, held, masks))
         warn_if_unsettled(outcome, group, options)
-    states = {name: state for outcome in outcomes.values() for name, state in outcome.states.items()}
-    verdicts = [outcome.converged for outcome in outcomes.values() if outcome.converged is not None]
+        settler = settler.after(outcome.states)
+    states = {name: state for outcome in outcomes for name, state in outcome.states.items()}
+    verdicts = [outcome.converged for outcome in outcomes if outcome.converged is not None]
     return Settled(
         {name: scaling[name].undone(state) if name in scaling else state.copy() for name, state in states.items()},
-        np.sum([settler.energy(group, states) for group in graph.groups], 0),
-        max(outcome.sweeps for outcome in outcomes.values()),
+        _total_energy(_settler(engine, storage, batch, seed), states),
+        max(outcome.sweeps for outcome in outcomes),
         np.all(verdicts, 0) if len(verdicts) == len(outcomes) else None,
     )
 
@@ -59,8 +58,15 @@ def energy(engine: Engine, storage: Storage, batch: Batch) -> Array:
     if missing := [name for group in groups for name in group.layers if name not in batch.arrays]:
         hint = "give a dict with every layer that settles, such as `model.settle(x).states`"
         raise ZooError(f"the energy needs the state of {listing(missing)} too", hint=hint)
-    settler = _settler(engine, storage, batch, None)
-    return np.asarray(np.sum([settler.energy(group, batch.arrays) for group in groups], 0))
+    return _total_energy(_settler(engine, storage, batch, None), batch.arrays)
+
+
+def _total_energy(settler: Settler, states: Mapping[str, Array]) -> Array:
+    shares = []
+    for group in settler.storage.graph.groups:
+        shares.append(settler.energy(group, states))
+        settler = settler.after({name: states[name] for name in group.layers})
+    return np.asarray(np.sum(shares, 0))
 
 
 def check_settles(graph: Graph, taker: str) -> None:

@@ -259,6 +259,8 @@ class Model:
     def _examples(self, x: object, y: object, lengths: object, supervised: bool) -> Iterator[tuple[Storage, Batch]]:
         graph = self.spec.graph
         data = data_of(graph, x)
+        if not graph.inputs:
+            raise ZooError("this network has no input, so it has no data to learn from")
         if data.keys() != {layer.name for layer in graph.inputs}:
             raise ZooError(
                 f"training takes data for {listing(layer.name for layer in graph.inputs)}, and no other layer"
@@ -267,6 +269,9 @@ class Model:
             raise ZooError("the data has no rows")
         targets = targets_of(graph.outputs if supervised else (), y)
         with self._sized_by(data, targets, lengths):
+            if not supervised and (waiting := [x.name for x in self.spec.graph.outputs if x.shape is None]):
+                message = f"no `train` line takes targets, so nothing gives {listing(waiting)} a size"
+                raise ZooError(message, hint="write the size in the spec")
             storage, batch = self.engine.prepare(data, targets, lengths, self.preparation.scaling)
             _check_long_enough(graph, batch)
             yield storage, batch

@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-import warnings
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nndsl.errors import NotConverged, counted, listing
+from nndsl.errors import counted, listing, warn_not_converged
 from nndsl.graph.groups import Group
 from nndsl.graph.ir import Settle
 from nndsl.graph.responses import is_random
 from nndsl.lower import settling
 from nndsl.lower.forward import Mode
 from nndsl.lower.programs import inference, needed_for
-from nndsl.lower.randomness import at_step
+from nndsl.lower.randomness import SEED, at_step
 from nndsl.lower.settling import COOLING, FIRST_TEMPERATURE, Manner, movable_name, state_name
 from nndsl.lower.storage import Storage
 from nndsl.lower.sweeps import Turns
 from nndsl.lower.upward import is_tempered, settled_layers
+from nndsl.memory import check_memory
 from nndsl.runtime.batches import Batch
-from nndsl.runtime.engine import Engine
+from nndsl.runtime.engine import Compiled, Engine
 from nndsl.runtime.reading import Reading
 from nndsl.tensor.program import Array, Extents
 
 STEPS_PER_CALL = 4096
+COPIES_OF_A_STATE = 4
 STILL = 1e-6
 """A change that is smaller than this is rounding."""
 
@@ -49,6 +51,27 @@ class Settler:
     clamped: frozenset[str] = frozenset()
     seed: int | None = None
     _outcomes: dict[tuple[Group, bool], Outcome] = field(default_factory=dict)
+
+    def given(self, arrays: Mapping[str, Array]) -> Settler:
+        """Starts from these states."""
+        return replace(self, batch=replace(self.batch, arrays={**self.batch.arrays, **arrays}), _outcomes={})
+
+    def after(self, states: Mapping[str, Array]) -> Settler:
+        """For what follows a group that has come to these states. Values other than `out` must still be worked out."""
+        opened = {c.source for c in self.storage.graph.connections if c.value != "out"}
+        return replace(self.given(states), clamped=self.clamped | (states.keys() - opened))
+
+    def seeds(self, compiled: Compiled) -> dict[str, float]:
+        """The same for all its programs, so that they agree on what a random layer drew."""
+        if SEED not in compiled.program.inputs:
+            return {}
+        self.seed = self.engine.fresh_number() if self.seed is None else self.seed
+        return self.engine.seeds("settle", self.seed)
+
+    def read(self, values: Sequence[tuple[str, str]], unfed: frozenset[str] = frozenset()) -> list[Array]:
+        """By one-way arrows, once the groups before these layers have settled."""
+        compiled = self.engine.compiled(inference, self.storage, Mode(clamped=self.clamped, unfed=unfed), tuple(values))
+        return compiled.run(self.batch_for([name for name, _ in values]), self.seeds(compiled))
 
     def batch_for(self, layers: Sequence[str]) -> Batch:
         """With the values of the layers that must settle before these can run."""
@@ -86,8 +109,7 @@ class Settler:
         manner = Manner(Turns(group, layers, settle.order, self.engine.seed), tempered, frozenset(movable), means)
         compiled = self.engine.compiled(settling.settling, self.storage, Mode(clamped=self.clamped), manner)
         fixed = self._surroundings(group) | {movable_name(name): mask for name, mask in movable.items()}
-        seeds = self.engine.fresh_seeds(compiled) if self.seed is None else self.engine.seeds("settle", self.seed)
-        first, last = settle.temperature or (1.0, 1.0)
+        seeds, (first, last) = self.seeds(compiled), settle.temperature or (1.0, 1.0)
         cooling, per_sweep = (first - last) / max(1, settle.steps - 1), manner.turns.steps_per_sweep(graph)
 
         def sweep(done: int, count: int) -> dict[str, Array]:
@@ -108,16 +130,19 @@ class Settler:
             for name in layers:  # a row at rest stays so, however long the others take
                 new[name][~moving] = states[name][~moving]
             states, moving = states | new, moving & np.any(changed, 0)
-        return Outcome(states, done, ~moving)
+            if done == 1:
+                had_numbers = _are_finite(states)
+        return Outcome(states, done, ~moving & (_are_finite(states) | ~had_numbers))
 
     def energy(self, group: Group, states: Mapping[str, Array]) -> Array:
         compiled = self.engine.compiled(settling.energy_of_states, self.storage, Mode(clamped=self.clamped), group)
         arrays = self._surroundings(group) | {state_name(name): states[name] for name in group.layers}
-        return compiled.run(Batch(self.batch.extents, arrays), self.engine.fresh_seeds(compiled))[0]
+        return compiled.run(Batch(self.batch.extents, arrays), self.seeds(compiled))[0]
 
     def _start(self, group: Group) -> dict[str, Array]:
         layers, rows, dtype = self.storage.graph.layers, self.batch.extents.batch, self.engine.backend.dtype
-        given = self.batch.arrays
+        given, units = self.batch.arrays, sum(math.prod(layers[name].sizes) for name in group.layers)
+        check_memory(COPIES_OF_A_STATE * rows * units * dtype.itemsize, f"settling {counted(rows, 'row')}")
         return {n: given[n] if n in given else np.zeros((rows, *layers[n].sizes), dtype) for n in group.layers}
 
     def _surroundings(self, group: Group) -> dict[str, Array]:
@@ -126,25 +151,28 @@ class Settler:
 
 def answers(engine: Engine, storage: Storage, batch: Batch, wanted: Reading) -> list[Array]:
     """What a call reads from a network with symmetric groups."""
-    settler, visible = (
-        Settler(engine, storage, batch, wanted.clamped),
-        {n for g in storage.graph.groups for n in g.visible},
-    )
+    settler = Settler(engine, storage, batch, wanted.clamped)
+    visible = {name for group in storage.graph.groups for name in group.visible}
     found = {read: settler.value(read[0]).copy() for read in wanted.values if read[0] in visible}
-    if others := tuple(read for read in wanted.values if read not in found):
-        compiled = engine.compiled(inference, storage, Mode(clamped=wanted.clamped), others)
-        results = compiled.run(settler.batch_for([name for name, _ in others]), engine.fresh_seeds(compiled))
-        found |= zip(others, results, strict=True)
+    if others := [read for read in wanted.values if read not in found]:
+        found |= zip(others, settler.read(others), strict=True)
     return [found[read] for read in wanted.values]
 
 
 def warn_if_unsettled(outcome: Outcome, group: Group, settle: Settle) -> None:
     if outcome.converged is not None and (rows := np.flatnonzero(~outcome.converged)).size:
         advice = "units that all move at once can flip for ever" if settle.order == "parallel" else "raise `steps`"
+        advice = advice if _are_finite(outcome.states)[rows[0]] else "its values grew without bound"
         message = f"{listing(group.layers)} did not settle within {counted(settle.steps, 'sweep')}"
-        warnings.warn(f"{message} in {counted(len(rows), 'row')}, first row {rows[0]}; {advice}", NotConverged, 5)
+        warn_not_converged(f"{message} in {counted(len(rows), 'row')}, first row {rows[0]}; {advice}")
 
 
+def _are_finite(states: Mapping[str, Array]) -> Array:
+    """For each row."""
+    return np.asarray(np.all([np.isfinite(state).reshape(len(state), -1).all(1) for state in states.values()], 0))
+
+
+@np.errstate(over="ignore", invalid="ignore")
 def _has_changed(before: Array, after: Array) -> Array:
     """For each row. NaN spreads for as long as it reaches new units."""
     changed = (np.abs(after - before) > STILL * np.maximum(1, np.abs(before))) | (np.isnan(after) > np.isnan(before))

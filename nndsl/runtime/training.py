@@ -1,13 +1,13 @@
 """`fit`: a spec's `train` lines, with the caller's keywords, run in order."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from nndsl.errors import NotConverged, ZooError, counted, listing, unknown
+from nndsl.errors import ZooError, listing, unknown, warn_not_converged
 from nndsl.graph.ir import Graph, Stage
 from nndsl.graph.spec import Spec
-from nndsl.graph.stages import RULES
+from nndsl.graph.stages import RULES, SUPERVISED
+from nndsl.lower.rules.backprop import check_outputs_are_fed
 from nndsl.lower.storage import Storage
 from nndsl.runtime.batches import Batch
 from nndsl.runtime.engine import Engine
@@ -54,6 +54,9 @@ def stages_of(spec: Spec, overrides: Mapping[str, object]) -> list[Stage]:
 
 def lessons_of(storage: Storage, stages: Sequence[Stage], seed: int) -> list[tuple[Stage, Lesson]]:
     """Checks every stage against the network, before the first one moves a weight."""
+    for stage in stages:
+        if stage.rule in SUPERVISED:
+            check_outputs_are_fed(storage.graph, stage)
     return [(stage, lesson) for stage in stages for lesson in LESSONS[stage.rule](storage, stage, seed)]
 
 
@@ -78,13 +81,9 @@ def train(
             report((lesson.epochs - len(history.loss) + first) * rows, None)
             if isinstance(lesson, Drill) and lesson.until_perfect and lesson.epochs and history.loss[-1]:
                 history.converged = False
-                _report_mistakes(stage, lesson.epochs, round(history.loss[-1] * rows))
+                message = f"`{stage.rule}` did not converge: epoch {lesson.epochs:,} still had wrong answers"
+                warn_not_converged(f"{message}; perhaps no straight line separates the classes")
     return history
-
-
-def _report_mistakes(stage: Stage, epochs: int, mistakes: int) -> None:
-    message = f"`{stage.rule}` did not converge: epoch {epochs:,} still had {counted(max(1, mistakes), 'wrong answer')}"
-    warnings.warn(f"{message}; perhaps no straight line separates the classes", NotConverged, stacklevel=4)
 
 
 def _layers_named(graph: Graph, given: object) -> frozenset[str]:

@@ -95,7 +95,7 @@ class Weights(Mapping[str, Any]):
         if value.shape != weight.shape:
             raise ZooError(f"the weight `{key}` must have the shape {weight.shape}, not {value.shape}")
         if weight.is_lateral:
-            _check_lateral(key, value.toarray() if is_sparse else value)
+            _check_lateral(key, value.tocsr() if is_sparse else value)
         if not (weight.connection and isinstance(weight.connection.style, Random)):
             return numeric(value.toarray() if is_sparse else value, f"the weight `{key}`").ravel(), None
         from scipy.sparse import csr_array
@@ -116,10 +116,11 @@ class Weights(Mapping[str, Any]):
                 self.store.write(name, values)
 
 
-def _check_lateral(key: str, matrix: Array) -> None:
-    matrix = numeric(matrix, f"the weight `{key}`").astype(np.float64)
-    if np.diagonal(matrix).any():
+def _check_lateral(key: str, matrix: Any) -> None:
+    """Of an array, or of a sparse one, which may be too large to write out."""
+    matrix = matrix * 1.0
+    if matrix.diagonal().any():
         hint = "no unit is joined to itself: `np.fill_diagonal(weights, 0)`"
         raise ZooError(f"the weight `{key}` must have zeros on its diagonal", hint=hint)
-    if np.abs(matrix - matrix.T).max() > ASYMMETRY_OF_ROUNDING * np.abs(matrix).max():
+    if abs(matrix - matrix.T).max() > ASYMMETRY_OF_ROUNDING * abs(matrix).max():
         raise ZooError(f"the weight `{key}` must be symmetric", hint="give `(weights + weights.T) / 2`")

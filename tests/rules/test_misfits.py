@@ -11,11 +11,12 @@ X, Y = np.array([[0, 1], [1, 0], [1, 1.0]]), np.ones((3, 1))
 MLP = "x: input[2] -> h: hidden[3] -> y: output[1]"
 RBM = "v: backfed[2] <-> h: binary[3]"
 CRITIC = "network C { x: input[2] -> y: output[1] }"
+MEMORY = "network Memory { s: backfed[2](sign); s <-> s }"
 GAN = "z: noise[2] -> made: output[2] -> f: C(); x: input[2] -> r: C(tied=f)"
 
 
 def compiled(statements):
-    return nndsl.parse(f"{CRITIC} network N {{ {statements} }}").compile("reference")
+    return nndsl.parse(f"{CRITIC} {MEMORY} network N {{ {statements} }}").compile("reference")
 
 
 @pytest.mark.parametrize(
@@ -49,6 +50,21 @@ def compiled(statements):
         ("x: input[2] -> y: output[1]; train layerwise", (X,), "no hidden layer is fed"),
         (f"{GAN}; train adversarial(real=f, fake=r)", (X,), "nothing learns to make examples"),
         (f"{GAN.replace('tied=f', '')}; train adversarial(r, f)", (X,), "so there is no critic"),
+        (f"{RBM}; train cd(on=[v])", (X,), "there is no weight to train at `v`"),
+        (f"{RBM}; train cd(batch=2e9, persistent=true)".replace("[3]", "[999]"), (X,), "persistent chains would take"),
+        (f"{RBM}; v <-> v; train cd(steps=1e6)".replace("[3]", "[99]"), (X,), "101,000,000 turns of a unit"),
+        ("x: input[2] -> y: output[1](step); train perceptron", (X, Y + 1), "row 0 of `y` holds 2"),
+        ("x: input[2] -> y: output[1]; train ridge", (X * 1e200, Y), "overflows float64"),
+        ("x: input[2] -> y: output[2]; y <-> y; train ridge", (X, X), "the output `y` settles"),
+        (f"{MLP}; x -> s: output[2]; s <-> s", (X, {"y": Y, "s": X}), "the output `s` settles"),
+        ("y: output[1] <-> v: backfed[2]; train ridge", (X, Y), "write `v <-> y`"),
+        ("s: backfed[2](step, bias=false); s <-> s; train hebb", (X,), "needs a bias"),
+        ("s: backfed[2](tanh); s <-> s; train hebb", (X,), "stores patterns of -1 and 1 here"),
+        ("x: input[2] -> m: Memory() -> y: output[1]; train hebb", (X,), "`m.s` is in an inner network"),
+        ("x: input[2] -> m: Memory() -> y: output[1]; train cd", (X,), "`m.s` is in an inner network"),
+        ("x: tokens[2] -> y: output[2](softmax); train count", (X[:, 0], -X), "is below 0"),
+        ("x: tokens[2] -[delayed(2)]-> y: output(softmax, target=x); train count", (X,), "nothing to count"),
+        ("a: binary[2] <-> b: binary[2]", ({"a": X},), "this network has no input"),
     ],
 )
 def test_misfits(statements, arguments, message):
@@ -57,6 +73,32 @@ def test_misfits(statements, arguments, message):
     with pytest.raises(nndsl.ZooError, match=re.escape(message)):
         model.fit(*arguments)
     assert all(not (model.weights[key] != weight).sum() for key, weight in before.items())
+
+
+def test_an_output_gets_no_size_where_no_rule_takes_targets():
+    with pytest.raises(nndsl.ZooError, match="nothing gives `y` a size"):
+        compiled(f"{RBM} -> y: output; train cd").fit(X)
+
+
+def test_a_lateral_weight_is_tied_to_no_arrow_that_would_spoil_it():
+    statements = "s: backfed[2](sign); s <-[name=w]-> s; s -[tied(w)]-> y: output[2]"
+    with pytest.raises(nndsl.ZooError, match="would spoil its symmetry"):
+        compiled(statements)
+    assert compiled(statements.replace("name=w", "name=w, fixed"))(X).shape == (3, 2)
+
+
+def test_ridge_keeps_no_weight_that_its_dtype_cannot_hold():
+    model = nndsl.parse("network N { x: input[2] -> y: output[2]; train ridge(alpha=0) }").compile("cpu")
+    with pytest.raises(nndsl.ZooError, match="overflows float32"):
+        model.fit(X * 1e-30, X * 1e30)
+    assert np.isfinite(model.weights["x->y"]).all()
+
+
+def test_settling_that_is_too_long_or_too_large_is_refused():
+    with pytest.raises(nndsl.ZooError, match="the limit is 1,000,000"):
+        compiled(RBM).settle(X, steps=10**9)
+    with pytest.raises(nndsl.ZooError, match="settling 1,000,000 rows would take"):
+        compiled(RBM.replace("[3]", "[300000]"))(np.zeros((10**6, 2)))
 
 
 def test_a_keyword_reaches_the_stages_that_have_it():
@@ -69,7 +111,12 @@ def test_a_keyword_reaches_the_stages_that_have_it():
 
 @pytest.mark.parametrize(
     ("statements", "message"),
-    [(MLP, "nothing to sample"), ("x: input[1] -> y: output(target=next(x))", "use `generate`")],
+    [
+        (MLP, "nothing to sample"),
+        (f"{RBM}; c: input[1] -> h", "depends on data for `c`"),
+        ("x: input[2] -> a: binary[2]; b: binary[2] <-> a; b -> y: output[1]", "depends on data for `x`"),
+        ("x: input[1] -> y: output(target=next(x))", "use `generate`"),
+    ],
 )
 def test_what_cannot_be_sampled(statements, message):
     with pytest.raises(nndsl.ZooError, match=re.escape(message)):

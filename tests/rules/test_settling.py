@@ -28,15 +28,6 @@ def dense(weight):
     return weight.toarray() if hasattr(weight, "toarray") else np.asarray(weight)
 
 
-@pytest.mark.parametrize("cell", ["sign", "step"])
-@pytest.mark.parametrize("stored", [0, -1])
-@pytest.mark.parametrize("probed", [0, -1])
-def test_recall_in_either_coding(build, cell, stored, probed):
-    model = build(HOPFIELD.replace("sign", cell))
-    model.fit(np.where(PATTERNS, 1, stored))
-    np.testing.assert_array_equal(model(np.where(PROBES, 1, probed)), np.where(PATTERNS, 1, probed))
-
-
 def test_hebb_starts_from_zero_and_accumulates_across_files(build, tmp_path):
     model, spins = build(HOPFIELD), 2 * PATTERNS - 1
     model.fit(PATTERNS[:1])
@@ -110,14 +101,6 @@ def test_energy_never_rises_and_ends_in_a_local_minimum(build):
     for unit in range(30):
         assert (model.energy(settled.states["s"] * np.where(np.arange(30) == unit, -1, 1)) > settled.energy).all()
     np.testing.assert_array_equal(model(x[2:3]), settled.states["s"][2:3])
-
-
-def test_a_pair_that_flips_settles_by_turns_and_is_reported_all_at_once(build):
-    model, x = build("s: backfed[2](sign); s <-> s"), np.array([[1, -1]])
-    model.weights["s<->s"] = [[0, 1], [1, 0]]
-    assert abs(model(x).sum()) == 2
-    with pytest.warns(nndsl.NotConverged, match="can flip for ever"):
-        assert not model.settle(x, order="parallel").converged[0]
 
 
 @pytest.mark.parametrize("order", ["sequential", "parallel"])
@@ -261,3 +244,26 @@ def test_groups_that_cannot_settle_are_refused(statements, message):
 def test_wrong_calls(call, message):
     with pytest.raises(nndsl.ZooError, match=re.escape(message)):
         call(nndsl.parse("network N { v: backfed[2] <-> h: binary[3]; v <-> v }").compile("reference"))
+
+
+@pytest.mark.parametrize("cell", ["sign", "step"])
+def test_a_zero_among_signs_is_a_unit_that_is_not_known(build, cell):
+    model, signs = build(HOPFIELD.replace("sign", cell)), 2 * PATTERNS - 1
+    model.fit(signs)
+    np.testing.assert_array_equal(model(signs * (np.arange(10) < 7)), signs)
+
+
+def test_hebb_never_writes_a_sparse_weight_out():
+    spec = nndsl.parse("network N { s: backfed[200000](sign); s <-[random(1e-7)]-> s; train hebb }")
+    model, pattern = spec.compile("reference"), np.random.default_rng(0).choice([-1, 1], 200_000)
+    model.fit(pattern[None])
+    stored = model.weights["s<->s"].tocoo()
+    assert stored.nnz == 4000
+    np.testing.assert_allclose(stored.data, pattern[stored.row] * pattern[stored.col] / 200_000)
+
+
+def test_values_that_overflow_have_not_settled(build):
+    model = build("s: backfed[4](linear); s <-[init=1000]-> s")
+    with pytest.warns(nndsl.NotConverged, match="grew without bound") as caught:
+        assert model.settle([[1, 2, 3, 4], [0, 0, 0, 0]]).converged.tolist() == [False, True]
+    assert [x.filename for x in caught if x.category is nndsl.NotConverged] == [__file__]

@@ -15,6 +15,15 @@ from nndsl.tensor.program import Output, Program
 def check_has_loss(graph: Graph) -> None:
     if not graph.outputs:
         raise ZooError("this network has no `output`, so it has no loss")
+    check_outputs_are_fed(graph, Stage("backprop", {}))
+
+
+def check_outputs_are_fed(graph: Graph, stage: Stage) -> None:
+    """For any rule that needs targets."""
+    for output in graph.outputs:
+        if stage.covers(output.name) and (group := graph.group_of(output.name)) and not group.is_stack:
+            reason = f"the output `{output.name}` settles, and no target is learned through settling"
+            raise misfit(stage, reason, "read the group by a one-way arrow, or make it `backfed` and use `cd`")
 
 
 def check(storage: Storage, stage: Stage) -> None:

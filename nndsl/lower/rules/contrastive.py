@@ -13,7 +13,7 @@ from nndsl.lower.energy import Energy, States, one_way_arrows
 from nndsl.lower.forward import Mode
 from nndsl.lower.optimizers import Descent
 from nndsl.lower.programs import LOSS, finished, forward_pass, needed_for
-from nndsl.lower.rules.descent import Parts, descended, misfit, no_weight, variables_of
+from nndsl.lower.rules.descent import Parts, descended, inner_backfed_hint, misfit, no_weight, variables_of
 from nndsl.lower.shapes import in_one_row
 from nndsl.lower.storage import Storage
 from nndsl.lower.sweeps import Answer, Sweeps, Turns
@@ -52,7 +52,8 @@ def machines_of(graph: Graph, stage: Stage, chains: int, seed: int) -> list[Mach
     for group in (machine for whole in graph.groups for machine in whole.machines):
         if weights := _learning(graph, group, stage):
             if not group.visible:
-                raise misfit(stage, f"no data reaches the group of `{group.layers[0]}`", "make one layer `backfed`")
+                hint = inner_backfed_hint(map(graph.layers.__getitem__, group.layers)) or "make one layer `backfed`"
+                raise misfit(stage, f"no layer in the group of `{group.layers[0]}` takes data", hint)
             if not any(is_random(at_rest(graph, graph.layers[name].cell)) for name in group.layers):
                 hint = "use `binary` units, or give thresholds a temperature: `settle(temperature=1)`"
                 raise misfit(stage, f"it samples, and no unit in the group of `{group.layers[0]}` is random", hint)

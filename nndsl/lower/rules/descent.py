@@ -1,9 +1,9 @@
 """What the rules that take small steps share: which weights learn, and a step down a slope."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from nndsl.errors import ZooError
-from nndsl.graph.ir import Graph, Stage, Weight
+from nndsl.errors import ZooError, listing
+from nndsl.graph.ir import Graph, Layer, Stage, Weight
 from nndsl.lower.forward import Forward
 from nndsl.lower.optimizers import Descent
 from nndsl.lower.programs import LOSS, finished
@@ -19,7 +19,17 @@ def misfit(stage: Stage, reason: str, hint: str | None = None) -> ZooError:
 
 
 def no_weight(stage: Stage) -> ZooError:
-    return ZooError("there is no weight to train", stage.span, "a `fixed` weight is never trained")
+    message, hint = "there is no weight to train", "a `fixed` weight is never trained"
+    if stage.on is not None:
+        message += f" at {listing(sorted(stage.on))}"
+        hint = f"`on` names where weights arrive, which in a stack is their upper layer; {hint}"
+    return ZooError(message, stage.span, hint)
+
+
+def inner_backfed_hint(layers: Iterable[Layer]) -> str | None:
+    """For one who wonders why a `backfed` layer takes no data."""
+    inner = (layer.name for layer in layers if layer.block and {"input", "output"} <= layer.cell.roles)
+    return next((f"`{name}` is in an inner network, and only the outermost one takes data" for name in inner), None)
 
 
 def arrives_at(graph: Graph, layers: Sequence[str]) -> Callable[[Weight], bool]:

@@ -7,6 +7,7 @@ from nndsl.lower.programs import finished, forward_pass, needed_for
 from nndsl.lower.rules.descent import misfit, no_weight
 from nndsl.lower.shapes import flattened
 from nndsl.lower.storage import Storage
+from nndsl.lower.upward import Reversed
 from nndsl.tensor.program import Output, Program, Tensor
 
 
@@ -21,6 +22,8 @@ def readouts(graph: Graph, stage: Stage) -> list[Layer]:
     if not outputs:
         raise no_weight(stage)
     for c in (c for output in outputs for c in solved_arrows(graph, output)):
+        if isinstance(c.style, Reversed):
+            raise misfit(stage, f"`{c.key}` is written from its output", f"write `{c.source} <-> {c.target}`")
         if not isinstance(c.style, Full):
             raise misfit(stage, f"it solves for `full` arrows, and `{c.key}` is `{c.style}`", "make that one `fixed`")
         if sum(other.weight == c.weight for other in graph.connections) > 1:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nndsl.errors import ZooError
 from nndsl.graph.ir import Connection, Layer, Stage
 from nndsl.graph.terms import Apply, Read
 from nndsl.graph.weights import NEVER_SEEN
@@ -22,12 +23,16 @@ class Count:
 
     def run(self, course: Course) -> Iterator[float]:
         """Gives the cross-entropy of the data under the new counts."""
-        weights, key = course.engine.weights, self.arrow.weight or ""
+        weights, key, name = course.engine.weights, self.arrow.weight or "", self.output.name
         seen = np.zeros(weights[key].shape)
         steps = slice(0, -self.output.ahead)
-        for states, targets in course.rows(readout.regression, self.output.name, self.output, steps):
+        for states, targets in course.rows(readout.regression, name, self.output, steps):
+            if (targets < 0).any():
+                raise ZooError(f"`count` takes classes or their chances, but a target of `{name}` is below 0")
             # Whole numbers, and few enough at a time for float32: no order of adding them changes a bit.
             seen += targets.T @ states
+        if not seen.any():
+            raise ZooError(f"no token that reaches `{name}` has a target, so there is nothing to count")
         counts = np.exp(weights[key], dtype=np.float64) + seen
         logarithms = np.log(counts, out=np.full(counts.shape, NEVER_SEEN), where=counts > 0)
         totals = counts.sum(0)

@@ -38,7 +38,7 @@ class Drill:
 
     `scalars` gives its further inputs, from the share of the drill that is done. `ticks` is the length of its time,
     in a network that has none. With `until_perfect`, it stops after an epoch whose loss is 0. `check` may
-    refuse the data.
+    refuse the data. `advice` is for when it diverges.
     """
 
     lower: Callable[..., Program]
@@ -48,6 +48,7 @@ class Drill:
     epochs: int
     batch: int
     schedule: str
+    advice: str
     scalars: Callable[[Array], Mapping[str, Array]] = lambda done: {}
     ticks: int | None = None
     until_perfect: bool = False
@@ -143,5 +144,5 @@ class _Run:
 
     def _failure(self, cause: str, steps_back: int) -> ZooError:
         self.memory.steps -= self.journal.undo(steps_back)
-        hint = self.course.unfit_row() or "lower the rate, add `clip=1`, or scale the data"
+        hint = self.course.unfit_row() or self.drill.advice
         return ZooError(f"{cause}; the model keeps its last good weights", hint=hint)

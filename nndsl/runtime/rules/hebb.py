@@ -10,7 +10,7 @@ from nndsl.errors import ZooError
 from nndsl.graph.ir import Connection, Layer, Stage
 from nndsl.graph.responses import levels
 from nndsl.graph.styles.dense import Full, Random
-from nndsl.lower.rules.descent import misfit, no_weight
+from nndsl.lower.rules.descent import inner_backfed_hint, misfit, no_weight
 from nndsl.lower.storage import Storage
 from nndsl.runtime.batches import first_place
 from nndsl.runtime.rules.lesson import Course
@@ -27,16 +27,17 @@ class Hebb:
         c, weights = self.arrow, course.engine.weights
         source, target = course.storage.graph.layers[c.source], course.storage.graph.layers[c.target]
         before, after, key = _spins(source, course), _spins(target, course), c.weight or ""
+        scale, total = math.sqrt(before.shape[1] * after.shape[1]) * _half(source) * _half(target), weights[key]
         # The sums are whole numbers, so no order of adding them changes a bit.
-        added = after.T @ before / math.sqrt(before.shape[1] * after.shape[1]) / (_half(source) * _half(target))
-        if source is target:
-            np.fill_diagonal(added, 0)
         if pairs := weights.storage.pairs.get(key):
-            total = weights[key].copy()
-            total.data = total.data + added[pairs.rows, pairs.columns]
-            added = (total - weights[key]).toarray()
+            added, total = total.astype(np.float64), total.copy()
+            added.data = sum(y[pairs.rows] * x[pairs.columns] for x, y in zip(before, after, strict=True)) / scale
+            total.data = total.data + added.data
         else:
-            total = weights[key] + added
+            added = after.T @ before / scale
+            if source is target:
+                np.fill_diagonal(added, 0)
+            total = total + added
         changes = {key: total}
         # Units of 0 and 1 behave as those of -1 and +1 do, given a bias that stands for their middle.
         for layer, other, matrix in ((target, source, added), (source, target, added.T)):
@@ -54,13 +55,17 @@ def lessons(storage: Storage, stage: Stage, seed: int) -> list[Hebb]:
         for layer in (graph.layers[c.source], graph.layers[c.target]):
             if not layer.is_input:
                 reason = f"it needs a pattern at both ends of `{c.key}`, and `{layer.name}` takes no data"
-                raise misfit(stage, reason, "hidden units learn by `cd`")
+                raise misfit(stage, reason, inner_backfed_hint([layer]) or "hidden units learn by `cd`")
             if not levels(layer.cell):
                 raise misfit(stage, f"the units of `{layer.name}` have no two levels", "write `backfed(sign)`")
         if not isinstance(c.style, Full | Random) or c.transposed:
             raise misfit(stage, f"`{c.key}` is not a plain `full` or `random` arrow")
     if not (arrows := [c for c in arrows if c.weight and not graph.weights[c.weight].fixed]):
         raise no_weight(stage)
+    for name, other in (ends for c in arrows for ends in ((c.source, c.target), (c.target, c.source))):
+        if graph.layers[name].bias is False and _middle(graph.layers[other]):
+            reason = f"the two levels of `{other}` do not lie evenly about 0, so `{name}` needs a bias to recall them"
+            raise misfit(stage, reason, "leave `bias=false` out, or write `backfed(sign)`")
     return [Hebb(c) for c in arrows]
 
 
@@ -68,8 +73,9 @@ def _spins(layer: Layer, course: Course) -> Array:
     data = course.data.arrays[layer.name].reshape(course.data.extents.batch, -1)
     spins = (data.astype(np.float64) - _middle(layer)) / _half(layer)
     if place := first_place(np.abs(spins) != 1):
-        message = f"`hebb` stores patterns of 0 and 1, or of -1 and +1, but unit {place[1]} in row {place[0]}"
-        raise ZooError(f"{message} of `{layer.name}` is neither", hint="round the data to two levels")
+        ends = " and ".join(f"{level:g}" for level in levels(layer.cell) or ())
+        message = f"`hebb` stores patterns of {ends} here, but unit {place[1]} in row {place[0]}"
+        raise ZooError(f"{message} of `{layer.name}` is neither", hint="round all the data to those two levels")
     return spins
 
 

@@ -10,7 +10,7 @@ from nndsl.errors import ZooError
 from nndsl.graph.ir import Layer, Stage
 from nndsl.lower.forward import Mode, target_name
 from nndsl.lower.storage import Storage
-from nndsl.runtime.batches import Batch
+from nndsl.runtime.batches import Batch, first_place
 from nndsl.runtime.engine import Engine
 from nndsl.runtime.progress import Report
 from nndsl.runtime.settling import Settler
@@ -32,7 +32,8 @@ class Course:
 
     @property
     def mode(self) -> Mode:
-        return Mode(training=True, ragged=self.data.valid is not None, labelled=self.data.labelled)
+        untaught = any(not x.target and target_name(x.name) not in self.data.arrays for x in self.storage.graph.outputs)
+        return Mode(training=True, ragged=self.data.valid is not None, labelled=self.data.labelled, untaught=untaught)
 
     def with_settled(self, layers: Sequence[str]) -> "Course":
         """With the values of the settling layers that these need, at the weights of the moment."""
@@ -63,12 +64,15 @@ class Course:
     def unfit_row(self) -> str | None:
         for layer in self.storage.graph.layers.values():
             for kind, name in (("data", layer.name), ("targets", target_name(layer.name))):
-                bad = ~np.isfinite(self.data.arrays.get(name, np.zeros(0)))
-                if bad.any() and self.data.valid is not None and layer.per_step:
-                    bad[~self.data.valid] = False
-                if bad.any():
-                    return f"row {np.argwhere(bad)[0][0]} of the {kind} for `{layer.name}` is not finite"
+                if name in self.data.arrays and (place := self.first(~np.isfinite(self.data.arrays[name]), layer)):
+                    return f"row {place[0]} of the {kind} for `{layer.name}` is not finite"
         return None
+
+    def first(self, wrong: Array, layer: Layer) -> tuple[int, ...] | None:
+        """The first place in the layer's data or targets that is `wrong`, and no padding."""
+        if self.data.valid is not None and layer.per_step:
+            wrong[~self.data.valid] = False
+        return first_place(wrong)
 
 
 class Lesson(Protocol):

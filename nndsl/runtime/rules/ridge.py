@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -35,18 +36,25 @@ class Ridge:
     def run(self, course: Course) -> Iterator[float]:
         features, sizes = sum(self.widths.values()), self.output.sizes
         check_memory(4 * 8 * (features + math.prod(sizes)) ** 2, f"ridge regression on {features:,} features")
-        with one_thread():
+        with one_thread(), np.errstate(over="ignore", invalid="ignore"):
             count, means, products = self._moments(course.with_settled([self.output.name]))
+            self._check_within(products, np.dtype(np.float64))
             gram, cross = products[:features, :features], products[:features, features:]
             solution = _solved(gram + self.alpha * np.eye(features), cross)
             error = np.trace(products[features:, features:]) + np.sum(solution * (gram @ solution - 2 * cross))
         pieces = np.split(solution.T, np.cumsum(list(self.widths.values()))[:-1], axis=1)
         weights = dict(zip(self.widths, pieces, strict=True))
         if self.bias:
-            offset = means[features:] - means[:features] @ solution
-            weights[self.bias] = offset
+            weights[self.bias] = means[features:] - means[:features] @ solution
+        for values in weights.values():
+            self._check_within(values, course.engine.backend.dtype)
         course.engine.weights.update(weights)
         yield max(0.0, float(error) / count)
+
+    def _check_within(self, values: Array, dtype: np.dtype[Any]) -> None:
+        if not np.abs(values).max() <= np.finfo(dtype).max:
+            message = f"solving for `{self.output.name}` overflows {dtype}, so nothing was learned"
+            raise ZooError(message, hint="scale the data, or raise `alpha`")
 
     def _moments(self, course: Course) -> tuple[int, Array, Array]:
         """Of features and targets side by side. With a bias the products are centred, first roughly, then exactly."""

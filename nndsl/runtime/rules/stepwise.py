@@ -1,24 +1,31 @@
 """The rules that take many small steps, each as drills, with its defaults."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Optimizer, Ramp, Stage
 from nndsl.graph.responses import levels
-from nndsl.graph.stages import ADAM
+from nndsl.graph.stages import ADAM, RULES
 from nndsl.lower.energy import one_way_arrows
+from nndsl.lower.forward import target_name
 from nndsl.lower.optimizers import Descent
 from nndsl.lower.rules import adversarial, backprop, contrastive, kohonen, layerwise, perceptron
+from nndsl.lower.rules.descent import misfit
 from nndsl.lower.storage import Storage
-from nndsl.runtime.batches import check_steps, first_place
+from nndsl.memory import check_memory
+from nndsl.runtime.batches import LARGEST_COUNT, first_place
 from nndsl.runtime.rules.drill import Drill
 from nndsl.runtime.rules.lesson import Course, number
 from nndsl.tensor.program import Array, Program
 
 LAST_RADIUS = 0.7
 NARROWEST_RADIUS = 0.01
+BYTES_FOR_A_CHAIN_UNIT = 64
 
 
 def backprop_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]:
@@ -39,7 +46,18 @@ def adversarial_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill
 def perceptron_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]:
     outputs = perceptron.deciders(storage.directed, stage)
     drill = _drill(stage, perceptron.step, [outputs], outputs, _plain(stage, 1.0), epochs=100, batch=1)
-    return [replace(drill, until_perfect=True)]
+    return [replace(drill, until_perfect=True, check=partial(_check_yes_or_no, outputs))]
+
+
+def _check_yes_or_no(outputs: Sequence[str], course: Course) -> None:
+    for output in map(course.storage.graph.layers.__getitem__, outputs):
+        targets = course.data.arrays.get(target_name(output.name))
+        if targets is None or output.name in course.data.labelled:
+            continue
+        known = (-1, 0, 1, *(levels(output.cell) or ()))
+        if place := course.first(np.isfinite(targets) & ~np.isin(targets, np.array(known, targets.dtype)), output):
+            message = f"`perceptron` takes targets of 0 and 1, or of -1 and +1, but row {place[0]} of `{output.name}`"
+            raise ZooError(f"{message} holds {targets[place]:g}", hint="write each class as one of two levels")
 
 
 def kohonen_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]:
@@ -58,7 +76,11 @@ def cd_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]:
     chains = int(number(stage, "batch", 32) * number(stage, "persistent", False))
     for machine in contrastive.machines_of(graph, stage, chains, seed):
         ticks = int(number(stage, "steps", 1)) * machine.steps_per_sweep(graph)
-        check_steps(ticks)
+        if ticks > LARGEST_COUNT:
+            reason = f"its sweeps come to {ticks:,} turns of a unit, and the limit is {LARGEST_COUNT:,}"
+            raise misfit(stage, reason, "take fewer `steps`")
+        units = sum(math.prod(graph.layers[name].sizes) for name in machine.group.layers)
+        check_memory(chains * units * BYTES_FOR_A_CHAIN_UNIT, f"{chains:,} persistent chains", "lower `batch`")
         sources = [c.source for c in one_way_arrows(graph, graph.group_of(machine.group.layers[0]) or machine.group)]
         drill = _drill(stage, contrastive.step, [machine], sources, _plain(stage, 0.05))
         drills.append(replace(drill, ticks=ticks, check=partial(_check_within_levels, machine.group.visible)))
@@ -91,7 +113,8 @@ def _drill(
     descent = Descent(optimizer.name, settings, number(stage, "decay", 0), number(stage, "clip", 0))
     epochs, batch = int(number(stage, "epochs", epochs)), int(number(stage, "batch", batch))
     schedule = str(stage.options.get("schedule", "constant"))
-    return Drill(lower, tuple(arguments), tuple(layers), descent, epochs, batch, schedule)
+    advice = f"lower the rate, {'add `clip=1`, ' * ('clip' in RULES[stage.rule])}or scale the data"
+    return Drill(lower, tuple(arguments), tuple(layers), descent, epochs, batch, schedule, advice)
 
 
 def _plain(stage: Stage, rate: float) -> Optimizer:
