@@ -49,6 +49,16 @@ def threshold_levels(cell: Cell) -> tuple[float, float] | None:
     return _steady(cell, NEAR)
 
 
+def is_unbounded(cell: Cell) -> bool:
+    """Whether its mean is known to grow with its sum, as that of `linear` or `relu` does."""
+    try:
+        return any(
+            abs(_answer(averaged(cell), 2 * far)) > 1.5 * abs(_answer(averaged(cell), far)) for far in (-FAR, FAR)
+        )
+    except (ArithmeticError, ValueError):
+        return False
+
+
 def _steady(cell: Cell, beyond: float) -> tuple[float, float] | None:
     try:
         lowest, low, high, highest = (_answer(cell, total) for total in (-2 * FAR, -beyond, beyond, 2 * FAR))

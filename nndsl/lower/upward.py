@@ -3,6 +3,7 @@
 A stack is one upward pass of mean values. The layers of any other group are inputs, which settling fills in.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import networkx as nx
@@ -11,7 +12,7 @@ from nndsl.errors import ZooError
 from nndsl.graph.cycles import order_signals
 from nndsl.graph.groups import Group, influences
 from nndsl.graph.ir import Cell, Connection, Graph, Layer, Ramp
-from nndsl.graph.responses import averaged, tempered, threshold_levels
+from nndsl.graph.responses import averaged, is_unbounded, tempered, threshold_levels
 from nndsl.graph.styles.base import Style
 from nndsl.graph.styles.dense import Full, Random
 from nndsl.graph.terms import Read
@@ -40,6 +41,13 @@ def at_rest(graph: Graph, cell: Cell) -> Cell:
 def is_tempered(cell: Cell, temperature: Ramp | None) -> bool:
     """A threshold at no temperature is left as it is."""
     return temperature is not None and (any(temperature) or not threshold_levels(cell))
+
+
+def check_temperature(graph: Graph, layers: Iterable[str], temperature: Ramp | None) -> None:
+    for layer in map(graph.layers.__getitem__, layers if temperature and not all(temperature) else ()):
+        if is_unbounded(layer.cell):
+            message = f"a temperature divides each sum, and at 0 the units of `{layer.name}` would be infinite"
+            raise ZooError(message, layer.span, "keep the temperature above 0")
 
 
 def settled_layers(graph: Graph) -> set[str]:
@@ -76,6 +84,7 @@ def check_groups(graph: Graph) -> None:
         raise ZooError(
             "a symmetric group cannot settle in a network with time", graph.groups[0].connections[0].span, hint
         )
+    check_temperature(graph, (name for group in graph.groups for name in group.layers), graph.settle.temperature)
     flow, settled = influences(graph.connections), settled_layers(graph)
     cycle_of = {name: n for n, members in enumerate(nx.strongly_connected_components(flow)) for name in members}
     for c in graph.connections:

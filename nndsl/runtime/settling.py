@@ -19,12 +19,12 @@ from nndsl.lower.randomness import SEED, at_step
 from nndsl.lower.settling import COOLING, FIRST_TEMPERATURE, Manner, movable_name, state_name
 from nndsl.lower.storage import Storage
 from nndsl.lower.sweeps import Turns
-from nndsl.lower.upward import is_tempered, settled_layers
+from nndsl.lower.upward import check_temperature, is_tempered, settled_layers
 from nndsl.memory import check_memory
 from nndsl.runtime.batches import Batch
 from nndsl.runtime.engine import Compiled, Engine
 from nndsl.runtime.reading import Reading
-from nndsl.tensor.program import Array, Extents
+from nndsl.tensor.program import Array, Extents, reachable
 
 STEPS_PER_CALL = 4096
 COPIES_OF_A_STATE = 4
@@ -50,7 +50,7 @@ class Settler:
     batch: Batch
     clamped: frozenset[str] = frozenset()
     seed: int | None = None
-    _outcomes: dict[tuple[Group, bool], Outcome] = field(default_factory=dict)
+    _outcomes: dict[tuple[Group, tuple[str, ...]], Outcome] = field(default_factory=dict)
 
     def given(self, arrays: Mapping[str, Array]) -> Settler:
         """Starts from these states."""
@@ -77,19 +77,19 @@ class Settler:
         """With the values of the layers that must settle before these can run."""
         if not self.storage.graph.groups:
             return self.batch
-        waiting = needed_for(self.storage.directed, layers, self.clamped) & settled_layers(self.storage.graph)
-        settled = {name: self.value(name) for name in sorted(waiting - self.clamped)}
-        return replace(self.batch, arrays=self.batch.arrays | settled)
+        graph, waiting = self.storage.graph, self._waiting_for(layers)
+        behind = reachable(waiting, self._waited_for_by)
+        for name in (name for group in graph.groups for name in group.layers if name in behind):
+            self.value(name)  # in order, or a long chain of groups would recurse too deep
+        return replace(self.batch, arrays=self.batch.arrays | {name: self.value(name) for name in waiting})
 
     def value(self, name: str) -> Array:
         """A visible layer once its group has settled; a hidden layer's mean while the visible ones keep their data."""
-        graph = self.storage.graph
-        group = graph.group_of(name)
-        assert group
-        held = [] if name in group.visible else [layer for layer in group.visible if layer in self.batch.arrays]
-        if (key := (group, bool(held))) not in self._outcomes:
-            self._outcomes[key] = outcome = self.run(group, graph.settle, {*held, *self.clamped}, means=bool(held))
-            warn_if_unsettled(outcome, group, graph.settle)
+        group, held = key = self._way_to(name)
+        if key not in self._outcomes:
+            settle = self.storage.graph.settle
+            self._outcomes[key] = outcome = self.run(group, settle, {*held, *self.clamped}, means=bool(held))
+            warn_if_unsettled(outcome, group, settle)
         return self._outcomes[key].states[name]
 
     def run(
@@ -105,6 +105,7 @@ class Settler:
         layers = tuple(name for name in (*group.hidden, *group.visible) if name not in held)
         if not (layers and settle.steps and self.batch.extents.batch):
             return Outcome(states, 0, np.ones(self.batch.extents.batch, bool))
+        check_temperature(graph, layers, settle.temperature)
         tempered = frozenset(name for name in layers if is_tempered(graph.layers[name].cell, settle.temperature))
         manner = Manner(Turns(group, layers, settle.order, self.engine.seed), tempered, frozenset(movable), means)
         compiled = self.engine.compiled(settling.settling, self.storage, Mode(clamped=self.clamped), manner)
@@ -138,6 +139,21 @@ class Settler:
         compiled = self.engine.compiled(settling.energy_of_states, self.storage, Mode(clamped=self.clamped), group)
         arrays = self._surroundings(group) | {state_name(name): states[name] for name in group.layers}
         return compiled.run(Batch(self.batch.extents, arrays), self.seeds(compiled))[0]
+
+    def _way_to(self, name: str) -> tuple[Group, tuple[str, ...]]:
+        """Its group, and the layers that are held while its value is found."""
+        group = self.storage.graph.group_of(name)
+        assert group
+        return group, () if name in group.visible else tuple(x for x in group.visible if x in self.batch.arrays)
+
+    def _waiting_for(self, layers: Collection[str]) -> set[str]:
+        needed = needed_for(self.storage.directed, list(layers), self.clamped)
+        return needed & settled_layers(self.storage.graph) - self.clamped
+
+    def _waited_for_by(self, name: str) -> set[str]:
+        if (key := self._way_to(name)) in self._outcomes:
+            return set()
+        return self._waiting_for(settling.feeders(self.storage, key[0], self.clamped))
 
     def _start(self, group: Group) -> dict[str, Array]:
         layers, rows, dtype = self.storage.graph.layers, self.batch.extents.batch, self.engine.backend.dtype

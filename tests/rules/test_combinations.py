@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numerics import assert_close, changed, copied, normal
 
+import nndsl
 from nndsl.runtime.settling import STILL
 
 SIGNS = np.sign(normal(6, 4))
@@ -77,3 +78,20 @@ def test_a_start_of_zero_smooths_the_counts(build):
     model = build("x: tokens[2] -[init=0]-> y: output[2](softmax); train count")
     model.fit([0, 0, 0], [1, 1, 1])
     assert_close(model([0]), [[1 / 5, 4 / 5]])
+
+
+def test_a_long_chain_of_groups_settles():
+    spec = """network Link { x: input[2] -[identity]-> s: output(linear); s <-[init=0]-> s }
+              network Chain { x: input[2] -> links: 250 * Link() -[identity]-> y: output }"""
+    x = normal(1, 2)
+    assert_close(nndsl.parse(spec).compile("reference")(x), x)
+
+
+@pytest.mark.parametrize("activation", ["linear", "relu"])
+def test_unbounded_units_refuse_a_temperature_of_zero(build, activation):
+    statements = f"v: backfed[4]({activation}) <-> h: binary[2]"
+    with pytest.raises(nndsl.ZooError, match="`v` would be infinite"):
+        build(f"{statements}; settle(temperature=[2, 0])")
+    with pytest.raises(nndsl.ZooError, match="`v` would be infinite"):
+        build(statements).sample(1, temperature=0)
+    assert set(np.unique(build(statements).settle(SIGNS, clamp="v", temperature=0).states["h"])) == {0, 1}
