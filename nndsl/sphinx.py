@@ -77,9 +77,8 @@ class ZooDirective(SphinxDirective):
         return place, line, find_lines(list(self.content), lines, text_line) or text_line
 
     def _refuse(self, place: str, line: int, message: str) -> list[nodes.Node]:
-        getLogger(__name__).warning("%s", message, location=f"{place}:{line}", type="nndsl", subtype="spec")
         self.env.note_reread()  # or the next strict build would skip the page, and pass
-        return [nodes.literal_block(message, message, language="text", classes=["zoo-error"])]
+        return [_refusal(place, line, message)]
 
     def _figure(self, block: Block, picture: Picture) -> nodes.figure:
         layout = {option: self.options[option] for option in ("align", "width") if option in self.options}
@@ -92,13 +91,23 @@ class ZooDirective(SphinxDirective):
         return figure
 
 
+def _refusal(place: str, line: int, message: str) -> nodes.literal_block:
+    getLogger(__name__).warning("%s", message, location=f"{place}:{line}", type="nndsl", subtype="spec")
+    return nodes.literal_block(message, message, language="text", classes=["zoo-error"])
+
+
 def _write_pictures(app: Sphinx, document: nodes.document, docname: str) -> None:
     """A web page gets the SVG itself. Other formats get an image file, or its description."""
     for node in list(document.findall(zoo_picture)):
         if app.builder.format == "html" and app.builder.name != "epub":
             node.replace_self(nodes.raw("", node["picture"].html(), format="html"))
             continue
-        figure, image = node.parent, _image(app, node["block"], node["picture"], docname)
+        figure = node.parent
+        try:
+            image = _image(app, node["block"], node["picture"], docname)
+        except ZooError as error:
+            node.replace_self(_refusal(str(figure.source), node["block"].line, str(error)))
+            continue
         has_caption = len(figure) > 1
         if "width" in figure:  # LaTeX heeds a figure's own width only where text flows around it
             is_wrapped = has_caption and figure.get("align") in ("left", "right")

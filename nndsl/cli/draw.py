@@ -11,7 +11,7 @@ from nndsl.cli.destination import check_destination
 from nndsl.cli.opening import files_of, is_model, refuse_spec_options
 from nndsl.cli.terminal import say
 from nndsl.cli.watch import watch
-from nndsl.draw.picture import draw
+from nndsl.draw.picture import checked_format, draw
 from nndsl.errors import ZooError
 from nndsl.graph.spec import Spec
 from nndsl.plugins.dependencies import dependencies
@@ -19,6 +19,7 @@ from nndsl.plugins.dependencies import dependencies
 
 def execute(options: Namespace) -> None:
     if options.watch:
+        checked_format(options.output, options.view, options.theme, options.cell)
         watch(lambda: _draw(options), lambda: [file for name in options.specs for file in _watched(name)])
     else:
         _draw(options)

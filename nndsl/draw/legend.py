@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from math import fsum
 from typing import NamedTuple
 
 from nndsl.draw.figure import LINE_HEIGHT, MARGIN, RADIUS, Box, Edge, Figure, Label, Point, Stroke, Tile, Unit, around
@@ -88,7 +89,7 @@ def _in_table(entries: Sequence[Entry], width: float) -> Iterator[tuple[Entry, P
     for rows in range(1, len(entries) + 1):
         columns = [entries[start : start + rows] for start in range(0, len(entries), rows)]
         widths = [max(entry.width for entry in column) for column in columns]
-        if sum(widths) <= width or rows == len(entries):
+        if fsum(widths) <= width or rows == len(entries):
             for number, column in enumerate(columns):
-                yield from ((entry, Point(sum(widths[:number]), row * ROW)) for row, entry in enumerate(column))
+                yield from ((entry, Point(fsum(widths[:number]), row * ROW)) for row, entry in enumerate(column))
             return

@@ -31,12 +31,7 @@ def draw(
 
     `weights` has, for each graph, None or its model's weights. `cell` chooses the cell for the `cell` view.
     """
-    for kind, name, known in (("view", view, VIEWS), ("theme", theme, tuple(THEMES))):
-        if name not in known:
-            raise unknown(kind, name, known)
-    if cell is not None and view != "cell":
-        raise ZooError(f"a cell is chosen only in the `cell` view, not in `{view}`", hint="ask for that view too")
-    suffix = None if path is None else _suffix(path)
+    suffix = checked_format(path, view, theme, cell)
     if not graphs:
         raise ZooError("there is no network to draw")
     pairs = zip(graphs, weights or [None] * len(graphs), strict=True)
@@ -63,20 +58,28 @@ def draw(
     return svg
 
 
+def checked_format(path: PathLike | None, view: str, theme: str, cell: str | None) -> str | None:
+    """The file's suffix. Refuses a request that no spec could satisfy."""
+    for kind, name, known in (("view", view, VIEWS), ("theme", theme, tuple(THEMES))):
+        if name not in known:
+            raise unknown(kind, name, known)
+    if cell is not None and view != "cell":
+        raise ZooError(f"a cell is chosen only in the `cell` view, not in `{view}`", hint="ask for that view too")
+    if path is None:
+        return None
+    with explained("write", path):
+        suffix = Path(path).suffix.lower()
+    if suffix not in SUFFIXES:
+        raise ZooError(f"cannot tell the format of {path}", hint=f"end its name with one of {listing(SUFFIXES)}")
+    return suffix
+
+
 def _sheet(figures: Sequence[Figure], view: str, legend: bool) -> Sheet:
     sheet = arrange(figures)
     below = [legend_of(figures, sheet.width)] if legend and view != "cell" else []
     if view == "zoo" and len(figures) > 1:
         below.append(credit(sheet.width))
     return stacked([sheet, *(arrange([figure]) for figure in below if figure.labels)])
-
-
-def _suffix(path: PathLike) -> str:
-    with explained("write", path):
-        suffix = Path(path).suffix.lower()
-    if suffix not in SUFFIXES:
-        raise ZooError(f"cannot tell the format of {path}", hint=f"end its name with one of {listing(SUFFIXES)}")
-    return suffix
 
 
 def _figures(graph: Graph, view: str, cell: str | None, weights: Mapping[str, Any] | None) -> list[Figure]:

@@ -26,10 +26,10 @@ class Sheet:
 
 def arrange(figures: Sequence[Figure]) -> Sheet:
     widths, heights = [figure.box.width + GAP for figure in figures], [figure.box.height + GAP for figure in figures]
-    rows = [list(range(len(figures)))] if sum(widths) <= LONGEST_LONE_ROW else _packed(widths, heights)
-    width, y, placed = max(sum(widths[number] for number in row) for row in rows), 0.0, {}
+    rows = [list(range(len(figures)))] if math.fsum(widths) <= LONGEST_LONE_ROW else _packed(widths, heights)
+    width, y, placed = max(math.fsum(widths[number] for number in row) for row in rows), 0.0, {}
     for row in rows:
-        spare = width - sum(widths[number] for number in row)
+        spare = width - math.fsum(widths[number] for number in row)
         extra = min(WIDEST_GAP, spare / len(row))
         x = (spare - extra * (len(row) - 1)) / 2
         for number in sorted(row):
@@ -53,11 +53,11 @@ def _packed(widths: Sequence[float], heights: Sequence[float]) -> Rows:
     """Figures of like height share a row, the lowest rows first. Takes the width that wastes least and looks best."""
 
     def cost(rows: Rows) -> float:
-        width = max(sum(widths[number] for number in row) for row in rows)
-        height = sum(heights[row[0]] for row in rows)
+        width = max(math.fsum(widths[number] for number in row) for row in rows)
+        height = math.fsum(heights[row[0]] for row in rows)
         return width * height * (1 + math.log(width / height / ASPECT) ** 2 / 2)
 
-    ideal = math.sqrt(ASPECT * sum(width * height for width, height in zip(widths, heights, strict=True)))
+    ideal = math.sqrt(ASPECT * math.fsum(width * height for width, height in zip(widths, heights, strict=True)))
     limits = (max(*widths, ideal * (0.8 + 0.8 * step / WIDTHS_TRIED)) for step in range(WIDTHS_TRIED))
     tallest_first = sorted(range(len(widths)), key=lambda number: -heights[number])
     return min((_filled(tallest_first, widths, limit) for limit in limits), key=cost)[::-1]

@@ -5,9 +5,11 @@ import re
 import unicodedata
 from functools import cache
 from importlib.resources import files
+from math import fsum
 
 FONT = "'Liberation Sans', Arial, Helvetica, sans-serif"
 """The first is built into the PNG and PDF writer. All three have the same widths, which `widths.json` lists."""
+TIMES = "\N{MULTIPLICATION SIGN}"
 UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -18,7 +20,7 @@ def showable(text: str) -> str:
 
 def text_width(text: str, size: int, bold: bool = False) -> float:
     widths = _widths(bold)
-    return size * sum(widths.get(letter) or _guessed_width(letter) for letter in text)
+    return size * fsum(widths.get(letter) or _guessed_width(letter) for letter in text)
 
 
 def wrapped(text: str, size: int, width: float, bold: bool = False) -> list[str]:

@@ -98,3 +98,13 @@ def test_dot_has_every_unit_and_edge(tmp_path):
 )
 def test_a_title_stays_text_in_dot(tmp_path, title, label):
     assert f"label={label} " in dot_of(tmp_path, f'network N "{title}" {{ node: input[1] -> graph: output[1] }}')
+
+
+@pytest.mark.parametrize("suffix", [".png", ".pdf"])
+def test_a_letter_that_no_font_has_is_refused(tmp_path, suffix):
+    spec = 'network N "{}" {{ x: input[1] -> y: output[1] }}'
+    with pytest.raises(nndsl.ZooError, match=r"no installed font has the letter .* \(U\+0378\)"):
+        nndsl.parse(spec.format("a \u0378")).draw(tmp_path / f"n{suffix}")  # Unicode has not assigned it
+    assert not list(tmp_path.iterdir())
+    nndsl.parse(spec.format("Сеть\N{NO-BREAK SPACE}λ\N{ZERO WIDTH JOINER}")).draw(tmp_path / f"n{suffix}")
+    assert (tmp_path / f"n{suffix}").is_file()

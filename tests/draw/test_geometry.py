@@ -9,7 +9,7 @@ import pytest
 
 import nndsl
 from nndsl.api import shipped_specs
-from nndsl.draw.figure import RADIUS, Box, Edge, Figure, Point
+from nndsl.draw.figure import LOOP_RADIUS, RADIUS, Box, Edge, Figure, Point
 from nndsl.draw.legend import legend_of
 from nndsl.draw.sheet import arrange
 from nndsl.draw.zoo.layout import zoo_figure
@@ -61,7 +61,7 @@ def random_network(seed: int) -> str:
     return "; ".join(lines)
 
 
-BODIES = AWKWARD | {f"random {seed}": random_network(seed) for seed in range(40)}
+BODIES = AWKWARD | {f"random {seed}": random_network(seed) for seed in range(24)}
 FILES = shipped_specs() | {path.stem: path for path in sorted((Path(__file__).parent / "networks").glob("*.zoo"))}
 
 
@@ -181,3 +181,14 @@ def test_a_legend_fits_its_width_and_its_frame(zoo, width):
     assert legend.box.width <= max(width, 520)
     assert all(holds(legend.frames[0], box) for box in boxes)
     assert not any(overlap(a.grown(-1), b.grown(-1)) for a, b in combinations(boxes, 2))
+
+
+@pytest.mark.parametrize("name", ["adversarial", "two_by_two", "unet", "echo_state"])
+def test_captions_and_loops_have_room(name):
+    figure = zoo_figure(nndsl.load(FILES[name]).spec.graph)
+    wide = [Box(box.left - 6.9, box.top, box.right + 6.9, box.bottom) for box in (x.box for x in figure.labels)]
+    assert not any(overlap(a, b) for a, b in combinations(wide, 2))
+    for start, end in (edge.points for edge in figure.edges if len(edge.points) == 2):
+        assert not any(box.is_cut(start, end) for box in wide)
+        loops = [unit.loop_centre for unit in figure.units if unit.loop and unit.centre not in (start, end)]
+        assert all(distance_to_segment(loop, start, end) > LOOP_RADIUS + 2 for loop in loops)

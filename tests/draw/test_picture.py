@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 import nndsl
-from nndsl.draw.picture import draw
+from nndsl.draw.picture import VIEWS, draw
 from nndsl.draw.themes import THEMES
 
 HERE = Path(__file__).parent
@@ -139,3 +139,26 @@ def test_a_poster_has_one_legend_and_a_credit():
     text = words(draw(graphs, legend=True), "text")
     assert text.count("Input") == text.count("Backfed input") == 1
     assert "Neural Network Zoo" in text[-1]
+
+
+def test_every_view_has_the_same_kind_of_title():
+    network = nndsl.load("lstm")
+    titles = [ElementTree.fromstring(network.draw(view=view)).find(f".//{SVG}text") for view in VIEWS]
+    assert {(title.get("font-size"), title.get("font-weight")) for title in titles} == {("22", "bold")}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_picture_does_not_depend_on_how_sum_rounds(view, monkeypatch):
+    """`sum` makes up for its rounding errors from Python 3.12 on, so drawing gives it whole numbers only."""
+
+    def whole_sum(numbers, start=0, plain=sum):
+        total = plain(numbers, start)
+        assert not isinstance(total, float)
+        return total
+
+    graphs = [
+        nndsl.load(name).spec.graph for name in ("transformer", "echo_state", "bidirectional", "recursive", "gru")
+    ]
+    usual = draw(graphs, view=view, legend=True)
+    monkeypatch.setattr("builtins.sum", whole_sum)
+    assert draw(graphs, view=view, legend=True) == usual

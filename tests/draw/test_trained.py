@@ -56,9 +56,9 @@ def test_of_several_ports_the_strongest_is_shown():
     assert shown(figure, "z", "y") == {(0, 0): 0.25, (1, 1): 0.75}
 
 
-def test_a_large_layer_shows_units_from_its_first_to_its_last():
-    figure = drawn("x: input[1] -> y: output[301]", {"x->y": np.arange(301.0)[:, None]})
-    assert sorted(shown(figure, "x", "y").values()) == pytest.approx([0, 1 / 3, 2 / 3, 1])
+def test_a_large_layer_shows_the_middle_unit_of_each_equal_stretch():
+    figure = drawn("x: input[1] -> y: output[400]", {"x->y": np.arange(400.0)[:, None]})
+    assert sorted(shown(figure, "x", "y").values()) == pytest.approx([50 / 350, 150 / 350, 250 / 350, 1])
 
 
 def test_random_edges_are_the_models_own():

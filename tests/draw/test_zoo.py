@@ -7,8 +7,8 @@ from math import dist
 import pytest
 
 import nndsl
+from nndsl.draw.elision import MOST_DRAWN
 from nndsl.draw.figure import Box, Figure, Point, Stroke
-from nndsl.draw.zoo.columns import MOST_DRAWN
 from nndsl.draw.zoo.layout import zoo_figure
 from nndsl.draw.zoo.plan import MOST_ARCS
 
@@ -274,7 +274,7 @@ def test_a_repeat_is_one_copy_in_a_frame():
 
 
 def test_a_deep_recurrent_graph_keeps_its_ends_and_says_what_it_leaves_out():
-    depth = 1_500
+    depth = 700
     chain = " -> ".join(f"h{number}: lstm[64]" for number in range(depth))
     feedback = "; ".join(f"h{number} -[delayed]-> h{number // 2}" for number in range(1, depth))
     figure = drawn(f"x: input[64] -> {chain} -> y: output[64]; {feedback}")

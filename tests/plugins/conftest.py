@@ -7,6 +7,9 @@ from textwrap import dedent
 
 import pytest
 
+from nndsl.api import load_for_view
+from nndsl.draw.picture import draw
+
 
 @pytest.fixture
 def write(tmp_path):
@@ -55,3 +58,14 @@ def wait_for():
             time.sleep(0.05)
 
     return waited
+
+
+@pytest.fixture
+def lone_cells(write):
+    """A text with a cell and no network, its picture, and that of the standard `leaky` with `rate=0.25`."""
+    text = "cell mine { ports x; out = tanh(x) + out@1 }"
+    specs = (write("docs/mine.zoo", text), None), ("leaky", {"rate": 0.25})
+    own, leaky = (draw([load_for_view(*spec, None, "cell", None).graph], view="cell") for spec in specs)
+    assert "cell mine" in own
+    assert "0.75" in leaky
+    return text, own, leaky

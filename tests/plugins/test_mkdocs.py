@@ -243,3 +243,9 @@ def test_serving_follows_a_spec_and_its_imports_outside_the_docs(write, start, w
     wait_for(lambda: "#FF99FF" in page())
     process.send_signal(signal.SIGINT)
     process.wait(60)
+
+
+def test_cells_are_drawn_with_no_network(site, pictures, lone_cells):
+    text, own, leaky = lone_cells
+    fences = [f"view=cell\n{text}", "../mine.zoo view=cell", 'leaky view=cell params="rate=0.25"']
+    assert pictures(site(PLAIN, "".join(f"```zoo {fence}\n```\n\n" for fence in fences))) == [own, own, leaky]

@@ -83,3 +83,11 @@ def test_a_network_shows_its_picture_and_a_model_its_weights(shell, tmp_path):
 def test_a_model_that_waits_for_its_sizes_shows_its_network(shell):
     network = nndsl.load("feed_forward")
     assert shell.display_formatter.format(network.compile("reference"))[0]["image/svg+xml"] == network.draw()
+
+
+def test_cells_are_drawn_with_no_network_and_define_nothing(shell, lone_cells):
+    text, own, leaky = lone_cells
+    for cell, picture in ((f"--view cell\n{text}", own), ("--view cell --cell leaky -D rate=0.25\n# standard", leaky)):
+        _, captured = run(shell, f"%%zoo {cell}")
+        assert [output.data["image/svg+xml"] for output in captured.outputs] == [picture]
+    assert not {"mine", "leaky"} & set(shell.user_ns)

@@ -232,3 +232,23 @@ def test_a_parallel_build_needs_no_numba(write, pictures, tmp_path):
     for width in range(1, 8):
         html = (tmp_path / f"out/page{width}.html").read_text(encoding="utf-8")
         assert pictures(html) == [nndsl.parse(NET, {"width": width}).draw()]
+
+
+def test_cells_are_drawn_with_no_network(site, write, pictures, lone_cells):
+    text, own, leaky = lone_cells
+    view = "\n   :view: cell\n"
+    blocks = [
+        f".. zoo::{view}\n   {text}\n",
+        f".. zoo:: mine.zoo{view}",
+        f".. zoo:: leaky{view}   :params: rate=0.25\n",
+    ]
+    write("docs/index.rst", "\n".join(["Title\n=====\n", *blocks]))
+    status, warnings, html = site()
+    assert (status, warnings, pictures(html)) == (0, "", [own, own, leaky])
+
+
+def test_a_letter_that_no_font_has_is_a_warning_in_latex(site, write):
+    write("docs/index.rst", 'Title\n=====\n\n.. zoo::\n\n   network N "\u0378" { x: input[1] -> y: output[1] }\n')
+    status, warnings, _ = site("latex", "site.tex")
+    assert status == 1
+    assert "index.rst:4: WARNING: no installed font" in warnings

@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 import nndsl
 
 NET = 'import "cells/mine.zoo"\nnetwork N { x: input[1] -> h: mine[SIZE] -> y: output[1] }'
@@ -41,3 +43,10 @@ def test_it_redraws_at_each_save_and_outlasts_errors(tmp_path, write, start, wai
     assert process.wait(60) == 0
     assert log().count("wrote net.svg") == 5
     assert "Traceback" not in log()
+
+
+@pytest.mark.parametrize(("options", "said"), [("-o n.gif", "format"), ("-o n.svg --view cel", "unknown view")])
+def test_an_option_that_no_save_can_mend_ends_it_at_once(start, options, said):
+    process, log = start("nndsl", "draw", "perceptron", "--watch", *options.split())
+    assert process.wait(30) == 1
+    assert said in log()

@@ -11,15 +11,15 @@ from itertools import accumulate
 from math import fsum
 from typing import NamedTuple
 
+from nndsl.draw.elision import elided, omission
 from nndsl.draw.figure import Box, Disc, Edge, Figure, Point, Stroke, Tile
 from nndsl.draw.layered import words
 from nndsl.draw.layered.layout.channels import PIN_GAP
 from nndsl.draw.layered.layout.stacking import FRAME_PADDING, Part, Stack, Stacker, Wire, flow_order
 from nndsl.draw.layered.notes import SMALL, Note, Size, by_commas, note, shortened
+from nndsl.draw.outline import Outline
 from nndsl.draw.sketch import Cluster, Node, Sketch, Tie
-from nndsl.draw.zoo.captions import TIMES, omission
-from nndsl.draw.zoo.columns import elided
-from nndsl.draw.zoo.outline import Outline
+from nndsl.draw.text import TIMES
 from nndsl.graph.ir import Block, Layer
 
 LINE_WIDTH = 1.5
@@ -150,7 +150,7 @@ class Chart:
 
 def layer_card(outline: Outline, layer: Layer, *details: str) -> Card:
     colour = layer.cell.colour
-    if layer.block and layer.cell.roles and not layer.cell.mark:  # the ends of an inner network are not the whole's
+    if outline.is_inner_end(layer.name):
         colour = "green" if "output" in layer.cell.roles else "grey"
     text = note(f"{layer.own_name}: {words.kind(layer)}", size=SMALL + 1, bold=True) + note(*details, strong=True)
     return Card(layer.name, text, colour, tuple(block.name for block in outline.holders[layer.name]))

@@ -4,12 +4,12 @@ from collections import defaultdict
 from dataclasses import replace
 from itertools import accumulate
 
+from nndsl.draw.description import description
 from nndsl.draw.figure import Figure
 from nndsl.draw.layered import words
 from nndsl.draw.layered.chart import Arrow, Card, Chart, Heading, heading, layer_card, merged, within_limits
 from nndsl.draw.layered.notes import titled
-from nndsl.draw.zoo.captions import description
-from nndsl.draw.zoo.outline import Link, Outline, fold
+from nndsl.draw.outline import Link, Outline, fold
 from nndsl.graph.ir import Graph, Layer, Weight
 
 
@@ -19,7 +19,7 @@ def layers_figure(graph: Graph) -> Figure:
     arrows = merged(_arrow(link, graph) for link in outline.links)
     chart = within_limits(Chart(cards, arrows, _headings(outline, weights)))
     figure = replace(chart.figure(chart.stacked()), sketch=chart.sketch())
-    text = description(graph, outline, list(cards)).replace("From left to right", "Its layers")
+    text = description(outline, list(cards), "Its layers")
     return titled(figure, graph.title or graph.name, [words.totals(graph), chart.omission], text)
 
 

@@ -6,14 +6,11 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from nndsl.draw.figure import MARGIN, Figure, Label, Point
+from nndsl.draw.lines import Line, heading, height, hung, lines, width
 from nndsl.draw.text import text_width
-from nndsl.draw.zoo import captions
-from nndsl.draw.zoo.captions import Line
 
 SMALL = 12
 WIDEST_LINE = 260
-TITLE_SIZE = 20
-NARROWEST_TITLE = 420
 MOST_LINES = 8
 
 
@@ -36,29 +33,27 @@ class Note:
 
     @cached_property
     def size(self) -> Size:
-        return Size(captions.width(self.lines), captions.height(self.lines))
+        return Size(width(self.lines), height(self.lines))
 
     def hung(self, top: Point, anchor: Literal["start", "middle", "end"] = "start") -> list[Label]:
-        return captions.hung(self.lines, top, anchor)
+        return hung(self.lines, top, anchor)
 
     def centred(self, centre: Point, anchor: Literal["start", "middle", "end"] = "middle") -> list[Label]:
         return self.hung(centre.moved(0, -self.size.height / 2), anchor)
 
 
 def note(*texts: str, size: int = SMALL, strong: bool = False, bold: bool = False, width: float = WIDEST_LINE) -> Note:
-    return Note(
-        tuple(line for text in texts if text for line in captions.lines(text, size, width, strong or bold, bold))
-    )
+    return Note(tuple(line for text in texts if text for line in lines(text, size, width, strong or bold, bold)))
 
 
 def by_commas(text: str, width: float) -> list[str]:
     """Breaks a list of phrases into lines, between the phrases."""
     first, *rest = text.split(", ")
-    lines = [first]
+    broken = [first]
     for phrase in rest:
-        joined = f"{lines[-1]}, {phrase}"
-        lines[-1:] = [joined] if text_width(joined, SMALL) <= width else [f"{lines[-1]},", phrase]
-    return lines
+        joined = f"{broken[-1]}, {phrase}"
+        broken[-1:] = [joined] if text_width(joined, SMALL) <= width else [f"{broken[-1]},", phrase]
+    return broken
 
 
 def shortened(texts: Iterable[str], most: int = MOST_LINES) -> list[str]:
@@ -68,8 +63,5 @@ def shortened(texts: Iterable[str], most: int = MOST_LINES) -> list[str]:
 
 def titled(figure: Figure, title: str, remarks: Sequence[str], description: str) -> Figure:
     """Sets the title above the figure, with the remarks under it."""
-    body = figure.box.grown(-MARGIN)
-    width = max(body.width, NARROWEST_TITLE)
-    heading = note(title, size=TITLE_SIZE, strong=True, width=width) + note(*remarks, size=SMALL + 1, width=width)
-    labels = heading.hung(Point(body.middle, body.top - TITLE_SIZE - heading.size.height), "middle")
+    labels = heading(title, remarks, figure.box.grown(-MARGIN))
     return replace(figure, labels=(*labels, *figure.labels), title=title, description=description)

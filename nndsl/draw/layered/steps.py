@@ -9,7 +9,7 @@ from nndsl.draw.figure import Stroke
 from nndsl.draw.layered import words
 from nndsl.draw.layered.chart import Arrow, Card, Chart, heading, layer_card, merged, within_limits
 from nndsl.draw.layered.notes import note, shortened
-from nndsl.draw.zoo.outline import Link, Outline
+from nndsl.draw.outline import Link, Outline
 from nndsl.graph.ir import Layer
 from nndsl.graph.styles.attention import Attention
 from nndsl.graph.styles.unitwise import Last

@@ -11,8 +11,8 @@ from nndsl.draw.layered.chart import Chart
 from nndsl.draw.layered.layout.stacking import Stack
 from nndsl.draw.layered.notes import SMALL, Note, note, titled
 from nndsl.draw.layered.steps import Crossing, Steps, take_apart
+from nndsl.draw.outline import fold
 from nndsl.draw.sketch import Cluster, Sketch
-from nndsl.draw.zoo.outline import fold
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph
 

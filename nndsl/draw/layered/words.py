@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from nndsl.draw.zoo.captions import TIMES
-from nndsl.draw.zoo.outline import Link, without_copy_numbers
+from nndsl.draw.outline import Link, without_copy_numbers
+from nndsl.draw.text import TIMES
 from nndsl.errors import counted
 from nndsl.graph.ir import Connection, Graph, Layer, Weight
 from nndsl.graph.styles.attention import Attention
@@ -13,12 +13,14 @@ from nndsl.graph.styles.spatial import Conv, Interpolate, Pool, Windowed
 from nndsl.graph.styles.unitwise import Identity
 
 MINUS = "\N{MINUS SIGN}"
+LINEAR_BY_DEFAULT = ("output", "kernel", "pool", "layernorm", "batchnorm")
 DOT = " \N{MIDDLE DOT} "
 
 
 def kind(layer: Layer) -> str:
     cell = layer.cell
-    activation = f"({cell.activation})" if cell.activation not in (None, "linear") else ""
+    is_implied = cell.activation == "linear" and cell.name in LINEAR_BY_DEFAULT
+    activation = f"({cell.activation})" if cell.activation and not is_implied else ""
     return cell.name + activation + ", backward" * layer.backward
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nndsl.draw.figure import LOOP_RADIUS, PITCH, RADIUS, Edge, Point
-from nndsl.draw.zoo.outline import Link
+from nndsl.draw.outline import Link
 from nndsl.draw.zoo.pairs import Pair
 from nndsl.draw.zoo.pieces import Piece
 from nndsl.draw.zoo.plan import Plan

@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from nndsl.draw import lines
+from nndsl.draw.description import description
 from nndsl.draw.figure import MARGIN, Box, Edge, Figure, Label, Point, Stroke, Unit
+from nndsl.draw.outline import Outline
 from nndsl.draw.sketch import Cluster, Node, Sketch, Tie
 from nndsl.draw.zoo import captions
-from nndsl.draw.zoo.outline import Outline
 from nndsl.draw.zoo.wiring import Wire
 
-TITLE_SIZE = 22
-NARROWEST_TITLE = 420
 KEY_STEP = 56
 SHARE_IN_SCALE = 0.95
 """A few outliers must not make all the other weights look alike."""
@@ -36,17 +36,14 @@ def finished(body: Body, outline: Outline) -> Figure:
     units = tuple(unit for layer in body.units.values() for unit in layer)
     bare = Figure(units, tuple(dict.fromkeys(wire.edge for wire in wires)), tuple(body.frames), tuple(body.labels))
     box = bare.box.grown(-MARGIN)
-    title, width = outline.graph.title or outline.graph.name, max(box.width, NARROWEST_TITLE)
-    text = captions.lines(title, TITLE_SIZE, width, strong=True, bold=True) + captions.lines(body.omission, width=width)
-    text = [line for line in text if line.text]
-    heading = captions.hung(text, Point(box.middle, box.top - 16 - captions.height(text)))
+    title = outline.graph.title or outline.graph.name
     key = _key(body, limit, max(values, default=0) > limit, Point(box.middle, box.bottom + 20)) if limit else Figure()
     return replace(
         bare,
         edges=bare.edges + key.edges,
-        labels=(*heading, *bare.labels, *key.labels),
+        labels=(*lines.heading(title, [body.omission], box), *bare.labels, *key.labels),
         title=title,
-        description=f"{captions.description(outline.graph, outline, list(body.units))} {body.omission}".rstrip(),
+        description=f"{description(outline, list(body.units), 'From left to right')} {body.omission}".rstrip(),
         sketch=Sketch(tuple(_nodes(body)), tuple(_ties(body, wires)), tuple(_clusters(body, outline))),
     )
 
@@ -68,12 +65,12 @@ def _key(body: Body, limit: float, is_exceeded: bool, top: Point) -> Figure:
     shares = (0, 0.25, 0.5, 0.75, 1) if body.greatest_chance else (-1, -0.5, 0, 0.5, 1)
     beyond = {-1.0: "\N{LESS-THAN OR EQUAL TO}", 1.0: "\N{GREATER-THAN OR EQUAL TO}"} if is_exceeded else {}
     texts = [beyond.get(share, "") + f"{share * limit:.2g}".replace("-", "\N{MINUS SIGN}") for share in shares]
-    step = max(KEY_STEP, *(captions.width(captions.lines(text)) + 8 for text in texts))
-    edges, labels = [], captions.hung(captions.lines("chance" if body.greatest_chance else "weight"), top)
+    step = max(KEY_STEP, *(lines.width(lines.lines(text)) + 8 for text in texts))
+    edges, labels = [], lines.hung(lines.lines("chance" if body.greatest_chance else "weight"), top)
     for number, (share, text) in enumerate(zip(shares, texts, strict=True)):
         middle = top.moved((number - 2) * step, 26)
         edges.append(Edge((middle.moved(-20, 0), middle.moved(20, 0)), Stroke(weight=share)))
-        labels += captions.hung(captions.lines(text), middle.moved(0, 6))
+        labels += lines.hung(lines.lines(text), middle.moved(0, 6))
     return Figure(edges=tuple(edges), labels=tuple(labels))
 
 

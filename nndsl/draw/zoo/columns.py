@@ -2,17 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
 
 import networkx as nx
 
-from nndsl.draw.zoo.outline import Link, Outline
+from nndsl.draw.elision import Column
+from nndsl.draw.outline import Link, Outline
 from nndsl.graph.ir import Block
-
-MOST_DRAWN = 2_000
-
-Column = tuple[str, ...]
-"""An empty column stands for the layers that are left out."""
 
 Part = str | Block
 Crossing = tuple[Part, Part, Link]
@@ -23,21 +18,6 @@ def into_columns(outline: Outline) -> list[Column]:
     for name, column in _numbered(outline, list(outline.layers), 0).items():
         members[column].append(name)
     return [tuple(members[column]) for column in sorted(members)]
-
-
-def elided(columns: Sequence[Column], counts: Mapping[str, int]) -> list[Column]:
-    """Keeps the two ends of a network that has too many units to draw."""
-    layers = [name for column in columns for name in column]
-    if sum(counts[name] for name in layers) <= MOST_DRAWN:
-        return list(columns)
-    kept = {
-        name
-        for end in (layers, layers[::-1])
-        for name, total in zip(end, accumulate(counts[name] for name in end), strict=True)
-        if total <= MOST_DRAWN // 2
-    }
-    thinned = [tuple(name for name in column if name in kept) for column in columns]
-    return [column for number, column in enumerate(thinned) if column or thinned[number - 1]]
 
 
 def _numbered(outline: Outline, names: Sequence[str], depth: int) -> dict[str, int]:

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Literal
 
 from nndsl.draw.figure import PITCH, Point
+from nndsl.draw.outline import Outline
 from nndsl.draw.zoo.counts import ALWAYS_IN_FULL, MOST_UNITS, USUAL_UNITS, drawn_counts, true_count
-from nndsl.draw.zoo.outline import Outline
 from nndsl.graph.styles.dense import Distance, Random
 
 GRID_PITCH = 96

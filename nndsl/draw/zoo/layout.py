@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from nndsl.draw import lines
+from nndsl.draw.elision import omission
 from nndsl.draw.figure import Edge, Figure, Label, Point
-from nndsl.draw.zoo import captions
+from nndsl.draw.lines import TITLE_SIZE
+from nndsl.draw.outline import Link, fold
 from nndsl.draw.zoo.arcs import Arcs, arc_wire, bow
-from nndsl.draw.zoo.body import TITLE_SIZE, Body, finished
+from nndsl.draw.zoo.body import Body, finished
+from nndsl.draw.zoo.conduits import without_conduits
 from nndsl.draw.zoo.looks import units_of
-from nndsl.draw.zoo.outline import Link, fold, without_conduits
 from nndsl.draw.zoo.pairs import Pair
 from nndsl.draw.zoo.pieces import Piece
 from nndsl.draw.zoo.plan import Plan, plan_columns
@@ -46,8 +49,8 @@ def _in_columns(plan: Plan, weights: Mapping[str, Any] | None) -> Body:
         ),
     ]
     units = {name: list(units_of(plan.outline, name, points)) for name, points in centres.items()}
-    omission = captions.omission(len(plan.outline.layers) - len(units), plan.arcs_left_out)
-    return Body(units, wires, list(_labels(plan, whole, strips)), frames(whole, strips), omission)
+    missing = omission(len(plan.outline.layers) - len(units), plan.arcs_left_out)
+    return Body(units, wires, list(_labels(plan, whole, strips)), frames(whole, strips), missing)
 
 
 def _wires(link: Link, plan: Plan, wiring: Wiring, centres: Centres, strips: Sequence[Strip]) -> Iterator[Wire]:
@@ -81,6 +84,6 @@ def _labels(plan: Plan, whole: Piece, strips: Sequence[Strip]) -> Iterator[Label
     for note in whole.notes:
         strip = strips[note.column]
         x = strip.middle + {"start": -strip.text, "middle": 0, "end": strip.text}[note.anchor]
-        yield from captions.hung(note.text, Point(x, note.top), note.anchor)
+        yield from lines.hung(note.text, Point(x, note.top), note.anchor)
     if () in plan.columns:
         yield Label(". . .", Point(strips[plan.columns.index(())].middle, -TITLE_SIZE), TITLE_SIZE, True, True)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Literal, NamedTuple
 
-from nndsl.draw.zoo.captions import Line
-from nndsl.draw.zoo.outline import Link
+from nndsl.draw.lines import Line
+from nndsl.draw.outline import Link
 from nndsl.graph.ir import Block
 
 Stretch = tuple[float, float]

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from nndsl.draw.elision import Column, elided
 from nndsl.draw.figure import Stroke
-from nndsl.draw.zoo.columns import Column, elided, into_columns
+from nndsl.draw.outline import Link, Outline
+from nndsl.draw.zoo.columns import into_columns
 from nndsl.draw.zoo.counts import is_small
 from nndsl.draw.zoo.forms import Form, forms
-from nndsl.draw.zoo.outline import Link, Outline
 from nndsl.graph.styles.dense import Random
 
 MOST_ARCS = 1_000

@@ -6,12 +6,13 @@ from dataclasses import replace
 from itertools import combinations, permutations
 from typing import Any
 
+from nndsl.draw import lines
 from nndsl.draw.figure import CLEARANCE, PITCH, RADIUS, Edge, Point, Stroke, Unit, around
+from nndsl.draw.outline import Link, Outline
 from nndsl.draw.zoo import captions
 from nndsl.draw.zoo.body import Body
 from nndsl.draw.zoo.counts import MOST_UNITS, drawn_counts, true_count
 from nndsl.draw.zoo.looks import units_of
-from nndsl.draw.zoo.outline import Link, Outline
 from nndsl.draw.zoo.wiring import Wire, Wiring
 from nndsl.graph.styles.dense import Full
 
@@ -67,11 +68,11 @@ def _group(outline: Outline, weights: Weights) -> Body:
         for (i, j), value in wiring.pairs(link).items()
     ]
     texts = [captions.layer_caption(outline, name) for name in units]
-    apart = (max(map(captions.width, texts)) + PITCH / 2) * len(others)
+    apart = (max(map(lines.width, texts)) + PITCH / 2) * len(others)
     labels = [
         label
         for number, text in enumerate(texts)
-        for label in captions.hung(text, Point(apart * (number - 0.5), _floor(units)))
+        for label in lines.hung(text, Point(apart * (number - 0.5), _floor(units)))
     ]
     return Body(units, wires, labels)
 
@@ -97,7 +98,7 @@ def _chain(outline: Outline, link: Link, weights: Weights) -> Body:
     else:
         pairs = combinations(range(count), 2)
         wires = [Wire((name, i), (name, j), Edge((centres[i], centres[j]), link.stroke)) for i, j in pairs]
-    labels = captions.hung(captions.layer_caption(outline, name), Point(0, _floor({name: units})))
+    labels = lines.hung(captions.layer_caption(outline, name), Point(0, _floor({name: units})))
     return Body({name: units}, wires, labels, greatest_chance=greatest)
 
 

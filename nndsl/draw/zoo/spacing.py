@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
+from nndsl.draw import lines
 from nndsl.draw.figure import CLEARANCE, PITCH, Box, Point
-from nndsl.draw.zoo import captions
 from nndsl.draw.zoo.pieces import Piece
 from nndsl.draw.zoo.plan import Plan
 from nndsl.draw.zoo.wiring import Wiring
@@ -16,8 +16,11 @@ from nndsl.graph.ir import Block
 
 STRAND = 6
 """The distance between curves that run side by side."""
-TEXT_MARGIN = 4
+TEXT_MARGIN = 7
+GUTTER_MARGIN = 10
 FRAME_MARGIN = 10
+RESERVOIR_GAP = 150
+"""Any nearer, and the edges to a cluster's middle graze the loops of its outer units."""
 LEAST_RUN = 0.58
 """How far an edge moves sideways for each step down. 0.39 would clear the next unit, but makes a thicket."""
 
@@ -78,19 +81,19 @@ def _strips(plan: Plan, whole: Piece, strands: Counter[tuple[int, int]]) -> Iter
         notes[note.column].append(note)
     for number, column in enumerate(plan.columns):
         half = max((plan.forms[name].half_width for name in column), default=0)
-        text = max([half + CLEARANCE, *(captions.width(note.text) / 2 for note in notes[number])])
+        text = max([half + CLEARANCE, *(lines.width(note.text) / 2 for note in notes[number])])
         obstacles: list[tuple[str | None, Box]] = []
         for name in column:
             form, level = plan.forms[name], whole.levels[name]
             body = Box(-form.half_width, level - form.half_height, form.half_width, level + form.half_height)
             obstacles.append((name, body.grown(CLEARANCE)))
         for note in (note for note in notes[number] if note.text):
-            wide = captions.width(note.text)
+            wide = lines.width(note.text)
             left = {"start": -text, "middle": -wide / 2, "end": text - wide}[note.anchor]
-            box = Box(left, note.top, left + wide, note.top + captions.height(note.text))
-            obstacles.append((None, box.grown(TEXT_MARGIN / 2)))
+            box = Box(left, note.top, left + wide, note.top + lines.height(note.text))
+            obstacles.append((None, box.grown(TEXT_MARGIN)._replace(top=box.top - 2)))  # its own unit is just above
         sides = {side: strands[number, side] for side in (-1, 1)}
-        gutter = max(half + PITCH / 2, text + TEXT_MARGIN * (3 if any(sides.values()) else 1.5))
+        gutter = max(half + PITCH / 2, text + GUTTER_MARGIN + 2 * any(sides.values()))
         yield Strip(0, text, gutter, sides, sorted(obstacles, key=lambda obstacle: obstacle[1].top))
 
 
@@ -107,6 +110,7 @@ def _least_distances(plan: Plan, wiring: Wiring, whole: Piece, strips: Sequence[
                 target.offsets[j].moved(0, whole.levels[link.target]),
             )
             run = max(
+                RESERVOIR_GAP if "reservoir" in (source.kind, target.kind) else 0,
                 LEAST_RUN * abs(there.y - here.y),
                 _run_to_clear(link.source, here, there.y, strips[start], end - start),
                 _run_to_clear(link.target, there, here.y, strips[end], start - end),

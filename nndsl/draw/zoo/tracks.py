@@ -4,13 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from math import fsum
 from statistics import fmean
 
 import networkx as nx
 
+from nndsl.draw import lines
 from nndsl.draw.figure import LOOP_RADIUS, RADIUS
+from nndsl.draw.outline import Link
 from nndsl.draw.zoo import captions
-from nndsl.draw.zoo.outline import Link
 from nndsl.draw.zoo.pieces import Claim, Note, Piece, Stretch, free_stretches
 from nndsl.draw.zoo.plan import Plan
 from nndsl.graph.ir import Block
@@ -75,7 +77,7 @@ class Tracks:
             top = -half - RADIUS - (LOOP_RADIUS if name in outline.loops else 0)
             baseline = (lowest if is_alone else half) + RADIUS + PADDING
             row.notes.append(Note(column, baseline, text := captions.layer_caption(outline, name)))
-            row.claims.append(Claim(column, column, top, baseline + captions.height(text), solid=True))
+            row.claims.append(Claim(column, column, top, baseline + lines.height(text), solid=True))
         return row
 
     def _framed(self, block: Block, piece: Piece) -> Piece:
@@ -84,9 +86,9 @@ class Tracks:
         corners = [Note(first, 0, left, "start"), Note(last, 0, right, "end")]
         if first == last:
             corners = [Note(first, 0, left + right)]
-        floor = extent.bottom + PADDING / 2 + max(captions.height(note.text) for note in corners)
+        floor = extent.bottom + PADDING / 2 + max(lines.height(note.text) for note in corners)
         for note in corners:
-            piece.notes.append(note._replace(top=floor - captions.height(note.text)))
+            piece.notes.append(note._replace(top=floor - lines.height(note.text)))
             piece.claims.append(Claim(note.column, note.column, extent.bottom, floor, solid=True))
         piece.frames[block] = Claim(first, last, extent.top - 2 * PADDING, floor + PADDING, solid=False)
         piece.claims.append(piece.frames[block])
@@ -155,7 +157,7 @@ class Tracks:
         rows = [y for pair in ends for y in pair]
 
         def cost(y: float) -> tuple[float, ...]:
-            return round(sum(max(top - y, y - bottom, 0) for top, bottom in ends)), y not in rows, y
+            return round(fsum(max(top - y, y - bottom, 0) for top, bottom in ends)), y not in rows, y
 
         free = free_stretches((top - HEADROOM - height, bottom + HEADROOM) for top, bottom in taken)
         y = min((min(max(row, top), bottom) for top, bottom in free for row in rows), key=cost)

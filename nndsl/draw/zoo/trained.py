@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from nndsl.draw.outline import Link, Outline
 from nndsl.draw.zoo.counts import true_count
-from nndsl.draw.zoo.outline import Link, Outline
 from nndsl.graph.styles.dense import Distance, Full, Random
 from nndsl.graph.styles.unitwise import OneToOne
 from nndsl.graph.weights import swaps_axes
@@ -54,11 +54,14 @@ class Trained:
 
     @cached_property
     def _units(self) -> dict[str, list[int]]:
-        """Evenly spread; but where a random arrow arrives, those that it joins most, or few edges would be seen."""
+        """The middles of equal stretches, as the first and last of an image are blank corners.
+
+        Where a random arrow arrives, those that it joins most, or few edges would be seen.
+        """
         units: dict[str, list[int]] = {}
         for name, count in self.counts.items():
             size = self._size(name)
-            units[name] = [round(number * (size - 1) / max(1, count - 1)) for number in range(count)]
+            units[name] = [(2 * number + 1) * size // (2 * count) for number in range(count)]
             random = [link for link in self.outline.arriving[name] if isinstance(link.style, Random)]
             if count < size and random:
                 units[name] = self._best_joined(name, random, units)

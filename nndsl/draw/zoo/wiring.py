@@ -8,7 +8,7 @@ from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nndsl.draw.figure import Edge
-from nndsl.draw.zoo.outline import Link, Outline
+from nndsl.draw.outline import Link, Outline
 from nndsl.draw.zoo.pairs import Pair, joined
 from nndsl.graph.styles.dense import Random
 

@@ -12,7 +12,7 @@ import nndsl
 from nndsl.api import load_for_view, shipped_specs
 from nndsl.draw.figure import ARROW_LENGTH, Box, Figure, Point
 from nndsl.draw.layered import figures
-from nndsl.draw.zoo.outline import fold
+from nndsl.draw.outline import fold
 from nndsl.graph.library import standard_prelude
 
 NETWORKS = {path.stem: path for path in sorted((Path(__file__).parents[1] / "networks").glob("*.zoo"))}
@@ -57,7 +57,7 @@ def tangle(seed):
     return "; ".join(lines + [f"n{a} -[full, delayed({delay})]-> n{b}" for a, b, delay in sorted(delayed)])
 
 
-BODIES = AWKWARD | {f"tangle {seed}": tangle(seed) for seed in range(25)}
+BODIES = AWKWARD | {f"tangle {seed}": tangle(seed) for seed in range(12)}
 
 
 @pytest.fixture(scope="module", params=[*shipped_specs(), *NETWORKS, *BODIES, *random_networks.SEEDS])

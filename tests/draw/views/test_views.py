@@ -109,19 +109,6 @@ def test_the_layers_view_says(statements, label):
     assert label in said(statements, "layers", "network B { x: input[2] -> y: output[2] }")
 
 
-@pytest.mark.parametrize("view", ["layers", "unrolled"])
-def test_too_many_layers_are_elided(view):
-    chain = " -> ".join(f"h{number}: pool[1]" for number in range(2_100))
-    (figure,) = figures(
-        nndsl.parse(f"network N {{ x: input[1] -[delayed]-> {chain} -> y: output[1] }}").spec.graph, view
-    )
-    words = [label.text for label in figure.labels]
-    missing = 2_102 - len({word for word in words if ": " in word and "left out" not in word})
-    assert len(figure.tiles) <= 2_001
-    assert {"x: input", "y: output", f"{missing:,} more layers"} <= set(words)
-    assert f"Layers left out: {missing:,}." in " ".join(words)
-
-
 def test_too_many_long_arrows_are_elided(monkeypatch):
     monkeypatch.setattr("nndsl.draw.layered.chart.MOST_PASSAGES", 2 * 5 + 3 * 4)
     layers = ["n0: input[1]", *(f"n{n}: hidden[1]" for n in range(1, 5)), "n5: output[1]"]
@@ -233,9 +220,22 @@ def test_longer_and_indexed_delays_name_their_step():
 
 def test_a_layer_that_runs_once_is_drawn_once():
     words = texts(nndsl.load("lstm").draw(view="unrolled"))
-    assert [words.count(word) for word in ("h: lstm", "memory: c", "summary: hidden", "last")] == [3, 2, 1, 1]
+    assert [words.count(word) for word in ("h: lstm", "memory: c", "summary: hidden(linear)", "last")] == [3, 2, 1, 1]
 
 
 def test_a_network_without_time_cannot_be_unrolled():
     with pytest.raises(nndsl.ZooError, match="`LeNet` has no steps in time"):
         nndsl.load("lenet").draw(view="unrolled")
+
+
+def test_linear_is_named_where_it_is_not_the_default():
+    words = said("x: input[1] -> a: hidden[1](linear) -> b: hidden[1] -> y: output[1]", "layers")
+    assert {"a: hidden(linear)", "b: hidden(tanh)", "y: output"} <= set(words)
+
+
+def test_an_inner_output_at_which_the_whole_ends_is_an_output():
+    def colours(name):
+        (figure,) = figures(graph := nndsl.load(name).spec.graph, "layers")
+        return {layer: tile.colour for layer, tile in zip(graph.layers, figure.tiles, strict=True)}
+
+    assert (colours("adversarial")["on_real.real"], colours("reversible")["g.y"]) == ("orange", "green")

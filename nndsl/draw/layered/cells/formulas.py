@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nndsl.draw.layered.words import MINUS
-from nndsl.draw.zoo.captions import TIMES
+from nndsl.draw.text import TIMES
 from nndsl.graph.ir import Connection
 from nndsl.graph.styles.dense import Full, Random
 from nndsl.graph.styles.unitwise import Identity, OneToOne

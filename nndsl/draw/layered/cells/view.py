@@ -10,8 +10,9 @@ from nndsl.draw.layered import words
 from nndsl.draw.layered.cells.circuit import Circuit, circuit_of
 from nndsl.draw.layered.cells.formulas import formula, number, reading, weighed
 from nndsl.draw.layered.cells.schematic import COLOURS, schematic, sketch
-from nndsl.draw.layered.notes import NARROWEST_TITLE, SMALL, note, shortened, titled
-from nndsl.draw.zoo.outline import without_copy_numbers
+from nndsl.draw.layered.notes import SMALL, note, shortened, titled
+from nndsl.draw.lines import NARROWEST_TITLE
+from nndsl.draw.outline import without_copy_numbers
 from nndsl.errors import unknown
 from nndsl.graph.ir import Connection, Graph, Layer
 from nndsl.graph.terms import Read

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from nndsl.draw.figure import Stroke
@@ -10,8 +10,6 @@ from nndsl.graph.ir import Block, Connection, Graph, Layer
 from nndsl.graph.styles.attention import Attention
 from nndsl.graph.styles.base import Style
 from nndsl.graph.styles.dense import Full, Random
-from nndsl.graph.styles.unitwise import Identity
-from nndsl.graph.terms import Read
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +70,11 @@ class Outline:
         trained = {link.source for link in looping if not link.stroke.fixed}
         return {link.source: Stroke(fixed=link.source not in trained) for link in looping}
 
+    def is_inner_end(self, name: str) -> bool:
+        """The ends of an inner network are hidden layers of the whole, unless the whole ends there too."""
+        layer = self.layers[name]
+        return bool(layer.block and layer.cell.roles and not layer.cell.mark and self.leaving[name])
+
     def parts(self, names: Sequence[str], depth: int) -> dict[str | Block, list[str]]:
         """Sorts the layers of one network into its own layers and its inner networks."""
         found: dict[str | Block, list[str]] = defaultdict(list)
@@ -93,34 +96,8 @@ def fold(graph: Graph) -> Outline:
     return Outline(graph, layers, links, {name: _holders(graph, layer) for name, layer in layers.items()})
 
 
-def without_conduits(whole: Outline) -> Outline:
-    conduits = {name: whole.arriving[name][0] for name in whole.layers if _is_conduit(whole, name)}
-    conduits = {name: feed for name, feed in conduits.items() if feed.source not in conduits}
-    return replace(
-        whole,
-        layers={name: layer for name, layer in whole.layers.items() if name not in conduits},
-        links=tuple(
-            replace(link, source=feed.source, through=feed.style) if (feed := conduits.get(link.source)) else link
-            for link in whole.links
-            if link.target not in conduits
-        ),
-    )
-
-
 def without_copy_numbers(name: str) -> str:
     return ".".join(part for part in name.split(".") if not part.isdecimal())
-
-
-def _is_conduit(outline: Outline, name: str) -> bool:
-    """Such a layer is there for the language's sake: to end a sequence, or to lead into an inner network."""
-    layer, arriving, leaving = outline.layers[name], outline.arriving[name], outline.leaving[name]
-    term = layer.cell.final_term
-    is_plain = isinstance(term, Read) and term.kind == "port" and not (layer.bias or layer.cell.mark or layer.is_output)
-    if not (is_plain and len(arriving) == 1 and leaving) or any(link.connection.symmetric for link in leaving):
-        return False
-    (feed,) = arriving
-    is_entrance = isinstance(feed.style, Identity) and "input" in layer.cell.roles and len(leaving) == 1
-    return (feed.style.ends_time or is_entrance) and not feed.stroke.delayed
 
 
 def _in_first_copy(name: str) -> str:
