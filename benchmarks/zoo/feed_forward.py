@@ -50,7 +50,7 @@ def rbf(trial: Trial) -> list[Figure]:
 
 
 def extreme_learning(trial: Trial) -> list[Figure]:
-    model, split = trial.compile("extreme_learning"), trial.generated(tasks.noisy_sinc, 5000, 5000)
+    model, split = trial.compile("extreme_learning", alpha=1e-6), trial.generated(tasks.noisy_sinc, 5000, 5000)
     model.fit(split.x, split.y)
     error = squared_error(model(split.held_x), tasks.sinc(split.held_x)) ** 0.5
     return [Figure("noisy sinc: RMSE from the clean curve", error, "below", 0.02, ".4f")]

@@ -14,7 +14,7 @@ class Figure:
     relation: Literal["at most", "at least", "below", "above"] | None = None  # None: shown only for comparison
     bound: float = 0
     style: str = ".3g"
-    source: str = ""  # whose figure the bound is, where that is measured too
+    note: str = ""  # on the target, such as whose figure it is
 
     @property
     def met(self) -> bool:
@@ -28,4 +28,4 @@ class Figure:
     def target(self) -> str:
         if self.relation is None:
             return ""
-        return f"{self.relation} {self.bound:{self.style}}" + (f" ({self.source})" if self.source else "")
+        return f"{self.relation} {self.bound:{self.style}}" + (f" ({self.note})" if self.note else "")

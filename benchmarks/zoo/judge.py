@@ -18,18 +18,17 @@ def judge(trial: Trial) -> nndsl.Model:
 
 
 def sample_figures(trial: Trial, name: str, samples: Array) -> list[Figure]:
-    """The noise has each pixel from another real digit, so it is all that a model of single pixels could give."""
+    """The noise is Gaussian, with the mean and the covariance of real digits: all that a linear model can learn."""
     trial.show(name, *np.split(samples[:100], 5))
-    real = trial.mnist().held_x[: len(samples)]
-    noise = trial.held_random().permuted(real, axis=0)
-    made, on_real, on_noise = (judge(trial)(images.reshape(-1, 1, 28, 28)) for images in (samples, real, noise))
-    halfway = (_confidence(on_real) + _confidence(on_noise)) / 2
-    rarest = np.bincount(made.argmax(1), minlength=10).min() / len(made)
+    real = trial.mnist().held_x.reshape(-1, 784)
+    noise = trial.held_random().multivariate_normal(real.mean(0), np.cov(real.T), len(samples)).clip(0, 1)
+    verdicts, on_noise = (judge(trial)(images.reshape(-1, 1, 28, 28)) for images in (samples, noise))
+    rarest = np.bincount(verdicts.argmax(1), minlength=10).min() / len(samples)
     return [
-        Figure("samples: `lenet`'s confidence", _confidence(made), "above", halfway, ".1%", "midway, noise to digits"),
-        Figure("samples: share of the rarest digit", rarest, "at least", 0.02, ".1%"),
+        Figure("samples that `lenet` is sure of", _sure(verdicts), "at least", 0.25, ".1%", f"noise: {_sure(on_noise):.1%}"),
+        Figure("samples of the rarest digit", rarest, "at least", 0.02, ".1%"),
     ]
 
 
-def _confidence(probabilities: Array) -> float:
-    return float(probabilities.max(1).mean())
+def _sure(verdicts: Array) -> float:
+    return float(np.mean(verdicts.max(1) > 0.99))

@@ -23,7 +23,7 @@ def liquid_state(trial: Trial) -> list[Figure]:
 
 def mackey_glass_error(trial: Trial) -> float:
     """Learns from one series; then follows each of 100 others for 500 steps, and runs on alone."""
-    model = trial.compile("echo_state", size=1000, washout=200)
+    model = trial.compile("echo_state", size=1000, radius=1.3, gain=1, alpha=1e-9, washout=200)
     model.fit(tasks.mackey_glass(trial.training_random(), 1, 4000) - 1)
     held = tasks.mackey_glass(trial.held_random(), 100, 500 + 84) - 1
     return (squared_error(model.generate(held[:, :500], 84)[:, -1], held[:, -1]) / held.var()) ** 0.5
