@@ -35,7 +35,8 @@ class Row(NamedTuple):
     unit: str
 
     def __str__(self) -> str:
-        return f"| {self.what} | {self.found:.2f}{self.unit} | {self.most:g}{self.unit}{', missed' * (self.found > self.most)} |"
+        verdict = ", missed" * (self.found > self.most)
+        return f"| {self.what} | {self.found:.2f}{self.unit} | {self.most:g}{self.unit}{verdict} |"
 
 
 class Cost(NamedTuple):

@@ -47,6 +47,7 @@ class Executable(Protocol):
 
 class Backend(Protocol):
     dtype: np.dtype[Any]
+    threads: int
 
     def store(self, variables: Mapping[str, Type]) -> Store: ...
 

@@ -65,6 +65,7 @@ class ReferenceExecutable:
 
 class ReferenceBackend:
     dtype: np.dtype[Any] = np.dtype(np.float64)
+    threads = 1
 
     def store(self, variables: Mapping[str, Type]) -> ReferenceStore:
         return ReferenceStore(variables)

@@ -1,8 +1,10 @@
 """Starting weights. Each comes from the seed and its own key alone, so adding a layer changes no other."""
 
 import math
+import sys
 from contextlib import AbstractContextManager, suppress
-from typing import cast
+from functools import cache
+from typing import Any, cast
 
 import numpy as np
 
@@ -123,7 +125,12 @@ def _spectral_radius(weight: Weight, entries: Array, pairs: Pairs | None) -> flo
 
 
 def one_thread() -> AbstractContextManager[object]:
-    """LAPACK's last bits vary with its thread count."""
-    from threadpoolctl import threadpool_limits
+    """LAPACK's last bits vary with its thread count. SciPy brings its own, so import that first if it is needed."""
+    return cast(AbstractContextManager[object], _libraries("scipy.linalg" in sys.modules).limit(limits=1))
 
-    return cast(AbstractContextManager[object], threadpool_limits(1))
+
+@cache
+def _libraries(with_scipy: bool) -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

@@ -41,8 +41,7 @@ class KMeans:
                 centres = centres - middle
         owners = None
         for _ in range(self.epochs):
-            with one_thread():
-                before, (owners, distances) = owners, _nearest(points, centres)
+            before, (owners, distances) = owners, _nearest(course, points, centres)
             if before is not None and np.array_equal(before, owners):
                 return
             counts = np.bincount(owners, minlength=len(centres))
@@ -78,15 +77,19 @@ def lessons(storage: Storage, stage: Stage, seed: int) -> list[KMeans]:
     return [KMeans(c, int(number(stage, "epochs", 20))) for c in kohonen.centre_arrows(storage.directed, stage)]
 
 
-def _nearest(points: Array, centres: Array) -> tuple[Array, Array]:
+def _nearest(course: Course, points: Array, centres: Array) -> tuple[Array, Array]:
     """Each point's centre, and its squared distance from that."""
-    half_lengths, size = np.einsum("ij,ij->i", centres, centres) / 2, max(1, VALUES_PER_BLOCK // len(centres))
-    owners, distances = [], []
-    for block in (points[first : first + size] for first in range(0, len(points), size)):
-        scores = block @ centres.T
+    half_lengths = np.einsum("ij,ij->i", centres, centres) / 2
+
+    def nearest(rows: slice) -> tuple[Array, Array]:
+        scores = points[rows] @ centres.T
         scores -= half_lengths
-        owners.append(scores.argmax(1))
-        distances.append(np.einsum("ij,ij->i", block, block) - 2 * scores[np.arange(len(block)), owners[-1]])
+        owners = scores.argmax(1)
+        return owners, np.einsum("ij,ij->i", points[rows], points[rows]) - 2 * scores[np.arange(len(owners)), owners]
+
+    owners, distances = zip(
+        *course.in_blocks(nearest, len(points), max(1, VALUES_PER_BLOCK // len(centres))), strict=True
+    )
     return np.concatenate(owners), np.maximum(np.concatenate(distances), 0)
 
 

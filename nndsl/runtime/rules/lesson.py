@@ -1,14 +1,16 @@
 """What `fit` asks of a lesson, and what a lesson has to work with."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Layer, Stage
 from nndsl.lower.forward import Mode, target_name
+from nndsl.lower.starts import one_thread
 from nndsl.lower.storage import Storage
 from nndsl.runtime.batches import Batch, first_place
 from nndsl.runtime.engine import Engine
@@ -17,6 +19,7 @@ from nndsl.runtime.settling import Settler
 from nndsl.tensor.program import Array, Program
 
 VALUES_PER_BLOCK = 2**22
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -52,14 +55,26 @@ class Course:
         for first in range(0, count, size):
             block = self.data.part(slice(first, first + size))
             found = compiled.run(block, self.engine.seeds("rows", first))
-            if layer.per_step:
-                lengths = length if block.valid is None else block.valid.sum(1, keepdims=True)
+            if layer.per_step and block.valid is None:
+                found = [array[:, steps.start : steps.stop or None].reshape(-1, array.shape[2]) for array in found]
+            elif layer.per_step and block.valid is not None:
+                lengths = block.valid.sum(1, keepdims=True)
                 kept = (np.arange(length) >= (steps.start or 0)) & (np.arange(length) < lengths + (steps.stop or 0))
-                found = [array[np.broadcast_to(kept, array.shape[:2])] for array in found]
+                found = [array[kept] for array in found]
             if not all(np.isfinite(array).all() for array in found):
                 hint = self.unfit_row() or "scale the data, or lower a loop's `radius`"
                 raise ZooError(f"a value that reaches `{layer.name}` is not finite, so nothing was learned", hint=hint)
             yield found
+
+    def in_blocks(
+        self, work: Callable[[slice], Result], count: int, size: int, most_at_once: int = 256
+    ) -> Iterator[Result]:
+        """The work on each block of so many rows, in order. Blocks run side by side, each on one thread of BLAS."""
+        blocks = [slice(first, first + size) for first in range(0, count, size)]
+        threads = max(1, min(self.engine.backend.threads, most_at_once))
+        with one_thread(), ThreadPoolExecutor(threads) as pool:
+            for first in range(0, len(blocks), threads):
+                yield from (pool.map if len(blocks) > 1 else map)(work, blocks[first : first + threads])
 
     def unfit_row(self) -> str | None:
         for layer in self.storage.graph.layers.values():

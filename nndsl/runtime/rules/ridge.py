@@ -19,7 +19,8 @@ from nndsl.runtime.rules.lesson import Course, number
 from nndsl.tensor.program import Array
 
 MOST_FEATURES = 30_000
-ROWS_AT_A_TIME = 2048
+ROWS_AT_A_TIME = 1280
+PRODUCTS_AT_ONCE = 2**26
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Ridge:
     epochs: int = 1
 
     def run(self, course: Course) -> Iterator[float]:
+        import scipy.linalg  # noqa: F401
+
         features, sizes = sum(self.widths.values()), self.output.sizes
         check_memory(4 * 8 * (features + math.prod(sizes)) ** 2, f"ridge regression on {features:,} features")
         with one_thread(), np.errstate(over="ignore", invalid="ignore"):
@@ -59,13 +62,23 @@ class Ridge:
     def _moments(self, course: Course) -> tuple[int, Array, Array]:
         """Of features and targets side by side. With a bias the products are centred, first roughly, then exactly."""
         steps = slice(self.washout, -self.output.ahead)
-        count, shift, sums, products = 0, np.zeros(1), np.zeros(1), np.zeros((1, 1))
+        width = sum(self.widths.values()) + math.prod(self.output.sizes)
+        count, shift, sums, products = 0, np.zeros(width), np.zeros(width), np.zeros((width, width))
+
+        def moments(rows: slice) -> tuple[Array, Array]:
+            values = np.concatenate([part[rows] for part in block], 1, dtype=np.float64)
+            with np.errstate(over="ignore", invalid="ignore"):
+                values -= shift
+                return values.sum(0), values.T @ values
+
         for block in course.rows(readout.regression, self.output.name, self.output, steps):
-            for first in range(0, len(block[0]), ROWS_AT_A_TIME):
-                rows = np.concatenate([part[first : first + ROWS_AT_A_TIME] for part in block], 1, dtype=np.float64)
-                shift = rows.mean(0) if self.bias and not count else shift
-                rows -= shift
-                count, sums, products = count + len(rows), sums + rows.sum(0), products + rows.T @ rows
+            if self.bias and len(block[0]) and not count:
+                shift = np.concatenate([part[:ROWS_AT_A_TIME].mean(0, dtype=np.float64) for part in block])
+            at_once = PRODUCTS_AT_ONCE // width**2
+            for more_sums, more_products in course.in_blocks(moments, len(block[0]), ROWS_AT_A_TIME, at_once):
+                sums += more_sums
+                products += more_products
+            count += len(block[0])
         if not count:
             message = f"a washout of {self.washout:,} leaves no step of any sequence to learn from"
             raise ZooError(message, hint="give longer sequences, or a smaller `washout`")
