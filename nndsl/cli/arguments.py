@@ -111,7 +111,7 @@ def _train(parser: Parser) -> None:
         "--trend",
         type=_at_least(0),
         metavar="STEPS",
-        help="forecast each value less the mean of so many before it; 0 for never (default: in a column with a trend)",
+        help="forecast each value less a moving average this long; 0 for never (default: in a column with a trend)",
     )
     add("--epochs", type=_at_least(1), metavar="N", help="passes over the data, in place of the spec's")
     add("--batch", type=_at_least(1), metavar="N", help="rows in a training step, in place of the spec's")

@@ -18,7 +18,6 @@ from nndsl.data.recipe import Recipe
 from nndsl.data.results import number_block
 from nndsl.data.roles import visible
 from nndsl.data.scaling import spanning
-from nndsl.data.trend import with_trend
 from nndsl.errors import ZooError, unknown
 from nndsl.files import read_text, write_whole
 from nndsl.graph.responses import levels
@@ -78,11 +77,6 @@ def generate_steps(model: Model, dataset: Dataset, prime: Examples, options: Nam
     made = _generated(model, {name: x[None] if prime.is_series else x for name, x in prime.x.items()}, options)
     made = made if isinstance(made, dict) else dict.fromkeys(prime.x, made)
     results = {name: array[0] if prime.is_series else array for name, array in made.items()}
-    layer = model.spec.graph.inputs[0]
-    if prime.recorded and not takes_tokens(layer):
-        steps, past = (array.reshape(len(array), -1) for array in (results[layer.name], prime.recorded.values))
-        steps = with_trend(steps, past, Recipe.of(model.preparation).columns)
-        results[layer.name] = steps.reshape(results[layer.name].shape)
     if is_picture(options.output):
         draw_continuation(options.output, model, results, dataset, prime)
     else:

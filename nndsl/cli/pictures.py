@@ -70,7 +70,7 @@ def _draw_forecast(
     if takes_tokens(layer):
         raise undrawable(path, layer.name)
     graph, recipe = model.spec.graph, Recipe.of(model.preparation)
-    past = examples.recorded.known if examples.recorded else examples.x[layer.name]
+    past = examples.known(layer.name)
     if not examples.is_series:
         length = past.shape[1] if examples.lengths is None else int(examples.lengths[0])
         note(f"drew the first of {counted(len(past), 'sequence')}")

@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from nndsl.api import load_model
 from nndsl.cli.delivery import check_output, deliver, is_picture
 from nndsl.cli.destination import check_destination
@@ -104,6 +106,10 @@ def _examples(model: Model, dataset: Dataset, options: Namespace) -> Examples:
     _make_ready(model, options, examples)
     for name in filter(preparation.scaling.__contains__, examples.x):
         values = without_padding(model.spec.graph.layers[name], examples.x[name], dataset.lengths)
+        if model.spec.graph.layers[name].trend:  # its level may be anywhere, so only its changes tell
+            values = preparation.scaling[name].centre + np.diff(
+                values, axis=-1 - len(model.spec.graph.layers[name].sizes)
+            )
         check_units(name, preparation.scaling[name], values, dataset.path, note)
     return replace(examples, y=targets_of(dataset, model.spec.graph, preparation, note))
 

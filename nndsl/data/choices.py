@@ -110,7 +110,7 @@ def _with_trend(column: Column, table: Table, rows: Array, steps: int | None, no
             return column
         steps = recent_steps(len(rows))
         note(
-            f"{quoted(column.name)} has a trend, so the network takes each value less the mean of the {steps} before"
-            " it, also in Python; `--trend 0` keeps the values as they are"
+            f"{quoted(column.name)} has a trend, so the network takes each value less a moving average over"
+            f" {steps} steps, which the model adds back to its forecasts; `--trend 0` turns that off"
         )
     return replace(column, trend=steps)

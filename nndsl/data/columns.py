@@ -21,8 +21,8 @@ from nndsl.tensor.program import Array
 class Column:
     """Numbers, with `fill` for a missing one (None refuses it); or one input for each of the `categories`.
 
-    With `tokens`, the categories are numbered instead. A `trend` is the number of steps before each value whose mean is
-    taken off it. `layer` is the input that it feeds, if there are several.
+    With `tokens`, the categories are numbered instead. A `trend` is the number of steps in the moving average that
+    the model follows. `layer` is the input that it feeds, if there are several.
     """
 
     name: str

@@ -15,7 +15,6 @@ from nndsl.data.notes import Note
 from nndsl.data.recipe import Recipe
 from nndsl.data.roles import chooses_class
 from nndsl.data.table import Table
-from nndsl.data.trend import Recorded, recent_level, without_trend
 from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Graph, Layer
 from nndsl.runtime.preparation import Preparation
@@ -26,22 +25,26 @@ from nndsl.tensor.program import Array
 class Examples:
     """Arrays by layer, not yet scaled. In `y`, classes are numbers, and NaN is a missing target.
 
-    `recorded` is there for a series that feeds one input, if it may have gaps or a trend.
+    In a table's series that feeds one input, `filled` marks the values that stand in for missing ones.
     """
 
     x: Mapping[str, Array]
     y: Mapping[str, Array]
     lengths: Array | None = None
     is_series: bool = False
-    recorded: Recorded | None = None
+    filled: Array | None = None
 
     def __len__(self) -> int:
         return len(next(iter(self.x.values())))
 
+    def known(self, layer: str) -> Array:
+        """An input's values, with NaN where one was filled in."""
+        return self.x[layer] if self.filled is None else np.where(self.filled, np.nan, self.x[layer])
+
     def take(self, rows: Array | slice) -> Examples:
         x, y = ({name: array[rows] for name, array in arrays.items()} for arrays in (self.x, self.y))
         lengths = None if self.lengths is None else self.lengths[rows]
-        return Examples(x, y, lengths, self.is_series, self.recorded and self.recorded.take(rows))
+        return Examples(x, y, lengths, self.is_series, None if self.filled is None else self.filled[rows])
 
 
 def leading_axes(layer: Layer, is_series: bool) -> int:
@@ -66,7 +69,7 @@ def inputs_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: No
         case Table():
             return _from_table(dataset, graph, Recipe.of(preparation), note)
         case arrays:
-            return _from_arrays(dataset, arrays, Recipe.of(preparation))
+            return Examples(arrays, {}, dataset.lengths, dataset.is_series)
 
 
 def _from_table(dataset: Dataset, graph: Graph, recipe: Recipe, note: Note) -> Examples:
@@ -77,23 +80,8 @@ def _from_table(dataset: Dataset, graph: Graph, recipe: Recipe, note: Note) -> E
         is_whole = takes_tokens(layer) and (values == np.floor(values)).all()
         x[layer.name] = dataset.arranged(layer, values.astype(np.int64) if is_whole else values)
     if dataset.is_series and len(x) == 1:
-        return _series(x, gaps_in(dataset.table, recipe.columns), recipe)
+        return Examples(x, {}, None, True, gaps_in(dataset.table, recipe.columns).reshape(values.shape))
     return Examples(x, {}, dataset.lengths, dataset.is_series)
-
-
-def _from_arrays(dataset: Dataset, x: Mapping[str, Array], recipe: Recipe) -> Examples:
-    if not any(column.trend for column in recipe.columns):
-        return Examples(x, {}, dataset.lengths, dataset.is_series)
-    if not dataset.is_series:
-        raise ZooError(f"this model follows the trend of one series, and {dataset.path} holds several sequences")
-    return _series(x, np.zeros(next(iter(x.values())).shape, bool), recipe)
-
-
-def _series(x: Mapping[str, Array], filled: Array, recipe: Recipe) -> Examples:
-    ((name, values),) = x.items()
-    level = recent_level(values.reshape(len(values), -1), recipe.columns).reshape(values.shape)
-    given = without_trend(values, level) if any(column.trend for column in recipe.columns) else values
-    return Examples({name: given}, {}, None, True, Recorded(values, filled.reshape(values.shape), level))
 
 
 def targets_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: Note) -> dict[str, Array]:

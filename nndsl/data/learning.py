@@ -17,6 +17,7 @@ from nndsl.data.recipe import Recipe
 from nndsl.data.roles import is_yes_or_no, rules_of, visible
 from nndsl.data.scaling import fitted_scaling
 from nndsl.data.table import Table
+from nndsl.data.trend import follow_trend
 from nndsl.data.windows import (
     SERIES_WINDOW,
     TEXT_WINDOW,
@@ -55,7 +56,8 @@ def prepare(model: Model, dataset: Dataset, choices: Choices, note: Note) -> Spl
     check_choices(graph, dataset, choices)
     rows, held = _split(graph, dataset, choices.holdout, model.seed, note)
     columns = fitted_columns(graph, dataset, choices, rows, note) if isinstance(dataset.inputs, Table) else []
-    usual = TREND_WINDOW if any(column.trend for column in columns) else SERIES_WINDOW
+    has_trend = any(column.trend for column in columns)
+    usual = TREND_WINDOW if has_trend else SERIES_WINDOW
     if isinstance(text := dataset.inputs, str):
         preparation.vocabulary, usual = _vocabulary(graph.inputs[0], text[: len(rows)]), TEXT_WINDOW
         dataset = without_strangers(dataset, preparation.vocabulary, note)
@@ -72,8 +74,11 @@ def prepare(model: Model, dataset: Dataset, choices: Choices, note: Note) -> Spl
         _with_looks(recipe, model, dataset, training).record(preparation)
         return Split(training, examples.take(held) if len(held) else None, len(rows))
     windows = (_tiles if takes_whole_series(graph) else _complete_windows)(graph, training, window, note)
-    known = {name: y[~np.isnan(y).reshape(len(y), -1).any(1)] for name, y in training.y.items()}
-    preparation.scaling = fitted_scaling(model.spec.graph, replace(training, y=known), set(preparation.classes))
+    if has_trend:
+        follow_trend(model, training, columns)
+    else:
+        known = {name: y[~np.isnan(y).reshape(len(y), -1).any(1)] for name, y in training.y.items()}
+        preparation.scaling = fitted_scaling(model.spec.graph, replace(training, y=known), set(preparation.classes))
     return Split(windows, examples.take(slice(len(rows) - window, None)) if len(held) else None, len(rows), window)
 
 
@@ -153,8 +158,8 @@ def _complete_windows(graph: Graph, series: Examples, window: int, note: Note) -
 
 def _tiles(graph: Graph, series: Examples, window: int, note: Note) -> Examples:
     usable = _has_targets(graph, series)
-    if "count" in rules_of(graph) and series.recorded:
-        filled, ahead = series.recorded.filled, steps_ahead(graph)
+    if "count" in rules_of(graph) and series.filled is not None:
+        filled, ahead = series.filled, steps_ahead(graph)
         usable &= ~(filled | np.pad(filled[ahead:], (0, ahead)))
     if not usable.all():
         note(f"learned nothing from {counted(int((~usable).sum()), 'step')} at a missing value")

@@ -59,9 +59,6 @@ def predict(model: Model, examples: Examples, read: Sequence[str] = (), **settli
                     results[name] = np.empty((len(examples), *part.shape[1:]), part.dtype)
                 results[name][start:end] = part
             report(end - start, "running")
-    if examples.recorded and examples.recorded.level.any():
-        for name in (name for name, layer in layers.items() if layer.ahead and name == layer.name):
-            results[name] = results[name] + examples.recorded.level.reshape(results[name].shape)
     return results
 
 

@@ -35,7 +35,7 @@ def fitted_scaling(graph: Graph, examples: Examples, classes: set[str]) -> dict[
         ends = levels(layer.cell) if graph.group_of(name) else None
         if scaling := _to_levels(values, layer, ends) if ends else _scaling(values, (copies or [layer])[0]):
             found[name] = scaling
-            found |= {copy.name: _for_copy(scaling, values.shape[1:], copy) for copy in copies}
+            found |= {copy.name: for_copy(scaling, values.shape[1:], copy) for copy in copies}
     for name in examples.y.keys() - classes:
         if source := _added_input(graph, graph.layers[name]):
             found.pop(name, None)
@@ -105,7 +105,7 @@ def _extremes(values: Array) -> tuple[Array, Array]:
     return values.min(axes, keepdims=True)[0].astype(float), values.max(axes, keepdims=True)[0].astype(float)
 
 
-def _for_copy(scaling: Scaling, shape: tuple[int, ...], copy: Layer) -> Scaling:
+def for_copy(scaling: Scaling, shape: tuple[int, ...], copy: Layer) -> Scaling:
     """A copy may be the flat form of its target, or the reverse."""
     if copy.shape is None or len(copy.shape) == len(shape) or _is_8_bit(scaling):
         return scaling

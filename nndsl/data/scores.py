@@ -124,11 +124,11 @@ def _against_targets(
     targets = last = {**examples.x, **examples.y}.get(source)
     if targets is None or last is None:
         return {}
-    if output.ahead and examples.recorded:
-        targets, last = examples.recorded.known, examples.recorded.values
+    if output.ahead and source in examples.x:
+        targets = examples.known(source)
     is_tokens = takes_tokens(graph.layers[source])
-    if is_tokens and examples.recorded:  # a state that was filled in may well have no way to the next
-        targets = np.where(np.roll(examples.recorded.filled, output.ahead), np.nan, targets)
+    if is_tokens and examples.filled is not None:  # a state that was filled in may well have no way to the next
+        targets = np.where(np.roll(examples.filled, output.ahead), np.nan, targets)
     last = _aligned(output, last, targets, examples, warm_up)[0] if output.ahead and not is_tokens else None
     values, targets = _aligned(output, values, targets, examples, warm_up)
     unit = ("character" if model.preparation.vocabulary else "token") if is_tokens else None

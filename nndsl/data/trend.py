@@ -1,16 +1,19 @@
 """A network cannot foresee levels that it has never seen, so a series with a trend is measured from its recent mean."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from nndsl.data.columns import Column
+from nndsl.data.examples import Examples
 from nndsl.data.layout import takes_tokens
-from nndsl.graph.ir import Graph
-from nndsl.tensor.program import Array
+from nndsl.data.scaling import fitted_scaling, for_copy
+from nndsl.graph.ir import Graph, Trend
+from nndsl.lower.trend import SERIES, deviations
+from nndsl.runtime.batches import LARGEST_COUNT, Batch
+from nndsl.runtime.model import Model
+from nndsl.runtime.preparation import Scaling
+from nndsl.tensor.program import Array, Extents
 
 RECENT_STEPS = 32
 FEWEST_STEPS = 20
@@ -18,30 +21,12 @@ LINE_SHARE = 0.5
 """A series has a trend if a straight line explains more than this share of its variance."""
 
 
-@dataclass(frozen=True)
-class Recorded:
-    """A series as its table has it, with a row for each step.
-
-    `filled` marks the `values` that stand in for missing ones. `level` is what the step after each is measured from.
-    """
-
-    values: Array
-    filled: Array
-    level: Array
-
-    @property
-    def known(self) -> Array:
-        return np.where(self.filled, np.nan, self.values)
-
-    def take(self, rows: Array | slice) -> Recorded:
-        return Recorded(self.values[rows], self.filled[rows], self.level[rows])
-
-
 def only_forecasts(graph: Graph) -> bool:
     """Whether all that the network gives is the next step of its one input of numbers."""
     layer, *others = graph.inputs
     targets = {output.target and (output.target.layer, output.ahead) for output in graph.outputs}
-    return not others and not takes_tokens(layer) and targets == {(layer.name, 1)}
+    draws = takes_tokens(layer) or any(output.cell.final_function == "softmax" for output in graph.outputs)
+    return not (others or draws or graph.groups) and targets == {(layer.name, 1)}
 
 
 def has_trend(values: Array) -> bool:
@@ -56,31 +41,20 @@ def recent_steps(length: int) -> int:
     return min(RECENT_STEPS, length // 8)
 
 
-def recent_level(values: Array, columns: Sequence[Column]) -> Array:
-    """For (time, inputs): the mean of the last `trend` steps up to each, or 0 in a column with no trend."""
-    level = np.zeros(values.shape)
-    for place, steps in _trends(columns):
-        padded = np.pad(values[:, place], (steps - 1, 0), "edge")
-        level[:, place] = np.convolve(padded, np.full(steps, 1 / steps), "valid")
-    return level
-
-
-def without_trend(values: Array, level: Array) -> Array:
-    """Each step is measured from the steps before it alone."""
-    return np.asarray(values - np.concatenate([level[:1], level[:-1]]))
-
-
-def with_trend(made: Array, past: Array, columns: Sequence[Column]) -> Array:
-    """The steps that a network `made`, as the values that follow those of the `past`. Both are (time, inputs)."""
-    values = made.astype(float)
-    for place, steps in _trends(columns):
-        series = np.pad(past[-steps:, place], (max(0, steps - len(past)), len(made)), "edge")
-        for step, deviation in enumerate(made[:, place]):
-            series[step + steps] = series[step : step + steps].mean() + deviation
-        values[:, place] = series[steps:]
-    return values
-
-
-def _trends(columns: Sequence[Column]) -> list[tuple[int, int]]:
-    trends = (column.trend for column in columns for _ in column.inputs)
-    return [(place, steps) for place, steps in enumerate(trends) if steps]
+def follow_trend(model: Model, series: Examples, columns: Sequence[Column]) -> None:
+    """Gives the model its trend, and a scaling that suits what is left of the series without it."""
+    graph = model.spec.graph
+    ((name, values),) = series.x.items()
+    steps = tuple(column.trend or 0 for column in columns for _ in column.inputs)
+    follows, middle = np.reshape(steps, values.shape[1:]) > 0, values.mean(0)
+    values = values[-LARGEST_COUNT:]
+    measure = model.engine.compile(deviations(values.shape[1:], Trend(steps, (0.0,) * len(steps))))
+    (measured,) = measure.run(Batch(Extents(len(values), 1), {SERIES: (values - middle)[None]}), {})
+    left = Examples({name: np.where(follows, measured[0], values)}, {}, is_series=True)
+    fitted = fitted_scaling(graph, left, set()).get(name, Scaling(np.array(0.0), np.array(1.0)))
+    # The series' own middle comes off before anything is rounded to float32. What centres the rest is an offset.
+    scaling = Scaling(np.where(follows, middle, fitted.centre), fitted.spread)
+    offsets = np.where(follows, fitted.centre / fitted.spread, 0)
+    copies = {output.name: for_copy(scaling, values.shape[1:], output) for output in graph.outputs}
+    model.preparation.scaling = {name: scaling, **copies}
+    model.bind_trends({name: Trend(steps, tuple(offsets.ravel().tolist()))})

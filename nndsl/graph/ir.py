@@ -75,6 +75,17 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Trend:
+    """For each unit of an input, which the network sees less a moving average of its past, and less an offset.
+
+    The average starts at the first value, and gives each new one the weight 2 / (`steps` + 1). 0 steps mean no trend.
+    """
+
+    steps: tuple[int, ...]
+    offsets: tuple[float, ...]
+
+
+@dataclass(frozen=True)
 class Layer:
     """`name` is dotted inside a sub-network: `body.2.a`. `shape` is None while it waits for the training data."""
 
@@ -91,6 +102,7 @@ class Layer:
     loss: Term | None = field(default=None, repr=False)
     block: str | None = None
     tied_to: str | None = None
+    trend: Trend | None = field(default=None, repr=False)
 
     @property
     def own_name(self) -> str:

@@ -12,7 +12,7 @@ from functools import cached_property
 from nndsl.errors import Source, Span, ZooError, suggestion, unknown
 from nndsl.graph import flow
 from nndsl.graph.cycles import order_signals
-from nndsl.graph.ir import Graph, Option, Settle
+from nndsl.graph.ir import Graph, Option, Settle, Trend
 from nndsl.graph.library import Bundle, Declared, Module
 from nndsl.graph.scope import Effort, Scope, parameter_names
 from nndsl.graph.shapes import infer_shapes
@@ -25,13 +25,14 @@ from nndsl.syntax.parser import parse_expression
 
 @dataclass(frozen=True)
 class Spec:
-    """`params` are expressions, as text. `shapes` are those that data has filled in, by layer."""
+    """`params` are expressions, as text. `shapes` and `trends` are those that data has filled in, by layer."""
 
     bundle: Bundle
     module: Module
     network: str | None = None
     params: Mapping[str, str] = field(default_factory=dict)
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    trends: Mapping[str, Trend] = field(default_factory=dict)
 
     def with_shapes(self, shapes: Mapping[str, Sequence[int]]) -> Spec:
         return replace(self, shapes={**self.shapes, **shapes})
@@ -77,6 +78,7 @@ class Spec:
         sequential = flow.is_sequential(layers, connections)
         if sequential:
             layers = flow.mark_per_step(layers, connections)
+        layers = {**layers, **{name: replace(layers[name], trend=trend) for name, trend in self.trends.items()}}
         return Graph(
             name=network.name,
             title=node.title,

@@ -19,6 +19,7 @@ from nndsl.lower.shapes import check_table, positions, reshaped, type_of
 from nndsl.lower.storage import Storage, variable_name
 from nndsl.lower.styles.base import Source, carry
 from nndsl.lower.timeline import Timeline
+from nndsl.lower.trend import baselines
 from nndsl.lower.upward import Reversed
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.leaves import Input
@@ -73,6 +74,7 @@ class Forward:
         self.timeline = Timeline(self.build, self.mode.ragged, self.mode.streaming)
         self._signals: dict[Signal, Tensor] = {}
         self._tokens: dict[str, Tensor] = {}
+        self._baselines: dict[str, tuple[Tensor, Tensor]] = {}
         self._arrivals: dict[str, list[Tensor]] = {}
         self._equations: dict[str, Equations] = {}
         self._delays: dict[tuple[object, int], tuple[Tensor, Callable[[], Tensor]]] = {}
@@ -105,6 +107,11 @@ class Forward:
         if layer.name in self.mode.clamped and name != "out":
             raise ZooError(f"`{layer.name}` is given by the caller, so its value `{name}` is not known")
         return self._whole(layer, self._signals[Signal(layer.name, "value", name)])
+
+    def outward(self, layer: Layer, name: str = "out") -> Tensor:
+        """A value as the caller sees it, with any trend put back."""
+        value, baseline = self.value(layer, name), self._baseline(layer) if name == "out" else None
+        return value if baseline is None else self._whole(layer, value + baseline)
 
     def port(self, layer: Layer) -> Tensor:
         """The sum at a layer's first port."""
@@ -154,9 +161,20 @@ class Forward:
     def data(self, layer: Layer) -> Tensor:
         data = self.feedback.get(layer.name) or self.given(layer)
         if layer.cell.encoding != "tokens":
-            return data
+            baseline = self._baseline(layer)
+            return data if baseline is None else self._whole(layer, data - baseline)
         self._tokens[layer.name] = data
         return self._whole(layer, one_hot(data, layer.sizes[0]))
+
+    def _baseline(self, layer: Layer) -> Tensor | None:
+        """What an input with a trend is measured from, or the output that foresees its next step."""
+        series = self.graph.layers[layer.target.layer] if layer.target else layer
+        if series.trend is None:
+            return None
+        if series.name not in self._baselines:
+            data = self.feedback.get(series.name) or self.given(series)
+            self._baselines[series.name] = baselines(self.timeline, data, series.trend)
+        return reshaped(self._baselines[series.name][layer.ahead], layer.sizes)
 
     def from_caller(self, name: str, layer: Layer, sizes: tuple[int, ...] | None = None) -> Tensor:
         sizes = sizes or layer.sizes

@@ -26,7 +26,7 @@ def inference(storage: Storage, mode: Mode, reads: Sequence[tuple[str, str]]) ->
     )
     layers = forward.graph.layers
     outputs = {
-        f"{name}.{value}": published(forward.value(layers[name], value), layers[name].sizes) for name, value in reads
+        f"{name}.{value}": published(forward.outward(layers[name], value), layers[name].sizes) for name, value in reads
     }
     return finished(forward, outputs)
 
@@ -83,7 +83,7 @@ def _chosen(forward: Forward, layer: Layer, output: Layer) -> Tensor:
     """The input's next value: the output itself, or a class drawn from it. NaN scores give the token -1."""
     build, is_tokens = forward.build, layer.cell.encoding == "tokens"
     if not is_tokens and output.cell.final_function != "softmax":
-        return reshaped(forward.value(output), layer.sizes)
+        return reshaped(forward.outward(output), layer.sizes)
     noise = Draws(forward.timeline, f"{output.name}#choice", forward.type(output)).gumbel()
     scores = logits(forward, output) + noise * build.apply(Input(TEMPERATURE, SCALAR))
     winners = scores.map("equal", build.across("max", scores))

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from nndsl.errors import ZooError, counted, listing, unknown
 from nndsl.files import PathLike
-from nndsl.graph.ir import Graph, Settle
+from nndsl.graph.ir import Graph, Settle, Trend
 from nndsl.graph.spec import Spec
 from nndsl.graph.stages import SETTLE, SUPERVISED, changed_settle
 from nndsl.lower import programs
@@ -188,6 +189,11 @@ class Model:
             if name not in self.spec.graph.layers or self.spec.graph.layers[name].shape is not None:
                 raise ZooError(f"`{name}` is not a layer that waits for its shape")
         self._bind({name: [whole_number(size, name, 1) for size in shape] for name, shape in shapes.items()}, {})
+
+    def bind_trends(self, trends: Mapping[str, Trend]) -> None:
+        """Gives inputs the trends that `nndsl train` has found in them. The weights stay."""
+        self.spec = replace(self.spec, trends=trends)
+        self._engine = Engine(self.spec, self._backend, self.seed, self.weights)
 
     def draw(
         self,

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -13,12 +13,13 @@ import safetensors.numpy
 
 from nndsl.errors import Source, ZooError
 from nndsl.files import PathLike, explained, write_whole
+from nndsl.graph.ir import Trend
 from nndsl.graph.library import Bundle, reopen
 from nndsl.graph.spec import Spec
 from nndsl.runtime.preparation import Preparation
 from nndsl.tensor.program import Array
 
-FORMAT = 1
+FORMAT = 2
 RESERVED_KEY = "__metadata__"  # by safetensors
 SPARSE_PARTS = (":indices", ":indptr", ":shape")
 
@@ -45,7 +46,7 @@ def write_model(path: PathLike, saved: Saved) -> None:
                 key + suffix: part for suffix, part in zip(SPARSE_PARTS, parts, strict=True)
             }
     description = {
-        "format": FORMAT,
+        "format": 1,
         "prelude": spec.bundle.prelude,
         # A file's folder stays private: only its name is kept, for error messages.
         "sources": [[PurePath(source.name).name, source.text] for source in spec.bundle.sources],
@@ -57,6 +58,8 @@ def write_model(path: PathLike, saved: Saved) -> None:
         "dtype": saved.dtype,
         "preparation": saved.preparation.to_json(),
     }
+    if spec.trends:  # which a reader of format 1 would pass over, and so give wrong forecasts
+        description |= {"format": 2, "trends": {name: asdict(trend) for name, trend in spec.trends.items()}}
     description["checksum"] = _checksum(description, tensors)
     write_whole(path, safetensors.numpy.save(tensors, {"nndsl": json.dumps(description)}))
 
@@ -77,6 +80,9 @@ def read_model(path: PathLike) -> Saved:
             description["prelude"], [Source(*entry) for entry in description["sources"]], description["imports"]
         )
         spec = Spec(bundle, reopen(bundle), description["network"], description["params"], description["shapes"])
+        if description["format"] > 1:
+            trends = description["trends"].items()
+            spec = replace(spec, trends={name: Trend(tuple(t["steps"]), tuple(t["offsets"])) for name, t in trends})
         preparation = Preparation.from_json(description["preparation"])
         return Saved(spec, _weights(path, tensors), preparation, description["seed"], description["dtype"])
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

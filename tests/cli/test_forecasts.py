@@ -1,9 +1,11 @@
 """A column of a table, foreseen."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors
 from cli.printed import TO_MODEL, number_in, write_table
 
 import nndsl
@@ -56,6 +58,49 @@ def test_a_trend_is_followed_beyond_all_that_training_saw(nndsl_says):
     np.save("s.npy", RISING[:400])
     nndsl_says("run m.safetensors --input s.npy --generate 40 -o made.npy")
     np.testing.assert_allclose(np.load("made.npy")[:, 0], made, rtol=1e-6)
+
+
+BOUNDED = "network A { u: input -> h: gru[6] -> y: output(tanh, target=next(u)); train backprop(epochs=2) }"
+
+
+@pytest.mark.parametrize("spec", [RESERVOIR, BOUNDED], ids=["ridge", "backprop"])
+def test_python_follows_a_trend_as_the_command_line_does(nndsl_says, target, spec):
+    Path("a.zoo").write_text(spec)
+    series = np.column_stack([1e7 + RISING[:200], np.cos(np.arange(200.0))])
+    write_table("s.csv", level=series[:, 0], wave=series[:, 1])
+    nndsl_says(f"{TRAIN} --target {target}")
+    assert "far from" not in nndsl_says(f"{RUN} -o out.npy").err
+    nndsl_says(f"{RUN} --generate 10 -o made.npy")
+    model, x, forecasts = nndsl.load_model("m.safetensors", target), series[None], np.load("out.npy")
+    assert model.spec.trends["u"].steps == (25, 0)
+    assert np.abs(forecasts[60:-1, 0] - series[61:, 0]).max() < 5
+
+    def same(found, wanted):
+        np.testing.assert_allclose(found, wanted, rtol=0, atol=2e-3)
+
+    for _ in range(2):  # a call that repeats takes a quicker way
+        same(model(x)[0], forecasts)
+    stream = model.stream()
+    same(stream.run(x[:, :190])[0], forecasts[:190])
+    same([stream.step(x[:, step])[0] for step in range(190, 200)], forecasts[190:])
+    same(model.generate(x, 10)[0], np.load("made.npy"))
+    same(model(np.concatenate([x, model.generate(x, 10)], 1))[0, 199:-1], np.load("made.npy"))
+    same(model(x, read="u")["u"], x)
+    padded = np.where(np.arange(200)[:, None] < 70, x, np.nan)
+    same(model(np.concatenate([x, padded]), [200, 70])[1], np.where(np.isnan(padded[0]), 0, forecasts))
+    errors = (forecasts[:-1] - series[1:]) / model.preparation.scaling["y"].spread
+    assert model.loss(x) == pytest.approx((errors**2).sum(1).mean(), rel=1e-2, abs=1e-5)
+    loss = model.loss(x)
+    model.fit(x + np.array([50, 0]))
+    assert model.loss(x) <= loss * 1.01 + 1e-5
+
+
+def test_only_a_model_with_a_trend_needs_format_2(nndsl_says):
+    write_series(RISING[:100])
+    for option, version in ("--trend 0", 1), ("", 2):
+        nndsl_says(f"{TRAIN} {option}")
+        with safetensors.safe_open("m.safetensors", "numpy") as file:
+            assert json.loads(file.metadata()["nndsl"])["format"] == version
 
 
 def test_gaps_are_counted_and_not_scored(nndsl_says):

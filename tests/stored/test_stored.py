@@ -14,3 +14,22 @@ def test_format_1_opens_whole(target):
     assert_close(last_step, np.array([0.35171930794297884, 0.2549110671205326, 0.3933696249364885]))
     assert model.preparation.classes == {"y": ["a", "b", "c"]}
     assert model.weights["r@1->r"].nnz == 14
+
+
+def test_format_2_follows_its_trend(target):
+    model = nndsl.load_model(Path(__file__).with_name("format_2.safetensors"), target)
+    x = np.array([[150, 1], [151, 0.5], [153, -0.5], [152, -1]])
+    assert_close(
+        model(x[None])[0, -1], np.array([151.97218202585714, 0.033909213878656586]), dtype=model.engine.backend.dtype
+    )
+
+    # The same, as the manual describes the fields.
+    scaling, trend = model.preparation.scaling["u"], model.spec.trends["u"]
+    assert trend.steps == (10, 0)
+    scaled = (x - scaling.centre) / scaling.spread
+    average = scaled[0, 0]
+    for value in scaled[:, 0]:
+        before, average = average, average + (value - average) * 2 / 11
+    seen = scaled[-1] - [before + trend.offsets[0], 0]
+    forecast = model.weights["u->y"] @ seen + model.weights["y.bias"] + [average + trend.offsets[0], 0]
+    assert_close(model(x[None])[0, -1], forecast * scaling.spread + scaling.centre, dtype=model.engine.backend.dtype)
