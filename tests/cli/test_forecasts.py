@@ -60,7 +60,10 @@ def test_a_trend_is_followed_beyond_all_that_training_saw(nndsl_says):
     np.testing.assert_allclose(np.load("made.npy")[:, 0], made, rtol=1e-6)
 
 
-BOUNDED = "network A { u: input -> h: gru[6] -> y: output(tanh, target=next(u)); train backprop(epochs=2) }"
+BOUNDED = """network A {
+  u: input -> h: gru[6] -> y: output(tanh, target=next(u))
+  train backprop(optimizer=adam(0.02), epochs=10)
+}"""
 
 
 @pytest.mark.parametrize("spec", [RESERVOIR, BOUNDED], ids=["ridge", "backprop"])
@@ -90,9 +93,11 @@ def test_python_follows_a_trend_as_the_command_line_does(nndsl_says, target, spe
     same(model(np.concatenate([x, padded]), [200, 70])[1], np.where(np.isnan(padded[0]), 0, forecasts))
     errors = (forecasts[:-1] - series[1:]) / model.preparation.scaling["y"].spread
     assert model.loss(x) == pytest.approx((errors**2).sum(1).mean(), rel=1e-2, abs=1e-5)
-    loss = model.loss(x)
-    model.fit(x + np.array([50, 0]))
-    assert model.loss(x) <= loss * 1.01 + 1e-5
+    higher = nndsl.load_model("m.safetensors", target)
+    model.fit(x[:, :100])
+    higher.fit(x[:, :100] + np.array([5, 0]))
+    assert np.abs(model(x)[0] - forecasts).max() > 2e-3
+    same(higher(x[:, :100]), model(x[:, :100]))
 
 
 def test_only_a_model_with_a_trend_needs_format_2(nndsl_says):
