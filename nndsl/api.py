@@ -5,16 +5,18 @@ The later stages are imported when first needed, so that checking and drawing st
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nndsl.errors import Source, ZooError, suggestion
+from nndsl.errors import Source, ZooError, suggestion, unknown
 from nndsl.files import PathLike, explained
 from nndsl.graph.library import gather, read_source
 from nndsl.graph.lone_cells import for_view
 from nndsl.graph.spec import Spec, as_text
+from nndsl.syntax import tree
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -76,7 +78,10 @@ def load_for_view(
 ) -> Spec:
     """As `load`. The `cell` view also takes a file with cells and no network, or the name of a standard cell."""
     name, empty = str(path), _spec(Source("<text>", ""), None, params, network)
-    if view == "cell" and name in empty.module.kinds and not (Path(name).is_file() or name in shipped_specs()):
+    if view == "cell" and name.isidentifier() and not (os.path.isfile(name) or name in shipped_specs()):  # noqa: PTH113
+        cells = [key for key, kind in empty.module.kinds.items() if isinstance(kind.node, tree.Cell)]
+        if name not in cells:
+            raise unknown("file, shipped spec or standard cell", name, [*cells, *shipped_specs()])
         return Network(for_view(empty, view, name)).spec
     return Network(for_view(_read(path, params, network), view, cell)).spec
 

@@ -74,6 +74,7 @@ def instantiate(declared: Declared, arguments: Scope) -> Instance:
         penalties=tuple(scope.term(penalty.value) for penalty in each(tree.Penalty)),
         roles=roles,
         activation=next((value.name for value in arguments.values.values() if isinstance(value, Function)), None),
+        arguments={name: value for name, value in arguments.values.items() if isinstance(value, float)},
         colour=word(draw.colour, "colour", COLOURS) if draw else usual_colour,
         mark=draw.mark if draw else None,
         encoding=ENCODINGS.get(declared.name, "numbers") if declared.module.is_prelude else "numbers",

@@ -36,6 +36,7 @@ class Cell:
     penalties: tuple[Term, ...]
     roles: frozenset[str]
     activation: str | None
+    arguments: Mapping[str, float]
     colour: str
     mark: str | None
     encoding: Literal["numbers", "tokens", "index"]

@@ -34,7 +34,7 @@ def _weights_within(graph: Graph) -> dict[str, list[Weight]]:
 
 def _card(outline: Outline, layer: Layer, weights: list[Weight]) -> Card:
     sizes = words.DOT.join(filter(None, [words.shape(layer), words.count(weights)]))
-    return layer_card(outline, layer, sizes, words.aim(layer))
+    return layer_card(outline, layer, words.arguments(layer), sizes, words.aim(layer))
 
 
 def _arrow(link: Link, graph: Graph) -> Arrow:

@@ -6,6 +6,7 @@ from nndsl.draw.outline import Link, without_copy_numbers
 from nndsl.draw.text import TIMES
 from nndsl.errors import counted
 from nndsl.graph.ir import Connection, Graph, Layer, Weight
+from nndsl.graph.scope import Truth
 from nndsl.graph.styles.attention import Attention
 from nndsl.graph.styles.base import Style
 from nndsl.graph.styles.dense import Random
@@ -22,6 +23,15 @@ def kind(layer: Layer) -> str:
     is_implied = cell.activation == "linear" and cell.name in LINEAR_BY_DEFAULT
     activation = f"({cell.activation})" if cell.activation and not is_implied else ""
     return cell.name + activation + ", backward" * layer.backward
+
+
+def arguments(layer: Layer) -> str:
+    """Without the switches that are off, and a norm's guard against dividing by zero."""
+    return ", ".join(
+        f"{name}={'true' if isinstance(value, Truth) else format(value, 'g')}"
+        for name, value in layer.cell.arguments.items()
+        if name != "epsilon" and (value or not isinstance(value, Truth))
+    )
 
 
 def shape(layer: Layer) -> str:

@@ -239,3 +239,15 @@ def test_an_inner_output_at_which_the_whole_ends_is_an_output():
         return {layer: tile.colour for layer, tile in zip(graph.layers, figure.tiles, strict=True)}
 
     assert (colours("adversarial")["on_real.real"], colours("reversible")["g.y"]) == ("orange", "green")
+
+
+def test_a_box_shows_its_cells_arguments():
+    chain = "r: leaky[2](rate=1 / 4) -> d: dropout -> e: dropout(0.1, always=true) -> n: layernorm"
+    words = said(f"x: input[2] -> {chain} -> y: output[1]", "layers")
+    assert [word for word in words if "=" in word] == ["rate=0.25", "rate=0.5", "rate=0.1, always=true"]
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("leeky", "leaky"), ("lenett", "lenet")])
+def test_a_misspelt_name_suggests_cells_and_specs(typed, meant):
+    with pytest.raises(nndsl.ZooError, match=f"did you mean `{meant}`"):
+        load_for_view(typed, None, None, "cell", None)
