@@ -1,5 +1,7 @@
 """Networks that learn where their data lies: by counting, by competing, or by spreading a map over it."""
 
+from dataclasses import replace
+
 import numpy as np
 from minisom import MiniSom
 from scipy.spatial.distance import cdist
@@ -31,19 +33,27 @@ def adversarial(trial: Trial) -> list[Figure]:
 
 
 def kohonen(trial: Trial) -> list[Figure]:
-    model, (x, _, held, _) = trial.compile("kohonen", rows=10, columns=10), trial.digits()
-    model.fit(x)
-    peer = MiniSom(10, 10, x.shape[1], sigma=3, learning_rate=0.5, random_seed=trial.seed)
-    peer.train(x, 20 * len(x), random_order=True)
-    distances = model(held).reshape(len(held), -1)
-    winner, second = np.stack(np.unravel_index(distances.argsort(1)[:, :2], (10, 10))).T
-    quantization, apart = np.sqrt(distances.min(1)).mean(), np.mean(abs(winner - second).max(1) > 1)
+    """The mean of five maps on each side, since one map's topographic error is a count of a few images."""
+    (x, _, held, _), ours, theirs = trial.digits(), [], []
+    for seed in range(5 * trial.seed, 5 * trial.seed + 5):
+        model = replace(trial, seed=seed).compile("kohonen", rows=10, columns=10)
+        model.fit(x)
+        ours.append(map_errors(model(held)))
+        peer = MiniSom(10, 10, x.shape[1], sigma=3, learning_rate=0.2, random_seed=seed)
+        peer.train(x, 20 * len(x), random_order=True)
+        theirs.append((peer.quantization_error(held), peer.topographic_error(held)))
+    quantization, topographic = zip(np.mean(ours, 0), np.mean(theirs, 0), strict=True)
     return [
-        Figure(
-            "8x8 digits: quantization error", quantization, "at most", peer.quantization_error(held), ".3f", "MiniSom"
-        ),
-        Figure("topographic error", apart, "at most", peer.topographic_error(held), ".1%", "MiniSom"),
+        Figure("8x8 digits: quantization error", quantization[0], "at most", quantization[1], ".3f", "MiniSom"),
+        Figure("topographic error", topographic[0], "at most", topographic[1], ".1%", "MiniSom"),
     ]
+
+
+def map_errors(distances: Array) -> tuple[float, float]:
+    """The mean distance to the nearest unit, and how often the second nearest is not among its eight neighbours."""
+    flat = distances.reshape(len(distances), -1)
+    winner, second = np.stack(np.unravel_index(flat.argsort(1)[:, :2], distances.shape[1:])).T
+    return np.sqrt(flat.min(1)).mean(), np.mean(abs(winner - second).max(1) > 1)
 
 
 def _transitions(walks: Array) -> Array:

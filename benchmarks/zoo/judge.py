@@ -25,7 +25,9 @@ def sample_figures(trial: Trial, name: str, samples: Array) -> list[Figure]:
     verdicts, on_noise = (judge(trial)(images.reshape(-1, 1, 28, 28)) for images in (samples, noise))
     rarest = np.bincount(verdicts.argmax(1), minlength=10).min() / len(samples)
     return [
-        Figure("samples that `lenet` is sure of", _sure(verdicts), "at least", 0.25, ".1%", f"noise: {_sure(on_noise):.1%}"),
+        Figure(
+            "samples that `lenet` is sure of", _sure(verdicts), "at least", 0.25, ".1%", f"noise: {_sure(on_noise):.1%}"
+        ),
         Figure("samples of the rarest digit", rarest, "at least", 0.02, ".1%"),
     ]
 

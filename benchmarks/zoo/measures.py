@@ -16,5 +16,11 @@ def error_after_training(model: nndsl.Model, split: Split) -> float:
     return 1 - accuracy(model, split.held_x, split.held_y)
 
 
+def nats_after_training(model: nndsl.Model, text: Array, held: Array) -> float:
+    """Learns from pieces of 64 steps, and is judged on the held-out text in one run."""
+    model.fit(text[: len(text) // 65 * 65].reshape(-1, 65))
+    return model.loss(held[None])
+
+
 def squared_error(found: Array, wanted: Array) -> float:
     return float(np.mean((found - wanted) ** 2, dtype=float))

@@ -4,7 +4,7 @@ from functools import partial
 
 from benchmarks.zoo import tasks
 from benchmarks.zoo.figures import Figure
-from benchmarks.zoo.measures import error_after_training, squared_error
+from benchmarks.zoo.measures import error_after_training, nats_after_training, squared_error
 from benchmarks.zoo.trial import Trial
 
 
@@ -24,9 +24,8 @@ def gru(trial: Trial) -> list[Figure]:
 
 
 def char_lstm(trial: Trial) -> list[Figure]:
-    model, (text, held) = trial.compile("char_lstm"), trial.shakespeare()
-    model.fit(text[: len(text) // 65 * 65].reshape(-1, 65))
-    return [Figure("Shakespeare: nats a character", model.loss(held[None]), "at most", 1.65, ".3f")]
+    nats = nats_after_training(trial.compile("char_lstm"), *trial.shakespeare())
+    return [Figure("Shakespeare: nats a character", nats, "at most", 1.65, ".3f")]
 
 
 def bidirectional(trial: Trial) -> list[Figure]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from benchmarks.zoo.figures import Figure
+from benchmarks.zoo.measures import nats_after_training
 from benchmarks.zoo.trial import Array, Trial
 
 FALSE, TRUE, NOT, AND, OR, XOR = range(6)
@@ -13,11 +14,11 @@ Node = tuple[int, int, int]
 
 def transformer(trial: Trial) -> list[Figure]:
     model, (text, held) = trial.compile("transformer"), trial.shakespeare()
-    model.fit(text[: len(text) // 65 * 65].reshape(-1, 65))
+    nats = nats_after_training(model, text, held)
     stream, start = model.stream(), held[None, :2000]
     gap = abs(np.stack([stream.step(token) for token in start.T], 1) - model(start)).max()
     return [
-        Figure("Shakespeare: nats a character", model.loss(held[None]), "at most", 1.9, ".3f"),
+        Figure("Shakespeare: nats a character", nats, "at most", 1.9, ".3f"),
         Figure("2,000 streamed steps: largest gap to the whole run", gap, "below", 1e-4),
     ]
 
