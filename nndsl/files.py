@@ -1,10 +1,12 @@
 """Reading and writing files, so that a failure is a `ZooError` and never leaves half a file."""
 
 import os
-import secrets
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from nndsl.errors import ZooError
 
@@ -21,8 +23,11 @@ def explained(action: str, path: PathLike) -> Iterator[None]:
     except OSError as error:
         raise ZooError(f"cannot {action} {path}: {error.strerror or error}") from None
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise ZooError(f"cannot {action} {path}: line {line} is not UTF-8 text", hint="save it as UTF-8") from None
+        raise not_utf8(path, error.object.count(b"\n", 0, error.start) + 1) from None
+
+
+def not_utf8(path: PathLike, line: int) -> ZooError:
+    return ZooError(f"cannot read {path}: line {line} is not UTF-8 text", hint="save it as UTF-8")
 
 
 def read_text(path: PathLike) -> str:
@@ -31,18 +36,28 @@ def read_text(path: PathLike) -> str:
 
 
 def write_whole(path: PathLike, content: bytes) -> None:
+    with written_whole(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def written_whole(path: PathLike) -> Iterator[IO[bytes]]:
     """Writes beside the file and renames, so that the old content stays until the new is complete."""
     with explained("write", path):
         if Path(path).exists() and not Path(path).is_file():
-            Path(path).write_bytes(content)  # a pipe or a device must be written to, not replaced
+            with tempfile.TemporaryFile() as spool:  # a pipe or a device must be written to, not replaced
+                yield spool
+                spool.seek(0)
+                with Path(path).open("wb") as device:
+                    shutil.copyfileobj(spool, device)
             return
         destination = Path(path).resolve()
-        draft = destination.with_name(f".{secrets.token_hex(8)}.part")
+        draft = destination.with_name(f".{os.urandom(8).hex()}.part")
         try:
             with draft.open("xb") as file:
                 if destination.exists():
                     draft.chmod(destination.stat().st_mode)
-                file.write(content)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(destination)

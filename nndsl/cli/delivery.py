@@ -1,12 +1,14 @@
 """Where the results of `nndsl run` go."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from nndsl.charts.lines import CHART_SUFFIXES
-from nndsl.cli.reports import show_results
+from nndsl.cli.reports import shown_results
 from nndsl.cli.terminal import say
-from nndsl.data.results import Block, check_format, write_results
+from nndsl.data.results import Block
+from nndsl.data.writing import Write, check_format, results_file
 from nndsl.errors import ZooError, counted
 from nndsl.tensor.program import Array
 
@@ -25,9 +27,16 @@ def check_output(path: Path, results: int, is_text: bool) -> None:
         raise ZooError(f"{path} can show one layer, not {results}", hint="choose one with `--read`, or write an .npz")
 
 
-def deliver(path: Path | None, results: Mapping[str, Array], blocks: Sequence[Block]) -> None:
-    if path is None:
-        show_results(blocks)
-    else:
-        write_results(path, results, blocks)
-        say(f"wrote {counted(len(blocks[0].values), 'row')} to {path}")
+@contextmanager
+def delivery(path: Path | None) -> Iterator[Write]:
+    rows = 0
+
+    def counting(results: Mapping[str, Array], table: Callable[[], Sequence[Block]]) -> None:
+        nonlocal rows
+        rows += len(next(iter(results.values())))
+        write(results, table)
+
+    with shown_results() if path is None else results_file(path) as write:
+        yield counting
+    if path:
+        say(f"wrote {counted(rows, 'row')} to {path}")

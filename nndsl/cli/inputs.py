@@ -1,37 +1,49 @@
 """From the arguments of `train` and `run` to their data."""
 
 from argparse import Namespace
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from nndsl.cli.terminal import note
-from nndsl.data.dataset import Dataset, read_dataset, with_labels, with_names, with_predicted
+from nndsl.data.dataset import Dataset, read_labels, with_names, with_predicted
+from nndsl.data.notes import Note
+from nndsl.data.pieces import Pieces
 from nndsl.data.recipe import Recipe
 from nndsl.data.roles import supervised
 from nndsl.data.sharing import named_after
 from nndsl.data.table import Table
 from nndsl.graph.ir import Graph
 
+Classes = Mapping[str, Sequence[str]]
 
-def open_dataset(graph: Graph, path: Path, options: Namespace, recipe: Recipe) -> Dataset:
-    """With the targets that the options name; or else with the recipe's, if the table has their columns.
 
-    Where columns are named after several inputs or outputs, no option needs to name the targets.
-    """
-    dataset = read_dataset(graph, path, note, recipe)
-    dataset = with_names(dataset, [column.name for column in recipe.columns], note)
-    if options.labels:
-        return with_labels(dataset, graph, options.labels, recipe.predicted, note)
+def with_targets(
+    pieces: Pieces, graph: Graph, options: Namespace, recipe: Recipe, classes: Classes, note: Note
+) -> Iterator[Dataset]:
+    """Those that the options name; or else the recipe's, if the table has their columns."""
+    for dataset in pieces.datasets:
+        dataset = with_names(dataset, [column.name for column in recipe.columns], note)
+        if not options.labels:
+            names = _predicted(dataset, graph, options, recipe)
+            yield with_predicted(dataset, graph, names, classes) if names else dataset
+            continue
+        if not dataset.start:
+            assert pieces.rows is not None
+            labels = read_labels(graph, options.labels, dataset.path, pieces.rows, recipe.predicted, note)
+        yield replace(dataset, targets={name: y[dataset.start :][: len(dataset)] for name, y in labels.items()})
+
+
+def _predicted(dataset: Dataset, graph: Graph, options: Namespace, recipe: Recipe) -> Sequence[str]:
+    """Where columns are named after several inputs or outputs, no option needs to name the targets."""
     if options.predict:
-        return with_predicted(dataset, graph, column_names(dataset, options.predict))
+        return column_names(dataset, options.predict)
     if not isinstance(table := dataset.inputs, Table):
-        return dataset
+        return ()
     if recipe.predicted and all(map(table.has, recipe.predicted)):
-        return with_predicted(dataset, graph, recipe.predicted)
+        return recipe.predicted
     shares = named_after(supervised(graph), table.names)
     if shares and all(shares.values()) and len(graph.inputs) + len(shares) > 2 and not recipe.columns:
-        return with_predicted(dataset, graph, [name for share in shares.values() for name in share])
-    return dataset
+        return [name for share in shares.values() for name in share]
+    return ()
 
 
 def column_names(dataset: Dataset, given: Sequence[str]) -> list[str]:

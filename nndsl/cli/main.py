@@ -1,5 +1,7 @@
 """Runs a command, and turns whatever ends it into a message and an exit status."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -12,9 +14,13 @@ from nndsl.cli.terminal import say, warn
 from nndsl.errors import ZooError
 
 FAILED, INTERRUPTED, PIPE_CLOSED = 1, 130, 141
+OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:  # the process is ours, and most of its objects are modules, which are never garbage
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

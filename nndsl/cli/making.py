@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.cli.delivery import deliver, is_picture
+from nndsl.cli.delivery import delivery, is_picture
 from nndsl.cli.pictures import draw_continuation, draw_sheet, undrawable
 from nndsl.cli.terminal import say, show
 from nndsl.data.categories import numbered
@@ -95,4 +95,5 @@ def _deliver_rows(model: Model, results: Mapping[str, Array], are_like_input: bo
         states = recipe.states(name) if takes_tokens(graph.layers[name]) else None
         titles = recipe.titles(graph, graph.layers[name]) if are_like_input else []
         blocks.append(number_block(name, np.array(states, object)[values] if states else values, titles))
-    deliver(options.output, results, blocks)
+    with delivery(options.output) as deliver:
+        deliver(results, lambda: blocks)

@@ -2,12 +2,17 @@
 
 import shutil
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
 
+import numpy as np
+
 from nndsl.cli.terminal import GAP, column_widths, one_line, say, show, show_table
-from nndsl.data.results import Block, text_rows
+from nndsl.data.results import Block, text_lines, text_rows
 from nndsl.data.scores import Score
+from nndsl.data.writing import Write
+from nndsl.tensor.program import Array
 
 ROWS_AT_A_TERMINAL = 20
 
@@ -17,13 +22,31 @@ def show_scores(scores: Mapping[str, Score], prefix: str = "", write: Callable[[
         write(f"{prefix}{f'{name}: ' * (len(scores) > 1)}{score}")
 
 
-def show_results(blocks: Sequence[Block]) -> None:
+@contextmanager
+def shown_results() -> Iterator[Write]:
     """At a terminal, as much as can be taken in. Anywhere else all of it, with tabs between the cells."""
-    if not sys.stdout.isatty():
-        for row in text_rows(blocks, digits=7):
-            print("\t".join(map(one_line, row)))
-        return
-    rows, count = list(text_rows(blocks, digits=5, count=ROWS_AT_A_TERMINAL)), len(blocks[0].values)
+    output, count = sys.stdout, 0  # a progress bar takes `sys.stdout` over
+    first: list[Block] = []
+
+    def write(results: Mapping[str, Array], table: Callable[[], Sequence[Block]]) -> None:
+        nonlocal count
+        if not output.isatty():
+            output.writelines(text_lines(table(), 7, "\t", one_line, header=not count))
+        elif not count:
+            first.extend(table())
+        elif count < ROWS_AT_A_TERMINAL:
+            first[:] = [
+                Block(a.header, np.concatenate([a.values, b.values])) for a, b in zip(first, table(), strict=True)
+            ]
+        count += len(next(iter(results.values())))
+
+    yield write
+    if first:
+        _show_first(first, count)
+
+
+def _show_first(blocks: Sequence[Block], count: int) -> None:
+    rows = list(text_rows(blocks, digits=5, count=ROWS_AT_A_TERMINAL))
     edges = accumulate(width + len(GAP) for width in column_widths(rows))
     room = shutil.get_terminal_size().columns + len(GAP)
     fitting = max(1, sum(edge <= room for edge in edges))

@@ -3,14 +3,15 @@
 from argparse import Namespace
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from nndsl.api import load_model
-from nndsl.cli.delivery import check_output, deliver, is_picture
+from nndsl.cli.delivery import check_output, delivery, is_picture
 from nndsl.cli.destination import check_destination
-from nndsl.cli.inputs import column_names, open_dataset
+from nndsl.cli.inputs import column_names, with_targets
 from nndsl.cli.making import generate_states, generate_steps, generate_text, sample, settling
 from nndsl.cli.opening import (
     check_sized,
@@ -28,18 +29,22 @@ from nndsl.data.choices import Choices, plain_columns
 from nndsl.data.dataset import Dataset, without_strangers
 from nndsl.data.examples import Examples, inputs_of, targets_of, without_padding
 from nndsl.data.learning import shape_given_by
-from nndsl.data.prediction import as_trained, layers_read, predict
+from nndsl.data.notes import Note, gathered
+from nndsl.data.pieces import in_pieces, whole
+from nndsl.data.prediction import as_trained, layers_read, predict_piece
 from nndsl.data.recipe import Recipe
 from nndsl.data.results import result_blocks
 from nndsl.data.roles import imitated, visible
 from nndsl.data.scaling import check_units
-from nndsl.data.scores import scores
+from nndsl.data.scores import Score, scores, together
 from nndsl.data.table import Table
 from nndsl.errors import ZooError, counted
 from nndsl.lower.programs import predictors_of
 from nndsl.lower.sampling import sampled_layers
 from nndsl.runtime.model import Model
 from nndsl.runtime.model_file import read_model
+from nndsl.runtime.progress import Report, progress
+from nndsl.tensor.program import Array
 
 
 def execute(options: Namespace) -> None:
@@ -52,9 +57,10 @@ def execute(options: Namespace) -> None:
         generate_text(model, options)
     elif not options.input:
         generate_states(model, options)
+    elif options.generate or is_picture(options.output):
+        _from_whole_file(model, options)
     else:
-        dataset = open_dataset(model.spec.graph, options.input, options, Recipe.of(model.preparation))
-        (generate_steps if options.generate else _predict)(model, dataset, _examples(model, dataset, options), options)
+        _predict(model, options)
 
 
 def _open_model(options: Namespace) -> Model:
@@ -88,30 +94,36 @@ def _check_request(model: Model, options: Namespace) -> None:
         check_output(options.output, len(names), bool(options.generate and model.preparation.vocabulary))
 
 
-def _examples(model: Model, dataset: Dataset, options: Namespace) -> Examples:
-    """Also gives a spec the sizes of its inputs, and then its weights."""
-    graph, preparation, recipe = model.spec.graph, model.preparation, Recipe.of(model.preparation)
-    if isinstance(dataset.inputs, Table) and not recipe.columns:
-        choices = Choices(column_names(dataset, options.columns), column_names(dataset, options.ignore))
-        columns = plain_columns(graph, dataset, choices)
-        note(f"this network knows no column names, so it takes {counted(len(columns), 'column')} in their order")
-        replace(recipe, columns=columns, predicted=dataset.predicted).record(preparation)
-    elif options.columns or options.ignore:
-        raise ZooError("`--columns` and `--ignore` need a table, and a network that was not trained on one")
+def _examples(model: Model, dataset: Dataset, options: Namespace, note: Note) -> Examples:
+    """The first piece of a file also gives a spec its columns, the sizes of its inputs, and then its weights."""
+    graph, preparation = model.spec.graph, model.preparation
+    if not dataset.start:
+        _choose_columns(model, dataset, options)
     if not (options.output or options.read):  # only a score is asked for, so no row can get out of step
         dataset = without_strangers(dataset, preparation.vocabulary, note)
     examples = inputs_of(dataset, graph, preparation, note)
-    unsized = [layer for layer in graph.inputs if layer.shape is None]
-    model.bind_shapes({layer.name: shape_given_by(layer, examples.x[layer.name], examples) for layer in unsized})
-    _make_ready(model, options, examples)
+    if not dataset.start:
+        unsized = [layer for layer in graph.inputs if layer.shape is None]
+        model.bind_shapes({layer.name: shape_given_by(layer, examples.x[layer.name], examples) for layer in unsized})
+        _make_ready(model, options, examples)
     for name in filter(preparation.scaling.__contains__, examples.x):
-        values = without_padding(model.spec.graph.layers[name], examples.x[name], dataset.lengths)
-        if model.spec.graph.layers[name].trend:  # its level may be anywhere, so only its changes tell
-            values = preparation.scaling[name].centre + np.diff(
-                values, axis=-1 - len(model.spec.graph.layers[name].sizes)
-            )
-        check_units(name, preparation.scaling[name], values, dataset.path, note)
+        layer, scaling = model.spec.graph.layers[name], preparation.scaling[name]
+        values = without_padding(layer, examples.x[name], dataset.lengths)
+        if layer.trend:  # its level may be anywhere, so only its changes tell
+            values = scaling.centre + np.diff(values, axis=-1 - len(layer.sizes))
+        check_units(name, scaling, values, dataset.path, note)
     return replace(examples, y=targets_of(dataset, model.spec.graph, preparation, note))
+
+
+def _choose_columns(model: Model, dataset: Dataset, options: Namespace) -> None:
+    recipe = Recipe.of(model.preparation)
+    if isinstance(dataset.inputs, Table) and not recipe.columns:
+        choices = Choices(column_names(dataset, options.columns), column_names(dataset, options.ignore))
+        columns = plain_columns(model.spec.graph, dataset, choices)
+        note(f"this network knows no column names, so it takes {counted(len(columns), 'column')} in their order")
+        replace(recipe, columns=columns, predicted=dataset.predicted).record(model.preparation)
+    elif options.columns or options.ignore:
+        raise ZooError("`--columns` and `--ignore` need a table, and a network that was not trained on one")
 
 
 def _make_ready(model: Model, options: Namespace, examples: Examples | None = None) -> None:
@@ -127,18 +139,52 @@ def _load_weights(model: Model, path: Path) -> None:
             note(f"`--weights` takes values as they are; to scale them as in training, use `nndsl run {path}`")
 
 
-def _predict(model: Model, dataset: Dataset, examples: Examples, options: Namespace) -> None:
-    names, examples = list(layers_read(model.spec.graph, options.read)), as_trained(model, examples, options.read)
-    results = predict(model, examples, list(dict.fromkeys([*names, *examples.y])), **settling(options))
-    found, wanted = scores(model, examples, results), {name: results[name] for name in names}
+def _from_whole_file(model: Model, options: Namespace) -> None:
+    """What follows the file, or a picture."""
+    graph, recipe = model.spec.graph, Recipe.of(model.preparation)
+    pieces = whole(graph, options.input, note, recipe)
+    (dataset,) = with_targets(pieces, graph, options, recipe, model.preparation.classes, note)
+    examples = _examples(model, dataset, options, note)
+    if options.generate:
+        generate_steps(model, dataset, examples, options)
+        return
+    examples = as_trained(model, examples, options.read)
+    with progress(len(examples)) as report:
+        results, found = _scored_results(model, dataset, examples, options, report)
+    _check_scored(found, options)
+    draw_results(options.output, model, results, dataset, examples)
+    show_scores(found)
+
+
+def _predict(model: Model, options: Namespace) -> None:
+    graph, recipe, found = model.spec.graph, Recipe.of(model.preparation), dict[str, Score]()
+    with delivery(options.output) as deliver, gathered(note) as noted:
+        read = whole if imitated(graph) else partial(in_pieces, count=bool(options.labels))
+        pieces = read(graph, options.input, noted, recipe)
+        with progress(pieces.rows) as report:
+            for dataset in with_targets(pieces, graph, options, recipe, model.preparation.classes, noted):
+                examples = as_trained(model, _examples(model, dataset, options, noted), options.read)
+                results, scored = _scored_results(model, dataset, examples, options, report)
+                found = together(found, scored)
+                score_only = options.labels or (found and model.preparation.vocabulary and not options.read)
+                if options.output or not score_only:
+                    layout = examples.is_series, examples.lengths
+                    deliver(results, partial(result_blocks, model, results, *layout, winners=not options.read))
+        _check_scored(found, options)
+    show_scores(found, write=show if options.output or score_only else say)  # rows in a pipe must stay a table
+
+
+def _scored_results(
+    model: Model, dataset: Dataset, examples: Examples, options: Namespace, report: Report
+) -> tuple[dict[str, Array], dict[str, Score]]:
+    names = list(layers_read(model.spec.graph, options.read))
+    read = list(dict.fromkeys([*names, *examples.y]))
+    results = predict_piece(model, examples, read, settling(options), report, dataset.start)
+    for name in imitated(model.spec.graph).keys() & names:
+        note(f"`{name}` is made up, and only scored against {dataset.path}; `--sample N` needs no input")
+    return {name: results[name] for name in names}, scores(model, examples, results)
+
+
+def _check_scored(found: dict[str, Score], options: Namespace) -> None:
     if options.labels and not found:
         raise ZooError(f"{options.labels} has no label to score against")
-    for name in wanted.keys() & imitated(model.spec.graph):
-        note(f"`{name}` is made up, and only scored against {dataset.path}; `--sample N` needs no input")
-    score_only = options.labels or (found and model.preparation.vocabulary and not options.read)
-    if is_picture(options.output):
-        draw_results(options.output, model, wanted, dataset, examples)
-    elif options.output or not score_only:
-        blocks = result_blocks(model, wanted, examples.is_series, examples.lengths, winners=not options.read)
-        deliver(options.output, wanted, blocks)
-    show_scores(found, write=show if options.output or score_only else say)  # rows in a pipe must stay a table

@@ -5,12 +5,13 @@ from argparse import Namespace
 from nndsl.charts.lines import check_chart_format, write_chart
 from nndsl.cli.destination import check_destination
 from nndsl.cli.history import Effort, efforts, panels, summary
-from nndsl.cli.inputs import column_names, open_dataset
+from nndsl.cli.inputs import column_names, with_targets
 from nndsl.cli.opening import MODEL_SUFFIX, files_of, is_model, open_spec
 from nndsl.cli.reports import show_scores
 from nndsl.cli.terminal import note, say, show
 from nndsl.data.choices import Choices
 from nndsl.data.learning import Split, fit, prepare
+from nndsl.data.pieces import whole
 from nndsl.data.prediction import predict
 from nndsl.data.recipe import Recipe
 from nndsl.data.roles import rules_of
@@ -31,7 +32,8 @@ def execute(options: Namespace) -> None:
     spec = open_spec(options.spec, options)
     _check_destinations(spec, options)
     overrides = _overrides(spec.graph, options)
-    dataset = open_dataset(spec.graph, options.data, options, Recipe(window=options.window, by=options.by))
+    recipe = Recipe(window=options.window, by=options.by)
+    (dataset,) = with_targets(whole(spec.graph, options.data, note, recipe), spec.graph, options, recipe, {}, note)
     columns, ignore = column_names(dataset, options.columns), column_names(dataset, options.ignore)
     choices = Choices(columns, ignore, options.holdout, options.window, options.classes, options.trend, options.by)
     model = Model(spec, options.target, seed=options.seed or 0, threads=options.threads)

@@ -28,10 +28,19 @@ def categories_in(labels: Iterable[str], note: Note) -> list[str]:
 def numbered(labels: Array, categories: Sequence[str]) -> Array:
     """Each label's place among the categories: NaN if it is missing, and `UNSEEN` if it is not one of them."""
     places = {label_key(category): float(place) for place, category in enumerate(categories)} | {None: np.nan}
+    if labels.dtype.kind in "OU":  # sorting texts is slow
+        texts = labels.ravel().tolist()
+        known = {text: places.get(label_key(text), UNSEEN) for text in set(texts)}
+        return np.fromiter(map(known.__getitem__, texts), float, len(texts)).reshape(labels.shape)
     distinct, where = np.unique(labels, return_inverse=True)
-    numbers = np.array([places.get(label_key(str(label)), UNSEEN) for label in distinct], float)
-    return numbers[where].reshape(labels.shape)
+    return numbered(distinct.astype(str), categories)[where].reshape(labels.shape)
 
 
-def unseen_among(labels: Array, numbers: Array) -> str:
-    return quoted(*map(str, np.unique(labels[numbers == UNSEEN])))
+def unseen_among(labels: Array, numbers: Array) -> Counter[str]:
+    names, counts = np.unique(labels[numbers == UNSEEN], return_counts=True)
+    return Counter(dict(zip(map(str, names), counts.tolist(), strict=True)))
+
+
+def in_order(labels: Iterable[str]) -> str:
+    """For a message, with numbers by their value."""
+    return quoted(*sorted(labels, key=lambda label: (number_in(label) if is_number(label) else np.inf, label)))

@@ -71,7 +71,9 @@ def _class_names(output: Layer, labels: Array, note: Note) -> list[str]:
         if is_yes_or_no(output) and output.cell.final_function != "sigmoid":
             hint = "keep the rows of two classes, or leave out the output's size to get a unit for each class"
         raise ZooError(f"{message}: {quoted(*names)}", hint=hint if len(names) > 1 else None)
-    counts = Counter(map(label_key, texts))
+    counts = Counter[str | None]()
+    for text, count in Counter(texts).items():
+        counts[label_key(text)] += count
     if not is_text and len(names) > max(FEW, len(texts) / 10):
         remedy = "no `softmax`" if output.cell.final_function == "softmax" else "a squared error"
         note(f"the targets are taken as {len(names):,} classes: to predict a number, give the output {remedy}")

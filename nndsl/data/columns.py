@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nndsl.data.categories import UNSEEN, categories_in, numbered, unseen_among
+from nndsl.data.categories import UNSEEN, categories_in, in_order, numbered, unseen_among
 from nndsl.data.cells import label_key, quoted
-from nndsl.data.notes import Note
-from nndsl.data.numbers import filled_cells, holds_numbers, numbers_of
+from nndsl.data.notes import Note, tally
+from nndsl.data.numbers import filled_cells, holds_numbers, numbers_of, plain_numbers
 from nndsl.data.relevance import FEW
 from nndsl.data.table import Table
 from nndsl.errors import ZooError, counted
@@ -41,12 +41,11 @@ class Column:
 
 def fitted_column(table: Table, name: str, rows: Array, note: Note) -> Column:
     """Learns from `rows` alone."""
-    cells = table.cells(name)
-    if holds_numbers(filled_cells(table, name)):
+    if plain_numbers(table, name) is not None or holds_numbers(filled_cells(table, name)):
         values = numbers_of(table, name)[rows]
         if (known := values[~np.isnan(values)]).size:
             return Column(name, fill=float(np.median(known)))
-    elif categories := categories_in((cells[row] for row in rows), note):
+    elif categories := categories_in(np.array(table.cells(name), object)[rows].tolist(), note):
         note(f"the column {quoted(name)} is text, with one input for each of {quoted(*categories)}")
         return Column(name, categories=categories)
     raise ZooError(f"the column {quoted(name)} has no value in any training row", hint="leave it out with `--ignore`")
@@ -86,10 +85,13 @@ def encoded(table: Table, columns: Sequence[Column], is_series: bool, note: Note
             rule = "no category"
         parts.append(part)
         filled[f"{quoted(column.name)} with {rule}"] = gaps
-    if filled.total():
-        details = "; ".join(f"{count:,} in {what}" for what, count in (+filled).most_common(8))
-        note(f"filled {counted(filled.total(), 'missing cell')}: {details}{'; ...' * (len(+filled) > 8)}")
+    tally(note, "gaps", filled, _on_filled)
     return np.column_stack(parts).astype(float, copy=False)
+
+
+def _on_filled(filled: Counter[str]) -> str:
+    details = "; ".join(f"{count:,} in {what}" for what, count in (+filled).most_common(8))
+    return f"filled {counted(filled.total(), 'missing cell')}: {details}{'; ...' * (len(+filled) > 8)}"
 
 
 def gaps_in(table: Table, columns: Sequence[Column]) -> Array:
@@ -126,7 +128,9 @@ def _tokens(table: Table, name: str, states: Sequence[str], is_series: bool) -> 
 def _numbers(table: Table, column: Column, is_series: bool) -> tuple[Array, int]:
     values = numbers_of(table, column.name)
     gaps = np.isnan(values)
-    if column.fill is None and gaps.any():
+    if not gaps.any():
+        return values, 0
+    if column.fill is None:
         cell = table.cells(column.name)[int(gaps.argmax())]
         raise table.fault(
             column.name, cell, "is missing", "fill it: only a model trained on a table has a rule for that"
@@ -139,7 +143,10 @@ def _numbers(table: Table, column: Column, is_series: bool) -> tuple[Array, int]
 def _one_hot(table: Table, name: str, categories: Sequence[str], note: Note) -> tuple[Array, int]:
     labels = np.array(table.cells(name), object)
     numbers = numbered(labels, categories)
-    if count := int((numbers == UNSEEN).sum()):
-        strangers = unseen_among(labels, numbers)
-        note(f"the column {quoted(name)} has {counted(count, 'cell')} not seen in training ({strangers}): no category")
+
+    def words(unseen: Counter[str]) -> str:
+        amount = counted(unseen.total(), "cell")
+        return f"the column {quoted(name)} has {amount} not seen in training ({in_order(unseen)}): no category"
+
+    tally(note, f"categories of {name}", unseen_among(labels, numbers), words)
     return numbers[:, None] == np.arange(len(categories)), int(np.isnan(numbers).sum())

@@ -34,7 +34,7 @@ class Dataset:
     """In a series, the rows are the steps of one sequence. `predicted` are the columns that `targets` came from.
 
     Where the column `by` parts a table into sequences, `steps` is (sequences, time) and holds the row of each step.
-    `row_shapes` are those that the inputs had in the file.
+    `row_shapes` are those that the inputs had in the file. A piece of a file has `start` rows before it.
     """
 
     path: Path
@@ -46,6 +46,7 @@ class Dataset:
     by: str | None = None
     steps: Array | None = None
     row_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    start: int = 0
 
     def __len__(self) -> int:
         if self.steps is not None:
@@ -73,7 +74,7 @@ def read_dataset(graph: Graph, path: Path, note: Note, recipe: Recipe | None = N
     if recipe.by and not graph.sequential:
         raise ZooError(f"`--by` parts a table into sequences, but `{graph.name}` has no time")
     if arrays is not None:
-        return _from_arrays(graph, path, arrays, recipe.window is not None, note)
+        return from_arrays(graph, path, arrays, recipe.window is not None, note)
     layer, *others = graph.inputs
     if others or not takes_tokens(layer):
         table = read_table(path, note)
@@ -102,21 +103,28 @@ def with_names(dataset: Dataset, names: Sequence[str], note: Note) -> Dataset:
     return replace(dataset, inputs=replace(table, names=names))
 
 
-def with_predicted(dataset: Dataset, graph: Graph, names: Sequence[str]) -> Dataset:
+def with_predicted(
+    dataset: Dataset, graph: Graph, names: Sequence[str], classes: Mapping[str, Sequence[str]]
+) -> Dataset:
+    """`classes` are those of a trained model."""
     table = dataset.inputs
     if not isinstance(table, Table):
         raise ZooError(f"`--predict` names a column, and {dataset.path} is not a table", hint="use `--labels FILE`")
     _check_supervised(graph, f"keep a label out of the input with `--ignore {names[0]}`, in place of `--predict`")
     shares = shared(supervised(graph), [table.names[table.find(name)] for name in names])
     targets = {
-        output.name: dataset.arranged(output, targets_in(table, shares[output.name], output))
+        output.name: dataset.arranged(
+            output, targets_in(table, shares[output.name], output, classes.get(output.name, ()))
+        )
         for output in supervised(graph)
     }
     return replace(dataset, targets=targets, predicted=[name for share in shares.values() for name in share])
 
 
-def with_labels(dataset: Dataset, graph: Graph, path: Path, predicted: Sequence[str], note: Note) -> Dataset:
-    """`predicted` picks the columns, if the labels are in a table that has them."""
+def read_labels(
+    graph: Graph, path: Path, source: Path, rows: int, predicted: Sequence[str], note: Note
+) -> dict[str, Array]:
+    """For the `rows` of the file `source`. `predicted` picks the columns of a table of labels that has them."""
     _check_supervised(graph, "leave out `--labels`")
     arrays = read_arrays(path)
     if isinstance(arrays, dict):
@@ -125,11 +133,11 @@ def with_labels(dataset: Dataset, graph: Graph, path: Path, predicted: Sequence[
     else:
         output = _only(supervised(graph), "output", path)
         if arrays is None:
-            table = read_label_table(path, len(dataset), predicted, note)
+            table = read_label_table(path, rows, predicted, note)
             arrays = targets_in(table, label_columns(table, predicted, note), output)
         targets = {output.name: arrays}
-    _check_rows(dataset, targets, path)
-    return replace(dataset, targets=targets)
+    _check_rows(source, rows, targets, path)
+    return targets
 
 
 def without_strangers(dataset: Dataset, vocabulary: str | None, note: Note) -> Dataset:
@@ -147,8 +155,9 @@ def without_strangers(dataset: Dataset, vocabulary: str | None, note: Note) -> D
 def _as_sequences(table: Table, by: str) -> Dataset:
     """In the order in which they first appear. Padding repeats a sequence's last row."""
     by, rows = table.names[table.find(by)], dict[str, list[int]]()
+    keys = {cell: label_key(cell) for cell in set(table.cells(by))}
     for row, cell in enumerate(table.cells(by)):
-        if (key := label_key(cell)) is None:
+        if (key := keys[cell]) is None:
             raise table.fault(by, cell, "is missing", "every row must name its sequence")
         rows.setdefault(key, []).append(row)
     lengths = np.array([len(sequence) for sequence in rows.values()])
@@ -158,9 +167,7 @@ def _as_sequences(table: Table, by: str) -> Dataset:
     return Dataset(table.path, table, False, lengths=lengths if np.ptp(lengths) else None, by=by, steps=steps)
 
 
-def _from_arrays(
-    graph: Graph, path: Path, arrays: Array | dict[str, Array], expect_series: bool, note: Note
-) -> Dataset:
+def from_arrays(graph: Graph, path: Path, arrays: Array | dict[str, Array], expect_series: bool, note: Note) -> Dataset:
     if not isinstance(arrays, dict):
         arrays = {_only(graph.inputs, "input", path).name: arrays}
     unused = dict(arrays)
@@ -186,7 +193,7 @@ def _from_arrays(
         if layer.shape is None and any(isinstance(c.style, Windowed) for c in graph.connections):
             check_channels(layer, inputs[name].shape[lead:], str(path))
     dataset = Dataset(path, inputs, is_series, targets, lengths, row_shapes=row_shapes)
-    _check_rows(dataset, inputs | targets | ({} if lengths is None else {LENGTHS_KEY: lengths}), path)
+    _check_rows(path, len(dataset), inputs | targets | ({} if lengths is None else {LENGTHS_KEY: lengths}), path)
     if lengths is not None and (lengths.ndim != 1 or lengths.dtype.kind in "US"):
         raise ZooError(f"`{LENGTHS_KEY}` in {path} must hold one number for each row")
     return dataset
@@ -205,10 +212,10 @@ def _check_found(layers: Sequence[Layer], found: Mapping[str, Array], path: Path
         raise ZooError(f"{path} has no array for {listing(missing)}", hint=hint)
 
 
-def _check_rows(dataset: Dataset, arrays: Mapping[str, Array], path: Path) -> None:
+def _check_rows(source: Path, rows: int, arrays: Mapping[str, Array], path: Path) -> None:
     for name, array in arrays.items():
-        if len(array) != len(dataset):
-            raise ZooError(f"{dataset.path} has {len(dataset):,} rows, but {path} has {len(array):,} for `{name}`")
+        if len(array) != rows:
+            raise ZooError(f"{source} has {rows:,} rows, but {path} has {len(array):,} for `{name}`")
 
 
 def _check_supervised(graph: Graph, hint: str) -> None:

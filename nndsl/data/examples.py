@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nndsl.data.categories import UNSEEN, numbered, unseen_among
+from nndsl.data.categories import in_order, numbered, unseen_among
 from nndsl.data.columns import encoded, gaps_in
 from nndsl.data.dataset import Dataset
 from nndsl.data.layout import fits, shaped, takes_tokens
-from nndsl.data.notes import Note
+from nndsl.data.notes import Note, tally
 from nndsl.data.recipe import Recipe
 from nndsl.data.roles import chooses_class
 from nndsl.data.table import Table
@@ -102,10 +103,14 @@ def targets_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: N
             labels = np.where(labels == -1, 0, labels)  # as `fit` takes -1 and +1
         targets[name] = numbers = numbered(labels, classes_of(output, preparation))
         numbers[~within_lengths(output, numbers, dataset.lengths)] = np.nan
-        if count := int((numbers == UNSEEN).sum()):
-            strangers = unseen_among(labels, numbers)
-            note(f"no class of the model matches {counted(count, 'label')} ({strangers}), which count as wrong")
+        tally(note, f"classes of {name}", unseen_among(labels, numbers), _on_unseen)
     return targets
+
+
+def _on_unseen(unseen: Counter[str]) -> str:
+    return (
+        f"no class of the model matches {counted(unseen.total(), 'label')} ({in_order(unseen)}), which count as wrong"
+    )
 
 
 def examples_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: Note) -> Examples:

@@ -1,5 +1,6 @@
 """Targets in a table: the predicted columns, or a file of labels."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from nndsl.data.cells import is_number, label_key, name_key
 from nndsl.data.notes import Note, unsaid
-from nndsl.data.numbers import filled_cells, holds_numbers, numbers_of
+from nndsl.data.numbers import filled_cells, holds_numbers, numbers_of, plain_numbers
 from nndsl.data.relevance import LABEL_NAMES, useful_columns
 from nndsl.data.roles import chooses_class
 from nndsl.data.table import Table, read_table
@@ -45,12 +46,15 @@ def label_columns(table: Table, predicted: Sequence[str], note: Note) -> Sequenc
     return (len(table.names) > 1 and useful_columns(table, table.names, False, note)) or table.names
 
 
-def targets_in(table: Table, names: Sequence[str], output: Layer) -> Array:
-    """Texts, if one column holds classes. Otherwise numbers, as (rows, columns)."""
-    cells = filled_cells(table, names[0])
+def targets_in(table: Table, names: Sequence[str], output: Layer, classes: Sequence[str] = ()) -> Array:
+    """Texts, if one column holds classes. Otherwise numbers, as (rows, columns).
+
+    A word that is one of a trained model's `classes` is never a slip among numbers.
+    """
+    cells = filled_cells(table, names[0]) if plain_numbers(table, names[0]) is None else Counter()
     words = sum(count for cell, count in cells.items() if not is_number(cell))
     if len(names) == 1 and words and (output.shape != (1,) or chooses_class(output)):
         is_stray = words <= max(1, STRAY_SHARE * cells.total()) if output.cell.final_function == "softmax" else True
-        if not (is_stray and holds_numbers(cells)):
+        if not (is_stray and holds_numbers(cells) and all(map(is_number, classes))):
             return np.array(table.cells(names[0]), str)
     return np.column_stack([numbers_of(table, name) for name in names])

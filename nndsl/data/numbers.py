@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -13,7 +14,7 @@ MARK_NAMES = {".": "point", ",": "comma"}
 
 
 def filled_cells(table: Table, name: str) -> Counter[str]:
-    counts = Counter(table.cells(name))
+    counts = Counter(table.cells(name)) if (bulk := table.in_bulk(name)) is None else bulk.counts()
     return Counter({cell: count for cell, count in counts.items() if cell.casefold() not in MISSING_NUMBER})
 
 
@@ -24,8 +25,16 @@ def holds_numbers(cells: Counter[str]) -> bool:
     )
 
 
+def plain_numbers(table: Table, name: str) -> Array | None:
+    """A quick answer for a large table's column of nothing but numbers and gaps. Their marks are not yet checked."""
+    return None if (bulk := table.in_bulk(name)) is None else bulk.numbers
+
+
 def numbers_of(table: Table, name: str) -> Array:
     """NaN stands for a missing cell."""
+    if (bulk := table.in_bulk(name)) is not None and bulk.numbers is not None:
+        _check_marks(table, name, bulk.telling)
+        return bulk.numbers
     cells = filled_cells(table, name)
     for cell in cells:
         if not (is_number(cell) and math.isfinite(number_in(cell))):
@@ -36,12 +45,14 @@ def numbers_of(table: Table, name: str) -> Array:
     return np.array([values.get(cell, math.nan) for cell in table.cells(name)])
 
 
-def _check_marks(table: Table, name: str, cells: Counter[str]) -> None:
+def _check_marks(table: Table, name: str, cells: Iterable[str]) -> None:
     marked = [cell for cell in cells if "." in cell or "," in cell]
     if not marked:
         return
     proven = Counter(filter(None, map(decimal_mark, marked)))
-    mark = proven.most_common(1)[0][0] if proven else "," if table.decimal_marks == {","} else "."
+    if proven:
+        table.marks.setdefault(name, proven.most_common(1)[0][0])
+    mark = table.marks.get(name) or ("," if table.decimal_marks == {","} else ".")
     for cell in marked:
         if mark not in cell:
             doubt = "may have a decimal mark or a thousands mark" if GROUPED.fullmatch(cell) else None

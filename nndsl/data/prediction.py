@@ -16,11 +16,11 @@ from nndsl.graph.responses import is_random
 from nndsl.lower.programs import check_causal
 from nndsl.memory import check_memory
 from nndsl.runtime.model import Model
-from nndsl.runtime.progress import progress
+from nndsl.runtime.progress import Report, progress
 from nndsl.runtime.reading import reading
 from nndsl.tensor.program import Array
 
-VALUES_PER_SLICE = 2**22
+VALUES_PER_SLICE, ROWS_PER_SLICE = 2**22, 2**15
 
 Run = Callable[[int, int], Mapping[str, Array]]
 
@@ -42,32 +42,44 @@ def as_trained(model: Model, examples: Examples, read: Sequence[str]) -> Example
     return Examples(x, y)
 
 
-def predict(model: Model, examples: Examples, read: Sequence[str] = (), **settling: Any) -> dict[str, Array]:
+def predict(model: Model, examples: Examples, read: Sequence[str] = ()) -> dict[str, Array]:
+    with progress(len(examples)) as report:
+        return predict_piece(model, examples, read, {}, report, 0)
+
+
+def predict_piece(
+    model: Model, examples: Examples, read: Sequence[str], settling: Mapping[str, Any], report: Report, first: int
+) -> dict[str, Array]:
     """One row of each result for each row of the examples, which in a series is a step.
 
-    `settling` replaces options of the spec's `settle` line, for the visible layers that are read.
+    `settling` replaces options of the spec's `settle` line, for the visible layers that are read. `first` is the index
+    that the first example has in its file.
     """
     layers = layers_read(model.spec.graph, read)
     run, size = _runner(model, examples, layers, settling)
     results: dict[str, Array] = {}
-    with progress(len(examples)) as report:
-        for start in range(0, len(examples), size):
-            end = min(start + size, len(examples))
-            for name, part in _located(run, start, end).items():
-                if name not in results:
-                    check_memory(len(examples) * part[0].nbytes, f"the values of `{name}`")
-                    results[name] = np.empty((len(examples), *part.shape[1:]), part.dtype)
-                results[name][start:end] = part
-            report(end - start, "running")
+    for start in range(0, len(examples), size):
+        end = min(start + size, len(examples))
+        for name, part in _located(run, start, end, first + start).items():
+            if name not in results:
+                check_memory(len(examples) * part[0].nbytes, f"the values of `{name}`")
+                results[name] = np.empty((len(examples), *part.shape[1:]), part.dtype)
+            results[name][start:end] = part
+        report(end - start, "running")
     return results
 
 
-def _located(run: Run, start: int, end: int) -> Mapping[str, Array]:
+def rows_at_once(graph: Graph, steps: int) -> int:
+    units = sum(math.prod(size or 64 for size in layer.shape or ()) for layer in graph.layers.values())
+    return min(ROWS_PER_SLICE, max(1, VALUES_PER_SLICE // (max(1, units) * steps)))
+
+
+def _located(run: Run, start: int, end: int, index: int) -> Mapping[str, Array]:
     try:
         return run(start, end)
     except ZooError as error:
         raise (
-            ZooError(f"{error.message}, counting from index {start:,}", error.span, error.hint) if start else error
+            ZooError(f"{error.message}, counting from index {index:,}", error.span, error.hint) if index else error
         ) from None
 
 
@@ -76,10 +88,6 @@ def _runner(
 ) -> tuple[Run, int]:
     """What runs the rows from a start to an end, and how many to give it at once."""
     graph, names = model.spec.graph, list(layers)
-    units = sum(math.prod(size or 64 for size in layer.shape or ()) for layer in graph.layers.values())
-
-    def rows_at_once(steps: int) -> int:
-        return max(1, VALUES_PER_SLICE // (units * steps))
 
     def by_rows(rows: Examples) -> dict[str, Array]:
         settled = [name for name in names if name in visible(graph)]
@@ -90,7 +98,7 @@ def _runner(
 
     if not examples.is_series:
         steps = max((x.shape[1] for name, x in examples.x.items() if graph.layers[name].per_step), default=1)
-        return lambda start, end: by_rows(examples.take(slice(start, end))), rows_at_once(steps)
+        return lambda start, end: by_rows(examples.take(slice(start, end))), rows_at_once(graph, steps)
     if _ends_time(graph, layers):
         window = Recipe.of(model.preparation).window or len(examples)
 
@@ -100,15 +108,15 @@ def _runner(
             last = np.arange(len(ends)), np.minimum(ends, window - 1)
             return {name: array[last] if layers[name].per_step else array for name, array in found.items()}
 
-        return by_windows, rows_at_once(window)
-    streams = len(examples) > rows_at_once(1) and _is_causal(graph)
+        return by_windows, rows_at_once(graph, window)
+    streams = len(examples) > rows_at_once(graph, 1) and _is_causal(graph)
     call = model.stream(read=names).run if streams else lambda x: model(x, read=names)
 
     def by_steps(start: int, end: int) -> dict[str, Array]:
         found = call({name: x[None, start:end] for name, x in examples.x.items()})
         return {name: array[0] for name, array in found.items()}
 
-    return by_steps, rows_at_once(1) if streams else len(examples)
+    return by_steps, rows_at_once(graph, 1) if streams else len(examples)
 
 
 def _usual_settling(graph: Graph) -> dict[str, Any]:

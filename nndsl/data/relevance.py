@@ -8,9 +8,10 @@ import numpy as np
 
 from nndsl.data.cells import DATE, WITH_UNIT, is_number, name_key, number_in, quoted
 from nndsl.data.notes import Note
-from nndsl.data.numbers import filled_cells, holds_numbers
+from nndsl.data.numbers import filled_cells, holds_numbers, plain_numbers
 from nndsl.data.table import Table
 from nndsl.errors import ZooError
+from nndsl.tensor.program import Array
 
 FEW = 20
 """Up to so many different texts are categories, even if none comes twice."""
@@ -73,6 +74,9 @@ def _readings(cells: Sequence[str]) -> list[list[list[int]]]:
 
 
 def _reason_to_leave(table: Table, name: str, is_series: bool) -> str | None:
+    plain = plain_numbers(table, name)
+    if plain is not None and 2 * (plain > np.floor(plain)).sum() > np.isfinite(plain).sum():
+        return COUNTS if is_series and _is_clock(np.diff(plain)) else None  # no dates, and no identifiers
     cells = filled_cells(table, name)
     if not cells:
         return "is empty"
@@ -84,12 +88,16 @@ def _reason_to_leave(table: Table, name: str, is_series: bool) -> str | None:
         return "holds identifiers or free text" if len(cells) > max(FEW, cells.total() / 2) else None
     if len(cells) < 2 or cells.total() < len(table) or not all(map(is_number, cells)):
         return None
-    values, key = [number_in(cell) for cell in table.cells(name)], name_key(name)
-    steps, is_distinct = np.diff(values), len(cells) == len(table)
+    values = np.array([number_in(cell) for cell in table.cells(name)]) if plain is None else plain
+    key, steps, is_distinct = name_key(name), np.diff(values), len(cells) == len(table)
     if all(map(str.isdecimal, cells)):
         if SURELY_IDENTIFIER.fullmatch(key) and (is_distinct or len(cells) > FEW):
             return "holds identifiers"
         if PERHAPS_IDENTIFIER.fullmatch(key) and len(cells) > FEW and (is_distinct or (steps == 1).mean() > 0.5):
             return "holds identifiers"
-    is_clock = is_series and steps[0] > 0 and np.allclose(steps, steps.mean(), rtol=0.05, atol=0)
-    return COUNTS if len(cells) > FEW and (is_clock or (values[0] in (0, 1) and (steps == 1).all())) else None
+    counts = (is_series and _is_clock(steps)) or (values[0] in (0, 1) and (steps == 1).all())
+    return COUNTS if len(cells) > FEW and counts else None
+
+
+def _is_clock(steps: Array) -> bool:
+    return bool(steps[0] > 0 and np.allclose(steps, steps.mean(), rtol=0.05, atol=0))

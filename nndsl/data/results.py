@@ -1,14 +1,10 @@
-"""A model's results as a table with a line for each row of its input, and as files."""
+"""A model's results as a table with a line for each row of its input."""
 
-import csv
-import io
 import math
-import re
-import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
-from pathlib import Path
 
 import numpy as np
 
@@ -17,14 +13,11 @@ from nndsl.data.prediction import layers_read
 from nndsl.data.recipe import Recipe
 from nndsl.data.roles import is_map, is_yes_or_no
 from nndsl.data.scores import chosen_classes
-from nndsl.errors import ZooError
-from nndsl.files import write_whole
 from nndsl.graph.ir import Layer
 from nndsl.runtime.model import Model
 from nndsl.tensor.program import Array
 
-SUFFIXES = (".csv", ".npy", ".npz")
-FORMULA = re.compile(r"(?!-\d+\Z)[=+\-@\t\r]")
+CELLS_AT_A_TIME = 2**16
 
 
 @dataclass(frozen=True)
@@ -93,7 +86,7 @@ def _class_names(model: Model, output: Layer, titles: Sequence[str]) -> Sequence
     return None
 
 
-def text_rows(blocks: Sequence[Block], digits: int, count: int | None = None) -> Iterator[list[str]]:
+def text_rows(blocks: Sequence[Block], digits: int, count: int) -> Iterator[list[str]]:
     """The header, and then the first `count` rows."""
     yield [title for block in blocks for title in block.header]
     for parts in zip(*(block.values[:count] for block in blocks), strict=True):
@@ -101,37 +94,16 @@ def text_rows(blocks: Sequence[Block], digits: int, count: int | None = None) ->
         yield [cell if isinstance(cell, str) else f"{cell:.{digits}g}" for cell in cells]
 
 
-def check_format(path: Path, results: int) -> None:
-    if path.suffix.lower() not in SUFFIXES:
-        hint = "end its name with `.csv`, `.npy` or `.npz`, or with `.png` for a picture"
-        raise ZooError(f"cannot tell what to write to {path}", hint=hint)
-    if path.suffix.lower() == ".npy" and results > 1:
-        raise ZooError(f"{path} can hold one array, not {results}", hint="write an .npz, or choose one with `--read`")
-
-
-def write_results(path: Path, results: Mapping[str, Array], blocks: Sequence[Block]) -> None:
-    """A `.csv` gets the table; `.npy` and `.npz` get the arrays as they are."""
-    content = io.BytesIO()
-    match path.suffix.lower():
-        case ".npy":
-            np.save(content, next(iter(results.values())), allow_pickle=False)
-        case ".npz":
-            with zipfile.ZipFile(content, "w") as archive:
-                for name, array in results.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, array, allow_pickle=False)
-        case _:
-            text = io.TextIOWrapper(content, "utf-8", newline="")
-            csv.writer(text, lineterminator="\n").writerows(text_rows([*map(_inert, blocks)], digits=9))
-            text.detach()
-    write_whole(path, content.getvalue())
-
-
-def _inert(block: Block) -> Block:
-    """A spreadsheet would run a text that starts like a formula, unless an apostrophe comes first."""
-
-    def guarded(text: str) -> str:
-        return f"'{text}" if FORMULA.match(text) else text
-
-    values = np.vectorize(guarded, [object])(block.values) if block.is_text else block.values
-    return Block([guarded(title) for title in block.header], values)
+def text_lines(
+    blocks: Sequence[Block], digits: int, separator: str, spelled: Callable[[str], str], header: bool
+) -> Iterator[str]:
+    """Many lines at a time, each lot formatted in one go. Texts are written as `spelled`."""
+    if header:
+        yield separator.join(spelled(title) for block in blocks for title in block.header) + "\n"
+    forms = ["%s" if block.is_text else f"%.{digits}g" for block in blocks for _ in block.header]
+    line, rows = separator.join(forms) + "\n", max(1, CELLS_AT_A_TIME // len(forms))
+    respelled = np.frompyfunc(cache(spelled), 1, 1)
+    for start in range(0, len(blocks[0].values), rows):
+        parts = (block.values[start : start + rows] for block in blocks)
+        cells = np.hstack([respelled(part) if part.dtype.kind == "O" else part for part in parts])
+        yield line * len(cells) % tuple(cells.ravel().tolist())

@@ -1,13 +1,14 @@
 """Chooses how each layer's values are scaled, from the training data alone."""
 
 import math
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
 from nndsl.data.examples import Examples, without_padding
 from nndsl.data.layout import takes_index, takes_tokens
-from nndsl.data.notes import Note
+from nndsl.data.notes import Note, tally
 from nndsl.data.roles import original
 from nndsl.graph.ir import Graph, Layer
 from nndsl.graph.responses import levels, threshold_levels
@@ -17,7 +18,7 @@ from nndsl.tensor.program import Array
 
 BRIGHTEST = 255.0
 SMALLEST_FLAT_IMAGE = 8 * 8
-FAR, FAR_SHARE, VALUES_SAMPLED = 10, 0.05, 2**20
+FAR, FAR_SHARE, VALUES_SAMPLED = 10, 0.05, 2**17
 POSITIVE = ("relu", "softplus", "exp")
 
 
@@ -44,11 +45,20 @@ def fitted_scaling(graph: Graph, examples: Examples, classes: set[str]) -> dict[
 
 
 def check_units(name: str, scaling: Scaling, values: Array, path: Path, note: Note) -> None:
-    if _is_8_bit(scaling) and 0 < values.max(initial=0) <= 1:
-        note(f"`{name}` was trained on values from 0 to 255, but none in {path} is above 1")
-    sample = values[:: 1 + values.size // VALUES_SAMPLED]
-    if (np.abs(sample - scaling.centre) > FAR * scaling.spread).sum() > FAR_SHARE * sample.size:
-        note(f"many values in {path} are far from those that `{name}` was trained on: check their units")
+    def on_dark(found: Counter[str]) -> str | None:
+        words = f"`{name}` was trained on values from 0 to 255, but none in {path} is above 1"
+        return None if found["bright"] else words
+
+    def on_far(found: Counter[str]) -> str | None:
+        words = f"many values in {path} are far from those that `{name}` was trained on: check their units"
+        return words if found["far"] > FAR_SHARE * found["all"] else None
+
+    if _is_8_bit(scaling):
+        most = values.max(initial=0)
+        tally(note, f"brightness of {name}", {"lit": int(most > 0), "bright": int(most > 1)}, on_dark)
+    every = 1 + values.size // VALUES_SAMPLED
+    far = np.abs(values[::every] - scaling.centre) > FAR * scaling.spread
+    tally(note, f"units of {name}", {"far": every * int(far.sum()), "all": every * far.size}, on_far)
 
 
 def spanning(least: Array | float, most: Array | float, ends: tuple[float, float]) -> Scaling:

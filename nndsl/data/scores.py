@@ -110,6 +110,38 @@ def scores(model: Model, examples: Examples, results: Mapping[str, Array], warm_
     return {name: score for name, score in found.items() if score}
 
 
+def together(earlier: Mapping[str, Score], later: Mapping[str, Score]) -> dict[str, Score]:
+    """The scores of two pieces of a file as one."""
+    return {**earlier, **{name: _added(earlier[name], b) if name in earlier else b for name, b in later.items()}}
+
+
+def _added(a: Score, b: Score) -> Score:
+    count = a.count + b.count
+
+    def mean(first: float, second: float, power: int = 1) -> float:
+        parts = (
+            np.float64(value) ** power * share / count
+            for value, share in ((first, a.count), (second, b.count))
+            if share
+        )
+        return float(sum(parts) ** (1 / power)) if count else first
+
+    match a, b:
+        case Accuracy(), Accuracy():
+            return Accuracy(a.right + b.right, count)
+        case Change(), Change():
+            return Change(a.changed + b.changed, count)
+        case Deviation(), Deviation():
+            baseline = None if a.baseline is None or b.baseline is None else mean(a.baseline, b.baseline, 2)
+            return Deviation(mean(a.rmse, b.rmse, 2), count, baseline)
+        case Surprise(), Surprise():
+            return Surprise(mean(a.nats, b.nats), count, a.unit, a.impossible + b.impossible)
+        case Quantization(), Quantization():
+            apart = None if a.apart is None or b.apart is None else mean(a.apart, b.apart)
+            return Quantization(mean(a.distance, b.distance), apart, count)
+    raise AssertionError("a likeness needs all the examples at once")
+
+
 def chosen_classes(output: Layer, values: Array, axis: int) -> Array:
     """One unit speaks for the second of two classes. An output that is not a number chooses -2."""
     middle = 0 if has_margin(output) else 0.5

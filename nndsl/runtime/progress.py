@@ -9,7 +9,7 @@ Report = Callable[[int, str | None], None]
 
 
 @contextmanager
-def progress(total: int, wanted: bool | None = None) -> Iterator[Report]:
+def progress(total: int | None, wanted: bool | None = None) -> Iterator[Report]:
     """With `wanted` left as None, it shows at a terminal or in a notebook."""
     in_notebook = "ipykernel" in sys.modules
     if not (wanted if wanted is not None else in_notebook or (sys.stderr and sys.stderr.isatty())):

@@ -1,0 +1,165 @@
+"""A file that is read in pieces gives what it gives when it is read whole."""
+
+import gzip
+import struct
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cli.printed import TO_MODEL
+
+import nndsl
+from nndsl.data import arrays, prediction, records
+
+ROWS = 400
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=(ROWS, 2)).round(4)
+LINES = ["a,b,kind,y", *(f"{a},{b},{'pq'[n % 2]},{'no' if a < b else 'yes'}" for n, (a, b) in enumerate(X))]
+CLEAN = "\n".join(LINES) + "\n"
+CLASSIFIER = "network A { x: input -> h: hidden[3] -> y: output(softmax); train backprop(epochs=1) }"
+
+
+def with_row(line, at=300):
+    return "\n".join([*LINES[:at], line, *LINES[at:]]) + "\n"
+
+
+@pytest.fixture
+def both_ways(nndsl_says, monkeypatch):
+    """Runs a command on whole files and then in small pieces, and compares all that it says and writes."""
+    monkeypatch.setattr(prediction, "ROWS_PER_SLICE", 16)
+
+    def run(line, status=0):
+        outcomes = []
+        for in_pieces in (False, True):
+            with monkeypatch.context() as patch:
+                if in_pieces:
+                    for name, size in {"FIRST_STRETCH": 500, "STRETCH": 500, "ROWS_SAMPLED": 10}.items():
+                        patch.setattr(records, name, size)
+                    patch.setattr(arrays, "SMALL", 0)
+                said = nndsl_says(line, status)
+            written = {path.name: path.read_bytes() for path in Path().glob("out.*")}
+            outcomes.append((said.out, sorted(said.err.splitlines()), written))
+        assert outcomes[0] == outcomes[1]
+        return said
+
+    return run
+
+
+@pytest.fixture
+def trained(nndsl_says):
+    Path("a.zoo").write_text(CLASSIFIER)
+    Path("t.csv").write_text(CLEAN)
+    nndsl_says(f"train a.zoo --data t.csv --predict y {TO_MODEL}")
+
+
+SAVED = {
+    "clean": CLEAN,
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs and spaces": CLEAN.replace(",", " \t "),
+    "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in LINES),
+    "margins": "Field notes\n\n" + CLEAN + "Total,3,,\n" + ",,,\n" * 200 + "Source: our own,,,",
+    "empty rows": with_row("\n , ,,\n   "),
+    "a cell of many lines": with_row('1,2,"p' + "\nand so on" * 300 + '",no'),
+    "a space before a quote": with_row('1,2, "p",no'),
+    "gaps and strangers": with_row("NA,,r,maybe").replace("\n-0.1", "\n?,1,s,no\n-0.1"),
+    "odd numbers": with_row("+1.,\N{MINUS SIGN}.5e1,p,no"),
+    "other units": CLEAN + "1e5,1e5,p,no\n" * 30,
+    "a separator at each end": CLEAN.replace("\n", ",\n"),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_table_means_the_same_in_pieces(trained, both_ways, way):
+    Path("t.csv").write_bytes(SAVED[way].encode())
+    assert "right" in both_ways("run m.safetensors --input t.csv -o out.csv").out
+    both_ways("train a.zoo --data t.csv --predict y --holdout 0.2 -o out.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("1,2,p", "row 301: `1, 2, p` has 3 cells"),
+        ("1,2,p,no,5", "row 301: `1, 2, p, no, 5` has 5 cells"),
+        ("1,two,p,no", "row 301, column `b`: `two` is not a number"),
+        ("1,inf,p,no", "row 301, column `b`: `inf` is not a number"),
+        ("1,-nan,p,no", "row 301, column `b`: `-nan` is not a number"),
+        ('1,"2,5",p,no', "row 301, column `b`: `2,5` is among numbers that have a decimal point"),
+        ('1,2,"p,no', "row 301: unexpected end"),
+        ('1,2,"p"q,no', "row 301: ',' expected"),
+        (LINES[0], "row 301: the header is repeated"),
+        ("1,2,\xe9,no", "line 301 is not UTF-8"),
+    ],
+)
+def test_a_late_fault_names_its_row_and_spares_the_old_file(trained, both_ways, line, message):
+    Path("t.csv").write_bytes(with_row(line).encode("latin-1"))
+    Path("out.csv").write_text("old")
+    assert message in both_ways("run m.safetensors --input t.csv -o out.csv", 1).err
+    assert Path("out.csv").read_text() == "old"
+    assert not list(Path().glob("*.part"))
+
+
+def test_labels_keep_step_with_the_pieces(trained, both_ways):
+    labels = [line.rpartition(",")[2] for line in LINES]
+    Path("labels.txt").write_text("\n".join(labels))
+    scored = both_ways("run m.safetensors --input t.csv --labels labels.txt").out
+    assert scored == both_ways("run m.safetensors --input t.csv").err
+    Path("labels.txt").write_text("\n".join(labels[:-5]))
+    assert "has 400 rows" in both_ways("run m.safetensors --input t.csv --labels labels.txt", 1).err
+
+
+def test_a_lone_column_keeps_its_gaps(both_ways):
+    Path("a.zoo").write_text("network A { x: input -> y: output(target=x); train ridge(alpha=50) }")
+    Path("t.csv").write_text("a\n" + "".join(f"{a}\n" + "\n" * (n % 150 == 7) for n, a in enumerate(X[:, 0])))
+    both_ways("train a.zoo --data t.csv -o out.safetensors")
+    assert "filled 3 missing cells" in both_ways("run out.safetensors --input t.csv").err
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x: input -> y: output(target=x); train ridge(alpha=500)",
+        "x: input -[distance]-> map: hidden[3, 3](linear); train kohonen(epochs=1)",
+        "x: input[2] -> h: gru[2] -> y: output(target=next(x)); train backprop(epochs=1)",
+    ],
+)
+def test_an_array_and_its_score_are_the_same_in_pieces(nndsl_says, both_ways, body):
+    Path("a.zoo").write_text(f"network A {{ {body} }}")
+    x = (X.reshape(100, 4, 2) if "gru" in body else X).astype(">f4")
+    np.save("x.npy", x)
+    idx = struct.pack(f">HBB{x.ndim}I", 0, 0x0D, x.ndim, *x.shape) + x.tobytes()
+    Path("x.gz").write_bytes(gzip.compress(idx))
+    nndsl_says(f"train a.zoo --data x.npy {TO_MODEL}")
+    for name in ("x.npy", "x.gz"):
+        assert " over " in both_ways(f"run m.safetensors --input {name} -o out.npy").out
+        np.testing.assert_allclose(np.load("out.npy"), nndsl.load_model("m.safetensors", "reference")(x), atol=1e-12)
+    for content, fault in (idx[:-1], "cut short"), (idx + b"\0", "too long"):
+        Path("x.idx").write_bytes(content)
+        assert fault in both_ways("run m.safetensors --input x.idx -o out.npy", 1).err
+
+
+def test_ten_times_the_rows_take_no_more_memory(trained, nndsl_says, monkeypatch):
+    import pyarrow
+
+    monkeypatch.setattr(prediction, "ROWS_PER_SLICE", 1000)
+    monkeypatch.setattr(records, "FIRST_STRETCH", 2**14)
+    monkeypatch.setattr(records, "STRETCH", 2**16)
+    held, peaks, run = [], [], prediction._located
+    monkeypatch.setattr(prediction, "_located", lambda *a: held.append(pyarrow.total_allocated_bytes()) or run(*a))
+    for copies in (10, 30, 300):  # the first only imports
+        Path("t.csv").write_text("\n".join([LINES[0], *LINES[1:] * copies]))
+        held.clear()
+        tracemalloc.start()
+        nndsl_says("run m.safetensors --input t.csv -o out.csv")
+        peaks.append(tracemalloc.get_traced_memory()[1] + max(held))
+        tracemalloc.stop()
+    assert peaks[2] < 1.3 * peaks[1]
+
+
+def test_a_small_table_needs_no_arrow(trained):
+    line = "run m.safetensors --input t.csv -o out.csv --target reference"
+    code = f"import sys, nndsl.cli.main as m; sys.exit(m.main({line.split()}) or 'pyarrow' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
