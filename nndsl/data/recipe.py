@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from nndsl.data.columns import Column
 from nndsl.data.roles import original, supervised
 from nndsl.data.sharing import shared
 from nndsl.graph.ir import Graph, Layer
 from nndsl.runtime.preparation import Preparation
+
+OPTIONAL = ("tokens", "trend", "layer")
+"""The fields of a column that a file holds only where they are set."""
 
 
 @dataclass(frozen=True)
@@ -50,4 +53,8 @@ class Recipe:
         return [f"next({title}{steps})" for title in titles] if layer.ahead else titles
 
     def record(self, preparation: Preparation) -> None:
-        preparation.columns = asdict(self)
+        columns = [
+            {key: value for key, value in asdict(column).items() if value or key not in OPTIONAL}
+            for column in self.columns
+        ]
+        preparation.columns = asdict(replace(self, columns=())) | {"columns": columns}

@@ -105,7 +105,9 @@ def test_only_a_model_with_a_trend_needs_format_2(nndsl_says):
     for option, version in ("--trend 0", 1), ("", 2):
         nndsl_says(f"{TRAIN} {option}")
         with safetensors.safe_open("m.safetensors", "numpy") as file:
-            assert json.loads(file.metadata()["nndsl"])["format"] == version
+            description = json.loads(file.metadata()["nndsl"])
+        (column,) = description["preparation"]["columns"]["columns"]
+        assert (description["format"], len(column)) == (version, 4 if version == 2 else 3)
 
 
 def test_gaps_are_counted_and_not_scored(nndsl_says):
