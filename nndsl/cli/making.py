@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.cli.delivery import deliver, is_picture
+from nndsl.cli.delivery import delivery, is_picture
 from nndsl.cli.pictures import draw_continuation, draw_sheet, undrawable
 from nndsl.cli.terminal import say, show
 from nndsl.data.categories import numbered
@@ -18,7 +18,6 @@ from nndsl.data.recipe import Recipe
 from nndsl.data.results import number_block
 from nndsl.data.roles import visible
 from nndsl.data.scaling import spanning
-from nndsl.data.trend import with_trend
 from nndsl.errors import ZooError, unknown
 from nndsl.files import read_text, write_whole
 from nndsl.graph.responses import levels
@@ -78,11 +77,6 @@ def generate_steps(model: Model, dataset: Dataset, prime: Examples, options: Nam
     made = _generated(model, {name: x[None] if prime.is_series else x for name, x in prime.x.items()}, options)
     made = made if isinstance(made, dict) else dict.fromkeys(prime.x, made)
     results = {name: array[0] if prime.is_series else array for name, array in made.items()}
-    layer = model.spec.graph.inputs[0]
-    if prime.recorded and not takes_tokens(layer):
-        steps, past = (array.reshape(len(array), -1) for array in (results[layer.name], prime.recorded.values))
-        steps = with_trend(steps, past, Recipe.of(model.preparation).columns)
-        results[layer.name] = steps.reshape(results[layer.name].shape)
     if is_picture(options.output):
         draw_continuation(options.output, model, results, dataset, prime)
     else:
@@ -101,4 +95,5 @@ def _deliver_rows(model: Model, results: Mapping[str, Array], are_like_input: bo
         states = recipe.states(name) if takes_tokens(graph.layers[name]) else None
         titles = recipe.titles(graph, graph.layers[name]) if are_like_input else []
         blocks.append(number_block(name, np.array(states, object)[values] if states else values, titles))
-    deliver(options.output, results, blocks)
+    with delivery(options.output) as deliver:
+        deliver(results, lambda: blocks)

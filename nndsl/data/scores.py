@@ -110,6 +110,38 @@ def scores(model: Model, examples: Examples, results: Mapping[str, Array], warm_
     return {name: score for name, score in found.items() if score}
 
 
+def together(earlier: Mapping[str, Score], later: Mapping[str, Score]) -> dict[str, Score]:
+    """The scores of two pieces of a file as one."""
+    return {**earlier, **{name: _added(earlier[name], b) if name in earlier else b for name, b in later.items()}}
+
+
+def _added(a: Score, b: Score) -> Score:
+    count = a.count + b.count
+
+    def mean(first: float, second: float, power: int = 1) -> float:
+        parts = (
+            np.float64(value) ** power * share / count
+            for value, share in ((first, a.count), (second, b.count))
+            if share
+        )
+        return float(sum(parts) ** (1 / power)) if count else first
+
+    match a, b:
+        case Accuracy(), Accuracy():
+            return Accuracy(a.right + b.right, count)
+        case Change(), Change():
+            return Change(a.changed + b.changed, count)
+        case Deviation(), Deviation():
+            baseline = None if a.baseline is None or b.baseline is None else mean(a.baseline, b.baseline, 2)
+            return Deviation(mean(a.rmse, b.rmse, 2), count, baseline)
+        case Surprise(), Surprise():
+            return Surprise(mean(a.nats, b.nats), count, a.unit, a.impossible + b.impossible)
+        case Quantization(), Quantization():
+            apart = None if a.apart is None or b.apart is None else mean(a.apart, b.apart)
+            return Quantization(mean(a.distance, b.distance), apart, count)
+    raise AssertionError("a likeness needs all the examples at once")
+
+
 def chosen_classes(output: Layer, values: Array, axis: int) -> Array:
     """One unit speaks for the second of two classes. An output that is not a number chooses -2."""
     middle = 0 if has_margin(output) else 0.5
@@ -124,11 +156,11 @@ def _against_targets(
     targets = last = {**examples.x, **examples.y}.get(source)
     if targets is None or last is None:
         return {}
-    if output.ahead and examples.recorded:
-        targets, last = examples.recorded.known, examples.recorded.values
+    if output.ahead and source in examples.x:
+        targets = examples.known(source)
     is_tokens = takes_tokens(graph.layers[source])
-    if is_tokens and examples.recorded:  # a state that was filled in may well have no way to the next
-        targets = np.where(np.roll(examples.recorded.filled, output.ahead), np.nan, targets)
+    if is_tokens and examples.filled is not None:  # a state that was filled in may well have no way to the next
+        targets = np.where(np.roll(examples.filled, output.ahead), np.nan, targets)
     last = _aligned(output, last, targets, examples, warm_up)[0] if output.ahead and not is_tokens else None
     values, targets = _aligned(output, values, targets, examples, warm_up)
     unit = ("character" if model.preparation.vocabulary else "token") if is_tokens else None
