@@ -28,12 +28,16 @@ CYCLES_TO_TRANSFORM, CYCLES_TO_FETCH_WEIGHTS, WORTHWHILE = 7, 1.5, 0.8
 
 @dataclass(frozen=True)
 class Transform(Primitive):
-    """For each tile, `mix @ square @ mix.T`. Tables give the positions of both squares; -1 is zero, or is dropped."""
+    """For each tile, `mix @ square @ mix.T`. Tables give the positions of both squares; -1 is zero, or is dropped.
+
+    If it `flushes`, a result that has cancelled to rounding noise is 0: Adam would take a full step on that noise.
+    """
 
     mix: Mix = field(repr=False)
     sources: Table
     targets: Table
     positions: int
+    flushes: bool = False
 
     def type(self, *operands: Type) -> Type:
         return operands[0].sized(positions=self.positions)
@@ -122,7 +126,7 @@ def with_winograd(program: Program, lanes: int) -> Program:
         stacked = Stacked(Outer(), tiling.layers, tiling.pitch)
         sums = build.apply(stacked, tiles_of(image, tiling), build.apply(forth, cotangent))
         taps, layers = (_rows_by_channel(count, channels) for count in (9, tiling.layers))
-        return build.apply(Transform(_turned(mixes.weights), layers, taps, 9 * channels), sums)
+        return build.apply(Transform(_turned(mixes.weights), layers, taps, 9 * channels, flushes=True), sums)
 
     def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
         if isinstance(tensor.primitive, Product | Outer) and (image := _unfolded(tensor.operands[0], new)):

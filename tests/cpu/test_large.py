@@ -118,3 +118,12 @@ def test_a_batch_past_memory_is_refused():
     model = nndsl.parse("network N { x: input[1] -> y: output[1000000] }").compile()
     with pytest.raises(nndsl.ZooError, match="a batch of 1,000,000 would take"):
         model(np.zeros((1_000_000, 1), np.float32))
+
+
+def test_tiles_leave_a_gradient_of_zero_exactly_zero():
+    """Adam would take a whole step on any noise."""
+    model = nndsl.parse("network N { x: input[64, 16, 16] -[conv(3, padding=1)]-> y: output[64] }").compile()
+    x = normal(4, 64, 16, 16) * (np.arange(16) == 0)[:, None]
+    slope = model.gradients(x, normal(4, 64, 16, 16, seed=1))[1]["x->y"]
+    assert slope[:, :, :2].all()
+    assert np.mean(slope[:, :, 2] != 0) < 1e-3

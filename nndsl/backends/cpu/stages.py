@@ -62,8 +62,8 @@ def kernel_of(tensor: Tensor, in_scan: bool, machine: Machine) -> Kernel:
             return Kernel("take", machine)
         case AcrossChannels(function=function):
             return Kernel("across_channels", machine, (function,))
-        case Transform(mix=mix):
-            return Kernel("transform", machine, (mix,))
+        case Transform(mix=mix, flushes=flushes):
+            return Kernel("transform", machine, (mix, flushes))
         case Recall(transposed=transposed):
             return Kernel("recall", machine, (transposed,))
         case Pairing() as pairing:

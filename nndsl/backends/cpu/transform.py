@@ -1,14 +1,18 @@
 """The kernel of Winograd's transforms: a small constant matrix, on both sides of each square of vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from nndsl.backends.cpu.blocks import Work
 from nndsl.backends.cpu.emitter import INDEX, WORD, Value
 from nndsl.backends.cpu.records import INDEX_BYTES, TransformDetails
 from nndsl.schedule.winograd import Mix
 
+ROUNDINGS_IN_NOISE = 4
 
-def transform(work: Work, mix: Mix) -> None:
+
+def transform(work: Work, mix: Mix, flushes: bool) -> None:
     """From operand 0 straight to operand 1. A row of the block is a tile."""
     emit, details, (narrow, wide) = work.emit, work.details.record(TransformDetails), (len(mix), len(mix[0]))
     sources, targets = work.operand(0), work.operand(1)
@@ -21,13 +25,24 @@ def transform(work: Work, mix: Mix) -> None:
         reads = details.sources + (work.block.first_row + row) * wide**2 * INDEX_BYTES
         writes = details.targets + (work.block.first_row + row) * narrow**2 * INDEX_BYTES
         source, target = sources.at(0, column), targets.at(0, column)
-        halfway = [
-            _mixed(mix, [place(reads, i * wide + j, source, details.zeros).load(emit.vector) for j in range(wide)])
-            for i in range(wide)
+        square = [
+            [place(reads, i * wide + j, source, details.zeros).load(emit.vector) for j in range(wide)] for i in range(wide)
         ]
-        for j in range(narrow):
-            for i, value in enumerate(_mixed(mix, [line[j] for line in halfway])):
-                place(writes, i * narrow + j, target, work.block.scratch).store(value)
+        results = _on_both_sides(mix, square)
+        if flushes:
+            sizes = tuple(tuple(map(abs, line)) for line in mix)
+            bounds = dict(_on_both_sides(sizes, [[value.intrinsic("fabs") for value in line] for line in square]))
+            noise = ROUNDINGS_IN_NOISE * np.finfo(f"f{emit.machine.item_bytes}").eps.item()
+            results = ((n, (value.intrinsic("fabs") < bounds[n] * noise).where(0, value)) for n, value in results)
+        for number, value in results:
+            place(writes, number, target, work.block.scratch).store(value)
+
+
+def _on_both_sides(mix: Mix, square: Sequence[Sequence[Value]]) -> Iterator[tuple[int, Value]]:
+    """Each result with its number, as soon as it is known."""
+    halfway = [_mixed(mix, line) for line in square]
+    for j in range(len(mix)):
+        yield from ((i * len(mix) + j, value) for i, value in enumerate(_mixed(mix, [line[j] for line in halfway])))
 
 
 def _mixed(mix: Mix, values: Sequence[Value]) -> list[Value]:
