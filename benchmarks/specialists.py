@@ -14,7 +14,10 @@ RESERVOIR = f"""network Echo {{
   r -[random(0.02), delayed, fixed, radius=0.9]-> r
   train ridge(alpha={ALPHA}, washout=100)
 }}"""
-RBM = "network RBM { v: backfed[784] <-> h: binary[256]; train cd(rate=0.05, epochs=1, batch=20, persistent=true) }"
+RBM = """network RBM {
+  v: backfed[784] <-[init=normal(0.01)]-> h: binary[256]
+  train cd(rate=0.05, epochs=1, batch=20, persistent=true)
+}"""
 MAP = "network Map { x: input[64] -[distance]-> map: hidden[20, 20](linear); train kohonen(0.5, [6, 2], epochs=2) }"
 
 
@@ -77,14 +80,14 @@ def _digits() -> np.ndarray:
 
 
 def rbm(library: str, threads: int) -> Contestant:
-    """The answer is the error of reconstructing the data after ten epochs."""
+    """The answer is the error of reconstructing the data after ten epochs, from scikit-learn's start and order."""
     from scipy.ndimage import zoom
     from scipy.special import expit
 
     x = np.float32(zoom(_digits().reshape(-1, 8, 8), (1, 3.5, 3.5), order=1).reshape(-1, 784) > 0.5)
     if library == "nndsl":
         model = nndsl.parse(RBM).compile(threads=threads)
-        model.fit(x, epochs=10, progress=False)
+        model.fit(x, epochs=10, shuffle=False, progress=False)
         epoch, (weight, visible, hidden) = (
             lambda: model.fit(x, progress=False),
             map(model.weights.get, ("v<->h", "v.bias", "h.bias")),

@@ -19,6 +19,7 @@ from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.hoisting import hoisted
 from nndsl.schedule.legal import legalised
 from nndsl.schedule.memory import full_capacity
+from nndsl.schedule.narrow import two_at_a_time
 from nndsl.schedule.printer import show_plan
 from nndsl.schedule.waves import in_waves
 from nndsl.schedule.winograd import with_winograd
@@ -42,7 +43,7 @@ class CpuBackend:
         return Variables(variables, self.dtype, self.machine.lanes)
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
-        faster = with_winograd(program, self.machine.lanes)
+        faster = two_at_a_time(with_winograd(program, self.machine.lanes), self.machine.lanes)
         derivation, faster = hoisted(in_waves(faster, self.machine.lanes) if self.machine.can_shuffle else faster)
         if derivation is None:
             return CpuExecutable(self, faster, list(program.inputs), stores, streaming)

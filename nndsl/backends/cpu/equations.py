@@ -78,7 +78,7 @@ def grouped_sums(stage: Stage) -> list[list[Tensor]]:
     groups = defaultdict(list)
     for tensor in stage.sums:
         is_product = isinstance(tensor.primitive, Product)
-        groups[is_product, tensor.operands[0] if is_product else tensor].append(tensor)
+        groups[type(tensor.primitive), tensor.operands[0] if is_product else tensor].append(tensor)
     return list(groups.values())
 
 

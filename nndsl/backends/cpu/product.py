@@ -7,6 +7,8 @@ in the same order, so a row's result does not depend on the rows beside it.
 from dataclasses import dataclass
 from functools import partial
 
+from llvmlite import ir
+
 from nndsl.backends.cpu.blocks import Work, base_of
 from nndsl.backends.cpu.emitter import WORD, WORD_BYTES, Emitter, Value, Variable
 from nndsl.backends.cpu.records import SUM_BYTES, ProductDetails
@@ -30,6 +32,7 @@ class Tiles:
     pitch: Value
     resumes: Value
     adds: Value
+    in_twos: bool
 
     def tile(self, height: int, width: int, row: Value, panel: Value) -> None:
         emit = self.emit
@@ -49,12 +52,14 @@ class Tiles:
             offset = self.depth_offsets.load(WORD, k * WORD_BYTES)
             weights = [right.load(emit.vector, k * self.right_stride) for right in rights]
             for r, left in enumerate(lefts):
-                value = left.load(emit.real, offset).spread()
+                value = _two_values(left + offset) if self.in_twos else left.load(emit.real, offset).spread()
                 for v, weight in enumerate(weights):
                     sums[r, v].value = value.times_plus(weight, sums[r, v].value)
                 # Left alone, LLVM loads every row's value first, and then spills the sums to make room.
                 for v in range(width * is_crowded):
                     sums[r, v].value = sums[r, v].value.settled()
+        for total in sums.values() if self.in_twos else ():
+            total.value = _sums_of_twos(total.value)
         with emit.when(self.adds):
             for cell, total in sums.items():
                 total.value += result(*cell).load(emit.vector)
@@ -75,6 +80,10 @@ class Tiles:
 
     def cover(self, rows: Value, panel_count: Value) -> None:
         emit, widest = self.emit, self.emit.machine.widest_tile
+        if self.in_twos:
+            with emit.range(panel_count) as number:
+                self.column_of_tiles(1, rows, number)
+            return
         panel = Variable(emit.constant(0))
         with emit.while_(lambda: panel.value < panel_count):
             left = panel_count - panel.value
@@ -88,7 +97,20 @@ class Tiles:
             panel.value += width
 
 
-def product(work: Work) -> None:
+def _two_values(address: Value) -> Value:
+    """The two that lie there, in turn across all lanes."""
+    emit = address.emitter
+    both = address.load(ir.VectorType(emit.real, 2))
+    return both.shuffled(both, [lane % 2 for lane in range(emit.machine.lanes)])
+
+
+def _sums_of_twos(total: Value) -> Value:
+    lanes = total.emitter.machine.lanes
+    even, odd = (total.shuffled(total, [(2 * lane + half) % lanes for lane in range(lanes)]) for half in (0, 1))
+    return even + odd
+
+
+def product(work: Work, in_twos: bool) -> None:
     """Operand 0 times each of the others, summed along three axes. The last axis goes through the tables."""
     emit, block, details = work.emit, work.block, work.details.record(ProductDetails)
     panels, count = emit.stack(2 * MOST_PANELS), details.ports * block.columns
@@ -118,5 +140,6 @@ def product(work: Work) -> None:
             block.pitch,
             resumes=~is_first.value & details.in_stretches.equals(0),
             adds=~is_first.value & (details.in_stretches > 0),
+            in_twos=in_twos,
         ).cover(block.rows, count)
         is_first.value = emit.constant(0).equals(1)

@@ -18,6 +18,7 @@ from nndsl.backends.cpu.product import MOST_PANELS
 from nndsl.backends.cpu.records import ABSOLUTE, EXTRA, SUM_BYTES, Access, Axis, Call, Operand
 from nndsl.schedule.layout import divide_up
 from nndsl.schedule.legal import AcrossChunks
+from nndsl.schedule.narrow import TwoAtATime
 from nndsl.schedule.plan import Stage, View, operation, stands_alone, view_of
 from nndsl.schedule.waves import WaveOuter, WaveProduct
 from nndsl.schedule.winograd import Stacked, Transform
@@ -31,14 +32,15 @@ from nndsl.tensor.reductions import AcrossChannels, Final, Sum
 from nndsl.tensor.stencils import Blend, Paired, Peak, PeakAt, Route
 
 KERNELS: dict[type, tuple[str, *tuple[str | bool, ...]]] = {
-    Product: ("product",),
-    Outer: ("product",),
+    Product: ("product", False),
+    TwoAtATime: ("product", True),
+    Outer: ("product", False),
     Sum: ("total",),
     AcrossChunks: ("total",),
     Final: ("total",),
     Lookup: ("lookup",),
     ScatterAdd: ("scatter_add",),
-    Stacked: ("product",),
+    Stacked: ("product", False),
     SparseProduct: ("sparse_product", False),
     SparseOuter: ("sparse_outer", False),
     WaveProduct: ("sparse_product", True),
@@ -133,9 +135,9 @@ class StageWriter:
         tensor, views = group[0], [view_of(operand) for operand in group[0].operands]
         axes: Sequence[Axis] = ()
         match operation(tensor):
-            case Product():
+            case Product() as product:
                 accesses = [self._access(views[0]), *(self._matrix(member.operands[1]) for member in group)]
-                axes, details = self._product(views[0], len(group))
+                axes, details = self._product(product, views[0], len(group))
             case Outer():
                 accesses, axes, details = self._outer(views)
             case Stacked() as stacked:
@@ -166,12 +168,14 @@ class StageWriter:
                 axes, details = (ONCE, ONCE), self.homes.patterns.of(tensor)
         return self._call(tensor, accesses, axes, result, details)
 
-    def _product(self, left: View, ports: int) -> tuple[Sequence[Axis], int]:
+    def _product(self, product: Product, left: View, ports: int) -> tuple[Sequence[Axis], int]:
         by_position, by_channel = self._window_tables(left)
         if self.geometry.row_axis != "position":
             by_position = by_position[0] + np.arange(self.geometry.rows) * self._stride(left, self.geometry.row_axis)
+        if in_twos := isinstance(product, TwoAtATime):  # its lanes are joined after each stretch, so it cannot resume
+            by_channel = by_channel[product.firsts.values]
         depth = Axis(len(by_channel), 0, self.machine.vector_bytes)
-        return (ONCE, ONCE, depth), self._product_details(by_position, by_channel, ports, False)
+        return (ONCE, ONCE, depth), self._product_details(by_position, by_channel, ports, in_twos)
 
     def _outer(self, views: list[View]) -> tuple[list[Access], Sequence[Axis], int]:
         """The same tiles as a product's, with the two tables of its left operand exchanged."""

@@ -26,7 +26,8 @@ def transform(work: Work, mix: Mix, flushes: bool) -> None:
         writes = details.targets + (work.block.first_row + row) * narrow**2 * INDEX_BYTES
         source, target = sources.at(0, column), targets.at(0, column)
         square = [
-            [place(reads, i * wide + j, source, details.zeros).load(emit.vector) for j in range(wide)] for i in range(wide)
+            [place(reads, i * wide + j, source, details.zeros).load(emit.vector) for j in range(wide)]
+            for i in range(wide)
         ]
         results = _on_both_sides(mix, square)
         if flushes:
