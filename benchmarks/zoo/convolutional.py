@@ -10,8 +10,7 @@ from benchmarks.zoo.trial import Trial
 
 
 def lenet(trial: Trial) -> list[Figure]:
-    split = trial.mnist()
-    return [Figure("MNIST error", 1 - accuracy(judge(trial), split.held_x, split.held_y), "at most", 0.011, ".2%")]
+    return [Figure("MNIST error", error_after_training(trial.compile("lenet"), trial.mnist()), "at most", 0.011, ".2%")]
 
 
 def deep_convolutional(trial: Trial) -> list[Figure]:
