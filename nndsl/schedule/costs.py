@@ -18,7 +18,8 @@ from nndsl.tensor.program import Extents, Tensor
 from nndsl.tensor.stencils import Paired, Stencil
 
 SLOW_FUNCTIONS = frozenset({"exp", "log", "tanh", "sigmoid", "softplus", "erf", "sin", "cos", "power", "hash"})
-CYCLES_WORTH_THREADS = 60_000
+CYCLES_WORTH_THREADS, CYCLES_SURELY_WORTH_THREADS = 20_000, 2_000_000
+NEAREST_ELEMENTS, CYCLES_TO_FETCH = 2**13, 2
 CACHED_ELEMENTS = 2**17
 WANTED_CHUNKS = 8
 MOST_CHUNK_ROWS = 96
@@ -48,7 +49,13 @@ def choose_chunks(plan: Plan, extents: Extents, lanes: int) -> Chunks:
     def least_rows(tensors: Iterable[Tensor]) -> int:
         share = sum(_cycles(x, one, lanes) for x in tensors) / max(work, 1)
         if share > 0.3:
-            return 8 if weights <= CACHED_ELEMENTS else 16 if weights <= 2 * CACHED_ELEMENTS else 256
+            return (
+                8
+                if weights <= CACHED_ELEMENTS
+                else 16
+                if weights <= 2 * CACHED_ELEMENTS
+                else min(128, max(32, batch // 2))
+            )
         return 4 if share > 0.02 else 1
 
     # Where a product takes all steps at once, each step is a row.
@@ -62,7 +69,11 @@ def choose_chunks(plan: Plan, extents: Extents, lanes: int) -> Chunks:
             )
     footprint = sum(_vectors(x, one, lanes) * lanes for stage in stages for x in stage.stored if x.type.batch)
     most = max(least, min(MOST_CHUNK_ROWS, CACHED_ELEMENTS // max(footprint, 1)))
-    rows = most if work * batch < CYCLES_WORTH_THREADS else min(most, max(least, batch // WANTED_CHUNKS))
+    rows = (
+        most
+        if sum(cycles(x, extents, lanes) for x in plan.stages) < CYCLES_WORTH_THREADS
+        else min(most, max(least, batch // WANTED_CHUNKS))
+    )
     count = divide_up(batch, rows)
     rows = divide_up(batch, count + count % 2 if count > 1 else 1)
     rows = min(batch, round_up(rows, 2) if rows > 2 else rows)
@@ -80,7 +91,9 @@ def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
         case Map(function=function):
             return made * (10 if function in SLOW_FUNCTIONS else 0.5)
         case Product():
-            return made * tensor.operands[0].type.channels / 2 + last * 1.5
+            steps = extents.steps if view_of(tensor.operands[0]).delay else 1
+            fetches = last * steps * CYCLES_TO_FETCH * (tensor.operands[1].type.size > NEAREST_ELEMENTS)
+            return max(made * tensor.operands[0].type.channels / 2, fetches) + last * 1.5
         case Outer():
             return last * tensor.type.positions / 2
         case Stacked(of=Product()):

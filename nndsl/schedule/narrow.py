@@ -52,4 +52,4 @@ def _offsets(x: Tensor, lanes: int) -> Array:
     # What is not known to be compact may be padded, so that its positions lie apart.
     layout = layout_of(view.base, lanes)
     pitch = layout.position if view.base.operands else view.base.type.channels + 1
-    return np.add.outer(taps * pitch, np.arange(view.base.type.channels)).ravel()
+    return np.ravel(taps[:, None] * pitch + np.arange(view.base.type.channels))

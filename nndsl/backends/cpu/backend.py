@@ -8,6 +8,7 @@ import numpy as np
 
 from nndsl.backends.cpu.arena import Variables, address, aligned
 from nndsl.backends.cpu.cache import COMPILING, address_of, compile_afresh, digest_of
+from nndsl.backends.cpu.contest import Contest
 from nndsl.backends.cpu.entry import job_runner
 from nndsl.backends.cpu.helpers import helpers_for, usable_cores
 from nndsl.backends.cpu.jobs import Job, Setting
@@ -15,6 +16,7 @@ from nndsl.backends.cpu.kernels import Kernel
 from nndsl.backends.cpu.machine import host_machine
 from nndsl.backends.cpu.patterns import Patterns
 from nndsl.backends.cpu.stages import kernels_of
+from nndsl.schedule.costs import cycles
 from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.hoisting import hoisted
 from nndsl.schedule.legal import legalised
@@ -97,7 +99,7 @@ class CpuExecutable:
 
         def setting(few_rows: bool) -> Setting:
             plan = make_plan(legal, streaming, few_rows)
-            return Setting(plan, machine, backend.dtype, backend.threads, variables, arrays, patterns)
+            return Setting(plan, machine, backend.dtype, variables, arrays, patterns)
 
         self._setting = setting(few_rows=False)
         has_scans = not streaming and any(step.direction for step in self._setting.plan.steps)
@@ -111,13 +113,14 @@ class CpuExecutable:
         self._run_job, self._refresh = job_runner(machine), refresh
         self._changed = [store for store in stores if store.arrays.keys() & program.updates.keys()]
         self._helpers = helpers_for(backend.threads, machine)
-        self._jobs: dict[tuple[Extents, bool, int], Job] = {}
+        self._threads, self._contests = backend.threads, dict[tuple[Extents, bool, int], Contest]()
+        self._per_run = [name in legal.inputs and not legal.inputs[name].type.batch for name in inputs]
         self._full_capacity = full_capacity(self._setting.plan) if streaming else 0
 
     def run(self, inputs: Sequence[Array], extents: Extents, state: State | None = None, clock: int = 0) -> list[Array]:
-        job = self._job_for(extents, state, clock)
-        outputs = [np.empty(shape, self._dtype) for shape in job.output_shapes]
-        self._launch(job, 1, clock, state.memory if state else NOTHING, *inputs, *outputs)
+        contest = self._contest_for(extents, state, clock)
+        outputs = [np.empty(shape, self._dtype) for shape in contest.job.output_shapes]
+        self._run_once(contest, clock, state.memory if state else NOTHING, *inputs, *outputs)
         return outputs
 
     def prepared(
@@ -125,17 +128,19 @@ class CpuExecutable:
     ) -> Callable[[Array, int], Array]:
         if state and not 0 < self._full_capacity == state.capacity:
             return lambda x, clock: self.run((x,), extents, state, clock)[0].reshape(shape)
-        job, extra, dtype = self._job_for(extents, state, 0), state.memory if state else NOTHING, self._dtype
-        launch, run_job, job_address, empty = self._launch, self._run_job, job.address, np.empty
-        own = [aligned(job.workspace_size)] if job.threads == 1 and job.workspace_size <= LARGEST_OWN_WORKSPACE else []
-        refresh = self._refresh
+        contest, extra, dtype = self._contest_for(extents, state, 0), state.memory if state else NOTHING, self._dtype
+        job, run_job, refresh, empty = contest.job, self._run_job, self._refresh, np.empty
+        is_small = job.threads == 1 and not contest.is_open and job.workspace_size <= LARGEST_OWN_WORKSPACE
+        own, job_address = [aligned(job.workspace_size)] if is_small else [], job.address
 
         def call(x: Array, clock: int) -> Array:
             out = empty(shape, dtype)
             try:
-                workspace = own.pop()
-            except IndexError:  # it has none of its own, or another thread has that
-                launch(job, 1, clock, extra, x, out)
+                workspace = own.pop() if is_small else None
+            except IndexError:  # another thread has it
+                workspace = None
+            if workspace is None:
+                self._run_once(contest, clock, extra, x, out)
                 return out
             if refresh:
                 refresh()
@@ -149,9 +154,14 @@ class CpuExecutable:
         return State(NOTHING, (), 0)
 
     def repeat(self, inputs: Sequence[Array], extents: Extents, order: Array) -> list[Array]:
-        job = self._job(extents, is_ordered=True, capacity=0)
-        outputs = [np.empty((len(order), *shape), self._dtype) for shape in job.output_shapes]
-        self._launch(job, len(order), 0, np.ascontiguousarray(order, np.int64), *inputs, *outputs)
+        contest, order = self._contest(extents, is_ordered=True, capacity=0), np.ascontiguousarray(order, np.int64)
+        outputs = [np.empty((len(order), *shape), self._dtype) for shape in contest.job.output_shapes]
+
+        def launch(job: Job, first: int, count: int) -> None:
+            given = (array[first:] if moves else array for array, moves in zip(inputs, self._per_run, strict=True))
+            self._launch(job, count, 0, order[first:], *given, *(output[first:] for output in outputs))
+
+        contest.run(launch, len(order))
         return outputs
 
     def listing(self, stage: str) -> str:
@@ -165,30 +175,45 @@ class CpuExecutable:
         libraries = [compile_afresh(kernel)._library for kernel in self._kernels]
         return "\n".join(library.get_llvm_str() if stage == "llvm" else library.get_asm_str() for library in libraries)
 
-    def _job_for(self, extents: Extents, state: State | None, clock: int) -> Job:
+    def _contest_for(self, extents: Extents, state: State | None, clock: int) -> Contest:
         if state and state.capacity < self._full_capacity and state.capacity < clock + extents.steps:
             self._grow(state, extents, clock + extents.steps)
         key = extents, False, state.capacity if state else 0
-        return self._jobs.get(key) or self._job(*key)
+        return self._contests.get(key) or self._contest(*key)
 
     def _grow(self, state: State, extents: Extents, steps: int) -> None:
         """A ring that grows has not yet wrapped, so its steps keep their places."""
         capacity = min(self._full_capacity, max(LEAST_CAPACITY, 1 << (steps - 1).bit_length()))
-        job = self._job(extents, is_ordered=False, capacity=capacity)
+        job = self._contest(extents, is_ordered=False, capacity=capacity).job
         memory = aligned(job.state_size)
         for offset, ring in zip(job.state_offsets, np.split(state.memory, state.offsets)[1:], strict=False):
             memory[offset : offset + len(ring)] = ring
         state.memory, state.offsets, state.capacity = memory, job.state_offsets, capacity
 
-    def _job(self, extents: Extents, is_ordered: bool, capacity: int) -> Job:
-        key = extents, is_ordered, capacity
+    def _contest(self, extents: Extents, is_ordered: bool, capacity: int) -> Contest:
+        key, setting = (
+            (extents, is_ordered, capacity),
+            self._for_few_rows if extents.batch <= FEW_ROWS else self._setting,
+        )
+
+        def write(threads: int) -> Job:
+            with COMPILING:
+                return Job(setting, *key, threads)
+
         with COMPILING:
-            if key not in self._jobs:
-                if len(self._jobs) == MOST_JOBS:
-                    del self._jobs[next(iter(self._jobs))]
-                setting = self._for_few_rows if extents.batch <= FEW_ROWS else self._setting
-                self._jobs[key] = Job(setting, extents, is_ordered, capacity)
-            return self._jobs[key]
+            if key not in self._contests:
+                if len(self._contests) == MOST_JOBS:
+                    del self._contests[next(iter(self._contests))]
+                work = sum(cycles(stage, extents, setting.machine.lanes) for stage in setting.plan.stages)
+                self._contests[key] = Contest(write, work, self._threads)
+            return self._contests[key]
+
+    def _run_once(self, contest: Contest, clock: int, *arrays: Array) -> None:
+        if contest.rest > 0:
+            contest.rest -= 1
+            self._launch(contest.job, 1, clock, *arrays)
+        else:
+            contest.run(lambda job, first, count: self._launch(job, 1, clock, *arrays), 1)
 
     def _launch(self, job: Job, repeats: int, clock: int, *arrays: Array) -> None:
         if self._refresh:

@@ -20,7 +20,7 @@ from nndsl.backends.cpu.records import CACHE_LINE, EXTRA, FIRST_ARRAY, Task
 from nndsl.backends.cpu.sharing import Round, Share, Sharing
 from nndsl.backends.cpu.stages import ORDER_BYTES, Slots, StageWriter
 from nndsl.memory import check_memory
-from nndsl.schedule.costs import CYCLES_WORTH_THREADS, choose_chunks, cycles
+from nndsl.schedule.costs import choose_chunks
 from nndsl.schedule.layout import round_up
 from nndsl.schedule.memory import allocate
 from nndsl.schedule.plan import Plan, Stage, Step
@@ -34,7 +34,6 @@ class Setting:
     plan: Plan
     machine: Machine
     dtype: np.dtype[Any]
-    threads: int
     variables: Mapping[str, int]
     arrays: Sequence[Tensor | None]
     patterns: Patterns
@@ -43,14 +42,13 @@ class Setting:
 class Job:
     """Its workspace holds the address of each space, shared memory, local memory, and each thread's scratch."""
 
-    def __init__(self, setting: Setting, extents: Extents, is_ordered: bool, capacity: int) -> None:
+    def __init__(self, setting: Setting, extents: Extents, is_ordered: bool, capacity: int, threads: int) -> None:
         plan, machine, item = setting.plan, setting.machine, setting.dtype.itemsize
         self._machine, self._extents, self._is_ordered, self._tables = machine, extents, is_ordered, Tables()
         self._written: dict[tuple[tuple[Step, ...], int, bool], int] = {}
         self._most_slots = self._most_scratch = 0
         self.stages: list[tuple[Stage, records.Stage]] = []  # for a profiler
-        work = sum(cycles(stage, extents, machine.lanes) for stage in plan.stages)
-        self.threads = setting.threads if work >= CYCLES_WORTH_THREADS else 1
+        self.threads = threads
         chunks = choose_chunks(plan, extents, machine.lanes)
         memory = allocate(plan, extents, chunks, machine.lanes, capacity)
         sharing = Sharing(plan, extents, chunks, self.threads, machine)

@@ -14,7 +14,7 @@ from nndsl.schedule.layout import divide_up, round_up
 from nndsl.schedule.plan import Plan, Step
 from nndsl.tensor.program import Extents
 
-CYCLES_WORTH_A_TASK = 8_000
+CYCLES_WORTH_A_TASK = 3_000
 CYCLES_TO_MEET = 3_000
 TASKS_PER_THREAD = 4
 
@@ -100,7 +100,8 @@ class Sharing:
             return [EVERYTHING]
         most = self.threads * (1 if step.direction else TASKS_PER_THREAD)
         work = self._cycles([step], rows, ticks=1 if step.direction else None)
-        wanted = max(1, min(most, int(work // CYCLES_WORTH_A_TASK)))
+        worthwhile = int(work // CYCLES_WORTH_A_TASK)
+        wanted = max(1, min(most, max(min(worthwhile, self.threads), worthwhile // TASKS_PER_THREAD)))
         g, cuts = geometry_of(step.stages[0], self.extents._replace(batch=rows), bool(step.direction), self.machine), []
         narrowest = min(g.block_columns, self.machine.widest_tile)
         for length, unit in ((g.columns, narrowest), (g.outer, 1), (g.rows, g.block_rows)):
