@@ -24,8 +24,9 @@ gallery: .venv/core.installed
 peers: .venv/peers.installed
 	$(BIN)/python -c "import torch"
 
-benchmark: peers
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks
+benchmark: .venv/benchmark.installed
+	$(BIN)/pip uninstall -q -y openvino-telemetry
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(OPTIONS)
 
 zoo: .venv/zoo.installed
 	$(BIN)/python -m benchmarks.zoo --data $(DATA)

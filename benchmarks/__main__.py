@@ -33,6 +33,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="for --unseen; new each run")
     parser.add_argument("--seconds", type=float, default=1.0, help="how long to time each library's set-up")
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, usable_cores()}), help="the counts to try")
+    parser.add_argument("--without", nargs="+", default=[], choices=list(NAMES), help="peers to leave out")
     parser.add_argument("--profile", action="store_true", help="show where nndsl's time goes in each row")
     parser.add_argument("--interfaces", action="store_true", help="time each call that users make, with no peer")
     parser.add_argument("--chart", type=Path, help="also draw the table's ratios to this SVG file")
@@ -50,7 +51,7 @@ def main() -> None:
             _profiles([*rows, *specials], options.seconds)
         else:
             print(f"Seed: {options.seed}. " * bool(options.unseen), end="")
-            ratios = _race(rows, specials, options.seconds, options.threads)
+            ratios = _race(rows, specials, Race(options.seconds, options.threads, options.without))
             if options.chart:
                 options.chart.write_text(chart(ratios), "utf-8")
             if not (options.only or options.unseen):
@@ -68,12 +69,12 @@ def _profiles(rows: Sequence[Work], seconds: float) -> None:
         _show([f"\n{row}\n"], profile(contestant.work, seconds))
 
 
-def _race(rows: Sequence[Work], specials: Sequence[Work], seconds: float, threads: list[int]) -> dict[Work, float]:
-    peak = peak_operations(max(threads))
-    print(f"Peak: {peak / 1e9:.0f} GFLOP/s on {max(threads)} threads.\n")
+def _race(rows: Sequence[Work], specials: Sequence[Work], race: Race) -> dict[Work, float]:
+    peak = peak_operations(max(race.threads))
+    print(f"Peak: {peak / 1e9:.0f} GFLOP/s on {max(race.threads)} threads.\n")
     print("| work | nndsl, µs | share of peak | fastest peer | µs | ratio | target |")
     print("| --- | ---: | ---: | --- | ---: | ---: | --- |")
-    with Race(seconds, threads) as race:
+    with race:
         ratios = {row: _row(race, row, peak) for row in rows}
         for kind, target in MEANS.items():
             if found := [ratio for row, ratio in ratios.items() if row.trains == (kind == "training")]:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from numba import cfunc, int64, types, void
+from numba import cfunc, int64, types
 from numba.extending import intrinsic
 
 from nndsl.backends.cpu.arena import address
@@ -35,9 +35,10 @@ def _timed_call(typing_context, record, block):
     return types.void(record, block), generate
 
 
-@cfunc(void(int64, int64))
+@cfunc(int64(int64, int64))
 def _stopwatch(record, block):
     _timed_call(record, block)
+    return 0
 
 
 def profile(work: Callable[[], object], seconds: float) -> Iterator[str]:

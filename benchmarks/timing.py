@@ -91,9 +91,10 @@ class Worker:
 
 
 class Race(ExitStack):
-    def __init__(self, seconds: float, threads: list[int]) -> None:
+    def __init__(self, seconds: float, threads: list[int], without: list[str]) -> None:
         super().__init__()
-        self._seconds, self._threads, self._workers = seconds, threads, dict[tuple[str, int], Worker]()
+        self.threads, self._seconds, self._without = threads, seconds, without
+        self._workers: dict[tuple[str, int], Worker] = {}
 
     def __enter__(self) -> Self:
         self.callback(lambda: [worker.stop() for worker in self._workers.values()])
@@ -102,8 +103,8 @@ class Race(ExitStack):
     def run(self, work: Work) -> tuple[Time, Time]:
         """nndsl's best time and the fastest peer's, once all their answers agree."""
         # PyTorch goes before the runtimes that read what it exports.
-        peers = sorted(work.libraries, key=lambda library: library != "pytorch")
-        sides = [[self._worker(library, n) for library in side for n in self._threads] for side in (["nndsl"], peers)]
+        peers = sorted(set(work.libraries) - set(self._without), key=lambda library: library != "pytorch")
+        sides = [[self._worker(library, n) for library in side for n in self.threads] for side in (["nndsl"], peers)]
         with tempfile.TemporaryDirectory() as folder:
             answers = {worker: worker.ask((work, Path(folder))) for side in sides for worker in side}
         for worker, answer in answers.items():

@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from nndsl.errors import Source, Span, ZooError, suggestion, unknown
 from nndsl.graph import flow
@@ -94,7 +94,7 @@ class Spec:
 
     def option(self, name: str, value: object) -> Option:
         """An option of a rule or of `settle`, from a caller's keyword."""
-        return read_option(name, parse_expression(Source(f"<{name}>", as_text(name, value))), self.scope)
+        return read_option(name, _parsed_option(name, as_text(name, value)), self.scope)
 
     def _declaration(self) -> Declared:
         if self.network is None:
@@ -107,6 +107,12 @@ class Spec:
         if self.network not in networks:
             raise unknown("network", self.network, networks)
         return networks[self.network]
+
+
+@lru_cache(64)
+def _parsed_option(name: str, text: str) -> tree.Expression:
+    """Parsing would be half of what a short `fit` costs."""
+    return parse_expression(Source(f"<{name}>", text))
 
 
 def as_text(name: str, value: object) -> str:

@@ -28,7 +28,9 @@ class TwoAtATime(Product):
 
 def two_at_a_time(program: Program, lanes: int) -> Program:
     def is_narrow(tensor: Tensor) -> bool:
-        is_product = type(tensor.primitive) is Product
+        # In training the weights are paired anew at each step, which takes many rows to pay for.
+        pays = not program.updates or tensor.type.time or tensor.type.positions > 1
+        is_product = type(tensor.primitive) is Product and pays
         return is_product and 2 * tensor.type.channels <= lanes and tensor.operands[0].type.channels >= LEAST_DEPTH
 
     def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
