@@ -17,11 +17,16 @@ def both(statements):
 
 def test_rearranged_weights_follow_every_change():
     (model, reference), x = both(TIED), normal(5, 40).astype(np.float32)
+
+    def roll_back(each):
+        with pytest.raises(nndsl.ZooError, match="last good weights"):
+            each.fit(np.concatenate([x, x, x * np.nan]), optimizer="sgd(0.001)", batch=5, shuffle=False)
+
     for change in (
         lambda each: None,
         lambda each: each.weights.update({"w": normal(3, 40)}),
         lambda each: each.fit(x, optimizer="sgd(0.001)", epochs=2),
-        lambda each: pytest.raises(nndsl.ZooError, each.fit, x * np.nan),
+        roll_back,
     ):
         change(model), change(reference)
         for _ in range(2):
