@@ -16,7 +16,7 @@ from benchmarks.timing import median_seconds
 from benchmarks.workloads import network, recurrent
 
 TRIES = 5
-SLOWEST_TO_COMPILE = {
+LARGE_SPECS = {
     "deep_convolutional": ["--shape", "y=10"],
     "inverse_graphics": [],
     "transformer": ["--shape", "character=65"],
@@ -87,8 +87,13 @@ def waiting(folder: Path) -> Iterator[Row]:
             "x",
         )
     for extra, most in (([], 5), (["--training"], 15)):
-        seconds, spec = max((first_compile(spec, *shapes, *extra), spec) for spec, shapes in SLOWEST_TO_COMPILE.items())
-        yield Row(f"first compile{' for training' * bool(extra)}, of the slowest spec (`{spec}`)", seconds, most, " s")
+        seconds, spec = max((first_compile(spec, *shapes, *extra), spec) for spec, shapes in LARGE_SPECS.items())
+        yield Row(
+            f"first compile{' for training' * bool(extra)}, the slowest of four large specs (`{spec}`)",
+            seconds,
+            most,
+            " s",
+        )
     shallow, deep = (
         first_compile("residual", "--training", "--shape", "x=8", "--shape", "y=4", "-D", f"depth={depth}")
         for depth in (20, 200)

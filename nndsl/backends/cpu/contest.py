@@ -11,9 +11,9 @@ from time import perf_counter
 from nndsl.backends.cpu.jobs import Job
 from nndsl.schedule.costs import CYCLES_SURELY_WORTH_THREADS, CYCLES_WORTH_THREADS
 
-RUNS_BEFORE_A_CONTEST, TRIALS, RUNS_IN_A_TRIAL = 16, 5, 4
-RESTS_PER_CONTEST = 20
-SHORTEST_REST, LONGEST_REST = 0.01, 1.0
+RUNS_BEFORE_A_CONTEST, RUNS_IN_A_TRIAL, FEWEST_RUNS_OF_REST = 16, 4, 200
+FEWEST_TRIALS, SECONDS_OF_TRIALS = 5, 5e-4
+SHORTEST_REST, LONGEST_REST = 0.02, 1.0
 
 
 class Contest:
@@ -25,6 +25,7 @@ class Contest:
         self.is_open = threads > 1 and CYCLES_WORTH_THREADS <= cycles < CYCLES_SURELY_WORTH_THREADS
         self.rest = RUNS_BEFORE_A_CONTEST if self.is_open else 2**62
         self._times: list[float] = []
+        self._alone: float | None = None
         self._seconds_of_rest = SHORTEST_REST
 
     def run(self, launch: Callable[[Job, int, int], object], count: int) -> None:
@@ -35,18 +36,24 @@ class Contest:
                 self.rest -= size
                 launch(self.job, done, size)
             else:
-                size, times = min(RUNS_IN_A_TRIAL, count - done), self._times
-                job, start = self._write(1 if len(times) < TRIALS else self._threads), perf_counter()
+                size = min(RUNS_IN_A_TRIAL, count - done)
+                job, start = self._write(1 if self._alone is None else self._threads), perf_counter()
                 launch(job, done, size)
-                times.append((perf_counter() - start) / size)
-                if len(times) >= 2 * TRIALS:
-                    self._decide(times)
+                self._record(perf_counter() - start, size)
             done += size
 
-    def _decide(self, times: list[float]) -> None:
+    def _record(self, seconds: float, runs: int) -> None:
+        """The first half of the trials gives helpers time to wake, and weights time to reach their caches."""
+        times, alone = self._times, self._alone
+        times.append(seconds / runs)
+        if len(times) < FEWEST_TRIALS or sum(times) * runs < SECONDS_OF_TRIALS:
+            return
+        usual, self._times = statistics.median(times[len(times) // 2 :]), []
+        self._alone = usual if alone is None else None
+        if alone is not None:
+            self._decide(self._write(1 if alone <= usual else self._threads), min(alone, usual))
+
+    def _decide(self, winner: Job, seconds_per_run: float) -> None:
         """A verdict that stands is questioned less and less often."""
-        alone, together = statistics.median(times[:TRIALS]), statistics.median(times[TRIALS:])
-        winner = self._write(1 if alone <= together else self._threads)
         self._seconds_of_rest = min(LONGEST_REST, 2 * self._seconds_of_rest) if winner is self.job else SHORTEST_REST
-        self.rest = max(RESTS_PER_CONTEST * TRIALS, int(self._seconds_of_rest / max(1e-7, min(alone, together))))
-        self.job, self._times = winner, []
+        self.job, self.rest = winner, max(FEWEST_RUNS_OF_REST, int(self._seconds_of_rest / seconds_per_run))
