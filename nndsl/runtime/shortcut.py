@@ -14,6 +14,8 @@ from nndsl.runtime.preparation import Scaling
 from nndsl.runtime.reading import Reading
 from nndsl.tensor.program import Array, Extents
 
+FEW_VALUES = 64
+"""Python finds the ends of so few sooner than NumPy does."""
 Scalings = Mapping[str, Scaling]
 Shortcut = Callable[[Any, Any, Scalings, int], Any]
 """Takes the data, the lengths, the scaling and a stream's clock. Gives None if the values need the full checks."""
@@ -49,17 +51,26 @@ def shortcut_for(
     takers = {name: _taker(graph.layers[name], dtype) for name in names if name in graph.layers}
     outputs = compiled.program.outputs.values()
     shapes = [(extents.batch, *output.shape) if state else output.full_shape(extents) for output in outputs]
-    has_scalars = bool(set(names) - takers.keys() - {LENGTHS})
+    scalar_names = set(names) - takers.keys() - {LENGTHS}
 
     def shortcut(x: Any, lengths: Any, scaling: Scalings, clock: int) -> Any:
-        given = {name: take(x[name] if type(x) is dict else x, scaling) for name, take in takers.items()}
+        given = {}
+        for name, take in takers.items():
+            given[name] = array = take(x[name] if type(x) is dict else x, scaling)
+            if array is None:
+                return None
         if lengths is not None:
-            given[LENGTHS] = None if scaling else _lengths(lengths, extents, dtype)
-        if any(array is None for array in given.values()):
-            return None
-        if has_scalars:
+            given[LENGTHS] = (
+                None
+                if scaling or lengths.shape != (extents.batch,)
+                else _whole_numbers(lengths, 1, extents.steps, dtype)
+            )
+            if given[LENGTHS] is None:
+                return None
+        if scalar_names:
             scalars = at_step(seeds(), clock) if state else seeds()
-            given |= {name: np.array(value, dtype) for name, value in scalars.items()}
+            for name in scalar_names:
+                given[name] = np.array(scalars[name], dtype)
         results = executable.run([given[name] for name in names], extents, state, clock)  # type: ignore[misc]
         return reading.delivered(list(map(np.ndarray.reshape, results, shapes)) if state else results, scaling)
 
@@ -76,9 +87,10 @@ def shortcut_for(
 
 
 def _taker(layer: Layer, dtype: np.dtype[Any]) -> Callable[[Array, Scalings], Array | None]:
+    count = layer.sizes[0]
+
     def tokens(x: Array, scaling: Scalings) -> Array | None:
-        fits = x.dtype.kind in "iu" and x.astype(np.uint64).max() < layer.sizes[0]
-        return x.astype(dtype, order="C") if fits else None
+        return _whole_numbers(x, 0, count - 1, dtype)
 
     def numbers(x: Array, scaling: Scalings) -> Array | None:
         if x.dtype is dtype and x.flags.c_contiguous and not scaling:
@@ -88,8 +100,8 @@ def _taker(layer: Layer, dtype: np.dtype[Any]) -> Callable[[Array, Scalings], Ar
     return tokens if layer.cell.encoding == "tokens" else numbers
 
 
-def _lengths(lengths: Array, extents: Extents, dtype: np.dtype[Any]) -> Array | None:
-    if lengths.dtype.kind not in "iu" or lengths.shape != (extents.batch,):
+def _whole_numbers(x: Array, least: int, most: int, dtype: np.dtype[Any]) -> Array | None:
+    if x.dtype.kind not in "iu":
         return None
-    listed = lengths.tolist()
-    return lengths.astype(dtype, order="C") if min(listed) >= 1 and max(listed) <= extents.steps else None
+    lowest, highest = (min(listed := x.ravel().tolist()), max(listed)) if x.size < FEW_VALUES else (x.min(), x.max())
+    return x.astype(dtype, order="C") if least <= lowest and highest <= most else None

@@ -14,7 +14,8 @@ from nndsl.backends.cpu.emitter import WORD, WORD_BYTES, Emitter, Value, Variabl
 from nndsl.backends.cpu.records import SUM_BYTES, ProductDetails
 
 MOST_PANELS = 512
-LONE_ROW_WIDTH = 8
+LONE_ROW_WIDTHS = (5, 6, 7, 8, 12)
+"""A lone row needs many sums under way at once, or each waits for its last step."""
 
 
 @dataclass(frozen=True)
@@ -90,9 +91,11 @@ class Tiles:
             width = left.at_most(widest)
             if widest == 4:
                 width = (left.equals(5) | left.equals(6)).where(3, width)
-            width = (rows.equals(1) & (left >= LONE_ROW_WIDTH)).where(LONE_ROW_WIDTH, width)
+            for wider in LONE_ROW_WIDTHS:
+                fits = left >= wider if wider <= 8 else left.equals(wider)
+                width = (rows.equals(1) & fits).where(wider, width)
             cases = {w: partial(self.column_of_tiles, w, rows, panel.value) for w in range(1, widest + 1)}
-            cases[LONE_ROW_WIDTH] = partial(self.tile, 1, LONE_ROW_WIDTH, emit.constant(0), panel.value)
+            cases |= {w: partial(self.tile, 1, w, emit.constant(0), panel.value) for w in LONE_ROW_WIDTHS}
             emit.switch(width, cases)
             panel.value += width
 
