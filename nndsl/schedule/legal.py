@@ -106,7 +106,7 @@ def legalised(program: Program) -> Program:
     outputs = {}
     for name, output in program.outputs.items():
         source, index = new[output.tensor], _in_order(output.tensor.type)
-        if isinstance(last := source.primitive, Take):
+        if type(last := source.primitive) is Take:
             source, index = source.operands[0], last.index
         export = Export(index, name)
         outputs[name] = Output(build.apply(export, readable(source, export)), output.shape)

@@ -19,6 +19,7 @@ from nndsl.backends.cpu.stages import kernels_of
 from nndsl.schedule.costs import cycles
 from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.hoisting import hoisted
+from nndsl.schedule.joins import joined
 from nndsl.schedule.legal import legalised
 from nndsl.schedule.memory import full_capacity
 from nndsl.schedule.narrow import two_at_a_time
@@ -46,7 +47,9 @@ class CpuBackend:
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
         faster = two_at_a_time(with_winograd(program, self.machine.lanes), self.machine.lanes)
-        derivation, faster = hoisted(in_waves(faster, self.machine.lanes) if self.machine.can_shuffle else faster)
+        derivation, faster = hoisted(
+            joined(in_waves(faster, self.machine.lanes) if self.machine.can_shuffle else faster)
+        )
         if derivation is None:
             return CpuExecutable(self, faster, list(program.inputs), stores, streaming)
         derived = self.store({name: tensor.type for name, tensor in derivation.updates.items()})

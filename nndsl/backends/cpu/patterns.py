@@ -8,6 +8,7 @@ from nndsl.backends.cpu import records
 from nndsl.backends.cpu.arena import Tables, packed_copy
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.routes import UNUSED, ZERO, routes
+from nndsl.schedule.joins import Join
 from nndsl.schedule.legal import Export
 from nndsl.schedule.memory import layout_of
 from nndsl.schedule.plan import operation, view_of
@@ -35,7 +36,8 @@ class Patterns:
     def _make(self, tensor: Tensor) -> Any:
         match operation(tensor):
             case Take(index=index):
-                return self._moves(tensor, index.values)
+                others = tensor.primitive.others if isinstance(tensor.primitive, Join) else ()
+                return [self._moves(tensor, number, table.values) for number, table in enumerate((index, *others))]
             case Stencil() | Fold():
                 return self._stencil(tensor)
             case SparseProduct(index=index) | SparseOuter(index=index) as sparse:
@@ -46,13 +48,15 @@ class Patterns:
                 return self._tables.array(packed_copy(table.values.astype(self._dtype), self._machine.lanes))
         return self._tables.array(np.full(self._machine.lanes, number_in(tensor), self._dtype))
 
-    def _moves(self, tensor: Tensor, index: Array) -> records.TakeDetails:
-        lanes, origin = self._machine.lanes, view_of(tensor.operands[0]).base
+    def _moves(self, tensor: Tensor, operand: int, index: Array) -> records.TakeDetails:
+        lanes, origin = self._machine.lanes, view_of(tensor.operands[operand]).base
         source, target = layout_of(origin, lanes), layout_of(tensor, lanes)
         wanted: Array = np.full(target.size, UNUSED)
         places = target.offsets(np.arange(len(index))[:, None], np.arange(index.shape[1]))
-        wanted[places] = np.where(index < 0, ZERO, source.offsets(*np.divmod(index, origin.type.channels)))
-        found = routes(wanted, lanes, not isinstance(origin.primitive, Input), not isinstance(tensor.primitive, Export))
+        sources = source.offsets(*np.divmod(index, origin.type.channels))
+        wanted[places] = np.where(index < 0, UNUSED if operand else ZERO, sources)
+        may_overwrite = not (operand or isinstance(tensor.primitive, Export))
+        found = routes(wanted, lanes, not isinstance(origin.primitive, Input), may_overwrite)
         moves, gathers, squares = map(self._indexes, found[:3])
         strides = (stride * self._machine.item_bytes for stride in (found.source_stride, found.target_stride))
         return records.TakeDetails(0, moves, len(found.moves), gathers, squares, len(found.squares), *strides)

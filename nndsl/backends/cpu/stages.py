@@ -118,7 +118,7 @@ class StageWriter:
             accesses = [self._access(view_of(x), positions=False) for x in (*first.operands, first)]
             calls = [self._call(first, accesses, (), 0, self.homes.patterns.of(first))]
         elif stands_alone(first):
-            calls = [self._move(first)]
+            calls = [self._move(first, number) for number in range(len(first.operands))]
         else:
             calls = [*(self._sums(group) for group in self._groups()), self._equations()]
         tables = self._tables.records(calls), len(calls), self._tables.records(self._moving), len(self._moving)
@@ -235,11 +235,11 @@ class StageWriter:
         accesses = [self._access(view, first if time else None, positions=not positions) for view in views]
         return accesses, axes, names[2]
 
-    def _move(self, tensor: Tensor) -> Call:
-        source, target = view_of(tensor.operands[0]), self._access(View(tensor))
+    def _move(self, tensor: Tensor, operand: int) -> Call:
+        source, target = view_of(tensor.operands[operand]), self._access(View(tensor))
         if isinstance(tensor.primitive, Transpose):
             return self._call(tensor, [self._matrix(source.base), target], (), 0, 0)
-        details, home = self.homes.patterns.of(tensor), self.homes.of(source.base)
+        details, home = self.homes.patterns.of(tensor)[operand], self.homes.of(source.base)
         order = Home(ABSOLUTE, self._tables.words([0]), home.layout)
         if self.is_ordered and isinstance(source.base.primitive, Input) and source.base.type.batch:
             order = Home(EXTRA, 0, home.layout, batch=ORDER_BYTES, chunk=ORDER_BYTES * self.homes.chunks.rows)

@@ -123,10 +123,11 @@ class _Geometry:
             yield slice(number * rows, (number + 1) * rows), own, entries.T if transposed else entries
 
     def _cost(self, bundles: int) -> float:
-        """More bundles multiply fewer zeros, but each fills fewer lanes, and is copied out to the full width."""
+        """More bundles multiply fewer zeros, but each fills fewer lanes, and is copied in and out."""
         vectors = math.ceil(self.pointwise[0] / bundles / USUAL_LANES)
-        copies = (bundles > 1) * bundles * math.ceil(self.pointwise[0] / USUAL_LANES)
-        return len(self.window.taps) * self.windowed[0] * vectors + copies * MULTIPLICATIONS_PER_COPY
+        copies = (bundles > 1) * bundles * (math.ceil(self.windowed[0] / bundles / USUAL_LANES) + vectors)
+        filled = 0.5 if 2 * self.pointwise[0] <= bundles * USUAL_LANES else vectors  # see `schedule/narrow.py`
+        return len(self.window.taps) * self.windowed[0] * filled + copies * MULTIPLICATIONS_PER_COPY
 
 
 def _numbered(sizes: Sizes) -> Array:
