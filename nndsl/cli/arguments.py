@@ -126,10 +126,7 @@ def _run(parser: Parser) -> None:
     add("--input", type=Path, metavar="FILE", help="a CSV table, a text, or an .npy, .npz or IDX file")
     _targets(parser, "the right answers: print the score in place of the rows")
     _output(parser, "FILE", "write a .csv, .npy or .npz file, or generated text; or draw images or a forecast as .png")
-    weights = parser.add_mutually_exclusive_group().add_argument
-    weights("--weights", type=Path, metavar="FILE", help="a .safetensors file of weights for a spec")
-    weights("--untrained", action="store_true", help="run a spec with its starting weights")
-    add("--read", action="append", default=[], metavar="LAYER", help="give this layer's values, not the outputs")
+    _weights_and_read(parser)
     making = parser.add_mutually_exclusive_group().add_argument
     making("--generate", type=_at_least(1), metavar="STEPS", help="continue --prime or --input by this many steps")
     making("--sample", type=_at_least(1), metavar="N", help="draw this many new examples; takes no --input")
@@ -137,6 +134,14 @@ def _run(parser: Parser) -> None:
     add("--temperature", type=_temperature, metavar="T", help="in generating or settling: 0 takes the likeliest")
     add("--sweeps", type=_at_least(1), metavar="N", help="let a symmetric network settle for at most this long")
     _computing(parser)
+
+
+def _export(parser: Parser) -> None:
+    _check(parser)
+    _output(parser, "FILE", "the .onnx file to write", required=True)
+    _weights_and_read(parser)
+    parser.add_argument("--lengths", action="store_true", help="take the length of each sequence as an input too")
+    parser.add_argument("--seed", type=_at_least(0), metavar="N", help="decides the starting weights (default: 0)")
 
 
 def _demo(parser: Parser) -> None:
@@ -161,6 +166,7 @@ COMMANDS: dict[str, tuple[Callable[[Parser], None], str, str]] = {
         '  nndsl run plays.safetensors --generate 500 --prime "ROMEO:"\n'
         "  nndsl run digits.safetensors --sample 64 -o digits.png",
     ),
+    "export": (_export, "write a model as an ONNX file", "nndsl export penguins.safetensors -o penguins.onnx"),
     "demo": (_demo, "draw, train and score a small network on shipped data", "nndsl demo -o first-try"),
 }
 
@@ -185,6 +191,20 @@ def _output(parser: Parser, metavar: str, words: str, **settings: Any) -> None:
 def _shapes(parser: Parser) -> None:
     words = "the shape of a layer that takes it from data, such as x=4 or image=1,28,28"
     parser.add_argument("--shape", type=_shape, action="append", default=[], metavar="LAYER=SIZES", help=words)
+
+
+def _weights_and_read(parser: Parser) -> None:
+    weights = parser.add_mutually_exclusive_group().add_argument
+    weights(
+        "--weights",
+        type=Path,
+        metavar="FILE",
+        help="a .safetensors file of weights for a spec, or a PyTorch state_dict",
+    )
+    weights("--untrained", action="store_true", help="use a spec with its starting weights")
+    parser.add_argument(
+        "--read", action="append", default=[], metavar="LAYER", help="give this layer's values, not the outputs"
+    )
 
 
 def _targets(parser: Parser, labels: str) -> None:

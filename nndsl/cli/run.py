@@ -1,26 +1,20 @@
 """`nndsl run`: a model's outputs and score for a file of data, or what it generates or samples."""
 
 from argparse import Namespace
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from nndsl.api import load_model
 from nndsl.cli.delivery import check_output, delivery, is_picture
 from nndsl.cli.destination import check_destination
 from nndsl.cli.inputs import column_names, with_targets
 from nndsl.cli.making import generate_states, generate_steps, generate_text, sample, settling
+from nndsl.cli.models import load_weights, open_model
 from nndsl.cli.opening import (
     check_sized,
     files_of,
-    is_model,
-    open_spec,
-    refuse_spec_options,
     waiting_layers,
-    with_shapes,
 )
 from nndsl.cli.pictures import draw_results
 from nndsl.cli.reports import show_scores
@@ -42,13 +36,12 @@ from nndsl.errors import ZooError, counted
 from nndsl.lower.programs import predictors_of
 from nndsl.lower.sampling import sampled_layers
 from nndsl.runtime.model import Model
-from nndsl.runtime.model_file import read_model
 from nndsl.runtime.progress import Report, progress
 from nndsl.tensor.program import Array
 
 
 def execute(options: Namespace) -> None:
-    model = _open_model(options)
+    model = open_model(options, options.target, options.threads)
     _check_request(model, options)
     if options.sample:
         _make_ready(model, options)
@@ -61,18 +54,6 @@ def execute(options: Namespace) -> None:
         _from_whole_file(model, options)
     else:
         _predict(model, options)
-
-
-def _open_model(options: Namespace) -> Model:
-    if is_model(options.spec):
-        given = {"-D": options.params, "--network": options.network, "--shape": options.shape}
-        refuse_spec_options(options.spec, given | {"--weights": options.weights, "--untrained": options.untrained})
-        return load_model(options.spec, options.target, seed=options.seed, threads=options.threads)
-    spec = with_shapes(open_spec(options.spec, options), options.shape)
-    if spec.graph.weights and not (options.weights or options.untrained):
-        hint = "run the model that `nndsl train` writes, give `--weights FILE`, or say `--untrained`"
-        raise ZooError(f"`{spec.graph.name}` has not been trained, so its outputs would mean nothing", hint=hint)
-    return Model(spec, options.target, seed=options.seed or 0, threads=options.threads)
 
 
 def _check_request(model: Model, options: Namespace) -> None:
@@ -129,14 +110,7 @@ def _choose_columns(model: Model, dataset: Dataset, options: Namespace) -> None:
 def _make_ready(model: Model, options: Namespace, examples: Examples | None = None) -> None:
     check_sized([name for name in waiting_layers(model.spec.graph) if not (examples and name in examples.x)])
     if options.weights:
-        _load_weights(model, options.weights)
-
-
-def _load_weights(model: Model, path: Path) -> None:
-    model.load_weights(path)
-    with suppress(ZooError):  # plain weights, with no model around them
-        if read_model(path).preparation.scaling:
-            note(f"`--weights` takes values as they are; to scale them as in training, use `nndsl run {path}`")
+        load_weights(model, options)
 
 
 def _from_whole_file(model: Model, options: Namespace) -> None:

@@ -29,9 +29,13 @@ class Need(NamedTuple):
     directed: bool = False
 
 
+def all_needs(layers: Mapping[str, Layer], connections: Sequence[Connection]) -> list[Need]:
+    return [*_needs_within(layers), *(need for c in connections if not c.symmetric for need in _needs_across(c))]
+
+
 def order_signals(layers: Mapping[str, Layer], connections: Sequence[Connection]) -> tuple[Signal, ...]:
     """Every signal after those that it needs in the same step."""
-    needs = [*_needs_within(layers), *(need for c in connections if not c.symmetric for need in _needs_across(c))]
+    needs = all_needs(layers, connections)
     now: dict[Signal, list[Signal]] = {
         Signal(layer.name, "value", name): [] for layer in layers.values() for name in layer.cell.values
     }

@@ -30,6 +30,7 @@ from nndsl.runtime.preparation import Preparation
 from nndsl.runtime.reading import reading
 from nndsl.runtime.sampling import sample
 from nndsl.runtime.shortcut import shortcut_for, signature
+from nndsl.runtime.state_dict import from_state_dict, is_state_dict
 from nndsl.runtime.stream import Stream
 from nndsl.runtime.weights import Weights
 from nndsl.tensor.program import Array, Program
@@ -177,9 +178,17 @@ class Model:
         saved = model_file.Saved(self.spec, self.weights, self.preparation, self.seed, self._chosen_dtype)
         model_file.write_model(path, saved)
 
+    def to_onnx(self, path: PathLike, *, lengths: bool = False, read: str | Sequence[str] | None = None) -> None:
+        """Writes what a call computes as an ONNX file. With `lengths`, that takes an input of this name too."""
+        from nndsl.onnx.exporting import export
+
+        export(self, path, lengths, read)
+
     def load_weights(self, path: PathLike) -> None:
-        """Takes every weight from a safetensors file, by key."""
+        """Takes every weight from a safetensors file, by key, or from a PyTorch `state_dict` by layer name."""
         weights = model_file.read_weights(path)
+        if is_state_dict(weights, self.engine.graph):
+            weights = from_state_dict(weights, self.engine.graph, path)
         _check_complete(self.engine.spec, weights, path)
         self.weights.update(weights)
 

@@ -98,9 +98,20 @@ def read_weights(path: PathLike) -> Mapping[str, Any]:
 def _read(path: PathLike) -> tuple[dict[str, Array], dict[str, str]]:
     try:
         with explained("read", path), Path(path).open("rb"), safetensors.safe_open(path, "numpy") as file:
-            return {key: file.get_tensor(key) for key in file.keys()}, file.metadata() or {}  # noqa: SIM118
+            types = {key: file.get_slice(key).get_dtype() for key in file.keys()}  # noqa: SIM118
+            wide = _widened(path) if "BF16" in types.values() else {}
+            return {key: wide[key] if key in wide else file.get_tensor(key) for key in types}, file.metadata() or {}
     except (safetensors.SafetensorError, TypeError) as error:
         raise ZooError(f"{path} is not a whole safetensors file of NumPy types: {error}") from None
+
+
+def _widened(path: PathLike) -> dict[str, Array]:
+    """The bfloat16 tensors, which NumPy has no type for. Each number is the upper half of a float32."""
+    return {
+        key: (np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16).view(np.float32).reshape(tensor["shape"])
+        for key, tensor in safetensors.deserialize(Path(path).read_bytes())
+        if tensor["dtype"] == "BF16"
+    }
 
 
 def _weights(path: PathLike, tensors: Mapping[str, Array]) -> dict[str, Any]:

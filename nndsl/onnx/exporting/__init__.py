@@ -1,0 +1,102 @@
+"""A `Model` as an ONNX file."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import onnx
+from onnx import helper
+
+from nndsl.errors import ZooError
+from nndsl.files import PathLike, write_whole
+from nndsl.graph.ir import Graph, Layer, Signal
+from nndsl.graph.responses import is_random
+from nndsl.lower.programs import needed_for
+from nndsl.lower.upward import settled_layers
+from nndsl.onnx.exporting.builder import WHOLE, Builder, Names, initializers
+from nndsl.onnx.exporting.edges import Edges, declared
+from nndsl.onnx.exporting.forward import forward
+from nndsl.onnx.exporting.network import Network
+from nndsl.onnx.exporting.timeline import Timeline
+from nndsl.runtime.preparation import Preparation
+from nndsl.runtime.reading import reading
+
+if TYPE_CHECKING:
+    from nndsl.runtime.model import Model
+
+OPSET, IR_VERSION = 20, 9
+LARGEST_WEIGHTS = 2_000_000_000  # bytes; a protobuf message ends at 2 GiB
+LENGTHS = "lengths"
+
+
+def export(model: Model, path: PathLike, lengths: bool = False, read: str | Sequence[str] | None = None) -> None:
+    """What `Model.to_onnx` does."""
+    write_whole(path, exported(model, lengths, read).SerializeToString(deterministic=True))
+
+
+def exported(model: Model, lengths: bool, read: str | Sequence[str] | None) -> onnx.ModelProto:
+    storage = model.weights.storage
+    graph = storage.directed
+    wanted = reading(storage.graph, [layer.name for layer in storage.graph.inputs], read)
+    inputs = _inputs(storage.graph, graph, [layer for layer, _ in wanted.values])
+    if lengths and not graph.sequential:
+        raise ZooError("this network has no time, so it takes no `lengths`")
+    if lengths and LENGTHS in (*wanted.names, *(layer.name for layer in inputs)):
+        raise ZooError(f"a layer has the name of the input `{LENGTHS}`", graph.layers[LENGTHS].span, "rename the layer")
+
+    names = Names({layer.name for layer in inputs})
+    results = [names.fresh(f"{name}.out" if name in names.taken else name) for name in wanted.names]
+    build = Builder(names)
+    timeline = Timeline(build, inputs[0].name, names.fresh(LENGTHS) if lengths else None)
+    edges = Edges(graph, model.preparation.scaling, timeline)
+    network = Network(graph, dict(model.weights), timeline, {x.name: edges.taken(x, x.name) for x in inputs})
+    signals = [Signal(layer, "value", value) for layer, value in wanted.values]
+    frame = forward(network, signals)
+    for name, signal in zip(results, signals, strict=True):
+        build.publish(edges.given_back(graph.layers[signal.layer], signal.name, frame.value(signal)), name)
+
+    taken = [declared(layer.name, layer, is_input=True) for layer in inputs]
+    if timeline.lengths:
+        taken.append(helper.make_tensor_value_info(timeline.lengths, WHOLE, ["batch"]))
+    given = [declared(name, graph.layers[x.layer], is_input=False) for name, x in zip(results, signals, strict=True)]
+    return _file(graph, model.preparation, build, taken, given)
+
+
+def _inputs(original: Graph, graph: Graph, results: Sequence[str]) -> list[Layer]:
+    """Those that the results need; or all, if those only need to know how many rows there are."""
+    needed = needed_for(graph, results, ())
+    visible = {name for group in original.groups for name in group.visible}
+    settling = (needed & settled_layers(original)) | (visible & set(results))
+    for layer in original.layers.values():
+        if layer.name in settling:
+            group = original.group_of(layer.name)
+            hint = f"its upward pass can be: read `{group.hidden[-1]}`" if group and group.is_stack else None
+            raise ZooError(f"`{layer.name}` must settle, so it cannot be exported", layer.span, hint)
+    inputs = [graph.layers[layer.name] for layer in original.inputs]
+    if not inputs:
+        drawn = "".join(
+            [f", and `{x.name}` draws random numbers" for x in graph.layers.values() if is_random(x.cell)][:1]
+        )
+        raise ZooError(f"`{graph.name}` cannot be exported: it has no input{drawn}")
+    return [layer for layer in inputs if layer.name in needed] or inputs
+
+
+def _file(
+    graph: Graph,
+    preparation: Preparation,
+    build: Builder,
+    inputs: Sequence[onnx.ValueInfoProto],
+    outputs: Sequence[onnx.ValueInfoProto],
+) -> onnx.ModelProto:
+    nodes, foreign = build.written(output.name for output in outputs)
+    size = sum(build.names.constants[name].nbytes for name in foreign if name in build.names.constants)
+    if size > LARGEST_WEIGHTS:
+        raise ZooError(f"the weights take {size:,} bytes, and an exported file holds at most {LARGEST_WEIGHTS:,}")
+    body = helper.make_graph(nodes, graph.name, inputs, outputs, initializers(build.names, foreign), graph.title)
+    opsets = [helper.make_opsetid("", OPSET)]
+    file = helper.make_model(body, opset_imports=opsets, ir_version=IR_VERSION, producer_name="nndsl")
+    recorded = {"classes": preparation.classes, "vocabulary": preparation.vocabulary, "columns": preparation.columns}
+    helper.set_model_props(file, {name: json.dumps(value) for name, value in recorded.items() if value})
+    return file

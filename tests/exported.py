@@ -1,0 +1,77 @@
+"""Runs exported files in ONNX Runtime, beside the model that they came from."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from random_networks import entries
+
+TOLERANCE = 1e-4
+EXTENTS = ((1, 1, 12), (3, 7, 17), (5, 4, 14))  # batch, time, and each `?`
+
+
+def nudged(model):
+    """Every weight off its start, since a bias of 0 or a scale of 1 hides faults."""
+    random = np.random.default_rng(0)
+    for key, weight in model.weights.items():
+        if not model.spec.graph.weights[key].is_lateral:
+            moved = weight.copy()
+            values = entries(moved)
+            spread = 0.3 / np.sqrt(max(9, values.size / weight.shape[0]))
+            values[:] = (values + random.uniform(-spread, spread, values.size)).astype(np.float32)
+            model.weights[key] = moved
+    return model
+
+
+def session_of(path):
+    onnx.checker.check_model(path, full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(path, options)
+
+
+def operators(path):
+    return [node.op_type for node in onnx.load(path).graph.node]
+
+
+def data_for(graph, rows, steps, size, lengths):
+    """Padding holds what would spoil any result that it reached."""
+    random, data = np.random.default_rng([rows, steps]), {}
+    for layer in graph.inputs:
+        lead = (rows, steps)[: 1 + layer.per_step]
+        if layer.cell.encoding == "tokens":
+            values = random.integers(layer.sizes[0], size=lead)
+        elif layer.cell.encoding == "index":
+            ahead = (steps if lengths is None else lengths[:, None]) - np.arange(steps)
+            values = random.integers(
+                ahead.clip(1) if (layer.name, True) in graph.indexes else 1 + np.arange(steps), size=lead
+            )
+        else:
+            shape = [length or size + axis for axis, length in enumerate(layer.shape)]
+            values = random.standard_normal((*lead, *shape), np.float32)
+        if lengths is not None:
+            values[np.arange(steps) >= lengths[:, None]] = np.nan if values.dtype.kind == "f" else 10**6
+        data[layer.name] = values
+    return data
+
+
+def assert_same(found, wanted, name=""):
+    assert found.shape == wanted.shape, name
+    tolerance = TOLERANCE * np.abs(wanted).max(initial=1)
+    np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance, equal_nan=False, err_msg=name)
+
+
+def assert_agrees(model, folder, read=None):
+    """With and without `lengths`, where there is time. Gives the operators of the file without."""
+    graph, path = model.spec.graph, folder / "model.onnx"
+    read = read or [layer.name for layer in graph.results]
+    for ragged in [True, False] if graph.sequential else [False]:
+        model.to_onnx(path, lengths=ragged, read=read)
+        session = session_of(path)
+        for rows, steps, size in EXTENTS:
+            lengths = 1 + (np.arange(rows) * 3 + 2) % steps if ragged else None
+            data = data_for(graph, rows, steps, size, lengths)
+            given = data | {"lengths": lengths}
+            found = session.run(None, {x.name: given[x.name] for x in session.get_inputs()})
+            for result, (name, wanted) in zip(found, model(data, lengths, read=read).items(), strict=True):
+                assert_same(result, wanted, name)
+    return operators(path)

@@ -1,0 +1,53 @@
+"""Exported files give, in ONNX Runtime, what the reference gives: at any batch size and length."""
+
+from dataclasses import replace
+
+import pytest
+from exported import assert_agrees, nudged
+from random_networks import SEEDS, case
+
+import nndsl
+from nndsl.api import shipped_specs
+from nndsl.cli.opening import waiting_layers
+
+REFUSED = {
+    "adversarial": "`z` draws",
+    "bayesian": "`d[12]` draws",
+    "boltzmann": "`v` must settle",
+    "hopfield": "`state` must settle",
+    "inverse_graphics": "`z` draws",
+    "rbm": "`v` must settle",
+    "variational_autoencoder": "`z` draws",
+}
+OTHER_NETWORKS = [("gru", "ResetFirstGRU"), ("lstm", "PeepholeLSTM"), ("autoencoder", "TiedAutoencoder")]
+OTHER_NETWORKS += [("reversible", "Inverse"), ("residual", "Plain")]
+
+
+def shipped(name, network=None):
+    model = nndsl.load(name, network=network).compile("reference")
+    while waiting := [x for x in waiting_layers(model.spec.graph) if model.spec.graph.layers[x].shape is None]:
+        model.bind_shapes({layer: [5] for layer in waiting})
+    return nudged(model)
+
+
+@pytest.mark.parametrize(("name", "network"), [(x, None) for x in shipped_specs() if x not in REFUSED] + OTHER_NETWORKS)
+def test_a_deterministic_zoo_spec(name, network, tmp_path):
+    assert_agrees(shipped(name, network), tmp_path)
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_the_other_zoo_specs_are_refused_by_layer(name, tmp_path):
+    with pytest.raises(nndsl.ZooError, match=REFUSED[name]):
+        shipped(name).to_onnx(tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_network(seed, tmp_path):
+    given = case(seed)
+    if "noise[" in given.text:
+        with pytest.raises(nndsl.ZooError, match="draws random numbers"):
+            given.model("reference").to_onnx(tmp_path / "model.onnx")
+        steady = given.text.replace("noise[", "input[").replace("gaussian[", "hidden[").replace(", always=true", "")
+        given = replace(given, text=steady)
+    assert_agrees(given.model("reference"), tmp_path)
