@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from nndsl.errors import NotConverged, ZooError
 
 if TYPE_CHECKING:
-    from nndsl.api import Network, load, load_model, parse
+    from nndsl.api import Network, from_onnx, load, load_model, parse
     from nndsl.runtime.model import Model
 
-__all__ = ["Model", "Network", "NotConverged", "ZooError", "load", "load_model", "parse"]
+__all__ = ["Model", "Network", "NotConverged", "ZooError", "from_onnx", "load", "load_model", "parse"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Where Python programs start: `load`, `parse`, `load_model` and the `Network` that they give.
+"""Where Python programs start: `load`, `parse`, `load_model`, `from_onnx` and the `Network` that they give.
 
 The later stages are imported when first needed, so that checking and drawing stay quick.
 """
@@ -6,7 +6,7 @@ The later stages are imported when first needed, so that checking and drawing st
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -117,6 +117,22 @@ def load_model(
     from nndsl.runtime.model import Model
 
     return Model.load(path, target, seed, dtype, threads)
+
+
+def from_onnx(
+    path: PathLike,
+    target: str = "cpu",
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    seed: int = 0,
+    dtype: str | None = None,
+    threads: int | None = None,
+) -> Model:
+    """A model that takes and gives arrays as the ONNX file does. `shapes` fixes the last sizes of its inputs."""
+    from nndsl.onnx.importing import imported
+    from nndsl.runtime.model import Model
+
+    return Model.of(imported(path, shapes or {}), target, seed, dtype, threads)
 
 
 def _spec(source: Source, path: Path | None, params: Mapping[str, object] | None, network: str | None) -> Spec:

@@ -10,7 +10,7 @@ from nndsl.cli.terminal import harmless
 
 STAGES = ("tree", "graph", "program", "plan", "source", "llvm", "assembly")
 SPEC = "a .zoo file, or the name of a shipped spec"
-SPEC_OR_MODEL = "a .zoo file, the name of a shipped spec, or a .safetensors model"
+SPEC_OR_MODEL = "a .zoo file, the name of a shipped spec, a .safetensors model, or an .onnx file"
 
 Parser = argparse.ArgumentParser
 
@@ -46,7 +46,7 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", epilog=f"example:\n  {example}"
         )
         add_options(command)
-        if name == "zoo":
+        if name in ("zoo", "import"):
             continue
         add = command.add_argument
         add(
@@ -136,6 +136,14 @@ def _run(parser: Parser) -> None:
     _computing(parser)
 
 
+def _import(parser: Parser) -> None:
+    parser.add_argument("file", metavar="FILE", help="an .onnx file")
+    _output(parser, "DIR", "the folder to write the spec and the model file to", required=True)
+    words = "fix the last sizes of one of the file's inputs, such as image=3,224,224"
+    parser.add_argument("--shape", type=_shape, action="append", default=[], metavar="INPUT=SIZES", help=words)
+    parser.add_argument("--force", action="store_true", help="replace files of the same names")
+
+
 def _export(parser: Parser) -> None:
     _check(parser)
     _output(parser, "FILE", "the .onnx file to write", required=True)
@@ -166,6 +174,7 @@ COMMANDS: dict[str, tuple[Callable[[Parser], None], str, str]] = {
         '  nndsl run plays.safetensors --generate 500 --prime "ROMEO:"\n'
         "  nndsl run digits.safetensors --sample 64 -o digits.png",
     ),
+    "import": (_import, "turn an ONNX file into a spec and a model", "nndsl import resnet18.onnx -o resnet"),
     "export": (_export, "write a model as an ONNX file", "nndsl export penguins.safetensors -o penguins.onnx"),
     "demo": (_demo, "draw, train and score a small network on shipped data", "nndsl demo -o first-try"),
 }

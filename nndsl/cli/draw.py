@@ -8,7 +8,7 @@ from typing import Any
 
 from nndsl.api import load_for_view
 from nndsl.cli.destination import check_destination
-from nndsl.cli.opening import files_of, is_model, refuse_spec_options
+from nndsl.cli.opening import files_of, is_model, read_saved, refuse_spec_options
 from nndsl.cli.terminal import say
 from nndsl.cli.watch import watch
 from nndsl.draw.picture import checked_format, draw
@@ -44,11 +44,9 @@ def _draw(options: Namespace) -> None:
 def _open(name: str, options: Namespace) -> tuple[Spec, Mapping[str, Any] | None]:
     """A spec, and its weights if it is a model. Among several specs, each takes the `-D` options that it knows."""
     if is_model(name):
-        from nndsl.runtime.model_file import read_model
-
         if all(map(is_model, options.specs)):
             refuse_spec_options(name, {"-D": options.params, "--network": options.network})
-        saved = read_model(name)
+        saved = read_saved(name, options)
         return saved.spec, saved.weights
     try:
         return load_for_view(name, dict(options.params), options.network, options.view, options.cell), None

@@ -4,7 +4,7 @@ from argparse import Namespace
 from contextlib import suppress
 
 from nndsl.api import load_model
-from nndsl.cli.opening import is_model, open_spec, refuse_spec_options, with_shapes
+from nndsl.cli.opening import is_model, is_onnx, open_spec, read_onnx, refuse_spec_options, with_shapes
 from nndsl.cli.terminal import note
 from nndsl.errors import ZooError
 from nndsl.runtime.model import Model
@@ -13,8 +13,11 @@ from nndsl.runtime.model_file import read_model
 
 def open_model(options: Namespace, target: str, threads: int | None) -> Model:
     if is_model(options.spec):
-        given = {"-D": options.params, "--network": options.network, "--shape": options.shape}
+        shapes = options.shape and not is_onnx(options.spec)
+        given = {"-D": options.params, "--network": options.network, "--shape": shapes}
         refuse_spec_options(options.spec, given | {"--weights": options.weights, "--untrained": options.untrained})
+        if is_onnx(options.spec):
+            return Model.of(read_onnx(options.spec, options), target, options.seed, None, threads)
         return load_model(options.spec, target, seed=options.seed, threads=threads)
     spec = with_shapes(open_spec(options.spec, options), options.shape)
     if spec.graph.weights and not (options.weights or options.untrained):

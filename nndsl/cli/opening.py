@@ -1,29 +1,51 @@
 """From the arguments to a spec."""
 
+from __future__ import annotations
+
 from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nndsl.api import load
 from nndsl.errors import ZooError, listing, unknown
 from nndsl.graph.ir import Graph
 from nndsl.graph.spec import Spec
 
-MODEL_SUFFIX = ".safetensors"
+if TYPE_CHECKING:
+    from nndsl.runtime.model_file import Saved
+
+MODEL_SUFFIX, ONNX_SUFFIX = ".safetensors", ".onnx"
 
 
 def is_model(name: str | Path) -> bool:
-    return Path(name).suffix.lower() == MODEL_SUFFIX
+    return Path(name).suffix.lower() in (MODEL_SUFFIX, ONNX_SUFFIX)
+
+
+def is_onnx(name: str) -> bool:
+    return Path(name).suffix.lower() == ONNX_SUFFIX
+
+
+def read_onnx(name: str, options: Namespace) -> Saved:
+    """It uses up the `--shape` options, which here name the file's inputs."""
+    from nndsl.onnx.importing import imported
+
+    shapes, options.shape = dict(getattr(options, "shape", ())), []
+    return imported(name, shapes)
+
+
+def read_saved(name: str, options: Namespace) -> Saved:
+    from nndsl.runtime.model_file import read_model
+
+    return read_onnx(name, options) if is_onnx(name) else read_model(name)
 
 
 def open_spec(name: str, options: Namespace) -> Spec:
     """That of a file, a shipped name or a model."""
     if not is_model(name):
         return load(name, dict(options.params), options.network).spec
-    from nndsl.runtime.model_file import read_model
-
     refuse_spec_options(name, {"-D": options.params, "--network": options.network})
-    return read_model(name).spec
+    return read_saved(name, options).spec
 
 
 def refuse_spec_options(model: str, given: dict[str, object]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from nndsl.cli.delivery import check_output, delivery, is_picture
 from nndsl.cli.destination import check_destination
+from nndsl.cli.imported import run_arrays, takes_whole_arrays
 from nndsl.cli.inputs import column_names, with_targets
 from nndsl.cli.making import generate_states, generate_steps, generate_text, sample, settling
 from nndsl.cli.models import load_weights, open_model
@@ -42,6 +43,10 @@ from nndsl.tensor.program import Array
 
 def execute(options: Namespace) -> None:
     model = open_model(options, options.target, options.threads)
+    if takes_whole_arrays(model, options):
+        run_arrays(model, options)
+        return
+    model = model.inner if model.edges else model
     _check_request(model, options)
     if options.sample:
         _make_ready(model, options)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from nndsl.lower.storage import Storage
 from nndsl.lower.upward import check_groups
 from nndsl.runtime import equilibrium, model_file, settling, training
 from nndsl.runtime.batches import Batch, data_of, shapes_to_bind, targets_of
+from nndsl.runtime.edges import Edges
 from nndsl.runtime.engine import Engine, backend_for, dtype_name, remember, whole_number
 from nndsl.runtime.equilibrium import Settled
 from nndsl.runtime.generation import generate
@@ -52,6 +54,7 @@ class Model:
         check_groups(spec.graph)
         self.spec, self.target, self.seed = spec, target, whole_number(seed, "seed", 0)
         self.preparation = Preparation()
+        self.edges: Edges | None = None
         self._backend = backend_for(target, dtype, threads)
         self._chosen_dtype = dtype_name(dtype)
         self._engine: Engine | None = None
@@ -62,10 +65,25 @@ class Model:
         """What `nndsl.load_model` does."""
         saved = model_file.read_model(path)
         _check_complete(saved.spec, saved.weights, path)
+        return cls.of(saved, target, seed, dtype, threads)
+
+    @classmethod
+    def of(
+        cls, saved: model_file.Saved, target: str, seed: int | None, dtype: str | None, threads: int | None
+    ) -> Model:
         seed, dtype = saved.seed if seed is None else seed, dtype or saved.dtype
         model = cls(saved.spec, target, seed=seed, dtype=dtype, threads=threads, weights=saved.weights)
-        model.preparation = saved.preparation
+        model.preparation, model.edges = saved.preparation, saved.edges
         return model
+
+    @cached_property
+    def inner(self) -> Model:
+        """An imported model without its edges: it has the same weights, and takes arrays as its spec describes them."""
+        if not self.edges:
+            raise ZooError("only an imported model has an `inner` one")
+        inner = copy(self)
+        inner.edges = None
+        return inner
 
     @property
     def engine(self) -> Engine:
@@ -85,6 +103,8 @@ class Model:
 
         `x` may name inner layers too, which clamps them: only what follows them runs.
         """
+        if self.edges:
+            return self.edges.call(self.inner.__call__, self.spec.graph, x, lengths, read)
         engine, scaling = self._engine, self.preparation.scaling
         key = x.shape if type(x) is np.ndarray and lengths is None and read is None else signature(x, lengths, read)
         if engine and (shortcut := engine.shortcuts.get(key)):
@@ -124,6 +144,8 @@ class Model:
         A keyword replaces the option of that name in each stage whose rule has it: `epochs=5`, `optimizer="sgd(0.1)"`.
         """
         stages = training.stages_of(self.spec, options)
+        if self.edges:
+            x, y, lengths = self.edges.examples(self.spec.graph, x, y, lengths)
         with self._examples(x, y, lengths, any(stage.rule in SUPERVISED for stage in stages)) as (storage, batch):
             lessons = training.lessons_of(storage, stages, self.seed)
         return training.train(self.engine, storage, batch, lessons, shuffle, progress)
@@ -175,7 +197,7 @@ class Model:
         return generate(self.engine, self.preparation, prime, steps, temperature, seed)
 
     def save(self, path: PathLike) -> None:
-        saved = model_file.Saved(self.spec, self.weights, self.preparation, self.seed, self._chosen_dtype)
+        saved = model_file.Saved(self.spec, self.weights, self.preparation, self.seed, self._chosen_dtype, self.edges)
         model_file.write_model(path, saved)
 
     def to_onnx(self, path: PathLike, *, lengths: bool = False, read: str | Sequence[str] | None = None) -> None:
@@ -265,6 +287,8 @@ class Model:
         self, lower: Callable[..., Program], x: object, y: object, lengths: object, training: bool
     ) -> tuple[Storage, dict[str, Array]]:
         backprop.check_has_loss(self.spec.graph)
+        if self.edges:
+            x, y, lengths = self.edges.examples(self.spec.graph, x, y, lengths)
         with self._examples(x, y, lengths, supervised=True) as (storage, batch):
             mode = Mode(training=training, ragged=lengths is not None, labelled=batch.labelled)
         compiled = self.engine.compiled(lower, storage, mode)

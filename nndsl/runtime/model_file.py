@@ -16,10 +16,11 @@ from nndsl.files import PathLike, explained, write_whole
 from nndsl.graph.ir import Trend
 from nndsl.graph.library import Bundle, reopen
 from nndsl.graph.spec import Spec
+from nndsl.runtime.edges import Edges
 from nndsl.runtime.preparation import Preparation
 from nndsl.tensor.program import Array
 
-FORMAT = 2
+FORMAT = 3
 RESERVED_KEY = "__metadata__"  # by safetensors
 SPARSE_PARTS = (":indices", ":indptr", ":shape")
 
@@ -31,6 +32,7 @@ class Saved:
     preparation: Preparation
     seed: int
     dtype: str | None
+    edges: Edges | None = None
 
 
 def write_model(path: PathLike, saved: Saved) -> None:
@@ -60,6 +62,8 @@ def write_model(path: PathLike, saved: Saved) -> None:
     }
     if spec.trends:  # which a reader of format 1 would pass over, and so give wrong forecasts
         description |= {"format": 2, "trends": {name: asdict(trend) for name, trend in spec.trends.items()}}
+    if saved.edges:  # without which it would take its arrays in another layout
+        description |= {"format": 3, "edges": saved.edges.to_json()}
     description["checksum"] = _checksum(description, tensors)
     write_whole(path, safetensors.numpy.save(tensors, {"nndsl": json.dumps(description)}))
 
@@ -80,11 +84,12 @@ def read_model(path: PathLike) -> Saved:
             description["prelude"], [Source(*entry) for entry in description["sources"]], description["imports"]
         )
         spec = Spec(bundle, reopen(bundle), description["network"], description["params"], description["shapes"])
-        if description["format"] > 1:
+        if "trends" in description:
             trends = description["trends"].items()
             spec = replace(spec, trends={name: Trend(tuple(t["steps"]), tuple(t["offsets"])) for name, t in trends})
         preparation = Preparation.from_json(description["preparation"])
-        return Saved(spec, _weights(path, tensors), preparation, description["seed"], description["dtype"])
+        edges = Edges.from_json(description["edges"]) if "edges" in description else None
+        return Saved(spec, _weights(path, tensors), preparation, description["seed"], description["dtype"], edges)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise ZooError(f"{path} is damaged: its description cannot be read") from None
 

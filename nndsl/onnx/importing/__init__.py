@@ -1,0 +1,124 @@
+"""An ONNX file as a spec, its weights, and the edges that fit the original's arrays to it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError
+from scipy import sparse
+
+from nndsl.errors import Source, ZooError, counted
+from nndsl.files import PathLike, explained
+from nndsl.graph.library import gather
+from nndsl.graph.spec import Spec
+from nndsl.onnx.importing.roles import Input, Role, inputs_of, readings, shown
+from nndsl.onnx.importing.tracing import Tracer
+from nndsl.onnx.importing.walk import Ends, Walk
+from nndsl.onnx.importing.writing import weights_of, written
+from nndsl.runtime.edges import Edge, Edges
+from nndsl.runtime.model_file import Saved
+from nndsl.runtime.preparation import Preparation
+from nndsl.tensor.program import Array
+
+OLDEST_OPSET = 7
+TRIAL_SIZES = ((2, 5), (3, 7))
+"""A free batch and length are tried at these sizes, which must give the same network."""
+
+
+@dataclass
+class _Failure(Exception):
+    """One reading of the inputs' axes that `reached` so many nodes."""
+
+    refusals: list[str]
+    reached: int
+
+
+def imported(path: PathLike, shapes: Mapping[str, Sequence[int]]) -> Saved:
+    """`shapes` fixes the last sizes of inputs."""
+    model = _read(path)
+    try:
+        return converted(model, Path(path).name, shapes)
+    except ZooError as error:
+        raise ZooError(f"cannot import {path}: {error.message}", error.span, error.hint) from None
+
+
+def _read(path: PathLike) -> onnx.ModelProto:
+    """`onnx.load` refuses external data outside the file's folder."""
+    try:
+        with explained("read", path):
+            model = onnx.load(path, "protobuf")
+            onnx.checker.check_model(model)
+    except (DecodeError, onnx.checker.ValidationError, ValueError) as error:
+        raise ZooError(f"{path} is not a valid ONNX file: {str(error).strip().splitlines()[0]}") from None
+    return onnx.inliner.inline_local_functions(model) if model.functions else model
+
+
+def converted(model: onnx.ModelProto, file_name: str, shapes: Mapping[str, Sequence[int]]) -> Saved:
+    opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), OLDEST_OPSET)
+    if not OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
+        raise ZooError(f"it has opset {opset}, and {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()} can be read")
+    if model.graph.sparse_initializer:
+        raise ZooError("it has sparse constants")
+    inputs, failures = inputs_of(model.graph, shapes), list[_Failure]()
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    for batch, steps, roles in readings(inputs):
+        free = batch is None, steps is None
+        sizes = dict.fromkeys((batch or rows, steps or length) for rows, length in TRIAL_SIZES)
+        try:
+            first, *others = (_trial(model, file_name, constants, inputs, roles, Tracer(*n), free) for n in sizes)
+        except _Failure as failure:
+            failures.append(failure)
+            continue
+        if all(_same(first, other) for other in others):
+            return first
+        failures.append(
+            _Failure(["its layers or constants depend on the batch size or the length"], len(model.graph.node))
+        )
+    open_ = [x for x in inputs if None in x.shape[1:]]
+    hint = None
+    if open_:
+        hint = f"if a free size of {open_[0].name!r} {shown(open_[0].shape)} is neither batch nor time, fix it"
+        hint += " with `--shape INPUT=SIZES`, or `shapes=` in Python"
+    if not failures:
+        raise ZooError("its inputs have free sizes other than one batch and one length", hint=hint)
+    refusals = max(failures, key=lambda failure: (failure.reached, -len(failure.refusals))).refusals
+    lines = "".join(f"\n  {line}" for line in refusals)
+    raise ZooError(f"{counted(len(refusals), 'part')} of it cannot be expressed:{lines}", hint=hint)
+
+
+def _trial(
+    model: onnx.ModelProto,
+    file_name: str,
+    constants: Mapping[str, Array],
+    inputs: Sequence[Input],
+    roles: Sequence[Role],
+    tracer: Tracer,
+    free: tuple[bool, bool],
+) -> Saved:
+    walk = Walk(model, tracer, free, dict(constants))
+    layers, taking, giving = walk.run(inputs, roles)
+    if walk.refusals:
+        raise _Failure(walk.refusals, walk.reached)
+    text = written(layers, file_name)
+    spec = Spec(*gather(Source(f"{Path(file_name).stem}.zoo", text.text), None), None, {})
+    is_batched = all(edge.has_batch for edge, _ in (*taking, *giving))
+
+    def named(ends: Ends) -> tuple[Edge, ...]:
+        edges = (replace(edge, layers=tuple(text.names[layer] for layer in own)) for edge, own in ends)
+        return tuple(edge if is_batched else edge.for_one_row() for edge in edges)
+
+    dtype = "float64" if any(edge.dtype == "float64" for edge, _ in giving) else None
+    return Saved(spec, weights_of(spec.graph, text), Preparation(), 0, dtype, Edges(named(taking), named(giving)))
+
+
+def _same(first: Saved, second: Saved) -> bool:
+    def equal(a: Any, b: Any) -> bool:
+        return a.shape == b.shape and (not (a != b).nnz if sparse.issparse(a) else np.array_equal(a, b, equal_nan=True))
+
+    if (first.spec.bundle.sources, first.edges) != (second.spec.bundle.sources, second.edges):
+        return False
+    return all(equal(weight, second.weights[key]) for key, weight in first.weights.items())

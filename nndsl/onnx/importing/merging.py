@@ -1,0 +1,125 @@
+"""Joins the layers that single operators made into those that a person would write."""
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from nndsl.onnx.importing.net import VARIABLE, Arrow, Layer, Port, substituted
+
+NORMS = ("batchnorm", "layernorm")
+LONGEST_FORMULA = 300
+
+
+def merged(layers: Sequence[Layer]) -> list[Layer]:
+    """Those that the outputs need, each after its sources."""
+    layers = _needed(layers)
+    uses = Counter(arrow.source for layer in layers for arrow in layer.arrows)
+    for layer in layers:
+        while not layer.cell and (_share_ports(layer, uses) or _absorb(layer, uses) or _add_up(layer)):
+            pass
+    return _needed(layers)
+
+
+def _needed(layers: Sequence[Layer]) -> list[Layer]:
+    needed = {layer for layer in layers if layer.is_output}
+    for layer in reversed(layers):
+        if layer in needed:
+            needed.update(arrow.source for arrow in layer.arrows)
+    return [layer for layer in layers if layer in needed]
+
+
+def _share_ports(layer: Layer, uses: Counter[Layer]) -> bool:
+    """Two ports that copy the same layer are one."""
+    copies: dict[object, str] = {}
+    for name, port in layer.ports.items():
+        arrow, *others = port.arrows
+        if not others and arrow.weight is None and copies.setdefault(arrow.route, name) != name:
+            layer.formula = substituted(layer.formula, {name: copies[arrow.route]})
+            del layer.ports[name]
+            uses[arrow.source] -= 1
+            return True
+    return False
+
+
+def _absorb(layer: Layer, uses: Counter[Layer]) -> bool:
+    """Takes in a layer that only this one reads."""
+    for name, port in layer.ports.items():
+        for arrow in port.arrows:
+            source = arrow.source
+            is_copy = arrow.route[1:] == ("out", "identity") and (source.shape, source.timed) == (
+                layer.shape,
+                layer.timed,
+            )
+            if not is_copy or uses[source] > 1 or source.backward or any(other.fixed for other in source.arrows):
+                continue
+            if _take_arrows(port, arrow) or (len(port.arrows) == 1 and _take_formula(layer, name, source)):
+                if source.cell or any(inner.learns for inner in source.ports.values()) or layer.purpose.istitle():
+                    layer.purpose = source.purpose
+                if source.name and not (layer.name and (layer.is_output or len(port.arrows) > 1)):
+                    layer.name = source.name
+                return True
+    return False
+
+
+def _take_arrows(port: Port, arrow: Arrow) -> bool:
+    source = arrow.source
+    if source.cell or not source.is_linear:
+        return False
+    inner, place = source.ports[source.formula], port.arrows.index(arrow)
+    if not _can_join(port, inner):
+        return False
+    port.arrows[place : place + 1] = inner.arrows
+    _add_bias(port, inner)
+    return True
+
+
+def _take_formula(layer: Layer, name: str, source: Layer) -> bool:
+    if source.cell:
+        if source.cell not in NORMS or not source.is_linear or not layer.has_activation or layer.is_output:
+            return False
+    elif layer.is_output and not source.has_activation:
+        return False
+    elif len(layer.ports) > 1 and any(arrow.style != "identity" for arrow in source.arrows):
+        return False  # a layer in its own right
+    formula = substituted(layer.formula, {name: source.formula})
+    if len(formula) > LONGEST_FORMULA:
+        return False
+    del layer.ports[name]
+    layer.formula, layer.cell, layer.arguments = formula, source.cell, source.arguments
+    layer.ports, layer.params = layer.ports | source.ports, source.params | layer.params
+    return True
+
+
+def _add_up(layer: Layer) -> bool:
+    """A port adds up all that reaches it, so the sum of two is one port, and an added constant is its bias."""
+    once = {name for name, count in Counter(VARIABLE.findall(layer.formula)).items() if count == 1}
+    for term in ast.walk(ast.parse(layer.formula)):
+        match term:
+            case ast.BinOp(ast.Name(left), ast.Add(), ast.Name(right)) if {left, right} <= once:
+                kept, other = (left, right) if left in layer.ports else (right, left)
+                port = layer.ports.get(kept)
+                if port and other in layer.ports and _can_join(port, layer.ports[other]):
+                    added = layer.ports.pop(other)
+                elif port and other in layer.params and port.learns:
+                    added = Port([], np.broadcast_to(layer.params.pop(other), layer.shape[:1]))
+                else:
+                    continue
+                port.arrows += added.arrows
+                _add_bias(port, added)
+                formula = substituted(layer.formula, {})
+                layer.formula = substituted(re.sub(rf"\b{left} \+ {right}\b", kept, formula), {})
+                return True
+    return False
+
+
+def _can_join(port: Port, other: Port) -> bool:
+    """Two arrows between the same ends would need names."""
+    return not {arrow.route[:2] for arrow in port.arrows} & {arrow.route[:2] for arrow in other.arrows}
+
+
+def _add_bias(port: Port, other: Port) -> None:
+    if other.bias is not None:
+        port.bias = other.bias if port.bias is None else port.bias + other.bias

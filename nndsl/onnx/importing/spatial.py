@@ -1,0 +1,259 @@
+"""Convolutions, pools and resizing. Geometry that the language has no word for becomes a fixed sparse arrow."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from nndsl.graph.styles.spatial import Axis
+from nndsl.memory import check_memory
+from nndsl.onnx.importing.net import Arrow, Layer, Refusal, numbers
+from nndsl.onnx.importing.node import Node, translates
+from nndsl.onnx.importing.tracing import BYTES_PER_VALUE, ZERO, Rows, Tracer, View, sparse_arrow
+from nndsl.tensor.program import Array
+
+PADDINGS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+COORDINATES = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners", "asymmetric")
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+class Window(NamedTuple):
+    """Along one dimension of `length` values, it stands at `places` places."""
+
+    size: int
+    stride: int
+    dilation: int
+    length: int
+    before: int
+    after: int
+    places: int
+
+    def axis(self, padding: int | None) -> Axis:
+        return Axis(self.size, self.stride, padding, self.dilation)
+
+    def suits(self, padding: int | None) -> bool:
+        before, after = (axis := self.axis(padding)).margins(self.length)
+        return (before, (before + self.length + after - axis.reach) // self.stride + 1) == (self.before, self.places)
+
+    @property
+    def taps(self) -> Array:
+        return np.add.outer(np.arange(self.places) * self.stride - self.before, np.arange(self.size) * self.dilation)
+
+
+@translates("Conv")
+def _conv(node: Node) -> View:
+    tracer, weight, groups = node.tracer, node.constant(1), node.attribute("group", 1)
+    rows, table = _image(node)
+    _check_weight(node, table, weight, weight.shape[1] * groups)
+    table, windows = _without_zeros(table, _windows(node, weight.shape[2:], table))
+    if (padding := _padding(windows)) is None:
+        table, padding = np.pad(table, [(0, 0), *((w.before, w.after) for w in windows)], constant_values=ZERO), []
+    shape = (len(weight), *(window.places for window in windows))
+    if groups == 1 and table[0].size == weight[0, 0].size == math.prod(shape[1:]) == 1 and not padding:
+        table, weight, style = table.ravel(), weight.reshape(weight.shape[:2]), "full"
+    else:
+        style = _style("conv", windows, 1, [*padding, *[f"groups={groups}"] * (groups > 1)])
+    arrows = (groups == 1 and tracer.weighted(table, weight, style)) or [Arrow(tracer.layer_of(table), style, weight)]
+    layer = tracer.sum(shape[: table.ndim], arrows, node.constant(2), purpose="conv")
+    return _view(node, rows, tracer.units(layer).reshape(shape), layer)
+
+
+@translates("ConvTranspose")
+def _deconv(node: Node) -> View:
+    tracer, weight, groups = node.tracer, node.constant(1), node.attribute("group", 1)
+    rows, table = _image(node)
+    _check_weight(node, table, weight, len(weight))
+    rank, mode = table.ndim - 1, node.only("auto_pad", *PADDINGS)
+    pads, extras = node.attribute("pads", [0] * 2 * rank), node.attribute("output_padding", [0] * rank)
+    wanted, windows = node.attribute("output_shape"), []
+    for n, (axis, places) in enumerate(zip(_axes(node, weight.shape[2:]), table.shape[1:], strict=True)):
+        full, before = (places - 1) * axis.stride + axis.reach + extras[n], pads[n]
+        length = full - before - pads[rank + n]
+        if wanted or mode.startswith("SAME"):
+            length = wanted[n - rank] if wanted else places * axis.stride
+            if length > full and not wanted:
+                raise Refusal("its window is smaller than its stride, where ONNX leaves SAME padding unclear")
+            before = (max(0, full - length) + (mode != "SAME_UPPER")) // 2
+        windows.append(Window(axis.size, axis.stride, axis.dilation, length, before, 0, places))
+    # It is the transpose of the convolution with these windows. Where no padding says that, the result is cropped.
+    padding, crop = _padding(windows), [slice(None)] * table.ndim
+    if padding is None or (padding == ["padding=same"] and any(w.length != w.places * w.stride for w in windows)):
+        padding, crop[1:] = [], [slice(w.before, w.before + w.length) for w in windows]
+        windows = [w._replace(before=0, length=max(w.before + w.length, _spread(w))) for w in windows]
+    extras = [0 if padding == ["padding=same"] else w.length + 2 * w.before - _spread(w) for w in windows]
+    if any(extra >= w.stride for extra, w in zip(extras, windows, strict=True)):
+        raise Refusal("its output is padded by a whole stride or more")
+    settings = [*padding, *[f"groups={groups}"] * (groups > 1), *[f"output_padding={numbers(extras)}"] * any(extras)]
+    arrow = Arrow(tracer.layer_of(table), _style("deconv", windows, 1, settings), weight)
+    shape = (weight.shape[1] * groups, *(window.length for window in windows))
+    layer = tracer.sum(shape, [arrow], node.constant(2), purpose="deconv")
+    return _view(node, rows, tracer.units(layer)[tuple(crop)], layer if set(map(str, crop)) == {str(crop[0])} else None)
+
+
+@translates("MaxPool", "AveragePool")
+def _pool(node: Node) -> View:
+    tracer, is_max, (rows, table) = node.tracer, node.operator == "MaxPool", _image(node)
+    node.attribute("storage_order")  # it concerns the second output, which is refused
+    windows = _windows(node, node.attribute("kernel_shape"), table, node.attribute("ceil_mode", 0))
+    inside = [(w.taps >= 0) & (w.taps < w.length) for w in windows]
+    if not all(mask.any(1).all() for mask in inside):
+        raise Refusal("one of its windows holds only padding")
+    counts_padding = node.attribute("count_include_pad", 0)
+    if counts_padding and any(w.taps.max() >= w.length + w.after for w in windows):
+        raise Refusal("it counts padding in a window that juts out of it, where runtimes differ")
+    counts_padding = counts_padding and not all(mask.all() for mask in inside)
+    padding, shape = _padding(windows), (len(table), *(window.places for window in windows))
+    if padding is not None and not counts_padding and all(window.dilation == 1 for window in windows):
+        style = _style("maxpool" if is_max else "avgpool", windows, None, padding)
+        arrow = Arrow(tracer.layer_of(table), style)
+    elif is_max:  # lays the windows side by side, with a value of the window in place of any padding
+        for n, (window, mask) in enumerate(zip(windows, inside, strict=True), 1):
+            table = table.take(np.where(mask, window.taps, (window.taps * mask).max(1, keepdims=True)).ravel(), n)
+        arrow = Arrow(tracer.layer_of(table), f"maxpool({numbers(window.size for window in windows)})")
+    else:
+        shares = [mask / (mask.shape[1] if counts_padding else mask.sum(1, keepdims=True)) for mask in inside]
+        arrow = _blend(tracer, table, [_matrix(w.taps, s, w.length) for w, s in zip(windows, shares, strict=True)])
+    layer = tracer.sum(shape, [arrow], purpose="pool")
+    return _view(node, rows, tracer.units(layer), layer)
+
+
+@translates("Resize", "Upsample")
+def _resize(node: Node) -> View:
+    x, tracer, mode = node.view(), node.tracer, node.only("mode", "nearest", "linear")
+    node.only("antialias", 0), node.only("exclude_outside", 0), node.only("keep_aspect_ratio_policy", "stretch")
+    node.attribute("cubic_coeff_a"), node.attribute("extrapolation_value")  # of modes that are refused, as `roi` is
+    is_old = node.opset < 11
+    coordinates = "asymmetric" if is_old else node.only("coordinate_transformation_mode", *COORDINATES)
+    rounding = "floor" if is_old else node.only("nearest_mode", *ROUNDINGS)
+    axes, scales, shape = node.attribute("axes", list(range(x.ndim))), np.ones(x.ndim), np.array(x.shape)
+    if given := node.setting("scales", 1 if is_old else 2):
+        scales[axes] = given
+        shape = np.floor(shape.astype(np.float32) * scales.astype(np.float32)).astype(int)
+    else:
+        shape[axes] = node.constant(3)
+        scales = shape / x.shape
+    if is_old and mode == "nearest" and (scales < 1).any():
+        raise Refusal("before opset 11, ONNX does not say how it rounds when it shrinks")
+    channel = x.ndim - 1 if scales[1] != 1 else 1
+    if scales[0] != 1 or scales[channel] != 1 or not shape.all():
+        raise Refusal("it resizes the batch or the channels, or leaves nothing")
+    rows, table = _image(node, channel)
+    matrices, usual = [], []
+    for n in (n for n in range(1, x.ndim) if n != channel):
+        sizes = x.shape[n], int(shape[n])
+        matrices.append(_resampling(mode, coordinates, rounding, *sizes, scales[n]))
+        ours = "half_pixel" if mode == "linear" else "asymmetric"
+        same = abs(matrices[-1] - _resampling(mode, ours, "floor", *sizes, sizes[1] / sizes[0])).max() < 1e-6
+        usual.append(sizes[1] / sizes[0] if same and math.floor(sizes[1] / sizes[0] * sizes[0]) == sizes[1] else 0)
+    if all(usual):
+        arrow = Arrow(tracer.layer_of(table), f"interpolate({numbers(usual)}{', linear' * (mode == 'linear')})")
+    else:
+        arrow = _blend(tracer, table, matrices)
+    layer = tracer.sum((len(table), *(matrix.shape[0] for matrix in matrices)), [arrow], purpose="resized")
+    return View(np.moveaxis(rows.ids(tracer.units(layer)[None]), 1, channel), x.dtype, layer)
+
+
+def _resampling(mode: str, coordinates: str, rounding: str, length: int, places: int, scale: float) -> sparse.csr_array:
+    place = np.arange(places)
+    if coordinates == "align_corners":
+        source = place * (length - 1) / max(places - 1, 1)
+        if abs(length * scale - places) > 1e-4:
+            raise Refusal("it aligns corners at a scale that gives no whole size, where runtimes differ")
+    else:
+        source = place / scale if coordinates == "asymmetric" else (place + 0.5) / scale - 0.5
+        source += (length - places / scale) / 2 * (coordinates == "half_pixel_symmetric")
+        source *= places > 1 or coordinates != "pytorch_half_pixel"
+    source = np.clip(source, 0, length - 1)
+    if mode == "nearest":
+        return _matrix(ROUNDINGS[rounding](source.round(6))[:, None], np.ones((places, 1)), length)
+    fraction, whole = np.modf(source)
+    return _matrix(np.stack([whole, whole + 1], 1), np.stack([1 - fraction, fraction], 1), length)
+
+
+def _matrix(taps: Array, shares: Array, length: int) -> sparse.csr_array:
+    used = shares != 0
+    return sparse.csr_array((shares[used], (used.nonzero()[0], taps[used].astype(int))), (len(taps), length))
+
+
+def _blend(tracer: Tracer, table: Array, matrices: Sequence[sparse.csr_array]) -> Arrow:
+    check_memory(len(table) * math.prod(matrix.nnz for matrix in matrices) * BYTES_PER_VALUE, "a sparse arrow")
+    whole = reduce(lambda a, b: sparse.kron(a, b, "csr"), matrices, sparse.eye_array(len(table)))
+    return sparse_arrow(tracer.layer_of(table), whole)
+
+
+def _image(node: Node, channel: int = 1) -> tuple[Rows, Array]:
+    x = node.view()
+    if not 3 <= x.ndim <= 5:
+        raise Refusal("it does not have 1, 2 or 3 dimensions")
+    rows = node.tracer.rows(x.ids, [channel, *(n for n in range(1, x.ndim) if n != channel)])
+    if len(rows.table) > 1:
+        raise Refusal("its first axis is not the batch")
+    return rows, rows.table[0]
+
+
+def _view(node: Node, rows: Rows, units: Array, whole: Layer | None) -> View:
+    return View(rows.ids(units[None]), node.view().dtype, whole)
+
+
+def _check_weight(node: Node, table: Array, weight: Array, channels: int) -> None:
+    size = list(weight.shape[2:])
+    if weight.ndim != table.ndim + 1 or channels != len(table) or node.attribute("kernel_shape", size) != size:
+        raise Refusal(f"its weight of {weight.shape} does not fit its input or its attributes")
+
+
+def _axes(node: Node, sizes: Sequence[int]) -> list[Axis]:
+    strides, dilations = (node.attribute(name) or [1] * len(sizes) for name in ("strides", "dilations"))
+    return [Axis(size, stride, None, gap) for size, stride, gap in zip(sizes, strides, dilations, strict=True)]
+
+
+def _windows(node: Node, sizes: Sequence[int], table: Array, ceil: bool = False) -> list[Window]:
+    mode, pads, windows = node.only("auto_pad", *PADDINGS), node.attribute("pads") or [0] * 2 * len(sizes), []
+    if min(pads) < 0 or (mode == "VALID" and any(pads)):
+        raise Refusal(f"it has `pads` = {pads}")
+    for n, (axis, length) in enumerate(zip(_axes(node, sizes), table.shape[1:], strict=True)):
+        before, after = pads[n :: len(sizes)]
+        if mode.startswith("SAME"):
+            before, after = axis.margins(length)[:: 1 if mode == "SAME_UPPER" else -1]
+        places = (math.ceil if ceil else math.floor)((before + length + after - axis.reach) / axis.stride) + 1
+        places -= bool(ceil) and (places - 1) * axis.stride >= before + length
+        if places < 1:
+            raise Refusal("its window is larger than its input")
+        windows.append(Window(axis.size, axis.stride, axis.dilation, length, before, after, places))
+    return windows
+
+
+def _without_zeros(table: Array, windows: list[Window]) -> tuple[Array, list[Window]]:
+    """Takes over the padding that a `Pad` node has added."""
+    for n, w in enumerate(windows if (table != ZERO).any() else []):
+        kept = np.flatnonzero(np.moveaxis(table != ZERO, n + 1, 0).reshape(w.length, -1).any(1)).tolist()
+        start, end = kept[0], kept[-1] + 1
+        table = table[(*[slice(None)] * (n + 1), slice(start, end))]
+        windows[n] = w._replace(length=end - start, before=w.before + start, after=w.after + w.length - end)
+    return table, windows
+
+
+def _spread(window: Window) -> int:
+    return (window.places - 1) * window.stride + window.axis(0).reach
+
+
+def _padding(windows: Sequence[Window]) -> list[str] | None:
+    """The argument that gives these windows, if one is needed. None if there is none."""
+    if all(window.suits(window.before) for window in windows):
+        return [f"padding={numbers(w.before for w in windows)}"] * any(window.before for window in windows)
+    return ["padding=same"] if all(window.suits(None) for window in windows) else None
+
+
+def _style(name: str, windows: Sequence[Window], usual_stride: int | None, more: Sequence[str]) -> str:
+    stride = [f"stride={numbers(w.stride for w in windows)}"] * any(
+        w.stride != (usual_stride or w.size) for w in windows
+    )
+    dilation = [f"dilation={numbers(w.dilation for w in windows)}"] * any(w.dilation > 1 for w in windows)
+    return f"{name}({', '.join([numbers(w.size for w in windows), *stride, *dilation, *more])})"
