@@ -68,9 +68,10 @@ class _Reader:
         own = self._module(layer.name)
         arrows = [c for c in self.graph.arriving(layer.name) if c.weight]
         by_module: dict[str, list[Connection]] = defaultdict(list)
-        for c in arrows:
-            named = self._module(c.weight or "") if c.owns_weight else own
-            by_module[named if named in self.keys else own].append(c)
+        can_serve_arrows = own in self.keys and "scale" not in layer.cell.params
+        for c in arrows:  # a `name=` that is there only to be tied to leaves the arrow to its layer's module
+            named = self._module(c.weight) if c.weight and c.owns_weight and "->" not in c.weight else own
+            by_module[own if can_serve_arrows and named not in self.keys else named].append(c)
         for name in (*layer.cell.params, *sorted(layer.cell.running)):
             self._put(layer.weight_key(name), own, NORM_FIELDS.get(name, name))
         if layer.cell.running:

@@ -164,6 +164,8 @@ def test_all_that_does_not_fit_is_in_one_message_and_nothing_changes(path):
             "h: lstm[4] -[identity]-> y; x -> h_reverse: lstm[4]",
             "needs `backward=true`",
         ),
+        (nn.LayerNorm(4), "g: pool[3](bias=false) -[full]-> h: layernorm[4]", "needs the `name=`"),
+        (nn.LayerNorm(4), "g: pool[3](bias=false) -[full, name=fc]-> h: layernorm[4]", r"it lacks `fc.weight`"),
         (nn.Linear(3, 4), "h: hidden[4](bias=false)", "has a bias for `h`"),
     ],
 )

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import onnx
@@ -16,12 +17,13 @@ from nndsl.graph.responses import is_random
 from nndsl.lower.programs import needed_for
 from nndsl.lower.upward import settled_layers
 from nndsl.onnx.exporting.builder import WHOLE, Builder, Names, initializers
-from nndsl.onnx.exporting.edges import Edges, declared
 from nndsl.onnx.exporting.forward import forward
+from nndsl.onnx.exporting.layouts import Layouts, declared, declared_edge
 from nndsl.onnx.exporting.network import Network
+from nndsl.onnx.exporting.preparation import Units
 from nndsl.onnx.exporting.timeline import Timeline
 from nndsl.runtime.preparation import Preparation
-from nndsl.runtime.reading import reading
+from nndsl.runtime.reading import Reading, reading
 
 if TYPE_CHECKING:
     from nndsl.runtime.model import Model
@@ -37,31 +39,55 @@ def export(model: Model, path: PathLike, lengths: bool = False, read: str | Sequ
 
 
 def exported(model: Model, lengths: bool, read: str | Sequence[str] | None) -> onnx.ModelProto:
-    storage = model.weights.storage
-    graph = storage.directed
-    wanted = reading(storage.graph, [layer.name for layer in storage.graph.inputs], read)
+    storage, edges = model.weights.storage, model.edges
+    graph, wanted = storage.directed, reading(storage.graph, [layer.name for layer in storage.graph.inputs], read)
     inputs = _inputs(storage.graph, graph, [layer for layer, _ in wanted.values])
-    if lengths and not graph.sequential:
-        raise ZooError("this network has no time, so it takes no `lengths`")
-    if lengths and LENGTHS in (*wanted.names, *(layer.name for layer in inputs)):
-        raise ZooError(f"a layer has the name of the input `{LENGTHS}`", graph.layers[LENGTHS].span, "rename the layer")
+    taken = [*map(declared_edge, edges.inputs)] if edges else [declared(x.name, x, is_input=True) for x in inputs]
+    packing = edges.outputs if edges and read is None else ()
+    build = Builder(names := Names({x.name for x in taken}))
+    results = [
+        names.fresh(f"{name}.out" if name in names.taken else name)
+        for name in [edge.name for edge in packing] or wanted.names
+    ]
 
-    names = Names({layer.name for layer in inputs})
-    results = [names.fresh(f"{name}.out" if name in names.taken else name) for name in wanted.names]
-    build = Builder(names)
-    timeline = Timeline(build, inputs[0].name, names.fresh(LENGTHS) if lengths else None)
-    edges = Edges(graph, model.preparation.scaling, timeline)
-    network = Network(graph, dict(model.weights), timeline, {x.name: edges.taken(x, x.name) for x in inputs})
-    signals = [Signal(layer, "value", value) for layer, value in wanted.values]
-    frame = forward(network, signals)
-    for name, signal in zip(results, signals, strict=True):
-        build.publish(edges.given_back(graph.layers[signal.layer], signal.name, frame.value(signal)), name)
+    layouts = Layouts(build, graph, edges.inputs if edges else ())
+    data, given_lengths = layouts.unpacked() or {x.name: x.name for x in inputs}, layouts.lengths
+    if lengths and not given_lengths:
+        taken.append(_lengths(graph, names))
+        given_lengths = LENGTHS
+    timeline = Timeline(build, data[inputs[0].name], given_lengths)
+    found = _results(model, graph, timeline, {x.name: data[x.name] for x in inputs}, wanted)
 
-    taken = [declared(layer.name, layer, is_input=True) for layer in inputs]
-    if timeline.lengths:
-        taken.append(helper.make_tensor_value_info(timeline.lengths, WHOLE, ["batch"]))
-    given = [declared(name, graph.layers[x.layer], is_input=False) for name, x in zip(results, signals, strict=True)]
+    given = []
+    for number, name in enumerate(results):
+        if packing:
+            build.publish(layouts.packed(packing[number], found), name)
+            given.append(declared_edge(replace(packing[number], name=name)))
+        else:
+            build.publish(found[wanted.names[number]], name)
+            given.append(declared(name, graph.layers[wanted.values[number][0]], is_input=False))
     return _file(graph, model.preparation, build, taken, given)
+
+
+def _results(
+    model: Model, graph: Graph, timeline: Timeline, data: Mapping[str, str], wanted: Reading
+) -> dict[str, str]:
+    units = Units(model.preparation.scaling, timeline)
+    arriving = {name: units.taken(graph.layers[name], tensor) for name, tensor in data.items()}
+    signals = [Signal(layer, "value", value) for layer, value in wanted.values]
+    frame = forward(Network(graph, dict(model.weights), timeline, arriving), signals)
+    return {
+        name: units.given_back(graph.layers[signal.layer], signal.name, frame.value(signal))
+        for name, signal in zip(wanted.names, signals, strict=True)
+    }
+
+
+def _lengths(graph: Graph, names: Names) -> onnx.ValueInfoProto:
+    if not graph.sequential:
+        raise ZooError("this network has no time, so it takes no `lengths`")
+    if names.fresh(LENGTHS) != LENGTHS:
+        raise ZooError(f"another input or output has the name `{LENGTHS}`", hint="rename that layer")
+    return helper.make_tensor_value_info(LENGTHS, WHOLE, ["batch"])
 
 
 def _inputs(original: Graph, graph: Graph, results: Sequence[str]) -> list[Layer]:

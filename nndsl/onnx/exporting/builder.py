@@ -51,7 +51,7 @@ class Names:
     """What a graph shares with the bodies of its scans. New names begin with the `layer` that is being written."""
 
     taken: set[str]
-    layer: str = ""
+    layer: str = "edge"
     counts: Counter[str] = field(default_factory=Counter)
     constants: dict[str, Array] = field(default_factory=dict)
     by_content: dict[tuple[object, ...], str] = field(default_factory=dict)

@@ -97,7 +97,7 @@ def _distances(build: Builder, arrow: Arrow, x: Value) -> Value:
     middle = dense(arrow.weight).mean(0).astype(np.float32)
     centres = dense(arrow.weight).astype(float) - middle
     centred = build("Sub", x.name, middle)
-    lengths = build("Add", build("ReduceSumSquare", centred, [-1]), (centres**2).sum(1))
+    lengths = build("Add", build("ReduceSum", build("Mul", centred, centred), [-1]), (centres**2).sum(1))
     return x.named(
         build("Relu", build("Sub", lengths, build("MatMul", centred, build.constant(2 * centres.T, arrow.label))))
     )

@@ -1,30 +1,19 @@
-"""Between the caller's arrays and the layers: tokens, scaling, trends and padding."""
+"""Between the data's own units and the layers': tokens, scaling, trends and padding."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
-import onnx
-from onnx import helper
 
-from nndsl.graph.ir import Graph, Layer
-from nndsl.onnx.exporting.builder import FLOAT, WHOLE, Scan, Value
+from nndsl.graph.ir import Layer
+from nndsl.onnx.exporting.builder import FLOAT, Scan, Value
 from nndsl.onnx.exporting.network import rank_of
 from nndsl.onnx.exporting.timeline import Timeline
 from nndsl.runtime.preparation import Scaling
 
 
-def declared(name: str, layer: Layer, is_input: bool) -> onnx.ValueInfoProto:
-    leading = ["batch", "time"][: 1 + layer.per_step]
-    if is_input and layer.cell.encoding != "numbers":
-        return helper.make_tensor_value_info(name, WHOLE, leading)
-    sizes = [size or f"{name}_size_{axis}" for axis, size in enumerate(layer.shape or ())]
-    return helper.make_tensor_value_info(name, FLOAT, [*leading, *sizes])
-
-
 @dataclass
-class Edges:
-    graph: Graph
+class Units:
     scaling: Mapping[str, Scaling]
     timeline: Timeline
     _baselines: dict[str, tuple[str, str]] = field(default_factory=dict)
