@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks import with_nndsl
 from benchmarks.chart import chart
+from benchmarks.imported import Imported
 from benchmarks.interfaces import interfaces
 from benchmarks.peak import peak_operations
 from benchmarks.profile import profile
@@ -30,6 +31,9 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("only", nargs="*", help="run only the rows whose name holds one of these texts")
     parser.add_argument("--unseen", type=int, nargs="?", const=2 * len(FAMILIES), help="draw so many random networks")
+    parser.add_argument(
+        "--onnx", type=Path, nargs="+", metavar="DIR", help="import and race these folders' .onnx files"
+    )
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="for --unseen; new each run")
     parser.add_argument("--seconds", type=float, default=1.0, help="how long to time each library's set-up")
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, usable_cores()}), help="the counts to try")
@@ -44,6 +48,11 @@ def main() -> None:
 
     rows = chosen(unseen(options.seed, options.unseen) if options.unseen else TABLE)
     specials = [] if options.unseen else chosen(SPECIALS)
+    if options.onnx:
+        rows, specials = (
+            [],
+            chosen([Imported(path) for folder in options.onnx for path in sorted(folder.glob("*.onnx"))]),
+        )
     with tempfile.TemporaryDirectory() as folder:
         if options.interfaces:
             _show(interfaces(Path(folder), options.seconds))
@@ -54,7 +63,7 @@ def main() -> None:
             ratios = _race(rows, specials, Race(options.seconds, options.threads, options.without))
             if options.chart:
                 options.chart.write_text(chart(ratios), "utf-8")
-            if not (options.only or options.unseen):
+            if not (options.only or options.unseen or options.onnx):
                 _show(["\n| waiting and memory | measured | at most |\n| --- | ---: | --- |"], waiting(Path(folder)))
 
 
@@ -65,7 +74,9 @@ def _show(*tables: Iterable[object]) -> None:
 
 def _profiles(rows: Sequence[Work], seconds: float) -> None:
     for row in rows:
-        contestant = row.prepare("nndsl", 1) if isinstance(row, Special) else with_nndsl.prepare(row, 1, Path())
+        contestant = (
+            row.prepare("nndsl", 1) if isinstance(row, Special | Imported) else with_nndsl.prepare(row, 1, Path())
+        )
         _show([f"\n{row}\n"], profile(contestant.work, seconds))
 
 

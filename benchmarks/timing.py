@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import psutil
 
+from benchmarks.imported import Imported
 from benchmarks.specialists import Special
 from benchmarks.workloads import Workload
 
@@ -27,7 +28,7 @@ SHORTEST_SAMPLE = 1e-3
 HOPELESS = 2.5
 """A set-up that is this many times slower than the best of its side is not timed again."""
 
-Work = Workload | Special
+Work = Workload | Special | Imported
 
 
 class Time(NamedTuple):
@@ -57,7 +58,7 @@ def _serve(library: str, threads: int, pipe: Connection) -> None:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
     while True:
         match pipe.recv():
-            case Special() as special, _:
+            case Special() | Imported() as special, _:
                 contestant = special.prepare(library, threads)
                 threadpool_limits(threads)
                 pipe.send(contestant.answer)

@@ -8,11 +8,15 @@ from benchmarks.contestant import Contestant
 from benchmarks.workloads import Workload
 
 
-def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
+def session_for(path: Path, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
-    session = onnxruntime.InferenceSession(folder / "network.onnx", options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
+    session = session_for(folder / "network.onnx", threads)
     names, outputs = ([value.name for value in values] for values in (session.get_inputs(), session.get_outputs()))
 
     def infer(*arguments):

@@ -1,5 +1,6 @@
 """OpenVINO, held to float32, on what PyTorch exported with fixed shapes; it shares the caller's arrays."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import openvino
@@ -8,7 +9,8 @@ from benchmarks.contestant import Contestant
 from benchmarks.workloads import Workload
 
 
-def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
+def request_for(path: Path, threads: int, shapes: Sequence[Sequence[int]] = ()) -> openvino.InferRequest:
+    """`shapes` fixes those of the inputs."""
     settings = {
         "INFERENCE_PRECISION_HINT": "f32",
         "PERFORMANCE_HINT": "LATENCY",
@@ -16,7 +18,15 @@ def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
         "ENABLE_HYPER_THREADING": True,
         "CPU_DENORMALS_OPTIMIZATION": True,
     }
-    request = openvino.Core().compile_model(folder / "network.onnx", "CPU", settings).create_infer_request()
+    core = openvino.Core()
+    model = core.read_model(path)
+    if shapes:
+        model.reshape({number: list(shape) for number, shape in enumerate(shapes)})
+    return core.compile_model(model, "CPU", settings).create_infer_request()
+
+
+def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
+    request = request_for(folder / "network.onnx", threads)
     streams = workload.call == "stream.step"
 
     def infer(*arguments):

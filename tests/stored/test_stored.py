@@ -33,3 +33,10 @@ def test_format_2_follows_its_trend(target):
     seen = scaled[-1] - [before + trend.offsets[0], 0]
     forecast = model.weights["u->y"] @ seen + model.weights["y.bias"] + [average + trend.offsets[0], 0]
     assert_close(model(x[None])[0, -1], forecast * scaling.spread + scaling.centre, dtype=model.engine.backend.dtype)
+
+
+def test_format_3_keeps_its_edges(target):
+    """It was imported from a convolution of size 1 between two transposes, which `@` does alone."""
+    model = nndsl.load_model(Path(__file__).with_name("format_3.safetensors"), target)
+    x = np.arange(24.0).reshape(2, 2, 3, 2)
+    assert_close(model({"image:0": x}), x @ [[1, 3, 5], [2, 4, 6]] + [0.5, 0, -0.5])

@@ -20,6 +20,7 @@ from nndsl.onnx.importing.tracing import Tracer
 from nndsl.onnx.importing.walk import Ends, Walk
 from nndsl.onnx.importing.writing import weights_of, written
 from nndsl.runtime.edges import Edge, Edges
+from nndsl.runtime.engine import whole_number
 from nndsl.runtime.model_file import Saved
 from nndsl.runtime.preparation import Preparation
 from nndsl.tensor.program import Array
@@ -39,6 +40,9 @@ class _Failure(Exception):
 
 def imported(path: PathLike, shapes: Mapping[str, Sequence[int]]) -> Saved:
     """`shapes` fixes the last sizes of inputs."""
+    if not (isinstance(shapes, Mapping) and all(isinstance(sizes, Sequence) for sizes in shapes.values())):
+        raise ZooError(f"`shapes` is a dict of sizes by the name of an input, not {shapes!r}")
+    shapes = {name: [whole_number(size, name, 1) for size in sizes] for name, sizes in shapes.items()}
     model = _read(path)
     try:
         return converted(model, Path(path).name, shapes)

@@ -17,10 +17,11 @@ from nndsl.tensor.program import Array
 def _gemm(node: Node) -> View:
     x, matrix, tracer = node.view(), node.constant(1), node.tracer
     x = replace(x, ids=x.ids.T) if node.attribute("transA", 0) else x
-    product = _product(tracer, x, (matrix if node.attribute("transB", 0) else matrix.T) * node.attribute("alpha", 1))
+    weight = (matrix if node.attribute("transB", 0) else matrix.T) * node.attribute("alpha", 1)
     beta, addend = node.attribute("beta", 1), node.given(2)
-    if addend is None:
-        return product
+    if addend is None or (not isinstance(addend, View) and addend.shape == weight.shape[:1]):
+        return _product(tracer, x, weight, None if addend is None else addend * beta)
+    product = _product(tracer, x, weight)
     if isinstance(addend, View):
         return applied(tracer, "{0} + {1} * {2}", [product, np.array(beta), addend], x.dtype)
     return applied(tracer, "{0} + {1}", [product, addend * beta], x.dtype)
@@ -56,7 +57,7 @@ def _gather(node: Node) -> Value | Sequence[Value]:
     return [View(rows.ids(tracer.units(layer).reshape(1, *matrix.shape[1:])), matrix.dtype, layer)]
 
 
-def _product(tracer: Tracer, x: View, weight: Array) -> View:
+def _product(tracer: Tracer, x: View, weight: Array, bias: Array | None = None) -> View:
     """Over the last axis. At several places of one row, it is a convolution of size 1."""
     if x.shape[-1:] != weight.shape[1:]:
         raise Refusal(f"its matrix takes {weight.shape[1]} values, but its input is {x.shape}")
@@ -64,5 +65,5 @@ def _product(tracer: Tracer, x: View, weight: Array) -> View:
     table, places = tracer.by_channel(rows.table)
     style, weight = "conv(1)" if table.ndim > 1 else "full", weight.reshape(*weight.shape, *[1] * (table.ndim - 1))
     arrows = tracer.weighted(table, weight, style) or [Arrow(tracer.layer_of(table), style, weight)]
-    layer = tracer.sum((len(weight), *table.shape[1:]), arrows, purpose="dense")
+    layer = tracer.sum((len(weight), *table.shape[1:]), arrows, bias, purpose="dense")
     return View(rows.ids(tracer.units(layer).reshape(len(weight), -1).T[places]), x.dtype, layer)

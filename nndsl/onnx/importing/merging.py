@@ -55,8 +55,11 @@ def _absorb(layer: Layer, uses: Counter[Layer]) -> bool:
             )
             if not is_copy or uses[source] > 1 or source.backward or any(other.fixed for other in source.arrows):
                 continue
+            if "mean(" in layer.formula and "mean(" not in source.formula and _reads(layer)[name] > 1:
+                continue  # a norm that was spelt out stays a layer of its own
+            is_alone = len(layer.ports) == 1
             if _take_arrows(port, arrow) or (len(port.arrows) == 1 and _take_formula(layer, name, source)):
-                if source.cell or any(inner.learns for inner in source.ports.values()) or layer.purpose.istitle():
+                if is_alone and (layer.purpose.istitle() or not layer.purpose):  # so far, that of an activation
                     layer.purpose = source.purpose
                 if source.name and not (layer.name and (layer.is_output or len(port.arrows) > 1)):
                     layer.name = source.name
@@ -95,7 +98,7 @@ def _take_formula(layer: Layer, name: str, source: Layer) -> bool:
 
 def _add_up(layer: Layer) -> bool:
     """A port adds up all that reaches it, so the sum of two is one port, and an added constant is its bias."""
-    once = {name for name, count in Counter(VARIABLE.findall(layer.formula)).items() if count == 1}
+    once = {name for name, count in _reads(layer).items() if count == 1}
     for term in ast.walk(ast.parse(layer.formula)):
         match term:
             case ast.BinOp(ast.Name(left), ast.Add(), ast.Name(right)) if {left, right} <= once:
@@ -108,11 +111,17 @@ def _add_up(layer: Layer) -> bool:
                 else:
                     continue
                 port.arrows += added.arrows
+                if port.learns and len(layer.ports) == 1:
+                    layer.purpose = "conv" if len(layer.shape) > 1 else "dense"
                 _add_bias(port, added)
                 formula = substituted(layer.formula, {})
                 layer.formula = substituted(re.sub(rf"\b{left} \+ {right}\b", kept, formula), {})
                 return True
     return False
+
+
+def _reads(layer: Layer) -> Counter[str]:
+    return Counter(VARIABLE.findall(layer.formula))
 
 
 def _can_join(port: Port, other: Port) -> bool:

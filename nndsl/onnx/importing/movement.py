@@ -107,5 +107,5 @@ def _at_ends(tracer: Tracer, ids: Array) -> Array:
     tracer.ends_time = True
     units = ids >> tracer.bits
     for layer, mask in list(tracer.owners(units)):
-        units[mask] += tracer.at_end(tracer.real(layer), first=steps.max() == 1).offset - layer.offset
+        units[mask] += tracer.at_end(tracer.real(layer), first=bool(steps.max() == 1)).offset - layer.offset
     return np.asarray(units << tracer.bits | rows)

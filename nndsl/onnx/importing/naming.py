@@ -8,7 +8,7 @@ from nndsl.onnx.importing.net import Layer
 
 LONGEST_NAME = 40
 MEANINGLESS = re.compile(
-    r"(node_.*|onnx_.*|val_\d+|.*_output_\d+|(Identity|Parameter|Constant|Convolution|Pooling|Times|Plus|Input)_?\d*|[\d_]*|.)",
+    r"(node_.*|onnx_.*|val_\d+|.*_output_\d+|(Identity|Parameter|Constant|Convolution|Pooling|Times|Plus|Input)_?\d*|[\d_]*)",
     re.IGNORECASE,
 )
 WEIGHT = re.compile(r"(.+)[./](weight|kernel|embeddings|gamma)\w*(:\d+)?")
@@ -21,7 +21,7 @@ def identifier(text: str) -> str:
 
 def of_tensor(name: str) -> str:
     plain = "_".join(re.findall(r"[^\W_]+", re.sub(r":\d+$", "", name)))
-    return "" if MEANINGLESS.fullmatch(plain) and plain not in ("input", "x", "y") else identifier(plain)
+    return "" if MEANINGLESS.fullmatch(plain) and plain != "input" else identifier(plain)
 
 
 def of_node(name: str, operator: str, inputs: Iterable[str]) -> str:

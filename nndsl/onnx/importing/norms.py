@@ -15,7 +15,7 @@ from nndsl.onnx.importing.tracing import Tracer, View
 from nndsl.tensor.program import Array
 
 USUAL_EPSILON = 1e-5
-REDUCTIONS = {"ReduceMean": "mean", "ReduceSum": "sum", "ReduceMax": "max"}
+REDUCTIONS = {"ReduceMean": "mean", "ReduceSum": "sum", "ReduceMax": "max", "ReduceL2": "sum"}
 
 
 @translates("Softmax", "LogSoftmax")
@@ -62,13 +62,28 @@ def _groupnorm(node: Node) -> View:
     x, tracer = node.view(), node.tracer
     node.only("stash_type", 1)
     grouped = replace(x, ids=x.ids.reshape(x.shape[0], node.attribute("num_groups", x.shape[1]), -1))
-    normal = applied(tracer, "{0} / {1}", _moments(node, grouped, [2])[1:], x.dtype)
+    normal = applied(tracer, "{0} / {1}", _moments(node, grouped, [2])[1:], x.dtype, "Norm")
     scale, shift = (
         values.repeat(x.shape[1] // len(values)).reshape(-1, *[1] * (x.ndim - 2))
         for values in (node.constant(1), node.constant(2))
     )
     normal = replace(normal, ids=normal.ids.reshape(x.shape))
     return applied(tracer, "{0} * {1} + {2}", [normal, scale, shift], x.dtype, "Norm")
+
+
+@translates("LRN")
+def _local_response(node: Node) -> View:
+    x, tracer, size = node.view(), node.tracer, node.attribute("size")
+    squares = applied(tracer, "{0} ** 2", [x], x.dtype, "Squared")
+    rows = tracer.rows(squares.ids, [1])
+    table, places = tracer.by_channel(rows.table)
+    distances = np.subtract.outer(np.arange(len(table)), np.arange(len(table)))
+    band = ((distances <= (size - 1) // 2) & (distances >= -(size // 2))).astype(x.dtype)
+    style, band = "conv(1)" if table.ndim > 1 else "full", band.reshape(band.shape + (1,) * (table.ndim - 1))
+    layer = tracer.sum(table.shape, [Arrow(tracer.layer_of(table), style, band, fixed=True)], purpose="nearby")
+    sums = View(np.moveaxis(rows.ids(tracer.units(layer).reshape(len(table), -1).T[places]), -1, 1), x.dtype, layer)
+    bias, alpha, beta = node.attribute("bias", 1), node.attribute("alpha", 1e-4), node.attribute("beta", 0.75)
+    return applied(tracer, f"{{0}} / ({bias} + {alpha} / {size} * {{1}}) ** {beta}", [x, sums], x.dtype, "Norm")
 
 
 @translates("GlobalAveragePool", "GlobalMaxPool")
@@ -80,10 +95,13 @@ def _global_pool(node: Node) -> View:
 @translates(*REDUCTIONS)
 def _reduce(node: Node) -> View:
     x, axes, keeps = node.view(), node.setting("axes", 1), node.attribute("keepdims", 1)
+    is_length = node.operator == "ReduceL2"
     if node.attribute("noop_with_empty_axes", 0) and not axes:
-        return x
+        return applied(node.tracer, "abs({0})", [x], x.dtype, "Length") if is_length else x
     axes = normalize_axis_tuple(axes or range(x.ndim), x.ndim)
+    x = applied(node.tracer, "{0} ** 2", [x], x.dtype, "Squared") if is_length else x
     result = _reduced(node.tracer, x, axes, REDUCTIONS[node.operator])
+    result = applied(node.tracer, "sqrt({0})", [result], x.dtype, "Length") if is_length else result
     return result if keeps else replace(result, ids=result.ids.squeeze(axes))
 
 

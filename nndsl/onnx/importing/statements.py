@@ -24,7 +24,9 @@ STANDARD = {
     "x * (0.5 * (erf(x / 1.4142135) + 1))": "gelu",
     "x * 0.5 * (erf(x / 1.4142135) + 1)": "gelu",
 }
-WELL_KNOWN = {"clip(x, 0, 6)": "relu6", TANH_GELU.format("x").replace("**", "^"): "tanh_gelu"} | {
+LAYERNORM = re.compile(r"\(x - mean\(x\)\) / sqrt\(mean\(\(x - mean\(x\)\) \^ 2\) \+ ([-.\de]+)\) \* scale \+ shift")
+WELL_KNOWN = {"clip(0.16666667 * x + 0.5, 0, 1)": "hard_sigmoid", "x * clip(0.16666667 * x + 0.5, 0, 1)": "hard_swish"}
+WELL_KNOWN |= {"x ^ 2": "square", "clip(x, 0, 6)": "relu6", TANH_GELU.format("x").replace("**", "^"): "tanh_gelu"} | {
     formula.format("x", **defaults): re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
     for name, (formula, defaults) in FORMULAS.items()
     if name in ("Softsign", "Mish", "HardSwish", "HardSigmoid", "Selu")
@@ -47,7 +49,8 @@ class Declarations:
     def activation(self, formula: str) -> str:
         if plain := re.fullmatch(r"(\w+)\(x\)", formula):
             return plain[1]
-        return STANDARD.get(formula) or self.declared("function", WELL_KNOWN.get(formula, "curve"), f"(x) = {formula}")
+        wish = WELL_KNOWN.get(formula, "leaky_unit" if formula.startswith("leaky_relu(x,") else "curve")
+        return STANDARD.get(formula) or self.declared("function", wish, f"(x) = {formula}")
 
     def cell(self, wish: str, lines: str) -> str:
         return self.declared("cell", wish, f" {{\n{textwrap.indent(lines, '  ')}\n}}")
@@ -68,6 +71,9 @@ def settle_names(layer: Layer) -> None:
     layer.ports = {terms[name]: layer.ports[name] for name in order}
     if not layer.cell:
         layer.params = {terms[name]: np.broadcast_to(layer.params[name], layer.shape[:1]) for name in params}
+    if norm := LAYERNORM.fullmatch(layer.formula):
+        layer.cell, layer.formula, layer.purpose = "layernorm", "x", "norm"
+        layer.arguments = [f"epsilon={norm[1]}"] * (norm[1] != "1e-05")
 
 
 def _is_literal(values: Array) -> bool:
@@ -90,7 +96,7 @@ def declaration(layer: Layer, declarations: Declarations, size: Callable[[int], 
             f"ports {', '.join(layer.ports)}",
             *(f"param {name} = {int('scale' in name)}" for name in layer.params),
         ]
-        wish = "product" if layer.formula == "x1 * x2" else "gate" if len(layer.ports) > 1 else "scaled"
+        wish = "product" if layer.formula == "x1 * x2" else "combined" if len(layer.ports) > 1 else "scaled"
         cell = declarations.cell(wish, "\n".join([*lines, f"out = {layer.formula}"]))
     elif layer.definition:
         cell = declarations.cell(cell, layer.definition)

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -192,6 +193,8 @@ class Tracer:
         if by_channel.shape[1] > 1 and table.ndim <= 4 and (by_channel == by_channel[:, :1]).all():
             point = self._reshaped(self.layer_of(by_channel[:, 0]), (len(table), *[1] * (table.ndim - 1)))
             return self.sum(table.shape, [Arrow(point, f"interpolate({numbers(table.shape[1:])})")], purpose="spread")
+        if part := self._part_of_sum(table):
+            return part
         arrows = None
         if 1 < table.ndim <= 4 or (table.ndim == 1 and table.size**2 <= LARGEST_DENSE_MAP):
             eye = np.eye(len(table), dtype=np.float32).reshape(len(table), -1, *[1] * (table.ndim - 1))
@@ -219,6 +222,22 @@ class Tracer:
             style = "last" if self.steps > 1 else "identity"
             purpose = "memory" if value != "out" else "first" if first else "final"
             self._known[key] = self.sum(layer.shape, [Arrow(layer, style, value=value)], purpose=purpose)
+        return self._known[key]
+
+    def _part_of_sum(self, table: Array) -> Layer | None:
+        """Some channels of a product, as a split takes them, are the product with some rows of its weight."""
+        if len(found := self.channels(table) or []) != 1:
+            return None
+        layer, _, own = found[0]
+        if layer.cell or not layer.is_linear or len(np.unique(own)) < len(table):
+            return None
+        port = layer.ports[layer.formula]
+        if any(arrow.fixed or not re.fullmatch(r"full|conv\((?!.*groups).*", arrow.style) for arrow in port.arrows):
+            return None
+        if (key := (layer, table.tobytes())) not in self._known:
+            arrows = [replace(arrow, weight=arrow.weight[own]) for arrow in port.arrows]
+            bias = None if port.bias is None else port.bias[own]
+            self._known[key] = self.sum(table.shape, arrows, bias, name=layer.name, purpose=layer.purpose)
         return self._known[key]
 
     def _reshaped(self, layer: Layer, shape: Sizes) -> Layer:
