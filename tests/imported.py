@@ -83,6 +83,8 @@ def assert_agrees(path, model=None, target="reference"):
         assert list(found) == names
         for name, wanted in zip(names, session.run(None, data), strict=True):
             assert_same(found[name], wanted, name)
+        again = model(data)  # which may take a shortcut
+        np.testing.assert_equal(again if len(names) > 1 else {names[0]: again}, found)
     return model
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,12 @@ from nndsl.errors import ZooError, listing, unknown
 from nndsl.graph.ir import Graph
 from nndsl.runtime.batches import numeric
 from nndsl.runtime.engine import remember
+from nndsl.runtime.shortcut import signature
 from nndsl.tensor.program import Array
+
+LARGEST_LOOK_UP = 2**13
+Arrays = Mapping[str, Array]
+Shortcut = Callable[[Callable[..., Any], Any], Any]
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ class Edge:
 class Edges:
     inputs: tuple[Edge, ...]
     outputs: tuple[Edge, ...]
-    _reshapes: dict[tuple[int, ...], tuple[Any, Any]] = field(default_factory=dict, compare=False, repr=False)
+    _shortcuts: dict[Hashable, Shortcut | None] = field(default_factory=dict, compare=False, repr=False)
 
     def to_json(self) -> dict[str, Any]:
         return {"inputs": list(map(asdict, self.inputs)), "outputs": list(map(asdict, self.outputs))}
@@ -97,28 +102,44 @@ class Edges:
 
     def call(self, run: Callable[..., Any], graph: Graph, x: Any, lengths: object, read: object) -> Any:
         """`run` is the call of the model within. What is `read` comes back as its layers have it."""
-        is_plain = type(x) is np.ndarray and lengths is None and read is None
-        if is_plain and (shapes := self._reshapes.get(x.shape)):
-            result = run(x.reshape(shapes[0]) if shapes[0] else x)
-            return result.reshape(shapes[1]) if shapes[1] else result
-        data, lengths, extents = self._data(graph, x, lengths)
-        found = run(next(iter(data.values())) if len(data) == 1 else data, lengths, read=read)
+        key = x.shape if type(x) is np.ndarray and lengths is None and read is None else signature(x, lengths, read)
+        if shortcut := self._shortcuts.get(key):
+            return shortcut(run, x)
+        data, given_lengths, extents = self._data(graph, x, lengths)
+        found = run(_alone(data), given_lengths, read=read)
         if read is not None:
             return found
         by_layer = found if type(found) is dict else {self.outputs[0].layers[0]: found}
-        results = {edge.name: _packed(edge, graph, by_layer, *extents) for edge in self.outputs}
-        if len(results) > 1:
-            return results
-        (result,) = results.values()
-        if is_plain and self.keep_order and result.dtype == found.dtype:
-            (inner,) = data.values()
-            shapes = (
-                None if inner.shape == x.shape else inner.shape,
-                None if found.shape == result.shape else result.shape,
-            )
-            if (inner.size, found.size) == (x.size, result.size) and all(shape != () for shape in shapes):
-                remember(self._reshapes, x.shape, shapes)
-        return result
+        results = {edge.name: _typed(edge, _packed(edge, graph, by_layer, *extents)) for edge in self.outputs}
+        is_usual = given_lengths is None and all(edge.dtype.startswith("float") for edge in self.outputs)
+        if is_usual and key is not None and key not in self._shortcuts:
+            remember(self._shortcuts, key, self._shortcut(graph, x, data, by_layer, results))
+        return _alone(results)
+
+    def _shortcut(self, graph: Graph, x: Any, data: Arrays, found: Arrays, results: Arrays) -> Shortcut | None:
+        """For more calls of these shapes: a reshape on each side if that is all, or else one look-up for each array."""
+        if self.keep_order and type(x) is np.ndarray:
+            inner, shape = _alone(data).shape, _alone(results).shape
+            if (_alone(data).size, _alone(found).size) == (x.size, _alone(results).size):
+                is_same = (inner, shape) == (x.shape, _alone(found).shape)
+                return (lambda run, x: run(x)) if is_same else (lambda run, x: run(x.reshape(inner)).reshape(shape))
+        given = x if type(x) is dict else {self.inputs[0].name: x}
+        sizes = [array.size for arrays in (given, data, found, results) for array in arrays.values()]
+        if not 0 < min(sizes) <= max(sizes) <= LARGEST_LOOK_UP or not all(array.ndim for array in results.values()):
+            return None
+        # The edges only move values, so what they do to numbered ones says where each goes.
+        places, _, extents = self._data(graph, {name: _numbered(array) for name, array in given.items()}, None)
+        takes = [(layer, edge.name, places[layer].copy()) for edge in self.inputs for layer in edge.layers]
+        starts = np.cumsum([0, *(array.size for array in found.values())])
+        numbered = {name: _numbered(found[name]) + start for name, start in zip(found, starts, strict=False)}
+        gives = [(edge.name, _packed(edge, graph, numbered, *extents).copy()) for edge in self.outputs]
+
+        def shortcut(run: Callable[..., Any], x: Any) -> Any:
+            found = run(_alone({layer: (x[name] if type(x) is dict else x).take(at) for layer, name, at in takes}))
+            flat = np.concatenate(list(found.values()), None) if type(found) is dict else found
+            return _alone({name: flat.take(at) for name, at in gives})
+
+        return shortcut
 
     def examples(self, graph: Graph, x: object, y: object, lengths: object) -> tuple[Any, Any, object]:
         """The data, targets and lengths by layer. Targets that do not have an output's rank are classes, and stay."""
@@ -195,5 +216,18 @@ def _packed(edge: Edge, graph: Graph, by_layer: Mapping[str, Array], rows: int, 
     flat = parts[0] if len(parts) == 1 else np.concatenate(parts, 2)
     flat = flat if edge.picks is None else flat.take(edge.picks, 2)
     array = flat.reshape((rows,) * edge.has_batch + (steps,) * edge.has_time + edge.rest)
-    array = array.transpose([edge.axes.index(axis) for axis in range(array.ndim)])
+    return array.transpose([edge.axes.index(axis) for axis in range(array.ndim)])
+
+
+def _typed(edge: Edge, array: Array) -> Array:
+    """Floats stay in the model's own precision."""
     return np.asarray(array, None if edge.dtype.startswith("float") else edge.dtype, "C")
+
+
+def _alone(arrays: Arrays) -> Any:
+    """One array needs no dict."""
+    return next(iter(arrays.values())) if len(arrays) == 1 else arrays
+
+
+def _numbered(array: Array) -> Array:
+    return np.arange(array.size).reshape(array.shape)

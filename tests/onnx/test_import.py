@@ -172,11 +172,8 @@ def test_all_that_cannot_be_expressed_is_named_at_once(path):
     b = Builder()
     x = b.input("x", "batch", 1, 4, 4)
     cubic = b.Resize(x, "", np.float32([1, 1, 2, 2]), mode="cubic", name="zoom")
-    rest = (
-        b.Tan(b.Relu(cubic), name="bend\x1b[2J"),
-        b.Special(x, domain="org.example", name="own"),
-        b.Softmax(x, axis=0),
-    )
+    bent = b.Tan(b.Relu(cubic), name="bend\x1b[2J")
+    rest = b.Special(x, domain="org.example", name="own"), b.Softmax(bent, axis=0)
     assert refusal(b.saved(path, *rest)).splitlines() == [
         f"cannot import {path}: 4 parts of it cannot be expressed:",
         "  Resize 'zoom': it has `mode` = 'cubic'",

@@ -62,7 +62,7 @@ def _read(path: PathLike) -> onnx.ModelProto:
 
 
 def converted(model: onnx.ModelProto, file_name: str, shapes: Mapping[str, Sequence[int]]) -> Saved:
-    opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), OLDEST_OPSET)
+    opset = _opset(model)
     if not OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
         raise ZooError(f"it has opset {opset}, and {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()} can be read")
     if model.graph.sparse_initializer:
@@ -94,6 +94,10 @@ def converted(model: onnx.ModelProto, file_name: str, shapes: Mapping[str, Seque
     raise ZooError(f"{counted(len(refusals), 'part')} of it cannot be expressed:{lines}", hint=hint)
 
 
+def _opset(model: onnx.ModelProto) -> int:
+    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), OLDEST_OPSET)
+
+
 def _trial(
     model: onnx.ModelProto,
     file_name: str,
@@ -103,7 +107,7 @@ def _trial(
     tracer: Tracer,
     free: tuple[bool, bool],
 ) -> Saved:
-    walk = Walk(model, tracer, free, dict(constants))
+    walk = Walk(model, _opset(model), tracer, free, dict(constants))
     layers, taking, giving = walk.run(inputs, roles)
     if walk.refusals:
         raise _Failure(walk.refusals, walk.reached)

@@ -8,7 +8,7 @@ from nndsl.onnx.importing.net import Layer
 
 LONGEST_NAME = 40
 MEANINGLESS = re.compile(
-    r"(node_.*|onnx_.*|val_\d+|.*_output_\d+|(Identity|Parameter|Constant|Convolution|Pooling|Times|Plus|Input)_?\d*|[\d_]*)",
+    r"(node_.*|onnx_.*|val_\d+|n\d+|.*_output_\d+|(Identity|Parameter|Constant|Convolution|Pooling|Times|Plus|Input)_?\d*|[\d_]*)",
     re.IGNORECASE,
 )
 WEIGHT = re.compile(r"(.+)[./](weight|kernel|embeddings|gamma)\w*(:\d+)?")

@@ -12,6 +12,7 @@ from nndsl.onnx.importing.merging import merged
 from nndsl.onnx.importing.net import Arrow, Layer, Refusal
 from nndsl.onnx.importing.node import TRANSLATIONS, Node, Value
 from nndsl.onnx.importing.roles import Input, Role
+from nndsl.onnx.importing.stand_ins import stand_ins
 from nndsl.onnx.importing.tracing import RAW, ZERO, Tracer, View
 from nndsl.runtime.edges import Edge
 
@@ -30,6 +31,7 @@ class Walk:
     """`free` is whether the batch and time are free. `refusals` has a line for each node that cannot be expressed."""
 
     model: onnx.ModelProto
+    opset: int
     tracer: Tracer
     free: tuple[bool, bool]
     values: dict[str, Value]
@@ -51,6 +53,7 @@ class Walk:
                     self._translate(proto, needed)
                 except Refusal as refusal:
                     self.refusals.append(f"{proto.op_type} {_called(proto, number)}: {refusal}")
+                    self.values |= stand_ins(proto, self.opset, self.values, self.tracer)
         outputs: Ends = []
         for value in self.model.graph.output if not self.refusals else ():
             try:
@@ -88,8 +91,7 @@ class Walk:
         if not is_known:  # an earlier node was refused
             return
         from_shape = [name in self._from_shape for name in proto.input]
-        opset = next(entry.version for entry in self.model.opset_import if entry.domain in ("", "ai.onnx"))
-        node, before = Node(proto, opset, inputs, self.tracer, from_shape, self.free), len(self.tracer.layers)
+        node, before = Node(proto, self.opset, inputs, self.tracer, from_shape, self.free), len(self.tracer.layers)
         if is_constant and proto.op_type != "Dropout":
             if any(from_shape) and any(self.free) and proto.op_type not in SHAPE_ARITHMETIC:
                 raise Refusal("it depends on the batch size or the length")
