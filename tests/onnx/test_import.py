@@ -102,6 +102,17 @@ def test_resizing(mode, path):
         assert_agrees(b.saved(path, b.Resize(x, "", scales, coordinate_transformation_mode=coordinates, **how)))
 
 
+def test_tokens_may_come_as_floats_but_are_never_rounded(path):
+    b, table = Builder(), np.float32([[1, 2], [3, 4], [5, 9]])
+    tokens = b.Cast(b.input("x", "batch", 2), to=onnx.TensorProto.INT32)
+    model = nndsl.from_onnx(b.saved(path, b.ReduceMean(b.Gather(table, tokens), [1], keepdims=0)), "reference")
+    assert model(np.float32([[0, 2], [1, 1]])).tolist() == [[3, 5.5], [3, 4]]
+    with pytest.raises(ZooError, match="is not a whole number"):
+        model(np.float32([[0, 1.5]]))
+    assert "has rounded" in refusal(b.saved(path, b.Cast(tokens, to=onnx.TensorProto.FLOAT)))
+    assert "holds int32" in refusal(b.saved(path, tokens))
+
+
 def test_norms_over_channels(path):
     b = Builder()
     x = b.LRN(b.Conv(b.input("x", "batch", 2, 3, 3), b.weight(6, 2, 1, 1)), size=3, alpha=0.9)

@@ -17,5 +17,6 @@ def test_the_examples_run_and_their_file_has_the_listed_fields(target, tmp_path,
     exec(examples.replace('target="cpu"', f"target={target!r}"), {})
     with safetensors.safe_open("counter.safetensors", "numpy") as file:
         fields = json.loads(file.metadata()["nndsl"])
-    listed = re.findall(r"^\| (`.*?) \|", PAGE.partition("## Model files")[2], re.MULTILINE)
-    assert set(re.findall(r"\w+", " ".join(listed))) == fields.keys()
+    table = PAGE.partition("## Model files")[2].partition("`columns` is null")[0]
+    listed = re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
+    assert set(re.findall(r"\w+", " ".join(listed))) == {*fields, "trends"}

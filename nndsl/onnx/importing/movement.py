@@ -7,7 +7,7 @@ import onnx
 
 from nndsl.onnx.importing.net import Refusal
 from nndsl.onnx.importing.node import FLOATS, Node, Value, translates
-from nndsl.onnx.importing.tracing import Tracer, View
+from nndsl.onnx.importing.tracing import RAW, Tracer, View
 from nndsl.tensor.program import Array
 
 ENDLESS = 2**31 - 1
@@ -72,7 +72,12 @@ def _cast(node: Node) -> Value:
     if not isinstance(x, View):
         return x.astype(dtype)
     is_exact = dtype == x.dtype or (x.dtype.kind in "biu" and dtype in (np.int32, np.int64))
-    if not (dtype in FLOATS or is_exact):
+    sources = {layer for layer, _ in node.tracer.owners(x.ids >> node.tracer.bits)}
+    if x.dtype in FLOATS and dtype in (np.int32, np.int64) and all(layer.cell == RAW for layer in sources):
+        node.tracer.counting |= sources  # as Keras takes tokens; a call refuses those that are not whole
+    elif x.dtype.kind == "i" and dtype in FLOATS and sources & node.tracer.counting:
+        raise Refusal("it takes numbers that an earlier `Cast` has rounded")
+    elif not (dtype in FLOATS or is_exact):
         raise Refusal(f"it rounds {x.dtype} to {dtype}")
     return replace(x, dtype=dtype)
 

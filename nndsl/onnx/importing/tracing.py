@@ -80,6 +80,7 @@ class Tracer:
         self.taken: dict[Layer, tuple[Layer, Array]] = {}
         self.lengths: set[Layer | None] = set()
         self.ends_time = False
+        self.counting: set[Layer] = set()
         self._known: dict[object, Layer] = {}
         self._variables = itertools.count()
 

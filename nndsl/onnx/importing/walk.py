@@ -123,7 +123,9 @@ class Walk:
     def _end(self, name: str) -> tuple[Edge, Sequence[Layer]]:
         tracer, view = self.tracer, self.values[name]
         if not isinstance(view, View) or not view.ids.size:
-            raise Refusal("it does not depend on the data")
+            raise Refusal("it is empty, or does not depend on the data")
+        if view.dtype.kind in "iu":
+            raise Refusal(f"it holds {view.dtype}, and layers hold floats")
         steps, rows = np.divmod(tracer.codes(view.ids), tracer.batch)
         batch = _axis_of(rows, range(tracer.batch)) if tracer.batch > 1 else 0 if view.shape[:1] == (1,) else None
         timed = bool(steps.any())
