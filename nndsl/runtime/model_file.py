@@ -16,10 +16,11 @@ from nndsl.files import PathLike, explained, write_whole
 from nndsl.graph.ir import Trend
 from nndsl.graph.library import Bundle, reopen
 from nndsl.graph.spec import Spec
+from nndsl.runtime.edges import Edges
 from nndsl.runtime.preparation import Preparation
 from nndsl.tensor.program import Array
 
-FORMAT = 2
+FORMAT = 3
 RESERVED_KEY = "__metadata__"  # by safetensors
 SPARSE_PARTS = (":indices", ":indptr", ":shape")
 
@@ -31,6 +32,7 @@ class Saved:
     preparation: Preparation
     seed: int
     dtype: str | None
+    edges: Edges | None = None
 
 
 def write_model(path: PathLike, saved: Saved) -> None:
@@ -60,6 +62,8 @@ def write_model(path: PathLike, saved: Saved) -> None:
     }
     if spec.trends:  # which a reader of format 1 would pass over, and so give wrong forecasts
         description |= {"format": 2, "trends": {name: asdict(trend) for name, trend in spec.trends.items()}}
+    if saved.edges:  # without which it would take its arrays in another layout
+        description |= {"format": 3, "edges": saved.edges.to_json()}
     description["checksum"] = _checksum(description, tensors)
     write_whole(path, safetensors.numpy.save(tensors, {"nndsl": json.dumps(description)}))
 
@@ -80,11 +84,12 @@ def read_model(path: PathLike) -> Saved:
             description["prelude"], [Source(*entry) for entry in description["sources"]], description["imports"]
         )
         spec = Spec(bundle, reopen(bundle), description["network"], description["params"], description["shapes"])
-        if description["format"] > 1:
+        if "trends" in description:
             trends = description["trends"].items()
             spec = replace(spec, trends={name: Trend(tuple(t["steps"]), tuple(t["offsets"])) for name, t in trends})
         preparation = Preparation.from_json(description["preparation"])
-        return Saved(spec, _weights(path, tensors), preparation, description["seed"], description["dtype"])
+        edges = Edges.from_json(description["edges"]) if "edges" in description else None
+        return Saved(spec, _weights(path, tensors), preparation, description["seed"], description["dtype"], edges)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise ZooError(f"{path} is damaged: its description cannot be read") from None
 
@@ -98,9 +103,20 @@ def read_weights(path: PathLike) -> Mapping[str, Any]:
 def _read(path: PathLike) -> tuple[dict[str, Array], dict[str, str]]:
     try:
         with explained("read", path), Path(path).open("rb"), safetensors.safe_open(path, "numpy") as file:
-            return {key: file.get_tensor(key) for key in file.keys()}, file.metadata() or {}  # noqa: SIM118
+            types = {key: file.get_slice(key).get_dtype() for key in file.keys()}  # noqa: SIM118
+            wide = _widened(path) if "BF16" in types.values() else {}
+            return {key: wide[key] if key in wide else file.get_tensor(key) for key in types}, file.metadata() or {}
     except (safetensors.SafetensorError, TypeError) as error:
         raise ZooError(f"{path} is not a whole safetensors file of NumPy types: {error}") from None
+
+
+def _widened(path: PathLike) -> dict[str, Array]:
+    """The bfloat16 tensors, which NumPy has no type for. Each number is the upper half of a float32."""
+    return {
+        key: (np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16).view(np.float32).reshape(tensor["shape"])
+        for key, tensor in safetensors.deserialize(Path(path).read_bytes())
+        if tensor["dtype"] == "BF16"
+    }
 
 
 def _weights(path: PathLike, tensors: Mapping[str, Array]) -> dict[str, Any]:
