@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nndsl.errors import Source, ZooError, suggestion, unknown
-from nndsl.files import PathLike, explained
+from nndsl.files import ONNX_HINT, PathLike, explained
 from nndsl.graph.library import gather, read_source
 from nndsl.graph.lone_cells import for_view
 from nndsl.graph.spec import Spec, as_text
@@ -90,6 +90,8 @@ def _read(path: PathLike, params: Mapping[str, object] | None, network: str | No
     with explained("read", path):
         file = Path(path)
         is_name = not file.is_file() and str(path) == file.stem
+    if file.suffix.lower() == ".onnx":
+        raise ZooError(f"{path} is not a spec", hint=ONNX_HINT)
     if is_name:
         shipped = shipped_specs()
         if file.stem not in shipped:

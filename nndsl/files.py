@@ -11,6 +11,7 @@ from typing import IO
 from nndsl.errors import ZooError
 
 PathLike = str | os.PathLike[str]
+ONNX_HINT = "open an ONNX file with `nndsl.from_onnx`, or convert it with `nndsl import`"
 
 
 @contextmanager

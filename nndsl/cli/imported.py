@@ -6,10 +6,11 @@ import numpy as np
 
 from nndsl.cli.delivery import check_output, delivery, is_picture
 from nndsl.cli.destination import check_destination
+from nndsl.cli.making import settling
 from nndsl.cli.opening import files_of
 from nndsl.data.arrays import holds_arrays, read_arrays
 from nndsl.data.results import number_block
-from nndsl.errors import ZooError
+from nndsl.errors import ZooError, listing
 from nndsl.runtime.model import Model
 
 
@@ -18,7 +19,8 @@ def takes_whole_arrays(model: Model, options: Namespace) -> bool:
     if not (model.edges and options.input):
         return False
     asks_more = options.labels or options.predict or options.columns or options.ignore or options.read
-    is_plain = holds_arrays(options.input) and not (asks_more or options.generate or is_picture(options.output))
+    makes_more = options.generate or settling(options) or is_picture(options.output)
+    is_plain = holds_arrays(options.input) and not (asks_more or makes_more)
     if not (is_plain or model.edges.keep_order):
         hint = "give an .npy, or an .npz with an array for each input, and no option but `-o` with a file of numbers"
         raise ZooError(f"{options.spec} rearranges its inputs or outputs, so it only runs on arrays", hint=hint)
@@ -27,12 +29,17 @@ def takes_whole_arrays(model: Model, options: Namespace) -> bool:
 
 def run_arrays(model: Model, options: Namespace) -> None:
     assert model.edges
-    outputs = model.edges.outputs
+    inputs, outputs = model.edges.inputs, model.edges.outputs
     if options.output:
         check_destination(options.output, [*files_of(options.spec, model.spec), options.input])
         check_output(options.output, len(outputs), is_text=False)
-    found = model(read_arrays(options.input))
-    results = found if isinstance(found, dict) else {outputs[0].name: found}
+    arrays = read_arrays(options.input)
+    if len(inputs) > 1 and not isinstance(arrays, dict):
+        hint = f"give an .npz with an array for each of {listing(edge.name for edge in inputs)}"
+        raise ZooError(f"{options.input} holds one array, and {options.spec} takes {len(inputs)}", hint=hint)
+    found = model(arrays)
+    by_name = found if isinstance(found, dict) else {outputs[0].name: found}
+    results = {name: np.atleast_1d(array) for name, array in by_name.items()}
     by_row = {
         e.name: np.moveaxis(results[e.name], e.axes[0], 0) if e.has_batch else results[e.name][None] for e in outputs
     }

@@ -28,7 +28,8 @@ from nndsl.runtime.training import History, lessons_of, stages_of
 
 def execute(options: Namespace) -> None:
     if is_model(options.spec):
-        raise ZooError(f"{options.spec} is a trained model, and `train` starts from a spec")
+        hint = "to go on from its weights, call `fit` on it in Python"
+        raise ZooError(f"{options.spec} is a trained model, and `train` starts from a spec", hint=hint)
     spec = open_spec(options.spec, options)
     _check_destinations(spec, options)
     overrides = _overrides(spec.graph, options)
@@ -54,7 +55,7 @@ def execute(options: Namespace) -> None:
 def _check_destinations(spec: Spec, options: Namespace) -> None:
     inputs = [*files_of(options.spec, spec), options.data, options.labels]
     check_destination(options.output, inputs)
-    if not is_model(options.output):
+    if options.output.suffix.lower() != MODEL_SUFFIX:
         raise ZooError(f"cannot write a model to {options.output}", hint=f"end the file's name with `{MODEL_SUFFIX}`")
     if options.plot:
         check_destination(options.plot, inputs, "--plot")

@@ -174,6 +174,8 @@ class Edges:
         extents, data = (rows.pop(), steps.pop()), dict[str, Array]()
         for edge, flat in flats.items():
             if edge.gives_lengths:
+                if lengths is not None:
+                    raise ZooError(f"this model takes its lengths as the input `{edge.name}`, not as `lengths=`")
                 lengths = flat.ravel()
             data |= _unpacked(edge, graph, flat if edge.picks is None else flat.take(edge.picks, 2), extents[1])
         return data, lengths, extents

@@ -12,7 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from nndsl.errors import Source, ZooError
-from nndsl.files import PathLike, explained, write_whole
+from nndsl.files import ONNX_HINT, PathLike, explained, write_whole
 from nndsl.graph.ir import Trend
 from nndsl.graph.library import Bundle, reopen
 from nndsl.graph.spec import Spec
@@ -41,7 +41,7 @@ def write_model(path: PathLike, saved: Saved) -> None:
         raise ZooError(f"a model file cannot hold a weight called `{RESERVED_KEY}`", hint="give it another `name=`")
     for key, value in saved.weights.items():
         if isinstance(value, np.ndarray):
-            tensors[key] = value
+            tensors[key] = np.asarray(value, order="C")  # safetensors writes the memory as it lies
         else:
             parts = value.indices.astype(np.int64), value.indptr.astype(np.int64), np.array(value.shape, np.int64)
             tensors |= {key: value.data} | {
@@ -107,7 +107,8 @@ def _read(path: PathLike) -> tuple[dict[str, Array], dict[str, str]]:
             wide = _widened(path) if "BF16" in types.values() else {}
             return {key: wide[key] if key in wide else file.get_tensor(key) for key in types}, file.metadata() or {}
     except (safetensors.SafetensorError, TypeError) as error:
-        raise ZooError(f"{path} is not a whole safetensors file of NumPy types: {error}") from None
+        hint = ONNX_HINT if Path(path).suffix.lower() == ".onnx" else None
+        raise ZooError(f"{path} is not a whole safetensors file of NumPy types: {error}", hint=hint) from None
 
 
 def _widened(path: PathLike) -> dict[str, Array]:

@@ -84,6 +84,30 @@ def test_it_trains_further_on_classes(classifier):
     assert (model(x).argmax(1) == y).mean() > 0.95
 
 
+def test_the_imported_file_holds_transposed_weights_as_they_are(tmp_path):
+    b = Builder()
+    x = b.Tanh(b.MatMul(b.Gather(b.weight(5, 3), b.input("x", "batch", dtype=np.int64)), b.weight(3, 4)))
+    path = b.saved(tmp_path / "net.onnx", b.MatMul(x, b.weight(4, 2)))
+    assert main(["import", str(path), "-o", str(tmp_path)]) == 0
+    model, x = nndsl.load_model(tmp_path / "net.safetensors", "reference"), np.arange(5)
+    np.testing.assert_allclose(model(x), rows_alone(path, x), atol=1e-6)
+
+
+def test_an_onnx_file_in_the_wrong_place_is_pointed_to_the_right_one(classifier):
+    for opener in (nndsl.load, nndsl.load_model, nndsl.from_onnx(classifier, "reference").load_weights):
+        with pytest.raises(ZooError, match="open an ONNX file with"):
+            opener(classifier)
+
+
+def test_lengths_are_not_given_twice(tmp_path):
+    b = Builder()
+    x, lengths = b.input("x", "time", "batch", 3), b.input("n", "batch", dtype=np.int32)
+    y = b.RNN(x, b.weight(1, 2, 3), b.weight(1, 2, 2), "", lengths, hidden_size=2)
+    model = nndsl.from_onnx(b.saved(tmp_path / "net.onnx", y), "reference")
+    with pytest.raises(ZooError, match="as the input `n`"):
+        model({"x": normal(4, 2, 3), "n": [4, 4]}, lengths=[1, 2])
+
+
 def test_the_commands(pictures, classifier, tmp_path, monkeypatch, capsys):
     def says(line, status=0):
         assert main([*line.split(), *["--target", "reference"] * line.startswith("run")]) == status
@@ -106,3 +130,13 @@ def test_the_commands(pictures, classifier, tmp_path, monkeypatch, capsys):
     np.save("points.npy", points := normal(20, 2, 2))
     np.save("labels.npy", rows_alone(classifier, points).argmax(1))
     assert "100" in says("run classifier.onnx --input points.npy --labels labels.npy")
+    assert "is for layers that settle" in says("run classifier.onnx --input points.npy --sweeps 2", 1)
+    says("import classifier.onnx -o .")
+    assert "cannot write a model" in says("train classifier.zoo --data points.npy --labels labels.npy -o new.onnx", 1)
+
+    b = Builder()
+    b.saved("total.onnx", b.ReduceSum(b.Mul(b.input("a", 1, 2), b.input("b", 1, 2)), keepdims=0))
+    assert "an .npz with an array for each of `a`, `b`" in says("run total.onnx --input x.npy", 1)
+    np.savez("both.npz", a=[[1.0, 2.0]], b=[[3.0, 4.0]])
+    says("run total.onnx --input both.npz -o y.npy")
+    assert np.load("y.npy").tolist() == [11]

@@ -67,8 +67,10 @@ def converted(model: onnx.ModelProto, file_name: str, shapes: Mapping[str, Seque
         raise ZooError(f"it has opset {opset}, and {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()} can be read")
     if model.graph.sparse_initializer:
         raise ZooError("it has sparse constants")
+    if not model.graph.output:
+        raise ZooError("it has no output")
     inputs, failures = inputs_of(model.graph, shapes), list[_Failure]()
-    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    constants = {tensor.name: _array(tensor) for tensor in model.graph.initializer}
     for batch, steps, roles in readings(inputs):
         free = batch is None, steps is None
         sizes = dict.fromkeys((batch or rows, steps or length) for rows, length in TRIAL_SIZES)
@@ -92,6 +94,13 @@ def converted(model: onnx.ModelProto, file_name: str, shapes: Mapping[str, Seque
     refusals = max(failures, key=lambda failure: (failure.reached, -len(failure.refusals))).refusals
     lines = "".join(f"\n  {line}" for line in refusals)
     raise ZooError(f"{counted(len(refusals), 'part')} of it cannot be expressed:{lines}", hint=hint)
+
+
+def _array(tensor: onnx.TensorProto) -> Array:
+    try:
+        return onnx.numpy_helper.to_array(tensor)
+    except ValueError:  # the checker lets too many values pass
+        raise ZooError(f"its constant {tensor.name!r} does not hold the values of its shape and type") from None
 
 
 def _opset(model: onnx.ModelProto) -> int:
