@@ -2,7 +2,7 @@ PYTHON ?= python3
 DATA ?= ../shared/data
 BIN := .venv/bin
 
-.PHONY: demo test lint gallery peers benchmark zoo
+.PHONY: demo test lint gallery peers benchmark zoo gpu
 .SECONDARY:
 
 demo: .venv/core.installed
@@ -27,6 +27,10 @@ peers: .venv/peers.installed
 benchmark: .venv/benchmark.installed
 	$(BIN)/pip uninstall -q -y openvino-telemetry
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(OPTIONS)
+
+gpu: .venv/test.installed .venv/peers.installed .venv/cublas.installed
+	$(BIN)/pytest -q -n 4 --cuda gpu -k "cuda or gpu"
+	$(BIN)/python -m benchmarks.gpu $(OPTIONS)
 
 zoo: .venv/zoo.installed
 	$(BIN)/python -m benchmarks.zoo --data $(DATA)

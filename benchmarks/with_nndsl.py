@@ -2,10 +2,15 @@ from pathlib import Path
 
 from benchmarks.contestant import STREAMED_STEPS, Contestant
 from benchmarks.workloads import RATE, Workload
+from nndsl.runtime.model import Model
 
 
 def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
-    model, (x, y, lengths) = workload.parsed().compile(threads=threads), workload.data()
+    return contestant(workload, workload.parsed().compile(threads=threads))
+
+
+def contestant(workload: Workload, model: Model) -> Contestant:
+    x, y, lengths = workload.data()
     if workload.call == "stream.step":
         stream = model.stream()
         return Contestant(lambda: stream.step(x), [stream.step(x) for _ in range(STREAMED_STEPS)])

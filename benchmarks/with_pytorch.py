@@ -27,7 +27,7 @@ class Operators:
         return functional.embedding(tokens, weight.t())
 
     def zeros(self, like, size):
-        return torch.zeros(like.shape[0], size)
+        return torch.zeros(like.shape[0], size, device=like.device)
 
     def split(self, x, count):
         return x.chunk(count, -1)
@@ -72,18 +72,18 @@ class Operators:
 
 
 class Network(torch.nn.Module):
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, device: str = "cpu") -> None:
         super().__init__()
         network = workload.parsed()
         dense, patterns = dense_weights(network.compile("reference").weights)
         self.twin, self.streams = Twin(network.spec.graph, Operators(), workload.trains), workload.call == "stream.step"
-        self.weights = {key: torch.tensor(array) for key, array in dense.items()}
+        self.weights = {key: torch.tensor(array, device=device) for key, array in dense.items()}
         for key, weight in self.weights.items():
             weight = weight.contiguous(memory_format=torch.channels_last) if weight.ndim == 4 else weight
             self.weights[key] = torch.nn.Parameter(weight, not network.spec.graph.weights[key].fixed)
         self.held = torch.nn.ParameterList(self.weights.values())
         for key, pattern in patterns.items():
-            self.weights[key].register_hook(torch.tensor(pattern).mul)
+            self.weights[key].register_hook(torch.tensor(pattern, device=device).mul)
 
     def forward(self, x: torch.Tensor, *more: torch.Tensor) -> Any:
         """`more` is a stream's state, or which steps are valid."""
@@ -111,6 +111,12 @@ def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
     return Contestant.of_inference(workload, frozen, arguments)
 
 
+def loss_of(network: Network, prediction: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    if network.twin.classifies:
+        return functional.cross_entropy(prediction.flatten(0, -2), target.flatten())
+    return functional.mse_loss(prediction, target) * target.shape[-1]
+
+
 def _training(workload: Workload, network: Network) -> Contestant:
     x, y = map(torch.from_numpy, workload.data()[:2])
     valid = torch.from_numpy(workload.valid()) if workload.ragged else None
@@ -122,10 +128,7 @@ def _training(workload: Workload, network: Network) -> Contestant:
             prediction, target = network.twin(network.weights, x[rows])[0], y[rows]
             if valid is not None:
                 prediction, target = (values[valid[rows, :, 0] > 0] for values in (prediction, target))
-            if network.twin.classifies:
-                loss = functional.cross_entropy(prediction.flatten(0, -2), target.flatten())
-            else:
-                loss = functional.mse_loss(prediction, target) * target.shape[-1]
+            loss = loss_of(network, prediction, target)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

@@ -6,6 +6,19 @@ import pytest
 import nndsl
 
 
+def pytest_addoption(parser):
+    words = (
+        "simulator: a sample (default); complete: all that needs no GPU; gpu: on the device; stand-in: see tests/gpu"
+    )
+    parser.addoption("--cuda", choices=("simulator", "complete", "gpu", "stand-in"), default="simulator", help=words)
+
+
+def pytest_collection_modifyitems(config, items):
+    """Whatever runs on each target runs on `cuda` only where there is a GPU."""
+    if config.getoption("cuda") != "gpu":
+        items[:] = [x for x in items if not (hasattr(x, "callspec") and x.callspec.params.get("target") == "cuda")]
+
+
 def pytest_configure(config):
     """Keeps kernels from one run to the next, and out of the user's own cache."""
     if os.environ.get("NNDSL_CACHE"):
@@ -18,7 +31,7 @@ def pytest_configure(config):
         os.environ["NNDSL_CACHE"] = folder.name
 
 
-@pytest.fixture(params=["reference", "cpu"])
+@pytest.fixture(params=["reference", "cpu", "cuda"])
 def target(request):
     return request.param
 

@@ -11,6 +11,7 @@ import nndsl
 
 SIZES = (1, 3, 15, 17, 33, 70)
 SMALL = (1, 3, 5, 17)
+TINY = (1, 2, 3, 5, 9)
 BATCHES = (1, 2, 3, 7, 13, 17, 40)
 ACTIVATIONS = ("tanh", "relu", "sigmoid", "gelu", "silu", "softplus", "elu", "leaky_relu", "linear")
 HEADS = ("(softmax)", "", "(sigmoid)", "(softmax)", "(tanh, loss=absolute_error)", "(loss=hinge)", "(loss=huber)")
@@ -70,9 +71,10 @@ def entries(weight):
     return weight.reshape(-1) if isinstance(weight, np.ndarray) else weight.data
 
 
-def case(seed):
+def case(seed, tiny=False):
+    """`tiny` is for the CUDA simulator."""
     variant, family = divmod(seed, len(FAMILIES))
-    dice = _Dice(_generator(seed, 0), seed, variant)
+    dice = _Dice(_generator(seed, 0), seed, variant, tiny)
     body = FAMILIES[family](dice)
     declarations = [text for name, text in DECLARATIONS.items() if name in body]
     statements = "".join(f"  {line.strip()}\n" for line in body.strip().splitlines())
@@ -89,6 +91,7 @@ class _Dice:
     random: np.random.Generator
     seed: int
     variant: int
+    tiny: bool
 
     def pick(self, *choices):
         return choices[self.random.integers(len(choices))]
@@ -97,10 +100,12 @@ class _Dice:
         return choices[self.variant % len(choices)]
 
     def size(self, least=1):
-        return self.pick(*(size for size in SIZES if size >= least))
+        return self.pick(
+            *(size for size in (TINY if self.tiny else SIZES) if size >= (min(least, 5) if self.tiny else least))
+        )
 
     def small(self):
-        return self.pick(*SMALL)
+        return self.pick(*(TINY[:3] if self.tiny else SMALL))
 
     def each(self, dimensions, *choices):
         return [self.pick(*choices) for _ in range(dimensions)]
@@ -120,7 +125,7 @@ class _Dice:
 
 
 def _data(dice, graph):
-    random, rows = dice.random, dice.pick(*BATCHES)
+    random, rows = dice.random, dice.pick(*(BATCHES[:3] if dice.tiny else BATCHES))
     if any(layer.cell.uses("batch_mean") for layer in graph.layers.values()):
         rows += 6  # the variance of very few rows is ill-conditioned
     if any(len(layer.sizes) > 2 for layer in graph.layers.values()):

@@ -52,3 +52,6 @@ class Backend(Protocol):
     def store(self, variables: Mapping[str, Type]) -> Store: ...
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> Executable: ...
+
+    def resident(self, array: Array) -> Any:
+        """Training data, where the kernels read it. It stands for the array among the inputs of `repeat`."""

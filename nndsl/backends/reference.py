@@ -72,3 +72,6 @@ class ReferenceBackend:
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> ReferenceExecutable:
         return ReferenceExecutable(program, stores, streaming)
+
+    def resident(self, array: Array) -> Array:
+        return array

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from nndsl.cli.terminal import harmless
 
-STAGES = ("tree", "graph", "program", "plan", "source", "llvm", "assembly")
+STAGES = ("tree", "graph", "program", "plan", "source", "llvm", "assembly", "ptx")
 SPEC = "a .zoo file, or the name of a shipped spec"
 SPEC_OR_MODEL = "a .zoo file, the name of a shipped spec, or a .safetensors model"
 
@@ -46,7 +46,7 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", epilog=f"example:\n  {example}"
         )
         add_options(command)
-        if name == "zoo":
+        if name in ("zoo", "devices"):
             continue
         add = command.add_argument
         add(
@@ -161,6 +161,7 @@ COMMANDS: dict[str, tuple[Callable[[Parser], None], str, str]] = {
         '  nndsl run plays.safetensors --generate 500 --prime "ROMEO:"\n'
         "  nndsl run digits.safetensors --sample 64 -o digits.png",
     ),
+    "devices": (lambda parser: None, "list what each target can run on here", "nndsl devices"),
     "demo": (_demo, "draw, train and score a small network on shipped data", "nndsl demo -o first-try"),
 }
 
@@ -198,7 +199,8 @@ def _targets(parser: Parser, labels: str) -> None:
 
 def _computing(parser: Parser) -> None:
     add = parser.add_argument
-    add("--target", choices=("cpu", "reference"), default="cpu", help="compiled kernels (default), or NumPy in float64")
+    words = "kernels for the processor (default) or for an NVIDIA GPU, or NumPy in float64"
+    add("--target", choices=("cpu", "cuda", "reference"), default="cpu", help=words)
     add("--seed", type=_at_least(0), metavar="N", help="decides all random numbers (default: 0)")
     add("--threads", type=_at_least(1), metavar="N", help="use at most this many cores")
 

@@ -44,6 +44,12 @@ def _stage(spec: Spec, options: Namespace) -> str:
             from nndsl.tensor.printer import show_program
 
             return "\n".join(show_program(c.program) for c in _compiled(spec, options, "reference")).rstrip()
+    if options.target == "cuda":  # it takes no GPU to generate and compile kernels
+        from nndsl.backends.cuda.listings import listing_of
+
+        return listing_of([compiled.program for compiled in _compiled(spec, options, "reference")], options.emit)
+    if options.emit == "ptx":
+        raise ZooError(f"the target `{options.target}` has no stage `ptx`", hint="use `--target cuda`")
     executables = [compiled.executable for compiled in _compiled(spec, options, options.target)]
     return "\n".join(executable.listing(options.emit) for executable in executables).rstrip()
 

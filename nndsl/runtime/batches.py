@@ -161,7 +161,7 @@ def checked(
 ) -> Batch:
     """`graph` has no open size left, and `open_sizes` has passed the data. A stream has run `clock` steps before."""
     labelled = frozenset(name for name, array in targets.items() if _is_labels(graph.layers[name], array))
-    batch = Batch(_extents(graph, data, targets, lengths), labelled=labelled)
+    batch = Batch(extents_of(graph, data, targets, lengths), labelled=labelled)
     if lengths is not None:
         batch.valid = _valid(lengths, batch.extents.batch, batch.extents.steps)
         batch.arrays[LENGTHS] = np.ascontiguousarray(lengths, dtype)
@@ -217,7 +217,7 @@ def _is_labels(output: Layer, array: Array) -> bool:
     return True
 
 
-def _extents(graph: Graph, data: Mapping[str, Array], targets: Mapping[str, Array], lengths: object) -> Extents:
+def extents_of(graph: Graph, data: Mapping[str, Array], targets: Mapping[str, Array], lengths: object) -> Extents:
     named = [(f"the data for `{name}`", name, array) for name, array in data.items()]
     named += [(f"the targets for `{name}`", name, array) for name, array in targets.items()]
     timed = [(what, array.shape[1]) for what, name, array in named if graph.layers[name].per_step]

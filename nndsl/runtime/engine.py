@@ -22,14 +22,12 @@ from nndsl.runtime.weights import Weights
 from nndsl.tensor.elementwise import HASH_RANGE
 from nndsl.tensor.program import Array, Program
 
-TARGETS = ("cpu", "reference")
+TARGETS = ("cpu", "cuda", "reference")
 DTYPES = ("float32", "float64")
 MOST_REMEMBERED = 64
 
 
 def backend_for(target: str, dtype: object, threads: int | None) -> Backend:
-    if target == "cuda":
-        raise ZooError("this version has no CUDA back end", hint="use the target `cpu`")
     if target not in TARGETS:
         raise unknown("target", target, TARGETS)
     element = np.dtype(dtype_name(dtype) or "float32")
@@ -39,6 +37,10 @@ def backend_for(target: str, dtype: object, threads: int | None) -> Backend:
         from nndsl.backends.reference import ReferenceBackend
 
         return ReferenceBackend()
+    if target == "cuda":
+        from nndsl.backends.cuda.backend import CudaBackend
+
+        return CudaBackend(element, threads)
     from nndsl.backends.cpu.backend import CpuBackend
 
     return CpuBackend(element, threads)

@@ -26,6 +26,7 @@ from nndsl.runtime.batches import Batch, data_of, shapes_to_bind, targets_of
 from nndsl.runtime.engine import Engine, backend_for, dtype_name, remember, whole_number
 from nndsl.runtime.equilibrium import Settled
 from nndsl.runtime.generation import generate
+from nndsl.runtime.on_device import call_on_device, is_on_device
 from nndsl.runtime.preparation import Preparation
 from nndsl.runtime.reading import reading
 from nndsl.runtime.sampling import sample
@@ -90,6 +91,8 @@ class Model:
             result = shortcut(x, lengths, scaling, 0)
             if result is not None:
                 return result
+        if self.target == "cuda" and is_on_device(x):
+            return call_on_device(self.engine, scaling, x, lengths, read)
         data = data_of(self.spec.graph, x)
         with self._sized_by(data, {}, lengths):
             storage, batch = self.engine.prepare(data, {}, lengths, scaling)

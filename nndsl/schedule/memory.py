@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -62,7 +62,9 @@ def layout_of(tensor: Tensor, lanes: int) -> Layout:
     )
 
 
-def allocate(plan: Plan, extents: Extents, chunks: Chunks, lanes: int, capacity: int) -> Memory:
+def allocate(
+    plan: Plan, extents: Extents, chunks: Chunks, layouts: Callable[[Tensor], Layout], capacity: int
+) -> Memory:
     """Memory that is no longer read is used again by a later tensor of the same size.
 
     A stream has room for the last `capacity` steps at most: a power of two.
@@ -78,7 +80,7 @@ def allocate(plan: Plan, extents: Extents, chunks: Chunks, lanes: int, capacity:
             ring = None
         region: Region = "local" if goes_by_rows(tensor) and life.first[0] == life.last[0] else "shared"
         region = "state" if plan.streaming and life.delay else region
-        shape = layout_of(tensor, lanes)
+        shape = layouts(tensor)
         example = shape.size if tensor.type.batch else 0
         if isinstance(tensor.primitive, PerChunk):
             time, chunk, size = 0, shape.size, shape.size * chunks.number

@@ -114,7 +114,6 @@ def test_wrong_calls(statements, call, message):
     ("statements", "options", "message"),
     [
         (MLP, {"target": "cpv"}, "did you mean `cpu`?"),
-        (MLP, {"target": "cuda"}, "no CUDA back end"),
         (MLP, {"dtype": "float16"}, "unknown dtype `float16`"),
         (MLP, {"dtype": X}, "unknown dtype"),
         (MLP, {"seed": -1}, "`seed` must be a whole number, at least 0"),

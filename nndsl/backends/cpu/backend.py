@@ -1,11 +1,11 @@
 """`target="cpu"`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from nndsl.backends.common import Refresher, State, capacity_for, with_refresher
 from nndsl.backends.cpu.arena import Variables, address, aligned
 from nndsl.backends.cpu.cache import COMPILING, address_of, compile_afresh, digest_of
 from nndsl.backends.cpu.contest import Contest
@@ -18,7 +18,6 @@ from nndsl.backends.cpu.patterns import Patterns
 from nndsl.backends.cpu.stages import kernels_of
 from nndsl.schedule.costs import cycles
 from nndsl.schedule.fusion import make_plan
-from nndsl.schedule.hoisting import hoisted
 from nndsl.schedule.legal import legalised
 from nndsl.schedule.memory import full_capacity
 from nndsl.schedule.narrow import two_at_a_time
@@ -28,7 +27,6 @@ from nndsl.schedule.winograd import with_winograd
 from nndsl.tensor.program import Array, Extents, Program, Type
 
 FEW_ROWS = 3
-LEAST_CAPACITY = 256
 LARGEST_OWN_WORKSPACE = 2**18
 MOST_JOBS = 256
 MOST_THREADS = 256
@@ -46,38 +44,12 @@ class CpuBackend:
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
         faster = two_at_a_time(with_winograd(program, self.machine.lanes), self.machine.lanes)
-        derivation, faster = hoisted(in_waves(faster, self.machine.lanes) if self.machine.can_shuffle else faster)
-        if derivation is None:
-            return CpuExecutable(self, faster, list(program.inputs), stores, streaming)
-        derived = self.store({name: tensor.type for name, tensor in derivation.updates.items()})
-        refresher = Refresher(CpuExecutable(self, derivation, (), [*stores, derived]), stores)
-        return CpuExecutable(self, faster, list(program.inputs), [*stores, derived], streaming, refresher)
+        faster = in_waves(faster, self.machine.lanes) if self.machine.can_shuffle else faster
+        rest, stores, refresher = with_refresher(self, faster, stores, lambda part, s: CpuExecutable(self, part, (), s))
+        return CpuExecutable(self, rest, list(program.inputs), stores, streaming, refresher)
 
-
-@dataclass
-class Refresher:
-    """Keeps what depends on the weights alone up to date with them."""
-
-    derivation: "CpuExecutable"
-    stores: Sequence[Variables]
-    version: int = -1
-
-    def __call__(self) -> None:
-        version = 0
-        for store in self.stores:
-            version += store.version
-        if version != self.version:
-            self.derivation.run((), Extents(1, 1))
-            self.version = version
-
-
-@dataclass
-class State:
-    """A stream's rings, each from its offset on. Those that may grow have room for `capacity` steps."""
-
-    memory: Array
-    offsets: Sequence[int]
-    capacity: int
+    def resident(self, array: Array) -> Array:
+        return array
 
 
 class CpuExecutable:
@@ -183,7 +155,7 @@ class CpuExecutable:
 
     def _grow(self, state: State, extents: Extents, steps: int) -> None:
         """A ring that grows has not yet wrapped, so its steps keep their places."""
-        capacity = min(self._full_capacity, max(LEAST_CAPACITY, 1 << (steps - 1).bit_length()))
+        capacity = capacity_for(steps, self._full_capacity)
         job = self._contest(extents, is_ordered=False, capacity=capacity).job
         memory = aligned(job.state_size)
         for offset, ring in zip(job.state_offsets, np.split(state.memory, state.offsets)[1:], strict=False):

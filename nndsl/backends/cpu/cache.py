@@ -16,8 +16,8 @@ from typing import Any
 import filelock
 import llvmlite
 import numba
-import platformdirs
 
+from nndsl.backends.common import cache_folder
 from nndsl.backends.cpu.kernels import Kernel
 from nndsl.backends.cpu.machine import processor
 from nndsl.errors import ZooError
@@ -29,10 +29,6 @@ COMPILING = threading.RLock()
 """Held while kernels are loaded or tables written. A fork waits for it, so that no child inherits it locked."""
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=COMPILING.acquire, after_in_parent=COMPILING.release, after_in_child=COMPILING.release)
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("NNDSL_CACHE") or platformdirs.user_cache_dir("nndsl")).expanduser().absolute()
 
 
 def address_of(kernel: Kernel) -> int:

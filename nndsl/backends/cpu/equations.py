@@ -1,6 +1,5 @@
 """The kernel of a stage's equations: a cell, its gradient or an optimizer, on a block of sums that is still hot."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 from llvmlite import ir
@@ -9,18 +8,13 @@ from nndsl.backends.cpu import functions
 from nndsl.backends.cpu.blocks import Grid, grid_of, scratch_grid
 from nndsl.backends.cpu.emitter import WORD_BYTES, Emitter, Value
 from nndsl.backends.cpu.records import SUM_BYTES, Access, Block
+from nndsl.schedule.equations import Argument, Line, equation_lines
 from nndsl.schedule.plan import Stage
 from nndsl.tensor.builder import number_in
-from nndsl.tensor.contractions import Product
-from nndsl.tensor.elementwise import Map
 from nndsl.tensor.program import Tensor, Type
 
-Line = tuple[str, *tuple[int, ...]]
-"""A function or `store` names earlier lines, and `sum` its place in the scratch. The rest take the next argument.
-
-They are a `number`, a `scalar` for each row, a `vector`, or a `neighbour`: one whose next lies right beside it.
-"""
 ACCESSES = ("scalar", "vector", "neighbour", "store")
+"""An argument is a `number`, a `scalar` for each row, a `vector`, or a `neighbour`, whose next lies right beside it."""
 NARROW = 16
 
 
@@ -34,18 +28,14 @@ class Listing:
 
     lines: tuple[Line, ...]
     along_rows: bool
-    arguments: tuple[tuple[str, Tensor], ...]
+    arguments: tuple[Argument, ...]
 
     def kernel_settings(self) -> tuple[tuple[Line, ...], bool]:
         return self.lines, self.along_rows
 
 
 def list_equations(stage: Stage) -> Listing:
-    lines: list[Line] = []
-    arguments: list[tuple[str, Tensor]] = []
-    line_of: dict[Tensor, int] = {}
     along_rows = not _is_matrix(stage.type) and stage.type.channels > NARROW
-    sums = [tensor for group in grouped_sums(stage) for tensor in group]
 
     def kind_of(tensor: Tensor) -> str:
         if number_in(tensor) is not None:
@@ -55,31 +45,10 @@ def list_equations(stage: Stage) -> Listing:
         is_beside = not _is_matrix(tensor.type) if along_rows else _is_matrix(stage.type) and _is_matrix(tensor.type)
         return "neighbour" if is_beside else "vector"
 
-    def read(tensor: Tensor) -> int:
-        if tensor not in line_of:
-            line_of[tensor] = len(lines)
-            lines.append(("sum", sums.index(tensor)) if tensor in sums else (kind_of(tensor),))
-            arguments.extend([] if tensor in sums else [(lines[-1][0], tensor)])
-        return line_of[tensor]
-
-    for tensor in stage.equations:
-        operands = [read(operand) for operand in tensor.operands]
-        if isinstance(tensor.primitive, Map):
-            lines.append((tensor.primitive.function, *operands))
-        line_of[tensor] = len(lines) - 1 if isinstance(tensor.primitive, Map) else operands[0]
-    for tensor in stage.stored:
-        lines.append(("store", read(tensor), kind_of(tensor) == "neighbour"))
-        arguments.append(("store", tensor))
+    lines, arguments = equation_lines(stage, kind_of)
+    stored = iter(stage.stored)
+    lines = [(*line, kind_of(next(stored)) == "neighbour") if line[0] == "store" else line for line in lines]
     return Listing(tuple(lines), along_rows, tuple(arguments))
-
-
-def grouped_sums(stage: Stage) -> list[list[Tensor]]:
-    """Products of the same left operand go into the same tiles: a cell's ports, side by side."""
-    groups = defaultdict(list)
-    for tensor in stage.sums:
-        is_product = isinstance(tensor.primitive, Product)
-        groups[type(tensor.primitive), tensor.operands[0] if is_product else tensor].append(tensor)
-    return list(groups.values())
 
 
 def equations(emit: Emitter, arguments: Value, block_address: Value, lines: tuple[Line, ...], along_rows: bool) -> None:

@@ -22,7 +22,7 @@ from nndsl.backends.cpu.stages import ORDER_BYTES, Slots, StageWriter
 from nndsl.memory import check_memory
 from nndsl.schedule.costs import choose_chunks
 from nndsl.schedule.layout import round_up
-from nndsl.schedule.memory import allocate
+from nndsl.schedule.memory import allocate, layout_of
 from nndsl.schedule.plan import Plan, Stage, Step
 from nndsl.tensor.program import Array, Extents, Tensor
 
@@ -50,7 +50,7 @@ class Job:
         self.stages: list[tuple[Stage, records.Stage]] = []  # for a profiler
         self.threads = threads
         chunks = choose_chunks(plan, extents, machine.lanes)
-        memory = allocate(plan, extents, chunks, machine.lanes, capacity)
+        memory = allocate(plan, extents, chunks, lambda tensor: layout_of(tensor, machine.lanes), capacity)
         sharing = Sharing(plan, extents, chunks, self.threads, machine)
 
         space_count = FIRST_ARRAY + len(setting.arrays)

@@ -8,7 +8,7 @@ import numpy as np
 
 from nndsl.backends.cpu import records
 from nndsl.backends.cpu.cache import address_of
-from nndsl.backends.cpu.equations import grouped_sums, list_equations
+from nndsl.backends.cpu.equations import list_equations
 from nndsl.backends.cpu.geometry import AxisName, Geometry
 from nndsl.backends.cpu.kernels import Kernel
 from nndsl.backends.cpu.machine import Machine
@@ -16,6 +16,7 @@ from nndsl.backends.cpu.operands import Home, Homes
 from nndsl.backends.cpu.pairing import BUFFERS, buffer_bytes
 from nndsl.backends.cpu.product import MOST_PANELS
 from nndsl.backends.cpu.records import ABSOLUTE, EXTRA, SUM_BYTES, Access, Axis, Call, Operand
+from nndsl.schedule.equations import grouped_sums
 from nndsl.schedule.layout import divide_up
 from nndsl.schedule.legal import AcrossChunks
 from nndsl.schedule.narrow import TwoAtATime

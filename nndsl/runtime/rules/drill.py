@@ -91,6 +91,8 @@ class _Run:
         self.engine, self.data = self.course.engine, self.course.data
         self.journal = Journal([self.engine.weights.store, self.memory.store], self.memory.spare_snapshots)
         self.first_step, self.steps_per_epoch = self.memory.steps, -(-self.data.extents.batch // self.drill.batch)
+        backend, wanted = self.engine.backend, self.data.arrays.keys() & self.compiled.program.inputs.keys()
+        self.resident = {name: backend.resident(np.asarray(self.data.arrays[name], backend.dtype)) for name in wanted}
 
     def epoch(self) -> float:
         random, rows = generator(self.engine.seed, "epoch", self.memory.steps), self.data.extents.batch
@@ -136,6 +138,7 @@ class _Run:
         done = (numbers - 1 - self.first_step) / (drill.epochs * self.steps_per_epoch)
         scalars = {**drill.descent.scalars(numbers, SCHEDULES[drill.schedule](done)), **drill.scalars(done)}
         inputs = self.compiled.inputs(self.data.arrays | scalars | {SEED: seeds})
+        inputs = [self.resident.get(name, x) for name, x in zip(self.compiled.program.inputs, inputs, strict=True)]
         extents = Extents(drill.ticks or self.data.extents.steps, batches.shape[1])
         self.memory.steps += len(batches)
         return self.journal.run(

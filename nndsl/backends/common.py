@@ -1,0 +1,64 @@
+"""What the back ends that compile have in common."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import platformdirs
+
+from nndsl.backends.base import Backend, Executable
+from nndsl.schedule.hoisting import hoisted
+from nndsl.tensor.program import Extents, Program
+
+LEAST_CAPACITY = 256
+
+
+class Versioned(Protocol):
+    version: int
+
+
+@dataclass
+class Refresher:
+    """Keeps what depends on the weights alone up to date with them."""
+
+    derivation: Executable
+    stores: Sequence[Versioned]
+    version: int = -1
+
+    def __call__(self) -> None:
+        version = 0
+        for store in self.stores:
+            version += store.version
+        if version != self.version:
+            self.derivation.run((), Extents(1, 1))
+            self.version = version
+
+
+def with_refresher(
+    backend: Backend, program: Program, stores: Sequence[Any], build: Callable[[Program, Sequence[Any]], Executable]
+) -> tuple[Program, Sequence[Any], Refresher | None]:
+    """The program less what depends on the weights alone, the stores that it then reads, and what fills them."""
+    derivation, rest = hoisted(program)
+    if derivation is None:
+        return rest, stores, None
+    extended = [*stores, backend.store({name: tensor.type for name, tensor in derivation.updates.items()})]
+    return rest, extended, Refresher(build(derivation, extended), stores)
+
+
+@dataclass
+class State:
+    """A stream's rings, each from its offset on. Those that may grow have room for `capacity` steps."""
+
+    memory: Any
+    offsets: Sequence[int]
+    capacity: int
+
+
+def capacity_for(steps: int, full_capacity: int) -> int:
+    return min(full_capacity, max(LEAST_CAPACITY, 1 << (steps - 1).bit_length()))
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("NNDSL_CACHE") or platformdirs.user_cache_dir("nndsl")).expanduser().absolute()

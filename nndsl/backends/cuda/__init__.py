@@ -1,0 +1,1 @@
+"""Kernels for NVIDIA GPUs: Python source, generated from a plan and compiled by Numba."""

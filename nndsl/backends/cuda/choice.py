@@ -1,0 +1,48 @@
+"""Finds the device to run on, or says what is missing."""
+
+import os
+from functools import cache
+from importlib.util import find_spec
+
+from nndsl.backends.cuda.device import Device
+from nndsl.errors import ZooError, unknown
+
+VARIABLE = "NNDSL_CUDA"
+OPTIONS = ("arrays", "cublas", "graphs", "simulator")
+
+
+def options() -> frozenset[str]:
+    chosen = frozenset(os.environ.get(VARIABLE, "").replace(",", " ").split())
+    for name in chosen.difference(OPTIONS):
+        raise unknown(f"option in {VARIABLE}", name, OPTIONS)
+    if "simulator" in chosen and len(chosen) > 1:
+        raise ZooError(f"the simulator takes no other option in {VARIABLE}", hint="the others need a GPU")
+    return chosen
+
+
+def check_extra() -> None:
+    if not find_spec("numba_cuda"):
+        hint = 'install nndsl with it, as in `pip install ".[cuda]"`'
+        raise ZooError("the target `cuda` needs the extra `cuda`, which is not installed", hint=hint)
+
+
+@cache
+def device_for(simulated: bool) -> Device:
+    check_extra()
+    if simulated:
+        from nndsl.backends.cuda.simulator import Simulator
+
+        return Simulator()
+    from nndsl.backends.cuda.gpu import Gpu
+
+    return Gpu()
+
+
+def descriptions() -> list[str]:
+    """The first is the one in use."""
+    check_extra()
+    if "simulator" in options():
+        return [f"Numba's simulator, as {VARIABLE} asks"]
+    from nndsl.backends.cuda.gpu import description_of, found_gpus
+
+    return [description_of(gpu) for gpu in found_gpus()]

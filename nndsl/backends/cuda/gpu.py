@@ -1,0 +1,140 @@
+"""A GPU, through NVIDIA's bindings of the driver. It shares the device's primary context with other libraries."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Self
+
+from cuda.bindings import driver
+
+from nndsl.backends.cuda.compiler import entry_of, ptx_of
+from nndsl.backends.cuda.device import Device, Work
+from nndsl.backends.cuda.source import Kernel
+from nndsl.errors import ZooError
+from nndsl.tensor.program import Array
+
+LEAST_DRIVER, LEAST_CAPABILITY = 13000, (7, 5)
+LONGEST_NAME = 256
+ON_THE_CPU = "or use the target `cpu`"
+
+
+def checked(returned: tuple[Any, ...]) -> Any:
+    """Each call of the driver gives its status, and then any result."""
+    if returned[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise ZooError("the GPU is out of memory", hint=f"take fewer rows at a time, {ON_THE_CPU}")
+    if returned[0] != driver.CUresult.CUDA_SUCCESS:
+        raise ZooError(f"the CUDA driver failed with {returned[0].name}", hint=f"see `nvidia-smi`, {ON_THE_CPU}")
+    return returned[-1]
+
+
+def found_gpus() -> list[Any]:
+    """At least one."""
+    try:
+        started = driver.cuInit(0)
+    except RuntimeError:  # the bindings found no library to load
+        raise ZooError("no NVIDIA driver is installed", hint=f"install one for CUDA 13, {ON_THE_CPU}") from None
+    count = 0
+    if started[0] != driver.CUresult.CUDA_ERROR_NO_DEVICE:
+        checked(started)
+        count = checked(driver.cuDeviceGetCount())
+    if not count:
+        raise ZooError(
+            "the NVIDIA driver finds no GPU", hint=f"see `nvidia-smi` and CUDA_VISIBLE_DEVICES, {ON_THE_CPU}"
+        )
+    if (version := checked(driver.cuDriverGetVersion())) < LEAST_DRIVER:
+        message = f"the NVIDIA driver is for CUDA {version // 1000}.{version % 1000 // 10}, and the kernels need 13.0"
+        raise ZooError(message, hint=f"install a newer driver, {ON_THE_CPU}")
+    return [checked(driver.cuDeviceGet(number)) for number in range(count)]
+
+
+def capability_of(gpu: Any) -> tuple[int, int]:
+    names = driver.CUdevice_attribute
+    parts = names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
+    major, minor = (checked(driver.cuDeviceGetAttribute(part, gpu)) for part in parts)
+    return major, minor
+
+
+def description_of(gpu: Any) -> str:
+    name = checked(driver.cuDeviceGetName(LONGEST_NAME, gpu)).partition(b"\0")[0].decode(errors="replace")
+    major, minor = capability_of(gpu)
+    return f"{name}, {checked(driver.cuDeviceTotalMem(gpu)) / 2**30:.0f} GiB, compute capability {major}.{minor}"
+
+
+class Gpu(Device):
+    """The first that the driver shows."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        gpu, self._process = found_gpus()[0], os.getpid()
+        self._capability = capability_of(gpu)
+        if self._capability < LEAST_CAPABILITY:
+            message = f"this GPU is too old for CUDA 13, which needs compute capability 7.5: {description_of(gpu)}"
+            raise ZooError(message, hint=f"choose another with CUDA_VISIBLE_DEVICES, {ON_THE_CPU}")
+        self._context = checked(driver.cuDevicePrimaryCtxRetain(gpu))
+        with self:
+            self.stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+            self.anchor = self._allocate(1)
+
+    def __enter__(self) -> Self:
+        if os.getpid() != self._process:
+            raise ZooError("CUDA does not survive a fork", hint="start processes with the `spawn` method")
+        checked(driver.cuCtxPushCurrent(self._context))
+        return super().__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        super().__exit__()
+        driver.cuCtxPopCurrent()
+
+    def upload(self, address: int, values: Array) -> None:
+        if values.nbytes:
+            checked(driver.cuMemcpyHtoDAsync(address, values.ctypes.data, values.nbytes, self.stream))
+
+    def download(self, values: Array, address: int) -> None:
+        if values.nbytes:
+            checked(driver.cuMemcpyDtoHAsync(values.ctypes.data, address, values.nbytes, self.stream))
+        self.wait()
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        if size:
+            checked(driver.cuMemcpyDtoDAsync(target, source, size, self.stream))
+
+    def clear(self, address: int, size: int) -> None:
+        if size:
+            checked(driver.cuMemsetD8Async(address, 0, size, self.stream))
+
+    def wait(self) -> None:
+        checked(driver.cuStreamSynchronize(self.stream))
+
+    def launcher(self, kernel: Kernel, blocks: int, parameters: int) -> Work:
+        shape = blocks, 1, 1, kernel.threads, 1, 1
+        launch = partial(driver.cuLaunchKernel, self.function(kernel), *shape, 0, self.stream, parameters, 0)
+        return lambda: checked(launch())
+
+    def recorded(self, work: Sequence[Work]) -> Work:
+        checked(driver.cuStreamBeginCapture(self.stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+        try:
+            for launch in work:
+                launch()
+        finally:
+            ended = driver.cuStreamEndCapture(self.stream)
+        graph = checked(ended)
+        made = driver.cuGraphInstantiate(graph, 0)
+        checked(driver.cuGraphDestroy(graph))
+        ready = checked(made)
+
+        def replay() -> None:
+            checked(driver.cuGraphLaunch(ready, self.stream))
+
+        self.when_unused(replay, lambda: checked(driver.cuGraphExecDestroy(ready)))
+        return replay
+
+    def _allocate(self, size: int) -> int:
+        return int(checked(driver.cuMemAlloc(size)))
+
+    def _free(self, address: int) -> None:
+        checked(driver.cuMemFree(address))
+
+    def _load(self, kernel: Kernel) -> Any:
+        ptx = ptx_of(kernel, self._capability)
+        module = checked(driver.cuModuleLoadData(ptx.encode() + b"\0"))
+        return checked(driver.cuModuleGetFunction(module, entry_of(ptx).encode()))

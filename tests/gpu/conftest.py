@@ -1,0 +1,32 @@
+"""The target `cuda`: in the simulator or, with `--cuda gpu`, on the device."""
+
+from importlib.util import find_spec
+
+import pytest
+
+from nndsl.backends.cuda.choice import device_for
+
+
+@pytest.fixture
+def mode(request):
+    return request.config.getoption("cuda")
+
+
+@pytest.fixture(autouse=True)
+def device(request, mode, monkeypatch):
+    if mode != "gpu" and not find_spec("numba_cuda"):
+        pytest.skip("the extra `cuda` is not installed")
+    if mode == "stand-in":
+        from gpu.stand_in import install
+
+        install()
+    simulated = mode in ("simulator", "complete")
+    monkeypatch.setenv("NNDSL_CUDA", "simulator" * simulated)
+    return device_for(simulated)
+
+
+def pytest_generate_tests(metafunc):
+    """A test's `cases` are its arguments' names, all their values, and the sample of those that runs by default."""
+    if cases := getattr(metafunc.function, "cases", None):
+        names, every, sample = cases
+        metafunc.parametrize(names, sample if metafunc.config.getoption("cuda") == "simulator" else every)
