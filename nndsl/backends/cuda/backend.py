@@ -1,5 +1,6 @@
 """`target="cuda"`."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
@@ -25,7 +26,7 @@ class CudaBackend:
     """`threads` serve the rules that NumPy works out."""
 
     def __init__(self, dtype: np.dtype[Any], threads: int | None) -> None:
-        self.dtype, self.threads, self.options = dtype, threads or 1, options()
+        self.dtype, self.threads, self.options = dtype, threads or os.cpu_count() or 1, options()
         self.device = device_for("simulator" in self.options)
         self.multiply: Multiply | None = None
         if "cublas" in self.options:

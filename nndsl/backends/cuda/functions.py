@@ -45,7 +45,9 @@ def constants(dtype: str) -> dict[str, Any]:
 def apply(source: Source, function: str, *operands: str) -> str:
     if function == "hash":
         key, number = (_Word(source, source.let(f"int({operand})")) for operand in operands)
-        return source.let(f"real({mix_hash(key, number, lambda word: _Word(source, str(word))).name})")
+        # As signed constants, their products fit in 64 bits. Numba leaves an overflow undefined.
+        mixed = mix_hash(key, number, lambda word: _Word(source, str(word - 2**32 if word >= 2**31 else word)))
+        return source.let(f"real({mixed.name})")
     if function in ("sin", "cos") and source.dtype == "float32":
         # libdevice's own take whole turns out of a large angle in float64.
         (x,) = operands

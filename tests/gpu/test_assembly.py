@@ -1,0 +1,80 @@
+"""Kernels through NVIDIA's compiler and assembler, which take no GPU."""
+
+import re
+
+import numpy as np
+import pytest
+from gpu.sampling import cases, sized
+from random_networks import SEEDS, case
+from test_properties import streams
+
+import nndsl
+from nndsl.api import shipped_specs
+from nndsl.backends.cuda.compiler import ptx_of
+from nndsl.backends.cuda.kernels import generate
+from nndsl.backends.cuda.listings import codes_of
+from nndsl.backends.cuda.source import Geometry, Kernel
+from nndsl.backends.reference import ReferenceBackend
+from nndsl.cli.programs import Recorder, compile_inference, compile_training
+
+SPECS = shipped_specs()
+
+
+def kernels_of(name):
+    network = nndsl.load(SPECS[name])
+    engine = Recorder(network.spec.with_shapes(sized(network, 20)), "reference", None, 0)
+    storage = engine.sized({x.name: (1, 28, 28) for x in engine.graph.inputs if None in x.shape})
+    compile_inference(engine, storage)
+    compile_training(engine, storage)
+    return {kernel for code in codes_of([compiled.program for compiled in engine.built]) for kernel in code.kernels}
+
+
+def faults_of(ptx, architecture):
+    from cuda.core import Linker, LinkerOptions, ObjectCode
+
+    options = LinkerOptions(arch=architecture, ptxas_options=["-v"], no_cache=True)
+    linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=options)
+    assert linker.link("cubin").code
+    (sizes,) = re.findall(
+        r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill", linker.get_info_log()
+    )
+    return ["float64"] * (".f64" in ptx) + ["local memory"] * (sizes != ("0", "0", "0"))
+
+
+ASSEMBLED = set()
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_it_assembles_with_no_float64_and_no_spill(name, mode):
+    """By default the PTX for sm_80 is assembled for sm_90 too, which halves the time."""
+    kernels = kernels_of(name)
+    assert kernels
+    for kernel in kernels - ASSEMBLED:
+        for major in (8, 9):
+            ptx = ptx_of(kernel, (8 if mode == "simulator" else major, 0))
+            assert not faults_of(ptx, f"sm_{major}0"), kernel.text
+        ASSEMBLED.add(kernel)
+
+
+def test_those_checks_find_float64_and_local_memory():
+    for line, fault in [("f[0] = exp(f[1]) * 0.1", "float64"), ("f[0] = sin(f[1])", "local memory")]:
+        kernel = Kernel(f"def kernel(f, n):\n    {line}\n", (), "float32", 256)
+        assert fault in faults_of(ptx_of(kernel, (8, 0)), "sm_80")
+
+
+@cases("seed, dtype", [(seed, "float64" if seed % 5 == 2 else "float32") for seed in SEEDS], [(7, "float64")])
+def test_the_kernels_of_random_networks_and_their_streams_compile(seed, dtype, monkeypatch):
+    given, kernels, compile_for_reference = case(seed), set(), ReferenceBackend.compile
+
+    def compiled(backend, program, stores, streaming=False):
+        kernels.update(generate(program, Geometry(), dtype, streaming).kernels)
+        return compile_for_reference(backend, program, stores, streaming)
+
+    monkeypatch.setattr(ReferenceBackend, "compile", compiled)
+    model = given.model("reference")
+    model.gradients(given.x, given.y, given.lengths)
+    if streams(given):
+        model.stream().run({name: np.nan_to_num(values) for name, values in given.x.items()})
+    assert kernels
+    for kernel in kernels:
+        assert (".f64" in ptx_of(kernel, (8, 0))) <= (dtype == "float64"), kernel.text
