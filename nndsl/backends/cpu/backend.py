@@ -18,6 +18,7 @@ from nndsl.backends.cpu.patterns import Patterns
 from nndsl.backends.cpu.stages import kernels_of
 from nndsl.schedule.costs import cycles
 from nndsl.schedule.fusion import make_plan
+from nndsl.schedule.joins import joined
 from nndsl.schedule.legal import legalised
 from nndsl.schedule.memory import full_capacity
 from nndsl.schedule.narrow import two_at_a_time
@@ -44,7 +45,7 @@ class CpuBackend:
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
         faster = two_at_a_time(with_winograd(program, self.machine.lanes), self.machine.lanes)
-        faster = in_waves(faster, self.machine.lanes) if self.machine.can_shuffle else faster
+        faster = joined(in_waves(faster, self.machine.lanes) if self.machine.can_shuffle else faster)
         rest, stores, refresher = with_refresher(self, faster, stores, lambda part, s: CpuExecutable(self, part, (), s))
         return CpuExecutable(self, rest, list(program.inputs), stores, streaming, refresher)
 
