@@ -1,0 +1,14 @@
+def cases(names, every, sample):
+    """`pytest.mark.parametrize`, of which only the sample runs unless `--cuda` asks for more."""
+
+    def marked(test):
+        test.cases = names, list(every), list(sample)
+        return test
+
+    return marked
+
+
+def sized(network, size):
+    """Shapes for the layers that would take theirs from data."""
+    graph = network.spec.graph
+    return {x.name: [size] for x in (*graph.inputs, *graph.outputs) if x.shape is None and not x.target}
