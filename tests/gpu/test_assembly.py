@@ -56,6 +56,15 @@ def test_it_assembles_with_no_float64_and_no_spill(name, mode):
         ASSEMBLED.add(kernel)
 
 
+def test_a_layer_with_many_connections_fits_in_shared_memory():
+    connections = "\n".join(f"x{number}: input[2] -> y" for number in range(49))
+    engine = Recorder(nndsl.parse(f"network Test {{ y: output[2]\n{connections} }}").spec, "reference", None, 0)
+    compile_inference(engine, engine.sized({}))
+    (code,) = codes_of([compiled.program for compiled in engine.built])
+    (size,) = (size for kernel in code.kernels for size in re.findall(r"shared\.array\((\d+)", kernel.text))
+    assert int(size) * 8 <= 48 * 2**10  # what a kernel may declare, in float64
+
+
 def test_those_checks_find_float64_and_local_memory():
     for line, fault in [("f[0] = exp(f[1]) * 0.1", "float64"), ("f[0] = sin(f[1])", "local memory")]:
         kernel = Kernel(f"def kernel(f, n):\n    {line}\n", (), "float32", 256)

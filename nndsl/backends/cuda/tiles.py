@@ -42,7 +42,8 @@ def tiled(w: Writer, groups: Sequence[Sequence[Tensor]], step: str | None, finis
     height, width = w.rows(type_._replace(time=type_.time and not step)), w.channels(type_)
     down, across = (w.let(f"({size} + {n * side - 1}) // {n * side}") for size, n in ((height, rows), (width, columns)))
     operands = w.geometry.depth * (side * rows + 1 + side * columns * max(map(len, groups)))
-    w.line(f"tile = cuda.shared.array({max(operands, len(tensors) * rows * columns * side**2)}, real)")
+    results = len(tensors) * rows * columns * side**2 if rows * columns > 1 else 0  # so both fit in 48 KiB
+    w.line(f"tile = cuda.shared.array({max(operands, results)}, real)")
     y, x = w.let(f"{w.thread} >> {side.bit_length() - 1}"), w.let(f"{w.thread} & {side - 1}")
     chunks = w.parameter("chunks") if isinstance(tensors[0].primitive, PerChunk) else "1"
     with w.loop(times(down, across, chunks), "cuda.blockIdx.x", "cuda.gridDim.x") as number:
