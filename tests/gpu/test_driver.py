@@ -7,6 +7,7 @@ import gc
 import shutil
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -99,6 +100,18 @@ def test_memory_goes_back_and_its_lack_is_reported(models, calls, device):
     with device, pytest.raises(nndsl.ZooError, match="the GPU is out of memory"):
         device.allocate(2**45)
     assert "cuMemFree" in calls
+
+
+def test_an_array_lives_until_its_copy_is_done(models, device):
+    values = np.arange(5.0)
+    watched, found = weakref.ref(values), np.empty(5)
+    with device:
+        buffer = device.allocate(values.nbytes)
+        device.upload(buffer.address, values)
+        del values
+        assert watched() is not None
+        device.download(found, buffer.address)
+    assert watched() is None and found.tolist() == [0, 1, 2, 3, 4]
 
 
 def test_arrays_go_in_and_come_out_with_no_copy(models, calls, device):

@@ -76,7 +76,7 @@ class Device(ABC):
 
     @abstractmethod
     def upload(self, address: int, values: Array) -> None:
-        """`values` are C-ordered. If they lie in pinned memory, they must not change before the next wait."""
+        """`values` are C-ordered, and must not change before the next wait."""
 
     @abstractmethod
     def download(self, values: Array, address: int) -> None: ...

@@ -70,6 +70,7 @@ class Gpu(Device):
         if self._capability < LEAST_CAPABILITY:
             message = f"this GPU is too old for CUDA 13, which needs compute capability 7.5: {description_of(gpu)}"
             raise ZooError(message, hint=f"choose another with CUDA_VISIBLE_DEVICES, {ON_THE_CPU}")
+        self._in_flight: list[Array] = []  # the driver does not promise to have read an array before the next wait
         self._context = checked(driver.cuDevicePrimaryCtxRetain(gpu))
         with self:
             self.stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
@@ -87,6 +88,7 @@ class Gpu(Device):
 
     def upload(self, address: int, values: Array) -> None:
         if values.nbytes:
+            self._in_flight.append(values)
             checked(driver.cuMemcpyHtoDAsync(address, values.ctypes.data, values.nbytes, self.stream))
 
     def download(self, values: Array, address: int) -> None:
@@ -104,6 +106,7 @@ class Gpu(Device):
 
     def wait(self) -> None:
         checked(driver.cuStreamSynchronize(self.stream))
+        self._in_flight.clear()
 
     def launcher(self, kernel: Kernel, blocks: int, parameters: int) -> Work:
         shape = blocks, 1, 1, kernel.threads, 1, 1
