@@ -69,7 +69,8 @@ class ZooDirective(SphinxDirective):
         that an `include` skips. So they are where a search of the file begins.
         """
         place, line = self.get_source_info()
-        place, line = str(place), line or 1
+        # docutils gives an included file relative to the working folder, if the two have a folder in common.
+        place, line = str(Path(place).resolve() if place and Path(place).is_file() else place), line or 1
         linecache.checkcache(place)
         lines = linecache.getlines(place)
         line = find_lines(self.block_text.splitlines(), lines, line) or line
