@@ -178,7 +178,7 @@ def _against_targets(
 
 def _aligned(output: Layer, values: Array, targets: Array, examples: Examples, warm_up: int) -> tuple[Array, Array]:
     """Each prediction beside its target, with rows and steps merged into one axis."""
-    ahead = output.target.ahead if output.target else 0
+    ahead = output.ahead
     if examples.is_series:
         first = max(warm_up, ahead)
         return values[first - ahead : max(0, len(values) - ahead)], targets[first:]

@@ -60,11 +60,9 @@ def shortcut_for(
             if array is None:
                 return None
         if lengths is not None:
-            given[LENGTHS] = (
-                None
-                if scaling or lengths.shape != (extents.batch,)
-                else _whole_numbers(lengths, 1, extents.steps, dtype)
-            )
+            if scaling or lengths.shape != (extents.batch,):
+                return None
+            given[LENGTHS] = _whole_numbers(lengths, 1, extents.steps, dtype)
             if given[LENGTHS] is None:
                 return None
         if scalar_names:

@@ -37,6 +37,10 @@ def cycles(stage: Stage, extents: Extents, lanes: int) -> float:
     )
 
 
+def total_cycles(plan: Plan, extents: Extents, lanes: int) -> float:
+    return sum(cycles(stage, extents, lanes) for stage in plan.stages)
+
+
 def choose_chunks(plan: Plan, extents: Extents, lanes: int) -> Chunks:
     """Enough rows to pay for reading the weights, few enough to stay in the cache and to give every core some."""
     stages, batch = [stage for stage in plan.stages if goes_by_rows(stage.tensors[0])], extents.batch
@@ -48,15 +52,11 @@ def choose_chunks(plan: Plan, extents: Extents, lanes: int) -> Chunks:
 
     def least_rows(tensors: Iterable[Tensor]) -> int:
         share = sum(_cycles(x, one, lanes) for x in tensors) / max(work, 1)
-        if share > 0.3:
-            return (
-                8
-                if weights <= CACHED_ELEMENTS
-                else 16
-                if weights <= 2 * CACHED_ELEMENTS
-                else min(128, max(32, batch // 2))
-            )
-        return 4 if share > 0.02 else 1
+        if share <= 0.3:
+            return 4 if share > 0.02 else 1
+        if weights > 2 * CACHED_ELEMENTS:
+            return min(128, max(32, batch // 2))
+        return 8 if weights <= CACHED_ELEMENTS else 16
 
     # Where a product takes all steps at once, each step is a row.
     in_scans = {x for step in plan.steps if step.direction for stage in step.stages for x in stage.sums}
@@ -69,11 +69,8 @@ def choose_chunks(plan: Plan, extents: Extents, lanes: int) -> Chunks:
             )
     footprint = sum(_vectors(x, one, lanes) * lanes for stage in stages for x in stage.stored if x.type.batch)
     most = max(least, min(MOST_CHUNK_ROWS, CACHED_ELEMENTS // max(footprint, 1)))
-    rows = (
-        most
-        if sum(cycles(x, extents, lanes) for x in plan.stages) < CYCLES_WORTH_THREADS
-        else min(most, max(least, batch // WANTED_CHUNKS))
-    )
+    is_small = total_cycles(plan, extents, lanes) < CYCLES_WORTH_THREADS
+    rows = most if is_small else min(most, max(least, batch // WANTED_CHUNKS))
     count = divide_up(batch, rows)
     rows = divide_up(batch, count + count % 2 if count > 1 else 1)
     rows = min(batch, round_up(rows, 2) if rows > 2 else rows)

@@ -16,7 +16,7 @@ from nndsl.backends.cpu.kernels import Kernel
 from nndsl.backends.cpu.machine import host_machine
 from nndsl.backends.cpu.patterns import Patterns
 from nndsl.backends.cpu.stages import kernels_of
-from nndsl.schedule.costs import cycles
+from nndsl.schedule.costs import total_cycles
 from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.joins import joined
 from nndsl.schedule.legal import legalised
@@ -164,10 +164,8 @@ class CpuExecutable:
         state.memory, state.offsets, state.capacity = memory, job.state_offsets, capacity
 
     def _contest(self, extents: Extents, is_ordered: bool, capacity: int) -> Contest:
-        key, setting = (
-            (extents, is_ordered, capacity),
-            self._for_few_rows if extents.batch <= FEW_ROWS else self._setting,
-        )
+        key = extents, is_ordered, capacity
+        setting = self._for_few_rows if extents.batch <= FEW_ROWS else self._setting
 
         def write(threads: int) -> Job:
             with COMPILING:
@@ -177,7 +175,7 @@ class CpuExecutable:
             if key not in self._contests:
                 if len(self._contests) == MOST_JOBS:
                     del self._contests[next(iter(self._contests))]
-                work = sum(cycles(stage, extents, setting.machine.lanes) for stage in setting.plan.stages)
+                work = total_cycles(setting.plan, extents, setting.machine.lanes)
                 self._contests[key] = Contest(write, work, self._threads)
             return self._contests[key]
 
