@@ -1,12 +1,13 @@
 """Rough costs, and the chunks that they suggest.
 
-Chunks depend on shapes alone, never on the thread count, so that sums come out the same on any number of threads.
+Where sums are made by chunks, chunks depend on shapes alone, so that they come out the same on any number of threads.
 """
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from nndsl.schedule.layout import divide_up, round_up
+from nndsl.schedule.legal import PerChunk
 from nndsl.schedule.plan import Plan, Stage, goes_by_rows, operation, view_of
 from nndsl.schedule.waves import WaveOuter, WaveProduct
 from nndsl.schedule.winograd import Stacked, Transform
@@ -21,7 +22,7 @@ SLOW_FUNCTIONS = frozenset({"exp", "log", "tanh", "sigmoid", "softplus", "erf", 
 CYCLES_WORTH_THREADS, CYCLES_SURELY_WORTH_THREADS = 20_000, 2_000_000
 NEAREST_ELEMENTS, CYCLES_TO_FETCH = 2**13, 2
 CACHED_ELEMENTS = 2**17
-WANTED_CHUNKS = 8
+WANTED_CHUNKS, CHUNKS_PER_THREAD = 8, 2
 MOST_CHUNK_ROWS = 96
 TILES_WORTH_THEIR_WEIGHTS = 16
 
@@ -41,7 +42,7 @@ def total_cycles(plan: Plan, extents: Extents, lanes: int) -> float:
     return sum(cycles(stage, extents, lanes) for stage in plan.stages)
 
 
-def choose_chunks(plan: Plan, extents: Extents, lanes: int) -> Chunks:
+def choose_chunks(plan: Plan, extents: Extents, lanes: int, threads: int) -> Chunks:
     """Enough rows to pay for reading the weights, few enough to stay in the cache and to give every core some."""
     stages, batch = [stage for stage in plan.stages if goes_by_rows(stage.tensors[0])], extents.batch
     one = Extents(extents.steps, 1)
@@ -70,7 +71,9 @@ def choose_chunks(plan: Plan, extents: Extents, lanes: int) -> Chunks:
     footprint = sum(_vectors(x, one, lanes) * lanes for stage in stages for x in stage.stored if x.type.batch)
     most = max(least, min(MOST_CHUNK_ROWS, CACHED_ELEMENTS // max(footprint, 1)))
     is_small = total_cycles(plan, extents, lanes) < CYCLES_WORTH_THREADS
-    rows = most if is_small else min(most, max(least, batch // WANTED_CHUNKS))
+    has_partial_sums = any(isinstance(x.primitive, PerChunk) for stage in stages for x in stage.sums)
+    wanted = WANTED_CHUNKS if has_partial_sums else 1 if threads == 1 else CHUNKS_PER_THREAD * threads
+    rows = most if is_small else min(most, max(least, batch // wanted))
     count = divide_up(batch, rows)
     rows = divide_up(batch, count + count % 2 if count > 1 else 1)
     rows = min(batch, round_up(rows, 2) if rows > 2 else rows)

@@ -58,10 +58,14 @@ def operation(tensor: Tensor) -> Primitive:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """Tensors of one type, made together a block at a time: first the `sums`, then the `equations` on them."""
+    """Tensors of one type, made together a block at a time: first the `sums`, then the `equations` on them.
+
+    If `row_by_row`, a block is one whole row, and its sums never leave the registers.
+    """
 
     tensors: tuple[Tensor, ...]
     stored: tuple[Tensor, ...]
+    row_by_row: bool = False
 
     @property
     def type(self) -> Type:

@@ -36,6 +36,21 @@ class Product(Primitive):
 
 
 @dataclass(frozen=True)
+class Distances(Product):
+    """Sums squared differences in place of products. Multiplied out, they would cancel to noise far from the origin."""
+
+    def evaluate(self, extents: Extents, *operands: Array) -> Array:
+        x, centres = operands
+        return np.asarray(sum((x[..., [k]] - centres[:, :, [k]]) ** 2 for k in range(x.shape[-1])))
+
+    def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
+        (x, centres), build, pull = result.operands, result.builder, cotangent * 2.0
+        if index:
+            return centres * build.sum_to(pull, matrix(1, result.type.channels)) - build.apply(Outer(), x, pull)
+        return x * build.across("sum", pull) - build.apply(Product(), pull, build.transpose(centres))
+
+
+@dataclass(frozen=True)
 class Outer(Primitive):
     """The outer product of the operands' channels, summed over time, batch and positions."""
 

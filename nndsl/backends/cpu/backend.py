@@ -8,6 +8,7 @@ import numpy as np
 from nndsl.backends.common import Refresher, State, capacity_for, with_refresher
 from nndsl.backends.cpu.arena import Variables, address, aligned
 from nndsl.backends.cpu.cache import COMPILING, address_of, compile_afresh, digest_of
+from nndsl.backends.cpu.choice import kernels_of
 from nndsl.backends.cpu.contest import Contest
 from nndsl.backends.cpu.entry import job_runner
 from nndsl.backends.cpu.helpers import helpers_for, usable_cores
@@ -15,11 +16,11 @@ from nndsl.backends.cpu.jobs import Job, Setting
 from nndsl.backends.cpu.kernels import Kernel
 from nndsl.backends.cpu.machine import host_machine
 from nndsl.backends.cpu.patterns import Patterns
-from nndsl.backends.cpu.stages import kernels_of
 from nndsl.schedule.costs import total_cycles
 from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.joins import joined
 from nndsl.schedule.legal import legalised
+from nndsl.schedule.lone_rows import row_by_row
 from nndsl.schedule.memory import full_capacity
 from nndsl.schedule.narrow import two_at_a_time
 from nndsl.schedule.printer import show_plan
@@ -71,7 +72,7 @@ class CpuExecutable:
         arrays = [*map(legal.inputs.get, inputs), *(output.tensor for output in legal.outputs.values())]
 
         def setting(few_rows: bool) -> Setting:
-            plan = make_plan(legal, streaming, few_rows)
+            plan = row_by_row(make_plan(legal, few_rows=True)) if few_rows else make_plan(legal, streaming)
             return Setting(plan, machine, backend.dtype, variables, arrays, patterns)
 
         self._setting = setting(few_rows=False)

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from nndsl.backends.cpu.emitter import WORD, WORD_BYTES, Emitter, Value
-from nndsl.backends.cpu.records import Access, Axis, Block, Sums
+from nndsl.backends.cpu.records import DIRECT, Access, Axis, Block, Sums
 
 
-@dataclass(frozen=True)
-class Grid:
+class Grid(NamedTuple):
     """An operand from the corner of a block on."""
 
     corner: Value
@@ -30,6 +29,11 @@ def grid_of(access: Access, block: Block) -> Grid:
     return Grid(whole.at(block.first_row, block.first_column), access.row_stride, access.column_stride)
 
 
+def in_turn(number: Value, count: Value, time: Value) -> Value:
+    """Every other step goes through its weights backwards, and so starts on those that are still in the cache."""
+    return (time & 1).equals(0).where(number, count - 1 - number)
+
+
 def scratch_grid(emit: Emitter, block: Block, offset: Value) -> Grid:
     return Grid(block.scratch + offset, block.pitch, emit.constant(emit.machine.vector_bytes))
 
@@ -40,7 +44,11 @@ class Work:
     def __init__(self, emit: Emitter, arguments: Value, block: Value) -> None:
         self.emit, self.arguments, self.block = emit, arguments.record(Sums), block.record(Block)
         self.details: Value = self.arguments.details
-        self.result = scratch_grid(emit, self.block, self.arguments.result)
+        direct, scratch = (
+            self.operand(self.arguments.last_operand),
+            scratch_grid(emit, self.block, self.arguments.result),
+        )
+        self.result = Grid(*map(self.arguments.result.equals(DIRECT).where, direct, scratch))
 
     def access(self, number: Value | int) -> Access:
         access: Access = self.arguments.operands.record(Access, number)

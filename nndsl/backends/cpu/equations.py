@@ -1,6 +1,8 @@
 """The kernel of a stage's equations: a cell, its gradient or an optimizer, on a block of sums that is still hot."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from llvmlite import ir
 
@@ -51,28 +53,32 @@ def list_equations(stage: Stage) -> Listing:
     return Listing(tuple(lines), along_rows, tuple(arguments))
 
 
-def equations(emit: Emitter, arguments: Value, block_address: Value, lines: tuple[Line, ...], along_rows: bool) -> None:
-    block, place = block_address.record(Block), 0
-    grids: dict[int, Grid] = {}
-    values: dict[int, Value] = {}
-    for number, (kind, *details) in enumerate(lines):
-        address = arguments + place * WORD_BYTES
-        if kind == "number":
-            values[number], place = address.load(ir.DoubleType()).to(emit.real).spread(), place + 1
-        elif kind in ACCESSES:
-            access, place = address.record(Access), place + len(Access._fields)
-            if kind == "neighbour" or (kind == "store" and details[1]):
-                beside = emit.constant(emit.machine.vector_bytes)
-                access = access._replace(column_stride=beside) if along_rows else access._replace(row_stride=beside)
-            grids[number] = grid_of(access, block)
-    scratch, order = scratch_grid(emit, block, emit.constant(0)), 1 if along_rows else -1
-    outer, inner = (block.rows, block.columns)[::order]
-    with emit.range(outer) as first, emit.range(inner) as second:
-        row, column = (first, second)[::order]
+class Equations:
+    """Reads the arguments of these lines, once for all the cells of a block."""
+
+    def __init__(self, arguments: Value, block: Block, lines: tuple[Line, ...], along_rows: bool) -> None:
+        self._emit, self._lines, place = arguments.emitter, lines, 0
+        self._grids: dict[int, Grid] = {}
+        self._numbers: dict[int, Value] = {}
         for number, (kind, *details) in enumerate(lines):
+            address = arguments + place * WORD_BYTES
+            if kind == "number":
+                self._numbers[number], place = address.load(ir.DoubleType()).to(self._emit.real).spread(), place + 1
+            elif kind in ACCESSES:
+                access, place = address.record(Access), place + len(Access._fields)
+                if kind == "neighbour" or (kind == "store" and details[1]):
+                    beside = self._emit.constant(self._emit.machine.vector_bytes)
+                    access = access._replace(**{"column_stride" if along_rows else "row_stride": beside})
+                self._grids[number] = grid_of(access, block)
+
+    def work_out(self, row: Value | int, columns: Sequence[Value], sum_at: Callable[[int, int], Value]) -> None:
+        """The columns advance together, line by line. `sum_at` takes the number of a sum, and of one of the columns."""
+        emit, grids, cells = self._emit, self._grids, [dict(self._numbers) for _ in columns]
+        for (number, (kind, *details)), (place, column) in product(enumerate(self._lines), enumerate(columns)):
+            values = cells[place]
             match kind:
                 case "sum":
-                    values[number] = scratch.at(row, column).load(emit.vector, details[0] * SUM_BYTES)
+                    values[number] = sum_at(details[0], place)
                 case "vector" | "neighbour":
                     values[number] = grids[number].at(row, column).load(emit.vector)
                 case "scalar":
@@ -81,6 +87,16 @@ def equations(emit: Emitter, arguments: Value, block_address: Value, lines: tupl
                     grids[number].at(row, column).store(values[details[0]])
                 case function if function != "number":
                     values[number] = functions.apply(function, *(values[operand] for operand in details))
+
+
+def equations(emit: Emitter, arguments: Value, block_address: Value, lines: tuple[Line, ...], along_rows: bool) -> None:
+    block = block_address.record(Block)
+    cell, scratch = Equations(arguments, block, lines, along_rows), scratch_grid(emit, block, emit.constant(0))
+    order = 1 if along_rows else -1
+    outer, inner = (block.rows, block.columns)[::order]
+    with emit.range(outer) as first, emit.range(inner) as second:
+        row, column = (first, second)[::order]
+        cell.work_out(row, [column], lambda number, _: scratch.at(row, column).load(emit.vector, number * SUM_BYTES))
 
 
 def _is_matrix(type_: Type) -> bool:

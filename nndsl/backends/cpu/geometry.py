@@ -43,6 +43,8 @@ def direction_of(step: Step) -> int:
 def geometry_of(stage: Stage, extents: Extents, in_scan: bool, machine: Machine) -> Geometry:
     """`extents` are those of one chunk."""
     type_, first = stage.type, stage.tensors[0].primitive
+    if stage.row_by_row:
+        return Geometry(None, "batch", 1, extents.batch, 1, 1, 1)
     if isinstance(first, Pairing):  # its columns are heads
         if in_scan:
             return Geometry(None, "batch", 1, extents.batch, first.heads, 1, first.heads)

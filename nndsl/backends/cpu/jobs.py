@@ -49,7 +49,7 @@ class Job:
         self._most_slots = self._most_scratch = 0
         self.stages: list[tuple[Stage, records.Stage]] = []  # for a profiler
         self.threads = threads
-        chunks = choose_chunks(plan, extents, machine.lanes)
+        chunks = choose_chunks(plan, extents, machine.lanes, threads)
         memory = allocate(plan, extents, chunks, lambda tensor: layout_of(tensor, machine.lanes), capacity)
         sharing = Sharing(plan, extents, chunks, self.threads, machine)
 

@@ -9,6 +9,7 @@ from nndsl.backends.cpu.records import (
     INDEX_BYTES,
     MASKED_MOVE,
     MOVE_FIELDS,
+    SHUFFLED_MOVE,
     SQUARE_FIELDS,
     WHOLE_MOVE,
     TakeDetails,
@@ -27,15 +28,22 @@ def take(work: Work) -> None:
     with emit.range(work.block.rows) as row:
         source, target = sources.at(row) + order.at(row).load() * details.example_stride, targets.at(row)
         with emit.range(details.move_count) as number:
-            kind, start, end, read, written = _fields(details.moves, number, len(MOVE_FIELDS))
+            kind, start, end, read, written, pattern = _fields(details.moves, number, len(MOVE_FIELDS))
             here, there = source + start * item_bytes, target + end * item_bytes
+
+            def index() -> Value:
+                loaded: Value = details.gathers.load(emit.indexes, pattern * INDEX_BYTES)
+                return loaded
+
             cases = {
                 WHOLE_MOVE: lambda: there.store(here.load(emit.vector)),
                 MASKED_MOVE: lambda: there.store_where(mask(written), here.load_where(mask(read))),
-                GATHERED_MOVE: lambda: there.store_where(
-                    mask(written), source.gather(details.gathers.load(emit.indexes, start * INDEX_BYTES))
-                ),
+                GATHERED_MOVE: lambda: there.store_where(mask(written), here.gather(index())),
             }
+            if emit.machine.can_shuffle:
+                cases[SHUFFLED_MOVE] = lambda: there.store_where(
+                    mask(written), mask(read).where(picked_from(here, index()), 0)
+                )
             emit.switch(kind, cases)
         with emit.range(details.square_count) as number:
             start, end, width, height = _fields(details.squares, number, len(SQUARE_FIELDS))
@@ -47,6 +55,16 @@ def take(work: Work) -> None:
             for line, values in enumerate(transposed_square(lines)):
                 with emit.when(height > line):
                     (there + details.target_stride * line).store_where(written, values)
+
+
+def picked_from(stretch: Value, index: Value) -> Value:
+    """Lanes of the two vectors that lie there, on a processor that `can_shuffle`."""
+    emit = stretch.emitter
+    low, high = stretch.load(emit.vector), stretch.load(emit.vector, emit.machine.vector_bytes)
+    if emit.machine.vector_bytes == 64:
+        return emit.named("llvm.x86.avx512.vpermi2var.ps.512", emit.vector, low, index, high)
+    low, high = (emit.named("llvm.x86.avx2.permps", emit.vector, half, index) for half in (low, high))
+    return (index < emit.machine.lanes).where(low, high)
 
 
 def _fields(table: Value, number: Value, count: int) -> list[Value]:

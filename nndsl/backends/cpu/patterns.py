@@ -56,7 +56,7 @@ class Patterns:
         sources = source.offsets(*np.divmod(index, origin.type.channels))
         wanted[places] = np.where(index < 0, UNUSED if operand else ZERO, sources)
         may_overwrite = not (operand or isinstance(tensor.primitive, Export))
-        found = routes(wanted, lanes, not isinstance(origin.primitive, Input), may_overwrite)
+        found = routes(wanted, self._machine, source.size, not isinstance(origin.primitive, Input), may_overwrite)
         moves, gathers, squares = map(self._indexes, found[:3])
         strides = (stride * self._machine.item_bytes for stride in (found.source_stride, found.target_stride))
         return records.TakeDetails(0, moves, len(found.moves), gathers, squares, len(found.squares), *strides)

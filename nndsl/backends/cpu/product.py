@@ -4,23 +4,32 @@ A tile keeps rows x vectors of sums in registers. Its vectors may belong to diff
 in the same order, so a row's result does not depend on the rows beside it.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal, NamedTuple
 
 from llvmlite import ir
 
-from nndsl.backends.cpu.blocks import Work, base_of
+from nndsl.backends.cpu.blocks import Work, base_of, in_turn
 from nndsl.backends.cpu.emitter import WORD, WORD_BYTES, Emitter, Value, Variable
 from nndsl.backends.cpu.records import SUM_BYTES, ProductDetails
 
+Form = Literal["plain", "in_twos", "distances"]
 MOST_PANELS = 512
 LONE_ROW_WIDTHS = (5, 6, 7, 8, 12)
 """A lone row needs many sums under way at once, or each waits for its last step."""
 
 
+class Panel(NamedTuple):
+    weights: Value
+    result: Value
+    bias: Value
+
+
 @dataclass(frozen=True)
 class Tiles:
-    """A stretch of the sum's depth. `panels` holds a pair of addresses for each vector: its weights and its result."""
+    """A stretch of the sum's depth. `panels` holds a `Panel` for each vector."""
 
     emit: Emitter
     left: Value
@@ -33,18 +42,23 @@ class Tiles:
     pitch: Value
     resumes: Value
     adds: Value
-    in_twos: bool
+    finishes: Value
+    floor: Value
+    form: Form
+
+    @property
+    def in_twos(self) -> bool:
+        return self.form == "in_twos"
 
     def tile(self, height: int, width: int, row: Value, panel: Value) -> None:
         emit = self.emit
         lefts = [self.left + self.row_offsets.load(WORD, (row + r) * WORD_BYTES) for r in range(height)]
-        pairs = [self.panels + (panel + v) * 2 * WORD_BYTES for v in range(width)]
-        rights = [pair.load() + self.right_offset for pair in pairs]
+        rights = [self.panels.record(Panel, panel + v).weights + self.right_offset for v in range(width)]
         sums = {(r, v): Variable(emit.real_vector(0)) for r in range(height) for v in range(width)}
         is_crowded = height * width + height + width > emit.machine.registers - 2
 
         def result(r: int, v: int) -> Value:
-            return pairs[v].load(WORD, WORD_BYTES) + (row + r) * self.pitch
+            return self.panels.record(Panel, panel + v).result + (row + r) * self.pitch
 
         with emit.when(self.resumes):
             for cell, total in sums.items():
@@ -55,7 +69,8 @@ class Tiles:
             for r, left in enumerate(lefts):
                 value = _two_values(left + offset) if self.in_twos else left.load(emit.real, offset).spread()
                 for v, weight in enumerate(weights):
-                    sums[r, v].value = value.times_plus(weight, sums[r, v].value)
+                    first, second = (value - weight,) * 2 if self.form == "distances" else (value, weight)
+                    sums[r, v].value = first.times_plus(second, sums[r, v].value)
                 # Left alone, LLVM loads every row's value first, and then spills the sums to make room.
                 for v in range(width * is_crowded):
                     sums[r, v].value = sums[r, v].value.settled()
@@ -64,6 +79,10 @@ class Tiles:
         with emit.when(self.adds):
             for cell, total in sums.items():
                 total.value += result(*cell).load(emit.vector)
+        with emit.when(self.finishes):
+            for (_, v), total in sums.items():
+                biased = total.value + self.panels.record(Panel, panel + v).bias.load(emit.vector)
+                total.value = biased.at_least(self.floor)
         for address, total in [(result(*cell), total) for cell, total in sums.items()]:
             address.store(total.value)
 
@@ -113,16 +132,18 @@ def _sums_of_twos(total: Value) -> Value:
     return even + odd
 
 
-def product(work: Work, in_twos: bool) -> None:
+def product(work: Work, form: Form) -> None:
     """Operand 0 times each of the others, summed along three axes. The last axis goes through the tables."""
     emit, block, details = work.emit, work.block, work.details.record(ProductDetails)
-    panels, count = emit.stack(2 * MOST_PANELS), details.ports * block.columns
+    panels, count = emit.stack(len(Panel._fields) * MOST_PANELS), details.ports * block.columns
+    bias, floor = work.operand(details.bias), (details.rectifies > 0).where(emit.real_vector(0), -math.inf)
     with emit.range(details.ports) as port:
         right = work.operand(port + 1)
         with emit.range(block.columns) as column:
-            pair = panels + (column * details.ports + port) * 2 * WORD_BYTES
-            pair.store(right.at(0, column))
-            pair.store(work.result.at(0, column) + port * SUM_BYTES, WORD_BYTES)
+            panel = Panel(right.at(0, column), work.result.at(0, column) + port * SUM_BYTES, bias.at(0, column))
+            number = in_turn(column * details.ports + port, count, block.time)
+            for field, address in enumerate(panel):
+                panels.store(address, (number * len(panel) + field) * WORD_BYTES)
     with emit.when(work.axis(1).length.equals(0)):
         work.clear()
     left, inner = base_of(work.access(0), block), work.axis(2)
@@ -140,9 +161,11 @@ def product(work: Work, in_twos: bool) -> None:
             panels,
             right_offset + start * inner.second_stride,
             inner.second_stride,
-            block.pitch,
+            work.result.row_stride,
             resumes=~is_first.value & details.in_stretches.equals(0),
             adds=~is_first.value & (details.in_stretches > 0),
-            in_twos=in_twos,
+            finishes=(details.bias > 0) & (start + details.depth_block >= inner.length),
+            floor=floor,
+            form=form,
         ).cover(block.rows, count)
         is_first.value = emit.constant(0).equals(1)

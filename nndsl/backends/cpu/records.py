@@ -133,10 +133,17 @@ class Axis(NamedTuple):
     second_stride: Word
 
 
+DIRECT = -1
+
+
 class Sums(NamedTuple):
-    """The arguments of every kernel but the equations'. The meaning of `details` is the kernel's own."""
+    """The arguments of every kernel but the equations'. The meaning of `details` is the kernel's own.
+
+    `result` is an offset in the scratch. If it is `DIRECT`, the sums go to memory, where the last operand lies.
+    """
 
     operands: Word
+    last_operand: Word
     axes: Word
     result: Word
     details: Word
@@ -146,6 +153,7 @@ class ProductDetails(NamedTuple):
     """The left operand's element (row, k) lies at `row_offsets[row] + depth_offsets[k]`: a window is two tables.
 
     With `in_stretches`, each block of the depth is summed from zero, so that rounding does not build up.
+    `bias` numbers an operand that is added to the finished sums, or is 0. If it `rectifies`, none is then left below 0.
     """
 
     row_offsets: Word
@@ -153,6 +161,8 @@ class ProductDetails(NamedTuple):
     depth_block: Word
     in_stretches: Word
     ports: Word
+    bias: Word
+    rectifies: Word
 
 
 class StencilDetails(NamedTuple):
@@ -211,6 +221,7 @@ class Timing(NamedTuple):
 class TakeDetails(NamedTuple):
     """`moves` has `MOVE_FIELDS` 32-bit numbers for each vector that is written, and `squares` has `SQUARE_FIELDS`.
 
+    `gathers` has the indexes of gathered and of shuffled moves, from the offset `pattern` on.
     A square has `width` lines in the source and `height` in the target, each a stride from the last. Squares go last.
     """
 
@@ -224,9 +235,9 @@ class TakeDetails(NamedTuple):
     target_stride: Word
 
 
-MOVE_FIELDS = ("kind", "source", "target", "read_lanes", "written_lanes")
+MOVE_FIELDS = ("kind", "source", "target", "read_lanes", "written_lanes", "pattern")
 SQUARE_FIELDS = ("source", "target", "width", "height")
-WHOLE_MOVE, MASKED_MOVE, GATHERED_MOVE = range(3)
+WHOLE_MOVE, MASKED_MOVE, GATHERED_MOVE, SHUFFLED_MOVE = range(4)
 
 
 class Board(NamedTuple):

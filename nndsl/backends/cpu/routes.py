@@ -1,10 +1,11 @@
-"""Finds the cheapest moves that make a `Take`: squares that are turned in registers, whole vectors, and gathers."""
+"""Finds the cheapest moves that make a `Take`: whole vectors, shuffles, squares turned in registers, gathers."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from nndsl.backends.cpu.records import GATHERED_MOVE, MASKED_MOVE, WHOLE_MOVE
+from nndsl.backends.cpu.machine import Machine
+from nndsl.backends.cpu.records import GATHERED_MOVE, MASKED_MOVE, SHUFFLED_MOVE, WHOLE_MOVE
 from nndsl.schedule.layout import round_up
 from nndsl.tensor.program import Array
 
@@ -22,28 +23,41 @@ class Routes(NamedTuple):
     target_stride: int
 
 
-def routes(wanted: Array, lanes: int, may_overread: bool, may_overwrite: bool) -> Routes:
+def routes(wanted: Array, machine: Machine, source_size: int, may_overread: bool, may_overwrite: bool) -> Routes:
     """`wanted` holds, for each place of the target, its place in the source, `ZERO` or `UNUSED`."""
-    squares, across, down = _squares(wanted, lanes)
+    lanes = machine.lanes
     left = np.pad(wanted, (0, round_up(len(wanted), lanes) - len(wanted)), constant_values=UNUSED)
+    last_stretch = source_size - 2 * lanes if machine.can_shuffle else -1
+    is_near = _stretch_of(left.reshape(-1, lanes), last_stretch) >= 0
+    squares, across, down = _squares(wanted[: 0 if is_near.all() else None], lanes)
     lane = np.arange(lanes)
     for line in lane:
         _, starts, widths, _ = squares[squares[:, 3] > line].T
         left[((starts + line * down)[:, None] + lane)[lane < widths[:, None]]] = UNUSED
-    return Routes(*_moves(left.reshape(-1, lanes), may_overread, may_overwrite), squares, across, down)
+    return Routes(*_moves(left.reshape(-1, lanes), last_stretch, may_overread, may_overwrite), squares, across, down)
 
 
-def _moves(wanted: Array, may_overread: bool, may_overwrite: bool) -> tuple[Array, Array]:
+def _stretch_of(wanted: Array, last: int) -> Array:
+    """Where two vectors of the source start that hold all that each vector wants; or a negative number."""
+    starts = np.where(wanted < 0, last, wanted).min(1, initial=last)
+    return np.where(wanted.max(1) < starts + 2 * wanted.shape[1], starts, -1)
+
+
+def _moves(wanted: Array, last_stretch: int, may_overread: bool, may_overwrite: bool) -> tuple[Array, Array]:
     lanes, targets = wanted.shape[1], np.flatnonzero((wanted != UNUSED).any(1))
     wanted = wanted[targets]
     read, written = wanted >= 0, (wanted != UNUSED) | may_overwrite
     starts = np.where(read, wanted - np.arange(lanes), -lanes).max(1)
     in_a_row = (~read | (wanted == starts[:, None] + np.arange(lanes))).all(1)
     is_whole = in_a_row & (read | ((wanted == UNUSED) & may_overread)).all(1) & written.all(1) & (starts >= 0)
-    kinds = np.where(is_whole, WHOLE_MOVE, np.where(in_a_row, MASKED_MOVE, GATHERED_MOVE))
-    starts[~in_a_row] = np.arange((~in_a_row).sum()) * lanes
-    bits = 1 << np.arange(lanes)
-    return np.stack([kinds, starts, targets * lanes, read @ bits, written @ bits], 1), wanted[~in_a_row]
+    stretches = _stretch_of(wanted, last_stretch)
+    kinds = np.select([is_whole, in_a_row, stretches >= 0], [WHOLE_MOVE, MASKED_MOVE, SHUFFLED_MOVE], GATHERED_MOVE)
+    starts = np.where(in_a_row, starts, np.maximum(stretches, 0))
+    indexes, bits = np.where(read, wanted - starts[:, None], ZERO)[~in_a_row], 1 << np.arange(lanes)
+    indexes, numbers = np.unique(indexes, axis=0, return_inverse=True)
+    patterns = np.zeros(len(wanted), int)
+    patterns[~in_a_row] = numbers.ravel() * lanes
+    return np.stack([kinds, starts, targets * lanes, read @ bits, written @ bits, patterns], 1), indexes
 
 
 def _squares(wanted: Array, lanes: int) -> tuple[Array, int, int]:

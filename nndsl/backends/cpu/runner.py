@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from llvmlite import ir
 
 from nndsl.backends.cpu import records
+from nndsl.backends.cpu.blocks import in_turn
 from nndsl.backends.cpu.emitter import INDEX, WORD, WORD_BYTES, Emitter, Value, Variable
 from nndsl.backends.cpu.records import CACHE_LINE, WORKSPACE, Block, Board, Job, Operand, Posting, Task
 
@@ -55,11 +56,15 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
             locate(stage.moving, stage.moving_count, time)
             rows, columns = stage.rows.at_most(task.last_row), stage.columns.at_most(task.last_column)
             put(pitch=stage.block_columns * emit.machine.vector_bytes, time=time)
+            strips = Variable(emit.constant(1))
+            with emit.while_(lambda: task.first_column + strips.value * stage.block_columns < columns):
+                strips.value += 1
             with (
                 emit.range(stage.outer.at_most(task.last_outer), task.first_outer) as outer,
-                emit.range(columns, task.first_column, stage.block_columns) as column,
+                emit.range(strips.value) as strip,
                 emit.range(rows, task.first_row, stage.block_rows) as row,
             ):
+                column = task.first_column + in_turn(strip, strips.value, time) * stage.block_columns
                 put(outer=outer, first_row=row, rows=(rows - row).at_most(stage.block_rows))
                 put(first_column=column, columns=(columns - column).at_most(stage.block_columns))
                 with emit.range(stage.call_count) as call_number:

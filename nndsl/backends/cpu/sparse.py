@@ -10,6 +10,7 @@ from llvmlite import ir
 
 from nndsl.backends.cpu.blocks import Work, base_of
 from nndsl.backends.cpu.emitter import BYTE, INDEX, WORD, Value, Variable
+from nndsl.backends.cpu.moves import picked_from
 from nndsl.backends.cpu.records import INDEX_BYTES, SparseDetails
 
 ROWS_AT_ONCE, CHAINS = 4, 2
@@ -77,13 +78,4 @@ def _entry(work: Work, entry: Value, column: Value, in_waves: bool) -> tuple[Val
         return index >= 0, partial(Value.gather, index=index)
     index = details.index.load(ir.VectorType(BYTE, lanes), number * lanes).to(INDEX)
     start = details.starts.load(INDEX, number * INDEX_BYTES).to(WORD)
-    return index >= 0, lambda row: _shuffled(row + start, index)
-
-
-def _shuffled(stretch: Value, index: Value) -> Value:
-    emit = stretch.emitter
-    low, high = stretch.load(emit.vector), stretch.load(emit.vector, emit.machine.vector_bytes)
-    if emit.machine.vector_bytes == 64:
-        return emit.named("llvm.x86.avx512.vpermi2var.ps.512", emit.vector, low, index, high)
-    low, high = (emit.named("llvm.x86.avx2.permps", emit.vector, half, index) for half in (low, high))
-    return (index < emit.machine.lanes).where(low, high)
+    return index >= 0, lambda row: picked_from(row + start, index)

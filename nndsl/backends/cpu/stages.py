@@ -8,81 +8,33 @@ import numpy as np
 
 from nndsl.backends.cpu import records
 from nndsl.backends.cpu.cache import address_of
-from nndsl.backends.cpu.equations import list_equations
+from nndsl.backends.cpu.choice import Finish, finish_of, kernel_of, lone_row_kernel
+from nndsl.backends.cpu.equations import Listing, list_equations
 from nndsl.backends.cpu.geometry import AxisName, Geometry
 from nndsl.backends.cpu.kernels import Kernel
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.operands import Home, Homes
 from nndsl.backends.cpu.pairing import BUFFERS, buffer_bytes
 from nndsl.backends.cpu.product import MOST_PANELS
-from nndsl.backends.cpu.records import ABSOLUTE, EXTRA, SUM_BYTES, Access, Axis, Call, Operand
+from nndsl.backends.cpu.records import ABSOLUTE, DIRECT, EXTRA, SUM_BYTES, Access, Axis, Call, Operand
 from nndsl.schedule.equations import grouped_sums
 from nndsl.schedule.layout import divide_up
 from nndsl.schedule.legal import AcrossChunks
 from nndsl.schedule.narrow import TwoAtATime
 from nndsl.schedule.plan import Stage, View, operation, stands_alone, view_of
-from nndsl.schedule.waves import WaveOuter, WaveProduct
 from nndsl.schedule.winograd import Stacked, Transform
-from nndsl.tensor.bands import Banded, Pairing, Recall, SoftSum
+from nndsl.tensor.bands import Banded, Pairing, Recall
 from nndsl.tensor.builder import number_in
 from nndsl.tensor.contractions import Lookup, Outer, Product, ScatterAdd, SparseOuter, SparseProduct
 from nndsl.tensor.leaves import Input
-from nndsl.tensor.movement import Fold, Take, Transpose
+from nndsl.tensor.movement import Transpose
 from nndsl.tensor.program import Array, Extents, Tensor
 from nndsl.tensor.reductions import AcrossChannels, Final, Sum
-from nndsl.tensor.stencils import Blend, Paired, Peak, PeakAt, Route
+from nndsl.tensor.stencils import Paired
 
-KERNELS: dict[type, tuple[str, *tuple[str | bool, ...]]] = {
-    Product: ("product", False),
-    TwoAtATime: ("product", True),
-    Outer: ("product", False),
-    Sum: ("total",),
-    AcrossChunks: ("total",),
-    Final: ("total",),
-    Lookup: ("lookup",),
-    ScatterAdd: ("scatter_add",),
-    Stacked: ("product", False),
-    SparseProduct: ("sparse_product", False),
-    SparseOuter: ("sparse_outer", False),
-    WaveProduct: ("sparse_product", True),
-    WaveOuter: ("sparse_outer", True),
-    Blend: ("stencil", "blend"),
-    Fold: ("stencil", "blend"),
-    Paired: ("stencil", "paired"),
-    Peak: ("stencil", "peak"),
-    PeakAt: ("stencil", "peak_at"),
-    Route: ("stencil", "route"),
-    Transpose: ("transpose",),
-}
 ONCE, NEVER = Axis(1, 0, 0), Axis(0, 0, 0)
 DEPTH_BLOCK_BYTES = 24 * 1024
 ORDER_BYTES = 8
-
-
-def kernel_of(tensor: Tensor, in_scan: bool, machine: Machine) -> Kernel:
-    match operation(tensor):
-        case Take():
-            return Kernel("take", machine)
-        case AcrossChannels(function=function):
-            return Kernel("across_channels", machine, (function,))
-        case Transform(mix=mix, flushes=flushes):
-            return Kernel("transform", machine, (mix, flushes))
-        case Recall(transposed=transposed):
-            return Kernel("recall", machine, (transposed,))
-        case Pairing() as pairing:
-            transposed = isinstance(pairing, SoftSum) and pairing.transposed
-            return Kernel("pairing", machine, (in_scan, len(tensor.operands), transposed))
-    name, *settings = KERNELS[type(operation(tensor))]
-    return Kernel(name, machine, tuple(settings))
-
-
-def kernels_of(stage: Stage, in_scan: bool, machine: Machine) -> list[Kernel]:
-    if stands_alone(stage.tensors[0]):
-        return [kernel_of(stage.tensors[0], in_scan, machine)]
-    return [
-        *(kernel_of(tensor, in_scan, machine) for tensor in stage.sums),
-        Kernel("equations", machine, list_equations(stage).kernel_settings()),
-    ]
 
 
 @dataclass
@@ -109,7 +61,7 @@ class StageWriter:
     def __post_init__(self) -> None:
         self._tables, self._moving = self.homes.tables, list[Operand]()
         self.scratch_bytes = max(1, len(self.stage.sums)) * SUM_BYTES
-        self._sums_written = 0
+        self._sums_written, self._finish = 0, finish_of(self.stage)
 
     def write(self) -> records.Stage:
         first, g = self.stage.tensors[0], self.geometry
@@ -120,8 +72,11 @@ class StageWriter:
             calls = [self._call(first, accesses, (), 0, self.homes.patterns.of(first))]
         elif stands_alone(first):
             calls = [self._move(first, number) for number in range(len(first.operands))]
+        elif self.stage.row_by_row:
+            calls = [self._lone_row()]
         else:
-            calls = [*(self._sums(group) for group in self._groups()), self._equations()]
+            calls = [self._sums(group) for group in self._groups()]
+            calls += [] if self._finish else [self._equations()]
         tables = self._tables.records(calls), len(calls), self._tables.records(self._moving), len(self._moving)
         return records.Stage(*tables, g.outer, g.rows, g.block_rows, g.columns, g.block_columns)
 
@@ -167,7 +122,19 @@ class StageWriter:
             case _:
                 accesses = [self._access(view, positions=False) for view in views]
                 axes, details = (ONCE, ONCE), self.homes.patterns.of(tensor)
+        if self._finish:
+            accesses += [self._matrix(self._finish.bias)] if self._finish.bias else []
+            accesses, result = [*accesses, self._access(View(self.stage.stored[0]))], DIRECT
         return self._call(tensor, accesses, axes, result, details)
+
+    def _lone_row(self) -> Call:
+        words = [divide_up(self.stage.type.channels, self.machine.lanes)]
+        for group in grouped_sums(self.stage):
+            left = group[0].operands[0]
+            words += [left.type.channels, *self._access(view_of(left))]
+            words += [word for member in group for word in self._matrix(member.operands[1])]
+        words += self._arguments(list_equations(self.stage))
+        return Call(address_of(lone_row_kernel(self.stage, self.machine)), self._tables.words(words))
 
     def _product(self, product: Product, left: View, ports: int) -> tuple[Sequence[Axis], int]:
         by_position, by_channel = self._window_tables(left)
@@ -204,7 +171,9 @@ class StageWriter:
         is_cut = in_stretches or self.geometry.block_rows > self.machine.tile_height(width)
         pieces = divide_up(depth, longest) if is_cut else 1
         rows, depths = (self._tables.array(table.astype(np.int64)) for table in (row_offsets, depth_offsets))
-        return self._tables.words(records.ProductDetails(rows, depths, divide_up(depth, pieces), in_stretches, ports))
+        bias, rectifies = self._finish or Finish()
+        details = rows, depths, divide_up(depth, pieces), in_stretches, ports, (ports + 1) * bool(bias), rectifies
+        return self._tables.words(records.ProductDetails(*details))
 
     def _window_tables(self, view: View) -> tuple[Array, Array]:
         """The offset of each position, and of each channel, of a tensor as it is seen through its window."""
@@ -229,6 +198,8 @@ class StageWriter:
         }
         names: list[AxisName] = ["time", "batch", "position"]
         if lengths["position"] == 1:
+            if all(self._stride(view, "time") == lengths["batch"] * self._stride(view, "batch") for view in views):
+                lengths["time"], lengths["batch"] = 1, lengths["time"] * lengths["batch"]  # in the order of memory
             names = ["position", *sorted(names[:2], key=lengths.__getitem__)]
         axes = [Axis(lengths[name], self._stride(views[0], name), self._stride(views[-1], name)) for name in names]
         if steps <= 0:
@@ -267,18 +238,24 @@ class StageWriter:
         return self._call(tensor, accesses, (), 0, self._tables.words(details))
 
     def _equations(self) -> Call:
-        listing, words = list_equations(self.stage), list[int]()
+        listing = list_equations(self.stage)
+        kernel = Kernel("equations", self.machine, listing.kernel_settings())
+        return Call(address_of(kernel), self._tables.words(self._arguments(listing)))
+
+    def _arguments(self, listing: Listing) -> list[int]:
+        words: list[int] = []
         for kind, tensor in listing.arguments:
             if kind == "number":
                 words += struct.unpack("q", struct.pack("d", number_in(tensor)))
             else:
                 words += self._access(view_of(tensor), columns=kind != "scalar")
-        return Call(address_of(Kernel("equations", self.machine, listing.kernel_settings())), self._tables.words(words))
+        return words
 
     def _call(
         self, tensor: Tensor, accesses: Sequence[Access], axes: Sequence[Axis], result: int, details: int
     ) -> Call:
-        arguments = records.Sums(self._tables.records(accesses), self._tables.records(axes), result, details)
+        operands = self._tables.records(accesses), len(accesses) - 1
+        arguments = records.Sums(*operands, self._tables.records(axes), result, details)
         return Call(address_of(kernel_of(tensor, self.in_scan, self.machine)), self._tables.words(arguments))
 
     def _matrix(self, tensor: Tensor) -> Access:

@@ -142,7 +142,7 @@ def _suits_library(tensor: Tensor, geometry: Geometry) -> bool:
         return is_stored or (isinstance(x.primitive, Input) and not x.type.time)
 
     is_large = tensor.operands[0].type.channels * tensor.type.channels >= geometry.large
-    return isinstance(tensor.primitive, Product | Outer) and is_large and all(map(is_plain, tensor.operands))
+    return type(tensor.primitive) in (Product, Outer) and is_large and all(map(is_plain, tensor.operands))
 
 
 def _columns(w: Writer, stage: Stage) -> str:

@@ -10,7 +10,7 @@ from nndsl.backends.cuda.operands import Point, Writer
 from nndsl.backends.cuda.source import plus, times
 from nndsl.schedule.legal import AcrossChunks, PerChunk
 from nndsl.schedule.plan import operation
-from nndsl.tensor.contractions import Lookup, Product, ScatterAdd, SparseOuter, SparseProduct
+from nndsl.tensor.contractions import Distances, Lookup, Product, ScatterAdd, SparseOuter, SparseProduct
 from nndsl.tensor.leaves import Table
 from nndsl.tensor.movement import Fold, Take, Transpose, readers
 from nndsl.tensor.program import Array, InvalidProgram, Tensor, Type
@@ -125,8 +125,14 @@ def _products(w: Writer, group: Sequence[Tensor], at: Point) -> list[str]:
     with w.loop(w.channels(x.type)) as term:
         left = w.let(row.at(w.offset(x, term)))
         for total, product in zip(totals, group, strict=True):
-            w.line(f"{total} += {left} * {w.read(product.operands[1], Point(p=term, c=at.c))}")
+            add_term(w, product, total, left, w.read(product.operands[1], Point(p=term, c=at.c)))
     return totals
+
+
+def add_term(w: Writer, product: Tensor, total: str, left: str, right: str) -> None:
+    if isinstance(product.primitive, Distances):
+        left = right = w.let(f"{left} - {right}")
+    w.line(f"{total} += {left} * {right}")
 
 
 def _entry(w: Writer, table: Array, type_: Type, at: Point) -> str:

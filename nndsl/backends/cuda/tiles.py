@@ -10,7 +10,7 @@ from itertools import product
 
 from nndsl.backends.cuda.operands import Point, Writer
 from nndsl.backends.cuda.source import Geometry, plus, times
-from nndsl.backends.cuda.sums import rows_to_sum
+from nndsl.backends.cuda.sums import add_term, rows_to_sum
 from nndsl.schedule.layout import divide_up
 from nndsl.schedule.legal import PerChunk
 from nndsl.schedule.plan import operation
@@ -104,7 +104,7 @@ class _Tile:
                 lefts = [w.let(self._left(term, plus(self.y, row * side))) for row in range(self.rows)]
                 rights = {(port, c): w.let(self._right(port, term, c)) for port, row, c in places if not row}
                 for total, (port, row, column) in zip(totals, places, strict=True):
-                    w.line(f"{total} += {lefts[row]} * {rights[port, column]}")
+                    add_term(w, group[port], total, lefts[row], rights[port, column])
             w.meet()
         return totals
 

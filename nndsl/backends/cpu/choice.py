@@ -1,0 +1,105 @@
+"""Which kernels make a stage."""
+
+from typing import NamedTuple
+
+from nndsl.backends.cpu.equations import list_equations
+from nndsl.backends.cpu.kernels import Kernel
+from nndsl.backends.cpu.machine import Machine
+from nndsl.schedule.equations import grouped_sums
+from nndsl.schedule.layout import divide_up
+from nndsl.schedule.legal import AcrossChunks
+from nndsl.schedule.narrow import TwoAtATime
+from nndsl.schedule.plan import Stage, operation, stands_alone
+from nndsl.schedule.waves import WaveOuter, WaveProduct
+from nndsl.schedule.winograd import Stacked, Transform
+from nndsl.tensor.bands import Pairing, Recall, SoftSum
+from nndsl.tensor.contractions import Distances, Lookup, Outer, Product, ScatterAdd, SparseOuter, SparseProduct
+from nndsl.tensor.elementwise import Map
+from nndsl.tensor.leaves import Variable
+from nndsl.tensor.movement import Fold, Take, Transpose
+from nndsl.tensor.program import Tensor, matrix
+from nndsl.tensor.reductions import AcrossChannels, Final, Sum
+from nndsl.tensor.stencils import Blend, Paired, Peak, PeakAt, Route
+
+KERNELS: dict[type, tuple[str, *tuple[str | bool, ...]]] = {
+    Product: ("product", "plain"),
+    TwoAtATime: ("product", "in_twos"),
+    Distances: ("product", "distances"),
+    Outer: ("product", "plain"),
+    Sum: ("total",),
+    AcrossChunks: ("total",),
+    Final: ("total",),
+    Lookup: ("lookup",),
+    ScatterAdd: ("scatter_add",),
+    Stacked: ("product", "plain"),
+    SparseProduct: ("sparse_product", False),
+    SparseOuter: ("sparse_outer", False),
+    WaveProduct: ("sparse_product", True),
+    WaveOuter: ("sparse_outer", True),
+    Blend: ("stencil", "blend"),
+    Fold: ("stencil", "blend"),
+    Paired: ("stencil", "paired"),
+    Peak: ("stencil", "peak"),
+    PeakAt: ("stencil", "peak_at"),
+    Route: ("stencil", "route"),
+    Transpose: ("transpose",),
+}
+WIDEST_LONE_ROW = 4
+
+
+def kernel_of(tensor: Tensor, in_scan: bool, machine: Machine) -> Kernel:
+    match operation(tensor):
+        case Take():
+            return Kernel("take", machine)
+        case AcrossChannels(function=function):
+            return Kernel("across_channels", machine, (function,))
+        case Transform(mix=mix, flushes=flushes):
+            return Kernel("transform", machine, (mix, flushes))
+        case Recall(transposed=transposed):
+            return Kernel("recall", machine, (transposed,))
+        case Pairing() as pairing:
+            transposed = isinstance(pairing, SoftSum) and pairing.transposed
+            return Kernel("pairing", machine, (in_scan, len(tensor.operands), transposed))
+    name, *settings = KERNELS[type(operation(tensor))]
+    return Kernel(name, machine, tuple(settings))
+
+
+def kernels_of(stage: Stage, in_scan: bool, machine: Machine) -> list[Kernel]:
+    if stands_alone(stage.tensors[0]):
+        return [kernel_of(stage.tensors[0], in_scan, machine)]
+    if stage.row_by_row:
+        return [lone_row_kernel(stage, machine)]
+    equations = [] if finish_of(stage) else [Kernel("equations", machine, list_equations(stage).kernel_settings())]
+    return [*(kernel_of(tensor, in_scan, machine) for tensor in stage.sums), *equations]
+
+
+def lone_row_kernel(stage: Stage, machine: Machine) -> Kernel:
+    """It takes as many vectors of units at a time as divide the layer, and leave registers for their equations."""
+    groups, columns = grouped_sums(stage), divide_up(stage.type.channels, machine.lanes)
+    most = min(WIDEST_LONE_ROW, max(1, (machine.registers - 4) // len(stage.sums)))
+    width = max(width for width in range(1, most + 1) if columns % width == 0)
+    depths = [group[0].operands[0].type.channels for group in groups]
+    products = tuple((len(group), depths.index(depth)) for group, depth in zip(groups, depths, strict=True))
+    return Kernel("lone_row", machine, (products, width, list_equations(stage).lines))
+
+
+class Finish(NamedTuple):
+    bias: Tensor | None = None
+    rectifies: bool = False
+
+
+def finish_of(stage: Stage) -> Finish | None:
+    """What a stage's one sum can do by itself on its way to memory, if that leaves no equations to run."""
+    if len(stage.sums) != 1 or stage.stored != stage.tensors[-1:]:
+        return None
+    (total,), equations = stage.sums, stage.equations
+    if not equations:
+        return Finish()
+    others = [operand for operand in equations[0].operands if operand is not total]
+    is_biased = isinstance(total.primitive, Product) and equations[0].primitive == Map("add") and len(others) == 1
+    if not (
+        is_biased and isinstance(others[0].primitive, Variable) and others[0].type == matrix(1, total.type.channels)
+    ):
+        return None
+    rest = [(x.primitive, x.operands) for x in equations[1:]]
+    return Finish(others[0], bool(rest)) if rest in ([], [(Map("relu"), equations[:1])]) else None

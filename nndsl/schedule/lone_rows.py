@@ -1,0 +1,22 @@
+"""Marks the small stages of scans to go row by row. With few rows, each step waits for the last."""
+
+from dataclasses import replace
+
+from nndsl.schedule.plan import Plan, Stage, Step, view_of
+from nndsl.tensor.contractions import Product
+
+MOST_WEIGHTS, MOST_SUMS = 2**14, 12
+
+
+def row_by_row(plan: Plan) -> Plan:
+    def marked(step: Step) -> Step:
+        stages = tuple(replace(stage, row_by_row=_is_small(stage)) for stage in step.stages)
+        return replace(step, stages=stages) if step.direction else step
+
+    return replace(plan, phases=tuple(replace(phase, steps=tuple(map(marked, phase.steps))) for phase in plan.phases))
+
+
+def _is_small(stage: Stage) -> bool:
+    is_dense = all(type(x.primitive) is Product and not view_of(x.operands[0]).window for x in stage.sums)
+    is_plain = is_dense and stage.type.positions == 1 and 0 < len(stage.sums) <= MOST_SUMS
+    return is_plain and sum(x.operands[1].type.size for x in stage.sums) <= MOST_WEIGHTS
