@@ -9,7 +9,6 @@ import numpy as np
 from nndsl.cli.delivery import check_output, delivery, is_picture
 from nndsl.cli.destination import check_destination
 from nndsl.cli.imported import run_arrays, takes_whole_arrays
-from nndsl.cli.inputs import column_names, with_targets
 from nndsl.cli.making import generate_states, generate_steps, generate_text, sample, settling
 from nndsl.cli.models import load_weights, open_model
 from nndsl.cli.opening import (
@@ -23,6 +22,7 @@ from nndsl.cli.terminal import note, say, show
 from nndsl.data.choices import Choices, plain_columns
 from nndsl.data.dataset import Dataset, without_strangers
 from nndsl.data.examples import Examples, inputs_of, targets_of, without_padding
+from nndsl.data.inputs import column_names, with_targets
 from nndsl.data.learning import shape_given_by
 from nndsl.data.notes import Note, gathered
 from nndsl.data.pieces import in_pieces, whole

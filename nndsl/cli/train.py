@@ -1,21 +1,18 @@
 """`nndsl train`: from a spec and a file of data to a model file."""
 
 from argparse import Namespace
+from typing import Any
 
 from nndsl.charts.lines import check_chart_format, write_chart
 from nndsl.cli.destination import check_destination
 from nndsl.cli.history import Effort, efforts, panels, summary
-from nndsl.cli.inputs import column_names, with_targets
 from nndsl.cli.opening import MODEL_SUFFIX, files_of, is_model, open_spec
 from nndsl.cli.reports import show_scores
 from nndsl.cli.terminal import note, say, show
-from nndsl.data.choices import Choices
-from nndsl.data.learning import Split, fit, prepare
-from nndsl.data.pieces import whole
-from nndsl.data.prediction import predict
+from nndsl.data.learning import Split
 from nndsl.data.recipe import Recipe
 from nndsl.data.roles import rules_of
-from nndsl.data.scores import scores
+from nndsl.data.trial import read_material, run_trial
 from nndsl.data.windows import takes_whole_series
 from nndsl.errors import ZooError, counted, listing
 from nndsl.graph.ir import Graph
@@ -32,20 +29,16 @@ def execute(options: Namespace) -> None:
         raise ZooError(f"{options.spec} is a trained model, and `train` starts from a spec", hint=hint)
     spec = open_spec(options.spec, options)
     _check_destinations(spec, options)
-    overrides = _overrides(spec.graph, options)
-    recipe = Recipe(window=options.window, by=options.by)
-    (dataset,) = with_targets(whole(spec.graph, options.data, note, recipe), spec.graph, options, recipe, {}, note)
-    columns, ignore = column_names(dataset, options.columns), column_names(dataset, options.ignore)
-    choices = Choices(columns, ignore, options.holdout, options.window, options.classes, options.trend, options.by)
+    overrides = fit_options(spec.graph, options)
+    material = read_material(spec.graph, options, note)
     model = Model(spec, options.target, seed=options.seed or 0, threads=options.threads)
-    split = prepare(model, dataset, choices, note)
-    history = fit(model, split.training, note, **overrides)
+    trial = run_trial(model, material, note, **overrides)
+    split, history = trial.split, trial.history
     model.save(options.output)
 
     found = _efforts(model, split, overrides, history)
     show(f"trained on {_amount(model, split)}{summary(found, history.converged)}")
-    if split.holdout:
-        show_scores(scores(model, split.holdout, predict(model, split.holdout), split.warm_up), "held out: ")
+    show_scores(trial.scores, "held out: ")
     say(f"wrote {options.output}")
     if options.plot:
         write_chart(options.plot, spec.graph.title or spec.graph.name, panels(found))
@@ -62,7 +55,8 @@ def _check_destinations(spec: Spec, options: Namespace) -> None:
         check_chart_format(options.plot)
 
 
-def _overrides(graph: Graph, options: Namespace) -> dict[str, int]:
+def fit_options(graph: Graph, options: Namespace) -> dict[str, Any]:
+    """The keywords for `run_trial` that the options of `train` stand for."""
     rules, overrides = sorted(rules_of(graph)), {}
     for name in ("epochs", "batch"):
         if (value := getattr(options, name)) and any(name in RULES[rule] for rule in rules):
@@ -72,7 +66,7 @@ def _overrides(graph: Graph, options: Namespace) -> dict[str, int]:
     return overrides
 
 
-def _efforts(model: Model, split: Split, overrides: dict[str, int], history: History) -> list[Effort]:
+def _efforts(model: Model, split: Split, overrides: dict[str, Any], history: History) -> list[Effort]:
     storage = model.engine.sized(open_sizes(model.spec.graph, split.training.x))
     stages = [
         (stage.rule, [lesson for _, lesson in lessons_of(storage, [stage], model.seed)])

@@ -1,8 +1,9 @@
 """From the arguments of `train` and `run` to their data."""
 
-from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
 
 from nndsl.data.dataset import Dataset, read_labels, with_names, with_predicted
 from nndsl.data.notes import Note
@@ -16,8 +17,15 @@ from nndsl.graph.ir import Graph
 Classes = Mapping[str, Sequence[str]]
 
 
+class Targets(Protocol):
+    """Where the user says that the targets are: in a file of their own, or in columns."""
+
+    labels: Path | None
+    predict: Sequence[str]
+
+
 def with_targets(
-    pieces: Pieces, graph: Graph, options: Namespace, recipe: Recipe, classes: Classes, note: Note
+    pieces: Pieces, graph: Graph, options: Targets, recipe: Recipe, classes: Classes, note: Note
 ) -> Iterator[Dataset]:
     """Those that the options name; or else the recipe's, if the table has their columns."""
     for dataset in pieces.datasets:
@@ -32,7 +40,7 @@ def with_targets(
         yield replace(dataset, targets={name: y[dataset.start :][: len(dataset)] for name, y in labels.items()})
 
 
-def _predicted(dataset: Dataset, graph: Graph, options: Namespace, recipe: Recipe) -> Sequence[str]:
+def _predicted(dataset: Dataset, graph: Graph, options: Targets, recipe: Recipe) -> Sequence[str]:
     """Where columns are named after several inputs or outputs, no option needs to name the targets."""
     if options.predict:
         return column_names(dataset, options.predict)

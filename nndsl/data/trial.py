@@ -1,0 +1,66 @@
+"""What `train` and `sweep` share: read a file of data once, then train a spec on it. Nothing here prints."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from nndsl.data.choices import Choices
+from nndsl.data.dataset import Dataset
+from nndsl.data.inputs import Targets, column_names, with_targets
+from nndsl.data.learning import Split, fit, prepare
+from nndsl.data.notes import Note
+from nndsl.data.pieces import whole
+from nndsl.data.prediction import predict
+from nndsl.data.recipe import Recipe
+from nndsl.data.scores import Score, scores
+from nndsl.graph.ir import Graph
+from nndsl.runtime.model import Model
+from nndsl.runtime.training import History
+
+
+class DataOptions(Targets, Protocol):
+    """The options of `nndsl train` that concern its data."""
+
+    data: Path
+    columns: Sequence[str]
+    ignore: Sequence[str]
+    holdout: float
+    window: int | None
+    classes: bool
+    trend: int | None
+    by: str | None
+
+
+@dataclass(frozen=True)
+class Material:
+    """A file's content, and how it is to be used. It pickles, and training does not change it."""
+
+    dataset: Dataset
+    choices: Choices
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`scores` are those of the holdout, by output or column, and empty if there is none."""
+
+    model: Model
+    split: Split
+    history: History
+    scores: Mapping[str, Score]
+
+
+def read_material(graph: Graph, options: DataOptions, note: Note) -> Material:
+    recipe = Recipe(window=options.window, by=options.by)
+    (dataset,) = with_targets(whole(graph, options.data, note, recipe), graph, options, recipe, {}, note)
+    columns, ignore = column_names(dataset, options.columns), column_names(dataset, options.ignore)
+    choices = Choices(columns, ignore, options.holdout, options.window, options.classes, options.trend, options.by)
+    return Material(dataset, choices)
+
+
+def run_trial(model: Model, material: Material, note: Note, **options: Any) -> Trial:
+    """Trains the model, with these keywords of `Model.fit`."""
+    split = prepare(model, material.dataset, material.choices, note)
+    history = fit(model, split.training, note, **options)
+    found = scores(model, split.holdout, predict(model, split.holdout), split.warm_up) if split.holdout else {}
+    return Trial(model, split, history, found)
