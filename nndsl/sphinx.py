@@ -8,8 +8,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from nndsl.errors import ZooError
+from nndsl.extras import extra
 from nndsl.plugins.block import OPTIONS, STYLE_SHEET, Block, Picture, find_lines, words
-from nndsl.plugins.extras import extra
 
 with extra("sphinx"):
     from docutils import nodes

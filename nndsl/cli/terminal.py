@@ -1,5 +1,7 @@
 """All that the commands print. Results go to standard output and the rest to standard error, as plain text."""
 
+import json
+import os
 import re
 import sys
 import unicodedata
@@ -20,6 +22,12 @@ def one_line(text: str) -> str:
 
 def show(text: str) -> None:
     print(harmless(text))
+
+
+def show_json(result: object) -> None:
+    """On one line, in ASCII. Takes NumPy's arrays and numbers, and paths. NaN and infinity become null."""
+    loose = json.dumps(result, default=lambda value: value.tolist() if hasattr(value, "tolist") else os.fspath(value))
+    print(json.dumps(json.loads(loose, parse_constant=lambda _: None)))
 
 
 def say(text: str) -> None:

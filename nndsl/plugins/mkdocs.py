@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from nndsl.errors import ZooError
+from nndsl.extras import extra
 from nndsl.files import read_text
 from nndsl.plugins.block import STYLE_SHEET, Block, find_lines, words
-from nndsl.plugins.extras import extra
 from nndsl.plugins.fences import Fence, zoo_fences
 
 with extra("mkdocs"):

@@ -17,12 +17,12 @@ SPEC = "network Secret { secret: input[3] -> hush: gru[4] -> y: output[2] }"
 
 
 def test_a_missing_extra_is_named(monkeypatch, capsys):
-    monkeypatch.setattr(choice, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "numba_cuda", None)
     monkeypatch.setattr("nndsl.backends.cuda.backend.device_for", choice.device_for.__wrapped__)
     with pytest.raises(nndsl.ZooError, match="needs the extra `cuda`"):
         nndsl.parse(SPEC).compile("cuda")
     assert main(["devices"]) == 0
-    assert "cuda  none: the target `cuda` needs the extra" in capsys.readouterr().out
+    assert "cuda  none: this needs the extra" in capsys.readouterr().out
 
 
 def test_a_missing_driver_is_named(monkeypatch):

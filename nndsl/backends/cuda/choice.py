@@ -2,10 +2,11 @@
 
 import os
 from functools import cache
-from importlib.util import find_spec
+from importlib import import_module
 
 from nndsl.backends.cuda.device import Device
 from nndsl.errors import ZooError, unknown
+from nndsl.extras import extra
 
 VARIABLE = "NNDSL_CUDA"
 OPTIONS = ("arrays", "cublas", "graphs", "simulator")
@@ -21,9 +22,8 @@ def options() -> frozenset[str]:
 
 
 def check_extra() -> None:
-    if not find_spec("numba_cuda"):
-        hint = 'install nndsl with it, as in `pip install ".[cuda]"`'
-        raise ZooError("the target `cuda` needs the extra `cuda`, which is not installed", hint=hint)
+    with extra("cuda"):
+        import_module("numba_cuda")
 
 
 @cache
