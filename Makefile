@@ -36,7 +36,7 @@ zoo: .venv/zoo.installed
 	$(BIN)/python -m benchmarks.zoo --data $(DATA)
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nndsl needs Python 3.11 or newer: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "nndsl needs Python 3.10 or newer: make PYTHON=python3.10")'
 	$(PYTHON) -m venv .venv
 
 .venv/core.installed: pyproject.toml | $(BIN)/pip

@@ -14,10 +14,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
+from typing_extensions import Self
 
 from benchmarks.imported import Imported
 from benchmarks.specialists import Special

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 import numpy as np
 
@@ -35,8 +35,9 @@ def clock_of(dataset: Dataset, inputs: Collection[str]) -> Clock:
         for place, (name, cells) in enumerate(zip(table.names, table.columns, strict=True)):
             clock = Clock(name, np.array([number_in(cell) if is_number(cell) else np.nan for cell in cells]))
             with suppress(ValueError):
-                moments = (datetime.fromisoformat(cell.removesuffix(".0")).replace(tzinfo=UTC) for cell in cells)
-                clock = Clock(name, np.array([1000 * moment.timestamp() for moment in moments]), has_dates=True)
+                moments = (datetime.fromisoformat(cell.removesuffix(".0").removesuffix("Z")) for cell in cells)
+                seconds = [moment.replace(tzinfo=timezone.utc).timestamp() for moment in moments]
+                clock = Clock(name, 1000 * np.array(seconds), has_dates=True)
             if place not in taken and (np.diff(clock.times) > 0).all():
                 return clock
     return Clock("step", np.array([1, 2]))

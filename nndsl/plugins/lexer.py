@@ -3,9 +3,9 @@
 from pygments.lexer import RegexLexer, bygroups, default, include
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Whitespace
 
-LETTER = r"(?:\w|[^\x00-\x7f\s])"
-NAME = rf"[^\W\d]{LETTER}*+"
-GAP = r"(?:\s|#[^\n]*+)*+"
+LETTER = r"[^\x00-/:-@\[-^`{-\x7f\s]"
+NAME = rf"[^\W\d]{LETTER}*(?!{LETTER})"
+GAP = r"(?:\s|#[^\n]*(?![^\n]))*"
 # No word is reserved: one that starts a statement is a keyword unless it is defined, declared or joined to something.
 AS_KEYWORD = rf"(?!{LETTER})(?!{GAP}(?:[=:]|\.(?!\d)|->|-\[|<-))"
 STATEMENTS = "import|train|settle|ports|loop|param|start|running|penalty|role|feed|draw"

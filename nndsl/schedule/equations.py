@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable
 
+from typing_extensions import Unpack
+
 from nndsl.schedule.plan import Stage
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.elementwise import Map
 from nndsl.tensor.program import Tensor
 
-Line = tuple[str, *tuple[int, ...]]
+Line = tuple[str, Unpack[tuple[int, ...]]]
 """A function or `store` names earlier lines, and `sum` its place in `grouped_sums`. The rest read an argument."""
 Argument = tuple[str, Tensor]
 

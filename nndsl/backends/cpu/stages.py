@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from typing_extensions import Unpack
 
 from nndsl.backends.cpu import records
 from nndsl.backends.cpu.cache import address_of
@@ -32,7 +33,7 @@ from nndsl.tensor.program import Array, Extents, Tensor
 from nndsl.tensor.reductions import AcrossChannels, Final, Sum
 from nndsl.tensor.stencils import Blend, Paired, Peak, PeakAt, Route
 
-KERNELS: dict[type, tuple[str, *tuple[str | bool, ...]]] = {
+KERNELS: dict[type, tuple[str, Unpack[tuple[str | bool, ...]]]] = {
     Product: ("product", False),
     TwoAtATime: ("product", True),
     Outer: ("product", False),

@@ -4,7 +4,9 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from nndsl.backends.cuda.source import Geometry, Kernel
 from nndsl.tensor.program import Array

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from cuda.bindings import driver
+from typing_extensions import Self
 
 from nndsl.backends.cuda.compiler import entry_of, ptx_of
 from nndsl.backends.cuda.device import Device, Work

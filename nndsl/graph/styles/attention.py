@@ -1,7 +1,8 @@
 """Multi-head attention over time."""
 
 from dataclasses import dataclass
-from typing import Self
+
+from typing_extensions import Self
 
 from nndsl.errors import Span, ZooError, counted
 from nndsl.graph.scope import Scope

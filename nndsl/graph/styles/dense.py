@@ -1,7 +1,8 @@
 """Styles that join any unit to any other: `full`, `distance` and `random`."""
 
 from dataclasses import dataclass
-from typing import Self
+
+from typing_extensions import Self
 
 from nndsl.errors import Span, ZooError
 from nndsl.graph.scope import Scope

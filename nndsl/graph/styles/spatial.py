@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
+
+from typing_extensions import Self
 
 from nndsl.errors import Span, ZooError, counted
 from nndsl.graph.scope import LARGEST_SIZE, Scope
