@@ -8,12 +8,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from typing import Any
 
 from nndsl.errors import Source, Span, ZooError, suggestion, unknown
 from nndsl.graph import flow
 from nndsl.graph.cycles import order_signals
 from nndsl.graph.ir import Graph, Option, Settle, Trend
-from nndsl.graph.library import Bundle, Declared, Module
+from nndsl.graph.library import Bundle, Declared, Module, reopen
 from nndsl.graph.scope import Effort, Scope, parameter_names
 from nndsl.graph.shapes import infer_shapes
 from nndsl.graph.stages import read_option, read_settle, read_stage
@@ -33,6 +34,18 @@ class Spec:
     params: Mapping[str, str] = field(default_factory=dict)
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     trends: Mapping[str, Trend] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickles as its texts, which a process then parses once, however many copies it gets."""
+        return _unpickled, (self.identity,)
+
+    @cached_property
+    def identity(self) -> tuple[Any, ...]:
+        """Equal for specs that mean the same, and hashable."""
+        imports = tuple(tuple(found.items()) for found in self.bundle.imports)
+        shapes = tuple((name, tuple(shape)) for name, shape in self.shapes.items())
+        texts = self.bundle.prelude, tuple(self.bundle.sources), imports
+        return *texts, self.network, tuple(self.params.items()), shapes, tuple(self.trends.items())
 
     def with_shapes(self, shapes: Mapping[str, Sequence[int]]) -> Spec:
         return replace(self, shapes={**self.shapes, **shapes})
@@ -107,6 +120,14 @@ class Spec:
         if self.network not in networks:
             raise unknown("network", self.network, networks)
         return networks[self.network]
+
+
+@lru_cache(64)
+def _unpickled(identity: tuple[Any, ...]) -> Spec:
+    prelude, sources, imports, network, *by_name = identity
+    bundle = Bundle(prelude, list(sources), list(map(dict, imports)))
+    params, shapes, trends = map(dict, by_name)
+    return Spec(bundle, reopen(bundle), network, params, shapes, trends)
 
 
 @lru_cache(64)

@@ -23,6 +23,8 @@ LARGEST_COUNT = 2**24  # float32 counts exactly up to here
 def numeric(values: object, what: str) -> Array:
     try:
         array = np.asarray(values)
+        if array.dtype == object and hasattr(values, "to_numpy"):  # pandas, with mixed or nullable columns
+            array = values.to_numpy(float, na_value=np.nan)
     except (ValueError, TypeError, RuntimeError) as error:
         hint = "pad sequences to one length, and give `lengths=`" if "inhomogeneous" in str(error) else None
         raise ZooError(f"{what} is not an array of numbers: {error}", hint=hint) from None

@@ -84,6 +84,9 @@ class Edges:
     outputs: tuple[Edge, ...]
     _shortcuts: dict[Hashable, Shortcut | None] = field(default_factory=dict, compare=False, repr=False)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return self.from_json, (self.to_json(),)
+
     def to_json(self) -> dict[str, Any]:
         return {"inputs": list(map(asdict, self.inputs)), "outputs": list(map(asdict, self.outputs))}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -93,7 +93,7 @@ class Engine:
         self.drills: dict[Hashable, Any] = {}
         self._compiled: dict[Hashable, Compiled] = {}
         self._sized: dict[Hashable, Storage] = {}
-        self._calls = itertools.count()
+        self.draws, self._drawing = 0, threading.Lock()
         self.weights = Weights(self.graph, backend, seed, given, self._forget)
 
     def prepare(
@@ -135,11 +135,16 @@ class Engine:
 
     def fresh_number(self) -> int:
         """For a call that was given no seed. It is below 0, which no seed is."""
-        return -1 - next(self._calls)
+        return -1 - self._next_draw()
 
     def fresh_seeds(self, compiled: Compiled) -> dict[str, float]:
         """Another for each call that draws random numbers, in an order that the model's seed decides."""
-        return self.seeds("call", next(self._calls)) if SEED in compiled.program.inputs else {}
+        return self.seeds("call", self._next_draw()) if SEED in compiled.program.inputs else {}
+
+    def _next_draw(self) -> int:
+        with self._drawing:
+            self.draws += 1
+            return self.draws - 1
 
     def _forget(self) -> None:
         for outdated in (self.shortcuts, self.optimizers, self.drills, self._compiled, self._sized):

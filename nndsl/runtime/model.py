@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -22,7 +21,7 @@ from nndsl.lower.rules import backprop
 from nndsl.lower.rules.descent import trainable
 from nndsl.lower.storage import Storage
 from nndsl.lower.upward import check_groups
-from nndsl.runtime import equilibrium, model_file, settling, training
+from nndsl.runtime import equilibrium, model_file, probe, settling, training
 from nndsl.runtime.batches import Batch, data_of, shapes_to_bind, targets_of
 from nndsl.runtime.edges import Edges
 from nndsl.runtime.engine import Engine, backend_for, dtype_name, remember, whole_number
@@ -57,7 +56,7 @@ class Model:
         self.preparation = Preparation()
         self.edges: Edges | None = None
         self._backend = backend_for(target, dtype, threads)
-        self._chosen_dtype = dtype_name(dtype)
+        self._chosen_dtype, self._chosen_threads = dtype_name(dtype), threads
         self._engine: Engine | None = None
         self._bind({}, weights or {})
 
@@ -82,7 +81,7 @@ class Model:
         """An imported model without its edges: it has the same weights, and takes arrays as its spec describes them."""
         if not self.edges:
             raise ZooError("only an imported model has an `inner` one")
-        inner = copy(self)
+        inner = self.__copy__()
         inner.edges = None
         return inner
 
@@ -104,7 +103,7 @@ class Model:
 
         `x` may name inner layers too, which clamps them: only what follows them runs.
         """
-        if self.edges:
+        if self.edges and not probe.is_probe(x):
             return self.edges.call(self.inner.__call__, self.spec.graph, x, lengths, read)
         engine, scaling = self._engine, self.preparation.scaling
         key = x.shape if type(x) is np.ndarray and lengths is None and read is None else signature(x, lengths, read)
@@ -112,6 +111,8 @@ class Model:
             result = shortcut(x, lengths, scaling, 0)
             if result is not None:
                 return result
+        if probe.is_probe(x):
+            return probe.answer(x, read, self.spec.graph, self._backend.dtype, scaling, self.edges)
         if self.target == "cuda" and is_on_device(x):
             return call_on_device(self.engine, scaling, x, lengths, read)
         data = data_of(self.spec.graph, x)
@@ -200,8 +201,7 @@ class Model:
         return generate(self.engine, self.preparation, prime, steps, temperature, seed)
 
     def save(self, path: PathLike) -> None:
-        saved = model_file.Saved(self.spec, self.weights, self.preparation, self.seed, self._chosen_dtype, self.edges)
-        model_file.write_model(path, saved)
+        model_file.write_model(path, self._saved(self.weights))
 
     def to_onnx(self, path: PathLike, *, lengths: bool = False, read: str | Sequence[str] | None = None) -> None:
         """Writes what a call computes as an ONNX file. With `lengths`, that takes an input of this name too."""
@@ -251,6 +251,23 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model {self.spec.graph.name} on {self.target}>"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """What a model file holds, and how far the random numbers of calls have come. Kernels are found again."""
+        saved = self._saved(dict(self._engine.weights) if self._engine else {})
+        return self.of, (saved, self.target, None, None, self._chosen_threads), self._engine and self._engine.draws
+
+    def __setstate__(self, draws: int) -> None:
+        self.engine.draws = draws
+
+    def __copy__(self) -> Model:
+        """Shares the weights."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def _saved(self, weights: Mapping[str, Any]) -> model_file.Saved:
+        return model_file.Saved(self.spec, weights, self.preparation, self.seed, self._chosen_dtype, self.edges)
 
     def _bind(self, shapes: Mapping[str, Sequence[int]], weights: Mapping[str, Any]) -> None:
         if self._engine is None:
