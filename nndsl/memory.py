@@ -1,17 +1,58 @@
 """Refuses work that would not fit in memory, before any of it is allocated."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
 from nndsl.errors import ZooError
 
 USABLE_SHARE = 0.8
 ALWAYS_FITS = 64 * 2**20
+OWN_GROUPS, ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+GROUP_FILES = {
+    "": ("memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
+"""By controller, which version 2 leaves unnamed: the limit, the use, and the part of it that the kernel would drop."""
 
 
 def check_memory(size: int, purpose: str, hint: str | None = None) -> None:
-    if size <= ALWAYS_FITS:
-        return
+    if size > ALWAYS_FITS and size > (usable := free_memory() * USABLE_SHARE):
+        message = f"{purpose} would take {_in_units(size)}, and the limit here is {_in_units(usable)}"
+        raise ZooError(f"{message}: {USABLE_SHARE:.0%} of the memory that is free", hint=hint)
+
+
+def free_memory() -> int:
+    """The least that the machine, a container and `ulimit` leave."""
     import psutil
 
-    usable = psutil.virtual_memory().available * USABLE_SHARE
-    if size > usable:
-        message = f"{purpose} would take {size / 1e9:,.1f} GB, and the limit here is {usable / 1e9:,.1f} GB"
-        raise ZooError(f"{message}: {USABLE_SHARE:.0%} of the memory that is free", hint=hint)
+    return max(0, min([int(psutil.virtual_memory().available), *_left_by_groups(), *_left_by_limits()]))
+
+
+def _left_by_limits() -> Iterator[int]:
+    import psutil
+
+    if psutil.LINUX:
+        process = psutil.Process()
+        used = process.memory_info()
+        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                yield limit - taken
+
+
+def _left_by_groups() -> Iterator[int]:
+    """A limit may be on any group above ours, and a container may see its own group as the root."""
+    for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else ():
+        _, controller, path = line.split(":", 2)
+        if controller not in GROUP_FILES:
+            continue
+        (limit, use, spare), own = GROUP_FILES[controller], Path(path.lstrip("/"))
+        for folder in (ALL_GROUPS / controller / group for group in (own, *own.parents)):
+            with suppress(OSError, ValueError):  # no such group here, or its limit is `max`
+                left = int((folder / limit).read_text()) - int((folder / use).read_text())
+                counts = dict(entry.split() for entry in (folder / "memory.stat").read_text().splitlines())
+                yield left + int(counts.get(spare, 0))
+
+
+def _in_units(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"

@@ -1,12 +1,10 @@
 """What the back ends that compile have in common."""
 
 import os
+import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any, Protocol
-
-import platformdirs
 
 from nndsl.backends.base import Backend, Executable
 from nndsl.schedule.hoisting import hoisted
@@ -26,14 +24,19 @@ class Refresher:
     derivation: Executable
     stores: Sequence[Versioned]
     version: int = -1
+    locks: dict[int, threading.Lock] = field(default_factory=dict)
+    """By process, since the child of a fork may inherit one that is held."""
 
     def __call__(self) -> None:
         version = 0
         for store in self.stores:
             version += store.version
         if version != self.version:
-            self.derivation.run((), Extents(1, 1))
-            self.version = version
+            # Kernels write some places twice, so a second derivation would spoil the first while it is being read.
+            with self.locks.setdefault(os.getpid(), threading.Lock()):
+                if version > self.version:
+                    self.derivation.run((), Extents(1, 1))
+                    self.version = version
 
 
 def with_refresher(
@@ -58,7 +61,3 @@ class State:
 
 def capacity_for(steps: int, full_capacity: int) -> int:
     return min(full_capacity, max(LEAST_CAPACITY, 1 << (steps - 1).bit_length()))
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("NNDSL_CACHE") or platformdirs.user_cache_dir("nndsl")).expanduser().absolute()

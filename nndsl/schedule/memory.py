@@ -31,6 +31,7 @@ class Place(NamedTuple):
     example: int
     chunk: int
     ring: int | None
+    size: int
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def allocate(
         else:
             offset, sizes[region] = sizes[region], sizes[region] + size
         heapq.heappush(holders, (last, offset))
-        places[tensor] = Place(region, offset, shape, time, example, chunk, ring)
+        places[tensor] = Place(region, offset, shape, time, example, chunk, ring, size)
     return Memory(places, sizes)
 
 

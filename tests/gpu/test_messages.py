@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import nndsl
-from nndsl.backends.common import cache_folder
+from nndsl.backends.cache import cache_folder
 from nndsl.backends.cuda import choice, compiler
 from nndsl.backends.cuda.source import Kernel
 from nndsl.cli.main import main
@@ -75,7 +75,7 @@ def test_the_cache_is_used_and_mended(tmp_path, monkeypatch):
     monkeypatch.setenv("NNDSL_CACHE", str(tmp_path))
     kernel = Kernel("def kernel(f, n):\n    f[0] = one\n", (), "float32", 256)
     compiler.ptx_of(kernel, (8, 0))
-    (path,) = cache_folder().glob("*.ptx")
+    (path,) = cache_folder().glob("*.kernel")
     path.write_bytes(path.read_bytes()[:-40])
     mended = compiler.ptx_of(kernel, (8, 0))
     monkeypatch.setattr(compiler, "_compiled", None)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.backends.cpu.records import CACHE_LINE
+from nndsl.backends.cpu.records import CACHE_LINE, Job
+from nndsl.memory import check_memory
 from nndsl.schedule.layout import packed
 from nndsl.tensor.program import Array, Type
 
@@ -37,6 +38,7 @@ class Variables:
         self._types, self._lanes = variables, lanes
         self.version = 0
         ends = np.cumsum([0, *(packed(type_, lanes).size for type_ in variables.values())])
+        check_memory(int(ends[-1]) * dtype.itemsize, "the weights, and what is kept for each of them")
         self._all = aligned(int(ends[-1]) * dtype.itemsize).view(dtype)
         self.arrays = {name: self._all[start:end] for name, start, end in zip(variables, ends, ends[1:], strict=False)}
 
@@ -55,6 +57,7 @@ class Variables:
         return bool(is_clean) or all(np.isfinite(self.read(name)).all() for name in self._types)
 
     def snapshot(self, unused: Array | None = None) -> Array:
+        check_memory(self._all.nbytes if unused is None else 0, "a copy of the last good weights")
         copy = np.empty_like(self._all) if unused is None else unused
         copy[:] = self._all
         return copy
@@ -70,6 +73,10 @@ class Tables:
     def __init__(self) -> None:
         self._kept: list[Array] = []
         self._slab, self._next = np.empty(0, np.int64), 0
+
+    def zeros(self, size: int) -> int:
+        self._kept.append(aligned(size))
+        return address(self._kept[-1])
 
     def array(self, values: Array) -> int:
         self._kept.append(aligned(values.nbytes))
@@ -87,3 +94,7 @@ class Tables:
 
     def records(self, records: Iterable[Sequence[int]]) -> int:
         return self.words([word for record in records for word in record])
+
+    def job(self, job: Job, patterns: "Tables") -> int:
+        """`patterns` are the other tables that it reads."""
+        return self.words(job)

@@ -7,7 +7,7 @@ import numpy as np
 
 from nndsl.backends.common import Refresher, State, capacity_for, with_refresher
 from nndsl.backends.cpu.arena import Variables, address, aligned
-from nndsl.backends.cpu.cache import COMPILING, address_of, compile_afresh, digest_of
+from nndsl.backends.cpu.cache import address_of, compile_afresh, digest_of
 from nndsl.backends.cpu.contest import Contest
 from nndsl.backends.cpu.entry import job_runner
 from nndsl.backends.cpu.helpers import helpers_for, usable_cores
@@ -16,6 +16,8 @@ from nndsl.backends.cpu.kernels import Kernel
 from nndsl.backends.cpu.machine import host_machine
 from nndsl.backends.cpu.patterns import Patterns
 from nndsl.backends.cpu.stages import kernels_of
+from nndsl.backends.forks import COMPILING
+from nndsl.memory import check_memory
 from nndsl.schedule.costs import total_cycles
 from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.joins import joined
@@ -142,9 +144,7 @@ class CpuExecutable:
         if stage == "plan":
             return show_plan(self._setting.plan)
         if stage == "source":
-            return "\n\n".join(
-                f"# {kernel.name}\n{kernel.source(digest_of(kernel), cached=True)}" for kernel in self._kernels
-            )
+            return "\n\n".join(f"# {kernel.name}\n{kernel.source(digest_of(kernel))}" for kernel in self._kernels)
         libraries = [compile_afresh(kernel)._library for kernel in self._kernels]
         return "\n".join(library.get_llvm_str() if stage == "llvm" else library.get_asm_str() for library in libraries)
 
@@ -158,6 +158,7 @@ class CpuExecutable:
         """A ring that grows has not yet wrapped, so its steps keep their places."""
         capacity = capacity_for(steps, self._full_capacity)
         job = self._contest(extents, is_ordered=False, capacity=capacity).job
+        check_memory(job.state_size, f"one more stream that remembers {capacity:,} steps")
         memory = aligned(job.state_size)
         for offset, ring in zip(job.state_offsets, np.split(state.memory, state.offsets)[1:], strict=False):
             memory[offset : offset + len(ring)] = ring
@@ -194,6 +195,9 @@ class CpuExecutable:
         except IndexError:
             workspace = NOTHING
         if len(workspace) < job.workspace_size:
+            check_memory(
+                job.workspace_size, "one more call of this size", "use fewer rows, or fewer threads, at a time"
+            )
             workspace = aligned(job.workspace_size)
         board = self._helpers.awake_board() if job.threads > 1 else 0
         for store in self._changed:  # first, since Ctrl-C strikes as soon as the job returns

@@ -1,34 +1,26 @@
-"""Compiles kernels, through Numba's own disk cache on small generated modules.
+"""Compiles kernels with Numba, and loads their machine code, which is all that the cache keeps of them.
 
-A module is named by a digest of the kernel, the generator's source, the library versions and the processor.
+An entry is named by a digest of the kernel, the generator's source, the library versions and the processor.
 """
 
 import hashlib
-import os
-import shutil
 import sys
-import threading
 from functools import cache
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-import filelock
 import llvmlite
 import numba
+from llvmlite import binding as llvm
 
-from nndsl.backends.common import cache_folder
+from nndsl.backends.cache import cached, digest
+from nndsl.backends.cpu.bounds import regions
 from nndsl.backends.cpu.kernels import Kernel
 from nndsl.backends.cpu.machine import processor
-from nndsl.errors import ZooError
-from nndsl.files import write_whole
+from nndsl.backends.forks import COMPILING
 from nndsl.tensor import elementwise
 
-_loaded: dict[Kernel, Any] = {}
-COMPILING = threading.RLock()
-"""Held while kernels are loaded or tables written. A fork waits for it, so that no child inherits it locked."""
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=COMPILING.acquire, after_in_parent=COMPILING.release, after_in_child=COMPILING.release)
+_loaded: dict[Kernel, int] = {}
 
 
 def address_of(kernel: Kernel) -> int:
@@ -36,50 +28,42 @@ def address_of(kernel: Kernel) -> int:
     with COMPILING:
         if kernel not in _loaded:
             _loaded[kernel] = _load(kernel)
-        return int(_loaded[kernel].address)
+        return _loaded[kernel]
 
 
 def digest_of(kernel: Kernel) -> str:
-    return hashlib.sha256(repr((kernel, _generator_digest())).encode()).hexdigest()[:32]
+    return digest(kernel, _generator_digest())
 
 
 def compile_afresh(kernel: Kernel) -> Any:
-    """With no cache. Only a function that was compiled in this process can show its code."""
-    module = _new_module(digest_of(kernel) + "_afresh")
-    exec(kernel.source(digest_of(kernel), cached=False), module.__dict__)
-    return module.kernel
+    names: dict[str, Any] = {"__name__": __name__}
+    with COMPILING:
+        exec(kernel.source(digest_of(kernel)), names)
+    return names["kernel"]
 
 
-def _load(kernel: Kernel) -> Any:
-    digest = digest_of(kernel)
-    entry = cache_folder() / digest
-    try:
-        entry.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with filelock.FileLock(entry.with_suffix(".lock")):
-            try:
-                return _import(kernel, digest, entry)
-            except Exception:  # a damaged entry fails in pickle or LLVM, with any kind of error
-                shutil.rmtree(entry, ignore_errors=True)
-                return _import(kernel, digest, entry)
-    except (OSError, ZooError):
-        return compile_afresh(kernel)  # a cache that cannot be written only costs time
+def _load(kernel: Kernel) -> int:
+    if kernel.machine.checked:
+        regions()
+    symbol, _, code = cached(digest_of(kernel), lambda: _machine_code(kernel)).partition(b"\n")
+    linker = _linker()
+    linker.add_object_file(llvm.ObjectFileRef.from_data(code))
+    linker.finalize_object()
+    return int(linker.get_function_address(symbol.decode()))
 
 
-def _import(kernel: Kernel, digest: str, entry: Path) -> Any:
-    path, source = entry / "kernel.py", kernel.source(digest, cached=True)
-    if not path.exists():
-        entry.mkdir(0o700, exist_ok=True)
-        write_whole(path, source.encode())
-    module = _new_module(digest)
-    exec(compile(source, path, "exec"), module.__dict__)
-    return module.kernel
+def _machine_code(kernel: Kernel) -> bytes:
+    """The name of the entry point on one line, and then an object file."""
+    function = compile_afresh(kernel)
+    _, _, (code, _) = function._library.serialize_using_object_code()
+    return bytes(f"{function.native_name}\n".encode() + code)
 
 
-def _new_module(digest: str) -> ModuleType:
-    """Numba finds a cached function's module again by its name."""
-    name = f"nndsl_kernel_{digest}"
-    sys.modules[name] = ModuleType(name)
-    return sys.modules[name]
+@cache
+def _linker() -> Any:
+    return llvm.create_mcjit_compiler(
+        llvm.parse_assembly(""), llvm.Target.from_default_triple().create_target_machine()
+    )
 
 
 @cache

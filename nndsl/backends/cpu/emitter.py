@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from llvmlite import ir
 from numba.core import cgutils
 
+from nndsl.backends.cpu import bounds
 from nndsl.backends.cpu.machine import Machine
 
 WORD, INDEX, BIT, BYTE = ir.IntType(64), ir.IntType(32), ir.IntType(1), ir.IntType(8)
@@ -152,23 +153,25 @@ class Value:
     # As an address. Offsets count bytes.
 
     def pointer(self, type_: Any, offset: Value | int = 0) -> Any:
-        builder = self.emitter.builder
-        moved = builder.gep(builder.inttoptr(self.llvm, BYTE.as_pointer()), [self.like(offset).llvm])
+        """A checked build does not test what is done with it: it suits a prefetch, but no load or store."""
+        builder, start = self.emitter.builder, self & bounds.ADDRESS_MASK if self.emitter.machine.checked else self
+        moved = builder.gep(builder.inttoptr(start.llvm, BYTE.as_pointer()), [self.like(offset).llvm])
         return builder.bitcast(moved, type_.as_pointer())
 
     def load(self, type_: Any = WORD, offset: Value | int = 0) -> Value:
-        return self.new(self.emitter.builder.load(self.pointer(type_, offset), align=4))
+        return self.new(self.emitter.builder.load(self._reached(type_, offset, is_store=False), align=4))
 
     def store(self, value: Value | int, offset: Value | int = 0) -> None:
         value = self.like(value)
-        self.emitter.builder.store(value.llvm, self.pointer(value.type, offset), align=4)
+        self.emitter.builder.store(value.llvm, self._reached(value.type, offset, is_store=True), align=4)
 
     def load_where(self, mask: Value) -> Value:
         """Zero in the other lanes, whose memory is not touched."""
-        vector = self.emitter.vector
+        vector, mask = self.emitter.vector, self._allowed(mask, self.emitter.lane_numbers(), is_store=False)
         return self._masked("load", vector, [self.new(self.pointer(vector))], [mask, self.emitter.constant(0, vector)])
 
     def store_where(self, mask: Value, value: Value) -> None:
+        mask = self._allowed(mask, self.emitter.lane_numbers(), is_store=True)
         self._masked("store", ir.VoidType(), [value, self.new(self.pointer(value.type))], [mask])
 
     def gather(self, index: Value) -> Value:
@@ -177,15 +180,22 @@ class Value:
         pointers = ir.VectorType(emitter.real.as_pointer(), emitter.machine.lanes)
         step = emitter.builder.gep(self.pointer(emitter.real), [index.llvm], source_etype=emitter.real)
         step.type = pointers  # llvmlite does not work out that a vector of indexes gives a vector of pointers
-        return self._masked(
-            "gather", emitter.vector, [self.new(step)], [index >= 0, emitter.constant(0, emitter.vector)]
-        )
+        mask = self._allowed(index >= 0, index, is_store=False)
+        return self._masked("gather", emitter.vector, [self.new(step)], [mask, emitter.constant(0, emitter.vector)])
 
     def record(self, kind: Callable[..., Record], number: Value | int = 0) -> Record:
         """Entry `number` of a table of named tuples of words."""
         size = len(kind._fields) * WORD_BYTES  # type: ignore[attr-defined]
         start = self + number * size
         return kind(*(start.load(WORD, offset) for offset in range(0, size, WORD_BYTES)))
+
+    def _reached(self, type_: Any, offset: Value | int, is_store: bool) -> Any:
+        if self.emitter.machine.checked:
+            return bounds.tested(self + offset, type_, is_store).pointer(type_)
+        return self.pointer(type_, offset)
+
+    def _allowed(self, mask: Value, index: Value, is_store: bool) -> Value:
+        return bounds.tested_lanes(self, index, mask, is_store) if self.emitter.machine.checked else mask
 
     def _masked(self, name: str, result: Any, before: list[Value], after: list[Value]) -> Value:
         emitter = self.emitter
@@ -227,6 +237,8 @@ class Emitter:
 
     def stack(self, words: int) -> Value:
         """The address of room for that many words."""
+        if self.machine.checked:
+            return bounds.on_stack(self, words)
         return Value(self, self.builder.ptrtoint(cgutils.alloca_once(self.builder, WORD, words), WORD))
 
     def named(self, name: str, result: Any, *arguments: Value) -> Value:

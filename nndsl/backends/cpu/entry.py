@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 from nndsl.backends.cpu.cache import address_of
+from nndsl.backends.cpu.checked import checking
 from nndsl.backends.cpu.kernels import Kernel
 from nndsl.backends.cpu.machine import Machine
 
@@ -24,4 +25,4 @@ def job_runner(machine: Machine) -> Callable[..., object]:
     runner: Callable[..., object] = new_function(("PyCFunction_NewEx", ctypes.pythonapi))(
         ctypes.addressof(definition), definition, None
     )
-    return runner
+    return checking(runner) if machine.checked else runner

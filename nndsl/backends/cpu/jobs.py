@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from nndsl.backends.cpu import records
-from nndsl.backends.cpu.arena import Tables, address, aligned
 from nndsl.backends.cpu.cache import address_of
+from nndsl.backends.cpu.checked import CheckedHomes, tables_for
 from nndsl.backends.cpu.emitter import WORD_BYTES
 from nndsl.backends.cpu.geometry import direction_of, geometry_of
 from nndsl.backends.cpu.kernels import Kernel
@@ -44,7 +44,7 @@ class Job:
 
     def __init__(self, setting: Setting, extents: Extents, is_ordered: bool, capacity: int, threads: int) -> None:
         plan, machine, item = setting.plan, setting.machine, setting.dtype.itemsize
-        self._machine, self._extents, self._is_ordered, self._tables = machine, extents, is_ordered, Tables()
+        self._machine, self._extents, self._is_ordered = machine, extents, is_ordered
         self._written: dict[tuple[tuple[Step, ...], int, bool], int] = {}
         self._most_slots = self._most_scratch = 0
         self.stages: list[tuple[Stage, records.Stage]] = []  # for a profiler
@@ -54,6 +54,7 @@ class Job:
         sharing = Sharing(plan, extents, chunks, self.threads, machine)
 
         space_count = FIRST_ARRAY + len(setting.arrays)
+        self._tables = tables_for(machine, space_count, threads)
         shared_size, local_size = (round_up(memory.sizes[name] * item, CACHE_LINE) for name in ("shared", "local"))
         regions = {"shared": round_up(space_count * WORD_BYTES, CACHE_LINE)}
         regions["local"] = regions["shared"] + shared_size
@@ -69,7 +70,7 @@ class Job:
         else:
             check_memory(needed, f"a batch of {extents.batch:,}", "use fewer rows or shorter sequences at a time")
 
-        self._homes = Homes(
+        self._homes = (CheckedHomes if machine.checked else Homes)(
             memory=memory,
             extents=extents,
             chunks=chunks,
@@ -83,7 +84,7 @@ class Job:
             patterns=setting.patterns,
         )
         delayed = (memory.places[view.base] for stage in plan.stages for view in stage.reads if view.delay)
-        self._zeros = aligned(max((place.time for place in delayed), default=0) * item)
+        zeros = self._tables.zeros(max((place.time for place in delayed), default=0) * item)
         rounds = [self._round(round_) for round_ in sharing.rounds()]
         advances = [0] * FIRST_ARRAY + [x.type.size * item if x and not x.type.batch else 0 for x in setting.arrays]
         advances[EXTRA] = extents.batch * ORDER_BYTES
@@ -96,13 +97,13 @@ class Job:
             space_count=space_count,
             advances=self._tables.words(advances),
             steps=extents.steps,
-            zeros=address(self._zeros),
+            zeros=zeros,
             threads_offset=scratch_start,
             thread_stride=scratch_stride,
             scratch_offset=slots_size,
             run_task=address_of(Kernel("run_task", machine)),
         )
-        self.address = self._tables.words(record)
+        self.address = self._tables.job(record, setting.patterns.tables)
 
     def _round(self, round_: Round) -> records.Round:
         tasks = [np.concatenate([self._tasks(share, bool(round_.ticks)) for share in phase]) for phase in round_.phases]

@@ -75,14 +75,14 @@ class Kernel:
 
         return intrinsic(kernel_body)
 
-    def source(self, digest: str, cached: bool) -> str:
+    def source(self, digest: str) -> str:
         words = ", ".join(f"word{number}" for number in range(self.arity))
         return (
             "from numba import cfunc, int64\n\n"
             "from nndsl.backends.cpu.kernels import Kernel\n"
             "from nndsl.backends.cpu.machine import Machine\n\n"
             f"body = {self!r}.intrinsic()\n\n\n"
-            f"@cfunc(int64({', '.join(['int64'] * self.arity)}), cache={cached}, error_model='numpy')\n"
+            f"@cfunc(int64({', '.join(['int64'] * self.arity)}), error_model='numpy')\n"
             f"def kernel_{digest}({words}):\n"
             f"    return body(({words}))\n\n\n"
             f"kernel = kernel_{digest}\n"

@@ -1,5 +1,6 @@
 """The processor that Numba compiles for, as far as kernels need to know it."""
 
+import os
 from dataclasses import dataclass
 from functools import cache
 
@@ -16,6 +17,8 @@ class Machine:
     is_x86: bool
     can_shuffle: bool = False
     """Whether it picks float32 lanes by a vector of indexes."""
+    checked: bool = False
+    """Whether each load and store tests its bounds."""
 
     @property
     def lanes(self) -> int:
@@ -41,7 +44,8 @@ def processor() -> tuple[str, str, str]:
 def host_machine(item_bytes: int) -> Machine:
     triple, _, listed = processor()
     features, is_x86 = listed.split(","), triple.startswith("x86_64")
+    checked = os.environ.get("NNDSL_CHECKED", "") not in ("", "0")
     if "+avx512f" in features:
-        return Machine(64, 32, item_bytes, is_x86, item_bytes == 4)
+        return Machine(64, 32, item_bytes, is_x86, item_bytes == 4, checked)
     can_shuffle = "+avx2" in features and item_bytes == 4
-    return Machine(32 if "+avx" in features else 16, 16 if is_x86 else 32, item_bytes, is_x86, can_shuffle)
+    return Machine(32 if "+avx" in features else 16, 16 if is_x86 else 32, item_bytes, is_x86, can_shuffle, checked)

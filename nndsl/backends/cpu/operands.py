@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from nndsl.backends.cpu.arena import Tables
-from nndsl.backends.cpu.patterns import Patterns
 from nndsl.backends.cpu.records import ABSOLUTE, EXTRA, WORKSPACE
 from nndsl.schedule.costs import Chunks
 from nndsl.schedule.layout import Layout
@@ -15,6 +14,9 @@ from nndsl.schedule.legal import Export, Update
 from nndsl.schedule.memory import Memory, layout_of
 from nndsl.tensor.leaves import Extent, Input, Iota, Variable
 from nndsl.tensor.program import Extents, Tensor
+
+if TYPE_CHECKING:
+    from nndsl.backends.cpu.patterns import Patterns
 
 
 class Home(NamedTuple):
@@ -44,7 +46,7 @@ class Homes:
     regions: Mapping[str, int]
     thread_stride: int
     tables: Tables
-    patterns: Patterns
+    patterns: "Patterns"
     _found: dict[Tensor, Home] = field(default_factory=dict)
 
     def of(self, tensor: Tensor) -> Home:

@@ -6,6 +6,7 @@ import numpy as np
 
 from nndsl.backends.cpu import records
 from nndsl.backends.cpu.arena import Tables, packed_copy
+from nndsl.backends.cpu.checked import tables_for
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.routes import UNUSED, ZERO, routes
 from nndsl.schedule.joins import Join
@@ -24,8 +25,12 @@ from nndsl.tensor.stencils import Blend, Paired, Route, Stencil
 
 class Patterns:
     def __init__(self, machine: Machine, dtype: np.dtype[Any]) -> None:
-        self._machine, self._dtype, self._tables = machine, dtype, Tables()
+        self._machine, self._dtype, self._tables = machine, dtype, tables_for(machine)
         self._made: dict[Tensor, Any] = {}
+
+    @property
+    def tables(self) -> Tables:
+        return self._tables
 
     def of(self, tensor: Tensor) -> Any:
         """The address of a constant; or the details of the kernel that makes the tensor."""

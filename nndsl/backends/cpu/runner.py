@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from llvmlite import ir
 
 from nndsl.backends.cpu import records
+from nndsl.backends.cpu.bounds import in_region
 from nndsl.backends.cpu.emitter import INDEX, WORD, WORD_BYTES, Emitter, Value, Variable
 from nndsl.backends.cpu.records import CACHE_LINE, WORKSPACE, Block, Board, Job, Operand, Posting, Task
 
@@ -74,10 +75,15 @@ def run_job(emit: Emitter, _self: Value, arguments: Value, _count: Value) -> Val
     )
     arrays = arguments + (NUMBER_ARGUMENTS - WORKSPACE) * WORD_BYTES
     job, board = job_address.record(Job), _board(board_address)
-    spaces = arrays.load(WORD, WORKSPACE * WORD_BYTES).load(WORD, ARRAY_DATA)
+
+    def start_of(space: Value | int) -> Value:
+        start = arrays.load(WORD, space * WORD_BYTES).load(WORD, ARRAY_DATA)
+        return in_region(start, space) if emit.machine.checked else start
+
+    spaces = start_of(WORKSPACE)
     spaces.store(0)
-    with emit.range(job.space_count * WORD_BYTES, WORKSPACE * WORD_BYTES, WORD_BYTES) as offset:
-        spaces.store(arrays.load(WORD, offset).load(WORD, ARRAY_DATA), offset)
+    with emit.range(job.space_count, WORKSPACE) as space:
+        spaces.store(start_of(space), space * WORD_BYTES)
     interpreter = emit.named("PyEval_SaveThread", WORD)
     has_helpers = Variable(emit.constant(0).equals(1))
     with emit.when(board_address > 0):

@@ -1,34 +1,20 @@
 """Compiles a kernel to PTX, which takes no GPU, and keeps that in the cache. The driver assembles it."""
 
-import hashlib
 import re
-from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from nndsl.backends.common import cache_folder
+from nndsl.backends.cache import cached, digest
 from nndsl.backends.cuda import functions
 from nndsl.backends.cuda.source import Kernel
-from nndsl.errors import ZooError
-from nndsl.files import write_whole
 
 Capability = tuple[int, int]
 
 
 def ptx_of(kernel: Kernel, capability: Capability) -> str:
-    """A file begins with the digest of the rest, so a damaged one is compiled again."""
-    path = cache_folder() / f"{_digest(repr((kernel, capability, _generator())).encode())}.ptx"
-    with suppress(OSError):
-        check, _, content = path.read_bytes().partition(b"\n")
-        if check == _digest(content).encode():
-            return content.decode()
-    ptx = _compiled(kernel, capability)
-    with suppress(OSError, ZooError):  # a cache that cannot be written only costs time
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        write_whole(path, f"{_digest(ptx.encode())}\n{ptx}".encode())
-    return ptx
+    return cached(digest(kernel, capability, _generator()), lambda: _compiled(kernel, capability).encode()).decode()
 
 
 def entry_of(ptx: str) -> str:
@@ -67,11 +53,7 @@ def _select() -> Any:
     return intrinsic(select)
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
-
-
 @cache
 def _generator() -> tuple[str, ...]:
     sources = Path(__file__).read_bytes() + Path(functions.__file__).read_bytes()
-    return _digest(sources), version("numba"), version("numba-cuda")
+    return digest(sources), version("numba"), version("numba-cuda")
