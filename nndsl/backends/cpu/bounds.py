@@ -2,11 +2,12 @@
 
 The top bits of an address number the *region* that it was derived from: a tensor, a table, a caller's array, some
 scratch. Arithmetic keeps that number, so a kernel that strays into the next tensor is caught, and needs no change.
-Region 0 is all of memory, and serves only for Python's objects and the helpers' board.
+Region 0 is all of memory but its first page, and serves only for Python's objects and the helpers' board.
 """
 
 from __future__ import annotations
 
+import mmap
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -53,7 +54,7 @@ class Fault(NamedTuple):
 def regions() -> Array:
     """The table that checked kernels read. It must exist before any is linked."""
     table = np.zeros((REGIONS + 32, len(Region._fields)), np.int64)
-    table[0] = Region(0, 0, ADDRESS_MASK, ADDRESS_MASK)
+    table[0] = Region(ADDRESS_MASK, mmap.PAGESIZE, ADDRESS_MASK, ADDRESS_MASK)
     for words in range(1, REGIONS - FIRST_ON_STACK):
         table[FIRST_ON_STACK + words] = Region(_alignment(words) - 1, 0, words * WORD_BYTES, words * WORD_BYTES)
     binding.add_symbol(SYMBOL, table.ctypes.data)

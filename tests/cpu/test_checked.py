@@ -1,0 +1,75 @@
+"""The checked build catches a fault of each kind, planted in the tables of a sound network."""
+
+import numpy as np
+import pytest
+from numerics import normal
+
+import nndsl
+from nndsl.backends.cpu import backend, patterns, records, stages
+from nndsl.backends.cpu.checked import OutOfBounds
+
+DENSE = "network N { x: input[37] -> h: hidden[70] -> y: output[19] }"
+SPARSE = "network N { x: input[3001] -[random(0.001)]-> y: output[19] }"
+
+
+@pytest.fixture(autouse=True)
+def checked(monkeypatch):
+    monkeypatch.setenv("NNDSL_CHECKED", "1")
+
+
+def run(text, rows=5):
+    model = nndsl.parse(text).compile(threads=1)
+    return model(normal(rows, *model.spec.graph.inputs[0].sizes))
+
+
+def plant(monkeypatch, owner, name, change):
+    sound = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given, **more: change(sound(*given, **more), *given))
+
+
+@pytest.mark.parametrize("text", [DENSE, SPARSE])
+def test_it_gives_the_same_bits(text, monkeypatch):
+    checked = run(text)
+    monkeypatch.delenv("NNDSL_CHECKED")
+    np.testing.assert_array_equal(run(text), checked)
+
+
+def test_a_store_into_the_next_tensor_is_caught(monkeypatch):
+    def moved_by_one_value(access, writer, view, *_):
+        if view.base not in writer.stage.stored or view.base.type.channels != 70:
+            return access
+        return access._replace(row_stride=access.row_stride + 4)
+
+    plant(monkeypatch, stages.StageWriter, "_access", moved_by_one_value)
+    with pytest.raises(OutOfBounds, match=r"a store of \d+ bytes at byte [\d,]+ of a tensor"):
+        run(DENSE, rows=2)
+
+
+def test_a_scalar_load_before_a_tensor_is_caught(monkeypatch):
+    plant(monkeypatch, stages.StageWriter, "_window_tables", lambda tables, *_: (tables[0], tables[1] - 4))
+    with pytest.raises(OutOfBounds, match="a load of 4 bytes at byte -4 of "):
+        run(DENSE)
+
+
+def test_a_masked_store_past_the_callers_array_is_caught(monkeypatch):
+    def with_one_more_lane(routes, wanted, *_):
+        routes.moves[-1, records.MOVE_FIELDS.index("written_lanes")] |= (len(wanted) == 19) << 3
+        return routes
+
+    plant(monkeypatch, patterns, "routes", with_one_more_lane)
+    with pytest.raises(OutOfBounds, match=r"a store of 16 bytes at byte 368 of the array .* which has 380"):
+        run(DENSE)
+
+
+def test_a_gather_past_a_tensor_is_caught(monkeypatch):
+    monkeypatch.setattr(backend, "in_waves", lambda program, _: program)
+    sound = patterns.Patterns._sparse
+    monkeypatch.setattr(patterns.Patterns, "_sparse", lambda self, index, _: sound(self, index * 2, False))
+    with pytest.raises(OutOfBounds, match=r"a load of \d+ bytes at byte [\d,]+ of a tensor"):
+        run(SPARSE, rows=1)
+
+
+def test_scratch_that_is_too_small_is_caught(monkeypatch):
+    plant(monkeypatch, stages.StageWriter, "write", lambda found, writer: setattr(writer, "scratch_bytes", 64) or found)
+    with pytest.raises(OutOfBounds, match="of the scratch, which has 64"):
+        run(DENSE)
