@@ -17,6 +17,7 @@ from nndsl.graph.library import gather, read_source
 from nndsl.graph.lone_cells import for_view
 from nndsl.graph.spec import Spec, as_text
 from nndsl.syntax import tree
+from nndsl.syntax.characters import normal_name
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -141,4 +142,5 @@ def _spec(source: Source, path: Path | None, params: Mapping[str, object] | None
     if not isinstance(params, Mapping | None):
         raise ZooError(f"`params` is a dict of values by name, not {params!r}")
     bundle, module = gather(source, path)
-    return Spec(bundle, module, network, {name: as_text(name, value) for name, value in (params or {}).items()})
+    given = {normal_name(str(name)): as_text(name, value) for name, value in (params or {}).items()}
+    return Spec(bundle, module, network and normal_name(str(network)), given)

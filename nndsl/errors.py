@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 import sys
 import unicodedata
 import warnings
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 
 WIDEST_EXCERPT = 120
 LONGEST_COMPARED = 100
+CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Span:
         rest = self.source.text[self.start : self.start + WIDEST_EXCERPT].partition("\n")[0]
         before, marked, rest = (_printable(text) for text in (before, rest[: self.end - self.start], rest))
         number = str(self.line)
-        carets = " " * _width(before) + "^" * max(1, _width(marked))
+        carets = " " * width_of(before) + "^" * max(1, width_of(marked))
         return f" {number} | {(before + rest).rstrip()}\n {' ' * len(number)} | {carets}"
 
 
@@ -103,10 +105,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def width_of(text: str) -> int:
+    """In a terminal's columns. Marks, and the vowels and finals of decomposed Hangul, join the letter before them."""
+    if text.isascii():
+        return len(text)
+    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me", "Cf") and not "\u1160" <= c <= "\u11ff")
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in spacing)
+
+
 def _printable(text: str) -> str:
-    return "".join(" " if unicodedata.category(letter) == "Cc" else letter for letter in text.replace("\t", "    "))
-
-
-def _width(text: str) -> int:
-    visible = (letter for letter in text if unicodedata.category(letter) not in ("Mn", "Cf"))
-    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in visible)
+    return CONTROLS.sub(" ", text.replace("\t", "    ").replace("\N{SOFT HYPHEN}", ""))

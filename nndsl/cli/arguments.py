@@ -21,6 +21,7 @@ from nndsl.cli.options import (
     temperature,
 )
 from nndsl.cli.terminal import harmless
+from nndsl.syntax.characters import normal_name
 
 STAGES = ("tree", "graph", "program", "plan", "source", "llvm", "assembly", "ptx")
 SPEC = "a .zoo file, or the name of a shipped spec"
@@ -95,13 +96,23 @@ def _check(parser: Parser) -> None:
     add_json(parser, "the layers and weights, or the error,")
 
 
+def _fmt(parser: Parser) -> None:
+    words = "a .zoo file; a folder of them; or - for standard input, which is formatted to standard output"
+    parser.add_argument("files", metavar="FILE", nargs="+", help=words)
+    parser.add_argument("--check", action="store_true", help="change nothing: list what would change, and exit with 1")
+
+
+def _completion(parser: Parser) -> None:
+    parser.add_argument("shell", choices=("bash", "zsh", "fish"), metavar="SHELL", help="bash, zsh or fish")
+
+
 def _draw(parser: Parser) -> None:
     parser.add_argument("specs", metavar="SPEC", nargs="+", help=SPEC_OR_MODEL)
     add_output(parser, "FILE", "the .svg, .png, .pdf or .dot file to write", required=True)
     parser.add_argument("--view", default="zoo", help="zoo (default), layers, cell or unrolled")
     parser.add_argument("--theme", default="zoo", help="zoo (default), dark, colorblind or print")
     parser.add_argument("--legend", action="store_true", help="explain the cells and edges in use")
-    parser.add_argument("--cell", metavar="NAME", help="the cell to show in the cell view")
+    parser.add_argument("--cell", type=normal_name, metavar="NAME", help="the cell to show in the cell view")
     parser.add_argument("--watch", action="store_true", help="draw again whenever a file is saved, until Ctrl-C")
     add_parameters(parser)
 
@@ -200,6 +211,7 @@ def _fault_in_run(options: argparse.Namespace) -> str | None:
 COMMANDS = {
     "zoo": Command(_zoo, "list the shipped specs, or print one to start from", ["nndsl zoo", "nndsl zoo echo_state"]),
     "check": Command(_check, "find a spec's errors, or list its layers and weights", ["nndsl check lstm -D width=64"]),
+    "fmt": Command(_fmt, "format specs, keeping their comments", ["nndsl fmt mine.zoo", "nndsl fmt --check ."]),
     "draw": Command(_draw, "draw one or more networks", ["nndsl draw lenet autoencoder -o networks.svg"]),
     "compile": Command(_compile, "build a network's kernels, or print a stage", ["nndsl compile lenet --emit program"]),
     "train": Command(
@@ -221,4 +233,9 @@ COMMANDS = {
     "export": Command(_export, "write a model as an ONNX file", ["nndsl export penguins.safetensors -o penguins.onnx"]),
     "devices": Command(add_json, "list what each target can run on here", ["nndsl devices"]),
     "demo": Command(_demo, "draw, train and score a small network on shipped data", ["nndsl demo -o first-try"]),
+    "completion": Command(
+        _completion,
+        "print the script that makes the Tab key complete these commands",
+        ['eval "$(nndsl completion bash)"', 'eval "$(nndsl completion zsh)"', "nndsl completion fish | source"],
+    ),
 }

@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Iterable
 
 from nndsl.cli.opening import open_spec, with_shapes
-from nndsl.cli.terminal import one_line, show, show_table
+from nndsl.cli.terminal import one_line, show, show_json, show_table
 from nndsl.errors import counted
 from nndsl.graph.ir import Connection, Graph, Layer, Weight
 from nndsl.graph.styles.base import show as show_shape
@@ -17,11 +17,51 @@ def execute(options: Namespace) -> None:
     weights: dict[str, list[Weight]] = {name: [] for name in graph.layers}
     for weight in graph.weights.values():
         weights[weight.layer].append(weight)
+    if options.json:
+        show_json(_described(graph, weights))
+        return
     rows = [["layer", "cell", "activation", "shape", "weights", "from"]]
     rows += [_row(graph, layer, weights[name]) for name, layer in graph.layers.items()]
     show(one_line(f"{graph.name}: {graph.title}" if graph.title else graph.name) + "\n")
     show_table(rows, [title == "weights" for title in rows[0]])
     show(f"\n{_total(graph)}")
+
+
+def _described(graph: Graph, weights: dict[str, list[Weight]]) -> dict[str, object]:
+    """What waits for data is null."""
+    layers = [
+        {"name": name, "cell": layer.cell.name, "activation": layer.cell.activation, "shape": layer.shape}
+        | {
+            "input": layer.is_input,
+            "output": layer.is_output,
+            "backward": layer.backward,
+            "weights": _count(weights[name]),
+        }
+        for name, layer in graph.layers.items()
+    ]
+    connections = [
+        {
+            "source": c.source,
+            "value": c.value,
+            "target": c.target,
+            "ports": c.ports,
+            "style": str(c.style),
+            "delay": c.delay,
+        }
+        | {"implicit": c.implicit, "symmetric": c.symmetric, "fixed": c.fixed, "weight": c.weight}
+        for c in graph.connections
+    ]
+    return {
+        "network": graph.name,
+        "title": graph.title,
+        "sequential": graph.sequential,
+        "layers": layers,
+        "connections": connections,
+        "weights": [
+            {"key": w.key, "shape": w.shape, "count": w.count, "fixed": w.fixed} for w in graph.weights.values()
+        ],
+        "total_weights": _count(graph.weights.values()),
+    }
 
 
 def _row(graph: Graph, layer: Layer, weights: list[Weight]) -> list[str]:

@@ -5,14 +5,18 @@ from argparse import Namespace
 from nndsl.backends.cpu.helpers import usable_cores
 from nndsl.backends.cpu.machine import processor
 from nndsl.backends.cuda.choice import descriptions
-from nndsl.cli.terminal import show
+from nndsl.cli.terminal import show, show_json
 from nndsl.errors import ZooError, counted
 
 
 def execute(options: Namespace) -> None:
-    show(f"cpu   {processor()[1]}, {counted(usable_cores(), 'core')}")
+    name, cores = processor()[1], usable_cores()
     try:
-        found = descriptions()
+        gpus, why_none = descriptions(), None
     except ZooError as error:
-        found = [f"none: {error.message}; {error.hint}"]
-    show("\n".join(f"cuda  {line}" for line in found))
+        gpus, why_none = [], f"{error.message}; {error.hint}"
+    if options.json:
+        show_json({"cpu": {"name": name, "cores": cores}, "cuda": {"devices": gpus, "why_none": why_none}})
+        return
+    show(f"cpu   {name}, {counted(cores, 'core')}")
+    show("\n".join(f"cuda  {line}" for line in gpus or [f"none: {why_none}"]))

@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from nndsl.cli.opening import read_onnx
-from nndsl.cli.terminal import say
+from nndsl.cli.terminal import say, show_json
 from nndsl.errors import ZooError, counted
 from nndsl.files import explained, write_whole
 from nndsl.runtime.model_file import write_model
@@ -23,3 +23,5 @@ def execute(options: Namespace) -> None:
     graph = saved.spec.graph
     weights = sum(weight.count or 0 for weight in graph.weights.values())
     say(f"wrote {spec} and {model}: {counted(len(graph.layers), 'layer')}, {counted(weights, 'weight')}")
+    if options.json:
+        show_json({"spec": spec, "model": model, "layers": len(graph.layers), "weights": weights})

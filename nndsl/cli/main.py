@@ -10,14 +10,16 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from nndsl.cli.arguments import parse_arguments
-from nndsl.cli.terminal import say, warn
-from nndsl.errors import ZooError
+from nndsl.cli.terminal import say, show_json, warn
+from nndsl.errors import Span, ZooError
 
 FAILED, INTERRUPTED, PIPE_CLOSED = 1, 130, 141
 OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if "_ARGCOMPLETE" in os.environ:  # the Tab key was pressed
+        import_module("nndsl.cli.completion").complete()
     if arguments is None:  # the process is ours, and most of its objects are modules, which are never garbage
         gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)
@@ -48,4 +50,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def dispatch(arguments: Sequence[str] | None) -> None:
     """Each command has a module of its name, imported only when it runs."""
     options = parse_arguments(arguments)
-    import_module(f"nndsl.cli.{options.command}").execute(options)
+    try:
+        import_module(f"nndsl.cli.{options.command}").execute(options)
+    except ZooError as error:
+        if getattr(options, "json", False):
+            show_json({"error": {"message": error.message, "hint": error.hint, **_place(error.span)}})
+        raise
+
+
+def _place(span: Span | None) -> dict[str, object]:
+    """Lines and columns count characters from 1, and the end is just past the last one."""
+    keys = ("file", "line", "column", "end_line", "end_column")
+    if span is None:
+        return dict.fromkeys(keys)
+    end = Span(span.source, span.end, span.end)
+    return dict(zip(keys, (span.source.name, span.line, span.column, end.line, end.column), strict=True))

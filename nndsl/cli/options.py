@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from nndsl.syntax.characters import normal_name
+
 Parser = argparse.ArgumentParser
 
 
@@ -17,7 +19,7 @@ def add_json(parser: Parser, what: str = "the result") -> None:
 def add_parameters(parser: Parser, words: str = "set a parameter") -> None:
     add = parser.add_argument
     add("-D", dest="params", type=setting, action="append", default=[], metavar="NAME=VALUE", help=words)
-    add("--network", metavar="NAME", help="use this network of the file, not its last")
+    add("--network", type=normal_name, metavar="NAME", help="use this network of the file, not its last")
 
 
 def add_output(parser: Parser, metavar: str, words: str, **settings: Any) -> None:
@@ -38,9 +40,8 @@ def add_weights_and_read(parser: Parser) -> None:
         help="a .safetensors file of weights for a spec, or a PyTorch state_dict",
     )
     weights("--untrained", action="store_true", help="use a spec with its starting weights")
-    parser.add_argument(
-        "--read", action="append", default=[], metavar="LAYER", help="give this layer's values, not the outputs"
-    )
+    words = "give this layer's values, not the outputs"
+    parser.add_argument("--read", type=normal_name, action="append", default=[], metavar="LAYER", help=words)
 
 
 def add_targets(parser: Parser, labels: str) -> None:
@@ -64,7 +65,7 @@ def setting(text: str) -> tuple[str, str]:
     name, _, value = (part.strip() for part in text.partition("="))
     if not (name and value):
         raise argparse.ArgumentTypeError(f"expected a name, `=` and a value, not `{text}`")
-    return name, value
+    return normal_name(name), value
 
 
 def shape(text: str) -> tuple[str, list[int]]:

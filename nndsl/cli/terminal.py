@@ -2,12 +2,11 @@
 
 import json
 import os
-import re
 import sys
-import unicodedata
 from collections.abc import Iterable, Sequence
 
-CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from nndsl.errors import CONTROLS, width_of
+
 GAP = "  "
 
 
@@ -41,10 +40,6 @@ def note(text: str) -> None:
 
 def warn(text: str) -> None:
     say(f"warning: {one_line(text)}")
-
-
-def width_of(text: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
 def column_widths(rows: Iterable[Sequence[str]]) -> list[int]:

@@ -2,20 +2,12 @@
 
 import difflib
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nndsl.errors import Source, Span, ZooError
+from nndsl.errors import Span, ZooError
+from nndsl.syntax.characters import pasted_character
 
-LOOK_ALIKES = {
-    "\N{RIGHTWARDS ARROW}\N{LONG RIGHTWARDS ARROW}\N{RIGHTWARDS DOUBLE ARROW}": "->",
-    "\N{LEFT RIGHT ARROW}": "<->",
-    "\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}\N{DOUBLE LOW-9 QUOTATION MARK}": '"',
-    "\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}'": '"',
-    "\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}": "-",
-    "\N{MULTIPLICATION SIGN}\N{MIDDLE DOT}": "*",
-}
 HABITS = {
     r"\*\*": "a power is written `^`",
     r"//|/\*": "a comment starts with `#`",
@@ -65,24 +57,20 @@ class Stop:
         return f"`{self.found.text}`" if self.found.text else END
 
 
-def stray_character(source: Source, position: int) -> ZooError:
-    letter, span = source.text[position], Span(source, position, position + 1)
-    if letter == '"':
-        return ZooError("this text has no closing quote on its line", span, 'end it with `"`')
-    shown = f"`{letter}`" if letter.isprintable() else f"U+{ord(letter):04X}"
-    plain = next((plain for alike, plain in LOOK_ALIKES.items() if letter in alike), None)
-    plain = plain or unicodedata.normalize("NFKC", letter)
-    hint = f"write `{plain}`" if plain != letter else "remove it, or start a comment with `#`"
-    return ZooError(f"unexpected character {shown}", span, hint)
-
-
 def explain(found: Span, before: Sequence[Span], accepted: frozenset[str], start: str) -> ZooError:
     """`found` could not follow the tokens `before` it. `start` is the grammar's rule for the whole text."""
     if found.text.startswith(">") and before and before[-1].text == "-" and before[-1].end == found.start:
         # After a value, the lexer took the first half of an arrow for a minus.
         found, before, accepted = Span(found.source, found.start - 1, found.start + 1), before[:-1], frozenset(",)]")
     stop = Stop(found, before, accepted, *_surroundings(before, start))
-    return _habit(stop) or _unclosed(stop) or _outside(stop) or _lone_name(stop) or _unexpected(stop)
+    return (
+        pasted_character(found)
+        or _habit(stop)
+        or _unclosed(stop)
+        or _outside(stop)
+        or _lone_name(stop)
+        or _unexpected(stop)
+    )
 
 
 def _surroundings(before: Sequence[Span], start: str) -> tuple[Span | None, str]:

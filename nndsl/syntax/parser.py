@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from functools import cache
 from importlib.resources import files
 from typing import Any, cast
@@ -11,7 +10,8 @@ import lark
 
 from nndsl.errors import Source, Span, ZooError
 from nndsl.syntax import tree
-from nndsl.syntax.mistakes import DESCRIPTIONS, explain, stray_character
+from nndsl.syntax.characters import INVISIBLE, normal_name, stray_character
+from nndsl.syntax.mistakes import DESCRIPTIONS, explain
 
 LARGEST_SOURCE = 4_000_000
 DEEPEST_EXPRESSION = 200
@@ -33,16 +33,22 @@ def check_size(name: str, size: int) -> None:
 
 
 def parse_file(source: Source) -> tree.File:
-    return cast(tree.File, _parse(source, "file"))
+    return cast(tree.File, _parse(source, "file")[0])
+
+
+def parse_with_tokens(source: Source) -> tuple[tree.File, list[Span]]:
+    """Only white space and comments lie between the tokens."""
+    file, tokens = _parse(source, "file")
+    return cast(tree.File, file), [_span(token, source) for token in tokens]
 
 
 def parse_expression(source: Source) -> tree.Expression:
-    return cast(tree.Expression, _parse(source, "expression"))
+    return cast(tree.Expression, _parse(source, "expression")[0])
 
 
-def _parse(source: Source, start: str) -> tree.Node:
+def _parse(source: Source, start: str) -> tuple[tree.Node, list[lark.Token]]:
     check_size(source.name, len(source.text))
-    root = _lark_tree(source, start)
+    root, tokens = _lark_tree(source, start)
     built: dict[int, tuple[Any, int]] = {}
     for branch in root.iter_subtrees():  # children first, with no recursion
         span = Span(source, getattr(branch.meta, "start_pos", 0), getattr(branch.meta, "end_pos", 0))
@@ -55,20 +61,19 @@ def _parse(source: Source, start: str) -> tree.Node:
                 "name its parts, as values or parameters",
             )
         built[id(branch)] = _branch(str(branch.data), span, [part for part, _ in parts]), depth
-    return cast(tree.Node, built[id(root)][0])
+    return built[id(root)][0], tokens
 
 
-def _lark_tree(source: Source, start: str) -> lark.Tree[lark.Token]:
+def _lark_tree(source: Source, start: str) -> tuple[lark.Tree[lark.Token], list[lark.Token]]:
     """Feeds the tokens one at a time, so that a mistake can be explained from those before it."""
     run: Any = _parser().parse_interactive(source.text, start)
     tokens: list[lark.Token] = []
     try:
         for token in run.iter_parse():
             if token.type == "NAME" and not token.isidentifier():
-                offset = next(i for i, letter in enumerate(token) if not (("_" if i else "") + letter).isidentifier())
-                raise stray_character(source, _span(token, source).start + offset)
+                _check_name(_span(token, source))
             tokens.append(token)
-        return cast(lark.Tree[lark.Token], run.feed_eof())
+        return run.feed_eof(), tokens
     except lark.UnexpectedCharacters as mistake:
         raise stray_character(source, mistake.pos_in_stream or 0) from None
     except lark.UnexpectedToken as mistake:
@@ -77,6 +82,12 @@ def _lark_tree(source: Source, start: str) -> lark.Tree[lark.Token]:
         found = Span(source, end, end) if mistake.token.type == "$END" else _span(mistake.token, source)
         accepted = (DESCRIPTIONS.get(name) or _parser().get_terminal(name).pattern.value for name in run.accepts())
         raise explain(found, before, frozenset(accepted), start) from None
+
+
+def _check_name(name: Span) -> None:
+    for offset, letter in enumerate(name.text):
+        if not (("_" if offset else "") + letter).isidentifier() and not INVISIBLE.match(letter):
+            raise stray_character(name.source, name.start + offset)
 
 
 def _span(token: lark.Token, source: Source) -> Span:
@@ -94,7 +105,7 @@ def _leaf(token: lark.Token | None, source: Source) -> tree.Name | tree.Number |
             return tree.Number(span, float(token))
         case "STRING":
             return re.sub(r'\\(["\\])', r"\1", token[1:-1])
-    return tree.Name(span, unicodedata.normalize("NFC", token.value))
+    return tree.Name(span, normal_name(token.value))
 
 
 def _branch(rule: str, span: Span, parts: list[Any]) -> object:

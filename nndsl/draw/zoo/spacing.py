@@ -70,7 +70,7 @@ def _frame_margins(whole: Piece) -> dict[tuple[Block, int, int], float]:
     for block, claim in whole.frames.items():
         for end in ((int(claim.first), -1), (int(claim.last), 1)):
             held = (margins[(inner, *end)] for inner in within[end] if inner.name.startswith(f"{block.name}."))
-            margins[block, *end] = max(held, default=-FRAME_MARGIN / 2) + FRAME_MARGIN
+            margins[(block, *end)] = max(held, default=-FRAME_MARGIN / 2) + FRAME_MARGIN
             within[end].append(block)
     return margins
 
