@@ -96,6 +96,13 @@ class Engine:
         self.draws, self._drawing = 0, threading.Lock()
         self.weights = Weights(self.graph, backend, seed, given, self._forget)
 
+    def restart(self, seed: int) -> None:
+        """As a new engine with this seed, but for what it has compiled."""
+        self.seed, self.draws = seed, 0
+        self.weights.restart(seed)
+        for memory in self.optimizers.values():
+            memory.clear()
+
     def prepare(
         self,
         data: Mapping[str, Array],

@@ -36,11 +36,7 @@ class Weights(Mapping[str, Any]):
         count = sum(weight.count or 0 for weight in graph.weights.values())
         check_memory(count * BYTES_TO_START_A_WEIGHT, f"{count:,} weights")
         found = {key: self._entries(key, value) for key, value in given.items()}
-        for key, weight in graph.weights.items():
-            if key not in found:
-                pairs = starting_pairs(weight, seed)
-                found[key] = starting_entries(weight, pairs, seed), pairs
-        self._lay_out(found)
+        self._lay_out(found | {key: self._start(key, seed) for key in graph.weights if key not in found})
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._graph.weights)
@@ -67,7 +63,16 @@ class Weights(Mapping[str, Any]):
         """Assigns all of these or, if one does not fit, none."""
         if not isinstance(values, Mapping):
             raise ZooError(f"`update` takes a dict of weights by key, not {type(values).__name__}")
-        found = {key: self._entries(key, value) for key, value in values.items()}
+        self._assign({key: self._entries(key, value) for key, value in values.items()})
+
+    def restart(self, seed: int) -> None:
+        self._assign({key: self._start(key, seed) for key in self})
+
+    def _start(self, key: str, seed: int) -> tuple[Array, Pairs | None]:
+        pairs = starting_pairs(weight := self._graph.weights[key], seed)
+        return starting_entries(weight, pairs, seed), pairs
+
+    def _assign(self, found: Mapping[str, tuple[Array, Pairs | None]]) -> None:
         if all(pairs is None or pairs.same_as(self.storage.pairs[key]) for key, (_, pairs) in found.items()):
             self._write(found)
             return

@@ -18,7 +18,7 @@ from nndsl.runtime.journal import Journal
 from nndsl.runtime.rules.lesson import Course
 from nndsl.tensor.elementwise import HASH_RANGE
 from nndsl.tensor.leaves import Variable
-from nndsl.tensor.program import Array, Extents, Program
+from nndsl.tensor.program import Array, Extents, Program, Type
 
 SECONDS_PER_CALL = 0.1
 
@@ -28,8 +28,14 @@ class _Memory:
     """What an optimizer has gathered, which a later `fit` goes on from."""
 
     store: Store
+    variables: Mapping[str, Type]
     steps: int = 0
     spare_snapshots: list[Any] = field(default_factory=list)
+
+    def clear(self) -> None:
+        self.steps = 0
+        for name, type_ in self.variables.items():
+            self.store.write(name, np.zeros((type_.positions, type_.channels), np.float32))
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,7 @@ class Drill:
             leaves = (x.primitive for x in program.tensors if isinstance(x.primitive, Variable))
             own = {leaf.name: leaf.declared for leaf in leaves if leaf.name not in storage.variables}
             if (kind := (self.lower, frozenset(own.items()))) not in engine.optimizers:
-                engine.optimizers[kind] = _Memory(engine.backend.store(own))
+                engine.optimizers[kind] = _Memory(engine.backend.store(own), own)
             found = engine.compile(program, [engine.optimizers[kind].store]), engine.optimizers[kind]
             remember(engine.drills, key, found)
         return found[0], found[1]

@@ -1,0 +1,195 @@
+"""What the three estimators share: their parameters, the checks of their data, and a model to train and run."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, assert_all_finite, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+from typing_extensions import Self
+
+from nndsl.api import Network
+from nndsl.data.examples import Examples
+from nndsl.data.roles import original, visible
+from nndsl.data.scaling import fitted_scaling
+from nndsl.errors import ZooError
+from nndsl.files import PathLike
+from nndsl.graph.ir import Graph, Layer
+from nndsl.graph.responses import levels
+from nndsl.graph.spec import Spec
+from nndsl.runtime.batches import shapes_to_bind
+from nndsl.runtime.engine import whole_number
+from nndsl.runtime.model import Model
+from nndsl.runtime.preparation import Preparation, Scaling
+from nndsl.runtime.training import History
+from nndsl.sklearn.loans import borrow
+from nndsl.sklearn.rows import Rows, only_input, rows_for
+from nndsl.sklearn.specs import open_spec
+from nndsl.sklearn.targets import Targets
+from nndsl.tensor.program import Array
+
+FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+DICTS = ("params", "options")
+PASSED_ON = ("epochs", "batch", "optimizer", "holdout", "patience")
+VALUES_IN_CACHE, FEWEST_ROWS = 2**18, 256
+
+
+class InvalidValue(ZooError, ValueError):
+    """Also a `ValueError`, as scikit-learn and its users expect."""
+
+
+@contextmanager
+def as_value_errors() -> Iterator[None]:
+    try:
+        yield
+    except ZooError as error:
+        raise InvalidValue(error.message, error.span, error.hint) from None
+
+
+@dataclass(repr=False, eq=False)
+class ZooEstimator(BaseEstimator):  # type: ignore[misc]
+    spec: PathLike | Network
+    params: Mapping[str, object] | None = None
+    epochs: int | None = None
+    _: KW_ONLY
+    batch: int | None = None
+    optimizer: str | None = None
+    options: Mapping[str, object] | None = None
+    holdout: float | None = None
+    patience: int | None = None
+    network: str | None = None
+    shape: Sequence[int] | None = None
+    series: bool | None = None
+    target: str = "cpu"
+    dtype: str | None = None
+    threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
+
+    __metadata_request__fit = {"sample_weight": None}  # noqa: RUF012
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """If `deep`, also each entry of `params` and `options`, as `params__width`."""
+        found: dict[str, Any] = super().get_params(deep)
+        for name in DICTS if deep else ():
+            if isinstance(entries := found[name], Mapping):
+                found |= {f"{name}__{key}": value for key, value in entries.items()}
+        return found
+
+    def set_params(self, **params: Any) -> Self:
+        """`params__width=8` sets one entry of `params`, in a copy of that dict; likewise for `options`."""
+        entries = {key: params.pop(key) for key in list(params) if key.startswith(("params__", "options__"))}
+        super().set_params(**params)
+        for key, value in entries.items():
+            name, _, entry = key.partition("__")
+            setattr(self, name, {**(getattr(self, name) or {}), entry: value})
+        return self
+
+    @property
+    def model_(self) -> Model:
+        check_is_fitted(self)
+        return self._loan.kept()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_loan" in vars(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def _graph(self) -> Graph | None:
+        """For questions that must have an answer even if the parameters are wrong, which `fit` will then say."""
+        if self.__sklearn_is_fitted__():
+            return self._loan.model.spec.graph
+        with suppress(ZooError, TypeError):
+            return open_spec(self.spec, self.params, self.network).graph
+        return None
+
+    def _begin(self) -> Spec:
+        vars(self).pop("_loan", None)
+        return open_spec(self.spec, self.params, self.network)
+
+    def _validated(self, X: object, y: object = "no_validation", **settings: Any) -> Any:
+        return validate_data(self, X, y, dtype=FLOATS, allow_nd=True, **settings)
+
+    def _rows_for(self, graph: Graph, read: Layer, X: Array) -> Rows:
+        return rows_for(only_input(graph), read, X.shape[1:], self.shape, self.series)
+
+    def _train(self, spec: Spec, rows: Rows, X: Array, targets: Targets, keywords: Mapping[str, Any] | None) -> None:
+        """With no `keywords` for `Model.fit`, the weights keep their start."""
+        x = {only_input(spec.graph).name: rows.examples(X)}
+        shapes = {**shapes_to_bind(spec.graph, x, {}, None), **targets.shapes}
+        loan = borrow(spec, shapes, self.target, self._seed(), self.dtype, self._threads())
+        model, history = loan.model, History()
+        model.preparation = Preparation(_scaling(model.spec.graph, x, targets), dict(targets.classes))
+        if keywords is not None:
+            if not isinstance(self.options, Mapping | None):
+                raise ZooError(f"`options` is a dict of values by name, not {self.options!r}")
+            own = {name: value for name in PASSED_ON if (value := getattr(self, name)) is not None}
+            options = {"progress": bool(self.verbose), **(self.options or {}), **own, **keywords}
+            if options.get("callback"):
+                loan.kept()
+            history = model.fit(x, targets.arrays or None, **options)
+        self.history_, self.loss_curve_, self.n_iter_ = history, history.loss, len(history.loss)
+        self._loan, self._rows, self._row_shape = loan, rows, X.shape[1:]
+        self._scales_input = x.keys() <= model.preparation.scaling.keys()
+
+    def _checked(self, X: Any) -> Array:
+        """All but whether the values are finite. What is plainly right skips checks that cost more than a small call."""
+        known = vars(self)
+        if "_loan" not in known:
+            check_is_fitted(self)
+        is_plain = type(X) is np.ndarray and X.dtype in FLOATS and "feature_names_in_" not in known
+        if is_plain and X.shape[1:] == self._row_shape and len(X):
+            return X  # type: ignore[no-any-return]
+        checked: Array = self._validated(X, reset=False, ensure_all_finite=False)
+        if checked.shape[1:] != self._row_shape:
+            raise InvalidValue(f"each row of X is {checked.shape[1:]}, but those that `fit` had were {self._row_shape}")
+        return checked
+
+    def _values(self, X: Array, read: str | None, last: bool = False) -> Array:
+        """A flat row for each of X. Large data goes a piece at a time, which is converted and checked in the cache."""
+        size = len(X) if self._rows.is_series else max(FEWEST_ROWS, VALUES_IN_CACHE * len(X) // X.size)
+        if len(X) <= size:
+            return self._piece(X, read, last)
+        return np.concatenate([self._piece(X[start : start + size], read, last) for start in range(0, len(X), size)])
+
+    def _piece(self, X: Array, read: str | None, last: bool) -> Array:
+        model = self._loan.model
+        if X.dtype != (dtype := model.engine.backend.dtype) and not self._scales_input:
+            with np.errstate(over="ignore"):
+                X = X.astype(dtype, order="C")
+        if not np.isfinite(X).all():
+            assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
+        try:
+            values = model(self._rows.examples(X), read=read)
+        except ZooError as error:
+            raise InvalidValue(error.message, error.span, error.hint) from None
+        values = values[read] if read else values
+        return self._rows.flat(values[:, -1] if last else values)
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, numbers.Integral):
+            return whole_number(self.random_state, "random_state", 0)
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _threads(self) -> int | None:
+        """joblib tells each of its workers its share of the cores."""
+        share = os.environ.get("NUMBA_NUM_THREADS", "")
+        return int(share) if self.threads is None and share.isdecimal() else self.threads
+
+
+def _scaling(graph: Graph, x: Mapping[str, Array], targets: Targets) -> dict[str, Scaling]:
+    """Of targets, and of an input that bounded units must match. Any other is for the pipeline to scale."""
+    copies = [output for output in graph.outputs if original(graph, output) in x and levels(output.cell)]
+    scaled = dict(x) if copies or x.keys() <= set(visible(graph)) else {}
+    numbers = {} if targets.classes else targets.arrays
+    return fitted_scaling(graph, Examples(scaled, numbers), set())

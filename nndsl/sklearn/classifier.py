@@ -1,0 +1,93 @@
+"""`ZooClassifier`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.metaestimators import available_if
+from typing_extensions import Self
+
+from nndsl.data.roles import has_margin, supervised
+from nndsl.graph.ir import Layer
+from nndsl.sklearn.base import ZooEstimator, as_value_errors
+from nndsl.sklearn.targets import class_targets, has_two_classes, only_output, takes_several_labels
+from nndsl.tensor.program import Array
+
+
+def _gives_chances(classifier: ZooClassifier) -> bool:
+    output = classifier._output()
+    return output is None or output.cell.final_function in ("softmax", "sigmoid")
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class ZooClassifier(ClassifierMixin, ZooEstimator):  # type: ignore[misc]
+    """A network that chooses among classes. An output with no size gets a unit for each.
+
+    `spec` is a path, the name of a shipped spec, a text or a `Network`, and `params` sets its parameters.
+    """
+
+    class_weight: Any = None
+
+    def fit(self, X: Any, y: Any, **keywords: Any) -> Self:
+        """Trains from new weights. The keywords are those of `Model.fit`."""
+        with as_value_errors():
+            spec = self._begin()
+            X, y = self._validated(X, y, multi_output=True)
+            output = only_output(spec.graph)
+            rows = self._rows_for(spec.graph, output, X)
+            targets, classes = class_targets(output, rows, y)
+            if self.class_weight is not None:
+                weights = compute_class_weight(self.class_weight, classes=classes, y=y.ravel())
+                keywords = {"class_weight": dict(enumerate(weights)), **keywords}
+            self._train(spec, rows, X, targets, keywords)
+        self.classes_, self._read = classes, output.name if len(spec.graph.results) > 1 else None
+        self._label_type = None if targets.classes else y.dtype
+        self._middle = 0 if has_margin(output) else 0.5
+        self._is_softmax = output.cell.final_function == "softmax"
+        return self
+
+    def predict(self, X: Any) -> Array:
+        values = self._values(self._checked(X), self._read)
+        if self._label_type is not None:
+            return (values > self._middle).astype(self._label_type)
+        chosen = values[:, 0] > self._middle if values.shape[1] == 1 else values[:, : len(self.classes_)].argmax(1)
+        return np.asarray(self.classes_.take(chosen))
+
+    @available_if(_gives_chances)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Array:
+        values = self._values(self._checked(X), self._read)
+        if values.shape[1] == 1:
+            return np.concatenate([1 - values, values], 1)
+        if self._label_type is not None or (self._is_softmax and values.shape[1] == len(self.classes_)):
+            return values
+        values = np.maximum(values[:, : len(self.classes_)], np.finfo(values.dtype).tiny)
+        return np.asarray(values / values.sum(1, keepdims=True))
+
+    @available_if(_gives_chances)  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Any) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.asarray(np.log(self.predict_proba(X)))
+
+    @available_if(lambda self: not _gives_chances(self))  # type: ignore[untyped-decorator]
+    def decision_function(self, X: Any) -> Array:
+        """A score for each class; or, of two, one that is positive for the second."""
+        values = self._values(self._checked(X), self._read)[:, : len(self.classes_)]
+        if len(self.classes_) > 2:
+            return values
+        return np.asarray(values[:, -1] - (values[:, 0] if values.shape[1] == 2 else self._middle))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if output := self._output():
+            tags.classifier_tags.multi_class = not has_two_classes(output)
+            tags.classifier_tags.multi_label = takes_several_labels(output)
+        return tags
+
+    def _output(self) -> Layer | None:
+        graph = self._graph()
+        return next(iter(supervised(graph)), None) if graph else None
