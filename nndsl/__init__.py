@@ -7,16 +7,18 @@ from nndsl.errors import NotConverged, ZooError
 
 if TYPE_CHECKING:
     from nndsl.api import Network, from_onnx, load, load_model, parse
+    from nndsl.runtime.history import Epoch, History
     from nndsl.runtime.model import Model
 
-__all__ = ["Model", "Network", "NotConverged", "ZooError", "from_onnx", "load", "load_model", "parse"]
+__all__ = ["Epoch", "History", "Model", "Network", "NotConverged", "ZooError", "from_onnx", "load", "load_model", "parse"]
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that each command pays only for the stages that it needs."""
     if name not in __all__:
         raise AttributeError(f"module 'nndsl' has no attribute {name!r}")
-    return getattr(import_module("nndsl.runtime.model" if name == "Model" else "nndsl.api"), name)
+    homes = {"Model": "runtime.model", "History": "runtime.history", "Epoch": "runtime.history"}
+    return getattr(import_module(f"nndsl.{homes.get(name, 'api')}"), name)
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,9 @@ from nndsl.errors import ZooError
 
 PathLike = str | os.PathLike[str]
 ONNX_HINT = "open an ONNX file with `nndsl.from_onnx`, or convert it with `nndsl import`"
+
+_drafts: set[Path] = set()
+_finishing = threading.RLock()
 
 
 @contextmanager
@@ -36,6 +40,32 @@ def read_text(path: PathLike) -> str:
         return Path(path).read_text(encoding="utf-8-sig")
 
 
+def check_writable(path: PathLike) -> None:
+    """Before the work whose result is to go there."""
+    with explained("write", path):
+        if Path(path).is_dir():
+            raise ZooError(f"cannot write {path}: it is a folder", hint="name a file")
+        if Path(path).exists() and not os.access(path, os.W_OK):
+            raise ZooError(f"cannot write {path}: it is read-only")
+        if Path(path).is_file() or not Path(path).exists():
+            with tempfile.TemporaryFile(dir=Path(path).resolve().parent, buffering=0) as trial:
+                trial.write(b"\0")  # a full disk still has room for an empty file
+
+
+@contextmanager
+def finishing() -> Iterator[None]:
+    """Work that `abandon` waits for."""
+    with _finishing:
+        yield
+
+
+def abandon() -> None:
+    """For a process that is about to end at once, with no clean-up of its own."""
+    _finishing.acquire()
+    for draft in list(_drafts):
+        draft.unlink(missing_ok=True)
+
+
 def write_whole(path: PathLike, content: bytes) -> None:
     with written_whole(path) as file:
         file.write(content)
@@ -55,6 +85,7 @@ def written_whole(path: PathLike) -> Iterator[IO[bytes]]:
         destination = Path(path).resolve()
         draft = destination.with_name(f".{os.urandom(8).hex()}.part")
         try:
+            _drafts.add(draft)
             with draft.open("xb") as file:
                 if destination.exists():
                     draft.chmod(destination.stat().st_mode)
@@ -64,3 +95,4 @@ def written_whole(path: PathLike) -> Iterator[IO[bytes]]:
             draft.replace(destination)
         finally:
             draft.unlink(missing_ok=True)
+            _drafts.discard(draft)

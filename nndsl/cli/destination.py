@@ -1,12 +1,10 @@
 """Checks where a command will write, before it does the work."""
 
-import os
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 from nndsl.errors import ZooError
-from nndsl.files import explained
+from nndsl.files import check_writable, explained
 
 
 def check_destination(path: Path, inputs: Iterable[Path | None], flag: str = "-o") -> None:
@@ -15,7 +13,4 @@ def check_destination(path: Path, inputs: Iterable[Path | None], flag: str = "-o
             raise ZooError(f"cannot write {path}: it is a folder", hint=f"give `{flag}` the name of a file")
         if path.is_file() and any(source and source.exists() and source.samefile(path) for source in inputs):
             raise ZooError(f"cannot write {path}: it is one of the inputs", hint=f"give `{flag}` another name")
-        if path.exists() and not os.access(path, os.W_OK):
-            raise ZooError(f"cannot write {path}: it is read-only")
-        if path.is_file() or not path.exists():
-            tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    check_writable(path)

@@ -7,8 +7,8 @@ from itertools import takewhile
 from nndsl.charts.lines import Line, Panel
 from nndsl.errors import counted
 from nndsl.graph.stages import RULES
+from nndsl.runtime.history import History
 from nndsl.runtime.rules.lesson import Lesson
-from nndsl.runtime.training import History
 
 LOSSES = {
     "backprop": "loss",

@@ -16,7 +16,7 @@ from nndsl.runtime.engine import Compiled, Engine, backend_for
 from nndsl.runtime.reading import reading
 from nndsl.runtime.rules.drill import Drill
 from nndsl.runtime.settling import Settler, answers
-from nndsl.runtime.training import lessons_of, stages_of
+from nndsl.runtime.stages import lessons_of, stages_of
 from nndsl.tensor.program import Extents, Program
 
 

@@ -19,8 +19,9 @@ from nndsl.graph.ir import Graph
 from nndsl.graph.spec import Spec
 from nndsl.graph.stages import RULES
 from nndsl.runtime.batches import open_sizes
+from nndsl.runtime.history import History
 from nndsl.runtime.model import Model
-from nndsl.runtime.training import History, lessons_of, stages_of
+from nndsl.runtime.stages import lessons_of, stages_of
 
 
 def execute(options: Namespace) -> None:

@@ -11,9 +11,10 @@ from nndsl.data.dataset import Dataset
 from nndsl.data.examples import labels_in, leading_axes, within_lengths
 from nndsl.data.notes import Note
 from nndsl.data.relevance import FEW
-from nndsl.data.roles import is_yes_or_no, rules_of
+from nndsl.data.roles import rules_of
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph, Layer
+from nndsl.graph.responses import is_yes_or_no
 from nndsl.tensor.program import Array
 
 

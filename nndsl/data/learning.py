@@ -14,7 +14,7 @@ from nndsl.data.examples import Examples, examples_of, leading_axes, within_leng
 from nndsl.data.layout import takes_tokens
 from nndsl.data.notes import Note
 from nndsl.data.recipe import Recipe
-from nndsl.data.roles import is_yes_or_no, rules_of, visible
+from nndsl.data.roles import rules_of, visible
 from nndsl.data.scaling import fitted_scaling
 from nndsl.data.table import Table
 from nndsl.data.trend import follow_trend
@@ -30,10 +30,10 @@ from nndsl.data.windows import (
 )
 from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.responses import levels
+from nndsl.graph.responses import is_yes_or_no, levels
 from nndsl.lower.randomness import generator
+from nndsl.runtime.history import History
 from nndsl.runtime.model import Model
-from nndsl.runtime.training import History
 from nndsl.tensor.program import Array
 
 

@@ -4,16 +4,17 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 
-from nndsl.data.examples import classes_of, leading_axes
+from nndsl.data.examples import leading_axes
 from nndsl.data.prediction import layers_read
 from nndsl.data.recipe import Recipe
-from nndsl.data.roles import is_map, is_yes_or_no
-from nndsl.data.scores import chosen_classes
-from nndsl.graph.ir import Layer
+from nndsl.data.roles import is_map
+from nndsl.data.scores import chosen_classes, class_names
+from nndsl.graph.responses import is_yes_or_no
 from nndsl.runtime.model import Model
 from nndsl.tensor.program import Array
 
@@ -33,10 +34,16 @@ class Block:
 
 
 def result_blocks(
-    model: Model, results: Mapping[str, Array], is_series: bool, lengths: Array | None, winners: bool = False
+    model: Model,
+    results: Mapping[str, Array],
+    is_series: bool,
+    lengths: Array | None,
+    winners: bool,
+    files: Sequence[str],
 ) -> list[Block]:
-    """With `winners`, a map gives each row's nearest unit in place of all its distances."""
-    graph, recipe, blocks = model.spec.graph, Recipe.of(model.preparation), []
+    """With `winners`, a map gives each row's nearest unit in place of all its distances. `files` name the rows."""
+    graph, recipe = model.spec.graph, Recipe.of(model.preparation)
+    blocks = [number_block("file", np.array(files, object))] if files else []
     for name, layer in layers_read(graph, list(results)).items():
         values, lead = results[name], leading_axes(layer, is_series)
         titles = recipe.titles(graph, layer) if name == layer.name and lead == 1 else []
@@ -44,7 +51,7 @@ def result_blocks(
         if winners and lead == 1 and is_map(graph, layer):
             blocks.append(_winner_block(prefix, values))
             continue
-        classes = _class_names(model, layer, titles) if name == layer.name and layer.is_output else None
+        classes = class_names(model, layer, titles) if name == layer.name and layer.is_output else None
         if classes is None:
             blocks.append(number_block(name, values, titles))
             continue
@@ -73,25 +80,20 @@ def _winner_block(prefix: str, distances: Array) -> Block:
     return Block([prefix + title for title in (*places, "distance")], np.column_stack(columns))
 
 
-def _class_names(model: Model, output: Layer, titles: Sequence[str]) -> Sequence[str] | None:
-    preparation = model.preparation
-    if output.target and preparation.vocabulary and output.shape == (len(preparation.vocabulary),):
-        return list(preparation.vocabulary)
-    if output.target and (states := Recipe.of(preparation).states(output.target.layer)):
-        return states
-    if output.name in preparation.classes:
-        return preparation.classes[output.name]
-    if output.cell.final_function == "softmax" and output.shape:
-        return titles if output.shape == (len(titles),) else classes_of(output, preparation)
-    return None
+def header_of(blocks: Sequence[Block]) -> list[str]:
+    return [title for block in blocks for title in block.header]
+
+
+def value_rows(blocks: Sequence[Block]) -> Iterator[list[Any]]:
+    for parts in zip(*(block.values for block in blocks), strict=True):
+        yield list(chain.from_iterable(part.tolist() for part in parts))
 
 
 def text_rows(blocks: Sequence[Block], digits: int, count: int) -> Iterator[list[str]]:
     """The header, and then the first `count` rows."""
-    yield [title for block in blocks for title in block.header]
-    for parts in zip(*(block.values[:count] for block in blocks), strict=True):
-        cells = chain.from_iterable(part.tolist() for part in parts)
-        yield [cell if isinstance(cell, str) else f"{cell:.{digits}g}" for cell in cells]
+    yield header_of(blocks)
+    for row in islice(value_rows(blocks), count):
+        yield [cell if isinstance(cell, str) else f"{cell:.{digits}g}" for cell in row]
 
 
 def text_lines(
@@ -99,7 +101,7 @@ def text_lines(
 ) -> Iterator[str]:
     """Many lines at a time, each lot formatted in one go. Texts are written as `spelled`."""
     if header:
-        yield separator.join(spelled(title) for block in blocks for title in block.header) + "\n"
+        yield separator.join(map(spelled, header_of(blocks))) + "\n"
     forms = ["%s" if block.is_text else f"%.{digits}g" for block in blocks for _ in block.header]
     line, rows = separator.join(forms) + "\n", max(1, CELLS_AT_A_TIME // len(forms))
     respelled = np.frompyfunc(cache(spelled), 1, 1)

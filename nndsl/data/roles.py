@@ -1,12 +1,10 @@
 """What a network's layers are for, as its rules and cells tell: which take targets, choose classes or make examples."""
 
 from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.responses import threshold_levels
+from nndsl.graph.responses import has_margin, is_yes_or_no
 from nndsl.graph.stages import SUPERVISED
-from nndsl.graph.terms import Apply, Read, walk
+from nndsl.graph.terms import Read
 from nndsl.lower.programs import needed_for
-
-COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
 
 
 def rules_of(graph: Graph) -> set[str]:
@@ -20,17 +18,6 @@ def supervised(graph: Graph) -> list[Layer]:
 
 def visible(graph: Graph) -> list[str]:
     return [name for group in graph.groups for name in group.visible]
-
-
-def has_margin(output: Layer) -> bool:
-    """Whether its loss only asks on which side the target lies, as `hinge` does."""
-    parts = walk([] if output.loss is None else [output.loss])
-    uses = {part.function for part in parts if isinstance(part, Apply) and Read("value", "target") in part.arguments}
-    return bool(uses) and uses <= COMPARISONS
-
-
-def is_yes_or_no(output: Layer) -> bool:
-    return output.cell.final_function == "sigmoid" or threshold_levels(output.cell) is not None
 
 
 def chooses_class(output: Layer) -> bool:

@@ -1,17 +1,19 @@
 """How well a model's outputs match their targets."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nndsl.data.examples import Examples, leading_axes, within_lengths
+from nndsl.data.examples import Examples, classes_of, leading_axes, within_lengths
 from nndsl.data.layout import takes_tokens
 from nndsl.data.recipe import Recipe
-from nndsl.data.roles import has_margin, imitated, is_map, visible
+from nndsl.data.roles import imitated, is_map, visible
 from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Layer
-from nndsl.graph.responses import threshold_levels
+from nndsl.graph.responses import has_margin, threshold_levels
+from nndsl.memory import check_memory
 from nndsl.runtime.model import Model
 from nndsl.runtime.preparation import Scaling
 from nndsl.tensor.program import Array
@@ -22,8 +24,24 @@ MOST_COMPARED = 1000
 
 @dataclass(frozen=True)
 class Accuracy:
+    """`pairs` counts the rows by the numbers of their true and their chosen class. Below 0 is none of `classes`."""
+
     right: int
     count: int
+    pairs: Counter[tuple[int, int]] = field(default_factory=Counter, compare=False)
+    classes: Sequence[str] = field(default=(), compare=False)
+
+    def confusion(self) -> tuple[list[str], list[str], Array]:
+        """The names of the true classes, those of the chosen ones, and the counts by both."""
+        true, chosen = (
+            [*self.classes, *[other] * any(pair[side] < 0 for pair in self.pairs)]
+            for side, other in enumerate(("(other)", "(none)"))
+        )
+        check_memory(8 * len(true) * len(chosen), "the confusion matrix")
+        counts = np.zeros((len(true), len(chosen)), int)
+        for (row, column), count in self.pairs.items():
+            counts[max(row, -1), max(column, -1)] += count
+        return true, chosen, counts
 
     def __str__(self) -> str:
         share = self.right / self.count
@@ -128,7 +146,7 @@ def _added(a: Score, b: Score) -> Score:
 
     match a, b:
         case Accuracy(), Accuracy():
-            return Accuracy(a.right + b.right, count)
+            return Accuracy(a.right + b.right, count, a.pairs + b.pairs, a.classes)
         case Change(), Change():
             return Change(a.changed + b.changed, count)
         case Deviation(), Deviation():
@@ -140,6 +158,19 @@ def _added(a: Score, b: Score) -> Score:
             apart = None if a.apart is None or b.apart is None else mean(a.apart, b.apart)
             return Quantization(mean(a.distance, b.distance), apart, count)
     raise AssertionError("a likeness needs all the examples at once")
+
+
+def class_names(model: Model, output: Layer, titles: Sequence[str]) -> Sequence[str] | None:
+    preparation = model.preparation
+    if output.target and preparation.vocabulary and output.shape == (len(preparation.vocabulary),):
+        return list(preparation.vocabulary)
+    if output.target and (states := Recipe.of(preparation).states(output.target.layer)):
+        return states
+    if output.name in preparation.classes:
+        return preparation.classes[output.name]
+    if output.cell.final_function == "softmax" and output.shape:
+        return titles if output.shape == (len(titles),) else classes_of(output, preparation)
+    return None
 
 
 def chosen_classes(output: Layer, values: Array, axis: int) -> Array:
@@ -165,6 +196,8 @@ def _against_targets(
     values, targets = _aligned(output, values, targets, examples, warm_up)
     unit = ("character" if model.preparation.vocabulary else "token") if is_tokens else None
     score, titles = _score(output, values, targets, unit), Recipe.of(model.preparation).titles(graph, output)
+    if isinstance(score, Accuracy):
+        score = replace(score, classes=class_names(model, output, titles) or classes_of(output, model.preparation))
     if not isinstance(score, Deviation):
         return {output.name: score}
     is_apart = 1 < len(titles) <= MOST_COLUMNS_SCORED_APART
@@ -208,8 +241,10 @@ def _score(output: Layer, values: Array, targets: Array, unit: str | None) -> Sc
         targets = np.where(np.isnan(targets).any(1), np.nan, targets.argmax(1))
     else:
         return _deviation(values, targets)
-    count = int((~np.isnan(targets)).sum())
-    return Accuracy(int((chosen == targets).sum()), count) if count else None
+    known = ~np.isnan(targets)
+    true, chosen = targets[known].astype(int), chosen[known]
+    pairs = Counter(zip(true.tolist(), chosen.tolist(), strict=True))
+    return Accuracy(int((chosen == true).sum()), len(true), pairs) if len(true) else None
 
 
 def _deviation(values: Array, targets: Array, last: Array | None = None) -> Deviation | None:

@@ -15,8 +15,8 @@ from nndsl.data.prediction import predict
 from nndsl.data.recipe import Recipe
 from nndsl.data.scores import Score, scores
 from nndsl.graph.ir import Graph
+from nndsl.runtime.history import History
 from nndsl.runtime.model import Model
-from nndsl.runtime.training import History
 
 
 class DataOptions(Targets, Protocol):

@@ -206,9 +206,22 @@ class Optimizer:
     settings: Mapping[str, float]
 
 
+@dataclass(frozen=True)
+class Schedule:
+    """`exponential` and `step` multiply the rate by `factor` after `every` so many epochs."""
+
+    name: str
+    factor: float = 1.0
+    every: int = 1
+
+    def __str__(self) -> str:
+        settings = {"exponential": f"({self.factor:g})", "step": f"({self.every}, {self.factor:g})"}
+        return self.name + settings.get(self.name, "")
+
+
 Ramp = tuple[float, float]
 """A first and a last value."""
-Option = float | str | Optimizer | Ramp
+Option = float | str | Optimizer | Schedule | Ramp
 
 
 @dataclass(frozen=True)

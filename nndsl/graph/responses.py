@@ -3,15 +3,27 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from nndsl.graph.ir import Cell
+from nndsl.graph.ir import Cell, Layer
 from nndsl.graph.terms import BUILTINS, OPERATORS, RANDOM, Apply, Read, Term, walk
 
 FAR, NEAR = 1e4, 1e-12
+COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
 MEANS = {"normal": 0.0, "uniform": 0.5}
 
 
 def is_random(cell: Cell) -> bool:
     return cell.uses(*RANDOM)
+
+
+def has_margin(output: Layer) -> bool:
+    """Whether its loss only asks on which side the target lies, as `hinge` does."""
+    parts = walk([] if output.loss is None else [output.loss])
+    uses = {part.function for part in parts if isinstance(part, Apply) and Read("value", "target") in part.arguments}
+    return bool(uses) and uses <= COMPARISONS
+
+
+def is_yes_or_no(output: Layer) -> bool:
+    return output.cell.final_function == "sigmoid" or threshold_levels(output.cell) is not None
 
 
 def averaged(cell: Cell) -> Cell:

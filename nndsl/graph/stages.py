@@ -6,18 +6,18 @@ from typing import Any
 
 from nndsl.errors import ZooError, unknown
 from nndsl.graph.ends import as_path
-from nndsl.graph.ir import Optimizer, Option, Ramp, Settle, Stage
+from nndsl.graph.ir import Optimizer, Option, Ramp, Schedule, Settle, Stage
 from nndsl.graph.scope import Scope, as_call, bind
 from nndsl.graph.styles.base import word
 from nndsl.syntax import tree
 
-BACKPROP = ("optimizer", "epochs", "batch", "decay", "clip", "schedule")
+BACKPROP = ("optimizer", "epochs", "batch", "decay", "clip", "schedule", "warmup")
 RULES = {
     "backprop": BACKPROP,
     "perceptron": ("rate", "epochs"),
     "ridge": ("alpha", "washout"),
     "hebb": (),
-    "cd": ("steps", "rate", "epochs", "batch", "persistent", "momentum", "decay", "schedule"),
+    "cd": ("steps", "rate", "epochs", "batch", "persistent", "momentum", "decay", "schedule", "warmup"),
     "count": (),
     "kmeans": ("epochs",),
     "kohonen": ("rate", "radius", "epochs"),
@@ -28,13 +28,19 @@ OPTIMIZERS = {
     "adam": {"rate": 0.001, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8},
     "sgd": {"rate": 0.01, "momentum": 0.0},
 }
-FRACTIONS = ("beta1", "beta2", "momentum")
-SCHEDULES = ("constant", "linear", "cosine")
+FRACTIONS = ("beta1", "beta2", "momentum", "factor")
+SCHEDULES: dict[str, dict[str, float]] = {
+    "constant": {},
+    "linear": {},
+    "cosine": {},
+    "exponential": {"factor": 0.9},
+    "step": {"every": 10, "factor": 0.1},
+}
 ORDERS = ("random", "sequential", "parallel")
 SETTLE = ("steps", "order", "temperature")
 SUPERVISED = frozenset({"backprop", "perceptron", "ridge", "count"})
 """The rules that need a target for each output."""
-COUNTS = {"epochs": (0,), "washout": (0,), "batch": (1,), "steps": (1, 1_000_000)}
+COUNTS = {"epochs": (0,), "washout": (0,), "batch": (1,), "every": (1,), "steps": (1, 1_000_000)}
 """The options that are whole numbers, each with its least value and perhaps its greatest."""
 ADAM = Optimizer("adam", OPTIMIZERS["adam"])
 
@@ -67,16 +73,16 @@ def read_stage(train: tree.Train, scope: Scope, layers_named: LayersNamed) -> St
 def read_option(name: str, value: tree.Expression, scope: Scope) -> Option:
     match name:
         case "schedule":
-            return word(value, name, SCHEDULES)
+            return _schedule(value, scope)
         case "order":
             return word(value, name, ORDERS)
         case "optimizer":
-            return _optimizer(value, scope)
+            return Optimizer(*_with_settings(name, value, OPTIMIZERS, scope))
         case "persistent":
             return scope.flag(value)
         case "radius" | "temperature":
             return _ramp(name, value, scope)
-    return scope.whole(value, *COUNTS[name]) if name in COUNTS else _amount(name, value, scope)
+    return _number(name, value, scope)
 
 
 def read_settle(settle: tree.Settle, scope: Scope) -> Settle:
@@ -90,7 +96,9 @@ def changed_settle(settle: Settle, options: Mapping[str, Any]) -> Settle:
     return replace(settle, temperature=(settle.temperature,) * 2) if isinstance(settle.temperature, float) else settle
 
 
-def _amount(name: str, value: tree.Expression, scope: Scope) -> float:
+def _number(name: str, value: tree.Expression, scope: Scope) -> float:
+    if name in COUNTS:
+        return scope.whole(value, *COUNTS[name])
     amount = scope.number(value, least=0)
     if name in FRACTIONS and amount >= 1:
         raise ZooError(f"`{name}` must be below 1", value.span, f"such as `{name}=0.9`")
@@ -107,11 +115,18 @@ def _ramp(name: str, value: tree.Expression, scope: Scope) -> float | Ramp:
     return first, rest[0]
 
 
-def _optimizer(expression: tree.Expression, scope: Scope) -> Optimizer:
+def _schedule(expression: tree.Expression, scope: Scope) -> Schedule:
+    name, settings = _with_settings("schedule", expression, SCHEDULES, scope)
+    return Schedule(name, settings.get("factor", 1.0), int(settings.get("every", 1)))
+
+
+def _with_settings(
+    kind: str, expression: tree.Expression, known: Mapping[str, Mapping[str, float]], scope: Scope
+) -> tuple[str, dict[str, float]]:
     call = as_call(expression)
-    if call is None or call.name.text not in OPTIMIZERS:
-        raise unknown("optimizer", call.name.text if call else expression.span.text, OPTIMIZERS, expression.span)
-    settings = dict(OPTIMIZERS[call.name.text])
+    if call is None or call.name.text not in known:
+        raise unknown(kind, call.name.text if call else expression.span.text, known, expression.span)
+    settings = dict(known[call.name.text])
     for name, value in bind(call.name, list(settings), call.arguments).items():
-        settings[name] = _amount(name, value, scope)
-    return Optimizer(call.name.text, settings)
+        settings[name] = _number(name, value, scope)
+    return call.name.text, settings

@@ -26,6 +26,7 @@ from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import Tensor, Type, matrix
 
 RUNNING_MOMENTUM = 0.1
+ROW_WEIGHTING = "#weighting"
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Mode:
     """`clamped` are inner layers whose `out` the caller gives. `labelled` are outputs whose targets are classes.
 
     `unfed` layers get 0 at every port. If `steady`, `running` values are their averages even in training.
-    If `untaught`, the caller gives no targets.
+    If `untaught`, the caller gives no targets. `weightings` names the inputs that say how much rows and targets count.
     """
 
     training: bool = False
@@ -44,10 +45,19 @@ class Mode:
     unfed: frozenset[str] = frozenset()
     steady: bool = False
     untaught: bool = False
+    weightings: frozenset[str] = frozenset()
 
 
 def target_name(layer: str) -> str:
     return f"{layer}#target"
+
+
+def weighting_name(output: str) -> str:
+    return output + ROW_WEIGHTING
+
+
+def is_weighting(name: str) -> bool:
+    return name.endswith(ROW_WEIGHTING)
 
 
 def carries_target(connection: Connection, source: Layer) -> bool:

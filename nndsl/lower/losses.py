@@ -6,7 +6,9 @@ from dataclasses import replace
 from nndsl.graph.ir import Layer
 from nndsl.graph.terms import Apply
 from nndsl.lower.equations import softmax_parts
-from nndsl.lower.forward import Forward
+from nndsl.lower.forward import ROW_WEIGHTING, Forward, weighting_name
+from nndsl.lower.timeline import PER_EXAMPLE
+from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import SCALAR, Tensor
 
 
@@ -50,4 +52,19 @@ def averaged_over_steps(forward: Forward, layer: Layer, share: Tensor, ahead: in
     build, timeline, type_ = forward.build, forward.timeline, forward.type(layer)
     share = build.broadcast(share, type_ if whole else type_.sized(*share.type[2:]))
     share = timeline.masked(share, ahead) if layer.per_step else share
-    return build.sum_to(share, SCALAR) / timeline.count(layer.per_step, ahead)
+    if (weighting := _weighting(forward, layer, ahead)) is None:
+        return build.sum_to(share, SCALAR) / timeline.count(layer.per_step, ahead)
+    count = build.sum_to(weighting, SCALAR) / weighting.type.positions
+    return build.sum_to(share * weighting, SCALAR) / (count > 0.0).where(count, 1.0)
+
+
+def _weighting(forward: Forward, layer: Layer, ahead: int) -> Tensor | None:
+    """How much each of a layer's rows, steps and positions counts; 0 in the padding."""
+    build, given, type_ = forward.build, forward.mode.weightings, forward.type(layer)
+    if not given & {ROW_WEIGHTING, weighting_name(layer.name)}:
+        return None
+    weighting = build.apply(Input(ROW_WEIGHTING, PER_EXAMPLE)) if ROW_WEIGHTING in given else build.tensor(1.0)
+    if weighting_name(layer.name) in given:
+        weighting = weighting * forward.from_caller(weighting_name(layer.name), layer, (1, type_.positions))
+    weighting = build.broadcast(weighting, type_.sized(weighting.type.positions, 1))
+    return forward.timeline.masked(weighting, ahead) if layer.per_step else weighting

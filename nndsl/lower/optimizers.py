@@ -1,20 +1,31 @@
 """One step of an optimizer, as updates of the weights and of its own state."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from nndsl.graph.ir import Schedule
 from nndsl.tensor.leaves import Input, Variable
 from nndsl.tensor.program import SCALAR, Array, Tensor
 
 STEP_SIZE, SPREAD_SCALE, SHRINKAGE = "#step_size", "#spread_scale", "#shrinkage"
-SCHEDULES: dict[str, Callable[[Array], Array]] = {
-    "constant": np.ones_like,
-    "linear": lambda done: 1 - done,
-    "cosine": lambda done: (1 + np.cos(np.pi * done)) / 2,
-}
-"""From the share of a stage that is done, to the share of the rate that is left."""
+
+
+def rate_shares(schedule: Schedule, warmup: float, taken: Array, epochs: int, steps_per_epoch: int) -> Array:
+    """The share of the rate in the steps that have so many before them. The schedule begins after the warm-up."""
+    warming = round(min(warmup * steps_per_epoch, 2.0**53))
+    since, whole = np.maximum(taken - warming, 0) if warming else taken, max(1, epochs * steps_per_epoch - warming)
+    match schedule.name:
+        case "constant":
+            shares = np.ones_like(taken)
+        case "linear":
+            shares = 1 - since / whole
+        case "cosine":
+            shares = (1 + np.cos(np.pi * (since / whole))) / 2
+        case _:
+            shares = schedule.factor ** (since // float(schedule.every * steps_per_epoch))
+    return np.asarray(shares * np.minimum((taken + 1) / warming, 1) if warming else shares)
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,14 @@ def evaluation(storage: Storage, mode: Mode) -> Program:
     return finished(forward, {LOSS: Output(total_loss(forward), ())})
 
 
+def assessment(storage: Storage, mode: Mode) -> Program:
+    """Gives the loss, and the first output beside its target."""
+    forward = forward_pass(storage, mode)
+    loss, output = total_loss(forward), storage.graph.outputs[0]
+    sides = {"#value": forward.value(output), "#target": forward.target(output)}
+    return finished(forward, {LOSS: Output(loss, ())} | {name: published(x, output.sizes) for name, x in sides.items()})
+
+
 def generation(storage: Storage) -> Program:
     """Gives each input: the caller's prime, and from then on what the network itself foresaw. It streams."""
     forward = Forward(storage, Mode(streaming=True))

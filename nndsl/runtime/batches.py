@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from nndsl.errors import ZooError, listing, suggestion
 from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.responses import levels, threshold_levels
+from nndsl.graph.responses import is_yes_or_no, levels, threshold_levels
 from nndsl.lower.forward import target_name
 from nndsl.lower.timeline import LENGTHS
 from nndsl.memory import check_memory
@@ -18,6 +18,9 @@ from nndsl.runtime.preparation import Scaling
 from nndsl.tensor.program import Array, Extents
 
 LARGEST_COUNT = 2**24  # float32 counts exactly up to here
+VALUES_CHECKED_AT_ONCE = 2**20
+
+Convert = Callable[[str, Array, np.dtype[Any], Scaling | None], Array]
 
 
 def numeric(values: object, what: str) -> Array:
@@ -94,15 +97,11 @@ def shapes_to_bind(
             shapes[name] = (max(2, int((array if valid is None else array[valid]).max(initial=0)) + 1),)
         elif array.ndim > _leading(layer) and layer.cell.encoding != "tokens":
             shapes[name] = array.shape[_leading(layer) :]
-        elif array.ndim == _leading(layer) and name in targets and _is_yes_or_no(layer):
+        elif array.ndim == _leading(layer) and name in targets and is_yes_or_no(layer):
             shapes[name] = (1,)
         else:
             raise _wrong_shape(layer, array, () if layer.cell.encoding == "tokens" else ("units",), name in targets)
     return shapes
-
-
-def _is_yes_or_no(output: Layer) -> bool:
-    return output.cell.final_function == "sigmoid" or threshold_levels(output.cell) is not None
 
 
 def _looks_like_classes(output: Layer, array: Array) -> bool:
@@ -110,7 +109,7 @@ def _looks_like_classes(output: Layer, array: Array) -> bool:
     if array.dtype.kind not in "biu" or array.ndim != _leading(output) or output.cell.final_function == "sigmoid":
         return False
     found = np.unique(array)
-    return len(found) > (2 if _is_yes_or_no(output) else 1) and np.array_equal(found, np.arange(len(found)))
+    return len(found) > (2 if is_yes_or_no(output) else 1) and np.array_equal(found, np.arange(len(found)))
 
 
 def open_sizes(graph: Graph, data: Mapping[str, Array]) -> dict[str, tuple[int, ...]]:
@@ -146,8 +145,8 @@ class Batch:
     valid: Array | None = None
     recoded: dict[str, Scaling] = field(default_factory=dict)
 
-    def part(self, rows: slice) -> Batch:
-        extents = self.extents._replace(batch=len(range(self.extents.batch)[rows]))
+    def part(self, rows: slice | Array) -> Batch:
+        extents = self.extents._replace(batch=len(range(self.extents.batch)[rows] if isinstance(rows, slice) else rows))
         arrays = {name: array[rows] for name, array in self.arrays.items()}
         return replace(self, extents=extents, arrays=arrays, valid=None if self.valid is None else self.valid[rows])
 
@@ -159,7 +158,8 @@ def checked(
     lengths: object,
     dtype: np.dtype[Any],
     scaling: Mapping[str, Scaling],
-    clock: int = 0,
+    clock: int,
+    convert: Convert,
 ) -> Batch:
     """`graph` has no open size left, and `open_sizes` has passed the data. A stream has run `clock` steps before."""
     labelled = frozenset(name for name, array in targets.items() if _is_labels(graph.layers[name], array))
@@ -175,7 +175,7 @@ def checked(
         layer = graph.layers[name]
         if is_tokens := layer.cell.encoding == "tokens":
             _check_numbers(layer, array, batch.valid, "token", layer.sizes[0])
-        batch.arrays[name] = as_input(name, array, dtype, None if is_tokens else scaling.get(name))
+        batch.arrays[name] = convert(name, array, dtype, None if is_tokens else scaling.get(name))
     for name, backward in graph.indexes:
         if name in data:
             _check_delays(name, data[name].reshape(data[name].shape[:2]), backward, batch.valid, clock)
@@ -184,20 +184,26 @@ def checked(
         if name in labelled:
             array = np.where(array == -1, 0, array) if threshold_levels(layer.cell) and layer.sizes[0] == 1 else array
             _check_numbers(layer, array, batch.valid, "class", max(2, layer.sizes[0]))
-        batch.arrays[target_name(name)] = as_input(name, array, dtype, None if name in labelled else scaling.get(name))
+        batch.arrays[target_name(name)] = convert(name, array, dtype, None if name in labelled else scaling.get(name))
     return batch
 
 
 def _recoding(layer: Layer, array: Array) -> Scaling | None:
     """Patterns may be written with 0 and 1, or with -1 and +1, whichever of the two the units take."""
-    known = array[array == array]
-    if not known.size or known.min() >= 1:
+    if not array.size or not (least := np.fmin.reduce(array, None)) < 1:
         return None
-    if threshold_levels(layer.cell) == (-1, 1) and known.min() >= 0 and known.max() <= 1:
+    if threshold_levels(layer.cell) == (-1, 1) and least >= 0 and np.fmax.reduce(array, None) <= 1:
         return Scaling(np.array(0.5, np.float32), np.array(0.5, np.float32))
-    if levels(layer.cell) == (0, 1) and known.min() == -1 and np.isin(known, (-1, 0, 1)).all():
+    are_spins = (((part != part) | np.isin(part, (-1, 0, 1))).all() for part in map(array.__getitem__, _slices(array)))
+    if levels(layer.cell) == (0, 1) and least == -1 and all(are_spins):
         return Scaling(np.array(-1, np.float32), np.array(2, np.float32))
     return None
+
+
+def _slices(array: Array) -> Iterator[slice]:
+    """Of its rows, so that a check of a huge array needs no others of that size."""
+    rows = max(1, VALUES_CHECKED_AT_ONCE * len(array) // max(1, array.size))
+    return (slice(first, first + rows) for first in range(0, len(array), rows))
 
 
 def as_input(name: str, array: Array, dtype: np.dtype[Any], scaling: Scaling | None) -> Array:
@@ -212,7 +218,7 @@ def _is_labels(output: Layer, array: Array) -> bool:
     if array.ndim >= lead and array.shape[lead:] == sizes:
         return False
     classifies = (
-        output.cell.final_function == "softmax" or _is_yes_or_no(output) or (array.dtype.kind != "f" and sizes[0] > 1)
+        output.cell.final_function == "softmax" or is_yes_or_no(output) or (array.dtype.kind != "f" and sizes[0] > 1)
     )
     if not (classifies and array.ndim >= lead and array.shape[lead:] == sizes[1:]):
         raise _wrong_shape(output, array, sizes, True)
@@ -252,9 +258,11 @@ def _valid(lengths: object, rows: int, steps: int) -> Array:
 
 def _check_numbers(layer: Layer, array: Array, valid: Array | None, kind: str, count: int) -> None:
     most = min(count, LARGEST_COUNT) - 1
-    if (place := _first_outside(array, 0, most, valid if layer.per_step else None)) is not None:
-        where = f"row {place[0]}" + (f", step {place[1]}" if layer.per_step else "")
-        raise ZooError(f"the {kind} {array[place]} at {where} of `{layer.name}` is not a whole number from 0 to {most}")
+    for rows in _slices(array):
+        if place := _first_outside(array[rows], 0, most, valid[rows] if layer.per_step and valid is not None else None):
+            where = f"row {rows.start + place[0]}" + (f", step {place[1]}" if layer.per_step else "")
+            message = f"the {kind} {array[rows][place]} at {where} of `{layer.name}`"
+            raise ZooError(f"{message} is not a whole number from 0 to {most}")
 
 
 def _check_delays(name: str, delays: Array, backward: bool, valid: Array | None, clock: int) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,11 @@ from nndsl.graph.shapes import infer_shapes
 from nndsl.graph.spec import Spec
 from nndsl.lower.randomness import SEED, number_for
 from nndsl.lower.storage import Storage
-from nndsl.runtime.batches import Batch, checked, open_sizes
+from nndsl.runtime.batches import Batch, Convert, as_input, checked, open_sizes
 from nndsl.runtime.preparation import Scaling
 from nndsl.runtime.weights import Weights
 from nndsl.tensor.elementwise import HASH_RANGE
-from nndsl.tensor.program import Array, Program
+from nndsl.tensor.program import Array, Program, Type
 
 TARGETS = ("cpu", "cuda", "reference")
 DTYPES = ("float32", "float64")
@@ -85,11 +85,26 @@ class Compiled:
         return self.executable.run(self.inputs({**batch.arrays, **scalars}), batch.extents, state, clock)
 
 
+@dataclass
+class Memory:
+    """What an optimizer has gathered, which a later `fit` goes on from."""
+
+    store: Store
+    variables: Mapping[str, Type]
+    steps: int = 0
+    spare_snapshots: list[Any] = field(default_factory=list)
+
+    def clear(self) -> None:
+        self.steps = 0
+        for name, type_ in self.variables.items():
+            self.store.write(name, np.zeros((type_.positions, type_.channels), np.float32))
+
+
 class Engine:
     def __init__(self, spec: Spec, backend: Backend, seed: int, given: Mapping[str, Any]) -> None:
         self.spec, self.graph, self.backend, self.seed = spec, spec.graph, backend, seed
         self.shortcuts: dict[Hashable, Callable[..., Any] | None] = {}
-        self.optimizers: dict[Hashable, Any] = {}
+        self.optimizers: dict[tuple[str, frozenset[tuple[str, Type]]], Memory] = {}
         self.drills: dict[Hashable, Any] = {}
         self._compiled: dict[Hashable, Compiled] = {}
         self._sized: dict[Hashable, Storage] = {}
@@ -110,10 +125,11 @@ class Engine:
         lengths: object,
         scaling: Mapping[str, Scaling],
         clock: int = 0,
+        convert: Convert = as_input,
     ) -> tuple[Storage, Batch]:
         """The network with its `?` sizes as the data has them, and the checked data."""
         storage = self.sized(open_sizes(self.graph, data))
-        return storage, checked(storage.graph, data, targets, lengths, self.backend.dtype, scaling, clock)
+        return storage, checked(storage.graph, data, targets, lengths, self.backend.dtype, scaling, clock, convert)
 
     def sized(self, shapes: Mapping[str, tuple[int, ...]]) -> Storage:
         if not shapes:
@@ -136,6 +152,11 @@ class Engine:
     def compile(self, program: Program, stores: Sequence[Store] = (), streaming: bool = False) -> Compiled:
         executable = self.backend.compile(program, [self.weights.store, *stores], streaming)
         return Compiled(program, executable, self.backend.dtype)
+
+    def memory(self, rule: str, variables: Mapping[str, Type]) -> Memory:
+        if (kind := (rule, frozenset(variables.items()))) not in self.optimizers:
+            self.optimizers[kind] = Memory(self.backend.store(variables), variables)
+        return self.optimizers[kind]
 
     def seeds(self, *key: object) -> dict[str, float]:
         return {SEED: number_for(self.seed, *key) % HASH_RANGE}

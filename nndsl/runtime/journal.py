@@ -17,6 +17,9 @@ SECONDS_BETWEEN_SNAPSHOTS = 0.5
 SECONDS_FOR_A_SNAPSHOT = 0.01
 """Snapshots that take longer are made that much rarer."""
 
+BYTES_IN_A_CHAPTER = 2**24
+"""Of the data that is kept alive only so that its steps can be run again."""
+
 Steps = Callable[[int], Array]
 """Runs the first so many of some training steps, and gives their losses."""
 
@@ -25,6 +28,7 @@ Steps = Callable[[int], Array]
 class _Chapter:
     snapshots: list[Any]
     ends: float
+    held: int = 0
     runs: list[tuple[Steps, int]] = field(default_factory=list)
 
 
@@ -38,6 +42,13 @@ class Journal:
         self._stores, self._spare = stores, spare
         self._chapters: deque[_Chapter] = deque()
         self.is_spoiled = False
+
+    def hold(self, size: int) -> None:
+        """The steps to come need this much data, which nothing else will keep."""
+        if self._chapters:
+            chapter = self._chapters[-1]
+            chapter.held += size
+            chapter.ends = 0 if chapter.held > BYTES_IN_A_CHAPTER else chapter.ends
 
     def run(self, steps: Steps, count: int) -> Array:
         if not self._chapters:

@@ -10,23 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.errors import ZooError, counted, listing, unknown
+from nndsl.errors import ZooError, listing, unknown
 from nndsl.files import PathLike
-from nndsl.graph.ir import Graph, Settle, Trend
+from nndsl.graph.ir import Settle, Trend
 from nndsl.graph.spec import Spec
-from nndsl.graph.stages import SETTLE, SUPERVISED, changed_settle
+from nndsl.graph.stages import SETTLE, changed_settle
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode
-from nndsl.lower.rules import backprop
-from nndsl.lower.rules.descent import trainable
 from nndsl.lower.storage import Storage
 from nndsl.lower.upward import check_groups
-from nndsl.runtime import equilibrium, model_file, probe, settling, training
-from nndsl.runtime.batches import Batch, data_of, shapes_to_bind, targets_of
+from nndsl.runtime import equilibrium, fitting, losses, model_file, probe, settling
+from nndsl.runtime.batches import Batch, data_of, shapes_to_bind
 from nndsl.runtime.edges import Edges
 from nndsl.runtime.engine import Engine, backend_for, dtype_name, remember, whole_number
 from nndsl.runtime.equilibrium import Settled
 from nndsl.runtime.generation import generate
+from nndsl.runtime.history import Epoch, History
 from nndsl.runtime.on_device import call_on_device, is_on_device
 from nndsl.runtime.preparation import Preparation
 from nndsl.runtime.reading import reading
@@ -35,7 +34,7 @@ from nndsl.runtime.shortcut import shortcut_for, signature
 from nndsl.runtime.state_dict import from_state_dict, is_state_dict
 from nndsl.runtime.stream import Stream
 from nndsl.runtime.weights import Weights
-from nndsl.tensor.program import Array, Program
+from nndsl.tensor.program import Array
 
 
 class Model:
@@ -64,7 +63,7 @@ class Model:
     def load(cls, path: PathLike, target: str, seed: int | None, dtype: str | None, threads: int | None) -> Model:
         """What `nndsl.load_model` does."""
         saved = model_file.read_model(path)
-        _check_complete(saved.spec, saved.weights, path)
+        model_file.check_complete(saved.spec, saved.weights, path)
         return cls.of(saved, target, seed, dtype, threads)
 
     @classmethod
@@ -116,7 +115,8 @@ class Model:
         if self.target == "cuda" and is_on_device(x):
             return call_on_device(self.engine, scaling, x, lengths, read)
         data = data_of(self.spec.graph, x)
-        with self._sized_by(data, {}, lengths):
+        with self.tentatively():
+            self.take_shapes(data, {}, lengths)
             storage, batch = self.engine.prepare(data, {}, lengths, scaling)
         engine, wanted = self.engine, reading(storage.graph, data, read)
         if storage.graph.groups:
@@ -139,35 +139,35 @@ class Model:
         y: object = None,
         lengths: object = None,
         *,
+        holdout: object = None,
+        patience: int | None = None,
+        class_weight: str | Mapping[Any, float] | None = None,
+        sample_weight: object = None,
+        callback: Callable[[Epoch], object] | None = None,
+        checkpoint: PathLike | None = None,
+        resume: bool = False,
         shuffle: bool = True,
         progress: bool | None = None,
         **options: object,
-    ) -> training.History:
-        """Runs the spec's `train` lines, from the current weights.
+    ) -> History:
+        """Runs the spec's `train` lines, from the current weights. `x` may also be an iterable of batches.
 
-        A keyword replaces the option of that name in each stage whose rule has it: `epochs=5`, `optimizer="sgd(0.1)"`.
+        `holdout` is a fraction, or `(x, y)`. Training stops once its loss has not fallen for `patience` epochs, or when
+        `callback` answers true to an epoch. The progress is kept in the file `checkpoint`, where `resume` finds it.
+        Any other keyword replaces that option in each line whose rule has it: `epochs=5`, `optimizer="sgd(0.1)"`.
         """
-        stages = training.stages_of(self.spec, options)
-        if self.edges:
-            x, y, lengths = self.edges.examples(self.spec.graph, x, y, lengths)
-        with self._examples(x, y, lengths, any(stage.rule in SUPERVISED for stage in stages)) as (storage, batch):
-            lessons = training.lessons_of(storage, stages, self.seed)
-        return training.train(self.engine, storage, batch, lessons, shuffle, progress)
+        wishes = fitting.Wishes(
+            holdout, patience, class_weight, sample_weight, callback, checkpoint, resume, shuffle, progress, options
+        )
+        return fitting.fit(self, x, y, lengths, wishes)
 
     def gradients(self, x: object, y: object = None, lengths: object = None) -> tuple[float, dict[str, Any]]:
         """The training loss and its gradient for each weight that learns. Every call draws the same random numbers."""
-        storage, found = self._scored(backprop.differentiation, x, y, lengths, training=True)
-
-        def read(variable: str) -> Array:
-            type_, dtype = storage.variables[variable], self.engine.backend.dtype
-            return found[variable] if variable in found else np.zeros((type_.positions, type_.channels), dtype)
-
-        keys = dict.fromkeys(weight.key for weight, _ in trainable(storage.directed))
-        return float(found[programs.LOSS]), {key: self.weights.assembled(key, read) for key in keys}
+        return losses.gradients(self, x, y, lengths)
 
     def loss(self, x: object, y: object = None, lengths: object = None) -> float:
         """The loss outside training: with no dropout or input noise, and with `running` averages."""
-        return float(self._scored(programs.evaluation, x, y, lengths, training=False)[1][programs.LOSS])
+        return losses.loss(self, x, y, lengths)
 
     def settle(self, x: object, *, clamp: object = None, seed: int | None = None, **options: object) -> Settled:
         """Lets the symmetric groups settle from `x`, which may name any of their layers; the others start at 0.
@@ -201,7 +201,7 @@ class Model:
         return generate(self.engine, self.preparation, prime, steps, temperature, seed)
 
     def save(self, path: PathLike) -> None:
-        model_file.write_model(path, self._saved(self.weights))
+        model_file.write_model(path, self.saved())
 
     def to_onnx(self, path: PathLike, *, lengths: bool = False, read: str | Sequence[str] | None = None) -> None:
         """Writes what a call computes as an ONNX file. With `lengths`, that takes an input of this name too."""
@@ -214,7 +214,7 @@ class Model:
         weights = model_file.read_weights(path)
         if is_state_dict(weights, self.engine.graph):
             weights = from_state_dict(weights, self.engine.graph, path)
-        _check_complete(self.engine.spec, weights, path)
+        model_file.check_complete(self.engine.spec, weights, path)
         self.weights.update(weights)
 
     def bind_shapes(self, shapes: Mapping[str, Sequence[int]]) -> None:
@@ -254,7 +254,7 @@ class Model:
 
     def __reduce__(self) -> tuple[object, ...]:
         """What a model file holds, and how far the random numbers of calls have come. Kernels are found again."""
-        saved = self._saved(dict(self._engine.weights) if self._engine else {})
+        saved = self.saved(dict(self._engine.weights) if self._engine else {})
         return self.of, (saved, self.target, None, None, self._chosen_threads), self._engine and self._engine.draws
 
     def __setstate__(self, draws: int) -> None:
@@ -266,7 +266,9 @@ class Model:
         vars(twin).update(vars(self))
         return twin
 
-    def _saved(self, weights: Mapping[str, Any]) -> model_file.Saved:
+    def saved(self, weights: Mapping[str, Any] | None = None) -> model_file.Saved:
+        """What a model file holds; with the live weights, unless others are given."""
+        weights = self.weights if weights is None else weights
         return model_file.Saved(self.spec, weights, self.preparation, self.seed, self._chosen_dtype, self.edges)
 
     def _bind(self, shapes: Mapping[str, Sequence[int]], weights: Mapping[str, Any]) -> None:
@@ -277,16 +279,19 @@ class Model:
             self.spec = spec
 
     @contextmanager
-    def _sized_by(self, data: Mapping[str, Array], targets: Mapping[str, Array], lengths: object) -> Iterator[None]:
-        """Takes the shapes that wait for data from this, and lets go of them again if the data is then refused."""
+    def tentatively(self) -> Iterator[None]:
+        """Lets go again of the shapes that were taken from data, if that is then refused."""
         before = self._engine, self.spec
         try:
-            if self._engine is None:
-                self._bind(shapes_to_bind(self.spec.graph, data, targets, lengths), {})
             yield
         except ZooError:
             self._engine, self.spec = before
             raise
+
+    def take_shapes(self, data: Mapping[str, Array], targets: Mapping[str, Array], lengths: object) -> None:
+        """Those that wait for data, if any do."""
+        if self._engine is None:
+            self._bind(shapes_to_bind(self.spec.graph, data, targets, lengths), {})
 
     def _seed_for_call(self, seed: int | None) -> int:
         return self.engine.fresh_number() if seed is None else whole_number(seed, "seed", 0)
@@ -300,56 +305,6 @@ class Model:
     def _states(self, x: object, taker: str) -> tuple[Storage, Batch]:
         equilibrium.check_settles(self.spec.graph, taker)
         data = data_of(self.spec.graph, x)
-        with self._sized_by(data, {}, None):
+        with self.tentatively():
+            self.take_shapes(data, {}, None)
             return self.engine.prepare(data, {}, None, self.preparation.scaling)
-
-    def _scored(
-        self, lower: Callable[..., Program], x: object, y: object, lengths: object, training: bool
-    ) -> tuple[Storage, dict[str, Array]]:
-        backprop.check_has_loss(self.spec.graph)
-        if self.edges:
-            x, y, lengths = self.edges.examples(self.spec.graph, x, y, lengths)
-        with self._examples(x, y, lengths, supervised=True) as (storage, batch):
-            mode = Mode(training=training, ragged=lengths is not None, labelled=batch.labelled)
-        compiled = self.engine.compiled(lower, storage, mode)
-        batch = settling.Settler(self.engine, storage, batch, seed=0).batch_for([x.name for x in storage.graph.outputs])
-        results = compiled.run(batch, self.engine.seeds("gradients"))
-        return storage, dict(zip(compiled.program.outputs, results, strict=True))
-
-    @contextmanager
-    def _examples(self, x: object, y: object, lengths: object, supervised: bool) -> Iterator[tuple[Storage, Batch]]:
-        graph = self.spec.graph
-        data = data_of(graph, x)
-        if not graph.inputs:
-            raise ZooError("this network has no input, so it has no data to learn from")
-        if data.keys() != {layer.name for layer in graph.inputs}:
-            raise ZooError(
-                f"training takes data for {listing(layer.name for layer in graph.inputs)}, and no other layer"
-            )
-        if any(array.ndim and not len(array) for array in data.values()):
-            raise ZooError("the data has no rows")
-        targets = targets_of(graph.outputs if supervised else (), y)
-        with self._sized_by(data, targets, lengths):
-            if not supervised and (waiting := [x.name for x in self.spec.graph.outputs if x.shape is None]):
-                message = f"no `train` line takes targets, so nothing gives {listing(waiting)} a size"
-                raise ZooError(message, hint="write the size in the spec")
-            storage, batch = self.engine.prepare(data, targets, lengths, self.preparation.scaling)
-            _check_long_enough(graph, batch)
-            yield storage, batch
-
-
-def _check_long_enough(graph: Graph, batch: Batch) -> None:
-    longest = batch.extents.steps if batch.valid is None else int(batch.valid.sum(1).max())
-    for output in graph.outputs:
-        if output.target and (ahead := output.target.ahead) >= longest:
-            message = f"`{output.name}` looks {ahead} ahead, and no sequence has more than {counted(longest, 'step')}"
-            raise ZooError(message, hint="give longer sequences")
-
-
-def _check_complete(spec: Spec, weights: Mapping[str, Any], path: PathLike) -> None:
-    missing = [key for key in spec.graph.weights if key not in weights]
-    unused = [key for key in weights if key not in spec.graph.weights]
-    if missing or unused:
-        found = {"it lacks": missing, "nothing uses its": unused}
-        faults = [f"{what} {listing(keys)}" for what, keys in found.items() if keys]
-        raise ZooError(f"{path} does not fit `{spec.graph.name}`: {'; '.join(faults)}")

@@ -11,7 +11,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from nndsl.errors import Source, ZooError
+from nndsl.errors import Source, ZooError, listing
 from nndsl.files import ONNX_HINT, PathLike, explained, write_whole
 from nndsl.graph.ir import Trend
 from nndsl.graph.library import Bundle, reopen
@@ -20,9 +20,18 @@ from nndsl.runtime.edges import Edges
 from nndsl.runtime.preparation import Preparation
 from nndsl.tensor.program import Array
 
-FORMAT = 3
+FORMAT = 4
+PROGRESS = "#progress/"
 RESERVED_KEY = "__metadata__"  # by safetensors
 SPARSE_PARTS = (":indices", ":indptr", ":shape")
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What an unfinished `fit` needs besides the weights. `state` is plain JSON."""
+
+    state: Mapping[str, Any]
+    arrays: Mapping[str, Array]
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,7 @@ class Saved:
     seed: int
     dtype: str | None
     edges: Edges | None = None
+    progress: Progress | None = None
 
 
 def write_model(path: PathLike, saved: Saved) -> None:
@@ -64,6 +74,9 @@ def write_model(path: PathLike, saved: Saved) -> None:
         description |= {"format": 2, "trends": {name: asdict(trend) for name, trend in spec.trends.items()}}
     if saved.edges:  # without which it would take its arrays in another layout
         description |= {"format": 3, "edges": saved.edges.to_json()}
+    if saved.progress:  # whose tensors are no weights
+        description |= {"format": 4, "progress": saved.progress.state}
+        tensors |= {PROGRESS + name: np.asarray(x, order="C") for name, x in saved.progress.arrays.items()}
     description["checksum"] = _checksum(description, tensors)
     write_whole(path, safetensors.numpy.save(tensors, {"nndsl": json.dumps(description)}))
 
@@ -89,7 +102,10 @@ def read_model(path: PathLike) -> Saved:
             spec = replace(spec, trends={name: Trend(tuple(t["steps"]), tuple(t["offsets"])) for name, t in trends})
         preparation = Preparation.from_json(description["preparation"])
         edges = Edges.from_json(description["edges"]) if "edges" in description else None
-        return Saved(spec, _weights(path, tensors), preparation, description["seed"], description["dtype"], edges)
+        arrays = {key.removeprefix(PROGRESS): tensors.pop(key) for key in list(tensors) if key.startswith(PROGRESS)}
+        progress = Progress(description["progress"], arrays) if "progress" in description else None
+        weights = _weights(path, tensors)
+        return Saved(spec, weights, preparation, description["seed"], description["dtype"], edges, progress)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise ZooError(f"{path} is damaged: its description cannot be read") from None
 
@@ -98,6 +114,15 @@ def read_weights(path: PathLike) -> Mapping[str, Any]:
     """The weights in any safetensors file, or in a model file."""
     tensors, metadata = _read(path)
     return read_model(path).weights if "nndsl" in metadata else _weights(path, tensors)
+
+
+def check_complete(spec: Spec, weights: Mapping[str, Any], path: PathLike) -> None:
+    missing = [key for key in spec.graph.weights if key not in weights]
+    unused = [key for key in weights if key not in spec.graph.weights]
+    if missing or unused:
+        found = {"it lacks": missing, "nothing uses its": unused}
+        faults = [f"{what} {listing(keys)}" for what, keys in found.items() if keys]
+        raise ZooError(f"{path} does not fit `{spec.graph.name}`: {'; '.join(faults)}")
 
 
 def _read(path: PathLike) -> tuple[dict[str, Array], dict[str, str]]:

@@ -1,96 +1,133 @@
-"""`fit`: a spec's `train` lines, with the caller's keywords, run in order."""
+"""Gives the lessons in order, and does what comes after each epoch: score, keep the best, call back, save."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from itertools import groupby
 
-from nndsl.errors import ZooError, listing, unknown, warn_not_converged
-from nndsl.graph.ir import Graph, Stage
-from nndsl.graph.spec import Spec
-from nndsl.graph.stages import RULES, SUPERVISED
-from nndsl.lower.rules.backprop import check_outputs_are_fed
-from nndsl.lower.storage import Storage
-from nndsl.runtime.batches import Batch
+from nndsl.errors import warn_not_converged
+from nndsl.graph.ir import Stage
+from nndsl.graph.stages import SUPERVISED
+from nndsl.runtime.checkpoint import Checkpoint
 from nndsl.runtime.engine import Engine
-from nndsl.runtime.progress import progress
-from nndsl.runtime.reading import layer_names
-from nndsl.runtime.rules import LESSONS
+from nndsl.runtime.feeds import Data, Feed
+from nndsl.runtime.history import Epoch, History
+from nndsl.runtime.holdout import Holdout
+from nndsl.runtime.place import Lap, Place
+from nndsl.runtime.progress import Report, progress
 from nndsl.runtime.rules.drill import Drill
 from nndsl.runtime.rules.lesson import Course, Lesson
 
-OPTIONS = sorted({option for options in RULES.values() for option in options} - {"real", "fake"} | {"on"})
-
 
 @dataclass
-class History:
-    """`loss` has an entry for each epoch, through all stages, and `rules` names the rule that each came from.
+class Training:
+    engine: Engine
+    data: Data
+    lessons: Sequence[tuple[Stage, Lesson]]
+    shuffle: bool
+    holdout: Holdout | None
+    patience: int | None
+    callback: Callable[[Epoch], object] | None
+    checkpoint: Checkpoint | None = None
+    history: History = field(default_factory=History)
 
-    `converged` is false if a rule that should stop by itself did not.
-    """
+    def __post_init__(self) -> None:
+        self.place, self._is_called_off, self._latest = Place(0, self.engine.draws), False, ""
+        self._epochs = sum(lesson.epochs for _, lesson in self.lessons)
+        self._rows = len(self.data) if isinstance(self.data, Feed) else 0
+        lines = groupby(id(stage) for stage, _ in self.lessons)
+        self._parts = [(line, part) for line, (_, same) in enumerate(lines) for part, _ in enumerate(same)]
 
-    loss: list[float] = field(default_factory=list)
-    rules: list[str] = field(default_factory=list)
-    converged: bool = True
+    def run(self, show: bool | None) -> History:
+        watching = self.checkpoint.watching() if self.checkpoint else nullcontext()
+        with progress(self._epochs * self._rows or None, show) as report, watching:
+            done = self.place.epochs + sum(lesson.epochs for _, lesson in self.lessons[: self.place.lesson])
+            report(done * self._rows + self.place.lap.rows, None)
+            for stage, lesson in self.lessons[self.place.lesson :]:
+                self._give(stage, lesson, lambda amount, words: report(amount, words and words + self._latest))
+                if self._is_called_off:
+                    self._save()  # as it is, so that `resume` can go on from here
+                    self._keep_best()
+                    self.history.stopped = True
+                    break
+                self._end(stage, lesson)
+                report((lesson.epochs - self.place.epochs) * self._rows, None)
+                self.place, self._latest = Place(self.place.lesson + 1, self.engine.draws), ""
+                self._save()
+        return self.history
 
+    def _give(self, stage: Stage, lesson: Lesson, report: Report) -> None:
+        place = self.place
+        if place.is_over:
+            return
 
-def stages_of(spec: Spec, overrides: Mapping[str, object]) -> list[Stage]:
-    """The spec's `train` lines. A keyword replaces the option of that name in each one whose rule has it."""
-    stages = list(spec.graph.stages) or [Stage("backprop", {})]
-    for name, value in overrides.items():
-        if name not in OPTIONS:
-            raise unknown("training option", name, OPTIONS)
-        if value is None:
-            continue
-        if name == "on":
-            stages = [replace(stage, on=_layers_named(spec.graph, value)) for stage in stages]
-            continue
-        if not any(name in RULES[stage.rule] for stage in stages):
-            rules = dict.fromkeys(stage.rule for stage in stages)
-            known = listing(dict.fromkeys(option for rule in rules for option in (*RULES[rule], "on")))
-            raise ZooError(f"`{name}` is no option of {listing(rules)}", hint=f"choose from {known}")
-        option = {name: spec.option(name, value)}
-        stages = [replace(s, options={**s.options, **option}) if name in RULES[s.rule] else s for s in stages]
-    return stages
+        def goes_on() -> bool:
+            return place.epochs < lesson.epochs and not (place.is_over or self._is_called_off)
 
+        def name() -> str:
+            return f"epoch {len(self.history.loss) + 1} of {self._epochs}"
 
-def lessons_of(storage: Storage, stages: Sequence[Stage], seed: int) -> list[tuple[Stage, Lesson]]:
-    """Checks every stage against the network, before the first one moves a weight."""
-    for stage in stages:
-        if stage.rule in SUPERVISED:
-            check_outputs_are_fed(storage.graph, stage)
-    return [(stage, lesson) for stage in stages for lesson in LESSONS[stage.rule](storage, stage, seed)]
+        pause = self._pause if isinstance(lesson, Drill) or lesson.epochs > 1 else lambda: None
+        for loss in lesson.run(Course(self.engine, self.data, self.shuffle, place, goes_on, pause, report, name)):
+            epoch = self._record(stage, lesson, loss, pause)
+            if isinstance(lesson, Drill):  # which reports as it goes
+                report(0, f"epoch {epoch.number} of {self._epochs}, loss {loss:.4g}")
+            else:
+                report(self._rows, f"{stage.rule}, loss {loss:.4g}")
+            try:
+                self._is_called_off = bool(self.callback and self.callback(epoch))
+            except BaseException:
+                self._save()
+                raise
+            pause()
 
+    def _record(self, stage: Stage, lesson: Lesson, loss: float, pause: Callable[[], None]) -> Epoch:
+        history, place, held_loss, score = self.history, self.place, None, None
+        if self.holdout:
+            if stage.rule in SUPERVISED:
+                held_loss, score = self.holdout.assessed(pause)
+                self._latest = f"; held out {held_loss:.4g}, {self.holdout.score_name} {score:.4g}"
+            history.score_name = self.holdout.score_name
+            history.holdout_loss.append(held_loss)
+            history.holdout_score.append(score)
+        history.loss.append(loss)
+        history.rules.append(stage.rule)
+        history.parts.append(self._parts[place.lesson])
+        place.epochs, place.lap = place.epochs + 1, Lap()
+        place.is_over = place.epochs == lesson.epochs or (
+            isinstance(lesson, Drill) and lesson.until_perfect and not loss
+        )
+        if self.patience and held_loss is not None and isinstance(lesson, Drill):
+            self._watch(held_loss, self.patience)
+        return Epoch(len(history.loss), stage.rule, loss, held_loss, score)
 
-def train(
-    engine: Engine,
-    storage: Storage,
-    data: Batch,
-    lessons: Sequence[tuple[Stage, Lesson]],
-    shuffle: bool,
-    show: bool | None,
-) -> History:
-    history, epochs, rows = History(), sum(lesson.epochs for _, lesson in lessons), data.extents.batch
-    with progress(epochs * rows, show) as report:
-        course = Course(engine, storage, data, shuffle, report, lambda: f"epoch {len(history.loss) + 1} of {epochs}")
-        for stage, lesson in lessons:
-            first = len(history.loss)
-            for loss in lesson.run(course):
-                history.loss.append(loss)
-                history.rules.append(stage.rule)
-                if not isinstance(lesson, Drill):  # a drill reports as it goes
-                    report(rows, f"{stage.rule}, loss {loss:.4g}")
-            report((lesson.epochs - len(history.loss) + first) * rows, None)
-            if isinstance(lesson, Drill) and lesson.until_perfect and lesson.epochs and history.loss[-1]:
-                history.converged = False
-                message = f"`{stage.rule}` did not converge: epoch {lesson.epochs:,} still had wrong answers"
-                warn_not_converged(f"{message}; perhaps no straight line separates the classes")
-    return history
+    def _watch(self, loss: float, patience: int) -> None:
+        history, place, weights = self.history, self.place, self.engine.weights
+        lowest = history.holdout_loss[history.best_epoch - 1] if place.best and history.best_epoch else math.inf
+        if lowest is not None and loss < lowest:
+            place.best = {name: weights.store.read(name).copy() for name in weights.storage.variables}
+            history.best_epoch = len(history.loss)
+        waited = len(history.loss) - history.best_epoch if place.best and history.best_epoch else place.epochs
+        if waited >= patience and not place.is_over:
+            place.is_over = history.stopped = True
 
+    def _end(self, stage: Stage, lesson: Lesson) -> None:
+        self._keep_best()
+        ran_out = self.place.epochs == lesson.epochs > 0
+        if isinstance(lesson, Drill) and lesson.until_perfect and ran_out and self.history.loss[-1]:
+            self.history.converged = False
+            message = f"`{stage.rule}` did not converge: epoch {lesson.epochs:,} still had wrong answers"
+            warn_not_converged(f"{message}; perhaps no straight line separates the classes")
 
-def _layers_named(graph: Graph, given: object) -> frozenset[str]:
-    """A network's name stands for all its layers."""
-    if not (names := layer_names(given, "on")):
-        raise ZooError("`on` names no layer", hint="leave it out to train them all")
-    for name in names:
-        if name not in graph.layers and name not in graph.blocks:
-            raise unknown("layer", name, [*graph.layers, *graph.blocks])
-    return frozenset(layer for layer in graph.layers for name in names if f"{layer}.".startswith(f"{name}."))
+    def _keep_best(self) -> None:
+        for name, values in self.place.best.items():
+            self.engine.weights.store.write(name, values)
+
+    def _pause(self) -> None:
+        if self.checkpoint:
+            self.checkpoint.pause(self.history, self.place)
+
+    def _save(self) -> None:
+        if self.checkpoint:
+            self.checkpoint.save(self.history, self.place)

@@ -7,7 +7,7 @@ import nndsl
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode
 from nndsl.lower.rules import backprop
-from nndsl.runtime.training import lessons_of, stages_of
+from nndsl.runtime.stages import lessons_of, stages_of
 from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.legal import Update, legalised
 from nndsl.tensor.contractions import Outer, Product

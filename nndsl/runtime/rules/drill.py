@@ -2,40 +2,26 @@
 
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
-from nndsl.backends.base import Store
 from nndsl.errors import ZooError
+from nndsl.graph.ir import Schedule
 from nndsl.lower.forward import Mode
-from nndsl.lower.optimizers import SCHEDULES, Descent
+from nndsl.lower.optimizers import Descent, rate_shares
 from nndsl.lower.randomness import SEED, generator
 from nndsl.lower.storage import Storage
-from nndsl.runtime.engine import Compiled, Engine, remember
+from nndsl.runtime.engine import Compiled, Engine, Memory, remember
+from nndsl.runtime.feeds import BYTES_AT_A_TIME, Batches, Feed
 from nndsl.runtime.journal import Journal
 from nndsl.runtime.rules.lesson import Course
 from nndsl.tensor.elementwise import HASH_RANGE
 from nndsl.tensor.leaves import Variable
-from nndsl.tensor.program import Array, Extents, Program, Type
+from nndsl.tensor.program import Array, Extents, Program
 
 SECONDS_PER_CALL = 0.1
-
-
-@dataclass
-class _Memory:
-    """What an optimizer has gathered, which a later `fit` goes on from."""
-
-    store: Store
-    variables: Mapping[str, Type]
-    steps: int = 0
-    spare_snapshots: list[Any] = field(default_factory=list)
-
-    def clear(self) -> None:
-        self.steps = 0
-        for name, type_ in self.variables.items():
-            self.store.write(name, np.zeros((type_.positions, type_.channels), np.float32))
 
 
 @dataclass(frozen=True)
@@ -44,80 +30,67 @@ class Drill:
 
     `scalars` gives its further inputs, from the share of the drill that is done. `ticks` is the length of its time,
     in a network that has none. With `until_perfect`, it stops after an epoch whose loss is 0. `check` may
-    refuse the data. `advice` is for when it diverges.
+    refuse the data. `advice` is for when it diverges. Only one that `weighs` heeds the weights of rows and classes.
     """
 
+    rule: str
     lower: Callable[..., Program]
     arguments: tuple[Hashable, ...]
     layers: tuple[str, ...]
     descent: Descent
     epochs: int
     batch: int
-    schedule: str
+    schedule: Schedule
+    warmup: float
     advice: str
     scalars: Callable[[Array], Mapping[str, Array]] = lambda done: {}
     ticks: int | None = None
     until_perfect: bool = False
-    check: Callable[[Course], None] = lambda course: None
+    weighs: bool = False
+    check: Callable[[Feed], None] = lambda feed: None
 
-    def compile(self, engine: Engine, storage: Storage, mode: Mode) -> tuple[Compiled, _Memory]:
+    @property
+    def counts_steps(self) -> bool:
+        """Whether it must know how many an epoch has."""
+        return bool(self.warmup) or self.schedule.name != "constant"
+
+    def compile(self, engine: Engine, storage: Storage, mode: Mode) -> tuple[Compiled, Memory]:
         """Drills of one rule whose steps remember the same things share that memory."""
         key = self.lower, storage, mode, self.descent, *self.arguments
         if (found := engine.drills.get(key)) is None:
             program = self.lower(*key[1:])
             leaves = (x.primitive for x in program.tensors if isinstance(x.primitive, Variable))
-            own = {leaf.name: leaf.declared for leaf in leaves if leaf.name not in storage.variables}
-            if (kind := (self.lower, frozenset(own.items()))) not in engine.optimizers:
-                engine.optimizers[kind] = _Memory(engine.backend.store(own), own)
-            found = engine.compile(program, [engine.optimizers[kind].store]), engine.optimizers[kind]
-            remember(engine.drills, key, found)
+            memory = engine.memory(self.rule, {x.name: x.declared for x in leaves if x.name not in storage.variables})
+            remember(engine.drills, key, found := (engine.compile(program, [memory.store]), memory))
         return found[0], found[1]
 
     def run(self, course: Course) -> Iterator[float]:
-        if not self.epochs:
+        if not course.goes_on():
             return
-        self.check(course)
-        run = _Run(course.with_settled(self.layers), self, *self.compile(course.engine, course.storage, course.mode))
-        for _ in range(self.epochs):
-            yield (loss := run.epoch())
-            if self.until_perfect and not loss:
-                break
+        run = _Run(course, self)
+        while course.goes_on():
+            yield run.epoch()
         run.check_weights()
 
 
-@dataclass
 class _Run:
-    course: Course
-    drill: Drill
-    compiled: Compiled
-    memory: _Memory
-    steps_per_call: int = 4
-
-    def __post_init__(self) -> None:
-        self.engine, self.data = self.course.engine, self.course.data
+    def __init__(self, course: Course, drill: Drill) -> None:
+        self.course, self.drill, self.engine, self.place = course, drill, course.engine, course.place
+        self.source: Feed | None = None
+        self._take(course.data.first)
         self.journal = Journal([self.engine.weights.store, self.memory.store], self.memory.spare_snapshots)
-        self.first_step, self.steps_per_epoch = self.memory.steps, -(-self.data.extents.batch // self.drill.batch)
-        backend, wanted = self.engine.backend, self.data.arrays.keys() & self.compiled.program.inputs.keys()
-        self.resident = {name: backend.resident(np.asarray(self.data.arrays[name], backend.dtype)) for name in wanted}
+        feeds = course.data.feeds() if drill.counts_steps else [course.data.first]
+        self.steps_per_epoch, self.steps_per_call = sum(map(self._step_count, feeds)), 1
 
     def epoch(self) -> float:
-        random, rows = generator(self.engine.seed, "epoch", self.memory.steps), self.data.extents.batch
-        order = random.permutation(rows) if self.course.shuffle else np.arange(rows)
-        seeds, name = random.integers(HASH_RANGE, size=self.steps_per_epoch), self.course.epoch()
-        total, done = 0.0, 0
-        for first, batches in self._batches(order):
-            losses = self._steps(batches, seeds[first : first + len(batches)])
-            if not np.isfinite(losses).all():
-                failed = int(np.argmin(np.isfinite(losses)))
-                raise self._failure(
-                    f"the loss became {losses[failed]} in {name}, at batch {first + failed + 1}",
-                    len(losses) - failed + 1,
-                )
-            if self.journal.is_spoiled:
-                self.check_weights()
-            total, done = total + losses.sum(dtype=float) * batches.shape[1], done + batches.size
-            self.course.report(batches.size, f"{name}, loss {total / done:.4g}")
-        return float(total / rows)
+        lap, name = self.place.lap, self.course.epoch()
+        for feed in islice(self.course.data.feeds(), lap.feeds, None):
+            self._take(feed)
+            if isinstance(self.course.data, Batches):
+                self.journal.hold(len(feed) * feed.row_size)
+            self._go_through(name, f" of the given batch {lap.feeds + 1:,}" * isinstance(self.course.data, Batches))
+            lap.feeds, lap.steps = lap.feeds + 1, 0
+        return lap.total / lap.rows
 
     def check_weights(self) -> None:
         """A step's loss is known before that step moves the weights, and does not depend on all of them."""
@@ -126,32 +99,82 @@ class _Run:
             spoiled = (key for key in weights if not np.isfinite(weights.storage.join(key, weights.store.read)).all())
             raise self._failure(f"a step made the weight `{next(spoiled)}` not finite", 1)
 
-    def _batches(self, order: Array) -> Iterator[tuple[int, Array]]:
-        """Runs of equal batches, with the number of the first. The rows that are left over make a last, smaller one."""
+    def _take(self, source: Feed) -> None:
+        if source is self.source:
+            return
+        self.drill.check(source)
+        self.source, feed = source, source.with_settled(self.engine, self.drill.layers)
+        mode = replace(feed.mode, weightings=feed.weightings) if self.drill.weighs and feed.weightings else feed.mode
+        self.compiled, self.memory = self.drill.compile(self.engine, feed.storage, mode)
+        backend, arrays = self.engine.backend, feed.batch.arrays
+        wanted = {name: arrays[name] for name in self.compiled.program.inputs if name in arrays}
+        self.feed = replace(feed, batch=replace(feed.batch, arrays=wanted))
+        self.resident = None
+        if self.feed.is_converted:
+            self.resident = {name: backend.resident(np.asarray(x, backend.dtype)) for name, x in wanted.items()}
+
+    def _step_count(self, feed: Feed) -> int:
+        return -(-len(feed) // self.drill.batch)
+
+    def _go_through(self, name: str, where: str) -> None:
+        lap, feed = self.place.lap, self.feed
+        random = generator(self.engine.seed, "epoch", self.memory.steps - lap.steps)
+        order = random.permutation(len(feed)) if self.course.shuffle else np.arange(len(feed))
+        seeds = random.integers(HASH_RANGE, size=self._step_count(feed))
+        for batches in self._batches(order if feed.chosen is None else feed.chosen[order], lap.steps):
+            losses = self._steps(batches, seeds[lap.steps : lap.steps + len(batches)])
+            if not np.isfinite(losses).all():
+                failed = int(np.argmin(np.isfinite(losses)))
+                cause = f"the loss became {losses[failed]} in {name}, at batch {lap.steps + failed + 1}{where}"
+                raise self._failure(cause, len(losses) - failed + 1)
+            if self.journal.is_spoiled:
+                self.check_weights()
+            shares = np.multiply(losses, batches.shape[1], dtype=float)
+            shares[0] += lap.total  # added one by one, so that it does not matter how many steps a call took
+            lap.total, lap.rows, lap.steps = (
+                float(shares.cumsum()[-1]),
+                lap.rows + batches.size,
+                lap.steps + len(batches),
+            )
+            self.place.steps += len(batches)
+            self.course.report(batches.size, f"{name}, loss {lap.total / lap.rows:.4g}")
+            self.course.pause()
+
+    def _batches(self, order: Array, first: int) -> Iterator[Array]:
+        """Runs of equal batches, from the `first` on. The rows that are left over make a last, smaller one."""
         count, rest = divmod(len(order), self.drill.batch)
-        whole, first = order[: len(order) - rest].reshape(count, self.drill.batch), 0
+        whole = order[: len(order) - rest].reshape(count, self.drill.batch)
+        most = count if self.resident is not None else max(1, BYTES_AT_A_TIME // (self.feed.row_size * whole.shape[1]))
         while first < count:
-            batches, began = whole[first : first + self.steps_per_call], time.perf_counter()
-            yield first, batches
+            batches, began = whole[first : first + min(most, self.steps_per_call)], time.perf_counter()
+            yield batches
             first += len(batches)
             pace = len(batches) * SECONDS_PER_CALL / max(time.perf_counter() - began, 1e-6)
             self.steps_per_call = max(1, int(pace))
-        if rest:
-            yield count, order[None, -rest:]
+        if rest and first == count:
+            yield order[None, -rest:]
 
     def _steps(self, batches: Array, seeds: Array) -> Array:
-        numbers, drill = self.memory.steps + 1.0 + np.arange(len(batches)), self.drill
-        done = (numbers - 1 - self.first_step) / (drill.epochs * self.steps_per_epoch)
-        scalars = {**drill.descent.scalars(numbers, SCHEDULES[drill.schedule](done)), **drill.scalars(done)}
-        inputs = self.compiled.inputs(self.data.arrays | scalars | {SEED: seeds})
-        inputs = [self.resident.get(name, x) for name, x in zip(self.compiled.program.inputs, inputs, strict=True)]
-        extents = Extents(drill.ticks or self.data.extents.steps, batches.shape[1])
+        drill, compiled, data, resident = self.drill, self.compiled, self.feed.batch, self.resident
+        numbers = np.arange(len(batches), dtype=float)
+        taken = numbers + self.place.steps
+        shares = rate_shares(drill.schedule, drill.warmup, taken, drill.epochs, self.steps_per_epoch)
+        scalars = {**drill.descent.scalars(numbers + (self.memory.steps + 1), shares), SEED: seeds}
+        scalars |= drill.scalars(taken / (drill.epochs * self.steps_per_epoch))
+        extents = Extents(drill.ticks or data.extents.steps, batches.shape[1])
+
+        def run(count: int) -> Array:
+            order = batches[:count]
+            if resident is None:
+                inputs = compiled.inputs(data.part(order.ravel()).arrays | scalars)
+                return compiled.executable.repeat(inputs, extents, np.arange(order.size).reshape(order.shape))[0]
+            given = zip(compiled.program.inputs, compiled.inputs(data.arrays | scalars), strict=True)
+            return compiled.executable.repeat([resident.get(name, x) for name, x in given], extents, order)[0]
+
         self.memory.steps += len(batches)
-        return self.journal.run(
-            lambda count: self.compiled.executable.repeat(inputs, extents, batches[:count])[0], len(batches)
-        )
+        return self.journal.run(run, len(batches))
 
     def _failure(self, cause: str, steps_back: int) -> ZooError:
         self.memory.steps -= self.journal.undo(steps_back)
-        hint = self.course.unfit_row() or self.drill.advice
+        hint = (self.source and self.source.unfit_row()) or self.drill.advice
         return ZooError(f"{cause}; the model keeps its last good weights", hint=hint)

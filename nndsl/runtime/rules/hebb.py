@@ -12,9 +12,12 @@ from nndsl.graph.responses import levels
 from nndsl.graph.styles.dense import Full, Random
 from nndsl.lower.rules.descent import inner_backfed_hint, misfit, no_weight
 from nndsl.lower.storage import Storage
+from nndsl.memory import check_memory
 from nndsl.runtime.batches import first_place
 from nndsl.runtime.rules.lesson import Course
 from nndsl.tensor.program import Array
+
+BYTES_FOR_A_UNIT = 32
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,9 @@ def lessons(storage: Storage, stage: Stage, seed: int) -> list[Hebb]:
 
 
 def _spins(layer: Layer, course: Course) -> Array:
-    data = course.data.arrays[layer.name].reshape(course.data.extents.batch, -1)
+    feed = course.data.first
+    check_memory(BYTES_FOR_A_UNIT * len(feed) * math.prod(layer.sizes), f"storing the patterns of `{layer.name}`")
+    data = feed.whole().arrays[layer.name].reshape(len(feed), -1)
     spins = (data.astype(np.float64) - _middle(layer)) / _half(layer)
     if place := first_place(np.abs(spins) != 1):
         ends = " and ".join(f"{level:g}" for level in levels(layer.cell) or ())

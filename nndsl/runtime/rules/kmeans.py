@@ -28,19 +28,21 @@ class KMeans:
         """Goes on from the current centres, unless they are still as they started."""
         from scipy.sparse import csr_array
 
-        if not self.epochs:
+        if not course.goes_on():
             return
         weights, key, seed = course.engine.weights, self.arrow.weight or "", course.engine.seed
         points, centres = self._points(course), weights[key]
         middle = points.mean(0, dtype=np.float64).astype(points.dtype)
         points -= middle
         with one_thread():
-            if np.array_equal(centres.ravel(), starting_entries(course.storage.graph.weights[key], None, seed)):
+            if kept := course.place.kept:
+                centres = kept["centres"]
+            elif np.array_equal(centres.ravel(), starting_entries(course.storage.graph.weights[key], None, seed)):
                 centres = _spread_out(points, len(centres), generator(seed, key, "kmeans"))
             else:
                 centres = centres - middle
-        owners = None
-        for _ in range(self.epochs):
+        owners = kept.get("owners")
+        while course.goes_on():
             before, (owners, distances) = owners, _nearest(course, points, centres)
             if before is not None and np.array_equal(before, owners):
                 return
@@ -52,11 +54,12 @@ class KMeans:
             farthest = np.argsort(-distances, kind="stable")
             centres[counts == 0] = points[np.resize(farthest, np.count_nonzero(counts == 0))]
             weights[key] = centres + middle
+            kept.update(centres=centres, owners=owners)
             yield float(distances.mean(dtype=np.float64))
 
     def _points(self, course: Course) -> Array:
         source, target = (course.storage.graph.layers[name] for name in (self.arrow.source, self.arrow.target))
-        steps, rows = course.data.extents
+        steps, rows = course.data.first.batch.extents.steps, len(course.data.first)
         needed = (
             2
             * rows
@@ -65,7 +68,7 @@ class KMeans:
             * course.engine.backend.dtype.itemsize
         )
         check_memory(needed, f"clustering the values of `{source.name}`")
-        blocks = course.with_settled([source.name]).rows(readout.source_values, self.arrow.key, source)
+        blocks = course.rows(readout.source_values, self.arrow.key, source, settled=[source.name])
         points = np.concatenate([values for (values,) in blocks])
         if len(points) < (count := math.prod(target.sizes)):
             message = f"`{target.name}` has {count:,} centres, but there are only {counted(len(points), 'example')}"

@@ -40,7 +40,7 @@ class Ridge:
         features, sizes = sum(self.widths.values()), self.output.sizes
         check_memory(4 * 8 * (features + math.prod(sizes)) ** 2, f"ridge regression on {features:,} features")
         with one_thread(), np.errstate(over="ignore", invalid="ignore"):
-            count, means, products = self._moments(course.with_settled([self.output.name]))
+            count, means, products = self._moments(course)
             self._check_within(products, np.dtype(np.float64))
             gram, cross = products[:features, :features], products[:features, features:]
             solution = _solved(gram + self.alpha * np.eye(features), cross)
@@ -71,7 +71,7 @@ class Ridge:
                 values -= shift
                 return values.sum(0), values.T @ values
 
-        for block in course.rows(readout.regression, self.output.name, self.output, steps):
+        for block in course.rows(readout.regression, self.output.name, self.output, steps, [self.output.name]):
             if self.bias and len(block[0]) and not count:
                 shift = np.concatenate([part[:ROWS_AT_A_TIME].mean(0, dtype=np.float64) for part in block])
             at_once = PRODUCTS_AT_ONCE // width**2

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from nndsl.errors import ZooError
-from nndsl.graph.ir import Optimizer, Ramp, Stage
+from nndsl.graph.ir import Optimizer, Ramp, Schedule, Stage
 from nndsl.graph.responses import levels
 from nndsl.graph.stages import ADAM, RULES
 from nndsl.lower.energy import one_way_arrows
@@ -18,9 +18,10 @@ from nndsl.lower.rules import adversarial, backprop, contrastive, kohonen, layer
 from nndsl.lower.rules.descent import misfit
 from nndsl.lower.storage import Storage
 from nndsl.memory import check_memory
-from nndsl.runtime.batches import LARGEST_COUNT, first_place
+from nndsl.runtime.batches import LARGEST_COUNT
+from nndsl.runtime.feeds import Feed
 from nndsl.runtime.rules.drill import Drill
-from nndsl.runtime.rules.lesson import Course, number
+from nndsl.runtime.rules.lesson import number
 from nndsl.tensor.program import Array, Program
 
 LAST_RADIUS = 0.7
@@ -30,7 +31,7 @@ BYTES_FOR_A_CHAIN_UNIT = 64
 
 def backprop_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]:
     backprop.check(storage, stage)
-    return [_drill(stage, backprop.step, [stage.on], list(storage.graph.layers))]
+    return [replace(_drill(stage, backprop.step, [stage.on], list(storage.graph.layers)), weighs=True)]
 
 
 def layerwise_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]:
@@ -49,15 +50,16 @@ def perceptron_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]
     return [replace(drill, until_perfect=True, check=partial(_check_yes_or_no, outputs))]
 
 
-def _check_yes_or_no(outputs: Sequence[str], course: Course) -> None:
-    for output in map(course.storage.graph.layers.__getitem__, outputs):
-        targets = course.data.arrays.get(target_name(output.name))
-        if targets is None or output.name in course.data.labelled:
-            continue
+def _check_yes_or_no(outputs: Sequence[str], feed: Feed) -> None:
+    for output in (feed.storage.graph.layers[name] for name in outputs if name not in feed.batch.labelled):
         known = (-1, 0, 1, *(levels(output.cell) or ()))
-        if place := course.first(np.isfinite(targets) & ~np.isin(targets, np.array(known, targets.dtype)), output):
-            message = f"`perceptron` takes targets of 0 and 1, or of -1 and +1, but row {place[0]} of `{output.name}`"
-            raise ZooError(f"{message} holds {targets[place]:g}", hint="write each class as one of two levels")
+        if found := feed.first_wrong(output, target_name(output.name), partial(_is_none_of, known)):
+            message = f"`perceptron` takes targets of 0 and 1, or of -1 and +1, but row {found[0]} of `{output.name}`"
+            raise ZooError(f"{message} holds {found[1]:g}", hint="write each class as one of two levels")
+
+
+def _is_none_of(known: Sequence[float], targets: Array) -> Array:
+    return np.asarray(np.isfinite(targets) & ~np.isin(targets, np.array(known, targets.dtype)))
 
 
 def kohonen_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]:
@@ -67,7 +69,7 @@ def kohonen_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]:
         assert isinstance(given, float | tuple)
         radii = given if isinstance(given, tuple) else (given, min(given, LAST_RADIUS))
         drill = _drill(stage, kohonen.step, [c.key], [c.source], _plain(stage, 0.5), batch=1)
-        drills.append(replace(drill, schedule="linear", scalars=partial(_shrinking, radii)))
+        drills.append(replace(drill, schedule=Schedule("linear"), scalars=partial(_shrinking, radii)))
     return drills
 
 
@@ -87,15 +89,18 @@ def cd_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]:
     return drills
 
 
-def _check_within_levels(layers: Sequence[str], course: Course) -> None:
+def _check_within_levels(layers: Sequence[str], feed: Feed) -> None:
     """Data that the units can never match would only drive the weights apart."""
-    for layer in map(course.storage.graph.layers.__getitem__, layers):
-        if layer.is_input and (ends := levels(layer.cell)):
-            data = course.data.arrays[layer.name]
-            if place := first_place((data < ends[0] - 1e-6) | (data > ends[1] + 1e-6)):
-                message = f"the units of `{layer.name}` lie from {ends[0]:g} to {ends[1]:g}"
-                hint = "scale the data, or use `backfed(linear)`"
-                raise ZooError(f"{message}, but row {place[0]} of its data holds {data[place]:g}", hint=hint)
+    for layer in map(feed.storage.graph.layers.__getitem__, layers):
+        ends = levels(layer.cell) if layer.is_input else None
+        if ends and (found := feed.first_wrong(layer, layer.name, partial(_is_outside, ends))):
+            message = f"the units of `{layer.name}` lie from {ends[0]:g} to {ends[1]:g}"
+            hint = "scale the data, or use `backfed(linear)`"
+            raise ZooError(f"{message}, but row {found[0]} of its data holds {found[1]:g}", hint=hint)
+
+
+def _is_outside(ends: tuple[float, float], data: Array) -> Array:
+    return (data < ends[0] - 1e-6) | (data > ends[1] + 1e-6)
 
 
 def _drill(
@@ -112,9 +117,10 @@ def _drill(
     settings = frozenset(optimizer.settings.items())
     descent = Descent(optimizer.name, settings, number(stage, "decay", 0), number(stage, "clip", 0))
     epochs, batch = int(number(stage, "epochs", epochs)), int(number(stage, "batch", batch))
-    schedule = str(stage.options.get("schedule", "constant"))
+    schedule, warmup = stage.options.get("schedule", Schedule("constant")), number(stage, "warmup", 0)
+    assert isinstance(schedule, Schedule)
     advice = f"lower the rate, {'add `clip=1`, ' * ('clip' in RULES[stage.rule])}or scale the data"
-    return Drill(lower, tuple(arguments), tuple(layers), descent, epochs, batch, schedule, advice)
+    return Drill(stage.rule, lower, tuple(arguments), tuple(layers), descent, epochs, batch, schedule, warmup, advice)
 
 
 def _plain(stage: Stage, rate: float) -> Optimizer:
