@@ -7,7 +7,7 @@ from pathlib import Path
 from nndsl.errors import ZooError
 
 USABLE_SHARE = 0.8
-ALWAYS_FITS = 64 * 2**20
+BETWEEN_LOOKS = 64 * 2**20
 OWN_GROUPS, ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 GROUP_FILES = {
     "": ("memory.max", "memory.current", "inactive_file"),
@@ -15,9 +15,18 @@ GROUP_FILES = {
 }
 """By controller, which version 2 leaves unnamed: the limit, the use, and the part of it that the kernel would drop."""
 
+_allowance = BETWEEN_LOOKS
+
 
 def check_memory(size: int, purpose: str, hint: str | None = None) -> None:
-    if size > ALWAYS_FITS and size > (usable := free_memory() * USABLE_SHARE):
+    """Asking the system takes longer than a small call does, so small sizes are added up until they matter."""
+    global _allowance
+    _allowance -= size
+    if _allowance >= 0:
+        return
+    usable = int(free_memory() * USABLE_SHARE)
+    _allowance = min(BETWEEN_LOOKS, usable - size if size <= usable else usable)
+    if size > usable:
         message = f"{purpose} would take {_in_units(size)}, and the limit here is {_in_units(usable)}"
         raise ZooError(f"{message}: {USABLE_SHARE:.0%} of the memory that is free", hint=hint)
 

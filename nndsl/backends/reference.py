@@ -1,13 +1,17 @@
 """`target="reference"`: the float64 interpreter as a back end."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nndsl.errors import ZooError
+from nndsl.memory import check_memory
 from nndsl.tensor.interpreter import Interpreter, Past
 from nndsl.tensor.program import Array, Extents, Program, Type
+
+BYTES_PER_VALUE = 8
 
 
 class ReferenceStore:
@@ -35,6 +39,8 @@ class ReferenceExecutable:
         self.program, self.stores, self.interpreter = program, stores, Interpreter(program, streaming)
 
     def run(self, inputs: Sequence[Array], extents: Extents, state: Past | None = None, clock: int = 0) -> list[Array]:
+        size = sum(math.prod(extents.of(tensor.type)) for tensor in self.program.tensors) * BYTES_PER_VALUE
+        check_memory(size, f"a batch of {extents.batch:,} on `reference`", "use fewer rows, or the target `cpu`")
         variables = {name: values for store in self.stores for name, values in store.values.items()}
         if state:
             state.clock = clock

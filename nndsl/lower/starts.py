@@ -14,9 +14,12 @@ from nndsl.graph.styles.dense import Random
 from nndsl.graph.styles.spatial import Conv, Deconv
 from nndsl.lower.randomness import generator
 from nndsl.lower.storage import Pairs
+from nndsl.memory import check_memory
 from nndsl.tensor.program import Array
 
 LARGEST_DENSE_SPECTRUM = 1500
+BYTES_TO_CHOOSE_A_PAIR, BYTES_TO_ORTHOGONALISE_AN_ENTRY = 48, 48
+SOLVER_BYTES_FOR_AN_ENTRY, SOLVER_BYTES_FOR_A_UNIT = 64, 2000
 
 
 def starting_pairs(weight: Weight, seed: int) -> Pairs | None:
@@ -24,6 +27,9 @@ def starting_pairs(weight: Weight, seed: int) -> Pairs | None:
     if not (weight.connection and weight.shape and isinstance(style := weight.connection.style, Random)):
         return None
     random, (rows, columns) = generator(seed, weight.key, "pairs"), weight.shape
+    # NumPy shuffles all the pairs to choose more than one in 50 of them.
+    count, every = weight.count or 0, 0 if style.by_units else rows * columns
+    check_memory(BYTES_TO_CHOOSE_A_PAIR * count + 8 * every * (count > every // 50), f"the pairs of `{weight.key}`")
     if weight.is_lateral:
         return _mirrored_pairs(rows, style.chosen(rows * columns), random)
     if style.by_units:
@@ -91,6 +97,8 @@ def _drawn(init: Init, shape: tuple[int, ...], fans: tuple[float, float], random
             return random.uniform(init.numbers[0], init.numbers[1], shape)
         case "orthogonal":
             rows, columns = shape[0], math.prod(shape[1:])
+            purpose = f"an orthogonal start of {rows:,} by {columns:,}"
+            check_memory(BYTES_TO_ORTHOGONALISE_AN_ENTRY * rows * columns, purpose, "choose another `init=`")
             with one_thread():
                 basis, triangle = np.linalg.qr(random.normal(size=(max(rows, columns), min(rows, columns))))
             basis *= np.sign(np.diag(triangle))
@@ -102,7 +110,9 @@ def _drawn(init: Init, shape: tuple[int, ...], fans: tuple[float, float], random
 def _spectral_radius(weight: Weight, entries: Array, pairs: Pairs | None) -> float:
     from scipy.sparse import csgraph, csr_array, linalg
 
-    assert weight.connection
+    assert weight.connection and weight.shape
+    purpose = f"finding the radius of `{weight.key}`"
+    check_memory(SOLVER_BYTES_FOR_AN_ENTRY * entries.size + SOLVER_BYTES_FOR_A_UNIT * weight.shape[0], purpose)
     whole = csr_array((entries, (pairs.rows, pairs.columns)), weight.shape) if pairs else csr_array(entries)
     whole.eliminate_zeros()
     # Only units on a cycle give a non-zero eigenvalue; on the others a solver would find rounding noise.
@@ -117,6 +127,7 @@ def _spectral_radius(weight: Weight, entries: Array, pairs: Pairs | None) -> flo
                 values = linalg.eigs(core, 24, ncv=120, v0=start, tol=1e-10, maxiter=500, return_eigenvectors=False)
                 radius = np.abs(values).max()
         if len(cyclic) and not radius:
+            check_memory(3 * 8 * len(cyclic) ** 2, purpose)
             radius = np.abs(np.linalg.eigvals(core.toarray())).max()
     if radius <= 1e-7 * np.abs(entries).max():
         message = f"`{weight.key}` has no non-zero eigenvalue, so it cannot be scaled to a radius"

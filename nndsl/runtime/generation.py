@@ -36,7 +36,8 @@ def generate(
         raise ZooError(f"this network looks {ahead} steps ahead, so its prime needs at least that many, not {length}")
     check_steps(length + steps)
     bytes_per_step = sum(array.nbytes for array in primed.arrays.values()) // length
-    check_memory(2 * (length + steps) * bytes_per_step, f"{steps:,} steps")
+    copies = 5 if graph.inputs[0].cell.encoding == "tokens" else 3  # in, out and delivered; tokens as int64
+    check_memory(copies * (length + steps) * bytes_per_step, f"{steps:,} steps")
     padded = {
         name: np.pad(array, [(0, 0), (0, steps)] + [(0, 0)] * (array.ndim - 2)) for name, array in primed.arrays.items()
     }
