@@ -25,6 +25,7 @@ from nndsl.syntax.characters import normal_name
 
 STAGES = ("tree", "graph", "program", "plan", "source", "llvm", "assembly", "ptx")
 SPEC = "a .zoo file, or the name of a shipped spec"
+DATA = "a table (CSV, .xlsx, Parquet, JSON Lines), a text, arrays (.npy, .npz, IDX), images; - is standard input"
 SPEC_OR_MODEL = "a .zoo file, the name of a shipped spec, a .safetensors model, or an .onnx file"
 
 
@@ -58,8 +59,8 @@ class Command:
 
 def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser, commands = parsers()
-    options = parser.parse_args(arguments)
-    if fault := COMMANDS[options.command].fault(options):
+    options, spare = parser.parse_known_args(arguments)
+    if fault := f"unrecognized arguments: {' '.join(spare)}" if spare else COMMANDS[options.command].fault(options):
         commands[options.command].error(fault)
     return options
 
@@ -125,11 +126,11 @@ def _compile(parser: Parser) -> None:
     add_computing(parser)
 
 
-def _train(parser: Parser) -> None:
+def _training(parser: Parser) -> None:
+    """What `train` and `sweep` share."""
     add = parser.add_argument
     add("spec", metavar="SPEC", help=SPEC)
-    add_parameters(parser)
-    add("--data", type=Path, required=True, metavar="FILE", help="a CSV table, a text, or an .npy, .npz or IDX file")
+    add("--data", type=Path, required=True, metavar="FILE", help=DATA)
     add_targets(parser, "the targets, in a file of their own")
     add(
         "--holdout",
@@ -149,6 +150,26 @@ def _train(parser: Parser) -> None:
     )
     add("--epochs", type=at_least(1), metavar="N", help="passes over the data, in place of the spec's")
     add("--batch", type=at_least(1), metavar="N", help="rows in a training step, in place of the spec's")
+
+
+def _sweep(parser: Parser) -> None:
+    add = parser.add_argument
+    add_parameters(parser, "the values to try for a parameter, with commas between: width=8,32,128")
+    _training(parser)
+    parser.set_defaults(holdout=0.2)
+    add("--plot", type=Path, metavar="FILE", help="also draw the chart to this .svg, .png or .pdf file")
+    add_output(parser, "DIR", "the folder for the results, the chart and the best model", required=True)
+    where = parser.add_mutually_exclusive_group().add_argument
+    where("--workers", type=at_least(1), metavar="N", help="run this many trials at once (default: one for each core)")
+    where("--scheduler", metavar="ADDRESS", help="run the trials on this Dask cluster, such as tcp://127.0.0.1:8786")
+    add_computing(parser)
+    add_json(parser, "all the trials and the best")
+
+
+def _train(parser: Parser) -> None:
+    add = parser.add_argument
+    add_parameters(parser)
+    _training(parser)
     add("--plot", type=Path, metavar="FILE", help="draw the learning curve to an .svg, .png or .pdf file")
     add_output(parser, "MODEL", "the .safetensors file to write", required=True)
     add_computing(parser)
@@ -157,10 +178,10 @@ def _train(parser: Parser) -> None:
 def _run(parser: Parser) -> None:
     add = parser.add_argument
     _spec(parser)
-    add("--input", type=Path, metavar="FILE", help="a CSV table, a text, or an .npy, .npz or IDX file")
-    add_targets(parser, "the right answers: print the score in place of the rows")
+    add("--input", type=Path, metavar="FILE", help=DATA)
+    add_targets(parser, "the right answers: print the score and a confusion matrix in place of the rows")
     add_output(
-        parser, "FILE", "write a .csv, .npy or .npz file, or generated text; or draw images or a forecast as .png"
+        parser, "FILE", "write a .csv, .xlsx, .parquet, .jsonl, .npy or .npz file, or generated text; or draw a .png"
     )
     add_weights_and_read(parser)
     making = parser.add_mutually_exclusive_group().add_argument
@@ -169,6 +190,7 @@ def _run(parser: Parser) -> None:
     add("--prime", metavar="TEXT", help="the text, or the state, to continue")
     add("--temperature", type=temperature, metavar="T", help="in generating or settling: 0 takes the likeliest")
     add("--sweeps", type=at_least(1), metavar="N", help="let a symmetric network settle for at most this long")
+    add_json(parser, "the scores, the confusion matrix, the counts of filled cells and, with no -o, the rows")
     add_computing(parser)
 
 
@@ -196,6 +218,8 @@ def _demo(parser: Parser) -> None:
 
 
 def _fault_in_run(options: argparse.Namespace) -> str | None:
+    if options.json and (options.generate or options.sample):
+        return "--json does not go with --generate or --sample: write their rows with -o FILE.jsonl"
     if options.generate is None:
         if options.prime is not None:
             return "--prime goes with --generate"
@@ -211,13 +235,19 @@ def _fault_in_run(options: argparse.Namespace) -> str | None:
 COMMANDS = {
     "zoo": Command(_zoo, "list the shipped specs, or print one to start from", ["nndsl zoo", "nndsl zoo echo_state"]),
     "check": Command(_check, "find a spec's errors, or list its layers and weights", ["nndsl check lstm -D width=64"]),
-    "fmt": Command(_fmt, "format specs, keeping their comments", ["nndsl fmt mine.zoo", "nndsl fmt --check ."]),
+    "fmt": Command(_fmt, "format specs, keeping their comments", ["nndsl fmt mine.zoo", "nndsl fmt . --check"]),
     "draw": Command(_draw, "draw one or more networks", ["nndsl draw lenet autoencoder -o networks.svg"]),
     "compile": Command(_compile, "build a network's kernels, or print a stage", ["nndsl compile lenet --emit program"]),
     "train": Command(
         _train,
         "train a network on a file of data, and save the model",
         ["nndsl train feed_forward --data penguins.csv --predict species --holdout 0.2 -o penguins.safetensors"],
+    ),
+    "sweep": Command(
+        _sweep,
+        "train with each combination of parameters, score them on a holdout (0.2 by default), and keep the best",
+        ["nndsl sweep feed_forward -D width=8,32,128 -D rate=0.01,0.001 --data penguins.csv --predict species -o out"],
+        lambda options: None if options.holdout else "a sweep scores its trials on a holdout, so --holdout cannot be 0",
     ),
     "run": Command(
         _run,

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from nndsl.charts.lines import CHART_SUFFIXES
 from nndsl.cli.reports import shown_results
 from nndsl.cli.terminal import say
 from nndsl.data.results import Block
-from nndsl.data.writing import Write, check_format, results_file
+from nndsl.data.writing import Write, check_format, objects_of, results_file
 from nndsl.errors import ZooError, counted
 from nndsl.tensor.program import Array
 
@@ -28,7 +29,8 @@ def check_output(path: Path, results: int, is_text: bool) -> None:
 
 
 @contextmanager
-def delivery(path: Path | None) -> Iterator[Write]:
+def delivery(path: Path | None, document: dict[str, Any] | None = None) -> Iterator[Write]:
+    """With no file to go to, the rows go into the JSON `document` if there is one, and else to standard output."""
     rows = 0
 
     def counting(results: Mapping[str, Array], table: Callable[[], Sequence[Block]]) -> None:
@@ -36,7 +38,12 @@ def delivery(path: Path | None) -> Iterator[Write]:
         rows += len(next(iter(results.values())))
         write(results, table)
 
-    with shown_results() if path is None else results_file(path) as write:
+    with results_file(path) if path else shown_results() if document is None else _kept(document) as write:
         yield counting
     if path:
         say(f"wrote {counted(rows, 'row')} to {path}")
+
+
+@contextmanager
+def _kept(document: dict[str, Any]) -> Iterator[Write]:
+    yield lambda _, table: document.setdefault("outputs", []).extend(objects_of(table()))

@@ -1,6 +1,7 @@
 """`nndsl run` on an imported model, with arrays under the names and in the layouts of the original."""
 
 from argparse import Namespace
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from nndsl.cli.delivery import check_output, delivery, is_picture
 from nndsl.cli.destination import check_destination
 from nndsl.cli.making import settling
 from nndsl.cli.opening import files_of
+from nndsl.cli.terminal import show_json
 from nndsl.data.arrays import holds_arrays, read_arrays
 from nndsl.data.results import number_block
 from nndsl.errors import ZooError, listing
@@ -43,5 +45,8 @@ def run_arrays(model: Model, options: Namespace) -> None:
     by_row = {
         e.name: np.moveaxis(results[e.name], e.axes[0], 0) if e.has_batch else results[e.name][None] for e in outputs
     }
-    with delivery(options.output) as deliver:
+    document: dict[str, Any] = {"rows": len(next(iter(by_row.values()))), "scores": {}, "filled": {}}
+    with delivery(options.output, document if options.json else None) as deliver:
         deliver(results, lambda: [number_block(name, values, []) for name, values in by_row.items()])
+    if options.json:
+        show_json(document)

@@ -18,8 +18,9 @@ from nndsl.data.recipe import Recipe
 from nndsl.data.results import number_block
 from nndsl.data.roles import visible
 from nndsl.data.scaling import spanning
+from nndsl.data.sources import read_characters
 from nndsl.errors import ZooError, unknown
-from nndsl.files import read_text, write_whole
+from nndsl.files import write_whole
 from nndsl.graph.responses import levels
 from nndsl.lower.sampling import sampled_layers
 from nndsl.runtime.model import Model
@@ -48,7 +49,7 @@ def sample(model: Model, options: Namespace) -> None:
 
 def generate_text(model: Model, options: Namespace) -> None:
     vocabulary = model.preparation.vocabulary or ""
-    prime = unicodedata.normalize("NFC", read_text(options.input) if options.input else options.prime or "")
+    prime = read_characters(options.input) if options.input else unicodedata.normalize("NFC", options.prime or "")
     text = prime + _generated(model, prime or ("\n" if "\n" in vocabulary else vocabulary[0]), options)
     if options.output:
         write_whole(options.output, text.encode())

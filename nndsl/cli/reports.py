@@ -4,14 +4,16 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
 from nndsl.cli.terminal import GAP, column_widths, one_line, say, show, show_table
 from nndsl.data.results import Block, text_lines, text_rows
-from nndsl.data.scores import Score
-from nndsl.data.writing import Write
+from nndsl.data.scores import Accuracy, Score
+from nndsl.data.writing import Write, inert
 from nndsl.tensor.program import Array
 
 ROWS_AT_A_TERMINAL = 20
@@ -20,6 +22,21 @@ ROWS_AT_A_TERMINAL = 20
 def show_scores(scores: Mapping[str, Score], prefix: str = "", write: Callable[[str], None] = show) -> None:
     for name, score in scores.items():
         write(f"{prefix}{f'{name}: ' * (len(scores) > 1)}{score}")
+
+
+def scores_as_json(scores: Mapping[str, Score]) -> dict[str, Any]:
+    def fields(score: Score) -> dict[str, Any]:
+        if not isinstance(score, Accuracy):
+            return asdict(score)
+        confusion = dict(zip(("true", "predicted", "counts"), score.confusion(), strict=True))
+        return {
+            "accuracy": score.right / score.count,
+            "right": score.right,
+            "count": score.count,
+            "confusion": confusion,
+        }
+
+    return {name: fields(score) for name, score in scores.items()}
 
 
 @contextmanager
@@ -31,7 +48,7 @@ def shown_results() -> Iterator[Write]:
     def write(results: Mapping[str, Array], table: Callable[[], Sequence[Block]]) -> None:
         nonlocal count
         if not output.isatty():
-            output.writelines(text_lines(table(), 7, "\t", one_line, header=not count))
+            output.writelines(text_lines(table(), 7, "\t", lambda text: inert(one_line(text)), header=not count))
         elif not count:
             first.extend(table())
         elif count < ROWS_AT_A_TERMINAL:

@@ -3,9 +3,11 @@
 from argparse import Namespace
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from nndsl.cli.confusion import show_confusion
 from nndsl.cli.delivery import check_output, delivery, is_picture
 from nndsl.cli.destination import check_destination
 from nndsl.cli.imported import run_arrays, takes_whole_arrays
@@ -17,9 +19,10 @@ from nndsl.cli.opening import (
     waiting_layers,
 )
 from nndsl.cli.pictures import draw_results
-from nndsl.cli.reports import show_scores
-from nndsl.cli.terminal import note, say, show
+from nndsl.cli.reports import scores_as_json, show_scores
+from nndsl.cli.terminal import note, say, show_json
 from nndsl.data.choices import Choices, plain_columns
+from nndsl.data.columns import filled_counts
 from nndsl.data.dataset import Dataset, without_strangers
 from nndsl.data.examples import Examples, inputs_of, targets_of, without_padding
 from nndsl.data.inputs import column_names, with_targets
@@ -31,7 +34,8 @@ from nndsl.data.recipe import Recipe
 from nndsl.data.results import result_blocks
 from nndsl.data.roles import imitated, visible
 from nndsl.data.scaling import check_units
-from nndsl.data.scores import Score, scores, together
+from nndsl.data.scores import Accuracy, Score, scores, together
+from nndsl.data.sources import rereadable
 from nndsl.data.table import Table
 from nndsl.errors import ZooError, counted
 from nndsl.lower.programs import predictors_of
@@ -43,6 +47,7 @@ from nndsl.tensor.program import Array
 
 def execute(options: Namespace) -> None:
     model = open_model(options, options.target, options.threads)
+    options.input = options.input and rereadable(options.input)
     if takes_whole_arrays(model, options):
         run_arrays(model, options)
         return
@@ -74,6 +79,8 @@ def _check_request(model: Model, options: Namespace) -> None:
     if not options.generate and settling(options) and not set(names) & set(visible(graph)):
         flag = "--sweeps" if options.sweeps else "--temperature"
         raise ZooError(f"`{flag}` is for layers that settle, and `{names[0]}` is no visible layer of a symmetric group")
+    if options.json and is_picture(options.output):
+        raise ZooError("`--json` does not go with a picture", hint="run once for each")
     if options.output:
         inputs = [*files_of(options.spec, model.spec), options.input, options.labels, options.weights]
         check_destination(options.output, inputs)
@@ -132,12 +139,13 @@ def _from_whole_file(model: Model, options: Namespace) -> None:
         results, found = _scored_results(model, dataset, examples, options, report)
     _check_scored(found, options)
     draw_results(options.output, model, results, dataset, examples)
-    show_scores(found)
+    _report(found, bool(options.labels))
 
 
 def _predict(model: Model, options: Namespace) -> None:
     graph, recipe, found = model.spec.graph, Recipe.of(model.preparation), dict[str, Score]()
-    with delivery(options.output) as deliver, gathered(note) as noted:
+    document: dict[str, Any] = {"rows": 0}
+    with delivery(options.output, document if options.json else None) as deliver, gathered(note) as noted:
         read = whole if imitated(graph) else partial(in_pieces, count=bool(options.labels))
         pieces = read(graph, options.input, noted, recipe)
         with progress(pieces.rows) as report:
@@ -145,12 +153,25 @@ def _predict(model: Model, options: Namespace) -> None:
                 examples = as_trained(model, _examples(model, dataset, options, noted), options.read)
                 results, scored = _scored_results(model, dataset, examples, options, report)
                 found = together(found, scored)
+                document["rows"] += len(examples)
                 score_only = options.labels or (found and model.preparation.vocabulary and not options.read)
                 if options.output or not score_only:
-                    layout = examples.is_series, examples.lengths
-                    deliver(results, partial(result_blocks, model, results, *layout, winners=not options.read))
+                    layout = examples.is_series, examples.lengths, not options.read, dataset.files
+                    deliver(results, partial(result_blocks, model, results, *layout))
         _check_scored(found, options)
-    show_scores(found, write=show if options.output or score_only else say)  # rows in a pipe must stay a table
+    if options.json:
+        show_json(document | {"scores": scores_as_json(found), "filled": filled_counts(noted)})
+    elif options.output or score_only:
+        _report(found, bool(options.labels or options.predict or dataset.files))
+    else:  # rows in a pipe must stay a table
+        show_scores(found, write=say)
+
+
+def _report(found: dict[str, Score], in_full: bool) -> None:
+    show_scores(found)
+    for name, score in found.items():
+        if in_full and isinstance(score, Accuracy):
+            show_confusion(score, name * (len(found) > 1))
 
 
 def _scored_results(

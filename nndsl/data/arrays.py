@@ -1,26 +1,28 @@
-"""Reads `.npy`, `.npz` and IDX files, told apart by their first bytes. Nothing is unpickled."""
+"""Reads `.npy`, `.npz` and IDX files. A large one is mapped into memory, and nothing is unpickled."""
 
 import gzip
+import io
 import math
+import os
 import struct
+import sys
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tokenize import TokenError
 from typing import IO, Any, cast
 
 import numpy as np
 
+from nndsl.data.sources import kind_of, undamaged
 from nndsl.errors import ZooError
 from nndsl.files import explained
 from nndsl.memory import check_memory
 from nndsl.tensor.program import Array
 
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-PIECE, SMALL = 2**24, 2**16
+PIECE, SMALL, LONGEST_HEADER = 2**24, 2**16, 2**16
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,25 @@ class _Stored:
     shape: tuple[int, ...]
     is_fortran: bool = False
 
+    def __post_init__(self) -> None:
+        if min(self.shape, default=0) < 0 or math.prod(self.shape) > 2**100:
+            raise ZooError(f"{self.name} is damaged: no array has the shape that its header announces")
+
     def whole(self) -> Array:
         if self.is_fortran:
             return replace(self, shape=self.shape[::-1], is_fortran=False).whole().T
-        return self.taken(self.shape, is_last=True)
+        return (
+            np.memmap(self.file, self.dtype, "r", self.file.tell(), self.shape)
+            if self._maps()
+            else self.taken(self.shape, True)
+        )
+
+    def _maps(self) -> bool:
+        """Whether it is large, and lies in its file just as it would in memory."""
+        if not (isinstance(self.file, io.BufferedReader) and self.dtype.isnative and self.dtype.kind not in "US"):
+            return False
+        left = os.fstat(self.file.fileno()).st_size - self.file.tell()
+        return math.prod(self.shape) > SMALL and left == math.prod(self.shape) * self.dtype.itemsize
 
     def taken(self, shape: tuple[int, ...], is_last: bool) -> Array:
         """Reads bit by bit, so that memory grows with what the file holds and not with what its header claims."""
@@ -50,24 +67,28 @@ class _Stored:
             raise ZooError(f"{self.name} {fault}: its header announces {announced}")
         if not size or not shape:
             raise ZooError(f"{self.name} has no rows of values: its shape is {shape}")
-        return np.frombuffer(content, self.dtype).reshape(shape).astype(self.dtype.newbyteorder("="), copy=False)
+        array = np.frombuffer(content, self.dtype).reshape(shape).astype(self.dtype.newbyteorder("="), copy=False)
+        if array.dtype.kind == "U":
+            array.tobytes().decode(f"utf-32-{sys.byteorder[0]}e")  # NumPy takes any number for a character
+        return array
 
 
 def holds_arrays(path: Path) -> bool:
-    with _opened(path) as found:
-        return found is not None
+    return kind_of(path) == "arrays"
 
 
 def read_arrays(path: Path) -> Array | dict[str, Array] | None:
     """One array, the arrays of an `.npz` by name, or None if the file is of another kind."""
+    if not holds_arrays(path):
+        return None
     with _opened(path) as found:
-        if isinstance(found, _Stored):
-            return found.whole()
-        return None if found is None else _npz(found, path)
+        return found.whole() if isinstance(found, _Stored) else _npz(found, path)
 
 
 def read_outline(path: Path) -> Array | None:
     """Zeros that take no memory, of the shape and type of an array that `read_rows` can read. None for a small one."""
+    if not holds_arrays(path):
+        return None
     with _opened(path) as found:
         if not isinstance(found, _Stored) or found.is_fortran or not SMALL < math.prod(found.shape) < 2**56:
             return None
@@ -84,11 +105,8 @@ def read_rows(path: Path, count: int) -> Iterator[Array]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[_Stored | zipfile.ZipFile | None]:
-    with explained("read", path), _undamaged(path), ExitStack() as files:
-        if path.exists() and not path.is_file() and not path.is_dir():
-            yield None  # looking into a pipe would eat the start of its text
-            return
+def _opened(path: Path) -> Iterator[_Stored | zipfile.ZipFile]:
+    with explained("read", path), undamaged(path, "a file of arrays"), ExitStack() as files:
         file = files.enter_context(path.open("rb"))
         start = file.read(4)
         file.seek(0)
@@ -98,18 +116,8 @@ def _opened(path: Path) -> Iterator[_Stored | zipfile.ZipFile | None]:
             yield _idx(file, path)
         elif start == b"\x93NUM" or path.suffix.lower() == ".npy":
             yield _npy(file, str(path))
-        elif start == b"PK\3\4" or path.suffix.lower() == ".npz":
-            yield files.enter_context(zipfile.ZipFile(file))
         else:
-            yield None
-
-
-@contextmanager
-def _undamaged(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, EOFError, RuntimeError, TokenError, struct.error, zlib.error, zipfile.BadZipFile) as error:
-        raise ZooError(f"{path} is damaged or cut short: {error}") from None
+            yield files.enter_context(zipfile.ZipFile(file))
 
 
 def _idx(file: IO[bytes], path: Path) -> _Stored:
@@ -121,8 +129,12 @@ def _idx(file: IO[bytes], path: Path) -> _Stored:
 
 def _npy(file: IO[bytes], name: str) -> _Stored:
     npy = np.lib.format
-    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, is_fortran, dtype = read_header(file)
+    if (version := npy.read_magic(file)) not in ((1, 0), (2, 0), (3, 0)):
+        raise ZooError(f"{name} is damaged, or of a newer version of the .npy format: {version[0]}.{version[1]}")
+    read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
+    start = file.read(2 if version == (1, 0) else 4)  # NumPy would first make room for a header of any length
+    header = file.read(min(int.from_bytes(start, "little"), LONGEST_HEADER))
+    shape, is_fortran, dtype = read_header(io.BytesIO(start + header))
     if dtype.kind not in "biufUS":
         hint = "save a plain array: `.astype(float)`, or `.astype(str)` for labels"
         raise ZooError(f"{name} holds {'Python objects' if dtype.hasobject else dtype}, which are not read", hint=hint)
@@ -131,7 +143,11 @@ def _npy(file: IO[bytes], name: str) -> _Stored:
 
 def _npz(archive: zipfile.ZipFile, path: Path) -> dict[str, Array]:
     if not all(name.endswith(".npy") for name in archive.namelist()):
-        raise ZooError(f"{path} is a zip archive, but not an .npz file", hint="save a spreadsheet as CSV")
+        raise ZooError(
+            f"{path} is a zip archive, but not an .npz file", hint="unpack it, or save a spreadsheet as .xlsx or CSV"
+        )
+    if {member.compress_type for member in archive.infolist()} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        raise ZooError(f"{path} is damaged, or not packed as NumPy packs it", hint="save it with `numpy.savez`")
     arrays = {}
     for name in archive.namelist():
         key = name.removesuffix(".npy")

@@ -34,6 +34,7 @@ def check_choices(graph: Graph, dataset: Dataset, choices: Choices) -> None:
     is_table = isinstance(dataset.inputs, Table)
     if missing := [output.name for output in supervised(graph) if output.name not in dataset.targets]:
         hint = "give `--predict COLUMN` or `--labels FILE`" if is_table else "give `--labels FILE`"
+        hint = "put the images of each class in a sub-folder of its name" if dataset.files else hint
         raise ZooError(f"there are no targets for {listing(missing)}", hint=hint)
     if (choices.columns or choices.ignore or choices.by) and not is_table:
         raise ZooError(f"`--columns`, `--ignore` and `--by` choose from a table, and {dataset.path} is not one")

@@ -1,20 +1,23 @@
 """Turns the columns of a table into a network's input: which to use, and how to encode each."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from nndsl.data.categories import UNSEEN, categories_in, in_order, numbered, unseen_among
 from nndsl.data.cells import label_key, quoted
-from nndsl.data.notes import Note, tally
-from nndsl.data.numbers import filled_cells, holds_numbers, numbers_of, plain_numbers
+from nndsl.data.notes import Ledger, Note, tally
+from nndsl.data.numbers import holds_numbers, numbers_of
 from nndsl.data.relevance import FEW
 from nndsl.data.table import Table
 from nndsl.errors import ZooError, counted
 from nndsl.memory import check_memory
 from nndsl.tensor.program import Array
+
+FILLED = "filled for"
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Column:
 
 def fitted_column(table: Table, name: str, rows: Array, note: Note) -> Column:
     """Learns from `rows` alone."""
-    if plain_numbers(table, name) is not None or holds_numbers(filled_cells(table, name)):
+    if table.cells(name).numbers is not None or holds_numbers(table.cells(name).filled()):
         values = numbers_of(table, name)[rows]
         if (known := values[~np.isnan(values)]).size:
             return Column(name, fill=float(np.median(known)))
@@ -72,7 +75,7 @@ def encoded(table: Table, columns: Sequence[Column], is_series: bool, note: Note
     """(rows, inputs)"""
     check_memory(16 * len(table) * sum(len(column.inputs) for column in columns), f"the inputs from {table.path}")
     filled: Counter[str] = Counter()
-    parts = []
+    parts, rules = [], {}
     for column in columns:
         if column.categories is None:
             part, gaps = _numbers(table, column, is_series)
@@ -84,13 +87,19 @@ def encoded(table: Table, columns: Sequence[Column], is_series: bool, note: Note
             part, gaps = _one_hot(table, column.name, column.categories, note)
             rule = "no category"
         parts.append(part)
-        filled[f"{quoted(column.name)} with {rule}"] = gaps
-    tally(note, "gaps", filled, _on_filled)
+        filled[column.name], rules[column.name] = gaps, rule
+    tally(note, f"{FILLED} {columns[0].layer}", filled, partial(_on_filled, rules))
     return np.column_stack(parts).astype(float, copy=False)
 
 
-def _on_filled(filled: Counter[str]) -> str:
-    details = "; ".join(f"{count:,} in {what}" for what, count in (+filled).most_common(8))
+def filled_counts(ledger: Ledger) -> dict[str, int]:
+    """By column, the cells that `encoded` has filled."""
+    tallies = (counts for topic, (counts, _) in ledger.tallies.items() if topic.startswith(FILLED))
+    return dict(sum(tallies, Counter[str]()))
+
+
+def _on_filled(rules: Mapping[str, str], filled: Counter[str]) -> str:
+    details = "; ".join(f"{count:,} in {quoted(name)} with {rules[name]}" for name, count in (+filled).most_common(8))
     return f"filled {counted(filled.total(), 'missing cell')}: {details}{'; ...' * (len(+filled) > 8)}"
 
 

@@ -1,7 +1,6 @@
 """Opens the files of a job, and finds in them the data for each layer. Nothing is learned or encoded yet."""
 
-import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from nndsl.data.arrays import read_arrays
 from nndsl.data.cells import label_key, quoted
+from nndsl.data.formats import read_table
 from nndsl.data.labels import label_columns, read_label_table, read_token_table, targets_in
 from nndsl.data.layout import check_channels, is_one_series, shaped, takes_tokens
 from nndsl.data.notes import Note
@@ -16,9 +16,9 @@ from nndsl.data.recipe import Recipe
 from nndsl.data.relevance import check_oldest_first
 from nndsl.data.roles import rules_of, supervised
 from nndsl.data.sharing import shared
-from nndsl.data.table import Table, read_table
+from nndsl.data.sources import kind_of, read_characters, rereadable
+from nndsl.data.table import Table
 from nndsl.errors import ZooError, counted, listing
-from nndsl.files import read_text
 from nndsl.graph.ir import Graph, Layer
 from nndsl.graph.styles.spatial import Windowed
 from nndsl.memory import check_memory
@@ -27,6 +27,7 @@ from nndsl.tensor.program import Array
 INPUT_KEYS = ("x", "inputs", "input", "data", "images", "features", "arr_0")
 TARGET_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
 LENGTHS_KEY = "lengths"
+PARTS = frozenset({"", "train", "training", "test", "testing", "val", "valid", "validation"})
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Dataset:
 
     Where the column `by` parts a table into sequences, `steps` is (sequences, time) and holds the row of each step.
     `row_shapes` are those that the inputs had in the file. A piece of a file has `start` rows before it.
+    `files` name the rows that are images, within their folder.
     """
 
     path: Path
@@ -47,6 +49,7 @@ class Dataset:
     steps: Array | None = None
     row_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     start: int = 0
+    files: Sequence[str] = ()
 
     def __len__(self) -> int:
         if self.steps is not None:
@@ -70,17 +73,19 @@ def read_dataset(graph: Graph, path: Path, note: Note, recipe: Recipe | None = N
     """A recipe's window settles an array that may be (time, values) or (sequences, time)."""
     if not graph.inputs:
         raise ZooError(f"this network has no input, so it cannot take {path}")
-    arrays, recipe = read_arrays(path), recipe or Recipe()
+    kind, recipe = kind_of(path), recipe or Recipe()
     if recipe.by and not graph.sequential:
         raise ZooError(f"`--by` parts a table into sequences, but `{graph.name}` has no time")
-    if arrays is not None:
+    if kind == "images":
+        return next(image_pieces(graph, path, note, recipe, None))
+    if (arrays := read_arrays(path)) is not None:
         return from_arrays(graph, path, arrays, recipe.window is not None, note)
     layer, *others = graph.inputs
     if others or not takes_tokens(layer):
         table = read_table(path, note)
-    elif path.suffix.lower() in (".csv", ".tsv") or recipe.columns or recipe.by or not layer.per_step:
+    elif kind != "text" or path.suffix.lower() in (".csv", ".tsv") or recipe.columns or recipe.by or not layer.per_step:
         table = read_token_table(path, recipe.states(layer.name) or (), note)
-    elif text := unicodedata.normalize("NFC", read_text(path)):
+    elif text := read_characters(path):
         return Dataset(path, text, True)
     else:
         raise ZooError(f"{path} is empty")
@@ -92,6 +97,35 @@ def read_dataset(graph: Graph, path: Path, note: Note, recipe: Recipe | None = N
     elif True in timed:
         raise ZooError(f"only some inputs have time, so {path} cannot be one series", hint="give `--by COLUMN`")
     return Dataset(path, table, layer.per_step)
+
+
+def image_pieces(graph: Graph, path: Path, note: Note, recipe: Recipe, count: int | None) -> Iterator[Dataset]:
+    """So many images at a time, or with None all of them."""
+    from nndsl.data.photos import image_files, read_images, size_for
+
+    layer = _only(graph.inputs, "input", path)
+    if layer.per_step or takes_tokens(layer):
+        raise ZooError(f"{path} is read as images, and `{layer.name}` takes {'steps' if layer.per_step else 'tokens'}")
+    names, files = zip(*image_files(path, note).items(), strict=True)
+    size, count = size_for(layer, files, recipe.images.get(layer.name)), count or len(files)
+    for start in range(0, len(files), count):
+        images = read_images(files[start : start + count], size, note)
+        yield replace(from_arrays(graph, path, images, False, note), files=names[start : start + count], start=start)
+
+
+def with_folders(dataset: Dataset, graph: Graph, classes: Mapping[str, Sequence[str]], note: Note) -> Dataset:
+    """The sub-folder of each image is its class. `classes` are those of a trained model."""
+    labels = [name.split("/")[0] if "/" in name else "" for name in dataset.files]
+    if len(outputs := supervised(graph)) != 1 or not any(labels):
+        return dataset
+    if outputs[0].name in classes:
+        if {label_key(label) for label in set(labels)}.isdisjoint(map(label_key, classes[outputs[0].name])):
+            note(f"images in {quoted(*dict.fromkeys(filter(None, labels)))} are not scored: no class has such a name")
+            return dataset
+    elif {label.casefold() for label in labels} <= PARTS and max(name.count("/") for name in dataset.files) > 1:
+        hint = f"give the folder that has a sub-folder for each class, such as {dataset.path / max(labels)}"
+        raise ZooError(f"{quoted(*dict.fromkeys(filter(None, labels)))} in {dataset.path} are no classes", hint=hint)
+    return replace(dataset, targets={outputs[0].name: np.array(labels, str)})
 
 
 def with_names(dataset: Dataset, names: Sequence[str], note: Note) -> Dataset:
@@ -126,7 +160,7 @@ def read_labels(
 ) -> dict[str, Array]:
     """For the `rows` of the file `source`. `predicted` picks the columns of a table of labels that has them."""
     _check_supervised(graph, "leave out `--labels`")
-    arrays = read_arrays(path)
+    arrays = read_arrays(path := rereadable(path))
     if isinstance(arrays, dict):
         targets = _by_layer(supervised(graph), arrays, (*TARGET_KEYS, *list(arrays)[: len(arrays) == 1]))
         _check_found(supervised(graph), targets, path, arrays)

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from nndsl.data.cells import is_number, label_key, name_key
+from nndsl.data.formats import read_table
 from nndsl.data.notes import Note, unsaid
-from nndsl.data.numbers import filled_cells, holds_numbers, numbers_of, plain_numbers
+from nndsl.data.numbers import holds_numbers, numbers_of
 from nndsl.data.relevance import LABEL_NAMES, useful_columns
 from nndsl.data.roles import chooses_class
-from nndsl.data.table import Table, read_table
+from nndsl.data.table import Table
 from nndsl.graph.ir import Layer
 from nndsl.tensor.program import Array
 
@@ -22,6 +23,8 @@ STRAY_SHARE = 0.02
 def read_label_table(path: Path, rows: int, predicted: Sequence[str], note: Note) -> Table:
     """A list of words does not show whether it has a header, so its length and its first word decide."""
     table = read_table(path, note, find_header=False)
+    if table.has_header:
+        return table
     if len(table.columns) > 1:
         return read_table(path, unsaid)
     first, *others = table.columns[0]
@@ -33,6 +36,8 @@ def read_label_table(path: Path, rows: int, predicted: Sequence[str], note: Note
 def read_token_table(path: Path, known: Sequence[str], note: Note) -> Table:
     """The first word of a lone column is its header, unless it comes again or is one of the `known` tokens."""
     table = read_table(path, note, find_header=False)
+    if table.has_header:
+        return table
     if len(table.columns) > 1:
         return read_table(path, unsaid)
     first, *others = table.columns[0]
@@ -51,10 +56,10 @@ def targets_in(table: Table, names: Sequence[str], output: Layer, classes: Seque
 
     A word that is one of a trained model's `classes` is never a slip among numbers.
     """
-    cells = filled_cells(table, names[0]) if plain_numbers(table, names[0]) is None else Counter()
+    cells = column.filled() if (column := table.cells(names[0])).numbers is None else Counter()
     words = sum(count for cell, count in cells.items() if not is_number(cell))
     if len(names) == 1 and words and (output.shape != (1,) or chooses_class(output)):
         is_stray = words <= max(1, STRAY_SHARE * cells.total()) if output.cell.final_function == "softmax" else True
         if not (is_stray and holds_numbers(cells) and all(map(is_number, classes))):
-            return np.array(table.cells(names[0]), str)
+            return np.array(list(column), str)
     return np.column_stack([numbers_of(table, name) for name in names])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nndsl.data.cells import label_key
-from nndsl.data.choices import Choices, check_choices, fitted_columns
+from nndsl.data.choices import Choices, check_choices, fitted_columns, plain_columns
 from nndsl.data.classes import classes_in, units_for
 from nndsl.data.dataset import Dataset, without_strangers
 from nndsl.data.examples import Examples, examples_of, leading_axes, within_lengths, without_padding
@@ -27,6 +27,7 @@ from nndsl.data.windows import (
     tiles,
     training_windows,
     window_for,
+    windows_ending_at,
 )
 from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Graph, Layer
@@ -82,14 +83,63 @@ def prepare(model: Model, dataset: Dataset, choices: Choices, note: Note) -> Spl
     return Split(windows, examples.take(slice(len(rows) - window, None)) if len(held) else None, len(rows), window)
 
 
-def fit(model: Model, examples: Examples, note: Note, **options: Any) -> History:
+def prepare_again(model: Model, dataset: Dataset, choices: Choices, note: Note) -> Split:
+    """For a model that has its weights. They were learned with its columns, classes and scaling, so those stay."""
+    graph, preparation, recipe = model.spec.graph, model.preparation, Recipe.of(model.preparation)
+    check_choices(graph, dataset, choices)
+    if isinstance(dataset.inputs, Table) and not recipe.columns:
+        recipe = replace(recipe, columns=plain_columns(graph, dataset, choices), predicted=dataset.predicted)
+        note(f"this network knows no column names, so it takes {counted(len(recipe.columns), 'column')} in their order")
+    elif choices.columns or choices.ignore:
+        raise ZooError("this model has its columns already, so `--columns` and `--ignore` cannot change them")
+    dataset = without_strangers(dataset, preparation.vocabulary, note)
+    rows, held = _split(graph, dataset, choices.holdout, model.seed, note)
+    window = window_for(graph, len(rows), recipe.window or SERIES_WINDOW, None) if dataset.is_series else None
+    replace(recipe, window=recipe.window or window).record(preparation)
+    examples = examples_of(dataset, graph, preparation, note)
+    _check_finite(graph, examples, dataset)
+    training = examples if len(rows) == len(examples) else examples.take(rows)
+    if window:
+        windows = (_tiles if takes_whole_series(graph) else _complete_windows)(graph, training, window, note)
+        return Split(windows, examples.take(slice(len(rows) - window, None)) if len(held) else None, len(rows), window)
+    if not _has_targets(graph, training).all():
+        raise ZooError(f"{dataset.path} has classes that this model does not", hint="train it afresh, from its spec")
+    return Split(training, examples.take(held) if len(held) else None, len(rows))
+
+
+def watched(model: Model, split: Split) -> Examples | None:
+    """The holdout as `fit` scores it after each epoch, if a rule has both epochs and targets.
+
+    A series comes in windows, as in training, with no target from the training part.
+    """
+    graph, held = model.spec.graph, split.holdout
+    if held is None or not rules_of(graph) & {"backprop", "perceptron"}:
+        return None
+    if held.is_series and all(output.per_step for output in graph.outputs):
+        held = held.take(slice(split.warm_up - steps_ahead(graph), None))
+        ends = np.union1d(np.arange(split.warm_up - 1, len(held), split.warm_up - steps_ahead(graph)), len(held) - 1)
+        held = windows_ending_at(held, graph, ends, min(split.warm_up, len(held)))
+    elif held.is_series:
+        held = windows_ending_at(held, graph, np.arange(split.warm_up, len(held)), split.warm_up)
+    complete = _has_targets(graph, held)
+    return held if complete.all() else held.take(complete) if complete.any() else None
+
+
+def fit(model: Model, examples: Examples, note: Note, held: Examples | None = None, **options: Any) -> History:
     graph, preparation, scaling = model.spec.graph, model.preparation, model.preparation.scaling
-    y = {name: _numbered(graph.layers[name], y) if name in preparation.classes else y for name, y in examples.y.items()}
+
+    def targets(part: Examples) -> dict[str, Array] | None:
+        return {
+            name: _numbered(graph.layers[name], y) if name in preparation.classes or _are_numbered(graph, name, y) else y
+            for name, y in part.y.items()
+        } or None
+
+    holdout = None if held is None else (held.x, targets(held), held.lengths)
     patterns = _patterns(model, examples.x, note) if "hebb" in rules_of(graph) else {}
     # Patterns must meet their two levels exactly, which a way through the scaling and back would not.
     preparation.scaling = {name: found for name, found in scaling.items() if name not in patterns}
     try:
-        return model.fit({**examples.x, **patterns}, y or None, examples.lengths, **options)
+        return model.fit({**examples.x, **patterns}, targets(examples), examples.lengths, holdout=holdout, **options)
     finally:
         preparation.scaling = scaling
 
@@ -98,6 +148,11 @@ def shape_given_by(layer: Layer, array: Array, examples: Examples) -> tuple[int,
     if takes_tokens(layer):
         return (max(2, int(without_padding(layer, array, examples.lengths).max(initial=0)) + 1),)
     return array.shape[leading_axes(layer, examples.is_series) :]
+
+
+def _are_numbered(graph: Graph, output: str, targets: Array) -> bool:
+    """Classes, for a model that has no names for them."""
+    return targets.ndim < 1 + graph.layers[output].per_step + len(graph.layers[output].shape or ())
 
 
 def _numbered(output: Layer, classes: Array) -> Array:

@@ -27,7 +27,7 @@ class Ledger:
 
 
 @contextmanager
-def gathered(note: Note) -> Iterator[Note]:
+def gathered(note: Note) -> Iterator[Ledger]:
     """What was counted is said at the end."""
     yield (ledger := Ledger(note))
     for topic, (counts, words) in ledger.tallies.items():

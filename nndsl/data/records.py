@@ -1,128 +1,99 @@
-"""Parts the text of a CSV file into rows of cells, a stretch of lines at a time."""
+"""Tables whose columns have names already: JSON Lines and Parquet."""
 
-import csv
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from itertools import chain, islice
+import json
+from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
+from nndsl.data.cells import Cells, quoted, text_of
+from nndsl.data.delimited import lines_of, open_text
+from nndsl.data.sources import undamaged
+from nndsl.data.table import Table, rows_in_stretch
 from nndsl.errors import ZooError
-from nndsl.files import not_utf8
+from nndsl.files import explained
 
-SEPARATORS = "\t;|,"
-ROWS_SAMPLED = 100
-FIRST_STRETCH, STRETCH = 2**20, 2**22
-"""In characters. A file that ends within its first stretch is a small one."""
-ROWS_HELD_BACK = 50
-"""The end of a file is read by itself, as it may hold totals and footnotes."""
+Records = Iterator[tuple[int, dict[str, Any]]]
+"""Each with the number of its row."""
 
-Rows = dict[int, list[str]]
-"""By their numbers, as a spreadsheet shows them."""
+BYTES_AT_A_TIME = 2**16
 
 
-class Records:
-    """`count` is the number of the last row that was taken, and `bare` counts the skipped rows of empty cells."""
+def json_tables(path: Path) -> Iterator[Table]:
+    return _tables(path, lambda: _objects(path))
 
-    def __init__(self, path: Path, file: TextIO) -> None:
-        self.path, self.count, self.bare, self.ended = path, 0, 0, False
-        self._file, self._lines_read = file, 0
-        self._waiting: list[str] = []
-        self._read(FIRST_STRETCH)
-        while not self.ended and self._unheld() < 2 * ROWS_SAMPLED:
-            self._read(FIRST_STRETCH)
-        self.separator = _separator(self._waiting)
 
-    @property
-    def is_done(self) -> bool:
-        return self.ended and not self._waiting
+def parquet_tables(path: Path) -> Iterator[Table]:
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetFile
 
-    def first_stretch(self) -> Rows:
-        return self.rows(len(self._waiting) if self.ended else self._unheld())
+    def texts(column: Any) -> Cells:
+        column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+        if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type) or column.type.id in odd:
+            return Cells([text_of(value).strip() for value in column.to_pylist()])
+        return Cells([(text or "").strip() for text in column.cast(pa.large_string()).to_pylist()])
 
-    def next_stretch(self) -> list[str]:
-        """The lines to take next, by `rows` or by `skip`. None are left once only the end of the file waits."""
-        while not self.ended:
-            self._read(STRETCH)
-            if count := self._unheld():
-                return self._waiting[:count]
-        return []
+    odd = (pa.binary(1).id, pa.duration("s").id, pa.uuid().id)
+    with undamaged(path, "a Parquet file"), path.open("rb") as file:
+        parquet = ParquetFile(file, buffer_size=BYTES_AT_A_TIME, pre_buffer=False, page_checksum_verification=True)
+        schema, start = parquet.schema_arrow, 1
 
-    def last_stretch(self) -> Rows:
-        return self.rows(len(self._waiting))
+        def batches() -> Iterator[Any]:
+            for group in range(parquet.num_row_groups):  # asked for all at once, it keeps what it has read
+                yield from parquet.iter_batches(rows_in_stretch(len(schema)), [group], use_threads=False)
 
-    def skip(self, lines: int) -> None:
-        """For lines that were read another way, and were a row each."""
-        self.count += lines
-        del self._waiting[:lines]
+        if any(map(pa.types.is_nested, schema.types)):
+            yield from _tables(path, lambda: enumerate((row for rows in batches() for row in rows.to_pylist()), 1))
+            return
+        for batch in batches() if schema.names else ():
+            columns = list(map(texts, batch.columns))
+            yield Table(path, [name.strip() for name in schema.names], columns, range(start, start + len(batch)), True)
+            start += len(batch)
 
-    def rows(self, lines: int) -> Rows:
-        """Those that begin in so many lines, and hold anything."""
-        rows, reader = {}, _reader(chain(self._waiting, self._further()), self.separator)
-        try:
-            while reader.line_num < lines and (record := next(reader, None)) is not None:
-                self.count += 1
-                row = [cell.strip() for cell in record]
-                if any(row) or record == [""]:  # `""` is how a table of one column writes a missing cell
-                    rows[self.count] = row
-                else:
-                    self.bare += len(row) > 1
-        except csv.Error as error:
-            message = f"{self.path}, row {self.count + 1}: {error}"
-            raise ZooError(message, hint="look for a stray or unclosed quote") from None
-        del self._waiting[: reader.line_num]
-        return rows
 
-    def _unheld(self) -> int:
-        """How many of the waiting lines lie before the last few that hold anything. The last of them does too."""
-        places = (
-            place for place in reversed(range(len(self._waiting))) if self._waiting[place].strip(SEPARATORS + " \n")
-        )
-        return next(islice(places, ROWS_HELD_BACK, None), -1) + 1
+def _objects(path: Path) -> Records:
+    def unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            keys = [key for key, _ in pairs]
+            raise ZooError(f"{path}, row {number}: the key {quoted(max(found, key=keys.count))} is repeated")
+        return found
 
-    def _read(self, size: int) -> None:
-        lines = self._checked(self._file.readlines(size))
-        self._waiting += lines
-        self.ended = sum(map(len, lines)) < size
-
-    def _further(self) -> Iterator[str]:
-        """For a quoted cell that runs on past all the lines that wait."""
-        while lines := self._checked(self._file.readlines(1)):
-            yield from lines
-
-    def _checked(self, lines: list[str]) -> list[str]:
-        if not all(map(str.isascii, lines)):
+    decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, object_pairs_hook=unrepeated)
+    hint = 'write one whole object on each line, such as {"mass": 3750, "kind": "bee"}'
+    with explained("read", path), open_text(path) as file:
+        for number, line in enumerate(lines_of(path, file), 1):
+            if line.isspace():
+                continue
             try:
-                "".join(lines).encode()
-            except UnicodeEncodeError as error:
-                raise not_utf8(self.path, self._lines_read + error.object.count("\n", 0, error.start) + 1) from None
-        self._lines_read += len(lines)
-        return lines
+                record = decoder.decode(line)
+            except json.JSONDecodeError as error:
+                raise ZooError(f"{path}, row {number}, character {error.pos + 1}: {error.msg}", hint=hint) from None
+            if not isinstance(record, dict):
+                raise ZooError(f"{path}, row {number}: {quoted(line)} is not an object", hint=hint)
+            yield number, record
 
 
-def open_text(path: Path) -> TextIO:
-    """Bytes that are no UTF-8 are let through, for `Records` to name their line."""
-    return path.open(encoding="utf-8-sig", errors="surrogateescape")
+def _tables(path: Path, read: Callable[[], Records]) -> Iterator[Table]:
+    """Reads twice, as any record may bring a new key. A key that a record lacks is a missing cell."""
+    with undamaged(path, "a table"):
+        names = list({name: None for _, record in read() for name, _ in _flat("", record)})
+        wholes = {name[:place] for name in names for place, letter in enumerate(name) if letter in ".["}
+        if both := wholes.intersection(names):  # an object or a list that is null in some rows
+            filled = {name for _, record in read() for name, cell in _flat("", record) if cell and name in both}
+            names = [name for name in names if name not in both or name in filled]
+        rows = ((number, dict(_flat("", record))) for number, record in read())
+        while names and (stretch := dict(islice(rows, rows_in_stretch(len(names))))):
+            columns = [Cells([row.get(name, "") for row in stretch.values()]) for name in names]
+            yield Table(path, [name.strip() for name in names], columns, list(stretch), True)
 
 
-def usual_width(rows: Iterable[Sequence[str]]) -> tuple[int, int]:
-    """How many rows have the commonest number of cells, and that number."""
-    return max(((count, width) for width, count in Counter(map(len, rows)).items()), default=(0, 0))
-
-
-def _reader(lines: Iterable[str], separator: str) -> Any:
-    emptied = (line if line.strip(" \n") else "\n" for line in lines)
-    return csv.reader(emptied, delimiter=separator, skipinitialspace=True, strict=True)
-
-
-def _separator(lines: Sequence[str]) -> str:
-    def agreement(separator: str) -> int:
-        rows: list[list[str]] = []
-        with suppress(csv.Error):
-            rows.extend(islice(filter(None, _reader(lines, separator)), ROWS_SAMPLED))
-        count, width = usual_width(rows)
-        return count if width > 1 else 0
-
-    best = max(SEPARATORS, key=agreement)
-    return best if agreement(best) else ","
+def _flat(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    """The parts of objects and lists become columns such as `bill.depth` and `pixels[0]`."""
+    if isinstance(value, dict):
+        for key, part in value.items():
+            yield from _flat(f"{name}.{key}" if name else key, part)
+    elif isinstance(value, list | tuple):
+        for place, part in enumerate(value):
+            yield from _flat(f"{name}[{place}]", part)
+    else:
+        yield name, text_of(value).strip()

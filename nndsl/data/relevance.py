@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nndsl.data.cells import DATE, WITH_UNIT, is_number, name_key, number_in, quoted
+from nndsl.data.cells import DATE, WITH_UNIT, name_key, quoted
 from nndsl.data.notes import Note
-from nndsl.data.numbers import filled_cells, holds_numbers, plain_numbers
+from nndsl.data.numbers import holds_numbers
 from nndsl.data.table import Table
 from nndsl.errors import ZooError
 from nndsl.tensor.program import Array
 
 FEW = 20
 """Up to so many different texts are categories, even if none comes twice."""
-SURELY_IDENTIFIER = re.compile(r"(.* )?id|idx|index|row(names?)?|#|unnamed:? \d+")
+SURELY_IDENTIFIER = re.compile(r"(.* )?id|idx|index|row(names?)?|#|(unnamed:?|index level) \d+")
 PERHAPS_IDENTIFIER = re.compile(r".*id|(.* )?(index|no\.?|nr\.?|number)")
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 DATE_PART = re.compile("|".join([r"\d+", *MONTHS]))
@@ -74,10 +74,10 @@ def _readings(cells: Sequence[str]) -> list[list[list[int]]]:
 
 
 def _reason_to_leave(table: Table, name: str, is_series: bool) -> str | None:
-    plain = plain_numbers(table, name)
+    plain = table.cells(name).numbers
     if plain is not None and 2 * (plain > np.floor(plain)).sum() > np.isfinite(plain).sum():
         return COUNTS if is_series and _is_clock(np.diff(plain)) else None  # no dates, and no identifiers
-    cells = filled_cells(table, name)
+    cells = table.cells(name).filled()
     if not cells:
         return "is empty"
     if 2 * sum(cells[cell] for cell in filter(DATE.fullmatch, cells)) > cells.total():
@@ -86,16 +86,15 @@ def _reason_to_leave(table: Table, name: str, is_series: bool) -> str | None:
         if len(cells) > FEW and all(map(WITH_UNIT.fullmatch, cells)) and len({cell[-1] for cell in cells}) == 1:
             raise table.fault(name, next(iter(cells)), "has a unit", "move the unit to the header, or use `--ignore`")
         return "holds identifiers or free text" if len(cells) > max(FEW, cells.total() / 2) else None
-    if len(cells) < 2 or cells.total() < len(table) or not all(map(is_number, cells)):
+    if plain is None or len(cells) < 2 or cells.total() < len(table):
         return None
-    values = np.array([number_in(cell) for cell in table.cells(name)]) if plain is None else plain
-    key, steps, is_distinct = name_key(name), np.diff(values), len(cells) == len(table)
+    key, steps, is_distinct = name_key(name), np.diff(plain), len(cells) == len(table)
     if all(map(str.isdecimal, cells)):
         if SURELY_IDENTIFIER.fullmatch(key) and (is_distinct or len(cells) > FEW):
             return "holds identifiers"
         if PERHAPS_IDENTIFIER.fullmatch(key) and len(cells) > FEW and (is_distinct or (steps == 1).mean() > 0.5):
             return "holds identifiers"
-    counts = (is_series and _is_clock(steps)) or (values[0] in (0, 1) and (steps == 1).all())
+    counts = (is_series and _is_clock(steps)) or (plain[0] in (0, 1) and (steps == 1).all())
     return COUNTS if len(cells) > FEW and counts else None
 
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from nndsl.data.choices import Choices
 from nndsl.data.dataset import Dataset
 from nndsl.data.inputs import Targets, column_names, with_targets
-from nndsl.data.learning import Split, fit, prepare
+from nndsl.data.learning import Split, fit, prepare, prepare_again, watched
 from nndsl.data.notes import Note
 from nndsl.data.pieces import whole
 from nndsl.data.prediction import predict
@@ -17,6 +17,7 @@ from nndsl.data.scores import Score, scores
 from nndsl.graph.ir import Graph
 from nndsl.runtime.history import History
 from nndsl.runtime.model import Model
+from nndsl.runtime.preparation import Preparation
 
 
 class DataOptions(Targets, Protocol):
@@ -34,10 +35,14 @@ class DataOptions(Targets, Protocol):
 
 @dataclass(frozen=True)
 class Material:
-    """A file's content, and how it is to be used. It pickles, and training does not change it."""
+    """A file's content, and how it is to be used. It pickles, and training does not change it.
+
+    If it `is_further`, it is for a model that has been trained, and is read as that model's first data was.
+    """
 
     dataset: Dataset
     choices: Choices
+    is_further: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,17 +55,18 @@ class Trial:
     scores: Mapping[str, Score]
 
 
-def read_material(graph: Graph, options: DataOptions, note: Note) -> Material:
-    recipe = Recipe(window=options.window, by=options.by)
-    (dataset,) = with_targets(whole(graph, options.data, note, recipe), graph, options, recipe, {}, note)
+def read_material(graph: Graph, options: DataOptions, note: Note, trained: Preparation | None = None) -> Material:
+    recipe = Recipe.of(trained) if trained else Recipe(window=options.window, by=options.by)
+    pieces = whole(graph, options.data, note, recipe)
+    (dataset,) = with_targets(pieces, graph, options, recipe, trained.classes if trained else {}, note)
     columns, ignore = column_names(dataset, options.columns), column_names(dataset, options.ignore)
     choices = Choices(columns, ignore, options.holdout, options.window, options.classes, options.trend, options.by)
-    return Material(dataset, choices)
+    return Material(dataset, choices, trained is not None)
 
 
 def run_trial(model: Model, material: Material, note: Note, **options: Any) -> Trial:
     """Trains the model, with these keywords of `Model.fit`."""
-    split = prepare(model, material.dataset, material.choices, note)
-    history = fit(model, split.training, note, **options)
+    split = (prepare_again if material.is_further else prepare)(model, material.dataset, material.choices, note)
+    history = fit(model, split.training, note, watched(model, split), **options)
     found = scores(model, split.holdout, predict(model, split.holdout), split.warm_up) if split.holdout else {}
     return Trial(model, split, history, found)

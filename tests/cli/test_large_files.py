@@ -12,7 +12,7 @@ import pytest
 from cli.printed import TO_MODEL
 
 import nndsl
-from nndsl.data import arrays, prediction, records
+from nndsl.data import arrays, grid, prediction, table
 
 ROWS = 400
 RANDOM = np.random.default_rng(0)
@@ -36,8 +36,9 @@ def both_ways(nndsl_says, monkeypatch):
         for in_pieces in (False, True):
             with monkeypatch.context() as patch:
                 if in_pieces:
-                    for name, size in {"FIRST_STRETCH": 500, "STRETCH": 500, "ROWS_SAMPLED": 10}.items():
-                        patch.setattr(records, name, size)
+                    patch.setattr(table, "CELLS_IN_STRETCH", 1)
+                    for module in (table, grid):
+                        patch.setattr(module, "FEWEST_ROWS_IN_STRETCH", 30)
                     patch.setattr(arrays, "SMALL", 0)
                 said = nndsl_says(line, status)
             written = {path.name: path.read_bytes() for path in Path().glob("out.*")}
@@ -106,7 +107,7 @@ def test_labels_keep_step_with_the_pieces(trained, both_ways):
     labels = [line.rpartition(",")[2] for line in LINES]
     Path("labels.txt").write_text("\n".join(labels))
     scored = both_ways("run m.safetensors --input t.csv --labels labels.txt").out
-    assert scored == both_ways("run m.safetensors --input t.csv").err
+    assert scored.splitlines()[0] == both_ways("run m.safetensors --input t.csv").err.strip()
     Path("labels.txt").write_text("\n".join(labels[:-5]))
     assert "has 400 rows" in both_ways("run m.safetensors --input t.csv --labels labels.txt", 1).err
 
@@ -145,8 +146,7 @@ def test_ten_times_the_rows_take_no_more_memory(trained, nndsl_says, monkeypatch
     import pyarrow
 
     monkeypatch.setattr(prediction, "ROWS_PER_SLICE", 1000)
-    monkeypatch.setattr(records, "FIRST_STRETCH", 2**14)
-    monkeypatch.setattr(records, "STRETCH", 2**16)
+    monkeypatch.setattr(table, "CELLS_IN_STRETCH", 2**12)
     held, peaks, run = [], [], prediction._located
     monkeypatch.setattr(prediction, "_located", lambda *a: held.append(pyarrow.total_allocated_bytes()) or run(*a))
     for copies in (10, 30, 300):  # the first only imports

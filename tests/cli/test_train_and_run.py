@@ -151,7 +151,7 @@ def test_images_are_scaled_by_a_model_and_not_by_a_spec(nndsl_says):
     write_spec("x: input[1, 6, 6] -[conv(3)]-> c: kernel[2](tanh) -> y: output[2](softmax)")
     nndsl_says(f"train a.zoo --data images.gz --labels labels.gz {TO_MODEL}")
     ran = nndsl_says("run m.safetensors --input images.gz --labels labels.gz")
-    assert ran.out == "40 of 40 right (100.00%, error 0.00%)\n"
+    assert ran.out.startswith("40 of 40 right (100.00%, error 0.00%)\n")
 
     safetensors.numpy.save_file(dict(nndsl.load_model("m.safetensors", "reference").weights), "w.safetensors")
     np.save("flat.npy", images.reshape(40, 36) / 255)
@@ -266,7 +266,7 @@ def test_a_mistake_is_found_before_training(nndsl_says, monkeypatch, options, me
     ("options", "message"),
     [
         ("--input penguins.csv -o penguins.csv", "it is one of the inputs"),
-        ("--input penguins.csv -o out.xlsx", "end its name with `.csv`"),
+        ("--input penguins.csv -o out.doc", "end its name with one of `.csv`"),
         ("--input penguins.csv -D width=3", "is a trained model"),
         ("--input penguins.csv --read hh", "did you mean `h`?"),
         ("--input absent.csv", "cannot read absent.csv"),

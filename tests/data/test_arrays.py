@@ -1,7 +1,10 @@
 """Array files are read exactly or refused, and their rows are reshaped only where the order is plain."""
 
 import gzip
+import io
 import struct
+import tracemalloc
+import zipfile
 
 import numpy as np
 import pytest
@@ -13,6 +16,17 @@ from nndsl.data.layout import shaped
 
 IMAGES = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)
 IDX = struct.pack(">HBB3I", 0, 8, 3, 2, 3, 4) + IMAGES.tobytes()
+
+
+def npy(descr="'<f4'", shape="(1,)", content=bytes(4), version=b"\1\0"):
+    header = f"{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}}}".encode()
+    return b"\x93NUMPY" + version + struct.pack("<H", len(header)) + header + content
+
+
+def packed_with_lzma():
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo("x.npy"), npy(), zipfile.ZIP_LZMA)
+    return file.getvalue()
 
 
 @pytest.mark.parametrize(("name", "content"), [("images-idx3-ubyte", IDX), ("images.gz", gzip.compress(IDX, mtime=0))])
@@ -38,13 +52,34 @@ def test_idx_numbers_are_big_endian(tmp_path):
         (struct.pack(">HBB2I", 0, 8, 2, 0, 5), "no rows"),
         (b"\x93NUMPY\x01\x00\x04\x00{'a'", "damaged"),
         (b"PK\3\4 and no more", "damaged"),
+        (struct.pack(">HBB", 0, 8, 200) + b"\xff" * 800, "no array has the shape"),
+        (npy(shape="(-1, -1)"), "no array has the shape"),
+        (npy(version=b"\4\0"), "newer version"),
+        (npy(descr="()"), "damaged"),
+        (npy(descr="'<f4,,'"), "damaged"),
+        (npy(shape="(True,)"), "damaged"),
+        (npy(descr="'<U1'", content=b"\xff" * 4), "damaged"),
+        (b"\x93NUMPY\2\0\xff\xff\xff\xff{", "damaged"),
+        (packed_with_lzma(), "not packed as NumPy"),
     ],
-    ids=range(9),
+    ids=range(18),
 )
 def test_a_damaged_file_is_refused(tmp_path, content, message):
     (tmp_path / "a").write_bytes(content)
+    tracemalloc.start()
     with pytest.raises(ZooError, match=message):
         read_arrays(tmp_path / "a")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**25
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_large_npy_is_mapped(tmp_path, order):
+    np.save(tmp_path / "a.npy", array := np.arange(10.0**5).reshape(-1, 4).copy(order))
+    found = read_arrays(tmp_path / "a.npy")
+    assert isinstance(found, np.memmap)
+    np.testing.assert_array_equal(found, array)
 
 
 @pytest.mark.parametrize("array", [IMAGES, np.asfortranarray(IMAGES), IMAGES.astype(">f8"), np.array(["cat", "dog"])])

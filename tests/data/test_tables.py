@@ -8,10 +8,10 @@ import pytest
 from nndsl import ZooError
 from nndsl.data.categories import categories_in
 from nndsl.data.columns import Column, encoded, fitted_column
+from nndsl.data.formats import read_table
 from nndsl.data.labels import read_label_table
 from nndsl.data.numbers import numbers_of
 from nndsl.data.relevance import check_oldest_first, useful_columns
-from nndsl.data.table import read_table
 
 CLEAN = "body_mass,depth,kind\n3750,18.5,ant\n3800,-1.25,bee\n3250,NA,ant\n"
 COLUMNS = [Column("body_mass", 0), Column("depth", 7), Column("kind", categories=["ant", "bee"])]
@@ -122,7 +122,8 @@ def test_the_header_is_told_from_the_data(table_of, notes, text, names, rows):
 
 @pytest.mark.parametrize("text", ["cat\ndog\ndog\n", "animal\ncat\ndog\ndog\n", "Label\r\ncat\r\ndog\r\ndog"])
 def test_labels_may_have_a_header_or_none(file_of, notes, text):
-    assert read_label_table(file_of(text), 3, [], notes.append).columns == [("cat", "dog", "dog")]
+    (column,) = read_label_table(file_of(text), 3, [], notes.append).columns
+    assert list(column) == ["cat", "dog", "dog"]
 
 
 def test_an_encoding_is_fitted_on_the_given_rows(table_of, notes):

@@ -1,0 +1,161 @@
+"""Finds the table among the rows of a CSV file or a sheet: below its title, and above its totals."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from nndsl.data.cells import MISSING, Cells, folded, is_number, number_in, quoted
+from nndsl.data.delimited import usual_width
+from nndsl.data.notes import Note
+from nndsl.data.table import FEWEST_ROWS_IN_STRETCH, Table, rows_in_stretch
+from nndsl.errors import ZooError, counted
+
+TOTALS = frozenset({"total", "totals", "grand total", "sum", "average", "mean"})
+ROWS_HELD_BACK = 50
+"""So many stay for the next stretch, as they may prove to be the totals and footnotes at the end."""
+
+Rows = dict[int, list[str]]
+"""By their numbers, as a spreadsheet shows them."""
+
+
+def tables_in(path: Path, grid: Iterator[list[str]], note: Note, find_header: bool) -> Iterator[Table]:
+    """One for each stretch of rows. The first decides the layout."""
+    stretches = _stretches(path, grid, note)
+    rows, is_last = next(stretches)
+    if not any(map(any, rows.values())):
+        return
+    margins = _Margins(path, rows, note)
+    title = margins.drop_title(rows)
+    if is_last:
+        margins.drop_footer(rows)
+    if margins.width == 1:
+        _check_lone_column(path, rows)
+    # In a lone column an empty line is a missing cell, unless one follows every row.
+    has_gaps = margins.width == 1 and any(number + 1 in rows for number in rows)
+    rows = _with_gaps(rows, min(rows)) if has_gaps else rows
+    is_used = (any(place < len(row) and row[place] for row in rows.values()) for place in range(margins.width))
+    used = max((place for place, has_cells in enumerate(is_used, 1) if has_cells), default=1)
+    columns = _columns(path, rows, margins.width, used)
+    table = Table(path, [str(place + 1) for place in range(used)], columns, list(rows), False)
+    table = _with_header(table, rows, title, note) if find_header else table
+    header, end, has_more = rows[min(rows)] if table.has_header and used > 1 else None, max(rows), False
+    yield table
+    for rows, is_last in stretches:
+        if is_last:
+            margins.firsts.update(row[0] for row in rows.values())
+            margins.drop_footer(rows)
+        rows, end = _with_gaps(rows, end + 1) if has_gaps else rows, max(rows)
+        has_more = has_more or (used < margins.width and any(any(row[used:]) for row in rows.values()))
+        _check_unrepeated(path, rows, header)
+        yield replace(table, columns=_columns(path, rows, margins.width, used), numbers=list(rows))
+    if has_more:
+        note(f"{path}: left out the cells after column {used}, as they have no header and the first rows none")
+
+
+def _stretches(path: Path, grid: Iterator[list[str]], note: Note) -> Iterator[tuple[Rows, bool]]:
+    """The rows that hold anything, and whether they are the last."""
+    rows: Rows = {}
+    bare, most = 0, FEWEST_ROWS_IN_STRETCH
+    for number, cells in enumerate(grid, 1):
+        row = list(map(str.strip, cells))
+        if not (any(row) or cells == [""]):  # `""` is how a table of one column writes a missing cell
+            bare += len(row) > 1
+            continue
+        rows[number] = row
+        if len(rows) > most + ROWS_HELD_BACK and len(rows) > (most := rows_in_stretch(len(row))) + ROWS_HELD_BACK:
+            held = [rows.popitem() for _ in range(ROWS_HELD_BACK)]
+            yield rows, False
+            rows = dict(reversed(held))
+    if bare and rows:
+        note(f"{path}: skipped {counted(bare, 'row')} of empty cells")
+    yield rows, True
+
+
+def _with_header(table: Table, rows: Rows, title: int | None, note: Note) -> Table:
+    path, width = table.path, len(table.columns)
+    if not _is_header([list(column) for column in table.columns]):
+        if title:
+            message = f"{path}: row {title} has too few cells to name the {width} columns below it"
+            raise ZooError(message, hint="give each column a name; with decimal commas, put the numbers in quotes")
+        note(f"{path} has no header, so its columns are called 1 to {width}")
+        return table
+    if len(table) == 1:
+        raise ZooError(f"{path} has a header, but no rows")
+    header, table = next(iter(rows.values())), table.without_first_row()
+    if any(map(is_number, header)):
+        note(f"{path}: row {min(rows)}, {quoted(', '.join(header))}, is taken as the header")
+    _check_unrepeated(path, dict(islice(rows.items(), 1, None)), header if width > 1 else None)
+    return replace(table, names=[name or f"unnamed {place + 1}" for place, name in enumerate(table.names)])
+
+
+def _check_unrepeated(path: Path, rows: Rows, header: Sequence[str] | None) -> None:
+    if repeats := [number for number, row in rows.items() if row == header]:
+        raise ZooError(f"{path}, row {repeats[0]}: the header is repeated", hint="delete that row")
+
+
+class _Margins:
+    """Takes away titles, totals and footnotes, by how they differ from the usual row."""
+
+    def __init__(self, path: Path, rows: Rows, note: Note) -> None:
+        self.path, self.note, self.width = path, note, usual_width(rows.values())[1]
+        self.fullest = max(sum(map(bool, row[: self.width])) for row in rows.values())
+        self.firsts = Counter(row[0] for row in rows.values())
+
+    def drop_title(self, rows: Rows) -> int | None:
+        """Gives the number of its last row, if there is one."""
+        title = None
+        for number, row in list(islice(rows.items(), len(rows) - 1)):
+            filled = [cell for cell in row if cell]
+            is_sparse = 0 < 2 * len(filled) <= self.fullest and bool(row[0] or self.fullest > 2)
+            is_comment = len(row) != self.width and row[0].startswith(("#", "sep="))
+            if not ((is_sparse and not is_number(filled[0])) or is_comment):
+                break
+            self.note(f"{self.path}: skipped row {number}, {quoted(' '.join(filled))}, as a title")
+            title = number
+            del rows[number]
+        return title
+
+    def drop_footer(self, rows: Rows) -> None:
+        for number, row in list(islice(reversed(rows.items()), len(rows) - 1)):
+            is_remark = self.firsts[row[0]] == 1 and not is_number(row[0]) and folded(row[0]) not in MISSING
+            is_total = self.width > 1 and folded(row[0]).rstrip(":") in TOTALS
+            if not (is_remark and (is_total or (self.fullest > 2 and " " in row[0] and not any(row[1:])))):
+                break
+            self.note(f"{self.path}: skipped row {number}, {quoted(row[0])}, as a total or a footnote")
+            del rows[number]
+
+
+def _check_lone_column(path: Path, rows: Rows) -> None:
+    if all(len(row[0].split()) > 1 and all(map(is_number, row[0].split())) for row in list(rows.values())[-2:]):
+        cause = f"{quoted(rows[max(rows)][0])} has spaces between its numbers"
+        raise ZooError(f"{path}, row {max(rows)}: {cause}", hint="put commas between cells, and no space in a number")
+
+
+def _with_gaps(rows: Rows, start: int) -> Rows:
+    return {number: rows.get(number, [""]) for number in range(start, max(rows) + 1)}
+
+
+def _columns(path: Path, rows: Rows, width: int, used: int) -> list[Cells]:
+    """The first `used`, after which no column holds anything."""
+    for number, row in rows.items():
+        if len(row) != width and (len(row) < used or any(row[width:])):
+            cause = f"{quoted(', '.join(row))} has {counted(len(row), 'cell')}, and most rows have {width}"
+            hint = "put quotes around a cell that holds the separator, and keep the empty cells"
+            raise ZooError(f"{path}, row {number}: {cause}", hint=hint)
+    return [Cells(column) for column in islice(zip(*rows.values(), strict=False), used)]
+
+
+def _is_header(columns: Sequence[Sequence[str]]) -> bool:
+    """A first row is data if it has fractions in no order; or numbers, and only words that come again further down."""
+    first = [column[0] for column in columns]
+    if len(first) > 2 and first == [str(place) for place in range(len(first))]:  # as pandas names unnamed columns
+        return True
+    if first[0] == "" and first[1:] == [str(place) for place in range(len(first) - 1)]:
+        return True
+    numbers = [number_in(cell) for cell in first if is_number(cell)]
+    if any(number % 1 for number in numbers) and sorted(numbers) not in (numbers, numbers[::-1]):
+        return False
+    is_data = (is_number(c[0]) or folded(c[0]) in MISSING or c[0] in c[1:] for c in columns)
+    return not (numbers and all(is_data))

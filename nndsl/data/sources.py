@@ -1,0 +1,98 @@
+"""Where data comes from, and of what kind it is. A kind shows in the first bytes, so a pipe needs no name."""
+
+import os
+import shutil
+import sys
+import tempfile
+import unicodedata
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import IO, Any, Literal
+
+from nndsl.errors import ZooError
+from nndsl.files import explained
+
+Kind = Literal["arrays", "images", "parquet", "xlsx", "jsonl", "text"]
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".pbm", ".pgm", ".ppm")
+BY_SUFFIX: dict[str, Kind] = {
+    **dict.fromkeys(IMAGE_SUFFIXES, "images"),
+    **dict.fromkeys((".npy", ".npz"), "arrays"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    ".parquet": "parquet",
+    ".xlsx": "xlsx",
+}
+
+
+class _Copy(type(Path())):  # type: ignore[misc]
+    """Has the name of a pipe, and opens a copy of all that came through it."""
+
+    file: IO[bytes]
+
+    def __fspath__(self) -> str:
+        return self.file.name
+
+    def __reduce__(self) -> Any:
+        return Path, (str(self),)
+
+
+def rereadable(path: Path) -> Path:
+    """`-` is standard input. A pipe is copied to a temporary file, which lasts as long as the path that is returned."""
+    is_input = str(path) in ("-", "/dev/stdin")
+    with explained("read", path):
+        if not (is_input or path.is_fifo()):
+            return path
+        if is_input and sys.stdin is None:
+            raise ZooError("cannot read standard input: it is closed")
+        copy = _Copy("standard input" if is_input else path)
+        copy.file = tempfile.NamedTemporaryFile(prefix="nndsl-")  # noqa: SIM115
+        with nullcontext(sys.stdin.buffer) if is_input else path.open("rb") as pipe:
+            shutil.copyfileobj(pipe, copy.file)
+        copy.file.flush()
+        return copy
+
+
+def read_characters(path: Path) -> str:
+    with explained("read", path):
+        return unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
+
+
+def kind_of(path: Path) -> Kind:
+    with explained("read", path):
+        if path.is_dir():
+            return "images"
+        with path.open("rb") as file:
+            start = file.read(64)
+    if start.startswith(b"PK\3\4") and _is_workbook(path):
+        return "xlsx"
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        raise ZooError(f"{path} is an old .xls workbook, or has a password", hint="save it as .xlsx, with no password")
+    if start.startswith((b"\x1f\x8b", b"\0\0", b"\x93NUM", b"PK\3\4")):
+        return "arrays"
+    if start.startswith((b"\x89PNG", b"\xff\xd8\xff")):
+        return "images"
+    if start.startswith(b"PAR1\x15"):
+        return "parquet"
+    is_object = start.removeprefix(b"\xef\xbb\xbf").translate(None, b" \t\r\n").startswith(b'{"')
+    return BY_SUFFIX.get(path.suffix.lower(), "jsonl" if is_object else "text")
+
+
+@contextmanager
+def undamaged(path: Path, kind: str) -> Iterator[None]:
+    """Goes around a library's reader, which may meet a damaged file with any error at all."""
+    try:
+        yield
+    except (ZooError, MemoryError, ImportError):
+        raise
+    except Exception as error:
+        raise ZooError(f"{path} is damaged or cut short, or is not {kind}: {error}") from None
+
+
+def _is_workbook(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(os.fspath(path)) as archive:
+            return "xl/workbook.xml" in archive.namelist()
+    except (OSError, ValueError, RuntimeError, zipfile.BadZipFile):  # the reader will say what is wrong with it
+        return path.suffix.lower() == ".xlsx"

@@ -1,0 +1,209 @@
+"""A table gives the same model and the same answers in every kind of file, and through a pipe."""
+
+import csv
+import io
+import json
+import os
+import sys
+import threading
+import tracemalloc
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from cli.printed import TO_MODEL
+
+from nndsl.data import prediction, table
+
+CLASSIFIER = "network A { x: input -> h: hidden[3] -> y: output(softmax); train backprop(epochs=2) }"
+NAMES = ["=1+1", "+x", "-x", "@x", "-1.5"]
+ROWS = [
+    {
+        "day": datetime(2024, 1, 1) + timedelta(n),
+        "mass": None if n == 3 else round(np.sin(n) * 9, 2),
+        "legs": n % 4,
+        "flies": n % 3 == 0,
+        "home": None if n == 5 else ["wood", "pond"][n % 2],
+        "kind": None if n == 7 else ["ant", "bee", "cow"][n % 3],
+    }
+    for n in range(30)
+]
+
+
+def write_csv(path, rows):
+    with Path(path).open("w", newline="") as file:
+        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+
+
+def write_parquet(path, rows):
+    columns = pa.Table.from_pylist(rows).to_pydict()
+    typed = {"mass": pa.float32(), "kind": pa.dictionary(pa.int8(), pa.string())}
+    pq.write_table(pa.table({n: pa.array(c, typed.get(n)) for n, c in columns.items()}), path, row_group_size=7)
+
+
+def write_xlsx(path, rows):
+    book = openpyxl.Workbook()
+    for row in [["Field notes"], [], list(rows[0]), *(list(row.values()) for row in rows)]:
+        book.active.append(row)
+    book.create_sheet("remarks").append(["not this one"])
+    book.save(path)
+
+
+def write_jsonl(path, rows):
+    sparse = ({key: value for key, value in row.items() if value is not None} for row in rows)
+    Path(path).write_text("\ufeff" + "".join(json.dumps(row, default=str) + "\r\n\n" for row in sparse), "utf-8")
+
+
+WRITERS = {"csv": write_csv, "parquet": write_parquet, "xlsx": write_xlsx, "jsonl": write_jsonl}
+
+
+@pytest.fixture
+def answers(nndsl_says):
+    Path("a.zoo").write_text(CLASSIFIER)
+    write_csv("t.csv", ROWS)
+    nndsl_says(f"train a.zoo --data t.csv --predict kind {TO_MODEL}")
+    return nndsl_says("run m.safetensors --input t.csv").out
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_each_kind_of_file_trains_and_runs_alike(nndsl_says, answers, kind):
+    WRITERS[kind](f"u.{kind}", ROWS)
+    assert nndsl_says(f"run m.safetensors --input u.{kind}").out == answers
+    said = nndsl_says(f"train a.zoo --data u.{kind} --predict kind {TO_MODEL}").err
+    for words in "left out 1 row with no target", "filled 2 missing cells", "`day`, which holds dates":
+        assert words in said
+    assert nndsl_says("run m.safetensors --input t.csv").out == answers
+    assert len(answers.splitlines()) == 1 + len(ROWS)
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_labels_and_a_stray_word_in_each_kind(nndsl_says, answers, kind):
+    WRITERS[kind](f"l.{kind}", [{"kind": row["kind"]} for row in ROWS])
+    if kind != "xlsx":  # whose lone column has a title
+        scored = nndsl_says("run m.safetensors --input t.csv --predict kind -o out.csv").out
+        assert nndsl_says(f"run m.safetensors --input t.csv --labels l.{kind}").out == scored
+    WRITERS[kind](f"u.{kind}", [row | {"legs": "six" if n == 9 else str(n)} for n, row in enumerate(ROWS)])
+    row = {"csv": 11, "parquet": 10, "xlsx": 13, "jsonl": 19}[kind]
+    said = nndsl_says(f"train a.zoo --data u.{kind} --predict kind {TO_MODEL}", 1).err
+    assert f"row {row}, column `legs`: `six` is not a number" in said
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_standard_input_and_a_named_pipe(nndsl_says, answers, monkeypatch, kind):
+    WRITERS[kind]("u", ROWS)
+    content = Path("u").read_bytes()
+    for name in "-", "/dev/stdin":
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
+        assert nndsl_says(f"run m.safetensors --input {name}").out == answers
+    os.mkfifo("pipe")
+    threading.Thread(target=Path("pipe").write_bytes, args=[content], daemon=True).start()
+    nndsl_says(f"train a.zoo --data pipe --predict kind {TO_MODEL}")
+    assert nndsl_says("run m.safetensors --input t.csv").out == answers
+    assert "standard input is empty" in nndsl_says("run m.safetensors --input -", 1).err
+
+
+@pytest.mark.parametrize("kind", ["parquet", "xlsx", "jsonl"])
+def test_a_file_that_is_cut_short_is_refused(nndsl_says, answers, kind):
+    WRITERS[kind](path := Path(f"u.{kind}"), ROWS)
+    path.write_bytes(path.read_bytes()[:-20])
+    assert f"error: {path}" in nndsl_says(f"run m.safetensors --input {path}", 1).err
+
+
+@pytest.mark.parametrize(
+    ("line", "message"), [("[1, 2]", "row 2: `[1, 2]` is not an object"), ('{"a": 1, "a": 2}', "`a` is repeated")]
+)
+def test_a_line_that_is_no_record_is_refused(nndsl_says, answers, line, message):
+    Path("u.jsonl").write_text('{"a": 1}\n' + line)
+    assert message in nndsl_says("run m.safetensors --input u.jsonl", 1).err
+
+
+@pytest.mark.parametrize("kind", ["parquet", "jsonl"])
+def test_lists_and_objects_become_columns(nndsl_says, kind):
+    Path("a.zoo").write_text("network A { x: input -> y: output(target=x); train ridge(alpha=1) }")
+    WRITERS[kind](f"u.{kind}", [{"v": [n, 2.5], "bill": {"depth": -n} if n else None} for n in range(4)])
+    assert "1 in `bill.depth`" in nndsl_says(f"train a.zoo --data u.{kind} {TO_MODEL}").err
+    assert nndsl_says(f"run m.safetensors --input u.{kind}").out.startswith("v[0]\tv[1]\tbill.depth\n")
+
+
+def test_parquet_is_read_in_constant_memory(nndsl_says, answers, monkeypatch):
+    monkeypatch.setattr(prediction, "ROWS_PER_SLICE", 1000)
+    monkeypatch.setattr(table, "CELLS_IN_STRETCH", 2**12)
+    held, peaks, run = [], [], prediction._located
+    monkeypatch.setattr(prediction, "_located", lambda *a: held.append(pa.total_allocated_bytes()) or run(*a))
+    for copies in (10, 150, 1500):  # the first only imports
+        pq.write_table(pa.Table.from_pylist(ROWS * copies), "u.parquet", row_group_size=2000)
+        held.clear()
+        tracemalloc.start()
+        nndsl_says("run m.safetensors --input u.parquet -o out.npy")
+        peaks.append(tracemalloc.get_traced_memory()[1] + max(held))
+        tracemalloc.stop()
+    assert peaks[2] < 1.3 * peaks[1]
+
+
+@pytest.fixture
+def formulas(nndsl_says):
+    """A model that tells each of `NAMES` without fail."""
+    Path("a.zoo").write_text("network A { x: input -> y: output; train ridge(alpha=0.001) }")
+    write_csv("t.csv", [{"key": f"k{n % 5}", "=kind": NAMES[n % 5]} for n in range(10)])
+    nndsl_says(f"train a.zoo --data t.csv --predict =kind {TO_MODEL}")
+
+
+def test_what_looks_like_a_formula_stays_text(nndsl_says, formulas):
+    for kind in WRITERS:
+        nndsl_says(f"run m.safetensors --input t.csv -o out.{kind}")
+    guarded = ["'=kind", *["'=1+1", "'+x", "'-x", "'@x", "-1.5"] * 2]
+    rows = list(csv.reader(Path("out.csv").read_text().splitlines()))
+    assert [row[0] for row in rows] == guarded
+    piped = nndsl_says("run m.safetensors --input t.csv").out
+    assert [line.split("\t")[0] for line in piped.splitlines()] == guarded
+    sheet = openpyxl.load_workbook("out.xlsx").active
+    assert [(cell.value, cell.data_type) for cell in sheet["A"]] == [(name, "s") for name in ["=kind", *NAMES * 2]]
+    objects = [json.loads(line) for line in Path("out.jsonl").read_text().splitlines()]
+    numbers = np.array([row[1:] for row in rows[1:]], float)
+    for records in objects, pq.read_table("out.parquet").to_pylist():
+        assert [record["=kind"] for record in records] == NAMES * 2
+        np.testing.assert_allclose([list(record.values())[1:] for record in records], numbers, rtol=1e-8)
+    assert [list(row[1:]) for row in sheet.values][1:] == numbers.tolist()
+    assert "10 of 10 right" in nndsl_says("run m.safetensors --input t.csv --labels out.csv").out
+
+
+def test_the_confusion_matrix_has_a_row_for_each_true_class(nndsl_says):
+    Path("a.zoo").write_text("network A { x: input -> y: output; train ridge(alpha=0.001) }")
+    Path("t.csv").write_text("size,kind\n1,ant\n2,ant\n8,cow\nNA,\n9,cow\n")
+    Path("l.txt").write_text("ant\ncow\nCOW\nNA\nelk\n")
+    nndsl_says(f"train a.zoo --data t.csv --predict kind {TO_MODEL}")
+    assert nndsl_says("run m.safetensors --input t.csv --labels l.txt").out.splitlines() == [
+        "2 of 4 right (50.00%, error 50.00%)",
+        "",
+        "true \\ predicted  ant  cow",
+        "ant                 1    0",
+        "cow                 1    1",
+        "(other)             0    1",
+    ]
+    confusion = {"true": ["ant", "cow", "(other)"], "predicted": ["ant", "cow"], "counts": [[1, 0], [1, 1], [0, 1]]}
+    assert json.loads(nndsl_says("run m.safetensors --input t.csv --labels l.txt --json").out) == {
+        "rows": 5,
+        "scores": {"y": {"accuracy": 0.5, "right": 2, "count": 4, "confusion": confusion}},
+        "filled": {"size": 1},
+    }
+    outputs = json.loads(nndsl_says("run m.safetensors --input t.csv --json").out)["outputs"]
+    assert [row["kind"] for row in outputs[:3]] == ["ant", "ant", "cow"]
+
+
+def test_a_hundred_classes_get_a_line_each(nndsl_says):
+    Path("a.zoo").write_text("network A { x: input -> y: output; train ridge(alpha=0.001) }")
+    np.save("x.npy", np.eye(100))
+    np.save("y.npy", labels := np.arange(100))
+    nndsl_says(f"train a.zoo --data x.npy --labels y.npy {TO_MODEL}")
+    np.save("y.npy", np.where(labels < 5, 4, labels))
+    lines = nndsl_says("run m.safetensors --input x.npy --labels y.npy").out.splitlines()
+    assert lines[2:5] == [
+        "true  right  of  taken for",
+        "4         1   5  0 (1), 1 (1), 2 (1), 1 more",
+        "5         1   1",
+    ]
+    assert len(lines) == 3 + 96
