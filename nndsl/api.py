@@ -71,7 +71,7 @@ def shipped_specs() -> dict[str, Path]:
 
 def load(path: PathLike, params: Mapping[str, object] | None = None, network: str | None = None) -> Network:
     """Reads a `.zoo` file, or the shipped spec of that name."""
-    return Network(_read(path, params, network))
+    return Network(read_spec(path, params, network))
 
 
 def load_for_view(
@@ -84,10 +84,11 @@ def load_for_view(
         if name not in cells:
             raise unknown("file, shipped spec or standard cell", name, [*cells, *shipped_specs()])
         return Network(for_view(empty, view, name)).spec
-    return Network(for_view(_read(path, params, network), view, cell)).spec
+    return Network(for_view(read_spec(path, params, network), view, cell)).spec
 
 
-def _read(path: PathLike, params: Mapping[str, object] | None, network: str | None) -> Spec:
+def read_spec(path: PathLike, params: Mapping[str, object] | None, network: str | None) -> Spec:
+    """As `load`, before the network is checked."""
     with explained("read", path):
         file = Path(path)
         is_name = not file.is_file() and str(path) == file.stem

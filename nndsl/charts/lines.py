@@ -48,13 +48,17 @@ def check_chart_format(path: Path) -> None:
 
 
 def write_chart(path: Path, title: str, panels: Sequence[Panel]) -> None:
+    if not panels:
+        raise ZooError(f"there is nothing to draw in {path}")
+    write_layout(path, title, {"vconcat": [_panel(panel) for panel in panels]})
+
+
+def write_layout(path: Path, title: str, layout: dict[str, Any]) -> None:
     import vl_convert
 
     from nndsl.draw.export import SHARPNESS
 
-    if not panels:
-        raise ZooError(f"there is nothing to draw in {path}")
-    svg = vl_convert.vegalite_to_svg(_chart(title, panels), allowed_base_urls=[])
+    svg = vl_convert.vegalite_to_svg(_chart(title, layout), allowed_base_urls=[])
     match path.suffix.lower():
         case ".png":
             write_whole(path, vl_convert.svg_to_png(svg, scale=SHARPNESS))
@@ -64,11 +68,11 @@ def write_chart(path: Path, title: str, panels: Sequence[Panel]) -> None:
             write_whole(path, svg.encode())
 
 
-def _chart(title: str, panels: Sequence[Panel]) -> dict[str, Any]:
+def _chart(title: str, layout: dict[str, Any]) -> dict[str, Any]:
     axis = {"gridColor": "#EBEBEB", "labelColor": THEME.muted, "labelFontSize": 11, "titleFontSize": 12}
     return {
         "title": {"text": showable(title), "anchor": "start", "fontSize": 16, "offset": 12, "limit": WIDTH},
-        "vconcat": [_panel(panel) for panel in panels],
+        **layout,
         "resolve": {"scale": {"color": "independent"}},
         "padding": 16,
         "config": {

@@ -16,6 +16,7 @@ from nndsl.cli.options import (
     add_targets,
     add_weights_and_read,
     at_least,
+    class_weights,
     fraction,
     shape,
     temperature,
@@ -126,10 +127,10 @@ def _compile(parser: Parser) -> None:
     add_computing(parser)
 
 
-def _training(parser: Parser) -> None:
+def _training(parser: Parser, spec: str = SPEC) -> None:
     """What `train` and `sweep` share."""
     add = parser.add_argument
-    add("spec", metavar="SPEC", help=SPEC)
+    add("spec", metavar="SPEC", help=spec)
     add("--data", type=Path, required=True, metavar="FILE", help=DATA)
     add_targets(parser, "the targets, in a file of their own")
     add(
@@ -150,6 +151,13 @@ def _training(parser: Parser) -> None:
     )
     add("--epochs", type=at_least(1), metavar="N", help="passes over the data, in place of the spec's")
     add("--batch", type=at_least(1), metavar="N", help="rows in a training step, in place of the spec's")
+    add("--optimizer", metavar="TEXT", help="such as 'adam(0.01)' or 'sgd(0.1, momentum=0.9)', in place of the spec's")
+    add("--schedule", metavar="TEXT", help="constant, linear, cosine, 'exponential(0.9)' or 'step(10, 0.1)'")
+    add("--warmup", metavar="EPOCHS", help="raise the rate from 0 over this many epochs, which may be a fraction")
+    words = "stop after this many epochs with no lower loss on the holdout, and keep the best weights"
+    add("--patience", type=at_least(1), metavar="N", help=words)
+    words = "`balanced`, or how much some classes count, such as spam=5,ham=1"
+    add("--class-weight", type=class_weights, metavar="WEIGHTS", help=words)
 
 
 def _sweep(parser: Parser) -> None:
@@ -169,9 +177,11 @@ def _sweep(parser: Parser) -> None:
 def _train(parser: Parser) -> None:
     add = parser.add_argument
     add_parameters(parser)
-    _training(parser)
+    _training(parser, f"{SPEC}; or a .safetensors or .onnx model, to go on from its weights")
     add("--plot", type=Path, metavar="FILE", help="draw the learning curve to an .svg, .png or .pdf file")
     add_output(parser, "MODEL", "the .safetensors file to write", required=True)
+    add("--resume", action="store_true", help="go on where the same command was stopped")
+    add_json(parser, "the scores and the history")
     add_computing(parser)
 
 

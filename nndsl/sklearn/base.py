@@ -26,9 +26,9 @@ from nndsl.graph.responses import levels
 from nndsl.graph.spec import Spec
 from nndsl.runtime.batches import shapes_to_bind
 from nndsl.runtime.engine import whole_number
+from nndsl.runtime.history import History
 from nndsl.runtime.model import Model
 from nndsl.runtime.preparation import Preparation, Scaling
-from nndsl.runtime.training import History
 from nndsl.sklearn.loans import borrow
 from nndsl.sklearn.rows import Rows, only_input, rows_for
 from nndsl.sklearn.specs import open_spec
@@ -143,7 +143,7 @@ class ZooEstimator(BaseEstimator):  # type: ignore[misc]
         self._scales_input = x.keys() <= model.preparation.scaling.keys()
 
     def _checked(self, X: Any) -> Array:
-        """All but whether the values are finite. What is plainly right skips checks that cost more than a small call."""
+        """All but whether the values are finite. A plain array skips checks that cost more than a small call."""
         known = vars(self)
         if "_loan" not in known:
             check_is_fitted(self)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,24 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from typing_extensions import Self
 
-from nndsl.data.roles import has_margin, supervised
+from nndsl.data.roles import rules_of, supervised
+from nndsl.errors import ZooError
 from nndsl.graph.ir import Layer
+from nndsl.graph.responses import has_margin
 from nndsl.sklearn.base import ZooEstimator, as_value_errors
 from nndsl.sklearn.targets import class_targets, has_two_classes, only_output, takes_several_labels
 from nndsl.tensor.program import Array
+
+CANNOT_WEIGH = frozenset({"ridge", "perceptron", "count"})
+MOST_GROWTH = 4
+
+
+def _in_proportion(weights: Array) -> Array:
+    """The numbers of rows, each as often as its weight asks. The lightest come once, if that is not too many in all."""
+    if not weights.any():
+        raise ZooError("every class has the weight zero, so there is nothing to learn from")
+    unit = max(weights[weights > 0].min(), weights.mean() / MOST_GROWTH)
+    return np.repeat(np.arange(len(weights)), np.diff(np.round(np.cumsum(weights / unit)), prepend=0).astype(int))
 
 
 def _gives_chances(classifier: ZooClassifier) -> bool:
@@ -42,8 +55,14 @@ class ZooClassifier(ClassifierMixin, ZooEstimator):  # type: ignore[misc]
             rows = self._rows_for(spec.graph, output, X)
             targets, classes = class_targets(output, rows, y)
             if self.class_weight is not None:
+                if not targets.classes:
+                    raise ZooError("`class_weight` needs one label for each row", hint="give `fit` a `sample_weight`")
                 weights = compute_class_weight(self.class_weight, classes=classes, y=y.ravel())
-                keywords = {"class_weight": dict(enumerate(weights)), **keywords}
+                if rules_of(spec.graph) & CANNOT_WEIGH and not rows.is_series:
+                    chosen = _in_proportion(weights[np.searchsorted(classes, y.ravel())])
+                    X, targets = X[chosen], replace(targets, arrays={output.name: targets.arrays[output.name][chosen]})
+                else:
+                    keywords = {"class_weight": dict(enumerate(weights)), **keywords}
             self._train(spec, rows, X, targets, keywords)
         self.classes_, self._read = classes, output.name if len(spec.graph.results) > 1 else None
         self._label_type = None if targets.classes else y.dtype

@@ -9,9 +9,10 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 from sklearn.utils.validation import column_or_1d
 
 from nndsl.data.classes import units_for
-from nndsl.data.roles import is_yes_or_no, supervised
+from nndsl.data.roles import supervised
 from nndsl.errors import ZooError, counted, listing
 from nndsl.graph.ir import Graph, Layer
+from nndsl.graph.responses import is_yes_or_no
 from nndsl.sklearn.rows import Rows
 from nndsl.tensor.program import Array
 

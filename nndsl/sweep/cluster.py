@@ -1,0 +1,75 @@
+"""Runs trials on a Dask cluster, whose workers need nndsl and none of the client's files."""
+
+import logging
+from collections import deque
+from collections.abc import Generator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from dataclasses import dataclass
+
+from nndsl.data.notes import Note
+from nndsl.errors import ZooError
+from nndsl.extras import extra
+from nndsl.sweep.grid import Params
+from nndsl.sweep.job import Job, Outcome, attempt, lost
+
+with extra("dask"):
+    from distributed import Client, Future, KilledWorker, WorkerPlugin, get_worker, wait
+
+SECONDS_TO_CONNECT, SECONDS_BETWEEN_LOOKS = 10, 1
+
+
+@dataclass
+class Delivery(WorkerPlugin):  # type: ignore[misc]
+    """The scheduler gives a plug-in to each worker once, also to one that joins later. Scattered data can be lost."""
+
+    job: Job
+
+
+def outcomes(job: Job, trials: Sequence[Params], address: str, name: str, note: Note) -> Generator[Outcome, None, None]:
+    """As they come. The data goes by `name`, and so replaces what a killed run of this sweep has left there."""
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    try:
+        client = Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError) as error:
+        hint = "start one with `dask scheduler`, and give the address that it prints"
+        raise ZooError(f"cannot reach a Dask scheduler at {address}: {error}", hint=hint) from None
+    with client:
+        try:
+            client.register_plugin(Delivery(job), name)
+            yield from _as_they_come(client, deque(trials), name, note)
+        except (OSError, CancelledError, RuntimeError) as error:
+            hint = "the same command goes on where it was"
+            raise ZooError(f"lost the Dask scheduler at {address}: {error}", hint=hint) from None
+        except (ImportError, AttributeError, TypeError) as error:
+            hint = "install the same versions of Python and nndsl on the scheduler and on each worker"
+            raise ZooError(f"the cluster at {address} cannot run a trial: {error}", hint=hint) from None
+        finally:
+            with suppress(Exception):
+                client.unregister_worker_plugin(name)
+
+
+def _as_they_come(client: Client, waiting: deque[Params], name: str, note: Note) -> Generator[Outcome, None, None]:
+    """Dask blames a worker's death on every task that it holds, so none is given more than it can run at once."""
+    running: dict[Future, Params] = {}
+    had_room = True
+    while waiting or running:
+        room = sum(client.nthreads().values())
+        if had_room and not room:
+            note("the cluster has no worker; waiting for one")
+        had_room = bool(room)
+        while waiting and len(running) < max(1, room):
+            params = waiting.popleft()
+            running[client.submit(_attempt, name, params, pure=False)] = params
+        with suppress(TimeoutError):
+            wait(list(running), SECONDS_BETWEEN_LOOKS, "FIRST_COMPLETED")
+        for future in [future for future in running if future.done()]:
+            params = running.pop(future)
+            try:
+                yield future.result()
+            except KilledWorker:
+                yield lost(params)
+
+
+def _attempt(name: str, params: Params) -> Outcome:
+    return attempt(get_worker().plugins[name].job, params)
