@@ -245,7 +245,7 @@ def _fault_in_run(options: argparse.Namespace) -> str | None:
 COMMANDS = {
     "zoo": Command(_zoo, "list the shipped specs, or print one to start from", ["nndsl zoo", "nndsl zoo echo_state"]),
     "check": Command(_check, "find a spec's errors, or list its layers and weights", ["nndsl check lstm -D width=64"]),
-    "fmt": Command(_fmt, "format specs, keeping their comments", ["nndsl fmt mine.zoo", "nndsl fmt . --check"]),
+    "fmt": Command(_fmt, "format specs, keeping their comments", ["nndsl fmt mine.zoo", "nndsl fmt --check ."]),
     "draw": Command(_draw, "draw one or more networks", ["nndsl draw lenet autoencoder -o networks.svg"]),
     "compile": Command(_compile, "build a network's kernels, or print a stage", ["nndsl compile lenet --emit program"]),
     "train": Command(

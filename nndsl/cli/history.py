@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import groupby
+
+import numpy as np
 
 from nndsl.charts.lines import Line, Panel
 from nndsl.errors import counted
 from nndsl.graph.stages import RULES
 from nndsl.runtime.history import History
-from nndsl.runtime.rules.lesson import Lesson
 
 LOSSES = {
     "backprop": "loss",
@@ -26,45 +27,52 @@ LOSSES = {
 
 @dataclass(frozen=True)
 class Effort:
-    """One `train` line. It has several `parts` if it trains one layer after another; each holds a loss an epoch."""
+    """One `train` line. It has several `parts` if it trains one layer after another: each a run of the epochs."""
 
     rule: str
-    parts: Sequence[Sequence[float]]
+    parts: Sequence[Sequence[int]]
 
 
-def efforts(history: History, stages: Sequence[tuple[str, Sequence[Lesson]]]) -> Iterator[Effort]:
-    """`stages` holds the rule and the lessons of each line. A lesson may have stopped before its last epoch."""
-    done = 0
-    for rule, lessons in stages:
-        parts = []
-        for lesson in lessons:
-            count = len(list(takewhile(rule.__eq__, history.rules[done : done + lesson.epochs])))
-            parts.append(history.loss[done : done + count])
-            done += count
-        if any(parts):
-            yield Effort(rule, [part for part in parts if part])
+def efforts(history: History) -> list[Effort]:
+    found = []
+    for _, line in groupby(range(len(history.loss)), lambda epoch: history.parts[epoch][0]):
+        parts = [list(part) for _, part in groupby(line, history.parts.__getitem__)]
+        found.append(Effort(history.rules[parts[0][0]], parts))
+    return found
 
 
-def summary(found: Sequence[Effort], converged: bool) -> str:
+def summary(found: Sequence[Effort], history: History) -> str:
     """What follows "trained on 100 rows"."""
     words = []
     for effort in found:
         by = f" by `{effort.rule}`" * (effort.rule != "backprop" or len(found) > 1)
         epochs = f" for {counted(sum(map(len, effort.parts)), 'epoch')}" * ("epochs" in RULES[effort.rule])
         guessing = " (1.386 if it can only guess)" * (effort.rule == "adversarial")
-        words.append(f"{by}{epochs}, {LOSSES[effort.rule]} {effort.parts[-1][-1]:.4g}{guessing}")
-    return (";\nthen".join(words) or " for 0 epochs") + "; it did not converge" * (not converged)
+        words.append(f"{by}{epochs}, {LOSSES[effort.rule]} {history.loss[effort.parts[-1][-1]]:.4g}{guessing}")
+    ending = "; it did not converge" * (not history.converged)
+    if best := history.best_epoch:
+        ending += f"\n{'stopped early, and ' * history.stopped}kept the weights of epoch {best:,}"
+        ending += f", with the lowest holdout loss: {history.holdout_loss[best - 1]:.4g}"
+    return (";\nthen".join(words) or " for 0 epochs") + ending
 
 
-def panels(found: Sequence[Effort]) -> list[Panel]:
-    """One for each line, since no two rules measure the same thing."""
-    return [
-        Panel(
-            f"{effort.rule}: ends at {effort.parts[-1][-1]:.4g}",
-            "epoch",
-            LOSSES[effort.rule],
-            [Line(f"part {n}", range(1, len(part) + 1), part) for n, part in enumerate(effort.parts, 1)],
-            may_be_logarithmic=True,
-        )
-        for effort in found
-    ]
+def panels(found: Sequence[Effort], history: History) -> list[Panel]:
+    """One for each line, since no two rules measure the same thing, and one more for its score on the holdout."""
+    return [panel for effort in found for panel in _panels(effort, history)]
+
+
+def _panels(effort: Effort, history: History) -> Iterator[Panel]:
+    def line(name: str, values: Sequence[float | None], epochs: Sequence[int]) -> Line:
+        return Line(name, range(1, len(epochs) + 1), np.array([values[epoch] for epoch in epochs], float))
+
+    epochs = effort.parts[-1]
+    title = f"{effort.rule}: ends at {history.loss[epochs[-1]]:.4g}"
+    lines = [line(f"part {number}", history.loss, part) for number, part in enumerate(effort.parts, 1)]
+    is_scored = history.holdout_loss and history.holdout_loss[epochs[-1]] is not None
+    if is_scored and effort.rule == "backprop":  # any other rule's loss is not the holdout's kind
+        lines = [line("training", history.loss, epochs), line("holdout", history.holdout_loss, epochs)]
+    yield Panel(title, "epoch", LOSSES[effort.rule], lines, may_be_logarithmic=True)
+    if is_scored:
+        kept = history.best_epoch - 1 if history.best_epoch and history.best_epoch - 1 in epochs else epochs[-1]
+        title = f"holdout: {history.score_name} {history.holdout_score[kept]:.4g} after epoch {kept - epochs[0] + 1}"
+        yield Panel(title, "epoch", history.score_name or "", [line("holdout", history.holdout_score, epochs)])

@@ -10,10 +10,12 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from nndsl.cli.arguments import parse_arguments
+from nndsl.cli.stopping import status_of, stop_on_signals
 from nndsl.cli.terminal import say, show_json, warn
 from nndsl.errors import Span, ZooError
 
-FAILED, INTERRUPTED, PIPE_CLOSED = 1, 130, 141
+FAILED, PIPE_CLOSED = 1, 141
+LONG_NATIVE_CALLS = ("train", "run", "compile", "demo", "import", "export")
 OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
@@ -36,8 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except MemoryError:
         say("error: there is not enough memory")
         return FAILED
-    except KeyboardInterrupt:
-        return INTERRUPTED
+    except KeyboardInterrupt as stop:
+        return status_of(stop)
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would fail again as it exits
         if isinstance(error, BrokenPipeError):
@@ -50,6 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def dispatch(arguments: Sequence[str] | None) -> None:
     """Each command has a module of its name, imported only when it runs."""
     options = parse_arguments(arguments)
+    if arguments is None:
+        stop_on_signals(at_once=options.command in LONG_NATIVE_CALLS)
     try:
         import_module(f"nndsl.cli.{options.command}").execute(options)
     except ZooError as error:

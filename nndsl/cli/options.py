@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -71,6 +72,15 @@ def setting(text: str) -> tuple[str, str]:
 def shape(text: str) -> tuple[str, list[int]]:
     name, sizes = setting(text)
     return name, [at_least(1)(size) for size in sizes.strip("[]").split(",")]
+
+
+def class_weights(text: str) -> str | dict[str, float]:
+    """A name may itself hold commas and `=`: it ends at a number that a comma or the end follows."""
+    pair = r"(.+?)=\s*([-+.\deE]+)\s*(?:,|$)"
+    if text != "balanced" and (not text or re.sub(pair, "", text)):
+        raise argparse.ArgumentTypeError(f"expected `balanced`, or classes and weights such as spam=5, not `{text}`")
+    weight = number(float, lambda value: 0 <= value < math.inf, "a weight, at least 0")
+    return {name.strip(): weight(value) for name, value in re.findall(pair, text)} or text
 
 
 def number(kind: type[float], is_fit: Callable[[float], bool], expected: str) -> Callable[[str], Any]:

@@ -1,83 +1,108 @@
-"""`nndsl train`: from a spec and a file of data to a model file."""
+"""`nndsl train`: from a spec, or a model, and a file of data to a model file."""
 
 from argparse import Namespace
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from nndsl.charts.lines import check_chart_format, write_chart
 from nndsl.cli.destination import check_destination
-from nndsl.cli.history import Effort, efforts, panels, summary
-from nndsl.cli.opening import MODEL_SUFFIX, files_of, is_model, open_spec
-from nndsl.cli.reports import show_scores
-from nndsl.cli.terminal import note, say, show
-from nndsl.data.learning import Split
+from nndsl.cli.history import efforts, panels, summary
+from nndsl.cli.opening import MODEL_SUFFIX, files_of, is_model, open_spec, read_saved, refuse_spec_options
+from nndsl.cli.reports import scores_as_json, show_scores
+from nndsl.cli.stopping import last_words
+from nndsl.cli.terminal import note, say, show, show_json
 from nndsl.data.recipe import Recipe
 from nndsl.data.roles import rules_of
-from nndsl.data.trial import read_material, run_trial
+from nndsl.data.trial import Trial, read_material, run_trial
 from nndsl.data.windows import takes_whole_series
 from nndsl.errors import ZooError, counted, listing
+from nndsl.files import explained
 from nndsl.graph.ir import Graph
-from nndsl.graph.spec import Spec
 from nndsl.graph.stages import RULES
-from nndsl.runtime.batches import open_sizes
-from nndsl.runtime.history import History
 from nndsl.runtime.model import Model
-from nndsl.runtime.stages import lessons_of, stages_of
+
+RULE_OPTIONS = ("epochs", "batch", "optimizer", "schedule", "warmup")
+PROGRESS_SUFFIX = ".progress"
 
 
 def execute(options: Namespace) -> None:
-    if is_model(options.spec):
-        hint = "to go on from its weights, call `fit` on it in Python"
-        raise ZooError(f"{options.spec} is a trained model, and `train` starts from a spec", hint=hint)
-    spec = open_spec(options.spec, options)
-    _check_destinations(spec, options)
-    overrides = fit_options(spec.graph, options)
-    material = read_material(spec.graph, options, note)
-    model = Model(spec, options.target, seed=options.seed or 0, threads=options.threads)
-    trial = run_trial(model, material, note, **overrides)
-    split, history = trial.split, trial.history
-    model.save(options.output)
+    model, goes_on = _open(options), is_model(options.spec)
+    progress = options.output.parent / f"{options.output.stem}{PROGRESS_SUFFIX}{MODEL_SUFFIX}"
+    _check_destinations(model, progress, options)
+    keywords = fit_options(model.spec.graph, options) | {"checkpoint": progress, "resume": options.resume}
+    if options.resume and not progress.exists():
+        note(f"there is no {progress} to resume from, so training starts at the beginning")
+    elif progress.exists() and not options.resume:
+        note(f"starting afresh, though `--resume` would go on from {progress}")
 
-    found = _efforts(model, split, overrides, history)
-    show(f"trained on {_amount(model, split)}{summary(found, history.converged)}")
-    show_scores(trial.scores, "held out: ")
-    say(f"wrote {options.output}")
-    if options.plot:
-        write_chart(options.plot, spec.graph.title or spec.graph.name, panels(found))
-        say(f"wrote {options.plot}")
+    def tell_of_progress() -> None:
+        kept = f"the progress is in {progress}: add `--resume` to the same command to go on"
+        say(f"stopped; {kept if progress.exists() else 'there was no progress to keep yet'}")
+
+    with last_words(tell_of_progress):
+        material = read_material(model.spec.graph, options, note, model.preparation if goes_on else None)
+        trial = run_trial(model.inner if model.edges else model, material, note, **keywords)
+        model.save(options.output)
+    with explained("remove", progress):
+        progress.unlink(missing_ok=True)
+    _report(trial, options)
 
 
-def _check_destinations(spec: Spec, options: Namespace) -> None:
-    inputs = [*files_of(options.spec, spec), options.data, options.labels]
+def fit_options(graph: Graph, options: Namespace) -> dict[str, Any]:
+    """The keywords for `run_trial` that the options of `train` stand for."""
+    if options.patience and not options.holdout:
+        raise ZooError("`--patience` watches the loss on a holdout, and there is none", hint="add `--holdout 0.2`")
+    rules = sorted(rules_of(graph))
+    keywords = {name: value for name in ("patience", "class_weight") if (value := getattr(options, name))}
+    for name in RULE_OPTIONS:
+        if (value := getattr(options, name)) and any(name in RULES[rule] for rule in rules):
+            keywords[name] = value
+        elif value:
+            note(f"`--{name}` changes nothing here: it is no option of {listing(rules)}")
+    return keywords
+
+
+def _open(options: Namespace) -> Model:
+    if not is_model(options.spec):
+        return Model(open_spec(options.spec, options), options.target, seed=options.seed or 0, threads=options.threads)
+    given = {"-D": options.params, "--network": options.network, "--window": options.window, "--by": options.by}
+    refuse_spec_options(options.spec, given | {"--classes": options.classes, "--trend": options.trend is not None})
+    model = Model.of(read_saved(options.spec, options), options.target, options.seed, None, options.threads)
+    if model.edges and not model.edges.keep_order:
+        raise ZooError(f"{options.spec} rearranges its inputs or outputs", hint="call `fit` on it in Python")
+    return model
+
+
+def _check_destinations(model: Model, progress: Path, options: Namespace) -> None:
+    inputs = [*files_of(options.spec, model.spec), options.data, options.labels]
     check_destination(options.output, inputs)
     if options.output.suffix.lower() != MODEL_SUFFIX:
         raise ZooError(f"cannot write a model to {options.output}", hint=f"end the file's name with `{MODEL_SUFFIX}`")
+    check_destination(progress, inputs)
     if options.plot:
         check_destination(options.plot, inputs, "--plot")
         check_chart_format(options.plot)
 
 
-def fit_options(graph: Graph, options: Namespace) -> dict[str, Any]:
-    """The keywords for `run_trial` that the options of `train` stand for."""
-    rules, overrides = sorted(rules_of(graph)), {}
-    for name in ("epochs", "batch"):
-        if (value := getattr(options, name)) and any(name in RULES[rule] for rule in rules):
-            overrides[name] = value
-        elif value:
-            note(f"`--{name}` changes nothing here: it is no option of {listing(rules)}")
-    return overrides
+def _report(trial: Trial, options: Namespace) -> None:
+    history, graph = trial.history, trial.model.spec.graph
+    found = efforts(history)
+    if not options.json:
+        show(f"trained on {_amount(trial)}{summary(found, history)}")
+        show_scores(trial.scores, "held out: ")
+    say(f"wrote {options.output}")
+    if options.plot:
+        write_chart(options.plot, graph.title or graph.name, panels(found, history))
+        say(f"wrote {options.plot}")
+    if options.json:
+        result = {"model": options.output, "rows": trial.split.count, "epochs": len(history.loss)}
+        loss = history.loss[-1] if history.loss else None
+        show_json(result | {"loss": loss, "scores": scores_as_json(trial.scores), "history": asdict(history)})
 
 
-def _efforts(model: Model, split: Split, overrides: dict[str, Any], history: History) -> list[Effort]:
-    storage = model.engine.sized(open_sizes(model.spec.graph, split.training.x))
-    stages = [
-        (stage.rule, [lesson for _, lesson in lessons_of(storage, [stage], model.seed)])
-        for stage in stages_of(model.spec, overrides)
-    ]
-    return list(efforts(history, stages))
-
-
-def _amount(model: Model, split: Split) -> str:
-    graph, window = model.spec.graph, Recipe.of(model.preparation).window
+def _amount(trial: Trial) -> str:
+    graph, window, split = trial.model.spec.graph, Recipe.of(trial.model.preparation).window, trial.split
     if not window:
         return counted(split.count, "sequence" if graph.sequential else "row")
     if takes_whole_series(graph):

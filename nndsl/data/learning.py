@@ -130,7 +130,9 @@ def fit(model: Model, examples: Examples, note: Note, held: Examples | None = No
 
     def targets(part: Examples) -> dict[str, Array] | None:
         return {
-            name: _numbered(graph.layers[name], y) if name in preparation.classes or _are_numbered(graph, name, y) else y
+            name: _numbered(graph.layers[name], y)
+            if name in preparation.classes or _are_numbered(graph, name, y)
+            else y
             for name, y in part.y.items()
         } or None
 

@@ -1,4 +1,4 @@
-"""Continues a sequence by feeding the network's forecasts back to it, all in one call to the back end."""
+"""Continues a sequence by feeding the network's forecasts back to it."""
 
 import math
 from numbers import Real
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nndsl.errors import ZooError
-from nndsl.graph.ir import Layer
+from nndsl.graph.ir import Graph, Layer
 from nndsl.lower import programs
 from nndsl.lower.randomness import at_step
 from nndsl.memory import check_memory
@@ -17,6 +17,7 @@ from nndsl.runtime.preparation import Preparation, Scaling
 from nndsl.tensor.program import Array, Extents
 
 HOTTEST = 1e30  # any hotter draws the same, and could overflow float32
+WORK_IN_A_CALL, LEAST_WORK_IN_A_STEP = 2**28, 2**12  # in multiplications
 
 
 def generate(
@@ -36,18 +37,29 @@ def generate(
         raise ZooError(f"this network looks {ahead} steps ahead, so its prime needs at least that many, not {length}")
     check_steps(length + steps)
     bytes_per_step = sum(array.nbytes for array in primed.arrays.values()) // length
-    check_memory(2 * (length + steps) * bytes_per_step, f"{steps:,} steps")
+    check_memory(3 * (length + steps) * bytes_per_step, f"{steps:,} steps")
     padded = {
         name: np.pad(array, [(0, 0), (0, steps)] + [(0, 0)] * (array.ndim - 2)) for name, array in primed.arrays.items()
     }
     compiled = engine.compiled(programs.generation, storage, streaming=True)
     scalars = engine.fresh_seeds(compiled) if seed is None else engine.seeds("generate", whole_number(seed, "seed", 0))
-    scalars = at_step(scalars, 0) | {programs.PRIME_LENGTH: length, programs.TEMPERATURE: min(temperature, HOTTEST)}
-    results = compiled.run(Batch(Extents(length + steps, rows), padded), scalars, compiled.executable.new_state())
+    settings = {programs.PRIME_LENGTH: length, programs.TEMPERATURE: min(temperature, HOTTEST)}
+    state, parts, at_once = compiled.executable.new_state(), [], _steps_at_once(graph, rows)
+    for clock in range(0, length + steps, at_once):
+        arrays = {name: np.ascontiguousarray(array[:, clock : clock + at_once]) for name, array in padded.items()}
+        piece = Batch(Extents(min(at_once, length + steps - clock), rows), arrays)
+        parts.append(compiled.run(piece, at_step(scalars, clock) | settings, state, clock))
+    results = parts[0] if len(parts) == 1 else [np.concatenate(pieces, 1) for pieces in zip(*parts, strict=True)]
     found = {}
     for (layer, _), result in zip(predictors, results, strict=True):
         found[layer.name] = _delivered(layer, result[:, length:], preparation.scaling.get(layer.name))
     return found if len(found) > 1 else found[graph.inputs[0].name]
+
+
+def _steps_at_once(graph: Graph, rows: int) -> int:
+    """Ctrl-C is seen only between calls."""
+    work = max(1, rows) * (LEAST_WORK_IN_A_STEP + sum(weight.count or 0 for weight in graph.weights.values()))
+    return max(1, WORK_IN_A_CALL // work)
 
 
 def _delivered(layer: Layer, steps: Array, scaling: Scaling | None) -> Array:

@@ -50,7 +50,7 @@ def unpacked(item: object) -> tuple[object, object, object]:
         return item, None, None
     if not 1 <= len(item) <= 3:
         raise ZooError(f"examples come as `x`, `(x, y)` or `(x, y, lengths)`, not as {len(item)} things")
-    x, y, lengths, *_ = *item, None, None
+    x, y, lengths = [*item, None, None][:3]
     return x, y, lengths
 
 
