@@ -113,7 +113,11 @@ def test_it_is_refused_within_seconds_under_a_cap(name, outcomes):
     [
         ("0::/pod/box", "pod", ("memory.max", "memory.current", "inactive_file")),
         ("0::/not/mounted", "", ("memory.max", "memory.current", "inactive_file")),
-        ("5:cpu:/\n4:memory:/box", "memory/box", ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")),
+        (
+            "5:cpu:/\n4:memory:/box",
+            "memory/box",
+            ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+        ),
     ],
 )
 def test_a_containers_limit_counts_and_its_file_cache_does_not(own, folder, files, tmp_path, monkeypatch):

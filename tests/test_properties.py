@@ -1,9 +1,12 @@
 """Random networks: the reference agrees with finite differences, and the cpu target with the reference."""
 
+from random import Random
+
 import numpy as np
 import pytest
 from numerics import assert_close, assert_same_gradients, changed, copied
 from random_networks import SEEDS, case, entries
+from wild_networks import awkward, compare, odd
 
 import nndsl
 
@@ -46,6 +49,30 @@ def test_cpu_gives_what_the_reference_gives(seed, dtype):
     wanted_loss, wanted_gradients = reference.gradients(given.x, given.y, given.lengths)
     assert_close(loss, wanted_loss, dtype=dtype)
     assert_same_gradients(gradients, wanted_gradients)
+
+
+@pytest.mark.parametrize("seed", SOME_SEEDS)
+def test_the_checked_build_stays_in_bounds_and_agrees(seed, monkeypatch):
+    monkeypatch.setenv("NNDSL_CHECKED", "1")
+    test_cpu_gives_what_the_reference_gives(seed, "float32")
+
+
+@pytest.mark.parametrize("checked", ["0", "1"])
+@pytest.mark.parametrize(("make", "dtype", "count"), [(odd, "float64", 36), (awkward, "float32", 16)])
+def test_any_spec_is_refused_or_agrees_with_the_reference(make, dtype, count, checked, monkeypatch):
+    """`tests/fuzzing/networks.py` goes on to further seeds."""
+    monkeypatch.setenv("NNDSL_CHECKED", checked)
+    agreed = 0
+    for random in map(Random, range(count)):
+        text = make(random)
+        try:
+            agreed += compare(text, random, dtype) > 1
+        except nndsl.ZooError:
+            continue
+        except Exception:
+            print(text)
+            raise
+    assert agreed >= count // 4
 
 
 @pytest.mark.parametrize("seed", SOME_SEEDS)

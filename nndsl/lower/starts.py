@@ -1,10 +1,13 @@
 """Starting weights. Each comes from the seed and its own key alone, so adding a layer changes no other."""
 
 import math
+import os
 import sys
-from contextlib import AbstractContextManager, suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -135,9 +138,27 @@ def _spectral_radius(weight: Weight, entries: Array, pairs: Pairs | None) -> flo
     return float(radius)
 
 
-def one_thread() -> AbstractContextManager[object]:
-    """LAPACK's last bits vary with its thread count. SciPy brings its own, so import that first if it is needed."""
-    return cast(AbstractContextManager[object], _libraries("scipy.linalg" in sys.modules).limit(limits=1))
+_limited: dict[int, tuple[threading.Lock, list[Any], list[None]]] = {}
+"""By process, for a fork's sake: a lock, the limits to be undone, and an entry for each caller that relies on them."""
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """LAPACK's last bits vary with its thread count. SciPy brings its own, so import that first if it is needed.
+
+    The limit holds for the whole process, so the last thread to leave lifts it.
+    """
+    lock, limits, callers = _limited.setdefault(os.getpid(), (threading.Lock(), [], []))
+    with lock:
+        limits.append(_libraries("scipy.linalg" in sys.modules).limit(limits=1))
+        callers.append(None)
+    try:
+        yield
+    finally:
+        with lock:
+            callers.pop()
+            while limits and not callers:
+                limits.pop().restore_original_limits()
 
 
 @cache

@@ -15,11 +15,13 @@ import numpy as np
 import psutil
 import pytest
 from numerics import normal
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import nndsl
 from nndsl.backends.common import Refresher
 from nndsl.backends.cpu import backend
 from nndsl.graph.ir import Graph
+from nndsl.lower.starts import one_thread
 
 SMALL = "network N { x: input[3] -> h: lstm[5] -> y: output[2] }"
 DERIVED = "network N { x: input[300] -[name=w]-> h: hidden[200] -[tied(w, transposed)]-> y: output(target=x) }"
@@ -82,6 +84,18 @@ def test_what_depends_on_the_weights_is_worked_out_by_one_thread():
 
     refresh = Refresher(slow := Slow(), [slow])
     assert at_once(lambda _: refresh() or slow.runs) == [1] * THREADS
+
+
+def test_lapack_keeps_to_one_thread_until_the_last_caller_leaves():
+    def counts():
+        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+    with threadpool_limits(2):
+        before, first, second = counts(), one_thread(), one_thread()
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        during = counts()
+        second.__exit__(None, None, None)
+        assert during <= {1} and counts() == before
 
 
 def gives(model, x, wanted):
