@@ -8,6 +8,7 @@ from nndsl.errors import ZooError
 
 USABLE_SHARE = 0.8
 BETWEEN_LOOKS = 64 * 2**20
+BYTES_PER_TABLE_ENTRY = 32  # an index, and the copies made while it is worked out
 OWN_GROUPS, ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 GROUP_FILES = {
     "": ("memory.max", "memory.current", "inactive_file"),
@@ -29,6 +30,11 @@ def check_memory(size: int, purpose: str, hint: str | None = None) -> None:
     if size > usable:
         message = f"{purpose} would take {_in_units(size)}, and the limit here is {_in_units(usable)}"
         raise ZooError(f"{message}: {USABLE_SHARE:.0%} of the memory that is free", hint=hint)
+
+
+def check_table(entries: int) -> None:
+    """The compiler spells out where each value goes, in tables that grow with the layers."""
+    check_memory(entries * BYTES_PER_TABLE_ENTRY, f"laying out {entries:,} values", "make the layer smaller")
 
 
 def free_memory() -> int:

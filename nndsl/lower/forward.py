@@ -15,12 +15,13 @@ from nndsl.graph.terms import Read
 from nndsl.lower.adjoint import carry_back
 from nndsl.lower.equations import Equations
 from nndsl.lower.randomness import Draws
-from nndsl.lower.shapes import check_table, positions, reshaped, type_of
+from nndsl.lower.shapes import positions, reshaped, type_of
 from nndsl.lower.storage import Storage, variable_name
 from nndsl.lower.styles.base import Source, carry
 from nndsl.lower.timeline import Timeline
 from nndsl.lower.trend import baselines
 from nndsl.lower.upward import Reversed
+from nndsl.memory import check_table
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import Tensor, Type, matrix

@@ -4,16 +4,9 @@ import math
 
 import numpy as np
 
-from nndsl.memory import check_memory
 from nndsl.tensor.program import Output, Tensor, Type
 
 Sizes = tuple[int, ...]
-BYTES_PER_TABLE_ENTRY = 32  # an index, and the copies made while it is worked out
-
-
-def check_table(entries: int) -> None:
-    """Lowering spells out where each value goes, in tables that grow with the layers."""
-    check_memory(entries * BYTES_PER_TABLE_ENTRY, f"laying out {entries:,} values", "make the layer smaller")
 
 
 def positions(sizes: Sizes) -> int:

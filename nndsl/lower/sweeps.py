@@ -19,8 +19,9 @@ from nndsl.graph.terms import Read
 from nndsl.lower.energy import Energy, Link, States
 from nndsl.lower.equations import Equations
 from nndsl.lower.randomness import Draws, generator
-from nndsl.lower.shapes import check_table, in_one_row, type_of
+from nndsl.lower.shapes import in_one_row, type_of
 from nndsl.lower.timeline import Timeline
+from nndsl.memory import check_table
 from nndsl.tensor.contractions import Lookup
 from nndsl.tensor.leaves import Iota
 from nndsl.tensor.program import Array, Tensor, Type

@@ -9,6 +9,7 @@ from functools import cache
 
 import numpy as np
 
+from nndsl.memory import check_table
 from nndsl.schedule.layout import round_up
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import SparseOuter, SparseProduct
@@ -37,6 +38,7 @@ def in_waves(program: Program, lanes: int) -> Program:
 
     @cache
     def arranged(index: Table) -> tuple[Array, Table] | None:
+        check_table(index.values.size * MOST_WAVES_PER_GATHER)
         places = _waves(index.values, lanes)
         return None if places is None else (places, Table(picked(index.values.ravel(), places, 0, -1)))
 

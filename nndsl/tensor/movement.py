@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from nndsl.memory import check_table
 from nndsl.tensor.leaves import Table
 from nndsl.tensor.program import Array, Extents, Primitive, Tensor, Type, matrix, require
 
@@ -18,6 +19,7 @@ def listed_by(owners: Array, entries: Array, count: int) -> Array:
     """A row for each of `count` owners that lists its entries, in their order, and then -1."""
     order = np.argsort(owners, kind="stable")
     lengths = np.bincount(owners, minlength=count)
+    check_table(count * int(lengths.max()))
     rows = np.full((count, max(1, lengths.max())), -1)
     rows[owners[order], np.arange(len(order)) - np.repeat(np.cumsum(lengths) - lengths, lengths)] = entries[order]
     return rows

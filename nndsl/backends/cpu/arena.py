@@ -26,6 +26,7 @@ def aligned(size: int) -> Array:
 def packed_copy(values: Array, lanes: int, fill: int = 0) -> Array:
     rows, channels = values.shape
     layout = packed(Type(False, False, rows, channels), lanes)
+    check_memory(2 * layout.size * values.itemsize, f"laying out a matrix of {rows:,} by {channels:,}")
     whole = np.full((layout.vector // lanes, layout.size // layout.vector * lanes), fill, values.dtype)
     whole[:rows, :channels] = values
     return whole.reshape(len(whole), -1, lanes).swapaxes(0, 1).ravel()

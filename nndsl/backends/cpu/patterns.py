@@ -9,6 +9,8 @@ from nndsl.backends.cpu.arena import Tables, packed_copy
 from nndsl.backends.cpu.checked import tables_for
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.routes import UNUSED, ZERO, routes
+from nndsl.errors import ZooError
+from nndsl.memory import check_table
 from nndsl.schedule.joins import Join
 from nndsl.schedule.legal import Export
 from nndsl.schedule.memory import layout_of
@@ -56,6 +58,7 @@ class Patterns:
     def _moves(self, tensor: Tensor, operand: int, index: Array) -> records.TakeDetails:
         lanes, origin = self._machine.lanes, view_of(tensor.operands[operand]).base
         source, target = layout_of(origin, lanes), layout_of(tensor, lanes)
+        check_table(target.size + 3 * index.size)
         wanted: Array = np.full(target.size, UNUSED)
         places = target.offsets(np.arange(len(index))[:, None], np.arange(index.shape[1]))
         sources = source.offsets(*np.divmod(index, origin.type.channels))
@@ -99,6 +102,7 @@ class Patterns:
     def _sparse(self, index: Array, in_waves: bool) -> int:
         """One more entry, of -1, follows the last, since kernels take them in pairs."""
         lanes, depth = self._machine.lanes, len(index) + 1
+        check_table(depth * (index.shape[1] + lanes))
         padded = np.pad(index, [(0, 1), (0, -index.shape[1] % lanes)], constant_values=-1)
         panels = padded.reshape(depth, -1, lanes).swapaxes(0, 1)
         counts = self._indexes((panels >= 0).any(2).sum(1))
@@ -118,4 +122,8 @@ class Patterns:
         return self._tables.words(records.TransformDetails(sources, targets, zeros))
 
     def _indexes(self, values: Array) -> int:
+        if values.max(initial=0) > np.iinfo(np.int32).max:
+            raise ZooError(
+                "a layer or a weight is too large for the target `cpu`, whose indexes have 32 bits"
+            )
         return self._tables.array(values.astype(np.int32))

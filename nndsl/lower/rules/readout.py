@@ -1,5 +1,7 @@
 """What the rules that solve for an output's weights need of the network: what reaches it, and what it should be."""
 
+from collections import Counter
+
 from nndsl.graph.ir import Connection, Graph, Layer, Stage
 from nndsl.graph.styles.dense import Full
 from nndsl.lower.forward import Mode
@@ -21,12 +23,13 @@ def readouts(graph: Graph, stage: Stage) -> list[Layer]:
     outputs = [output for output in graph.outputs if stage.covers(output.name) and solved_arrows(graph, output)]
     if not outputs:
         raise no_weight(stage)
+    users = Counter(c.weight for c in graph.connections)
     for c in (c for output in outputs for c in solved_arrows(graph, output)):
         if isinstance(c.style, Reversed):
             raise misfit(stage, f"`{c.key}` is written from its output", f"write `{c.source} <-> {c.target}`")
         if not isinstance(c.style, Full):
             raise misfit(stage, f"it solves for `full` arrows, and `{c.key}` is `{c.style}`", "make that one `fixed`")
-        if sum(other.weight == c.weight for other in graph.connections) > 1:
+        if users[c.weight] > 1:
             raise misfit(stage, f"the weight `{c.weight}` serves another arrow too", "give each its own weight")
     return sorted(outputs, key=lambda output: len(needed_for(graph, [output.name], ())))
 

@@ -12,8 +12,9 @@ from functools import cached_property
 import numpy as np
 
 from nndsl.graph.styles.spatial import Conv, Deconv
-from nndsl.lower.shapes import Sizes, check_table, positions
+from nndsl.lower.shapes import Sizes, positions
 from nndsl.lower.styles.base import Matrix, Source, arrange, carry
+from nndsl.memory import check_table
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.leaves import Table
 from nndsl.tensor.movement import Fold, Unfold, Window, picked, readers

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from nndsl.graph.styles.spatial import AvgPool, Axis, Interpolate, MaxPool, Pool, per_dimension
-from nndsl.lower.shapes import Sizes, check_table
+from nndsl.lower.shapes import Sizes
 from nndsl.lower.styles.base import Matrix, Source, carry
+from nndsl.memory import check_table
 from nndsl.tensor.leaves import Table
 from nndsl.tensor.program import Array, Tensor
 from nndsl.tensor.stencils import Blend, Peak

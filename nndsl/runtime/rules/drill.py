@@ -13,6 +13,7 @@ from nndsl.lower.forward import Mode
 from nndsl.lower.optimizers import Descent, rate_shares
 from nndsl.lower.randomness import SEED, generator
 from nndsl.lower.storage import Storage
+from nndsl.memory import check_memory
 from nndsl.runtime.engine import Compiled, Engine, Memory, remember
 from nndsl.runtime.feeds import BYTES_AT_A_TIME, Batches, Feed
 from nndsl.runtime.journal import Journal
@@ -119,6 +120,7 @@ class _Run:
     def _go_through(self, name: str, where: str) -> None:
         lap, feed = self.place.lap, self.feed
         random = generator(self.engine.seed, "epoch", self.memory.steps - lap.steps)
+        check_memory(2 * 8 * len(feed), f"the order of {len(feed):,} rows", "give the data in batches")
         order = random.permutation(len(feed)) if self.course.shuffle else np.arange(len(feed))
         seeds = random.integers(HASH_RANGE, size=self._step_count(feed))
         for batches in self._batches(order if feed.chosen is None else feed.chosen[order], lap.steps):
