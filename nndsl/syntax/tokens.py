@@ -13,7 +13,7 @@ LAYOUT = re.compile(r"#[^\r\n]*|\r\n?|\n")
 
 @dataclass(frozen=True)
 class Comment:
-    """`breaks` counts the line breaks before it: with none it trails some code, and with two it follows a blank line."""
+    """`breaks` counts the line breaks before it: with none it trails code, and with two it follows a blank line."""
 
     text: str
     breaks: int

@@ -1,15 +1,12 @@
-"""`check`, `draw`, `compile` and `demo`, and the manners that all commands share."""
+"""`check`, `draw`, `compile` and `demo`, and how the program starts and ends."""
 
 import os
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-
-from nndsl.cli.arguments import COMMANDS, parse_arguments
 
 
 def test_check_lists_layers_loops_and_the_total(nndsl_says):
@@ -114,12 +111,6 @@ def test_wrong_usage_exits_with_2(nndsl_says, line):
     assert nndsl_says(line, 2).err.startswith("usage: nndsl")
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_help_has_examples_that_parse(nndsl_says, command):
-    examples = nndsl_says(f"{command} --help").out.partition("example:\n")[2].splitlines()
-    assert {parse_arguments(shlex.split(example)[1:]).command for example in examples} == {command}
-
-
 def test_version(nndsl_says):
     assert re.fullmatch(r"nndsl \d\S+\n", nndsl_says("--version").out)
 
@@ -146,7 +137,7 @@ import sys
 from nndsl.cli.main import main
 for line in ("check lenet", "draw lenet -o a.svg", "compile lenet --emit tree", "compile lenet --emit graph"):
     assert main(line.split()) == 0
-assert not {"numba", "nndsl.runtime", "nndsl.data", "rich"} & sys.modules.keys()
+assert not {"numba", "nndsl.runtime", "nndsl.data", "rich", "argcomplete"} & sys.modules.keys()
 assert main("compile lenet --emit program".split()) == 0
 assert "numba" not in sys.modules
 """

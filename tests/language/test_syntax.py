@@ -117,3 +117,54 @@ def test_a_title_is_kept_as_typed():
 def test_arithmetic(expression, value):
     network = nndsl.parse(f"network N(n={expression}) {{ x: input[2] -> y: output[1] }}")
     assert network.spec.scope.values["n"] == pytest.approx(value)
+
+
+@pytest.mark.parametrize("unseen", "\u200b\u200c\u200d\u200e\u00ad\u2060\ufeff", ids=ascii)
+def test_invisible_characters_count_for_nothing(unseen):
+    text = "|network| N {| in|let|: in|put[|2|] |->| y|: output[3] }|".replace("|", unseen)
+    assert list(nndsl.parse(text).graph.edges()) == [("inlet", "y")]
+
+
+@pytest.mark.parametrize(
+    ("plain", "pasted", "hint"),
+    [
+        *(("->", arrow, "write `->`") for arrow in "\u2192\u27f6\u21d2\u2794\u279c\u2b95"),
+        *(("->", f"{dash}>", "write `-`") for dash in "\u2010\u2011\u2013\u2014\u2212"),
+        *(('"Title"', f"{quote}Title{quote}", 'write `"`') for quote in "\u201c\u201e\u2018\u00ab'`"),
+        ("->", "<\u2013>", "write `-`"),
+        ("->", "\u2194", "write `<->`"),
+        ("->", "\u2190", "arrows point to the right: `source -> target`"),
+        ('"Title"', '"Title\u201d', 'end it with `"`, not `\u201d`'),
+        ("[2]", "[2\u00d72]", "write `*` for a product, or `,` between sizes"),
+        ("[2]", "[n\u00d72]", "write `*` for a product, or `,` between sizes"),
+        ("[2]", "[2\u00b2]", "a power is written `^`"),
+        ("[2]", "[\u0968]", "write `2`"),
+        ("[2]", "[1 \u2264 2]", "write `<=`"),
+        ("x:", "x\uff1a", "write `:`"),
+        ("x:", "x\u202e:", "remove it, or start a comment with `#`"),
+    ],
+    ids=ascii,
+)
+def test_what_was_pasted_gets_a_hint(plain, pasted, hint):
+    with pytest.raises(nndsl.ZooError) as caught:
+        nndsl.parse(PLAIN.replace(plain, pasted))
+    assert caught.value.hint == hint
+
+
+@pytest.mark.parametrize(
+    ("name", "columns"),
+    [
+        ("入力", 4),
+        ("ชั้นน้ำ", 4),
+        ("इनपुट", 4),
+        ("cafe\u0301", 4),
+        ("\u110b\u1175\u11b8", 2),
+        ("a\u200bb\u00adc", 3),
+        ("\tx", 5),
+    ],
+    ids=ascii,
+)
+def test_carets_stand_under_the_mistake(name, columns):
+    with pytest.raises(nndsl.ZooError) as caught:
+        nndsl.parse(f"network N {{\n{name}: 出力[2] }}")
+    assert str(caught.value).splitlines()[2] == "   | " + " " * (columns + 2) + "^^^^"

@@ -1,15 +1,63 @@
-import importlib
+"""Each extra is named where it is missing, and the core does without them all."""
+
+import subprocess
 import sys
 
 import pytest
 
+PACKAGES = [
+    "onnx",
+    "numba_cuda",
+    "sklearn",
+    "pandas",
+    "dask",
+    "distributed",
+    "sphinx",
+    "docutils",
+    "mkdocs",
+    "markdown",
+]
+
+
+def with_only_the_core(program, folder):
+    script = f"import sys; sys.modules.update(dict.fromkeys({PACKAGES}))\nfrom nndsl.cli.main import main\n{program}"
+    return subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True)
+
+
+def advice(extra):
+    return f'hint: install nndsl with its `{extra}` extra, as in `pip install ".[{extra}]"`\n'
+
 
 @pytest.mark.parametrize(
-    ("module", "needed", "extra"),
-    [("nndsl.sphinx", "docutils", "sphinx"), ("nndsl.plugins.mkdocs", "markdown", "mkdocs")],
+    ("module", "extra"), [("sphinx", "sphinx"), ("plugins.mkdocs", "mkdocs"), ("sklearn", "sklearn"), ("onnx", "onnx")]
 )
-def test_a_missing_extra_is_named(monkeypatch, module, needed, extra):
-    monkeypatch.delitem(sys.modules, module, raising=False)
-    monkeypatch.setitem(sys.modules, needed, None)
-    with pytest.raises(ImportError, match=f"its `{extra}` extra"):
-        importlib.import_module(module)
+def test_an_import_names_its_extra(tmp_path, module, extra):
+    program = (
+        f"import nndsl\ntry: import nndsl.{module}\nexcept ImportError as e: print(isinstance(e, nndsl.ZooError), e)"
+    )
+    out = with_only_the_core(program, tmp_path).stdout
+    assert out.startswith(f"True this needs the extra `{extra}`")
+    assert out.endswith(advice(extra))
+
+
+@pytest.mark.parametrize(
+    ("line", "extra"),
+    [
+        ("import a.onnx -o a", "onnx"),
+        ("export lenet --untrained -o a.onnx", "onnx"),
+        ("compile lenet --target cuda", "cuda"),
+    ],
+)
+def test_a_command_names_its_extra(tmp_path, line, extra):
+    ended = with_only_the_core(f"sys.exit(main({line.split()}))", tmp_path)
+    assert (ended.returncode, ended.stdout) == (1, "")
+    assert ended.stderr.startswith(f"error: this needs the extra `{extra}`")
+    assert ended.stderr.endswith(advice(extra))
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_core_runs_the_demo_and_draws(tmp_path):
+    lines = ["demo --target reference", "draw lenet -o a.png", "draw lenet -o a.pdf", "devices"]
+    ended = with_only_the_core(f"sys.exit(any(main(line.split()) for line in {lines}))", tmp_path)
+    assert ended.returncode == 0, ended.stderr
+    assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
