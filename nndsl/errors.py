@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import heapq
 import re
 import sys
 import unicodedata
@@ -11,7 +12,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 WIDEST_EXCERPT = 120
-LONGEST_COMPARED = 100
+LONGEST_COMPARED, MOST_COMPARED = 100, 200
+ENDLESS_WORD = re.compile(r"(?<![^\s`])([^\s`]{100})[^\s`]{900,}")
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -67,7 +69,7 @@ class ZooError(Exception):
         lines = [f"{self.span}: {self.message}", self.span.underlined()] if self.span else [self.message]
         if self.hint:
             lines.append(f"hint: {self.hint}")
-        return "\n".join(lines)
+        return ENDLESS_WORD.sub(r"\1...", "\n".join(lines))
 
 
 class NotConverged(UserWarning):
@@ -91,7 +93,15 @@ def unknown(
 
 def suggestion(name: str, known: Iterable[str]) -> str | None:
     by_folded = {candidate.casefold(): candidate for candidate in known}
-    if close := difflib.get_close_matches(name[:LONGEST_COMPARED].casefold(), by_folded, n=1, cutoff=0.65):
+    folded = name[:LONGEST_COMPARED].casefold()
+    matcher = difflib.SequenceMatcher(b=folded)
+
+    def shared_letters(candidate: str) -> float:
+        matcher.set_seq1(candidate)
+        return matcher.quick_ratio()
+
+    likely = heapq.nlargest(MOST_COMPARED, by_folded, key=shared_letters)  # the full comparison is slow
+    if close := difflib.get_close_matches(folded, likely, n=1, cutoff=0.65):
         return f"did you mean `{by_folded[close[0]]}`?"
     return f"choose from {listing(by_folded.values())}" if by_folded else None
 

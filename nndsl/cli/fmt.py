@@ -6,12 +6,11 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from nndsl.cli.destination import check_destination
 from nndsl.cli.terminal import one_line, say, show
-from nndsl.errors import Source, ZooError, counted
-from nndsl.files import explained, write_whole
+from nndsl.errors import ZooError, counted
+from nndsl.files import check_writable, explained, write_whole
 from nndsl.syntax.formatting import formatted
-from nndsl.syntax.parser import LARGEST_SOURCE, check_size
+from nndsl.syntax.parser import LARGEST_SOURCE, decoded
 
 STANDARD_INPUT = "-"
 
@@ -48,9 +47,7 @@ def _format(name: str, only_check: bool) -> bool:
     shown = "<stdin>" if is_piped else name
     with explained("read", shown), sys.stdin.buffer if is_piped else Path(name).open("rb") as file:
         old = file.read(LARGEST_SOURCE + 1)
-        check_size(shown, len(old))
-        text = old.decode("utf-8-sig")
-    new = formatted(Source(shown, text.replace("\r\n", "\n").replace("\r", "\n"))).encode()
+        new = formatted(decoded(shown, old)).encode()
     if old.partition(b"\n")[0].endswith(b"\r"):
         new = new.replace(b"\n", b"\r\n")
     if only_check:
@@ -59,7 +56,7 @@ def _format(name: str, only_check: bool) -> bool:
     elif is_piped:
         sys.stdout.buffer.write(new)
     elif new != old:
-        check_destination(Path(name), [])
+        check_writable(name)
         write_whole(name, new)
         say(f"formatted {one_line(name)}")
     return new != old

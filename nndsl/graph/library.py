@@ -10,10 +10,10 @@ from importlib.resources import files
 from pathlib import Path
 
 from nndsl.errors import Source, ZooError, suggestion
-from nndsl.files import explained, read_text
+from nndsl.files import explained
 from nndsl.graph.terms import BUILTINS, Builtin
 from nndsl.syntax import tree
-from nndsl.syntax.parser import check_size, parse_file
+from nndsl.syntax.parser import LARGEST_SOURCE, decoded, parse_file
 
 DEEPEST_IMPORT = 32
 MOST_FILES = 256
@@ -59,9 +59,8 @@ def standard_prelude() -> str:
 
 
 def read_source(path: Path) -> Source:
-    with explained("read", path):
-        check_size(str(path), path.stat().st_size)
-    return Source(str(path), read_text(path))
+    with explained("read", path), path.open("rb") as file:
+        return decoded(str(path), file.read(LARGEST_SOURCE + 1))
 
 
 def gather(source: Source, path: Path | None) -> tuple[Bundle, Module]:

@@ -8,6 +8,7 @@ from nndsl.errors import Source, Span, ZooError
 INVISIBLE = re.compile("[\u00ad\u061c\u200b-\u200f\u2060\ufeff]")
 # Persian and the scripts of India spell with the two joiners.
 NO_PART_OF_A_NAME = re.compile(f"(?![\u200c\u200d]){INVISIBLE.pattern}|(?<=[\x00-\x7f])[\u200c\u200d]+")
+MOST_MARKS = 30  # as in Unicode's stream-safe text: composing takes time by the square of their number
 BY_UNICODE_NAME = {
     "LEFT RIGHT.* ARROW|RIGHTWARDS .*LEFTWARDS|LEFTWARDS .*RIGHTWARDS": "write `<->`",
     "RIGHTWARDS.* ARROW": "write `->`",
@@ -28,6 +29,19 @@ BY_UNICODE_NAME = {
 def normal_name(name: str) -> str:
     """Names that look the same are the same: accents are composed, and what cannot be seen is left out."""
     return name if name.isascii() else unicodedata.normalize("NFC", NO_PART_OF_A_NAME.sub("", name))
+
+
+def check_name(name: Span) -> None:
+    """The grammar lets any character beyond ASCII into a name."""
+    marks = 0
+    for offset, letter in enumerate(name.text):
+        if INVISIBLE.match(letter):
+            continue
+        if not (("_" if offset else "") + letter).isidentifier():
+            raise stray_character(name.source, name.start + offset)
+        marks = marks + 1 if unicodedata.category(letter) in ("Mn", "Mc") else 0
+        if marks > MOST_MARKS:
+            raise ZooError(f"a letter is limited to {MOST_MARKS} accents and marks", name, "type this name again")
 
 
 def stray_character(source: Source, position: int) -> ZooError:

@@ -10,7 +10,7 @@ import lark
 
 from nndsl.errors import Source, Span, ZooError
 from nndsl.syntax import tree
-from nndsl.syntax.characters import INVISIBLE, normal_name, stray_character
+from nndsl.syntax.characters import check_name, normal_name, stray_character
 from nndsl.syntax.mistakes import DESCRIPTIONS, explain
 
 LARGEST_SOURCE = 4_000_000
@@ -27,9 +27,15 @@ def _parser() -> lark.Lark:
     return lark.Lark(grammar(), parser="lalr", start=["file", "expression"], propagate_positions=True)
 
 
-def check_size(name: str, size: int) -> None:
+def _check_size(name: str, size: int) -> None:
     if size > LARGEST_SOURCE:
         raise ZooError(f"{name} is larger than the limit of 4 MB for a spec", hint="repeat a network with `n *`")
+
+
+def decoded(name: str, content: bytes) -> Source:
+    """Give it one byte past the limit and no more: a pipe or a device may never end."""
+    _check_size(name, len(content))
+    return Source(name, content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def parse_file(source: Source) -> tree.File:
@@ -47,7 +53,7 @@ def parse_expression(source: Source) -> tree.Expression:
 
 
 def _parse(source: Source, start: str) -> tuple[tree.Node, list[lark.Token]]:
-    check_size(source.name, len(source.text))
+    _check_size(source.name, len(source.text))
     root, tokens = _lark_tree(source, start)
     built: dict[int, tuple[Any, int]] = {}
     for branch in root.iter_subtrees():  # children first, with no recursion
@@ -70,8 +76,8 @@ def _lark_tree(source: Source, start: str) -> tuple[lark.Tree[lark.Token], list[
     tokens: list[lark.Token] = []
     try:
         for token in run.iter_parse():
-            if token.type == "NAME" and not token.isidentifier():
-                _check_name(_span(token, source))
+            if token.type == "NAME" and not token.isascii():
+                check_name(_span(token, source))
             tokens.append(token)
         return run.feed_eof(), tokens
     except lark.UnexpectedCharacters as mistake:
@@ -82,12 +88,6 @@ def _lark_tree(source: Source, start: str) -> tuple[lark.Tree[lark.Token], list[
         found = Span(source, end, end) if mistake.token.type == "$END" else _span(mistake.token, source)
         accepted = (DESCRIPTIONS.get(name) or _parser().get_terminal(name).pattern.value for name in run.accepts())
         raise explain(found, before, frozenset(accepted), start) from None
-
-
-def _check_name(name: Span) -> None:
-    for offset, letter in enumerate(name.text):
-        if not (("_" if offset else "") + letter).isidentifier() and not INVISIBLE.match(letter):
-            raise stray_character(name.source, name.start + offset)
 
 
 def _span(token: lark.Token, source: Source) -> Span:

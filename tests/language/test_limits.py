@@ -1,5 +1,7 @@
 """Each limit is met by one spec, and passed by the next."""
 
+import difflib
+
 import pytest
 
 import nndsl
@@ -20,6 +22,7 @@ def nested(depth, innermost="hidden[2]"):
 LIMITS = {
     "source": (4_000_000, lambda n: f"{SMALL} #".ljust(n, "."), "4 MB"),
     "expression": (200, lambda n: with_cell(f"ports x; out = {'linear(' * n}x{')' * n}"), "limit of 200"),
+    "marks": (30, lambda n: SMALL.replace("x", "x" + "\u0301" * n), "30 accents"),
     "networks": (32, nested, "depth of 32"),
     "copies": (1_000, lambda n: f"{PASS} network N {{ x: input[2] -> p: {n} * Pass -> y: output[2] }}", "1,000"),
     "rank": (6, lambda n: f"network N {{ x: input[{'2, ' * n}] -> y: output[2] }}", "6 sizes"),
@@ -93,3 +96,23 @@ def test_copies_that_multiply_the_work():
         nndsl.parse(f"""{functions}
             network Heavy {{ x: input -> y: output[2](f11) }}
             network N {{ x: input[2] -> h: 1000 * Heavy -> y: output[2] }}""")
+
+
+def test_a_file_with_no_end_is_refused():
+    with pytest.raises(nndsl.ZooError, match="4 MB"):
+        nndsl.load("/dev/zero")
+
+
+def test_a_message_cuts_an_endless_name_short():
+    with pytest.raises(nndsl.ZooError, match=r"unknown cell or network `a{100}\.\.\.`") as caught:
+        nndsl.parse(SMALL.replace("output", "a" * 100_000))
+    assert len(str(caught.value)) < 1000
+
+
+def test_a_suggestion_compares_only_the_likeliest_of_many_names(monkeypatch):
+    compared, ratio = [], difflib.SequenceMatcher.ratio
+    monkeypatch.setattr(difflib.SequenceMatcher, "ratio", lambda self: compared.append(self.a) or ratio(self))
+    layers = " ".join(f"x -> hidden_layer_{n}: hidden[1] -> y" for n in range(1000))
+    with pytest.raises(nndsl.ZooError, match="did you mean `hidden_layer_987`"):
+        nndsl.parse(f"network N {{ x: input[2] -> y: output[2]; {layers}; hiden_layer_987 -> y }}")
+    assert 0 < len(set(compared)) <= 200
