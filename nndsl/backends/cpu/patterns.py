@@ -123,7 +123,5 @@ class Patterns:
 
     def _indexes(self, values: Array) -> int:
         if values.max(initial=0) > np.iinfo(np.int32).max:
-            raise ZooError(
-                "a layer or a weight is too large for the target `cpu`, whose indexes have 32 bits"
-            )
+            raise ZooError("a layer or a weight is too large for the target `cpu`, whose indexes have 32 bits")
         return self._tables.array(values.astype(np.int32))
