@@ -17,7 +17,7 @@ from nndsl.backends.cpu.kernels import Kernel
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.records import CACHE_LINE, Board
 
-_pools: dict[int, "Helpers"] = {}
+_pools: dict[tuple[int, bool], "Helpers"] = {}
 
 
 def usable_cores() -> int:
@@ -26,7 +26,8 @@ def usable_cores() -> int:
 
 def helpers_for(threads: int, machine: Machine) -> "Helpers":
     """Models with the same thread count share them. While one call has them, another runs on its own thread."""
-    return _pools.get(threads) or _pools.setdefault(threads, Helpers(threads - 1, machine))
+    key = threads, machine.checked
+    return _pools.get(key) or _pools.setdefault(key, Helpers(threads - 1, machine))
 
 
 class Helpers:
