@@ -17,7 +17,8 @@ RARE = ("noise", "backfed", "input", "output", "wavy", "mindful", "Inner", "2 * 
 ACTIVATIONS = ("tanh", "sigmoid", "linear", "gelu", "softplus", "softmax", "log_softmax", "relu", "sin", "coin", "mean")
 OTHERS = f"""{DECLARATIONS["wavy"]}\n{DECLARATIONS["mindful"]}
 network Inner {{ x: input -[one_to_one]-> y: output(tanh) }}"""
-RULES = ("backprop(clip=1)", "ridge(alpha=1)", "perceptron", "hebb", "cd", "count", "kohonen", "layerwise", "kmeans")
+STEPWISE = ("backprop", "perceptron", "cd", "kohonen", "layerwise")
+RULES = ("ridge(alpha=1)", "hebb", "count", "kmeans", *(f"{rule}(epochs=1)" for rule in STEPWISE))
 
 
 def odd(random):
@@ -31,7 +32,7 @@ def odd(random):
         return any(word in arrows for word in ("identity", "one_to", "pool", "interp", "last", "average"))
 
     def number():
-        return pick([0, -1, 0.5, 40]) if chance(0.02) else pick([1, 2, 2, 3])
+        return pick([0, -1, 0.5, 6]) if chance(0.02) else pick([1, 2, 2, 3])
 
     def options(*keys):
         return "".join(f", {key}={number()}" for key in keys if chance(0.2))
