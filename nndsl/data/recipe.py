@@ -8,8 +8,11 @@ from dataclasses import asdict, dataclass, field, replace
 from nndsl.data.columns import Column
 from nndsl.data.roles import original, supervised
 from nndsl.data.sharing import shared
+from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph, Layer
+from nndsl.runtime.batches import LARGEST_COUNT
 from nndsl.runtime.preparation import Preparation
+from nndsl.runtime.structure import require, structured
 
 OPTIONAL = ("tokens", "trend", "layer")
 """The fields of a column that a file holds only where they are set."""
@@ -32,8 +35,14 @@ class Recipe:
 
     @classmethod
     def of(cls, preparation: Preparation) -> Recipe:
-        saved = preparation.columns
-        return cls() if saved is None else cls(**{**saved, "columns": [Column(**c) for c in saved["columns"]]})
+        try:
+            recipe = structured(cls, preparation.columns or {})
+            require(recipe.window is None or 1 <= recipe.window <= LARGEST_COUNT, "its window has no length")
+            require(all(len(ends) == 2 for ends in recipe.ranges.values()), "a range does not have two ends")
+            require(all(column.categories or not column.tokens for column in recipe.columns), "tokens have no names")
+        except ValueError as error:
+            raise ZooError(f"the model is damaged: its columns cannot be read: {error}") from None
+        return recipe
 
     def feeding(self, layer: str) -> list[Column]:
         return [column for column in self.columns if column.layer in (None, layer)]

@@ -21,7 +21,7 @@ from nndsl.runtime.feeds import Feed, Unconverted
 from nndsl.runtime.history import History
 from nndsl.runtime.model_file import Progress, Saved, read_model, write_model
 from nndsl.runtime.place import Place
-from nndsl.runtime.structure import structured
+from nndsl.runtime.structure import require, structured
 from nndsl.tensor.program import Array, matrix
 
 SECONDS_BETWEEN_SAVES = 2.0
@@ -47,6 +47,15 @@ def digest(*parts: object) -> int:
         else:
             found = zlib.crc32(repr(part).encode(), found)
     return found
+
+
+def _check_counts(history: History, place: Place) -> None:
+    lap, epochs = place.lap, len(history.loss)
+    require(min(place.lesson, place.draws, place.epochs, place.steps, lap.feeds, lap.steps) >= 0, "a count is below 0")
+    require(lap.rows >= bool(lap.feeds or lap.steps) and place.epochs <= epochs, "the counts disagree")
+    require(epochs == len(history.rules) == len(history.parts), "the history is uneven")
+    require(len(history.holdout_loss) == len(history.holdout_score) in (0, epochs), "the history is uneven")
+    require(history.best_epoch is None or 1 <= history.best_epoch <= len(history.holdout_loss), "no such best epoch")
 
 
 class Checkpoint:
@@ -79,14 +88,15 @@ class Checkpoint:
             history, place = structured(History, state["history"]), structured(Place, state["place"])
             place = replace(place, kept=under("kept/"), best=under("best/"))
             variables = {name: matrix(*values.shape) for name, values in place.best.items()}
-            if variables and variables != engine.weights.storage.variables:
-                raise ValueError
+            require(not variables or variables == engine.weights.storage.variables, "the best weights do not fit")
+            _check_counts(history, place)
             engine.weights.update(saved.weights)
             engine.optimizers.clear()
             engine.drills.clear()
             for number, (rule, steps) in enumerate(structured(list[tuple[str, int]], state["optimizers"])):
                 slots = under(f"{number}/")
                 memory = engine.memory(rule, {name: matrix(*values.shape) for name, values in slots.items()})
+                require(steps >= 0, "a count is below 0")
                 memory.steps = steps
                 for name, values in slots.items():
                     memory.store.write(name, values)

@@ -15,6 +15,7 @@ from nndsl.graph.ir import Graph
 from nndsl.runtime.batches import numeric
 from nndsl.runtime.engine import remember
 from nndsl.runtime.shortcut import signature
+from nndsl.runtime.structure import structured
 from nndsl.tensor.program import Array
 
 LARGEST_LOOK_UP = 2**13
@@ -92,11 +93,7 @@ class Edges:
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Edges:
-        def edge(fields: Mapping[str, Any]) -> Edge:
-            frozen: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}
-            return Edge(**frozen)
-
-        return cls(tuple(map(edge, saved["inputs"])), tuple(map(edge, saved["outputs"])))
+        return structured(cls, saved)
 
     @cached_property
     def keep_order(self) -> bool:

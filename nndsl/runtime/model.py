@@ -62,9 +62,7 @@ class Model:
     @classmethod
     def load(cls, path: PathLike, target: str, seed: int | None, dtype: str | None, threads: int | None) -> Model:
         """What `nndsl.load_model` does."""
-        saved = model_file.read_model(path)
-        model_file.check_complete(saved.spec, saved.weights, path)
-        return cls.of(saved, target, seed, dtype, threads)
+        return cls.of(model_file.read_model(path), target, seed, dtype, threads)
 
     @classmethod
     def of(

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -11,13 +11,13 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from nndsl.errors import Source, ZooError, listing
+from nndsl.errors import ZooError, listing
 from nndsl.files import ONNX_HINT, PathLike, explained, write_whole
-from nndsl.graph.ir import Trend
-from nndsl.graph.library import Bundle, reopen
 from nndsl.graph.spec import Spec
+from nndsl.runtime.description import described
 from nndsl.runtime.edges import Edges
 from nndsl.runtime.preparation import Preparation
+from nndsl.runtime.structure import require
 from nndsl.tensor.program import Array
 
 FORMAT = 4
@@ -77,7 +77,7 @@ def write_model(path: PathLike, saved: Saved) -> None:
     if saved.progress:  # whose tensors are no weights
         description |= {"format": 4, "progress": saved.progress.state}
         tensors |= {PROGRESS + name: np.asarray(x, order="C") for name, x in saved.progress.arrays.items()}
-    description["checksum"] = _checksum(description, tensors)
+    description["checksum"] = checksum(description, tensors)
     write_whole(path, safetensors.numpy.save(tensors, {"nndsl": json.dumps(description)}))
 
 
@@ -87,27 +87,23 @@ def read_model(path: PathLike) -> Saved:
         hint = "load them into a compiled spec: `model.load_weights(path)`, or `nndsl run SPEC --weights FILE`"
         raise ZooError(f"{path} holds weights, but no model", hint=hint)
     try:
-        description = json.loads(metadata["nndsl"])
-        if description["format"] > FORMAT:
-            message = f"{path} has format {description['format']}, and this version reads up to {FORMAT}"
+        fields = json.loads(metadata["nndsl"])
+        if fields["format"] > FORMAT:
+            message = f"{path} has format {fields['format']}, and this version reads up to {FORMAT}"
             raise ZooError(message, hint="upgrade nndsl")
-        if description.pop("checksum") != _checksum(description, tensors):
+        if fields.pop("checksum") != checksum(fields, tensors):
             raise ZooError(f"{path} is damaged: its content does not match its checksum")
-        bundle = Bundle(
-            description["prelude"], [Source(*entry) for entry in description["sources"]], description["imports"]
-        )
-        spec = Spec(bundle, reopen(bundle), description["network"], description["params"], description["shapes"])
-        if "trends" in description:
-            trends = description["trends"].items()
-            spec = replace(spec, trends={name: Trend(tuple(t["steps"]), tuple(t["offsets"])) for name, t in trends})
-        preparation = Preparation.from_json(description["preparation"])
-        edges = Edges.from_json(description["edges"]) if "edges" in description else None
-        arrays = {key.removeprefix(PROGRESS): tensors.pop(key) for key in list(tensors) if key.startswith(PROGRESS)}
-        progress = Progress(description["progress"], arrays) if "progress" in description else None
-        weights = _weights(path, tensors)
-        return Saved(spec, weights, preparation, description["seed"], description["dtype"], edges, progress)
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise ZooError(f"{path} is damaged: its description cannot be read") from None
+        found, spec, preparation = described(fields)
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
+        cause = f": {error}" if type(error) is ValueError else ""
+        raise ZooError(f"{path} is damaged: its description cannot be read{cause}") from None
+    arrays = {key.removeprefix(PROGRESS): tensors.pop(key) for key in list(tensors) if key.startswith(PROGRESS)}
+    progress = None if found.progress is None else Progress(found.progress, arrays)
+    check_complete(spec, weights := _weights(path, tensors), path)
+    for key, value in weights.items():
+        if value.shape != (wanted := spec.graph.weights[key].shape):
+            raise ZooError(f"{path} is damaged: the weight `{key}` must have the shape {wanted}, not {value.shape}")
+    return Saved(spec, weights, preparation, found.seed, found.dtype, found.edges, progress)
 
 
 def read_weights(path: PathLike) -> Mapping[str, Any]:
@@ -153,16 +149,17 @@ def _weights(path: PathLike, tensors: Mapping[str, Array]) -> dict[str, Any]:
 
             try:
                 indices, starts, shape = (tensors[key + suffix] for suffix in SPARSE_PARTS)
+                require(all(part.dtype.kind in "iu" for part in (indices, starts, shape)), "it must have whole places")
                 weights[key] = csr_array((tensors[key], indices, starts), tuple(shape))
                 weights[key].check_format()
-            except (ValueError, KeyError, TypeError) as error:
+            except (ValueError, LookupError, TypeError, OverflowError) as error:
                 raise ZooError(f"the sparse weight `{key}` in {path} is damaged: {error}") from None
     return weights
 
 
-def _checksum(description: Mapping[str, Any], tensors: Mapping[str, Array]) -> str:
+def checksum(description: Mapping[str, Any], tensors: Mapping[str, Array]) -> str:
     digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
     for key, value in sorted(tensors.items()):
         digest.update(json.dumps([key, value.dtype.name, value.shape]).encode())
-        digest.update(value.astype(value.dtype.newbyteorder("<"), copy=False).tobytes())
+        digest.update(value.astype(value.dtype.newbyteorder("<"), copy=False).ravel().view(np.uint8).data)
     return digest.hexdigest()

@@ -1,11 +1,12 @@
 """What training found out about its data. It is saved with the model, so that later data is read the same way."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from nndsl.errors import ZooError
+from nndsl.runtime.structure import require, structured
 from nndsl.tensor.program import Array
 
 
@@ -44,10 +45,12 @@ class Preparation:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Preparation":
-        scaling = {
-            name: Scaling(np.array(centre), np.array(spread)) for name, (centre, spread) in saved["scaling"].items()
-        }
-        return cls(scaling, saved["classes"], saved["vocabulary"], saved["columns"])
+        pairs = structured(dict[str, tuple[Any, Any]], saved["scaling"]).items()
+        scaling = {name: Scaling(*map(np.array, pair)) for name, pair in pairs}
+        parts = (part for found in scaling.values() for part in (found.centre, found.spread))
+        require(all(part.dtype.kind in "iuf" for part in parts), "a scaling is not made of numbers")
+        rest = structured(cls, {name: saved[name] for name in ("classes", "vocabulary", "columns")})
+        return replace(rest, scaling=scaling)
 
     def tokens_of(self, text: str) -> Array:
         if self.vocabulary is None:
@@ -61,4 +64,6 @@ class Preparation:
 
     def text_of(self, tokens: Array) -> str:
         assert self.vocabulary is not None
+        if tokens.ndim != 1 or tokens.max(initial=-1) >= len(self.vocabulary):
+            raise ZooError("the model's vocabulary does not have a character for each of its tokens")
         return "".join(self.vocabulary[token] for token in tokens)
