@@ -170,6 +170,7 @@ def _sweep(parser: Parser) -> None:
     where = parser.add_mutually_exclusive_group().add_argument
     where("--workers", type=at_least(1), metavar="N", help="run this many trials at once (default: one for each core)")
     where("--scheduler", metavar="ADDRESS", help="run the trials on this Dask cluster, such as tcp://127.0.0.1:8786")
+    add("--resume", action="store_true", help="changes nothing: a sweep always goes on where it was stopped")
     add_computing(parser)
     add_json(parser, "all the trials and the best")
 

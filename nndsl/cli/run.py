@@ -1,6 +1,8 @@
 """`nndsl run`: a model's outputs and score for a file of data, or what it generates or samples."""
 
+import sys
 from argparse import Namespace
+from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,11 +22,11 @@ from nndsl.cli.opening import (
 )
 from nndsl.cli.pictures import draw_results
 from nndsl.cli.reports import scores_as_json, show_scores
-from nndsl.cli.terminal import note, say, show_json
+from nndsl.cli.terminal import note, show_json
 from nndsl.data.choices import Choices, plain_columns
 from nndsl.data.columns import filled_counts
-from nndsl.data.dataset import Dataset, without_strangers
-from nndsl.data.examples import Examples, inputs_of, targets_of, without_padding
+from nndsl.data.dataset import Dataset, with_folders, without_strangers
+from nndsl.data.examples import Examples, classes_of, inputs_of, targets_of, without_padding
 from nndsl.data.inputs import column_names, with_targets
 from nndsl.data.learning import shape_given_by
 from nndsl.data.notes import Note, gathered
@@ -32,7 +34,7 @@ from nndsl.data.pieces import in_pieces, whole
 from nndsl.data.prediction import as_trained, layers_read, predict_piece
 from nndsl.data.recipe import Recipe
 from nndsl.data.results import result_blocks
-from nndsl.data.roles import imitated, visible
+from nndsl.data.roles import chooses_class, imitated, supervised, visible
 from nndsl.data.scaling import check_units
 from nndsl.data.scores import Accuracy, Score, scores, together
 from nndsl.data.sources import rereadable
@@ -105,6 +107,9 @@ def _examples(model: Model, dataset: Dataset, options: Namespace, note: Note) ->
         if layer.trend:  # its level may be anywhere, so only its changes tell
             values = scaling.centre + np.diff(values, axis=-1 - len(layer.sizes))
         check_units(name, scaling, values, dataset.path, note)
+    choosers = [output for output in supervised(graph) if output.name in preparation.classes or chooses_class(output)]
+    if dataset.files and choosers:
+        dataset = with_folders(dataset, graph, {o.name: classes_of(o, preparation) for o in choosers}, note)
     return replace(examples, y=targets_of(dataset, model.spec.graph, preparation, note))
 
 
@@ -159,12 +164,12 @@ def _predict(model: Model, options: Namespace) -> None:
                     layout = examples.is_series, examples.lengths, not options.read, dataset.files
                     deliver(results, partial(result_blocks, model, results, *layout))
         _check_scored(found, options)
+    sys.stdout.flush()
     if options.json:
         show_json(document | {"scores": scores_as_json(found), "filled": filled_counts(noted)})
-    elif options.output or score_only:
-        _report(found, bool(options.labels or options.predict or dataset.files))
-    else:  # rows in a pipe must stay a table
-        show_scores(found, write=say)
+    else:
+        with redirect_stdout(sys.stdout if options.output or score_only else sys.stderr):  # rows must stay a table
+            _report(found, bool(options.labels or options.predict or dataset.files))
 
 
 def _report(found: dict[str, Score], in_full: bool) -> None:

@@ -42,11 +42,9 @@ class _Stored:
     def whole(self) -> Array:
         if self.is_fortran:
             return replace(self, shape=self.shape[::-1], is_fortran=False).whole().T
-        return (
-            np.memmap(self.file, self.dtype, "r", self.file.tell(), self.shape)
-            if self._maps()
-            else self.taken(self.shape, True)
-        )
+        if self._maps():
+            return np.memmap(self.file, self.dtype, "r", self.file.tell(), self.shape)
+        return self.taken(self.shape, is_last=True)
 
     def _maps(self) -> bool:
         """Whether it is large, and lies in its file just as it would in memory."""

@@ -40,7 +40,7 @@ class Cells(Sequence[str]):
     def __init__(self, cells: Sequence[str]) -> None:
         self.text, self._count = "\0".join(cells), len(cells)
         if self.text.count("\0") >= len(cells):
-            self.text = "\0".join(cell.replace("\0", "") for cell in cells)
+            self.text = "\0".join(cell.replace("\0", "\N{SUBSTITUTE}") for cell in cells)
 
     @classmethod
     def joined(cls, parts: Sequence[Cells]) -> Cells:

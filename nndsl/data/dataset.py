@@ -108,8 +108,12 @@ def image_pieces(graph: Graph, path: Path, note: Note, recipe: Recipe, count: in
         raise ZooError(f"{path} is read as images, and `{layer.name}` takes {'steps' if layer.per_step else 'tokens'}")
     names, files = zip(*image_files(path, note).items(), strict=True)
     size, count = size_for(layer, files, recipe.images.get(layer.name)), count or len(files)
+    least, most = recipe.ranges.get(layer.name, (0, 255))
     for start in range(0, len(files), count):
         images = read_images(files[start : start + count], size, note)
+        if 0 <= least < most <= 1:
+            note(f"`{layer.name}` was trained on values from 0 to 1, so the images are divided by 255")
+            images = images / np.float32(255)
         yield replace(from_arrays(graph, path, images, False, note), files=names[start : start + count], start=start)
 
 

@@ -12,6 +12,7 @@ from nndsl.data.categories import in_order, numbered, unseen_among
 from nndsl.data.columns import encoded, gaps_in
 from nndsl.data.dataset import Dataset
 from nndsl.data.layout import fits, shaped, takes_tokens
+from nndsl.data.mapped import taken
 from nndsl.data.notes import Note, tally
 from nndsl.data.recipe import Recipe
 from nndsl.data.roles import chooses_class
@@ -43,7 +44,7 @@ class Examples:
         return self.x[layer] if self.filled is None else np.where(self.filled, np.nan, self.x[layer])
 
     def take(self, rows: Array | slice) -> Examples:
-        x, y = ({name: array[rows] for name, array in arrays.items()} for arrays in (self.x, self.y))
+        x, y = ({name: taken(array, rows) for name, array in arrays.items()} for arrays in (self.x, self.y))
         lengths = None if self.lengths is None else self.lengths[rows]
         return Examples(x, y, lengths, self.is_series, None if self.filled is None else self.filled[rows])
 

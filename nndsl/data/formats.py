@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from nndsl.data.cells import Cells
-from nndsl.data.delimited import delimited_rows
+from nndsl.data.delimited import delimited_rows, separator_of
 from nndsl.data.grid import tables_in
 from nndsl.data.notes import Note
 from nndsl.data.records import json_tables, parquet_tables
@@ -52,7 +52,9 @@ def _stretches(path: Path, note: Note, find_header: bool) -> Iterator[Table]:
 
             return tables_in(path, sheet_rows(path, note), note, find_header)
         case "text":
-            return tables_in(path, delimited_rows(path), note, find_header)
+            separator = separator_of(path)
+            tables = tables_in(path, delimited_rows(path, separator), note, find_header)
+            return (replace(table, has_semicolons=separator == ";") for table in tables)
         case kind:
             raise ZooError(f"{path} holds {kind}, not a table")
 

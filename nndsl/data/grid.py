@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import compress, islice, pairwise, takewhile
 from pathlib import Path
 
 from nndsl.data.cells import MISSING, Cells, folded, is_number, number_in, quoted
@@ -13,6 +13,7 @@ from nndsl.data.table import FEWEST_ROWS_IN_STRETCH, Table, rows_in_stretch
 from nndsl.errors import ZooError, counted
 
 TOTALS = frozenset({"total", "totals", "grand total", "sum", "average", "mean"})
+LONGEST_TITLE = 10
 ROWS_HELD_BACK = 50
 """So many stay for the next stretch, as they may prove to be the totals and footnotes at the end."""
 
@@ -105,17 +106,29 @@ class _Margins:
 
     def drop_title(self, rows: Rows) -> int | None:
         """Gives the number of its last row, if there is one."""
-        title = None
+        title, below_title = None, self._lone_header(rows)
         for number, row in list(islice(rows.items(), len(rows) - 1)):
             filled = [cell for cell in row if cell]
             is_sparse = 0 < 2 * len(filled) <= self.fullest and bool(row[0] or self.fullest > 2)
             is_comment = len(row) != self.width and row[0].startswith(("#", "sep="))
-            if not ((is_sparse and not is_number(filled[0])) or is_comment):
+            if not ((is_sparse and not is_number(filled[0])) or is_comment or number < below_title):
                 break
             self.note(f"{self.path}: skipped row {number}, {quoted(' '.join(filled))}, as a title")
             title = number
             del rows[number]
         return title
+
+    def _lone_header(self, rows: Rows) -> int:
+        """In a lone column, the row of a header that an empty line or a `# ` tells from its title; or 0."""
+
+        def is_name(number: int) -> bool:
+            cell = rows[number][0]
+            return self.firsts[cell] == 1 and not is_number(cell) and folded(cell) not in MISSING
+
+        filled = (number for number, row in rows.items() if row[0])
+        numbers = list(takewhile(is_name, islice(filled, LONGEST_TITLE))) if self.width == 1 else []
+        is_below = (b > a + 1 or rows[a][0].startswith("# ") for a, b in pairwise(numbers))
+        return max((number for number in compress(numbers[1:], is_below) if number + 1 in rows), default=0)
 
     def drop_footer(self, rows: Rows) -> None:
         for number, row in list(islice(reversed(rows.items()), len(rows) - 1)):

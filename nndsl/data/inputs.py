@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from nndsl.data.dataset import Dataset, read_labels, with_folders, with_names, with_predicted
+from nndsl.data.dataset import Dataset, read_labels, with_names, with_predicted
 from nndsl.data.notes import Note
 from nndsl.data.pieces import Pieces
 from nndsl.data.recipe import Recipe
@@ -35,8 +35,6 @@ def with_targets(
             hint = "put the images of each class in a sub-folder of its name, and leave out `--labels`"
             raise ZooError(f"the images of {dataset.path} have no order that labels could follow", hint=hint)
         if not options.labels:
-            # A model that was trained, and not on classes, has no use for the names of folders.
-            dataset = with_folders(dataset, graph, classes, note) if classes or not recipe.ranges else dataset
             names = _predicted(dataset, graph, options, recipe)
             yield with_predicted(dataset, graph, names, classes) if names else dataset
             continue

@@ -2,17 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
-from nndsl.data.cells import is_number, label_key, name_key
+from nndsl.data.cells import Cells, is_number, label_key, name_key, quoted
 from nndsl.data.formats import read_table
 from nndsl.data.notes import Note, unsaid
 from nndsl.data.numbers import holds_numbers, numbers_of
 from nndsl.data.relevance import LABEL_NAMES, useful_columns
 from nndsl.data.roles import chooses_class
 from nndsl.data.table import Table
+from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Layer
 from nndsl.tensor.program import Array
 
@@ -21,15 +24,20 @@ STRAY_SHARE = 0.02
 
 
 def read_label_table(path: Path, rows: int, predicted: Sequence[str], note: Note) -> Table:
-    """A list of words does not show whether it has a header, so its length and its first word decide."""
+    """A list of words shows neither whether it has a header nor whether an empty line is a label: its length tells."""
     table = read_table(path, note, find_header=False)
     if table.has_header:
         return table
     if len(table.columns) > 1:
         return read_table(path, unsaid)
-    first, *others = table.columns[0]
+    first, *others = cells = list(table.columns[0])
     is_named = name_key(first) in USUAL_NAMES | set(map(name_key, predicted)) and first not in others
-    is_odd = not is_number(first) and first not in others and (len(others) == rows or all(map(is_number, others)))
+    is_word = not is_number(first) and first not in others
+    filled = list(filter(None, cells))
+    if len(cells) > rows + is_word and len(filled) in (rows + is_named, rows + is_word):
+        note(f"{path}: skipped {counted(len(cells) - len(filled), 'empty line')}")
+        table = replace(table, columns=[Cells(filled)], numbers=list(compress(table.numbers, cells)))
+    is_odd = is_word and (len(table) == rows + 1 or all(map(is_number, others)))
     return table.without_first_row() if others and (is_named or is_odd) else table
 
 
@@ -48,7 +56,14 @@ def read_token_table(path: Path, known: Sequence[str], note: Note) -> Table:
 def label_columns(table: Table, predicted: Sequence[str], note: Note) -> Sequence[str]:
     if predicted and all(map(table.has, predicted)):
         return predicted
-    return (len(table.names) > 1 and useful_columns(table, table.names, False, note)) or table.names
+    names = (len(table.names) > 1 and useful_columns(table, table.names, False, note)) or table.names
+    if len(names) == 1 or all(c.numbers is not None or holds_numbers(c.filled()) for c in map(table.cells, names)):
+        return names
+    if usual := [name for name in names if name_key(name) in USUAL_NAMES]:
+        note(f"{table.path}: the labels are taken from the column {quoted(usual[0])}")
+        return usual[:1]
+    message = f"cannot tell which of {quoted(*names)} in {table.path} holds the labels"
+    raise ZooError(message, hint="call that column `label`, or delete the others")
 
 
 def targets_in(table: Table, names: Sequence[str], output: Layer, classes: Sequence[str] = ()) -> Array:

@@ -12,6 +12,7 @@ from nndsl.data.classes import classes_in, units_for
 from nndsl.data.dataset import Dataset, without_strangers
 from nndsl.data.examples import Examples, examples_of, leading_axes, within_lengths, without_padding
 from nndsl.data.layout import takes_tokens
+from nndsl.data.mapped import spans
 from nndsl.data.notes import Note
 from nndsl.data.recipe import Recipe
 from nndsl.data.roles import rules_of, visible
@@ -234,11 +235,12 @@ def _vocabulary(layer: Layer, text: str) -> str:
 
 def _check_finite(graph: Graph, examples: Examples, dataset: Dataset) -> None:
     for name, array in examples.x.items():
-        if array.dtype.kind == "f":
-            wrong = ~np.isfinite(array)
-            wrong[~within_lengths(graph.layers[name], array, examples.lengths)] = False
+        for span in spans(array) if array.dtype.kind == "f" else ():
+            wrong, lengths = ~np.isfinite(array[span]), None if examples.lengths is None else examples.lengths[span]
+            wrong[~within_lengths(graph.layers[name], wrong, lengths)] = False
             if wrong.any():
-                place = tuple(map(int, np.argwhere(wrong)[0]))
+                row, *inner = map(int, np.argwhere(wrong)[0])
+                place = (span.start + row, *inner)
                 raise ZooError(f"{dataset.path} holds {array[place]} at index {place} of the data for `{name}`")
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from itertools import chain
 
 from nndsl.data.cells import DRESSED, GROUPED, is_number, number_in
 from nndsl.data.table import Table
@@ -29,12 +30,19 @@ def numbers_of(table: Table, name: str) -> Array:
     return cells.numbers
 
 
+def _usual_mark(table: Table) -> str | None:
+    """Semicolons come from places where a point may well set the thousands apart, so there it needs a proof too."""
+    if len(table.decimal_marks) == 1:
+        return min(table.decimal_marks)
+    return None if table.has_semicolons else "."
+
+
 def _check_marks(table: Table, name: str) -> None:
     cells = table.cells(name)
     if name not in table.marks and cells.proven_marks:
         table.marks[name] = max(cells.proven_marks, key=cells.text.count)
-    mark = table.marks.get(name) or ("," if table.decimal_marks == {","} else ".")
-    for cell in cells.numbers_with("." if mark == "," else ","):
+    mark = table.marks.get(name) or _usual_mark(table)
+    for cell in chain.from_iterable(cells.numbers_with(other) for other in ".," if other != mark):
         doubt = "may have a decimal mark or a thousands mark" if GROUPED.fullmatch(cell) else None
-        cause = doubt or f"is among numbers that have a decimal {MARK_NAMES[mark]}"
+        cause = doubt or f"is among numbers that have a decimal {MARK_NAMES[mark or '.']}"
         raise table.fault(name, cell, cause, "write all numbers with one decimal mark, and no thousands mark")

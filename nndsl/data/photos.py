@@ -5,14 +5,15 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from nndsl.data.cells import quoted
 from nndsl.data.notes import Note, tally
-from nndsl.data.sources import IMAGE_SUFFIXES
+from nndsl.data.sources import IMAGE_SUFFIXES, undamaged
 from nndsl.errors import ZooError, counted, listing
 from nndsl.files import explained
 from nndsl.graph.ir import Layer
@@ -23,7 +24,6 @@ from nndsl.tensor.program import Array
 FORMATS = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP", "PPM")
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
-FAULTS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 Size = tuple[int, int, int]
 """Channels, height and width."""
@@ -46,7 +46,7 @@ def image_files(path: Path, note: Note) -> dict[str, Path]:
 def size_for(layer: Layer, files: Sequence[Path], trained: Sequence[int] | None) -> Size:
     """What the layer leaves open is as in training, or else as in most of the files."""
     shape = tuple(trained or layer.shape or (None, None, None))
-    shape = (1, *shape) if len(shape) == 2 else shape
+    shape = (1, *shape[:2]) if len(shape) > 1 and shape[2:] in ((), (1,)) else shape
     if len(shape) == 3 and shape[0] in MODES and shape[1] and shape[2]:
         return shape[0], shape[1], shape[2]
     sizes = Counter(filter(None, map(_size_of, files))) or Counter([(1, 1, 1)])
@@ -68,17 +68,20 @@ def read_images(files: Sequence[Path], size: Size, note: Note) -> Array:
     images, faults, scaled = np.empty((len(files), *size), np.uint8), {}, 0
     for place, file in enumerate(files):
         try:
-            with file.open("rb") as content, Image.open(content, formats=FORMATS) as opened:
-                image = _plain(ImageOps.exif_transpose(opened), MODES[size[0]])
-        except FAULTS as error:
-            faults[str(file)] = "it is no image" if isinstance(error, Image.UnidentifiedImageError) else str(error)
+            with _opened(file) as opened:
+                opened.draft(None, (2 * max(size), 2 * max(size)))  # a large JPEG is far quicker to read in part
+                image = _plain(file, ImageOps.exif_transpose(opened), MODES[size[0]])
+        except ZooError as error:
+            faults[str(file)] = error.message
             continue
         scaled += image.size != size[:0:-1]
-        images[place] = np.atleast_3d(image.resize(size[:0:-1], Image.Resampling.BILINEAR)).transpose(2, 0, 1)
+        pixels = np.asarray(image.resize(size[:0:-1], Image.Resampling.BILINEAR))
+        images[place] = np.atleast_3d(pixels).transpose(2, 0, 1)
     if faults:
-        (first, cause), *others = faults.items()
-        more = f"; nor {listing((name for name, _ in others), 8)}" * bool(others)
-        raise ZooError(f"cannot read {first}: {cause}{more}", hint="mend or delete what is broken")
+        first, *others = faults
+        raise ZooError(
+            faults[first] + f"; also broken: {listing(others, 8)}" * bool(others), hint="mend or delete what is broken"
+        )
     words = f"{size[2]} x {size[1]} pixels"
     tally(note, "scaled", {"": scaled}, lambda counts: f"scaled {counted(counts.total(), 'image')} to {words}")
     return images
@@ -96,23 +99,32 @@ def _natural(path: Path) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name.casefold()), path.name
 
 
+@contextmanager
+def _opened(file: Path) -> Iterator[Image.Image]:
+    with explained("read", file), file.open("rb") as content, undamaged(file, "an image"):
+        try:
+            yield Image.open(content, formats=FORMATS)
+        except UnidentifiedImageError:
+            raise ZooError(f"{file} is no image of a known type") from None
+
+
 def _size_of(file: Path) -> Size | None:
     """None for a broken file, which `read_images` will name."""
     try:
-        with file.open("rb") as content, Image.open(content, formats=FORMATS) as image:
+        with _opened(file) as image:
             is_turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
             width, height = image.size[::-1] if is_turned else image.size
             return 1 if Image.getmodebase(image.mode) == "L" else 3, height, width
-    except FAULTS:
+    except ZooError:
         return None
 
 
-def _plain(image: Image.Image, mode: str) -> Image.Image:
+def _plain(file: Path, image: Image.Image, mode: str) -> Image.Image:
     """With 8 bits a channel, and on white where it was transparent."""
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image)
         if image.mode == "F" or values.min() < 0 or values.max() >= 2**16:
-            raise ValueError("its values are no whole numbers of 8 or 16 bits")
+            raise ZooError(f"the values in {file} are no whole numbers of 8 or 16 bits")
         image = Image.fromarray(np.rint(values / 257).astype(np.uint8))
     if image.has_transparency_data and mode != "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from nndsl.data.cells import Cells, quoted, text_of
-from nndsl.data.delimited import lines_of, open_text
+from nndsl.data.delimited import lines_of
 from nndsl.data.sources import undamaged
 from nndsl.data.table import Table, rows_in_stretch
 from nndsl.errors import ZooError
-from nndsl.files import explained
 
 Records = Iterator[tuple[int, dict[str, Any]]]
 """Each with the number of its row."""
@@ -60,17 +59,16 @@ def _objects(path: Path) -> Records:
 
     decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, object_pairs_hook=unrepeated)
     hint = 'write one whole object on each line, such as {"mass": 3750, "kind": "bee"}'
-    with explained("read", path), open_text(path) as file:
-        for number, line in enumerate(lines_of(path, file), 1):
-            if line.isspace():
-                continue
-            try:
-                record = decoder.decode(line)
-            except json.JSONDecodeError as error:
-                raise ZooError(f"{path}, row {number}, character {error.pos + 1}: {error.msg}", hint=hint) from None
-            if not isinstance(record, dict):
-                raise ZooError(f"{path}, row {number}: {quoted(line)} is not an object", hint=hint)
-            yield number, record
+    for number, line in enumerate(lines_of(path), 1):
+        if line.isspace():
+            continue
+        try:
+            record = decoder.decode(line)
+        except json.JSONDecodeError as error:
+            raise ZooError(f"{path}, row {number}, character {error.pos + 1}: {error.msg}", hint=hint) from None
+        if not isinstance(record, dict):
+            raise ZooError(f"{path}, row {number}: {quoted(line)} is not an object", hint=hint)
+        yield number, record
 
 
 def _tables(path: Path, read: Callable[[], Records]) -> Iterator[Table]:

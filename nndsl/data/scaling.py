@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from nndsl.data.examples import Examples, without_padding
 from nndsl.data.layout import takes_index, takes_tokens
+from nndsl.data.mapped import spans
 from nndsl.data.notes import Note, tally
 from nndsl.data.roles import original
 from nndsl.graph.ir import Graph, Layer
@@ -85,7 +87,7 @@ def _is_image(values: Array) -> bool:
 def _to_levels(values: Array, layer: Layer, ends: tuple[float, float]) -> Scaling | None:
     """For units that settle. Patterns of 0 and 1, or of -1 and +1, suit them as they are."""
     least, most = float(values.min()), float(values.max())
-    is_pattern = ((values == least) | (values == most)).all()
+    is_pattern = all(((part == least) | (part == most)).all() for part in _parts(values))
     if is_pattern and ({least, most} <= {0, 1} or {least, most} <= {-1, 1}):
         return None
     if not threshold_levels(layer.cell):
@@ -104,10 +106,16 @@ def _scaling(values: Array, layer: Layer) -> Scaling | None:
         within = spanning(least, most, (0, 1) if final == "tanh" else ends)
         centre, spread = within.centre, within.spread
     else:
-        stays = ((values == 0) | (values == 1)).all(axes).reshape(least.shape)
-        centre = np.minimum(least, 0) if final in POSITIVE else values.mean(axes, float).reshape(least.shape)
-        spread = values.std(axes, float).reshape(least.shape)
+        stays = np.all([((part == 0) | (part == 1)).all(axes) for part in _parts(values)], 0).reshape(least.shape)
+        mean = values.mean(axes, float).reshape(least.shape)
+        centre = np.minimum(least, 0) if final in POSITIVE else mean
+        squares = np.sum([np.square(part - mean).sum(axes) for part in _parts(values)], 0).reshape(least.shape)
+        spread = np.sqrt(squares / (values.size // mean.size))
     return None if stays.all() else Scaling(np.where(stays, 0, centre), np.where(stays | (least == most), 1, spread))
+
+
+def _parts(values: Array) -> Iterator[Array]:
+    return (values[span] for span in spans(values))
 
 
 def _extremes(values: Array) -> tuple[Array, Array]:

@@ -31,6 +31,7 @@ class Table:
     columns: Sequence[Cells]
     numbers: Sequence[int] | Array
     has_header: bool
+    has_semicolons: bool = False
     marks: dict[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from nndsl.data.choices import Choices
-from nndsl.data.dataset import Dataset
+from nndsl.data.dataset import Dataset, with_folders
 from nndsl.data.inputs import Targets, column_names, with_targets
 from nndsl.data.learning import Split, fit, prepare, prepare_again, watched
 from nndsl.data.notes import Note
@@ -59,6 +59,7 @@ def read_material(graph: Graph, options: DataOptions, note: Note, trained: Prepa
     recipe = Recipe.of(trained) if trained else Recipe(window=options.window, by=options.by)
     pieces = whole(graph, options.data, note, recipe)
     (dataset,) = with_targets(pieces, graph, options, recipe, trained.classes if trained else {}, note)
+    dataset = with_folders(dataset, graph, trained.classes if trained else {}, note)
     columns, ignore = column_names(dataset, options.columns), column_names(dataset, options.ignore)
     choices = Choices(columns, ignore, options.holdout, options.window, options.classes, options.trend, options.by)
     return Material(dataset, choices, trained is not None)

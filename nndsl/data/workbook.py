@@ -1,15 +1,15 @@
 """The rows of a sheet in an .xlsx file, as the texts that a CSV file would hold."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from openpyxl import load_workbook
 
-from nndsl.data.cells import quoted, text_of
+from nndsl.data.cells import is_number, quoted, text_of
 from nndsl.data.notes import Note
 from nndsl.data.sources import undamaged
 from nndsl.errors import ZooError
@@ -18,26 +18,62 @@ ROWS_SAMPLED = 1000
 
 
 def sheet_rows(path: Path, note: Note) -> Iterator[list[str]]:
-    """Of the sheet that was open when the workbook was saved, or if that is empty of the first that is not."""
-    with undamaged(path, "an .xlsx workbook"), path.open("rb") as file:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of styles and drawings that it would not keep
-            book = load_workbook(file, read_only=True, data_only=True, keep_links=False)
-        with closing(book):
-            widths = {sheet: _width(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
-            if not (sheets := [sheet for sheet, width in widths.items() if width]):
-                raise ZooError(f"{path} is empty")
-            sheet = book.active if book.active in sheets else sheets[0]
-            if others := [other.title for other in sheets if other is not sheet]:
-                note(f"{path}: read the sheet {quoted(sheet.title)}, which was open when saved, not {quoted(*others)}")
-            for values in sheet.values:
-                row = list(map(text_of, values))
+    with undamaged(path, "an .xlsx workbook"), _opened(path, computed=False) as book:
+        sheet, width = _chosen(path, book, note)
+        with closing(_computed_rows(path, sheet.title)) as computed:
+            seen = 0
+            for number, cells in enumerate(sheet.rows, 1):
+                if any(cell.data_type == "f" for cell in cells):
+                    results, seen = next(islice(computed, number - seen - 1, None)), number
+                    _check_computed(path, cells, results)
+                    cells = results
+                row = [text_of(cell.value) for cell in cells]
                 while row and not row[-1]:
                     row.pop()
-                yield row and row + [""] * (widths[sheet] - len(row))
+                yield row and row + [""] * (width - len(row))
 
 
-def _width(sheet: Any) -> int:
-    sheet.reset_dimensions()  # not all programs record them truly
-    rows = islice(sheet.values, ROWS_SAMPLED)
-    return max((place for row in rows for place, value in enumerate(row, 1) if value is not None), default=0)
+@contextmanager
+def _opened(path: Path, computed: bool) -> Iterator[Any]:
+    """The library gives either the formulas or what they came to."""
+    with path.open("rb") as file:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of styles and drawings that it would not keep
+            book = load_workbook(file, read_only=True, data_only=computed, keep_links=False)
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # not all programs record them truly
+        with closing(book):
+            yield book
+
+
+def _computed_rows(path: Path, title: str) -> Generator[Sequence[Any], None, None]:
+    with _opened(path, computed=True) as book:
+        yield from book[title].rows
+
+
+def _check_computed(path: Path, cells: Sequence[Any], results: Sequence[Any]) -> None:
+    for cell, result in zip(cells, results, strict=True):
+        if cell.data_type == "f" and result.value is None and result.data_type == "n":
+            message = f"{path}, row {cell.row}, column {cell.column_letter}: its formula has not been worked out"
+            raise ZooError(message, hint="open the file in a spreadsheet program, and save it")
+
+
+def _chosen(path: Path, book: Any, note: Note) -> tuple[Any, int]:
+    """The sheet that was open when the workbook was saved, unless it only holds remarks; and its width."""
+    samples = {s: list(islice(s.values, ROWS_SAMPLED)) for s in book.worksheets if s.sheet_state == "visible"}
+    widths = {sheet: max(map(_width, rows), default=0) for sheet, rows in samples.items()}
+    if not (sheets := [sheet for sheet, width in widths.items() if width]):
+        raise ZooError(f"{path} is empty")
+    sheet = max(sheets, key=lambda sheet: (_has_numbers(samples[sheet]), sheet is book.active))
+    if others := [other.title for other in sheets if other is not sheet]:
+        advice = "to read another, save the workbook with that one open"
+        note(f"{path}: read the sheet {quoted(sheet.title)}, not {quoted(*others)}; {advice}")
+    return sheet, widths[sheet]
+
+
+def _width(row: Sequence[object]) -> int:
+    return max((place for place, value in enumerate(row, 1) if value is not None), default=0)
+
+
+def _has_numbers(rows: Sequence[Sequence[object]]) -> bool:
+    return any(is_number(text_of(value)) for row in rows for value in row)

@@ -94,6 +94,8 @@ def _parquet(file: IO[bytes]) -> Iterator[Write]:
     import pyarrow as pa
     from pyarrow.parquet import ParquetWriter
 
+    writer: Any = None
+
     def write(_: Mapping[str, Array], table: Callable[[], Sequence[Block]]) -> None:
         nonlocal writer
         blocks = table()
@@ -101,7 +103,6 @@ def _parquet(file: IO[bytes]) -> Iterator[Write]:
         writer = writer or closing.enter_context(ParquetWriter(file, piece.schema))
         writer.write_table(piece)
 
-    writer: Any = None
     with ExitStack() as closing:
         yield write
 
@@ -110,6 +111,9 @@ def _parquet(file: IO[bytes]) -> Iterator[Write]:
 def _xlsx(file: IO[bytes]) -> Iterator[Write]:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
+
+    book, rows = Workbook(write_only=True), 0
+    sheet = book.create_sheet("results")
 
     def as_text(text: str) -> Any:
         cell = WriteOnlyCell(sheet, NOT_IN_XML.sub("\N{REPLACEMENT CHARACTER}", text))
@@ -129,8 +133,6 @@ def _xlsx(file: IO[bytes]) -> Iterator[Write]:
         for row in _plain_rows(blocks):
             sheet.append([as_text(cell) if isinstance(cell, str) else cell for cell in row])
 
-    book, rows = Workbook(write_only=True), 0
-    sheet = book.create_sheet("results")
     try:
         yield write
     finally:

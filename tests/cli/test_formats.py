@@ -4,9 +4,11 @@ import csv
 import io
 import json
 import os
+import re
 import sys
 import threading
 import tracemalloc
+import zipfile
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -50,6 +52,7 @@ def write_xlsx(path, rows):
     for row in [["Field notes"], [], list(rows[0]), *(list(row.values()) for row in rows)]:
         book.active.append(row)
     book.create_sheet("remarks").append(["not this one"])
+    book.active = 1 if "mass" in rows[0] else 0  # a sheet of remarks is passed over, even if it was open
     book.save(path)
 
 
@@ -83,9 +86,8 @@ def test_each_kind_of_file_trains_and_runs_alike(nndsl_says, answers, kind):
 @pytest.mark.parametrize("kind", WRITERS)
 def test_labels_and_a_stray_word_in_each_kind(nndsl_says, answers, kind):
     WRITERS[kind](f"l.{kind}", [{"kind": row["kind"]} for row in ROWS])
-    if kind != "xlsx":  # whose lone column has a title
-        scored = nndsl_says("run m.safetensors --input t.csv --predict kind -o out.csv").out
-        assert nndsl_says(f"run m.safetensors --input t.csv --labels l.{kind}").out == scored
+    scored = nndsl_says("run m.safetensors --input t.csv --predict kind -o out.csv").out
+    assert nndsl_says(f"run m.safetensors --input t.csv --labels l.{kind}").out == scored
     WRITERS[kind](f"u.{kind}", [row | {"legs": "six" if n == 9 else str(n)} for n, row in enumerate(ROWS)])
     row = {"csv": 11, "parquet": 10, "xlsx": 13, "jsonl": 19}[kind]
     said = nndsl_says(f"train a.zoo --data u.{kind} --predict kind {TO_MODEL}", 1).err
@@ -119,6 +121,15 @@ def test_a_file_that_is_cut_short_is_refused(nndsl_says, answers, kind):
 def test_a_line_that_is_no_record_is_refused(nndsl_says, answers, line, message):
     Path("u.jsonl").write_text('{"a": 1}\n' + line)
     assert message in nndsl_says("run m.safetensors --input u.jsonl", 1).err
+
+
+def test_a_formula_counts_by_its_result(nndsl_says, answers):
+    write_xlsx("u.xlsx", [row | {"legs": "=1+1"} if n == 2 else row for n, row in enumerate(ROWS)])
+    assert "row 6, column C: its formula" in nndsl_says("run m.safetensors --input u.xlsx", 1).err
+    with zipfile.ZipFile("u.xlsx") as bare, zipfile.ZipFile("v.xlsx", "w") as worked_out:
+        for name in bare.namelist():
+            worked_out.writestr(name, re.sub(rb"</f><v ?(/>|></v>)", b"</f><v>2</v>", bare.read(name)))
+    assert nndsl_says("run m.safetensors --input v.xlsx").out == answers
 
 
 @pytest.mark.parametrize("kind", ["parquet", "jsonl"])

@@ -66,12 +66,23 @@ def test_sub_folders_are_classes_and_each_row_names_its_file(nndsl_says, folder,
     assert "\n3.png\tdark\t" in nndsl_says("run m.safetensors --input all/dark/3.png").out
 
 
+def test_images_come_in_the_range_that_training_had(nndsl_says):
+    spec("")
+    np.save("x.npy", np.array([GREY, 255 - GREY]) / 255)
+    np.save("y.npy", np.array([0.25, 0.5]))
+    nndsl_says(f"train a.zoo --data x.npy --labels y.npy {TO_MODEL}")
+    save("new/2024/a.png", Image.fromarray(GREY))
+    nndsl_says("run m.safetensors --input x.npy -o arrays.npy")
+    assert "divided by 255" in nndsl_says("run m.safetensors --input new -o images.npy").err
+    np.testing.assert_allclose(np.load("images.npy"), np.load("arrays.npy")[:1], rtol=1e-6)
+
+
 def test_every_broken_file_is_named(nndsl_says, folder):
     spec("")
     Path("all/dark/2.png").write_bytes(Path("all/dark/2.png").read_bytes()[:45])
     Path("all/dark/3.png").write_text("<html>")
     said = nndsl_says(f"train a.zoo --data all {TO_MODEL}", 1).err
-    assert "cannot read all/dark/2.png" in said and "nor `all/dark/3.png`" in said
+    assert "all/dark/2.png is damaged" in said and "also broken: `all/dark/3.png`" in said
 
 
 def test_a_folder_with_no_classes_is_refused(nndsl_says, folder):

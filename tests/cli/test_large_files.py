@@ -12,7 +12,7 @@ import pytest
 from cli.printed import TO_MODEL
 
 import nndsl
-from nndsl.data import arrays, grid, prediction, table
+from nndsl.data import arrays, grid, mapped, prediction, table
 
 ROWS = 400
 RANDOM = np.random.default_rng(0)
@@ -20,6 +20,10 @@ X = RANDOM.normal(size=(ROWS, 2)).round(4)
 LINES = ["a,b,kind,y", *(f"{a},{b},{'pq'[n % 2]},{'no' if a < b else 'yes'}" for n, (a, b) in enumerate(X))]
 CLEAN = "\n".join(LINES) + "\n"
 CLASSIFIER = "network A { x: input -> h: hidden[3] -> y: output(softmax); train backprop(epochs=1) }"
+
+
+def peak():
+    return tracemalloc.get_traced_memory()[1]
 
 
 def with_row(line, at=300):
@@ -157,6 +161,24 @@ def test_ten_times_the_rows_take_no_more_memory(trained, nndsl_says, monkeypatch
         peaks.append(tracemalloc.get_traced_memory()[1] + max(held))
         tracemalloc.stop()
     assert peaks[2] < 1.3 * peaks[1]
+
+
+def test_training_on_a_large_npy_makes_no_copy_of_it(nndsl_says, monkeypatch):
+    monkeypatch.setattr(mapped, "VALUES_AT_A_TIME", 2**14)
+    Path("a.zoo").write_text(CLASSIFIER)
+    np.save("x.npy", x := RANDOM.normal(5, 2, (8000, 500)).astype(np.float32))
+    np.save("y.npy", np.arange(8000) % 2)
+    np.savez("xy.npz", x=x, y=np.arange(8000) % 2)
+    fed, fit = [], nndsl.Model.fit
+    monkeypatch.setattr(nndsl.Model, "fit", lambda m, x, *a, **k: fed.append((x["x"], peak())) or fit(m, x, *a, **k))
+    nndsl_says("train a.zoo --data xy.npz --holdout 0.1 --batch 500 -o whole.safetensors")
+    tracemalloc.start()
+    nndsl_says(f"train a.zoo --data x.npy --labels y.npy --holdout 0.1 --batch 500 {TO_MODEL}")
+    tracemalloc.stop()
+    assert isinstance(fed[1][0], np.memmap) and fed[1][1] < x.nbytes / 4
+    np.testing.assert_array_equal(fed[0][0], fed[1][0])
+    scaling = nndsl.load_model("m.safetensors", "reference").preparation.scaling["x"]
+    np.testing.assert_allclose(scaling.spread, fed[0][0].std(0, float), rtol=1e-6)
 
 
 def test_a_small_table_needs_no_arrow(trained):

@@ -87,6 +87,8 @@ def test_saved_any_way_it_reads_the_same(table_of, notes, way):
         ("a,b\n$1,2\n$2,3\n", r"`\$1` is not a number"),
         ('a,b\n"3,750",2\n950,3\n', "`3,750` may have a decimal mark or a thousands mark"),
         ("a;b\n3.750;2,5\n950;3,5\n", "`3.750` may have a decimal mark or a thousands mark"),
+        ("a;b\n3.750;2\n950;3\n", "`3.750` may have a decimal mark or a thousands mark"),
+        ("a,b\n1\0,2\n", "line 2 has a NUL"),
         ("a;b\n1.5;2\n2.5;2\n3,5;2\n", "row 4, column `a`: `3,5` is among numbers that have a decimal point"),
     ],
 )
@@ -111,16 +113,26 @@ def test_a_decimal_comma_elsewhere_settles_three_digits(table_of):
         ("Ann,0.5,-1.5,2\nBob,1,2,3\n", ["1", "2", "3", "4"], 2),
         ('a\n1\n""\n3\n', ["a"], 3),
         ("a\n1\n\n\n3\n\n", ["a"], 4),
+        ("Sunspots\nby year\n\na\n1\n3\n", ["a"], 2),
         ("a\r\r\n1\r\r\n3\r\r\n", ["a"], 2),
     ],
 )
 def test_the_header_is_told_from_the_data(table_of, notes, text, names, rows):
     table = table_of(text)
     assert (table.names, len(table)) == (names, rows)
-    assert any("header" in note for note in notes) == names[-1][0].isdigit()
+    assert any("header" in note.partition("t.csv")[2] for note in notes) == names[-1][0].isdigit()
 
 
-@pytest.mark.parametrize("text", ["cat\ndog\ndog\n", "animal\ncat\ndog\ndog\n", "Label\r\ncat\r\ndog\r\ndog"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cat\ndog\ndog\n",
+        "animal\ncat\ndog\ndog\n",
+        "Label\r\ncat\r\ndog\r\ndog",
+        "animal\ncat\n\ndog\n \ndog",
+        "Pets\n\nanimal\ncat\ndog\ndog",
+    ],
+)
 def test_labels_may_have_a_header_or_none(file_of, notes, text):
     (column,) = read_label_table(file_of(text), 3, [], notes.append).columns
     assert list(column) == ["cat", "dog", "dog"]
