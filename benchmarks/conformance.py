@@ -25,7 +25,8 @@ OUTCOMES = ("passed", "refused", "wrong")
 
 def cases() -> list[TestCase]:
     """Those of one node, of an operator that the import knows."""
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         found = collect_testcases(None)
     known = TRANSLATIONS.keys() - NEVER_AN_OUTPUT
     return [

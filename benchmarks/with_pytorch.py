@@ -103,7 +103,8 @@ def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
     if workload.trains:
         return _training(workload, network)
     arguments = tuple(map(torch.from_numpy, workload.arguments()))
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         frozen = torch.jit.freeze(torch.jit.trace(network.eval(), arguments, check_trace=False))
         if not (exported := folder / "network.onnx").exists():
             names = [f"input{number}" for number in range(len(arguments))]

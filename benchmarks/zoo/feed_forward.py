@@ -21,7 +21,8 @@ def perceptron(trial: Trial) -> list[Figure]:
         model = trial.compile("perceptron")
         model.fit(BITS, truth[:, None])
         right += np.sum(model(BITS)[:, 0] == truth)
-    with warnings.catch_warnings(record=True, action="always", category=nndsl.NotConverged) as caught:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", nndsl.NotConverged)
         trial.compile("perceptron").fit(BITS, XOR[:, None])
     said = sum(warning.category is nndsl.NotConverged for warning in caught)
     return [

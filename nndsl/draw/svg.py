@@ -154,4 +154,4 @@ def _points(*points: Point) -> str:
 
 
 def _number(number: float) -> str:
-    return f"{number:z.1f}".removesuffix(".0")
+    return f"{number:.1f}".replace("-0.0", "0").removesuffix(".0")

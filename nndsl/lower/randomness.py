@@ -16,7 +16,7 @@ SEED = "#seed"
 
 
 def number_for(*key: object) -> int:
-    return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=16).digest())
+    return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=16).digest(), "big")
 
 
 def generator(*key: object) -> np.random.Generator:

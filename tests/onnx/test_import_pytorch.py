@@ -131,7 +131,8 @@ def exported(family, folder, dynamo=False, opset=None):
             values.copy_(torch.rand(values.shape) + 0.5)
     free = {0: "batch", 1: "time"} if shape == SERIES else {0: "batch"}
     sizes = {"dynamic_shapes": (free,)} if dynamo else {"dynamic_axes": {"x": free}}
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         x = torch.randn(2, *shape)
         torch.onnx.export(net, (x,), path, input_names=["x"], dynamo=dynamo, opset_version=opset, **sizes)
     return path

@@ -67,7 +67,8 @@ class Simulator(Device):
             usual = sys.getswitchinterval()
             sys.setswitchinterval(SECONDS_PER_TURN)
             try:
-                with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore", RuntimeWarning)
                     function[blocks, kernel.threads](*views, *values)
             finally:
                 sys.setswitchinterval(usual)
