@@ -1,5 +1,6 @@
 """Runs trials on a Dask cluster, whose workers need nndsl and none of the client's files."""
 
+import asyncio
 import logging
 from collections import deque
 from collections.abc import Generator, Sequence
@@ -30,7 +31,7 @@ def outcomes(job: Job, trials: Sequence[Params], address: str, name: str, note: 
     """As they come. The data goes by `name`, and so replaces what a killed run of this sweep has left there."""
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
-        client = Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
+        client = Client(address, timeout=SECONDS_TO_CONNECT)
     except (OSError, ValueError) as error:
         hint = "start one with `dask scheduler`, and give the address that it prints"
         raise ZooError(f"cannot reach a Dask scheduler at {address}: {error}", hint=hint) from None
@@ -61,7 +62,7 @@ def _as_they_come(client: Client, waiting: deque[Params], name: str, note: Note)
         while waiting and len(running) < max(1, room):
             params = waiting.popleft()
             running[client.submit(_attempt, name, params, pure=False)] = params
-        with suppress(TimeoutError):
+        with suppress(asyncio.TimeoutError):
             wait(list(running), SECONDS_BETWEEN_LOOKS, "FIRST_COMPLETED")
         for future in [future for future in running if future.done()]:
             params = running.pop(future)

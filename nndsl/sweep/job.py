@@ -12,6 +12,7 @@ from nndsl.data.scores import Accuracy, Change, Deviation, Likeness, Quantizatio
 from nndsl.data.trial import Material, run_trial
 from nndsl.errors import ZooError
 from nndsl.graph.spec import Spec
+from nndsl.runtime.history import History
 from nndsl.runtime.model import Model
 from nndsl.sweep.grid import Params
 
@@ -34,6 +35,7 @@ class Result:
 
     params: Params
     loss: float | None = None
+    training_loss: float | None = None
     scores: Mapping[str, float] = field(default_factory=dict)
     rank: Sequence[float] = ()
     epochs: int | None = None
@@ -61,10 +63,11 @@ def attempt(job: Job, params: Params) -> Outcome:
         measures = {_title(name, score, len(trial.scores)): _measure(score) for name, score in trial.scores.items()}
         if any(math.isnan(fault) for _, _, fault in measures.values()):
             raise ZooError("the score on the holdout is not a number")
-        loss, scores = trial.history.loss[-1], {title: value for title, (_, value, _) in measures.items()}
-        rank = [math.prod(fault for _, _, fault in measures.values()), loss]
-        result = Result(params, loss, scores, rank, len(trial.history.loss), time.perf_counter() - began)
-        if not trial.history.converged:
+        history, scores = trial.history, {title: value for title, (_, value, _) in measures.items()}
+        loss, training_loss = _losses(history)
+        rank = [math.prod(fault for _, _, fault in measures.values()), math.inf if math.isnan(loss) else loss]
+        result = Result(params, loss, training_loss, scores, rank, len(history.loss), time.perf_counter() - began)
+        if not history.converged:
             notes.append("a trial did not converge, and is scored as it stood")
         return Outcome(result, _file_of(model), notes)
     except Exception as error:  # whatever it is, the other trials go on
@@ -75,6 +78,15 @@ def attempt(job: Job, params: Params) -> Outcome:
 
 def lost(params: Params) -> Outcome:
     return Outcome(Result(params, error="each worker that ran it died, perhaps for lack of memory", accident=True))
+
+
+def _losses(history: History) -> tuple[float, float]:
+    """On the holdout and in training, of the weights that were kept. A rule with no targets has only the second."""
+    held = {epoch: loss for epoch, loss in enumerate(history.holdout_loss) if loss is not None}
+    kept = max(held, default=-1)
+    if history.best_epoch and history.parts[history.best_epoch - 1] == history.parts[kept]:
+        kept = history.best_epoch - 1
+    return held.get(kept, history.loss[kept]), history.loss[kept]
 
 
 def _title(name: str, score: Score, count: int) -> str:

@@ -17,9 +17,9 @@ Cell = str | float | None
 def rows_of(names: Sequence[str], results: Sequence[Result]) -> tuple[list[str], list[list[Cell]]]:
     """A parameter that is called like another column gets `param_` in front."""
     scores = list(dict.fromkeys(title for result in results for title in result.scores))
-    own = ["loss", *scores, "epochs_run", "seconds", "error"]
+    own = ["loss", *scores, "training_loss", "epochs_run", "seconds", "error"]
     rows: list[list[Cell]] = [
-        [*map(r.params.get, names), r.loss, *map(r.scores.get, scores), r.epochs, r.seconds, r.error] for r in results
+        [*map(r.params.get, names), r.loss, *map(r.scores.get, scores), r.training_loss, r.epochs, r.seconds, r.error] for r in results
     ]
     return [*(f"param_{name}" if name in own else name for name in names), *own], rows
 

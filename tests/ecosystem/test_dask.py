@@ -23,7 +23,8 @@ def model():
 @pytest.fixture(params=["threads", "processes", "distributed"])
 def scheduler(request):
     if request.param == "distributed":
-        with Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", scheduler_port=0, dashboard_address=None):
+        quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+        with Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", scheduler_port=0, scheduler_kwargs=quiet):
             yield
     else:
         with dask.config.set(scheduler=request.param, num_workers=2):
