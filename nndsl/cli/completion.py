@@ -3,9 +3,10 @@
 from argparse import Action, Namespace
 from importlib.resources import files
 from pathlib import Path
+from typing import cast
 
 import argcomplete
-from argcomplete.completers import FilesCompleter
+from argcomplete.completers import BaseCompleter, FilesCompleter
 
 from nndsl.cli.arguments import parsers
 from nndsl.cli.terminal import show
@@ -17,7 +18,8 @@ def execute(options: Namespace) -> None:
 
 def complete() -> None:
     """Answers the shell, and ends the process."""
-    argcomplete.autocomplete(parsers()[0], always_complete_options=False, default_completer=_values)
+    values = cast(BaseCompleter, _values)
+    argcomplete.autocomplete(parsers()[0], always_complete_options=False, default_completer=values)
 
 
 def _values(prefix: str, action: Action, **_: object) -> list[str]:

@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from importlib import import_module
 
 from nndsl.api import read_spec
 from nndsl.backends.cpu.helpers import usable_cores
@@ -31,6 +32,8 @@ MOST_SHOWN = 20
 
 
 def execute(options: Namespace) -> None:
+    if options.scheduler:
+        import_module("nndsl.sweep.cluster")  # a missing extra is named before anything is read or written
     if is_model(options.spec):
         raise ZooError(f"{options.spec} is a trained model, and `sweep` starts from a spec")
     spec, trials = read_spec(options.spec, None, options.network), combinations(options.params)

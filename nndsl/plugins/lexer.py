@@ -3,6 +3,8 @@
 from pygments.lexer import RegexLexer, bygroups, default, include
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Whitespace
 
+from nndsl.syntax.characters import INVISIBLE
+
 LETTER = r"[^\x00-/:-@\[-^`{-\x7f\s]"
 NAME = rf"[^\W\d]{LETTER}*(?!{LETTER})"
 GAP = r"(?:\s|#[^\n]*(?![^\n]))*"
@@ -34,7 +36,7 @@ class ZooLexer(RegexLexer):
             (r"[{};)\]]", Punctuation),
             (r"\?", Operator),
         ],
-        "gap": [(r"\s+", Whitespace), (r"#[^\n]*", Comment.Single)],
+        "gap": [(rf"\s+|{INVISIBLE.pattern}", Whitespace), (r"#[^\n]*", Comment.Single)],
         "number": [(r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?", Number)],
         "value": [
             include("gap"),

@@ -58,7 +58,8 @@ def _contents(file: tree.File, tokens: Sequence[Token]) -> list[object]:
 
 def _rows_of(file: tree.File, tokens: list[Token]) -> list[Row]:
     rows: list[Row] = []
-    previous, was_tall = None, False
+    previous_kind: type | None = None
+    was_tall = False
     for declaration, own in _shared_out(file.declarations, tokens[:-1]):
         body: list[Row] = []
         if isinstance(declaration, tree.Cell | tree.Network):
@@ -66,9 +67,9 @@ def _rows_of(file: tree.File, tokens: list[Token]) -> list[Row]:
         else:
             is_tall = False
             _add_statement(body, wrapped(declaration, own, 0))
-        _add_comments(rows, own[0], 0, is_apart=is_tall or was_tall or type(declaration) is not type(previous))
+        _add_comments(rows, own[0], 0, is_apart=is_tall or was_tall or type(declaration) is not previous_kind)
         rows += body
-        previous, was_tall = declaration, is_tall
+        previous_kind, was_tall = type(declaration), is_tall
     _add_comments(rows, tokens[-1], 0, is_last=True)
     return rows
 

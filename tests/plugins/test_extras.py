@@ -1,10 +1,13 @@
 """Each extra is named where it is missing, and the core does without them all."""
 
+import shlex
 import subprocess
 import sys
+from importlib.resources import files
 
 import pytest
 
+PENGUINS = shlex.quote(str(files("nndsl.data") / "samples/penguins.csv"))
 PACKAGES = [
     "onnx",
     "numba_cuda",
@@ -46,10 +49,11 @@ def test_an_import_names_its_extra(tmp_path, module, extra):
         ("import a.onnx -o a", "onnx"),
         ("export lenet --untrained -o a.onnx", "onnx"),
         ("compile lenet --target cuda", "cuda"),
+        (f"sweep feed_forward -D width=2,4 --data {PENGUINS} --predict species --scheduler 127.0.0.1:1 -o a", "dask"),
     ],
 )
 def test_a_command_names_its_extra(tmp_path, line, extra):
-    ended = with_only_the_core(f"sys.exit(main({line.split()}))", tmp_path)
+    ended = with_only_the_core(f"sys.exit(main({shlex.split(line)}))", tmp_path)
     assert (ended.returncode, ended.stdout) == (1, "")
     assert ended.stderr.startswith(f"error: this needs the extra `{extra}`")
     assert ended.stderr.endswith(advice(extra))
