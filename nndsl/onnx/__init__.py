@@ -3,4 +3,4 @@
 from nndsl.extras import extra
 
 with extra("onnx"):
-    import onnx  # noqa: F401
+    import onnx.helper  # noqa: F401  (a folder named `onnx` would pass for the package itself)
