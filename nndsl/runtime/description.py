@@ -74,7 +74,8 @@ def _check_preparation(graph: Graph, preparation: Preparation) -> None:
             )
             require(fits and part.ndim <= len(shape) and part.size, f"the scaling of `{name}` does not fit it")
     for name, classes in preparation.classes.items():
-        require(len(classes) == max(2, graph.layers[name].sizes[0]), f"`{name}` has another number of classes")
+        units = (graph.layers[name].shape or (None,))[0]  # the other sizes may be open
+        require(len(classes) == max(2, units or 0), f"`{name}` has another number of classes")
 
 
 def _check_edges(graph: Graph, edges: Edges) -> None:
