@@ -19,9 +19,9 @@ from nndsl.tensor.program import Array
 ROWS_AT_A_TERMINAL = 20
 
 
-def show_scores(scores: Mapping[str, Score], prefix: str = "", write: Callable[[str], None] = show) -> None:
+def show_scores(scores: Mapping[str, Score], prefix: str = "") -> None:
     for name, score in scores.items():
-        write(f"{prefix}{f'{name}: ' * (len(scores) > 1)}{score}")
+        show(f"{prefix}{f'{name}: ' * (len(scores) > 1)}{score}")
 
 
 def scores_as_json(scores: Mapping[str, Score]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nndsl.data.categories import UNSEEN
 from nndsl.data.cells import label_key
 from nndsl.data.choices import Choices, check_choices, fitted_columns, plain_columns
 from nndsl.data.classes import classes_in, units_for
@@ -99,12 +100,12 @@ def prepare_again(model: Model, dataset: Dataset, choices: Choices, note: Note) 
     replace(recipe, window=recipe.window or window).record(preparation)
     examples = examples_of(dataset, graph, preparation, note)
     _check_finite(graph, examples, dataset)
+    if not _has_known_classes(model, examples).all():
+        raise ZooError(f"{dataset.path} has classes that this model does not", hint="train it afresh, from its spec")
     training = examples if len(rows) == len(examples) else examples.take(rows)
     if window:
         windows = (_tiles if takes_whole_series(graph) else _complete_windows)(graph, training, window, note)
         return Split(windows, examples.take(slice(len(rows) - window, None)) if len(held) else None, len(rows), window)
-    if not _has_targets(graph, training).all():
-        raise ZooError(f"{dataset.path} has classes that this model does not", hint="train it afresh, from its spec")
     return Split(training, examples.take(held) if len(held) else None, len(rows))
 
 
@@ -122,7 +123,7 @@ def watched(model: Model, split: Split) -> Examples | None:
         held = windows_ending_at(held, graph, ends, min(split.warm_up, len(held)))
     elif held.is_series:
         held = windows_ending_at(held, graph, np.arange(split.warm_up, len(held)), split.warm_up)
-    complete = _has_targets(graph, held)
+    complete = _has_targets(graph, held) & _has_known_classes(model, held)
     return held if complete.all() else held.take(complete) if complete.any() else None
 
 
@@ -151,6 +152,13 @@ def shape_given_by(layer: Layer, array: Array, examples: Examples) -> tuple[int,
     if takes_tokens(layer):
         return (max(2, int(without_padding(layer, array, examples.lengths).max(initial=0)) + 1),)
     return array.shape[leading_axes(layer, examples.is_series) :]
+
+
+def _has_known_classes(model: Model, examples: Examples) -> Array:
+    known = np.ones(len(examples), bool)
+    for name in examples.y.keys() & model.preparation.classes.keys():
+        known &= ~(examples.y[name] == UNSEEN).reshape(len(known), -1).any(1)
+    return known
 
 
 def _are_numbered(graph: Graph, output: str, targets: Array) -> bool:

@@ -64,6 +64,10 @@ def _objects(path: Path) -> Records:
             continue
         try:
             record = decoder.decode(line)
+            if "\\u" in line:
+                json.dumps(record, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise ZooError(f"{path}, row {number}: a `\\u` escape stands for half a character") from None
         except json.JSONDecodeError as error:
             raise ZooError(f"{path}, row {number}, character {error.pos + 1}: {error.msg}", hint=hint) from None
         if not isinstance(record, dict):

@@ -75,8 +75,8 @@ def _readings(cells: Sequence[str]) -> list[list[list[int]]]:
 
 def _reason_to_leave(table: Table, name: str, is_series: bool) -> str | None:
     plain = table.cells(name).numbers
-    if plain is not None and 2 * (plain > np.floor(plain)).sum() > np.isfinite(plain).sum():
-        return COUNTS if is_series and _is_clock(np.diff(plain)) else None  # no dates, and no identifiers
+    if plain is not None and 2 * (plain > np.floor(plain)).sum() > np.isfinite(plain).sum():  # no dates or identifiers
+        return COUNTS if is_series and len(table) > FEW and _is_clock(np.diff(plain)) else None
     cells = table.cells(name).filled()
     if not cells:
         return "is empty"

@@ -84,8 +84,10 @@ def undamaged(path: Path, kind: str) -> Iterator[None]:
     """Goes around a library's reader, which may meet a damaged file with any error at all."""
     try:
         yield
-    except (ZooError, MemoryError, ImportError):
+    except (ZooError, ImportError):
         raise
+    except MemoryError:
+        raise ZooError(f"{path} is damaged, or too large for the memory here") from None
     except Exception as error:
         raise ZooError(f"{path} is damaged or cut short, or is not {kind}: {error}") from None
 

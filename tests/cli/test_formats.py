@@ -7,7 +7,6 @@ import os
 import re
 import sys
 import threading
-import tracemalloc
 import zipfile
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -18,8 +17,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from cli.printed import TO_MODEL
-
-from nndsl.data import prediction, table
 
 CLASSIFIER = "network A { x: input -> h: hidden[3] -> y: output(softmax); train backprop(epochs=2) }"
 NAMES = ["=1+1", "+x", "-x", "@x", "-1.5"]
@@ -116,7 +113,12 @@ def test_a_file_that_is_cut_short_is_refused(nndsl_says, answers, kind):
 
 
 @pytest.mark.parametrize(
-    ("line", "message"), [("[1, 2]", "row 2: `[1, 2]` is not an object"), ('{"a": 1, "a": 2}', "`a` is repeated")]
+    ("line", "message"),
+    [
+        ("[1, 2]", "row 2: `[1, 2]` is not an object"),
+        ('{"a": 1, "a": 2}', "`a` is repeated"),
+        ('{"a": "\\ud800"}', "row 2: a `\\u` escape"),
+    ],
 )
 def test_a_line_that_is_no_record_is_refused(nndsl_says, answers, line, message):
     Path("u.jsonl").write_text('{"a": 1}\n' + line)
@@ -138,21 +140,6 @@ def test_lists_and_objects_become_columns(nndsl_says, kind):
     WRITERS[kind](f"u.{kind}", [{"v": [n, 2.5], "bill": {"depth": -n} if n else None} for n in range(4)])
     assert "1 in `bill.depth`" in nndsl_says(f"train a.zoo --data u.{kind} {TO_MODEL}").err
     assert nndsl_says(f"run m.safetensors --input u.{kind}").out.startswith("v[0]\tv[1]\tbill.depth\n")
-
-
-def test_parquet_is_read_in_constant_memory(nndsl_says, answers, monkeypatch):
-    monkeypatch.setattr(prediction, "ROWS_PER_SLICE", 1000)
-    monkeypatch.setattr(table, "CELLS_IN_STRETCH", 2**12)
-    held, peaks, run = [], [], prediction._located
-    monkeypatch.setattr(prediction, "_located", lambda *a: held.append(pa.total_allocated_bytes()) or run(*a))
-    for copies in (10, 150, 1500):  # the first only imports
-        pq.write_table(pa.Table.from_pylist(ROWS * copies), "u.parquet", row_group_size=2000)
-        held.clear()
-        tracemalloc.start()
-        nndsl_says("run m.safetensors --input u.parquet -o out.npy")
-        peaks.append(tracemalloc.get_traced_memory()[1] + max(held))
-        tracemalloc.stop()
-    assert peaks[2] < 1.3 * peaks[1]
 
 
 @pytest.fixture

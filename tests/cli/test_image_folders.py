@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cli.printed import TO_MODEL
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, PngImagePlugin
 
+from nndsl import ZooError
 from nndsl.data.photos import read_images
 
 GREY = np.arange(48, dtype=np.uint8).reshape(6, 8) * 5
@@ -75,6 +76,16 @@ def test_images_come_in_the_range_that_training_had(nndsl_says):
     nndsl_says("run m.safetensors --input x.npy -o arrays.npy")
     assert "divided by 255" in nndsl_says("run m.safetensors --input new -o images.npy").err
     np.testing.assert_allclose(np.load("images.npy"), np.load("arrays.npy")[:1], rtol=1e-6)
+
+
+def test_a_file_that_claims_all_the_memory_is_named(tmp_path, monkeypatch):
+    def refuse(_):
+        raise MemoryError
+
+    file = save(tmp_path / "a.png", Image.fromarray(GREY))
+    monkeypatch.setattr(PngImagePlugin.PngImageFile, "load_end", refuse)
+    with pytest.raises(ZooError, match=r"a\.png is damaged, or too large"):
+        read_images([file], (1, 6, 8), pytest.fail)
 
 
 def test_every_broken_file_is_named(nndsl_says, folder):

@@ -12,7 +12,7 @@ import pytest
 from cli.printed import TO_MODEL
 
 import nndsl
-from nndsl.data import arrays, grid, mapped, prediction, table
+from nndsl.data import arrays, grid, mapped, prediction, table, trial
 
 ROWS = 400
 RANDOM = np.random.default_rng(0)
@@ -146,8 +146,10 @@ def test_an_array_and_its_score_are_the_same_in_pieces(nndsl_says, both_ways, bo
         assert fault in both_ways("run m.safetensors --input x.idx -o out.npy", 1).err
 
 
-def test_ten_times_the_rows_take_no_more_memory(trained, nndsl_says, monkeypatch):
-    import pyarrow
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_ten_times_the_rows_take_no_more_memory(trained, nndsl_says, monkeypatch, kind):
+    import pyarrow.csv
+    import pyarrow.parquet
 
     monkeypatch.setattr(prediction, "ROWS_PER_SLICE", 1000)
     monkeypatch.setattr(table, "CELLS_IN_STRETCH", 2**12)
@@ -155,9 +157,10 @@ def test_ten_times_the_rows_take_no_more_memory(trained, nndsl_says, monkeypatch
     monkeypatch.setattr(prediction, "_located", lambda *a: held.append(pyarrow.total_allocated_bytes()) or run(*a))
     for copies in (10, 30, 300):  # the first only imports
         Path("t.csv").write_text("\n".join([LINES[0], *LINES[1:] * copies]))
+        pyarrow.parquet.write_table(pyarrow.csv.read_csv("t.csv"), "t.parquet", row_group_size=5000)
         held.clear()
         tracemalloc.start()
-        nndsl_says("run m.safetensors --input t.csv -o out.csv")
+        nndsl_says(f"run m.safetensors --input t.{kind} -o out.csv")
         peaks.append(tracemalloc.get_traced_memory()[1] + max(held))
         tracemalloc.stop()
     assert peaks[2] < 1.3 * peaks[1]
@@ -169,7 +172,8 @@ def test_training_on_a_large_npy_makes_no_copy_of_it(nndsl_says, monkeypatch):
     np.save("x.npy", x := RANDOM.normal(5, 2, (8000, 500)).astype(np.float32))
     np.save("y.npy", np.arange(8000) % 2)
     np.savez("xy.npz", x=x, y=np.arange(8000) % 2)
-    fed, fit = [], nndsl.Model.fit
+    fed, fit, read = [], nndsl.Model.fit, trial.whole
+    monkeypatch.setattr(trial, "whole", lambda *a: tracemalloc.reset_peak() or read(*a))  # once the spec is read
     monkeypatch.setattr(nndsl.Model, "fit", lambda m, x, *a, **k: fed.append((x["x"], peak())) or fit(m, x, *a, **k))
     nndsl_says("train a.zoo --data xy.npz --holdout 0.1 --batch 500 -o whole.safetensors")
     tracemalloc.start()

@@ -173,6 +173,7 @@ def test_a_clock_is_left_out_of_a_series_unless_it_is_all_there_is(table_of, not
     table = table_of(lines("year,level", [(1700 + i, i * i % 7) for i in range(30)]))
     assert useful_columns(table, table.names, True, notes.append) == ["level"]
     assert useful_columns(table, table.names, False, notes.append) == ["year", "level"]
+    assert useful_columns(table_of("a,b\n0.5,1\n"), ["a", "b"], True, notes.append) == ["a", "b"]
     assert useful_columns(table, ["year"], True, notes.append) == []
     assert useful_columns(table_of(lines("n", [[i] for i in range(30)])), ["n"], True, notes.append) == ["n"]
 

@@ -12,6 +12,7 @@ import zipfile
 import numpy as np
 from driver import fuzz, mutated
 
+from nndsl import ZooError
 from nndsl.data import arrays
 
 CODES = {"u1": 0x08, "i1": 0x09, ">i2": 0x0B, ">i4": 0x0C, ">f4": 0x0D, ">f8": 0x0E}
@@ -101,6 +102,14 @@ def check(found, wanted):
 
 
 def attempt(path):
+    try:
+        compare(path)
+    except ZooError as error:
+        assert not isinstance(error.__context__, MemoryError)
+        raise
+
+
+def compare(path):
     warnings.simplefilter("ignore")
     for arrays.SMALL in (2**16, 0):  # read whole, and then as a large file is
         if arrays.read_outline(path) is not None:
