@@ -28,11 +28,11 @@ def parquet_tables(path: Path) -> Iterator[Table]:
 
     def texts(column: Any) -> Cells:
         column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-        if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type) or column.type.id in odd:
+        if column.type.id in uncast or isinstance(column.type, pa.BaseExtensionType):
             return Cells([text_of(value).strip() for value in column.to_pylist()])
         return Cells([(text or "").strip() for text in column.cast(pa.large_string()).to_pylist()])
 
-    odd = (pa.binary(1).id, pa.duration("s").id, pa.uuid().id)
+    uncast = [kind.id for kind in (pa.binary(), pa.binary(1), pa.large_binary(), pa.duration("s"))]
     with undamaged(path, "a Parquet file"), path.open("rb") as file:
         parquet = ParquetFile(file, buffer_size=BYTES_AT_A_TIME, pre_buffer=False, page_checksum_verification=True)
         schema, start = parquet.schema_arrow, 1

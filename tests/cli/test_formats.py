@@ -9,6 +9,7 @@ import sys
 import threading
 import zipfile
 from datetime import datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from cli.printed import TO_MODEL
+
+from nndsl.data.formats import read_table
 
 CLASSIFIER = "network A { x: input -> h: hidden[3] -> y: output(softmax); train backprop(epochs=2) }"
 NAMES = ["=1+1", "+x", "-x", "@x", "-1.5"]
@@ -132,6 +135,12 @@ def test_a_formula_counts_by_its_result(nndsl_says, answers):
         for name in bare.namelist():
             worked_out.writestr(name, re.sub(rb"</f><v ?(/>|></v>)", b"</f><v>2</v>", bare.read(name)))
     assert nndsl_says("run m.safetensors --input v.xlsx").out == answers
+
+
+def test_each_type_of_parquet_column_has_a_text(tmp_path):
+    values = {"1.50": Decimal("1.50"), "0:00:03": timedelta(seconds=3), "a\\xff": b"a\xff", "": None, "true": True}
+    pq.write_table(pa.table({f"c{text}": [value] for text, value in values.items()}), tmp_path / "t")
+    assert [column[0] for column in read_table(tmp_path / "t", pytest.fail).columns] == list(values)
 
 
 @pytest.mark.parametrize("kind", ["parquet", "jsonl"])
