@@ -81,7 +81,9 @@ def main() -> None:
         for name, pair in calls.items():
             ours, theirs = (median_seconds(call, options.seconds) for call in pair)
             what = f"{case.data}, {sizes}, {case.batch}, {case.epochs}"
-            print(f"| {what} | {name} | {ours * 1e3:,.3f} | {theirs * 1e3:,.3f} | {theirs / ours:.1f}x | {accuracies} |")
+            print(
+                f"| {what} | {name} | {ours * 1e3:,.3f} | {theirs * 1e3:,.3f} | {theirs / ours:.1f}x | {accuracies} |"
+            )
 
 
 if __name__ == "__main__":

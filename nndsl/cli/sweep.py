@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 
 from nndsl.api import read_spec
@@ -13,6 +14,7 @@ from nndsl.backends.cpu.helpers import usable_cores
 from nndsl.charts.lines import check_chart_format
 from nndsl.cli.destination import check_destination
 from nndsl.cli.opening import files_of, is_model
+from nndsl.cli.stopping import last_words
 from nndsl.cli.terminal import note, one_line, say, show, show_json, show_table, warn
 from nndsl.cli.train import fit_options
 from nndsl.data.choices import check_choices
@@ -82,7 +84,8 @@ def _run(job: Job, folder: Folder, count: int, options: Namespace) -> None:
         note(f"{folder.path} has {done:,} of {counted(count, 'trial')} already")
     if not waiting:
         return
-    with closing(_outcomes(job, waiting, options)) as outcomes:
+    farewell = partial(say, "stopped; the same command goes on with the trials that are left")
+    with last_words(farewell), closing(_outcomes(job, waiting, options)) as outcomes:
         for number, outcome in enumerate(outcomes, done + 1):
             folder.add(outcome)
             for text in outcome.notes:
@@ -108,8 +111,7 @@ def _words(result: Result) -> str:
 
 
 def _show(folder: Folder, names: Sequence[str]) -> None:
-    header, rows = rows_of(names, folder.ranked[:MOST_SHOWN])
-    cells = [[text_of(cell, 4) for cell in row[:-1]] for row in (header, *rows)]
+    cells = [[text_of(cell, 4) for cell in row[:-1]] for row in rows_of(names, folder.ranked[:MOST_SHOWN])]
     show_table(cells, [True] * len(cells[0]))
     show(one_line(f"best: {label(folder.ranked[0].params)}"))
 

@@ -77,7 +77,7 @@ class Weights(Mapping[str, Any]):
             self._write(found)
             return
         kept = {key: (self.storage.join(key, self.store.read), self.storage.pairs.get(key)) for key in self}
-        self._lay_out(kept | found)
+        self._lay_out({**kept, **found})
         self._on_new_layout()
 
     def assembled(self, key: str, read: Callable[[str], Array]) -> Any:

@@ -114,7 +114,7 @@ class ZooEstimator(BaseEstimator):  # type: ignore[misc]
         return None
 
     def _begin(self) -> Spec:
-        vars(self).pop("_loan", None)
+        self.__dict__.pop("_loan", None)
         return open_spec(self.spec, self.params, self.network)
 
     def _validated(self, X: object, y: object = "no_validation", **settings: Any) -> Any:
@@ -143,13 +143,16 @@ class ZooEstimator(BaseEstimator):  # type: ignore[misc]
         self._scales_input = x.keys() <= model.preparation.scaling.keys()
 
     def _checked(self, X: Any) -> Array:
-        """All but whether the values are finite. A plain array skips checks that cost more than a small call."""
+        """All but whether the values are finite. Plain floats skip checks that cost more than a small call."""
         known = vars(self)
         if "_loan" not in known:
             check_is_fitted(self)
-        is_plain = type(X) is np.ndarray and X.dtype in FLOATS and "feature_names_in_" not in known
-        if is_plain and X.shape[1:] == self._row_shape and len(X):
-            return X  # type: ignore[no-any-return]
+        plain = X
+        if "feature_names_in_" in known:
+            has_names = hasattr(X, "iloc") and X.ndim == 2 and X.columns.tolist() == self.feature_names_in_.tolist()
+            plain = X.to_numpy() if has_names else None
+        if type(plain) is np.ndarray and plain.dtype in FLOATS and plain.shape[1:] == self._row_shape and len(plain):
+            return plain
         checked: Array = self._validated(X, reset=False, ensure_all_finite=False)
         if checked.shape[1:] != self._row_shape:
             raise InvalidValue(f"each row of X is {checked.shape[1:]}, but those that `fit` had were {self._row_shape}")

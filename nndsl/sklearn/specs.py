@@ -28,7 +28,7 @@ def open_spec(given: object, params: object, network: str | None) -> Spec:
         raise ZooError(f"`spec` is a path, the name of a shipped spec, a text or a `Network`, not {given!r}")
     is_file = os.path.isfile(given)  # noqa: PTH113
     is_text = not is_file and isinstance(given, str) and "{" in given
-    key = given, is_file, network, *texts.items()
+    key = os.fspath(given), is_text, is_file, network, *texts.items()
     if (spec := _opened.get(key)) is None or not _is_current(spec, is_text):
         spec = (parse(str(given), texts, network) if is_text else load(given, texts, network)).spec
         remember(_opened, key, spec)

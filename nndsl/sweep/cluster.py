@@ -29,7 +29,7 @@ class Delivery(WorkerPlugin):  # type: ignore[misc]
 
 def outcomes(job: Job, trials: Sequence[Params], address: str, name: str, note: Note) -> Generator[Outcome, None, None]:
     """As they come. The data goes by `name`, and so replaces what a killed run of this sweep has left there."""
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=SECONDS_TO_CONNECT)
     except (OSError, ValueError) as error:

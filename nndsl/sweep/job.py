@@ -37,7 +37,7 @@ class Result:
     loss: float | None = None
     training_loss: float | None = None
     scores: Mapping[str, float] = field(default_factory=dict)
-    rank: Sequence[float] = ()
+    rank: list[float] = field(default_factory=list)
     epochs: int | None = None
     seconds: float | None = None
     error: str | None = None

@@ -14,19 +14,20 @@ MOST_DRAWN, MOST_SCORES_DRAWN = 30, 3
 Cell = str | float | None
 
 
-def rows_of(names: Sequence[str], results: Sequence[Result]) -> tuple[list[str], list[list[Cell]]]:
-    """A parameter that is called like another column gets `param_` in front."""
+def rows_of(names: Sequence[str], results: Sequence[Result]) -> list[list[Cell]]:
+    """The header comes first. A parameter that is called like another column gets `param_` in front."""
     scores = list(dict.fromkeys(title for result in results for title in result.scores))
     own = ["loss", *scores, "training_loss", "epochs_run", "seconds", "error"]
     rows: list[list[Cell]] = [
-        [*map(r.params.get, names), r.loss, *map(r.scores.get, scores), r.training_loss, r.epochs, r.seconds, r.error] for r in results
+        [*map(r.params.get, names), r.loss, *map(r.scores.get, scores), r.training_loss, r.epochs, r.seconds, r.error]
+        for r in results
     ]
-    return [*(f"param_{name}" if name in own else name for name in names), *own], rows
+    return [[*(f"param_{name}" if name in own else name for name in names), *own], *rows]
 
 
 def csv_of(names: Sequence[str], results: Sequence[Result]) -> str:
-    header, rows = rows_of(names, results)
-    cells = ([inert(cell) if isinstance(cell, str) else text_of(cell, 9) for cell in row] for row in (header, *rows))
+    rows = rows_of(names, results)
+    cells = ([inert(cell) if isinstance(cell, str) else text_of(cell, 9) for cell in row] for row in rows)
     csv.writer(text := io.StringIO(), lineterminator="\n").writerows(cells)
     return text.getvalue()
 

@@ -100,6 +100,14 @@ def test_a_search_in_parallel_over_a_pipeline_of_frames():
     assert np.array_equal(pickle.loads(pickle.dumps(together)).predict(table), alone.predict(table))
 
 
+def test_a_frame_is_checked_by_its_names():
+    table = pd.DataFrame(X, columns=list("abcd"))
+    classifier = ZooClassifier("feed_forward", epochs=1).fit(table, Y)
+    assert np.array_equal(classifier.predict_proba(table), classifier.model_(X))
+    with pytest.raises(ValueError, match="same order"):
+        classifier.predict(table[list("bacd")])
+
+
 def test_a_file_is_read_again_when_it_changes(tmp_path):
     path = tmp_path / "mine.zoo"
     for width in (3, 4):
@@ -195,7 +203,9 @@ def test_mistakes(estimator, message):
     assert isinstance(caught.value, ValueError)
 
 
-@pytest.mark.parametrize(("module", "needed", "extra"), [("sklearn", "sklearn", "sklearn"), ("sweep.cluster", "distributed", "dask")])
+@pytest.mark.parametrize(
+    ("module", "needed", "extra"), [("sklearn", "sklearn", "sklearn"), ("sweep.cluster", "distributed", "dask")]
+)
 def test_a_missing_extra_is_named(monkeypatch, module, needed, extra):
     for name in list(sys.modules):
         if name.startswith(f"nndsl.{module}"):

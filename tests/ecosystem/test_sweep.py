@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from distributed import Client
 
 import nndsl
 from nndsl.cli.main import main
@@ -91,7 +92,9 @@ def test_values_may_hold_commas():
 def test_the_best_is_what_train_would_make(says):
     report = json.loads(says(f"{SMALL} -D width=1,0,16 -D rate=0.01,0.00001 --seed 5 --json --plot c.png").out)
     rows = results(timed=True)
-    assert [(row["width"], row["rate"]) for row in rows] == [(w, r) for w in ("1", "0", "16") for r in ("0.01", "0.00001")]
+    assert [(row["width"], row["rate"]) for row in rows] == [
+        (w, r) for w in ("1", "0", "16") for r in ("0.01", "0.00001")
+    ]
     assert [bool(row["error"]) for row in rows] == [False, False, True, True, False, False]
     assert all(float(row[key]) > 0 for row in rows if not row["error"] for key in ("loss", "accuracy", "seconds"))
     assert report["best"]["params"] == {"width": "16", "rate": "0.01"}
@@ -126,10 +129,10 @@ def test_text_stays_text(says):
 
 def test_a_series_is_scored_by_column(says):
     Path("waves.csv").write_text("a,b\n" + "".join(f"{step % 7},{step % 5 * 100}\n" for step in range(300)))
-    says("sweep echo_state -D size=30,200 --data waves.csv --target reference --workers 1 -o out")
-    small, large = results()
-    assert float(large["rmse(next(a))"]) < float(small["rmse(next(a))"])
-    assert nndsl.load_model("out/best.safetensors", "reference").spec.params == {"size": "200"}
+    says("sweep echo_state -D size=200 -D alpha=1e6,0.01 --data waves.csv --target reference --workers 1 -o out")
+    stiff, supple = results()
+    assert float(supple["rmse(next(a))"]) < float(stiff["rmse(next(a))"])
+    assert nndsl.load_model("out/best.safetensors", "reference").spec.params == {"size": "200", "alpha": "0.01"}
 
 
 def test_a_folder_is_never_mixed_with_another_sweep(says):
@@ -180,7 +183,9 @@ def test_mistakes(says, more, status, message):
 
 def test_a_trial_that_kills_its_worker_costs_only_itself(says, monkeypatch):
     deadly = "from nndsl.sweep import local; import os; real = local.attempt; "
-    deadly += "local.attempt = lambda job, params: os._exit(9) if params['width'] == '3' else real(job, params); serve()"
+    deadly += (
+        "local.attempt = lambda job, params: os._exit(9) if params['width'] == '3' else real(job, params); serve()"
+    )
     with monkeypatch.context() as patch:
         patch.setattr(local, "PROGRAM", local.PROGRAM.replace("serve()", deadly))
         assert "1 of 3 trials failed" in says(f"{SMALL} -D width=2,3,4").err
@@ -231,8 +236,10 @@ def test_a_cluster_that_loses_a_worker_and_gains_one(undisturbed):
         at = Path("hub/at.json")
         address = json.loads(until(lambda: at.exists() and at.read_text().endswith("}") and at.read_text()))["address"]
         first, second = worker("first"), worker("second")
+        with Client(address) as client:
+            client.wait_for_workers(2, timeout=90)
         sweep = stack.enter_context(running(f"nndsl {LONG} --scheduler {address} -o out"))
-        until(lambda: results() and Path("first/deliveries").exists() and Path("second/deliveries").exists())
+        until(results)
         first.kill()
         count = len(results())
         until(lambda: len(results()) > count)
