@@ -1,5 +1,6 @@
 """When each step of a series took place, for the axis of a chart."""
 
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -35,9 +36,16 @@ def clock_of(dataset: Dataset, inputs: Collection[str]) -> Clock:
         for place, (name, cells) in enumerate(zip(table.names, table.columns, strict=True)):
             clock = Clock(name, np.array([number_in(cell) if is_number(cell) else np.nan for cell in cells]))
             with suppress(ValueError):
-                moments = (datetime.fromisoformat(cell.removesuffix(".0").removesuffix("Z")) for cell in cells)
+                moments = (_moment(cell) for cell in cells)
                 seconds = [moment.replace(tzinfo=timezone.utc).timestamp() for moment in moments]
                 clock = Clock(name, 1000 * np.array(seconds), has_dates=True)
             if place not in taken and (np.diff(clock.times) > 0).all():
                 return clock
     return Clock("step", np.array([1, 2]))
+
+
+def _moment(cell: str) -> datetime:
+    """Python 3.10 wants dashes in a date, and no `Z`."""
+    return datetime.fromisoformat(
+        re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", cell.removesuffix(".0").removesuffix("Z"))
+    )

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -82,6 +83,8 @@ def textmate_rules(rule):
 
 def by_textmate(text):
     """Follows the grammar as an editor does: a line at a time, taking the earliest match, and an `end` first."""
+    if sys.version_info < (3, 11):
+        pytest.skip("this Python has no possessive quantifiers")
     stack, keywords, skipped, offset = [TEXTMATE], set(), [], 0
     for line in text.splitlines(keepends=True):
         at = 0
