@@ -5,7 +5,6 @@ from __future__ import annotations
 import mmap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import chain
 from typing import Any, cast
 
@@ -44,15 +43,19 @@ class Unconverted:
         values, scaling = self.array[rows], self.scaling
         if scaling and not scaling.centre.any() and values.dtype == np.uint8:  # the same bits, in one quick pass
             return np.asarray(np.divide(values, scaling.spread.astype(self.dtype), dtype=self.dtype, order="C"))
+        if scaling and values.dtype == self.dtype and not isinstance(rows, slice) and values.flags.c_contiguous:
+            with np.errstate(over="ignore"):
+                return scaling.applied(values, self.dtype, out=values)  # which is a copy already
         return as_input(self.name, values, self.dtype, scaling)
 
 
 def as_needed(name: str, array: Array, dtype: np.dtype[Any], scaling: Scaling | None) -> Array:
     """Converts at once only what is small, or what lies in memory and shrinks by it."""
-    size = array.size * dtype.itemsize
+    if (size := array.size * dtype.itemsize) <= BYTES_AT_A_TIME:
+        return as_input(name, array, dtype, scaling)
     is_ready = not scaling and array.dtype == dtype and array.flags.c_contiguous
     shrinks = size < array.nbytes and size <= LARGEST_NARROWED and not _is_mapped(array)
-    if is_ready or shrinks or size <= BYTES_AT_A_TIME:
+    if is_ready or shrinks:
         return as_input(name, array, dtype, scaling)
     return cast(Array, Unconverted(name, array, dtype, scaling))
 
@@ -100,7 +103,7 @@ class Feed:
     def is_converted(self) -> bool:
         return not any(isinstance(array, Unconverted) for array in self.batch.arrays.values())
 
-    @cached_property
+    @property
     def row_size(self) -> int:
         return max(1, sum(array.nbytes for array in self.batch.arrays.values()) // self.batch.extents.batch)
 

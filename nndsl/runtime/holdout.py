@@ -21,7 +21,7 @@ from nndsl.runtime.preparation import Scaling
 from nndsl.runtime.weighting import likeliest, takes_classes
 from nndsl.tensor.program import Array
 
-VALUES_AT_A_TIME = 2**22
+VALUES_AT_A_TIME = 2**20
 
 
 def held_count(share: float, count: int) -> int:

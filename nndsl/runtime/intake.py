@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from nndsl.errors import ZooError, counted, listing
 from nndsl.graph.ir import Graph
 from nndsl.runtime.batches import Batch, data_of, targets_of
@@ -56,7 +58,7 @@ def unpacked(item: object) -> tuple[object, object, object]:
 
 def are_batches(graph: Graph, x: Any, supervised: bool) -> bool:
     """A list could also be the rows of an array. It holds batches only where it could not be that."""
-    if isinstance(x, str | bytes) or _is_data(x):
+    if isinstance(x, np.ndarray | str | bytes) or _is_data(x):
         return False
     if not isinstance(x, Sequence):
         return isinstance(x, Iterable) or callable(x)

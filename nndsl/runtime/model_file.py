@@ -145,16 +145,23 @@ def _weights(path: PathLike, tensors: Mapping[str, Array]) -> dict[str, Any]:
     weights: dict[str, Any] = {key: value for key, value in tensors.items() if not key.endswith(SPARSE_PARTS)}
     for key in weights:
         if key + SPARSE_PARTS[0] in tensors:
-            from scipy.sparse import csr_array
-
             try:
-                indices, starts, shape = (tensors[key + suffix] for suffix in SPARSE_PARTS)
-                require(all(part.dtype.kind in "iu" for part in (indices, starts, shape)), "it must have whole places")
-                weights[key] = csr_array((tensors[key], indices, starts), tuple(shape))
-                weights[key].check_format()
-            except (ValueError, LookupError, TypeError, OverflowError) as error:
+                weights[key] = _sparse(tensors[key], *(tensors[key + suffix] for suffix in SPARSE_PARTS))
+            except (ValueError, KeyError, TypeError, OverflowError) as error:
                 raise ZooError(f"the sparse weight `{key}` in {path} is damaged: {error}") from None
     return weights
+
+
+def _sparse(values: Array, indices: Array, starts: Array, shape: Array) -> Any:
+    """SciPy's own check lets some starts pass that make its native code write out of bounds."""
+    from scipy.sparse import csr_array
+
+    require(all(part.ndim == 1 and part.dtype.kind in "iu" for part in (indices, starts, shape)), "it has no places")
+    rows, columns = shape.tolist()
+    require(values.shape == indices.shape and len(starts) == rows + 1 > 0, "its parts differ in size")
+    require(starts[0] == 0 and starts[-1] == len(values) and (starts[:-1] <= starts[1:]).all(), "its rows overlap")
+    require(((indices >= 0) & (indices < columns)).all(), "it points outside its layer")
+    return csr_array((values.astype(np.promote_types(values.dtype, np.float32)), indices, starts), (rows, columns))
 
 
 def checksum(description: Mapping[str, Any], tensors: Mapping[str, Array]) -> str:

@@ -17,9 +17,10 @@ class Scaling:
     centre: Array
     spread: Array
 
-    def applied(self, values: Array, dtype: np.dtype[Any]) -> Array:
+    def applied(self, values: Array, dtype: np.dtype[Any], out: Array | None = None) -> Array:
         """Centres before it rounds to `dtype`, which keeps the small differences between large values."""
-        scaled = np.subtract(values, self.centre, out=np.empty(values.shape, dtype), casting="unsafe")
+        scaled = np.empty(values.shape, dtype) if out is None else out
+        np.subtract(values, self.centre, out=scaled, casting="unsafe")
         scaled /= self.spread.astype(dtype)
         return scaled
 

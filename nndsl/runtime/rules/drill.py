@@ -1,5 +1,6 @@
 """The loop of the rules that take small steps. Many run in each call to the back end; Python shuffles and watches."""
 
+import math
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from nndsl.lower.forward import Mode
 from nndsl.lower.optimizers import Descent, rate_shares
 from nndsl.lower.randomness import SEED, generator
 from nndsl.lower.storage import Storage
+from nndsl.lower.upward import settled_layers
 from nndsl.runtime.engine import Compiled, Engine, Memory, remember
 from nndsl.runtime.feeds import BYTES_AT_A_TIME, Batches, Feed
 from nndsl.runtime.journal import Journal
@@ -22,6 +24,8 @@ from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Array, Extents, Program
 
 SECONDS_PER_CALL = 0.1
+BYTES_IN_A_QUICK_STEP = 2**16
+FEW_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Drill:
     schedule: Schedule
     warmup: float
     advice: str
-    scalars: Callable[[Array], Mapping[str, Array]] = lambda done: {}
+    scalars: Callable[[Array], Mapping[str, Array]] | None = None
     ticks: int | None = None
     until_perfect: bool = False
     weighs: bool = False
@@ -73,6 +77,16 @@ class Drill:
         run.check_weights()
 
 
+def _added(total: float, losses: Array, rows: int) -> float:
+    """One by one, so that it does not matter how many steps a call took."""
+    if len(losses) > FEW_STEPS:
+        with np.errstate(all="ignore"):
+            return float(np.append(total, np.multiply(losses, rows, dtype=float)).cumsum()[-1])
+    for loss in losses.tolist():
+        total += loss * rows
+    return total
+
+
 class _Run:
     def __init__(self, course: Course, drill: Drill) -> None:
         self.course, self.drill, self.engine, self.place = course, drill, course.engine, course.place
@@ -80,7 +94,8 @@ class _Run:
         self._take(course.data.first)
         self.journal = Journal([self.engine.weights.store, self.memory.store], self.memory.spare_snapshots)
         feeds = course.data.feeds() if drill.counts_steps else [course.data.first]
-        self.steps_per_epoch, self.steps_per_call = sum(map(self._step_count, feeds)), 1
+        self.steps_per_epoch = sum(map(self._step_count, feeds))
+        self.steps_per_call = 1 if drill.batch * self.feed.row_size > BYTES_IN_A_QUICK_STEP else 4
 
     def epoch(self) -> float:
         lap, name = self.place.lap, self.course.epoch()
@@ -103,15 +118,26 @@ class _Run:
         if source is self.source:
             return
         self.drill.check(source)
-        self.source, feed = source, source.with_settled(self.engine, self.drill.layers)
-        mode = replace(feed.mode, weightings=feed.weightings) if self.drill.weighs and feed.weightings else feed.mode
-        self.compiled, self.memory = self.drill.compile(self.engine, feed.storage, mode)
-        backend, arrays = self.engine.backend, feed.batch.arrays
+        self.source, self.feed = source, source.with_settled(self.engine, self.drill.layers)
+        if self.feed is not source and source is self.course.data:
+            self._keep_settled()
+        mode = self.feed.mode
+        if self.drill.weighs and (weightings := source.weightings):
+            mode = replace(mode, weightings=weightings)
+        self.compiled, self.memory = self.drill.compile(self.engine, source.storage, mode)
+        backend, arrays = self.engine.backend, self.feed.batch.arrays
         wanted = {name: arrays[name] for name in self.compiled.program.inputs if name in arrays}
-        self.feed = replace(feed, batch=replace(feed.batch, arrays=wanted))
         self.resident = None
         if self.feed.is_converted:
             self.resident = {name: backend.resident(np.asarray(x, backend.dtype)) for name, x in wanted.items()}
+
+    def _keep_settled(self) -> None:
+        """They come from the weights as the drill began, which a run that is resumed no longer has."""
+        arrays, kept = self.feed.batch.arrays, self.place.kept
+        for name in settled_layers(self.feed.storage.graph) & arrays.keys():
+            if kept.setdefault(name, arrays[name]).shape != arrays[name].shape:
+                raise ZooError(f"the progress is damaged: its values do not fit `{name}`")
+            self.feed = self.feed.with_arrays({name: np.ascontiguousarray(kept[name], arrays[name].dtype)})
 
     def _step_count(self, feed: Feed) -> int:
         return -(-len(feed) // self.drill.batch)
@@ -122,20 +148,15 @@ class _Run:
         order = random.permutation(len(feed)) if self.course.shuffle else np.arange(len(feed))
         seeds = random.integers(HASH_RANGE, size=self._step_count(feed))
         for batches in self._batches(order if feed.chosen is None else feed.chosen[order], lap.steps):
-            losses = self._steps(batches, seeds[lap.steps : lap.steps + len(batches)])
-            if not np.isfinite(losses).all():
+            losses, size = self._steps(batches, seeds[lap.steps : lap.steps + len(batches)]), batches.shape[1]
+            total = _added(lap.total, losses, size)
+            if not (math.isfinite(total) or np.isfinite(losses).all()):
                 failed = int(np.argmin(np.isfinite(losses)))
                 cause = f"the loss became {losses[failed]} in {name}, at batch {lap.steps + failed + 1}{where}"
                 raise self._failure(cause, len(losses) - failed + 1)
             if self.journal.is_spoiled:
                 self.check_weights()
-            shares = np.multiply(losses, batches.shape[1], dtype=float)
-            shares[0] += lap.total  # added one by one, so that it does not matter how many steps a call took
-            lap.total, lap.rows, lap.steps = (
-                float(shares.cumsum()[-1]),
-                lap.rows + batches.size,
-                lap.steps + len(batches),
-            )
+            lap.total, lap.rows, lap.steps = total, lap.rows + batches.size, lap.steps + len(batches)
             self.place.steps += len(batches)
             self.course.report(batches.size, f"{name}, loss {lap.total / lap.rows:.4g}")
             self.course.pause()
@@ -156,11 +177,12 @@ class _Run:
 
     def _steps(self, batches: Array, seeds: Array) -> Array:
         drill, compiled, data, resident = self.drill, self.compiled, self.feed.batch, self.resident
-        numbers = np.arange(len(batches), dtype=float)
-        taken = numbers + self.place.steps
+        taken = np.arange(self.place.steps, self.place.steps + len(batches), dtype=float)
+        numbers = np.arange(self.memory.steps + 1, self.memory.steps + 1 + len(batches), dtype=float)
         shares = rate_shares(drill.schedule, drill.warmup, taken, drill.epochs, self.steps_per_epoch)
-        scalars = {**drill.descent.scalars(numbers + (self.memory.steps + 1), shares), SEED: seeds}
-        scalars |= drill.scalars(taken / (drill.epochs * self.steps_per_epoch))
+        scalars = {**drill.descent.scalars(numbers, shares), SEED: seeds}
+        if drill.scalars:
+            scalars |= drill.scalars(taken / (drill.epochs * self.steps_per_epoch))
         extents = Extents(drill.ticks or data.extents.steps, batches.shape[1])
 
         def run(count: int) -> Array:

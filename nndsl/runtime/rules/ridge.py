@@ -1,5 +1,6 @@
 """`ridge`: an output's weights by least squares, in float64. The bias is not shrunk, as in scikit-learn."""
 
+import ctypes
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -107,7 +108,22 @@ def lessons(storage: Storage, stage: Stage, seed: int) -> list[Ridge]:
 def _solved(gram: Array, cross: Array) -> Array:
     from scipy import linalg
 
-    try:
-        return np.asarray(linalg.cho_solve(linalg.cho_factor(gram), cross))
-    except linalg.LinAlgError:  # features that repeat each other, and too small an alpha to tell them apart
-        return np.asarray(linalg.pinvh(gram) @ cross)
+    if (factor := _cholesky(gram)) is not None:
+        return np.asarray(linalg.cho_solve((factor, False), cross, check_finite=False))
+    # Features that repeat each other, and too small an alpha to tell them apart.
+    return np.asarray(np.linalg.pinv(gram, len(gram) * np.finfo(float).eps, hermitian=True) @ cross)
+
+
+def _cholesky(gram: Array) -> Array | None:
+    """As `scipy.linalg.cho_factor`, which would hold the interpreter's lock, and so Ctrl-C, for up to minutes."""
+    from scipy import LowLevelCallable
+    from scipy.linalg import cython_lapack
+
+    routine, pointer = LowLevelCallable.from_cython(cython_lapack, "dpotrf"), ctypes.c_void_p
+    address_in = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    dpotrf = ctypes.CFUNCTYPE(None, *[pointer] * 5)(address_in(routine.function, routine.signature.encode()))
+    factor, size, failure = np.array(gram, order="F"), ctypes.c_int64(len(gram)), ctypes.c_int64()
+    dpotrf(b"U", ctypes.byref(size), factor.ctypes.data, ctypes.byref(size), ctypes.byref(failure))
+    return None if failure else factor
