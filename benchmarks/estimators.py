@@ -1,8 +1,8 @@
-"""`ZooClassifier` beside `MLPClassifier`, at the same network, optimizer, batch and epochs.
+"""`ZooClassifier` beside `MLPClassifier`, at the same network, scheme of starting weights, optimizer, batch and epochs.
 
     python -m benchmarks.estimators [--threads N] [--float32]
 
-Each time is a median after a first call, so kernels are compiled already. Each fit is of a new clone.
+Each time is a median. Each fit is of a new clone, after one that is not timed, as in a search.
 """
 
 import argparse
@@ -51,8 +51,8 @@ def rows(name: str, dtype: type) -> list[np.ndarray]:
 
 
 def contestants(case: Case, threads: int | None) -> tuple[ZooClassifier, MLPClassifier]:
-    layers = " -> ".join(f"h{number}: hidden[{width}](relu)" for number, width in enumerate(case.widths))
-    spec = f"network N {{ x: input -> {layers} -> y: output(softmax) }}"
+    layers = "".join(f"-[init=xavier]-> h{number}: hidden[{width}](relu) " for number, width in enumerate(case.widths))
+    spec = f"network N {{ x: input {layers}-> y: output(softmax) }}"
     ours = ZooClassifier(spec, epochs=case.epochs, batch=case.batch, optimizer=f"adam({RATE})", threads=threads)
     theirs = MLPClassifier(case.widths, alpha=0, batch_size=case.batch, learning_rate_init=RATE, random_state=0)
     return ours, theirs.set_params(max_iter=case.epochs, n_iter_no_change=case.epochs)
@@ -74,6 +74,7 @@ def main() -> None:
         assert [estimator.n_iter_ for estimator in fitted] == [case.epochs] * 2
         accuracies = ", ".join(f"{estimator.score(new, answers):.3f}" for estimator in fitted)
         sizes = "-".join(map(str, (x.shape[1], *case.widths, len(fitted[0].classes_))))
+        clone(fitted[0]).fit(x, y)
         calls = {
             f"fit, {len(x):,} rows": [lambda e=estimator, x=x, y=y: clone(e).fit(x, y) for estimator in fitted],
             f"predict, {len(new):,} rows": [partial(estimator.predict, new) for estimator in fitted],
