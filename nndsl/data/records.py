@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from nndsl.data.cells import Cells, quoted, text_of
-from nndsl.data.delimited import lines_of, open_text
+from nndsl.data.delimited import lines_of
 from nndsl.data.sources import undamaged
 from nndsl.data.table import Table, rows_in_stretch
 from nndsl.errors import ZooError
-from nndsl.files import explained
 
 Records = Iterator[tuple[int, dict[str, Any]]]
 """Each with the number of its row."""
@@ -29,11 +28,11 @@ def parquet_tables(path: Path) -> Iterator[Table]:
 
     def texts(column: Any) -> Cells:
         column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-        if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type) or column.type.id in odd:
+        if column.type.id in uncast or isinstance(column.type, pa.BaseExtensionType):
             return Cells([text_of(value).strip() for value in column.to_pylist()])
         return Cells([(text or "").strip() for text in column.cast(pa.large_string()).to_pylist()])
 
-    odd = (pa.binary(1).id, pa.duration("s").id, pa.uuid().id)
+    uncast = [kind.id for kind in (pa.binary(), pa.binary(1), pa.large_binary(), pa.duration("s"))]
     with undamaged(path, "a Parquet file"), path.open("rb") as file:
         parquet = ParquetFile(file, buffer_size=BYTES_AT_A_TIME, pre_buffer=False, page_checksum_verification=True)
         schema, start = parquet.schema_arrow, 1
@@ -60,17 +59,20 @@ def _objects(path: Path) -> Records:
 
     decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, object_pairs_hook=unrepeated)
     hint = 'write one whole object on each line, such as {"mass": 3750, "kind": "bee"}'
-    with explained("read", path), open_text(path) as file:
-        for number, line in enumerate(lines_of(path, file), 1):
-            if line.isspace():
-                continue
-            try:
-                record = decoder.decode(line)
-            except json.JSONDecodeError as error:
-                raise ZooError(f"{path}, row {number}, character {error.pos + 1}: {error.msg}", hint=hint) from None
-            if not isinstance(record, dict):
-                raise ZooError(f"{path}, row {number}: {quoted(line)} is not an object", hint=hint)
-            yield number, record
+    for number, line in enumerate(lines_of(path), 1):
+        if line.isspace():
+            continue
+        try:
+            record = decoder.decode(line)
+            if "\\u" in line:
+                json.dumps(record, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise ZooError(f"{path}, row {number}: a `\\u` escape stands for half a character") from None
+        except json.JSONDecodeError as error:
+            raise ZooError(f"{path}, row {number}, character {error.pos + 1}: {error.msg}", hint=hint) from None
+        if not isinstance(record, dict):
+            raise ZooError(f"{path}, row {number}: {quoted(line)} is not an object", hint=hint)
+        yield number, record
 
 
 def _tables(path: Path, read: Callable[[], Records]) -> Iterator[Table]:

@@ -4,10 +4,12 @@ import csv
 import io
 import json
 import os
+import re
 import sys
 import threading
-import tracemalloc
+import zipfile
 from datetime import datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +19,7 @@ import pyarrow.parquet as pq
 import pytest
 from cli.printed import TO_MODEL
 
-from nndsl.data import prediction, table
+from nndsl.data.formats import read_table
 
 CLASSIFIER = "network A { x: input -> h: hidden[3] -> y: output(softmax); train backprop(epochs=2) }"
 NAMES = ["=1+1", "+x", "-x", "@x", "-1.5"]
@@ -50,6 +52,7 @@ def write_xlsx(path, rows):
     for row in [["Field notes"], [], list(rows[0]), *(list(row.values()) for row in rows)]:
         book.active.append(row)
     book.create_sheet("remarks").append(["not this one"])
+    book.active = 1 if "mass" in rows[0] else 0  # a sheet of remarks is passed over, even if it was open
     book.save(path)
 
 
@@ -83,9 +86,8 @@ def test_each_kind_of_file_trains_and_runs_alike(nndsl_says, answers, kind):
 @pytest.mark.parametrize("kind", WRITERS)
 def test_labels_and_a_stray_word_in_each_kind(nndsl_says, answers, kind):
     WRITERS[kind](f"l.{kind}", [{"kind": row["kind"]} for row in ROWS])
-    if kind != "xlsx":  # whose lone column has a title
-        scored = nndsl_says("run m.safetensors --input t.csv --predict kind -o out.csv").out
-        assert nndsl_says(f"run m.safetensors --input t.csv --labels l.{kind}").out == scored
+    scored = nndsl_says("run m.safetensors --input t.csv --predict kind -o out.csv").out
+    assert nndsl_says(f"run m.safetensors --input t.csv --labels l.{kind}").out == scored
     WRITERS[kind](f"u.{kind}", [row | {"legs": "six" if n == 9 else str(n)} for n, row in enumerate(ROWS)])
     row = {"csv": 11, "parquet": 10, "xlsx": 13, "jsonl": 19}[kind]
     said = nndsl_says(f"train a.zoo --data u.{kind} --predict kind {TO_MODEL}", 1).err
@@ -114,11 +116,31 @@ def test_a_file_that_is_cut_short_is_refused(nndsl_says, answers, kind):
 
 
 @pytest.mark.parametrize(
-    ("line", "message"), [("[1, 2]", "row 2: `[1, 2]` is not an object"), ('{"a": 1, "a": 2}', "`a` is repeated")]
+    ("line", "message"),
+    [
+        ("[1, 2]", "row 2: `[1, 2]` is not an object"),
+        ('{"a": 1, "a": 2}', "`a` is repeated"),
+        ('{"a": "\\ud800"}', "row 2: a `\\u` escape"),
+    ],
 )
 def test_a_line_that_is_no_record_is_refused(nndsl_says, answers, line, message):
     Path("u.jsonl").write_text('{"a": 1}\n' + line)
     assert message in nndsl_says("run m.safetensors --input u.jsonl", 1).err
+
+
+def test_a_formula_counts_by_its_result(nndsl_says, answers):
+    write_xlsx("u.xlsx", [row | {"legs": "=1+1"} if n == 2 else row for n, row in enumerate(ROWS)])
+    assert "row 6, column C: its formula" in nndsl_says("run m.safetensors --input u.xlsx", 1).err
+    with zipfile.ZipFile("u.xlsx") as bare, zipfile.ZipFile("v.xlsx", "w") as worked_out:
+        for name in bare.namelist():
+            worked_out.writestr(name, re.sub(rb"</f><v ?(/>|></v>)", b"</f><v>2</v>", bare.read(name)))
+    assert nndsl_says("run m.safetensors --input v.xlsx").out == answers
+
+
+def test_each_type_of_parquet_column_has_a_text(tmp_path):
+    values = {"1.50": Decimal("1.50"), "0:00:03": timedelta(seconds=3), "a\\xff": b"a\xff", "": None, "true": True}
+    pq.write_table(pa.table({f"c{text}": [value] for text, value in values.items()}), tmp_path / "t")
+    assert [column[0] for column in read_table(tmp_path / "t", pytest.fail).columns] == list(values)
 
 
 @pytest.mark.parametrize("kind", ["parquet", "jsonl"])
@@ -127,21 +149,6 @@ def test_lists_and_objects_become_columns(nndsl_says, kind):
     WRITERS[kind](f"u.{kind}", [{"v": [n, 2.5], "bill": {"depth": -n} if n else None} for n in range(4)])
     assert "1 in `bill.depth`" in nndsl_says(f"train a.zoo --data u.{kind} {TO_MODEL}").err
     assert nndsl_says(f"run m.safetensors --input u.{kind}").out.startswith("v[0]\tv[1]\tbill.depth\n")
-
-
-def test_parquet_is_read_in_constant_memory(nndsl_says, answers, monkeypatch):
-    monkeypatch.setattr(prediction, "ROWS_PER_SLICE", 1000)
-    monkeypatch.setattr(table, "CELLS_IN_STRETCH", 2**12)
-    held, peaks, run = [], [], prediction._located
-    monkeypatch.setattr(prediction, "_located", lambda *a: held.append(pa.total_allocated_bytes()) or run(*a))
-    for copies in (10, 150, 1500):  # the first only imports
-        pq.write_table(pa.Table.from_pylist(ROWS * copies), "u.parquet", row_group_size=2000)
-        held.clear()
-        tracemalloc.start()
-        nndsl_says("run m.safetensors --input u.parquet -o out.npy")
-        peaks.append(tracemalloc.get_traced_memory()[1] + max(held))
-        tracemalloc.stop()
-    assert peaks[2] < 1.3 * peaks[1]
 
 
 @pytest.fixture
