@@ -36,6 +36,7 @@ from nndsl.graph.ir import Graph, Layer
 from nndsl.graph.responses import is_yes_or_no, levels
 from nndsl.lower.randomness import generator
 from nndsl.runtime.history import History
+from nndsl.runtime.holdout import held_count
 from nndsl.runtime.model import Model
 from nndsl.tensor.program import Array
 
@@ -193,7 +194,7 @@ def _split(graph: Graph, dataset: Dataset, holdout: float, seed: int, note: Note
         if len(rows) < len(dataset):
             note(f"left out {counted(len(dataset) - len(rows), 'sequence' if dataset.by else 'row')} with no target")
         rows = generator(seed, "holdout").permutation(rows)
-    count = len(rows) - (max(1, round(holdout * len(rows))) if holdout else 0)
+    count = len(rows) - held_count(holdout, len(rows))
     if count < 1:
         raise ZooError(f"no row of {dataset.path} is left to train on", hint="choose a smaller `--holdout`")
     return np.sort(rows[:count]), np.sort(rows[count:])

@@ -36,7 +36,7 @@ def digest(*parts: object) -> int:
     for part in parts:
         if isinstance(part, Feed):
             found = digest(
-                found, part.batch.extents, part.chosen, *(x for item in part.batch.arrays.items() for x in item)
+                found, part.batch.extents, part.chosen, *(x for item in sorted(part.batch.arrays.items()) for x in item)
             )
         elif isinstance(part, Unconverted):
             found = digest(found, part.array, *(asdict(part.scaling).values() if part.scaling else ()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -157,9 +158,10 @@ def _origin(
     spec, feeds = model.spec, [data.first, *([holdout.data.first] if holdout else [])]
     texts = [spec.bundle.prelude, *(source.text for source in spec.bundle.sources)]
     lines = [(stage.rule, sorted(stage.options.items()), sorted(stage.on or ())) for stage in stages]
+    preparation = json.dumps(model.preparation.to_json(), sort_keys=True)
     return {
         "another spec, or other parameters": digest(*texts, spec.network, sorted(spec.params.items())),
         "another seed, target or dtype": digest(model.seed, model.target, model.engine.backend.dtype.name),
         "other training options": digest(lines, bool(wishes.shuffle), int(wishes.patience or 0)),
-        "other data, or another holdout or weighting of it": digest(*feeds, model.preparation.to_json(), spec.trends),
+        "other data, or another holdout or weighting of it": digest(*feeds, preparation, sorted(spec.trends.items())),
     }

@@ -19,7 +19,7 @@ class Scaling:
 
     def applied(self, values: Array, dtype: np.dtype[Any], out: Array | None = None) -> Array:
         """Centres before it rounds to `dtype`, which keeps the small differences between large values."""
-        scaled = np.empty(values.shape, dtype) if out is None else out
+        scaled: Array = np.empty(values.shape, dtype) if out is None else out
         np.subtract(values, self.centre, out=scaled, casting="unsafe")
         scaled /= self.spread.astype(dtype)
         return scaled

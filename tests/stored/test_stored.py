@@ -40,3 +40,23 @@ def test_format_3_keeps_its_edges(target):
     model = nndsl.load_model(Path(__file__).with_name("format_3.safetensors"), target)
     x = np.arange(24.0).reshape(2, 2, 3, 2)
     assert_close(model({"image:0": x}), x @ [[1, 3, 5], [2, 4, 6]] + [0.5, 0, -0.5])
+
+
+def test_format_4_is_a_model_as_far_as_it_had_come(target):
+    model = nndsl.load_model(Path(__file__).with_name("format_4.safetensors"), target)
+    wanted = [0.64759791823526, 3.921217551069749, 7.194837183904237, 10.468456816738724]
+    assert_close(model(np.arange(8.0).reshape(4, 2))[:, 0], np.array(wanted))
+
+
+def test_the_defaults_of_arrows_are_part_of_the_format(target):
+    """Its spec leaves all that it can unsaid. To change such a default, files must first say which they mean."""
+    model = nndsl.load_model(Path(__file__).with_name("defaults.safetensors"), target)
+    x = np.sin(np.arange(216.0)).reshape(1, 3, 2, 6, 6)
+    assert_close(model(x), np.array([[-0.8672285056480696, -0.20755541678524714]]))
+
+
+def test_the_defaults_of_settling_are_too(target):
+    model = nndsl.load_model(Path(__file__).with_name("settling_defaults.safetensors"), target)
+    wanted = [[1, 1, -1, -1, -1, -1, -1, 1, 1, 1, 1, -1], [1, 1, 1, -1, -1, 1, 1, 1, 1, 1, 1, 1]]
+    assert model(np.sign(np.sin(np.arange(24.0) + 0.5)).reshape(2, 12)).tolist() == wanted
+    assert (model.spec.graph.settle.steps, model.engine.backend.dtype) == (100, "f8" if target == "reference" else "f4")
