@@ -11,10 +11,10 @@ BETWEEN_LOOKS = 64 * 2**20
 BYTES_PER_TABLE_ENTRY = 32  # an index, and the copies made while it is worked out
 OWN_GROUPS, ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 GROUP_FILES = {
-    "": ("memory.max", "memory.current", "inactive_file"),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 }
-"""By controller, which version 2 leaves unnamed: the limit, the use, and the part of it that the kernel would drop."""
+"""By controller, which version 2 leaves unnamed: the limit, the use, and the prefix of the counts of cached files."""
 
 _allowance = BETWEEN_LOOKS
 
@@ -61,12 +61,12 @@ def _left_by_groups() -> Iterator[int]:
         _, controller, path = line.split(":", 2)
         if controller not in GROUP_FILES:
             continue
-        (limit, use, spare), own = GROUP_FILES[controller], Path(path.lstrip("/"))
+        (limit, use, prefix), own = GROUP_FILES[controller], Path(path.lstrip("/"))
         for folder in (ALL_GROUPS / controller / group for group in (own, *own.parents)):
             with suppress(OSError, ValueError):  # no such group here, or its limit is `max`
                 left = int((folder / limit).read_text()) - int((folder / use).read_text())
                 counts = dict(entry.split() for entry in (folder / "memory.stat").read_text().splitlines())
-                yield left + int(counts.get(spare, 0))
+                yield left + sum(int(counts.get(f"{prefix}{kind}_file", 0)) for kind in ("active", "inactive"))
 
 
 def _in_units(size: float) -> str:

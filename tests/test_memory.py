@@ -114,12 +114,12 @@ def test_it_is_refused_within_seconds_under_a_cap(name, outcomes):
 @pytest.mark.parametrize(
     ("own", "folder", "files"),
     [
-        ("0::/pod/box", "pod", ("memory.max", "memory.current", "inactive_file")),
-        ("0::/not/mounted", "", ("memory.max", "memory.current", "inactive_file")),
+        ("0::/pod/box", "pod", ("memory.max", "memory.current", "")),
+        ("0::/not/mounted", "", ("memory.max", "memory.current", "")),
         (
             "5:cpu:/\n4:memory:/box",
             "memory/box",
-            ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+            ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
         ),
     ],
 )
@@ -129,7 +129,9 @@ def test_a_containers_limit_counts_and_its_file_cache_does_not(own, folder, file
         (tmp_path / group).mkdir(parents=True, exist_ok=True)
         (tmp_path / group / files[0]).write_text(f"{limit}\n")
         (tmp_path / group / files[1]).write_text("400000000\n")
-        (tmp_path / group / "memory.stat").write_text(f"anon 7\n{files[2]} 100000000\n")
+        (tmp_path / group / "memory.stat").write_text(
+            f"anon 7\n{files[2]}active_file 30000000\n{files[2]}inactive_file 70000000\n"
+        )
     monkeypatch.setattr(memory, "OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(memory, "ALL_GROUPS", tmp_path)
     memory.check_memory(160_000_000, "this")

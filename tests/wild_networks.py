@@ -123,8 +123,8 @@ def awkward(random):
 
     def routes():
         a, b, c = size(), size(), pick([1, 2, 3, 5])
-        one, two, three = (random.sample(pick([[a, b, c], [a * c, b], [a, b * c]]), 2) for _ in range(3))
-        one, two, three = ([*shape, a * b * c // (shape[0] * shape[1])] for shape in (one, two, three))
+        one, three = (random.sample([a, b, c], 3) for _ in range(2))
+        two = random.sample(pick([[a * c, b], [a, b * c], [a * b, c]]), 2)
         return f"x: input{one} -[one_to_one]-> h: hidden{two} -[identity{pick(['', ', delayed'])}]-> y: output{three}"
 
     return f"network Awkward {{ {pick([tiles, waves, narrow, joins, routes])()} }}"

@@ -50,7 +50,7 @@ def cached(name: str, make: Callable[[], bytes]) -> bytes:
     import filelock
 
     with ExitStack() as held:
-        with suppress(OSError):  # the lock only saves doing the same work twice
+        with suppress(OSError, NotImplementedError):  # the lock only saves doing the same work twice
             held.enter_context(filelock.FileLock(folder / f"{name[:2]}.lock", LONGEST_WAIT, mode=0o600))
         if (content := _read(path)) is None:
             content = make()

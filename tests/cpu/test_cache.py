@@ -102,6 +102,11 @@ def test_a_kill_in_mid_write_leaves_no_entry_and_no_lock_held():
     assert not draft.exists()
 
 
+def test_a_fresh_process_links_kernels_that_call_the_c_library():
+    with_sine = RUN.replace("(tanh)", "(sin)").replace("np.tanh", "np.sin").replace("compile()", "compile(dtype=float)")
+    assert [int(output_of(start("-c", with_sine))) > 0 for _ in range(2)] == [True, False]
+
+
 @posix_only
 def test_a_home_that_cannot_be_written_only_costs_time(tmp_path):
     (tmp_path / "file").touch()
