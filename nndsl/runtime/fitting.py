@@ -71,10 +71,10 @@ def _check_wishes(wishes: Wishes, stages: Sequence[Stage]) -> None:
         raise ZooError(f"a `holdout` is scored against targets, and {listing(rules)} takes none")
     if wishes.patience is not None:
         whole_number(wishes.patience, "patience", 1)
-        if not _holds_out(wishes):
-            raise ZooError("`patience` watches the loss on a holdout, and there is none", hint="give `holdout=0.2`")
         if not rules.keys() & {"backprop", "perceptron"}:
             raise ZooError(f"`patience` stops `backprop` or `perceptron`, and not {listing(rules)}")
+        if not _holds_out(wishes):
+            raise ZooError("`patience` watches the loss on a holdout, and there is none", hint="give `holdout=0.2`")
     for name in ("class_weight", "sample_weight"):
         others = [rule for rule in rules if rule != "backprop" and (rule in SUPERVISED or "backprop" not in rules)]
         if getattr(wishes, name) is not None and others:
