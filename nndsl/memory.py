@@ -1,5 +1,6 @@
 """Refuses work that would not fit in memory, before any of it is allocated."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -25,7 +26,9 @@ def check_memory(size: int, purpose: str, hint: str | None = None) -> None:
     _allowance -= size
     if _allowance >= 0:
         return
-    usable = int(free_memory() * USABLE_SHARE)
+    if size > (usable := int(free_memory() * USABLE_SHARE)):
+        gc.collect()  # a model that was dropped holds its weights until then
+        usable = int(free_memory() * USABLE_SHARE)
     _allowance = min(BETWEEN_LOOKS, usable - size if size <= usable else usable)
     if size > usable:
         message = f"{purpose} would take {_in_units(size)}, and the limit here is {_in_units(usable)}"

@@ -2,6 +2,7 @@
 
 import json
 import time
+import weakref
 
 import numpy as np
 import psutil
@@ -137,6 +138,13 @@ def test_a_containers_limit_counts_and_its_file_cache_does_not(own, folder, file
     memory.check_memory(160_000_000, "this")
     with pytest.raises(nndsl.ZooError, match="this would take 161 MB, and the limit here is 160 MB"):
         memory.check_memory(161_000_000, "this")
+
+
+def test_a_dropped_model_is_collected_before_anything_is_refused(monkeypatch):
+    store = weakref.ref(model(WIDE).weights.store)
+    monkeypatch.setattr(memory, "free_memory", lambda: 0 if store() else 10**9)
+    memory.check_memory(10**8, "this")
+    assert store() is None
 
 
 def main():

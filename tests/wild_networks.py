@@ -14,7 +14,7 @@ import nndsl
 ACTIVATED = ("hidden", "kernel", "pool", "layernorm", "batchnorm", "recurrent", "leaky")
 PLAIN = ("lstm", "gru", "peephole_lstm", "reset_first_gru", "rbf", "binary", "gaussian", "sparse", "spiking", "dropout")
 RARE = ("noise", "backfed", "input", "output", "wavy", "mindful", "Inner", "2 * Inner")
-ACTIVATIONS = ("tanh", "sigmoid", "linear", "gelu", "softplus", "softmax", "log_softmax", "relu", "sin", "coin", "mean")
+ACTIVATIONS = ("tanh", "sigmoid", "linear", "gelu", "softplus", "softmax", "log_softmax", "relu", "erf", "coin", "mean")
 OTHERS = f"""{DECLARATIONS["wavy"]}\n{DECLARATIONS["mindful"]}
 network Inner {{ x: input -[one_to_one]-> y: output(tanh) }}"""
 STEPWISE = ("backprop", "perceptron", "cd", "kohonen", "layerwise")

@@ -221,6 +221,8 @@ def test_models_that_are_dropped_leave_nothing():
         for seed in range(count):
             model = nndsl.parse(DERIVED).compile(seed=seed, threads=2)
             model(x), model(x), model.fit(x, epochs=1)
+            if seed % 4 == 0:  # or the allocator keeps the peak between two collections
+                gc.collect()
         store = weakref.ref(model.weights.store)
         del model
         return holdings(), store()
