@@ -1,4 +1,7 @@
-"""Generated networks against the reference. Run it with `NNDSL_CHECKED=1`, so that bounds are tested too."""
+"""Generated networks against the reference. Run it with `NNDSL_CHECKED=1`, so that bounds are tested too.
+
+A mismatch may be rounding in an ill-conditioned network: `count` starts its weights at -10,000, and loops can explode.
+"""
 
 import random
 import sys
