@@ -50,6 +50,14 @@ CASES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def answering_ctrl_c():
+    """A shell starts a job in the background with that signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def compiled(statements, **options):
     return nndsl.parse(f"{CRITIC} network Test {{ {statements} }}").compile(**options)
 
