@@ -17,6 +17,7 @@ from nndsl.graph.library import gather, read_source
 from nndsl.graph.lone_cells import for_view
 from nndsl.graph.spec import Spec, as_text
 from nndsl.syntax import tree
+from nndsl.syntax.characters import normal_name
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -70,7 +71,7 @@ def shipped_specs() -> dict[str, Path]:
 
 def load(path: PathLike, params: Mapping[str, object] | None = None, network: str | None = None) -> Network:
     """Reads a `.zoo` file, or the shipped spec of that name."""
-    return Network(_read(path, params, network))
+    return Network(read_spec(path, params, network))
 
 
 def load_for_view(
@@ -83,10 +84,11 @@ def load_for_view(
         if name not in cells:
             raise unknown("file, shipped spec or standard cell", name, [*cells, *shipped_specs()])
         return Network(for_view(empty, view, name)).spec
-    return Network(for_view(_read(path, params, network), view, cell)).spec
+    return Network(for_view(read_spec(path, params, network), view, cell)).spec
 
 
-def _read(path: PathLike, params: Mapping[str, object] | None, network: str | None) -> Spec:
+def read_spec(path: PathLike, params: Mapping[str, object] | None, network: str | None) -> Spec:
+    """As `load`, before the network is checked."""
     with explained("read", path):
         file = Path(path)
         is_name = not file.is_file() and str(path) == file.stem
@@ -141,4 +143,5 @@ def _spec(source: Source, path: Path | None, params: Mapping[str, object] | None
     if not isinstance(params, Mapping | None):
         raise ZooError(f"`params` is a dict of values by name, not {params!r}")
     bundle, module = gather(source, path)
-    return Spec(bundle, module, network, {name: as_text(name, value) for name, value in (params or {}).items()})
+    given = {normal_name(str(name)): as_text(name, value) for name, value in (params or {}).items()}
+    return Spec(bundle, module, network and normal_name(str(network)), given)

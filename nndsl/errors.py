@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import heapq
+import re
 import sys
 import unicodedata
 import warnings
@@ -10,7 +12,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 WIDEST_EXCERPT = 120
-LONGEST_COMPARED = 100
+LONGEST_COMPARED, MOST_COMPARED = 100, 200
+ENDLESS_WORD = re.compile(r"(?<![^\s`])([^\s`]{100})[^\s`]{900,}")
+CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Span:
         rest = self.source.text[self.start : self.start + WIDEST_EXCERPT].partition("\n")[0]
         before, marked, rest = (_printable(text) for text in (before, rest[: self.end - self.start], rest))
         number = str(self.line)
-        carets = " " * _width(before) + "^" * max(1, _width(marked))
+        carets = " " * width_of(before) + "^" * max(1, width_of(marked))
         return f" {number} | {(before + rest).rstrip()}\n {' ' * len(number)} | {carets}"
 
 
@@ -65,7 +69,7 @@ class ZooError(Exception):
         lines = [f"{self.span}: {self.message}", self.span.underlined()] if self.span else [self.message]
         if self.hint:
             lines.append(f"hint: {self.hint}")
-        return "\n".join(lines)
+        return ENDLESS_WORD.sub(r"\1...", "\n".join(lines))
 
 
 class NotConverged(UserWarning):
@@ -89,7 +93,15 @@ def unknown(
 
 def suggestion(name: str, known: Iterable[str]) -> str | None:
     by_folded = {candidate.casefold(): candidate for candidate in known}
-    if close := difflib.get_close_matches(name[:LONGEST_COMPARED].casefold(), by_folded, n=1, cutoff=0.65):
+    folded = name[:LONGEST_COMPARED].casefold()
+    matcher = difflib.SequenceMatcher(b=folded)
+
+    def shared_letters(candidate: str) -> float:
+        matcher.set_seq1(candidate)
+        return matcher.quick_ratio()
+
+    likely = heapq.nlargest(MOST_COMPARED, by_folded, key=shared_letters)  # the full comparison is slow
+    if close := difflib.get_close_matches(folded, likely, n=1, cutoff=0.65):
         return f"did you mean `{by_folded[close[0]]}`?"
     return f"choose from {listing(by_folded.values())}" if by_folded else None
 
@@ -103,10 +115,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def width_of(text: str) -> int:
+    """In a terminal's columns. Marks, and the vowels and finals of decomposed Hangul, join the letter before them."""
+    if text.isascii():
+        return len(text)
+    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me", "Cf") and not "\u1160" <= c <= "\u11ff")
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in spacing)
+
+
 def _printable(text: str) -> str:
-    return "".join(" " if unicodedata.category(letter) == "Cc" else letter for letter in text.replace("\t", "    "))
-
-
-def _width(text: str) -> int:
-    visible = (letter for letter in text if unicodedata.category(letter) not in ("Mn", "Cf"))
-    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in visible)
+    return CONTROLS.sub(" ", text.replace("\t", "    ").replace("\N{SOFT HYPHEN}", ""))

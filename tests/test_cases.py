@@ -1,4 +1,9 @@
-"""Kinds of fault that users have met in other tools. Each answer is worked out here, from the equations."""
+"""Kinds of fault that users have met in other tools. Each answer is worked out here, from the equations.
+
+The gates of files from ONNX and PyTorch, and exports at other sizes, are in `onnx/`; titles in pictures are in `draw/`.
+"""
+
+import time
 
 import numpy as np
 import pytest
@@ -170,3 +175,15 @@ def test_a_pair_that_flips_settles_by_turns_and_is_reported_all_at_once(build):
     assert abs(model(x).sum()) == 2
     with pytest.warns(nndsl.NotConverged, match="can flip for ever"):
         assert not model.settle(x, order="parallel").converged[0]
+
+
+@pytest.mark.parametrize("view", ["zoo", "layers", "unrolled"])
+def test_a_deep_recurrent_graph_is_drawn_in_seconds(view):
+    chain = " -> ".join(f"h{number}: lstm[64]" for number in range(700))
+    feedback = "; ".join(f"h{number} -[delayed]-> h{number // 2}" for number in range(1, 700))
+    network, start = (
+        nndsl.parse(f"network N {{ x: input[9] -> {chain} -> y: output[9]; {feedback} }}"),
+        time.process_time(),
+    )
+    assert "left out" in network.draw(view=view)
+    assert time.process_time() - start < 10

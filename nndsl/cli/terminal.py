@@ -1,11 +1,12 @@
 """All that the commands print. Results go to standard output and the rest to standard error, as plain text."""
 
-import re
+import json
+import os
 import sys
-import unicodedata
 from collections.abc import Iterable, Sequence
 
-CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from nndsl.errors import CONTROLS, width_of
+
 GAP = "  "
 
 
@@ -22,6 +23,12 @@ def show(text: str) -> None:
     print(harmless(text))
 
 
+def show_json(result: object) -> None:
+    """On one line, in ASCII. Takes NumPy's arrays and numbers, and paths. NaN and infinity become null."""
+    loose = json.dumps(result, default=lambda value: value.tolist() if hasattr(value, "tolist") else os.fspath(value))
+    print(json.dumps(json.loads(loose, parse_constant=lambda _: None)))
+
+
 def say(text: str) -> None:
     sys.stdout.flush()
     print(harmless(text), file=sys.stderr)
@@ -33,10 +40,6 @@ def note(text: str) -> None:
 
 def warn(text: str) -> None:
     say(f"warning: {one_line(text)}")
-
-
-def width_of(text: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
 def column_widths(rows: Iterable[Sequence[str]]) -> list[int]:

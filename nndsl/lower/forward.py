@@ -15,17 +15,19 @@ from nndsl.graph.terms import Read
 from nndsl.lower.adjoint import carry_back
 from nndsl.lower.equations import Equations
 from nndsl.lower.randomness import Draws
-from nndsl.lower.shapes import check_table, positions, reshaped, type_of
+from nndsl.lower.shapes import positions, reshaped, type_of
 from nndsl.lower.storage import Storage, variable_name
 from nndsl.lower.styles.base import Source, carry
 from nndsl.lower.timeline import Timeline
 from nndsl.lower.trend import baselines
 from nndsl.lower.upward import Reversed
+from nndsl.memory import check_table
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import Tensor, Type, matrix
 
 RUNNING_MOMENTUM = 0.1
+ROW_WEIGHTING = "#weighting"
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Mode:
     """`clamped` are inner layers whose `out` the caller gives. `labelled` are outputs whose targets are classes.
 
     `unfed` layers get 0 at every port. If `steady`, `running` values are their averages even in training.
-    If `untaught`, the caller gives no targets.
+    If `untaught`, the caller gives no targets. `weightings` names the inputs that say how much rows and targets count.
     """
 
     training: bool = False
@@ -44,10 +46,19 @@ class Mode:
     unfed: frozenset[str] = frozenset()
     steady: bool = False
     untaught: bool = False
+    weightings: frozenset[str] = frozenset()
 
 
 def target_name(layer: str) -> str:
     return f"{layer}#target"
+
+
+def weighting_name(output: str) -> str:
+    return output + ROW_WEIGHTING
+
+
+def is_weighting(name: str) -> bool:
+    return name.endswith(ROW_WEIGHTING)
 
 
 def carries_target(connection: Connection, source: Layer) -> bool:

@@ -15,6 +15,7 @@ from nndsl.graph.ir import Graph
 from nndsl.runtime.batches import numeric
 from nndsl.runtime.engine import remember
 from nndsl.runtime.shortcut import signature
+from nndsl.runtime.structure import structured
 from nndsl.tensor.program import Array
 
 LARGEST_LOOK_UP = 2**13
@@ -84,16 +85,15 @@ class Edges:
     outputs: tuple[Edge, ...]
     _shortcuts: dict[Hashable, Shortcut | None] = field(default_factory=dict, compare=False, repr=False)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return self.from_json, (self.to_json(),)
+
     def to_json(self) -> dict[str, Any]:
         return {"inputs": list(map(asdict, self.inputs)), "outputs": list(map(asdict, self.outputs))}
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Edges:
-        def edge(fields: Mapping[str, Any]) -> Edge:
-            frozen: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}
-            return Edge(**frozen)
-
-        return cls(tuple(map(edge, saved["inputs"])), tuple(map(edge, saved["outputs"])))
+        return structured(cls, saved)
 
     @cached_property
     def keep_order(self) -> bool:

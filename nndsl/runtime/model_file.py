@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -11,18 +11,27 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from nndsl.errors import Source, ZooError
+from nndsl.errors import ZooError, listing
 from nndsl.files import ONNX_HINT, PathLike, explained, write_whole
-from nndsl.graph.ir import Trend
-from nndsl.graph.library import Bundle, reopen
 from nndsl.graph.spec import Spec
+from nndsl.runtime.description import described
 from nndsl.runtime.edges import Edges
 from nndsl.runtime.preparation import Preparation
+from nndsl.runtime.structure import require
 from nndsl.tensor.program import Array
 
-FORMAT = 3
+FORMAT = 4
+PROGRESS = "#progress/"
 RESERVED_KEY = "__metadata__"  # by safetensors
 SPARSE_PARTS = (":indices", ":indptr", ":shape")
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What an unfinished `fit` needs besides the weights. `state` is plain JSON."""
+
+    state: Mapping[str, Any]
+    arrays: Mapping[str, Array]
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,7 @@ class Saved:
     seed: int
     dtype: str | None
     edges: Edges | None = None
+    progress: Progress | None = None
 
 
 def write_model(path: PathLike, saved: Saved) -> None:
@@ -64,7 +74,10 @@ def write_model(path: PathLike, saved: Saved) -> None:
         description |= {"format": 2, "trends": {name: asdict(trend) for name, trend in spec.trends.items()}}
     if saved.edges:  # without which it would take its arrays in another layout
         description |= {"format": 3, "edges": saved.edges.to_json()}
-    description["checksum"] = _checksum(description, tensors)
+    if saved.progress:  # whose tensors are no weights
+        description |= {"format": 4, "progress": saved.progress.state}
+        tensors |= {PROGRESS + name: np.asarray(x, order="C") for name, x in saved.progress.arrays.items()}
+    description["checksum"] = checksum(description, tensors)
     write_whole(path, safetensors.numpy.save(tensors, {"nndsl": json.dumps(description)}))
 
 
@@ -74,30 +87,38 @@ def read_model(path: PathLike) -> Saved:
         hint = "load them into a compiled spec: `model.load_weights(path)`, or `nndsl run SPEC --weights FILE`"
         raise ZooError(f"{path} holds weights, but no model", hint=hint)
     try:
-        description = json.loads(metadata["nndsl"])
-        if description["format"] > FORMAT:
-            message = f"{path} has format {description['format']}, and this version reads up to {FORMAT}"
+        fields = json.loads(metadata["nndsl"])
+        if fields["format"] > FORMAT:
+            message = f"{path} has format {fields['format']}, and this version reads up to {FORMAT}"
             raise ZooError(message, hint="upgrade nndsl")
-        if description.pop("checksum") != _checksum(description, tensors):
+        if fields.pop("checksum") != checksum(fields, tensors):
             raise ZooError(f"{path} is damaged: its content does not match its checksum")
-        bundle = Bundle(
-            description["prelude"], [Source(*entry) for entry in description["sources"]], description["imports"]
-        )
-        spec = Spec(bundle, reopen(bundle), description["network"], description["params"], description["shapes"])
-        if "trends" in description:
-            trends = description["trends"].items()
-            spec = replace(spec, trends={name: Trend(tuple(t["steps"]), tuple(t["offsets"])) for name, t in trends})
-        preparation = Preparation.from_json(description["preparation"])
-        edges = Edges.from_json(description["edges"]) if "edges" in description else None
-        return Saved(spec, _weights(path, tensors), preparation, description["seed"], description["dtype"], edges)
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise ZooError(f"{path} is damaged: its description cannot be read") from None
+        found, spec, preparation = described(fields)
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
+        cause = f": {error}" if type(error) is ValueError else ""
+        raise ZooError(f"{path} is damaged: its description cannot be read{cause}") from None
+    arrays = {key.removeprefix(PROGRESS): tensors.pop(key) for key in list(tensors) if key.startswith(PROGRESS)}
+    progress = None if found.progress is None else Progress(found.progress, arrays)
+    check_complete(spec, weights := _weights(path, tensors), path)
+    for key, value in weights.items():
+        if value.shape != (wanted := spec.graph.weights[key].shape):
+            raise ZooError(f"{path} is damaged: the weight `{key}` must have the shape {wanted}, not {value.shape}")
+    return Saved(spec, weights, preparation, found.seed, found.dtype, found.edges, progress)
 
 
 def read_weights(path: PathLike) -> Mapping[str, Any]:
     """The weights in any safetensors file, or in a model file."""
     tensors, metadata = _read(path)
     return read_model(path).weights if "nndsl" in metadata else _weights(path, tensors)
+
+
+def check_complete(spec: Spec, weights: Mapping[str, Any], path: PathLike) -> None:
+    missing = [key for key in spec.graph.weights if key not in weights]
+    unused = [key for key in weights if key not in spec.graph.weights]
+    if missing or unused:
+        found = {"it lacks": missing, "nothing uses its": unused}
+        faults = [f"{what} {listing(keys)}" for what, keys in found.items() if keys]
+        raise ZooError(f"{path} does not fit `{spec.graph.name}`: {'; '.join(faults)}")
 
 
 def _read(path: PathLike) -> tuple[dict[str, Array], dict[str, str]]:
@@ -124,20 +145,28 @@ def _weights(path: PathLike, tensors: Mapping[str, Array]) -> dict[str, Any]:
     weights: dict[str, Any] = {key: value for key, value in tensors.items() if not key.endswith(SPARSE_PARTS)}
     for key in weights:
         if key + SPARSE_PARTS[0] in tensors:
-            from scipy.sparse import csr_array
-
             try:
-                indices, starts, shape = (tensors[key + suffix] for suffix in SPARSE_PARTS)
-                weights[key] = csr_array((tensors[key], indices, starts), tuple(shape))
-                weights[key].check_format()
-            except (ValueError, KeyError, TypeError) as error:
+                weights[key] = _sparse(tensors[key], *(tensors[key + suffix] for suffix in SPARSE_PARTS))
+            except (ValueError, KeyError, TypeError, OverflowError) as error:
                 raise ZooError(f"the sparse weight `{key}` in {path} is damaged: {error}") from None
     return weights
 
 
-def _checksum(description: Mapping[str, Any], tensors: Mapping[str, Array]) -> str:
+def _sparse(values: Array, indices: Array, starts: Array, shape: Array) -> Any:
+    """SciPy's own check lets some starts pass that make its native code write out of bounds."""
+    from scipy.sparse import csr_array
+
+    require(all(part.ndim == 1 and part.dtype.kind in "iu" for part in (indices, starts, shape)), "it has no places")
+    rows, columns = shape.tolist()
+    require(values.shape == indices.shape and len(starts) == rows + 1 > 0, "its parts differ in size")
+    require(starts[0] == 0 and starts[-1] == len(values) and (starts[:-1] <= starts[1:]).all(), "its rows overlap")
+    require(((indices >= 0) & (indices < columns)).all(), "it points outside its layer")
+    return csr_array((values.astype(np.promote_types(values.dtype, np.float32)), indices, starts), (rows, columns))
+
+
+def checksum(description: Mapping[str, Any], tensors: Mapping[str, Array]) -> str:
     digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
     for key, value in sorted(tensors.items()):
         digest.update(json.dumps([key, value.dtype.name, value.shape]).encode())
-        digest.update(value.astype(value.dtype.newbyteorder("<"), copy=False).tobytes())
+        digest.update(value.astype(value.dtype.newbyteorder("<"), copy=False).ravel().view(np.uint8).data)
     return digest.hexdigest()

@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from functools import cache
 from importlib.resources import files
 from typing import Any, cast
@@ -11,7 +10,8 @@ import lark
 
 from nndsl.errors import Source, Span, ZooError
 from nndsl.syntax import tree
-from nndsl.syntax.mistakes import DESCRIPTIONS, explain, stray_character
+from nndsl.syntax.characters import check_name, normal_name, stray_character
+from nndsl.syntax.mistakes import DESCRIPTIONS, explain
 
 LARGEST_SOURCE = 4_000_000
 DEEPEST_EXPRESSION = 200
@@ -27,22 +27,34 @@ def _parser() -> lark.Lark:
     return lark.Lark(grammar(), parser="lalr", start=["file", "expression"], propagate_positions=True)
 
 
-def check_size(name: str, size: int) -> None:
+def _check_size(name: str, size: int) -> None:
     if size > LARGEST_SOURCE:
         raise ZooError(f"{name} is larger than the limit of 4 MB for a spec", hint="repeat a network with `n *`")
 
 
+def decoded(name: str, content: bytes) -> Source:
+    """Give it one byte past the limit and no more: a pipe or a device may never end."""
+    _check_size(name, len(content))
+    return Source(name, content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n"))
+
+
 def parse_file(source: Source) -> tree.File:
-    return cast(tree.File, _parse(source, "file"))
+    return cast(tree.File, _parse(source, "file")[0])
+
+
+def parse_with_tokens(source: Source) -> tuple[tree.File, list[Span]]:
+    """Only white space and comments lie between the tokens."""
+    file, tokens = _parse(source, "file")
+    return cast(tree.File, file), [_span(token, source) for token in tokens]
 
 
 def parse_expression(source: Source) -> tree.Expression:
-    return cast(tree.Expression, _parse(source, "expression"))
+    return cast(tree.Expression, _parse(source, "expression")[0])
 
 
-def _parse(source: Source, start: str) -> tree.Node:
-    check_size(source.name, len(source.text))
-    root = _lark_tree(source, start)
+def _parse(source: Source, start: str) -> tuple[tree.Node, list[lark.Token]]:
+    _check_size(source.name, len(source.text))
+    root, tokens = _lark_tree(source, start)
     built: dict[int, tuple[Any, int]] = {}
     for branch in root.iter_subtrees():  # children first, with no recursion
         span = Span(source, getattr(branch.meta, "start_pos", 0), getattr(branch.meta, "end_pos", 0))
@@ -55,20 +67,19 @@ def _parse(source: Source, start: str) -> tree.Node:
                 "name its parts, as values or parameters",
             )
         built[id(branch)] = _branch(str(branch.data), span, [part for part, _ in parts]), depth
-    return cast(tree.Node, built[id(root)][0])
+    return built[id(root)][0], tokens
 
 
-def _lark_tree(source: Source, start: str) -> lark.Tree[lark.Token]:
+def _lark_tree(source: Source, start: str) -> tuple[lark.Tree[lark.Token], list[lark.Token]]:
     """Feeds the tokens one at a time, so that a mistake can be explained from those before it."""
     run: Any = _parser().parse_interactive(source.text, start)
     tokens: list[lark.Token] = []
     try:
         for token in run.iter_parse():
-            if token.type == "NAME" and not token.isidentifier():
-                offset = next(i for i, letter in enumerate(token) if not (("_" if i else "") + letter).isidentifier())
-                raise stray_character(source, _span(token, source).start + offset)
+            if token.type == "NAME" and not token.isascii():
+                check_name(_span(token, source))
             tokens.append(token)
-        return cast(lark.Tree[lark.Token], run.feed_eof())
+        return run.feed_eof(), tokens
     except lark.UnexpectedCharacters as mistake:
         raise stray_character(source, mistake.pos_in_stream or 0) from None
     except lark.UnexpectedToken as mistake:
@@ -94,7 +105,7 @@ def _leaf(token: lark.Token | None, source: Source) -> tree.Name | tree.Number |
             return tree.Number(span, float(token))
         case "STRING":
             return re.sub(r'\\(["\\])', r"\1", token[1:-1])
-    return tree.Name(span, unicodedata.normalize("NFC", token.value))
+    return tree.Name(span, normal_name(token.value))
 
 
 def _branch(rule: str, span: Span, parts: list[Any]) -> object:

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import nndsl
-from nndsl.backends.common import cache_folder
+from nndsl.backends.cache import cache_folder
 from nndsl.backends.cuda import choice, compiler
 from nndsl.backends.cuda.source import Kernel
 from nndsl.cli.main import main
@@ -17,12 +17,12 @@ SPEC = "network Secret { secret: input[3] -> hush: gru[4] -> y: output[2] }"
 
 
 def test_a_missing_extra_is_named(monkeypatch, capsys):
-    monkeypatch.setattr(choice, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "numba_cuda", None)
     monkeypatch.setattr("nndsl.backends.cuda.backend.device_for", choice.device_for.__wrapped__)
     with pytest.raises(nndsl.ZooError, match="needs the extra `cuda`"):
         nndsl.parse(SPEC).compile("cuda")
     assert main(["devices"]) == 0
-    assert "cuda  none: the target `cuda` needs the extra" in capsys.readouterr().out
+    assert "cuda  none: this needs the extra" in capsys.readouterr().out
 
 
 def test_a_missing_driver_is_named(monkeypatch):
@@ -75,7 +75,7 @@ def test_the_cache_is_used_and_mended(tmp_path, monkeypatch):
     monkeypatch.setenv("NNDSL_CACHE", str(tmp_path))
     kernel = Kernel("def kernel(f, n):\n    f[0] = one\n", (), "float32", 256)
     compiler.ptx_of(kernel, (8, 0))
-    (path,) = cache_folder().glob("*.ptx")
+    (path,) = cache_folder().glob("*.kernel")
     path.write_bytes(path.read_bytes()[:-40])
     mended = compiler.ptx_of(kernel, (8, 0))
     monkeypatch.setattr(compiler, "_compiled", None)

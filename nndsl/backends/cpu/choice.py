@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from typing_extensions import Unpack
+
 from nndsl.backends.cpu.equations import list_equations
 from nndsl.backends.cpu.kernels import Kernel
 from nndsl.backends.cpu.machine import Machine
@@ -21,7 +23,7 @@ from nndsl.tensor.program import Tensor, matrix
 from nndsl.tensor.reductions import AcrossChannels, Final, Sum
 from nndsl.tensor.stencils import Blend, Paired, Peak, PeakAt, Route
 
-KERNELS: dict[type, tuple[str, *tuple[str | bool, ...]]] = {
+KERNELS: dict[type, tuple[str, Unpack[tuple[str | bool, ...]]]] = {
     Product: ("product", "plain"),
     TwoAtATime: ("product", "in_twos"),
     Distances: ("product", "distances"),

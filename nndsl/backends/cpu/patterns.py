@@ -6,8 +6,11 @@ import numpy as np
 
 from nndsl.backends.cpu import records
 from nndsl.backends.cpu.arena import Tables, packed_copy
+from nndsl.backends.cpu.checked import tables_for
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.routes import UNUSED, ZERO, routes
+from nndsl.errors import ZooError
+from nndsl.memory import check_table
 from nndsl.schedule.joins import Join
 from nndsl.schedule.legal import Export
 from nndsl.schedule.memory import layout_of
@@ -24,8 +27,12 @@ from nndsl.tensor.stencils import Blend, Paired, Route, Stencil
 
 class Patterns:
     def __init__(self, machine: Machine, dtype: np.dtype[Any]) -> None:
-        self._machine, self._dtype, self._tables = machine, dtype, Tables()
+        self._machine, self._dtype, self._tables = machine, dtype, tables_for(machine)
         self._made: dict[Tensor, Any] = {}
+
+    @property
+    def tables(self) -> Tables:
+        return self._tables
 
     def of(self, tensor: Tensor) -> Any:
         """The address of a constant; or the details of the kernel that makes the tensor."""
@@ -51,6 +58,7 @@ class Patterns:
     def _moves(self, tensor: Tensor, operand: int, index: Array) -> records.TakeDetails:
         lanes, origin = self._machine.lanes, view_of(tensor.operands[operand]).base
         source, target = layout_of(origin, lanes), layout_of(tensor, lanes)
+        check_table(target.size + 3 * index.size)
         wanted: Array = np.full(target.size, UNUSED)
         places = target.offsets(np.arange(len(index))[:, None], np.arange(index.shape[1]))
         sources = source.offsets(*np.divmod(index, origin.type.channels))
@@ -94,6 +102,7 @@ class Patterns:
     def _sparse(self, index: Array, in_waves: bool) -> int:
         """One more entry, of -1, follows the last, since kernels take them in pairs."""
         lanes, depth = self._machine.lanes, len(index) + 1
+        check_table(depth * (index.shape[1] + lanes))
         padded = np.pad(index, [(0, 1), (0, -index.shape[1] % lanes)], constant_values=-1)
         panels = padded.reshape(depth, -1, lanes).swapaxes(0, 1)
         counts = self._indexes((panels >= 0).any(2).sum(1))
@@ -113,4 +122,6 @@ class Patterns:
         return self._tables.words(records.TransformDetails(sources, targets, zeros))
 
     def _indexes(self, values: Array) -> int:
+        if values.max(initial=0) > np.iinfo(np.int32).max:
+            raise ZooError("a layer or a weight is too large for the target `cpu`, whose indexes have 32 bits")
         return self._tables.array(values.astype(np.int32))

@@ -1,5 +1,6 @@
 """`ridge`: an output's weights by least squares, in float64. The bias is not shrunk, as in scikit-learn."""
 
+import ctypes
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ class Ridge:
         features, sizes = sum(self.widths.values()), self.output.sizes
         check_memory(4 * 8 * (features + math.prod(sizes)) ** 2, f"ridge regression on {features:,} features")
         with one_thread(), np.errstate(over="ignore", invalid="ignore"):
-            count, means, products = self._moments(course.with_settled([self.output.name]))
+            count, means, products = self._moments(course)
             self._check_within(products, np.dtype(np.float64))
             gram, cross = products[:features, :features], products[:features, features:]
             solution = _solved(gram + self.alpha * np.eye(features), cross)
@@ -71,7 +72,7 @@ class Ridge:
                 values -= shift
                 return values.sum(0), values.T @ values
 
-        for block in course.rows(readout.regression, self.output.name, self.output, steps):
+        for block in course.rows(readout.regression, self.output.name, self.output, steps, [self.output.name]):
             if self.bias and len(block[0]) and not count:
                 shift = np.concatenate([part[:ROWS_AT_A_TIME].mean(0, dtype=np.float64) for part in block])
             at_once = PRODUCTS_AT_ONCE // width**2
@@ -107,7 +108,22 @@ def lessons(storage: Storage, stage: Stage, seed: int) -> list[Ridge]:
 def _solved(gram: Array, cross: Array) -> Array:
     from scipy import linalg
 
-    try:
-        return np.asarray(linalg.cho_solve(linalg.cho_factor(gram), cross))
-    except linalg.LinAlgError:  # features that repeat each other, and too small an alpha to tell them apart
-        return np.asarray(linalg.pinvh(gram) @ cross)
+    if (factor := _cholesky(gram)) is not None:
+        return np.asarray(linalg.cho_solve((factor, False), cross, check_finite=False))
+    # Features that repeat each other, and too small an alpha to tell them apart.
+    return np.asarray(np.linalg.pinv(gram, len(gram) * np.finfo(float).eps, hermitian=True) @ cross)
+
+
+def _cholesky(gram: Array) -> Array | None:
+    """As `scipy.linalg.cho_factor`, which would hold the interpreter's lock, and so Ctrl-C, for up to minutes."""
+    from scipy import LowLevelCallable
+    from scipy.linalg import cython_lapack
+
+    routine, pointer = LowLevelCallable.from_cython(cython_lapack, "dpotrf"), ctypes.c_void_p
+    address_in = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    dpotrf = ctypes.CFUNCTYPE(None, *[pointer] * 5)(address_in(routine.function, routine.signature.encode()))
+    factor, size, failure = np.array(gram, order="F"), ctypes.c_int64(len(gram)), ctypes.c_int64()
+    dpotrf(b"U", ctypes.byref(size), factor.ctypes.data, ctypes.byref(size), ctypes.byref(failure))
+    return None if failure else factor
