@@ -11,6 +11,7 @@ from numba import cfunc, int64, types
 from numba.extending import intrinsic
 
 from nndsl.backends.cpu.arena import address
+from nndsl.backends.cpu.choice import finish_of
 from nndsl.backends.cpu.emitter import WORD, WORD_BYTES, Emitter, Value
 from nndsl.backends.cpu.jobs import Job
 from nndsl.backends.cpu.machine import host_machine
@@ -69,7 +70,7 @@ def profile(work: Callable[[], object], seconds: float) -> Iterator[str]:
 
 
 def _name(stage: Stage, is_last: bool) -> str:
-    if is_last and (stage.sums or stage.equations):
+    if is_last and (stage.sums or stage.equations) and not (finish_of(stage) or stage.row_by_row):
         return f"{len(stage.equations)} equations, {len(stage.stored)} stored, {stage.type}"
     kinds = (f"{type(operation(x)).__name__} of {x.operands[0].type}" for x in stage.sums or stage.tensors)
     return f"{', '.join(dict.fromkeys(kinds))} to {stage.type}"

@@ -54,7 +54,7 @@ def choose_chunks(plan: Plan, extents: Extents, lanes: int, threads: int) -> Chu
     def least_rows(tensors: Iterable[Tensor]) -> int:
         share = sum(_cycles(x, one, lanes) for x in tensors) / max(work, 1)
         if share <= 0.3:
-            return 4 if share > 0.02 else 1
+            return min(4, divide_up(batch, 2)) if share > 0.02 else 1
         if weights > 2 * CACHED_ELEMENTS:
             return min(128, max(32, batch // 2))
         return 8 if weights <= CACHED_ELEMENTS else 16
@@ -93,7 +93,7 @@ def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
         case Product():
             steps = extents.steps if view_of(tensor.operands[0]).delay else 1
             fetches = last * steps * CYCLES_TO_FETCH * (tensor.operands[1].type.size > NEAREST_ELEMENTS)
-            return max(made * tensor.operands[0].type.channels / 2, fetches) + last * 1.5
+            return max(made * tensor.operands[1].type.positions / 2, fetches) + last * 1.5
         case Outer():
             return last * tensor.type.positions / 2
         case Stacked(of=Product()):

@@ -48,5 +48,5 @@ def grouped_sums(stage: Stage) -> list[list[Tensor]]:
     groups = defaultdict(list)
     for tensor in stage.sums:
         is_product = isinstance(tensor.primitive, Product)
-        groups[type(tensor.primitive), tensor.operands[0] if is_product else tensor].append(tensor)
+        groups[(tensor.primitive, tensor.operands[0]) if is_product else tensor].append(tensor)
     return list(groups.values())

@@ -9,7 +9,7 @@ from nndsl.schedule.layout import CACHE_SET_PERIOD
 from nndsl.schedule.winograd import Stacked
 from nndsl.tensor.bands import Banded
 from nndsl.tensor.builder import Builder
-from nndsl.tensor.contractions import Outer, Product
+from nndsl.tensor.contractions import GroupedOuter, Outer, Product, transposed_groups
 from nndsl.tensor.elementwise import Broadcast, Map
 from nndsl.tensor.leaves import Input, Table
 from nndsl.tensor.movement import Delay, Take, Transpose, Unfold
@@ -97,7 +97,11 @@ def legalised(program: Program) -> Program:
             continue
         operands = [new[operand] for operand in tensor.operands]
         if isinstance(primitive, Outer) and isinstance(operands[1].primitive, Unfold):  # only its left has a window
-            new[tensor] = applied(Transpose(), applied(primitive, *reversed(operands)))
+            turned = applied(primitive, *reversed(operands))
+            groups = primitive.groups if isinstance(primitive, GroupedOuter) else 0
+            new[tensor] = applied(
+                Take(Table(transposed_groups(turned.type, groups))) if groups else Transpose(), turned
+            )
         else:
             new[tensor] = applied(primitive, *operands)
     for tensor in program.tensors:

@@ -1,4 +1,4 @@
-"""Gives the idle lanes of a narrow product something to do: each channel gets two, which share its sum."""
+"""Gives the idle lanes of a narrow product something to do: each channel gets two or four, which share its sum."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,44 +8,70 @@ import numpy as np
 from nndsl.schedule.memory import layout_of
 from nndsl.schedule.plan import view_of
 from nndsl.tensor.builder import Builder
-from nndsl.tensor.contractions import Product
+from nndsl.tensor.contractions import Outer, Product
 from nndsl.tensor.leaves import Table
-from nndsl.tensor.program import Array, Program, Tensor, Type
+from nndsl.tensor.movement import readers
+from nndsl.tensor.program import Array, Program, Tensor, Type, matrix
 from nndsl.tensor.rewriting import rewritten
 
-LEAST_DEPTH, LEAST_RUN = 8, 3
+LEAST_DEPTH, WORTHWHILE = 8, 0.7
+COUNTS = (2, 4)
 
 
 @dataclass(frozen=True)
-class TwoAtATime(Product):
-    """Row `j` of its matrix serves the channels `firsts[j]` and the next, in its even and its odd columns."""
+class Abreast(Product):
+    """Row `j` of its matrix serves `count` channels from `firsts[j]` on, in as many columns for each result."""
 
+    count: int
     firsts: Table
 
     def type(self, *operands: Type) -> Type:
-        return operands[0].sized(channels=operands[1].channels // 2)
+        return operands[0].sized(channels=operands[1].channels // self.count)
 
 
-def two_at_a_time(program: Program, lanes: int) -> Program:
+@dataclass(frozen=True)
+class OuterAbreast(Outer):
+    """Gives a matrix as `Abreast` takes it."""
+
+    count: int
+    firsts: Table
+
+    def type(self, *operands: Type) -> Type:
+        return matrix(len(self.firsts.values), operands[1].channels * self.count)
+
+
+def widened(program: Program, lanes: int) -> Program:
     def is_narrow(tensor: Tensor) -> bool:
-        # In training the weights are paired anew at each step, which takes many rows to pay for.
-        pays = not program.updates or tensor.type.time or tensor.type.positions > 1
-        is_product = type(tensor.primitive) is Product and pays
-        return is_product and 2 * tensor.type.channels <= lanes and tensor.operands[0].type.channels >= LEAST_DEPTH
+        if type(tensor.primitive) not in (Product, Outer) or 2 * tensor.type.channels > lanes:
+            return False
+        # In training the matrix is rearranged at each step, which takes many rows to pay for.
+        rows = tensor.operands[0].type
+        return rows.channels >= LEAST_DEPTH and (not program.updates or rows.time or rows.positions > 1)
 
     def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
-        if not is_narrow(tensor):
+        if not is_narrow(tensor) or view_of(tensor.operands[1]).window:
             return None
-        (x, weights), channels = tensor.operands, tensor.type.channels
+        (x, other), channels = tensor.operands, tensor.type.channels
         runs = np.split(np.arange(x.type.channels), np.flatnonzero(np.diff(_offsets(x, lanes)) != 1) + 1)
-        if min(map(len, runs)) < LEAST_RUN:
+        counts = (count for count in COUNTS if count * channels <= lanes and count <= min(map(len, runs)))
+        lines = min((_abreast(runs, count) for count in counts), key=len, default=None)
+        if lines is None or len(lines) > WORTHWHILE * x.type.channels:
             return None
-        # A run of odd length ends in a pair whose first half has had its turn, and now gets no weight.
-        pairs = np.concatenate([np.insert(run, -1, [-1] * (len(run) % 2)) for run in runs]).reshape(-1, 1, 2)
-        index = np.where(pairs < 0, -1, pairs * channels + np.arange(channels)[:, None]).reshape(len(pairs), -1)
-        return build.apply(TwoAtATime(Table(pairs[:, 0, 1] - 1)), new[x], build.take(new[weights], index))
+        places = np.where(lines[:, None] < 0, -1, lines[:, None] * channels + np.arange(channels)[:, None])
+        index, count = places.reshape(len(lines), -1), lines.shape[1]
+        firsts = Table(lines[:, -1] - (count - 1))
+        if isinstance(tensor.primitive, Product):
+            return build.apply(Abreast(count, firsts), new[x], build.take(new[other], index))
+        back = readers(index, tensor.type.size).reshape(-1, channels)
+        return build.take(build.apply(OuterAbreast(count, firsts), new[x], new[other]), back)
 
     return rewritten(program, rule) if any(map(is_narrow, program.tensors)) else program
+
+
+def _abreast(runs: list[Array], count: int) -> Array:
+    """The last line of a run ends where the run does. Its channels that have had their turn are -1."""
+    filled = (np.insert(run, len(run) - len(run) % count, [-1] * (-len(run) % count)) for run in runs)
+    return np.concatenate(list(filled)).reshape(-1, count)
 
 
 def _offsets(x: Tensor, lanes: int) -> Array:

@@ -129,7 +129,7 @@ def with_winograd(program: Program, lanes: int) -> Program:
         return build.apply(Transform(_turned(mixes.weights), layers, taps, 9 * channels, flushes=True), sums)
 
     def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
-        if isinstance(tensor.primitive, Product | Outer) and (image := _unfolded(tensor.operands[0], new)):
+        if type(tensor.primitive) in (Product, Outer) and (image := _unfolded(tensor.operands[0], new)):
             tiling = _cheapest(image, tensor.type.channels, lanes)
             make = convolved if isinstance(tensor.primitive, Product) else weight_gradient
             return make(image, new[tensor.operands[1]], tiling) if tiling else None
@@ -179,7 +179,7 @@ def _folded(tensor: Tensor, new: Mapping[Tensor, Tensor]) -> tuple[Image, Tensor
     """A transposed convolution, perhaps cropped, as the image and the matrix of its product."""
     kept = _moved_positions(tensor)
     fold = tensor if kept is None else tensor.operands[0]
-    if not (isinstance(fold.primitive, Fold) and isinstance(fold.operands[0].primitive, Product)):
+    if not (isinstance(fold.primitive, Fold) and type(fold.operands[0].primitive) is Product):
         return None
     if (grid := _grid(fold.primitive.window)) is None:
         return None

@@ -63,6 +63,50 @@ class Outer(Primitive):
 
 
 @dataclass(frozen=True)
+class Grouped(Product):
+    """Several products, interleaved: on both sides, channel `c` belongs to group `c % groups`, and meets no other."""
+
+    groups: int
+
+    def type(self, *operands: Type) -> Type:
+        x, weights = operands
+        require(not (x.channels % self.groups or weights.channels % self.groups), "the groups do not fit")
+        return super().type(x.sized(channels=x.channels // self.groups), weights)
+
+    def evaluate(self, extents: Extents, *operands: Array) -> Array:
+        x, weights = (_by_group(operand, self.groups) for operand in operands)
+        return np.asarray(x @ weights).transpose(1, 2, 0).reshape(*operands[0].shape[:3], -1)
+
+    def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
+        (x, weights), build = result.operands, result.builder
+        if index:
+            return build.apply(GroupedOuter(self.groups), x, cotangent)
+        return build.apply(self, cotangent, build.take(weights, transposed_groups(weights.type, self.groups)))
+
+
+@dataclass(frozen=True)
+class GroupedOuter(Outer):
+    groups: int
+
+    def type(self, *operands: Type) -> Type:
+        return super().type(operands[0].sized(channels=operands[0].channels // self.groups), operands[1])
+
+    def evaluate(self, extents: Extents, *operands: Array) -> Array:
+        x, y = (_by_group(operand, self.groups) for operand in operands)
+        return np.asarray(x.swapaxes(1, 2) @ y).transpose(1, 2, 0).reshape(1, 1, x.shape[2], -1)
+
+
+def transposed_groups(weights: Type, groups: int) -> Array:
+    """The index that transposes the matrix of each group."""
+    places = np.arange(weights.size).reshape(weights.positions, -1, groups)
+    return places.swapaxes(0, 1).reshape(-1, weights.positions * groups)
+
+
+def _by_group(x: Array, groups: int) -> Array:
+    return x.reshape(-1, x.shape[-1] // groups, groups).transpose(2, 0, 1)
+
+
+@dataclass(frozen=True)
 class Lookup(Primitive):
     """The row of a matrix that each number names. A number that names no row gives zeros."""
 

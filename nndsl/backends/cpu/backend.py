@@ -24,8 +24,9 @@ from nndsl.schedule.joins import joined
 from nndsl.schedule.legal import legalised
 from nndsl.schedule.lone_rows import row_by_row
 from nndsl.schedule.memory import full_capacity
-from nndsl.schedule.narrow import two_at_a_time
+from nndsl.schedule.narrow import widened
 from nndsl.schedule.printer import show_plan
+from nndsl.schedule.slices import sliced
 from nndsl.schedule.waves import in_waves
 from nndsl.schedule.winograd import with_winograd
 from nndsl.tensor.program import Array, Extents, Program, Type
@@ -47,7 +48,8 @@ class CpuBackend:
         return Variables(variables, self.dtype, self.machine.lanes)
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
-        faster = two_at_a_time(with_winograd(program, self.machine.lanes), self.machine.lanes)
+        faster = widened(with_winograd(program, self.machine.lanes), self.machine.lanes)
+        faster = sliced(faster, self.machine.lanes)
         faster = joined(in_waves(faster, self.machine.lanes) if self.machine.can_shuffle else faster)
         rest, stores, refresher = with_refresher(self, faster, stores, lambda part, s: CpuExecutable(self, part, (), s))
         return CpuExecutable(self, rest, list(program.inputs), stores, streaming, refresher)

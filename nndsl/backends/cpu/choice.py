@@ -10,23 +10,34 @@ from nndsl.backends.cpu.machine import Machine
 from nndsl.schedule.equations import grouped_sums
 from nndsl.schedule.layout import divide_up
 from nndsl.schedule.legal import AcrossChunks
-from nndsl.schedule.narrow import TwoAtATime
+from nndsl.schedule.narrow import Abreast, OuterAbreast
 from nndsl.schedule.plan import Stage, operation, stands_alone
+from nndsl.schedule.slices import Sliced
 from nndsl.schedule.waves import WaveOuter, WaveProduct
 from nndsl.schedule.winograd import Stacked, Transform
 from nndsl.tensor.bands import Pairing, Recall, SoftSum
-from nndsl.tensor.contractions import Distances, Lookup, Outer, Product, ScatterAdd, SparseOuter, SparseProduct
+from nndsl.tensor.contractions import (
+    Distances,
+    Grouped,
+    GroupedOuter,
+    Lookup,
+    Outer,
+    Product,
+    ScatterAdd,
+    SparseOuter,
+    SparseProduct,
+)
 from nndsl.tensor.elementwise import Map
 from nndsl.tensor.leaves import Variable
 from nndsl.tensor.movement import Fold, Take, Transpose
 from nndsl.tensor.program import Tensor, matrix
 from nndsl.tensor.reductions import AcrossChannels, Final, Sum
-from nndsl.tensor.stencils import Blend, Paired, Peak, PeakAt, Route
+from nndsl.tensor.stencils import Blend, Paired, Peak, PeakAt, Route, Stencil
 
-KERNELS: dict[type, tuple[str, Unpack[tuple[str | bool, ...]]]] = {
+KERNELS: dict[type, tuple[str, Unpack[tuple[str | int, ...]]]] = {
     Product: ("product", "plain"),
-    TwoAtATime: ("product", "in_twos"),
     Distances: ("product", "distances"),
+    Sliced: ("product", "sliced"),
     Outer: ("product", "plain"),
     Sum: ("total",),
     AcrossChunks: ("total",),
@@ -39,18 +50,24 @@ KERNELS: dict[type, tuple[str, Unpack[tuple[str | bool, ...]]]] = {
     WaveProduct: ("sparse_product", True),
     WaveOuter: ("sparse_outer", True),
     Blend: ("stencil", "blend"),
-    Fold: ("stencil", "blend"),
+    Fold: ("stencil", "fold", 0),
     Paired: ("stencil", "paired"),
     Peak: ("stencil", "peak"),
     PeakAt: ("stencil", "peak_at"),
     Route: ("stencil", "route"),
     Transpose: ("transpose",),
 }
-WIDEST_LONE_ROW = 4
+WIDEST_LONE_ROW, MOST_UNROLLED_TAPS = 4, 4
 
 
 def kernel_of(tensor: Tensor, in_scan: bool, machine: Machine) -> Kernel:
     match operation(tensor):
+        case Abreast(count=count):
+            return Kernel("product", machine, ("folded", count))
+        case OuterAbreast(count=count):
+            return Kernel("product", machine, ("spread", count))
+        case Grouped(groups=groups) | GroupedOuter(groups=groups):
+            return Kernel("product", machine, ("plain", min(groups, machine.lanes)))
         case Take():
             return Kernel("take", machine)
         case AcrossChannels(function=function):
@@ -63,6 +80,9 @@ def kernel_of(tensor: Tensor, in_scan: bool, machine: Machine) -> Kernel:
             transposed = isinstance(pairing, SoftSum) and pairing.transposed
             return Kernel("pairing", machine, (in_scan, len(tensor.operands), transposed))
     name, *settings = KERNELS[type(operation(tensor))]
+    if isinstance(stencil := operation(tensor), Stencil):
+        index = stencil.index.values
+        settings.append(index.shape[1] if index.shape[1] <= MOST_UNROLLED_TAPS and index.min() >= 0 else 0)
     return Kernel(name, machine, tuple(settings))
 
 

@@ -63,6 +63,7 @@ class Value:
     __sub__, __rsub__ = _arithmetic("sub", "fsub"), _arithmetic("sub", "fsub", swapped=True)
     __truediv__, __rtruediv__ = _arithmetic("", "fdiv"), _arithmetic("", "fdiv", swapped=True)
     __and__, __or__, __xor__ = _arithmetic("and_"), _arithmetic("or_"), _arithmetic("xor")
+    __mod__ = _arithmetic("urem")
     __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("lshr")
     __lt__, __le__, __gt__, __ge__ = _comparison("<"), _comparison("<="), _comparison(">"), _comparison(">=")
     equals = _comparison("==")
@@ -164,6 +165,11 @@ class Value:
     def store(self, value: Value | int, offset: Value | int = 0) -> None:
         value = self.like(value)
         self.emitter.builder.store(value.llvm, self._reached(value.type, offset, is_store=True), align=4)
+
+    def prefetch(self, offset: Value | int = 0) -> None:
+        """Any address will do: none faults."""
+        settings = (self.emitter.constant(number, INDEX) for number in (0, 3, 1))  # to read; keep it near; data
+        self.emitter.named("llvm.prefetch.p0", ir.VoidType(), self.new(self.pointer(BYTE, offset)), *settings)
 
     def load_where(self, mask: Value) -> Value:
         """Zero in the other lanes, whose memory is not touched."""

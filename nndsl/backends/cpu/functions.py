@@ -33,17 +33,22 @@ def _series(x: Value, coefficients: Sequence[float]) -> Value:
     return terms[0]
 
 
-def _exp_parts(x: Value, halved: bool = False) -> tuple[Value, Value]:
-    """`scale` and `rest`, where exp(x) = scale * (1 + rest), or twice that if `halved`."""
+def _exp_parts(x: Value, whole_range: bool = False) -> tuple[Value, Value]:
+    """`scale` and `rest`, where exp(x) = scale * (1 + rest); or twice that, with more care, for the `whole_range`."""
     rounded = x.times_plus(1 / math.log(2), ROUNDER)
-    whole = rounded - ROUNDER
-    reduced = whole.times_plus(-LN2_LOW, whole.times_plus(-LN2_HIGH, x))
-    scale = (rounded.bits_as(x.emitter.indexes) + (127 - halved)) << 23
-    return scale.bits_as(x.type), (reduced * reduced).times_plus(_series(reduced, EXP_SERIES), reduced)
+    whole, reduced = rounded - ROUNDER, x
+    for part in (LN2_HIGH, LN2_LOW) if whole_range else (math.log(2),):
+        reduced = whole.times_plus(-part, reduced)
+    scale = (rounded.bits_as(x.emitter.indexes) + (127 - whole_range)) << 23
+    square, (second, third, fourth, fifth, sixth) = reduced * reduced, EXP_SERIES
+    higher = square.times_plus(sixth, reduced.times_plus(fifth, fourth))
+    return scale.bits_as(x.type), square.times_plus(
+        square.times_plus(higher, reduced.times_plus(third, second)), reduced
+    )
 
 
 def _exp(x: Value) -> Value:
-    scale, rest = _exp_parts(x.at_least(SMALLEST_EXPONENT).at_most(LARGEST_EXPONENT), halved=True)
+    scale, rest = _exp_parts(x.at_least(SMALLEST_EXPONENT).at_most(LARGEST_EXPONENT), whole_range=True)
     return (x > LARGEST_EXPONENT).where(math.inf, scale.times_plus(rest, scale) * 2)
 
 

@@ -5,7 +5,8 @@ from typing import Literal
 
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.pairing import STRANDS
-from nndsl.backends.cpu.records import BLOCK_BYTES
+from nndsl.backends.cpu.records import BLOCK_BYTES, TAKE_PARTS
+from nndsl.schedule.joins import Join
 from nndsl.schedule.layout import divide_up, round_up
 from nndsl.schedule.plan import Stage, Step, operation
 from nndsl.schedule.winograd import Stacked, Transform
@@ -73,7 +74,8 @@ def geometry_of(stage: Stage, extents: Extents, in_scan: bool, machine: Machine)
             extents.batch * type_.positions // stacked.pitch if type_.batch else type_.positions // stacked.layers
         )
     if isinstance(first, Take):
-        return Geometry(outer, row, sizes[outer], sizes[row], 1, sizes[row], 1)
+        parts = 1 if isinstance(first, Join) else TAKE_PARTS  # the operands of a `Join` must take turns
+        return Geometry(outer, row, sizes[outer], sizes[row], parts, sizes[row], parts)
     rows, columns = sizes[row], divide_up(type_.channels, machine.lanes)
     if isinstance(first, Transpose):
         return Geometry(outer, row, 1, rows, columns, 4 * machine.lanes, 4)

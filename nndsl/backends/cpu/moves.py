@@ -5,6 +5,7 @@ from llvmlite import ir
 from nndsl.backends.cpu.blocks import Work, base_of
 from nndsl.backends.cpu.emitter import BIT, INDEX, WORD, Value
 from nndsl.backends.cpu.records import (
+    CACHE_LINE,
     GATHERED_MOVE,
     INDEX_BYTES,
     MASKED_MOVE,
@@ -14,6 +15,8 @@ from nndsl.backends.cpu.records import (
     WHOLE_MOVE,
     TakeDetails,
 )
+
+ROWS_AHEAD = 2
 
 
 def take(work: Work) -> None:
@@ -25,9 +28,17 @@ def take(work: Work) -> None:
     def mask(bits: Value) -> Value:
         return bits.to(ir.IntType(lanes)).bits_as(ir.VectorType(BIT, lanes))
 
+    def share(count: Value) -> tuple[Value, Value]:
+        first, shift = work.block.first_column, details.parts_shift
+        return count * (first + work.block.columns) >> shift, count * first >> shift
+
     with emit.range(work.block.rows) as row:
         source, target = sources.at(row) + order.at(row).load() * details.example_stride, targets.at(row)
-        with emit.range(details.move_count) as number:
+        later = (row + ROWS_AHEAD).at_most(work.block.rows - 1)
+        ahead = sources.at(later) + order.at(later).load() * details.example_stride
+        with emit.range(details.bytes_to_fetch, step=CACHE_LINE) as offset:
+            ahead.prefetch(offset)
+        with emit.range(*share(details.move_count)) as number:
             kind, start, end, read, written, pattern = _fields(details.moves, number, len(MOVE_FIELDS))
             here, there = source + start * item_bytes, target + end * item_bytes
 
@@ -45,7 +56,7 @@ def take(work: Work) -> None:
                     mask(written), mask(read).where(picked_from(here, index()), 0)
                 )
             emit.switch(kind, cases)
-        with emit.range(details.square_count) as number:
+        with emit.range(*share(details.square_count)) as number:
             start, end, width, height = _fields(details.squares, number, len(SQUARE_FIELDS))
             read, written = (mask((emit.constant(1) << count) - 1) for count in (height, width))
             here, there = source + start * item_bytes, target + end * item_bytes

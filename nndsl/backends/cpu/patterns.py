@@ -78,7 +78,7 @@ class Patterns:
                 readers(primitive.window.covered, tensor.type.positions), len(primitive.window.taps)
             )
             index = np.where(origins < 0, -1, origins * first + taps * tensor.type.channels)
-            first, weights = 1, np.ones(index.shape)
+            first, weights = 1, np.zeros(0)
         else:
             assert isinstance(primitive, Stencil)
             index = weights = primitive.index.values

@@ -5,6 +5,7 @@ in the same order, so a row's result does not depend on the rows beside it.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple
@@ -12,10 +13,12 @@ from typing import Literal, NamedTuple
 from llvmlite import ir
 
 from nndsl.backends.cpu.blocks import Work, base_of, in_turn
-from nndsl.backends.cpu.emitter import WORD, WORD_BYTES, Emitter, Value, Variable
-from nndsl.backends.cpu.records import SUM_BYTES, ProductDetails
+from nndsl.backends.cpu.emitter import INDEX, WORD, WORD_BYTES, Emitter, Value, Variable
+from nndsl.backends.cpu.records import SUM_BYTES, ProductDetails, Slice
 
-Form = Literal["plain", "in_twos", "distances"]
+Form = Literal["plain", "distances", "folded", "spread", "sliced"]
+"""With a period, that many left values repeat along the lanes. They are then summed, if `folded`; if `spread`, each
+right value fills as many lanes."""
 MOST_PANELS = 512
 LONE_ROW_WIDTHS = (5, 6, 7, 8, 12)
 """A lone row needs many sums under way at once, or each waits for its last step."""
@@ -25,6 +28,9 @@ class Panel(NamedTuple):
     weights: Value
     result: Value
     bias: Value
+    left_offset: Value
+    first_lane: Value
+    end_lane: Value
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,7 @@ class Tiles:
     """A stretch of the sum's depth. `panels` holds a `Panel` for each vector."""
 
     emit: Emitter
+    rows: Value
     left: Value
     row_offsets: Value
     depth_offsets: Value
@@ -45,64 +52,73 @@ class Tiles:
     finishes: Value
     floor: Value
     form: Form
-
-    @property
-    def in_twos(self) -> bool:
-        return self.form == "in_twos"
+    period: int
 
     def tile(self, height: int, width: int, row: Value, panel: Value) -> None:
-        emit = self.emit
-        lefts = [self.left + self.row_offsets.load(WORD, (row + r) * WORD_BYTES) for r in range(height)]
+        """Rows past the block's end repeat its last."""
+        emit, least = self.emit, _least_rows(height, width)
+        rows = [row + r if r < least else (row + r).at_most(self.rows - 1) for r in range(height)]
+        first, is_sliced = self.panels.record(Panel, panel), self.form == "sliced"
+        corner = self.left + first.left_offset if is_sliced or self.period == emit.machine.lanes else self.left
+        own = (emit.lane_numbers() >= first.first_lane.to(INDEX).spread()) & (
+            emit.lane_numbers() < first.end_lane.to(INDEX).spread()
+        )
+        lefts = [corner + self.row_offsets.load(WORD, number * WORD_BYTES) for number in rows]
         rights = [self.panels.record(Panel, panel + v).weights + self.right_offset for v in range(width)]
         sums = {(r, v): Variable(emit.real_vector(0)) for r in range(height) for v in range(width)}
         is_crowded = height * width + height + width > emit.machine.registers - 2
 
         def result(r: int, v: int) -> Value:
-            return self.panels.record(Panel, panel + v).result + (row + r) * self.pitch
+            return self.panels.record(Panel, panel + v).result + rows[r] * self.pitch
+
+        def load(address: Value) -> Value:
+            return address.load_where(own) if is_sliced else address.load(emit.vector)
 
         with emit.when(self.resumes):
             for cell, total in sums.items():
-                total.value = result(*cell).load(emit.vector)
+                total.value = load(result(*cell))
         with emit.range(self.depth) as k:
             offset = self.depth_offsets.load(WORD, k * WORD_BYTES)
             weights = [right.load(emit.vector, k * self.right_stride) for right in rights]
+            if self.form == "spread":
+                weights = [x.shuffled(x, [lane // self.period for lane in range(emit.machine.lanes)]) for x in weights]
             for r, left in enumerate(lefts):
-                value = _two_values(left + offset) if self.in_twos else left.load(emit.real, offset).spread()
+                value = _repeated(left + offset, self.period)
                 for v, weight in enumerate(weights):
-                    first, second = (value - weight,) * 2 if self.form == "distances" else (value, weight)
-                    sums[r, v].value = first.times_plus(second, sums[r, v].value)
+                    one, other = (value - weight,) * 2 if self.form == "distances" else (value, weight)
+                    sums[r, v].value = one.times_plus(other, sums[r, v].value)
                 # Left alone, LLVM loads every row's value first, and then spills the sums to make room.
                 for v in range(width * is_crowded):
                     sums[r, v].value = sums[r, v].value.settled()
-        for total in sums.values() if self.in_twos else ():
+        for total in [*sums.values()] * (self.period.bit_length() - 1) if self.form == "folded" else ():
             total.value = _sums_of_twos(total.value)
         with emit.when(self.adds):
             for cell, total in sums.items():
-                total.value += result(*cell).load(emit.vector)
+                total.value += load(result(*cell))
         with emit.when(self.finishes):
             for (_, v), total in sums.items():
-                biased = total.value + self.panels.record(Panel, panel + v).bias.load(emit.vector)
+                biased = total.value + load(self.panels.record(Panel, panel + v).bias)
                 total.value = biased.at_least(self.floor)
         for address, total in [(result(*cell), total) for cell, total in sums.items()]:
-            address.store(total.value)
+            address.store_where(own, total.value) if is_sliced else address.store(total.value)
 
-    def column_of_tiles(self, width: int, rows: Value, panel: Value) -> None:
-        emit, tallest = self.emit, self.emit.machine.tile_height(width)
+    def column_of_tiles(self, width: int, panel: Value) -> None:
+        emit, rows, tallest = self.emit, self.rows, self.emit.machine.tile_height(width)
         heights = [height for height in (1, 2, 4) if height < tallest] + [tallest]
         row = Variable(emit.constant(0))
         with emit.while_(lambda: row.value < rows):
             left, height = rows - row.value, emit.constant(1)
             for candidate in heights[1:]:
-                height = (left >= candidate).where(candidate, height)
+                height = (left >= _least_rows(candidate, width)).where(candidate, height)
             height = left.equals(8).where(8 if tallest == 8 else heights[-2], height)  # 4 + 4 is better than 6 + 2
             emit.switch(height, {h: partial(self.tile, h, width, row.value, panel) for h in heights})
             row.value += height
 
-    def cover(self, rows: Value, panel_count: Value) -> None:
-        emit, widest = self.emit, self.emit.machine.widest_tile
-        if self.in_twos:
+    def cover(self, panel_count: Value) -> None:
+        emit, rows, widest = self.emit, self.rows, self.emit.machine.widest_tile
+        if self.period > 1 or self.form == "sliced":
             with emit.range(panel_count) as number:
-                self.column_of_tiles(1, rows, number)
+                self.column_of_tiles(1, number)
             return
         panel = Variable(emit.constant(0))
         with emit.while_(lambda: panel.value < panel_count):
@@ -113,17 +129,22 @@ class Tiles:
             for wider in LONE_ROW_WIDTHS:
                 fits = left >= wider if wider <= 8 else left.equals(wider)
                 width = (rows.equals(1) & fits).where(wider, width)
-            cases = {w: partial(self.column_of_tiles, w, rows, panel.value) for w in range(1, widest + 1)}
+            cases = {w: partial(self.column_of_tiles, w, panel.value) for w in range(1, widest + 1)}
             cases |= {w: partial(self.tile, 1, w, emit.constant(0), panel.value) for w in LONE_ROW_WIDTHS}
             emit.switch(width, cases)
             panel.value += width
 
 
-def _two_values(address: Value) -> Value:
-    """The two that lie there, in turn across all lanes."""
+def _least_rows(height: int, width: int) -> int:
+    """The fewest that are worth such a tile. A small tile is no quicker, since each of its sums waits for its last."""
+    return height if height <= 2 else height // 2 + 1 if width <= 2 else height - 1
+
+
+def _repeated(address: Value, count: int) -> Value:
+    """The values that lie there, in turn across all lanes."""
     emit = address.emitter
-    both = address.load(ir.VectorType(emit.real, 2))
-    return both.shuffled(both, [lane % 2 for lane in range(emit.machine.lanes)])
+    values = address.load(ir.VectorType(emit.real, count))
+    return values.shuffled(values, [lane % count for lane in range(emit.machine.lanes)])
 
 
 def _sums_of_twos(total: Value) -> Value:
@@ -132,18 +153,12 @@ def _sums_of_twos(total: Value) -> Value:
     return even + odd
 
 
-def product(work: Work, form: Form) -> None:
+def product(work: Work, form: Form, period: int = 1) -> None:
     """Operand 0 times each of the others, summed along three axes. The last axis goes through the tables."""
     emit, block, details = work.emit, work.block, work.details.record(ProductDetails)
-    panels, count = emit.stack(len(Panel._fields) * MOST_PANELS), details.ports * block.columns
-    bias, floor = work.operand(details.bias), (details.rectifies > 0).where(emit.real_vector(0), -math.inf)
-    with emit.range(details.ports) as port:
-        right = work.operand(port + 1)
-        with emit.range(block.columns) as column:
-            panel = Panel(right.at(0, column), work.result.at(0, column) + port * SUM_BYTES, bias.at(0, column))
-            number = in_turn(column * details.ports + port, count, block.time)
-            for field, address in enumerate(panel):
-                panels.store(address, (number * len(panel) + field) * WORD_BYTES)
+    panels = emit.stack(len(Panel._fields) * MOST_PANELS)
+    count = _list_slices(work, details, panels) if form == "sliced" else _list_panels(work, details, panels, period)
+    floor = (details.rectifies > 0).where(emit.real_vector(0), -math.inf)
     with emit.when(work.axis(1).length.equals(0)):
         work.clear()
     left, inner = base_of(work.access(0), block), work.axis(2)
@@ -154,6 +169,7 @@ def product(work: Work, form: Form) -> None:
     ):
         Tiles(
             emit,
+            block.rows,
             left + left_offset,
             details.row_offsets + block.first_row * WORD_BYTES,
             details.depth_offsets + start * WORD_BYTES,
@@ -167,5 +183,39 @@ def product(work: Work, form: Form) -> None:
             finishes=(details.bias > 0) & (start + details.depth_block >= inner.length),
             floor=floor,
             form=form,
-        ).cover(block.rows, count)
+            period=period,
+        ).cover(count)
         is_first.value = emit.constant(0).equals(1)
+
+
+def _list_panels(work: Work, details: ProductDetails, panels: Value, period: int) -> Value:
+    emit, block, bias = work.emit, work.block, work.operand(details.bias)
+    count: Value = details.ports * block.columns
+    with emit.range(details.ports) as port:
+        right = work.operand(port + 1)
+        with emit.range(block.columns) as column:
+            panel = [right.at(0, column), work.result.at(0, column) + port * SUM_BYTES, bias.at(0, column)]
+            if period == emit.machine.lanes:
+                panel.append((block.first_column + column) * period % details.groups * emit.machine.item_bytes)
+            _put(panels, in_turn(column * details.ports + port, count, block.time), panel)
+    return count
+
+
+def _list_slices(work: Work, details: ProductDetails, panels: Value) -> Value:
+    """Those that make any of the block's channels."""
+    emit, block, count = work.emit, work.block, Variable(work.emit.constant(0))
+    start, end = (column * emit.machine.lanes for column in (block.first_column, block.first_column + block.columns))
+    with emit.range(details.groups) as number:
+        own = details.slices.record(Slice, number)
+        with emit.when((own.first < end) & (own.end > start)):
+            offset = (own.first - start) * emit.machine.item_bytes
+            weights = work.operand(1).at(0, number - block.first_column)
+            places = weights, work.result.corner + offset, work.operand(details.bias).corner + offset, own.left_offset
+            _put(panels, count.value, Panel(*places, start - own.first, own.end.at_most(end) - own.first))
+            count.value += 1
+    return count.value
+
+
+def _put(panels: Value, number: Value, fields: Sequence[Value]) -> None:
+    for place, field in enumerate(fields):
+        panels.store(field, (number * len(Panel._fields) + place) * WORD_BYTES)

@@ -154,6 +154,7 @@ class ProductDetails(NamedTuple):
 
     With `in_stretches`, each block of the depth is summed from zero, so that rounding does not build up.
     `bias` numbers an operand that is added to the finished sums, or is 0. If it `rectifies`, none is then left below 0.
+    A `Sliced` product has `groups` entries in `slices`.
     """
 
     row_offsets: Word
@@ -163,6 +164,16 @@ class ProductDetails(NamedTuple):
     ports: Word
     bias: Word
     rectifies: Word
+    groups: Word
+    slices: Word
+
+
+class Slice(NamedTuple):
+    """For each vector of a `Sliced` product's matrix: where its left operand starts, and the channels that it makes."""
+
+    left_offset: Word
+    first: Word
+    end: Word
 
 
 class StencilDetails(NamedTuple):
@@ -222,7 +233,8 @@ class TakeDetails(NamedTuple):
     """`moves` has `MOVE_FIELDS` 32-bit numbers for each vector that is written, and `squares` has `SQUARE_FIELDS`.
 
     `gathers` has the indexes of gathered and of shuffled moves, from the offset `pattern` on.
-    A square has `width` lines in the source and `height` in the target, each a stride from the last. Squares go last.
+    A square has `width` lines in the source and `height` in the target, each a stride from the last.
+    The stage has `2 ** parts_shift` columns. Shuffled examples lie far apart, so their first bytes are fetched early.
     """
 
     example_stride: Word
@@ -233,8 +245,12 @@ class TakeDetails(NamedTuple):
     square_count: Word
     source_stride: Word
     target_stride: Word
+    parts_shift: Word = 0
+    bytes_to_fetch: Word = 0
 
 
+TAKE_PARTS = 16
+"""The columns of a `Take` are so many equal parts of its tables."""
 MOVE_FIELDS = ("kind", "source", "target", "read_lanes", "written_lanes", "pattern")
 SQUARE_FIELDS = ("source", "target", "width", "height")
 WHOLE_MOVE, MASKED_MOVE, GATHERED_MOVE, SHUFFLED_MOVE = range(4)

@@ -9,8 +9,10 @@ from nndsl.backends.cpu.records import GATHERED_MOVE, MASKED_MOVE, SHUFFLED_MOVE
 from nndsl.schedule.layout import round_up
 from nndsl.tensor.program import Array
 
-ZERO, UNUSED = -1, -2
+ZERO, UNUSED, SQUARED = -1, -2, -3
 SMALLEST_SQUARE = 12
+MOST_PASSES, FAR = 6, 16
+PASSES_PER_SQUARE = 3
 
 
 class Routes(NamedTuple):
@@ -28,36 +30,54 @@ def routes(wanted: Array, machine: Machine, source_size: int, may_overread: bool
     lanes = machine.lanes
     left = np.pad(wanted, (0, round_up(len(wanted), lanes) - len(wanted)), constant_values=UNUSED)
     last_stretch = source_size - 2 * lanes if machine.can_shuffle else -1
-    is_near = _stretch_of(left.reshape(-1, lanes), last_stretch) >= 0
-    squares, across, down = _squares(wanted[: 0 if is_near.all() else None], lanes)
+    _, passes = _passes(left.reshape(-1, lanes), last_stretch)
+    has_few_passes = passes.max(1).mean() < PASSES_PER_SQUARE
+    squares, across, down = _squares(wanted[: 0 if has_few_passes else None], lanes)
     lane = np.arange(lanes)
     for line in lane:
         _, starts, widths, _ = squares[squares[:, 3] > line].T
-        left[((starts + line * down)[:, None] + lane)[lane < widths[:, None]]] = UNUSED
+        left[((starts + line * down)[:, None] + lane)[lane < widths[:, None]]] = SQUARED
     return Routes(*_moves(left.reshape(-1, lanes), last_stretch, may_overread, may_overwrite), squares, across, down)
 
 
-def _stretch_of(wanted: Array, last: int) -> Array:
-    """Where two vectors of the source start that hold all that each vector wants; or a negative number."""
-    starts = np.where(wanted < 0, last, wanted).min(1, initial=last)
-    return np.where(wanted.max(1) < starts + 2 * wanted.shape[1], starts, -1)
+def _passes(wanted: Array, last_stretch: int) -> tuple[Array, Array]:
+    """Each pass shuffles a stretch of two vectors. Gives where those start, and the pass that serves each lane."""
+    starts, passes = np.zeros((len(wanted), MOST_PASSES), int), np.where(wanted < 0, 0, FAR)
+    pending = np.arange(len(wanted) * (last_stretch >= 0))
+    for number in range(MOST_PASSES):
+        sources, waits = wanted[pending], passes[pending] == FAR
+        starts[pending, number] = np.where(waits, sources, last_stretch).min(1, initial=last_stretch)
+        is_served = waits & (sources < starts[pending, number, None] + 2 * wanted.shape[1])
+        passes[pending] = np.where(is_served, number, passes[pending])
+        pending = pending[(waits & ~is_served).any(1)]
+    return starts, passes
 
 
 def _moves(wanted: Array, last_stretch: int, may_overread: bool, may_overwrite: bool) -> tuple[Array, Array]:
-    lanes, targets = wanted.shape[1], np.flatnonzero((wanted != UNUSED).any(1))
+    lanes, targets = wanted.shape[1], np.flatnonzero((wanted >= ZERO).any(1))
     wanted = wanted[targets]
-    read, written = wanted >= 0, (wanted != UNUSED) | may_overwrite
+    read, written = wanted >= 0, wanted >= (UNUSED if may_overwrite else ZERO)
     starts = np.where(read, wanted - np.arange(lanes), -lanes).max(1)
     in_a_row = (~read | (wanted == starts[:, None] + np.arange(lanes))).all(1)
     is_whole = in_a_row & (read | ((wanted == UNUSED) & may_overread)).all(1) & written.all(1) & (starts >= 0)
-    stretches = _stretch_of(wanted, last_stretch)
-    kinds = np.select([is_whole, in_a_row, stretches >= 0], [WHOLE_MOVE, MASKED_MOVE, SHUFFLED_MOVE], GATHERED_MOVE)
-    starts = np.where(in_a_row, starts, np.maximum(stretches, 0))
-    indexes, bits = np.where(read, wanted - starts[:, None], ZERO)[~in_a_row], 1 << np.arange(lanes)
-    indexes, numbers = np.unique(indexes, axis=0, return_inverse=True)
-    patterns = np.zeros(len(wanted), int)
-    patterns[~in_a_row] = numbers.ravel() * lanes
-    return np.stack([kinds, starts, targets * lanes, read @ bits, written @ bits, patterns], 1), indexes
+    stretches, passes = _passes(wanted, last_stretch)
+    is_shuffled = ~in_a_row & (passes < FAR).all(1)
+    kinds = np.select([is_whole, in_a_row, is_shuffled], [WHOLE_MOVE, MASKED_MOVE, SHUFFLED_MOVE], GATHERED_MOVE)
+    passes[~is_shuffled], stretches[:, 0] = 0, np.select([in_a_row, is_shuffled], [starts, stretches[:, 0]])
+    vectors, numbers = np.nonzero(np.arange(MOST_PASSES) <= passes.max(1, keepdims=True))
+    starts, is_mine, is_indexed = stretches[vectors, numbers], passes[vectors] == numbers[:, None], ~in_a_row[vectors]
+    read, written, bits = read[vectors] & is_mine, written[vectors] & is_mine, 1 << np.arange(lanes)
+    indexes = np.where(read, wanted[vectors] - starts[:, None], ZERO)[is_indexed]
+    patterns = np.zeros(len(vectors), int)
+    indexes, patterns[is_indexed] = _without_repeats(indexes)
+    moves = kinds[vectors], starts, targets[vectors] * lanes, read @ bits, written @ bits, patterns * lanes
+    return np.stack(moves, 1), indexes
+
+
+def _without_repeats(rows: Array) -> tuple[Array, Array]:
+    """The different rows, and the number of each row among them."""
+    _, firsts, numbers = np.unique(rows.view(f"V{rows.itemsize * rows.shape[1]}").ravel(), True, True)
+    return rows[firsts], numbers
 
 
 def _squares(wanted: Array, lanes: int) -> tuple[Array, int, int]:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from nndsl.backends.cpu.geometry import direction_of, geometry_of
+from nndsl.backends.cpu.geometry import ROWS_FOR_A_TILE, direction_of, geometry_of
 from nndsl.backends.cpu.machine import Machine
 from nndsl.schedule.costs import Chunks, cycles
 from nndsl.schedule.layout import divide_up, round_up
-from nndsl.schedule.plan import Plan, Step
+from nndsl.schedule.plan import Plan, Stage, Step
 from nndsl.tensor.program import Extents
 
 CYCLES_WORTH_A_TASK = 3_000
@@ -95,20 +95,26 @@ class Sharing:
         return [share for _, share in sorted(placed, key=lambda entry: entry[0])]
 
     def _pieces(self, step: Step, rows: int) -> list[Bounds]:
-        """Cuts a stage by columns first, so that no two threads read the same weights."""
+        """Cuts so that no two threads read the same weights or, where images are larger, the same rows."""
         if self.threads == 1:
             return [EVERYTHING]
         most = self.threads * (1 if step.direction else TASKS_PER_THREAD)
         work = self._cycles([step], rows, ticks=1 if step.direction else None)
         worthwhile = int(work // CYCLES_WORTH_A_TASK)
         wanted = max(1, min(most, max(min(worthwhile, self.threads), worthwhile // TASKS_PER_THREAD)))
-        g, cuts = geometry_of(step.stages[0], self.extents._replace(batch=rows), bool(step.direction), self.machine), []
-        narrowest = min(g.block_columns, self.machine.widest_tile)
-        for length, unit in ((g.columns, narrowest), (g.outer, 1), (g.rows, g.block_rows)):
+        g = geometry_of(step.stages[0], self.extents._replace(batch=rows), bool(step.direction), self.machine)
+        rows_first, cuts = _is_mostly_rows(step.stages[0], rows), {}
+        narrowest, lowest = (
+            min(g.block_columns, self.machine.widest_tile),
+            ROWS_FOR_A_TILE if rows_first else g.block_rows,
+        )
+        axes = {"columns": (g.columns, narrowest), "outer": (g.outer, 1), "rows": (g.rows, lowest)}
+        for name in ("outer", "rows", "columns") if rows_first else axes:
+            length, unit = axes[name]
             size = round_up(divide_up(length, wanted), unit)
-            cuts.append([(start, start + size) for start in range(0, length, size)])
-            wanted = divide_up(wanted, len(cuts[-1]))
-        return [(*outer, *rows, *columns) for columns, outer, rows in itertools.product(*cuts)]
+            cuts[name] = [(start, start + size) for start in range(0, length, size)]
+            wanted = divide_up(wanted, len(cuts[name]))
+        return [(*outer, *rows, *columns) for columns, outer, rows in itertools.product(*map(cuts.__getitem__, axes))]
 
     def _cycles(self, steps: Sequence[Step], rows: int, ticks: int | None = None) -> float:
         extents = Extents(ticks or self.extents.steps, rows)
@@ -120,3 +126,8 @@ class Sharing:
             + CYCLES_TO_MEET * (round_.ticks or 1)
             for shares in round_.phases
         )
+
+
+def _is_mostly_rows(stage: Stage, rows: int) -> bool:
+    weights = sum(view.base.type.size for view in stage.reads if not view.base.type.batch)
+    return stage.type.batch and stage.type.positions > 1 and weights < rows * stage.type.size

@@ -20,12 +20,22 @@ from nndsl.backends.cpu.records import ABSOLUTE, DIRECT, EXTRA, SUM_BYTES, Acces
 from nndsl.schedule.equations import grouped_sums
 from nndsl.schedule.layout import divide_up
 from nndsl.schedule.legal import AcrossChunks
-from nndsl.schedule.narrow import TwoAtATime
+from nndsl.schedule.narrow import Abreast, OuterAbreast
 from nndsl.schedule.plan import Stage, View, operation, stands_alone, view_of
+from nndsl.schedule.slices import Sliced
 from nndsl.schedule.winograd import Stacked, Transform
 from nndsl.tensor.bands import Banded, Pairing, Recall
 from nndsl.tensor.builder import number_in
-from nndsl.tensor.contractions import Lookup, Outer, Product, ScatterAdd, SparseOuter, SparseProduct
+from nndsl.tensor.contractions import (
+    Grouped,
+    GroupedOuter,
+    Lookup,
+    Outer,
+    Product,
+    ScatterAdd,
+    SparseOuter,
+    SparseProduct,
+)
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.movement import Transpose
 from nndsl.tensor.program import Array, Extents, Tensor
@@ -35,6 +45,7 @@ from nndsl.tensor.stencils import Paired
 ONCE, NEVER = Axis(1, 0, 0), Axis(0, 0, 0)
 DEPTH_BLOCK_BYTES = 24 * 1024
 ORDER_BYTES = 8
+MOST_FETCHED_BYTES = 4096
 
 
 @dataclass
@@ -94,8 +105,8 @@ class StageWriter:
             case Product() as product:
                 accesses = [self._access(views[0]), *(self._matrix(member.operands[1]) for member in group)]
                 axes, details = self._product(product, views[0], len(group))
-            case Outer():
-                accesses, axes, details = self._outer(views)
+            case Outer() as outer:
+                accesses, axes, details = self._outer(outer, views)
             case Stacked() as stacked:
                 accesses, axes, details = self._stacked(stacked, *views)
             case Sum(time=time, batch=batch, positions=positions):
@@ -140,18 +151,36 @@ class StageWriter:
         by_position, by_channel = self._window_tables(left)
         if self.geometry.row_axis != "position":
             by_position = by_position[0] + np.arange(self.geometry.rows) * self._stride(left, self.geometry.row_axis)
-        if in_twos := isinstance(product, TwoAtATime):  # its lanes are joined after each stretch, so it cannot resume
-            by_channel = by_channel[product.firsts.values]
+        if isinstance(product, Sliced):
+            return self._sliced(product, left, by_position, by_channel)
+        by_channel = by_channel[_firsts(product)]
+        is_folded = isinstance(product, Abreast)  # its lanes are joined after each stretch, so it cannot resume
         depth = Axis(len(by_channel), 0, self.machine.vector_bytes)
-        return (ONCE, ONCE, depth), self._product_details(by_position, by_channel, ports, in_twos)
+        return (ONCE, ONCE, depth), self._product_details(by_position, by_channel, ports, is_folded, _groups(product))
 
-    def _outer(self, views: list[View]) -> tuple[list[Access], Sequence[Axis], int]:
+    def _sliced(self, product: Sliced, left: View, by_position: Array, by_channel: Array) -> tuple[Sequence[Axis], int]:
+        by_slice = by_channel.reshape(-1, product.slices, left.base.type.channels // product.slices)
+        slices = [
+            records.Slice(offset, first, min(first + self.machine.lanes, (number + 1) * product.width))
+            for number, offset in enumerate(by_slice[0, :, 0] - by_slice[0, 0, 0])
+            for first in range(number * product.width, (number + 1) * product.width, self.machine.lanes)
+        ]
+        depth, table = Axis(by_slice[:, 0].size, 0, self.machine.vector_bytes), self._tables.records(slices)
+        return (ONCE, ONCE, depth), self._product_details(
+            by_position, by_slice[:, 0].ravel(), 1, False, len(slices), table
+        )
+
+    def _outer(self, outer: Outer, views: list[View]) -> tuple[list[Access], Sequence[Axis], int]:
         """The same tiles as a product's, with the two tables of its left operand exchanged."""
         by_position, by_channel = self._window_tables(views[0])
         accesses, axes, innermost = self._summed(views, views[0].base.type.time, True, True)
         if innermost != "position":
             by_position = by_position[0] + np.arange(axes[2].length) * axes[2].first_stride
-        return accesses, axes, self._product_details(by_channel, by_position[: axes[2].length], 1, True)
+        return (
+            accesses,
+            axes,
+            self._product_details(by_channel[_firsts(outer)], by_position[: axes[2].length], 1, True, _groups(outer)),
+        )
 
     def _stacked(self, stacked: Stacked, left: View, right: View) -> tuple[list[Access], Sequence[Axis], int]:
         """The tiles of all the chunk's examples lie at one distance from each other."""
@@ -164,7 +193,9 @@ class StageWriter:
             depth, details = Axis(count, 0, self._stride(right, "tile")), (channels, tiles, 1, True)
         return accesses, (ONCE, ONCE, depth), self._product_details(*details)
 
-    def _product_details(self, row_offsets: Array, depth_offsets: Array, ports: int, in_stretches: bool) -> int:
+    def _product_details(
+        self, row_offsets: Array, depth_offsets: Array, ports: int, in_stretches: bool, groups: int = 1, slices: int = 0
+    ) -> int:
         """The depth is cut so that a tile's weights stay in the first cache, where another tile will use them."""
         width = min(self.machine.widest_tile, self.geometry.block_columns * ports)
         depth, longest = max(1, len(depth_offsets)), DEPTH_BLOCK_BYTES // (width * self.machine.vector_bytes)
@@ -173,7 +204,7 @@ class StageWriter:
         rows, depths = (self._tables.array(table.astype(np.int64)) for table in (row_offsets, depth_offsets))
         bias, rectifies = self._finish or Finish()
         details = rows, depths, divide_up(depth, pieces), in_stretches, ports, (ports + 1) * bool(bias), rectifies
-        return self._tables.words(records.ProductDetails(*details))
+        return self._tables.words(records.ProductDetails(*details, groups, slices))
 
     def _window_tables(self, view: View) -> tuple[Array, Array]:
         """The offset of each position, and of each channel, of a tensor as it is seen through its window."""
@@ -215,9 +246,13 @@ class StageWriter:
         order = Home(ABSOLUTE, self._tables.words([0]), home.layout)
         if self.is_ordered and isinstance(source.base.primitive, Input) and source.base.type.batch:
             order = Home(EXTRA, 0, home.layout, batch=ORDER_BYTES, chunk=ORDER_BYTES * self.homes.chunks.rows)
-            details, home = details._replace(example_stride=home.batch), home._replace(batch=0, chunk=0)
+            details = details._replace(
+                example_stride=home.batch, bytes_to_fetch=min(MOST_FETCHED_BYTES, home.time or home.batch)
+            )
+            home = home._replace(batch=0, chunk=0)
         accesses = [self._access(source, home=home), target, self._access(View(source.base), home=order)]
-        return self._call(tensor, accesses, (), 0, self._tables.words(details))
+        details = details._replace(parts_shift=self.geometry.columns.bit_length() - 1)
+        return self._call(tensor, [x._replace(column_stride=0) for x in accesses], (), 0, self._tables.words(details))
 
     def _banded(self, tensor: Tensor, primitive: Banded) -> Call:
         accesses, timings, width, room = [], [], 0, 0
@@ -292,3 +327,12 @@ class StageWriter:
         axes = self.geometry.outer_axis, self.geometry.row_axis
         outer, row = (self._stride(view, axis, home) if positions or axis != "position" else 0 for axis in axes)
         return Access(self.slots.numbers[key], outer, row, home.layout.vector * self.machine.item_bytes * columns)
+
+
+def _groups(product: Product | Outer) -> int:
+    return product.groups if isinstance(product, Grouped | GroupedOuter) else 1
+
+
+def _firsts(product: Product | Outer) -> Array | slice:
+    """The channels of the left operand at which a tile's loads start."""
+    return product.firsts.values if isinstance(product, Abreast | OuterAbreast) else slice(0, None, _groups(product))

@@ -13,7 +13,7 @@ from nndsl.schedule.layout import divide_up
 from nndsl.schedule.legal import PerChunk, legalised
 from nndsl.schedule.plan import Plan, Stage, Step, is_computed, operation, stands_alone
 from nndsl.tensor.bands import Pairing, Recall
-from nndsl.tensor.contractions import Outer, Product, SparseProduct
+from nndsl.tensor.contractions import Distances, Outer, Product, SparseProduct
 from nndsl.tensor.leaves import Constant, Input, Variable
 from nndsl.tensor.program import Extents, Program, Tensor
 
@@ -109,7 +109,7 @@ def _launch(w: Writer, stage: Stage, step: str | None, cublas: bool) -> Launch:
     type_, by_chunk = stage.type._replace(time=stage.type.time and not step), isinstance(first.primitive, PerChunk)
     by_library = tuple(x for x in stage.sums if cublas and _suits_library(x, geometry))
     groups = [[x for x in group if x not in by_library] for group in grouped_sums(stage)]
-    groups = [group for group in groups if group and isinstance(operation(group[0]), Product | Outer)]
+    groups = [group for group in groups if group and type(operation(group[0])) in (Product, Distances, Outer)]
 
     def finish(at: Point, known: Mapping[Tensor, str]) -> None:
         row = at.flat[1] if at.flat else at.p

@@ -10,7 +10,16 @@ from nndsl.backends.cuda.operands import Point, Writer
 from nndsl.backends.cuda.source import plus, times
 from nndsl.schedule.legal import AcrossChunks, PerChunk
 from nndsl.schedule.plan import operation
-from nndsl.tensor.contractions import Distances, Lookup, Product, ScatterAdd, SparseOuter, SparseProduct
+from nndsl.tensor.contractions import (
+    Distances,
+    Grouped,
+    GroupedOuter,
+    Lookup,
+    Product,
+    ScatterAdd,
+    SparseOuter,
+    SparseProduct,
+)
 from nndsl.tensor.leaves import Table
 from nndsl.tensor.movement import Fold, Take, Transpose, readers
 from nndsl.tensor.program import Array, InvalidProgram, Tensor, Type
@@ -82,6 +91,11 @@ def value_of(w: Writer, tensor: Tensor, at: Point) -> str:
                 w, tensor, x.type, at, lambda row: f"{w.row(x, row).at(valid)} * {w.read(y, row._replace(c=at.c))}"
             )
             return w.let(f"select({source} >= 0, {total}, zero)")
+        case GroupedOuter():
+            offset = w.offset(x, _channel_for(w, tensor, at)(at.p))
+            return _over_rows(
+                w, tensor, x.type, at, lambda row: f"{w.row(x, row).at(offset)} * {w.read(y, row._replace(c=at.c))}"
+            )
         case Fold(window=window):
             places, total = readers(window.covered, tensor.type.positions), w.variable()
             row = w.row(x, at.moved(p="0"))
@@ -121,12 +135,21 @@ def _over_rows(w: Writer, tensor: Tensor, over: Type, at: Point, term: Callable[
 def _products(w: Writer, group: Sequence[Tensor], at: Point) -> list[str]:
     """Threads side by side read a row of each matrix side by side."""
     x = group[0].operands[0]
-    row, totals = w.row(x, at), [w.variable() for _ in group]
-    with w.loop(w.channels(x.type)) as term:
-        left = w.let(row.at(w.offset(x, term)))
+    row, totals, channel = w.row(x, at), [w.variable() for _ in group], _channel_for(w, group[0], at)
+    with w.loop(w.positions(group[0].operands[1].type)) as term:
+        left = w.let(row.at(w.offset(x, channel(term))))
         for total, product in zip(totals, group, strict=True):
             add_term(w, product, total, left, w.read(product.operands[1], Point(p=term, c=at.c)))
     return totals
+
+
+def _channel_for(w: Writer, tensor: Tensor, at: Point) -> Callable[[str], str]:
+    """From a row of the matrix to the left operand's channel."""
+    if not isinstance(primitive := operation(tensor), Grouped | GroupedOuter):
+        return lambda term: term
+    groups = w.parameter("size", ("groups", primitive.groups))
+    _, own = w.divided(at.c, groups)
+    return lambda term: w.let(plus(times(term, groups), own))
 
 
 def add_term(w: Writer, product: Tensor, total: str, left: str, right: str) -> None:

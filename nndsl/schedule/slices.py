@@ -1,0 +1,76 @@
+"""Makes the bundles of a grouped convolution one product, which reads and writes each one's channels in place."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nndsl.schedule.layout import divide_up
+from nndsl.tensor.builder import Builder
+from nndsl.tensor.contractions import Product
+from nndsl.tensor.elementwise import Map
+from nndsl.tensor.movement import Take, Unfold
+from nndsl.tensor.program import Array, Program, Tensor, Type
+from nndsl.tensor.rewriting import rewritten
+
+DEPTH_WORTH_WIDE_TILES = 160
+
+
+@dataclass(frozen=True)
+class Sliced(Product):
+    """Each of the `slices` of a position's channels gives `width` results. Its columns start a vector of the matrix."""
+
+    slices: int
+    width: int
+
+    def type(self, *operands: Type) -> Type:
+        return operands[0].sized(channels=self.slices * self.width)
+
+
+def sliced(program: Program, lanes: int) -> Program:
+    """Training keeps its copies of the bundles, since the gradients read them."""
+    terms: dict[Tensor, list[Tensor]] = {}
+    for tensor in program.tensors:
+        if type(tensor.primitive) is Take and type(tensor.operands[0].primitive) is Product:
+            terms[tensor] = [tensor]
+        elif tensor.primitive == Map("add") and all(operand in terms for operand in tensor.operands):
+            terms[tensor] = [term for operand in tensor.operands for term in terms[operand]]
+
+    def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
+        if len(placed := terms.get(tensor, [])) < 2 or not _side_by_side(placed):
+            return None
+        lefts, matrices = zip(*(term.operands[0].operands for term in placed), strict=True)
+        (depth, width), window = matrices[0].type[2:], lefts[0].primitive
+        if is_windowed := all(isinstance(x.primitive, Unfold) and x.primitive == window for x in lefts):
+            lefts = tuple(x.operands[0] for x in lefts)
+        pays = lanes // 4 < width <= lanes or (width > lanes and depth <= DEPTH_WORTH_WIDE_TILES)
+        if not (pays and _alike(lefts) and _alike(matrices)):
+            return None
+        whole = build.take(new[lefts[0].operands[0]], np.hstack([_index(x) for x in lefts]))
+        beyond = [(0, 0), (0, divide_up(width, lanes) * lanes - width)]
+        entries = np.hstack([np.pad(_index(matrix), beyond, constant_values=-1) for matrix in matrices])
+        weights = build.take(new[matrices[0].operands[0]], entries)
+        return build.apply(Sliced(len(placed), width), build.apply(window, whole) if is_windowed else whole, weights)
+
+    has_any = not program.updates and any(len(found) > 1 for found in terms.values())
+    return rewritten(program, rule) if has_any else program
+
+
+def _side_by_side(takes: Sequence[Tensor]) -> bool:
+    """Whether each puts all of its operand in the next slice of the channels, and together they fill them."""
+    part = takes[0].operands[0].type
+    if any(x.operands[0].type != part or x.type != part.sized(channels=part.channels * len(takes)) for x in takes):
+        return False
+    own, slices = np.arange(part.size).reshape(part.positions, 1, -1), np.arange(len(takes))[:, None]
+    return all(np.array_equal(_index(x).ravel(), np.where(slices == n, own, -1).ravel()) for n, x in enumerate(takes))
+
+
+def _alike(tensors: Sequence[Tensor]) -> bool:
+    """Whether all are taken from one tensor, in one shape."""
+    first = tensors[0]
+    return all(type(x.primitive) is Take and (x.operands, x.type) == (first.operands, first.type) for x in tensors)
+
+
+def _index(tensor: Tensor) -> Array:
+    assert isinstance(tensor.primitive, Take)
+    return tensor.primitive.index.values
