@@ -27,6 +27,24 @@ NETWORKS = {
            -[deconv(3, padding=1, groups=6)]-> y: output[96]""",
         (7, 70, 9, 11),
     ),
+    "small groups": (
+        """x: input[72, 9, 8] -[conv(4, padding=1, groups=24)]-> a: kernel[48](tanh)
+           -[conv(3, padding=1, groups=8)]-> b: kernel[88](tanh) -[conv(1, groups=11)]-> c: kernel[33](tanh)
+           -[deconv(5, stride=2, groups=3)]-> d: kernel[6](tanh) -[conv(5, groups=6)]-> e: kernel[18](tanh)
+           -[conv(2, groups=3)]-> y: output[69](relu)""",
+        (13, 72, 9, 8),
+    ),
+    "few channels": (
+        """x: input[3, 21, 17] -[conv(5, padding=2)]-> a: kernel[7](tanh) -[conv(3)]-> b: kernel[3](tanh)
+           -[maxpool(2)]-> p: pool -[conv(3, padding=1)]-> c: kernel[45](tanh) -[conv(1)]-> y: output[1]""",
+        (13, 3, 21, 17),
+    ),
+    "small cells": (
+        """x: input[5] -> a: lstm[32] -> b: gru[45](backward=true) -> c: recurrent[100] -> y: output[3]
+           c -[delayed(2)]-> y; y -[delayed]-> c""",
+        (13, 9, 5),
+    ),
+    "centres": ("x: input[37] -> a: hidden[210] -[distance]-> b: hidden[83](linear) -> y: output[3]", (13, 37)),
     "tiles": (
         """x: input[37, 18, 13] -[conv(3, padding=1)]-> a: kernel[70](tanh) -[conv(3)]-> b: kernel[50](tanh)
            -[deconv(3, padding=1)]-> c: kernel[64](tanh) -[deconv(3)]-> d: kernel[90](tanh) -[avgpool(3)]-> p: pool
@@ -73,11 +91,13 @@ def test_any_thread_count_trains_to_the_same_bits(name):
     np.testing.assert_equal(results[2], results[0])
 
 
-@pytest.mark.parametrize("name", ["wide", "images", "tiles", "sequences", "sparse"])
+@pytest.mark.parametrize(
+    "name", ["wide", "images", "tiles", "sequences", "sparse", "small groups", "few channels", "small cells", "centres"]
+)
 def test_a_row_has_the_same_bits_in_any_batch(name):
     model, x, _ = prepared(name)
     whole = model(x)
-    for rows in (slice(0, 1), slice(3, 6), slice(2, 13)):
+    for rows in (slice(0, 1), slice(3, 6), slice(1, 8), slice(2, 13)):
         np.testing.assert_array_equal(model(x[rows]), whole[rows])
 
 

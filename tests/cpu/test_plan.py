@@ -1,5 +1,7 @@
 """What is fused with what."""
 
+import re
+
 import pytest
 from numerics import assert_close, normal
 
@@ -70,3 +72,25 @@ def test_no_update_is_seen_by_another_of_the_same_step(equations):
         each.fit(normal(4, 2), normal(4, 2, seed=1), epochs=3, optimizer="sgd(0.01)")
     for key, weight in reference.weights.items():
         assert_close(model.weights[key], weight, key)
+
+
+def cpu_listing(statements, stage):
+    model = nndsl.parse(f"network N {{ {statements} }}").compile()
+    compiled = model.engine.compiled(programs.inference, model.weights.storage, Mode(), (("y", "out"),))
+    return compiled.executable.listing(stage)
+
+
+def test_a_bias_and_a_relu_need_no_equations():
+    assert "'equations'" not in cpu_listing("x: input[20] -> h: hidden[20](relu) -> y: output[20]", "source")
+    assert "'equations'" in cpu_listing("x: input[20] -> h: hidden[20](tanh) -> y: output[20]", "source")
+
+
+def test_a_small_cell_has_a_kernel_for_a_lone_row():
+    assert "'lone_row'" in cpu_listing("x: input[8] -> h: lstm[32] -> y: output[20]", "source")
+    assert "'lone_row'" not in cpu_listing("x: input[8] -> h: lstm[320] -> y: output[20]", "source")
+
+
+@pytest.mark.parametrize(("sources", "targets", "groups"), [(72, 48, 24), (24, 88, 8)])
+def test_groups_are_one_product(sources, targets, groups):
+    plan = cpu_listing(f"x: input[{sources}, 9, 9] -[conv(4, groups={groups})]-> y: output[{targets}]", "plan")
+    assert len(re.findall(r"= (product|grouped|sliced|abreast)", plan)) == 1

@@ -1,6 +1,5 @@
 """`ridge`: an output's weights by least squares, in float64. The bias is not shrunk, as in scikit-learn."""
 
-import ctypes
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -42,10 +41,12 @@ class Ridge:
         check_memory(4 * 8 * (features + math.prod(sizes)) ** 2, f"ridge regression on {features:,} features")
         with one_thread(), np.errstate(over="ignore", invalid="ignore"):
             count, means, products = self._moments(course)
-            self._check_within(products, np.dtype(np.float64))
+            self._check_within(products.diagonal(), np.dtype(np.float64))
             gram, cross = products[:features, :features], products[:features, features:]
-            solution = _solved(gram + self.alpha * np.eye(features), cross)
-            error = np.trace(products[features:, features:]) + np.sum(solution * (gram @ solution - 2 * cross))
+            gram[np.diag_indices(features)] += self.alpha
+            solution = _solved(gram, cross)
+            fitted = gram @ solution - self.alpha * solution
+            error = np.trace(products[features:, features:]) + np.sum(solution * (fitted - 2 * cross))
         pieces = np.split(solution.T, np.cumsum(list(self.widths.values()))[:-1], axis=1)
         weights = dict(zip(self.widths, pieces, strict=True))
         if self.bias:
@@ -83,7 +84,9 @@ class Ridge:
         if not count:
             message = f"a washout of {self.washout:,} leaves no step of any sequence to learn from"
             raise ZooError(message, hint="give longer sequences, or a smaller `washout`")
-        return count, shift + sums / count, products - np.outer(sums, sums / count) if self.bias else products
+        if self.bias:
+            products -= np.outer(sums, sums / count)
+        return count, shift + sums / count, products
 
 
 def lessons(storage: Storage, stage: Stage, seed: int) -> list[Ridge]:
@@ -106,24 +109,10 @@ def lessons(storage: Storage, stage: Stage, seed: int) -> list[Ridge]:
 
 
 def _solved(gram: Array, cross: Array) -> Array:
+    """NumPy factors it: SciPy would hold the interpreter's lock, and so Ctrl-C, for up to minutes."""
     from scipy import linalg
 
-    if (factor := _cholesky(gram)) is not None:
-        return np.asarray(linalg.cho_solve((factor, False), cross, check_finite=False))
-    # Features that repeat each other, and too small an alpha to tell them apart.
-    return np.asarray(np.linalg.pinv(gram, len(gram) * np.finfo(float).eps, hermitian=True) @ cross)
-
-
-def _cholesky(gram: Array) -> Array | None:
-    """As `scipy.linalg.cho_factor`, which would hold the interpreter's lock, and so Ctrl-C, for up to minutes."""
-    from scipy import LowLevelCallable
-    from scipy.linalg import cython_lapack
-
-    routine, pointer = LowLevelCallable.from_cython(cython_lapack, "dpotrf"), ctypes.c_void_p
-    address_in = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", ctypes.pythonapi)
-    )
-    dpotrf = ctypes.CFUNCTYPE(None, *[pointer] * 5)(address_in(routine.function, routine.signature.encode()))
-    factor, size, failure = np.array(gram, order="F"), ctypes.c_int64(len(gram)), ctypes.c_int64()
-    dpotrf(b"U", ctypes.byref(size), factor.ctypes.data, ctypes.byref(size), ctypes.byref(failure))
-    return None if failure else factor
+    try:
+        return np.asarray(linalg.cho_solve((np.linalg.cholesky(gram.T).T, False), cross, check_finite=False))
+    except np.linalg.LinAlgError:  # features that repeat each other, and too small an alpha to tell them apart
+        return np.asarray(np.linalg.pinv(gram, len(gram) * np.finfo(float).eps, hermitian=True) @ cross)
