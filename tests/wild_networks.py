@@ -113,13 +113,17 @@ def awkward(random):
             -[{pick([second, "full"])}]-> y: output[{random.randint(1, 9)}]"""
 
     def joins():
-        groups = pick([2, 3, 4, 7])
-        a, b, c = (groups * size(20) for _ in range(3))
+        groups = pick([2, 3, 4, 7, 16, 24])
+        a, b, c = (groups * (size(20) if groups < 8 and pick([0, 1]) else random.randint(1, 12)) for _ in range(3))
         first, second = (
             f"{pick(['conv', 'deconv'])}({pick([1, 2, 3])}, {pick([1, 2])}, groups={groups})" for _ in "ab"
         )
         return f"""x: input[{a}, {pick([size(9), "4, 5"])}] -[{first}]-> h: kernel[{b}](tanh)
             -[{second}{pick(["", ", delayed"])}]-> y: output[{c}]"""
+
+    def lone_rows():
+        first, second = (f"{pick(['lstm', 'gru', 'recurrent', 'leaky'])}[{size()}]" for _ in "ab")
+        return f"x: input[{size()}] -> h: {first} -> k: {second}{pick(['', '(backward=true)'])} -> y: output[{size()}]"
 
     def routes():
         a, b, c = size(), size(), pick([1, 2, 3, 5])
@@ -127,7 +131,7 @@ def awkward(random):
         two = random.sample(pick([[a * c, b], [a, b * c], [a * b, c]]), 2)
         return f"x: input{one} -[one_to_one]-> h: hidden{two} -[identity{pick(['', ', delayed'])}]-> y: output{three}"
 
-    return f"network Awkward {{ {pick([tiles, waves, narrow, joins, routes])()} }}"
+    return f"network Awkward {{ {pick([tiles, waves, narrow, joins, lone_rows, routes])()} }}"
 
 
 def compare(text, random, dtype):

@@ -29,7 +29,7 @@ class Sliced(Product):
 
 def sliced(program: Program, lanes: int) -> Program:
     """Training keeps its copies of the bundles, since the gradients read them."""
-    terms: dict[Tensor, list[Tensor]] = {}
+    terms, wholes = dict[Tensor, list[Tensor]](), dict[tuple[Tensor, ...], Tensor]()
     for tensor in program.tensors:
         if type(tensor.primitive) is Take and type(tensor.operands[0].primitive) is Product:
             terms[tensor] = [tensor]
@@ -46,7 +46,9 @@ def sliced(program: Program, lanes: int) -> Program:
         pays = lanes // 4 < width <= lanes or (width > lanes and depth <= DEPTH_WORTH_WIDE_TILES)
         if not (pays and _alike(lefts) and _alike(matrices)):
             return None
-        whole = build.take(new[lefts[0].operands[0]], np.hstack([_index(x) for x in lefts]))
+        if lefts not in wholes:  # the ports of a cell share it
+            wholes[lefts] = build.take(new[lefts[0].operands[0]], np.hstack([_index(x) for x in lefts]))
+        whole = wholes[lefts]
         beyond = [(0, 0), (0, divide_up(width, lanes) * lanes - width)]
         entries = np.hstack([np.pad(_index(matrix), beyond, constant_values=-1) for matrix in matrices])
         weights = build.take(new[matrices[0].operands[0]], entries)

@@ -5,7 +5,7 @@ import pytest
 from numerics import normal
 
 import nndsl
-from nndsl.backends.cpu import backend, patterns, records, stages
+from nndsl.backends.cpu import backend, jobs, patterns, records, sites, summations
 from nndsl.backends.cpu.checked import OutOfBounds
 
 DENSE = "network N { x: input[37] -> h: hidden[70] -> y: output[19] }"
@@ -35,18 +35,18 @@ def test_it_gives_the_same_bits(text, monkeypatch):
 
 
 def test_a_store_into_the_next_tensor_is_caught(monkeypatch):
-    def moved_by_one_value(access, writer, view, *_):
-        if view.base not in writer.stage.stored or view.base.type.channels != 70:
+    def moved_by_one_value(access, site, view, *_):
+        if view.base not in site.stage.stored or view.base.type.channels != 70:
             return access
         return access._replace(row_stride=access.row_stride + 4)
 
-    plant(monkeypatch, stages.StageWriter, "_access", moved_by_one_value)
+    plant(monkeypatch, sites.Site, "access", moved_by_one_value)
     with pytest.raises(OutOfBounds, match=r"a store of \d+ bytes at byte [\d,]+ of a tensor"):
         run(DENSE, rows=2)
 
 
 def test_a_scalar_load_before_a_tensor_is_caught(monkeypatch):
-    plant(monkeypatch, stages.StageWriter, "_window_tables", lambda tables, *_: (tables[0], tables[1] - 4))
+    plant(monkeypatch, summations, "_window_tables", lambda tables, *_: (tables[0], tables[1] - 4))
     with pytest.raises(OutOfBounds, match="a load of 4 bytes at byte -4 of "):
         run(DENSE)
 
@@ -70,6 +70,6 @@ def test_a_gather_past_a_tensor_is_caught(monkeypatch):
 
 
 def test_scratch_that_is_too_small_is_caught(monkeypatch):
-    plant(monkeypatch, stages.StageWriter, "write", lambda found, writer: setattr(writer, "scratch_bytes", 64) or found)
+    plant(monkeypatch, jobs, "scratch_bytes", lambda *_: 64)
     with pytest.raises(OutOfBounds, match="of the scratch, which has 64"):
         run(DENSE)

@@ -34,6 +34,11 @@ NETWORKS = {
            -[conv(2, groups=3)]-> y: output[69](relu)""",
         (13, 72, 9, 8),
     ),
+    "groups into ports": (
+        """x: input[24, 6, 7] -[conv(1, groups=8)]-> h: gru[88] -[conv(1)]-> y: output[2]
+           h -[conv(3, padding=1, groups=44), delayed]-> h""",
+        (3, 4, 24, 6, 7),
+    ),
     "few channels": (
         """x: input[3, 21, 17] -[conv(5, padding=2)]-> a: kernel[7](tanh) -[conv(3)]-> b: kernel[3](tanh)
            -[maxpool(2)]-> p: pool -[conv(3, padding=1)]-> c: kernel[45](tanh) -[conv(1)]-> y: output[1]""",

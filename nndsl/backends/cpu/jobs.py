@@ -18,7 +18,8 @@ from nndsl.backends.cpu.operands import Homes
 from nndsl.backends.cpu.patterns import Patterns
 from nndsl.backends.cpu.records import CACHE_LINE, EXTRA, FIRST_ARRAY, Task
 from nndsl.backends.cpu.sharing import Round, Share, Sharing
-from nndsl.backends.cpu.stages import ORDER_BYTES, Slots, StageWriter
+from nndsl.backends.cpu.sites import Site, Slots
+from nndsl.backends.cpu.stages import ORDER_BYTES, scratch_bytes, written
 from nndsl.memory import check_memory
 from nndsl.schedule.costs import choose_chunks
 from nndsl.schedule.layout import round_up
@@ -123,10 +124,10 @@ class Job:
         stages, machine, in_scan = [], self._machine, bool(direction)
         for stage in step.stages:
             geometry = geometry_of(stage, extents, in_scan, machine)
-            writer = StageWriter(stage, geometry, extents, in_scan, self._is_ordered, machine, self._homes, slots)
-            stages.append(writer.write())
+            site = Site(stage, geometry, extents, in_scan, machine, self._homes, slots)
+            stages.append(written(site, self._is_ordered))
             self.stages.append((stage, stages[-1]))
-            self._most_scratch = max(self._most_scratch, writer.scratch_bytes)
+            self._most_scratch = max(self._most_scratch, scratch_bytes(site))
         self._most_slots = max(self._most_slots, len(slots.numbers))
         return records.Step(
             stages=self._tables.records(stages),

@@ -25,6 +25,8 @@ LONE_ROW_WIDTHS = (5, 6, 7, 8, 12)
 
 
 class Panel(NamedTuple):
+    """One vector of the tiles. The last three are filled in only for the forms that read them."""
+
     weights: Value
     result: Value
     bias: Value
@@ -60,9 +62,8 @@ class Tiles:
         rows = [row + r if r < least else (row + r).at_most(self.rows - 1) for r in range(height)]
         first, is_sliced = self.panels.record(Panel, panel), self.form == "sliced"
         corner = self.left + first.left_offset if is_sliced or self.period == emit.machine.lanes else self.left
-        own = (emit.lane_numbers() >= first.first_lane.to(INDEX).spread()) & (
-            emit.lane_numbers() < first.end_lane.to(INDEX).spread()
-        )
+        lowest, end = (lane.to(INDEX).spread() for lane in (first.first_lane, first.end_lane))
+        own = (emit.lane_numbers() >= lowest) & (emit.lane_numbers() < end)
         lefts = [corner + self.row_offsets.load(WORD, number * WORD_BYTES) for number in rows]
         rights = [self.panels.record(Panel, panel + v).weights + self.right_offset for v in range(width)]
         sums = {(r, v): Variable(emit.real_vector(0)) for r in range(height) for v in range(width)}
@@ -90,8 +91,8 @@ class Tiles:
                 # Left alone, LLVM loads every row's value first, and then spills the sums to make room.
                 for v in range(width * is_crowded):
                     sums[r, v].value = sums[r, v].value.settled()
-        for total in [*sums.values()] * (self.period.bit_length() - 1) if self.form == "folded" else ():
-            total.value = _sums_of_twos(total.value)
+        for total in sums.values() if self.form == "folded" else ():
+            total.value = _folded(total.value, self.period)
         with emit.when(self.adds):
             for cell, total in sums.items():
                 total.value += load(result(*cell))
@@ -147,10 +148,11 @@ def _repeated(address: Value, count: int) -> Value:
     return values.shuffled(values, [lane % count for lane in range(emit.machine.lanes)])
 
 
-def _sums_of_twos(total: Value) -> Value:
+def _folded(total: Value, count: int) -> Value:
+    """The sum of each `count` neighbouring lanes."""
     lanes = total.emitter.machine.lanes
     even, odd = (total.shuffled(total, [(2 * lane + half) % lanes for lane in range(lanes)]) for half in (0, 1))
-    return even + odd
+    return even + odd if count == 2 else _folded(even + odd, count // 2)
 
 
 def product(work: Work, form: Form, period: int = 1) -> None:

@@ -1,0 +1,77 @@
+"""Where one stage of a job stands, and how its kernels reach each tensor from there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from nndsl.backends.cpu import records
+from nndsl.backends.cpu.cache import address_of
+from nndsl.backends.cpu.choice import kernel_of
+from nndsl.backends.cpu.geometry import AxisName, Geometry
+from nndsl.backends.cpu.machine import Machine
+from nndsl.backends.cpu.operands import Home, Homes
+from nndsl.backends.cpu.records import Access, Axis, Call, Operand
+from nndsl.schedule.plan import Stage, View, operation
+from nndsl.schedule.winograd import Stacked
+from nndsl.tensor.program import Extents, Tensor
+
+
+@dataclass
+class Slots:
+    """The operands of one step, numbered. Those that move with time are listed under the stage that reads them."""
+
+    numbers: dict[tuple[object, ...], int] = field(default_factory=dict)
+    fixed: list[Operand] = field(default_factory=list)
+
+
+@dataclass
+class Site:
+    """`extents` are those of one chunk. `moving` gathers the operands that move with time."""
+
+    stage: Stage
+    geometry: Geometry
+    extents: Extents
+    in_scan: bool
+    machine: Machine
+    homes: Homes
+    slots: Slots
+    moving: list[Operand] = field(default_factory=list)
+
+    def access(
+        self,
+        view: View,
+        from_step: int | None = None,
+        positions: bool = True,
+        columns: bool = True,
+        home: Home | None = None,
+    ) -> Access:
+        """Follows the stage along its axes, but for `positions` or `columns` where the kernel finds its own way."""
+        home = home or self.homes.of(view.base)
+        moves = self.in_scan and bool(home.time)
+        offset = home.offset + (0 if from_step is None else (from_step - view.delay) * home.time)
+        ring_mask = home.ring - 1 if home.ring else -1
+        place = home.space, offset, home.chunk, home.thread, home.time, view.delay, ring_mask
+        key = *place, self.stage if moves else None
+        if key not in self.slots.numbers:
+            self.slots.numbers[key] = len(self.slots.numbers)
+            (self.moving if moves else self.slots.fixed).append(Operand(self.slots.numbers[key], *place))
+        axes = self.geometry.outer_axis, self.geometry.row_axis
+        outer, row = (self.stride(view, axis, home) if positions or axis != "position" else 0 for axis in axes)
+        return Access(self.slots.numbers[key], outer, row, home.layout.vector * self.machine.item_bytes * columns)
+
+    def matrix(self, tensor: Tensor) -> Access:
+        return self.access(View(tensor), positions=False)
+
+    def stride(self, view: View, axis: AxisName | None, home: Home | None = None) -> int:
+        home = home or self.homes.of(view.base)
+        position = home.layout.position * self.machine.item_bytes * (view.base.type.positions > 1)
+        if axis in ("layer", "tile"):
+            stacked, type_ = operation(self.stage.tensors[0]), view.base.type
+            assert isinstance(stacked, Stacked)
+            layer, tile = (1, stacked.pitch) if type_.batch else (type_.positions // stacked.layers, 1)
+            return position * (layer if axis == "layer" else tile)
+        return {"time": home.time, "batch": home.batch, "position": position, None: 0}[axis]
+
+    def call(self, tensor: Tensor, accesses: Sequence[Access], axes: Sequence[Axis], result: int, details: int) -> Call:
+        operands = self.homes.tables.records(accesses), len(accesses) - 1
+        arguments = records.Sums(*operands, self.homes.tables.records(axes), result, details)
+        return Call(address_of(kernel_of(tensor, self.in_scan, self.machine)), self.homes.tables.words(arguments))
