@@ -2,7 +2,7 @@ PYTHON ?= python3
 DATA ?= ../shared/data
 BIN := .venv/bin
 
-.PHONY: demo test lint gallery peers benchmark zoo gpu
+.PHONY: demo test lint docs gallery peers benchmark zoo gpu
 .SECONDARY:
 
 demo: .venv/core.installed
@@ -16,6 +16,9 @@ lint: .venv/lint.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: .venv/docs.installed
+	$(BIN)/mkdocs build --strict
 
 gallery: .venv/core.installed
 	$(BIN)/python docs/make_gallery.py

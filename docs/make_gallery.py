@@ -109,7 +109,7 @@ def image(description: str, name: str) -> str:
 
 
 def listing(source: str) -> str:
-    return f"```zoo\n{source.strip()}\n```"
+    return f"```zoo show=source\n{source.strip()}\n```"
 
 
 if __name__ == "__main__":

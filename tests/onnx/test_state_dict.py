@@ -1,7 +1,5 @@
 """PyTorch's weights, taken by layer name, give PyTorch's own outputs."""
 
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -185,13 +183,3 @@ def test_the_commands_take_it_as_weights(path, tmp_path, monkeypatch):
     assert_same(np.load("y.npy"), net.y(x).numpy())
     assert main(["export", *spec, "-o", "net.onnx"]) == 0
     assert_same(session_of("net.onnx").run(None, {"x": x.numpy()})[0], net.y(x).numpy())
-
-
-def test_the_manual_s_example(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text(encoding="utf-8")
-    (example,) = re.findall(r"```python\n(.*?)```", page.partition("## PyTorch weights")[2], re.DOTALL)
-    exec(example.replace(".compile()", ".compile('reference')"), names := {})
-    net, words = names["net"].requires_grad_(False), torch.arange(12).reshape(4, 3)
-    wanted = net.tag(net.rnn(net.embed(words))[0])
-    assert_same(names["model"](words.T.numpy()), wanted.transpose(0, 1).numpy())

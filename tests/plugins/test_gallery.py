@@ -19,7 +19,7 @@ def test_the_gallery_and_the_pictures_are_current():
 def test_every_shipped_spec_stands_with_its_paper_and_picture():
     page = gallery.gallery_page()
     for name in shipped_specs():
-        assert re.search(rf"`{name}`: .*\(\d{{4}}\), \".*\n\n!\[.*\]\(images/{name}\.svg\)\n\n```zoo\n", page), name
+        assert re.search(rf"`{name}`: .*\(\d{{4}}\), \".*\n\n!\[.*\]\(images/{name}\.svg\)\n\n```zoo ", page), name
 
 
 def test_it_draws_what_pages_show_mends_what_changed_and_removes_orphans(tmp_path, write):

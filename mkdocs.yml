@@ -1,0 +1,66 @@
+site_name: nndsl
+site_description: Write a neural network as a few lines of text; draw it, and compile it to vector kernels.
+use_directory_urls: false  # so that site/index.html opens with no server
+exclude_docs: |
+  *.py
+  __pycache__/
+
+nav:
+  - Home: index.md
+  - Start:
+      - Tutorial: tutorial.md
+      - Write a cell: cells.md
+      - Gallery: gallery.md
+  - Train and run:
+      - Data: data.md
+      - Training: training.md
+      - Learning rules: rules.md
+      - From Python: python.md
+  - Draw:
+      - Drawing: drawing.md
+      - Other views: views.md
+      - Sphinx, MkDocs, notebooks: publishing.md
+  - With other tools:
+      - scikit-learn: scikit-learn.md
+      - Sweeps and Dask: sweeps.md
+      - ONNX and PyTorch: onnx.md
+      - CUDA: cuda.md
+  - Reference:
+      - Language: language.md
+      - Command line: command-line.md
+      - Python API: api.md
+      - Model files: model-files.md
+      - Limits: limits.md
+  - The project:
+      - Performance: performance.md
+      - What the zoo learns: zoo.md
+      - Architecture: architecture.md
+
+theme:
+  name: material
+  font: false  # or each page would fetch Google's
+  icon:
+    logo: material/graph-outline
+  features: [navigation.sections, navigation.footer, content.code.copy]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      toggle: {icon: material/weather-night, name: Switch to dark}
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      toggle: {icon: material/weather-sunny, name: Switch to light}
+
+plugins: [search, nndsl]
+hooks: [docs/site_hooks.py]
+extra_css: [site.css]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
