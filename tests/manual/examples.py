@@ -23,12 +23,12 @@ from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
+from processes import ROOT
 
 import nndsl
 from nndsl.api import load_for_view
 from nndsl.cli.arguments import parse_arguments
 from nndsl.cli.main import main
-from processes import ROOT
 
 CANNOT_RUN = re.compile(r"pip install |make |dask |nndsl train .*--target cuda|nndsl sweep .*--scheduler")
 NOT_ALWAYS_INSTALLED = {"from torch ": "torch", "--emit ptx": "numba_cuda"}

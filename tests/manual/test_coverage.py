@@ -5,6 +5,7 @@ import re
 from dataclasses import fields
 
 import pytest
+from processes import ROOT
 
 import nndsl
 import nndsl.sklearn
@@ -13,7 +14,6 @@ from nndsl.graph.styles import STYLES
 from nndsl.runtime.equilibrium import Settled
 from nndsl.runtime.preparation import Preparation
 from nndsl.runtime.stream import Stream
-from processes import ROOT
 
 FOR_OTHER_STAGES = {"spec", "engine", "load", "of", "saved", "bind_trends", "take_shapes", "tentatively"}
 
@@ -28,7 +28,7 @@ def words_in(page):
 
 
 def as_written(name, value):
-    if not inspect.isroutine(value):
+    if not inspect.isfunction(value):
         return name
     parameters = inspect.signature(value).parameters.values()
     bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
@@ -46,7 +46,7 @@ def test_the_api_page_has_each_public_name_with_its_signature_and_no_other():
         if not name.startswith("_") and (owner is nndsl or name not in FOR_OTHER_STAGES)
     }
     listed = {code for code in code_in("api.md") if re.match(rf"({'|'.join(owners)})[.(]", code)}
-    assert listed == {*public, as_written("model", model.__call__)}
+    assert listed == {*public, as_written("model", nndsl.Model.__call__)}
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import safetensors
-
-import nndsl
 from manual.examples import Reader
 from processes import ROOT
+
+import nndsl
 
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")))}
 
