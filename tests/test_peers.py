@@ -109,7 +109,9 @@ def test_convolutions(build, style, lengths, size, options):
 
 
 @pytest.mark.parametrize("style", ["conv", "deconv"])
-@pytest.mark.parametrize(("sources", "targets", "groups"), [(19, 19, 19), (5, 15, 5), (10, 5, 5), (48, 96, 6)])
+@pytest.mark.parametrize(
+    ("sources", "targets", "groups"), [(19, 19, 19), (5, 15, 5), (10, 5, 5), (48, 96, 6), (72, 48, 24), (24, 88, 8)]
+)
 def test_depthwise_and_bundled_groups(build, style, sources, targets, groups):
     function = F.conv2d if style == "conv" else F.conv_transpose2d
     written = f"{style}(3, 2, padding=1, groups={groups})"

@@ -78,6 +78,21 @@ def test_a_stream_gives_what_the_whole_run_gives(given):
     assert_close(np.concatenate(pieces, 1), given.model("reference")(x, read="y")["y"])
 
 
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "x: input[6, 4] -[conv(3, groups=3)]-> h: kernel[9](tanh) -[deconv(2, groups=3)]-> y: output[6]",
+        "x: input[6, 4] -> h: hidden[5] -[distance]-> y: output[3]",
+    ],
+)
+def test_interleaved_groups_and_distances(statements, monkeypatch):
+    monkeypatch.setattr("nndsl.lower.styles.convolution.MULTIPLICATIONS_PER_SHUFFLE", -100)
+    model, reference = both(statements)
+    x, y = normal(2, 6, 4), normal(2, *model.spec.graph.layers["y"].shape, seed=1)
+    assert_close(model(x), reference(x))
+    assert_same_gradients(model.gradients(x, y)[1], reference.gradients(x, y)[1])
+
+
 def test_a_streams_band_grows_and_its_rings_wrap(monkeypatch):
     monkeypatch.setattr("nndsl.backends.common.LEAST_CAPACITY", 2)
     model, reference = both(

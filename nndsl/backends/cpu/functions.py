@@ -37,7 +37,7 @@ def _exp_parts(x: Value, whole_range: bool = False) -> tuple[Value, Value]:
     """`scale` and `rest`, where exp(x) = scale * (1 + rest); or twice that, with more care, for the `whole_range`."""
     rounded = x.times_plus(1 / math.log(2), ROUNDER)
     whole, reduced = rounded - ROUNDER, x
-    for part in (LN2_HIGH, LN2_LOW) if whole_range else (math.log(2),):
+    for part in (LN2_HIGH, LN2_LOW) if whole_range or not x.emitter.machine.fuses else (math.log(2),):
         reduced = whole.times_plus(-part, reduced)
     scale = (rounded.bits_as(x.emitter.indexes) + (127 - whole_range)) << 23
     square, (second, third, fourth, fifth, sixth) = reduced * reduced, EXP_SERIES

@@ -19,6 +19,8 @@ class Machine:
     """Whether it picks float32 lanes by a vector of indexes."""
     checked: bool = False
     """Whether each load and store tests its bounds."""
+    fuses: bool = True
+    """Whether it multiplies and adds with one rounding."""
 
     @property
     def lanes(self) -> int:
@@ -47,5 +49,6 @@ def host_machine(item_bytes: int) -> Machine:
     checked = os.environ.get("NNDSL_CHECKED", "") not in ("", "0")
     if "+avx512f" in features:
         return Machine(64, 32, item_bytes, is_x86, item_bytes == 4, checked)
-    can_shuffle = "+avx2" in features and item_bytes == 4
-    return Machine(32 if "+avx" in features else 16, 16 if is_x86 else 32, item_bytes, is_x86, can_shuffle, checked)
+    vector_bytes, registers = 32 if "+avx" in features else 16, 16 if is_x86 else 32
+    can_shuffle, fuses = "+avx2" in features and item_bytes == 4, "+fma" in features or not is_x86
+    return Machine(vector_bytes, registers, item_bytes, is_x86, can_shuffle, checked, fuses)
