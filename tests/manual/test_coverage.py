@@ -15,7 +15,7 @@ from nndsl.runtime.equilibrium import Settled
 from nndsl.runtime.preparation import Preparation
 from nndsl.runtime.stream import Stream
 
-FOR_OTHER_STAGES = {"spec", "engine", "load", "of", "saved", "bind_trends", "take_shapes", "tentatively"}
+FOR_OTHER_STAGES = {"spec", "engine", "load", "of", "saved", "bind_trends", "by_column", "take_shapes", "tentatively"}
 
 
 def code_in(page):
