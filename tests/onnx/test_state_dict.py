@@ -1,6 +1,5 @@
 """PyTorch's weights, taken by layer name, give PyTorch's own outputs."""
 
-
 import numpy as np
 import pytest
 from exported import assert_same, session_of
