@@ -35,6 +35,9 @@ class Executable(Protocol):
     def new_state(self) -> Any:
         """Empty. `run` makes room in it as the steps need, and first checks that there is memory for that."""
 
+    def reserve(self, state: Any, extents: Extents, steps: int) -> None:
+        """Makes the room for so many steps now, so that a refusal does not wait until they have been run."""
+
     def listing(self, stage: str) -> str:
         """The text of one of the back end's own stages."""
 

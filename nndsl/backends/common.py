@@ -6,11 +6,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import numpy as np
+
 from nndsl.backends.base import Backend, Executable
+from nndsl.errors import ZooError
 from nndsl.schedule.hoisting import hoisted
-from nndsl.tensor.program import Extents, Program
+from nndsl.tensor.program import Array, Extents, Program
 
 LEAST_CAPACITY = 256
+LARGEST_INDEX = 2**31 - 1
+
+
+def as_indexes(values: Array) -> Array:
+    if values.max(initial=0) > LARGEST_INDEX:
+        raise ZooError("a layer or a weight is too large for compiled kernels, whose indexes have 32 bits")
+    return values.astype(np.int32)
 
 
 class Versioned(Protocol):

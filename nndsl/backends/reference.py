@@ -57,6 +57,9 @@ class ReferenceExecutable:
     def new_state(self) -> Past:
         return Past()
 
+    def reserve(self, state: Past, extents: Extents, steps: int) -> None:
+        """Its past grows as it goes."""
+
     def listing(self, stage: str) -> str:
         raise ZooError(f"the target `reference` has no stage `{stage}`", hint="use `--target cpu`")
 

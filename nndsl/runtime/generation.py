@@ -46,6 +46,8 @@ def generate(
     scalars = engine.fresh_seeds(compiled) if seed is None else engine.seeds("generate", whole_number(seed, "seed", 0))
     settings = {programs.PRIME_LENGTH: length, programs.TEMPERATURE: min(temperature, HOTTEST)}
     state, parts, at_once = compiled.executable.new_state(), [], _steps_at_once(graph, rows)
+    if rows:
+        compiled.executable.reserve(state, Extents(min(at_once, length + steps), rows), length + steps)
     for clock in range(0, length + steps, at_once):
         arrays = {name: np.ascontiguousarray(array[:, clock : clock + at_once]) for name, array in padded.items()}
         piece = Batch(Extents(min(at_once, length + steps - clock), rows), arrays)

@@ -173,3 +173,9 @@ def test_a_model_moves_between_targets_and_follows_new_weights(tmp_path):
     assert np.abs(model(x) - before).max() > 0.01
     on_cpu.save(path)
     assert not changed(nndsl.load_model(path, "cuda").weights, copied(model.weights))
+
+
+def test_a_table_that_outgrows_its_indexes_is_refused(monkeypatch):
+    monkeypatch.setattr("nndsl.backends.common.LARGEST_INDEX", 20)
+    with pytest.raises(nndsl.ZooError, match="32 bits"):
+        both("x: input[64] -[random(0.5)]-> y: output[9]")[0](normal(1, 64))

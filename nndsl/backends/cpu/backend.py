@@ -131,6 +131,10 @@ class CpuExecutable:
     def new_state(self) -> State:
         return State(NOTHING, (), 0)
 
+    def reserve(self, state: State, extents: Extents, steps: int) -> None:
+        if state.capacity < min(self._full_capacity, steps):
+            self._grow(state, extents, steps)
+
     def repeat(self, inputs: Sequence[Array], extents: Extents, order: Array) -> list[Array]:
         contest, order = self._contest(extents, is_ordered=True, capacity=0), np.ascontiguousarray(order, np.int64)
         outputs = [np.empty((len(order), *shape), self._dtype) for shape in contest.job.output_shapes]

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from nndsl.backends.common import as_indexes
 from nndsl.backends.cpu import records
 from nndsl.backends.cpu.arena import Tables, packed_copy
 from nndsl.backends.cpu.checked import tables_for
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.routes import UNUSED, ZERO, routes
-from nndsl.errors import ZooError
 from nndsl.memory import check_table
 from nndsl.schedule.joins import Join
 from nndsl.schedule.legal import Export
@@ -122,6 +122,4 @@ class Patterns:
         return self._tables.words(records.TransformDetails(sources, targets, zeros))
 
     def _indexes(self, values: Array) -> int:
-        if values.max(initial=0) > np.iinfo(np.int32).max:
-            raise ZooError("a layer or a weight is too large for the target `cpu`, whose indexes have 32 bits")
-        return self._tables.array(values.astype(np.int32))
+        return self._tables.array(as_indexes(values))

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from nndsl.backends.common import Refresher, State, capacity_for, with_refresher
+from nndsl.backends.common import Refresher, State, as_indexes, capacity_for, with_refresher
 from nndsl.backends.cuda.choice import device_for, options
 from nndsl.backends.cuda.device import Buffer
 from nndsl.backends.cuda.jobs import ORDER, STATE, WORKSPACE, Job, Multiply, Setting
@@ -118,6 +118,11 @@ class CudaExecutable:
     def new_state(self) -> State:
         return State(None, (), 0)
 
+    def reserve(self, state: State, extents: Extents, steps: int) -> None:
+        if state.capacity < min(self._full_capacity, steps):
+            with self._device:
+                self._grow(state, extents, steps)
+
     def repeat(self, inputs: Sequence[Any], extents: Extents, order: Array) -> list[Array]:
         outputs = [np.empty((len(order), *output.full_shape(extents)), self._dtype) for output in self._outputs]
         given = {Parameter("whole", tensor): x for tensor, x in zip(self._inputs, inputs, strict=True) if tensor}
@@ -148,9 +153,8 @@ class CudaExecutable:
         arrays: dict[Parameter, Array] = {}
         for parameter in (parameter for launch in code.launches for parameter in launch.parameters):
             if parameter.kind in ("table", "values"):
-                arrays[parameter] = parameter.subject.values.astype(
-                    np.int32 if parameter.kind == "table" else self._dtype
-                )
+                values = parameter.subject.values
+                arrays[parameter] = as_indexes(values) if parameter.kind == "table" else values.astype(self._dtype)
         for tensor in code.plan.program.tensors:
             if isinstance(tensor.primitive, Constant):
                 arrays[Parameter("address", tensor)] = tensor.primitive.table.values.astype(self._dtype)
