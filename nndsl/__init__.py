@@ -3,10 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from nndsl.errors import NotConverged, ZooError
-
 if TYPE_CHECKING:
     from nndsl.api import Network, from_onnx, load, load_model, parse
+    from nndsl.errors import NotConverged, ZooError
     from nndsl.runtime.history import Epoch, History
     from nndsl.runtime.model import Model
 
@@ -29,6 +28,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'nndsl' has no attribute {name!r}")
     homes = {"Model": "runtime.model", "History": "runtime.history", "Epoch": "runtime.history"}
+    homes |= {"ZooError": "errors", "NotConverged": "errors"}
     return getattr(import_module(f"nndsl.{homes.get(name, 'api')}"), name)
 
 

@@ -1,6 +1,16 @@
-"""`python -m nndsl`"""
+"""`nndsl`, and `python -m nndsl`. It imports nothing until it can answer Ctrl-C."""
 
-from nndsl.cli.main import main
+INTERRUPTED = 130
+
+
+def main() -> int:
+    try:
+        from nndsl.cli import main as command
+
+        return command.main()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
 
 if __name__ == "__main__":
     raise SystemExit(main())

@@ -48,8 +48,13 @@ def check_writable(path: PathLike) -> None:
         if Path(path).exists() and not os.access(path, os.W_OK):
             raise ZooError(f"cannot write {path}: it is read-only")
         if Path(path).is_file() or not Path(path).exists():
-            with tempfile.TemporaryFile(dir=Path(path).resolve().parent, buffering=0) as trial:
+            with tempfile.TemporaryFile(dir=_real(path).parent, buffering=0) as trial:
                 trial.write(b"\0")  # a full disk still has room for an empty file
+
+
+def _real(path: PathLike) -> Path:
+    """`Path.resolve` raises `RuntimeError` at a link that leads to itself."""
+    return Path(os.path.realpath(path))
 
 
 @contextmanager
@@ -82,7 +87,7 @@ def written_whole(path: PathLike) -> Iterator[IO[bytes]]:
                 with Path(path).open("wb") as device:
                     shutil.copyfileobj(spool, device)
             return
-        destination = Path(path).resolve()
+        destination = _real(path)
         draft = destination.with_name(f".{os.urandom(8).hex()}.part")
         try:
             _drafts.add(draft)

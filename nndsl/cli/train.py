@@ -21,6 +21,7 @@ from nndsl.files import explained
 from nndsl.graph.ir import Graph
 from nndsl.graph.stages import RULES
 from nndsl.runtime.model import Model
+from nndsl.runtime.rules.drill import Diverged
 
 RULE_OPTIONS = ("epochs", "batch", "optimizer", "schedule", "warmup")
 PROGRESS_SUFFIX = ".progress"
@@ -42,7 +43,11 @@ def execute(options: Namespace) -> None:
 
     with last_words(tell_of_progress):
         material = read_material(model.spec.graph, options, note, model.preparation if goes_on else None)
-        trial = run_trial(model.inner if model.edges else model, material, note, **keywords)
+        try:
+            trial = run_trial(model.inner if model.edges else model, material, note, **keywords)
+        except Diverged:
+            note(f"no model is written{f'; the last progress that was saved is in {progress}' * progress.exists()}")
+            raise
         model.save(options.output)
     with explained("remove", progress):
         progress.unlink(missing_ok=True)

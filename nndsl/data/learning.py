@@ -1,8 +1,6 @@
 """Makes a model ready to train on a dataset: holds a part out, and learns from the rest how to read such data."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from nndsl.data.layout import takes_tokens
 from nndsl.data.mapped import spans
 from nndsl.data.notes import Note
 from nndsl.data.recipe import Recipe
-from nndsl.data.roles import rules_of, visible
+from nndsl.data.roles import rules_of
 from nndsl.data.scaling import fitted_scaling
 from nndsl.data.table import Table
 from nndsl.data.trend import follow_trend
@@ -29,13 +27,10 @@ from nndsl.data.windows import (
     tiles,
     training_windows,
     window_for,
-    windows_ending_at,
 )
 from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.responses import is_yes_or_no, levels
 from nndsl.lower.randomness import generator
-from nndsl.runtime.history import History
 from nndsl.runtime.holdout import held_count
 from nndsl.runtime.model import Model
 from nndsl.tensor.program import Array
@@ -76,14 +71,14 @@ def prepare(model: Model, dataset: Dataset, choices: Choices, note: Note) -> Spl
     if window is None:
         preparation.scaling = fitted_scaling(model.spec.graph, training, set(preparation.classes))
         _with_looks(recipe, model, dataset, training).record(preparation)
-        return Split(training, examples.take(held) if len(held) else None, len(rows))
-    windows = (_tiles if takes_whole_series(graph) else _complete_windows)(graph, training, window, note)
+        return _parted(graph, examples, training, held, None, note)
+    split = _parted(graph, examples, training, held, window, note)
     if has_trend:
         follow_trend(model, training, columns)
     else:
         known = {name: y[~np.isnan(y).reshape(len(y), -1).any(1)] for name, y in training.y.items()}
         preparation.scaling = fitted_scaling(model.spec.graph, replace(training, y=known), set(preparation.classes))
-    return Split(windows, examples.take(slice(len(rows) - window, None)) if len(held) else None, len(rows), window)
+    return split
 
 
 def prepare_again(model: Model, dataset: Dataset, choices: Choices, note: Note) -> Split:
@@ -101,52 +96,18 @@ def prepare_again(model: Model, dataset: Dataset, choices: Choices, note: Note) 
     replace(recipe, window=recipe.window or window).record(preparation)
     examples = examples_of(dataset, graph, preparation, note)
     _check_finite(graph, examples, dataset)
-    if not _has_known_classes(model, examples).all():
+    if not has_known_classes(model, examples).all():
         raise ZooError(f"{dataset.path} has classes that this model does not", hint="train it afresh, from its spec")
     training = examples if len(rows) == len(examples) else examples.take(rows)
-    if window:
-        windows = (_tiles if takes_whole_series(graph) else _complete_windows)(graph, training, window, note)
-        return Split(windows, examples.take(slice(len(rows) - window, None)) if len(held) else None, len(rows), window)
-    return Split(training, examples.take(held) if len(held) else None, len(rows))
+    return _parted(graph, examples, training, held, window, note)
 
 
-def watched(model: Model, split: Split) -> Examples | None:
-    """The holdout as `fit` scores it after each epoch, if a rule has both epochs and targets.
-
-    A series comes in windows, as in training, with no target from the training part.
-    """
-    graph, held = model.spec.graph, split.holdout
-    if held is None or not rules_of(graph) & {"backprop", "perceptron"}:
-        return None
-    if held.is_series and all(output.per_step for output in graph.outputs):
-        held = held.take(slice(split.warm_up - steps_ahead(graph), None))
-        ends = np.union1d(np.arange(split.warm_up - 1, len(held), split.warm_up - steps_ahead(graph)), len(held) - 1)
-        held = windows_ending_at(held, graph, ends, min(split.warm_up, len(held)))
-    elif held.is_series:
-        held = windows_ending_at(held, graph, np.arange(split.warm_up, len(held)), split.warm_up)
-    complete = _has_targets(graph, held) & _has_known_classes(model, held)
-    return held if complete.all() else held.take(complete) if complete.any() else None
-
-
-def fit(model: Model, examples: Examples, note: Note, held: Examples | None = None, **options: Any) -> History:
-    graph, preparation, scaling = model.spec.graph, model.preparation, model.preparation.scaling
-
-    def targets(part: Examples) -> dict[str, Array] | None:
-        return {
-            name: _numbered(graph.layers[name], y)
-            if name in preparation.classes or _are_numbered(graph, name, y)
-            else y
-            for name, y in part.y.items()
-        } or None
-
-    holdout = None if held is None else (held.x, targets(held), held.lengths)
-    patterns = _patterns(model, examples.x, note) if "hebb" in rules_of(graph) else {}
-    # Patterns must meet their two levels exactly, which a way through the scaling and back would not.
-    preparation.scaling = {name: found for name, found in scaling.items() if name not in patterns}
-    try:
-        return model.fit({**examples.x, **patterns}, targets(examples), examples.lengths, holdout=holdout, **options)
-    finally:
-        preparation.scaling = scaling
+def _parted(graph: Graph, examples: Examples, training: Examples, held: Array, window: int | None, note: Note) -> Split:
+    count = len(training)
+    if window is None:
+        return Split(training, examples.take(held) if len(held) else None, count)
+    windows = (_tiles if takes_whole_series(graph) else _complete_windows)(graph, training, window, note)
+    return Split(windows, examples.take(slice(count - window, None)) if len(held) else None, count, window)
 
 
 def shape_given_by(layer: Layer, array: Array, examples: Examples) -> tuple[int, ...]:
@@ -155,40 +116,18 @@ def shape_given_by(layer: Layer, array: Array, examples: Examples) -> tuple[int,
     return array.shape[leading_axes(layer, examples.is_series) :]
 
 
-def _has_known_classes(model: Model, examples: Examples) -> Array:
+def has_known_classes(model: Model, examples: Examples) -> Array:
     known = np.ones(len(examples), bool)
     for name in examples.y.keys() & model.preparation.classes.keys():
         known &= ~(examples.y[name] == UNSEEN).reshape(len(known), -1).any(1)
     return known
 
 
-def _are_numbered(graph: Graph, output: str, targets: Array) -> bool:
-    """Classes, for a model that has no names for them."""
-    return targets.ndim < 1 + graph.layers[output].per_step + len(graph.layers[output].shape or ())
-
-
-def _numbered(output: Layer, classes: Array) -> Array:
-    numbers = np.nan_to_num(classes).astype(np.int32)
-    return numbers[..., None] if output.shape == (1,) and not is_yes_or_no(output) else numbers
-
-
-def _patterns(model: Model, x: Mapping[str, Array], note: Note) -> dict[str, Array]:
-    """The data of the visible layers that are scaled, each value at the nearer of its unit's two levels."""
-    graph, patterns = model.spec.graph, {}
-    for name in visible(graph):
-        if (scaling := model.preparation.scaling.get(name)) and (ends := levels(graph.layers[name].cell)):
-            scaled = scaling.applied(x[name], np.dtype(np.float32))
-            patterns[name] = np.array(ends, np.float32)[(scaled > sum(ends) / 2).view(np.uint8)]
-            if count := int((~np.isclose(scaled, patterns[name], atol=1e-4)).sum()):
-                note(f"`hebb` stores patterns of two levels, so {counted(count, 'value')} went to the nearer end")
-    return patterns
-
-
 def _split(graph: Graph, dataset: Dataset, holdout: float, seed: int, note: Note) -> tuple[Array, Array]:
     """The numbers of the rows to train on, and of those to hold out."""
     rows = np.arange(len(dataset))
     if not dataset.is_series:
-        rows = rows[_has_targets(graph, Examples({"": rows}, dataset.targets, dataset.lengths))]
+        rows = rows[has_targets(graph, Examples({"": rows}, dataset.targets, dataset.lengths))]
         if not len(rows):
             raise ZooError(f"no row of {dataset.path} has a target")
         if len(rows) < len(dataset):
@@ -200,7 +139,7 @@ def _split(graph: Graph, dataset: Dataset, holdout: float, seed: int, note: Note
     return np.sort(rows[:count]), np.sort(rows[count:])
 
 
-def _has_targets(graph: Graph, examples: Examples) -> Array:
+def has_targets(graph: Graph, examples: Examples) -> Array:
     complete = np.ones(len(examples), bool)
     for name, array in examples.y.items():
         if array.dtype.kind in "US":
@@ -214,7 +153,7 @@ def _has_targets(graph: Graph, examples: Examples) -> Array:
 
 def _complete_windows(graph: Graph, series: Examples, window: int, note: Note) -> Examples:
     windows = training_windows(series, graph, window)
-    complete = _has_targets(graph, windows)
+    complete = has_targets(graph, windows)
     if not complete.any():
         raise ZooError("every window has a step with no target", hint="fill them in, or choose a smaller `--window`")
     if complete.all():
@@ -224,7 +163,7 @@ def _complete_windows(graph: Graph, series: Examples, window: int, note: Note) -
 
 
 def _tiles(graph: Graph, series: Examples, window: int, note: Note) -> Examples:
-    usable = _has_targets(graph, series)
+    usable = has_targets(graph, series)
     if "count" in rules_of(graph) and series.filled is not None:
         filled, ahead = series.filled, steps_ahead(graph)
         usable &= ~(filled | np.pad(filled[ahead:], (0, ahead)))

@@ -8,12 +8,13 @@ from typing import Any, Protocol
 from nndsl.data.choices import Choices
 from nndsl.data.dataset import Dataset, with_folders
 from nndsl.data.inputs import Targets, column_names, with_targets
-from nndsl.data.learning import Split, fit, prepare, prepare_again, watched
+from nndsl.data.learning import Split, prepare, prepare_again
 from nndsl.data.notes import Note
 from nndsl.data.pieces import whole
 from nndsl.data.prediction import predict
 from nndsl.data.recipe import Recipe
 from nndsl.data.scores import Score, scores
+from nndsl.data.teaching import fit, watched
 from nndsl.graph.ir import Graph
 from nndsl.runtime.history import History
 from nndsl.runtime.model import Model

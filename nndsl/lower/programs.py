@@ -1,7 +1,7 @@
 """The programs that run a model: inference, its loss, and generation."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from nndsl.errors import ZooError
 from nndsl.graph.flow import side_sources
@@ -46,10 +46,10 @@ def evaluation(storage: Storage, mode: Mode) -> Program:
     return finished(forward, {LOSS: Output(total_loss(forward), ())})
 
 
-def assessment(storage: Storage, mode: Mode) -> Program:
+def assessment(storage: Storage, mode: Mode, loss_of: Callable[[Forward], Tensor]) -> Program:
     """Gives the loss, and the first output beside its target."""
     forward = forward_pass(storage, mode)
-    loss, output = total_loss(forward), storage.graph.outputs[0]
+    loss, output = loss_of(forward), storage.graph.outputs[0]
     sides = {"#value": forward.value(output), "#target": forward.target(output)}
     return finished(forward, {LOSS: Output(loss, ())} | {name: published(x, output.sizes) for name, x in sides.items()})
 

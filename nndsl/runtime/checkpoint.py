@@ -64,6 +64,7 @@ class Checkpoint:
     def __init__(self, path: PathLike, engine: Engine, saved: Saved, origin: Mapping[str, int]) -> None:
         check_writable(path)
         self._path, self._engine, self._saved, self._origin = Path(path), engine, saved, origin
+        self._destination = self._path.absolute()  # a callback may change the working folder
         self._paused_at = self._saved_at = time.monotonic()
         self._cost, self._has_failed, self._defers = 0.0, False, False
         self._deferred: Callable[[], object] | None = None
@@ -138,7 +139,7 @@ class Checkpoint:
         self._defers, began = True, time.monotonic()
         try:
             with finishing():
-                write_model(self._path, replace(self._saved, progress=self._progress(history, place)))
+                write_model(self._destination, replace(self._saved, progress=self._progress(history, place)))
         except ZooError as error:
             if not self._has_failed:
                 warnings.warn(f"the progress is not being kept: {error.message}", stacklevel=1)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, cast
 
 import numpy as np
 
-from nndsl.errors import ZooError
+from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Layer
 from nndsl.lower.forward import Mode, is_weighting, target_name
 from nndsl.lower.storage import Storage
@@ -141,12 +142,29 @@ class Feed:
                 return int(rows[place[0]]), float(piece.arrays[name][place])
         return None
 
+    def check_long_enough(self, what: str = "sequence") -> None:
+        longest, valid = self.batch.extents.steps, self.batch.valid
+        if valid is not None:
+            longest = int(valid.sum(1)[slice(None) if self.chosen is None else self.chosen].max())
+        for output in self.storage.graph.outputs:
+            if output.ahead >= longest:
+                message = f"`{output.name}` looks {output.ahead} ahead, and no {what} has more than"
+                raise ZooError(f"{message} {counted(longest, 'step')}", hint="give longer sequences")
+
     def unfit_row(self) -> str | None:
         for layer in self.storage.graph.layers.values():
             for kind, name in (("data", layer.name), ("targets", target_name(layer.name))):
                 if found := self.first_wrong(layer, name, lambda values: ~np.isfinite(values)):
                     return f"row {found[0]} of the {kind} for `{layer.name}` is not finite"
         return None
+
+
+@contextmanager
+def placed(where: str) -> Iterator[None]:
+    try:
+        yield
+    except ZooError as error:
+        raise ZooError(f"{where}: {error.message}", error.span, error.hint) from None
 
 
 class Batches:
@@ -169,10 +187,8 @@ class Batches:
             raise ZooError(f"a function that stands for data must give an iterable, not {type(items).__name__}")
         number = 0
         for number, item in enumerate(items, 1):
-            try:
+            with placed(f"in batch {number:,}"):
                 feed = self._fed(item)
-            except ZooError as error:
-                raise ZooError(f"in batch {number:,}: {error.message}", error.span, error.hint) from None
             yield feed
         if not number:
             raise ZooError("a pass over the batches gave none", hint="each pass must give them all anew")

@@ -14,9 +14,9 @@ from nndsl.graph.ir import Stage
 from nndsl.graph.stages import SUPERVISED
 from nndsl.runtime.checkpoint import Checkpoint, digest
 from nndsl.runtime.engine import whole_number
-from nndsl.runtime.feeds import Batches, Data, Feed
+from nndsl.runtime.feeds import Batches, Data, Feed, placed
 from nndsl.runtime.history import Epoch, History
-from nndsl.runtime.holdout import Holdout, split
+from nndsl.runtime.holdout import Holdout, scorable, split
 from nndsl.runtime.intake import are_batches, by_layers, feed_of, unpacked
 from nndsl.runtime.rules.drill import Drill
 from nndsl.runtime.rules.lesson import Lesson
@@ -111,13 +111,12 @@ def _examples(
         data = fed((x, y, lengths))
         if share:
             data, held, first_step = split(data, float(share), model.seed, wishes.shuffle)
+            scorable(held)
         data = weighted(data)
     if _holds_out(wishes) and not share:
-        try:
+        with placed("in the holdout"):
             is_many = not isinstance(wishes.holdout, tuple) and are_batches(graph, wishes.holdout, supervised)
-            held = Batches(wishes.holdout, fed) if is_many else fed(wishes.holdout)
-        except ZooError as error:
-            raise ZooError(f"in the holdout: {error.message}", error.span, error.hint) from None
+            held = Batches(wishes.holdout, lambda x: scorable(fed(x))) if is_many else scorable(fed(wishes.holdout))
     return data, None if held is None else Holdout(model.engine, held, model.preparation.scaling, first_step)
 
 

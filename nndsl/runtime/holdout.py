@@ -11,7 +11,9 @@ from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Layer
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode, weighting_name
+from nndsl.lower.losses import total_loss
 from nndsl.lower.randomness import generator
+from nndsl.lower.rules.perceptron import wrong_answers
 from nndsl.lower.shapes import positions
 from nndsl.lower.timeline import LENGTHS
 from nndsl.runtime.batches import Batch
@@ -42,7 +44,17 @@ def split(feed: Feed, share: float, seed: int, shuffle: bool) -> tuple[Feed, Fee
     if (count := rows - held_count(share, rows)) < 1:
         raise ZooError(f"a holdout of {share:g} leaves none of {counted(rows, 'row')} to train on")
     order = np.arange(rows) if is_series or not shuffle else generator(seed, "holdout").permutation(rows)
-    return replace(feed, chosen=np.sort(order[:count])), replace(feed, chosen=np.sort(order[count:])), 0
+    training, held = (replace(feed, chosen=np.sort(part)) for part in (order[:count], order[count:]))
+    training.check_long_enough("sequence that is left to train on")
+    held.check_long_enough("sequence of the holdout")
+    return training, held, 0
+
+
+def scorable(feed: Feed) -> Feed:
+    """One NaN would make every epoch's loss NaN, and no epoch the best."""
+    if fault := feed.unfit_row():
+        raise ZooError(fault, hint="fill it in, or leave that row out")
+    return feed
 
 
 def _split_in_time(feed: Feed, kept: int) -> tuple[Feed, Feed, int]:
@@ -70,14 +82,15 @@ class Holdout:
     def score_name(self) -> str:
         return "accuracy" if takes_classes(self.data.first.storage.graph.outputs[0], self.data.first) else "RMSE"
 
-    def assessed(self, pause: Callable[[], None]) -> tuple[float, float]:
+    def assessed(self, rule: str, pause: Callable[[], None]) -> tuple[float, float]:
         """The loss outside training, and the score. It calls `pause` now and then."""
+        loss_of = wrong_answers if rule == "perceptron" else total_loss
         loss, rows, score, count = 0.0, 0, 0.0, 0
         for feed in self.data.feeds():
             graph, output = feed.storage.graph, feed.storage.graph.outputs[0]
             feed = self._weighted(feed).with_settled(self.engine, [x.name for x in graph.outputs], seed=0)
             mode = Mode(ragged=feed.mode.ragged, labelled=feed.batch.labelled, weightings=feed.weightings)
-            compiled = self.engine.compiled(programs.assessment, feed.storage, mode)
+            compiled = self.engine.compiled(programs.assessment, feed.storage, mode, loss_of)
             units = sum(math.prod(layer.sizes) for layer in graph.layers.values())
             for _, piece in feed.pieces(max(1, VALUES_AT_A_TIME // (units * feed.batch.extents.steps))):
                 mean, values, targets = compiled.run(piece, self.engine.seeds("gradients"))

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nndsl.errors import ZooError, counted, listing
+from nndsl.errors import ZooError, listing
 from nndsl.graph.ir import Graph
-from nndsl.runtime.batches import Batch, data_of, targets_of
+from nndsl.runtime.batches import data_of, targets_of
 from nndsl.runtime.feeds import Feed, as_needed, for_a_device
 from nndsl.tensor.program import Array
 
@@ -21,17 +21,17 @@ Arrays = dict[str, Array]
 
 def by_layers(model: Model, x: object, y: object, lengths: object, supervised: bool) -> tuple[Arrays, Arrays, object]:
     """The data, the targets and the lengths."""
-    graph = model.spec.graph
+    graph, x = model.spec.graph, model.by_column(x)
     if model.edges:
         x, y, lengths = model.edges.examples(graph, x, y, lengths)
-    data = data_of(graph, x)
+    targets, data = targets_of(graph.outputs if supervised else (), y), data_of(graph, x)
     if not graph.inputs:
         raise ZooError("this network has no input, so it has no data to learn from")
     if data.keys() != {layer.name for layer in graph.inputs}:
         raise ZooError(f"training takes data for {listing(layer.name for layer in graph.inputs)}, and no other layer")
     if any(array.ndim and not len(array) for array in data.values()):
         raise ZooError("the data has no rows")
-    return data, targets_of(graph.outputs if supervised else (), y), lengths
+    return data, targets, lengths
 
 
 def feed_of(model: Model, data: Arrays, targets: Arrays, lengths: object) -> Feed:
@@ -42,8 +42,8 @@ def feed_of(model: Model, data: Arrays, targets: Arrays, lengths: object) -> Fee
         raise ZooError(message, hint="write the size in the spec")
     convert = for_a_device if model.target == "cuda" else as_needed
     storage, batch = model.engine.prepare(data, targets, lengths, model.preparation.scaling, convert=convert)
-    _check_long_enough(storage.graph, batch)
-    return Feed(storage, batch)
+    (feed := Feed(storage, batch)).check_long_enough()
+    return feed
 
 
 def unpacked(item: object) -> tuple[object, object, object]:
@@ -64,8 +64,9 @@ def are_batches(graph: Graph, x: Any, supervised: bool) -> bool:
         return isinstance(x, Iterable) or callable(x)
     if not (x and _is_data(first := x[0][0] if isinstance(x[0], tuple | list) and x[0] else x[0])):
         return False
-    lacks_targets = supervised and any(not output.target for output in graph.outputs)
-    if isinstance(first, Mapping) or (lacks_targets and first is not x[0]):
+    if supervised and any(not output.target for output in graph.outputs):
+        return first is not x[0]  # each must bring its targets
+    if isinstance(first, Mapping):
         return True
     return any(
         len(first.shape) == 1 + layer.per_step + (layer.cell.encoding != "tokens") * len(layer.shape or ())
@@ -76,11 +77,3 @@ def are_batches(graph: Graph, x: Any, supervised: bool) -> bool:
 
 def _is_data(x: object) -> bool:
     return isinstance(x, Mapping) or bool(len(getattr(x, "shape", ())))
-
-
-def _check_long_enough(graph: Graph, batch: Batch) -> None:
-    longest = batch.extents.steps if batch.valid is None else int(batch.valid.sum(1).max())
-    for output in graph.outputs:
-        if output.target and (ahead := output.target.ahead) >= longest:
-            message = f"`{output.name}` looks {ahead} ahead, and no sequence has more than {counted(longest, 'step')}"
-            raise ZooError(message, hint="give longer sequences")

@@ -26,6 +26,7 @@ from nndsl.runtime.engine import Engine, backend_for, dtype_name, remember, whol
 from nndsl.runtime.equilibrium import Settled
 from nndsl.runtime.generation import generate
 from nndsl.runtime.history import Epoch, History
+from nndsl.runtime.long_calls import block_count, run_in_blocks
 from nndsl.runtime.on_device import call_on_device, is_on_device
 from nndsl.runtime.preparation import Preparation
 from nndsl.runtime.reading import reading
@@ -101,7 +102,7 @@ class Model:
         `x` may name inner layers too, which clamps them: only what follows them runs.
         """
         if self.edges and not probe.is_probe(x):
-            return self.edges.call(self.inner.__call__, self.spec.graph, x, lengths, read)
+            return self.edges.call(self.inner.__call__, self.spec.graph, self.by_column(x), lengths, read)
         engine, scaling = self._engine, self.preparation.scaling
         key = x.shape if type(x) is np.ndarray and lengths is None and read is None else signature(x, lengths, read)
         if engine and (shortcut := engine.shortcuts.get(key)):
@@ -112,7 +113,7 @@ class Model:
             return probe.answer(x, read, self.spec.graph, self._backend.dtype, scaling, self.edges)
         if self.target == "cuda" and is_on_device(x):
             return call_on_device(self.engine, scaling, x, lengths, read)
-        data = data_of(self.spec.graph, x)
+        data = data_of(self.spec.graph, self.by_column(x))
         with self.tentatively():
             self.take_shapes(data, {}, lengths)
             storage, batch = self.engine.prepare(data, {}, lengths, scaling)
@@ -125,6 +126,8 @@ class Model:
         has_time = any(storage.graph.layers[name].per_step for name in data)
         if not has_time and lengths is None and any(tensor.type.time for tensor in compiled.program.tensors):
             raise ZooError("nothing that is given says how many steps to run", hint="give `lengths=`")
+        if self.target == "cpu" and (blocks := block_count(compiled.program, batch.extents)) > 1:
+            return wanted.delivered(run_in_blocks(compiled, batch, blocks), scaling, batch.valid)
         results = compiled.run(batch, engine.fresh_seeds(compiled))
         if key is not None and key not in engine.shortcuts and (has_time or lengths is None):
             seeds = partial(engine.fresh_seeds, compiled)
@@ -151,7 +154,7 @@ class Model:
         """Runs the spec's `train` lines, from the current weights. `x` may also be an iterable of batches.
 
         `holdout` is a fraction, or `(x, y)`. Training stops once its loss has not fallen for `patience` epochs, or when
-        `callback` answers true to an epoch. The progress is kept in the file `checkpoint`, where `resume` finds it.
+        `callback` answers `True` to an epoch. The progress is kept in the file `checkpoint`, where `resume` finds it.
         Any other keyword replaces that option in each line whose rule has it: `epochs=5`, `optimizer="sgd(0.1)"`.
         """
         wishes = fitting.Wishes(
@@ -291,6 +294,14 @@ class Model:
         if self._engine is None:
             self._bind(shapes_to_bind(self.spec.graph, data, targets, lengths), {})
 
+    def by_column(self, x: object) -> object:
+        """A DataFrame as arrays, if training recorded the names of its columns. All else stays as it is."""
+        if not (self.preparation.columns and hasattr(x, "iloc") and hasattr(x, "columns")):
+            return x
+        from nndsl.data.frames import inputs_in
+
+        return inputs_in(x, self.spec.graph, self.preparation)
+
     def _seed_for_call(self, seed: int | None) -> int:
         return self.engine.fresh_number() if seed is None else whole_number(seed, "seed", 0)
 
@@ -302,7 +313,7 @@ class Model:
 
     def _states(self, x: object, taker: str) -> tuple[Storage, Batch]:
         equilibrium.check_settles(self.spec.graph, taker)
-        data = data_of(self.spec.graph, x)
+        data = data_of(self.spec.graph, self.by_column(x))
         with self.tentatively():
             self.take_shapes(data, {}, None)
             return self.engine.prepare(data, {}, None, self.preparation.scaling)

@@ -6,7 +6,9 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from nndsl.errors import warn_not_converged
+import numpy as np
+
+from nndsl.errors import ZooError, warn_not_converged
 from nndsl.graph.ir import Stage
 from nndsl.graph.stages import SUPERVISED
 from nndsl.runtime.checkpoint import Checkpoint
@@ -16,7 +18,7 @@ from nndsl.runtime.history import Epoch, History
 from nndsl.runtime.holdout import Holdout
 from nndsl.runtime.place import Lap, Place
 from nndsl.runtime.progress import Report, progress
-from nndsl.runtime.rules.drill import Drill
+from nndsl.runtime.rules.drill import Diverged, Drill
 from nndsl.runtime.rules.lesson import Course, Lesson
 
 
@@ -45,7 +47,11 @@ class Training:
             done = self.place.epochs + sum(lesson.epochs for _, lesson in self.lessons[: self.place.lesson])
             report(done * self._rows + self.place.lap.rows, None)
             for stage, lesson in self.lessons[self.place.lesson :]:
-                self._give(stage, lesson, lambda amount, words: report(amount, words and words + self._latest))
+                try:
+                    self._give(stage, lesson, lambda amount, words: report(amount, words and words + self._latest))
+                except Diverged:
+                    self._keep_best()
+                    raise
                 if self._is_called_off:
                     self._save()  # as it is, so that `resume` can go on from here
                     self._keep_best()
@@ -75,18 +81,28 @@ class Training:
                 report(0, f"epoch {epoch.number} of {self._epochs}, loss {loss:.4g}")
             else:
                 report(self._rows, f"{stage.rule}, loss {loss:.4g}")
-            try:
-                self._is_called_off = bool(self.callback and self.callback(epoch))
-            except BaseException:
-                self._save()
-                raise
+            if self.callback:
+                self._call_back(self.callback, epoch)
             pause()
+
+    def _call_back(self, callback: Callable[[Epoch], object], epoch: Epoch) -> None:
+        """Only a truth value counts as an answer: a lambda also gives back what `file.write` or the model did."""
+        store = self.engine.weights.store
+        try:
+            answer = callback(epoch)
+        except BaseException:
+            self._save()
+            raise
+        if self.engine.weights.store is not store:
+            message = "the callback gave a `random` connection other pairs, which cannot change during `fit`"
+            raise ZooError(message, hint="change only its stored values, or assign it between two calls of `fit`")
+        self._is_called_off = isinstance(answer, bool | np.bool_) and bool(answer)
 
     def _record(self, stage: Stage, lesson: Lesson, loss: float, pause: Callable[[], None]) -> Epoch:
         history, place, held_loss, score = self.history, self.place, None, None
         if self.holdout:
             if stage.rule in SUPERVISED:
-                held_loss, score = self.holdout.assessed(pause)
+                held_loss, score = self.holdout.assessed(stage.rule, pause)
                 self._latest = f"; held out {held_loss:.4g}, {self.holdout.score_name} {score:.4g}"
             history.score_name = self.holdout.score_name
             history.holdout_loss.append(held_loss)

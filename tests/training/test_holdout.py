@@ -1,16 +1,19 @@
 """A holdout, early stopping and the callback."""
 
+import io
+
 import numpy as np
 import pytest
 from numerics import assert_close, changed, copied, normal
 
-from nndsl import Epoch, ZooError
+from nndsl import Epoch, ZooError, parse
 
 MLP = "x: input[3] -> h: hidden[4] -> y: output[2]"
 CLASSIFIER = MLP + "(softmax)"
 FORECASTER = "x: input[1] -> h: recurrent[3] -> y: output(target=next(x))"
 X, Y, CLASSES = normal(40, 3), normal(40, 2, seed=1), np.arange(40) % 2
 HELD = normal(30, 3, seed=2), normal(30, 2, seed=3)
+SPOILED = np.vstack([Y[:-1], [0, np.nan]])
 
 
 def test_each_epoch_is_scored_and_training_is_none_the_wiser(build, monkeypatch):
@@ -97,6 +100,9 @@ def test_the_progress_bar_shows_the_score(build, capfd, monkeypatch):
         ({"holdout": 0.999}, "leaves none of 40 rows"),
         ({"holdout": (X[:, :2], Y)}, "in the holdout: the data for `x` must have the shape"),
         ({"holdout": X}, "in the holdout: no targets"),
+        ({"holdout": (X, SPOILED)}, "in the holdout: row 39 of the targets for `y` is not finite"),
+        ({"holdout": [(X, SPOILED)]}, "in the holdout: in batch 1: row 39"),
+        ({"y": SPOILED, "holdout": 0.2, "shuffle": False}, "row 39 of the targets"),
         ({"patience": 2}, "there is none"),
         ({"patience": 0, "holdout": 0.1}, "at least 1"),
         ({"callback": [print]}, "must be a function"),
@@ -110,5 +116,46 @@ def test_what_cannot_be_done_is_refused_before_a_weight_moves(build, options, wo
     model = build(MLP)
     before = copied(model.weights)
     with pytest.raises(ZooError, match=words):
-        model.fit(X, Y, **options)
+        model.fit(X, **{"y": Y, **options})
     assert not changed(model.weights, before)
+
+
+def test_a_holdout_may_be_a_list_as_well_as_a_tuple(build):
+    assert build(MLP).fit(X, Y, holdout=list(HELD), epochs=1) == build(MLP).fit(X, Y, holdout=HELD, epochs=1)
+
+
+@pytest.mark.parametrize(("lengths", "words"), [([6, 6, 1], "of the holdout"), ([1, 1, 6], "left to train on")])
+def test_each_part_needs_a_sequence_with_a_target(build, lengths, words):
+    with pytest.raises(ZooError, match=f"no sequence .*{words} has more than 1 step"):
+        build(FORECASTER).fit(normal(3, 6, 1), None, lengths, holdout=0.34)
+
+
+def test_the_holdout_loss_of_a_perceptron_counts_its_wrong_answers(build):
+    model = build("x: input[3] -> y: output[1](sign) train perceptron")
+    history = model.fit(X, X[:, 0] > 0, holdout=(HELD[0], CLASSES[:30]))
+    wrong = np.mean((model(HELD[0])[:, 0] > 0) != CLASSES[:30])
+    assert history.holdout_loss[-1] == pytest.approx(wrong)
+
+
+def test_patience_keeps_the_best_weights_of_a_line_that_diverges(build):
+    model, seen = build(MLP), []
+
+    def batches():
+        yield X * (np.nan if len(seen) == 3 else 1), Y + 99 * len(seen)
+
+    with pytest.raises(ZooError, match="the loss became nan"):
+        model.fit(batches, holdout=HELD, patience=9, optimizer="adam(0.02)", batch=8, callback=seen.append)
+    lowest = min(epoch.holdout_loss for epoch in seen)
+    assert model.loss(*HELD) == pytest.approx(lowest, 1e-5) != seen[-1].holdout_loss
+
+
+def test_only_a_truth_value_from_the_callback_stops_training(build):
+    model = build(MLP)
+    for answer, epochs in [(lambda _: model(X), 2), (io.StringIO().write, 2), (lambda _: np.True_, 1)]:
+        assert len(model.fit(X, Y, epochs=2, callback=lambda epoch, answer=answer: answer(str(epoch))).loss) == epochs
+
+
+def test_a_callback_cannot_leave_training_with_weights_that_the_model_has_dropped():
+    model = parse("network N { x: input[3] -[random(0.5)]-> y: output[2] }").compile("reference")
+    with pytest.raises(ZooError, match="other pairs"):
+        model.fit(X, Y, callback=lambda _: model.weights.update({"x->y": np.ones((2, 3))}))

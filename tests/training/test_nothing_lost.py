@@ -14,6 +14,7 @@ from numerics import changed, copied, normal
 
 import nndsl
 from nndsl.cli.main import main
+from nndsl.runtime.engine import Compiled
 from nndsl.runtime.model_file import read_model
 
 SPEC = """network N {
@@ -154,3 +155,40 @@ def test_generating_in_pieces_changes_no_draw(monkeypatch, build):
     wanted = model.generate([[1, 2, 3, 4, 0]] * 2, 40, seed=1)
     monkeypatch.setattr("nndsl.runtime.generation.WORK_IN_A_CALL", 30_000)
     assert np.array_equal(model.generate([[1, 2, 3, 4, 0]] * 2, 40, seed=1), wanted)
+
+
+def test_a_long_call_comes_back_to_python_between_blocks_of_rows(monkeypatch):
+    network = nndsl.parse("network N { x: input[3] -> h: recurrent[4] -> y: output[2] }")
+    x, lengths, rows, run = normal(200, 5, 3), np.arange(200) % 5 + 1, [], Compiled.run
+    wanted = network.compile()(x, lengths, read=["h", "y"])
+    monkeypatch.setattr("nndsl.runtime.long_calls.WORK_IN_A_BLOCK", 1000)
+    monkeypatch.setattr(Compiled, "run", lambda self, x, seeds: rows.append(x.extents.batch) or run(self, x, seeds))
+    model = network.compile()
+    for _ in range(2):
+        assert not changed(model(x, lengths, read=["h", "y"]), wanted)
+    assert rows == [67, 67, 66] * 2
+
+
+def test_ctrl_c_during_the_first_imports_prints_nothing():
+    code = """
+import runpy, sys
+class Interrupting:
+    def find_spec(self, name, *_):
+        if name == "nndsl.errors":
+            raise KeyboardInterrupt
+sys.meta_path.insert(0, Interrupting())
+runpy.run_module("nndsl", run_name="__main__")"""
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert (ended.returncode, ended.stderr) == (130, "")
+
+
+def test_a_run_that_diverges_says_what_is_left(capsys):
+    assert main(f"train n.zoo {QUICK} --optimizer sgd(1e99) -o m.safetensors".split()) == 1
+    assert "no model is written" in capsys.readouterr().err
+    assert not Path("m.safetensors").exists()
+
+
+def test_a_link_that_leads_to_itself_is_no_crash():
+    Path("loop.svg").symlink_to("loop.svg")
+    picture = nndsl.parse(SPEC).draw("loop.svg")
+    assert Path("loop.svg").read_text(encoding="utf-8") == picture

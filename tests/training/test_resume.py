@@ -149,3 +149,10 @@ def test_another_run_is_not_resumed(path, statements, seed, changes, words):
     with pytest.raises(ZooError, match=f"cannot resume .*{words}"):
         compiled(statements, seed=seed).fit(**{"x": X, "y": Y, **changes}, checkpoint=path, resume=True)
     assert path.read_bytes() == before
+
+
+def test_a_checkpoint_stays_where_it_was_named(path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    (elsewhere := path.parent / "elsewhere").mkdir()
+    compiled(MLP).fit(X, Y, epochs=1, checkpoint=path.name, callback=lambda _: monkeypatch.chdir(elsewhere))
+    assert path.exists() and not list(elsewhere.iterdir())

@@ -2,13 +2,13 @@
 
 from nndsl.graph.ir import Graph, Layer, Stage
 from nndsl.graph.responses import threshold_levels
-from nndsl.lower.forward import Mode
+from nndsl.lower.forward import Forward, Mode
 from nndsl.lower.losses import averaged_over_steps
 from nndsl.lower.optimizers import Descent
 from nndsl.lower.programs import forward_pass
 from nndsl.lower.rules.descent import misfit, no_weight, step_down, trainable
 from nndsl.lower.storage import Storage
-from nndsl.tensor.program import Program
+from nndsl.tensor.program import Program, Tensor
 
 
 def deciders(graph: Graph, stage: Stage) -> tuple[str, ...]:
@@ -34,19 +34,27 @@ def step(storage: Storage, mode: Mode, descent: Descent, outputs: tuple[str, ...
     forward = forward_pass(storage, mode)
     pulls, mistakes = [], []
     for output in map(forward.graph.layers.__getitem__, outputs):
-        low, high = _levels(output)
-        value, target = forward.value(output), forward.target(output)
-        wanted = target.map("unordered", target).where(target, target > max(0, (low + high) / 2))
-        # Only the right level will do: `sign` gives 0 for a sum of 0, and that is wrong either way.
-        miss = (value - (wanted * (high - low) + low)).map("frozen")
-        direction = miss / miss.map("abs").map("maximum", 1e-30)
+        direction = _direction(forward, output)
         pulls.append(averaged_over_steps(forward, output, direction * forward.port(output), output.ahead))
         mistakes.append(averaged_over_steps(forward, output, direction.map("abs"), output.ahead))
     total = forward.build.total
     return step_down(forward, descent, trainable(forward.graph, frozenset(outputs)), total(pulls), total(mistakes))
 
 
-def _levels(output: Layer) -> tuple[float, float]:
+def wrong_answers(forward: Forward) -> Tensor:
+    """For each example, among all the outputs that say yes or no."""
+    outputs = (output for output in forward.graph.outputs if threshold_levels(output.cell))
+    return forward.build.total(
+        averaged_over_steps(forward, output, _direction(forward, output).map("abs"), output.ahead) for output in outputs
+    )
+
+
+def _direction(forward: Forward, output: Layer) -> Tensor:
+    """1 where the answer is too high, -1 where it is too low, and 0 where it is right."""
     levels = threshold_levels(output.cell)
     assert levels
-    return levels
+    (low, high), value, target = levels, forward.value(output), forward.target(output)
+    wanted = target.map("unordered", target).where(target, target > max(0, (low + high) / 2))
+    # Only the right level will do: `sign` gives 0 for a sum of 0, and that is wrong either way.
+    miss = (value - (wanted * (high - low) + low)).map("frozen")
+    return miss / miss.map("abs").map("maximum", 1e-30)

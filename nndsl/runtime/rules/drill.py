@@ -29,13 +29,17 @@ BYTES_IN_A_QUICK_STEP = 2**16
 FEW_STEPS = 200
 
 
+class Diverged(ZooError):
+    """A loss or a weight is no longer finite."""
+
+
 @dataclass(frozen=True)
 class Drill:
     """`lower(storage, mode, descent, *arguments)` is one step. It reads the `layers`, and all that feeds them.
 
     `scalars` gives its further inputs, from the share of the drill that is done. `ticks` is the length of its time,
     in a network that has none. With `until_perfect`, it stops after an epoch whose loss is 0. `check` may
-    refuse the data. `advice` is for when it diverges. Only one that `weighs` heeds the weights of rows and classes.
+    refuse the data. `advice` is for when it diverges.
     """
 
     rule: str
@@ -51,7 +55,6 @@ class Drill:
     scalars: Callable[[Array], Mapping[str, Array]] | None = None
     ticks: int | None = None
     until_perfect: bool = False
-    weighs: bool = False
     check: Callable[[Feed], None] = lambda feed: None
 
     @property
@@ -123,7 +126,7 @@ class _Run:
         if self.feed is not source and source is self.course.data:
             self._keep_settled()
         mode = self.feed.mode
-        if self.drill.weighs and (weightings := source.weightings):
+        if self.drill.rule == "backprop" and (weightings := source.weightings):
             mode = replace(mode, weightings=weightings)
         self.compiled, self.memory = self.drill.compile(self.engine, source.storage, mode)
         backend, arrays = self.engine.backend, self.feed.batch.arrays
@@ -148,7 +151,8 @@ class _Run:
         random = generator(self.engine.seed, "epoch", self.memory.steps - lap.steps)
         check_memory(2 * 8 * len(feed), f"the order of {len(feed):,} rows", "give the data in batches")
         order = random.permutation(len(feed)) if self.course.shuffle else np.arange(len(feed))
-        seeds = random.integers(HASH_RANGE, size=self._step_count(feed))
+        count, draws = self._step_count(feed), SEED in self.compiled.program.inputs
+        seeds = random.integers(HASH_RANGE, size=count) if draws else np.zeros(count)
         for batches in self._batches(order if feed.chosen is None else feed.chosen[order], lap.steps):
             losses, size = self._steps(batches, seeds[lap.steps : lap.steps + len(batches)]), batches.shape[1]
             total = _added(lap.total, losses, size)
@@ -198,7 +202,7 @@ class _Run:
         self.memory.steps += len(batches)
         return self.journal.run(run, len(batches))
 
-    def _failure(self, cause: str, steps_back: int) -> ZooError:
+    def _failure(self, cause: str, steps_back: int) -> Diverged:
         self.memory.steps -= self.journal.undo(steps_back)
         hint = (self.source and self.source.unfit_row()) or self.drill.advice
-        return ZooError(f"{cause}; the model keeps its last good weights", hint=hint)
+        return Diverged(f"{cause}; the model keeps its last good weights", hint=hint)

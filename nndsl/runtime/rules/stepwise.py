@@ -31,7 +31,7 @@ BYTES_FOR_A_CHAIN_UNIT = 64
 
 def backprop_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]:
     backprop.check(storage, stage)
-    return [replace(_drill(stage, backprop.step, [stage.on], list(storage.graph.layers)), weighs=True)]
+    return [_drill(stage, backprop.step, [stage.on], list(storage.graph.layers))]
 
 
 def layerwise_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]:
