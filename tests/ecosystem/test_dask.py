@@ -1,3 +1,5 @@
+from importlib.resources import files
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -9,6 +11,7 @@ from distributed import Client
 from imported import Builder
 
 import nndsl
+from nndsl.cli.main import main
 
 X = np.random.default_rng(0).normal(size=(40, 4)).astype(np.float32)
 
@@ -27,7 +30,7 @@ def scheduler(request):
         with Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", scheduler_port=0, scheduler_kwargs=quiet):
             yield
     else:
-        with dask.config.set(scheduler=request.param, num_workers=2):
+        with dask.config.set(scheduler=request.param, num_workers=1 if request.param == "processes" else 2):
             yield
 
 
@@ -46,6 +49,31 @@ def test_blocks_and_partitions(model, scheduler):
     for collection, wanted in zip(lazy, expected, strict=True):
         assert collection.dtype == wanted.dtype
     np.testing.assert_equal(dask.compute(*lazy), tuple(expected))
+
+
+def test_columns_are_found_and_encoded_as_run_does(tmp_path):
+    data, saved, rows = (
+        str(files("nndsl.data") / "samples" / "penguins.csv"),
+        f"{tmp_path}/m.safetensors",
+        tmp_path / "y.npy",
+    )
+    assert (
+        main(["train", "feed_forward", "--data", data, "--predict", "species", "-o", saved, "--target=reference"]) == 0
+    )
+    assert main(["run", saved, "--input", data, "-o", str(rows), "--target=reference"]) == 0
+    model, table = nndsl.load_model(saved, "reference"), pd.read_csv(data).iloc[:, ::-1]
+    for frame in (table, table.convert_dtypes(), table.astype({"sex": "category", "year": "category"})):
+        lazy = dd.from_pandas(frame, npartitions=3).map_partitions(model)
+        np.testing.assert_allclose(lazy.compute(), np.load(rows), rtol=1e-9)
+    assert model(table[:0]).shape == (0, 3)
+    labels = np.unique(table.species, return_inverse=True)[1]
+    assert model.loss(table, labels) == pytest.approx(-np.log(np.load(rows)[np.arange(len(table)), labels]).mean())
+    with pytest.raises(nndsl.ZooError, match="has no column `year`"):
+        model(table.drop(columns="year"))
+    with pytest.raises(nndsl.ZooError, match="row 1, column `year`: `inf` is not a number"):
+        model(table.assign(year=np.inf))
+    unnamed = np.ones((2, *model.spec.graph.inputs[0].shape))
+    assert np.array_equal(model(pd.DataFrame(unnamed)), model(unnamed))
 
 
 def test_an_imported_model(tmp_path):
