@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numbers
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,19 +26,23 @@ from nndsl.graph.responses import levels
 from nndsl.graph.spec import Spec
 from nndsl.runtime.batches import shapes_to_bind
 from nndsl.runtime.engine import whole_number
-from nndsl.runtime.history import History
+from nndsl.runtime.history import Epoch, History
 from nndsl.runtime.model import Model
 from nndsl.runtime.preparation import Preparation, Scaling
 from nndsl.sklearn.loans import borrow
 from nndsl.sklearn.rows import Rows, only_input, rows_for
 from nndsl.sklearn.specs import open_spec
 from nndsl.sklearn.targets import Targets
+from nndsl.sklearn.weighting import own_order, weighted
 from nndsl.tensor.program import Array
 
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 DICTS = ("params", "options")
 PASSED_ON = ("epochs", "batch", "optimizer", "holdout", "patience")
+WITH_NO_TRAIN_LINE = {"optimizer": "adam(0.01)", "epochs": 100}
 VALUES_IN_CACHE, FEWEST_ROWS = 2**18, 256
+
+Callback = Callable[[Epoch], object] | None
 
 
 class InvalidValue(ZooError, ValueError):
@@ -72,8 +76,6 @@ class ZooEstimator(BaseEstimator):  # type: ignore[misc]
     threads: int | None = None
     random_state: Any = 0
     verbose: bool = False
-
-    __metadata_request__fit = {"sample_weight": None}  # noqa: RUF012
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """If `deep`, also each entry of `params` and `options`, as `params__width`."""
@@ -123,19 +125,40 @@ class ZooEstimator(BaseEstimator):  # type: ignore[misc]
     def _rows_for(self, graph: Graph, read: Layer, X: Array) -> Rows:
         return rows_for(only_input(graph), read, X.shape[1:], self.shape, self.series)
 
-    def _train(self, spec: Spec, rows: Rows, X: Array, targets: Targets, keywords: Mapping[str, Any] | None) -> None:
-        """With no `keywords` for `Model.fit`, the weights keep their start."""
+    def _options(self, graph: Graph, **keywords: object) -> dict[str, Any]:
+        """For `Model.fit`."""
+        if not isinstance(self.options, Mapping | None):
+            raise ZooError(f"`options` is a dict of values by name, not {self.options!r}")
+        own = {name: getattr(self, name) for name in PASSED_ON} | keywords
+        options = {"progress": bool(self.verbose), **({} if graph.stages else WITH_NO_TRAIN_LINE)}
+        options |= {**(self.options or {}), **{name: value for name, value in own.items() if value is not None}}
+        if not isinstance(options.get("holdout"), numbers.Real | None):
+            raise ZooError("an estimator's `holdout` is a fraction of the rows, such as 0.2")
+        return options
+
+    def _learn(self, spec: Spec, rows: Rows, X: Array, targets: Targets, weights: Array | None, **more: Any) -> None:
+        """As `_train`, for rows that each have a target, and perhaps a weight."""
+        options = self._options(spec.graph, **more)
+        if not rows.is_series:
+            ((name, y),) = targets.arrays.items()
+            chosen = own_order(X, y) if options.get("shuffle", True) else np.arange(len(X))
+            if weights is not None:
+                chosen, kept = weighted(spec.graph, chosen, weights[chosen], bool(options.get("holdout")))
+                options["sample_weight"] = kept
+            X, targets = X.take(chosen, 0), replace(targets, arrays={name: y[chosen]})
+        elif weights is not None:
+            raise ZooError("the rows are the steps of one series, which cannot be given weights")
+        self._train(spec, rows, X, targets, options)
+
+    def _train(self, spec: Spec, rows: Rows, X: Array, targets: Targets, options: Mapping[str, Any] | None) -> None:
+        """With no `options` for `Model.fit`, the weights keep their start."""
         x = {only_input(spec.graph).name: rows.examples(X)}
         shapes = {**shapes_to_bind(spec.graph, x, {}, None), **targets.shapes}
         loan = borrow(spec, shapes, self.target, self._seed(), self.dtype, self._threads())
         model, history = loan.model, History()
         model.preparation = Preparation(_scaling(model.spec.graph, x, targets), dict(targets.classes))
-        if keywords is not None:
-            if not isinstance(self.options, Mapping | None):
-                raise ZooError(f"`options` is a dict of values by name, not {self.options!r}")
-            own = {name: value for name in PASSED_ON if (value := getattr(self, name)) is not None}
-            options = {"progress": bool(self.verbose), **(self.options or {}), **own, **keywords}
-            if options.get("callback"):
+        if options is not None:
+            if options.get("callback"):  # it is shown the model
                 loan.kept()
             history = model.fit(x, targets.arrays or None, **options)
         self.history_, self.loss_curve_, self.n_iter_ = history, history.loss, len(history.loss)

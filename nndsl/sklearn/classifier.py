@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,24 +12,14 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from typing_extensions import Self
 
-from nndsl.data.roles import rules_of, supervised
+from nndsl.data.roles import supervised
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Layer
 from nndsl.graph.responses import has_margin
-from nndsl.sklearn.base import ZooEstimator, as_value_errors
+from nndsl.sklearn.base import Callback, ZooEstimator, as_value_errors
 from nndsl.sklearn.targets import class_targets, has_two_classes, only_output, takes_several_labels
+from nndsl.sklearn.weighting import can_weigh, checked_weights
 from nndsl.tensor.program import Array
-
-CANNOT_WEIGH = frozenset({"ridge", "perceptron", "count"})
-MOST_GROWTH = 4
-
-
-def _in_proportion(weights: Array) -> Array:
-    """The numbers of rows, each as often as its weight asks. The lightest come once, if that is not too many in all."""
-    if not weights.any():
-        raise ZooError("every class has the weight zero, so there is nothing to learn from")
-    unit = max(weights[weights > 0].min(), weights.mean() / MOST_GROWTH)
-    return np.repeat(np.arange(len(weights)), np.diff(np.round(np.cumsum(weights / unit)), prepend=0).astype(int))
 
 
 def _gives_chances(classifier: ZooClassifier) -> bool:
@@ -46,24 +36,26 @@ class ZooClassifier(ClassifierMixin, ZooEstimator):  # type: ignore[misc]
 
     class_weight: Any = None
 
-    def fit(self, X: Any, y: Any, **keywords: Any) -> Self:
-        """Trains from new weights. The keywords are those of `Model.fit`."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, callback: Callback = None) -> Self:
+        """Trains from new weights. `callback` is that of `Model.fit`."""
         with as_value_errors():
             spec = self._begin()
             X, y = self._validated(X, y, multi_output=True)
             output = only_output(spec.graph)
             rows = self._rows_for(spec.graph, output, X)
             targets, classes = class_targets(output, rows, y)
+            weights, by_class = checked_weights(sample_weight, X), None
+            if weights is not None and targets.classes and len(np.unique(y[weights > 0])) == 1:
+                raise ZooError("only one class has rows of any weight, and a classifier needs at least two")
             if self.class_weight is not None:
                 if not targets.classes:
                     raise ZooError("`class_weight` needs one label for each row", hint="give `fit` a `sample_weight`")
-                weights = compute_class_weight(self.class_weight, classes=classes, y=y.ravel())
-                if rules_of(spec.graph) & CANNOT_WEIGH and not rows.is_series:
-                    chosen = _in_proportion(weights[np.searchsorted(classes, y.ravel())])
-                    X, targets = X[chosen], replace(targets, arrays={output.name: targets.arrays[output.name][chosen]})
+                table = compute_class_weight(self.class_weight, classes=classes, y=y.ravel())
+                if can_weigh(spec.graph):
+                    by_class = dict(enumerate(table))
                 else:
-                    keywords = {"class_weight": dict(enumerate(weights)), **keywords}
-            self._train(spec, rows, X, targets, keywords)
+                    weights = table[np.searchsorted(classes, y.ravel())] * (1 if weights is None else weights)
+            self._learn(spec, rows, X, targets, weights, class_weight=by_class, callback=callback)
         self.classes_, self._read = classes, output.name if len(spec.graph.results) > 1 else None
         self._label_type = None if targets.classes else y.dtype
         self._middle = 0 if has_margin(output) else 0.5

@@ -4,12 +4,14 @@ from typing import Any
 
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
+from sklearn.utils.validation import column_or_1d
 from typing_extensions import Self
 
 from nndsl.data.roles import supervised
 from nndsl.errors import ZooError
-from nndsl.sklearn.base import ZooEstimator, as_value_errors
+from nndsl.sklearn.base import Callback, ZooEstimator, as_value_errors
 from nndsl.sklearn.targets import number_targets, only_output
+from nndsl.sklearn.weighting import checked_weights
 from nndsl.tensor.program import Array
 
 
@@ -19,8 +21,8 @@ class ZooRegressor(RegressorMixin, ZooEstimator):  # type: ignore[misc]
     `spec` is a path, the name of a shipped spec, a text or a `Network`, and `params` sets its parameters.
     """
 
-    def fit(self, X: Any, y: Any, **keywords: Any) -> Self:
-        """Trains from new weights. The keywords are those of `Model.fit`."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, callback: Callback = None) -> Self:
+        """Trains from new weights. `callback` is that of `Model.fit`."""
         with as_value_errors():
             spec = self._begin()
             X, y = self._validated(X, y, multi_output=True, y_numeric=True)
@@ -28,8 +30,11 @@ class ZooRegressor(RegressorMixin, ZooEstimator):  # type: ignore[misc]
             if output.cell.final_function == "softmax" and y.size == len(y):
                 hint = "take a spec whose output has no `softmax`, or use `ZooClassifier`"
                 raise ZooError(f"`{output.name}` is a softmax, which cannot predict a number", output.span, hint)
+            if output.shape == (1,) and not output.per_step and y.shape[1:] == (1,):
+                y = column_or_1d(y, warn=True)
             rows = self._rows_for(spec.graph, output, X)
-            self._train(spec, rows, X, number_targets(output, rows, y), keywords)
+            targets = number_targets(output, rows, y)
+            self._learn(spec, rows, X, targets, checked_weights(sample_weight, X), callback=callback)
         self._read, self._is_flat = output.name if len(spec.graph.results) > 1 else None, y.ndim == 1
         return self
 

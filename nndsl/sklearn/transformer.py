@@ -16,7 +16,7 @@ from nndsl.data.roles import chooses_class, rules_of, supervised
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph, Layer
 from nndsl.lower.programs import needed_for
-from nndsl.sklearn.base import ZooEstimator, as_value_errors
+from nndsl.sklearn.base import Callback, ZooEstimator, as_value_errors
 from nndsl.sklearn.targets import Targets, class_targets, number_targets, only_output
 from nndsl.tensor.program import Array
 
@@ -33,8 +33,8 @@ class ZooTransformer(TransformerMixin, ZooEstimator):  # type: ignore[misc]
 
     layer: str | None = None
 
-    def fit(self, X: Any, y: Any = None, **keywords: Any) -> Self:
-        """Trains from new weights, on `y` too if an output needs targets. The keywords are those of `Model.fit`."""
+    def fit(self, X: Any, y: Any = None, *, callback: Callback = None) -> Self:
+        """Trains from new weights, on `y` too if an output needs targets. `callback` is that of `Model.fit`."""
         with as_value_errors():
             spec = self._begin()
             graph = spec.graph
@@ -51,7 +51,7 @@ class ZooTransformer(TransformerMixin, ZooEstimator):  # type: ignore[misc]
                 targets = class_targets(output, rows, y)[0]
             else:
                 targets = number_targets(output, rows, y)
-            self._train(spec, rows, X, targets, keywords if learns else None)
+            self._train(spec, rows, X, targets, self._options(graph, callback=callback) if learns else None)
         self.layer_, self._takes_last = name, layer.per_step and not rows.is_series
         sizes = self._loan.model.spec.graph.layers[layer.name].shape or (None,)
         self._count = (

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_diabetes, load_digits, load_iris
+from sklearn.ensemble import AdaBoostClassifier
 from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -30,7 +32,9 @@ ESTIMATORS = {
     "backprop": ZooClassifier("feed_forward"),
     "perceptron": ZooClassifier("perceptron"),
     "ridge": ZooClassifier("extreme_learning"),
+    "no train line": ZooClassifier("network N { x: input -> h: hidden[16](tanh) -> y: output(softmax) }"),
     "regressor": ZooRegressor(NUMBERS),
+    "one number": ZooRegressor(RIDGE.replace("output", "output[1]")),
     "autoencoder": ZooTransformer("autoencoder", epochs=3),
     "rbm": ZooTransformer("rbm", {"size": 8}, epochs=2),
     "reservoir": ZooTransformer("echo_state", {"size": 50}, layer="r"),
@@ -54,8 +58,9 @@ def test_the_checks_of_scikit_learn(kind):
 
 def test_a_classifier_is_the_model_that_one_would_train():
     model = nndsl.load("feed_forward", {"width": 5}).compile(seed=7)
-    history = model.fit(X, Y, epochs=9, batch=8, decay=0.1, holdout=0.2, patience=3, class_weight={2: 3})
-    classifier = ZooClassifier("feed_forward", {"width": 5}, 9, batch=8, options={"decay": 0.1}, random_state=7)
+    history = model.fit(X, Y, epochs=9, batch=8, decay=0.1, holdout=0.2, patience=3, class_weight={2: 3}, shuffle=False)
+    options = {"decay": 0.1, "shuffle": False}
+    classifier = ZooClassifier("feed_forward", {"width": 5}, 9, batch=8, options=options, random_state=7)
     classifier.set_params(holdout=0.2, patience=3, class_weight={"virginica": 3}).fit(X, NAMES)
     assert np.array_equal(classifier.predict_proba(X), model(X))
     assert classifier.history_ == history
@@ -170,7 +175,22 @@ def test_several_labels_and_row_weights():
     classifier = ZooClassifier(NUMBERS.replace("y: output", "y: output(sigmoid)"))
     assert classifier.fit(X, labels).score(X, labels) > 0.9
     assert classifier.fit(X, Y > 1).predict_proba(X).shape == (150, 2)
-    assert not classifier.fit(X, Y > 1, sample_weight=Y < 2).predict(X).any()
+    assert not classifier.fit(X, Y > 1, sample_weight=np.where(Y < 2, 1, 1e-6)).predict(X).any()
+
+
+@pytest.mark.parametrize("holdout", [None, 0.2])
+def test_weights_stay_with_their_rows(holdout):
+    wrong = np.random.default_rng(0).random(len(Y)) < 0.6
+    for weights in (~wrong, np.where(wrong, 1e-4, 1.5)):
+        classifier = ZooClassifier("feed_forward", epochs=30, holdout=holdout)
+        assert classifier.fit(X, (Y + wrong) % 3, weights).score(X, Y) > 0.9
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("spec", ["feed_forward", RIDGE])
+def test_meta_estimators_find_sample_weight(spec):
+    assert AdaBoostClassifier(ZooClassifier(spec), n_estimators=3).fit(X, NAMES).score(X, NAMES) > 0.8
+    assert CalibratedClassifierCV(ZooClassifier(spec), cv=2).fit(X, NAMES, 1 + Y).score(X, NAMES) > 0.8
 
 
 def test_many_rows_go_in_pieces_and_are_all_checked():
@@ -191,6 +211,8 @@ def test_many_rows_go_in_pieces_and_are_all_checked():
         (ZooClassifier("feed_forward", shape=(3,)), "holds 3 values, but X has 4 features"),
         (ZooClassifier("feed_forward", series=True), "needs a value for each step"),
         (ZooClassifier("lenet"), r"X has 4 features, but `image` takes \[1, 28, 28\]"),
+        (ZooClassifier("feed_forward", holdout=(X, Y)), "is a fraction of the rows"),
+        (ZooClassifier(RIDGE, holdout=0.2, class_weight="balanced"), "would get into the `holdout`"),
         (ZooClassifier("perceptron"), "Only binary"),
         (ZooClassifier("autoencoder"), "exactly one output"),
         (ZooRegressor("feed_forward"), "is a softmax"),
