@@ -39,10 +39,10 @@ def outcomes(job: Job, trials: Sequence[Params], address: str, name: str, note: 
         try:
             client.register_plugin(Delivery(job), name)
             yield from _as_they_come(client, deque(trials), name, note)
-        except (OSError, CancelledError, RuntimeError) as error:
+        except (OSError, CancelledError, RuntimeError):
             hint = "the same command goes on where it was"
-            raise ZooError(f"lost the Dask scheduler at {address}: {error}", hint=hint) from None
-        except (ImportError, AttributeError, TypeError) as error:
+            raise ZooError(f"lost the Dask scheduler at {address}", hint=hint) from None
+        except (ImportError, AttributeError, KeyError, TypeError) as error:
             hint = "install the same versions of Python and nndsl on the scheduler and on each worker"
             raise ZooError(f"the cluster at {address} cannot run a trial: {error}", hint=hint) from None
         finally:
@@ -51,15 +51,20 @@ def outcomes(job: Job, trials: Sequence[Params], address: str, name: str, note: 
 
 
 def _as_they_come(client: Client, waiting: deque[Params], name: str, note: Note) -> Generator[Outcome, None, None]:
-    """Dask blames a worker's death on every task that it holds, so none is given more than it can run at once."""
+    """Dask blames a worker's death on every task that it holds, so none is given more than it can run at once.
+
+    A trial that is blamed, and may have had company on a worker with several threads, runs once more at the end, alone.
+    """
     running: dict[Future, Params] = {}
-    had_room = True
-    while waiting or running:
-        room = sum(client.nthreads().values())
-        if had_room and not room:
+    suspects, had_room, may_share, is_alone = deque[Params](), True, False, False
+    while waiting or running or suspects:
+        if not (waiting or running):
+            waiting, suspects, is_alone = suspects, waiting, True
+        threads = client.nthreads().values()
+        if had_room and not threads:
             note("the cluster has no worker; waiting for one")
-        had_room = bool(room)
-        while waiting and len(running) < max(1, room):
+        had_room, may_share = bool(threads), may_share or max(threads, default=0) > 1
+        while waiting and len(running) < (1 if is_alone else max(1, sum(threads))):
             params = waiting.popleft()
             running[client.submit(_attempt, name, params, pure=False)] = params
         with suppress(asyncio.TimeoutError):
@@ -69,7 +74,10 @@ def _as_they_come(client: Client, waiting: deque[Params], name: str, note: Note)
             try:
                 yield future.result()
             except KilledWorker:
-                yield lost(params)
+                if may_share and not is_alone:
+                    suspects.append(params)
+                else:
+                    yield lost(params)
 
 
 def _attempt(name: str, params: Params) -> Outcome:

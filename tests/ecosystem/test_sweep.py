@@ -4,20 +4,23 @@ import shlex
 import socket
 import subprocess
 import sys
+import threading
 import time
 import xml.etree.ElementTree as ET
 from contextlib import ExitStack, contextmanager
 from importlib.resources import files
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
-from distributed import Client
+from distributed import Client, KilledWorker
 
 import nndsl
 from nndsl.cli.main import main
 from nndsl.sweep import cluster, local
 from nndsl.sweep.grid import combinations
+from nndsl.sweep.job import Outcome, Result
 
 DATA = "--data penguins.csv --predict species"
 SMALL = f"sweep feed_forward {DATA} --epochs 3 --target reference --workers 1 -o out"
@@ -249,6 +252,28 @@ def test_a_cluster_that_loses_a_worker_and_gains_one(undisturbed):
         assert sweep.wait(180) == 0
     assert outcome() == undisturbed
     assert [Path(name, "deliveries").read_text() for name in ("first", "second", "late")] == ["x"] * 3
+
+
+def test_a_trial_that_shared_a_worker_with_a_deadly_one_is_not_lost(monkeypatch):
+    """Raises what Dask would, as a real worker takes many seconds to die often enough."""
+    both, seen = threading.Barrier(2), []
+
+    def attempt(job, params):
+        seen.append(params["width"])
+        if len(seen) <= 2:
+            both.wait(60)
+        elif params["width"] != "deadly":
+            return Outcome(Result(params))
+        raise KilledWorker("trial", SimpleNamespace(address="here"), 3)
+
+    monkeypatch.setattr(cluster, "attempt", attempt)
+    quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    here = {"host": "127.0.0.1", "scheduler_port": 0, "protocol": "tcp", "scheduler_kwargs": quiet}
+    with Client(n_workers=1, threads_per_worker=2, processes=False, **here) as client:
+        trials = [{"width": width} for width in ("deadly", "beside", "later")]
+        found = list(cluster.outcomes(None, trials, client.scheduler.address, "sweep", print))
+    assert [outcome.result.params["width"] for outcome in found if outcome.result.error] == ["deadly"]
+    assert len(found) == 3
 
 
 def test_no_scheduler_answers(says, monkeypatch):
