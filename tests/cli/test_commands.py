@@ -131,6 +131,12 @@ def test_a_closed_pipe_is_quiet():
     assert (ended.returncode, ended.stderr) == (141, b"")
 
 
+def test_closed_streams_are_quiet():
+    for line, status in (("fmt - <&- >&-", 0), ("fmt missing.zoo 2>&-", 1)):
+        ended = subprocess.run(["sh", "-c", f'"$0" -m nndsl {line}', sys.executable], capture_output=True)
+        assert (ended.returncode, ended.stdout, ended.stderr) == (status, b"", b"")
+
+
 def test_commands_import_only_what_they_use(tmp_path):
     script = """
 import sys
