@@ -32,9 +32,9 @@ def block_count(program: Program, extents: Extents) -> int:
 def run_in_blocks(compiled: Compiled, batch: Batch, count: int) -> list[Array]:
     shapes = [output.full_shape(batch.extents) for output in compiled.program.outputs.values()]
     check_memory(sum(map(math.prod, shapes)) * compiled.dtype.itemsize, "the results", "use fewer rows at a time")
-    results, size = [np.empty(shape, compiled.dtype) for shape in shapes], -(-batch.extents.batch // count)
-    for first in range(0, batch.extents.batch, size):
-        rows = slice(first, first + size)
+    results, total = [np.empty(shape, compiled.dtype) for shape in shapes], batch.extents.batch
+    for number in range(count):
+        rows = slice(number * total // count, (number + 1) * total // count)
         for result, block in zip(results, compiled.run(batch.part(rows), {}), strict=True):
             result[rows] = block
     return results

@@ -166,7 +166,7 @@ def test_a_long_call_comes_back_to_python_between_blocks_of_rows(monkeypatch):
     model = network.compile()
     for _ in range(2):
         assert not changed(model(x, lengths, read=["h", "y"]), wanted)
-    assert rows == [67, 67, 66] * 2
+    assert rows == [66, 67, 67] * 2
 
 
 def test_ctrl_c_during_the_first_imports_prints_nothing():

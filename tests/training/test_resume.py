@@ -38,7 +38,11 @@ CASES = {
         (X, Y),
         {},
     ),
-    "kmeans, kohonen": ("x: input[3] -[distance]-> y: output[4] train kmeans train kohonen(epochs=1)", (X + 9,), {}),
+    "kmeans, kohonen": (
+        "x: input[3] -[distance]-> y: output[4] train kmeans train kohonen(epochs=2)",
+        (X[:6] + 9,),
+        {},
+    ),
     "hebb": ("s: backfed[3](sign); s <-> s train hebb train hebb", (BITS,), {}),
     "count": ("x: tokens[5] -> y: output(softmax, target=next(x)) train count train count", (TOKENS,), {}),
     "adversarial": (
