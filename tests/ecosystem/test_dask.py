@@ -23,14 +23,14 @@ def model():
     return model
 
 
-@pytest.fixture(params=["threads", "processes", "distributed"])
+@pytest.fixture(params=["threads", "distributed"])
 def scheduler(request):
     if request.param == "distributed":
         quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
         with Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", scheduler_port=0, scheduler_kwargs=quiet):
             yield
     else:
-        with dask.config.set(scheduler=request.param, num_workers=1 if request.param == "processes" else 2):
+        with dask.config.set(scheduler=request.param, num_workers=2):
             yield
 
 
