@@ -14,6 +14,7 @@ def chart(ratios: Mapping[Work, float]) -> str:
             {
                 "work": str(work).removesuffix(", model(x)").removesuffix(", fit"),
                 "ratio": ratio,
+                "end": max(1, ratio),
                 "label": f"{ratio:.1f}x",
             }
             for work, ratio in ratios.items()
@@ -21,9 +22,10 @@ def chart(ratios: Mapping[Work, float]) -> str:
         ]
         x = {"field": "ratio", "type": "quantitative", "title": "times as fast as the fastest peer"}
         encoding = {"x": x, "y": {"field": "work", "type": "nominal", "sort": None, "title": None}}
+        beside = {"x": x | {"field": "end"}, "text": {"field": "label"}}
         layers = [
             {"mark": {"type": "bar", "color": "#FF6600" if trains else "#0099FF"}, "encoding": encoding},
-            {"mark": {"type": "text", "align": "left", "dx": 3}, "encoding": encoding | {"text": {"field": "label"}}},
+            {"mark": {"type": "text", "align": "left", "dx": 3}, "encoding": encoding | beside},
             {"mark": {"type": "rule", "strokeDash": [3, 3]}, "encoding": {"x": {"datum": 1}}},
         ]
         return {"title": title, "data": {"values": values}, "layer": layers, "width": 220, "height": {"step": 17}}

@@ -25,6 +25,7 @@ from nndsl.schedule.legal import legalised
 from nndsl.schedule.lone_rows import row_by_row
 from nndsl.schedule.memory import full_capacity
 from nndsl.schedule.narrow import widened
+from nndsl.schedule.pools import gated_at_peaks
 from nndsl.schedule.printer import show_plan
 from nndsl.schedule.slices import sliced
 from nndsl.schedule.waves import in_waves
@@ -48,7 +49,7 @@ class CpuBackend:
         return Variables(variables, self.dtype, self.machine.lanes)
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
-        faster = widened(with_winograd(program, self.machine.lanes), self.machine.lanes)
+        faster = widened(with_winograd(gated_at_peaks(program), self.machine.lanes), self.machine.lanes)
         faster = sliced(faster, self.machine.lanes)
         faster = joined(in_waves(faster, self.machine.lanes) if self.machine.can_shuffle else faster)
         rest, stores, refresher = with_refresher(self, faster, stores, lambda part, s: CpuExecutable(self, part, (), s))

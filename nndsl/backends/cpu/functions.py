@@ -52,6 +52,14 @@ def _exp(x: Value) -> Value:
     return (x > LARGEST_EXPONENT).where(math.inf, scale.times_plus(rest, scale) * 2)
 
 
+def decay(x: Value) -> Value:
+    """`exp`, for what is not much above 0."""
+    if x.emitter.machine.item_bytes != 4:
+        return DOUBLE["exp"](x)
+    scale, rest = _exp_parts(x.at_least(SMALLEST_EXPONENT))
+    return scale.times_plus(rest, scale)
+
+
 def _sigmoid(x: Value) -> Value:
     scale, rest = _exp_parts((-x).at_least(SMALLEST_EXPONENT).at_most(88))
     return 1 / scale.times_plus(rest, scale + 1)

@@ -258,7 +258,7 @@ def pairing(work: Work, in_scan: bool, operands: int, transposed: bool) -> None:
 
 
 def _sweep(form: Form, operands: int, transposed: bool) -> None:
-    emit, width, strands, exp = form.emit, form.details.width, range(form.strands), partial(functions.apply, "exp")
+    emit, width, strands, exp = form.emit, form.details.width, range(form.strands), functions.decay
     has_values, has_shift, has_second = operands >= VALUES, operands >= SHIFT, operands >= CENTRE
     far = {number: history_of(form.work, number) for number in range(OTHER, operands + 1)}
     pairs = [(OWN, "own", OTHER, "scores"), (SECOND_OWN, "second_own", SECOND_OTHER, "second_scores")][: 1 + has_second]
