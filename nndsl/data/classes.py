@@ -1,12 +1,12 @@
 """Decides which targets are classes, and finds their names."""
 
-import math
 from collections import Counter
+from decimal import Decimal
 
 import numpy as np
 
-from nndsl.data.categories import categories_in
-from nndsl.data.cells import label_key, quoted
+from nndsl.data.categories import categories_in, label_counts, lone_among
+from nndsl.data.cells import quoted
 from nndsl.data.dataset import Dataset
 from nndsl.data.examples import labels_in, leading_axes, within_lengths
 from nndsl.data.notes import Note
@@ -59,8 +59,9 @@ def _numbers_classes(graph: Graph, output: Layer, dataset: Dataset, note: Note) 
 
 def _class_names(output: Layer, labels: Array, note: Note) -> list[str]:
     is_text = labels.dtype.kind == "U"
-    texts = labels.tolist() if is_text else [str(int(label)) for label in labels.tolist() if math.isfinite(label)]
-    names = categories_in(texts, note)
+    counts = label_counts(labels if is_text else labels[np.isfinite(labels)])
+    counts = counts if is_text else Counter({str(int(Decimal(text))): count for text, count in counts.items()})
+    names = categories_in(counts, note)
     size = max(2, output.shape[0] or 0) if output.shape else 2 if output.cell.final_function == "sigmoid" else None
     if size and set(names) <= {str(number) for number in range(size)}:
         return [str(number) for number in range(size)]
@@ -72,12 +73,9 @@ def _class_names(output: Layer, labels: Array, note: Note) -> list[str]:
         if is_yes_or_no(output) and output.cell.final_function != "sigmoid":
             hint = "keep the rows of two classes, or leave out the output's size to get a unit for each class"
         raise ZooError(f"{message}: {quoted(*names)}", hint=hint if len(names) > 1 else None)
-    counts = Counter[str | None]()
-    for text, count in Counter(texts).items():
-        counts[label_key(text)] += count
-    if not is_text and len(names) > max(FEW, len(texts) / 10):
+    if not is_text and len(names) > max(FEW, counts.total() / 10):
         remedy = "no `softmax`" if output.cell.final_function == "softmax" else "a squared error"
         note(f"the targets are taken as {len(names):,} classes: to predict a number, give the output {remedy}")
-    elif len(texts) > FEW and (rare := [name for name in names if counts[label_key(name)] == 1]):
+    elif counts.total() > FEW and (rare := lone_among(names, counts)):
         note(f"classes with a single training row, which may be slips: {quoted(*rare)}")
     return names

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from nndsl.data.categories import UNSEEN, categories_in, in_order, numbered, unseen_among
+from nndsl.data.categories import UNSEEN, categories_in, in_order, label_counts, lone_among, numbered, unseen_among
 from nndsl.data.cells import label_key, quoted
 from nndsl.data.notes import Ledger, Note, tally
 from nndsl.data.numbers import holds_numbers, numbers_of
@@ -44,18 +44,19 @@ class Column:
 
 def fitted_column(table: Table, name: str, rows: Array, note: Note) -> Column:
     """Learns from `rows` alone."""
-    if table.cells(name).numbers is not None or holds_numbers(table.cells(name).filled()):
+    if holds_numbers(table.cells(name)):
         values = numbers_of(table, name)[rows]
         if (known := values[~np.isnan(values)]).size:
             return Column(name, fill=float(np.median(known)))
-    elif categories := categories_in(np.array(table.cells(name), object)[rows].tolist(), note):
+    elif categories := categories_in(label_counts(table.cells(name)[rows]), note):
         note(f"the column {quoted(name)} is text, with one input for each of {quoted(*categories)}")
         return Column(name, categories=categories)
     raise ZooError(f"the column {quoted(name)} has no value in any training row", hint="leave it out with `--ignore`")
 
 
 def token_column(table: Table, name: str, size: int | None, note: Note) -> Column:
-    states, numbers = categories_in(table.cells(name), note), [str(number) for number in range(size or 0)]
+    counts = label_counts(table.cells(name))
+    states, numbers = categories_in(counts, note), [str(number) for number in range(size or 0)]
     if states and {label_key(state) for state in states} <= set(numbers):
         states = numbers
     if len(states) < 2 or size not in (None, len(states)):
@@ -65,8 +66,7 @@ def token_column(table: Table, name: str, size: int | None, note: Note) -> Colum
     if not size and len(states) > max(FEW, len(table) / 10):
         note(f"each of the {len(states):,} different values in {quoted(name)} is taken as a state of its own")
     elif len(table) > FEW:
-        counts = Counter(map(label_key, table.cells(name)))
-        if rare := [state for state in states if counts[label_key(state)] == 1]:
+        if rare := lone_among(states, counts):
             note(f"values that come once in {quoted(name)}, and may be slips or titles: {quoted(*rare)}")
     return Column(name, categories=states, tokens=True)
 
@@ -110,7 +110,7 @@ def gaps_in(table: Table, columns: Sequence[Column]) -> Array:
         if column.categories is None:
             numbers = numbers_of(table, column.name)
         else:
-            numbers = numbered(np.array(table.cells(column.name), object), column.categories)
+            numbers = numbered(table.cells(column.name), column.categories)
         gaps = np.isnan(numbers)
         if column.trend and gaps[0]:  # the first value has filled those before it, so to foresee it is no feat
             gaps[gaps.argmin()] = True
@@ -125,7 +125,7 @@ def _carried(values: Array) -> Array:
 
 def _tokens(table: Table, name: str, states: Sequence[str], is_series: bool) -> tuple[Array, int]:
     cells = table.cells(name)
-    numbers = numbered(np.array(cells, object), states)
+    numbers = numbered(cells, states)
     if (strangers := numbers == UNSEEN).any():
         raise table.fault(name, cells[int(strangers.argmax())], "is not known", f"choose from {quoted(*states)}")
     gaps = np.isnan(numbers)
@@ -150,7 +150,7 @@ def _numbers(table: Table, column: Column, is_series: bool) -> tuple[Array, int]
 
 
 def _one_hot(table: Table, name: str, categories: Sequence[str], note: Note) -> tuple[Array, int]:
-    labels = np.array(table.cells(name), object)
+    labels = table.cells(name)
     numbers = numbered(labels, categories)
 
     def words(unseen: Counter[str]) -> str:

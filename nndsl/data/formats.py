@@ -6,11 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nndsl.data.cells import Cells
-from nndsl.data.delimited import delimited_rows, separator_of
-from nndsl.data.grid import tables_in
 from nndsl.data.notes import Note
-from nndsl.data.records import json_tables, parquet_tables
 from nndsl.data.sources import kind_of
 from nndsl.data.table import Table
 from nndsl.errors import ZooError
@@ -33,7 +29,7 @@ def read_tables(path: Path, note: Note, unit: int | None, *, find_header: bool =
             waiting, rows, size = [whole.part(slice(ready, None))], rows - ready, 0
             yield whole.part(slice(ready))
         waiting.append(table)
-        rows, size = rows + len(table), size + sum(len(column.text) for column in table.columns)
+        rows, size = rows + len(table), size + sum(column.values.get_total_buffer_size() for column in table.columns)
         check_memory(size, f"the cells of {path}")
     if not waiting:
         raise ZooError(f"{path} is empty")
@@ -42,6 +38,10 @@ def read_tables(path: Path, note: Note, unit: int | None, *, find_header: bool =
 
 
 def _stretches(path: Path, note: Note, find_header: bool) -> Iterator[Table]:
+    from nndsl.data.delimited import delimited_rows, separator_of
+    from nndsl.data.grid import tables_in
+    from nndsl.data.records import json_tables, parquet_tables
+
     match kind_of(path):
         case "parquet":
             return parquet_tables(path)
@@ -60,6 +60,6 @@ def _stretches(path: Path, note: Note, find_header: bool) -> Iterator[Table]:
 
 
 def _joined(parts: Sequence[Table], marks: dict[str, str]) -> Table:
-    columns = [Cells.joined(column) for column in zip(*(part.columns for part in parts), strict=True)]
+    columns = [first.joined(*others) for first, *others in zip(*(part.columns for part in parts), strict=True)]
     numbers = np.concatenate([part.numbers for part in parts])
     return replace(parts[0], columns=columns, numbers=numbers, marks=marks)

@@ -1,13 +1,16 @@
 """Finds the table among the rows of a CSV file or a sheet: below its title, and above its totals."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import compress, islice, pairwise, takewhile
 from pathlib import Path
 
-from nndsl.data.cells import MISSING, Cells, folded, is_number, number_in, quoted
-from nndsl.data.delimited import usual_width
+import numpy as np
+
+from nndsl.data.cells import MISSING, folded, is_number, number_in, quoted
+from nndsl.data.columnar import Cells
+from nndsl.data.delimited import Grid, has_row, usual_width
 from nndsl.data.notes import Note
 from nndsl.data.table import FEWEST_ROWS_IN_STRETCH, Table, rows_in_stretch
 from nndsl.errors import ZooError, counted
@@ -21,16 +24,24 @@ Rows = dict[int, list[str]]
 """By their numbers, as a spreadsheet shows them."""
 
 
-def tables_in(path: Path, grid: Iterator[list[str]], note: Note, find_header: bool) -> Iterator[Table]:
+def tables_in(path: Path, grid: Grid, note: Note, find_header: bool) -> Iterator[Table]:
     """One for each stretch of rows. The first decides the layout."""
-    stretches = _stretches(path, grid, note)
-    rows, is_last = next(stretches)
+    margins = None
+
+    def is_body(columns: Sequence[Cells]) -> bool:
+        """Whether these rows can be taken as they are. The others are gone through, and their faults named."""
+        if margins is None or len(columns) != margins.width or margins.may_be_footer([c[-1] for c in columns]):
+            return False
+        return not (header and has_row(columns, header)) and not any(column.content for column in columns[used:])
+
+    stretches = _stretches(path, grid, is_body, note)
+    rows, is_last, _ = next(stretches)
     if not any(map(any, rows.values())):
         return
     margins = _Margins(path, rows, note)
     title = margins.drop_title(rows)
     if is_last:
-        margins.drop_footer(rows)
+        margins.drop_footer(rows, 1)
     if margins.width == 1:
         _check_lone_column(path, rows)
     # In a lone column an empty line is a missing cell, unless one follows every row.
@@ -39,39 +50,50 @@ def tables_in(path: Path, grid: Iterator[list[str]], note: Note, find_header: bo
     is_used = (any(place < len(row) and row[place] for row in rows.values()) for place in range(margins.width))
     used = max((place for place, has_cells in enumerate(is_used, 1) if has_cells), default=1)
     columns = _columns(path, rows, margins.width, used)
-    table = Table(path, [str(place + 1) for place in range(used)], columns, list(rows), False)
+    table = Table(path, [str(place + 1) for place in range(used)], columns, np.array(list(rows)), False)
     table = _with_header(table, rows, title, note) if find_header else table
     header, end, has_more = rows[min(rows)] if table.has_header and used > 1 else None, max(rows), False
     yield table
-    for rows, is_last in stretches:
+    for rows, is_last, body in stretches:
         if is_last:
             margins.firsts.update(row[0] for row in rows.values())
-            margins.drop_footer(rows)
-        rows, end = _with_gaps(rows, end + 1) if has_gaps else rows, max(rows)
+            margins.drop_footer(rows, 0)
+        rows = _with_gaps(rows, end + 1, body.numbers[0] if body else None) if has_gaps else rows
         has_more = has_more or (used < margins.width and any(any(row[used:]) for row in rows.values()))
         _check_unrepeated(path, rows, header)
-        yield replace(table, columns=_columns(path, rows, margins.width, used), numbers=list(rows))
+        if rows:
+            yield replace(table, columns=_columns(path, rows, margins.width, used), numbers=np.array(list(rows)))
+        if body:
+            yield replace(table, columns=body.columns[:used], numbers=body.numbers)
+        end = body.numbers[-1] if body else max(rows, default=end)
     if has_more:
         note(f"{path}: left out the cells after column {used}, as they have no header and the first rows none")
 
 
-def _stretches(path: Path, grid: Iterator[list[str]], note: Note) -> Iterator[tuple[Rows, bool]]:
-    """The rows that hold anything, and whether they are the last."""
+def _stretches(
+    path: Path, grid: Grid, is_body: Callable[[Sequence[Cells]], bool], note: Note
+) -> Iterator[tuple[Rows, bool, Table | None]]:
+    """The rows that hold anything, whether they are the last, and any rows after them that are still in columns."""
     rows: Rows = {}
-    bare, most = 0, FEWEST_ROWS_IN_STRETCH
-    for number, cells in enumerate(grid, 1):
-        row = list(map(str.strip, cells))
-        if not (any(row) or cells == [""]):  # `""` is how a table of one column writes a missing cell
-            bare += len(row) > 1
+    number, bare, most, has_body = 0, 0, FEWEST_ROWS_IN_STRETCH, False
+    for part in grid:
+        if isinstance(part, tuple) and is_body(part):
+            yield rows, False, Table(path, [], part, number + 1 + np.arange(len(part[0])), False)
+            rows, number, has_body = {}, number + len(part[0]), True
             continue
-        rows[number] = row
-        if len(rows) > most + ROWS_HELD_BACK and len(rows) > (most := rows_in_stretch(len(row))) + ROWS_HELD_BACK:
-            held = [rows.popitem() for _ in range(ROWS_HELD_BACK)]
-            yield rows, False
-            rows = dict(reversed(held))
-    if bare and rows:
+        for cells in zip(*part, strict=True) if isinstance(part, tuple) else [part]:
+            row, number = list(map(str.strip, cells)), number + 1
+            if not (any(row) or cells == [""]):  # `""` is how a table of one column writes a missing cell
+                bare += len(row) > 1
+                continue
+            rows[number] = row
+            if len(rows) > most + ROWS_HELD_BACK and len(rows) > (most := rows_in_stretch(len(row))) + ROWS_HELD_BACK:
+                held = [rows.popitem() for _ in range(ROWS_HELD_BACK)]
+                yield rows, False, None
+                rows = dict(reversed(held))
+    if bare and (rows or has_body):
         note(f"{path}: skipped {counted(bare, 'row')} of empty cells")
-    yield rows, True
+    yield rows, True, None
 
 
 def _with_header(table: Table, rows: Rows, title: int | None, note: Note) -> Table:
@@ -130,11 +152,14 @@ class _Margins:
         is_below = (b > a + 1 or rows[a][0].startswith("# ") for a, b in pairwise(numbers))
         return max((number for number in compress(numbers[1:], is_below) if number + 1 in rows), default=0)
 
-    def drop_footer(self, rows: Rows) -> None:
-        for number, row in list(islice(reversed(rows.items()), len(rows) - 1)):
-            is_remark = self.firsts[row[0]] == 1 and not is_number(row[0]) and folded(row[0]) not in MISSING
-            is_total = self.width > 1 and folded(row[0]).rstrip(":") in TOTALS
-            if not (is_remark and (is_total or (self.fullest > 2 and " " in row[0] and not any(row[1:])))):
+    def may_be_footer(self, row: Sequence[str]) -> bool:
+        is_total = self.width > 1 and folded(row[0]).rstrip(":") in TOTALS
+        is_remark = self.firsts[row[0]] <= 1 and not is_number(row[0]) and folded(row[0]) not in MISSING
+        return is_remark and (is_total or (self.fullest > 2 and " " in row[0] and not any(row[1:])))
+
+    def drop_footer(self, rows: Rows, kept: int) -> None:
+        for number, row in list(islice(reversed(rows.items()), len(rows) - kept)):
+            if not self.may_be_footer(row):
                 break
             self.note(f"{self.path}: skipped row {number}, {quoted(row[0])}, as a total or a footnote")
             del rows[number]
@@ -146,8 +171,8 @@ def _check_lone_column(path: Path, rows: Rows) -> None:
         raise ZooError(f"{path}, row {max(rows)}: {cause}", hint="put commas between cells, and no space in a number")
 
 
-def _with_gaps(rows: Rows, start: int) -> Rows:
-    return {number: rows.get(number, [""]) for number in range(start, max(rows) + 1)}
+def _with_gaps(rows: Rows, start: int, stop: int | None = None) -> Rows:
+    return {number: rows.get(number, [""]) for number in range(start, stop or max(rows, default=0) + 1)}
 
 
 def _columns(path: Path, rows: Rows, width: int, used: int) -> list[Cells]:
@@ -157,7 +182,7 @@ def _columns(path: Path, rows: Rows, width: int, used: int) -> list[Cells]:
             cause = f"{quoted(', '.join(row))} has {counted(len(row), 'cell')}, and most rows have {width}"
             hint = "put quotes around a cell that holds the separator, and keep the empty cells"
             raise ZooError(f"{path}, row {number}: {cause}", hint=hint)
-    return [Cells(column) for column in islice(zip(*rows.values(), strict=False), used)]
+    return [Cells.of(column) for column in islice(zip(*rows.values(), strict=False), used)]
 
 
 def _is_header(columns: Sequence[Sequence[str]]) -> bool:

@@ -1,14 +1,11 @@
 """Targets in a table: the predicted columns, or a file of labels."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
-from nndsl.data.cells import Cells, is_number, label_key, name_key, quoted
+from nndsl.data.cells import NUMBER, is_number, label_key, name_key, quoted
 from nndsl.data.formats import read_table
 from nndsl.data.notes import Note, unsaid
 from nndsl.data.numbers import holds_numbers, numbers_of
@@ -36,7 +33,7 @@ def read_label_table(path: Path, rows: int, predicted: Sequence[str], note: Note
     filled = list(filter(None, cells))
     if len(cells) > rows + is_word and len(filled) in (rows + is_named, rows + is_word):
         note(f"{path}: skipped {counted(len(cells) - len(filled), 'empty line')}")
-        table = replace(table, columns=[Cells(filled)], numbers=list(compress(table.numbers, cells)))
+        table = table.part(~table.columns[0].equal(""))
     is_odd = is_word and (len(table) == rows + 1 or all(map(is_number, others)))
     return table.without_first_row() if others and (is_named or is_odd) else table
 
@@ -57,7 +54,7 @@ def label_columns(table: Table, predicted: Sequence[str], note: Note) -> Sequenc
     if predicted and all(map(table.has, predicted)):
         return predicted
     names = (len(table.names) > 1 and useful_columns(table, table.names, False, note)) or table.names
-    if len(names) == 1 or all(c.numbers is not None or holds_numbers(c.filled()) for c in map(table.cells, names)):
+    if len(names) == 1 or all(map(holds_numbers, map(table.cells, names))):
         return names
     if usual := [name for name in names if name_key(name) in USUAL_NAMES]:
         note(f"{table.path}: the labels are taken from the column {quoted(usual[0])}")
@@ -71,10 +68,12 @@ def targets_in(table: Table, names: Sequence[str], output: Layer, classes: Seque
 
     A word that is one of a trained model's `classes` is never a slip among numbers.
     """
-    cells = column.filled() if (column := table.cells(names[0])).numbers is None else Counter()
-    words = sum(count for cell, count in cells.items() if not is_number(cell))
+    words = 0
+    if (column := table.cells(names[0])).numbers is None:
+        distinct, counts = column.filled
+        words = counts[~distinct.matches(NUMBER)].sum()
     if len(names) == 1 and words and (output.shape != (1,) or chooses_class(output)):
-        is_stray = words <= max(1, STRAY_SHARE * cells.total()) if output.cell.final_function == "softmax" else True
-        if not (is_stray and holds_numbers(cells) and all(map(is_number, classes))):
-            return np.array(list(column), str)
+        is_stray = words <= max(1, STRAY_SHARE * counts.sum()) if output.cell.final_function == "softmax" else True
+        if not (is_stray and holds_numbers(column) and all(map(is_number, classes))):
+            return np.array(column, str)
     return np.column_stack([numbers_of(table, name) for name in names])

@@ -1,31 +1,34 @@
 """Reads a column of numbers, and refuses whatever could be read in two ways."""
 
 import math
-from collections import Counter
-from itertools import chain
+from typing import TYPE_CHECKING
 
-from nndsl.data.cells import DRESSED, GROUPED, is_number, number_in
+from nndsl.data.cells import DRESSED, GROUPED, NUMBER, is_number, number_in
 from nndsl.data.table import Table
 from nndsl.tensor.program import Array
+
+if TYPE_CHECKING:
+    from nndsl.data.columnar import Cells
 
 MARK_NAMES = {".": "point", ",": "comma"}
 
 
-def holds_numbers(cells: Counter[str]) -> bool:
+def holds_numbers(column: "Cells") -> bool:
     """Half is enough, so that a stray word is an error and never turns measurements into categories."""
-    return (
-        2 * sum(count for cell, count in cells.items() if is_number(cell) or DRESSED.fullmatch(cell)) >= cells.total()
-    )
+    if column.numbers is not None:
+        return True
+    distinct, counts = column.filled
+    return bool(2 * counts[distinct.matches(NUMBER) | distinct.matches(DRESSED)].sum() >= counts.sum())
 
 
 def numbers_of(table: Table, name: str) -> Array:
     """NaN stands for a missing cell."""
     cells = table.cells(name)
     if cells.numbers is None:
-        stray = next(cell for cell in cells.filled() if not (is_number(cell) and math.isfinite(number_in(cell))))
+        stray = next(cell for cell in cells.filled[0] if not (is_number(cell) and math.isfinite(number_in(cell))))
         hint = "write a plain number with no unit or grouping, or empty the cell; `--ignore` leaves a column out"
         raise table.fault(name, stray, "is not a number", hint)
-    if "." in cells.text or "," in cells.text:
+    if cells.is_text:
         _check_marks(table, name)
     return cells.numbers
 
@@ -38,11 +41,13 @@ def _usual_mark(table: Table) -> str | None:
 
 
 def _check_marks(table: Table, name: str) -> None:
-    cells = table.cells(name)
+    content = (cells := table.cells(name)).content
+    if not (marks := [mark for mark in ".," if mark.encode() in content]):
+        return
     if name not in table.marks and cells.proven_marks:
-        table.marks[name] = max(cells.proven_marks, key=cells.text.count)
+        table.marks[name] = max(cells.proven_marks, key=lambda mark: content.count(mark.encode()))
     mark = table.marks.get(name) or _usual_mark(table)
-    for cell in chain.from_iterable(cells.numbers_with(other) for other in ".," if other != mark):
+    for cell in (cell for other in marks if other != mark for cell in cells.numbers_with(other)[:1]):
         doubt = "may have a decimal mark or a thousands mark" if GROUPED.fullmatch(cell) else None
         cause = doubt or f"is among numbers that have a decimal {MARK_NAMES[mark or '.']}"
         raise table.fault(name, cell, cause, "write all numbers with one decimal mark, and no thousands mark")

@@ -6,7 +6,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from nndsl.data.cells import Cells, quoted, text_of
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nndsl.data.cells import quoted, text_of
+from nndsl.data.columnar import EMPTY, TEXT, Cells
 from nndsl.data.delimited import lines_of
 from nndsl.data.sources import undamaged
 from nndsl.data.table import Table, rows_in_stretch
@@ -23,14 +28,15 @@ def json_tables(path: Path) -> Iterator[Table]:
 
 
 def parquet_tables(path: Path) -> Iterator[Table]:
-    import pyarrow as pa
     from pyarrow.parquet import ParquetFile
 
-    def texts(column: Any) -> Cells:
+    def cells(column: Any) -> Cells:
         column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+            return Cells(column)
         if column.type.id in uncast or isinstance(column.type, pa.BaseExtensionType):
-            return Cells([text_of(value).strip() for value in column.to_pylist()])
-        return Cells([(text or "").strip() for text in column.cast(pa.large_string()).to_pylist()])
+            return Cells.of([text_of(value).strip() for value in column.to_pylist()])
+        return Cells(pc.utf8_trim_whitespace(pc.coalesce(column.cast(TEXT), EMPTY)))
 
     uncast = [kind.id for kind in (pa.binary(), pa.binary(1), pa.large_binary(), pa.duration("s"))]
     with undamaged(path, "a Parquet file"), path.open("rb") as file:
@@ -45,8 +51,8 @@ def parquet_tables(path: Path) -> Iterator[Table]:
             yield from _tables(path, lambda: enumerate((row for rows in batches() for row in rows.to_pylist()), 1))
             return
         for batch in batches() if schema.names else ():
-            columns = list(map(texts, batch.columns))
-            yield Table(path, [name.strip() for name in schema.names], columns, range(start, start + len(batch)), True)
+            columns = list(map(cells, batch.columns))
+            yield Table(path, [name.strip() for name in schema.names], columns, start + np.arange(len(batch)), True)
             start += len(batch)
 
 
@@ -85,8 +91,8 @@ def _tables(path: Path, read: Callable[[], Records]) -> Iterator[Table]:
             names = [name for name in names if name not in both or name in filled]
         rows = ((number, dict(_flat("", record))) for number, record in read())
         while names and (stretch := dict(islice(rows, rows_in_stretch(len(names))))):
-            columns = [Cells([row.get(name, "") for row in stretch.values()]) for name in names]
-            yield Table(path, [name.strip() for name in names], columns, list(stretch), True)
+            columns = [Cells.of([row.get(name, "") for row in stretch.values()]) for name in names]
+            yield Table(path, [name.strip() for name in names], columns, np.array(list(stretch)), True)
 
 
 def _flat(name: str, value: Any) -> Iterator[tuple[str, str]]:

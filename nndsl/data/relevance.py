@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nndsl.data.cells import DATE, WITH_UNIT, name_key, quoted
+from nndsl.data.cells import DATE, DIGITS, WITH_UNIT, name_key, quoted
 from nndsl.data.notes import Note
 from nndsl.data.numbers import holds_numbers
 from nndsl.data.table import Table
@@ -19,6 +19,7 @@ SURELY_IDENTIFIER = re.compile(r"(.* )?id|idx|index|row(names?)?|#|(unnamed:?|in
 PERHAPS_IDENTIFIER = re.compile(r".*id|(.* )?(index|no\.?|nr\.?|number)")
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 DATE_PART = re.compile("|".join([r"\d+", *MONTHS]))
+TIME = re.compile(r"\d\d?:.*")
 COUNTS = "counts the rows"
 LABEL_NAMES = frozenset({"label", "labels", "class", "target", "targets"})
 FEWEST_PIXELS = 16
@@ -42,7 +43,7 @@ def without_label(table: Table, names: Sequence[str], note: Note) -> list[str]:
     labels = [
         name
         for name, stem in zip(names, stems, strict=True)
-        if name_key(name) in LABEL_NAMES or (is_family and counts[stem] == 1 and len(set(table.cells(name))) <= FEW)
+        if name_key(name) in LABEL_NAMES or (is_family and counts[stem] == 1 and len(table.cells(name).distinct) <= FEW)
     ]
     if not labels or len(labels) == len(names):
         return list(names)
@@ -53,8 +54,8 @@ def without_label(table: Table, names: Sequence[str], note: Note) -> list[str]:
 def check_oldest_first(table: Table, note: Note) -> None:
     """Judges by the first column of dates or years."""
     for name, cells in zip(table.names, table.columns, strict=True):
-        is_year = name_key(name) == "year" and all(map(str.isdecimal, cells))
-        if is_year or all(DATE.fullmatch(cell) and ":" not in cell[:3] for cell in cells):
+        is_year = name_key(name) == "year" and cells.matches(DIGITS).all()
+        if is_year or (DATE.fullmatch(cells[0]) and (cells.matches(DATE) & ~cells.matches(TIME)).all()):
             readings = _readings(cells)
             if not any(dates == sorted(dates) for dates in readings):
                 message = f"the rows of {table.path} are not in the order of {quoted(name)}"
@@ -77,25 +78,25 @@ def _reason_to_leave(table: Table, name: str, is_series: bool) -> str | None:
     plain = table.cells(name).numbers
     if plain is not None and 2 * (plain > np.floor(plain)).sum() > np.isfinite(plain).sum():  # no dates or identifiers
         return COUNTS if is_series and len(table) > FEW and _is_clock(np.diff(plain)) else None
-    cells = table.cells(name).filled()
+    cells, counts = table.cells(name).filled
     if not cells:
         return "is empty"
-    if 2 * sum(cells[cell] for cell in filter(DATE.fullmatch, cells)) > cells.total():
+    if 2 * counts[cells.matches(DATE)].sum() > counts.sum():
         return "holds dates"
-    if not holds_numbers(cells):
-        if len(cells) > FEW and all(map(WITH_UNIT.fullmatch, cells)) and len({cell[-1] for cell in cells}) == 1:
-            raise table.fault(name, next(iter(cells)), "has a unit", "move the unit to the header, or use `--ignore`")
-        return "holds identifiers or free text" if len(cells) > max(FEW, cells.total() / 2) else None
-    if plain is None or len(cells) < 2 or cells.total() < len(table):
+    if not holds_numbers(table.cells(name)):
+        if len(cells) > FEW and cells.matches(WITH_UNIT).all() and len({cell[-1] for cell in cells}) == 1:
+            raise table.fault(name, cells[0], "has a unit", "move the unit to the header, or use `--ignore`")
+        return "holds identifiers or free text" if len(cells) > max(FEW, counts.sum() / 2) else None
+    if plain is None or len(cells) < 2 or counts.sum() < len(table):
         return None
     key, steps, is_distinct = name_key(name), np.diff(plain), len(cells) == len(table)
-    if all(map(str.isdecimal, cells)):
+    if cells.matches(DIGITS).all():
         if SURELY_IDENTIFIER.fullmatch(key) and (is_distinct or len(cells) > FEW):
             return "holds identifiers"
         if PERHAPS_IDENTIFIER.fullmatch(key) and len(cells) > FEW and (is_distinct or (steps == 1).mean() > 0.5):
             return "holds identifiers"
-    counts = (is_series and _is_clock(steps)) or (plain[0] in (0, 1) and (steps == 1).all())
-    return COUNTS if len(cells) > FEW and counts else None
+    is_count = (is_series and _is_clock(steps)) or (plain[0] in (0, 1) and (steps == 1).all())
+    return COUNTS if len(cells) > FEW and is_count else None
 
 
 def _is_clock(steps: Array) -> bool:

@@ -243,7 +243,9 @@ def _score(output: Layer, values: Array, targets: Array, unit: str | None) -> Sc
         return _deviation(values, targets)
     known = ~np.isnan(targets)
     true, chosen = targets[known].astype(int), chosen[known]
-    pairs = Counter(zip(true.tolist(), chosen.tolist(), strict=True))
+    codes, counts = np.unique(true * 2**32 + chosen + 2**31, return_counts=True)
+    found = zip((codes >> 32).tolist(), (codes % 2**32 - 2**31).tolist(), strict=True)
+    pairs = Counter(dict(zip(found, counts.tolist(), strict=True)))
     return Accuracy(int((chosen == true).sum()), len(true), pairs) if len(true) else None
 
 

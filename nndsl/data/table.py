@@ -1,4 +1,4 @@
-"""A table as columns of text, whatever kind of file it came from."""
+"""A table as columns of cells, whatever kind of file it came from."""
 
 from __future__ import annotations
 
@@ -6,10 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from nndsl.data.cells import Cells, name_key, quoted
+from nndsl.data.cells import name_key, quoted
 from nndsl.errors import ZooError, suggestion
 from nndsl.tensor.program import Array
+
+if TYPE_CHECKING:
+    from nndsl.data.columnar import Cells
 
 CELLS_IN_STRETCH, FEWEST_ROWS_IN_STRETCH = 2**17, 200
 
@@ -17,6 +21,11 @@ CELLS_IN_STRETCH, FEWEST_ROWS_IN_STRETCH = 2**17, 200
 def rows_in_stretch(width: int) -> int:
     """How many a reader takes at a time."""
     return max(FEWEST_ROWS_IN_STRETCH, CELLS_IN_STRETCH // max(1, width))
+
+
+def characters_in_stretch(line: int) -> int:
+    """About as much, of a text whose lines have this length."""
+    return max(FEWEST_ROWS_IN_STRETCH * min(line, CELLS_IN_STRETCH), 8 * CELLS_IN_STRETCH)
 
 
 @dataclass(frozen=True)
@@ -29,7 +38,7 @@ class Table:
     path: Path
     names: Sequence[str]
     columns: Sequence[Cells]
-    numbers: Sequence[int] | Array
+    numbers: Array
     has_header: bool
     has_semicolons: bool = False
     marks: dict[str, str] = field(default_factory=dict)
@@ -63,7 +72,7 @@ class Table:
         """For a header that looked like data."""
         return replace(self.part(slice(1, None)), names=[column[0] for column in self.columns], has_header=True)
 
-    def part(self, rows: slice) -> Table:
+    def part(self, rows: slice | Array) -> Table:
         return replace(self, columns=[column[rows] for column in self.columns], numbers=self.numbers[rows])
 
     @cached_property

@@ -94,12 +94,17 @@ def _parquet(file: IO[bytes]) -> Iterator[Write]:
     import pyarrow as pa
     from pyarrow.parquet import ParquetWriter
 
+    from nndsl.data.columnar import arrow_of, arrow_texts
+
     writer: Any = None
+
+    def arrow(column: Array) -> Any:
+        return arrow_texts(column.tolist()) if column.dtype.kind == "O" else arrow_of(column)
 
     def write(_: Mapping[str, Array], table: Callable[[], Sequence[Block]]) -> None:
         nonlocal writer
         blocks = table()
-        piece = pa.table([pa.array(column) for block in blocks for column in block.values.T], _keys(blocks))
+        piece = pa.Table.from_arrays([arrow(column) for block in blocks for column in block.values.T], _keys(blocks))
         writer = writer or closing.enter_context(ParquetWriter(file, piece.schema))
         writer.write_table(piece)
 

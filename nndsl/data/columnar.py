@@ -1,0 +1,197 @@
+"""A column of a table, kept and converted by Arrow. Only what reads or writes a table imports this.
+
+Values cross between Arrow, NumPy and Python as buffers: `pa.array`, `pa.scalar` and `to_numpy` would import pandas.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nndsl.data.cells import GROUPED, MISSING_NUMBER, NUMBER, is_number, number_in
+from nndsl.tensor.program import Array
+
+TEXT = pa.string()
+CELLS_SAMPLED = 16
+POWERS = np.array([float(10**power) for power in range(23)])
+
+
+def arrow_of(values: Array) -> Any:
+    """Numbers or truth values, along one axis."""
+    content = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(content)])
+
+
+def numpy_of(values: Any, dtype: type) -> Array:
+    """A null gives any value at all."""
+    values = values.cast(pa.from_numpy_dtype(np.uint8 if dtype is bool else dtype), safe=False)
+    parts = (np.frombuffer(part.buffers()[1], dtype, part.offset + len(part))[part.offset :] for part in _parts(values))
+    return np.concatenate([np.empty(0, dtype), *parts])
+
+
+def _parts(values: Any) -> list[Any]:
+    return [part for part in getattr(values, "chunks", [values]) if len(part)]
+
+
+def arrow_texts(texts: Sequence[str]) -> Any:
+    whole = "".join(texts)
+    sizes = map(len, texts if whole.isascii() else (text.encode(errors="replace") for text in texts))
+    offsets = np.fromiter(chain([0], sizes), np.int32, len(texts) + 1).cumsum(dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(whole.encode(errors="replace"))]
+    return pa.Array.from_buffers(TEXT, len(texts), buffers)
+
+
+def _bytes_of(texts: Any) -> memoryview:
+    _, offsets, content = texts.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
+    return memoryview(content or b"")[ends[0] : ends[-1]]
+
+
+def coded_texts(texts: Array) -> tuple[Array, Array]:
+    """As `np.unique` with its inverse, but in no order and in a tenth of the time."""
+    content = pa.py_buffer(np.ascontiguousarray(texts).view(np.uint8))
+    coded = pa.Array.from_buffers(pa.binary(texts.itemsize), texts.size, [None, content]).dictionary_encode()
+    distinct = np.frombuffer(coded.dictionary.buffers()[1] or b"", texts.dtype, len(coded.dictionary))
+    return distinct, numpy_of(coded.indices, np.int32)
+
+
+def _as_written(values: Array) -> Array:
+    """Of 32-bit numbers, the shortest decimals that stand for them: 0.1, as a CSV file has it, and not 0.100000001."""
+    written, left = values.copy(), np.flatnonzero((values != np.rint(values)) & (np.abs(values) > 1e-14))
+    scales = POWERS[(8 - np.floor(np.log10(np.abs(values[left])))).astype(np.intp)]
+    for unit in (1000, 100, 10, 1):
+        exact, scale = values[left], scales / unit
+        written[left] = rounded = np.rint(exact * scale) / scale
+        differs = rounded.astype(np.float32) != exact
+        left, scales = left[differs], scales[differs]
+    return written
+
+
+EMPTY, MISSING_NUMBERS = arrow_texts([""])[0], arrow_texts(sorted(MISSING_NUMBER))
+
+
+class Cells(Sequence[str]):
+    """`values` are texts with no space at their ends; or numbers, which become texts only if they are asked for."""
+
+    def __init__(self, values: Any) -> None:
+        self.values, self.is_text = values, values.type == TEXT
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> Cells:
+        return cls(arrow_texts(texts))
+
+    def joined(self, *others: Cells) -> Cells:
+        parts = [part for cells in (self, *others) for part in _parts(cells.values)]
+        return Cells(pa.chunked_array(parts, self.values.type))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.texts.to_pylist())
+
+    def __getitem__(self, place: Any) -> Any:
+        """Also takes an array of rows, or of a truth value for each."""
+        if isinstance(place, np.ndarray):
+            return Cells((pc.filter if place.dtype == bool else pc.take)(self.values, arrow_of(place)))
+        return Cells(self.values[place]) if isinstance(place, slice) else self.texts[place].as_py()
+
+    def __array__(self, dtype: Any = None, copy: object = None) -> Array:
+        distinct, places = self.coded
+        return np.asarray(np.array(list(distinct), dtype)[places])
+
+    def index(self, value: Any, *_: int) -> int:
+        return int(self.equal(value).argmax())
+
+    def equal(self, text: str) -> Array:
+        return numpy_of(pc.equal(self.texts, arrow_texts([text])[0] if text else EMPTY), bool)
+
+    def matches(self, pattern: re.Pattern[str]) -> Array:
+        """Which cells do, as a whole. To Arrow, digits and spaces are those of ASCII unless it is told otherwise."""
+        source = pattern.pattern
+        source = source if self.content.isascii() else source.replace(r"\d", r"\p{Nd}").replace(r"\s", r"\s\p{Z}")
+        return numpy_of(pc.match_substring_regex(self.texts, rf"\A(?:{source})\z"), bool)
+
+    @cached_property
+    def texts(self) -> Any:
+        return self.values if self.is_text else pc.coalesce(self.values.cast(TEXT), EMPTY)
+
+    @property
+    def content(self) -> bytes:
+        """All the texts, end to end."""
+        return b"".join(map(_bytes_of, _parts(self.texts)))
+
+    @cached_property
+    def coded(self) -> tuple[Cells, Array]:
+        """The different cells, in the order in which they first come; and the place of each cell among them."""
+        if not (parts := _parts(self.values.dictionary_encode(null_encoding="encode"))):
+            return self, np.empty(0, np.int32)
+        return Cells(parts[-1].dictionary), numpy_of(pa.chunked_array([part.indices for part in parts]), np.int32)
+
+    @property
+    def distinct(self) -> Cells:
+        return self.coded[0]
+
+    @cached_property
+    def filled(self) -> tuple[Cells, Array]:
+        """The different cells that are not missing, and how often each comes."""
+        distinct, places = self.coded
+        is_filled = ~distinct._gaps()
+        return distinct[is_filled], np.bincount(places)[is_filled]
+
+    def _gaps(self) -> Array:
+        if not self.is_text:
+            return numpy_of(self.values.is_null(nan_is_null=True), bool)
+        return numpy_of(pc.is_in(pc.ascii_lower(self.values), MISSING_NUMBERS), bool)
+
+    @cached_property
+    def numbers(self) -> Array | None:
+        """With NaN for a missing cell. None unless the others are all finite numbers; their marks are not checked."""
+        first = list(self[:CELLS_SAMPLED]) if self.is_text else []  # Arrow is slow to refuse many cells
+        if not all(is_number(cell) or cell.lower() in MISSING_NUMBER for cell in first):
+            return None
+        if all(map(is_number, first)) and not self.values.null_count and (values := self._finite()) is not None:
+            return values
+        is_filled = ~self._gaps()
+        if (known := (filled := self[is_filled])._finite()) is None:
+            if not filled.matches(NUMBER).all():
+                return None
+            distinct, places = filled.coded  # in the digits or with the minus sign of another script
+            known = np.fromiter(map(number_in, distinct), float)[places]
+        values = np.full(len(self), math.nan)
+        values[is_filled] = known
+        return None if np.isinf(known).any() else values
+
+    def _finite(self) -> Array | None:
+        has_commas = self.is_text and b"," in self.content
+        with suppress(pa.ArrowInvalid):
+            values = numpy_of(pc.replace_substring(self.values, ",", ".") if has_commas else self.values, np.float64)
+            if np.isfinite(values).all():
+                return _as_written(values) if self.values.type == pa.float32() else values
+        return None
+
+    def numbers_with(self, mark: str) -> Cells:
+        if mark.encode() not in self.content:
+            return Cells(self.values[:0])
+        marked = self[numpy_of(pc.match_substring(self.texts, mark), bool)]
+        return marked[marked.matches(NUMBER)]  # type: ignore[no-any-return]
+
+    @cached_property
+    def proven_marks(self) -> list[str]:
+        """Those that some number shows to be decimal ones, as it could not be setting thousands apart."""
+
+        def is_proven(mark: str) -> bool:
+            if any(mark in cell and is_number(cell) and not GROUPED.fullmatch(cell) for cell in self[:CELLS_SAMPLED]):
+                return True
+            return bool(marked := self.numbers_with(mark)) and not marked.matches(GROUPED).all()
+
+        return list(filter(is_proven, ".,"))
