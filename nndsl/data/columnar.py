@@ -25,16 +25,24 @@ CELLS_SAMPLED = 16
 POWERS = np.array([float(10**power) for power in range(23)])
 
 
-def arrow_of(values: Array) -> Any:
+def arrow_of(values: Array, is_valid: Array | None = None) -> Any:
     """Numbers or truth values, along one axis."""
-    content = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(content)])
+
+    def buffer(array: Array) -> Any:
+        return pa.py_buffer(
+            np.packbits(array, bitorder="little") if array.dtype == bool else np.ascontiguousarray(array)
+        )
+
+    buffers = [None if is_valid is None else buffer(is_valid), buffer(values)]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
 def numpy_of(values: Any, dtype: type) -> Array:
     """A null gives any value at all."""
     values = values.cast(pa.from_numpy_dtype(np.uint8 if dtype is bool else dtype), safe=False)
-    parts = (np.frombuffer(part.buffers()[1], dtype, part.offset + len(part))[part.offset :] for part in _parts(values))
+    parts: Iterator[Array] = (
+        np.frombuffer(part.buffers()[1], dtype, part.offset + len(part))[part.offset :] for part in _parts(values)
+    )
     return np.concatenate([np.empty(0, dtype), *parts])
 
 
@@ -97,7 +105,7 @@ class Cells(Sequence[str]):
         return len(self.values)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.texts.to_pylist())
+        yield from self.texts.to_pylist()
 
     def __getitem__(self, place: Any) -> Any:
         """Also takes an array of rows, or of a truth value for each."""

@@ -65,9 +65,8 @@ def token_column(table: Table, name: str, size: int | None, note: Note) -> Colum
         raise ZooError(f"the column {quoted(name)} has {found}", hint=hint)
     if not size and len(states) > max(FEW, len(table) / 10):
         note(f"each of the {len(states):,} different values in {quoted(name)} is taken as a state of its own")
-    elif len(table) > FEW:
-        if rare := lone_among(states, counts):
-            note(f"values that come once in {quoted(name)}, and may be slips or titles: {quoted(*rare)}")
+    elif len(table) > FEW and (rare := lone_among(states, counts)):
+        note(f"values that come once in {quoted(name)}, and may be slips or titles: {quoted(*rare)}")
     return Column(name, categories=states, tokens=True)
 
 

@@ -118,7 +118,7 @@ def _texts_of(path: Path) -> Iterator[str]:
             if "\0" in text:
                 number = count + text.count("\n", 0, text.index("\0")) + 1
                 raise ZooError(f"cannot read {path}: line {number} has a NUL character", hint="save it as UTF-8 text")
-            count += np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n"))
+            count += int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")))
             yield text
 
 

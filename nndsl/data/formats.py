@@ -40,10 +40,12 @@ def read_tables(path: Path, note: Note, unit: int | None, *, find_header: bool =
 def _stretches(path: Path, note: Note, find_header: bool) -> Iterator[Table]:
     from nndsl.data.delimited import delimited_rows, separator_of
     from nndsl.data.grid import tables_in
-    from nndsl.data.records import json_tables, parquet_tables
+    from nndsl.data.records import json_tables
 
     match kind_of(path):
         case "parquet":
+            from nndsl.data.parquet import parquet_tables
+
             return parquet_tables(path)
         case "jsonl":
             return json_tables(path)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import compress, islice, pairwise, takewhile
+from operator import not_
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +57,7 @@ def tables_in(path: Path, grid: Grid, note: Note, find_header: bool) -> Iterator
     yield table
     for rows, is_last, body in stretches:
         if is_last:
-            margins.firsts.update(row[0] for row in rows.values())
+            margins.count(rows)
             margins.drop_footer(rows, 0)
         rows = _with_gaps(rows, end + 1, body.numbers[0] if body else None) if has_gaps else rows
         has_more = has_more or (used < margins.width and any(any(row[used:]) for row in rows.values()))
@@ -124,7 +125,16 @@ class _Margins:
     def __init__(self, path: Path, rows: Rows, note: Note) -> None:
         self.path, self.note, self.width = path, note, usual_width(rows.values())[1]
         self.fullest = max(sum(map(bool, row[: self.width])) for row in rows.values())
-        self.firsts = Counter(row[0] for row in rows.values())
+        self.indent = min(len(list(takewhile(not_, row[:-1]))) for row in rows.values() if len(row) == self.width)
+        self.firsts = Counter[str]()
+        self.count(rows)
+
+    def count(self, rows: Rows) -> None:
+        self.firsts.update(map(self._first, rows.values()))
+
+    def _first(self, row: Sequence[str]) -> str:
+        """A table need not start in the first column."""
+        return next(filter(None, row[: self.indent + 1]), "")
 
     def drop_title(self, rows: Rows) -> int | None:
         """Gives the number of its last row, if there is one."""
@@ -153,15 +163,16 @@ class _Margins:
         return max((number for number in compress(numbers[1:], is_below) if number + 1 in rows), default=0)
 
     def may_be_footer(self, row: Sequence[str]) -> bool:
-        is_total = self.width > 1 and folded(row[0]).rstrip(":") in TOTALS
-        is_remark = self.firsts[row[0]] <= 1 and not is_number(row[0]) and folded(row[0]) not in MISSING
-        return is_remark and (is_total or (self.fullest > 2 and " " in row[0] and not any(row[1:])))
+        first = self._first(row)
+        is_total = self.width > 1 and folded(first).rstrip(":") in TOTALS
+        is_remark = self.firsts[first] <= 1 and not is_number(first) and folded(first) not in MISSING
+        return is_remark and (is_total or (self.fullest > 2 and " " in first and sum(map(bool, row)) == 1))
 
     def drop_footer(self, rows: Rows, kept: int) -> None:
         for number, row in list(islice(reversed(rows.items()), len(rows) - kept)):
             if not self.may_be_footer(row):
                 break
-            self.note(f"{self.path}: skipped row {number}, {quoted(row[0])}, as a total or a footnote")
+            self.note(f"{self.path}: skipped row {number}, {quoted(self._first(row))}, as a total or a footnote")
             del rows[number]
 
 

@@ -1,17 +1,15 @@
-"""Tables whose columns have names already: JSON Lines and Parquet."""
+"""The table in a JSON Lines file."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from nndsl.data.cells import quoted, text_of
-from nndsl.data.columnar import EMPTY, TEXT, Cells
+from nndsl.data.columnar import Cells
 from nndsl.data.delimited import lines_of
 from nndsl.data.sources import undamaged
 from nndsl.data.table import Table, rows_in_stretch
@@ -19,41 +17,6 @@ from nndsl.errors import ZooError
 
 Records = Iterator[tuple[int, dict[str, Any]]]
 """Each with the number of its row."""
-
-BYTES_AT_A_TIME = 2**16
-
-
-def json_tables(path: Path) -> Iterator[Table]:
-    return _tables(path, lambda: _objects(path))
-
-
-def parquet_tables(path: Path) -> Iterator[Table]:
-    from pyarrow.parquet import ParquetFile
-
-    def cells(column: Any) -> Cells:
-        column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-            return Cells(column)
-        if column.type.id in uncast or isinstance(column.type, pa.BaseExtensionType):
-            return Cells.of([text_of(value).strip() for value in column.to_pylist()])
-        return Cells(pc.utf8_trim_whitespace(pc.coalesce(column.cast(TEXT), EMPTY)))
-
-    uncast = [kind.id for kind in (pa.binary(), pa.binary(1), pa.large_binary(), pa.duration("s"))]
-    with undamaged(path, "a Parquet file"), path.open("rb") as file:
-        parquet = ParquetFile(file, buffer_size=BYTES_AT_A_TIME, pre_buffer=False, page_checksum_verification=True)
-        schema, start = parquet.schema_arrow, 1
-
-        def batches() -> Iterator[Any]:
-            for group in range(parquet.num_row_groups):  # asked for all at once, it keeps what it has read
-                yield from parquet.iter_batches(rows_in_stretch(len(schema)), [group], use_threads=False)
-
-        if any(map(pa.types.is_nested, schema.types)):
-            yield from _tables(path, lambda: enumerate((row for rows in batches() for row in rows.to_pylist()), 1))
-            return
-        for batch in batches() if schema.names else ():
-            columns = list(map(cells, batch.columns))
-            yield Table(path, [name.strip() for name in schema.names], columns, start + np.arange(len(batch)), True)
-            start += len(batch)
 
 
 def _objects(path: Path) -> Records:
@@ -81,15 +44,15 @@ def _objects(path: Path) -> Records:
         yield number, record
 
 
-def _tables(path: Path, read: Callable[[], Records]) -> Iterator[Table]:
+def json_tables(path: Path) -> Iterator[Table]:
     """Reads twice, as any record may bring a new key. A key that a record lacks is a missing cell."""
     with undamaged(path, "a table"):
-        names = list({name: None for _, record in read() for name, _ in _flat("", record)})
+        names = list({name: None for _, record in _objects(path) for name, _ in _flat("", record)})
         wholes = {name[:place] for name in names for place, letter in enumerate(name) if letter in ".["}
         if both := wholes.intersection(names):  # an object or a list that is null in some rows
-            filled = {name for _, record in read() for name, cell in _flat("", record) if cell and name in both}
+            filled = {name for _, record in _objects(path) for name, cell in _flat("", record) if cell and name in both}
             names = [name for name in names if name not in both or name in filled]
-        rows = ((number, dict(_flat("", record))) for number, record in read())
+        rows = ((number, dict(_flat("", record))) for number, record in _objects(path))
         while names and (stretch := dict(islice(rows, rows_in_stretch(len(names))))):
             columns = [Cells.of([row.get(name, "") for row in stretch.values()]) for name in names]
             yield Table(path, [name.strip() for name in names], columns, np.array(list(stretch)), True)
@@ -100,7 +63,7 @@ def _flat(name: str, value: Any) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict):
         for key, part in value.items():
             yield from _flat(f"{name}.{key}" if name else key, part)
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, list):
         for place, part in enumerate(value):
             yield from _flat(f"{name}[{place}]", part)
     else:

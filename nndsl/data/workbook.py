@@ -1,6 +1,8 @@
 """The rows of a sheet in an .xlsx file, as the texts that a CSV file would hold."""
 
+import re
 import warnings
+from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import islice
@@ -8,29 +10,50 @@ from pathlib import Path
 from typing import Any
 
 from openpyxl import load_workbook
+from openpyxl.utils import range_boundaries
 
 from nndsl.data.cells import is_number, quoted, text_of
 from nndsl.data.notes import Note
 from nndsl.data.sources import undamaged
 from nndsl.errors import ZooError
 
-ROWS_SAMPLED = 1000
+ROWS_SAMPLED, BYTES_AT_A_TIME = 1000, 2**20
+MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)["']""")
 
 
 def sheet_rows(path: Path, note: Note) -> Iterator[list[str]]:
     with undamaged(path, "an .xlsx workbook"), _opened(path, computed=False) as book:
         sheet, width = _chosen(path, book, note)
         with closing(_computed_rows(path, sheet.title)) as computed:
-            seen = 0
+            seen, merged, above = 0, _merged_rows(sheet), dict[int, tuple[int, str]]()
             for number, cells in enumerate(sheet.rows, 1):
                 if any(cell.data_type == "f" for cell in cells):
                     results, seen = next(islice(computed, number - seen - 1, None)), number
                     _check_computed(path, cells, results)
                     cells = results
                 row = [text_of(cell.value) for cell in cells]
+                row += [""] * (width - len(row))
+                above = {place: (last, text) for place, (last, text) in above.items() if last >= number}
+                above |= {place: (last, row[place]) for place, last in merged.get(number, ()) if place < width}
+                for place, (_, text) in above.items():
+                    row[place] = text
                 while row and not row[-1]:
                     row.pop()
                 yield row and row + [""] * (width - len(row))
+
+
+def _merged_rows(sheet: Any) -> dict[int, list[tuple[int, int]]]:
+    """By the row where a merged cell starts, its place in that row and its last row. It counts for each of them.
+
+    The library only tells of these if it holds all of a sheet in memory.
+    """
+    merged, text = defaultdict(list), b""
+    with sheet._get_source() as source:
+        while more := source.read(BYTES_AT_A_TIME):
+            for cells in MERGED.findall(text := text[-100:] + more):
+                column, first, _, last = range_boundaries(cells.decode())
+                merged[first].append((column - 1, last))
+    return merged
 
 
 @contextmanager

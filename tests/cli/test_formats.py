@@ -137,6 +137,45 @@ def test_a_formula_counts_by_its_result(nndsl_says, answers):
     assert nndsl_says("run m.safetensors --input v.xlsx").out == answers
 
 
+def test_a_sheet_with_merged_cells_a_margin_and_a_total(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["Notes"], ["home", "legs", "share"], ["wood", 6, 0.25], [None, 8, 0.5], [None, 2, 1], ["Total", 16]]:
+        book.active.append([None, *row])
+    book.active["D3"].number_format = "0%"
+    for cells in "B1:D1", "B3:B4":
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "t.xlsx")
+    table = read_table(tmp_path / "t.xlsx", print)
+    assert [list(table.cells(name)) for name in ("home", "share")] == [["wood", "wood", ""], ["0.25", "0.5", "1"]]
+
+
+def test_numbers_of_32_bits_are_those_that_their_text_would_give(tmp_path):
+    random = np.random.default_rng(0)
+    values = (random.normal(size=2000) * 10.0 ** random.integers(-9, 5, 2000)).astype(np.float32)
+    values[::2] = values[::2].round(3)
+    pq.write_table(pa.table({"a": values}), tmp_path / "t")
+    assert read_table(tmp_path / "t", pytest.fail).cells("a").numbers.tolist() == [float(str(x)) for x in values]
+
+
+def test_lists_of_any_length_and_depth_in_parquet(tmp_path):
+    columns = {
+        "v": [[1], None, [], [2, 3]],
+        "s": [[{"k": " a"}], [None], None, None],
+        "f": pa.array([[[4]], [[5]], [None], [[6]]], pa.list_(pa.list_(pa.int8()), 1)),
+        "m": pa.array([[("k", 7)], [], None, []], pa.map_(pa.string(), pa.int8())),
+    }
+    pq.write_table(pa.table(columns), tmp_path / "t", row_group_size=2)
+    table = read_table(tmp_path / "t", pytest.fail)
+    assert {name: ",".join(table.cells(name)) for name in table.names} == {
+        "v[0]": "1,,,2",
+        "v[1]": ",,,3",
+        "s[0].k": "a,,,",
+        "f[0][0]": "4,5,,6",
+        "m[0].key": "k,,,",
+        "m[0].value": "7,,,",
+    }
+
+
 def test_each_type_of_parquet_column_has_a_text(tmp_path):
     values = {"1.50": Decimal("1.50"), "0:00:03": timedelta(seconds=3), "a\\xff": b"a\xff", "": None, "true": True}
     pq.write_table(pa.table({f"c{text}": [value] for text, value in values.items()}), tmp_path / "t")
