@@ -29,9 +29,8 @@ def arrow_of(values: Array, is_valid: Array | None = None) -> Any:
     """Numbers or truth values, along one axis."""
 
     def buffer(array: Array) -> Any:
-        return pa.py_buffer(
-            np.packbits(array, bitorder="little") if array.dtype == bool else np.ascontiguousarray(array)
-        )
+        is_bits = array.dtype == bool
+        return pa.py_buffer(np.packbits(array, bitorder="little") if is_bits else np.ascontiguousarray(array))
 
     buffers = [None if is_valid is None else buffer(is_valid), buffer(values)]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
