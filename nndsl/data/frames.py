@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.data.cells import Cells, text_of
+from nndsl.data.cells import text_of
+from nndsl.data.columnar import Cells
 from nndsl.data.columns import Column, encoded
 from nndsl.data.layout import shaped
 from nndsl.data.notes import unsaid
@@ -24,7 +25,7 @@ def inputs_in(frame: Any, graph: Graph, preparation: Preparation) -> object:
     recipe, names = Recipe.of(preparation), [str(name) for name in frame.columns]
     if graph.sequential or _are_numbers(names) or _are_numbers([column.name for column in recipe.columns]):
         return frame
-    header, x = Table(Path(WHAT), names, [], range(1, len(frame) + 1), True), {}
+    header, x = Table(Path(WHAT), names, [], np.arange(1, len(frame) + 1), True), {}
     for layer in graph.inputs:
         parts = [_encoded(frame.iloc[:, header.find(c.name)], c, header) for c in recipe.feeding(layer.name)]
         x[layer.name] = shaped(layer, np.column_stack(parts), 1, WHAT)
@@ -44,5 +45,5 @@ def _encoded(values: Any, column: Column, header: Table) -> Array:
         numbers: Array = values.to_numpy(float, na_value=np.nan)
         if np.isfinite(numbers := np.where(np.isnan(numbers), np.float64(column.fill), numbers)).all():
             return numbers
-    cells = Cells([text_of(value).strip() for value in values.to_numpy(object, na_value=None)])
+    cells = Cells.of([text_of(value).strip() for value in values.to_numpy(object, na_value=None)])
     return encoded(replace(header, names=[column.name], columns=[cells]), [column], False, unsaid)
