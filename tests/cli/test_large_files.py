@@ -15,6 +15,7 @@ from cli.printed import TO_MODEL
 
 import nndsl
 from nndsl.data import arrays, grid, mapped, prediction, table, trial
+from nndsl.data.formats import read_table
 
 ROWS = 400
 RANDOM = np.random.default_rng(0)
@@ -107,6 +108,17 @@ def test_a_late_fault_names_its_row_and_spares_the_old_file(trained, both_ways, 
     assert message in both_ways("run m.safetensors --input t.csv -o out.csv", 1).err
     assert Path("out.csv").read_text() == "old"
     assert not list(Path().glob("*.part"))
+
+
+@pytest.mark.parametrize("way", ["clean", "windows", "decimal commas", "tabs and spaces", "quoted", "odd numbers"])
+def test_only_the_first_rows_are_gone_through_one_by_one(tmp_path, monkeypatch, way):
+    monkeypatch.setattr(table, "CELLS_IN_STRETCH", 1)
+    monkeypatch.setattr(table, "FEWEST_ROWS_IN_STRETCH", 5)
+    monkeypatch.setattr(grid, "FEWEST_ROWS_IN_STRETCH", 5)
+    counts, columns = [], grid._columns
+    monkeypatch.setattr(grid, "_columns", lambda path, rows, *a: counts.append(len(rows)) or columns(path, rows, *a))
+    (tmp_path / "t.csv").write_bytes(SAVED[way].encode())
+    assert len(read_table(tmp_path / "t.csv", pytest.fail)) >= ROWS > 4 * sum(counts)
 
 
 def test_labels_keep_step_with_the_pieces(trained, both_ways):
