@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from nndsl.errors import Span, ZooError
 from nndsl.syntax.characters import pasted_character
@@ -14,6 +15,9 @@ HABITS = {
     r"=>|-->|- >|\]-(?!>)": "an arrow is written `->`, or `-[style]->`",
     r"<-(?![>\[])": "arrows point to the right: `source -> target`",
     r"\b\d+(?:x\d+)+": "put commas between sizes: `[28, 28]`",
+    r"\[t ?- ?\d+\]|@ ?-\d+": "the value that `out` had one step ago is `out@1`",
+    r"\[t\]": "a name alone is its value at this step",
+    r"\b(?:np|numpy|math|torch)\.\w+\(": "a function goes by its name alone: `tanh(x)`",
 }
 ARROWS = frozenset({"->", "<->", "-[", "<-["})
 CLOSERS = {"(": ")", "[": "]", "-[": "]", "<-[": "]", "{": "}"}
@@ -134,7 +138,7 @@ def _lone_name(stop: Stop) -> ZooError | None:
         hint = f"write `name: {name.text}{following}...{CLOSERS[following]}`"
         return ZooError("a layer needs a name", name, hint)
     if stop.context == "cell" and stop.accepted == {"="} and stop.before[-2].text not in OPENING_WORDS["cell"]:
-        hint = f"give it a value: `{name.text} = ...`"
+        hint = _for_stray_name(name, stop.before[:-1])
     elif stop.context == "network" and stop.accepted >= ARROWS and "}" not in stop.accepted:
         hint = f"declare it, `{name.text}: hidden[8]`, or join it, `{name.text} -> other`"
         if stop.before[-2].text == ".":
@@ -144,6 +148,19 @@ def _lone_name(stop: Stop) -> ZooError | None:
         return None
     misspelt = _misspelt(name.text, OPENING_WORDS[stop.context])
     return ZooError(f"`{name.text}` alone is no statement", name, misspelt or hint)
+
+
+def _for_stray_name(name: Span, before: Sequence[Span]) -> str:
+    """In a cell, by what stands before it in its statement."""
+    on_line = (token.text for token in reversed(before) if token.line == name.line)
+    earlier = list(takewhile(lambda text: text not in ("{", ";"), on_line))
+    if name.text == "return":
+        return "a cell gives the value called `out`: write `out = ...`"
+    if earlier[-1:] == ["ports"]:
+        return "put commas between ports: `ports gate, signal`"
+    if "=" in earlier:
+        return f"to multiply, write `*` before `{name.text}`"
+    return f"give it a value: `{name.text} = ...`"
 
 
 def _unexpected(stop: Stop) -> ZooError:
