@@ -37,5 +37,11 @@ def load_ipython_extension(shell: Any) -> None:
     shell.register_magics(import_module("nndsl.plugins.notebook").ZooMagics)
 
 
+def setup(app: Any) -> dict[str, bool]:
+    """What Sphinx calls if `extensions` names the package in place of `nndsl.sphinx`."""
+    app.setup_extension("nndsl.sphinx")
+    return {"parallel_read_safe": True, "parallel_write_safe": True}
+
+
 def __dir__() -> list[str]:
     return __all__

@@ -252,3 +252,11 @@ def test_a_letter_that_no_font_has_is_a_warning_in_latex(site, write):
     status, warnings, _ = site("latex", "site.tex")
     assert status == 1
     assert "index.rst:4: WARNING: no installed font" in warnings
+
+
+def test_the_name_of_the_package_does_for_that_of_the_extension(site, write):
+    write("docs/conf.py", 'extensions = ["nndsl"]')
+    write("docs/index.rst", ".. zoo:: perceptron")
+    status, said, page = site()
+    assert (status, said) == (0, "")
+    assert "<svg" in page
