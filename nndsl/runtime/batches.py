@@ -19,6 +19,7 @@ from nndsl.tensor.program import Array, Extents
 
 LARGEST_COUNT = 2**24  # float32 counts exactly up to here
 VALUES_CHECKED_AT_ONCE = 2**20
+FOR_TEXT = "number the classes and encode the categories, or let `nndsl train` or a scikit-learn pipeline do so"
 
 Convert = Callable[[str, Array, np.dtype[Any], Scaling | None], Array]
 
@@ -30,9 +31,11 @@ def numeric(values: object, what: str) -> Array:
             array = values.to_numpy(float, na_value=np.nan)
     except (ValueError, TypeError, RuntimeError) as error:
         hint = "pad sequences to one length, and give `lengths=`" if "inhomogeneous" in str(error) else None
-        raise ZooError(f"{what} is not an array of numbers: {error}", hint=hint) from None
+        hint = FOR_TEXT if "string" in str(error) else hint
+        raise ZooError(f"cannot read {what} as an array of numbers: {error}", hint=hint) from None
     if array.dtype.kind not in "biuf":
-        raise ZooError(f"{what} must hold real numbers, not {'text' if array.dtype.kind in 'US' else array.dtype}")
+        kind, hint = ("text", FOR_TEXT) if array.dtype.kind in "US" else (str(array.dtype), None)
+        raise ZooError(f"{what} must hold real numbers, not {kind}", hint=hint)
     if np.ma.is_masked(values):
         return np.ma.filled(np.ma.asarray(values, float), np.nan)
     return array

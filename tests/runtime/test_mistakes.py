@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from numerics import normal
 
@@ -24,7 +25,8 @@ MISTAKES = [
     (MLP, lambda m: m(1.0), "shape (batch, 3), not ()"),
     (MLP, lambda m: m(None), "must hold real numbers"),
     (MLP, lambda m: m(X * 1j), "must hold real numbers, not complex"),
-    (MLP, lambda m: m([["1", "2", "3"]]), "must hold real numbers, not text"),
+    (MLP, lambda m: m([["1", "2", "3"]]), "must hold real numbers, not text\nhint: number the classes"),
+    (MLP, lambda m: m(pd.DataFrame({"a": [1], "b": [2], "c": ["no"]})), "'no'\nhint: number the classes"),
     (MLP, lambda m: m({}), "no data is given"),
     (MLP, lambda m: m({"xx": X}), "`xx` is not a layer that takes data\nhint: did you mean `x`?"),
     (MLP, lambda m: m(X, [1, 1]), "takes no `lengths`"),
