@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nndsl.charts.lines import check_chart_format, write_chart
+from nndsl.cli.confusion import imbalance
 from nndsl.cli.destination import check_destination
 from nndsl.cli.history import efforts, panels, summary
 from nndsl.cli.opening import MODEL_SUFFIX, files_of, is_model, open_spec, read_saved, refuse_spec_options
@@ -14,6 +15,7 @@ from nndsl.cli.stopping import last_words
 from nndsl.cli.terminal import note, say, show, show_json
 from nndsl.data.recipe import Recipe
 from nndsl.data.roles import rules_of
+from nndsl.data.scores import Accuracy
 from nndsl.data.trial import Trial, read_material, run_trial
 from nndsl.data.windows import takes_whole_series
 from nndsl.errors import ZooError, counted, listing
@@ -96,6 +98,10 @@ def _report(trial: Trial, options: Namespace) -> None:
     if not options.json:
         show(f"trained on {_amount(trial)}{summary(found, history)}")
         show_scores(trial.scores, "held out: ")
+        for name, score in trial.scores.items():
+            if isinstance(score, Accuracy) and (caution := imbalance(score)):
+                advice = "; `--class-weight balanced` makes rare classes count for more" * _could_weigh(graph, options)
+                note(f"{f'{name}: ' * (len(trial.scores) > 1)}{caution}{advice}")
     say(f"wrote {options.output}")
     if options.plot:
         write_chart(options.plot, graph.title or graph.name, panels(found, history))
@@ -104,6 +110,10 @@ def _report(trial: Trial, options: Namespace) -> None:
         result = {"model": options.output, "rows": trial.split.count, "epochs": len(history.loss)}
         loss = history.loss[-1] if history.loss else None
         show_json(result | {"loss": loss, "scores": scores_as_json(trial.scores), "history": asdict(history)})
+
+
+def _could_weigh(graph: Graph, options: Namespace) -> bool:
+    return not options.class_weight and set(rules_of(graph)) == {"backprop"}
 
 
 def _amount(trial: Trial) -> str:
