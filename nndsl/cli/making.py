@@ -62,8 +62,9 @@ def generate_states(model: Model, options: Namespace) -> None:
     """From the state that `--prime` names, or else from the first."""
     layer, *others = model.spec.graph.inputs
     if others or not (states := Recipe.of(model.preparation).states(layer.name)):
-        hint = "give the steps to go on from with `--input FILE`; only a model file knows the characters of a text"
-        raise ZooError("there is nothing to go on from: this network knows no vocabulary or states", hint=hint)
+        hint = "give the series so far with `--input FILE`"
+        hint += "; only a model file knows the characters of a text" * takes_tokens(layer)
+        raise ZooError("there is nothing to go on from", hint=hint)
     if is_picture(options.output):
         raise undrawable(options.output, layer.name)
     prime = numbered(np.array([[states[0] if options.prime is None else options.prime]]), states)

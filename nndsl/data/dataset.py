@@ -148,7 +148,11 @@ def with_predicted(
     table = dataset.inputs
     if not isinstance(table, Table):
         raise ZooError(f"`--predict` names a column, and {dataset.path} is not a table", hint="use `--labels FILE`")
-    _check_supervised(graph, f"keep a label out of the input with `--ignore {names[0]}`, in place of `--predict`")
+    if any(output.ahead for output in graph.outputs):
+        hint = f"leave out `--predict`: it foresees each column that it is trained on, as by `--columns {names[0]}`"
+    else:
+        hint = f"keep a label out of the input with `--ignore {names[0]}`, in place of `--predict`"
+    _check_supervised(graph, hint)
     shares = shared(supervised(graph), [table.names[table.find(name)] for name in names])
     targets = {
         output.name: dataset.arranged(
