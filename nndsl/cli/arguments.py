@@ -61,9 +61,16 @@ class Command:
 def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser, commands = parsers()
     options, spare = parser.parse_known_args(arguments)
-    if fault := f"unrecognized arguments: {' '.join(spare)}" if spare else COMMANDS[options.command].fault(options):
+    if fault := _unrecognized(spare, options) if spare else COMMANDS[options.command].fault(options):
         commands[options.command].error(fault)
     return options
+
+
+def _unrecognized(spare: Sequence[str], options: argparse.Namespace) -> str:
+    lacks_file = options.command == "run" and not (options.input or options.sample)
+    is_file = spare[0] == "--data" or not spare[0].startswith("-")
+    advice = "; give the file to run on with --input FILE" * (lacks_file and is_file)
+    return f"unrecognized arguments: {' '.join(spare)}{advice}"
 
 
 def parsers() -> tuple[Parser, Mapping[str, Parser]]:
@@ -194,6 +201,8 @@ def _run(parser: Parser) -> None:
     add_output(
         parser, "FILE", "write a .csv, .xlsx, .parquet, .jsonl, .npy or .npz file, or generated text; or draw a .png"
     )
+    words = "copy these columns of the table, such as an id, to the front of the rows"
+    add("--keep", action="append", default=[], metavar="COLUMNS", help=words)
     add_weights_and_read(parser)
     making = parser.add_mutually_exclusive_group().add_argument
     making("--generate", type=at_least(1), metavar="STEPS", help="continue --prime or --input by this many steps")
@@ -231,6 +240,8 @@ def _demo(parser: Parser) -> None:
 def _fault_in_run(options: argparse.Namespace) -> str | None:
     if options.json and (options.generate or options.sample):
         return "--json does not go with --generate or --sample: write their rows with -o FILE.jsonl"
+    if options.keep and (options.generate or options.sample):
+        return "--keep does not go with --generate or --sample, whose rows are new"
     if options.generate is None:
         if options.prime is not None:
             return "--prime goes with --generate"

@@ -18,6 +18,10 @@ def is_picture(path: Path | None) -> bool:
     return path is not None and path.suffix.lower() in CHART_SUFFIXES
 
 
+def is_table(path: Path) -> bool:
+    return not is_picture(path) and path.suffix.lower() not in (".npy", ".npz")
+
+
 def check_output(path: Path, results: int, is_text: bool) -> None:
     if not is_picture(path):
         if not is_text:

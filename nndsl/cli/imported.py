@@ -20,7 +20,7 @@ def takes_whole_arrays(model: Model, options: Namespace) -> bool:
     """Otherwise it runs as any other model does, which is right only if its layers keep the original's order."""
     if not (model.edges and options.input):
         return False
-    asks_more = options.labels or options.predict or options.columns or options.ignore or options.read
+    asks_more = options.labels or options.predict or options.columns or options.ignore or options.read or options.keep
     makes_more = options.generate or settling(options) or is_picture(options.output)
     is_plain = holds_arrays(options.input) and not (asks_more or makes_more)
     if not (is_plain or model.edges.keep_order):

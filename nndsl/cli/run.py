@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nndsl.cli.confusion import show_confusion
-from nndsl.cli.delivery import check_output, delivery, is_picture
+from nndsl.cli.delivery import check_output, delivery, is_picture, is_table
 from nndsl.cli.destination import check_destination
 from nndsl.cli.imported import run_arrays, takes_whole_arrays
 from nndsl.cli.making import generate_states, generate_steps, generate_text, sample, settling
@@ -33,7 +33,7 @@ from nndsl.data.notes import Note, gathered
 from nndsl.data.pieces import in_pieces, whole
 from nndsl.data.prediction import as_trained, layers_read, predict_piece
 from nndsl.data.recipe import Recipe
-from nndsl.data.results import result_blocks
+from nndsl.data.results import kept_blocks, result_blocks
 from nndsl.data.roles import chooses_class, imitated, supervised, visible
 from nndsl.data.scaling import check_units
 from nndsl.data.scores import Accuracy, Score, scores, together
@@ -83,6 +83,8 @@ def _check_request(model: Model, options: Namespace) -> None:
         raise ZooError(f"`{flag}` is for layers that settle, and `{names[0]}` is no visible layer of a symmetric group")
     if options.json and is_picture(options.output):
         raise ZooError("`--json` does not go with a picture", hint="run once for each")
+    if options.keep and options.output and not is_table(options.output):
+        raise ZooError(f"`--keep` adds columns, and {options.output} is no table", hint="write a `.csv` file")
     if options.output:
         inputs = [*files_of(options.spec, model.spec), options.input, options.labels, options.weights]
         check_destination(options.output, inputs)
@@ -162,7 +164,8 @@ def _predict(model: Model, options: Namespace) -> None:
                 score_only = options.labels or (found and model.preparation.vocabulary and not options.read)
                 if options.output or not score_only:
                     layout = examples.is_series, examples.lengths, not options.read, dataset.files
-                    deliver(results, partial(result_blocks, model, results, *layout))
+                    kept = kept_blocks(dataset, column_names(dataset, options.keep), results)
+                    deliver(results, partial(result_blocks, model, results, *layout, kept))
         _check_scored(found, options)
     sys.stdout.flush()
     if options.json:

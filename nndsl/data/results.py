@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from nndsl.data.dataset import Dataset
 from nndsl.data.examples import leading_axes
 from nndsl.data.prediction import layers_read
 from nndsl.data.recipe import Recipe
 from nndsl.data.roles import is_map
 from nndsl.data.scores import chosen_classes, class_names
+from nndsl.data.table import Table
+from nndsl.errors import ZooError
 from nndsl.graph.responses import is_yes_or_no
 from nndsl.runtime.model import Model
 from nndsl.tensor.program import Array
@@ -40,10 +43,11 @@ def result_blocks(
     lengths: Array | None,
     winners: bool,
     files: Sequence[str],
+    kept: Sequence[Block] = (),
 ) -> list[Block]:
     """With `winners`, a map gives each row's nearest unit in place of all its distances. `files` name the rows."""
     graph, recipe = model.spec.graph, Recipe.of(model.preparation)
-    blocks = [number_block("file", np.array(files, object))] if files else []
+    blocks = [number_block("file", np.array(files, object))] if files else list(kept)
     for name, layer in layers_read(graph, list(results)).items():
         values, lead = results[name], leading_axes(layer, is_series)
         titles = recipe.titles(graph, layer) if name == layer.name and lead == 1 else []
@@ -63,6 +67,19 @@ def result_blocks(
         if chosen.ndim == 1 and (kind == "p" or not is_yes_or_no(layer)):
             blocks.append(Block([f"{prefix}{kind}({label})" for label in classes[-values.shape[1] :]], values))
     return blocks
+
+
+def kept_blocks(dataset: Dataset, names: Sequence[str], results: Mapping[str, Array]) -> list[Block]:
+    """Columns of the input as texts, so that an id keeps its digits. A sequence has its last row's."""
+    if not names:
+        return []
+    if not isinstance(table := dataset.inputs, Table):
+        raise ZooError(f"`--keep` names a column, and {dataset.path} is not a table")
+    if any(len(values) != len(dataset) for values in results.values()):
+        raise ZooError(f"`--keep` needs a result for each row of {dataset.path}, and this model does not give that")
+    rows = slice(None) if dataset.steps is None else dataset.steps[:, -1]
+    places = map(table.find, names)
+    return [number_block(table.names[at], np.array(list(table.columns[at]), object)[rows]) for at in places]
 
 
 def number_block(name: str, values: Array, titles: Sequence[str] = ()) -> Block:
