@@ -166,6 +166,8 @@ class Scope:
         if name.text not in self.module.functions:
             if name.text in self.values:
                 hint = "a function is passed by its name alone, such as `relu`"
+                if name.span.source.text[name.span.end :].replace(" ", "").startswith("(t-"):
+                    hint = f"for its value one step ago, write `{name.text}@1`"
                 raise ZooError(f"`{name.text}` is a value here, not a function", name.span, hint)
             raise unknown("function", name.text, self.module.functions, name.span)
         return self.module.functions[name.text]
