@@ -201,7 +201,7 @@ def _run(parser: Parser) -> None:
     add_output(
         parser, "FILE", "write a .csv, .xlsx, .parquet, .jsonl, .npy or .npz file, or generated text; or draw a .png"
     )
-    words = "copy these columns of the table, such as an id, to the front of the rows"
+    words = "copy these columns of the table, such as an id, to the front of the rows; --generate continues a date"
     add("--keep", action="append", default=[], metavar="COLUMNS", help=words)
     add_weights_and_read(parser)
     making = parser.add_mutually_exclusive_group().add_argument
@@ -240,8 +240,8 @@ def _demo(parser: Parser) -> None:
 def _fault_in_run(options: argparse.Namespace) -> str | None:
     if options.json and (options.generate or options.sample):
         return "--json does not go with --generate or --sample: write their rows with -o FILE.jsonl"
-    if options.keep and (options.generate or options.sample):
-        return "--keep does not go with --generate or --sample, whose rows are new"
+    if options.keep and not options.input:
+        return "--keep names columns of --input FILE"
     if options.generate is None:
         if options.prime is not None:
             return "--prime goes with --generate"

@@ -2,7 +2,7 @@
 
 import unicodedata
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,17 @@ from nndsl.cli.delivery import delivery, is_picture
 from nndsl.cli.pictures import draw_continuation, draw_sheet, undrawable
 from nndsl.cli.terminal import say, show
 from nndsl.data.categories import numbered
+from nndsl.data.clock import continued
 from nndsl.data.dataset import Dataset
 from nndsl.data.examples import Examples
+from nndsl.data.inputs import column_names
 from nndsl.data.layout import takes_tokens
 from nndsl.data.recipe import Recipe
-from nndsl.data.results import number_block
+from nndsl.data.results import Block, number_block
 from nndsl.data.roles import visible
 from nndsl.data.scaling import spanning
 from nndsl.data.sources import read_characters
+from nndsl.data.table import Table
 from nndsl.errors import ZooError, unknown
 from nndsl.files import write_whole
 from nndsl.graph.responses import levels
@@ -48,6 +51,8 @@ def sample(model: Model, options: Namespace) -> None:
 
 
 def generate_text(model: Model, options: Namespace) -> None:
+    if options.keep:
+        raise ZooError("`--keep` adds columns, and this model generates text")
     vocabulary = model.preparation.vocabulary or ""
     prime = read_characters(options.input) if options.input else unicodedata.normalize("NFC", options.prime or "")
     text = prime + _generated(model, prime or ("\n" if "\n" in vocabulary else vocabulary[0]), options)
@@ -82,7 +87,14 @@ def generate_steps(model: Model, dataset: Dataset, prime: Examples, options: Nam
     if is_picture(options.output):
         draw_continuation(options.output, model, results, dataset, prime)
     else:
-        _deliver_rows(model, results, prime.is_series, options)
+        _deliver_rows(model, results, prime.is_series, options, _kept(dataset, options))
+
+
+def _kept(dataset: Dataset, options: Namespace) -> list[Block]:
+    if options.keep and not (isinstance(dataset.inputs, Table) and dataset.is_series):
+        raise ZooError(f"`--keep` goes on with a column of one series in a table, and {dataset.path} is not that")
+    names = column_names(dataset, options.keep)
+    return [number_block(name, continued(dataset.table, name, options.generate)) for name in names]
 
 
 def _generated(model: Model, prime: object, options: Namespace) -> Any:
@@ -90,9 +102,11 @@ def _generated(model: Model, prime: object, options: Namespace) -> Any:
     return model.generate(prime, options.generate, temperature=temperature, seed=options.seed or 0)
 
 
-def _deliver_rows(model: Model, results: Mapping[str, Array], are_like_input: bool, options: Namespace) -> None:
+def _deliver_rows(
+    model: Model, results: Mapping[str, Array], are_like_input: bool, options: Namespace, kept: Sequence[Block] = ()
+) -> None:
     """Rows that are like those of the training table get its column names."""
-    graph, recipe, blocks = model.spec.graph, Recipe.of(model.preparation), []
+    graph, recipe, blocks = model.spec.graph, Recipe.of(model.preparation), list(kept)
     for name, values in results.items():
         states = recipe.states(name) if takes_tokens(graph.layers[name]) else None
         titles = recipe.titles(graph, graph.layers[name]) if are_like_input else []

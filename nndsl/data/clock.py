@@ -1,4 +1,4 @@
-"""When each step of a series took place, for the axis of a chart."""
+"""When each step of a series took place, for the axis of a chart and the rows of a forecast."""
 
 import re
 from collections.abc import Collection
@@ -8,10 +8,15 @@ from datetime import datetime, timezone
 
 import numpy as np
 
-from nndsl.data.cells import is_number, number_in
+from nndsl.data.cells import DATE, is_number, number_in, quoted
 from nndsl.data.dataset import Dataset
 from nndsl.data.table import Table
+from nndsl.errors import ZooError
 from nndsl.tensor.program import Array
+
+ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?)?)?")
+WHOLE = re.compile(r"-?\d{1,12}")
+SHORTEST_MONTH = np.timedelta64(28, "D")
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,35 @@ def clock_of(dataset: Dataset, inputs: Collection[str]) -> Clock:
             if place not in taken and (np.diff(clock.times) > 0).all():
                 return clock
     return Clock("step", np.array([1, 2]))
+
+
+def continued(table: Table, name: str, steps: int) -> Array:
+    """The next cells of a column of ISO dates or whole numbers that rises evenly, as texts."""
+    cells, later = [re.sub(r"\.0+$", "", cell) for cell in table.cells(name)], None
+    if all(map(ISO_DATE.fullmatch, cells)):
+        with suppress(ValueError):
+            later = _later_dates(np.array(cells, "datetime64"), steps)
+    elif all(map(WHOLE.fullmatch, cells)) and not all(map(DATE.fullmatch, cells)):
+        later = _later(np.array(cells, np.int64), steps)
+    if later is None:
+        hint = "it must rise in even steps, as whole numbers or as dates such as 2024-01-31"
+        raise ZooError(f"cannot tell how the column {quoted(name)} of {table.path} goes on", hint=hint)
+    return np.array([str(time).replace("T", cells[-1][10:11]) for time in later], object)
+
+
+def _later_dates(dates: Array, steps: int) -> Array | None:
+    """Months differ in length, so a date may keep its distance from the start of its month, or of the next."""
+    for months in (dates.astype("datetime64[M]") + np.timedelta64(ahead, "M") for ahead in (0, 1)):
+        offsets = dates - months
+        is_monthly = months.dtype != dates.dtype and (offsets == offsets[0]).all() and abs(offsets[0]) < SHORTEST_MONTH
+        if is_monthly and (later := _later(months, steps)) is not None:
+            return np.asarray(later + offsets[0])
+    return _later(dates, steps)
+
+
+def _later(times: Array, steps: int) -> Array | None:
+    paces = np.unique(np.diff(times))
+    return times[-1] + paces * np.arange(1, steps + 1) if len(paces) == 1 and times[1] > times[0] else None
 
 
 def _moment(cell: str) -> datetime:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from cli.printed import TO_MODEL, number_in, rows_of, write_table
 
@@ -39,7 +40,7 @@ def test_kept_columns_stand_before_the_results_as_they_were_written(nndsl_says):
     assert rows_of("kept.csv") == [given[:2] + found for given, found in both]
     assert "did you mean `calls`" in nndsl_says(f"{RUN} --keep call", 1).err
     assert "out.npy is no table" in nndsl_says(f"{RUN} --keep id -o out.npy", 1).err
-    assert "whose rows are new" in nndsl_says(f"{RUN} --keep id --generate 2", 2).err
+    assert "columns of --input" in nndsl_says("run m.safetensors --keep id --generate 2", 2).err
 
 
 def test_a_sequence_keeps_the_cells_of_its_last_row(nndsl_says):
@@ -62,3 +63,18 @@ def test_a_forecaster_says_how_to_choose_its_column_and_to_go_on(nndsl_says):
     nndsl_says(f"{train} --columns sales")
     assert nndsl_says("run m.safetensors --generate 3", 1).err.endswith("the series so far with `--input FILE`\n")
     assert nndsl_says(f"{RUN} --keep year").out.splitlines()[-1].startswith("1939\t")
+
+
+def test_a_forecast_continues_a_column_that_rises_evenly(nndsl_says):
+    forms = {"MS": "%Y-%m", "ME": "%Y-%m-%d", "QS": "%Y-%m-%d", "W": "%Y-%m-%d", "5h": "%Y-%m-%d %H:%M", "YS": "%Y"}
+    even = {f"by {pace}": pd.date_range("2020", periods=60, freq=pace).strftime(form) for pace, form in forms.items()}
+    uneven = {"weekday": pd.bdate_range("2020", periods=20).strftime("%Y-%m-%d"), "packed": range(20200101, 20200121)}
+    write_table("t.csv", **{name: times[:20] for name, times in even.items()}, **uneven, sales=np.sin(np.arange(20)))
+    nndsl_says(f"train forecaster --data t.csv --columns sales --epochs 1 {TO_MODEL}")
+    nndsl_says(f"{RUN} --generate 40 --keep '{','.join(even)}' -o out.csv")
+    *kept, _ = map(list, zip(*rows_of("out.csv"), strict=True))
+    assert kept == [[name, *times[20:]] for name, times in even.items()]
+    pd.DataFrame({"day": pd.date_range("2020", periods=20), "sales": 0.5}).to_parquet("t.parquet")
+    assert "\n2020-01-21" in nndsl_says("run m.safetensors --input t.parquet --generate 1 --keep day").out
+    for name in uneven:
+        assert f"how the column `{name}` of t.csv goes on" in nndsl_says(f"{RUN} --generate 2 --keep {name}", 1).err
