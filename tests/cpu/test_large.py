@@ -141,8 +141,11 @@ def test_a_forked_child_runs_a_threaded_model():
 
 def test_a_batch_past_memory_is_refused():
     model = nndsl.parse("network N { x: input[1] -> y: output[1000000] }").compile()
-    with pytest.raises(nndsl.ZooError, match="a batch of 1,000,000 would take"):
+    with pytest.raises(nndsl.ZooError, match=r"the results would take 4,000\.0 GB"):
         model(np.zeros((1_000_000, 1), np.float32))
+    model = nndsl.parse("network N { x: input[1] -> h: hidden[1000000] -> y: output[1] }").compile()
+    with pytest.raises(nndsl.ZooError, match="a batch of 1,000,000 would take"):
+        model.gradients(*np.zeros((2, 1_000_000, 1), np.float32))
 
 
 def test_tiles_leave_a_gradient_of_zero_exactly_zero():
