@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nndsl.schedule.layout import divide_up, round_up
 from nndsl.schedule.legal import PerChunk
 from nndsl.schedule.plan import Plan, Stage, goes_by_rows, operation, view_of
-from nndsl.schedule.waves import WaveOuter, WaveProduct
+from nndsl.schedule.waves import WaveOuter, WaveProduct, goes_across_rows
 from nndsl.schedule.winograd import Stacked, Transform
 from nndsl.tensor.bands import Pairing
 from nndsl.tensor.contractions import Outer, Product, SparseOuter, SparseProduct
@@ -68,6 +68,8 @@ def choose_chunks(plan: Plan, extents: Extents, lanes: int, threads: int) -> Chu
             least = max(
                 least, min(batch // 2, divide_up(TILES_WORTH_THEIR_WEIGHTS * x.primitive.pitch, x.type.positions))
             )
+    if any(goes_across_rows(x) for stage in stages for x in stage.sums):
+        least = max(least, min(lanes, batch))
     footprint = sum(_vectors(x, one, lanes) * lanes for stage in stages for x in stage.stored if x.type.batch)
     most = max(least, min(MOST_CHUNK_ROWS, CACHED_ELEMENTS // max(footprint, 1)))
     is_small = total_cycles(plan, extents, lanes) < CYCLES_WORTH_THREADS

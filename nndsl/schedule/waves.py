@@ -19,7 +19,7 @@ from nndsl.tensor.program import Array, Program, Tensor
 from nndsl.tensor.rewriting import rewritten
 
 VECTORS_IN_A_STRETCH = 2
-MOST_WAVES_PER_GATHER = 8
+MOST_WAVES_PER_GATHER = 2
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,11 @@ class WaveProduct(SparseProduct):
 @dataclass(frozen=True)
 class WaveOuter(SparseOuter):
     pass
+
+
+def goes_across_rows(tensor: Tensor) -> bool:
+    """Whether it would gather so much that, given a few rows, it does better to turn them, and give each a lane."""
+    return type(tensor.primitive) is SparseProduct and tensor.operands[1].type.size >= tensor.operands[0].type.size
 
 
 def in_waves(program: Program, lanes: int) -> Program:

@@ -64,6 +64,11 @@ NETWORKS = {
     "one long sequence": ("x: input[9] -> a: lstm[150] -> y: output[70]; x -[delayed(300)]-> y", (1, 701, 9)),
     "wide cells": ("x: input[70] -> a: gru[450] -> y: output[3]", (3, 9, 70)),
     "sparse": ("x: input[5] -> r: leaky[700] -> y: output[2]; r -[random(0.03), delayed]-> r", (19, 11, 5)),
+    "sparse and far": (
+        """x: input[901] -[random(0.003)]-> a: gru[803] -[random(0.004)]-> y: output[345]
+           a -[random(0.003), delayed]-> a""",
+        (21, 3, 901),
+    ),
     "sparse, near and far": (
         "x: input[30011] -[random(0.0001)]-> a: hidden[213] -[random(0.2)]-> y: output[45]",
         (23, 30011),
@@ -97,7 +102,19 @@ def test_any_thread_count_trains_to_the_same_bits(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["wide", "images", "tiles", "sequences", "sparse", "small groups", "few channels", "small cells", "centres"]
+    "name",
+    [
+        "wide",
+        "images",
+        "tiles",
+        "sequences",
+        "sparse",
+        "sparse and far",
+        "small groups",
+        "few channels",
+        "small cells",
+        "centres",
+    ],
 )
 def test_a_row_has_the_same_bits_in_any_batch(name):
     model, x, _ = prepared(name)

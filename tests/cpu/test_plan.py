@@ -6,6 +6,7 @@ import pytest
 from numerics import assert_close, normal
 
 import nndsl
+from nndsl.backends.cpu.machine import host_machine
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode
 from nndsl.lower.rules import backprop
@@ -88,6 +89,12 @@ def test_a_bias_and_a_relu_need_no_equations():
 def test_a_small_cell_has_a_kernel_for_a_lone_row():
     assert "'lone_row'" in cpu_listing("x: input[8] -> h: lstm[32] -> y: output[20]", "source")
     assert "'lone_row'" not in cpu_listing("x: input[8] -> h: lstm[320] -> y: output[20]", "source")
+
+
+@pytest.mark.parametrize(("units", "in_waves"), [(200, True), (10_000, False)])
+def test_a_sparse_weight_is_shuffled_only_where_its_entries_lie_close(units, in_waves):
+    plan = cpu_listing(f"x: input[{units}] -[random({20 / units})]-> y: output[{units}]", "plan")
+    assert ("wave" in plan) == (in_waves and host_machine(4).can_shuffle)
 
 
 @pytest.mark.parametrize(("sources", "targets", "groups"), [(72, 48, 24), (24, 88, 8)])

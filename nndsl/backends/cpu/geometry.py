@@ -9,6 +9,7 @@ from nndsl.backends.cpu.records import BLOCK_BYTES, TAKE_PARTS
 from nndsl.schedule.joins import Join
 from nndsl.schedule.layout import divide_up, round_up
 from nndsl.schedule.plan import Stage, Step, operation
+from nndsl.schedule.waves import goes_across_rows
 from nndsl.schedule.winograd import Stacked, Transform
 from nndsl.tensor.bands import Pairing, Recall
 from nndsl.tensor.movement import Take, Transpose
@@ -80,6 +81,17 @@ def geometry_of(stage: Stage, extents: Extents, in_scan: bool, machine: Machine)
     if isinstance(first, Transpose):
         return Geometry(outer, row, 1, rows, columns, 4 * machine.lanes, 4)
     room = BLOCK_BYTES // machine.vector_bytes // max(1, len(stage.sums))
+    if any(map(goes_across_rows, stage.sums)):
+        block_rows = min(rows, machine.lanes)
+        return Geometry(
+            outer,
+            row,
+            sizes[outer],
+            rows,
+            columns,
+            block_rows,
+            min(columns, MOST_BLOCK_COLUMNS, max(1, room // block_rows)),
+        )
     narrowest = min(columns, divide_up(machine.widest_tile, max(1, len(stage.sums) // 2)))
     block_rows = min(rows, max(ROWS_FOR_A_TILE, min(BLOCK_ROWS, room // narrowest // 12 * 12)))
     block_columns = min(columns, MOST_BLOCK_COLUMNS, max(narrowest, room // block_rows // narrowest * narrowest))

@@ -104,7 +104,10 @@ class Call(NamedTuple):
 
 
 class Block(NamedTuple):
-    """What a kernel is to work on. Sums pass to the equations through `scratch`, whose rows are `pitch` apart."""
+    """What a kernel is to work on. Sums pass to the equations through `scratch`, whose rows are `pitch` apart.
+
+    `strip` counts the blocks of these rows that the task has made before, at this step of this stage.
+    """
 
     slots: Word
     scratch: Word
@@ -116,6 +119,7 @@ class Block(NamedTuple):
     columns: Word
     time: Word
     clock: Word
+    strip: Word
 
 
 class Access(NamedTuple):

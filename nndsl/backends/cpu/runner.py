@@ -67,7 +67,7 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
             ):
                 column = task.first_column + in_turn(strip, strips.value, time) * stage.block_columns
                 put(outer=outer, first_row=row, rows=(rows - row).at_most(stage.block_rows))
-                put(first_column=column, columns=(columns - column).at_most(stage.block_columns))
+                put(strip=strip, first_column=column, columns=(columns - column).at_most(stage.block_columns))
                 with emit.range(stage.call_count) as call_number:
                     call = stage.calls.record(records.Call, call_number)
                     emit.call(call.kernel, call.arguments, block)

@@ -12,6 +12,7 @@ from nndsl.backends.cpu.machine import Machine
 from nndsl.schedule.costs import Chunks, cycles
 from nndsl.schedule.layout import divide_up, round_up
 from nndsl.schedule.plan import Plan, Stage, Step
+from nndsl.schedule.waves import goes_across_rows
 from nndsl.tensor.program import Extents
 
 CYCLES_WORTH_A_TASK = 3_000
@@ -98,7 +99,8 @@ class Sharing:
         """Cuts so that no two threads read the same weights or, where images are larger, the same rows."""
         if self.threads == 1:
             return [EVERYTHING]
-        most = self.threads * (1 if step.direction else TASKS_PER_THREAD)
+        is_dear = step.direction or any(map(goes_across_rows, step.stages[0].sums))  # to start a task
+        most = self.threads * (1 if is_dear else TASKS_PER_THREAD)
         work = self._cycles([step], rows, ticks=1 if step.direction else None)
         worthwhile = int(work // CYCLES_WORTH_A_TASK)
         wanted = max(1, min(most, max(min(worthwhile, self.threads), worthwhile // TASKS_PER_THREAD)))

@@ -1,6 +1,7 @@
 """Sparse products, in sliced ELLPACK form: each vector of units goes as far as its own longest list.
 
-`in_waves`, a list's entries come by a shuffle of two vectors of the source; otherwise by a gather.
+`in_waves`, a list's entries come by a shuffle of two vectors of the source; otherwise by a gather or, where
+there are several rows, by one load for all of them from a turned copy.
 """
 
 from collections.abc import Callable
@@ -9,14 +10,51 @@ from functools import partial
 from llvmlite import ir
 
 from nndsl.backends.cpu.blocks import Work, base_of
-from nndsl.backends.cpu.emitter import BYTE, INDEX, WORD, Value, Variable
-from nndsl.backends.cpu.moves import picked_from
+from nndsl.backends.cpu.emitter import BYTE, INDEX, WORD, WORD_BYTES, Value, Variable
+from nndsl.backends.cpu.moves import picked_from, transposed_square
 from nndsl.backends.cpu.records import INDEX_BYTES, SparseDetails
 
 ROWS_AT_ONCE, CHAINS = 4, 2
 
 
 def sparse_product(work: Work, in_waves: bool) -> None:
+    """Axis 0 has the source's width if its rows are to be turned, or else 0, and their offset in the scratch."""
+    if in_waves:
+        _along_units(work, in_waves)
+    else:
+        work.emit.either(work.axis(0).length > 0, partial(_across_rows, work), partial(_along_units, work, in_waves))
+
+
+def _across_rows(work: Work) -> None:
+    """Each lane is a row. It adds in the order of `_along_units`. A missing entry reads the zeros at index -1."""
+    emit, block, (width, offset, _), weights = work.emit, work.block, work.axis(0), work.operand(1)
+    lanes, item_bytes, vector_bytes = emit.machine.lanes, emit.machine.item_bytes, emit.machine.vector_bytes
+    details, turned = work.details.record(SparseDetails), block.scratch + offset + vector_bytes
+    turned += block.first_row * (width + 1) * item_bytes
+    rows = [(block.rows - 1).at_most(row) for row in range(lanes)]
+    with emit.when(block.strip.equals(0)):
+        turned.store(emit.real_vector(0), -vector_bytes)
+        with emit.range(width, step=lanes) as first:
+            square = [work.operand(0).at(row).load(emit.vector, first * item_bytes) for row in rows]
+            for line, values in enumerate(transposed_square(square)):
+                turned.store(values, (first + line) * vector_bytes)
+    factors = emit.stack(vector_bytes // WORD_BYTES)
+    with emit.range(block.columns) as column:
+        chains = [[Variable(emit.real_vector(0)) for _ in range(lanes)] for _ in range(CHAINS)]
+        for number, chain in enumerate(chains):
+            with emit.range(_count(work, column), number, CHAINS) as entry:
+                exists, _ = _entry(work, entry, column, in_waves=False)
+                factors.store(exists.where(weights.at(0, column).load(emit.vector, entry * vector_bytes), 0))
+                indexes = details.index + ((block.first_column + column) * details.depth + entry) * lanes * INDEX_BYTES
+                for unit, total in enumerate(chain):
+                    values = turned.load(emit.vector, indexes.load(INDEX, unit * INDEX_BYTES).to(WORD) * vector_bytes)
+                    total.value = values.times_plus(factors.load(emit.real, unit * item_bytes).spread(), total.value)
+        square = transposed_square([even.value + odd.value for even, odd in zip(*chains, strict=True)])
+        for place, values in zip(rows, square, strict=True):
+            work.result.at(place, column).store(values)
+
+
+def _along_units(work: Work, in_waves: bool) -> None:
     """Even and odd entries are summed apart, so that a lone row does not wait for each sum."""
     emit, source, weights = work.emit, work.operand(0), work.operand(1)
 

@@ -13,7 +13,7 @@ from nndsl.backends.cpu.pairing import BUFFERS, buffer_bytes
 from nndsl.backends.cpu.product import MOST_PANELS
 from nndsl.backends.cpu.records import ABSOLUTE, EXTRA, SUM_BYTES, Call
 from nndsl.backends.cpu.sites import Site
-from nndsl.backends.cpu.summations import summation
+from nndsl.backends.cpu.summations import scratch_for, summation
 from nndsl.schedule.equations import grouped_sums
 from nndsl.schedule.layout import divide_up
 from nndsl.schedule.plan import View, stands_alone, view_of
@@ -50,7 +50,7 @@ def written(site: Site, is_ordered: bool) -> records.Stage:
 def scratch_bytes(site: Site) -> int:
     if isinstance(site.stage.tensors[0].primitive, Pairing):
         return len(BUFFERS) * buffer_bytes(_head_width(site.stage.tensors[0]), site.machine)
-    return max(1, len(site.stage.sums)) * SUM_BYTES
+    return scratch_for(site, site.stage.sums)
 
 
 def _head_width(tensor: Tensor) -> int:

@@ -7,13 +7,14 @@ import numpy as np
 from nndsl.backends.cpu import records
 from nndsl.backends.cpu.choice import Finish, finish_of
 from nndsl.backends.cpu.geometry import AxisName
-from nndsl.backends.cpu.records import DIRECT, Access, Axis, Call
+from nndsl.backends.cpu.records import DIRECT, SUM_BYTES, Access, Axis, Call
 from nndsl.backends.cpu.sites import Site
-from nndsl.schedule.layout import divide_up
+from nndsl.schedule.layout import divide_up, round_up
 from nndsl.schedule.legal import AcrossChunks
 from nndsl.schedule.narrow import Abreast, OuterAbreast
 from nndsl.schedule.plan import View, operation, view_of
 from nndsl.schedule.slices import Sliced
+from nndsl.schedule.waves import goes_across_rows
 from nndsl.schedule.winograd import Stacked
 from nndsl.tensor.contractions import (
     Grouped,
@@ -31,6 +32,7 @@ from nndsl.tensor.stencils import Paired
 
 ONCE, NEVER = Axis(1, 0, 0), Axis(0, 0, 0)
 DEPTH_BLOCK_BYTES = 24 * 1024
+ROWS_WORTH_TURNING = 3
 
 
 def summation(site: Site, group: list[Tensor], result: int) -> Call:
@@ -63,6 +65,9 @@ def summation(site: Site, group: list[Tensor], result: int) -> Call:
             matrix = tensor.operands[1]
             accesses = [site.access(views[0], columns=False), site.matrix(matrix)]
             details = matrix.type.positions if isinstance(primitive, Lookup) else site.homes.patterns.of(tensor)
+            earlier = site.stage.sums[: site.stage.sums.index(tensor)]
+            width = round_up(views[0].base.type.channels, site.machine.lanes) * bool(turned_bytes(site, tensor))
+            axes = [Axis(width, scratch_for(site, earlier), 0)]
         case Paired(total=True):
             accesses, axes, innermost = _summed(site, views, views[0].base.type.time, True, True)
             axes, details = axes[:2] if innermost == "position" else axes[1:], site.homes.patterns.of(tensor)
@@ -73,6 +78,18 @@ def summation(site: Site, group: list[Tensor], result: int) -> Call:
         accesses += [site.matrix(finish.bias)] if finish.bias else []
         accesses, result = [*accesses, site.access(View(site.stage.stored[0]))], DIRECT
     return site.call(tensor, accesses, axes, result, details)
+
+
+def scratch_for(site: Site, sums: Sequence[Tensor]) -> int:
+    """A block for each of the stage's sums, and then the turned rows of these."""
+    return max(1, len(site.stage.sums)) * SUM_BYTES + sum(turned_bytes(site, tensor) for tensor in sums)
+
+
+def turned_bytes(site: Site, tensor: Tensor) -> int:
+    rows, lanes = site.geometry.rows, site.machine.lanes
+    if not goes_across_rows(tensor) or rows < ROWS_WORTH_TURNING:
+        return 0
+    return round_up(rows, lanes) * (round_up(tensor.operands[0].type.channels, lanes) + 1) * site.machine.item_bytes
 
 
 def _product(site: Site, product: Product, left: View, ports: int) -> tuple[Sequence[Axis], int]:
