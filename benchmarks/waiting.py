@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +21,12 @@ LARGE_SPECS = {
     "transformer": ["--shape", "character=65"],
     "bidirectional": ["--shape", "x=8", "--shape", "tag=4"],
 }
+MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 TRAIN_LENET = """
 from benchmarks import with_{} as library, workloads
 library.prepare(workloads.Workload("", workloads.LENET, "fit", 60, batches=1000), 2, None)
@@ -45,14 +50,11 @@ class Cost(NamedTuple):
 
 
 def python(*arguments: object, cache: Path | None = None) -> Cost:
-    environment, start = os.environ | ({"NNDSL_CACHE": str(cache)} if cache else {}), time.perf_counter()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], env=environment, **quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = status
-    if status:
-        raise subprocess.CalledProcessError(status, process.args)
-    return Cost(time.perf_counter() - start, usage.ru_maxrss)
+    """A small process starts it, since Linux counts the memory of a parent in the peak of its child."""
+    environment = os.environ | ({"NNDSL_CACHE": str(cache)} if cache else {})
+    words = [sys.executable, "-c", MEASURE, sys.executable, *map(str, arguments)]
+    seconds, memory = subprocess.check_output(words, env=environment).split()
+    return Cost(float(seconds), int(memory))
 
 
 def command(*arguments: object, tries: int = TRIES) -> Cost:

@@ -100,6 +100,9 @@ class Edges:
         edges = (*self.inputs, *self.outputs)
         return len(edges) == 2 and all(edge.keeps_order and not edge.gives_lengths for edge in edges)
 
+    def has_served(self, x: object) -> bool:
+        return type(x) is np.ndarray and x.shape in self._shortcuts
+
     def call(self, run: Callable[..., Any], graph: Graph, x: Any, lengths: object, read: object) -> Any:
         """`run` is the call of the model within. What is `read` comes back as its layers have it."""
         key = x.shape if type(x) is np.ndarray and lengths is None and read is None else signature(x, lengths, read)

@@ -101,7 +101,7 @@ class Model:
 
         `x` may name inner layers too, which clamps them: only what follows them runs.
         """
-        if self.edges and not probe.is_probe(x):
+        if self.edges and (self.edges.has_served(x) or not probe.is_probe(x)):
             return self.edges.call(self.inner.__call__, self.spec.graph, self.by_column(x), lengths, read)
         engine, scaling = self._engine, self.preparation.scaling
         key = x.shape if type(x) is np.ndarray and lengths is None and read is None else signature(x, lengths, read)
