@@ -1,6 +1,6 @@
 """Rewrites a program so that kernels can run it: copies at its edges, and sums over the batch in fixed chunks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from nndsl.tensor.leaves import Input, Table
 from nndsl.tensor.movement import Delay, Take, Transpose, Unfold
 from nndsl.tensor.program import Output, Primitive, Program, Tensor, Type
 from nndsl.tensor.reductions import Final, Sum
+from nndsl.tensor.rewriting import copies
 from nndsl.tensor.stencils import Paired
 
 LARGEST_PARTIAL_SUM = 2**16
@@ -53,8 +54,7 @@ class Update(Broadcast):
 
 
 def legalised(program: Program) -> Program:
-    build, new = Builder(), dict[Tensor, Tensor]()
-    imported: dict[Tensor, Tensor] = {}
+    build, imported = Builder(), dict[Tensor, Tensor]()
 
     def copied(tensor: Tensor) -> Tensor:
         return build.apply(Broadcast(tensor.type), tensor)
@@ -90,23 +90,18 @@ def legalised(program: Program) -> Program:
             return build.apply(AcrossChunks(), build.apply(PerChunk(primitive), *operands))
         return build.apply(primitive, *operands)
 
-    for tensor in program.tensors:
-        primitive = tensor.primitive
-        if isinstance(primitive, Delay):
-            new[tensor] = build.delay_of_later(primitive.steps, tensor.type)
-            continue
-        operands = [new[operand] for operand in tensor.operands]
-        if isinstance(primitive, Outer) and isinstance(operands[1].primitive, Unfold):  # only its left has a window
-            turned = applied(primitive, *reversed(operands))
-            groups = primitive.groups if isinstance(primitive, GroupedOuter) else 0
-            new[tensor] = applied(
-                Take(Table(transposed_groups(turned.type, groups))) if groups else Transpose(), turned
-            )
-        else:
-            new[tensor] = applied(primitive, *operands)
-    for tensor in program.tensors:
-        if isinstance(tensor.primitive, Delay):
-            new[tensor].operands = (computed(readable(new[tensor.operands[0]], tensor.primitive)),)
+    def rule(_: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor:
+        primitive, operands = tensor.primitive, [new[operand] for operand in tensor.operands]
+        if not (isinstance(primitive, Outer) and isinstance(operands[1].primitive, Unfold)):
+            return applied(primitive, *operands)
+        turned = applied(primitive, *reversed(operands))  # only its left may have a window
+        if isinstance(primitive, GroupedOuter):
+            return applied(Take(Table(transposed_groups(turned.type, primitive.groups))), turned)
+        return applied(Transpose(), turned)
+
+    new = copies(build, program, rule)
+    for delay in (new[tensor] for tensor in program.tensors if isinstance(tensor.primitive, Delay)):
+        delay.operands = (computed(readable(delay.operands[0], delay.primitive)),)
     outputs = {}
     for name, output in program.outputs.items():
         source, index = new[output.tensor], _in_order(output.tensor.type)

@@ -11,7 +11,15 @@ Rule = Callable[[Builder, Tensor, Mapping[Tensor, Tensor]], Tensor | None]
 
 
 def rewritten(program: Program, rule: Rule) -> Program:
-    build, new = Builder(), dict[Tensor, Tensor]()
+    build = Builder()
+    new = copies(build, program, rule)
+    outputs = {name: output._replace(tensor=new[output.tensor]) for name, output in program.outputs.items()}
+    return build.program(outputs, {name: new[value] for name, value in program.updates.items()})
+
+
+def copies(build: Builder, program: Program, rule: Rule) -> dict[Tensor, Tensor]:
+    """What stands for each tensor. A `Delay` is never put to the rule, since its operand may come after it."""
+    new: dict[Tensor, Tensor] = {}
     for tensor in program.tensors:
         if isinstance(tensor.primitive, Delay):
             new[tensor] = build.delay_of_later(tensor.primitive.steps, tensor.type)
@@ -20,5 +28,4 @@ def rewritten(program: Program, rule: Rule) -> Program:
     for tensor in program.tensors:
         if isinstance(tensor.primitive, Delay):
             new[tensor].operands = (new[tensor.operands[0]],)
-    outputs = {name: output._replace(tensor=new[output.tensor]) for name, output in program.outputs.items()}
-    return build.program(outputs, {name: new[value] for name, value in program.updates.items()})
+    return new

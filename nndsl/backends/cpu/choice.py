@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from typing_extensions import Unpack
 
-from nndsl.backends.cpu.equations import list_equations
+from nndsl.backends.cpu.equations import Listing, list_equations
 from nndsl.backends.cpu.kernels import Kernel
 from nndsl.backends.cpu.machine import Machine
 from nndsl.schedule.equations import grouped_sums
@@ -89,20 +89,21 @@ def kernel_of(tensor: Tensor, in_scan: bool, machine: Machine) -> Kernel:
 def kernels_of(stage: Stage, in_scan: bool, machine: Machine) -> list[Kernel]:
     if stands_alone(stage.tensors[0]):
         return [kernel_of(stage.tensors[0], in_scan, machine)]
-    if stage.row_by_row:
-        return [lone_row_kernel(stage, machine)]
-    equations = [] if finish_of(stage) else [Kernel("equations", machine, list_equations(stage).kernel_settings())]
-    return [*(kernel_of(tensor, in_scan, machine) for tensor in stage.sums), *equations]
+    sums = [] if stage.row_by_row else [kernel_of(tensor, in_scan, machine) for tensor in stage.sums]
+    is_finished = finish_of(stage) and not stage.row_by_row
+    return sums if is_finished else [*sums, equations_kernel(stage, list_equations(stage), machine)]
 
 
-def lone_row_kernel(stage: Stage, machine: Machine) -> Kernel:
-    """It takes as many vectors of units at a time as divide the layer, and leave registers for their equations."""
+def equations_kernel(stage: Stage, listing: Listing, machine: Machine) -> Kernel:
+    """Row by row, it makes the sums too: as many vectors at a time as divide the layer, and leave registers free."""
+    if not stage.row_by_row:
+        return Kernel("equations", machine, listing.kernel_settings())
     groups, columns = grouped_sums(stage), divide_up(stage.type.channels, machine.lanes)
     most = min(WIDEST_LONE_ROW, max(1, (machine.registers - 4) // len(stage.sums)))
     width = max(width for width in range(1, most + 1) if columns % width == 0)
     depths = [group[0].operands[0].type.channels for group in groups]
     products = tuple((len(group), depths.index(depth)) for group, depth in zip(groups, depths, strict=True))
-    return Kernel("lone_row", machine, (products, width, list_equations(stage).lines))
+    return Kernel("lone_row", machine, (products, width, listing.lines))
 
 
 class Finish(NamedTuple):

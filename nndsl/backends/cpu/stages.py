@@ -1,13 +1,12 @@
 """Writes one stage as the calls that make each of its blocks."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from nndsl.backends.cpu import records
 from nndsl.backends.cpu.cache import address_of
-from nndsl.backends.cpu.choice import finish_of, lone_row_kernel
-from nndsl.backends.cpu.equations import Listing, list_equations
-from nndsl.backends.cpu.kernels import Kernel
+from nndsl.backends.cpu.choice import equations_kernel, finish_of
+from nndsl.backends.cpu.equations import list_equations
 from nndsl.backends.cpu.operands import Home
 from nndsl.backends.cpu.pairing import BUFFERS, buffer_bytes
 from nndsl.backends.cpu.product import MOST_PANELS
@@ -104,21 +103,14 @@ def _lone_row(site: Site) -> Call:
         left = group[0].operands[0]
         words += [left.type.channels, *site.access(view_of(left))]
         words += [word for member in group for word in site.matrix(member.operands[1])]
-    words += _arguments(site, list_equations(site.stage))
-    return Call(address_of(lone_row_kernel(site.stage, site.machine)), site.homes.tables.words(words))
+    return _equations(site, words)
 
 
-def _equations(site: Site) -> Call:
-    listing = list_equations(site.stage)
-    kernel = Kernel("equations", site.machine, listing.kernel_settings())
-    return Call(address_of(kernel), site.homes.tables.words(_arguments(site, listing)))
-
-
-def _arguments(site: Site, listing: Listing) -> list[int]:
-    words: list[int] = []
+def _equations(site: Site, first_words: Sequence[int] = ()) -> Call:
+    listing, words = list_equations(site.stage), list(first_words)
     for kind, tensor in listing.arguments:
         if kind == "number":
             words += struct.unpack("q", struct.pack("d", number_in(tensor)))
         else:
             words += site.access(view_of(tensor), columns=kind != "scalar")
-    return words
+    return Call(address_of(equations_kernel(site.stage, listing, site.machine)), site.homes.tables.words(words))

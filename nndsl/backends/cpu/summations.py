@@ -61,13 +61,14 @@ def summation(site: Site, group: list[Tensor], result: int) -> Call:
             accesses, axes, details = [site.access(views[0], last)], (ONCE, ONCE, ONCE), 0
         case AcrossChannels():
             accesses, details = [site.access(views[0])], tensor.operands[0].type.channels
-        case Lookup() | SparseProduct() as primitive:
-            matrix = tensor.operands[1]
-            accesses = [site.access(views[0], columns=False), site.matrix(matrix)]
-            details = matrix.type.positions if isinstance(primitive, Lookup) else site.homes.patterns.of(tensor)
+        case Lookup():
+            accesses = [site.access(views[0], columns=False), site.matrix(tensor.operands[1])]
+            details = tensor.operands[1].type.positions
+        case SparseProduct():
+            accesses = [site.access(views[0], columns=False), site.matrix(tensor.operands[1])]
             earlier = site.stage.sums[: site.stage.sums.index(tensor)]
             width = round_up(views[0].base.type.channels, site.machine.lanes) * bool(turned_bytes(site, tensor))
-            axes = [Axis(width, scratch_for(site, earlier), 0)]
+            axes, details = [Axis(width, scratch_for(site, earlier), 0)], site.homes.patterns.of(tensor)
         case Paired(total=True):
             accesses, axes, innermost = _summed(site, views, views[0].base.type.time, True, True)
             axes, details = axes[:2] if innermost == "position" else axes[1:], site.homes.patterns.of(tensor)
