@@ -89,7 +89,7 @@ def _pytorch(workload: Workload, way: str, device: str) -> Contestant:
         return _training(workload, network, way, device)
     host, *state = map(torch.from_numpy, workload.arguments())
     x, state, stays = host.to(device), [part.to(device) for part in state], _stays_on_device(workload, device)
-    forward = torch.compile(network) if "compiled" in way else network
+    forward = _compiled(network, network, way)
 
     @torch.no_grad()
     def step() -> torch.Tensor:
@@ -123,7 +123,7 @@ def _training(workload: Workload, network: Network, way: str, device: str) -> Co
     def forward(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         return loss_of(network, network.twin(network.weights, x)[0], y)
 
-    scored = torch.compile(forward) if "compiled" in way else forward
+    scored = _compiled(forward, network, way)
 
     def step() -> None:
         optimizer.zero_grad()
@@ -144,6 +144,17 @@ def _training(workload: Workload, network: Network, way: str, device: str) -> Co
         return total.item() / workload.batches
 
     return Contestant(epoch, epoch(shuffle=False))
+
+
+def _compiled(whole: Callable[..., Any], network: Network, way: str) -> Callable[..., Any]:
+    """The compiler would unroll a recurrence, for minutes. So it gets a cell's step, unless cuDNN has that cell."""
+    if "compiled" not in way:
+        return whole
+    if not any(layer.cell.keeps_time for layer in network.twin.graph.layers.values()):
+        return torch.compile(whole)
+    scan = network.twin.library.scan
+    network.twin.library.scan = lambda step, *rest: scan(torch.compile(step), *rest)
+    return whole
 
 
 def _graphed(step: Callable[[], Any], changed: list[torch.Tensor]) -> Callable[[], Any]:
