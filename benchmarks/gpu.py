@@ -1,15 +1,17 @@
 """Times the target `cuda` beside PyTorch on the same GPU, checks that their results agree, and prints Markdown.
 
-Both work in full float32. Training data is on the device. So is the data of `model(x)`, unless it is tokens; those, and
-a stream's steps, come from the host and go back there, on both sides.
+Both work in full float32. `fit` sends its data to the device, and goes through it ten times. The data of `model(x)` is
+there already, unless it is tokens; those, and a stream's steps, come from the host and go back there, on both sides.
 """
 
 import argparse
-import os
+import multiprocessing
+import statistics
 import sys
+import warnings
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -17,69 +19,103 @@ import torch
 from benchmarks import with_nndsl
 from benchmarks.contestant import STREAMED_STEPS, Contestant
 from benchmarks.timing import median_seconds
+from benchmarks.unseen import unseen
 from benchmarks.with_pytorch import Network, loss_of
 from benchmarks.workloads import RATE, TABLE, Workload
-from nndsl.backends.cuda.choice import VARIABLE, descriptions
+from nndsl.backends.cuda.choice import descriptions
 
-OURS = {"default": "arrays", "graphs and cuBLAS": "arrays,graphs,cublas"}
-THEIRS = ("eager", "CUDA graph", "compiled", "compiled, CUDA graph")
+WAYS = ("eager", "CUDA graph", "compiled", "compiled, CUDA graph")
 LARGE, LARGE_TARGET, TARGET = ("MLP 3 x 1024", "VGG on 3x32x32"), 0.8, 2
-WARM_UPS = 3
+WARM_UPS, EPOCHS, ROUNDS = 3, 10, 3
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("only", nargs="*", help="run only the rows whose name holds one of these texts")
-    parser.add_argument("--seconds", type=float, default=1.0, help="how long to time each set-up")
+    parser.add_argument("--seconds", type=float, default=1.0, help="how long to time each side")
+    parser.add_argument("--jobs", type=int, default=1, help="how many processes compile at once; they time in turn")
+    parser.add_argument("--seed", type=int, help="draw random networks in place of the table's")
     options = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("this PyTorch sees no GPU: install its build for CUDA 13")
+    rows = TABLE if options.seed is None else [row for row in unseen(options.seed, 22) if not row.ragged]
+    rows = [row for row in rows if any(text in str(row) for text in options.only or [""])]
+    pipes = [_started(rows[first :: options.jobs], options.seconds) for first in range(options.jobs)]
+    for pipe in pipes:
+        pipe.recv()
     print(f"{descriptions()[0]}; PyTorch {torch.__version__}.\n")
-    print(
-        f"| work | {' | '.join(f'nndsl, {name}, µs' for name in OURS)} | PyTorch at its best | µs | ratios | target |"
-    )
-    print("| --- | ---: | ---: | --- | ---: | ---: | --- |")
-    for row in (row for row in TABLE if any(text in str(row) for text in options.only or [""])):
-        ours, theirs = race(row, options.seconds, "cuda")
-        best, target = min(theirs, key=theirs.__getitem__), LARGE_TARGET if row.name in LARGE else TARGET
-        ratios = [theirs[best] / seconds for seconds in ours.values()]
-        *times, peer = (f"{seconds * 1e6 / row.batches:,.1f}" for seconds in (*ours.values(), theirs[best]))
-        verdict = f"{target:g}x{', missed' * (max(ratios) < target)}"
-        cells = row, *times, best, peer, ", ".join(f"{ratio:.2f}x" for ratio in ratios), verdict
-        print("|", " | ".join(map(str, cells)), "|", flush=True)
+    print("| work | nndsl, µs | PyTorch at its best | µs | ratio | target |")
+    print("| --- | ---: | --- | ---: | ---: | --- |")
+    ratios: dict[bool, list[float]] = {}
+    for number, row in enumerate(rows):
+        pipes[number % options.jobs].send(None)
+        ours, way, theirs = pipes[number % options.jobs].recv()
+        target, unit = LARGE_TARGET if row.name in LARGE else TARGET, 1e6 / (row.batches * EPOCHS if row.trains else 1)
+        ratios.setdefault(row.trains, []).append(ratio := theirs / ours)
+        verdict = f"{target:g}x{', missed' * (ratio < target)}" if row.target else ""
+        print(f"| {row} | {ours * unit:,.1f} | {way} | {theirs * unit:,.1f} | {ratio:.2f}x | {verdict} |", flush=True)
+    for trains, found in ratios.items():
+        mean = statistics.geometric_mean(found)
+        print(f"| **geometric mean, {'training' if trains else 'inference'}** | | | | {mean:.2f}x | |")
 
 
-def race(workload: Workload, seconds: float, device: str) -> tuple[dict[str, float], dict[str, float]]:
-    """The seconds of each set-up, ours and PyTorch's. The `device` is PyTorch's: on the processor, it is eager only."""
+def _started(rows: list[Workload], seconds: float) -> Connection:
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    context.Process(target=_serve, args=(rows, seconds, theirs), daemon=True).start()
+    theirs.close()
+    return ours
+
+
+def _serve(rows: list[Workload], seconds: float, pipe: Connection) -> None:
+    warnings.simplefilter("ignore")
+    races = [race(row, "cuda") for row in rows]
+    pipe.send(None)
+    for run in races:
+        pipe.recv()
+        pipe.send(run(seconds))
+
+
+def race(workload: Workload, device: str) -> Callable[[float], tuple[float, str, float]]:
+    """Compiles and checks. Then it gives our seconds, PyTorch's best way, and its seconds.
+
+    The `device` is PyTorch's: on the processor, it is eager only.
+    """
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-    ours, theirs = {name: _nndsl(workload, options, device) for name, options in OURS.items()}, {}
-    for way in THEIRS if device == "cuda" else THEIRS[:1]:
-        torch.compiler.reset()
+    torch._dynamo.config.recompile_limit, torch._dynamo.config.automatic_dynamic_shapes = 64, False
+    ours, theirs = _nndsl(workload, device), {}
+    for way in WAYS if device == "cuda" else WAYS[:1]:
         try:
             theirs[way] = _pytorch(workload, way, device)
         except RuntimeError as error:
             if way == "eager":
                 raise
             print(f"{workload}: PyTorch cannot run it as `{way}`: {str(error).splitlines()[0]}", file=sys.stderr)
-    for name, each in (ours | theirs).items():
+    for name, each in {"nndsl": ours, **theirs}.items():
         message, tolerance = f"{workload}: `{name}` differs from eager PyTorch", workload.tolerance
         np.testing.assert_allclose(each.answer, theirs["eager"].answer, tolerance, tolerance, err_msg=message)
 
-    def timed(side: dict[str, Contestant]) -> dict[str, float]:
-        return {name: min(median_seconds(each.work, seconds / 2) for _ in range(2)) for name, each in side.items()}
+    def run(seconds: float) -> tuple[float, str, float]:
+        def briefly(way: str) -> float:
+            work = theirs[way].work
+            return median_seconds((lambda: work(1)) if workload.trains else work, seconds / 10)
 
-    return timed(ours), timed(theirs)
+        best = min(theirs, key=briefly)
+        times = [[median_seconds(each.work, seconds / ROUNDS) for each in (ours, theirs[best])] for _ in range(ROUNDS)]
+        return min(pair[0] for pair in times), best, min(pair[1] for pair in times)
+
+    return run
 
 
 def _stays_on_device(workload: Workload, device: str) -> bool:
     return device == "cuda" and workload.call == "model(x)" and workload.data().x.dtype == np.float32
 
 
-def _nndsl(workload: Workload, options: str, device: str) -> Contestant:
-    with patch.dict(os.environ, {VARIABLE: options}):
-        if not _stays_on_device(workload, device):
-            return with_nndsl.contestant(workload, workload.parsed().compile("cuda"))
-        model, x = workload.parsed().compile("cuda"), torch.from_numpy(workload.data().x).cuda()
+def _nndsl(workload: Workload, device: str) -> Contestant:
+    model = workload.parsed().compile("cuda")
+    if not _stays_on_device(workload, device):
+        return with_nndsl.contestant(workload, model, EPOCHS)
+    x = torch.from_numpy(workload.data().x).cuda()
     return Contestant(lambda: model(x), np.asarray(model(x)))
 
 
@@ -115,7 +151,8 @@ def _pytorch(workload: Workload, way: str, device: str) -> Contestant:
 
 
 def _training(workload: Workload, network: Network, way: str, device: str) -> Contestant:
-    x, y = (torch.from_numpy(array).to(device) for array in workload.data()[:2])
+    on_host = [torch.from_numpy(array) for array in workload.data()[:2]]
+    x, y = (array.to(device, copy=True) for array in on_host)
     weights = [weight for weight in network.parameters() if weight.requires_grad]
     optimizer = torch.optim.Adam(weights, RATE, fused=True, capturable=device == "cuda")
     rows, total = torch.arange(workload.batch, device=device), torch.zeros((), device=device)
@@ -143,7 +180,12 @@ def _training(workload: Workload, network: Network, way: str, device: str) -> Co
             run()
         return total.item() / workload.batches
 
-    return Contestant(epoch, epoch(shuffle=False))
+    def fit(epochs: int = EPOCHS) -> list[float]:
+        x.copy_(on_host[0])
+        y.copy_(on_host[1])
+        return [epoch() for _ in range(epochs)]
+
+    return Contestant(fit, epoch(shuffle=False))
 
 
 def _compiled(whole: Callable[..., Any], network: Network, way: str) -> Callable[..., Any]:

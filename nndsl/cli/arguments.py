@@ -130,6 +130,9 @@ def _compile(parser: Parser) -> None:
     _spec(parser)
     parser.add_argument("--emit", choices=STAGES, metavar="STAGE", help=f"print a stage: {', '.join(STAGES)}")
     parser.add_argument("--training", action="store_true", help="compile a training step, not inference")
+    for name, usual, what in (("--batch", 32, "rows"), ("--steps", 128, "steps of time")):
+        words = f"for `cuda`, the {what} of the calls to compile for (default: {usual})"
+        parser.add_argument(name, type=at_least(1), default=usual, metavar="N", help=words)
     add_output(parser, "PATH", "write the stage to this file")
     add_computing(parser)
 

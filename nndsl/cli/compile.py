@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from nndsl.cli.destination import check_destination
 from nndsl.cli.listings import graph_lines, tree_lines
@@ -15,6 +15,7 @@ from nndsl.graph.spec import Spec
 
 if TYPE_CHECKING:
     from nndsl.runtime.engine import Compiled
+    from nndsl.tensor.program import Extents
 
 
 def execute(options: Namespace) -> None:
@@ -24,7 +25,9 @@ def execute(options: Namespace) -> None:
     if options.output:
         check_destination(options.output, files_of(options.spec, spec))
     if not options.emit:
-        if _compiled(spec, options, options.target):
+        if built := _compiled(spec, options, options.target):
+            for compiled in built if options.target == "cuda" else ():
+                cast(Any, compiled.executable).compile_for(_extents(options))
             use = "training" if options.training else "inference"
             say(f"compiled `{spec.graph.name}` for {use} on {options.target}")
     elif options.output:
@@ -45,13 +48,20 @@ def _stage(spec: Spec, options: Namespace) -> str:
 
             return "\n".join(show_program(c.program) for c in _compiled(spec, options, "reference")).rstrip()
     if options.target == "cuda":  # it takes no GPU to generate and compile kernels
-        from nndsl.backends.cuda.listings import listing_of
+        from nndsl.backends.cuda.listings import codes_of, show_codes
 
-        return listing_of([compiled.program for compiled in _compiled(spec, options, "reference")], options.emit)
+        programs = [compiled.program for compiled in _compiled(spec, options, "reference")]
+        return show_codes(codes_of(programs, _extents(options)), options.emit)
     if options.emit == "ptx":
         raise ZooError(f"the target `{options.target}` has no stage `ptx`", hint="use `--target cuda`")
     executables = [compiled.executable for compiled in _compiled(spec, options, options.target)]
     return "\n".join(executable.listing(options.emit) for executable in executables).rstrip()
+
+
+def _extents(options: Namespace) -> Extents:
+    from nndsl.tensor.program import Extents
+
+    return Extents(options.steps, options.batch)
 
 
 def _compiled(spec: Spec, options: Namespace, target: str) -> list[Compiled]:

@@ -1,7 +1,9 @@
 """A call on arrays that are on the GPU. They are never copied, so only their shapes can be checked."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from importlib import import_module
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,47 +20,61 @@ ON_THE_HOST = "give NumPy arrays"
 
 
 def is_on_device(x: Any) -> bool:
-    if isinstance(x, Mapping):
-        return any(map(is_on_device, x.values()))
     if hasattr(x, "__dlpack_device__"):
         return bool(x.__dlpack_device__()[0] == DLPACK_CUDA)
-    return hasattr(x, "__cuda_array_interface__")
+    return any(map(is_on_device, x.values())) if isinstance(x, Mapping) else hasattr(x, "__cuda_array_interface__")
 
 
 def call_on_device(
     engine: Engine, scaling: Mapping[str, Scaling], x: Any, lengths: object, read: str | Sequence[str] | None
 ) -> Any:
-    backend: Any = engine.backend
+    backend, inputs = cast(Any, engine.backend), engine.graph.inputs
     if "arrays" not in backend.options:
-        raise ZooError("the data is on the GPU", hint=f"{ON_THE_HOST}, or opt in with NNDSL_CUDA=arrays")
-    from nndsl.backends.cuda.arrays import DeviceArray, borrowed
+        raise ZooError("the data is on the GPU", hint=f"{ON_THE_HOST}, or add `arrays` to NNDSL_CUDA")
+    arrays, given = _arrays(), x if isinstance(x, Mapping) else {inputs[0].name if inputs else "": x}
+    with backend.device as gpu:
+        views, key = {}, [repr(read)]
+        for name, array in given.items():
+            view = views[name] = arrays.borrowed(gpu, array, name)
+            key += name, view.shape, view.strides, view.dtype, view.device_id
+        if lengths is not None or scaling or (call := engine.shortcuts.get(tuple(key))) is None:
+            remember(engine.shortcuts, tuple(key), call := _call_for(engine, scaling, views, lengths, read))
+        return call(views)
 
-    graph = engine.graph
+
+@cache
+def _arrays() -> Any:
+    return import_module("nndsl.backends.cuda.arrays")
+
+
+def _call_for(
+    engine: Engine,
+    scaling: Mapping[str, Scaling],
+    views: Mapping[str, Any],
+    lengths: object,
+    read: str | Sequence[str] | None,
+) -> Callable[[Mapping[str, Any]], Any]:
+    graph, backend, arrays = engine.graph, cast(Any, engine.backend), _arrays()
     is_coded = any(layer.cell.encoding in ("tokens", "index") for layer in graph.inputs)
     if lengths is not None or scaling or graph.groups or is_coded:
         message = "data on the GPU goes with no lengths, tokens, indexes, scaled columns or settling"
         raise ZooError(message, hint=ON_THE_HOST)
-    given = x if isinstance(x, Mapping) else {graph.inputs[0].name if graph.inputs else "": x}
-    views = {name: borrowed(backend.device, a, backend.dtype, f"the data for `{name}`") for name, a in given.items()}
-    key = "on device", *((name, view.shape) for name, view in views.items()), repr(read)
-    if (call := engine.shortcuts.get(key)) is None:
-        blanks = {name: np.broadcast_to(0.0, view.shape) for name, view in views.items()}
-        data = data_for_inputs(graph, blanks, "a call on the GPU takes data")
-        storage = engine.sized(open_sizes(graph, data))
-        extents, wanted = extents_of(storage.graph, data, {}, None), reading(storage.graph, data, read)
-        if not extents.batch:
-            raise ZooError("the data has no rows")
-        compiled = engine.compiled(programs.inference, storage, Mode(), wanted.values)
-        shapes = [output.full_shape(extents) for output in compiled.program.outputs.values()]
-        executable: Any = compiled.executable
+    for name, view in views.items():
+        arrays.check_usable(view, backend.dtype, name)
+    blanks = {name: np.broadcast_to(0.0, view.shape) for name, view in views.items()}
+    data = data_for_inputs(graph, blanks, "a call on the GPU takes data")
+    storage = engine.sized(open_sizes(graph, data))
+    extents, wanted = extents_of(storage.graph, data, {}, None), reading(storage.graph, data, read)
+    if not extents.batch:
+        raise ZooError("the data has no rows")
+    compiled = engine.compiled(programs.inference, storage, Mode(), wanted.values)
+    shapes = [output.full_shape(extents) for output in compiled.program.outputs.values()]
+    run, names = cast(Any, compiled.executable).in_place(extents), list(compiled.program.inputs)
 
-        def call(addresses: Mapping[str, int]) -> Any:
-            inputs = {**addresses, **{name: np.array(seed) for name, seed in engine.fresh_seeds(compiled).items()}}
-            buffers = executable.run_in_place([inputs[name] for name in compiled.program.inputs], extents)
-            results: list[Any] = [
-                DeviceArray(backend.device, *result, backend.dtype) for result in zip(buffers, shapes, strict=True)
-            ]
-            return wanted.delivered(results, {})
+    def call(views: Mapping[str, Any]) -> Any:
+        seeds = engine.fresh_seeds(compiled)
+        buffers = run([np.array(seeds[name]) if name in seeds else views[name].ptr for name in names])
+        results = [arrays.DeviceArray(backend.device, *x, backend.dtype) for x in zip(buffers, shapes, strict=True)]
+        return wanted.delivered(results, {}) if wanted.as_dict else results[0]
 
-        remember(engine.shortcuts, key, call)
-    return call({name: int(view.ptr) for name, view in views.items()})
+    return call

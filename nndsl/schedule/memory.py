@@ -10,7 +10,7 @@ from nndsl.schedule import layout
 from nndsl.schedule.costs import Chunks
 from nndsl.schedule.layout import Layout
 from nndsl.schedule.legal import Export, PerChunk, Update
-from nndsl.schedule.plan import Plan, Stage, View, goes_by_rows, view_of
+from nndsl.schedule.plan import Plan, Stage, View, view_of
 from nndsl.tensor.bands import Banded, Recall, far_operands
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.movement import Take
@@ -79,7 +79,7 @@ def allocate(
             ring = min(ring, capacity)
         elif ring and ring >= extents.steps:
             ring = None
-        region: Region = "local" if goes_by_rows(tensor) and life.first[0] == life.last[0] else "shared"
+        region: Region = "local" if plan.phases[life.first[0]].by_rows and life.first[0] == life.last[0] else "shared"
         region = "state" if plan.streaming and life.delay else region
         shape = layouts(tensor)
         example = shape.size if tensor.type.batch else 0

@@ -6,12 +6,12 @@ from nndsl.tensor.printer import namer, show_tensor
 SCANS = {1: "scan forward", -1: "scan backward"}
 
 
-def show_plan(plan: Plan) -> str:
+def show_plan(plan: Plan, heading: str | None = None) -> str:
     name = namer(plan.program)
     staged = {tensor for stage in plan.stages for tensor in stage.tensors}
     lines = [show_tensor(x, name) for x in plan.program.tensors if x not in staged and name(x).startswith("%")]
     for phase in plan.phases:
-        lines.append(f"phase, split by {'rows' if phase.by_rows else 'weights'}:")
+        lines.append(heading or f"phase, split by {'rows' if phase.by_rows else 'weights'}:")
         for step in phase.steps:
             indent = "    " if step.direction else "  "
             lines += [f"  {SCANS[step.direction]}:"] if step.direction else []

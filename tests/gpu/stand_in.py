@@ -101,7 +101,7 @@ class StandIn:
 
     @takes(INT, c_int, c_int)
     def cuDeviceGetAttribute(self, value, attribute, device):
-        value[0] = {75: 6 if self.machine == "old-gpu" else 8, 76: 0}[attribute]
+        value[0] = {16: 2, 75: 6 if self.machine == "old-gpu" else 8, 76: 0}[attribute]
 
     @takes(WORD, c_int)
     def cuDeviceTotalMem(self, size, device):
@@ -135,6 +135,18 @@ class StandIn:
             return OUT_OF_MEMORY
         address[0] = self.simulator._allocate(size)
         return 0
+
+    @takes(WORD, c_size_t, c_uint)
+    def cuMemHostAlloc(self, address, size, flags):
+        address[0] = self.simulator._allocate(size)
+
+    @takes(WORD, c_size_t, c_uint)
+    def cuMemHostGetDevicePointer(self, address, on_host, flags):
+        address[0] = on_host
+
+    @takes()
+    def cuCtxSynchronize(self):
+        assert self.recording is None
 
     @takes(c_size_t)
     def cuMemFree(self, address):
@@ -174,7 +186,11 @@ class StandIn:
         ptx = self.objects[module]
         kernel, head = self.kernels[ptx], ptx.partition(f".entry {name.decode()}(")[2].partition(")")[0]
         real = {"float32": "f32", "float64": "f64"}[kernel.dtype]
-        assert re.findall(r"\.param \.(\w+)", head) == ["u64", "u64", *(real if x else "u64" for x in kernel.reals)]
+        assert re.findall(r"\.param \.(\w+)", head) == [
+            "u64",
+            "u64",
+            *(real if x[0] == "r" else "u64" for x in kernel.parameters),
+        ]
         function[0] = self._handle(kernel)
 
     @takes(c_size_t, *[c_uint] * 7, c_size_t, WORD, c_size_t)
@@ -182,7 +198,7 @@ class StandIn:
         (*shape, stream, parameters, extra), kernel = rest, self.objects[function]
         assert blocks and shape == [1, 1, kernel.threads, 1, 1, 0] and not extra
         words = np.array(
-            [c_size_t.from_address(place).value for place in parameters[: 2 + len(kernel.reals)]], np.uint64
+            [c_size_t.from_address(place).value for place in parameters[: 2 + len(kernel.parameters)]], np.uint64
         )
         pointers = np.uint64(words.ctypes.data + 8 * np.arange(len(words)))  # the driver copies them at once
         launch = self.simulator.launcher(kernel, blocks, pointers.ctypes.data)

@@ -11,11 +11,13 @@ from test_properties import streams
 import nndsl
 from nndsl.api import shipped_specs
 from nndsl.backends.cuda.compiler import ptx_of
-from nndsl.backends.cuda.kernels import generate
+from nndsl.backends.cuda.kernels import generate, plan_of
 from nndsl.backends.cuda.listings import codes_of
+from nndsl.backends.cuda.operands import Target
 from nndsl.backends.cuda.source import Geometry, Kernel
 from nndsl.backends.reference import ReferenceBackend
 from nndsl.cli.programs import Recorder, compile_inference, compile_training
+from nndsl.tensor.program import Extents
 
 SPECS = shipped_specs()
 
@@ -26,7 +28,11 @@ def kernels_of(name):
     storage = engine.sized({x.name: (1, 28, 28) for x in engine.graph.inputs if None in x.shape})
     compile_inference(engine, storage)
     compile_training(engine, storage)
-    return {kernel for code in codes_of([compiled.program for compiled in engine.built]) for kernel in code.kernels}
+    return {
+        kernel
+        for code in codes_of([compiled.program for compiled in engine.built], Extents(128, 32))
+        for kernel in code.kernels
+    }
 
 
 def faults_of(ptx, architecture):
@@ -60,15 +66,13 @@ def test_a_layer_with_many_connections_fits_in_shared_memory():
     connections = "\n".join(f"x{number}: input[2] -> y" for number in range(49))
     engine = Recorder(nndsl.parse(f"network Test {{ y: output[2]\n{connections} }}").spec, "reference", None, 0)
     compile_inference(engine, engine.sized({}))
-    (code,) = codes_of([compiled.program for compiled in engine.built])
-    (size,) = (size for kernel in code.kernels for size in re.findall(r"shared\.array\((\d+)", kernel.text))
-    assert int(size) * 8 <= 48 * 2**10  # what a kernel may declare, in float64
+    (code,) = codes_of([compiled.program for compiled in engine.built], Extents(128, 32))
+    assert not any(faults_of(ptx_of(kernel, (8, 0)), "sm_80") for kernel in code.kernels)
 
 
 def test_those_checks_find_float64_and_local_memory():
-    for line, fault in [("f[0] = exp(f[1]) * 0.1", "float64"), ("f[0] = sin(f[1])", "local memory")]:
-        kernel = Kernel(f"def kernel(f, n):\n    {line}\n", (), "float32", 256)
-        assert fault in faults_of(ptx_of(kernel, (8, 0)), "sm_80")
+    kernel = Kernel("def kernel(block, thread, near, f, n):\n    f[0] = sin(f[1])\n", "float32", 256)
+    assert faults_of(ptx_of(kernel, (8, 0)), "sm_80") == ["float64", "local memory"]
 
 
 @cases("seed, dtype", [(seed, "float64" if seed % 5 == 2 else "float32") for seed in SEEDS], [(7, "float64")])
@@ -76,7 +80,8 @@ def test_the_kernels_of_random_networks_and_their_streams_compile(seed, dtype, m
     given, kernels, compile_for_reference = case(seed), set(), ReferenceBackend.compile
 
     def compiled(backend, program, stores, streaming=False):
-        kernels.update(generate(program, Geometry(), dtype, streaming).kernels)
+        target = Target(Geometry(), dtype, Extents(16, 2**seed if seed < 32 else 16), streaming)
+        kernels.update(generate(plan_of(program, streaming), target).kernels)
         return compile_for_reference(backend, program, stores, streaming)
 
     monkeypatch.setattr(ReferenceBackend, "compile", compiled)

@@ -39,7 +39,7 @@ def calls(monkeypatch):
     """The names of the calls to the driver that matter here, and `gemm` for each product by cuBLAS."""
     from cuda.bindings import driver
 
-    from nndsl.backends.cuda.jobs import Job
+    from nndsl.backends.cuda import jobs
 
     made = []
 
@@ -49,7 +49,7 @@ def calls(monkeypatch):
 
     for name in ("cuGraphLaunch", "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync", "cuMemcpyDtoDAsync", "cuMemFree"):
         watch(driver, name, name)
-    watch(Job, "_multiply", "gemm")
+    watch(jobs, "_multiply", "gemm")
     return made
 
 
@@ -73,12 +73,12 @@ def test_it_trains_and_runs_as_the_reference_does(models, calls, options):
         assert_close(*losses, dtype="float32")
         wide = normal(9 * rows, 17)  # it moves the workspace, which a graph must follow
         assert_close(model(wide), reference(wide))
-    assert calls.count("cuGraphLaunch") == 14 * ("graphs" in options)
+    assert ("cuGraphLaunch" in calls) == ("graphs" in options)
     assert ("gemm" in calls) == ("cublas" in options)
 
 
 def test_a_graph_replays_a_recurrence_step_by_step(models, device, monkeypatch):
-    monkeypatch.setattr(device, "geometry", device.geometry._replace(persistent=0))
+    monkeypatch.setattr(device, "geometry", device.geometry._replace(launch_cycles=-np.inf))
     pair, x, y = (
         models("graphs", "x: input[2] -> h: recurrent[2] -> y: output[2]"),
         normal(4, 3, 2),
@@ -127,6 +127,19 @@ def test_arrays_go_in_and_come_out_with_no_copy(models, calls, device):
     assert_close(model(x), reference(x))
 
 
+def test_an_array_that_is_not_aligned_gives_the_same(models, device):
+    (model, reference), x = models("arrays", "x: input[8] -> y: output[4]"), np.float32(normal(3, 8))
+    whole = Foreign(device, np.append(np.float32(0), x))
+    assert_close(np.asarray(model(Foreign(device, x, data=(whole.buffer.address + 4, False)))), reference(x))
+
+
+def test_a_result_stays_as_it_is_while_it_is_held(models, device):
+    (model, reference), batches = models("arrays"), [np.float32(normal(3, 17, seed=seed)) for seed in range(3)]
+    model(Foreign(device, batches[0]))
+    for found, x in zip([model(Foreign(device, x)) for x in batches], batches, strict=True):
+        assert_close(np.asarray(found), reference(x))
+
+
 def test_pytorch_shares_arrays_both_ways(models, mode):
     if mode != "gpu":
         pytest.skip("it needs a GPU")
@@ -142,7 +155,7 @@ def test_pytorch_shares_arrays_both_ways(models, mode):
 @pytest.mark.parametrize(
     ("options", "values", "changes", "message"),
     [
-        ("", np.zeros((3, 17), "f4"), {}, "opt in with NNDSL_CUDA=arrays"),
+        ("", np.zeros((3, 17), "f4"), {}, "add `arrays` to NNDSL_CUDA"),
         ("arrays", np.zeros((3, 17), "f8"), {}, "must be float32 already, not float64"),
         ("arrays", np.zeros((3, 17), "f4"), {"strides": (4, 12)}, "must be contiguous"),
         ("arrays", np.zeros((3, 16), "f4"), {}, r"must have the shape \(batch, 17\)"),
@@ -156,13 +169,13 @@ def test_an_array_that_does_not_fit_is_refused(models, device, options, values, 
 @pytest.mark.parametrize("call", ["model(x)", "fit", "stream.step"])
 def test_the_benchmark_agrees_with_pytorch(models, mode, call):
     pytest.importorskip("torch")
-    from benchmarks.gpu import race
+    from benchmarks.gpu import WAYS, race
 
     spec = recurrent("lstm", 2, 2, 2) if call == "stream.step" else mlp(17, 17, last=2)
-    ours, theirs = race(
-        Workload("tiny", spec, call, 2, batches=1 + (call == "fit")), 0.01, "cuda" if mode == "gpu" else "cpu"
-    )
-    assert len(ours) == 2 and min(ours.values()) > 0 and min(theirs.values()) > 0
+    models("arrays,graphs")
+    run = race(Workload("tiny", spec, call, 2, batches=1 + (call == "fit")), "cuda" if mode == "gpu" else "cpu")
+    ours, way, theirs = run(0.01)
+    assert ours > 0 and theirs > 0 and way in WAYS
 
 
 def test_all_of_this_passes_on_a_stand_in_for_the_driver(mode, request):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import nndsl
@@ -71,9 +72,16 @@ def test_stages_print_with_no_gpu_and_hold_no_name_from_the_spec(tmp_path, monke
         assert f"has no stage `{stage}`" in capsys.readouterr().err
 
 
+def test_compile_builds_what_a_call_of_that_size_needs(tmp_path, device, monkeypatch):
+    (path := tmp_path / "sized.zoo").write_text(SPEC.replace("[4]", "[7]"))
+    assert main(["compile", str(path), "--target", "cuda", "--batch", "3", "--steps", "5"]) == 0
+    monkeypatch.setattr(device, "_load", None)
+    assert nndsl.load(path).compile("cuda")(np.ones((4, 6, 3))).shape == (4, 6, 2)
+
+
 def test_the_cache_is_used_and_mended(tmp_path, monkeypatch):
     monkeypatch.setenv("NNDSL_CACHE", str(tmp_path))
-    kernel = Kernel("def kernel(f, n):\n    f[0] = one\n", (), "float32", 256)
+    kernel = Kernel("def kernel(block, thread, near, f, n):\n    f[0] = one\n", "float32", 256)
     compiler.ptx_of(kernel, (8, 0))
     (path,) = cache_folder().glob("*.kernel")
     path.write_bytes(path.read_bytes()[:-40])

@@ -50,14 +50,35 @@ def test_it_gives_what_the_reference_gives(given, dtype):
 
 @cases("seed", SEQUENTIAL, SEQUENTIAL[::12])
 def test_a_recurrence_gives_the_same_with_a_launch_for_each_step(given, device, monkeypatch):
-    monkeypatch.setattr(device, "geometry", device.geometry._replace(persistent=0))
+    monkeypatch.setattr(device, "geometry", device.geometry._replace(launch_cycles=-np.inf))
     assert_same_answers(given)
 
 
 @cases("seed", SEEDS[:14], [0])
 def test_blocks_of_a_gpus_size_give_the_same(given, device, monkeypatch):
-    monkeypatch.setattr(device, "geometry", Geometry(large=16))
+    monkeypatch.setattr(device, "geometry", Geometry(processors=2))
     assert_same_answers(given)
+
+
+@pytest.fixture
+def translated(mode, monkeypatch):
+    """With no GPU, the kernels' LLVM instructions run on the processor."""
+    if mode != "gpu":
+        from gpu.on_processor import OnProcessor
+
+        device = OnProcessor()
+        monkeypatch.setattr("nndsl.backends.cuda.backend.device_for", lambda simulated: device)
+
+
+@cases("seed, dtype", product(SEEDS, ("float32", "float64")), [*product(SEEDS[1::4], ["float32"]), (7, "float64")])
+def test_translated_kernels_give_the_same_at_full_size(seed, dtype, translated):
+    assert_same_answers(case(seed), dtype)
+
+
+@cases("seed", SEEDS[::3], SEEDS[::24])
+def test_wide_indexes_give_the_same(seed, translated, monkeypatch):
+    monkeypatch.setattr("nndsl.backends.cuda.kernels.LARGEST_FOR_NARROW_INDEXES", 0)
+    assert_same_answers(case(seed))
 
 
 @cases("seed", SEEDS[::5], [5, 35])
@@ -105,7 +126,7 @@ def test_a_streams_band_grows_and_its_rings_wrap(monkeypatch):
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
-def test_each_function_means_what_it_means_in_numpy(function):
+def test_each_function_means_what_it_means_in_numpy(function, translated):
     values = np.float32([0, 1, -1, 0.5, -2.5, 3, 1e-6, 20, -90, 1e5, np.inf, -np.inf, np.nan])
     values = np.float32([0, 1, 2, 77, 2**23 - 1, 2**24, 12345]) if function == "hash" else values
     operands = [grid.reshape(-1, 1) for grid in np.meshgrid(*[values] * len(FUNCTIONS[function].rules))]
@@ -127,21 +148,21 @@ def test_it_draws_the_very_numbers_that_the_cpu_draws():
     assert set(wanted.ravel()) == {0, 2}
 
 
-def test_a_sequence_is_one_launch_and_new_sizes_compile_nothing(device, monkeypatch):
+def test_a_sequence_is_one_launch_and_a_class_of_sizes_compiles_once(device, monkeypatch):
     (model, reference), launches, launcher = both(RECURRENT), [], device.launcher
 
     def counting(*arguments):
         launch = launcher(*arguments)
         return lambda: launches.append(launch())
 
-    model(normal(1, 2, 3))
+    model(normal(4, 16, 3))
     monkeypatch.setattr(device, "launcher", counting)
     monkeypatch.setattr(device, "_load", None)
     counts = []
-    for x in (normal(3, 3, 3), normal(5, 9, 3)):
+    for x in (normal(3, 9, 3), normal(4, 13, 3)):
         assert_close(model(x), reference(x))
         counts.append(len(launches) - sum(counts))
-    assert counts == [7, 7]  # the four ports' inputs, the recurrence, the output layer, and its copy out
+    assert counts == [3, 3]  # the four ports' inputs, the recurrence, and the output layer
 
 
 def test_training_data_goes_to_the_device_once_for_each_fit(device, monkeypatch):

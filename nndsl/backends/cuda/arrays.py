@@ -14,7 +14,7 @@ from nndsl.tensor.program import Array
 DLPACK_CUDA, NO_STREAM = 2, -1
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class DeviceArray:
     """A finished result on the GPU. `torch.from_dlpack` and `cupy.asarray` take it with no copy."""
 
@@ -25,6 +25,7 @@ class DeviceArray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
+        self.buffer.is_lent = True
         return {"version": 3, "shape": self.shape, "typestr": self.dtype.str, "data": (self.buffer.address, False)}
 
     def __dlpack__(self, *, stream: object = None, **options: Any) -> Any:
@@ -47,13 +48,18 @@ class DeviceArray:
         return f"<DeviceArray {self.shape} of {self.dtype}>"
 
 
-def borrowed(gpu: Gpu, array: object, dtype: np.dtype[Any], what: str) -> Any:
+def borrowed(gpu: Gpu, array: object, layer: str) -> Any:
     """A view with `ptr` and `shape`, which keeps the array alive. Our stream waits for the one that is filling it."""
     try:
-        with gpu:
-            view = StridedMemoryView.from_any_interface(array, int(gpu.stream))
+        view = StridedMemoryView.from_any_interface(array, int(gpu.stream))
+        view.dtype  # noqa: B018 - it is worked out on demand, and NumPy may have no such type
     except (BufferError, RuntimeError, TypeError) as error:
-        raise ZooError(f"{what} cannot be read on the GPU: {error}") from None
+        raise ZooError(f"the data for `{layer}` cannot be read on the GPU: {error}") from None
+    return view
+
+
+def check_usable(view: Any, dtype: np.dtype[Any], layer: str) -> None:
+    what = f"the data for `{layer}`"
     if view.device_id != 0:
         raise ZooError(f"{what} is not on the first GPU, where the model is", hint="see CUDA_VISIBLE_DEVICES")
     if view.dtype != dtype:
@@ -63,4 +69,3 @@ def borrowed(gpu: Gpu, array: object, dtype: np.dtype[Any], what: str) -> Any:
         size > 1 and step != wanted for size, step, wanted in zip(view.shape, view.strides or (), packed, strict=False)
     ):
         raise ZooError(f"{what} is on the GPU, so it must be contiguous and in C order already")
-    return view

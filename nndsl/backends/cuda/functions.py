@@ -1,4 +1,4 @@
-"""The elementwise functions, as source. They hold no branch, and no bare literal, which would be a float64."""
+"""The elementwise functions, as source. They call NVIDIA's libdevice. A bare literal is an integer."""
 
 import math
 from dataclasses import dataclass
@@ -9,10 +9,6 @@ import numpy as np
 from nndsl.backends.cuda.source import Source
 from nndsl.tensor.elementwise import mix_hash
 
-LIBRARY = (
-    "exp", "log", "log1p", "sqrt", "tanh", "erf", "pow", "fabs", "floor", "rint", "fma", "sin", "cos", "sinpi", "cospi"
-)  # fmt: skip
-"""The functions of NVIDIA's libdevice that a kernel may call."""
 EXPRESSIONS = {
     "add": "{0} + {1}",
     "subtract": "{0} - {1}",
@@ -22,7 +18,7 @@ EXPRESSIONS = {
     "maximum": "select(({0} < {1}) | ({1} != {1}), {1}, {0})",
     "minimum": "select(({0} > {1}) | ({1} != {1}), {1}, {0})",
     **{name: f"{name}({{0}})" for name in ("exp", "log", "sqrt", "sin", "cos", "erf", "tanh", "floor")},
-    "sigmoid": "one / (one + exp(-{0}))",
+    "sigmoid": "reciprocal(one + exp(-{0}))",
     "softplus": "select({0} < zero, zero, {0}) + log1p(exp(-fabs({0})))",
     "relu": "select({0} < zero, zero, {0})",
     "abs": "fabs({0})",
@@ -39,13 +35,13 @@ def constants(dtype: str) -> dict[str, Any]:
     real = np.dtype(dtype).type
     numbers = {"zero": 0, "one": 1, "two": 2, "infinity": math.inf, "lowest": np.finfo(dtype).min}
     numbers |= {"over_pi": 1 / math.pi, "over_pi_rest": 1 / math.pi - float(real(1 / math.pi))}
-    return {"real": real} | {name: real(number) for name, number in numbers.items()}
+    return {name: real(number) for name, number in numbers.items()}
 
 
 def apply(source: Source, function: str, *operands: str) -> str:
     if function == "hash":
-        key, number = (_Word(source, source.let(f"int({operand})")) for operand in operands)
-        # As signed constants, their products fit in 64 bits. Numba leaves an overflow undefined.
+        key, number = (_Word(source, source.let(f"wide({operand})")) for operand in operands)
+        # As signed constants, their products fit in 64 bits. An overflow is undefined.
         mixed = mix_hash(key, number, lambda word: _Word(source, str(word - 2**32 if word >= 2**31 else word)))
         return source.let(f"real({mixed.name})")
     if function in ("sin", "cos") and source.dtype == "float32":
@@ -58,7 +54,7 @@ def apply(source: Source, function: str, *operands: str) -> str:
 
 @dataclass(frozen=True)
 class _Word:
-    """An unsigned 32-bit integer. Numba widens integers, so what can overflow is masked."""
+    """An unsigned 32-bit integer, held in 64 bits."""
 
     source: Source
     name: str

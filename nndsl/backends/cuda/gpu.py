@@ -1,31 +1,33 @@
 """A GPU, through NVIDIA's bindings of the driver. It shares the device's primary context with other libraries."""
 
+import ctypes
 import os
-from collections.abc import Sequence
+import weakref
 from functools import partial
 from typing import Any
 
+import numpy as np
 from cuda.bindings import driver
 from typing_extensions import Self
 
-from nndsl.backends.cuda.compiler import entry_of, ptx_of
-from nndsl.backends.cuda.device import Device, Work
+from nndsl.backends.cuda.compiler import ENTRY, ptx_of
+from nndsl.backends.cuda.device import MAILBOX_BYTES, Device, Work
 from nndsl.backends.cuda.source import Kernel
 from nndsl.errors import ZooError
 from nndsl.tensor.program import Array
 
 LEAST_DRIVER, LEAST_CAPABILITY = 13000, (7, 5)
-LONGEST_NAME = 256
+LONGEST_NAME, SUCCESS = 256, driver.CUresult.CUDA_SUCCESS
 ON_THE_CPU = "or use the target `cpu`"
 
 
 def checked(returned: tuple[Any, ...]) -> Any:
     """Each call of the driver gives its status, and then any result."""
+    if returned[0] is SUCCESS:
+        return returned[-1]
     if returned[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise ZooError("the GPU is out of memory", hint=f"take fewer rows at a time, {ON_THE_CPU}")
-    if returned[0] != driver.CUresult.CUDA_SUCCESS:
-        raise ZooError(f"the CUDA driver failed with {returned[0].name}", hint=f"see `nvidia-smi`, {ON_THE_CPU}")
-    return returned[-1]
+    raise ZooError(f"the CUDA driver failed with {returned[0].name}", hint=f"see `nvidia-smi`, {ON_THE_CPU}")
 
 
 def found_gpus() -> list[Any]:
@@ -72,19 +74,28 @@ class Gpu(Device):
             message = f"this GPU is too old for CUDA 13, which needs compute capability 7.5: {description_of(gpu)}"
             raise ZooError(message, hint=f"choose another with CUDA_VISIBLE_DEVICES, {ON_THE_CPU}")
         self._in_flight: list[Array] = []  # the driver does not promise to have read an array before the next wait
+        self._unused_graphs: list[Any] = []
+        processors = driver.cuDeviceGetAttribute(
+            driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu
+        )
+        self.geometry = self.geometry._replace(processors=checked(processors))
         self._context = checked(driver.cuDevicePrimaryCtxRetain(gpu))
         with self:
             self.stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
             self.anchor = self._allocate(1)
+            pinned = checked(driver.cuMemHostAlloc(MAILBOX_BYTES, driver.CU_MEMHOSTALLOC_DEVICEMAP))
+            self.mailbox = np.ctypeslib.as_array((ctypes.c_uint8 * MAILBOX_BYTES).from_address(pinned))
+            self.mailbox_address = int(checked(driver.cuMemHostGetDevicePointer(pinned, 0)))
 
     def __enter__(self) -> Self:
         if os.getpid() != self._process:
             raise ZooError("CUDA does not survive a fork", hint="start processes with the `spawn` method")
         checked(driver.cuCtxPushCurrent(self._context))
-        return super().__enter__()
+        self._lock.acquire()
+        return self
 
     def __exit__(self, *_: object) -> None:
-        super().__exit__()
+        self._lock.release()
         driver.cuCtxPopCurrent()
 
     def upload(self, address: int, values: Array) -> None:
@@ -114,11 +125,12 @@ class Gpu(Device):
         launch = partial(driver.cuLaunchKernel, self.function(kernel), *shape, 0, self.stream, parameters, 0)
         return lambda: checked(launch())
 
-    def recorded(self, work: Sequence[Work]) -> Work:
+    def recorded(self, work: Work) -> Work:
+        while self._unused_graphs:  # the driver lets one that is still running finish
+            checked(driver.cuGraphExecDestroy(self._unused_graphs.pop()))
         checked(driver.cuStreamBeginCapture(self.stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
         try:
-            for launch in work:
-                launch()
+            work()
         finally:
             ended = driver.cuStreamEndCapture(self.stream)
         graph = checked(ended)
@@ -129,8 +141,11 @@ class Gpu(Device):
         def replay() -> None:
             checked(driver.cuGraphLaunch(ready, self.stream))
 
-        self.when_unused(replay, lambda: checked(driver.cuGraphExecDestroy(ready)))
+        weakref.finalize(replay, self._unused_graphs.append, ready)
         return replay
+
+    def _wait_for_everyone(self) -> None:
+        checked(driver.cuCtxSynchronize())
 
     def _allocate(self, size: int) -> int:
         return int(checked(driver.cuMemAlloc(size)))
@@ -141,4 +156,4 @@ class Gpu(Device):
     def _load(self, kernel: Kernel) -> Any:
         ptx = ptx_of(kernel, self._capability)
         module = checked(driver.cuModuleLoadData(ptx.encode() + b"\0"))
-        return checked(driver.cuModuleGetFunction(module, entry_of(ptx).encode()))
+        return checked(driver.cuModuleGetFunction(module, ENTRY.encode()))

@@ -5,168 +5,181 @@ moves the clock, or one of the caller's arrays, for every kernel.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
 
 from nndsl.backends.cuda.device import Device, Work
-from nndsl.backends.cuda.kernels import Code, Launch, elements, owned_examples
+from nndsl.backends.cuda.kernels import Code, Launch, Round
+from nndsl.backends.cuda.operands import elements
+from nndsl.backends.cuda.places import STATE, WORKSPACE, Places
 from nndsl.backends.cuda.source import Parameter
-from nndsl.backends.cuda.variables import ALIGNMENT
-from nndsl.schedule.costs import Chunks
-from nndsl.schedule.layout import divide_up, external, round_up
-from nndsl.schedule.legal import PerChunk, Update
-from nndsl.schedule.memory import allocate
+from nndsl.schedule.legal import Update
 from nndsl.tensor.contractions import Outer
 from nndsl.tensor.leaves import Variable
-from nndsl.tensor.program import Extents, Tensor
+from nndsl.tensor.program import Array, Extents, Tensor
 
-MOST_CHUNKS = 64
-WORKSPACE, STATE = "workspace", "state"
-ANCHOR, CLOCK, STEP, RUN, ORDER = None, Parameter("clock"), Parameter("step"), Parameter("run"), Parameter("order")
+ANCHOR, CLOCK, STEP, ORDER = None, Parameter("clock"), Parameter("step"), Parameter("order")
+FEWEST_IN_A_GRAPH, USUAL_IN_A_GRAPH, MOST_IN_A_GRAPH = 3, 32, 2**13
 Multiply = Callable[[bool, int, int, int, int, int, int], None]
 """Whether the left matrix is transposed; the rows, columns and depth; the addresses of left, right and result."""
 
 
 @dataclass(frozen=True)
 class Setting:
-    """`fixed` has the address of each table and constant, and `variables` that of each variable."""
+    """`fixed` has the address of each table and constant, in the `tables`, and `variables` that of each variable."""
 
     code: Code
     device: Device
     dtype: np.dtype[Any]
     variables: Mapping[str, int]
+    tables: object
     fixed: Mapping[Parameter, int]
     multiply: Multiply | None
+    has_graphs: bool
 
 
 class Job:
-    """A *space* is memory whose address comes with the call: the workspace, a stream's state, or one array.
-
-    `staged` has the offset in the workspace at which each input and output lies, unless it is on the device already.
-    """
+    """A *space* is memory whose address comes with the call: the workspace, a stream's state, or one array."""
 
     def __init__(self, setting: Setting, extents: Extents, capacity: int) -> None:
         self._setting, self._extents, self._item = setting, extents, setting.dtype.itemsize
-        self._chunks = _chunks(setting, extents)
-        self._lay_out(capacity)
-        launches = setting.code.launches
-        factors = (Parameter("address", x) for launch in launches for y in launch.by_library for x in y.operands)
-        wanted = ANCHOR, CLOCK, STEP, RUN, ORDER, *(p for launch in launches for p in launch.parameters), *factors
+        self.places, launches = Places(setting.code, extents, setting.dtype, capacity), setting.code.launches
+        self._ends = {
+            part: end
+            for launch in launches
+            for part, end in zip(launch.parts, accumulate(x.blocks(extents) for x in launch.parts), strict=True)
+        }
+        wanted = ANCHOR, CLOCK, STEP, *(parameter for launch in launches for parameter in _read_by(launch))
         self._slots = {parameter: slot for slot, parameter in enumerate(dict.fromkeys(wanted))}
-        self._words, self._pointers = np.zeros(len(self._slots), np.int64), list[Any]()
+        self._array, self._pointers = np.zeros(len(self._slots), np.int64), list[Any]()
+        self._words = self._array.data
         self._spaces: dict[Hashable, list[int]] = defaultdict(list)
         self._addresses: dict[Hashable, int] = {}
         for parameter, slot in self._slots.items():
             self._fill(parameter, slot)
-        self._feed, self._collect = self._work(setting.code.feed), self._work(setting.code.collect)
-        self._rounds = [self._round(self._work(each.launches), each.direction) for each in setting.code.rounds]
-        self._graph: tuple[int, Work] | None = None
+        self._edges: dict[Tensor, tuple[Parameter, Array | None, int, int]] = {}
+        for tensor, offset in (self.places.mailed | self.places.staged).items():
+            count, mailbox = elements(tensor.type, extents), setting.device.mailbox
+            mailed = mailbox[offset:].view(setting.dtype)[:count] if tensor in self.places.mailed else None
+            self._edges[tensor] = Parameter("address", tensor), mailed, offset, count
+        self._rounds = [(each, self._round(each)) for each in setting.code.rounds]
+        self._calls: list[Work] | None = None
+        self._graphs: dict[int, Work] = {}
 
     def place(self, space: Hashable, address: int) -> None:
         before = self._addresses.get(space, self._setting.device.anchor)
         if address != before:
-            self._words[self._spaces[space]] += (address - before) // (4 if space == ORDER else self._item)
-            self._addresses[space] = address
+            words, distance = self._words, (address - before) // (4 if space == ORDER else self._item)
+            for slot in self._spaces[space]:
+                words[slot] += distance
+            self._addresses[space], self._graphs = address, {}
+            if space == WORKSPACE:
+                self._calls = None
+
+    def stage(self, tensor: Tensor, workspace: int) -> int:
+        """Gives an input or output that is on the host its usual address."""
+        space, mailed, offset, _ = self._edges[tensor]
+        self.place(space, address := offset + (workspace if mailed is None else self._setting.device.mailbox_address))
+        return address
+
+    def send(self, tensor: Tensor, values: Any, workspace: int) -> None:
+        """A copy of the wrong size would spoil its neighbours."""
+        address, (_, mailed, _, count) = self.stage(tensor, workspace), self._edges[tensor]
+        if mailed is None:
+            self._setting.device.upload(address, np.ascontiguousarray(values, self._setting.dtype).reshape(count))
+        else:
+            mailed[:] = values.reshape(count)
+
+    def fetch(self, tensor: Tensor, workspace: int) -> Array:
+        """Once the device has finished."""
+        _, mailed, offset, count = self._edges[tensor]
+        if mailed is not None:
+            return mailed.copy()
+        self._setting.device.download(values := np.empty(count, self._setting.dtype), workspace + offset)
+        return values
 
     def run(self, clock: int) -> None:
-        self._words[self._slots[CLOCK]] = clock
-        for work in self._rounds:
+        """Launches that take nothing which moves from call to call replay as graphs."""
+        self._words[1] = clock
+        if self._calls is None:
+            calls = []
+            for is_steady, rounds in groupby(self._rounds, lambda entry: self._is_steady(entry[0])):
+                together = list(rounds)
+                calls += [self._graph(together)] if is_steady else [work for _, work in together]
+            self._calls = calls
+        for work in self._calls:
             work()
 
-    def repeat(self, count: int, as_graph: bool) -> None:
-        """A graph holds addresses, and those of a training step move only with the workspace."""
-        workspace, step = self._addresses[WORKSPACE], self._rounds
-        if as_graph:
-            if not self._graph or self._graph[0] != workspace:
-                self._graph = workspace, self._setting.device.recorded(self._rounds)
-            step = [self._graph[1]]
-        slot, launches = self._slots[RUN], [*self._feed, *step, *self._collect]
-        for run in range(count):
-            self._words[slot] = run
-            for work in launches:
+    def repeat(self, count: int) -> None:
+        """A graph has several steps, if they are short."""
+        for steps in (max(1, USUAL_IN_A_GRAPH // self._launch_count(self._rounds)), 1):
+            graphs, count = divmod(count, steps)
+            if graphs and steps not in self._graphs:
+                self._graphs[steps] = self._graph(self._rounds * steps)
+            for _ in range(graphs):
+                self._graphs[steps]()
+
+    def _is_steady(self, each: Round) -> bool:
+        moving = {1, *(slot for space, slots in self._spaces.items() if space != WORKSPACE for slot in slots)}
+        return moving.isdisjoint(self._slots[parameter] for launch in each.launches for parameter in _read_by(launch))
+
+    def _launch_count(self, rounds: Sequence[tuple[Round, Work]]) -> int:
+        return sum(len(each.launches) * (self._extents.steps if each.direction else 1) for each, _ in rounds)
+
+    def _graph(self, rounds: Sequence[tuple[Round, Work]]) -> Work:
+        def in_order() -> None:
+            for _, work in rounds:
                 work()
 
-    def _lay_out(self, capacity: int) -> None:
-        plan, item = self._setting.code.plan, self._item
-
-        def aligned(count: int) -> int:
-            return round_up(count * item, ALIGNMENT)
-
-        chunks = Chunks(self._extents.batch, self._chunks)
-        memory = allocate(plan, self._extents, chunks, lambda tensor: external(tensor.type, 1), capacity)
-        ends, starts = {WORKSPACE: 0, STATE: 0}, dict[tuple[str, int], int]()
-        for region, size in memory.sizes.items():
-            space = STATE if region == "state" else WORKSPACE
-            offsets = sorted({place.offset for place in memory.places.values() if place.region == region})
-            for offset, following in zip(offsets, [*offsets[1:], size], strict=False):
-                starts[region, offset], ends[space] = ends[space], ends[space] + aligned(following - offset)
-        self._places, self._starts = memory.places, starts
-        self.state_offsets = [start for (region, _), start in starts.items() if region == "state"]
-        self.state_size, end = ends[STATE], ends[WORKSPACE]
-        self.staged: dict[Tensor, int] = {}
-        for tensor in (*plan.program.inputs.values(), *(output.tensor for output in plan.program.outputs.values())):
-            self.staged[tensor], end = end, end + aligned(elements(tensor, self._extents))
-        self.workspace_size, self._scratch = end, dict[Tensor, int]()
-        for launch in self._setting.code.launches:
-            used = end
-            for tensor in launch.by_library:
-                self._scratch[tensor], used = used, used + aligned(elements(tensor, self._extents))
-            self.workspace_size = max(self.workspace_size, used)
+        is_worth_it = self._setting.has_graphs and FEWEST_IN_A_GRAPH <= self._launch_count(rounds) <= MOST_IN_A_GRAPH
+        return self._setting.device.recorded(in_order) if is_worth_it else in_order
 
     def _fill(self, parameter: Parameter | None, slot: int) -> None:
-        setting, space, value = self._setting, None, 0
+        setting, places, space, value = self._setting, self.places, None, 0
         match parameter:
             case None:
                 value = setting.device.anchor
             case ("number", (_, number)):
                 with np.errstate(over="ignore"):
-                    self._words[slot:].view(setting.dtype)[0] = number
+                    self._array[slot:].view(setting.dtype)[0] = number
                 return
-            case ("size", (_, size)):
-                value = size
             case ("steps" | "batch" as axis, _):
                 value = getattr(self._extents, axis)
-            case ("chunks", _):
-                value = self._chunks
-            case ("owned", _):
-                value = owned_examples(self._extents.batch, setting.device.geometry)
+            case ("blocks", part):
+                value = self._ends[part]
             case ("mask", tensor):
-                place = self._places.get(tensor)
-                value = place.ring - 1 if place and place.ring else -1
+                value = places.rings.get(tensor, 0) - 1
             case _ if parameter in setting.fixed:
                 value = (setting.fixed[parameter] - setting.device.anchor) // (
                     4 if parameter.kind == "table" else self._item
                 )
             case ("address", tensor) if isinstance(tensor.primitive, Variable | Update):
                 value = (setting.variables[tensor.primitive.name] - setting.device.anchor) // self._item
-            case ("address", tensor) if tensor in self._places:
-                region, offset, *_ = self._places[tensor]
-                space, value = STATE if region == "state" else WORKSPACE, self._starts[region, offset] // self._item
-            case ("scratch", tensor):
-                space, value = WORKSPACE, self._scratch[tensor] // self._item
-            case ("address" | "whole" | "order", _):
+            case ("address", tensor) if tensor in places.state:
+                space, value = STATE, places.state[tensor] // self._item
+            case ("address" | "scratch", _) if parameter in places.workspace:
+                space, value = WORKSPACE, places.workspace[parameter] // self._item
+            case ("address" | "order", _):
                 self._spaces[parameter].append(slot)
         self._words[slot] = value
         if space:
             self._spaces[space].append(slot)
 
-    def _work(self, launches: tuple[Launch, ...]) -> list[Work]:
-        device, work = self._setting.device, list[Work]()
-        for launch in launches:
+    def _round(self, each: Round) -> Work:
+        device, launches = self._setting.device, list[Work]()
+        for launch in each.launches:
             slots = [self._slots[parameter] for parameter in (ANCHOR, ANCHOR, *launch.parameters)]
-            self._pointers.append(self._words.ctypes.data + np.array(slots, np.uint64) * self._words.itemsize)
-            blocks = min(device.geometry.most_blocks, launch.blocks(self._extents, self._chunks))
-            work += [partial(self._multiply, tensor) for tensor in launch.by_library]
-            work.append(device.launcher(launch.kernel, blocks, self._pointers[-1].ctypes.data))
-        return work
-
-    def _round(self, launches: list[Work], direction: int) -> Work:
+            self._pointers.append(self._array.ctypes.data + np.array(slots, np.uint64) * self._array.itemsize)
+            blocks = self._ends[launch.parts[-1]] if launch.parts else 1
+            launches += [partial(_multiply, *self._factors(tensor)) for tensor in launch.by_library]
+            launches.append(device.launcher(launch.kernel, blocks, self._pointers[-1].ctypes.data))
         words, slot = self._words, self._slots[STEP]
-        steps = range(self._extents.steps)[::direction] if direction else range(1)
+        steps = range(self._extents.steps)[:: each.direction] if each.direction else range(1)
 
         def each_step() -> None:
             for step in steps:
@@ -174,21 +187,21 @@ class Job:
                 for work in launches:
                     work()
 
-        return launches[0] if len(launches) == 1 and not direction else each_step
+        return launches[0] if len(launches) == 1 and not each.direction else each_step
 
-    def _multiply(self, tensor: Tensor) -> None:
-        assert self._setting.multiply
-        x, is_outer = tensor.operands[0], isinstance(tensor.primitive, Outer)
+    def _factors(self, tensor: Tensor) -> tuple[Setting, Any, list[int], tuple[bool, int, int, int]]:
+        x, is_outer = tensor.operands[0].type, isinstance(tensor.primitive, Outer)
         parameters = *(Parameter("address", operand) for operand in tensor.operands), Parameter("scratch", tensor)
-        left, right, result = (
-            self._setting.device.anchor + int(self._words[self._slots[p]]) * self._item for p in parameters
-        )
-        rows, depth = (elements(x, self._extents) // x.type.channels, x.type.channels)[:: -1 if is_outer else 1]
-        self._setting.multiply(is_outer, rows, tensor.type.channels, depth, left, right, result)
+        rows, depth = (elements(x, self._extents) // x.channels, x.channels)[:: -1 if is_outer else 1]
+        sizes = is_outer, rows, tensor.type.channels, depth
+        return self._setting, self._words, [self._slots[parameter] for parameter in parameters], sizes
 
 
-def _chunks(setting: Setting, extents: Extents) -> int:
-    """They depend on shapes alone, so a sum comes out the same on every run."""
-    summed = (x.operands[-1] for x in setting.code.plan.program.tensors if isinstance(x.primitive, PerChunk))
-    rows = max((elements(x, extents) // x.type.channels for x in summed), default=1)
-    return min(MOST_CHUNKS, divide_up(rows, setting.device.geometry.chunk_rows))
+def _multiply(setting: Setting, words: Any, slots: Sequence[int], sizes: tuple[bool, int, int, int]) -> None:
+    assert setting.multiply
+    left, right, result = (setting.device.anchor + words[slot] * setting.dtype.itemsize for slot in slots)
+    setting.multiply(*sizes, left, right, result)
+
+
+def _read_by(launch: Launch) -> list[Parameter]:
+    return [*launch.parameters, *(Parameter("address", x) for tensor in launch.by_library for x in tensor.operands)]

@@ -1,33 +1,33 @@
-"""Turns a plan into launches: one for each stage, or one for all steps of a recurrence. It needs no device."""
+"""Turns a plan into launches, for calls up to a size. It needs no device."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
 
-from nndsl.backends.cuda import bands, functions, sums, tiles
-from nndsl.backends.cuda.operands import Point, Writer, axes_of, is_external
-from nndsl.backends.cuda.source import Geometry, Kernel, Parameter, times
-from nndsl.schedule.equations import equation_lines, grouped_sums
+from nndsl.backends.cuda.chains import write_chain
+from nndsl.backends.cuda.operands import Rows, Target, Writer, elements, is_external
+from nndsl.backends.cuda.parts import Level, Packer, Part, stage_by_stage
+from nndsl.backends.cuda.source import Kernel, Parameter
+from nndsl.backends.cuda.tiles import write_tile
 from nndsl.schedule.fusion import make_plan
-from nndsl.schedule.layout import divide_up
-from nndsl.schedule.legal import PerChunk, legalised
-from nndsl.schedule.plan import Plan, Stage, Step, is_computed, operation, stands_alone
-from nndsl.tensor.bands import Pairing, Recall
-from nndsl.tensor.contractions import Distances, Outer, Product, SparseProduct
-from nndsl.tensor.leaves import Constant, Input, Variable
+from nndsl.schedule.legal import legalised
+from nndsl.schedule.plan import Phase, Plan, Step
+from nndsl.tensor.leaves import Extent
 from nndsl.tensor.program import Extents, Program, Tensor
 
-MOST_PERSISTENT_STAGES, MOST_PERSISTENT_PARAMETERS = 32, 500
+LARGEST_FOR_NARROW_INDEXES = 2**30
 
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """`blocks` is how many have work, for these extents and chunks. cuBLAS makes `by_library` just before."""
-
     kernel: Kernel
     parameters: tuple[Parameter, ...]
-    blocks: Callable[[Extents, int], int]
-    by_library: tuple[Tensor, ...] = ()
+    parts: tuple[Part, ...]
+
+    @property
+    def by_library(self) -> list[Tensor]:
+        """cuBLAS makes these just before."""
+        return [tensor for part in self.parts for work in part.works for tensor in work.by_library]
 
 
 @dataclass(frozen=True)
@@ -40,167 +40,85 @@ class Round:
 
 @dataclass(frozen=True)
 class Code:
-    """In training, `feed` picks a run's inputs out of the data before the rounds, and `collect` keeps its outputs."""
+    """What runs at once is one phase of the `plan`. No sum has more than so many `chunks`."""
 
     plan: Plan
     rounds: tuple[Round, ...]
-    feed: tuple[Launch, ...]
-    collect: tuple[Launch, ...]
+    chunks: int
 
     @property
     def launches(self) -> list[Launch]:
-        return [*self.feed, *(launch for each in self.rounds for launch in each.launches), *self.collect]
+        return [launch for each in self.rounds for launch in each.launches]
 
     @property
     def kernels(self) -> list[Kernel]:
         return list(dict.fromkeys(launch.kernel for launch in self.launches))
 
 
-def generate(program: Program, geometry: Geometry, dtype: str, streaming: bool = False, cublas: bool = False) -> Code:
-    plan = make_plan(legalised(program), streaming, few_rows=True)
-    writer = partial(Writer, geometry, dtype, streaming=streaming)
-    inputs, outputs = list(plan.program.inputs.values()), [output.tensor for output in plan.program.outputs.values()]
-    feed, collect = (
-        (_moves(writer(), tensors),) if tensors and program.updates else () for tensors in (inputs, outputs)
+def plan_of(program: Program, streaming: bool = False) -> Plan:
+    return make_plan(legalised(program), streaming, few_rows=True)
+
+
+def size_class(plan: Plan, extents: Extents) -> Extents:
+    """The calls of one class share their kernels."""
+    has_time = any(x.type.time or x.primitive == Extent("time") for x in plan.program.tensors)
+    return Extents(*(1 << (max(size, 1) - 1).bit_length() for size in (extents.steps * has_time, extents.batch)))
+
+
+def generate(plan: Plan, target: Target) -> Code:
+    packer, steps, is_one_step = Packer(target), list(plan.steps), target.extents.steps == 1
+    scans = [step for step in steps if step.direction] if is_one_step else []
+    levels = packer.levels([x for step in steps for x in stage_by_stage(step)] if scans else steps, is_one_step)
+    phases = [Phase(tuple(steps), False)] if scans else [Phase(_steps_of(level), False) for level in levels]
+    if target.repeats and sum(len(level.launches) for level in levels) == 1:
+        levels.append(Level(((),)))  # a launch cannot both read the count of steps and move it on
+    is_wide = max(elements(x.type, target.extents) for x in plan.program.tensors) > LARGEST_FOR_NARROW_INDEXES
+    everything, rounds = [parts for level in levels for parts in level.launches], []
+    for level in levels:
+        launches = []
+        for parts in level.launches:
+            w = Writer(target, _rings([level.scan] if level.scan else scans), packer.chunks)
+            if target.repeats:
+                _count_steps(w, parts is everything[0], parts is everything[-1])
+            _write_parts(w, parts, w.parameter("step") if level.scan else "0")
+            resident = 1 if any(part.direction for part in parts) else 2
+            launches.append(Launch(*w.finished(is_wide, resident), parts))
+        rounds.append(Round(tuple(launches), level.scan.direction if level.scan else 0))
+    return Code(
+        Plan(plan.program, tuple(phases), plan.streaming), tuple(rounds), max(packer.chunks.values(), default=1)
     )
-    return Code(plan, tuple(_round(step, writer, cublas) for step in plan.steps), feed, collect)
 
 
-def owned_examples(batch: int, geometry: Geometry) -> int:
-    return divide_up(batch, geometry.resident)
+def _steps_of(level: Level) -> tuple[Step, ...]:
+    return (level.scan,) if level.scan else tuple(step for part in level.launches[0] for step in part.steps)
 
 
-def _round(step: Step, writer: Callable[..., Writer], cublas: bool) -> Round:
-    if not step.direction:
-        return Round(tuple(_launch(writer(), stage, None, cublas) for stage in step.stages))
-    rings = [tensor for stage in step.stages for tensor in stage.stored if not is_external(tensor)]
-    w = writer(rings)
-    if len(step.stages) <= MOST_PERSISTENT_STAGES and sum(_multiplications(step)) <= w.geometry.persistent:
-        launch = _persistent(w, step)
-        if len(launch.parameters) <= MOST_PERSISTENT_PARAMETERS:
-            return Round((launch,))
-    writers = ((writer(rings), stage) for stage in step.stages)
-    return Round(tuple(_launch(w, stage, w.parameter("step"), False) for w, stage in writers), step.direction)
+def _rings(scans: Sequence[Step]) -> Collection[Tensor]:
+    return [x for step in scans for stage in step.stages for x in stage.stored if not is_external(x)]
 
 
-def _multiplications(step: Step) -> Iterator[int]:
-    for tensor in (tensor for stage in step.stages for tensor in (stage.sums or stage.stored[:1])):
-        is_product = isinstance(tensor.primitive, Product | SparseProduct)
-        yield tensor.type.size * (tensor.operands[1].type.positions if is_product else 1)
+def _count_steps(w: Writer, is_first: bool, is_last: bool) -> None:
+    """On the device, so that a graph replays as it is. The first launch copies the count for all the others."""
+    order = w.parameter("order")
+    w.run = w.let(f"n[{order} + {int(not is_first)}]")
+    if is_first or is_last:
+        with w.when("(block == 0) & (thread == 0)"):
+            w.line(f"n[{order} + 1] = {w.run}" if is_first else f"n[{order}] = {w.run} + 1")
 
 
-def _persistent(w: Writer, step: Step) -> Launch:
-    """A block takes its own examples through every step, so blocks never wait for one another."""
-    owned, geometry = w.parameter("owned"), w.geometry
-    first = w.let(f"cuda.blockIdx.x * {owned}")
-    end = w.let(f"min({first} + {owned}, {w.batch})")
-    with w.loop(w.steps) as count:
-        t = count if step.direction > 0 else w.let(f"{w.steps} - 1 - {count}")
-        for stage in step.stages:
-            size = w.let(times(w.positions(stage.type), _columns(w, stage)))
-            with w.loop(times(end, size), f"{times(first, size)} + {w.thread}", geometry.threads) as number:
-                _finish(w, stage, _point(w, stage, number, t), {})
-            w.meet()
-    return Launch(*w.finished(), lambda extents, _: divide_up(extents.batch, owned_examples(extents.batch, geometry)))
+def _write_parts(w: Writer, parts: Sequence[Part], step: str) -> None:
+    start, rings = "0", set(w.rings)
+    for part in parts:
+        end, w.rings = w.parameter("blocks", part), rings.union(_rings(part.steps) if part.direction else ())
+        with w.when(f"(block >= {start}) & (block < {end})") if parts[1:] else nullcontext():
+            block = "block" if start == "0" else w.let(f"block - {start}")
+            if part.owned:
+                write_chain(w, part, block, step)
+            else:
+                write_tile(w, part.works[0], _all_rows(w, part, step), block)
+        start = end
 
 
-def _launch(w: Writer, stage: Stage, step: str | None, cublas: bool) -> Launch:
-    first, geometry = stage.tensors[0], w.geometry
-    type_, by_chunk = stage.type._replace(time=stage.type.time and not step), isinstance(first.primitive, PerChunk)
-    by_library = tuple(x for x in stage.sums if cublas and _suits_library(x, geometry))
-    groups = [[x for x in group if x not in by_library] for group in grouped_sums(stage)]
-    groups = [group for group in groups if group and type(operation(group[0])) in (Product, Distances, Outer)]
-
-    def finish(at: Point, known: Mapping[Tensor, str]) -> None:
-        row = at.flat[1] if at.flat else at.p
-        place = f"{times(row, w.channels(type_))} + {at.c}"
-        _finish(w, stage, at, {**known, **{x: w.let(f"f[{w.parameter('scratch', x)} + {place}]") for x in by_library}})
-
-    if groups:
-        tiles.tiled(w, groups, step, finish)
-        reach = tiles.reach_of([x for group in groups for x in group], geometry, bool(step))
-    else:
-        count = times(w.rows(type_), _columns(w, stage), w.parameter("chunks") if by_chunk else 1)
-        with w.across_grid(count) as number:
-            finish(_point(w, stage, number, step), {})
-
-    def blocks(extents: Extents, chunks: int) -> int:
-        steps, batch, positions, channels = extents.of(type_)
-        rows, copies = steps * batch * positions, chunks if by_chunk else 1
-        if groups:
-            return copies * divide_up(rows, reach[0] * geometry.side) * divide_up(channels, reach[1] * geometry.side)
-        return divide_up(copies * rows * channels // bands.channels_per_thread(first), geometry.threads)
-
-    return Launch(*w.finished(), blocks, by_library)
-
-
-def _suits_library(tensor: Tensor, geometry: Geometry) -> bool:
-    """A large product whose operands lie in memory as plain matrices."""
-
-    def is_plain(x: Tensor) -> bool:
-        is_stored = is_computed(x) or isinstance(x.primitive, Variable | Constant)
-        return is_stored or (isinstance(x.primitive, Input) and not x.type.time)
-
-    is_large = tensor.operands[0].type.channels * tensor.type.channels >= geometry.large
-    return type(tensor.primitive) in (Product, Outer) and is_large and all(map(is_plain, tensor.operands))
-
-
-def _columns(w: Writer, stage: Stage) -> str:
-    return w.size("channels", stage.type.channels // bands.channels_per_thread(stage.tensors[0]))
-
-
-def _point(w: Writer, stage: Stage, number: str, step: str | None) -> Point:
-    row, column = w.divided(number, _columns(w, stage))
-    return w.point(row, axes_of(stage.tensors[0]), step)._replace(c=column)
-
-
-def _finish(w: Writer, stage: Stage, at: Point, known: Mapping[Tensor, str]) -> None:
-    """All of a stage at one point: the sums that are not yet `known`, the equations on them, and the stores."""
-    first = stage.tensors[0]
-    if isinstance(first.primitive, Pairing):
-        return bands.pairing(w, first, first.primitive, at)
-    if isinstance(first.primitive, Recall):
-        return bands.recall(w, first, first.primitive, at)
-    if stands_alone(first):
-        return w.store(first, at, sums.value_of(w, first, at))
-    found = [
-        value
-        for group in grouped_sums(stage)
-        for value in ([known[x] for x in group] if group[0] in known else sums.values_of(w, group, at))
-    ]
-    lines, arguments = equation_lines(stage, lambda _: "read")
-    tensors, values = (tensor for _, tensor in arguments), list[str]()
-    for kind, *details in lines:
-        if kind == "store":
-            w.store(next(tensors), at, values[details[0]])
-            values.append("")
-        elif kind in ("sum", "read"):
-            values.append(found[details[0]] if kind == "sum" else w.read(next(tensors), at))
-        else:
-            values.append(functions.apply(w, kind, *(values[operand] for operand in details)))
-    return None
-
-
-def _moves(w: Writer, tensors: Sequence[Tensor]) -> Launch:
-    run, threads = w.parameter("run"), w.geometry.threads
-    for tensor in tensors:
-        one, whole, type_ = w.parameter("address", tensor), w.parameter("whole", tensor), tensor.type
-        size = w.let(times(w.steps if type_.time else 1, w.parameter("size", (tensor, type_.size))))
-        count = w.let(times(size, w.batch if type_.batch else 1))
-        with w.across_grid(count) as number:
-            place = f"{run} * {count} + {number}"
-            if isinstance(tensor.primitive, Input) and type_.batch:
-                example, offset = w.divided(number, size)
-                place = f"n[{w.parameter('order')} + {run} * {w.batch} + {example}] * {size} + {offset}"
-            sides = f"f[{one} + {number}]", f"f[{whole} + {place}]"
-            w.line(" = ".join(sides if isinstance(tensor.primitive, Input) else sides[::-1]))
-
-    def blocks(extents: Extents, chunks: int) -> int:
-        return divide_up(max(elements(tensor, extents) for tensor in tensors), threads)
-
-    return Launch(*w.finished(), blocks)
-
-
-def elements(tensor: Tensor, extents: Extents) -> int:
-    steps, batch, positions, channels = extents.of(tensor.type)
-    return steps * batch * positions * channels
+def _all_rows(w: Writer, part: Part, step: str) -> Rows:
+    type_, all_steps = part.works[0].stage.type, part.units.time
+    return Rows(w.rows(part.units), lambda row: w.point(row, type_, None if all_steps else step), all_steps)

@@ -4,30 +4,34 @@ from collections.abc import Sequence
 
 from nndsl.backends.cuda.choice import check_extra
 from nndsl.backends.cuda.compiler import ptx_of
-from nndsl.backends.cuda.kernels import Code, generate
+from nndsl.backends.cuda.kernels import Code, generate, plan_of, size_class
+from nndsl.backends.cuda.operands import Target
 from nndsl.backends.cuda.source import Geometry
 from nndsl.errors import ZooError
 from nndsl.schedule.hoisting import hoisted
+from nndsl.schedule.plan import Plan
 from nndsl.schedule.printer import show_plan
-from nndsl.tensor.program import Program
+from nndsl.tensor.program import Extents, Program
 
 SHOWN_CAPABILITY = (8, 0)
 
 
-def codes_of(programs: Sequence[Program]) -> list[Code]:
+def is_repeated(plan: Plan) -> bool:
+    """Whether it is a step of training."""
+    return bool(plan.program.updates and plan.program.inputs)
+
+
+def codes_of(programs: Sequence[Program], extents: Extents) -> list[Code]:
     """As a GPU would run them in float32."""
-    return [generate(part, Geometry(), "float32") for program in programs for part in hoisted(program) if part]
-
-
-def listing_of(programs: Sequence[Program], stage: str) -> str:
-    return show_codes(codes_of(programs), stage)
+    plans = (plan_of(part) for program in programs for part in hoisted(program) if part)
+    return [generate(x, Target(Geometry(), "float32", size_class(x, extents), repeats=is_repeated(x))) for x in plans]
 
 
 def show_codes(codes: Sequence[Code], stage: str) -> str:
     kernels = dict.fromkeys(kernel for code in codes for kernel in code.kernels)
     match stage:
         case "plan":
-            return "\n".join(show_plan(code.plan) for code in codes).rstrip()
+            return "\n".join(show_plan(code.plan, "at once:") for code in codes).rstrip()
         case "source":
             return "\n\n".join(kernel.text for kernel in kernels).rstrip()
         case "ptx":

@@ -9,14 +9,14 @@ import math
 import sys
 import warnings
 from collections import defaultdict
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numba import cuda
 from numba.cuda.simulator.kernel import FakeCUDAKernel
 
-from nndsl.backends.cuda.compiler import python_function
-from nndsl.backends.cuda.device import Device, Work
+from nndsl.backends.cuda import functions
+from nndsl.backends.cuda.device import MAILBOX_BYTES, Device, Work
 from nndsl.backends.cuda.source import Geometry, Kernel
 from nndsl.errors import ZooError
 from nndsl.schedule.layout import round_up
@@ -28,7 +28,7 @@ SECONDS_PER_TURN = 1e-6
 
 
 class Simulator(Device):
-    geometry = Geometry(side=2, depth=16, most_blocks=2, large=2**8, persistent=2**12, resident=2, chunk_rows=16)
+    geometry = Geometry(threads=4, processors=2, large=2**8)
 
     def __init__(self) -> None:
         super().__init__()
@@ -36,6 +36,8 @@ class Simulator(Device):
         self.anchor, self._used = int(self._memory.ctypes.data), MARGIN
         self._sizes: dict[int, int] = {}
         self._unused: dict[int, list[int]] = defaultdict(list)
+        self.mailbox_address = self._allocate(MAILBOX_BYTES)
+        self.mailbox = self._bytes(self.mailbox_address, MAILBOX_BYTES)
 
     def upload(self, address: int, values: Array) -> None:
         self._bytes(address, values.nbytes)[:] = values.reshape(-1).view(np.uint8)
@@ -54,22 +56,23 @@ class Simulator(Device):
 
     def launcher(self, kernel: Kernel, blocks: int, parameters: int) -> Work:
         function = self.function(kernel)
-        anchor, _, *pointers = (ctypes.c_size_t * (2 + len(kernel.reals))).from_address(parameters)
+        anchor, _, *pointers = (ctypes.c_size_t * (2 + len(kernel.parameters))).from_address(parameters)
         memory = self._memory[ctypes.c_size_t.from_address(anchor).value - self.anchor :]
-        views = _pointer(memory.view(kernel.dtype)), _pointer(memory.data.cast("i"))
+        views = _Pointer(memory.view(kernel.dtype)), _Pointer(memory.data.cast("i"))
+        reals = [name[0] == "r" for name in kernel.parameters]
 
         def launch() -> None:
             words = (ctypes.string_at(pointer, 8) for pointer in pointers)
             values = [
                 np.frombuffer(word, kernel.dtype)[0] if is_real else int.from_bytes(word, sys.byteorder, signed=True)
-                for word, is_real in zip(words, kernel.reals, strict=True)
+                for word, is_real in zip(words, reals, strict=True)
             ]
             usual = sys.getswitchinterval()
             sys.setswitchinterval(SECONDS_PER_TURN)
             try:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore", RuntimeWarning)
-                    function[blocks, kernel.threads](*views, *values)
+                    function[1, kernel.threads](blocks, *views, *values)
             finally:
                 sys.setswitchinterval(usual)
 
@@ -96,17 +99,48 @@ class Simulator(Device):
         self._unused[size].append(address)
 
     def _load(self, kernel: Kernel) -> Any:
-        """The simulator's own shared arrays are made with no lock, so two threads of a block could get one each."""
-        made: dict[int, Array] = {}
-        library = _library(np.dtype(kernel.dtype).type)
-        library["shared"] = lambda size, real: made.setdefault(size, np.full(size, np.nan, real))
-        text = kernel.text.replace("cuda.shared.array", "shared")
-        return FakeCUDAKernel(python_function(replace(kernel, text=text), library), device=False)
+        """One set of threads plays each block in turn, the last first."""
+        library = _library(np.dtype(kernel.dtype).type) | functions.constants(kernel.dtype)
+        exec(kernel.text, library)
+        near = np.empty(kernel.shared, kernel.dtype)
+
+        def grid(blocks: int, *arguments: Any) -> None:
+            thread = cuda.threadIdx.x
+            library["meet"] = cuda.syncthreads
+            for block in reversed(range(blocks)):
+                if kernel.shared:
+                    cuda.syncthreads()
+                    near[thread :: kernel.threads] = np.nan
+                    cuda.syncthreads()
+                library["kernel"](block, thread, _Pointer(near), *arguments)
+
+        return FakeCUDAKernel(grid, device=False)
 
 
-def _pointer(values: Any) -> Any:
+class _Pointer:
     """The simulator would copy an array at each launch, and wrap each of its elements."""
-    return type("Pointer", (), {"__getitem__": values.__getitem__, "__setitem__": values.__setitem__})()
+
+    def __init__(self, values: Any) -> None:
+        self.values = values
+
+    def __getitem__(self, index: int) -> Any:
+        assert index >= 0
+        return self.values[index]
+
+    def __setitem__(self, index: int, value: Any) -> None:
+        assert index >= 0
+        self.values[index] = value
+
+
+def _several(memory: _Pointer, index: int, count: int) -> list[Any]:
+    assert index % count == 0, "a GPU refuses a load that is not aligned"
+    return [memory[index + lane] for lane in range(count)]
+
+
+def _put(memory: _Pointer, index: int, *values: Any) -> None:
+    assert index % len(values) == 0, "a GPU refuses a store that is not aligned"
+    for lane, value in enumerate(values):
+        memory[index + lane] = value
 
 
 def _library(real: Any) -> dict[str, Any]:
@@ -117,5 +151,11 @@ def _library(real: Any) -> dict[str, Any]:
         "fma": lambda a, b, c: real(float(a) * float(b) + float(c)),
         "sinpi": lambda x: real(np.sin(math.pi * float(x))),
         "cospi": lambda x: real(np.cos(math.pi * float(x))),
+        "reciprocal": np.reciprocal,
+        "real": real,
+        "wide": int,
+        "several": _several,
+        "put": _put,
+        "counting": lambda start, stop, step, unroll: range(start, stop, step),
         "select": lambda test, chosen, otherwise: chosen if test else otherwise,
     }

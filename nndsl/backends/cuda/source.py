@@ -1,12 +1,13 @@
 """Writes the Python source of a kernel.
 
-A kernel sees all device memory through one pointer, as the reals `f` and as the 32-bit integers `n`. Addresses, sizes
-and constants are its further parameters. So its source holds no text of the user's, and fits any batch and length.
+A kernel sees all device memory through one pointer, as the reals `f` and as the 32-bit integers `n`, and its block's
+shared memory as `near`. The sizes of layers are literals. Its parameters are 64-bit words `a0`..., indexes `i0`... and
+reals `r0`...; so its source holds no text of the user's, and equal layers share it.
 """
 
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -14,14 +15,16 @@ from nndsl.tensor.leaves import Table
 from nndsl.tensor.program import Array
 
 Kind = Literal[
-    "address", "whole", "scratch", "mask", "table", "values", "number", "size",
-    "steps", "batch", "chunks", "owned", "clock", "step", "run", "order",
-]  # fmt: skip
-"""Of a tensor: its `address`, that of the `whole` data from which its batches come, that of the `scratch` in which a
-library leaves it, and the `mask` of its ring. A `table` of integers and one of `values` go by address too. `owned`
-counts a block's examples in a persistent kernel. `order` is the address of the rows that each `run` picks.
+    "address", "scratch", "table", "values", "order", "clock", "mask", "steps", "batch", "step", "blocks", "number"
+]
+"""Of a tensor: its `address`, that of the `scratch` in which a library leaves it, and the `mask` of its ring. A `table`
+of integers and one of `values` go by address too, as does the `order` in which training picks rows. `blocks` counts
+those of a launch up to the end of one of its parts.
 """
-NAME = re.compile(r"\b[av]\d+\b")
+LETTERS = {"mask": "i", "steps": "i", "batch": "i", "step": "i", "blocks": "i", "number": "r"}
+GIVEN = "block", "thread", "near", "f", "n"
+NAME = re.compile(r"\b[airv]\d+\b")
+SHARED_BYTES = 48 * 2**10
 
 
 class Parameter(NamedTuple):
@@ -30,33 +33,32 @@ class Parameter(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    """A block is a square of threads whose `side` is a power of two. A tile takes `depth` terms at a time.
+    """A block has `threads`, and a launch takes so many `launch_cycles` before any of them runs.
 
-    A matrix of `large` elements gets tiles of several results for each thread. A recurrence of at most `persistent`
-    multiplications for a step of an example is one launch, of at most `resident` blocks.
+    A product of `large` multiplications or more suits cuBLAS.
     """
 
-    side: int = 16
-    depth: int = 16
-    most_blocks: int = 2**16
-    large: int = 2**18
-    persistent: int = 2**18
-    resident: int = 256
-    chunk_rows: int = 256
-
-    @property
-    def threads(self) -> int:
-        return self.side**2
+    threads: int = 256
+    processors: int = 128
+    launch_cycles: float = 3000
+    large: int = 2**27
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """`reals` tells which of the parameters after the two pointers are reals. The others are 64-bit integers."""
+    """`shared` counts reals. Indexes have 32 bits, unless it `is_wide`. A processor holds `resident` blocks or more."""
 
     text: str
-    reals: tuple[bool, ...]
     dtype: str
     threads: int
+    shared: int = 0
+    is_wide: bool = False
+    resident: int = 1
+
+    @property
+    def parameters(self) -> list[str]:
+        """The reals come last."""
+        return NAME.findall(self.text.partition("\n")[0])
 
 
 def plus(*terms: str | int) -> str:
@@ -68,81 +70,115 @@ def times(*factors: str | int) -> str:
     return "0" if "0" in kept else " * ".join(kept) or "1"
 
 
+class _Line(NamedTuple):
+    text: str
+    defines: str | None
+
+
+class Place(NamedTuple):
+    """Where lines go."""
+
+    lines: list[Any]
+    indent: int
+
+
 class Source:
     def __init__(self, geometry: Geometry, dtype: str) -> None:
         self.geometry, self.dtype = geometry, dtype
-        self._lines: list[tuple[str, str | None]] = []
+        self._whole = self._place = Place([], 1)
         self._parameters: dict[Parameter, str] = {}
-        self._indent, self._names = 1, 0
-        self.thread = self.let("cuda.threadIdx.x")
+        self._names = self._shared = 0
 
     def parameter(self, kind: Kind, subject: object = None) -> str:
-        return self._parameters.setdefault(Parameter(kind, subject), f"a{len(self._parameters)}")
-
-    def size(self, role: str, value: int) -> str:
-        """Equal sizes in one role are one parameter, so that the compiler can share the arithmetic on them."""
-        return "1" if value == 1 else self.parameter("size", (role, int(value)))
+        name = f"{LETTERS.get(kind, 'a')}{len(self._parameters)}"
+        return self._parameters.setdefault(Parameter(kind, subject), name)
 
     def table(self, values: Array) -> str:
         return self.parameter("table", Table(values))
 
+    def share(self, count: int) -> None:
+        self._shared = max(self._shared, count)
+
     def line(self, text: str, defines: str | None = None) -> None:
-        self._lines.append(("    " * self._indent + text, defines))
+        self._place.lines.append(_Line("    " * self._place.indent + text, defines))
 
     def let(self, expression: str) -> str:
         """A name for a value that never changes. The line is left out if nothing uses it."""
-        if expression.isdigit() or NAME.fullmatch(expression):
+        if expression.isalnum():
             return expression
         name = self._name()
         self.line(f"{name} = {expression}", name)
         return name
+
+    def unpacked(self, expression: str, count: int) -> list[str]:
+        names = [self._name() for _ in range(count)]
+        self.line(f"{', '.join(names)} = {expression}")
+        return names
 
     def variable(self, start: str = "zero") -> str:
         name = self._name()
         self.line(f"{name} = {start}")
         return name
 
-    def divided(self, number: str, divisor: str) -> tuple[str, str]:
-        if divisor == "1":
-            return number, "0"
-        quotient = self.let(f"{number} // {divisor}")
+    def divided(self, number: str, divisor: str | int) -> tuple[str, str]:
+        """Neither is below zero."""
+        if str(divisor) == "1" or number == "0":
+            return self.let(number), "0"
+        quotient = self.let(f"{times(number)} // {divisor}")
         return quotient, self.let(f"{number} - {times(quotient, divisor)}")
 
     def when(self, test: str) -> AbstractContextManager[None]:
         return self._block(f"if {test}:")
 
     @contextmanager
-    def loop(self, stop: str | int, start: str | int = 0, step: str | int = 1) -> Iterator[str]:
-        """Numba compiles `while` faster than `range`."""
-        limit, counter = self.let(str(stop)), self.variable(str(start))
-        with self._block(f"while {counter} < {limit}:"):
+    def loop(self, stop: str | int, start: str | int = 0, step: str | int = 1, unroll: int = 1) -> Iterator[str]:
+        """The loads of `unroll` rounds wait for memory together."""
+        if (stop, start) == (1, 0):
+            yield "0"
+            return
+        counter = self._name()
+        with self._block(f"for {counter} in counting({start}, {stop}, {step}, {unroll}):"):
             yield counter
-            self.line(f"{counter} += {step}")
 
-    def across_grid(self, count: str) -> AbstractContextManager[str]:
-        """Each number below `count`, on one thread of the launch."""
+    @contextmanager
+    def across_block(self, count: int) -> Iterator[str]:
+        """Each number below `count`, on one thread."""
         threads = self.geometry.threads
-        return self.loop(count, f"cuda.blockIdx.x * {threads} + {self.thread}", f"cuda.gridDim.x * {threads}")
+        with self.loop(-(-count // threads)) as turn:
+            number = self.let(plus(times(turn, threads), "thread"))
+            with self.when(f"{number} < {count}") if count % threads else nullcontext():
+                yield number
 
     def meet(self) -> None:
-        self.line("cuda.syncthreads()")
+        self.line("meet()")
 
-    def finished(self) -> tuple[Kernel, tuple[Parameter, ...]]:
+    def mark(self) -> Place:
+        """More lines can be put here later."""
+        self._place.lines.append(later := Place([], self._place.indent))
+        return later
+
+    @contextmanager
+    def at(self, place: Place | None) -> Iterator[None]:
+        before, self._place = self._place, place or self._place
+        yield
+        self._place = before
+
+    def finished(self, is_wide: bool = False, resident: int = 1) -> tuple[Kernel, tuple[Parameter, ...]]:
         """Names are numbered anew in the order of their use, so that equal kernels have equal text."""
         kept, used = list[str](), set[str]()
-        for text, defines in reversed(self._lines):
+        for text, defines in reversed(list(_lines(self._whole))):
             if defines is None or defines in used:
                 kept.append(text)
                 used.update(NAME.findall(text))
         body = "\n".join(reversed(kept))
         order = list(dict.fromkeys(NAME.findall(body)))
-        arguments, values = ([name for name in order if name[0] == letter] for letter in "av")
-        renamed = {name: f"{name[0]}{number}" for names in (arguments, values) for number, name in enumerate(names)}
-        text = NAME.sub(lambda name: renamed[name[0]], f"def kernel({', '.join(['f', 'n', *arguments])}):\n{body}\n")
+        kinds = [[name for name in order if name[0] == letter] for letter in "airv"]
+        renamed = {name: f"{name[0]}{number}" for names in kinds for number, name in enumerate(names)}
+        arguments = [name for names in kinds[:-1] for name in names]
+        text = NAME.sub(lambda name: renamed[name[0]], f"def kernel({', '.join([*GIVEN, *arguments])}):\n{body}\n")
         named = {name: parameter for parameter, name in self._parameters.items()}
-        parameters = tuple(named[name] for name in arguments)
-        reals = tuple(parameter.kind == "number" for parameter in parameters)
-        return Kernel(text, reals, self.dtype, self.geometry.threads), parameters
+        kernel = Kernel(text, self.dtype, self.geometry.threads, self._shared, is_wide, resident)
+        return kernel, tuple(named[name] for name in arguments)
 
     def _name(self) -> str:
         self._names += 1
@@ -151,6 +187,10 @@ class Source:
     @contextmanager
     def _block(self, header: str) -> Iterator[None]:
         self.line(header)
-        self._indent += 1
-        yield
-        self._indent -= 1
+        with self.at(self._place._replace(indent=self._place.indent + 1)):
+            yield
+
+
+def _lines(place: Place) -> Iterator[_Line]:
+    for entry in place.lines:
+        yield from _lines(entry) if isinstance(entry, Place) else [entry]

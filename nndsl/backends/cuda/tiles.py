@@ -1,165 +1,152 @@
-"""Products through shared memory: dense layers, windows, and the weight gradients of both.
+"""A block's work on one tile of a stage: its threads share out the sums, add up their shares, and do the equations."""
 
-A block makes a tile of results, a few in each thread's registers. Rows and columns past the edge repeat the last one
-and are never stored, so only the depth needs zeros.
-"""
-
+import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import product
 
-from nndsl.backends.cuda.operands import Point, Writer
-from nndsl.backends.cuda.source import Geometry, plus, times
-from nndsl.backends.cuda.sums import add_term, rows_to_sum
+from nndsl.backends.cuda import bands, functions, sums
+from nndsl.backends.cuda.costs import MOST_UNROLLED, Tile
+from nndsl.backends.cuda.demand import WIDEST_LOAD, Demand, shared_sums
+from nndsl.backends.cuda.operands import Point, Rows, Writer
+from nndsl.backends.cuda.products import Pieces, Sums, outer, products
+from nndsl.backends.cuda.source import Place, plus, times
+from nndsl.schedule.equations import equation_lines, grouped_sums
 from nndsl.schedule.layout import divide_up
 from nndsl.schedule.legal import PerChunk
-from nndsl.schedule.plan import operation
-from nndsl.tensor.contractions import Outer
+from nndsl.schedule.plan import Stage, stands_alone
+from nndsl.tensor.bands import Pairing, Recall
 from nndsl.tensor.program import Tensor
-
-MOST_SUMS, MOST_REACH, MOST_PORTS = 16, 4, 4
-Finish = Callable[[Point, Mapping[Tensor, str]], None]
-Loader = Callable[[str], None]
-
-
-def reach_of(tensors: Sequence[Tensor], geometry: Geometry, in_scan: bool) -> tuple[int, int]:
-    """The rows and columns of one thread. A small matrix with few rows keeps more blocks busy with one of each."""
-    type_, is_outer = tensors[0].type, isinstance(operation(tensors[0]), Outer)
-    has_many_rows = not is_outer and (type_.positions > 1 or (type_.time and not in_scan))
-    if not has_many_rows and tensors[0].operands[0].type.channels * type_.channels < geometry.large:
-        return 1, 1
-    rows, columns = MOST_REACH, min(MOST_REACH, 1 << (divide_up(type_.channels, geometry.side) - 1).bit_length())
-    while len(tensors) * rows * columns > MOST_SUMS and rows * columns > 1:
-        rows, columns = (rows // 2, columns) if rows > columns else (rows, columns // 2)
-    return rows, columns
-
-
-def tiled(w: Writer, groups: Sequence[Sequence[Tensor]], step: str | None, finish: Finish) -> None:
-    """`finish` gets each point of the stage, and the products there."""
-    groups = [group[first : first + MOST_PORTS] for group in groups for first in range(0, len(group), MOST_PORTS)]
-    tensors, side = [tensor for group in groups for tensor in group], w.geometry.side
-    type_, (rows, columns) = tensors[0].type, reach_of(tensors, w.geometry, bool(step))
-    height, width = w.rows(type_._replace(time=type_.time and not step)), w.channels(type_)
-    down, across = (w.let(f"({size} + {n * side - 1}) // {n * side}") for size, n in ((height, rows), (width, columns)))
-    operands = w.geometry.depth * (side * rows + 1 + side * columns * max(map(len, groups)))
-    results = len(tensors) * rows * columns * side**2 if rows * columns > 1 else 0  # so both fit in 48 KiB
-    w.line(f"tile = cuda.shared.array({max(operands, results)}, real)")
-    y, x = w.let(f"{w.thread} >> {side.bit_length() - 1}"), w.let(f"{w.thread} & {side - 1}")
-    chunks = w.parameter("chunks") if isinstance(tensors[0].primitive, PerChunk) else "1"
-    with w.loop(times(down, across, chunks), "cuda.blockIdx.x", "cuda.gridDim.x") as number:
-        rest, chunk = w.divided(number, chunks)
-        band, strip = w.divided(rest, across)
-        top, left = w.let(times(band, side * rows)), w.let(times(strip, side * columns))
-        tile = _Tile(w, rows, columns, y, x, top, left, height, width, step, chunk)
-        sums = [total for group in groups for total in tile.sums(group)]
-
-        def finish_at(row: str, column: str, values: Sequence[str]) -> None:
-            with w.when(f"({row} < {height}) & ({column} < {width})"):
-                point = w.point(row, type_, step) if chunks == "1" else Point(b=chunk, p=row)
-                finish(point._replace(c=column), dict(zip(tensors, values, strict=True)))
-
-        if rows * columns == 1:
-            finish_at(w.let(f"{top} + {y}"), w.let(f"{left} + {x}"), sums)
-            return
-        # Registers cannot be indexed. Through shared memory, the equations are compiled once and not for each result.
-        for place, total in enumerate(sums):
-            w.line(f"tile[{plus(place * side**2, w.thread)}] = {total}")
-        with w.loop(rows * columns) as result:
-            mine = w.let(f"{result} * {side**2} + {w.thread}")
-            finish_at(
-                w.let(f"{top} + {y} + ({result} >> {columns.bit_length() - 1}) * {side}"),
-                w.let(f"{left} + {x} + ({result} & {columns - 1}) * {side}"),
-                [w.let(f"tile[{plus(mine, place * side**2)}]") for place in range(0, len(sums), rows * columns)],
-            )
-        w.meet()
 
 
 @dataclass(frozen=True)
-class _Tile:
-    """The thread at `y`, `x` has `rows` by `columns` results, a block's side apart, in the tile at `top`, `left`."""
+class Tiled:
+    """A stage, and how it is shared out. cuBLAS has made `by_library`."""
 
-    w: Writer
-    rows: int
-    columns: int
-    y: str
-    x: str
-    top: str
-    left: str
-    height: str
-    width: str
-    step: str | None
-    chunk: str
+    stage: Stage
+    demand: Demand
+    tile: Tile
+    by_library: tuple[Tensor, ...] = ()
 
-    def sums(self, group: Sequence[Tensor]) -> list[str]:
-        w, (side, depth, *_) = self.w, self.w.geometry
-        is_outer, x = isinstance(operation(group[0]), Outer), group[0].operands[0]
-        first, end = rows_to_sum(w, group[0], x.type, self.chunk) if is_outer else ("0", w.channels(x.type))
-        places = list(product(range(len(group)), range(self.rows), range(self.columns)))
-        totals = [w.variable() for _ in places]
-        load = (self._outer_loader if is_outer else self._product_loader)(group, end)
-        with w.loop(end, first, depth) as start:
-            load(start)
-            w.meet()
-            with w.loop(depth) as term:
-                lefts = [w.let(self._left(term, plus(self.y, row * side))) for row in range(self.rows)]
-                rights = {(port, c): w.let(self._right(port, term, c)) for port, row, c in places if not row}
-                for total, (port, row, column) in zip(totals, places, strict=True):
-                    add_term(w, group[port], total, lefts[row], rights[port, column])
-            w.meet()
-        return totals
+    @property
+    def room(self) -> int:
+        return self.tile.room(self.demand)
 
-    def _product_loader(self, group: Sequence[Tensor], end: str) -> Loader:
-        w, x, (side, depth, *_) = self.w, group[0].operands[0], self.w.geometry
-        numbers = self._within(self.top, self.y, self.rows, self.height)
-        rows = [w.row(x, w.point(number, x.type, self.step)) for number in numbers]
-        columns = self._within(self.left, self.x, self.columns, self.width)
 
-        def load(start: str) -> None:
-            with w.loop(depth, 0, side) as part:
-                slot, term, is_wanted = self._term(start, part, self.x, end)
-                offset = w.offset(x, term)
-                for number, row in enumerate(rows):
-                    w.line(f"{self._left(slot, plus(self.y, number * side))} = {row.at(offset, is_wanted)}")
-                slot, term, is_wanted = self._term(start, part, self.y, end)
-                for port, tensor in enumerate(group):
-                    weights = w.row(tensor.operands[1], Point(p=term))
-                    for number, column in enumerate(columns):
-                        w.line(f"{self._right(port, slot, number)} = {weights.at(column, is_wanted)}")
+def write_tile(w: Writer, work: Tiled, rows: Rows, number: str, before_scan: Place | None = None) -> None:
+    """The block's threads must meet before they go on to another tile."""
+    w.share(work.room)
+    first, columns = work.stage.tensors[0], work.demand.columns
+    if isinstance(first.primitive, Pairing):
+        bands.pairing(w, first, work.tile, rows, number)
+    elif work.demand.sums:
+        _with_sums(w, work, rows, number, before_scan if work.tile.holds else None)
+    else:
+        result = w.let(plus(times(number, work.tile.down), "thread"))
+        with w.when(f"{result} < {times(rows.end, columns)}"):
+            row, column = w.divided(result, columns)
+            _finish(w, work, rows.point(row)._replace(c=column), {})
 
-        return load
 
-    def _outer_loader(self, group: Sequence[Tensor], end: str) -> Loader:
-        w, (x, y), (side, depth, *_) = self.w, group[0].operands, self.w.geometry
-        offsets = [w.offset(x, channel) for channel in self._within(self.top, self.x, self.rows, self.height)]
-        columns = self._within(self.left, self.x, self.columns, self.width)
+def _with_sums(w: Writer, work: Tiled, rows: Rows, number: str, hold_at: Place | None) -> None:
+    tile, width, groups = work.tile, work.demand.columns, shared_sums(work.stage, work.by_library)
+    tensors, is_outer = [tensor for group in groups for tensor in group], work.demand.sums[0].kind == "outer"
+    rest, chunk = w.divided(number, tile.chunks)
+    band, strip = w.divided(rest, divide_up(width, tile.width))
+    top, left = w.let(times(band, tile.height)), w.let(times(strip, tile.width))
 
-        def load(start: str) -> None:
-            with w.loop(depth, 0, side) as part:
-                slot, term, is_wanted = self._term(start, part, self.y, end)
-                point = w.point(term, x.type)
-                left, right = w.row(x, point), w.row(y, point)
-                for number, offset in enumerate(offsets):
-                    w.line(f"{self._left(slot, plus(self.x, number * side))} = {left.at(offset, is_wanted)}")
-                for number, column in enumerate(columns):
-                    w.line(f"{self._right(0, slot, number)} = {right.at(column, is_wanted)}")
+    def point(row: str) -> Point:
+        return Point(b=chunk, p=row) if isinstance(tensors[0].primitive, PerChunk) else rows.point(row)
 
-        return load
+    def finish(row: str, column: str, values: Callable[[], Sequence[str]]) -> None:
+        with w.when(f"({plus(top, row)} < {rows.end}) & ({plus(left, column)} < {width})"):
+            at = point(w.let(plus(top, row)))._replace(c=w.let(plus(left, column)))
+            _finish(w, work, at, dict(zip(tensors, values(), strict=True)))
 
-    def _term(self, start: str, part: str, lane: str, end: str) -> tuple[str, str, str]:
-        """Its slot in the tile, a valid term to read, and whether that is the one wanted."""
-        slot = self.w.let(f"{part} + {lane}")
-        term = self.w.let(f"{start} + {slot}")
-        return slot, self.w.let(f"min({term}, {end} - 1)"), self.w.let(f"{term} < {end}")
+    with w.at(hold_at):
+        x, y, lane = _lanes(w, tile, rows_first=is_outer)
+        columns = Pieces.of(w, left, x, tile.across, tile.columns, math.gcd(tile.columns, width, WIDEST_LOAD), width)
+    share = sums.Share(lane, tile.split, chunk, tile.chunks)
+    tall = math.gcd(tile.rows, *(terms.unit for terms in work.demand.sums)) if is_outer else 1
+    with w.when(f"thread < {tile.threads}") if tile.threads < w.geometry.threads else nullcontext():
+        down, found = Pieces.of(w, top, y, tile.down, tile.rows, tall, rows.end), list[Sums]()
+        for group, terms in zip(groups, work.demand.sums, strict=True):
+            if terms.kind == "product":
+                found += products(w, group, terms, tile, list(map(point, down.starts)), columns, share, hold_at)
+            elif terms.kind == "outer":
+                found.append(outer(w, group[0], terms, tile, down, columns, share))
+            else:
+                found.append([[sums.share_of(w, group[0], point(down.starts[0])._replace(c=columns.starts[0]), share)]])
+            if work.room:
+                _put_aside(w, work, found, len(group), down, columns, lane)
+        if not work.room:
+            finish(y, x, lambda: [each[0][0] for each in found])
+            return
+    w.meet()
+    with w.across_block(tile.height * tile.width) as result:
+        row, column = w.divided(result, tile.width)
+        place, size = w.let(plus(times(row, tile.pitch), column)), work.room // len(tensors)
+        finish(row, column, lambda: [_joined(w, x, tile, plus(place, n * size)) for n, x in enumerate(tensors)])
 
-    def _within(self, corner: str, lane: str, count: int, size: str) -> list[str]:
-        side = self.w.geometry.side
-        return [self.w.let(f"min({plus(corner, lane, number * side)}, {size} - 1)") for number in range(count)]
 
-    def _left(self, slot: str, row: str) -> str:
-        """The pitch is odd, so that threads which write down a column meet in no bank."""
-        return f"tile[{slot} * {self.w.geometry.side * self.rows + 1} + {row}]"
+def _lanes(w: Writer, tile: Tile, rows_first: bool) -> tuple[str, str, str]:
+    """A thread's place across, down and among the teams. Neighbours read values that lie side by side."""
+    rest, x = w.divided("thread", tile.across)
+    slow, quick = w.divided(rest, tile.down if rows_first else tile.split)
+    most = tile.split if rows_first else tile.down
+    slow = "0" if most == 1 else slow if tile.threads == w.geometry.threads else w.let(f"min({slow}, {most - 1})")
+    return (x, quick, slow) if rows_first else (x, slow, quick)
 
-    def _right(self, port: int, slot: str, column: int) -> str:
-        side, depth, *_ = self.w.geometry
-        start = depth * (side * self.rows + 1 + port * side * self.columns) + column * side
-        return f"tile[{slot} * {side * self.columns} + {self.x} + {start}]"
+
+def _put_aside(w: Writer, work: Tiled, found: list[Sums], new: int, rows: Pieces, columns: Pieces, lane: str) -> None:
+    tile, size = work.tile, work.room // sum(terms.ports for terms in work.demand.sums)
+    for port in range(len(found) - new, len(found)):
+        for number, totals in enumerate(found[port]):
+            row = plus(rows.within[number // rows.size], number % rows.size)
+            for piece, column in enumerate(columns.within):
+                place = plus(times(row, tile.pitch), times(lane, tile.width), column, port * size)
+                values = totals[piece * columns.size :][: columns.size]
+                w.line(f"put(near, {place}, {', '.join(values)})" if values[1:] else f"near[{place}] = {values[0]}")
+
+
+def _joined(w: Writer, tensor: Tensor, tile: Tile, place: str) -> str:
+    """The teams' shares, in pairs, so that few additions wait for one another."""
+
+    def join(a: str, b: str) -> str:
+        return functions.apply(w, sums.combining(tensor), a, b)
+
+    def of_teams(first: str) -> str:
+        values = [w.let(f"near[{plus(first, n * tile.width)}]") for n in range(min(tile.split, MOST_UNROLLED))]
+        while values[1:]:
+            values = list(map(join, values[::2], values[1::2]))
+        return values[0]
+
+    if tile.split <= MOST_UNROLLED:
+        return of_teams(place)
+    total = w.variable(of_teams(place))
+    with w.loop(tile.split, MOST_UNROLLED, MOST_UNROLLED, unroll=4) as team:
+        w.line(f"{total} = {join(total, of_teams(plus(place, times(team, tile.width))))}")
+    return total
+
+
+def _finish(w: Writer, work: Tiled, at: Point, known: Mapping[Tensor, str]) -> None:
+    """All of a stage at one point: the sums that are not yet `known`, the equations on them, and the stores."""
+    stage, first = work.stage, work.stage.tensors[0]
+    if isinstance(first.primitive, Recall):
+        return bands.recall(w, first, first.primitive, at)
+    if stands_alone(first):
+        return w.store(first, at, sums.value_of(w, first, at))
+    place = plus(times(at.flat[1] if at.flat else at.p, stage.type.channels), at.c)
+    known = {**known, **{x: w.let(f"f[{w.parameter('scratch', x)} + {place}]") for x in work.by_library}}
+    found = [known.get(x) or sums.value_of(w, x, at) for group in grouped_sums(stage) for x in group]
+    lines, arguments = equation_lines(stage, lambda _: "read")
+    tensors, values = (tensor for _, tensor in arguments), list[str]()
+    for kind, *details in lines:
+        if kind == "store":
+            w.store(next(tensors), at, values[details[0]])
+            values.append("")
+        elif kind in ("sum", "read"):
+            values.append(found[details[0]] if kind == "sum" else w.read(next(tensors), at))
+        else:
+            values.append(functions.apply(w, kind, *(values[operand] for operand in details)))
+    return None

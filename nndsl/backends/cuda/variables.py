@@ -6,10 +6,16 @@ from typing import Any
 import numpy as np
 
 from nndsl.backends.cuda.device import Buffer, Device
+from nndsl.backends.cuda.source import Kernel
 from nndsl.schedule.layout import round_up
 from nndsl.tensor.program import Array, Type
 
 ALIGNMENT = 128
+ANY_NOT_FINITE = """def kernel(block, thread, near, f, n, a0, a1, a2, a3):
+    for v0 in counting(block * {} + thread, a2, a3, 1):
+        if f[a0 + v0] * zero != zero:
+            f[a1] = one
+"""
 
 
 class Variables:
@@ -34,7 +40,22 @@ class Variables:
             self.version += 1
 
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self._fetched((self._all.size // self._dtype.itemsize,), self._all.address)).all())
+        device, item = self._device, self._dtype.itemsize
+        threads, count = device.geometry.threads, self._all.size // item
+        blocks, flag = (
+            min(4 * device.geometry.processors, count // threads + 1),
+            device.mailbox[:item].view(self._dtype),
+        )
+        starts = ((address - device.anchor) // item for address in (self._all.address, device.mailbox_address))
+        words = np.array([device.anchor, device.anchor, *starts, count, blocks * threads], np.int64)
+        pointers = words.ctypes.data + np.arange(len(words)) * words.itemsize
+        with device:
+            flag[0] = 0
+            device.launcher(
+                Kernel(ANY_NOT_FINITE.format(threads), self._dtype.name, threads), blocks, pointers.ctypes.data
+            )()
+            device.wait()
+            return not flag[0]
 
     def snapshot(self, unused: Buffer | None = None) -> Buffer:
         with self._device:

@@ -1,0 +1,156 @@
+"""A block's way through a chain or a scan. It mirrors its own rows in shared memory, and reads them back from there."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from nndsl.backends.cuda.demand import WIDEST_LOAD
+from nndsl.backends.cuda.operands import Point, Rows, Writer
+from nndsl.backends.cuda.parts import MOMENTS, Part
+from nndsl.backends.cuda.source import SHARED_BYTES, Place, plus, times
+from nndsl.backends.cuda.tiles import Tiled, write_tile
+from nndsl.schedule.layout import divide_up, round_up
+from nndsl.schedule.plan import View, is_computed
+from nndsl.tensor.leaves import Input
+from nndsl.tensor.program import Tensor
+
+MOST_READ_AHEAD, WARP = 16, 32
+
+
+def write_chain(w: Writer, part: Part, block: str, step: str) -> None:
+    """A chain of examples that has time, and is no scan, does one `step`."""
+    first = w.let(times(block, part.owned)) if part.units.batch else "0"
+    count = w.let(f"min({part.owned}, {w.rows(part.units)} - {first})") if part.owned > 1 else "1"
+    chain = _Chain(w, part, first, count, max(work.room for work in part.works))
+    if part.direction:
+        chain.scan()
+    else:
+        chain.once(step)
+    w.mirrors = {}
+
+
+@dataclass
+class _Chain:
+    """The block has `count` units from the `first` on. Mirrors lie after the tiles' `room`."""
+
+    w: Writer
+    part: Part
+    first: str
+    count: str
+    room: int
+    _taken: list[tuple[int, int, float]] = field(default_factory=list)
+
+    def once(self, step: str) -> None:
+        works = self.part.works
+        last_read = {view.base: n for n, work in enumerate(works) for view in work.stage.reads if not view.delay}
+        for number, work in enumerate(works):
+            self._taken = [taken for taken in self._taken if taken[2] >= number]
+            for tensor in work.stage.stored:
+                if last_read.get(tensor, 0) > number and (start := self._mirror(tensor, 1, last_read[tensor])):
+                    self.w.mirrors[tensor, 0] = str(start[0])
+            self._stage(work, step, None)
+            if work is not works[-1]:
+                self.w.meet()
+
+    def scan(self) -> None:
+        """What comes from before the scan is read a step ahead, so that no step waits for the far memory."""
+        w, works, direction = self.w, self.part.works, self.part.direction
+        made = {tensor for work in works for tensor in work.stage.stored}
+        reads = list(dict.fromkeys(View(*view[:2]) for work in works for view in work.stage.reads))
+        kept = {}
+        for base in dict.fromkeys(view.base for view in reads if view.base in made):
+            slots = 1 << max(abs(view.delay) for view in reads if view.base is base).bit_length()
+            if starts := self._mirror(base, slots):
+                kept[base] = starts
+        ahead = self._to_read_ahead([view for view in reads if view.base not in made])
+
+        def step_at(count: str) -> str:
+            return w.let(count if direction > 0 else f"{w.steps} - 1 - {count}")
+
+        opening = step_at("0")
+        for base, starts in kept.items():
+            for back in range(1, max(abs(view.delay) for view in reads if view.base is base) + 1):
+                self._copy(View(base, back * direction), opening, starts[-back])
+        for view, starts in ahead.items():
+            self._copy(view, opening, starts[0])
+        before = w.mark()
+        w.meet()
+        with w.loop(w.steps) as count:
+            for base, starts in kept.items():
+                for delay in {0, *(view.delay for view in reads if view.base is base)}:
+                    w.mirrors[base, delay] = self._slot(starts, count, -abs(delay))
+            w.mirrors |= {view[:2]: self._slot(starts, count, 0) for view, starts in ahead.items()}
+            with self._reading_ahead(ahead, step_at(w.let(f"min({count} + 1, {w.steps} - 1)")), count):
+                step = step_at(count)
+                for work in works:
+                    self._stage(work, step, before)
+                    if work is not works[-1]:
+                        w.meet()
+            w.meet()
+
+    def _stage(self, work: Tiled, step: str, before_scan: Place | None) -> None:
+        w, part, type_ = self.w, self.part, work.stage.type
+
+        def point(row: str) -> Point:
+            own, position = w.divided(row, type_.positions) if part.owned > 1 else ("0", row)
+            if part.units == MOMENTS:
+                return w.point(w.let(plus(times(self.first, type_.positions), row)), type_)._replace(own=own)
+            return Point(step, w.let(plus(self.first, own)), position if type_.positions > 1 else "0", own=own)
+
+        rows = Rows(w.let(times(self.count, type_.positions)), point)
+        with w.loop(tiles := work.tile.needed(work.demand, part.owned * type_.positions)) as number:
+            write_tile(w, work, rows, number, before_scan)
+            if work.room and tiles > 1:
+                w.meet()
+
+    def _mirror(self, tensor: Tensor, slots: int, until: float = float("inf")) -> range:
+        """The start of each slot, in the first gap that has room for them. There may be none."""
+        size, start = round_up(self.part.owned * tensor.type.size, WIDEST_LOAD), self.room
+        for begins, ends, _ in sorted(self._taken):
+            if start + slots * size > begins:
+                start = ends
+        if (start + slots * size) * self.w.target.item > SHARED_BYTES:
+            return range(0)
+        self._taken.append((start, start + slots * size, until))
+        self.w.share(start + slots * size)
+        return range(start, start + slots * size, size)
+
+    def _slot(self, starts: range, count: str, shift: int) -> str:
+        slot = f"({plus(count, shift % len(starts))}) & {len(starts) - 1}" if starts[1:] else "0"
+        return self.w.let(plus(times(slot, starts.step), starts.start))
+
+    def _to_read_ahead(self, views: Sequence[View]) -> dict[View, range]:
+        ahead, registers = {}, MOST_READ_AHEAD
+        for view in views:
+            base, each = view.base, divide_up(self.part.owned * view.base.type.size, self.w.geometry.threads)
+            is_wanted = base.type.time and (is_computed(base) or isinstance(base.primitive, Input))
+            if is_wanted and each <= registers and (starts := self._mirror(base, 2)):
+                ahead[view], registers = starts, registers - each
+        return ahead
+
+    def _value(self, view: View, step: str, number: str) -> str:
+        own, offset = self.w.divided(number, view.base.type.size) if self.part.owned > 1 else ("0", number)
+        return self.w.row(view, Point(step, self.w.let(plus(self.first, own)))).at(offset)
+
+    def _copy(self, view: View, step: str, start: int) -> None:
+        w = self.w
+        with w.loop(times(self.count, view.base.type.size), "thread", w.geometry.threads) as number:
+            w.line(f"near[{plus(number, start)}] = {self._value(view, step, number)}")
+
+    @contextmanager
+    def _reading_ahead(self, ahead: dict[View, range], step: str, count: str) -> Iterator[None]:
+        """The last warps go first, since the equations of a small layer leave them idle."""
+        w, threads, turn, later = self.w, self.w.geometry.threads, 0, []
+        for view, starts in ahead.items():
+            size = self.part.owned * view.base.type.size
+            turn += round_up(size, WARP)
+            lane = w.let(f"(thread + {turn % threads}) & {threads - 1}")
+            for first in range(0, size, threads):
+                number, value = w.let(plus(lane, first)), w.variable()
+                with w.when(is_wanted := w.let(f"{number} < {times(self.count, view.base.type.size)}")):
+                    w.line(f"{value} = {self._value(view, step, number)}")
+                later.append((is_wanted, f"near[{self._slot(starts, count, 1)} + {number}] = {value}"))
+        yield
+        for is_wanted, line in later:
+            with w.when(is_wanted):
+                w.line(line)

@@ -1,0 +1,224 @@
+"""A program on the device: it takes the caller's arrays there, runs a job, and brings the results back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nndsl.backends.common import Refresher, State, as_indexes, capacity_for
+from nndsl.backends.cuda.device import Buffer, Device
+from nndsl.backends.cuda.jobs import ORDER, Job, Multiply, Setting
+from nndsl.backends.cuda.kernels import Code, generate, plan_of, size_class
+from nndsl.backends.cuda.listings import is_repeated, show_codes
+from nndsl.backends.cuda.operands import COUNTERS, Target, elements
+from nndsl.backends.cuda.places import STATE, WORKSPACE
+from nndsl.backends.cuda.source import Parameter
+from nndsl.backends.cuda.variables import ALIGNMENT, Variables
+from nndsl.schedule.layout import round_up
+from nndsl.schedule.memory import full_capacity
+from nndsl.tensor.leaves import Constant
+from nndsl.tensor.program import Array, Extents, Program
+
+MOST_JOBS, WIDEST_LOAD_BYTES, LEAST_ROOM_FOR_RUNS = 256, 16, 2**18
+
+
+@dataclass
+class Context:
+    """What a model's programs share. Calls take turns on the device, so one workspace serves them all."""
+
+    device: Device
+    dtype: np.dtype[Any]
+    has_graphs: bool
+    multiply: Multiply | None = None
+    _workspace: Buffer | None = None
+
+    def workspace(self, size: int) -> int:
+        if self._workspace is None or self._workspace.size < size:
+            self._workspace = None  # first, so that its memory can serve again
+            self._workspace = self.device.allocate(size)
+        return self._workspace.address
+
+
+class CudaExecutable:
+    """Compiles kernels for each class of sizes, when the first call of that class comes."""
+
+    def __init__(
+        self,
+        context: Context,
+        program: Program,
+        inputs: Sequence[str],
+        stores: Sequence[Variables],
+        streaming: bool = False,
+        refresh: Refresher | None = None,
+    ) -> None:
+        self._context, self._device, self._dtype = context, context.device, context.dtype
+        self._plan = plan = plan_of(program, streaming)
+        self._inputs = [plan.program.inputs.get(name) for name in inputs]
+        self._outputs, self._stores, self._refresh = list(plan.program.outputs.values()), stores, refresh
+        self._changed = [store for store in stores if store.addresses.keys() & program.updates.keys()]
+        self._full_capacity = full_capacity(plan) if streaming else 0
+        self._settings: dict[Target, Setting] = {}
+        self._jobs: dict[tuple[Extents, int, bool], Job] = {}
+
+    def run(self, inputs: Sequence[Any], extents: Extents, state: State | None = None, clock: int = 0) -> list[Any]:
+        flat = self._run(inputs, extents, state, clock)
+        return [values.reshape(output.full_shape(extents)) for values, output in zip(flat, self._outputs, strict=True)]
+
+    def prepared(
+        self, extents: Extents, shape: tuple[int, ...], state: State | None = None
+    ) -> Callable[[Array, int], Array]:
+        return lambda x, clock: self._run((x,), extents, state, clock)[0].reshape(shape)
+
+    def in_place(self, extents: Extents) -> Callable[[Sequence[int | Array]], list[Buffer]]:
+        """A `run` of which an input may be an address on the device, and whose outputs stay there."""
+        device, item = self._device, self._dtype.itemsize
+        edges = [*filter(None, self._inputs), *(output.tensor for output in self._outputs)]
+        places = {tensor: (Parameter("address", tensor), elements(tensor.type, extents) * item) for tensor in edges}
+
+        def run(inputs: Sequence[int | Array]) -> list[Buffer]:
+            job, workspace = self._begun(extents, None, 0)
+            aligned, outputs = list[Buffer](), list[Buffer]()
+            for tensor, given in zip(self._inputs, inputs, strict=True):
+                if tensor and isinstance(given, int):
+                    space, size = places[tensor]
+                    if given % WIDEST_LOAD_BYTES:
+                        aligned.append(device.allocate(size))
+                        device.copy(aligned[-1].address, given, size)
+                    job.place(space, aligned[-1].address if given % WIDEST_LOAD_BYTES else given)
+                elif tensor:
+                    job.send(tensor, given, workspace)
+            for output in self._outputs:
+                space, size = places[output.tensor]
+                outputs.append(device.allocate(size))
+                job.place(space, outputs[-1].address)
+            job.run(0)
+            device.wait()
+            return outputs
+
+        return run
+
+    def compile_for(self, extents: Extents) -> None:
+        """What the first call of this size would."""
+        with self._device:
+            if self._refresh:
+                self._refresh()
+            for kernel in self._setting(size_class(self._plan, extents), is_repeated(self._plan)).code.kernels:
+                self._device.function(kernel)
+
+    def new_state(self) -> State:
+        return State(None, (), 0)
+
+    def reserve(self, state: State, extents: Extents, steps: int) -> None:
+        if state.capacity < min(self._full_capacity, steps):
+            with self._device:
+                self._grow(state, extents, steps)
+
+    def repeat(self, inputs: Sequence[Any], extents: Extents, order: Array) -> list[Array]:
+        runs = len(order)
+        outputs = [np.empty((runs, *output.full_shape(extents)), self._dtype) for output in self._outputs]
+        given = {Parameter("address", tensor): x for tensor, x in zip(self._inputs, inputs, strict=True) if tensor}
+        sent = {ORDER: np.concatenate([np.zeros(COUNTERS, np.int32), order.ravel()], dtype=np.int32)}
+        sent |= {space: np.ascontiguousarray(x) for space, x in given.items() if not isinstance(x, Buffer)}
+        fetched = {Parameter("address", output.tensor): x for output, x in zip(self._outputs, outputs, strict=True)}
+        # With room to spare, the addresses stay as they are from call to call, and so do the graphs that hold them.
+        offsets, size = _side_by_side(fetched | sent, lambda size: max(LEAST_ROOM_FOR_RUNS, 1 << size.bit_length()))
+        with self._device as device:
+            job, workspace = self._begun(extents, None, 0, size, repeats=True)
+            addresses = {space: workspace + job.places.workspace_size + offset for space, offset in offsets.items()}
+            for space, address in ({s: x.address for s, x in given.items() if s not in sent} | addresses).items():
+                job.place(space, address)
+            for space, array in sent.items():
+                device.upload(addresses[space], array)
+            job.repeat(runs)
+            for space, array in fetched.items():
+                device.download(array, addresses[space])
+        return outputs
+
+    def listing(self, stage: str) -> str:
+        """Of each class of sizes so far."""
+        return show_codes([setting.code for setting in self._settings.values()], stage)
+
+    def _run(self, inputs: Sequence[Any], extents: Extents, state: State | None, clock: int) -> list[Array]:
+        with self._device as device:
+            job, workspace = self._begun(extents, state, clock)
+            for tensor, array in zip(self._inputs, inputs, strict=True):
+                if tensor:
+                    job.send(tensor, array, workspace)
+            for output in self._outputs:
+                job.stage(output.tensor, workspace)
+            job.run(clock)
+            device.wait()
+            return [job.fetch(output.tensor, workspace) for output in self._outputs]
+
+    def _begun(
+        self, extents: Extents, state: State | None, clock: int, extra: int = 0, repeats: bool = False
+    ) -> tuple[Job, int]:
+        """The job, and its workspace, with `extra` room at the end."""
+        if self._refresh:
+            self._refresh()
+        if state and state.capacity < min(self._full_capacity, clock + extents.steps):
+            self._grow(state, extents, clock + extents.steps)
+        key = extents, state.capacity if state else 0, repeats
+        job = self._jobs.get(key) or self._job(*key)
+        workspace = self._context.workspace(job.places.workspace_size + extra)
+        job.place(WORKSPACE, workspace)
+        if state:
+            job.place(STATE, state.memory.address)
+        for store in self._changed:
+            store.version += 1
+        return job, workspace
+
+    def _grow(self, state: State, extents: Extents, steps: int) -> None:
+        """A ring that grows has not yet wrapped, so its steps keep their places."""
+        capacity = capacity_for(steps, self._full_capacity)
+        places, old = self._job(extents, capacity, False).places, state.memory
+        memory, offsets = self._device.zeros(places.state_size), list(places.state.values())
+        if old:
+            for target, start, end in zip(offsets, state.offsets, [*state.offsets[1:], old.size], strict=False):
+                self._device.copy(memory.address + target, old.address + start, end - start)
+        state.memory, state.offsets, state.capacity = memory, offsets, capacity
+
+    def _job(self, extents: Extents, capacity: int, repeats: bool) -> Job:
+        if (key := (extents, capacity, repeats)) not in self._jobs:
+            if len(self._jobs) == MOST_JOBS:
+                del self._jobs[next(iter(self._jobs))]
+            self._jobs[key] = Job(self._setting(size_class(self._plan, extents), repeats), extents, capacity)
+        return self._jobs[key]
+
+    def _setting(self, extents: Extents, repeats: bool) -> Setting:
+        context, device = self._context, self._device
+        target = Target(
+            device.geometry, self._dtype.name, extents, self._plan.streaming, repeats, bool(context.multiply)
+        )
+        if target not in self._settings:
+            code = generate(self._plan, target)
+            tables, offsets = self._uploaded(code)
+            fixed = {parameter: tables.address + offset for parameter, offset in offsets.items()}
+            variables = {name: address for store in self._stores for name, address in store.addresses.items()}
+            self._settings[target] = Setting(
+                code, device, self._dtype, variables, tables, fixed, context.multiply, context.has_graphs
+            )
+        return self._settings[target]
+
+    def _uploaded(self, code: Code) -> tuple[Buffer, dict[Parameter, int]]:
+        arrays: dict[Parameter, Array] = {}
+        for parameter in (parameter for launch in code.launches for parameter in launch.parameters):
+            if parameter.kind in ("table", "values"):
+                values = parameter.subject.values
+                arrays[parameter] = as_indexes(values) if parameter.kind == "table" else values.astype(self._dtype)
+        for tensor in code.plan.program.tensors:
+            if isinstance(tensor.primitive, Constant):
+                arrays[Parameter("address", tensor)] = tensor.primitive.table.values.astype(self._dtype)
+        offsets, size = _side_by_side(arrays, lambda size: round_up(size, ALIGNMENT))
+        whole = np.zeros(size, np.uint8)
+        for parameter, array in arrays.items():
+            whole[offsets[parameter] :][: array.nbytes] = array.ravel().view(np.uint8)
+        return self._device.holding(whole), offsets
+
+
+def _side_by_side(arrays: Mapping[Parameter, Array], room: Callable[[int], int]) -> tuple[dict[Parameter, int], int]:
+    offsets, end = {}, 0
+    for key, array in arrays.items():
+        offsets[key], end = end, end + room(array.nbytes)
+    return offsets, end
