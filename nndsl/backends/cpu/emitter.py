@@ -130,9 +130,9 @@ class Value:
         picks = ir.Constant(ir.VectorType(INDEX, len(lanes)), list(lanes))
         return self.new(self.emitter.builder.shuffle_vector(self.llvm, other.llvm, picks))
 
-    def spread(self) -> Value:
+    def spread(self, lanes: int = 0) -> Value:
         """A scalar, in every lane."""
-        lanes = self.emitter.machine.lanes
+        lanes = lanes or self.emitter.machine.lanes
         one = self.new(self.emitter.builder.insert_element(ir.VectorType(self.type, lanes)(None), self.llvm, INDEX(0)))
         return one.shuffled(one, [0] * lanes)
 

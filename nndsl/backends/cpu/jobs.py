@@ -128,7 +128,7 @@ class Job:
             stages.append(written(site, self._is_ordered))
             self.stages.append((stage, stages[-1]))
             self._most_scratch = max(self._most_scratch, scratch_bytes(site))
-        self._most_slots = max(self._most_slots, len(slots.numbers))
+        self._most_slots = max(self._most_slots, slots.count)
         return records.Step(
             stages=self._tables.records(stages),
             stage_count=len(stages),

@@ -5,7 +5,7 @@ Sizes, strides and offsets are all data, so one kernel serves every layer that h
 
 from typing import Any, NamedTuple
 
-CACHE_LINE, INDEX_BYTES = 64, 4
+CACHE_LINE, INDEX_BYTES, ABREAST = 64, 4, 8
 BLOCK_BYTES = 16 * 1024
 SUM_BYTES = BLOCK_BYTES + 2 * 1024 + CACHE_LINE
 """From one sum's block to the next in the scratch: room for the largest, and such that they meet in few cache sets."""
@@ -60,7 +60,7 @@ class Task(NamedTuple):
 
 
 class Step(NamedTuple):
-    """The `fixed` operands are worked out once; each stage's `moving` ones at every step of time."""
+    """The `fixed` operands are worked out once; each stage's `Motion` moves some at every step of time."""
 
     stages: Word
     stage_count: Word
@@ -86,13 +86,22 @@ class Stage(NamedTuple):
 
 
 class Operand(NamedTuple):
-    """How to find a tensor; its address goes to `slot`. A step outside the sequence reads as zeros."""
+    """How to find a tensor, at its first step; its address goes to `slot`."""
 
     slot: Word
     space: Word
     offset: Word
     chunk_stride: Word
     thread_stride: Word
+
+
+class Motion(NamedTuple):
+    """How `ABREAST` operands move with time: each field is so many words. A step outside the sequence reads as zeros.
+
+    Their addresses go to neighbouring slots, which those of their first steps follow.
+    """
+
+    slot: Word
     time_stride: Word
     delay: Word
     ring_mask: Word

@@ -13,7 +13,7 @@ from nndsl.backends.cpu import records
 from nndsl.backends.cpu.blocks import in_turn
 from nndsl.backends.cpu.bounds import in_region
 from nndsl.backends.cpu.emitter import INDEX, WORD, WORD_BYTES, Emitter, Value, Variable
-from nndsl.backends.cpu.records import CACHE_LINE, WORKSPACE, Block, Board, Job, Operand, Posting, Task
+from nndsl.backends.cpu.records import ABREAST, CACHE_LINE, WORKSPACE, Block, Board, Job, Motion, Operand, Posting, Task
 
 # Addresses are read straight out of the caller's arrays: asking NumPy for each would cost more than a small network
 # does. The offset is part of the binary interface that compiled extensions rely on.
@@ -34,27 +34,32 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
         for name, value in fields.items():
             block.store(value, Block._fields.index(name) * WORD_BYTES)
 
-    def locate(table: Value, count: Value, time: Value | None) -> None:
+    def locate(table: Value, count: Value) -> None:
         with emit.range(count) as number:
             operand = table.record(Operand, number)
             address = posting.spaces.load(WORD, operand.space * WORD_BYTES) + operand.offset
             address += task.chunk * operand.chunk_stride + thread * operand.thread_stride
-            if time is not None:
-                step = time - operand.delay
-                address += (operand.ring_mask < 0).where(
-                    step, (step + posting.clock) & operand.ring_mask
-                ) * operand.time_stride
-                address = ((step + posting.clock < 0) | (step >= job.steps)).where(job.zeros, address)
             own.store(address, operand.slot * WORD_BYTES)
+
+    def move(table: Value, count: Value, time: Value) -> None:
+        words, size, fields = ir.VectorType(WORD, ABREAST), ABREAST * WORD_BYTES, len(Motion._fields)
+        now, clock, steps, zeros = (word.spread(ABREAST) for word in (time, posting.clock, job.steps, job.zeros))
+        with emit.range(count) as number:
+            entry = table + number * fields * size
+            motion = Motion(entry.load(), *(entry.load(words, field * size) for field in range(1, fields)))
+            slots, step = own + motion.slot * WORD_BYTES, now - motion.delay
+            place = (motion.ring_mask < 0).where(step, (step + clock) & motion.ring_mask)
+            address = slots.load(words, size) + place * motion.time_stride
+            slots.store(((step + clock < 0) | (step >= steps)).where(zeros, address))
 
     put(slots=own, scratch=own + job.scratch_offset, clock=posting.clock)
     with emit.range(task.step_count) as step_number:
         step = task.steps.record(records.Step, step_number)
-        locate(step.fixed, step.fixed_count, None)
+        locate(step.fixed, step.fixed_count)
         with emit.range(step.time_count) as tick, emit.range(step.stage_count) as stage_number:
             stage = step.stages.record(records.Stage, stage_number)
             time = step.first_time + (posting.tick + tick) * step.direction
-            locate(stage.moving, stage.moving_count, time)
+            move(stage.moving, stage.moving_count, time)
             rows, columns = stage.rows.at_most(task.last_row), stage.columns.at_most(task.last_column)
             put(pitch=stage.block_columns * emit.machine.vector_bytes, time=time)
             strips = Variable(emit.constant(1))

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from nndsl.backends.cpu import records
 from nndsl.backends.cpu.cache import address_of
 from nndsl.backends.cpu.choice import kernel_of
 from nndsl.backends.cpu.geometry import AxisName, Geometry
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.operands import Home, Homes
-from nndsl.backends.cpu.records import Access, Axis, Call, Operand
+from nndsl.backends.cpu.records import ABREAST, Access, Axis, Call, Motion, Operand
 from nndsl.schedule.plan import Stage, View, operation
 from nndsl.schedule.winograd import Stacked
 from nndsl.tensor.program import Extents, Tensor
@@ -17,10 +19,15 @@ from nndsl.tensor.program import Extents, Tensor
 
 @dataclass
 class Slots:
-    """The operands of one step, numbered. Those that move with time are listed under the stage that reads them."""
+    """The operands of one step, numbered. Those that move with time have a slot for each stage that reads them."""
 
     numbers: dict[tuple[object, ...], int] = field(default_factory=dict)
     fixed: list[Operand] = field(default_factory=list)
+    count: int = 0
+
+    def reserve(self, count: int) -> int:
+        self.count += count
+        return self.count - count
 
 
 @dataclass
@@ -34,7 +41,7 @@ class Site:
     machine: Machine
     homes: Homes
     slots: Slots
-    moving: list[Operand] = field(default_factory=list)
+    moving: list[Motion] = field(default_factory=list)
 
     def access(
         self,
@@ -49,14 +56,23 @@ class Site:
         moves = self.in_scan and bool(home.time)
         offset = home.offset + (0 if from_step is None else (from_step - view.delay) * home.time)
         ring_mask = home.ring - 1 if home.ring else -1
-        place = home.space, offset, home.chunk, home.thread, home.time, view.delay, ring_mask
-        key = *place, self.stage if moves else None
+        place, motion = (home.space, offset, home.chunk, home.thread), (home.time, view.delay, ring_mask)
+        key = *place, *motion, self.stage if moves else None
         if key not in self.slots.numbers:
-            self.slots.numbers[key] = len(self.slots.numbers)
-            (self.moving if moves else self.slots.fixed).append(Operand(self.slots.numbers[key], *place))
+            if moves:
+                slot = self.moving[-1].slot + 1 if len(self.moving) % ABREAST else self.slots.reserve(2 * ABREAST)
+                self.moving.append(Motion(slot, *motion))
+            self.slots.numbers[key] = slot = slot if moves else self.slots.reserve(1)
+            self.slots.fixed.append(Operand(slot + ABREAST * moves, *place))
         axes = self.geometry.outer_axis, self.geometry.row_axis
         outer, row = (self.stride(view, axis, home) if positions or axis != "position" else 0 for axis in axes)
         return Access(self.slots.numbers[key], outer, row, home.layout.vector * self.machine.item_bytes * columns)
+
+    def motions(self) -> tuple[int, int]:
+        """The table, and how many entries it has."""
+        rows = np.array([*self.moving, *[Motion(0, 0, 0, 0)] * (-len(self.moving) % ABREAST)], np.int64)
+        entries = rows.reshape(-1, ABREAST, len(Motion._fields)).swapaxes(1, 2)
+        return self.homes.tables.array(np.ascontiguousarray(entries)) if self.moving else 0, len(entries)
 
     def matrix(self, tensor: Tensor) -> Access:
         return self.access(View(tensor), positions=False)

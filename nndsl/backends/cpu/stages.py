@@ -42,8 +42,7 @@ def written(site: Site, is_ordered: bool) -> records.Stage:
         calls = [_lone_row(site)]
     else:
         calls = [*_sums(site), *([] if finish_of(site.stage) else [_equations(site)])]
-    listed = tables.records(calls), len(calls), tables.records(site.moving), len(site.moving)
-    return records.Stage(*listed, g.outer, g.rows, g.block_rows, g.columns, g.block_columns)
+    return records.Stage(tables.records(calls), len(calls), *site.motions(), g.outer, g.rows, g.block_rows, g.columns, g.block_columns)
 
 
 def scratch_bytes(site: Site) -> int:
