@@ -45,8 +45,11 @@ class Phase(NamedTuple):
     task_count: Word
 
 
+NO_BOUND = 2**62
+
+
 class Task(NamedTuple):
-    """Some steps, for one chunk of the batch, within these bounds of each stage."""
+    """Some steps, for one chunk of the batch, within these bounds of each stage. All ends are `NO_BOUND`, or none."""
 
     steps: Word
     step_count: Word
@@ -83,6 +86,7 @@ class Stage(NamedTuple):
     block_rows: Word
     columns: Word
     block_columns: Word
+    is_one_block: Word
 
 
 class Operand(NamedTuple):

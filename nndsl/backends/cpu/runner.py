@@ -13,7 +13,7 @@ from nndsl.backends.cpu import records
 from nndsl.backends.cpu.blocks import in_turn
 from nndsl.backends.cpu.bounds import in_region
 from nndsl.backends.cpu.emitter import INDEX, WORD, WORD_BYTES, Emitter, Value, Variable
-from nndsl.backends.cpu.records import ABREAST, CACHE_LINE, WORKSPACE, Block, Board, Job, Motion, Operand, Posting, Task
+from nndsl.backends.cpu.records import ABREAST, CACHE_LINE, NO_BOUND, WORKSPACE, Block, Board, Job, Motion, Operand, Posting, Task
 
 # Addresses are read straight out of the caller's arrays: asking NumPy for each would cost more than a small network
 # does. The offset is part of the binary interface that compiled extensions rely on.
@@ -30,7 +30,7 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
     own = posting.spaces + job.threads_offset + thread * job.thread_stride
     block = emit.stack(len(Block._fields))
 
-    def put(**fields: Value) -> None:
+    def put(**fields: Value | int) -> None:
         for name, value in fields.items():
             block.store(value, Block._fields.index(name) * WORD_BYTES)
 
@@ -52,6 +52,31 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
             address = slots.load(words, size) + place * motion.time_stride
             slots.store(((step + clock < 0) | (step >= steps)).where(zeros, address))
 
+    def make_block(stage: records.Stage) -> None:
+        with emit.range(stage.call_count) as number:
+            call = stage.calls.record(records.Call, number)
+            emit.call(call.kernel, call.arguments, block)
+
+    def one_block(stage: records.Stage) -> None:
+        put(outer=0, first_row=0, rows=stage.rows, strip=0, first_column=0, columns=stage.columns)
+        make_block(stage)
+
+    def all_blocks(stage: records.Stage, time: Value) -> None:
+        rows, columns = stage.rows.at_most(task.last_row), stage.columns.at_most(task.last_column)
+        strips = Variable(emit.constant(1))
+        with emit.while_(lambda: task.first_column + strips.value * stage.block_columns < columns):
+            strips.value += 1
+        with (
+            emit.range(stage.outer.at_most(task.last_outer), task.first_outer) as outer,
+            emit.range(strips.value) as strip,
+            emit.range(rows, task.first_row, stage.block_rows) as row,
+        ):
+            column = task.first_column + in_turn(strip, strips.value, time) * stage.block_columns
+            put(outer=outer, first_row=row, rows=(rows - row).at_most(stage.block_rows))
+            put(strip=strip, first_column=column, columns=(columns - column).at_most(stage.block_columns))
+            make_block(stage)
+
+    is_whole = task.last_row.equals(NO_BOUND)
     put(slots=own, scratch=own + job.scratch_offset, clock=posting.clock)
     with emit.range(task.step_count) as step_number:
         step = task.steps.record(records.Step, step_number)
@@ -60,22 +85,8 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
             stage = step.stages.record(records.Stage, stage_number)
             time = step.first_time + (posting.tick + tick) * step.direction
             move(stage.moving, stage.moving_count, time)
-            rows, columns = stage.rows.at_most(task.last_row), stage.columns.at_most(task.last_column)
             put(pitch=stage.block_columns * emit.machine.vector_bytes, time=time)
-            strips = Variable(emit.constant(1))
-            with emit.while_(lambda: task.first_column + strips.value * stage.block_columns < columns):
-                strips.value += 1
-            with (
-                emit.range(stage.outer.at_most(task.last_outer), task.first_outer) as outer,
-                emit.range(strips.value) as strip,
-                emit.range(rows, task.first_row, stage.block_rows) as row,
-            ):
-                column = task.first_column + in_turn(strip, strips.value, time) * stage.block_columns
-                put(outer=outer, first_row=row, rows=(rows - row).at_most(stage.block_rows))
-                put(strip=strip, first_column=column, columns=(columns - column).at_most(stage.block_columns))
-                with emit.range(stage.call_count) as call_number:
-                    call = stage.calls.record(records.Call, call_number)
-                    emit.call(call.kernel, call.arguments, block)
+            emit.either(is_whole & (stage.is_one_block > 0), lambda: one_block(stage), lambda: all_blocks(stage, time))
 
 
 def run_job(emit: Emitter, _self: Value, arguments: Value, _count: Value) -> Value:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from nndsl.backends.cpu.geometry import ROWS_FOR_A_TILE, direction_of, geometry_of
 from nndsl.backends.cpu.machine import Machine
+from nndsl.backends.cpu.records import NO_BOUND
 from nndsl.schedule.costs import Chunks, cycles
 from nndsl.schedule.layout import divide_up, round_up
 from nndsl.schedule.plan import Plan, Stage, Step
@@ -20,7 +21,7 @@ CYCLES_TO_MEET = 3_000
 TASKS_PER_THREAD = 4
 
 Bounds = tuple[int, ...]
-EVERYTHING: Bounds = (0, 2**62) * 3
+EVERYTHING: Bounds = (0, NO_BOUND) * 3
 
 
 class Share(NamedTuple):

@@ -42,7 +42,9 @@ def written(site: Site, is_ordered: bool) -> records.Stage:
         calls = [_lone_row(site)]
     else:
         calls = [*_sums(site), *([] if finish_of(site.stage) else [_equations(site)])]
-    return records.Stage(tables.records(calls), len(calls), *site.motions(), g.outer, g.rows, g.block_rows, g.columns, g.block_columns)
+    is_one_block = g.outer == 1 and g.rows <= g.block_rows and g.columns <= g.block_columns
+    sizes = g.outer, g.rows, g.block_rows, g.columns, g.block_columns
+    return records.Stage(tables.records(calls), len(calls), *site.motions(), *sizes, is_one_block)
 
 
 def scratch_bytes(site: Site) -> int:
