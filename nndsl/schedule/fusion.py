@@ -70,7 +70,7 @@ def _phases(items: list[Item], uses: Uses) -> list[Phase]:
     for level, members in _latest_last(items, levels.__getitem__):
         steps = _steps(members, uses)
         if level % 2:
-            phases.append(Phase(_in_written_order([step for _, step in steps]), True))
+            phases.append(Phase(in_written_order([step for _, step in steps]), True))
         else:
             phases += [
                 Phase(tuple(step for _, step in group), False) for _, group in _latest_last(steps, lambda s: s[0])
@@ -188,7 +188,7 @@ def _step(group: list[Item], uses: Uses) -> Step:
     return Step((Stage(tensors, tuple(stored)),))
 
 
-def _in_written_order(steps: list[Step]) -> tuple[Step, ...]:
+def in_written_order(steps: list[Step]) -> tuple[Step, ...]:
     """As near as can be to the program's own order, in which values are used soon after they are made."""
     maker = {tensor: step for step in steps for stage in step.stages for tensor in stage.stored}
     flow = nx.DiGraph()

@@ -5,11 +5,13 @@ steps: time and memory grow with the band, and with the sequence, but memory nev
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from nndsl.tensor.contractions import Product
+from nndsl.tensor.leaves import Constant, Table
 from nndsl.tensor.program import Array, Extents, Primitive, Tensor, Type, require
 
 UNLIMITED = 2**62
@@ -145,7 +147,7 @@ class SoftAverage(Pairing):
         onward, back = SoftSum(self.band, self.heads, False), SoftSum(self.band.mirrored, self.heads, True)
         if index == 3:
             return build.apply(back, length, keys, queries, cotangent, shift)
-        by_head = build.constant(np.repeat(np.eye(self.heads), result.type.channels // self.heads, 0))
+        by_head = build.apply(_by_head(self.heads, result.type.channels))
         centre = build.apply(Product(), cotangent * result, by_head)
         if index == 2:
             return build.apply(back, length, keys, queries, queries, shift, values, cotangent, centre)
@@ -172,6 +174,12 @@ class SoftSum(Pairing):
         if second:
             weights = weights * (self._scores(second[0], second[1]) - second[2])
         return self._total(step, others, length, weights, values)
+
+
+@lru_cache(64)
+def _by_head(heads: int, channels: int) -> Constant:
+    """The same one each time, so that the gradients of the queries and of the keys share their centre."""
+    return Constant(Table(np.repeat(np.eye(heads), channels // heads, 0)))
 
 
 def far_operands(tensor: Tensor) -> list[Tensor]:

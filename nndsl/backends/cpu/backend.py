@@ -25,6 +25,7 @@ from nndsl.schedule.legal import legalised
 from nndsl.schedule.lone_rows import row_by_row
 from nndsl.schedule.memory import full_capacity
 from nndsl.schedule.narrow import widened
+from nndsl.schedule.pairings import sharing_scores
 from nndsl.schedule.pools import gated_at_peaks
 from nndsl.schedule.printer import show_plan
 from nndsl.schedule.slices import sliced
@@ -78,7 +79,7 @@ class CpuExecutable:
 
         def setting(few_rows: bool) -> Setting:
             plan = row_by_row(make_plan(legal, few_rows=True)) if few_rows else make_plan(legal, streaming)
-            return Setting(plan, machine, backend.dtype, variables, arrays, patterns)
+            return Setting(sharing_scores(plan), machine, backend.dtype, variables, arrays, patterns)
 
         self._setting = setting(few_rows=False)
         has_scans = not streaming and any(step.direction for step in self._setting.plan.steps)

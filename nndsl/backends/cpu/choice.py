@@ -60,7 +60,7 @@ KERNELS: dict[type, tuple[str, Unpack[tuple[str | int, ...]]]] = {
 WIDEST_LONE_ROW, MOST_UNROLLED_TAPS = 4, 4
 
 
-def kernel_of(tensor: Tensor, in_scan: bool, machine: Machine) -> Kernel:
+def kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, machine: Machine) -> Kernel:
     match operation(tensor):
         case Abreast(count=count):
             return Kernel("product", machine, ("folded", count))
@@ -78,7 +78,7 @@ def kernel_of(tensor: Tensor, in_scan: bool, machine: Machine) -> Kernel:
             return Kernel("recall", machine, (transposed,))
         case Pairing() as pairing:
             transposed = isinstance(pairing, SoftSum) and pairing.transposed
-            return Kernel("pairing", machine, (in_scan, len(tensor.operands), transposed))
+            return Kernel("pairing", machine, (in_scan, len(tensor.operands), transposed, len(stage.tensors) > 1))
     name, *settings = KERNELS[type(operation(tensor))]
     if isinstance(stencil := operation(tensor), Stencil):
         index = stencil.index.values
@@ -88,8 +88,8 @@ def kernel_of(tensor: Tensor, in_scan: bool, machine: Machine) -> Kernel:
 
 def kernels_of(stage: Stage, in_scan: bool, machine: Machine) -> list[Kernel]:
     if stands_alone(stage.tensors[0]):
-        return [kernel_of(stage.tensors[0], in_scan, machine)]
-    sums = [] if stage.row_by_row else [kernel_of(tensor, in_scan, machine) for tensor in stage.sums]
+        return [kernel_of(stage, stage.tensors[0], in_scan, machine)]
+    sums = [] if stage.row_by_row else [kernel_of(stage, tensor, in_scan, machine) for tensor in stage.sums]
     is_finished = finish_of(stage) and not stage.row_by_row
     return sums if is_finished else [*sums, equations_kernel(stage, list_equations(stage), machine)]
 

@@ -21,7 +21,7 @@ from nndsl.schedule.layout import round_up
 
 LENGTH, OWN, OTHER, VALUES, SHIFT, SECOND_OWN, SECOND_OTHER, CENTRE = range(TARGET + 1, TARGET + 9)
 STRANDS, STRETCH, PARALLEL_SUMS = 2, 64, 4
-BUFFERS = ("own", "second_own", "sums", "scores", "second_scores", "spare")
+BUFFERS = ("own", "second_own", "sums", "second_sums", "scores", "second_scores", "spare")
 
 
 def buffer_bytes(width: int, machine: Machine) -> int:
@@ -137,24 +137,48 @@ class ManySteps(Form):
                 self._add_products(tile, [row + channel * self.item_bytes for row in rows], own, channel, False)
             self._store(tile, buffer, entry)
 
-    def accumulate(self, values: History, first: Value, count: Value, kept: list[Value]) -> None:
+    def accumulate(self, values: History, first: Value, count: Value, kept: list[Value], second: bool = False) -> None:
+        sums, scores = (f"{'second_' * second}{buffer}" for buffer in ("sums", "scores"))
         emit, lines = self.emit, range(self.height)
 
         def add_all(is_edge: bool) -> None:
             with emit.range(self.details.width, step=self.height) as channel:
                 tile = [
-                    [Variable(self.load("sums", channel + line, n) * kept[n]) for n in range(STRANDS)] for line in lines
+                    [Variable(self.load(sums, channel + line, n) * kept[n]) for n in range(STRANDS)] for line in lines
                 ]
                 with emit.range(count) as entry:
                     row = values.at(first + entry) + channel * self.item_bytes
-                    self._add_products(tile, [row + line * self.item_bytes for line in lines], "scores", entry, is_edge)
-                self._store(tile, "sums", channel)
+                    self._add_products(tile, [row + line * self.item_bytes for line in lines], scores, entry, is_edge)
+                self._store(tile, sums, channel)
 
         is_edge = (first < self.last - self.details.before) | (first + count - 1 > self.first + self.details.after)
         emit.either(is_edge, partial(add_all, True), partial(add_all, False))
 
-    def deliver(self, width: Value, result: Callable[[Value, int], Value]) -> None:
-        emit, target, length = self.emit, self.work.operand(TARGET), self.length.to(INDEX).spread()
+    def clear_others(self, target: History) -> None:
+        emit, width = self.emit, self.details.width
+        with emit.range(self.details.steps) as step, emit.range(width, step=self.lanes) as channel:
+            (target.at(step) + channel * self.item_bytes).store_where(
+                self.lanes_below(width - channel), emit.real_vector(0)
+            )
+
+    def add_to_others(self, target: History, first: Value, count: Value) -> None:
+        """Each of the other steps gets the sum of the own steps' vectors, times its weights. Lanes are channels."""
+        emit, own, width = self.emit, self.work.operand(OWN), self.details.width
+        with emit.range(width, step=self.lanes) as channel, emit.range(count, step=self.height) as entry:
+            tile, offset = [Variable(emit.real_vector(0)) for _ in range(self.height)], channel * self.item_bytes
+            with emit.range((self.last + 1).at_most(self.length) - self.first) as row:
+                vector = own.at(row).load(emit.vector, offset)
+                for line, total in enumerate(tile):
+                    weight = self.place("scores", entry + line).load(emit.real, row * self.item_bytes)
+                    total.value = weight.spread().times_plus(vector, total.value)
+            is_mine = self.lanes_below(width - channel)
+            for line, total in enumerate(tile):
+                with emit.when(entry + line < count):
+                    address = target.at(first + entry + line) + offset
+                    address.store_where(is_mine, address.load_where(is_mine) + total.value)
+
+    def deliver(self, width: Value, result: Callable[[Value, int], Value], operand: int = TARGET) -> None:
+        emit, target, length = self.emit, self.work.operand(operand), self.length.to(INDEX).spread()
         with emit.range(width, step=self.lanes) as channel:
             for strand, steps in enumerate(self.steps):
                 square = [(steps < length).where(result(channel + line, strand), 0) for line in range(self.lanes)]
@@ -248,16 +272,20 @@ class OneStep(Form):
             (target + channel * self.item_bytes).store_where(self.lanes_below(width - channel), vector)
 
 
-def pairing(work: Work, in_scan: bool, operands: int, transposed: bool) -> None:
-    """`LogMass`, `SoftAverage` or `SoftSum`: each takes the operands of the one before, and more."""
+def pairing(work: Work, in_scan: bool, operands: int, transposed: bool, is_joint: bool) -> None:
+    """`LogMass`, `SoftAverage` or `SoftSum`: each takes the operands of the one before, and more.
+
+    If it `is_joint`, the stage's further tensors follow them: see `sharing_scores`.
+    """
     if not in_scan:
-        _sweep(ManySteps(work), operands, transposed)
+        form = ManySteps(work)
+        _sweep(form, operands, transposed, form if is_joint else None)
         return
     with work.emit.range(work.block.columns) as head:
-        _sweep(OneStep(work, head), operands, transposed)
+        _sweep(OneStep(work, head), operands, transposed, None)
 
 
-def _sweep(form: Form, operands: int, transposed: bool) -> None:
+def _sweep(form: Form, operands: int, transposed: bool, joint: ManySteps | None) -> None:
     emit, width, strands, exp = form.emit, form.details.width, range(form.strands), functions.decay
     has_values, has_shift, has_second = operands >= VALUES, operands >= SHIFT, operands >= CENTRE
     far = {number: history_of(form.work, number) for number in range(OTHER, operands + 1)}
@@ -266,7 +294,11 @@ def _sweep(form: Form, operands: int, transposed: bool) -> None:
     for own, buffer, _, _ in pairs:
         form.prepare(own, buffer)
     with emit.range(width * form.strands * has_values, step=form.steps_per_entry) as number:
-        form.place("sums", 0, number >> (form.steps_per_entry.bit_length() - 1)).store(emit.real_vector(0))
+        for sums in ("sums", "second_sums")[: 1 + bool(joint and has_second)]:
+            form.place(sums, 0, number >> (form.steps_per_entry.bit_length() - 1)).store(emit.real_vector(0))
+    if joint and has_second:
+        with emit.when(joint.first.equals(0)):
+            joint.clear_others(history_of(form.work, operands + 2))
     lowest = float(np.finfo(f"f{form.item_bytes}").min)
     peaks, masses = ([Variable(emit.real_vector(start)) for _ in strands] for start in (lowest, 0))
 
@@ -287,7 +319,10 @@ def _sweep(form: Form, operands: int, transposed: bool) -> None:
         for n in strands:
             weight = exp(form.load("scores", entry, n) - (given[SHIFT][n] if has_shift else peaks[n].value))
             if has_second:
-                weight *= form.load("second_scores", entry, n) - given[CENTRE][n]
+                factor = form.load("second_scores", entry, n) - given[CENTRE][n]
+                if joint:
+                    form.place("second_scores", entry, n).store(form.visible(step, n).where(weight, 0))
+                weight *= factor
             weight = form.visible(step, n).where(weight, 0)
             form.place("scores", entry, n).store(weight)
             masses[n].value += weight
@@ -307,11 +342,22 @@ def _sweep(form: Form, operands: int, transposed: bool) -> None:
         each_entry(first, count, weigh)
         if has_values:
             form.accumulate(far[VALUES], first, count, kept)
+        if joint and has_second:
+            joint.accumulate(far[SECOND_OTHER], first, count, kept, second=True)
+            joint.add_to_others(history_of(form.work, operands + 2), first, count)
 
     totals = [form.across(mass.value, operator.add) for mass in masses]
     if has_values:
         scales = [emit.real_vector(1) if has_shift else 1 / total for total in totals]
         form.deliver(width, lambda entry, n: form.load("sums", entry, n) * scales[n])
-    else:
-        logs = [peak.value + functions.apply("log", total) for peak, total in zip(peaks, totals, strict=True)]
-        form.deliver(emit.constant(1), lambda entry, n: logs[n])
+
+    def log_mass(entry: Value, n: int) -> Value:
+        return logs[n]
+
+    logs = [peak.value + functions.apply("log", total) for peak, total in zip(peaks, totals, strict=True)]
+    if joint and has_second:
+        joint.deliver(width, partial(form.load, "second_sums"), operands + 1)
+    elif joint:
+        joint.deliver(emit.constant(1), log_mass, operands + 1)
+    elif not has_values:
+        form.deliver(emit.constant(1), log_mass)

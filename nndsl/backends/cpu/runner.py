@@ -13,7 +13,19 @@ from nndsl.backends.cpu import records
 from nndsl.backends.cpu.blocks import in_turn
 from nndsl.backends.cpu.bounds import in_region
 from nndsl.backends.cpu.emitter import INDEX, WORD, WORD_BYTES, Emitter, Value, Variable
-from nndsl.backends.cpu.records import ABREAST, CACHE_LINE, NO_BOUND, WORKSPACE, Block, Board, Job, Motion, Operand, Posting, Task
+from nndsl.backends.cpu.records import (
+    ABREAST,
+    CACHE_LINE,
+    NO_BOUND,
+    WORKSPACE,
+    Block,
+    Board,
+    Job,
+    Motion,
+    Operand,
+    Posting,
+    Task,
+)
 
 # Addresses are read straight out of the caller's arrays: asking NumPy for each would cost more than a small network
 # does. The offset is part of the binary interface that compiled extensions rely on.

@@ -14,6 +14,7 @@ from nndsl.schedule.costs import Chunks, cycles
 from nndsl.schedule.layout import divide_up, round_up
 from nndsl.schedule.plan import Plan, Stage, Step
 from nndsl.schedule.waves import goes_across_rows
+from nndsl.tensor.bands import Pairing
 from nndsl.tensor.program import Extents
 
 CYCLES_WORTH_A_TASK = 3_000
@@ -111,6 +112,8 @@ class Sharing:
             min(g.block_columns, self.machine.widest_tile),
             ROWS_FOR_A_TILE if rows_first else g.block_rows,
         )
+        if isinstance(step.stages[0].tensors[0].primitive, Pairing) and step.stages[0].tensors[2:]:
+            lowest = g.rows  # all its rows add to the gradient of the queries
         axes = {"columns": (g.columns, narrowest), "outer": (g.outer, 1), "rows": (g.rows, lowest)}
         for name in ("outer", "rows", "columns") if rows_first else axes:
             length, unit = axes[name]

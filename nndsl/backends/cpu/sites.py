@@ -90,4 +90,6 @@ class Site:
     def call(self, tensor: Tensor, accesses: Sequence[Access], axes: Sequence[Axis], result: int, details: int) -> Call:
         operands = self.homes.tables.records(accesses), len(accesses) - 1
         arguments = records.Sums(*operands, self.homes.tables.records(axes), result, details)
-        return Call(address_of(kernel_of(tensor, self.in_scan, self.machine)), self.homes.tables.words(arguments))
+        return Call(
+            address_of(kernel_of(self.stage, tensor, self.in_scan, self.machine)), self.homes.tables.words(arguments)
+        )

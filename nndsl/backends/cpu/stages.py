@@ -84,9 +84,10 @@ def _move(site: Site, tensor: Tensor, operand: int, is_ordered: bool) -> Call:
 
 def _banded(site: Site, tensor: Tensor, primitive: Banded) -> Call:
     accesses, timings, width = [], [], _head_width(tensor)
-    for index, operand in enumerate((tensor, *tensor.operands), -1):
+    for index, operand in enumerate((tensor, *tensor.operands, *site.stage.tensors[1:]), -1):
         home = site.homes.of(operand)
-        is_far = index in primitive.far or (index < 0 and isinstance(primitive, Recall))
+        is_added_to = operand in site.stage.tensors[2:] or (index < 0 and isinstance(primitive, Recall))
+        is_far = index in primitive.far or is_added_to
         timings.append(records.Timing(home.time * is_far, home.ring - 1 if home.ring else -1))
         access = site.access(View(operand), home=home._replace(time=0) if is_far else home)
         if isinstance(primitive, Pairing):
