@@ -121,7 +121,9 @@ def _in_order(type_: Type) -> Table:
 
 def _sums_by_chunk(primitive: Primitive, type_: Type, operands: Sequence[Tensor]) -> bool:
     """Worth it where each example adds many rows to a small result."""
-    if not isinstance(primitive, Outer | Sum | Paired | Stacked) or type_.batch or type_.size > LARGEST_PARTIAL_SUM:
+    if not isinstance(primitive, Outer | Sum | Paired | Stacked) or type_.batch:
         return False
-    rows = operands[-1].type
-    return rows.batch and (rows.time or rows.positions > 1)
+    rows, most = operands[-1].type, LARGEST_PARTIAL_SUM
+    if isinstance(primitive, Stacked):  # its operands are kept for it alone, and so are no cheaper to keep than it is
+        most = max(most, 2 * sum(operand.type.size for operand in operands))
+    return type_.size <= most and rows.batch and (rows.time or rows.positions > 1)

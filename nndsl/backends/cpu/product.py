@@ -14,7 +14,7 @@ from llvmlite import ir
 
 from nndsl.backends.cpu.blocks import Work, base_of, in_turn
 from nndsl.backends.cpu.emitter import INDEX, WORD, WORD_BYTES, Emitter, Value, Variable
-from nndsl.backends.cpu.records import SUM_BYTES, ProductDetails, Slice
+from nndsl.backends.cpu.records import CACHE_LINE, SUM_BYTES, Fetches, ProductDetails, Slice
 
 Form = Literal["plain", "distances", "folded", "spread", "sliced"]
 """With a period, that many left values repeat along the lanes. They are then summed, if `folded`; if `spread`, each
@@ -53,6 +53,7 @@ class Tiles:
     adds: Value
     finishes: Value
     floor: Value
+    fetches: Value
     form: Form
     period: int
 
@@ -103,6 +104,17 @@ class Tiles:
         for address, total in [(result(*cell), total) for cell, total in sums.items()]:
             address.store_where(own, total.value) if is_sliced else address.store(total.value)
 
+    def fetch(self, row: Value, height: Value, width: int, panel: Value) -> None:
+        """The processor's own guesses fail here: it sees a matrix only while the first tile reads it."""
+        emit, wishes = self.emit, self.fetches.record(Fetches)
+        rights = [self.panels.record(Panel, panel + v).weights + self.right_offset for v in range(width)]
+        left = self.left + self.row_offsets.load() + wishes.left_ahead
+        with emit.range(((row + height) * wishes.depth_per_row).at_most(self.depth), row * wishes.depth_per_row) as k:
+            for right in rights:
+                right.prefetch(k * self.right_stride + wishes.right_ahead)
+            with emit.range(wishes.left_bytes, step=CACHE_LINE) as offset:
+                left.prefetch(self.depth_offsets.load(WORD, k * WORD_BYTES) + offset)
+
     def column_of_tiles(self, width: int, panel: Value) -> None:
         emit, rows, tallest = self.emit, self.rows, self.emit.machine.tile_height(width)
         heights = [height for height in (1, 2, 4) if height < tallest] + [tallest]
@@ -112,6 +124,8 @@ class Tiles:
             for candidate in heights[1:]:
                 height = (left >= _least_rows(candidate, width)).where(candidate, height)
             height = left.equals(8).where(8 if tallest == 8 else heights[-2], height)  # 4 + 4 is better than 6 + 2
+            with emit.when(self.fetches > 0):
+                self.fetch(row.value, height, width, panel)
             emit.switch(height, {h: partial(self.tile, h, width, row.value, panel) for h in heights})
             row.value += height
 
@@ -184,6 +198,7 @@ def product(work: Work, form: Form, period: int = 1) -> None:
             adds=~is_first.value & (details.in_stretches > 0),
             finishes=(details.bias > 0) & (start + details.depth_block >= inner.length),
             floor=floor,
+            fetches=details.fetches,
             form=form,
             period=period,
         ).cover(count)

@@ -171,7 +171,7 @@ class ProductDetails(NamedTuple):
 
     With `in_stretches`, each block of the depth is summed from zero, so that rounding does not build up.
     `bias` numbers an operand that is added to the finished sums, or is 0. If it `rectifies`, none is then left below 0.
-    A `Sliced` product has `groups` entries in `slices`.
+    A `Sliced` product has `groups` entries in `slices`. `fetches` is a `Fetches`, or 0.
     """
 
     row_offsets: Word
@@ -183,6 +183,19 @@ class ProductDetails(NamedTuple):
     rectifies: Word
     groups: Word
     slices: Word
+    fetches: Word
+
+
+class Fetches(NamedTuple):
+    """A `Stacked` product asks for the factors of its next layer while it works on this one, a little with each tile.
+
+    Each row of a block stands for `depth_per_row` lines of the right one, and for `left_bytes` of the left at each.
+    """
+
+    right_ahead: Word
+    left_ahead: Word
+    depth_per_row: Word
+    left_bytes: Word
 
 
 class Slice(NamedTuple):

@@ -31,7 +31,7 @@ from nndsl.tensor.reductions import AcrossChannels, Final, Sum
 from nndsl.tensor.stencils import Paired
 
 ONCE, NEVER = Axis(1, 0, 0), Axis(0, 0, 0)
-DEPTH_BLOCK_BYTES = 24 * 1024
+DEPTH_BLOCK_BYTES, CACHED_BYTES = 24 * 1024, 2**24
 ROWS_WORTH_TURNING = 3
 
 
@@ -159,7 +159,18 @@ def _product_details(
     rows, depths = (site.homes.tables.array(table.astype(np.int64)) for table in (row_offsets, depth_offsets))
     bias, rectifies = finish_of(site.stage) or Finish()
     details = rows, depths, divide_up(depth, pieces), in_stretches, ports, (ports + 1) * bool(bias), rectifies
-    return site.homes.tables.words(records.ProductDetails(*details, groups, slices))
+    fetches = _fetches(site, divide_up(depth, pieces))
+    return site.homes.tables.words(records.ProductDetails(*details, groups, slices, fetches))
+
+
+def _fetches(site: Site, depth: int) -> int:
+    """Only a job that outgrows the caches gains by them."""
+    tensor, rows, item = site.stage.sums[0], site.geometry.block_rows, site.machine.item_bytes
+    if not isinstance(operation(tensor), Stacked) or sum(site.homes.memory.sizes.values()) * item < CACHED_BYTES:
+        return 0
+    left, right = (site.stride(view_of(operand), "layer") for operand in tensor.operands)
+    left_bytes = 0 if tensor.type.batch else rows * item
+    return site.homes.tables.words(records.Fetches(right, left, divide_up(depth, rows), left_bytes))
 
 
 def _window_tables(site: Site, view: View) -> tuple[Array, Array]:
