@@ -1,5 +1,8 @@
 """The kernels that only move values, from operand 0 straight to operand 1."""
 
+from collections.abc import Callable
+from functools import partial
+
 from llvmlite import ir
 
 from nndsl.backends.cpu.blocks import Work, base_of
@@ -16,7 +19,7 @@ from nndsl.backends.cpu.records import (
     TakeDetails,
 )
 
-ROWS_AHEAD = 2
+ROWS_AHEAD, ROWS_TOGETHER = 2, 8
 
 
 def take(work: Work) -> None:
@@ -32,31 +35,49 @@ def take(work: Work) -> None:
         first, shift = work.block.first_column, details.parts_shift
         return count * (first + work.block.columns) >> shift, count * first >> shift
 
-    with emit.range(work.block.rows) as row:
-        source, target = sources.at(row) + order.at(row).load() * details.example_stride, targets.at(row)
-        later = (row + ROWS_AHEAD).at_most(work.block.rows - 1)
-        ahead = sources.at(later) + order.at(later).load() * details.example_stride
+    def example(row: Value) -> Value:
+        address: Value = sources.at(row) + order.at(row).load() * details.example_stride
+        return address
+
+    def move(number: Value, rows: tuple[Value, Value]) -> None:
+        kind, start, end, read, written, pattern = _fields(details.moves, number, len(MOVE_FIELDS))
+
+        def each_row(copy: Callable[[Value, Value], None]) -> None:
+            with emit.range(*rows) as row:
+                copy(example(row) + start * item_bytes, targets.at(row) + end * item_bytes)
+
+        def index() -> Value:
+            loaded: Value = details.gathers.load(emit.indexes, pattern * INDEX_BYTES)
+            return loaded
+
+        cases: dict[int, Callable[[Value, Value], None]] = {
+            WHOLE_MOVE: lambda here, there: there.store(here.load(emit.vector)),
+            MASKED_MOVE: lambda here, there: there.store_where(mask(written), here.load_where(mask(read))),
+            GATHERED_MOVE: lambda here, there: there.store_where(mask(written), here.gather(index())),
+        }
+        if emit.machine.can_shuffle:
+            cases[SHUFFLED_MOVE] = lambda here, there: there.store_where(
+                mask(written), mask(read).where(picked_from(here, index()), 0)
+            )
+        emit.switch(kind, {number: partial(each_row, copy) for number, copy in cases.items()})
+
+    # Rows share the reading of each move, unless they are long and far apart: memory is quicker in order.
+    together = (details.bytes_to_fetch > 0).where(1, ROWS_TOGETHER)
+    with emit.range(work.block.rows, step=together) as first:
+        last, ahead = (
+            (first + together).at_most(work.block.rows),
+            example((first + ROWS_AHEAD).at_most(work.block.rows - 1)),
+        )
         with emit.range(details.bytes_to_fetch, step=CACHE_LINE) as offset:
             ahead.prefetch(offset)
         with emit.range(*share(details.move_count)) as number:
-            kind, start, end, read, written, pattern = _fields(details.moves, number, len(MOVE_FIELDS))
-            here, there = source + start * item_bytes, target + end * item_bytes
-
-            def index() -> Value:
-                loaded: Value = details.gathers.load(emit.indexes, pattern * INDEX_BYTES)
-                return loaded
-
-            cases = {
-                WHOLE_MOVE: lambda: there.store(here.load(emit.vector)),
-                MASKED_MOVE: lambda: there.store_where(mask(written), here.load_where(mask(read))),
-                GATHERED_MOVE: lambda: there.store_where(mask(written), here.gather(index())),
-            }
-            if emit.machine.can_shuffle:
-                cases[SHUFFLED_MOVE] = lambda: there.store_where(
-                    mask(written), mask(read).where(picked_from(here, index()), 0)
-                )
-            emit.switch(kind, cases)
-        with emit.range(*share(details.square_count)) as number:
+            move(number, (last, first))
+        with (
+            emit.when(details.square_count > 0),
+            emit.range(last, first) as row,
+            emit.range(*share(details.square_count)) as number,
+        ):
+            source, target = example(row), targets.at(row)
             start, end, width, height = _fields(details.squares, number, len(SQUARE_FIELDS))
             read, written = (mask((emit.constant(1) << count) - 1) for count in (height, width))
             here, there = source + start * item_bytes, target + end * item_bytes
