@@ -95,9 +95,9 @@ def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
         case Product():
             steps = extents.steps if view_of(tensor.operands[0]).delay else 1
             fetches = last * steps * CYCLES_TO_FETCH * (tensor.operands[1].type.size > NEAREST_ELEMENTS)
-            return max(made * tensor.operands[1].type.positions / 2, fetches) + last * 1.5
+            return max(made / divide_up(tensor.type.channels, lanes) * last / 2, fetches) + last * 1.5
         case Outer():
-            return last * tensor.type.positions / 2
+            return last / divide_up(tensor.operands[1].type.channels, lanes) * made / 2
         case Stacked(of=Product()):
             return made * (tensor.operands[0].type.channels / 2 + 2) + last * 1.5
         case Stacked():

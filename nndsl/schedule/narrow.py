@@ -1,10 +1,14 @@
-"""Gives the idle lanes of a narrow product something to do: each channel gets two or four, which share its sum."""
+"""Gives each channel of a narrow product two or four lanes, which share its sum.
+
+That fills idle lanes. Where they then take two vectors, each load of the left operand serves two multiplications.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from nndsl.schedule.layout import divide_up
 from nndsl.schedule.memory import layout_of
 from nndsl.schedule.plan import view_of
 from nndsl.tensor.builder import Builder
@@ -14,7 +18,9 @@ from nndsl.tensor.movement import readers
 from nndsl.tensor.program import Array, Program, Tensor, Type, matrix
 from nndsl.tensor.rewriting import rewritten
 
-LEAST_DEPTH, WORTHWHILE = 8, 0.7
+LEAST_DEPTH, WORTHWHILE = 8, 0.9
+COST_OF_A_LINE, COST_OF_A_FOLD = {1: 1.2, 2: 2}, 1.5
+"""In multiplications, by the number of vectors. With one, each waits for a load."""
 COUNTS = (2, 4)
 
 
@@ -42,20 +48,24 @@ class OuterAbreast(Outer):
 
 def widened(program: Program, lanes: int) -> Program:
     def is_narrow(tensor: Tensor) -> bool:
-        if type(tensor.primitive) not in (Product, Outer) or 2 * tensor.type.channels > lanes:
+        if type(tensor.primitive) not in (Product, Outer):
             return False
-        # In training the matrix is rearranged at each step, which takes many rows to pay for.
-        rows = tensor.operands[0].type
-        return rows.channels >= LEAST_DEPTH and (not program.updates or rows.time or rows.positions > 1)
+        rows = tensor.operands[0].type  # with no positions, it may be one of a cell's ports, which share a tile
+        return rows.channels >= LEAST_DEPTH and tensor.type.channels <= (lanes if rows.positions > 1 else lanes // 2)
 
     def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
         if not is_narrow(tensor) or view_of(tensor.operands[1]).window:
             return None
         (x, other), channels = tensor.operands, tensor.type.channels
         runs = np.split(np.arange(x.type.channels), np.flatnonzero(np.diff(_offsets(x, lanes)) != 1) + 1)
-        counts = (count for count in COUNTS if count * channels <= lanes and count <= min(map(len, runs)))
-        lines = min((_abreast(runs, count) for count in counts), key=len, default=None)
-        if lines is None or len(lines) > WORTHWHILE * x.type.channels:
+        counts = (count for count in COUNTS if count * channels <= 2 * lanes and count <= min(map(len, runs)))
+
+        def cost(lines: Array) -> float:
+            depth, count = lines.shape
+            return depth * COST_OF_A_LINE[divide_up(count * channels, lanes)] + COST_OF_A_FOLD * count
+
+        lines = min((_abreast(runs, count) for count in counts), key=cost, default=None)
+        if lines is None or cost(lines) > WORTHWHILE * x.type.channels * COST_OF_A_LINE[1]:
             return None
         places = np.where(lines[:, None] < 0, -1, lines[:, None] * channels + np.arange(channels)[:, None])
         index, count = places.reshape(len(lines), -1), lines.shape[1]

@@ -1,18 +1,25 @@
-"""Takes the gradient through a `relu` before that through the max-pool which follows it, where there is less to do."""
+"""Moves work on a gradient to before its way back through a max-pool, where there is less of it."""
 
 from collections.abc import Mapping
 
 from nndsl.tensor.builder import Builder, number_in
 from nndsl.tensor.elementwise import Map
 from nndsl.tensor.program import Program, Tensor
+from nndsl.tensor.reductions import Sum
 from nndsl.tensor.rewriting import rewritten
 from nndsl.tensor.stencils import Peak, PeakAt, Route
 
 
 def gated_at_peaks(program: Program) -> Program:
-    """`where(0 < y, route(g, peak_at(y)), 0)` is `route(where(0 < peak(y), g, 0), peak_at(y))`."""
+    """`where(0 < y, route(g, peak_at(y)), 0)` is `route(where(0 < peak(y), g, 0), peak_at(y))`.
+
+    A route keeps the sum over positions, which a bias takes.
+    """
 
     def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
+        if isinstance(total := tensor.primitive, Sum) and total.positions:
+            routed = new[tensor.operands[0]]
+            return build.apply(total, routed.operands[0]) if isinstance(routed.primitive, Route) else None
         if not _is_gated_route(tensor):
             return None
         route = tensor.operands[1]
@@ -21,7 +28,7 @@ def gated_at_peaks(program: Program) -> Program:
         peaks = build.apply(Peak(places.primitive.index), *places.operands)
         return build.apply(route.primitive, (peaks > 0.0).where(cotangent, 0.0), places)
 
-    return rewritten(program, rule) if any(map(_is_gated_route, program.tensors)) else program
+    return rewritten(program, rule) if any(isinstance(x.primitive, Route) for x in program.tensors) else program
 
 
 def _is_gated_route(tensor: Tensor) -> bool:

@@ -63,9 +63,9 @@ WIDEST_LONE_ROW, MOST_UNROLLED_TAPS = 4, 4
 def kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, machine: Machine) -> Kernel:
     match operation(tensor):
         case Abreast(count=count):
-            return Kernel("product", machine, ("folded", count))
+            return Kernel("product", machine, ("folded", count, divide_up(count * tensor.type.channels, machine.lanes)))
         case OuterAbreast(count=count):
-            return Kernel("product", machine, ("spread", count))
+            return Kernel("product", machine, ("spread", count, divide_up(tensor.type.channels, machine.lanes)))
         case Grouped(groups=groups) | GroupedOuter(groups=groups):
             return Kernel("product", machine, ("plain", min(groups, machine.lanes)))
         case Take():

@@ -1,6 +1,7 @@
 """The kernels that only move values, from operand 0 straight to operand 1."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 
 from llvmlite import ir
@@ -19,7 +20,7 @@ from nndsl.backends.cpu.records import (
     TakeDetails,
 )
 
-ROWS_AHEAD, ROWS_TOGETHER = 2, 8
+ROWS_AHEAD, ROWS_TOGETHER, MOVES_IN_A_SHORT_ROW = 2, 16, 4
 
 
 def take(work: Work) -> None:
@@ -35,49 +36,50 @@ def take(work: Work) -> None:
         first, shift = work.block.first_column, details.parts_shift
         return count * (first + work.block.columns) >> shift, count * first >> shift
 
-    def example(row: Value) -> Value:
-        address: Value = sources.at(row) + order.at(row).load() * details.example_stride
-        return address
+    def ends(row: Value) -> tuple[Value, Value]:
+        return sources.at(row) + order.at(row).load() * details.example_stride, targets.at(row)
 
-    def move(number: Value, rows: tuple[Value, Value]) -> None:
-        kind, start, end, read, written, pattern = _fields(details.moves, number, len(MOVE_FIELDS))
-
-        def each_row(copy: Callable[[Value, Value], None]) -> None:
-            with emit.range(*rows) as row:
-                copy(example(row) + start * item_bytes, targets.at(row) + end * item_bytes)
-
-        def index() -> Value:
-            loaded: Value = details.gathers.load(emit.indexes, pattern * INDEX_BYTES)
-            return loaded
-
-        cases: dict[int, Callable[[Value, Value], None]] = {
-            WHOLE_MOVE: lambda here, there: there.store(here.load(emit.vector)),
-            MASKED_MOVE: lambda here, there: there.store_where(mask(written), here.load_where(mask(read))),
-            GATHERED_MOVE: lambda here, there: there.store_where(mask(written), here.gather(index())),
-        }
-        if emit.machine.can_shuffle:
-            cases[SHUFFLED_MOVE] = lambda here, there: there.store_where(
-                mask(written), mask(read).where(picked_from(here, index()), 0)
-            )
-        emit.switch(kind, {number: partial(each_row, copy) for number, copy in cases.items()})
-
-    # Rows share the reading of each move, unless they are long and far apart: memory is quicker in order.
-    together = (details.bytes_to_fetch > 0).where(1, ROWS_TOGETHER)
-    with emit.range(work.block.rows, step=together) as first:
-        last, ahead = (
-            (first + together).at_most(work.block.rows),
-            example((first + ROWS_AHEAD).at_most(work.block.rows - 1)),
-        )
-        with emit.range(details.bytes_to_fetch, step=CACHE_LINE) as offset:
-            ahead.prefetch(offset)
+    def moves(rows: Callable[[], AbstractContextManager[tuple[Value, Value]]]) -> None:
         with emit.range(*share(details.move_count)) as number:
-            move(number, (last, first))
-        with (
-            emit.when(details.square_count > 0),
-            emit.range(last, first) as row,
-            emit.range(*share(details.square_count)) as number,
-        ):
-            source, target = example(row), targets.at(row)
+            kind, start, end, read, written, pattern = _fields(details.moves, number, len(MOVE_FIELDS))
+
+            def move(kind: int) -> None:
+                with rows() as (source, target):
+                    here, there = source + start * item_bytes, target + end * item_bytes
+                    if kind == WHOLE_MOVE:
+                        there.store(here.load(emit.vector))
+                    elif kind == MASKED_MOVE:
+                        there.store_where(mask(written), here.load_where(mask(read)))
+                    else:
+                        index = details.gathers.load(emit.indexes, pattern * INDEX_BYTES)
+                        is_gathered = kind == GATHERED_MOVE
+                        values = here.gather(index) if is_gathered else mask(read).where(picked_from(here, index), 0)
+                        there.store_where(mask(written), values)
+
+            kinds = (WHOLE_MOVE, MASKED_MOVE, GATHERED_MOVE, *[SHUFFLED_MOVE] * emit.machine.can_shuffle)
+            emit.switch(kind, {number: partial(move, number) for number in kinds})
+
+    def short_rows() -> None:
+        """Several share the reading of each move."""
+        with emit.range(work.block.rows, step=ROWS_TOGETHER) as first:
+
+            @contextmanager
+            def rows() -> Iterator[tuple[Value, Value]]:
+                with emit.range((first + ROWS_TOGETHER).at_most(work.block.rows), first) as row:
+                    yield ends(row)
+
+            moves(rows)
+
+    def long_rows() -> None:
+        with emit.range(work.block.rows) as row:
+            (source, target), (ahead, _) = ends(row), ends((row + ROWS_AHEAD).at_most(work.block.rows - 1))
+            with emit.range(details.bytes_to_fetch, step=CACHE_LINE) as offset:
+                ahead.prefetch(offset)
+            moves(lambda: nullcontext((source, target)))
+            squares(source, target)
+
+    def squares(source: Value, target: Value) -> None:
+        with emit.range(*share(details.square_count)) as number:
             start, end, width, height = _fields(details.squares, number, len(SQUARE_FIELDS))
             read, written = (mask((emit.constant(1) << count) - 1) for count in (height, width))
             here, there = source + start * item_bytes, target + end * item_bytes
@@ -87,6 +89,8 @@ def take(work: Work) -> None:
             for line, values in enumerate(transposed_square(lines)):
                 with emit.when(height > line):
                     (there + details.target_stride * line).store_where(written, values)
+
+    emit.either((details.move_count <= MOVES_IN_A_SHORT_ROW) & details.square_count.equals(0), short_rows, long_rows)
 
 
 def picked_from(stretch: Value, index: Value) -> Value:

@@ -18,7 +18,7 @@ from nndsl.backends.cpu.records import CACHE_LINE, SUM_BYTES, Fetches, ProductDe
 
 Form = Literal["plain", "distances", "folded", "spread", "sliced"]
 """With a period, that many left values repeat along the lanes. They are then summed, if `folded`; if `spread`, each
-right value fills as many lanes."""
+right value fills as many lanes. In those two forms, a line of the matrix may be two `vectors` wide."""
 MOST_PANELS = 512
 LONE_ROW_WIDTHS = (5, 6, 7, 8, 12)
 """A lone row needs many sums under way at once, or each waits for its last step."""
@@ -56,13 +56,14 @@ class Tiles:
     fetches: Value
     form: Form
     period: int
+    vectors: int
 
     def tile(self, height: int, width: int, row: Value, panel: Value) -> None:
         """Rows past the block's end repeat its last."""
-        emit, least = self.emit, _least_rows(height, width)
+        emit, least, lanes = self.emit, _least_rows(height, width), self.emit.machine.lanes
         rows = [row + r if r < least else (row + r).at_most(self.rows - 1) for r in range(height)]
         first, is_sliced = self.panels.record(Panel, panel), self.form == "sliced"
-        corner = self.left + first.left_offset if is_sliced or self.period == emit.machine.lanes else self.left
+        corner = self.left + first.left_offset if is_sliced or self.period == lanes else self.left
         lowest, end = (lane.to(INDEX).spread() for lane in (first.first_lane, first.end_lane))
         own = (emit.lane_numbers() >= lowest) & (emit.lane_numbers() < end)
         lefts = [corner + self.row_offsets.load(WORD, number * WORD_BYTES) for number in rows]
@@ -83,7 +84,8 @@ class Tiles:
             offset = self.depth_offsets.load(WORD, k * WORD_BYTES)
             weights = [right.load(emit.vector, k * self.right_stride) for right in rights]
             if self.form == "spread":
-                weights = [x.shuffled(x, [lane // self.period for lane in range(emit.machine.lanes)]) for x in weights]
+                picks = [lane // self.period for lane in range(width * lanes)]
+                weights = [weights[0].shuffled(weights[0], picks[v * lanes :][:lanes]) for v in range(width)]
             for r, left in enumerate(lefts):
                 value = _repeated(left + offset, self.period)
                 for v, weight in enumerate(weights):
@@ -92,8 +94,11 @@ class Tiles:
                 # Left alone, LLVM loads every row's value first, and then spills the sums to make room.
                 for v in range(width * is_crowded):
                     sums[r, v].value = sums[r, v].value.settled()
-        for total in sums.values() if self.form == "folded" else ():
-            total.value = _folded(total.value, self.period)
+        if self.form == "folded":
+            sums = {
+                (r, 0): Variable(_folded(sums[r, 0].value, sums[r, width - 1].value, self.period))
+                for r in range(height)
+            }
         with emit.when(self.adds):
             for cell, total in sums.items():
                 total.value += load(result(*cell))
@@ -132,8 +137,8 @@ class Tiles:
     def cover(self, panel_count: Value) -> None:
         emit, rows, widest = self.emit, self.rows, self.emit.machine.widest_tile
         if self.period > 1 or self.form == "sliced":
-            with emit.range(panel_count) as number:
-                self.column_of_tiles(1, number)
+            with emit.range(panel_count, step=self.vectors) as number:
+                self.column_of_tiles(self.vectors, number)
             return
         panel = Variable(emit.constant(0))
         with emit.while_(lambda: panel.value < panel_count):
@@ -162,18 +167,21 @@ def _repeated(address: Value, count: int) -> Value:
     return values.shuffled(values, [lane % count for lane in range(emit.machine.lanes)])
 
 
-def _folded(total: Value, count: int) -> Value:
+def _folded(low: Value, high: Value, count: int) -> Value:
     """The sum of each `count` neighbouring lanes."""
-    lanes = total.emitter.machine.lanes
-    even, odd = (total.shuffled(total, [(2 * lane + half) % lanes for lane in range(lanes)]) for half in (0, 1))
-    return even + odd if count == 2 else _folded(even + odd, count // 2)
+    even, odd = (low.shuffled(high, range(half, 2 * low.emitter.machine.lanes, 2)) for half in (0, 1))
+    total: Value = even + odd
+    return total if count == 2 else _folded(total, total, count // 2)
 
 
-def product(work: Work, form: Form, period: int = 1) -> None:
+def product(work: Work, form: Form, period: int = 1, vectors: int = 1) -> None:
     """Operand 0 times each of the others, summed along three axes. The last axis goes through the tables."""
     emit, block, details = work.emit, work.block, work.details.record(ProductDetails)
     panels = emit.stack(len(Panel._fields) * MOST_PANELS)
-    count = _list_slices(work, details, panels) if form == "sliced" else _list_panels(work, details, panels, period)
+    if form == "sliced":
+        count = _list_slices(work, details, panels)
+    else:
+        count = _list_halves(work, details, panels) if vectors > 1 else _list_panels(work, details, panels, period)
     floor = (details.rectifies > 0).where(emit.real_vector(0), -math.inf)
     with emit.when(work.axis(1).length.equals(0)):
         work.clear()
@@ -201,6 +209,7 @@ def product(work: Work, form: Form, period: int = 1) -> None:
             fetches=details.fetches,
             form=form,
             period=period,
+            vectors=vectors,
         ).cover(count)
         is_first.value = emit.constant(0).equals(1)
 
@@ -216,6 +225,14 @@ def _list_panels(work: Work, details: ProductDetails, panels: Value, period: int
                 panel.append((block.first_column + column) * period % details.groups * emit.machine.item_bytes)
             _put(panels, in_turn(column * details.ports + port, count, block.time), panel)
     return count
+
+
+def _list_halves(work: Work, details: ProductDetails, panels: Value) -> Value:
+    """A block has both. Of a result that is folded, or a right operand that is spread, only the first is used."""
+    for half in range(2):
+        grids = work.operand(1), work.result, work.operand(details.bias)
+        _put(panels, work.emit.constant(half), [*(grid.at(0, half) for grid in grids), work.emit.constant(0)])
+    return work.emit.constant(2)
 
 
 def _list_slices(work: Work, details: ProductDetails, panels: Value) -> Value:

@@ -25,7 +25,7 @@ from nndsl.tensor.movement import Transpose
 from nndsl.tensor.program import Tensor
 
 ORDER_BYTES = 8
-FEWEST_FETCHED_BYTES, MOST_FETCHED_BYTES = 256, 4096
+MOST_FETCHED_BYTES = 4096
 
 
 def written(site: Site, is_ordered: bool) -> records.Stage:
@@ -75,7 +75,7 @@ def _move(site: Site, tensor: Tensor, operand: int, is_ordered: bool) -> Call:
     if is_ordered and isinstance(source.base.primitive, Input) and source.base.type.batch:
         order = Home(EXTRA, 0, home.layout, batch=ORDER_BYTES, chunk=ORDER_BYTES * site.homes.chunks.rows)
         fetched = min(MOST_FETCHED_BYTES, home.time or home.batch)
-        details = details._replace(example_stride=home.batch, bytes_to_fetch=fetched * (fetched > FEWEST_FETCHED_BYTES))
+        details = details._replace(example_stride=home.batch, bytes_to_fetch=fetched)
         home = home._replace(batch=0, chunk=0)
     accesses = [site.access(source, home=home), target, site.access(View(source.base), home=order)]
     details = details._replace(parts_shift=site.geometry.columns.bit_length() - 1)
