@@ -74,6 +74,10 @@ def choose_chunks(plan: Plan, extents: Extents, lanes: int, threads: int) -> Chu
     most = max(least, min(MOST_CHUNK_ROWS, CACHED_ELEMENTS // max(footprint, 1)))
     is_small = total_cycles(plan, extents, lanes) < CYCLES_WORTH_THREADS
     has_partial_sums = any(isinstance(x.primitive, PerChunk) for stage in stages for x in stage.sums)
+    # Weights that change at each step are dear to pass between cores. In one chunk, each core keeps to its own columns.
+    is_mostly_weights = weights > batch * sum(x.type.channels for x in flat) and len(flat) == len(products)
+    if plan.program.updates and threads > 1 and is_mostly_weights and extents.steps == 1 and not has_partial_sums:
+        return Chunks(batch, 1)
     wanted = WANTED_CHUNKS if has_partial_sums else 1 if threads == 1 else CHUNKS_PER_THREAD * threads
     rows = most if is_small else min(most, max(least, batch // wanted))
     count = divide_up(batch, rows)

@@ -17,7 +17,7 @@ from nndsl.tensor.program import Tensor, Type
 
 ACCESSES = ("scalar", "vector", "neighbour", "store")
 """An argument is a `number`, a `scalar` for each row, a `vector`, or a `neighbour`, whose next lies right beside it."""
-NARROW = 16
+NARROW, BYTES_AHEAD = 16, 512
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Equations:
     """Reads the arguments of these lines, once for all the cells of a block."""
 
     def __init__(self, arguments: Value, block: Block, lines: tuple[Line, ...], along_rows: bool) -> None:
-        self._emit, self._lines, place = arguments.emitter, lines, 0
+        self._emit, self._lines, self._along_rows, place = arguments.emitter, lines, along_rows, 0
         self._grids: dict[int, Grid] = {}
         self._numbers: dict[int, Value] = {}
         for number, (kind, *details) in enumerate(lines):
@@ -85,6 +85,8 @@ class Equations:
                     values[number] = grids[number].at(row).load(emit.real).spread()
                 case "store":
                     grids[number].at(row, column).store(values[details[0]])
+                    if details[1] and not self._along_rows:  # a matrix, which other cores must first give up
+                        grids[number].at(row, column).prefetch(BYTES_AHEAD, to_write=True)
                 case function if function != "number":
                     values[number] = functions.apply(function, *(values[operand] for operand in details))
 
