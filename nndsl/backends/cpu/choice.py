@@ -37,7 +37,6 @@ from nndsl.tensor.stencils import Blend, Paired, Peak, PeakAt, Route, Stencil
 KERNELS: dict[type, tuple[str, Unpack[tuple[str | int, ...]]]] = {
     Product: ("product", "plain"),
     Distances: ("product", "distances"),
-    Sliced: ("product", "sliced"),
     Outer: ("product", "plain"),
     Sum: ("total",),
     AcrossChunks: ("total",),
@@ -66,6 +65,9 @@ def kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, machine: Machine) -> 
             return Kernel("product", machine, ("folded", count, divide_up(count * tensor.type.channels, machine.lanes)))
         case OuterAbreast(count=count):
             return Kernel("product", machine, ("spread", count, divide_up(tensor.type.channels, machine.lanes)))
+        case Sliced(width=width):
+            together = (n for n in range(1, machine.widest_tile + 1) if divide_up(width, machine.lanes) % n == 0)
+            return Kernel("product", machine, ("sliced", 1, max(together)))
         case Grouped(groups=groups) | GroupedOuter(groups=groups):
             return Kernel("product", machine, ("plain", min(groups, machine.lanes)))
         case Take():

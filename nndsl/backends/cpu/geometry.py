@@ -9,6 +9,7 @@ from nndsl.backends.cpu.records import BLOCK_BYTES, TAKE_PARTS
 from nndsl.schedule.joins import Join
 from nndsl.schedule.layout import divide_up, round_up
 from nndsl.schedule.plan import Stage, Step, operation
+from nndsl.schedule.slices import Sliced
 from nndsl.schedule.waves import goes_across_rows
 from nndsl.schedule.winograd import Stacked, Transform
 from nndsl.tensor.bands import Pairing, Recall
@@ -93,6 +94,8 @@ def geometry_of(stage: Stage, extents: Extents, in_scan: bool, machine: Machine)
             min(columns, MOST_BLOCK_COLUMNS, max(1, room // block_rows)),
         )
     narrowest = min(columns, divide_up(machine.widest_tile, max(1, len(stage.sums) // 2)))
+    if isinstance(first, Sliced) and columns * ROWS_FOR_A_TILE <= room:
+        narrowest = columns  # a slice that lies across two blocks is made twice
     block_rows = min(rows, max(ROWS_FOR_A_TILE, min(BLOCK_ROWS, room // narrowest // 12 * 12)))
     block_columns = min(columns, MOST_BLOCK_COLUMNS, max(narrowest, room // block_rows // narrowest * narrowest))
     if block_columns == columns:

@@ -18,7 +18,7 @@ from nndsl.backends.cpu.records import CACHE_LINE, SUM_BYTES, Fetches, ProductDe
 
 Form = Literal["plain", "distances", "folded", "spread", "sliced"]
 """With a period, that many left values repeat along the lanes. They are then summed, if `folded`; if `spread`, each
-right value fills as many lanes. In those two forms, a line of the matrix may be two `vectors` wide."""
+right value fills as many lanes. Those two and `sliced` have tiles of a fixed number of `vectors`."""
 MOST_PANELS = 512
 LONE_ROW_WIDTHS = (5, 6, 7, 8, 12)
 """A lone row needs many sums under way at once, or each waits for its last step."""
@@ -64,8 +64,6 @@ class Tiles:
         rows = [row + r if r < least else (row + r).at_most(self.rows - 1) for r in range(height)]
         first, is_sliced = self.panels.record(Panel, panel), self.form == "sliced"
         corner = self.left + first.left_offset if is_sliced or self.period == lanes else self.left
-        lowest, end = (lane.to(INDEX).spread() for lane in (first.first_lane, first.end_lane))
-        own = (emit.lane_numbers() >= lowest) & (emit.lane_numbers() < end)
         lefts = [corner + self.row_offsets.load(WORD, number * WORD_BYTES) for number in rows]
         rights = [self.panels.record(Panel, panel + v).weights + self.right_offset for v in range(width)]
         sums = {(r, v): Variable(emit.real_vector(0)) for r in range(height) for v in range(width)}
@@ -74,12 +72,17 @@ class Tiles:
         def result(r: int, v: int) -> Value:
             return self.panels.record(Panel, panel + v).result + rows[r] * self.pitch
 
-        def load(address: Value) -> Value:
-            return address.load_where(own) if is_sliced else address.load(emit.vector)
+        def own(v: int) -> Value:
+            *_, lowest, end = (lane.to(INDEX).spread() for lane in self.panels.record(Panel, panel + v))
+            return (emit.lane_numbers() >= lowest) & (emit.lane_numbers() < end)
 
+        def load(address: Value, v: int) -> Value:
+            return address.load_where(masks[v]) if is_sliced else address.load(emit.vector)
+
+        masks = [own(v) for v in range(width * is_sliced)]
         with emit.when(self.resumes):
-            for cell, total in sums.items():
-                total.value = load(result(*cell))
+            for (r, v), total in sums.items():
+                total.value = load(result(r, v), v)
         with emit.range(self.depth) as k:
             offset = self.depth_offsets.load(WORD, k * WORD_BYTES)
             weights = [right.load(emit.vector, k * self.right_stride) for right in rights]
@@ -100,14 +103,14 @@ class Tiles:
                 for r in range(height)
             }
         with emit.when(self.adds):
-            for cell, total in sums.items():
-                total.value += load(result(*cell))
+            for (r, v), total in sums.items():
+                total.value += load(result(r, v), v)
         with emit.when(self.finishes):
             for (_, v), total in sums.items():
-                biased = total.value + load(self.panels.record(Panel, panel + v).bias)
+                biased = total.value + load(self.panels.record(Panel, panel + v).bias, v)
                 total.value = biased.at_least(self.floor)
-        for address, total in [(result(*cell), total) for cell, total in sums.items()]:
-            address.store_where(own, total.value) if is_sliced else address.store(total.value)
+        for address, v, total in [(result(r, v), v, total) for (r, v), total in sums.items()]:
+            address.store_where(masks[v], total.value) if is_sliced else address.store(total.value)
 
     def fetch(self, row: Value, height: Value, width: int, panel: Value) -> None:
         """The processor's own guesses fail here: it sees a matrix only while the first tile reads it."""
@@ -179,7 +182,7 @@ def product(work: Work, form: Form, period: int = 1, vectors: int = 1) -> None:
     emit, block, details = work.emit, work.block, work.details.record(ProductDetails)
     panels = emit.stack(len(Panel._fields) * MOST_PANELS)
     if form == "sliced":
-        count = _list_slices(work, details, panels)
+        count = _list_slices(work, details, panels, vectors)
     else:
         count = _list_halves(work, details, panels) if vectors > 1 else _list_panels(work, details, panels, period)
     floor = (details.rectifies > 0).where(emit.real_vector(0), -math.inf)
@@ -235,13 +238,14 @@ def _list_halves(work: Work, details: ProductDetails, panels: Value) -> Value:
     return work.emit.constant(2)
 
 
-def _list_slices(work: Work, details: ProductDetails, panels: Value) -> Value:
-    """Those that make any of the block's channels."""
+def _list_slices(work: Work, details: ProductDetails, panels: Value, vectors: int) -> Value:
+    """Those of each tile that makes any of the block's channels."""
     emit, block, count = work.emit, work.block, Variable(work.emit.constant(0))
     start, end = (column * emit.machine.lanes for column in (block.first_column, block.first_column + block.columns))
-    with emit.range(details.groups) as number:
-        own = details.slices.record(Slice, number)
-        with emit.when((own.first < end) & (own.end > start)):
+    with emit.range(details.groups, step=vectors) as first:
+        lowest, highest = (details.slices.record(Slice, first + number) for number in (0, vectors - 1))
+        with emit.when((lowest.first < end) & (highest.end > start)), emit.range(first + vectors, first) as number:
+            own = details.slices.record(Slice, number)
             offset = (own.first - start) * emit.machine.item_bytes
             weights = work.operand(1).at(0, number - block.first_column)
             places = weights, work.result.corner + offset, work.operand(details.bias).corner + offset, own.left_offset
