@@ -74,6 +74,10 @@ def choose_chunks(plan: Plan, extents: Extents, lanes: int, threads: int) -> Chu
     most = max(least, min(MOST_CHUNK_ROWS, CACHED_ELEMENTS // max(footprint, 1)))
     is_small = total_cycles(plan, extents, lanes) < CYCLES_WORTH_THREADS
     has_partial_sums = any(isinstance(x.primitive, PerChunk) for stage in stages for x in stage.sums)
+    # Weights that change at each step are dear to pass between cores. In one chunk, each core keeps to its own columns.
+    is_mostly_weights = weights > batch * sum(x.type.channels for x in flat) and len(flat) == len(products)
+    if plan.program.updates and threads > 1 and is_mostly_weights and extents.steps == 1 and not has_partial_sums:
+        return Chunks(batch, 1)
     wanted = WANTED_CHUNKS if has_partial_sums else 1 if threads == 1 else CHUNKS_PER_THREAD * threads
     rows = most if is_small else min(most, max(least, batch // wanted))
     count = divide_up(batch, rows)
@@ -95,9 +99,9 @@ def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
         case Product():
             steps = extents.steps if view_of(tensor.operands[0]).delay else 1
             fetches = last * steps * CYCLES_TO_FETCH * (tensor.operands[1].type.size > NEAREST_ELEMENTS)
-            return max(made * tensor.operands[1].type.positions / 2, fetches) + last * 1.5
+            return max(made / divide_up(tensor.type.channels, lanes) * last / 2, fetches) + last * 1.5
         case Outer():
-            return last * tensor.type.positions / 2
+            return last / divide_up(tensor.operands[1].type.channels, lanes) * made / 2
         case Stacked(of=Product()):
             return made * (tensor.operands[0].type.channels / 2 + 2) + last * 1.5
         case Stacked():

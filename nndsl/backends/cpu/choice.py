@@ -37,7 +37,6 @@ from nndsl.tensor.stencils import Blend, Paired, Peak, PeakAt, Route, Stencil
 KERNELS: dict[type, tuple[str, Unpack[tuple[str | int, ...]]]] = {
     Product: ("product", "plain"),
     Distances: ("product", "distances"),
-    Sliced: ("product", "sliced"),
     Outer: ("product", "plain"),
     Sum: ("total",),
     AcrossChunks: ("total",),
@@ -60,12 +59,15 @@ KERNELS: dict[type, tuple[str, Unpack[tuple[str | int, ...]]]] = {
 WIDEST_LONE_ROW, MOST_UNROLLED_TAPS = 4, 4
 
 
-def kernel_of(tensor: Tensor, in_scan: bool, machine: Machine) -> Kernel:
+def kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, machine: Machine) -> Kernel:
     match operation(tensor):
         case Abreast(count=count):
-            return Kernel("product", machine, ("folded", count))
+            return Kernel("product", machine, ("folded", count, divide_up(count * tensor.type.channels, machine.lanes)))
         case OuterAbreast(count=count):
-            return Kernel("product", machine, ("spread", count))
+            return Kernel("product", machine, ("spread", count, divide_up(tensor.type.channels, machine.lanes)))
+        case Sliced(width=width):
+            together = (n for n in range(1, machine.widest_tile + 1) if divide_up(width, machine.lanes) % n == 0)
+            return Kernel("product", machine, ("sliced", 1, max(together)))
         case Grouped(groups=groups) | GroupedOuter(groups=groups):
             return Kernel("product", machine, ("plain", min(groups, machine.lanes)))
         case Take():
@@ -78,7 +80,7 @@ def kernel_of(tensor: Tensor, in_scan: bool, machine: Machine) -> Kernel:
             return Kernel("recall", machine, (transposed,))
         case Pairing() as pairing:
             transposed = isinstance(pairing, SoftSum) and pairing.transposed
-            return Kernel("pairing", machine, (in_scan, len(tensor.operands), transposed))
+            return Kernel("pairing", machine, (in_scan, len(tensor.operands), transposed, len(stage.tensors) > 1))
     name, *settings = KERNELS[type(operation(tensor))]
     if isinstance(stencil := operation(tensor), Stencil):
         index = stencil.index.values
@@ -88,8 +90,8 @@ def kernel_of(tensor: Tensor, in_scan: bool, machine: Machine) -> Kernel:
 
 def kernels_of(stage: Stage, in_scan: bool, machine: Machine) -> list[Kernel]:
     if stands_alone(stage.tensors[0]):
-        return [kernel_of(stage.tensors[0], in_scan, machine)]
-    sums = [] if stage.row_by_row else [kernel_of(tensor, in_scan, machine) for tensor in stage.sums]
+        return [kernel_of(stage, stage.tensors[0], in_scan, machine)]
+    sums = [] if stage.row_by_row else [kernel_of(stage, tensor, in_scan, machine) for tensor in stage.sums]
     is_finished = finish_of(stage) and not stage.row_by_row
     return sums if is_finished else [*sums, equations_kernel(stage, list_equations(stage), machine)]
 

@@ -14,11 +14,11 @@ from llvmlite import ir
 
 from nndsl.backends.cpu.blocks import Work, base_of, in_turn
 from nndsl.backends.cpu.emitter import INDEX, WORD, WORD_BYTES, Emitter, Value, Variable
-from nndsl.backends.cpu.records import SUM_BYTES, ProductDetails, Slice
+from nndsl.backends.cpu.records import CACHE_LINE, SUM_BYTES, Fetches, ProductDetails, Slice
 
 Form = Literal["plain", "distances", "folded", "spread", "sliced"]
 """With a period, that many left values repeat along the lanes. They are then summed, if `folded`; if `spread`, each
-right value fills as many lanes."""
+right value fills as many lanes. Those two and `sliced` have tiles of a fixed number of `vectors`."""
 MOST_PANELS = 512
 LONE_ROW_WIDTHS = (5, 6, 7, 8, 12)
 """A lone row needs many sums under way at once, or each waits for its last step."""
@@ -53,17 +53,17 @@ class Tiles:
     adds: Value
     finishes: Value
     floor: Value
+    fetches: Value
     form: Form
     period: int
+    vectors: int
 
     def tile(self, height: int, width: int, row: Value, panel: Value) -> None:
         """Rows past the block's end repeat its last."""
-        emit, least = self.emit, _least_rows(height, width)
+        emit, least, lanes = self.emit, _least_rows(height, width), self.emit.machine.lanes
         rows = [row + r if r < least else (row + r).at_most(self.rows - 1) for r in range(height)]
         first, is_sliced = self.panels.record(Panel, panel), self.form == "sliced"
-        corner = self.left + first.left_offset if is_sliced or self.period == emit.machine.lanes else self.left
-        lowest, end = (lane.to(INDEX).spread() for lane in (first.first_lane, first.end_lane))
-        own = (emit.lane_numbers() >= lowest) & (emit.lane_numbers() < end)
+        corner = self.left + first.left_offset if is_sliced or self.period == lanes else self.left
         lefts = [corner + self.row_offsets.load(WORD, number * WORD_BYTES) for number in rows]
         rights = [self.panels.record(Panel, panel + v).weights + self.right_offset for v in range(width)]
         sums = {(r, v): Variable(emit.real_vector(0)) for r in range(height) for v in range(width)}
@@ -72,17 +72,23 @@ class Tiles:
         def result(r: int, v: int) -> Value:
             return self.panels.record(Panel, panel + v).result + rows[r] * self.pitch
 
-        def load(address: Value) -> Value:
-            return address.load_where(own) if is_sliced else address.load(emit.vector)
+        def own(v: int) -> Value:
+            *_, lowest, end = (lane.to(INDEX).spread() for lane in self.panels.record(Panel, panel + v))
+            return (emit.lane_numbers() >= lowest) & (emit.lane_numbers() < end)
 
+        def load(address: Value, v: int) -> Value:
+            return address.load_where(masks[v]) if is_sliced else address.load(emit.vector)
+
+        masks = [own(v) for v in range(width * is_sliced)]
         with emit.when(self.resumes):
-            for cell, total in sums.items():
-                total.value = load(result(*cell))
+            for (r, v), total in sums.items():
+                total.value = load(result(r, v), v)
         with emit.range(self.depth) as k:
             offset = self.depth_offsets.load(WORD, k * WORD_BYTES)
             weights = [right.load(emit.vector, k * self.right_stride) for right in rights]
             if self.form == "spread":
-                weights = [x.shuffled(x, [lane // self.period for lane in range(emit.machine.lanes)]) for x in weights]
+                picks = [lane // self.period for lane in range(width * lanes)]
+                weights = [weights[0].shuffled(weights[0], picks[v * lanes :][:lanes]) for v in range(width)]
             for r, left in enumerate(lefts):
                 value = _repeated(left + offset, self.period)
                 for v, weight in enumerate(weights):
@@ -91,17 +97,31 @@ class Tiles:
                 # Left alone, LLVM loads every row's value first, and then spills the sums to make room.
                 for v in range(width * is_crowded):
                     sums[r, v].value = sums[r, v].value.settled()
-        for total in sums.values() if self.form == "folded" else ():
-            total.value = _folded(total.value, self.period)
+        if self.form == "folded":
+            sums = {
+                (r, 0): Variable(_folded(sums[r, 0].value, sums[r, width - 1].value, self.period))
+                for r in range(height)
+            }
         with emit.when(self.adds):
-            for cell, total in sums.items():
-                total.value += load(result(*cell))
+            for (r, v), total in sums.items():
+                total.value += load(result(r, v), v)
         with emit.when(self.finishes):
             for (_, v), total in sums.items():
-                biased = total.value + load(self.panels.record(Panel, panel + v).bias)
+                biased = total.value + load(self.panels.record(Panel, panel + v).bias, v)
                 total.value = biased.at_least(self.floor)
-        for address, total in [(result(*cell), total) for cell, total in sums.items()]:
-            address.store_where(own, total.value) if is_sliced else address.store(total.value)
+        for address, v, total in [(result(r, v), v, total) for (r, v), total in sums.items()]:
+            address.store_where(masks[v], total.value) if is_sliced else address.store(total.value)
+
+    def fetch(self, row: Value, height: Value, width: int, panel: Value) -> None:
+        """The processor's own guesses fail here: it sees a matrix only while the first tile reads it."""
+        emit, wishes = self.emit, self.fetches.record(Fetches)
+        rights = [self.panels.record(Panel, panel + v).weights + self.right_offset for v in range(width)]
+        left = self.left + self.row_offsets.load() + wishes.left_ahead
+        with emit.range(((row + height) * wishes.depth_per_row).at_most(self.depth), row * wishes.depth_per_row) as k:
+            for right in rights:
+                right.prefetch(k * self.right_stride + wishes.right_ahead)
+            with emit.range(wishes.left_bytes, step=CACHE_LINE) as offset:
+                left.prefetch(self.depth_offsets.load(WORD, k * WORD_BYTES) + offset)
 
     def column_of_tiles(self, width: int, panel: Value) -> None:
         emit, rows, tallest = self.emit, self.rows, self.emit.machine.tile_height(width)
@@ -112,14 +132,16 @@ class Tiles:
             for candidate in heights[1:]:
                 height = (left >= _least_rows(candidate, width)).where(candidate, height)
             height = left.equals(8).where(8 if tallest == 8 else heights[-2], height)  # 4 + 4 is better than 6 + 2
+            with emit.when(self.fetches > 0):
+                self.fetch(row.value, height, width, panel)
             emit.switch(height, {h: partial(self.tile, h, width, row.value, panel) for h in heights})
             row.value += height
 
     def cover(self, panel_count: Value) -> None:
         emit, rows, widest = self.emit, self.rows, self.emit.machine.widest_tile
         if self.period > 1 or self.form == "sliced":
-            with emit.range(panel_count) as number:
-                self.column_of_tiles(1, number)
+            with emit.range(panel_count, step=self.vectors) as number:
+                self.column_of_tiles(self.vectors, number)
             return
         panel = Variable(emit.constant(0))
         with emit.while_(lambda: panel.value < panel_count):
@@ -148,18 +170,21 @@ def _repeated(address: Value, count: int) -> Value:
     return values.shuffled(values, [lane % count for lane in range(emit.machine.lanes)])
 
 
-def _folded(total: Value, count: int) -> Value:
+def _folded(low: Value, high: Value, count: int) -> Value:
     """The sum of each `count` neighbouring lanes."""
-    lanes = total.emitter.machine.lanes
-    even, odd = (total.shuffled(total, [(2 * lane + half) % lanes for lane in range(lanes)]) for half in (0, 1))
-    return even + odd if count == 2 else _folded(even + odd, count // 2)
+    even, odd = (low.shuffled(high, range(half, 2 * low.emitter.machine.lanes, 2)) for half in (0, 1))
+    total: Value = even + odd
+    return total if count == 2 else _folded(total, total, count // 2)
 
 
-def product(work: Work, form: Form, period: int = 1) -> None:
+def product(work: Work, form: Form, period: int = 1, vectors: int = 1) -> None:
     """Operand 0 times each of the others, summed along three axes. The last axis goes through the tables."""
     emit, block, details = work.emit, work.block, work.details.record(ProductDetails)
     panels = emit.stack(len(Panel._fields) * MOST_PANELS)
-    count = _list_slices(work, details, panels) if form == "sliced" else _list_panels(work, details, panels, period)
+    if form == "sliced":
+        count = _list_slices(work, details, panels, vectors)
+    else:
+        count = _list_halves(work, details, panels) if vectors > 1 else _list_panels(work, details, panels, period)
     floor = (details.rectifies > 0).where(emit.real_vector(0), -math.inf)
     with emit.when(work.axis(1).length.equals(0)):
         work.clear()
@@ -184,8 +209,10 @@ def product(work: Work, form: Form, period: int = 1) -> None:
             adds=~is_first.value & (details.in_stretches > 0),
             finishes=(details.bias > 0) & (start + details.depth_block >= inner.length),
             floor=floor,
+            fetches=details.fetches,
             form=form,
             period=period,
+            vectors=vectors,
         ).cover(count)
         is_first.value = emit.constant(0).equals(1)
 
@@ -203,13 +230,22 @@ def _list_panels(work: Work, details: ProductDetails, panels: Value, period: int
     return count
 
 
-def _list_slices(work: Work, details: ProductDetails, panels: Value) -> Value:
-    """Those that make any of the block's channels."""
+def _list_halves(work: Work, details: ProductDetails, panels: Value) -> Value:
+    """A block has both. Of a result that is folded, or a right operand that is spread, only the first is used."""
+    for half in range(2):
+        grids = work.operand(1), work.result, work.operand(details.bias)
+        _put(panels, work.emit.constant(half), [*(grid.at(0, half) for grid in grids), work.emit.constant(0)])
+    return work.emit.constant(2)
+
+
+def _list_slices(work: Work, details: ProductDetails, panels: Value, vectors: int) -> Value:
+    """Those of each tile that makes any of the block's channels."""
     emit, block, count = work.emit, work.block, Variable(work.emit.constant(0))
     start, end = (column * emit.machine.lanes for column in (block.first_column, block.first_column + block.columns))
-    with emit.range(details.groups) as number:
-        own = details.slices.record(Slice, number)
-        with emit.when((own.first < end) & (own.end > start)):
+    with emit.range(details.groups, step=vectors) as first:
+        lowest, highest = (details.slices.record(Slice, first + number) for number in (0, vectors - 1))
+        with emit.when((lowest.first < end) & (highest.end > start)), emit.range(first + vectors, first) as number:
+            own = details.slices.record(Slice, number)
             offset = (own.first - start) * emit.machine.item_bytes
             weights = work.operand(1).at(0, number - block.first_column)
             places = weights, work.result.corner + offset, work.operand(details.bias).corner + offset, own.left_offset

@@ -5,7 +5,7 @@ Sizes, strides and offsets are all data, so one kernel serves every layer that h
 
 from typing import Any, NamedTuple
 
-CACHE_LINE, INDEX_BYTES = 64, 4
+CACHE_LINE, INDEX_BYTES, ABREAST = 64, 4, 8
 BLOCK_BYTES = 16 * 1024
 SUM_BYTES = BLOCK_BYTES + 2 * 1024 + CACHE_LINE
 """From one sum's block to the next in the scratch: room for the largest, and such that they meet in few cache sets."""
@@ -45,8 +45,11 @@ class Phase(NamedTuple):
     task_count: Word
 
 
+NO_BOUND = 2**62
+
+
 class Task(NamedTuple):
-    """Some steps, for one chunk of the batch, within these bounds of each stage."""
+    """Some steps, for one chunk of the batch, within these bounds of each stage. All ends are `NO_BOUND`, or none."""
 
     steps: Word
     step_count: Word
@@ -60,7 +63,7 @@ class Task(NamedTuple):
 
 
 class Step(NamedTuple):
-    """The `fixed` operands are worked out once; each stage's `moving` ones at every step of time."""
+    """The `fixed` operands are worked out once; each stage's `Motion` moves some at every step of time."""
 
     stages: Word
     stage_count: Word
@@ -83,16 +86,26 @@ class Stage(NamedTuple):
     block_rows: Word
     columns: Word
     block_columns: Word
+    is_one_block: Word
 
 
 class Operand(NamedTuple):
-    """How to find a tensor; its address goes to `slot`. A step outside the sequence reads as zeros."""
+    """How to find a tensor, at its first step; its address goes to `slot`."""
 
     slot: Word
     space: Word
     offset: Word
     chunk_stride: Word
     thread_stride: Word
+
+
+class Motion(NamedTuple):
+    """How `ABREAST` operands move with time: each field is so many words. A step outside the sequence reads as zeros.
+
+    Their addresses go to neighbouring slots, which those of their first steps follow.
+    """
+
+    slot: Word
     time_stride: Word
     delay: Word
     ring_mask: Word
@@ -158,7 +171,7 @@ class ProductDetails(NamedTuple):
 
     With `in_stretches`, each block of the depth is summed from zero, so that rounding does not build up.
     `bias` numbers an operand that is added to the finished sums, or is 0. If it `rectifies`, none is then left below 0.
-    A `Sliced` product has `groups` entries in `slices`.
+    A `Sliced` product has `groups` entries in `slices`. `fetches` is a `Fetches`, or 0.
     """
 
     row_offsets: Word
@@ -170,6 +183,19 @@ class ProductDetails(NamedTuple):
     rectifies: Word
     groups: Word
     slices: Word
+    fetches: Word
+
+
+class Fetches(NamedTuple):
+    """A `Stacked` product asks for the factors of its next layer while it works on this one, a little with each tile.
+
+    Each row of a block stands for `depth_per_row` lines of the right one, and for `left_bytes` of the left at each.
+    """
+
+    right_ahead: Word
+    left_ahead: Word
+    depth_per_row: Word
+    left_bytes: Word
 
 
 class Slice(NamedTuple):

@@ -13,7 +13,19 @@ from nndsl.backends.cpu import records
 from nndsl.backends.cpu.blocks import in_turn
 from nndsl.backends.cpu.bounds import in_region
 from nndsl.backends.cpu.emitter import INDEX, WORD, WORD_BYTES, Emitter, Value, Variable
-from nndsl.backends.cpu.records import CACHE_LINE, WORKSPACE, Block, Board, Job, Operand, Posting, Task
+from nndsl.backends.cpu.records import (
+    ABREAST,
+    CACHE_LINE,
+    NO_BOUND,
+    WORKSPACE,
+    Block,
+    Board,
+    Job,
+    Motion,
+    Operand,
+    Posting,
+    Task,
+)
 
 # Addresses are read straight out of the caller's arrays: asking NumPy for each would cost more than a small network
 # does. The offset is part of the binary interface that compiled extensions rely on.
@@ -30,47 +42,63 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
     own = posting.spaces + job.threads_offset + thread * job.thread_stride
     block = emit.stack(len(Block._fields))
 
-    def put(**fields: Value) -> None:
+    def put(**fields: Value | int) -> None:
         for name, value in fields.items():
             block.store(value, Block._fields.index(name) * WORD_BYTES)
 
-    def locate(table: Value, count: Value, time: Value | None) -> None:
+    def locate(table: Value, count: Value) -> None:
         with emit.range(count) as number:
             operand = table.record(Operand, number)
             address = posting.spaces.load(WORD, operand.space * WORD_BYTES) + operand.offset
             address += task.chunk * operand.chunk_stride + thread * operand.thread_stride
-            if time is not None:
-                step = time - operand.delay
-                address += (operand.ring_mask < 0).where(
-                    step, (step + posting.clock) & operand.ring_mask
-                ) * operand.time_stride
-                address = ((step + posting.clock < 0) | (step >= job.steps)).where(job.zeros, address)
             own.store(address, operand.slot * WORD_BYTES)
 
+    def move(table: Value, count: Value, time: Value) -> None:
+        words, size, fields = ir.VectorType(WORD, ABREAST), ABREAST * WORD_BYTES, len(Motion._fields)
+        now, clock, steps, zeros = (word.spread(ABREAST) for word in (time, posting.clock, job.steps, job.zeros))
+        with emit.range(count) as number:
+            entry = table + number * fields * size
+            motion = Motion(entry.load(), *(entry.load(words, field * size) for field in range(1, fields)))
+            slots, step = own + motion.slot * WORD_BYTES, now - motion.delay
+            place = (motion.ring_mask < 0).where(step, (step + clock) & motion.ring_mask)
+            address = slots.load(words, size) + place * motion.time_stride
+            slots.store(((step + clock < 0) | (step >= steps)).where(zeros, address))
+
+    def make_block(stage: records.Stage) -> None:
+        with emit.range(stage.call_count) as number:
+            call = stage.calls.record(records.Call, number)
+            emit.call(call.kernel, call.arguments, block)
+
+    def one_block(stage: records.Stage) -> None:
+        put(outer=0, first_row=0, rows=stage.rows, strip=0, first_column=0, columns=stage.columns)
+        make_block(stage)
+
+    def all_blocks(stage: records.Stage, time: Value) -> None:
+        rows, columns = stage.rows.at_most(task.last_row), stage.columns.at_most(task.last_column)
+        strips = Variable(emit.constant(1))
+        with emit.while_(lambda: task.first_column + strips.value * stage.block_columns < columns):
+            strips.value += 1
+        with (
+            emit.range(stage.outer.at_most(task.last_outer), task.first_outer) as outer,
+            emit.range(strips.value) as strip,
+            emit.range(rows, task.first_row, stage.block_rows) as row,
+        ):
+            column = task.first_column + in_turn(strip, strips.value, time) * stage.block_columns
+            put(outer=outer, first_row=row, rows=(rows - row).at_most(stage.block_rows))
+            put(strip=strip, first_column=column, columns=(columns - column).at_most(stage.block_columns))
+            make_block(stage)
+
+    is_whole = task.last_row.equals(NO_BOUND)
     put(slots=own, scratch=own + job.scratch_offset, clock=posting.clock)
     with emit.range(task.step_count) as step_number:
         step = task.steps.record(records.Step, step_number)
-        locate(step.fixed, step.fixed_count, None)
+        locate(step.fixed, step.fixed_count)
         with emit.range(step.time_count) as tick, emit.range(step.stage_count) as stage_number:
             stage = step.stages.record(records.Stage, stage_number)
             time = step.first_time + (posting.tick + tick) * step.direction
-            locate(stage.moving, stage.moving_count, time)
-            rows, columns = stage.rows.at_most(task.last_row), stage.columns.at_most(task.last_column)
+            move(stage.moving, stage.moving_count, time)
             put(pitch=stage.block_columns * emit.machine.vector_bytes, time=time)
-            strips = Variable(emit.constant(1))
-            with emit.while_(lambda: task.first_column + strips.value * stage.block_columns < columns):
-                strips.value += 1
-            with (
-                emit.range(stage.outer.at_most(task.last_outer), task.first_outer) as outer,
-                emit.range(strips.value) as strip,
-                emit.range(rows, task.first_row, stage.block_rows) as row,
-            ):
-                column = task.first_column + in_turn(strip, strips.value, time) * stage.block_columns
-                put(outer=outer, first_row=row, rows=(rows - row).at_most(stage.block_rows))
-                put(strip=strip, first_column=column, columns=(columns - column).at_most(stage.block_columns))
-                with emit.range(stage.call_count) as call_number:
-                    call = stage.calls.record(records.Call, call_number)
-                    emit.call(call.kernel, call.arguments, block)
+            emit.either(is_whole & (stage.is_one_block > 0), lambda: one_block(stage), lambda: all_blocks(stage, time))
 
 
 def run_job(emit: Emitter, _self: Value, arguments: Value, _count: Value) -> Value:

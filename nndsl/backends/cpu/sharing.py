@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 from nndsl.backends.cpu.geometry import ROWS_FOR_A_TILE, direction_of, geometry_of
 from nndsl.backends.cpu.machine import Machine
+from nndsl.backends.cpu.records import NO_BOUND
 from nndsl.schedule.costs import Chunks, cycles
 from nndsl.schedule.layout import divide_up, round_up
 from nndsl.schedule.plan import Plan, Stage, Step
 from nndsl.schedule.waves import goes_across_rows
+from nndsl.tensor.bands import Pairing
 from nndsl.tensor.program import Extents
 
 CYCLES_WORTH_A_TASK = 3_000
@@ -20,7 +22,7 @@ CYCLES_TO_MEET = 3_000
 TASKS_PER_THREAD = 4
 
 Bounds = tuple[int, ...]
-EVERYTHING: Bounds = (0, 2**62) * 3
+EVERYTHING: Bounds = (0, NO_BOUND) * 3
 
 
 class Share(NamedTuple):
@@ -110,6 +112,8 @@ class Sharing:
             min(g.block_columns, self.machine.widest_tile),
             ROWS_FOR_A_TILE if rows_first else g.block_rows,
         )
+        if isinstance(step.stages[0].tensors[0].primitive, Pairing) and step.stages[0].tensors[2:]:
+            lowest = g.rows  # all its rows add to the gradient of the queries
         axes = {"columns": (g.columns, narrowest), "outer": (g.outer, 1), "rows": (g.rows, lowest)}
         for name in ("outer", "rows", "columns") if rows_first else axes:
             length, unit = axes[name]

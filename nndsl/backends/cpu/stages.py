@@ -42,8 +42,9 @@ def written(site: Site, is_ordered: bool) -> records.Stage:
         calls = [_lone_row(site)]
     else:
         calls = [*_sums(site), *([] if finish_of(site.stage) else [_equations(site)])]
-    listed = tables.records(calls), len(calls), tables.records(site.moving), len(site.moving)
-    return records.Stage(*listed, g.outer, g.rows, g.block_rows, g.columns, g.block_columns)
+    is_one_block = g.outer == 1 and g.rows <= g.block_rows and g.columns <= g.block_columns
+    sizes = g.outer, g.rows, g.block_rows, g.columns, g.block_columns
+    return records.Stage(tables.records(calls), len(calls), *site.motions(), *sizes, is_one_block)
 
 
 def scratch_bytes(site: Site) -> int:
@@ -83,9 +84,10 @@ def _move(site: Site, tensor: Tensor, operand: int, is_ordered: bool) -> Call:
 
 def _banded(site: Site, tensor: Tensor, primitive: Banded) -> Call:
     accesses, timings, width = [], [], _head_width(tensor)
-    for index, operand in enumerate((tensor, *tensor.operands), -1):
+    for index, operand in enumerate((tensor, *tensor.operands, *site.stage.tensors[1:]), -1):
         home = site.homes.of(operand)
-        is_far = index in primitive.far or (index < 0 and isinstance(primitive, Recall))
+        is_added_to = operand in site.stage.tensors[2:] or (index < 0 and isinstance(primitive, Recall))
+        is_far = index in primitive.far or is_added_to
         timings.append(records.Timing(home.time * is_far, home.ring - 1 if home.ring else -1))
         access = site.access(View(operand), home=home._replace(time=0) if is_far else home)
         if isinstance(primitive, Pairing):
