@@ -9,6 +9,7 @@ import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -112,6 +113,27 @@ def test_an_array_lives_until_its_copy_is_done(models, device):
         assert watched() is not None
         device.download(found, buffer.address)
     assert watched() is None and found.tolist() == [0, 1, 2, 3, 4]
+
+
+def test_kernels_of_an_interrupted_call_do_not_write_into_the_next(models, device, monkeypatch):
+    from cuda.bindings import driver
+
+    (first, _), (second, reference) = (models("", f"x: input[{n}] -[identity]-> y: output[{n}]") for n in (2, 64))
+    short, long, queued = normal(1, 2), normal(1, 64, seed=1), []
+    launch, synchronize, done = driver.cuLaunchKernel, driver.cuStreamSynchronize, (driver.CUresult.CUDA_SUCCESS,)
+
+    def as_late_as_may_be(stream):
+        while queued:
+            launch(*queued.pop(0))
+        return synchronize(stream)
+
+    monkeypatch.setattr(driver, "cuLaunchKernel", lambda *arguments: queued.append(arguments) or done)
+    monkeypatch.setattr(driver, "cuStreamSynchronize", as_late_as_may_be)
+    first(short), second(long)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(device, "wait", Mock(side_effect=KeyboardInterrupt))
+        first(short)
+    assert_close(second(long), reference(long))
 
 
 def test_arrays_go_in_and_come_out_with_no_copy(models, calls, device):

@@ -1,6 +1,7 @@
 """Random networks and single features against the reference: tiny in the simulator, and full-sized on a GPU."""
 
-from itertools import product
+import sys
+from itertools import count, product
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from random_networks import SEEDS, case
 from test_properties import outputs_of, streams
 
 import nndsl
+from nndsl.backends.cuda.jobs import Job
+from nndsl.backends.cuda.places import WORKSPACE
 from nndsl.backends.cuda.source import Geometry
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.elementwise import FUNCTIONS
@@ -200,3 +203,34 @@ def test_a_table_that_outgrows_its_indexes_is_refused(monkeypatch):
     monkeypatch.setattr("nndsl.backends.common.LARGEST_INDEX", 20)
     with pytest.raises(nndsl.ZooError, match="32 bits"):
         both("x: input[64] -[random(0.5)]-> y: output[9]")[0](normal(1, 64))
+
+
+def test_a_long_delay_makes_no_long_kernel():
+    def lines(delay):
+        model, reference = both(f"x: input[1] -> h: hidden[2](tanh) -[delayed({delay})]-> h\nh -> y: output[1]")
+        assert_close(model(x := normal(1, 70, 1)), reference(x))
+        return sum(len(each.executable.listing("source").splitlines()) for each in model.engine._compiled.values())
+
+    assert lines(60) < 2 * lines(1)
+
+
+@pytest.mark.parametrize("stop", [6, 7, 8])
+def test_ctrl_c_while_addresses_move_leaves_none_astray(stop, device):
+    (model, _), lines, usual = both(RECURRENT), count(), sys.gettrace()
+    model(normal(1, 2, 3))
+    (compiled,) = model.engine._compiled.values()
+    with device:
+        calm, interrupted = (Job(*compiled.executable._settings.values(), Extents(2, 1), 0) for _ in range(2))
+
+    def trace(frame, event, _):
+        if event == "line" and next(lines) == stop:
+            raise KeyboardInterrupt
+        return trace
+
+    with pytest.raises(KeyboardInterrupt):
+        sys.settrace(trace)
+        interrupted.place(WORKSPACE, device.anchor + 512)
+    sys.settrace(usual)
+    for job in (calm, interrupted):
+        job.place(WORKSPACE, device.anchor + 1024)
+    np.testing.assert_array_equal(interrupted._array, calm._array)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from nndsl.backends.cuda.costs import WARP
 from nndsl.backends.cuda.demand import WIDEST_LOAD
 from nndsl.backends.cuda.operands import Point, Rows, Writer
 from nndsl.backends.cuda.parts import MOMENTS, Part
@@ -14,7 +15,8 @@ from nndsl.schedule.plan import View, is_computed
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import Tensor
 
-MOST_READ_AHEAD, WARP = 16, 32
+MOST_READ_AHEAD, MOST_SLOTS = 16, 8
+"""Each slot of a mirror takes code to fill, so what has a longer delay is read from the far memory."""
 
 
 def write_chain(w: Writer, part: Part, block: str, step: str) -> None:
@@ -60,7 +62,7 @@ class _Chain:
         kept = {}
         for base in dict.fromkeys(view.base for view in reads if view.base in made):
             slots = 1 << max(abs(view.delay) for view in reads if view.base is base).bit_length()
-            if starts := self._mirror(base, slots):
+            if slots <= MOST_SLOTS and (starts := self._mirror(base, slots)):
                 kept[base] = starts
         ahead = self._to_read_ahead([view for view in reads if view.base not in made])
 

@@ -66,6 +66,8 @@ def description_of(gpu: Any) -> str:
 class Gpu(Device):
     """The first that the driver shows."""
 
+    stream: Any = 0  # the default one, until it has its own
+
     def __init__(self) -> None:
         super().__init__()
         gpu, self._process = found_gpus()[0], os.getpid()
@@ -94,9 +96,14 @@ class Gpu(Device):
         self._lock.acquire()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._lock.release()
-        driver.cuCtxPopCurrent()
+    def __exit__(self, *error: object) -> None:
+        """Kernels that an error left running would write into the next call's mailbox, or read arrays that are gone."""
+        try:
+            if error[0]:
+                driver.cuStreamSynchronize(self.stream)
+        finally:
+            self._lock.release()
+            driver.cuCtxPopCurrent()
 
     def upload(self, address: int, values: Array) -> None:
         if values.nbytes:
@@ -128,8 +135,8 @@ class Gpu(Device):
     def recorded(self, work: Work) -> Work:
         while self._unused_graphs:  # the driver lets one that is still running finish
             checked(driver.cuGraphExecDestroy(self._unused_graphs.pop()))
-        checked(driver.cuStreamBeginCapture(self.stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
         try:
+            checked(driver.cuStreamBeginCapture(self.stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
             work()
         finally:
             ended = driver.cuStreamEndCapture(self.stream)

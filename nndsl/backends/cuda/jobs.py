@@ -58,8 +58,8 @@ class Job:
         self._slots = {parameter: slot for slot, parameter in enumerate(dict.fromkeys(wanted))}
         self._array, self._pointers = np.zeros(len(self._slots), np.int64), list[Any]()
         self._words = self._array.data
-        self._spaces: dict[Hashable, list[int]] = defaultdict(list)
-        self._addresses: dict[Hashable, int] = {}
+        self._spaces: dict[Hashable, dict[int, int]] = defaultdict(dict)  # by slot, the offset within the space
+        self._addresses: dict[Hashable, int | None] = {}
         for parameter, slot in self._slots.items():
             self._fill(parameter, slot)
         self._edges: dict[Tensor, tuple[Parameter, Array | None, int, int]] = {}
@@ -72,14 +72,15 @@ class Job:
         self._graphs: dict[int, Work] = {}
 
     def place(self, space: Hashable, address: int) -> None:
-        before = self._addresses.get(space, self._setting.device.anchor)
-        if address != before:
-            words, distance = self._words, (address - before) // (4 if space == ORDER else self._item)
-            for slot in self._spaces[space]:
-                words[slot] += distance
-            self._addresses[space], self._graphs = address, {}
+        """Ctrl-C may come at any line, so the space has no address until all its slots agree."""
+        if address != self._addresses.get(space):
+            self._addresses[space], self._graphs = None, {}
             if space == WORKSPACE:
                 self._calls = None
+            words, start = self._words, (address - self._setting.device.anchor) // (4 if space == ORDER else self._item)
+            for slot, offset in self._spaces[space].items():
+                words[slot] = start + offset
+            self._addresses[space] = address
 
     def stage(self, tensor: Tensor, workspace: int) -> int:
         """Gives an input or output that is on the host its usual address."""
@@ -140,7 +141,8 @@ class Job:
         return self._setting.device.recorded(in_order) if is_worth_it else in_order
 
     def _fill(self, parameter: Parameter | None, slot: int) -> None:
-        setting, places, space, value = self._setting, self.places, None, 0
+        setting, places, value = self._setting, self.places, 0
+        space: Hashable = None
         match parameter:
             case None:
                 value = setting.device.anchor
@@ -165,10 +167,10 @@ class Job:
             case ("address" | "scratch", _) if parameter in places.workspace:
                 space, value = WORKSPACE, places.workspace[parameter] // self._item
             case ("address" | "order", _):
-                self._spaces[parameter].append(slot)
+                space = parameter
         self._words[slot] = value
         if space:
-            self._spaces[space].append(slot)
+            self._spaces[space][slot] = value
 
     def _round(self, each: Round) -> Work:
         device, launches = self._setting.device, list[Work]()
