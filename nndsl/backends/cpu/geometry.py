@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nndsl.backends.cpu.machine import Machine
-from nndsl.backends.cpu.pairing import STRANDS
+from nndsl.backends.cpu.pairs import STRANDS
 from nndsl.backends.cpu.records import BLOCK_BYTES, TAKE_PARTS
 from nndsl.schedule.joins import Join
 from nndsl.schedule.layout import divide_up, round_up

@@ -8,7 +8,7 @@ from nndsl.backends.cpu.cache import address_of
 from nndsl.backends.cpu.choice import equations_kernel, finish_of
 from nndsl.backends.cpu.equations import list_equations
 from nndsl.backends.cpu.operands import Home
-from nndsl.backends.cpu.pairing import BUFFERS, buffer_bytes
+from nndsl.backends.cpu.pairs import BUFFERS, buffer_bytes
 from nndsl.backends.cpu.product import MOST_PANELS
 from nndsl.backends.cpu.records import ABSOLUTE, EXTRA, SUM_BYTES, Call
 from nndsl.backends.cpu.sites import Site
