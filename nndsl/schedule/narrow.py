@@ -58,7 +58,7 @@ def widened(program: Program, lanes: int) -> Program:
             return None
         (x, other), channels = tensor.operands, tensor.type.channels
         runs = np.split(np.arange(x.type.channels), np.flatnonzero(np.diff(_offsets(x, lanes)) != 1) + 1)
-        counts = (count for count in COUNTS if count * channels <= 2 * lanes and count <= min(map(len, runs)))
+        counts = (count for count in COUNTS if count * channels <= 2 * lanes and count <= min(lanes, *map(len, runs)))
 
         def cost(lines: Array) -> float:
             depth, count = lines.shape
