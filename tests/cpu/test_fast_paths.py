@@ -1,0 +1,197 @@
+"""Each special case is really taken, agrees with the reference, and gives the same bits on any number of threads."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numerics import assert_close, assert_same_gradients, copied, normal
+
+import nndsl
+from nndsl.backends.cpu import backend, jobs, moves, patterns, summations
+from nndsl.backends.cpu.choice import kernels_of
+from nndsl.backends.cpu.machine import host_machine
+from nndsl.backends.cpu.records import ABREAST
+from nndsl.backends.reference import ReferenceBackend
+from nndsl.schedule.legal import LARGEST_PARTIAL_SUM, PerChunk
+from nndsl.schedule.plan import operation
+from nndsl.schedule.winograd import Stacked
+from nndsl.tensor.bands import Band, Pairing, SoftAverage
+from nndsl.tensor.builder import Builder
+from nndsl.tensor.leaves import Input
+from nndsl.tensor.program import Extents, Output, Type
+from nndsl.tensor.reductions import Sum
+from nndsl.tensor.stencils import Route
+
+LANES = host_machine(4).lanes
+
+
+@pytest.fixture
+def spy(monkeypatch):
+    """Gives a list that fills with the first argument and the result of each call."""
+
+    def on(owner, name):
+        calls, sound = [], getattr(owner, name)
+
+        def recorded(*given, **more):
+            calls.append((given[0], result := sound(*given, **more)))
+            return result
+
+        monkeypatch.setattr(owner, name, recorded)
+        return calls
+
+    return on
+
+
+@pytest.fixture
+def written(spy):
+    """The site and the record of each stage of each job."""
+    return spy(jobs, "written")
+
+
+def settings_of(written, name):
+    kernels = (kernel for site, _ in written for kernel in kernels_of(site.stage, site.in_scan, site.machine))
+    return {kernel.settings for kernel in kernels if kernel.name == name}
+
+
+def sums_of(written):
+    return {tensor for site, _ in written for tensor in site.stage.sums}
+
+
+def check_calls(statements, *shape, dtype="float32"):
+    network, x = nndsl.parse(f"network N {{ {statements} }}"), normal(*shape)
+    found = network.compile(dtype=dtype, threads=3)(x)
+    assert_close(found, network.compile("reference")(x))
+    x[:-1] = np.nan
+    alone = network.compile(dtype=dtype, threads=1)
+    np.testing.assert_array_equal(alone(x)[-1], found[-1])
+    np.testing.assert_array_equal(alone(x[-1:])[0], found[-1])
+
+
+def check_training(statements, *shape, lengths=None):
+    """One step at the rate 1 moves each weight by its gradient."""
+    network, x = nndsl.parse(f"network N {{ {statements} }}"), normal(*shape)
+    graph, changes = network.spec.graph, []
+    y = normal(*shape[: 1 + graph.sequential], *graph.layers["y"].shape)
+    for row, length in enumerate(lengths or ()):
+        x[row, length:] = y[row, length:] = np.nan
+    for model in (network.compile("reference"), network.compile(threads=1), network.compile(threads=3)):
+        before = {key: weight.copy() for key, weight in copied(model.weights).items()}
+        model.fit(x, y, lengths, optimizer="sgd(1)", batch=len(x), epochs=1)
+        changes.append({key: weight - before[key] for key, weight in copied(model.weights).items()})
+    assert_same_gradients(changes[1], changes[0])
+    np.testing.assert_equal(changes[2], changes[1])
+
+
+def pairings_in(written):
+    """How many tensors each such stage makes."""
+    return {len(site.stage.tensors) for site, _ in written if isinstance(site.stage.tensors[0].primitive, Pairing)}
+
+
+@pytest.mark.parametrize(
+    ("options", "width", "lengths"),
+    [("3, causal=true", 15, [75, 1, 33]), ("2, causal=false, window=9", 38, [40, 17]), ("1, causal=true", 17, [210])],
+)
+def test_attention_scores_once_on_each_pass(options, width, lengths, written):
+    statements = f"x: input[5] -[attention({options})]-> h: hidden[{width}] -> y: output[3]"
+    check_training(statements, len(lengths), max(lengths), 5, lengths=lengths)
+    assert pairings_in(written) == {2, 3}
+
+
+@pytest.mark.parametrize("stranger", [1, 2, 3])
+def test_gradients_of_two_attentions_with_the_same_scores_stay_apart(stranger, written):
+    """No spec gives these: a tie shares the values too. One of the three gradients is of the second attention."""
+    build, vectors = Builder(), Type(True, True, 1, 6)
+    length = build.apply(Input("length", Type(False, True, 1, 1)))
+    queries, keys, *others = (build.apply(Input(name, vectors)) for name in "qkvwab")
+    averages = [build.apply(SoftAverage(Band(9, 0), 2), length, queries, keys, values) for values in others[:2]]
+    outputs = {}
+    for index in (1, 2, 3):
+        average, cotangent = averages[index == stranger], others[2 + (index == stranger)]
+        outputs[str(index)] = Output(average.primitive.gradient(average, cotangent, index), (6,))
+    program = build.program(outputs)
+    given = [
+        normal(2, 37, 6, seed=n) if name != "length" else np.array([37, 20]) for n, name in enumerate(program.inputs)
+    ]
+    found, wanted = (
+        each.compile(program, ()).run([x.astype(each.dtype) for x in given], Extents(37, 2))
+        for each in (backend.CpuBackend(np.dtype(np.float32), 1), ReferenceBackend())
+    )
+    assert_close(np.stack(found), np.stack(wanted))
+    assert pairings_in(written) == {1, 2}
+
+
+def test_a_scan_moves_more_operands_than_one_entry_holds(written):
+    sources = "; ".join(f"x -> a{n}: hidden[3] -[delayed({n})]-> h" for n in range(1, ABREAST + 2))
+    check_calls(f"x: input[2]; {sources}; h: recurrent[{LANES + 1}] -> y: output[2]", 3, ABREAST + 5, 2)
+    assert any(record.moving_count > 1 and record.is_one_block for _, record in written)
+
+
+def test_only_stages_that_fit_one_block_skip_the_loops(written):
+    check_calls(f"x: input[3] -> h: hidden[{65 * LANES}] -> y: output[{LANES}]", 2, 3)
+    assert {record.is_one_block for site, record in written if site.stage.sums} == {False, True}
+
+
+def test_short_rows_are_moved_in_groups(spy, written):
+    found = spy(patterns, "routes")
+    check_calls("x: input[2, 3] -[identity]-> y: output", 2 * moves.ROWS_TOGETHER + 3, 2, 3)
+    assert all(len(routes.moves) <= moves.MOVES_IN_A_SHORT_ROW and not len(routes.squares) for _, routes in found)
+    assert max(site.geometry.block_rows for site, _ in written) > moves.ROWS_TOGETHER
+
+
+@pytest.mark.parametrize(("channels", "count"), [(LANES - 1, 2), (LANES // 2, 4)])
+def test_narrow_convolutions_take_two_vectors(channels, count, written):
+    statements = f"x: input[38, 6, 7] -[conv(4, padding=1)]-> y: output[{channels}](tanh)"
+    check_calls(statements, 3, 38, 6, 7)
+    check_training(statements, 3, 38, 6, 7)
+    assert settings_of(written, "product") == {("folded", count, 2), ("spread", count, 2)}
+
+
+def test_the_ports_of_a_narrow_cell_keep_their_own_two_vectors(written):
+    check_calls(f"x: input[301] -> h: gru[{LANES // 2}] -> y: output[2]", 3, 4, 301)
+    assert ("folded", 4, 2) in settings_of(written, "product")
+
+
+def test_a_narrow_dense_layer_shares_its_lanes_in_training(written):
+    check_training("x: input[203] -> y: output[2]", 21, 203)
+    assert {form for form, *_ in settings_of(written, "product")} == {"folded", "spread"}
+
+
+def test_a_channel_gets_no_more_lanes_than_a_vector_has(monkeypatch, written):
+    two_lanes = replace(host_machine(8), vector_bytes=16, registers=16)
+    monkeypatch.setattr(backend, "host_machine", lambda _: two_lanes)
+    check_calls("x: input[64] -> y: output[1]", 3, 64, dtype="float64")
+    assert settings_of(written, "product") == {("folded", 2, 1)}
+
+
+@pytest.mark.parametrize(("groups", "width"), [(3, 2 * LANES - 1), (23, 4 * LANES - 3)])
+def test_a_wide_slice_has_a_tile_of_several_vectors(groups, width, written):
+    statements = f"x: input[{5 * groups}, 4, 5] -[conv(2, groups={groups})]-> y: output[{groups * width}](relu)"
+    check_calls(statements, 3, 5 * groups, 4, 5)
+    ((form, _, vectors),) = settings_of(written, "product")
+    assert form == "sliced"
+    assert vectors > 1
+
+
+@pytest.mark.parametrize("pool", ["maxpool(2)", "maxpool(3, stride=2, padding=1)"])
+def test_a_bias_is_summed_before_the_way_back_through_a_pool(pool, written):
+    check_training(f"x: input[2, 8, 9] -[conv(2)]-> h: kernel[5](relu) -[{pool}]-> p: pool -> y: output[3]", 4, 2, 8, 9)
+    sums = sums_of(written)
+    assert any(isinstance(x.primitive, Route) for x in sums)
+    assert not any(isinstance(x.operands[0].primitive, Route) for x in sums if isinstance(operation(x), Sum))
+
+
+def test_large_winograd_gradients_are_summed_by_chunks_and_fetch_ahead(monkeypatch, spy, written):
+    monkeypatch.setattr(summations, "CACHED_BYTES", 0)
+    fetches = spy(summations, "_fetches")
+    check_training("x: input[67, 20, 19] -[conv(3, padding=1)]-> y: output[70]", 5, 67, 20, 19)
+    by_chunks = (x for x in sums_of(written) if isinstance(x.primitive, PerChunk))
+    (gradient,) = {x.type for x in by_chunks if isinstance(operation(x), Stacked)}
+    assert gradient.size > LARGEST_PARTIAL_SUM
+    assert {site.stage.type.batch for site, table in fetches if table} == {False, True}
+
+
+def test_layers_that_are_mostly_weights_train_in_one_chunk(spy):
+    choices = spy(jobs, "choose_chunks")
+    check_training("x: input[700] -> h: hidden[530] -> y: output[19]", 131, 700)
+    on_one_thread, *_, on_three = (chunks.number for plan, chunks in choices if plan.program.updates)
+    assert on_one_thread > on_three == 1
