@@ -63,16 +63,20 @@ class ManySteps(Form):
 
     def accumulate(self, values: History, first: Value, count: Value, kept: list[Value], second: bool = False) -> None:
         sums, scores = (f"{'second_' * second}{buffer}" for buffer in ("sums", "scores"))
-        emit, lines = self.emit, range(self.height)
+        emit, lines, lanes = self.emit, range(self.height), self.lanes
 
         def add_all(is_edge: bool) -> None:
             with emit.range(self.details.width, step=self.height) as channel:
                 tile = [
                     [Variable(self.load(sums, channel + line, n) * kept[n]) for n in range(STRANDS)] for line in lines
                 ]
+                # A tile may be taller than a vector, which is as far as loads may go past the last channel.
+                starts = [channel, *((channel + n).at_most(self.details.width - 1) for n in lines[lanes::lanes])]
                 with emit.range(count) as entry:
-                    row = values.at(first + entry) + channel * self.item_bytes
-                    self._add_products(tile, [row + line * self.item_bytes for line in lines], scores, entry, is_edge)
+                    row = values.at(first + entry)
+                    parts = [row + start * self.item_bytes for start in starts]
+                    numbers = [parts[line // lanes] + line % lanes * self.item_bytes for line in lines]
+                    self._add_products(tile, numbers, scores, entry, is_edge)
                 self._store(tile, sums, channel)
 
         is_edge = (first < self.last - self.details.before) | (first + count - 1 > self.first + self.details.after)
