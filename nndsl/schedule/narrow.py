@@ -61,7 +61,7 @@ def widened(program: Program, lanes: int) -> Program:
         counts = (count for count in COUNTS if count * channels <= 2 * lanes and count <= min(lanes, *map(len, runs)))
 
         def cost(lines: Array) -> float:
-            depth, count = lines.shape
+            depth, count = len(lines), len(lines[0])
             return depth * COST_OF_A_LINE[divide_up(count * channels, lanes)] + COST_OF_A_FOLD * count
 
         lines = min((_abreast(runs, count) for count in counts), key=cost, default=None)

@@ -7,11 +7,12 @@ import pytest
 from numerics import assert_close, assert_same_gradients, copied, normal
 
 import nndsl
-from nndsl.backends.cpu import backend, jobs, moves, patterns, summations
+from nndsl.backends.cpu import backend, jobs, moves, patterns, sharing, summations
 from nndsl.backends.cpu.choice import kernels_of
 from nndsl.backends.cpu.machine import host_machine
 from nndsl.backends.cpu.records import ABREAST
 from nndsl.backends.reference import ReferenceBackend
+from nndsl.schedule.costs import CYCLES_SURELY_WORTH_THREADS
 from nndsl.schedule.legal import LARGEST_PARTIAL_SUM, PerChunk
 from nndsl.schedule.plan import operation
 from nndsl.schedule.winograd import Stacked
@@ -23,6 +24,15 @@ from nndsl.tensor.reductions import Sum
 from nndsl.tensor.stencils import Route
 
 LANES = host_machine(4).lanes
+
+
+@pytest.fixture(autouse=True)
+def eager_threads(monkeypatch):
+    """Even small jobs are cut into pieces. Those come last to first, so a race shows without any luck."""
+    pieces = sharing.Sharing._pieces
+    monkeypatch.setattr(backend, "total_cycles", lambda *_: CYCLES_SURELY_WORTH_THREADS)
+    monkeypatch.setattr(sharing, "CYCLES_WORTH_A_TASK", 1)
+    monkeypatch.setattr(sharing.Sharing, "_pieces", lambda *given: pieces(*given)[::-1])
 
 
 @pytest.fixture
