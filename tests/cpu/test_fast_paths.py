@@ -141,6 +141,11 @@ def test_only_stages_that_fit_one_block_skip_the_loops(written):
     assert {record.is_one_block for site, record in written if site.stage.sums} == {False, True}
 
 
+def test_a_lone_row_rounds_a_sum_of_two_products_as_a_block_does(written):
+    check_calls(f"x: input[5] -> h: gru[{LANES}] -> y: output[9]", 9, 12, 5, dtype="float64")
+    assert any(site.stage.row_by_row for site, _ in written)
+
+
 def test_short_rows_are_moved_in_groups(spy, written):
     found = spy(patterns, "routes")
     check_calls("x: input[2, 3] -[identity]-> y: output", 2 * moves.ROWS_TOGETHER + 3, 2, 3)

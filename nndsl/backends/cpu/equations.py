@@ -87,6 +87,10 @@ class Equations:
                     grids[number].at(row, column).store(values[details[0]])
                     if details[1] and not self._along_rows:  # a matrix, which other cores must first give up
                         grids[number].at(row, column).prefetch(BYTES_AHEAD, to_write=True)
+                case "add" if all(self._lines[term][0] == "multiply" for term in details):
+                    # Left to choose which product to fuse, LLVM chooses differently for a lone row than for a block.
+                    left, right = (values[factor] for factor in self._lines[details[0]][1:])
+                    values[number] = left.times_plus(right, values[details[1]])
                 case function if function != "number":
                     values[number] = functions.apply(function, *(values[operand] for operand in details))
 
