@@ -2,21 +2,29 @@
 
 from dataclasses import replace
 
+from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.plan import Plan, Stage, Step, view_of
 from nndsl.tensor.contractions import Product
 
 MOST_WEIGHTS, MOST_SUMS = 2**14, 12
 
 
-def row_by_row(plan: Plan) -> Plan:
+def for_few_rows(plan: Plan) -> Plan:
+    """A tiny cell multiplies its input while it waits. For a larger one that comes first, for all steps at once."""
+    stages = (stage for step in plan.steps if step.direction for stage in step.stages if stage.sums)
+    is_tiny = all(_is_small(stage, MOST_WEIGHTS // 2) for stage in stages)
+    return _row_by_row(plan if is_tiny else make_plan(plan.program, few_rows=True))
+
+
+def _row_by_row(plan: Plan) -> Plan:
     def marked(step: Step) -> Step:
-        stages = tuple(replace(stage, row_by_row=_is_small(stage)) for stage in step.stages)
+        stages = tuple(replace(stage, row_by_row=_is_small(stage, MOST_WEIGHTS)) for stage in step.stages)
         return replace(step, stages=stages) if step.direction else step
 
     return replace(plan, phases=tuple(replace(phase, steps=tuple(map(marked, phase.steps))) for phase in plan.phases))
 
 
-def _is_small(stage: Stage) -> bool:
+def _is_small(stage: Stage, most_weights: int) -> bool:
     is_dense = all(type(x.primitive) is Product and not view_of(x.operands[0]).window for x in stage.sums)
     is_plain = is_dense and stage.type.positions == 1 and 0 < len(stage.sums) <= MOST_SUMS
-    return is_plain and sum(x.operands[1].type.size for x in stage.sums) <= MOST_WEIGHTS
+    return is_plain and sum(x.operands[1].type.size for x in stage.sums) <= most_weights

@@ -22,10 +22,11 @@ from nndsl.schedule.costs import total_cycles
 from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.joins import joined
 from nndsl.schedule.legal import legalised
-from nndsl.schedule.lone_rows import row_by_row
+from nndsl.schedule.lone_rows import for_few_rows
 from nndsl.schedule.memory import full_capacity
 from nndsl.schedule.narrow import widened
 from nndsl.schedule.pairings import sharing_scores
+from nndsl.schedule.plan import Plan
 from nndsl.schedule.pools import gated_at_peaks
 from nndsl.schedule.printer import show_plan
 from nndsl.schedule.slices import sliced
@@ -77,13 +78,12 @@ class CpuExecutable:
         legal = legalised(program)
         arrays = [*map(legal.inputs.get, inputs), *(output.tensor for output in legal.outputs.values())]
 
-        def setting(few_rows: bool) -> Setting:
-            plan = row_by_row(make_plan(legal, few_rows=True)) if few_rows else make_plan(legal, streaming)
+        def setting(plan: Plan) -> Setting:
             return Setting(sharing_scores(plan), machine, backend.dtype, variables, arrays, patterns)
 
-        self._setting = setting(few_rows=False)
-        has_scans = not streaming and any(step.direction for step in self._setting.plan.steps)
-        self._for_few_rows = setting(few_rows=True) if has_scans else self._setting
+        self._setting = setting(plan := make_plan(legal, streaming))
+        has_scans = not streaming and any(step.direction for step in plan.steps)
+        self._for_few_rows = setting(for_few_rows(plan)) if has_scans else self._setting
         self._stores, self._dtype, self._free = stores, backend.dtype, backend.free_workspaces
         steps = dict.fromkeys((*self._setting.plan.steps, *self._for_few_rows.plan.steps))
         kernels = (kernels_of(stage, bool(step.direction), machine) for step in steps for stage in step.stages)

@@ -28,7 +28,7 @@ def lone_row(
     with emit.range(arguments.load(), step=width) as first:
         columns = [first + column for column in range(width)]
         sums = [[Variable(emit.real_vector(0)) for _ in columns] for _ in matrices]
-        for loop in sorted({loop for _, loop in products}):
+        for loop in sorted({loop for _, loop in products}, reverse=True):  # inputs first: they wait for no step
             with emit.range(depths[loop] * emit.machine.item_bytes, step=emit.machine.item_bytes) as offset:
                 for totals, (number, weights) in zip(sums, matrices, strict=True):
                     value = lefts[number].corner.load(emit.real, offset).spread()
