@@ -31,8 +31,8 @@ def lone_row(
         for loop in sorted({loop for _, loop in products}, reverse=True):  # inputs first: they wait for no step
             with emit.range(depths[loop] * emit.machine.item_bytes, step=emit.machine.item_bytes) as offset:
                 for totals, (number, weights) in zip(sums, matrices, strict=True):
-                    value = lefts[number].corner.load(emit.real, offset).spread()
                     for total, column in zip(totals, columns, strict=True) if products[number][1] == loop else ():
+                        value = lefts[number].corner.load(emit.real, offset).spread()
                         weight = weights.at(0, column).load(emit.vector, offset * emit.machine.lanes)
                         total.value = value.times_plus(weight, total.value)
         Equations(place, block, lines, along_rows=True).work_out(0, columns, lambda n, column: sums[n][column].value)
