@@ -212,7 +212,7 @@ def _graphed(step: Callable[[], Any], changed: list[torch.Tensor]) -> Callable[[
     for x, values in zip(changed, before, strict=True):
         x.detach().copy_(values)
 
-    def replay() -> Any:
+    def replay(kept: object = step) -> Any:  # the graph has only the addresses of the weights that the step holds
         graph.replay()
         return result
 

@@ -1,4 +1,4 @@
-"""What goes through the driver: the default path, and those that NNDSL_CUDA opts in to.
+"""What goes through the driver: the plain path, and those that NNDSL_CUDA lists.
 
 With no GPU, the last test runs the others in a process of their own, on a stand-in for the driver.
 """
@@ -86,6 +86,16 @@ def test_a_graph_replays_a_recurrence_step_by_step(models, device, monkeypatch):
         normal(4, 3, 2, seed=1),
     )
     assert_close(*(each.fit(x, y, epochs=2, batch=2, optimizer="sgd(0.05)").loss for each in pair), dtype="float32")
+
+
+def test_graphs_and_arrays_need_no_option(models, calls, device, monkeypatch):
+    monkeypatch.delenv("NNDSL_CUDA")
+    network, x, y = nndsl.parse(f"network Test {{ {LAYERS} }}"), np.float32(normal(4, 17)), normal(4, 2)
+    model, reference = network.compile("cuda"), network.compile("reference")
+    for each in (model, reference):
+        each.fit(x, y, epochs=1, batch=2, optimizer="sgd(0.05)")
+    assert_close(np.asarray(model(Foreign(device, x))), reference(x))
+    assert "cuGraphLaunch" in calls
 
 
 def test_threads_share_a_model(models):

@@ -10,10 +10,11 @@ from nndsl.extras import extra
 
 VARIABLE = "NNDSL_CUDA"
 OPTIONS = ("arrays", "cublas", "graphs", "simulator")
+USUAL = "arrays,graphs"
 
 
 def options() -> frozenset[str]:
-    chosen = frozenset(os.environ.get(VARIABLE, "").replace(",", " ").split())
+    chosen = frozenset(os.environ.get(VARIABLE, USUAL).replace(",", " ").split())
     for name in chosen.difference(OPTIONS):
         raise unknown(f"option in {VARIABLE}", name, OPTIONS)
     if "simulator" in chosen and len(chosen) > 1:
