@@ -59,9 +59,10 @@ class _Chain:
         w, works, direction = self.w, self.part.works, self.part.direction
         made = {tensor for work in works for tensor in work.stage.stored}
         reads = list(dict.fromkeys(View(*view[:2]) for work in works for view in work.stage.reads))
-        kept = {}
-        for base in dict.fromkeys(view.base for view in reads if view.base in made):
-            slots = 1 << max(abs(view.delay) for view in reads if view.base is base).bit_length()
+        delays = {x.base: {0, *(view.delay for view in reads if view.base is x.base)} for x in reads if x.base in made}
+        longest, kept = {base: max(map(abs, found)) for base, found in delays.items()}, {}
+        for base, delay in longest.items():
+            slots = 1 << delay.bit_length()
             if slots <= MOST_SLOTS and (starts := self._mirror(base, slots)):
                 kept[base] = starts
         ahead = self._to_read_ahead([view for view in reads if view.base not in made])
@@ -71,7 +72,7 @@ class _Chain:
 
         opening = step_at("0")
         for base, starts in kept.items():
-            for back in range(1, max(abs(view.delay) for view in reads if view.base is base) + 1):
+            for back in range(1, longest[base] + 1):
                 self._copy(View(base, back * direction), opening, starts[-back])
         for view, starts in ahead.items():
             self._copy(view, opening, starts[0])
@@ -79,7 +80,7 @@ class _Chain:
         w.meet()
         with w.loop(w.steps) as count:
             for base, starts in kept.items():
-                for delay in {0, *(view.delay for view in reads if view.base is base)}:
+                for delay in delays[base]:
                     w.mirrors[base, delay] = self._slot(starts, count, -abs(delay))
             w.mirrors |= {view[:2]: self._slot(starts, count, 0) for view, starts in ahead.items()}
             with self._reading_ahead(ahead, step_at(w.let(f"min({count} + 1, {w.steps} - 1)")), count):

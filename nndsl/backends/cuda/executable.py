@@ -13,14 +13,14 @@ from nndsl.backends.cuda.kernels import Code, generate, plan_of, size_class
 from nndsl.backends.cuda.listings import is_repeated, show_codes
 from nndsl.backends.cuda.operands import COUNTERS, Target, elements
 from nndsl.backends.cuda.places import STATE, WORKSPACE
-from nndsl.backends.cuda.source import Parameter
+from nndsl.backends.cuda.source import WIDEST_LOAD_BYTES, Parameter
 from nndsl.backends.cuda.variables import ALIGNMENT, Variables
 from nndsl.schedule.layout import round_up
 from nndsl.schedule.memory import full_capacity
 from nndsl.tensor.leaves import Constant
 from nndsl.tensor.program import Array, Extents, Program
 
-MOST_JOBS, WIDEST_LOAD_BYTES, LEAST_ROOM_FOR_RUNS = 256, 16, 2**18
+MOST_JOBS, LEAST_ROOM_FOR_RUNS = 256, 2**18
 
 
 @dataclass

@@ -106,7 +106,7 @@ class Job:
 
     def run(self, clock: int) -> None:
         """Launches that take nothing which moves from call to call replay as graphs."""
-        self._words[1] = clock
+        self._words[self._slots[CLOCK]] = clock
         if self._calls is None:
             calls = []
             for is_steady, rounds in groupby(self._rounds, lambda entry: self._is_steady(entry[0])):
@@ -126,7 +126,8 @@ class Job:
                 self._graphs[steps]()
 
     def _is_steady(self, each: Round) -> bool:
-        moving = {1, *(slot for space, slots in self._spaces.items() if space != WORKSPACE for slot in slots)}
+        moving = {slot for space, slots in self._spaces.items() if space != WORKSPACE for slot in slots}
+        moving.add(self._slots[CLOCK])
         return moving.isdisjoint(self._slots[parameter] for launch in each.launches for parameter in _read_by(launch))
 
     def _launch_count(self, rounds: Sequence[tuple[Round, Work]]) -> int:

@@ -116,12 +116,13 @@ class Writer(Source):
 
     def point(self, row: str, type_: Type, step: str | None = None) -> Point:
         """Row number `row` of such a tensor, or of one `step` of it."""
-        if not type_.batch:
+        if not (type_.time or type_.batch):
             return Point(p=row if type_.positions > 1 else "0")
         rest, p = self.divided(row, type_.positions)
         if step and type_.time:
             return Point(step, rest, p)
-        t, b = self.divided(rest, self.batch) if type_.time and self.steps != "1" else ("0", rest)
+        examples = self.batch if type_.batch else 1
+        t, b = self.divided(rest, examples) if type_.time and self.steps != "1" else ("0", rest)
         return Point(t, b, p, flat=(type_[:3], row))
 
     def row(self, operand: Tensor | View, point: Point) -> Row:

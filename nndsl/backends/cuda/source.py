@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from nndsl.schedule.layout import divide_up
 from nndsl.tensor.leaves import Table
 from nndsl.tensor.program import Array
 
@@ -24,7 +25,7 @@ those of a launch up to the end of one of its parts.
 LETTERS = {"mask": "i", "steps": "i", "batch": "i", "step": "i", "blocks": "i", "number": "r"}
 GIVEN = "block", "thread", "near", "f", "n"
 NAME = re.compile(r"\b[airv]\d+\b")
-SHARED_BYTES = 48 * 2**10
+SHARED_BYTES, WIDEST_LOAD_BYTES = 48 * 2**10, 16
 
 
 class Parameter(NamedTuple):
@@ -144,7 +145,7 @@ class Source:
     def across_block(self, count: int) -> Iterator[str]:
         """Each number below `count`, on one thread."""
         threads = self.geometry.threads
-        with self.loop(-(-count // threads)) as turn:
+        with self.loop(divide_up(count, threads)) as turn:
             number = self.let(plus(times(turn, threads), "thread"))
             with self.when(f"{number} < {count}") if count % threads else nullcontext():
                 yield number

@@ -147,7 +147,7 @@ def _over_rows(w: Writer, tensor: Tensor, share: Share, term: Callable[[Point], 
 
     def add_to(part: str, first: str, end: str) -> None:
         with w.loop(end, first, share.split, 1 if isinstance(operation(tensor), Paired) else MOST_UNROLLED) as row:
-            w.line(f"{part} += {term(w.point(row, over) if over.batch or not over.time else _step(w, row, over))}")
+            w.line(f"{part} += {term(w.point(row, over))}")
 
     first, end = share.rows(w, over)
     if elements(over, w.target.extents) <= stride * share.chunks:
@@ -157,11 +157,6 @@ def _over_rows(w: Writer, tensor: Tensor, share: Share, term: Callable[[Point], 
         add_to(part := w.variable(), start, w.let(f"min({end}, {start} + {stride})"))
         w.line(f"{total} += {part}")
     return total
-
-
-def _step(w: Writer, row: str, over: Type) -> Point:
-    t, p = w.divided(row, over.positions)
-    return Point(t, p=p)
 
 
 def _entry(w: Writer, table: Array, type_: Type, at: Point) -> str:

@@ -12,9 +12,9 @@ from llvmlite import ir
 from numba.cuda import cgutils
 
 from nndsl.backends.cuda import functions
-from nndsl.backends.cuda.source import GIVEN, Kernel
+from nndsl.backends.cuda.source import GIVEN, WIDEST_LOAD_BYTES, Kernel
 
-NARROW, WIDE, SHARED_SPACE, WIDEST_LOAD = ir.IntType(32), ir.IntType(64), 3, 16
+NARROW, WIDE, SHARED_SPACE = ir.IntType(32), ir.IntType(64), 3
 OF_INTEGERS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul"}
 OF_BITS = {ast.BitAnd: "and_", ast.BitOr: "or_", ast.BitXor: "xor", ast.RShift: "ashr", ast.FloorDiv: "udiv"}
 OF_REALS = {ast.Add: "fadd", ast.Sub: "fsub", ast.Mult: "fmul", ast.Div: "fdiv"}
@@ -153,7 +153,7 @@ class _Translation:
     def _of_several(self, memory: ast.expr, index: ast.expr, count: int) -> tuple[Any, int]:
         address = self._address(memory, index)
         pointer = ir.VectorType(self.real, count).as_pointer(address.type.addrspace)
-        return self.builder.bitcast(address, pointer), min(WIDEST_LOAD, count * self.item)
+        return self.builder.bitcast(address, pointer), min(WIDEST_LOAD_BYTES, count * self.item)
 
     def _alike(self, *values: Any) -> list[Any]:
         return [self._as(WIDE, value) for value in values] if any(x.type == WIDE for x in values) else list(values)
@@ -169,7 +169,7 @@ class _Translation:
     def _shared(self, count: int) -> Any:
         type_ = ir.ArrayType(self.real, max(count, 1))
         array = ir.GlobalVariable(self.builder.module, type_, "near", SHARED_SPACE)
-        array.linkage, array.align, array.initializer = "internal", WIDEST_LOAD, ir.Constant(type_, ir.Undefined)
+        array.linkage, array.align, array.initializer = "internal", WIDEST_LOAD_BYTES, ir.Constant(type_, ir.Undefined)
         return self.builder.bitcast(array, self.real.as_pointer(SHARED_SPACE))
 
     def _call(self, name: str, result: Any, *operands: Any) -> Any:
