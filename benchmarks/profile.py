@@ -70,6 +70,8 @@ def profile(work: Callable[[], object], seconds: float) -> Iterator[str]:
 
 
 def _name(stage: Stage, is_last: bool) -> str:
+    if stage.whole_rows:
+        return f"{len(stage.equations)} equations on whole rows, {stage.type.sized(channels=stage.channels)}"
     if is_last and (stage.sums or stage.equations) and not (finish_of(stage) or stage.row_by_row):
         return f"{len(stage.equations)} equations, {len(stage.stored)} stored, {stage.type}"
     kinds = (f"{type(operation(x)).__name__} of {x.operands[0].type}" for x in stage.sums or stage.tensors)

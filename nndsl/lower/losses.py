@@ -14,7 +14,7 @@ from nndsl.tensor.program import SCALAR, Tensor
 
 def total_loss(forward: Forward) -> Tensor:
     outputs = (layer for layer in forward.graph.layers.values() if layer.is_output)
-    errors = (averaged_over_steps(forward, output, _error(forward, output), output.ahead) for output in outputs)
+    errors = (_mean_error(forward, output) for output in outputs)
     return forward.build.total(errors) + penalties(forward, forward.graph.layers.values())
 
 
@@ -31,6 +31,15 @@ def logits(forward: Forward, output: Layer) -> Tensor:
     return forward.build.broadcast(forward.equations(output).evaluate(final.arguments[0]), forward.type(output))
 
 
+def _mean_error(forward: Forward, output: Layer) -> Tensor:
+    if output.loss is not None or output.cell.final_function != "softmax":
+        return averaged_over_steps(forward, output, _error(forward, output), output.ahead)
+    build, (shifted, _, total) = forward.build, softmax_parts(logits(forward, output))
+    target = build.broadcast(forward.target(output), forward.type(output))
+    entropy = build.across("sum", target) * total.map("log") - build.across("sum", target * shifted)
+    return averaged_over_steps(forward, output, entropy, output.ahead, whole=False)
+
+
 def _error(forward: Forward, output: Layer) -> Tensor:
     prediction, target = forward.value(output), forward.target(output)
     if output.loss is not None:
@@ -38,12 +47,8 @@ def _error(forward: Forward, output: Layer) -> Tensor:
             prediction = forward.timeline.masked(prediction, output.target.ahead)
         given = {"prediction": prediction, "target": target}
         return replace(forward.equations(output), read=lambda read: given[read.name], known={}).evaluate(output.loss)
-    match output.cell.final_function:
-        case "softmax":
-            shifted, _, total = softmax_parts(logits(forward, output))
-            return target * (total.map("log") - shifted)
-        case "sigmoid":
-            return logits(forward, output).map("softplus") - target * logits(forward, output)
+    if output.cell.final_function == "sigmoid":
+        return logits(forward, output).map("softplus") - target * logits(forward, output)
     return (prediction - target) * (prediction - target)
 
 

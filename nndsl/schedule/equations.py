@@ -7,12 +7,14 @@ from typing_extensions import Unpack
 
 from nndsl.schedule.plan import Stage
 from nndsl.tensor.contractions import Product
-from nndsl.tensor.elementwise import Map
+from nndsl.tensor.elementwise import Broadcast, Map
 from nndsl.tensor.program import Tensor
+from nndsl.tensor.reductions import AcrossChannels
 
 Line = tuple[str, Unpack[tuple[int, ...]]]
 """A function or `store` names earlier lines, and `sum` its place in `grouped_sums`. The rest read an argument."""
 Argument = tuple[str, Tensor]
+REDUCTIONS = {"across_sum": "sum", "across_max": "max"}
 
 
 def equation_lines(stage: Stage, kind_of: Callable[[Tensor], str]) -> tuple[list[Line], list[Argument]]:
@@ -34,9 +36,12 @@ def equation_lines(stage: Stage, kind_of: Callable[[Tensor], str]) -> tuple[list
 
     for tensor in stage.equations:
         operands = [read(operand) for operand in tensor.operands]
-        if isinstance(tensor.primitive, Map):
-            lines.append((tensor.primitive.function, *operands))
-        line_of[tensor] = len(lines) - 1 if isinstance(tensor.primitive, Map) else operands[0]
+        match tensor.primitive:
+            case Map(function=function):
+                lines.append((function, *operands))
+            case AcrossChannels(function=across):
+                lines.append((f"across_{across}", *operands))
+        line_of[tensor] = operands[0] if isinstance(tensor.primitive, Broadcast) else len(lines) - 1
     for tensor in stage.stored:
         lines.append(("store", read(tensor)))
         arguments.append(("store", tensor))

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import networkx as nx
 
-from nndsl.schedule.legal import Export, Update
+from nndsl.schedule.legal import Delivery, Export, Update
 from nndsl.schedule.plan import (
     Phase,
     Plan,
@@ -183,7 +183,8 @@ def _step(group: list[Item], uses: Uses) -> Step:
     stored = (
         tensor
         for tensor in tensors
-        if isinstance(tensor.primitive, Export | Update) or any(u.delayed or u.user not in own for u in uses[tensor])
+        if isinstance(tensor.primitive, Export | Delivery | Update)
+        or any(u.delayed or u.user not in own for u in uses[tensor])
     )
     return Step((Stage(tensors, tuple(stored)),))
 

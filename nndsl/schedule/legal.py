@@ -47,13 +47,21 @@ class Export(Take):
 
 
 @dataclass(frozen=True)
+class Delivery(Broadcast):
+    """Writes into one of the caller's arrays, from the stage that makes the values."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class Update(Broadcast):
     """Writes over a variable."""
 
     name: str
 
 
-def legalised(program: Program) -> Program:
+def legalised(program: Program, delivers: bool = False) -> Program:
+    """`delivers` says whether the back end has a `Delivery`."""
     build, imported = Builder(), dict[Tensor, Tensor]()
 
     def copied(tensor: Tensor) -> Tensor:
@@ -107,7 +115,10 @@ def legalised(program: Program) -> Program:
         source, index = new[output.tensor], _in_order(output.tensor.type)
         if type(last := source.primitive) is Take:
             source, index = source.operands[0], last.index
-        export = Export(index, name)
+        export: Primitive = Export(index, name)
+        is_row = source.type.batch and source.type.positions == 1 and source is new[output.tensor]
+        if delivers and is_row and isinstance(source.primitive, Map | Product):
+            export = Delivery(source.type, name)
         outputs[name] = Output(build.apply(export, readable(source, export)), output.shape)
     updates = {
         name: build.apply(Update(value.type, name), computed(new[value])) for name, value in program.updates.items()

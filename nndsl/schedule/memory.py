@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from nndsl.schedule import layout
 from nndsl.schedule.costs import Chunks
 from nndsl.schedule.layout import Layout
-from nndsl.schedule.legal import Export, PerChunk, Update
+from nndsl.schedule.legal import Delivery, Export, PerChunk, Update
 from nndsl.schedule.plan import Plan, Stage, View, view_of
 from nndsl.tensor.bands import Banded, Recall, far_operands
 from nndsl.tensor.leaves import Input
@@ -53,7 +53,7 @@ class _Life:
 
 def layout_of(tensor: Tensor, lanes: int) -> Layout:
     type_ = tensor.type
-    if isinstance(tensor.primitive, Input | Export):
+    if isinstance(tensor.primitive, Input | Export | Delivery):
         return layout.external(type_, lanes)
     if not type_.batch:
         return layout.packed(type_, lanes)
@@ -113,7 +113,7 @@ def _lives(plan: Plan) -> dict[Tensor, _Life]:
         for moment, step in steps
         for stage in step.stages
         for tensor in stage.stored
-        if not isinstance(tensor.primitive, Export | Update)
+        if not isinstance(tensor.primitive, Export | Delivery | Update)
     }
     for moment, step in steps:
         for stage, view in ((each, read) for each in step.stages for read in each.reads):

@@ -60,24 +60,32 @@ def operation(tensor: Tensor) -> Primitive:
 class Stage:
     """Tensors of one type, made together a block at a time: first the `sums`, then the `equations` on them.
 
-    If `row_by_row`, a block is one whole row, and its sums never leave the registers.
+    If `row_by_row`, a block is one whole row, and its sums never leave the registers. With `whole_rows`, a block
+    has every channel, and its only sums go across those and count among the equations.
     """
 
     tensors: tuple[Tensor, ...]
     stored: tuple[Tensor, ...]
     row_by_row: bool = False
+    whole_rows: bool = False
 
     @property
     def type(self) -> Type:
         return self.tensors[0].type
 
     @cached_property
+    def channels(self) -> int:
+        """Of the rows that it goes along."""
+        operands = (operand for tensor in self.tensors if self.whole_rows for operand in tensor.operands)
+        return max(tensor.type.channels for tensor in (*self.tensors, *operands))
+
+    @cached_property
     def sums(self) -> tuple[Tensor, ...]:
-        return tuple(tensor for tensor in self.tensors if not is_elementwise(tensor) and not stands_alone(tensor))
+        return () if self.whole_rows else tuple(x for x in self.tensors if not (is_elementwise(x) or stands_alone(x)))
 
     @cached_property
     def equations(self) -> tuple[Tensor, ...]:
-        return tuple(filter(is_elementwise, self.tensors))
+        return self.tensors if self.whole_rows else tuple(filter(is_elementwise, self.tensors))
 
     @cached_property
     def reads(self) -> tuple[View, ...]:

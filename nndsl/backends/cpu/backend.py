@@ -31,6 +31,7 @@ from nndsl.schedule.pools import gated_at_peaks
 from nndsl.schedule.printer import show_plan
 from nndsl.schedule.slices import sliced
 from nndsl.schedule.waves import in_waves
+from nndsl.schedule.whole_rows import in_whole_rows
 from nndsl.schedule.winograd import with_winograd
 from nndsl.tensor.program import Array, Extents, Program, Type
 
@@ -75,11 +76,11 @@ class CpuExecutable:
     ) -> None:
         variables = {name: address(array) for store in stores for name, array in store.arrays.items()}
         machine, patterns = backend.machine, Patterns(backend.machine, backend.dtype)
-        legal = legalised(program)
+        legal = legalised(program, delivers=True)
         arrays = [*map(legal.inputs.get, inputs), *(output.tensor for output in legal.outputs.values())]
 
         def setting(plan: Plan) -> Setting:
-            return Setting(sharing_scores(plan), machine, backend.dtype, variables, arrays, patterns)
+            return Setting(in_whole_rows(sharing_scores(plan)), machine, backend.dtype, variables, arrays, patterns)
 
         self._setting = setting(plan := make_plan(legal, streaming))
         has_scans = not streaming and any(step.direction for step in plan.steps)

@@ -98,6 +98,9 @@ def kernels_of(stage: Stage, in_scan: bool, machine: Machine) -> list[Kernel]:
 
 def equations_kernel(stage: Stage, listing: Listing, machine: Machine) -> Kernel:
     """Row by row, it makes the sums too: as many vectors at a time as divide the layer, and leave registers free."""
+    if stage.whole_rows:
+        span = 1 << (stage.channels - 1).bit_length()
+        return Kernel("whole_rows", machine, (listing.lines, span * (span <= machine.lanes)))
     if not stage.row_by_row:
         return Kernel("equations", machine, listing.kernel_settings())
     groups, columns = grouped_sums(stage), divide_up(stage.type.channels, machine.lanes)

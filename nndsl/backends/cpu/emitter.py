@@ -136,10 +136,10 @@ class Value:
         one = self.new(self.emitter.builder.insert_element(ir.VectorType(self.type, lanes)(None), self.llvm, INDEX(0)))
         return one.shuffled(one, [0] * lanes)
 
-    def across_lanes(self, combine: Callable[[Value, Value], Value]) -> Value:
-        """All lanes combined, in every lane."""
+    def across_lanes(self, combine: Callable[[Value, Value], Value], span: int = 0) -> Value:
+        """All lanes combined, in every lane; or the first `span`, a power of two, in each of those."""
         value, lanes = self, self.type.count
-        for distance in (lanes >> power for power in range(1, lanes.bit_length())):
+        for distance in (1 << power for power in reversed(range((span or lanes).bit_length() - 1))):
             value = combine(value, value.shuffled(value, [lane ^ distance for lane in range(lanes)]))
         return value
 
@@ -179,6 +179,15 @@ class Value:
     def store_where(self, mask: Value, value: Value) -> None:
         mask = self._allowed(mask, self.emitter.lane_numbers(), is_store=True)
         self._masked("store", ir.VoidType(), [value, self.new(self.pointer(value.type))], [mask])
+
+    def store_first(self, count: Value, value: Value) -> None:
+        """So many lanes, or all. Only some processors store with a mask as quickly as without."""
+        emitter = self.emitter
+        emitter.either(
+            count >= emitter.machine.lanes,
+            lambda: self.store(value),
+            lambda: self.store_where(emitter.first_lanes(count), value),
+        )
 
     def gather(self, index: Value) -> Value:
         """The reals at these indexes, and zero where an index is negative."""
@@ -240,6 +249,9 @@ class Emitter:
 
     def lane_numbers(self) -> Value:
         return Value(self, ir.Constant(self.indexes, list(range(self.machine.lanes))))
+
+    def first_lanes(self, count: Value) -> Value:
+        return self.lane_numbers() < count.to(INDEX).spread()
 
     def stack(self, words: int) -> Value:
         """The address of room for that many words."""

@@ -8,15 +8,18 @@ from llvmlite import ir
 
 from nndsl.backends.cpu import functions
 from nndsl.backends.cpu.blocks import Grid, grid_of, scratch_grid
-from nndsl.backends.cpu.emitter import WORD_BYTES, Emitter, Value
+from nndsl.backends.cpu.emitter import WORD, WORD_BYTES, Emitter, Value
 from nndsl.backends.cpu.records import SUM_BYTES, Access, Block
 from nndsl.schedule.equations import Argument, Line, equation_lines
+from nndsl.schedule.legal import Delivery
 from nndsl.schedule.plan import Stage
 from nndsl.tensor.builder import number_in
 from nndsl.tensor.program import Tensor, Type
 
-ACCESSES = ("scalar", "vector", "neighbour", "store")
+LOADS = ("scalar", "vector", "neighbour")
 """An argument is a `number`, a `scalar` for each row, a `vector`, or a `neighbour`, whose next lies right beside it."""
+STORES = ("store", "deliver")
+"""Each names a line, and how its target would be loaded. A caller's array has no padding, so `deliver` takes its width."""
 NARROW, BYTES_AHEAD = 16, 512
 
 
@@ -37,7 +40,7 @@ class Listing:
 
 
 def list_equations(stage: Stage) -> Listing:
-    along_rows = not _is_matrix(stage.type) and stage.type.channels > NARROW
+    along_rows = stage.whole_rows or (not _is_matrix(stage.type) and stage.type.channels > NARROW)
 
     def kind_of(tensor: Tensor) -> str:
         if number_in(tensor) is not None:
@@ -48,9 +51,14 @@ def list_equations(stage: Stage) -> Listing:
         return "neighbour" if is_beside else "vector"
 
     lines, arguments = equation_lines(stage, kind_of)
-    stored = iter(stage.stored)
-    lines = [(*line, kind_of(next(stored)) == "neighbour") if line[0] == "store" else line for line in lines]
+    for number, tensor in enumerate(stage.stored, len(lines) - len(stage.stored)):
+        kind = STORES[isinstance(tensor.primitive, Delivery)]
+        lines[number] = kind, lines[number][1], LOADS.index(kind_of(tensor))
     return Listing(tuple(lines), along_rows, tuple(arguments))
+
+
+def operands_of(line: Line) -> tuple[int, ...]:
+    return line[1:2] if line[0] in STORES else () if line[0] == "sum" else line[1:]
 
 
 class Equations:
@@ -60,39 +68,56 @@ class Equations:
         self._emit, self._lines, self._along_rows, place = arguments.emitter, lines, along_rows, 0
         self._grids: dict[int, Grid] = {}
         self._numbers: dict[int, Value] = {}
+        self._channels_left: dict[int, Value] = {}
         for number, (kind, *details) in enumerate(lines):
             address = arguments + place * WORD_BYTES
             if kind == "number":
                 self._numbers[number], place = address.load(ir.DoubleType()).to(self._emit.real).spread(), place + 1
-            elif kind in ACCESSES:
+            elif kind in (*LOADS, *STORES):
                 access, place = address.record(Access), place + len(Access._fields)
-                if kind == "neighbour" or (kind == "store" and details[1]):
+                if (LOADS[details[1]] if kind in STORES else kind) == "neighbour":
                     beside = self._emit.constant(self._emit.machine.vector_bytes)
                     access = access._replace(**{"column_stride" if along_rows else "row_stride": beside})
                 self._grids[number] = grid_of(access, block)
+            if kind == "deliver":
+                channels, place = arguments.load(WORD, place * WORD_BYTES), place + 1
+                self._channels_left[number] = channels - block.first_column * self._emit.machine.lanes
 
     def work_out(self, row: Value | int, columns: Sequence[Value], sum_at: Callable[[int, int], Value]) -> None:
         """The columns advance together, line by line. `sum_at` takes the number of a sum, and of one of the columns."""
-        emit, grids, cells = self._emit, self._grids, [dict(self._numbers) for _ in columns]
+        cells = [dict[int, Value]() for _ in columns]
         for (number, (kind, *details)), (place, column) in product(enumerate(self._lines), enumerate(columns)):
-            values = cells[place]
-            match kind:
-                case "sum":
-                    values[number] = sum_at(details[0], place)
-                case "vector" | "neighbour":
-                    values[number] = grids[number].at(row, column).load(emit.vector)
-                case "scalar":
-                    values[number] = grids[number].at(row).load(emit.real).spread()
-                case "store":
-                    grids[number].at(row, column).store(values[details[0]])
-                    if details[1] and not self._along_rows:  # a matrix, which other cores must first give up
-                        grids[number].at(row, column).prefetch(BYTES_AHEAD, to_write=True)
-                case "add" if all(self._lines[term][0] == "multiply" for term in details):
-                    # Left to choose which product to fuse, LLVM chooses differently for a lone row than for a block.
-                    left, right = (values[factor] for factor in self._lines[details[0]][1:])
-                    values[number] = left.times_plus(right, values[details[1]])
-                case function if function != "number":
-                    values[number] = functions.apply(function, *(values[operand] for operand in details))
+            if kind == "sum":
+                cells[place][number] = sum_at(details[0], place)
+            else:
+                self.work_out_line(number, cells[place], row, column)
+
+    def work_out_line(self, number: int, values: dict[int, Value], row: Value | int, column: Value) -> None:
+        emit, grids, (kind, *details) = self._emit, self._grids, self._lines[number]
+        match kind:
+            case "number":
+                values[number] = self._numbers[number]
+            case "vector" | "neighbour":
+                values[number] = grids[number].at(row, column).load(emit.vector)
+            case "scalar":
+                values[number] = grids[number].at(row).load(emit.real).spread()
+            case "store":
+                grids[number].at(row, column).store(values[details[0]])
+                if LOADS[details[1]] == "neighbour" and not self._along_rows:  # a matrix, which other cores give up
+                    grids[number].at(row, column).prefetch(BYTES_AHEAD, to_write=True)
+            case "deliver":
+                count = self._channels_left[number] - column * emit.machine.lanes
+                grids[number].at(row, column).store_first(count, values[details[0]])
+            case "add" if all(self._is_product(term, values) for term in details):
+                # Left to choose which product to fuse, LLVM chooses differently for a lone row than for a block.
+                left, right = (values[factor] for factor in self._lines[details[0]][1:])
+                values[number] = left.times_plus(right, values[details[1]])
+            case function:
+                values[number] = functions.apply(function, *(values[operand] for operand in details))
+
+    def _is_product(self, number: int, values: dict[int, Value]) -> bool:
+        kind, *factors = self._lines[number]
+        return kind == "multiply" and all(factor in values for factor in factors)
 
 
 def equations(emit: Emitter, arguments: Value, block_address: Value, lines: tuple[Line, ...], along_rows: bool) -> None:

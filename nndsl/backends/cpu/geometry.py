@@ -78,7 +78,10 @@ def geometry_of(stage: Stage, extents: Extents, in_scan: bool, machine: Machine)
     if isinstance(first, Take):
         parts = 1 if isinstance(first, Join) else TAKE_PARTS  # the operands of a `Join` must take turns
         return Geometry(outer, row, sizes[outer], sizes[row], parts, sizes[row], parts)
-    rows, columns = sizes[row], divide_up(type_.channels, machine.lanes)
+    rows, columns = sizes[row], divide_up(stage.channels, machine.lanes)
+    if stage.whole_rows:
+        block_rows = min(rows, BLOCK_ROWS, divide_up(BLOCK_BYTES // 2, columns * machine.vector_bytes))
+        return Geometry(outer, row, sizes[outer], rows, 1, block_rows, 1)
     if isinstance(first, Transpose):
         return Geometry(outer, row, 1, rows, columns, 4 * machine.lanes, 4)
     room = BLOCK_BYTES // machine.vector_bytes // max(1, len(stage.sums))

@@ -15,6 +15,7 @@ from nndsl.backends.cpu.equations import equations
 from nndsl.backends.cpu.lone_row import lone_row
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.pairing import pairing
+from nndsl.backends.cpu.passes import whole_rows
 from nndsl.backends.cpu.product import product
 from nndsl.backends.cpu.stencil import stencil
 from nndsl.backends.cpu.transform import transform
@@ -40,6 +41,7 @@ ON_BLOCKS: dict[str, Callable[..., None]] = {
 OTHERS: dict[str, tuple[Callable[..., Value | None], int]] = {
     "equations": (equations, 2),
     "lone_row": (lone_row, 2),
+    "whole_rows": (whole_rows, 2),
     "run_task": (runner.run_task, 3),
     "run_job": (runner.run_job, 3),
     "serve": (runner.serve, 2),

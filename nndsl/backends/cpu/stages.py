@@ -9,12 +9,14 @@ from nndsl.backends.cpu.choice import equations_kernel, finish_of
 from nndsl.backends.cpu.equations import list_equations
 from nndsl.backends.cpu.operands import Home
 from nndsl.backends.cpu.pairs import BUFFERS, buffer_bytes
+from nndsl.backends.cpu.passes import vectors_kept
 from nndsl.backends.cpu.product import MOST_PANELS
 from nndsl.backends.cpu.records import ABSOLUTE, EXTRA, SUM_BYTES, Call
 from nndsl.backends.cpu.sites import Site
 from nndsl.backends.cpu.summations import scratch_for, summation
 from nndsl.schedule.equations import grouped_sums
 from nndsl.schedule.layout import divide_up
+from nndsl.schedule.legal import Delivery
 from nndsl.schedule.plan import View, stands_alone, view_of
 from nndsl.schedule.slices import Sliced
 from nndsl.schedule.winograd import Transform
@@ -40,6 +42,8 @@ def written(site: Site, is_ordered: bool) -> records.Stage:
         calls = [_move(site, first, number, is_ordered) for number in range(len(first.operands))]
     elif site.stage.row_by_row:
         calls = [_lone_row(site)]
+    elif site.stage.whole_rows:
+        calls = [_equations(site, [site.stage.channels])]
     else:
         calls = [*_sums(site), *([] if finish_of(site.stage) else [_equations(site)])]
     is_one_block = g.outer == 1 and g.rows <= g.block_rows and g.columns <= g.block_columns
@@ -50,6 +54,9 @@ def written(site: Site, is_ordered: bool) -> records.Stage:
 def scratch_bytes(site: Site) -> int:
     if isinstance(site.stage.tensors[0].primitive, Pairing):
         return len(BUFFERS) * buffer_bytes(_head_width(site.stage.tensors[0]), site.machine)
+    if site.stage.whole_rows:
+        vectors = vectors_kept(list_equations(site.stage).lines, divide_up(site.stage.channels, site.machine.lanes))
+        return site.geometry.block_rows * vectors * site.machine.vector_bytes
     return scratch_for(site, site.stage.sums)
 
 
@@ -115,4 +122,5 @@ def _equations(site: Site, first_words: Sequence[int] = ()) -> Call:
             words += struct.unpack("q", struct.pack("d", number_in(tensor)))
         else:
             words += site.access(view_of(tensor), columns=kind != "scalar")
+            words += [tensor.type.channels] * isinstance(tensor.primitive, Delivery)
     return Call(address_of(equations_kernel(site.stage, listing, site.machine)), site.homes.tables.words(words))

@@ -2,11 +2,12 @@
 
 import math
 import operator
-from collections.abc import Callable
 from functools import reduce
 
+from llvmlite import ir
+
 from nndsl.backends.cpu.blocks import Work, base_of
-from nndsl.backends.cpu.emitter import INDEX, WORD, Value, Variable
+from nndsl.backends.cpu.emitter import WORD, Emitter, Value, Variable
 from nndsl.backends.cpu.functions import maximum
 
 PARALLEL_SUMS, STRETCH = 4, 1024
@@ -30,18 +31,36 @@ def total(work: Work) -> None:
         work.result.at(row, column).store(result.value)
 
 
+class Reduction:
+    """The sum or the maximum of a row's channels."""
+
+    def __init__(self, emit: Emitter, function: str) -> None:
+        self._emit, self._is_sum = emit, function == "sum"
+        self._neutral = emit.real_vector(0 if self._is_sum else -math.inf)
+        self._found = Variable(self._neutral)
+
+    def add(self, values: Value, count: Value) -> None:
+        """The first `count` lanes."""
+        found, real = self._found.value, self._emit.first_lanes(count).where(values, self._neutral)
+        self._found.value = found + real if self._is_sum else maximum(found, real)
+
+    def result(self, span: int = 0) -> Value:
+        found = self._found.value
+        if self._is_sum:
+            return found.across_lanes(operator.add, span)
+        has_no_nan = found.unordered(found).bits_as(ir.IntType(self._emit.machine.lanes)).equals(0)
+        return has_no_nan.where(found.across_lanes(Value.at_least, span), math.nan)
+
+
 def across_channels(work: Work, function: str) -> None:
-    """The sum or the maximum of as many channels as `details` says."""
-    emit, source, lanes = work.emit, work.operand(0), work.emit.machine.lanes
-    combine: Callable[[Value, Value], Value] = maximum if function == "max" else operator.add
-    neutral = emit.real_vector(-math.inf if function == "max" else 0)
+    """Of as many channels as `details` says."""
+    emit, source = work.emit, work.operand(0)
     with emit.range(work.block.rows) as row:
-        found, address = Variable(neutral), Variable(source.at(row))
-        with emit.range(work.details, step=lanes) as channel:
-            is_real = emit.lane_numbers() < (work.details - channel).to(INDEX).spread()
-            found.value = combine(found.value, is_real.where(address.value.load(emit.vector), neutral))
+        found, address = Reduction(emit, function), Variable(source.at(row))
+        with emit.range(work.details, step=emit.machine.lanes) as channel:
+            found.add(address.value.load(emit.vector), work.details - channel)
             address.value += source.column_stride
-        work.result.at(row).store(found.value.across_lanes(combine))
+        work.result.at(row).store(found.result())
 
 
 def lookup(work: Work) -> None:
