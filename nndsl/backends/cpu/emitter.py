@@ -166,9 +166,9 @@ class Value:
         value = self.like(value)
         self.emitter.builder.store(value.llvm, self._reached(value.type, offset, is_store=True), align=4)
 
-    def prefetch(self, offset: Value | int = 0, to_write: bool = False) -> None:
+    def prefetch(self, offset: Value | int = 0, to_write: bool = False, is_soon: bool = True) -> None:
         """Any address will do: none faults."""
-        settings = (self.emitter.constant(number, INDEX) for number in (to_write, 3, 1))  # keep it near; data
+        settings = (self.emitter.constant(number, INDEX) for number in (to_write, 2 + is_soon, 1))  # which cache; data
         self.emitter.named("llvm.prefetch.p0", ir.VoidType(), self.new(self.pointer(BYTE, offset)), *settings)
 
     def load_where(self, mask: Value) -> Value:

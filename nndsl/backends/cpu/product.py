@@ -5,7 +5,7 @@ in the same order, so a row's result does not depend on the rows beside it.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple
@@ -14,7 +14,7 @@ from llvmlite import ir
 
 from nndsl.backends.cpu.blocks import Work, base_of, in_turn
 from nndsl.backends.cpu.emitter import INDEX, WORD, WORD_BYTES, Emitter, Value, Variable
-from nndsl.backends.cpu.records import CACHE_LINE, SUM_BYTES, Fetches, ProductDetails, Slice
+from nndsl.backends.cpu.records import CACHE_LINE, SUM_BYTES, WISHED_LINES, ProductDetails, Slice, Wishes
 
 Form = Literal["plain", "distances", "folded", "spread", "sliced"]
 """With a period, that many left values repeat along the lanes. They are then summed, if `folded`; if `spread`, each
@@ -53,13 +53,14 @@ class Tiles:
     adds: Value
     finishes: Value
     floor: Value
-    fetches: Value
+    wishes: Value
+    wished: Callable[[Value], Value]
     form: Form
     period: int
     vectors: int
 
-    def tile(self, height: int, width: int, row: Value, panel: Value) -> None:
-        """Rows past the block's end repeat its last."""
+    def tile(self, height: int, width: int, row: Value, panel: Value, wishes: tuple[Value, Value] | None = None) -> None:
+        """Rows past the block's end repeat its last. `wishes` are an address, and a list of offsets from there."""
         emit, least, lanes = self.emit, _least_rows(height, width), self.emit.machine.lanes
         rows = [row + r if r < least else (row + r).at_most(self.rows - 1) for r in range(height)]
         first, is_sliced = self.panels.record(Panel, panel), self.form == "sliced"
@@ -85,6 +86,10 @@ class Tiles:
                 total.value = load(result(r, v), v)
         with emit.range(self.depth) as k:
             offset = self.depth_offsets.load(WORD, k * WORD_BYTES)
+            if wishes:
+                wished = wishes[0] + wishes[1].load(WORD, (k + 1) * WORD_BYTES)
+                for line in range(WISHED_LINES):
+                    wished.prefetch(line * CACHE_LINE, is_soon=False)
             weights = [right.load(emit.vector, k * self.right_stride) for right in rights]
             if self.form == "spread":
                 picks = [lane // self.period for lane in range(width * lanes)]
@@ -112,29 +117,25 @@ class Tiles:
         for address, v, total in [(result(r, v), v, total) for (r, v), total in sums.items()]:
             address.store_where(masks[v], total.value) if is_sliced else address.store(total.value)
 
-    def fetch(self, row: Value, height: Value, width: int, panel: Value) -> None:
-        """The processor's own guesses fail here: it sees a matrix only while the first tile reads it."""
-        emit, wishes = self.emit, self.fetches.record(Fetches)
-        rights = [self.panels.record(Panel, panel + v).weights + self.right_offset for v in range(width)]
-        left = self.left + self.row_offsets.load() + wishes.left_ahead
-        with emit.range(((row + height) * wishes.depth_per_row).at_most(self.depth), row * wishes.depth_per_row) as k:
-            for right in rights:
-                right.prefetch(k * self.right_stride + wishes.right_ahead)
-            with emit.range(wishes.left_bytes, step=CACHE_LINE) as offset:
-                left.prefetch(self.depth_offsets.load(WORD, k * WORD_BYTES) + offset)
-
     def column_of_tiles(self, width: int, panel: Value) -> None:
         emit, rows, tallest = self.emit, self.rows, self.emit.machine.tile_height(width)
         heights = [height for height in (1, 2, 4) if height < tallest] + [tallest]
-        row = Variable(emit.constant(0))
+        row, wishes = Variable(emit.constant(0)), Variable(self.wishes)
+
+        def fetching_tile(height: int) -> None:
+            self.tile(height, width, row.value, panel, (self.wished(panel), wishes.value))
+            wishes.value += wishes.value.load()
+
         with emit.while_(lambda: row.value < rows):
             left, height = rows - row.value, emit.constant(1)
             for candidate in heights[1:]:
                 height = (left >= _least_rows(candidate, width)).where(candidate, height)
             height = left.equals(8).where(8 if tallest == 8 else heights[-2], height)  # 4 + 4 is better than 6 + 2
-            with emit.when(self.fetches > 0):
-                self.fetch(row.value, height, width, panel)
-            emit.switch(height, {h: partial(self.tile, h, width, row.value, panel) for h in heights})
+            case, cases = height, {h: partial(self.tile, h, width, row.value, panel) for h in heights}
+            if (self.form, self.period, width) == ("plain", 1, emit.machine.widest_tile):
+                cases |= {-h: partial(fetching_tile, h) for h in heights[-2:]}
+                case = ((height >= heights[-2]) & (wishes.value.load() > 0)).where(0 - height, height)
+            emit.switch(case, cases)
             row.value += height
 
     def cover(self, panel_count: Value) -> None:
@@ -209,12 +210,20 @@ def product(work: Work, form: Form, period: int = 1, vectors: int = 1) -> None:
             adds=~is_first.value & (details.in_stretches > 0),
             finishes=(details.bias > 0) & (start + details.depth_block >= inner.length),
             floor=floor,
-            fetches=details.fetches,
+            wishes=details.wishes + len(Wishes._fields) * WORD_BYTES,
+            wished=partial(_wished, work, details, start + details.depth_block),
             form=form,
             period=period,
             vectors=vectors,
         ).cover(count)
         is_first.value = emit.constant(0).equals(1)
+
+
+def _wished(work: Work, details: ProductDetails, next_start: Value, panel: Value) -> Value:
+    wishes = details.wishes.record(Wishes)
+    ahead = (next_start < work.axis(2).length).where(next_start * wishes.depth_stride, wishes.wrap)
+    corner: Value = work.operand(wishes.operand).at(0, panel) + ahead
+    return corner
 
 
 def _list_panels(work: Work, details: ProductDetails, panels: Value, period: int) -> Value:

@@ -171,7 +171,7 @@ class ProductDetails(NamedTuple):
 
     With `in_stretches`, each block of the depth is summed from zero, so that rounding does not build up.
     `bias` numbers an operand that is added to the finished sums, or is 0. If it `rectifies`, none is then left below 0.
-    A `Sliced` product has `groups` entries in `slices`. `fetches` is a `Fetches`, or 0.
+    A `Sliced` product has `groups` entries in `slices`.
     """
 
     row_offsets: Word
@@ -183,19 +183,22 @@ class ProductDetails(NamedTuple):
     rectifies: Word
     groups: Word
     slices: Word
-    fetches: Word
+    wishes: Word
 
 
-class Fetches(NamedTuple):
-    """A `Stacked` product asks for the factors of its next layer while it works on this one, a little with each tile.
+WISHED_LINES = 2
 
-    Each row of a block stands for `depth_per_row` lines of the right one, and for `left_bytes` of the left at each.
+
+class Wishes(NamedTuple):
+    """What a product asks the memory for while it works: `WISHED_LINES` for each term of a tile's sums.
+
+    A list of offsets follows for each tile of a column, after its own length in bytes, and then a 0. They count from
+    that column of an `operand`, at the next block of the depth or, during the last one, from `wrap` on.
     """
 
-    right_ahead: Word
-    left_ahead: Word
-    depth_per_row: Word
-    left_bytes: Word
+    operand: Word = 0
+    depth_stride: Word = 0
+    wrap: Word = 0
 
 
 class Slice(NamedTuple):

@@ -9,6 +9,7 @@ from nndsl.backends.cpu.choice import Finish, finish_of
 from nndsl.backends.cpu.geometry import AxisName
 from nndsl.backends.cpu.records import DIRECT, SUM_BYTES, Access, Axis, Call
 from nndsl.backends.cpu.sites import Site
+from nndsl.backends.cpu.wishes import streamed, wishes_of
 from nndsl.schedule.layout import divide_up, round_up
 from nndsl.schedule.legal import AcrossChunks
 from nndsl.schedule.narrow import Abreast, OuterAbreast
@@ -31,7 +32,7 @@ from nndsl.tensor.reductions import AcrossChannels, Final, Sum
 from nndsl.tensor.stencils import Paired
 
 ONCE, NEVER = Axis(1, 0, 0), Axis(0, 0, 0)
-DEPTH_BLOCK_BYTES, CACHED_BYTES = 24 * 1024, 2**24
+DEPTH_BLOCK_BYTES = 24 * 1024
 ROWS_WORTH_TURNING = 3
 
 
@@ -45,6 +46,7 @@ def summation(site: Site, group: list[Tensor], result: int) -> Call:
             axes, details = _product(site, product, views[0], len(group))
         case Outer() as outer:
             accesses, axes, details = _outer(site, outer, views)
+            accesses += [site.access(View(variable)) for variable in streamed(site.stage)[:1]]
         case Stacked() as stacked:
             accesses, axes, details = _stacked(site, stacked, *views)
         case Sum(time=time, batch=batch, positions=positions):
@@ -159,18 +161,8 @@ def _product_details(
     rows, depths = (site.homes.tables.array(table.astype(np.int64)) for table in (row_offsets, depth_offsets))
     bias, rectifies = finish_of(site.stage) or Finish()
     details = rows, depths, divide_up(depth, pieces), in_stretches, ports, (ports + 1) * bool(bias), rectifies
-    fetches = _fetches(site, divide_up(depth, pieces))
-    return site.homes.tables.words(records.ProductDetails(*details, groups, slices, fetches))
-
-
-def _fetches(site: Site, depth: int) -> int:
-    """Only a job that outgrows the caches gains by them."""
-    tensor, rows, item = site.stage.sums[0], site.geometry.block_rows, site.machine.item_bytes
-    if not isinstance(operation(tensor), Stacked) or sum(site.homes.memory.sizes.values()) * item < CACHED_BYTES:
-        return 0
-    left, right = (site.stride(view_of(operand), "layer") for operand in tensor.operands)
-    left_bytes = 0 if tensor.type.batch else rows * item
-    return site.homes.tables.words(records.Fetches(right, left, divide_up(depth, rows), left_bytes))
+    wishes = wishes_of(site, divide_up(depth, pieces))
+    return site.homes.tables.words(records.ProductDetails(*details, groups, slices, wishes))
 
 
 def _window_tables(site: Site, view: View) -> tuple[Array, Array]:
