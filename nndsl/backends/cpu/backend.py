@@ -27,6 +27,7 @@ from nndsl.schedule.memory import full_capacity
 from nndsl.schedule.narrow import widened
 from nndsl.schedule.pairings import sharing_scores
 from nndsl.schedule.plan import Plan
+from nndsl.schedule.planes import in_planes
 from nndsl.schedule.pools import gated_at_peaks
 from nndsl.schedule.printer import show_plan
 from nndsl.schedule.slices import sliced
@@ -53,7 +54,7 @@ class CpuBackend:
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
         faster = widened(with_winograd(gated_at_peaks(program), self.machine.lanes), self.machine.lanes)
-        faster = sliced(faster, self.machine.lanes)
+        faster = in_planes(sliced(faster, self.machine.lanes), self.machine.lanes)
         faster = joined(in_waves(faster, self.machine.lanes) if self.machine.can_shuffle else faster)
         rest, stores, refresher = with_refresher(self, faster, stores, lambda part, s: CpuExecutable(self, part, (), s))
         return CpuExecutable(self, rest, list(program.inputs), stores, streaming, refresher)

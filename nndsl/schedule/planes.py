@@ -1,0 +1,38 @@
+"""Leaves a caller's image of a few channels in its planes, where only convolutions read it.
+
+A product finds its left operand value by value, through tables, so it gains nothing if channels come last.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from nndsl.tensor.builder import Builder
+from nndsl.tensor.contractions import Outer, Product
+from nndsl.tensor.leaves import Input
+from nndsl.tensor.movement import Take, Unfold, Window
+from nndsl.tensor.program import Program, Tensor, users_of
+from nndsl.tensor.rewriting import rewritten
+
+
+def in_planes(program: Program, lanes: int) -> Program:
+    users = users_of(program.tensors)
+
+    def fits(tensor: Tensor) -> bool:
+        if not (isinstance(tensor.primitive, Unfold) and type((image := tensor.operands[0]).primitive) is Take):
+            return False
+        is_read_plainly = all(type(x.primitive) in (Product, Outer) and x.operands[1] is not tensor for x in users[tensor])
+        is_given = isinstance(image.operands[0].primitive, Input) and len(users[image]) == 1
+        return is_read_plainly and is_given and 1 < image.type.channels < lanes
+
+    def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
+        if not fits(tensor):
+            return None
+        assert isinstance(tensor.primitive, Unfold)
+        window, (image,) = tensor.primitive.window, tensor.operands
+        places = np.arange(image.type.size).reshape(window.positions, -1)
+        taps = np.add.outer(window.taps, np.arange(image.type.channels) * window.positions).ravel()
+        planes = build.take(new[image], places.T.reshape(-1, 1))
+        return build.apply(Unfold(Window(window.origins, taps, places.size)), planes)
+
+    return rewritten(program, rule) if any(map(fits, program.tensors)) else program
