@@ -12,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from nndsl.schedule.folds import flipped, folded_product, moved_positions
 from nndsl.schedule.layout import divide_up
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import Outer, Product
 from nndsl.tensor.leaves import Table
-from nndsl.tensor.movement import Fold, Take, Unfold, Window
+from nndsl.tensor.movement import Fold, Unfold, Window
 from nndsl.tensor.program import Array, Primitive, Program, Tensor, Type, matrix
 from nndsl.tensor.rewriting import rewritten
 
@@ -135,7 +136,7 @@ def with_winograd(program: Program, lanes: int) -> Program:
             return make(image, new[tensor.operands[1]], tiling) if tiling else None
         if found := _folded(tensor, new):
             tiling = _cheapest(found[0], tensor.type.channels, lanes)
-            return convolved(found[0], _flipped(found[1]), tiling) if tiling else None
+            return convolved(found[0], flipped(found[1], 9), tiling) if tiling else None
         return None
 
     has_windows = any(
@@ -153,49 +154,25 @@ def _grid(window: Window) -> Array | None:
     return grid if fits else None
 
 
-def _moved_positions(tensor: Tensor) -> Array | None:
-    """Where each position comes from, if the tensor is a `Take` that keeps the channels of each together."""
-    if not isinstance(tensor.primitive, Take) or (channels := tensor.type.channels) != tensor.operands[0].type.channels:
-        return None
-    index = tensor.primitive.index.values
-    sources = index[:, :1] // channels
-    return (
-        sources[:, 0]
-        if np.array_equal(index, np.where(sources < 0, -1, sources * channels + np.arange(channels)))
-        else None
-    )
-
-
 def _unfolded(tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Image | None:
     """What a convolution reads. The transform pads it on the way."""
     if not isinstance(tensor.primitive, Unfold) or (grid := _grid(tensor.primitive.window)) is None:
         return None
     (padded,) = tensor.operands
-    sources = _moved_positions(padded)
+    sources = moved_positions(padded)
     return Image(new[padded], grid) if sources is None else Image(new[padded.operands[0]], sources[grid])
 
 
 def _folded(tensor: Tensor, new: Mapping[Tensor, Tensor]) -> tuple[Image, Tensor] | None:
     """A transposed convolution, perhaps cropped, as the image and the matrix of its product."""
-    kept = _moved_positions(tensor)
-    fold = tensor if kept is None else tensor.operands[0]
-    if not (isinstance(fold.primitive, Fold) and type(fold.operands[0].primitive) is Product):
+    if not (found := folded_product(tensor)) or (grid := _grid(found[0])) is None:
         return None
-    if (grid := _grid(fold.primitive.window)) is None:
-        return None
-    kept = grid.ravel() if kept is None else kept
+    _, (x, weights), kept = found
     (top, left), (bottom, right) = (divmod(int(position), grid.shape[1]) for position in kept[[0, -1]])
     if not np.array_equal(kept, grid[top : bottom + 1, left : right + 1].ravel()):
         return None
-    x, weights = fold.operands[0].operands
     around = np.pad(np.arange(x.type.positions).reshape(len(grid) - 2, -1), 2, constant_values=-1)
     return Image(new[x], around[top : bottom + 3, left : right + 3]), new[weights]
-
-
-def _flipped(weights: Tensor) -> Tensor:
-    """From the matrix of a transposed convolution to that of the plain one which gives the same."""
-    index = np.arange(weights.type.size).reshape(weights.type.positions, 9, -1)
-    return weights.builder.take(weights, index[:, ::-1].swapaxes(0, 1).reshape(9 * len(index), -1))
 
 
 def _cheapest(image: Image, targets: int, lanes: int) -> Tiling | None:

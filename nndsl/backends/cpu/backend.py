@@ -19,6 +19,7 @@ from nndsl.backends.cpu.patterns import Patterns
 from nndsl.backends.forks import COMPILING
 from nndsl.memory import check_memory
 from nndsl.schedule.costs import total_cycles
+from nndsl.schedule.folds import without_folds
 from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.joins import joined
 from nndsl.schedule.legal import legalised
@@ -53,9 +54,10 @@ class CpuBackend:
         return Variables(variables, self.dtype, self.machine.lanes)
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
-        faster = widened(with_winograd(gated_at_peaks(program), self.machine.lanes), self.machine.lanes)
-        faster = in_planes(sliced(faster, self.machine.lanes), self.machine.lanes)
-        faster = joined(in_waves(faster, self.machine.lanes) if self.machine.can_shuffle else faster)
+        faster = gated_at_peaks(program)
+        for rewrite in (with_winograd, without_folds, widened, sliced, in_planes, *[in_waves] * self.machine.can_shuffle):
+            faster = rewrite(faster, self.machine.lanes)
+        faster = joined(faster)
         rest, stores, refresher = with_refresher(self, faster, stores, lambda part, s: CpuExecutable(self, part, (), s))
         return CpuExecutable(self, rest, list(program.inputs), stores, streaming, refresher)
 
