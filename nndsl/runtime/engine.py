@@ -106,6 +106,7 @@ class Engine:
         self.shortcuts: dict[Hashable, Callable[..., Any] | None] = {}
         self.optimizers: dict[tuple[str, frozenset[tuple[str, Type]]], Memory] = {}
         self.drills: dict[Hashable, Any] = {}
+        self._programs: dict[Hashable, Program] = {}
         self._compiled: dict[Hashable, Compiled] = {}
         self._sized: dict[Hashable, Storage] = {}
         self.draws, self._drawing = 0, threading.Lock()
@@ -142,11 +143,18 @@ class Engine:
             remember(self._sized, key, storage)
         return storage
 
+    def program(self, lower: Callable[..., Program], *arguments: Hashable) -> Program:
+        """`lower(*arguments)`, made the first time that it is asked for."""
+        key = lower, *arguments
+        if (program := self._programs.get(key)) is None:
+            remember(self._programs, key, program := lower(*arguments))
+        return program
+
     def compiled(self, lower: Callable[..., Program], *arguments: Hashable, streaming: bool = False) -> Compiled:
         """`lower(*arguments)`, compiled the first time that it is asked for."""
         key = lower, *arguments
         if (compiled := self._compiled.get(key)) is None:
-            remember(self._compiled, key, compiled := self.compile(lower(*arguments), streaming=streaming))
+            remember(self._compiled, key, compiled := self.compile(self.program(*key), streaming=streaming))
         return compiled
 
     def compile(self, program: Program, stores: Sequence[Store] = (), streaming: bool = False) -> Compiled:
@@ -175,5 +183,5 @@ class Engine:
             return self.draws - 1
 
     def _forget(self) -> None:
-        for outdated in (self.shortcuts, self.optimizers, self.drills, self._compiled, self._sized):
+        for outdated in (self.shortcuts, self.optimizers, self.drills, self._programs, self._compiled, self._sized):
             outdated.clear()

@@ -40,16 +40,23 @@ def solved_arrows(graph: Graph, output: Layer) -> list[Connection]:
 
 
 def regression(storage: Storage, mode: Mode, name: str) -> Program:
-    """Gives the source of each arrow to solve for, and then the target less all else that reaches the output."""
+    """Gives the source of each arrow to solve for, and then the target less all else that reaches the output.
+
+    Where the output looks ahead, they come at the step of the target, so that no step needs a later one.
+    """
     forward = forward_pass(storage, mode)
     graph, output = forward.graph, forward.graph.layers[name]
     solved = solved_arrows(graph, output)
     rest = [forward.arriving(c)[0] for c in graph.arriving(name) if c not in solved]
     if (bias := graph.weights.get(output.weight_key("bias"))) and bias.fixed:
         rest.append(storage.variable(forward.build, bias.key, output.cell.ports[0]))
-    columns = {c.key: forward.source(c).values for c in solved} | {
-        "#target": forward.target(output) - forward.build.total(rest)
-    }
+
+    def late(values: Tensor) -> Tensor:
+        return forward.timeline.ahead(values, -output.ahead) if values.type.time else values
+
+    target = forward.target(output).operands[0] if output.ahead else forward.target(output)
+    columns = {c.key: late(forward.source(c).values) for c in solved}
+    columns["#target"] = target - late(forward.build.total(rest))
     return finished(forward, {key: _rows(values, output.per_step) for key, values in columns.items()})
 
 

@@ -25,8 +25,7 @@ class Count:
         """Gives the cross-entropy of the data under the new counts."""
         weights, key, name = course.engine.weights, self.arrow.weight or "", self.output.name
         seen = np.zeros(weights[key].shape)
-        steps = slice(0, -self.output.ahead)
-        for states, targets in course.rows(readout.regression, name, self.output, steps):
+        for states, targets in course.rows(readout.regression, name, self.output, self.output.ahead):
             if (targets < 0).any():
                 raise ZooError(f"`count` takes classes or their chances, but a target of `{name}` is below 0")
             # Whole numbers, and few enough at a time for float32: no order of adding them changes a bit.

@@ -90,9 +90,9 @@ def _nearest(course: Course, points: Array, centres: Array) -> tuple[Array, Arra
         owners = scores.argmax(1)
         return owners, np.einsum("ij,ij->i", points[rows], points[rows]) - 2 * scores[np.arange(len(owners)), owners]
 
-    owners, distances = zip(
-        *course.in_blocks(nearest, len(points), max(1, VALUES_PER_BLOCK // len(centres))), strict=True
-    )
+    size = max(1, VALUES_PER_BLOCK // len(centres))
+    blocks = (slice(first, first + size) for first in range(0, len(points), size))
+    owners, distances = zip(*course.side_by_side(nearest, blocks), strict=True)
     return np.concatenate(owners), np.maximum(np.concatenate(distances), 0)
 
 

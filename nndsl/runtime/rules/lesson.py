@@ -1,16 +1,21 @@
 """What `fit` asks of a lesson, and what a lesson has to work with."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Protocol, TypeVar
 
 import numpy as np
 
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Layer, Stage
+from nndsl.lower.pieces import for_pieces, suits_pieces
 from nndsl.lower.starts import one_thread
 from nndsl.lower.storage import Storage
+from nndsl.lower.timeline import CLOCK
+from nndsl.runtime.batches import Batch
 from nndsl.runtime.engine import Engine
 from nndsl.runtime.feeds import Data
 from nndsl.runtime.place import Place
@@ -18,6 +23,8 @@ from nndsl.runtime.progress import Report
 from nndsl.tensor.program import Array, Program
 
 VALUES_PER_BLOCK = 2**22
+ROWS_AT_A_TIME = 1280
+Block = TypeVar("Block")
 Result = TypeVar("Result")
 
 
@@ -46,41 +53,65 @@ class Course:
         lower: Callable[..., Program],
         argument: Hashable,
         layer: Layer,
-        steps: slice = slice(None),
+        first_step: int = 0,
         settled: Sequence[str] = (),
     ) -> Iterator[list[Array]]:
         """A program's outputs as matrices, a block at a time: a row for each example or, in `layer`, each valid step.
 
-        `steps` leaves out as many at the start and at the end of each sequence. `settled` are the layers that it reads.
+        `settled` are the layers that it reads.
         """
         done = 0
         for feed in self.data.feeds():
             feed = feed.with_settled(self.engine, settled)
-            compiled = self.engine.compiled(lower, feed.storage, replace(feed.mode, steady=True), argument)
-            length, width = feed.batch.extents.steps, sum(x.tensor.type.size for x in compiled.program.outputs.values())
+            arguments = feed.storage, replace(feed.mode, steady=True), argument
+            length, program = feed.batch.extents.steps, self.engine.program(lower, *arguments)
+            width = sum(output.tensor.type.size for output in program.outputs.values())
+            if is_long := length * width > VALUES_PER_BLOCK and suits_pieces(program):
+                compiled = self.engine.compiled(for_pieces, program, streaming=True)
+            else:
+                compiled = self.engine.compiled(lower, *arguments)
+            steps = ROWS_AT_A_TIME * max(1, VALUES_PER_BLOCK // width // ROWS_AT_A_TIME) if is_long else length
             for numbers, block in feed.pieces(max(1, VALUES_PER_BLOCK // (length * width))):
-                found = compiled.run(block, self.engine.seeds("rows", done))
+                seeds, state = self.engine.seeds("rows", done), compiled.executable.new_state() if is_long else None
                 done += len(numbers)
-                if layer.per_step and block.valid is None:
-                    found = [array[:, steps.start : steps.stop or None].reshape(-1, array.shape[2]) for array in found]
-                elif layer.per_step and block.valid is not None:
-                    lengths, time = block.valid.sum(1, keepdims=True), np.arange(length)
-                    kept = (time >= (steps.start or 0)) & (time < lengths + (steps.stop or 0))
-                    found = [array[kept] for array in found]
-                if not all(np.isfinite(array).all() for array in found):
-                    message = f"a value that reaches `{layer.name}` is not finite, so nothing was learned"
-                    raise ZooError(message, hint=feed.unfit_row() or "scale the data, or lower a loop's `radius`")
-                yield found
+                for clock in range(0, length, steps):
+                    piece = _steps_of(block, program, slice(clock, clock + steps)) if is_long else block
+                    found = compiled.run(piece, seeds | {CLOCK: clock}, state, clock)
+                    found = _valid_steps(found, piece, max(0, first_step - clock)) if layer.per_step else found
+                    if not all(np.isfinite(array).all() for array in found):
+                        message = f"a value that reaches `{layer.name}` is not finite, so nothing was learned"
+                        raise ZooError(message, hint=feed.unfit_row() or "scale the data, or lower a loop's `radius`")
+                    yield found
 
-    def in_blocks(
-        self, work: Callable[[slice], Result], count: int, size: int, most_at_once: int = 256
+    def side_by_side(
+        self, work: Callable[[Block], Result], blocks: Iterable[Block], most_at_once: int = 256
     ) -> Iterator[Result]:
-        """The work on each block of so many rows, in order. Blocks run side by side, each on one thread of BLAS."""
-        blocks = [slice(first, first + size) for first in range(0, count, size)]
-        threads = max(1, min(self.engine.backend.threads, most_at_once))
+        """The work on each block, in order, each on one thread of BLAS. Later blocks are made in the meantime."""
+        threads, pending = max(1, min(self.engine.backend.threads, most_at_once)), deque[Future[Result]]()
+        first_two = list(islice(blocks := iter(blocks), 2))
         with one_thread(), ThreadPoolExecutor(threads) as pool:
-            for first in range(0, len(blocks), threads):
-                yield from (pool.map if len(blocks) > 1 else map)(work, blocks[first : first + threads])
+            for block in chain(first_two, blocks):
+                if threads == 1 or len(first_two) == 1:
+                    yield work(block)
+                    continue
+                pending.append(pool.submit(work, block))
+                if len(pending) > threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+
+
+def _steps_of(batch: Batch, program: Program, steps: slice) -> Batch:
+    timed = {name: batch.arrays[name][:, steps] for name, tensor in program.inputs.items() if tensor.type.time}
+    extents = batch.extents._replace(steps=len(range(batch.extents.steps)[steps]))
+    valid = None if batch.valid is None else batch.valid[:, steps]
+    return replace(batch, extents=extents, arrays=batch.arrays | timed, valid=valid)
+
+
+def _valid_steps(found: list[Array], batch: Batch, first: int) -> list[Array]:
+    if batch.valid is None:
+        return [array[:, first:].reshape(-1, array.shape[2]) for array in found]
+    return [array[:, first:][batch.valid[:, first:]] for array in found]
 
 
 class Lesson(Protocol):

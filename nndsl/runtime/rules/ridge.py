@@ -15,11 +15,10 @@ from nndsl.lower.rules.descent import misfit
 from nndsl.lower.starts import one_thread
 from nndsl.lower.storage import Storage
 from nndsl.memory import check_memory
-from nndsl.runtime.rules.lesson import Course, number
+from nndsl.runtime.rules.lesson import ROWS_AT_A_TIME, Course, number
 from nndsl.tensor.program import Array
 
 MOST_FEATURES = 30_000
-ROWS_AT_A_TIME = 1280
 PRODUCTS_AT_ONCE = 2**26
 
 
@@ -63,24 +62,29 @@ class Ridge:
 
     def _moments(self, course: Course) -> tuple[int, Array, Array]:
         """Of features and targets side by side. With a bias the products are centred, first roughly, then exactly."""
-        steps = slice(self.washout, -self.output.ahead)
         width = sum(self.widths.values()) + math.prod(self.output.sizes)
         count, shift, sums, products = 0, np.zeros(width), np.zeros(width), np.zeros((width, width))
 
-        def moments(rows: slice) -> tuple[Array, Array]:
-            values = np.concatenate([part[rows] for part in block], 1, dtype=np.float64)
+        def blocks() -> Iterator[list[Array]]:
+            nonlocal count
+            name, first_step = self.output.name, self.washout + self.output.ahead
+            for parts in course.rows(readout.regression, name, self.output, first_step, [name]):
+                for first in range(0, len(parts[0]), ROWS_AT_A_TIME):
+                    block = [part[first : first + ROWS_AT_A_TIME] for part in parts]
+                    if self.bias and not count:
+                        shift[:] = np.concatenate([part.mean(0, dtype=np.float64) for part in block])
+                    count += len(block[0])
+                    yield block
+
+        def moments(block: list[Array]) -> tuple[Array, Array]:
+            values = np.concatenate(block, 1, dtype=np.float64)
             with np.errstate(over="ignore", invalid="ignore"):
                 values -= shift
                 return values.sum(0), values.T @ values
 
-        for block in course.rows(readout.regression, self.output.name, self.output, steps, [self.output.name]):
-            if self.bias and len(block[0]) and not count:
-                shift = np.concatenate([part[:ROWS_AT_A_TIME].mean(0, dtype=np.float64) for part in block])
-            at_once = PRODUCTS_AT_ONCE // width**2
-            for more_sums, more_products in course.in_blocks(moments, len(block[0]), ROWS_AT_A_TIME, at_once):
-                sums += more_sums
-                products += more_products
-            count += len(block[0])
+        for more_sums, more_products in course.side_by_side(moments, blocks(), PRODUCTS_AT_ONCE // width**2):
+            sums += more_sums
+            products += more_products
         if not count:
             message = f"a washout of {self.washout:,} leaves no step of any sequence to learn from"
             raise ZooError(message, hint="give longer sequences, or a smaller `washout`")
