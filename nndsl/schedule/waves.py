@@ -37,6 +37,12 @@ def goes_across_rows(tensor: Tensor) -> bool:
     return type(tensor.primitive) is SparseProduct and tensor.operands[1].type.size >= tensor.operands[0].type.size
 
 
+def turns_rows(tensor: Tensor) -> bool:
+    """The same, for a weight's gradient too."""
+    is_gradient = type(tensor.primitive) is SparseOuter and tensor.type.size >= tensor.operands[0].type.size
+    return is_gradient or goes_across_rows(tensor)
+
+
 def in_waves(program: Program, lanes: int) -> Program:
     if not any(isinstance(x.primitive, SparseProduct | SparseOuter) for x in program.tensors):
         return program

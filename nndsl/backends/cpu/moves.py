@@ -121,6 +121,13 @@ def transpose(work: Work) -> None:
             target.at(row, column).store(values, line * vector_bytes)
 
 
+def folded(low: Value, high: Value, count: int) -> Value:
+    """The sum of each `count` neighbouring lanes."""
+    even, odd = (low.shuffled(high, range(half, 2 * low.emitter.machine.lanes, 2)) for half in (0, 1))
+    total: Value = even + odd
+    return total if count == 2 else folded(total, total, count // 2)
+
+
 def transposed_square(square: list[Value]) -> list[Value]:
     lanes, half = len(square), len(square) // 2
     zipped = [[start + lane // 2 + lane % 2 * lanes for lane in range(lanes)] for start in (0, half)]

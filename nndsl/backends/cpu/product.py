@@ -14,6 +14,7 @@ from llvmlite import ir
 
 from nndsl.backends.cpu.blocks import Work, base_of, in_turn
 from nndsl.backends.cpu.emitter import INDEX, WORD, WORD_BYTES, Emitter, Value, Variable
+from nndsl.backends.cpu.moves import folded
 from nndsl.backends.cpu.records import CACHE_LINE, SUM_BYTES, WISHED_LINES, ProductDetails, Slice, Wishes
 
 Form = Literal["plain", "distances", "folded", "spread", "sliced"]
@@ -104,7 +105,7 @@ class Tiles:
                     sums[r, v].value = sums[r, v].value.settled()
         if self.form == "folded":
             sums = {
-                (r, 0): Variable(_folded(sums[r, 0].value, sums[r, width - 1].value, self.period))
+                (r, 0): Variable(folded(sums[r, 0].value, sums[r, width - 1].value, self.period))
                 for r in range(height)
             }
         with emit.when(self.adds):
@@ -169,13 +170,6 @@ def _repeated(address: Value, count: int) -> Value:
     emit = address.emitter
     values = address.load(ir.VectorType(emit.real, count))
     return values.shuffled(values, [lane % count for lane in range(emit.machine.lanes)])
-
-
-def _folded(low: Value, high: Value, count: int) -> Value:
-    """The sum of each `count` neighbouring lanes."""
-    even, odd = (low.shuffled(high, range(half, 2 * low.emitter.machine.lanes, 2)) for half in (0, 1))
-    total: Value = even + odd
-    return total if count == 2 else _folded(total, total, count // 2)
 
 
 def product(work: Work, form: Form, period: int = 1, vectors: int = 1) -> None:

@@ -13,7 +13,7 @@ from nndsl.backends.cpu.records import NO_BOUND
 from nndsl.schedule.costs import Chunks, cycles
 from nndsl.schedule.layout import divide_up, round_up
 from nndsl.schedule.plan import Plan, Stage, Step
-from nndsl.schedule.waves import goes_across_rows
+from nndsl.schedule.waves import turns_rows
 from nndsl.tensor.bands import Pairing
 from nndsl.tensor.program import Extents
 
@@ -101,7 +101,7 @@ class Sharing:
         """Cuts so that no two threads read the same weights or, where images are larger, the same rows."""
         if self.threads == 1:
             return [EVERYTHING]
-        is_dear = step.direction or any(map(goes_across_rows, step.stages[0].sums))  # to start a task
+        is_dear = step.direction or any(map(turns_rows, step.stages[0].sums))  # to start a task
         most = self.threads * (1 if is_dear else TASKS_PER_THREAD)
         work = self._cycles([step], rows, ticks=1 if step.direction else None)
         worthwhile = int(work // CYCLES_WORTH_A_TASK)

@@ -9,12 +9,12 @@ from functools import partial
 
 from llvmlite import ir
 
-from nndsl.backends.cpu.blocks import Work, base_of
+from nndsl.backends.cpu.blocks import Grid, Work, base_of
 from nndsl.backends.cpu.emitter import BYTE, INDEX, WORD, WORD_BYTES, Value, Variable
-from nndsl.backends.cpu.moves import picked_from, transposed_square
+from nndsl.backends.cpu.moves import folded, picked_from, transposed_square
 from nndsl.backends.cpu.records import INDEX_BYTES, SparseDetails
 
-ROWS_AT_ONCE, CHAINS = 4, 2
+ROWS_AT_ONCE, UNITS_AT_ONCE, CHAINS = 4, 8, 2
 
 
 def sparse_product(work: Work, in_waves: bool) -> None:
@@ -79,7 +79,54 @@ def _along_units(work: Work, in_waves: bool) -> None:
 
 
 def sparse_outer(work: Work, in_waves: bool) -> None:
-    """A row of the block is an entry."""
+    """A row of the block is an entry. Axis 3 is as a product's axis 0, and then has the turned vectors of each unit."""
+    if in_waves:
+        _row_by_row(work, in_waves)
+    else:
+        work.emit.either(work.axis(3).length > 0, partial(_rows_in_lanes, work), partial(_row_by_row, work, in_waves))
+
+
+def _rows_in_lanes(work: Work) -> None:
+    """Both operands are turned. The lanes of an entry are added up only once all rows are in."""
+    emit, block, inner, (width, offset, depth) = work.emit, work.block, work.axis(2), work.axis(3)
+    lanes, size, details = emit.machine.lanes, emit.machine.vector_bytes, work.details.record(SparseDetails)
+    sources = Grid(block.scratch + offset, depth * size, emit.constant(size))
+    values = Grid(sources.at(width), emit.constant(size), emit.constant(lanes * size))
+
+    def turn(operand: int, start: Value, turned: Grid) -> None:
+        number = Variable(emit.constant(0))
+        with work.along(0, 1) as offsets, emit.range(inner.length, step=lanes) as first:
+            rows = [(first + row).at_most(inner.length - 1) * inner[1 + operand] for row in range(lanes)]
+            square = [(start + offsets[operand]).load(emit.vector, row) for row in rows]
+            for unit, line in enumerate(transposed_square(square)):
+                turned.at(unit, number.value).store(emit.first_lanes(inner.length - first).where(line, 0))
+            number.value += 1
+
+    with emit.when(block.strip.equals(0)), emit.range(width, step=lanes) as unit:
+        start = base_of(work.access(0), block) + unit * emit.machine.item_bytes
+        turn(0, start, sources._replace(corner=sources.at(unit)))
+    work.clear()
+    with emit.range(block.columns) as column:
+        turn(1, work.operand(1).at(0, column), values)
+        with emit.range((_count(work, column) - block.first_row).at_most(block.rows)) as row:
+            entry = (block.first_column + column) * details.depth + block.first_row + row
+            indexes = details.index + entry * lanes * INDEX_BYTES
+            sums = [Variable(emit.real_vector(0)) for _ in range(lanes)]
+            for first in range(0, lanes, UNITS_AT_ONCE):
+                units = range(lanes)[first : first + UNITS_AT_ONCE]
+                read = [indexes.load(INDEX, unit * INDEX_BYTES).to(WORD).at_least(0) for unit in units]
+                with emit.range(depth) as number:
+                    for unit, source in zip(units, read, strict=True):
+                        factors = sources.at(source, number), values.at(unit, number)
+                        one, other = (factor.load(emit.vector) for factor in factors)
+                        sums[unit].value = one.times_plus(other, sums[unit].value)
+            totals = [total.value for total in sums]
+            while len(totals) > 1:
+                totals = [folded(low, high, 2) for low, high in zip(totals[::2], totals[1::2], strict=True)]
+            work.result.at(row, column).store((indexes.load(emit.indexes) >= 0).where(totals[0], 0))
+
+
+def _row_by_row(work: Work, in_waves: bool) -> None:
     emit, source, values, inner = work.emit, base_of(work.access(0), work.block), work.operand(1), work.axis(2)
 
     def entries(height: int, first: Value, column: Value, offsets: tuple[Value, Value]) -> None:

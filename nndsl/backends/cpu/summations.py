@@ -15,7 +15,7 @@ from nndsl.schedule.legal import AcrossChunks
 from nndsl.schedule.narrow import Abreast, OuterAbreast
 from nndsl.schedule.plan import View, operation, view_of
 from nndsl.schedule.slices import Sliced
-from nndsl.schedule.waves import goes_across_rows
+from nndsl.schedule.waves import turns_rows
 from nndsl.schedule.winograd import Stacked
 from nndsl.tensor.contractions import (
     Grouped,
@@ -33,7 +33,7 @@ from nndsl.tensor.stencils import Paired
 
 ONCE, NEVER = Axis(1, 0, 0), Axis(0, 0, 0)
 DEPTH_BLOCK_BYTES = 24 * 1024
-ROWS_WORTH_TURNING = 3
+ROWS_WORTH_TURNING, MOST_TURNED_BYTES = 3, 2**26
 
 
 def summation(site: Site, group: list[Tensor], result: int) -> Call:
@@ -52,9 +52,11 @@ def summation(site: Site, group: list[Tensor], result: int) -> Call:
         case Sum(time=time, batch=batch, positions=positions):
             accesses, axes, _ = _summed(site, views, time, batch, positions)
             details = 0
-        case ScatterAdd() | SparseOuter() as primitive:
+        case ScatterAdd():
+            (accesses, axes, _), details = _summed(site, views, views[0].base.type.time, True, True), 0
+        case SparseOuter():
             accesses, axes, _ = _summed(site, views, views[0].base.type.time, True, True)
-            details = site.homes.patterns.of(tensor) if isinstance(primitive, SparseOuter) else 0
+            axes, details = [*axes, _turning(site, tensor)], site.homes.patterns.of(tensor)
         case AcrossChunks():
             across = Axis(site.homes.chunks.number, site.homes.of(views[0].base).chunk, 0)
             accesses, axes, details = [site.access(views[0])], (ONCE, ONCE, across), 0
@@ -68,9 +70,7 @@ def summation(site: Site, group: list[Tensor], result: int) -> Call:
             details = tensor.operands[1].type.positions
         case SparseProduct():
             accesses = [site.access(views[0], columns=False), site.matrix(tensor.operands[1])]
-            earlier = site.stage.sums[: site.stage.sums.index(tensor)]
-            width = round_up(views[0].base.type.channels, site.machine.lanes) * bool(turned_bytes(site, tensor))
-            axes, details = [Axis(width, scratch_for(site, earlier), 0)], site.homes.patterns.of(tensor)
+            axes, details = [_turning(site, tensor)], site.homes.patterns.of(tensor)
         case Paired(total=True):
             accesses, axes, innermost = _summed(site, views, views[0].base.type.time, True, True)
             axes, details = axes[:2] if innermost == "position" else axes[1:], site.homes.patterns.of(tensor)
@@ -89,10 +89,30 @@ def scratch_for(site: Site, sums: Sequence[Tensor]) -> int:
 
 
 def turned_bytes(site: Site, tensor: Tensor) -> int:
-    rows, lanes = site.geometry.rows, site.machine.lanes
-    if not goes_across_rows(tensor) or rows < ROWS_WORTH_TURNING:
+    lanes = site.machine.lanes
+    return _turned_depth(site, tensor) * (_width(site, tensor) + lanes) * site.machine.vector_bytes
+
+
+def _turning(site: Site, tensor: Tensor) -> Axis:
+    earlier, depth = site.stage.sums[: site.stage.sums.index(tensor)], _turned_depth(site, tensor)
+    return Axis(_width(site, tensor) * bool(depth), scratch_for(site, earlier), depth)
+
+
+def _width(site: Site, tensor: Tensor) -> int:
+    return round_up(tensor.operands[0].type.channels, site.machine.lanes)
+
+
+def _turned_depth(site: Site, tensor: Tensor) -> int:
+    """The vectors that hold all rows of one unit of a sparse layer's source; 0 if they are not turned."""
+    if not turns_rows(tensor):
         return 0
-    return round_up(rows, lanes) * (round_up(tensor.operands[0].type.channels, lanes) + 1) * site.machine.item_bytes
+    if isinstance(tensor.primitive, SparseProduct):
+        return divide_up(site.geometry.rows, site.machine.lanes) * (site.geometry.rows >= ROWS_WORTH_TURNING)
+    views = [view_of(operand) for operand in tensor.operands]
+    _, (first, second, inner), _ = _summed(site, views, views[0].base.type.time, True, True)
+    depth: int = first.length * second.length * divide_up(inner.length, site.machine.lanes)
+    fits = depth * _width(site, tensor) * site.machine.vector_bytes <= MOST_TURNED_BYTES
+    return depth * (fits and inner.length >= 2 * ROWS_WORTH_TURNING)
 
 
 def _product(site: Site, product: Product, left: View, ports: int) -> tuple[Sequence[Axis], int]:
