@@ -21,7 +21,9 @@ def in_planes(program: Program, lanes: int) -> Program:
     def fits(tensor: Tensor) -> bool:
         if not (isinstance(tensor.primitive, Unfold) and type((image := tensor.operands[0]).primitive) is Take):
             return False
-        is_read_plainly = all(type(x.primitive) in (Product, Outer) and x.operands[1] is not tensor for x in users[tensor])
+        is_read_plainly = all(
+            type(x.primitive) in (Product, Outer) and x.operands[1] is not tensor for x in users[tensor]
+        )
         is_given = isinstance(image.operands[0].primitive, Input) and len(users[image]) == 1
         return is_read_plainly and is_given and 1 < image.type.channels < lanes
 

@@ -55,7 +55,14 @@ class CpuBackend:
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
         faster = gated_at_peaks(program)
-        for rewrite in (with_winograd, without_folds, widened, sliced, in_planes, *[in_waves] * self.machine.can_shuffle):
+        for rewrite in (
+            with_winograd,
+            without_folds,
+            widened,
+            sliced,
+            in_planes,
+            *[in_waves] * self.machine.can_shuffle,
+        ):
             faster = rewrite(faster, self.machine.lanes)
         faster = joined(faster)
         rest, stores, refresher = with_refresher(self, faster, stores, lambda part, s: CpuExecutable(self, part, (), s))

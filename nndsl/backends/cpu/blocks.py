@@ -43,6 +43,7 @@ class Work:
 
     def __init__(self, emit: Emitter, arguments: Value, block: Value) -> None:
         self.emit, self.arguments, self.block = emit, arguments.record(Sums), block.record(Block)
+        self.addresses = arguments, block
         self.details: Value = self.arguments.details
         direct, scratch = (
             self.operand(self.arguments.last_operand),

@@ -15,6 +15,7 @@ from nndsl.schedule.plan import Stage, operation, stands_alone
 from nndsl.schedule.slices import Sliced
 from nndsl.schedule.waves import WaveOuter, WaveProduct
 from nndsl.schedule.winograd import Stacked, Transform
+from nndsl.schedule.zeros import source_of_zeros
 from nndsl.tensor.bands import Pairing, Recall, SoftSum
 from nndsl.tensor.contractions import (
     Distances,
@@ -92,6 +93,7 @@ def kernels_of(stage: Stage, in_scan: bool, machine: Machine) -> list[Kernel]:
     if stands_alone(stage.tensors[0]):
         return [kernel_of(stage, stage.tensors[0], in_scan, machine)]
     sums = [] if stage.row_by_row else [kernel_of(stage, tensor, in_scan, machine) for tensor in stage.sums]
+    sums += [Kernel("skipping", machine)] * any(source_of_zeros(stage, x, machine.lanes) for x in stage.sums)
     is_finished = finish_of(stage) and not stage.row_by_row
     return sums if is_finished else [*sums, equations_kernel(stage, list_equations(stage), machine)]
 

@@ -180,6 +180,16 @@ class Value:
         mask = self._allowed(mask, self.emitter.lane_numbers(), is_store=True)
         self._masked("store", ir.VoidType(), [value, self.new(self.pointer(value.type))], [mask])
 
+    def load_first(self, count: Value) -> Value:
+        """So many lanes, or all, and zero in the others."""
+        emitter, found = self.emitter, Variable(self.emitter.real_vector(0))
+        emitter.either(
+            count >= emitter.machine.lanes,
+            lambda: setattr(found, "value", self.load(emitter.vector)),
+            lambda: setattr(found, "value", self.load_where(emitter.first_lanes(count))),
+        )
+        return found.value
+
     def store_first(self, count: Value, value: Value) -> None:
         """So many lanes, or all. Only some processors store with a mask as quickly as without."""
         emitter = self.emitter

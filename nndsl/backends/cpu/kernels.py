@@ -17,6 +17,7 @@ from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.pairing import pairing
 from nndsl.backends.cpu.passes import whole_rows
 from nndsl.backends.cpu.product import product
+from nndsl.backends.cpu.skipping import skipping
 from nndsl.backends.cpu.stencil import stencil
 from nndsl.backends.cpu.transform import transform
 
@@ -24,6 +25,7 @@ ON_BLOCKS: dict[str, Callable[..., None]] = {
     kernel.__name__: kernel
     for kernel in (
         product,
+        skipping,
         sums.total,
         sums.across_channels,
         stencil,

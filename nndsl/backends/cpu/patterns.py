@@ -1,5 +1,6 @@
 """The tables of one tensor that hold for any batch size and length: moves, stencils, sparse patterns, constants."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,12 @@ class Patterns:
     @property
     def tables(self) -> Tables:
         return self._tables
+
+    @cached_property
+    def picks(self) -> int:
+        """As `Skips` has them."""
+        bits = np.arange(2**records.LANES_IN_A_PICK)[:, None] >> np.arange(records.LANES_IN_A_PICK) & 1
+        return self._tables.array(np.argsort(-bits, kind="stable").astype(np.int8))
 
     def of(self, tensor: Tensor) -> Any:
         """The address of a constant; or the details of the kernel that makes the tensor."""

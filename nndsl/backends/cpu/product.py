@@ -15,12 +15,12 @@ from llvmlite import ir
 from nndsl.backends.cpu.blocks import Work, base_of, in_turn
 from nndsl.backends.cpu.emitter import INDEX, WORD, WORD_BYTES, Emitter, Value, Variable
 from nndsl.backends.cpu.moves import folded
-from nndsl.backends.cpu.records import CACHE_LINE, SUM_BYTES, WISHED_LINES, ProductDetails, Slice, Wishes
+from nndsl.backends.cpu.records import CACHE_LINE, INDEX_BYTES, SUM_BYTES, WISHED_LINES, ProductDetails, Slice, Wishes
 
-Form = Literal["plain", "distances", "folded", "spread", "sliced"]
+Form = Literal["plain", "distances", "folded", "spread", "sliced", "listed"]
 """With a period, that many left values repeat along the lanes. They are then summed, if `folded`; if `spread`, each
 right value fills as many lanes. Those two and `sliced` have tiles of a fixed number of `vectors`."""
-MOST_PANELS = 512
+MOST_PANELS, MOST_LISTED = 512, 2048
 LONE_ROW_WIDTHS = (5, 6, 7, 8, 12)
 """A lone row needs many sums under way at once, or each waits for its last step."""
 
@@ -38,7 +38,10 @@ class Panel(NamedTuple):
 
 @dataclass(frozen=True)
 class Tiles:
-    """A stretch of the sum's depth. `panels` holds a `Panel` for each vector."""
+    """A stretch of the sum's depth. `panels` holds a `Panel` for each vector.
+
+    If the terms are `listed`, `depth` counts those.
+    """
 
     emit: Emitter
     rows: Value
@@ -59,8 +62,11 @@ class Tiles:
     form: Form
     period: int
     vectors: int
+    listed: Value | None = None
 
-    def tile(self, height: int, width: int, row: Value, panel: Value, wishes: tuple[Value, Value] | None = None) -> None:
+    def tile(
+        self, height: int, width: int, row: Value, panel: Value, wishes: tuple[Value, Value] | None = None
+    ) -> None:
         """Rows past the block's end repeat its last. `wishes` are an address, and a list of offsets from there."""
         emit, least, lanes = self.emit, _least_rows(height, width), self.emit.machine.lanes
         rows = [row + r if r < least else (row + r).at_most(self.rows - 1) for r in range(height)]
@@ -85,7 +91,8 @@ class Tiles:
         with emit.when(self.resumes):
             for (r, v), total in sums.items():
                 total.value = load(result(r, v), v)
-        with emit.range(self.depth) as k:
+        with emit.range(self.depth) as term:
+            k = term if self.listed is None else self.listed.load(INDEX, term * INDEX_BYTES).to(WORD)
             offset = self.depth_offsets.load(WORD, k * WORD_BYTES)
             if wishes:
                 wished = wishes[0] + wishes[1].load(WORD, (k + 1) * WORD_BYTES)
@@ -105,8 +112,7 @@ class Tiles:
                     sums[r, v].value = sums[r, v].value.settled()
         if self.form == "folded":
             sums = {
-                (r, 0): Variable(folded(sums[r, 0].value, sums[r, width - 1].value, self.period))
-                for r in range(height)
+                (r, 0): Variable(folded(sums[r, 0].value, sums[r, width - 1].value, self.period)) for r in range(height)
             }
         with emit.when(self.adds):
             for (r, v), total in sums.items():
@@ -140,12 +146,17 @@ class Tiles:
             row.value += height
 
     def cover(self, panel_count: Value) -> None:
-        emit, rows, widest = self.emit, self.rows, self.emit.machine.widest_tile
         if self.period > 1 or self.form == "sliced":
-            with emit.range(panel_count, step=self.vectors) as number:
+            with self.emit.range(panel_count, step=self.vectors) as number:
                 self.column_of_tiles(self.vectors, number)
-            return
-        panel = Variable(emit.constant(0))
+        else:
+            self._across(panel_count, self.rows.equals(1), self.emit.constant(0), self.column_of_tiles)
+
+    def cover_row(self, panel_count: Value, row: Value) -> None:
+        self._across(panel_count, row >= 0, row, lambda width, panel: self.tile(1, width, row, panel))
+
+    def _across(self, panel_count: Value, is_alone: Value, row: Value, column: Callable[[int, Value], None]) -> None:
+        emit, widest, panel = self.emit, self.emit.machine.widest_tile, Variable(self.emit.constant(0))
         with emit.while_(lambda: panel.value < panel_count):
             left = panel_count - panel.value
             width = left.at_most(widest)
@@ -153,9 +164,9 @@ class Tiles:
                 width = (left.equals(5) | left.equals(6)).where(3, width)
             for wider in LONE_ROW_WIDTHS:
                 fits = left >= wider if wider <= 8 else left.equals(wider)
-                width = (rows.equals(1) & fits).where(wider, width)
-            cases = {w: partial(self.column_of_tiles, w, panel.value) for w in range(1, widest + 1)}
-            cases |= {w: partial(self.tile, 1, w, emit.constant(0), panel.value) for w in LONE_ROW_WIDTHS}
+                width = (is_alone & fits).where(wider, width)
+            cases = {w: partial(column, w, panel.value) for w in range(1, widest + 1)}
+            cases |= {w: partial(self.tile, 1, w, row, panel.value) for w in LONE_ROW_WIDTHS}
             emit.switch(width, cases)
             panel.value += width
 
@@ -172,10 +183,14 @@ def _repeated(address: Value, count: int) -> Value:
     return values.shuffled(values, [lane % count for lane in range(emit.machine.lanes)])
 
 
-def product(work: Work, form: Form, period: int = 1, vectors: int = 1) -> None:
+def product(
+    work: Work, form: Form, period: int = 1, vectors: int = 1, cover: Callable[[Tiles, Value], None] = Tiles.cover
+) -> None:
     """Operand 0 times each of the others, summed along three axes. The last axis goes through the tables."""
     emit, block, details = work.emit, work.block, work.details.record(ProductDetails)
     panels = emit.stack(len(Panel._fields) * MOST_PANELS)
+    if form == "listed":
+        details = details._replace(depth_block=emit.constant(MOST_LISTED))
     if form == "sliced":
         count = _list_slices(work, details, panels, vectors)
     else:
@@ -189,7 +204,7 @@ def product(work: Work, form: Form, period: int = 1, vectors: int = 1) -> None:
         work.along(0, 1) as (left_offset, right_offset),
         emit.range(inner.length, step=details.depth_block) as start,
     ):
-        Tiles(
+        tiles = Tiles(
             emit,
             block.rows,
             left + left_offset,
@@ -209,7 +224,8 @@ def product(work: Work, form: Form, period: int = 1, vectors: int = 1) -> None:
             form=form,
             period=period,
             vectors=vectors,
-        ).cover(count)
+        )
+        cover(tiles, count)
         is_first.value = emit.constant(0).equals(1)
 
 

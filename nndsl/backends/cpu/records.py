@@ -171,7 +171,7 @@ class ProductDetails(NamedTuple):
 
     With `in_stretches`, each block of the depth is summed from zero, so that rounding does not build up.
     `bias` numbers an operand that is added to the finished sums, or is 0. If it `rectifies`, none is then left below 0.
-    A `Sliced` product has `groups` entries in `slices`.
+    A `Sliced` product has `groups` entries in `slices`. `wishes` is a `Wishes`, and `skips` a `Skips` or 0.
     """
 
     row_offsets: Word
@@ -184,6 +184,21 @@ class ProductDetails(NamedTuple):
     groups: Word
     slices: Word
     wishes: Word
+    skips: Word
+
+
+LANES_IN_A_PICK = 8
+
+
+class Skips(NamedTuple):
+    """Rows that have more than `most_active` terms which are not zero go to the `plain_kernel`.
+
+    `picks` has `LANES_IN_A_PICK` bytes for each number of as many bits: the places of its ones.
+    """
+
+    most_active: Word
+    plain_kernel: Word
+    picks: Word
 
 
 WISHED_LINES = 2

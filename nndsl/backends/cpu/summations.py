@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from nndsl.backends.cpu import records
-from nndsl.backends.cpu.choice import Finish, finish_of
+from nndsl.backends.cpu.cache import address_of
+from nndsl.backends.cpu.choice import Finish, finish_of, kernel_of
 from nndsl.backends.cpu.geometry import AxisName
+from nndsl.backends.cpu.kernels import Kernel
 from nndsl.backends.cpu.records import DIRECT, SUM_BYTES, Access, Axis, Call
 from nndsl.backends.cpu.sites import Site
 from nndsl.backends.cpu.wishes import streamed, wishes_of
@@ -17,6 +19,7 @@ from nndsl.schedule.plan import View, operation, view_of
 from nndsl.schedule.slices import Sliced
 from nndsl.schedule.waves import turns_rows
 from nndsl.schedule.winograd import Stacked
+from nndsl.schedule.zeros import most_active_share, source_of_zeros
 from nndsl.tensor.contractions import (
     Grouped,
     GroupedOuter,
@@ -43,7 +46,7 @@ def summation(site: Site, group: list[Tensor], result: int) -> Call:
     match operation(tensor):
         case Product() as product:
             accesses = [site.access(views[0]), *(site.matrix(member.operands[1]) for member in group)]
-            axes, details = _product(site, product, views[0], len(group))
+            axes, details = _product(site, product, views[0], len(group), _skips(site, tensor, len(group)))
         case Outer() as outer:
             accesses, axes, details = _outer(site, outer, views)
             accesses += [site.access(View(variable)) for variable in streamed(site.stage)[:1]]
@@ -80,7 +83,8 @@ def summation(site: Site, group: list[Tensor], result: int) -> Call:
     if finish := finish_of(site.stage):
         accesses += [site.matrix(finish.bias)] if finish.bias else []
         accesses, result = [*accesses, site.access(View(site.stage.stored[0]))], DIRECT
-    return site.call(tensor, accesses, axes, result, details)
+    call = site.call(tensor, accesses, axes, result, details)
+    return call._replace(kernel=address_of(Kernel("skipping", site.machine))) if _skips_zeros(site, tensor) else call
 
 
 def scratch_for(site: Site, sums: Sequence[Tensor]) -> int:
@@ -115,7 +119,7 @@ def _turned_depth(site: Site, tensor: Tensor) -> int:
     return depth * (fits and inner.length >= 2 * ROWS_WORTH_TURNING)
 
 
-def _product(site: Site, product: Product, left: View, ports: int) -> tuple[Sequence[Axis], int]:
+def _product(site: Site, product: Product, left: View, ports: int, skips: int) -> tuple[Sequence[Axis], int]:
     by_position, by_channel = _window_tables(site, left)
     if site.geometry.row_axis != "position":
         by_position = by_position[0] + np.arange(site.geometry.rows) * site.stride(left, site.geometry.row_axis)
@@ -124,7 +128,24 @@ def _product(site: Site, product: Product, left: View, ports: int) -> tuple[Sequ
     by_channel = by_channel[_firsts(product)]
     is_folded = isinstance(product, Abreast)  # its lanes are joined after each stretch, so it cannot resume
     depth = Axis(len(by_channel), 0, site.machine.vector_bytes)
-    return (ONCE, ONCE, depth), _product_details(site, by_position, by_channel, ports, is_folded, _groups(product))
+    return (ONCE, ONCE, depth), _product_details(
+        site, by_position, by_channel, ports, is_folded, _groups(product), skips=skips
+    )
+
+
+def _skips_zeros(site: Site, tensor: Tensor) -> bool:
+    """With several rows, it pays only where most values are zero."""
+    source = source_of_zeros(site.stage, tensor, site.machine.lanes)
+    return source == "spikes" or (source is not None and site.geometry.rows == 1)
+
+
+def _skips(site: Site, tensor: Tensor, ports: int) -> int:
+    if not _skips_zeros(site, tensor):
+        return 0
+    share = most_active_share(site.geometry.block_rows, site.geometry.block_columns * ports)
+    plain = address_of(kernel_of(site.stage, tensor, site.in_scan, site.machine))
+    skips = records.Skips(int(share * tensor.operands[0].type.channels), plain, site.homes.patterns.picks)
+    return site.homes.tables.words(skips)
 
 
 def _sliced(
@@ -172,6 +193,7 @@ def _product_details(
     in_stretches: bool,
     groups: int = 1,
     slices: int = 0,
+    skips: int = 0,
 ) -> int:
     """The depth is cut so that a tile's weights stay in the first cache, where another tile will use them."""
     width = min(site.machine.widest_tile, site.geometry.block_columns * ports)
@@ -182,7 +204,7 @@ def _product_details(
     bias, rectifies = finish_of(site.stage) or Finish()
     details = rows, depths, divide_up(depth, pieces), in_stretches, ports, (ports + 1) * bool(bias), rectifies
     wishes = wishes_of(site, divide_up(depth, pieces))
-    return site.homes.tables.words(records.ProductDetails(*details, groups, slices, wishes))
+    return site.homes.tables.words(records.ProductDetails(*details, groups, slices, wishes, skips))
 
 
 def _window_tables(site: Site, view: View) -> tuple[Array, Array]:
