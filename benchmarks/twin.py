@@ -38,7 +38,7 @@ class Twin:
                 part = self._carried(c, weights, values[c.source], bias if c.weight else None)
                 bias, total = None if c.weight else bias, part if total is None else total + part
             values[layer.name] = self._activated(layer, weights, total)
-        return values[self.output.name], last
+        return self.library.leave(values[self.output.name], self.output), last
 
     def _carried(self, c: Connection, weights: Mapping[str, Any], x: Any, bias: Any) -> Any:
         library, source = self.library, self.graph.layers[c.source]

@@ -26,6 +26,9 @@ class Operators:
     def enter(self, x, layer):
         return jnp.moveaxis(x, 1, -1) if len(layer.sizes) > 1 else x
 
+    def leave(self, x, layer):
+        return jnp.moveaxis(x, -1, 1) if len(layer.sizes) > 1 else x
+
     def flatten(self, x):
         return jnp.moveaxis(x, -1, 1).reshape(len(x), -1)
 
@@ -44,9 +47,8 @@ class Operators:
 
     def conv(self, x, weight, bias, axes, groups):
         strides, padding = [axis.stride for axis in axes], [(axis.padding,) * 2 for axis in axes]
-        return (
-            lax.conv_general_dilated(x, weight, strides, padding, None, None, self._letters(axes, "IO"), groups) + bias
-        )
+        out = lax.conv_general_dilated(x, weight, strides, padding, None, None, self._letters(axes, "IO"), groups)
+        return out if bias is None else out + bias
 
     def deconv(self, x, weight, bias, axes, groups):
         strides, padding = [axis.stride for axis in axes], [(axis.size - 1 - axis.padding,) * 2 for axis in axes]
@@ -66,7 +68,8 @@ class Operators:
         return (x - x.mean(-1, keepdims=True)) * lax.rsqrt(x.var(-1, keepdims=True) + 1e-5) * scale + shift
 
     def batchnorm(self, x, scale, shift, mean, variance, training):
-        mean, variance = (x.mean(0), x.var(0)) if training else (mean, variance)
+        others = tuple(range(x.ndim - 1))
+        mean, variance = (x.mean(others), x.var(others)) if training else (mean, variance)
         return (x - mean) * (scale * lax.rsqrt(variance + 1e-5)) + shift
 
     def attend(self, query, key, value, heads, causal):
@@ -78,7 +81,7 @@ class Operators:
         return outs.swapaxes(0, 1), state
 
     def _letters(self, axes, channels):
-        space = "HW"[: len(axes)]
+        space = "DHW"[-len(axes) :]
         return f"N{space}C", f"{space}{channels}", f"N{space}C"
 
 
@@ -115,7 +118,7 @@ def _training(workload: Workload, twin: Twin, weights: dict, patterns: dict) -> 
         if twin.classifies:
             errors = -jnp.take_along_axis(jax.nn.log_softmax(out), y[..., None], -1)
         else:
-            errors = ((out - y) ** 2).sum(-1, keepdims=True)
+            errors = ((out - y) ** 2).sum(tuple(range(-len(twin.output.sizes), 0)), keepdims=True)
         return errors.mean() if valid is None else (errors * valid).sum() / valid.sum()
 
     def all_steps(state, data, order):

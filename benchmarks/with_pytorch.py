@@ -1,5 +1,6 @@
 """PyTorch: channels last and its fused recurrent cells; traced and frozen to infer, with fused Adam to train."""
 
+import math
 import warnings
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,9 @@ class Operators:
 
     def enter(self, x, layer):
         return x.contiguous(memory_format=torch.channels_last) if len(layer.sizes) == 3 else x
+
+    def leave(self, x, layer):
+        return x
 
     def flatten(self, x):
         return x.flatten(1)
@@ -115,7 +119,7 @@ def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
 def loss_of(network: Network, prediction: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
     if network.twin.classifies:
         return functional.cross_entropy(prediction.flatten(0, -2), target.flatten())
-    return functional.mse_loss(prediction, target) * target.shape[-1]
+    return functional.mse_loss(prediction, target) * math.prod(network.twin.output.sizes)
 
 
 def _training(workload: Workload, network: Network) -> Contestant:

@@ -16,7 +16,7 @@ from nndsl.tensor.movement import Delay, Take, Transpose, Unfold
 from nndsl.tensor.program import Output, Primitive, Program, Tensor, Type
 from nndsl.tensor.reductions import Final, Sum
 from nndsl.tensor.rewriting import copies
-from nndsl.tensor.stencils import Paired
+from nndsl.tensor.stencils import Paired, Stencil
 
 LARGEST_PARTIAL_SUM = 2**16
 
@@ -29,6 +29,16 @@ class PerChunk(Primitive):
 
     def type(self, *operands: Type) -> Type:
         return self.of.type(*operands)
+
+
+@dataclass(frozen=True)
+class InParts(Primitive):
+    """A stencil whose operand has, in each row, the positions that one result reads."""
+
+    of: Stencil
+
+    def type(self, *operands: Type) -> Type:
+        return operands[0].sized(channels=operands[0].channels // self.of.index.values.shape[1])
 
 
 @dataclass(frozen=True)

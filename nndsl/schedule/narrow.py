@@ -19,8 +19,8 @@ from nndsl.tensor.program import Array, Program, Tensor, Type, matrix
 from nndsl.tensor.rewriting import rewritten
 
 LEAST_DEPTH, WORTHWHILE = 8, 0.9
-COST_OF_A_LINE, COST_OF_A_FOLD = {1: 1.2, 2: 2}, 1.5
-"""In multiplications, by the number of vectors. With one, each waits for a load."""
+COST_OF_A_LONE_VECTOR, COST_OF_A_FOLD = 1.2, 1.5
+"""In multiplications. With one vector, each waits for a load."""
 COUNTS = (2, 4)
 
 
@@ -57,15 +57,7 @@ def widened(program: Program, lanes: int) -> Program:
         if not is_narrow(tensor) or view_of(tensor.operands[1]).window:
             return None
         (x, other), channels = tensor.operands, tensor.type.channels
-        runs = np.split(np.arange(x.type.channels), np.flatnonzero(np.diff(_offsets(x, lanes)) != 1) + 1)
-        counts = (count for count in COUNTS if count * channels <= 2 * lanes and count <= min(lanes, *map(len, runs)))
-
-        def cost(lines: Array) -> float:
-            depth, count = len(lines), len(lines[0])
-            return depth * COST_OF_A_LINE[divide_up(count * channels, lanes)] + COST_OF_A_FOLD * count
-
-        lines = min((_abreast(runs, count) for count in counts), key=cost, default=None)
-        if lines is None or cost(lines) > WORTHWHILE * x.type.channels * COST_OF_A_LINE[1]:
+        if (lines := _best_lines(x, channels, lanes)) is None:
             return None
         places = np.where(lines[:, None] < 0, -1, lines[:, None] * channels + np.arange(channels)[:, None])
         index, count = places.reshape(len(lines), -1), lines.shape[1]
@@ -76,6 +68,29 @@ def widened(program: Program, lanes: int) -> Program:
         return build.take(build.apply(OuterAbreast(count, firsts), new[x], new[other]), back)
 
     return rewritten(program, rule) if any(map(is_narrow, program.tensors)) else program
+
+
+def line_cost(vectors: int) -> float:
+    return COST_OF_A_LONE_VECTOR if vectors == 1 else vectors
+
+
+def cost_of_a_row(x: Tensor, channels: int, lanes: int) -> float:
+    """Of a product of at most a vector of channels, abreast or not."""
+    lines = _best_lines(x, channels, lanes)
+    return x.type.channels * line_cost(1) if lines is None else _cost(lines, channels, lanes)
+
+
+def _best_lines(x: Tensor, channels: int, lanes: int) -> Array | None:
+    runs = np.split(np.arange(x.type.channels), np.flatnonzero(np.diff(_offsets(x, lanes)) != 1) + 1)
+    counts = (count for count in COUNTS if count * channels <= 2 * lanes and count <= min(lanes, *map(len, runs)))
+    lines = min((_abreast(runs, count) for count in counts), key=lambda x: _cost(x, channels, lanes), default=None)
+    is_faster = lines is not None and _cost(lines, channels, lanes) <= WORTHWHILE * x.type.channels * line_cost(1)
+    return lines if is_faster else None
+
+
+def _cost(lines: Array, channels: int, lanes: int) -> float:
+    depth, count = len(lines), len(lines[0])
+    return depth * line_cost(divide_up(count * channels, lanes)) + COST_OF_A_FOLD * count
 
 
 def _abreast(runs: list[Array], count: int) -> Array:

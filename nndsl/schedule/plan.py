@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from nndsl.schedule.legal import PerChunk
+from nndsl.schedule.legal import InParts, PerChunk
 from nndsl.schedule.winograd import Transform
 from nndsl.tensor.bands import Banded
 from nndsl.tensor.elementwise import Broadcast, Map
@@ -53,7 +53,7 @@ def goes_by_rows(tensor: Tensor) -> bool:
 
 
 def operation(tensor: Tensor) -> Primitive:
-    return tensor.primitive.of if isinstance(tensor.primitive, PerChunk) else tensor.primitive
+    return tensor.primitive.of if isinstance(tensor.primitive, PerChunk | InParts) else tensor.primitive
 
 
 @dataclass(frozen=True, eq=False)

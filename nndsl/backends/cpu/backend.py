@@ -29,6 +29,7 @@ from nndsl.schedule.narrow import widened
 from nndsl.schedule.pairings import sharing_scores
 from nndsl.schedule.plan import Plan
 from nndsl.schedule.planes import in_planes
+from nndsl.schedule.pooled import pooled_abreast
 from nndsl.schedule.pools import gated_at_peaks
 from nndsl.schedule.printer import show_plan
 from nndsl.schedule.slices import sliced
@@ -37,6 +38,7 @@ from nndsl.schedule.whole_rows import in_whole_rows
 from nndsl.schedule.winograd import with_winograd
 from nndsl.tensor.program import Array, Extents, Program, Type
 
+REWRITES = with_winograd, without_folds, pooled_abreast, widened, sliced, in_planes
 FEW_ROWS = 3
 LARGEST_OWN_WORKSPACE = 2**18
 MOST_JOBS = 256
@@ -55,14 +57,7 @@ class CpuBackend:
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
         faster = gated_at_peaks(program)
-        for rewrite in (
-            with_winograd,
-            without_folds,
-            widened,
-            sliced,
-            in_planes,
-            *[in_waves] * self.machine.can_shuffle,
-        ):
+        for rewrite in (*REWRITES, *[in_waves] * self.machine.can_shuffle):
             faster = rewrite(faster, self.machine.lanes)
         faster = joined(faster)
         rest, stores, refresher = with_refresher(self, faster, stores, lambda part, s: CpuExecutable(self, part, (), s))

@@ -19,7 +19,7 @@ from nndsl.tensor.program import Tensor, Type
 LOADS = ("scalar", "vector", "neighbour")
 """An argument is a `number`, a `scalar` for each row, a `vector`, or a `neighbour`, whose next lies right beside it."""
 STORES = ("store", "deliver")
-"""Each names a line, and how its target would be loaded. A caller's array has no padding, so `deliver` takes its width."""
+"""Each names a line, and how its target would be loaded. A caller's array has no padding: `deliver` takes a width."""
 NARROW, BYTES_AHEAD = 16, 512
 
 

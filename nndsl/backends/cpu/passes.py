@@ -16,7 +16,7 @@ from nndsl.schedule.equations import REDUCTIONS, Line
 
 
 class Passes(NamedTuple):
-    """Numbers of lines. Those that are not `wide` have one value for a row. Those that are `kept` serve a later pass."""
+    """Numbers of lines. One that is not `wide` has one value for a row. One that is `kept` serves a later pass."""
 
     turns: list[list[int]]
     wide: frozenset[int]

@@ -13,7 +13,7 @@ from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.routes import UNUSED, ZERO, routes
 from nndsl.memory import check_table
 from nndsl.schedule.joins import Join
-from nndsl.schedule.legal import Export
+from nndsl.schedule.legal import Export, InParts
 from nndsl.schedule.memory import layout_of
 from nndsl.schedule.plan import operation, view_of
 from nndsl.schedule.waves import WaveOuter, WaveProduct
@@ -93,6 +93,9 @@ class Patterns:
                 weights = primitive.weights.values
             elif isinstance(primitive, Route):
                 weights = np.indices(index.shape)[0]
+            if isinstance(tensor.primitive, InParts):
+                rows, parts = np.indices(index.shape)
+                index, first = rows * first + parts * tensor.type.channels, 1
         details = records.StencilDetails(
             self._indexes(index),
             self._indexes(primitive.other.values)

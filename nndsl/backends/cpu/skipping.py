@@ -1,6 +1,6 @@
 """The kernel of a product that leaves out the zeros of its left operand: silent spikes, and what a `relu` cuts off.
 
-It adds the other terms in the usual order, so it gives the same bits as the plain kernel, to which it leaves dense rows.
+It adds the other terms in the usual order, so it gives the bits of the plain kernel, to which it leaves dense rows.
 """
 
 from collections.abc import Iterator
