@@ -107,7 +107,7 @@ def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
         case Stacked():
             return last * tensor.operands[0].type.channels / 2
         case Transform():
-            return max(made, last) * 5
+            return max(made, _vectors(tensor.operands[0], extents, lanes)) * 5
         case WaveProduct():
             return made * tensor.operands[1].type.positions * 2
         case WaveOuter():

@@ -5,7 +5,7 @@ An image is cut into tiles. Each is transformed, so that a tile of 4x4 results t
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -16,9 +16,10 @@ from nndsl.schedule.folds import flipped, folded_product, moved_positions
 from nndsl.schedule.layout import divide_up
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import Outer, Product
+from nndsl.tensor.elementwise import Map
 from nndsl.tensor.leaves import Table
 from nndsl.tensor.movement import Fold, Unfold, Window
-from nndsl.tensor.program import Array, Primitive, Program, Tensor, Type, matrix
+from nndsl.tensor.program import Array, Primitive, Program, Tensor, Type, matrix, users_of
 from nndsl.tensor.rewriting import rewritten
 
 Mix = tuple[tuple[float, ...], ...]
@@ -32,6 +33,7 @@ class Transform(Primitive):
     """For each tile, `mix @ square @ mix.T`. Tables give the positions of both squares; -1 is zero, or is dropped.
 
     If it `flushes`, a result that has cancelled to rounding noise is 0: Adam would take a full step on that noise.
+    A second operand is a bias. If it `rectifies`, no result is then below 0.
     """
 
     mix: Mix = field(repr=False)
@@ -39,6 +41,7 @@ class Transform(Primitive):
     targets: Table
     positions: int
     flushes: bool = False
+    rectifies: bool = False
 
     def type(self, *operands: Type) -> Type:
         return operands[0].sized(positions=self.positions)
@@ -104,6 +107,7 @@ class Tiling:
 
 def with_winograd(program: Program, lanes: int) -> Program:
     spread: dict[tuple[Tensor, int, bytes], Tensor] = {}
+    users = users_of(program.tensors)
 
     def tiles_of(image: Image, tiling: Tiling) -> Tensor:
         """A convolution and its weight's gradient share them."""
@@ -134,6 +138,8 @@ def with_winograd(program: Program, lanes: int) -> Program:
             tiling = _cheapest(image, tensor.type.channels, lanes)
             make = convolved if isinstance(tensor.primitive, Product) else weight_gradient
             return make(image, new[tensor.operands[1]], tiling) if tiling else None
+        if isinstance(tensor.primitive, Map) and len(users[first := tensor.operands[0]]) == 1:
+            return _finished(tensor.primitive.function, new[first], [new[x] for x in tensor.operands[1:]])
         if found := _folded(tensor, new):
             tiling = _cheapest(found[0], tensor.type.channels, lanes)
             return convolved(found[0], flipped(found[1], 9), tiling) if tiling else None
@@ -143,6 +149,15 @@ def with_winograd(program: Program, lanes: int) -> Program:
         isinstance(x.primitive, Unfold | Fold) and _grid(x.primitive.window) is not None for x in program.tensors
     )
     return rewritten(program, rule) if has_windows else program
+
+
+def _finished(function: str, results: Tensor, others: list[Tensor]) -> Tensor | None:
+    """Leaves a bias, and then a `relu`, to the transform that gives the results."""
+    if not (isinstance(transform := results.primitive, Transform) and results.type.batch) or transform.rectifies:
+        return None
+    if function == "add" and len(results.operands) == 1 and others[0].type == matrix(1, results.type.channels):
+        return results.builder.apply(transform, *results.operands, *others)
+    return results.builder.apply(replace(transform, rectifies=True), *results.operands) if function == "relu" else None
 
 
 def _grid(window: Window) -> Array | None:

@@ -19,6 +19,7 @@ from nndsl.backends.cpu.patterns import Patterns
 from nndsl.backends.forks import COMPILING
 from nndsl.memory import check_memory
 from nndsl.schedule.costs import total_cycles
+from nndsl.schedule.factors import with_factors_in_weights
 from nndsl.schedule.folds import without_folds
 from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.joins import joined
@@ -56,7 +57,7 @@ class CpuBackend:
         return Variables(variables, self.dtype, self.machine.lanes)
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
-        faster = gated_at_peaks(program)
+        faster = with_factors_in_weights(gated_at_peaks(program))
         for rewrite in (*REWRITES, *[in_waves] * self.machine.can_shuffle):
             faster = rewrite(faster, self.machine.lanes)
         faster = joined(faster)

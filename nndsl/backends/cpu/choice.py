@@ -75,8 +75,8 @@ def kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, machine: Machine) -> 
             return Kernel("take", machine)
         case AcrossChannels(function=function):
             return Kernel("across_channels", machine, (function,))
-        case Transform(mix=mix, flushes=flushes):
-            return Kernel("transform", machine, (mix, flushes))
+        case Transform(mix=mix, flushes=flushes, rectifies=rectifies):
+            return Kernel("transform", machine, (mix, flushes, len(tensor.operands) > 1, rectifies))
         case Recall(transposed=transposed):
             return Kernel("recall", machine, (transposed,))
         case Pairing() as pairing:

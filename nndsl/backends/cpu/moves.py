@@ -20,7 +20,7 @@ from nndsl.backends.cpu.records import (
     TakeDetails,
 )
 
-ROWS_AHEAD, ROWS_TOGETHER, MOVES_IN_A_SHORT_ROW = 2, 16, 4
+ROWS_AHEAD, ROWS_TOGETHER = 2, 16
 
 
 def take(work: Work) -> None:
@@ -47,7 +47,8 @@ def take(work: Work) -> None:
                 with rows() as (source, target):
                     here, there = source + start * item_bytes, target + end * item_bytes
                     if kind == WHOLE_MOVE:
-                        there.store(here.load(emit.vector))
+                        with emit.range(pattern * emit.machine.vector_bytes, step=emit.machine.vector_bytes) as offset:
+                            there.store(here.load(emit.vector, offset), offset)
                     elif kind == MASKED_MOVE:
                         there.store_where(mask(written), here.load_where(mask(read)))
                     else:
@@ -90,7 +91,7 @@ def take(work: Work) -> None:
                 with emit.when(height > line):
                     (there + details.target_stride * line).store_where(written, values)
 
-    emit.either((details.move_count <= MOVES_IN_A_SHORT_ROW) & details.square_count.equals(0), short_rows, long_rows)
+    emit.either(details.is_short > 0, short_rows, long_rows)
 
 
 def picked_from(stretch: Value, index: Value) -> Value:

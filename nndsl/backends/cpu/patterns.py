@@ -74,7 +74,9 @@ class Patterns:
         found = routes(wanted, self._machine, source.size, not isinstance(origin.primitive, Input), may_overwrite)
         moves, gathers, squares = map(self._indexes, found[:3])
         strides = (stride * self._machine.item_bytes for stride in (found.source_stride, found.target_stride))
-        return records.TakeDetails(0, moves, len(found.moves), gathers, squares, len(found.squares), *strides)
+        return records.TakeDetails(
+            0, moves, len(found.moves), gathers, squares, len(found.squares), *strides, found.is_short
+        )
 
     def _stencil(self, tensor: Tensor) -> int:
         primitive, item_bytes = operation(tensor), self._machine.item_bytes

@@ -278,9 +278,10 @@ class Timing(NamedTuple):
 
 
 class TakeDetails(NamedTuple):
-    """`moves` has `MOVE_FIELDS` 32-bit numbers for each vector that is written, and `squares` has `SQUARE_FIELDS`.
+    """`moves` has `MOVE_FIELDS` 32-bit numbers for each move, and `squares` has `SQUARE_FIELDS`.
 
-    `gathers` has the indexes of gathered and of shuffled moves, from the offset `pattern` on.
+    `gathers` has the indexes of gathered and of shuffled moves, from the offset `pattern` on. A whole move has
+    its number of vectors there instead.
     A square has `width` lines in the source and `height` in the target, each a stride from the last.
     The stage has `2 ** parts_shift` columns. Shuffled examples lie far apart, so their first bytes are fetched early.
     """
@@ -293,6 +294,7 @@ class TakeDetails(NamedTuple):
     square_count: Word
     source_stride: Word
     target_stride: Word
+    is_short: Word
     parts_shift: Word = 0
     bytes_to_fetch: Word = 0
 

@@ -13,6 +13,7 @@ ZERO, UNUSED, SQUARED = -1, -2, -3
 SMALLEST_SQUARE = 12
 MOST_PASSES, FAR = 6, 16
 PASSES_PER_SQUARE = 3
+LONGEST_RUN, MOVES_IN_A_SHORT_ROW = 32, 4
 
 
 class Routes(NamedTuple):
@@ -23,6 +24,7 @@ class Routes(NamedTuple):
     squares: Array
     source_stride: int
     target_stride: int
+    is_short: bool
 
 
 def routes(wanted: Array, machine: Machine, source_size: int, may_overread: bool, may_overwrite: bool) -> Routes:
@@ -37,7 +39,9 @@ def routes(wanted: Array, machine: Machine, source_size: int, may_overread: bool
     for line in lane:
         _, starts, widths, _ = squares[squares[:, 3] > line].T
         left[((starts + line * down)[:, None] + lane)[lane < widths[:, None]]] = SQUARED
-    return Routes(*_moves(left.reshape(-1, lanes), last_stretch, may_overread, may_overwrite), squares, across, down)
+    moves, gathers = _moves(left.reshape(-1, lanes), last_stretch, may_overread, may_overwrite)
+    is_short = len(moves) <= MOVES_IN_A_SHORT_ROW and not len(squares)
+    return Routes(moves if is_short else _in_runs(moves, lanes), gathers, squares, across, down, is_short)
 
 
 def _passes(wanted: Array, last_stretch: int) -> tuple[Array, Array]:
@@ -70,8 +74,27 @@ def _moves(wanted: Array, last_stretch: int, may_overread: bool, may_overwrite: 
     indexes = np.where(read, wanted[vectors] - starts[:, None], ZERO)[is_indexed]
     patterns = np.zeros(len(vectors), int)
     indexes, patterns[is_indexed] = _without_repeats(indexes)
-    moves = kinds[vectors], starts, targets[vectors] * lanes, read @ bits, written @ bits, patterns * lanes
+    moves = (
+        kinds[vectors],
+        starts,
+        targets[vectors] * lanes,
+        read @ bits,
+        written @ bits,
+        np.where(is_whole[vectors], 1, patterns * lanes),
+    )
     return np.stack(moves, 1), indexes
+
+
+def _in_runs(moves: Array, lanes: int) -> Array:
+    """Whole vectors that follow each other on both sides become one move."""
+    if not len(moves):
+        return moves
+    is_whole = moves[:, 0] == WHOLE_MOVE
+    goes_on = is_whole[1:] & is_whole[:-1] & (np.diff(moves[:, 1:3], axis=0) == lanes).all(1)
+    firsts, lengths = _stretches(goes_on, LONGEST_RUN)
+    runs = moves[firsts]
+    runs[:, -1] = np.where(is_whole[firsts], lengths, runs[:, -1])
+    return runs
 
 
 def _without_repeats(rows: Array) -> tuple[Array, Array]:

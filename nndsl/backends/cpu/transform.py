@@ -12,10 +12,10 @@ from nndsl.schedule.winograd import Mix
 ROUNDINGS_IN_NOISE = 4
 
 
-def transform(work: Work, mix: Mix, flushes: bool) -> None:
-    """From operand 0 straight to operand 1. A row of the block is a tile."""
+def transform(work: Work, mix: Mix, flushes: bool, has_bias: bool, rectifies: bool) -> None:
+    """From the first operand straight to the last. A row of the block is a tile."""
     emit, details, (narrow, wide) = work.emit, work.details.record(TransformDetails), (len(mix), len(mix[0]))
-    sources, targets = work.operand(0), work.operand(1)
+    sources, targets = work.operand(0), work.operand(1 + has_bias)
 
     def place(table: Value, number: int, start: Value, otherwise: Value) -> Value:
         offset = table.load(INDEX, number * INDEX_BYTES).to(WORD)
@@ -35,8 +35,11 @@ def transform(work: Work, mix: Mix, flushes: bool) -> None:
             bounds = dict(_on_both_sides(sizes, [[value.intrinsic("fabs") for value in line] for line in square]))
             noise = ROUNDINGS_IN_NOISE * np.finfo(f"f{emit.machine.item_bytes}").eps.item()
             results = ((n, (value.intrinsic("fabs") < bounds[n] * noise).where(0, value)) for n, value in results)
+        if has_bias:
+            bias = work.operand(1).at(0, column).load(emit.vector)
+            results = ((number, value + bias) for number, value in results)
         for number, value in results:
-            place(writes, number, target, work.block.scratch).store(value)
+            place(writes, number, target, work.block.scratch).store(value.at_least(0) if rectifies else value)
 
 
 def _on_both_sides(mix: Mix, square: Sequence[Sequence[Value]]) -> Iterator[tuple[int, Value]]:
