@@ -9,6 +9,7 @@ from benchmarks.workloads import Workload, network
 
 MOST_OPERATIONS = 6e9
 OPERATIONS_PER_EPOCH = 4e9
+MORE_ROWS_IF_TINY = 20
 ACTIVATIONS = ("relu", "relu", "tanh", "sigmoid", "gelu")
 
 
@@ -37,6 +38,16 @@ class Draw:
 
     def normed(self) -> tuple[str, str, int]:
         return self.dense(self.pick("layernorm", "batchnorm"))
+
+    def tiny(self) -> tuple[str, str, int]:
+        first, size, last = (self.size(2, 14) for _ in range(3))
+        text = f"x: input[{first}] -> h: hidden[{size}]({self.pick(*ACTIVATIONS)}) -> y: output[{last}](softmax)"
+        return f"MLP {first}-{size}-{last}", text, 1
+
+    def vocabulary(self) -> tuple[str, str, int]:
+        words, size = self.size(500, 9000), self.size(24, 200)
+        text = f"x: tokens[{words}] -> e: hidden[{size}](linear) -> h: gru[{size}] -> y: output[{words}](softmax)"
+        return f"gru {size} on {words} tokens", text, self.size(7, 40)
 
     def sparse(self) -> tuple[str, str, int]:
         first, size, density = self.size(100, 2000), self.size(100, 2000), self.pick(0.01, 0.03, 0.1)
@@ -70,6 +81,23 @@ class Draw:
     def deconvolution(self) -> tuple[str, str, int]:
         return self.convolution(style="deconv")
 
+    def separable(self) -> tuple[str, str, int]:
+        side, first, second = self.size(12, 64), self.size(8, 64), self.size(16, 160)
+        arrows = {"conv(3, 2, 1)": first, f"conv(3, 1, 1, groups={first})": first, "conv(1)": second}
+        text = "".join(
+            f" -[{arrow}]-> k{number}: kernel[{count}](linear, bias=false) -> n{number}: batchnorm(relu)"
+            for number, (arrow, count) in enumerate(arrows.items())
+        )
+        text = f"x: input[3, {side}, {side}]{text} -[avgpool({side // 2})]-> p: pool{self.head()}"
+        return f"separable conv 3x{side} {first} {second} batchnorm", text, 1
+
+    def image(self) -> tuple[str, str, int]:
+        side, colours, count = self.size(12, 80), self.pick(1, 3), self.size(6, 64)
+        first, second = (f"conv({size}, 1, {size // 2})" for size in (self.pick(3, 5, 7), self.pick(3, 5)))
+        shape = f"[{colours}, {side}, {side}]"
+        text = f"x: input{shape} -[{first}]-> k: kernel[{count}](relu) -[{second}]-> y: output{shape}"
+        return f"image to image {colours}x{side} {count}", text, 1
+
     def stacked(self, depth: int = 2) -> tuple[str, str, int]:
         cell, sizes = self.pick("lstm", "gru", "recurrent", "mine"), [self.size(3, 130)]
         sizes += [self.size(9, 300) for _ in range(depth)]
@@ -92,7 +120,7 @@ class Draw:
 
 
 FAMILIES = ("dense", "normed", "sparse", "convolution", "line", "grouped", "deconvolution")
-FAMILIES += ("stacked", "ragged", "bidirectional", "attention")
+FAMILIES += ("stacked", "ragged", "bidirectional", "attention", "tiny", "vocabulary", "separable", "image")
 
 
 def unseen(seed: int, count: int) -> list[Workload]:
@@ -103,7 +131,8 @@ def unseen(seed: int, count: int) -> list[Workload]:
         name, statements, steps = getattr(draw, family)()
         one = Workload(name, network(statements), "model(x)", 1, steps=steps, ragged=family == "ragged")
         most = max(2, int(MOST_OPERATIONS / 3 / one.operations()))
-        rows.append(replace(one, batch=min(most, draw.pick(1, draw.size(2, 20), draw.size(20, 300)))))
-        step = replace(one, call="fit", batch=min(most, draw.size(7, 200)))
+        scale = MORE_ROWS_IF_TINY if family == "tiny" else 1
+        rows.append(replace(one, batch=min(most, draw.pick(1, draw.size(2, 20), draw.size(20, 300 * scale)))))
+        step = replace(one, call="fit", batch=min(most, draw.size(7, 200 * scale)))
         rows.append(replace(step, batches=int(np.clip(OPERATIONS_PER_EPOCH / step.operations(), 4, 50))))
     return rows
