@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -107,7 +107,13 @@ class Spec:
 
     def option(self, name: str, value: object) -> Option:
         """An option of a rule or of `settle`, from a caller's keyword."""
-        return read_option(name, _parsed_option(name, as_text(name, value)), self.scope)
+        return self._read_option(name, as_text(name, value))
+
+    @cached_property
+    def _read_option(self) -> Callable[[str, str], Option]:
+        """It remembers: reading would be much of what a short `fit` costs."""
+        scope = self.scope
+        return lru_cache(64)(lambda name, text: read_option(name, _parsed_option(name, text), scope))
 
     def _declaration(self) -> Declared:
         if self.network is None:

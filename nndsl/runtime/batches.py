@@ -185,7 +185,7 @@ def checked(
     for name, array in targets.items():
         layer = graph.layers[name]
         if name in labelled:
-            array = np.where(array == -1, 0, array) if threshold_levels(layer.cell) and layer.sizes[0] == 1 else array
+            array = np.where(array == -1, 0, array) if layer.sizes[0] == 1 and threshold_levels(layer.cell) else array
             _check_numbers(layer, array, batch.valid, "class", max(2, layer.sizes[0]))
         batch.arrays[target_name(name)] = convert(name, array, dtype, None if name in labelled else scaling.get(name))
     return batch

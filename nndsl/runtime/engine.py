@@ -93,6 +93,8 @@ class Memory:
     variables: Mapping[str, Type]
     steps: int = 0
     spare_snapshots: list[Any] = field(default_factory=list)
+    paces: dict[Hashable, int] = field(default_factory=dict)
+    """The steps that one call took on, for the last kind of step."""
 
     def clear(self) -> None:
         self.steps = 0

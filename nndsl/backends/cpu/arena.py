@@ -1,6 +1,8 @@
 """Memory that kernels reach by address: variables, and the tables of a job."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -54,8 +56,13 @@ class Variables:
 
     def is_finite(self) -> bool:
         """Unused lanes may hold anything, so they are looked past only if something is found."""
-        is_clean = np.isfinite([self._all.min(initial=0), self._all.max(initial=0)]).all()
-        return bool(is_clean) or all(np.isfinite(self.read(name)).all() for name in self._types)
+        is_clean = math.isfinite(self._all.min(initial=0)) and math.isfinite(self._all.max(initial=0))
+        return is_clean or bool((np.isfinite(self._all) | self._is_unused).all())
+
+    @cached_property
+    def _is_unused(self) -> Array:
+        used = (np.zeros((type_.positions, type_.channels), bool) for type_ in self._types.values())
+        return np.concatenate([packed_copy(values, self._lanes, fill=True) for values in used])
 
     def snapshot(self, unused: Array | None = None) -> Array:
         check_memory(self._all.nbytes if unused is None else 0, "a copy of the last good weights")

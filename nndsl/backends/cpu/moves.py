@@ -20,7 +20,7 @@ from nndsl.backends.cpu.records import (
     TakeDetails,
 )
 
-ROWS_AHEAD, ROWS_TOGETHER = 2, 16
+ROWS_AHEAD, LINES_AHEAD, ROWS_TOGETHER = 2, 3, 16
 
 
 def take(work: Work) -> None:
@@ -84,9 +84,10 @@ def take(work: Work) -> None:
             start, end, width, height = _fields(details.squares, number, len(SQUARE_FIELDS))
             read, written = (mask((emit.constant(1) << count) - 1) for count in (height, width))
             here, there = source + start * item_bytes, target + end * item_bytes
-            lines = [
-                (here + (width - 1).at_most(line) * details.source_stride).load_where(read) for line in range(lanes)
-            ]
+            starts = [here + (width - 1).at_most(line) * details.source_stride for line in range(lanes)]
+            for address in starts:  # there are more streams than the processor follows
+                address.prefetch(LINES_AHEAD * CACHE_LINE)
+            lines = [address.load_where(read) for address in starts]
             for line, values in enumerate(transposed_square(lines)):
                 with emit.when(height > line):
                     (there + details.target_stride * line).store_where(written, values)

@@ -99,7 +99,12 @@ class _Run:
         self.journal = Journal([self.engine.weights.store, self.memory.store], self.memory.spare_snapshots)
         feeds = course.data.feeds() if drill.counts_steps else [course.data.first]
         self.steps_per_epoch = sum(map(self._step_count, feeds))
-        self.steps_per_call = 1 if drill.batch * self.feed.row_size > BYTES_IN_A_QUICK_STEP else 4
+        cautious = 1 if drill.batch * self.feed.row_size > BYTES_IN_A_QUICK_STEP else 4
+        self.steps_per_call = self.memory.paces.get(self._kind_of_step, cautious)
+
+    @property
+    def _kind_of_step(self) -> Hashable:
+        return self.compiled.program, self.drill.batch, self.drill.ticks, self.feed.batch.extents.steps
 
     def epoch(self) -> float:
         lap, name = self.place.lap, self.course.epoch()
@@ -178,6 +183,7 @@ class _Run:
             first += len(batches)
             pace = len(batches) * SECONDS_PER_CALL / max(time.perf_counter() - began, 1e-6)
             self.steps_per_call = max(1, int(pace))
+            self.memory.paces = {self._kind_of_step: self.steps_per_call}
         if rest and first == count:
             yield order[None, -rest:]
 
