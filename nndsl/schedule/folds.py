@@ -10,7 +10,7 @@ import numpy as np
 from nndsl.memory import check_table
 from nndsl.schedule.layout import divide_up
 from nndsl.tensor.builder import Builder
-from nndsl.tensor.contractions import Product
+from nndsl.tensor.contractions import Grouped, Product
 from nndsl.tensor.movement import Fold, Take, Unfold, Window
 from nndsl.tensor.program import Array, Program, Tensor, users_of
 from nndsl.tensor.rewriting import rewritten
@@ -27,9 +27,10 @@ def without_folds(program: Program, lanes: int) -> Program:
     def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
         if not (found := folded_product(tensor)):
             return None
-        window, (x, weights), kept = found
+        window, product, kept = found
+        x, weights = product.operands
         is_cropped_later = isinstance(tensor.primitive, Fold) and any(map(folded_product, users[tensor]))
-        if is_cropped_later or kept.min() < 0 or not _is_faster(window, x.type.channels, tensor, lanes):
+        if is_cropped_later or kept.min() < 0 or not _is_faster(window, weights.type.positions, tensor, lanes):
             return None
         reach, channels = window.taps.max(), x.type.channels
         check_table((window.positions + reach) * channels)
@@ -38,7 +39,7 @@ def without_folds(program: Program, lanes: int) -> Program:
         padded = padded[kept.min() : kept.max() + reach + 1]
         mirrored = Window(kept - kept.min(), reach - window.taps[::-1], len(padded))
         windows = build.apply(Unfold(mirrored), build.take(new[x], padded))
-        return build.apply(Product(), windows, flipped(new[weights], len(window.taps)))
+        return build.apply(product.primitive, windows, flipped(new[weights], len(window.taps)))
 
     return rewritten(program, rule)
 
@@ -53,14 +54,14 @@ def moved_positions(tensor: Tensor) -> Array | None:
     return sources[:, 0] if is_together else None
 
 
-def folded_product(tensor: Tensor) -> tuple[Window, tuple[Tensor, ...], Array] | None:
-    """For a transposed convolution, perhaps cropped: its window, its product's operands, and the positions kept."""
+def folded_product(tensor: Tensor) -> tuple[Window, Tensor, Array] | None:
+    """For a transposed convolution, perhaps cropped: its window, its product, and the positions kept."""
     kept = moved_positions(tensor)
     fold = tensor if kept is None else tensor.operands[0]
-    if not (isinstance(fold.primitive, Fold) and type(fold.operands[0].primitive) is Product):
+    if not (isinstance(fold.primitive, Fold) and type(fold.operands[0].primitive) in (Product, Grouped)):
         return None
     window = fold.primitive.window
-    return window, fold.operands[0].operands, np.arange(window.positions) if kept is None else kept
+    return window, fold.operands[0], np.arange(window.positions) if kept is None else kept
 
 
 def flipped(weights: Tensor, taps: int) -> Tensor:

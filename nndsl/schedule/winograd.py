@@ -182,9 +182,12 @@ def _folded(tensor: Tensor, new: Mapping[Tensor, Tensor]) -> tuple[Image, Tensor
     """A transposed convolution, perhaps cropped, as the image and the matrix of its product."""
     if not (found := folded_product(tensor)) or (grid := _grid(found[0])) is None:
         return None
-    _, (x, weights), kept = found
+    _, product, kept = found
+    x, weights = product.operands
     (top, left), (bottom, right) = (divmod(int(position), grid.shape[1]) for position in kept[[0, -1]])
-    if not np.array_equal(kept, grid[top : bottom + 1, left : right + 1].ravel()):
+    if type(product.primitive) is not Product or not np.array_equal(
+        kept, grid[top : bottom + 1, left : right + 1].ravel()
+    ):
         return None
     around = np.pad(np.arange(x.type.positions).reshape(len(grid) - 2, -1), 2, constant_values=-1)
     return Image(new[x], around[top : bottom + 3, left : right + 3]), new[weights]

@@ -70,7 +70,9 @@ def kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, machine: Machine) -> 
             together = (n for n in range(1, machine.widest_tile + 1) if divide_up(width, machine.lanes) % n == 0)
             return Kernel("product", machine, ("sliced", 1, max(together)))
         case Grouped(groups=groups) | GroupedOuter(groups=groups):
-            return Kernel("product", machine, ("plain", min(groups, machine.lanes)))
+            return Kernel(
+                "product", machine, ("plain", groups) if groups <= machine.lanes else ("apart", machine.lanes)
+            )
         case Take():
             return Kernel("take", machine)
         case AcrossChannels(function=function):

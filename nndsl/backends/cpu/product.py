@@ -17,9 +17,11 @@ from nndsl.backends.cpu.emitter import INDEX, WORD, WORD_BYTES, Emitter, Value, 
 from nndsl.backends.cpu.moves import folded
 from nndsl.backends.cpu.records import CACHE_LINE, INDEX_BYTES, SUM_BYTES, WISHED_LINES, ProductDetails, Slice, Wishes
 
-Form = Literal["plain", "distances", "folded", "spread", "sliced", "listed"]
+Form = Literal["plain", "distances", "folded", "spread", "sliced", "apart", "listed"]
 """With a period, that many left values repeat along the lanes. They are then summed, if `folded`; if `spread`, each
-right value fills as many lanes. Those two and `sliced` have tiles of a fixed number of `vectors`."""
+right value fills as many lanes. If `apart`, each vector has left values of its own."""
+FIXED_WIDTH = ("folded", "spread", "sliced", "apart")
+"""Their tiles have a fixed number of `vectors`."""
 MOST_PANELS, MOST_LISTED = 512, 2048
 LONE_ROW_WIDTHS = (5, 6, 7, 8, 12)
 """A lone row needs many sums under way at once, or each waits for its last step."""
@@ -71,7 +73,7 @@ class Tiles:
         emit, least, lanes = self.emit, _least_rows(height, width), self.emit.machine.lanes
         rows = [row + r if r < least else (row + r).at_most(self.rows - 1) for r in range(height)]
         first, is_sliced = self.panels.record(Panel, panel), self.form == "sliced"
-        corner = self.left + first.left_offset if is_sliced or self.period == lanes else self.left
+        corner = self.left + first.left_offset if self.form in ("sliced", "apart") else self.left
         lefts = [corner + self.row_offsets.load(WORD, number * WORD_BYTES) for number in rows]
         rights = [self.panels.record(Panel, panel + v).weights + self.right_offset for v in range(width)]
         sums = {(r, v): Variable(emit.real_vector(0)) for r in range(height) for v in range(width)}
@@ -146,7 +148,7 @@ class Tiles:
             row.value += height
 
     def cover(self, panel_count: Value) -> None:
-        if self.period > 1 or self.form == "sliced":
+        if self.form in FIXED_WIDTH:
             with self.emit.range(panel_count, step=self.vectors) as number:
                 self.column_of_tiles(self.vectors, number)
         else:
@@ -194,7 +196,9 @@ def product(
     if form == "sliced":
         count = _list_slices(work, details, panels, vectors)
     else:
-        count = _list_halves(work, details, panels) if vectors > 1 else _list_panels(work, details, panels, period)
+        count = (
+            _list_halves(work, details, panels) if vectors > 1 else _list_panels(work, details, panels, form == "apart")
+        )
     floor = (details.rectifies > 0).where(emit.real_vector(0), -math.inf)
     with emit.when(work.axis(1).length.equals(0)):
         work.clear()
@@ -236,15 +240,17 @@ def _wished(work: Work, details: ProductDetails, next_start: Value, panel: Value
     return corner
 
 
-def _list_panels(work: Work, details: ProductDetails, panels: Value, period: int) -> Value:
+def _list_panels(work: Work, details: ProductDetails, panels: Value, is_apart: bool) -> Value:
     emit, block, bias = work.emit, work.block, work.operand(details.bias)
     count: Value = details.ports * block.columns
     with emit.range(details.ports) as port:
         right = work.operand(port + 1)
         with emit.range(block.columns) as column:
             panel = [right.at(0, column), work.result.at(0, column) + port * SUM_BYTES, bias.at(0, column)]
-            if period == emit.machine.lanes:
-                panel.append((block.first_column + column) * period % details.groups * emit.machine.item_bytes)
+            if is_apart:
+                panel.append(
+                    (block.first_column + column) * emit.machine.lanes % details.groups * emit.machine.item_bytes
+                )
             _put(panels, in_turn(column * details.ports + port, count, block.time), panel)
     return count
 
