@@ -156,7 +156,9 @@ class Engine:
         """`lower(*arguments)`, compiled the first time that it is asked for."""
         key = lower, *arguments
         if (compiled := self._compiled.get(key)) is None:
-            remember(self._compiled, key, compiled := self.compile(self.program(*key), streaming=streaming))
+            remember(
+                self._compiled, key, compiled := self.compile(self.program(lower, *arguments), streaming=streaming)
+            )
         return compiled
 
     def compile(self, program: Program, stores: Sequence[Store] = (), streaming: bool = False) -> Compiled:

@@ -5,8 +5,8 @@ import pytest
 from numerics import normal
 
 import nndsl
-from nndsl.backends.cpu import backend, jobs, patterns, records, sites, summations
-from nndsl.backends.cpu.checked import OutOfBounds
+from nndsl.backends.cpu import backend, jobs, patterns, product_tables, records, sites
+from nndsl.backends.cpu.checked import CheckedTables, OutOfBounds
 
 DENSE = "network N { x: input[37] -> h: hidden[70] -> y: output[19] }"
 SPARSE = "network N { x: input[3001] -[random(0.001)]-> y: output[19] }"
@@ -46,7 +46,7 @@ def test_a_store_into_the_next_tensor_is_caught(monkeypatch):
 
 
 def test_a_scalar_load_before_a_tensor_is_caught(monkeypatch):
-    plant(monkeypatch, summations, "_window_tables", lambda tables, *_: (tables[0], tables[1] - 4))
+    plant(monkeypatch, product_tables, "_window_tables", lambda tables, *_: (tables[0], tables[1] - 4))
     with pytest.raises(OutOfBounds, match="a load of 4 bytes at byte -4 of "):
         run(DENSE)
 
@@ -57,6 +57,16 @@ def test_a_masked_store_past_the_callers_array_is_caught(monkeypatch):
         return routes
 
     plant(monkeypatch, patterns, "routes", with_one_more_lane)
+    with pytest.raises(OutOfBounds, match=r"a store of 8 bytes at byte 376 of the array .* which has 380"):
+        run("network N { x: input[37] -> y: output[1, 19] }")
+
+
+def test_a_stage_that_writes_past_the_callers_array_is_caught(monkeypatch):
+    def with_one_more_channel(self, words):
+        return sound(self, [*words[:-1], 20] if words[-1] == 19 else words)
+
+    sound = CheckedTables.words
+    monkeypatch.setattr(CheckedTables, "words", with_one_more_channel)
     with pytest.raises(OutOfBounds, match=r"a store of 16 bytes at byte 368 of the array .* which has 380"):
         run(DENSE)
 

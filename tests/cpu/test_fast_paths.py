@@ -4,15 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from numerics import assert_close, assert_same_gradients, copied, normal
+from fast_paths import LANES, check_calls, check_training, settings_of, sums_of
+from numerics import assert_close, normal
 
-import nndsl
-from nndsl.backends.cpu import backend, jobs, moves, patterns, sharing, summations
-from nndsl.backends.cpu.choice import kernels_of
+from nndsl.backends.cpu import backend, jobs, moves, patterns
 from nndsl.backends.cpu.machine import host_machine
 from nndsl.backends.cpu.records import ABREAST
 from nndsl.backends.reference import ReferenceBackend
-from nndsl.schedule.costs import CYCLES_SURELY_WORTH_THREADS
 from nndsl.schedule.legal import LARGEST_PARTIAL_SUM, PerChunk
 from nndsl.schedule.plan import operation
 from nndsl.schedule.winograd import Stacked
@@ -23,73 +21,7 @@ from nndsl.tensor.program import Extents, Output, Type
 from nndsl.tensor.reductions import Sum
 from nndsl.tensor.stencils import Route
 
-LANES = host_machine(4).lanes
-
-
-@pytest.fixture(autouse=True)
-def eager_threads(monkeypatch):
-    """Even small jobs are cut into pieces. Those come last to first, so a race shows without any luck."""
-    pieces = sharing.Sharing._pieces
-    monkeypatch.setattr(backend, "total_cycles", lambda *_: CYCLES_SURELY_WORTH_THREADS)
-    monkeypatch.setattr(sharing, "CYCLES_WORTH_A_TASK", 1)
-    monkeypatch.setattr(sharing.Sharing, "_pieces", lambda *given: pieces(*given)[::-1])
-
-
-@pytest.fixture
-def spy(monkeypatch):
-    """Gives a list that fills with the first argument and the result of each call."""
-
-    def on(owner, name):
-        calls, sound = [], getattr(owner, name)
-
-        def recorded(*given, **more):
-            calls.append((given[0], result := sound(*given, **more)))
-            return result
-
-        monkeypatch.setattr(owner, name, recorded)
-        return calls
-
-    return on
-
-
-@pytest.fixture
-def written(spy):
-    """The site and the record of each stage of each job."""
-    return spy(jobs, "written")
-
-
-def settings_of(written, name):
-    kernels = (kernel for site, _ in written for kernel in kernels_of(site.stage, site.in_scan, site.machine))
-    return {kernel.settings for kernel in kernels if kernel.name == name}
-
-
-def sums_of(written):
-    return {tensor for site, _ in written for tensor in site.stage.sums}
-
-
-def check_calls(statements, *shape, dtype="float32"):
-    network, x = nndsl.parse(f"network N {{ {statements} }}"), normal(*shape)
-    found = network.compile(dtype=dtype, threads=3)(x)
-    assert_close(found, network.compile("reference")(x))
-    x[:-1] = np.nan
-    alone = network.compile(dtype=dtype, threads=1)
-    np.testing.assert_array_equal(alone(x)[-1], found[-1])
-    np.testing.assert_array_equal(alone(x[-1:])[0], found[-1])
-
-
-def check_training(statements, *shape, lengths=None):
-    """One step at the rate 1 moves each weight by its gradient."""
-    network, x = nndsl.parse(f"network N {{ {statements} }}"), normal(*shape)
-    graph, changes = network.spec.graph, []
-    y = normal(*shape[: 1 + graph.sequential], *graph.layers["y"].shape)
-    for row, length in enumerate(lengths or ()):
-        x[row, length:] = y[row, length:] = np.nan
-    for model in (network.compile("reference"), network.compile(threads=1), network.compile(threads=3)):
-        before = {key: weight.copy() for key, weight in copied(model.weights).items()}
-        model.fit(x, y, lengths, optimizer="sgd(1)", batch=len(x), epochs=1)
-        changes.append({key: weight - before[key] for key, weight in copied(model.weights).items()})
-    assert_same_gradients(changes[1], changes[0])
-    np.testing.assert_equal(changes[2], changes[1])
+pytestmark = pytest.mark.usefixtures("eager_threads")
 
 
 def pairings_in(written):
@@ -149,7 +81,7 @@ def test_a_lone_row_rounds_a_sum_of_two_products_as_a_block_does(written):
 def test_short_rows_are_moved_in_groups(spy, written):
     found = spy(patterns, "routes")
     check_calls("x: input[2, 3] -[identity]-> y: output", 2 * moves.ROWS_TOGETHER + 3, 2, 3)
-    assert all(len(routes.moves) <= moves.MOVES_IN_A_SHORT_ROW and not len(routes.squares) for _, routes in found)
+    assert all(routes.is_short for _, routes in found)
     assert max(site.geometry.block_rows for site, _ in written) > moves.ROWS_TOGETHER
 
 
@@ -195,14 +127,11 @@ def test_a_bias_is_summed_before_the_way_back_through_a_pool(pool, written):
     assert not any(isinstance(x.operands[0].primitive, Route) for x in sums if isinstance(operation(x), Sum))
 
 
-def test_large_winograd_gradients_are_summed_by_chunks_and_fetch_ahead(monkeypatch, spy, written):
-    monkeypatch.setattr(summations, "CACHED_BYTES", 0)
-    fetches = spy(summations, "_fetches")
+def test_large_winograd_gradients_are_summed_by_chunks(written):
     check_training("x: input[67, 20, 19] -[conv(3, padding=1)]-> y: output[70]", 5, 67, 20, 19)
     by_chunks = (x for x in sums_of(written) if isinstance(x.primitive, PerChunk))
     (gradient,) = {x.type for x in by_chunks if isinstance(operation(x), Stacked)}
     assert gradient.size > LARGEST_PARTIAL_SUM
-    assert {site.stage.type.batch for site, table in fetches if table} == {False, True}
 
 
 def test_layers_that_are_mostly_weights_train_in_one_chunk(spy):

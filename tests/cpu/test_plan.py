@@ -82,8 +82,9 @@ def cpu_listing(statements, stage):
 
 
 def test_a_bias_and_a_relu_need_no_equations():
-    assert "'equations'" not in cpu_listing("x: input[20] -> h: hidden[20](relu) -> y: output[20]", "source")
-    assert "'equations'" in cpu_listing("x: input[20] -> h: hidden[20](tanh) -> y: output[20]", "source")
+    chain = "x: input[20] -> h: hidden[20]({}) -> y: output[20](softmax)"
+    assert "'equations'" not in cpu_listing(chain.format("relu"), "source")
+    assert "'equations'" in cpu_listing(chain.format("tanh"), "source")
 
 
 def test_a_small_cell_has_a_kernel_for_a_lone_row():

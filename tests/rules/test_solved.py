@@ -6,6 +6,7 @@ from sklearn.cluster import KMeans
 from sklearn.linear_model import Ridge
 
 import nndsl
+from nndsl.runtime.rules import lesson
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(3, 1, (3000, 5)), RANDOM.normal(size=(3000, 2))
@@ -119,3 +120,27 @@ def test_count_gives_the_frequencies_and_accumulates_across_files(build, tmp_pat
     np.testing.assert_allclose(model(np.arange(4)[None])[0], expected, atol=1e-6)
     assert history.loss == [pytest.approx(-np.log(2 / 3 * 1 / 4) / 3, rel=1e-5)]
     assert 3 not in model.generate(np.array([[0]]), 500, temperature=5)
+
+
+@pytest.mark.parametrize(
+    ("network", "in_pieces"),
+    [
+        ("u: input[2] -[fixed]-> r: leaky[6] -> y: output(target=next(u, 2)); u -[fixed]-> y", True),
+        ("u: input[2] -[fixed]-> r: lstm[6] -> y: output(target=next(u)); r -[delayed(9)]-> y", True),
+        ("u: input[2] -[fixed]-> r: leaky[6](backward=true) -> y: output(target=next(u))", False),
+        ("u: input[2] -[fixed]-> r: hidden[6] -> y: output(target=next(u))", False),
+    ],
+)
+@pytest.mark.parametrize("lengths", [None, [40, 3, 23]])
+def test_ridge_gives_the_same_for_long_sequences_in_pieces(build, monkeypatch, network, in_pieces, lengths):
+    whole, model = (build(f"{network}; train ridge(0.1, washout=10)") for _ in range(2))
+    u = RANDOM.normal(size=(3, 40, 2))
+    loss = whole.fit(u, lengths=lengths).loss
+    pieces, cut = [], lesson._steps_of
+    monkeypatch.setattr(lesson, "VALUES_PER_BLOCK", 100)
+    monkeypatch.setattr(lesson, "ROWS_AT_A_TIME", 7)
+    monkeypatch.setattr(lesson, "_steps_of", lambda *given: pieces.append(given[2]) or cut(*given))
+    assert model.fit(u, lengths=lengths).loss == pytest.approx(loss, rel=1e-5)
+    for key, weight in whole.weights.items():
+        np.testing.assert_allclose(model.weights[key], weight, atol=1e-4)
+    assert bool(pieces) == in_pieces

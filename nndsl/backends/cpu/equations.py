@@ -53,12 +53,13 @@ def list_equations(stage: Stage) -> Listing:
     lines, arguments = equation_lines(stage, kind_of)
     for number, tensor in enumerate(stage.stored, len(lines) - len(stage.stored)):
         kind = STORES[isinstance(tensor.primitive, Delivery)]
-        lines[number] = kind, lines[number][1], LOADS.index(kind_of(tensor))
+        lines[number] = kind, operands_of(lines[number])[0], LOADS.index(kind_of(tensor))
     return Listing(tuple(lines), along_rows, tuple(arguments))
 
 
-def operands_of(line: Line) -> tuple[int, ...]:
-    return line[1:2] if line[0] in STORES else () if line[0] == "sum" else line[1:]
+def operands_of(line: Line) -> list[int]:
+    kind, *details = line
+    return details[:1] if kind in STORES else [] if kind == "sum" else details
 
 
 class Equations:

@@ -28,10 +28,10 @@ def passes_of(lines: tuple[Line, ...]) -> Passes:
     """Sums and stores go as early as they can, and the rest when it is first needed."""
     ready, wide, ends = list[int](), set[int](), list[tuple[int, int]]()
     for number, line in enumerate(lines):
-        kind, turn = line[0], max((ready[operand] for operand in operands_of(line)), default=0)
+        (kind, *details), turn = line, max((ready[operand] for operand in operands_of(line)), default=0)
         ready.append(turn + (kind in REDUCTIONS))
         if kind in STORES:
-            is_wide = LOADS[line[2]] != "scalar"
+            is_wide = LOADS[details[1]] != "scalar"
         else:
             is_wide = kind in LOADS[1:] or (kind not in REDUCTIONS and not wide.isdisjoint(operands_of(line)))
         wide |= {number} if is_wide else set()
@@ -86,7 +86,7 @@ def whole_rows(emit: Emitter, arguments: Value, block_address: Value, lines: tup
             with emit.range(columns) if (along or reduced) and not span else nullcontext(emit.constant(0)) as column:
                 work_out(along, values, row, column)
                 for number, total in totals.items():
-                    total.add(values[lines[number][1]], channels - column * lanes)
+                    total.add(values[operands_of(lines[number])[0]], channels - column * lanes)
             for number, total in totals.items():
                 scratch[number].at(row).store(total.result(span or lanes))
         made.update(number for number in numbers if number in scratch)

@@ -73,10 +73,9 @@ class Patterns:
         may_overwrite = not (operand or isinstance(tensor.primitive, Export))
         found = routes(wanted, self._machine, source.size, not isinstance(origin.primitive, Input), may_overwrite)
         moves, gathers, squares = map(self._indexes, found[:3])
-        strides = (stride * self._machine.item_bytes for stride in (found.source_stride, found.target_stride))
-        return records.TakeDetails(
-            0, moves, len(found.moves), gathers, squares, len(found.squares), *strides, found.is_short
-        )
+        across, down = (stride * self._machine.item_bytes for stride in (found.source_stride, found.target_stride))
+        counts = len(found.moves), len(found.squares)
+        return records.TakeDetails(0, moves, counts[0], gathers, squares, counts[1], across, down, found.is_short)
 
     def _stencil(self, tensor: Tensor) -> int:
         primitive, item_bytes = operation(tensor), self._machine.item_bytes
@@ -96,8 +95,8 @@ class Patterns:
             elif isinstance(primitive, Route):
                 weights = np.indices(index.shape)[0]
             if isinstance(tensor.primitive, InParts):
-                rows, parts = np.indices(index.shape)
-                index, first = rows * first + parts * tensor.type.channels, 1
+                parts = np.arange(index.shape[1]) * tensor.type.channels
+                index, first = np.add.outer(np.arange(len(index)) * first, parts), 1
         details = records.StencilDetails(
             self._indexes(index),
             self._indexes(primitive.other.values)

@@ -102,9 +102,9 @@ def _rows_in_lanes(work: Work) -> None:
                 turned.at(unit, number.value).store(emit.first_lanes(inner.length - first).where(line, 0))
             number.value += 1
 
-    with emit.when(block.strip.equals(0)), emit.range(width, step=lanes) as unit:
-        start = base_of(work.access(0), block) + unit * emit.machine.item_bytes
-        turn(0, start, sources._replace(corner=sources.at(unit)))
+    with emit.when(block.strip.equals(0)), emit.range(width, step=lanes) as channel:
+        start = base_of(work.access(0), block) + channel * emit.machine.item_bytes
+        turn(0, start, sources._replace(corner=sources.at(channel)))
     work.clear()
     with emit.range(block.columns) as column:
         turn(1, work.operand(1).at(0, column), values)

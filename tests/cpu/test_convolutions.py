@@ -1,0 +1,106 @@
+"""Each rewriting of convolutions is really made, and agrees with the reference."""
+
+import numpy as np
+import pytest
+from fast_paths import LANES, check_calls, check_training, settings_of, sums_of
+from numerics import assert_close, normal
+
+import nndsl
+from nndsl.schedule.legal import InParts
+from nndsl.schedule.plan import view_of
+from nndsl.schedule.winograd import Transform
+from nndsl.tensor.contractions import Product
+from nndsl.tensor.movement import Fold
+
+pytestmark = pytest.mark.usefixtures("eager_threads")
+with_sixteen_lanes = pytest.mark.skipif(LANES != 16, reason="the costs decide otherwise for narrower vectors")
+
+
+def has(written, kind):
+    return any(isinstance(x.primitive, kind) for site, _ in written for x in site.stage.tensors)
+
+
+@pytest.mark.parametrize(
+    ("shape", "arrow"),
+    [
+        ((9, 8), "conv(5, padding=2)]-> y: output[2]"),
+        ((9, 8), "conv([2, 4], padding=[1, 0])]-> y: output[1]"),
+        ((30,), "conv(3, padding=2, dilation=2)]-> y: output[7]"),
+        ((6, 5, 7), "conv(3, padding=1)]-> y: output[3]"),
+        ((9, 8), "conv(3, padding=1, groups=8)]-> y: output[16]"),
+    ],
+)
+def test_the_way_back_through_a_convolution_is_a_convolution(shape, arrow, written):
+    check_training(f"x: input{[2, *shape]} -[conv(1)]-> h: kernel[32](tanh) -[{arrow}", 3, 2, *shape)
+    assert not has(written, Fold)
+
+
+@pytest.mark.parametrize(("stride", "folds"), [(1, False), (3, True)])
+def test_a_deconvolution_folds_only_with_a_stride(stride, folds, written):
+    check_calls(f"x: input[5, 9, 8] -[deconv(4, {stride}, 1)]-> y: output[32]", 3, 5, 9, 8)
+    assert has(written, Fold) == folds
+
+
+@with_sixteen_lanes
+@pytest.mark.parametrize(
+    ("pool", "activation", "trains_abreast"),
+    [("maxpool(2)", "relu", True), ("maxpool(2)", "tanh", False), ("avgpool(2)", "linear", True)],
+)
+def test_a_narrow_convolution_makes_its_pools_positions_side_by_side(pool, activation, trains_abreast, written):
+    statements = f"x: input[1, 13, 14] -[conv(5)]-> h: kernel[7]({activation}) -[{pool}]-> p: pool -> y: output[3]"
+    check_calls(statements, 3, 1, 13, 14)
+    assert has(written, InParts)
+    written.clear()
+    check_training(statements, 3, 1, 13, 14)
+    assert has(written, InParts) == trains_abreast
+
+
+def test_a_pooled_convolution_can_still_be_read():
+    network = nndsl.parse("network N { x: input[1, 12, 12] -[conv(5)]-> h: kernel[6] -[maxpool(2)]-> p: output }")
+    found, wanted = (network.compile(on)(normal(2, 1, 12, 12), read=["h", "p"]) for on in ("cpu", "reference"))
+    for name in wanted:
+        assert_close(found[name], wanted[name], name)
+
+
+@pytest.mark.parametrize("arrow", ["conv(4, 2)", "conv(5, padding=2)"])
+def test_a_few_channels_stay_in_their_planes(arrow, written):
+    statements = f"x: input[3, 11, 10] -[{arrow}]-> y: output[{LANES + 3}]"
+    check_calls(statements, 3, 3, 11, 10)
+    check_training(statements, 3, 3, 11, 10)
+    assert {view_of(x.operands[0]).base.type.channels for x in sums_of(written) if type(x.primitive) is Product} == {1}
+
+
+def test_a_trained_norm_goes_into_the_convolution_and_follows_its_weights(written):
+    text = "network N { x: input[5, 7, 7] -[conv(2)]-> h: kernel[20](linear) -> n: batchnorm(relu) -> y: output[3] }"
+    model, reference = (nndsl.parse(text).compile(on) for on in ("cpu", "reference"))
+    x = normal(4, 5, 7, 7)
+    for seed in range(2):
+        for number, name in enumerate(["h.bias", "n.scale", "n.shift", "n.mean", "n.variance"]):
+            values = normal(20, seed=10 * seed + number)
+            model.weights[name] = reference.weights[name] = np.abs(values) if "variance" in name else values
+        assert_close(model(x), reference(x))
+    (stage,) = {site.stage for site, _ in written if site.stage.type[1:] == (True, 36, 20)}
+    assert [x.primitive.function for x in stage.equations] == ["add", "relu"]
+
+
+@pytest.mark.parametrize(("activation", "rectifies"), [("relu", True), ("tanh", False)])
+def test_winograds_last_transform_adds_the_bias(activation, rectifies, written):
+    statements = f"x: input[35, 14, 13] -[conv(3)]-> h: kernel[40]({activation}) -[conv(1)]-> y: output[2]"
+    check_calls(statements, 3, 35, 14, 13)
+    check_training(statements, 3, 35, 14, 13)
+    firsts = (site.stage.tensors[0] for site, _ in written)
+    assert {x.primitive.rectifies for x in firsts if isinstance(x.primitive, Transform) and x.operands[1:]} == {
+        rectifies
+    }
+
+
+@pytest.mark.parametrize(("groups", "form"), [(4, "plain"), (2 * LANES, "apart")])
+def test_interleaved_groups(groups, form, written):
+    width = groups * (19 if form == "plain" else 2)
+    statements = (
+        f"x: input[{groups * (12 if form == 'plain' else 3)}, 7, 6] -[conv(4, groups={groups})]-> y: output[{width}]"
+    )
+    shape = nndsl.parse(f"network N {{ {statements} }}").spec.graph.inputs[0].sizes
+    check_calls(statements, 3, *shape)
+    check_training(statements, 3, *shape)
+    assert LANES != 16 or (form, min(groups, LANES)) in settings_of(written, "product")
