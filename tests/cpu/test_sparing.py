@@ -75,3 +75,15 @@ def test_a_sparse_gradient_turns_its_rows(loop, shape, lengths, spy):
     check_training(statements, *shape, 1201, lengths=lengths)
     turned = [axis.length for site, axis in depths if type(site.stage.sums[0].primitive) is SparseOuter]
     assert turned and all(turned)
+
+
+@pytest.mark.parametrize(
+    ("statements", "shape"),
+    [
+        ("x: input[4, 6, 6] -[maxpool(2)]-> y: output; x -[conv(2, stride=2)]-> y", (3, 4, 6, 6)),
+        ("x: input[4] -[last]-> y: output; x -[average]-> p: pool -> y", (3, 5, 4)),
+    ],
+)
+def test_a_product_may_follow_a_sum_that_has_no_weights(statements, shape, written):
+    check_calls(statements, *shape)
+    assert (1, 2) in {tuple(len(x.operands) for x in site.stage.sums) for site, _ in written}

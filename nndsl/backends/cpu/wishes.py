@@ -9,7 +9,7 @@ from nndsl.schedule.plan import Stage, View
 from nndsl.schedule.winograd import Stacked
 from nndsl.tensor.contractions import Outer, Product
 from nndsl.tensor.leaves import Variable
-from nndsl.tensor.program import Array, Tensor
+from nndsl.tensor.program import Array, Primitive, Tensor
 
 LEAST_VALUES = 2**18
 """Fewer stay in the second cache."""
@@ -17,26 +17,31 @@ LEAST_VALUES = 2**18
 
 def streamed(stage: Stage) -> list[Tensor]:
     """A large weight and its optimizer's state, if the stage makes their gradient."""
+    if type(_only_sum(stage)) is not Outer:
+        return []
     bases = dict.fromkeys(view.base for view in stage.reads)
     found = [x for x in bases if isinstance(x.primitive, Variable) and x.type == stage.type]
-    is_large = len(found) * stage.type.size >= LEAST_VALUES
-    return found if is_large and [type(x.primitive) for x in stage.sums] == [Outer] else []
+    return found if len(found) * stage.type.size >= LEAST_VALUES else []
 
 
 def wishes_of(site: Site, depth: int) -> int:
     """The address of a `Wishes`. `depth` is that of one block."""
-    g, (tensor, *others), size = site.geometry, site.stage.sums, site.machine.vector_bytes
+    g, product, size = site.geometry, _only_sum(site.stage), site.machine.vector_bytes
     if matrices := streamed(site.stage):
         starts = np.array([site.homes.of(x).offset - site.homes.of(matrices[0]).offset for x in matrices])
         return _paced(site, Wishes(2), np.add.outer(_lines(site, matrices[0], g.block_rows), starts).ravel(), depth)
-    weights, is_stacked = tensor.operands[1], isinstance(tensor.primitive, Stacked) and tensor.type.batch
+    is_stacked, weights = isinstance(product, Stacked) and site.stage.type.batch, site.stage.sums[0].operands[-1]
     # A lone tile reads in order, which the processor foresees. A scan finds its weights where the last step left them.
-    is_reused = g.block_rows > site.machine.tile_height(site.machine.widest_tile) and not (site.in_scan or others)
-    if not (is_reused and weights.type.size >= LEAST_VALUES and (is_stacked or type(tensor.primitive) is Product)):
+    is_reused = g.block_rows > site.machine.tile_height(site.machine.widest_tile) and not site.in_scan
+    if not (is_reused and (is_stacked or type(product) is Product) and weights.type.size >= LEAST_VALUES):
         return site.homes.tables.words([*Wishes(), 0])
     next_strip = g.block_columns * site.homes.of(weights).layout.vector * site.machine.item_bytes
     wrap = site.stride(View(weights), "layer") if is_stacked and g.block_columns == g.columns else next_strip
     return _paced(site, Wishes(1, size, wrap), _lines(site, weights, depth), depth)
+
+
+def _only_sum(stage: Stage) -> Primitive | None:
+    return stage.sums[0].primitive if len(stage.sums) == 1 else None
 
 
 def _lines(site: Site, matrix: Tensor, rows: int) -> Array:
