@@ -17,6 +17,8 @@ from nndsl.tensor.reductions import AcrossChannels
 
 Readers = Mapping[Tensor, set[Stage | None]]
 """None stands for a later step of time."""
+MOST_STAGES = 24
+"""In one kernel. A long chain of norms goes in pieces, whose kernels repeat."""
 
 
 def in_whole_rows(plan: Plan) -> Plan:
@@ -48,7 +50,7 @@ def _joined(steps: Sequence[Step], readers: Readers, in_scan: bool) -> list[Step
         sources[step] = [source for view in views if (source := maker.get(view.base, step)) is not step]
         rows[step] = _rows_of(step, [rows[source] for source in sources[step]], in_scan)
     found = []
-    for group in _groups(sources, rows):
+    for group in (x[n : n + MOST_STAGES] for x in _groups(sources, rows) for n in range(0, len(x), MOST_STAGES)):
         stages = [step.stages[0] for step in group]
         found += [Step((_as_one(stages, readers),))] if rows[group[0]] and any(map(_reduced, stages)) else group
     return found

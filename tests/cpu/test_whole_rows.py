@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from fast_paths import LANES, check_calls, check_training
+from fast_paths import LANES, check_calls, check_training, settings_of
 from numerics import assert_close, normal
 
 import nndsl
 from nndsl.schedule.legal import Delivery
+from nndsl.schedule.whole_rows import MOST_STAGES
 from nndsl.tensor.reductions import AcrossChannels
 
 pytestmark = pytest.mark.usefixtures("eager_threads")
@@ -48,6 +49,16 @@ def test_norms_scans_and_images(statements, shape, written):
     check_calls(statements, *shape)
     check_training(statements, *shape)
     assert max(map(sums_across, row_stages(written))) >= 2
+
+
+def test_a_longer_chain_of_norms_needs_no_longer_kernels(written):
+    def kernels(count):
+        chain = " -[identity]-> ".join(f"n{number}: layernorm" for number in range(count))
+        written.clear()
+        check_calls(f"x: input[5] -> h: hidden[20] -> {chain} -> y: output[2]", 3, 5)
+        return settings_of(written, "whole_rows")
+
+    assert kernels(MOST_STAGES) == kernels(2 * MOST_STAGES)
 
 
 @pytest.mark.parametrize("width", WIDTHS)
