@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from fast_paths import LANES, check_calls, check_training, settings_of, sums_of
-from numerics import assert_close, normal
+from numerics import assert_close, assert_same_gradients, normal
 
+import nndsl
 from nndsl.backends.cpu import backend, jobs, moves, patterns
+from nndsl.backends.cpu.geometry import MOST_BLOCK_COLUMNS
 from nndsl.backends.cpu.machine import host_machine
 from nndsl.backends.cpu.records import ABREAST
 from nndsl.backends.reference import ReferenceBackend
@@ -139,3 +141,13 @@ def test_layers_that_are_mostly_weights_train_in_one_chunk(spy):
     check_training("x: input[700] -> h: hidden[530] -> y: output[19]", 131, 700)
     on_one_thread, *_, on_three = (chunks.number for plan, chunks in choices if plan.program.updates)
     assert on_one_thread > on_three == 1
+
+
+@pytest.mark.parametrize(("width", "threads"), [(MOST_BLOCK_COLUMNS * LANES + 3, 1), (9 * LANES, 3)])
+def test_every_strip_of_a_wide_tree_reads_the_same_delays(width, threads):
+    statements = f"x: input[2] -> h: hidden[{width}] -> y: output[3]; i: index; h -[one_to_one, delayed(i), init=1]-> h"
+    network, y = nndsl.parse(f"network N {{ {statements} }}"), normal(1, 4, 3)
+    model, reference = network.compile(threads=threads), network.compile("reference")
+    x = {"x": normal(1, 4, 2), "i": np.array([[0, 1, 2, 1]])}
+    assert_close(model(x), reference(x))
+    assert_same_gradients(model.gradients(x, y)[1], reference.gradients(x, y)[1])

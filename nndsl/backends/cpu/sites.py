@@ -66,7 +66,8 @@ class Site:
             self.slots.fixed.append(Operand(slot + ABREAST * moves, *place))
         axes = self.geometry.outer_axis, self.geometry.row_axis
         outer, row = (self.stride(view, axis, home) if positions or axis != "position" else 0 for axis in axes)
-        return Access(self.slots.numbers[key], outer, row, home.layout.vector * self.machine.item_bytes * columns)
+        column = home.layout.vector * self.machine.item_bytes if columns and view.base.type.channels > 1 else 0
+        return Access(self.slots.numbers[key], outer, row, column)
 
     def motions(self) -> tuple[int, int]:
         """The table, and how many entries it has."""

@@ -121,6 +121,6 @@ def _equations(site: Site, first_words: Sequence[int] = ()) -> Call:
         if kind == "number":
             words += struct.unpack("q", struct.pack("d", number_in(tensor)))
         else:
-            words += site.access(view_of(tensor), columns=kind != "scalar")
+            words += site.access(view_of(tensor))
             words += [tensor.type.channels] * isinstance(tensor.primitive, Delivery)
     return Call(address_of(equations_kernel(site.stage, listing, site.machine)), site.homes.tables.words(words))

@@ -60,7 +60,7 @@ def summation(site: Site, group: list[Tensor], result: int) -> Call:
         case AcrossChannels():
             accesses, details = [site.access(views[0])], tensor.operands[0].type.channels
         case Lookup():
-            accesses = [site.access(views[0], columns=False), site.matrix(tensor.operands[1])]
+            accesses = [site.access(views[0]), site.matrix(tensor.operands[1])]
             details = tensor.operands[1].type.positions
         case SparseProduct():
             accesses = [site.access(views[0], columns=False), site.matrix(tensor.operands[1])]
