@@ -113,7 +113,7 @@ class Spec:
     def _read_option(self) -> Callable[[str, str], Option]:
         """It remembers: reading would be much of what a short `fit` costs."""
         scope = self.scope
-        return lru_cache(64)(lambda name, text: read_option(name, _parsed_option(name, text), scope))
+        return lru_cache(64)(lambda name, text: read_option(name, parse_expression(Source(f"<{name}>", text)), scope))
 
     def _declaration(self) -> Declared:
         if self.network is None:
@@ -134,12 +134,6 @@ def _unpickled(identity: tuple[Any, ...]) -> Spec:
     bundle = Bundle(prelude, list(sources), list(map(dict, imports)))
     params, shapes, trends = map(dict, by_name)
     return Spec(bundle, reopen(bundle), network, params, shapes, trends)
-
-
-@lru_cache(64)
-def _parsed_option(name: str, text: str) -> tree.Expression:
-    """Parsing would be half of what a short `fit` costs."""
-    return parse_expression(Source(f"<{name}>", text))
 
 
 def as_text(name: str, value: object) -> str:

@@ -10,7 +10,7 @@ from nndsl.schedule.hoisting import varying_in
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.elementwise import Map
-from nndsl.tensor.program import Program, Tensor, matrix, users_of
+from nndsl.tensor.program import Program, Tensor, users_of
 from nndsl.tensor.rewriting import rewritten
 
 
@@ -47,7 +47,7 @@ def with_factors_in_weights(program: Program) -> Program:
             return None
         bias = bias.map(function, new[other])
         lines[tensor] = Line(product, factor, bias)
-        sums = build.apply(product.primitive, new[product.operands[0]], new[product.operands[1]] * factor)
-        return sums + build.broadcast(bias, matrix(1, tensor.type.channels))
+        windows, weights = (new[operand] for operand in product.operands)
+        return build.apply(product.primitive, windows, weights * factor) + bias
 
     return rewritten(program, rule)

@@ -180,14 +180,14 @@ def _unfolded(tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Image | None:
 
 def _folded(tensor: Tensor, new: Mapping[Tensor, Tensor]) -> tuple[Image, Tensor] | None:
     """A transposed convolution, perhaps cropped, as the image and the matrix of its product."""
-    if not (found := folded_product(tensor)) or (grid := _grid(found[0])) is None:
+    if not (found := folded_product(tensor)):
         return None
-    _, product, kept = found
+    window, product, kept = found
+    if type(product.primitive) is not Product or (grid := _grid(window)) is None:
+        return None
     x, weights = product.operands
     (top, left), (bottom, right) = (divmod(int(position), grid.shape[1]) for position in kept[[0, -1]])
-    if type(product.primitive) is not Product or not np.array_equal(
-        kept, grid[top : bottom + 1, left : right + 1].ravel()
-    ):
+    if not np.array_equal(kept, grid[top : bottom + 1, left : right + 1].ravel()):
         return None
     around = np.pad(np.arange(x.type.positions).reshape(len(grid) - 2, -1), 2, constant_values=-1)
     return Image(new[x], around[top : bottom + 3, left : right + 3]), new[weights]
