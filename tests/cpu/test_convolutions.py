@@ -83,6 +83,25 @@ def test_a_trained_norm_goes_into_the_convolution_and_follows_its_weights(writte
     assert [x.primitive.function for x in stage.equations] == ["add", "relu"]
 
 
+@pytest.mark.parametrize(
+    ("equation", "left"),
+    [
+        ("relu((1 + x * (unit + 1) - 3) / 4)", {"add", "relu"}),
+        ("2 - x", {"subtract"}),
+        ("2 / (x + 99)", {"add", "divide"}),
+        ("x * 2 + x", {"multiply", "add"}),
+        ("x * time", {"multiply"}),
+    ],
+)
+def test_only_steady_factors_go_into_the_convolution(equation, left, written):
+    statements = "x: input[5, 7, 7] -[conv(2)]-> h: own[20](bias=false) -> y: output[3]"
+    network = nndsl.parse(f"cell own {{ ports x; out = {equation} }}\nnetwork N {{ {statements} }}")
+    x = normal(2, *[3] * network.spec.graph.sequential, 5, 7, 7)
+    assert_close(network.compile()(x), network.compile("reference")(x))
+    stages = {site.stage for site, _ in written if site.stage.type[1:] == (True, 36, 20)}
+    assert {x.primitive.function for stage in stages for x in stage.equations} == left
+
+
 @pytest.mark.parametrize(("activation", "rectifies"), [("relu", True), ("tanh", False)])
 def test_winograds_last_transform_adds_the_bias(activation, rectifies, written):
     statements = f"x: input[35, 14, 13] -[conv(3)]-> h: kernel[40]({activation}) -[conv(1)]-> y: output[2]"

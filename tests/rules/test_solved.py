@@ -127,6 +127,7 @@ def test_count_gives_the_frequencies_and_accumulates_across_files(build, tmp_pat
     [
         ("u: input[2] -[fixed]-> r: leaky[6] -> y: output(target=next(u, 2)); u -[fixed]-> y", True),
         ("u: input[2] -[fixed]-> r: lstm[6] -> y: output(target=next(u)); r -[delayed(9)]-> y", True),
+        ("u: input[2] -[fixed]-> r: leaky[6] -> y: output(target=next(u)); y -[delayed, fixed]-> r", False),
         ("u: input[2] -[fixed]-> r: leaky[6](backward=true) -> y: output(target=next(u))", False),
         ("u: input[2] -[fixed]-> r: hidden[6] -> y: output(target=next(u))", False),
     ],
@@ -144,3 +145,13 @@ def test_ridge_gives_the_same_for_long_sequences_in_pieces(build, monkeypatch, n
     for key, weight in whole.weights.items():
         np.testing.assert_allclose(model.weights[key], weight, atol=1e-4)
     assert bool(pieces) == in_pieces
+
+
+def test_noise_goes_on_from_piece_to_piece(build, monkeypatch):
+    text = "u: noisy[2] -[fixed]-> r: leaky[6] -> y: output(target=next(u)); train ridge(0.1)"
+    u, whole, model = RANDOM.normal(size=(1, 40, 2)), build(text), build(text)
+    whole.fit(u)
+    monkeypatch.setattr(lesson, "VALUES_PER_BLOCK", 100)
+    monkeypatch.setattr(lesson, "ROWS_AT_A_TIME", 7)
+    model.fit(u)
+    np.testing.assert_allclose(model.weights["r->y"], whole.weights["r->y"], atol=1e-4)
