@@ -27,7 +27,7 @@ from nndsl.tensor.program import Tensor
 from nndsl.tensor.reductions import AcrossChannels, Final, Sum
 from nndsl.tensor.stencils import Paired
 
-ROWS_WORTH_TURNING, MOST_TURNED_BYTES = 3, 2**26
+ROWS_WORTH_TURNING, MOST_TURNED_BYTES = 3, 2**24
 
 
 def summation(site: Site, group: list[Tensor], result: int) -> Call:

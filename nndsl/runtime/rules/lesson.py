@@ -1,10 +1,9 @@
 """What `fit` asks of a lesson, and what a lesson has to work with."""
 
-from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import islice
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -86,19 +85,11 @@ class Course:
     def side_by_side(
         self, work: Callable[[Block], Result], blocks: Iterable[Block], most_at_once: int = 256
     ) -> Iterator[Result]:
-        """The work on each block, in order, each on one thread of BLAS. Later blocks are made in the meantime."""
-        threads, pending = max(1, min(self.engine.backend.threads, most_at_once)), deque[Future[Result]]()
-        first_two = list(islice(blocks := iter(blocks), 2))
+        """The work on each block, in order, each on one thread of BLAS."""
+        threads, waiting = max(1, min(self.engine.backend.threads, most_at_once)), iter(blocks)
         with one_thread(), ThreadPoolExecutor(threads) as pool:
-            for block in chain(first_two, blocks):
-                if threads == 1 or len(first_two) == 1:
-                    yield work(block)
-                    continue
-                pending.append(pool.submit(work, block))
-                if len(pending) > threads:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+            while some := list(islice(waiting, threads)):
+                yield from (pool.map if len(some) > 1 else map)(work, some)
 
 
 def _steps_of(batch: Batch, program: Program, steps: slice) -> Batch:
