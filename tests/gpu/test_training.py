@@ -29,3 +29,15 @@ def test_a_resumed_fit_ends_as_an_unbroken_one_and_as_the_reference(kind, tmp_pa
     NETWORK.compile("cuda").fit(**options, checkpoint=path, callback=lambda _: True)
     assert resumed.fit(**options, checkpoint=path, resume=True) == history
     assert not changed(resumed.weights, copied(unbroken.weights))
+
+
+def test_ridge_takes_long_ragged_sequences_in_pieces(monkeypatch):
+    network = nndsl.parse(
+        "network N { u: input[2] -[fixed]-> r: leaky[3] -> y: output(target=next(u)); train ridge(1) }"
+    )
+    model, reference, u = network.compile("cuda"), network.compile("reference"), normal(2, 9, 2)
+    reference.fit(u, lengths=[9, 6])
+    monkeypatch.setattr("nndsl.runtime.rules.lesson.VALUES_PER_BLOCK", 20)
+    monkeypatch.setattr("nndsl.runtime.rules.lesson.ROWS_AT_A_TIME", 4)
+    model.fit(u, lengths=[9, 6])
+    assert_close(model.weights["r->y"], reference.weights["r->y"])
