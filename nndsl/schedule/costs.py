@@ -24,6 +24,8 @@ NEAREST_ELEMENTS, CYCLES_TO_FETCH = 2**13, 2
 CACHED_ELEMENTS = 2**17
 WANTED_CHUNKS, CHUNKS_PER_THREAD = 8, 2
 MOST_CHUNK_ROWS = 96
+FEW_IMAGES, COST_OF_A_CHUNK = 4, 0.3
+"""In rows: each chunk reads the weights again."""
 TILES_WORTH_THEIR_WEIGHTS = 16
 
 
@@ -83,7 +85,17 @@ def choose_chunks(plan: Plan, extents: Extents, lanes: int, threads: int) -> Chu
     count = divide_up(batch, rows)
     rows = divide_up(batch, count + count % 2 if count > 1 else 1)
     rows = min(batch, round_up(rows, 2) if rows > 2 else rows)
+    if len(flat) < len(products) and rows <= FEW_IMAGES and not has_partial_sums:
+        rows = min(
+            range(1, rows + 1), key=lambda rows: _longest_share(batch, rows, threads) * (1 + COST_OF_A_CHUNK / rows)
+        )
     return Chunks(rows, divide_up(batch, rows))
+
+
+def _longest_share(batch: int, rows: int, threads: int) -> int:
+    """The rows of the thread that has the most."""
+    whole, rest = divmod(batch, rows)
+    return divide_up(whole, threads) * rows + rest * (whole % threads == 0)
 
 
 def _vectors(tensor: Tensor, extents: Extents, lanes: int) -> int:

@@ -18,7 +18,7 @@ from nndsl.tensor.movement import readers
 from nndsl.tensor.program import Array, Program, Tensor, Type, matrix
 from nndsl.tensor.rewriting import rewritten
 
-LEAST_DEPTH, WORTHWHILE = 8, 0.9
+LEAST_DEPTH, LONG_DEPTH, WORTHWHILE = 8, 256, 0.9
 COST_OF_A_LONE_VECTOR, COST_OF_A_FOLD = 1.2, 1.5
 """In multiplications. With one vector, each waits for a load."""
 COUNTS = (2, 4)
@@ -51,7 +51,9 @@ def widened(program: Program, lanes: int) -> Program:
         if type(tensor.primitive) not in (Product, Outer):
             return False
         rows = tensor.operands[0].type  # with no positions, it may be one of a cell's ports, which share a tile
-        return rows.channels >= LEAST_DEPTH and tensor.type.channels <= (lanes if rows.positions > 1 else lanes // 2)
+        is_long = rows.channels >= LONG_DEPTH and not (rows.time or program.updates)
+        most = lanes if rows.positions > 1 or is_long else lanes // 2
+        return rows.channels >= LEAST_DEPTH and tensor.type.channels <= most
 
     def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
         if not is_narrow(tensor) or view_of(tensor.operands[1]).window:

@@ -6,6 +6,7 @@ from fast_paths import LANES, check_calls, check_training, settings_of, sums_of
 from numerics import assert_close, normal
 
 import nndsl
+from nndsl.backends.cpu import jobs
 from nndsl.schedule.legal import InParts
 from nndsl.schedule.plan import view_of
 from nndsl.schedule.winograd import Transform
@@ -123,3 +124,23 @@ def test_interleaved_groups(groups, form, written):
     check_calls(statements, 3, *shape)
     check_training(statements, 3, *shape)
     assert LANES != 16 or (form, min(groups, LANES)) in settings_of(written, "product")
+
+
+def test_a_few_large_images_are_shared_evenly(spy):
+    choices = spy(jobs, "choose_chunks")
+    network = nndsl.parse(
+        "network N { x: input[6, 30, 30] -[conv(5)]-> h: kernel[69] -[avgpool(2)]-> p: pool -> y: output[16] }"
+    )
+    x = normal(13, 6, 30, 30)
+    assert_close(network.compile(threads=2)(x), network.compile("reference")(x))
+    *_, (_, (rows, number)) = choices
+    assert sum([*[rows] * (number - 1), 13 - rows * (number - 1)][::2]) == 7
+
+
+@pytest.mark.parametrize("vectors", [5, 9, 13])
+def test_no_strip_is_left_one_vector_wide(vectors, written):
+    statements = f"x: input[2, 9, 9] -[conv(2)]-> h: kernel[{vectors * LANES - 3}] -> y: output[{LANES - 1}]"
+    check_calls(statements, 3, 2, 9, 9)
+    check_training(statements, 3, 2, 9, 9)
+    wide = [site.geometry for site, _ in written if site.stage.type[1:3] == (True, 64) and site.stage.sums]
+    assert wide and (LANES != 16 or all(g.columns % g.block_columns != 1 for g in wide))

@@ -97,6 +97,8 @@ def geometry_of(stage: Stage, extents: Extents, in_scan: bool, machine: Machine)
             min(columns, MOST_BLOCK_COLUMNS, max(1, room // block_rows)),
         )
     narrowest = min(columns, divide_up(machine.widest_tile, max(1, len(stage.sums) // 2)))
+    if narrowest == 4 and columns in (5, 9, 13) and len(stage.sums) == 1:
+        narrowest = 5  # or else the last strip is one vector wide, and waits for a load at each multiplication
     if isinstance(first, Sliced) and columns * ROWS_FOR_A_TILE <= room:
         narrowest = columns  # a slice that lies across two blocks is made twice
     block_rows = min(rows, max(ROWS_FOR_A_TILE, min(BLOCK_ROWS, room // narrowest // 12 * 12)))
