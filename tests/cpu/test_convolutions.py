@@ -128,13 +128,12 @@ def test_interleaved_groups(groups, form, written):
 
 def test_a_few_large_images_are_shared_evenly(spy):
     choices = spy(jobs, "choose_chunks")
-    network = nndsl.parse(
-        "network N { x: input[6, 30, 30] -[conv(5)]-> h: kernel[69] -[avgpool(2)]-> p: pool -> y: output[16] }"
-    )
-    x = normal(13, 6, 30, 30)
+    statements = "x: input[6, 44, 44] -[conv(5)]-> h: kernel[69] -[avgpool(2)]-> p: pool -> y: output[4]"
+    network, x = nndsl.parse(f"network N {{ {statements} }}"), normal(13, 6, 44, 44)
     assert_close(network.compile(threads=2)(x), network.compile("reference")(x))
-    *_, (_, (rows, number)) = choices
-    assert sum([*[rows] * (number - 1), 13 - rows * (number - 1)][::2]) == 7
+    ((rows, _),) = (chunks for plan, chunks in choices if plan.program.outputs)
+    sizes = [len(range(13)[first : first + rows]) for first in range(0, 13, rows)]
+    assert sum(sizes[::2]) == 7
 
 
 @pytest.mark.parametrize("vectors", [5, 9, 13])
