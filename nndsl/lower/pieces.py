@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from nndsl.lower.timeline import CLOCK
+from nndsl.lower.timeline import Timeline
 from nndsl.tensor.bands import Banded
 from nndsl.tensor.builder import Builder
-from nndsl.tensor.leaves import Extent, Input, Iota
+from nndsl.tensor.leaves import Extent, Iota
 from nndsl.tensor.movement import Delay
-from nndsl.tensor.program import SCALAR, Program, Tensor
+from nndsl.tensor.program import Program, Tensor
 from nndsl.tensor.rewriting import rewritten
 from nndsl.tensor.scans import Scan, sequence
 
@@ -20,8 +20,7 @@ def suits_pieces(program: Program) -> bool:
 
 def for_pieces(program: Program) -> Program:
     def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
-        is_time = tensor.primitive == Iota("time")
-        return build.apply(tensor.primitive) + build.apply(Input(CLOCK, SCALAR)) if is_time else None
+        return Timeline(build, ragged=False, streaming=True).time if tensor.primitive == Iota("time") else None
 
     return rewritten(program, rule)
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from nndsl.memory import check_table
-from nndsl.schedule.layout import divide_up
+from nndsl.schedule.layout import divide_up, line_cost
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import Grouped, Product
 from nndsl.tensor.movement import Fold, Take, Unfold, Window
@@ -76,5 +76,5 @@ def _is_faster(window: Window, depth: int, result: Tensor, lanes: int) -> bool:
     product = divide_up(taps * channels, lanes) * (depth / 2 + CYCLES_TO_STORE)
     folding = len(window.origins) * (product + taps * vectors * CYCLES_TO_FOLD)
     folding += (positions < window.positions) * positions * vectors * CYCLES_TO_COPY
-    filled = 0.6 if 2 * channels <= lanes and depth > 1 else vectors * (1.2 if vectors == 1 else 1)  # see `narrow.py`
+    filled = 0.6 if 2 * channels <= lanes and depth > 1 else line_cost(vectors)  # 0.6: two lanes for each channel
     return positions * taps * depth * filled / 2 + window.positions * divide_up(depth, lanes) * CYCLES_TO_COPY < folding

@@ -114,7 +114,7 @@ def _with_fuller_scans(order: list[Item], uses: Uses, few_rows: bool) -> list[It
     ]
 
 
-def _grouped(entries: Iterable[Entry], key: Callable[[Entry], Key]) -> list[tuple[Key, list[Entry]]]:
+def grouped(entries: Iterable[Entry], key: Callable[[Entry], Key]) -> list[tuple[Key, list[Entry]]]:
     groups = defaultdict(list)
     for entry in entries:
         groups[key(entry)].append(entry)
@@ -123,7 +123,7 @@ def _grouped(entries: Iterable[Entry], key: Callable[[Entry], Key]) -> list[tupl
 
 def _latest_last(entries: Iterable[Entry], distance: Callable[[Entry], int]) -> list[tuple[int, list[Entry]]]:
     """Groups entries by their distance from the end."""
-    return sorted(_grouped(entries, distance), key=lambda group: -group[0])
+    return sorted(grouped(entries, distance), key=lambda group: -group[0])
 
 
 def _steps(items: Sequence[Item], uses: Uses, in_scan: bool = False) -> list[tuple[int, Step]]:
@@ -142,7 +142,7 @@ def _steps(items: Sequence[Item], uses: Uses, in_scan: bool = False) -> list[tup
         joined.union(item, *(user for user, _ in later if depths[user] == depths[item]))
 
     def groups() -> list[list[Item]]:
-        return [group for _, group in _grouped(items, joined.__getitem__)]
+        return [group for _, group in grouped(items, joined.__getitem__)]
 
     for group in sorted(groups(), key=lambda group: -depths[group[0]]):
         if host := _host(group, item_of, depths, joined.__getitem__, in_scan):

@@ -10,6 +10,7 @@ import numpy as np
 from nndsl.tensor.program import Array, Type
 
 CACHE_SET_PERIOD = 256
+COST_OF_A_LONE_VECTOR = 1.2
 
 
 class Layout(NamedTuple):
@@ -31,6 +32,11 @@ def divide_up(count: int, size: int) -> int:
 
 def round_up(count: int, multiple: int) -> int:
     return divide_up(count, multiple) * multiple
+
+
+def line_cost(vectors: int) -> float:
+    """Of one term for a row so wide, in multiplications. With one vector, each waits for a load."""
+    return COST_OF_A_LONE_VECTOR if vectors == 1 else vectors
 
 
 def packed(type_: Type, lanes: int) -> Layout:

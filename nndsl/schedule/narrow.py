@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nndsl.schedule.layout import divide_up
+from nndsl.schedule.layout import divide_up, line_cost
 from nndsl.schedule.memory import layout_of
 from nndsl.schedule.plan import view_of
 from nndsl.tensor.builder import Builder
@@ -19,8 +19,8 @@ from nndsl.tensor.program import Array, Program, Tensor, Type, matrix
 from nndsl.tensor.rewriting import rewritten
 
 LEAST_DEPTH, LONG_DEPTH, WORTHWHILE = 8, 256, 0.9
-COST_OF_A_LONE_VECTOR, COST_OF_A_FOLD = 1.2, 1.5
-"""In multiplications. With one vector, each waits for a load."""
+COST_OF_A_FOLD = 1.5
+"""In multiplications."""
 COUNTS = (2, 4)
 
 
@@ -70,10 +70,6 @@ def widened(program: Program, lanes: int) -> Program:
         return build.take(build.apply(OuterAbreast(count, firsts), new[x], new[other]), back)
 
     return rewritten(program, rule) if any(map(is_narrow, program.tensors)) else program
-
-
-def line_cost(vectors: int) -> float:
-    return COST_OF_A_LONE_VECTOR if vectors == 1 else vectors
 
 
 def cost_of_a_row(x: Tensor, channels: int, lanes: int) -> float:

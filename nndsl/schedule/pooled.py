@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nndsl.schedule.layout import divide_up
+from nndsl.schedule.layout import divide_up, line_cost
 from nndsl.schedule.legal import InParts
-from nndsl.schedule.narrow import cost_of_a_row, line_cost
+from nndsl.schedule.narrow import cost_of_a_row
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.elementwise import Map

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import networkx as nx
 
-from nndsl.schedule.fusion import in_written_order
+from nndsl.schedule.fusion import grouped, in_written_order
 from nndsl.schedule.legal import Delivery
 from nndsl.schedule.plan import Phase, Plan, Stage, Step, stands_alone
 from nndsl.tensor.program import Tensor, Type
@@ -68,10 +68,7 @@ def _groups(sources: Mapping[Step, list[Step]], rows: Mapping[Step, Type | None]
             depths[source] = max(depths[source], depths[step] + (not fit(source, step)))
 
     def groups() -> list[list[Step]]:
-        members = defaultdict(list)
-        for step in sources:
-            members[joined[step]].append(step)
-        return sorted(members.values(), key=lambda group: -depths[group[0]])
+        return sorted((group for _, group in grouped(sources, joined.__getitem__)), key=lambda group: -depths[group[0]])
 
     for step in sources:
         joined.union(step, *(source for source in sources[step] if depths[source] == depths[step]))

@@ -30,3 +30,8 @@ def summed_axes(
         axes, first = [ONCE, NEVER, NEVER], 0
     accesses = [site.access(view, first if time else None, positions=not positions) for view in views]
     return accesses, axes, names[2]
+
+
+def all_rows(site: Site, views: list[View]) -> tuple[list[Access], list[Axis], AxisName]:
+    """The `summed_axes` of a weight's gradient: every step, example and position."""
+    return summed_axes(site, views, views[0].base.type.time, batch=True, positions=True)

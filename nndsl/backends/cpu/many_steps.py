@@ -86,7 +86,7 @@ class ManySteps(Form):
         emit, width = self.emit, self.details.width
         with emit.range(self.details.steps) as step, emit.range(width, step=self.lanes) as channel:
             (target.at(step) + channel * self.item_bytes).store_where(
-                self.lanes_below(width - channel), emit.real_vector(0)
+                self.emit.first_lanes(width - channel), emit.real_vector(0)
             )
 
     def add_to_others(self, target: History, first: Value, count: Value) -> None:
@@ -99,7 +99,7 @@ class ManySteps(Form):
                 for line, total in enumerate(tile):
                     weight = self.place("scores", entry + line).load(emit.real, row * self.item_bytes)
                     total.value = weight.spread().times_plus(vector, total.value)
-            is_mine = self.lanes_below(width - channel)
+            is_mine = self.emit.first_lanes(width - channel)
             for line, total in enumerate(tile):
                 with emit.when(entry + line < count):
                     address = target.at(first + entry + line) + offset
@@ -112,7 +112,7 @@ class ManySteps(Form):
                 square = [(steps < length).where(result(channel + line, strand), 0) for line in range(self.lanes)]
                 for line, vector in enumerate(transposed_square(square)):
                     self.place("spare", 0, strand * self.lanes + line).store(vector)
-            is_mine = self.lanes_below(width - channel)
+            is_mine = self.emit.first_lanes(width - channel)
             with emit.range(self.work.block.rows) as row:
                 (target.at(row) + channel * self.item_bytes).store_where(is_mine, self.load("spare", 0, row))
 

@@ -37,7 +37,7 @@ class OneStep(Form):
         return self.load("spare", 0)
 
     def visible(self, step: Value, strand: int) -> Value:
-        return self.lanes_below((self.stop - step).at_most(self.lanes))
+        return self.emit.first_lanes((self.stop - step).at_most(self.lanes))
 
     def across(self, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
         return vector.across_lanes(combine)
@@ -48,7 +48,10 @@ class OneStep(Form):
             rows = [self.other_step(others, first + offset + lane) for lane in range(lanes)]
             totals = [Variable(emit.real_vector(0)) for _ in rows]
             with emit.range(self.details.width, step=lanes) as channel:
-                is_mine, mine = self.lanes_below(self.details.width - channel), self.load(own, channel >> self.shift)
+                is_mine, mine = (
+                    self.emit.first_lanes(self.details.width - channel),
+                    self.load(own, channel >> self.shift),
+                )
                 for total, row in zip(totals, rows, strict=True):
                     added = row.load(emit.vector, channel * self.item_bytes).times_plus(mine, total.value)
                     total.value = is_mine.where(added, total.value)
@@ -74,4 +77,4 @@ class OneStep(Form):
         target = self.work.operand(operand).at(0, self.column)
         with self.emit.range(width, step=self.lanes) as channel:
             vector = self.is_valid.where(result(channel >> self.shift, 0), 0)
-            (target + channel * self.item_bytes).store_where(self.lanes_below(width - channel), vector)
+            (target + channel * self.item_bytes).store_where(self.emit.first_lanes(width - channel), vector)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from nndsl.backends.cpu.bands import TARGET, History
 from nndsl.backends.cpu.blocks import Work
-from nndsl.backends.cpu.emitter import INDEX, WORD, Value
+from nndsl.backends.cpu.emitter import WORD, Value
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.records import BandDetails
 from nndsl.schedule.layout import round_up
@@ -40,9 +40,6 @@ class Form:
 
     def load(self, buffer: str, entry: Value | int, strand: Value | int = 0) -> Value:
         return self.place(buffer, entry, strand).load(self.emit.vector)
-
-    def lanes_below(self, count: Value) -> Value:
-        return self.emit.lane_numbers() < count.to(INDEX).spread()
 
     def other_step(self, history: History, step: Value) -> Value:
         """A tile that runs past the band repeats the last step."""

@@ -88,5 +88,5 @@ def whole_rows(emit: Emitter, arguments: Value, block_address: Value, lines: tup
                 for number, total in totals.items():
                     total.add(values[operands_of(lines[number])[0]], channels - column * lanes)
             for number, total in totals.items():
-                scratch[number].at(row).store(total.result(span or lanes))
+                scratch[number].at(row).store(total.result(span))
         made.update(number for number in numbers if number in scratch)

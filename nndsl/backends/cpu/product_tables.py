@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nndsl.backends.cpu import records
-from nndsl.backends.cpu.axes import ONCE, summed_axes
+from nndsl.backends.cpu.axes import ONCE, all_rows
 from nndsl.backends.cpu.cache import address_of
 from nndsl.backends.cpu.choice import Finish, finish_of, kernel_of
 from nndsl.backends.cpu.records import Access, Axis
@@ -75,7 +75,7 @@ def _sliced(
 def outer_tables(site: Site, outer: Outer, views: list[View]) -> tuple[list[Access], Sequence[Axis], int]:
     """The same tiles as a product's, with the two tables of its left operand exchanged."""
     by_position, by_channel = _window_tables(site, views[0])
-    accesses, axes, innermost = summed_axes(site, views, views[0].base.type.time, True, True)
+    accesses, axes, innermost = all_rows(site, views)
     if innermost != "position":
         by_position = by_position[0] + np.arange(axes[2].length) * axes[2].first_stride
     rows, depths = by_channel[_firsts(outer)], by_position[: axes[2].length]

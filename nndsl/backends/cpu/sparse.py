@@ -29,7 +29,7 @@ def _across_rows(work: Work) -> None:
     """Each lane is a row. It adds in the order of `_along_units`. A missing entry reads the zeros at index -1."""
     emit, block, (width, offset, _), weights = work.emit, work.block, work.axis(0), work.operand(1)
     lanes, item_bytes, vector_bytes = emit.machine.lanes, emit.machine.item_bytes, emit.machine.vector_bytes
-    details, turned = work.details.record(SparseDetails), block.scratch + offset + vector_bytes
+    turned = block.scratch + offset + vector_bytes
     turned += block.first_row * (width + 1) * item_bytes
     rows = [(block.rows - 1).at_most(row) for row in range(lanes)]
     with emit.when(block.strip.equals(0)):
@@ -45,7 +45,7 @@ def _across_rows(work: Work) -> None:
             with emit.range(_count(work, column), number, CHAINS) as entry:
                 exists, _ = _entry(work, entry, column, in_waves=False)
                 factors.store(exists.where(weights.at(0, column).load(emit.vector, entry * vector_bytes), 0))
-                indexes = details.index + ((block.first_column + column) * details.depth + entry) * lanes * INDEX_BYTES
+                indexes = _indexes(work, entry, column)
                 for unit, total in enumerate(chain):
                     values = turned.load(emit.vector, indexes.load(INDEX, unit * INDEX_BYTES).to(WORD) * vector_bytes)
                     total.value = values.times_plus(factors.load(emit.real, unit * item_bytes).spread(), total.value)
@@ -89,7 +89,7 @@ def sparse_outer(work: Work, in_waves: bool) -> None:
 def _rows_in_lanes(work: Work) -> None:
     """Both operands are turned. The lanes of an entry are added up only once all rows are in."""
     emit, block, inner, (width, offset, depth) = work.emit, work.block, work.axis(2), work.axis(3)
-    lanes, size, details = emit.machine.lanes, emit.machine.vector_bytes, work.details.record(SparseDetails)
+    lanes, size = emit.machine.lanes, emit.machine.vector_bytes
     sources = Grid(block.scratch + offset, depth * size, emit.constant(size))
     values = Grid(sources.at(width), emit.constant(size), emit.constant(lanes * size))
 
@@ -109,8 +109,7 @@ def _rows_in_lanes(work: Work) -> None:
     with emit.range(block.columns) as column:
         turn(1, work.operand(1).at(0, column), values)
         with emit.range((_count(work, column) - block.first_row).at_most(block.rows)) as row:
-            entry = (block.first_column + column) * details.depth + block.first_row + row
-            indexes = details.index + entry * lanes * INDEX_BYTES
+            indexes = _indexes(work, block.first_row + row, column)
             sums = [Variable(emit.real_vector(0)) for _ in range(lanes)]
             for first in range(0, lanes, UNITS_AT_ONCE):
                 units = range(lanes)[first : first + UNITS_AT_ONCE]
@@ -154,13 +153,25 @@ def _count(work: Work, column: Value) -> Value:
     return counts.load(INDEX, (work.block.first_column + column) * INDEX_BYTES).to(WORD)
 
 
+def _number(work: Work, entry: Value, column: Value) -> Value:
+    """Among the entries of all columns."""
+    number: Value = (work.block.first_column + column) * work.details.record(SparseDetails).depth + entry
+    return number
+
+
+def _indexes(work: Work, entry: Value, column: Value) -> Value:
+    """The address of each unit's source, where they are not in waves."""
+    table: Value = work.details.record(SparseDetails).index
+    return table + _number(work, entry, column) * work.emit.machine.lanes * INDEX_BYTES
+
+
 def _entry(work: Work, entry: Value, column: Value, in_waves: bool) -> tuple[Value, Callable[[Value], Value]]:
     """Which units have this entry, and how to fetch their values from a row."""
     emit, details, lanes = work.emit, work.details.record(SparseDetails), work.emit.machine.lanes
-    number = (work.block.first_column + column) * details.depth + entry
     if not in_waves:
-        index = details.index.load(emit.indexes, number * lanes * INDEX_BYTES)
+        index = _indexes(work, entry, column).load(emit.indexes)
         return index >= 0, partial(Value.gather, index=index)
+    number = _number(work, entry, column)
     index = details.index.load(ir.VectorType(BYTE, lanes), number * lanes).to(INDEX)
     start = details.starts.load(INDEX, number * INDEX_BYTES).to(WORD)
     return index >= 0, lambda row: picked_from(row + start, index)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nndsl.backends.cpu.axes import ONCE, summed_axes
+from nndsl.backends.cpu.axes import ONCE, all_rows, summed_axes
 from nndsl.backends.cpu.cache import address_of
 from nndsl.backends.cpu.choice import finish_of
 from nndsl.backends.cpu.kernels import Kernel
@@ -47,9 +47,9 @@ def summation(site: Site, group: list[Tensor], result: int) -> Call:
             accesses, axes, _ = summed_axes(site, views, time, batch, positions)
             details = 0
         case ScatterAdd():
-            (accesses, axes, _), details = summed_axes(site, views, views[0].base.type.time, True, True), 0
+            (accesses, axes, _), details = all_rows(site, views), 0
         case SparseOuter():
-            accesses, axes, _ = summed_axes(site, views, views[0].base.type.time, True, True)
+            accesses, axes, _ = all_rows(site, views)
             axes, details = [*axes, _turning(site, tensor)], site.homes.patterns.of(tensor)
         case AcrossChunks():
             across = Axis(site.homes.chunks.number, site.homes.of(views[0].base).chunk, 0)
@@ -66,7 +66,7 @@ def summation(site: Site, group: list[Tensor], result: int) -> Call:
             accesses = [site.access(views[0], columns=False), site.matrix(tensor.operands[1])]
             axes, details = [_turning(site, tensor)], site.homes.patterns.of(tensor)
         case Paired(total=True):
-            accesses, axes, innermost = summed_axes(site, views, views[0].base.type.time, True, True)
+            accesses, axes, innermost = all_rows(site, views)
             axes, details = axes[:2] if innermost == "position" else axes[1:], site.homes.patterns.of(tensor)
         case _:
             accesses = [site.access(view, positions=False) for view in views]
@@ -104,7 +104,7 @@ def _turned_depth(site: Site, tensor: Tensor) -> int:
     if isinstance(tensor.primitive, SparseProduct):
         return divide_up(site.geometry.rows, site.machine.lanes) * (site.geometry.rows >= ROWS_WORTH_TURNING)
     views = [view_of(operand) for operand in tensor.operands]
-    _, (first, second, inner), _ = summed_axes(site, views, views[0].base.type.time, True, True)
+    _, (first, second, inner), _ = all_rows(site, views)
     depth: int = first.length * second.length * divide_up(inner.length, site.machine.lanes)
     fits = depth * _width(site, tensor) * site.machine.vector_bytes <= MOST_TURNED_BYTES
     return depth * (fits and inner.length >= 2 * ROWS_WORTH_TURNING)
