@@ -5,12 +5,16 @@ there already, unless it is tokens; those, and a stream's steps, come from the h
 """
 
 import argparse
+import json
 import multiprocessing
 import statistics
 import sys
 import warnings
-from collections.abc import Callable
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor, wait
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +29,8 @@ from benchmarks.workloads import RATE, TABLE, Workload
 from nndsl.backends.cuda.choice import descriptions
 
 WAYS = ("eager", "CUDA graph", "compiled", "compiled, CUDA graph")
+CHANNELS_FIRST = ("channels first, CUDA graph", "channels first, compiled, CUDA graph")
+"""The other ways keep images with their channels last, which in float32 is not always cuDNN's best layout."""
 LARGE, LARGE_TARGET, TARGET = ("MLP 3 x 1024", "VGG on 3x32x32"), 0.8, 2
 WARM_UPS, EPOCHS, ROUNDS = 3, 10, 3
 
@@ -33,78 +39,136 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("only", nargs="*", help="run only the rows whose name holds one of these texts")
     parser.add_argument("--seconds", type=float, default=1.0, help="how long to time each side")
-    parser.add_argument("--jobs", type=int, default=1, help="how many processes compile at once; they time in turn")
+    parser.add_argument("--jobs", type=int, default=4, help="how many rows compile at once; they are timed in turn")
     parser.add_argument("--seed", type=int, help="draw random networks in place of the table's")
+    parser.add_argument("--record", type=Path, help="add each row to this JSON Lines file, and skip those that it has")
+    parser.add_argument("--profile", action="store_true", help="record the time of each side's kernels too")
     options = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("this PyTorch sees no GPU: install its build for CUDA 13")
     rows = TABLE if options.seed is None else [row for row in unseen(options.seed, 22) if not row.ragged]
     rows = [row for row in rows if any(text in str(row) for text in options.only or [""])]
-    pipes = [_started(rows[first :: options.jobs], options.seconds) for first in range(options.jobs)]
-    for pipe in pipes:
-        pipe.recv()
+    lines = options.record.read_text().splitlines() if options.record and options.record.exists() else []
+    results = {result["work"]: result for result in map(json.loads, lines)}
+    missing = [row for row in rows if str(row) not in results]
+    for first in range(0, len(missing), options.jobs):
+        for result in _measured(missing[first : first + options.jobs], options.seconds, options.profile):
+            results[result["work"]] = result
+            if options.record:
+                with options.record.open("a") as record:
+                    print(json.dumps(result), file=record)
+    _print_table([(row, results[str(row)]) for row in rows if str(row) in results])
+    sys.exit(any(str(row) not in results for row in rows))
+
+
+def _print_table(results: list[tuple[Workload, dict[str, Any]]]) -> None:
     print(f"{descriptions()[0]}; PyTorch {torch.__version__}.\n")
     print("| work | nndsl, µs | PyTorch at its best | µs | ratio | target |")
     print("| --- | ---: | --- | ---: | ---: | --- |")
     ratios: dict[bool, list[float]] = {}
-    for number, row in enumerate(rows):
-        pipes[number % options.jobs].send(None)
-        ours, way, theirs = pipes[number % options.jobs].recv()
+    for row, result in results:
+        ours, way, theirs = result["ours"], result["way"], result["theirs"]
         target, unit = LARGE_TARGET if row.name in LARGE else TARGET, 1e6 / (row.batches * EPOCHS if row.trains else 1)
         ratios.setdefault(row.trains, []).append(ratio := theirs / ours)
         verdict = f"{target:g}x{', missed' * (ratio < target)}" if row.target else ""
-        print(f"| {row} | {ours * unit:,.1f} | {way} | {theirs * unit:,.1f} | {ratio:.2f}x | {verdict} |", flush=True)
+        print(f"| {row} | {ours * unit:,.1f} | {way} | {theirs * unit:,.1f} | {ratio:.2f}x | {verdict} |")
     for trains, found in ratios.items():
         mean = statistics.geometric_mean(found)
         print(f"| **geometric mean, {'training' if trains else 'inference'}** | | | | {mean:.2f}x | |")
 
 
-def _started(rows: list[Workload], seconds: float) -> Connection:
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    context.Process(target=_serve, args=(rows, seconds, theirs), daemon=True).start()
-    theirs.close()
-    return ours
+def _measured(rows: list[Workload], seconds: float, profile: bool) -> Iterator[dict[str, Any]]:
+    """Each row has a process, so a fault on the device loses that row alone. Whatever times kernels runs in turn."""
+    with ExitStack() as stack:
+        context = multiprocessing.get_context("spawn")
+        workers = {row: stack.enter_context(ProcessPoolExecutor(1, context)) for row in rows}
+
+        def ask(row: Workload, method: str, *arguments: object) -> Future[Any]:
+            return workers[row].submit(_serve, row, method, *arguments)
+
+        def has_failed(row: Workload, answer: Future[Any]) -> bool:
+            if error := answer.exception():
+                print(f"{row} failed: {error.__cause__ or error}", file=sys.stderr)
+                del workers[row]
+            return bool(error)
+
+        for method, in_turn in (("start", False), ("choose_convolutions", True), ("compile", False)):
+            answers = {}
+            for row in workers:
+                answers[row] = ask(row, method)
+                if in_turn:
+                    wait([answers[row]])
+            for row, answer in answers.items():
+                has_failed(row, answer)
+        for row in list(workers):
+            if not has_failed(row, answer := ask(row, "time", seconds, profile)):
+                yield answer.result()
 
 
-def _serve(rows: list[Workload], seconds: float, pipe: Connection) -> None:
+def _serve(row: Workload, method: str, *arguments: object) -> Any:
     warnings.simplefilter("ignore")
-    races = [race(row, "cuda") for row in rows]
-    pipe.send(None)
-    for run in races:
-        pipe.recv()
-        pipe.send(run(seconds))
+    return getattr(_race_of(row), method)(*arguments)
 
 
-def race(workload: Workload, device: str) -> Callable[[float], tuple[float, str, float]]:
-    """Compiles and checks. Then it gives our seconds, PyTorch's best way, and its seconds.
+class Race:
+    """One row. The `device` is PyTorch's: on the processor, it is eager only."""
 
-    The `device` is PyTorch's: on the processor, it is eager only.
-    """
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-    torch._dynamo.config.recompile_limit, torch._dynamo.config.automatic_dynamic_shapes = 64, False
-    ours, theirs = _nndsl(workload, device), {}
-    for way in WAYS if device == "cuda" else WAYS[:1]:
-        try:
-            theirs[way] = _pytorch(workload, way, device)
-        except RuntimeError as error:
-            if way == "eager":
-                raise
-            print(f"{workload}: PyTorch cannot run it as `{way}`: {str(error).splitlines()[0]}", file=sys.stderr)
-    for name, each in {"nndsl": ours, **theirs}.items():
-        message, tolerance = f"{workload}: `{name}` differs from eager PyTorch", workload.tolerance
-        np.testing.assert_allclose(each.answer, theirs["eager"].answer, tolerance, tolerance, err_msg=message)
+    def __init__(self, workload: Workload, device: str = "cuda") -> None:
+        torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+        torch._dynamo.config.recompile_limit, torch._dynamo.config.automatic_dynamic_shapes = 64, False
+        self.workload, self.device = workload, device
+        self.has_images = any(len(layer.sizes) == 3 for layer in workload.parsed().spec.graph.layers.values())
+        self.theirs: dict[str, Contestant] = {}
 
-    def run(seconds: float) -> tuple[float, str, float]:
-        def briefly(way: str) -> float:
-            work = theirs[way].work
-            return median_seconds((lambda: work(1)) if workload.trains else work, seconds / 10)
+    def start(self) -> None:
+        """Compiles our side, and loads cuDNN."""
+        self.ours = _nndsl(self.workload, self.device)
+        if self.has_images:
+            torch.conv2d(*torch.ones(2, 1, 1, 2, 2, device=self.device))
 
-        best = min(theirs, key=briefly)
-        times = [[median_seconds(each.work, seconds / ROUNDS) for each in (ours, theirs[best])] for _ in range(ROUNDS)]
-        return min(pair[0] for pair in times), best, min(pair[1] for pair in times)
+    def choose_convolutions(self) -> None:
+        """cuDNN times its algorithms on first use, and keeps the best for each shape and layout."""
+        for way in ("eager", "channels first") if self.has_images else ():
+            _pytorch(self.workload, way, self.device)
 
-    return run
+    def compile(self) -> None:
+        """Also checks that every way gives the same result."""
+        workload = self.workload
+        for way in WAYS + CHANNELS_FIRST * self.has_images if self.device == "cuda" else WAYS[:1]:
+            try:
+                self.theirs[way] = _pytorch(workload, way, self.device)
+            except RuntimeError as error:
+                if way == "eager":
+                    raise
+                print(f"{workload}: PyTorch cannot run it as `{way}`: {str(error).splitlines()[0]}", file=sys.stderr)
+        expected = self.theirs["eager"].answer
+        for name, each in {"nndsl": self.ours, **self.theirs}.items():
+            message = f"{workload}: `{name}` differs from eager PyTorch"
+            np.testing.assert_allclose(each.answer, expected, workload.tolerance, workload.tolerance, err_msg=message)
+
+    def time(self, seconds: float, profile: bool = False) -> dict[str, Any]:
+        """Our seconds, and those of PyTorch's best way."""
+        way = min(self.theirs, key=lambda way: median_seconds(self._shortened(self.theirs[way]), seconds / 10))
+        sides = {"ours": self.ours, "theirs": self.theirs[way]}
+        times = [[median_seconds(each.work, seconds / ROUNDS) for each in sides.values()] for _ in range(ROUNDS)]
+        result = {"work": str(self.workload), "way": way, **dict(zip(sides, np.min(times, 0).tolist(), strict=True))}
+        if profile:
+            result["kernels"] = {side: kernel_times(self._shortened(each)) for side, each in sides.items()}
+        return result
+
+    def _shortened(self, contestant: Contestant) -> Callable[[], object]:
+        return (lambda: contestant.work(1)) if self.workload.trains else contestant.work
+
+
+_race_of = cache(Race)
+
+
+def kernel_times(work: Callable[[], object]) -> list[tuple[str, float, float]]:
+    """The name, start and duration in µs of each kernel and copy. CUPTI sees nndsl's too."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        work()
+    events = (event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CUDA)
+    return [(event.name[:60], event.time_range.start, event.time_range.elapsed_us()) for event in events]
 
 
 def _stays_on_device(workload: Workload, device: str) -> bool:
@@ -120,7 +184,7 @@ def _nndsl(workload: Workload, device: str) -> Contestant:
 
 
 def _pytorch(workload: Workload, way: str, device: str) -> Contestant:
-    network = Network(workload, device)
+    network = Network(workload, device, channels_last="channels first" not in way)
     if workload.trains:
         return _training(workload, network, way, device)
     host, *state = map(torch.from_numpy, workload.arguments())

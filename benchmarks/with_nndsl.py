@@ -19,4 +19,4 @@ def contestant(workload: Workload, model: Model, epochs: int = 1) -> Contestant:
     options = {"batch": workload.batch, "optimizer": f"adam({RATE})", "progress": False}
 
     first_loss = model.fit(x, y, lengths, epochs=1, shuffle=False, **options).loss[0]
-    return Contestant(lambda: model.fit(x, y, lengths, epochs=epochs, **options), first_loss)
+    return Contestant(lambda epochs=epochs: model.fit(x, y, lengths, epochs=epochs, **options), first_loss)

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,11 @@ class Operators:
     fused_cells = ("lstm", "gru", "recurrent")
     linear = staticmethod(functional.linear)
 
+    def __init__(self, layout: torch.memory_format) -> None:
+        self.layout = layout
+
     def enter(self, x, layer):
-        return x.contiguous(memory_format=torch.channels_last) if len(layer.sizes) == 3 else x
+        return x.contiguous(memory_format=self.layout) if len(layer.sizes) == 3 else x
 
     def leave(self, x, layer):
         return x
@@ -59,12 +63,13 @@ class Operators:
         return functional.scaled_dot_product_attention(*parts, is_causal=causal).transpose(1, 2).flatten(2)
 
     def fused(self, cell, x, state, feed, loop, bias, loop_bias, backward, training):
-        second = torch.zeros_like(bias) if loop_bias is None else functional.pad(loop_bias, (2 * len(loop_bias), 0))
+        weights = (_recurrent_weights if training or not x.is_cuda else _packed)(feed, loop, bias, loop_bias)
+        if x.is_cuda and cell == "lstm" and x.shape[1] == 1:
+            out, memory = torch.lstm_cell(x[:, 0], state[::-1], *weights)
+            return out[:, None], (memory, out)
         start = (state[1][None], state[0][None]) if cell == "lstm" else state[0][None]
         run = {"lstm": torch.lstm, "gru": torch.gru, "recurrent": torch.rnn_tanh}[cell]
-        out, *last = run(
-            x.flip(1) if backward else x, start, [feed, loop, bias, second], True, 1, 0.0, training, False, True
-        )
+        out, *last = run(x.flip(1) if backward else x, start, weights, True, 1, 0.0, training, False, True)
         return out.flip(1) if backward else out, tuple(value[0] for value in reversed(last))
 
     def scan(self, step, state, fed, backward):
@@ -75,15 +80,29 @@ class Operators:
         return torch.stack(outs[::order], 1), state
 
 
+def _recurrent_weights(feed, loop, bias, loop_bias) -> list[torch.Tensor]:
+    second = torch.zeros_like(bias) if loop_bias is None else functional.pad(loop_bias, (2 * len(loop_bias), 0))
+    return [feed, loop, bias, second]
+
+
+@cache
+def _packed(*weights) -> list[torch.Tensor]:
+    """In one buffer, as `flatten_parameters` leaves them, so that cuDNN need not copy them at each call."""
+    parts = _recurrent_weights(*weights)
+    pieces = torch.cat([part.detach().flatten() for part in parts]).split([part.numel() for part in parts])
+    return [piece.view_as(part) for piece, part in zip(pieces, parts, strict=True)]
+
+
 class Network(torch.nn.Module):
-    def __init__(self, workload: Workload, device: str = "cpu") -> None:
+    def __init__(self, workload: Workload, device: str = "cpu", channels_last: bool = True) -> None:
         super().__init__()
-        network = workload.parsed()
+        network, layout = workload.parsed(), torch.channels_last if channels_last else torch.contiguous_format
         dense, patterns = dense_weights(network.compile("reference").weights)
-        self.twin, self.streams = Twin(network.spec.graph, Operators(), workload.trains), workload.call == "stream.step"
+        self.twin = Twin(network.spec.graph, Operators(layout), workload.trains)
+        self.streams = workload.call == "stream.step"
         self.weights = {key: torch.tensor(array, device=device) for key, array in dense.items()}
         for key, weight in self.weights.items():
-            weight = weight.contiguous(memory_format=torch.channels_last) if weight.ndim == 4 else weight
+            weight = weight.contiguous(memory_format=layout) if weight.ndim == 4 else weight
             self.weights[key] = torch.nn.Parameter(weight, not network.spec.graph.weights[key].fixed)
         self.held = torch.nn.ParameterList(self.weights.values())
         for key, pattern in patterns.items():

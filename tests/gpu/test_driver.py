@@ -201,13 +201,15 @@ def test_an_array_that_does_not_fit_is_refused(models, device, options, values, 
 @pytest.mark.parametrize("call", ["model(x)", "fit", "stream.step"])
 def test_the_benchmark_agrees_with_pytorch(models, mode, call):
     pytest.importorskip("torch")
-    from benchmarks.gpu import WAYS, race
+    from benchmarks.gpu import WAYS, Race
 
     spec = recurrent("lstm", 2, 2, 2) if call == "stream.step" else mlp(17, 17, last=2)
     models("arrays,graphs")
-    run = race(Workload("tiny", spec, call, 2, batches=1 + (call == "fit")), "cuda" if mode == "gpu" else "cpu")
-    ours, way, theirs = run(0.01)
-    assert ours > 0 and theirs > 0 and way in WAYS
+    race = Race(Workload("tiny", spec, call, 2, batches=1 + (call == "fit")), "cuda" if mode == "gpu" else "cpu")
+    race.start()
+    race.compile()
+    result = race.time(0.01)
+    assert result["ours"] > 0 and result["theirs"] > 0 and result["way"] in WAYS
 
 
 def test_all_of_this_passes_on_a_stand_in_for_the_driver(mode, request):
