@@ -38,6 +38,16 @@ class Description:
     progress: dict[str, Any] | None = None
 
 
+def migrated(fields: dict[str, Any]) -> dict[str, Any]:
+    """The description of a file of any format as format 5 would have it, such that the model computes the same.
+
+    Formats 2 to 4 each added one optional field. Format 5 changed defaults, so older files get the old ones.
+    """
+    if fields["format"] >= 5:
+        return fields
+    return fields | {"preparation": {**fields["preparation"], "matching": "loose"}}
+
+
 def described(fields: Any) -> tuple[Description, Spec, Preparation]:
     found = structured(Description, fields)
     require(found.format >= 1, "its format is below 1")

@@ -14,13 +14,13 @@ import safetensors.numpy
 from nndsl.errors import ZooError, listing
 from nndsl.files import ONNX_HINT, PathLike, explained, write_whole
 from nndsl.graph.spec import Spec
-from nndsl.runtime.description import described
+from nndsl.runtime.description import described, migrated
 from nndsl.runtime.edges import Edges
 from nndsl.runtime.preparation import Preparation
 from nndsl.runtime.structure import require
 from nndsl.tensor.program import Array
 
-FORMAT = 4
+FORMAT = 5
 PROGRESS = "#progress/"
 RESERVED_KEY = "__metadata__"  # by safetensors
 SPARSE_PARTS = (":indices", ":indptr", ":shape")
@@ -58,7 +58,7 @@ def write_model(path: PathLike, saved: Saved) -> None:
                 key + suffix: part for suffix, part in zip(SPARSE_PARTS, parts, strict=True)
             }
     description = {
-        "format": 1,
+        "format": FORMAT,
         "prelude": spec.bundle.prelude,
         # A file's folder stays private: only its name is kept, for error messages.
         "sources": [[PurePath(source.name).name, source.text] for source in spec.bundle.sources],
@@ -70,12 +70,12 @@ def write_model(path: PathLike, saved: Saved) -> None:
         "dtype": saved.dtype,
         "preparation": saved.preparation.to_json(),
     }
-    if spec.trends:  # which a reader of format 1 would pass over, and so give wrong forecasts
-        description |= {"format": 2, "trends": {name: asdict(trend) for name, trend in spec.trends.items()}}
-    if saved.edges:  # without which it would take its arrays in another layout
-        description |= {"format": 3, "edges": saved.edges.to_json()}
-    if saved.progress:  # whose tensors are no weights
-        description |= {"format": 4, "progress": saved.progress.state}
+    if spec.trends:
+        description["trends"] = {name: asdict(trend) for name, trend in spec.trends.items()}
+    if saved.edges:
+        description["edges"] = saved.edges.to_json()
+    if saved.progress:
+        description["progress"] = saved.progress.state
         tensors |= {PROGRESS + name: np.asarray(x, order="C") for name, x in saved.progress.arrays.items()}
     description["checksum"] = checksum(description, tensors)
     write_whole(path, safetensors.numpy.save(tensors, {"nndsl": json.dumps(description)}))
@@ -93,7 +93,7 @@ def read_model(path: PathLike) -> Saved:
             raise ZooError(message, hint="upgrade nndsl")
         if fields.pop("checksum") != checksum(fields, tensors):
             raise ZooError(f"{path} is damaged: its content does not match its checksum")
-        found, spec, preparation = described(fields)
+        found, spec, preparation = described(migrated(fields))
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
         cause = f": {error}" if type(error) is ValueError else ""
         raise ZooError(f"{path} is damaged: its description cannot be read{cause}") from None

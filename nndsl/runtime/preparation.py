@@ -1,6 +1,6 @@
 """What training found out about its data. It is saved with the model, so that later data is read the same way."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from nndsl.errors import ZooError
 from nndsl.runtime.structure import require, structured
 from nndsl.tensor.program import Array
+
+MATCHINGS = ("words", "exact", "caseless", "loose")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,17 +34,19 @@ class Scaling:
 class Preparation:
     """`scaling` and `classes` are by layer. `vocabulary` holds the character of each token.
 
-    `columns` is how a table becomes arrays: plain JSON, which only `nndsl.data` reads.
+    `columns` is the schema of the training data, as plain JSON that only `nndsl.data` reads. `matching` says which
+    spellings of a class or a category are the same name: one of `MATCHINGS`, which `nndsl.data.names` describes.
     """
 
     scaling: dict[str, Scaling] = field(default_factory=dict)
     classes: dict[str, list[str]] = field(default_factory=dict)
     vocabulary: str | None = None
     columns: dict[str, Any] | None = None
+    matching: str = "words"
 
     def to_json(self) -> dict[str, Any]:
         scaling = {name: [found.centre.tolist(), found.spread.tolist()] for name, found in self.scaling.items()}
-        return {"scaling": scaling, "classes": self.classes, "vocabulary": self.vocabulary, "columns": self.columns}
+        return asdict(replace(self, scaling={})) | {"scaling": scaling}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Preparation":
@@ -50,7 +54,8 @@ class Preparation:
         scaling = {name: Scaling(*map(np.array, pair)) for name, pair in pairs}
         parts = (part for found in scaling.values() for part in (found.centre, found.spread))
         require(all(part.dtype.kind in "iuf" for part in parts), "a scaling is not made of numbers")
-        rest = structured(cls, {name: saved[name] for name in ("classes", "vocabulary", "columns")})
+        rest = structured(cls, saved | {"scaling": {}})
+        require(rest.matching in MATCHINGS, "its way of matching names is unknown")
         return replace(rest, scaling=scaling)
 
     def tokens_of(self, text: str) -> Array:

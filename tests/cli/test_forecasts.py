@@ -1,11 +1,9 @@
 """A column of a table, foreseen."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 import pytest
-import safetensors
 from cli.printed import TO_MODEL, number_in, write_table
 
 import nndsl
@@ -98,16 +96,6 @@ def test_python_follows_a_trend_as_the_command_line_does(nndsl_says, target, spe
     higher.fit(x[:, :100] + np.array([5, 0]))
     assert np.abs(model(x)[0] - forecasts).max() > 2e-3
     same(higher(x[:, :100]), model(x[:, :100]))
-
-
-def test_only_a_model_with_a_trend_needs_format_2(nndsl_says):
-    write_series(RISING[:100])
-    for option, version in ("--trend 0", 1), ("", 2):
-        nndsl_says(f"{TRAIN} {option}")
-        with safetensors.safe_open("m.safetensors", "numpy") as file:
-            description = json.loads(file.metadata()["nndsl"])
-        (column,) = description["preparation"]["columns"]["columns"]
-        assert (description["format"], len(column)) == (version, 4 if version == 2 else 3)
 
 
 def test_gaps_are_counted_and_not_scored(nndsl_says):
