@@ -7,6 +7,7 @@ from nndsl.cli.opening import open_spec, with_shapes
 from nndsl.cli.terminal import one_line, show, show_json, show_table
 from nndsl.errors import counted
 from nndsl.graph.ir import Connection, Graph, Layer, Weight
+from nndsl.graph.stages import SUPERVISED
 from nndsl.graph.styles.base import show as show_shape
 
 OPEN = "from data"
@@ -49,6 +50,7 @@ def _described(graph: Graph, weights: dict[str, list[Weight]]) -> dict[str, obje
             "delay": c.delay,
         }
         | {"implicit": c.implicit, "symmetric": c.symmetric, "fixed": c.fixed, "weight": c.weight}
+        | {"teacher_forcing": _is_forced(graph, c)}
         for c in graph.connections
     ]
     return {
@@ -65,17 +67,24 @@ def _described(graph: Graph, weights: dict[str, list[Weight]]) -> dict[str, obje
 
 
 def _row(graph: Graph, layer: Layer, weights: list[Weight]) -> list[str]:
-    count, sources = _count(weights), ", ".join(map(_source, graph.arriving(layer.name)))
+    count = _count(weights)
+    sources = ", ".join(_source(graph, connection) for connection in graph.arriving(layer.name))
     shape = show_shape(layer.shape) if layer.shape else OPEN
     cell = layer.cell.name + " (backward)" * layer.backward
     return [layer.name, cell, layer.cell.activation or "", shape, OPEN if count is None else f"{count:,}", sources]
 
 
-def _source(connection: Connection) -> str:
-    c = connection
+def _is_forced(graph: Graph, connection: Connection) -> bool:
+    """Teacher forcing needs a target: the output's own `target=`, or one that the caller gives to a supervised rule."""
+    is_supervised = not graph.stages or any(stage.rule in SUPERVISED for stage in graph.stages)
+    return connection.teacher_forcing and (is_supervised or graph.layers[connection.source].target is not None)
+
+
+def _source(graph: Graph, c: Connection) -> str:
     name = c.source + f".{c.value}" * (c.value != "out") + f"@{c.delay}" * bool(c.delay)
     traits = {"implicit loop": c.implicit, "symmetric": c.symmetric, "fixed": c.fixed}
     traits["tied"] = bool(c.weight) and not c.owns_weight
+    traits["teacher forcing"] = _is_forced(graph, c)
     return f"{name} ({', '.join([str(c.style), *(trait for trait, holds in traits.items() if holds)])})"
 
 

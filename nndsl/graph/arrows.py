@@ -9,7 +9,7 @@ from nndsl.graph.styles import STYLES
 from nndsl.graph.styles.base import Style, word
 from nndsl.syntax import tree
 
-MODIFIERS = ("delayed", "fixed", "tied")
+MODIFIERS = ("delayed", "fixed", "tied", "unforced")
 SETTINGS = ("init", "radius", "name")
 
 
@@ -24,6 +24,7 @@ class Options:
     delay: int = 0
     index: tree.Name | None = None
     fixed: bool = False
+    unforced: bool = False
     init: Init | None = None
     radius: float | None = None
     name: tree.Name | None = None
@@ -112,6 +113,9 @@ def _read_modifier(options: Options, call: tree.Call, scope: Scope) -> None:
         case "fixed":
             bind(call.name, (), call.arguments)
             options.fixed = True
+        case "unforced":
+            bind(call.name, (), call.arguments)
+            options.unforced = True
         case "delayed":
             steps = bind(call.name, ("steps",), call.arguments).get("steps")
             if isinstance(steps, tree.Name) and steps.text not in scope.values:

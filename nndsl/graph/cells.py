@@ -79,7 +79,14 @@ def instantiate(declared: Declared, arguments: Scope) -> Instance:
         mark=draw.mark if draw else None,
         encoding=ENCODINGS.get(declared.name, "numbers") if declared.module.is_prelude else "numbers",
     )
-    return Instance(cell, read_style(feed.style, arguments)[0] if feed else Full(), loops)
+    return Instance(cell, _feed_style(feed, arguments) if feed else Full(), loops)
+
+
+def _feed_style(feed: tree.Feed, arguments: Scope) -> Style:
+    style, query = read_style(feed.style, arguments)
+    if query and arguments.module.edition > 1:
+        raise ZooError("a `feed` line cannot name a layer", query.span, "write `query=` on the arrow, in the network")
+    return style
 
 
 def _names(ports: list[tree.Call], definitions: list[tree.Definition], arguments: Scope) -> dict[str, Read]:

@@ -129,7 +129,10 @@ class Layer:
 
 @dataclass(frozen=True)
 class Connection:
-    """`delay` is a number of steps, or the `index` layer that gives one per step. `weight` is a key of the weights."""
+    """`delay` is a number of steps, or the `index` layer that gives one per step. `weight` is a key of the weights.
+
+    With `teacher_forcing` it carries, in training, its source's target in place of its value, if there is a target.
+    """
 
     key: str
     source: str
@@ -141,6 +144,7 @@ class Connection:
     delay: int | str = 0
     symmetric: bool = False
     implicit: bool = False
+    teacher_forcing: bool = False
     weight: str | None = None
     owns_weight: bool = True
     transposed: bool = False

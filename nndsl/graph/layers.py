@@ -1,7 +1,7 @@
 """Reads one layer's declaration: its cell, its shape, and the arguments that any layer takes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from nndsl.errors import ZooError, listing
@@ -113,7 +113,7 @@ def _loss(expression: tree.Expression, scope: Scope) -> Term:
             expression.span,
             f"`{function.name}` takes {listing(names) or 'no arguments'}",
         )
-    loss = scope.call(function, {names[0]: PREDICTION, names[1]: TARGET}, expression)
+    loss = replace(scope, in_cell=True).call(function, {names[0]: PREDICTION, names[1]: TARGET}, expression)
     parts = list(walk([loss]))
     draws = any(isinstance(part, Apply) and part.function in RANDOM for part in parts)
     if draws or {part for part in parts if isinstance(part, Read)} - {PREDICTION, TARGET}:

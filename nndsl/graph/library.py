@@ -17,6 +17,16 @@ from nndsl.syntax.parser import LARGEST_SOURCE, decoded, parse_file
 
 DEEPEST_IMPORT = 32
 MOST_FILES = 256
+EDITION = 2
+"""The language's edition, which a model file records so that its spec keeps the meaning that it was trained with.
+
+Edition 1 differs in these ways:
+- `training`, `time`, `unit` and `units` may stand in a layer's arguments.
+- A layer declared `[n]` keeps the shape of an `[n, 1]` that an `identity` gives it.
+- `query=` on a cell's `feed` line is ignored.
+- Its saved weights may be NaN or infinite.
+- The coding of patterns, as 0 and 1 or as -1 and +1, is judged on the whole array of each call.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +49,7 @@ class Module:
     file: tree.File
     functions: ChainMap[str, Declared | Builtin]
     kinds: ChainMap[str, Declared]
+    edition: int = EDITION
     is_prelude: bool = False
 
 
@@ -52,6 +63,7 @@ class Bundle:
     prelude: str
     sources: list[Source] = field(default_factory=list)
     imports: list[dict[str, int]] = field(default_factory=list)
+    edition: int = EDITION
 
 
 def standard_prelude() -> str:
@@ -105,7 +117,8 @@ def _link(bundle: Bundle, find: Callable[[int, tree.Import], int]) -> Module:
 
     def load(number: int, importers: tuple[int, ...]) -> Module:
         source = bundle.sources[number]
-        module = Module(source, parse_file(source), prelude.functions.new_child(), prelude.kinds.new_child())
+        functions = prelude.functions.new_child()
+        module = Module(source, parse_file(source), functions, prelude.kinds.new_child(), bundle.edition)
         own = _declare(module)
         for statement in module.file.declarations:
             if isinstance(statement, tree.Import):

@@ -97,9 +97,12 @@ class Effort:
 
 @dataclass(frozen=True)
 class Scope:
+    """The names that an expression can see. Those in `RUN_TIME` need `in_cell`: a cell, or a function that it calls."""
+
     module: Module
     values: Mapping[str, Value] = field(default_factory=dict)
     effort: Effort = field(default_factory=Effort)
+    in_cell: bool = False
 
     def including(self, values: Mapping[str, Value]) -> Scope:
         return replace(self, values={**self.values, **values})
@@ -107,7 +110,7 @@ class Scope:
     def enter(self, declared: Declared, given: Mapping[str, Value], at: tree.Name) -> Scope:
         """The scope inside a declaration: its parameters as given, or else their defaults."""
         values: dict[str, Value] = {}
-        inner = Scope(declared.module, values, self.effort)
+        inner = Scope(declared.module, values, self.effort, self.in_cell or isinstance(declared.node, tree.Cell))
         for parameter in declared.node.parameters:
             name = parameter.name.text
             if name in values:
@@ -200,10 +203,13 @@ class Scope:
         return value == 1.0
 
     def _name(self, name: tree.Name) -> Value:
-        tables = (self.values, CONSTANTS, RUN_TIME, self.module.functions)
+        tables = (self.values, CONSTANTS, RUN_TIME if self.in_cell else {}, self.module.functions)
         for table in tables:
             if name.text in table:
                 return table[name.text]
+        if name.text in RUN_TIME:
+            hint = f"only a cell knows `{name.text}`; here, declare a parameter: `network Name({name.text}=...)`"
+            raise ZooError(f"unknown name `{name.text}`", name.span, hint)
         raise unknown("name", name.text, (known for table in tables for known in table), name.span)
 
     def _port_part(self, owner: tree.Name, part: tree.Name) -> Read:

@@ -8,8 +8,11 @@ import networkx as nx
 
 from nndsl.errors import Span, ZooError
 from nndsl.graph.ir import Connection, Layer
+from nndsl.graph.library import EDITION
 from nndsl.graph.scope import LARGEST_SIZE
 from nndsl.graph.styles.base import HIGHEST_RANK, Shape, show, units
+from nndsl.graph.styles.spatial import Interpolate, Windowed
+from nndsl.graph.styles.unitwise import Unitwise
 
 
 @contextmanager
@@ -26,6 +29,7 @@ def infer_shapes(
     connections: Sequence[Connection],
     targets: Mapping[str, str],
     from_data: Mapping[str, Sequence[int]],
+    edition: int = EDITION,
 ) -> dict[str, Layer]:
     """`targets` maps outputs to the layers that they copy. `from_data` fills in what inputs and outputs leave open."""
     declared = {
@@ -41,7 +45,8 @@ def infer_shapes(
             needs.add_edge(connection.source, connection.target)
     copies = {name: target for name, target in targets.items() if declared[name].shape is None and name != target}
     needs.add_edges_from((target, name) for name, target in copies.items())
-    inference = _Inference(declared, givers, copies, needs)
+    spatial = set(layers) if edition == 1 else _spatial_layers(connections)
+    inference = _Inference(declared, givers, copies, needs, spatial)
     for group in _groups_in_order(needs):
         inference.settle(group)
     shaped = {name: replace(layer, shape=inference.shapes[name]) for name, layer in layers.items()}
@@ -52,14 +57,30 @@ def infer_shapes(
     return shaped
 
 
+def _spatial_layers(connections: Sequence[Connection]) -> set[str]:
+    """The layers at a convolution, a pool or an interpolation, and those that pass their shape on to one."""
+    upstream = nx.DiGraph((c.target, c.source) for c in connections if isinstance(c.style, Unitwise))
+    start = object()
+    upstream.add_node(start)
+    for c in connections:
+        if isinstance(c.style, Windowed | Interpolate):
+            upstream.add_edges_from([(start, c.source), (start, c.target)])
+    return set(nx.descendants(upstream, start))
+
+
 @dataclass(frozen=True)
 class _Inference:
-    """A layer takes its shape from its `givers`, or from the layer that it `copies`. None is waiting for data."""
+    """A layer takes its shape from its `givers`, or from the layer that it `copies`. None is waiting for data.
+
+    After `[4, 1, 1]`, a declared `[4]` fits both as a flat shape and as the channels alone. It is flat, except in the
+    `spatial` layers, so that a convolutional network still works where its maps have shrunk to one position.
+    """
 
     layers: Mapping[str, Layer]
     givers: Mapping[str, list[Connection]]
     copies: Mapping[str, str]
     needs: nx.DiGraph
+    spatial: set[str]
     shapes: dict[str, Shape | None] = field(default_factory=dict)
 
     def settle(self, group: list[str]) -> None:
@@ -96,6 +117,8 @@ class _Inference:
         declared = layer.shape or copied
         for giver in self.givers[name]:
             if source := self.shapes.get(giver.source):
+                if name in self.spatial and isinstance(giver.style, Unitwise) and declared == source[:1]:
+                    return _combined(giver, source, layer)
                 with located(giver.span):
                     given = giver.style.target_shape(source, declared)
                 if given:

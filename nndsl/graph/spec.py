@@ -44,7 +44,7 @@ class Spec:
         """Equal for specs that mean the same, and hashable."""
         imports = tuple(tuple(found.items()) for found in self.bundle.imports)
         shapes = tuple((name, tuple(shape)) for name, shape in self.shapes.items())
-        texts = self.bundle.prelude, tuple(self.bundle.sources), imports
+        texts = self.bundle.prelude, tuple(self.bundle.sources), imports, self.bundle.edition
         return *texts, self.network, tuple(self.params.items()), shapes, tuple(self.trends.items())
 
     def with_shapes(self, shapes: Mapping[str, Sequence[int]]) -> Spec:
@@ -58,7 +58,8 @@ class Spec:
     @cached_property
     def scope(self) -> Scope:
         """Where the network's parameters are known."""
-        network, outer = self._declaration(), Scope(self.module)
+        network = self._declaration()
+        outer = Scope(self.module, in_cell=self.bundle.edition == 1)
         names = parameter_names(network)
         for name in self.params:
             if name not in names:
@@ -87,7 +88,7 @@ class Spec:
         order = order_signals(layers, connections)
         flow.check_fed(layers, connections)
         flow.check_used(layers, connections, whole.targets.values(), stages)
-        layers = infer_shapes(layers, connections, whole.targets, self.shapes)
+        layers = infer_shapes(layers, connections, whole.targets, self.shapes, self.bundle.edition)
         sequential = flow.is_sequential(layers, connections)
         if sequential:
             layers = flow.mark_per_step(layers, connections)
@@ -130,8 +131,8 @@ class Spec:
 
 @lru_cache(64)
 def _unpickled(identity: tuple[Any, ...]) -> Spec:
-    prelude, sources, imports, network, *by_name = identity
-    bundle = Bundle(prelude, list(sources), list(map(dict, imports)))
+    prelude, sources, imports, edition, network, *by_name = identity
+    bundle = Bundle(prelude, list(sources), list(map(dict, imports)), edition)
     params, shapes, trends = map(dict, by_name)
     return Spec(bundle, reopen(bundle), network, params, shapes, trends)
 

@@ -213,6 +213,11 @@ class Body:
         value, ports = value_read(source), ports_reached(target, style, options.span)
         self.scope.effort.spend(OPERATIONS_PER_STATEMENT + len(ports), options.span)
         delay = self._layer_named(options.index) if options.index else options.delay
+        feeds_back = bool(delay) and value == "out" and "output" in source.cell.roles
+        if options.unforced and not feeds_back:
+            hint = "only a delayed arrow out of an output carries the target in training"
+            raise ZooError("this arrow has no teacher forcing for `unforced` to turn off", options.span, hint)
+        has_target = source.draft.layer.is_output and not source.draft.layer.is_input
         key = source.written + (f".{value}" if value != "out" else "") + (f"@{delay}" if delay else "")
         key += ("<->" if options.symmetric else "->") + target.written + (f".{ports[0]}" if target.selector else "")
         weight = self._weight_key(key, options) if style.weighted else None
@@ -233,6 +238,7 @@ class Body:
             delay=delay,
             symmetric=options.symmetric,
             implicit=implicit,
+            teacher_forcing=feeds_back and has_target and not implicit and not options.unforced,
             weight=weight,
             owns_weight=not options.tied,
             transposed=options.transposed,

@@ -61,11 +61,6 @@ def is_weighting(name: str) -> bool:
     return name.endswith(ROW_WEIGHTING)
 
 
-def carries_target(connection: Connection, source: Layer) -> bool:
-    """In training, a delayed arrow out of an output carries what the output should have been."""
-    return bool(connection.delay) and connection.value == "out" and source.is_output and not source.is_input
-
-
 def one_hot(numbers: Tensor, count: int) -> Tensor:
     return numbers.map("equal", numbers.builder.numbering(1, count))
 
@@ -256,7 +251,7 @@ class Forward:
         if not connection.delay:
             tokens = None if self._bias(layer) else self._tokens.get(layer.name)
             return Source(self.value(layer, name), layer.sizes, layer.backward, tokens, self.timeline)
-        forced = self.mode.training and carries_target(connection, layer) and (layer.target or not self.mode.untaught)
+        forced = self.mode.training and connection.teacher_forcing and (layer.target or not self.mode.untaught)
         key = target_name(layer.name) if forced else Signal(layer.name, "value", name)
         later = partial(self.target, layer) if forced else partial(self.value, layer, name)
         reader, delay = self.graph.layers[connection.target], connection.delay

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from nndsl.errors import ZooError
 from nndsl.graph.flow import side_sources
 from nndsl.graph.ir import Graph, Layer
-from nndsl.lower.forward import Forward, Mode, carries_target, one_hot
+from nndsl.lower.forward import Forward, Mode, one_hot
 from nndsl.lower.losses import logits, total_loss
 from nndsl.lower.randomness import Draws
 from nndsl.lower.shapes import published, reshaped
@@ -116,11 +116,11 @@ def forward_pass(
 def _check_carried_targets(graph: Graph) -> None:
     for c in graph.connections:
         output = graph.layers[c.source]
-        if not (output.target and carries_target(c, output)) or graph.layers[output.target.layer].is_input:
+        if not (output.target and c.teacher_forcing) or graph.layers[output.target.layer].is_input:
             continue
         if c.target in needed_for(graph, [output.target.layer], ()):
             message = f"in training this arrow carries the target `{output.target.layer}`, which itself depends on it"
-            raise ZooError(message, c.span, f"take the target of `{output.name}` from an input")
+            raise ZooError(message, c.span, f"make it `unforced`, or take the target of `{output.name}` from an input")
 
 
 def check_causal(graph: Graph) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nndsl.errors import ZooError, listing, suggestion
 from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.responses import is_yes_or_no, levels, threshold_levels
+from nndsl.graph.responses import is_yes_or_no, threshold_levels
 from nndsl.lower.forward import target_name
 from nndsl.lower.timeline import LENGTHS
 from nndsl.memory import check_memory
@@ -161,24 +161,24 @@ def checked(
     lengths: object,
     dtype: np.dtype[Any],
     scaling: Mapping[str, Scaling],
+    recoded: dict[str, Scaling],
     clock: int,
     convert: Convert,
 ) -> Batch:
     """`graph` has no open size left, and `open_sizes` has passed the data. A stream has run `clock` steps before."""
     labelled = frozenset(name for name, array in targets.items() if _is_labels(graph.layers[name], array))
-    batch = Batch(extents_of(graph, data, targets, lengths), labelled=labelled)
+    batch = Batch(extents_of(graph, data, targets, lengths), labelled=labelled, recoded=recoded)
     if lengths is not None:
         batch.valid = _valid(lengths, batch.extents.batch, batch.extents.steps)
         batch.arrays[LENGTHS] = np.ascontiguousarray(lengths, dtype)
-    if graph.groups:
-        settling = (graph.layers[name] for name in data if graph.group_of(name) and name not in scaling)
-        batch.recoded = {layer.name: found for layer in settling if (found := _recoding(layer, data[layer.name]))}
-        scaling = {**scaling, **batch.recoded}
     for name, array in data.items():
         layer = graph.layers[name]
         if is_tokens := layer.cell.encoding == "tokens":
             _check_numbers(layer, array, batch.valid, "token", layer.sizes[0])
-        batch.arrays[name] = convert(name, array, dtype, None if is_tokens else scaling.get(name))
+        if name in recoded:  # at once, since a recoding may differ by row, and `convert` may take a few rows at a time
+            batch.arrays[name] = (as_input if recoded[name].centre.ndim else convert)(name, array, dtype, recoded[name])
+        else:
+            batch.arrays[name] = convert(name, array, dtype, None if is_tokens else scaling.get(name))
     for name, backward in graph.indexes:
         if name in data:
             _check_delays(name, data[name].reshape(data[name].shape[:2]), backward, batch.valid, clock)
@@ -191,19 +191,7 @@ def checked(
     return batch
 
 
-def _recoding(layer: Layer, array: Array) -> Scaling | None:
-    """Patterns may be written with 0 and 1, or with -1 and +1, whichever of the two the units take."""
-    if not array.size or not (least := np.fmin.reduce(array, None)) < 1:
-        return None
-    if threshold_levels(layer.cell) == (-1, 1) and least >= 0 and np.fmax.reduce(array, None) <= 1:
-        return Scaling(np.array(0.5, np.float32), np.array(0.5, np.float32))
-    are_spins = (((part != part) | np.isin(part, (-1, 0, 1))).all() for part in map(array.__getitem__, _slices(array)))
-    if levels(layer.cell) == (0, 1) and least == -1 and all(are_spins):
-        return Scaling(np.array(-1, np.float32), np.array(2, np.float32))
-    return None
-
-
-def _slices(array: Array) -> Iterator[slice]:
+def row_slices(array: Array) -> Iterator[slice]:
     """Of its rows, so that a check of a huge array needs no others of that size."""
     rows = max(1, VALUES_CHECKED_AT_ONCE * len(array) // max(1, array.size))
     return (slice(first, first + rows) for first in range(0, len(array), rows))
@@ -261,7 +249,7 @@ def _valid(lengths: object, rows: int, steps: int) -> Array:
 
 def _check_numbers(layer: Layer, array: Array, valid: Array | None, kind: str, count: int) -> None:
     most = min(count, LARGEST_COUNT) - 1
-    for rows in _slices(array):
+    for rows in row_slices(array):
         if place := _first_outside(array[rows], 0, most, valid[rows] if layer.per_step and valid is not None else None):
             where = f"row {rows.start + place[0]}" + (f", step {place[1]}" if layer.per_step else "")
             message = f"the {kind} {array[rows][place]} at {where} of `{layer.name}`"

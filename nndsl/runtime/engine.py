@@ -17,6 +17,7 @@ from nndsl.graph.spec import Spec
 from nndsl.lower.randomness import SEED, number_for
 from nndsl.lower.storage import Storage
 from nndsl.runtime.batches import Batch, Convert, as_input, checked, open_sizes
+from nndsl.runtime.codings import coding_of, own_coding, recoding, recoding_by_row
 from nndsl.runtime.preparation import Scaling
 from nndsl.runtime.weights import Weights
 from nndsl.tensor.elementwise import HASH_RANGE
@@ -112,12 +113,15 @@ class Engine:
         self._compiled: dict[Hashable, Compiled] = {}
         self._sized: dict[Hashable, Storage] = {}
         self.draws, self._drawing = 0, threading.Lock()
-        self.weights = Weights(self.graph, backend, seed, given, self._forget)
+        self.weights = Weights(self.graph, backend, seed, given, self._forget, as_saved=spec.bundle.edition == 1)
+        self.codings: dict[str, str] = {}
+        """How the patterns that `fit` last saw were written, by layer: one of `CODINGS`."""
 
     def restart(self, seed: int) -> None:
         """As a new engine with this seed, but for what it has compiled."""
         self.seed, self.draws = seed, 0
         self.weights.restart(seed)
+        self.codings.clear()
         for memory in self.optimizers.values():
             memory.clear()
 
@@ -129,10 +133,33 @@ class Engine:
         scaling: Mapping[str, Scaling],
         clock: int = 0,
         convert: Convert = as_input,
+        learns: bool = False,
     ) -> tuple[Storage, Batch]:
-        """The network with its `?` sizes as the data has them, and the checked data."""
+        """The network with its `?` sizes as the data has them, and the checked data.
+
+        `learns` says that this is training data, which decides the coding of patterns from then on.
+        """
         storage = self.sized(open_sizes(self.graph, data))
-        return storage, checked(storage.graph, data, targets, lengths, self.backend.dtype, scaling, clock, convert)
+        recoded = self._recodings(data, scaling, learns) if self.graph.groups else {}
+        dtype = self.backend.dtype
+        return storage, checked(storage.graph, data, targets, lengths, dtype, scaling, recoded, clock, convert)
+
+    def _recodings(self, data: Mapping[str, Array], scaling: Mapping[str, Scaling], learns: bool) -> dict[str, Scaling]:
+        """For each settling layer whose data is not written in the levels of its units."""
+        recoded = {}
+        for name, array in data.items():
+            layer = self.graph.layers[name]
+            if name in scaling or not (array.size and self.graph.group_of(name) and own_coding(layer)):
+                continue
+            if learns and (seen := coding_of(layer, array)):
+                self.codings[name] = seen
+            if learns or (self.spec.bundle.edition == 1 and name not in self.codings):
+                found = recoding(layer, coding_of(layer, array) or self.codings.get(name))
+            else:
+                found = recoding_by_row(layer, array, self.codings.get(name))
+            if found:
+                recoded[name] = found
+        return recoded
 
     def sized(self, shapes: Mapping[str, tuple[int, ...]]) -> Storage:
         if not shapes:

@@ -14,6 +14,7 @@ from nndsl.lower.randomness import generator
 from nndsl.lower.sampling import causes_of, latent_layers, sampled_layers
 from nndsl.memory import check_memory
 from nndsl.runtime.batches import Batch
+from nndsl.runtime.codings import recoding
 from nndsl.runtime.engine import Engine
 from nndsl.runtime.preparation import Scaling
 from nndsl.runtime.settling import Settler, warn_if_unsettled
@@ -33,6 +34,8 @@ def sample(engine: Engine, scaling: Mapping[str, Scaling], count: int, settle: S
     found = dict(settler.batch.arrays)
     if others := [name for name in names if name not in found]:
         found |= zip(others, settler.read([(name, "out") for name in others], latent_layers(graph)), strict=True)
+    recodings = {name: recoding(graph.layers[name], coding) for name, coding in engine.codings.items()}
+    scaling = {name: recoded for name, recoded in recodings.items() if recoded} | dict(scaling)
     found = {name: scaling[name].undone(found[name]) if name in scaling else found[name] for name in names}
     return found if len(found) > 1 else found[names[0]]
 

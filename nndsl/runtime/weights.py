@@ -27,16 +27,25 @@ class Weights(Mapping[str, Any]):
     """Reading gives a read-only copy: an array, or a `scipy.sparse.csr_array` for a `random` connection.
 
     `on_new_layout` is called when a sparse weight is given other pairs, which outdates every compiled program.
+    NaN and infinity are refused, since kernels that skip zeros would hide them; `as_saved` lets the `given` ones pass.
     """
 
     def __init__(
-        self, graph: Graph, backend: Backend, seed: int, given: Mapping[str, Any], on_new_layout: Callable[[], None]
+        self,
+        graph: Graph,
+        backend: Backend,
+        seed: int,
+        given: Mapping[str, Any],
+        on_new_layout: Callable[[], None],
+        as_saved: bool = False,
     ) -> None:
         self._graph, self._backend, self._on_new_layout = graph, backend, on_new_layout
         count = sum(weight.count or 0 for weight in graph.weights.values())
         check_memory(count * BYTES_TO_START_A_WEIGHT, f"{count:,} weights")
         found = {key: self._entries(key, value) for key, value in given.items()}
-        self._lay_out(found | {key: self._start(key, seed) for key in graph.weights if key not in found})
+        started = {key: self._start(key, seed) for key in graph.weights if key not in found}
+        self._check_finite(started if as_saved else found | started)
+        self._lay_out(found | started)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._graph.weights)
@@ -72,7 +81,21 @@ class Weights(Mapping[str, Any]):
         pairs = starting_pairs(weight := self._graph.weights[key], seed)
         return starting_entries(weight, pairs, seed), pairs
 
+    def _check_finite(self, found: Mapping[str, tuple[Array, Pairs | None]]) -> None:
+        dtype = self._backend.dtype
+        largest = np.finfo(dtype).max
+        for key, (entries, pairs) in found.items():
+            if -largest <= entries.min(initial=0) and entries.max(initial=0) <= largest:
+                continue
+            first = int(np.argmin(np.abs(entries) <= largest))
+            shape = self._graph.weights[key].shape or ()
+            place = (pairs.rows[first], pairs.columns[first]) if pairs else np.unravel_index(first, shape)
+            value = entries.flat[first]
+            fault = f"is too large for {dtype}" if np.isfinite(value) else "is not a finite number"
+            raise ZooError(f"the weight `{key}` holds {value:g} at {list(map(int, place))}, which {fault}")
+
     def _assign(self, found: Mapping[str, tuple[Array, Pairs | None]]) -> None:
+        self._check_finite(found)
         if all(pairs is None or pairs.same_as(self.storage.pairs[key]) for key, (_, pairs) in found.items()):
             self._write(found)
             return
@@ -121,6 +144,7 @@ class Weights(Mapping[str, Any]):
                 self.store.write(name, values)
 
 
+@np.errstate(invalid="ignore")  # infinite entries are refused afterwards
 def _check_lateral(key: str, matrix: Any) -> None:
     """Of an array, or of a sparse one, which may be too large to write out."""
     matrix = matrix * 1.0

@@ -10,7 +10,7 @@ class Unitwise(Style):
     def target_shape(self, source: Shape, declared: Shape | None) -> Shape | None:
         """The source's shape, or a declared one with as many units."""
         reshapes = declared and len(declared) != len(source) and None not in (*source, *declared)
-        if declared and reshapes and declared != source[:1] and units(declared) == units(source):
+        if declared and reshapes and units(declared) == units(source):
             return declared
         return source
 

@@ -1,0 +1,101 @@
+"""A name means what its own scope says, and a spec of an earlier edition keeps the meaning that it had."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numerics import assert_close, normal
+
+import nndsl
+from nndsl.errors import Source
+from nndsl.graph.library import gather, reopen
+from nndsl.graph.spec import Spec
+
+HELPERS = """
+function share(a) = a / units
+cell spread(gain=1 / units) { ports x; out = gain * share(x) }
+network Inner(rate) { x: input[2] -> y: output[2]; x -> h: leaky[2](rate=rate) -> y }
+"""
+
+
+def of_first_edition(text, target="reference", **options):
+    bundle = replace(gather(Source("<text>", text), None)[0], edition=1)
+    return nndsl.Model(Spec(bundle, reopen(bundle)), target, **options)
+
+
+@pytest.mark.parametrize("name", ["units", "unit", "time", "training"])
+@pytest.mark.parametrize(
+    "network",
+    [
+        "N {{ x: input[2] -> h: leaky[2](rate={}) -> y: output[1] }}",
+        "N {{ x: input[2] -> h: leaky[2](rate=1 / (1 + {})) -> y: output[1] }}",
+        "N {{ x: input[2] -> h: Inner({}) -> y: output[1] }}",
+        "N(rate={}) {{ x: input[2] -> h: leaky[2](rate=rate) -> y: output[1] }}",
+    ],
+)
+def test_the_names_of_a_cell_are_unknown_in_a_network(network, name):
+    with pytest.raises(nndsl.ZooError, match=f"unknown name `{name}`"):
+        nndsl.parse(f"{HELPERS} network {network.format(name)}")
+
+
+@pytest.mark.parametrize("rate", ["units", "share(1)"])
+def test_they_come_in_through_no_function_or_parameter(rate):
+    text = f"{HELPERS} network N(rate=1) {{ x: input[2] -> h: leaky[2](rate=rate) -> y: output[1] }}"
+    with pytest.raises(nndsl.ZooError, match="unknown name `units`"):
+        nndsl.parse(text, params={"rate": rate})
+
+
+def test_a_cell_sees_them_in_its_defaults_and_functions_whatever_the_network_declares():
+    text = f"{HELPERS} network N(units=7) {{ x: input[4] -[identity]-> h: spread -[identity]-> y: output }}"
+    x = normal(3, 4)
+    assert_close(nndsl.parse(text).compile("reference")(x), x / 16)
+
+
+def test_the_first_edition_lets_them_into_arguments():
+    text = "network N {{ x: input[2] -> h: leaky[2](rate={}) -> y: output[1] }}"
+    model, x = pickle.loads(pickle.dumps(of_first_edition(text.format("units")))), normal(3, 4, 2)
+    np.testing.assert_array_equal(model(x), nndsl.parse(text.format(2)).compile("reference")(x))
+
+
+def test_a_feed_line_names_no_layer():
+    text = """cell asks { ports x; feed attention(1, causal=true, query=q); out = x }
+        network N { x: input[2] -> h: asks -> y: output[1]; q: input[2] -> y }"""
+    with pytest.raises(nndsl.ZooError, match="a `feed` line cannot name a layer"):
+        nndsl.parse(text)
+    assert of_first_edition(text).spec.graph.connections[0].style.query is None
+
+
+@pytest.mark.parametrize("style", ["identity", "one_to_one", "last", "average"])
+@pytest.mark.parametrize("shape", [[4, 1], [1, 4], [2, 2], [4, 1, 1]])
+def test_a_flat_shape_with_as_many_units_is_flat(build, shape, style):
+    model = build(f"x: input{shape} -[{style}]-> y: output[4]")
+    x = normal(3, *[1] * model.spec.graph.sequential, *shape)
+    assert_close(model(x), x.reshape(3, 4))
+
+
+def test_one_size_is_the_channels_beside_a_convolution_even_at_one_position():
+    text = """network Block(width) { x: input[width] -[conv(3, padding=same)]-> y: output[width]; x -[identity]-> y }
+        network N { x: input[4, 1, 1] -> n: batchnorm[4] -> b: 2 * Block(4) -[identity]-> y: output[4] }"""
+    shapes = {name: layer.shape for name, layer in nndsl.parse(text).spec.graph.layers.items()}
+    assert shapes.pop("y") == (4,)
+    assert set(shapes.values()) == {(4, 1, 1)}
+
+
+def test_the_first_edition_keeps_an_axis_of_one():
+    x = normal(3, 4, 1)
+    assert_close(of_first_edition("network N { x: input[4, 1] -[identity]-> y: output[4] }")(x), x)
+
+
+def test_the_first_edition_opens_with_the_weights_that_were_saved():
+    model = of_first_edition("network N { x: input[1] -> y: output[2] }", weights={"y.bias": [-np.inf, 1]})
+    np.testing.assert_array_equal(model([[0]]), [[-np.inf, 1]])
+    with pytest.raises(nndsl.ZooError, match="not a finite number"):
+        model.weights["y.bias"] = [np.nan, 1]
+
+
+def test_the_first_edition_judges_a_coding_on_the_whole_array():
+    model = of_first_edition("network N { s: backfed[3](sign); s <-> s; settle(steps=0) }")
+    model.weights["s<->s"] = 1 - np.eye(3)
+    np.testing.assert_array_equal(model.energy([[1, 1, 0]]), [1])
+    np.testing.assert_array_equal(model.energy([[1, 1, 0], [-1, -1, -1]]), [-1, -3])
