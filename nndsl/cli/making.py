@@ -40,9 +40,9 @@ def sample(model: Model, options: Namespace) -> None:
     graph, recipe = model.spec.graph, Recipe.of(model.preparation)
     drawn = model.sample(options.sample, seed=options.seed or 0, **settling(options))
     results = drawn if isinstance(drawn, dict) else dict.fromkeys(sampled_layers(graph), drawn)
-    for name in set(visible(graph)) - model.preparation.scaling.keys():
+    for name in set(visible(graph)) - model.preparation.scaling.keys() - model.engine.codings.keys():
         ends, written = levels(graph.layers[name].cell), tuple(recipe.ranges.get(name, ()))
-        if ends and {ends, written} == {(0, 1), (-1, 1)}:  # patterns come back as training had them
+        if ends and {ends, written} == {(0, 1), (-1, 1)}:  # files before format 5 record no coding
             results[name] = spanning(written[0], written[1], ends).undone(results[name])
     if is_picture(options.output):
         draw_sheet(options.output, model, results)

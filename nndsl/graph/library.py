@@ -26,6 +26,7 @@ Edition 1 differs in these ways:
 - `query=` on a cell's `feed` line is ignored.
 - Its saved weights may be NaN or infinite.
 - The coding of patterns, as 0 and 1 or as -1 and +1, is judged on the whole array of each call.
+- A call settles random units that learn by `cd` for all the `steps` of the `settle` line, and not for one sweep.
 """
 
 

@@ -117,11 +117,18 @@ class Scope:
                 raise ZooError(f"the parameter `{name}` is declared twice", parameter.span, "rename one")
             if name in given:
                 values[name] = given[name]
+            elif isinstance(declared.node, tree.Network) and inner.is_auto(parameter.default):
+                values[name] = declared.module.functions["softmax"]
             elif parameter.default:
                 values[name] = inner.evaluate(parameter.default)
             else:
                 raise ZooError(f"`{declared.name}` needs `{name}`", at.span, "it has no default, so give it a value")
         return inner
+
+    def is_auto(self, expression: tree.Expression | None) -> bool:
+        """Whether it is the word `auto`, where the spec has given that word no meaning of its own."""
+        is_word = isinstance(expression, tree.Name) and expression.text == "auto"
+        return is_word and "auto" not in self.values and "auto" not in self.module.functions
 
     def evaluate(self, expression: tree.Expression) -> Value:
         """Recurses by at most three of Python's frames a level, which keeps the deepest expression within its stack."""

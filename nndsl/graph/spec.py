@@ -15,7 +15,7 @@ from nndsl.graph import flow
 from nndsl.graph.cycles import order_signals
 from nndsl.graph.ir import Graph, Option, Settle, Trend
 from nndsl.graph.library import Bundle, Declared, Module, reopen
-from nndsl.graph.scope import Effort, Scope, parameter_names
+from nndsl.graph.scope import Effort, Scope, Value, parameter_names
 from nndsl.graph.shapes import infer_shapes
 from nndsl.graph.stages import read_option, read_settle, read_stage
 from nndsl.graph.unfold import Body, Unfolded
@@ -67,10 +67,28 @@ class Spec:
                     f"`{network.name}` has no parameter `{name}`", hint=suggestion(str(name), names) or "it has none"
                 )
         given = {
-            name: outer.evaluate(parse_expression(Source(f"<parameter {name}>", text)))
-            for name, text in self.params.items()
+            name: self.module.functions["softmax"] if outer.is_auto(expression) else outer.evaluate(expression)
+            for name, expression in self._given.items()
         }
         return outer.enter(network, given, network.node.name)
+
+    @cached_property
+    def undecided(self) -> list[str]:
+        """The parameters that are `auto`: `softmax` until the training targets choose between that and `linear`."""
+        network = self._declaration()
+        earlier: dict[str, Value] = {}
+        names = []
+        for parameter in network.node.parameters:
+            name = parameter.name.text
+            scope = Scope(self.module) if name in self._given else Scope(network.module, earlier)
+            if scope.is_auto(self._given.get(name, parameter.default)):
+                names.append(name)
+            earlier[name] = self.scope.values[name]
+        return names
+
+    @cached_property
+    def _given(self) -> dict[str, tree.Expression]:
+        return {name: parse_expression(Source(f"<parameter {name}>", text)) for name, text in self.params.items()}
 
     @cached_property
     def graph(self) -> Graph:

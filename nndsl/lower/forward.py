@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Connection, Layer, Signal, Weight
@@ -34,7 +34,8 @@ ROW_WEIGHTING = "#weighting"
 class Mode:
     """`clamped` are inner layers whose `out` the caller gives. `labelled` are outputs whose targets are classes.
 
-    `unfed` layers get 0 at every port. If `steady`, `running` values are their averages even in training.
+    `unfed` layers get 0 at every port. If `steady`, `running` values are their averages even in training, and
+    so they are in any layer that is not among those `trained`, if these are named.
     If `untaught`, the caller gives no targets. `weightings` names the inputs that say how much rows and targets count.
     """
 
@@ -45,6 +46,7 @@ class Mode:
     labelled: frozenset[str] = frozenset()
     unfed: frozenset[str] = frozenset()
     steady: bool = False
+    trained: frozenset[str] | None = None
     untaught: bool = False
     weightings: frozenset[str] = frozenset()
 
@@ -190,13 +192,19 @@ class Forward:
 
     def _running(self, layer: Layer, name: str) -> Tensor:
         average = self.storage.variable(self.build, layer.weight_key(name), name)
-        if self.mode.steady or not self.mode.training:
+        if self.mode.steady or not self.mode.training or (layer.tied_to or layer.name) not in self._trained:
             return average
         value = self.build.broadcast(self.equations(layer).evaluate(layer.cell.values[name]), matrix(1, layer.sizes[0]))
         variable = variable_name(layer.weight_key(name), name)
         average = self.updates.get(variable, average)  # tied layers take turns
         self.updates[variable] = average + (value - average) * RUNNING_MOMENTUM
         return value
+
+    @cached_property
+    def _trained(self) -> set[str]:
+        """The layers that own the weights of those in training: a tied layer uses another's."""
+        names = self.graph.layers if self.mode.trained is None else self.mode.trained
+        return {self.graph.layers[name].tied_to or name for name in names}
 
     def constant(self, layer: Layer, read: Read) -> Tensor:
         """What a cell reads beside its sums and values: a name of the context, a `param` or a `running` average."""

@@ -61,7 +61,11 @@ def starting_entries(weight: Weight, pairs: Pairs | None, seed: int) -> Array:
         entries = _mirrored(entries, pairs)
     if weight.radius:
         entries *= weight.radius / _spectral_radius(weight, entries, pairs)
-    return entries.astype(np.float32).ravel()
+    with np.errstate(over="ignore"):
+        rounded = entries.astype(np.float32).ravel()
+    if not np.isfinite(rounded).all():
+        raise ZooError(f"the start of `{weight.key}` is too large for float32", hint="the largest is about 3e38")
+    return rounded
 
 
 def _mirrored_pairs(units: int, count: int, random: np.random.Generator) -> Pairs:

@@ -11,8 +11,9 @@ import numpy as np
 
 from nndsl.errors import Source
 from nndsl.graph.ir import Graph, Trend
-from nndsl.graph.library import Bundle, reopen
+from nndsl.graph.library import EDITION, Bundle, reopen
 from nndsl.graph.spec import Spec
+from nndsl.runtime.codings import CODINGS
 from nndsl.runtime.edges import Edge, Edges
 from nndsl.runtime.engine import DTYPES
 from nndsl.runtime.preparation import Preparation
@@ -33,6 +34,8 @@ class Description:
     seed: Any
     dtype: str | None
     preparation: dict[str, Any]
+    edition: int
+    codings: dict[str, str] = field(default_factory=dict)
     trends: dict[str, Trend] = field(default_factory=dict)
     edges: Edges | None = None
     progress: dict[str, Any] | None = None
@@ -45,7 +48,7 @@ def migrated(fields: dict[str, Any]) -> dict[str, Any]:
     """
     if fields["format"] >= 5:
         return fields
-    return fields | {"preparation": {**fields["preparation"], "matching": "loose"}}
+    return fields | {"edition": 1, "preparation": {**fields["preparation"], "matching": "loose"}}
 
 
 def described(fields: Any) -> tuple[Description, Spec, Preparation]:
@@ -56,9 +59,12 @@ def described(fields: Any) -> tuple[Description, Spec, Preparation]:
     files = range(len(found.sources))
     require(all(number in files for imports in found.imports for number in imports.values()), "an import is missing")
     require(all(shape and min(shape) > 0 for shape in found.shapes.values()), "a shape is empty")
-    bundle = Bundle(found.prelude, [Source(*entry) for entry in found.sources], found.imports)
+    require(1 <= found.edition <= EDITION, "its edition of the language is unknown")
+    bundle = Bundle(found.prelude, [Source(*entry) for entry in found.sources], found.imports, found.edition)
     spec = Spec(bundle, reopen(bundle), found.network, found.params, found.shapes, found.trends)
     require(all(layer.shape for layer in spec.graph.layers.values()), "a layer has no shape")
+    require(found.codings.keys() <= spec.graph.layers.keys(), "a coding fits no layer")
+    require(all(coding in CODINGS for coding in found.codings.values()), "a coding is unknown")
     preparation = Preparation.from_json(found.preparation)
     _check_trends(spec.graph, found.trends)
     _check_preparation(spec.graph, preparation)

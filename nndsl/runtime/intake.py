@@ -34,14 +34,16 @@ def by_layers(model: Model, x: object, y: object, lengths: object, supervised: b
     return data, targets, lengths
 
 
-def feed_of(model: Model, data: Arrays, targets: Arrays, lengths: object) -> Feed:
-    """It gives the model the sizes that wait for data."""
+def feed_of(model: Model, data: Arrays, targets: Arrays, lengths: object, learns: bool = True) -> Feed:
+    """It gives the model the sizes that wait for data and, if it `learns` from these, the coding of its patterns."""
     model.take_shapes(data, targets, lengths)
     if waiting := [output.name for output in model.spec.graph.outputs if output.shape is None]:
         message = f"no `train` line takes targets, so nothing gives {listing(waiting)} a size"
         raise ZooError(message, hint="write the size in the spec")
     convert = for_a_device if model.target == "cuda" else as_needed
-    storage, batch = model.engine.prepare(data, targets, lengths, model.preparation.scaling, convert=convert)
+    storage, batch = model.engine.prepare(
+        data, targets, lengths, model.preparation.scaling, convert=convert, learns=learns
+    )
     (feed := Feed(storage, batch)).check_long_enough()
     return feed
 

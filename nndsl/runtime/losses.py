@@ -39,7 +39,7 @@ def _scored(
 ) -> tuple[Storage, dict[str, Array]]:
     backprop.check_has_loss(model.spec.graph)
     with model.tentatively():
-        feed = feed_of(model, *by_layers(model, x, y, lengths, supervised=True))
+        feed = feed_of(model, *by_layers(model, x, y, lengths, supervised=True), learns=False)
     engine, storage = model.engine, feed.storage
     compiled = engine.compiled(lower, storage, Mode(training, feed.mode.ragged, labelled=feed.batch.labelled))
     batch = feed.with_settled(engine, [output.name for output in storage.graph.outputs], seed=0).whole()

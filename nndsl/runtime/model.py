@@ -72,6 +72,8 @@ class Model:
         seed, dtype = saved.seed if seed is None else seed, dtype or saved.dtype
         model = cls(saved.spec, target, seed=seed, dtype=dtype, threads=threads, weights=saved.weights)
         model.preparation, model.edges = saved.preparation, saved.edges
+        if saved.codings:
+            model.engine.codings.update(saved.codings)
         return model
 
     @cached_property
@@ -270,7 +272,10 @@ class Model:
     def saved(self, weights: Mapping[str, Any] | None = None) -> model_file.Saved:
         """What a model file holds; with the live weights, unless others are given."""
         weights = self.weights if weights is None else weights
-        return model_file.Saved(self.spec, weights, self.preparation, self.seed, self._chosen_dtype, self.edges)
+        codings = dict(self._engine.codings) if self._engine else {}
+        return model_file.Saved(
+            self.spec, weights, self.preparation, self.seed, self._chosen_dtype, self.edges, codings=codings
+        )
 
     def _bind(self, shapes: Mapping[str, Sequence[int]], weights: Mapping[str, Any]) -> None:
         if self._engine is None:

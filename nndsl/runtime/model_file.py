@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -43,6 +43,7 @@ class Saved:
     dtype: str | None
     edges: Edges | None = None
     progress: Progress | None = None
+    codings: Mapping[str, str] = field(default_factory=dict)
 
 
 def write_model(path: PathLike, saved: Saved) -> None:
@@ -59,6 +60,7 @@ def write_model(path: PathLike, saved: Saved) -> None:
             }
     description = {
         "format": FORMAT,
+        "edition": spec.bundle.edition,
         "prelude": spec.bundle.prelude,
         # A file's folder stays private: only its name is kept, for error messages.
         "sources": [[PurePath(source.name).name, source.text] for source in spec.bundle.sources],
@@ -70,6 +72,8 @@ def write_model(path: PathLike, saved: Saved) -> None:
         "dtype": saved.dtype,
         "preparation": saved.preparation.to_json(),
     }
+    if saved.codings:
+        description["codings"] = dict(saved.codings)
     if spec.trends:
         description["trends"] = {name: asdict(trend) for name, trend in spec.trends.items()}
     if saved.edges:
@@ -103,7 +107,7 @@ def read_model(path: PathLike) -> Saved:
     for key, value in weights.items():
         if value.shape != (wanted := spec.graph.weights[key].shape):
             raise ZooError(f"{path} is damaged: the weight `{key}` must have the shape {wanted}, not {value.shape}")
-    return Saved(spec, weights, preparation, found.seed, found.dtype, found.edges, progress)
+    return Saved(spec, weights, preparation, found.seed, found.dtype, found.edges, progress, found.codings)
 
 
 def read_weights(path: PathLike) -> Mapping[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nndsl.errors import counted, listing, warn_not_converged
 from nndsl.graph.groups import Group
-from nndsl.graph.ir import Settle
+from nndsl.graph.ir import Graph, Settle
 from nndsl.graph.responses import is_random
 from nndsl.lower import settling
 from nndsl.lower.forward import Mode
@@ -165,11 +165,31 @@ class Settler:
         return self.batch_for(sorted(settling.feeders(self.storage, group, self.clamped))).arrays
 
 
+def reconstructs(graph: Graph) -> bool:
+    """Whether a call reads the visible layers after one sweep, which is the reconstruction that `cd` learns.
+
+    Random units never come to rest, and over more sweeps they forget their input.
+    """
+    wanders = any(is_random(graph.layers[name].cell) for group in graph.groups for name in group.layers)
+    return wanders and any(stage.rule == "cd" for stage in graph.stages)
+
+
 def answers(engine: Engine, storage: Storage, batch: Batch, wanted: Reading) -> list[Array]:
     """What a call reads from a network with symmetric groups."""
     settler = Settler(engine, storage, batch, wanted.clamped)
     visible = {name for group in storage.graph.groups for name in group.visible}
-    found = {read: settler.value(read[0]).copy() for read in wanted.values if read[0] in visible}
+    states: dict[str, Array] = {}
+    if engine.spec.bundle.edition > 1 and reconstructs(storage.graph):
+        once = replace(storage.graph.settle, steps=1)
+        for group in storage.graph.groups:
+            is_read = any(name in group.visible for name, _ in wanted.values)
+            if is_read and all(name in batch.arrays for name in group.visible):
+                states |= settler.run(group, once, wanted.clamped).states
+    found = {
+        (name, value): (states[name] if name in states else settler.value(name)).copy()
+        for name, value in wanted.values
+        if name in visible
+    }
     if others := [read for read in wanted.values if read not in found]:
         found |= zip(others, settler.read(others), strict=True)
     return [found[read] for read in wanted.values]

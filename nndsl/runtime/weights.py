@@ -43,9 +43,9 @@ class Weights(Mapping[str, Any]):
         count = sum(weight.count or 0 for weight in graph.weights.values())
         check_memory(count * BYTES_TO_START_A_WEIGHT, f"{count:,} weights")
         found = {key: self._entries(key, value) for key, value in given.items()}
-        started = {key: self._start(key, seed) for key in graph.weights if key not in found}
-        self._check_finite(started if as_saved else found | started)
-        self._lay_out(found | started)
+        if not as_saved:
+            self._check_finite(found)
+        self._lay_out(found | {key: self._start(key, seed) for key in graph.weights if key not in found})
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._graph.weights)

@@ -95,7 +95,23 @@ def test_the_first_edition_opens_with_the_weights_that_were_saved():
 
 
 def test_the_first_edition_judges_a_coding_on_the_whole_array():
-    model = of_first_edition("network N { s: backfed[3](sign); s <-> s; settle(steps=0) }")
+    model = of_first_edition("network N { s: backfed[3](sign); s <-> s }")
     model.weights["s<->s"] = 1 - np.eye(3)
     np.testing.assert_array_equal(model.energy([[1, 1, 0]]), [1])
     np.testing.assert_array_equal(model.energy([[1, 1, 0], [-1, -1, -1]]), [-1, -3])
+
+
+@pytest.mark.parametrize(
+    ("header", "params", "undecided", "activation"),
+    [
+        ("network N(answer=auto)", {}, ["answer"], "softmax"),
+        ("network N(answer=linear)", {"answer": "auto"}, ["answer"], "softmax"),
+        ("network N(answer=auto)", {"answer": "linear"}, [], "linear"),
+        ("network N(auto=tanh, answer=auto)", {}, [], "tanh"),
+        ("function auto(x) = x; network N(answer=auto)", {}, [], "auto"),
+    ],
+)
+def test_auto_waits_for_the_targets_unless_the_spec_gives_the_word_a_meaning(header, params, undecided, activation):
+    spec = nndsl.parse(header + "{ x: input[2] -> y: output[2](answer) }", params=params).spec
+    assert spec.undecided == undecided
+    assert spec.graph.layers["y"].cell.activation == activation

@@ -25,9 +25,10 @@ NETWORKS = {
 @pytest.mark.parametrize(("statements", "is_forced"), NETWORKS.items())
 def test_the_training_loss(build, statements, is_forced):
     model, x, y = build(statements, CELLS), normal(3, 5, 2), normal(3, 5, 2, seed=1)
+    (loop,) = (weight for key, weight in model.weights.items() if "@" in key)
     previous, loss = np.zeros((3, 2)), 0
     for step in range(5):
-        out = x[:, step] @ model.weights["x->y"].T + previous @ model.weights["y@1->y"].T
+        out = x[:, step] @ model.weights["x->y"].T + previous @ loop.T
         loss += ((out - y[:, step]) ** 2).sum() / 15
         previous = y[:, step] if is_forced else out
     assert_close(model.gradients(x, y)[0], loss, dtype="float32")

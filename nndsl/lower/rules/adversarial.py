@@ -1,5 +1,7 @@
 """`adversarial`: a critic learns to tell real examples from made ones, and their maker learns to pass for real."""
 
+from dataclasses import replace
+
 from nndsl.graph.ir import Graph, Stage
 from nndsl.lower.forward import Mode
 from nndsl.lower.losses import averaged_over_steps, logits, penalties
@@ -31,7 +33,7 @@ def verdicts_of(graph: Graph, stage: Stage) -> Verdicts:
 
 def step(storage: Storage, mode: Mode, descent: Descent, verdicts: Verdicts, on: frozenset[str] | None) -> Program:
     """Both players move at once. The maker's loss is the one that does not saturate; the critic's is reported."""
-    forward = forward_pass(storage, mode)
+    forward = forward_pass(storage, replace(mode, trained=on))
     real, fake = (forward.graph.layers[name] for name in verdicts)
     believed, doubted, unmasked = (
         averaged_over_steps(forward, layer, (logits(forward, layer) * sign).map("softplus"))

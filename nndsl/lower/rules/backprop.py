@@ -1,5 +1,7 @@
 """`backprop`: down the gradient of the loss."""
 
+from dataclasses import replace
+
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph, Stage
 from nndsl.lower.forward import Mode
@@ -43,7 +45,7 @@ def check(storage: Storage, stage: Stage) -> None:
 
 
 def step(storage: Storage, mode: Mode, descent: Descent, on: frozenset[str] | None) -> Program:
-    forward = forward_pass(storage, mode)
+    forward = forward_pass(storage, replace(mode, trained=on))
     loss = total_loss(forward)
     return step_down(forward, descent, trainable(forward.graph, on), loss, loss)
 

@@ -1,7 +1,7 @@
 """`cd`: lowers the energy of the data, and raises that of the states to which the network drifts from there."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -66,7 +66,9 @@ def machines_of(graph: Graph, stage: Stage, chains: int, seed: int) -> list[Mach
 def step(storage: Storage, mode: Mode, descent: Descent, machine: Machine) -> Program:
     """The call's steps of time are those of the chain. Gives the squared error of a reconstruction as the loss."""
     graph, group = storage.graph, machine.group
-    forward = forward_pass(storage, mode, needed_for(storage.directed, machine.sources(graph), ()))
+    forward = forward_pass(
+        storage, replace(mode, steady=True), needed_for(storage.directed, machine.sources(graph), ())
+    )
     build, energy = forward.build, Energy(forward, group)
     cells = {name: at_rest(graph, graph.layers[name].cell) for name in group.layers}
     awake, asleep = (Sweeps(energy, cells, forward.timeline, phase) for phase in ("awake", "asleep"))

@@ -3,6 +3,8 @@
 That is a step down half the sum of the distances, each weighted by the unit's nearness to the winner.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from nndsl.graph.ir import Connection, Graph, Stage
@@ -39,7 +41,7 @@ def centre_arrows(graph: Graph, stage: Stage) -> list[Connection]:
 def step(storage: Storage, mode: Mode, descent: Descent, key: str) -> Program:
     """Gives the squared distance to the winner as the loss."""
     (arrow,) = (c for c in storage.directed.connections if c.key == key)
-    forward = forward_pass(storage, mode, needed_for(storage.directed, [arrow.source], ()))
+    forward = forward_pass(storage, replace(mode, steady=True), needed_for(storage.directed, [arrow.source], ()))
     build, source, sizes = forward.build, forward.graph.layers[arrow.source], forward.graph.layers[arrow.target].sizes
     distances = flattened(forward.arriving(arrow)[0])
     least, units = -build.across("max", -distances), distances.type.channels

@@ -1,5 +1,7 @@
 """`layerwise`: each hidden layer in turn learns to give back what feeds it, through its own weights, transposed."""
 
+from dataclasses import replace
+
 from nndsl.graph.ir import Connection, Graph, Stage
 from nndsl.graph.styles.dense import Full, Random
 from nndsl.graph.styles.spatial import Conv
@@ -29,9 +31,11 @@ def encoders(graph: Graph, stage: Stage) -> list[str]:
     return sorted(names, key=lambda name: len(needed_for(graph, [name], ())))
 
 
-def step(storage: Storage, mode: Mode, descent: Descent, name: str) -> Program:
+def step(storage: Storage, mode: Mode, descent: Descent, name: str, on: frozenset[str] | None = None) -> Program:
     """Each decoder has a bias of its own, which is no part of the model."""
-    forward = forward_pass(storage, mode, needed_for(storage.directed, [name], ()), penalised=[name])
+    forward = forward_pass(
+        storage, replace(mode, trained=on), needed_for(storage.directed, [name], ()), penalised=[name]
+    )
     graph, build, layer = forward.graph, forward.build, forward.graph.layers[name]
     shares, biases = [penalties(forward, [layer])], {}
     for c in _encoding_arrows(graph, name):

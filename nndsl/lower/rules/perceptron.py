@@ -1,5 +1,7 @@
 """`perceptron`: each wrong answer moves its unit's weights by the input."""
 
+from dataclasses import replace
+
 from nndsl.graph.ir import Graph, Layer, Stage
 from nndsl.graph.responses import threshold_levels
 from nndsl.lower.forward import Forward, Mode
@@ -31,7 +33,7 @@ def deciders(graph: Graph, stage: Stage) -> tuple[str, ...]:
 
 def step(storage: Storage, mode: Mode, descent: Descent, outputs: tuple[str, ...]) -> Program:
     """Gives the number of wrong answers as the loss."""
-    forward = forward_pass(storage, mode)
+    forward = forward_pass(storage, replace(mode, steady=True))
     pulls, mistakes = [], []
     for output in map(forward.graph.layers.__getitem__, outputs):
         direction = _direction(forward, output)
