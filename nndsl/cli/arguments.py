@@ -164,7 +164,7 @@ def _training(parser: Parser, spec: str = SPEC) -> None:
     add("--optimizer", metavar="TEXT", help="such as 'adam(0.01)' or 'sgd(0.1, momentum=0.9)', in place of the spec's")
     add("--schedule", metavar="TEXT", help="constant, linear, cosine, 'exponential(0.9)' or 'step(10, 0.1)'")
     add("--warmup", metavar="EPOCHS", help="raise the rate from 0 over this many epochs, which may be a fraction")
-    words = "stop after this many epochs with no lower loss on the holdout, and keep the best weights"
+    words = "stop after this many epochs with no lower loss on validation rows, and keep the best weights"
     add("--patience", type=at_least(1), metavar="N", help=words)
     words = "`balanced`, or how much some classes count, such as spam=5,ham=1"
     add("--class-weight", type=class_weights, metavar="WEIGHTS", help=words)
@@ -270,7 +270,7 @@ COMMANDS = {
     ),
     "sweep": Command(
         _sweep,
-        "train with each combination of parameters, score them on a holdout (0.2 by default), and keep the best",
+        "train with each combination of parameters, score them on validation rows, and keep the best",
         ["nndsl sweep feed_forward -D width=8,32,128 -D rate=0.01,0.001 --data penguins.csv --predict species -o out"],
         lambda options: None if options.holdout else "a sweep scores its trials on a holdout, so --holdout cannot be 0",
     ),

@@ -8,7 +8,7 @@ import numpy as np
 
 from nndsl.cli.terminal import GAP, column_widths, show, show_table
 from nndsl.data.cells import quoted
-from nndsl.data.scores import Accuracy
+from nndsl.data.metrics import Accuracy
 from nndsl.data.writing import inert
 
 WIDTH_OF_A_PIPE = 120

@@ -52,7 +52,7 @@ def summary(found: Sequence[Effort], history: History) -> str:
     ending = "; it did not converge" * (not history.converged)
     if best := history.best_epoch:
         ending += f"\n{'stopped early, and ' * history.stopped}kept the weights of epoch {best:,}"
-        ending += f", with the lowest holdout loss: {history.holdout_loss[best - 1]:.4g}"
+        ending += f", with the lowest validation loss: {history.watched_loss[best - 1]:.4g}"
     return (";\nthen".join(words) or " for 0 epochs") + ending
 
 
@@ -71,8 +71,14 @@ def _panels(effort: Effort, history: History) -> Iterator[Panel]:
     is_scored = history.holdout_loss and history.holdout_loss[epochs[-1]] is not None
     if is_scored and effort.rule == "backprop":  # any other rule's loss is not the holdout's kind
         lines = [line("training", history.loss, epochs), line("holdout", history.holdout_loss, epochs)]
+    if history.validation_loss and effort.rule == "backprop":
+        lines = [
+            line("training", history.loss, epochs),
+            *lines[1:],
+            line("validation", history.validation_loss, epochs),
+        ]
     yield Panel(title, "epoch", LOSSES[effort.rule], lines, may_be_logarithmic=True)
-    if is_scored:
+    if is_scored and history.holdout_score[epochs[-1]] is not None:
         kept = history.best_epoch - 1 if history.best_epoch and history.best_epoch - 1 in epochs else epochs[-1]
         title = f"holdout: {history.score_name} {history.holdout_score[kept]:.4g} after epoch {kept - epochs[0] + 1}"
         yield Panel(title, "epoch", history.score_name or "", [line("holdout", history.holdout_score, epochs)])

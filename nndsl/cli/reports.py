@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from nndsl.cli.terminal import GAP, column_widths, one_line, say, show, show_table
+from nndsl.data.metrics import Accuracy, Score
 from nndsl.data.results import Block, text_lines, text_rows
-from nndsl.data.scores import Accuracy, Score
 from nndsl.data.writing import Write, inert
 from nndsl.tensor.program import Array
 

@@ -28,7 +28,7 @@ from nndsl.data.columns import filled_counts
 from nndsl.data.dataset import Dataset, with_folders, without_strangers
 from nndsl.data.examples import Examples, classes_of, inputs_of, targets_of, without_padding
 from nndsl.data.inputs import column_names, with_targets
-from nndsl.data.learning import shape_given_by
+from nndsl.data.metrics import Accuracy, Score, scores, together
 from nndsl.data.notes import Note, gathered
 from nndsl.data.pieces import in_pieces, whole
 from nndsl.data.prediction import as_trained, layers_read, predict_piece
@@ -36,9 +36,9 @@ from nndsl.data.recipe import Recipe
 from nndsl.data.results import kept_blocks, result_blocks
 from nndsl.data.roles import chooses_class, imitated, supervised, visible
 from nndsl.data.scaling import check_units
-from nndsl.data.scores import Accuracy, Score, scores, together
 from nndsl.data.sources import rereadable
 from nndsl.data.table import Table
+from nndsl.data.training import shape_given_by
 from nndsl.errors import ZooError, counted
 from nndsl.lower.programs import predictors_of
 from nndsl.lower.sampling import sampled_layers

@@ -19,7 +19,7 @@ from nndsl.cli.terminal import note, one_line, say, show, show_json, show_table,
 from nndsl.cli.train import fit_options
 from nndsl.data.choices import check_choices
 from nndsl.data.notes import Ledger
-from nndsl.data.trial import read_material
+from nndsl.data.training import read_material
 from nndsl.errors import ZooError, counted, suggestion
 from nndsl.graph.ir import Graph
 from nndsl.graph.spec import Spec
@@ -114,6 +114,8 @@ def _show(folder: Folder, names: Sequence[str]) -> None:
     cells = [[text_of(cell, 4) for cell in row[:-1]] for row in rows_of(names, folder.ranked[:MOST_SHOWN])]
     show_table(cells, [True] * len(cells[0]))
     show(one_line(f"best: {label(folder.ranked[0].params)}"))
+    if len(folder.ranked) > 1:
+        note("these are validation scores: they chose the best trial, so its score on new data may be a little worse")
 
 
 def _show_json(folder: Folder, names: Sequence[str]) -> None:

@@ -13,10 +13,10 @@ from nndsl.cli.opening import MODEL_SUFFIX, files_of, is_model, open_spec, read_
 from nndsl.cli.reports import scores_as_json, show_scores
 from nndsl.cli.stopping import last_words
 from nndsl.cli.terminal import note, say, show, show_json
+from nndsl.data.metrics import Accuracy
 from nndsl.data.recipe import Recipe
 from nndsl.data.roles import rules_of
-from nndsl.data.scores import Accuracy
-from nndsl.data.trial import Trial, read_material, run_trial
+from nndsl.data.training import Trial, read_material, run_trial
 from nndsl.data.windows import takes_whole_series
 from nndsl.errors import ZooError, counted, listing
 from nndsl.files import explained
@@ -58,8 +58,6 @@ def execute(options: Namespace) -> None:
 
 def fit_options(graph: Graph, options: Namespace) -> dict[str, Any]:
     """The keywords for `run_trial` that the options of `train` stand for."""
-    if options.patience and not options.holdout:
-        raise ZooError("`--patience` watches the loss on a holdout, and there is none", hint="add `--holdout 0.2`")
     rules = sorted(rules_of(graph))
     keywords = {name: value for name in ("patience", "class_weight") if (value := getattr(options, name))}
     for name in RULE_OPTIONS:
@@ -95,9 +93,12 @@ def _check_destinations(model: Model, progress: Path, options: Namespace) -> Non
 def _report(trial: Trial, options: Namespace) -> None:
     history, graph = trial.history, trial.model.spec.graph
     found = efforts(history)
+    is_held_out = trial.model.seen.complete
     if not options.json:
         show(f"trained on {_amount(trial)}{summary(found, history)}")
-        show_scores(trial.scores, "held out: ")
+        show_scores(trial.scores, "held out: " if is_held_out else "left out of this run: ")
+        if trial.scores and not is_held_out:
+            note("this model has no record of its earlier training rows, so that score may be on some of them")
         for name, score in trial.scores.items():
             if isinstance(score, Accuracy) and (caution := imbalance(score)):
                 advice = "; `--class-weight balanced` makes rare classes count for more" * _could_weigh(graph, options)
@@ -107,9 +108,10 @@ def _report(trial: Trial, options: Namespace) -> None:
         write_chart(options.plot, graph.title or graph.name, panels(found, history))
         say(f"wrote {options.plot}")
     if options.json:
-        result = {"model": options.output, "rows": trial.split.count, "epochs": len(history.loss)}
+        result = {"model": options.output, "rows": len(trial.split.rows), "epochs": len(history.loss)}
         loss = history.loss[-1] if history.loss else None
-        show_json(result | {"loss": loss, "scores": scores_as_json(trial.scores), "history": asdict(history)})
+        result |= {"loss": loss, "scores": scores_as_json(trial.scores), "held_out": bool(trial.scores) and is_held_out}
+        show_json(result | {"history": asdict(history)})
 
 
 def _could_weigh(graph: Graph, options: Namespace) -> bool:
@@ -119,7 +121,7 @@ def _could_weigh(graph: Graph, options: Namespace) -> bool:
 def _amount(trial: Trial) -> str:
     graph, window, split = trial.model.spec.graph, Recipe.of(trial.model.preparation).window, trial.split
     if not window:
-        return counted(split.count, "sequence" if graph.sequential else "row")
+        return counted(len(split.rows), "sequence" if graph.sequential else "row")
     if takes_whole_series(graph):
-        return counted(split.count, "step")
+        return counted(len(split.rows), "step")
     return f"{counted(len(split.training), 'window')} of {counted(window, 'step')}"

@@ -13,7 +13,7 @@ from nndsl.data.relevance import useful_columns, without_label
 from nndsl.data.roles import supervised
 from nndsl.data.sharing import named_after, shared
 from nndsl.data.table import Table
-from nndsl.data.trend import has_trend, only_forecasts, recent_steps
+from nndsl.data.windows import has_trend, only_forecasts, recent_steps
 from nndsl.errors import ZooError, listing
 from nndsl.graph.ir import Graph, Layer
 from nndsl.tensor.program import Array

@@ -11,14 +11,15 @@ import numpy as np
 
 from nndsl.data.dataset import Dataset
 from nndsl.data.examples import leading_axes
+from nndsl.data.metrics import class_names
 from nndsl.data.prediction import layers_read
 from nndsl.data.recipe import Recipe
 from nndsl.data.roles import is_map
-from nndsl.data.scores import chosen_classes, class_names
 from nndsl.data.table import Table
 from nndsl.errors import ZooError
 from nndsl.graph.responses import is_yes_or_no
 from nndsl.runtime.model import Model
+from nndsl.runtime.targets import chosen_classes
 from nndsl.tensor.program import Array
 
 CELLS_AT_A_TIME = 2**16

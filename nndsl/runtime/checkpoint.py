@@ -55,7 +55,8 @@ def _check_counts(history: History, place: Place) -> None:
     require(lap.rows >= bool(lap.feeds or lap.steps) and place.epochs <= epochs, "the counts disagree")
     require(epochs == len(history.rules) == len(history.parts), "the history is uneven")
     require(len(history.holdout_loss) == len(history.holdout_score) in (0, epochs), "the history is uneven")
-    require(history.best_epoch is None or 1 <= history.best_epoch <= len(history.holdout_loss), "no such best epoch")
+    require(len(history.validation_loss) in (0, epochs), "the history is uneven")
+    require(history.best_epoch is None or 1 <= history.best_epoch <= len(history.watched_loss), "no such best epoch")
 
 
 class Checkpoint:

@@ -39,6 +39,7 @@ class Description:
     trends: dict[str, Trend] = field(default_factory=dict)
     edges: Edges | None = None
     progress: dict[str, Any] | None = None
+    seen_is_complete: bool = False
 
 
 def migrated(fields: dict[str, Any]) -> dict[str, Any]:

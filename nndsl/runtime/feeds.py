@@ -84,6 +84,11 @@ class Feed:
         return self.batch.extents.batch if self.chosen is None else len(self.chosen)
 
     @property
+    def rows(self) -> Array:
+        """Their numbers in the caller's arrays."""
+        return np.arange(len(self)) if self.chosen is None else self.chosen
+
+    @property
     def first(self) -> Feed:
         return self
 

@@ -5,8 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from nndsl.errors import ZooError, counted, listing
 from nndsl.files import PathLike
@@ -16,8 +19,8 @@ from nndsl.runtime.checkpoint import Checkpoint, digest
 from nndsl.runtime.engine import whole_number
 from nndsl.runtime.feeds import Batches, Data, Feed, placed
 from nndsl.runtime.history import Epoch, History
-from nndsl.runtime.holdout import Holdout, scorable, split
-from nndsl.runtime.intake import are_batches, by_layers, feed_of, unpacked
+from nndsl.runtime.holdout import Holdout, scorable, split_feed, splits_in_time
+from nndsl.runtime.intake import Arrays, are_batches, by_layers, feed_of, unpacked
 from nndsl.runtime.rules.drill import Drill
 from nndsl.runtime.rules.lesson import Lesson
 from nndsl.runtime.stages import lessons_of, stages_of
@@ -28,12 +31,14 @@ if TYPE_CHECKING:
     from nndsl.runtime.model import Model
 
 NEED_ALL_AT_ONCE = ("hebb", "kmeans")
+VALIDATION_SHARE = 0.15
+"""Of the training rows, for `patience`. Fewer make the stopping epoch noisy; more cost accuracy."""
 AGAIN_HINT = "give a list, or a function that makes the iterator anew: `fit(lambda: batches())`"
 
 
 @dataclass(frozen=True)
-class Wishes:
-    """The keywords of `Model.fit`. `options` are those of the rules."""
+class FitOptions:
+    """The keywords of `Model.fit`. `rule_options` replace those of the `train` lines."""
 
     holdout: Any
     patience: int | None
@@ -44,90 +49,149 @@ class Wishes:
     resume: bool
     shuffle: bool
     progress: bool | None
-    options: Mapping[str, object]
+    rule_options: Mapping[str, object]
 
 
-def fit(model: Model, x: object, y: object, lengths: object, wishes: Wishes) -> History:
-    stages = stages_of(model.spec, wishes.options)
-    _check_wishes(wishes, stages)
+@dataclass(frozen=True)
+class Reserved:
+    """A holdout that was split off before the data was prepared. Unlike a caller's own, `patience` never watches it.
+
+    `examples` are `(x, y, lengths)`, and `score` is that of `Holdout`.
+    """
+
+    examples: tuple[object, object, object]
+    score: Callable[[], float | None] | None = None
+
+
+def fit(model: Model, x: object, y: object, lengths: object, options: FitOptions) -> History:
+    stages = stages_of(model.spec, options.rule_options)
+    _check_options(options, stages)
     with model.tentatively():
-        data, holdout = _examples(model, x, y, lengths, wishes, any(stage.rule in SUPERVISED for stage in stages))
+        intake = _Intake(model, options, any(stage.rule in SUPERVISED for stage in stages))
+        data = intake.training_data(x, y, lengths)
+        holdout = intake.holdout
         lessons = lessons_of(data.first.storage, stages, model.seed)
         _check_passes(data, holdout, lessons)
-        training = Training(model.engine, data, lessons, wishes.shuffle, holdout, wishes.patience, wishes.callback)
-        if wishes.checkpoint is not None:
-            origin = _origin(model, stages, data, holdout, wishes)
-            training.checkpoint = Checkpoint(wishes.checkpoint, model.engine, model.saved(), origin)
-            if wishes.resume and (found := training.checkpoint.restored()):
+        training = Training(
+            model.engine, data, lessons, options.shuffle, holdout, intake.validation, options.patience, options.callback
+        )
+        if options.checkpoint is not None:
+            origin = _origin(model, stages, data, holdout, options)
+            training.checkpoint = Checkpoint(options.checkpoint, model.engine, model.saved(), origin)
+            if options.resume and (found := training.checkpoint.restored()):
                 training.history, training.place = found
-    return training.run(wishes.progress)
+    intake.record()
+    return training.run(options.progress)
 
 
-def _check_wishes(wishes: Wishes, stages: Sequence[Stage]) -> None:
+def _check_options(options: FitOptions, stages: Sequence[Stage]) -> None:
     rules = dict.fromkeys(stage.rule for stage in stages)
-    if isinstance(share := wishes.holdout, Real) and not 0 <= float(share) < 1:
+    if isinstance(share := options.holdout, Real) and not 0 <= float(share) < 1:
         raise ZooError(f"`holdout` is a fraction below 1, such as 0.2, or examples as `(x, y)`, not {share!r}")
-    if _holds_out(wishes) and not rules.keys() & SUPERVISED:
+    if _holds_out(options) and not rules.keys() & SUPERVISED:
         raise ZooError(f"a `holdout` is scored against targets, and {listing(rules)} takes none")
-    if wishes.patience is not None:
-        whole_number(wishes.patience, "patience", 1)
+    if options.patience is not None:
+        whole_number(options.patience, "patience", 1)
         if not rules.keys() & {"backprop", "perceptron"}:
             raise ZooError(f"`patience` stops `backprop` or `perceptron`, and not {listing(rules)}")
-        if not _holds_out(wishes):
-            raise ZooError("`patience` watches the loss on a holdout, and there is none", hint="give `holdout=0.2`")
     for name in ("class_weight", "sample_weight"):
         others = [rule for rule in rules if rule != "backprop" and (rule in SUPERVISED or "backprop" not in rules)]
-        if getattr(wishes, name) is not None and others:
+        if getattr(options, name) is not None and others:
             raise ZooError(f"`{name}` is for `backprop`, and {listing(others)} cannot heed it")
-    if wishes.callback is not None and not callable(wishes.callback):
-        raise ZooError(f"`callback` must be a function of one argument, not {wishes.callback!r}")
-    if wishes.resume and wishes.checkpoint is None:
+    if options.callback is not None and not callable(options.callback):
+        raise ZooError(f"`callback` must be a function of one argument, not {options.callback!r}")
+    if options.resume and options.checkpoint is None:
         raise ZooError("`resume` goes on from a file, and none is named", hint="give the same `checkpoint=` as before")
 
 
-def _holds_out(wishes: Wishes) -> bool:
-    return bool(wishes.holdout) if isinstance(wishes.holdout, Real) else wishes.holdout is not None
+def _holds_out(options: FitOptions) -> bool:
+    return bool(options.holdout) if isinstance(options.holdout, Real) else options.holdout is not None
 
 
-def _examples(
-    model: Model, x: Any, y: object, lengths: object, wishes: Wishes, supervised: bool
-) -> tuple[Data, Holdout | None]:
-    def fed(item: object) -> Feed:
-        return feed_of(model, *by_layers(model, *unpacked(item), supervised))
+@dataclass
+class _Intake:
+    """Checks the caller's examples, and splits the holdout and the validation rows off them."""
 
-    def weighted(feed: Feed) -> Feed:
-        dtype = model.engine.backend.dtype
-        if wishes.class_weight is not None:
-            feed = with_class_weights(feed, wishes.class_weight, model.preparation.classes, dtype)
-        return feed if wishes.sample_weight is None else with_row_weights(feed, wishes.sample_weight, dtype)
+    model: Model
+    options: FitOptions
+    supervised: bool
+    holdout: Holdout | None = None
+    validation: Holdout | None = None
+    record: Callable[[], None] = lambda: None
+    """Notes in the model what it is about to train on. Batches are noted as they come."""
 
-    data: Data
-    held: Data | None = None
-    graph, first_step, share = model.spec.graph, 0, wishes.holdout if isinstance(wishes.holdout, Real) else 0
-    if (y is None or not isinstance(x, Sequence)) and are_batches(graph, x, supervised):
-        _check_batches(y, lengths, wishes)
-        data = Batches(x, lambda item: weighted(fed(item)))
-    else:
-        data = fed((x, y, lengths))
-        if share:
-            data, held, first_step = split(data, float(share), model.seed, wishes.shuffle)
-            scorable(held)
-        data = weighted(data)
-    if _holds_out(wishes) and not share:
+    def training_data(self, x: Any, y: object, lengths: object) -> Data:
+        options = self.options
+        data: Data
+        if (y is None or not isinstance(x, Sequence)) and are_batches(self.model.spec.graph, x, self.supervised):
+            _check_batches(y, lengths, options)
+            data = Batches(x, self._training_batch)
+        else:
+            data = self._weighted(self._without_holdout(*by_layers(self.model, x, y, lengths, self.supervised)))
+        is_given = not isinstance(options.holdout, Real | Reserved | None)
         with placed("in the holdout"):
-            is_many = not isinstance(wishes.holdout, tuple) and are_batches(graph, wishes.holdout, supervised)
-            held = Batches(wishes.holdout, lambda x: scorable(fed(x))) if is_many else scorable(fed(wishes.holdout))
-    return data, None if held is None else Holdout(model.engine, held, model.preparation.scaling, first_step)
+            if isinstance(options.holdout, Reserved):
+                self.holdout = self._scored(self._held_batch(options.holdout.examples), score=options.holdout.score)
+            elif is_given:
+                self.holdout = self._scored(self._given(options.holdout))
+        if options.patience is not None and not is_given:
+            assert isinstance(data, Feed)
+            with placed("for `patience`"):
+                parts = split_feed(data, VALIDATION_SHARE, self.model.seed, options.shuffle)
+            self.validation = self._scored(scorable(parts.held), parts.first_step)
+            data = parts.training
+        return data
+
+    def _without_holdout(self, x: Arrays, y: Arrays, lengths: Any) -> Feed:
+        model = self.model
+        feed = feed_of(model, x, y, lengths)
+        graph = model.spec.graph
+        lengths = None if lengths is None else np.asarray(lengths)
+        if isinstance(self.options.holdout, Real) and (share := float(self.options.holdout)):
+            unseen = model.seen.unseen_steps if splits_in_time(feed, share) else model.seen.unseen
+            parts = split_feed(feed, share, model.seed, self.options.shuffle, unseen(graph, x, y, lengths))
+            self.holdout = self._scored(scorable(parts.held), parts.first_step)
+            feed = parts.training
+            if parts.first_step:
+                lengths = np.full(len(feed), parts.first_step)
+        self.record = partial(model.seen.add, graph, x, y, lengths, feed.chosen)
+        return feed
+
+    def _training_batch(self, item: object) -> Feed:
+        x, y, lengths = by_layers(self.model, *unpacked(item), self.supervised)
+        feed = self._weighted(feed_of(self.model, x, y, lengths))
+        self.model.seen.add(self.model.spec.graph, x, y, None if lengths is None else np.asarray(lengths))
+        return feed
+
+    def _held_batch(self, item: object) -> Feed:
+        return scorable(feed_of(self.model, *by_layers(self.model, *unpacked(item), self.supervised)))
+
+    def _given(self, holdout: Any) -> Data:
+        if not isinstance(holdout, tuple) and are_batches(self.model.spec.graph, holdout, self.supervised):
+            return Batches(holdout, self._held_batch)
+        return self._held_batch(holdout)
+
+    def _scored(self, data: Data, first_step: int = 0, score: Callable[[], float | None] | None = None) -> Holdout:
+        return Holdout(self.model.engine, data, self.model.preparation.scaling, first_step, score)
+
+    def _weighted(self, feed: Feed) -> Feed:
+        options = self.options
+        dtype = self.model.engine.backend.dtype
+        if options.class_weight is not None:
+            feed = with_class_weights(feed, options.class_weight, self.model.preparation.classes, dtype)
+        return feed if options.sample_weight is None else with_row_weights(feed, options.sample_weight, dtype)
 
 
-def _check_batches(y: object, lengths: object, wishes: Wishes) -> None:
+def _check_batches(y: object, lengths: object, options: FitOptions) -> None:
     if y is not None or lengths is not None:
         raise ZooError("batches bring their own targets and lengths", hint="let each be `(x, y)` or `(x, y, lengths)`")
-    if isinstance(wishes.holdout, Real) and wishes.holdout:
+    if isinstance(options.holdout, Real) and options.holdout:
         raise ZooError("no fraction can be held out of batches", hint="give `holdout=(x, y)`, or batches of its own")
-    if isinstance(wishes.class_weight, str):
+    if options.patience is not None and not _holds_out(options):
+        raise ZooError("`patience` cannot set rows of batches aside to stop by", hint="give `holdout=(x, y)`")
+    if isinstance(options.class_weight, str):
         raise ZooError("classes cannot be balanced before all batches are seen", hint="give a dict of weights by class")
-    if wishes.sample_weight is not None:
+    if options.sample_weight is not None:
         raise ZooError("`sample_weight` goes with arrays, and not with batches")
 
 
@@ -151,7 +215,7 @@ def _check_passes(data: Data, holdout: Holdout | None, lessons: Sequence[tuple[S
 
 
 def _origin(
-    model: Model, stages: Sequence[Stage], data: Data, holdout: Holdout | None, wishes: Wishes
+    model: Model, stages: Sequence[Stage], data: Data, holdout: Holdout | None, options: FitOptions
 ) -> dict[str, int]:
     """Each key ends the sentence "that run had". Of batches, only the first is compared."""
     spec, feeds = model.spec, [data.first, *([holdout.data.first] if holdout else [])]
@@ -161,6 +225,6 @@ def _origin(
     return {
         "another spec, or other parameters": digest(*texts, spec.network, sorted(spec.params.items())),
         "another seed, target or dtype": digest(model.seed, model.target, model.engine.backend.dtype.name),
-        "other training options": digest(lines, bool(wishes.shuffle), int(wishes.patience or 0)),
+        "other training options": digest(lines, bool(options.shuffle), int(options.patience or 0)),
         "other data, or another holdout or weighting of it": digest(*feeds, preparation, sorted(spec.trends.items())),
     }

@@ -20,6 +20,7 @@ class History:
 
     `parts` holds the number of its line, and of its part in a line that trains one layer after another, from 0.
     The holdout's lists are empty if there is none, and hold None for a rule that takes no targets.
+    `validation_loss` is on the rows that `patience` set aside to stop by, and empty if it set none aside.
     `best_epoch` is the number of the one whose weights `patience` kept. `stopped` is true if that, or the callback,
     ended a line early. `converged` is false if a rule that should stop by itself did not.
     """
@@ -33,3 +34,9 @@ class History:
     score_name: str | None = None
     best_epoch: int | None = None
     stopped: bool = False
+    validation_loss: list[float | None] = field(default_factory=list)
+
+    @property
+    def watched_loss(self) -> list[float | None]:
+        """What `patience` went by: the validation rows, or else the examples that the caller gave to score."""
+        return self.validation_loss or self.holdout_loss

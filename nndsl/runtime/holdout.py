@@ -1,7 +1,11 @@
-"""The examples that training does not see: which they are, and how well the model does on them."""
+"""The one holdout: which examples training does not see, and how well the model does on them.
+
+The command, `fit`, sweeps and the estimators all split by `split`. So do the validation rows, which are cut from the
+training part to choose a stopping epoch or a weight decay, and whose score is therefore never reported as held out.
+"""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,7 +14,7 @@ import numpy as np
 from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Layer
 from nndsl.lower import programs
-from nndsl.lower.forward import Mode, weighting_name
+from nndsl.lower.forward import Mode, is_weighting, weighting_name
 from nndsl.lower.losses import total_loss
 from nndsl.lower.randomness import generator
 from nndsl.lower.rules.perceptron import wrong_answers
@@ -18,36 +22,139 @@ from nndsl.lower.shapes import positions
 from nndsl.lower.timeline import LENGTHS
 from nndsl.runtime.batches import Batch
 from nndsl.runtime.engine import Engine
-from nndsl.runtime.feeds import Data, Feed
+from nndsl.runtime.feeds import Data, Feed, Unconverted
 from nndsl.runtime.preparation import Scaling
-from nndsl.runtime.weighting import likeliest, takes_classes
+from nndsl.runtime.seen import occurrences, row_hashes
+from nndsl.runtime.targets import chosen_classes
+from nndsl.runtime.weighting import takes_classes
 from nndsl.tensor.program import Array
 
 VALUES_AT_A_TIME = 2**20
+ROWS_SAMPLED = 500
+RARE = 0.01
+"""Equal rows are copies if a row has less than this chance of meeting its equal by coincidence."""
 
 
-def held_count(share: float, count: int) -> int:
-    return max(1, round(share * count)) if share else 0
+def split(
+    columns: Sequence[Array], share: float, seed: int, *, in_order: bool = False, unseen: Array | None = None
+) -> tuple[Array, Array]:
+    """The sorted numbers of the rows to train on, and of the `share` to hold out: random ones, or the last.
 
-
-def split(feed: Feed, share: float, seed: int, shuffle: bool) -> tuple[Feed, Feed, int]:
-    """What to train on, what to hold out, and the first step of that which is scored.
-
-    Sequences that are not being classified may follow one another in time, so they lose their last rows.
+    `columns` are the rows' inputs and targets. Only rows that are `unseen` by the model are held out, even if that
+    makes the share smaller. Copies of a row stay on one side.
     """
-    graph, (steps, rows) = feed.storage.graph, feed.batch.extents
-    is_series = graph.sequential and not feed.batch.labelled
-    if graph.sequential and share * rows < 1 and all(output.per_step for output in graph.outputs):
-        shortest = steps if feed.batch.valid is None else int(feed.batch.valid.sum(1).min())
-        if shortest == steps or rows == 1:
-            return _split_in_time(feed, shortest - held_count(share, shortest))
-    if (count := rows - held_count(share, rows)) < 1:
-        raise ZooError(f"a holdout of {share:g} leaves none of {counted(rows, 'row')} to train on")
-    order = np.arange(rows) if is_series or not shuffle else generator(seed, "holdout").permutation(rows)
-    training, held = (replace(feed, chosen=np.sort(part)) for part in (order[:count], order[count:]))
-    training.check_long_enough("sequence that is left to train on")
-    held.check_long_enough("sequence of the holdout")
-    return training, held, 0
+    rows = np.arange(len(columns[0]))
+    if not share:
+        return rows, rows[:0]
+    count = max(1, round(share * len(rows)))
+    is_held = np.ones(len(rows), bool) if unseen is None else unseen.copy()
+    if in_order:
+        is_held[np.flatnonzero(is_held)[:-count]] = False
+    else:
+        is_held = _drawn(columns, count, seed, is_held)
+    if not is_held.any():
+        hint = "train with no holdout, hold out new data, or train afresh from the spec"
+        raise ZooError("this model has trained on these rows before, so none of them can be held out", hint=hint)
+    if is_held.all():
+        message = f"a holdout of {share:g} leaves none of {counted(len(rows), 'row')} to train on"
+        raise ZooError(message, hint="choose a smaller one")
+    return rows[~is_held], rows[is_held]
+
+
+def _drawn(columns: Sequence[Array], count: int, seed: int, unseen: Array) -> Array:
+    """Marks `count` of the unseen rows at random, and any copies of them."""
+    _, kinds, sizes = np.unique(row_hashes(columns), return_inverse=True, return_counts=True)
+    order = generator(seed, "holdout").permutation(len(kinds))[::-1]
+    if len(sizes) < len(kinds) and _are_copies(columns):
+        drawn = kinds[order][occurrences(kinds[order]) == 0]
+        drawn = drawn[~np.isin(drawn, kinds[~unseen])]
+        before = np.cumsum(sizes[drawn]) - sizes[drawn]
+        return np.isin(kinds, drawn[before < count])
+    # Of equal rows it takes the last, which are those that `SeenRows` finds unseen the next time.
+    wanted = np.bincount(kinds[order[unseen[order]][:count]], minlength=len(sizes))
+    return np.asarray(unseen & (occurrences(kinds) >= (sizes - wanted)[kinds]))
+
+
+def _are_copies(columns: Sequence[Array]) -> bool:
+    """Whether equal rows are one observation written twice, as after oversampling.
+
+    In a table of a few categories they are separate observations, and keeping them together would hold out whole
+    combinations. The chance that two rows agree is estimated as if the columns were independent.
+    """
+    rows = len(columns[0])
+    chance = float(rows)
+    for column in columns:
+        sample = column[:: -(-rows // ROWS_SAMPLED)]
+        for values in sample.reshape(len(sample), -1).T:
+            counts = np.unique(values, return_counts=True)[1]
+            chance *= float(counts @ (counts - 1)) / (len(values) * (len(values) - 1))
+            if chance < RARE:
+                return True
+    return False
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A feed in two parts. Only the targets of `held` from `first_step` on are not in `training`."""
+
+    training: Feed
+    held: Feed
+    first_step: int = 0
+
+
+def splits_in_time(feed: Feed, share: float) -> bool:
+    """Whether there are too few sequences to spare one, so that each must lose its end."""
+    graph = feed.storage.graph
+    if not (graph.sequential and share * len(feed) < 1 and all(output.per_step for output in graph.outputs)):
+        return False
+    return len(feed) == 1 or feed.batch.valid is None or bool(feed.batch.valid.all())
+
+
+def split_feed(feed: Feed, share: float, seed: int, shuffle: bool, unseen: Array | None = None) -> Parts:
+    """`split`, for checked data. `unseen` marks steps if it `splits_in_time`, and else rows.
+
+    Sequences that are not being classified may be windows of one series, so they lose their last rows.
+    """
+    if splits_in_time(feed, share):
+        return _split_in_time(feed, share, unseen)
+    rows = feed.rows
+    is_series = feed.storage.graph.sequential and not feed.batch.labelled
+    in_order = is_series or not shuffle
+    kept, held = split([rows] if in_order else _columns(feed), share, seed, in_order=in_order, unseen=unseen)
+    parts = Parts(replace(feed, chosen=rows[kept]), replace(feed, chosen=rows[held]))
+    if is_series:
+        parts = replace(parts, training=_purged(parts.training, int(rows[held[0]])))
+    parts.training.check_long_enough("sequence that is left to train on")
+    parts.held.check_long_enough("sequence of the holdout")
+    return parts
+
+
+def _columns(feed: Feed) -> list[Array]:
+    """The inputs and targets of a feed's rows."""
+    named = [array for name, array in feed.batch.arrays.items() if not is_weighting(name)]
+    arrays = [array.array if isinstance(array, Unconverted) else array for array in named]
+    return arrays if feed.chosen is None else [array[feed.chosen] for array in arrays]
+
+
+def _purged(training: Feed, first_held: int) -> Feed:
+    """Without the last windows, if they share targets with the first one that is held out ("purging")."""
+    graph = training.storage.graph
+    if not all(output.per_step for output in graph.outputs):
+        return training
+    name = next(layer.name for layer in graph.inputs if layer.per_step or layer is graph.inputs[-1])
+    series = training.batch.arrays[name]
+    head = series[first_held : first_held + 1][0]
+    shortest = max(2, *(output.ahead + 1 for output in graph.outputs))
+    rows = training.rows
+    kept = len(rows)
+    overlap = len(head)
+    while kept > 1 and graph.layers[name].per_step:
+        window = series[rows[kept - 1 : kept]][0]
+        overlap = next((n for n in range(overlap - 1, shortest - 1, -1) if np.array_equal(window[-n:], head[:n])), 0)
+        if not overlap:
+            break
+        kept -= 1
+    return replace(training, chosen=rows[:kept])
 
 
 def scorable(feed: Feed) -> Feed:
@@ -57,32 +164,39 @@ def scorable(feed: Feed) -> Feed:
     return feed
 
 
-def _split_in_time(feed: Feed, kept: int) -> tuple[Feed, Feed, int]:
+def _split_in_time(feed: Feed, share: float, unseen: Array | None) -> Parts:
     """The holdout runs from the very start, so that the network comes to its end in the right state."""
-    graph, batch = feed.storage.graph, feed.whole()
+    graph = feed.storage.graph
+    batch = feed.whole()
+    steps = batch.extents.steps if batch.valid is None else int(batch.valid.sum(1).min())
+    kept = len(split([np.arange(steps)], share, 0, in_order=True, unseen=None if unseen is None else unseen[:steps])[0])
     if kept <= max(output.ahead for output in graph.outputs):
         raise ZooError(f"the holdout leaves {counted(kept, 'step')} to train on", hint="choose a smaller one")
     arrays = {name: array for name, array in batch.arrays.items() if name != LENGTHS}
-    timed = {name for name in arrays if graph.layers[name.partition("#")[0]].per_step}
-    arrays |= {name: np.ascontiguousarray(arrays[name][:, :kept]) for name in timed}
+    timed = {layer.name for layer in graph.layers.values() if layer.per_step}
+    arrays |= {name: np.ascontiguousarray(x[:, :kept]) for name, x in arrays.items() if name.partition("#")[0] in timed}
     start = replace(batch, extents=batch.extents._replace(steps=kept), arrays=arrays, valid=None)
-    return Feed(feed.storage, start), feed, kept
+    return Parts(Feed(feed.storage, start), Feed(feed.storage, batch), kept)
 
 
 @dataclass(frozen=True)
 class Holdout:
-    """The score is that of the first output. Only targets from `first_step` on count."""
+    """The score is that of the first output. Only targets from `first_step` on count.
+
+    `score` gives the score instead, where the `data` is only windows of a series.
+    """
 
     engine: Engine
     data: Data
     scaling: Mapping[str, Scaling]
     first_step: int = 0
+    score: Callable[[], float | None] | None = None
 
     @cached_property
     def score_name(self) -> str:
         return "accuracy" if takes_classes(self.data.first.storage.graph.outputs[0], self.data.first) else "RMSE"
 
-    def assessed(self, rule: str, pause: Callable[[], None]) -> tuple[float, float]:
+    def assessed(self, rule: str, pause: Callable[[], None]) -> tuple[float, float | None]:
         """The loss outside training, and the score. It calls `pause` now and then."""
         loss_of = wrong_answers if rule == "perceptron" else total_loss
         loss, rows, score, count = 0.0, 0, 0.0, 0
@@ -99,12 +213,14 @@ class Holdout:
                 loss, rows = loss + float(mean) * size, rows + size
                 score, count = score + float(marks.sum(dtype=float)), count + marks.size
                 pause()
+        if self.score:
+            return loss / rows, self.score()
         return loss / rows, score / count if self.score_name == "accuracy" else math.sqrt(score / count)
 
     @np.errstate(over="ignore", invalid="ignore")
     def _marks(self, output: Layer, values: Array, targets: Array) -> Array:
         if self.score_name == "accuracy":
-            return np.asarray(likeliest(output, values) == likeliest(output, targets))
+            return np.asarray(chosen_classes(output, values) == chosen_classes(output, targets))
         scaling = self.scaling.get(output.name)
         return np.asarray(np.square((values - targets) * (scaling.spread if scaling else 1.0)))
 

@@ -31,6 +31,7 @@ from nndsl.runtime.on_device import call_on_device, is_on_device
 from nndsl.runtime.preparation import Preparation
 from nndsl.runtime.reading import reading
 from nndsl.runtime.sampling import sample
+from nndsl.runtime.seen import SeenRows
 from nndsl.runtime.shortcut import shortcut_for, signature
 from nndsl.runtime.state_dict import from_state_dict, is_state_dict
 from nndsl.runtime.stream import Stream
@@ -55,6 +56,7 @@ class Model:
         self.spec, self.target, self.seed = spec, target, whole_number(seed, "seed", 0)
         self.preparation = Preparation()
         self.edges: Edges | None = None
+        self.seen = SeenRows(complete=not weights)
         self._backend = backend_for(target, dtype, threads)
         self._chosen_dtype, self._chosen_threads = dtype_name(dtype), threads
         self._engine: Engine | None = None
@@ -74,6 +76,7 @@ class Model:
         model.preparation, model.edges = saved.preparation, saved.edges
         if saved.codings:
             model.engine.codings.update(saved.codings)
+        model.seen = saved.seen
         return model
 
     @cached_property
@@ -155,14 +158,15 @@ class Model:
     ) -> History:
         """Runs the spec's `train` lines, from the current weights. `x` may also be an iterable of batches.
 
-        `holdout` is a fraction, or `(x, y)`. Training stops once its loss has not fallen for `patience` epochs, or when
-        `callback` answers `True` to an epoch. The progress is kept in the file `checkpoint`, where `resume` finds it.
+        `holdout` is a fraction, or `(x, y)`. Training stops once the validation loss has not fallen for `patience`
+        epochs, or when `callback` answers `True` to an epoch.
+        The progress is kept in the file `checkpoint`, where `resume` finds it.
         Any other keyword replaces that option in each line whose rule has it: `epochs=5`, `optimizer="sgd(0.1)"`.
         """
-        wishes = fitting.Wishes(
+        chosen = fitting.FitOptions(
             holdout, patience, class_weight, sample_weight, callback, checkpoint, resume, shuffle, progress, options
         )
-        return fitting.fit(self, x, y, lengths, wishes)
+        return fitting.fit(self, x, y, lengths, chosen)
 
     def gradients(self, x: object, y: object = None, lengths: object = None) -> tuple[float, dict[str, Any]]:
         """The training loss and its gradient for each weight that learns. Every call draws the same random numbers."""
@@ -219,6 +223,7 @@ class Model:
             weights = from_state_dict(weights, self.engine.graph, path)
         model_file.check_complete(self.engine.spec, weights, path)
         self.weights.update(weights)
+        self.seen.complete = False
 
     def bind_shapes(self, shapes: Mapping[str, Sequence[int]]) -> None:
         """Gives shapes to inputs and outputs that have none, as the first `fit` otherwise would."""
@@ -274,7 +279,14 @@ class Model:
         weights = self.weights if weights is None else weights
         codings = dict(self._engine.codings) if self._engine else {}
         return model_file.Saved(
-            self.spec, weights, self.preparation, self.seed, self._chosen_dtype, self.edges, codings=codings
+            self.spec,
+            weights,
+            self.preparation,
+            self.seed,
+            self._chosen_dtype,
+            self.edges,
+            codings=codings,
+            seen=self.seen,
         )
 
     def _bind(self, shapes: Mapping[str, Sequence[int]], weights: Mapping[str, Any]) -> None:

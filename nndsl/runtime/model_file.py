@@ -17,11 +17,13 @@ from nndsl.graph.spec import Spec
 from nndsl.runtime.description import described, migrated
 from nndsl.runtime.edges import Edges
 from nndsl.runtime.preparation import Preparation
+from nndsl.runtime.seen import SeenRows
 from nndsl.runtime.structure import require
 from nndsl.tensor.program import Array
 
 FORMAT = 5
 PROGRESS = "#progress/"
+SEEN = "#seen"
 RESERVED_KEY = "__metadata__"  # by safetensors
 SPARSE_PARTS = (":indices", ":indptr", ":shape")
 
@@ -44,6 +46,7 @@ class Saved:
     edges: Edges | None = None
     progress: Progress | None = None
     codings: Mapping[str, str] = field(default_factory=dict)
+    seen: SeenRows = field(default_factory=lambda: SeenRows(complete=False))
 
 
 def write_model(path: PathLike, saved: Saved) -> None:
@@ -71,9 +74,12 @@ def write_model(path: PathLike, saved: Saved) -> None:
         "seed": saved.seed,
         "dtype": saved.dtype,
         "preparation": saved.preparation.to_json(),
+        "seen_is_complete": saved.seen.complete,
     }
     if saved.codings:
         description["codings"] = dict(saved.codings)
+    if len(saved.seen.fingerprints):
+        tensors[SEEN] = saved.seen.fingerprints
     if spec.trends:
         description["trends"] = {name: asdict(trend) for name, trend in spec.trends.items()}
     if saved.edges:
@@ -98,6 +104,8 @@ def read_model(path: PathLike) -> Saved:
         if fields.pop("checksum") != checksum(fields, tensors):
             raise ZooError(f"{path} is damaged: its content does not match its checksum")
         found, spec, preparation = described(migrated(fields))
+        seen = SeenRows(tensors.pop(SEEN, None), found.seen_is_complete)
+        require(seen.fingerprints.dtype == np.uint32 and seen.fingerprints.ndim == 1, "its rows have no fingerprints")
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
         cause = f": {error}" if type(error) is ValueError else ""
         raise ZooError(f"{path} is damaged: its description cannot be read{cause}") from None
@@ -107,7 +115,7 @@ def read_model(path: PathLike) -> Saved:
     for key, value in weights.items():
         if value.shape != (wanted := spec.graph.weights[key].shape):
             raise ZooError(f"{path} is damaged: the weight `{key}` must have the shape {wanted}, not {value.shape}")
-    return Saved(spec, weights, preparation, found.seed, found.dtype, found.edges, progress, found.codings)
+    return Saved(spec, weights, preparation, found.seed, found.dtype, found.edges, progress, found.codings, seen)
 
 
 def read_weights(path: PathLike) -> Mapping[str, Any]:

@@ -29,6 +29,7 @@ class Training:
     lessons: Sequence[tuple[Stage, Lesson]]
     shuffle: bool
     holdout: Holdout | None
+    validation: Holdout | None
     patience: int | None
     callback: Callable[[Epoch], object] | None
     checkpoint: Checkpoint | None = None
@@ -100,13 +101,19 @@ class Training:
 
     def _record(self, stage: Stage, lesson: Lesson, loss: float, pause: Callable[[], None]) -> Epoch:
         history, place, held_loss, score = self.history, self.place, None, None
+        is_scored = stage.rule in SUPERVISED
+        # Scoring may save a checkpoint, so the history grows only once all of it is done.
+        validation_loss = self.validation.assessed(stage.rule, pause)[0] if self.validation and is_scored else None
         if self.holdout:
-            if stage.rule in SUPERVISED:
+            if is_scored:
                 held_loss, score = self.holdout.assessed(stage.rule, pause)
-                self._latest = f"; held out {held_loss:.4g}, {self.holdout.score_name} {score:.4g}"
+                self._latest = f"; held out {held_loss:.4g}"
+                self._latest += "" if score is None else f", {self.holdout.score_name} {score:.4g}"
             history.score_name = self.holdout.score_name
             history.holdout_loss.append(held_loss)
             history.holdout_score.append(score)
+        if self.validation:
+            history.validation_loss.append(validation_loss)
         history.loss.append(loss)
         history.rules.append(stage.rule)
         history.parts.append(self._parts[place.lesson])
@@ -114,13 +121,13 @@ class Training:
         place.is_over = place.epochs == lesson.epochs or (
             isinstance(lesson, Drill) and lesson.until_perfect and not loss
         )
-        if self.patience and held_loss is not None and isinstance(lesson, Drill):
-            self._watch(held_loss, self.patience)
+        if self.patience and isinstance(lesson, Drill) and (watched := history.watched_loss[-1]) is not None:
+            self._watch(watched, self.patience)
         return Epoch(len(history.loss), stage.rule, loss, held_loss, score)
 
     def _watch(self, loss: float, patience: int) -> None:
         history, place, weights = self.history, self.place, self.engine.weights
-        lowest = history.holdout_loss[history.best_epoch - 1] if place.best and history.best_epoch else math.inf
+        lowest = history.watched_loss[history.best_epoch - 1] if place.best and history.best_epoch else math.inf
         if lowest is not None and loss < lowest:
             place.best = {name: weights.store.read(name).copy() for name in weights.storage.variables}
             history.best_epoch = len(history.loss)

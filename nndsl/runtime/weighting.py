@@ -12,6 +12,7 @@ from nndsl.graph.responses import has_margin, is_yes_or_no
 from nndsl.lower.forward import ROW_WEIGHTING, target_name, weighting_name
 from nndsl.runtime.batches import Batch, first_place, numeric
 from nndsl.runtime.feeds import Feed
+from nndsl.runtime.targets import chosen_classes
 from nndsl.tensor.program import Array
 
 BALANCED = "balanced"
@@ -63,18 +64,10 @@ def takes_classes(output: Layer, feed: Feed) -> bool:
 
 def classes_in(output: Layer, batch: Batch) -> Array:
     targets = batch.arrays[target_name(output.name)]
-    classes = targets if output.name in batch.labelled else likeliest(output, targets)
+    classes = targets if output.name in batch.labelled else chosen_classes(output, targets)
     if batch.valid is not None and output.per_step:
         classes = np.where(batch.valid.reshape(*batch.valid.shape, *[1] * (classes.ndim - 2)), classes, 0)
     return classes.astype(np.int32)
-
-
-def likeliest(output: Layer, values: Array) -> Array:
-    """One unit speaks for the second of two classes."""
-    axis = 1 + output.per_step
-    if output.sizes[0] > 1:
-        return np.asarray(values.argmax(axis))
-    return values.squeeze(axis) > (0 if has_margin(output) else 0.5)
 
 
 def _tables(

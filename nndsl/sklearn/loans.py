@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from nndsl.graph.spec import Spec
 from nndsl.runtime.model import Model
 from nndsl.runtime.preparation import Preparation
+from nndsl.runtime.seen import SeenRows
 
 MOST_IDLE, MOST_WEIGHTS = 8, 2**19
 _idle: dict[Hashable, Model] = {}
@@ -43,7 +44,9 @@ def borrow(
     """A model that cannot be told from a new one."""
     key = spec.identity, *shapes.items(), target, dtype, threads
     if model := _idle.pop(key, None):
-        model.seed, model.preparation = seed, Preparation()
+        model.seed = seed
+        model.preparation = Preparation()
+        model.seen = SeenRows()
         model.engine.restart(seed)
         return Loan(model, key)
     model = Model(spec.with_shapes(shapes), target, seed=seed, dtype=dtype, threads=threads)

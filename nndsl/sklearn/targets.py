@@ -12,7 +12,7 @@ from nndsl.data.classes import units_for
 from nndsl.data.roles import supervised
 from nndsl.errors import ZooError, counted, listing
 from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.responses import is_yes_or_no
+from nndsl.runtime import targets
 from nndsl.sklearn.rows import Rows
 from nndsl.tensor.program import Array
 
@@ -59,7 +59,7 @@ def class_targets(output: Layer, rows: Rows, y: Array) -> tuple[Targets, Array]:
         binary = "Only binary classification is supported. " * has_two_classes(output)
         message = f"{binary}`{output.name}` has {counted(units, 'unit')}, and y has {len(classes):,} classes"
         raise ZooError(message, hint="leave out the output's size to get a unit for each class")
-    array = rows.examples(numbers, (1,) if units == 1 and not is_yes_or_no(output) else ())
+    array = targets.class_targets(output, (units,), rows.examples(numbers, ()))
     names = [*map(str, classes), *(f"unit {unit}" for unit in range(len(classes), units))]
     return Targets({output.name: array}, {} if output.shape else {output.name: (units,)}, {output.name: names}), classes
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from nndsl.data.scores import Accuracy, Change, Deviation, Likeness, Quantization, Score, Surprise
-from nndsl.data.trial import Material, run_trial
+from nndsl.data.metrics import Accuracy, Change, Deviation, Likeness, Quantization, Score, Surprise
+from nndsl.data.training import Material, run_trial
 from nndsl.errors import ZooError
 from nndsl.graph.spec import Spec
 from nndsl.runtime.history import History

@@ -42,7 +42,7 @@ def write_chart(path: Path, title: str, ranked: Sequence[Result], count: int) ->
     varied = [name for name in best.params if len({result.params[name] for result in ranked}) > 1] or best.params
     labels = [label({name: result.params[name] for name in varied}) for result in shown]
     columns = {
-        f"{name}, held out": [r.scores.get(name) for r in shown] for name in list(best.scores)[:MOST_SCORES_DRAWN]
+        f"{name}, validation": [r.scores.get(name) for r in shown] for name in list(best.scores)[:MOST_SCORES_DRAWN]
     }
     columns |= {"loss": [result.loss for result in shown], "seconds": [result.seconds for result in shown]}
     amount = f"the best {len(shown):,} of {count:,} trials" if len(shown) < count else "all trials, best first"

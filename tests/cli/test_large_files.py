@@ -14,7 +14,7 @@ import pytest
 from cli.printed import TO_MODEL
 
 import nndsl
-from nndsl.data import arrays, grid, mapped, prediction, table, trial
+from nndsl.data import arrays, grid, mapped, prediction, table, training
 from nndsl.data.formats import read_table
 
 ROWS = 400
@@ -183,8 +183,8 @@ def test_training_on_a_large_npy_makes_no_copy_of_it(nndsl_says, monkeypatch):
     np.save("x.npy", x := RANDOM.normal(5, 2, (8000, 500)).astype(np.float32))
     np.save("y.npy", np.arange(8000) % 2)
     np.savez("xy.npz", x=x, y=np.arange(8000) % 2)
-    fed, fit, read = [], nndsl.Model.fit, trial.whole
-    monkeypatch.setattr(trial, "whole", lambda *a: tracemalloc.reset_peak() or read(*a))  # once the spec is read
+    fed, fit, read = [], nndsl.Model.fit, training.whole
+    monkeypatch.setattr(training, "whole", lambda *a: tracemalloc.reset_peak() or read(*a))  # once the spec is read
     monkeypatch.setattr(nndsl.Model, "fit", lambda m, x, *a, **k: fed.append((x["x"], peak())) or fit(m, x, *a, **k))
     nndsl_says("train a.zoo --data xy.npz --holdout 0.1 --batch 500 -o whole.safetensors")
     tracemalloc.start()

@@ -86,7 +86,6 @@ def test_an_imported_model_is_trained_and_stays_one(nndsl_says):
 @pytest.mark.parametrize(
     ("words", "status", "message"),
     [
-        ("--patience 2", 1, "--holdout"),
         ("--class-weight Adelei=2", 1, "did you mean `Adelie`"),
         ("--class-weight Adelie", 2, "such as spam=5"),
         ("--schedule cosin", 1, "did you mean `cosine`"),

@@ -113,7 +113,8 @@ def test_a_network_brings_its_imports_and_parameters(tmp_path):
 
 def test_no_kernel_goes_along():
     model = nndsl.parse("network N { x: input[4] -> h: hidden[16](tanh) -> y: output[3](softmax) }").compile()
-    before = len(pickle.dumps(model))
+    twin = pickle.loads(pickle.dumps(model))
+    twin.seen = model.seen  # the one thing that training adds
     model.fit(X, Y, epochs=1)
     model(X)
-    assert len(pickle.dumps(model)) == before
+    assert len(pickle.dumps(model)) == len(pickle.dumps(twin))

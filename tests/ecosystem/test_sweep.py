@@ -117,9 +117,9 @@ def test_the_loss_is_that_of_the_weights_that_patience_keeps(says):
     more = "-D rate=0.3 --epochs 40 --patience 2 --class-weight balanced --json"
     best = json.loads(says(f"{SMALL} {more}").out)["best"]
     alone = says(f"train feed_forward {DATA} --target reference --holdout 0.2 {more} -o alone.safetensors")
-    losses = json.loads(alone.out)["history"]["holdout_loss"]
-    assert best["loss"] == min(losses) < losses[-1]
-    assert best["epochs"] == len(losses) < 40
+    history = json.loads(alone.out)["history"]
+    assert best["loss"] == history["holdout_loss"][history["best_epoch"] - 1] != history["holdout_loss"][-1]
+    assert best["epochs"] == len(history["loss"]) < 40
 
 
 def test_text_stays_text(says):

@@ -103,7 +103,7 @@ def test_the_progress_bar_shows_the_score(build, capfd, monkeypatch):
         ({"holdout": (X, SPOILED)}, "in the holdout: row 39 of the targets for `y` is not finite"),
         ({"holdout": [(X, SPOILED)]}, "in the holdout: in batch 1: row 39"),
         ({"y": SPOILED, "holdout": 0.2, "shuffle": False}, "row 39 of the targets"),
-        ({"patience": 2}, "there is none"),
+        ({"patience": 2, "holdout": 0.98}, "for `patience`: .* leaves none of 1 row"),
         ({"patience": 0, "holdout": 0.1}, "at least 1"),
         ({"callback": [print]}, "must be a function"),
         ({"resume": True}, "none is named"),

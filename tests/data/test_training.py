@@ -9,9 +9,9 @@ import nndsl
 from nndsl.data import prediction
 from nndsl.data.choices import Choices
 from nndsl.data.dataset import Dataset
-from nndsl.data.learning import prepare
+from nndsl.data.metrics import scores
 from nndsl.data.notes import unsaid
-from nndsl.data.scores import scores
+from nndsl.data.training import prepare
 
 FORECAST = "x: input -> h: gru[3] -> y: output(target=next(x))"
 RANDOM = np.random.default_rng(0)

@@ -12,10 +12,11 @@ from nndsl.data.recipe import Recipe
 from nndsl.data.roles import imitated, is_map, visible
 from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Layer
-from nndsl.graph.responses import has_margin, threshold_levels
+from nndsl.graph.responses import threshold_levels
 from nndsl.memory import check_memory
 from nndsl.runtime.model import Model
 from nndsl.runtime.preparation import Scaling
+from nndsl.runtime.targets import chosen_classes
 from nndsl.tensor.program import Array
 
 MOST_COLUMNS_SCORED_APART = 8
@@ -171,13 +172,6 @@ def class_names(model: Model, output: Layer, titles: Sequence[str]) -> Sequence[
     if output.cell.final_function == "softmax" and output.shape:
         return titles if output.shape == (len(titles),) else classes_of(output, preparation)
     return None
-
-
-def chosen_classes(output: Layer, values: Array, axis: int) -> Array:
-    """One unit speaks for the second of two classes. An output that is not a number chooses -2."""
-    middle = 0 if has_margin(output) else 0.5
-    chosen = values.squeeze(axis) > middle if values.shape[axis] == 1 else values.argmax(axis)
-    return np.where(np.isnan(values).any(axis), -2, chosen)
 
 
 def _against_targets(
