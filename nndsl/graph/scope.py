@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from nndsl.errors import Span, ZooError, listing, suggestion, unknown
 from nndsl.graph.library import Declared, Module
-from nndsl.graph.terms import CONTEXT, OPERATORS, Apply, Builtin, Read, Term
+from nndsl.graph.terms import BUILTINS, CONTEXT, OPERATORS, Apply, Builtin, Read, Term
 from nndsl.syntax import tree
 from nndsl.syntax.parser import DEEPEST_EXPRESSION
 
@@ -20,6 +20,10 @@ MOST_OPERATIONS = 2_000_000
 
 class Truth(float):
     """`true` or `false`: 1 or 0 in arithmetic, yet `bias=false` is not `bias=0`."""
+
+
+class NotFinite(ZooError):
+    """Arithmetic on known numbers gave NaN or infinity."""
 
 
 CONSTANTS = {"true": Truth(1), "false": Truth(0), "pi": math.pi}
@@ -150,9 +154,24 @@ class Scope:
                 case tree.Call(name=name, arguments=arguments):
                     function = self.function(name)
                     bound = bind(name, parameter_names(function), arguments)
+                    if function is BUILTINS["where"] and len(bound) == len(function.parameters):
+                        return self._where(bound, name)
                     return self.call(function, dict(zip(bound, map(self.evaluate, bound.values()), strict=True)), name)
         finally:
             self.effort.depth -= 1
+
+    def _where(self, arguments: Mapping[str, tree.Expression], at: tree.Name) -> Term:
+        """If the condition is known beforehand, the branch that is not taken need not be a finite number."""
+        condition = self.term(arguments["condition"])
+        branches: list[Term] = []
+        for name, is_first in (("a", True), ("b", False)):
+            try:
+                branches.append(self.term(arguments[name]))
+            except NotFinite:
+                if not isinstance(condition, float) or bool(condition) == is_first:
+                    raise
+                branches.append(0.0)
+        return _apply(BUILTINS["where"], [condition, *branches], at.span)
 
     def call(self, function: Function, given: Mapping[str, Value], at: tree.Name) -> Term:
         if isinstance(function, Builtin):
@@ -238,7 +257,7 @@ class Scope:
 def at_use(error: ZooError, declared: Declared, use: Span) -> ZooError:
     """Moves an error from inside the prelude, which the user never wrote, to where that part of it is used."""
     if declared.module.is_prelude and error.span and error.span.source is declared.module.source:
-        return ZooError(f"in `{declared.name}`, {error.message}", use, error.hint)
+        return type(error)(f"in `{declared.name}`, {error.message}", use, error.hint)
     return error
 
 
@@ -275,7 +294,7 @@ def _apply(builtin: Builtin, arguments: list[Term], span: Span) -> Term:
         result = math.nan
     if not math.isfinite(result):
         shown = " and ".join(f"{argument:g}" for argument in arguments)
-        raise ZooError(f"`{builtin.name}` of {shown} is not a finite number", span, "check the numbers that reach it")
+        raise NotFinite(f"`{builtin.name}` of {shown} is not a finite number", span, "check the numbers that reach it")
     return result
 
 

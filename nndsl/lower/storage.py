@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -43,6 +43,8 @@ class Storage:
 
     graph: Graph
     pairs: Mapping[str, Pairs]
+    checked: set[Hashable] = field(default_factory=set)
+    """The rules, with their options, whose costly checks have passed, so that a short `fit` need not repeat them."""
 
     @cached_property
     def variables(self) -> dict[str, Type]:

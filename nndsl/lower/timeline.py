@@ -38,6 +38,7 @@ class Timeline:
         if not (self.ragged or ahead):
             return tensor
         valid = self.time < self.length - ahead
+        self.build.padding_tests.add(valid)
         already = tensor.primitive == Map("where") and tensor.operands[::2] == (valid, self.build.tensor(0.0))
         return tensor if already else valid.where(tensor, 0.0)
 

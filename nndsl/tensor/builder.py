@@ -27,6 +27,8 @@ class Builder:
         self._count = 0
         self._made: dict[tuple[Primitive, tuple[Tensor, ...]], Tensor] = {}
         self._ranges: dict[tuple[int, int], Tensor] = {}
+        self.padding_tests: set[Tensor] = set()
+        """Conditions that only mask padding. The gradient needs no guard there, since all is masked as it enters."""
 
     def apply(self, primitive: Primitive, *operands: Tensor) -> Tensor:
         key = primitive, operands

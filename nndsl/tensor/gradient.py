@@ -7,17 +7,30 @@ one, and each weight's gradient falls outside it as one contraction over all ste
 from collections import defaultdict
 from collections.abc import Sequence
 
-from nndsl.tensor.elementwise import Map, joined
+from nndsl.tensor.branches import unsafe_slopes
+from nndsl.tensor.elementwise import FUNCTIONS, Map, joined
 from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import SCALAR, Tensor, ancestors, reachable, require, users_of
+
+
+def felt_by(loss: Tensor) -> set[Tensor]:
+    """All that the loss depends on, but for what is `frozen`: held constant on purpose."""
+    return reachable([loss], lambda tensor: () if tensor.primitive == Map("frozen") else tensor.operands)
+
+
+def differentiable_operands(tensor: Tensor) -> Sequence[Tensor]:
+    if not isinstance(tensor.primitive, Map):
+        return tensor.operands
+    return [x for x, rule in zip(tensor.operands, FUNCTIONS[tensor.primitive.function].rules, strict=True) if rule]
 
 
 def gradients(loss: Tensor, variables: Sequence[Tensor]) -> list[Tensor]:
     require(loss.type == SCALAR, "only a scalar has a gradient")
     build, users = loss.builder, users_of(ancestors([loss]))
-    felt = reachable([loss], lambda tensor: () if tensor.primitive == Map("frozen") else tensor.operands)
+    felt = felt_by(loss)
     tensors = [tensor for tensor in users if tensor in felt]
     active = reachable(variables, lambda tensor: users.get(tensor, ()))
+    unsafe = unsafe_slopes([tensor for tensor in tensors if tensor in active], users)
     shares: dict[Tensor, list[Tensor]] = defaultdict(list, {loss: [build.tensor(1.0)]})
     reversed_delays = {}
     for tensor in tensors:
@@ -34,6 +47,8 @@ def gradients(loss: Tensor, variables: Sequence[Tensor]) -> list[Tensor]:
         elif shares[tensor]:
             for index, operand in enumerate(tensor.operands):
                 if operand in active and (share := tensor.primitive.gradient(tensor, cotangent(tensor), index)):
+                    if (tensor, index) in unsafe:
+                        share = cotangent(tensor).where(share, 0.0)
                     widened = build.broadcast(share, joined(share.type, operand.type))
                     shares[operand].append(build.sum_to(widened, operand.type))
     return [cotangent(variable) for variable in variables]

@@ -3,14 +3,15 @@
 from dataclasses import replace
 
 from nndsl.graph.ir import Graph, Stage
-from nndsl.lower.forward import Mode
+from nndsl.lower.forward import Forward, Mode
 from nndsl.lower.losses import averaged_over_steps, logits, penalties
 from nndsl.lower.optimizers import Descent
 from nndsl.lower.programs import LOSS, finished, forward_pass, needed_for
+from nndsl.lower.rules.dead_ends import check_reached, has_thresholds
 from nndsl.lower.rules.descent import Parts, arrives_at, descended, misfit, trainable, variables_of
 from nndsl.lower.storage import Storage
 from nndsl.tensor.gradient import gradients
-from nndsl.tensor.program import Output, Program
+from nndsl.tensor.program import Output, Program, Tensor
 
 Verdicts = tuple[str, str]
 """The layers that give the critic's verdict on real examples, and on made ones."""
@@ -31,20 +32,33 @@ def verdicts_of(graph: Graph, stage: Stage) -> Verdicts:
     return real, fake
 
 
+def check(storage: Storage, stage: Stage, verdicts: Verdicts) -> None:
+    if has_thresholds(storage.directed):
+        forward = forward_pass(storage, Mode(training=True, trained=stage.on))
+        for parts, loss in zip(_players(forward.graph, verdicts, stage.on), _losses(forward, verdicts), strict=True):
+            check_reached(forward, stage, loss + penalties(forward, forward.graph.layers.values()), parts)
+
+
 def step(storage: Storage, mode: Mode, descent: Descent, verdicts: Verdicts, on: frozenset[str] | None) -> Program:
     """Both players move at once. The maker's loss is the one that does not saturate; the critic's is reported."""
     forward = forward_pass(storage, replace(mode, trained=on))
-    real, fake = (forward.graph.layers[name] for name in verdicts)
-    believed, doubted, unmasked = (
-        averaged_over_steps(forward, layer, (logits(forward, layer) * sign).map("softplus"))
-        for layer, sign in ((real, -1.0), (fake, 1.0), (fake, -1.0))
-    )
-    losses, updates = (believed + doubted, unmasked), dict(forward.updates)
+    losses = _losses(forward, verdicts)
+    updates = dict(forward.updates)
     for parts, loss in zip(_players(forward.graph, verdicts, on), losses, strict=True):
         if parts:
             slopes = gradients(loss + penalties(forward, forward.graph.layers.values()), variables_of(forward, parts))
             updates |= descended(forward, descent, parts, slopes)
     return finished(forward, {LOSS: Output(losses[0], ())}, updates)
+
+
+def _losses(forward: Forward, verdicts: Verdicts) -> tuple[Tensor, Tensor]:
+    """The critic's and the maker's."""
+    real, fake = (forward.graph.layers[name] for name in verdicts)
+    believed, doubted, unmasked = (
+        averaged_over_steps(forward, layer, (logits(forward, layer) * sign).map("softplus"))
+        for layer, sign in ((real, -1.0), (fake, 1.0), (fake, -1.0))
+    )
+    return believed + doubted, unmasked
 
 
 def _verdict(graph: Graph, stage: Stage, name: str) -> str:

@@ -8,6 +8,7 @@ from nndsl.lower.forward import Mode
 from nndsl.lower.losses import total_loss
 from nndsl.lower.optimizers import Descent
 from nndsl.lower.programs import LOSS, finished, forward_pass, needed_for
+from nndsl.lower.rules.dead_ends import check_reached, has_thresholds
 from nndsl.lower.rules.descent import arrives_at, misfit, no_weight, step_down, trainable, variables_of
 from nndsl.lower.storage import Storage, variable_name
 from nndsl.tensor.gradient import gradients
@@ -42,6 +43,10 @@ def check(storage: Storage, stage: Stage) -> None:
             if not is_felt(weight) and weight.owner in one_way:
                 reason = f"no gradient passes through settling, so none reaches `{weight.key}`"
                 raise misfit(stage, reason, "name the layers to train, with `on=[...]`")
+    if ("backprop", stage.on) not in storage.checked and has_thresholds(graph):
+        forward = forward_pass(storage, Mode(training=True, trained=stage.on))
+        check_reached(forward, stage, total_loss(forward), trainable(graph, stage.on))
+    storage.checked.add(("backprop", stage.on))
 
 
 def step(storage: Storage, mode: Mode, descent: Descent, on: frozenset[str] | None) -> Program:
