@@ -22,6 +22,7 @@ from nndsl.errors import ZooError, counted, listing
 from nndsl.graph.ir import Graph, Layer
 from nndsl.graph.styles.spatial import Windowed
 from nndsl.memory import check_memory
+from nndsl.runtime.pixels import Depth
 from nndsl.tensor.program import Array
 
 INPUT_KEYS = ("x", "inputs", "input", "data", "images", "features", "arr_0")
@@ -36,7 +37,7 @@ class Dataset:
 
     Where the column `by` parts a table into sequences, `steps` is (sequences, time) and holds the row of each step.
     `row_shapes` are those that the inputs had in the file. A piece of a file has `start` rows before it.
-    `files` name the rows that are images, within their folder.
+    `files` name the rows that are images, within their folder, and `depth` is the scale of their pixels.
     """
 
     path: Path
@@ -50,6 +51,7 @@ class Dataset:
     row_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     start: int = 0
     files: Sequence[str] = ()
+    depth: Depth | None = None
 
     def __len__(self) -> int:
         if self.steps is not None:
@@ -101,20 +103,21 @@ def read_dataset(graph: Graph, path: Path, note: Note, recipe: Recipe | None = N
 
 def image_pieces(graph: Graph, path: Path, note: Note, recipe: Recipe, count: int | None) -> Iterator[Dataset]:
     """So many images at a time, or with None all of them."""
-    from nndsl.data.photos import image_files, read_images, size_for
+    from nndsl.data.readers.images import depth_of, image_files, read_images, size_for
 
     layer = _only(graph.inputs, "input", path)
     if layer.per_step or takes_tokens(layer):
         raise ZooError(f"{path} is read as images, and `{layer.name}` takes {'steps' if layer.per_step else 'tokens'}")
     names, files = zip(*image_files(path, note).items(), strict=True)
     size, count = size_for(layer, files, recipe.images.get(layer.name)), count or len(files)
-    least, most = recipe.ranges.get(layer.name, (0, 255))
+    if recipe.depths is None:
+        depth = depth_of(files)
+    else:
+        depth = recipe.depths.get(layer.name) or Depth.of_values(None, *recipe.ranges.get(layer.name, (0, 255)))
     for start in range(0, len(files), count):
-        images = read_images(files[start : start + count], size, note)
-        if 0 <= least < most <= 1:
-            note(f"`{layer.name}` was trained on values from 0 to 1, so the images are divided by 255")
-            images = images / np.float32(255)
-        yield replace(from_arrays(graph, path, images, False, note), files=names[start : start + count], start=start)
+        images = read_images(files[start : start + count], size, depth, note)
+        dataset = from_arrays(graph, path, images, False, note)
+        yield replace(dataset, files=names[start : start + count], start=start, depth=depth)
 
 
 def with_folders(dataset: Dataset, graph: Graph, classes: Mapping[str, Sequence[str]], note: Note) -> Dataset:

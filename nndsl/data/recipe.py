@@ -11,6 +11,7 @@ from nndsl.data.sharing import shared
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph, Layer
 from nndsl.runtime.batches import LARGEST_COUNT
+from nndsl.runtime.pixels import Depth
 from nndsl.runtime.preparation import Preparation
 from nndsl.runtime.structure import require, structured
 
@@ -24,6 +25,7 @@ class Recipe:
 
     `by` is the column that tells which sequence a row belongs to. By layer, `ranges` holds the least and the greatest
     value in training, and `images` the shape that the rows had in their file, where the layer's is another.
+    `depths` holds the scale of each input's pixels. It is None before training, when the image files decide it.
     """
 
     columns: Sequence[Column] = ()
@@ -32,11 +34,12 @@ class Recipe:
     by: str | None = None
     ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
     images: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    depths: Mapping[str, Depth] | None = None
 
     @classmethod
     def of(cls, preparation: Preparation) -> Recipe:
         try:
-            recipe = structured(cls, preparation.columns or {})
+            recipe = structured(cls, {"depths": {}} | (preparation.columns or {}))
             require(recipe.window is None or 1 <= recipe.window <= LARGEST_COUNT, "its window has no length")
             require(all(len(ends) == 2 for ends in recipe.ranges.values()), "a range does not have two ends")
             require(all(column.categories or not column.tokens for column in recipe.columns), "tokens have no names")

@@ -48,6 +48,7 @@ from nndsl.runtime.fitting import Reserved
 from nndsl.runtime.history import History
 from nndsl.runtime.holdout import split
 from nndsl.runtime.model import Model
+from nndsl.runtime.pixels import Depth
 from nndsl.runtime.preparation import Preparation
 from nndsl.runtime.targets import class_targets
 from nndsl.tensor.program import Array
@@ -316,7 +317,9 @@ def _with_looks(recipe: Recipe, model: Model, dataset: Dataset, training: Exampl
     in_file = {**dataset.row_shapes, **{name: y.shape[1:] for name, y in dataset.targets.items()}}
     ranges = {name: [float(array.min()), float(array.max())] for name, array in arrays.items()}
     images = {name: in_file[name] for name, x in arrays.items() if len(in_file.get(name, ())) > x.ndim - 1 == 1}
-    return replace(recipe, ranges=ranges, images=images)
+    inputs = {name: x.dtype for name, x in training.x.items() if name in arrays and not recipe.columns}
+    depths = {name: dataset.depth or Depth.of_values(dtype, *ranges[name]) for name, dtype in inputs.items()}
+    return replace(recipe, ranges=ranges, images=images, depths=depths)
 
 
 def _fit(model: Model, parts: Split, note: Note, **options: Any) -> History:

@@ -26,6 +26,15 @@ PROGRESS = "#progress/"
 SEEN = "#seen"
 RESERVED_KEY = "__metadata__"  # by safetensors
 SPARSE_PARTS = (":indices", ":indptr", ":shape")
+NARROW_FLOATS = {
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+}
+"""The names in ml_dtypes, by those in safetensors."""
 
 
 @dataclass(frozen=True)
@@ -137,7 +146,10 @@ def _read(path: PathLike) -> tuple[dict[str, Array], dict[str, str]]:
     try:
         with explained("read", path), Path(path).open("rb"), safetensors.safe_open(path, "numpy") as file:
             types = {key: file.get_slice(key).get_dtype() for key in file.keys()}  # noqa: SIM118
-            wide = _widened(path) if "BF16" in types.values() else {}
+            for key, kind in types.items():
+                if kind.startswith(("F4", "F6_", "F8_")) and kind not in NARROW_FLOATS:
+                    raise ZooError(f"`{key}` in {path} has the type {kind}", hint="save it with 8 bits or more")
+            wide = _widened(path) if NARROW_FLOATS.keys() & set(types.values()) else {}
             return {key: wide[key] if key in wide else file.get_tensor(key) for key in types}, file.metadata() or {}
     except (safetensors.SafetensorError, TypeError) as error:
         hint = ONNX_HINT if Path(path).suffix.lower() == ".onnx" else None
@@ -145,11 +157,13 @@ def _read(path: PathLike) -> tuple[dict[str, Array], dict[str, str]]:
 
 
 def _widened(path: PathLike) -> dict[str, Array]:
-    """The bfloat16 tensors, which NumPy has no type for. Each number is the upper half of a float32."""
+    """The tensors of the float types that NumPy lacks, as float32, which holds each of their values exactly."""
+    import ml_dtypes
+
     return {
-        key: (np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16).view(np.float32).reshape(tensor["shape"])
+        key: np.frombuffer(tensor["data"], getattr(ml_dtypes, name)).astype(np.float32).reshape(tensor["shape"])
         for key, tensor in safetensors.deserialize(Path(path).read_bytes())
-        if tensor["dtype"] == "BF16"
+        if (name := NARROW_FLOATS.get(tensor["dtype"]))
     }
 
 

@@ -121,11 +121,28 @@ def test_a_tied_weight_must_be_the_same_twice(path):
     assert_same(loaded(net, path, spec)(x.numpy()), net.y(net.embed(x)).numpy())
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        torch.float16,
+        torch.bfloat16,
+        torch.float64,
+        torch.float8_e4m3fn,
+        torch.float8_e5m2,
+        torch.float8_e4m3fnuz,
+        torch.float8_e5m2fnuz,
+    ],
+)
 def test_other_precisions_load_exactly(dtype, path):
     net = modules(y=nn.Linear(3, 2)).to(dtype)
     model = loaded(net, path, "x: input[3] -> y: output[2]")
     np.testing.assert_array_equal(model.weights["x->y"], net.y.weight.double().numpy())
+
+
+def test_four_bit_floats_are_refused_by_name(path):
+    save_file({"y.weight": torch.zeros(2, 2, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)}, path)
+    with pytest.raises(ZooError, match=r"`y\.weight` in .* has the type F4"):
+        nndsl.parse("network N { x: input[4] -> y: output[2] }").compile("reference").load_weights(path)
 
 
 def test_all_that_does_not_fit_is_in_one_message_and_nothing_changes(path):

@@ -21,7 +21,10 @@ _pools: dict[tuple[int, bool], "Helpers"] = {}
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The least of the machine's cores, the process's affinity and a container's CPU quota (cgroup v1 or v2)."""
+    from loky import cpu_count
+
+    return int(cpu_count())
 
 
 def helpers_for(threads: int, machine: Machine) -> "Helpers":
