@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-from collections import Counter
 
 import numpy as np
 
@@ -18,15 +17,12 @@ DOMINANT_SHARE = 0.75
 
 def imbalance(score: Accuracy) -> str | None:
     """What the share of right answers hides, where one class has most of the rows."""
-    rows = Counter[int]()
-    for (true, _), count in score.pairs.items():
-        rows[true] += count
-    common = max(rows, key=rows.__getitem__, default=-1)
-    if not (0 <= common < len(score.classes) and DOMINANT_SHARE * score.count <= rows[common] < score.count):
+    common, rows = score.majority
+    if not (0 <= common < len(score.classes) and DOMINANT_SHARE * score.count <= rows < score.count):
         return None
-    others, found = score.count - rows[common], score.right - score.pairs[common, common]
-    always = f"always answering {quoted(score.classes[common])} would score {rows[common] / score.count:.2%}"
-    return f"{always}; of the other classes, the model gets {found:,} of {others:,} right"
+    found = score.right - score.pairs[common, common]
+    always = f"always answering {quoted(score.classes[common])} would score {score.baseline:.2%}"
+    return f"{always}; of the other classes, the model gets {found:,} of {score.count - rows:,} right"
 
 
 def show_confusion(score: Accuracy, title: str) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nndsl.cli.terminal import GAP, column_widths, one_line, say, show, show_table
-from nndsl.data.metrics import Accuracy, Score
+from nndsl.data.metrics import Accuracy, CrossEntropy, Deviation, Score
 from nndsl.data.results import Block, text_lines, text_rows
 from nndsl.data.writing import Write, inert
 from nndsl.tensor.program import Array
@@ -26,15 +26,20 @@ def show_scores(scores: Mapping[str, Score], prefix: str = "") -> None:
 
 def scores_as_json(scores: Mapping[str, Score]) -> dict[str, Any]:
     def fields(score: Score) -> dict[str, Any]:
-        if not isinstance(score, Accuracy):
-            return asdict(score)
-        confusion = dict(zip(("true", "predicted", "counts"), score.confusion(), strict=True))
-        return {
-            "accuracy": score.right / score.count,
-            "right": score.right,
-            "count": score.count,
-            "confusion": confusion,
-        }
+        match score:
+            case Accuracy():
+                confusion = dict(zip(("true", "predicted", "counts"), score.confusion(), strict=True))
+                own = {"accuracy": score.right / score.count, "right": score.right, "confusion": confusion}
+                baseline = "majority"
+            case Deviation():
+                own = {"rmse": score.rmse}
+                baseline = "last step" if score.means is None else "mean"
+            case CrossEntropy():
+                own = {"nats": score.nats, "unit": score.unit, "impossible": score.impossible}
+                baseline = "frequency"
+            case _:
+                return asdict(score)
+        return own | {"count": score.count, "baseline": score.baseline, "baseline_kind": baseline}
 
     return {name: fields(score) for name, score in scores.items()}
 

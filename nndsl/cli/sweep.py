@@ -113,6 +113,8 @@ def _words(result: Result) -> str:
 def _show(folder: Folder, names: Sequence[str]) -> None:
     cells = [[text_of(cell, 4) for cell in row[:-1]] for row in rows_of(names, folder.ranked[:MOST_SHOWN])]
     show_table(cells, [True] * len(cells[0]))
+    if baselines := folder.ranked[0].baselines:
+        show(one_line(f"baseline: {', '.join(f'{name} {value:.4g}' for name, value in baselines.items())}"))
     show(one_line(f"best: {label(folder.ranked[0].params)}"))
     if len(folder.ranked) > 1:
         note("these are validation scores: they chose the best trial, so its score on new data may be a little worse")

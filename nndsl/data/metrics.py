@@ -1,4 +1,7 @@
-"""How well a model's outputs match their targets."""
+"""How well a model's outputs match their targets, beside a baseline that needs no model.
+
+A baseline is the best constant answer for the very rows that are scored or, for a forecast, the last step.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -32,6 +35,18 @@ class Accuracy:
     pairs: Counter[tuple[int, int]] = field(default_factory=Counter, compare=False)
     classes: Sequence[str] = field(default=(), compare=False)
 
+    @property
+    def majority(self) -> tuple[int, int]:
+        """The commonest true class, and its number of rows."""
+        rows = Counter[int]()
+        for (true, _), count in self.pairs.items():
+            rows[true] += count * (true >= 0)
+        return rows.most_common(1)[0] if rows else (-1, 0)
+
+    @property
+    def baseline(self) -> float:
+        return self.majority[1] / self.count
+
     def confusion(self) -> tuple[list[str], list[str], Array]:
         """The names of the true classes, those of the chosen ones, and the counts by both."""
         true, chosen = (
@@ -46,32 +61,47 @@ class Accuracy:
 
     def __str__(self) -> str:
         share = self.right / self.count
-        return f"{self.right:,} of {self.count:,} right ({share:.2%}, error {1 - share:.2%})"
+        beside = f"always the majority class: {self.baseline:.2%}"
+        return f"{self.right:,} of {self.count:,} right ({share:.2%}, error {1 - share:.2%}); {beside}"
 
 
 @dataclass(frozen=True)
 class Deviation:
-    """`baseline` is the error of forecasting that nothing changes."""
+    """`baseline` is the error of forecasting that nothing changes, or else of answering each column's mean.
+
+    For the second, `means` and `counts` are by column, which lets two pieces of a file be merged.
+    """
 
     rmse: float
     count: int
-    baseline: float | None = None
+    baseline: float
+    means: Array | None = field(default=None, compare=False)
+    counts: Array | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
-        beside = "" if self.baseline is None else f" (same as the last step: {self.baseline:.5g})"
-        return f"RMSE {self.rmse:.5g} over {counted(self.count, 'value')}{beside}"
+        beside = "same as the last step" if self.means is None else "always the mean"
+        return f"RMSE {self.rmse:.5g} over {counted(self.count, 'value')} ({beside}: {self.baseline:.5g})"
 
 
 @dataclass(frozen=True)
-class Surprise:
+class CrossEntropy:
+    """`tokens` counts the true ones. The `baseline` is their entropy: what guessing by frequency alone scores."""
+
     nats: float
     count: int
     unit: str
-    impossible: int = 0
+    impossible: int
+    tokens: Counter[int] = field(compare=False)
+
+    @property
+    def baseline(self) -> float:
+        counts = np.array(list(self.tokens.values()))
+        return float(counts @ np.log(counts.sum() / counts) / counts.sum())
 
     def __str__(self) -> str:
         others = f", and {self.impossible:,} more that were given no chance" * bool(self.impossible)
-        return f"{self.nats:.4f} nats a {self.unit} over {counted(self.count, self.unit)}{others}"
+        amount = counted(self.count, self.unit)
+        return f"{self.nats:.4f} nats a {self.unit} over {amount}{others} (by frequency alone: {self.baseline:.4f})"
 
 
 @dataclass(frozen=True)
@@ -107,7 +137,7 @@ class Likeness:
         return f"a nearest neighbour tells made from real in {self.told:.1%} of {self.count:,} examples (50% is alike)"
 
 
-Score = Accuracy | Deviation | Surprise | Change | Quantization | Likeness
+Score = Accuracy | Deviation | CrossEntropy | Change | Quantization | Likeness
 
 
 def scores(model: Model, examples: Examples, results: Mapping[str, Array], warm_up: int = 0) -> dict[str, Score]:
@@ -151,10 +181,16 @@ def _added(a: Score, b: Score) -> Score:
         case Change(), Change():
             return Change(a.changed + b.changed, count)
         case Deviation(), Deviation():
-            baseline = None if a.baseline is None or b.baseline is None else mean(a.baseline, b.baseline, 2)
-            return Deviation(mean(a.rmse, b.rmse, 2), count, baseline)
-        case Surprise(), Surprise():
-            return Surprise(mean(a.nats, b.nats), count, a.unit, a.impossible + b.impossible)
+            merged = Deviation(mean(a.rmse, b.rmse, 2), count, mean(a.baseline, b.baseline, 2))
+            if a.means is None or b.means is None or a.counts is None or b.counts is None:
+                return merged
+            # Chan's pairwise update of a variance
+            later_share = b.counts / np.maximum(a.counts + b.counts, 1)
+            between = float(np.sum((b.means - a.means) ** 2 * a.counts * later_share)) / count
+            means = a.means + (b.means - a.means) * later_share
+            return Deviation(merged.rmse, count, (merged.baseline**2 + between) ** 0.5, means, a.counts + b.counts)
+        case CrossEntropy(), CrossEntropy():
+            return CrossEntropy(mean(a.nats, b.nats), count, a.unit, a.impossible + b.impossible, a.tokens + b.tokens)
         case Quantization(), Quantization():
             apart = None if a.apart is None or b.apart is None else mean(a.apart, b.apart)
             return Quantization(mean(a.distance, b.distance), apart, count)
@@ -227,7 +263,8 @@ def _score(output: Layer, values: Array, targets: Array, unit: str | None) -> Sc
         chances = values[steps, targets[steps].astype(int)].astype(float)
         possible = chances[~(chances < np.finfo(np.float32).tiny)]
         nats = float(np.log(1 / possible).mean()) if possible.size else np.inf
-        return Surprise(nats, len(possible), unit, len(chances) - len(possible)) if chances.size else None
+        tokens = Counter(targets[steps].astype(int).tolist())
+        return CrossEntropy(nats, len(possible), unit, len(chances) - len(possible), tokens) if chances.size else None
     if targets.ndim < values.ndim and not (output.target and not unit):
         chosen = chosen_classes(output, values, 1)
     elif final == "softmax" and targets.shape == values.shape:
@@ -249,7 +286,12 @@ def _deviation(values: Array, targets: Array, last: Array | None = None) -> Devi
     def rmse(guesses: Array) -> float:
         return float(np.sqrt(np.mean((guesses.reshape(targets.shape)[known].astype(float) - targets[known]) ** 2)))
 
-    return Deviation(rmse(values), int(known.sum()), None if last is None else rmse(last)) if known.any() else None
+    if not known.any():
+        return None
+    if last is not None:
+        return Deviation(rmse(values), int(known.sum()), rmse(last))
+    means = np.nansum(targets, 0, float) / np.maximum(known.sum(0), 1)
+    return Deviation(rmse(values), int(known.sum()), rmse(np.broadcast_to(means, targets.shape)), means, known.sum(0))
 
 
 def _change(after: Array, before: Array, scaling: Scaling | None) -> Change:

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from nndsl.data.categories import UNSEEN
-from nndsl.data.cells import label_key
+from nndsl.data.cells import label_key, quoted
 from nndsl.data.choices import Choices, check_choices, fitted_columns, plain_columns
 from nndsl.data.classes import classes_in, units_for
 from nndsl.data.dataset import Dataset, with_folders, without_strangers
@@ -50,7 +50,7 @@ from nndsl.runtime.holdout import split
 from nndsl.runtime.model import Model
 from nndsl.runtime.pixels import Depth
 from nndsl.runtime.preparation import Preparation
-from nndsl.runtime.targets import class_targets
+from nndsl.runtime.targets import are_quantities, class_targets, decided, open_outputs
 from nndsl.tensor.program import Array
 
 
@@ -114,10 +114,33 @@ def read_material(graph: Graph, options: DataOptions, note: Note, trained: Prepa
 
 def run_trial(model: Model, material: Material, note: Note, **options: Any) -> Trial:
     """Trains the model, with these keywords of `Model.fit`."""
+    _decide_outputs(model, material.dataset, material.choices, note)
     parts = (prepare_again if material.is_further else prepare)(model, material.dataset, material.choices, note)
     history = _fit(model, parts, note, **options)
     found = scores(model, parts.holdout, predict(model, parts.holdout), parts.warm_up) if parts.holdout else {}
     return Trial(model, parts, history, found)
+
+
+def _decide_outputs(model: Model, dataset: Dataset, choices: Choices, note: Note) -> None:
+    """Makes an `auto` output linear if its targets are a quantity. Like a column's kind, that is read off all rows."""
+    for output in open_outputs(model.spec):
+        if choices.classes or output.name not in dataset.targets:
+            continue
+        targets = dataset.targets[output.name]
+        lead = leading_axes(output, dataset.is_series)
+        if dataset.lengths is not None and output.per_step:
+            targets = without_padding(output, targets, dataset.lengths)
+            lead = 1
+        quantity = are_quantities(targets, lead)
+        name = quoted(*dataset.predicted or [output.name])
+        is_whole = targets.dtype.kind in "iuf" and targets.shape[lead:] in ((), (1,)) and not (targets % 1 > 0).any()
+        if is_whole and quantity:
+            note(f"{name} is taken as a quantity; `--classes` takes its values as classes")
+        elif is_whole and len(np.unique(targets[np.isfinite(targets)])) > 2:
+            note(
+                f"the values of {name} are taken as classes; `-D {model.spec.undecided[0]}=linear` predicts a quantity"
+            )
+        model.spec = decided(model.spec, quantity)
 
 
 def prepare(model: Model, dataset: Dataset, choices: Choices, note: Note) -> Split:

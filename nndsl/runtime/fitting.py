@@ -24,6 +24,7 @@ from nndsl.runtime.intake import Arrays, are_batches, by_layers, feed_of, unpack
 from nndsl.runtime.rules.drill import Drill
 from nndsl.runtime.rules.lesson import Lesson
 from nndsl.runtime.stages import lessons_of, stages_of
+from nndsl.runtime.targets import are_quantities, decided, open_outputs, with_units
 from nndsl.runtime.training import Training
 from nndsl.runtime.weighting import with_class_weights, with_row_weights
 
@@ -144,7 +145,7 @@ class _Intake:
 
     def _without_holdout(self, x: Arrays, y: Arrays, lengths: Any) -> Feed:
         model = self.model
-        feed = feed_of(model, x, y, lengths)
+        feed = self._feed(x, y, lengths)
         graph = model.spec.graph
         lengths = None if lengths is None else np.asarray(lengths)
         if isinstance(self.options.holdout, Real) and (share := float(self.options.holdout)):
@@ -159,12 +160,24 @@ class _Intake:
 
     def _training_batch(self, item: object) -> Feed:
         x, y, lengths = by_layers(self.model, *unpacked(item), self.supervised)
-        feed = self._weighted(feed_of(self.model, x, y, lengths))
+        feed = self._weighted(self._feed(x, y, lengths))
         self.model.seen.add(self.model.spec.graph, x, y, None if lengths is None else np.asarray(lengths))
         return feed
 
     def _held_batch(self, item: object) -> Feed:
-        return scorable(feed_of(self.model, *by_layers(self.model, *unpacked(item), self.supervised)))
+        return scorable(self._feed(*by_layers(self.model, *unpacked(item), self.supervised)))
+
+    def _feed(self, x: Arrays, y: Arrays, lengths: object) -> Feed:
+        """The first targets decide an `auto` output. One integer a row is a class, as for any other output."""
+        model = self.model
+        outputs = open_outputs(model.spec) if y else []
+        for output in outputs:
+            lead = 1 + output.per_step
+            is_label = y[output.name].dtype.kind != "f" and y[output.name].ndim == lead
+            model.spec = decided(model.spec, not is_label and are_quantities(y[output.name], lead))
+        layers = model.spec.graph.layers
+        single = [name for name in y if layers[name].shape == (1,)] + [output.name for output in outputs]
+        return feed_of(model, x, y | {name: with_units(layers[name], y[name]) for name in single}, lengths)
 
     def _given(self, holdout: Any) -> Data:
         if not isinstance(holdout, tuple) and are_batches(self.model.spec.graph, holdout, self.supervised):

@@ -29,6 +29,7 @@ from nndsl.runtime.engine import whole_number
 from nndsl.runtime.history import Epoch, History
 from nndsl.runtime.model import Model
 from nndsl.runtime.preparation import Preparation, Scaling
+from nndsl.runtime.targets import decided
 from nndsl.sklearn.loans import borrow
 from nndsl.sklearn.rows import Rows, only_input, rows_for
 from nndsl.sklearn.specs import open_spec
@@ -115,9 +116,13 @@ class ZooEstimator(BaseEstimator):  # type: ignore[misc]
             return open_spec(self.spec, self.params, self.network).graph
         return None
 
-    def _begin(self) -> Spec:
+    def _begin(self, quantity: bool = False) -> Spec:
+        """For a `quantity`, the parameters that are `auto` become `linear`."""
         self.__dict__.pop("_loan", None)
-        return open_spec(self.spec, self.params, self.network)
+        spec = open_spec(self.spec, self.params, self.network)
+        if quantity and spec.undecided:  # opened again, so that a search finds it in the cache
+            return open_spec(self.spec, decided(spec, True).params, self.network)
+        return spec
 
     def _validated(self, X: object, y: object = "no_validation", **settings: Any) -> Any:
         return validate_data(self, X, y, dtype=FLOATS, allow_nd=True, **settings)

@@ -24,7 +24,7 @@ class ZooRegressor(RegressorMixin, ZooEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, callback: Callback = None) -> Self:
         """Trains from new weights. `callback` is that of `Model.fit`."""
         with as_value_errors():
-            spec = self._begin()
+            spec = self._begin(quantity=True)
             X, y = self._validated(X, y, multi_output=True, y_numeric=True)
             output = only_output(spec.graph)
             if output.cell.final_function == "softmax" and y.size == len(y):

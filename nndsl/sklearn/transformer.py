@@ -16,6 +16,7 @@ from nndsl.data.roles import chooses_class, rules_of, supervised
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph, Layer
 from nndsl.lower.programs import needed_for
+from nndsl.runtime.targets import are_quantities
 from nndsl.sklearn.base import Callback, ZooEstimator, as_value_errors
 from nndsl.sklearn.targets import Targets, class_targets, number_targets, only_output
 from nndsl.tensor.program import Array
@@ -44,6 +45,9 @@ class ZooTransformer(TransformerMixin, ZooEstimator):  # type: ignore[misc]
                 X, y = self._validated(X, y, multi_output=True)
             else:
                 X, y = self._validated(X), None
+            if y is not None and spec.undecided and y.dtype.kind == "f" and are_quantities(y, 1):
+                spec = self._begin(quantity=True)
+                graph = spec.graph
             rows = self._rows_for(graph, layer, X)
             if y is None:
                 targets = Targets(shapes={output.name: (1,) for output in supervised(graph) if not output.shape})

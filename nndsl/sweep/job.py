@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from nndsl.data.metrics import Accuracy, Change, Deviation, Likeness, Quantization, Score, Surprise
+from nndsl.data.metrics import Accuracy, Change, CrossEntropy, Deviation, Likeness, Quantization, Score
 from nndsl.data.training import Material, run_trial
 from nndsl.errors import ZooError
 from nndsl.graph.spec import Spec
@@ -42,6 +42,7 @@ class Result:
     seconds: float | None = None
     error: str | None = None
     accident: bool = False
+    baselines: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,12 @@ def attempt(job: Job, params: Params) -> Outcome:
         loss, training_loss = _losses(history)
         rank = [math.prod(fault for _, _, fault in measures.values()), math.inf if math.isnan(loss) else loss]
         result = Result(params, loss, training_loss, scores, rank, len(history.loss), time.perf_counter() - began)
+        baselines = {
+            title: score.baseline
+            for title, score in zip(measures, trial.scores.values(), strict=True)
+            if isinstance(score, Accuracy | Deviation | CrossEntropy)
+        }
+        result = replace(result, baselines=baselines)
         if not history.converged:
             notes.append("a trial did not converge, and is scored as it stood")
         return Outcome(result, _file_of(model), notes)
@@ -100,7 +107,7 @@ def _measure(score: Score) -> tuple[str, float, float]:
             return "accuracy", score.right / score.count, 1 - score.right / score.count
         case Deviation():
             return "rmse", score.rmse, score.rmse
-        case Surprise():
+        case CrossEntropy():
             return "nats", score.nats, score.nats
         case Change():
             return "changed", score.changed / score.count, score.changed / score.count

@@ -223,7 +223,7 @@ def test_the_confusion_matrix_has_a_row_for_each_true_class(nndsl_says):
     Path("l.txt").write_text("ant\ncow\nCOW\nNA\nelk\n")
     nndsl_says(f"train a.zoo --data t.csv --predict kind {TO_MODEL}")
     assert nndsl_says("run m.safetensors --input t.csv --labels l.txt").out.splitlines() == [
-        "2 of 4 right (50.00%, error 50.00%)",
+        "2 of 4 right (50.00%, error 50.00%); always the majority class: 50.00%",
         "",
         "true \\ predicted  ant  cow",
         "ant                 1    0",
@@ -231,9 +231,10 @@ def test_the_confusion_matrix_has_a_row_for_each_true_class(nndsl_says):
         "(other)             0    1",
     ]
     confusion = {"true": ["ant", "cow", "(other)"], "predicted": ["ant", "cow"], "counts": [[1, 0], [1, 1], [0, 1]]}
+    baseline = {"baseline": 0.5, "baseline_kind": "majority"}
     assert json.loads(nndsl_says("run m.safetensors --input t.csv --labels l.txt --json").out) == {
         "rows": 5,
-        "scores": {"y": {"accuracy": 0.5, "right": 2, "count": 4, "confusion": confusion}},
+        "scores": {"y": {"accuracy": 0.5, "right": 2, "count": 4, "confusion": confusion} | baseline},
         "filled": {"size": 1},
     }
     outputs = json.loads(nndsl_says("run m.safetensors --input t.csv --json").out)["outputs"]

@@ -94,3 +94,35 @@ def test_the_end_of_a_series_has_one_score_in_train_and_in_run(nndsl_says, spec)
     assert [score["rmse"], *result["history"]["holdout_score"][-1:]] == pytest.approx(
         [rmse] * (1 + ("forecaster" in spec)), 1e-6
     )
+
+
+def test_each_score_stands_beside_its_baseline(nndsl_says, monkeypatch):
+    """The file is read in pieces whose means differ, and the baselines are those of the whole."""
+    values = np.arange(900.0) ** 1.5 / 7
+    rows = [[x, value.round(3), "ab"[int(value > 1000)]] for x, value in zip(normal(900).round(3), values, strict=True)]
+    write_table("t.csv", rows, ["x", "amount", "kind"])
+    Path("t.txt").write_text("aab" * 100)
+    monkeypatch.setattr("nndsl.data.table.CELLS_IN_STRETCH", 1)
+    for training, path, words, kind, wanted in [
+        ("feed_forward --predict amount", "t.csv", "always the mean: {:.5g}", "mean", values.std()),
+        ("feed_forward --predict kind", "t.csv", "majority class: {:.2%}", "majority", np.mean(values > 1000)),
+        (
+            "forecaster --columns amount",
+            "t.csv",
+            "last step: {:.5g}",
+            "last step",
+            np.mean(np.diff(values) ** 2) ** 0.5,
+        ),
+        (
+            "char_lstm -D width=2",
+            "t.txt",
+            "alone: {:.4f}",
+            "frequency",
+            np.log(299) - (199 * np.log(199) + 100 * np.log(100)) / 299,
+        ),
+    ]:
+        nndsl_says(f"train {training} --data {path} --epochs 1 -o m.safetensors")
+        (score,) = json.loads(nndsl_says(f"run m.safetensors --input {path} --json").out)["scores"].values()
+        assert (score["baseline"], score["baseline_kind"]) == (pytest.approx(wanted, 1e-5), kind)
+        said = nndsl_says(f"run m.safetensors --input {path}")
+        assert words.format(score["baseline"]) in said.out + said.err

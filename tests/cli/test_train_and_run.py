@@ -34,7 +34,8 @@ def test_a_table_with_text_and_gaps_is_classified(nndsl_says):
     header, *rows = rows_of("out.csv")
     assert header == ["species", "p(Adelie)", "p(Chinstrap)", "p(Gentoo)"]
     right = sum(row[0] == truth[0] for row, truth in zip(rows, rows_of("penguins.csv")[1:], strict=True))
-    assert ran.out == f"{right} of 344 right ({right / 344:.2%}, error {1 - right / 344:.2%})\n"
+    beside = f"always the majority class: {152 / 344:.2%}"
+    assert ran.out == f"{right} of 344 right ({right / 344:.2%}, error {1 - right / 344:.2%}); {beside}\n"
 
     Path("new.csv").write_text(
         "\n".join(";".join(row[:0:-1]).upper().replace(".", ",") for row in rows_of("penguins.csv"))
@@ -151,7 +152,7 @@ def test_images_are_scaled_by_a_model_and_not_by_a_spec(nndsl_says):
     write_spec("x: input[1, 6, 6] -[conv(3)]-> c: kernel[2](tanh) -> y: output[2](softmax)")
     nndsl_says(f"train a.zoo --data images.gz --labels labels.gz {TO_MODEL}")
     ran = nndsl_says("run m.safetensors --input images.gz --labels labels.gz")
-    assert ran.out.startswith("40 of 40 right (100.00%, error 0.00%)\n")
+    assert ran.out.startswith("40 of 40 right (100.00%, error 0.00%);")
 
     safetensors.numpy.save_file(dict(nndsl.load_model("m.safetensors", "reference").weights), "w.safetensors")
     np.save("flat.npy", images.reshape(40, 36) / 255)
@@ -211,7 +212,7 @@ def test_an_npz_serves_several_layers_and_lengths(nndsl_says):
     write_spec("a: input -> h: gru[4] -> tag: output(softmax); b: tokens -> h -[last]-> s: hidden -> size: output", 2)
     assert "held out: size: RMSE" in nndsl_says(f"train a.zoo --data d.npz --holdout 0.25 {TO_MODEL}").out
     scored = nndsl_says("run m.safetensors --input d.npz -o out.npz").out
-    assert re.fullmatch(r"tag: \d+ of 48 right .*\nsize: RMSE \S+ over 24 values\n", scored)
+    assert re.fullmatch(r"tag: \d+ of 48 right .*\nsize: RMSE \S+ over 24 values .*\n", scored)
     for name, values in nndsl.load_model("m.safetensors", "reference")({"a": a, "b": b}, lengths).items():
         np.testing.assert_allclose(np.load("out.npz")[name], values)
     nndsl_says("run m.safetensors --input d.npz -o out.csv")
@@ -246,8 +247,8 @@ def test_a_spec_runs_untrained_only_when_told_to(nndsl_says):
         ("--predict species -o m.csv", "end the file's name with `.safetensors`"),
         (TO_MODEL, "give `--predict COLUMN`"),
         (f"--predict specie {TO_MODEL}", "did you mean `species`?"),
-        (f"--predict bill_length_mm {TO_MODEL}", "the target 39.1 is no class"),
-        (f"--predict year,body_mass_g {TO_MODEL}", "its targets are 2 numbers"),
+        (f"-D answer=softmax --predict bill_length_mm {TO_MODEL}", "the target 39.1 is no class"),
+        (f"-D answer=softmax --predict year,body_mass_g {TO_MODEL}", "its targets are 2 numbers"),
         (f"--predict species --columns sex,Species {TO_MODEL}", "both an input and the target"),
         (f"--predict species --window 5 {TO_MODEL}", "`FeedForward` has no time"),
         (f"--labels few.txt {TO_MODEL}", "has 344 rows, but few.txt has 3"),

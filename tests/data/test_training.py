@@ -102,7 +102,8 @@ def test_a_vocabulary_comes_from_the_training_text():
     model, split = prepared(body, "abcd" * 10 + "aZ" * 5, is_series=True, holdout=0.2)
     even = {"y": np.full((len(split.holdout), 4), 0.25)}
     assert model.preparation.vocabulary == "abcd"
-    assert str(scores(model, split.holdout, even, split.warm_up)["y"]) == "1.3863 nats a character over 5 characters"
+    score = scores(model, split.holdout, even, split.warm_up)["y"]
+    assert str(score) == "1.3863 nats a character over 5 characters (by frequency alone: 0.0000)"
 
 
 @pytest.mark.parametrize("body", [FORECAST, "x: input -> h: gru[3](backward=true) -> y: output(target=x)"])

@@ -215,7 +215,7 @@ def test_many_rows_go_in_pieces_and_are_all_checked():
         (ZooClassifier(RIDGE, holdout=0.2, class_weight="balanced"), "would get into the `holdout`"),
         (ZooClassifier("perceptron"), "Only binary"),
         (ZooClassifier("autoencoder"), "exactly one output"),
-        (ZooRegressor("feed_forward"), "is a softmax"),
+        (ZooRegressor("feed_forward", {"answer": "softmax"}), "is a softmax"),
         (ZooTransformer("autoencoder", layer="cod"), "did you mean `code`"),
     ],
 )

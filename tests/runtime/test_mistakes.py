@@ -59,7 +59,7 @@ MISTAKES = [
     (MLP, lambda m: m.weights.update({"y.bias": ["a", "b"]}), "must hold real numbers"),
     (MLP, lambda m: m.weights.update([X]), "takes a dict"),
     (MLP, lambda m: m.bind_shapes({"x": [3]}), "not a layer that waits"),
-    ("x: input[3] -> y: output[1]", lambda m: m.fit(X, [0.5, 1]), "add an axis"),
+    ("x: input[3] -> y: output[1](relu)", lambda m: m.fit(X, [0.5, 1]), "add an axis"),
     (CLASSES, lambda m: m.fit(X, [0, 4]), "the class 4 at row 1 of `y` is not a whole number from 0 to 3"),
     (CLASSES, lambda m: m.fit(X, [-1, 0]), "the class -1 at row 0"),
     (CLASSES, lambda m: m.fit(X, [0, 1.5]), "the class 1.5 at row 1"),

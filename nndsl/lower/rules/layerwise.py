@@ -31,7 +31,7 @@ def encoders(graph: Graph, stage: Stage) -> list[str]:
     return sorted(names, key=lambda name: len(needed_for(graph, [name], ())))
 
 
-def step(storage: Storage, mode: Mode, descent: Descent, name: str, on: frozenset[str] | None = None) -> Program:
+def step(storage: Storage, mode: Mode, descent: Descent, name: str, on: frozenset[str] | None) -> Program:
     """Each decoder has a bias of its own, which is no part of the model."""
     forward = forward_pass(
         storage, replace(mode, trained=on), needed_for(storage.directed, [name], ()), penalised=[name]

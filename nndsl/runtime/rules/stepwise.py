@@ -35,7 +35,9 @@ def backprop_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]:
 
 
 def layerwise_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]:
-    return [_drill(stage, layerwise.step, [name], [name]) for name in layerwise.encoders(storage.directed, stage)]
+    return [
+        _drill(stage, layerwise.step, [name, stage.on], [name]) for name in layerwise.encoders(storage.directed, stage)
+    ]
 
 
 def adversarial_lessons(storage: Storage, stage: Stage, seed: int) -> list[Drill]:
