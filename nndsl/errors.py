@@ -11,8 +11,13 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from nndsl.hints import foreign_hint
+
 WIDEST_EXCERPT = 120
 LONGEST_COMPARED, MOST_COMPARED = 100, 200
+LEAST_LIKENESS = 0.65
+LEAST_LIKENESS_OF_ANOTHER_INITIAL = 0.75  # above that of `min` and `sin`: few slips change the first letter
+DIGITS = re.compile(r"\d+")
 ENDLESS_WORD = re.compile(r"(?<![^\s`])([^\s`]{100})[^\s`]{900,}")
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -88,12 +93,15 @@ def unknown(
     kind: str, name: object, known: Iterable[str], span: Span | None = None, if_none: str | None = None
 ) -> ZooError:
     """`if_none` is the hint for when there is nothing to choose from."""
-    return ZooError(f"unknown {kind} `{name}`", span, suggestion(str(name), known) or if_none)
+    return ZooError(f"unknown {kind} `{name}`", span, suggestion(str(name), known, kind) or if_none)
 
 
-def suggestion(name: str, known: Iterable[str]) -> str | None:
+def suggestion(name: str, known: Iterable[str], kind: str = "") -> str | None:
+    """What was meant by a name of this `kind` that is not `known`: another library's word, a slip, or else any."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
     folded = name[:LONGEST_COMPARED].casefold()
+    if folded not in by_folded and (hint := foreign_hint(kind, folded, list(by_folded))):
+        return hint
     matcher = difflib.SequenceMatcher(b=folded)
 
     def shared_letters(candidate: str) -> float:
@@ -101,9 +109,19 @@ def suggestion(name: str, known: Iterable[str]) -> str | None:
         return matcher.quick_ratio()
 
     likely = heapq.nlargest(MOST_COMPARED, by_folded, key=shared_letters)  # the full comparison is slow
-    if close := difflib.get_close_matches(folded, likely, n=1, cutoff=0.65):
-        return f"did you mean `{by_folded[close[0]]}`?"
+    for close in difflib.get_close_matches(folded, likely, MOST_COMPARED, LEAST_LIKENESS):
+        if _could_be_slip(folded, close):
+            return f"did you mean `{by_folded[close]}`?"
     return f"choose from {listing(by_folded.values())}" if by_folded else None
+
+
+def _could_be_slip(written: str, meant: str) -> bool:
+    """Names with different numbers in them, as `float16` and `float64`, are different things."""
+    numbers = [DIGITS.findall(name) for name in (written, meant)]
+    if all(numbers) and numbers[0] != numbers[1]:
+        return False
+    likeness = difflib.SequenceMatcher(a=meant, b=written).ratio()
+    return written[:1] == meant[:1] or likeness >= LEAST_LIKENESS_OF_ANOTHER_INITIAL
 
 
 def listing(names: Iterable[str], most: int = 24) -> str:

@@ -124,6 +124,7 @@ def _draw(parser: Parser) -> None:
     parser.add_argument("--cell", type=normal_name, metavar="NAME", help="the cell to show in the cell view")
     parser.add_argument("--watch", action="store_true", help="draw again whenever a file is saved, until Ctrl-C")
     add_parameters(parser)
+    add_shapes(parser)
 
 
 def _compile(parser: Parser) -> None:

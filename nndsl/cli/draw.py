@@ -2,13 +2,14 @@
 
 from argparse import Namespace
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from nndsl.api import load_for_view
 from nndsl.cli.destination import check_destination
-from nndsl.cli.opening import files_of, is_model, read_saved, refuse_spec_options
+from nndsl.cli.opening import files_of, is_model, is_onnx, read_saved, refuse_spec_options, with_shapes
 from nndsl.cli.terminal import say
 from nndsl.cli.watch import watch
 from nndsl.draw.picture import checked_format, draw
@@ -46,12 +47,15 @@ def _open(name: str, options: Namespace) -> tuple[Spec, Mapping[str, Any] | None
     if is_model(name):
         if all(map(is_model, options.specs)):
             refuse_spec_options(name, {"-D": options.params, "--network": options.network})
-        saved = read_saved(name, options)
+        if options.shape and not is_onnx(name):
+            refuse_spec_options(name, {"--shape": options.shape})
+        saved = read_saved(name, copy(options))  # which uses up `--shape`, and `--watch` comes here again
         return saved.spec, saved.weights
     try:
-        return load_for_view(name, dict(options.params), options.network, options.view, options.cell), None
+        spec = load_for_view(name, dict(options.params), options.network, options.view, options.cell)
     except ZooError:
         if len(options.specs) == 1:
             raise
-    plain = load_for_view(name, None, options.network, options.view, options.cell)
-    return replace(plain, params={key: value for key, value in options.params if key in plain.parameters}), None
+        plain = load_for_view(name, None, options.network, options.view, options.cell)
+        spec = replace(plain, params={key: value for key, value in options.params if key in plain.parameters})
+    return with_shapes(spec, options.shape), None

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from nndsl.errors import Span, ZooError, unknown
 from nndsl.graph.ir import Init
+from nndsl.graph.misplaced import misplaced
 from nndsl.graph.scope import CONSTANTS, LONGEST_DELAY, Scope, as_call, bind
 from nndsl.graph.styles import STYLES
 from nndsl.graph.styles.base import Style, word
@@ -128,8 +129,11 @@ def _read_modifier(options: Options, call: tree.Call, scope: Scope) -> None:
             options.transposed = "how" in given and bool(word(given["how"], "way to tie", ("transposed",)))
         case other if other in SETTINGS:
             raise ZooError(f"`{other}` needs a value", call.span, f"write `{other}=...`")
-        case other:
-            raise unknown("style or modifier", other, [*STYLES, *MODIFIERS, *SETTINGS], call.name.span)
+        case other if other in scope.values:
+            hint = "write the style itself; a parameter can stand in its brackets: `conv(size)`"
+            raise ZooError(f"`{other}` is a parameter, not a style or modifier", call.name.span, hint)
+        case _:
+            raise misplaced("style or modifier", call.name, [*STYLES, *MODIFIERS, *SETTINGS], scope.module)
 
 
 def _weight_name(expression: tree.Expression) -> tree.Name:

@@ -78,6 +78,7 @@ def instantiate(declared: Declared, arguments: Scope) -> Instance:
         colour=word(draw.colour, "colour", COLOURS) if draw else usual_colour,
         mark=draw.mark if draw else None,
         encoding=ENCODINGS.get(declared.name, "numbers") if declared.module.is_prelude else "numbers",
+        edition=arguments.module.edition,
     )
     return Instance(cell, _feed_style(feed, arguments) if feed else Full(), loops)
 

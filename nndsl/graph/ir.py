@@ -40,6 +40,7 @@ class Cell:
     colour: str
     mark: str | None
     encoding: Literal["numbers", "tokens", "index"]
+    edition: int
 
     @cached_property
     def parts(self) -> tuple[Read | Apply, ...]:

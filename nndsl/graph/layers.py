@@ -46,6 +46,7 @@ def read_layer(
     if node.count:
         raise ZooError("only a network can be repeated", node.count.span, f"wrap `{kind.name}` in a network")
     try:
+        _check_passed_by_name(node, kind, scope)
         given, general = split_arguments(node, kind, LAYER_ARGUMENTS, scope)
         inner = scope.enter(kind, given, node.kind)
         key = (kind, *inner.values.values())
@@ -61,7 +62,7 @@ def read_layer(
     layer = Layer(
         name,
         cell,
-        _shape(node.shape, scope) if node.shape else (1,) if cell.encoding == "index" else None,
+        _shape(node, node.shape, scope) if node.shape else (1,) if cell.encoding == "index" else None,
         node.span,
         is_input="input" in cell.roles and block is None,
         is_output="output" in cell.roles and block is None,
@@ -73,18 +74,36 @@ def read_layer(
     return Draft(layer, instance, _target(general["target"], scope) if "target" in general else None)
 
 
+def _check_passed_by_name(node: tree.Layer, kind: Declared, scope: Scope) -> None:
+    """`hidden[8](relu())` and `hidden[8](leaky_relu(0.2))` call the function, where a standard cell wants it passed."""
+    if not (kind.module.is_prelude and parameter_names(kind)[:1] == ["activation"]):
+        return
+    for position, argument in enumerate(node.arguments):
+        call = argument.value
+        is_activation = argument.keyword.text == "activation" if argument.keyword else position == 0
+        if is_activation and isinstance(call, tree.Call) and call.name.text in scope.module.functions:
+            hint = f"write `{call.name.text}` alone"
+            if call.arguments:
+                settings = ", ".join(given.span.text for given in call.arguments)
+                hint = f"declare `function f(x) = {call.name.text}(x, {settings})`, and pass `f`"
+            raise ZooError("an activation is passed by its name, with no brackets", call.span, hint)
+
+
 def _size_as_argument(node: tree.Layer, kind: Declared) -> ZooError | None:
-    """`hidden(8)`, written for `hidden[8]`."""
+    """`hidden(8)`, written for `hidden[8]`; or `lstm(2, 8)`, with the input's size first."""
     if node.shape or not node.arguments or not kind.module.is_prelude:
         return None
     first, parameters = node.arguments[0], kind.node.parameters
     takes_number = bool(parameters) and isinstance(parameters[0].default, tree.Number)
     if takes_number or first.keyword or not isinstance(first.value, tree.Number):
         return None
-    return ZooError("a size goes in square brackets", first.span, f"write `{kind.name}[{first.span.text}]`")
+    *_, size = (given for given in node.arguments[:2] if not given.keyword and isinstance(given.value, tree.Number))
+    return ZooError("a size goes in square brackets", size.span, f"write `{kind.name}[{size.span.text}]`")
 
 
-def _shape(shape: tree.Shape, scope: Scope) -> Shape:
+def _shape(node: tree.Layer, shape: tree.Shape, scope: Scope) -> Shape:
+    if node.kind.text == "dropout" and any(isinstance(x, tree.Number) and 0 < x.value < 1 for x in shape.sizes):
+        raise ZooError("a rate goes in round brackets", shape.span, f"write `dropout({shape.span.text[1:-1]})`")
     sizes = tuple(size for written in shape.sizes for size in (scope.wholes(written) if written else (None,)))
     if len(sizes) > HIGHEST_RANK:
         raise ZooError(f"a shape is limited to {HIGHEST_RANK} sizes", shape.span, "leave out batch and time")

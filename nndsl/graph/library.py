@@ -26,6 +26,7 @@ Edition 1 differs in these ways:
 - `query=` on a cell's `feed` line is ignored.
 - Its saved weights may be NaN or infinite.
 - The coding of patterns, as 0 and 1 or as -1 and +1, is judged on the whole array of each call.
+- The mean of a threshold on a draw, such as `uniform() < p`, is that threshold on the draw's mean.
 - A call settles random units that learn by `cd` for all the `steps` of the `settle` line, and not for one sweep.
 """
 
@@ -114,7 +115,7 @@ def reopen(bundle: Bundle) -> Module:
 
 
 def _link(bundle: Bundle, find: Callable[[int, tree.Import], int]) -> Module:
-    prelude, modules = _prelude(bundle.prelude), dict[int, Module]()
+    prelude, modules = _prelude(bundle.prelude, bundle.edition), dict[int, Module]()
 
     def load(number: int, importers: tuple[int, ...]) -> Module:
         source = bundle.sources[number]
@@ -139,9 +140,9 @@ def _link(bundle: Bundle, find: Callable[[int, tree.Import], int]) -> Module:
 
 
 @cache
-def _prelude(text: str) -> Module:
+def _prelude(text: str, edition: int) -> Module:
     source = Source("<prelude>", text)
-    module = Module(source, parse_file(source), ChainMap({}, dict(BUILTINS)), ChainMap(), is_prelude=True)
+    module = Module(source, parse_file(source), ChainMap({}, dict(BUILTINS)), ChainMap(), edition, is_prelude=True)
     _declare(module)
     return module
 

@@ -1,7 +1,10 @@
 """How a cell with one port answers its sum: the levels that it lies between, its mean, and its answer when heated."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from graphlib import TopologicalSorter
+from typing import NamedTuple
 
 from nndsl.graph.ir import Cell, Layer
 from nndsl.graph.terms import BUILTINS, OPERATORS, RANDOM, Apply, Read, Term, walk
@@ -27,14 +30,94 @@ def is_yes_or_no(output: Layer) -> bool:
 
 
 def averaged(cell: Cell) -> Cell:
-    """With each random draw replaced by its mean."""
+    """With each threshold on a draw replaced by its chance, and each other draw by its mean."""
 
     def mean(part: Read | Apply) -> Term:
         if isinstance(part, Apply) and part.function in RANDOM:
             return part.arguments[0] if part.arguments else MEANS[part.function]
         return part
 
-    return _rewritten(cell, mean) if is_random(cell) else cell
+    if not is_random(cell):
+        return cell
+    return _rewritten(_with_chances(cell) if cell.edition > 1 else cell, mean)
+
+
+def _with_chances(cell: Cell) -> Cell:
+    """`uniform() < p` and `x + normal() > 0` are random units as `bernoulli` is, and have a mean between 0 and 1."""
+    lines = _lines(cell)
+    chances: dict[Term, Term] = {}
+    for part in cell.parts:
+        match part:
+            case Apply(">" | ">=", (above, below)) | Apply("<" | "<=", (below, above)):
+                margin = _combined("-", _line_of(above, lines), _line_of(below, lines))
+            case Apply("spike", (above,)):
+                margin = _line_of(above, lines)
+            case _:
+                continue
+        if margin and margin.draw:
+            chances[part] = _chance_above_zero(margin)
+    return _rewritten(cell, lambda part: part, chances)
+
+
+class _Line(NamedTuple):
+    """`offset + slope * draw`, where the offset and the slope are not random."""
+
+    offset: Term
+    slope: Term = 0.0
+    draw: Apply | None = None
+
+
+def _lines(cell: Cell) -> dict[Term, _Line | None]:
+    """Each part of the cell as a line in one `uniform()` or `normal()`, or None if it is random in another way."""
+    needs = {part: _needs(part, cell) for part in cell.parts}
+    lines: dict[Term, _Line | None] = {}
+    for part in TopologicalSorter(needs).static_order():
+        if isinstance(part, float):
+            continue
+        operands = [_line_of(operand, lines) for operand in needs[part]]
+        if isinstance(part, Apply) and part.function in RANDOM:
+            lines[part] = _Line(0.0, 1.0, part) if part.function in MEANS else None
+        elif all(line and not line.draw for line in operands):
+            lines[part] = _Line(part)
+        elif isinstance(part, Read):
+            lines[part] = operands[0]
+        else:
+            lines[part] = _combined(part.function, *operands) if len(operands) == 2 else None
+    return lines
+
+
+def _needs(part: Term, cell: Cell) -> tuple[Term, ...]:
+    match part:
+        case Read("value", name, 0):
+            return (cell.values[name],)
+        case Apply(_, arguments):
+            return arguments
+    return ()
+
+
+def _line_of(term: Term, lines: Mapping[Term, _Line | None]) -> _Line | None:
+    return _Line(term) if isinstance(term, float) else lines[term]
+
+
+def _combined(function: str, a: _Line | None, b: _Line | None) -> _Line | None:
+    if a is None or b is None:
+        return None
+    if function in ("+", "-") and (a.draw is b.draw or None in (a.draw, b.draw)):
+        return _Line(Apply(function, (a.offset, b.offset)), Apply(function, (a.slope, b.slope)), a.draw or b.draw)
+    if function in ("*", "/") and not b.draw:
+        return _Line(Apply(function, (a.offset, b.offset)), Apply(function, (a.slope, b.offset)), a.draw)
+    return _combined("*", b, a) if function == "*" and not a.draw else None
+
+
+def _chance_above_zero(line: _Line) -> Term:
+    """Both draws are symmetric about their means, so only the size of the slope matters."""
+    assert line.draw
+    centre = Apply("+", (line.offset, Apply("*", (line.slope, MEANS[line.draw.function]))))
+    spread = Apply("maximum", (Apply("abs", (line.slope,)), NEAR))
+    score = Apply("/", (centre, spread))
+    if line.draw.function == "uniform":
+        return Apply("minimum", (Apply("maximum", (Apply("+", (score, 0.5)), 0.0)), 1.0))
+    return Apply("*", (0.5, Apply("+", (1.0, Apply("erf", (Apply("/", (score, math.sqrt(2))),))))))
 
 
 def tempered(cell: Cell, coldness: Term) -> Cell:
@@ -102,9 +185,10 @@ def _answer(cell: Cell, total: float) -> float:
     return value(cell.values["out"])
 
 
-def _rewritten(cell: Cell, change: Callable[[Read | Apply], Term]) -> Cell:
-    new: dict[Term, Term] = {}
-    for part in cell.parts:
+def _rewritten(cell: Cell, change: Callable[[Read | Apply], Term], given: Mapping[Term, Term] = {}) -> Cell:
+    """With each part changed, operands first, but for those whose replacements are `given`."""
+    new = dict(given)
+    for part in (part for part in cell.parts if part not in given):
         rebuilt = (
             replace(part, arguments=tuple(new.get(x, x) for x in part.arguments)) if isinstance(part, Apply) else part
         )

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from nndsl.errors import Span, ZooError, listing, suggestion, unknown
 from nndsl.graph.library import Declared, Module
+from nndsl.graph.misplaced import misplaced
 from nndsl.graph.terms import BUILTINS, CONTEXT, OPERATORS, Apply, Builtin, Read, Term
 from nndsl.syntax import tree
 from nndsl.syntax.parser import DEEPEST_EXPRESSION
@@ -28,6 +29,13 @@ class NotFinite(ZooError):
 
 CONSTANTS = {"true": Truth(1), "false": Truth(0), "pi": math.pi}
 RUN_TIME = {name: Read("context", name) for name in CONTEXT}
+FOR_MORE_ARGUMENTS = {
+    ("max", "x"): "write `maximum(a, b)` for the greater of two; `max(x)` is across the layer",
+    ("normal",): "write `mean + sd * normal()`",
+    ("normal", "sd"): "its mean is 0: write `normal(sd)`",
+    ("uniform",): "write `low + (high - low) * uniform()`",
+}
+"""By a function's name and parameters: what someone who gives it too many arguments is likely to want."""
 
 Function = Declared | Builtin
 Value = Term | Function | tuple[float, ...]
@@ -43,14 +51,18 @@ def bind(
         if argument.keyword:
             name = argument.keyword.text
             if name not in known:
-                hint = suggestion(name, names) or takes
+                hint = suggestion(name, names, "argument") or takes
                 raise ZooError(f"`{owner.text}` has no argument `{name}`", argument.keyword.span, hint)
         elif position and arguments[position - 1].keyword:
             raise ZooError(
                 "an argument with no name cannot follow a named one", argument.span, "name it, or move it forward"
             )
         elif position >= len(names):
-            raise ZooError(f"too many arguments for `{owner.text}`", argument.span, takes)
+            raise ZooError(
+                f"too many arguments for `{owner.text}`",
+                argument.span,
+                FOR_MORE_ARGUMENTS.get((owner.text, *names), takes),
+            )
         else:
             name = names[position]
         if name in bound:
@@ -198,7 +210,7 @@ class Scope:
                 if name.span.source.text[name.span.end :].replace(" ", "").startswith("(t-"):
                     hint = f"for its value one step ago, write `{name.text}@1`"
                 raise ZooError(f"`{name.text}` is a value here, not a function", name.span, hint)
-            raise unknown("function", name.text, self.module.functions, name.span)
+            raise misplaced("function", name, self.module.functions, self.module)
         return self.module.functions[name.text]
 
     def term(self, expression: tree.Expression) -> Term:
@@ -236,7 +248,7 @@ class Scope:
         if name.text in RUN_TIME:
             hint = f"only a cell knows `{name.text}`; here, declare a parameter: `network Name({name.text}=...)`"
             raise ZooError(f"unknown name `{name.text}`", name.span, hint)
-        raise unknown("name", name.text, (known for table in tables for known in table), name.span)
+        raise misplaced("name", name, (known for table in tables for known in table), self.module)
 
     def _port_part(self, owner: tree.Name, part: tree.Name) -> Read:
         port = self._name(owner)
@@ -250,6 +262,9 @@ class Scope:
         read = self._name(name)
         if not isinstance(read, Read) or read.kind in ("param", "context"):
             raise ZooError(f"`{name.text}` has no past", name.span, "`@` follows a value or a port of the cell")
+        if isinstance(steps, Read | Apply):
+            hint = "`v@2` is `v` two steps ago; a matrix product is an arrow, and `sum(a * b)` a dot product"
+            raise ZooError("`@` takes a number of steps that is known before the network runs", span, hint)
         delay = read.delay + _whole(steps, 1, LONGEST_DELAY, span)
         return replace(read, delay=int(_within(delay, 1, LONGEST_DELAY, span)))
 

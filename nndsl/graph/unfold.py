@@ -14,6 +14,7 @@ from nndsl.graph.ends import End, as_path, ports_reached, value_read, whole_laye
 from nndsl.graph.ir import Block, Connection, Layer, Target
 from nndsl.graph.layers import Draft, Instances, read_layer
 from nndsl.graph.library import Declared
+from nndsl.graph.misplaced import misplaced
 from nndsl.graph.scope import Scope
 from nndsl.graph.styles.attention import Attention
 from nndsl.graph.styles.base import Style
@@ -107,7 +108,7 @@ class Body:
                 hint = f"after its declaration, name it alone: `{node.name.text}`"
                 raise ZooError(f"the layer `{node.name.text}` is declared twice", node.name.span, hint)
             if node.kind.text not in kinds:
-                raise unknown("cell or network", node.kind.text, kinds, node.kind.span)
+                raise misplaced("cell or network", node.kind, kinds, self.scope.module)
         uses = read_uses(nodes, self.scope)
         for name, node in nodes.items():
             if name in uses:
@@ -274,9 +275,10 @@ class Body:
             selects = bool(rest) and not (between_arrows and rest[0].text in for_other)
             return End(draft, rest[0] if selects else None, draft.layer.name)
         if first.text not in self.stacks:
-            raise unknown(
-                "layer", first.text, [*self.drafts, *self.stacks], first.span, f"declare it: `{first.text}: hidden[8]`"
-            )
+            layers = [*self.drafts, *self.stacks]
+            if first.text in self.scope.module.functions or first.text in self.scope.module.kinds:
+                raise misplaced("layer", first, layers, self.scope.module)
+            raise unknown("layer", first.text, layers, first.span, f"declare it: `{first.text}: hidden[8]`")
         body = self.stacks[first.text][0 if role == "input" else -1]
         named = body.drafts.get(rest[0].text) if rest else None
         for_other_side = named and named.layer.cell.roles and role not in named.layer.cell.roles

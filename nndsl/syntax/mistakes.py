@@ -2,23 +2,67 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
-from nndsl.errors import Span, ZooError
-from nndsl.syntax.characters import pasted_character
+from nndsl.errors import Source, Span, ZooError
+from nndsl.syntax.characters import pasted_character, stray_character
 
+BOTH = "a comparison gives 0 or 1, so both are `(a > 0) * (b > 0)`"
+EITHER = "a comparison gives 0 or 1, so either is `maximum(a > 0, b > 0)`"
+NEITHER = "a comparison gives 0 or 1, so its opposite is `1 - (a > 0)`"
+CHANGE = "write one step of it, from the value one step ago: `v = v@1 + dt * (x - v@1)`"
+FUNCTION = "a function stands outside cells and networks: `function f(x) = ...`"
+SLICE = "an arrow joins whole layers, with no slices: declare a layer for each part"
 HABITS = {
     r"\*\*": "a power is written `^`",
-    r"//|/\*": "a comment starts with `#`",
+    r"//|/\*": "a comment starts with `#`, and a division that rounds down is `floor(a / b)`",
     r"=>|-->|- >|\]-(?!>)": "an arrow is written `->`, or `-[style]->`",
     r"<-(?![>\[])": "arrows point to the right: `source -> target`",
     r"\b\d+(?:x\d+)+": "put commas between sizes: `[28, 28]`",
     r"\[t ?- ?\d+\]|@ ?-\d+": "the value that `out` had one step ago is `out@1`",
     r"\[t\]": "a name alone is its value at this step",
-    r"\b(?:np|numpy|math|torch)\.\w+\(": "a function goes by its name alone: `tanh(x)`",
+    r"\b(?:np|numpy|math|torch|nn|F|tf)\.\w+\(": "a function goes by its name alone: `tanh(x)`",
+    r"&&?": BOTH,
+    r"\|\|?": EITHER,
+    r"!(?!=)|~": NEITHER,
+    r"%": "a remainder is `a - b * floor(a / b)`",
+    r"\w+'(?= *=)": CHANGE,
+    r"(?<=[(,=]) ?'[^'\n]*'": "a value goes with no quotes: `(relu)`, `padding=same`",
 }
+"""What other languages write for something that this one has."""
+HABITS_IN = {
+    "cell": {
+        r"\band\b": BOTH,
+        r"\bor\b": EITHER,
+        r"\bnot +\w+": NEITHER,
+        r"\b(?:if|else)\b|\?": "a choice is written `where(condition, a, b)`",
+        r"\bd\w+ ?/ ?dt\b": CHANGE,
+        r"\w+ ?[-+*/]=": "a value is set once in each step; to add to its last one, write `v = v@1 + x`",
+        r"\w+@\w+(?= ?=(?!=))": "set this step's value, `v = ...`, or the one before the first, `start v = 0`",
+        r"[<>]=?[^<>\n]+[<>]=?": "comparisons do not chain: write `(a < x) * (x < b)`",
+        r"\w+\.\w+\(": "there are no methods: write `sum(x)` for `x.sum()`",
+        r"\w+\[[^]\n]*\]": "a cell has no indexes: `v@1` is `v` one step ago, and `unit` is the unit's position",
+        r": *\w+": "a value has no type or unit: write `v = ...`",
+        r"\b(?:for|while)\b(?! *=)": "there are no loops: the equations run for every unit, example and step",
+        r"\bdef\b(?! *=)": FUNCTION,
+        r"\b\d+(?:_\d+)+": "write a number with no `_`",
+        r"\b(?:let|var|state)(?= +\w+ *=)": "a value needs no keyword, and any can be read as `v@1`: write `v = ...`",
+    },
+    "network": {
+        r"\w+\[[^]\n]*:[^]\n]*\]": SLICE,
+        r"\w+ ?[+,] ?\w+(?= *->)|\[\w+(?:, ?\w+)+\](?= *->)": "write one arrow from each source: they add up",
+        r"\w+@\d+": "a delay goes on the arrow: `y -[delayed]-> h`",
+        r">>|\.connect\(": "an arrow is written `->`, or `-[style]->`",
+        r"\b(?:for|while)\b(?= +\w)": "to repeat a network, write `name: 3 * Block`",
+        r"\w+ ?=(?!=)": "a layer is declared as `h: hidden[8]`, and a number as in `network Name(width=8)`",
+    },
+    "(": {r"\(\d+,(?: ?\d+,?)*\)": "a list goes in square brackets: `conv([3, 3])`, `input[28, 28]`"},
+    "": {r"\bdef\b": FUNCTION},
+}
+"""Likewise, by where the parser stopped. These may also cover the token before that, which it took for a new name."""
+NEARBY = 40
 ARROWS = frozenset({"->", "<->", "-[", "<-["})
 CLOSERS = {"(": ")", "[": "]", "-[": "]", "<-[": "]", "{": "}"}
 FORMS = {
@@ -69,8 +113,9 @@ def explain(found: Span, before: Sequence[Span], accepted: frozenset[str], start
     stop = Stop(found, before, accepted, *_surroundings(before, start))
     return (
         pasted_character(found)
-        or _habit(stop)
+        or _habit(HABITS, Span(found.source, found.start, found.start))
         or _unclosed(stop)
+        or _habit(HABITS_IN.get(stop.context, {}), Span(found.source, (before or [found])[-1].start, found.start))
         or _outside(stop)
         or _lone_name(stop)
         or _unexpected(stop)
@@ -93,13 +138,19 @@ def _surroundings(before: Sequence[Span], start: str) -> tuple[Span | None, str]
     return brackets[-1], declaration if brackets[-1].text == "{" else brackets[-1].text
 
 
-def _habit(stop: Stop) -> ZooError | None:
-    """What other languages write for something that this one has."""
-    source, position = stop.found.source, stop.found.start
-    for pattern, hint in HABITS.items():
-        for match in re.compile(pattern).finditer(source.text, max(0, position - 20), position + 20):
-            if match.start() <= position < match.end():
-                return ZooError(f"unexpected `{match[0]}`", Span(source, *match.span()), hint)
+def unreadable(source: Source, position: int) -> ZooError:
+    """For a character that begins no token."""
+    return _habit(HABITS, Span(source, position, position)) or stray_character(source, position)
+
+
+def _habit(habits: Mapping[str, str], place: Span) -> ZooError | None:
+    """The first that touches the place, whose end counts too, and is in no comment."""
+    text = place.source.text
+    for pattern, hint in habits.items():
+        for match in re.compile(pattern).finditer(text, max(0, place.start - NEARBY), place.end + NEARBY):
+            is_comment = "#" in text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
+            if match.start() <= place.end and place.start < match.end() and not is_comment:
+                return ZooError(f"unexpected `{match[0].strip()}`", Span(place.source, *match.span()), hint)
     return None
 
 
@@ -134,6 +185,9 @@ def _lone_name(stop: Stop) -> ZooError | None:
     if stop.context not in OPENING_WORDS or stop.previous in OPENING_WORDS[stop.context]:
         return None
     name, following = stop.before[-1], stop.found.text
+    declared = {token.text for token, after in pairwise(stop.before) if after.text == ":"}
+    if following == "[" and stop.context == "network" and name.text in declared:
+        return ZooError(f"`{name.text}` is declared already, and cannot be indexed", name, SLICE)
     if ":" in stop.accepted and following in ("[", "("):
         hint = f"write `name: {name.text}{following}...{CLOSERS[following]}`"
         return ZooError("a layer needs a name", name, hint)
@@ -156,6 +210,8 @@ def _for_stray_name(name: Span, before: Sequence[Span]) -> str:
     earlier = list(takewhile(lambda text: text not in ("{", ";"), on_line))
     if name.text == "return":
         return "a cell gives the value called `out`: write `out = ...`"
+    if name.text in ("input", "inputs") and not earlier:
+        return "what reaches a unit is a port: `ports x`"
     if earlier[-1:] == ["ports"]:
         return "put commas between ports: `ports gate, signal`"
     if "=" in earlier:

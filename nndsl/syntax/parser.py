@@ -10,8 +10,8 @@ import lark
 
 from nndsl.errors import Source, Span, ZooError
 from nndsl.syntax import tree
-from nndsl.syntax.characters import check_name, normal_name, stray_character
-from nndsl.syntax.mistakes import DESCRIPTIONS, explain
+from nndsl.syntax.characters import check_name, normal_name
+from nndsl.syntax.mistakes import DESCRIPTIONS, explain, unreadable
 
 LARGEST_SOURCE = 4_000_000
 DEEPEST_EXPRESSION = 200
@@ -81,7 +81,7 @@ def _lark_tree(source: Source, start: str) -> tuple[lark.Tree[lark.Token], list[
             tokens.append(token)
         return run.feed_eof(), tokens
     except lark.UnexpectedCharacters as mistake:
-        raise stray_character(source, mistake.pos_in_stream or 0) from None
+        raise unreadable(source, mistake.pos_in_stream or 0) from None
     except lark.UnexpectedToken as mistake:
         before = [_span(token, source) for token in tokens if token is not mistake.token]
         end = before[-1].end if before else 0
