@@ -9,7 +9,7 @@ from nndsl.graph.arrows import read_init
 from nndsl.graph.cells import Instance, instantiate
 from nndsl.graph.ir import Init, Layer
 from nndsl.graph.library import Declared
-from nndsl.graph.scope import CONSTANTS, LONGEST_DELAY, Scope, Truth, Value, at_use, bind, parameter_names
+from nndsl.graph.scope import CONSTANTS, LONGEST_DELAY, FromData, Scope, Truth, Value, at_use, bind, parameter_names
 from nndsl.graph.styles.base import HIGHEST_RANK, Shape
 from nndsl.graph.terms import RANDOM, Apply, Read, Term, walk
 from nndsl.syntax import tree
@@ -101,9 +101,11 @@ def _size_as_argument(node: tree.Layer, kind: Declared) -> ZooError | None:
     return ZooError("a size goes in square brackets", size.span, f"write `{kind.name}[{size.span.text}]`")
 
 
-def _shape(node: tree.Layer, shape: tree.Shape, scope: Scope) -> Shape:
+def _shape(node: tree.Layer, shape: tree.Shape, scope: Scope) -> Shape | None:
     if node.kind.text == "dropout" and any(isinstance(x, tree.Number) and 0 < x.value < 1 for x in shape.sizes):
         raise ZooError("a rate goes in round brackets", shape.span, f"write `dropout({shape.span.text[1:-1]})`")
+    if len(shape.sizes) == 1 and shape.sizes[0] and isinstance(scope.evaluate(shape.sizes[0]), FromData):
+        return None
     sizes = tuple(size for written in shape.sizes for size in (scope.wholes(written) if written else (None,)))
     if len(sizes) > HIGHEST_RANK:
         raise ZooError(f"a shape is limited to {HIGHEST_RANK} sizes", shape.span, "leave out batch and time")

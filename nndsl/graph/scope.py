@@ -23,6 +23,10 @@ class Truth(float):
     """`true` or `false`: 1 or 0 in arithmetic, yet `bias=false` is not `bias=0`."""
 
 
+class FromData(tuple[float, ...]):
+    """The value of an `auto(size)` parameter once training is to give the size. It stands for no shape."""
+
+
 class NotFinite(ZooError):
     """Arithmetic on known numbers gave NaN or infinity."""
 
@@ -135,6 +139,8 @@ class Scope:
                 values[name] = given[name]
             elif isinstance(declared.node, tree.Network) and inner.is_auto(parameter.default):
                 values[name] = declared.module.functions["softmax"]
+            elif isinstance(declared.node, tree.Network) and (size := inner.auto_size(parameter.default)):
+                values[name] = float(inner.whole(size))
             elif parameter.default:
                 values[name] = inner.evaluate(parameter.default)
             else:
@@ -145,6 +151,12 @@ class Scope:
         """Whether it is the word `auto`, where the spec has given that word no meaning of its own."""
         is_word = isinstance(expression, tree.Name) and expression.text == "auto"
         return is_word and "auto" not in self.values and "auto" not in self.module.functions
+
+    def auto_size(self, expression: tree.Expression | None) -> tree.Expression | None:
+        """The size in `auto(size)`, if that is what the expression is."""
+        if not (isinstance(expression, tree.Call) and self.is_auto(expression.name)):
+            return None
+        return bind(expression.name, ("size",), expression.arguments, required=("size",))["size"]
 
     def evaluate(self, expression: tree.Expression) -> Value:
         """Recurses by at most three of Python's frames a level, which keeps the deepest expression within its stack."""
@@ -225,9 +237,9 @@ class Scope:
     def numbers(self, expression: tree.Expression) -> tuple[float, ...]:
         """One number, or a list of them."""
         value = self.evaluate(expression)
-        if value == ():
+        if value == () and not isinstance(value, FromData):
             raise ZooError("this list is empty", expression.span, "write a number, or a list such as `[3, 5]`")
-        return value if isinstance(value, tuple) else (_as_number(value, expression.span),)
+        return value if isinstance(value, tuple) and value else (_as_number(value, expression.span),)
 
     def wholes(self, expression: tree.Expression, least: int = 1) -> tuple[int, ...]:
         return tuple(_whole(number, least, LARGEST_SIZE, expression.span) for number in self.numbers(expression))
@@ -285,6 +297,9 @@ def parameter_names(function: Function) -> Sequence[str]:
 def _as_term(value: Value, span: Span) -> Term:
     if isinstance(value, Function):
         raise ZooError(f"`{value.name}` is a function, where a value is needed", span, f"call it: `{value.name}(...)`")
+    if isinstance(value, FromData):
+        hint = "let it stand alone, as the shape of an input or output; or give the parameter a number"
+        raise ZooError("this size comes from the training data, so it is not known here", span, hint)
     if isinstance(value, tuple):
         raise ZooError("expected one value, found a list", span, "leave out the square brackets")
     return value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -15,7 +15,7 @@ from nndsl.graph import flow
 from nndsl.graph.cycles import order_signals
 from nndsl.graph.ir import Graph, Option, Settle, Trend
 from nndsl.graph.library import Bundle, Declared, Module, reopen
-from nndsl.graph.scope import Effort, Scope, Value, parameter_names
+from nndsl.graph.scope import Effort, FromData, Scope, Value, parameter_names
 from nndsl.graph.shapes import infer_shapes
 from nndsl.graph.stages import read_option, read_settle, read_stage
 from nndsl.graph.unfold import Body, Unfolded
@@ -66,25 +66,41 @@ class Spec:
                 raise ZooError(
                     f"`{network.name}` has no parameter `{name}`", hint=suggestion(str(name), names) or "it has none"
                 )
-        given = {
-            name: self.module.functions["softmax"] if outer.is_auto(expression) else outer.evaluate(expression)
-            for name, expression in self._given.items()
-        }
+        given: dict[str, Value] = {}
+        for name, expression in self._given.items():
+            if not outer.is_auto(expression):
+                given[name] = outer.evaluate(expression)
+            else:
+                given[name] = FromData() if name in self._auto_sizes else self.module.functions["softmax"]
         return outer.enter(network, given, network.node.name)
 
     @cached_property
     def undecided(self) -> list[str]:
         """The parameters that are `auto`: `softmax` until the training targets choose between that and `linear`."""
+        outer = Scope(self.module)
+        return [
+            name
+            for name, default, scope in self._defaults()
+            if (outer.is_auto(self._given[name]) if name in self._given else scope.is_auto(default))
+            and name not in self._auto_sizes
+        ]
+
+    def unsized(self) -> Spec:
+        """With each `auto(size)` parameter that the caller has not set left to the training data."""
+        opened = {name: "auto" for name in self._auto_sizes if name not in self.params}
+        return replace(self, params={**self.params, **opened}) if opened else self
+
+    @cached_property
+    def _auto_sizes(self) -> list[str]:
+        return [name for name, default, scope in self._defaults() if scope.auto_size(default)]
+
+    def _defaults(self) -> Iterator[tuple[str, tree.Expression | None, Scope]]:
+        """Each parameter and its default, with a scope that has the names, but not the values, of those before it."""
         network = self._declaration()
         earlier: dict[str, Value] = {}
-        names = []
         for parameter in network.node.parameters:
-            name = parameter.name.text
-            scope = Scope(self.module) if name in self._given else Scope(network.module, earlier)
-            if scope.is_auto(self._given.get(name, parameter.default)):
-                names.append(name)
-            earlier[name] = self.scope.values[name]
-        return names
+            yield parameter.name.text, parameter.default, Scope(network.module, earlier)
+            earlier[parameter.name.text] = 0.0
 
     @cached_property
     def _given(self) -> dict[str, tree.Expression]:

@@ -115,3 +115,23 @@ def test_auto_waits_for_the_targets_unless_the_spec_gives_the_word_a_meaning(hea
     spec = nndsl.parse(header + "{ x: input[2] -> y: output[2](answer) }", params=params).spec
     assert spec.undecided == undecided
     assert spec.graph.layers["y"].cell.activation == activation
+
+
+def test_an_auto_size_holds_until_the_data_gives_one(tmp_path):
+    text = "network N(classes=auto(10)) { x: input[2] -> y: output[classes](softmax) }"
+    spec, fixed = nndsl.parse(text).spec, nndsl.parse(text, params={"classes": 4}).spec
+    assert (spec.graph.layers["y"].shape, spec.undecided) == ((10,), [])
+    assert fixed.unsized() is fixed
+    opened = spec.unsized()
+    assert opened.unsized() is opened and opened.undecided == []
+    model = nndsl.Model(opened, "reference")
+    model.fit(normal(6, 2), np.arange(6) % 3, epochs=1)
+    model.save(tmp_path / "model.safetensors")
+    assert nndsl.load_model(tmp_path / "model.safetensors", "reference")(normal(1, 2)).shape == (1, 3)
+
+
+@pytest.mark.parametrize("shape", ["2 * classes", "classes, 2"])
+def test_an_auto_size_takes_no_part_in_other_sizes(shape):
+    spec = nndsl.parse(f"network N(classes=auto(10)) {{ x: input[2] -> y: output[{shape}] }}").spec
+    with pytest.raises(nndsl.ZooError, match="comes from the training data"):
+        nndsl.Model(spec.unsized(), "reference")
