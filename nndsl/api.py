@@ -128,15 +128,19 @@ def from_onnx(
     target: str = "cpu",
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    pixels: str | tuple[object, object] | None = None,
     seed: int = 0,
     dtype: str | None = None,
     threads: int | None = None,
 ) -> Model:
-    """A model that takes and gives arrays as the ONNX file does. `shapes` fixes the last sizes of its inputs."""
+    """A model that takes and gives arrays as the ONNX file does. `shapes` fixes the last sizes of its inputs.
+
+    `pixels` is how integer images are scaled for it: "imagenet", "unit", "signed", "raw" or `(mean, std)`.
+    """
     from nndsl.onnx.importing import imported
     from nndsl.runtime.model import Model
 
-    return Model.of(imported(path, shapes or {}), target, seed, dtype, threads)
+    return Model.of(imported(path, shapes or {}, pixels), target, seed, dtype, threads)
 
 
 def _spec(source: Source, path: Path | None, params: Mapping[str, object] | None, network: str | None) -> Spec:

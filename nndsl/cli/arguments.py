@@ -208,6 +208,7 @@ def _run(parser: Parser) -> None:
     words = "copy these columns of the table, such as an id, to the front of the rows; --generate continues a date"
     add("--keep", action="append", default=[], metavar="COLUMNS", help=words)
     add_weights_and_read(parser)
+    _add_pixels(parser)
     making = parser.add_mutually_exclusive_group().add_argument
     making("--generate", type=at_least(1), metavar="STEPS", help="continue --prime or --input by this many steps")
     making("--sample", type=at_least(1), metavar="N", help="draw this many new examples; takes no --input")
@@ -218,11 +219,17 @@ def _run(parser: Parser) -> None:
     add_computing(parser)
 
 
+def _add_pixels(parser: Parser) -> None:
+    words = "how a model from elsewhere takes images: imagenet, unit (0 to 1), signed (-1 to 1), raw, or MEAN/STD"
+    parser.add_argument("--pixels", metavar="SCALING", help=words)
+
+
 def _import(parser: Parser) -> None:
     parser.add_argument("file", metavar="FILE", help="an .onnx file")
     add_output(parser, "DIR", "the folder to write the spec and the model file to", required=True)
     words = "fix the last sizes of one of the file's inputs, such as image=3,224,224"
     parser.add_argument("--shape", type=shape, action="append", default=[], metavar="INPUT=SIZES", help=words)
+    _add_pixels(parser)
     parser.add_argument("--force", action="store_true", help="replace files of the same names")
     add_json(parser, "what was written")
 

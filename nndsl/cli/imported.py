@@ -1,6 +1,9 @@
-"""`nndsl run` on an imported model, with arrays under the names and in the layouts of the original."""
+"""The command's way into models from elsewhere: arrays in the original's layouts, and images in its scale."""
 
+import copy
 from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,11 +12,89 @@ from nndsl.cli.delivery import check_output, delivery, is_picture
 from nndsl.cli.destination import check_destination
 from nndsl.cli.making import settling
 from nndsl.cli.opening import files_of
-from nndsl.cli.terminal import show_json
+from nndsl.cli.terminal import note, show_json
 from nndsl.data.arrays import holds_arrays, read_arrays
 from nndsl.data.results import number_block
+from nndsl.data.sources import kind_of
 from nndsl.errors import ZooError, listing
+from nndsl.graph.ir import Graph, Layer
+from nndsl.runtime.edges import Edge, Edges
 from nndsl.runtime.model import Model
+from nndsl.runtime.pixels import WHITE, Depth, Pixels
+from nndsl.runtime.preparation import Scaling
+from nndsl.tensor.program import Array
+
+
+class _FileEdge(Edge):
+    """An input that image files feed. They hold pixels in any type, since deep ones are read as floats."""
+
+    def values(self, array: Array) -> Array:
+        return self.scaled(array)
+
+
+def take_pixels(model: Model, options: Namespace) -> None:
+    """Applies `--pixels` for this run. Weights from elsewhere need it for image files."""
+    if model.edges:
+        if options.pixels:
+            model.edges = model.edges.with_pixels(options.pixels)
+    elif options.pixels and not options.weights:
+        raise ZooError("`--pixels` is for an imported model, or for a spec with `--weights`")
+    elif options.pixels:
+        pixels = Pixels.of(options.pixels)
+        for layer in model.spec.graph.inputs:
+            sizes = layer.shape or (len(pixels.mean), None, None)
+            centre, spread = pixels.scaling(pixels.channel_axis(layer.name, sizes), len(sizes))
+            if len(pixels.mean) == 1:  # for a layer of any rank
+                centre, spread = centre.reshape(()), spread.reshape(())
+            model.preparation.scaling[layer.name] = Scaling(centre, spread)
+    elif options.weights and _holds_images(options.input):
+        hint = "say so with `--pixels`: imagenet, unit (0 to 1), signed (-1 to 1), raw (0 to 255), or MEAN/STD"
+        raise ZooError(f"`--weights` does not say how the pixels of {options.input} are to be scaled", hint=hint)
+
+
+def by_layers(model: Model, data: Path | None) -> Model:
+    """An imported model as one that takes and gives arrays by layer, as any other does, but still scales pixels."""
+    if not model.edges:
+        return model
+    graph = model.spec.graph
+    edge = model.edges.inputs[0]
+    are_files = _holds_images(data) and edge.dtype.startswith("float")
+    if data is None or graph.sequential or not (edge.is_image or are_files):
+        return model.inner
+    layer = graph.layers[edge.layers[0]]
+    if are_files and not _takes_images_as_read(graph, edge):
+        raise ZooError(f"this model rearranges `{edge.name}`, so it cannot learn from image files", hint="give an .npy")
+    pixels = edge.pixels
+    if pixels and len(pixels.mean) > 1 and len(layer.sizes) == 1:  # each unit of a flat layer is a channel
+        shape = [size or 1 for size in edge.shape]
+        mean, std = (edge.flattened(np.broadcast_to(part, shape)).ravel() / WHITE for part in edge.pixel_scaling)
+        pixels = Pixels(tuple(mean.tolist()), tuple(std.tolist()))
+    taking = replace(_edge_of(layer, edge.dtype, _FileEdge if are_files else Edge), is_image=True, pixels=pixels)
+    twin = copy.copy(model)
+    twin.edges = Edges((taking,), tuple(_edge_of(output, edge.dtype, Edge) for output in graph.results))
+    return twin
+
+
+def _edge_of(layer: Layer, dtype: str, kind: type[Edge]) -> Edge:
+    shape = (None, *layer.sizes)
+    return kind(layer.name, dtype, shape, tuple(range(len(shape))), True, False, (layer.name,))
+
+
+def _holds_images(path: Path | None) -> bool:
+    return path is not None and kind_of(path) == "images"
+
+
+def _has_channels_last(edge: Edge) -> bool:
+    return len(edge.rest) == 3 and edge.rest[0] not in (1, 3, 4)
+
+
+def _takes_images_as_read(graph: Graph, edge: Edge) -> bool:
+    """Whether the input's one layer has the reader's order, channels first, and a shape that tells the size."""
+    if len(edge.layers) != 1 or edge.index is not None:
+        return False
+    sides = edge.rest[:2] if _has_channels_last(edge) else edge.rest[-2:]
+    is_in_order = not _has_channels_last(edge) or edge.rest[2] == 1
+    return is_in_order and (graph.layers[edge.layers[0]].sizes == edge.rest or len(set(sides)) == 1)
 
 
 def takes_whole_arrays(model: Model, options: Namespace) -> bool:
@@ -22,9 +103,16 @@ def takes_whole_arrays(model: Model, options: Namespace) -> bool:
         return False
     asks_more = options.labels or options.predict or options.columns or options.ignore or options.read or options.keep
     makes_more = options.generate or settling(options) or is_picture(options.output)
-    is_plain = holds_arrays(options.input) and not (asks_more or makes_more)
-    if not (is_plain or model.edges.keep_order):
-        hint = "give an .npy, or an .npz with an array for each input, and no option but `-o` with a file of numbers"
+    edges = model.edges
+    are_images = _holds_images(options.input) and len(edges.inputs) == 1 and not edges.inputs[0].has_time
+    if are_images:
+        is_one_output = len(edges.outputs) == 1 and edges.outputs[0].keeps_order
+        runs_by_layers = is_one_output and _takes_images_as_read(model.spec.graph, edges.inputs[0])
+    else:
+        runs_by_layers = edges.keep_order
+    is_plain = (holds_arrays(options.input) or (are_images and not runs_by_layers)) and not (asks_more or makes_more)
+    if not (is_plain or runs_by_layers):
+        hint = "give images, an .npy or an .npz of the inputs, and no option but `-o` with a file of numbers"
         raise ZooError(f"{options.spec} rearranges its inputs or outputs, so it only runs on arrays", hint=hint)
     return is_plain
 
@@ -35,7 +123,12 @@ def run_arrays(model: Model, options: Namespace) -> None:
     if options.output:
         check_destination(options.output, [*files_of(options.spec, model.spec), options.input])
         check_output(options.output, len(outputs), is_text=False)
-    arrays = read_arrays(options.input)
+    files: dict[str, Path] = {}
+    if _holds_images(options.input):
+        from nndsl.data.readers.images import image_files
+
+        files = image_files(options.input, note)
+    arrays = _images(model.spec.graph, inputs[0], list(files.values())) if files else read_arrays(options.input)
     if len(inputs) > 1 and not isinstance(arrays, dict):
         hint = f"give an .npz with an array for each of {listing(edge.name for edge in inputs)}"
         raise ZooError(f"{options.input} holds one array, and {options.spec} takes {len(inputs)}", hint=hint)
@@ -47,6 +140,21 @@ def run_arrays(model: Model, options: Namespace) -> None:
     }
     document: dict[str, Any] = {"rows": len(next(iter(by_row.values()))), "scores": {}, "filled": {}}
     with delivery(options.output, document if options.json else None) as deliver:
-        deliver(results, lambda: [number_block(name, values, []) for name, values in by_row.items()])
+        names = [number_block("file", np.array(list(files), object))] if files else []
+        deliver(results, lambda: [*names, *(number_block(name, values, []) for name, values in by_row.items())])
     if options.json:
         show_json(document)
+
+
+def _images(graph: Graph, edge: Edge, files: list[Path]) -> Array:
+    """In the original's layout and scale."""
+    from nndsl.data.readers.images import read_images, size_for
+
+    is_last = _has_channels_last(edge)
+    size = size_for(graph.inputs[0], files, (edge.rest[2], *edge.rest[:2]) if is_last else edge.rest)
+    images = read_images(files, size, Depth(), note)
+    images = (np.moveaxis(images, 1, 3) if is_last else images).reshape(len(files), *edge.rest)
+    if not edge.has_batch and len(files) > 1:
+        raise ZooError(f"`{edge.name}` has no axis for the batch, so it takes one image at a time")
+    images = (images if edge.has_batch else images[0]).transpose(np.argsort(edge.axes))
+    return edge.scaled(images) if edge.dtype.startswith("float") else images

@@ -31,7 +31,7 @@ def read_onnx(name: str, options: Namespace) -> Saved:
     from nndsl.onnx.importing import imported
 
     shapes, options.shape = dict(getattr(options, "shape", ())), []
-    return imported(name, shapes)
+    return imported(name, shapes, getattr(options, "pixels", None))
 
 
 def read_saved(name: str, options: Namespace) -> Saved:

@@ -12,7 +12,7 @@ import numpy as np
 from nndsl.cli.confusion import show_confusion
 from nndsl.cli.delivery import check_output, delivery, is_picture, is_table
 from nndsl.cli.destination import check_destination
-from nndsl.cli.imported import run_arrays, takes_whole_arrays
+from nndsl.cli.imported import by_layers, run_arrays, take_pixels, takes_whole_arrays
 from nndsl.cli.making import generate_states, generate_steps, generate_text, sample, settling
 from nndsl.cli.models import load_weights, open_model
 from nndsl.cli.opening import (
@@ -50,10 +50,11 @@ from nndsl.tensor.program import Array
 def execute(options: Namespace) -> None:
     model = open_model(options, options.target, options.threads)
     options.input = options.input and rereadable(options.input)
+    take_pixels(model, options)
     if takes_whole_arrays(model, options):
         run_arrays(model, options)
         return
-    model = model.inner if model.edges else model
+    model = by_layers(model, options.input)
     _check_request(model, options)
     if options.sample:
         _make_ready(model, options)

@@ -9,6 +9,7 @@ from nndsl.charts.lines import check_chart_format, write_chart
 from nndsl.cli.confusion import imbalance
 from nndsl.cli.destination import check_destination
 from nndsl.cli.history import efforts, panels, summary
+from nndsl.cli.imported import by_layers
 from nndsl.cli.opening import MODEL_SUFFIX, files_of, is_model, open_spec, read_saved, refuse_spec_options
 from nndsl.cli.reports import scores_as_json, show_scores
 from nndsl.cli.stopping import last_words
@@ -46,7 +47,7 @@ def execute(options: Namespace) -> None:
     with last_words(tell_of_progress):
         material = read_material(model.spec.graph, options, note, model.preparation if goes_on else None)
         try:
-            trial = run_trial(model.inner if model.edges else model, material, note, **keywords)
+            trial = run_trial(by_layers(model, material.dataset.path), material, note, **keywords)
         except Diverged:
             note(f"no model is written{f'; the last progress that was saved is in {progress}' * progress.exists()}")
             raise

@@ -103,6 +103,9 @@ def _check_edges(graph: Graph, edges: Edges) -> None:
         is_order = sorted(edge.axes) == list(range(len(edge.shape)))
         require(is_order and edge.has_batch + edge.has_time <= len(edge.axes), f"`{edge.name}` has the wrong axes")
         require(all(size is None or size >= 0 for size in edge.shape), f"`{edge.name}` has a size below 0")
+        if edge.pixels:
+            fits = edge.rest and not edge.has_time and len(edge.pixels.mean) in (1, edge.rest[0], edge.rest[-1])
+            require(fits and edge.dtype.startswith("float"), f"the scaling of `{edge.name}` does not fit it")
     fed = [name for edge in edges.inputs for name in edge.layers]
     require(sorted(fed) == sorted(layer.name for layer in graph.inputs), "its edges do not feed each input once")
     read = {name for edge in edges.outputs for name in edge.layers}

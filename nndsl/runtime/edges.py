@@ -14,11 +14,15 @@ from nndsl.errors import ZooError, listing, unknown
 from nndsl.graph.ir import Graph
 from nndsl.runtime.batches import numeric
 from nndsl.runtime.engine import remember
+from nndsl.runtime.pixels import SCALING_HINT, WHITE, Pixels
 from nndsl.runtime.shortcut import signature
 from nndsl.runtime.structure import structured
 from nndsl.tensor.program import Array
 
 LARGEST_LOOK_UP = 2**13
+SHORTEST_SIDE = 8  # of a grey or flat image; smaller inputs are likelier to be features
+FAR = 4
+"""Floats that lie this many times the range of scaled pixels above white are unscaled pixels, not outliers."""
 Arrays = Mapping[str, Array]
 Shortcut = Callable[[Callable[..., Any], Any], Any]
 
@@ -30,6 +34,8 @@ class Edge:
     Transposed to `axes`, it has the batch first and then time, if it has those. The rest is flattened, and holds the
     units of `layers`, one after another. With an `index`, an input's values are first picked by it; an output's values
     are picked by it from those units.
+
+    An input that `is_image` takes floats in the original's own scale, and integers as `pixels`, once it has those.
     """
 
     name: str
@@ -41,6 +47,8 @@ class Edge:
     layers: tuple[str, ...] = ()
     index: tuple[int, ...] | None = None
     gives_lengths: bool = False
+    is_image: bool = False
+    pixels: Pixels | None = None
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -58,6 +66,53 @@ class Edge:
         """Whether it differs from its one layer by a reshape at most."""
         moved = [axis for axis in self.axes if self.shape[axis] != 1]
         return len(self.layers) == 1 and self.index is None and moved == sorted(moved)
+
+    @property
+    def may_be_image(self) -> bool:
+        """Whether it takes floats, in the shape of an image or as a square one that is flattened."""
+        if not self.dtype.startswith("float") or self.has_time or not self.layers:
+            return False
+        match self.rest:
+            case (first, _, last):
+                return not {first, last}.isdisjoint((1, 3, 4)) and sorted(self.rest)[1] > 1
+            case (height, width):
+                return min(height, width) >= SHORTEST_SIDE
+            case (count,):
+                sides = (math.isqrt(count // channels) for channels in (1, 3))
+                return any(side >= SHORTEST_SIDE and count in (side**2, 3 * side**2) for side in sides)
+        return False
+
+    @cached_property
+    def pixel_scaling(self) -> tuple[Array, Array]:
+        """The centre and the spread, in the original's type and layout."""
+        if not self.pixels:
+            message = f"`{self.name}` is given pixels, and an ONNX file does not say how they are to be scaled"
+            raise ZooError(message, hint=SCALING_HINT)
+        axis = self.axes[self.has_batch + self.pixels.channel_axis(self.name, self.rest)]
+        centre, spread = self.pixels.scaling(axis, len(self.shape))
+        return centre.astype(self.dtype), spread.astype(self.dtype)
+
+    def scaled(self, pixels: Array) -> Array:
+        """Pixels of 0 to 255, in any type, as the original takes them."""
+        centre, spread = self.pixel_scaling
+        return np.asarray((pixels.astype(self.dtype) - centre) / spread)
+
+    def values(self, array: Array) -> Array:
+        """An input as the original takes it. Integers are pixels, of 16 bits if they are uint16."""
+        kind = array.dtype.kind
+        if not (self.is_image and (self.pixels or kind == "u") and self.fits(array.shape)):
+            return array
+        if kind in "iu" and (self.pixels or array.max(initial=0) > 1):  # 0s and 1s alone are a pattern
+            return self.scaled(array / np.float32(257) if array.dtype == np.uint16 else array)
+        if kind == "f" and (most := array.max(initial=0)) > self._highest_value and array.min() >= 0 and most <= WHITE:
+            message = f"`{self.name}` takes floats as already scaled, and these run up to {most:g}, as pixels do"
+            raise ZooError(message, hint="give pixels as integers, such as uint8")
+        return array
+
+    @cached_property
+    def _highest_value(self) -> float:
+        centre, spread = self.pixel_scaling
+        return float((((1 + FAR) * WHITE - centre) / spread).max())
 
     def for_one_row(self) -> Edge:
         """Where another edge has no axis for the batch."""
@@ -100,11 +155,34 @@ class Edges:
         edges = (*self.inputs, *self.outputs)
         return len(edges) == 2 and all(edge.keeps_order and not edge.gives_lengths for edge in edges)
 
+    @cached_property
+    def takes_images(self) -> bool:
+        return any(edge.is_image for edge in self.inputs)
+
+    def with_pixels(self, pixels: object) -> Edges:
+        """With this scaling for each input that may be an image, or else for a lone input of floats."""
+        scaling = Pixels.of(pixels)
+        floats = [edge for edge in self.inputs if edge.dtype.startswith("float") and edge.rest and not edge.has_time]
+        chosen = [edge for edge in floats if edge.may_be_image] or floats[: len(self.inputs) == 1]
+        if not chosen:
+            raise ZooError("no input of this model takes an image as floats, so it has no pixels to scale")
+        for edge in chosen:
+            scaling.channel_axis(edge.name, edge.rest)
+        inputs = (replace(edge, is_image=True, pixels=scaling) if edge in chosen else edge for edge in self.inputs)
+        return Edges(tuple(inputs), self.outputs)
+
+    def _values(self, x: object) -> object:
+        if type(x) is np.ndarray and len(self.inputs) == 1:
+            return self.inputs[0].values(x)
+        return {edge.name: edge.values(array) for edge, array in _by_edge(self.inputs, x, "input").items()}
+
     def has_served(self, x: object) -> bool:
         return type(x) is np.ndarray and x.shape in self._shortcuts
 
     def call(self, run: Callable[..., Any], graph: Graph, x: Any, lengths: object, read: object) -> Any:
         """`run` is the call of the model within. What is `read` comes back as its layers have it."""
+        if self.takes_images:
+            x = self._values(x)
         key = x.shape if type(x) is np.ndarray and lengths is None and read is None else signature(x, lengths, read)
         if shortcut := self._shortcuts.get(key):
             return shortcut(run, x)
@@ -146,7 +224,7 @@ class Edges:
 
     def examples(self, graph: Graph, x: object, y: object, lengths: object) -> tuple[Any, Any, object]:
         """The data, targets and lengths by layer. Targets that do not have an output's rank are classes, and stay."""
-        data, lengths, extents = self._data(graph, x, lengths)
+        data, lengths, extents = self._data(graph, self._values(x), lengths)
         targets = {}
         for edge, array in _by_edge(self.outputs, y, "output").items() if y is not None else ():
             if array.ndim < len(edge.shape) and len(edge.layers) == 1:

@@ -16,12 +16,13 @@ from nndsl.graph.ir import Graph, Layer, Signal
 from nndsl.graph.responses import is_random
 from nndsl.lower.programs import needed_for
 from nndsl.lower.upward import settled_layers
-from nndsl.onnx.exporting.builder import WHOLE, Builder, Names, initializers
+from nndsl.onnx.exporting.builder import FLOAT, WHOLE, Builder, Names, initializers
 from nndsl.onnx.exporting.forward import forward
 from nndsl.onnx.exporting.layouts import Layouts, declared, declared_edge
 from nndsl.onnx.exporting.network import Network
 from nndsl.onnx.exporting.preparation import Units
 from nndsl.onnx.exporting.timeline import Timeline
+from nndsl.runtime.edges import Edge
 from nndsl.runtime.preparation import Preparation
 from nndsl.runtime.reading import Reading, reading
 
@@ -42,7 +43,10 @@ def exported(model: Model, lengths: bool, read: str | Sequence[str] | None) -> o
     storage, edges = model.weights.storage, model.edges
     graph, wanted = storage.directed, reading(storage.graph, [layer.name for layer in storage.graph.inputs], read)
     inputs = _inputs(storage.graph, graph, [layer for layer, _ in wanted.values])
-    taken = [*map(declared_edge, edges.inputs)] if edges else [declared(x.name, x, is_input=True) for x in inputs]
+    if edges:
+        taken = [declared_edge(replace(edge, dtype="uint8") if edge.pixels else edge) for edge in edges.inputs]
+    else:
+        taken = [declared(x.name, x, is_input=True) for x in inputs]
     packing = edges.outputs if edges and read is None else ()
     build = Builder(names := Names({x.name for x in taken}))
     results = [
@@ -50,7 +54,7 @@ def exported(model: Model, lengths: bool, read: str | Sequence[str] | None) -> o
         for name in [edge.name for edge in packing] or wanted.names
     ]
 
-    layouts = Layouts(build, graph, edges.inputs if edges else ())
+    layouts = Layouts(build, graph, [_from_pixels(build, edge) for edge in edges.inputs] if edges else ())
     data, given_lengths = layouts.unpacked() or {x.name: x.name for x in inputs}, layouts.lengths
     if lengths and not given_lengths:
         taken.append(_lengths(graph, names))
@@ -67,6 +71,15 @@ def exported(model: Model, lengths: bool, read: str | Sequence[str] | None) -> o
             build.publish(found[wanted.names[number]], name)
             given.append(declared(name, graph.layers[wanted.values[number][0]], is_input=False))
     return _file(graph, model.preparation, build, taken, given)
+
+
+def _from_pixels(build: Builder, edge: Edge) -> Edge:
+    """An input that has a scaling takes 8-bit pixels. The edge that is returned names them, once they are scaled."""
+    if not edge.pixels:
+        return edge
+    centre, spread = edge.pixel_scaling
+    scaled = build("Div", build("Sub", build("Cast", edge.name, to=FLOAT), centre), spread)
+    return replace(edge, name=scaled, dtype="float32")
 
 
 def _results(

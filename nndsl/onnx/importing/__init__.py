@@ -38,14 +38,16 @@ class _Failure(Exception):
     reached: int
 
 
-def imported(path: PathLike, shapes: Mapping[str, Sequence[int]]) -> Saved:
-    """`shapes` fixes the last sizes of inputs."""
+def imported(path: PathLike, shapes: Mapping[str, Sequence[int]], pixels: object = None) -> Saved:
+    """`shapes` fixes the last sizes of inputs, and `pixels` is the scaling of those that are images."""
     if not (isinstance(shapes, Mapping) and all(isinstance(sizes, Sequence) for sizes in shapes.values())):
         raise ZooError(f"`shapes` is a dict of sizes by the name of an input, not {shapes!r}")
     shapes = {name: [whole_number(size, name, 1) for size in sizes] for name, sizes in shapes.items()}
     model = _read(path)
     try:
-        return converted(model, Path(path).name, shapes)
+        saved = converted(model, Path(path).name, shapes)
+        assert saved.edges
+        return saved if pixels is None else replace(saved, edges=saved.edges.with_pixels(pixels))
     except ZooError as error:
         raise ZooError(f"cannot import {path}: {error.message}", error.span, error.hint) from None
 
@@ -129,7 +131,8 @@ def _trial(
         return tuple(edge if is_batched else edge.for_one_row() for edge in edges)
 
     dtype = "float64" if any(edge.dtype == "float64" for edge, _ in giving) else None
-    return Saved(spec, weights_of(spec.graph, text), Preparation(), 0, dtype, Edges(named(taking), named(giving)))
+    takers = tuple(replace(edge, is_image=edge.may_be_image) for edge in named(taking))
+    return Saved(spec, weights_of(spec.graph, text), Preparation(), 0, dtype, Edges(takers, named(giving)))
 
 
 def _same(first: Saved, second: Saved) -> bool:
