@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import onnx
 from onnx import helper
 
 from nndsl.errors import ZooError
-from nndsl.files import PathLike, write_whole
+from nndsl.files import PathLike, check_writable, write_whole, written_whole
 from nndsl.graph.ir import Graph, Layer, Signal
 from nndsl.graph.responses import is_random
 from nndsl.lower.programs import needed_for
@@ -25,21 +27,19 @@ from nndsl.onnx.exporting.timeline import Timeline
 from nndsl.runtime.edges import Edge
 from nndsl.runtime.preparation import Preparation
 from nndsl.runtime.reading import Reading, reading
+from nndsl.tensor.program import Array
 
 if TYPE_CHECKING:
     from nndsl.runtime.model import Model
 
 OPSET, IR_VERSION = 20, 9
-LARGEST_WEIGHTS = 2_000_000_000  # bytes; a protobuf message ends at 2 GiB
+LARGEST_WEIGHTS = 2_000_000_000  # bytes; a protobuf message ends at 2 GiB, so more go into a file of their own
+PAGE = 4096  # runtimes map external data into memory, which takes offsets of whole pages
 LENGTHS = "lengths"
 
 
 def export(model: Model, path: PathLike, lengths: bool = False, read: str | Sequence[str] | None = None) -> None:
     """What `Model.to_onnx` does."""
-    write_whole(path, exported(model, lengths, read).SerializeToString(deterministic=True))
-
-
-def exported(model: Model, lengths: bool, read: str | Sequence[str] | None) -> onnx.ModelProto:
     storage, edges = model.weights.storage, model.edges
     graph, wanted = storage.directed, reading(storage.graph, [layer.name for layer in storage.graph.inputs], read)
     inputs = _inputs(storage.graph, graph, [layer for layer, _ in wanted.values])
@@ -70,7 +70,7 @@ def exported(model: Model, lengths: bool, read: str | Sequence[str] | None) -> o
         else:
             build.publish(found[wanted.names[number]], name)
             given.append(declared(name, graph.layers[wanted.values[number][0]], is_input=False))
-    return _file(graph, model.preparation, build, taken, given)
+    _write(path, graph, model.preparation, build, taken, given)
 
 
 def _from_pixels(build: Builder, edge: Edge) -> Edge:
@@ -122,20 +122,40 @@ def _inputs(original: Graph, graph: Graph, results: Sequence[str]) -> list[Layer
     return [layer for layer in inputs if layer.name in needed] or inputs
 
 
-def _file(
+def _write(
+    path: PathLike,
     graph: Graph,
     preparation: Preparation,
     build: Builder,
     inputs: Sequence[onnx.ValueInfoProto],
     outputs: Sequence[onnx.ValueInfoProto],
-) -> onnx.ModelProto:
+) -> None:
     nodes, foreign = build.written(output.name for output in outputs)
-    size = sum(build.names.constants[name].nbytes for name in foreign if name in build.names.constants)
-    if size > LARGEST_WEIGHTS:
-        raise ZooError(f"the weights take {size:,} bytes, and an exported file holds at most {LARGEST_WEIGHTS:,}")
-    body = helper.make_graph(nodes, graph.name, inputs, outputs, initializers(build.names, foreign), graph.title)
+    constants = {name: build.names.constants[name] for name in foreign if name in build.names.constants}
+    is_large = sum(array.nbytes for array in constants.values()) > LARGEST_WEIGHTS
+    external = {name: array for name, array in constants.items() if is_large and array.nbytes >= PAGE}
+    tensors = initializers(build.names, (name for name in constants if name not in external))
+    tensors += _written_beside(path, external) if external else []
+    body = helper.make_graph(nodes, graph.name, inputs, outputs, tensors, graph.title)
     opsets = [helper.make_opsetid("", OPSET)]
     file = helper.make_model(body, opset_imports=opsets, ir_version=IR_VERSION, producer_name="nndsl")
     recorded = {"classes": preparation.classes, "vocabulary": preparation.vocabulary, "columns": preparation.columns}
     helper.set_model_props(file, {name: json.dumps(value) for name, value in recorded.items() if value})
-    return file
+    write_whole(path, file.SerializeToString(deterministic=True))
+
+
+def _written_beside(path: PathLike, arrays: Mapping[str, Array]) -> list[onnx.TensorProto]:
+    """Writes the arrays to `PATH.data`, as ONNX's external data, and gives the tensors that point there."""
+    check_writable(path)
+    beside = Path(f"{os.fspath(path)}.data")
+    tensors = []
+    with written_whole(beside) as file:
+        for name, array in arrays.items():
+            file.write(bytes(-file.tell() % PAGE))
+            tensor = onnx.TensorProto(name=name, dims=array.shape, data_location=onnx.TensorProto.EXTERNAL)
+            tensor.data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+            for key, value in {"location": beside.name, "offset": file.tell(), "length": array.nbytes}.items():
+                tensor.external_data.add(key=key, value=str(value))
+            file.write(array.astype(array.dtype.newbyteorder("<"), copy=False).data)
+            tensors.append(tensor)
+    return tensors

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
-from google.protobuf.message import DecodeError
 from scipy import sparse
 
 from nndsl.errors import Source, ZooError, counted
-from nndsl.files import PathLike, explained
+from nndsl.files import PathLike
 from nndsl.graph.library import gather
 from nndsl.graph.spec import Spec
+from nndsl.onnx.importing.reader import array_of, read_model
 from nndsl.onnx.importing.roles import Input, Role, inputs_of, readings, shown
 from nndsl.onnx.importing.tracing import Tracer
 from nndsl.onnx.importing.walk import Ends, Walk
@@ -43,27 +42,16 @@ def imported(path: PathLike, shapes: Mapping[str, Sequence[int]], pixels: object
     if not (isinstance(shapes, Mapping) and all(isinstance(sizes, Sequence) for sizes in shapes.values())):
         raise ZooError(f"`shapes` is a dict of sizes by the name of an input, not {shapes!r}")
     shapes = {name: [whole_number(size, name, 1) for size in sizes] for name, sizes in shapes.items()}
-    model = _read(path)
+    model = read_model(path)
     try:
-        saved = converted(model, Path(path).name, shapes)
+        saved = converted(model, Path(path), shapes)
         assert saved.edges
         return saved if pixels is None else replace(saved, edges=saved.edges.with_pixels(pixels))
     except ZooError as error:
         raise ZooError(f"cannot import {path}: {error.message}", error.span, error.hint) from None
 
 
-def _read(path: PathLike) -> onnx.ModelProto:
-    """`onnx.load` refuses external data outside the file's folder."""
-    try:
-        with explained("read", path):
-            model = onnx.load(path, "protobuf")
-            onnx.checker.check_model(model)
-    except (DecodeError, onnx.checker.ValidationError, ValueError) as error:
-        raise ZooError(f"{path} is not a valid ONNX file: {str(error).strip().splitlines()[0]}") from None
-    return onnx.inliner.inline_local_functions(model) if model.functions else model
-
-
-def converted(model: onnx.ModelProto, file_name: str, shapes: Mapping[str, Sequence[int]]) -> Saved:
+def converted(model: onnx.ModelProto, path: Path, shapes: Mapping[str, Sequence[int]]) -> Saved:
     opset = _opset(model)
     if not OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
         raise ZooError(f"it has opset {opset}, and {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()} can be read")
@@ -72,12 +60,12 @@ def converted(model: onnx.ModelProto, file_name: str, shapes: Mapping[str, Seque
     if not model.graph.output:
         raise ZooError("it has no output")
     inputs, failures = inputs_of(model.graph, shapes), list[_Failure]()
-    constants = {tensor.name: _array(tensor) for tensor in model.graph.initializer}
+    constants = {tensor.name: array_of(tensor, path.parent) for tensor in model.graph.initializer}
     for batch, steps, roles in readings(inputs):
         free = batch is None, steps is None
         sizes = dict.fromkeys((batch or rows, steps or length) for rows, length in TRIAL_SIZES)
         try:
-            first, *others = (_trial(model, file_name, constants, inputs, roles, Tracer(*n), free) for n in sizes)
+            first, *others = (_trial(model, path.name, constants, inputs, roles, Tracer(*n), free) for n in sizes)
         except _Failure as failure:
             failures.append(failure)
             continue
@@ -90,19 +78,12 @@ def converted(model: onnx.ModelProto, file_name: str, shapes: Mapping[str, Seque
     hint = None
     if open_:
         hint = f"if a free size of {open_[0].name!r} {shown(open_[0].shape)} is neither batch nor time, fix it"
-        hint += " with `--shape INPUT=SIZES`, or `shapes=` in Python"
+        hint += " with `nndsl import --shape INPUT=SIZES`, or `shapes=` in Python"
     if not failures:
         raise ZooError("its inputs have free sizes other than one batch and one length", hint=hint)
     refusals = max(failures, key=lambda failure: (failure.reached, -len(failure.refusals))).refusals
     lines = "".join(f"\n  {line}" for line in refusals)
     raise ZooError(f"{counted(len(refusals), 'part')} of it cannot be expressed:{lines}", hint=hint)
-
-
-def _array(tensor: onnx.TensorProto) -> Array:
-    try:
-        return onnx.numpy_helper.to_array(tensor)
-    except ValueError:  # the checker lets too many values pass
-        raise ZooError(f"its constant {tensor.name!r} does not hold the values of its shape and type") from None
 
 
 def _opset(model: onnx.ModelProto) -> int:
@@ -132,12 +113,23 @@ def _trial(
 
     dtype = "float64" if any(edge.dtype == "float64" for edge, _ in giving) else None
     takers = tuple(replace(edge, is_image=edge.may_be_image) for edge in named(taking))
-    return Saved(spec, weights_of(spec.graph, text), Preparation(), 0, dtype, Edges(takers, named(giving)))
+    weights = {key: _finite(key, weight) for key, weight in weights_of(spec.graph, text).items()}
+    return Saved(spec, weights, Preparation(), 0, dtype, Edges(takers, named(giving)))
+
+
+def _finite(key: str, weight: Any) -> Any:
+    """Weights are finite, so an infinity, as in a mask before a softmax, becomes the largest float32."""
+    if sparse.issparse(weight) or np.isfinite(weight).all():
+        return weight
+    if np.isnan(weight).any():
+        raise ZooError(f"the constants that make up the weight `{key}` hold NaN")
+    largest = float(np.finfo(np.float32).max)
+    return np.nan_to_num(weight, posinf=largest, neginf=-largest)
 
 
 def _same(first: Saved, second: Saved) -> bool:
     def equal(a: Any, b: Any) -> bool:
-        return a.shape == b.shape and (not (a != b).nnz if sparse.issparse(a) else np.array_equal(a, b, equal_nan=True))
+        return a.shape == b.shape and (not (a != b).nnz if sparse.issparse(a) else np.array_equal(a, b))
 
     if (first.spec.bundle.sources, first.edges) != (second.spec.bundle.sources, second.edges):
         return False

@@ -6,11 +6,13 @@ import numpy as np
 import onnx
 
 from nndsl.onnx.importing.net import Refusal
-from nndsl.onnx.importing.node import FLOATS, Node, Value, translates
+from nndsl.onnx.importing.node import FLOATS, Node, Value, evaluates, translates
 from nndsl.onnx.importing.tracing import RAW, Tracer, View
 from nndsl.tensor.program import Array
 
-ENDLESS = 2**31 - 1
+ENDLESS = 2**24
+"""A bound from here up means "to the end", for which exporters write 10**9 and the like. No call has more steps."""
+LARGEST_INTEGERS = (2**31 - 1, 2**63 - 1)
 
 
 @translates("Shape", "Size")
@@ -29,6 +31,28 @@ def picked(node: Node) -> list[View]:
     if node.operator == "Slice":
         _check_slice(node)
     return [View(_at_ends(node.tracer, ids), _data(node).dtype) for ids in _run(node)]
+
+
+@evaluates("Squeeze", "Unsqueeze")
+def _squeezed(node: Node, x: Array) -> Array:
+    """Before opset 13 the reference takes the axes one at a time, which is wrong unless they are sorted."""
+    axes = node.setting("axes", 1)
+    if node.operator == "Unsqueeze":
+        return np.expand_dims(x, axes)
+    return x.squeeze(None if axes in (None, []) else tuple(np.ravel(axes)))
+
+
+@evaluates("Slice")
+def _sliced(node: Node, x: Array) -> Array:
+    """The reference slices as Python does. Going backwards, ONNX clamps a start before the first value to it."""
+    starts = node.setting("starts", 1)
+    axes = node.setting("axes", 3, range(len(starts)))
+    steps = node.setting("steps", 4, [1] * len(starts))
+    slices = [slice(None)] * x.ndim
+    for axis, start, end, step in zip(axes, starts, node.setting("ends", 2), steps, strict=True):
+        # ONNX Runtime reads the largest integer as "to the end" in either direction.
+        slices[axis] = slice(max(start, -x.shape[axis]), None if end in LARGEST_INTEGERS else end, step)
+    return x[tuple(slices)]
 
 
 @translates("Concat")

@@ -68,7 +68,9 @@ class Node:
         return self.attribute(name, default) if value is None else value.tolist()
 
     def evaluated(self, inputs: Sequence[Array | None]) -> list[Array]:
-        """By ONNX's own reference implementation, which reads all the attributes."""
+        """By ONNX's own reference implementation, which reads all the attributes, unless that has a known fault."""
+        if (evaluation := EVALUATIONS.get(self.operator)) and (found := self._by_numpy(evaluation, inputs)) is not None:
+            return [found]
         self.unread.clear()
         proto = onnx.NodeProto()
         proto.CopyFrom(self.proto)
@@ -83,7 +85,17 @@ class Node:
         except Exception as error:  # it raises all kinds
             raise Refusal(f"it cannot be evaluated: {str(error.__cause__ or error).splitlines()[0]}") from None
 
+    def _by_numpy(self, evaluation: Evaluation, inputs: Sequence[Array | None]) -> Array | None:
+        assert inputs[0] is not None
+        try:
+            return evaluation(self, inputs[0])
+        except (ValueError, IndexError, TypeError) as error:
+            raise Refusal(f"it cannot be evaluated: {error}") from None
 
+
+Evaluation = Callable[[Node, Array], Array | None]
+"""From the first input to the one output. None leaves the node to the reference implementation."""
+EVALUATIONS: dict[str, Evaluation] = {}
 Translation = Callable[[Node], Value | Sequence[Value]]
 TRANSLATIONS: dict[str, Translation] = {}
 
@@ -92,6 +104,14 @@ def translates(*operators: str) -> Callable[[Translation], Translation]:
     def register(translation: Translation) -> Translation:
         TRANSLATIONS.update(dict.fromkeys(operators, translation))
         return translation
+
+    return register
+
+
+def evaluates(*operators: str) -> Callable[[Evaluation], Evaluation]:
+    def register(evaluation: Evaluation) -> Evaluation:
+        EVALUATIONS.update(dict.fromkeys(operators, evaluation))
+        return evaluation
 
     return register
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from scipy import special
 
 from nndsl.onnx.importing.elementwise import applied
 from nndsl.onnx.importing.net import Arrow, Layer, Port, Refusal
-from nndsl.onnx.importing.node import Node, translates
+from nndsl.onnx.importing.node import Node, evaluates, translates
 from nndsl.onnx.importing.tracing import Tracer, View
 from nndsl.tensor.program import Array
 
@@ -177,3 +178,15 @@ def _over_time(tracer: Tracer, x: View, axis: int) -> View:
         mean = tracer.sum(layer.shape, [Arrow(tracer.real(layer), "average")], purpose="mean")
         units[mask] += mean.offset - layer.offset
     return View(np.expand_dims(units << tracer.bits | tracer.codes(at_first), axis), x.dtype)
+
+
+@evaluates("Softmax", "LogSoftmax", "Hardmax")
+def _over_flattened_axes(node: Node, x: Array) -> Array | None:
+    """Before opset 13 these take all axes from `axis` on as one, which the reference does not know."""
+    if node.opset >= 13:
+        return None
+    rows = x.reshape(math.prod(x.shape[: node.attribute("axis", 1)]), -1)
+    if node.operator == "Hardmax":
+        return np.asarray(np.arange(rows.shape[1]) == rows.argmax(1, keepdims=True), x.dtype).reshape(x.shape)
+    function = special.softmax if node.operator == "Softmax" else special.log_softmax
+    return np.asarray(function(rows, 1)).reshape(x.shape)

@@ -11,15 +11,18 @@ from scipy import sparse
 from nndsl.graph.styles.spatial import Axis
 from nndsl.memory import check_memory
 from nndsl.onnx.importing.net import Arrow, Layer, Refusal, numbers
-from nndsl.onnx.importing.node import Node, translates
+from nndsl.onnx.importing.node import Node, evaluates, translates
 from nndsl.onnx.importing.tracing import BYTES_PER_VALUE, ZERO, Rows, Tracer, View, sparse_arrow
 from nndsl.tensor.program import Array
 
 PADDINGS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
-COORDINATES = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners", "asymmetric")
+SHIFTS = {"half_pixel": (0.5, 0.5), "pytorch_half_pixel": (0.5, 0.5), "half_pixel_symmetric": (0.5, 0.5)}
+SHIFTS |= {"asymmetric": (0.0, 0.0), "tf_half_pixel_for_nn": (0.5, 0.0)}
+"""By coordinate transformation: what is added to a place before it is scaled, and what is taken away after."""
+TIE = 1e-6  # ONNX Runtime takes a coordinate this near to a half for a tie
 ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - TIE),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -125,55 +128,118 @@ def _pool(node: Node) -> View:
     return _view(node, rows, tracer.units(layer), layer)
 
 
+class Resizing(NamedTuple):
+    """The settings of a `Resize` or `Upsample` node. `shape` is that of its result."""
+
+    mode: str
+    coordinates: str
+    rounding: str
+    scales: Array
+    shape: Array
+
+    def matrix(self, axis: int, length: int) -> sparse.csr_array:
+        """The share that each place of the result, along this axis, takes of each value."""
+        places, scale = int(self.shape[axis]), self.scales[axis]
+        if scale == 1:
+            return sparse.eye_array(length, format="csr")
+        source = _sources(self.coordinates, length, places, scale).clip(0, length - 1)
+        if self.mode == "nearest":
+            return _matrix(ROUNDINGS[self.rounding](source)[:, None], np.ones((places, 1)), length)
+        return _linear(source, length)
+
+
 @translates("Resize", "Upsample")
 def _resize(node: Node) -> View:
-    x, tracer, mode = node.view(), node.tracer, node.only("mode", "nearest", "linear")
-    node.only("antialias", 0), node.only("exclude_outside", 0), node.only("keep_aspect_ratio_policy", "stretch")
-    node.attribute("cubic_coeff_a"), node.attribute("extrapolation_value")  # of modes that are refused, as `roi` is
-    is_old = node.opset < 11
-    coordinates = "asymmetric" if is_old else node.only("coordinate_transformation_mode", *COORDINATES)
-    rounding = "floor" if is_old else node.only("nearest_mode", *ROUNDINGS)
-    axes, scales, shape = node.attribute("axes", list(range(x.ndim))), np.ones(x.ndim), np.array(x.shape)
-    if given := node.setting("scales", 1 if is_old else 2):
-        scales[axes] = given
-        shape = np.floor(shape.astype(np.float32) * scales.astype(np.float32)).astype(int)
-    else:
-        shape[axes] = node.constant(3)
-        scales = shape / x.shape
-    if is_old and mode == "nearest" and (scales < 1).any():
-        raise Refusal("before opset 11, ONNX does not say how it rounds when it shrinks")
+    x, tracer = node.view(), node.tracer
+    resizing = _resizing(node, x.shape)
+    scales = resizing.scales
     channel = x.ndim - 1 if scales[1] != 1 else 1
-    if scales[0] != 1 or scales[channel] != 1 or not shape.all():
+    if scales[0] != 1 or scales[channel] != 1 or not resizing.shape.all():
         raise Refusal("it resizes the batch or the channels, or leaves nothing")
     rows, table = _image(node, channel)
-    matrices, usual = [], []
-    for n in (n for n in range(1, x.ndim) if n != channel):
-        sizes = x.shape[n], int(shape[n])
-        matrices.append(_resampling(mode, coordinates, rounding, *sizes, scales[n]))
-        ours = "half_pixel" if mode == "linear" else "asymmetric"
-        same = abs(matrices[-1] - _resampling(mode, ours, "floor", *sizes, sizes[1] / sizes[0])).max() < 1e-6
-        usual.append(sizes[1] / sizes[0] if same and math.floor(sizes[1] / sizes[0] * sizes[0]) == sizes[1] else 0)
-    if all(usual):
-        arrow = Arrow(tracer.layer_of(table), f"interpolate({numbers(usual)}{', linear' * (mode == 'linear')})")
+    matrices = [resizing.matrix(axis, x.shape[axis]) for axis in range(1, x.ndim) if axis != channel]
+    factors = [_factor(resizing.mode, matrix) for matrix in matrices]
+    if all(factors):
+        style = f"interpolate({numbers(factors)}{', linear' * (resizing.mode == 'linear')})"
+        arrow = Arrow(tracer.layer_of(table), style)
     else:
         arrow = _blend(tracer, table, matrices)
     layer = tracer.sum((len(table), *(matrix.shape[0] for matrix in matrices)), [arrow], purpose="resized")
     return View(np.moveaxis(rows.ids(tracer.units(layer)[None]), 1, channel), x.dtype, layer)
 
 
-def _resampling(mode: str, coordinates: str, rounding: str, length: int, places: int, scale: float) -> sparse.csr_array:
-    place = np.arange(places)
+@evaluates("Resize", "Upsample")
+def _resized_constant(node: Node, x: Array) -> Array | None:
+    """The reference rounds coordinates in float64, and reads the `Resize` of opset 10 as that of opset 11."""
+    try:
+        resizing = _resizing(node, x.shape)
+        matrices = [resizing.matrix(axis, length) for axis, length in enumerate(x.shape)]
+    except Refusal:
+        if node.opset < 11:
+            raise
+        return None
+    resized = x
+    for axis, matrix in enumerate(matrices):
+        resized = np.moveaxis(np.tensordot(matrix.toarray(), resized, (1, axis)), 0, axis)
+    return resized.astype(x.dtype)
+
+
+def _resizing(node: Node, sizes: Sequence[int]) -> Resizing:
+    mode = node.only("mode", "nearest", "linear")
+    node.only("antialias", 0), node.only("exclude_outside", 0), node.only("keep_aspect_ratio_policy", "stretch")
+    node.attribute("cubic_coeff_a"), node.attribute("extrapolation_value")  # of modes that are refused, as `roi` is
+    is_old = node.opset < 11
+    coordinates = "asymmetric" if is_old else node.only("coordinate_transformation_mode", *SHIFTS, "align_corners")
+    rounding = "floor" if is_old else node.only("nearest_mode", *ROUNDINGS)
+    axes = node.attribute("axes", list(range(len(sizes))))
+    scales: Array = np.ones(len(sizes), np.float32)
+    shape = np.array(sizes)
+    if given := node.setting("scales", 1 if is_old else 2):
+        scales[axes] = given
+        shape = np.floor(shape.astype(np.float32) * scales).astype(int)
+    else:
+        shape[axes] = node.constant(3)
+        scales = shape.astype(np.float32) / np.array(sizes, np.float32)
+    if is_old and mode == "nearest" and (scales < 1).any():
+        raise Refusal("before opset 11, ONNX does not say how it rounds when it shrinks")
+    if np.array_equal(shape, sizes):  # ONNX Runtime then copies, whatever the scales
+        scales[:] = 1
+    return Resizing(mode, coordinates, rounding, scales, shape)
+
+
+def _sources(coordinates: str, length: int, places: int, scale: np.float32) -> Array:
+    """Where each place of the result lies in the input.
+
+    Each step rounds to float32, as in ONNX Runtime. A scale of 1/3 is stored as 0.33333334, and only that rounding
+    brings 6 / scale back to 18, which decides the nearest value.
+    """
+    place = np.arange(places, dtype=np.float32)
     if coordinates == "align_corners":
-        source = place * (length - 1) / max(places - 1, 1)
         if abs(length * scale - places) > 1e-4:
             raise Refusal("it aligns corners at a scale that gives no whole size, where runtimes differ")
-    else:
-        source = place / scale if coordinates == "asymmetric" else (place + 0.5) / scale - 0.5
-        source += (length - places / scale) / 2 * (coordinates == "half_pixel_symmetric")
-        source *= places > 1 or coordinates != "pytorch_half_pixel"
-    source = np.clip(source, 0, length - 1)
+        return (place * (length - 1) / max(places - 1, 1)).astype(float)
+    if coordinates == "pytorch_half_pixel" and places == 1:
+        return np.zeros(1)
+    before, after = SHIFTS[coordinates]
+    if coordinates == "half_pixel_symmetric":  # whose sum alone is in float64
+        offset = np.float32(length / 2) * (1 - places / (scale * length))
+        return np.asarray(offset + (place.astype(float) + before) / scale - after, np.float32).astype(float)
+    return np.asarray((place + before) / scale - after, float)
+
+
+def _factor(mode: str, matrix: sparse.csr_array) -> float:
+    """The scale at which the style `interpolate` does the same as this matrix, or 0."""
+    places, length = matrix.shape
+    factor: float = places / length
     if mode == "nearest":
-        return _matrix(ROUNDINGS[rounding](source.round(6))[:, None], np.ones((places, 1)), length)
+        ours = _matrix((np.arange(places) * length // places)[:, None], np.ones((places, 1)), length)
+    else:
+        ours = _linear(np.clip((np.arange(places) + 0.5) / factor - 0.5, 0, length - 1), length)
+    rounding = 4 * length * np.finfo(np.float32).eps  # of a coordinate, and so of a share
+    return factor if abs(matrix - ours).max() < rounding and math.floor(factor * length) == places else 0
+
+
+def _linear(source: Array, length: int) -> sparse.csr_array:
     fraction, whole = np.modf(source)
     return _matrix(np.stack([whole, whole + 1], 1), np.stack([1 - fraction, fraction], 1), length)
 
