@@ -175,3 +175,27 @@ def test_a_wrong_size_is_named(monkeypatch):
     monkeypatch.setenv("NNDSL_CACHE_MB", "lots")
     with pytest.raises(nndsl.ZooError, match="NNDSL_CACHE_MB must be a whole number"):
         entry("a")
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"NUMBA_OPT": 0},
+        {"NUMBA_OPT": 1, "NUMBA_LLVM_REFPRUNE_PASS": 0},
+        {"NUMBA_DEBUGINFO": 1, "NUMBA_BOUNDSCHECK": 1, "NUMBA_DISABLE_JIT": 1},
+    ],
+    ids=lambda setting: " ".join(setting),
+)
+def test_a_setting_of_numba_harms_neither_other_runs_nor_its_own_next_one(setting):
+    count = kernels_compiled(**setting)
+    assert kernels_compiled() == count > 0
+    assert kernels_compiled(**setting) <= count
+    assert kernels_compiled(NUMBA_NUM_THREADS=1, NUMBA_CACHE_DIR="elsewhere") == 0
+
+
+def test_an_entry_that_needs_a_missing_symbol_is_not_linked():
+    """Here it has the name of a sound entry, as if some setting that the name leaves out had changed its code."""
+    blind = "from nndsl.backends.cpu import cache; cache._numba_settings = list"
+    count = kernels_compiled(blind, NUMBA_OPT=0)
+    assert any(b"NRT_" in path.read_bytes()[32:].partition(b"\n")[0] for path in entries())
+    assert 0 < kernels_compiled(blind) <= count
