@@ -1,24 +1,28 @@
-"""Line charts, by way of Vega-Lite. Names and titles go into it as values, and never as fields or expressions."""
+"""Line charts: panels one above the other, each with its lines."""
 
-import math
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nndsl.draw.text import FONT, showable
-from nndsl.draw.themes import THEMES
 from nndsl.errors import ZooError, listing
-from nndsl.files import write_whole
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 CHART_SUFFIXES = (".svg", ".png", ".pdf")
-WIDTH, HEIGHT = 640, 240
-MOST_DOTS, WIDE_RANGE = 40, 30
-THEME = THEMES["zoo"]
-COLOURS = (THEME.positive, THEME.fills["orange"], THEME.fills["green"], THEME.negative, THEME.muted)
+WIDTH = 760
+PANEL_HEIGHT = 260
+TITLE_HEIGHT = 36
+WIDEST_NAME = 200
+MOST_DOTS = 40
+DAY = 86_400_000  # in milliseconds
+CALENDAR = (-719_000 * DAY, 2_932_000 * DAY)  # the years 1 to 9999, which Matplotlib can label
 
 
 @dataclass(frozen=True)
@@ -50,68 +54,39 @@ def check_chart_format(path: Path) -> None:
 def write_chart(path: Path, title: str, panels: Sequence[Panel]) -> None:
     if not panels:
         raise ZooError(f"there is nothing to draw in {path}")
-    write_layout(path, title, {"vconcat": [_panel(panel) for panel in panels]})
+    from nndsl.charts.canvas import chart
+
+    with chart(path, title, WIDTH, TITLE_HEIGHT + PANEL_HEIGHT * len(panels)) as figure:
+        for number, panel in enumerate(panels):
+            _draw(figure.add_subplot(len(panels), 1, number + 1), panel, number)
 
 
-def write_layout(path: Path, title: str, layout: dict[str, Any]) -> None:
-    import vl_convert
+def _draw(axes: Axes, panel: Panel, number: int) -> None:
+    from matplotlib import dates, ticker
 
-    from nndsl.draw.export import SHARPNESS
+    from nndsl.charts.canvas import COLOURS, scale_to, shortened
 
-    svg = vl_convert.vegalite_to_svg(_chart(title, layout), allowed_base_urls=[])
-    match path.suffix.lower():
-        case ".png":
-            write_whole(path, vl_convert.svg_to_png(svg, scale=SHARPNESS))
-        case ".pdf":
-            write_whole(path, vl_convert.svg_to_pdf(svg))
-        case _:
-            write_whole(path, svg.encode())
-
-
-def _chart(title: str, layout: dict[str, Any]) -> dict[str, Any]:
-    axis = {"gridColor": "#EBEBEB", "labelColor": THEME.muted, "labelFontSize": 11, "titleFontSize": 12}
-    return {
-        "title": {"text": showable(title), "anchor": "start", "fontSize": 16, "offset": 12, "limit": WIDTH},
-        **layout,
-        "resolve": {"scale": {"color": "independent"}},
-        "padding": 16,
-        "config": {
-            "font": FONT,
-            "aria": False,  # its descriptions are expressions with the titles in them
-            "view": {"stroke": None},
-            "axis": {**axis, "titleFontWeight": "normal"},
-            "axisX": {"titleLimit": WIDTH},
-            "axisY": {"titleLimit": HEIGHT},
-            "legend": {"labelFontSize": 12},
-        },
-    }
-
-
-def _panel(panel: Panel) -> dict[str, Any]:
-    points = [
-        {"line": showable(line.name), "x": x, "y": y if math.isfinite(y) else None}
-        for line in panel.lines
-        for x, y in zip(np.asarray(line.x, float).tolist(), np.asarray(line.y, float).tolist(), strict=True)
-    ]
-    times, values = ([point[axis] for point in points if point[axis] is not None] for axis in "xy")
-    is_wide = panel.may_be_logarithmic and 0 < min(values, default=0) < max(values, default=0) / WIDE_RANGE
-    x: dict[str, Any] = {"type": "temporal", "scale": {"type": "utc"}}
-    if not panel.has_dates:
-        ticks = {"format": "d", "tickCount": min(10, max(1, max(times) - min(times))), "tickMinStep": 1}
-        is_whole = all(time.is_integer() for time in times)
-        x = {"type": "quantitative", "scale": {"zero": False, "nice": False}, "axis": ticks if is_whole else {}}
-    is_level = len(set(values)) < 2  # an axis with no extent would round its one label
-    y = {"type": "quantitative", "scale": {"type": "log", "nice": False} if is_wide else {"zero": is_level}}
-    colour = {"field": "line", "sort": None, "scale": {"range": COLOURS}, "title": None}
-    return {
-        **({"title": {"text": showable(panel.title), "anchor": "start", "frame": "group"}} if panel.title else {}),
-        "width": WIDTH,
-        "height": HEIGHT,
-        "data": {"values": points},
-        "mark": {"type": "line", "point": len(points) <= MOST_DOTS, "strokeWidth": 1.5, "strokeJoin": "round"},
-        "encoding": {
-            "x": {"field": "x", "title": showable(panel.x_title), **x},
-            "y": {"field": "y", "title": showable(panel.y_title), **y},
-            "color": colour if len(panel.lines) > 1 else {"value": COLOURS[0]},
-        },
-    }
+    xs = [np.asarray(line.x, float) for line in panel.lines]
+    ys = [np.asarray(line.y, float) for line in panel.lines]
+    times = np.concatenate(xs)
+    values = np.concatenate(ys)
+    if panel.has_dates and CALENDAR[0] < times.min() <= times.max() < CALENDAR[1]:
+        xs = [dates.date2num(x.astype("datetime64[ms]")) for x in xs]
+        axes.xaxis.set_major_locator(locator := dates.AutoDateLocator("UTC", minticks=4))
+        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, "UTC"))
+    elif panel.has_dates:
+        xs = [1970 + x / (365.2425 * DAY) for x in xs]
+    elif (times == np.floor(times)).all():
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    marker = "o" if len(times) <= MOST_DOTS else ""
+    for place, (x, y) in enumerate(zip(xs, ys, strict=True)):
+        colour = COLOURS[place % len(COLOURS)]
+        axes.plot(x, y, color=colour, marker=marker, markersize=4, clip_on=False, gid=f"line-{number}-{place}")
+    axes.margins(x=0)
+    scale_to(axes, "y", values[np.isfinite(values)].tolist(), panel.may_be_logarithmic, 7)
+    axes.set_title(shortened(panel.title or "", WIDTH - WIDEST_NAME))
+    axes.set_xlabel(shortened(panel.x_title, WIDTH - WIDEST_NAME))
+    axes.set_ylabel(shortened(panel.y_title, PANEL_HEIGHT - 30))
+    if len(panel.lines) > 1:
+        names = [shortened(line.name, WIDEST_NAME) for line in panel.lines]
+        axes.legend(axes.lines, names, loc="upper left", bbox_to_anchor=(1, 1))

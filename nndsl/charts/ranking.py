@@ -3,43 +3,29 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from nndsl.charts.lines import COLOURS, WIDE_RANGE, write_layout
-from nndsl.draw.text import showable
+from nndsl.draw.text import text_width
 
-PANEL_WIDTH, ROW_HEIGHT, WIDEST_LABEL = 170, 22, 420
+PANEL_WIDTH = 190
+ROW_HEIGHT = 22
+FRAME_HEIGHT = 100  # for the title and the axes
+WIDEST_LABEL = 420
 
 
 def write_ranking(path: Path, title: str, labels: Sequence[str], columns: Mapping[str, Sequence[float | None]]) -> None:
-    rows = [f"{place}. {showable(label)}" for place, label in enumerate(labels, 1)]
-    panels = [_panel(rows, name, values, not number) for number, (name, values) in enumerate(columns.items())]
-    write_layout(path, title, {"hconcat": panels, "spacing": 24})
+    from nndsl.charts.canvas import COLOURS, TEXT_SIZE, chart, scale_to, shortened
 
-
-def _panel(rows: Sequence[str], name: str, values: Sequence[float | None], has_labels: bool) -> dict[str, Any]:
-    known = [value for value in values if value is not None and math.isfinite(value)]
-    points = [
-        {"row": row, "x": value if value in known else None, "first": row is rows[0]}
-        for row, value in zip(rows, values, strict=True)
-    ]
-    is_wide = 0 < min(known, default=0) < max(known, default=0) / WIDE_RANGE
-    scale = {"type": "log"} if is_wide else {"zero": len(set(known)) < 2}
-    side = {"labels": has_labels, "labelLimit": WIDEST_LABEL, "labelAlign": "right", "ticks": False, "grid": True}
-    return {
-        "width": PANEL_WIDTH,
-        "height": {"step": ROW_HEIGHT},
-        "data": {"values": points},
-        "mark": {"type": "circle", "size": 70, "opacity": 1, "invalid": "break-paths-show-domains"},
-        "encoding": {
-            "x": {
-                "field": "x",
-                "type": "quantitative",
-                "title": showable(name),
-                "scale": {**scale, "padding": 8},
-                "axis": {"tickCount": 4, "titleLimit": PANEL_WIDTH},
-            },
-            "y": {"field": "row", "sort": None, "title": None, "axis": {**side, "labelPadding": 8, "domain": False}},
-            "color": {"field": "first", "scale": {"domain": [False, True], "range": COLOURS[:2]}, "legend": None},
-        },
-    }
+    rows = [shortened(f"{place}. {label}", WIDEST_LABEL) for place, label in enumerate(labels, 1)]
+    width = max(text_width(row, TEXT_SIZE) for row in rows) + PANEL_WIDTH * len(columns)
+    with chart(path, title, width, FRAME_HEIGHT + ROW_HEIGHT * len(rows)) as figure:
+        for number, (name, values) in enumerate(columns.items()):
+            known = {place: value for place, value in enumerate(values) if value is not None and math.isfinite(value)}
+            axes = figure.add_subplot(1, len(columns), number + 1)
+            colours = [COLOURS[place == 0] for place in known]
+            axes.scatter(list(known.values()), list(known), c=colours, clip_on=False)
+            scale_to(axes, "x", list(known.values()), True, 3)
+            axes.set_xlabel(shortened(name, PANEL_WIDTH - 20))
+            axes.set_yticks(range(len(rows)), rows)
+            axes.set_ylim(len(rows) - 0.5, -0.5)
+            axes.tick_params("y", length=0, pad=8, labelleft=number == 0)
+            axes.spines["left"].set_visible(False)

@@ -22,8 +22,8 @@ def texts_in(name):
 
 def lines_in(name):
     groups = ElementTree.parse(name).iter("{http://www.w3.org/2000/svg}g")
-    paths = [path.get("d") for group in groups if "mark-line" in group.get("class", "") for path in group]
-    return [np.array([point.split(",") for point in path[1:].split("L")], float) for path in paths]
+    paths = [group[0].get("d") for group in groups if group.get("id", "").startswith("line-")]
+    return [np.array([point.split() for point in path[1:].split("L")], float) for path in paths]
 
 
 def tile(name, left, height, width, zoom):
@@ -141,7 +141,7 @@ assert main(["zoo"]) == 0
 assert not {{"numpy", "nndsl.runtime"}} & sys.modules.keys()
 for line in ("train feed_forward {PENGUINS}", "run m.safetensors --input penguins.csv"):
     assert main([*line.split(), "--target", "reference"]) == 0
-assert not {{"vl_convert", "PIL"}} & sys.modules.keys()
+assert not {{"vl_convert", "PIL", "matplotlib"}} & sys.modules.keys()
 """
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr
