@@ -20,6 +20,8 @@ ON_THE_HOST = "give NumPy arrays"
 
 
 def is_on_device(x: Any) -> bool:
+    if getattr(x, "is_cuda", None) is True:  # PyTorch, whose DLPack query takes a tenth of a small call
+        return True
     if hasattr(x, "__dlpack_device__"):
         return bool(x.__dlpack_device__()[0] == DLPACK_CUDA)
     return any(map(is_on_device, x.values())) if isinstance(x, Mapping) else hasattr(x, "__cuda_array_interface__")
@@ -31,7 +33,8 @@ def call_on_device(
     backend, inputs = cast(Any, engine.backend), engine.graph.inputs
     if "arrays" not in backend.options:
         raise ZooError("the data is on the GPU", hint=f"{ON_THE_HOST}, or add `arrays` to NNDSL_CUDA")
-    arrays, given = _arrays(), x if isinstance(x, Mapping) else {inputs[0].name if inputs else "": x}
+    given = x if not hasattr(x, "shape") and isinstance(x, Mapping) else {inputs[0].name if inputs else "": x}
+    arrays = _arrays()
     with backend.device as gpu:
         views, key = {}, [repr(read)]
         for name, array in given.items():
@@ -75,6 +78,7 @@ def _call_for(
         seeds = engine.fresh_seeds(compiled)
         buffers = run([np.array(seeds[name]) if name in seeds else views[name].ptr for name in names])
         results = [arrays.DeviceArray(backend.device, *x, backend.dtype) for x in zip(buffers, shapes, strict=True)]
+        backend.device.wait()
         return wanted.delivered(results, {}) if wanted.as_dict else results[0]
 
     return call

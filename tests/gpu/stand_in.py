@@ -29,6 +29,7 @@ int cuGetProcAddress_v2(const char *name, void **found, int version, unsigned lo
 }
 """
 OUT_OF_MEMORY, NO_DEVICE, UNKNOWN, STREAM, CONTEXT = 2, 100, 999, 0x5000, 0xC000
+PROGRAMMATIC_STREAM_SERIALIZATION = 6
 INT, WORD = POINTER(c_int), POINTER(c_size_t)
 NEED_NO_CONTEXT = ("cuInit", "cuDevice", "cuDriver", "cuCtxPush", "cuPointer")
 SIGNATURES = {}
@@ -36,6 +37,10 @@ SIGNATURES = {}
 
 def takes(*types):
     return lambda method: SIGNATURES.setdefault(method.__name__, CFUNCTYPE(c_int, *types)) and method
+
+
+class LaunchConfig(ctypes.Structure):
+    _fields_ = ("shape", c_uint * 7), ("stream", c_size_t), ("attributes", INT), ("count", c_uint)
 
 
 class Driver(threading.local):
@@ -101,7 +106,7 @@ class StandIn:
 
     @takes(INT, c_int, c_int)
     def cuDeviceGetAttribute(self, value, attribute, device):
-        value[0] = {16: 2, 75: 6 if self.machine == "old-gpu" else 8, 76: 0}[attribute]
+        value[0] = {16: 2, 75: 6 if self.machine == "old-gpu" else 9, 76: 0}[attribute]
 
     @takes(WORD, c_int)
     def cuDeviceTotalMem(self, size, device):
@@ -127,6 +132,10 @@ class StandIn:
     @takes(c_size_t)
     def cuStreamSynchronize(self, stream):
         assert stream == STREAM and self.recording is None
+
+    @takes(WORD, WORD)
+    def cuMemGetInfo(self, free, total):
+        free[0], total[0] = self.simulator.free_bytes(), 2**30
 
     @takes(WORD, c_size_t)
     def cuMemAlloc(self, address, size):
@@ -185,6 +194,7 @@ class StandIn:
     def cuModuleGetFunction(self, function, module, name):
         ptx = self.objects[module]
         kernel, head = self.kernels[ptx], ptx.partition(f".entry {name.decode()}(")[2].partition(")")[0]
+        assert ptx.index("griddepcontrol.wait") < re.search(r"(ld|st)\.(?!param)", ptx).start()
         real = {"float32": "f32", "float64": "f64"}[kernel.dtype]
         assert re.findall(r"\.param \.(\w+)", head) == [
             "u64",
@@ -193,10 +203,11 @@ class StandIn:
         ]
         function[0] = self._handle(kernel)
 
-    @takes(c_size_t, *[c_uint] * 7, c_size_t, WORD, c_size_t)
-    def cuLaunchKernel(self, function, blocks, *rest):
-        (*shape, stream, parameters, extra), kernel = rest, self.objects[function]
+    @takes(POINTER(LaunchConfig), c_size_t, WORD, c_size_t)
+    def cuLaunchKernelEx(self, config, function, parameters, extra):
+        (blocks, *shape), stream, kernel = config[0].shape, config[0].stream, self.objects[function]
         assert blocks and shape == [1, 1, kernel.threads, 1, 1, 0] and not extra
+        assert config[0].count == 1 and config[0].attributes[0:3:2] == [PROGRAMMATIC_STREAM_SERIALIZATION, 1]
         words = np.array(
             [c_size_t.from_address(place).value for place in parameters[: 2 + len(kernel.parameters)]], np.uint64
         )

@@ -178,6 +178,17 @@ def test_training_data_goes_to_the_device_once_for_each_fit(device, monkeypatch)
     assert sizes.count(x.size) == 2
 
 
+def test_training_data_that_does_not_fit_on_the_device_goes_in_pieces(device, monkeypatch):
+    pair, sizes, upload = both("x: input[70] -> y: output[1]"), [], device.upload
+    x, y = np.float32(normal(23, 70)), np.float32(normal(23, 1))
+    monkeypatch.setattr(device, "upload", lambda address, values: upload(address, values) or sizes.append(values.size))
+    monkeypatch.setattr(device, "free_bytes", lambda: x.nbytes)
+    monkeypatch.setattr("nndsl.backends.cuda.executable.BYTES_SENT_AT_A_TIME", 7 * x[0].nbytes)
+    assert_close(*(each.fit(x, y, epochs=2, batch=3, schedule="cosine").loss for each in pair), dtype="float32")
+    assert_close(*(each.weights["x->y"] for each in pair))
+    assert max(sizes) == 6 * 70
+
+
 def test_a_step_that_diverges_is_undone():
     (model, _), x, y = both("x: input[2] -> y: output[1]"), normal(4, 2), normal(4, 1)
     before, y[2] = copied(model.weights), np.nan

@@ -1,10 +1,14 @@
 """Other libraries' arrays on the GPU, and ours for them, by DLPack or the CUDA array interface."""
 
+import ctypes
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, cast
 
 import numpy as np
 from cuda.core.utils import StridedMemoryView
+from typing_extensions import CapsuleType
 
 from nndsl.backends.cuda.device import Buffer
 from nndsl.backends.cuda.gpu import Gpu
@@ -48,13 +52,47 @@ class DeviceArray:
         return f"<DeviceArray {self.shape} of {self.dtype}>"
 
 
+class _ExchangeApi(ctypes.Structure):
+    """`DLPackExchangeAPI` of `dlpack.h`, in major version 1."""
+
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("other_pointers", ctypes.c_void_p * 5),
+        ("current_work_stream", ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_int32, ctypes.c_void_p)),
+    )
+
+
+@cache
+def _stream_finder(kind: Hashable) -> Callable[[], int] | None:
+    """Gives the stream on which an array's library is working, if that has DLPack's C exchange API."""
+    capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
+    if not isinstance(capsule, CapsuleType):
+        return None
+    signature = ctypes.PYFUNCTYPE(ctypes.POINTER(_ExchangeApi), ctypes.py_object, ctypes.c_char_p)
+    api = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dlpack_exchange_api").contents
+    ask, stream = api.current_work_stream, ctypes.c_size_t()
+    address = ctypes.addressof(stream)
+
+    def current() -> int:
+        ask(DLPACK_CUDA, 0, address)
+        return stream.value
+
+    return current if api.version[0] == 1 else None
+
+
 def borrowed(gpu: Gpu, array: object, layer: str) -> Any:
-    """A view with `ptr` and `shape`, which keeps the array alive. Our stream waits for the one that is filling it."""
+    """A view with `ptr` and `shape`, which keeps the array alive. Our kernels start after whatever is filling it.
+
+    The usual way to order two streams is an event, which delays a small call more than a wait on the host does.
+    """
+    current_stream = _stream_finder(cast(Hashable, type(array)))
     try:
-        view = StridedMemoryView.from_any_interface(array, int(gpu.stream))
+        view = StridedMemoryView.from_any_interface(array, NO_STREAM if current_stream else int(gpu.stream))
         view.dtype  # noqa: B018 - it is worked out on demand, and NumPy may have no such type
     except (BufferError, RuntimeError, TypeError) as error:
         raise ZooError(f"the data for `{layer}` cannot be read on the GPU: {error}") from None
+    if current_stream:
+        gpu.wait_for(current_stream())
     return view
 
 

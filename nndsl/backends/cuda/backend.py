@@ -1,15 +1,14 @@
 """`target="cuda"`."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from nndsl.backends.common import with_refresher
+from nndsl.backends.cpu.helpers import usable_cores
 from nndsl.backends.cuda.choice import device_for, options
-from nndsl.backends.cuda.device import Buffer
-from nndsl.backends.cuda.executable import Context, CudaExecutable
+from nndsl.backends.cuda.executable import Context, CudaExecutable, Resident
 from nndsl.backends.cuda.variables import Variables
 from nndsl.tensor.program import Array, Program, Type
 
@@ -18,7 +17,7 @@ class CudaBackend:
     """`threads` serve the rules that NumPy works out."""
 
     def __init__(self, dtype: np.dtype[Any], threads: int | None) -> None:
-        self.dtype, self.threads, self.options = dtype, threads or os.cpu_count() or 1, options()
+        self.dtype, self.threads, self.options = dtype, threads or usable_cores(), options()
         self.device = device_for("simulator" in self.options)
         self._context = Context(self.device, dtype, "graphs" in self.options)
         if "cublas" in self.options:
@@ -34,6 +33,8 @@ class CudaBackend:
         rest, stores, refresher = with_refresher(self, program, stores, lambda p, s: CudaExecutable(context, p, (), s))
         return CudaExecutable(context, rest, list(program.inputs), stores, streaming, refresher)
 
-    def resident(self, array: Array) -> Buffer:
-        with self.device:
-            return self.device.holding(np.ascontiguousarray(array))
+    def resident(self, array: Array) -> Resident:
+        """Half of the free memory is left for the steps themselves."""
+        with self.device as device:
+            fits = array.nbytes <= device.free_bytes() // 2
+            return Resident(array, device.holding(np.ascontiguousarray(array)) if fits else None)

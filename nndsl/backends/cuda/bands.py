@@ -13,7 +13,7 @@ from nndsl.tensor.program import Tensor
 LONGEST_REACH, MOST_LOADS_UNROLLED = 2**30, 8
 
 
-def recall(w: Writer, tensor: Tensor, primitive: Recall, at: Point) -> None:
+def recall(w: Writer, tensor: Tensor, primitive: Recall, at: Point) -> str:
     (values, distances), (first, end), total = tensor.operands, _span(w, primitive.band, at), w.variable()
     if primitive.transposed:
         with w.loop(end, first) as other:
@@ -26,7 +26,7 @@ def recall(w: Writer, tensor: Tensor, primitive: Recall, at: Point) -> None:
             other = w.let(f"{at.t} - int({distance})")
             with w.when(f"({other} >= {first}) & ({other} < {end})"):
                 w.line(f"{total} = {w.read(values, at.moved(t=other))}")
-    w.store(tensor, at, total)
+    return total
 
 
 def pairing(w: Writer, tensor: Tensor, tile: Tile, rows: Rows, number: str) -> None:
@@ -44,7 +44,7 @@ def pairing(w: Writer, tensor: Tensor, tile: Tile, rows: Rows, number: str) -> N
         if is_soft:
             total = f"{peak} + log({mass})" if isinstance(tensor.primitive, LogMass) else f"{total} / {mass}"
             total = w.let(f"select({at.t} < int({w.read(tensor.operands[0], at)}), {total}, zero)")
-        w.store(tensor, at, total)
+        w.store(at, {tensor: total})
 
     lane, own = w.divided("thread", tile.down) if tile.split > 1 else ("0", "thread")
     with w.when(f"{plus(first, own)} < {end}"):

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from nndsl.backends.cuda.costs import WARP
 from nndsl.backends.cuda.demand import WIDEST_LOAD
 from nndsl.backends.cuda.operands import Point, Rows, Writer
 from nndsl.backends.cuda.parts import MOMENTS, Part
@@ -15,8 +14,10 @@ from nndsl.schedule.plan import View, is_computed
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import Tensor
 
-MOST_READ_AHEAD, MOST_SLOTS = 16, 8
-"""Each slot of a mirror takes code to fill, so what has a longer delay is read from the far memory."""
+MOST_SLOTS = 8
+"""Each slot of a mirror takes code to fill, so what has a longer delay is read from global memory."""
+PREFETCH_REGISTERS, MOST_PREFETCHED_STEPS = 24, 16
+"""A scan prefetches as many steps at a time as fit in so many registers of each thread."""
 
 
 def write_chain(w: Writer, part: Part, block: str, step: str) -> None:
@@ -55,7 +56,10 @@ class _Chain:
                 self.w.meet()
 
     def scan(self) -> None:
-        """What comes from before the scan is read a step ahead, so that no step waits for the far memory."""
+        """Runs the steps in windows. During one, the next one's inputs are on their way from global memory.
+
+        A step is a chain of latencies, so the code that prefetches would cost a third of it if it ran at each one.
+        """
         w, works, direction = self.w, self.part.works, self.part.direction
         made = {tensor for work in works for tensor in work.stage.stored}
         reads = list(dict.fromkeys(View(*view[:2]) for work in works for view in work.stage.reads))
@@ -65,31 +69,28 @@ class _Chain:
             slots = 1 << delay.bit_length()
             if slots <= MOST_SLOTS and (starts := self._mirror(base, slots)):
                 kept[base] = starts
-        ahead = self._to_read_ahead([view for view in reads if view.base not in made])
-
-        def step_at(count: str) -> str:
-            return w.let(count if direction > 0 else f"{w.steps} - 1 - {count}")
-
-        opening = step_at("0")
+        window, ahead = self._to_prefetch([view for view in reads if view.base not in made])
         for base, starts in kept.items():
             for back in range(1, longest[base] + 1):
-                self._copy(View(base, back * direction), opening, starts[-back])
-        for view, starts in ahead.items():
-            self._copy(view, opening, starts[0])
-        before = w.mark()
+                self._copy(View(base, back * direction), self._step_at("0"), starts[-back])
+        with self._prefetching(ahead, "0"):
+            before = w.mark()
         w.meet()
-        with w.loop(w.steps) as count:
-            for base, starts in kept.items():
-                for delay in delays[base]:
-                    w.mirrors[base, delay] = self._slot(starts, count, -abs(delay))
-            w.mirrors |= {view[:2]: self._slot(starts, count, 0) for view, starts in ahead.items()}
-            with self._reading_ahead(ahead, step_at(w.let(f"min({count} + 1, {w.steps} - 1)")), count):
-                step = step_at(count)
+        with w.loop(w.steps, 0, window) as first:
+            end = w.let(f"min({first} + {window}, {w.steps})")
+            with self._prefetching(ahead, end), w.loop(end, first) as count:
+                for base, starts in kept.items():
+                    for delay in delays[base]:
+                        w.mirrors[base, delay] = self._slot(starts, count, -abs(delay))
+                w.mirrors |= {view[:2]: self._slot(starts, count, 0) for view, starts in ahead.items()}
+                step = self._step_at(count)
                 for work in works:
                     self._stage(work, step, before)
-                    if work is not works[-1]:
-                        w.meet()
+                    w.meet()
             w.meet()
+
+    def _step_at(self, count: str) -> str:
+        return self.w.let(count if self.part.direction > 0 else f"{self.w.steps} - 1 - {count}")
 
     def _stage(self, work: Tiled, step: str, before_scan: Place | None) -> None:
         w, part, type_ = self.w, self.part, work.stage.type
@@ -122,14 +123,27 @@ class _Chain:
         slot = f"({plus(count, shift % len(starts))}) & {len(starts) - 1}" if starts[1:] else "0"
         return self.w.let(plus(times(slot, starts.step), starts.start))
 
-    def _to_read_ahead(self, views: Sequence[View]) -> dict[View, range]:
-        ahead, registers = {}, MOST_READ_AHEAD
+    def _to_prefetch(self, views: Sequence[View]) -> tuple[int, dict[View, range]]:
+        """The steps in a window, and a slot for each of them in each view that there is room for."""
+        w = self.w
+
+        def registers(view: View, steps: int) -> int:
+            return divide_up(steps * self.part.owned * view.base.type.size, w.geometry.threads)
+
+        views = [x for x in views if x.base.type.time and (is_computed(x.base) or isinstance(x.base.primitive, Input))]
+        free = SHARED_BYTES // w.target.item - max((end for _, end, _ in self._taken), default=self.room)
+        left, window = (
+            min(PREFETCH_REGISTERS, free // w.geometry.threads),
+            min(MOST_PREFETCHED_STEPS, w.target.extents.steps),
+        )
+        while window > 1 and sum(registers(view, window) for view in views) > left:
+            window //= 2
+        ahead = {}
         for view in views:
-            base, each = view.base, divide_up(self.part.owned * view.base.type.size, self.w.geometry.threads)
-            is_wanted = base.type.time and (is_computed(base) or isinstance(base.primitive, Input))
-            if is_wanted and each <= registers and (starts := self._mirror(base, 2)):
-                ahead[view], registers = starts, registers - each
-        return ahead
+            if registers(view, window) <= left and (starts := self._mirror(view.base, window)):
+                ahead[view] = starts
+                left -= registers(view, window)
+        return window, ahead
 
     def _value(self, view: View, step: str, number: str) -> str:
         own, offset = self.w.divided(number, view.base.type.size) if self.part.owned > 1 else ("0", number)
@@ -141,19 +155,23 @@ class _Chain:
             w.line(f"near[{plus(number, start)}] = {self._value(view, step, number)}")
 
     @contextmanager
-    def _reading_ahead(self, ahead: dict[View, range], step: str, count: str) -> Iterator[None]:
-        """The last warps go first, since the equations of a small layer leave them idle."""
-        w, threads, turn, later = self.w, self.w.geometry.threads, 0, []
+    def _prefetching(self, ahead: dict[View, range], first: str) -> Iterator[None]:
+        """Loads the window from step count `first` on into registers before the body, and into its slots after it.
+
+        Numbers past the last row or step repeat that one.
+        """
+        w, threads, later = self.w, self.w.geometry.threads, []
         for view, starts in ahead.items():
-            size = self.part.owned * view.base.type.size
-            turn += round_up(size, WARP)
-            lane = w.let(f"(thread + {turn % threads}) & {threads - 1}")
-            for first in range(0, size, threads):
-                number, value = w.let(plus(lane, first)), w.variable()
-                with w.when(is_wanted := w.let(f"{number} < {times(self.count, view.base.type.size)}")):
-                    w.line(f"{value} = {self._value(view, step, number)}")
-                later.append((is_wanted, f"near[{self._slot(starts, count, 1)} + {number}] = {value}"))
+            size = len(starts) * starts.step
+            last = w.let(f"{times(self.count, view.base.type.size)} - 1")
+            for offset in range(0, size, threads):
+                number = w.let(
+                    f"min({plus('thread', offset)}, {size - 1})" if size % threads else plus("thread", offset)
+                )
+                slot, within = w.divided(number, starts.step)
+                step = self._step_at(w.let(f"min({plus(first, slot)}, {w.steps} - 1)"))
+                value = w.let(self._value(view, step, w.let(f"min({within}, {last})")))
+                later.append(f"near[{plus(number, starts.start)}] = {value}")
         yield
-        for is_wanted, line in later:
-            with w.when(is_wanted):
-                w.line(line)
+        for line in later:
+            w.line(line)

@@ -11,6 +11,9 @@ from nndsl.backends.cuda.source import Kernel
 
 Capability = tuple[int, int]
 ENTRY = "nndsl"
+OVERLAPS_LAUNCHES = (9, 0)
+"""From here on there is programmatic dependent launch: a kernel is launched while the one before it still runs."""
+AWAIT_PREVIOUS_KERNEL = "griddepcontrol.wait; griddepcontrol.launch_dependents;"
 
 
 def ptx_of(kernel: Kernel, capability: Capability) -> str:
@@ -19,6 +22,7 @@ def ptx_of(kernel: Kernel, capability: Capability) -> str:
 
 def _compiled(kernel: Kernel, capability: Capability) -> str:
     """Numba passes each member of a tuple as a parameter of its own."""
+    from llvmlite import ir
     from numba import cuda
     from numba.cuda import cgutils, types
     from numba.cuda.extending import intrinsic
@@ -26,6 +30,8 @@ def _compiled(kernel: Kernel, capability: Capability) -> str:
     from nndsl.backends.cuda.translation import translate
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if capability >= OVERLAPS_LAUNCHES:
+            builder.asm(ir.FunctionType(ir.VoidType(), []), AWAIT_PREVIOUS_KERNEL, "~{memory}", [], True)
         translate(kernel, builder, cgutils.unpack_tuple(builder, arguments[0]))
         return context.get_dummy_value()
 

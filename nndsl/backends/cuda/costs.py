@@ -12,6 +12,8 @@ from nndsl.schedule.layout import divide_up, round_up
 WARP, MOST_CHUNKS = 32, 64
 BYTES_OF_SUMS, BYTES_IN_FLIGHT, MOST_UNROLLED = 128, 192, 8
 """Of one thread's registers."""
+MOST_RESULTS_AT_ONCE = 4
+"""In an epilogue. Each is a copy of its code, and their loads overlap."""
 FAR_LATENCY, NEAR_LATENCY, FAR_BYTES_PER_CYCLE, OVERLAP = 350, 60, 40, 0.4
 
 
@@ -60,7 +62,7 @@ class Tile(NamedTuple):
 
     def needed(self, demand: Demand, rows: int) -> int:
         if not demand.sums or demand.sums[0].kind == "band":
-            return divide_up(rows * demand.columns, self.down)
+            return divide_up(rows * demand.columns, self.height)
         return divide_up(rows, self.height) * divide_up(demand.columns, self.width) * self.chunks
 
 
@@ -128,9 +130,12 @@ def _powers(most: int) -> list[int]:
 
 def _tiles(demand: Demand, rows: int, threads: int, room: Room) -> Iterator[Tile]:
     """In a pairing, and with no sums, `down` threads take results one after another, across the ends of rows."""
-    if not demand.sums or demand.sums[0].kind == "band":
-        splits = _powers(min(threads, demand.sums[0].length) if demand.sums else 1)
-        tiles = (Tile(down=threads // split, split=split) for split in splits)
+    if not demand.sums:
+        counts = _powers(min(MOST_RESULTS_AT_ONCE, divide_up(rows * demand.columns, threads)))
+        yield from (Tile(rows=count, down=threads) for count in counts)
+        return
+    if demand.sums[0].kind == "band":
+        tiles = (Tile(down=threads // split, split=split) for split in _powers(min(threads, demand.sums[0].length)))
         yield from (tile for tile in tiles if tile.room(demand) <= room.shared)
         return
     is_dense = all(terms.kind in ("product", "outer") for terms in demand.sums)
@@ -164,7 +169,8 @@ def _block(demand: Demand, tile: Tile, item: int) -> tuple[float, float]:
     results, warps = tile.height * tile.width, divide_up(tile.threads, WARP)
     ending = demand.instructions + 2 * tile.split * sum(terms.ports for terms in demand.sums)
     busy, fetched = divide_up(results, WARP) * ending / 4 + warps * 10, 0.0
-    waiting: float = divide_up(results, round_up(tile.threads, WARP)) * (2 * ending + 3 * NEAR_LATENCY)
+    each = divide_up(results, round_up(tile.threads, WARP))
+    waiting: float = each * 2 * ending + divide_up(each, MOST_RESULTS_AT_ONCE) * FAR_LATENCY
     for terms in demand.sums:
         rounds = divide_up(terms.length, tile.split * tile.chunks * (terms.unit if terms.kind == "product" else 1))
         instructions, cache, values = _round(demand, terms, tile)

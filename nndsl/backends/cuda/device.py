@@ -106,6 +106,9 @@ class Device(ABC):
     def wait(self) -> None: ...
 
     @abstractmethod
+    def free_bytes(self) -> int: ...
+
+    @abstractmethod
     def launcher(self, kernel: Kernel, blocks: int, parameters: int) -> Work:
         """`parameters` is the host address of a pointer for each one. They are read at each launch."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,9 +18,18 @@ from nndsl.backends.cuda.variables import ALIGNMENT, Variables
 from nndsl.schedule.layout import round_up
 from nndsl.schedule.memory import full_capacity
 from nndsl.tensor.leaves import Constant
-from nndsl.tensor.program import Array, Extents, Program
+from nndsl.tensor.program import Array, Extents, Program, Tensor
 
 MOST_JOBS, LEAST_ROOM_FOR_RUNS = 256, 2**18
+BYTES_SENT_AT_A_TIME = 2**26
+"""Of training data that does not fit on the device: enough to hide the cost of a call, and little beside a GPU."""
+
+
+class Resident(NamedTuple):
+    """Training data, and its copy on the device if there is room for that."""
+
+    values: Array
+    buffer: Buffer | None
 
 
 @dataclass
@@ -71,29 +80,35 @@ class CudaExecutable:
         return lambda x, clock: self._run((x,), extents, state, clock)[0].reshape(shape)
 
     def in_place(self, extents: Extents) -> Callable[[Sequence[int | Array]], list[Buffer]]:
-        """A `run` of which an input may be an address on the device, and whose outputs stay there."""
+        """A `run` of which an input may be an address on the device, and whose outputs stay there.
+
+        The caller holds the device, and waits for it.
+        """
         device, item = self._device, self._dtype.itemsize
-        edges = [*filter(None, self._inputs), *(output.tensor for output in self._outputs)]
-        places = {tensor: (Parameter("address", tensor), elements(tensor.type, extents) * item) for tensor in edges}
+
+        def edge(tensor: Tensor) -> tuple[Parameter, int]:
+            return Parameter("address", tensor), elements(tensor.type, extents) * item
+
+        read = [(number, tensor, *edge(tensor)) for number, tensor in enumerate(self._inputs) if tensor]
+        written = [edge(output.tensor) for output in self._outputs]
 
         def run(inputs: Sequence[int | Array]) -> list[Buffer]:
             job, workspace = self._begun(extents, None, 0)
-            aligned, outputs = list[Buffer](), list[Buffer]()
-            for tensor, given in zip(self._inputs, inputs, strict=True):
-                if tensor and isinstance(given, int):
-                    space, size = places[tensor]
-                    if given % WIDEST_LOAD_BYTES:
-                        aligned.append(device.allocate(size))
-                        device.copy(aligned[-1].address, given, size)
-                    job.place(space, aligned[-1].address if given % WIDEST_LOAD_BYTES else given)
-                elif tensor:
+            aligned, outputs = [], []
+            for number, tensor, space, size in read:
+                given = inputs[number]
+                if not isinstance(given, int):
                     job.send(tensor, given, workspace)
-            for output in self._outputs:
-                space, size = places[output.tensor]
-                outputs.append(device.allocate(size))
-                job.place(space, outputs[-1].address)
+                elif given % WIDEST_LOAD_BYTES:
+                    aligned.append(copy := device.allocate(size))
+                    device.copy(copy.address, given, size)
+                    job.place(space, copy.address)
+                else:
+                    job.place(space, given)
+            for space, size in written:
+                outputs.append(output := device.allocate(size))
+                job.place(space, output.address)
             job.run(0)
-            device.wait()
             return outputs
 
         return run
@@ -115,6 +130,19 @@ class CudaExecutable:
                 self._grow(state, extents, steps)
 
     def repeat(self, inputs: Sequence[Any], extents: Extents, order: Array) -> list[Array]:
+        """If any of the data is still on the host, the rows of a few runs at a time are picked there and sent."""
+        data = [x for x in inputs if isinstance(x, Resident)]
+        if all(x.buffer for x in data):
+            return self._repeat([x.buffer if isinstance(x, Resident) else x for x in inputs], extents, order)
+        count = max(1, BYTES_SENT_AT_A_TIME // (order.shape[1] * sum(x.values[0].nbytes for x in data)))
+        pieces = []
+        for first in range(0, len(order), count):
+            rows = order[first : first + count]
+            picked = [x.values[rows.ravel()] if isinstance(x, Resident) else x[first : first + count] for x in inputs]
+            pieces.append(self._repeat(picked, extents, np.arange(rows.size).reshape(rows.shape)))
+        return [np.concatenate(outputs) for outputs in zip(*pieces, strict=True)]
+
+    def _repeat(self, inputs: Sequence[Any], extents: Extents, order: Array) -> list[Array]:
         runs = len(order)
         outputs = [np.empty((runs, *output.full_shape(extents)), self._dtype) for output in self._outputs]
         given = {Parameter("address", tensor): x for tensor, x in zip(self._inputs, inputs, strict=True) if tensor}

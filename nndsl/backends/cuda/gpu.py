@@ -10,7 +10,7 @@ import numpy as np
 from cuda.bindings import driver
 from typing_extensions import Self
 
-from nndsl.backends.cuda.compiler import ENTRY, ptx_of
+from nndsl.backends.cuda.compiler import ENTRY, OVERLAPS_LAUNCHES, ptx_of
 from nndsl.backends.cuda.device import MAILBOX_BYTES, Device, Work
 from nndsl.backends.cuda.source import Kernel
 from nndsl.errors import ZooError
@@ -70,7 +70,9 @@ class Gpu(Device):
 
     def __init__(self) -> None:
         super().__init__()
-        gpu, self._process = found_gpus()[0], os.getpid()
+        gpu, self._is_forked = found_gpus()[0], False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=partial(setattr, self, "_is_forked", True))
         self._capability = capability_of(gpu)
         if self._capability < LEAST_CAPABILITY:
             message = f"this GPU is too old for CUDA 13, which needs compute capability 7.5: {description_of(gpu)}"
@@ -90,7 +92,7 @@ class Gpu(Device):
             self.mailbox_address = int(checked(driver.cuMemHostGetDevicePointer(pinned, 0)))
 
     def __enter__(self) -> Self:
-        if os.getpid() != self._process:
+        if self._is_forked:
             raise ZooError("CUDA does not survive a fork", hint="start processes with the `spawn` method")
         checked(driver.cuCtxPushCurrent(self._context))
         self._lock.acquire()
@@ -127,9 +129,24 @@ class Gpu(Device):
         checked(driver.cuStreamSynchronize(self.stream))
         self._in_flight.clear()
 
+    def wait_for(self, stream: int) -> None:
+        """Another library's."""
+        checked(driver.cuStreamSynchronize(stream))
+
+    def free_bytes(self) -> int:
+        status, free, _ = driver.cuMemGetInfo()
+        return int(checked((status, free)))
+
     def launcher(self, kernel: Kernel, blocks: int, parameters: int) -> Work:
-        shape = blocks, 1, 1, kernel.threads, 1, 1
-        launch = partial(driver.cuLaunchKernel, self.function(kernel), *shape, 0, self.stream, parameters, 0)
+        config = driver.CUlaunchConfig()
+        config.gridDimX, config.blockDimX, config.hStream = blocks, kernel.threads, self.stream
+        config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
+        if self._capability >= OVERLAPS_LAUNCHES:
+            overlap = driver.CUlaunchAttribute()
+            overlap.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            overlap.value.programmaticStreamSerializationAllowed = 1
+            config.attrs, config.numAttrs = [overlap], 1
+        launch = partial(driver.cuLaunchKernelEx, config, self.function(kernel), parameters, 0)
         return lambda: checked(launch())
 
     def recorded(self, work: Work) -> Work:

@@ -163,10 +163,13 @@ class Writer(Source):
         values = self.unpacked(f"several({row.memory}, {plus(row.start, offset)}, {count})", count)
         return [self.let(row.masked(value, is_wanted)) for value in values]
 
-    def store(self, tensor: Tensor, point: Point, value: str) -> None:
-        if mirrored := self._mirrored(tensor, 0, point):
-            self.line(f"near[{plus(mirrored, point.c)}] = {value}")
-        self.line(f"f[{plus(self._start(tensor, point), point.c)}] = {value}")
+    def store(self, point: Point, values: Mapping[Tensor, str]) -> None:
+        """Shared memory comes first, since the block's next stage waits for that alone."""
+        for tensor, value in values.items():
+            if mirrored := self._mirrored(tensor, 0, point):
+                self.line(f"near[{plus(mirrored, point.c)}] = {value}")
+        for tensor, value in values.items():
+            self.line(f"f[{plus(self._start(tensor, point), point.c)}] = {value}")
 
     def _mirrored(self, tensor: Tensor, delay: int, point: Point) -> str | None:
         if point.own is None or (tensor, delay) not in self.mirrors:

@@ -54,6 +54,9 @@ class Simulator(Device):
     def wait(self) -> None:
         pass
 
+    def free_bytes(self) -> int:
+        return ROOM - self._used
+
     def launcher(self, kernel: Kernel, blocks: int, parameters: int) -> Work:
         function = self.function(kernel)
         anchor, _, *pointers = (ctypes.c_size_t * (2 + len(kernel.parameters))).from_address(parameters)

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from nndsl.backends.cuda import bands, functions, sums
-from nndsl.backends.cuda.costs import MOST_UNROLLED, Tile
+from nndsl.backends.cuda.costs import MOST_RESULTS_AT_ONCE, MOST_UNROLLED, Tile
 from nndsl.backends.cuda.demand import WIDEST_LOAD, Demand, shared_sums
 from nndsl.backends.cuda.operands import Point, Rows, Writer
 from nndsl.backends.cuda.products import Pieces, Sums, outer, products
@@ -33,6 +34,13 @@ class Tiled:
         return self.tile.room(self.demand)
 
 
+class _Result(NamedTuple):
+    """One point of a stage. `located` writes the lines that find it, or the nearest that `exists`, and its sums."""
+
+    exists: str
+    located: Callable[[], tuple[Point, Mapping[Tensor, str]]]
+
+
 def write_tile(w: Writer, work: Tiled, rows: Rows, number: str, before_scan: Place | None = None) -> None:
     """The block's threads must meet before they go on to another tile."""
     w.share(work.room)
@@ -42,10 +50,16 @@ def write_tile(w: Writer, work: Tiled, rows: Rows, number: str, before_scan: Pla
     elif work.demand.sums:
         _with_sums(w, work, rows, number, before_scan if work.tile.holds else None)
     else:
-        result = w.let(plus(times(number, work.tile.down), "thread"))
-        with w.when(f"{result} < {times(rows.end, columns)}"):
-            row, column = w.divided(result, columns)
-            _finish(w, work, rows.point(row)._replace(c=column), {})
+        first_result = plus(times(number, work.tile.height), "thread")
+        end = w.let(times(rows.end, columns))
+
+        def result_at(offset: int) -> _Result:
+            result = w.let(plus(first_result, offset))
+            row, column = w.divided(w.let(f"min({result}, {end} - 1)") if offset else result, columns)
+            return _Result(w.let(f"{result} < {end}"), lambda: (rows.point(row)._replace(c=column), {}))
+
+        with w.when(f"{first_result} < {end}"):
+            _epilogue(w, work, [result_at(offset) for offset in range(0, work.tile.height, work.tile.down)])
 
 
 def _with_sums(w: Writer, work: Tiled, rows: Rows, number: str, hold_at: Place | None) -> None:
@@ -58,11 +72,28 @@ def _with_sums(w: Writer, work: Tiled, rows: Rows, number: str, hold_at: Place |
     def point(row: str) -> Point:
         return Point(b=chunk, p=row) if isinstance(tensors[0].primitive, PerChunk) else rows.point(row)
 
-    def finish(row: str, column: str, values: Callable[[], Sequence[str]]) -> None:
-        with w.when(f"({plus(top, row)} < {rows.end}) & ({plus(left, column)} < {width})"):
-            at = point(w.let(plus(top, row)))._replace(c=w.let(plus(left, column)))
-            _finish(w, work, at, dict(zip(tensors, values(), strict=True)))
+    def result_at(row: str, column: str, values: Callable[[], Sequence[str]], *tests: str) -> _Result:
+        def located() -> tuple[Point, dict[Tensor, str]]:
+            at = point(w.let(f"min({plus(top, row)}, {rows.end} - 1)"))
+            channel = f"min({plus(left, column)}, {width - 1})" if width % tile.width else plus(left, column)
+            return at._replace(c=w.let(channel)), dict(zip(tensors, values(), strict=True))
 
+        tests += (f"{plus(top, row)} < {rows.end}", f"{plus(left, column)} < {width}")
+        return _Result(" & ".join(f"({test})" for test in tests), located)
+
+    def staged(number: str) -> _Result:
+        """A result whose partial sums lie in shared memory."""
+        is_ragged = count % (together * threads)
+        row, column = w.divided(w.let(f"min({number}, {count - 1})") if is_ragged else number, tile.width)
+        place, size = w.let(plus(times(row, tile.pitch), column)), work.room // len(tensors)
+
+        def values() -> list[str]:
+            return [_joined(w, x, tile, plus(place, n * size)) for n, x in enumerate(tensors)]
+
+        return result_at(row, column, values, *[f"{number} < {count}"] * bool(is_ragged))
+
+    threads, count = w.geometry.threads, tile.height * tile.width
+    together = min(MOST_RESULTS_AT_ONCE, divide_up(count, threads))
     with w.at(hold_at):
         x, y, lane = _lanes(w, tile, rows_first=is_outer)
         columns = Pieces.of(w, left, x, tile.across, tile.columns, math.gcd(tile.columns, width, WIDEST_LOAD), width)
@@ -80,13 +111,12 @@ def _with_sums(w: Writer, work: Tiled, rows: Rows, number: str, hold_at: Place |
             if work.room:
                 _put_aside(w, work, found, len(group), down, columns, lane)
         if not work.room:
-            finish(y, x, lambda: [each[0][0] for each in found])
+            _epilogue(w, work, [result_at(y, x, lambda: [each[0][0] for each in found])])
             return
     w.meet()
-    with w.across_block(tile.height * tile.width) as result:
-        row, column = w.divided(result, tile.width)
-        place, size = w.let(plus(times(row, tile.pitch), column)), work.room // len(tensors)
-        finish(row, column, lambda: [_joined(w, x, tile, plus(place, n * size)) for n, x in enumerate(tensors)])
+    with w.loop(divide_up(count, together * threads)) as turn:
+        first = plus(times(turn, together * threads), "thread")
+        _epilogue(w, work, [staged(w.let(plus(first, n * threads))) for n in range(together)])
 
 
 def _lanes(w: Writer, tile: Tile, rows_first: bool) -> tuple[str, str, str]:
@@ -129,24 +159,42 @@ def _joined(w: Writer, tensor: Tensor, tile: Tile, place: str) -> str:
     return total
 
 
-def _finish(w: Writer, work: Tiled, at: Point, known: Mapping[Tensor, str]) -> None:
-    """All of a stage at one point: the sums that are not yet `known`, the equations on them, and the stores."""
+def _epilogue(w: Writer, work: Tiled, results: Sequence[_Result]) -> None:
+    """Works out all of a thread's `results` before it stores any.
+
+    Every tensor is reached through one pointer, so the compiler moves no load ahead of a store. In this order the
+    loads of all the results wait for memory together.
+    """
+    if len(results) == 1:
+        with w.when(results[0].exists):
+            at, known = results[0].located()
+            w.store(at, _stored_values(w, work, at, known))
+        return
+    located = [result.located() for result in results]
+    found = [_stored_values(w, work, at, known) for at, known in located]
+    for result, (at, _), values in zip(results, located, found, strict=True):
+        with w.when(result.exists):
+            w.store(at, values)
+
+
+def _stored_values(w: Writer, work: Tiled, at: Point, known: Mapping[Tensor, str]) -> dict[Tensor, str]:
+    """A stage at one point: the sums that are not yet `known`, and the equations on them."""
     stage, first = work.stage, work.stage.tensors[0]
     if isinstance(first.primitive, Recall):
-        return bands.recall(w, first, first.primitive, at)
+        return {first: bands.recall(w, first, first.primitive, at)}
     if stands_alone(first):
-        return w.store(first, at, sums.value_of(w, first, at))
+        return {first: sums.value_of(w, first, at)}
     place = plus(times(at.flat[1] if at.flat else at.p, stage.type.channels), at.c)
     known = {**known, **{x: w.let(f"f[{w.parameter('scratch', x)} + {place}]") for x in work.by_library}}
     found = [known.get(x) or sums.value_of(w, x, at) for group in grouped_sums(stage) for x in group]
     lines, arguments = equation_lines(stage, lambda _: "read")
-    tensors, values = (tensor for _, tensor in arguments), list[str]()
+    tensors, values, stored = (tensor for _, tensor in arguments), list[str](), dict[Tensor, str]()
     for kind, *details in lines:
         if kind == "store":
-            w.store(next(tensors), at, values[details[0]])
+            stored[next(tensors)] = values[details[0]]
             values.append("")
         elif kind in ("sum", "read"):
             values.append(found[details[0]] if kind == "sum" else w.read(next(tensors), at))
         else:
             values.append(functions.apply(w, kind, *(values[operand] for operand in details)))
-    return None
+    return stored
