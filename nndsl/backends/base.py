@@ -35,6 +35,12 @@ class Executable(Protocol):
     def new_state(self) -> Any:
         """Empty. `run` makes room in it as the steps need, and first checks that there is memory for that."""
 
+    def saved_state(self, state: Any) -> Any:
+        """A copy that can be pickled."""
+
+    def restored_state(self, saved: Any, extents: Extents) -> Any:
+        """From the `saved_state` of the same program, which may have been compiled in another process."""
+
     def reserve(self, state: Any, extents: Extents, steps: int) -> None:
         """Makes the room for so many steps now, so that a refusal does not wait until they have been run."""
 

@@ -68,6 +68,11 @@ class State:
     offsets: Sequence[int]
     capacity: int
 
+    def check_layout(self, saved: "State", size: int) -> None:
+        """Another processor, or another version, may lay the rings out differently. `size` is that of the memory."""
+        if (list(self.offsets), self.capacity, size) != (list(saved.offsets), saved.capacity, saved.memory.nbytes):
+            raise ZooError("this stream was saved by other kernels than those here", hint="run its steps again")
+
 
 def capacity_for(steps: int, full_capacity: int) -> int:
     return min(full_capacity, max(LEAST_CAPACITY, 1 << (steps - 1).bit_length()))

@@ -13,6 +13,8 @@ from nndsl.tensor.program import Array, Extents, Program, Type
 
 BYTES_PER_VALUE = 8
 
+Steps = dict[int, Array]
+
 
 class ReferenceStore:
     def __init__(self, variables: Mapping[str, Type]) -> None:
@@ -56,6 +58,20 @@ class ReferenceExecutable:
 
     def new_state(self) -> Past:
         return Past()
+
+    def saved_state(self, state: Past) -> tuple[dict[int, Steps], dict[tuple[int, int], Steps]]:
+        """Each tensor is named by its place in the program. The arrays are shared, since none is ever changed."""
+        place = {tensor: number for number, tensor in enumerate(self.program.tensors)}
+        due = {place[tensor]: dict(steps) for tensor, steps in state.due.items()}
+        return due, {(place[tensor], place[operand]): dict(steps) for (tensor, operand), steps in state.seen.items()}
+
+    def restored_state(self, saved: tuple[dict[int, Steps], dict[tuple[int, int], Steps]], extents: Extents) -> Past:
+        due, seen = saved
+        tensors = list(self.program.tensors)
+        state = Past()
+        state.due.update((tensors[place], steps) for place, steps in due.items())
+        state.seen.update(((tensors[place], tensors[operand]), steps) for (place, operand), steps in seen.items())
+        return state
 
     def reserve(self, state: Past, extents: Extents, steps: int) -> None:
         """Its past grows as it goes."""

@@ -198,7 +198,7 @@ class Model:
         return sample(self.engine, self.preparation.scaling, count, settle, self._seed_for_call(seed))
 
     def stream(self, *, read: str | Sequence[str] | None = None) -> Stream:
-        return Stream(self.engine, self.preparation.scaling, read)
+        return Stream(self, read)
 
     def generate(self, prime: object, steps: int, *, temperature: float = 1.0, seed: int | None = None) -> Any:
         """The `steps` that follow `prime`, which is (batch, time, ...), or a string for a model trained on text.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,23 +14,44 @@ from nndsl.lower.forward import Mode
 from nndsl.lower.randomness import at_step
 from nndsl.lower.storage import Storage
 from nndsl.runtime.batches import check_shape, data_for_inputs, data_of
-from nndsl.runtime.engine import Compiled, Engine
-from nndsl.runtime.preparation import Scaling
+from nndsl.runtime.engine import Compiled
 from nndsl.runtime.reading import reading
 from nndsl.runtime.shortcut import Shortcut, shortcut_for, signature
 from nndsl.tensor.program import Array, Extents
 
+if TYPE_CHECKING:
+    from nndsl.runtime.model import Model
+
 
 class Stream:
-    """Keeps a network's state between calls, until `reset`. One stream serves one thread."""
+    """Keeps a network's state between calls, until `reset`. One stream serves one thread.
 
-    def __init__(self, engine: Engine, scaling: Mapping[str, Scaling], read: str | Sequence[str] | None) -> None:
+    A copy goes on from the same state, apart from the original. `copy.copy` shares the model; a deep copy and a pickle
+    bring their own.
+    """
+
+    def __init__(self, model: Model, read: str | Sequence[str] | None) -> None:
+        engine, scaling = model.engine, model.preparation.scaling
         if not engine.graph.sequential:
             raise ZooError("this network has no time, so there is nothing to stream", hint="call it: `model(x)`")
         programs.check_causal(engine.graph)
         self._engine, self._weights, self._scaling = engine, engine.weights, scaling
         self._reading = reading(engine.graph, [layer.name for layer in engine.graph.inputs], read)
+        self._arguments = model, read
         self.reset()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        if self._compiled is None:
+            return Stream, self._arguments
+        open_inputs = (layer.name for layer in self._engine.graph.inputs if None in (layer.shape or ()))
+        shapes = {name: self._storage.graph.layers[name].sizes for name in open_inputs}
+        state = self._running().executable.saved_state(self._state)
+        return Stream, self._arguments, (shapes, self._one_step.batch, self._clock, self._seeds, state)
+
+    def __setstate__(self, saved: tuple[Any, ...]) -> None:
+        shapes, rows, self._clock, self._seeds, state = saved
+        compiled = self._compile(self._engine.sized(shapes), rows)
+        self._state = compiled.executable.restored_state(state, self._one_step)
 
     def reset(self) -> None:
         """Goes back to before the first step. The next may have another batch size."""
@@ -64,7 +85,8 @@ class Stream:
         engine, data = self._engine, data_for_inputs(self._engine.graph, x, "a stream takes data")
         storage, batch = engine.prepare(data, {}, None, self._scaling, self._clock)
         if self._compiled is None:
-            self._begin(storage, batch.extents.batch)
+            compiled = self._compile(storage, batch.extents.batch)
+            self._state, self._seeds = compiled.executable.new_state(), engine.fresh_seeds(compiled)
         same_sizes = all(storage.graph.layers[name].shape == self._storage.graph.layers[name].shape for name in data)
         if not same_sizes or batch.extents.batch != self._one_step.batch:
             message = f"this stream began with a batch of {self._one_step.batch}, and must go on with the same sizes"
@@ -73,14 +95,13 @@ class Stream:
         self._clock += batch.extents.steps
         return self._reading.delivered(results, self._scaling)
 
-    def _begin(self, storage: Storage, rows: int) -> None:
-        engine = self._engine
-        compiled = engine.compiled(
+    def _compile(self, storage: Storage, rows: int) -> Compiled:
+        compiled = self._engine.compiled(
             programs.inference, storage, Mode(streaming=True), self._reading.values, streaming=True
         )
-        self._state, self._seeds = compiled.executable.new_state(), engine.fresh_seeds(compiled)
         self._compiled, self._storage, self._one_step = compiled, storage, Extents(1, rows)
         self._layout = self._weights.storage
+        return compiled
 
     def _check_step(self, data: Mapping[str, Array]) -> None:
         """Reports a wrong shape as the caller sees it: with no time axis."""

@@ -132,8 +132,7 @@ def test_a_softmax_feeds_a_plain_input_one_hot_rows(build):
 
 
 def test_no_token_is_drawn_from_nan(build):
-    model = build(CHAIN)
-    model.weights["y.bias"] = [0, np.nan, 0, 0]
+    model = build("x: tokens[4] -> h: hidden[4](sqrt, bias=-100) -> y: output(softmax, target=next(x))")
     with pytest.raises(ZooError, match="is NaN"):
         model.generate([[0]], 2)
 

@@ -140,6 +140,15 @@ class CpuExecutable:
     def new_state(self) -> State:
         return State(NOTHING, (), 0)
 
+    def saved_state(self, state: State) -> State:
+        return State(state.memory.copy(), state.offsets, state.capacity)
+
+    def restored_state(self, saved: State, extents: Extents) -> State:
+        self.reserve(state := self.new_state(), extents, saved.capacity)
+        state.check_layout(saved, state.memory.nbytes)
+        state.memory[:] = saved.memory
+        return state
+
     def reserve(self, state: State, extents: Extents, steps: int) -> None:
         if state.capacity < min(self._full_capacity, steps):
             self._grow(state, extents, steps)

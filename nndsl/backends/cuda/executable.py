@@ -124,6 +124,21 @@ class CudaExecutable:
     def new_state(self) -> State:
         return State(None, (), 0)
 
+    def saved_state(self, state: State) -> State:
+        memory = np.empty(state.memory.size if state.memory else 0, np.uint8)
+        if memory.size:
+            with self._device:
+                self._device.download(memory, state.memory.address)
+        return State(memory, state.offsets, state.capacity)
+
+    def restored_state(self, saved: State, extents: Extents) -> State:
+        self.reserve(state := self.new_state(), extents, saved.capacity)
+        state.check_layout(saved, state.memory.size if state.memory else 0)
+        if saved.memory.size:
+            with self._device:
+                self._device.upload(state.memory.address, saved.memory)
+        return state
+
     def reserve(self, state: State, extents: Extents, steps: int) -> None:
         if state.capacity < min(self._full_capacity, steps):
             with self._device:
