@@ -13,6 +13,7 @@ from nndsl.graph.ir import Schedule
 from nndsl.lower.forward import Mode
 from nndsl.lower.optimizers import Descent, rate_shares
 from nndsl.lower.randomness import SEED, generator
+from nndsl.lower.shapes import positions
 from nndsl.lower.storage import Storage
 from nndsl.lower.upward import settled_layers
 from nndsl.memory import check_memory
@@ -95,6 +96,7 @@ class _Run:
     def __init__(self, course: Course, drill: Drill) -> None:
         self.course, self.drill, self.engine, self.place = course, drill, course.engine, course.place
         self.source: Feed | None = None
+        self.has_statistics = any(layer.cell.uses("batch_mean") for layer in self.engine.graph.layers.values())
         self._take(course.data.first)
         self.journal = Journal([self.engine.weights.store, self.memory.store], self.memory.spare_snapshots)
         feeds = course.data.feeds() if drill.counts_steps else [course.data.first]
@@ -130,7 +132,7 @@ class _Run:
         self.source, self.feed = source, source.with_settled(self.engine, self.drill.layers)
         if self.feed is not source and source is self.course.data:
             self._keep_settled()
-        mode = self.feed.mode
+        mode = replace(self.feed.mode, steady=self.has_statistics and self._is_too_small(source))
         if self.drill.rule == "backprop" and (weightings := source.weightings):
             mode = replace(mode, weightings=weightings)
         self.compiled, self.memory = self.drill.compile(self.engine, source.storage, mode)
@@ -148,8 +150,22 @@ class _Run:
                 raise ZooError(f"the progress is damaged: its values do not fit `{name}`")
             self.feed = self.feed.with_arrays({name: np.ascontiguousarray(kept[name], arrays[name].dtype)})
 
+    def _is_too_small(self, feed: Feed) -> bool:
+        """Whether its steps have too few rows for batch statistics, so that the `running` averages must stand in.
+
+        That is under half the usual rows, as in the last batch of a data loader, or one value for each channel.
+        """
+        rows, usual = (min(self.drill.batch, len(x)) for x in (feed, self.course.data.first))
+        norms = (layer for layer in feed.storage.graph.layers.values() if layer.cell.running)
+        return 2 * rows < usual or (rows == 1 and any(not x.per_step and positions(x.sizes) == 1 for x in norms))
+
     def _step_count(self, feed: Feed) -> int:
-        return -(-len(feed) // self.drill.batch)
+        """Rows that are left over make a step of their own, unless the network takes statistics of a batch.
+
+        Those of a few rows would spoil the weights and the running averages, so the rows join the last whole batch.
+        """
+        count, rest = divmod(len(feed), self.drill.batch)
+        return max(1, count) if self.has_statistics else count + bool(rest)
 
     def _go_through(self, name: str, where: str) -> None:
         lap, feed = self.place.lap, self.feed
@@ -173,8 +189,9 @@ class _Run:
             self.course.pause()
 
     def _batches(self, order: Array, first: int) -> Iterator[Array]:
-        """Runs of equal batches, from the `first` on. The rows that are left over make a last, smaller one."""
-        count, rest = divmod(len(order), self.drill.batch)
+        """Runs of equal batches, from the `first` on. A last one of another size takes the rows that are left."""
+        count = self._step_count(self.feed) - bool(len(order) % self.drill.batch)
+        rest = len(order) - count * self.drill.batch
         whole = order[: len(order) - rest].reshape(count, self.drill.batch)
         most = count if self.resident is not None else max(1, BYTES_AT_A_TIME // (self.feed.row_size * whole.shape[1]))
         while first < count:
