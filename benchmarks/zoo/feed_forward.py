@@ -1,6 +1,8 @@
 """Networks without memory that map rows of numbers to classes or to numbers."""
 
 import warnings
+from dataclasses import replace
+from statistics import fmean
 
 import numpy as np
 from sklearn.svm import LinearSVC
@@ -57,12 +59,15 @@ def extreme_learning(trial: Trial) -> list[Figure]:
     return [Figure("noisy sinc: RMSE from the clean curve", error, "below", 0.02, ".4f")]
 
 
-def residual(trial: Trial) -> list[Figure]:
+def residual(trial: Trial, runs: int = 20) -> list[Figure]:
+    """The plain network trains chaotically: its error moves by 9 points with the seed, and the mean of 20 by 2."""
+    trials, split = [replace(trial, seed=trial.seed * runs + run) for run in range(runs)], trial.digits()
     skipping, plain = (
-        error_after_training(trial.compile("residual", network), trial.digits()) for network in ("Residual", "Plain")
+        fmean(error_after_training(each.compile("residual", network), split) for each in trials)
+        for network in ("Residual", "Plain")
     )
     return [
-        Figure("8x8 digits, 40 layers: error", skipping, "at most", 0.05, ".1%"),
+        Figure("8x8 digits, 40 layers: mean error", skipping, "at most", 0.05, ".1%"),
         Figure("the same without the skips", plain, "above", 0.2, ".1%"),
     ]
 

@@ -142,7 +142,7 @@ def test_the_echo_state_network_beats_last_year_on_a_noisy_cycle(tmp_path):
 
 
 def test_forty_layers_learn_far_better_with_skips():
-    skipping, plain = (figure.value for figure in ROWS["residual"](TRIAL))
+    skipping, plain = (figure.value for figure in ROWS["residual"](TRIAL, runs=3))
     assert skipping < 0.07 and plain > 2 * skipping
 
 
