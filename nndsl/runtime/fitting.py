@@ -15,6 +15,7 @@ from nndsl.errors import ZooError, counted, listing
 from nndsl.files import PathLike
 from nndsl.graph.ir import Stage
 from nndsl.graph.stages import SUPERVISED
+from nndsl.runtime.batches import shapes_to_bind
 from nndsl.runtime.checkpoint import Checkpoint, digest
 from nndsl.runtime.engine import whole_number
 from nndsl.runtime.feeds import Batches, Data, Feed, placed
@@ -145,6 +146,7 @@ class _Intake:
 
     def _without_holdout(self, x: Arrays, y: Arrays, lengths: Any) -> Feed:
         model = self.model
+        _open_auto_sizes(model, x, y, lengths)
         feed = self._feed(x, y, lengths)
         graph = model.spec.graph
         lengths = None if lengths is None else np.asarray(lengths)
@@ -193,6 +195,17 @@ class _Intake:
         if options.class_weight is not None:
             feed = with_class_weights(feed, options.class_weight, self.model.preparation.classes, dtype)
         return feed if options.sample_weight is None else with_row_weights(feed, options.sample_weight, dtype)
+
+
+def _open_auto_sizes(model: Model, x: Arrays, y: Arrays, lengths: object) -> None:
+    """Lets arrays replace the n of `auto(n)`. Batches do not, as the first may lack a class, nor do named classes."""
+    if (spec := model.spec.unsized()) is model.spec or model.preparation.classes:
+        return
+    layers = model.spec.graph.layers
+    y = {name: with_units(layers[name], array) if layers[name].shape == (1,) else array for name, array in y.items()}
+    shapes = shapes_to_bind(spec.graph, x, y, lengths)
+    if any(layers[name].shape not in (None, shape) for name, shape in shapes.items()):
+        model.unsize()
 
 
 def _check_batches(y: object, lengths: object, options: FitOptions) -> None:

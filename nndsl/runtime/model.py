@@ -306,6 +306,12 @@ class Model:
             self._engine, self.spec = before
             raise
 
+    def unsize(self) -> None:
+        """Leaves the `auto(size)` parameters to the data, unless a weight has been trained or assigned."""
+        spec = self.spec.unsized()
+        if spec is not self.spec and (self._engine is None or self.weights.are_at_start(self.seed)):
+            self.spec, self._engine = spec, None
+
     def take_shapes(self, data: Mapping[str, Array], targets: Mapping[str, Array], lengths: object) -> None:
         """Those that wait for data, if any do."""
         if self._engine is None:

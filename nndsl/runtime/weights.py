@@ -74,6 +74,11 @@ class Weights(Mapping[str, Any]):
             raise ZooError(f"`update` takes a dict of weights by key, not {type(values).__name__}")
         self._assign({key: self._entries(key, value) for key, value in values.items()})
 
+    def are_at_start(self, seed: int) -> bool:
+        """Whether each is as this seed first made it."""
+        start = Weights(self._graph, self._backend, seed, {}, lambda: None)
+        return all(np.array_equal(self.store.read(name), start.store.read(name)) for name in self.storage.variables)
+
     def restart(self, seed: int) -> None:
         self._assign({key: self._start(key, seed) for key in self})
 

@@ -113,16 +113,19 @@ class ZooEstimator(BaseEstimator):  # type: ignore[misc]
         if self.__sklearn_is_fitted__():
             return self._loan.model.spec.graph
         with suppress(ZooError, TypeError):
-            return open_spec(self.spec, self.params, self.network).graph
+            return self._spec().graph
         return None
 
     def _begin(self, quantity: bool = False) -> Spec:
-        """For a `quantity`, the parameters that are `auto` become `linear`."""
         self.__dict__.pop("_loan", None)
+        return self._spec(quantity)
+
+    def _spec(self, quantity: bool = False) -> Spec:
+        """With its `auto(size)` parameters left to the data. For a `quantity`, those that are `auto` are `linear`."""
         spec = open_spec(self.spec, self.params, self.network)
-        if quantity and spec.undecided:  # opened again, so that a search finds it in the cache
-            return open_spec(self.spec, decided(spec, True).params, self.network)
-        return spec
+        wanted = decided(spec, quantity).unsized()
+        # It is opened again, so that a search finds it in the cache.
+        return spec if wanted is spec else open_spec(self.spec, wanted.params, self.network)
 
     def _validated(self, X: object, y: object = "no_validation", **settings: Any) -> Any:
         return validate_data(self, X, y, dtype=FLOATS, allow_nd=True, **settings)

@@ -213,7 +213,7 @@ def test_many_rows_go_in_pieces_and_are_all_checked():
         (ZooClassifier("lenet"), r"X has 4 features, but `image` takes \[1, 28, 28\]"),
         (ZooClassifier("feed_forward", holdout=(X, Y)), "is a fraction of the rows"),
         (ZooClassifier(RIDGE, holdout=0.2, class_weight="balanced"), "would get into the `holdout`"),
-        (ZooClassifier("perceptron"), "Only binary"),
+        (ZooClassifier("perceptron", {"units": 1}), "Only binary"),
         (ZooClassifier("autoencoder"), "exactly one output"),
         (ZooRegressor("feed_forward", {"answer": "softmax"}), "is a softmax"),
         (ZooTransformer("autoencoder", layer="cod"), "did you mean `code`"),
