@@ -24,7 +24,7 @@ from nndsl.backends.cpu.helpers import usable_cores
 FLOOR = 0.9
 MEANS = {"inference": 2, "training": 3}
 NAMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "pytorch": "PyTorch", "jax": "JAX"}
-NAMES |= {"reservoirpy": "ReservoirPy", "minisom": "MiniSom"}
+NAMES |= {"torch_compile": "`torch.compile`", "reservoirpy": "ReservoirPy", "minisom": "MiniSom"}
 
 
 def main() -> None:

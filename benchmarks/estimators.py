@@ -1,8 +1,8 @@
 """`ZooClassifier` beside `MLPClassifier`, at the same network, scheme of starting weights, optimizer, batch and epochs.
 
-    python -m benchmarks.estimators [--threads N] [--float32]
+    python -m benchmarks.estimators [--threads N]
 
-Each time is a median. Each fit is of a new clone, after one that is not timed, as in a search.
+Both get float32. Each time is a median. Each fit is of a new clone, after one that is not timed, as in a search.
 """
 
 import argparse
@@ -42,12 +42,12 @@ CASES = [
 ]
 
 
-def rows(name: str, dtype: type) -> list[np.ndarray]:
+def rows(name: str) -> list[np.ndarray]:
     if name == "made":
         x, y = make_classification(100_000, 100, n_informative=20, n_classes=10, random_state=0)
     else:
         x, y = {"iris": load_iris, "digits": load_digits}[name](return_X_y=True)
-    return train_test_split(StandardScaler().fit_transform(x).astype(dtype), y, test_size=0.3, random_state=0)
+    return train_test_split(StandardScaler().fit_transform(x).astype(np.float32), y, test_size=0.3, random_state=0)
 
 
 def contestants(case: Case, threads: int | None) -> tuple[ZooClassifier, MLPClassifier]:
@@ -61,7 +61,6 @@ def contestants(case: Case, threads: int | None) -> tuple[ZooClassifier, MLPClas
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int)
-    parser.add_argument("--float32", action="store_true", help="give both float32 data, not float64")
     parser.add_argument("--seconds", type=float, default=1, help="spent on each time")
     options = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
@@ -69,7 +68,7 @@ def main() -> None:
     print("| data, network, batch, epochs | call | nndsl, ms | scikit-learn, ms | ratio | accuracies |")
     print("| --- | --- | ---: | ---: | ---: | --- |")
     for case in CASES:
-        x, new, y, answers = rows(case.data, np.float32 if options.float32 else np.float64)
+        x, new, y, answers = rows(case.data)
         fitted = [estimator.fit(x, y) for estimator in contestants(case, options.threads)]
         assert [estimator.n_iter_ for estimator in fitted] == [case.epochs] * 2
         accuracies = ", ".join(f"{estimator.score(new, answers):.3f}" for estimator in fitted)

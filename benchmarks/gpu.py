@@ -24,7 +24,7 @@ from benchmarks import with_nndsl
 from benchmarks.contestant import STREAMED_STEPS, Contestant
 from benchmarks.timing import median_seconds
 from benchmarks.unseen import unseen
-from benchmarks.with_pytorch import Network, loss_of
+from benchmarks.with_pytorch import Network, compiled, loss_of
 from benchmarks.workloads import RATE, TABLE, Workload
 from nndsl.backends.cuda.choice import descriptions
 
@@ -189,7 +189,7 @@ def _pytorch(workload: Workload, way: str, device: str) -> Contestant:
         return _training(workload, network, way, device)
     host, *state = map(torch.from_numpy, workload.arguments())
     x, state, stays = host.to(device), [part.to(device) for part in state], _stays_on_device(workload, device)
-    forward = _compiled(network, network, way)
+    forward = compiled(network, network) if "compiled" in way else network
 
     @torch.no_grad()
     def step() -> torch.Tensor:
@@ -224,7 +224,7 @@ def _training(workload: Workload, network: Network, way: str, device: str) -> Co
     def forward(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         return loss_of(network, network.twin(network.weights, x)[0], y)
 
-    scored = _compiled(forward, network, way)
+    scored = compiled(forward, network) if "compiled" in way else forward
 
     def step() -> None:
         optimizer.zero_grad()
@@ -250,17 +250,6 @@ def _training(workload: Workload, network: Network, way: str, device: str) -> Co
         return [epoch() for _ in range(epochs)]
 
     return Contestant(fit, epoch(shuffle=False))
-
-
-def _compiled(whole: Callable[..., Any], network: Network, way: str) -> Callable[..., Any]:
-    """The compiler would unroll a recurrence, for minutes. So it gets a cell's step, unless cuDNN has that cell."""
-    if "compiled" not in way:
-        return whole
-    if not any(layer.cell.keeps_time for layer in network.twin.graph.layers.values()):
-        return torch.compile(whole)
-    scan = network.twin.library.scan
-    network.twin.library.scan = lambda step, *rest: scan(torch.compile(step), *rest)
-    return whole
 
 
 def _graphed(step: Callable[[], Any], changed: list[torch.Tensor]) -> Callable[[], Any]:

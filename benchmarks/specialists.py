@@ -43,22 +43,24 @@ class Special:
 def _reservoir(library: str, threads: int) -> tuple[Callable, Callable]:
     times = np.arange(STEPS + 1)[:, None]
     series = np.sin(times / 4) * np.cos(times / 23)
-    u, y, model = series[:-1], series[1:], nndsl.parse(RESERVOIR).compile(threads=threads)
+    u, y, model = np.float32(series[:-1]), np.float32(series[1:]), nndsl.parse(RESERVOIR).compile(threads=threads)
     if library == "nndsl":
-        u, y = np.float32(u)[None], np.float32(y)[None]
-        return lambda: model.fit(u, y, progress=False), lambda: model(u)[0]
+        return lambda: model.fit(u[None], y[None], progress=False), lambda: model(u[None])[0]
     from reservoirpy.nodes import Reservoir, Ridge
 
-    weights = model.weights
-    feed, loop, bias = (weights[key].astype(float) for key in ("u->r", "r@1->r", "r.bias"))
-    peer = Reservoir(lr=LEAK, Win=feed, W=loop, bias=bias) >> Ridge(ALPHA)
+    feed, loop, bias = map(model.weights.get, ("u->r", "r@1->r", "r.bias"))
+    reservoir, readout = Reservoir(UNITS, LEAK, Win=feed, W=loop, bias=bias, dtype=np.float32), Ridge(ALPHA)
+    reservoir.initialize(u)
 
-    def from_rest(call: Callable) -> object:
-        if peer.initialized:
-            peer.reset()
-        return call()
+    def states() -> np.ndarray:
+        reservoir.state = {"out": np.zeros(UNITS, np.float32)}  # `reset` would make it float64, and with it each step
+        return reservoir.run(u)
 
-    return lambda: from_rest(lambda: peer.fit(u, y, warmup=100)), lambda: from_rest(lambda: peer.run(u))
+    def fit() -> None:
+        """The states come in float64, in which nndsl solves too."""
+        readout.fit(states(), np.float64(y), warmup=100)
+
+    return fit, lambda: readout.run(states())
 
 
 def reservoir_run(library: str, threads: int) -> Contestant:
@@ -76,7 +78,7 @@ def reservoir_fit(library: str, threads: int) -> Contestant:
 def _digits() -> np.ndarray:
     from sklearn.datasets import load_digits
 
-    return load_digits().data / 16
+    return np.float32(load_digits().data / 16)
 
 
 def rbm(library: str, threads: int) -> Contestant:
@@ -105,12 +107,14 @@ def kohonen(library: str, threads: int) -> Contestant:
     """The answer is the mean distance to the winner."""
     x = _digits()
     if library == "nndsl":
-        model, x = nndsl.parse(MAP).compile(threads=threads), np.float32(x)
+        model = nndsl.parse(MAP).compile(threads=threads)
         model.fit(x, progress=False)
         return Contestant(lambda: model.fit(x, progress=False), np.sqrt(model(x).min((1, 2))).mean())
     from minisom import MiniSom
 
     peer = MiniSom(20, 20, 64, sigma=6, learning_rate=0.5, decay_function="linear_decay_to_zero", random_seed=0)
+    for name in ("_weights", "_xx", "_yy"):  # it has no option for float32
+        setattr(peer, name, np.float32(getattr(peer, name)))
     peer.train(x, 2 * len(x), random_order=True)
     return Contestant(lambda: peer.train(x, 2 * len(x), random_order=True), peer.quantization_error(x))
 

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -118,13 +119,26 @@ class Network(torch.nn.Module):
         return out * more[0] if more else out
 
 
-def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
+def network_for(workload: Workload, threads: int) -> Network:
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     torch.set_grad_enabled(workload.trains)
-    network = Network(workload)
+    return Network(workload)
+
+
+def compiled(whole: Callable[..., Any], network: Network) -> Callable[..., Any]:
+    """The compiler would unroll a recurrence, for minutes. So it gets a cell's step, unless that cell is fused."""
+    if not any(layer.cell.keeps_time for layer in network.twin.graph.layers.values()):
+        return torch.compile(whole)
+    scan = network.twin.library.scan
+    network.twin.library.scan = lambda step, *rest: scan(torch.compile(step), *rest)
+    return whole
+
+
+def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
+    network = network_for(workload, threads)
     if workload.trains:
-        return _training(workload, network)
+        return training(workload, network, lambda whole, _: whole)
     arguments = tuple(map(torch.from_numpy, workload.arguments()))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -141,18 +155,23 @@ def loss_of(network: Network, prediction: torch.Tensor, target: torch.Tensor) ->
     return functional.mse_loss(prediction, target) * math.prod(network.twin.output.sizes)
 
 
-def _training(workload: Workload, network: Network) -> Contestant:
+def training(workload: Workload, network: Network, transform: Callable[..., Any]) -> Contestant:
     x, y = map(torch.from_numpy, workload.data()[:2])
     valid = torch.from_numpy(workload.valid()) if workload.ragged else None
     optimizer = torch.optim.Adam([p for p in network.parameters() if p.requires_grad], RATE, fused=True)
 
+    def forward(x: torch.Tensor, target: torch.Tensor, valid: torch.Tensor | None) -> torch.Tensor:
+        prediction = network.twin(network.weights, x)[0]
+        if valid is not None:
+            prediction, target = prediction[valid], target[valid]
+        return loss_of(network, prediction, target)
+
+    scored = transform(forward, network)
+
     def epoch(shuffle: bool = True) -> float:
         total = 0.0
         for rows in (torch.randperm if shuffle else torch.arange)(len(x)).split(workload.batch):
-            prediction, target = network.twin(network.weights, x[rows])[0], y[rows]
-            if valid is not None:
-                prediction, target = (values[valid[rows, :, 0] > 0] for values in (prediction, target))
-            loss = loss_of(network, prediction, target)
+            loss = scored(x[rows], y[rows], None if valid is None else valid[rows, :, 0] > 0)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

@@ -37,7 +37,7 @@ class Workload:
 
     @property
     def libraries(self) -> tuple[str, ...]:
-        return ("pytorch", "jax") if self.trains else ("onnxruntime", "openvino", "pytorch", "jax")
+        return ("pytorch", "torch_compile", "jax", *(() if self.trains else ("onnxruntime", "openvino")))
 
     @property
     def trains(self) -> bool:

@@ -1,0 +1,21 @@
+"""PyTorch under `torch.compile`. It needs a C++ compiler."""
+
+from pathlib import Path
+
+import torch
+from torch._inductor import config
+
+from benchmarks.contestant import Contestant
+from benchmarks.with_pytorch import compiled, network_for, training
+from benchmarks.workloads import Workload
+
+
+def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
+    """Inference freezes the weights, so that oneDNN packs them once."""
+    torch.compiler.reset()
+    config.freezing, torch._dynamo.config.automatic_dynamic_shapes = not workload.trains, False
+    network = network_for(workload, threads)
+    if workload.trains:
+        return training(workload, network, compiled)
+    arguments = tuple(map(torch.from_numpy, workload.arguments()))
+    return Contestant.of_inference(workload, compiled(network.eval(), network), arguments)
