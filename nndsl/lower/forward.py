@@ -37,6 +37,7 @@ class Mode:
     `unfed` layers get 0 at every port. If `steady`, `running` values are their averages even in training, and
     so they are in any layer that is not among those `trained`, if these are named.
     If `untaught`, the caller gives no targets. `weightings` names the inputs that say how much rows and targets count.
+    With `logits`, a labelled output that ends in no softmax or sigmoid is taken to give the logits of its classes.
     """
 
     training: bool = False
@@ -44,6 +45,7 @@ class Mode:
     streaming: bool = False
     clamped: frozenset[str] = frozenset()
     labelled: frozenset[str] = frozenset()
+    logits: bool = False
     unfed: frozenset[str] = frozenset()
     steady: bool = False
     trained: frozenset[str] | None = None

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from nndsl.graph.ir import Layer
+from nndsl.graph.responses import is_yes_or_no
 from nndsl.graph.terms import Apply
 from nndsl.lower.equations import softmax_parts
-from nndsl.lower.forward import ROW_WEIGHTING, Forward, weighting_name
+from nndsl.lower.forward import ROW_WEIGHTING, Forward, Mode, weighting_name
 from nndsl.lower.timeline import PER_EXAMPLE
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import SCALAR, Tensor
@@ -31,8 +32,14 @@ def logits(forward: Forward, output: Layer) -> Tensor:
     return forward.build.broadcast(forward.equations(output).evaluate(final.arguments[0]), forward.type(output))
 
 
+def _is_categorical(mode: Mode, output: Layer) -> bool:
+    """Whether its loss is the softmax cross-entropy of its `logits`. Log-probabilities are their own logits."""
+    gives_logits = (mode.logits and not is_yes_or_no(output)) or output.cell.activation == "log_softmax"
+    return output.cell.final_function == "softmax" or (gives_logits and output.name in mode.labelled)
+
+
 def _mean_error(forward: Forward, output: Layer) -> Tensor:
-    if output.loss is not None or output.cell.final_function != "softmax":
+    if output.loss is not None or not _is_categorical(forward.mode, output):
         return averaged_over_steps(forward, output, _error(forward, output), output.ahead)
     build, (shifted, _, total) = forward.build, softmax_parts(logits(forward, output))
     target = build.broadcast(forward.target(output), forward.type(output))

@@ -140,11 +140,15 @@ def check_shape(layer: Layer, array: Array) -> None:
 
 @dataclass
 class Batch:
-    """Checked arrays, under the names of a program's inputs. `recoded` layers were given in the other two levels."""
+    """Checked arrays, under the names of a program's inputs. `recoded` layers were given in the other two levels.
+
+    `labelled` and `logits` are as in `Mode`.
+    """
 
     extents: Extents
     arrays: dict[str, Array] = field(default_factory=dict)
     labelled: frozenset[str] = frozenset()
+    logits: bool = False
     valid: Array | None = None
     recoded: dict[str, Scaling] = field(default_factory=dict)
 

@@ -99,7 +99,13 @@ class Feed:
     def mode(self) -> Mode:
         batch = self.batch
         untaught = any(not x.target and target_name(x.name) not in batch.arrays for x in self.storage.graph.outputs)
-        return Mode(training=True, ragged=batch.valid is not None, labelled=batch.labelled, untaught=untaught)
+        return Mode(
+            training=True,
+            ragged=batch.valid is not None,
+            labelled=batch.labelled,
+            logits=batch.logits,
+            untaught=untaught,
+        )
 
     @property
     def weightings(self) -> frozenset[str]:

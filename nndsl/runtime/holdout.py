@@ -14,7 +14,7 @@ import numpy as np
 from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Layer
 from nndsl.lower import programs
-from nndsl.lower.forward import Mode, is_weighting, weighting_name
+from nndsl.lower.forward import is_weighting, weighting_name
 from nndsl.lower.losses import total_loss
 from nndsl.lower.randomness import generator
 from nndsl.lower.rules.perceptron import wrong_answers
@@ -203,7 +203,7 @@ class Holdout:
         for feed in self.data.feeds():
             graph, output = feed.storage.graph, feed.storage.graph.outputs[0]
             feed = self._weighted(feed).with_settled(self.engine, [x.name for x in graph.outputs], seed=0)
-            mode = Mode(ragged=feed.mode.ragged, labelled=feed.batch.labelled, weightings=feed.weightings)
+            mode = replace(feed.mode, training=False, untaught=False, weightings=feed.weightings)
             compiled = self.engine.compiled(programs.assessment, feed.storage, mode, loss_of)
             units = sum(math.prod(layer.sizes) for layer in graph.layers.values())
             for _, piece in feed.pieces(max(1, VALUES_AT_A_TIME // (units * feed.batch.extents.steps))):

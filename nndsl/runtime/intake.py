@@ -44,6 +44,7 @@ def feed_of(model: Model, data: Arrays, targets: Arrays, lengths: object, learns
     storage, batch = model.engine.prepare(
         data, targets, lengths, model.preparation.scaling, convert=convert, learns=learns
     )
+    batch.logits = model.is_imported  # ONNX names no loss, and classifiers are exported without their softmax
     (feed := Feed(storage, batch)).check_long_enough()
     return feed
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nndsl.lower import programs
-from nndsl.lower.forward import Mode
 from nndsl.lower.rules import backprop
 from nndsl.lower.rules.descent import trainable
 from nndsl.lower.storage import Storage
@@ -41,6 +41,6 @@ def _scored(
     with model.tentatively():
         feed = feed_of(model, *by_layers(model, x, y, lengths, supervised=True), learns=False)
     engine, storage = model.engine, feed.storage
-    compiled = engine.compiled(lower, storage, Mode(training, feed.mode.ragged, labelled=feed.batch.labelled))
+    compiled = engine.compiled(lower, storage, replace(feed.mode, training=training, untaught=False))
     batch = feed.with_settled(engine, [output.name for output in storage.graph.outputs], seed=0).whole()
     return storage, dict(zip(compiled.program.outputs, compiled.run(batch, engine.seeds("gradients")), strict=True))

@@ -56,6 +56,7 @@ class Model:
         self.spec, self.target, self.seed = spec, target, whole_number(seed, "seed", 0)
         self.preparation = Preparation()
         self.edges: Edges | None = None
+        self._is_inner = False
         self.seen = SeenRows(complete=not weights)
         self._backend = backend_for(target, dtype, threads)
         self._chosen_dtype, self._chosen_threads = dtype_name(dtype), threads
@@ -86,7 +87,12 @@ class Model:
             raise ZooError("only an imported model has an `inner` one")
         inner = self.__copy__()
         inner.edges = None
+        inner._is_inner = True
         return inner
+
+    @property
+    def is_imported(self) -> bool:
+        return self.edges is not None or self._is_inner
 
     @property
     def engine(self) -> Engine:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from imported import Builder, assert_agrees, session_of
+from scipy.special import log_softmax
 
 import nndsl
 from nndsl import ZooError
@@ -82,6 +83,21 @@ def test_it_trains_further_on_classes(classifier):
     y = x[:, 0, 1] > x[:, 1, 0]
     model.fit(x, y, epochs=40, optimizer="adam(0.03)")
     assert (model(x).argmax(1) == y).mean() > 0.95
+
+
+@pytest.mark.parametrize("last", ["Identity", "LogSoftmax", "Softmax"])
+def test_with_classes_the_loss_is_the_cross_entropy(last, target, tmp_path):
+    b = Builder()
+    scores = b.Gemm(b.input("x", "batch", 4), b.weight(4, 3), b.weight(3))
+    model = nndsl.from_onnx(b.saved(tmp_path / "net.onnx", getattr(b, last)(scores)), target)
+    x, y = normal(30, 4), np.arange(30) % 3
+    log_chances = np.log(model(x)) if last == "Softmax" else log_softmax(model(x), 1)
+    wanted = pytest.approx(-log_chances[np.arange(30), y].mean(), rel=1e-5)
+    assert model.loss(x, y) == wanted
+    assert model.inner.gradients(x, y)[0] == wanted
+    history = model.fit(x, y, epochs=1, batch=30, optimizer="sgd(1e-9)", holdout=(x, y))
+    assert history.loss[0] == wanted
+    assert history.holdout_loss[0] == wanted
 
 
 def test_the_imported_file_holds_transposed_weights_as_they_are(tmp_path):

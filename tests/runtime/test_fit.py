@@ -238,3 +238,10 @@ def test_a_penalty_may_look_at_the_past(build):
     cell = "cell slow { ports x; out = x; penalty (out - out@1) ^ 2 }"
     model, x = build("x: input[2] -[identity]-> h: slow -[identity]-> y: output", cell), normal(3, 5, 2)
     assert_close(model.loss(x, x), (np.diff(x, axis=1, prepend=0) ** 2).sum(2).mean(), dtype=model(x).dtype)
+
+
+def test_log_probabilities_with_classes_have_the_loss_of_a_softmax(build):
+    x, y = normal(6, 2), np.arange(6) % 3
+    ours, wanted = (build(f"x: input[2] -> y: output[3]({f})").gradients(x, y) for f in ("log_softmax", "softmax"))
+    assert ours[0] == pytest.approx(wanted[0], rel=1e-5)
+    assert_close(ours[1]["x->y"], wanted[1]["x->y"])
