@@ -153,13 +153,17 @@ class Engine:
                 continue
             if learns and (seen := coding_of(layer, array)):
                 self.codings[name] = seen
-            if learns or (self.spec.bundle.edition == 1 and name not in self.codings):
+            if learns or not self.reads_by_row(name):
                 found = recoding(layer, coding_of(layer, array) or self.codings.get(name))
             else:
                 found = recoding_by_row(layer, array, self.codings.get(name))
             if found:
                 recoded[name] = found
         return recoded
+
+    def reads_by_row(self, name: str) -> bool:
+        """Until it is trained again, a model of the first edition judges a pattern's coding on the whole array."""
+        return self.spec.bundle.edition > 1 or name in self.codings
 
     def sized(self, shapes: Mapping[str, tuple[int, ...]]) -> Storage:
         if not shapes:

@@ -19,6 +19,7 @@ from nndsl.graph.responses import is_random
 from nndsl.lower.programs import needed_for
 from nndsl.lower.upward import settled_layers
 from nndsl.onnx.exporting.builder import FLOAT, WHOLE, Builder, Names, initializers
+from nndsl.onnx.exporting.codings import in_own_coding
 from nndsl.onnx.exporting.forward import forward
 from nndsl.onnx.exporting.layouts import Layouts, declared, declared_edge
 from nndsl.onnx.exporting.network import Network
@@ -82,11 +83,21 @@ def _from_pixels(build: Builder, edge: Edge) -> Edge:
     return replace(edge, name=scaled, dtype="float32")
 
 
+def _recoded(model: Model, build: Builder, name: str, given: str) -> str:
+    engine = model.engine
+    if not engine.graph.group_of(name) or name in model.preparation.scaling:
+        return given
+    return in_own_coding(build, engine.graph.layers[name], given, engine.codings.get(name), engine.reads_by_row(name))
+
+
 def _results(
     model: Model, graph: Graph, timeline: Timeline, data: Mapping[str, str], wanted: Reading
 ) -> dict[str, str]:
     units = Units(model.preparation.scaling, timeline)
-    arriving = {name: units.taken(graph.layers[name], tensor) for name, tensor in data.items()}
+    arriving = {
+        name: units.taken(graph.layers[name], _recoded(model, timeline.build, name, tensor))
+        for name, tensor in data.items()
+    }
     signals = [Signal(layer, "value", value) for layer, value in wanted.values]
     frame = forward(Network(graph, dict(model.weights), timeline, arriving), signals)
     return {
