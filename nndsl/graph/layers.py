@@ -1,10 +1,12 @@
 """Reads one layer's declaration: its cell, its shape, and the arguments that any layer takes."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Literal
 
-from nndsl.errors import ZooError, listing
+from nndsl.errors import Span, ZooError, listing
 from nndsl.graph.arrows import read_init
 from nndsl.graph.cells import Instance, instantiate
 from nndsl.graph.ir import Init, Layer
@@ -35,9 +37,36 @@ def split_arguments(
 ) -> tuple[dict[str, Value], dict[str, tree.Expression]]:
     """The values given to the parameters of the cell or network, and the `general` arguments that are given."""
     own = parameter_names(kind)
+    if scope.module.edition > 1:
+        _check_decimal_comma(node, kind)
     bind(node.kind, own, [argument for argument in node.arguments if not argument.keyword])
     bound = bind(node.kind, [*own, *(name for name in general if name not in own)], node.arguments)
     return {name: scope.evaluate(bound.pop(name)) for name in own if name in bound}, bound
+
+
+def _joined_by_a_comma(first: tree.Node | None, second: tree.Node | None) -> Span | None:
+    """The text of both, if they are runs of digits with only a comma between them."""
+    if not (first and second):
+        return None
+    both = Span(first.span.source, first.span.start, second.span.end)
+    return both if re.fullmatch(r"[0-9]+,[0-9]+", both.text) else None
+
+
+def _check_decimal_comma(node: tree.Layer, kind: Declared) -> None:
+    """`dropout(0,5)` would be a rate of 0, and 5 for the next parameter."""
+    for parameter, pair in zip(kind.node.parameters, pairwise(node.arguments), strict=False):
+        is_fraction = isinstance(parameter.default, tree.Number) and not parameter.default.value.is_integer()
+        if is_fraction and (both := _joined_by_a_comma(*pair)) and both.text.startswith("0,"):
+            hint = f"write `{both.text.replace(',', '.')}`; for two arguments, put a space after the comma"
+            raise ZooError(f"`{both.text}` looks like one number with a decimal comma", both, hint)
+
+
+def _check_thousands_mark(shape: tree.Shape) -> None:
+    """`[1,024]` would be two sizes. Only the leading zero tells: `[1,784]` is a shape that people mean."""
+    for pair in pairwise(shape.sizes):
+        if (both := _joined_by_a_comma(*pair)) and re.search(r",0[0-9]{2}$", both.text):
+            hint = f"write `{both.text.replace(',', '')}`: a comma parts two sizes"
+            raise ZooError(f"`{both.text}` looks like one number with a thousands mark", both, hint)
 
 
 def read_layer(
@@ -104,6 +133,8 @@ def _size_as_argument(node: tree.Layer, kind: Declared) -> ZooError | None:
 def _shape(node: tree.Layer, shape: tree.Shape, scope: Scope) -> Shape | None:
     if node.kind.text == "dropout" and any(isinstance(x, tree.Number) and 0 < x.value < 1 for x in shape.sizes):
         raise ZooError("a rate goes in round brackets", shape.span, f"write `dropout({shape.span.text[1:-1]})`")
+    if scope.module.edition > 1:
+        _check_thousands_mark(shape)
     if len(shape.sizes) == 1 and shape.sizes[0] and isinstance(scope.evaluate(shape.sizes[0]), FromData):
         return None
     sizes = tuple(size for written in shape.sizes for size in (scope.wholes(written) if written else (None,)))

@@ -24,6 +24,7 @@ Edition 1 differs in these ways:
 - `training`, `time`, `unit` and `units` may stand in a layer's arguments.
 - A layer declared `[n]` keeps the shape of an `[n, 1]` that an `identity` gives it.
 - `query=` on a cell's `feed` line is ignored.
+- `hidden[1,024]` is two sizes, and `dropout(0,5)` two arguments.
 - Its saved weights may be NaN or infinite.
 - The coding of patterns, as 0 and 1 or as -1 and +1, is judged on the whole array of each call.
 - The mean of a threshold on a draw, such as `uniform() < p`, is that threshold on the draw's mean.

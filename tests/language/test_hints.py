@@ -111,3 +111,18 @@ def test_another_number_or_initial_is_no_slip():
     assert suggestion("flaot32", ["float32", "float64"]) == "did you mean `float32`?"
     with pytest.raises(nndsl.ZooError, match="choose from `float32`, `float64`"):
         nndsl.load("lenet").compile(dtype="float16")
+
+
+@pytest.mark.parametrize(
+    ("layer", "meant"),
+    [("hidden[1,024]", "1024"), ("hidden[2,000]", "2000"), ("dropout(0,5)", "0.5"), ("sparse[4](0,05)", "0.05")],
+)
+def test_a_comma_within_a_number_is_not_read_as_two(layer, meant):
+    with pytest.raises(nndsl.ZooError, match="looks like one number") as raised:
+        nndsl.parse(f"network N {{ x: input[4] -> h: {layer} -> y: output[1] }}")
+    assert f"write `{meant}`" in raised.value.hint
+
+
+@pytest.mark.parametrize("layer", ["hidden[1,784]", "hidden[1, 024]", "spiking[4](0, 1)", "spiking[4](0.5,1)"])
+def test_two_numbers_stay_two(layer):
+    assert nndsl.parse(f"network N {{ x: input[4] -> h: {layer} -> y: output[1] }}").spec.graph.layers["h"].shape
