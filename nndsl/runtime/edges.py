@@ -100,7 +100,8 @@ class Edge:
     def values(self, array: Array) -> Array:
         """An input as the original takes it. Integers are pixels, of 16 bits if they are uint16."""
         kind = array.dtype.kind
-        if not (self.is_image and (self.pixels or kind == "u") and self.fits(array.shape)):
+        is_unsigned = kind == "u" or (kind == "i" and _spans_a_byte(array))
+        if not (self.is_image and (self.pixels or is_unsigned) and self.fits(array.shape)):
             return array
         if kind in "iu" and (self.pixels or array.max(initial=0) > 1):  # 0s and 1s alone are a pattern
             return self.scaled(array / np.float32(257) if array.dtype == np.uint16 else array)
@@ -260,6 +261,11 @@ class Edges:
                 lengths = flat.ravel()
             data |= _unpacked(edge, graph, flat if edge.picks is None else flat.take(edge.picks, 2), extents[1])
         return data, lengths, extents
+
+
+def _spans_a_byte(array: Array) -> bool:
+    """As a photo's pixels do, in any integer type. Small counts do not."""
+    return bool(array.min(initial=0) >= 0 and WHITE // 2 < array.max(initial=0) <= WHITE)
 
 
 def _by_edge(edges: Sequence[Edge], given: object, kind: str) -> dict[Edge, Array]:

@@ -75,8 +75,9 @@ def test_pixels_are_refused_until_the_scaling_is_given(says, form):
     floats = laid(np.float32(PHOTOS))
     wanted = session_of("net.onnx").run(None, {"x": floats})[0]
     assert_same(first(model(floats)), wanted, "floats")
-    with pytest.raises(ZooError, match="`x` is given pixels"):
-        model(laid(PHOTOS))
+    for integers in PHOTOS, PHOTOS.astype(int):
+        with pytest.raises(ZooError, match="`x` is given pixels"):
+            model(laid(integers))
     says("run net.onnx --pixels raw --input photos -o out.npz")
     assert_same(first(dict(np.load("out.npz"))), wanted, "raw")
 
