@@ -6,9 +6,9 @@ import sys
 import numpy as np
 
 from nndsl.cli.terminal import GAP, column_widths, show, show_table
-from nndsl.data.cells import quoted
 from nndsl.data.metrics import Accuracy
-from nndsl.data.writing import inert
+from nndsl.data.notes import quoted
+from nndsl.data.writers.files import inert
 
 WIDTH_OF_A_PIPE = 120
 MISTAKES_NAMED = 3

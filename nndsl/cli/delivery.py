@@ -8,8 +8,8 @@ from typing import Any
 from nndsl.charts.lines import CHART_SUFFIXES
 from nndsl.cli.reports import shown_results
 from nndsl.cli.terminal import say
-from nndsl.data.results import Block
-from nndsl.data.writing import Write, check_format, objects_of, results_file
+from nndsl.data.writers.files import Write, check_format, objects_of, results_file
+from nndsl.data.writers.results import Block
 from nndsl.errors import ZooError, counted
 from nndsl.tensor.program import Array
 

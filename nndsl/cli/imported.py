@@ -13,9 +13,9 @@ from nndsl.cli.destination import check_destination
 from nndsl.cli.making import settling
 from nndsl.cli.opening import files_of
 from nndsl.cli.terminal import note, show_json
-from nndsl.data.arrays import holds_arrays, read_arrays
-from nndsl.data.results import number_block
-from nndsl.data.sources import kind_of
+from nndsl.data.readers.arrays import holds_arrays, read_arrays
+from nndsl.data.readers.sources import format_of
+from nndsl.data.writers.results import number_block
 from nndsl.errors import ZooError, listing
 from nndsl.graph.ir import Graph, Layer
 from nndsl.runtime.edges import Edge, Edges
@@ -81,7 +81,7 @@ def _edge_of(layer: Layer, dtype: str, kind: type[Edge]) -> Edge:
 
 
 def _holds_images(path: Path | None) -> bool:
-    return path is not None and kind_of(path) == "images"
+    return path is not None and format_of(path) == "images"
 
 
 def _has_channels_last(edge: Edge) -> bool:

@@ -10,18 +10,17 @@ import numpy as np
 from nndsl.cli.delivery import delivery, is_picture
 from nndsl.cli.pictures import draw_continuation, draw_sheet, undrawable
 from nndsl.cli.terminal import say, show
-from nndsl.data.categories import numbered
-from nndsl.data.clock import continued
 from nndsl.data.dataset import Dataset
-from nndsl.data.examples import Examples
-from nndsl.data.inputs import column_names
-from nndsl.data.layout import takes_tokens
-from nndsl.data.recipe import Recipe
-from nndsl.data.results import Block, number_block
-from nndsl.data.roles import visible
+from nndsl.data.names import codes_of
+from nndsl.data.notes import quoted
+from nndsl.data.preprocessing import Examples
+from nndsl.data.readers.sources import read_characters
+from nndsl.data.roles import takes_tokens, visible
 from nndsl.data.scaling import spanning
-from nndsl.data.sources import read_characters
+from nndsl.data.schema import Schema
+from nndsl.data.series import continued
 from nndsl.data.table import Table
+from nndsl.data.writers.results import Block, number_block
 from nndsl.errors import ZooError, unknown
 from nndsl.files import write_whole
 from nndsl.graph.responses import levels
@@ -37,11 +36,11 @@ def settling(options: Namespace) -> dict[str, Any]:
 
 
 def sample(model: Model, options: Namespace) -> None:
-    graph, recipe = model.spec.graph, Recipe.of(model.preparation)
+    graph, schema = model.spec.graph, Schema.of(model.preparation)
     drawn = model.sample(options.sample, seed=options.seed or 0, **settling(options))
     results = drawn if isinstance(drawn, dict) else dict.fromkeys(sampled_layers(graph), drawn)
     for name in set(visible(graph)) - model.preparation.scaling.keys() - model.engine.codings.keys():
-        ends, written = levels(graph.layers[name].cell), tuple(recipe.ranges.get(name, ()))
+        ends, written = levels(graph.layers[name].cell), tuple(schema.ranges.get(name, ()))
         if ends and {ends, written} == {(0, 1), (-1, 1)}:  # files before format 5 record no coding
             results[name] = spanning(written[0], written[1], ends).undone(results[name])
     if is_picture(options.output):
@@ -66,35 +65,61 @@ def generate_text(model: Model, options: Namespace) -> None:
 def generate_states(model: Model, options: Namespace) -> None:
     """From the state that `--prime` names, or else from the first."""
     layer, *others = model.spec.graph.inputs
-    if others or not (states := Recipe.of(model.preparation).states(layer.name)):
+    if others or not (states := Schema.of(model.preparation).states(layer.name)):
         hint = "give the series so far with `--input FILE`"
         hint += "; only a model file knows the characters of a text" * takes_tokens(layer)
         raise ZooError("there is nothing to go on from", hint=hint)
     if is_picture(options.output):
         raise undrawable(options.output, layer.name)
-    prime = numbered(np.array([[states[0] if options.prime is None else options.prime]]), states)
+    first = states[0] if options.prime is None else options.prime
+    prime = codes_of(np.array([[first]]), states, model.preparation.matching, "`--prime`")
     if not prime[0, 0] >= 0:
         raise unknown("state", options.prime, states)
     _deliver_rows(model, {layer.name: _generated(model, prime, options)[0]}, True, options)
 
 
 def generate_steps(model: Model, dataset: Dataset, prime: Examples, options: Namespace) -> None:
-    if prime.lengths is not None:
-        raise ZooError("`--generate` goes on from sequences of one length, so it takes no `lengths`")
-    made = _generated(model, {name: x[None] if prime.is_series else x for name, x in prime.x.items()}, options)
-    made = made if isinstance(made, dict) else dict.fromkeys(prime.x, made)
+    """A table gets a row for each step, of one sequence after another."""
+    batch = Examples({name: x[None] for name, x in prime.x.items()}, {}) if prime.is_series else prime
+    made = _continuations(model, batch, options)
     results = {name: array[0] if prime.is_series else array for name, array in made.items()}
     if is_picture(options.output):
         draw_continuation(options.output, model, results, dataset, prime)
-    else:
+    elif dataset.steps is None:
         _deliver_rows(model, results, prime.is_series, options, _kept(dataset, options))
+    else:
+        rows = {name: array.reshape(-1, *array.shape[2:]) for name, array in made.items()}
+        _deliver_rows(model, rows, True, options, _kept(dataset, options))
+
+
+def _continuations(model: Model, batch: Examples, options: Namespace) -> dict[str, Array]:
+    """Each sequence goes on from its own last step, so those of each length are run together."""
+    lengths = np.full(len(batch), next(iter(batch.x.values())).shape[1]) if batch.lengths is None else batch.lengths
+    parts = []
+    for length in np.unique(lengths):
+        made = _generated(model, {name: x[lengths == length, : int(length)] for name, x in batch.x.items()}, options)
+        parts.append(made if isinstance(made, dict) else dict.fromkeys(batch.x, made))
+    places = lengths.argsort(kind="stable").argsort()
+    return {name: np.concatenate([part[name] for part in parts])[places] for name in parts[0]}
 
 
 def _kept(dataset: Dataset, options: Namespace) -> list[Block]:
-    if options.keep and not (isinstance(dataset.inputs, Table) and dataset.is_series):
-        raise ZooError(f"`--keep` goes on with a column of one series in a table, and {dataset.path} is not that")
-    names = column_names(dataset, options.keep)
-    return [number_block(name, continued(dataset.table, name, options.generate)) for name in names]
+    """The name of each sequence, and the columns of `--keep` as they would go on."""
+    if options.keep and not isinstance(dataset.inputs, Table):
+        raise ZooError(f"`--keep` goes on with a column of a table, and {dataset.path} is not one")
+    by = dataset.schema.by
+    sequences = [slice(None)] if dataset.steps is None else [slice(rows[0], rows[-1] + 1) for rows in dataset.steps]
+    blocks = []
+    for name in dict.fromkeys([*filter(None, [by]), *dataset.column_names(options.keep)]):
+        cells: list[str] = []
+        for rows in sequences:
+            past = list(dataset.table.cells(name)[rows])
+            if not (later := past[-1:] * options.generate if name == by else continued(past, options.generate)):
+                hint = "it must rise in even steps, as whole numbers or as dates such as 2024-01-31"
+                raise ZooError(f"cannot tell how the column {quoted(name)} of {dataset.path} goes on", hint=hint)
+            cells += later
+        blocks.append(number_block(name, np.array(cells, object)))
+    return blocks
 
 
 def _generated(model: Model, prime: object, options: Namespace) -> Any:
@@ -106,10 +131,11 @@ def _deliver_rows(
     model: Model, results: Mapping[str, Array], are_like_input: bool, options: Namespace, kept: Sequence[Block] = ()
 ) -> None:
     """Rows that are like those of the training table get its column names."""
-    graph, recipe, blocks = model.spec.graph, Recipe.of(model.preparation), list(kept)
+    graph, schema, blocks = model.spec.graph, Schema.of(model.preparation), list(kept)
     for name, values in results.items():
-        states = recipe.states(name) if takes_tokens(graph.layers[name]) else None
-        titles = recipe.titles(graph, graph.layers[name]) if are_like_input else []
-        blocks.append(number_block(name, np.array(states, object)[values] if states else values, titles))
+        states = schema.states(name) if takes_tokens(graph.layers[name]) else None
+        titles = schema.titles(graph, graph.layers[name]) if are_like_input else []
+        values = np.array(states, object)[values] if states else values
+        blocks.append(number_block(name, values, titles, model.preparation.scaling.get(name)))
     with delivery(options.output) as deliver:
         deliver(results, lambda: blocks)

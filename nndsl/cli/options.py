@@ -10,6 +10,7 @@ from typing import Any
 from nndsl.syntax.characters import normal_name
 
 Parser = argparse.ArgumentParser
+KINDS = ("number", "category", "identifier", "time", "text")
 
 
 def add_json(parser: Parser, what: str = "the result") -> None:
@@ -52,6 +53,13 @@ def add_targets(parser: Parser, labels: str) -> None:
     either("--predict", **names, help="the column of the table that holds the targets; several, with commas between")
     parser.add_argument("--columns", **names, help="use just these columns as inputs")
     parser.add_argument("--ignore", **names, help="leave these columns out")
+    add = parser.add_argument
+    words = f"what a column holds, whatever it looks like: {', '.join(KINDS)}; once for each column"
+    add("--kind", dest="kinds", type=column_kind, action="append", default=[], metavar="COLUMN=KIND", help=words)
+    words = "the cells that mean no value, with commas between, such as NA,-999; '' for none but empty ones"
+    add("--missing", type=lambda text: [cell.strip() for cell in text.split(",")], metavar="CELLS", help=words)
+    add("--case", choices=("keep", "ignore"), help="whether names that differ only in letter case are told apart")
+    add("--gaps", choices=("fill", "ignore"), help="whether the steps that a series skips count as missing values")
 
 
 def add_computing(parser: Parser) -> None:
@@ -67,6 +75,13 @@ def setting(text: str) -> tuple[str, str]:
     if not (name and value):
         raise argparse.ArgumentTypeError(f"expected a name, `=` and a value, not `{text}`")
     return normal_name(name), value
+
+
+def column_kind(text: str) -> tuple[str, str]:
+    name, _, kind = text.rpartition("=")
+    if not name or kind not in KINDS:
+        raise argparse.ArgumentTypeError(f"expected a column, `=` and one of {', '.join(KINDS)}, not `{text}`")
+    return name, kind
 
 
 def shape(text: str) -> tuple[str, list[int]]:

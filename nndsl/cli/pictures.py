@@ -1,6 +1,7 @@
 """`nndsl run -o FILE.png`: images as a sheet, and a forecast as a line."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,15 +9,14 @@ import numpy as np
 from nndsl.charts.lines import Line, Panel, write_chart
 from nndsl.charts.sheet import write_sheet
 from nndsl.cli.terminal import note, say
-from nndsl.data.clock import clock_of
 from nndsl.data.dataset import Dataset
-from nndsl.data.examples import Examples, leading_axes
-from nndsl.data.images import as_images
-from nndsl.data.layout import takes_tokens
 from nndsl.data.prediction import layers_read
-from nndsl.data.recipe import Recipe
-from nndsl.data.results import number_block
-from nndsl.data.roles import original, visible
+from nndsl.data.preprocessing import Examples, leading_axes
+from nndsl.data.roles import original, takes_tokens, visible
+from nndsl.data.schema import Schema
+from nndsl.data.series import TimeAxis
+from nndsl.data.writers.images import as_images
+from nndsl.data.writers.results import number_block
 from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Layer
 from nndsl.runtime.model import Model
@@ -69,13 +69,13 @@ def _draw_forecast(
     """The forecast of each step lies `ahead` of it. With None, the whole forecast follows the last."""
     if takes_tokens(layer):
         raise undrawable(path, layer.name)
-    graph, recipe = model.spec.graph, Recipe.of(model.preparation)
+    graph, schema = model.spec.graph, Schema.of(model.preparation)
     past = examples.known(layer.name)
     if not examples.is_series:
         length = past.shape[1] if examples.lengths is None else int(examples.lengths[0])
         note(f"drew the first of {counted(len(past), 'sequence')}")
         past, forecast = past[0, :length], forecast[0, : length if ahead else None]
-    titles = number_block(layer.name, past, recipe.titles(graph, layer)).header
+    titles = number_block(layer.name, past, schema.titles(graph, layer)).header
     past, forecast = (array.reshape(len(array), -1) for array in (past, forecast))
     shown = MOST_PAST_STEPS if ahead else max(FEWEST_PAST_STEPS, PAST_FOR_EACH_STEP * len(forecast))
     steps = np.arange(len(past))[-min(shown, MOST_PAST_STEPS) :]
@@ -83,14 +83,17 @@ def _draw_forecast(
         later, forecast = steps + ahead, forecast[steps]
     else:
         later, forecast = len(past) - 1 + np.arange(len(forecast) + 1), np.concatenate([past[-1:], forecast])
-    clock = clock_of(dataset, [column.name for column in recipe.columns])
+    axis = TimeAxis(["step"], np.array([1.0, 2.0]))
+    if dataset.axis and np.isfinite(dataset.axis.times[: len(past)]).sum() > 1:
+        unit = 1000 if dataset.axis.has_dates else 1  # a chart takes milliseconds
+        axis = replace(dataset.axis, times=unit * dataset.axis.times[: len(past)])
     panels = [
         Panel(
             None,
-            clock.name,
+            axis.names[0],
             title,
-            [Line("data", clock.at(steps), past[steps, place]), Line("forecast", clock.at(later), forecast[:, place])],
-            has_dates=clock.has_dates,
+            [Line("data", axis.at(steps), past[steps, place]), Line("forecast", axis.at(later), forecast[:, place])],
+            has_dates=axis.has_dates,
         )
         for place, title in enumerate(titles[:MOST_PANELS])
     ]

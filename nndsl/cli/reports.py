@@ -4,7 +4,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import accumulate
 from typing import Any
 
@@ -12,8 +12,8 @@ import numpy as np
 
 from nndsl.cli.terminal import GAP, column_widths, one_line, say, show, show_table
 from nndsl.data.metrics import Accuracy, CrossEntropy, Deviation, Score
-from nndsl.data.results import Block, text_lines, text_rows
-from nndsl.data.writing import Write, inert
+from nndsl.data.writers.files import Write, inert
+from nndsl.data.writers.results import Block, text_lines, text_rows
 from nndsl.tensor.program import Array
 
 ROWS_AT_A_TERMINAL = 20
@@ -58,7 +58,7 @@ def shown_results() -> Iterator[Write]:
             first.extend(table())
         elif count < ROWS_AT_A_TERMINAL:
             first[:] = [
-                Block(a.header, np.concatenate([a.values, b.values])) for a, b in zip(first, table(), strict=True)
+                replace(a, values=np.concatenate([a.values, b.values])) for a, b in zip(first, table(), strict=True)
             ]
         count += len(next(iter(results.values())))
 

@@ -23,23 +23,28 @@ from nndsl.cli.opening import (
 from nndsl.cli.pictures import draw_results
 from nndsl.cli.reports import scores_as_json, show_scores
 from nndsl.cli.terminal import note, show_json
-from nndsl.data.choices import Choices, plain_columns
-from nndsl.data.columns import filled_counts
-from nndsl.data.dataset import Dataset, with_folders, without_strangers
-from nndsl.data.examples import Examples, classes_of, inputs_of, targets_of, without_padding
-from nndsl.data.inputs import column_names, with_targets
+from nndsl.data.dataset import DataOptions, Dataset, LoadContext
+from nndsl.data.loading import load, load_chunks
 from nndsl.data.metrics import Accuracy, Score, scores, together
 from nndsl.data.notes import Note, gathered
-from nndsl.data.pieces import in_pieces, whole
-from nndsl.data.prediction import as_trained, layers_read, predict_piece
-from nndsl.data.recipe import Recipe
-from nndsl.data.results import kept_blocks, result_blocks
-from nndsl.data.roles import chooses_class, imitated, supervised, visible
+from nndsl.data.prediction import as_trained, by_file_row, layers_read, predict_chunk
+from nndsl.data.preprocessing import (
+    Examples,
+    filled_counts,
+    inputs_of,
+    plain_schema,
+    targets_of,
+    without_padding,
+    without_unknown_characters,
+)
+from nndsl.data.readers.sources import rereadable
+from nndsl.data.roles import imitated, visible
 from nndsl.data.scaling import check_units
-from nndsl.data.sources import rereadable
+from nndsl.data.schema import Schema
 from nndsl.data.table import Table
 from nndsl.data.training import shape_given_by
-from nndsl.errors import ZooError, counted
+from nndsl.data.writers.results import kept_blocks, result_blocks
+from nndsl.errors import ZooError
 from nndsl.lower.programs import predictors_of
 from nndsl.lower.sampling import sampled_layers
 from nndsl.runtime.model import Model
@@ -93,12 +98,12 @@ def _check_request(model: Model, options: Namespace) -> None:
 
 
 def _examples(model: Model, dataset: Dataset, options: Namespace, note: Note) -> Examples:
-    """The first piece of a file also gives a spec its columns, the sizes of its inputs, and then its weights."""
+    """The first chunk of a file also gives a spec its columns, the sizes of its inputs, and then its weights."""
     graph, preparation = model.spec.graph, model.preparation
     if not dataset.start:
         _choose_columns(model, dataset, options)
     if not (options.output or options.read):  # only a score is asked for, so no row can get out of step
-        dataset = without_strangers(dataset, preparation.vocabulary, note)
+        dataset = without_unknown_characters(dataset, preparation.vocabulary, note)
     examples = inputs_of(dataset, graph, preparation, note)
     if not dataset.start:
         unsized = [layer for layer in graph.inputs if layer.shape is None]
@@ -110,19 +115,12 @@ def _examples(model: Model, dataset: Dataset, options: Namespace, note: Note) ->
         if layer.trend:  # its level may be anywhere, so only its changes tell
             values = scaling.centre + np.diff(values, axis=-1 - len(layer.sizes))
         check_units(name, scaling, values, dataset.path, note)
-    choosers = [output for output in supervised(graph) if output.name in preparation.classes or chooses_class(output)]
-    if dataset.files and choosers:
-        dataset = with_folders(dataset, graph, {o.name: classes_of(o, preparation) for o in choosers}, note)
     return replace(examples, y=targets_of(dataset, model.spec.graph, preparation, note))
 
 
 def _choose_columns(model: Model, dataset: Dataset, options: Namespace) -> None:
-    recipe = Recipe.of(model.preparation)
-    if isinstance(dataset.inputs, Table) and not recipe.columns:
-        choices = Choices(column_names(dataset, options.columns), column_names(dataset, options.ignore))
-        columns = plain_columns(model.spec.graph, dataset, choices)
-        note(f"this network knows no column names, so it takes {counted(len(columns), 'column')} in their order")
-        replace(recipe, columns=columns, predicted=dataset.predicted).record(model.preparation)
+    if isinstance(dataset.inputs, Table) and not Schema.of(model.preparation).columns:
+        plain_schema(model.spec.graph, dataset, DataOptions.of(options), note).save_in(model.preparation)
     elif options.columns or options.ignore:
         raise ZooError("`--columns` and `--ignore` need a table, and a network that was not trained on one")
 
@@ -135,9 +133,7 @@ def _make_ready(model: Model, options: Namespace, examples: Examples | None = No
 
 def _from_whole_file(model: Model, options: Namespace) -> None:
     """What follows the file, or a picture."""
-    graph, recipe = model.spec.graph, Recipe.of(model.preparation)
-    pieces = whole(graph, options.input, note, recipe)
-    (dataset,) = with_targets(pieces, graph, options, recipe, model.preparation.classes, note)
+    dataset = load(options.input, LoadContext.of(model.spec.graph, DataOptions.of(options), model.preparation, note))
     examples = _examples(model, dataset, options, note)
     if options.generate:
         generate_steps(model, dataset, examples, options)
@@ -151,22 +147,26 @@ def _from_whole_file(model: Model, options: Namespace) -> None:
 
 
 def _predict(model: Model, options: Namespace) -> None:
-    graph, recipe, found = model.spec.graph, Recipe.of(model.preparation), dict[str, Score]()
+    graph = model.spec.graph
+    found: dict[str, Score] = {}
     document: dict[str, Any] = {"rows": 0}
     with delivery(options.output, document if options.json else None) as deliver, gathered(note) as noted:
-        read = whole if imitated(graph) else partial(in_pieces, count=bool(options.labels))
-        pieces = read(graph, options.input, noted, recipe)
-        with progress(pieces.rows) as report:
-            for dataset in with_targets(pieces, graph, options, recipe, model.preparation.classes, noted):
+        context = LoadContext.of(graph, DataOptions.of(options), model.preparation, noted)
+        chunks, rows = load_chunks(options.input, context, whole=bool(imitated(graph)))
+        with progress(rows) as report:
+            for dataset in chunks:
                 examples = as_trained(model, _examples(model, dataset, options, noted), options.read)
                 results, scored = _scored_results(model, dataset, examples, options, report)
                 found = together(found, scored)
-                document["rows"] += len(examples)
+                by_row = by_file_row(graph, dataset, results)
+                count = len(next(iter((by_row or results).values())))
+                document["rows"] += count
                 score_only = options.labels or (found and model.preparation.vocabulary and not options.read)
                 if options.output or not score_only:
-                    layout = examples.is_series, examples.lengths, not options.read, dataset.files
-                    kept = kept_blocks(dataset, column_names(dataset, options.keep), results)
-                    deliver(results, partial(result_blocks, model, results, *layout, kept))
+                    kept = kept_blocks(dataset, options.keep, count, bool(by_row))
+                    layout = (True, None) if by_row else (examples.is_series, examples.lengths)
+                    blocks = partial(result_blocks, model, by_row or results, *layout, not options.read, kept)
+                    deliver(by_row or results, blocks)
         _check_scored(found, options)
     sys.stdout.flush()
     if options.json:
@@ -188,7 +188,7 @@ def _scored_results(
 ) -> tuple[dict[str, Array], dict[str, Score]]:
     names = list(layers_read(model.spec.graph, options.read))
     read = list(dict.fromkeys([*names, *examples.y]))
-    results = predict_piece(model, examples, read, settling(options), report, dataset.start)
+    results = predict_chunk(model, examples, read, settling(options), report, dataset.start)
     for name in imitated(model.spec.graph).keys() & names:
         note(f"`{name}` is made up, and only scored against {dataset.path}; `--sample N` needs no input")
     return {name: results[name] for name in names}, scores(model, examples, results)

@@ -17,9 +17,8 @@ from nndsl.cli.opening import files_of, is_model
 from nndsl.cli.stopping import last_words
 from nndsl.cli.terminal import note, one_line, say, show, show_json, show_table, warn
 from nndsl.cli.train import fit_options
-from nndsl.data.choices import check_choices
 from nndsl.data.notes import Ledger
-from nndsl.data.training import read_material
+from nndsl.data.training import check_options, read_material
 from nndsl.errors import ZooError, counted, suggestion
 from nndsl.graph.ir import Graph
 from nndsl.graph.spec import Spec
@@ -41,7 +40,7 @@ def execute(options: Namespace) -> None:
     spec, trials = read_spec(options.spec, None, options.network), combinations(options.params)
     graph = _first_graph(spec, trials)
     material = read_material(graph, options, note)
-    check_choices(graph, material.dataset, material.choices)
+    check_options(graph, material.dataset, material.options)
     job = Job(spec, material, fit_options(graph, options), options.target, options.seed or 0, options.threads or 1)
     if options.plot:
         check_chart_format(options.plot)

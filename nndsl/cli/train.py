@@ -15,8 +15,8 @@ from nndsl.cli.reports import scores_as_json, show_scores
 from nndsl.cli.stopping import last_words
 from nndsl.cli.terminal import note, say, show, show_json
 from nndsl.data.metrics import Accuracy
-from nndsl.data.recipe import Recipe
 from nndsl.data.roles import rules_of
+from nndsl.data.schema import Schema
 from nndsl.data.training import Trial, read_material, run_trial
 from nndsl.data.windows import takes_whole_series
 from nndsl.errors import ZooError, counted, listing
@@ -120,7 +120,7 @@ def _could_weigh(graph: Graph, options: Namespace) -> bool:
 
 
 def _amount(trial: Trial) -> str:
-    graph, window, split = trial.model.spec.graph, Recipe.of(trial.model.preparation).window, trial.split
+    graph, window, split = trial.model.spec.graph, Schema.of(trial.model.preparation).window, trial.split
     if not window:
         return counted(len(split.rows), "sequence" if graph.sequential else "row")
     if takes_whole_series(graph):

@@ -1,78 +1,258 @@
-"""What the text in a table's cell stands for."""
+"""A column of a table, stored and parsed by Arrow. Arrow is slow to import, so this is imported only for a table.
 
+Values cross between Arrow, NumPy and Python as buffers: `pa.array`, `pa.scalar` and `to_numpy` would import pandas.
+"""
+
+from __future__ import annotations
+
+import math
 import re
-import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import chain
+from typing import Any
 
-from nndsl.errors import listing
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
+from nndsl.data.names import MISSING
+from nndsl.data.numerals import FORMATTED, GROUPED, NUMBER, is_number, number_in
+from nndsl.tensor.program import Array
+
+TEXT = pa.string()
 MISSING_NUMBER = MISSING | {"-", ".", "\N{EN DASH}", "\N{EM DASH}"}
-LONGEST_QUOTED = 40
+CELLS_SAMPLED = 16
+POWERS = np.array([float(10**power) for power in range(23)])
 
-# Arrow matches these too. It knows no `\N`, and needs each `\s` to stand in brackets.
-SIGN, APOSTROPHE = "[-+\N{MINUS SIGN}]?", "\N{RIGHT SINGLE QUOTATION MARK}"
-NUMBER = re.compile(rf"{SIGN}(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-GROUPED = re.compile(SIGN + r"[1-9]\d{0,2}[.,]\d{3}")
-"""A number whose mark may be a decimal one, or may set the thousands apart."""
-DRESSED = re.compile(rf"[-+('$€£¥ ]*\d[\d.,'{APOSTROPHE}\s]*[-%$€£¥) ]*")
-"""A number with grouped digits, a currency or the like. It is not read, but it is no category either."""
-WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*[\s]*[^\d\s]{1,5}")
-DIGITS = re.compile(r"\d+")
-DATE = re.compile(
-    r"((\d{4}[-/]\d\d?([-/]\d\d?)?|\d{4}\.\d\d?\.\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
-    r"|(1[89]|20)\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])(\.0+)?"
-    r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})"
-    r"([T ]\d\d?:\d\d.*)?|\d\d?:\d\d(:\d\d)?)"
-)
+
+def arrow_of(values: Array, is_valid: Array | None = None) -> Any:
+    """Numbers or truth values, along one axis."""
+
+    def buffer(array: Array) -> Any:
+        is_bits = array.dtype == bool
+        return pa.py_buffer(np.packbits(array, bitorder="little") if is_bits else np.ascontiguousarray(array))
+
+    buffers = [None if is_valid is None else buffer(is_valid), buffer(values)]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def numpy_of(values: Any, dtype: type) -> Array:
+    """A null gives any value at all."""
+    values = values.cast(pa.from_numpy_dtype(np.uint8 if dtype is bool else dtype), safe=False)
+    parts: Iterator[Array] = (
+        np.frombuffer(part.buffers()[1], dtype, part.offset + len(part))[part.offset :] for part in _parts(values)
+    )
+    return np.concatenate([np.empty(0, dtype), *parts])
+
+
+def _parts(values: Any) -> list[Any]:
+    return [part for part in getattr(values, "chunks", [values]) if len(part)]
+
+
+def arrow_texts(texts: Sequence[str]) -> Any:
+    whole = "".join(texts)
+    sizes = map(len, texts if whole.isascii() else (text.encode(errors="replace") for text in texts))
+    offsets = np.fromiter(chain([0], sizes), np.int32, len(texts) + 1).cumsum(dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(whole.encode(errors="replace"))]
+    return pa.Array.from_buffers(TEXT, len(texts), buffers)
+
+
+def _bytes_of(texts: Any) -> memoryview:
+    _, offsets, content = texts.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
+    return memoryview(content or b"")[ends[0] : ends[-1]]
+
+
+def coded_texts(texts: Array) -> tuple[Array, Array]:
+    """As `np.unique` with its inverse, but in no order and in a tenth of the time."""
+    content = pa.py_buffer(np.ascontiguousarray(texts).view(np.uint8))
+    coded = pa.Array.from_buffers(pa.binary(texts.itemsize), texts.size, [None, content]).dictionary_encode()
+    distinct = np.frombuffer(coded.dictionary.buffers()[1] or b"", texts.dtype, len(coded.dictionary))
+    return distinct, numpy_of(coded.indices, np.int32)
 
 
 def text_of(value: object) -> str:
     """A typed value as a CSV file would have it."""
-    match value:
-        case str():
-            return value
-        case None:
-            return ""
-        case bool():
-            return str(value).lower()
-        case bytes():
-            return value.decode(errors="backslashreplace")
-    return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    return "" if value is None else str(value).removesuffix(" 00:00:00")
 
 
-def folded(text: str) -> str:
-    """The same for all spellings that differ only in letter case, spacing or Unicode form."""
-    plain = unicodedata.normalize("NFKC", text).casefold()
-    if not plain.isprintable():
-        plain = "".join(letter for letter in plain if letter.isspace() or unicodedata.category(letter)[0] != "C")
-    if plain.startswith(("'=", "'+", "'-", "'@")):  # as we write what looks like a formula
-        plain = plain[1:]
-    return " ".join(plain.split())
+def _shortest_decimals(values: Array) -> Array:
+    """Of 32-bit numbers, the shortest decimals that stand for them: 0.1, as a CSV file has it, and not 0.100000001."""
+    written = values.copy()
+    left = np.flatnonzero((values != np.rint(values)) & (np.abs(values) > 1e-14))
+    scales = POWERS[(8 - np.floor(np.log10(np.abs(values[left])))).astype(np.intp)]
+    for unit in (1000, 100, 10, 1):
+        exact = values[left]
+        scale = scales / unit
+        written[left] = rounded = np.rint(exact * scale) / scale
+        differs = rounded.astype(np.float32) != exact
+        left = left[differs]
+        scales = scales[differs]
+    return written
 
 
-def name_key(name: str) -> str:
-    """The same for `Body Mass (g)` and `body_mass_g`."""
-    return re.sub(r"[\s_()\[\]]+", " ", folded(name)).strip()
+EMPTY = arrow_texts([""])[0]
+MISSING_NUMBERS = arrow_texts(sorted(MISSING_NUMBER))
 
 
-def label_key(label: str) -> str | None:
-    """The same for all spellings of a category, `2` and `2.0` among them. None where it is missing."""
-    key = folded(label)
-    if whole := re.fullmatch(r"([-+]?\d{1,18})([.,]0*)?|([-+]?\d\.\d+e\+0\d)", key):
-        number = int(whole[1]) if whole[1] else float(whole[3])
-        return str(int(number)) if number == int(number) else key
-    return None if key in MISSING else key.removesuffix(".") or key
+class Cells(Sequence[str]):
+    """`values` are texts with no space at their ends; or numbers, which become texts only if they are asked for."""
 
+    def __init__(self, values: Any) -> None:
+        self.values = values
+        self.is_text: bool = values.type == TEXT
 
-def is_number(cell: str) -> bool:
-    return NUMBER.fullmatch(cell) is not None
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> Cells:
+        return cls(arrow_texts(texts))
 
+    @classmethod
+    def joined(cls, columns: Sequence[Cells]) -> Cells:
+        """End to end; as texts, if their types differ."""
+        arrays = [cells.values for cells in columns]
+        if any(array.type != arrays[0].type for array in arrays):
+            arrays = [cells.texts for cells in columns]
+        return Cells(pa.chunked_array([part for array in arrays for part in _parts(array)], arrays[0].type))
 
-def number_in(cell: str) -> float:
-    return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    def blanked(self, texts: Iterable[str]) -> Cells:
+        """With an empty cell in place of each of these texts."""
+        is_blank = pc.is_in(self.texts, arrow_texts(list(texts)))
+        return Cells(pc.if_else(is_blank, EMPTY, self.texts)) if pc.any(is_blank).as_py() else self
 
+    def __len__(self) -> int:
+        return len(self.values)
 
-def quoted(*cells: str) -> str:
-    """For a message: short, and on one line."""
-    lines = [" ".join(cell.split()) for cell in cells]
-    return listing((line[:LONGEST_QUOTED] + "..." * (len(line) > LONGEST_QUOTED) for line in lines), 8)
+    def __iter__(self) -> Iterator[str]:
+        yield from self.texts.to_pylist()
+
+    def __getitem__(self, place: Any) -> Any:
+        """Also takes a mask, or an array of rows, in which -1 gives an empty cell."""
+        if isinstance(place, np.ndarray) and place.dtype == bool:
+            return Cells(pc.filter(self.values, arrow_of(place)))
+        if isinstance(place, np.ndarray):
+            taken = pc.take(self.values, arrow_of(place, place >= 0))
+            return Cells(pc.coalesce(taken, EMPTY) if self.is_text and taken.null_count else taken)
+        return Cells(self.values[place]) if isinstance(place, slice) else self.texts[place].as_py()
+
+    def __array__(self, dtype: Any = None, copy: object = None) -> Array:
+        distinct, places = self.coded
+        return np.asarray(np.array(list(distinct), dtype)[places])
+
+    def index(self, value: Any, *_: int) -> int:
+        return int(self.equal(value).argmax())
+
+    def equal(self, text: str) -> Array:
+        return numpy_of(pc.equal(self.texts, arrow_texts([text])[0] if text else EMPTY), bool)
+
+    def matches(self, pattern: re.Pattern[str]) -> Array:
+        """Which cells do, as a whole. To Arrow, digits and spaces are those of ASCII unless it is told otherwise."""
+        source = pattern.pattern
+        source = source if self.content.isascii() else source.replace(r"\d", r"\p{Nd}").replace(r"\s", r"\s\p{Z}")
+        return numpy_of(pc.match_substring_regex(self.texts, rf"\A(?:{source})\z"), bool)
+
+    @cached_property
+    def texts(self) -> Any:
+        return self.values if self.is_text else pc.coalesce(self.values.cast(TEXT), EMPTY)
+
+    @property
+    def content(self) -> bytes:
+        """All the texts, end to end."""
+        return b"".join(map(_bytes_of, _parts(self.texts)))
+
+    @cached_property
+    def coded(self) -> tuple[Cells, Array]:
+        """The different cells, in the order in which they first come; and the place of each cell among them."""
+        if not (parts := _parts(self.values.dictionary_encode(null_encoding="encode"))):
+            return self, np.empty(0, np.int32)
+        return Cells(parts[-1].dictionary), numpy_of(pa.chunked_array([part.indices for part in parts]), np.int32)
+
+    @property
+    def distinct(self) -> Cells:
+        return self.coded[0]
+
+    @cached_property
+    def filled(self) -> tuple[Cells, Array]:
+        """The different cells that are not missing, and how often each comes."""
+        distinct, places = self.coded
+        is_filled = ~distinct._gaps()
+        return distinct[is_filled], np.bincount(places)[is_filled]
+
+    def spread(self, values: Array) -> Array:
+        """From a value for each of the `filled` cells to one for each row, with NaN for a missing cell."""
+        distinct, places = self.coded
+        by_distinct = np.full(len(distinct), math.nan)
+        by_distinct[~distinct._gaps()] = values
+        return np.asarray(by_distinct[places])
+
+    def iso_seconds(self) -> Array | None:
+        """Since 1970. None unless all cells are in ISO 8601, and all or none have a time zone."""
+        for zone in (None, "UTC"):
+            with suppress(pa.ArrowInvalid):
+                kind = pa.timestamp("us", zone)
+                self[:1].texts.cast(kind)  # Arrow is slow to refuse many cells
+                return numpy_of(self.texts.cast(kind), np.int64) / 1e6
+        return None
+
+    @cached_property
+    def is_mostly_numbers(self) -> bool:
+        """Half is enough, so that a stray word is an error and never turns measurements into categories."""
+        if self.numbers is not None:
+            return True
+        distinct, counts = self.filled
+        return bool(2 * counts[distinct.matches(NUMBER) | distinct.matches(FORMATTED)].sum() >= counts.sum())
+
+    def _gaps(self) -> Array:
+        if not self.is_text:
+            return numpy_of(self.values.is_null(nan_is_null=True), bool)
+        return numpy_of(pc.is_in(pc.ascii_lower(self.values), MISSING_NUMBERS), bool)
+
+    @cached_property
+    def numbers(self) -> Array | None:
+        """With NaN for a missing cell. None unless the others are all finite numbers; their marks are not checked."""
+        first = list(self[:CELLS_SAMPLED]) if self.is_text else []  # Arrow is slow to refuse many cells
+        if not all(is_number(cell) or cell.lower() in MISSING_NUMBER for cell in first):
+            return None
+        if all(map(is_number, first)) and not self.values.null_count and (values := self._finite()) is not None:
+            return values
+        is_filled = ~self._gaps()
+        if (known := (filled := self[is_filled])._finite()) is None:
+            if not filled.matches(NUMBER).all():
+                return None
+            distinct, places = filled.coded  # in the digits or with the minus sign of another script
+            known = np.fromiter(map(number_in, distinct), float)[places]
+        values = np.full(len(self), math.nan)
+        values[is_filled] = known
+        return None if np.isinf(known).any() else values
+
+    def _finite(self) -> Array | None:
+        has_commas = self.is_text and b"," in self.content
+        with suppress(pa.ArrowInvalid):
+            values = numpy_of(pc.replace_substring(self.values, ",", ".") if has_commas else self.values, np.float64)
+            if np.isfinite(values).all():
+                return _shortest_decimals(values) if self.values.type == pa.float32() else values
+        return None
+
+    def numbers_with(self, mark: str) -> Cells:
+        if mark.encode() not in self.content:
+            return Cells(self.values[:0])
+        marked = self[numpy_of(pc.match_substring(self.texts, mark), bool)]
+        return marked[marked.matches(NUMBER)]  # type: ignore[no-any-return]
+
+    @cached_property
+    def proven_marks(self) -> list[str]:
+        """Those that some number shows to be decimal ones, as it could not be setting thousands apart."""
+
+        def is_proven(mark: str) -> bool:
+            if any(mark in cell and is_number(cell) and not GROUPED.fullmatch(cell) for cell in self[:CELLS_SAMPLED]):
+                return True
+            return bool(marked := self.numbers_with(mark)) and not marked.matches(GROUPED).all()
+
+        return list(filter(is_proven, ".,"))

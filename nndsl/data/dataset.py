@@ -1,43 +1,107 @@
-"""Opens the files of a job, and finds in them the data for each layer. Nothing is learned or encoded yet."""
+"""A dataset: the inputs and the targets for each layer, as the files have them. Nothing is fitted or encoded yet."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 import numpy as np
 
-from nndsl.data.arrays import read_arrays
-from nndsl.data.cells import label_key, quoted
-from nndsl.data.formats import read_table
-from nndsl.data.labels import label_columns, read_label_table, read_token_table, targets_in
-from nndsl.data.layout import check_channels, is_one_series, shaped, takes_tokens
-from nndsl.data.notes import Note
-from nndsl.data.recipe import Recipe
-from nndsl.data.relevance import check_oldest_first
-from nndsl.data.roles import rules_of, supervised
-from nndsl.data.sharing import shared
-from nndsl.data.sources import kind_of, read_characters, rereadable
+from nndsl.data.layout import check_channels, is_one_series, shaped
+from nndsl.data.names import column_key, missing_among, value_counts
+from nndsl.data.notes import Note, quoted
+from nndsl.data.roles import chooses_class, rules_of, supervised, takes_tokens
+from nndsl.data.schema import KINDS, Schema, columns_by_layer, columns_named_after, holds_quantities, infer_kind
+from nndsl.data.series import TimeAxis, find_time_axis, gaps_before, ordered_rows, sequence_numbers
 from nndsl.data.table import Table
-from nndsl.errors import ZooError, counted, listing
+from nndsl.errors import ZooError, listing, unknown
 from nndsl.graph.ir import Graph, Layer
 from nndsl.graph.styles.spatial import Windowed
 from nndsl.memory import check_memory
 from nndsl.runtime.pixels import Depth
+from nndsl.runtime.preparation import Preparation
 from nndsl.tensor.program import Array
 
 INPUT_KEYS = ("x", "inputs", "input", "data", "images", "features", "arr_0")
 TARGET_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
 LENGTHS_KEY = "lengths"
-PARTS = frozenset({"", "train", "training", "test", "testing", "val", "valid", "validation"})
+MATCHING_BY_CASE = {"keep": "exact", "ignore": "caseless"}
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """What the user says about the data. Each is the option of that name in docs/command-line.md."""
+
+    predict: Sequence[str] = ()
+    labels: Path | None = None
+    columns: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    kinds: Sequence[tuple[str, str]] = ()
+    missing: Sequence[str] | None = None
+    case: str | None = None
+    by: str | None = None
+    gaps: str | None = None
+    holdout: float = 0.0
+    window: int | None = None
+    classes: bool = False
+    trend: int | None = None
+    in_order: bool = False
+    """Whether the holdout is the last rows. This and the next are for `Model.fit`."""
+    numbered_classes: bool = False
+    """Whether targets that are whole numbers are the numbers of units, so that 1 and 2 mean three classes."""
+
+    @classmethod
+    def of(cls, arguments: object) -> DataOptions:
+        """Those that a command's parsed arguments have."""
+        return cls(
+            **{each.name: getattr(arguments, each.name) for each in fields(cls) if hasattr(arguments, each.name)}
+        )
+
+
+@dataclass(frozen=True)
+class LoadContext:
+    """How to read data for a network: as the user says, and else as it was `trained`, which is None before that."""
+
+    graph: Graph
+    options: DataOptions
+    trained: Preparation | None
+    note: Note
+    schema: Schema
+    is_training: bool
+
+    @classmethod
+    def of(
+        cls, graph: Graph, options: DataOptions, trained: Preparation | None, note: Note, is_training: bool = False
+    ) -> LoadContext:
+        schema = Schema.of(trained) if trained else Schema(gaps=None)
+        given = {name: getattr(options, name) for name in ("missing", "by", "gaps", "window")}
+        schema = replace(schema, **{name: value for name, value in given.items() if value is not None})
+        if schema.by and not graph.sequential:
+            raise ZooError(f"`--by` parts a table into sequences, but `{graph.name}` has no time")
+        return cls(graph, options, trained, note, schema, is_training)
+
+    @property
+    def classes(self) -> Mapping[str, Sequence[str]]:
+        return self.trained.classes if self.trained else {}
+
+    @property
+    def matching(self) -> str:
+        return MATCHING_BY_CASE.get(self.options.case or "") or (self.trained or Preparation()).matching
+
+    def declared_kinds(self, table: Table) -> dict[str, str]:
+        for _, kind in self.options.kinds:
+            if kind not in KINDS:
+                raise unknown("kind of column", kind, KINDS)
+        return {table.spelled(name): kind for name, kind in self.options.kinds}
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """In a series, the rows are the steps of one sequence. `predicted` are the columns that `targets` came from.
+    """In a series, the rows are the steps of one sequence.
 
-    Where the column `by` parts a table into sequences, `steps` is (sequences, time) and holds the row of each step.
-    `row_shapes` are those that the inputs had in the file. A piece of a file has `start` rows before it.
-    `files` name the rows that are images, within their folder, and `depth` is the scale of their pixels.
+    A target is text, with "" for a missing one, or numbers. Whole numbers may yet be classes, so `labels` keeps them
+    as they were written. `schema` has what reading found: the kinds, the time axis and the predicted columns.
     """
 
     path: Path
@@ -45,12 +109,20 @@ class Dataset:
     is_series: bool
     targets: Mapping[str, Array] = field(default_factory=dict)
     lengths: Array | None = None
-    predicted: Sequence[str] = ()
-    by: str | None = None
+    labels: Mapping[str, Array] = field(default_factory=dict)
+    schema: Schema = field(default_factory=Schema)
+    matching: str = "words"
     steps: Array | None = None
+    """With `--by`, (sequences, time): the table's row for each step. Padding repeats a sequence's last row."""
+    places: Array | None = None
+    """A table over time is sorted and has its gaps filled. This is where each row of the file went."""
+    axis: TimeAxis | None = None
     row_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """The shapes that the inputs' rows had in the file."""
     start: int = 0
+    """The number of rows in the chunks before this one."""
     files: Sequence[str] = ()
+    """For images, their names within the folder."""
     depth: Depth | None = None
 
     def __len__(self) -> int:
@@ -63,172 +135,198 @@ class Dataset:
         assert isinstance(self.inputs, Table)
         return self.inputs
 
+    def column_names(self, given: Sequence[str]) -> list[str]:
+        """Those in an option's values, as the table spells them."""
+        return _column_names(self.table, given) if given else []
+
     def table_rows(self, examples: Array) -> Array:
         return examples if self.steps is None else np.unique(self.steps[examples])
 
-    def arranged(self, layer: Layer, rows: Array) -> Array:
-        """A table's rows as examples. A layer with one value a sequence gets that of the last step."""
+    def by_example(self, layer: Layer, rows: Array) -> Array:
+        """From a value for each row of the table. A layer with one value a sequence gets that of the last step."""
         return rows if self.steps is None else rows[self.steps if layer.per_step else self.steps[:, -1]]
 
+    def by_file_row(self, layer: Layer, results: Array) -> Array:
+        """From results for the examples of a table over time to one for each row of its file, in the file's order."""
+        assert self.places is not None
+        if self.steps is None:
+            return np.asarray(results[self.places])
+        sequences = np.searchsorted(self.steps[:, 0], self.places, "right") - 1
+        steps = self.places - self.steps[sequences, 0]
+        return np.asarray(results[sequences, steps] if layer.per_step else results[sequences])
 
-def read_dataset(graph: Graph, path: Path, note: Note, recipe: Recipe | None = None) -> Dataset:
-    """A recipe's window settles an array that may be (time, values) or (sequences, time)."""
-    if not graph.inputs:
-        raise ZooError(f"this network has no input, so it cannot take {path}")
-    kind, recipe = kind_of(path), recipe or Recipe()
-    if recipe.by and not graph.sequential:
-        raise ZooError(f"`--by` parts a table into sequences, but `{graph.name}` has no time")
-    if kind == "images":
-        return next(image_pieces(graph, path, note, recipe, None))
-    if (arrays := read_arrays(path)) is not None:
-        return from_arrays(graph, path, arrays, recipe.window is not None, note)
-    layer, *others = graph.inputs
-    if others or not takes_tokens(layer):
-        table = read_table(path, note)
-    elif kind != "text" or path.suffix.lower() in (".csv", ".tsv") or recipe.columns or recipe.by or not layer.per_step:
-        table = read_token_table(path, recipe.states(layer.name) or (), note)
-    elif text := read_characters(path):
-        return Dataset(path, text, True)
-    else:
-        raise ZooError(f"{path} is empty")
-    if recipe.by:
-        return _as_sequences(table, recipe.by)
+
+def _column_names(table: Table, given: Sequence[str]) -> list[str]:
+    """Splits at commas, except in a name that the table has."""
+    return [table.spelled(name) for text in given for name in ([text] if table.has(text) else text.split(","))]
+
+
+def from_table(table: Table, context: LoadContext) -> Dataset:
+    graph = context.graph
+    schema = context.schema
+    inputs = [column.name for column in schema.columns]
+    if not table.has_header and len(table.names) == len(inputs) and not all(map(table.has, inputs)):
+        context.note(f"the columns of {table.path} are taken to be the model's {quoted(*inputs)}")
+        table = replace(table, names=inputs)
+    table = without_missing(table, schema)
+    predicted = _predicted_columns(table, context)
+    kinds = context.declared_kinds(table)
+    if context.trained is None:
+        columns = zip(table.names, table.columns, strict=True)
+        kinds = {name: kinds.get(name) or infer_kind(name, cells) for name, cells in columns}
+    schema = replace(schema, predicted=[name for names in predicted.values() for name in names], kinds=kinds)
+    dataset = Dataset(table.path, table, False, schema=schema, matching=context.matching)
     timed = {layer.per_step for layer in graph.inputs}
-    if timed == {True}:
-        check_oldest_first(table, note)
-    elif True in timed:
-        raise ZooError(f"only some inputs have time, so {path} cannot be one series", hint="give `--by COLUMN`")
-    return Dataset(path, table, layer.per_step)
+    if timed == {True, False} and not schema.by:
+        raise ZooError(f"only some inputs have time, so {table.path} cannot be one series", hint="give `--by COLUMN`")
+    if True in timed or schema.by:
+        dataset = _in_time(dataset, context)
+    targets = {}
+    labels: dict[str, Array] = {}
+    for name, names in predicted.items():
+        output = graph.layers[name]
+        values, written = targets_in(dataset.table, names, output, context)
+        targets[name] = dataset.by_example(output, values)
+        labels |= {} if written is None else {name: dataset.by_example(output, written)}
+    return replace(dataset, targets=targets, labels=labels)
 
 
-def image_pieces(graph: Graph, path: Path, note: Note, recipe: Recipe, count: int | None) -> Iterator[Dataset]:
-    """So many images at a time, or with None all of them."""
-    from nndsl.data.readers.images import depth_of, image_files, read_images, size_for
-
-    layer = _only(graph.inputs, "input", path)
-    if layer.per_step or takes_tokens(layer):
-        raise ZooError(f"{path} is read as images, and `{layer.name}` takes {'steps' if layer.per_step else 'tokens'}")
-    names, files = zip(*image_files(path, note).items(), strict=True)
-    size, count = size_for(layer, files, recipe.images.get(layer.name)), count or len(files)
-    if recipe.depths is None:
-        depth = depth_of(files)
-    else:
-        depth = recipe.depths.get(layer.name) or Depth.of_values(None, *recipe.ranges.get(layer.name, (0, 255)))
-    for start in range(0, len(files), count):
-        images = read_images(files[start : start + count], size, depth, note)
-        dataset = from_arrays(graph, path, images, False, note)
-        yield replace(dataset, files=names[start : start + count], start=start, depth=depth)
+def without_missing(table: Table, schema: Schema) -> Table:
+    """Empties the cells that `--missing` names."""
+    if not schema.missing:
+        return table
+    return replace(table, columns=[cells.blanked(schema.missing) for cells in table.columns])
 
 
-def with_folders(dataset: Dataset, graph: Graph, classes: Mapping[str, Sequence[str]], note: Note) -> Dataset:
-    """The sub-folder of each image is its class. `classes` are those of a trained model."""
-    labels = [name.split("/")[0] if "/" in name else "" for name in dataset.files]
-    if len(outputs := supervised(graph)) != 1 or not any(labels):
+def _in_time(dataset: Dataset, context: LoadContext) -> Dataset:
+    """Orders the table by sequence and by time, with a row of empty cells for each missing step."""
+    graph = context.graph
+    table = dataset.table
+    by = dataset.schema.by and table.spelled(dataset.schema.by)
+    groups = sequence_numbers(table, by)
+    axis = _time_axis(dataset, groups, by, context)
+    rows = ordered_rows(table, groups, axis, context.note)
+    groups = groups[rows]
+    gaps = np.zeros(len(table), int)
+    if axis:
+        axis = replace(axis, times=axis.times[rows])
+        # A missing step has no target of its own either, so only a forecast can learn across one.
+        can_fill = not supervised(graph) and not (by and any(map(takes_tokens, graph.inputs)))
+        fill = {"fill": True, "ignore": False, None: None}.get(dataset.schema.gaps) if can_fill else False
+        gaps = gaps_before(replace(table, row_numbers=table.row_numbers[rows]), groups, axis, fill, context.note)
+    lengths = np.bincount(groups, gaps + 1).astype(int)
+    check_memory(8 * len(table.names) * len(lengths) * int(lengths.max()), f"the sequences of {table.path}")
+    places = np.empty(len(table), int)
+    places[rows] = np.cumsum(gaps + 1) - 1
+    sources = np.full(lengths.sum(), -1)
+    sources[places] = np.arange(len(table))
+    if axis:
+        times = np.full(len(sources), np.nan)
+        times[places[rows]] = axis.times
+        axis = replace(axis, times=times)
+    time = axis.names if axis else []
+    kinds = {**dataset.schema.kinds, **dict.fromkeys(time[: 1 if supervised(graph) else None], "time")}
+    schema = replace(dataset.schema, by=by, time=time, kinds=kinds | ({by: "identifier"} if by else {}))
+    dataset = replace(dataset, inputs=table.take(sources), is_series=not by, schema=schema, places=places, axis=axis)
+    if not by:
         return dataset
-    if outputs[0].name in classes:
-        if {label_key(label) for label in set(labels)}.isdisjoint(map(label_key, classes[outputs[0].name])):
-            note(f"images in {quoted(*dict.fromkeys(filter(None, labels)))} are not scored: no class has such a name")
-            return dataset
-    elif {label.casefold() for label in labels} <= PARTS and max(name.count("/") for name in dataset.files) > 1:
-        hint = f"give the folder that has a sub-folder for each class, such as {dataset.path / max(labels)}"
-        raise ZooError(f"{quoted(*dict.fromkeys(filter(None, labels)))} in {dataset.path} are no classes", hint=hint)
-    return replace(dataset, targets={outputs[0].name: np.array(labels, str)})
+    steps = (np.cumsum(lengths) - lengths)[:, None] + np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
+    return replace(dataset, steps=steps, lengths=lengths if np.ptp(lengths) else None)
 
 
-def with_names(dataset: Dataset, names: Sequence[str], note: Note) -> Dataset:
-    """A table with no header and just as many columns as the model takes has them in the model's order."""
-    table = dataset.inputs
-    if not isinstance(table, Table) or table.has_header or len(table.names) != len(names) or all(map(table.has, names)):
-        return dataset
-    note(f"the columns of {table.path} are taken to be the model's {quoted(*names)}")
-    return replace(dataset, inputs=replace(table, names=names))
+def _time_axis(dataset: Dataset, groups: Array, by: str | None, context: LoadContext) -> TimeAxis | None:
+    """As declared, or as in training; or else inferred, among the columns that are not known to be something else."""
+    table = dataset.table
+    saved = context.schema
+    declared = context.declared_kinds(table)
+    known = {table.spelled(name): kind for name, kind in saved.kinds.items() if table.has(name)} | declared
+    trained = [table.spelled(name) for name in saved.time if table.has(name)]
+    others = {name for name, kind in known.items() if kind != "time" and (name in declared or name not in trained)}
+    values = [*dataset.column_names(context.options.columns), *(column.name for column in saved.columns)]
+    others |= {table.spelled(name) for name in values if table.has(name)} - {*trained, *_dates_among(dataset)}
+    others |= {*dataset.schema.predicted, *filter(None, [by])}
+    chosen = [name for name, kind in declared.items() if kind == "time"] or [n for n in trained[:1] if n not in others]
+    return find_time_axis(table, groups, chosen, others - set(chosen))
 
 
-def with_predicted(
-    dataset: Dataset, graph: Graph, names: Sequence[str], classes: Mapping[str, Sequence[str]]
-) -> Dataset:
-    """`classes` are those of a trained model."""
-    table = dataset.inputs
-    if not isinstance(table, Table):
-        raise ZooError(f"`--predict` names a column, and {dataset.path} is not a table", hint="use `--labels FILE`")
-    if any(output.ahead for output in graph.outputs):
-        hint = f"leave out `--predict`: it foresees each column that it is trained on, as by `--columns {names[0]}`"
+def _dates_among(dataset: Dataset) -> list[str]:
+    return [name for name, kind in dataset.schema.kinds.items() if kind == "time"]
+
+
+def _predicted_columns(table: Table, context: LoadContext) -> dict[str, list[str]]:
+    """By output: those of `--predict`; or else the model's, or those named after several inputs and outputs."""
+    graph = context.graph
+    schema = context.schema
+    outputs = supervised(graph)
+    names: Sequence[str] = ()
+    if given := context.options.predict:
+        hint = f"keep a label out of the input with `--ignore {given[0]}`, in place of `--predict`"
+        if any(output.ahead for output in graph.outputs):
+            hint = f"leave out `--predict`: it foresees each column that it is trained on, as by `--columns {given[0]}`"
+        check_supervised(graph, hint)
+        names = _column_names(table, given)
+    elif context.options.labels or not outputs:
+        return {}
+    elif schema.predicted and all(map(table.has, schema.predicted)):
+        names = list(map(table.spelled, schema.predicted))
+    elif len(graph.inputs) + len(outputs) > 2 and not schema.columns:
+        shares = columns_named_after(outputs, table.names).values()
+        names = [name for share in shares for name in share] if all(shares) else ()
+    return columns_by_layer(outputs, names) if names else {}
+
+
+def targets_in(table: Table, names: Sequence[str], output: Layer, context: LoadContext) -> tuple[Array, Array | None]:
+    """Texts, if one column holds names; else numbers, as (rows, columns). Also whole numbers as they were written."""
+    name = names[0]
+    cells = table.cells(name)
+    declared = {column_key(column): kind for column, kind in context.options.kinds}.get(column_key(name))
+    if len(names) > 1 or declared == "number" or (context.trained and output.name in context.trained.scaling):
+        is_names = False
+    elif output.name in context.classes:
+        is_names = cells.is_text
     else:
-        hint = f"keep a label out of the input with `--ignore {names[0]}`, in place of `--predict`"
-    _check_supervised(graph, hint)
-    shares = shared(supervised(graph), [table.names[table.find(name)] for name in names])
-    targets = {
-        output.name: dataset.arranged(
-            output, targets_in(table, shares[output.name], output, classes.get(output.name, ()))
-        )
-        for output in supervised(graph)
-    }
-    return replace(dataset, targets=targets, predicted=[name for share in shares.values() for name in share])
+        can_choose = output.shape != (1,) or chooses_class(output)
+        is_names = can_choose and bool(declared or not holds_quantities(name, cells))
+    if is_names:
+        return blanked(np.array(cells, str), f"{quoted(name)} of {table.path}", output, context), None
+    numbers = np.column_stack([table.numbers(name) for name in names])
+    is_written = len(names) == 1 and cells.is_text and context.trained is None and not (numbers % 1 > 0).any()
+    return numbers, np.where(np.isnan(numbers[:, 0]), "", np.array(cells, str)) if is_written else None
 
 
-def read_labels(
-    graph: Graph, path: Path, source: Path, rows: int, predicted: Sequence[str], note: Note
-) -> dict[str, Array]:
-    """For the `rows` of the file `source`. `predicted` picks the columns of a table of labels that has them."""
-    _check_supervised(graph, "leave out `--labels`")
-    arrays = read_arrays(path := rereadable(path))
-    if isinstance(arrays, dict):
-        targets = _by_layer(supervised(graph), arrays, (*TARGET_KEYS, *list(arrays)[: len(arrays) == 1]))
-        _check_found(supervised(graph), targets, path, arrays)
+def blanked(labels: Array, what: str, output: Layer, context: LoadContext) -> Array:
+    """Labels that are text, with "" for each missing one. Other targets stay as they are."""
+    labels = np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels
+    if labels.dtype.kind != "U":
+        return labels
+    names = value_counts(labels)
+    if context.schema.missing is not None:
+        missing = {*context.schema.missing, "#N/A"}
+    elif output.name in context.classes:
+        missing = {name for name in names if missing_among([name])} - set(context.classes[output.name])
     else:
-        output = _only(supervised(graph), "output", path)
-        if arrays is None:
-            table = read_label_table(path, rows, predicted, note)
-            arrays = targets_in(table, label_columns(table, predicted, note), output)
-        targets = {output.name: arrays}
-    _check_rows(source, rows, targets, path)
-    return targets
+        missing = missing_among(names, what)
+    return np.where(np.isin(labels, list(missing)), "", labels) if missing else labels
 
 
-def without_strangers(dataset: Dataset, vocabulary: str | None, note: Note) -> Dataset:
-    """A text without the characters that are not in the vocabulary, so that the rest can be scored."""
-    text = dataset.inputs
-    if not (isinstance(text, str) and vocabulary and (strangers := sorted(set(text) - set(vocabulary)))):
-        return dataset
-    known = text.translate(dict.fromkeys(map(ord, strangers)))
-    if not known:
-        raise ZooError(f"no character of {dataset.path} was in the training text")
-    note(f"left out {counted(len(text) - len(known), 'character')} not seen in training: {listing(strangers, 8)}")
-    return replace(dataset, inputs=known)
-
-
-def _as_sequences(table: Table, by: str) -> Dataset:
-    """In the order in which they first appear. Padding repeats a sequence's last row."""
-    by, rows = table.names[table.find(by)], dict[str, list[int]]()
-    keys = {cell: label_key(cell) for cell in set(table.cells(by))}
-    for row, cell in enumerate(table.cells(by)):
-        if (key := keys[cell]) is None:
-            raise table.fault(by, cell, "is missing", "every row must name its sequence")
-        rows.setdefault(key, []).append(row)
-    lengths = np.array([len(sequence) for sequence in rows.values()])
-    check_memory(8 * len(table.names) * len(rows) * int(lengths.max()), f"the padded sequences of {table.path}")
-    firsts, order = np.cumsum(lengths) - lengths, np.concatenate(list(rows.values()))
-    steps = order[firsts[:, None] + np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)]
-    return Dataset(table.path, table, False, lengths=lengths if np.ptp(lengths) else None, by=by, steps=steps)
-
-
-def from_arrays(graph: Graph, path: Path, arrays: Array | dict[str, Array], expect_series: bool, note: Note) -> Dataset:
+def from_arrays(path: Path, arrays: Array | dict[str, Array], context: LoadContext) -> Dataset:
+    """A window settles an array that may be (time, values) or (sequences, time)."""
+    graph = context.graph
     if not isinstance(arrays, dict):
-        arrays = {_only(graph.inputs, "input", path).name: arrays}
+        arrays = {only_layer(graph.inputs, "input", path).name: arrays}
     unused = dict(arrays)
     lengths = None if LENGTHS_KEY in graph.layers else unused.pop(LENGTHS_KEY, None)
-    inputs = _by_layer(graph.inputs, unused, (*INPUT_KEYS, *list(unused)[: len(unused) == 1]))
-    _check_found(graph.inputs, inputs, path, arrays)
-    targets = _by_layer(supervised(graph), unused, TARGET_KEYS)
+    inputs = arrays_by_layer(graph.inputs, unused, INPUT_KEYS, path)
+    targets = arrays_by_layer(supervised(graph), unused, TARGET_KEYS, None)
     if unused:
-        note(f"{path}: nothing uses {listing(unused)}")
+        context.note(f"{path}: nothing uses {listing(unused)}")
     verdicts = [is_one_series(layer, inputs[layer.name]) for layer in graph.inputs if layer.per_step]
     is_series = lengths is None and len(verdicts) == len(inputs) and False not in verdicts
-    if is_series and None in verdicts and not expect_series:
+    if is_series and None in verdicts and context.schema.window is None:
         if all(output.per_step for output in graph.outputs):
             hint = "give `--window` for one series, or save sequences with three axes: (sequences, time, values)"
             raise ZooError(f"{path} may hold one series, (time, values), or several, (sequences, time)", hint=hint)
-        note(f"each row of {path} is taken as a sequence; if the rows are the steps of one, give `--window`")
+        context.note(f"each row of {path} is taken as a sequence; if the rows are the steps of one, give `--window`")
         is_series = False
     row_shapes = {name: array.shape[1:] for name, array in inputs.items()}
     for name, array in inputs.items():
@@ -237,33 +335,40 @@ def from_arrays(graph: Graph, path: Path, arrays: Array | dict[str, Array], expe
         inputs[name] = shaped(layer, array, lead, str(path))
         if layer.shape is None and any(isinstance(c.style, Windowed) for c in graph.connections):
             check_channels(layer, inputs[name].shape[lead:], str(path))
-    dataset = Dataset(path, inputs, is_series, targets, lengths, row_shapes=row_shapes)
-    _check_rows(path, len(dataset), inputs | targets | ({} if lengths is None else {LENGTHS_KEY: lengths}), path)
+    targets = {name: blanked(y, str(path), graph.layers[name], context) for name, y in targets.items()}
+    dataset = Dataset(path, inputs, is_series, targets, lengths, matching=context.matching, row_shapes=row_shapes)
+    check_rows(path, len(dataset), inputs | targets | ({} if lengths is None else {LENGTHS_KEY: lengths}), path)
     if lengths is not None and (lengths.ndim != 1 or lengths.dtype.kind in "US"):
         raise ZooError(f"`{LENGTHS_KEY}` in {path} must hold one number for each row")
     return dataset
 
 
-def _by_layer(layers: Sequence[Layer], unused: dict[str, Array], usual: Sequence[str]) -> dict[str, Array]:
-    """Takes out the array under each layer's name; for a lone layer, else the one under a usual name."""
+def arrays_by_layer(
+    layers: Sequence[Layer], unused: dict[str, Array], usual: Sequence[str], needed_in: Path | None
+) -> dict[str, Array]:
+    """Takes out the array under each layer's name. A lone layer also takes one with a `usual` name.
+
+    If they are `needed_in` a file, a lone array will do under any name, and a layer with none is an error.
+    """
+    offered = list(unused)
     found = {layer.name: unused.pop(layer.name) for layer in layers if layer.name in unused}
-    keys = [key for name in usual for key in unused if name in (key, key.lower())]
-    return {layers[0].name: unused.pop(keys[0])} if len(layers) == 1 and keys and not found else found
+    keys = [key for name in usual for key in unused if name == key.lower()]
+    keys = keys or (offered if needed_in and len(offered) == 1 else [])
+    if len(layers) == 1 and keys and not found:
+        found = {layers[0].name: unused.pop(keys[0])}
+    if needed_in and (missing := [layer.name for layer in layers if layer.name not in found]):
+        hint = f"it has {listing(offered)}: name each array after its layer"
+        raise ZooError(f"{needed_in} has no array for {listing(missing)}", hint=hint)
+    return found
 
 
-def _check_found(layers: Sequence[Layer], found: Mapping[str, Array], path: Path, arrays: Mapping[str, Array]) -> None:
-    if missing := [layer.name for layer in layers if layer.name not in found]:
-        hint = f"it has {listing(arrays)}: name each array after its layer"
-        raise ZooError(f"{path} has no array for {listing(missing)}", hint=hint)
-
-
-def _check_rows(source: Path, rows: int, arrays: Mapping[str, Array], path: Path) -> None:
+def check_rows(source: Path, rows: int, arrays: Mapping[str, Array], path: Path) -> None:
     for name, array in arrays.items():
         if len(array) != rows:
             raise ZooError(f"{source} has {rows:,} rows, but {path} has {len(array):,} for `{name}`")
 
 
-def _check_supervised(graph: Graph, hint: str) -> None:
+def check_supervised(graph: Graph, hint: str) -> None:
     if supervised(graph):
         return
     if any(output.target for output in graph.outputs):
@@ -271,10 +376,9 @@ def _check_supervised(graph: Graph, hint: str) -> None:
     raise ZooError(f"`{graph.name}` learns by {listing(sorted(rules_of(graph)))}, which takes no targets", hint=hint)
 
 
-def _only(layers: Sequence[Layer], kind: str, path: Path) -> Layer:
+def only_layer(layers: Sequence[Layer], kind: str, path: Path) -> Layer:
     if len(layers) != 1:
         hint = f"use an .npz file with an array for each of {listing(layer.name for layer in layers)}"
-        raise ZooError(
-            f"{path} can serve one {kind}, and this network has {len(layers)}", hint=hint if layers else None
-        )
+        message = f"{path} can serve one {kind}, and this network has {len(layers)}"
+        raise ZooError(message, hint=hint if layers else None)
     return layers[0]

@@ -1,49 +1,158 @@
-"""A pandas DataFrame as the inputs of a model that `nndsl train` has trained on a table."""
+"""A pandas DataFrame as a table, so that `Model.fit` and a model's call prepare it as `train` and `run` do a file."""
 
+import logging
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nndsl.data.cells import text_of
-from nndsl.data.columnar import Cells
-from nndsl.data.columns import Column, encoded
-from nndsl.data.layout import shaped
-from nndsl.data.notes import unsaid
-from nndsl.data.recipe import Recipe
+from nndsl.data.cells import Cells, arrow_of, text_of
+from nndsl.data.dataset import DataOptions, Dataset, LoadContext, blanked, check_rows, from_table, only_layer
+from nndsl.data.loading import with_targets
+from nndsl.data.names import column_key
+from nndsl.data.notes import Note, unsaid
+from nndsl.data.prediction import as_trained, by_file_row, predict_chunk
+from nndsl.data.preprocessing import inputs_of
+from nndsl.data.roles import supervised
+from nndsl.data.schema import Schema
 from nndsl.data.table import Table
-from nndsl.graph.ir import Graph
-from nndsl.runtime.preparation import Preparation
-from nndsl.tensor.program import Array
+from nndsl.data.training import Material, run_trial
+from nndsl.errors import ZooError
+from nndsl.runtime.history import History
+from nndsl.runtime.model import Model
+from nndsl.runtime.reading import layer_names
 
-WHAT = "the DataFrame"
+WHAT = Path("the DataFrame")
+TABLE_OPTIONS = ("kinds", "missing", "case", "by", "gaps", "window", "classes", "trend")
+"""The keywords of `fit` that are options of `nndsl train`."""
 
 
-def inputs_in(frame: Any, graph: Graph, preparation: Preparation) -> object:
-    """Finds, encodes and fills its columns as `nndsl run` would. Where either side has no names, it stays as it is."""
-    recipe, names = Recipe.of(preparation), [str(name) for name in frame.columns]
-    if graph.sequential or _are_numbers(names) or _are_numbers([column.name for column in recipe.columns]):
-        return frame
-    header, x = Table(Path(WHAT), names, [], np.arange(1, len(frame) + 1), True), {}
-    for layer in graph.inputs:
-        parts = [_encoded(frame.iloc[:, header.find(c.name)], c, header) for c in recipe.feeding(layer.name)]
-        x[layer.name] = shaped(layer, np.column_stack(parts), 1, WHAT)
+def has_columns_of(model: Model, frame: Any) -> bool:
+    """Whether its columns are to be found by name. If either side has no names, it is an array of numbers."""
+    names = [column["name"] for column in (model.preparation.columns or {}).get("columns", ())]
+    return _are_names(names) and _are_names(list(map(str, frame.columns)))
+
+
+def _are_names(names: Sequence[str]) -> bool:
+    return not all(name.isdecimal() and int(name) <= len(names) + 1 for name in names)
+
+
+def inputs_in(model: Model, frame: Any) -> object:
+    """Encoded and filled, as arrays. A series is a batch of one sequence."""
+    examples = inputs_of(_dataset_for_call(model, frame), model.spec.graph, model.preparation, unsaid)
+    if examples.lengths is not None:
+        raise ZooError("the sequences in the DataFrame differ in length", hint="give one of them at a time")
+    x = {name: array[None] if examples.is_series else array for name, array in examples.x.items()}
     return x if len(x) > 1 else x.popitem()[1]
 
 
-def _are_numbers(names: list[str]) -> bool:
-    """As those are that stand in for a header."""
-    return all(name.isdecimal() and int(name) <= len(names) + 1 for name in names)
+def predict_in_time(model: Model, frame: Any, read: str | Sequence[str] | None) -> Any:
+    """What `nndsl run` gives: a result for each row in the frame's own order, or one for each sequence."""
+    names = [] if read is None else layer_names(read, "read")
+    dataset = _dataset_for_call(model, frame)
+    examples = as_trained(model, inputs_of(dataset, model.spec.graph, model.preparation, unsaid), names)
+    results = predict_chunk(model, examples, names, {}, lambda amount, words: None, 0)
+    results = by_file_row(model.spec.graph, dataset, results) or results
+    return results if names or len(results) > 1 else results.popitem()[1]
 
 
-def _encoded(values: Any, column: Column, header: Table) -> Array:
-    """Plain numbers need not go by way of text."""
-    if not len(values):
-        return np.empty((0, len(column.inputs)))
-    if column.categories is None and values.dtype.kind in "biuf":
-        numbers: Array = values.to_numpy(float, na_value=np.nan)
-        if np.isfinite(numbers := np.where(np.isnan(numbers), np.float64(column.fill), numbers)).all():
-            return numbers
-    cells = Cells.of([text_of(value).strip() for value in values.to_numpy(object, na_value=None)])
-    return encoded(replace(header, names=[column.name], columns=[cells]), [column], False, unsaid)
+def _dataset_for_call(model: Model, frame: Any) -> Dataset:
+    """Only the columns that the model reads are converted."""
+    context = LoadContext.of(model.spec.graph, DataOptions(), model.preparation, unsaid)
+    schema = context.schema
+    wanted = set(map(column_key, [*(column.name for column in schema.columns), *schema.time, schema.by or ""]))
+    return from_table(_table_of(frame, schema, wanted), context)
+
+
+def is_raw(model: Model, frame: Any, y: object, options: Mapping[str, object]) -> bool:
+    """Whether `fit` must prepare the frame, and cannot take it as the numbers that the layers expect."""
+    if options.keys() & set(TABLE_OPTIONS) or _are_column_names(frame, y) or (y is not None and _is_text(y)):
+        return True
+    if model.preparation.columns or _has_learned(model):
+        return has_columns_of(model, frame) and (y is None or model.spec.graph.sequential)
+    is_plain = all(dtype.kind in "biuf" for dtype in frame.dtypes) and not frame.isna().any(axis=None)
+    is_unsized = any(layer.shape is None for layer in model.spec.graph.inputs)
+    return not is_plain or (is_unsized and _are_names(list(map(str, frame.columns))))
+
+
+def _has_learned(model: Model) -> bool:
+    return bool(model.preparation.scaling or len(model.seen.fingerprints) or not model.seen.complete)
+
+
+def _are_column_names(frame: Any, y: object) -> bool:
+    return isinstance(y, str) or (isinstance(y, list) and all(isinstance(n, str) and n in frame.columns for n in y))
+
+
+def _is_text(y: Any) -> bool:
+    values = np.asarray(y).ravel()
+    return values.dtype.kind in "OUS" and any(isinstance(value, str | bytes) for value in values)
+
+
+def fit(model: Model, frame: Any, y: object, holdout: object, keywords: dict[str, Any]) -> History:
+    """`keywords` are the other ones of `Model.fit`. Notes go to the logger `nndsl`."""
+    given = {name: keywords.pop(name) for name in TABLE_OPTIONS if name in keywords}
+    categorical = {str(name): "category" for name, dtype in frame.dtypes.items() if dtype.name == "category"}
+    given["kinds"] = list((categorical | given.get("kinds", {})).items())
+    share = float(holdout) if isinstance(holdout, Real) else 0.0
+    if not 0 <= share < 1:
+        raise ZooError(f"`holdout` is a fraction below 1, such as 0.2, or examples as `(x, y)`, not {holdout!r}")
+    is_further = bool(model.preparation.columns) or _has_learned(model)
+    is_numbered = not (_are_column_names(frame, y) or _is_text(y))
+    options = DataOptions(**given, holdout=share, in_order=not keywords["shuffle"], numbered_classes=is_numbered)
+    note = logging.getLogger("nndsl").warning
+    dataset = _dataset_for_fit(model, frame, y, options, is_further, note)
+    if isinstance(holdout, tuple) and hasattr(holdout[0], "iloc"):
+        holdout = _dataset_for_fit(model, holdout[0], [*holdout, None][1], options, is_further, unsaid)
+    keywords |= {} if isinstance(holdout, Real | None) else {"holdout": holdout}
+    before = deepcopy(model.preparation)
+    try:
+        with model.tentatively():
+            return run_trial(model, Material(dataset, options, is_further), note, **keywords).history
+    except ZooError:
+        model.preparation = before
+        raise
+
+
+def _dataset_for_fit(model: Model, frame: Any, y: Any, options: DataOptions, is_further: bool, note: Note) -> Dataset:
+    graph = model.spec.graph
+    if _are_column_names(frame, y):
+        options = replace(options, predict=[y] if isinstance(y, str) else y)
+    context = LoadContext.of(graph, options, model.preparation if is_further else None, note, is_training=True)
+    dataset = from_table(_table_of(frame, context.schema, None), context)
+    if y is None or options.predict:
+        return dataset
+    targets = {}
+    for name, values in (
+        y.items() if isinstance(y, Mapping) else [(only_layer(supervised(graph), "output", WHAT).name, y)]
+    ):
+        values = np.array(_cells(values, False), str) if _is_text(values) else np.asarray(values)
+        values = values.astype(float) if values.dtype.kind == "O" else values
+        targets[name] = blanked(values, "`y`", graph.layers[name], context)
+    check_rows(WHAT, len(dataset), targets, Path("`y`"))
+    return with_targets(dataset, targets, {})
+
+
+def _table_of(frame: Any, schema: Schema, wanted: set[str] | None) -> Table:
+    """With the columns whose keys are `wanted`, or with all."""
+    numeric = {column_key(column.name) for column in schema.columns if column.categories is None}
+    keys = {place: column_key(str(name)) for place, name in enumerate(frame.columns)}
+    places = [place for place, key in keys.items() if wanted is None or key in wanted]
+    columns = [_cells(frame.iloc[:, place], keys[place] in numeric) for place in places]
+    return Table(WHAT, [str(frame.columns[place]) for place in places], columns, np.arange(1, len(frame) + 1))
+
+
+def _cells(values: Any, is_numeric: bool) -> Cells:
+    """Numbers need not go by way of text. Truth values are words, as in a file, unless the column `is_numeric`."""
+    import pandas as pd
+
+    values = pd.Series(values)
+    dtype = values.dtype.categories.dtype if values.dtype.name == "category" else values.dtype
+    if dtype.kind in "iu" and not values.hasnans:
+        return Cells(arrow_of(values.to_numpy(np.int64)))
+    if dtype.kind in "iuf" or (is_numeric and dtype.kind == "b"):
+        return Cells(arrow_of(values.to_numpy(float, na_value=np.nan)))
+    return Cells.of([text_of(value) for value in values.astype(object).where(values.notna(), None)])

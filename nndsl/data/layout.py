@@ -5,20 +5,13 @@ import re
 
 import numpy as np
 
+from nndsl.data.roles import takes_tokens
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Layer
 from nndsl.graph.styles.base import Shape, show
 from nndsl.tensor.program import Array
 
 MOST_COLOURS = 4
-
-
-def takes_tokens(layer: Layer) -> bool:
-    return layer.cell.encoding == "tokens"
-
-
-def takes_index(layer: Layer) -> bool:
-    return layer.cell.encoding == "index"
 
 
 def is_one_series(layer: Layer, array: Array) -> bool | None:

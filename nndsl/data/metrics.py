@@ -9,10 +9,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nndsl.data.examples import Examples, classes_of, leading_axes, within_lengths
-from nndsl.data.layout import takes_tokens
-from nndsl.data.recipe import Recipe
-from nndsl.data.roles import imitated, is_map, visible
+from nndsl.data.preprocessing import Examples, classes_of, leading_axes, within_lengths
+from nndsl.data.roles import imitated, is_map, takes_tokens, visible
+from nndsl.data.schema import Schema
 from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Layer
 from nndsl.graph.responses import threshold_levels
@@ -201,7 +200,7 @@ def class_names(model: Model, output: Layer, titles: Sequence[str]) -> Sequence[
     preparation = model.preparation
     if output.target and preparation.vocabulary and output.shape == (len(preparation.vocabulary),):
         return list(preparation.vocabulary)
-    if output.target and (states := Recipe.of(preparation).states(output.target.layer)):
+    if output.target and (states := Schema.of(preparation).states(output.target.layer)):
         return states
     if output.name in preparation.classes:
         return preparation.classes[output.name]
@@ -225,7 +224,7 @@ def _against_targets(
     last = _aligned(output, last, targets, examples, warm_up)[0] if output.ahead and not is_tokens else None
     values, targets = _aligned(output, values, targets, examples, warm_up)
     unit = ("character" if model.preparation.vocabulary else "token") if is_tokens else None
-    score, titles = _score(output, values, targets, unit), Recipe.of(model.preparation).titles(graph, output)
+    score, titles = _score(output, values, targets, unit), Schema.of(model.preparation).titles(graph, output)
     if isinstance(score, Accuracy):
         score = replace(score, classes=class_names(model, output, titles) or classes_of(output, model.preparation))
     if not isinstance(score, Deviation):

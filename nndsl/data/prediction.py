@@ -1,26 +1,24 @@
 """Runs a model over examples, a slice at a time, so that memory stays small and progress can be shown."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from nndsl.data.examples import Examples
-from nndsl.data.recipe import Recipe
-from nndsl.data.roles import rules_of, visible
+from nndsl.data.dataset import Dataset
+from nndsl.data.preprocessing import Examples
+from nndsl.data.roles import rows_at_once, visible
+from nndsl.data.schema import Schema
 from nndsl.data.windows import windows_ending_at
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.responses import is_random
 from nndsl.lower.programs import check_causal
 from nndsl.memory import check_memory
 from nndsl.runtime.model import Model
 from nndsl.runtime.progress import Report, progress
 from nndsl.runtime.reading import reading
+from nndsl.runtime.settling import reconstructs
 from nndsl.tensor.program import Array
-
-VALUES_PER_SLICE, ROWS_PER_SLICE = 2**22, 2**15
 
 Run = Callable[[int, int], Mapping[str, Array]]
 
@@ -34,7 +32,7 @@ def layers_read(graph: Graph, read: Sequence[str]) -> dict[str, Layer]:
 def as_trained(model: Model, examples: Examples, read: Sequence[str]) -> Examples:
     """To a network that gives one answer a sequence and was not trained on windows, a series is one sequence."""
     graph = model.spec.graph
-    if not examples.is_series or Recipe.of(model.preparation).window or not _ends_time(graph, layers_read(graph, read)):
+    if not examples.is_series or Schema.of(model.preparation).window or not _ends_time(graph, layers_read(graph, read)):
         return examples
     if any(not graph.layers[name].per_step for name in examples.y):
         raise ZooError("this network gives one answer for a whole sequence, but there is a target for each step")
@@ -44,10 +42,10 @@ def as_trained(model: Model, examples: Examples, read: Sequence[str]) -> Example
 
 def predict(model: Model, examples: Examples, read: Sequence[str] = ()) -> dict[str, Array]:
     with progress(len(examples)) as report:
-        return predict_piece(model, examples, read, {}, report, 0)
+        return predict_chunk(model, examples, read, {}, report, 0)
 
 
-def predict_piece(
+def predict_chunk(
     model: Model, examples: Examples, read: Sequence[str], settling: Mapping[str, Any], report: Report, first: int
 ) -> dict[str, Array]:
     """One row of each result for each row of the examples, which in a series is a step.
@@ -69,9 +67,14 @@ def predict_piece(
     return results
 
 
-def rows_at_once(graph: Graph, steps: int) -> int:
-    units = sum(math.prod(size or 64 for size in layer.shape or ()) for layer in graph.layers.values())
-    return min(ROWS_PER_SLICE, max(1, VALUES_PER_SLICE // (max(1, units) * steps)))
+def by_file_row(graph: Graph, dataset: Dataset, results: Mapping[str, Array]) -> dict[str, Array] | None:
+    """For a table over time, a result for each row of its file. None if there is only one for each sequence."""
+    layers = layers_read(graph, list(results))
+    if dataset.places is None or any(len(values) != len(dataset) for values in results.values()):
+        return None
+    if not (dataset.is_series or any(layer.per_step for layer in layers.values())):
+        return None
+    return {name: dataset.by_file_row(layers[name], values) for name, values in results.items()}
 
 
 def _located(run: Run, start: int, end: int, index: int) -> Mapping[str, Array]:
@@ -89,18 +92,20 @@ def _runner(
     """What runs the rows from a start to an end, and how many to give it at once."""
     graph, names = model.spec.graph, list(layers)
 
+    usual = {"steps": 1} if reconstructs(graph) else {}
+
     def by_rows(rows: Examples) -> dict[str, Array]:
         settled = [name for name in names if name in visible(graph)]
         others = [name for name in names if name not in settled]
         found = dict(model(rows.x, rows.lengths, read=others)) if others else {}
-        found |= model.settle(rows.x, **{**_usual_settling(graph), **settling}).states if settled else {}
+        found |= model.settle(rows.x, **{**usual, **settling}).states if settled else {}
         return {name: found[name] for name in names}
 
     if not examples.is_series:
         steps = max((x.shape[1] for name, x in examples.x.items() if graph.layers[name].per_step), default=1)
         return lambda start, end: by_rows(examples.take(slice(start, end))), rows_at_once(graph, steps)
     if _ends_time(graph, layers):
-        window = Recipe.of(model.preparation).window or len(examples)
+        window = Schema.of(model.preparation).window or len(examples)
 
         def by_windows(start: int, end: int) -> dict[str, Array]:
             ends = np.arange(start, end)
@@ -117,12 +122,6 @@ def _runner(
         return {name: array[0] for name, array in found.items()}
 
     return by_steps, rows_at_once(graph, 1) if streams else len(examples)
-
-
-def _usual_settling(graph: Graph) -> dict[str, Any]:
-    """Random units never come to rest, and soon forget their input. One sweep gives the reconstruction of `cd`."""
-    wanders = any(is_random(graph.layers[name].cell) for group in graph.groups for name in group.layers)
-    return {"steps": 1} if wanders and "cd" in rules_of(graph) else {}
 
 
 def _ends_time(graph: Graph, layers: Mapping[str, Layer]) -> bool:

@@ -1,10 +1,29 @@
 """What a network's layers are for, as its rules and cells tell: which take targets, choose classes or make examples."""
 
+import math
+
 from nndsl.graph.ir import Graph, Layer
 from nndsl.graph.responses import has_margin, is_yes_or_no
 from nndsl.graph.stages import SUPERVISED
 from nndsl.graph.terms import Read
 from nndsl.lower.programs import needed_for
+
+VALUES_PER_SLICE = 2**22
+ROWS_PER_SLICE = 2**15
+
+
+def rows_at_once(graph: Graph, steps: int) -> int:
+    """How many rows of so many steps to read and run at a time, so that the layers' values stay small."""
+    units = sum(math.prod(size or 64 for size in layer.shape or ()) for layer in graph.layers.values())
+    return min(ROWS_PER_SLICE, max(1, VALUES_PER_SLICE // (max(1, units) * steps)))
+
+
+def takes_tokens(layer: Layer) -> bool:
+    return layer.cell.encoding == "tokens"
+
+
+def takes_index(layer: Layer) -> bool:
+    return layer.cell.encoding == "index"
 
 
 def rules_of(graph: Graph) -> set[str]:

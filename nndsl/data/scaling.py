@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from nndsl.data.examples import Examples, without_padding
-from nndsl.data.layout import takes_index, takes_tokens
 from nndsl.data.mapped import spans
 from nndsl.data.notes import Note, tally
-from nndsl.data.roles import original
+from nndsl.data.preprocessing import Examples, without_padding
+from nndsl.data.roles import original, takes_index, takes_tokens
 from nndsl.graph.ir import Graph, Layer
 from nndsl.graph.responses import levels, threshold_levels
 from nndsl.graph.terms import Read

@@ -2,86 +2,129 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nndsl.data.cells import name_key, quoted
+import numpy as np
+
+from nndsl.data.names import column_key
+from nndsl.data.notes import quoted
+from nndsl.data.numerals import GROUPED, is_number, number_in
 from nndsl.errors import ZooError, suggestion
 from nndsl.tensor.program import Array
 
 if TYPE_CHECKING:
-    from nndsl.data.columnar import Cells
+    from nndsl.data.cells import Cells
 
-CELLS_IN_STRETCH, FEWEST_ROWS_IN_STRETCH = 2**17, 200
-
-
-def rows_in_stretch(width: int) -> int:
-    """How many a reader takes at a time."""
-    return max(FEWEST_ROWS_IN_STRETCH, CELLS_IN_STRETCH // max(1, width))
+CELLS_IN_CHUNK = 2**17
+FEWEST_ROWS_IN_CHUNK = 200
+"""The first chunk decides a file's layout, so it must be a fair sample."""
+MARK_NAMES = {".": "point", ",": "comma"}
 
 
-def characters_in_stretch(line: int) -> int:
-    """About as much, of a text whose lines have this length."""
-    return max(FEWEST_ROWS_IN_STRETCH * min(line, CELLS_IN_STRETCH), 8 * CELLS_IN_STRETCH)
+def rows_in_chunk(width: int) -> int:
+    """How many rows a reader takes at a time."""
+    return max(FEWEST_ROWS_IN_CHUNK, CELLS_IN_CHUNK // max(1, width))
 
 
 @dataclass(frozen=True)
 class Table:
-    """`numbers` are those of the rows as a spreadsheet shows them. With no header, columns are named 1, 2, 3...
+    """`row_numbers` are as a spreadsheet shows them, for messages. With no header, the columns are named 1, 2, 3...
 
-    `marks` are the decimal marks that columns have shown so far. All the pieces of a file share them.
+    `marks` holds the decimal mark that each column has shown so far. All the chunks of a file share it.
     """
 
     path: Path
     names: Sequence[str]
     columns: Sequence[Cells]
-    numbers: Array
-    has_header: bool
+    row_numbers: Array
+    has_header: bool = True
     has_semicolons: bool = False
     marks: dict[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(self.numbers)
+        return len(self.row_numbers)
 
     def has(self, name: str) -> bool:
-        return name_key(name) in self._places
+        return column_key(name) in self._places
 
     def find(self, name: str) -> int:
-        places = self._places.get(name_key(name), [])
+        """The place of a column, whose name may be spelled another way."""
+        places = self._places.get(column_key(name), [])
         if len(places) > 1:
             raise ZooError(f"{self.path} has {len(places)} columns called {quoted(name)}", hint="rename them")
         if not places:
-            hint = (
-                suggestion(name, self.names) if self.has_header else "it has no header, so its columns are 1, 2, 3..."
-            )
+            unnamed = "it has no header, so its columns are 1, 2, 3..."
+            hint = suggestion(name, self.names) if self.has_header else unnamed
             raise ZooError(f"{self.path} has no column {quoted(name)}", hint=hint)
         return places[0]
+
+    def spelled(self, name: str) -> str:
+        """A column's name as the table has it."""
+        return self.names[self.find(name)]
 
     def cells(self, name: str) -> Cells:
         return self.columns[self.find(name)]
 
+    def row(self, place: int) -> list[str]:
+        return [column[place] for column in self.columns]
+
+    def take(self, rows: slice | Array) -> Table:
+        """In an array of rows, -1 gives a row of empty cells."""
+        return replace(self, columns=[column[rows] for column in self.columns], row_numbers=self.row_numbers[rows])
+
+    def followed_by(self, *others: Table) -> Table:
+        tables = [self, *others]
+        columns = [parts[0].joined(parts) for parts in zip(*(table.columns for table in tables), strict=True)]
+        return replace(self, columns=columns, row_numbers=np.concatenate([table.row_numbers for table in tables]))
+
+    def with_header(self) -> Table:
+        """Makes the first row the header."""
+        names = [name or f"unnamed {place}" for place, name in enumerate(self.row(0), 1)]
+        return replace(self.take(slice(1, None)), names=names, has_header=True)
+
     def fault(self, name: str, cell: str, cause: str, hint: str) -> ZooError:
-        """Points at the first cell of the column that holds this text."""
-        row = self.numbers[self.cells(name).index(cell)]
+        """An error that points at the first cell of the column with this text."""
+        row = self.row_numbers[self.cells(name).index(cell)]
         return ZooError(f"{self.path}, row {row}, column {quoted(name)}: {quoted(cell)} {cause}", hint=hint)
 
-    def without_first_row(self) -> Table:
-        """For a header that looked like data."""
-        return replace(self.part(slice(1, None)), names=[column[0] for column in self.columns], has_header=True)
+    def numbers(self, name: str) -> Array:
+        """A column as floats, with NaN for a missing cell. A cell that could be read in two ways is an error."""
+        cells = self.cells(name)
+        if cells.numbers is None:
+            stray = next(cell for cell in cells.filled[0] if not (is_number(cell) and math.isfinite(number_in(cell))))
+            hint = "write a plain number with no unit or grouping, or name what means no value with `--missing`"
+            hint += "; `--kind COLUMN=category` reads a column as names, and `--ignore` leaves it out"
+            raise self.fault(name, stray, "is not a number", hint)
+        if cells.is_text:
+            self._check_decimal_marks(name, cells)
+        return cells.numbers
 
-    def part(self, rows: slice | Array) -> Table:
-        return replace(self, columns=[column[rows] for column in self.columns], numbers=self.numbers[rows])
+    def _check_decimal_marks(self, name: str, cells: Cells) -> None:
+        content = cells.content
+        if not (marks := [mark for mark in ".," if mark.encode() in content]):
+            return
+        if name not in self.marks and cells.proven_marks:
+            self.marks[name] = max(cells.proven_marks, key=lambda mark: content.count(mark.encode()))
+        mark = self.marks.get(name) or self._usual_mark
+        for cell in (cell for other in marks if other != mark for cell in cells.numbers_with(other)[:1]):
+            doubt = "may have a decimal mark or a thousands mark" if GROUPED.fullmatch(cell) else None
+            cause = doubt or f"is among numbers that have a decimal {MARK_NAMES[mark or '.']}"
+            raise self.fault(name, cell, cause, "write all numbers with one decimal mark, and no thousands mark")
 
     @cached_property
-    def decimal_marks(self) -> set[str]:
-        return {mark for column in self.columns for mark in column.proven_marks}
+    def _usual_mark(self) -> str | None:
+        """Semicolons come from locales where a point may separate thousands, so there a point needs proof too."""
+        proven = {mark for column in self.columns for mark in column.proven_marks}
+        return min(proven) if len(proven) == 1 else None if self.has_semicolons else "."
 
     @cached_property
     def _places(self) -> dict[str, list[int]]:
         places: dict[str, list[int]] = {}
         for place, name in enumerate(self.names):
-            places.setdefault(name_key(name), []).append(place)
+            places.setdefault(column_key(name), []).append(place)
         return places

@@ -7,33 +7,42 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from nndsl.data.categories import UNSEEN
-from nndsl.data.cells import label_key, quoted
-from nndsl.data.choices import Choices, check_choices, fitted_columns, plain_columns
-from nndsl.data.classes import classes_in, units_for
-from nndsl.data.dataset import Dataset, with_folders, without_strangers
-from nndsl.data.examples import Examples, examples_of, leading_axes, within_lengths, without_padding
-from nndsl.data.inputs import Targets, column_names, with_targets
-from nndsl.data.layout import takes_tokens
+from nndsl.data.dataset import DataOptions, Dataset, LoadContext
+from nndsl.data.loading import load
 from nndsl.data.mapped import spans, taken
 from nndsl.data.metrics import Accuracy, Deviation, Score, scores
-from nndsl.data.notes import Note
-from nndsl.data.pieces import whole
-from nndsl.data.prediction import predict, predict_piece
-from nndsl.data.recipe import Recipe
-from nndsl.data.roles import rules_of, visible
+from nndsl.data.names import UNSEEN
+from nndsl.data.notes import Note, quoted
+from nndsl.data.prediction import predict, predict_chunk
+from nndsl.data.preprocessing import (
+    Examples,
+    examples_of,
+    fit_classes,
+    fit_columns,
+    input_columns,
+    leading_axes,
+    plain_schema,
+    units_for,
+    within_lengths,
+    without_padding,
+    without_unknown_characters,
+)
+from nndsl.data.roles import rules_of, supervised, takes_tokens, visible
 from nndsl.data.scaling import fitted_scaling
+from nndsl.data.schema import Column, Schema
 from nndsl.data.table import Table
 from nndsl.data.windows import (
     SERIES_WINDOW,
     TEXT_WINDOW,
     TREND_WINDOW,
     follow_trend,
+    has_trend,
+    only_forecasts,
+    recent_steps,
     steps_ahead,
     takes_whole_series,
     tiles,
@@ -41,7 +50,7 @@ from nndsl.data.windows import (
     window_for,
     windows_ending_at,
 )
-from nndsl.errors import ZooError, counted
+from nndsl.errors import ZooError, counted, listing
 from nndsl.graph.ir import Graph, Layer
 from nndsl.graph.responses import levels
 from nndsl.runtime.fitting import Reserved
@@ -54,19 +63,6 @@ from nndsl.runtime.targets import are_quantities, class_targets, decided, open_o
 from nndsl.tensor.program import Array
 
 
-class DataOptions(Targets, Protocol):
-    """The options of `nndsl train` that concern its data."""
-
-    data: Path
-    columns: Sequence[str]
-    ignore: Sequence[str]
-    holdout: float
-    window: int | None
-    classes: bool
-    trend: int | None
-    by: str | None
-
-
 @dataclass(frozen=True)
 class Material:
     """A file's content, and how it is to be used. It pickles, and training does not change it.
@@ -75,7 +71,7 @@ class Material:
     """
 
     dataset: Dataset
-    choices: Choices
+    options: DataOptions
     is_further: bool = False
 
 
@@ -102,74 +98,106 @@ class Trial:
     scores: Mapping[str, Score]
 
 
-def read_material(graph: Graph, options: DataOptions, note: Note, trained: Preparation | None = None) -> Material:
-    recipe = Recipe.of(trained) if trained else Recipe(window=options.window, by=options.by)
-    pieces = whole(graph, options.data, note, recipe)
-    (dataset,) = with_targets(pieces, graph, options, recipe, trained.classes if trained else {}, note)
-    dataset = with_folders(dataset, graph, trained.classes if trained else {}, note)
-    columns, ignore = column_names(dataset, options.columns), column_names(dataset, options.ignore)
-    choices = Choices(columns, ignore, options.holdout, options.window, options.classes, options.trend, options.by)
-    return Material(dataset, choices, trained is not None)
+def read_material(graph: Graph, arguments: Any, note: Note, trained: Preparation | None = None) -> Material:
+    """From the parsed `arguments` of `train` or `sweep`."""
+    options = DataOptions.of(arguments)
+    dataset = load(arguments.data, LoadContext.of(graph, options, trained, note, is_training=True))
+    return Material(dataset, replace(options, labels=None), trained is not None)
 
 
-def run_trial(model: Model, material: Material, note: Note, **options: Any) -> Trial:
-    """Trains the model, with these keywords of `Model.fit`."""
-    _decide_outputs(model, material.dataset, material.choices, note)
-    parts = (prepare_again if material.is_further else prepare)(model, material.dataset, material.choices, note)
-    history = _fit(model, parts, note, **options)
+def check_options(graph: Graph, dataset: Dataset, options: DataOptions) -> None:
+    is_table = isinstance(dataset.inputs, Table)
+    if missing := [output.name for output in supervised(graph) if output.name not in dataset.targets]:
+        hint = "give `--predict COLUMN` or `--labels FILE`" if is_table else "give `--labels FILE`"
+        hint = "put the images of each class in a sub-folder of its name" if dataset.files else hint
+        raise ZooError(f"there are no targets for {listing(missing)}", hint=hint)
+    if (options.columns or options.ignore or options.by) and not is_table:
+        raise ZooError(f"`--columns`, `--ignore` and `--by` choose from a table, and {dataset.path} is not one")
+    if options.classes and not supervised(graph):
+        raise ZooError(f"`--classes` is about targets, and `{graph.name}` takes none")
+    if options.window and not dataset.is_series:
+        cause = f"{dataset.path} holds sequences already" if graph.sequential else f"`{graph.name}` has no time"
+        raise ZooError(f"`--window` cuts a series into sequences, but {cause}")
+    if options.trend and not (is_table and dataset.is_series and only_forecasts(graph)):
+        raise ZooError("`--trend` is for a table of one series, and a network that only foresees its next step")
+    if options.trend and options.trend > len(dataset):
+        raise ZooError(f"`--trend {options.trend}` is more than the {len(dataset):,} rows of {dataset.path}")
+    if dataset.is_series and graph.indexes:
+        hint = "name the column that tells the sequences apart with `--by COLUMN`, or give them in an .npz file"
+        raise ZooError(f"`{graph.indexes[0][0]}` points at earlier steps, so {dataset.path} cannot be cut", hint=hint)
+
+
+def run_trial(model: Model, material: Material, note: Note, **keywords: Any) -> Trial:
+    """Trains the model, with these keywords of `Model.fit`. A `holdout` among them may be a dataset."""
+    _decide_outputs(model, material.dataset, material.options, note)
+    parts = (prepare_again if material.is_further else prepare)(model, material.dataset, material.options, note)
+    if isinstance(held := keywords.get("holdout"), Dataset):
+        examples = examples_of(held, model.spec.graph, model.preparation, note)
+        keywords["holdout"] = (examples.x, _targets(model, examples), examples.lengths)
+    if (weights := np.asarray(keywords.get("sample_weight"))).shape[:1] == (len(material.dataset),):
+        keywords["sample_weight"] = weights[parts.rows]
+    history = _fit(model, parts, note, **keywords)
     found = scores(model, parts.holdout, predict(model, parts.holdout), parts.warm_up) if parts.holdout else {}
     return Trial(model, parts, history, found)
 
 
-def _decide_outputs(model: Model, dataset: Dataset, choices: Choices, note: Note) -> None:
+def _decide_outputs(model: Model, dataset: Dataset, options: DataOptions, note: Note) -> None:
     """Makes an `auto` output linear if its targets are a quantity. Like a column's kind, that is read off all rows."""
     for output in open_outputs(model.spec):
-        if choices.classes or output.name not in dataset.targets:
+        if options.classes or output.name not in dataset.targets:
             continue
         targets = dataset.targets[output.name]
         lead = leading_axes(output, dataset.is_series)
         if dataset.lengths is not None and output.per_step:
             targets = without_padding(output, targets, dataset.lengths)
             lead = 1
-        quantity = are_quantities(targets, lead)
-        name = quoted(*dataset.predicted or [output.name])
+        declared = {dataset.table.spelled(name): kind for name, kind in options.kinds if dataset.schema.predicted}
+        is_declared = any(declared.get(name) == "number" for name in dataset.schema.predicted)
+        quantity = is_declared or are_quantities(targets, lead)
+        name = quoted(*dataset.schema.predicted or [output.name])
         is_whole = targets.dtype.kind in "iuf" and targets.shape[lead:] in ((), (1,)) and not (targets % 1 > 0).any()
-        if is_whole and quantity:
+        if is_whole and quantity and not is_declared:
             note(f"{name} is taken as a quantity; `--classes` takes its values as classes")
-        elif is_whole and len(np.unique(targets[np.isfinite(targets)])) > 2:
+        elif is_whole and not quantity and len(np.unique(targets[np.isfinite(targets)])) > 2:
             note(
                 f"the values of {name} are taken as classes; `-D {model.spec.undecided[0]}=linear` predicts a quantity"
             )
         model.spec = decided(model.spec, quantity)
 
 
-def prepare(model: Model, dataset: Dataset, choices: Choices, note: Note) -> Split:
+def prepare(model: Model, dataset: Dataset, options: DataOptions, note: Note) -> Split:
     """Fills in `model.preparation`, and the sizes that the spec leaves to the data."""
     graph, preparation = model.spec.graph, model.preparation
-    check_choices(graph, dataset, choices)
+    check_options(graph, dataset, options)
     rows = _usable_rows(graph, dataset, note)
-    raw = [column if len(rows) == len(column) else taken(column, rows) for column in _raw_columns(dataset, choices)]
-    rows, held = (rows[part] for part in split(raw, choices.holdout, model.seed, in_order=dataset.is_series))
-    columns = fitted_columns(graph, dataset, choices, rows, note) if isinstance(dataset.inputs, Table) else []
-    has_trend = any(column.trend for column in columns)
-    usual = TREND_WINDOW if has_trend else SERIES_WINDOW
+    names = input_columns(graph, dataset, options, note) if isinstance(dataset.inputs, Table) else []
+    raw = _raw_columns(dataset, names, options.holdout)
+    raw = [column if len(rows) == len(column) else taken(column, rows) for column in raw]
+    in_order = dataset.is_series or options.in_order
+    rows, held = (rows[part] for part in split(raw, options.holdout, model.seed, in_order=in_order))
+    columns = fit_columns(graph, dataset, names, rows, note) if names else []
+    if dataset.is_series and only_forecasts(graph):
+        columns = _with_trends(columns, dataset, rows, options.trend, note)
+    follows_trend = any(column.trend for column in columns)
+    usual = TREND_WINDOW if follows_trend else SERIES_WINDOW
     if isinstance(text := dataset.inputs, str):
         preparation.vocabulary, usual = _vocabulary(graph.inputs[0], text[: len(rows)]), TEXT_WINDOW
-        dataset = without_strangers(dataset, preparation.vocabulary, note)
-    window = window_for(graph, len(rows), usual, choices.window) if dataset.is_series else None
-    recipe = Recipe(columns, dataset.predicted, window, dataset.by)
-    recipe.record(preparation)
-    preparation.classes = classes_in(graph, dataset, rows, choices.classes, note)
+        dataset = without_unknown_characters(dataset, preparation.vocabulary, note)
+    window = window_for(graph, len(rows), usual, options.window) if dataset.is_series else None
+    schema = replace(dataset.schema, columns=columns, window=window, forward_fill=graph.sequential)
+    schema.save_in(preparation)
+    preparation.matching = dataset.matching
+    preparation.classes = fit_classes(graph, dataset, options, rows, note)
     examples = examples_of(dataset, graph, preparation, note)
     _check_finite(graph, examples, dataset)
     training = _taken(examples, rows)
     _bind_shapes(model, examples)
     if window is None:
         preparation.scaling = fitted_scaling(model.spec.graph, training, set(preparation.classes))
-        _with_looks(recipe, model, dataset, training).record(preparation)
+        _with_looks(schema, model, dataset, training).save_in(preparation)
         return _parted(model, examples, training, rows, held, None, note)
     parts = _parted(model, examples, training, rows, held, window, note)
-    if has_trend:
+    if follows_trend:
         follow_trend(model, training, columns)
     else:
         known = {name: y[~np.isnan(y).reshape(len(y), -1).any(1)] for name, y in training.y.items()}
@@ -177,25 +205,45 @@ def prepare(model: Model, dataset: Dataset, choices: Choices, note: Note) -> Spl
     return parts
 
 
-def prepare_again(model: Model, dataset: Dataset, choices: Choices, note: Note) -> Split:
+def _with_trends(columns: list[Column], dataset: Dataset, rows: Array, steps: int | None, note: Note) -> list[Column]:
+    """`steps` is the option `--trend`. With None, each column's training `rows` decide."""
+    names = {column.name for column in columns if column.categories is None}
+    if steps is None:
+        steps = recent_steps(len(rows))
+        names = {name for name in names if has_trend(dataset.table.numbers(name)[rows])}
+        if found := [column.name for column in columns if column.name in names]:
+            note(
+                f"{quoted(*found)} {'has' if len(found) == 1 else 'have'} a trend or a drift, so the network takes each"
+                f" value less a moving average over {steps} steps, which the model adds back to its forecasts;"
+                " `--trend 0` turns that off"
+            )
+    return [replace(column, trend=steps) if steps and column.name in names else column for column in columns]
+
+
+def prepare_again(model: Model, dataset: Dataset, options: DataOptions, note: Note) -> Split:
     """For a model that has its weights. They were learned with its columns, classes and scaling, so those stay."""
-    graph, preparation, recipe = model.spec.graph, model.preparation, Recipe.of(model.preparation)
-    check_choices(graph, dataset, choices)
-    if isinstance(dataset.inputs, Table) and not recipe.columns:
-        recipe = replace(recipe, columns=plain_columns(graph, dataset, choices), predicted=dataset.predicted)
-        note(f"this network knows no column names, so it takes {counted(len(recipe.columns), 'column')} in their order")
-    elif choices.columns or choices.ignore:
+    graph, preparation, schema = model.spec.graph, model.preparation, Schema.of(model.preparation)
+    check_options(graph, dataset, options)
+    if isinstance(dataset.inputs, Table) and not schema.columns:
+        schema = plain_schema(graph, dataset, options, note)
+    elif options.columns or options.ignore:
         raise ZooError("this model has its columns already, so `--columns` and `--ignore` cannot change them")
-    dataset = without_strangers(dataset, preparation.vocabulary, note)
-    recipe.record(preparation)
+    dataset = without_unknown_characters(dataset, preparation.vocabulary, note)
+    schema.save_in(preparation)
+    words = {name: y for name, y in dataset.targets.items() if y.dtype.kind == "U" and name not in preparation.classes}
+    if words:  # a model that was fitted on numbers has no names for its classes yet
+        preparation.classes |= fit_classes(
+            graph, replace(dataset, targets=words), options, np.arange(len(dataset)), note
+        )
+        note(f"the classes of this model had no names, and are now {quoted(*preparation.classes.get(min(words), ()))}")
     examples = examples_of(dataset, graph, preparation, note)
     _check_finite(graph, examples, dataset)
     if not _has_known_classes(model, examples).all():
         raise ZooError(f"{dataset.path} has classes that this model does not", hint="train it afresh, from its spec")
     rows = _usable_rows(graph, dataset, note)
-    rows, held = (rows[part] for part in _split_unseen(model, _taken(examples, rows), choices.holdout, note))
-    window = window_for(graph, len(rows), recipe.window or SERIES_WINDOW, None) if dataset.is_series else None
-    replace(recipe, window=recipe.window or window).record(preparation)
+    rows, held = (rows[part] for part in _split_unseen(model, _taken(examples, rows), options.holdout, note))
+    window = window_for(graph, len(rows), schema.window or SERIES_WINDOW, None) if dataset.is_series else None
+    replace(schema, window=schema.window or window).save_in(preparation)
     return _parted(model, examples, _taken(examples, rows), rows, held, window, note)
 
 
@@ -248,18 +296,16 @@ def _usable_rows(graph: Graph, dataset: Dataset, note: Note) -> Array:
     if not len(rows):
         raise ZooError(f"no row of {dataset.path} has a target")
     if len(rows) < len(dataset):
-        note(f"left out {counted(len(dataset) - len(rows), 'sequence' if dataset.by else 'row')} with no target")
+        note(f"left out {counted(len(dataset) - len(rows), 'sequence' if dataset.schema.by else 'row')} with no target")
     return rows
 
 
-def _raw_columns(dataset: Dataset, choices: Choices) -> list[Array]:
-    """What tells one example from another before anything is fitted. A table's cells go by their codes."""
-    if dataset.is_series or dataset.by or not choices.holdout:
+def _raw_columns(dataset: Dataset, names: Sequence[str], holdout: float) -> list[Array]:
+    """What tells one example from another before anything is fitted. A table's input columns go by their codes."""
+    if dataset.is_series or dataset.schema.by or not holdout:
         return [np.arange(len(dataset))]
-    if isinstance(table := dataset.inputs, Table):
-        ignored = set(map(table.find, choices.ignore))
-        places = list(map(table.find, choices.columns)) or [n for n in range(len(table.names)) if n not in ignored]
-        return [*(table.columns[place].coded[1] for place in places), *dataset.targets.values()]
+    if names:
+        return [*(dataset.table.cells(name).coded[1] for name in names), *dataset.targets.values()]
     assert isinstance(dataset.inputs, Mapping)
     return [*dataset.inputs.values(), *dataset.targets.values()]
 
@@ -267,10 +313,7 @@ def _raw_columns(dataset: Dataset, choices: Choices) -> list[Array]:
 def has_targets(graph: Graph, examples: Examples) -> Array:
     complete = np.ones(len(examples), bool)
     for name, array in examples.y.items():
-        if array.dtype.kind in "US":
-            gaps = np.isin(array, [label for label in np.unique(array) if label_key(str(label)) is None])
-        else:
-            gaps = ~np.isfinite(array)
+        gaps = array == "" if array.dtype.kind == "U" else ~np.isfinite(array)
         gaps[~within_lengths(graph.layers[name], array, examples.lengths)] = False
         complete &= ~gaps.reshape(len(gaps), -1).any(1)
     return complete
@@ -325,14 +368,14 @@ def _bind_shapes(model: Model, examples: Examples) -> None:
             continue
         if name in preparation.classes:
             shapes[name] = (units_for(layer, len(preparation.classes[name])),)
-        elif takes_tokens(layer) and (tokens := preparation.vocabulary or Recipe.of(preparation).states(name)):
+        elif takes_tokens(layer) and (tokens := preparation.vocabulary or Schema.of(preparation).states(name)):
             shapes[name] = (len(tokens),)
         else:
             shapes[name] = shape_given_by(layer, array, examples)
     model.bind_shapes(shapes)
 
 
-def _with_looks(recipe: Recipe, model: Model, dataset: Dataset, training: Examples) -> Recipe:
+def _with_looks(schema: Schema, model: Model, dataset: Dataset, training: Examples) -> Schema:
     """With what it takes to give examples back as they came: their range, and the shape of flattened images."""
     layers, classes = model.spec.graph.layers, model.preparation.classes
     arrays = {name: array for name, array in {**training.x, **training.y}.items() if name not in classes}
@@ -340,9 +383,9 @@ def _with_looks(recipe: Recipe, model: Model, dataset: Dataset, training: Exampl
     in_file = {**dataset.row_shapes, **{name: y.shape[1:] for name, y in dataset.targets.items()}}
     ranges = {name: [float(array.min()), float(array.max())] for name, array in arrays.items()}
     images = {name: in_file[name] for name, x in arrays.items() if len(in_file.get(name, ())) > x.ndim - 1 == 1}
-    inputs = {name: x.dtype for name, x in training.x.items() if name in arrays and not recipe.columns}
+    inputs = {name: x.dtype for name, x in training.x.items() if name in arrays and not schema.columns}
     depths = {name: dataset.depth or Depth.of_values(dtype, *ranges[name]) for name, dtype in inputs.items()}
-    return replace(recipe, ranges=ranges, images=images, depths=depths)
+    return replace(schema, ranges=ranges, images=images, depths=depths)
 
 
 def _fit(model: Model, parts: Split, note: Note, **options: Any) -> History:
@@ -350,7 +393,7 @@ def _fit(model: Model, parts: Split, note: Note, **options: Any) -> History:
     examples = parts.training
     preparation = model.preparation
     scaling = preparation.scaling
-    holdout = None
+    holdout = options.pop("holdout", None)
     if held := _scored_each_epoch(model, parts):
         is_forecast = parts.holdout and parts.holdout.is_series and not preparation.vocabulary
         score = partial(_series_score, model, parts) if is_forecast else None
@@ -373,7 +416,7 @@ def _scored_each_epoch(model: Model, parts: Split) -> Examples | None:
     if held is None or not rules_of(graph) & {"backprop", "perceptron"}:
         return None
     if held.is_series:
-        window = min(Recipe.of(model.preparation).window or 0, parts.warm_up)
+        window = min(Schema.of(model.preparation).window or 0, parts.warm_up)
         ends = np.arange(parts.warm_up, len(held))
         if all(output.per_step for output in graph.outputs):
             held = held.take(slice(parts.warm_up - steps_ahead(graph), None))
@@ -387,7 +430,7 @@ def _series_score(model: Model, parts: Split) -> float | None:
     """The first output's accuracy or RMSE, from the very figures that are reported at the end."""
     assert parts.holdout
     first = model.spec.graph.outputs[0].name
-    results = predict_piece(model, parts.holdout, [first], {}, lambda amount, words: None, 0)
+    results = predict_chunk(model, parts.holdout, [first], {}, lambda amount, words: None, 0)
     match found := list(scores(model, parts.holdout, results, parts.warm_up).values()):
         case [Accuracy(right=right, count=count)]:
             return right / count

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nndsl.data.columns import Column
-from nndsl.data.examples import Examples
-from nndsl.data.layout import takes_tokens
-from nndsl.data.roles import rules_of
+from nndsl.data.preprocessing import Examples
+from nndsl.data.roles import rules_of, takes_tokens
 from nndsl.data.scaling import fitted_scaling, for_copy
+from nndsl.data.schema import Column
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph, Trend
 from nndsl.lower.trend import SERIES, deviations

@@ -39,6 +39,15 @@ from nndsl.runtime.weights import Weights
 from nndsl.tensor.program import Array
 
 
+def _frames_for(x: object) -> Any:
+    """The module `nndsl.data.frames` if `x` is a DataFrame, and else None. It imports Arrow, which is slow."""
+    if not (hasattr(x, "iloc") and hasattr(x, "columns")):
+        return None
+    from nndsl.data import frames
+
+    return frames
+
+
 class Model:
     """Arrays are (batch, ...), or (batch, time, ...) in a sequential network; several go in a dict by layer name."""
 
@@ -124,6 +133,8 @@ class Model:
             return probe.answer(x, read, self.spec.graph, self._backend.dtype, scaling, self.edges)
         if self.target == "cuda" and is_on_device(x):
             return call_on_device(self.engine, scaling, x, lengths, read)
+        if self.spec.graph.sequential and (frames := _frames_for(x)) and frames.has_columns_of(self, x):
+            return frames.predict_in_time(self, x, read)
         data = data_of(self.spec.graph, self.by_column(x))
         with self.tentatively():
             self.take_shapes(data, {}, lengths)
@@ -164,11 +175,18 @@ class Model:
     ) -> History:
         """Runs the spec's `train` lines, from the current weights. `x` may also be an iterable of batches.
 
+        A raw DataFrame is prepared as `nndsl train` prepares a table, and `y` may then name its columns.
+
         `holdout` is a fraction, or `(x, y)`. Training stops once the validation loss has not fallen for `patience`
         epochs, or when `callback` answers `True` to an epoch.
         The progress is kept in the file `checkpoint`, where `resume` finds it.
         Any other keyword replaces that option in each line whose rule has it: `epochs=5`, `optimizer="sgd(0.1)"`.
         """
+        if lengths is None and not self.edges and (frames := _frames_for(x)) and frames.is_raw(self, x, y, options):
+            options |= {"patience": patience, "class_weight": class_weight, "sample_weight": sample_weight}
+            options |= {"callback": callback, "checkpoint": checkpoint, "resume": resume}
+            history: History = frames.fit(self, x, y, holdout, options | {"shuffle": shuffle, "progress": progress})
+            return history
         chosen = fitting.FitOptions(
             holdout, patience, class_weight, sample_weight, callback, checkpoint, resume, shuffle, progress, options
         )
@@ -211,7 +229,7 @@ class Model:
 
         Classes are drawn at `temperature`; 0 takes the likeliest. With no `seed`, each call draws anew.
         """
-        return generate(self.engine, self.preparation, prime, steps, temperature, seed)
+        return generate(self.engine, self.preparation, self.by_column(prime), steps, temperature, seed)
 
     def save(self, path: PathLike) -> None:
         model_file.write_model(path, self.saved())
@@ -325,11 +343,8 @@ class Model:
 
     def by_column(self, x: object) -> object:
         """A DataFrame as arrays, if training recorded the names of its columns. All else stays as it is."""
-        if not (self.preparation.columns and hasattr(x, "iloc") and hasattr(x, "columns")):
-            return x
-        from nndsl.data.frames import inputs_in
-
-        return inputs_in(x, self.spec.graph, self.preparation)
+        frames = self.preparation.columns and _frames_for(x)
+        return frames.inputs_in(self, x) if frames and frames.has_columns_of(self, x) else x
 
     def _seed_for_call(self, seed: int | None) -> int:
         return self.engine.fresh_number() if seed is None else whole_number(seed, "seed", 0)

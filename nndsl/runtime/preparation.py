@@ -10,6 +10,8 @@ from nndsl.runtime.structure import require, structured
 from nndsl.tensor.program import Array
 
 MATCHINGS = ("words", "exact", "caseless", "loose")
+FLOAT32_REACH = 2**13
+"""So many spreads from 0, neighbouring float32 values are a thousandth of a spread apart."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +20,16 @@ class Scaling:
 
     centre: Array
     spread: Array
+
+    @property
+    def offset(self) -> float:
+        """The greatest distance of a centre from 0, in spreads. Its digits are those that the values share."""
+        return float(np.abs(self.centre / self.spread).max(initial=0))
+
+    @property
+    def needs_float64(self) -> bool:
+        """Whether float32 would blur the differences between the unscaled values, as it does those of timestamps."""
+        return self.offset > FLOAT32_REACH
 
     def applied(self, values: Array, dtype: np.dtype[Any], out: Array | None = None) -> Array:
         """Centres before it rounds to `dtype`, which keeps the small differences between large values."""

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from typing_extensions import Self
 
 from nndsl.api import Network
-from nndsl.data.examples import Examples
+from nndsl.data.preprocessing import Examples
 from nndsl.data.roles import original, visible
 from nndsl.data.scaling import fitted_scaling
 from nndsl.errors import ZooError

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nndsl.data.layout import takes_tokens
+from nndsl.data.roles import takes_tokens
 from nndsl.errors import ZooError, counted, listing
 from nndsl.graph.ir import Graph, Layer
 from nndsl.graph.styles.base import show

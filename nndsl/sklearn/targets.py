@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import column_or_1d
 
-from nndsl.data.classes import units_for
+from nndsl.data.preprocessing import units_for
 from nndsl.data.roles import supervised
 from nndsl.errors import ZooError, counted, listing
 from nndsl.graph.ir import Graph, Layer

@@ -17,7 +17,7 @@ def identity_of(job: Job) -> dict[str, str]:
     parts = {
         "another spec": [[bundle.prelude, [source.text for source in bundle.sources], job.spec.network]],
         "other data": _content(dataset),
-        "other options": [[asdict(job.material.choices), dataset.predicted, job.options, job.target, job.seed]],
+        "other options": [[asdict(job.material.options), dataset.schema.predicted, job.options, job.target, job.seed]],
     }
     found = {}
     for what, pieces in parts.items():

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nndsl.charts.ranking import write_ranking
-from nndsl.data.writing import inert
+from nndsl.data.writers.files import inert
 from nndsl.sweep.grid import label
 from nndsl.sweep.job import Result
 

@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 import pytest
 from cli.printed import TO_MODEL
 
-from nndsl.data.formats import read_table
+from nndsl.data.readers.tables import read_table
 
 CLASSIFIER = "network A { x: input -> h: hidden[3] -> y: output(softmax); train backprop(epochs=2) }"
 NAMES = ["=1+1", "+x", "-x", "@x", "-1.5"]

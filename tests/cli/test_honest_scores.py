@@ -102,7 +102,7 @@ def test_each_score_stands_beside_its_baseline(nndsl_says, monkeypatch):
     rows = [[x, value.round(3), "ab"[int(value > 1000)]] for x, value in zip(normal(900).round(3), values, strict=True)]
     write_table("t.csv", rows, ["x", "amount", "kind"])
     Path("t.txt").write_text("aab" * 100)
-    monkeypatch.setattr("nndsl.data.table.CELLS_IN_STRETCH", 1)
+    monkeypatch.setattr("nndsl.data.readers.text.CHARACTERS_IN_CHUNK", 1)
     for training, path, words, kind, wanted in [
         ("feed_forward --predict amount", "t.csv", "always the mean: {:.5g}", "mean", values.std()),
         ("feed_forward --predict kind", "t.csv", "majority class: {:.2%}", "majority", np.mean(values > 1000)),

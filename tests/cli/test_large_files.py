@@ -14,8 +14,8 @@ import pytest
 from cli.printed import TO_MODEL
 
 import nndsl
-from nndsl.data import arrays, grid, mapped, prediction, table, training
-from nndsl.data.formats import read_table
+from nndsl.data import mapped, prediction, roles, table, training
+from nndsl.data.readers import arrays, text
 
 ROWS = 400
 RANDOM = np.random.default_rng(0)
@@ -36,16 +36,15 @@ def with_row(line, at=300):
 @pytest.fixture
 def both_ways(nndsl_says, monkeypatch):
     """Runs a command on whole files and then in small pieces, and compares all that it says and writes."""
-    monkeypatch.setattr(prediction, "ROWS_PER_SLICE", 16)
+    monkeypatch.setattr(roles, "ROWS_PER_SLICE", 16)
 
     def run(line, status=0):
         outcomes = []
         for in_pieces in (False, True):
             with monkeypatch.context() as patch:
                 if in_pieces:
-                    patch.setattr(table, "CELLS_IN_STRETCH", 1)
-                    for module in (table, grid):
-                        patch.setattr(module, "FEWEST_ROWS_IN_STRETCH", 30)
+                    patch.setattr(text, "CHARACTERS_IN_CHUNK", 1)
+                    patch.setattr(text, "FEWEST_ROWS_IN_CHUNK", 30)
                     patch.setattr(arrays, "SMALL", 0)
                 said = nndsl_says(line, status)
             written = {path.name: path.read_bytes() for path in Path().glob("out.*")}
@@ -96,8 +95,8 @@ def test_a_table_means_the_same_in_pieces(trained, both_ways, way):
         ("1,inf,p,no", "row 301, column `b`: `inf` is not a number"),
         ("1,-nan,p,no", "row 301, column `b`: `-nan` is not a number"),
         ('1,"2,5",p,no', "row 301, column `b`: `2,5` is among numbers that have a decimal point"),
-        ('1,2,"p,no', "row 301: unexpected end"),
-        ('1,2,"p"q,no', "row 301: ',' expected"),
+        ('1,2,"p,no', "row 301: a quote is not closed"),
+        ('1,2,"p"q,no', "row 301: a cell goes on after its closing quote"),
         (LINES[0], "row 301: the header is repeated"),
         ("1,2,\xe9,no", "line 301 is not UTF-8"),
     ],
@@ -108,17 +107,6 @@ def test_a_late_fault_names_its_row_and_spares_the_old_file(trained, both_ways, 
     assert message in both_ways("run m.safetensors --input t.csv -o out.csv", 1).err
     assert Path("out.csv").read_text() == "old"
     assert not list(Path().glob("*.part"))
-
-
-@pytest.mark.parametrize("way", ["clean", "windows", "decimal commas", "tabs and spaces", "quoted", "odd numbers"])
-def test_only_the_first_rows_are_gone_through_one_by_one(tmp_path, monkeypatch, way):
-    monkeypatch.setattr(table, "CELLS_IN_STRETCH", 1)
-    monkeypatch.setattr(table, "FEWEST_ROWS_IN_STRETCH", 5)
-    monkeypatch.setattr(grid, "FEWEST_ROWS_IN_STRETCH", 5)
-    counts, columns = [], grid._columns
-    monkeypatch.setattr(grid, "_columns", lambda path, rows, *a: counts.append(len(rows)) or columns(path, rows, *a))
-    (tmp_path / "t.csv").write_bytes(SAVED[way].encode())
-    assert len(read_table(tmp_path / "t.csv", pytest.fail)) >= ROWS > 4 * sum(counts)
 
 
 def test_labels_keep_step_with_the_pieces(trained, both_ways):
@@ -162,8 +150,9 @@ def test_an_array_and_its_score_are_the_same_in_pieces(nndsl_says, both_ways, bo
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
 def test_ten_times_the_rows_take_no_more_memory(trained, nndsl_says, monkeypatch, kind):
-    monkeypatch.setattr(prediction, "ROWS_PER_SLICE", 1000)
-    monkeypatch.setattr(table, "CELLS_IN_STRETCH", 2**12)
+    monkeypatch.setattr(roles, "ROWS_PER_SLICE", 1000)
+    monkeypatch.setattr(table, "CELLS_IN_CHUNK", 2**12)
+    monkeypatch.setattr(text, "CHARACTERS_IN_CHUNK", 2**14)
     held, peaks, run = [], [], prediction._located
     monkeypatch.setattr(prediction, "_located", lambda *a: held.append(pyarrow.total_allocated_bytes()) or run(*a))
     for copies in (10, 30, 300, 300):  # the first only imports, and in any one a table of Python's own may double
@@ -183,8 +172,8 @@ def test_training_on_a_large_npy_makes_no_copy_of_it(nndsl_says, monkeypatch):
     np.save("x.npy", x := RANDOM.normal(5, 2, (8000, 500)).astype(np.float32))
     np.save("y.npy", np.arange(8000) % 2)
     np.savez("xy.npz", x=x, y=np.arange(8000) % 2)
-    fed, fit, read = [], nndsl.Model.fit, training.whole
-    monkeypatch.setattr(training, "whole", lambda *a: tracemalloc.reset_peak() or read(*a))  # once the spec is read
+    fed, fit, read = [], nndsl.Model.fit, training.load
+    monkeypatch.setattr(training, "load", lambda *a: tracemalloc.reset_peak() or read(*a))  # once the spec is read
     monkeypatch.setattr(nndsl.Model, "fit", lambda m, x, *a, **k: fed.append((x["x"], peak())) or fit(m, x, *a, **k))
     nndsl_says("train a.zoo --data xy.npz --holdout 0.1 --batch 500 -o whole.safetensors")
     tracemalloc.start()

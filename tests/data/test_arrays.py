@@ -11,8 +11,8 @@ import pytest
 
 import nndsl
 from nndsl import ZooError
-from nndsl.data.arrays import read_arrays
 from nndsl.data.layout import shaped
+from nndsl.data.readers.arrays import read_arrays
 
 IMAGES = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)
 IDX = struct.pack(">HBB3I", 0, 8, 3, 2, 3, 4) + IMAGES.tobytes()

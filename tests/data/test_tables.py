@@ -1,18 +1,22 @@
 """A table means the same however it was saved, or is refused with the place and the cause."""
 
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import nndsl
 from nndsl import ZooError
-from nndsl.data.categories import categories_in
-from nndsl.data.columns import Column, encoded, fitted_column
-from nndsl.data.formats import read_table
-from nndsl.data.labels import read_label_table
-from nndsl.data.numbers import numbers_of
-from nndsl.data.relevance import check_oldest_first, useful_columns
+from nndsl.data.dataset import DataOptions, Dataset, LoadContext
+from nndsl.data.loading import load
+from nndsl.data.names import distinct_names
+from nndsl.data.preprocessing import encode, fit_columns, input_columns
+from nndsl.data.readers.tables import read_table
+from nndsl.data.schema import Column
 
+ROWS = nndsl.parse("network N { x: input -> y: output }").compile("reference").spec.graph
+STEPS = nndsl.parse("network N { x: input -> h: gru[2] -> y: output(target=next(x)) }").compile("reference").spec.graph
 CLEAN = "body_mass,depth,kind\n3750,18.5,ant\n3800,-1.25,bee\n3250,NA,ant\n"
 COLUMNS = [Column("body_mass", 0), Column("depth", 7), Column("kind", categories=["ant", "bee"])]
 VALUES = [[3750, 18.5, 1, 0], [3800, -1.25, 0, 1], [3250, 7, 1, 0]]
@@ -37,6 +41,23 @@ def table_of(file_of, notes):
     return lambda text: read_table(file_of(text), notes.append)
 
 
+@pytest.fixture
+def dataset_of(file_of, notes):
+    def read(text, graph=ROWS, **options):
+        return load(file_of(text), LoadContext.of(graph, DataOptions(**options), None, notes.append, True))
+
+    return read
+
+
+@pytest.fixture
+def inputs_in(dataset_of, notes):
+    return lambda text, graph=ROWS: input_columns(graph, dataset_of(text, graph), DataOptions(), notes.append)
+
+
+def encoded(table, columns, carries, note):
+    return encode(Dataset(table.path, table, carries), columns, carries, note)[0]
+
+
 def lines(header, rows):
     return "\n".join([header, *(",".join(map(str, row)) for row in rows)])
 
@@ -48,6 +69,7 @@ SAVED = {
     "tabs": CLEAN.replace(",", "\t"),
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "quoted decimal commas": CLEAN.replace("18.5", '"18,5"').replace("-1.25", '"-1,25"'),
+    "spaces for commas": CLEAN.replace(",", "   "),
     "spaces": CLEAN.replace(",", " , "),
     "capitals": CLEAN.upper(),
     "header in words": CLEAN.replace("body_mass", "Body Mass"),
@@ -75,10 +97,9 @@ def test_saved_any_way_it_reads_the_same(table_of, notes, way):
         ("a,b\n", "a header, but no rows"),
         ("a,b\n1,2\n3\n5,6\n", "row 3: `3` has 1 cell, and most rows have 2"),
         ("a,b\n1,2\n3,4,5\n5,6\n", "row 3: .* has 3 cells"),
-        ('a,b\n1,2\n"3,4\n5,6\n', "row 3: unexpected end"),
+        ('a,b\n1,2\n"3,4\n5,6\n', "row 3: a quote is not closed"),
         ("a,b\n1,2\na,b\n5,6\n", "row 3: the header is repeated"),
         ("a\n1,5\n2,5\n3,5\n", "row 1 has too few cells"),
-        ("1.5 2\n3 4e1\n", "row 2: `3 4e1` has spaces between its numbers"),
         ("a,A\n1,2\n", "2 columns called `a`"),
         ("1,2\n3,4\n", "no column `a`\nhint: it has no header"),
         ("a,b\n1,2\n\nfour,3\n5,6\n", "row 4, column `a`: `four` is not a number"),
@@ -94,12 +115,11 @@ def test_saved_any_way_it_reads_the_same(table_of, notes, way):
 )
 def test_doubt_is_refused_with_its_place(table_of, notes, text, message):
     with pytest.raises(ZooError, match=message):
-        table = table_of(text)
-        fitted_column(table, "a", np.arange(len(table)), notes.append)
+        table_of(text).numbers("a")
 
 
 def test_a_decimal_comma_elsewhere_settles_three_digits(table_of):
-    assert numbers_of(table_of("a;b\n3,750;2,5\n"), "a").tolist() == [3.75]
+    assert table_of("a;b\n3,750;2,5\n").numbers("a").tolist() == [3.75]
 
 
 @pytest.mark.parametrize(
@@ -133,14 +153,15 @@ def test_the_header_is_told_from_the_data(table_of, notes, text, names, rows):
         "Pets\n\nanimal\ncat\ndog\ndog",
     ],
 )
-def test_labels_may_have_a_header_or_none(file_of, notes, text):
-    (column,) = read_label_table(file_of(text), 3, [], notes.append).columns
-    assert list(column) == ["cat", "dog", "dog"]
+def test_labels_may_have_a_header_or_none(dataset_of, tmp_path, text):
+    (tmp_path / "labels.txt").write_bytes(text.encode())
+    assert dataset_of("a\n1\n2\n3\n", labels=tmp_path / "labels.txt").targets["y"].tolist() == ["cat", "dog", "dog"]
 
 
-def test_an_encoding_is_fitted_on_the_given_rows(table_of, notes):
-    table, rows = table_of("a,b\n1,x\n3,y\n100,z\nNA,\n"), np.array([0, 1])
-    columns = [fitted_column(table, name, rows, notes.append) for name in table.names]
+def test_an_encoding_is_fitted_on_the_given_rows(dataset_of, notes):
+    dataset = dataset_of("a,b\n1,x\n3,y\n100,z\nNA,\n")
+    table = dataset.table
+    columns = fit_columns(ROWS, dataset, table.names, np.array([0, 1]), notes.append)
     assert encoded(table, columns, False, notes.append).tolist() == [[1, 1, 0], [3, 0, 1], [100, 0, 0], [2, 0, 0]]
     assert "the column `b` has 1 cell not seen in training (`z`): no category" in notes
 
@@ -151,37 +172,30 @@ def test_a_series_fills_from_its_past(table_of, notes):
 
 
 def test_spellings_of_a_category_are_one_and_numbers_sort_by_value(notes):
-    labels = ["10", "2", "2", "2.0", "Café", "Café", " cafe\u0301", "Café.", "NA", "A+", "A-"]
-    assert categories_in(labels, notes.append) == ["2", "10", "A+", "A-", "Café"]
+    labels = ["10", "2", "2", "2.0", "Café", "Café", " cafe\u0301", "Café.", "A+", "A-"]
+    assert distinct_names(Counter(labels), "words", "", notes.append) == ["2", "10", "A+", "A-", "Café"]
     assert len(notes) == 2
 
 
-def test_columns_that_name_or_date_a_row_are_left_out_and_said(table_of, notes):
+def test_columns_that_name_or_date_a_row_are_left_out_and_said(inputs_in, notes):
     rows = [(i + 1, 7 * i * i, f"name {i}", f"2024-01-{i + 1:02}", "", 20 + i * 5 % 23, i % 3) for i in range(30)]
-    table = table_of(lines("n,CustomerID,name,day,blank,mass index,group_id", rows))
-    assert useful_columns(table, table.names, False, notes.append) == ["mass index", "group_id"]
-    assert [note.split("which ")[1] for note in notes] == [
-        "counts the rows",
-        "holds identifiers",
-        "holds identifiers or free text",
-        "holds dates",
-        "is empty",
-    ]
+    assert inputs_in(lines("n,CustomerID,name,day,blank,mass index,group_id", rows)) == ["mass index", "group_id"]
+    reasons = [note.split("which ")[1] for note in notes]
+    assert reasons == [*["holds identifiers"] * 3, "holds dates or times", "is empty"]
 
 
-def test_a_clock_is_left_out_of_a_series_unless_it_is_all_there_is(table_of, notes):
-    table = table_of(lines("year,level", [(1700 + i, i * i % 7) for i in range(30)]))
-    assert useful_columns(table, table.names, True, notes.append) == ["level"]
-    assert useful_columns(table, table.names, False, notes.append) == ["year", "level"]
-    assert useful_columns(table_of("a,b\n0.5,1\n"), ["a", "b"], True, notes.append) == ["a", "b"]
-    assert useful_columns(table, ["year"], True, notes.append) == []
-    assert useful_columns(table_of(lines("n", [[i] for i in range(30)])), ["n"], True, notes.append) == ["n"]
+def test_a_clock_is_left_out_of_a_series_unless_it_is_all_there_is(inputs_in):
+    text = lines("year,level", [(1700 + i, i * i % 7) for i in range(30)])
+    assert inputs_in(text, STEPS) == ["level"]
+    assert inputs_in(text) == ["year", "level"]
+    assert inputs_in("a,b\n0.5,1\n", STEPS) == ["a", "b"]
+    assert inputs_in(lines("n", [[i] for i in range(30)]), STEPS) == ["n"]
 
 
-def test_measurements_with_a_unit_are_no_categories(table_of, notes):
-    table = table_of(lines("mass,b", [(f"{i % 25} kg", 1) for i in range(100)]))
-    with pytest.raises(ZooError, match="row 2, column `mass`: `0 kg` has a unit"):
-        useful_columns(table, table.names, False, notes.append)
+def test_measurements_with_a_unit_are_no_categories(dataset_of, notes):
+    dataset = dataset_of(lines("mass,b", [(f"{i % 25} kg", 1) for i in range(100)]))
+    with pytest.raises(ZooError, match=r"row 2, column `mass`: `0 kg` is not a number\n.*no unit"):
+        fit_columns(ROWS, dataset, ["mass"], np.arange(100), notes.append)
 
 
 @pytest.mark.parametrize(
@@ -193,11 +207,17 @@ def test_measurements_with_a_unit_are_no_categories(table_of, notes):
         ("day", ["12/31/2023", "1/31/2024", "2/1/2024"]),
         ("day", ["31.12.2023", "31.01.2024", "01.02.2024"]),
         ("day", ['"Dec 31, 2023"', '"Jan 31, 2024"', '"Feb 1, 2024"']),
-        ("Year", ["1999", "1999", "2000"]),
+        ("when", ["Nov 2016", "Dec 2016", "Jan 2017"]),
+        ("when", ["Nov-16", "Dec-16", "Jan-17"]),
+        ("when", ["2016Q3", "2016Q4", "2017Q1"]),
+        ("timestamp", ["1700000000", "1700000060", "1700000120"]),
+        ("created_at", ["1700000000000", "1700000060000", "1700000120000"]),
+        ("Year", ["1998", "1999", "2000"]),
     ],
 )
-def test_a_series_with_the_newest_row_first_is_refused(table_of, notes, name, dates):
-    check_oldest_first(table_of(lines(f"a,{name}", enumerate(dates))), notes.append)
-    assert not notes
-    with pytest.raises(ZooError, match=f"not in the order of `{name}`"):
-        check_oldest_first(table_of(lines(f"a,{name}", enumerate(dates[::-1]))), notes.append)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_series_is_taken_oldest_first(dataset_of, notes, name, dates, order):
+    rows = list(zip([0.5, 2.5, 1.5], dates, strict=True))
+    dataset = dataset_of(lines(f"a,{name}", rows[::order]), STEPS)
+    assert dataset.table.numbers("a").tolist() == [0.5, 2.5, 1.5]
+    assert any("oldest first" in note for note in notes) == (order < 0)

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import nndsl
-from nndsl.data import prediction
-from nndsl.data.choices import Choices
-from nndsl.data.dataset import Dataset
+from nndsl.data import prediction, roles
+from nndsl.data.dataset import DataOptions, Dataset
 from nndsl.data.metrics import scores
 from nndsl.data.notes import unsaid
 from nndsl.data.training import prepare
@@ -17,12 +16,12 @@ FORECAST = "x: input -> h: gru[3] -> y: output(target=next(x))"
 RANDOM = np.random.default_rng(0)
 
 
-def prepared(body, x, y=None, lengths=None, is_series=False, **choices):
+def prepared(body, x, y=None, lengths=None, is_series=False, **options):
     model = nndsl.parse(f"network N {{ {body} }}").compile("reference")
     dataset = Dataset(
         Path("data"), x if isinstance(x, str) else {"x": x}, is_series, {} if y is None else {"y": y}, lengths
     )
-    return model, prepare(model, dataset, Choices(**choices), unsaid)
+    return model, prepare(model, dataset, DataOptions(**options), unsaid)
 
 
 def test_scaling_comes_from_the_training_rows_alone():
@@ -109,7 +108,7 @@ def test_a_vocabulary_comes_from_the_training_text():
 @pytest.mark.parametrize("body", [FORECAST, "x: input -> h: gru[3](backward=true) -> y: output(target=x)"])
 def test_slices_change_no_result_of_a_series(monkeypatch, body):
     model, split = prepared(body, RANDOM.normal(size=(60, 2)), is_series=True, holdout=0.5)
-    monkeypatch.setattr(prediction, "VALUES_PER_SLICE", 50)
+    monkeypatch.setattr(roles, "VALUES_PER_SLICE", 50)
     np.testing.assert_allclose(prediction.predict(model, split.holdout)["y"], model(split.holdout.x["x"][None])[0])
 
 
@@ -118,7 +117,7 @@ def test_one_answer_a_sequence_comes_from_the_window_that_ends_at_each_row(monke
     model, split = prepared(
         body, RANDOM.normal(size=(20, 2)), RANDOM.normal(size=20), None, True, holdout=0.5, window=4
     )
-    monkeypatch.setattr(prediction, "VALUES_PER_SLICE", 150)
+    monkeypatch.setattr(roles, "VALUES_PER_SLICE", 150)
     x = split.holdout.x["x"]
     expected = [model(x[None, max(0, end - 3) : end + 1])[0] for end in range(len(x))]
     np.testing.assert_allclose(prediction.predict(model, split.holdout)["y"], expected)

@@ -13,7 +13,7 @@ import numpy as np
 from driver import fuzz, mutated
 
 from nndsl import ZooError
-from nndsl.data import arrays
+from nndsl.data.readers import arrays
 
 CODES = {"u1": 0x08, "i1": 0x09, ">i2": 0x0B, ">i4": 0x0C, ">f4": 0x0D, ">f8": 0x0E}
 SHAPES = [(6,), (3, 4), (2, 3, 4), (2, 1, 2, 3)]

@@ -64,7 +64,7 @@ def the_file_has_the_fields_that_the_format_lists(_):
     page = PAGES["model-files.md"].read_text(encoding="utf-8")
     table = page.partition("## The format")[2].partition("`columns` is null")[0]
     listed = re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
-    assert set(re.findall(r"\w+", " ".join(listed))) == {*fields, "trends", "progress"}
+    assert set(re.findall(r"\w+", " ".join(listed))) == {*fields, "trends", "progress", "codings"}
 
 
 def the_tagger_computes_what_pytorch_does(names):

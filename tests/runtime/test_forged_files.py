@@ -10,7 +10,7 @@ from numerics import normal
 
 import nndsl
 from nndsl import ZooError
-from nndsl.data.recipe import Recipe
+from nndsl.data.schema import Schema
 from nndsl.runtime.model_file import checksum
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -79,7 +79,7 @@ def test_a_description_at_odds_with_itself(tmp_path, number, place, value):
 def test_columns_that_make_no_sense(tmp_path, columns):
     path = forged(STORED / "format_2.safetensors", tmp_path / "m", ["preparation", "columns"], columns)
     with pytest.raises(ZooError, match="its columns cannot be read"):
-        Recipe.of(nndsl.load_model(path, "reference").preparation)
+        Schema.of(nndsl.load_model(path, "reference").preparation)
 
 
 @pytest.mark.parametrize("last", [0, -1, 99])

@@ -20,9 +20,8 @@ from typing import IO, Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from nndsl.data.cells import quoted
-from nndsl.data.notes import Note, tally
-from nndsl.data.sources import IMAGE_SUFFIXES, undamaged
+from nndsl.data.notes import Note, quoted, tally
+from nndsl.data.readers.sources import IMAGE_SUFFIXES, undamaged
 from nndsl.errors import ZooError, counted, listing
 from nndsl.files import explained
 from nndsl.graph.ir import Layer

@@ -23,7 +23,7 @@ from nndsl.onnx.exporting.codings import in_own_coding
 from nndsl.onnx.exporting.forward import forward
 from nndsl.onnx.exporting.layouts import Layouts, declared, declared_edge
 from nndsl.onnx.exporting.network import Network
-from nndsl.onnx.exporting.preparation import Units
+from nndsl.onnx.exporting.preparation import Units, element_of
 from nndsl.onnx.exporting.timeline import Timeline
 from nndsl.runtime.edges import Edge
 from nndsl.runtime.preparation import Preparation
@@ -44,10 +44,11 @@ def export(model: Model, path: PathLike, lengths: bool = False, read: str | Sequ
     storage, edges = model.weights.storage, model.edges
     graph, wanted = storage.directed, reading(storage.graph, [layer.name for layer in storage.graph.inputs], read)
     inputs = _inputs(storage.graph, graph, [layer for layer, _ in wanted.values])
+    scaling = model.preparation.scaling
     if edges:
         taken = [declared_edge(replace(edge, dtype="uint8") if edge.pixels else edge) for edge in edges.inputs]
     else:
-        taken = [declared(x.name, x, is_input=True) for x in inputs]
+        taken = [declared(x.name, x, True, element_of(scaling.get(x.name))) for x in inputs]
     packing = edges.outputs if edges and read is None else ()
     build = Builder(names := Names({x.name for x in taken}))
     results = [
@@ -70,7 +71,9 @@ def export(model: Model, path: PathLike, lengths: bool = False, read: str | Sequ
             given.append(declared_edge(replace(packing[number], name=name)))
         else:
             build.publish(found[wanted.names[number]], name)
-            given.append(declared(name, graph.layers[wanted.values[number][0]], is_input=False))
+            layer, value = wanted.values[number]
+            element = element_of(scaling.get(layer) if value == "out" else None)
+            given.append(declared(name, graph.layers[layer], False, element))
     _write(path, graph, model.preparation, build, taken, given)
 
 

@@ -15,12 +15,12 @@ from nndsl.runtime.edges import Edge
 FREE = ("batch", "time")
 
 
-def declared(name: str, layer: Layer, is_input: bool) -> onnx.ValueInfoProto:
+def declared(name: str, layer: Layer, is_input: bool, element: int) -> onnx.ValueInfoProto:
     leading = FREE[: 1 + layer.per_step]
     if is_input and layer.cell.encoding != "numbers":
         return helper.make_tensor_value_info(name, WHOLE, leading)
     sizes = [size or f"{name}_size_{axis}" for axis, size in enumerate(layer.shape or ())]
-    return helper.make_tensor_value_info(name, FLOAT, [*leading, *sizes])
+    return helper.make_tensor_value_info(name, element, [*leading, *sizes])
 
 
 def declared_edge(edge: Edge) -> onnx.ValueInfoProto:

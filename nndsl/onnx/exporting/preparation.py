@@ -4,12 +4,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+from onnx import TensorProto
 
 from nndsl.graph.ir import Layer
 from nndsl.onnx.exporting.builder import FLOAT, Scan, Value
 from nndsl.onnx.exporting.network import rank_of
 from nndsl.onnx.exporting.timeline import Timeline
 from nndsl.runtime.preparation import Scaling
+from nndsl.tensor.program import Array
+
+DOUBLE = TensorProto.DOUBLE
+
+
+def element_of(scaling: Scaling | None) -> int:
+    """The type of a layer's values in the data's own units. Inside the scaling, all is float32."""
+    return DOUBLE if scaling and scaling.needs_float64 else FLOAT
 
 
 @dataclass
@@ -17,6 +26,9 @@ class Units:
     scaling: Mapping[str, Scaling]
     timeline: Timeline
     _baselines: dict[str, tuple[str, str]] = field(default_factory=dict)
+
+    def element(self, layer: Layer) -> int:
+        return element_of(self.scaling.get(layer.name))
 
     def taken(self, layer: Layer, given: str) -> Value:
         build, lead = self.timeline.build, 1 + layer.per_step
@@ -28,7 +40,9 @@ class Units:
                 return Value(build("Cast", one_hot, to=FLOAT), lead, 1, tokens=given)
             given = build.widened(build("Cast", given, to=FLOAT), 1)
         if scaling := self.scaling.get(layer.name):
-            given = build("Div", build("Sub", given, scaling.centre.astype(float)), scaling.spread.astype(float))
+            centred = build("Sub", given, self._constant(layer, scaling.centre))
+            given = build("Div", centred, self._constant(layer, scaling.spread))
+            given = given if self.element(layer) == FLOAT else build("Cast", given, to=FLOAT)
         if layer.trend:
             self._baselines[layer.name] = self._measured_from(layer, given)
             given = build("Sub", given, self._baselines[layer.name][0])
@@ -42,8 +56,14 @@ class Units:
             baseline = build.reshaped(x.named(self._baselines[series][layer.ahead]), layer.sizes)
             x = x.named(build("Add", x.name, baseline.name))
         if value == "out" and (scaling := self.scaling.get(layer.name)):
-            x = x.named(build("Add", build("Mul", x.name, scaling.spread.astype(float)), scaling.centre.astype(float)))
+            wide = x.name if self.element(layer) == FLOAT else build("Cast", x.name, to=DOUBLE)
+            spread = build("Mul", wide, self._constant(layer, scaling.spread))
+            x = x.named(build("Add", spread, self._constant(layer, scaling.centre)))
+            return self.timeline.masked(x, self._constant(layer, np.zeros(()))).name
         return self.timeline.masked(x).name
+
+    def _constant(self, layer: Layer, values: Array) -> str:
+        return self.timeline.build.constant(values.astype(float), exact=self.element(layer) == DOUBLE)
 
     def _measured_from(self, layer: Layer, series: str) -> tuple[str, str]:
         """The level of each step, and of the step after it. Both are 0 for a unit with no trend."""

@@ -32,7 +32,7 @@ class Timeline:
         """(batch, time), or None if no step is padding."""
         return self.lengths and self.build("Less", self.positions, self.build.widened(self.lengths, 1))
 
-    def masked(self, x: Value, fill: float = 0.0) -> Value:
+    def masked(self, x: Value, fill: float | str = 0.0) -> Value:
         if x.lead < 2 or not (valid := self.valid):
             return x
         return x.named(self.build("Where", self.build.widened(valid, x.rank), x.name, fill))

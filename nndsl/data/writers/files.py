@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from nndsl.data.results import Block, header_of, text_lines, value_rows
+from nndsl.data.writers.results import Block, header_of, text_lines, value_rows
 from nndsl.errors import ZooError, listing
 from nndsl.files import written_whole
 from nndsl.tensor.program import Array
@@ -60,12 +60,9 @@ def _keys(blocks: Sequence[Block]) -> list[str]:
 
 
 def _plain_rows(blocks: Sequence[Block]) -> Iterator[list[Any]]:
-    """Numbers have the digits that they have in a CSV file, and are None unless they are finite."""
-
-    def plain(cell: Any) -> Any:
-        return cell if not isinstance(cell, float) else float(f"{cell:.9g}") if math.isfinite(cell) else None
-
-    return (list(map(plain, row)) for row in value_rows(blocks))
+    """A number that is not finite is None, as neither JSON nor a sheet can hold it."""
+    rows = value_rows(blocks)
+    return ([None if isinstance(cell, float) and not math.isfinite(cell) else cell for cell in row] for row in rows)
 
 
 @contextmanager
@@ -73,7 +70,7 @@ def _csv(file: IO[bytes]) -> Iterator[Write]:
     def write(_: Mapping[str, Array], table: Callable[[], Sequence[Block]]) -> None:
         blocks = table()
         empty = '""' * (len(header_of(blocks)) == 1)  # an empty line would be no row
-        for lines in text_lines(blocks, 9, ",", lambda text: _quoted(inert(text)) or empty, header=not file.tell()):
+        for lines in text_lines(blocks, None, ",", lambda text: _quoted(inert(text)) or empty, header=not file.tell()):
             file.write(lines.encode())
 
     yield write
@@ -94,7 +91,7 @@ def _parquet(file: IO[bytes]) -> Iterator[Write]:
     import pyarrow as pa
     from pyarrow.parquet import ParquetWriter
 
-    from nndsl.data.columnar import arrow_of, arrow_texts
+    from nndsl.data.cells import arrow_of, arrow_texts
 
     writer: Any = None
 

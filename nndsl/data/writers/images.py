@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from nndsl.data.prediction import layers_read
-from nndsl.data.recipe import Recipe
 from nndsl.data.roles import original
+from nndsl.data.schema import Schema
 from nndsl.runtime.model import Model
 from nndsl.tensor.program import Array
 
@@ -19,10 +19,10 @@ def as_images(model: Model, name: str, values: Array, inputs: Array | None) -> A
 
     None if the values are no images.
     """
-    graph, recipe = model.spec.graph, Recipe.of(model.preparation)
+    graph, schema = model.spec.graph, Schema.of(model.preparation)
     layer = layers_read(graph, [name])[name]
     source = original(graph, layer) if name == layer.name else name
-    shapes = [values.shape[1:], recipe.images.get(source), source in graph.layers and graph.layers[source].shape]
+    shapes = [values.shape[1:], schema.images.get(source), source in graph.layers and graph.layers[source].shape]
     known = (tuple(shape) for shape in shapes if shape and math.prod(size or 0 for size in shape) == values[0].size)
     sizes = max(([size for size in shape if size and size > 1] for shape in known), key=len)
     if len(sizes) == 1 and layer.cell.final_function != "softmax" and name not in model.preparation.classes:
@@ -34,7 +34,7 @@ def as_images(model: Model, name: str, values: Array, inputs: Array | None) -> A
     parts = [_tiles(part.reshape(len(part), *sizes), is_data) for part in (inputs, values) if part is not None]
     tiles = np.concatenate(parts, 1, dtype=float)
     finite = parts[0][np.isfinite(parts[0])].astype(float)
-    least, most = recipe.ranges.get(source) or (finite.min(initial=np.inf), finite.max(initial=-np.inf))
+    least, most = schema.ranges.get(source) or (finite.min(initial=np.inf), finite.max(initial=-np.inf))
     with np.errstate(invalid="ignore"):
         return np.asarray(np.nan_to_num((tiles - least) / (float(most) - float(least) or 1)).clip(0, 1))
 

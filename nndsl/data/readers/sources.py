@@ -1,6 +1,7 @@
-"""Where data comes from, and of what kind it is. A kind shows in the first bytes, so a pipe needs no name."""
+"""Where data comes from, and what format it has. That shows in the first bytes, so a pipe needs no name."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -14,10 +15,12 @@ from typing import IO, Any, Literal
 from nndsl.errors import ZooError
 from nndsl.files import explained
 
-Kind = Literal["arrays", "images", "parquet", "xlsx", "jsonl", "text"]
+Format = Literal["arrays", "images", "parquet", "xlsx", "jsonl", "text"]
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".pbm", ".pgm", ".ppm")
-BY_SUFFIX: dict[str, Kind] = {
+PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+HIDDEN = (".", "_")
+BY_SUFFIX: dict[str, Format] = {
     **dict.fromkeys(IMAGE_SUFFIXES, "images"),
     **dict.fromkeys((".npy", ".npz"), "arrays"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
@@ -59,10 +62,10 @@ def read_characters(path: Path) -> str:
         return unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
 
 
-def kind_of(path: Path) -> Kind:
+def format_of(path: Path) -> Format:
     with explained("read", path):
         if path.is_dir():
-            return "images"
+            return "parquet" if parquet_parts(path) else "images"
         with path.open("rb") as file:
             start = file.read(64)
     if start.startswith(b"PK\3\4") and _is_workbook(path):
@@ -77,6 +80,18 @@ def kind_of(path: Path) -> Kind:
         return "parquet"
     is_object = start.removeprefix(b"\xef\xbb\xbf").translate(None, b" \t\r\n").startswith(b'{"')
     return BY_SUFFIX.get(path.suffix.lower(), "jsonl" if is_object else "text")
+
+
+def parquet_parts(folder: Path) -> list[Path]:
+    """The files of a table that is a folder, in the order of their numbers. None at all if the folder has images."""
+    parts = []
+    for root, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(HIDDEN)]
+        if any(name.lower().endswith(IMAGE_SUFFIXES) for name in names):
+            return []
+        parts += [Path(root, name) for name in names if name.lower().endswith(PARQUET_SUFFIXES)]
+    visible = (part for part in parts if not part.name.startswith(HIDDEN))
+    return sorted(visible, key=lambda part: re.sub(r"\d+", lambda digits: digits[0].zfill(20), part.as_posix()))
 
 
 @contextmanager

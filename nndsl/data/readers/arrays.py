@@ -15,7 +15,7 @@ from typing import IO, Any, cast
 
 import numpy as np
 
-from nndsl.data.sources import kind_of, undamaged
+from nndsl.data.readers.sources import format_of, undamaged
 from nndsl.errors import ZooError
 from nndsl.files import explained
 from nndsl.memory import check_memory
@@ -72,7 +72,7 @@ class _Stored:
 
 
 def holds_arrays(path: Path) -> bool:
-    return kind_of(path) == "arrays"
+    return format_of(path) == "arrays"
 
 
 def read_arrays(path: Path) -> Array | dict[str, Array] | None:

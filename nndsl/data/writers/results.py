@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from nndsl.data.dataset import Dataset
-from nndsl.data.examples import leading_axes
 from nndsl.data.metrics import class_names
 from nndsl.data.prediction import layers_read
-from nndsl.data.recipe import Recipe
+from nndsl.data.preprocessing import leading_axes
 from nndsl.data.roles import is_map
+from nndsl.data.schema import Schema
 from nndsl.data.table import Table
 from nndsl.errors import ZooError
 from nndsl.graph.responses import is_yes_or_no
 from nndsl.runtime.model import Model
+from nndsl.runtime.preparation import Scaling
 from nndsl.runtime.targets import chosen_classes
 from nndsl.tensor.program import Array
 
@@ -27,10 +28,14 @@ CELLS_AT_A_TIME = 2**16
 
 @dataclass(frozen=True)
 class Block:
-    """Columns side by side: `values` is (rows, columns), of numbers or of texts."""
+    """Columns side by side: `values` is (rows, columns), of numbers or of texts.
+
+    `shared_digits` is the number of leading digits in which all its numbers are alike, as those of timestamps are.
+    """
 
     header: Sequence[str]
     values: Array
+    shared_digits: int = 0
 
     @property
     def is_text(self) -> bool:
@@ -43,22 +48,22 @@ def result_blocks(
     is_series: bool,
     lengths: Array | None,
     winners: bool,
-    files: Sequence[str],
-    kept: Sequence[Block] = (),
+    kept: Sequence[Block],
 ) -> list[Block]:
-    """With `winners`, a map gives each row's nearest unit in place of all its distances. `files` name the rows."""
-    graph, recipe = model.spec.graph, Recipe.of(model.preparation)
-    blocks = [number_block("file", np.array(files, object))] if files else list(kept)
+    """With `winners`, a Kohonen map gives each row's nearest unit in place of all its distances."""
+    graph = model.spec.graph
+    schema = Schema.of(model.preparation)
+    blocks = list(kept)
     for name, layer in layers_read(graph, list(results)).items():
         values, lead = results[name], leading_axes(layer, is_series)
-        titles = recipe.titles(graph, layer) if name == layer.name and lead == 1 else []
+        titles = schema.titles(graph, layer) if name == layer.name and lead == 1 else []
         prefix = f"{name}: " * (len(results) > 1)
         if winners and lead == 1 and is_map(graph, layer):
             blocks.append(_winner_block(prefix, values))
             continue
         classes = class_names(model, layer, titles) if name == layer.name and layer.is_output else None
         if classes is None:
-            blocks.append(number_block(name, values, titles))
+            blocks.append(number_block(name, values, titles, model.preparation.scaling.get(name)))
             continue
         chosen = np.array([*classes, "", ""], object)[chosen_classes(layer, values, lead)]
         if lengths is not None and lead == 2:
@@ -70,25 +75,31 @@ def result_blocks(
     return blocks
 
 
-def kept_blocks(dataset: Dataset, names: Sequence[str], results: Mapping[str, Array]) -> list[Block]:
-    """Columns of the input as texts, so that an id keeps its digits. A sequence has its last row's."""
-    if not names:
-        return []
+def kept_blocks(dataset: Dataset, given: Sequence[str], count: int, is_by_row: bool) -> list[Block]:
+    """What names the `count` rows of results: an image's file, or the `given` columns as they were written.
+
+    With `--by`, each row is named by its sequence too; or, unless it `is_by_row`, a sequence has its last row's cells.
+    """
     if not isinstance(table := dataset.inputs, Table):
-        raise ZooError(f"`--keep` names a column, and {dataset.path} is not a table")
-    if any(len(values) != len(dataset) for values in results.values()):
+        if given:
+            raise ZooError(f"`--keep` names a column, and {dataset.path} is not a table")
+        return [number_block("file", np.array(dataset.files, object))] if dataset.files else []
+    names = dataset.column_names(given)
+    if is_by_row and (by := dataset.schema.by) and by not in names:
+        names.insert(0, by)
+    if names and not is_by_row and count != len(dataset):
         raise ZooError(f"`--keep` needs a result for each row of {dataset.path}, and this model does not give that")
-    rows = slice(None) if dataset.steps is None else dataset.steps[:, -1]
-    places = map(table.find, names)
-    return [number_block(table.names[at], np.array(list(table.columns[at]), object)[rows]) for at in places]
+    rows = dataset.places if is_by_row else slice(None) if dataset.steps is None else dataset.steps[:, -1]
+    return [number_block(name, np.array(list(table.cells(name)[rows]), object)) for name in names]
 
 
-def number_block(name: str, values: Array, titles: Sequence[str] = ()) -> Block:
+def number_block(name: str, values: Array, titles: Sequence[str] = (), scaling: Scaling | None = None) -> Block:
     """Its columns take the `titles` if there is one for each, and else `name[0]`, `name[1]` and so on."""
     width = math.prod(values.shape[1:])
     if len(titles) != width:
         titles = [name] if width == 1 else [f"{name}[{':'.join(map(str, at))}]" for at in np.ndindex(values.shape[1:])]
-    return Block(titles, values.reshape(len(values), width))
+    offset = scaling.offset if scaling else 1
+    return Block(titles, values.reshape(len(values), width), int(np.log10(np.clip(offset, 1, 1e16))))
 
 
 def _winner_block(prefix: str, distances: Array) -> Block:
@@ -102,6 +113,16 @@ def header_of(blocks: Sequence[Block]) -> list[str]:
     return [title for block in blocks for title in block.header]
 
 
+def _formats(blocks: Sequence[Block], digits: int | None) -> list[str]:
+    """For each column: so many significant digits after those that its numbers share, or with None all of them."""
+
+    def format_of(block: Block) -> str:
+        every = 9 if block.values.dtype == np.float32 else 17  # enough to read the same number back
+        return "%s" if block.is_text else f"%.{min(every, (digits or every) + block.shared_digits)}g"
+
+    return [form for block in blocks for form in [format_of(block)] * len(block.header)]
+
+
 def value_rows(blocks: Sequence[Block]) -> Iterator[list[Any]]:
     for parts in zip(*(block.values for block in blocks), strict=True):
         yield list(chain.from_iterable(part.tolist() for part in parts))
@@ -111,17 +132,18 @@ def text_rows(blocks: Sequence[Block], digits: int, count: int) -> Iterator[list
     """The header, and then the first `count` rows."""
     yield header_of(blocks)
     for row in islice(value_rows(blocks), count):
-        yield [cell if isinstance(cell, str) else f"{cell:.{digits}g}" for cell in row]
+        yield [form % cell for form, cell in zip(_formats(blocks, digits), row, strict=True)]
 
 
 def text_lines(
-    blocks: Sequence[Block], digits: int, separator: str, spelled: Callable[[str], str], header: bool
+    blocks: Sequence[Block], digits: int | None, separator: str, spelled: Callable[[str], str], header: bool
 ) -> Iterator[str]:
-    """Many lines at a time, each lot formatted in one go. Texts are written as `spelled`."""
+    """Many lines at a time, each lot formatted by one `%`. Texts are written as `spelled`."""
     if header:
         yield separator.join(map(spelled, header_of(blocks))) + "\n"
-    forms = ["%s" if block.is_text else f"%.{digits}g" for block in blocks for _ in block.header]
-    line, rows = separator.join(forms) + "\n", max(1, CELLS_AT_A_TIME // len(forms))
+    forms = _formats(blocks, digits)
+    line = separator.join(forms) + "\n"
+    rows = max(1, CELLS_AT_A_TIME // len(forms))
     respelled = np.frompyfunc(cache(spelled), 1, 1)
     for start in range(0, len(blocks[0].values), rows):
         parts = (block.values[start : start + rows] for block in blocks)

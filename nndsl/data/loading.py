@@ -1,0 +1,225 @@
+"""Opens the files of `train` and `run` as datasets: whole, or in chunks so that their size does not matter."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+
+from nndsl.data.dataset import (
+    TARGET_KEYS,
+    Dataset,
+    LoadContext,
+    arrays_by_layer,
+    blanked,
+    check_rows,
+    check_supervised,
+    from_arrays,
+    from_table,
+    only_layer,
+    targets_in,
+    without_missing,
+)
+from nndsl.data.names import column_key, name_key
+from nndsl.data.notes import quoted, unsaid
+from nndsl.data.numerals import is_number
+from nndsl.data.preprocessing import LABEL_NAMES, classes_of
+from nndsl.data.readers.arrays import read_arrays, read_outline, read_rows
+from nndsl.data.readers.sources import format_of, read_characters, rereadable
+from nndsl.data.readers.tables import read_table, read_tables
+from nndsl.data.roles import chooses_class, rows_at_once, supervised, takes_tokens
+from nndsl.data.schema import infer_kind
+from nndsl.data.table import Table
+from nndsl.errors import ZooError, counted
+from nndsl.runtime.pixels import Depth
+from nndsl.tensor.program import Array
+
+SPLIT_NAMES = frozenset({"", "train", "training", "test", "testing", "val", "valid", "validation"})
+
+Chunks = tuple[Iterator[Dataset], int | None]
+"""With the number of their rows in all, if that is known beforehand."""
+
+
+def load(path: Path, context: LoadContext) -> Dataset:
+    (dataset,), _ = load_chunks(path, context, whole=True)
+    return dataset
+
+
+def load_chunks(path: Path, context: LoadContext, whole: bool = False) -> Chunks:
+    """Rows that depend on each other come `whole` in any case."""
+    if not context.graph.inputs:
+        raise ZooError(f"this network has no input, so it cannot take {path}")
+    path = rereadable(path)
+    whole = whole or any(takes_tokens(layer) and layer.shape is None for layer in context.graph.inputs)
+    read = {"images": _image_chunks, "arrays": _array_chunks}.get(format_of(path), _table_chunks)
+    chunks, rows = read(path, context, whole)
+    return _with_labels(chunks, rows, context), rows
+
+
+def _single(dataset: Dataset) -> Chunks:
+    return iter([dataset]), len(dataset)
+
+
+def _table_chunks(path: Path, context: LoadContext, whole: bool) -> Chunks:
+    """To count the rows of a large table for `--labels`, it is read twice."""
+    graph = context.graph
+    schema = context.schema
+    layer, *others = graph.inputs
+    if takes_tokens(layer) and not others:
+        is_table = path.suffix.lower() in (".csv", ".tsv") or schema.columns or schema.by or not layer.per_step
+        if is_table or format_of(path) != "text":
+            return _single(from_table(_token_table(path, schema.states(layer.name) or (), context), context))
+        if text := read_characters(path):
+            return _single(Dataset(path, text, True))
+        raise ZooError(f"{path} is empty")
+    if whole or graph.sequential:
+        return _single(from_table(read_table(path, context.note), context))
+    tables = read_tables(path, context.note, rows_at_once(graph, 1))
+    first = list(islice(tables, 2))
+    rows = len(first[0]) if len(first) == 1 else None
+    if rows is None and context.options.labels:
+        rows = sum(map(len, read_tables(path, unsaid, 1)))
+    return (from_table(table, context) for table in chain(iter(first), tables)), rows
+
+
+def _token_table(path: Path, known: Sequence[str], context: LoadContext) -> Table:
+    """The first word of a lone column is its header, unless it comes again or is one of the `known` tokens."""
+    table = read_table(path, context.note, is_list=not context.schema.by)
+    if table.has_header or len(table.columns) > 1:
+        return table
+    first, *others = table.columns[0]
+    is_token = is_number(first) or name_key(first) in map(name_key, {*others, *known})
+    return table if is_token or not others else table.with_header()
+
+
+def _array_chunks(path: Path, context: LoadContext, whole: bool) -> Chunks:
+    if not whole and (outline := read_outline(path)) is not None:
+        dataset = from_arrays(path, outline, context)
+        if not dataset.is_series and len(dataset) == len(outline):
+            steps = outline.shape[1] if context.graph.inputs[0].per_step else 1
+            arrays = read_rows(path, rows_at_once(context.graph, steps))
+            return (from_arrays(path, rows, replace(context, note=unsaid)) for rows in arrays), len(outline)
+    whole_arrays = read_arrays(path)
+    assert whole_arrays is not None
+    return _single(from_arrays(path, whole_arrays, context))
+
+
+def _image_chunks(path: Path, context: LoadContext, whole: bool) -> Chunks:
+    from nndsl.data.readers.images import depth_of, image_files, read_images, size_for
+
+    schema = context.schema
+    layer = only_layer(context.graph.inputs, "input", path)
+    if layer.per_step or takes_tokens(layer):
+        raise ZooError(f"{path} is read as images, and `{layer.name}` takes {'steps' if layer.per_step else 'tokens'}")
+    if context.options.labels:
+        hint = "put the images of each class in a sub-folder of its name, and leave out `--labels`"
+        raise ZooError(f"the images of {path} have no order that labels could follow", hint=hint)
+    names, files = zip(*image_files(path, context.note).items(), strict=True)
+    size = size_for(layer, files, schema.images.get(layer.name))
+    count = len(files) if whole else rows_at_once(context.graph, 1)
+    depth = depth_of(files) if context.trained is None else schema.depths.get(layer.name)
+    depth = depth or Depth.of_values(None, *schema.ranges.get(layer.name, (0, 255)))
+    targets = _folder_classes(path, names, context)
+
+    def chunk(rows: slice) -> Dataset:
+        dataset = from_arrays(path, read_images(files[rows], size, depth, context.note), context)
+        return replace(dataset, files=names[rows], depth=depth, targets={name: y[rows] for name, y in targets.items()})
+
+    return (chunk(slice(start, start + count)) for start in range(0, len(files), count)), len(files)
+
+
+def _folder_classes(path: Path, files: Sequence[str], context: LoadContext) -> dict[str, Array]:
+    """The sub-folder of each image is its class. To a model that is only run, it may be just a folder."""
+    labels = [name.split("/")[0] if "/" in name else "" for name in files]
+    folders = list(dict.fromkeys(filter(None, labels)))
+    if len(outputs := supervised(context.graph)) != 1 or not folders:
+        return {}
+    (output,) = outputs
+    if context.trained and not context.is_training:
+        if not (output.name in context.classes or chooses_class(output)):
+            return {}
+        classes = classes_of(output, context.trained)
+        if {name_key(name, "loose") for name in folders}.isdisjoint(name_key(name, "loose") for name in classes):
+            cause = "no class has such a name" if context.classes else "this model's classes have numbers, and no names"
+            context.note(f"images in {quoted(*folders)} are not scored: {cause}")
+            return {}
+    elif {label.casefold() for label in labels} <= SPLIT_NAMES and max(name.count("/") for name in files) > 1:
+        hint = f"give the folder that has a sub-folder for each class, such as {path / max(labels)}"
+        raise ZooError(f"{quoted(*folders)} in {path} are no classes", hint=hint)
+    return {output.name: np.array(labels, str)}
+
+
+def _with_labels(chunks: Iterator[Dataset], rows: int | None, context: LoadContext) -> Iterator[Dataset]:
+    """Gives each chunk its place in the file, and its share of `--labels`."""
+    start = 0
+    for dataset in chunks:
+        if context.options.predict and not isinstance(dataset.inputs, Table):
+            raise ZooError(f"`--predict` names a column, and {dataset.path} is not a table", hint="use `--labels FILE`")
+        if path := context.options.labels:
+            if not start:
+                assert rows is not None
+                found = _read_labels(rereadable(path), dataset.path, rows, context)
+            targets, labels = ({name: y[start:][: len(dataset)] for name, y in part.items()} for part in found)
+            dataset = with_targets(dataset, targets, labels)
+        yield replace(dataset, start=start)
+        start += len(dataset)
+
+
+def with_targets(dataset: Dataset, targets: Mapping[str, Array], labels: Mapping[str, Array]) -> Dataset:
+    """Those of a series come in the order of its file, and follow its rows as they were sorted."""
+    if dataset.is_series and dataset.places is not None:
+        rows = dataset.places.argsort()
+        targets, labels = ({name: y[rows] for name, y in part.items()} for part in (targets, labels))
+    return replace(dataset, targets=targets, labels=labels)
+
+
+def _read_labels(
+    path: Path, source: Path, rows: int, context: LoadContext
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The targets and the labels as written, for the `rows` of the file `source`."""
+    graph = context.graph
+    check_supervised(graph, "leave out `--labels`")
+    labels = {}
+    if (arrays := read_arrays(path)) is None:
+        output = only_layer(supervised(graph), "output", path)
+        table = without_missing(_label_table(path, rows, context), context.schema)
+        values, written = targets_in(table, _label_columns(table, context), output, context)
+        targets = {output.name: values}
+        labels = {} if written is None else {output.name: written}
+    else:
+        arrays = arrays if isinstance(arrays, dict) else {only_layer(supervised(graph), "output", path).name: arrays}
+        targets = arrays_by_layer(supervised(graph), arrays, TARGET_KEYS, path)
+        targets = {name: blanked(y, str(path), graph.layers[name], context) for name, y in targets.items()}
+    check_rows(source, rows, targets, path)
+    return targets, labels
+
+
+def _label_table(path: Path, rows: int, context: LoadContext) -> Table:
+    """A list of words shows neither whether it has a header nor whether an empty line is a label: its length tells."""
+    table = read_table(path, context.note, is_list=True)
+    if table.has_header or len(table.columns) > 1:
+        return table
+    first, *others = table.columns[0]
+    is_word = not is_number(first) and first not in others
+    is_named = is_word and column_key(first) in {*LABEL_NAMES, "y", *map(column_key, context.schema.predicted)}
+    is_empty = table.columns[0].equal("")
+    if len(table) > rows + is_word and len(table) - is_empty.sum() in (rows + is_named, rows + is_word):
+        context.note(f"{path}: skipped {counted(int(is_empty.sum()), 'empty line')}")
+        table = table.take(~is_empty)
+    is_odd = is_word and (len(table) == rows + 1 or all(map(is_number, others)))
+    return table.with_header() if others and (is_named or is_odd) else table
+
+
+def _label_columns(table: Table, context: LoadContext) -> Sequence[str]:
+    if (predicted := context.schema.predicted) and all(map(table.has, predicted)):
+        return predicted
+    kinds = {name: infer_kind(name, table.cells(name)) for name in table.names if table.cells(name).content}
+    names = [name for name, kind in kinds.items() if kind in ("number", "category")] or table.names
+    if len(names) == 1 or all(kinds.get(name) == "number" for name in names):
+        return names
+    if usual := [name for name in names if column_key(name) in {*LABEL_NAMES, "y"}]:
+        context.note(f"{table.path}: the labels are taken from the column {quoted(usual[0])}")
+        return usual[:1]
+    message = f"cannot tell which of {quoted(*names)} in {table.path} holds the labels"
+    raise ZooError(message, hint="call that column `label`, or delete the others")

@@ -1,0 +1,197 @@
+"""The schema of a table: each column's kind, inferred once in training, and how the columns feed the layers.
+
+It is saved in the model as `Preparation.columns`, so that all later data is read the same way.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nndsl.data.dates import holds_dates
+from nndsl.data.names import column_key
+from nndsl.data.notes import quoted
+from nndsl.data.numerals import DIGITS, FORMATTED, NUMBER, WITH_UNIT
+from nndsl.data.roles import original, supervised, takes_tokens
+from nndsl.errors import ZooError, listing
+from nndsl.graph.ir import Graph, Layer
+from nndsl.runtime.batches import LARGEST_COUNT
+from nndsl.runtime.pixels import Depth
+from nndsl.runtime.preparation import Preparation
+from nndsl.runtime.structure import require, structured
+
+if TYPE_CHECKING:
+    from nndsl.data.cells import Cells
+
+KINDS = ("number", "category", "identifier", "time", "text")
+FEW = 20
+"""Up to so many different texts are categories, even if none comes twice."""
+STRAY_SHARE = 0.02
+"""Words among numbers that are rarer than this are slips."""
+ZERO_PADDED = re.compile(r"0\d+")
+CODE = re.compile(r"[A-Za-z].*\d.*|\d+[-/ ]?[A-Z]+\d*")
+"""Such as `A/5 21171` or `85123A`."""
+POSTCODE = re.compile(r"(.* )?(zip|(zip|post|postal) ?code)")
+SURELY_IDENTIFIER = re.compile(r"(.* )?id|idx|index|row(names?)?|#|(unnamed:?|index level) \d+")
+PERHAPS_IDENTIFIER = re.compile(r".*id|(.* )?(index|no\.?|nr\.?|number)")
+
+
+@dataclass(frozen=True)
+class Column:
+    """How a column is encoded: as a number, with `fill` for a missing one (None refuses it), or one-hot.
+
+    With `tokens`, the `categories` are numbered instead. A `trend` is the number of steps in the moving average that
+    the model follows. `layer` is the input that it feeds, if there are several.
+    """
+
+    name: str
+    fill: float | None = None
+    categories: Sequence[str] | None = None
+    tokens: bool = False
+    trend: int | None = None
+    layer: str | None = None
+
+    @property
+    def inputs(self) -> list[str]:
+        """A title for each unit that it feeds."""
+        if self.categories is None or self.tokens:
+            return [self.name]
+        return [f"{self.name}={name}" for name in self.categories]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """docs/model-files.md describes each field. The defaults are what files of formats 1 to 4 mean by their silence."""
+
+    columns: Sequence[Column] = ()
+    predicted: Sequence[str] = ()
+    kinds: Mapping[str, str] = field(default_factory=dict)
+    missing: Sequence[str] | None = None
+    window: int | None = None
+    by: str | None = None
+    time: Sequence[str] = ()
+    gaps: str | None = "ignore"
+    forward_fill: bool = False
+    ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    images: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    depths: Mapping[str, Depth] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, preparation: Preparation) -> Schema:
+        try:
+            schema = structured(cls, preparation.columns or {})
+            require(schema.window is None or 1 <= schema.window <= LARGEST_COUNT, "its window has no length")
+            require(all(len(ends) == 2 for ends in schema.ranges.values()), "a range does not have two ends")
+            require(all(column.categories or not column.tokens for column in schema.columns), "tokens have no names")
+            require(set(schema.kinds.values()) <= set(KINDS), "a column is of no known kind")
+        except ValueError as error:
+            raise ZooError(f"the model is damaged: its columns cannot be read: {error}") from None
+        return schema
+
+    def save_in(self, preparation: Preparation) -> None:
+        preparation.columns = asdict(self)
+
+    def feeding(self, layer: str) -> list[Column]:
+        return [column for column in self.columns if column.layer in (None, layer)]
+
+    def states(self, layer: str) -> Sequence[str] | None:
+        """The name of each token, for an input that took them from a column."""
+        return next((column.categories for column in self.feeding(layer) if column.tokens), None)
+
+    def titles(self, graph: Graph, layer: Layer) -> Sequence[str]:
+        """The columns that a layer's units stand for, if any."""
+        if layer in supervised(graph):
+            return self.predicted and columns_by_layer(supervised(graph), self.predicted)[layer.name]
+        if not graph.layers[source := original(graph, layer)].is_input:
+            return []
+        titles = [title for column in self.feeding(source) for title in column.inputs]
+        steps = f", {layer.ahead}" * (layer.ahead > 1)
+        return [f"next({title}{steps})" for title in titles] if layer.ahead else titles
+
+
+def infer_kind(name: str, cells: Cells) -> str:
+    """One of `KINDS`. A column that should be numbers is called that even if some cell is not, so that it fails."""
+    numbers = cells.numbers
+    if numbers is not None and (numbers > np.floor(numbers)).any():
+        return "number"
+    distinct, counts = cells.filled
+    if holds_dates(cells):
+        return "time"
+    if holds_quantities(name, cells):
+        return "identifier" if _numbers_rows(name, cells) else "number"
+    if len(distinct) <= max(FEW, counts.sum() / 2):
+        return "category"
+    return "text" if 2 * distinct.matches(re.compile("(?s).* .* .*")).sum() > len(distinct) else "identifier"
+
+
+def holds_quantities(name: str, cells: Cells) -> bool:
+    """Whether a column is meant as numbers, and not as names that may have digits in them."""
+    if cells.numbers is not None and (cells.numbers > np.floor(cells.numbers)).any():
+        return True
+    distinct, counts = cells.filled
+    if POSTCODE.fullmatch(column_key(name)) or (cells.is_text and distinct.matches(ZERO_PADDED).any()):
+        return not len(distinct)
+    if cells.numbers is not None:
+        return True
+    if not cells.is_mostly_numbers:
+        has_units = len(distinct) > FEW and bool(distinct.matches(WITH_UNIT).all())
+        return has_units and len({cell[-1] for cell in distinct}) == 1
+    is_number = distinct.matches(NUMBER)
+    is_word = ~(is_number | distinct.matches(FORMATTED))
+    if (is_number != distinct.matches(DIGITS)).any():  # names have no signs or fractions
+        return True
+    if len(distinct) > FEW:
+        return bool(distinct[is_word].matches(CODE).sum() < 3)
+    return bool(counts[is_word].sum() <= max(1, STRAY_SHARE * counts.sum()))  # else classes such as 0, 1, 2 and `3+`
+
+
+def _numbers_rows(name: str, cells: Cells) -> bool:
+    """Whether whole numbers only tell the rows apart. A network would learn them by heart."""
+    distinct, counts = cells.filled
+    if cells.numbers is None or len(distinct) < 2 or counts.sum() < len(cells) or cells.numbers.min() < 0:
+        return False
+    key = column_key(name)
+    is_many = len(distinct) > FEW
+    is_unique = len(distinct) == len(cells)
+    is_next = np.diff(cells.numbers) == 1
+    if SURELY_IDENTIFIER.fullmatch(key):
+        return is_many or is_unique
+    if PERHAPS_IDENTIFIER.fullmatch(key):
+        return bool(is_many and (is_unique or is_next.mean() > 0.5))
+    return bool(is_many and cells.numbers[0] in (0, 1) and is_next.all())
+
+
+def columns_named_after(layers: Sequence[Layer], names: Sequence[str]) -> dict[str, list[str]]:
+    """For each layer `a`, the columns with names like `a`, `a_0`, `a[0]` or `a.width`: by their numbers, if any."""
+    patterns = {layer.name: re.compile(rf"{re.escape(column_key(layer.name))}($|[ .:-])") for layer in layers}
+    found: dict[str, list[str]] = {layer.name: [] for layer in layers}
+    for name in sorted(names, key=lambda name: [int(digits) for digits in re.findall(r"\d{1,18}", name)]):
+        if owners := [owner for owner, pattern in patterns.items() if pattern.match(column_key(name))]:
+            found[max(owners, key=len)].append(name)
+    return found
+
+
+def columns_by_layer(layers: Sequence[Layer], names: Sequence[str]) -> dict[str, list[str]]:
+    """Shares columns among several inputs, or several outputs: by name if every layer has some, and else in order."""
+    if len(layers) == 1:
+        return {layers[0].name: list(names)}
+    if all((found := columns_named_after(layers, names)).values()):
+        return found
+    widths = [1 if len(names) == len(layers) else _width(layer) for layer in layers]
+    if sum(widths) != len(names):
+        first = layers[0].name
+        hint = f"name each column after its layer, as in `{first}` or `{first}_0`, or list them in the layers' order"
+        raise ZooError(f"cannot tell which of {quoted(*names)} belong to which of {listing(found)}", hint=hint)
+    remaining = iter(names)
+    return {layer.name: list(islice(remaining, width)) for layer, width in zip(layers, widths, strict=True)}
+
+
+def _width(layer: Layer) -> int:
+    is_one = takes_tokens(layer) or layer.cell.final_function == "softmax"
+    return 1 if is_one else math.prod(size or 1 for size in layer.shape or ())

@@ -1,0 +1,104 @@
+"""A series has one time axis, whose order, repeats and gaps are checked with or without `--by`."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from cli.printed import TO_MODEL, rows_of, write_table
+
+import nndsl
+from nndsl.data.schema import Schema
+
+TRAIN = f"train forecaster -D width=3 --data t.csv --epochs 1 {TO_MODEL}"
+RUN = "run m.safetensors --input t.csv"
+LEVELS = np.sin(np.arange(48.0)).round(3)
+MONTHS = pd.date_range("2016-08-01", periods=48, freq="MS")
+DAYS = pd.date_range("2024-01-01", periods=48)
+AXES = {
+    "months": {"Month": MONTHS.strftime("%b %Y")},
+    "days first": {"when": DAYS.strftime("%d/%m/%Y")},
+    "unix": {"t": 1_700_000_000 + 3600 * np.arange(48)},
+    "unnamed unix": {"opened": 1_700_000_000_000 + 60_000 * np.arange(48)},
+    "year and month": {"year": MONTHS.year, "month": MONTHS.month},
+}
+
+
+def model():
+    return nndsl.load_model("m.safetensors", "reference")
+
+
+def columns():
+    return [column.name for column in Schema.of(model().preparation).columns]
+
+
+@pytest.mark.parametrize("axis", AXES)
+def test_newest_first_gives_the_result_of_the_sorted_file(nndsl_says, axis):
+    said = []
+    for order in (1, -1):
+        write_table("t.csv", **{name: cells[::order] for name, cells in AXES[axis].items()}, level=LEVELS[::order])
+        nndsl_says(TRAIN)
+        assert columns() == ["level"]
+        said.append((nndsl_says(RUN).out.splitlines()[1:][::order], nndsl_says(f"{RUN} --generate 3").out))
+    assert said[0] == said[1]
+
+
+def test_rows_in_no_order_are_sorted_only_if_their_dates_are_sure(nndsl_says):
+    write_table("t.csv", day=DAYS.strftime("%Y-%m-%d"), level=LEVELS)
+    nndsl_says(TRAIN)
+    future = nndsl_says(f"{RUN} --generate 3").out
+    order = np.random.default_rng(0).permutation(48)
+    write_table("t.csv", day=DAYS.strftime("%Y-%m-%d")[order], level=LEVELS[order])
+    assert nndsl_says(f"{RUN} --generate 3").out == future
+    write_table("t.csv", day=["02/03/2024", "01/02/2024", "04/04/2024"], level=LEVELS[:3])
+    assert "not in the order of `day`" in nndsl_says(RUN, 1).err
+
+
+def test_two_shops_on_each_date_need_by(nndsl_says):
+    write_table("t.csv", date=DAYS[:24].repeat(2).strftime("%Y-%m-%d"), shop=["a", "b"] * 24, level=LEVELS)
+    assert "`--by shop`" in nndsl_says(TRAIN, 1).err
+    assert "on 2 sequences" in nndsl_says(f"{TRAIN} --by shop").out
+    Path("t.csv").write_text(Path("t.csv").read_text() + "2024-01-24,b,0\n")
+    assert "rows 49 and 50: both have the time `2024-01-24`" in nndsl_says(RUN, 1).err
+
+
+def test_sequences_of_two_lengths_get_a_forecast_for_each_row_and_a_future_each(nndsl_says):
+    shops = list("abaababaa")
+    days = [f"2024-01-0{day}" for day in (1, 1, 2, 3, 2, 4, 3, 5, 6)]
+    write_table("t.csv", date=days, shop=shops, level=LEVELS[:9])
+    nndsl_says(f"{TRAIN} --by shop")
+    nndsl_says(f"{RUN} -o out.csv")
+    nndsl_says(f"{RUN} --generate 2 --keep date -o future.csv")
+    found = pd.read_csv("out.csv")
+    future = pd.read_csv("future.csv")
+    assert found["shop"].tolist() == shops
+    assert future["date"].tolist() == [f"2024-01-0{day}" for day in (7, 8, 4, 5)]
+    for shop in "ab":
+        alone = LEVELS[:9][found["shop"] == shop].reshape(1, -1, 1)
+        np.testing.assert_allclose(found["next(level)"][found["shop"] == shop], model()(alone).ravel())
+        np.testing.assert_allclose(future["level"][future["shop"] == shop], model().generate(alone, 2).ravel())
+
+
+def test_a_year_with_a_missing_cell_is_still_the_time_axis(nndsl_says):
+    write_table("t.csv", YEAR=["" if n == 20 else 1900 + n for n in range(48)], level=LEVELS)
+    nndsl_says(TRAIN)
+    assert columns() == ["level"]
+
+
+def test_a_skipped_step_is_a_missing_value(nndsl_says):
+    days = DAYS.strftime("%Y-%m-%d")
+    write_table("t.csv", day=days, level=["" if n == 20 else level for n, level in enumerate(LEVELS)])
+    nndsl_says(TRAIN)
+    nndsl_says(f"{RUN} -o empty.csv")
+    write_table("t.csv", day=days.delete(20), level=np.delete(LEVELS, 20))
+    assert "skips 1 step, first at row 22" in nndsl_says(f"{RUN} -o skipped.csv").err
+    wanted = rows_of("empty.csv")
+    del wanted[21]
+    assert rows_of("skipped.csv") == wanted
+    nndsl_says(f"{RUN} --gaps ignore -o out.npy")
+    np.testing.assert_allclose(np.load("out.npy"), model()(np.delete(LEVELS, 20).reshape(1, -1, 1))[0])
+
+
+def test_weekends_are_no_gaps_among_working_days(nndsl_says):
+    write_table("t.csv", day=pd.bdate_range("2024-01-01", periods=48).strftime("%Y-%m-%d"), level=LEVELS)
+    assert "missing" not in nndsl_says(TRAIN).err
