@@ -42,6 +42,7 @@ SUPERVISED = frozenset({"backprop", "perceptron", "ridge", "count"})
 """The rules that need a target for each output."""
 COUNTS = {"epochs": (0,), "washout": (0,), "batch": (1,), "every": (1,), "steps": (1, 1_000_000)}
 """The options that are whole numbers, each with its least value and perhaps its greatest."""
+AUTO = "auto"
 ADAM = Optimizer("adam", OPTIMIZERS["adam"])
 
 LayersNamed = Callable[[tree.Expression], list[str]]
@@ -78,6 +79,8 @@ def read_option(name: str, value: tree.Expression, scope: Scope) -> Option:
             return word(value, name, ORDERS)
         case "optimizer":
             return Optimizer(*_with_settings(name, value, OPTIMIZERS, scope))
+        case "decay" if scope.is_auto(value):
+            return AUTO
         case "persistent":
             return scope.flag(value)
         case "radius" | "temperature":

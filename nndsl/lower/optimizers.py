@@ -10,6 +10,7 @@ from nndsl.tensor.leaves import Input, Variable
 from nndsl.tensor.program import SCALAR, Array, Tensor
 
 STEP_SIZE, SPREAD_SCALE, SHRINKAGE = "#step_size", "#spread_scale", "#shrinkage"
+DECAY, DIRECT_DECAY = "#decay", "#direct_decay"
 
 
 def rate_shares(schedule: Schedule, warmup: float, taken: Array, epochs: int, steps_per_epoch: int) -> Array:
@@ -30,12 +31,18 @@ def rate_shares(schedule: Schedule, warmup: float, taken: Array, epochs: int, st
 
 @dataclass(frozen=True)
 class Descent:
-    """`decay` shrinks connection weights. `clip` bounds the norm of all gradients together; 0 is no bound."""
+    """`decay` shrinks connection weights. `clip` bounds the norm of all gradients together; 0 is no bound.
+
+    If it is `tuned`, the strengths are inputs, so that a search tries many with one program. `DECAY` multiplies
+    `decay`. Arrows straight from an input to an output take the L2 penalty `DIRECT_DECAY` instead, under Adam too:
+    its minimum is that of ridge or logistic regression, which a decoupled decay misses widely on a wide table.
+    """
 
     optimizer: str
     settings: frozenset[tuple[str, float]]
     decay: float = 0.0
     clip: float = 0.0
+    tuned: bool = False
 
     @property
     def slots(self) -> tuple[str, ...]:
@@ -64,18 +71,26 @@ class Descent:
         scale = self.clip / norm.map("maximum", self.clip)
         return [gradient * scale for gradient in gradients]
 
-    def updates(self, name: str, weight: Tensor, gradient: Tensor, decays: bool) -> Mapping[str, Tensor]:
+    def updates(
+        self, name: str, weight: Tensor, gradient: Tensor, decays: bool, direct: bool = False
+    ) -> Mapping[str, Tensor]:
         build, settings = weight.builder, dict(self.settings)
         step_size, decay = build.apply(Input(STEP_SIZE, SCALAR)), self.decay if decays else 0.0
+        decayed = weight
+        if self.tuned and direct:
+            gradient = gradient + weight * build.apply(Input(DIRECT_DECAY, SCALAR))
+            decay = 0.0
+        elif self.tuned and decay:
+            decayed = weight * build.apply(Input(DECAY, SCALAR))
         state = [build.apply(Variable(slot_name(name, slot), weight.type)) for slot in self.slots]
         if self.optimizer == "adam":
             mean = state[0] * settings["beta1"] + gradient * (1 - settings["beta1"])
             square = state[1] * settings["beta2"] + gradient * gradient * (1 - settings["beta2"])
             spread = square.map("sqrt") * build.apply(Input(SPREAD_SCALE, SCALAR)) + settings["epsilon"]
-            shrinkage = weight * build.apply(Input(SHRINKAGE, SCALAR)) if decay else 0.0
+            shrinkage = decayed * build.apply(Input(SHRINKAGE, SCALAR)) if decay else 0.0
             state, weight = [mean, square], weight - (mean * step_size / spread + shrinkage)
         else:
-            direction = gradient + weight * decay if decay else gradient
+            direction = gradient + decayed * decay if decay else gradient
             state = [velocity * settings["momentum"] + direction for velocity in state]
             weight = weight - (state[0] if state else direction) * step_size
         return {name: weight} | {slot_name(name, slot): value for slot, value in zip(self.slots, state, strict=True)}

@@ -23,6 +23,7 @@ class History:
     `validation_loss` is on the rows that `patience` set aside to stop by, and empty if it set none aside.
     `best_epoch` is the number of the one whose weights `patience` kept. `stopped` is true if that, or the callback,
     ended a line early. `converged` is false if a rule that should stop by itself did not.
+    `decay` and `direct_decay` are what `decay=auto` chose; the second is for arrows from an input to an output.
     """
 
     loss: list[float] = field(default_factory=list)
@@ -35,6 +36,8 @@ class History:
     best_epoch: int | None = None
     stopped: bool = False
     validation_loss: list[float | None] = field(default_factory=list)
+    decay: float | None = None
+    direct_decay: float | None = None
 
     @property
     def watched_loss(self) -> list[float | None]:

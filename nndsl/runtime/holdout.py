@@ -36,14 +36,20 @@ RARE = 0.01
 
 
 def split(
-    columns: Sequence[Array], share: float, seed: int, *, in_order: bool = False, unseen: Array | None = None
+    columns: Sequence[Array],
+    share: float,
+    seed: int,
+    *,
+    in_order: bool = False,
+    among: Array | None = None,
+    unseen: Array | None = None,
 ) -> tuple[Array, Array]:
     """The sorted numbers of the rows to train on, and of the `share` to hold out: random ones, or the last.
 
-    `columns` are the rows' inputs and targets. Only rows that are `unseen` by the model are held out, even if that
-    makes the share smaller. Copies of a row stay on one side.
+    `columns` are the rows' inputs and targets, and `among` the numbers of those that take part. Of these, only the ones
+    that `unseen` marks are held out, even if that makes the share smaller. Copies of a row stay on one side.
     """
-    rows = np.arange(len(columns[0]))
+    rows = np.arange(len(columns[0])) if among is None else among
     if not share:
         return rows, rows[:0]
     count = max(1, round(share * len(rows)))
@@ -51,7 +57,7 @@ def split(
     if in_order:
         is_held[np.flatnonzero(is_held)[:-count]] = False
     else:
-        is_held = _drawn(columns, count, seed, is_held)
+        is_held = _drawn(columns, rows, count, seed, is_held)
     if not is_held.any():
         hint = "train with no holdout, hold out new data, or train afresh from the spec"
         raise ZooError("this model has trained on these rows before, so none of them can be held out", hint=hint)
@@ -61,18 +67,21 @@ def split(
     return rows[~is_held], rows[is_held]
 
 
-def _drawn(columns: Sequence[Array], count: int, seed: int, unseen: Array) -> Array:
+def _drawn(columns: Sequence[Array], rows: Array, count: int, seed: int, unseen: Array) -> Array:
     """Marks `count` of the unseen rows at random, and any copies of them."""
-    _, kinds, sizes = np.unique(row_hashes(columns), return_inverse=True, return_counts=True)
-    order = generator(seed, "holdout").permutation(len(kinds))[::-1]
-    if len(sizes) < len(kinds) and _are_copies(columns):
+    _, kinds, sizes = np.unique(row_hashes(columns)[rows], return_inverse=True, return_counts=True)
+    order = generator(seed, "holdout").permutation(len(rows))[::-1]
+    if len(sizes) < len(rows) and _are_copies(columns):
         drawn = kinds[order][occurrences(kinds[order]) == 0]
         drawn = drawn[~np.isin(drawn, kinds[~unseen])]
         before = np.cumsum(sizes[drawn]) - sizes[drawn]
         return np.isin(kinds, drawn[before < count])
     # Of equal rows it takes the last, which are those that `SeenRows` finds unseen the next time.
     wanted = np.bincount(kinds[order[unseen[order]][:count]], minlength=len(sizes))
-    return np.asarray(unseen & (occurrences(kinds) >= (sizes - wanted)[kinds]))
+    backwards = np.flatnonzero(unseen)[::-1]
+    is_held = np.zeros(len(rows), bool)
+    is_held[backwards] = occurrences(kinds[backwards]) < wanted[kinds[backwards]]
+    return is_held
 
 
 def _are_copies(columns: Sequence[Array]) -> bool:
@@ -113,27 +122,37 @@ def splits_in_time(feed: Feed, share: float) -> bool:
 def split_feed(feed: Feed, share: float, seed: int, shuffle: bool, unseen: Array | None = None) -> Parts:
     """`split`, for checked data. `unseen` marks steps if it `splits_in_time`, and else rows.
 
-    Sequences that are not being classified may be windows of one series, so they lose their last rows.
+    What may be windows of one series loses its last rows.
     """
     if splits_in_time(feed, share):
         return _split_in_time(feed, share, unseen)
-    rows = feed.rows
-    is_series = feed.storage.graph.sequential and not feed.batch.labelled
-    in_order = is_series or not shuffle
-    kept, held = split([rows] if in_order else _columns(feed), share, seed, in_order=in_order, unseen=unseen)
-    parts = Parts(replace(feed, chosen=rows[kept]), replace(feed, chosen=rows[held]))
+    is_series = _may_be_windows(feed)
+    named = [array for name, array in feed.batch.arrays.items() if not is_weighting(name)]
+    columns = [array.array if isinstance(array, Unconverted) else array for array in named]
+    kept, held = split(columns, share, seed, in_order=is_series or not shuffle, among=feed.rows, unseen=unseen)
+    parts = Parts(replace(feed, chosen=kept), replace(feed, chosen=held))
     if is_series:
-        parts = replace(parts, training=_purged(parts.training, int(rows[held[0]])))
+        parts = replace(parts, training=_purged(parts.training, int(held[0])))
     parts.training.check_long_enough("sequence that is left to train on")
     parts.held.check_long_enough("sequence of the holdout")
     return parts
 
 
-def _columns(feed: Feed) -> list[Array]:
-    """The inputs and targets of a feed's rows."""
-    named = [array for name, array in feed.batch.arrays.items() if not is_weighting(name)]
-    arrays = [array.array if isinstance(array, Unconverted) else array for array in named]
-    return arrays if feed.chosen is None else [array[feed.chosen] for array in arrays]
+def folds(feed: Feed, share: float, count: int, seed: int) -> list[Parts]:
+    """Up to `count` splits whose held rows do not overlap. A series has only one: the past cannot be foreseen."""
+    found = [split_feed(feed, share, seed, True)]
+    if _may_be_windows(feed) or found[0].first_step:
+        return found
+    unused = ~np.isin(feed.rows, found[0].held.rows)
+    while len(found) < count and unused.any():
+        found.append(split_feed(feed, share, seed, True, unused))
+        unused &= ~np.isin(feed.rows, found[-1].held.rows)
+    return found
+
+
+def _may_be_windows(feed: Feed) -> bool:
+    """Sequences that are not being classified may follow one another in time."""
+    return feed.storage.graph.sequential and not feed.batch.labelled
 
 
 def _purged(training: Feed, first_held: int) -> Feed:

@@ -18,8 +18,9 @@ from nndsl.runtime.history import Epoch, History
 from nndsl.runtime.holdout import Holdout
 from nndsl.runtime.place import Lap, Place
 from nndsl.runtime.progress import Report, progress
-from nndsl.runtime.rules.drill import Diverged, Drill
+from nndsl.runtime.rules.drill import DECAYS, Diverged, Drill
 from nndsl.runtime.rules.lesson import Course, Lesson
+from nndsl.runtime.tuning import tuned_decays
 
 
 @dataclass
@@ -76,7 +77,14 @@ class Training:
             return f"epoch {len(self.history.loss) + 1} of {self._epochs}"
 
         pause = self._pause if isinstance(lesson, Drill) or lesson.epochs > 1 else lambda: None
-        for loss in lesson.run(Course(self.engine, self.data, self.shuffle, place, goes_on, pause, report, name)):
+        course = Course(self.engine, self.data, self.shuffle, place, goes_on, pause, report, name)
+        if isinstance(lesson, Drill) and lesson.descent.tuned and lesson.epochs:
+            if DECAYS not in place.kept:
+                place.kept[DECAYS] = np.array(tuned_decays(course, stage, lesson))
+            if place.kept[DECAYS].shape != (2,):
+                raise ZooError("the progress is damaged: its decays are not two numbers")
+            self.history.direct_decay, self.history.decay = place.kept[DECAYS].tolist()
+        for loss in lesson.run(course):
             epoch = self._record(stage, lesson, loss, pause)
             if isinstance(lesson, Drill):  # which reports as it goes
                 report(0, f"epoch {epoch.number} of {self._epochs}, loss {loss:.4g}")

@@ -52,7 +52,7 @@ def test_a_pipe_gets_every_row_and_a_terminal_the_first(nndsl_says, monkeypatch)
     shown = nndsl_says("run m.safetensors --input penguins.csv --read h")
     assert len(shown.out.splitlines()) == 1 + 20
     assert max(map(len, shown.out.splitlines())) <= 60
-    assert re.search(r"the first 20 of 344 rows and \d of 16 columns", shown.err)
+    assert re.search(r"the first 20 of 344 rows and \d of 32 columns", shown.err)
 
 
 def test_the_seed_decides_the_model(nndsl_says):

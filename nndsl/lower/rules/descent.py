@@ -44,6 +44,12 @@ def trainable(graph: Graph, on: frozenset[str] | None = None) -> Parts:
     return [(weight, name) for weight in weights for name, part in weight.parts.items() if not part.fixed]
 
 
+def is_direct(graph: Graph, weight: Weight) -> bool:
+    """Whether it joins an input straight to an output, and so is part of a linear model."""
+    c = weight.connection
+    return c is not None and graph.layers[c.source].is_input and graph.layers[c.target].is_output
+
+
 def variables_of(forward: Forward, parts: Parts) -> list[Tensor]:
     return [forward.storage.variable(forward.build, weight.key, part) for weight, part in parts]
 
@@ -54,7 +60,8 @@ def descended(forward: Forward, descent: Descent, parts: Parts, slopes: list[Ten
     for (weight, part), variable, slope in zip(
         parts, variables_of(forward, parts), descent.clipped(slopes), strict=True
     ):
-        updates |= descent.updates(variable_name(weight.key, part), variable, slope, weight.kind == "connection")
+        name = variable_name(weight.key, part)
+        updates |= descent.updates(name, variable, slope, weight.kind == "connection", is_direct(forward.graph, weight))
     return updates
 
 

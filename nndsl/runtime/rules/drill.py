@@ -11,7 +11,7 @@ import numpy as np
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Schedule
 from nndsl.lower.forward import Mode
-from nndsl.lower.optimizers import Descent, rate_shares
+from nndsl.lower.optimizers import DECAY, DIRECT_DECAY, Descent, rate_shares
 from nndsl.lower.randomness import SEED, generator
 from nndsl.lower.shapes import positions
 from nndsl.lower.storage import Storage
@@ -28,6 +28,8 @@ from nndsl.tensor.program import Array, Extents, Program
 SECONDS_PER_CALL = 0.1
 BYTES_IN_A_QUICK_STEP = 2**16
 FEW_STEPS = 200
+DECAYS = "#decays"
+"""The key in `Place.kept` of the two decays that `decay=auto` chose: for direct arrows, and for the others."""
 
 
 class Diverged(ZooError):
@@ -210,6 +212,9 @@ class _Run:
         numbers = np.arange(self.memory.steps + 1, self.memory.steps + 1 + len(batches), dtype=float)
         shares = rate_shares(drill.schedule, drill.warmup, taken, drill.epochs, self.steps_per_epoch)
         scalars = {**drill.descent.scalars(numbers, shares), SEED: seeds}
+        if drill.descent.tuned:
+            direct, other = self.place.kept[DECAYS]
+            scalars |= {DIRECT_DECAY: np.full(len(batches), direct), DECAY: np.full(len(batches), other)}
         if drill.scalars:
             scalars |= drill.scalars(taken / (drill.epochs * self.steps_per_epoch))
         extents = Extents(drill.ticks or data.extents.steps, batches.shape[1])

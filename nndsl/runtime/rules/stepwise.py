@@ -10,7 +10,7 @@ import numpy as np
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Optimizer, Ramp, Schedule, Stage
 from nndsl.graph.responses import levels
-from nndsl.graph.stages import ADAM, RULES
+from nndsl.graph.stages import ADAM, AUTO, RULES
 from nndsl.lower.energy import one_way_arrows
 from nndsl.lower.forward import target_name
 from nndsl.lower.optimizers import Descent
@@ -117,7 +117,11 @@ def _drill(
     optimizer = stage.options.get("optimizer", usual)
     assert isinstance(optimizer, Optimizer)
     settings = frozenset(optimizer.settings.items())
-    descent = Descent(optimizer.name, settings, number(stage, "decay", 0), number(stage, "clip", 0))
+    is_tuned = stage.options.get("decay") == AUTO
+    if is_tuned and stage.rule != "backprop":
+        raise ZooError(f"`decay=auto` is for `backprop`, and not `{stage.rule}`", stage.span, "give a number")
+    decay = 1.0 if is_tuned else number(stage, "decay", 0)
+    descent = Descent(optimizer.name, settings, decay, number(stage, "clip", 0), is_tuned)
     epochs, batch = int(number(stage, "epochs", epochs)), int(number(stage, "batch", batch))
     schedule, warmup = stage.options.get("schedule", Schedule("constant")), number(stage, "warmup", 0)
     assert isinstance(schedule, Schedule)

@@ -169,7 +169,7 @@ def titles(name, **options):
 def test_which_cells_are_drawn():
     assert titles("bidirectional") == ["cell lstm"]
     assert titles("transformer") == ["cell position", "cell layernorm"]
-    assert titles("feed_forward") == ["cell input", "cell hidden(tanh)", "cell output(softmax)"]
+    assert titles("feed_forward") == ["cell input", "cell hidden(relu)", "cell output(softmax)"]
     assert titles("transformer", cell="body.wide") == titles("lenet", cell="hidden") == ["cell hidden(relu)"]
     with pytest.raises(nndsl.ZooError, match="did you mean `lstm`"):
         titles("lstm", cell="lsmt")
