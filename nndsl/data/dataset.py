@@ -203,7 +203,7 @@ def _in_time(dataset: Dataset, context: LoadContext) -> Dataset:
     graph = context.graph
     table = dataset.table
     by = dataset.schema.by and table.spelled(dataset.schema.by)
-    groups = sequence_numbers(table, by)
+    groups = sequence_numbers(table, by, context.matching)
     axis = _time_axis(dataset, groups, by, context)
     rows = ordered_rows(table, groups, axis, context.note)
     groups = groups[rows]

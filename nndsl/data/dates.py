@@ -20,8 +20,8 @@ DAY = 86400
 DEFAULTS = (datetime(1972, 1, 1), datetime(1976, 3, 3))
 """For the fields that a text leaves out. Both are in leap years, and differ in every field of the date."""
 CLOCK = re.compile(r"(?<![\d:+-])\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?", re.IGNORECASE)
-PACKED = re.compile(r"(1[89]|20)\d{6}(\d{4}|\d{6})?(\.0+)?")
-"""A number that may be a date, such as 20240131."""
+PACKED = re.compile(r"(1[89]|20)\d{4}(\d\d|\d{6}|\d{8})?(\.0+)?")
+"""A number that may be a date, such as 202401 or 20240131."""
 PERIOD = re.compile(r"(\d{4})[-/ ]?([QMW])(\d\d?)|([QMW])(\d\d?)[-/ ](\d{4})", re.IGNORECASE)
 """Quarters, months and weeks such as 2024Q1, which dateutil does not parse."""
 
@@ -113,11 +113,12 @@ def _given_fields(text: str) -> set[str]:
 def _parsed(text: str, default: datetime = DEFAULTS[0], **order: Any) -> datetime:
     from dateutil.parser import parse
 
+    if PACKED.fullmatch(text):
+        text = re.sub(r"^(\d{4})(\d\d)$", r"\1M\2", text.partition(".")[0])
     if period := PERIOD.fullmatch(text):
         year, unit, number = period.group(1, 2, 3) if period[1] else period.group(6, 4, 5)
         if unit.upper() == "W":
             return datetime.fromisocalendar(int(year), int(number), 1)
         return datetime(int(year), int(number) if unit.upper() == "M" else 3 * int(number) - 2, 1)
-    text = text.partition(".")[0] if PACKED.fullmatch(text) else text
     moment: datetime = parse(text, default=default, tzinfos=lambda _, offset: offset or None, **order)
     return moment

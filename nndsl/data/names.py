@@ -106,12 +106,12 @@ def sort_key(name: str) -> tuple[float, str]:
 
 def _check_one_name(spellings: Sequence[str], matching: str, what: str) -> None:
     letters = {"".join(filter(str.isalpha, unicodedata.normalize("NFKC", name))) for name in spellings}
-    if matching == "words" and len(letters) > 1 and not all(map(_is_words, spellings)):
+    if matching == "words" and len(letters) > 1 and not all(map(is_words, spellings)):
         message = f"{quoted(*spellings)} in {what} differ only in letter case, and may or may not be the same"
         raise ZooError(message, hint="give `--case keep` to tell them apart, or `--case ignore` to merge them")
 
 
-def _is_words(name: str) -> bool:
+def is_words(name: str) -> bool:
     """Whether it reads as words, whose case is a matter of style, and not as a code such as `Aa`, `aB3` or `mW`."""
     runs = [run for run in re.findall(r"[^\W_]+", unicodedata.normalize("NFC", name)) if run.lower() != run.upper()]
     is_regular = all(run.isalpha() and (run.islower() or run.isupper() or run.istitle()) for run in runs)

@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nndsl.data.dates import DAY, holds_dates, is_clock, is_date, month_in, readings_of
-from nndsl.data.names import column_key
+from nndsl.data.names import column_key, is_words, name_key
 from nndsl.data.notes import Note, quoted
+from nndsl.data.schema import infer_kind
 from nndsl.data.table import Table
 from nndsl.errors import ZooError, counted
 from nndsl.tensor.program import Array
@@ -23,6 +24,8 @@ UNIX_NAME = re.compile(r".*(time|date|stamp|unix|epoch| at$| ts$).*")
 UNIX_SECONDS = (1e8, 4e9)
 """From 1973 to 2096."""
 YEARS = (1000, 2200)
+SERIAL_DAYS = (20_000, 60_000)
+"""From 1954 to 2064, as a spreadsheet counts days."""
 FINER_PARTS = ("quarter", "month", "week", "day", "hour", "hr", "minute", "second", "time")
 FEWEST_EVEN_STEPS = 20
 """A column with no telling name is a clock if it keeps one pace for so long."""
@@ -55,14 +58,26 @@ class TimeAxis:
         return np.asarray(np.interp(steps, known, self.times[known]) + np.maximum(steps - known[-1], 0) * pace)
 
 
-def sequence_numbers(table: Table, by: str | None) -> Array:
-    """The `groups`, in the order in which the sequences first appear. An identifier is exact: `7` is not `007`."""
+def sequence_numbers(table: Table, by: str | None, matching: str) -> Array:
+    """The `groups`, in the order in which the sequences first appear. An identifier is exact: `7` is not `007`.
+
+    `North` beside `north` is more likely a slip than a sequence of its own, so there `--case` must decide.
+    """
     if by is None:
         return np.zeros(len(table), int)
     ids, groups = table.cells(by).coded
-    for cell in {"", "nan", "#N/A"}.intersection(ids):
-        raise table.fault(by, cell, "is missing", "every row must name its sequence")
-    return groups
+    firsts: dict[str, tuple[int, str]] = {}
+    numbers = []
+    for name in ids:
+        if name in ("", "nan", "#N/A"):
+            raise table.fault(by, name, "is missing", "every row must name its sequence")
+        key = name_key(name, matching if matching == "caseless" or is_words(name) else "exact")
+        number, first = firsts.setdefault(key, (len(firsts), name))
+        if matching == "words" and name_key(first, "exact") != name_key(name, "exact"):
+            hint = "give `--case keep` to tell them apart, or `--case ignore` to merge them"
+            raise table.fault(by, name, f"may or may not be the same as {quoted(first)}", hint)
+        numbers.append(number)
+    return np.asarray(np.array(numbers)[groups])
 
 
 def find_time_axis(table: Table, groups: Array, declared: Sequence[str], others: Collection[str]) -> TimeAxis | None:
@@ -74,6 +89,8 @@ def find_time_axis(table: Table, groups: Array, declared: Sequence[str], others:
     found = [pair for name in names for pair in _candidates(table, name, groups, bool(declared))]
     found = [(rank, axis) for rank, axis in found if np.nansum(np.abs(_steps(axis.times, groups)))]
     if not found:
+        for name in names if len(table.names) > 1 else ():
+            _check_not_backwards(table, name, groups)
         return None
     _, axis = max(found, key=lambda pair: (pair[0], *_merit(pair[1].times, groups)))
     return _with_finer_parts(axis, table, groups, [name for name in table.names if name not in others])
@@ -84,6 +101,7 @@ def _candidates(table: Table, name: str, groups: Array, is_declared: bool) -> It
     cells = table.cells(name)
     key = column_key(name)
     is_named = is_declared or bool(SURELY_TIME.fullmatch(key))
+    is_hinted = is_named or bool(PERHAPS_TIME.fullmatch(key))
     if holds_dates(cells) and (cells.numbers is None or readings_of(cells)):
         axis = _date_axis(table, name, groups)
         if not is_clock(cells.filled[0][0]):
@@ -93,15 +111,16 @@ def _candidates(table: Table, name: str, groups: Array, is_declared: bool) -> It
     elif cells.numbers is not None and (len(table.names) > 1 or is_declared):
         axis = TimeAxis([name], cells.numbers)
         steps = _steps(axis.times, groups)
-        is_unix = any(_is_within(axis.times / 1000**power, UNIX_SECONDS) for power in range(4))
-        if is_named or (is_unix and (UNIX_NAME.fullmatch(key) or PERHAPS_TIME.fullmatch(key))):
+        is_unix = _is_unix(axis.times)
+        if is_named or (is_unix and (is_hinted or UNIX_NAME.fullmatch(key))):
             yield 3, axis
-        elif PERHAPS_TIME.fullmatch(key) and (_direction(axis.times, groups) or _is_grid(table, axis.times, groups)):
+        elif is_hinted and (_direction(axis.times, groups) or _is_grid(table, axis.times, groups)):
             yield 2, axis
         elif _is_even(steps) and (np.median(steps) > 0 or is_unix or _is_within(axis.times, YEARS)):
             yield 0, axis
-    elif is_declared or ((is_named or PERHAPS_TIME.fullmatch(key)) and len(table.names) > 1):
-        _check_unparsed(table, name, groups, is_declared)
+    elif is_declared or (is_hinted and len(table.names) > 1 and cells.is_mostly_numbers):
+        stray = next(cell for cell in cells.filled[0] if not cell.replace(".", "").isdigit())
+        raise table.fault(name, stray, "is no date or number", _way_out(name))
 
 
 def _date_axis(table: Table, name: str, groups: Array) -> TimeAxis:
@@ -115,15 +134,19 @@ def _date_axis(table: Table, name: str, groups: Array) -> TimeAxis:
     return TimeAxis([name], times, True, len(readings) == 1 and bool(re.search(r"\d{4}", cells.filled[0][0])))
 
 
-def _check_unparsed(table: Table, name: str, groups: Array, is_declared: bool) -> None:
-    """A column that should hold times, and is neither dates nor numbers. Its years still show a wrong order."""
+def _check_not_backwards(table: Table, name: str, groups: Array) -> None:
+    """Times of an unknown form, such as `2016/17` or `Week 9`, cannot order the rows, but still show a wrong order."""
     cells = table.cells(name)
-    if is_declared or cells.is_mostly_numbers:
-        stray = next(cell for cell in cells.filled[0] if not cell.replace(".", "").isdigit())
-        raise table.fault(name, stray, "is no date or number", _way_out(name))
-    years = (re.search(r"(?<!\d)(1[89]|20)\d\d(?!\d)", cell) for cell in cells.filled[0])
-    if (_steps(cells.spread(np.array([float(year[0]) if year else np.nan for year in years])), groups) < 0).any():
-        raise _unordered(table, [name])
+    if (times := cells.numbers) is None:
+        numbers = (re.search(r"(?<!\d)(1[89]|20)\d\d(?!\d)", c) or re.search(r"\d+", c) for c in cells.filled[0])
+        times = cells.spread(np.array([float(number[0]) if number else np.nan for number in numbers]))
+        is_time = infer_kind(name, cells) == "identifier" or _is_within(times, YEARS)
+    else:
+        is_time = _is_unix(times) or _is_within(times, YEARS) or _is_within(times, SERIAL_DAYS)
+        is_time = is_time and len(table) > FEWEST_EVEN_STEPS and _distinct_count(times, groups) == len(table)
+    if is_time and _direction(times, groups) < 0:
+        hint = f"sort them, oldest first; if it holds no times, give `--kind {name}=number` or `=identifier`"
+        raise ZooError(f"{quoted(name)} looks like a time, and runs backwards in the rows of {table.path}", hint=hint)
 
 
 def _with_finer_parts(axis: TimeAxis, table: Table, groups: Array, names: Sequence[str]) -> TimeAxis:
@@ -163,7 +186,8 @@ def ordered_rows(table: Table, groups: Array, axis: TimeAxis | None, note: Note)
         raise _repeated(table, groups, axis)
     if (direction := _direction(axis.times, groups)) <= 0:
         if not (direction or (axis.is_sure and not np.isnan(axis.times).any())):
-            raise _unordered(table, axis.names)
+            hint = f"sort them, oldest first, or tell sequences apart with `--by COLUMN`; {_way_out(axis.names[0])}"
+            raise ZooError(f"the rows of {table.path} are not in the order of {quoted(*axis.names)}", hint=hint)
         note(f"the rows of {table.path} are taken in the order of {quoted(*axis.names)}, oldest first")
     # By its place in the file, a row with no time stays between its neighbours.
     return np.lexsort((direction * np.arange(len(table)) if direction else axis.times, groups))
@@ -193,7 +217,7 @@ def gaps_before(table: Table, groups: Array, axis: TimeAxis, fill: bool | None, 
     found = f"{what} skips {counted(int(missing.sum()), 'step')}, first at row {table.row_numbers[missing > 0][0]}"
     if fill is None and missing.sum() > MOST_FILLED * len(table) and axis.has_dates:
         raise ZooError(found, hint="give `--gaps fill` to count those as missing values, or `--gaps ignore` not to")
-    if fill is False or (fill is None and missing.sum() > MOST_FILLED * len(table)):  # numbers such as 202412, 202501
+    if fill is False or (fill is None and missing.sum() > MOST_FILLED * len(table)):  # weeks such as 202452, 202501
         note(f"{found}; each row is taken as one step")
         return 0 * missing
     note(f"{found}; they count as missing values, unless you give `--gaps ignore`")
@@ -244,6 +268,11 @@ def _is_even(steps: Array) -> bool:
     return bool(usual and (steps * usual > 0).all() and np.isclose(steps, usual, rtol=0.05, atol=0).mean() > 0.95)
 
 
+def _is_unix(times: Array) -> bool:
+    """In seconds, or in a finer unit down to nanoseconds."""
+    return any(_is_within(times / 1000**power, UNIX_SECONDS) for power in range(4))
+
+
 def _is_within(times: Array, ends: tuple[float, float]) -> bool:
     return not ((times < ends[0]) | (times > ends[1])).any()
 
@@ -273,11 +302,6 @@ def _repeated(table: Table, groups: Array, axis: TimeAxis) -> ZooError:
     by = None if groups.any() else _separating_column(table, axis.times, groups)
     hint = f"a sequence has one row for each time: tell sequences apart with `--by {by or 'COLUMN'}`"
     return ZooError(message, hint=f"{hint}; {_way_out(axis.names[0])}")
-
-
-def _unordered(table: Table, names: Sequence[str]) -> ZooError:
-    hint = f"sort them, oldest first, or tell sequences apart with `--by COLUMN`; {_way_out(names[0])}"
-    return ZooError(f"the rows of {table.path} are not in the order of {quoted(*names)}", hint=hint)
 
 
 def _way_out(name: str) -> str:

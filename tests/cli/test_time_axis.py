@@ -54,6 +54,32 @@ def test_rows_in_no_order_are_sorted_only_if_their_dates_are_sure(nndsl_says):
     assert "not in the order of `day`" in nndsl_says(RUN, 1).err
 
 
+@pytest.mark.parametrize(
+    "times",
+    [
+        [f"{1950 + n}/{51 + n}" for n in range(48)],
+        [f"Week {n}" for n in range(48)],
+        [f"{month.year}年{month.month}月" for month in MONTHS],
+        list(MONTHS.strftime("%Y.%m")),
+        42_583 + np.arange(48),
+        1_500_000_000 + np.arange(48) ** 3,
+    ],
+)
+def test_times_of_an_unknown_form_that_run_backwards_are_refused(nndsl_says, times):
+    write_table("t.csv", when=times, level=LEVELS)
+    nndsl_says(TRAIN)
+    write_table("t.csv", when=times[::-1], level=LEVELS)
+    assert "`when` looks like a time, and runs backwards" in nndsl_says(TRAIN, 1).err
+    nndsl_says(f"{TRAIN} --kind when=identifier")
+
+
+def test_a_slip_in_a_shop_s_name_makes_no_sequence_on_a_guess(nndsl_says):
+    write_table("t.csv", shop=["north"] + ["North"] * 23 + ["South"] * 24, level=LEVELS)
+    assert "`North` may or may not be the same as `north`" in nndsl_says(f"{TRAIN} --by shop", 1).err
+    assert "on 2 sequences" in nndsl_says(f"{TRAIN} --by shop --case ignore").out
+    assert "on 3 sequences" in nndsl_says(f"{TRAIN} --by shop --case keep").out
+
+
 def test_two_shops_on_each_date_need_by(nndsl_says):
     write_table("t.csv", date=DAYS[:24].repeat(2).strftime("%Y-%m-%d"), shop=["a", "b"] * 24, level=LEVELS)
     assert "`--by shop`" in nndsl_says(TRAIN, 1).err

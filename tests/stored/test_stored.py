@@ -1,11 +1,13 @@
 """A model file of each format, as it was first written. These files are never rewritten."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 from numerics import assert_close
 
 import nndsl
+from nndsl.cli.main import main
 
 
 def test_format_1_opens_whole(target):
@@ -46,6 +48,16 @@ def test_format_4_is_a_model_as_far_as_it_had_come(target):
     model = nndsl.load_model(Path(__file__).with_name("format_4.safetensors"), target)
     wanted = [0.64759791823526, 3.921217551069749, 7.194837183904237, 10.468456816738724]
     assert_close(model(np.arange(8.0).reshape(4, 2))[:, 0], np.array(wanted))
+
+
+def test_names_match_as_they_did_before_format_5(tmp_path, capsys):
+    """Its labels were `00501`, `02116` and `90210`. It took `007` as a number, `Aa` as `AA`, and `NA` as missing."""
+    (tmp_path / "t.csv").write_text("zip,code,g,r,x,y\n02116,007,Aa,NA,0.5,02116\n501,100,BB,eu,,00501\n")
+    model = Path(__file__).with_name("names.safetensors")
+    main(["run", str(model), "--input", str(tmp_path / "t.csv"), "--target", "reference", "--json"])
+    said = json.loads(capsys.readouterr().out)
+    np.testing.assert_allclose([row["p(501)"] for row in said["outputs"]], [0.401238416, 0.193695172], rtol=1e-8)
+    assert said["scores"]["y"]["confusion"]["counts"] == [[0, 0, 1], [1, 0, 0], [0, 0, 0]]
 
 
 def test_the_defaults_of_arrows_are_part_of_the_format(target):

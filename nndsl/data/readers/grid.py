@@ -50,6 +50,7 @@ def tables_in(chunks: Iterator[Chunk], note: Note, is_list: bool) -> Iterator[Ta
     if not (is_list and count == 1):
         if _has_header(body.take(slice(min(FEWEST_ROWS_IN_CHUNK, footer.start(body, 1))))):
             header = body.row(0)
+            _check_rows(body.take(slice(1)), ragged, count, None)
         elif title:
             message = f"{path}: row {filled.row_numbers[title - 1]} has too few cells to name the {count} columns"
             raise ZooError(message, hint="give each column a name; with decimal commas, put the numbers in quotes")
@@ -61,6 +62,9 @@ def tables_in(chunks: Iterator[Chunk], note: Note, is_list: bool) -> Iterator[Ta
     # In a lone column an empty line is a missing cell, unless one follows every row.
     keeps_empty = width == 1 and 1 in np.diff(body.row_numbers)
     first = head.take(head.row_numbers >= body.row_numbers[0] + bool(header))
+    if header and count > 1 and len(first) and {"-"} <= set(first.row(0)) <= {"", "-"}:
+        note(f"{path}: skipped row {first.row_numbers[0]}, which has only dashes, as a row of units")
+        first = first.take(slice(1, None))
     held = None
     for table, more in chain([(first, Ragged())], chunks):
         ragged |= more
