@@ -56,7 +56,7 @@ def data_for(graph, rows, steps, size, lengths):
 
 def assert_same(found, wanted, name=""):
     assert found.shape == wanted.shape, name
-    tolerance = TOLERANCE * np.abs(wanted).max(initial=1)
+    tolerance = TOLERANCE * np.abs(wanted).max(initial=0)
     np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance, equal_nan=False, err_msg=name)
 
 

@@ -31,8 +31,11 @@ def precision_of(dtype):
     return ROUNDINGS * float(np.finfo(dtype).eps) / 2
 
 
-def assert_close(found, wanted, name="", *, dtype=None, floor=1.0):
-    """To within rounding at the size of the largest value, or of `floor`."""
+def assert_close(found, wanted, name="", *, dtype=None, floor=0.0):
+    """To within rounding at the size of the largest value, or of `floor` if that is larger.
+
+    Only a result whose terms cancel needs a `floor`: the size of those terms, whose rounding it keeps.
+    """
     found, wanted = dense(found), dense(wanted)
     assert found.shape == wanted.shape, name
     tolerance = precision_of(dtype or found.dtype) * np.abs(wanted).max(initial=floor)

@@ -12,6 +12,9 @@ import nndsl
 SIZES = (1, 3, 15, 17, 33, 70)
 SMALL = (1, 3, 5, 17)
 TINY = (1, 2, 3, 5, 9)
+REAL = (96, 128, 200, 256, 384, 500, 784)
+REAL_CHANNELS = (16, 24, 32, 64)
+REAL_BATCHES = (32, 64, 100, 256)
 BATCHES = (1, 2, 3, 7, 13, 17, 40)
 ACTIVATIONS = ("tanh", "relu", "sigmoid", "gelu", "silu", "softplus", "elu", "leaky_relu", "linear")
 HEADS = ("(softmax)", "", "(sigmoid)", "(softmax)", "(tanh, loss=absolute_error)", "(loss=hinge)", "(loss=huber)")
@@ -54,6 +57,7 @@ class Case:
     y: dict[str, np.ndarray] | None
     lengths: np.ndarray | None
     surrogate: bool
+    real: bool
 
     def model(self, target, **options):
         """With every weight nudged off its start, since a bias of 0 or a scale of 1 hides faults."""
@@ -61,7 +65,8 @@ class Case:
         for key, weight in model.weights.items():
             nudged = weight.copy()
             values = entries(nudged)
-            values[:] = (values.astype(float) + random.uniform(-0.05, 0.05, values.size)).astype(np.float32)
+            reach = 0.05 / max(1, values.size / weight.shape[0] / 70) ** 0.5 if self.real else 0.05  # or loops explode
+            values[:] = (values.astype(float) + random.uniform(-reach, reach, values.size)).astype(np.float32)
             model.weights[key] = nudged
         return model
 
@@ -71,15 +76,15 @@ def entries(weight):
     return weight.reshape(-1) if isinstance(weight, np.ndarray) else weight.data
 
 
-def case(seed, tiny=False):
-    """`tiny` is for the CUDA simulator."""
+def case(seed, tiny=False, real=False):
+    """`tiny` is for the CUDA simulator. `real` has the sizes of networks in use, where blocking and threads set in."""
     variant, family = divmod(seed, len(FAMILIES))
-    dice = _Dice(_generator(seed, 0), seed, variant, tiny)
+    dice = _Dice(_generator(seed, 0), seed, variant, tiny, real)
     body = FAMILIES[family](dice)
     declarations = [text for name, text in DECLARATIONS.items() if name in body]
     statements = "".join(f"  {line.strip()}\n" for line in body.strip().splitlines())
     text = "\n".join([*declarations, f"network Case{seed} {{\n{statements}}}\n"])
-    return Case(seed, text, *_data(dice, nndsl.parse(text).spec.graph), surrogate="spiking" in body)
+    return Case(seed, text, *_data(dice, nndsl.parse(text).spec.graph), surrogate="spiking" in body, real=real)
 
 
 def _generator(*key):
@@ -92,6 +97,7 @@ class _Dice:
     seed: int
     variant: int
     tiny: bool
+    real: bool
 
     def pick(self, *choices):
         return choices[self.random.integers(len(choices))]
@@ -100,12 +106,14 @@ class _Dice:
         return choices[self.variant % len(choices)]
 
     def size(self, least=1):
+        if self.real:
+            return self.pick(*REAL)
         return self.pick(
             *(size for size in (TINY if self.tiny else SIZES) if size >= (min(least, 5) if self.tiny else least))
         )
 
     def small(self):
-        return self.pick(*(TINY[:3] if self.tiny else SMALL))
+        return self.pick(*(TINY[:3] if self.tiny else REAL_CHANNELS if self.real else SMALL))
 
     def each(self, dimensions, *choices):
         return [self.pick(*choices) for _ in range(dimensions)]
@@ -117,7 +125,8 @@ class _Dice:
         return f"hidden[{self.size()}]({self.activation()})"
 
     def image(self, channels, dimensions):
-        return [channels, *self.each(dimensions, *[(9, 17, 33), (6, 7, 11), (5, 6)][dimensions - 1])]
+        sides = [(256, 500), (28, 32), (10, 12)] if self.real else [(9, 17, 33), (6, 7, 11), (5, 6)]
+        return [channels, *self.each(dimensions, *sides[dimensions - 1])]
 
     def head(self):
         arguments = HEADS[self.seed % len(HEADS)]
@@ -132,6 +141,10 @@ def _data(dice, graph):
         rows = min(rows, 13)
     attends = any(connection.style.name == "attention" for connection in graph.connections)
     steps, lengths = dice.pick(5, 19, 37) if attends else dice.pick(4, 5, 9), None
+    if dice.real:
+        is_large = graph.sequential or any(len(layer.sizes) > 1 for layer in graph.layers.values())
+        rows = dice.pick(8, 16, 20) if is_large else dice.pick(*REAL_BATCHES)
+        steps = dice.pick(128, 200) if attends else dice.pick(32, 50, 64)
     if graph.sequential and (dice.variant + dice.seed % len(FAMILIES)) % 3:
         lengths = random.integers(1, steps + 1, rows)
         lengths[random.integers(rows)] = steps - dice.pick(0, 1)
@@ -317,7 +330,7 @@ def _text(dice):
 
 def _attention(dice):
     heads = dice.pick(1, 2, 3)
-    width, window = heads * dice.pick(3, 5, 17), dice.pick(2, 3, 18)
+    width, window = heads * dice.pick(*(32, 64, 96) if dice.real else (3, 5, 17)), dice.pick(2, 3, 18)
     return dice.in_turn(
         f"""x: tokens[{dice.size(3)}] -> e: hidden[{width}](linear) -> n: layernorm
             -[attention({heads}, causal=true), name=w]-> a: hidden(linear)

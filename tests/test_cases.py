@@ -166,7 +166,8 @@ def test_recall_in_either_coding(build, cell, stored, probed):
     patterns, probes = bits("0101010101", "1111100000"), bits("0101010111", "1111100100")
     model = build(f"s: backfed[10]({cell}); s <-> s; train hebb")
     model.fit(np.where(patterns, 1, stored))
-    np.testing.assert_array_equal(model(np.where(probes, 1, probed)), np.where(patterns, 1, probed))
+    low = min(stored, probed)  # after -1 and +1 were stored, a 0 in a probe is a unit that is not known
+    np.testing.assert_array_equal(model(np.where(probes, 1, probed)), np.where(patterns, 1, low))
 
 
 def test_a_pair_that_flips_settles_by_turns_and_is_reported_all_at_once(build):

@@ -1,4 +1,7 @@
-"""Ten times the job is at most about ten times the work. Calls and bytes are counted, since no clock is steady."""
+"""Ten times the job is at most about ten times the work.
+
+No clock is steady, so the work is counted: Python's calls, bytes of memory, and the kernels' own loads and stores.
+"""
 
 import cProfile
 import pstats
@@ -8,6 +11,8 @@ import numpy as np
 import pytest
 
 import nndsl
+from nndsl.backends.cpu import bounds, records
+from nndsl.tensor.bands import UNLIMITED
 
 MOST = 12
 SHAPES = {
@@ -57,3 +62,61 @@ def test_ten_times_the_data(middle, larger):
             tracemalloc.stop()
 
     assert (cost(*larger) <= MOST * cost(200, 50)).all()
+
+
+def accesses(statements, rows=1, steps=48, width=16):
+    """The loads and stores of a call and of a step of training, which the checked build counts.
+
+    With more than one row, longer rows go in smaller chunks, which read the weights more often: a bounded factor.
+    """
+    model = nndsl.parse(f"network N(width={width}) {{ {statements} -> y: output[2] }}").compile(threads=1)
+    graph = model.spec.graph
+    lead = (rows, steps)[: 1 + graph.sequential]
+    x = {layer.name: np.ones(lead + layer.sizes, np.float32) for layer in graph.inputs}
+    if "back" in x:
+        x["back"] = np.broadcast_to(np.arange(steps), lead)  # each step reads the first, however far off
+    y = np.ones((*lead[: 1 + graph.layers["y"].per_step], 2), np.float32)
+    counter = bounds.regions()[bounds.ACCESSES]
+    before = counter[0]
+    model(x)
+    model.fit(x, y, epochs=1, batch=rows)
+    assert counter[0] > before
+    return counter[0] - before
+
+
+WINDOWED = "x: input[4] -[attention(1, causal=true, window=8)]-> h: hidden[8]"
+GROWTHS = [
+    ("x: input[4] -> h: lstm[8]", "steps", 48),
+    ("x: input[4] -> h: gru[8](backward=true) -[average]-> p: pool", "steps", 48),
+    ("x: input[4] -> h: hidden[8] -[delayed(back)]-> h; back: index; h", "steps", 48),
+    (WINDOWED, "steps", 192),
+    ("x: input[4] -[attention(1, causal=false, window=8)]-> h: hidden[8]", "steps", 192),
+    ("x: input[4] -> h: lstm[8]", "rows", 16),
+    ("x: input[4] -> h: hidden[8] -> n: batchnorm", "rows", 64),
+    ("x: input[4] -> h: hidden[width](softmax) -> n: layernorm", "width", 256),
+    ("x: input[width] -[random(8 / width)]-> h: hidden[width]", "width", 256),
+    ("x: input[2, 6, width] -[conv(3)]-> h: kernel[4](relu) -[maxpool(2)]-> p: pool", "width", 64),
+    ("x: input[2, width] -[deconv(3, 2)]-> h: kernel[4] -[interpolate(2, linear)]-> p: pool", "width", 64),
+]
+
+
+def growth(statements, size, usual):
+    return accesses(statements, **{size: 10 * usual}) / accesses(statements, **{size: usual})
+
+
+@pytest.mark.parametrize(("statements", "size", "usual"), GROWTHS)
+def test_the_kernels_work_on_ten_times_the_size(statements, size, usual, monkeypatch):
+    monkeypatch.setenv("NNDSL_CHECKED", "1")
+    assert growth(statements, size, usual) <= MOST
+
+
+def test_a_kernel_that_looks_past_its_window_would_be_seen(monkeypatch):
+    monkeypatch.setenv("NNDSL_CHECKED", "1")
+    sound = records.BandDetails
+
+    class Endless(sound):
+        def __new__(cls, before, after, *rest):
+            return sound(before and UNLIMITED, after and UNLIMITED, *rest)
+
+    monkeypatch.setattr(records, "BandDetails", Endless)
+    assert growth(WINDOWED, "steps", 192) > 2 * MOST

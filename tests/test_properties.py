@@ -14,6 +14,18 @@ import nndsl
 STEP = 1e-6
 SLOPE_TOLERANCE = 1e-8
 SOME_SEEDS = SEEDS[::5]  # one of each family, since each further program takes time to compile
+REAL_SEEDS = [*range(14, 24), 38, *range(25, 28)]  # one of each family; 38 is for 24, which is slow in the reference
+KINKS = ("relu", "maxpool", "hinge", "absolute_error", "spiking", "wavy")
+# The seeds whose specs are right, with the uses that each supports. A fault that refuses one more cannot go unseen.
+SOUND = [
+    (odd, "call gradients stream fit", [8, 13, 43, 58, 64, 66, 70, 83]),
+    (odd, "call gradients fit", [6, 18, 29, 32, 47, 60, 69, 80, 91, 94]),
+    (odd, "call gradients stream", [7]),
+    (odd, "call gradients", [9, 31, 36, 55, 74, 81, 84]),
+    (odd, "call stream", [88]),
+    (awkward, "call gradients stream fit", [0, 1, 3, 5, 7, 10, 11, 12]),
+    (awkward, "call gradients fit", [4, 6, 8, 9, 13, 14, 15]),
+]
 
 
 @pytest.mark.parametrize("seed", [seed for seed in SEEDS if not case(seed).surrogate])
@@ -57,22 +69,43 @@ def test_the_checked_build_stays_in_bounds_and_agrees(seed, monkeypatch):
     test_cpu_gives_what_the_reference_gives(seed, "float32")
 
 
-@pytest.mark.parametrize("checked", ["0", "1"])
-@pytest.mark.parametrize(("make", "dtype", "count"), [(odd, "float64", 36), (awkward, "float32", 16)])
-def test_any_spec_is_refused_or_agrees_with_the_reference(make, dtype, count, checked, monkeypatch):
+@pytest.mark.parametrize("seed", REAL_SEEDS)
+def test_cpu_gives_what_the_reference_gives_at_real_sizes(seed):
+    """Among millions of units, float32 puts some on the other side of a kink, so such slopes are taken in float64."""
+    given = case(seed, real=True)
+    model, reference = given.model("cpu", threads=3), given.model("reference")
+    outputs = outputs_of(model, given.x, given.lengths)
+    for name, wanted in outputs_of(reference, given.x, given.lengths).items():
+        assert_close(outputs[name], wanted, name)
+    if any(word in given.text for word in KINKS):
+        model = given.model("cpu", threads=3, dtype="float64")
+    found, wanted = (each.gradients(given.x, given.y, given.lengths)[1] for each in (model, reference))
+    assert_same_gradients(found, wanted)
+
+
+@pytest.mark.parametrize(
+    ("make", "seed", "uses", "checked"),
+    [
+        (make, seed, uses, checked)
+        for make, uses, seeds in SOUND
+        for seed in seeds
+        for checked in (["0", "1"] if seed < 36 else ["0"])  # checked kernels are slow to compile
+    ],
+)
+def test_a_sound_spec_is_taken_and_agrees_with_the_reference(make, seed, uses, checked, monkeypatch):
     """`tests/fuzzing/networks.py` goes on to further seeds."""
     monkeypatch.setenv("NNDSL_CHECKED", checked)
-    agreed = 0
-    for random in map(Random, range(count)):
-        text = make(random)
-        try:
-            agreed += compare(text, random, dtype) > 1
-        except nndsl.ZooError:
-            continue
-        except Exception:
-            print(text)
-            raise
-    assert agreed >= count // 4
+    random = Random(seed)
+    print(text := make(random))
+    assert " ".join(compare(text, random, "float64" if make is odd else "float32")) == uses
+
+
+@pytest.mark.parametrize(("make", "count"), [(odd, 96), (awkward, 16)])
+def test_each_other_spec_is_refused_with_a_message(make, count):
+    sound = {seed for maker, _, seeds in SOUND for seed in seeds if maker is make}
+    for random in (Random(seed) for seed in range(count) if seed not in sound):
+        with pytest.raises(nndsl.ZooError):
+            compare(make(random), random, "float64")
 
 
 @pytest.mark.parametrize("seed", SOME_SEEDS)

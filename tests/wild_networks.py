@@ -135,7 +135,7 @@ def awkward(random):
 
 
 def compare(text, random, dtype):
-    """Raises `ZooError` for a spec that is refused. Gives the number of uses that both targets took, and agreed on."""
+    """Raises `ZooError` for a spec that is refused. Gives the uses that both targets took, and agreed on."""
     network, numbers = nndsl.parse(text), np.random.default_rng(random.getrandbits(32))
     reference, model = network.compile("reference"), network.compile("cpu", dtype=dtype, threads=random.choice([1, 3]))
     graph, rows, steps = network.spec.graph, random.choice([1, 2, 5, 9, 19]), random.choice([1, 3, 4, 7])
@@ -170,17 +170,19 @@ def compare(text, random, dtype):
         "stream": streamed,
         "fit": trained,
     }
-    agreed = 0
+    agreed = []
     for name, use in uses.items():
         wanted, found = _outcome(use, reference), _outcome(use, model)
         if isinstance(wanted, str) or isinstance(found, str):
             assert found == wanted, name
             continue
         assert [part.shape for part in found] == [part.shape for part in wanted], name
-        found, wanted = (np.concatenate([part.ravel() for part in parts]) for parts in (found, wanted))
-        tolerance = precision_of(dtype) * np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
-        np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance, err_msg=name)
-        agreed += 1
+        sizes = [np.abs(part[np.isfinite(part)]).max(initial=0) for part in wanted]
+        # Gradients, and so the weights that they move, may cancel: see `assert_same_gradients`.
+        floor = max(sizes) / 10 if name in ("gradients", "fit") else 0
+        for ours, theirs, size in zip(found, wanted, sizes, strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=precision_of(dtype) * max(size, floor), err_msg=name)
+        agreed.append(name)
     return agreed
 
 

@@ -60,7 +60,7 @@ def test_repeated_blocks_add_no_kernels():
     "equations",
     [
         "out = x + a * b + mean(c)",
-        "out = x * where(b, a, c)",
+        "out = x * where(b, a, c) + b",
         "running m = batch_mean(x) * a; out = x * a + b + c",
         "running m = a; out = x * a + b + c",
     ],

@@ -8,6 +8,7 @@ from numerics import normal
 import nndsl
 from nndsl.backends.cpu import product_tables, summations, wishes
 from nndsl.backends.cpu.product import MOST_LISTED
+from nndsl.runtime.weights import Weights
 from nndsl.schedule import zeros
 from nndsl.tensor.contractions import Outer, Product, SparseOuter
 
@@ -30,8 +31,9 @@ def test_a_lone_row_that_skips_has_the_bits_that_it_has_in_a_batch(statements, s
     assert {site.geometry.rows for site, table in skips if table} == {1}
 
 
-def test_zeros_are_left_out_only_where_there_are_enough():
+def test_zeros_are_left_out_only_where_there_are_enough(monkeypatch):
     """An infinite weight shows whether its term was taken."""
+    monkeypatch.setattr(Weights, "_check_finite", lambda *_: None)
     model = nndsl.parse("network N { x: input[203] -> y: output[70](bias=false) }").compile(threads=1)
     model.weights["x->y"] = np.where(np.arange(203) == 202, np.inf, np.ones((70, 203)))
     few, many = np.float32(np.arange(203) < 9)[None], np.float32(np.arange(203) < 200)[None]

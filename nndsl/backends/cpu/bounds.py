@@ -27,6 +27,8 @@ ADDRESS_MASK = 2**ADDRESS_BITS - 1
 REGIONS = 2**15
 FIRST_ON_STACK = REGIONS - 4096
 """From here on, a region is any room on the stack of so many words."""
+ACCESSES = REGIONS + 32
+"""The table's row that counts loads and stores: a measure of work that needs no clock, and is exact on one thread."""
 SYMBOL = "nndsl_regions"
 WORD = ir.IntType(64)
 WORD_BYTES = 8
@@ -53,7 +55,7 @@ class Fault(NamedTuple):
 @cache
 def regions() -> Array:
     """The table that checked kernels read. It must exist before any is linked."""
-    table = np.zeros((REGIONS + 32, len(Region._fields)), np.int64)
+    table = np.zeros((ACCESSES + 1, len(Region._fields)), np.int64)
     table[0] = Region(ADDRESS_MASK, mmap.PAGESIZE, ADDRESS_MASK, ADDRESS_MASK)
     for words in range(1, REGIONS - FIRST_ON_STACK):
         table[FIRST_ON_STACK + words] = Region(_alignment(words) - 1, 0, words * WORD_BYTES, words * WORD_BYTES)
@@ -116,6 +118,8 @@ def _test(emit: Emitter, address: Value, size: Value, is_store: Value) -> Value:
     region = _table(emit).record(Region, (address >> ADDRESS_BITS) & (REGIONS - 1))
     start, end = address & region.mask, (is_store > 0).where(region.end_of_stores, region.end_of_loads)
     is_within: Value = (size <= 0) | ((address >= 0) & (start >= region.start) & (start + size <= end))
+    counter = _table(emit) + ACCESSES * len(Region._fields) * WORD_BYTES
+    counter.store(counter.load(WORD) + 1)
     fault = _table(emit) + REGIONS * len(Region._fields) * WORD_BYTES
     with emit.when(~is_within & fault.record(Fault).size.equals(0)):
         for field, value in enumerate((address, size, is_store)):
