@@ -13,7 +13,7 @@ from nndsl.cli.destination import check_destination
 from nndsl.cli.making import settling
 from nndsl.cli.opening import files_of
 from nndsl.cli.terminal import note, show_json
-from nndsl.data.readers.arrays import holds_arrays, read_arrays
+from nndsl.data.readers.arrays import read_arrays
 from nndsl.data.readers.sources import format_of
 from nndsl.data.writers.results import number_block
 from nndsl.errors import ZooError, listing
@@ -110,7 +110,8 @@ def takes_whole_arrays(model: Model, options: Namespace) -> bool:
         runs_by_layers = is_one_output and _takes_images_as_read(model.spec.graph, edges.inputs[0])
     else:
         runs_by_layers = edges.keep_order
-    is_plain = (holds_arrays(options.input) or (are_images and not runs_by_layers)) and not (asks_more or makes_more)
+    are_arrays = format_of(options.input) == "arrays"
+    is_plain = (are_arrays or (are_images and not runs_by_layers)) and not (asks_more or makes_more)
     if not (is_plain or runs_by_layers):
         hint = "give images, an .npy or an .npz of the inputs, and no option but `-o` with a file of numbers"
         raise ZooError(f"{options.spec} rearranges its inputs or outputs, so it only runs on arrays", hint=hint)

@@ -13,7 +13,7 @@ import numpy as np
 from nndsl.cli.terminal import GAP, column_widths, one_line, say, show, show_table
 from nndsl.data.metrics import Accuracy, CrossEntropy, Deviation, Score
 from nndsl.data.writers.files import Write, inert
-from nndsl.data.writers.results import Block, text_lines, text_rows
+from nndsl.data.writers.results import Block, text_lines
 from nndsl.tensor.program import Array
 
 ROWS_AT_A_TERMINAL = 20
@@ -68,7 +68,9 @@ def shown_results() -> Iterator[Write]:
 
 
 def _show_first(blocks: Sequence[Block], count: int) -> None:
-    rows = list(text_rows(blocks, digits=5, count=ROWS_AT_A_TERMINAL))
+    blocks = [replace(block, values=block.values[:ROWS_AT_A_TERMINAL]) for block in blocks]
+    text = "".join(text_lines(blocks, 5, "\t", one_line, header=True))
+    rows = [line.split("\t") for line in text[:-1].split("\n")]
     edges = accumulate(width + len(GAP) for width in column_widths(rows))
     room = shutil.get_terminal_size().columns + len(GAP)
     fitting = max(1, sum(edge <= room for edge in edges))

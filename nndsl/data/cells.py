@@ -24,7 +24,6 @@ from nndsl.tensor.program import Array
 TEXT = pa.string()
 MISSING_NUMBER = MISSING | {"-", ".", "\N{EN DASH}", "\N{EM DASH}"}
 CELLS_SAMPLED = 16
-POWERS = np.array([float(10**power) for power in range(23)])
 
 
 def arrow_of(values: Array, is_valid: Array | None = None) -> Any:
@@ -65,14 +64,6 @@ def _bytes_of(texts: Any) -> memoryview:
     return memoryview(content or b"")[ends[0] : ends[-1]]
 
 
-def coded_texts(texts: Array) -> tuple[Array, Array]:
-    """As `np.unique` with its inverse, but in no order and in a tenth of the time."""
-    content = pa.py_buffer(np.ascontiguousarray(texts).view(np.uint8))
-    coded = pa.Array.from_buffers(pa.binary(texts.itemsize), texts.size, [None, content]).dictionary_encode()
-    distinct = np.frombuffer(coded.dictionary.buffers()[1] or b"", texts.dtype, len(coded.dictionary))
-    return distinct, numpy_of(coded.indices, np.int32)
-
-
 def text_of(value: object) -> str:
     """A typed value as a CSV file would have it."""
     if isinstance(value, bytes):
@@ -82,21 +73,6 @@ def text_of(value: object) -> str:
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
     return "" if value is None else str(value).removesuffix(" 00:00:00")
-
-
-def _shortest_decimals(values: Array) -> Array:
-    """Of 32-bit numbers, the shortest decimals that stand for them: 0.1, as a CSV file has it, and not 0.100000001."""
-    written = values.copy()
-    left = np.flatnonzero((values != np.rint(values)) & (np.abs(values) > 1e-14))
-    scales = POWERS[(8 - np.floor(np.log10(np.abs(values[left])))).astype(np.intp)]
-    for unit in (1000, 100, 10, 1):
-        exact = values[left]
-        scale = scales / unit
-        written[left] = rounded = np.rint(exact * scale) / scale
-        differs = rounded.astype(np.float32) != exact
-        left = left[differs]
-        scales = scales[differs]
-    return written
 
 
 EMPTY = arrow_texts([""])[0]
@@ -146,9 +122,6 @@ class Cells(Sequence[str]):
         distinct, places = self.coded
         return np.asarray(np.array(list(distinct), dtype)[places])
 
-    def index(self, value: Any, *_: int) -> int:
-        return int(self.equal(value).argmax())
-
     def equal(self, text: str) -> Array:
         return numpy_of(pc.equal(self.texts, arrow_texts([text])[0] if text else EMPTY), bool)
 
@@ -173,10 +146,6 @@ class Cells(Sequence[str]):
         if not (parts := _parts(self.values.dictionary_encode(null_encoding="encode"))):
             return self, np.empty(0, np.int32)
         return Cells(parts[-1].dictionary), numpy_of(pa.chunked_array([part.indices for part in parts]), np.int32)
-
-    @property
-    def distinct(self) -> Cells:
-        return self.coded[0]
 
     @cached_property
     def filled(self) -> tuple[Cells, Array]:
@@ -233,11 +202,14 @@ class Cells(Sequence[str]):
         return None if np.isinf(known).any() else values
 
     def _finite(self) -> Array | None:
-        has_commas = self.is_text and b"," in self.content
+        values = self.values
+        if values.type == pa.float32():  # by way of text it is 0.1, as a CSV file has it, and not 0.100000001
+            values = values.cast(TEXT)
+        elif self.is_text and b"," in self.content:
+            values = pc.replace_substring(values, ",", ".")
         with suppress(pa.ArrowInvalid):
-            values = numpy_of(pc.replace_substring(self.values, ",", ".") if has_commas else self.values, np.float64)
-            if np.isfinite(values).all():
-                return _shortest_decimals(values) if self.values.type == pa.float32() else values
+            if np.isfinite(numbers := numpy_of(values, np.float64)).all():
+                return numbers
         return None
 
     def numbers_with(self, mark: str) -> Cells:

@@ -137,7 +137,7 @@ class Dataset:
 
     def column_names(self, given: Sequence[str]) -> list[str]:
         """Those in an option's values, as the table spells them."""
-        return _column_names(self.table, given) if given else []
+        return self.table.listed(given) if given else []
 
     def table_rows(self, examples: Array) -> Array:
         return examples if self.steps is None else np.unique(self.steps[examples])
@@ -156,11 +156,6 @@ class Dataset:
         return np.asarray(results[sequences, steps] if layer.per_step else results[sequences])
 
 
-def _column_names(table: Table, given: Sequence[str]) -> list[str]:
-    """Splits at commas, except in a name that the table has."""
-    return [table.spelled(name) for text in given for name in ([text] if table.has(text) else text.split(","))]
-
-
 def from_table(table: Table, context: LoadContext) -> Dataset:
     graph = context.graph
     schema = context.schema
@@ -168,7 +163,7 @@ def from_table(table: Table, context: LoadContext) -> Dataset:
     if not table.has_header and len(table.names) == len(inputs) and not all(map(table.has, inputs)):
         context.note(f"the columns of {table.path} are taken to be the model's {quoted(*inputs)}")
         table = replace(table, names=inputs)
-    table = without_missing(table, schema)
+    table = table.blanked(schema.missing)
     predicted = _predicted_columns(table, context)
     kinds = context.declared_kinds(table)
     if context.trained is None:
@@ -189,13 +184,6 @@ def from_table(table: Table, context: LoadContext) -> Dataset:
         targets[name] = dataset.by_example(output, values)
         labels |= {} if written is None else {name: dataset.by_example(output, written)}
     return replace(dataset, targets=targets, labels=labels)
-
-
-def without_missing(table: Table, schema: Schema) -> Table:
-    """Empties the cells that `--missing` names."""
-    if not schema.missing:
-        return table
-    return replace(table, columns=[cells.blanked(schema.missing) for cells in table.columns])
 
 
 def _in_time(dataset: Dataset, context: LoadContext) -> Dataset:
@@ -243,14 +231,11 @@ def _time_axis(dataset: Dataset, groups: Array, by: str | None, context: LoadCon
     trained = [table.spelled(name) for name in saved.time if table.has(name)]
     others = {name for name, kind in known.items() if kind != "time" and (name in declared or name not in trained)}
     values = [*dataset.column_names(context.options.columns), *(column.name for column in saved.columns)]
-    others |= {table.spelled(name) for name in values if table.has(name)} - {*trained, *_dates_among(dataset)}
+    dates = [name for name, kind in dataset.schema.kinds.items() if kind == "time"]
+    others |= {table.spelled(name) for name in values if table.has(name)} - {*trained, *dates}
     others |= {*dataset.schema.predicted, *filter(None, [by])}
     chosen = [name for name, kind in declared.items() if kind == "time"] or [n for n in trained[:1] if n not in others]
     return find_time_axis(table, groups, chosen, others - set(chosen))
-
-
-def _dates_among(dataset: Dataset) -> list[str]:
-    return [name for name, kind in dataset.schema.kinds.items() if kind == "time"]
 
 
 def _predicted_columns(table: Table, context: LoadContext) -> dict[str, list[str]]:
@@ -264,7 +249,7 @@ def _predicted_columns(table: Table, context: LoadContext) -> dict[str, list[str
         if any(output.ahead for output in graph.outputs):
             hint = f"leave out `--predict`: it foresees each column that it is trained on, as by `--columns {given[0]}`"
         check_supervised(graph, hint)
-        names = _column_names(table, given)
+        names = table.listed(given)
     elif context.options.labels or not outputs:
         return {}
     elif schema.predicted and all(map(table.has, schema.predicted)):

@@ -19,7 +19,6 @@ from nndsl.data.dataset import (
     from_table,
     only_layer,
     targets_in,
-    without_missing,
 )
 from nndsl.data.names import column_key, name_key
 from nndsl.data.notes import quoted, unsaid
@@ -183,7 +182,7 @@ def _read_labels(
     labels = {}
     if (arrays := read_arrays(path)) is None:
         output = only_layer(supervised(graph), "output", path)
-        table = without_missing(_label_table(path, rows, context), context.schema)
+        table = _label_table(path, rows, context).blanked(context.schema.missing)
         values, written = targets_in(table, _label_columns(table, context), output, context)
         targets = {output.name: values}
         labels = {} if written is None else {output.name: written}

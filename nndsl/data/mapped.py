@@ -1,20 +1,14 @@
-"""Goes through an array that may be a map of a file larger than memory, with no copy of all of it."""
+"""Takes rows of an array that may be a map of a file larger than memory."""
 
 import tempfile
-from collections.abc import Iterator
 
 import numpy as np
 
 from nndsl.files import explained
+from nndsl.runtime.batches import row_slices
 from nndsl.tensor.program import Array
 
-VALUES_AT_A_TIME = 2**22
-
-
-def spans(array: Array) -> Iterator[slice]:
-    """Of its rows."""
-    rows = max(1, VALUES_AT_A_TIME // max(1, array[:1].size))
-    return (slice(start, start + rows) for start in range(0, len(array), rows))
+MOST_COPIED = 2**22
 
 
 def taken(array: Array, rows: Array | slice) -> Array:
@@ -22,11 +16,11 @@ def taken(array: Array, rows: Array | slice) -> Array:
     if not isinstance(array, np.memmap) or isinstance(rows, slice):
         return array[rows]
     rows = np.arange(len(array))[rows]
-    if len(rows) * array[:1].size <= VALUES_AT_A_TIME:
+    if len(rows) * array[:1].size <= MOST_COPIED:
         return array[rows]
     shape = (len(rows), *array.shape[1:])
     with explained("write to", tempfile.gettempdir()), tempfile.TemporaryFile() as file:
-        for span in spans(np.broadcast_to(array[:1], shape)):  # by `write`, which can report a full disk
+        for span in row_slices(np.broadcast_to(array[:1], shape)):  # by `write`, which can report a full disk
             file.write(np.ascontiguousarray(array[rows[span]]).data)
         file.flush()
         return np.memmap(file, array.dtype, "r", shape=shape)

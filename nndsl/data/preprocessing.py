@@ -65,6 +65,10 @@ class Examples:
         """An input's values, with NaN where one was filled in."""
         return self.x[layer] if self.filled is None else np.where(self.filled, np.nan, self.x[layer])
 
+    def kept(self, rows: Array) -> Examples:
+        """`take`, for sorted rows. If they are all of them, nothing is copied."""
+        return self if len(rows) == len(self) else self.take(rows)
+
     def take(self, rows: Array | slice) -> Examples:
         x, y = ({name: taken(array, rows) for name, array in arrays.items()} for arrays in (self.x, self.y))
         lengths = None if self.lengths is None else self.lengths[rows]
@@ -87,6 +91,16 @@ def without_padding(layer: Layer, array: Array, lengths: Array | None) -> Array:
     return array if lengths is None else array[within_lengths(layer, array, lengths)]
 
 
+def has_targets(graph: Graph, examples: Examples) -> Array:
+    """A mask of the examples in which no target is missing."""
+    complete = np.ones(len(examples), bool)
+    for name, array in examples.y.items():
+        gaps = array == "" if array.dtype.kind == "U" else ~np.isfinite(array)
+        gaps[~within_lengths(graph.layers[name], array, examples.lengths)] = False
+        complete &= ~gaps.reshape(len(gaps), -1).any(1)
+    return complete
+
+
 # Fitting
 
 
@@ -101,9 +115,10 @@ def input_columns(graph: Graph, dataset: Dataset, options: DataOptions, note: No
             raise ZooError(f"the column {quoted(name)} holds free text, which a network cannot take", hint=hint)
         return names
     reasons = {name: LEFT_OUT[kinds[name]] for name in names if kinds[name] in LEFT_OUT}
-    reasons |= {name: "is empty" for name in names if kinds[name] == "number" and not _has_values(table, name)}
+    numbers = {name: table.cells(name).numbers for name in names if kinds[name] in ("number", "identifier")}
+    reasons |= {name: "is empty" for name, values in numbers.items() if values is not None and np.isnan(values).all()}
     if len(reasons) == len(names):  # a count of the rows is an input after all, if it is the only one
-        counts = [name for name in names if kinds[name] == "identifier" and table.cells(name).numbers is not None]
+        counts = [name for name, values in numbers.items() if kinds[name] == "identifier" and values is not None]
         counts = [name for name in counts if not SURELY_IDENTIFIER.fullmatch(column_key(name))]
         reasons = {name: reason for name, reason in reasons.items() if name not in counts}
     if not (supervised(graph) or graph.sequential):
@@ -121,11 +136,6 @@ def input_columns(graph: Graph, dataset: Dataset, options: DataOptions, note: No
     raise ZooError(f"{table.path} has no column left to learn from", hint=hint)
 
 
-def _has_values(table: Table, name: str) -> bool:
-    numbers = table.cells(name).numbers
-    return numbers is None or not np.isnan(numbers).all()
-
-
 def _offered_columns(dataset: Dataset, options: DataOptions) -> list[str]:
     wanted = dataset.column_names(options.columns)
     if both := [name for name in dataset.schema.predicted if name in wanted]:
@@ -139,7 +149,7 @@ def _label_like(table: Table, names: Sequence[str]) -> list[str]:
     stems = {name: re.sub(r"\d+", "", column_key(name)) for name in names}
     counts = Counter(stems.values())
     is_family = len(counts) == 2 and len(names) > FEWEST_PIXELS
-    odd = [name for name in names if is_family and counts[stems[name]] == 1 and len(table.cells(name).distinct) <= FEW]
+    odd = [name for name in names if is_family and counts[stems[name]] == 1 and len(table.cells(name).coded[0]) <= FEW]
     labels = [name for name in names if column_key(name) in LABEL_NAMES or name in odd]
     return labels if len(labels) < len(names) else []
 
@@ -190,7 +200,7 @@ def _fit_column(dataset: Dataset, name: str, rows: Array, note: Note) -> Column:
 def _categories(dataset: Dataset, name: str, rows: Array | slice, note: Note) -> list[str]:
     cells = dataset.table.cells(name)
     counts = value_counts(cells[rows])
-    for marker in missing_among(list(cells.distinct)) if dataset.schema.missing is None else ("", "#N/A"):
+    for marker in missing_among(list(cells.coded[0])) if dataset.schema.missing is None else ("", "#N/A"):
         del counts[marker]
     return distinct_names(counts, dataset.matching, f"{quoted(name)} of {dataset.path}", note)
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from nndsl.data.mapped import spans
 from nndsl.data.notes import Note, tally
 from nndsl.data.preprocessing import Examples, without_padding
 from nndsl.data.roles import original, takes_index, takes_tokens
 from nndsl.graph.ir import Graph, Layer
 from nndsl.graph.responses import levels, threshold_levels
 from nndsl.graph.terms import Read
+from nndsl.runtime.batches import row_slices
 from nndsl.runtime.preparation import Scaling
 from nndsl.tensor.program import Array
 
@@ -114,7 +114,7 @@ def _scaling(values: Array, layer: Layer) -> Scaling | None:
 
 
 def _parts(values: Array) -> Iterator[Array]:
-    return (values[span] for span in spans(values))
+    return (values[span] for span in row_slices(values))
 
 
 def _extremes(values: Array) -> tuple[Array, Array]:

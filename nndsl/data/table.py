@@ -67,6 +67,14 @@ class Table:
         """A column's name as the table has it."""
         return self.names[self.find(name)]
 
+    def listed(self, given: Sequence[str]) -> list[str]:
+        """The columns in an option's values. They are split at commas, except in a name that the table has."""
+        return [self.spelled(name) for text in given for name in ([text] if self.has(text) else text.split(","))]
+
+    def blanked(self, missing: Sequence[str] | None) -> Table:
+        """With the cells that `--missing` names made empty."""
+        return replace(self, columns=[cells.blanked(missing) for cells in self.columns]) if missing else self
+
     def cells(self, name: str) -> Cells:
         return self.columns[self.find(name)]
 
@@ -89,7 +97,7 @@ class Table:
 
     def fault(self, name: str, cell: str, cause: str, hint: str) -> ZooError:
         """An error that points at the first cell of the column with this text."""
-        row = self.row_numbers[self.cells(name).index(cell)]
+        row = self.row_numbers[self.cells(name).equal(cell).argmax()]
         return ZooError(f"{self.path}, row {row}, column {quoted(name)}: {quoted(cell)} {cause}", hint=hint)
 
     def numbers(self, name: str) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 
 from nndsl.data.dataset import DataOptions, Dataset, LoadContext
 from nndsl.data.loading import load
-from nndsl.data.mapped import spans, taken
+from nndsl.data.mapped import taken
 from nndsl.data.metrics import Accuracy, Deviation, Score, scores
 from nndsl.data.names import UNSEEN
 from nndsl.data.notes import Note, quoted
@@ -23,6 +23,7 @@ from nndsl.data.preprocessing import (
     examples_of,
     fit_classes,
     fit_columns,
+    has_targets,
     input_columns,
     leading_axes,
     plain_schema,
@@ -53,6 +54,7 @@ from nndsl.data.windows import (
 from nndsl.errors import ZooError, counted, listing
 from nndsl.graph.ir import Graph, Layer
 from nndsl.graph.responses import levels
+from nndsl.runtime.batches import first_place, row_slices
 from nndsl.runtime.fitting import Reserved
 from nndsl.runtime.history import History
 from nndsl.runtime.holdout import split
@@ -190,7 +192,7 @@ def prepare(model: Model, dataset: Dataset, options: DataOptions, note: Note) ->
     preparation.classes = fit_classes(graph, dataset, options, rows, note)
     examples = examples_of(dataset, graph, preparation, note)
     _check_finite(graph, examples, dataset)
-    training = _taken(examples, rows)
+    training = examples.kept(rows)
     _bind_shapes(model, examples)
     if window is None:
         preparation.scaling = fitted_scaling(model.spec.graph, training, set(preparation.classes))
@@ -241,24 +243,16 @@ def prepare_again(model: Model, dataset: Dataset, options: DataOptions, note: No
     if not _has_known_classes(model, examples).all():
         raise ZooError(f"{dataset.path} has classes that this model does not", hint="train it afresh, from its spec")
     rows = _usable_rows(graph, dataset, note)
-    rows, held = (rows[part] for part in _split_unseen(model, _taken(examples, rows), options.holdout, note))
+    usable = examples.kept(rows)
+    unseen = model.seen.unseen(graph, usable.x, usable.y, usable.lengths, usable.is_series) if options.holdout else None
+    arrays = [*usable.x.values(), *usable.y.values()]
+    parts = split(arrays, options.holdout, model.seed, in_order=usable.is_series, unseen=unseen)
+    rows, held = (rows[part] for part in parts)
+    if len(held) < round(options.holdout * len(usable)):
+        note(f"only {counted(len(held), 'row')} can be held out: this model has trained on the others before")
     window = window_for(graph, len(rows), schema.window or SERIES_WINDOW, None) if dataset.is_series else None
     replace(schema, window=schema.window or window).save_in(preparation)
-    return _parted(model, examples, _taken(examples, rows), rows, held, window, note)
-
-
-def _split_unseen(model: Model, examples: Examples, share: float, note: Note) -> tuple[Array, Array]:
-    given = model.spec.graph, examples.x, examples.y, examples.lengths, examples.is_series
-    unseen = model.seen.unseen(*given) if share else None
-    columns = [*examples.x.values(), *examples.y.values()]
-    rows, held = split(columns, share, model.seed, in_order=examples.is_series, unseen=unseen)
-    if unseen is not None and len(held) < round(share * len(examples)):
-        note(f"only {counted(len(held), 'row')} can be held out: this model has trained on the others before")
-    return rows, held
-
-
-def _taken(examples: Examples, rows: Array) -> Examples:
-    return examples if len(rows) == len(examples) else examples.take(rows)
+    return _parted(model, examples, examples.kept(rows), rows, held, window, note)
 
 
 def _parted(
@@ -268,7 +262,7 @@ def _parted(
     if window is None:
         return Split(training, examples.take(held) if len(held) else None, rows)
     model.seen.add_series(graph, training.x, training.y)  # `fit` only sees windows, which another split cuts otherwise
-    windows = (_tiles if takes_whole_series(graph) else _complete_windows)(graph, training, window, note)
+    windows = (tiles if takes_whole_series(graph) else training_windows)(training, graph, window, note)
     # An output at each step depends on all that came before, so it is scored from the series' start, as in `run`.
     warm_up = len(rows) if all(output.per_step for output in graph.outputs) else window
     return Split(windows, examples.take(slice(len(rows) - warm_up, None)) if len(held) else None, rows, warm_up)
@@ -310,36 +304,6 @@ def _raw_columns(dataset: Dataset, names: Sequence[str], holdout: float) -> list
     return [*dataset.inputs.values(), *dataset.targets.values()]
 
 
-def has_targets(graph: Graph, examples: Examples) -> Array:
-    complete = np.ones(len(examples), bool)
-    for name, array in examples.y.items():
-        gaps = array == "" if array.dtype.kind == "U" else ~np.isfinite(array)
-        gaps[~within_lengths(graph.layers[name], array, examples.lengths)] = False
-        complete &= ~gaps.reshape(len(gaps), -1).any(1)
-    return complete
-
-
-def _complete_windows(graph: Graph, series: Examples, window: int, note: Note) -> Examples:
-    windows = training_windows(series, graph, window)
-    complete = has_targets(graph, windows)
-    if not complete.any():
-        raise ZooError("every window has a step with no target", hint="fill them in, or choose a smaller `--window`")
-    if complete.all():
-        return windows
-    note(f"left out {counted(int((~complete).sum()), 'window')} with a missing target")
-    return windows.take(complete)
-
-
-def _tiles(graph: Graph, series: Examples, window: int, note: Note) -> Examples:
-    usable = has_targets(graph, series)
-    if "count" in rules_of(graph) and series.filled is not None:
-        filled, ahead = series.filled, steps_ahead(graph)
-        usable &= ~(filled | np.pad(filled[ahead:], (0, ahead)))
-    if not usable.all():
-        note(f"learned nothing from {counted(int((~usable).sum()), 'step')} at a missing value")
-    return tiles(series, graph, usable, window)
-
-
 def _vocabulary(layer: Layer, text: str) -> str:
     vocabulary = "".join(sorted(set(text)))
     if len(vocabulary) < 2 or layer.shape not in (None, (len(vocabulary),)):
@@ -351,12 +315,12 @@ def _vocabulary(layer: Layer, text: str) -> str:
 
 def _check_finite(graph: Graph, examples: Examples, dataset: Dataset) -> None:
     for name, array in examples.x.items():
-        for span in spans(array) if array.dtype.kind == "f" else ():
-            wrong, lengths = ~np.isfinite(array[span]), None if examples.lengths is None else examples.lengths[span]
+        for span in row_slices(array) if array.dtype.kind == "f" else ():
+            wrong = ~np.isfinite(array[span])
+            lengths = None if examples.lengths is None else examples.lengths[span]
             wrong[~within_lengths(graph.layers[name], wrong, lengths)] = False
-            if wrong.any():
-                row, *inner = map(int, np.argwhere(wrong)[0])
-                place = (span.start + row, *inner)
+            if found := first_place(wrong):
+                place = tuple(map(int, (span.start + found[0], *found[1:])))
                 raise ZooError(f"{dataset.path} holds {array[place]} at index {place} of the data for `{name}`")
 
 

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nndsl.data.preprocessing import Examples
+from nndsl.data.notes import Note
+from nndsl.data.preprocessing import Examples, has_targets
 from nndsl.data.roles import rules_of, takes_tokens
 from nndsl.data.scaling import fitted_scaling, for_copy
 from nndsl.data.schema import Column
-from nndsl.errors import ZooError
+from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Graph, Trend
 from nndsl.lower.trend import SERIES, deviations
 from nndsl.memory import check_memory
@@ -56,19 +57,28 @@ def window_for(graph: Graph, steps: int, usual: int, chosen: int | None) -> int:
     return window
 
 
-def training_windows(series: Examples, graph: Graph, window: int) -> Examples:
+def training_windows(series: Examples, graph: Graph, window: int, note: Note) -> Examples:
     """Every step is a target in some window. Those of a short series overlap, so that there are enough of them."""
-    if not all(output.per_step for output in graph.outputs):
-        return windows_ending_at(series, graph, np.arange(len(series)), window)
-    stride = int(np.clip(len(series) // ENOUGH_WINDOWS, 1, window - steps_ahead(graph) - washout(graph)))
-    return windows_ending_at(
-        series, graph, np.union1d(np.arange(window - 1, len(series), stride), len(series) - 1), window
-    )
+    ends = np.arange(len(series))
+    if all(output.per_step for output in graph.outputs):
+        stride = int(np.clip(len(series) // ENOUGH_WINDOWS, 1, window - steps_ahead(graph) - washout(graph)))
+        ends = np.union1d(ends[window - 1 :: stride], ends[-1])
+    windows = windows_ending_at(series, graph, ends, window)
+    if not len(complete := np.flatnonzero(has_targets(graph, windows))):
+        raise ZooError("every window has a step with no target", hint="fill them in, or choose a smaller `--window`")
+    if len(complete) < len(windows):
+        note(f"left out {counted(len(windows) - len(complete), 'window')} with a missing target")
+    return windows.kept(complete)
 
 
-def tiles(series: Examples, graph: Graph, usable: Array, window: int) -> Examples:
-    """Windows in which each `usable` step is learned from exactly once, and no other is."""
+def tiles(series: Examples, graph: Graph, window: int, note: Note) -> Examples:
+    """Windows in which each step that has a target is learned from exactly once, and no other is."""
     ahead, unused = steps_ahead(graph), washout(graph)
+    usable = has_targets(graph, series)
+    if "count" in rules_of(graph) and series.filled is not None:
+        usable &= ~(series.filled | np.pad(series.filled[ahead:], (0, ahead)))
+    if not usable.all():
+        note(f"learned nothing from {counted(int((~usable).sum()), 'step')} at a missing value")
     steps = np.flatnonzero(usable[unused : len(series) - ahead]) + unused
     if not len(steps):
         raise ZooError("no step with a target is left to learn from")

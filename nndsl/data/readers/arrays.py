@@ -71,13 +71,9 @@ class _Stored:
         return array
 
 
-def holds_arrays(path: Path) -> bool:
-    return format_of(path) == "arrays"
-
-
 def read_arrays(path: Path) -> Array | dict[str, Array] | None:
     """One array, the arrays of an `.npz` by name, or None if the file is of another kind."""
-    if not holds_arrays(path):
+    if format_of(path) != "arrays":
         return None
     with _opened(path) as found:
         return found.whole() if isinstance(found, _Stored) else _npz(found, path)
@@ -85,7 +81,7 @@ def read_arrays(path: Path) -> Array | dict[str, Array] | None:
 
 def read_outline(path: Path) -> Array | None:
     """Zeros that take no memory, of the shape and type of an array that `read_rows` can read. None for a small one."""
-    if not holds_arrays(path):
+    if format_of(path) != "arrays":
         return None
     with _opened(path) as found:
         if not isinstance(found, _Stored) or found.is_fortran or not SMALL < math.prod(found.shape) < 2**56:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -21,7 +20,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from nndsl.data.notes import Note, quoted, tally
-from nndsl.data.readers.sources import IMAGE_SUFFIXES, undamaged
+from nndsl.data.readers.sources import IMAGE_SUFFIXES, natural_key, undamaged
 from nndsl.errors import ZooError, counted, listing
 from nndsl.files import explained
 from nndsl.graph.ir import Layer
@@ -139,13 +138,9 @@ def read_images(files: Sequence[Path], size: Size, depth: Depth, note: Note) -> 
 def _files_in(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
     if (place := folder.resolve()) in above:  # a link back up
         return
-    for entry in sorted(folder.iterdir(), key=_natural):
+    for entry in sorted(folder.iterdir(), key=natural_key):
         if not (entry.name.startswith(".") or entry.name.lower() in CLUTTER or entry.is_fifo()):
             yield from _files_in(entry, (*above, place)) if entry.is_dir() else [entry]
-
-
-def _natural(path: Path) -> tuple[str, str]:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name.casefold()), path.name
 
 
 def _size_of(path: Path) -> Size | None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 from nndsl.errors import ZooError
-from nndsl.files import explained
+from nndsl.files import explained, read_text
 
 Format = Literal["arrays", "images", "parquet", "xlsx", "jsonl", "text"]
 
@@ -58,8 +58,7 @@ def rereadable(path: Path) -> Path:
 
 
 def read_characters(path: Path) -> str:
-    with explained("read", path):
-        return unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
+    return unicodedata.normalize("NFC", read_text(path))
 
 
 def format_of(path: Path) -> Format:
@@ -91,7 +90,12 @@ def parquet_parts(folder: Path) -> list[Path]:
             return []
         parts += [Path(root, name) for name in names if name.lower().endswith(PARQUET_SUFFIXES)]
     visible = (part for part in parts if not part.name.startswith(HIDDEN))
-    return sorted(visible, key=lambda part: re.sub(r"\d+", lambda digits: digits[0].zfill(20), part.as_posix()))
+    return sorted(visible, key=natural_key)
+
+
+def natural_key(path: Path) -> tuple[str, Path]:
+    """Sorts as a file manager does: `2.png` before `10.png`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix().casefold()), path
 
 
 @contextmanager

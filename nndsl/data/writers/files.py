@@ -7,12 +7,13 @@ import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from nndsl.data.writers.results import Block, header_of, text_lines, value_rows
+from nndsl.data.writers.results import Block, header_of, text_lines
 from nndsl.errors import ZooError, listing
 from nndsl.files import written_whole
 from nndsl.tensor.program import Array
@@ -61,7 +62,7 @@ def _keys(blocks: Sequence[Block]) -> list[str]:
 
 def _plain_rows(blocks: Sequence[Block]) -> Iterator[list[Any]]:
     """A number that is not finite is None, as neither JSON nor a sheet can hold it."""
-    rows = value_rows(blocks)
+    rows = (chain.from_iterable(part.tolist() for part in row) for row in zip(*(b.values for b in blocks), strict=True))
     return ([None if isinstance(cell, float) and not math.isfinite(cell) else cell for cell in row] for row in rows)
 
 

@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain, islice
-from typing import Any
 
 import numpy as np
 
@@ -121,18 +119,6 @@ def _formats(blocks: Sequence[Block], digits: int | None) -> list[str]:
         return "%s" if block.is_text else f"%.{min(every, (digits or every) + block.shared_digits)}g"
 
     return [form for block in blocks for form in [format_of(block)] * len(block.header)]
-
-
-def value_rows(blocks: Sequence[Block]) -> Iterator[list[Any]]:
-    for parts in zip(*(block.values for block in blocks), strict=True):
-        yield list(chain.from_iterable(part.tolist() for part in parts))
-
-
-def text_rows(blocks: Sequence[Block], digits: int, count: int) -> Iterator[list[str]]:
-    """The header, and then the first `count` rows."""
-    yield header_of(blocks)
-    for row in islice(value_rows(blocks), count):
-        yield [form % cell for form, cell in zip(_formats(blocks, digits), row, strict=True)]
 
 
 def text_lines(
