@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -105,17 +106,27 @@ def short_walks(random: Random) -> Array:
     return memory(random, (300, 12), 1)
 
 
+def seasonal_sales(random: Random) -> Array:
+    months = np.arange(240)[:, None]
+    return 100 + months / 2 + 15 * np.sin(2 * np.pi * months / 12) + random.normal(0, 2, months.shape)
+
+
+def logistic_map(random: Random) -> Array:
+    """Chaos with no noise, which no linear model foresees."""
+    return np.array(list(accumulate(range(600), lambda x, _: 3.9 * x * (1 - x), initial=random.random())))[:, None]
+
+
 SHIPPED = ("iris", "wine", "breast_cancer", "digits", "diabetes", "linnerud")
 TABLES: dict[str, Callable[[Random], Table]] = {name: partial(shipped, name) for name in SHIPPED}
 TABLES |= {f.__name__: f for f in (noisy_churn, noisy_wide, noisy_amounts, exact_line, friedman, noisy_xor)}
 SERIES: dict[str, Callable[[Random], Array]] = {
-    f.__name__: f for f in (transformer_loads, random_walks, level_shifts, short_walks)
+    f.__name__: f for f in (transformer_loads, random_walks, level_shifts, short_walks, seasonal_sales, logistic_map)
 }
 
 
 @dataclass(frozen=True)
 class Figures:
-    """Accuracies, or RMSEs over all the predicted columns."""
+    """Accuracies, RMSEs over all the predicted columns, or for a series RMSEs relative to the last step's."""
 
     measure: str
     ours: float
@@ -147,9 +158,10 @@ def on_table(x: Array, y: Array, seed: int, folder: Path) -> Figures:
 
 
 def on_series(values: Array, seed: int, folder: Path) -> Figures:
+    """The worst of the scores that the command prints, so that a slow column cannot hide behind the others."""
     path = _written(folder, values.round(4), [f"x{number}" for number in range(values.shape[1])])
     scores = _trained(["forecaster", "--data", path], seed, folder)
-    return Figures("RMSE", _pooled(scores, "rmse"), _pooled(scores, "baseline"), _pooled(scores, "baseline"))
+    return Figures("relative RMSE", max(score["rmse"] / score["baseline"] for score in scores), 1, 1)
 
 
 def _written(folder: Path, values: Array, names: Sequence[str]) -> str:

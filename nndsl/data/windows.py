@@ -27,6 +27,8 @@ RECENT_STEPS = 32
 FEWEST_STEPS = 20
 LINE_SHARE = 0.5
 """A series has a trend if a straight line explains more than this share of its variance."""
+DRIFT_SHARE = 0.75
+"""It drifts if its recent mean leaves less than this share unexplained. Noise and quick cycles leave 1 or more."""
 
 
 def steps_ahead(graph: Graph) -> int:
@@ -112,10 +114,15 @@ def only_forecasts(graph: Graph) -> bool:
 
 
 def has_trend(values: Array) -> bool:
+    """Whether its level moves, in a line or by drifting, so that later values may leave the range of these."""
     steps = np.flatnonzero(~np.isnan(values))
     if len(steps) < FEWEST_STEPS or len(np.unique(values[steps])) <= 2:
         return False
-    return bool(np.corrcoef(steps, values[steps])[0, 1] ** 2 > LINE_SHARE)
+    centred = values[steps] - values[steps].mean()
+    span = recent_steps(len(values))
+    recent_means = np.convolve(centred, np.full(span, 1 / span), "valid")[:-1]
+    drifts = len(centred) > span and np.mean((centred[span:] - recent_means) ** 2) < DRIFT_SHARE * centred.var()
+    return bool(drifts or np.corrcoef(steps, centred)[0, 1] ** 2 > LINE_SHARE)
 
 
 def recent_steps(length: int) -> int:

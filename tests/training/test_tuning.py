@@ -27,6 +27,16 @@ def test_what_is_not_linear_is_still_learned(tmp_path):
     assert friedman.ours < 0.6 * friedman.peer
 
 
+def test_no_slow_column_is_foreseen_worse_than_by_its_last_step(tmp_path):
+    loads = defaults.transformer_loads(np.random.default_rng(0), 6000)
+    assert defaults.on_series(loads, 0, tmp_path).ours < 1.01
+
+
+@pytest.mark.parametrize(("name", "most"), [("short_walks", 1.03), ("seasonal_sales", 0.5), ("logistic_map", 0.05)])
+def test_the_forecaster_learns_what_there_is_to_learn_and_no_more(name, most, tmp_path):
+    assert defaults.measured(name, [0], tmp_path).ours < most
+
+
 def test_a_direct_arrow_ends_at_the_ridge_solution_for_its_penalty():
     random = np.random.default_rng(0)
     x = random.normal(size=(64, 40))
