@@ -99,9 +99,10 @@ class Cells(Sequence[str]):
         return Cells(pa.chunked_array([part for array in arrays for part in _parts(array)], arrays[0].type))
 
     def blanked(self, texts: Iterable[str]) -> Cells:
-        """With an empty cell in place of each of these texts."""
-        is_blank = pc.is_in(self.texts, arrow_texts(list(texts)))
-        return Cells(pc.if_else(is_blank, EMPTY, self.texts)) if pc.any(is_blank).as_py() else self
+        """With an empty cell in place of each of these texts. `-999` also stands for `-999.0`."""
+        patterns = (re.escape(text) + "([.,]0+)?" * is_number(text) for text in texts)
+        is_blank = self.matches(re.compile("|".join(patterns)))
+        return Cells(pc.if_else(arrow_of(is_blank), EMPTY, self.texts)) if is_blank.any() else self
 
     def __len__(self) -> int:
         return len(self.values)

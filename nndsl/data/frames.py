@@ -17,24 +17,36 @@ from nndsl.data.names import column_key
 from nndsl.data.notes import Note, unsaid
 from nndsl.data.prediction import as_trained, by_file_row, predict_chunk
 from nndsl.data.preprocessing import inputs_of
-from nndsl.data.roles import supervised
-from nndsl.data.schema import Schema
+from nndsl.data.roles import supervised, takes_tokens
 from nndsl.data.table import Table
 from nndsl.data.training import Material, run_trial
-from nndsl.errors import ZooError
+from nndsl.errors import ZooError, unknown
 from nndsl.runtime.history import History
 from nndsl.runtime.model import Model
 from nndsl.runtime.reading import layer_names
 
 WHAT = Path("the DataFrame")
-TABLE_OPTIONS = ("kinds", "missing", "case", "by", "gaps", "window", "classes", "trend")
-"""The keywords of `fit` that are options of `nndsl train`."""
+TIME_INDEXES = ("datetime64", "datetime", "date", "period")
+TABLE_OPTIONS = {
+    "kinds": dict,
+    "missing": list,
+    "case": str,
+    "by": str,
+    "gaps": str,
+    "window": int,
+    "classes": bool,
+    "trend": int,
+}
+"""The keywords of `fit` that are options of `nndsl train`, with their types."""
 
 
 def has_columns_of(model: Model, frame: Any) -> bool:
     """Whether its columns are to be found by name. If either side has no names, it is an array of numbers."""
-    names = [column["name"] for column in (model.preparation.columns or {}).get("columns", ())]
-    return _are_names(names) and _are_names(list(map(str, frame.columns)))
+    schema = model.preparation.columns or {}
+    names = [column["name"] for column in schema.get("columns", ())]
+    given = list(map(str, frame.columns))
+    is_as_fitted = "0" in schema.get("kinds", ()) and set(names) <= set(given) <= set(schema["kinds"])
+    return bool(names) and (is_as_fitted or (_are_names(names) and _are_names(given)))
 
 
 def _are_names(names: Sequence[str]) -> bool:
@@ -61,11 +73,10 @@ def predict_in_time(model: Model, frame: Any, read: str | Sequence[str] | None) 
 
 
 def _dataset_for_call(model: Model, frame: Any) -> Dataset:
-    """Only the columns that the model reads are converted."""
+    """Only the columns that the model reads are converted, unless one of the others may be a time axis."""
     context = LoadContext.of(model.spec.graph, DataOptions(), model.preparation, unsaid)
-    schema = context.schema
-    wanted = set(map(column_key, [*(column.name for column in schema.columns), *schema.time, schema.by or ""]))
-    return from_table(_table_of(frame, schema, wanted), context)
+    wanted = {column_key(column.name) for column in context.schema.columns}
+    return from_table(_table_of(frame, context, None if context.graph.sequential else wanted), context)
 
 
 def is_raw(model: Model, frame: Any, y: object, options: Mapping[str, object]) -> bool:
@@ -75,7 +86,7 @@ def is_raw(model: Model, frame: Any, y: object, options: Mapping[str, object]) -
     if model.preparation.columns or _has_learned(model):
         return has_columns_of(model, frame) and (y is None or model.spec.graph.sequential)
     is_plain = all(dtype.kind in "biuf" for dtype in frame.dtypes) and not frame.isna().any(axis=None)
-    is_unsized = any(layer.shape is None for layer in model.spec.graph.inputs)
+    is_unsized = any(layer.shape is None and not takes_tokens(layer) for layer in model.spec.graph.inputs)
     return not is_plain or (is_unsized and _are_names(list(map(str, frame.columns))))
 
 
@@ -94,9 +105,7 @@ def _is_text(y: Any) -> bool:
 
 def fit(model: Model, frame: Any, y: object, holdout: object, keywords: dict[str, Any]) -> History:
     """`keywords` are the other ones of `Model.fit`. Notes go to the logger `nndsl`."""
-    given = {name: keywords.pop(name) for name in TABLE_OPTIONS if name in keywords}
-    categorical = {str(name): "category" for name, dtype in frame.dtypes.items() if dtype.name == "category"}
-    given["kinds"] = list((categorical | given.get("kinds", {})).items())
+    given = _table_options(frame, {name: keywords.pop(name) for name in TABLE_OPTIONS if name in keywords})
     share = float(holdout) if isinstance(holdout, Real) else 0.0
     if not 0 <= share < 1:
         raise ZooError(f"`holdout` is a fraction below 1, such as 0.2, or examples as `(x, y)`, not {holdout!r}")
@@ -117,32 +126,49 @@ def fit(model: Model, frame: Any, y: object, holdout: object, keywords: dict[str
         raise
 
 
+def _table_options(frame: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """Checked, as the command's parser does. A categorical column is a category unless `kinds` says otherwise."""
+    for name, allowed in TABLE_OPTIONS.items():
+        if name in given and not isinstance(given[name], allowed):
+            raise ZooError(f"`{name}` cannot be {given[name]!r}", hint=f"give a {allowed.__name__}")
+    for name, choices in {"case": ("keep", "ignore"), "gaps": ("fill", "ignore")}.items():
+        if given.get(name, "ignore") not in choices:
+            raise unknown(f"value of `{name}`", given[name], choices)
+    kinds = {name: "category" for name, dtype in frame.dtypes.items() if dtype.name == "category"}
+    given["kinds"] = [(str(name), kind) for name, kind in (kinds | given.get("kinds", {})).items()]
+    return given | ({"missing": list(map(str, given["missing"]))} if "missing" in given else {})
+
+
 def _dataset_for_fit(model: Model, frame: Any, y: Any, options: DataOptions, is_further: bool, note: Note) -> Dataset:
     graph = model.spec.graph
     if _are_column_names(frame, y):
         options = replace(options, predict=[y] if isinstance(y, str) else y)
     context = LoadContext.of(graph, options, model.preparation if is_further else None, note, is_training=True)
-    dataset = from_table(_table_of(frame, context.schema, None), context)
+    dataset = from_table(_table_of(frame, context, None), context)
     if y is None or options.predict:
         return dataset
     targets = {}
     for name, values in (
         y.items() if isinstance(y, Mapping) else [(only_layer(supervised(graph), "output", WHAT).name, y)]
     ):
-        values = np.array(_cells(values, False), str) if _is_text(values) else np.asarray(values)
+        values = np.asarray(values)
+        if _is_text(values):
+            values = np.array(_cells(values.ravel(), False), str).reshape(values.shape)
         values = values.astype(float) if values.dtype.kind == "O" else values
         targets[name] = blanked(values, "`y`", graph.layers[name], context)
     check_rows(WHAT, len(dataset), targets, Path("`y`"))
     return with_targets(dataset, targets, {})
 
 
-def _table_of(frame: Any, schema: Schema, wanted: set[str] | None) -> Table:
-    """With the columns whose keys are `wanted`, or with all."""
-    numeric = {column_key(column.name) for column in schema.columns if column.categories is None}
-    keys = {place: column_key(str(name)) for place, name in enumerate(frame.columns)}
-    places = [place for place, key in keys.items() if wanted is None or key in wanted]
-    columns = [_cells(frame.iloc[:, place], keys[place] in numeric) for place in places]
-    return Table(WHAT, [str(frame.columns[place]) for place in places], columns, np.arange(1, len(frame) + 1))
+def _table_of(frame: Any, context: LoadContext, wanted: set[str] | None) -> Table:
+    """With the columns whose keys are `wanted`, or with all. Over time, an index of dates is a column too."""
+    numeric = {column_key(column.name) for column in context.schema.columns if column.categories is None}
+    columns = [(str(name), column_key(str(name)), values) for name, values in frame.items()]
+    index = str(frame.index.name or "index")
+    if context.graph.sequential and frame.index.inferred_type in TIME_INDEXES and index not in frame.columns:
+        columns.append((index, column_key(index), frame.index))
+    cells = [(name, _cells(values, key in numeric)) for name, key, values in columns if wanted is None or key in wanted]
+    return Table(WHAT, [name for name, _ in cells], [column for _, column in cells], np.arange(1, len(frame) + 1))
 
 
 def _cells(values: Any, is_numeric: bool) -> Cells:
@@ -150,9 +176,10 @@ def _cells(values: Any, is_numeric: bool) -> Cells:
     import pandas as pd
 
     values = pd.Series(values)
+    values = values.dt.total_seconds() if values.dtype.kind == "m" else values
     dtype = values.dtype.categories.dtype if values.dtype.name == "category" else values.dtype
     if dtype.kind in "iu" and not values.hasnans:
-        return Cells(arrow_of(values.to_numpy(np.int64)))
+        return Cells(arrow_of(values.to_numpy(f"{dtype.kind}8")))
     if dtype.kind in "iuf" or (is_numeric and dtype.kind == "b"):
         return Cells(arrow_of(values.to_numpy(float, na_value=np.nan)))
     return Cells.of([text_of(value) for value in values.astype(object).where(values.notna(), None)])

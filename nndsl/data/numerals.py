@@ -10,8 +10,8 @@ APOSTROPHE = "\N{RIGHT SINGLE QUOTATION MARK}"
 NUMBER = re.compile(rf"{SIGN}(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 GROUPED = re.compile(SIGN + r"[1-9]\d{0,2}[.,]\d{3}")
 """A number whose mark may be a decimal mark or a thousands separator."""
-FORMATTED = re.compile(rf"[-+('$€£¥ ]*\d[\d.,'{APOSTROPHE}\s]*[-%$€£¥) ]*")
-"""A number with grouped digits, a currency or the like. It is not parsed, but it is no category either."""
+FORMATTED = re.compile(rf"[-+('$€£¥ ]*\d[\d.,'{APOSTROPHE}\s]*[-%$€£¥) ]*|[-+]?[Ii]nf(inity)?")
+"""A number with grouped digits, a currency or the like, or infinity. It is not parsed, but it is no category either."""
 WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*[\s]*[^\d\s]{1,5}")
 DIGITS = re.compile(r"\d+")
 

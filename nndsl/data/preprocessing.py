@@ -238,7 +238,8 @@ def fit_classes(graph: Graph, dataset: Dataset, options: DataOptions, rows: Arra
         if (labels := _labels_in(output, array, leading_axes(output, dataset.is_series), are_classes)) is not None:
             is_real = within_lengths(output, labels, dataset.lengths)[rows]
             labels = dataset.labels.get(name, labels)[rows][is_real].ravel()
-            if options.numbered_classes and not output.shape and output.cell.final_function == "softmax":
+            is_open = not output.shape and output.cell.final_function == "softmax"
+            if options.numbered_classes and is_open and np.nanmin(labels) >= 0:
                 labels = np.concatenate([labels, np.arange(np.nanmax(labels))])
             classes[name] = _class_names(output, labels, array.dtype.kind == "U", dataset, note)
     if options.classes and not classes:

@@ -66,7 +66,7 @@ def test_na_among_words_is_missing_and_where_in_doubt_an_option_decides(nndsl_sa
 
 
 def test_missing_may_be_a_number(nndsl_says):
-    write_table("t.csv", x=[1, 3, -999, 2] * 5, y=["a", "b"] * 10)
+    write_table("t.csv", x=[1, 3, -999, 2] * 4 + [1, 3, -999.0, 2], y=["a", "b"] * 10)
     assert "5 in `x` with 2" in nndsl_says(f"{TRAIN} --missing=-999").err
     assert "5 in `x` with 2" in nndsl_says(RUN).err
 

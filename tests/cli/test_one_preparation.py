@@ -106,3 +106,27 @@ def test_a_frame_over_time_is_ordered_and_filled_as_its_file_is(nndsl_says):
     model = nndsl.load("forecaster").compile("reference")
     model.fit(frame, epochs=2)
     np.testing.assert_allclose(model(frame), np.load("out.npy"), atol=1e-9)
+
+
+@pytest.mark.parametrize("index", [pd.date_range("2024", periods=40), pd.period_range("2024-01", periods=40, freq="M")])
+def test_an_index_of_dates_is_the_time_axis(index):
+    frame = pd.DataFrame({"level": np.sin(8 * X)}, index)
+    forwards, backwards = (nndsl.load("forecaster").compile("reference") for _ in range(2))
+    forwards.fit(frame.reset_index(drop=True), epochs=1)
+    backwards.fit(frame[::-1], epochs=1)
+    wanted = forwards(frame.to_numpy()[None])[0]
+    np.testing.assert_array_equal(backwards(frame), wanted)
+    np.testing.assert_array_equal(forwards(frame[::-1]), wanted[::-1])
+
+
+def test_a_frame_with_numbered_columns_is_answered_as_it_was_fitted():
+    frame = pd.DataFrame({0: ["p", "q"] * 20, 1: pd.to_timedelta(np.sin(X), "h"), 2: [1.5, -999.0] * 20})
+    model = nndsl.load("feed_forward").compile("reference")
+    model.fit(frame, frame[[0]], missing=[-999], epochs=1)
+    np.testing.assert_array_equal(model(frame[1:2]), model([[0, 1, frame[1][1].total_seconds(), 1.5]]))
+
+
+@pytest.mark.parametrize("option", [{"case": "Keep"}, {"gaps": "skip"}, {"missing": "NA"}, {"kinds": ["x"]}])
+def test_fit_checks_the_options_for_a_table(option):
+    with pytest.raises(nndsl.ZooError, match=f"`{min(option)}`"):
+        nndsl.load("forecaster").compile("reference").fit(pd.DataFrame({"x": X}), **option)

@@ -194,6 +194,11 @@ def test_a_clock_is_left_out_of_a_series_unless_it_is_all_there_is(inputs_in):
     assert inputs_in(lines("n", [[i] for i in range(30)]), STEPS) == ["n"]
 
 
+def test_infinity_turns_no_numbers_into_categories(dataset_of, notes):
+    with pytest.raises(ZooError, match="row 3, column `a`: `inf` is not a number"):
+        fit_columns(ROWS, dataset_of("a,b\n" + "1,0\ninf,0\n3,0\n" * 9), ["a"], np.arange(27), notes.append)
+
+
 def test_measurements_with_a_unit_are_no_categories(dataset_of, notes):
     dataset = dataset_of(lines("mass,b", [(f"{i % 25} kg", 1) for i in range(100)]))
     with pytest.raises(ZooError, match=r"row 2, column `mass`: `0 kg` is not a number\n.*no unit"):
