@@ -131,6 +131,8 @@ def check_options(graph: Graph, dataset: Dataset, options: DataOptions) -> None:
 
 def run_trial(model: Model, material: Material, note: Note, **keywords: Any) -> Trial:
     """Trains the model, with these keywords of `Model.fit`. A `holdout` among them may be a dataset."""
+    if not material.is_further:
+        model.unsize()
     _decide_outputs(model, material.dataset, material.options, note)
     parts = (prepare_again if material.is_further else prepare)(model, material.dataset, material.options, note)
     if isinstance(held := keywords.get("holdout"), Dataset):

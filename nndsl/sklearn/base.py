@@ -27,6 +27,8 @@ from nndsl.graph.spec import Spec
 from nndsl.runtime.batches import shapes_to_bind
 from nndsl.runtime.engine import whole_number
 from nndsl.runtime.history import Epoch, History
+from nndsl.runtime.holdout import split_feed
+from nndsl.runtime.intake import feed_of
 from nndsl.runtime.model import Model
 from nndsl.runtime.preparation import Preparation, Scaling
 from nndsl.runtime.targets import decided
@@ -164,7 +166,9 @@ class ZooEstimator(BaseEstimator):  # type: ignore[misc]
         shapes = {**shapes_to_bind(spec.graph, x, {}, None), **targets.shapes}
         loan = borrow(spec, shapes, self.target, self._seed(), self.dtype, self._threads())
         model, history = loan.model, History()
-        model.preparation = Preparation(_scaling(model.spec.graph, x, targets), dict(targets.classes))
+        training = _without_holdout(model, Examples(x, dict(targets.arrays)), options or {})
+        scaling = _scaling(model.spec.graph, training.x, {} if targets.classes else training.y)
+        model.preparation = Preparation(scaling, dict(targets.classes))
         if options is not None:
             if options.get("callback"):  # it is shown the model
                 loan.kept()
@@ -221,9 +225,19 @@ class ZooEstimator(BaseEstimator):  # type: ignore[misc]
         return int(share) if self.threads is None and share.isdecimal() else self.threads
 
 
-def _scaling(graph: Graph, x: Mapping[str, Array], targets: Targets) -> dict[str, Scaling]:
-    """Of targets, and of an input that bounded units must match. Any other is for the pipeline to scale."""
+def _without_holdout(model: Model, examples: Examples, options: Mapping[str, Any]) -> Examples:
+    """The part that `Model.fit` will train on, which is all that a scaling may be fitted to."""
+    if not 0 < (share := options.get("holdout") or 0) < 1:
+        return examples
+    feed = feed_of(model, dict(examples.x), dict(examples.y), None, learns=False)
+    parts = split_feed(feed, share, model.seed, options.get("shuffle", True))
+    kept = np.s_[:, : parts.first_step] if parts.first_step else parts.training.rows
+    x, y = ({name: array[kept] for name, array in arrays.items()} for arrays in (examples.x, examples.y))
+    return Examples(x, y)
+
+
+def _scaling(graph: Graph, x: Mapping[str, Array], numbers: Mapping[str, Array]) -> dict[str, Scaling]:
+    """Of targets that are `numbers`, and of an input that bounded units must match. A pipeline scales any other."""
     copies = [output for output in graph.outputs if original(graph, output) in x and levels(output.cell)]
     scaled = dict(x) if copies or x.keys() <= set(visible(graph)) else {}
-    numbers = {} if targets.classes else targets.arrays
-    return fitted_scaling(graph, Examples(scaled, numbers), set())
+    return fitted_scaling(graph, Examples(scaled, dict(numbers)), set())

@@ -52,7 +52,9 @@ class ZooClassifier(ClassifierMixin, ZooEstimator):  # type: ignore[misc]
                     raise ZooError("`class_weight` needs one label for each row", hint="give `fit` a `sample_weight`")
                 table = compute_class_weight(self.class_weight, classes=classes, y=y.ravel())
                 if can_weigh(spec.graph):
-                    by_class = dict(enumerate(table))
+                    # `Model.fit` balances the training rows alone, where `table` would count the holdout too.
+                    is_deferred = self.class_weight == "balanced" and self._options(spec.graph).get("holdout")
+                    by_class = "balanced" if is_deferred else dict(enumerate(table))
                 else:
                     weights = table[np.searchsorted(classes, y.ravel())] * (1 if weights is None else weights)
             self._learn(spec, rows, X, targets, weights, class_weight=by_class, callback=callback)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cli.printed import TO_MODEL, write_table
+from PIL import Image
 
 import nndsl
 from nndsl.api import shipped_specs
@@ -79,3 +80,12 @@ def test_compile_gives_the_program_that_settles(nndsl_says):
     program = nndsl_says("compile hopfield --shape state=4 --emit program").out
     assert "scan" in program
     assert "output 'state'" in program
+
+
+@pytest.mark.parametrize("classes", [3, 12])
+def test_lenet_takes_its_classes_from_the_folders(nndsl_says, classes):
+    for number in range(2 * classes):
+        (folder := Path("photos", f"kind{number % classes}")).mkdir(parents=True, exist_ok=True)
+        Image.new("L", (28, 28), 10 * number).save(folder / f"{number}.png")
+    nndsl_says(f"train lenet --data photos --epochs 1 {TO_MODEL}")
+    assert nndsl.load_model("m.safetensors", "reference")(np.zeros((1, 1, 28, 28))).shape == (1, classes)

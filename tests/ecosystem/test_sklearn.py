@@ -237,3 +237,30 @@ def test_a_missing_extra_is_named(monkeypatch, module, needed, extra):
     monkeypatch.setitem(sys.modules, needed, None)
     with pytest.raises(ImportError, match=f"needs the extra `{extra}`"):
         import_module(f"nndsl.{module}")
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        ZooRegressor(NUMBERS, epochs=3),
+        ZooRegressor(NUMBERS.replace("hidden[width](tanh)", "gru[width]"), epochs=3, series=True),
+        ZooClassifier("feed_forward", epochs=10, class_weight="balanced"),
+    ],
+    ids=["rows", "series", "balanced"],
+)
+def test_nothing_is_fitted_on_the_holdout(estimator):
+    estimator = clone(estimator).set_params(holdout=0.2, options={"shuffle": False})
+    y = np.arange(150) % 3
+    one, other = (clone(estimator).fit(X, labels) for labels in (y, np.where(np.arange(150) < 120, y, 2)))
+    assert one.history_.holdout_loss != other.history_.holdout_loss
+    assert one.history_.loss == other.history_.loss
+    np.testing.assert_array_equal(one.predict(X), other.predict(X))
+
+
+def test_targets_are_scaled_by_the_very_rows_that_are_trained_on():
+    y = 2.0 ** np.arange(20)  # their sum tells which took part
+    regressor = ZooRegressor(NUMBERS, epochs=1, holdout=0.25).fit(X[:20], y)
+    model = regressor.model_
+    unseen = model.seen.unseen(model.spec.graph, {"x": X[:20]}, {"y": y[:, None]}, None)
+    assert unseen.sum() == 5
+    assert model.preparation.scaling["y"].centre == pytest.approx(y[~unseen].mean(), rel=1e-9)
