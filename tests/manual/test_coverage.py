@@ -16,6 +16,7 @@ from nndsl.runtime.preparation import Preparation
 from nndsl.runtime.stream import Stream
 
 FOR_OTHER_STAGES = {"spec", "engine", "load", "of", "saved", "bind_trends", "by_column", "take_shapes", "tentatively"}
+FOR_OTHER_STAGES |= {"seen", "unsize"}
 
 
 def code_in(page):
