@@ -50,6 +50,23 @@ def test_format_4_is_a_model_as_far_as_it_had_come(target):
     assert_close(model(np.arange(8.0).reshape(4, 2))[:, 0], np.array(wanted))
 
 
+def test_format_5_reads_a_table_by_its_schema(tmp_path, capsys):
+    """It was trained with `--by shop --case keep --missing=-999 --gaps fill`."""
+    path = Path(__file__).with_name("format_5.safetensors")
+    rows = ["04,7,Aa,-999", "01,7,AA,12", "01,007,AA,8", "02,7,AA,9", "05,7,AA,11", "06,7,Aa,10"]
+    (tmp_path / "t.csv").write_text("day,shop,genes,level" + "".join(f"\n2024-03-{row}" for row in rows))
+    main(["run", str(path), "--input", str(tmp_path / "t.csv"), "--target", "reference", "--json"])
+    found = np.array([row["next(level)"] for row in json.loads(capsys.readouterr().out)["outputs"]])
+    wanted = [10.9738391383, 12.7063089579, 9.1010037630, 7.5941503660, 11.7767507521, 9.3397519195]
+    np.testing.assert_allclose(found, wanted, rtol=1e-10)
+
+    # The same, as the manual describes the fields: shop 7 in order, with its skipped day and its missing level.
+    model = nndsl.load_model(path, "reference")
+    by_day = model(np.array([[[1, 0, 12], [1, 0, 9], [0, 0, 9], [0, 1, 9], [1, 0, 11], [0, 1, 10]]]))[0, :, 2]
+    np.testing.assert_allclose(by_day[[3, 0, 1, 4, 5]], np.delete(found, 2))
+    assert model.seen.complete
+
+
 def test_names_match_as_they_did_before_format_5(tmp_path, capsys):
     """Its labels were `00501`, `02116` and `90210`. It took `007` as a number, `Aa` as `AA`, and `NA` as missing."""
     (tmp_path / "t.csv").write_text("zip,code,g,r,x,y\n02116,007,Aa,NA,0.5,02116\n501,100,BB,eu,,00501\n")
