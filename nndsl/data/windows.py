@@ -25,10 +25,11 @@ TEXT_WINDOW, SERIES_WINDOW, TREND_WINDOW, LONG_WINDOW = 64, 32, 64, 10_000
 ENOUGH_WINDOWS = 1000
 RECENT_STEPS = 32
 FEWEST_STEPS = 20
-LINE_SHARE = 0.5
-"""A series has a trend if a straight line explains more than this share of its variance."""
-DRIFT_SHARE = 0.75
-"""It drifts if its recent mean leaves less than this share unexplained. Noise and quick cycles leave 1 or more."""
+MOST_PARTS = 8
+LEVEL_SHARE = 0.05
+"""Of the variance, which the means of a few long parts must explain. Those of noise explain about 1 / their length."""
+RECENT_SHARE = 0.25
+"""Or which the mean of the recent steps must, as in a long series that drifts and comes back."""
 
 
 def steps_ahead(graph: Graph) -> int:
@@ -121,8 +122,9 @@ def has_trend(values: Array) -> bool:
     centred = values[steps] - values[steps].mean()
     span = recent_steps(len(values))
     recent_means = np.convolve(centred, np.full(span, 1 / span), "valid")[:-1]
-    drifts = len(centred) > span and np.mean((centred[span:] - recent_means) ** 2) < DRIFT_SHARE * centred.var()
-    return bool(drifts or np.corrcoef(steps, centred)[0, 1] ** 2 > LINE_SHARE)
+    is_slow = len(centred) > span and np.mean((centred[span:] - recent_means) ** 2) < (1 - RECENT_SHARE) * centred.var()
+    parts = np.array_split(centred, np.clip(len(centred) // RECENT_STEPS, 2, MOST_PARTS))
+    return bool(is_slow or np.var([part.mean() for part in parts]) > LEVEL_SHARE * centred.var())
 
 
 def recent_steps(length: int) -> int:

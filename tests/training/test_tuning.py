@@ -27,9 +27,10 @@ def test_what_is_not_linear_is_still_learned(tmp_path):
     assert friedman.ours < 0.6 * friedman.peer
 
 
-def test_no_slow_column_is_foreseen_worse_than_by_its_last_step(tmp_path):
-    loads = defaults.transformer_loads(np.random.default_rng(0), 6000)
-    assert defaults.on_series(loads, 0, tmp_path).ours < 1.01
+@pytest.mark.parametrize(("steps", "seed"), [(6000, 0), (1200, 2)], ids=["slow", "drift under a strong cycle"])
+def test_no_slow_column_is_foreseen_worse_than_by_its_last_step(steps, seed, tmp_path):
+    loads = defaults.transformer_loads(np.random.default_rng(seed), steps)
+    assert defaults.on_series(loads, seed, tmp_path).ours < 1.01
 
 
 @pytest.mark.parametrize(("name", "most"), [("short_walks", 1.03), ("seasonal_sales", 0.5), ("logistic_map", 0.05)])
