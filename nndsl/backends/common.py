@@ -10,7 +10,6 @@ import numpy as np
 
 from nndsl.backends.base import Backend, Executable
 from nndsl.errors import ZooError
-from nndsl.schedule.hoisting import hoisted
 from nndsl.tensor.program import Array, Extents, Program
 
 LEAST_CAPACITY = 256
@@ -28,10 +27,10 @@ class Versioned(Protocol):
 
 
 @dataclass
-class Refresher:
-    """Keeps what depends on the weights alone up to date with them."""
+class Prologue:
+    """Runs a program's prologue, if the weights have changed since it last ran."""
 
-    derivation: Executable
+    executable: Executable
     stores: Sequence[Versioned]
     version: int = -1
     locks: dict[int, threading.Lock] = field(default_factory=dict)
@@ -42,22 +41,21 @@ class Refresher:
         for store in self.stores:
             version += store.version
         if version != self.version:
-            # Kernels write some places twice, so a second derivation would spoil the first while it is being read.
+            # Kernels write some places twice, so a second run would spoil the first one's results while in use.
             with self.locks.setdefault(os.getpid(), threading.Lock()):
                 if version > self.version:
-                    self.derivation.run((), Extents(1, 1))
+                    self.executable.run((), Extents(1, 1))
                     self.version = version
 
 
-def with_refresher(
+def with_prologue(
     backend: Backend, program: Program, stores: Sequence[Any], build: Callable[[Program, Sequence[Any]], Executable]
-) -> tuple[Program, Sequence[Any], Refresher | None]:
-    """The program less what depends on the weights alone, the stores that it then reads, and what fills them."""
-    derivation, rest = hoisted(program)
-    if derivation is None:
-        return rest, stores, None
-    extended = [*stores, backend.store({name: tensor.type for name, tensor in derivation.updates.items()})]
-    return rest, extended, Refresher(build(derivation, extended), stores)
+) -> tuple[Sequence[Any], Prologue | None]:
+    """The stores that the program reads, with one more for the variables of its prologue, and what fills that."""
+    if program.prologue is None:
+        return stores, None
+    extended = [*stores, backend.store({name: tensor.type for name, tensor in program.prologue.updates.items()})]
+    return extended, Prologue(build(program.prologue, extended), stores)
 
 
 @dataclass

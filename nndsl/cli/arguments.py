@@ -24,7 +24,7 @@ from nndsl.cli.options import (
 from nndsl.cli.terminal import harmless
 from nndsl.syntax.characters import normal_name
 
-STAGES = ("tree", "graph", "program", "plan", "source", "llvm", "assembly", "ptx")
+STAGES = ("tree", "graph", "program", "passes", "plan", "source", "llvm", "assembly", "ptx")
 SPEC = "a .zoo file, or the name of a shipped spec"
 DATA = "a table (CSV, .xlsx, Parquet, JSON Lines), a text, arrays (.npy, .npz, IDX), images; - is standard input"
 SPEC_OR_MODEL = "a .zoo file, the name of a shipped spec, a .safetensors model, or an .onnx file"

@@ -47,6 +47,13 @@ def _stage(spec: Spec, options: Namespace) -> str:
             from nndsl.tensor.printer import show_program
 
             return "\n".join(show_program(c.program) for c in _compiled(spec, options, "reference")).rstrip()
+        case "passes" if options.target != "reference":
+            from nndsl.backends.cpu.machine import host_machine
+            from nndsl.passes.pipeline import CUDA_PASSES, cpu_passes, show_passes
+
+            host = host_machine(item_bytes=4)
+            passes = CUDA_PASSES if options.target == "cuda" else cpu_passes(host.lanes, host.can_permute)
+            return "\n".join(show_passes(passes, c.program) for c in _compiled(spec, options, "reference")).rstrip()
     if options.target == "cuda":  # it takes no GPU to generate and compile kernels
         from nndsl.backends.cuda.listings import codes_of, show_codes
 

@@ -6,17 +6,16 @@ Where sums are made by chunks, chunks depend on shapes alone, so that they come 
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from nndsl.schedule.layout import divide_up, round_up
-from nndsl.schedule.legal import PerChunk
-from nndsl.schedule.plan import Plan, Stage, goes_by_rows, operation, view_of
-from nndsl.schedule.waves import WaveOuter, WaveProduct, goes_across_rows
-from nndsl.schedule.winograd import Stacked, Transform
+from nndsl.passes.layout import divide_up, round_up
+from nndsl.passes.primitives import Batched, PartialSum, PermutedSparseOuter, PermutedSparseProduct, WinogradTransform
+from nndsl.schedule.plan import Plan, Stage, goes_by_rows, operation
 from nndsl.tensor.bands import Pairing
 from nndsl.tensor.contractions import Outer, Product, SparseOuter, SparseProduct
 from nndsl.tensor.elementwise import Map, joined
 from nndsl.tensor.movement import Fold, Take, Transpose
 from nndsl.tensor.program import Extents, Tensor
 from nndsl.tensor.stencils import Paired, Stencil
+from nndsl.tensor.views import view_of
 
 SLOW_FUNCTIONS = frozenset({"exp", "log", "tanh", "sigmoid", "softplus", "erf", "sin", "cos", "power", "hash"})
 CYCLES_WORTH_THREADS, CYCLES_SURELY_WORTH_THREADS = 20_000, 2_000_000
@@ -32,6 +31,17 @@ TILES_WORTH_THEIR_WEIGHTS = 16
 class Chunks(NamedTuple):
     rows: int
     number: int
+
+
+def transposes_source(tensor: Tensor) -> bool:
+    """Whether a sparse product has more entries than sources, so that a transpose costs less than its gathers."""
+    return type(tensor.primitive) is SparseProduct and tensor.operands[1].type.size >= tensor.operands[0].type.size
+
+
+def transposes_rows(tensor: Tensor) -> bool:
+    """As `transposes_source`, but for the gradient of a sparse weight too."""
+    is_gradient = type(tensor.primitive) is SparseOuter and tensor.type.size >= tensor.operands[0].type.size
+    return is_gradient or transposes_source(tensor)
 
 
 def cycles(stage: Stage, extents: Extents, lanes: int) -> float:
@@ -66,16 +76,16 @@ def choose_chunks(plan: Plan, extents: Extents, lanes: int, threads: int) -> Chu
     stepwise = (x for x in flat if x in in_scans or not x.type.time or view_of(x.operands[0]).delay)
     least = max(least_rows(stepwise), divide_up(least_rows(flat), extents.steps))
     for x in (x for stage in stages for x in stage.sums):
-        if isinstance(x.primitive, Stacked):  # its weights are several times those of a convolution, for fewer rows
+        if isinstance(x.primitive, Batched):  # its weights are several times those of a convolution, for fewer rows
             least = max(
                 least, min(batch // 2, divide_up(TILES_WORTH_THEIR_WEIGHTS * x.primitive.pitch, x.type.positions))
             )
-    if any(goes_across_rows(x) for stage in stages for x in stage.sums):
+    if any(transposes_source(x) for stage in stages for x in stage.sums):
         least = max(least, min(lanes, batch))
     footprint = sum(_vectors(x, one, lanes) * lanes for stage in stages for x in stage.stored if x.type.batch)
     most = max(least, min(MOST_CHUNK_ROWS, CACHED_ELEMENTS // max(footprint, 1)))
     is_small = total_cycles(plan, extents, lanes) < CYCLES_WORTH_THREADS
-    has_partial_sums = any(isinstance(x.primitive, PerChunk) for stage in stages for x in stage.sums)
+    has_partial_sums = any(isinstance(x.primitive, PartialSum) for stage in stages for x in stage.sums)
     # Weights that change at each step are dear to pass between cores. In one chunk, each core keeps to its own columns.
     is_mostly_weights = weights > batch * sum(x.type.channels for x in flat) and len(flat) == len(products)
     if plan.program.updates and threads > 1 and is_mostly_weights and extents.steps == 1 and not has_partial_sums:
@@ -114,15 +124,15 @@ def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
             return max(made / divide_up(tensor.type.channels, lanes) * last / 2, fetches) + last * 1.5
         case Outer():
             return last / divide_up(tensor.operands[1].type.channels, lanes) * made / 2
-        case Stacked(of=Product()):
+        case Batched(of=Product()):
             return made * (tensor.operands[0].type.channels / 2 + 2) + last * 1.5
-        case Stacked():
+        case Batched():
             return last * tensor.operands[0].type.channels / 2
-        case Transform():
+        case WinogradTransform():
             return max(made, _vectors(tensor.operands[0], extents, lanes)) * 5
-        case WaveProduct():
+        case PermutedSparseProduct():
             return made * tensor.operands[1].type.positions * 2
-        case WaveOuter():
+        case PermutedSparseOuter():
             return last * tensor.type.positions * 2
         case SparseProduct():
             return made * tensor.operands[1].type.positions * lanes

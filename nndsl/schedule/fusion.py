@@ -10,22 +10,13 @@ from typing import NamedTuple, TypeVar
 
 import networkx as nx
 
-from nndsl.schedule.legal import Delivery, Export, Update
-from nndsl.schedule.plan import (
-    Phase,
-    Plan,
-    Stage,
-    Step,
-    goes_by_rows,
-    is_computed,
-    is_elementwise,
-    stands_alone,
-    view_of,
-)
+from nndsl.passes.primitives import CopyOut, StoreOut, Update
+from nndsl.schedule.plan import Phase, Plan, Stage, Step, goes_by_rows, is_computed, is_elementwise, stands_alone
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Program, Tensor, require
 from nndsl.tensor.scans import Scan, sequence
+from nndsl.tensor.views import view_of
 
 Item = Tensor | Scan
 Entry = TypeVar("Entry")
@@ -42,7 +33,7 @@ Uses = Mapping[Tensor, list[Use]]
 
 
 def make_plan(program: Program, streaming: bool = False, few_rows: bool = False) -> Plan:
-    """For a `legalised` program.
+    """For a `legalize` program.
 
     With `few_rows`, a scan's input products run before it, where the steps fill the tiles that rows cannot.
     """
@@ -183,7 +174,7 @@ def _step(group: list[Item], uses: Uses) -> Step:
     stored = (
         tensor
         for tensor in tensors
-        if isinstance(tensor.primitive, Export | Delivery | Update)
+        if isinstance(tensor.primitive, CopyOut | StoreOut | Update)
         or any(u.delayed or u.user not in own for u in uses[tensor])
     )
     return Step((Stage(tensors, tuple(stored)),))

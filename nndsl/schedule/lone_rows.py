@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from nndsl.schedule.fusion import make_plan
-from nndsl.schedule.plan import Plan, Stage, Step, view_of
+from nndsl.schedule.plan import Plan, Stage, Step
 from nndsl.tensor.contractions import Product
+from nndsl.tensor.views import view_of
 
 MOST_WEIGHTS, MOST_SUMS = 2**14, 12
 

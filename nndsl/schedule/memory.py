@@ -6,16 +6,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from nndsl.schedule import layout
+from nndsl.passes.layout import Layout
+from nndsl.passes.primitives import CopyOut, PartialSum, StoreOut, Update
 from nndsl.schedule.costs import Chunks
-from nndsl.schedule.layout import Layout
-from nndsl.schedule.legal import Delivery, Export, PerChunk, Update
-from nndsl.schedule.plan import Plan, Stage, View, view_of
+from nndsl.schedule.plan import Plan, Stage
 from nndsl.tensor.bands import Banded, Recall, far_operands
-from nndsl.tensor.leaves import Input
-from nndsl.tensor.movement import Take
 from nndsl.tensor.program import Extents, Tensor
 from nndsl.tensor.reductions import Final
+from nndsl.tensor.views import View, view_of
 
 Region = Literal["local", "shared", "state"]
 """One thread's chunk of rows; all rows, from phase to phase; or all rows, from call to call of a stream."""
@@ -51,18 +49,6 @@ class _Life:
     delay: int = 0
 
 
-def layout_of(tensor: Tensor, lanes: int) -> Layout:
-    type_ = tensor.type
-    if isinstance(tensor.primitive, Input | Export | Delivery):
-        return layout.external(type_, lanes)
-    if not type_.batch:
-        return layout.packed(type_, lanes)
-    is_import = isinstance(tensor.primitive, Take) and isinstance(tensor.operands[0].primitive, Input)
-    return (layout.compact if is_import and type_.positions > 1 and type_.channels < lanes else layout.padded)(
-        type_, lanes
-    )
-
-
 def allocate(
     plan: Plan, extents: Extents, chunks: Chunks, layouts: Callable[[Tensor], Layout], capacity: int
 ) -> Memory:
@@ -83,7 +69,7 @@ def allocate(
         region = "state" if plan.streaming and life.delay else region
         shape = layouts(tensor)
         example = shape.size if tensor.type.batch else 0
-        if isinstance(tensor.primitive, PerChunk):
+        if isinstance(tensor.primitive, PartialSum):
             time, chunk, size = 0, shape.size, shape.size * chunks.number
         else:
             one_step = example * (chunks.rows if region == "local" else extents.batch) or shape.size
@@ -113,7 +99,7 @@ def _lives(plan: Plan) -> dict[Tensor, _Life]:
         for moment, step in steps
         for stage in step.stages
         for tensor in stage.stored
-        if not isinstance(tensor.primitive, Export | Delivery | Update)
+        if not isinstance(tensor.primitive, CopyOut | StoreOut | Update)
     }
     for moment, step in steps:
         for stage, view in ((each, read) for each in step.stages for read in each.reads):

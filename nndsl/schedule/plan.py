@@ -8,31 +8,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
-from nndsl.schedule.legal import InParts, PerChunk
-from nndsl.schedule.winograd import Transform
+from nndsl.passes.primitives import PartialSum, PoolOfChannels, WinogradTransform
 from nndsl.tensor.bands import Banded
 from nndsl.tensor.elementwise import Broadcast, Map
-from nndsl.tensor.movement import Delay, Take, Transpose, Unfold, Window
+from nndsl.tensor.movement import Delay, Take, Transpose, Unfold
 from nndsl.tensor.program import Primitive, Program, Tensor, Type
-
-
-class View(NamedTuple):
-    """Delays and windows are never stored: they are ways of reading the tensor `base`."""
-
-    base: Tensor
-    delay: int = 0
-    window: Window | None = None
-
-
-def view_of(tensor: Tensor) -> View:
-    match tensor.primitive:
-        case Unfold(window=window):
-            return view_of(tensor.operands[0])._replace(window=window)
-        case Delay(steps=steps):
-            return View(tensor.operands[0], steps)
-    return View(tensor)
+from nndsl.tensor.views import View, view_of
 
 
 def is_computed(tensor: Tensor) -> bool:
@@ -45,15 +27,15 @@ def is_elementwise(tensor: Tensor) -> bool:
 
 def stands_alone(tensor: Tensor) -> bool:
     """It is written straight to memory, in blocks of its own shape, with no equations fused onto it."""
-    return isinstance(tensor.primitive, Take | Transpose | Banded | Transform)
+    return isinstance(tensor.primitive, Take | Transpose | Banded | WinogradTransform)
 
 
 def goes_by_rows(tensor: Tensor) -> bool:
-    return tensor.type.batch or isinstance(tensor.primitive, PerChunk)
+    return tensor.type.batch or isinstance(tensor.primitive, PartialSum)
 
 
 def operation(tensor: Tensor) -> Primitive:
-    return tensor.primitive.of if isinstance(tensor.primitive, PerChunk | InParts) else tensor.primitive
+    return tensor.primitive.of if isinstance(tensor.primitive, PartialSum | PoolOfChannels) else tensor.primitive
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import networkx as nx
 
+from nndsl.passes.primitives import StoreOut
 from nndsl.schedule.fusion import grouped, in_written_order
-from nndsl.schedule.legal import Delivery
 from nndsl.schedule.plan import Phase, Plan, Stage, Step, stands_alone
 from nndsl.tensor.program import Tensor, Type
 from nndsl.tensor.reductions import AcrossChannels
@@ -100,6 +100,6 @@ def _rows_of(step: Step, before: list[Type | None], in_scan: bool) -> Type | Non
 def _as_one(stages: list[Stage], readers: Readers) -> Stage:
     tensors = sorted((tensor for stage in stages for tensor in stage.tensors), key=lambda tensor: tensor.number)
     stored = (
-        x for stage in stages for x in stage.stored if isinstance(x.primitive, Delivery) or readers[x] - {*stages}
+        x for stage in stages for x in stage.stored if isinstance(x.primitive, StoreOut) or readers[x] - {*stages}
     )
     return Stage(tuple(tensors), tuple(stored), whole_rows=True)

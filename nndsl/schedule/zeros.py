@@ -2,13 +2,14 @@
 
 from typing import Literal
 
-from nndsl.schedule.plan import Stage, view_of
+from nndsl.schedule.plan import Stage
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.elementwise import Broadcast, Map
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.movement import Take
 from nndsl.tensor.program import Tensor
 from nndsl.tensor.stencils import Peak
+from nndsl.tensor.views import view_of
 
 LEAST_WEIGHTS, LEAST_VECTORS = 2**13, 4
 CYCLES_FOR_A_LONE_TERM, CYCLES_TO_LIST, WORTHWHILE = 1.5, 0.5, 0.85

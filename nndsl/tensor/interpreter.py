@@ -33,6 +33,8 @@ class Interpreter:
         extents: Extents,
         past: Past | None = None,
     ) -> list[Array]:
+        if self.program.prologue:
+            Interpreter(self.program.prologue).run({}, variables, Extents(1, 1))
         values: dict[Tensor, Array] = {}
         for tensor in self.program.tensors:
             if isinstance(tensor.primitive, Input):

@@ -26,6 +26,8 @@ def show_tensor(tensor: Tensor, name: Namer) -> str:
 
 def show_program(program: Program) -> str:
     name, lines = namer(program), []
+    if program.prologue:
+        lines += ["prologue {", *(f"  {line}" for line in show_program(program.prologue).splitlines()), "}"]
     for item in sequence(program):
         if isinstance(item, Scan):
             body = [f"  {show_tensor(tensor, name)}" for tensor in item.tensors]

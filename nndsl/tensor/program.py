@@ -140,12 +140,16 @@ class Output(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """`tensors` follow their operands, but for a `Delay`. `updates` replace variables once all else has read them."""
+    """`tensors` follow their operands, but for a `Delay`. `updates` replace variables once all else has read them.
+
+    A `prologue` fills the variables that are derived from weights. It need run again only when those have changed.
+    """
 
     tensors: tuple[Tensor, ...]
     inputs: Mapping[str, Tensor]
     outputs: Mapping[str, Output]
     updates: Mapping[str, Tensor] = field(default_factory=dict)
+    prologue: Program | None = None
 
 
 def users_of(tensors: Sequence[Tensor]) -> dict[Tensor, list[Tensor]]:

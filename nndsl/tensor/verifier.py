@@ -1,15 +1,23 @@
 """Checks the rules that every stage after lowering relies on."""
 
 import math
+from collections.abc import Mapping
 
 from nndsl.tensor.leaves import Variable
 from nndsl.tensor.movement import Delay
-from nndsl.tensor.program import InvalidProgram, Program, Tensor, require
+from nndsl.tensor.program import InvalidProgram, Program, Tensor, Type, require
 from nndsl.tensor.scans import sequence
 
 
 def verify(program: Program) -> None:
     """Raises `InvalidProgram`, naming the tensor and the rule that it breaks."""
+    variables = {x.primitive.name: x.type for x in program.tensors if isinstance(x.primitive, Variable)}
+    _verify(program, variables)
+    if program.prologue:
+        _verify(program.prologue, variables)
+
+
+def _verify(program: Program, variables: Mapping[str, Type]) -> None:
     everything, earlier = set(program.tensors), set[Tensor]()
     for tensor in program.tensors:
         try:
@@ -24,7 +32,6 @@ def verify(program: Program) -> None:
     for name, output in program.outputs.items():
         require(output.tensor in everything, f"the output {name} is not defined")
         require(math.prod(output.shape) == output.tensor.type.size, f"the output {name} has the wrong shape")
-    variables = {x.primitive.name: x.type for x in program.tensors if isinstance(x.primitive, Variable)}
     for name, value in program.updates.items():
         require(value in everything and variables.get(name) == value.type, f"the update of {name} does not fit")
     sequence(program)

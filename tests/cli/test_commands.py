@@ -51,6 +51,7 @@ def test_draw_puts_several_networks_in_one_picture(nndsl_says):
         ("--emit graph", "connection h@1->h: full ports=i,f,g,o delay=1"),
         ("--emit program --shape x=3 --shape y=2", "output 'y.out'"),
         ("--emit program --shape x=3 --shape y=2 --training", "scan backward"),
+        ("--emit passes --shape x=3 --shape y=2", "# after legalize"),
     ],
 )
 def test_compile_prints_or_writes_a_stage(nndsl_says, options, expected):

@@ -7,11 +7,10 @@ from numerics import assert_close, normal
 
 import nndsl
 from nndsl.backends.cpu import jobs
-from nndsl.schedule.legal import InParts
-from nndsl.schedule.plan import view_of
-from nndsl.schedule.winograd import Transform
+from nndsl.passes.primitives import PoolOfChannels, WinogradTransform
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.movement import Fold
+from nndsl.tensor.views import view_of
 
 pytestmark = pytest.mark.usefixtures("eager_threads")
 with_sixteen_lanes = pytest.mark.skipif(LANES != 16, reason="the costs decide otherwise for narrower vectors")
@@ -50,10 +49,10 @@ def test_a_deconvolution_folds_only_with_a_stride(stride, folds, written):
 def test_a_narrow_convolution_makes_its_pools_positions_side_by_side(pool, activation, trains_abreast, written):
     statements = f"x: input[1, 13, 14] -[conv(5)]-> h: kernel[7]({activation}) -[{pool}]-> p: pool -> y: output[3]"
     check_calls(statements, 3, 1, 13, 14)
-    assert has(written, InParts)
+    assert has(written, PoolOfChannels)
     written.clear()
     check_training(statements, 3, 1, 13, 14)
-    assert has(written, InParts) == trains_abreast
+    assert has(written, PoolOfChannels) == trains_abreast
 
 
 def test_a_pooled_convolution_can_still_be_read():
@@ -103,15 +102,13 @@ def test_only_steady_factors_go_into_the_convolution(equation, left, written):
     assert {x.primitive.function for stage in stages for x in stage.equations} == left
 
 
-@pytest.mark.parametrize(("activation", "rectifies"), [("relu", True), ("tanh", False)])
-def test_winograds_last_transform_adds_the_bias(activation, rectifies, written):
+@pytest.mark.parametrize(("activation", "relu"), [("relu", True), ("tanh", False)])
+def test_winograds_last_transform_adds_the_bias(activation, relu, written):
     statements = f"x: input[35, 14, 13] -[conv(3)]-> h: kernel[40]({activation}) -[conv(1)]-> y: output[2]"
     check_calls(statements, 3, 35, 14, 13)
     check_training(statements, 3, 35, 14, 13)
     firsts = (site.stage.tensors[0] for site, _ in written)
-    assert {x.primitive.rectifies for x in firsts if isinstance(x.primitive, Transform) and x.operands[1:]} == {
-        rectifies
-    }
+    assert {x.primitive.relu for x in firsts if isinstance(x.primitive, WinogradTransform) and x.operands[1:]} == {relu}
 
 
 @pytest.mark.parametrize(("groups", "form"), [(4, "plain"), (2 * LANES, "apart")])

@@ -13,9 +13,9 @@ from nndsl.backends.cpu.geometry import MOST_BLOCK_COLUMNS
 from nndsl.backends.cpu.machine import host_machine
 from nndsl.backends.cpu.records import ABREAST
 from nndsl.backends.reference import ReferenceBackend
-from nndsl.schedule.legal import LARGEST_PARTIAL_SUM, PerChunk
+from nndsl.passes.legalization import LARGEST_PARTIAL_SUM
+from nndsl.passes.primitives import Batched, PartialSum
 from nndsl.schedule.plan import operation
-from nndsl.schedule.winograd import Stacked
 from nndsl.tensor.bands import Band, Pairing, SoftAverage
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.leaves import Input
@@ -131,8 +131,8 @@ def test_a_bias_is_summed_before_the_way_back_through_a_pool(pool, written):
 
 def test_large_winograd_gradients_are_summed_by_chunks(written):
     check_training("x: input[67, 20, 19] -[conv(3, padding=1)]-> y: output[70]", 5, 67, 20, 19)
-    by_chunks = (x for x in sums_of(written) if isinstance(x.primitive, PerChunk))
-    (gradient,) = {x.type for x in by_chunks if isinstance(operation(x), Stacked)}
+    by_chunks = (x for x in sums_of(written) if isinstance(x.primitive, PartialSum))
+    (gradient,) = {x.type for x in by_chunks if isinstance(operation(x), Batched)}
     assert gradient.size > LARGEST_PARTIAL_SUM
 
 

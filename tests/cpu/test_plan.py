@@ -10,9 +10,10 @@ from nndsl.backends.cpu.machine import host_machine
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode
 from nndsl.lower.rules import backprop
+from nndsl.passes.legalization import legalize
+from nndsl.passes.primitives import Update
 from nndsl.runtime.stages import lessons_of, stages_of
 from nndsl.schedule.fusion import make_plan
-from nndsl.schedule.legal import Update, legalised
 from nndsl.tensor.contractions import Outer, Product
 
 
@@ -21,8 +22,8 @@ def plan_of(text, training=False):
     storage = model.weights.storage
     if training:
         ((_, drill),) = lessons_of(storage, stages_of(model.spec, {}), 0)
-        return make_plan(legalised(backprop.step(storage, Mode(training=True), drill.descent, None)))
-    return make_plan(legalised(programs.inference(storage, Mode(), [("y", "out")])))
+        return make_plan(legalize(backprop.step(storage, Mode(training=True), drill.descent, None)))
+    return make_plan(legalize(programs.inference(storage, Mode(), [("y", "out")])))
 
 
 def test_a_step_of_an_lstm_is_one_stage_that_stores_only_its_state():
@@ -95,7 +96,7 @@ def test_a_small_cell_has_a_kernel_for_a_lone_row():
 @pytest.mark.parametrize(("units", "in_waves"), [(200, True), (10_000, False)])
 def test_a_sparse_weight_is_shuffled_only_where_its_entries_lie_close(units, in_waves):
     plan = cpu_listing(f"x: input[{units}] -[random({20 / units})]-> y: output[{units}]", "plan")
-    assert ("wave" in plan) == (in_waves and host_machine(4).can_shuffle)
+    assert ("wave" in plan) == (in_waves and host_machine(4).can_permute)
 
 
 @pytest.mark.parametrize(("sources", "targets", "groups"), [(72, 48, 24), (24, 88, 8)])

@@ -6,7 +6,7 @@ from fast_paths import LANES, check_calls, check_training, settings_of
 from numerics import assert_close, normal
 
 import nndsl
-from nndsl.schedule.legal import Delivery
+from nndsl.passes.primitives import StoreOut
 from nndsl.schedule.whole_rows import MOST_STAGES
 from nndsl.tensor.reductions import AcrossChannels
 
@@ -26,7 +26,7 @@ def sums_across(stage):
 def test_a_softmax_is_one_stage_that_stores_only_the_output(width, written):
     check_calls(f"x: input[5] -> y: output[{width}](softmax)", 59, 5)
     assert {(sums_across(stage), *(type(x.primitive) for x in stage.stored)) for stage in row_stages(written)} == {
-        (2, Delivery)
+        (2, StoreOut)
     }
 
 

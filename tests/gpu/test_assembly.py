@@ -17,6 +17,7 @@ from nndsl.backends.cuda.operands import Target
 from nndsl.backends.cuda.source import Geometry, Kernel
 from nndsl.backends.reference import ReferenceBackend
 from nndsl.cli.programs import Recorder, compile_inference, compile_training
+from nndsl.passes.legalization import legalize
 from nndsl.tensor.program import Extents
 
 SPECS = shipped_specs()
@@ -81,7 +82,7 @@ def test_the_kernels_of_random_networks_and_their_streams_compile(seed, dtype, m
 
     def compiled(backend, program, stores, streaming=False):
         target = Target(Geometry(), dtype, Extents(16, 2**seed if seed < 32 else 16), streaming)
-        kernels.update(generate(plan_of(program, streaming), target).kernels)
+        kernels.update(generate(plan_of(legalize(program), streaming), target).kernels)
         return compile_for_reference(backend, program, stores, streaming)
 
     monkeypatch.setattr(ReferenceBackend, "compile", compiled)

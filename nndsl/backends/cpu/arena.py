@@ -9,7 +9,7 @@ import numpy as np
 
 from nndsl.backends.cpu.records import CACHE_LINE, Job
 from nndsl.memory import check_memory
-from nndsl.schedule.layout import packed
+from nndsl.passes.layout import packed
 from nndsl.tensor.program import Array, Type
 
 SLAB_WORDS = 2048

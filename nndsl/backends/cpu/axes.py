@@ -3,7 +3,7 @@
 from nndsl.backends.cpu.geometry import AxisName
 from nndsl.backends.cpu.records import Access, Axis
 from nndsl.backends.cpu.sites import Site
-from nndsl.schedule.plan import View
+from nndsl.tensor.views import View
 
 ONCE, NEVER = Axis(1, 0, 0), Axis(0, 0, 0)
 

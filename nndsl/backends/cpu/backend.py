@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.backends.common import Refresher, State, capacity_for, with_refresher
+from nndsl.backends.common import Prologue, State, capacity_for, with_prologue
 from nndsl.backends.cpu.arena import Variables, address, aligned
 from nndsl.backends.cpu.cache import address_of, compile_afresh, digest_of
 from nndsl.backends.cpu.choice import kernels_of
@@ -18,28 +18,17 @@ from nndsl.backends.cpu.machine import host_machine
 from nndsl.backends.cpu.patterns import Patterns
 from nndsl.backends.forks import COMPILING
 from nndsl.memory import check_memory
+from nndsl.passes.pipeline import cpu_passes, run_passes
 from nndsl.schedule.costs import total_cycles
-from nndsl.schedule.factors import with_factors_in_weights
-from nndsl.schedule.folds import without_folds
 from nndsl.schedule.fusion import make_plan
-from nndsl.schedule.joins import joined
-from nndsl.schedule.legal import legalised
 from nndsl.schedule.lone_rows import for_few_rows
 from nndsl.schedule.memory import full_capacity
-from nndsl.schedule.narrow import widened
 from nndsl.schedule.pairings import sharing_scores
 from nndsl.schedule.plan import Plan
-from nndsl.schedule.planes import in_planes
-from nndsl.schedule.pooled import pooled_abreast
-from nndsl.schedule.pools import gated_at_peaks
 from nndsl.schedule.printer import show_plan
-from nndsl.schedule.slices import sliced
-from nndsl.schedule.waves import in_waves
 from nndsl.schedule.whole_rows import in_whole_rows
-from nndsl.schedule.winograd import with_winograd
 from nndsl.tensor.program import Array, Extents, Program, Type
 
-REWRITES = with_winograd, without_folds, pooled_abreast, widened, sliced, in_planes
 FEW_ROWS = 3
 LARGEST_OWN_WORKSPACE = 2**18
 MOST_JOBS = 256
@@ -51,25 +40,23 @@ class CpuBackend:
     def __init__(self, dtype: np.dtype[Any], threads: int | None) -> None:
         self.dtype, self.machine = dtype, host_machine(dtype.itemsize)
         self.threads = min(MOST_THREADS, threads or usable_cores())
+        self.passes = cpu_passes(self.machine.lanes, self.machine.can_permute)
         self.free_workspaces: list[Array] = []
 
     def store(self, variables: Mapping[str, Type]) -> Variables:
         return Variables(variables, self.dtype, self.machine.lanes)
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
-        faster = with_factors_in_weights(gated_at_peaks(program))
-        for rewrite in (*REWRITES, *[in_waves] * self.machine.can_shuffle):
-            faster = rewrite(faster, self.machine.lanes)
-        faster = joined(faster)
-        rest, stores, refresher = with_refresher(self, faster, stores, lambda part, s: CpuExecutable(self, part, (), s))
-        return CpuExecutable(self, rest, list(program.inputs), stores, streaming, refresher)
+        legal = run_passes(self.passes, program)
+        stores, prologue = with_prologue(self, legal, stores, lambda part, read: CpuExecutable(self, part, (), read))
+        return CpuExecutable(self, legal, list(program.inputs), stores, streaming, prologue)
 
     def resident(self, array: Array) -> Array:
         return array
 
 
 class CpuExecutable:
-    """Compiles its kernels once. A new batch size or length only writes new tables."""
+    """Takes a program after the passes, and compiles its kernels once. A new size only writes new tables."""
 
     def __init__(
         self,
@@ -78,17 +65,16 @@ class CpuExecutable:
         inputs: Sequence[str],
         stores: Sequence[Variables],
         streaming: bool = False,
-        refresh: Refresher | None = None,
+        prologue: Prologue | None = None,
     ) -> None:
         variables = {name: address(array) for store in stores for name, array in store.arrays.items()}
         machine, patterns = backend.machine, Patterns(backend.machine, backend.dtype)
-        legal = legalised(program, delivers=True)
-        arrays = [*map(legal.inputs.get, inputs), *(output.tensor for output in legal.outputs.values())]
+        arrays = [*map(program.inputs.get, inputs), *(output.tensor for output in program.outputs.values())]
 
         def setting(plan: Plan) -> Setting:
             return Setting(in_whole_rows(sharing_scores(plan)), machine, backend.dtype, variables, arrays, patterns)
 
-        self._setting = setting(plan := make_plan(legal, streaming))
+        self._setting = setting(plan := make_plan(program, streaming))
         has_scans = not streaming and any(step.direction for step in plan.steps)
         self._for_few_rows = setting(for_few_rows(plan)) if has_scans else self._setting
         self._stores, self._dtype, self._free = stores, backend.dtype, backend.free_workspaces
@@ -97,11 +83,11 @@ class CpuExecutable:
         self._kernels = list(dict.fromkeys(kernel for group in kernels for kernel in group))
         for kernel in (*self._kernels, Kernel("run_task", machine)):
             address_of(kernel)
-        self._run_job, self._refresh = job_runner(machine), refresh
+        self._run_job, self._prologue = job_runner(machine), prologue
         self._changed = [store for store in stores if store.arrays.keys() & program.updates.keys()]
         self._helpers = helpers_for(backend.threads, machine)
         self._threads, self._contests = backend.threads, dict[tuple[Extents, bool, int], Contest]()
-        self._per_run = [name in legal.inputs and not legal.inputs[name].type.batch for name in inputs]
+        self._per_run = [name in program.inputs and not program.inputs[name].type.batch for name in inputs]
         self._full_capacity = full_capacity(self._setting.plan) if streaming else 0
 
     def run(self, inputs: Sequence[Array], extents: Extents, state: State | None = None, clock: int = 0) -> list[Array]:
@@ -116,7 +102,7 @@ class CpuExecutable:
         if state and not 0 < self._full_capacity == state.capacity:
             return lambda x, clock: self.run((x,), extents, state, clock)[0].reshape(shape)
         contest, extra, dtype = self._contest_for(extents, state, 0), state.memory if state else NOTHING, self._dtype
-        job, run_job, refresh, empty = contest.job, self._run_job, self._refresh, np.empty
+        job, run_job, prologue, empty = contest.job, self._run_job, self._prologue, np.empty
         is_small = job.threads == 1 and not contest.is_open and job.workspace_size <= LARGEST_OWN_WORKSPACE
         own, job_address = [aligned(job.workspace_size)] if is_small else [], job.address
 
@@ -129,8 +115,8 @@ class CpuExecutable:
             if workspace is None:
                 self._run_once(contest, clock, extra, x, out)
                 return out
-            if refresh:
-                refresh()
+            if prologue:
+                prologue()
             run_job(job_address, 1, clock, 0, workspace, extra, x, out)
             own.append(workspace)
             return out
@@ -213,8 +199,8 @@ class CpuExecutable:
             contest.run(lambda job, first, count: self._launch(job, 1, clock, *arrays), 1)
 
     def _launch(self, job: Job, repeats: int, clock: int, *arrays: Array) -> None:
-        if self._refresh:
-            self._refresh()
+        if self._prologue:
+            self._prologue()
         try:
             workspace = self._free.pop()
         except IndexError:

@@ -7,14 +7,19 @@ from typing_extensions import Unpack
 from nndsl.backends.cpu.equations import Listing, list_equations
 from nndsl.backends.cpu.kernels import Kernel
 from nndsl.backends.cpu.machine import Machine
+from nndsl.passes.layout import divide_up
+from nndsl.passes.primitives import (
+    Batched,
+    BlockDiagonal,
+    PermutedSparseOuter,
+    PermutedSparseProduct,
+    SplitKOuter,
+    SplitKProduct,
+    SumOfPartials,
+    WinogradTransform,
+)
 from nndsl.schedule.equations import grouped_sums
-from nndsl.schedule.layout import divide_up
-from nndsl.schedule.legal import AcrossChunks
-from nndsl.schedule.narrow import Abreast, OuterAbreast
 from nndsl.schedule.plan import Stage, operation, stands_alone
-from nndsl.schedule.slices import Sliced
-from nndsl.schedule.waves import WaveOuter, WaveProduct
-from nndsl.schedule.winograd import Stacked, Transform
 from nndsl.schedule.zeros import source_of_zeros
 from nndsl.tensor.bands import Pairing, Recall, SoftSum
 from nndsl.tensor.contractions import (
@@ -40,15 +45,15 @@ KERNELS: dict[type, tuple[str, Unpack[tuple[str | int, ...]]]] = {
     Distances: ("product", "distances"),
     Outer: ("product", "plain"),
     Sum: ("total",),
-    AcrossChunks: ("total",),
+    SumOfPartials: ("total",),
     Final: ("total",),
     Lookup: ("lookup",),
     ScatterAdd: ("scatter_add",),
-    Stacked: ("product", "plain"),
+    Batched: ("product", "plain"),
     SparseProduct: ("sparse_product", False),
     SparseOuter: ("sparse_outer", False),
-    WaveProduct: ("sparse_product", True),
-    WaveOuter: ("sparse_outer", True),
+    PermutedSparseProduct: ("sparse_product", True),
+    PermutedSparseOuter: ("sparse_outer", True),
     Blend: ("stencil", "blend"),
     Fold: ("stencil", "fold", 0),
     Paired: ("stencil", "paired"),
@@ -62,11 +67,11 @@ WIDEST_LONE_ROW, MOST_UNROLLED_TAPS = 4, 4
 
 def kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, machine: Machine) -> Kernel:
     match operation(tensor):
-        case Abreast(count=count):
+        case SplitKProduct(count=count):
             return Kernel("product", machine, ("folded", count, divide_up(count * tensor.type.channels, machine.lanes)))
-        case OuterAbreast(count=count):
+        case SplitKOuter(count=count):
             return Kernel("product", machine, ("spread", count, divide_up(tensor.type.channels, machine.lanes)))
-        case Sliced(width=width):
+        case BlockDiagonal(width=width):
             together = (n for n in range(1, machine.widest_tile + 1) if divide_up(width, machine.lanes) % n == 0)
             return Kernel("product", machine, ("sliced", 1, max(together)))
         case Grouped(groups=groups) | GroupedOuter(groups=groups):
@@ -77,8 +82,8 @@ def kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, machine: Machine) -> 
             return Kernel("take", machine)
         case AcrossChannels(function=function):
             return Kernel("across_channels", machine, (function,))
-        case Transform(mix=mix, flushes=flushes, rectifies=rectifies):
-            return Kernel("transform", machine, (mix, flushes, len(tensor.operands) > 1, rectifies))
+        case WinogradTransform(coefficients=coefficients, flushes_noise=flushes_noise, relu=relu):
+            return Kernel("transform", machine, (coefficients, flushes_noise, len(tensor.operands) > 1, relu))
         case Recall(transposed=transposed):
             return Kernel("recall", machine, (transposed,))
         case Pairing() as pairing:
@@ -117,7 +122,7 @@ def equations_kernel(stage: Stage, listing: Listing, machine: Machine) -> Kernel
 
 class Finish(NamedTuple):
     bias: Tensor | None = None
-    rectifies: bool = False
+    relu: bool = False
 
 
 def finish_of(stage: Stage) -> Finish | None:

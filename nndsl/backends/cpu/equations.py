@@ -10,8 +10,8 @@ from nndsl.backends.cpu import functions
 from nndsl.backends.cpu.blocks import Grid, grid_of, scratch_grid
 from nndsl.backends.cpu.emitter import WORD, WORD_BYTES, Emitter, Value
 from nndsl.backends.cpu.records import SUM_BYTES, Access, Block
+from nndsl.passes.primitives import StoreOut
 from nndsl.schedule.equations import Argument, Line, equation_lines
-from nndsl.schedule.legal import Delivery
 from nndsl.schedule.plan import Stage
 from nndsl.tensor.builder import number_in
 from nndsl.tensor.program import Tensor, Type
@@ -52,7 +52,7 @@ def list_equations(stage: Stage) -> Listing:
 
     lines, arguments = equation_lines(stage, kind_of)
     for number, tensor in enumerate(stage.stored, len(lines) - len(stage.stored)):
-        kind = STORES[isinstance(tensor.primitive, Delivery)]
+        kind = STORES[isinstance(tensor.primitive, StoreOut)]
         lines[number] = kind, operands_of(lines[number])[0], LOADS.index(kind_of(tensor))
     return Listing(tuple(lines), along_rows, tuple(arguments))
 

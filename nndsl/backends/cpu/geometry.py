@@ -6,12 +6,10 @@ from typing import Literal
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.pairs import STRANDS
 from nndsl.backends.cpu.records import BLOCK_BYTES, TAKE_PARTS
-from nndsl.schedule.joins import Join
-from nndsl.schedule.layout import divide_up, round_up
+from nndsl.passes.layout import divide_up, round_up
+from nndsl.passes.primitives import Batched, BlockDiagonal, Concatenate, WinogradTransform
+from nndsl.schedule.costs import transposes_source
 from nndsl.schedule.plan import Stage, Step, operation
-from nndsl.schedule.slices import Sliced
-from nndsl.schedule.waves import goes_across_rows
-from nndsl.schedule.winograd import Stacked, Transform
 from nndsl.tensor.bands import Pairing, Recall
 from nndsl.tensor.movement import Take, Transpose
 from nndsl.tensor.program import Extents
@@ -52,7 +50,7 @@ def geometry_of(stage: Stage, extents: Extents, in_scan: bool, machine: Machine)
         if in_scan:
             return Geometry(None, "batch", 1, extents.batch, first.heads, 1, first.heads)
         return Geometry("batch", "time", extents.batch, extents.steps, first.heads, STRANDS * machine.lanes, 1)
-    if isinstance(first, Transform):
+    if isinstance(first, WinogradTransform):
         tiles, columns = len(first.sources.values), divide_up(type_.channels, machine.lanes)
         if type_.batch:
             return Geometry("batch", None, extents.batch, tiles, columns, TILES_IN_A_BLOCK, columns)
@@ -70,13 +68,13 @@ def geometry_of(stage: Stage, extents: Extents, in_scan: bool, machine: Machine)
     outer, row = axes[-2:]
     if outer == "time" and (isinstance(first, Take) or extents.batch < min(ROWS_FOR_A_TILE, extents.steps)):
         outer, row = row, outer
-    if isinstance(stacked := operation(stage.tensors[0]), Stacked):
+    if isinstance(stacked := operation(stage.tensors[0]), Batched):
         outer, row, sizes["layer"] = "layer", "tile", stacked.layers
         sizes["tile"] = (
             extents.batch * type_.positions // stacked.pitch if type_.batch else type_.positions // stacked.layers
         )
     if isinstance(first, Take):
-        parts = 1 if isinstance(first, Join) else TAKE_PARTS  # the operands of a `Join` must take turns
+        parts = 1 if isinstance(first, Concatenate) else TAKE_PARTS  # the operands of a `Concatenate` must take turns
         return Geometry(outer, row, sizes[outer], sizes[row], parts, sizes[row], parts)
     rows, columns = sizes[row], divide_up(stage.channels, machine.lanes)
     if stage.whole_rows:
@@ -85,7 +83,7 @@ def geometry_of(stage: Stage, extents: Extents, in_scan: bool, machine: Machine)
     if isinstance(first, Transpose):
         return Geometry(outer, row, 1, rows, columns, 4 * machine.lanes, 4)
     room = BLOCK_BYTES // machine.vector_bytes // max(1, len(stage.sums))
-    if any(map(goes_across_rows, stage.sums)):
+    if any(map(transposes_source, stage.sums)):
         block_rows = min(rows, machine.lanes)
         return Geometry(
             outer,
@@ -99,7 +97,7 @@ def geometry_of(stage: Stage, extents: Extents, in_scan: bool, machine: Machine)
     narrowest = min(columns, divide_up(machine.widest_tile, max(1, len(stage.sums) // 2)))
     if narrowest == 4 and columns in (5, 9, 13) and len(stage.sums) == 1:
         narrowest = 5  # or else the last strip is one vector wide, and waits for a load at each multiplication
-    if isinstance(first, Sliced) and columns * ROWS_FOR_A_TILE <= room:
+    if isinstance(first, BlockDiagonal) and columns * ROWS_FOR_A_TILE <= room:
         narrowest = columns  # a slice that lies across two blocks is made twice
     block_rows = min(rows, max(ROWS_FOR_A_TILE, min(BLOCK_ROWS, room // narrowest // 12 * 12)))
     block_columns = min(columns, MOST_BLOCK_COLUMNS, max(narrowest, room // block_rows // narrowest * narrowest))

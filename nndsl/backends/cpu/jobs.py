@@ -21,9 +21,9 @@ from nndsl.backends.cpu.sharing import Round, Share, Sharing
 from nndsl.backends.cpu.sites import Site, Slots
 from nndsl.backends.cpu.stages import ORDER_BYTES, scratch_bytes, written
 from nndsl.memory import check_memory
+from nndsl.passes.layout import layout_of, round_up
 from nndsl.schedule.costs import choose_chunks
-from nndsl.schedule.layout import round_up
-from nndsl.schedule.memory import allocate, layout_of
+from nndsl.schedule.memory import allocate
 from nndsl.schedule.plan import Plan, Stage, Step
 from nndsl.tensor.program import Array, Extents, Tensor
 

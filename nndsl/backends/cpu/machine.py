@@ -15,7 +15,7 @@ class Machine:
     registers: int
     item_bytes: int
     is_x86: bool
-    can_shuffle: bool = False
+    can_permute: bool = False
     """Whether it picks float32 lanes by a vector of indexes."""
     checked: bool = False
     """Whether each load and store tests its bounds."""
@@ -50,5 +50,5 @@ def host_machine(item_bytes: int) -> Machine:
     if "+avx512f" in features:
         return Machine(64, 32, item_bytes, is_x86, item_bytes == 4, checked)
     vector_bytes, registers = 32 if "+avx" in features else 16, 16 if is_x86 else 32
-    can_shuffle, fuses = "+avx2" in features and item_bytes == 4, "+fma" in features or not is_x86
-    return Machine(vector_bytes, registers, item_bytes, is_x86, can_shuffle, checked, fuses)
+    can_permute, fuses = "+avx2" in features and item_bytes == 4, "+fma" in features or not is_x86
+    return Machine(vector_bytes, registers, item_bytes, is_x86, can_permute, checked, fuses)

@@ -57,7 +57,7 @@ def take(work: Work) -> None:
                         values = here.gather(index) if is_gathered else mask(read).where(picked_from(here, index), 0)
                         there.store_where(mask(written), values)
 
-            kinds = (WHOLE_MOVE, MASKED_MOVE, GATHERED_MOVE, *[SHUFFLED_MOVE] * emit.machine.can_shuffle)
+            kinds = (WHOLE_MOVE, MASKED_MOVE, GATHERED_MOVE, *[SHUFFLED_MOVE] * emit.machine.can_permute)
             emit.switch(kind, {number: partial(move, number) for number in kinds})
 
     def short_rows() -> None:
@@ -96,7 +96,7 @@ def take(work: Work) -> None:
 
 
 def picked_from(stretch: Value, index: Value) -> Value:
-    """Lanes of the two vectors that lie there, on a processor that `can_shuffle`."""
+    """Lanes of the two vectors that lie there, on a processor that `can_permute`."""
     emit = stretch.emitter
     low, high = stretch.load(emit.vector), stretch.load(emit.vector, emit.machine.vector_bytes)
     if emit.machine.vector_bytes == 64:

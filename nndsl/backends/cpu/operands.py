@@ -8,10 +8,10 @@ import numpy as np
 
 from nndsl.backends.cpu.arena import Tables
 from nndsl.backends.cpu.records import ABSOLUTE, EXTRA, WORKSPACE
+from nndsl.passes.layout import Layout, layout_of
+from nndsl.passes.primitives import CopyOut, StoreOut, Update
 from nndsl.schedule.costs import Chunks
-from nndsl.schedule.layout import Layout
-from nndsl.schedule.legal import Delivery, Export, Update
-from nndsl.schedule.memory import Memory, layout_of
+from nndsl.schedule.memory import Memory
 from nndsl.tensor.leaves import Extent, Input, Iota, Variable
 from nndsl.tensor.program import Extents, Tensor
 
@@ -64,7 +64,7 @@ class Homes:
         match tensor.primitive:
             case Variable(name=name) | Update(name=name):
                 return Home(ABSOLUTE, self.variables[name], layout)
-            case Input() | Export() | Delivery():
+            case Input() | CopyOut() | StoreOut():
                 time = layout.size * item * tensor.type.time
                 example = (time * steps or layout.size * item) * tensor.type.batch
                 return Home(self.spaces[tensor], 0, layout, time, example, example * self.chunks.rows)

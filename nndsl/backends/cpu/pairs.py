@@ -8,7 +8,7 @@ from nndsl.backends.cpu.blocks import Work
 from nndsl.backends.cpu.emitter import WORD, Value
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.records import BandDetails
-from nndsl.schedule.layout import round_up
+from nndsl.passes.layout import round_up
 
 LENGTH, OWN, OTHER, VALUES, SHIFT, SECOND_OWN, SECOND_OTHER, CENTRE = range(TARGET + 1, TARGET + 9)
 STRANDS, STRETCH = 2, 64

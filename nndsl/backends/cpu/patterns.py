@@ -12,18 +12,23 @@ from nndsl.backends.cpu.checked import tables_for
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.routes import UNUSED, ZERO, routes
 from nndsl.memory import check_table
-from nndsl.schedule.joins import Join
-from nndsl.schedule.legal import Export, InParts
-from nndsl.schedule.memory import layout_of
-from nndsl.schedule.plan import operation, view_of
-from nndsl.schedule.waves import WaveOuter, WaveProduct
-from nndsl.schedule.winograd import Transform
+from nndsl.passes.layout import layout_of
+from nndsl.passes.primitives import (
+    Concatenate,
+    CopyOut,
+    PermutedSparseOuter,
+    PermutedSparseProduct,
+    PoolOfChannels,
+    WinogradTransform,
+)
+from nndsl.schedule.plan import operation
 from nndsl.tensor.builder import number_in
 from nndsl.tensor.contractions import SparseOuter, SparseProduct
 from nndsl.tensor.leaves import Constant, Input
 from nndsl.tensor.movement import Fold, Take, readers
 from nndsl.tensor.program import Array, Tensor
 from nndsl.tensor.stencils import Blend, Paired, Route, Stencil
+from nndsl.tensor.views import view_of
 
 
 class Patterns:
@@ -50,13 +55,13 @@ class Patterns:
     def _make(self, tensor: Tensor) -> Any:
         match operation(tensor):
             case Take(index=index):
-                others = tensor.primitive.others if isinstance(tensor.primitive, Join) else ()
+                others = tensor.primitive.others if isinstance(tensor.primitive, Concatenate) else ()
                 return [self._moves(tensor, number, table.values) for number, table in enumerate((index, *others))]
             case Stencil() | Fold():
                 return self._stencil(tensor)
             case SparseProduct(index=index) | SparseOuter(index=index) as sparse:
-                return self._sparse(index.values, isinstance(sparse, WaveProduct | WaveOuter))
-            case Transform() as transform:
+                return self._sparse(index.values, isinstance(sparse, PermutedSparseProduct | PermutedSparseOuter))
+            case WinogradTransform() as transform:
                 return self._transform(tensor, transform)
             case Constant(table=table):
                 return self._tables.array(packed_copy(table.values.astype(self._dtype), self._machine.lanes))
@@ -70,7 +75,7 @@ class Patterns:
         places = target.offsets(np.arange(len(index))[:, None], np.arange(index.shape[1]))
         sources = source.offsets(*np.divmod(index, origin.type.channels))
         wanted[places] = np.where(index < 0, UNUSED if operand else ZERO, sources)
-        may_overwrite = not (operand or isinstance(tensor.primitive, Export))
+        may_overwrite = not (operand or isinstance(tensor.primitive, CopyOut))
         found = routes(wanted, self._machine, source.size, not isinstance(origin.primitive, Input), may_overwrite)
         moves, gathers, squares = map(self._indexes, found[:3])
         across, down = (stride * self._machine.item_bytes for stride in (found.source_stride, found.target_stride))
@@ -94,7 +99,7 @@ class Patterns:
                 weights = primitive.weights.values
             elif isinstance(primitive, Route):
                 weights = np.indices(index.shape)[0]
-            if isinstance(tensor.primitive, InParts):
+            if isinstance(tensor.primitive, PoolOfChannels):
                 parts = np.arange(index.shape[1]) * tensor.type.channels
                 index, first = np.add.outer(np.arange(len(index)) * first, parts), 1
         details = records.StencilDetails(
@@ -124,7 +129,7 @@ class Patterns:
         offsets = self._indexes(starts * self._machine.vector_bytes)
         return self._tables.words(records.SparseDetails(within, offsets, counts, depth))
 
-    def _transform(self, tensor: Tensor, transform: Transform) -> int:
+    def _transform(self, tensor: Tensor, transform: WinogradTransform) -> int:
         sources, targets = (
             self._indexes(np.where(table.values < 0, -1, table.values * layout_of(x, self._machine.lanes).position))
             for table, x in ((transform.sources, view_of(tensor.operands[0]).base), (transform.targets, tensor))

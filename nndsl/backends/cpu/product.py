@@ -199,7 +199,7 @@ def product(
         count = (
             _list_halves(work, details, panels) if vectors > 1 else _list_panels(work, details, panels, form == "apart")
         )
-    floor = (details.rectifies > 0).where(emit.real_vector(0), -math.inf)
+    floor = (details.relu > 0).where(emit.real_vector(0), -math.inf)
     with emit.when(work.axis(1).length.equals(0)):
         work.clear()
     left, inner = base_of(work.access(0), block), work.axis(2)

@@ -11,11 +11,8 @@ from nndsl.backends.cpu.choice import Finish, finish_of, kernel_of
 from nndsl.backends.cpu.records import Access, Axis
 from nndsl.backends.cpu.sites import Site
 from nndsl.backends.cpu.wishes import wishes_of
-from nndsl.schedule.layout import divide_up
-from nndsl.schedule.narrow import Abreast, OuterAbreast
-from nndsl.schedule.plan import View, view_of
-from nndsl.schedule.slices import Sliced
-from nndsl.schedule.winograd import Stacked
+from nndsl.passes.layout import divide_up
+from nndsl.passes.primitives import Batched, BlockDiagonal, SplitKOuter, SplitKProduct
 from nndsl.schedule.zeros import most_active_share, source_of_zeros
 from nndsl.tensor.contractions import (
     Grouped,
@@ -24,6 +21,7 @@ from nndsl.tensor.contractions import (
     Product,
 )
 from nndsl.tensor.program import Array, Tensor
+from nndsl.tensor.views import View, view_of
 
 DEPTH_BLOCK_BYTES = 24 * 1024
 
@@ -33,10 +31,10 @@ def product_tables(site: Site, tensor: Tensor, product: Product, ports: int) -> 
     by_position, by_channel = _window_tables(site, left)
     if site.geometry.row_axis != "position":
         by_position = by_position[0] + np.arange(site.geometry.rows) * site.stride(left, site.geometry.row_axis)
-    if isinstance(product, Sliced):
+    if isinstance(product, BlockDiagonal):
         return _sliced(site, product, left, by_position, by_channel)
     by_channel = by_channel[_firsts(product)]
-    is_folded = isinstance(product, Abreast)  # its lanes are joined after each stretch, so it cannot resume
+    is_folded = isinstance(product, SplitKProduct)  # its lanes are joined after each stretch, so it cannot resume
     depth = Axis(len(by_channel), 0, site.machine.vector_bytes)
     details = by_position, by_channel, ports, is_folded, _groups(product)
     return (ONCE, ONCE, depth), _product_details(site, *details, skips=_skips(site, tensor, ports))
@@ -58,9 +56,9 @@ def _skips(site: Site, tensor: Tensor, ports: int) -> int:
 
 
 def _sliced(
-    site: Site, product: Sliced, left: View, by_position: Array, by_channel: Array
+    site: Site, product: BlockDiagonal, left: View, by_position: Array, by_channel: Array
 ) -> tuple[Sequence[Axis], int]:
-    by_slice = by_channel.reshape(-1, product.slices, left.base.type.channels // product.slices)
+    by_slice = by_channel.reshape(-1, product.blocks, product.depth)
     slices = [
         records.Slice(offset, first, min(first + site.machine.lanes, (number + 1) * product.width))
         for number, offset in enumerate(by_slice[0, :, 0] - by_slice[0, 0, 0])
@@ -82,7 +80,7 @@ def outer_tables(site: Site, outer: Outer, views: list[View]) -> tuple[list[Acce
     return accesses, axes, _product_details(site, rows, depths, 1, True, _groups(outer))
 
 
-def stacked_tables(site: Site, stacked: Stacked, left: View, right: View) -> tuple[list[Access], Sequence[Axis], int]:
+def stacked_tables(site: Site, stacked: Batched, left: View, right: View) -> tuple[list[Access], Sequence[Axis], int]:
     """The tiles of all the chunk's examples lie at one distance from each other."""
     accesses = [site.access(view)._replace(row_stride=0) for view in (left, right)]
     count = site.extents.batch * left.base.type.positions // stacked.pitch
@@ -110,8 +108,8 @@ def _product_details(
     is_cut = in_stretches or site.geometry.block_rows > site.machine.tile_height(width)
     pieces = divide_up(depth, longest) if is_cut else 1
     rows, depths = (site.homes.tables.array(table.astype(np.int64)) for table in (row_offsets, depth_offsets))
-    bias, rectifies = finish_of(site.stage) or Finish()
-    details = rows, depths, divide_up(depth, pieces), in_stretches, ports, (ports + 1) * bool(bias), rectifies
+    bias, relu = finish_of(site.stage) or Finish()
+    details = rows, depths, divide_up(depth, pieces), in_stretches, ports, (ports + 1) * bool(bias), relu
     wishes = wishes_of(site, divide_up(depth, pieces))
     return site.homes.tables.words(records.ProductDetails(*details, groups, slices, wishes, skips))
 
@@ -132,4 +130,6 @@ def _groups(product: Product | Outer) -> int:
 
 def _firsts(product: Product | Outer) -> Array | slice:
     """The channels of the left operand at which a tile's loads start."""
-    return product.firsts.values if isinstance(product, Abreast | OuterAbreast) else slice(0, None, _groups(product))
+    return (
+        product.firsts.values if isinstance(product, SplitKProduct | SplitKOuter) else slice(0, None, _groups(product))
+    )

@@ -170,8 +170,8 @@ class ProductDetails(NamedTuple):
     """The left operand's element (row, k) lies at `row_offsets[row] + depth_offsets[k]`: a window is two tables.
 
     With `in_stretches`, each block of the depth is summed from zero, so that rounding does not build up.
-    `bias` numbers an operand that is added to the finished sums, or is 0. If it `rectifies`, none is then left below 0.
-    A `Sliced` product has `groups` entries in `slices`. `wishes` is a `Wishes`, and `skips` a `Skips` or 0.
+    `bias` numbers an operand that is added to the finished sums, or is 0. `relu` follows that.
+    A `BlockDiagonal` has `groups` entries in `slices`. `wishes` is a `Wishes`, and `skips` a `Skips` or 0.
     """
 
     row_offsets: Word
@@ -180,7 +180,7 @@ class ProductDetails(NamedTuple):
     in_stretches: Word
     ports: Word
     bias: Word
-    rectifies: Word
+    relu: Word
     groups: Word
     slices: Word
     wishes: Word
@@ -217,7 +217,7 @@ class Wishes(NamedTuple):
 
 
 class Slice(NamedTuple):
-    """For each vector of a `Sliced` product's matrix: where its left operand starts, and the channels that it makes."""
+    """For each vector of a `BlockDiagonal`'s matrix: where its left operand starts, and the channels that it makes."""
 
     left_offset: Word
     first: Word

@@ -10,10 +10,9 @@ from typing import NamedTuple
 from nndsl.backends.cpu.geometry import ROWS_FOR_A_TILE, direction_of, geometry_of
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.records import NO_BOUND
-from nndsl.schedule.costs import Chunks, cycles
-from nndsl.schedule.layout import divide_up, round_up
+from nndsl.passes.layout import divide_up, round_up
+from nndsl.schedule.costs import Chunks, cycles, transposes_rows
 from nndsl.schedule.plan import Plan, Stage, Step
-from nndsl.schedule.waves import turns_rows
 from nndsl.tensor.bands import Pairing
 from nndsl.tensor.program import Extents
 
@@ -101,7 +100,7 @@ class Sharing:
         """Cuts so that no two threads read the same weights or, where images are larger, the same rows."""
         if self.threads == 1:
             return [EVERYTHING]
-        is_dear = step.direction or any(map(turns_rows, step.stages[0].sums))  # to start a task
+        is_dear = step.direction or any(map(transposes_rows, step.stages[0].sums))  # to start a task
         most = self.threads * (1 if is_dear else TASKS_PER_THREAD)
         work = self._cycles([step], rows, ticks=1 if step.direction else None)
         worthwhile = int(work // CYCLES_WORTH_A_TASK)

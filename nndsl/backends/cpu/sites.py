@@ -12,9 +12,10 @@ from nndsl.backends.cpu.geometry import AxisName, Geometry
 from nndsl.backends.cpu.machine import Machine
 from nndsl.backends.cpu.operands import Home, Homes
 from nndsl.backends.cpu.records import ABREAST, Access, Axis, Call, Motion, Operand
-from nndsl.schedule.plan import Stage, View, operation
-from nndsl.schedule.winograd import Stacked
+from nndsl.passes.primitives import Batched
+from nndsl.schedule.plan import Stage, operation
 from nndsl.tensor.program import Extents, Tensor
+from nndsl.tensor.views import View
 
 
 @dataclass
@@ -83,7 +84,7 @@ class Site:
         position = home.layout.position * self.machine.item_bytes * (view.base.type.positions > 1)
         if axis in ("layer", "tile"):
             stacked, type_ = operation(self.stage.tensors[0]), view.base.type
-            assert isinstance(stacked, Stacked)
+            assert isinstance(stacked, Batched)
             layer, tile = (1, stacked.pitch) if type_.batch else (type_.positions // stacked.layers, 1)
             return position * (layer if axis == "layer" else tile)
         return {"time": home.time, "batch": home.batch, "position": position, None: 0}[axis]

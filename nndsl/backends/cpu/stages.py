@@ -14,17 +14,16 @@ from nndsl.backends.cpu.product import MOST_PANELS
 from nndsl.backends.cpu.records import ABSOLUTE, EXTRA, SUM_BYTES, Call
 from nndsl.backends.cpu.sites import Site
 from nndsl.backends.cpu.summations import scratch_for, summation
+from nndsl.passes.layout import divide_up
+from nndsl.passes.primitives import BlockDiagonal, StoreOut, WinogradTransform
 from nndsl.schedule.equations import grouped_sums
-from nndsl.schedule.layout import divide_up
-from nndsl.schedule.legal import Delivery
-from nndsl.schedule.plan import View, stands_alone, view_of
-from nndsl.schedule.slices import Sliced
-from nndsl.schedule.winograd import Transform
+from nndsl.schedule.plan import stands_alone
 from nndsl.tensor.bands import Banded, Pairing, Recall
 from nndsl.tensor.builder import number_in
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.movement import Transpose
 from nndsl.tensor.program import Tensor
+from nndsl.tensor.views import View, view_of
 
 ORDER_BYTES = 8
 MOST_FETCHED_BYTES = 4096
@@ -35,7 +34,7 @@ def written(site: Site, is_ordered: bool) -> records.Stage:
     first, g, tables = site.stage.tensors[0], site.geometry, site.homes.tables
     if isinstance(first.primitive, Banded):
         calls = [_banded(site, first, first.primitive)]
-    elif isinstance(first.primitive, Transform):
+    elif isinstance(first.primitive, WinogradTransform):
         accesses = [site.access(view_of(x), positions=False) for x in (*first.operands, first)]
         calls = [site.call(first, accesses, (), 0, site.homes.patterns.of(first))]
     elif stands_alone(first):
@@ -67,7 +66,7 @@ def _head_width(tensor: Tensor) -> int:
 def _sums(site: Site) -> Iterator[Call]:
     done = 0
     for group in grouped_sums(site.stage):
-        most = 1 if isinstance(group[0].primitive, Sliced) else MOST_PANELS // site.geometry.block_columns
+        most = 1 if isinstance(group[0].primitive, BlockDiagonal) else MOST_PANELS // site.geometry.block_columns
         for start in range(0, len(group), most):
             yield summation(site, group[start : start + most], (done + start) * SUM_BYTES)
         done += len(group)
@@ -122,5 +121,5 @@ def _equations(site: Site, first_words: Sequence[int] = ()) -> Call:
             words += struct.unpack("q", struct.pack("d", number_in(tensor)))
         else:
             words += site.access(view_of(tensor))
-            words += [tensor.type.channels] * isinstance(tensor.primitive, Delivery)
+            words += [tensor.type.channels] * isinstance(tensor.primitive, StoreOut)
     return Call(address_of(equations_kernel(site.stage, listing, site.machine)), site.homes.tables.words(words))

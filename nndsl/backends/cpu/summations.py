@@ -10,11 +10,10 @@ from nndsl.backends.cpu.product_tables import outer_tables, product_tables, skip
 from nndsl.backends.cpu.records import DIRECT, SUM_BYTES, Axis, Call
 from nndsl.backends.cpu.sites import Site
 from nndsl.backends.cpu.wishes import streamed
-from nndsl.schedule.layout import divide_up, round_up
-from nndsl.schedule.legal import AcrossChunks
-from nndsl.schedule.plan import View, operation, view_of
-from nndsl.schedule.waves import turns_rows
-from nndsl.schedule.winograd import Stacked
+from nndsl.passes.layout import divide_up, round_up
+from nndsl.passes.primitives import Batched, SumOfPartials
+from nndsl.schedule.costs import transposes_rows
+from nndsl.schedule.plan import operation
 from nndsl.tensor.contractions import (
     Lookup,
     Outer,
@@ -26,6 +25,7 @@ from nndsl.tensor.contractions import (
 from nndsl.tensor.program import Tensor
 from nndsl.tensor.reductions import AcrossChannels, Final, Sum
 from nndsl.tensor.stencils import Paired
+from nndsl.tensor.views import View, view_of
 
 ROWS_WORTH_TURNING, MOST_TURNED_BYTES = 3, 2**24
 
@@ -41,7 +41,7 @@ def summation(site: Site, group: list[Tensor], result: int) -> Call:
         case Outer() as outer:
             accesses, axes, details = outer_tables(site, outer, views)
             accesses += [site.access(View(variable)) for variable in streamed(site.stage)[:1]]
-        case Stacked() as stacked:
+        case Batched() as stacked:
             accesses, axes, details = stacked_tables(site, stacked, *views)
         case Sum(time=time, batch=batch, positions=positions):
             accesses, axes, _ = summed_axes(site, views, time, batch, positions)
@@ -51,7 +51,7 @@ def summation(site: Site, group: list[Tensor], result: int) -> Call:
         case SparseOuter():
             accesses, axes, _ = all_rows(site, views)
             axes, details = [*axes, _turning(site, tensor)], site.homes.patterns.of(tensor)
-        case AcrossChunks():
+        case SumOfPartials():
             across = Axis(site.homes.chunks.number, site.homes.of(views[0].base).chunk, 0)
             accesses, axes, details = [site.access(views[0])], (ONCE, ONCE, across), 0
         case Final():
@@ -99,7 +99,7 @@ def _width(site: Site, tensor: Tensor) -> int:
 
 def _turned_depth(site: Site, tensor: Tensor) -> int:
     """The vectors that hold all rows of one unit of a sparse layer's source; 0 if they are not turned."""
-    if not turns_rows(tensor):
+    if not transposes_rows(tensor):
         return 0
     if isinstance(tensor.primitive, SparseProduct):
         return divide_up(site.geometry.rows, site.machine.lanes) * (site.geometry.rows >= ROWS_WORTH_TURNING)

@@ -7,14 +7,18 @@ import numpy as np
 from nndsl.backends.cpu.blocks import Work
 from nndsl.backends.cpu.emitter import INDEX, WORD, Value
 from nndsl.backends.cpu.records import INDEX_BYTES, TransformDetails
-from nndsl.schedule.winograd import Mix
+from nndsl.passes.primitives import Coefficients
 
 ROUNDINGS_IN_NOISE = 4
 
 
-def transform(work: Work, mix: Mix, flushes: bool, has_bias: bool, rectifies: bool) -> None:
+def transform(work: Work, coefficients: Coefficients, flushes_noise: bool, has_bias: bool, relu: bool) -> None:
     """From the first operand straight to the last. A row of the block is a tile."""
-    emit, details, (narrow, wide) = work.emit, work.details.record(TransformDetails), (len(mix), len(mix[0]))
+    emit, details, (narrow, wide) = (
+        work.emit,
+        work.details.record(TransformDetails),
+        (len(coefficients), len(coefficients[0])),
+    )
     sources, targets = work.operand(0), work.operand(1 + has_bias)
 
     def place(table: Value, number: int, start: Value, otherwise: Value) -> Value:
@@ -29,9 +33,9 @@ def transform(work: Work, mix: Mix, flushes: bool, has_bias: bool, rectifies: bo
             [place(reads, i * wide + j, source, details.zeros).load(emit.vector) for j in range(wide)]
             for i in range(wide)
         ]
-        results = _on_both_sides(mix, square)
-        if flushes:
-            sizes = tuple(tuple(map(abs, line)) for line in mix)
+        results = _on_both_sides(coefficients, square)
+        if flushes_noise:
+            sizes = tuple(tuple(map(abs, line)) for line in coefficients)
             bounds = dict(_on_both_sides(sizes, [[value.intrinsic("fabs") for value in line] for line in square]))
             noise = ROUNDINGS_IN_NOISE * np.finfo(f"f{emit.machine.item_bytes}").eps.item()
             results = ((n, (value.intrinsic("fabs") < bounds[n] * noise).where(0, value)) for n, value in results)
@@ -39,17 +43,20 @@ def transform(work: Work, mix: Mix, flushes: bool, has_bias: bool, rectifies: bo
             bias = work.operand(1).at(0, column).load(emit.vector)
             results = ((number, value + bias) for number, value in results)
         for number, value in results:
-            place(writes, number, target, work.block.scratch).store(value.at_least(0) if rectifies else value)
+            place(writes, number, target, work.block.scratch).store(value.at_least(0) if relu else value)
 
 
-def _on_both_sides(mix: Mix, square: Sequence[Sequence[Value]]) -> Iterator[tuple[int, Value]]:
+def _on_both_sides(coefficients: Coefficients, square: Sequence[Sequence[Value]]) -> Iterator[tuple[int, Value]]:
     """Each result with its number, as soon as it is known."""
-    halfway = [_mixed(mix, line) for line in square]
-    for j in range(len(mix)):
-        yield from ((i * len(mix) + j, value) for i, value in enumerate(_mixed(mix, [line[j] for line in halfway])))
+    halfway = [_mixed(coefficients, line) for line in square]
+    for j in range(len(coefficients)):
+        yield from (
+            (i * len(coefficients) + j, value)
+            for i, value in enumerate(_mixed(coefficients, [line[j] for line in halfway]))
+        )
 
 
-def _mixed(mix: Mix, values: Sequence[Value]) -> list[Value]:
+def _mixed(coefficients: Coefficients, values: Sequence[Value]) -> list[Value]:
     """Rows for opposite points differ only in the sign of every other term, so their halves are shared."""
     halves: dict[tuple[tuple[float, int], ...], Value] = {}
 
@@ -62,7 +69,7 @@ def _mixed(mix: Mix, values: Sequence[Value]) -> list[Value]:
         return lead, halves[key]
 
     results = []
-    for row in mix:
+    for row in coefficients:
         terms = ([(factor, n) for n, factor in enumerate(row) if factor and n % 2 == parity] for parity in (0, 1))
         (lead, total), *others = sorted((half(part) for part in terms if part), key=lambda found: found[0] != 1)
         total = total if lead == 1 else total * lead

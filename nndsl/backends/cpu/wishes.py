@@ -5,11 +5,12 @@ import numpy as np
 from nndsl.backends.cpu.emitter import WORD_BYTES
 from nndsl.backends.cpu.records import CACHE_LINE, WISHED_LINES, Wishes
 from nndsl.backends.cpu.sites import Site
-from nndsl.schedule.plan import Stage, View
-from nndsl.schedule.winograd import Stacked
+from nndsl.passes.primitives import Batched
+from nndsl.schedule.plan import Stage
 from nndsl.tensor.contractions import Outer, Product
 from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Array, Primitive, Tensor
+from nndsl.tensor.views import View
 
 LEAST_VALUES = 2**18
 """Fewer stay in the second cache."""
@@ -30,7 +31,7 @@ def wishes_of(site: Site, depth: int) -> int:
     if matrices := streamed(site.stage):
         starts = np.array([site.homes.of(x).offset - site.homes.of(matrices[0]).offset for x in matrices])
         return _paced(site, Wishes(2), np.add.outer(_lines(site, matrices[0], g.block_rows), starts).ravel(), depth)
-    is_stacked, weights = isinstance(product, Stacked) and site.stage.type.batch, site.stage.sums[0].operands[-1]
+    is_stacked, weights = isinstance(product, Batched) and site.stage.type.batch, site.stage.sums[0].operands[-1]
     # A lone tile reads in order, which the processor foresees. A scan finds its weights where the last step left them.
     is_reused = g.block_rows > site.machine.tile_height(site.machine.widest_tile) and not site.in_scan
     if not (is_reused and (is_stacked or type(product) is Product) and weights.type.size >= LEAST_VALUES):

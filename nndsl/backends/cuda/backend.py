@@ -5,11 +5,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from nndsl.backends.common import with_refresher
+from nndsl.backends.common import with_prologue
 from nndsl.backends.cpu.helpers import usable_cores
 from nndsl.backends.cuda.choice import device_for, options
 from nndsl.backends.cuda.executable import Context, CudaExecutable, Resident
 from nndsl.backends.cuda.variables import Variables
+from nndsl.passes.pipeline import CUDA_PASSES, run_passes
 from nndsl.tensor.program import Array, Program, Type
 
 
@@ -30,8 +31,11 @@ class CudaBackend:
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> CudaExecutable:
         context = self._context
-        rest, stores, refresher = with_refresher(self, program, stores, lambda p, s: CudaExecutable(context, p, (), s))
-        return CudaExecutable(context, rest, list(program.inputs), stores, streaming, refresher)
+        legal = run_passes(CUDA_PASSES, program)
+        stores, prologue = with_prologue(
+            self, legal, stores, lambda part, read: CudaExecutable(context, part, (), read)
+        )
+        return CudaExecutable(context, legal, list(program.inputs), stores, streaming, prologue)
 
     def resident(self, array: Array) -> Resident:
         """Half of the free memory is left for the steps themselves."""

@@ -9,10 +9,11 @@ from nndsl.backends.cuda.operands import Point, Rows, Writer
 from nndsl.backends.cuda.parts import MOMENTS, Part
 from nndsl.backends.cuda.source import SHARED_BYTES, Place, plus, times
 from nndsl.backends.cuda.tiles import Tiled, write_tile
-from nndsl.schedule.layout import divide_up, round_up
-from nndsl.schedule.plan import View, is_computed
+from nndsl.passes.layout import divide_up, round_up
+from nndsl.schedule.plan import is_computed
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import Tensor
+from nndsl.tensor.views import View
 
 MOST_SLOTS = 8
 """Each slot of a mirror takes code to fill, so what has a longer delay is read from global memory."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nndsl.backends.cuda.demand import WIDEST_LOAD, Demand, Terms
 from nndsl.backends.cuda.source import Geometry
-from nndsl.schedule.layout import divide_up, round_up
+from nndsl.passes.layout import divide_up, round_up
 
 WARP, MOST_CHUNKS = 32, 64
 BYTES_OF_SUMS, BYTES_IN_FLIGHT, MOST_UNROLLED = 128, 192, 8

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
 
 from nndsl.backends.cuda.operands import Target, elements
+from nndsl.passes.primitives import SumOfPartials
 from nndsl.schedule.equations import grouped_sums
-from nndsl.schedule.legal import AcrossChunks
-from nndsl.schedule.plan import Stage, operation, view_of
+from nndsl.schedule.plan import Stage, operation
 from nndsl.tensor.bands import Pairing
 from nndsl.tensor.contractions import (
     Grouped,
@@ -22,6 +22,7 @@ from nndsl.tensor.movement import Fold
 from nndsl.tensor.program import Tensor, Type
 from nndsl.tensor.reductions import AcrossChannels, Sum
 from nndsl.tensor.stencils import Paired, Stencil
+from nndsl.tensor.views import view_of
 
 MOST_PORTS, WIDEST_LOAD, MOST_CHANNELS_OF_A_HEAD, USUAL_BAND = 4, 4, 16, 256
 
@@ -80,7 +81,7 @@ def terms_of(group: list[Tensor], target: Target, chunks: Mapping[Tensor, int]) 
             return Terms("product", tensor.operands[1].type.positions, len(group), unit, reuse, is_grouped)
         case Outer():
             return Terms("outer", elements(rows_summed(tensor), target.extents), 1, unit, reuse, is_grouped)
-        case AcrossChunks():
+        case SumOfPartials():
             return Terms("other", chunks[x])
         case AcrossChannels():
             return Terms("other", x.type.channels)
@@ -109,7 +110,7 @@ def channels_per_thread(tensor: Tensor) -> int:
 
 def _is_long(tensor: Tensor) -> bool:
     primitive = operation(tensor)
-    kinds = Product | Outer | AcrossChunks | AcrossChannels | Sum | ScatterAdd | SparseProduct | SparseOuter
+    kinds = Product | Outer | SumOfPartials | AcrossChannels | Sum | ScatterAdd | SparseProduct | SparseOuter
     return isinstance(primitive, kinds) or (isinstance(primitive, Paired) and primitive.total)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nndsl.backends.common import Refresher, State, as_indexes, capacity_for
+from nndsl.backends.common import Prologue, State, as_indexes, capacity_for
 from nndsl.backends.cuda.device import Buffer, Device
 from nndsl.backends.cuda.jobs import ORDER, Job, Multiply, Setting
 from nndsl.backends.cuda.kernels import Code, generate, plan_of, size_class
@@ -15,7 +15,7 @@ from nndsl.backends.cuda.operands import COUNTERS, Target, elements
 from nndsl.backends.cuda.places import STATE, WORKSPACE
 from nndsl.backends.cuda.source import WIDEST_LOAD_BYTES, Parameter
 from nndsl.backends.cuda.variables import ALIGNMENT, Variables
-from nndsl.schedule.layout import round_up
+from nndsl.passes.layout import round_up
 from nndsl.schedule.memory import full_capacity
 from nndsl.tensor.leaves import Constant
 from nndsl.tensor.program import Array, Extents, Program, Tensor
@@ -59,12 +59,12 @@ class CudaExecutable:
         inputs: Sequence[str],
         stores: Sequence[Variables],
         streaming: bool = False,
-        refresh: Refresher | None = None,
+        prologue: Prologue | None = None,
     ) -> None:
         self._context, self._device, self._dtype = context, context.device, context.dtype
         self._plan = plan = plan_of(program, streaming)
         self._inputs = [plan.program.inputs.get(name) for name in inputs]
-        self._outputs, self._stores, self._refresh = list(plan.program.outputs.values()), stores, refresh
+        self._outputs, self._stores, self._prologue = list(plan.program.outputs.values()), stores, prologue
         self._changed = [store for store in stores if store.addresses.keys() & program.updates.keys()]
         self._full_capacity = full_capacity(plan) if streaming else 0
         self._settings: dict[Target, Setting] = {}
@@ -116,8 +116,8 @@ class CudaExecutable:
     def compile_for(self, extents: Extents) -> None:
         """What the first call of this size would."""
         with self._device:
-            if self._refresh:
-                self._refresh()
+            if self._prologue:
+                self._prologue()
             for kernel in self._setting(size_class(self._plan, extents), is_repeated(self._plan)).code.kernels:
                 self._device.function(kernel)
 
@@ -198,8 +198,8 @@ class CudaExecutable:
         self, extents: Extents, state: State | None, clock: int, extra: int = 0, repeats: bool = False
     ) -> tuple[Job, int]:
         """The job, and its workspace, with `extra` room at the end."""
-        if self._refresh:
-            self._refresh()
+        if self._prologue:
+            self._prologue()
         if state and state.capacity < min(self._full_capacity, clock + extents.steps):
             self._grow(state, extents, clock + extents.steps)
         key = extents, state.capacity if state else 0, repeats

@@ -18,7 +18,7 @@ from nndsl.backends.cuda.kernels import Code, Launch, Round
 from nndsl.backends.cuda.operands import elements
 from nndsl.backends.cuda.places import STATE, WORKSPACE, Places
 from nndsl.backends.cuda.source import Parameter
-from nndsl.schedule.legal import Update
+from nndsl.passes.primitives import Update
 from nndsl.tensor.contractions import Outer
 from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Array, Extents, Tensor

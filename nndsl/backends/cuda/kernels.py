@@ -10,7 +10,6 @@ from nndsl.backends.cuda.parts import Level, Packer, Part, stage_by_stage
 from nndsl.backends.cuda.source import Kernel, Parameter
 from nndsl.backends.cuda.tiles import write_tile
 from nndsl.schedule.fusion import make_plan
-from nndsl.schedule.legal import legalised
 from nndsl.schedule.plan import Phase, Plan, Step
 from nndsl.tensor.leaves import Extent
 from nndsl.tensor.program import Extents, Program, Tensor
@@ -56,7 +55,8 @@ class Code:
 
 
 def plan_of(program: Program, streaming: bool = False) -> Plan:
-    return make_plan(legalised(program), streaming, few_rows=True)
+    """For a program after the passes."""
+    return make_plan(program, streaming, few_rows=True)
 
 
 def size_class(plan: Plan, extents: Extents) -> Extents:

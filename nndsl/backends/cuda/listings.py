@@ -8,7 +8,7 @@ from nndsl.backends.cuda.kernels import Code, generate, plan_of, size_class
 from nndsl.backends.cuda.operands import Target
 from nndsl.backends.cuda.source import Geometry
 from nndsl.errors import ZooError
-from nndsl.schedule.hoisting import hoisted
+from nndsl.passes.pipeline import CUDA_PASSES, run_passes
 from nndsl.schedule.plan import Plan
 from nndsl.schedule.printer import show_plan
 from nndsl.tensor.program import Extents, Program
@@ -23,7 +23,8 @@ def is_repeated(plan: Plan) -> bool:
 
 def codes_of(programs: Sequence[Program], extents: Extents) -> list[Code]:
     """As a GPU would run them in float32."""
-    plans = (plan_of(part) for program in programs for part in hoisted(program) if part)
+    legal = (run_passes(CUDA_PASSES, program) for program in programs)
+    plans = (plan_of(part) for program in legal for part in (program.prologue, program) if part)
     return [generate(x, Target(Geometry(), "float32", size_class(x, extents), repeats=is_repeated(x))) for x in plans]
 
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nndsl.backends.cuda.source import Geometry, Source, plus, times
-from nndsl.schedule.legal import Export, PerChunk
-from nndsl.schedule.plan import View, view_of
+from nndsl.passes.primitives import CopyOut, PartialSum
 from nndsl.tensor.leaves import Extent, Input, Iota, Scalar
 from nndsl.tensor.program import Extents, Tensor, Type
+from nndsl.tensor.views import View, view_of
 
 COUNTERS = 2
 """The order of the rows begins with room for the count of training steps, twice over."""
@@ -82,11 +82,11 @@ class Rows(NamedTuple):
 
 
 def is_external(tensor: Tensor) -> bool:
-    return isinstance(tensor.primitive, Input | Export)
+    return isinstance(tensor.primitive, Input | CopyOut)
 
 
 def axes_of(tensor: Tensor) -> Type:
-    return tensor.type._replace(batch=True) if isinstance(tensor.primitive, PerChunk) else tensor.type
+    return tensor.type._replace(batch=True) if isinstance(tensor.primitive, PartialSum) else tensor.type
 
 
 def elements(type_: Type, extents: Extents) -> int:

@@ -15,8 +15,8 @@ from nndsl.backends.cuda.demand import demand_of
 from nndsl.backends.cuda.operands import Target, elements
 from nndsl.backends.cuda.source import SHARED_BYTES
 from nndsl.backends.cuda.tiles import Tiled
-from nndsl.schedule.layout import divide_up
-from nndsl.schedule.legal import PerChunk, Update
+from nndsl.passes.layout import divide_up
+from nndsl.passes.primitives import PartialSum, Update
 from nndsl.schedule.plan import Step, is_computed
 from nndsl.tensor.bands import Banded
 from nndsl.tensor.contractions import Outer, Product
@@ -89,7 +89,7 @@ class Packer:
         (stage,), target = step.stages, self.target
         first, rows = stage.tensors[0], stage.type._replace(time=stage.type.time and not in_scan, channels=1)
         by_library = tuple(x for x in stage.sums if not (in_scan and stage.type.time) and _suits_library(x, target))
-        demand, by_chunk = demand_of(stage, target, by_library, self.chunks), isinstance(first.primitive, PerChunk)
+        demand, by_chunk = demand_of(stage, target, by_library, self.chunks), isinstance(first.primitive, PartialSum)
         room = Room(target.item, SHARED_BYTES // target.item)
         cycles, tile = spread(demand, elements(rows, target.extents), by_chunk, target.geometry, room)
         if by_chunk:
@@ -100,7 +100,7 @@ class Packer:
         """The stage as a chain, unless that would lose more than a launch costs."""
         assert isinstance(alone, Part)
         first, units = step.stages[0].tensors[0], alone.units.sized(1)
-        is_apart = isinstance(first.primitive, PerChunk) or (isinstance(first.primitive, Banded) and not in_scan)
+        is_apart = isinstance(first.primitive, PartialSum) or (isinstance(first.primitive, Banded) and not in_scan)
         if is_apart or alone.works[0].by_library:
             return None
         chain = self._in_turn(step, units, 0)

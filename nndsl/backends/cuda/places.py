@@ -9,8 +9,8 @@ from nndsl.backends.cuda.kernels import Code
 from nndsl.backends.cuda.operands import elements
 from nndsl.backends.cuda.source import Parameter
 from nndsl.backends.cuda.variables import ALIGNMENT
+from nndsl.passes.layout import external, round_up
 from nndsl.schedule.costs import Chunks
-from nndsl.schedule.layout import external, round_up
 from nndsl.schedule.memory import allocate
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import Extents, Tensor

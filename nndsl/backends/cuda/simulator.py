@@ -19,7 +19,7 @@ from nndsl.backends.cuda import functions
 from nndsl.backends.cuda.device import MAILBOX_BYTES, Device, Work
 from nndsl.backends.cuda.source import Geometry, Kernel
 from nndsl.errors import ZooError
-from nndsl.schedule.layout import round_up
+from nndsl.passes.layout import round_up
 from nndsl.tensor.program import Array
 
 ROOM, MARGIN, POISON = 2**30, 256, 0xFF

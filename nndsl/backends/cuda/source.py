@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from nndsl.schedule.layout import divide_up
+from nndsl.passes.layout import divide_up
 from nndsl.tensor.leaves import Table
 from nndsl.tensor.program import Array
 

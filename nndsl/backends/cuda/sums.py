@@ -11,7 +11,7 @@ from nndsl.backends.cuda.costs import MOST_UNROLLED
 from nndsl.backends.cuda.demand import rows_summed
 from nndsl.backends.cuda.operands import Point, Writer, elements
 from nndsl.backends.cuda.source import plus, times
-from nndsl.schedule.legal import AcrossChunks
+from nndsl.passes.primitives import SumOfPartials
 from nndsl.schedule.plan import operation
 from nndsl.tensor.contractions import Lookup, ScatterAdd, SparseOuter, SparseProduct
 from nndsl.tensor.leaves import Table
@@ -68,7 +68,7 @@ def share_of(w: Writer, tensor: Tensor, at: Point, share: Share) -> str:
     """For one of the `shared_sums`."""
     x, y = tensor.operands[0], tensor.operands[-1]
     match operation(tensor):
-        case AcrossChunks():
+        case SumOfPartials():
             return _over_terms(w, tensor, w.chunks[x], share, lambda chunk: w.read(x, at.moved(b=w.let(chunk))))
         case AcrossChannels():
             return _over_terms(w, tensor, x.type.channels, share, w.row(x, at).at)

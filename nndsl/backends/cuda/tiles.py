@@ -12,9 +12,9 @@ from nndsl.backends.cuda.demand import WIDEST_LOAD, Demand, shared_sums
 from nndsl.backends.cuda.operands import Point, Rows, Writer
 from nndsl.backends.cuda.products import Pieces, Sums, outer, products
 from nndsl.backends.cuda.source import Place, plus, times
+from nndsl.passes.layout import divide_up
+from nndsl.passes.primitives import PartialSum
 from nndsl.schedule.equations import equation_lines, grouped_sums
-from nndsl.schedule.layout import divide_up
-from nndsl.schedule.legal import PerChunk
 from nndsl.schedule.plan import Stage, stands_alone
 from nndsl.tensor.bands import Pairing, Recall
 from nndsl.tensor.program import Tensor
@@ -70,7 +70,7 @@ def _with_sums(w: Writer, work: Tiled, rows: Rows, number: str, hold_at: Place |
     top, left = w.let(times(band, tile.height)), w.let(times(strip, tile.width))
 
     def point(row: str) -> Point:
-        return Point(b=chunk, p=row) if isinstance(tensors[0].primitive, PerChunk) else rows.point(row)
+        return Point(b=chunk, p=row) if isinstance(tensors[0].primitive, PartialSum) else rows.point(row)
 
     def result_at(row: str, column: str, values: Callable[[], Sequence[str]], *tests: str) -> _Result:
         def located() -> tuple[Point, dict[Tensor, str]]:

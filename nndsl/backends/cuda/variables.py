@@ -7,7 +7,7 @@ import numpy as np
 
 from nndsl.backends.cuda.device import Buffer, Device
 from nndsl.backends.cuda.source import Kernel
-from nndsl.schedule.layout import round_up
+from nndsl.passes.layout import round_up
 from nndsl.tensor.program import Array, Type
 
 ALIGNMENT = 128

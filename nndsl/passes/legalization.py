@@ -1,12 +1,16 @@
-"""Rewrites a program so that kernels can run it: copies at its edges, and sums over the batch in fixed chunks."""
+"""Brings a program into the form that kernels can run.
+
+The caller's arrays have no padding, so inputs are copied in and outputs copied out. A view that a kernel cannot read
+through is materialized. A small sum over the batch becomes partial sums by chunks, which need no barrier.
+"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
-from nndsl.schedule.layout import CACHE_SET_PERIOD
-from nndsl.schedule.winograd import Stacked
+from nndsl.passes.layout import CACHE_SET_PERIOD
+from nndsl.passes.primitives import Batched, CopyOut, PartialSum, StoreOut, SumOfPartials, Update
 from nndsl.tensor.bands import Banded
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import GroupedOuter, Outer, Product, transposed_groups
@@ -16,62 +20,14 @@ from nndsl.tensor.movement import Delay, Take, Transpose, Unfold
 from nndsl.tensor.program import Output, Primitive, Program, Tensor, Type
 from nndsl.tensor.reductions import Final, Sum
 from nndsl.tensor.rewriting import copies
-from nndsl.tensor.stencils import Paired, Stencil
+from nndsl.tensor.stencils import Paired
 
 LARGEST_PARTIAL_SUM = 2**16
+"""In elements. Each chunk has a copy of the result, which should stay in L2."""
 
 
-@dataclass(frozen=True)
-class PerChunk(Primitive):
-    """A sum over the batch, made for each chunk of rows while the chunk is still in the cache."""
-
-    of: Primitive
-
-    def type(self, *operands: Type) -> Type:
-        return self.of.type(*operands)
-
-
-@dataclass(frozen=True)
-class InParts(Primitive):
-    """A stencil whose operand has, in each row, the positions that one result reads."""
-
-    of: Stencil
-
-    def type(self, *operands: Type) -> Type:
-        return operands[0].sized(channels=operands[0].channels // self.of.index.values.shape[1])
-
-
-@dataclass(frozen=True)
-class AcrossChunks(Primitive):
-    """The total of a `PerChunk`, in the order of the chunks."""
-
-    def type(self, *operands: Type) -> Type:
-        return operands[0]
-
-
-@dataclass(frozen=True)
-class Export(Take):
-    """Writes into one of the caller's arrays."""
-
-    name: str
-
-
-@dataclass(frozen=True)
-class Delivery(Broadcast):
-    """Writes into one of the caller's arrays, from the stage that makes the values."""
-
-    name: str
-
-
-@dataclass(frozen=True)
-class Update(Broadcast):
-    """Writes over a variable."""
-
-    name: str
-
-
-def legalised(program: Program, delivers: bool = False) -> Program:
-    """`delivers` says whether the back end has a `Delivery`."""
+def legalize(program: Program, fuses_outputs: bool = False) -> Program:
+    """With `fuses_outputs`, the back end's epilogues can write the caller's arrays."""
     build, imported = Builder(), dict[Tensor, Tensor]()
 
     def copied(tensor: Tensor) -> Tensor:
@@ -105,7 +61,7 @@ def legalised(program: Program, delivers: bool = False) -> Program:
             primitive = Take(_in_order(type_))  # a single row is not padded to the squares that are transposed
         operands = tuple(readable(operand, primitive, index) for index, operand in enumerate(operands))
         if _sums_by_chunk(primitive, type_, operands):
-            return build.apply(AcrossChunks(), build.apply(PerChunk(primitive), *operands))
+            return build.apply(SumOfPartials(), build.apply(PartialSum(primitive), *operands))
         return build.apply(primitive, *operands)
 
     def rule(_: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor:
@@ -125,15 +81,15 @@ def legalised(program: Program, delivers: bool = False) -> Program:
         source, index = new[output.tensor], _in_order(output.tensor.type)
         if type(last := source.primitive) is Take:
             source, index = source.operands[0], last.index
-        export: Primitive = Export(index, name)
+        export: Primitive = CopyOut(index, name)
         is_row = source.type.batch and source.type.positions == 1 and source is new[output.tensor]
-        if delivers and is_row and isinstance(source.primitive, Map | Product):
-            export = Delivery(source.type, name)
+        if fuses_outputs and is_row and isinstance(source.primitive, Map | Product):
+            export = StoreOut(source.type, name)
         outputs[name] = Output(build.apply(export, readable(source, export)), output.shape)
     updates = {
         name: build.apply(Update(value.type, name), computed(new[value])) for name, value in program.updates.items()
     }
-    return build.program(outputs, updates)
+    return replace(build.program(outputs, updates), prologue=program.prologue and legalize(program.prologue))
 
 
 def _in_order(type_: Type) -> Table:
@@ -142,9 +98,9 @@ def _in_order(type_: Type) -> Table:
 
 def _sums_by_chunk(primitive: Primitive, type_: Type, operands: Sequence[Tensor]) -> bool:
     """Worth it where each example adds many rows to a small result."""
-    if not isinstance(primitive, Outer | Sum | Paired | Stacked) or type_.batch:
+    if not isinstance(primitive, Outer | Sum | Paired | Batched) or type_.batch:
         return False
     rows, most = operands[-1].type, LARGEST_PARTIAL_SUM
-    if isinstance(primitive, Stacked):  # its operands are kept for it alone, and so are no cheaper to keep than it is
+    if isinstance(primitive, Batched):  # its operands are kept for it alone, and so are no cheaper to keep than it is
         most = max(most, 2 * sum(operand.type.size for operand in operands))
     return type_.size <= most and rows.batch and (rows.time or rows.positions > 1)

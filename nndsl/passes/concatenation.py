@@ -1,27 +1,19 @@
-"""Turns a sum of `Take`s that fill different places, as the groups of a convolution do, into one pass for each."""
+"""Turns a sum of `Take`s that fill different places into one `Concatenate`.
+
+Lowering joins the groups of a convolution by padding each to the full width and adding, which is quadratic in groups.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
+from nndsl.passes.primitives import Concatenate
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.elementwise import Map
-from nndsl.tensor.leaves import Table
 from nndsl.tensor.movement import Take
 from nndsl.tensor.program import Array, Program, Tensor
 from nndsl.tensor.rewriting import rewritten
 
 
-@dataclass(frozen=True)
-class Join(Take):
-    """The `Take` of its first operand, with the places of each of the `others` filled from a further operand.
-
-    The builder would take it for a plain `Take`, so no rewriting that makes those may follow.
-    """
-
-    others: tuple[Table, ...]
-
-
-def joined(program: Program) -> Program:
+def concatenate_takes(program: Program) -> Program:
     filled: dict[Tensor, Array] = {}
 
     def places(tensor: Tensor) -> Array | None:
@@ -38,9 +30,9 @@ def joined(program: Program) -> Program:
         before, added = places(first), places(second)
         if before is None or added is None or (before & added).any():
             return None
-        others = first.primitive.others if isinstance(first.primitive, Join) else ()
+        others = first.primitive.others if isinstance(first.primitive, Concatenate) else ()
         join = build.apply(
-            Join(first.primitive.index, (*others, second.primitive.index)), *first.operands, *second.operands
+            Concatenate(first.primitive.index, (*others, second.primitive.index)), *first.operands, *second.operands
         )
         filled[join] = before | added
         return join

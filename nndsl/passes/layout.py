@@ -7,9 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nndsl.tensor.program import Array, Type
+from nndsl.passes.primitives import CopyOut, StoreOut
+from nndsl.tensor.leaves import Input
+from nndsl.tensor.movement import Take
+from nndsl.tensor.program import Array, Tensor, Type
 
 CACHE_SET_PERIOD = 256
+"""Rows that lie a multiple of this apart (1 kB) fall in the same few sets of L1, and evict each other."""
 COST_OF_A_LONE_VECTOR = 1.2
 
 
@@ -35,12 +39,12 @@ def round_up(count: int, multiple: int) -> int:
 
 
 def line_cost(vectors: int) -> float:
-    """Of one term for a row so wide, in multiplications. With one vector, each waits for a load."""
+    """Of one term of a GEMM row so wide, in multiply-adds. With one vector, loads are the bottleneck."""
     return COST_OF_A_LONE_VECTOR if vectors == 1 else vectors
 
 
 def packed(type_: Type, lanes: int) -> Layout:
-    """For a matrix: panels one vector wide, so that a product reads each from start to end."""
+    """For a matrix: packed into panels one vector wide, as in BLIS, so that the microkernel reads each in order."""
     rows = round_up(type_.positions, lanes) if type_.positions > 1 else 1
     return Layout(lanes, rows * lanes, lanes, rows * round_up(type_.channels, lanes))
 
@@ -48,7 +52,7 @@ def packed(type_: Type, lanes: int) -> Layout:
 def padded(type_: Type, lanes: int) -> Layout:
     pitch = round_up(type_.channels, lanes)
     if pitch % CACHE_SET_PERIOD == 0:
-        pitch += lanes  # rows a power of two apart would all fall in the same few cache sets
+        pitch += lanes
     return Layout(pitch, lanes, lanes, type_.positions * pitch)
 
 
@@ -59,3 +63,15 @@ def compact(type_: Type, lanes: int) -> Layout:
 
 def external(type_: Type, lanes: int) -> Layout:
     return Layout(type_.channels, lanes, lanes, type_.size)
+
+
+def layout_of(tensor: Tensor, lanes: int) -> Layout:
+    type_ = tensor.type
+    if isinstance(tensor.primitive, Input | CopyOut | StoreOut):
+        return external(type_, lanes)
+    if not type_.batch:
+        return packed(type_, lanes)
+    is_copy_of_input = isinstance(tensor.primitive, Take) and isinstance(tensor.operands[0].primitive, Input)
+    if is_copy_of_input and type_.positions > 1 and type_.channels < lanes:
+        return compact(type_, lanes)
+    return padded(type_, lanes)

@@ -1,16 +1,17 @@
-"""Rearranges sparse products so that a shuffle within registers does the work of a gather.
+"""Reorders a sparse weight's entries so that a two-vector permute (`vpermt2ps`) does the work of each gather.
 
-In a *wave*, each unit of a vector takes at most one entry, and all of them come from one stretch of the source.
+The entries are dealt into *waves*. In a wave, each unit of a vector takes at most one entry, and all their sources lie
+within two neighbouring vectors. Units with no entry there get padding.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
 from nndsl.memory import check_table
-from nndsl.schedule.layout import round_up
+from nndsl.passes.layout import round_up
+from nndsl.passes.primitives import PermutedSparseOuter, PermutedSparseProduct
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import SparseOuter, SparseProduct
 from nndsl.tensor.leaves import Table
@@ -20,30 +21,10 @@ from nndsl.tensor.rewriting import rewritten
 
 VECTORS_IN_A_STRETCH = 2
 MOST_WAVES_PER_GATHER = 2
+"""With more padding than that, gathers are faster."""
 
 
-@dataclass(frozen=True)
-class WaveProduct(SparseProduct):
-    """Each row of its index is a wave, so a -1 may stand anywhere."""
-
-
-@dataclass(frozen=True)
-class WaveOuter(SparseOuter):
-    pass
-
-
-def goes_across_rows(tensor: Tensor) -> bool:
-    """Whether it would gather so much that, given a few rows, it does better to turn them, and give each a lane."""
-    return type(tensor.primitive) is SparseProduct and tensor.operands[1].type.size >= tensor.operands[0].type.size
-
-
-def turns_rows(tensor: Tensor) -> bool:
-    """The same, for a weight's gradient too."""
-    is_gradient = type(tensor.primitive) is SparseOuter and tensor.type.size >= tensor.operands[0].type.size
-    return is_gradient or goes_across_rows(tensor)
-
-
-def in_waves(program: Program, lanes: int) -> Program:
+def permute_sparse(program: Program, lanes: int) -> Program:
     if not any(isinstance(x.primitive, SparseProduct | SparseOuter) for x in program.tensors):
         return program
 
@@ -59,9 +40,9 @@ def in_waves(program: Program, lanes: int) -> Program:
             return None
         (places, index), (x, other) = found, (new[operand] for operand in tensor.operands)
         if isinstance(primitive, SparseProduct):
-            return build.apply(WaveProduct(index), x, build.take(other, places))
+            return build.apply(PermutedSparseProduct(index), x, build.take(other, places))
         back = readers(places, primitive.index.values.size).reshape(primitive.index.values.shape)
-        return build.take(build.apply(WaveOuter(index), x, other), back)
+        return build.take(build.apply(PermutedSparseOuter(index), x, other), back)
 
     return rewritten(program, rule)
 

@@ -1,33 +1,26 @@
-"""Makes the bundles of a grouped convolution one product, which reads and writes each one's channels in place."""
+"""Merges the groups of a convolution into one block-diagonal GEMM, which reads and writes their channels in place.
+
+Lowering copies each bundle of groups out, multiplies it, and copies its result back.
+"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from nndsl.schedule.layout import divide_up
+from nndsl.passes.layout import divide_up
+from nndsl.passes.primitives import BlockDiagonal
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.elementwise import Map
 from nndsl.tensor.movement import Take, Unfold
-from nndsl.tensor.program import Array, Program, Tensor, Type
+from nndsl.tensor.program import Array, Program, Tensor
 from nndsl.tensor.rewriting import rewritten
 
 DEPTH_WORTH_WIDE_TILES = 160
+"""With blocks wider than a vector, the copies are a small part of a longer sum, and the plain GEMM is faster."""
 
 
-@dataclass(frozen=True)
-class Sliced(Product):
-    """Each of the `slices` of a position's channels gives `width` results. Its columns start a vector of the matrix."""
-
-    slices: int
-    width: int
-
-    def type(self, *operands: Type) -> Type:
-        return operands[0].sized(channels=self.slices * self.width)
-
-
-def sliced(program: Program, lanes: int) -> Program:
+def merge_conv_groups(program: Program, lanes: int) -> Program:
     """Training keeps its copies of the bundles, since the gradients read them."""
     terms, wholes = dict[Tensor, list[Tensor]](), dict[tuple[Tensor, ...], Tensor]()
     for tensor in program.tensors:
@@ -52,7 +45,8 @@ def sliced(program: Program, lanes: int) -> Program:
         beyond = [(0, 0), (0, divide_up(width, lanes) * lanes - width)]
         entries = np.hstack([np.pad(_index(matrix), beyond, constant_values=-1) for matrix in matrices])
         weights = build.take(new[matrices[0].operands[0]], entries)
-        return build.apply(Sliced(len(placed), width), build.apply(window, whole) if is_windowed else whole, weights)
+        product = BlockDiagonal(len(placed), lefts[0].type.channels, width)
+        return build.apply(product, build.apply(window, whole) if is_windowed else whole, weights)
 
     has_any = not program.updates and any(len(found) > 1 for found in terms.values())
     return rewritten(program, rule) if has_any else program

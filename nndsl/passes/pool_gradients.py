@@ -1,4 +1,7 @@
-"""Moves work on a gradient to before its way back through a max-pool, where there is less of it."""
+"""Sinks a max-pool's gradient (unpooling) below the gradients of the `relu` and the bias that came before the pool.
+
+Those then work on the pooled image, which is several times smaller.
+"""
 
 from collections.abc import Mapping
 
@@ -10,10 +13,10 @@ from nndsl.tensor.rewriting import rewritten
 from nndsl.tensor.stencils import Peak, PeakAt, Route
 
 
-def gated_at_peaks(program: Program) -> Program:
+def sink_unpooling(program: Program) -> Program:
     """`where(0 < y, route(g, peak_at(y)), 0)` is `route(where(0 < peak(y), g, 0), peak_at(y))`.
 
-    A route keeps the sum over positions, which a bias takes.
+    A route only moves values, so the bias's sum over positions may be taken before it too.
     """
 
     def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:

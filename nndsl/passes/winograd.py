@@ -1,68 +1,36 @@
-"""Turns 3x3 convolutions, and both of their gradients, into Winograd's form, where that is faster.
+"""Winograd's F(2x2, 3x3) and F(4x4, 3x3) for convolutions and both of their gradients (Lavin and Gray, 2016).
 
-An image is cut into tiles. Each is transformed, so that a tile of 4x4 results takes 36 products in place of 144.
+The image is cut into overlapping tiles, which are transformed, as are the weights. The convolution is then a batched
+GEMM with one *layer* for each element of a transformed tile, so 4x4 results take 36 multiplications in place of 144.
 """
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nndsl.schedule.folds import flipped, folded_product, moved_positions
-from nndsl.schedule.layout import divide_up
+from nndsl.passes.layout import divide_up
+from nndsl.passes.primitives import Batched, Coefficients, WinogradTransform
+from nndsl.passes.transposed_convolution import flipped, folded_product, moved_positions
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import Outer, Product
 from nndsl.tensor.elementwise import Map
 from nndsl.tensor.leaves import Table
 from nndsl.tensor.movement import Fold, Unfold, Window
-from nndsl.tensor.program import Array, Primitive, Program, Tensor, Type, matrix, users_of
+from nndsl.tensor.program import Array, Program, Tensor, matrix, users_of
 from nndsl.tensor.rewriting import rewritten
 
-Mix = tuple[tuple[float, ...], ...]
 POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
-"""By the side of a tile. These round several times less than the usual 0, 1, -1, 2 and -2."""
-CYCLES_TO_TRANSFORM, CYCLES_TO_FETCH_WEIGHTS, WORTHWHILE = 7, 1.5, 0.8
-
-
-@dataclass(frozen=True)
-class Transform(Primitive):
-    """For each tile, `mix @ square @ mix.T`. Tables give the positions of both squares; -1 is zero, or is dropped.
-
-    If it `flushes`, a result that has cancelled to rounding noise is 0: Adam would take a full step on that noise.
-    A second operand is a bias. If it `rectifies`, no result is then below 0.
-    """
-
-    mix: Mix = field(repr=False)
-    sources: Table
-    targets: Table
-    positions: int
-    flushes: bool = False
-    rectifies: bool = False
-
-    def type(self, *operands: Type) -> Type:
-        return operands[0].sized(positions=self.positions)
-
-
-@dataclass(frozen=True)
-class Stacked(Primitive):
-    """A `Product` or an `Outer` for each of `layers` matrices, which stand one above the other.
-
-    Each example has `pitch` positions for each tile, and the first `layers` of them belong to those matrices.
-    """
-
-    of: Product | Outer
-    layers: int
-    pitch: int
-
-    def type(self, *operands: Type) -> Type:
-        x, other = operands
-        if isinstance(self.of, Product):
-            return x.sized(channels=other.channels)
-        return matrix(self.layers * x.channels, other.channels)
+"""The interpolation points, by the side of a tile. These round several times less than the usual 0, 1, -1, 2 and -2."""
+# For each vector.
+CYCLES_TO_TRANSFORM = 7
+CYCLES_TO_FETCH_WEIGHTS = 1.5
+WORTHWHILE = 0.8
+"""The share of the direct cost that the estimate must come under, since it also costs accuracy and memory."""
 
 
 class Image(NamedTuple):
@@ -105,33 +73,39 @@ class Tiling:
         return Table(np.add.outer(np.arange(self.count) * self.pitch, np.arange(self.layers)))
 
 
-def with_winograd(program: Program, lanes: int) -> Program:
-    spread: dict[tuple[Tensor, int, bytes], Tensor] = {}
+def winograd(program: Program, lanes: int) -> Program:
+    transformed: dict[tuple[Tensor, int, bytes], Tensor] = {}
     users = users_of(program.tensors)
 
     def tiles_of(image: Image, tiling: Tiling) -> Tensor:
         """A convolution and its weight's gradient share them."""
-        if (key := (image.values, tiling.side, image.grid.tobytes())) not in spread:
+        if (key := (image.values, tiling.side, image.grid.tobytes())) not in transformed:
             sources = Table(tiling.squares(image.grid, tiling.side + 2))
-            transform = Transform(_mixes(tiling.side).data, sources, tiling.transformed(), tiling.count * tiling.pitch)
-            spread[key] = image.values.builder.apply(transform, image.values)
-        return spread[key]
+            transform = WinogradTransform(
+                _matrices(tiling.side).data, sources, tiling.transformed(), tiling.count * tiling.pitch
+            )
+            transformed[key] = image.values.builder.apply(transform, image.values)
+        return transformed[key]
 
     def convolved(image: Image, weights: Tensor, tiling: Tiling) -> Tensor:
-        build, mixes, channels = weights.builder, _mixes(tiling.side), image.values.type.channels
+        build, matrices, channels = weights.builder, _matrices(tiling.side), image.values.type.channels
         taps, layers = (_rows_by_channel(count, channels) for count in (9, tiling.layers))
-        weights = build.apply(Transform(mixes.weights, taps, layers, tiling.layers * channels), weights)
-        sums = build.apply(Stacked(Product(), tiling.layers, tiling.pitch), tiles_of(image, tiling), weights)
-        back = Transform(mixes.results, tiling.transformed(), tiling.results(), tiling.height * tiling.width)
+        weights = build.apply(WinogradTransform(matrices.weights, taps, layers, tiling.layers * channels), weights)
+        sums = build.apply(Batched(Product(), tiling.layers, tiling.pitch), tiles_of(image, tiling), weights)
+        back = WinogradTransform(matrices.results, tiling.transformed(), tiling.results(), tiling.height * tiling.width)
         return build.apply(back, sums)
 
     def weight_gradient(image: Image, cotangent: Tensor, tiling: Tiling) -> Tensor:
-        build, mixes, channels = cotangent.builder, _mixes(tiling.side), image.values.type.channels
-        forth = Transform(_turned(mixes.results), tiling.results(), tiling.transformed(), tiling.count * tiling.pitch)
-        stacked = Stacked(Outer(), tiling.layers, tiling.pitch)
+        build, matrices, channels = cotangent.builder, _matrices(tiling.side), image.values.type.channels
+        forth = WinogradTransform(
+            _transposed(matrices.results), tiling.results(), tiling.transformed(), tiling.count * tiling.pitch
+        )
+        stacked = Batched(Outer(), tiling.layers, tiling.pitch)
         sums = build.apply(stacked, tiles_of(image, tiling), build.apply(forth, cotangent))
         taps, layers = (_rows_by_channel(count, channels) for count in (9, tiling.layers))
-        return build.apply(Transform(_turned(mixes.weights), layers, taps, 9 * channels, flushes=True), sums)
+        return build.apply(
+            WinogradTransform(_transposed(matrices.weights), layers, taps, 9 * channels, flushes_noise=True), sums
+        )
 
     def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
         if type(tensor.primitive) in (Product, Outer) and (image := _unfolded(tensor.operands[0], new)):
@@ -139,7 +113,7 @@ def with_winograd(program: Program, lanes: int) -> Program:
             make = convolved if isinstance(tensor.primitive, Product) else weight_gradient
             return make(image, new[tensor.operands[1]], tiling) if tiling else None
         if isinstance(tensor.primitive, Map) and len(users[first := tensor.operands[0]]) == 1:
-            return _finished(tensor.primitive.function, new[first], [new[x] for x in tensor.operands[1:]])
+            return _with_epilogue(tensor.primitive.function, new[first], [new[x] for x in tensor.operands[1:]])
         if found := _folded(tensor, new):
             tiling = _cheapest(found[0], tensor.type.channels, lanes)
             return convolved(found[0], flipped(found[1], 9), tiling) if tiling else None
@@ -151,13 +125,13 @@ def with_winograd(program: Program, lanes: int) -> Program:
     return rewritten(program, rule) if has_windows else program
 
 
-def _finished(function: str, results: Tensor, others: list[Tensor]) -> Tensor | None:
+def _with_epilogue(function: str, results: Tensor, others: list[Tensor]) -> Tensor | None:
     """Leaves a bias, and then a `relu`, to the transform that gives the results."""
-    if not (isinstance(transform := results.primitive, Transform) and results.type.batch) or transform.rectifies:
+    if not (isinstance(transform := results.primitive, WinogradTransform) and results.type.batch) or transform.relu:
         return None
     if function == "add" and len(results.operands) == 1 and others[0].type == matrix(1, results.type.channels):
         return results.builder.apply(transform, *results.operands, *others)
-    return results.builder.apply(replace(transform, rectifies=True), *results.operands) if function == "relu" else None
+    return results.builder.apply(replace(transform, relu=True), *results.operands) if function == "relu" else None
 
 
 def _grid(window: Window) -> Array | None:
@@ -211,14 +185,16 @@ def _rows_by_channel(count: int, channels: int) -> Table:
     return Table(np.arange(count * channels).reshape(count, channels).T)
 
 
-class Mixes(NamedTuple):
-    data: Mix
-    weights: Mix
-    results: Mix
+class Matrices(NamedTuple):
+    """The paper's B transposed, G, and A transposed."""
+
+    data: Coefficients
+    weights: Coefficients
+    results: Coefficients
 
 
 @cache
-def _mixes(side: int) -> Mixes:
+def _matrices(side: int) -> Matrices:
     """By Toom and Cook: polynomials are evaluated at the points and at infinity, and multiplied there."""
     points = POINTS[side]
 
@@ -229,8 +205,13 @@ def _mixes(side: int) -> Mixes:
     data = [np.pad(np.poly(roots)[::-1], (0, len(points) - len(roots))) for roots in others]
     scales = [math.prod(own - root for root in roots) for own, roots in zip(points, others, strict=False)]
     weights = values_at_points(3) / np.array([*scales, 1])[:, None]
-    return Mixes(*(tuple(map(tuple, np.asarray(mix).tolist())) for mix in (data, weights, values_at_points(side).T)))
+    return Matrices(
+        *(
+            tuple(map(tuple, np.asarray(coefficients).tolist()))
+            for coefficients in (data, weights, values_at_points(side).T)
+        )
+    )
 
 
-def _turned(mix: Mix) -> Mix:
-    return tuple(zip(*mix, strict=True))
+def _transposed(coefficients: Coefficients) -> Coefficients:
+    return tuple(zip(*coefficients, strict=True))

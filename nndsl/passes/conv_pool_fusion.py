@@ -1,6 +1,7 @@
-"""Makes all the positions that a pool combines in one row of a narrow convolution, side by side as channels.
+"""Fuses a narrow convolution with its pool: one GEMM row makes all positions of a pooling window, as extra channels.
 
-Their windows overlap, so each load serves several, and no lanes are idle. The pool then reads the parts of a row.
+A convolution with fewer channels than lanes wastes most of each vector. Side by side, the positions fill the lanes,
+and since their windows overlap, each load serves several. The pool then combines parts of one row.
 """
 
 from collections.abc import Mapping
@@ -8,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nndsl.schedule.layout import divide_up, line_cost
-from nndsl.schedule.legal import InParts
-from nndsl.schedule.narrow import cost_of_a_row
+from nndsl.passes.layout import divide_up, line_cost
+from nndsl.passes.primitives import PoolOfChannels
+from nndsl.passes.split_k import cost_of_a_row
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.elementwise import Map
@@ -22,7 +23,7 @@ from nndsl.tensor.stencils import Blend, Peak, PeakAt
 POOLS = Peak | PeakAt | Blend
 
 
-class Pooled(NamedTuple):
+class Match(NamedTuple):
     """A convolution, the equations from there to its pool, the wider window, and where that has each weight."""
 
     product: Tensor
@@ -31,11 +32,11 @@ class Pooled(NamedTuple):
     entries: Array
 
 
-def pooled_abreast(program: Program, lanes: int) -> Program:
+def fuse_conv_pool(program: Program, lanes: int) -> Program:
     users, wide = users_of(program.tensors), dict[Tensor, Tensor]()
     for output in program.outputs.values():
         users[output.tensor].append(output.tensor)
-    found = {x: pooled for x in program.tensors if (pooled := _pooled(x, users, lanes))}
+    found = {x: match for x in program.tensors if (match := _match(x, users, lanes))}
 
     def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
         if tensor not in found or not isinstance(pool := tensor.primitive, POOLS):
@@ -52,12 +53,12 @@ def pooled_abreast(program: Program, lanes: int) -> Program:
             wide[product] = build.apply(Product(), wider, build.take(new[weights], entries))
             for x in equations:
                 wide[x] = build.apply(x.primitive, *map(widened, x.operands))
-        return build.apply(InParts(pool), wide[tensor.operands[0]])
+        return build.apply(PoolOfChannels(pool), wide[tensor.operands[0]])
 
     return rewritten(program, rule) if found else program
 
 
-def _pooled(pool: Tensor, users: Mapping[Tensor, list[Tensor]], lanes: int) -> Pooled | None:
+def _match(pool: Tensor, users: Mapping[Tensor, list[Tensor]], lanes: int) -> Match | None:
     """Only if nothing else reads the convolution's positions. An output counts as its own user."""
     if not isinstance(pool.primitive, POOLS) or pool.type.channels >= lanes:
         return None
@@ -71,7 +72,7 @@ def _pooled(pool: Tensor, users: Mapping[Tensor, list[Tensor]], lanes: int) -> P
     is_private = all(isinstance(x.primitive, POOLS) and x.primitive.index is index for x in readers)
     is_alike = all(isinstance(x.primitive, Map) and x.type == product.type for x in equations)
     wider = _wider(product, index.values, lanes) if is_private and is_alike else None
-    return Pooled(product, equations, *wider) if wider else None
+    return Match(product, equations, *wider) if wider else None
 
 
 def _wider(product: Tensor, index: Array, lanes: int) -> tuple[Window, Array] | None:

@@ -1,6 +1,6 @@
-"""Leaves a caller's image of a few channels in its planes, where only convolutions read it.
+"""Leaves a caller's image of a few channels in CHW order, where only convolutions read it.
 
-A product finds its left operand value by value, through tables, so it gains nothing if channels come last.
+The GEMM broadcasts its left operand value by value through offset tables, so a transpose to HWC would gain nothing.
 """
 
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from nndsl.tensor.program import Program, Tensor, users_of
 from nndsl.tensor.rewriting import rewritten
 
 
-def in_planes(program: Program, lanes: int) -> Program:
+def keep_input_planar(program: Program, lanes: int) -> Program:
     users = users_of(program.tensors)
 
     def fits(tensor: Tensor) -> bool:

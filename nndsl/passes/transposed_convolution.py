@@ -1,6 +1,7 @@
-"""Turns a transposed convolution into a plain one, where that is faster than to make and fold a product for each tap.
+"""Turns a transposed convolution (GEMM, then col2im) into a plain one with flipped weights, where that is faster.
 
-Those are the gradient of a convolution's source, and `deconv`. With a stride, most of the plain one would be zeros.
+Transposed convolutions come from `deconv`, and from the gradient of a convolution's source. With a stride, most terms
+of the plain one would be zeros, so the cost model leaves those alone.
 """
 
 from collections.abc import Mapping
@@ -8,18 +9,20 @@ from collections.abc import Mapping
 import numpy as np
 
 from nndsl.memory import check_table
-from nndsl.schedule.layout import divide_up, line_cost
+from nndsl.passes.layout import divide_up, line_cost
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import Grouped, Product
 from nndsl.tensor.movement import Fold, Take, Unfold, Window
 from nndsl.tensor.program import Array, Program, Tensor, users_of
 from nndsl.tensor.rewriting import rewritten
 
-CYCLES_TO_STORE, CYCLES_TO_FOLD, CYCLES_TO_COPY = 2, 3, 4
-"""For each vector."""
+# For each vector: to store a product, to add one tap in col2im, and to pad or crop.
+CYCLES_TO_STORE = 2
+CYCLES_TO_FOLD = 3
+CYCLES_TO_COPY = 4
 
 
-def without_folds(program: Program, lanes: int) -> Program:
+def deconv_to_conv(program: Program, lanes: int) -> Program:
     if not any(isinstance(x.primitive, Fold) for x in program.tensors):
         return program
     users = users_of(program.tensors)
@@ -71,10 +74,11 @@ def flipped(weights: Tensor, taps: int) -> Tensor:
 
 
 def _is_faster(window: Window, depth: int, result: Tensor, lanes: int) -> bool:
+    """Compares cycles, at two multiply-adds in each."""
     (*_, positions, channels), taps = result.type, len(window.taps)
     vectors = divide_up(channels, lanes)
     product = divide_up(taps * channels, lanes) * (depth / 2 + CYCLES_TO_STORE)
     folding = len(window.origins) * (product + taps * vectors * CYCLES_TO_FOLD)
     folding += (positions < window.positions) * positions * vectors * CYCLES_TO_COPY
-    filled = 0.6 if 2 * channels <= lanes and depth > 1 else line_cost(vectors)  # 0.6: two lanes for each channel
+    filled = 0.6 if 2 * channels <= lanes and depth > 1 else line_cost(vectors)  # split-K halves a lone vector's cost
     return positions * taps * depth * filled / 2 + window.positions * divide_up(depth, lanes) * CYCLES_TO_COPY < folding

@@ -1,0 +1,1 @@
+"""Program to program: the rewrites between lowering and scheduling. `pipeline.py` lists them in order."""

@@ -1,0 +1,87 @@
+"""The passes, in order, and the loop that runs them.
+
+They run after differentiation. Each decides by the shapes of layers, never by the batch size or the length, so a row
+has the same bits in any batch.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from nndsl.passes.concatenation import concatenate_takes
+from nndsl.passes.conv_pool_fusion import fuse_conv_pool
+from nndsl.passes.grouped_convolution import merge_conv_groups
+from nndsl.passes.hoisting import hoist_weight_only
+from nndsl.passes.legalization import legalize
+from nndsl.passes.norm_folding import fold_norms
+from nndsl.passes.planar_input import keep_input_planar
+from nndsl.passes.pool_gradients import sink_unpooling
+from nndsl.passes.sparse_permutes import permute_sparse
+from nndsl.passes.split_k import split_k
+from nndsl.passes.transposed_convolution import deconv_to_conv
+from nndsl.passes.winograd import winograd
+from nndsl.tensor.printer import show_program
+from nndsl.tensor.program import InvalidProgram, Program
+from nndsl.tensor.verifier import verify
+
+
+class Pass(NamedTuple):
+    name: str
+    run: Callable[[Program], Program]
+
+
+def _pass(function: Callable[..., Program], **settings: object) -> Pass:
+    return Pass(function.__name__, partial(function, **settings))
+
+
+def cpu_passes(lanes: int, can_permute: bool) -> list[Pass]:
+    """For vectors of so many `lanes`. A processor that `can_permute` picks lanes by a vector of indexes."""
+    return [
+        _pass(sink_unpooling),
+        _pass(fold_norms),
+        _pass(winograd, lanes=lanes),  # ahead of the other passes on convolutions, since it saves the most
+        _pass(deconv_to_conv, lanes=lanes),
+        _pass(fuse_conv_pool, lanes=lanes),  # ahead of split-K, which fills the lanes of what is still narrow
+        _pass(split_k, lanes=lanes),
+        _pass(merge_conv_groups, lanes=lanes),
+        _pass(keep_input_planar, lanes=lanes),
+        *([_pass(permute_sparse, lanes=lanes)] if can_permute else []),
+        _pass(concatenate_takes),  # after every pass that makes a `Take`
+        _pass(hoist_weight_only),  # after every pass that rearranges weights
+        _pass(legalize, fuses_outputs=True),
+    ]
+
+
+CUDA_PASSES = [_pass(hoist_weight_only), _pass(legalize)]
+"""The others serve vector registers."""
+
+
+def after_each(passes: Sequence[Pass], program: Program) -> Iterator[tuple[str, Program]]:
+    """Each pass's name and its result, which has been verified."""
+    for name, run in passes:
+        try:
+            result = run(program)
+            if result is not program:
+                verify(result)
+        except InvalidProgram as fault:
+            raise InvalidProgram(f"in the pass {name}: {fault}") from None
+        program = result
+        yield name, program
+
+
+def run_passes(passes: Sequence[Pass], program: Program) -> Program:
+    for _, result in after_each(passes, program):
+        program = result
+    return program
+
+
+def show_passes(passes: Sequence[Pass], program: Program) -> str:
+    """The program as lowering left it, and after each pass that changed it, for `nndsl compile --emit passes`."""
+    shown = show_program(program)
+    sections = [f"# after lowering\n{shown}"]
+    for name, result in after_each(passes, program):
+        text = show_program(result)
+        if text != shown:
+            sections.append(f"# after {name}\n{text}")
+        shown = text
+    return "\n".join(sections)

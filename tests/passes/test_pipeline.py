@@ -1,0 +1,104 @@
+"""No single pass changes what the interpreter computes."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numerics import assert_close
+from random_networks import SEEDS, case
+
+import nndsl
+from nndsl.cli.programs import Recorder, compile_inference, compile_training
+from nndsl.passes.pipeline import CUDA_PASSES, Pass, after_each, cpu_passes, run_passes, show_passes
+from nndsl.tensor.interpreter import Interpreter
+from nndsl.tensor.leaves import Variable
+from nndsl.tensor.program import Extents, InvalidProgram
+
+PASSES = cpu_passes(lanes=16, can_permute=True)
+EXTENTS = Extents(steps=4, batch=3)
+IMAGE = "x: input[35, 14, 13]"
+POOLED = "x: input[1, 13, 14] -[conv(5)]-> h: kernel[7](relu) -[maxpool(2)]-> p: pool -> y: output[3]"
+TRIGGERS = [
+    ("sink_unpooling", POOLED),
+    ("fold_norms", "x: input[5, 7, 7] -[conv(2)]-> h: kernel[20](linear) -> n: batchnorm(relu) -> y: output[3]"),
+    ("winograd", f"{IMAGE} -[conv(3)]-> h: kernel[40](relu) -[conv(3, padding=1)]-> y: output[33]"),
+    ("deconv_to_conv", "x: input[5, 9, 8] -[deconv(4, 1, 1)]-> y: output[32]"),
+    ("fuse_conv_pool", POOLED),
+    ("fuse_conv_pool", "x: input[1, 13, 14] -[conv(5)]-> h: kernel[3](linear) -[avgpool(3, 2)]-> y: output"),
+    ("split_k", "x: input[37] -> y: output[3]"),
+    ("merge_conv_groups", "x: input[15, 4, 5] -[conv(2, groups=3)]-> y: output[39](relu)"),
+    ("keep_input_planar", "x: input[3, 11, 10] -[conv(4, 2)]-> y: output[19]"),
+    ("permute_sparse", "x: input[50] -> h: hidden[60](tanh) -[random(0.3)]-> y: output[45]"),
+    ("concatenate_takes", "x: input[15, 4, 5] -[conv(2, groups=3)]-> y: output[39](relu)"),
+    ("hoist_weight_only", "x: input[37] -> y: output[3]"),
+    ("legalize", "x: input[3] -> h: lstm[5] -> y: output[2]"),
+]
+
+
+def programs_of(text, shapes=None):
+    """Those of a call and of a step of training."""
+    engine = Recorder(nndsl.parse(text).spec, "reference", None, 0)
+    storage = engine.sized(shapes or {})
+    compile_inference(engine, storage)
+    if storage.graph.weights:
+        compile_training(engine, storage)
+    return [compiled.program for compiled in engine.built]
+
+
+def results_of(program, original):
+    """The outputs and new variables. Data has both signs; variables are positive, as variances and moments must be."""
+    random = np.random.default_rng(0)
+    inputs = {
+        name: random.normal(size=EXTENTS.of(x.type)) if x.type.size > 1 else np.full(EXTENTS.of(x.type), 2.0)
+        for name, x in original.inputs.items()
+    }
+    types = {x.primitive.name: x.type for x in original.tensors if isinstance(x.primitive, Variable)}
+    variables = {name: random.uniform(0.1, 1, type_[2:]) / type_.positions for name, type_ in types.items()}
+    outputs = Interpreter(program).run(inputs, variables, EXTENTS)
+    return dict(zip(program.outputs, outputs, strict=True)) | {name: variables[name] for name in original.updates}
+
+
+def passes_that_change(original, passes=PASSES):
+    wanted, before, changing = results_of(original, original), original, set()
+    for name, after in after_each(passes, original):
+        if after.prologue != before.prologue or [x.primitive for x in after.tensors] != [
+            x.primitive for x in before.tensors
+        ]:
+            changing.add(name)
+            found = results_of(after, original)
+            assert found.keys() == wanted.keys()
+            for key, values in wanted.items():
+                assert_close(found[key], values, f"{key}, after {name}")
+        before = after
+    return changing
+
+
+@pytest.mark.parametrize(("name", "statements"), TRIGGERS)
+def test_a_pass_changes_the_program_but_not_its_results(name, statements):
+    programs = programs_of(f"network N {{ {statements} }}")
+    assert name in set().union(*map(passes_that_change, programs))
+
+
+def test_every_pass_has_a_trigger():
+    assert {name for name, _ in TRIGGERS} == {each.name for each in (*PASSES, *CUDA_PASSES)}
+
+
+@pytest.mark.parametrize("seed", SEEDS[:28])
+def test_random_networks_keep_their_results(seed):
+    for program in programs_of(case(seed).text):
+        assert "legalize" in passes_that_change(program)
+
+
+def test_the_verifier_names_a_pass_that_breaks_a_rule():
+    (program, _) = programs_of("network N { x: input[3] -> y: output[2] }")
+    broken = Pass("reverse", lambda given: replace(given, tensors=given.tensors[::-1]))
+    with pytest.raises(InvalidProgram, match=r"in the pass reverse: .* not defined before it"):
+        run_passes([broken], program)
+
+
+def test_the_listing_has_only_the_passes_that_changed_something():
+    (program, _) = programs_of("network N { x: input[37] -> y: output[3] }")
+    listing = show_passes(PASSES, program)
+    headings = [line.removeprefix("# after ") for line in listing.splitlines() if line.startswith("# after ")]
+    assert headings == ["lowering", "split_k", "hoist_weight_only", "legalize"]
+    assert "prologue {" in listing
