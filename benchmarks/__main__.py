@@ -19,7 +19,7 @@ from benchmarks.timing import Race, Work
 from benchmarks.unseen import FAMILIES, unseen
 from benchmarks.waiting import waiting
 from benchmarks.workloads import TABLE
-from nndsl.backends.cpu.helpers import usable_cores
+from nndsl.backends.cpu.executor.thread_pool import usable_cores
 
 FLOOR = 0.9
 MEANS = {"inference": 2, "training": 3}

@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit, types
 from numba.extending import intrinsic
 
-from nndsl.backends.cpu.emitter import Emitter, Value, Variable
+from nndsl.backends.cpu.codegen.emitter import Emitter, Value, Variable
 from nndsl.backends.cpu.machine import host_machine
 
 CHAINS, TURNS, TRIES = 12, 2 * 10**7, 7
@@ -23,7 +23,7 @@ def _chains(typing_context, address, turns):
         sums = [Variable(start) for start in starts]
         with emit.range(turns):
             for total in sums:
-                total.value = factor.times_plus(factor, total.value)
+                total.value = factor.fma(factor, total.value)
         for number, total in enumerate(sums):
             address.store(total.value, number * MACHINE.vector_bytes)
         return context.get_dummy_value()

@@ -10,10 +10,10 @@ import numpy as np
 from numba import cfunc, int64, types
 from numba.extending import intrinsic
 
-from nndsl.backends.cpu.arena import address
-from nndsl.backends.cpu.choice import finish_of
-from nndsl.backends.cpu.emitter import WORD, WORD_BYTES, Emitter, Value
-from nndsl.backends.cpu.jobs import Job
+from nndsl.backends.cpu.codegen.emitter import WORD, WORD_BYTES, Emitter, Value
+from nndsl.backends.cpu.jobs.arena import address
+from nndsl.backends.cpu.jobs.job import Job
+from nndsl.backends.cpu.jobs.selection import fused_epilogue
 from nndsl.backends.cpu.machine import host_machine
 from nndsl.schedule.plan import Stage, operation
 
@@ -72,7 +72,7 @@ def profile(work: Callable[[], object], seconds: float) -> Iterator[str]:
 def _name(stage: Stage, is_last: bool) -> str:
     if stage.whole_rows:
         return f"{len(stage.equations)} equations on whole rows, {stage.type.sized(channels=stage.channels)}"
-    if is_last and (stage.sums or stage.equations) and not (finish_of(stage) or stage.row_by_row):
+    if is_last and (stage.sums or stage.equations) and not (fused_epilogue(stage) or stage.row_by_row):
         return f"{len(stage.equations)} equations, {len(stage.stored)} stored, {stage.type}"
     kinds = (f"{type(operation(x)).__name__} of {x.operands[0].type}" for x in stage.sums or stage.tensors)
     return f"{', '.join(dict.fromkeys(kinds))} to {stage.type}"

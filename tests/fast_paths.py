@@ -4,7 +4,7 @@ import numpy as np
 from numerics import assert_close, assert_same_gradients, copied, normal
 
 import nndsl
-from nndsl.backends.cpu.choice import kernels_of
+from nndsl.backends.cpu.jobs.selection import kernels_of
 from nndsl.backends.cpu.machine import host_machine
 
 LANES = host_machine(4).lanes

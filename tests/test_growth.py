@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import nndsl
-from nndsl.backends.cpu import bounds, records
+from nndsl.backends.cpu.codegen import abi, bounds
 from nndsl.tensor.bands import UNLIMITED
 
 MOST = 12
@@ -112,7 +112,7 @@ def test_the_kernels_work_on_ten_times_the_size(statements, size, usual, monkeyp
 
 def test_a_kernel_that_looks_past_its_window_would_be_seen(monkeypatch):
     monkeypatch.setenv("NNDSL_CHECKED", "1")
-    sound = records.BandDetails
+    sound = abi.BandDetails
 
     class Endless(sound):
         def __new__(cls, before, after, *rest):

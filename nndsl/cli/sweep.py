@@ -10,7 +10,7 @@ from functools import partial
 from importlib import import_module
 
 from nndsl.api import read_spec
-from nndsl.backends.cpu.helpers import usable_cores
+from nndsl.backends.cpu.executor.thread_pool import usable_cores
 from nndsl.charts.lines import check_chart_format
 from nndsl.cli.destination import check_destination
 from nndsl.cli.opening import files_of, is_model

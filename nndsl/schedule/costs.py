@@ -1,6 +1,7 @@
-"""Rough costs, and the chunks that they suggest.
+"""The CPU's cost model, in cycles of a core that does two vector FMAs in each, and the chunks that it suggests.
 
-Where sums are made by chunks, chunks depend on shapes alone, so that they come out the same on any number of threads.
+A *chunk* is the rows of the batch that one thread takes through a phase. Where there are partial sums, chunks depend on
+shapes alone, so that results are the same on any number of threads.
 """
 
 from collections.abc import Iterable
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from nndsl.passes.layout import divide_up, round_up
 from nndsl.passes.primitives import Batched, PartialSum, PermutedSparseOuter, PermutedSparseProduct, WinogradTransform
 from nndsl.schedule.plan import Plan, Stage, goes_by_rows, operation
-from nndsl.tensor.bands import Pairing
+from nndsl.tensor.bands import FlashAttention
 from nndsl.tensor.contractions import Outer, Product, SparseOuter, SparseProduct
 from nndsl.tensor.elementwise import Map, joined
 from nndsl.tensor.movement import Fold, Take, Transpose
@@ -18,14 +19,23 @@ from nndsl.tensor.stencils import Paired, Stencil
 from nndsl.tensor.views import view_of
 
 SLOW_FUNCTIONS = frozenset({"exp", "log", "tanh", "sigmoid", "softplus", "erf", "sin", "cos", "power", "hash"})
-CYCLES_WORTH_THREADS, CYCLES_SURELY_WORTH_THREADS = 20_000, 2_000_000
-NEAREST_ELEMENTS, CYCLES_TO_FETCH = 2**13, 2
-CACHED_ELEMENTS = 2**17
-WANTED_CHUNKS, CHUNKS_PER_THREAD = 8, 2
+# Below the first, one thread runs a job, and above the second all do. In between, the autotuner decides.
+CYCLES_WORTH_THREADS = 20_000
+CYCLES_SURELY_WORTH_THREADS = 2_000_000
+L1_ELEMENTS = 2**13
+L2_ELEMENTS = 2**17
+CYCLES_TO_FETCH = 2
+"""A vector of weights from L2."""
+WANTED_CHUNKS = 8
+"""With partial sums, where the number may not depend on the threads."""
+CHUNKS_PER_THREAD = 2
 MOST_CHUNK_ROWS = 96
-FEW_IMAGES, COST_OF_A_CHUNK = 4, 0.3
+FEW_IMAGES = 4
+"""Chunks of at most so many are sized to balance the threads."""
+COST_OF_A_CHUNK = 0.3
 """In rows: each chunk reads the weights again."""
 TILES_WORTH_THEIR_WEIGHTS = 16
+"""Winograd tiles in a chunk."""
 
 
 class Chunks(NamedTuple):
@@ -67,9 +77,9 @@ def choose_chunks(plan: Plan, extents: Extents, lanes: int, threads: int) -> Chu
         share = sum(_cycles(x, one, lanes) for x in tensors) / max(work, 1)
         if share <= 0.3:
             return min(4, divide_up(batch, 2)) if share > 0.02 else 1
-        if weights > 2 * CACHED_ELEMENTS:
+        if weights > 2 * L2_ELEMENTS:
             return min(128, max(32, batch // 2))
-        return 8 if weights <= CACHED_ELEMENTS else 16
+        return 8 if weights <= L2_ELEMENTS else 16
 
     # Where a product takes all steps at once, each step is a row.
     in_scans = {x for step in plan.steps if step.direction for stage in step.stages for x in stage.sums}
@@ -83,7 +93,7 @@ def choose_chunks(plan: Plan, extents: Extents, lanes: int, threads: int) -> Chu
     if any(transposes_source(x) for stage in stages for x in stage.sums):
         least = max(least, min(lanes, batch))
     footprint = sum(_vectors(x, one, lanes) * lanes for stage in stages for x in stage.stored if x.type.batch)
-    most = max(least, min(MOST_CHUNK_ROWS, CACHED_ELEMENTS // max(footprint, 1)))
+    most = max(least, min(MOST_CHUNK_ROWS, L2_ELEMENTS // max(footprint, 1)))
     is_small = total_cycles(plan, extents, lanes) < CYCLES_WORTH_THREADS
     has_partial_sums = any(isinstance(x.primitive, PartialSum) for stage in stages for x in stage.sums)
     # Weights that change at each step are dear to pass between cores. In one chunk, each core keeps to its own columns.
@@ -120,7 +130,7 @@ def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
             return made * (10 if function in SLOW_FUNCTIONS else 0.5)
         case Product():
             steps = extents.steps if view_of(tensor.operands[0]).delay else 1
-            fetches = last * steps * CYCLES_TO_FETCH * (tensor.operands[1].type.size > NEAREST_ELEMENTS)
+            fetches = last * steps * CYCLES_TO_FETCH * (tensor.operands[1].type.size > L1_ELEMENTS)
             return max(made / divide_up(tensor.type.channels, lanes) * last / 2, fetches) + last * 1.5
         case Outer():
             return last / divide_up(tensor.operands[1].type.channels, lanes) * made / 2
@@ -141,7 +151,7 @@ def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
         case Paired(index=index):
             steps, batch, _, channels = extents.of(joined(*(x.type.sized(1) for x in tensor.operands)))
             return steps * batch * index.values.size * divide_up(channels, lanes) * 2
-        case Pairing(band=band, heads=heads):
+        case FlashAttention(band=band, heads=heads):
             pairs = extents.steps * extents.batch * min(extents.steps, 1 + sum(band))
             return pairs * (tensor.operands[1].type.channels + 10 * heads) / lanes
         case Stencil(index=index):

@@ -1,7 +1,7 @@
-"""Makes a plan. Each tensor is computed once, as late as it can be, in the stage of its first user if it fits there.
+"""Operator fusion. Each tensor goes as late as possible, and joins the stage of its first user if it fits there.
 
-So a cell's equations land on the products that feed them, a gradient's factors land in the backward pass, and an
-optimizer lands on the product that gives the weight's gradient.
+So a cell's equations become the epilogue of the GEMMs that feed them, a gradient's factors land in the backward pass,
+and an optimizer becomes the epilogue of the GEMM that gives the weight's gradient. Nothing is computed twice.
 """
 
 from collections import defaultdict

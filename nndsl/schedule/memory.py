@@ -1,4 +1,7 @@
-"""Gives each stored tensor a place, for one batch size and length. All numbers count elements."""
+"""Memory planning: gives each stored tensor a place by its live range, for one batch size and length.
+
+All numbers count elements.
+"""
 
 import heapq
 from collections import defaultdict
@@ -20,7 +23,7 @@ Region = Literal["local", "shared", "state"]
 
 
 class Place(NamedTuple):
-    """Time comes first. With a `ring`, only so many steps are kept: a power of two."""
+    """Time comes first. A `ring` buffer keeps only so many steps, a power of two. Attention's KV cache is one."""
 
     region: Region
     offset: int
@@ -39,7 +42,7 @@ class Memory:
 
 
 @dataclass
-class _Life:
+class _LiveRange:
     """From the phase and step that make a tensor to those that last read it."""
 
     first: tuple[int, int]
@@ -59,7 +62,7 @@ def allocate(
     places: dict[Tensor, Place] = {}
     sizes: dict[Region, int] = {"local": 0, "shared": 0, "state": 0}
     taken: dict[tuple[Region, int], list[tuple[tuple[int, int], int]]] = defaultdict(list)
-    for tensor, life in _lives(plan).items():
+    for tensor, life in _live_ranges(plan).items():
         ring = 1 << life.delay.bit_length() if life.direction and not life.needs_history else None
         if ring and plan.streaming:
             ring = min(ring, capacity)
@@ -89,13 +92,13 @@ def allocate(
 
 def full_capacity(plan: Plan) -> int:
     """The capacity with which a stream can go on for ever."""
-    return 1 << max((life.delay for life in _lives(plan).values()), default=0).bit_length()
+    return 1 << max((life.delay for life in _live_ranges(plan).values()), default=0).bit_length()
 
 
-def _lives(plan: Plan) -> dict[Tensor, _Life]:
+def _live_ranges(plan: Plan) -> dict[Tensor, _LiveRange]:
     steps = [((p, s), step) for p, phase in enumerate(plan.phases) for s, step in enumerate(phase.steps)]
     lives = {
-        tensor: _Life(moment, moment, step.direction)
+        tensor: _LiveRange(moment, moment, step.direction)
         for moment, step in steps
         for stage in step.stages
         for tensor in stage.stored

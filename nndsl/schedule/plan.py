@@ -40,7 +40,7 @@ def operation(tensor: Tensor) -> Primitive:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """Tensors of one type, made together a block at a time: first the `sums`, then the `equations` on them.
+    """Tensors of one type, made a block at a time: first the `sums`, then the `equations` (the epilogue).
 
     If `row_by_row`, a block is one whole row, and its sums never leave the registers. With `whole_rows`, a block
     has every channel, and its only sums go across those and count among the equations.

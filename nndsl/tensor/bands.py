@@ -89,7 +89,7 @@ class Recall(Banded):
 
 
 @dataclass(frozen=True)
-class Pairing(Banded):
+class FlashAttention(Banded):
     """Scores each step against its band: for each head, the dot product of that head's share of the channels.
 
     The operands begin with the length of each example, the step's own vector and the others' vectors. A step past
@@ -108,7 +108,7 @@ class Pairing(Banded):
     def _scores(self, own: Array, others: Array) -> Array:
         return np.asarray((own * others).reshape(*others.shape[:3], self.heads, -1).sum(4))
 
-    def _log_mass(self, others: Array, length: Array, scores: Array) -> Array:
+    def _logsumexp(self, others: Array, length: Array, scores: Array) -> Array:
         scores = np.where(others < length, scores, -np.inf)
         peak = scores.max(0, keepdims=True)
         return np.asarray(peak + np.log(np.exp(scores - peak).sum(0, keepdims=True)))
@@ -118,7 +118,7 @@ class Pairing(Banded):
         return np.asarray(np.sum(np.where((others < length) & (step < length), terms, 0), 0, keepdims=True))
 
 
-class LogMass(Pairing):
+class LogSumExp(FlashAttention):
     """For each head, the logarithm of the sum of the exponentials of its scores."""
 
     far = (2,)
@@ -128,10 +128,10 @@ class LogMass(Pairing):
 
     def at(self, step: int, others: Array, *operands: Array) -> Array:
         length, queries, keys = operands
-        return np.where(step < length, self._log_mass(others, length, self._scores(queries, keys)), 0)
+        return np.where(step < length, self._logsumexp(others, length, self._scores(queries, keys)), 0)
 
 
-class SoftAverage(Pairing):
+class AttentionForward(FlashAttention):
     """The average of a fourth operand over the band, weighted by the softmax of the scores."""
 
     far = (2, 3)
@@ -139,12 +139,15 @@ class SoftAverage(Pairing):
     def at(self, step: int, others: Array, *operands: Array) -> Array:
         length, queries, keys, values = operands
         scores = self._scores(queries, keys)
-        return self._total(step, others, length, np.exp(scores - self._log_mass(others, length, scores)), values)
+        return self._total(step, others, length, np.exp(scores - self._logsumexp(others, length, scores)), values)
 
     def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
         (length, queries, keys, values), build = result.operands, result.builder
-        shift = build.apply(LogMass(self.band, self.heads), length, queries, keys)
-        onward, back = SoftSum(self.band, self.heads, False), SoftSum(self.band.mirrored, self.heads, True)
+        shift = build.apply(LogSumExp(self.band, self.heads), length, queries, keys)
+        onward, back = (
+            AttentionBackward(self.band, self.heads, False),
+            AttentionBackward(self.band.mirrored, self.heads, True),
+        )
         if index == 3:
             return build.apply(back, length, keys, queries, cotangent, shift)
         by_head = build.apply(_by_head(self.heads, result.type.channels))
@@ -155,7 +158,7 @@ class SoftAverage(Pairing):
 
 
 @dataclass(frozen=True)
-class SoftSum(Pairing):
+class AttentionBackward(FlashAttention):
     """The sum of a fourth operand over the band, weighted by `exp(score - shift)`. A fifth gives each head's shift.
 
     Three more operands are a second pair of vectors and a centre, and multiply each weight by `score - centre`.

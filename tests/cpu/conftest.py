@@ -1,16 +1,17 @@
 import pytest
 
-from nndsl.backends.cpu import backend, jobs, sharing
+from nndsl.backends.cpu import backend
+from nndsl.backends.cpu.jobs import job, partition
 from nndsl.schedule.costs import CYCLES_SURELY_WORTH_THREADS
 
 
 @pytest.fixture
 def eager_threads(monkeypatch):
     """Even small jobs are cut into pieces. Those come last to first, so a race shows without any luck."""
-    pieces = sharing.Sharing._pieces
+    pieces = partition.Partitioner._pieces
     monkeypatch.setattr(backend, "total_cycles", lambda *_: CYCLES_SURELY_WORTH_THREADS)
-    monkeypatch.setattr(sharing, "CYCLES_WORTH_A_TASK", 1)
-    monkeypatch.setattr(sharing.Sharing, "_pieces", lambda *given: pieces(*given)[::-1])
+    monkeypatch.setattr(partition, "CYCLES_WORTH_A_TASK", 1)
+    monkeypatch.setattr(partition.Partitioner, "_pieces", lambda *given: pieces(*given)[::-1])
 
 
 @pytest.fixture
@@ -33,4 +34,4 @@ def spy(monkeypatch):
 @pytest.fixture
 def written(spy):
     """The site and the record of each stage of each job."""
-    return spy(jobs, "written")
+    return spy(job, "write_stage")

@@ -15,9 +15,9 @@ from nndsl.backends.cache import cache_folder, cached, digest
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs owners, modes and signals")
 RUN = """
 import numpy as np, nndsl
-from nndsl.backends.cpu import cache
-compiled, compile_afresh = [], cache.compile_afresh
-cache.compile_afresh = lambda kernel: compiled.append(kernel) or compile_afresh(kernel)
+from nndsl.backends.cpu import jit
+compiled, compile_afresh = [], jit.compile_afresh
+jit.compile_afresh = lambda kernel: compiled.append(kernel) or compile_afresh(kernel)
 network, x = nndsl.parse("network N { x: input[3] -[identity]-> y: output(tanh) }"), np.ones((1, 3))
 assert np.allclose(network.compile()(x), np.tanh(x))
 print(len(compiled))
@@ -195,7 +195,7 @@ def test_a_setting_of_numba_harms_neither_other_runs_nor_its_own_next_one(settin
 
 def test_an_entry_that_needs_a_missing_symbol_is_not_linked():
     """Here it has the name of a sound entry, as if some setting that the name leaves out had changed its code."""
-    blind = "from nndsl.backends.cpu import cache; cache._numba_settings = list"
+    blind = "from nndsl.backends.cpu import jit; jit._numba_settings = list"
     count = kernels_compiled(blind, NUMBA_OPT=0)
     assert any(b"NRT_" in path.read_bytes()[32:].partition(b"\n")[0] for path in entries())
     assert 0 < kernels_compiled(blind) <= count

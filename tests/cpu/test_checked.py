@@ -5,8 +5,10 @@ import pytest
 from numerics import normal
 
 import nndsl
-from nndsl.backends.cpu import backend, jobs, patterns, product_tables, records, sites
-from nndsl.backends.cpu.checked import CheckedTables, OutOfBounds
+from nndsl.backends.cpu import backend
+from nndsl.backends.cpu.codegen import abi
+from nndsl.backends.cpu.jobs import gemm_calls, job, site, static_tables
+from nndsl.backends.cpu.jobs.checked import CheckedTables, OutOfBounds
 
 DENSE = "network N { x: input[37] -> h: hidden[70] -> y: output[19] }"
 SPARSE = "network N { x: input[3001] -[random(0.001)]-> y: output[19] }"
@@ -40,23 +42,23 @@ def test_a_store_into_the_next_tensor_is_caught(monkeypatch):
             return access
         return access._replace(row_stride=access.row_stride + 4)
 
-    plant(monkeypatch, sites.Site, "access", moved_by_one_value)
+    plant(monkeypatch, site.Site, "access", moved_by_one_value)
     with pytest.raises(OutOfBounds, match=r"a store of \d+ bytes at byte [\d,]+ of a tensor"):
         run(DENSE, rows=2)
 
 
 def test_a_scalar_load_before_a_tensor_is_caught(monkeypatch):
-    plant(monkeypatch, product_tables, "_window_tables", lambda tables, *_: (tables[0], tables[1] - 4))
+    plant(monkeypatch, gemm_calls, "_window_tables", lambda tables, *_: (tables[0], tables[1] - 4))
     with pytest.raises(OutOfBounds, match="a load of 4 bytes at byte -4 of "):
         run(DENSE)
 
 
 def test_a_masked_store_past_the_callers_array_is_caught(monkeypatch):
-    def with_one_more_lane(routes, wanted, *_):
-        routes.moves[-1, records.MOVE_FIELDS.index("written_lanes")] |= (len(wanted) == 19) << 3
-        return routes
+    def with_one_more_lane(plan, wanted, *_):
+        plan.moves[-1, abi.MOVE_FIELDS.index("written_lanes")] |= (len(wanted) == 19) << 3
+        return plan
 
-    plant(monkeypatch, patterns, "routes", with_one_more_lane)
+    plant(monkeypatch, static_tables, "plan_copy", with_one_more_lane)
     with pytest.raises(OutOfBounds, match=r"a store of 8 bytes at byte 376 of the array .* which has 380"):
         run("network N { x: input[37] -> y: output[1, 19] }")
 
@@ -73,13 +75,13 @@ def test_a_stage_that_writes_past_the_callers_array_is_caught(monkeypatch):
 
 def test_a_gather_past_a_tensor_is_caught(monkeypatch):
     monkeypatch.setattr(backend, "in_waves", lambda program, _: program)
-    sound = patterns.Patterns._sparse
-    monkeypatch.setattr(patterns.Patterns, "_sparse", lambda self, index, _: sound(self, index * 2, False))
+    sound = static_tables.StaticTables._sparse
+    monkeypatch.setattr(static_tables.StaticTables, "_sparse", lambda self, index, _: sound(self, index * 2, False))
     with pytest.raises(OutOfBounds, match=r"a load of \d+ bytes at byte [\d,]+ of a tensor"):
         run(SPARSE, rows=1)
 
 
 def test_scratch_that_is_too_small_is_caught(monkeypatch):
-    plant(monkeypatch, jobs, "scratch_bytes", lambda *_: 64)
+    plant(monkeypatch, job, "scratch_bytes", lambda *_: 64)
     with pytest.raises(OutOfBounds, match="of the scratch, which has 64"):
         run(DENSE)

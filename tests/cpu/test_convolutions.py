@@ -6,7 +6,7 @@ from fast_paths import LANES, check_calls, check_training, settings_of, sums_of
 from numerics import assert_close, normal
 
 import nndsl
-from nndsl.backends.cpu import jobs
+from nndsl.backends.cpu.jobs import job
 from nndsl.passes.primitives import PoolOfChannels, WinogradTransform
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.movement import Fold
@@ -120,11 +120,11 @@ def test_interleaved_groups(groups, form, written):
     shape = nndsl.parse(f"network N {{ {statements} }}").spec.graph.inputs[0].sizes
     check_calls(statements, 3, *shape)
     check_training(statements, 3, *shape)
-    assert LANES != 16 or (form, min(groups, LANES)) in settings_of(written, "product")
+    assert LANES != 16 or (form, min(groups, LANES)) in settings_of(written, "gemm")
 
 
 def test_a_few_large_images_are_shared_evenly(spy):
-    choices = spy(jobs, "choose_chunks")
+    choices = spy(job, "choose_chunks")
     statements = "x: input[6, 44, 44] -[conv(5)]-> h: kernel[69] -[avgpool(2)]-> p: pool -> y: output[4]"
     network, x = nndsl.parse(f"network N {{ {statements} }}"), normal(13, 6, 44, 44)
     assert_close(network.compile(threads=2)(x), network.compile("reference")(x))
@@ -138,5 +138,5 @@ def test_no_strip_is_left_one_vector_wide(vectors, written):
     statements = f"x: input[2, 9, 9] -[conv(2)]-> h: kernel[{vectors * LANES - 3}] -> y: output[{LANES - 1}]"
     check_calls(statements, 3, 2, 9, 9)
     check_training(statements, 3, 2, 9, 9)
-    wide = [site.geometry for site, _ in written if site.stage.type[1:3] == (True, 64) and site.stage.sums]
+    wide = [site.blocking for site, _ in written if site.stage.type[1:3] == (True, 64) and site.stage.sums]
     assert wide and (LANES != 16 or all(g.columns % g.block_columns != 1 for g in wide))

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import nndsl
-from nndsl.backends.cpu.helpers import usable_cores
+from nndsl.backends.cpu.executor.thread_pool import usable_cores
 
 V1 = {"cpu/cpu.cfs_period_us": "100000\n"}
 

@@ -8,15 +8,17 @@ from fast_paths import LANES, check_calls, check_training, settings_of, sums_of
 from numerics import assert_close, assert_same_gradients, normal
 
 import nndsl
-from nndsl.backends.cpu import backend, jobs, moves, patterns
-from nndsl.backends.cpu.geometry import MOST_BLOCK_COLUMNS
+from nndsl.backends.cpu import backend
+from nndsl.backends.cpu.codegen.abi import MOTION_LANES
+from nndsl.backends.cpu.jobs import job, static_tables
+from nndsl.backends.cpu.jobs.blocking import MOST_BLOCK_COLUMNS
+from nndsl.backends.cpu.kernels import copies
 from nndsl.backends.cpu.machine import host_machine
-from nndsl.backends.cpu.records import ABREAST
 from nndsl.backends.reference import ReferenceBackend
 from nndsl.passes.legalization import LARGEST_PARTIAL_SUM
 from nndsl.passes.primitives import Batched, PartialSum
 from nndsl.schedule.plan import operation
-from nndsl.tensor.bands import Band, Pairing, SoftAverage
+from nndsl.tensor.bands import AttentionForward, Band, FlashAttention
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import Extents, Output, Type
@@ -28,7 +30,9 @@ pytestmark = pytest.mark.usefixtures("eager_threads")
 
 def pairings_in(written):
     """How many tensors each such stage makes."""
-    return {len(site.stage.tensors) for site, _ in written if isinstance(site.stage.tensors[0].primitive, Pairing)}
+    return {
+        len(site.stage.tensors) for site, _ in written if isinstance(site.stage.tensors[0].primitive, FlashAttention)
+    }
 
 
 @pytest.mark.parametrize(
@@ -47,7 +51,7 @@ def test_gradients_of_two_attentions_with_the_same_scores_stay_apart(stranger, w
     build, vectors = Builder(), Type(True, True, 1, 6)
     length = build.apply(Input("length", Type(False, True, 1, 1)))
     queries, keys, *others = (build.apply(Input(name, vectors)) for name in "qkvwab")
-    averages = [build.apply(SoftAverage(Band(9, 0), 2), length, queries, keys, values) for values in others[:2]]
+    averages = [build.apply(AttentionForward(Band(9, 0), 2), length, queries, keys, values) for values in others[:2]]
     outputs = {}
     for index in (1, 2, 3):
         average, cotangent = averages[index == stranger], others[2 + (index == stranger)]
@@ -65,8 +69,8 @@ def test_gradients_of_two_attentions_with_the_same_scores_stay_apart(stranger, w
 
 
 def test_a_scan_moves_more_operands_than_one_entry_holds(written):
-    sources = "; ".join(f"x -> a{n}: hidden[3] -[delayed({n})]-> h" for n in range(1, ABREAST + 2))
-    check_calls(f"x: input[2]; {sources}; h: recurrent[{LANES + 1}] -> y: output[2]", 3, ABREAST + 5, 2)
+    sources = "; ".join(f"x -> a{n}: hidden[3] -[delayed({n})]-> h" for n in range(1, MOTION_LANES + 2))
+    check_calls(f"x: input[2]; {sources}; h: recurrent[{LANES + 1}] -> y: output[2]", 3, MOTION_LANES + 5, 2)
     assert any(record.moving_count > 1 and record.is_one_block for _, record in written)
 
 
@@ -81,10 +85,10 @@ def test_a_lone_row_rounds_a_sum_of_two_products_as_a_block_does(written):
 
 
 def test_short_rows_are_moved_in_groups(spy, written):
-    found = spy(patterns, "routes")
-    check_calls("x: input[2, 3] -[identity]-> y: output", 2 * moves.ROWS_TOGETHER + 3, 2, 3)
-    assert all(routes.is_short for _, routes in found)
-    assert max(site.geometry.block_rows for site, _ in written) > moves.ROWS_TOGETHER
+    found = spy(static_tables, "plan_copy")
+    check_calls("x: input[2, 3] -[identity]-> y: output", 2 * copies.ROWS_TOGETHER + 3, 2, 3)
+    assert all(plan.is_short for _, plan in found)
+    assert max(site.blocking.block_rows for site, _ in written) > copies.ROWS_TOGETHER
 
 
 @pytest.mark.parametrize(("channels", "count"), [(LANES - 1, 2), (LANES // 2, 4)])
@@ -92,31 +96,31 @@ def test_narrow_convolutions_take_two_vectors(channels, count, written):
     statements = f"x: input[38, 6, 7] -[conv(4, padding=1)]-> y: output[{channels}](tanh)"
     check_calls(statements, 3, 38, 6, 7)
     check_training(statements, 3, 38, 6, 7)
-    assert settings_of(written, "product") == {("folded", count, 2), ("spread", count, 2)}
+    assert settings_of(written, "gemm") == {("folded", count, 2), ("spread", count, 2)}
 
 
 def test_the_ports_of_a_narrow_cell_keep_their_own_two_vectors(written):
     check_calls(f"x: input[301] -> h: gru[{LANES // 2}] -> y: output[2]", 3, 4, 301)
-    assert ("folded", 4, 2) in settings_of(written, "product")
+    assert ("folded", 4, 2) in settings_of(written, "gemm")
 
 
 def test_a_narrow_dense_layer_shares_its_lanes_in_training(written):
     check_training("x: input[203] -> y: output[2]", 21, 203)
-    assert {form for form, *_ in settings_of(written, "product")} == {"folded", "spread"}
+    assert {form for form, *_ in settings_of(written, "gemm")} == {"folded", "spread"}
 
 
 def test_a_channel_gets_no_more_lanes_than_a_vector_has(monkeypatch, written):
     two_lanes = replace(host_machine(8), vector_bytes=16, registers=16)
     monkeypatch.setattr(backend, "host_machine", lambda _: two_lanes)
     check_calls("x: input[64] -> y: output[1]", 3, 64, dtype="float64")
-    assert settings_of(written, "product") == {("folded", 2, 1)}
+    assert settings_of(written, "gemm") == {("folded", 2, 1)}
 
 
 @pytest.mark.parametrize(("groups", "width"), [(3, 2 * LANES - 1), (23, 4 * LANES - 3)])
 def test_a_wide_slice_has_a_tile_of_several_vectors(groups, width, written):
     statements = f"x: input[{5 * groups}, 4, 5] -[conv(2, groups={groups})]-> y: output[{groups * width}](relu)"
     check_calls(statements, 3, 5 * groups, 4, 5)
-    ((form, _, vectors),) = settings_of(written, "product")
+    ((form, _, vectors),) = settings_of(written, "gemm")
     assert form == "sliced"
     assert vectors > 1
 
@@ -137,7 +141,7 @@ def test_large_winograd_gradients_are_summed_by_chunks(written):
 
 
 def test_layers_that_are_mostly_weights_train_in_one_chunk(spy):
-    choices = spy(jobs, "choose_chunks")
+    choices = spy(job, "choose_chunks")
     check_training("x: input[700] -> h: hidden[530] -> y: output[19]", 131, 700)
     on_one_thread, *_, on_three = (chunks.number for plan, chunks in choices if plan.program.updates)
     assert on_one_thread > on_three == 1

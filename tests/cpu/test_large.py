@@ -8,7 +8,7 @@ import pytest
 from numerics import assert_close, assert_same_gradients, copied, normal
 
 import nndsl
-from nndsl.backends.cpu import cache
+from nndsl.backends.cpu import jit
 
 # Smooth activations: at these sizes some relu would sit within rounding of its kink.
 NETWORKS = {
@@ -127,7 +127,7 @@ def test_no_batch_size_or_length_compiles_a_kernel(monkeypatch):
     model, x, y = prepared("sequences")
     model(x[:1, :1])
     model.fit(x[:1, :1], y[:1, :1], epochs=1)
-    monkeypatch.setattr(cache, "_load", lambda kernel: pytest.fail(f"compiled {kernel}"))
+    monkeypatch.setattr(jit, "_load", lambda kernel: pytest.fail(f"compiled {kernel}"))
     for rows, steps in ((2, 23), (37, 2), (20, 9)):
         assert model(x[:rows, :steps]).shape == (rows, steps, 19)
         assert np.isfinite(model.fit(x[:rows, :steps], y[:rows, :steps], epochs=1).loss).all()

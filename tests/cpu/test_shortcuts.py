@@ -5,7 +5,7 @@ import pytest
 from numerics import assert_close, normal
 
 import nndsl
-from nndsl.backends.cpu import contest
+from nndsl.backends.cpu.executor import autotuner
 
 TIED = "x: input[40] -[name=w]-> h: hidden[3] -[tied(w, transposed)]-> y: output(target=x)"
 
@@ -73,12 +73,12 @@ def test_repeated_calls_draw_what_first_calls_would(build):
 @pytest.mark.parametrize("quicker", [1, 4])
 def test_a_contest_makes_every_run_once_and_finds_the_quicker_job(quicker, monkeypatch):
     now, runs = [0.0], []
-    monkeypatch.setattr(contest, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(autotuner, "perf_counter", lambda: now[0])
 
     def launch(threads, first, count):
         now[0] += count * (1e-5 if threads == quicker else 2e-5)
         runs.extend((number, threads) for number in range(first, first + count))
 
-    contest.Contest(lambda threads: threads, 100_000, 4).run(launch, 5000)
+    autotuner.Autotuner(lambda threads: threads, 100_000, 4).run(launch, 5000)
     assert [number for number, _ in runs] == list(range(5000))
     assert np.mean([threads == quicker for _, threads in runs]) > 0.97

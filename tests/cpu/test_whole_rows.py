@@ -7,7 +7,7 @@ from numerics import assert_close, normal
 
 import nndsl
 from nndsl.passes.primitives import StoreOut
-from nndsl.schedule.whole_rows import MOST_STAGES
+from nndsl.schedule.row_fusion import MOST_STAGES
 from nndsl.tensor.reductions import AcrossChannels
 
 pytestmark = pytest.mark.usefixtures("eager_threads")

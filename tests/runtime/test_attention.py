@@ -8,7 +8,7 @@ from numerics import assert_close, changed, copied, normal
 
 import nndsl
 from nndsl import ZooError
-from nndsl.backends.cpu import cache
+from nndsl.backends.cpu import jit
 
 PLAIN = "x: input[3] -[attention(2, causal=true{})]-> y: output[6]"
 LOOP = "x: input[3] -> h: hidden[6] -> y: output[2]; h -[attention(2, causal=true{}), delayed]-> h"
@@ -128,7 +128,7 @@ def test_batch_and_time_compile_nothing():
         x = normal(rows, steps, 3)
         model.fit(x, model(x), epochs=1)
         model.stream().run(x)
-        return len(cache._loaded), len(model.engine._compiled)
+        return len(jit._loaded), len(model.engine._compiled)
 
     assert use(2, 5) == use(1, 1) == use(40, 300)
 

@@ -6,32 +6,36 @@ from typing import Any
 import numpy as np
 
 from nndsl.backends.common import Prologue, State, capacity_for, with_prologue
-from nndsl.backends.cpu.arena import Variables, address, aligned
-from nndsl.backends.cpu.cache import address_of, compile_afresh, digest_of
-from nndsl.backends.cpu.choice import kernels_of
-from nndsl.backends.cpu.contest import Contest
-from nndsl.backends.cpu.entry import job_runner
-from nndsl.backends.cpu.helpers import helpers_for, usable_cores
-from nndsl.backends.cpu.jobs import Job, Setting
-from nndsl.backends.cpu.kernels import Kernel
+from nndsl.backends.cpu.executor.autotuner import Autotuner
+from nndsl.backends.cpu.executor.entry import job_runner
+from nndsl.backends.cpu.executor.thread_pool import thread_pool, usable_cores
+from nndsl.backends.cpu.jit import address_of, compile_afresh, digest_of
+from nndsl.backends.cpu.jobs.arena import Variables, address, aligned
+from nndsl.backends.cpu.jobs.checked import tables_for
+from nndsl.backends.cpu.jobs.job import Job, Setting
+from nndsl.backends.cpu.jobs.selection import kernels_of
+from nndsl.backends.cpu.jobs.static_tables import StaticTables
+from nndsl.backends.cpu.kernels.catalog import Kernel
 from nndsl.backends.cpu.machine import host_machine
-from nndsl.backends.cpu.patterns import Patterns
 from nndsl.backends.forks import COMPILING
 from nndsl.memory import check_memory
 from nndsl.passes.pipeline import cpu_passes, run_passes
+from nndsl.schedule.attention_fusion import fuse_attention
 from nndsl.schedule.costs import total_cycles
 from nndsl.schedule.fusion import make_plan
-from nndsl.schedule.lone_rows import for_few_rows
+from nndsl.schedule.gemv_scans import for_few_rows
 from nndsl.schedule.memory import full_capacity
-from nndsl.schedule.pairings import sharing_scores
 from nndsl.schedule.plan import Plan
 from nndsl.schedule.printer import show_plan
-from nndsl.schedule.whole_rows import in_whole_rows
+from nndsl.schedule.row_fusion import fuse_row_reductions
 from nndsl.tensor.program import Array, Extents, Program, Type
 
 FEW_ROWS = 3
+"""Up to so many rows, the steps of a small scan are GEMVs."""
 LARGEST_OWN_WORKSPACE = 2**18
+"""In bytes. A prepared call keeps so small a workspace, which saves it the trip to the shared ones."""
 MOST_JOBS = 256
+"""Sets of tables that are kept, one for each batch size and length. The oldest goes first."""
 MOST_THREADS = 256
 NOTHING = np.zeros(0)
 
@@ -68,11 +72,12 @@ class CpuExecutable:
         prologue: Prologue | None = None,
     ) -> None:
         variables = {name: address(array) for store in stores for name, array in store.arrays.items()}
-        machine, patterns = backend.machine, Patterns(backend.machine, backend.dtype)
+        machine = backend.machine
+        static = StaticTables(machine, backend.dtype, tables_for(machine))
         arrays = [*map(program.inputs.get, inputs), *(output.tensor for output in program.outputs.values())]
 
         def setting(plan: Plan) -> Setting:
-            return Setting(in_whole_rows(sharing_scores(plan)), machine, backend.dtype, variables, arrays, patterns)
+            return Setting(fuse_row_reductions(fuse_attention(plan)), machine, backend.dtype, variables, arrays, static)
 
         self._setting = setting(plan := make_plan(program, streaming))
         has_scans = not streaming and any(step.direction for step in plan.steps)
@@ -85,15 +90,15 @@ class CpuExecutable:
             address_of(kernel)
         self._run_job, self._prologue = job_runner(machine), prologue
         self._changed = [store for store in stores if store.arrays.keys() & program.updates.keys()]
-        self._helpers = helpers_for(backend.threads, machine)
-        self._threads, self._contests = backend.threads, dict[tuple[Extents, bool, int], Contest]()
+        self._pool = thread_pool(backend.threads, machine)
+        self._threads, self._tuners = backend.threads, dict[tuple[Extents, bool, int], Autotuner]()
         self._per_run = [name in program.inputs and not program.inputs[name].type.batch for name in inputs]
         self._full_capacity = full_capacity(self._setting.plan) if streaming else 0
 
     def run(self, inputs: Sequence[Array], extents: Extents, state: State | None = None, clock: int = 0) -> list[Array]:
-        contest = self._contest_for(extents, state, clock)
-        outputs = [np.empty(shape, self._dtype) for shape in contest.job.output_shapes]
-        self._run_once(contest, clock, state.memory if state else NOTHING, *inputs, *outputs)
+        tuner = self._tuner_for(extents, state, clock)
+        outputs = [np.empty(shape, self._dtype) for shape in tuner.job.output_shapes]
+        self._run_once(tuner, clock, state.memory if state else NOTHING, *inputs, *outputs)
         return outputs
 
     def prepared(
@@ -101,9 +106,9 @@ class CpuExecutable:
     ) -> Callable[[Array, int], Array]:
         if state and not 0 < self._full_capacity == state.capacity:
             return lambda x, clock: self.run((x,), extents, state, clock)[0].reshape(shape)
-        contest, extra, dtype = self._contest_for(extents, state, 0), state.memory if state else NOTHING, self._dtype
-        job, run_job, prologue, empty = contest.job, self._run_job, self._prologue, np.empty
-        is_small = job.threads == 1 and not contest.is_open and job.workspace_size <= LARGEST_OWN_WORKSPACE
+        tuner, extra, dtype = self._tuner_for(extents, state, 0), state.memory if state else NOTHING, self._dtype
+        job, run_job, prologue, empty = tuner.job, self._run_job, self._prologue, np.empty
+        is_small = job.threads == 1 and not tuner.is_open and job.workspace_size <= LARGEST_OWN_WORKSPACE
         own, job_address = [aligned(job.workspace_size)] if is_small else [], job.address
 
         def call(x: Array, clock: int) -> Array:
@@ -113,7 +118,7 @@ class CpuExecutable:
             except IndexError:  # another thread has it
                 workspace = None
             if workspace is None:
-                self._run_once(contest, clock, extra, x, out)
+                self._run_once(tuner, clock, extra, x, out)
                 return out
             if prologue:
                 prologue()
@@ -140,14 +145,14 @@ class CpuExecutable:
             self._grow(state, extents, steps)
 
     def repeat(self, inputs: Sequence[Array], extents: Extents, order: Array) -> list[Array]:
-        contest, order = self._contest(extents, is_ordered=True, capacity=0), np.ascontiguousarray(order, np.int64)
-        outputs = [np.empty((len(order), *shape), self._dtype) for shape in contest.job.output_shapes]
+        tuner, order = self._tuner(extents, is_ordered=True, capacity=0), np.ascontiguousarray(order, np.int64)
+        outputs = [np.empty((len(order), *shape), self._dtype) for shape in tuner.job.output_shapes]
 
         def launch(job: Job, first: int, count: int) -> None:
             given = (array[first:] if moves else array for array, moves in zip(inputs, self._per_run, strict=True))
             self._launch(job, count, 0, order[first:], *given, *(output[first:] for output in outputs))
 
-        contest.run(launch, len(order))
+        tuner.run(launch, len(order))
         return outputs
 
     def listing(self, stage: str) -> str:
@@ -159,23 +164,23 @@ class CpuExecutable:
         libraries = [compile_afresh(kernel)._library for kernel in self._kernels]
         return "\n".join(library.get_llvm_str() if stage == "llvm" else library.get_asm_str() for library in libraries)
 
-    def _contest_for(self, extents: Extents, state: State | None, clock: int) -> Contest:
+    def _tuner_for(self, extents: Extents, state: State | None, clock: int) -> Autotuner:
         if state and state.capacity < self._full_capacity and state.capacity < clock + extents.steps:
             self._grow(state, extents, clock + extents.steps)
         key = extents, False, state.capacity if state else 0
-        return self._contests.get(key) or self._contest(*key)
+        return self._tuners.get(key) or self._tuner(*key)
 
     def _grow(self, state: State, extents: Extents, steps: int) -> None:
         """A ring that grows has not yet wrapped, so its steps keep their places."""
         capacity = capacity_for(steps, self._full_capacity)
-        job = self._contest(extents, is_ordered=False, capacity=capacity).job
+        job = self._tuner(extents, is_ordered=False, capacity=capacity).job
         check_memory(job.state_size, f"one more stream that remembers {capacity:,} steps")
         memory = aligned(job.state_size)
         for offset, ring in zip(job.state_offsets, np.split(state.memory, state.offsets)[1:], strict=False):
             memory[offset : offset + len(ring)] = ring
         state.memory, state.offsets, state.capacity = memory, job.state_offsets, capacity
 
-    def _contest(self, extents: Extents, is_ordered: bool, capacity: int) -> Contest:
+    def _tuner(self, extents: Extents, is_ordered: bool, capacity: int) -> Autotuner:
         key = extents, is_ordered, capacity
         setting = self._for_few_rows if extents.batch <= FEW_ROWS else self._setting
 
@@ -184,19 +189,19 @@ class CpuExecutable:
                 return Job(setting, *key, threads)
 
         with COMPILING:
-            if key not in self._contests:
-                if len(self._contests) == MOST_JOBS:
-                    del self._contests[next(iter(self._contests))]
+            if key not in self._tuners:
+                if len(self._tuners) == MOST_JOBS:
+                    del self._tuners[next(iter(self._tuners))]
                 work = total_cycles(setting.plan, extents, setting.machine.lanes)
-                self._contests[key] = Contest(write, work, self._threads)
-            return self._contests[key]
+                self._tuners[key] = Autotuner(write, work, self._threads)
+            return self._tuners[key]
 
-    def _run_once(self, contest: Contest, clock: int, *arrays: Array) -> None:
-        if contest.rest > 0:
-            contest.rest -= 1
-            self._launch(contest.job, 1, clock, *arrays)
+    def _run_once(self, tuner: Autotuner, clock: int, *arrays: Array) -> None:
+        if tuner.rest > 0:
+            tuner.rest -= 1
+            self._launch(tuner.job, 1, clock, *arrays)
         else:
-            contest.run(lambda job, first, count: self._launch(job, 1, clock, *arrays), 1)
+            tuner.run(lambda job, first, count: self._launch(job, 1, clock, *arrays), 1)
 
     def _launch(self, job: Job, repeats: int, clock: int, *arrays: Array) -> None:
         if self._prologue:
@@ -210,8 +215,8 @@ class CpuExecutable:
                 job.workspace_size, "one more call of this size", "use fewer rows, or fewer threads, at a time"
             )
             workspace = aligned(job.workspace_size)
-        board = self._helpers.awake_board() if job.threads > 1 else 0
+        queue = self._pool.awake_queue() if job.threads > 1 else 0
         for store in self._changed:  # first, since Ctrl-C strikes as soon as the job returns
             store.version += 1
-        self._run_job(job.address, repeats, clock, board, workspace, *arrays)
+        self._run_job(job.address, repeats, clock, queue, workspace, *arrays)
         self._free.append(workspace)

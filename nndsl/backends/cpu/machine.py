@@ -7,6 +7,7 @@ from functools import cache
 from numba.core.registry import cpu_target
 
 TALLEST_TILE = 8
+"""Rows of a microkernel. Each row's address takes a general register, of which x86-64 has 16."""
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Machine:
     item_bytes: int
     is_x86: bool
     can_permute: bool = False
-    """Whether it picks float32 lanes by a vector of indexes."""
+    """Whether it permutes float32 lanes by a vector of indexes."""
     checked: bool = False
     """Whether each load and store tests its bounds."""
     fuses: bool = True

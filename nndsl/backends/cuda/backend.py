@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from nndsl.backends.common import with_prologue
-from nndsl.backends.cpu.helpers import usable_cores
+from nndsl.backends.cpu.executor.thread_pool import usable_cores
 from nndsl.backends.cuda.choice import device_for, options
 from nndsl.backends.cuda.executable import Context, CudaExecutable, Resident
 from nndsl.backends.cuda.variables import Variables

@@ -1,4 +1,4 @@
-"""The primitives that draw on other steps. In a pairing, a thread makes several channels of a head from one score."""
+"""The primitives that draw on other steps. In attention, a thread makes several channels of a head from one score."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from nndsl.backends.cuda.costs import Tile
 from nndsl.backends.cuda.demand import WIDEST_LOAD, channels_per_thread
 from nndsl.backends.cuda.operands import Point, Rows, Writer
 from nndsl.backends.cuda.source import plus, times
-from nndsl.tensor.bands import Band, LogMass, Pairing, Recall, SoftSum
+from nndsl.tensor.bands import AttentionBackward, Band, FlashAttention, LogSumExp, Recall
 from nndsl.tensor.program import Tensor
 
 LONGEST_REACH, MOST_LOADS_UNROLLED = 2**30, 8
@@ -29,9 +29,9 @@ def recall(w: Writer, tensor: Tensor, primitive: Recall, at: Point) -> str:
     return total
 
 
-def pairing(w: Writer, tensor: Tensor, tile: Tile, rows: Rows, number: str) -> None:
+def attention(w: Writer, tensor: Tensor, tile: Tile, rows: Rows, number: str) -> None:
     """Each team of threads takes a share of the band. Neighbours have neighbouring steps, and so read the same keys."""
-    count, is_soft = channels_per_thread(tensor), not isinstance(tensor.primitive, SoftSum)
+    count, is_soft = channels_per_thread(tensor), not isinstance(tensor.primitive, AttentionBackward)
     columns, threads = tensor.type.channels // count, w.geometry.threads
     first, end = w.let(times(number, tile.down)), w.let(times(rows.end, columns))
 
@@ -42,7 +42,7 @@ def pairing(w: Writer, tensor: Tensor, tile: Tile, rows: Rows, number: str) -> N
 
     def store(at: Point, total: str, peak: str, mass: str) -> None:
         if is_soft:
-            total = f"{peak} + log({mass})" if isinstance(tensor.primitive, LogMass) else f"{total} / {mass}"
+            total = f"{peak} + log({mass})" if isinstance(tensor.primitive, LogSumExp) else f"{total} / {mass}"
             total = w.let(f"select({at.t} < int({w.read(tensor.operands[0], at)}), {total}, zero)")
         w.store(at, {tensor: total})
 
@@ -66,9 +66,9 @@ def pairing(w: Writer, tensor: Tensor, tile: Tile, rows: Rows, number: str) -> N
 def _share(w: Writer, tensor: Tensor, at: Point, lane: str, split: int) -> Sequence[str]:
     """The sums, the highest score and the mass. A softmax rescales its sums whenever a higher score comes."""
     primitive, (length, own, others, *rest), count = tensor.primitive, tensor.operands, channels_per_thread(tensor)
-    assert isinstance(primitive, Pairing)
+    assert isinstance(primitive, FlashAttention)
     width = own.type.channels // primitive.heads
-    head = at.c if isinstance(primitive, LogMass) else w.divided(at.c, width)[0]
+    head = at.c if isinstance(primitive, LogSumExp) else w.divided(at.c, width)[0]
     (first, end), limit = _span(w, primitive.band, at), w.let(f"int({w.read(length, at)})")
     totals, peak, mass = [w.variable() for _ in range(count)], w.variable("lowest"), w.variable()
 
@@ -82,7 +82,7 @@ def _share(w: Writer, tensor: Tensor, at: Point, lane: str, split: int) -> Seque
     with w.loop(f"select({at.t} < {limit}, min({end}, {limit}), {first})", plus(first, lane), split) as other:
         there = at.moved(t=other)
         found, kept = score(own, others, there), "1"
-        if isinstance(primitive, SoftSum):
+        if isinstance(primitive, AttentionBackward):
             of_head = (there if primitive.transposed else at)._replace(c=head)
             weight = w.let(f"exp({found} - {w.read(rest[1], of_head)})")
             if rest[2:]:

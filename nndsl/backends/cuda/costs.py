@@ -129,7 +129,7 @@ def _powers(most: int) -> list[int]:
 
 
 def _tiles(demand: Demand, rows: int, threads: int, room: Room) -> Iterator[Tile]:
-    """In a pairing, and with no sums, `down` threads take results one after another, across the ends of rows."""
+    """In attention, and with no sums, `down` threads take results one after another, across the ends of rows."""
     if not demand.sums:
         counts = _powers(min(MOST_RESULTS_AT_ONCE, divide_up(rows * demand.columns, threads)))
         yield from (Tile(rows=count, down=threads) for count in counts)

@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 from nndsl.backends.cuda.operands import Target, elements
 from nndsl.passes.primitives import SumOfPartials
-from nndsl.schedule.equations import grouped_sums
+from nndsl.schedule.epilogues import grouped_sums
 from nndsl.schedule.plan import Stage, operation
-from nndsl.tensor.bands import Pairing
+from nndsl.tensor.bands import FlashAttention
 from nndsl.tensor.contractions import (
     Grouped,
     GroupedOuter,
@@ -59,7 +59,7 @@ def shared_sums(stage: Stage, by_library: Collection[Tensor]) -> list[list[Tenso
 
 def demand_of(stage: Stage, target: Target, by_library: Collection[Tensor], chunks: Mapping[Tensor, int]) -> Demand:
     first = stage.tensors[0]
-    if isinstance(primitive := first.primitive, Pairing):
+    if isinstance(primitive := first.primitive, FlashAttention):
         count, head = channels_per_thread(first), first.operands[1].type.channels // primitive.heads
         span = min(sum(primitive.band) + 1, USUAL_BAND if target.streaming else target.extents.steps)
         loads = (count + head * (1 + (len(first.operands) > 5))) // math.gcd(head, WIDEST_LOAD)
@@ -102,8 +102,8 @@ def rows_summed(tensor: Tensor) -> Type:
 
 
 def channels_per_thread(tensor: Tensor) -> int:
-    """Of a pairing, which makes several channels of a head from one score."""
-    assert isinstance(tensor.primitive, Pairing)
+    """In attention, where a thread makes several channels of a head from one score."""
+    assert isinstance(tensor.primitive, FlashAttention)
     head = tensor.type.channels // tensor.primitive.heads
     return max(count for count in range(1, MOST_CHANNELS_OF_A_HEAD + 1) if head % count == 0)
 

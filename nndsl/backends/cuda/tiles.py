@@ -14,9 +14,9 @@ from nndsl.backends.cuda.products import Pieces, Sums, outer, products
 from nndsl.backends.cuda.source import Place, plus, times
 from nndsl.passes.layout import divide_up
 from nndsl.passes.primitives import PartialSum
-from nndsl.schedule.equations import equation_lines, grouped_sums
+from nndsl.schedule.epilogues import equation_lines, grouped_sums
 from nndsl.schedule.plan import Stage, stands_alone
-from nndsl.tensor.bands import Pairing, Recall
+from nndsl.tensor.bands import FlashAttention, Recall
 from nndsl.tensor.program import Tensor
 
 
@@ -45,8 +45,8 @@ def write_tile(w: Writer, work: Tiled, rows: Rows, number: str, before_scan: Pla
     """The block's threads must meet before they go on to another tile."""
     w.share(work.room)
     first, columns = work.stage.tensors[0], work.demand.columns
-    if isinstance(first.primitive, Pairing):
-        bands.pairing(w, first, work.tile, rows, number)
+    if isinstance(first.primitive, FlashAttention):
+        bands.attention(w, first, work.tile, rows, number)
     elif work.demand.sums:
         _with_sums(w, work, rows, number, before_scan if work.tile.holds else None)
     else:

@@ -3,7 +3,7 @@
 from nndsl.graph.styles.attention import Attention
 from nndsl.lower.shapes import Sizes, flattened
 from nndsl.lower.styles.base import Matrix, Source, arrange, carry
-from nndsl.tensor.bands import UNLIMITED, Band, SoftAverage
+from nndsl.tensor.bands import UNLIMITED, AttentionForward, Band
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.program import Array, Tensor
 
@@ -21,6 +21,6 @@ def _carry_attention(style: Attention, source: Source, target: Sizes, weights: l
     keys, values = build.apply(Product(), x, to_key), build.apply(Product(), x, to_value)
     reach = style.window - 1 if style.window else UNLIMITED
     band = Band(reach, 0 if style.causal else reach)
-    average = SoftAverage(band.mirrored if source.read_backward else band, style.heads)
+    average = AttentionForward(band.mirrored if source.read_backward else band, style.heads)
     mixed = build.apply(average, source.timeline.length, queries, keys, values)
     return [build.apply(Product(), mixed, to_port) for to_port in to_ports]

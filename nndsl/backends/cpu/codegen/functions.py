@@ -1,0 +1,170 @@
+"""The elementwise functions on vectors. In float32 they are series in vector arithmetic, good to a few last bits.
+
+float64 calls the C library lane by lane.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from llvmlite import ir
+
+from nndsl.backends.cpu.codegen.emitter import INDEX, Value
+from nndsl.tensor.elementwise import mix_hash
+
+LN2_HIGH = 0.693359375  # so few bits that a whole multiple of it is exact
+LN2_LOW = math.log(2) - LN2_HIGH
+ROUNDER = 1.5 * 2**23  # adding it leaves the nearest whole number in the low bits
+SMALLEST_EXPONENT, LARGEST_EXPONENT = -87.3, 88.7228
+SQRT_HALF_BITS = 0x3F3504F3
+EXP_SERIES = [0.49999997, 0.16666543, 0.0416672, 0.008366557, 0.0013882514]
+"""Of (exp(x) - 1 - x) / x^2. A minimax fit within log(2) / 2 of 0: exp(x) - 1 is right to 2e-8 of itself."""
+SINE_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
+ERF_SERIES = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(9)]
+# Abramowitz and Stegun, formula 7.1.26.
+ERFC_SCALE, ERFC_SERIES = 0.3275911, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]
+
+
+def _series(x: Value, coefficients: Sequence[float]) -> Value:
+    """Pairs the terms first, which halves the chain of dependent steps."""
+    terms = [x.like(coefficient) for coefficient in coefficients]
+    while len(terms) > 1:
+        pairs = [x.fma(high, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, x = pairs + terms[2 * len(pairs) :], x * x
+    return terms[0]
+
+
+def _exp_parts(x: Value, whole_range: bool = False) -> tuple[Value, Value]:
+    """`scale` and `rest`, where exp(x) = scale * (1 + rest); or twice that, with more care, for the `whole_range`."""
+    rounded = x.fma(1 / math.log(2), ROUNDER)
+    whole, reduced = rounded - ROUNDER, x
+    for part in (LN2_HIGH, LN2_LOW) if whole_range or not x.emitter.machine.fuses else (math.log(2),):
+        reduced = whole.fma(-part, reduced)
+    scale = (rounded.bits_as(x.emitter.indexes) + (127 - whole_range)) << 23
+    square, (second, third, fourth, fifth, sixth) = reduced * reduced, EXP_SERIES
+    higher = square.fma(sixth, reduced.fma(fifth, fourth))
+    return scale.bits_as(x.type), square.fma(square.fma(higher, reduced.fma(third, second)), reduced)
+
+
+def _exp(x: Value) -> Value:
+    scale, rest = _exp_parts(x.at_least(SMALLEST_EXPONENT).at_most(LARGEST_EXPONENT), whole_range=True)
+    return (x > LARGEST_EXPONENT).where(math.inf, scale.fma(rest, scale) * 2)
+
+
+def decay(x: Value) -> Value:
+    """`exp`, for what is not much above 0."""
+    if x.emitter.machine.item_bytes != 4:
+        return DOUBLE["exp"](x)
+    scale, rest = _exp_parts(x.at_least(SMALLEST_EXPONENT))
+    return scale.fma(rest, scale)
+
+
+def _sigmoid(x: Value) -> Value:
+    scale, rest = _exp_parts((-x).at_least(SMALLEST_EXPONENT).at_most(88))
+    return 1 / scale.fma(rest, scale + 1)
+
+
+def _tanh(x: Value) -> Value:
+    """From exp(2x) - 1, formed without cancellation, so that it is accurate near 0 too."""
+    scale, rest = _exp_parts((x + x).at_least(-20).at_most(20))
+    less_one = scale.fma(rest, scale - 1)
+    return less_one / (less_one + 2)
+
+
+def _log_of_ratio(s: Value) -> Value:
+    """log((1 + s) / (1 - s)), for s up to a third."""
+    return s * _series(s * s, [2 / n for n in range(1, 16, 2)])
+
+
+def _log(x: Value) -> Value:
+    bits = x.bits_as(x.emitter.indexes) - SQRT_HALF_BITS
+    exponent = ((bits + (127 << 23) >> 23) - 127).to(x.emitter.real)
+    mantissa = ((bits & 2**23 - 1) + SQRT_HALF_BITS).bits_as(x.type)
+    result = exponent.fma(LN2_HIGH, exponent.fma(LN2_LOW, _log_of_ratio((mantissa - 1) / (mantissa + 1))))
+    return (x > 0).where((x < math.inf).where(result, x), x.equals(0).where(-math.inf, math.nan))
+
+
+def _softplus(x: Value) -> Value:
+    small = _exp(-x.intrinsic("fabs"))
+    return x.at_least(0) + _log_of_ratio(small / (small + 2))
+
+
+def _sine(x: Value, half_turns_ahead: float) -> Value:
+    """Takes out whole half turns in float64, so that large angles keep their accuracy."""
+    half_turns = x.to(ir.DoubleType()).fma(1 / math.pi, half_turns_ahead)
+    whole = half_turns.intrinsic("rint")
+    angle = ((half_turns - whole) * math.pi).to(x.emitter.real)
+    is_even = (whole * 0.5).intrinsic("floor").equals(whole * 0.5)
+    result = angle * _series(angle * angle, SINE_SERIES)
+    return is_even.where(result, -result)
+
+
+def _erf(x: Value) -> Value:
+    size = x.intrinsic("fabs")
+    t = 1 / size.fma(ERFC_SCALE, 1)
+    far = (1 - t * _series(t, ERFC_SERIES) * _exp(-(x * x))).intrinsic("copysign", x)
+    return (size < 0.8).where(x * _series(x * x, ERF_SERIES), far)
+
+
+def _power(base: Value, exponent: Value) -> Value:
+    size = _exp(exponent * _log(base.intrinsic("fabs")))
+    is_whole, is_even = (value.intrinsic("floor").equals(value) for value in (exponent, exponent * 0.5))
+    signed = (base < 0).where(is_whole.where(is_even.where(size, -size), math.nan), size)
+    return (exponent.equals(0) | base.equals(1)).where(1, signed)
+
+
+def _hash(key: Value, number: Value) -> Value:
+    key, number = key.to(INDEX), number.to(INDEX)
+    mixed: Value = mix_hash(key, number, lambda word: key.like(word - 2**32 if word >= 2**31 else word))
+    return mixed.to(key.emitter.real)
+
+
+def maximum(a: Value, b: Value) -> Value:
+    return b.unordered(b).where(b, a.at_least(b))
+
+
+def _from_c_library(name: str) -> Callable[[Value], Value]:
+    return lambda x: x.each_lane(lambda lane: x.emitter.named(name, lane.type, lane))
+
+
+Function = Callable[..., Value]
+EXACT: dict[str, Function] = {
+    "add": lambda a, b: a + b,
+    "subtract": lambda a, b: a - b,
+    "multiply": lambda a, b: a * b,
+    "divide": lambda a, b: a / b,
+    "maximum": maximum,
+    "minimum": lambda a, b: b.unordered(b).where(b, a.at_most(b)),
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "relu": lambda x: x.at_least(0),
+    "abs": lambda x: x.intrinsic("fabs"),
+    "spike": lambda x: x.unordered(x).where(x, (x > 0).where(1, 0)),
+    "floor": lambda x: x.intrinsic("floor"),
+    "frozen": lambda x: x,
+    "less": lambda a, b: (a < b).where(1, 0),
+    "equal": lambda a, b: a.equals(b).where(1, 0),
+    "unordered": lambda a, b: a.unordered(b).where(1, 0),
+    "hash": _hash,
+    "where": lambda test, a, b: test.equals(0).where(b, a),
+}
+SINGLE: dict[str, Function] = {
+    "exp": _exp,
+    "log": _log,
+    "tanh": _tanh,
+    "sigmoid": _sigmoid,
+    "softplus": _softplus,
+    "erf": _erf,
+    "sin": lambda x: _sine(x, 0),
+    "cos": lambda x: _sine(x, 0.5),
+    "power": _power,
+}
+DOUBLE: dict[str, Function] = {
+    **{name: _from_c_library(name) for name in ("exp", "log", "tanh", "erf", "sin", "cos")},
+    "sigmoid": lambda x: 1 / (1 + DOUBLE["exp"](-x)),
+    "softplus": lambda x: x.at_least(0) + _from_c_library("log1p")(DOUBLE["exp"](-x.intrinsic("fabs"))),
+    "power": lambda base, exponent: base.intrinsic("pow", exponent),
+}
+
+
+def apply(name: str, *operands: Value) -> Value:
+    series = SINGLE if operands[0].emitter.machine.item_bytes == 4 else DOUBLE
+    return (EXACT.get(name) or series[name])(*operands)

@@ -1,0 +1,67 @@
+"""Finds out, by the clock, whether a job of middling size is faster on one thread or on all. Both give the same bits.
+
+No cost model could say: it turns on how far apart the cores are, on their other work, and on the pauses between calls.
+The trials are real calls, so none is wasted, and they recur with exponential back-off.
+"""
+
+import statistics
+from collections.abc import Callable
+from functools import cache
+from time import perf_counter
+
+from nndsl.backends.cpu.jobs.job import Job
+from nndsl.schedule.costs import CYCLES_SURELY_WORTH_THREADS, CYCLES_WORTH_THREADS
+
+RUNS_BEFORE_TUNING = 16
+"""A job that runs only a few times is not worth a second set of tables."""
+RUNS_IN_A_TRIAL = 4
+# Each side is timed at least so often and so long. Half of that is warm-up.
+FEWEST_TRIALS = 5
+SECONDS_OF_TRIALS = 5e-4
+# Between two tunings, so that trials of the slower side stay a small part of all runs.
+FEWEST_RUNS_OF_REST = 200
+SHORTEST_REST = 0.02
+LONGEST_REST = 1.0
+
+
+class Autotuner:
+    """`job` is to serve the next `rest` runs. Callers may race: that can only spoil a verdict."""
+
+    def __init__(self, write: Callable[[int], Job], cycles: float, threads: int) -> None:
+        self._write, self._threads = cache(write), threads
+        self.job = self._write(threads if cycles >= 3 * CYCLES_WORTH_THREADS else 1)
+        self.is_open = threads > 1 and CYCLES_WORTH_THREADS <= cycles < CYCLES_SURELY_WORTH_THREADS
+        self.rest = RUNS_BEFORE_TUNING if self.is_open else 2**62
+        self._times: list[float] = []
+        self._alone: float | None = None
+        self._seconds_of_rest = SHORTEST_REST
+
+    def run(self, launch: Callable[[Job, int, int], object], count: int) -> None:
+        """`launch(job, first, count)` makes some of the runs."""
+        done = 0
+        while done < count:
+            if (size := min(self.rest, count - done)) > 0:
+                self.rest -= size
+                launch(self.job, done, size)
+            else:
+                size = min(RUNS_IN_A_TRIAL, count - done)
+                job, start = self._write(1 if self._alone is None else self._threads), perf_counter()
+                launch(job, done, size)
+                self._record(perf_counter() - start, size)
+            done += size
+
+    def _record(self, seconds: float, runs: int) -> None:
+        """The first half of the trials gives workers time to wake, and weights time to reach their caches."""
+        times, alone = self._times, self._alone
+        times.append(seconds / runs)
+        if len(times) < FEWEST_TRIALS or sum(times) * runs < SECONDS_OF_TRIALS:
+            return
+        usual, self._times = statistics.median(times[len(times) // 2 :]), []
+        self._alone = usual if alone is None else None
+        if alone is not None:
+            self._decide(self._write(1 if alone <= usual else self._threads), min(alone, usual))
+
+    def _decide(self, winner: Job, seconds_per_run: float) -> None:
+        """A verdict that stands is questioned less and less often."""
+        self._seconds_of_rest = min(LONGEST_REST, 2 * self._seconds_of_rest) if winner is self.job else SHORTEST_REST
+        self.job, self.rest = winner, max(FEWEST_RUNS_OF_REST, int(self._seconds_of_rest / seconds_per_run))

@@ -1,0 +1,108 @@
+"""Cache blocking: how a stage's axes map onto the runner's (outer, rows, columns), and how large its blocks are."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from nndsl.backends.cpu.codegen.abi import BLOCK_BYTES, TAKE_PARTS
+from nndsl.backends.cpu.kernels.attention.layout import STRANDS
+from nndsl.backends.cpu.machine import Machine
+from nndsl.passes.layout import divide_up, round_up
+from nndsl.passes.primitives import Batched, BlockDiagonal, Concatenate, WinogradTransform
+from nndsl.schedule.costs import transposes_source
+from nndsl.schedule.plan import Stage, Step, operation
+from nndsl.tensor.bands import FlashAttention, Recall
+from nndsl.tensor.movement import Take, Transpose
+from nndsl.tensor.program import Extents
+
+AxisName = Literal["time", "batch", "position", "layer", "tile"]
+BLOCK_ROWS = 48
+"""A multiple of every height of microkernel. Smaller blocks keep to multiples of 12, for the heights 4 and 6."""
+ROWS_FOR_A_TILE = 8
+MOST_BLOCK_COLUMNS = 64
+TILES_IN_A_BLOCK = 8
+
+
+@dataclass(frozen=True)
+class Blocking:
+    outer_axis: AxisName | None
+    row_axis: AxisName | None
+    outer: int
+    rows: int
+    columns: int
+    block_rows: int
+    block_columns: int
+
+
+def direction_of(step: Step) -> int:
+    """As the step's own, but not 0 for a lone stage that has to go step by step: for a delay, or for a third axis."""
+    stage = step.stages[0]
+    if isinstance(recall := stage.tensors[0].primitive, Recall):
+        return step.direction or (-1 if recall.band.after else 1)
+    has_three_axes = stage.type.positions > 1 and not isinstance(stage.tensors[0].primitive, Take)
+    return step.direction or int(stage.type.time and (has_three_axes or any(view.delay for view in stage.reads)))
+
+
+def blocking_of(stage: Stage, extents: Extents, in_scan: bool, machine: Machine) -> Blocking:
+    """`extents` are those of one chunk."""
+    type_, first = stage.type, stage.tensors[0].primitive
+    if stage.row_by_row:
+        return Blocking(None, "batch", 1, extents.batch, 1, 1, 1)
+    if isinstance(first, FlashAttention):  # its columns are heads
+        if in_scan:
+            return Blocking(None, "batch", 1, extents.batch, first.heads, 1, first.heads)
+        return Blocking("batch", "time", extents.batch, extents.steps, first.heads, STRANDS * machine.lanes, 1)
+    if isinstance(first, WinogradTransform):
+        tiles, columns = len(first.sources.values), divide_up(type_.channels, machine.lanes)
+        if type_.batch:
+            return Blocking("batch", None, extents.batch, tiles, columns, TILES_IN_A_BLOCK, columns)
+        return Blocking(None, None, 1, tiles, columns, tiles, 1)
+    sizes: dict[AxisName | None, int] = {
+        "time": extents.steps,
+        "batch": extents.batch,
+        "position": type_.positions,
+        None: 1,
+    }
+    axes: list[AxisName | None] = [None, None]
+    axes += ["time"] if type_.time and not in_scan else []
+    axes += ["batch"] if type_.batch else []
+    axes += ["position"] if type_.positions > 1 and not isinstance(first, Take) else []
+    outer, row = axes[-2:]
+    if outer == "time" and (isinstance(first, Take) or extents.batch < min(ROWS_FOR_A_TILE, extents.steps)):
+        outer, row = row, outer
+    if isinstance(batched := operation(stage.tensors[0]), Batched):
+        outer, row, sizes["layer"] = "layer", "tile", batched.layers
+        sizes["tile"] = (
+            extents.batch * type_.positions // batched.pitch if type_.batch else type_.positions // batched.layers
+        )
+    if isinstance(first, Take):
+        parts = 1 if isinstance(first, Concatenate) else TAKE_PARTS  # the operands of a `Concatenate` must take turns
+        return Blocking(outer, row, sizes[outer], sizes[row], parts, sizes[row], parts)
+    rows, columns = sizes[row], divide_up(stage.channels, machine.lanes)
+    if stage.whole_rows:
+        block_rows = min(rows, BLOCK_ROWS, divide_up(BLOCK_BYTES // 2, columns * machine.vector_bytes))
+        return Blocking(outer, row, sizes[outer], rows, 1, block_rows, 1)
+    if isinstance(first, Transpose):
+        return Blocking(outer, row, 1, rows, columns, 4 * machine.lanes, 4)
+    room = BLOCK_BYTES // machine.vector_bytes // max(1, len(stage.sums))
+    if any(map(transposes_source, stage.sums)):
+        block_rows = min(rows, machine.lanes)
+        return Blocking(
+            outer,
+            row,
+            sizes[outer],
+            rows,
+            columns,
+            block_rows,
+            min(columns, MOST_BLOCK_COLUMNS, max(1, room // block_rows)),
+        )
+    narrowest = min(columns, divide_up(machine.widest_tile, max(1, len(stage.sums) // 2)))
+    if narrowest == 4 and columns in (5, 9, 13) and len(stage.sums) == 1:
+        narrowest = 5  # or else the last strip is one vector wide, and waits for a load at each multiplication
+    if isinstance(first, BlockDiagonal) and columns * ROWS_FOR_A_TILE <= room:
+        narrowest = columns  # a slice that lies across two blocks is made twice
+    block_rows = min(rows, max(ROWS_FOR_A_TILE, min(BLOCK_ROWS, room // narrowest // 12 * 12)))
+    block_columns = min(columns, MOST_BLOCK_COLUMNS, max(narrowest, room // block_rows // narrowest * narrowest))
+    if block_columns == columns:
+        block_rows = min(rows, max(block_rows, room // columns // BLOCK_ROWS * BLOCK_ROWS))
+    block_rows = min(block_rows, round_up(divide_up(rows, divide_up(rows, block_rows)), 12))
+    return Blocking(outer, row, sizes[outer], rows, columns, block_rows, block_columns)

@@ -1,0 +1,136 @@
+"""Plans the cheapest copies that make a `Take`: whole vectors, permutes, transposes in registers, and gathers."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nndsl.backends.cpu.codegen.abi import GATHERED_MOVE, MASKED_MOVE, SHUFFLED_MOVE, WHOLE_MOVE
+from nndsl.backends.cpu.machine import Machine
+from nndsl.passes.layout import round_up
+from nndsl.tensor.program import Array
+
+ZERO, UNUSED, SQUARED = -1, -2, -3
+SMALLEST_SQUARE = 12
+MOST_PASSES, FAR = 6, 16
+PASSES_PER_SQUARE = 3
+LONGEST_RUN, MOVES_IN_A_SHORT_ROW = 32, 4
+
+
+class CopyPlan(NamedTuple):
+    """As `TakeDetails` has them. Offsets count elements."""
+
+    moves: Array
+    gathers: Array
+    squares: Array
+    source_stride: int
+    target_stride: int
+    is_short: bool
+
+
+def plan_copy(wanted: Array, machine: Machine, source_size: int, may_overread: bool, may_overwrite: bool) -> CopyPlan:
+    """`wanted` holds, for each place of the target, its place in the source, `ZERO` or `UNUSED`."""
+    lanes = machine.lanes
+    left = np.pad(wanted, (0, round_up(len(wanted), lanes) - len(wanted)), constant_values=UNUSED)
+    last_stretch = source_size - 2 * lanes if machine.can_permute else -1
+    _, passes = _passes(left.reshape(-1, lanes), last_stretch)
+    has_few_passes = passes.max(1).mean() < PASSES_PER_SQUARE
+    squares, across, down = _squares(wanted[: 0 if has_few_passes else None], lanes)
+    lane = np.arange(lanes)
+    for line in lane:
+        _, starts, widths, _ = squares[squares[:, 3] > line].T
+        left[((starts + line * down)[:, None] + lane)[lane < widths[:, None]]] = SQUARED
+    moves, gathers = _moves(left.reshape(-1, lanes), last_stretch, may_overread, may_overwrite)
+    is_short = len(moves) <= MOVES_IN_A_SHORT_ROW and not len(squares)
+    return CopyPlan(moves if is_short else _in_runs(moves, lanes), gathers, squares, across, down, is_short)
+
+
+def _passes(wanted: Array, last_stretch: int) -> tuple[Array, Array]:
+    """Each pass shuffles a stretch of two vectors. Gives where those start, and the pass that serves each lane."""
+    starts, passes = np.zeros((len(wanted), MOST_PASSES), int), np.where(wanted < 0, 0, FAR)
+    pending = np.arange(len(wanted) * (last_stretch >= 0))
+    for number in range(MOST_PASSES):
+        sources, waits = wanted[pending], passes[pending] == FAR
+        starts[pending, number] = np.where(waits, sources, last_stretch).min(1, initial=last_stretch)
+        is_served = waits & (sources < starts[pending, number, None] + 2 * wanted.shape[1])
+        passes[pending] = np.where(is_served, number, passes[pending])
+        pending = pending[(waits & ~is_served).any(1)]
+    return starts, passes
+
+
+def _moves(wanted: Array, last_stretch: int, may_overread: bool, may_overwrite: bool) -> tuple[Array, Array]:
+    lanes, targets = wanted.shape[1], np.flatnonzero((wanted >= ZERO).any(1))
+    wanted = wanted[targets]
+    read, written = wanted >= 0, wanted >= (UNUSED if may_overwrite else ZERO)
+    starts = np.where(read, wanted - np.arange(lanes), -lanes).max(1)
+    in_a_row = (~read | (wanted == starts[:, None] + np.arange(lanes))).all(1)
+    is_whole = in_a_row & (read | ((wanted == UNUSED) & may_overread)).all(1) & written.all(1) & (starts >= 0)
+    stretches, passes = _passes(wanted, last_stretch)
+    is_shuffled = ~in_a_row & (passes < FAR).all(1)
+    kinds = np.select([is_whole, in_a_row, is_shuffled], [WHOLE_MOVE, MASKED_MOVE, SHUFFLED_MOVE], GATHERED_MOVE)
+    passes[~is_shuffled], stretches[:, 0] = 0, np.select([in_a_row, is_shuffled], [starts, stretches[:, 0]])
+    vectors, numbers = np.nonzero(np.arange(MOST_PASSES) <= passes.max(1, keepdims=True))
+    starts, is_mine, is_indexed = stretches[vectors, numbers], passes[vectors] == numbers[:, None], ~in_a_row[vectors]
+    read, written, bits = read[vectors] & is_mine, written[vectors] & is_mine, 1 << np.arange(lanes)
+    indexes = np.where(read, wanted[vectors] - starts[:, None], ZERO)[is_indexed]
+    patterns = np.zeros(len(vectors), int)
+    indexes, patterns[is_indexed] = _without_repeats(indexes)
+    moves = (
+        kinds[vectors],
+        starts,
+        targets[vectors] * lanes,
+        read @ bits,
+        written @ bits,
+        np.where(is_whole[vectors], 1, patterns * lanes),
+    )
+    return np.stack(moves, 1), indexes
+
+
+def _in_runs(moves: Array, lanes: int) -> Array:
+    """Whole vectors that follow each other on both sides become one move."""
+    if not len(moves):
+        return moves
+    is_whole = moves[:, 0] == WHOLE_MOVE
+    goes_on = is_whole[1:] & is_whole[:-1] & (np.diff(moves[:, 1:3], axis=0) == lanes).all(1)
+    firsts, lengths = _stretches(goes_on, LONGEST_RUN)
+    runs = moves[firsts]
+    runs[:, -1] = np.where(is_whole[firsts], lengths, runs[:, -1])
+    return runs
+
+
+def _without_repeats(rows: Array) -> tuple[Array, Array]:
+    """The different rows, and the number of each row among them."""
+    _, firsts, numbers = np.unique(rows.view(f"V{rows.itemsize * rows.shape[1]}").ravel(), True, True)
+    return rows[firsts], numbers
+
+
+def _squares(wanted: Array, lanes: int) -> tuple[Array, int, int]:
+    """Where neighbours in the target lie `across` apart in the source, and neighbours in the source `down` apart."""
+    places, none = np.flatnonzero(wanted >= 0), (np.zeros((0, 4), int), 0, 0)
+    sources, adjacent = wanted[places], np.diff(places) == 1
+    across = _commonest(np.diff(sources)[adjacent])
+    if across <= 1:
+        return none
+    by_source = np.argsort(sources, kind="stable")
+    if (down := _commonest(np.diff(places[by_source])[np.diff(sources[by_source]) == 1])) <= 1:
+        return none
+    first, widths = _stretches(adjacent & (np.diff(sources) == across), lanes)
+    targets, sources = places[first], sources[first]
+    order = np.lexsort((sources, targets - sources * down, widths))
+    targets, sources, widths = targets[order], sources[order], widths[order]
+    first, heights = _stretches((np.diff(targets) == down) & (np.diff(sources) == 1) & (np.diff(widths) == 0), lanes)
+    squares = np.stack([sources[first], targets[first], widths[first], heights], 1)
+    squares = squares[(heights * widths[first] >= SMALLEST_SQUARE) & (heights > 1)]
+    return squares[np.argsort(squares[:, 1])], across, down
+
+
+def _commonest(numbers: Array) -> int:
+    values, counts = np.unique(numbers, return_counts=True)
+    return int(values[counts.argmax()]) if len(values) else 0
+
+
+def _stretches(goes_on: Array, most: int) -> tuple[Array, Array]:
+    """The starts and lengths of runs of at most so many entries, where `goes_on[n]` joins entry n to the next."""
+    numbers = np.arange(len(goes_on) + 1)
+    run_starts = np.maximum.accumulate(np.where(np.append(False, goes_on), 0, numbers))
+    starts = np.flatnonzero((numbers - run_starts) % most == 0)
+    return starts, np.diff(starts, append=len(numbers))

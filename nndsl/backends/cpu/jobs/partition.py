@@ -1,0 +1,144 @@
+"""Partitions a plan's work into tasks for threads. How it is cut changes no result.
+
+With enough rows, each thread takes chunks of the batch through a whole phase (data parallelism). Otherwise the threads
+split each stage, with a barrier after it (intra-operator parallelism).
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from nndsl.backends.cpu.codegen.abi import NO_BOUND
+from nndsl.backends.cpu.jobs.blocking import ROWS_FOR_A_TILE, blocking_of, direction_of
+from nndsl.backends.cpu.machine import Machine
+from nndsl.passes.layout import divide_up, round_up
+from nndsl.schedule.costs import Chunks, cycles, transposes_rows
+from nndsl.schedule.plan import Plan, Stage, Step
+from nndsl.tensor.bands import FlashAttention
+from nndsl.tensor.program import Extents
+
+# About a microsecond each: a few cache lines must pass between cores to claim a task, and at a barrier.
+CYCLES_WORTH_A_TASK = 3_000
+CYCLES_TO_MEET = 3_000
+TASKS_PER_THREAD = 4
+"""So that the others can take over from a thread that is late."""
+
+Bounds = tuple[int, ...]
+EVERYTHING: Bounds = (0, NO_BOUND) * 3
+
+
+class TaskGroup(NamedTuple):
+    """A task for each of these chunks, which all have `rows` rows."""
+
+    steps: tuple[Step, ...]
+    rows: int
+    chunks: range = range(1)
+    bounds: Bounds = EVERYTHING
+
+
+class Round(NamedTuple):
+    """The shares of each phase run side by side. With `ticks`, the phases repeat, for one step of time each."""
+
+    phases: list[list[TaskGroup]]
+    ticks: int | None = None
+
+
+@dataclass(frozen=True)
+class Partitioner:
+    plan: Plan
+    extents: Extents
+    chunks: Chunks
+    threads: int
+    machine: Machine
+
+    @cached_property
+    def is_by_chunks(self) -> bool:
+        """Whether each thread takes whole chunks. Otherwise all threads share each stage of one chunk at a time."""
+        if self.chunks.number == 1 or self.chunks.number >= self.threads:
+            return self.chunks.number > 1
+        steps, rows = [step for phase in self.plan.phases if phase.by_rows for step in phase.steps], self.chunks.rows
+        together = sum(self._cycles_of(round_) for round_ in self._stage_by_stage(steps, rows, range(1)))
+        return self._cycles(steps, rows) < together * self.chunks.number
+
+    def rounds(self) -> Iterator[Round]:
+        whole, rest = divmod(self.extents.batch, self.chunks.rows)
+        sizes = [(self.chunks.rows, range(whole))] + [(rest, range(whole, whole + 1))] * (rest > 0)
+        for phase in self.plan.phases:
+            if not phase.by_rows:
+                yield Round([self._side_by_side(phase.steps)])
+            elif self.is_by_chunks:
+                yield Round([[TaskGroup(phase.steps, rows, chunks) for rows, chunks in sizes]])
+            else:
+                for rows, chunk in ((rows, chunk) for rows, chunks in sizes for chunk in chunks):
+                    yield from self._stage_by_stage(phase.steps, rows, range(chunk, chunk + 1))
+
+    def _stage_by_stage(self, steps: Sequence[Step], rows: int, chunk: range) -> Iterator[Round]:
+        def shared_out(step: Step) -> list[list[TaskGroup]]:
+            parts = [Step((stage,), direction_of(step)) for stage in step.stages]
+            return [[TaskGroup((part,), rows, chunk, bounds) for bounds in self._pieces(part, rows)] for part in parts]
+
+        phases = {step: shared_out(step) for step in steps}
+        for is_large, alike in itertools.groupby(steps, lambda step: max(map(len, phases[step])) > 1):
+            if is_large:
+                yield from (Round(phases[step], self.extents.steps if direction_of(step) else None) for step in alike)
+            else:
+                yield Round([[TaskGroup(tuple(alike), rows, chunk)]])
+
+    def _side_by_side(self, steps: Sequence[Step]) -> list[TaskGroup]:
+        """Neighbouring small steps make one task. Large ones come in pieces, the first halves of all first."""
+        rows, placed = self.extents.batch, list[tuple[float, TaskGroup]]()
+        small, done = defaultdict(list), 0.0
+        for step in steps:
+            if len(pieces := self._pieces(step, rows)) > 1:
+                placed += [
+                    ((n + 0.5) / len(pieces), TaskGroup((step,), rows, bounds=part)) for n, part in enumerate(pieces)
+                ]
+            else:
+                small[done // (2 * CYCLES_WORTH_A_TASK) if self.threads > 1 else 0].append(step)
+                done += self._cycles([step], rows)
+        placed += [((n + 0.5) / len(small), TaskGroup(tuple(group), rows)) for n, group in enumerate(small.values())]
+        return [share for _, share in sorted(placed, key=lambda entry: entry[0])]
+
+    def _pieces(self, step: Step, rows: int) -> list[Bounds]:
+        """Cuts so that no two threads read the same weights or, where images are larger, the same rows."""
+        if self.threads == 1:
+            return [EVERYTHING]
+        is_dear = step.direction or any(map(transposes_rows, step.stages[0].sums))  # to start a task
+        most = self.threads * (1 if is_dear else TASKS_PER_THREAD)
+        work = self._cycles([step], rows, ticks=1 if step.direction else None)
+        worthwhile = int(work // CYCLES_WORTH_A_TASK)
+        wanted = max(1, min(most, max(min(worthwhile, self.threads), worthwhile // TASKS_PER_THREAD)))
+        g = blocking_of(step.stages[0], self.extents._replace(batch=rows), bool(step.direction), self.machine)
+        rows_first, cuts = _is_mostly_rows(step.stages[0], rows), {}
+        narrowest, lowest = (
+            min(g.block_columns, self.machine.widest_tile),
+            ROWS_FOR_A_TILE if rows_first else g.block_rows,
+        )
+        if isinstance(step.stages[0].tensors[0].primitive, FlashAttention) and step.stages[0].tensors[2:]:
+            lowest = g.rows  # all its rows add to the gradient of the queries
+        axes = {"columns": (g.columns, narrowest), "outer": (g.outer, 1), "rows": (g.rows, lowest)}
+        for name in ("outer", "rows", "columns") if rows_first else axes:
+            length, unit = axes[name]
+            size = round_up(divide_up(length, wanted), unit)
+            cuts[name] = [(start, start + size) for start in range(0, length, size)]
+            wanted = divide_up(wanted, len(cuts[name]))
+        return [(*outer, *rows, *columns) for columns, outer, rows in itertools.product(*map(cuts.__getitem__, axes))]
+
+    def _cycles(self, steps: Sequence[Step], rows: int, ticks: int | None = None) -> float:
+        extents = Extents(ticks or self.extents.steps, rows)
+        return sum(cycles(stage, extents, self.machine.lanes) for step in steps for stage in step.stages)
+
+    def _cycles_of(self, round_: Round) -> float:
+        return sum(
+            self._cycles(shares[0].steps, shares[0].rows) / min(self.threads, len(shares))
+            + CYCLES_TO_MEET * (round_.ticks or 1)
+            for shares in round_.phases
+        )
+
+
+def _is_mostly_rows(stage: Stage, rows: int) -> bool:
+    weights = sum(view.base.type.size for view in stage.reads if not view.base.type.batch)
+    return stage.type.batch and stage.type.positions > 1 and weights < rows * stage.type.size

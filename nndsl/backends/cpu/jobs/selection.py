@@ -1,0 +1,145 @@
+"""Kernel selection: which kernels, with which settings, make a stage."""
+
+from typing import NamedTuple
+
+from typing_extensions import Unpack
+
+from nndsl.backends.cpu.kernels.catalog import Kernel
+from nndsl.backends.cpu.kernels.epilogue import EpilogueCode, epilogue_code
+from nndsl.backends.cpu.machine import Machine
+from nndsl.passes.layout import divide_up
+from nndsl.passes.primitives import (
+    Batched,
+    BlockDiagonal,
+    PermutedSparseOuter,
+    PermutedSparseProduct,
+    SplitKOuter,
+    SplitKProduct,
+    SumOfPartials,
+    WinogradTransform,
+)
+from nndsl.schedule.epilogues import grouped_sums
+from nndsl.schedule.plan import Stage, operation, stands_alone
+from nndsl.schedule.zero_skipping import source_of_zeros
+from nndsl.tensor.bands import AttentionBackward, FlashAttention, Recall
+from nndsl.tensor.contractions import (
+    Distances,
+    Grouped,
+    GroupedOuter,
+    Lookup,
+    Outer,
+    Product,
+    ScatterAdd,
+    SparseOuter,
+    SparseProduct,
+)
+from nndsl.tensor.elementwise import Map
+from nndsl.tensor.leaves import Variable
+from nndsl.tensor.movement import Fold, Take, Transpose
+from nndsl.tensor.program import Tensor, matrix
+from nndsl.tensor.reductions import AcrossChannels, Final, Sum
+from nndsl.tensor.stencils import Blend, Paired, Peak, PeakAt, Route, Stencil
+
+KERNELS: dict[type, tuple[str, Unpack[tuple[str | int, ...]]]] = {
+    Product: ("gemm", "plain"),
+    Distances: ("gemm", "distances"),
+    Outer: ("gemm", "plain"),
+    Sum: ("total",),
+    SumOfPartials: ("total",),
+    Final: ("total",),
+    Lookup: ("lookup",),
+    ScatterAdd: ("scatter_add",),
+    Batched: ("gemm", "plain"),
+    SparseProduct: ("sparse_product", False),
+    SparseOuter: ("sparse_outer", False),
+    PermutedSparseProduct: ("sparse_product", True),
+    PermutedSparseOuter: ("sparse_outer", True),
+    Blend: ("stencil", "blend"),
+    Fold: ("stencil", "fold", 0),
+    Paired: ("stencil", "paired"),
+    Peak: ("stencil", "peak"),
+    PeakAt: ("stencil", "peak_at"),
+    Route: ("stencil", "route"),
+    Transpose: ("transpose",),
+}
+WIDEST_GEMV = 4
+"""In vectors. Each has its own copy of the epilogue's code."""
+MOST_UNROLLED_TAPS = 4
+"""Those of a 2x2 pool. Each unrolled length is one more kernel to compile."""
+
+
+def kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, machine: Machine) -> Kernel:
+    match operation(tensor):
+        case SplitKProduct(count=count):
+            return Kernel("gemm", machine, ("folded", count, divide_up(count * tensor.type.channels, machine.lanes)))
+        case SplitKOuter(count=count):
+            return Kernel("gemm", machine, ("spread", count, divide_up(tensor.type.channels, machine.lanes)))
+        case BlockDiagonal(width=width):
+            together = (n for n in range(1, machine.widest_tile + 1) if divide_up(width, machine.lanes) % n == 0)
+            return Kernel("gemm", machine, ("sliced", 1, max(together)))
+        case Grouped(groups=groups) | GroupedOuter(groups=groups):
+            return Kernel("gemm", machine, ("plain", groups) if groups <= machine.lanes else ("apart", machine.lanes))
+        case Take():
+            return Kernel("take", machine)
+        case AcrossChannels(function=function):
+            return Kernel("across_channels", machine, (function,))
+        case WinogradTransform(coefficients=coefficients, flushes_noise=flushes_noise, relu=relu):
+            return Kernel("winograd_transform", machine, (coefficients, flushes_noise, len(tensor.operands) > 1, relu))
+        case Recall(transposed=transposed):
+            return Kernel("recall", machine, (transposed,))
+        case FlashAttention() as attention:
+            transposed = isinstance(attention, AttentionBackward) and attention.transposed
+            return Kernel(
+                "flash_attention", machine, (in_scan, len(tensor.operands), transposed, len(stage.tensors) > 1)
+            )
+    name, *settings = KERNELS[type(operation(tensor))]
+    if isinstance(stencil := operation(tensor), Stencil):
+        index = stencil.index.values
+        settings.append(index.shape[1] if index.shape[1] <= MOST_UNROLLED_TAPS and index.min() >= 0 else 0)
+    return Kernel(name, machine, tuple(settings))
+
+
+def kernels_of(stage: Stage, in_scan: bool, machine: Machine) -> list[Kernel]:
+    if stands_alone(stage.tensors[0]):
+        return [kernel_of(stage, stage.tensors[0], in_scan, machine)]
+    sums = [] if stage.row_by_row else [kernel_of(stage, tensor, in_scan, machine) for tensor in stage.sums]
+    sums += [Kernel("zero_skipping_gemm", machine)] * any(source_of_zeros(stage, x, machine.lanes) for x in stage.sums)
+    is_fused = fused_epilogue(stage) and not stage.row_by_row
+    return sums if is_fused else [*sums, epilogue_kernel(stage, epilogue_code(stage), machine)]
+
+
+def epilogue_kernel(stage: Stage, listing: EpilogueCode, machine: Machine) -> Kernel:
+    """Row by row, it makes the sums too: as many vectors at a time as divide the layer, and leave registers free."""
+    if stage.whole_rows:
+        span = 1 << (stage.channels - 1).bit_length()
+        return Kernel("whole_rows", machine, (listing.lines, span * (span <= machine.lanes)))
+    if not stage.row_by_row:
+        return Kernel("epilogue", machine, listing.kernel_settings())
+    groups, columns = grouped_sums(stage), divide_up(stage.type.channels, machine.lanes)
+    most = min(WIDEST_GEMV, max(1, (machine.registers - 4) // len(stage.sums)))
+    width = max(width for width in range(1, most + 1) if columns % width == 0)
+    depths = [group[0].operands[0].type.channels for group in groups]
+    products = tuple((len(group), depths.index(depth)) for group, depth in zip(groups, depths, strict=True))
+    return Kernel("gemv", machine, (products, width, listing.lines))
+
+
+class FusedEpilogue(NamedTuple):
+    bias: Tensor | None = None
+    relu: bool = False
+
+
+def fused_epilogue(stage: Stage) -> FusedEpilogue | None:
+    """If a stage is one sum, with at most a bias and a `relu`, the sum's kernel does it all and writes to memory."""
+    if len(stage.sums) != 1 or stage.stored != stage.tensors[-1:]:
+        return None
+    (total,), equations = stage.sums, stage.equations
+    if not equations:
+        return FusedEpilogue()
+    others = [operand for operand in equations[0].operands if operand is not total]
+    is_biased = isinstance(total.primitive, Product) and equations[0].primitive == Map("add") and len(others) == 1
+    if not (
+        is_biased and isinstance(others[0].primitive, Variable) and others[0].type == matrix(1, total.type.channels)
+    ):
+        return None
+    rest = [(x.primitive, x.operands) for x in equations[1:]]
+    return FusedEpilogue(others[0], bool(rest)) if rest in ([], [(Map("relu"), equations[:1])]) else None

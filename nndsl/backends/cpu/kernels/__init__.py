@@ -1,0 +1,1 @@
+"""The kernels, as functions that emit LLVM instructions. `catalog.py` lists them."""

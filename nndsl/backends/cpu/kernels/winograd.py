@@ -1,0 +1,79 @@
+"""The kernel of Winograd's transforms: a small constant matrix, on both sides of each tile of vectors."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from nndsl.backends.cpu.codegen.abi import INDEX_BYTES, TransformDetails
+from nndsl.backends.cpu.codegen.blocks import KernelCall
+from nndsl.backends.cpu.codegen.emitter import INDEX, WORD, Value
+from nndsl.passes.primitives import Coefficients
+
+ROUNDINGS_IN_NOISE = 4
+
+
+def winograd_transform(
+    work: KernelCall, coefficients: Coefficients, flushes_noise: bool, has_bias: bool, relu: bool
+) -> None:
+    """From the first operand straight to the last. A row of the block is a tile."""
+    emit, details, (narrow, wide) = (
+        work.emit,
+        work.details.record(TransformDetails),
+        (len(coefficients), len(coefficients[0])),
+    )
+    sources, targets = work.operand(0), work.operand(1 + has_bias)
+
+    def place(table: Value, number: int, start: Value, otherwise: Value) -> Value:
+        offset = table.load(INDEX, number * INDEX_BYTES).to(WORD)
+        return (offset < 0).where(otherwise, start + offset * emit.machine.item_bytes)
+
+    with emit.range(work.block.rows) as row, emit.range(work.block.columns) as column:
+        reads = details.sources + (work.block.first_row + row) * wide**2 * INDEX_BYTES
+        writes = details.targets + (work.block.first_row + row) * narrow**2 * INDEX_BYTES
+        source, target = sources.at(0, column), targets.at(0, column)
+        square = [
+            [place(reads, i * wide + j, source, details.zeros).load(emit.vector) for j in range(wide)]
+            for i in range(wide)
+        ]
+        results = _on_both_sides(coefficients, square)
+        if flushes_noise:
+            sizes = tuple(tuple(map(abs, line)) for line in coefficients)
+            bounds = dict(_on_both_sides(sizes, [[value.intrinsic("fabs") for value in line] for line in square]))
+            noise = ROUNDINGS_IN_NOISE * np.finfo(f"f{emit.machine.item_bytes}").eps.item()
+            results = ((n, (value.intrinsic("fabs") < bounds[n] * noise).where(0, value)) for n, value in results)
+        if has_bias:
+            bias = work.operand(1).at(0, column).load(emit.vector)
+            results = ((number, value + bias) for number, value in results)
+        for number, value in results:
+            place(writes, number, target, work.block.scratch).store(value.at_least(0) if relu else value)
+
+
+def _on_both_sides(coefficients: Coefficients, square: Sequence[Sequence[Value]]) -> Iterator[tuple[int, Value]]:
+    """Each result with its number, as soon as it is known."""
+    halfway = [_mixed(coefficients, line) for line in square]
+    for j in range(len(coefficients)):
+        yield from (
+            (i * len(coefficients) + j, value)
+            for i, value in enumerate(_mixed(coefficients, [line[j] for line in halfway]))
+        )
+
+
+def _mixed(coefficients: Coefficients, values: Sequence[Value]) -> list[Value]:
+    """Rows for opposite points differ only in the sign of every other term, so their halves are shared."""
+    halves: dict[tuple[tuple[float, int], ...], Value] = {}
+
+    def half(terms: Sequence[tuple[float, int]]) -> tuple[float, Value]:
+        lead = terms[-1][0]
+        if (key := tuple((factor / lead, number) for factor, number in terms)) not in halves:
+            halves[key] = values[terms[-1][1]]
+            for factor, number in key[:-1]:
+                halves[key] = values[number].fma(factor, halves[key])
+        return lead, halves[key]
+
+    results = []
+    for row in coefficients:
+        terms = ([(factor, n) for n, factor in enumerate(row) if factor and n % 2 == parity] for parity in (0, 1))
+        (lead, total), *others = sorted((half(part) for part in terms if part), key=lambda found: found[0] != 1)
+        total = total if lead == 1 else total * lead
+        results.append(others[0][1].fma(others[0][0], total) if others else total)
+    return results
