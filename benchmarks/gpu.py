@@ -26,7 +26,7 @@ from benchmarks.timing import median_seconds
 from benchmarks.unseen import unseen
 from benchmarks.with_pytorch import Network, compiled, loss_of
 from benchmarks.workloads import RATE, TABLE, Workload
-from nndsl.backends.cuda.choice import descriptions
+from nndsl.backends.cuda.driver.discovery import descriptions
 
 WAYS = ("eager", "CUDA graph", "compiled", "compiled, CUDA graph")
 CHANNELS_FIRST = ("channels first, CUDA graph", "channels first, compiled, CUDA graph")

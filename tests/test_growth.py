@@ -118,5 +118,5 @@ def test_a_kernel_that_looks_past_its_window_would_be_seen(monkeypatch):
         def __new__(cls, before, after, *rest):
             return sound(before and UNLIMITED, after and UNLIMITED, *rest)
 
-    monkeypatch.setattr(records, "BandDetails", Endless)
+    monkeypatch.setattr(abi, "BandDetails", Endless)
     assert growth(WINDOWED, "steps", 192) > 2 * MOST

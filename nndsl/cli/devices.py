@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from nndsl.backends.cpu.executor.thread_pool import usable_cores
 from nndsl.backends.cpu.machine import processor
-from nndsl.backends.cuda.choice import descriptions
+from nndsl.backends.cuda.driver.discovery import descriptions
 from nndsl.cli.terminal import show, show_json
 from nndsl.errors import ZooError, counted
 

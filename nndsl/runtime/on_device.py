@@ -47,7 +47,7 @@ def call_on_device(
 
 @cache
 def _arrays() -> Any:
-    return import_module("nndsl.backends.cuda.arrays")
+    return import_module("nndsl.backends.cuda.driver.dlpack")
 
 
 def _call_for(

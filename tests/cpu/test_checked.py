@@ -5,7 +5,6 @@ import pytest
 from numerics import normal
 
 import nndsl
-from nndsl.backends.cpu import backend
 from nndsl.backends.cpu.codegen import abi
 from nndsl.backends.cpu.jobs import gemm_calls, job, site, static_tables
 from nndsl.backends.cpu.jobs.checked import CheckedTables, OutOfBounds
@@ -74,7 +73,7 @@ def test_a_stage_that_writes_past_the_callers_array_is_caught(monkeypatch):
 
 
 def test_a_gather_past_a_tensor_is_caught(monkeypatch):
-    monkeypatch.setattr(backend, "in_waves", lambda program, _: program)
+    monkeypatch.setattr("nndsl.passes.sparse_permutes.MOST_WAVES_PER_GATHER", 0)
     sound = static_tables.StaticTables._sparse
     monkeypatch.setattr(static_tables.StaticTables, "_sparse", lambda self, index, _: sound(self, index * 2, False))
     with pytest.raises(OutOfBounds, match=r"a load of \d+ bytes at byte [\d,]+ of a tensor"):

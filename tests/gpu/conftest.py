@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from nndsl.backends.cuda.choice import USUAL, device_for
+from nndsl.backends.cuda.driver.discovery import USUAL, device_for
 
 
 @pytest.fixture

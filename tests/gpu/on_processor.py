@@ -12,9 +12,9 @@ from ctypes import CFUNCTYPE, c_double, c_float, c_int, c_int64, c_void_p
 import numpy as np
 from llvmlite import binding, ir
 
-from nndsl.backends.cuda.simulator import Simulator
-from nndsl.backends.cuda.source import Geometry
-from nndsl.backends.cuda.translation import NARROW, WIDE, translate
+from nndsl.backends.cuda.codegen.source import Geometry
+from nndsl.backends.cuda.codegen.translation import NARROW, WIDE, translate
+from nndsl.backends.cuda.driver.simulator import Simulator
 
 LIBC, LIBM = ctypes.CDLL(None), ctypes.CDLL(ctypes.util.find_library("m"))
 BARRIER_BYTES = 256

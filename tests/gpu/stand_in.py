@@ -18,7 +18,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from nndsl.backends.cuda.simulator import Simulator
+from nndsl.backends.cuda.driver.simulator import Simulator
 
 SHIM = """
 void *(*find)(const char *);
@@ -270,7 +270,7 @@ class StandIn:
 @cache
 def install():
     """For the rest of the process."""
-    from nndsl.backends.cuda import cublas, gpu
+    from nndsl.backends.cuda.driver import cublas, gpu
 
     stand_in, compile_ptx = StandIn(), gpu.ptx_of
     with tempfile.TemporaryDirectory() as folder:

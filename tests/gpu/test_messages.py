@@ -10,8 +10,9 @@ import pytest
 
 import nndsl
 from nndsl.backends.cache import cache_folder
-from nndsl.backends.cuda import choice, compiler
-from nndsl.backends.cuda.source import Kernel
+from nndsl.backends.cuda.codegen import compiler
+from nndsl.backends.cuda.codegen.source import CudaKernel
+from nndsl.backends.cuda.driver import discovery
 from nndsl.cli.main import main
 
 SPEC = "network Secret { secret: input[3] -> hush: gru[4] -> y: output[2] }"
@@ -19,7 +20,7 @@ SPEC = "network Secret { secret: input[3] -> hush: gru[4] -> y: output[2] }"
 
 def test_a_missing_extra_is_named(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "numba_cuda", None)
-    monkeypatch.setattr("nndsl.backends.cuda.backend.device_for", choice.device_for.__wrapped__)
+    monkeypatch.setattr("nndsl.backends.cuda.backend.device_for", discovery.device_for.__wrapped__)
     with pytest.raises(nndsl.ZooError, match="needs the extra `cuda`"):
         nndsl.parse(SPEC).compile("cuda")
     assert main(["devices"]) == 0
@@ -81,7 +82,7 @@ def test_compile_builds_what_a_call_of_that_size_needs(tmp_path, device, monkeyp
 
 def test_the_cache_is_used_and_mended(tmp_path, monkeypatch):
     monkeypatch.setenv("NNDSL_CACHE", str(tmp_path))
-    kernel = Kernel("def kernel(block, thread, near, f, n):\n    f[0] = one\n", "float32", 256)
+    kernel = CudaKernel("def kernel(block, thread, near, f, n):\n    f[0] = one\n", "float32", 256)
     compiler.ptx_of(kernel, (8, 0))
     (path,) = cache_folder().glob("*.kernel")
     path.write_bytes(path.read_bytes()[:-40])

@@ -11,9 +11,9 @@ from random_networks import SEEDS, case
 from test_properties import outputs_of, streams
 
 import nndsl
-from nndsl.backends.cuda.jobs import Job
+from nndsl.backends.cuda.codegen.source import Geometry
+from nndsl.backends.cuda.jobs import CudaJob
 from nndsl.backends.cuda.places import WORKSPACE
-from nndsl.backends.cuda.source import Geometry
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.elementwise import FUNCTIONS
 from nndsl.tensor.leaves import Input
@@ -80,7 +80,7 @@ def test_translated_kernels_give_the_same_at_full_size(seed, dtype, translated):
 
 @cases("seed", SEEDS[::3], SEEDS[::24])
 def test_wide_indexes_give_the_same(seed, translated, monkeypatch):
-    monkeypatch.setattr("nndsl.backends.cuda.kernels.LARGEST_FOR_NARROW_INDEXES", 0)
+    monkeypatch.setattr("nndsl.backends.cuda.kernels.launches.LARGEST_FOR_NARROW_INDEXES", 0)
     assert_same_answers(case(seed))
 
 
@@ -231,7 +231,7 @@ def test_ctrl_c_while_addresses_move_leaves_none_astray(stop, device):
     model(normal(1, 2, 3))
     (compiled,) = model.engine._compiled.values()
     with device:
-        calm, interrupted = (Job(*compiled.executable._settings.values(), Extents(2, 1), 0) for _ in range(2))
+        calm, interrupted = (CudaJob(*compiled.executable._settings.values(), Extents(2, 1), 0) for _ in range(2))
 
     def trace(frame, event, _):
         if event == "line" and next(lines) == stop:

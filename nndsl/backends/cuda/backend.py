@@ -7,9 +7,9 @@ import numpy as np
 
 from nndsl.backends.common import with_prologue
 from nndsl.backends.cpu.executor.thread_pool import usable_cores
-from nndsl.backends.cuda.choice import device_for, options
+from nndsl.backends.cuda.driver.discovery import device_for, options
+from nndsl.backends.cuda.driver.variables import Variables
 from nndsl.backends.cuda.executable import Context, CudaExecutable, Resident
-from nndsl.backends.cuda.variables import Variables
 from nndsl.passes.pipeline import CUDA_PASSES, run_passes
 from nndsl.tensor.program import Array, Program, Type
 
@@ -22,7 +22,7 @@ class CudaBackend:
         self.device = device_for("simulator" in self.options)
         self._context = Context(self.device, dtype, "graphs" in self.options)
         if "cublas" in self.options:
-            from nndsl.backends.cuda.cublas import Cublas
+            from nndsl.backends.cuda.driver.cublas import Cublas
 
             self._context.multiply = Cublas(cast(Any, self.device), dtype)
 

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nndsl.backends.common import Prologue, State, as_indexes, capacity_for
-from nndsl.backends.cuda.device import Buffer, Device
-from nndsl.backends.cuda.jobs import ORDER, Job, Multiply, Setting
-from nndsl.backends.cuda.kernels import Code, generate, plan_of, size_class
+from nndsl.backends.cuda.codegen.operands import COUNTERS, Specialization, elements
+from nndsl.backends.cuda.codegen.source import WIDEST_LOAD_BYTES, Parameter
+from nndsl.backends.cuda.driver.device import Buffer, Device
+from nndsl.backends.cuda.driver.variables import ALIGNMENT, Variables
+from nndsl.backends.cuda.jobs import ORDER, CudaJob, CudaSetting, Multiply
+from nndsl.backends.cuda.kernels.launches import Code, generate, plan_of, size_class
 from nndsl.backends.cuda.listings import is_repeated, show_codes
-from nndsl.backends.cuda.operands import COUNTERS, Target, elements
 from nndsl.backends.cuda.places import STATE, WORKSPACE
-from nndsl.backends.cuda.source import WIDEST_LOAD_BYTES, Parameter
-from nndsl.backends.cuda.variables import ALIGNMENT, Variables
 from nndsl.passes.layout import round_up
 from nndsl.schedule.memory import full_capacity
 from nndsl.tensor.leaves import Constant
@@ -67,8 +67,8 @@ class CudaExecutable:
         self._outputs, self._stores, self._prologue = list(plan.program.outputs.values()), stores, prologue
         self._changed = [store for store in stores if store.addresses.keys() & program.updates.keys()]
         self._full_capacity = full_capacity(plan) if streaming else 0
-        self._settings: dict[Target, Setting] = {}
-        self._jobs: dict[tuple[Extents, int, bool], Job] = {}
+        self._settings: dict[Specialization, CudaSetting] = {}
+        self._jobs: dict[tuple[Extents, int, bool], CudaJob] = {}
 
     def run(self, inputs: Sequence[Any], extents: Extents, state: State | None = None, clock: int = 0) -> list[Any]:
         flat = self._run(inputs, extents, state, clock)
@@ -196,7 +196,7 @@ class CudaExecutable:
 
     def _begun(
         self, extents: Extents, state: State | None, clock: int, extra: int = 0, repeats: bool = False
-    ) -> tuple[Job, int]:
+    ) -> tuple[CudaJob, int]:
         """The job, and its workspace, with `extra` room at the end."""
         if self._prologue:
             self._prologue()
@@ -222,16 +222,16 @@ class CudaExecutable:
                 self._device.copy(memory.address + target, old.address + start, end - start)
         state.memory, state.offsets, state.capacity = memory, offsets, capacity
 
-    def _job(self, extents: Extents, capacity: int, repeats: bool) -> Job:
+    def _job(self, extents: Extents, capacity: int, repeats: bool) -> CudaJob:
         if (key := (extents, capacity, repeats)) not in self._jobs:
             if len(self._jobs) == MOST_JOBS:
                 del self._jobs[next(iter(self._jobs))]
-            self._jobs[key] = Job(self._setting(size_class(self._plan, extents), repeats), extents, capacity)
+            self._jobs[key] = CudaJob(self._setting(size_class(self._plan, extents), repeats), extents, capacity)
         return self._jobs[key]
 
-    def _setting(self, extents: Extents, repeats: bool) -> Setting:
+    def _setting(self, extents: Extents, repeats: bool) -> CudaSetting:
         context, device = self._context, self._device
-        target = Target(
+        target = Specialization(
             device.geometry, self._dtype.name, extents, self._plan.streaming, repeats, bool(context.multiply)
         )
         if target not in self._settings:
@@ -239,7 +239,7 @@ class CudaExecutable:
             tables, offsets = self._uploaded(code)
             fixed = {parameter: tables.address + offset for parameter, offset in offsets.items()}
             variables = {name: address for store in self._stores for name, address in store.addresses.items()}
-            self._settings[target] = Setting(
+            self._settings[target] = CudaSetting(
                 code, device, self._dtype, variables, tables, fixed, context.multiply, context.has_graphs
             )
         return self._settings[target]

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.backends.cuda.device import Device, Work
-from nndsl.backends.cuda.kernels import Code, Launch, Round
-from nndsl.backends.cuda.operands import elements
+from nndsl.backends.cuda.codegen.operands import elements
+from nndsl.backends.cuda.codegen.source import Parameter
+from nndsl.backends.cuda.driver.device import Device, Work
+from nndsl.backends.cuda.kernels.launches import Code, Launch, LaunchGroup
 from nndsl.backends.cuda.places import STATE, WORKSPACE, Places
-from nndsl.backends.cuda.source import Parameter
 from nndsl.passes.primitives import Update
 from nndsl.tensor.contractions import Outer
 from nndsl.tensor.leaves import Variable
@@ -30,7 +30,7 @@ Multiply = Callable[[bool, int, int, int, int, int, int], None]
 
 
 @dataclass(frozen=True)
-class Setting:
+class CudaSetting:
     """`fixed` has the address of each table and constant, in the `tables`, and `variables` that of each variable."""
 
     code: Code
@@ -43,10 +43,10 @@ class Setting:
     has_graphs: bool
 
 
-class Job:
+class CudaJob:
     """A *space* is memory whose address comes with the call: the workspace, a stream's state, or one array."""
 
-    def __init__(self, setting: Setting, extents: Extents, capacity: int) -> None:
+    def __init__(self, setting: CudaSetting, extents: Extents, capacity: int) -> None:
         self._setting, self._extents, self._item = setting, extents, setting.dtype.itemsize
         self.places, launches = Places(setting.code, extents, setting.dtype, capacity), setting.code.launches
         self._ends = {
@@ -125,15 +125,15 @@ class Job:
             for _ in range(graphs):
                 self._graphs[steps]()
 
-    def _is_steady(self, each: Round) -> bool:
+    def _is_steady(self, each: LaunchGroup) -> bool:
         moving = {slot for space, slots in self._spaces.items() if space != WORKSPACE for slot in slots}
         moving.add(self._slots[CLOCK])
         return moving.isdisjoint(self._slots[parameter] for launch in each.launches for parameter in _read_by(launch))
 
-    def _launch_count(self, rounds: Sequence[tuple[Round, Work]]) -> int:
+    def _launch_count(self, rounds: Sequence[tuple[LaunchGroup, Work]]) -> int:
         return sum(len(each.launches) * (self._extents.steps if each.direction else 1) for each, _ in rounds)
 
-    def _graph(self, rounds: Sequence[tuple[Round, Work]]) -> Work:
+    def _graph(self, rounds: Sequence[tuple[LaunchGroup, Work]]) -> Work:
         def in_order() -> None:
             for _, work in rounds:
                 work()
@@ -173,7 +173,7 @@ class Job:
         if space:
             self._spaces[space][slot] = value
 
-    def _round(self, each: Round) -> Work:
+    def _round(self, each: LaunchGroup) -> Work:
         device, launches = self._setting.device, list[Work]()
         for launch in each.launches:
             slots = [self._slots[parameter] for parameter in (ANCHOR, ANCHOR, *launch.parameters)]
@@ -192,7 +192,7 @@ class Job:
 
         return launches[0] if len(launches) == 1 and not each.direction else each_step
 
-    def _factors(self, tensor: Tensor) -> tuple[Setting, Any, list[int], tuple[bool, int, int, int]]:
+    def _factors(self, tensor: Tensor) -> tuple[CudaSetting, Any, list[int], tuple[bool, int, int, int]]:
         x, is_outer = tensor.operands[0].type, isinstance(tensor.primitive, Outer)
         parameters = *(Parameter("address", operand) for operand in tensor.operands), Parameter("scratch", tensor)
         rows, depth = (elements(x, self._extents) // x.channels, x.channels)[:: -1 if is_outer else 1]
@@ -200,7 +200,7 @@ class Job:
         return self._setting, self._words, [self._slots[parameter] for parameter in parameters], sizes
 
 
-def _multiply(setting: Setting, words: Any, slots: Sequence[int], sizes: tuple[bool, int, int, int]) -> None:
+def _multiply(setting: CudaSetting, words: Any, slots: Sequence[int], sizes: tuple[bool, int, int, int]) -> None:
     assert setting.multiply
     left, right, result = (setting.device.anchor + words[slot] * setting.dtype.itemsize for slot in slots)
     setting.multiply(*sizes, left, right, result)

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from nndsl.backends.cuda.choice import check_extra
-from nndsl.backends.cuda.compiler import ptx_of
-from nndsl.backends.cuda.kernels import Code, generate, plan_of, size_class
-from nndsl.backends.cuda.operands import Target
-from nndsl.backends.cuda.source import Geometry
+from nndsl.backends.cuda.codegen.compiler import ptx_of
+from nndsl.backends.cuda.codegen.operands import Specialization
+from nndsl.backends.cuda.codegen.source import Geometry
+from nndsl.backends.cuda.driver.discovery import check_extra
+from nndsl.backends.cuda.kernels.launches import Code, generate, plan_of, size_class
 from nndsl.errors import ZooError
 from nndsl.passes.pipeline import CUDA_PASSES, run_passes
 from nndsl.schedule.plan import Plan
@@ -25,7 +25,10 @@ def codes_of(programs: Sequence[Program], extents: Extents) -> list[Code]:
     """As a GPU would run them in float32."""
     legal = (run_passes(CUDA_PASSES, program) for program in programs)
     plans = (plan_of(part) for program in legal for part in (program.prologue, program) if part)
-    return [generate(x, Target(Geometry(), "float32", size_class(x, extents), repeats=is_repeated(x))) for x in plans]
+    return [
+        generate(x, Specialization(Geometry(), "float32", size_class(x, extents), repeats=is_repeated(x)))
+        for x in plans
+    ]
 
 
 def show_codes(codes: Sequence[Code], stage: str) -> str:

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.backends.cuda.device import MAILBOX_BYTES
-from nndsl.backends.cuda.kernels import Code
-from nndsl.backends.cuda.operands import elements
-from nndsl.backends.cuda.source import Parameter
-from nndsl.backends.cuda.variables import ALIGNMENT
+from nndsl.backends.cuda.codegen.operands import elements
+from nndsl.backends.cuda.codegen.source import Parameter
+from nndsl.backends.cuda.driver.device import MAILBOX_BYTES
+from nndsl.backends.cuda.driver.variables import ALIGNMENT
+from nndsl.backends.cuda.kernels.launches import Code
 from nndsl.passes.layout import external, round_up
 from nndsl.schedule.costs import Chunks
 from nndsl.schedule.memory import allocate

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
 
-from nndsl.backends.cuda.operands import Target, elements
+from nndsl.backends.cuda.codegen.operands import Specialization, elements
 from nndsl.passes.primitives import SumOfPartials
 from nndsl.schedule.epilogues import grouped_sums
 from nndsl.schedule.plan import Stage, operation
@@ -57,7 +57,9 @@ def shared_sums(stage: Stage, by_library: Collection[Tensor]) -> list[list[Tenso
     return [group[first : first + MOST_PORTS] for group in groups for first in range(0, len(group), MOST_PORTS)]
 
 
-def demand_of(stage: Stage, target: Target, by_library: Collection[Tensor], chunks: Mapping[Tensor, int]) -> Demand:
+def demand_of(
+    stage: Stage, target: Specialization, by_library: Collection[Tensor], chunks: Mapping[Tensor, int]
+) -> Demand:
     first = stage.tensors[0]
     if isinstance(primitive := first.primitive, FlashAttention):
         count, head = channels_per_thread(first), first.operands[1].type.channels // primitive.heads
@@ -71,7 +73,7 @@ def demand_of(stage: Stage, target: Target, by_library: Collection[Tensor], chun
     )
 
 
-def terms_of(group: list[Tensor], target: Target, chunks: Mapping[Tensor, int]) -> Terms:
+def terms_of(group: list[Tensor], target: Specialization, chunks: Mapping[Tensor, int]) -> Terms:
     tensor = group[0]
     (x, *_), primitive, (base, _, window) = tensor.operands, operation(tensor), view_of(tensor.operands[0])
     is_grouped, reuse = isinstance(primitive, Grouped | GroupedOuter), len(window.taps) if window else 1

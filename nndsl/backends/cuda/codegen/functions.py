@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.backends.cuda.source import Source
+from nndsl.backends.cuda.codegen.source import Source
 from nndsl.tensor.elementwise import mix_hash
 
 EXPRESSIONS = {

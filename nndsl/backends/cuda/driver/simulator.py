@@ -15,9 +15,9 @@ import numpy as np
 from numba import cuda
 from numba.cuda.simulator.kernel import FakeCUDAKernel
 
-from nndsl.backends.cuda import functions
-from nndsl.backends.cuda.device import MAILBOX_BYTES, Device, Work
-from nndsl.backends.cuda.source import Geometry, Kernel
+from nndsl.backends.cuda.codegen import functions
+from nndsl.backends.cuda.codegen.source import CudaKernel, Geometry
+from nndsl.backends.cuda.driver.device import MAILBOX_BYTES, Device, Work
 from nndsl.errors import ZooError
 from nndsl.passes.layout import round_up
 from nndsl.tensor.program import Array
@@ -57,7 +57,7 @@ class Simulator(Device):
     def free_bytes(self) -> int:
         return ROOM - self._used
 
-    def launcher(self, kernel: Kernel, blocks: int, parameters: int) -> Work:
+    def launcher(self, kernel: CudaKernel, blocks: int, parameters: int) -> Work:
         function = self.function(kernel)
         anchor, _, *pointers = (ctypes.c_size_t * (2 + len(kernel.parameters))).from_address(parameters)
         memory = self._memory[ctypes.c_size_t.from_address(anchor).value - self.anchor :]
@@ -101,7 +101,7 @@ class Simulator(Device):
         self._bytes(address, size)[:] = POISON
         self._unused[size].append(address)
 
-    def _load(self, kernel: Kernel) -> Any:
+    def _load(self, kernel: CudaKernel) -> Any:
         """One set of threads plays each block in turn, the last first."""
         library = _library(np.dtype(kernel.dtype).type) | functions.constants(kernel.dtype)
         exec(kernel.text, library)
@@ -109,7 +109,7 @@ class Simulator(Device):
 
         def grid(blocks: int, *arguments: Any) -> None:
             thread = cuda.threadIdx.x
-            library["meet"] = cuda.syncthreads
+            library["barrier"] = cuda.syncthreads
             for block in reversed(range(blocks)):
                 if kernel.shared:
                     cuda.syncthreads()

@@ -4,7 +4,7 @@ import os
 from functools import cache
 from importlib import import_module
 
-from nndsl.backends.cuda.device import Device
+from nndsl.backends.cuda.driver.device import Device
 from nndsl.errors import ZooError, unknown
 from nndsl.extras import extra
 
@@ -31,10 +31,10 @@ def check_extra() -> None:
 def device_for(simulated: bool) -> Device:
     check_extra()
     if simulated:
-        from nndsl.backends.cuda.simulator import Simulator
+        from nndsl.backends.cuda.driver.simulator import Simulator
 
         return Simulator()
-    from nndsl.backends.cuda.gpu import Gpu
+    from nndsl.backends.cuda.driver.gpu import Gpu
 
     return Gpu()
 
@@ -44,6 +44,6 @@ def descriptions() -> list[str]:
     check_extra()
     if "simulator" in options():
         return [f"Numba's simulator, as {VARIABLE} asks"]
-    from nndsl.backends.cuda.gpu import description_of, found_gpus
+    from nndsl.backends.cuda.driver.gpu import description_of, found_gpus
 
     return [description_of(gpu) for gpu in found_gpus()]

@@ -10,8 +10,8 @@ import numpy as np
 from cuda.core.utils import StridedMemoryView
 from typing_extensions import CapsuleType
 
-from nndsl.backends.cuda.device import Buffer
-from nndsl.backends.cuda.gpu import Gpu
+from nndsl.backends.cuda.driver.device import Buffer
+from nndsl.backends.cuda.driver.gpu import Gpu
 from nndsl.errors import ZooError
 from nndsl.tensor.program import Array
 

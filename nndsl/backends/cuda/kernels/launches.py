@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from nndsl.backends.cuda.chains import write_chain
-from nndsl.backends.cuda.operands import Rows, Target, Writer, elements, is_external
-from nndsl.backends.cuda.parts import Level, Packer, Part, stage_by_stage
-from nndsl.backends.cuda.source import Kernel, Parameter
-from nndsl.backends.cuda.tiles import write_tile
+from nndsl.backends.cuda.codegen.operands import Rows, Specialization, Writer, elements, is_external
+from nndsl.backends.cuda.codegen.source import CudaKernel, Parameter
+from nndsl.backends.cuda.kernels.chains import write_chain
+from nndsl.backends.cuda.kernels.packing import Level, Packer, Part, stage_by_stage
+from nndsl.backends.cuda.kernels.tiles import write_tile
 from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.plan import Phase, Plan, Step
 from nndsl.tensor.leaves import Extent
@@ -19,7 +19,7 @@ LARGEST_FOR_NARROW_INDEXES = 2**30
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    kernel: Kernel
+    kernel: CudaKernel
     parameters: tuple[Parameter, ...]
     parts: tuple[Part, ...]
 
@@ -30,7 +30,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Round:
+class LaunchGroup:
     """Launches that run once or, if `direction` is 1 or -1, at each step of time."""
 
     launches: tuple[Launch, ...]
@@ -42,7 +42,7 @@ class Code:
     """What runs at once is one phase of the `plan`. No sum has more than so many `chunks`."""
 
     plan: Plan
-    rounds: tuple[Round, ...]
+    rounds: tuple[LaunchGroup, ...]
     chunks: int
 
     @property
@@ -50,7 +50,7 @@ class Code:
         return [launch for each in self.rounds for launch in each.launches]
 
     @property
-    def kernels(self) -> list[Kernel]:
+    def kernels(self) -> list[CudaKernel]:
         return list(dict.fromkeys(launch.kernel for launch in self.launches))
 
 
@@ -65,7 +65,7 @@ def size_class(plan: Plan, extents: Extents) -> Extents:
     return Extents(*(1 << (max(size, 1) - 1).bit_length() for size in (extents.steps * has_time, extents.batch)))
 
 
-def generate(plan: Plan, target: Target) -> Code:
+def generate(plan: Plan, target: Specialization) -> Code:
     packer, steps, is_one_step = Packer(target), list(plan.steps), target.extents.steps == 1
     scans = [step for step in steps if step.direction] if is_one_step else []
     levels = packer.levels([x for step in steps for x in stage_by_stage(step)] if scans else steps, is_one_step)
@@ -83,7 +83,7 @@ def generate(plan: Plan, target: Target) -> Code:
             _write_parts(w, parts, w.parameter("step") if level.scan else "0")
             resident = 1 if any(part.direction for part in parts) else 2
             launches.append(Launch(*w.finished(is_wide, resident), parts))
-        rounds.append(Round(tuple(launches), level.scan.direction if level.scan else 0))
+        rounds.append(LaunchGroup(tuple(launches), level.scan.direction if level.scan else 0))
     return Code(
         Plan(plan.program, tuple(phases), plan.streaming), tuple(rounds), max(packer.chunks.values(), default=1)
     )

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from nndsl.backends.cuda.demand import WIDEST_LOAD, Demand, Terms
-from nndsl.backends.cuda.source import Geometry
+from nndsl.backends.cuda.codegen.source import Geometry
+from nndsl.backends.cuda.kernels.demand import WIDEST_LOAD, Demand, Terms
 from nndsl.passes.layout import divide_up, round_up
 
 WARP, MOST_CHUNKS = 32, 64
@@ -14,7 +14,7 @@ BYTES_OF_SUMS, BYTES_IN_FLIGHT, MOST_UNROLLED = 128, 192, 8
 """Of one thread's registers."""
 MOST_RESULTS_AT_ONCE = 4
 """In an epilogue. Each is a copy of its code, and their loads overlap."""
-FAR_LATENCY, NEAR_LATENCY, FAR_BYTES_PER_CYCLE, OVERLAP = 350, 60, 40, 0.4
+GLOBAL_LATENCY, SHARED_LATENCY, GLOBAL_BYTES_PER_CYCLE, OVERLAP = 350, 60, 40, 0.4
 
 
 class Tile(NamedTuple):
@@ -85,7 +85,7 @@ def spread(demand: Demand, rows: int, by_chunk: bool, geometry: Geometry, room: 
 
     def cycles(tile: Tile) -> float:
         partial_sums = 2 * tile.chunks * rows * demand.columns * room.item
-        adding = partial_sums / (FAR_BYTES_PER_CYCLE * geometry.processors) * by_chunk
+        adding = partial_sums / (GLOBAL_BYTES_PER_CYCLE * geometry.processors) * by_chunk
         return _on_processors(tile.needed(demand, rows), *_block(demand, tile, room.item), geometry) + adding
 
     longest = max((terms.length for terms in demand.sums), default=1)
@@ -170,14 +170,14 @@ def _block(demand: Demand, tile: Tile, item: int) -> tuple[float, float]:
     ending = demand.instructions + 2 * tile.split * sum(terms.ports for terms in demand.sums)
     busy, fetched = divide_up(results, WARP) * ending / 4 + warps * 10, 0.0
     each = divide_up(results, round_up(tile.threads, WARP))
-    waiting: float = each * 2 * ending + divide_up(each, MOST_RESULTS_AT_ONCE) * FAR_LATENCY
+    waiting: float = each * 2 * ending + divide_up(each, MOST_RESULTS_AT_ONCE) * GLOBAL_LATENCY
     for terms in demand.sums:
         rounds = divide_up(terms.length, tile.split * tile.chunks * (terms.unit if terms.kind == "product" else 1))
         instructions, cache, values = _round(demand, terms, tile)
         busy += warps * rounds * max(instructions / 4, cache)
-        latency = NEAR_LATENCY if tile.holds else FAR_LATENCY
+        latency = SHARED_LATENCY if tile.holds else GLOBAL_LATENCY
         waiting += divide_up(rounds, unrolled(terms, tile, item)) * latency + rounds * instructions
-        fetched += values * terms.length / tile.chunks * item / FAR_BYTES_PER_CYCLE
+        fetched += values * terms.length / tile.chunks * item / GLOBAL_BYTES_PER_CYCLE
     return _overlapped(busy, fetched), waiting
 
 

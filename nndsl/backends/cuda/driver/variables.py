@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.backends.cuda.device import Buffer, Device
-from nndsl.backends.cuda.source import Kernel
+from nndsl.backends.cuda.codegen.source import CudaKernel
+from nndsl.backends.cuda.driver.device import Buffer, Device
 from nndsl.passes.layout import round_up
 from nndsl.tensor.program import Array, Type
 
@@ -52,7 +52,7 @@ class Variables:
         with device:
             flag[0] = 0
             device.launcher(
-                Kernel(ANY_NOT_FINITE.format(threads), self._dtype.name, threads), blocks, pointers.ctypes.data
+                CudaKernel(ANY_NOT_FINITE.format(threads), self._dtype.name, threads), blocks, pointers.ctypes.data
             )()
             device.wait()
             return not flag[0]

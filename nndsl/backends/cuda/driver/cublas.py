@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from cuda import pathfinder
 
-from nndsl.backends.cuda.gpu import Gpu
+from nndsl.backends.cuda.driver.gpu import Gpu
 from nndsl.errors import ZooError
 
 WORKSPACE_BYTES = 32 * 2**20

@@ -46,7 +46,7 @@ class Geometry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Kernel:
+class CudaKernel:
     """`shared` counts reals. Indexes have 32 bits, unless it `is_wide`. A processor holds `resident` blocks or more."""
 
     text: str
@@ -150,8 +150,8 @@ class Source:
             with self.when(f"{number} < {count}") if count % threads else nullcontext():
                 yield number
 
-    def meet(self) -> None:
-        self.line("meet()")
+    def barrier(self) -> None:
+        self.line("barrier()")
 
     def mark(self) -> Place:
         """More lines can be put here later."""
@@ -164,7 +164,7 @@ class Source:
         yield
         self._place = before
 
-    def finished(self, is_wide: bool = False, resident: int = 1) -> tuple[Kernel, tuple[Parameter, ...]]:
+    def finished(self, is_wide: bool = False, resident: int = 1) -> tuple[CudaKernel, tuple[Parameter, ...]]:
         """Names are numbered anew in the order of their use, so that equal kernels have equal text."""
         kept, used = list[str](), set[str]()
         for text, defines in reversed(list(_lines(self._whole))):
@@ -178,7 +178,7 @@ class Source:
         arguments = [name for names in kinds[:-1] for name in names]
         text = NAME.sub(lambda name: renamed[name[0]], f"def kernel({', '.join([*GIVEN, *arguments])}):\n{body}\n")
         named = {name: parameter for parameter, name in self._parameters.items()}
-        kernel = Kernel(text, self.dtype, self.geometry.threads, self._shared, is_wide, resident)
+        kernel = CudaKernel(text, self.dtype, self.geometry.threads, self._shared, is_wide, resident)
         return kernel, tuple(named[name] for name in arguments)
 
     def _name(self) -> str:

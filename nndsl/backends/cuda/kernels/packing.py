@@ -1,7 +1,8 @@
-"""Packs a plan's steps into few launches.
+"""Packs a plan's steps into few launches, since a launch costs more than a small stage does.
 
-A launch has *parts*, which do not depend on one another, each with blocks of its own. A part is one stage, with a block
-for each tile, or a *chain*: stages through which each block takes a few rows of its own, and waits for no other.
+A launch has *parts*, which do not depend on one another, each with blocks of its own (horizontal fusion). A part is one
+stage, with a block for each tile, or a *chain*: stages through which each block takes a few rows of its own, and waits
+for no other block (vertical fusion).
 """
 
 from collections import Counter, defaultdict
@@ -10,11 +11,11 @@ from dataclasses import dataclass, field, replace
 
 import networkx as nx
 
-from nndsl.backends.cuda.costs import Room, in_turn, spread
-from nndsl.backends.cuda.demand import demand_of
-from nndsl.backends.cuda.operands import Target, elements
-from nndsl.backends.cuda.source import SHARED_BYTES
-from nndsl.backends.cuda.tiles import Tiled
+from nndsl.backends.cuda.codegen.operands import Specialization, elements
+from nndsl.backends.cuda.codegen.source import SHARED_BYTES
+from nndsl.backends.cuda.kernels.costs import Room, in_turn, spread
+from nndsl.backends.cuda.kernels.demand import demand_of
+from nndsl.backends.cuda.kernels.tiles import Tiled
 from nndsl.passes.layout import divide_up
 from nndsl.passes.primitives import PartialSum, Update
 from nndsl.schedule.plan import Step, is_computed
@@ -59,7 +60,7 @@ class Level:
 class Packer:
     """`chunks` gets the number of each sum by chunks."""
 
-    target: Target
+    target: Specialization
     chunks: dict[Tensor, int] = field(default_factory=dict)
 
     def levels(self, steps: Sequence[Step], in_scan: bool = False) -> list[Level]:
@@ -163,7 +164,7 @@ def _operands(step: Step) -> int:
     return sum(len(stage.reads + stage.stored) for stage in step.stages)
 
 
-def _suits_library(tensor: Tensor, target: Target) -> bool:
+def _suits_library(tensor: Tensor, target: Specialization) -> bool:
     """A large product whose operands lie in memory as plain matrices."""
 
     def is_plain(x: Tensor) -> bool:

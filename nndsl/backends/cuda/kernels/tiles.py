@@ -6,12 +6,13 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nndsl.backends.cuda import bands, functions, sums
-from nndsl.backends.cuda.costs import MOST_RESULTS_AT_ONCE, MOST_UNROLLED, Tile
-from nndsl.backends.cuda.demand import WIDEST_LOAD, Demand, shared_sums
-from nndsl.backends.cuda.operands import Point, Rows, Writer
-from nndsl.backends.cuda.products import Pieces, Sums, outer, products
-from nndsl.backends.cuda.source import Place, plus, times
+from nndsl.backends.cuda.codegen import functions
+from nndsl.backends.cuda.codegen.operands import Point, Rows, Writer
+from nndsl.backends.cuda.codegen.source import Place, plus, times
+from nndsl.backends.cuda.kernels import attention, sums
+from nndsl.backends.cuda.kernels.costs import MOST_RESULTS_AT_ONCE, MOST_UNROLLED, Tile
+from nndsl.backends.cuda.kernels.demand import WIDEST_LOAD, Demand, shared_sums
+from nndsl.backends.cuda.kernels.gemm import Pieces, Sums, outer, products
 from nndsl.passes.layout import divide_up
 from nndsl.passes.primitives import PartialSum
 from nndsl.schedule.epilogues import equation_lines, grouped_sums
@@ -46,7 +47,7 @@ def write_tile(w: Writer, work: Tiled, rows: Rows, number: str, before_scan: Pla
     w.share(work.room)
     first, columns = work.stage.tensors[0], work.demand.columns
     if isinstance(first.primitive, FlashAttention):
-        bands.attention(w, first, work.tile, rows, number)
+        attention.attention(w, first, work.tile, rows, number)
     elif work.demand.sums:
         _with_sums(w, work, rows, number, before_scan if work.tile.holds else None)
     else:
@@ -113,7 +114,7 @@ def _with_sums(w: Writer, work: Tiled, rows: Rows, number: str, hold_at: Place |
         if not work.room:
             _epilogue(w, work, [result_at(y, x, lambda: [each[0][0] for each in found])])
             return
-    w.meet()
+    w.barrier()
     with w.loop(divide_up(count, together * threads)) as turn:
         first = plus(times(turn, together * threads), "thread")
         _epilogue(w, work, [staged(w.let(plus(first, n * threads))) for n in range(together)])
@@ -181,7 +182,7 @@ def _stored_values(w: Writer, work: Tiled, at: Point, known: Mapping[Tensor, str
     """A stage at one point: the sums that are not yet `known`, and the equations on them."""
     stage, first = work.stage, work.stage.tensors[0]
     if isinstance(first.primitive, Recall):
-        return {first: bands.recall(w, first, first.primitive, at)}
+        return {first: attention.recall(w, first, first.primitive, at)}
     if stands_alone(first):
         return {first: sums.value_of(w, first, at)}
     place = plus(times(at.flat[1] if at.flat else at.p, stage.type.channels), at.c)

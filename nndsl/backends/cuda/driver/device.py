@@ -8,7 +8,7 @@ from typing import Any
 
 from typing_extensions import Self
 
-from nndsl.backends.cuda.source import Geometry, Kernel
+from nndsl.backends.cuda.codegen.source import CudaKernel, Geometry
 from nndsl.tensor.program import Array
 
 Work = Callable[[], object]
@@ -43,7 +43,7 @@ class Device(ABC):
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._functions: dict[Kernel, Any] = {}
+        self._functions: dict[CudaKernel, Any] = {}
         self._released: list[tuple[int, int, bool]] = []
         self._spare: dict[int, list[int]] = defaultdict(list)
         self._spare_bytes = 0
@@ -84,7 +84,7 @@ class Device(ABC):
         self.clear(buffer.address, size)
         return buffer
 
-    def function(self, kernel: Kernel) -> Any:
+    def function(self, kernel: CudaKernel) -> Any:
         if kernel not in self._functions:
             self._functions[kernel] = self._load(kernel)
         return self._functions[kernel]
@@ -109,7 +109,7 @@ class Device(ABC):
     def free_bytes(self) -> int: ...
 
     @abstractmethod
-    def launcher(self, kernel: Kernel, blocks: int, parameters: int) -> Work:
+    def launcher(self, kernel: CudaKernel, blocks: int, parameters: int) -> Work:
         """`parameters` is the host address of a pointer for each one. They are read at each launch."""
 
     def recorded(self, work: Work) -> Work:
@@ -126,4 +126,4 @@ class Device(ABC):
     def _free(self, address: int) -> None: ...
 
     @abstractmethod
-    def _load(self, kernel: Kernel) -> Any: ...
+    def _load(self, kernel: CudaKernel) -> Any: ...

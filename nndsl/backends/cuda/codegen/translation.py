@@ -11,8 +11,8 @@ from typing import Any
 from llvmlite import ir
 from numba.cuda import cgutils
 
-from nndsl.backends.cuda import functions
-from nndsl.backends.cuda.source import GIVEN, WIDEST_LOAD_BYTES, Kernel
+from nndsl.backends.cuda.codegen import functions
+from nndsl.backends.cuda.codegen.source import GIVEN, WIDEST_LOAD_BYTES, CudaKernel
 
 NARROW, WIDE, SHARED_SPACE = ir.IntType(32), ir.IntType(64), 3
 OF_INTEGERS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul"}
@@ -21,7 +21,7 @@ OF_REALS = {ast.Add: "fadd", ast.Sub: "fsub", ast.Mult: "fmul", ast.Div: "fdiv"}
 TESTS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
 
 
-def translate(kernel: Kernel, builder: Any, arguments: Sequence[Any]) -> None:
+def translate(kernel: CudaKernel, builder: Any, arguments: Sequence[Any]) -> None:
     """`arguments` are the two pointers, and then the kernel's parameters."""
     _Translation(kernel, builder, arguments)
 
@@ -29,7 +29,7 @@ def translate(kernel: Kernel, builder: Any, arguments: Sequence[Any]) -> None:
 class _Translation:
     """Integers of two widths meet at the larger. A name that is assigned once needs no memory."""
 
-    def __init__(self, kernel: Kernel, builder: Any, arguments: Sequence[Any]) -> None:
+    def __init__(self, kernel: CudaKernel, builder: Any, arguments: Sequence[Any]) -> None:
         (function,) = ast.parse(kernel.text).body
         self.builder, self.index = builder, WIDE if kernel.is_wide else NARROW
         self.real, self.item = (ir.FloatType(), 4) if kernel.dtype == "float32" else (ir.DoubleType(), 8)
@@ -63,7 +63,7 @@ class _Translation:
                     for lane, value in enumerate(values):
                         whole = self.builder.insert_element(whole, self._value(value), NARROW(lane))
                     self.builder.store(whole, address, align=alignment)
-                case ast.Expr(ast.Call(ast.Name("meet"))):
+                case ast.Expr(ast.Call(ast.Name("barrier"))):
                     self._call("llvm.nvvm.barrier0", ir.VoidType())
                 case ast.If(test, body):
                     with self.builder.if_then(self._value(test)):

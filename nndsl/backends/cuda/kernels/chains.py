@@ -1,14 +1,17 @@
-"""A block's way through a chain or a scan. It mirrors its own rows in shared memory, and reads them back from there."""
+"""Persistent blocks: each takes its own rows through a chain of stages, or all steps of a scan, in one launch.
+
+It keeps a copy of those rows in shared memory (their *mirror*), and reads them there.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from nndsl.backends.cuda.demand import WIDEST_LOAD
-from nndsl.backends.cuda.operands import Point, Rows, Writer
-from nndsl.backends.cuda.parts import MOMENTS, Part
-from nndsl.backends.cuda.source import SHARED_BYTES, Place, plus, times
-from nndsl.backends.cuda.tiles import Tiled, write_tile
+from nndsl.backends.cuda.codegen.operands import Point, Rows, Writer
+from nndsl.backends.cuda.codegen.source import SHARED_BYTES, Place, plus, times
+from nndsl.backends.cuda.kernels.demand import WIDEST_LOAD
+from nndsl.backends.cuda.kernels.packing import MOMENTS, Part
+from nndsl.backends.cuda.kernels.tiles import Tiled, write_tile
 from nndsl.passes.layout import divide_up, round_up
 from nndsl.schedule.plan import is_computed
 from nndsl.tensor.leaves import Input
@@ -54,7 +57,7 @@ class _Chain:
                     self.w.mirrors[tensor, 0] = str(start[0])
             self._stage(work, step, None)
             if work is not works[-1]:
-                self.w.meet()
+                self.w.barrier()
 
     def scan(self) -> None:
         """Runs the steps in windows. During one, the next one's inputs are on their way from global memory.
@@ -76,7 +79,7 @@ class _Chain:
                 self._copy(View(base, back * direction), self._step_at("0"), starts[-back])
         with self._prefetching(ahead, "0"):
             before = w.mark()
-        w.meet()
+        w.barrier()
         with w.loop(w.steps, 0, window) as first:
             end = w.let(f"min({first} + {window}, {w.steps})")
             with self._prefetching(ahead, end), w.loop(end, first) as count:
@@ -87,8 +90,8 @@ class _Chain:
                 step = self._step_at(count)
                 for work in works:
                     self._stage(work, step, before)
-                    w.meet()
-            w.meet()
+                    w.barrier()
+            w.barrier()
 
     def _step_at(self, count: str) -> str:
         return self.w.let(count if self.part.direction > 0 else f"{self.w.steps} - 1 - {count}")
@@ -106,7 +109,7 @@ class _Chain:
         with w.loop(tiles := work.tile.needed(work.demand, part.owned * type_.positions)) as number:
             write_tile(w, work, rows, number, before_scan)
             if work.room and tiles > 1:
-                w.meet()
+                w.barrier()
 
     def _mirror(self, tensor: Tensor, slots: int, until: float = float("inf")) -> range:
         """The start of each slot, in the first gap that has room for them. There may be none."""

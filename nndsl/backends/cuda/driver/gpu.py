@@ -10,9 +10,9 @@ import numpy as np
 from cuda.bindings import driver
 from typing_extensions import Self
 
-from nndsl.backends.cuda.compiler import ENTRY, OVERLAPS_LAUNCHES, ptx_of
-from nndsl.backends.cuda.device import MAILBOX_BYTES, Device, Work
-from nndsl.backends.cuda.source import Kernel
+from nndsl.backends.cuda.codegen.compiler import ENTRY, OVERLAPS_LAUNCHES, ptx_of
+from nndsl.backends.cuda.codegen.source import CudaKernel
+from nndsl.backends.cuda.driver.device import MAILBOX_BYTES, Device, Work
 from nndsl.errors import ZooError
 from nndsl.tensor.program import Array
 
@@ -137,7 +137,7 @@ class Gpu(Device):
         status, free, _ = driver.cuMemGetInfo()
         return int(checked((status, free)))
 
-    def launcher(self, kernel: Kernel, blocks: int, parameters: int) -> Work:
+    def launcher(self, kernel: CudaKernel, blocks: int, parameters: int) -> Work:
         config = driver.CUlaunchConfig()
         config.gridDimX, config.blockDimX, config.hStream = blocks, kernel.threads, self.stream
         config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
@@ -177,7 +177,7 @@ class Gpu(Device):
     def _free(self, address: int) -> None:
         checked(driver.cuMemFree(address))
 
-    def _load(self, kernel: Kernel) -> Any:
+    def _load(self, kernel: CudaKernel) -> Any:
         ptx = ptx_of(kernel, self._capability)
         module = checked(driver.cuModuleLoadData(ptx.encode() + b"\0"))
         return checked(driver.cuModuleGetFunction(module, ENTRY.encode()))

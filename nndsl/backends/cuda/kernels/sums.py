@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nndsl.backends.cuda import functions
-from nndsl.backends.cuda.costs import MOST_UNROLLED
-from nndsl.backends.cuda.demand import rows_summed
-from nndsl.backends.cuda.operands import Point, Writer, elements
-from nndsl.backends.cuda.source import plus, times
+from nndsl.backends.cuda.codegen import functions
+from nndsl.backends.cuda.codegen.operands import Point, Writer, elements
+from nndsl.backends.cuda.codegen.source import plus, times
+from nndsl.backends.cuda.kernels.costs import MOST_UNROLLED
+from nndsl.backends.cuda.kernels.demand import rows_summed
 from nndsl.passes.primitives import SumOfPartials
 from nndsl.schedule.plan import operation
 from nndsl.tensor.contractions import Lookup, ScatterAdd, SparseOuter, SparseProduct

@@ -1,17 +1,17 @@
-"""A thread's share of a tile of products, in registers: dense layers, windows, groups, and their weight gradients.
+"""A thread's register tile of a GEMM: dense layers, convolutions, groups, and their weight gradients.
 
-Operands come straight from the first cache, which is as quick as shared memory, so no round waits at a barrier. Rows
-and columns past the edge repeat the last one, and are never stored.
+Operands come straight from L1, which is as quick as shared memory, so the k-loop has no barrier. Rows and columns past
+the edge repeat the last one, and are never stored.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nndsl.backends.cuda.costs import Tile, unrolled
-from nndsl.backends.cuda.demand import Terms, rows_summed
-from nndsl.backends.cuda.operands import Point, Writer
-from nndsl.backends.cuda.source import Place, plus, times
-from nndsl.backends.cuda.sums import Share
+from nndsl.backends.cuda.codegen.operands import Point, Writer
+from nndsl.backends.cuda.codegen.source import Place, plus, times
+from nndsl.backends.cuda.kernels.costs import Tile, unrolled
+from nndsl.backends.cuda.kernels.demand import Terms, rows_summed
+from nndsl.backends.cuda.kernels.sums import Share
 from nndsl.schedule.plan import operation
 from nndsl.tensor.contractions import Distances, Grouped, GroupedOuter
 from nndsl.tensor.program import Tensor

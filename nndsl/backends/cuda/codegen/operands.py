@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nndsl.backends.cuda.source import Geometry, Source, plus, times
+from nndsl.backends.cuda.codegen.source import Geometry, Source, plus, times
 from nndsl.passes.primitives import CopyOut, PartialSum
 from nndsl.tensor.leaves import Extent, Input, Iota, Scalar
 from nndsl.tensor.program import Extents, Tensor, Type
@@ -22,7 +22,7 @@ COUNTERS = 2
 
 
 @dataclass(frozen=True)
-class Target:
+class Specialization:
     """What kernels are made for: calls of at most these `extents`. If `repeats`, those are steps of training."""
 
     geometry: Geometry
@@ -101,7 +101,7 @@ class Writer(Source):
     of training. A stream has steps before its call's first.
     """
 
-    def __init__(self, target: Target, rings: Collection[Tensor], chunks: Mapping[Tensor, int]) -> None:
+    def __init__(self, target: Specialization, rings: Collection[Tensor], chunks: Mapping[Tensor, int]) -> None:
         super().__init__(target.geometry, target.dtype)
         self.target, self.rings, self.chunks = target, set(rings), chunks
         self.mirrors: dict[tuple[Tensor, int], str] = {}

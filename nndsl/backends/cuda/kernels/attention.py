@@ -1,12 +1,12 @@
-"""The primitives that draw on other steps. In attention, a thread makes several channels of a head from one score."""
+"""Flash attention, in which a thread makes several channels of a head from one score; and `delayed(index)`."""
 
 import math
 from collections.abc import Sequence
 
-from nndsl.backends.cuda.costs import Tile
-from nndsl.backends.cuda.demand import WIDEST_LOAD, channels_per_thread
-from nndsl.backends.cuda.operands import Point, Rows, Writer
-from nndsl.backends.cuda.source import plus, times
+from nndsl.backends.cuda.codegen.operands import Point, Rows, Writer
+from nndsl.backends.cuda.codegen.source import plus, times
+from nndsl.backends.cuda.kernels.costs import Tile
+from nndsl.backends.cuda.kernels.demand import WIDEST_LOAD, channels_per_thread
 from nndsl.tensor.bands import AttentionBackward, Band, FlashAttention, LogSumExp, Recall
 from nndsl.tensor.program import Tensor
 
@@ -55,7 +55,7 @@ def attention(w: Writer, tensor: Tensor, tile: Tile, rows: Rows, number: str) ->
             return
         for place, value in enumerate(found[: None if is_soft else count]):
             w.line(f"near[{plus('thread', place * threads)}] = {value}")
-    w.meet()
+    w.barrier()
     with w.across_block(tile.down * count) as result:
         channel, own = w.divided(result, tile.down)
         with w.when(f"{plus(first, own)} < {end}"):

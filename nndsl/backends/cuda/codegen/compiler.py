@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nndsl.backends.cache import cached, digest
-from nndsl.backends.cuda.source import Kernel
+from nndsl.backends.cuda.codegen.source import CudaKernel
 
 Capability = tuple[int, int]
 ENTRY = "nndsl"
@@ -16,18 +16,18 @@ OVERLAPS_LAUNCHES = (9, 0)
 AWAIT_PREVIOUS_KERNEL = "griddepcontrol.wait; griddepcontrol.launch_dependents;"
 
 
-def ptx_of(kernel: Kernel, capability: Capability) -> str:
+def ptx_of(kernel: CudaKernel, capability: Capability) -> str:
     return cached(digest(kernel, capability, _generator()), lambda: _compiled(kernel, capability).encode()).decode()
 
 
-def _compiled(kernel: Kernel, capability: Capability) -> str:
+def _compiled(kernel: CudaKernel, capability: Capability) -> str:
     """Numba passes each member of a tuple as a parameter of its own."""
     from llvmlite import ir
     from numba import cuda
     from numba.cuda import cgutils, types
     from numba.cuda.extending import intrinsic
 
-    from nndsl.backends.cuda.translation import translate
+    from nndsl.backends.cuda.codegen.translation import translate
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         if capability >= OVERLAPS_LAUNCHES:

@@ -1,0 +1,1 @@
+"""Plan to launches: chooses tiles, packs stages into kernels, and writes their source."""
