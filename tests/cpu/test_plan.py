@@ -84,22 +84,22 @@ def cpu_listing(statements, stage):
 
 def test_a_bias_and_a_relu_need_no_equations():
     chain = "x: input[20] -> h: hidden[20]({}) -> y: output[20](softmax)"
-    assert "'equations'" not in cpu_listing(chain.format("relu"), "source")
-    assert "'equations'" in cpu_listing(chain.format("tanh"), "source")
+    assert "'epilogue'" not in cpu_listing(chain.format("relu"), "source")
+    assert "'epilogue'" in cpu_listing(chain.format("tanh"), "source")
 
 
 def test_a_small_cell_has_a_kernel_for_a_lone_row():
-    assert "'lone_row'" in cpu_listing("x: input[8] -> h: lstm[32] -> y: output[20]", "source")
-    assert "'lone_row'" not in cpu_listing("x: input[8] -> h: lstm[320] -> y: output[20]", "source")
+    assert "'gemv'" in cpu_listing("x: input[8] -> h: lstm[32] -> y: output[20]", "source")
+    assert "'gemv'" not in cpu_listing("x: input[8] -> h: lstm[320] -> y: output[20]", "source")
 
 
 @pytest.mark.parametrize(("units", "in_waves"), [(200, True), (10_000, False)])
 def test_a_sparse_weight_is_shuffled_only_where_its_entries_lie_close(units, in_waves):
     plan = cpu_listing(f"x: input[{units}] -[random({20 / units})]-> y: output[{units}]", "plan")
-    assert ("wave" in plan) == (in_waves and host_machine(4).can_permute)
+    assert ("permutedsparse" in plan) == (in_waves and host_machine(4).can_permute)
 
 
 @pytest.mark.parametrize(("sources", "targets", "groups"), [(72, 48, 24), (24, 88, 8)])
 def test_groups_are_one_product(sources, targets, groups):
     plan = cpu_listing(f"x: input[{sources}, 9, 9] -[conv(4, groups={groups})]-> y: output[{targets}]", "plan")
-    assert len(re.findall(r"= (product|grouped|sliced|abreast)", plan)) == 1
+    assert len(re.findall(r"= (product|grouped|blockdiagonal|splitk)", plan)) == 1
