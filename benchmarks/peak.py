@@ -8,24 +8,24 @@ from numba import njit, types
 from numba.extending import intrinsic
 
 from nndsl.backends.cpu.codegen.emitter import Emitter, Value, Variable
-from nndsl.backends.cpu.machine import host_machine
+from nndsl.backends.cpu.target import host_target
 
 CHAINS, TURNS, TRIES = 12, 2 * 10**7, 7
-MACHINE = host_machine(4)
+TARGET = host_target(4)
 
 
 @intrinsic
 def _chains(typing_context, address, turns):
     def generate(context, builder, signature, arguments):
-        emit = Emitter(builder, MACHINE)
+        emit = Emitter(builder, TARGET)
         address, turns = (Value(emit, argument) for argument in arguments)
-        factor, *starts = (address.load(emit.vector, number * MACHINE.vector_bytes) for number in range(1 + CHAINS))
+        factor, *starts = (address.load(emit.vector, number * TARGET.vector_bytes) for number in range(1 + CHAINS))
         sums = [Variable(start) for start in starts]
         with emit.range(turns):
             for total in sums:
                 total.value = factor.fma(factor, total.value)
         for number, total in enumerate(sums):
-            address.store(total.value, number * MACHINE.vector_bytes)
+            address.store(total.value, number * TARGET.vector_bytes)
         return context.get_dummy_value()
 
     return types.void(address, turns), generate
@@ -40,8 +40,8 @@ def _spin(values, turns):
 def peak_operations(threads: int) -> float:
     def seconds() -> float:
         start = time.perf_counter()
-        list(pool.map(lambda _: _spin(np.zeros((1 + CHAINS) * MACHINE.lanes, np.float32), TURNS), range(threads)))
+        list(pool.map(lambda _: _spin(np.zeros((1 + CHAINS) * TARGET.lanes, np.float32), TURNS), range(threads)))
         return time.perf_counter() - start
 
     with ThreadPoolExecutor(threads) as pool:
-        return 2 * threads * CHAINS * TURNS * MACHINE.lanes / min(seconds() for _ in range(TRIES))
+        return 2 * threads * CHAINS * TURNS * TARGET.lanes / min(seconds() for _ in range(TRIES))

@@ -14,7 +14,7 @@ from nndsl.backends.cpu.codegen.emitter import WORD, WORD_BYTES, Emitter, Value
 from nndsl.backends.cpu.jobs.arena import address
 from nndsl.backends.cpu.jobs.job import Job
 from nndsl.backends.cpu.jobs.selection import fused_epilogue
-from nndsl.backends.cpu.machine import host_machine
+from nndsl.backends.cpu.target import host_target
 from nndsl.schedule.plan import Stage, operation
 
 LEAST_SHARE = 0.01
@@ -25,7 +25,7 @@ def _timed_call(typing_context, record, block):
     """`record` is a kernel, its arguments, and the ticks that it has taken."""
 
     def generate(context, builder, signature, arguments):
-        emit = Emitter(builder, host_machine(4))
+        emit = Emitter(builder, host_target(4))
         record, block = (Value(emit, argument) for argument in arguments)
         start = emit.named("llvm.readcyclecounter", WORD)
         emit.call(record.load(), record.load(WORD, WORD_BYTES), block)

@@ -5,13 +5,13 @@ from numerics import assert_close, assert_same_gradients, copied, normal
 
 import nndsl
 from nndsl.backends.cpu.jobs.selection import kernels_of
-from nndsl.backends.cpu.machine import host_machine
+from nndsl.backends.cpu.target import host_target
 
-LANES = host_machine(4).lanes
+LANES = host_target(4).lanes
 
 
 def settings_of(written, name):
-    kernels = (kernel for site, _ in written for kernel in kernels_of(site.stage, site.in_scan, site.machine))
+    kernels = (kernel for site, _ in written for kernel in kernels_of(site.stage, site.in_scan, site.target))
     return {kernel.settings for kernel in kernels if kernel.name == name}
 
 

@@ -48,10 +48,10 @@ def _stage(spec: Spec, options: Namespace) -> str:
 
             return "\n".join(show_program(c.program) for c in _compiled(spec, options, "reference")).rstrip()
         case "passes" if options.target != "reference":
-            from nndsl.backends.cpu.machine import host_machine
+            from nndsl.backends.cpu.target import host_target
             from nndsl.passes.pipeline import CUDA_PASSES, cpu_passes, show_passes
 
-            host = host_machine(item_bytes=4)
+            host = host_target()
             passes = CUDA_PASSES if options.target == "cuda" else cpu_passes(host.lanes, host.can_permute)
             return "\n".join(show_passes(passes, c.program) for c in _compiled(spec, options, "reference")).rstrip()
     if options.target == "cuda":  # it takes no GPU to generate and compile kernels

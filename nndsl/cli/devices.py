@@ -3,14 +3,14 @@
 from argparse import Namespace
 
 from nndsl.backends.cpu.executor.thread_pool import usable_cores
-from nndsl.backends.cpu.machine import processor
+from nndsl.backends.cpu.target import host_target
 from nndsl.backends.cuda.driver.discovery import descriptions
 from nndsl.cli.terminal import show, show_json
 from nndsl.errors import ZooError, counted
 
 
 def execute(options: Namespace) -> None:
-    name, cores = processor()[1], usable_cores()
+    name, cores = host_target().cpu, usable_cores()
     try:
         gpus, why_none = descriptions(), None
     except ZooError as error:

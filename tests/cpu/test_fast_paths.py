@@ -13,7 +13,7 @@ from nndsl.backends.cpu.codegen.abi import MOTION_LANES
 from nndsl.backends.cpu.jobs import job, static_tables
 from nndsl.backends.cpu.jobs.blocking import MOST_BLOCK_COLUMNS
 from nndsl.backends.cpu.kernels import copies
-from nndsl.backends.cpu.machine import host_machine
+from nndsl.backends.cpu.target import host_target
 from nndsl.backends.reference import ReferenceBackend
 from nndsl.passes.legalization import LARGEST_PARTIAL_SUM
 from nndsl.passes.primitives import Batched, PartialSum
@@ -110,8 +110,8 @@ def test_a_narrow_dense_layer_shares_its_lanes_in_training(written):
 
 
 def test_a_channel_gets_no_more_lanes_than_a_vector_has(monkeypatch, written):
-    two_lanes = replace(host_machine(8), vector_bytes=16, registers=16)
-    monkeypatch.setattr(backend, "host_machine", lambda _: two_lanes)
+    two_lanes = replace(host_target(8), cpu="", features="")
+    monkeypatch.setattr(backend, "host_target", lambda _: two_lanes)
     check_calls("x: input[64] -> y: output[1]", 3, 64, dtype="float64")
     assert settings_of(written, "gemm") == {("folded", 2, 1)}
 

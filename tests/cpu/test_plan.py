@@ -6,7 +6,7 @@ import pytest
 from numerics import assert_close, normal
 
 import nndsl
-from nndsl.backends.cpu.machine import host_machine
+from nndsl.backends.cpu.target import host_target
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode
 from nndsl.lower.rules import backprop
@@ -96,7 +96,7 @@ def test_a_small_cell_has_a_kernel_for_a_lone_row():
 @pytest.mark.parametrize(("units", "in_waves"), [(200, True), (10_000, False)])
 def test_a_sparse_weight_is_shuffled_only_where_its_entries_lie_close(units, in_waves):
     plan = cpu_listing(f"x: input[{units}] -[random({20 / units})]-> y: output[{units}]", "plan")
-    assert ("permutedsparse" in plan) == (in_waves and host_machine(4).can_permute)
+    assert ("permutedsparse" in plan) == (in_waves and host_target(4).can_permute)
 
 
 @pytest.mark.parametrize(("sources", "targets", "groups"), [(72, 48, 24), (24, 88, 8)])

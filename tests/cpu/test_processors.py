@@ -1,18 +1,48 @@
-"""Kernels for other processors, each in a fresh process."""
+"""Kernels for other processors."""
 
 import platform
 
 import pytest
+from numerics import assert_close, normal
 from processes import output_of, start
 
-from nndsl.backends.cpu.machine import processor
+import nndsl
+from nndsl.backends.cpu import backend
+from nndsl.backends.cpu.cross import optimized_module, target_machine
+from nndsl.backends.cpu.kernels.catalog import Kernel
+from nndsl.backends.cpu.target import Target, host_target
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="these are x86 processors")
 @pytest.mark.parametrize(("name", "features"), [("haswell", "+avx,+avx2,+fma"), ("x86-64", "")])
 def test_narrower_vectors_come_from_the_same_generator(name, features):
-    if not set(features.split(",")) - {""} <= set(processor()[2].split(",")):
+    if not set(features.split(",")) - {""} <= set(host_target().features.split(",")):
         pytest.skip(f"this processor cannot run code for {name}")
     chosen = "test_cpu_trains_as or test_agrees_with or test_functions or test_edges or test_sparing or softmax_is_one"
     tests = ["-m", "pytest", "-q", "-x", "tests/test_properties.py", "tests/cpu", "-k", chosen]
     assert " passed" in output_of(start(*tests, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features))
+
+
+@pytest.mark.parametrize(
+    ("triple", "features", "magic", "instruction"),
+    [
+        ("aarch64-unknown-linux-gnu", "+neon", b"\x7fELF", "fmla"),
+        ("x86_64-pc-windows-msvc", "+avx,+avx2,+fma", b"\x64\x86", "vfmadd"),
+        ("wasm32-unknown-unknown", "+simd128", b"\0asm", "f32x4.mul"),
+    ],
+)
+def test_a_kernel_compiles_to_vector_code_for_another_platform(triple, features, magic, instruction):
+    target = Target(triple, "", features, item_bytes=4)
+    module = optimized_module(Kernel("gemm", target, ("folded", 2, 1)), "gemm")
+    assert instruction in target_machine(target).emit_assembly(module.clone())
+    assert target_machine(target).emit_object(module).startswith(magic)
+
+
+@pytest.mark.skipif(not host_target().is_x86, reason="the target is the plainest x86-64")
+def test_kernels_that_llvmlite_compiled_give_the_references_results(monkeypatch):
+    monkeypatch.setattr(backend, "host_target", lambda size: Target(host_target().triple, "x86-64", "", size))
+    monkeypatch.setattr("nndsl.backends.cpu.jit.compile_afresh", None)
+    network, x = nndsl.parse("network N { x: input[3] -> h: lstm[9] -> y: output[5](softmax) }"), normal(4, 6, 3)
+    model = network.compile(threads=1)
+    assert model.engine.backend.target.lanes == 4
+    assert_close(model(x), network.compile("reference")(x))

@@ -16,7 +16,7 @@ from nndsl.backends.cpu.jobs.job import Job, Setting
 from nndsl.backends.cpu.jobs.selection import kernels_of
 from nndsl.backends.cpu.jobs.static_tables import StaticTables
 from nndsl.backends.cpu.kernels.catalog import Kernel
-from nndsl.backends.cpu.machine import host_machine
+from nndsl.backends.cpu.target import host_target
 from nndsl.backends.forks import COMPILING
 from nndsl.memory import check_memory
 from nndsl.passes.pipeline import cpu_passes, run_passes
@@ -42,13 +42,14 @@ NOTHING = np.zeros(0)
 
 class CpuBackend:
     def __init__(self, dtype: np.dtype[Any], threads: int | None) -> None:
-        self.dtype, self.machine = dtype, host_machine(dtype.itemsize)
+        self.dtype = dtype
+        self.target = host_target(dtype.itemsize)
         self.threads = min(MOST_THREADS, threads or usable_cores())
-        self.passes = cpu_passes(self.machine.lanes, self.machine.can_permute)
+        self.passes = cpu_passes(self.target.lanes, self.target.can_permute)
         self.free_workspaces: list[Array] = []
 
     def store(self, variables: Mapping[str, Type]) -> Variables:
-        return Variables(variables, self.dtype, self.machine.lanes)
+        return Variables(variables, self.dtype, self.target.lanes)
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
         legal = run_passes(self.passes, program)
@@ -72,25 +73,25 @@ class CpuExecutable:
         prologue: Prologue | None = None,
     ) -> None:
         variables = {name: address(array) for store in stores for name, array in store.arrays.items()}
-        machine = backend.machine
-        static = StaticTables(machine, backend.dtype, tables_for(machine))
+        target = backend.target
+        static = StaticTables(target, backend.dtype, tables_for(target))
         arrays = [*map(program.inputs.get, inputs), *(output.tensor for output in program.outputs.values())]
 
         def setting(plan: Plan) -> Setting:
-            return Setting(fuse_row_reductions(fuse_attention(plan)), machine, backend.dtype, variables, arrays, static)
+            return Setting(fuse_row_reductions(fuse_attention(plan)), target, backend.dtype, variables, arrays, static)
 
         self._setting = setting(plan := make_plan(program, streaming))
         has_scans = not streaming and any(step.direction for step in plan.steps)
         self._for_few_rows = setting(for_few_rows(plan)) if has_scans else self._setting
         self._stores, self._dtype, self._free = stores, backend.dtype, backend.free_workspaces
         steps = dict.fromkeys((*self._setting.plan.steps, *self._for_few_rows.plan.steps))
-        kernels = (kernels_of(stage, bool(step.direction), machine) for step in steps for stage in step.stages)
+        kernels = (kernels_of(stage, bool(step.direction), target) for step in steps for stage in step.stages)
         self._kernels = list(dict.fromkeys(kernel for group in kernels for kernel in group))
-        for kernel in (*self._kernels, Kernel("run_task", machine)):
+        for kernel in (*self._kernels, Kernel("run_task", target)):
             address_of(kernel)
-        self._run_job, self._prologue = job_runner(machine), prologue
+        self._run_job, self._prologue = job_runner(target), prologue
         self._changed = [store for store in stores if store.arrays.keys() & program.updates.keys()]
-        self._pool = thread_pool(backend.threads, machine)
+        self._pool = thread_pool(backend.threads, target)
         self._threads, self._tuners = backend.threads, dict[tuple[Extents, bool, int], Autotuner]()
         self._per_run = [name in program.inputs and not program.inputs[name].type.batch for name in inputs]
         self._full_capacity = full_capacity(self._setting.plan) if streaming else 0
@@ -192,7 +193,7 @@ class CpuExecutable:
             if key not in self._tuners:
                 if len(self._tuners) == MOST_JOBS:
                     del self._tuners[next(iter(self._tuners))]
-                work = total_cycles(setting.plan, extents, setting.machine.lanes)
+                work = total_cycles(setting.plan, extents, setting.target.lanes)
                 self._tuners[key] = Autotuner(write, work, self._threads)
             return self._tuners[key]
 

@@ -1,6 +1,6 @@
 """Compiles kernels with Numba, and loads their machine code, which is all that the cache keeps of them.
 
-An entry is named by a digest of the kernel, the generator's source, the library versions, the processor and Numba's
+An entry is named by a digest of the kernel with its target, the generator's source, the library versions and Numba's
 settings. It lists the symbols that it needs, because LLVM ends the process when it cannot find one.
 """
 
@@ -17,8 +17,9 @@ from llvmlite import binding as llvm
 
 from nndsl.backends.cache import cached, digest
 from nndsl.backends.cpu.codegen.bounds import regions
+from nndsl.backends.cpu.cross import optimized_module, target_machine
 from nndsl.backends.cpu.kernels.catalog import Kernel
-from nndsl.backends.cpu.machine import processor
+from nndsl.backends.cpu.target import is_host
 from nndsl.backends.forks import COMPILING
 from nndsl.tensor import elementwise
 
@@ -49,7 +50,7 @@ def compile_afresh(kernel: Kernel) -> Any:
 
 
 def _load(kernel: Kernel) -> int:
-    if kernel.machine.checked:
+    if kernel.target.checked:
         regions()
     names, _, code = cached(digest_of(kernel), lambda: _machine_code(kernel)).partition(b"\n")
     entry_point, *needed = names.decode().split()
@@ -64,13 +65,18 @@ def _load(kernel: Kernel) -> int:
 
 def _machine_code(kernel: Kernel) -> bytes:
     """On one line the entry point and the symbols that it needs from outside; then an object file."""
-    function = compile_afresh(kernel)
-    _, _, (code, _) = function._library.serialize_using_object_code()
-    module = function._library._final_module
+    if is_host(kernel.target):
+        function = compile_afresh(kernel)
+        symbol, module = function.native_name, function._library._final_module
+        _, _, (code, _) = function._library.serialize_using_object_code()
+    else:
+        symbol = f"kernel_{digest_of(kernel)}"
+        module = optimized_module(kernel, symbol)
+        code = target_machine(kernel.target).emit_object(module)
     declared = (value.name for value in (*module.functions, *module.global_variables) if value.is_declaration)
     # The module also declares what its code has ceased to use. An object file names only what it does use.
     needed = [name for name in declared if f"{name}\0".encode() in code and not name.startswith("llvm.")]
-    return bytes(f"{' '.join([function.native_name, *needed])}\n".encode() + code)
+    return bytes(f"{' '.join([symbol, *needed])}\n".encode() + code)
 
 
 def _numba_settings() -> list[tuple[str, Any]]:
@@ -82,6 +88,8 @@ def _numba_settings() -> list[tuple[str, Any]]:
 
 @cache
 def _linker() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
     return llvm.create_mcjit_compiler(
         llvm.parse_assembly(""), llvm.Target.from_default_triple().create_target_machine()
     )
@@ -90,5 +98,5 @@ def _linker() -> Any:
 @cache
 def _generator_digest() -> str:
     sources = [*sorted(Path(__file__).parent.rglob("*.py")), Path(elementwise.__file__)]
-    versions = sys.version, numba.__version__, llvmlite.__version__, processor()
+    versions = sys.version, numba.__version__, llvmlite.__version__
     return hashlib.sha256(repr(versions).encode() + b"".join(path.read_bytes() for path in sources)).hexdigest()

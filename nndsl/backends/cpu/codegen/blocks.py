@@ -35,7 +35,7 @@ def zigzag(number: Value, count: Value, time: Value) -> Value:
 
 
 def scratch_grid(emit: Emitter, block: WorkBlock, offset: Value) -> Grid:
-    return Grid(block.scratch + offset, block.pitch, emit.constant(emit.machine.vector_bytes))
+    return Grid(block.scratch + offset, block.pitch, emit.constant(emit.target.vector_bytes))
 
 
 class KernelCall:

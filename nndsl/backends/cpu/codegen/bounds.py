@@ -84,7 +84,7 @@ def tested(address: Value, type_: Any, is_store: bool) -> Value:
 
 def tested_lanes(address: Value, index: Value, mask: Value, is_store: bool) -> Value:
     """The mask, or no lanes if one of those that it has would reach a real outside the region."""
-    emit, item = address.emitter, address.emitter.machine.item_bytes
+    emit, item = address.emitter, address.emitter.target.item_bytes
     first, last = (
         emit.named(f"llvm.vector.reduce.{name}.v{index.type.count}i32", index.type.element, mask.where(index, neutral))
         for name, neutral in (("smin", 2**31 - 1), ("smax", -1))
@@ -109,7 +109,7 @@ def _is_within(address: Value, size: Value, is_store: bool) -> Value:
         function = ir.Function(emit.builder.module, ir.FunctionType(ir.IntType(1), [WORD] * 3), name)
         function.linkage = "internal"
         function.attributes.add("noinline")
-        inner = type(emit)(ir.IRBuilder(function.append_basic_block()), replace(emit.machine, checked=False))
+        inner = type(emit)(ir.IRBuilder(function.append_basic_block()), replace(emit.target, checked=False))
         inner.builder.ret(_test(inner, *map(inner.constant(0).new, function.args)).llvm)
     return emit.named(name, ir.IntType(1), address, size, emit.constant(is_store))
 

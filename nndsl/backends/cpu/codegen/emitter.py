@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from nndsl.backends.cpu.codegen import bounds
-from nndsl.backends.cpu.machine import Machine
+from nndsl.backends.cpu.target import Target
 
 WORD, INDEX, BIT, BYTE = ir.IntType(64), ir.IntType(32), ir.IntType(1), ir.IntType(8)
 WORD_BYTES = 8
@@ -109,7 +109,9 @@ class Value:
 
     def pinned(self) -> Value:
         """The same vector, behind a compiler barrier (an empty `asm`): LLVM moves no later load ahead of it."""
-        kind, register = ir.FunctionType(self.type, [self.type]), "v" if self.emitter.machine.is_x86 else "w"
+        if self.emitter.target.triple.startswith("wasm"):  # it has no registers to name, or to spill
+            return self
+        kind, register = ir.FunctionType(self.type, [self.type]), "v" if self.emitter.target.is_x86 else "w"
         return self.new(self.emitter.builder.asm(kind, "", f"={register},0,~{{memory}}", [self.llvm], side_effect=True))
 
     def to(self, element: Any) -> Value:
@@ -132,7 +134,7 @@ class Value:
 
     def splat(self, lanes: int = 0) -> Value:
         """A scalar, in every lane."""
-        lanes = lanes or self.emitter.machine.lanes
+        lanes = lanes or self.emitter.target.lanes
         one = self.new(self.emitter.builder.insert_element(ir.VectorType(self.type, lanes)(None), self.llvm, INDEX(0)))
         return one.shuffled(one, [0] * lanes)
 
@@ -155,7 +157,7 @@ class Value:
 
     def pointer(self, type_: Any, offset: Value | int = 0) -> Any:
         """A checked build does not test what is done with it: it suits a prefetch, but no load or store."""
-        builder, start = self.emitter.builder, self & bounds.ADDRESS_MASK if self.emitter.machine.checked else self
+        builder, start = self.emitter.builder, self & bounds.ADDRESS_MASK if self.emitter.target.checked else self
         moved = builder.gep(builder.inttoptr(start.llvm, BYTE.as_pointer()), [self.like(offset).llvm])
         return builder.bitcast(moved, type_.as_pointer())
 
@@ -184,7 +186,7 @@ class Value:
         """So many lanes, or all, and zero in the others."""
         emitter, found = self.emitter, Variable(self.emitter.real_vector(0))
         emitter.either(
-            count >= emitter.machine.lanes,
+            count >= emitter.target.lanes,
             lambda: setattr(found, "value", self.load(emitter.vector)),
             lambda: setattr(found, "value", self.load_where(emitter.first_lanes(count))),
         )
@@ -194,7 +196,7 @@ class Value:
         """So many lanes, or all. Only some processors store with a mask as quickly as without."""
         emitter = self.emitter
         emitter.either(
-            count >= emitter.machine.lanes,
+            count >= emitter.target.lanes,
             lambda: self.store(value),
             lambda: self.store_where(emitter.first_lanes(count), value),
         )
@@ -202,7 +204,7 @@ class Value:
     def gather(self, index: Value) -> Value:
         """The reals at these indexes, and zero where an index is negative."""
         emitter = self.emitter
-        pointers = ir.VectorType(emitter.real.as_pointer(), emitter.machine.lanes)
+        pointers = ir.VectorType(emitter.real.as_pointer(), emitter.target.lanes)
         step = emitter.builder.gep(self.pointer(emitter.real), [index.llvm], source_etype=emitter.real)
         step.type = pointers  # llvmlite does not work out that a vector of indexes gives a vector of pointers
         mask = self._allowed(index >= 0, index, is_store=False)
@@ -215,16 +217,16 @@ class Value:
         return kind(*(start.load(WORD, offset) for offset in range(0, size, WORD_BYTES)))
 
     def _reached(self, type_: Any, offset: Value | int, is_store: bool) -> Any:
-        if self.emitter.machine.checked:
+        if self.emitter.target.checked:
             return bounds.tested(self + offset, type_, is_store).pointer(type_)
         return self.pointer(type_, offset)
 
     def _allowed(self, mask: Value, index: Value, is_store: bool) -> Value:
-        return bounds.tested_lanes(self, index, mask, is_store) if self.emitter.machine.checked else mask
+        return bounds.tested_lanes(self, index, mask, is_store) if self.emitter.target.checked else mask
 
     def _masked(self, name: str, result: Any, before: list[Value], after: list[Value]) -> Value:
         emitter = self.emitter
-        pointer = f"v{emitter.machine.lanes}p0" if name == "gather" else "p0"
+        pointer = f"v{emitter.target.lanes}p0" if name == "gather" else "p0"
         full_name = f"llvm.masked.{name}.{_suffix(emitter.vector)}.{pointer}"
         return emitter.named(full_name, result, *before, emitter.constant(4, INDEX), *after)
 
@@ -245,10 +247,10 @@ class Variable:
 
 
 class Emitter:
-    def __init__(self, builder: Any, machine: Machine) -> None:
-        self.builder, self.machine = builder, machine
-        self.real = ir.FloatType() if machine.item_bytes == 4 else ir.DoubleType()
-        self.vector, self.indexes = ir.VectorType(self.real, machine.lanes), ir.VectorType(INDEX, machine.lanes)
+    def __init__(self, builder: Any, target: Target) -> None:
+        self.builder, self.target = builder, target
+        self.real = ir.FloatType() if target.item_bytes == 4 else ir.DoubleType()
+        self.vector, self.indexes = ir.VectorType(self.real, target.lanes), ir.VectorType(INDEX, target.lanes)
 
     def constant(self, number: float, type_: Any = WORD) -> Value:
         scalar = int(number) if isinstance(_element(type_), ir.IntType) else float(number)
@@ -258,14 +260,14 @@ class Emitter:
         return self.constant(number, self.vector)
 
     def lane_numbers(self) -> Value:
-        return Value(self, ir.Constant(self.indexes, list(range(self.machine.lanes))))
+        return Value(self, ir.Constant(self.indexes, list(range(self.target.lanes))))
 
     def first_lanes(self, count: Value) -> Value:
         return self.lane_numbers() < count.to(INDEX).splat()
 
     def stack(self, words: int) -> Value:
         """The address of room for that many words."""
-        if self.machine.checked:
+        if self.target.checked:
             return bounds.on_stack(self, words)
         return Value(self, self.builder.ptrtoint(cgutils.alloca_once(self.builder, WORD, words), WORD))
 

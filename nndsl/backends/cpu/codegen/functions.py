@@ -37,7 +37,7 @@ def _exp_parts(x: Value, whole_range: bool = False) -> tuple[Value, Value]:
     """`scale` and `rest`, where exp(x) = scale * (1 + rest); or twice that, with more care, for the `whole_range`."""
     rounded = x.fma(1 / math.log(2), ROUNDER)
     whole, reduced = rounded - ROUNDER, x
-    for part in (LN2_HIGH, LN2_LOW) if whole_range or not x.emitter.machine.fuses else (math.log(2),):
+    for part in (LN2_HIGH, LN2_LOW) if whole_range or not x.emitter.target.has_fma else (math.log(2),):
         reduced = whole.fma(-part, reduced)
     scale = (rounded.bits_as(x.emitter.indexes) + (127 - whole_range)) << 23
     square, (second, third, fourth, fifth, sixth) = reduced * reduced, EXP_SERIES
@@ -52,7 +52,7 @@ def _exp(x: Value) -> Value:
 
 def decay(x: Value) -> Value:
     """`exp`, for what is not much above 0."""
-    if x.emitter.machine.item_bytes != 4:
+    if x.emitter.target.item_bytes != 4:
         return DOUBLE["exp"](x)
     scale, rest = _exp_parts(x.at_least(SMALLEST_EXPONENT))
     return scale.fma(rest, scale)
@@ -166,5 +166,5 @@ DOUBLE: dict[str, Function] = {
 
 
 def apply(name: str, *operands: Value) -> Value:
-    series = SINGLE if operands[0].emitter.machine.item_bytes == 4 else DOUBLE
+    series = SINGLE if operands[0].emitter.target.item_bytes == 4 else DOUBLE
     return (EXACT.get(name) or series[name])(*operands)

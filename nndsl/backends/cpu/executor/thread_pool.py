@@ -15,7 +15,7 @@ from nndsl.backends.cpu.codegen.abi import CACHE_LINE, WorkQueue
 from nndsl.backends.cpu.jit import address_of
 from nndsl.backends.cpu.jobs.arena import address, aligned
 from nndsl.backends.cpu.kernels.catalog import Kernel
-from nndsl.backends.cpu.machine import Machine
+from nndsl.backends.cpu.target import Target
 
 _pools: dict[tuple[int, bool], "ThreadPool"] = {}
 
@@ -27,16 +27,16 @@ def usable_cores() -> int:
     return int(cpu_count())
 
 
-def thread_pool(threads: int, machine: Machine) -> "ThreadPool":
+def thread_pool(threads: int, target: Target) -> "ThreadPool":
     """Models with the same thread count share them. While one call has them, another runs on its own thread."""
-    key = threads, machine.checked
-    return _pools.get(key) or _pools.setdefault(key, ThreadPool(threads - 1, machine))
+    key = threads, target.checked
+    return _pools.get(key) or _pools.setdefault(key, ThreadPool(threads - 1, target))
 
 
 class ThreadPool:
-    def __init__(self, count: int, machine: Machine) -> None:
+    def __init__(self, count: int, target: Target) -> None:
         self._count = count
-        self._serve = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(address_of(Kernel("serve", machine)))
+        self._serve = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(address_of(Kernel("serve", target)))
         self._queue = aligned(len(WorkQueue._fields) * CACHE_LINE).view(np.int64).reshape(len(WorkQueue._fields), -1)
         self._address = address(self._queue)
         self.start_over()

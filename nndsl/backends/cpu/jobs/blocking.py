@@ -5,7 +5,7 @@ from typing import Literal
 
 from nndsl.backends.cpu.codegen.abi import BLOCK_BYTES, TAKE_PARTS
 from nndsl.backends.cpu.kernels.attention.layout import STRANDS
-from nndsl.backends.cpu.machine import Machine
+from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import divide_up, round_up
 from nndsl.passes.primitives import Batched, BlockDiagonal, Concatenate, WinogradTransform
 from nndsl.schedule.costs import transposes_source
@@ -42,7 +42,7 @@ def direction_of(step: Step) -> int:
     return step.direction or int(stage.type.time and (has_three_axes or any(view.delay for view in stage.reads)))
 
 
-def blocking_of(stage: Stage, extents: Extents, in_scan: bool, machine: Machine) -> Blocking:
+def blocking_of(stage: Stage, extents: Extents, in_scan: bool, target: Target) -> Blocking:
     """`extents` are those of one chunk."""
     type_, first = stage.type, stage.tensors[0].primitive
     if stage.row_by_row:
@@ -50,9 +50,9 @@ def blocking_of(stage: Stage, extents: Extents, in_scan: bool, machine: Machine)
     if isinstance(first, FlashAttention):  # its columns are heads
         if in_scan:
             return Blocking(None, "batch", 1, extents.batch, first.heads, 1, first.heads)
-        return Blocking("batch", "time", extents.batch, extents.steps, first.heads, STRANDS * machine.lanes, 1)
+        return Blocking("batch", "time", extents.batch, extents.steps, first.heads, STRANDS * target.lanes, 1)
     if isinstance(first, WinogradTransform):
-        tiles, columns = len(first.sources.values), divide_up(type_.channels, machine.lanes)
+        tiles, columns = len(first.sources.values), divide_up(type_.channels, target.lanes)
         if type_.batch:
             return Blocking("batch", None, extents.batch, tiles, columns, TILES_IN_A_BLOCK, columns)
         return Blocking(None, None, 1, tiles, columns, tiles, 1)
@@ -77,15 +77,15 @@ def blocking_of(stage: Stage, extents: Extents, in_scan: bool, machine: Machine)
     if isinstance(first, Take):
         parts = 1 if isinstance(first, Concatenate) else TAKE_PARTS  # the operands of a `Concatenate` must take turns
         return Blocking(outer, row, sizes[outer], sizes[row], parts, sizes[row], parts)
-    rows, columns = sizes[row], divide_up(stage.channels, machine.lanes)
+    rows, columns = sizes[row], divide_up(stage.channels, target.lanes)
     if stage.whole_rows:
-        block_rows = min(rows, BLOCK_ROWS, divide_up(BLOCK_BYTES // 2, columns * machine.vector_bytes))
+        block_rows = min(rows, BLOCK_ROWS, divide_up(BLOCK_BYTES // 2, columns * target.vector_bytes))
         return Blocking(outer, row, sizes[outer], rows, 1, block_rows, 1)
     if isinstance(first, Transpose):
-        return Blocking(outer, row, 1, rows, columns, 4 * machine.lanes, 4)
-    room = BLOCK_BYTES // machine.vector_bytes // max(1, len(stage.sums))
+        return Blocking(outer, row, 1, rows, columns, 4 * target.lanes, 4)
+    room = BLOCK_BYTES // target.vector_bytes // max(1, len(stage.sums))
     if any(map(transposes_source, stage.sums)):
-        block_rows = min(rows, machine.lanes)
+        block_rows = min(rows, target.lanes)
         return Blocking(
             outer,
             row,
@@ -95,7 +95,7 @@ def blocking_of(stage: Stage, extents: Extents, in_scan: bool, machine: Machine)
             block_rows,
             min(columns, MOST_BLOCK_COLUMNS, max(1, room // block_rows)),
         )
-    narrowest = min(columns, divide_up(machine.widest_tile, max(1, len(stage.sums) // 2)))
+    narrowest = min(columns, divide_up(target.widest_tile, max(1, len(stage.sums) // 2)))
     if narrowest == 4 and columns in (5, 9, 13) and len(stage.sums) == 1:
         narrowest = 5  # or else the last strip is one vector wide, and waits for a load at each multiplication
     if isinstance(first, BlockDiagonal) and columns * ROWS_FOR_A_TILE <= room:

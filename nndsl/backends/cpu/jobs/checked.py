@@ -19,7 +19,7 @@ from nndsl.backends.cpu.codegen.bounds import (
 )
 from nndsl.backends.cpu.jobs.arena import Tables, address
 from nndsl.backends.cpu.jobs.locations import Location, Locations
-from nndsl.backends.cpu.machine import Machine
+from nndsl.backends.cpu.target import Target
 from nndsl.backends.forks import COMPILING
 from nndsl.errors import ZooError
 from nndsl.tensor.program import Array, Tensor
@@ -43,9 +43,9 @@ class Stretch(NamedTuple):
 class CheckedTables(Tables):
     """Gives each table a region, with one of `numbers`."""
 
-    def __init__(self, machine: Machine, numbers: range, threads: int) -> None:
+    def __init__(self, target: Target, numbers: range, threads: int) -> None:
         super().__init__()
-        self.numbers, self.threads, self.slack = numbers, threads, machine.vector_bytes
+        self.numbers, self.threads, self.slack = numbers, threads, target.vector_bytes
         self.stretches: list[Stretch] = []
         self.names: list[object] = []
         self.static: CheckedTables | None = None
@@ -81,12 +81,12 @@ class CheckedTables(Tables):
         return found
 
 
-def tables_for(machine: Machine, space_count: int | None = None, threads: int = 1) -> Tables:
+def tables_for(target: Target, space_count: int | None = None, threads: int = 1) -> Tables:
     """For a job that has so many spaces, whose numbers are those of their regions; or else for patterns."""
-    if not machine.checked:
+    if not target.checked:
         return Tables()
     middle = FIRST_ON_STACK * 3 // 4
-    return CheckedTables(machine, range(space_count, middle) if space_count else range(middle, FIRST_ON_STACK), threads)
+    return CheckedTables(target, range(space_count, middle) if space_count else range(middle, FIRST_ON_STACK), threads)
 
 
 class CheckedLocations(Locations):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nndsl.backends.cpu.codegen.abi import GATHERED_MOVE, MASKED_MOVE, SHUFFLED_MOVE, WHOLE_MOVE
-from nndsl.backends.cpu.machine import Machine
+from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import round_up
 from nndsl.tensor.program import Array
 
@@ -27,11 +27,11 @@ class CopyPlan(NamedTuple):
     is_short: bool
 
 
-def plan_copy(wanted: Array, machine: Machine, source_size: int, may_overread: bool, may_overwrite: bool) -> CopyPlan:
+def plan_copy(wanted: Array, target: Target, source_size: int, may_overread: bool, may_overwrite: bool) -> CopyPlan:
     """`wanted` holds, for each place of the target, its place in the source, `ZERO` or `UNUSED`."""
-    lanes = machine.lanes
+    lanes = target.lanes
     left = np.pad(wanted, (0, round_up(len(wanted), lanes) - len(wanted)), constant_values=UNUSED)
-    last_stretch = source_size - 2 * lanes if machine.can_permute else -1
+    last_stretch = source_size - 2 * lanes if target.can_permute else -1
     _, passes = _passes(left.reshape(-1, lanes), last_stretch)
     has_few_passes = passes.max(1).mean() < PASSES_PER_SQUARE
     squares, across, down = _squares(wanted[: 0 if has_few_passes else None], lanes)

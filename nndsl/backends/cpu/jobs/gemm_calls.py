@@ -36,14 +36,14 @@ def gemm_tables(site: Site, tensor: Tensor, product: Product, ports: int) -> tup
         return _sliced(site, product, left, by_position, by_channel)
     by_channel = by_channel[_firsts(product)]
     is_folded = isinstance(product, SplitKProduct)  # its lanes are joined after each stretch, so it cannot resume
-    depth = Axis(len(by_channel), 0, site.machine.vector_bytes)
+    depth = Axis(len(by_channel), 0, site.target.vector_bytes)
     details = by_position, by_channel, ports, is_folded, _groups(product)
     return (ONCE, ONCE, depth), _gemm_details(site, *details, skips=_skips(site, tensor, ports))
 
 
 def skips_zeros(site: Site, tensor: Tensor) -> bool:
     """With several rows, it pays only where most values are zero."""
-    source = source_of_zeros(site.stage, tensor, site.machine.lanes)
+    source = source_of_zeros(site.stage, tensor, site.target.lanes)
     return source == "spikes" or (source is not None and site.blocking.rows == 1)
 
 
@@ -51,7 +51,7 @@ def _skips(site: Site, tensor: Tensor, ports: int) -> int:
     if not skips_zeros(site, tensor):
         return 0
     share = most_active_share(site.blocking.block_rows, site.blocking.block_columns * ports)
-    plain = address_of(kernel_of(site.stage, tensor, site.in_scan, site.machine))
+    plain = address_of(kernel_of(site.stage, tensor, site.in_scan, site.target))
     skips = abi.ZeroSkipping(int(share * tensor.operands[0].type.channels), plain, site.locations.static.picks)
     return site.locations.tables.words(skips)
 
@@ -61,11 +61,11 @@ def _sliced(
 ) -> tuple[Sequence[Axis], int]:
     by_slice = by_channel.reshape(-1, product.blocks, product.depth)
     slices = [
-        abi.Slice(offset, first, min(first + site.machine.lanes, (number + 1) * product.width))
+        abi.Slice(offset, first, min(first + site.target.lanes, (number + 1) * product.width))
         for number, offset in enumerate(by_slice[0, :, 0] - by_slice[0, 0, 0])
-        for first in range(number * product.width, (number + 1) * product.width, site.machine.lanes)
+        for first in range(number * product.width, (number + 1) * product.width, site.target.lanes)
     ]
-    depth, table = Axis(by_slice[:, 0].size, 0, site.machine.vector_bytes), site.locations.tables.records(slices)
+    depth, table = Axis(by_slice[:, 0].size, 0, site.target.vector_bytes), site.locations.tables.records(slices)
     return (ONCE, ONCE, depth), _gemm_details(site, by_position, by_slice[:, 0].ravel(), 1, False, len(slices), table)
 
 
@@ -85,7 +85,7 @@ def batched_tables(site: Site, batched: Batched, left: View, right: View) -> tup
     count = site.extents.batch * left.base.type.positions // batched.pitch
     tiles, channels = np.arange(count) * site.stride(left, "tile"), _window_tables(site, left)[1]
     if isinstance(batched.of, Product):
-        depth, details = Axis(len(channels), 0, site.machine.vector_bytes), (tiles, channels, 1, False)
+        depth, details = Axis(len(channels), 0, site.target.vector_bytes), (tiles, channels, 1, False)
     else:
         depth, details = Axis(count, 0, site.stride(right, "tile")), (channels, tiles, 1, True)
     return accesses, (ONCE, ONCE, depth), _gemm_details(site, *details)
@@ -102,9 +102,9 @@ def _gemm_details(
     skips: int = 0,
 ) -> int:
     """The depth is cut so that a tile's weights stay in the first cache, where another tile will use them."""
-    width = min(site.machine.widest_tile, site.blocking.block_columns * ports)
-    depth, longest = max(1, len(depth_offsets)), DEPTH_BLOCK_BYTES // (width * site.machine.vector_bytes)
-    is_cut = in_stretches or site.blocking.block_rows > site.machine.tile_height(width)
+    width = min(site.target.widest_tile, site.blocking.block_columns * ports)
+    depth, longest = max(1, len(depth_offsets)), DEPTH_BLOCK_BYTES // (width * site.target.vector_bytes)
+    is_cut = in_stretches or site.blocking.block_rows > site.target.tile_height(width)
     pieces = divide_up(depth, longest) if is_cut else 1
     rows, depths = (site.locations.tables.array(table.astype(np.int64)) for table in (row_offsets, depth_offsets))
     bias, relu = fused_epilogue(site.stage) or FusedEpilogue()
@@ -120,7 +120,7 @@ def _window_tables(site: Site, view: View) -> tuple[Array, Array]:
         (view.window.origins, view.window.taps) if view.window else (np.arange(type_.positions), np.zeros(1, int))
     )
     by_channel = layout.offsets(taps[:, None], np.arange(type_.channels)).ravel()
-    return origins * layout.position * site.machine.item_bytes, by_channel * site.machine.item_bytes
+    return origins * layout.position * site.target.item_bytes, by_channel * site.target.item_bytes
 
 
 def _groups(product: Product | Outer) -> int:

@@ -19,7 +19,7 @@ from nndsl.backends.cpu.jobs.site import Site, Slots
 from nndsl.backends.cpu.jobs.stage_calls import ORDER_BYTES, scratch_bytes, write_stage
 from nndsl.backends.cpu.jobs.static_tables import StaticTables
 from nndsl.backends.cpu.kernels.catalog import Kernel
-from nndsl.backends.cpu.machine import Machine
+from nndsl.backends.cpu.target import Target
 from nndsl.memory import check_memory
 from nndsl.passes.layout import layout_of, round_up
 from nndsl.schedule.costs import choose_chunks
@@ -33,7 +33,7 @@ class Setting:
     """All that the jobs of one program have in common. `arrays` are the inputs and outputs, in the caller's order."""
 
     plan: Plan
-    machine: Machine
+    target: Target
     dtype: np.dtype[Any]
     variables: Mapping[str, int]
     arrays: Sequence[Tensor | None]
@@ -44,18 +44,18 @@ class Job:
     """Its workspace holds the address of each space, shared memory, local memory, and each thread's scratch."""
 
     def __init__(self, setting: Setting, extents: Extents, is_ordered: bool, capacity: int, threads: int) -> None:
-        plan, machine, item = setting.plan, setting.machine, setting.dtype.itemsize
-        self._machine, self._extents, self._is_ordered = machine, extents, is_ordered
+        plan, target, item = setting.plan, setting.target, setting.dtype.itemsize
+        self._target, self._extents, self._is_ordered = target, extents, is_ordered
         self._written: dict[tuple[tuple[Step, ...], int, bool], int] = {}
         self._most_slots = self._most_scratch = 0
         self.stages: list[tuple[Stage, abi.StageRecord]] = []  # for a profiler
         self.threads = threads
-        chunks = choose_chunks(plan, extents, machine.lanes, threads)
-        memory = allocate(plan, extents, chunks, lambda tensor: layout_of(tensor, machine.lanes), capacity)
-        partitioner = Partitioner(plan, extents, chunks, self.threads, machine)
+        chunks = choose_chunks(plan, extents, target.lanes, threads)
+        memory = allocate(plan, extents, chunks, lambda tensor: layout_of(tensor, target.lanes), capacity)
+        partitioner = Partitioner(plan, extents, chunks, self.threads, target)
 
         space_count = FIRST_ARRAY + len(setting.arrays)
-        self._tables = tables_for(machine, space_count, threads)
+        self._tables = tables_for(target, space_count, threads)
         shared_size, local_size = (round_up(memory.sizes[name] * item, CACHE_LINE) for name in ("shared", "local"))
         regions = {"shared": round_up(space_count * WORD_BYTES, CACHE_LINE)}
         regions["local"] = regions["shared"] + shared_size
@@ -71,11 +71,11 @@ class Job:
         else:
             check_memory(needed, f"a batch of {extents.batch:,}", "use fewer rows or shorter sequences at a time")
 
-        self._locations = (CheckedLocations if machine.checked else Locations)(
+        self._locations = (CheckedLocations if target.checked else Locations)(
             memory=memory,
             extents=extents,
             chunks=chunks,
-            lanes=machine.lanes,
+            lanes=target.lanes,
             dtype=setting.dtype,
             variables=setting.variables,
             spaces={tensor: FIRST_ARRAY + number for number, tensor in enumerate(setting.arrays) if tensor},
@@ -102,7 +102,7 @@ class Job:
             threads_offset=scratch_start,
             thread_stride=scratch_stride,
             scratch_offset=slots_size,
-            run_task=address_of(Kernel("run_task", machine)),
+            run_task=address_of(Kernel("run_task", target)),
         )
         self.address = self._tables.job(record, setting.static.tables)
 
@@ -121,10 +121,10 @@ class Job:
 
     def _step(self, step: Step, rows: int, one_tick: bool) -> abi.StepRecord:
         slots, direction, extents = Slots(), direction_of(step), self._extents._replace(batch=rows)
-        stages, machine, in_scan = [], self._machine, bool(direction)
+        stages, target, in_scan = [], self._target, bool(direction)
         for stage in step.stages:
-            blocking = blocking_of(stage, extents, in_scan, machine)
-            site = Site(stage, blocking, extents, in_scan, machine, self._locations, slots)
+            blocking = blocking_of(stage, extents, in_scan, target)
+            site = Site(stage, blocking, extents, in_scan, target, self._locations, slots)
             stages.append(write_stage(site, self._is_ordered))
             self.stages.append((stage, stages[-1]))
             self._most_scratch = max(self._most_scratch, scratch_bytes(site))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from nndsl.backends.cpu.codegen.abi import NO_BOUND
 from nndsl.backends.cpu.jobs.blocking import ROWS_FOR_A_TILE, blocking_of, direction_of
-from nndsl.backends.cpu.machine import Machine
+from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import divide_up, round_up
 from nndsl.schedule.costs import Chunks, cycles, transposes_rows
 from nndsl.schedule.plan import Plan, Stage, Step
@@ -52,7 +52,7 @@ class Partitioner:
     extents: Extents
     chunks: Chunks
     threads: int
-    machine: Machine
+    target: Target
 
     @cached_property
     def is_by_chunks(self) -> bool:
@@ -111,10 +111,10 @@ class Partitioner:
         work = self._cycles([step], rows, ticks=1 if step.direction else None)
         worthwhile = int(work // CYCLES_WORTH_A_TASK)
         wanted = max(1, min(most, max(min(worthwhile, self.threads), worthwhile // TASKS_PER_THREAD)))
-        g = blocking_of(step.stages[0], self.extents._replace(batch=rows), bool(step.direction), self.machine)
+        g = blocking_of(step.stages[0], self.extents._replace(batch=rows), bool(step.direction), self.target)
         rows_first, cuts = _is_mostly_rows(step.stages[0], rows), {}
         narrowest, lowest = (
-            min(g.block_columns, self.machine.widest_tile),
+            min(g.block_columns, self.target.widest_tile),
             ROWS_FOR_A_TILE if rows_first else g.block_rows,
         )
         if isinstance(step.stages[0].tensors[0].primitive, FlashAttention) and step.stages[0].tensors[2:]:
@@ -129,7 +129,7 @@ class Partitioner:
 
     def _cycles(self, steps: Sequence[Step], rows: int, ticks: int | None = None) -> float:
         extents = Extents(ticks or self.extents.steps, rows)
-        return sum(cycles(stage, extents, self.machine.lanes) for step in steps for stage in step.stages)
+        return sum(cycles(stage, extents, self.target.lanes) for step in steps for stage in step.stages)
 
     def _cycles_of(self, round_: Round) -> float:
         return sum(

@@ -30,16 +30,16 @@ def streamed(stage: Stage) -> list[Tensor]:
 
 def prefetch_table(site: Site, depth: int) -> int:
     """The address of a `Prefetch`. `depth` is that of one block."""
-    g, product, size = site.blocking, _only_sum(site.stage), site.machine.vector_bytes
+    g, product, size = site.blocking, _only_sum(site.stage), site.target.vector_bytes
     if matrices := streamed(site.stage):
         starts = np.array([site.locations.of(x).offset - site.locations.of(matrices[0]).offset for x in matrices])
         return _paced(site, Prefetch(2), np.add.outer(_lines(site, matrices[0], g.block_rows), starts).ravel(), depth)
     is_batched, weights = isinstance(product, Batched) and site.stage.type.batch, site.stage.sums[0].operands[-1]
     # The hardware prefetcher covers a single tile. A scan finds its weights in the cache from the step before.
-    is_reused = g.block_rows > site.machine.tile_height(site.machine.widest_tile) and not site.in_scan
+    is_reused = g.block_rows > site.target.tile_height(site.target.widest_tile) and not site.in_scan
     if not (is_reused and (is_batched or type(product) is Product) and weights.type.size >= LEAST_VALUES):
         return site.locations.tables.words([*Prefetch(), 0])
-    next_strip = g.block_columns * site.locations.of(weights).layout.vector * site.machine.item_bytes
+    next_strip = g.block_columns * site.locations.of(weights).layout.vector * site.target.item_bytes
     wrap = site.stride(View(weights), "layer") if is_batched and g.block_columns == g.columns else next_strip
     return _paced(site, Prefetch(1, size, wrap), _lines(site, weights, depth), depth)
 
@@ -50,14 +50,14 @@ def _only_sum(stage: Stage) -> Primitive | None:
 
 def _lines(site: Site, matrix: Tensor, rows: int) -> Array:
     """Of so many rows of a tile's panels."""
-    machine, within = site.machine, np.arange(0, rows * site.machine.vector_bytes, PREFETCHED_LINES * CACHE_LINE)
-    panels = np.arange(machine.widest_tile) * site.locations.of(matrix).layout.vector * machine.item_bytes
+    target, within = site.target, np.arange(0, rows * site.target.vector_bytes, PREFETCHED_LINES * CACHE_LINE)
+    panels = np.arange(target.widest_tile) * site.locations.of(matrix).layout.vector * target.item_bytes
     return np.add.outer(within, panels).ravel()
 
 
 def _paced(site: Site, prefetches: Prefetch, lines: Array, depth: int) -> int:
     """Repeats lines, or leaves some out, to have one for each term of each tile."""
-    height = site.machine.tile_height(site.machine.widest_tile)
+    height = site.target.tile_height(site.target.widest_tile)
     tiles = max(2, (site.blocking.block_rows + height // 2) // height)
     lists = lines[np.arange(tiles * depth) * len(lines) // (tiles * depth)].reshape(tiles, depth)
     table = np.insert(lists, 0, (depth + 1) * WORD_BYTES, 1)

@@ -6,7 +6,7 @@ from typing_extensions import Unpack
 
 from nndsl.backends.cpu.kernels.catalog import Kernel
 from nndsl.backends.cpu.kernels.epilogue import EpilogueCode, epilogue_code
-from nndsl.backends.cpu.machine import Machine
+from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import divide_up
 from nndsl.passes.primitives import (
     Batched,
@@ -68,59 +68,59 @@ MOST_UNROLLED_TAPS = 4
 """Those of a 2x2 pool. Each unrolled length is one more kernel to compile."""
 
 
-def kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, machine: Machine) -> Kernel:
+def kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, target: Target) -> Kernel:
     match operation(tensor):
         case SplitKProduct(count=count):
-            return Kernel("gemm", machine, ("folded", count, divide_up(count * tensor.type.channels, machine.lanes)))
+            return Kernel("gemm", target, ("folded", count, divide_up(count * tensor.type.channels, target.lanes)))
         case SplitKOuter(count=count):
-            return Kernel("gemm", machine, ("spread", count, divide_up(tensor.type.channels, machine.lanes)))
+            return Kernel("gemm", target, ("spread", count, divide_up(tensor.type.channels, target.lanes)))
         case BlockDiagonal(width=width):
-            together = (n for n in range(1, machine.widest_tile + 1) if divide_up(width, machine.lanes) % n == 0)
-            return Kernel("gemm", machine, ("sliced", 1, max(together)))
+            together = (n for n in range(1, target.widest_tile + 1) if divide_up(width, target.lanes) % n == 0)
+            return Kernel("gemm", target, ("sliced", 1, max(together)))
         case Grouped(groups=groups) | GroupedOuter(groups=groups):
-            return Kernel("gemm", machine, ("plain", groups) if groups <= machine.lanes else ("apart", machine.lanes))
+            return Kernel("gemm", target, ("plain", groups) if groups <= target.lanes else ("apart", target.lanes))
         case Take():
-            return Kernel("take", machine)
+            return Kernel("take", target)
         case AcrossChannels(function=function):
-            return Kernel("across_channels", machine, (function,))
+            return Kernel("across_channels", target, (function,))
         case WinogradTransform(coefficients=coefficients, flushes_noise=flushes_noise, relu=relu):
-            return Kernel("winograd_transform", machine, (coefficients, flushes_noise, len(tensor.operands) > 1, relu))
+            return Kernel("winograd_transform", target, (coefficients, flushes_noise, len(tensor.operands) > 1, relu))
         case Recall(transposed=transposed):
-            return Kernel("recall", machine, (transposed,))
+            return Kernel("recall", target, (transposed,))
         case FlashAttention() as attention:
             transposed = isinstance(attention, AttentionBackward) and attention.transposed
             return Kernel(
-                "flash_attention", machine, (in_scan, len(tensor.operands), transposed, len(stage.tensors) > 1)
+                "flash_attention", target, (in_scan, len(tensor.operands), transposed, len(stage.tensors) > 1)
             )
     name, *settings = KERNELS[type(operation(tensor))]
     if isinstance(stencil := operation(tensor), Stencil):
         index = stencil.index.values
         settings.append(index.shape[1] if index.shape[1] <= MOST_UNROLLED_TAPS and index.min() >= 0 else 0)
-    return Kernel(name, machine, tuple(settings))
+    return Kernel(name, target, tuple(settings))
 
 
-def kernels_of(stage: Stage, in_scan: bool, machine: Machine) -> list[Kernel]:
+def kernels_of(stage: Stage, in_scan: bool, target: Target) -> list[Kernel]:
     if stands_alone(stage.tensors[0]):
-        return [kernel_of(stage, stage.tensors[0], in_scan, machine)]
-    sums = [] if stage.row_by_row else [kernel_of(stage, tensor, in_scan, machine) for tensor in stage.sums]
-    sums += [Kernel("zero_skipping_gemm", machine)] * any(source_of_zeros(stage, x, machine.lanes) for x in stage.sums)
+        return [kernel_of(stage, stage.tensors[0], in_scan, target)]
+    sums = [] if stage.row_by_row else [kernel_of(stage, tensor, in_scan, target) for tensor in stage.sums]
+    sums += [Kernel("zero_skipping_gemm", target)] * any(source_of_zeros(stage, x, target.lanes) for x in stage.sums)
     is_fused = fused_epilogue(stage) and not stage.row_by_row
-    return sums if is_fused else [*sums, epilogue_kernel(stage, epilogue_code(stage), machine)]
+    return sums if is_fused else [*sums, epilogue_kernel(stage, epilogue_code(stage), target)]
 
 
-def epilogue_kernel(stage: Stage, listing: EpilogueCode, machine: Machine) -> Kernel:
+def epilogue_kernel(stage: Stage, listing: EpilogueCode, target: Target) -> Kernel:
     """Row by row, it makes the sums too: as many vectors at a time as divide the layer, and leave registers free."""
     if stage.whole_rows:
         span = 1 << (stage.channels - 1).bit_length()
-        return Kernel("whole_rows", machine, (listing.lines, span * (span <= machine.lanes)))
+        return Kernel("whole_rows", target, (listing.lines, span * (span <= target.lanes)))
     if not stage.row_by_row:
-        return Kernel("epilogue", machine, listing.kernel_settings())
-    groups, columns = grouped_sums(stage), divide_up(stage.type.channels, machine.lanes)
-    most = min(WIDEST_GEMV, max(1, (machine.registers - 4) // len(stage.sums)))
+        return Kernel("epilogue", target, listing.kernel_settings())
+    groups, columns = grouped_sums(stage), divide_up(stage.type.channels, target.lanes)
+    most = min(WIDEST_GEMV, max(1, (target.registers - 4) // len(stage.sums)))
     width = max(width for width in range(1, most + 1) if columns % width == 0)
     depths = [group[0].operands[0].type.channels for group in groups]
     products = tuple((len(group), depths.index(depth)) for group, depth in zip(groups, depths, strict=True))
-    return Kernel("gemv", machine, (products, width, listing.lines))
+    return Kernel("gemv", target, (products, width, listing.lines))
 
 
 class FusedEpilogue(NamedTuple):

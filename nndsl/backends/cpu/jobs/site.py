@@ -11,7 +11,7 @@ from nndsl.backends.cpu.jit import address_of
 from nndsl.backends.cpu.jobs.blocking import AxisName, Blocking
 from nndsl.backends.cpu.jobs.locations import Location, Locations
 from nndsl.backends.cpu.jobs.selection import kernel_of
-from nndsl.backends.cpu.machine import Machine
+from nndsl.backends.cpu.target import Target
 from nndsl.passes.primitives import Batched
 from nndsl.schedule.plan import Stage, operation
 from nndsl.tensor.program import Extents, Tensor
@@ -39,7 +39,7 @@ class Site:
     blocking: Blocking
     extents: Extents
     in_scan: bool
-    machine: Machine
+    target: Target
     locations: Locations
     slots: Slots
     moving: list[Motion] = field(default_factory=list)
@@ -74,7 +74,7 @@ class Site:
             self.slots.fixed.append(Operand(slot + MOTION_LANES * moves, *place))
         axes = self.blocking.outer_axis, self.blocking.row_axis
         outer, row = (self.stride(view, axis, location) if positions or axis != "position" else 0 for axis in axes)
-        column = location.layout.vector * self.machine.item_bytes if columns and view.base.type.channels > 1 else 0
+        column = location.layout.vector * self.target.item_bytes if columns and view.base.type.channels > 1 else 0
         return Access(self.slots.numbers[key], outer, row, column)
 
     def motions(self) -> tuple[int, int]:
@@ -88,7 +88,7 @@ class Site:
 
     def stride(self, view: View, axis: AxisName | None, location: Location | None = None) -> int:
         location = location or self.locations.of(view.base)
-        position = location.layout.position * self.machine.item_bytes * (view.base.type.positions > 1)
+        position = location.layout.position * self.target.item_bytes * (view.base.type.positions > 1)
         if axis in ("layer", "tile"):
             batched, type_ = operation(self.stage.tensors[0]), view.base.type
             assert isinstance(batched, Batched)
@@ -100,6 +100,6 @@ class Site:
         operands = self.locations.tables.records(accesses), len(accesses) - 1
         arguments = abi.KernelArguments(*operands, self.locations.tables.records(axes), result, details)
         return Call(
-            address_of(kernel_of(self.stage, tensor, self.in_scan, self.machine)),
+            address_of(kernel_of(self.stage, tensor, self.in_scan, self.target)),
             self.locations.tables.words(arguments),
         )

@@ -52,10 +52,10 @@ def write_stage(site: Site, is_ordered: bool) -> abi.StageRecord:
 
 def scratch_bytes(site: Site) -> int:
     if isinstance(site.stage.tensors[0].primitive, FlashAttention):
-        return len(BUFFERS) * buffer_bytes(_head_width(site.stage.tensors[0]), site.machine)
+        return len(BUFFERS) * buffer_bytes(_head_width(site.stage.tensors[0]), site.target)
     if site.stage.whole_rows:
-        vectors = vectors_kept(epilogue_code(site.stage).lines, divide_up(site.stage.channels, site.machine.lanes))
-        return site.blocking.block_rows * vectors * site.machine.vector_bytes
+        vectors = vectors_kept(epilogue_code(site.stage).lines, divide_up(site.stage.channels, site.target.lanes))
+        return site.blocking.block_rows * vectors * site.target.vector_bytes
     return scratch_for(site, site.stage.sums)
 
 
@@ -77,9 +77,9 @@ def _sums(site: Site) -> Iterator[Call]:
 
 
 def _move(site: Site, tensor: Tensor, operand: int, is_ordered: bool) -> Call:
-    source, target = view_of(tensor.operands[operand]), site.access(View(tensor))
+    source, destination = view_of(tensor.operands[operand]), site.access(View(tensor))
     if isinstance(tensor.primitive, Transpose):
-        return site.call(tensor, [site.matrix(source.base), target], (), 0, 0)
+        return site.call(tensor, [site.matrix(source.base), destination], (), 0, 0)
     details, location = site.locations.static.of(tensor)[operand], site.locations.of(source.base)
     order = Location(ABSOLUTE, site.locations.tables.words([0]), location.layout)
     if is_ordered and isinstance(source.base.primitive, Input) and source.base.type.batch:
@@ -87,7 +87,7 @@ def _move(site: Site, tensor: Tensor, operand: int, is_ordered: bool) -> Call:
         fetched = min(MOST_FETCHED_BYTES, location.time or location.batch)
         details = details._replace(example_stride=location.batch, bytes_to_fetch=fetched)
         location = location._replace(batch=0, chunk=0)
-    accesses = [site.access(source, location=location), target, site.access(View(source.base), location=order)]
+    accesses = [site.access(source, location=location), destination, site.access(View(source.base), location=order)]
     details = details._replace(parts_shift=site.blocking.columns.bit_length() - 1)
     return site.call(
         tensor, [x._replace(column_stride=0) for x in accesses], (), 0, site.locations.tables.words(details)
@@ -104,15 +104,15 @@ def _banded(site: Site, tensor: Tensor, primitive: Banded) -> Call:
         access = site.access(View(operand), location=location._replace(time=0) if is_far else location)
         if isinstance(primitive, FlashAttention):
             share = operand.type.channels // primitive.heads
-            access = access._replace(column_stride=share * site.machine.item_bytes)
+            access = access._replace(column_stride=share * site.target.item_bytes)
         accesses.append(access)
-    room = buffer_bytes(width, site.machine)
+    room = buffer_bytes(width, site.target)
     details = abi.BandDetails(*primitive.band, site.extents.steps, site.locations.tables.records(timings), width, room)
     return site.call(tensor, accesses, (), 0, site.locations.tables.words(details))
 
 
 def _gemv(site: Site) -> Call:
-    words = [divide_up(site.stage.type.channels, site.machine.lanes)]
+    words = [divide_up(site.stage.type.channels, site.target.lanes)]
     for group in grouped_sums(site.stage):
         left = group[0].operands[0]
         words += [left.type.channels, *site.access(view_of(left))]
@@ -128,4 +128,4 @@ def _epilogue(site: Site, first_words: Sequence[int] = ()) -> Call:
         else:
             words += site.access(view_of(tensor))
             words += [tensor.type.channels] * isinstance(tensor.primitive, StoreOut)
-    return Call(address_of(epilogue_kernel(site.stage, listing, site.machine)), site.locations.tables.words(words))
+    return Call(address_of(epilogue_kernel(site.stage, listing, site.target)), site.locations.tables.words(words))

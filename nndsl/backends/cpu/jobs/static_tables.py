@@ -9,7 +9,7 @@ from nndsl.backends.common import as_indexes
 from nndsl.backends.cpu.codegen import abi
 from nndsl.backends.cpu.jobs.arena import Tables, packed_copy
 from nndsl.backends.cpu.jobs.copy_plans import UNUSED, ZERO, plan_copy
-from nndsl.backends.cpu.machine import Machine
+from nndsl.backends.cpu.target import Target
 from nndsl.memory import check_table
 from nndsl.passes.layout import layout_of
 from nndsl.passes.primitives import (
@@ -31,8 +31,8 @@ from nndsl.tensor.views import view_of
 
 
 class StaticTables:
-    def __init__(self, machine: Machine, dtype: np.dtype[Any], tables: Tables) -> None:
-        self._machine = machine
+    def __init__(self, target: Target, dtype: np.dtype[Any], tables: Tables) -> None:
+        self._target = target
         self._dtype = dtype
         self.tables = tables
         self._made: dict[Tensor, Any] = {}
@@ -61,27 +61,27 @@ class StaticTables:
             case WinogradTransform() as transform:
                 return self._transform(tensor, transform)
             case Constant(table=table):
-                return self.tables.array(packed_copy(table.values.astype(self._dtype), self._machine.lanes))
-        return self.tables.array(np.full(self._machine.lanes, number_in(tensor), self._dtype))
+                return self.tables.array(packed_copy(table.values.astype(self._dtype), self._target.lanes))
+        return self.tables.array(np.full(self._target.lanes, number_in(tensor), self._dtype))
 
     def _moves(self, tensor: Tensor, operand: int, index: Array) -> abi.TakeDetails:
-        lanes, origin = self._machine.lanes, view_of(tensor.operands[operand]).base
-        source, target = layout_of(origin, lanes), layout_of(tensor, lanes)
-        check_table(target.size + 3 * index.size)
-        wanted: Array = np.full(target.size, UNUSED)
-        places = target.offsets(np.arange(len(index))[:, None], np.arange(index.shape[1]))
+        lanes, origin = self._target.lanes, view_of(tensor.operands[operand]).base
+        source, destination = layout_of(origin, lanes), layout_of(tensor, lanes)
+        check_table(destination.size + 3 * index.size)
+        wanted: Array = np.full(destination.size, UNUSED)
+        places = destination.offsets(np.arange(len(index))[:, None], np.arange(index.shape[1]))
         sources = source.offsets(*np.divmod(index, origin.type.channels))
         wanted[places] = np.where(index < 0, UNUSED if operand else ZERO, sources)
         may_overwrite = not (operand or isinstance(tensor.primitive, CopyOut))
-        found = plan_copy(wanted, self._machine, source.size, not isinstance(origin.primitive, Input), may_overwrite)
+        found = plan_copy(wanted, self._target, source.size, not isinstance(origin.primitive, Input), may_overwrite)
         moves, gathers, squares = map(self._indexes, found[:3])
-        across, down = (stride * self._machine.item_bytes for stride in (found.source_stride, found.target_stride))
+        across, down = (stride * self._target.item_bytes for stride in (found.source_stride, found.target_stride))
         counts = len(found.moves), len(found.squares)
         return abi.TakeDetails(0, moves, counts[0], gathers, squares, counts[1], across, down, found.is_short)
 
     def _stencil(self, tensor: Tensor) -> int:
-        primitive, item_bytes = operation(tensor), self._machine.item_bytes
-        first, second = (layout_of(view_of(tensor.operands[i]).base, self._machine.lanes).position for i in (0, -1))
+        primitive, item_bytes = operation(tensor), self._target.item_bytes
+        first, second = (layout_of(view_of(tensor.operands[i]).base, self._target.lanes).position for i in (0, -1))
         weights: Array
         if isinstance(primitive, Fold):
             origins, taps = np.divmod(
@@ -114,7 +114,7 @@ class StaticTables:
 
     def _sparse(self, index: Array, in_waves: bool) -> int:
         """One more entry, of -1, follows the last, since kernels take them in pairs."""
-        lanes, depth = self._machine.lanes, len(index) + 1
+        lanes, depth = self._target.lanes, len(index) + 1
         check_table(depth * (index.shape[1] + lanes))
         padded = np.pad(index, [(0, 1), (0, -index.shape[1] % lanes)], constant_values=-1)
         panels = padded.reshape(depth, -1, lanes).swapaxes(0, 1)
@@ -123,15 +123,15 @@ class StaticTables:
             return self.tables.words(abi.SparseDetails(self._indexes(panels), 0, counts, depth))
         starts = np.where(panels < 0, panels.max(2, keepdims=True, initial=0), panels).min(2, keepdims=True) // lanes
         within = self.tables.array(np.where(panels < 0, -1, panels - starts * lanes).astype(np.int8))
-        offsets = self._indexes(starts * self._machine.vector_bytes)
+        offsets = self._indexes(starts * self._target.vector_bytes)
         return self.tables.words(abi.SparseDetails(within, offsets, counts, depth))
 
     def _transform(self, tensor: Tensor, transform: WinogradTransform) -> int:
         sources, targets = (
-            self._indexes(np.where(table.values < 0, -1, table.values * layout_of(x, self._machine.lanes).position))
+            self._indexes(np.where(table.values < 0, -1, table.values * layout_of(x, self._target.lanes).position))
             for table, x in ((transform.sources, view_of(tensor.operands[0]).base), (transform.targets, tensor))
         )
-        zeros = self.tables.array(np.zeros(self._machine.lanes, self._dtype))
+        zeros = self.tables.array(np.zeros(self._target.lanes, self._dtype))
         return self.tables.words(abi.TransformDetails(sources, targets, zeros))
 
     def _indexes(self, values: Array) -> int:

@@ -76,7 +76,7 @@ def summation(site: Site, group: list[Tensor], result: int) -> Call:
         accesses, result = [*accesses, site.access(View(site.stage.stored[0]))], DIRECT
     call = site.call(tensor, accesses, axes, result, details)
     return (
-        call._replace(kernel=address_of(Kernel("zero_skipping_gemm", site.machine)))
+        call._replace(kernel=address_of(Kernel("zero_skipping_gemm", site.target)))
         if skips_zeros(site, tensor)
         else call
     )
@@ -88,8 +88,8 @@ def scratch_for(site: Site, sums: Sequence[Tensor]) -> int:
 
 
 def turned_bytes(site: Site, tensor: Tensor) -> int:
-    lanes = site.machine.lanes
-    return _turned_depth(site, tensor) * (_width(site, tensor) + lanes) * site.machine.vector_bytes
+    lanes = site.target.lanes
+    return _turned_depth(site, tensor) * (_width(site, tensor) + lanes) * site.target.vector_bytes
 
 
 def _turning(site: Site, tensor: Tensor) -> Axis:
@@ -98,7 +98,7 @@ def _turning(site: Site, tensor: Tensor) -> Axis:
 
 
 def _width(site: Site, tensor: Tensor) -> int:
-    return round_up(tensor.operands[0].type.channels, site.machine.lanes)
+    return round_up(tensor.operands[0].type.channels, site.target.lanes)
 
 
 def _turned_depth(site: Site, tensor: Tensor) -> int:
@@ -106,9 +106,9 @@ def _turned_depth(site: Site, tensor: Tensor) -> int:
     if not transposes_rows(tensor):
         return 0
     if isinstance(tensor.primitive, SparseProduct):
-        return divide_up(site.blocking.rows, site.machine.lanes) * (site.blocking.rows >= ROWS_WORTH_TURNING)
+        return divide_up(site.blocking.rows, site.target.lanes) * (site.blocking.rows >= ROWS_WORTH_TURNING)
     views = [view_of(operand) for operand in tensor.operands]
     _, (first, second, inner), _ = all_rows(site, views)
-    depth: int = first.length * second.length * divide_up(inner.length, site.machine.lanes)
-    fits = depth * _width(site, tensor) * site.machine.vector_bytes <= MOST_TURNED_BYTES
+    depth: int = first.length * second.length * divide_up(inner.length, site.target.lanes)
+    fits = depth * _width(site, tensor) * site.target.vector_bytes <= MOST_TURNED_BYTES
     return depth * (fits and inner.length >= 2 * ROWS_WORTH_TURNING)

@@ -1,9 +1,10 @@
-"""The catalogue of kernels. Each is one Numba intrinsic inside one `cfunc`, and takes and gives only 64-bit words."""
+"""The catalogue of kernels. Each is a C function that takes and gives only 64-bit words."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
@@ -19,7 +20,7 @@ from nndsl.backends.cpu.kernels.row_reductions import whole_rows
 from nndsl.backends.cpu.kernels.stencil import stencil
 from nndsl.backends.cpu.kernels.winograd import winograd_transform
 from nndsl.backends.cpu.kernels.zero_skipping import zero_skipping_gemm
-from nndsl.backends.cpu.machine import Machine
+from nndsl.backends.cpu.target import Target
 
 ON_BLOCKS: dict[str, Callable[..., None]] = {
     kernel.__name__: kernel
@@ -55,26 +56,29 @@ class Kernel:
     """`settings` hold only names from the compiler's own tables, and numbers: never a user's text."""
 
     name: str
-    machine: Machine
+    target: Target
     settings: tuple[Any, ...] = ()
 
     @property
     def arity(self) -> int:
         return OTHERS[self.name][1] if self.name in OTHERS else 2
 
-    def emit(self, emit: Emitter, *words: Value) -> Value | None:
+    def emit(self, builder: ir.IRBuilder, arguments: Sequence[ir.Value]) -> ir.Value:
+        """Emits its body, and gives its result."""
+        emit = Emitter(builder, self.target)
+        words = [Value(emit, argument) for argument in arguments]
+        result = None
         if self.name in OTHERS:
-            return OTHERS[self.name][0](emit, *words, *self.settings)
-        ON_BLOCKS[self.name](KernelCall(emit, *words), *self.settings)
-        return None
+            result = OTHERS[self.name][0](emit, *words, *self.settings)
+        else:
+            ON_BLOCKS[self.name](KernelCall(emit, *words), *self.settings)
+        return (emit.constant(0) if result is None else result).llvm
 
     def intrinsic(self) -> Any:
-        """Takes the words as one tuple."""
+        """For Numba. It takes the words as one tuple."""
 
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            emit = Emitter(builder, self.machine)
-            result = self.emit(emit, *(Value(emit, builder.extract_value(arguments[0], i)) for i in range(self.arity)))
-            return (emit.constant(0) if result is None else result).llvm
+            return self.emit(builder, [builder.extract_value(arguments[0], i) for i in range(self.arity)])
 
         def kernel_body(typing_context: Any, words: Any) -> Any:
             return types.int64(words), generate
@@ -86,7 +90,7 @@ class Kernel:
         return (
             "from numba import cfunc, int64\n\n"
             "from nndsl.backends.cpu.kernels.catalog import Kernel\n"
-            "from nndsl.backends.cpu.machine import Machine\n\n"
+            "from nndsl.backends.cpu.target import Target\n\n"
             f"body = {self!r}.intrinsic()\n\n\n"
             f"@cfunc(int64({', '.join(['int64'] * self.arity)}), error_model='numpy')\n"
             f"def kernel_{digest}({words}):\n"

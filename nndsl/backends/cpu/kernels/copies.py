@@ -27,7 +27,7 @@ def take(work: KernelCall) -> None:
     """Operand 2 holds the number of the example that each row comes from. Touches no byte outside the two arrays."""
     emit, details = work.emit, work.details.record(TakeDetails)
     sources, targets, order = map(work.operand, range(3))
-    lanes, item_bytes = emit.machine.lanes, emit.machine.item_bytes
+    lanes, item_bytes = emit.target.lanes, emit.target.item_bytes
 
     def mask(bits: Value) -> Value:
         return bits.to(ir.IntType(lanes)).bits_as(ir.VectorType(BIT, lanes))
@@ -44,10 +44,10 @@ def take(work: KernelCall) -> None:
             kind, start, end, read, written, pattern = _fields(details.moves, number, len(MOVE_FIELDS))
 
             def move(kind: int) -> None:
-                with rows() as (source, target):
-                    here, there = source + start * item_bytes, target + end * item_bytes
+                with rows() as (source, destination):
+                    here, there = source + start * item_bytes, destination + end * item_bytes
                     if kind == WHOLE_MOVE:
-                        with emit.range(pattern * emit.machine.vector_bytes, step=emit.machine.vector_bytes) as offset:
+                        with emit.range(pattern * emit.target.vector_bytes, step=emit.target.vector_bytes) as offset:
                             there.store(here.load(emit.vector, offset), offset)
                     elif kind == MASKED_MOVE:
                         there.store_where(mask(written), here.load_where(mask(read)))
@@ -57,7 +57,7 @@ def take(work: KernelCall) -> None:
                         values = here.gather(index) if is_gathered else mask(read).where(picked_from(here, index), 0)
                         there.store_where(mask(written), values)
 
-            kinds = (WHOLE_MOVE, MASKED_MOVE, GATHERED_MOVE, *[SHUFFLED_MOVE] * emit.machine.can_permute)
+            kinds = (WHOLE_MOVE, MASKED_MOVE, GATHERED_MOVE, *[SHUFFLED_MOVE] * emit.target.can_permute)
             emit.switch(kind, {number: partial(move, number) for number in kinds})
 
     def short_rows() -> None:
@@ -73,17 +73,17 @@ def take(work: KernelCall) -> None:
 
     def long_rows() -> None:
         with emit.range(work.block.rows) as row:
-            (source, target), (ahead, _) = ends(row), ends((row + ROWS_AHEAD).at_most(work.block.rows - 1))
+            (source, destination), (ahead, _) = ends(row), ends((row + ROWS_AHEAD).at_most(work.block.rows - 1))
             with emit.range(details.bytes_to_fetch, step=CACHE_LINE) as offset:
                 ahead.prefetch(offset)
-            moves(lambda: nullcontext((source, target)))
-            squares(source, target)
+            moves(lambda: nullcontext((source, destination)))
+            squares(source, destination)
 
-    def squares(source: Value, target: Value) -> None:
+    def squares(source: Value, destination: Value) -> None:
         with emit.range(*share(details.square_count)) as number:
             start, end, width, height = _fields(details.squares, number, len(SQUARE_FIELDS))
             read, written = (mask((emit.constant(1) << count) - 1) for count in (height, width))
-            here, there = source + start * item_bytes, target + end * item_bytes
+            here, there = source + start * item_bytes, destination + end * item_bytes
             starts = [here + (width - 1).at_most(line) * details.source_stride for line in range(lanes)]
             for address in starts:  # there are more streams than the processor follows
                 address.prefetch(LINES_AHEAD * CACHE_LINE)
@@ -98,11 +98,11 @@ def take(work: KernelCall) -> None:
 def picked_from(stretch: Value, index: Value) -> Value:
     """Lanes of the two vectors that lie there, on a processor that `can_permute`."""
     emit = stretch.emitter
-    low, high = stretch.load(emit.vector), stretch.load(emit.vector, emit.machine.vector_bytes)
-    if emit.machine.vector_bytes == 64:
+    low, high = stretch.load(emit.vector), stretch.load(emit.vector, emit.target.vector_bytes)
+    if emit.target.vector_bytes == 64:
         return emit.named("llvm.x86.avx512.vpermi2var.ps.512", emit.vector, low, index, high)
     low, high = (emit.named("llvm.x86.avx2.permps", emit.vector, half, index) for half in (low, high))
-    return (index < emit.machine.lanes).where(low, high)
+    return (index < emit.target.lanes).where(low, high)
 
 
 def _fields(table: Value, number: Value, count: int) -> list[Value]:
@@ -111,8 +111,8 @@ def _fields(table: Value, number: Value, count: int) -> list[Value]:
 
 def transpose(work: KernelCall) -> None:
     """Between two packed matrices, a square of lanes x lanes at a time, in registers."""
-    emit, block, source, target = work.emit, work.block, work.access(0), work.operand(1)
-    lanes, vector_bytes = emit.machine.lanes, emit.machine.vector_bytes
+    emit, block, source, destination = work.emit, work.block, work.access(0), work.operand(1)
+    lanes, vector_bytes = emit.target.lanes, emit.target.vector_bytes
     with emit.range(block.columns) as column, emit.range(block.rows, step=lanes) as row:
         panel = (block.first_row + row) >> (lanes.bit_length() - 1)
         corner = (
@@ -120,12 +120,12 @@ def transpose(work: KernelCall) -> None:
         )
         square = [corner.load(emit.vector, line * vector_bytes) for line in range(lanes)]
         for line, values in enumerate(transposed_square(square)):
-            target.at(row, column).store(values, line * vector_bytes)
+            destination.at(row, column).store(values, line * vector_bytes)
 
 
 def folded(low: Value, high: Value, count: int) -> Value:
     """The sum of each `count` neighbouring lanes."""
-    even, odd = (low.shuffled(high, range(half, 2 * low.emitter.machine.lanes, 2)) for half in (0, 1))
+    even, odd = (low.shuffled(high, range(half, 2 * low.emitter.target.lanes, 2)) for half in (0, 1))
     total: Value = even + odd
     return total if count == 2 else folded(total, total, count // 2)
 

@@ -83,12 +83,12 @@ class Epilogue:
             elif kind in (*LOADS, *STORES):
                 access, place = address.record(Access), place + len(Access._fields)
                 if (LOADS[details[1]] if kind in STORES else kind) == "neighbour":
-                    beside = self._emit.constant(self._emit.machine.vector_bytes)
+                    beside = self._emit.constant(self._emit.target.vector_bytes)
                     access = access._replace(**{"column_stride" if along_rows else "row_stride": beside})
                 self._grids[number] = grid_of(access, block)
             if kind == "deliver":
                 channels, place = arguments.load(WORD, place * WORD_BYTES), place + 1
-                self._channels_left[number] = channels - block.first_column * self._emit.machine.lanes
+                self._channels_left[number] = channels - block.first_column * self._emit.target.lanes
 
     def evaluate(self, row: Value | int, columns: Sequence[Value], sum_at: Callable[[int, int], Value]) -> None:
         """The columns advance together, line by line. `sum_at` takes the number of a sum, and of one of the columns."""
@@ -113,7 +113,7 @@ class Epilogue:
                 if LOADS[details[1]] == "neighbour" and not self._along_rows:  # other cores hold copies of a weight
                     grids[number].at(row, column).prefetch(BYTES_AHEAD, to_write=True)
             case "deliver":
-                count = self._channels_left[number] - column * emit.machine.lanes
+                count = self._channels_left[number] - column * emit.target.lanes
                 grids[number].at(row, column).store_first(count, values[details[0]])
             case "add" if all(self._is_product(term, values) for term in details):
                 # Left to choose which product to fuse, LLVM chooses differently for a lone row than for a block.

@@ -93,14 +93,14 @@ class Microkernels:
         self, height: int, width: int, row: Value, panel: Value, prefetches: tuple[Value, Value] | None = None
     ) -> None:
         """Rows past the block's end repeat its last. `prefetches` is an address, and a list of offsets from there."""
-        emit, least, lanes = self.emit, _least_rows(height, width), self.emit.machine.lanes
+        emit, least, lanes = self.emit, _least_rows(height, width), self.emit.target.lanes
         rows = [row + r if r < least else (row + r).at_most(self.rows - 1) for r in range(height)]
         first, is_sliced = self.panels.record(Panel, panel), self.form == "sliced"
         corner = self.left + first.left_offset if self.form in ("sliced", "apart") else self.left
         lefts = [corner + self.row_offsets.load(WORD, number * WORD_BYTES) for number in rows]
         rights = [self.panels.record(Panel, panel + v).weights + self.right_offset for v in range(width)]
         sums = {(r, v): Variable(emit.real_vector(0)) for r in range(height) for v in range(width)}
-        is_crowded = height * width + height + width > emit.machine.registers - 2
+        is_crowded = height * width + height + width > emit.target.registers - 2
 
         def result(r: int, v: int) -> Value:
             return self.panels.record(Panel, panel + v).result + rows[r] * self.pitch
@@ -150,7 +150,7 @@ class Microkernels:
             address.store_where(masks[v], total.value) if is_sliced else address.store(total.value)
 
     def column_of_tiles(self, width: int, panel: Value) -> None:
-        emit, rows, tallest = self.emit, self.rows, self.emit.machine.tile_height(width)
+        emit, rows, tallest = self.emit, self.rows, self.emit.target.tile_height(width)
         heights = [height for height in (1, 2, 4) if height < tallest] + [tallest]
         row, prefetches = Variable(emit.constant(0)), Variable(self.prefetches)
 
@@ -164,7 +164,7 @@ class Microkernels:
                 height = (left >= _least_rows(candidate, width)).where(candidate, height)
             height = left.equals(8).where(8 if tallest == 8 else heights[-2], height)  # 4 + 4 is better than 6 + 2
             case, cases = height, {h: partial(self.tile, h, width, row.value, panel) for h in heights}
-            if (self.form, self.period, width) == ("plain", 1, emit.machine.widest_tile):
+            if (self.form, self.period, width) == ("plain", 1, emit.target.widest_tile):
                 cases |= {-h: partial(fetching_tile, h) for h in heights[-2:]}
                 case = ((height >= heights[-2]) & (prefetches.value.load() > 0)).where(0 - height, height)
             emit.switch(case, cases)
@@ -181,7 +181,7 @@ class Microkernels:
         self._across(panel_count, row >= 0, row, lambda width, panel: self.tile(1, width, row, panel))
 
     def _across(self, panel_count: Value, is_alone: Value, row: Value, column: Callable[[int, Value], None]) -> None:
-        emit, widest, panel = self.emit, self.emit.machine.widest_tile, Variable(self.emit.constant(0))
+        emit, widest, panel = self.emit, self.emit.target.widest_tile, Variable(self.emit.constant(0))
         with emit.while_(lambda: panel.value < panel_count):
             left = panel_count - panel.value
             width = left.at_most(widest)
@@ -205,7 +205,7 @@ def _repeated(address: Value, count: int) -> Value:
     """The values that lie there, in turn across all lanes."""
     emit = address.emitter
     values = address.load(ir.VectorType(emit.real, count))
-    return values.shuffled(values, [lane % count for lane in range(emit.machine.lanes)])
+    return values.shuffled(values, [lane % count for lane in range(emit.target.lanes)])
 
 
 def gemm(
@@ -276,7 +276,7 @@ def _list_panels(work: KernelCall, details: GemmDetails, panels: Value, is_apart
             panel = [right.at(0, column), work.result.at(0, column) + port * SUM_BYTES, bias.at(0, column)]
             if is_apart:
                 panel.append(
-                    (block.first_column + column) * emit.machine.lanes % details.groups * emit.machine.item_bytes
+                    (block.first_column + column) * emit.target.lanes % details.groups * emit.target.item_bytes
                 )
             _put(panels, zigzag(column * details.ports + port, count, block.time), panel)
     return count
@@ -293,12 +293,12 @@ def _list_halves(work: KernelCall, details: GemmDetails, panels: Value) -> Value
 def _list_slices(work: KernelCall, details: GemmDetails, panels: Value, vectors: int) -> Value:
     """Those of each tile that makes any of the block's channels."""
     emit, block, count = work.emit, work.block, Variable(work.emit.constant(0))
-    start, end = (column * emit.machine.lanes for column in (block.first_column, block.first_column + block.columns))
+    start, end = (column * emit.target.lanes for column in (block.first_column, block.first_column + block.columns))
     with emit.range(details.groups, step=vectors) as first:
         lowest, highest = (details.slices.record(Slice, first + number) for number in (0, vectors - 1))
         with emit.when((lowest.first < end) & (highest.end > start)), emit.range(first + vectors, first) as number:
             own = details.slices.record(Slice, number)
-            offset = (own.first - start) * emit.machine.item_bytes
+            offset = (own.first - start) * emit.target.item_bytes
             weights = work.operand(1).at(0, number - block.first_column)
             places = weights, work.result.corner + offset, work.operand(details.bias).corner + offset, own.left_offset
             _put(panels, count.value, Panel(*places, start - own.first, own.end.at_most(end) - own.first))

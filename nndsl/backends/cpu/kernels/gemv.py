@@ -29,10 +29,10 @@ def gemv(
         columns = [first + column for column in range(width)]
         sums = [[Variable(emit.real_vector(0)) for _ in columns] for _ in matrices]
         for loop in sorted({loop for _, loop in products}, reverse=True):  # inputs first: they wait for no step
-            with emit.range(depths[loop] * emit.machine.item_bytes, step=emit.machine.item_bytes) as offset:
+            with emit.range(depths[loop] * emit.target.item_bytes, step=emit.target.item_bytes) as offset:
                 for totals, (number, weights) in zip(sums, matrices, strict=True):
                     for total, column in zip(totals, columns, strict=True) if products[number][1] == loop else ():
                         value = lefts[number].corner.load(emit.real, offset).splat()
-                        weight = weights.at(0, column).load(emit.vector, offset * emit.machine.lanes)
+                        weight = weights.at(0, column).load(emit.vector, offset * emit.target.lanes)
                         total.value = value.fma(weight, total.value)
         Epilogue(place, block, lines, along_rows=True).evaluate(0, columns, lambda n, column: sums[n][column].value)

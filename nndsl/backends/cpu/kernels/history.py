@@ -37,11 +37,11 @@ def band_around(work: KernelCall, first: Value, last: Value, length: Value) -> t
 def recall(work: KernelCall, transposed: bool) -> None:
     """The transpose adds each step onto the one that it recalls, which the scan has yet to reach."""
     emit, details, now = work.emit, work.details.record(BandDetails), work.block.time
-    target, values, distances = (history_of(work, number) for number in range(3))
+    destination, values, distances = (history_of(work, number) for number in range(3))
     if transposed:
         is_first = now.equals((details.after > 0).where(details.steps - 1, 0))
         with emit.when(is_first), emit.range(details.steps) as step, work.cells() as cell:
-            target.at(step, *cell).store(emit.real_vector(0))
+            destination.at(step, *cell).store(emit.real_vector(0))
     before, after = (details.after, details.before) if transposed else (details.before, details.after)
     most, least = (now + work.block.clock).at_most(before), (now + 1 - details.steps).at_least(0 - after)
     with emit.range(work.block.rows) as row:
@@ -52,7 +52,7 @@ def recall(work: KernelCall, transposed: bool) -> None:
         then = now - exists.where(distance, 0)
         with emit.range(work.block.columns) as column:
             if transposed:
-                total = target.at(then, row, column)
+                total = destination.at(then, row, column)
                 total.store(total.load(emit.vector) + exists.where(values.at(now, row, column).load(emit.vector), 0))
             else:
-                target.at(now, row, column).store(exists.where(values.at(then, row, column).load(emit.vector), 0))
+                destination.at(now, row, column).store(exists.where(values.at(then, row, column).load(emit.vector), 0))

@@ -50,7 +50,7 @@ class Reduction:
         found = self._found.value
         if self._is_sum:
             return found.across_lanes(operator.add, span)
-        has_no_nan = found.unordered(found).bits_as(ir.IntType(self._emit.machine.lanes)).equals(0)
+        has_no_nan = found.unordered(found).bits_as(ir.IntType(self._emit.target.lanes)).equals(0)
         return has_no_nan.where(found.across_lanes(Value.at_least, span), math.nan)
 
 
@@ -59,7 +59,7 @@ def across_channels(work: KernelCall, function: str) -> None:
     emit, source = work.emit, work.operand(0)
     with emit.range(work.block.rows) as row:
         found, address = Reduction(emit, function), Variable(source.at(row))
-        with emit.range(work.details, step=emit.machine.lanes) as channel:
+        with emit.range(work.details, step=emit.target.lanes) as channel:
             found.add(address.value.load(emit.vector), work.details - channel)
             address.value += source.column_stride
         work.result.at(row).store(found.result())
@@ -71,7 +71,7 @@ def lookup(work: KernelCall) -> None:
     with work.cells() as (row, column):
         number = numbers.at(row).load(emit.real)
         exists = (number >= 0) & (number < work.details.to(emit.real))
-        line = table.at(0, column).load(emit.vector, exists.where(number, 0).to(WORD) * emit.machine.vector_bytes)
+        line = table.at(0, column).load(emit.vector, exists.where(number, 0).to(WORD) * emit.target.vector_bytes)
         work.result.at(row, column).store(exists.where(line, 0))
 
 

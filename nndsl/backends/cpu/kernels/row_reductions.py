@@ -58,8 +58,8 @@ def whole_rows(emit: Emitter, arguments: Value, block_address: Value, lines: tup
     block, channels, (turns, wide, kept) = block_address.record(WorkBlock), arguments.load(), passes_of(lines)
     cell, lanes, size = (
         Epilogue(arguments + WORD_BYTES, block, lines, along_rows=True),
-        emit.machine.lanes,
-        emit.machine.vector_bytes,
+        emit.target.lanes,
+        emit.target.vector_bytes,
     )
     columns = emit.constant(1) if span else (channels + lanes - 1) >> lanes.bit_length() - 1
     scratch, place, made = dict[int, Grid](), block.scratch, set[int]()

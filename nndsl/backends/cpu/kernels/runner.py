@@ -100,7 +100,7 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
             stage = step.stages.record(abi.StageRecord, stage_number)
             time = step.first_time + (posting.tick + tick) * step.direction
             move(stage.moving, stage.moving_count, time)
-            put(pitch=stage.block_columns * emit.machine.vector_bytes, time=time)
+            put(pitch=stage.block_columns * emit.target.vector_bytes, time=time)
             emit.either(is_whole & (stage.is_one_block > 0), lambda: one_block(stage), lambda: all_blocks(stage, time))
 
 
@@ -114,7 +114,7 @@ def run_job(emit: Emitter, _self: Value, arguments: Value, _count: Value) -> Val
 
     def start_of(space: Value | int) -> Value:
         start = arrays.load(WORD, space * WORD_BYTES).load(WORD, ARRAY_DATA)
-        return in_region(start, space) if emit.machine.checked else start
+        return in_region(start, space) if emit.target.checked else start
 
     spaces = start_of(WORKSPACE)
     spaces.store(0)
@@ -203,7 +203,7 @@ def _claim(queue: WorkQueue) -> Value:
 
 
 def _pause(emit: Emitter, queue: WorkQueue, spins: Value) -> None:
-    if emit.machine.is_x86:
+    if emit.target.is_x86:
         emit.named("llvm.x86.sse2.pause", ir.VoidType())
     with emit.when((spins & SPINS_PER_YIELD - 1).equals(0)):
         emit.call(queue.yield_function.load())
@@ -230,7 +230,7 @@ def _compare_and_swap(address: Value, expected: Value, value: Value) -> Value:
 @contextmanager
 def _flushing_denormals(emit: Emitter) -> Iterator[None]:
     """Decaying states and unused lanes drift into denormals, each of which can cost an x86 a hundred cycles."""
-    if not emit.machine.is_x86:
+    if not emit.target.is_x86:
         yield
         return
     before, during = emit.stack(1), emit.stack(1)

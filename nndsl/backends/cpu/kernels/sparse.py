@@ -28,7 +28,7 @@ def sparse_product(work: KernelCall, in_waves: bool) -> None:
 def _across_rows(work: KernelCall) -> None:
     """Each lane is a row. It adds in the order of `_along_units`. A missing entry reads the zeros at index -1."""
     emit, block, (width, offset, _), weights = work.emit, work.block, work.axis(0), work.operand(1)
-    lanes, item_bytes, vector_bytes = emit.machine.lanes, emit.machine.item_bytes, emit.machine.vector_bytes
+    lanes, item_bytes, vector_bytes = emit.target.lanes, emit.target.item_bytes, emit.target.vector_bytes
     turned = block.scratch + offset + vector_bytes
     turned += block.first_row * (width + 1) * item_bytes
     rows = [(block.rows - 1).at_most(row) for row in range(lanes)]
@@ -63,7 +63,7 @@ def _along_units(work: KernelCall, in_waves: bool) -> None:
         with emit.range(_count(work, column), step=CHAINS) as entry:
             for number, chain in enumerate(sums):
                 exists, fetch = _entry(work, entry + number, column, in_waves)
-                weight = weights.at(0, column).load(emit.vector, (entry + number) * emit.machine.vector_bytes)
+                weight = weights.at(0, column).load(emit.vector, (entry + number) * emit.target.vector_bytes)
                 weight = exists.where(weight, 0)
                 for row, total in enumerate(chain):
                     total.value = exists.where(fetch(source.at(first + row)), 0).fma(weight, total.value)
@@ -89,7 +89,7 @@ def sparse_outer(work: KernelCall, in_waves: bool) -> None:
 def _rows_in_lanes(work: KernelCall) -> None:
     """Both operands are turned. The lanes of an entry are added up only once all rows are in."""
     emit, block, inner, (width, offset, depth) = work.emit, work.block, work.axis(2), work.axis(3)
-    lanes, size = emit.machine.lanes, emit.machine.vector_bytes
+    lanes, size = emit.target.lanes, emit.target.vector_bytes
     sources = Grid(block.scratch + offset, depth * size, emit.constant(size))
     values = Grid(sources.at(width), emit.constant(size), emit.constant(lanes * size))
 
@@ -103,7 +103,7 @@ def _rows_in_lanes(work: KernelCall) -> None:
             number.value += 1
 
     with emit.when(block.strip.equals(0)), emit.range(width, step=lanes) as channel:
-        start = base_of(work.access(0), block) + channel * emit.machine.item_bytes
+        start = base_of(work.access(0), block) + channel * emit.target.item_bytes
         turn(0, start, sources._replace(corner=sources.at(channel)))
     work.clear()
     with emit.range(block.columns) as column:
@@ -162,12 +162,12 @@ def _number(work: KernelCall, entry: Value, column: Value) -> Value:
 def _indexes(work: KernelCall, entry: Value, column: Value) -> Value:
     """The address of each unit's source, where they are not in waves."""
     table: Value = work.details.record(SparseDetails).index
-    return table + _number(work, entry, column) * work.emit.machine.lanes * INDEX_BYTES
+    return table + _number(work, entry, column) * work.emit.target.lanes * INDEX_BYTES
 
 
 def _entry(work: KernelCall, entry: Value, column: Value, in_waves: bool) -> tuple[Value, Callable[[Value], Value]]:
     """Which units have this entry, and how to fetch their values from a row."""
-    emit, details, lanes = work.emit, work.details.record(SparseDetails), work.emit.machine.lanes
+    emit, details, lanes = work.emit, work.details.record(SparseDetails), work.emit.target.lanes
     if not in_waves:
         index = _indexes(work, entry, column).load(emit.indexes)
         return index >= 0, partial(Value.gather, index=index)

@@ -31,7 +31,7 @@ def _strip(work: KernelCall, kind: str, taps: int, first_column: Value, width: i
         return table.load(INDEX, entry * INDEX_BYTES).to(WORD)
 
     def weight(entry: Value) -> Value:
-        loaded: Value = details.weights.load(emit.real, entry * emit.machine.item_bytes).splat()
+        loaded: Value = details.weights.load(emit.real, entry * emit.target.item_bytes).splat()
         return loaded
 
     def add(

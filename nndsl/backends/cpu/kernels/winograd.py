@@ -25,12 +25,12 @@ def winograd_transform(
 
     def place(table: Value, number: int, start: Value, otherwise: Value) -> Value:
         offset = table.load(INDEX, number * INDEX_BYTES).to(WORD)
-        return (offset < 0).where(otherwise, start + offset * emit.machine.item_bytes)
+        return (offset < 0).where(otherwise, start + offset * emit.target.item_bytes)
 
     with emit.range(work.block.rows) as row, emit.range(work.block.columns) as column:
         reads = details.sources + (work.block.first_row + row) * wide**2 * INDEX_BYTES
         writes = details.targets + (work.block.first_row + row) * narrow**2 * INDEX_BYTES
-        source, target = sources.at(0, column), targets.at(0, column)
+        source, destination = sources.at(0, column), targets.at(0, column)
         square = [
             [place(reads, i * wide + j, source, details.zeros).load(emit.vector) for j in range(wide)]
             for i in range(wide)
@@ -39,13 +39,13 @@ def winograd_transform(
         if flushes_noise:
             sizes = tuple(tuple(map(abs, line)) for line in coefficients)
             bounds = dict(_on_both_sides(sizes, [[value.intrinsic("fabs") for value in line] for line in square]))
-            noise = ROUNDINGS_IN_NOISE * np.finfo(f"f{emit.machine.item_bytes}").eps.item()
+            noise = ROUNDINGS_IN_NOISE * np.finfo(f"f{emit.target.item_bytes}").eps.item()
             results = ((n, (value.intrinsic("fabs") < bounds[n] * noise).where(0, value)) for n, value in results)
         if has_bias:
             bias = work.operand(1).at(0, column).load(emit.vector)
             results = ((number, value + bias) for number, value in results)
         for number, value in results:
-            place(writes, number, target, work.block.scratch).store(value.at_least(0) if relu else value)
+            place(writes, number, destination, work.block.scratch).store(value.at_least(0) if relu else value)
 
 
 def _on_both_sides(coefficients: Coefficients, square: Sequence[Sequence[Value]]) -> Iterator[tuple[int, Value]]:

@@ -37,7 +37,7 @@ def _row_by_row(tiles: Microkernels, panel_count: Value, picks: Value) -> None:
     with emit.range(tiles.rows) as row:
         count, left = Variable(emit.constant(0)), tiles.left + tiles.row_offsets.load(WORD, row * WORD_BYTES)
         with _lanes_in_use(left, tiles.depth_offsets, tiles.depth) as (first, bits):
-            for lane in range(0, emit.machine.lanes, LANES_IN_A_PICK):
+            for lane in range(0, emit.target.lanes, LANES_IN_A_PICK):
                 some = bits >> lane & 2**LANES_IN_A_PICK - 1
                 lanes = picks.load(ir.VectorType(BYTE, LANES_IN_A_PICK), some * LANES_IN_A_PICK).to(INDEX)
                 listed.store(lanes + (first + lane).to(INDEX).splat(LANES_IN_A_PICK), count.value * INDEX_BYTES)
@@ -48,7 +48,7 @@ def _row_by_row(tiles: Microkernels, panel_count: Value, picks: Value) -> None:
 @contextmanager
 def _lanes_in_use(left: Value, offsets: Value, depth: Value) -> Iterator[tuple[Value, Value]]:
     """For each vector of a row: the number of its first term, and a bit for each lane that is not zero."""
-    emit, lanes = left.emitter, left.emitter.machine.lanes
+    emit, lanes = left.emitter, left.emitter.target.lanes
     with emit.range(depth, step=lanes) as first:
         values = (left + offsets.load(WORD, first * WORD_BYTES)).load_first(depth - first)
         yield first, (~values.equals(0)).bits_as(ir.IntType(lanes)).to(WORD) & 2**lanes - 1

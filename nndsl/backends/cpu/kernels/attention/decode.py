@@ -74,7 +74,7 @@ class Decode(AttentionLayout):
             self.place("sums", channel >> self.shift).store(total)
 
     def deliver(self, width: Value, result: Callable[[Value, int], Value], operand: int = TARGET) -> None:
-        target = self.work.operand(operand).at(0, self.column)
+        destination = self.work.operand(operand).at(0, self.column)
         with self.emit.range(width, step=self.lanes) as channel:
             vector = self.is_valid.where(result(channel >> self.shift, 0), 0)
-            (target + channel * self.item_bytes).store_where(self.emit.first_lanes(width - channel), vector)
+            (destination + channel * self.item_bytes).store_where(self.emit.first_lanes(width - channel), vector)

@@ -11,7 +11,7 @@ from nndsl.backends.cpu.codegen.abi import BandDetails
 from nndsl.backends.cpu.codegen.blocks import KernelCall
 from nndsl.backends.cpu.codegen.emitter import WORD, Value
 from nndsl.backends.cpu.kernels.history import TARGET, History
-from nndsl.backends.cpu.machine import Machine
+from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import round_up
 
 LENGTH, OWN, OTHER, VALUES, SHIFT, SECOND_OWN, SECOND_OTHER, CENTRE = range(TARGET + 1, TARGET + 9)
@@ -22,9 +22,9 @@ STRETCH = 64
 BUFFERS = ("own", "second_own", "sums", "second_sums", "scores", "second_scores", "spare")
 
 
-def buffer_bytes(width: int, machine: Machine) -> int:
+def buffer_bytes(width: int, target: Target) -> int:
     """The room for each of `BUFFERS`, for heads of that width."""
-    return round_up(width, STRETCH) * STRANDS * machine.vector_bytes
+    return round_up(width, STRETCH) * STRANDS * target.vector_bytes
 
 
 class AttentionLayout:
@@ -37,12 +37,12 @@ class AttentionLayout:
 
     def __init__(self, work: KernelCall, column: Value | int) -> None:
         self.work, self.emit, self.column, self.details = work, work.emit, column, work.details.record(BandDetails)
-        self.lanes, self.item_bytes = self.emit.machine.lanes, self.emit.machine.item_bytes
+        self.lanes, self.item_bytes = self.emit.target.lanes, self.emit.target.item_bytes
         self.length = work.operand(LENGTH).at(0).load(self.emit.real).to(WORD)
         self.buffers = {name: work.block.scratch + self.details.room * n for n, name in enumerate(BUFFERS)}
 
     def place(self, buffer: str, entry: Value | int, strand: Value | int = 0) -> Value:
-        address: Value = self.buffers[buffer] + (entry * self.strands + strand) * self.emit.machine.vector_bytes
+        address: Value = self.buffers[buffer] + (entry * self.strands + strand) * self.emit.target.vector_bytes
         return address
 
     def load(self, buffer: str, entry: Value | int, strand: Value | int = 0) -> Value:

@@ -18,7 +18,7 @@ class Prefill(AttentionLayout):
     def __init__(self, work: KernelCall) -> None:
         super().__init__(work, 0)
         block, details = work.block, self.details
-        self.height, self.first, self.last = self.emit.machine.registers // 4, block.first_row, block.rows - 1
+        self.height, self.first, self.last = self.emit.target.registers // 4, block.first_row, block.rows - 1
         self.last += self.first
         self.start, stop = band_around(work, self.first, self.last, self.length)
         self.stop = (self.first < self.length).where(stop, 0)
@@ -82,14 +82,14 @@ class Prefill(AttentionLayout):
         is_edge = (first < self.last - self.details.before) | (first + count - 1 > self.first + self.details.after)
         emit.either(is_edge, partial(add_all, True), partial(add_all, False))
 
-    def clear_others(self, target: History) -> None:
+    def clear_others(self, destination: History) -> None:
         emit, width = self.emit, self.details.width
         with emit.range(self.details.steps) as step, emit.range(width, step=self.lanes) as channel:
-            (target.at(step) + channel * self.item_bytes).store_where(
+            (destination.at(step) + channel * self.item_bytes).store_where(
                 self.emit.first_lanes(width - channel), emit.real_vector(0)
             )
 
-    def add_to_others(self, target: History, first: Value, count: Value) -> None:
+    def add_to_others(self, destination: History, first: Value, count: Value) -> None:
         """Each of the other steps gets the sum of the own steps' vectors, times its weights. Lanes are channels."""
         emit, own, width = self.emit, self.work.operand(OWN), self.details.width
         with emit.range(width, step=self.lanes) as channel, emit.range(count, step=self.height) as entry:
@@ -102,11 +102,11 @@ class Prefill(AttentionLayout):
             is_mine = self.emit.first_lanes(width - channel)
             for line, total in enumerate(tile):
                 with emit.when(entry + line < count):
-                    address = target.at(first + entry + line) + offset
+                    address = destination.at(first + entry + line) + offset
                     address.store_where(is_mine, address.load_where(is_mine) + total.value)
 
     def deliver(self, width: Value, result: Callable[[Value, int], Value], operand: int = TARGET) -> None:
-        emit, target, length = self.emit, self.work.operand(operand), self.length.to(INDEX).splat()
+        emit, destination, length = self.emit, self.work.operand(operand), self.length.to(INDEX).splat()
         with emit.range(width, step=self.lanes) as channel:
             for strand, steps in enumerate(self.steps):
                 square = [(steps < length).where(result(channel + line, strand), 0) for line in range(self.lanes)]
@@ -114,7 +114,7 @@ class Prefill(AttentionLayout):
                     self.place("spare", 0, strand * self.lanes + line).store(vector)
             is_mine = self.emit.first_lanes(width - channel)
             with emit.range(self.work.block.rows) as row:
-                (target.at(row) + channel * self.item_bytes).store_where(is_mine, self.load("spare", 0, row))
+                (destination.at(row) + channel * self.item_bytes).store_where(is_mine, self.load("spare", 0, row))
 
     def _add_products(
         self, tile: list[list[Variable]], numbers: list[Value], buffer: str, entry: Value, skips_zeros: bool

@@ -1,0 +1,81 @@
+"""The processor that kernels are compiled for. It is a value that is passed down, of which the host is one."""
+
+import os
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numba
+from llvmlite import binding as llvm
+from numba.core.codegen import get_host_cpu_features
+
+TALLEST_TILE = 8
+"""Rows of a microkernel. Each row's address takes a general register, of which x86-64 has 16."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """LLVM's triple, processor and features; and the size of a real number.
+
+    Kernels go by the `features` alone, so those must list even what the `cpu` implies.
+    """
+
+    triple: str
+    cpu: str
+    features: str
+    item_bytes: int
+    checked: bool = False
+    """Whether each load and store tests its bounds."""
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @cached_property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @cached_property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
+
+    @cached_property
+    def registers(self) -> int:
+        """Vector registers."""
+        return 16 if self.is_x86 and not self.has("avx512f") else 32
+
+    @cached_property
+    def can_permute(self) -> bool:
+        """Whether it permutes float32 lanes by a vector of indexes."""
+        return self.item_bytes == 4 and (self.has("avx2") or self.has("avx512f"))
+
+    @cached_property
+    def has_fma(self) -> bool:
+        """Whether it multiplies and adds with one rounding."""
+        return self.has("fma") or self.has("avx512f") or self.triple.startswith(("aarch64", "arm64"))
+
+    @cached_property
+    def lanes(self) -> int:
+        return self.vector_bytes // self.item_bytes
+
+    @cached_property
+    def widest_tile(self) -> int:
+        """In vectors."""
+        return self.registers // 8
+
+    def tile_height(self, width: int) -> int:
+        """The rows of accumulators that leave a register for each vector of weights, and a few more."""
+        return min(TALLEST_TILE, (self.registers - 4) // width // 2 * 2)
+
+
+def host_target(item_bytes: int = 4) -> Target:
+    return Target(*_host(), item_bytes, checked=os.environ.get("NNDSL_CHECKED", "") not in ("", "0"))
+
+
+def is_host(target: Target) -> bool:
+    return (target.triple, target.cpu, target.features) == _host()
+
+
+@cache
+def _host() -> tuple[str, str, str]:
+    """What Numba compiles for: this processor, unless `NUMBA_CPU_NAME` or `NUMBA_CPU_FEATURES` say otherwise."""
+    features = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+    return llvm.get_process_triple(), numba.config.CPU_NAME or llvm.get_host_cpu_name(), features
