@@ -11,10 +11,11 @@ import numpy as np
 from nndsl.cli.delivery import check_output, delivery, is_picture
 from nndsl.cli.destination import check_destination
 from nndsl.cli.making import settling
-from nndsl.cli.opening import files_of
+from nndsl.cli.opening import files_of, is_model
 from nndsl.cli.terminal import note, show_json
 from nndsl.data.readers.arrays import read_arrays
 from nndsl.data.readers.sources import format_of
+from nndsl.data.schema import Schema
 from nndsl.data.writers.results import number_block
 from nndsl.errors import ZooError, listing
 from nndsl.graph.ir import Graph, Layer
@@ -33,12 +34,14 @@ class _FileEdge(Edge):
 
 
 def take_pixels(model: Model, options: Namespace) -> None:
-    """Applies `--pixels` for this run. Weights from elsewhere need it for image files."""
+    """Applies `--pixels` for this run. Weights from elsewhere, or from `Model.fit`, need it for image files."""
+    known = model.preparation.scaling or Schema.of(model.preparation).ranges
+    is_unknown = options.weights or (is_model(options.spec) and not known)
     if model.edges:
         if options.pixels:
             model.edges = model.edges.with_pixels(options.pixels)
-    elif options.pixels and not options.weights:
-        raise ZooError("`--pixels` is for an imported model, or for a spec with `--weights`")
+    elif options.pixels and not is_unknown:
+        raise ZooError("`--pixels` is for a model that was imported or fitted in Python, or a spec with `--weights`")
     elif options.pixels:
         pixels = Pixels.of(options.pixels)
         for layer in model.spec.graph.inputs:
@@ -47,9 +50,10 @@ def take_pixels(model: Model, options: Namespace) -> None:
             if len(pixels.mean) == 1:  # for a layer of any rank
                 centre, spread = centre.reshape(()), spread.reshape(())
             model.preparation.scaling[layer.name] = Scaling(centre, spread)
-    elif options.weights and _holds_images(options.input):
+    elif is_unknown and _holds_images(options.input):
         hint = "say so with `--pixels`: imagenet, unit (0 to 1), signed (-1 to 1), raw (0 to 255), or MEAN/STD"
-        raise ZooError(f"`--weights` does not say how the pixels of {options.input} are to be scaled", hint=hint)
+        source = "`--weights`" if options.weights else options.spec
+        raise ZooError(f"{source} does not say how the pixels of {options.input} are to be scaled", hint=hint)
 
 
 def by_layers(model: Model, data: Path | None) -> Model:

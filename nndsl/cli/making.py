@@ -107,14 +107,14 @@ def _kept(dataset: Dataset, options: Namespace) -> list[Block]:
     """The name of each sequence, and the columns of `--keep` as they would go on."""
     if options.keep and not isinstance(dataset.inputs, Table):
         raise ZooError(f"`--keep` goes on with a column of a table, and {dataset.path} is not one")
-    by = dataset.schema.by
+    by = dataset.by
     sequences = [slice(None)] if dataset.steps is None else [slice(rows[0], rows[-1] + 1) for rows in dataset.steps]
     blocks = []
-    for name in dict.fromkeys([*filter(None, [by]), *dataset.column_names(options.keep)]):
+    for name in dict.fromkeys([*by, *dataset.column_names(options.keep)]):
         cells: list[str] = []
         for rows in sequences:
             past = list(dataset.table.cells(name)[rows])
-            if not (later := past[-1:] * options.generate if name == by else continued(past, options.generate)):
+            if not (later := past[-1:] * options.generate if name in by else continued(past, options.generate)):
                 hint = "it must rise in even steps, as whole numbers or as dates such as 2024-01-31"
                 raise ZooError(f"cannot tell how the column {quoted(name)} of {dataset.path} goes on", hint=hint)
             cells += later

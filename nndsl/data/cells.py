@@ -22,7 +22,7 @@ from nndsl.data.numerals import FORMATTED, GROUPED, NUMBER, is_number, number_in
 from nndsl.tensor.program import Array
 
 TEXT = pa.string()
-MISSING_NUMBER = MISSING | {"-", ".", "\N{EN DASH}", "\N{EM DASH}"}
+MISSING_NUMBER = MISSING | {"nat", "-", ".", "\N{EN DASH}", "\N{EM DASH}"}
 CELLS_SAMPLED = 16
 
 

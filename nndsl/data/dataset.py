@@ -12,7 +12,15 @@ from nndsl.data.layout import check_channels, is_one_series, shaped
 from nndsl.data.names import column_key, missing_among, value_counts
 from nndsl.data.notes import Note, quoted
 from nndsl.data.roles import chooses_class, rules_of, supervised, takes_tokens
-from nndsl.data.schema import KINDS, Schema, columns_by_layer, columns_named_after, holds_quantities, infer_kind
+from nndsl.data.schema import (
+    KINDS,
+    Schema,
+    code_among,
+    columns_by_layer,
+    columns_named_after,
+    holds_quantities,
+    infer_kind,
+)
 from nndsl.data.series import TimeAxis, find_time_axis, gaps_before, ordered_rows, sequence_numbers
 from nndsl.data.table import Table
 from nndsl.errors import ZooError, listing, unknown
@@ -135,6 +143,11 @@ class Dataset:
         assert isinstance(self.inputs, Table)
         return self.inputs
 
+    @property
+    def by(self) -> list[str]:
+        """The columns that tell the sequences apart."""
+        return self.table.listed([self.schema.by]) if self.schema.by else []
+
     def column_names(self, given: Sequence[str]) -> list[str]:
         """Those in an option's values, as the table spells them."""
         return self.table.listed(given) if given else []
@@ -190,9 +203,9 @@ def _in_time(dataset: Dataset, context: LoadContext) -> Dataset:
     """Orders the table by sequence and by time, with a row of empty cells for each missing step."""
     graph = context.graph
     table = dataset.table
-    by = dataset.schema.by and table.spelled(dataset.schema.by)
+    by = dataset.by
     groups = sequence_numbers(table, by, context.matching)
-    axis = _time_axis(dataset, groups, by, context)
+    axis = _time_axis(dataset, groups, context)
     rows = ordered_rows(table, groups, axis, context.note)
     groups = groups[rows]
     gaps = np.zeros(len(table), int)
@@ -214,7 +227,7 @@ def _in_time(dataset: Dataset, context: LoadContext) -> Dataset:
         axis = replace(axis, times=times)
     time = axis.names if axis else []
     kinds = {**dataset.schema.kinds, **dict.fromkeys(time[: 1 if supervised(graph) else None], "time")}
-    schema = replace(dataset.schema, by=by, time=time, kinds=kinds | ({by: "identifier"} if by else {}))
+    schema = replace(dataset.schema, by=",".join(by) or None, time=time, kinds=kinds | dict.fromkeys(by, "identifier"))
     dataset = replace(dataset, inputs=table.take(sources), is_series=not by, schema=schema, places=places, axis=axis)
     if not by:
         return dataset
@@ -222,7 +235,7 @@ def _in_time(dataset: Dataset, context: LoadContext) -> Dataset:
     return replace(dataset, steps=steps, lengths=lengths if np.ptp(lengths) else None)
 
 
-def _time_axis(dataset: Dataset, groups: Array, by: str | None, context: LoadContext) -> TimeAxis | None:
+def _time_axis(dataset: Dataset, groups: Array, context: LoadContext) -> TimeAxis | None:
     """As declared, or as in training; or else inferred, among the columns that are not known to be something else."""
     table = dataset.table
     saved = context.schema
@@ -233,7 +246,7 @@ def _time_axis(dataset: Dataset, groups: Array, by: str | None, context: LoadCon
     values = [*dataset.column_names(context.options.columns), *(column.name for column in saved.columns)]
     dates = [name for name, kind in dataset.schema.kinds.items() if kind == "time"]
     others |= {table.spelled(name) for name in values if table.has(name)} - {*trained, *dates}
-    others |= {*dataset.schema.predicted, *filter(None, [by])}
+    others |= {*dataset.schema.predicted, *dataset.by}
     chosen = [name for name, kind in declared.items() if kind == "time"] or [n for n in trained[:1] if n not in others]
     return find_time_axis(table, groups, chosen, others - set(chosen))
 
@@ -272,6 +285,9 @@ def targets_in(table: Table, names: Sequence[str], output: Layer, context: LoadC
     else:
         can_choose = output.shape != (1,) or chooses_class(output)
         is_names = can_choose and bool(declared or not holds_quantities(name, cells))
+        if chooses_class(output) and not is_names and (code := code_among(cells)):
+            hint = f"give `--kind {name}=category` for classes, or `--kind {name}=number` for a quantity"
+            raise table.fault(name, code, "may be a name or a number", hint)
     if is_names:
         return blanked(np.array(cells, str), f"{quoted(name)} of {table.path}", output, context), None
     numbers = np.column_stack([table.numbers(name) for name in names])

@@ -1,7 +1,9 @@
 """A pandas DataFrame as a table, so that `Model.fit` and a model's call prepare it as `train` and `run` do a file."""
 
 import logging
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
 from numbers import Real
@@ -26,8 +28,10 @@ from nndsl.runtime.model import Model
 from nndsl.runtime.reading import layer_names
 
 WHAT = Path("the DataFrame")
-TIME_INDEXES = ("datetime64", "datetime", "date", "period")
+TIME_INDEXES = ("datetime64", "datetime", "date", "period", "timedelta64")
 TABLE_OPTIONS = {
+    "columns": list,
+    "ignore": list,
     "kinds": dict,
     "missing": list,
     "case": str,
@@ -38,6 +42,38 @@ TABLE_OPTIONS = {
     "trend": int,
 }
 """The keywords of `fit` that are options of `nndsl train`, with their types."""
+OPTION = re.compile(r"`--([a-z]+) ?([^`]*)`")
+
+
+def _with_keywords(text: str) -> str:
+    """A message of the command, with each of its options as the keyword of `fit`."""
+
+    def keyword(option: re.Match[str]) -> str:
+        name, value = option.groups("")
+        if name in ("predict", "labels"):
+            return "`y`"
+        if name == "kind":
+            column, _, kind = value.rpartition("=")
+            return f"`kinds={ {column: kind} }`"
+        if TABLE_OPTIONS.get(name) is list and value:
+            return f"`{name}={[] if value == repr('') else [value]}`"
+        return f"`{name}={value if value.isdecimal() else repr(value)}`" if value else f"`{name}`"
+
+    return OPTION.sub(keyword, text.replace("`-D ", "the parameter `"))
+
+
+def _note(text: str) -> None:
+    logging.getLogger("nndsl").warning(_with_keywords(text))
+
+
+@contextmanager
+def _naming_keywords() -> Iterator[None]:
+    try:
+        yield
+    except ZooError as error:
+        error.message = _with_keywords(error.message)
+        error.hint = error.hint and _with_keywords(error.hint)
+        raise
 
 
 def has_columns_of(model: Model, frame: Any) -> bool:
@@ -53,6 +89,7 @@ def _are_names(names: Sequence[str]) -> bool:
     return not all(name.isdecimal() and int(name) <= len(names) + 1 for name in names)
 
 
+@_naming_keywords()
 def inputs_in(model: Model, frame: Any) -> object:
     """Encoded and filled, as arrays. A series is a batch of one sequence."""
     examples = inputs_of(_dataset_for_call(model, frame), model.spec.graph, model.preparation, unsaid)
@@ -62,6 +99,7 @@ def inputs_in(model: Model, frame: Any) -> object:
     return x if len(x) > 1 else x.popitem()[1]
 
 
+@_naming_keywords()
 def predict_in_time(model: Model, frame: Any, read: str | Sequence[str] | None) -> Any:
     """What `nndsl run` gives: a result for each row in the frame's own order, or one for each sequence."""
     names = [] if read is None else layer_names(read, "read")
@@ -103,6 +141,7 @@ def _is_text(y: Any) -> bool:
     return values.dtype.kind in "OUS" and any(isinstance(value, str | bytes) for value in values)
 
 
+@_naming_keywords()
 def fit(model: Model, frame: Any, y: object, holdout: object, keywords: dict[str, Any]) -> History:
     """`keywords` are the other ones of `Model.fit`. Notes go to the logger `nndsl`."""
     given = _table_options(frame, {name: keywords.pop(name) for name in TABLE_OPTIONS if name in keywords})
@@ -112,15 +151,14 @@ def fit(model: Model, frame: Any, y: object, holdout: object, keywords: dict[str
     is_further = bool(model.preparation.columns) or _has_learned(model)
     is_numbered = not (_are_column_names(frame, y) or _is_text(y))
     options = DataOptions(**given, holdout=share, in_order=not keywords["shuffle"], numbered_classes=is_numbered)
-    note = logging.getLogger("nndsl").warning
-    dataset = _dataset_for_fit(model, frame, y, options, is_further, note)
+    dataset = _dataset_for_fit(model, frame, y, options, is_further, _note)
     if isinstance(holdout, tuple) and hasattr(holdout[0], "iloc"):
         holdout = _dataset_for_fit(model, holdout[0], [*holdout, None][1], options, is_further, unsaid)
     keywords |= {} if isinstance(holdout, Real | None) else {"holdout": holdout}
     before = deepcopy(model.preparation)
     try:
         with model.tentatively():
-            return run_trial(model, Material(dataset, options, is_further), note, **keywords).history
+            return run_trial(model, Material(dataset, options, is_further), _note, **keywords).history
     except ZooError:
         model.preparation = before
         raise
@@ -136,7 +174,7 @@ def _table_options(frame: Any, given: dict[str, Any]) -> dict[str, Any]:
             raise unknown(f"value of `{name}`", given[name], choices)
     kinds = {name: "category" for name, dtype in frame.dtypes.items() if dtype.name == "category"}
     given["kinds"] = [(str(name), kind) for name, kind in (kinds | given.get("kinds", {})).items()]
-    return given | ({"missing": list(map(str, given["missing"]))} if "missing" in given else {})
+    return given | {name: list(map(str, given[name])) for name in given if TABLE_OPTIONS[name] is list}
 
 
 def _dataset_for_fit(model: Model, frame: Any, y: Any, options: DataOptions, is_further: bool, note: Note) -> Dataset:
@@ -161,22 +199,23 @@ def _dataset_for_fit(model: Model, frame: Any, y: Any, options: DataOptions, is_
 
 
 def _table_of(frame: Any, context: LoadContext, wanted: set[str] | None) -> Table:
-    """With the columns whose keys are `wanted`, or with all. Over time, an index of dates is a column too."""
+    """With the columns whose keys are `wanted`, or all. Over time, an index with a name or of times is one too."""
     numeric = {column_key(column.name) for column in context.schema.columns if column.categories is None}
     columns = [(str(name), column_key(str(name)), values) for name, values in frame.items()]
-    index = str(frame.index.name or "index")
-    if context.graph.sequential and frame.index.inferred_type in TIME_INDEXES and index not in frame.columns:
-        columns.append((index, column_key(index), frame.index))
+    for level, name in enumerate(frame.index.names if context.graph.sequential else ()):
+        values = frame.index.get_level_values(level)
+        if (name or values.inferred_type in TIME_INDEXES) and (name := str(name or "time")) not in frame.columns:
+            columns.append((name, column_key(name), values))
     cells = [(name, _cells(values, key in numeric)) for name, key, values in columns if wanted is None or key in wanted]
     return Table(WHAT, [name for name, _ in cells], [column for _, column in cells], np.arange(1, len(frame) + 1))
 
 
 def _cells(values: Any, is_numeric: bool) -> Cells:
-    """Numbers need not go by way of text. Truth values are words, as in a file, unless the column `is_numeric`."""
+    """As in a file: truth values are words unless the column `is_numeric`, and a duration is a number of days."""
     import pandas as pd
 
     values = pd.Series(values)
-    values = values.dt.total_seconds() if values.dtype.kind == "m" else values
+    values = values / np.timedelta64(1, "D") if values.dtype.kind == "m" else values
     dtype = values.dtype.categories.dtype if values.dtype.name == "category" else values.dtype
     if dtype.kind in "iu" and not values.hasnans:
         return Cells(arrow_of(values.to_numpy(f"{dtype.kind}8")))

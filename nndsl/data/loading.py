@@ -89,7 +89,7 @@ def _token_table(path: Path, known: Sequence[str], context: LoadContext) -> Tabl
         return table
     first, *others = table.columns[0]
     is_token = is_number(first) or name_key(first) in map(name_key, {*others, *known})
-    return table if is_token or not others else table.with_header()
+    return table if is_token or not others else table.named([first])
 
 
 def _array_chunks(path: Path, context: LoadContext, whole: bool) -> Chunks:
@@ -207,7 +207,7 @@ def _label_table(path: Path, rows: int, context: LoadContext) -> Table:
         context.note(f"{path}: skipped {counted(int(is_empty.sum()), 'empty line')}")
         table = table.take(~is_empty)
     is_odd = is_word and (len(table) == rows + 1 or all(map(is_number, others)))
-    return table.with_header() if others and (is_named or is_odd) else table
+    return table.named([first]) if others and (is_named or is_odd) else table
 
 
 def _label_columns(table: Table, context: LoadContext) -> Sequence[str]:

@@ -140,7 +140,7 @@ def _offered_columns(dataset: Dataset, options: DataOptions) -> list[str]:
     wanted = dataset.column_names(options.columns)
     if both := [name for name in dataset.schema.predicted if name in wanted]:
         raise ZooError(f"{quoted(*both)} cannot be both an input and the target", hint="take it out of `--columns`")
-    unwanted = {*dataset.column_names(options.ignore), *dataset.schema.predicted, dataset.schema.by}
+    unwanted = {*dataset.column_names(options.ignore), *dataset.schema.predicted, *dataset.by}
     return [name for name in dict.fromkeys(wanted) or dataset.table.names if name not in unwanted]
 
 
@@ -239,12 +239,17 @@ def fit_classes(graph: Graph, dataset: Dataset, options: DataOptions, rows: Arra
             is_real = within_lengths(output, labels, dataset.lengths)[rows]
             labels = dataset.labels.get(name, labels)[rows][is_real].ravel()
             is_open = not output.shape and output.cell.final_function == "softmax"
-            if options.numbered_classes and is_open and np.nanmin(labels) >= 0:
+            if options.numbered_classes and is_open and _are_places(labels):
                 labels = np.concatenate([labels, np.arange(np.nanmax(labels))])
             classes[name] = _class_names(output, labels, array.dtype.kind == "U", dataset, note)
     if options.classes and not classes:
         raise ZooError("`--classes` needs targets that are one whole number or one word each")
     return classes
+
+
+def _are_places(labels: Array) -> bool:
+    """Whether whole numbers are small enough to be the places of classes, as 1 and 2 are and 2019 and 2020 are not."""
+    return bool(np.nanmin(labels) >= 0 and np.nanmax(labels) < max(FEW, 2 * len(np.unique(labels))))
 
 
 def _ridge_classifies(graph: Graph, output: Layer, dataset: Dataset, note: Note) -> bool:
@@ -346,9 +351,7 @@ def encode(dataset: Dataset, columns: Sequence[Column], carries: bool, note: Not
         if column.categories is not None and not column.tokens:
             values = values[:, None] == np.arange(len(column.categories))
         elif counts[column.name]:
-            values = _imputed(dataset, column, values, carries)
-            if column.trend and is_gap[0]:  # the first value has filled those before it, so to foresee it is no feat
-                is_gap[is_gap.argmin()] = True
+            values, is_gap = _imputed(dataset, column, values, carries)
         parts.append(values)
         masks += [is_gap] * len(column.inputs)
     tally(note, f"{FILLED} {columns[0].layer}", counts, partial(_on_filled, columns, carries))
@@ -372,18 +375,23 @@ def _codes(dataset: Dataset, column: Column, note: Note) -> Array:
     return codes
 
 
-def _imputed(dataset: Dataset, column: Column, values: Array, carries: bool) -> Array:
+def _imputed(dataset: Dataset, column: Column, values: Array, carries: bool) -> tuple[Array, Array]:
+    """The values, and a mask of those that are no fair target for a forecast."""
     is_gap = np.isnan(values)
     if column.fill is None and not (column.tokens and dataset.is_series):
         hint = "fill it, or delete the row" if column.tokens else "only a model trained on a table can fill it"
         cell = dataset.table.cells(column.name)[int(is_gap.argmax())]
         raise dataset.table.fault(column.name, cell, "is missing", hint)
-    # A series with a trend may begin anywhere, and seldom near the median.
-    fill = values[is_gap.argmin()] if column.trend and not is_gap.all() else column.fill or 0
-    if carries:
-        is_gap[0 if dataset.steps is None else dataset.steps[:, 0]] = False  # nothing is carried into a sequence
-        values = values[np.maximum.accumulate(np.where(is_gap, 0, np.arange(len(values))))]
-    return np.nan_to_num(values, nan=fill)
+    starts = np.zeros(1, int) if dataset.steps is None else dataset.steps[:, 0]
+    sources = np.where(is_gap & carries, 0, np.arange(len(values)))
+    sources[starts] = starts  # nothing is carried into a sequence
+    filled = values[np.maximum.accumulate(sources)]
+    if column.trend and len(known := np.flatnonzero(~is_gap)):
+        # A series with a trend may begin anywhere, so its first value fills those before it, and is then no forecast.
+        firsts = known[np.searchsorted(known, np.flatnonzero(np.isnan(filled))).clip(max=len(known) - 1)]
+        filled[np.isnan(filled)] = values[firsts]
+        is_gap[firsts] = True
+    return np.nan_to_num(filled, nan=column.fill or 0), is_gap
 
 
 def _on_filled(columns: Sequence[Column], carries: bool, filled: Counter[str]) -> str:

@@ -35,6 +35,7 @@ FEW = 20
 STRAY_SHARE = 0.02
 """Words among numbers that are rarer than this are slips."""
 ZERO_PADDED = re.compile(r"0\d+")
+PADDED_FRACTION = re.compile(r"0\d+\.\d+")
 CODE = re.compile(r"[A-Za-z].*\d.*|\d+[-/ ]?[A-Z]+\d*")
 """Such as `A/5 21171` or `85123A`."""
 POSTCODE = re.compile(r"(.* )?(zip|(zip|post|postal) ?code)")
@@ -117,9 +118,8 @@ class Schema:
 
 def infer_kind(name: str, cells: Cells) -> str:
     """One of `KINDS`. A column that should be numbers is called that even if some cell is not, so that it fails."""
-    numbers = cells.numbers
-    if numbers is not None and (numbers > np.floor(numbers)).any():
-        return "number"
+    if _has_fractions(cells):
+        return "number" if holds_quantities(name, cells) else "category"
     distinct, counts = cells.filled
     if holds_dates(cells):
         return "time"
@@ -132,8 +132,9 @@ def infer_kind(name: str, cells: Cells) -> str:
 
 def holds_quantities(name: str, cells: Cells) -> bool:
     """Whether a column is meant as numbers, and not as names that may have digits in them."""
-    if cells.numbers is not None and (cells.numbers > np.floor(cells.numbers)).any():
-        return True
+    if _has_fractions(cells):  # many values such as `08.5` are measurements of a fixed width; a few are codes
+        is_few = cells.is_text and len(cells[: 10 * FEW].coded[0]) <= FEW and len(cells.filled[0]) <= FEW
+        return not (is_few and len(cells) > FEW and cells.filled[0].matches(PADDED_FRACTION).any())
     distinct, counts = cells.filled
     if POSTCODE.fullmatch(column_key(name)) or (cells.is_text and distinct.matches(ZERO_PADDED).any()):
         return not len(distinct)
@@ -149,6 +150,19 @@ def holds_quantities(name: str, cells: Cells) -> bool:
     if len(distinct) > FEW:
         return bool(distinct[is_word].matches(CODE).sum() < 3)
     return bool(counts[is_word].sum() <= max(1, STRAY_SHARE * counts.sum()))  # else classes such as 0, 1, 2 and `3+`
+
+
+def _has_fractions(cells: Cells) -> bool:
+    return cells.numbers is not None and bool((cells.numbers > np.floor(cells.numbers)).any())
+
+
+def code_among(cells: Cells) -> str | None:
+    """Among numbers that recur, one that is spelled as only a code needs to be: `008.45`, or `1.10` beside `1.1`."""
+    if not cells.is_text or 2 * len(cells.filled[0]) > len(cells):
+        return None
+    texts = set(cells.filled[0])
+    longer = (text for text in texts if re.fullmatch(r"\d+\.\d*[1-9]0+", text) and text.rstrip("0") in texts)
+    return min([*filter(PADDED_FRACTION.fullmatch, texts), *longer], default=None)
 
 
 def _numbers_rows(name: str, cells: Cells) -> bool:

@@ -7,12 +7,14 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 import numpy as np
 
-from nndsl.data.dates import DAY, holds_dates, is_clock, is_date, month_in, readings_of
+from nndsl.data.dates import DAY, LONGEST_DATE, holds_dates, is_clock, is_date, month_in, readings_of
 from nndsl.data.names import column_key, is_words, name_key
 from nndsl.data.notes import Note, quoted
+from nndsl.data.numerals import DIGITS
 from nndsl.data.schema import infer_kind
 from nndsl.data.table import Table
 from nndsl.errors import ZooError, counted
@@ -20,10 +22,14 @@ from nndsl.tensor.program import Array
 
 SURELY_TIME = re.compile(r"year|yr|date|date ?time|time ?stamp")
 PERHAPS_TIME = re.compile(r"(t|ts|ds|time|step|period|epoch|quarter|month|week|day|hour)( (m?s|sec|min|h|id|no|step))?")
-UNIX_NAME = re.compile(r".*(time|date|stamp|unix|epoch| at$| ts$).*")
+UNIX_NAME = re.compile(r".*(time|date|stamp|unix|epoch| at$| ts$|^dt$).*")
 UNIX_SECONDS = (1e8, 4e9)
 """From 1973 to 2096."""
 YEARS = (1000, 2200)
+YEAR = re.compile(r"(?<![\d.])(1[89]|20)\d\d(?!\d)")
+CLEAR_MAJORITY = 4
+LONGEST_JUMP = 50
+"""In shortest steps. Numbers that jump further may be fields run together, as `31012024` is, which sort wrongly."""
 SERIAL_DAYS = (20_000, 60_000)
 """From 1954 to 2064, as a spreadsheet counts days."""
 FINER_PARTS = ("quarter", "month", "week", "day", "hour", "hr", "minute", "second", "time")
@@ -58,13 +64,19 @@ class TimeAxis:
         return np.asarray(np.interp(steps, known, self.times[known]) + np.maximum(steps - known[-1], 0) * pace)
 
 
-def sequence_numbers(table: Table, by: str | None, matching: str) -> Array:
-    """The `groups`, in the order in which the sequences first appear. An identifier is exact: `7` is not `007`.
+def sequence_numbers(table: Table, by: Sequence[str], matching: str) -> Array:
+    """The `groups`: one for each combination of identifiers in the columns `by`."""
+    groups = np.zeros(len(table), int)
+    for name in by:
+        _, groups = np.unique(groups * len(table) + _identifier_numbers(table, name, matching), return_inverse=True)
+    return groups
+
+
+def _identifier_numbers(table: Table, by: str, matching: str) -> Array:
+    """In the order in which they first appear. An identifier is exact: `7` is not `007`.
 
     `North` beside `north` is more likely a slip than a sequence of its own, so there `--case` must decide.
     """
-    if by is None:
-        return np.zeros(len(table), int)
     ids, groups = table.cells(by).coded
     firsts: dict[str, tuple[int, str]] = {}
     numbers = []
@@ -90,7 +102,7 @@ def find_time_axis(table: Table, groups: Array, declared: Sequence[str], others:
     found = [(rank, axis) for rank, axis in found if np.nansum(np.abs(_steps(axis.times, groups)))]
     if not found:
         for name in names if len(table.names) > 1 else ():
-            _check_not_backwards(table, name, groups)
+            _check_unknown_times(table, name, groups)
         return None
     _, axis = max(found, key=lambda pair: (pair[0], *_merit(pair[1].times, groups)))
     return _with_finer_parts(axis, table, groups, [name for name in table.names if name not in others])
@@ -106,21 +118,35 @@ def _candidates(table: Table, name: str, groups: Array, is_declared: bool) -> It
         axis = _date_axis(table, name, groups)
         if not is_clock(cells.filled[0][0]):
             yield 3, axis
-        elif is_declared or _direction(axis.times, groups):  # else it passes midnight, or is a duration
-            yield 1, replace(axis, has_dates=False)
+        elif _direction(times := _unwrapped(axis.times, groups), groups) or is_declared:  # else it is a duration
+            yield 1, replace(axis, times=times, has_dates=False)
     elif cells.numbers is not None and (len(table.names) > 1 or is_declared):
-        axis = TimeAxis([name], cells.numbers)
+        spaces = np.diff(np.unique(cells.numbers[~np.isnan(cells.numbers)]))
+        is_unix = _is_unix(cells.numbers)
+        is_sure = is_unix or spaces.max(initial=0) <= LONGEST_JUMP * spaces.min(initial=np.inf)
+        axis = TimeAxis([name], cells.numbers, is_sure=is_sure)
         steps = _steps(axis.times, groups)
-        is_unix = _is_unix(axis.times)
+        is_even = _is_even(steps) and (np.median(steps) > 0 or is_unix or _is_within(axis.times, YEARS))
+        is_on_the_minute = is_unix and len(spaces) >= FEWEST_EVEN_STEPS and not (spaces % 60).any()
         if is_named or (is_unix and (is_hinted or UNIX_NAME.fullmatch(key))):
             yield 3, axis
         elif is_hinted and (_direction(axis.times, groups) or _is_grid(table, axis.times, groups)):
             yield 2, axis
-        elif _is_even(steps) and (np.median(steps) > 0 or is_unix or _is_within(axis.times, YEARS)):
+        elif is_even or (is_on_the_minute and _direction(axis.times, groups)):
             yield 0, axis
     elif is_declared or (is_hinted and len(table.names) > 1 and cells.is_mostly_numbers):
         stray = next(cell for cell in cells.filled[0] if not cell.replace(".", "").isdigit())
         raise table.fault(name, stray, "is no date or number", _way_out(name))
+
+
+def _unwrapped(clocks: Array, groups: Array) -> Array:
+    """Times of day that start over, at midnight or each morning, as times that go on. A few may do so by chance."""
+    rows = _known_rows(clocks, groups)
+    if _direction(clocks, groups) or len(rows) <= FEWEST_EVEN_STEPS:
+        return clocks
+    times = clocks.copy()
+    times[rows] = np.unwrap(clocks[rows], period=np.ptp(clocks[rows]) + np.diff(np.unique(clocks[rows])).min())
+    return times if _direction(times, groups) else clocks
 
 
 def _date_axis(table: Table, name: str, groups: Array) -> TimeAxis:
@@ -134,17 +160,26 @@ def _date_axis(table: Table, name: str, groups: Array) -> TimeAxis:
     return TimeAxis([name], times, True, len(readings) == 1 and bool(re.search(r"\d{4}", cells.filled[0][0])))
 
 
-def _check_not_backwards(table: Table, name: str, groups: Array) -> None:
+def _check_unknown_times(table: Table, name: str, groups: Array) -> None:
     """Times of an unknown form, such as `2016/17` or `Week 9`, cannot order the rows, but still show a wrong order."""
     cells = table.cells(name)
-    if (times := cells.numbers) is None:
-        numbers = (re.search(r"(?<!\d)(1[89]|20)\d\d(?!\d)", c) or re.search(r"\d+", c) for c in cells.filled[0])
-        times = cells.spread(np.array([float(number[0]) if number else np.nan for number in numbers]))
-        is_time = infer_kind(name, cells) == "identifier" or _is_within(times, YEARS)
-    else:
+    is_named = SURELY_TIME.fullmatch(column_key(name)) or all(map(YEAR.search, cells.filled[0][:FEWEST_EVEN_STEPS]))
+    if (times := cells.numbers) is not None:
         is_time = _is_unix(times) or _is_within(times, YEARS) or _is_within(times, SERIAL_DAYS)
         is_time = is_time and len(table) > FEWEST_EVEN_STEPS and _distinct_count(times, groups) == len(table)
-    if is_time and _direction(times, groups) < 0:
+        is_backwards = is_time and _direction(times, groups) < 0
+    elif is_named or infer_kind(name, cells) == "identifier":
+        codes = cells.spread(np.arange(len(cells.filled[0])))
+        if is_named and _distinct_count(codes, groups) < len(table) and _separating_column(table, codes, groups):
+            raise _repeated(table, groups, TimeAxis([name], codes))
+        # Whatever the order of its fields, most steps change only the finest, so most move none the wrong way.
+        fields = zip_longest(*(DIGITS.findall(cell[:LONGEST_DATE]) for cell in cells.filled[0]), fillvalue=0)
+        steps = np.array([_steps(cells.spread(np.array(list(map(float, field)))), groups) for field in fields])
+        rises, falls = ((np.sign(steps).sum(0) * sign > 0) & (steps * sign >= 0).all(0) for sign in (1, -1))
+        is_backwards = falls.sum() > CLEAR_MAJORITY * rises.sum()
+    else:
+        return
+    if is_backwards:
         hint = f"sort them, oldest first; if it holds no times, give `--kind {name}=number` or `=identifier`"
         raise ZooError(f"{quoted(name)} looks like a time, and runs backwards in the rows of {table.path}", hint=hint)
 
@@ -229,10 +264,15 @@ def _is_working_days(axis: TimeAxis, steps: Array) -> bool:
     return bool(axis.has_dates and round(np.median(steps) / DAY) == 1 and not (weekdays >= 5).any())
 
 
+def _known_rows(times: Array, groups: Array) -> Array:
+    """Those with a time, one sequence after another."""
+    rows = np.flatnonzero(~np.isnan(times))
+    return rows[np.argsort(groups[rows], kind="stable")]
+
+
 def _steps(times: Array, groups: Array) -> Array:
     """From each known time to the next one of its sequence, in the order of the file."""
-    rows = np.flatnonzero(~np.isnan(times))
-    rows = rows[np.argsort(groups[rows], kind="stable")]
+    rows = _known_rows(times, groups)
     return np.asarray(np.diff(times[rows])[np.diff(groups[rows]) == 0])
 
 
@@ -299,8 +339,9 @@ def _repeated(table: Table, groups: Array, axis: TimeAxis) -> ZooError:
     time = " ".join(table.cells(name)[int(first)] for name in axis.names)
     rows = f"rows {table.row_numbers[first]} and {table.row_numbers[second]}"
     message = f"{table.path}, {rows}: both have the time {quoted(time)} in {quoted(*axis.names)}"
-    by = None if groups.any() else _separating_column(table, axis.times, groups)
-    hint = f"a sequence has one row for each time: tell sequences apart with `--by {by or 'COLUMN'}`"
+    by = _separating_column(table, axis.times, groups) or ("COLUMN" if groups.any() else "COLUMN,COLUMN")
+    remedy = f"add {quoted(by)} to `--by`, after a comma" if groups.any() else f"give `--by {by}`"
+    hint = f"a sequence has one row for each time: to tell sequences apart, {remedy}"
     return ZooError(message, hint=f"{hint}; {_way_out(axis.names[0])}")
 
 

@@ -90,9 +90,9 @@ class Table:
         columns = [parts[0].joined(parts) for parts in zip(*(table.columns for table in tables), strict=True)]
         return replace(self, columns=columns, row_numbers=np.concatenate([table.row_numbers for table in tables]))
 
-    def with_header(self) -> Table:
-        """Makes the first row the header."""
-        names = [name or f"unnamed {place}" for place, name in enumerate(self.row(0), 1)]
+    def named(self, header: Sequence[str]) -> Table:
+        """With this header in place of its first row."""
+        names = [name or f"unnamed {place}" for place, name in enumerate(header, 1)]
         return replace(self.take(slice(1, None)), names=names, has_header=True)
 
     def fault(self, name: str, cell: str, cause: str, hint: str) -> ZooError:

@@ -39,15 +39,16 @@ from nndsl.data.table import Table
 from nndsl.data.windows import (
     SERIES_WINDOW,
     TEXT_WINDOW,
-    TREND_WINDOW,
     follow_trend,
     has_trend,
     only_forecasts,
     recent_steps,
+    sequence_windows,
     steps_ahead,
     takes_whole_series,
     tiles,
     training_windows,
+    usual_window,
     window_for,
     windows_ending_at,
 )
@@ -120,10 +121,10 @@ def check_options(graph: Graph, dataset: Dataset, options: DataOptions) -> None:
     if options.window and not dataset.is_series:
         cause = f"{dataset.path} holds sequences already" if graph.sequential else f"`{graph.name}` has no time"
         raise ZooError(f"`--window` cuts a series into sequences, but {cause}")
-    if options.trend and not (is_table and dataset.is_series and only_forecasts(graph)):
-        raise ZooError("`--trend` is for a table of one series, and a network that only foresees its next step")
-    if options.trend and options.trend > len(dataset):
-        raise ZooError(f"`--trend {options.trend}` is more than the {len(dataset):,} rows of {dataset.path}")
+    if options.trend and not (dataset.places is not None and only_forecasts(graph)):
+        raise ZooError("`--trend` is for a table over time, and a network that only foresees its next step")
+    if options.trend and options.trend > len(dataset.table):
+        raise ZooError(f"`--trend {options.trend}` is more than the {len(dataset.table):,} rows of {dataset.path}")
     if dataset.is_series and graph.indexes:
         hint = "name the column that tells the sequences apart with `--by COLUMN`, or give them in an .npz file"
         raise ZooError(f"`{graph.indexes[0][0]}` points at earlier steps, so {dataset.path} cannot be cut", hint=hint)
@@ -180,10 +181,9 @@ def prepare(model: Model, dataset: Dataset, options: DataOptions, note: Note) ->
     in_order = dataset.is_series or options.in_order
     rows, held = (rows[part] for part in split(raw, options.holdout, model.seed, in_order=in_order))
     columns = fit_columns(graph, dataset, names, rows, note) if names else []
-    if dataset.is_series and only_forecasts(graph):
+    if dataset.places is not None and only_forecasts(graph):
         columns = _with_trends(columns, dataset, rows, options.trend, note)
-    follows_trend = any(column.trend for column in columns)
-    usual = TREND_WINDOW if follows_trend else SERIES_WINDOW
+    usual = usual_window(columns)
     if isinstance(text := dataset.inputs, str):
         preparation.vocabulary, usual = _vocabulary(graph.inputs[0], text[: len(rows)]), TEXT_WINDOW
         dataset = without_unknown_characters(dataset, preparation.vocabulary, note)
@@ -196,25 +196,25 @@ def prepare(model: Model, dataset: Dataset, options: DataOptions, note: Note) ->
     _check_finite(graph, examples, dataset)
     training = examples.kept(rows)
     _bind_shapes(model, examples)
-    if window is None:
-        preparation.scaling = fitted_scaling(model.spec.graph, training, set(preparation.classes))
-        _with_looks(schema, model, dataset, training).save_in(preparation)
-        return _parted(model, examples, training, rows, held, None, note)
     parts = _parted(model, examples, training, rows, held, window, note)
-    if follows_trend:
+    if any(column.trend for column in columns):
         follow_trend(model, training, columns)
-    else:
-        known = {name: y[~np.isnan(y).reshape(len(y), -1).any(1)] for name, y in training.y.items()}
+    else:  # only a series keeps its rows with no target
+        known = {name: y[~np.isnan(y).reshape(len(y), -1).any(1)] if window else y for name, y in training.y.items()}
         preparation.scaling = fitted_scaling(model.spec.graph, replace(training, y=known), set(preparation.classes))
+    if window is None:
+        _with_looks(schema, model, dataset, training).save_in(preparation)
     return parts
 
 
 def _with_trends(columns: list[Column], dataset: Dataset, rows: Array, steps: int | None, note: Note) -> list[Column]:
-    """`steps` is the option `--trend`. With None, each column's training `rows` decide."""
+    """`steps` is the option `--trend`. With None, each column's training `rows` decide; of sequences, most."""
     names = {column.name for column in columns if column.categories is None}
     if steps is None:
-        steps = recent_steps(len(rows))
-        names = {name for name in names if has_trend(dataset.table.numbers(name)[rows])}
+        runs = [rows] if dataset.steps is None else [np.unique(run) for run in dataset.steps[rows]]
+        steps = recent_steps(int(np.median([len(run) for run in runs])))
+        numbers = {name: dataset.table.numbers(name) for name in names}
+        names = {name for name in names if 2 * sum(has_trend(numbers[name][run]) for run in runs) >= len(runs)}
         if found := [column.name for column in columns if column.name in names]:
             note(
                 f"{quoted(*found)} {'has' if len(found) == 1 else 'have'} a trend or a drift, so the network takes each"
@@ -262,6 +262,10 @@ def _parted(
 ) -> Split:
     graph = model.spec.graph
     if window is None:
+        schema = Schema.of(model.preparation)
+        if schema.by and only_forecasts(graph) and "backprop" in rules_of(graph) and not graph.indexes:
+            model.seen.add(graph, training.x, training.y, training.lengths)
+            training = sequence_windows(training, graph, usual_window(schema.columns))
         return Split(training, examples.take(held) if len(held) else None, rows)
     model.seen.add_series(graph, training.x, training.y)  # `fit` only sees windows, which another split cuts otherwise
     windows = (tiles if takes_whole_series(graph) else training_windows)(training, graph, window, note)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nndsl.data.notes import Note
-from nndsl.data.preprocessing import Examples, has_targets
+from nndsl.data.preprocessing import Examples, has_targets, without_padding
 from nndsl.data.roles import rules_of, takes_tokens
 from nndsl.data.scaling import fitted_scaling, for_copy
 from nndsl.data.schema import Column
@@ -46,6 +46,10 @@ def takes_whole_series(graph: Graph) -> bool:
     return rules_of(graph) <= {"ridge", "count", "kmeans"} and all(output.per_step for output in graph.outputs)
 
 
+def usual_window(columns: Sequence[Column]) -> int:
+    return TREND_WINDOW if any(column.trend for column in columns) else SERIES_WINDOW
+
+
 def window_for(graph: Graph, steps: int, usual: int, chosen: int | None) -> int:
     ahead, unused = steps_ahead(graph), washout(graph)
     least = ahead + unused + 1
@@ -72,6 +76,21 @@ def training_windows(series: Examples, graph: Graph, window: int, note: Note) ->
     if len(complete) < len(windows):
         note(f"left out {counted(len(windows) - len(complete), 'window')} with a missing target")
     return windows.kept(complete)
+
+
+def sequence_windows(sequences: Examples, graph: Graph, usual: int) -> Examples:
+    """For a forecast. A few long sequences would be too few updates, so they are cut as a series is."""
+    ((name, values),) = sequences.x.items()
+    rows, steps = values.shape[:2]
+    window = usual + steps_ahead(graph)
+    if steps <= window or rows >= ENOUGH_WINDOWS:
+        return sequences
+    lengths = np.full(rows, steps) if sequences.lengths is None else sequences.lengths
+    stride = int(np.clip(lengths.sum() // ENOUGH_WINDOWS, 1, usual))
+    ends = [np.union1d(np.arange(window - 1, length, stride), length - 1) for length in lengths]
+    owners, last = np.repeat(np.arange(rows), list(map(len, ends))), np.concatenate(ends)
+    series = Examples({name: values.reshape(-1, *values.shape[2:])}, {})
+    return _windows(series, graph, owners * steps + last, np.minimum(last + 1, window), window)
 
 
 def tiles(series: Examples, graph: Graph, window: int, note: Note) -> Examples:
@@ -136,16 +155,19 @@ def follow_trend(model: Model, series: Examples, columns: Sequence[Column]) -> N
     """Gives the model its trend, and a scaling that suits what is left of the series without it."""
     graph = model.spec.graph
     ((name, values),) = series.x.items()
+    batch = values[None] if series.is_series else values
+    sizes, layer = batch.shape[2:], graph.layers[name]
     steps = tuple(column.trend or 0 for column in columns for _ in column.inputs)
-    follows, middle = np.reshape(steps, values.shape[1:]) > 0, values.mean(0)
-    values = values[-LARGEST_COUNT:]
-    measure = model.engine.compile(deviations(values.shape[1:], Trend(steps, (0.0,) * len(steps))))
-    (measured,) = measure.run(Batch(Extents(len(values), 1), {SERIES: (values - middle)[None]}), {})
-    left = Examples({name: np.where(follows, measured[0], values)}, {}, is_series=True)
+    follows = np.reshape(steps, sizes) > 0
+    middle = without_padding(layer, batch, series.lengths).reshape(-1, *sizes).mean(0)
+    batch = batch[:, -LARGEST_COUNT:]
+    measure = model.engine.compile(deviations(sizes, Trend(steps, (0.0,) * len(steps))))
+    (measured,) = measure.run(Batch(Extents(batch.shape[1], len(batch)), {SERIES: batch - middle}), {})
+    left = Examples({name: np.where(follows, measured, batch)}, {}, series.lengths)
     fitted = fitted_scaling(graph, left, set()).get(name, Scaling(np.array(0.0), np.array(1.0)))
     # The series' own middle comes off before anything is rounded to float32. What centres the rest is an offset.
     scaling = Scaling(np.where(follows, middle, fitted.centre), fitted.spread)
     offsets = np.where(follows, fitted.centre / fitted.spread, 0)
-    copies = {output.name: for_copy(scaling, values.shape[1:], output) for output in graph.outputs}
+    copies = {output.name: for_copy(scaling, sizes, output) for output in graph.outputs}
     model.preparation.scaling = {name: scaling, **copies}
     model.bind_trends({name: Trend(steps, tuple(offsets.ravel().tolist()))})

@@ -1,5 +1,6 @@
 """A column of a table, foreseen."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -133,3 +134,17 @@ def test_a_model_whose_recipe_has_only_the_first_fields_means_the_same(nndsl_say
     model.preparation.columns = {"columns": [column], "predicted": [], "window": 25}
     model.save("m.safetensors")
     assert nndsl_says(RUN).out == before
+
+
+def test_shops_that_drift_at_their_own_levels_are_foreseen_better_than_by_their_last_step(nndsl_says):
+    random = np.random.default_rng(0)
+    lengths = [150, 120, 150, 90]
+    sales = [100 * shop + np.cumsum(random.normal(2, 1, length)) for shop, length in enumerate(lengths)]
+    write_table("t.csv", shop=np.repeat(list("abcd"), lengths), sales=np.concatenate(sales))
+    line = f"train forecaster -D width=4 --data t.csv --by shop --holdout 0.25 --epochs 10 --json {TO_MODEL}"
+    (score,) = json.loads(nndsl_says(line).out)["scores"].values()
+    assert score["rmse"] < 0.8 * score["baseline"]
+    write_table("t.csv", shop=list("aaabbb"), sales=["", 5, 6, "", 900, 901])
+    nndsl_says("run m.safetensors --input t.csv -o out.npy")
+    wanted = nndsl.load_model("m.safetensors", "reference")(np.reshape([5.0, 5, 6, 900, 900, 901], (2, 3, 1)))
+    np.testing.assert_allclose(np.load("out.npy"), wanted.reshape(6, 1))

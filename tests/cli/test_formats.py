@@ -177,7 +177,7 @@ def test_lists_of_any_length_and_depth_in_parquet(tmp_path):
 
 
 def test_each_type_of_parquet_column_has_a_text(tmp_path):
-    values = {"1.50": Decimal("1.50"), "0:00:03": timedelta(seconds=3), "a\\xff": b"a\xff", "": None, "true": True}
+    values = {"1.50": Decimal("1.50"), "1.25": timedelta(hours=30), "a\\xff": b"a\xff", "": None, "true": True}
     pq.write_table(pa.table({f"c{text}": [value] for text, value in values.items()}), tmp_path / "t")
     assert [column[0] for column in read_table(tmp_path / "t", pytest.fail).columns] == list(values)
 

@@ -229,3 +229,13 @@ def test_a_model_of_centred_values_refuses_integer_images(nndsl_says):
     nndsl_says(f"train a.zoo --data x.npy --labels y.npy {TO_MODEL}")
     save("a.png", Image.fromarray(GREY))
     assert "nothing says which of them is white in a.png" in nndsl_says("run m.safetensors --input a.png", 1).err
+
+
+def test_a_model_fitted_in_python_is_told_the_scale_of_its_pixels(nndsl_says):
+    image = np.arange(0, 240, 15, dtype=np.uint8).reshape(4, 4)
+    Image.fromarray(image).save("a.png")
+    model = nndsl.parse("network N { x: input[1, 4, 4] -> y: output[2] }").compile("reference")
+    model.save("m.safetensors")
+    assert "`--pixels`" in nndsl_says("run m.safetensors --input a.png", 1).err
+    nndsl_says("run m.safetensors --input a.png --pixels unit -o out.npy")
+    np.testing.assert_allclose(np.load("out.npy"), model(image[None, None] / 255))

@@ -31,6 +31,7 @@ def answers():
     [
         ["02116", "00501", "90210"],
         ["007", "7", "07"],
+        ["008.45", "041.11", "250.01"],
         ["EU", "NA", "AS"],
         ["Na", "Cl", "Fe"],
         ["None", "Mild", "Severe"],
@@ -52,6 +53,16 @@ def test_categories_stay_apart(nndsl_says, names):
     nndsl_says(TRAIN)
     assert sorted(Schema.of(trained()).columns[0].categories) == sorted(names)
     assert "60 of 60 right" in nndsl_says(RUN).out
+
+
+@pytest.mark.parametrize("names", [["1.1", "1.10", "1.2"], [f"{n:03}.5" for n in range(30)]])
+def test_labels_that_may_be_codes_or_a_quantity_need_their_kind(nndsl_says, names):
+    write_table("t.csv", x=np.arange(3.0 * len(names)) / 2, y=names * 3)
+    assert "may be a name or a number" in nndsl_says(TRAIN, 1).err
+    nndsl_says(f"{TRAIN} --kind y=category")
+    assert sorted(trained().classes["y"]) == names
+    nndsl_says(f"{TRAIN} --kind y=number")
+    assert not trained().classes
 
 
 def test_na_among_words_is_missing_and_where_in_doubt_an_option_decides(nndsl_says):

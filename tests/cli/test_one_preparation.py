@@ -108,7 +108,16 @@ def test_a_frame_over_time_is_ordered_and_filled_as_its_file_is(nndsl_says):
     np.testing.assert_allclose(model(frame), np.load("out.npy"), atol=1e-9)
 
 
-@pytest.mark.parametrize("index", [pd.date_range("2024", periods=40), pd.period_range("2024-01", periods=40, freq="M")])
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.date_range("2024", periods=40),
+        pd.period_range("2024-01", periods=40, freq="M"),
+        pd.to_timedelta(np.arange(40), "h"),
+        pd.Index(1900 + np.arange(40), name="year"),
+        pd.date_range("2024", periods=40, name="date").strftime("%Y-%m-%d"),
+    ],
+)
 def test_an_index_of_dates_is_the_time_axis(index):
     frame = pd.DataFrame({"level": np.sin(8 * X)}, index)
     forwards, backwards = (nndsl.load("forecaster").compile("reference") for _ in range(2))
@@ -123,10 +132,60 @@ def test_a_frame_with_numbered_columns_is_answered_as_it_was_fitted():
     frame = pd.DataFrame({0: ["p", "q"] * 20, 1: pd.to_timedelta(np.sin(X), "h"), 2: [1.5, -999.0] * 20})
     model = nndsl.load("feed_forward").compile("reference")
     model.fit(frame, frame[[0]], missing=[-999], epochs=1)
-    np.testing.assert_array_equal(model(frame[1:2]), model([[0, 1, frame[1][1].total_seconds(), 1.5]]))
+    np.testing.assert_array_equal(model(frame[1:2]), model([[0, 1, frame[1][1].total_seconds() / 86400, 1.5]]))
 
 
 @pytest.mark.parametrize("option", [{"case": "Keep"}, {"gaps": "skip"}, {"missing": "NA"}, {"kinds": ["x"]}])
 def test_fit_checks_the_options_for_a_table(option):
     with pytest.raises(nndsl.ZooError, match=f"`{min(option)}`"):
         nndsl.load("forecaster").compile("reference").fit(pd.DataFrame({"x": X}), **option)
+
+
+def shops():
+    days = pd.date_range("2024-01-01", periods=20).repeat(2)
+    return pd.DataFrame({"day": days, "shop": ["a", "b"] * 20, "level": np.sin(8 * X), "spare": X**2})[:-5][::-1]
+
+
+def test_a_frame_of_several_sequences_is_fitted_and_answered_as_its_file_is(nndsl_says):
+    frame = shops()
+    frame.to_csv("t.csv", index=False)
+    nndsl_says(f"train forecaster --data t.csv --by shop --ignore spare --epochs 2 {TO_MODEL}")
+    nndsl_says("run m.safetensors --input t.csv -o out.npy")
+    model = nndsl.load("forecaster").compile("reference")
+    model.fit(frame.set_index(["day", "shop"]), by="shop", ignore=["spare"], epochs=2)
+    np.testing.assert_allclose(model(frame), np.load("out.npy"), atol=1e-9)
+    is_a = frame["shop"] == "a"
+    np.testing.assert_allclose(model(frame)[is_a][::-1], model(frame[is_a][["level"]].to_numpy()[None, ::-1])[0])
+
+
+@pytest.mark.parametrize(
+    ("spec", "y", "options", "words"),
+    [
+        ("forecaster", None, {}, ["`by='shop'`", "`kinds={'day': 'identifier'}`"]),
+        ("forecaster", "level", {}, ["leave out `y`", "`columns=['level']`"]),
+        ("feed_forward", "level", {"window": 3}, ["`window` cuts"]),
+        ("feed_forward", ["EMEA", "NA", "APAC", "NA", "EMEA"] * 7, {}, ["`missing=['NA']`", "`missing=[]`"]),
+    ],
+)
+def test_errors_about_a_frame_name_keywords_and_no_flags(spec, y, options, words):
+    with pytest.raises(nndsl.ZooError) as caught:
+        nndsl.load(spec).compile("reference").fit(shops(), y, **options)
+    assert all(word in str(caught.value) for word in words) and "--" not in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet"])
+def test_a_duration_means_the_same_in_a_frame_and_in_its_file(nndsl_says, name):
+    frame = pd.DataFrame({"wait": pd.to_timedelta([None, *range(39)], "h"), "y": ["p", "q"] * 20})
+    model = nndsl.load("feed_forward").compile("reference")
+    model.fit(frame, "y", epochs=1)
+    model.save("m.safetensors")
+    (frame.to_excel if name == "t.xlsx" else frame.to_parquet)(name, index=False)
+    nndsl_says(f"run m.safetensors --input {name} -o out.npy")
+    np.testing.assert_allclose(np.load("out.npy"), model(frame), atol=1e-9)
+
+
+@pytest.mark.parametrize(("labels", "classes"), [([1, 2], ["0", "1", "2"]), ([2019, 2020], ["2019", "2020"])])
+def test_only_small_labels_beside_a_frame_are_the_places_of_classes(labels, classes):
+    model = nndsl.load("feed_forward").compile("reference")
+    model.fit(pd.DataFrame({"x": X}), pd.Series(labels * 20), epochs=1)
+    assert model.preparation.classes == {"y": classes}

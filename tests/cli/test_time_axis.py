@@ -18,8 +18,11 @@ DAYS = pd.date_range("2024-01-01", periods=48)
 AXES = {
     "months": {"Month": MONTHS.strftime("%b %Y")},
     "days first": {"when": DAYS.strftime("%d/%m/%Y")},
+    "past midnight": {"at": pd.date_range("2024-01-01 23:30", periods=48, freq="min").strftime("%H:%M")},
+    "office hours": {"at": np.array([f"{9 + n % 8}:00" for n in range(48)])},
     "unix": {"t": 1_700_000_000 + 3600 * np.arange(48)},
     "unnamed unix": {"opened": 1_700_000_000_000 + 60_000 * np.arange(48)},
+    "unnamed unix of working days": {"created": pd.bdate_range("2024", periods=48, unit="s").asi8},
     "year and month": {"year": MONTHS.year, "month": MONTHS.month},
 }
 
@@ -60,6 +63,11 @@ def test_rows_in_no_order_are_sorted_only_if_their_dates_are_sure(nndsl_says):
         [f"{1950 + n}/{51 + n}" for n in range(48)],
         [f"Week {n}" for n in range(48)],
         [f"{month.year}年{month.month}月" for month in MONTHS],
+        [f"{day.year}年{day.month}月{day.day}日" for day in DAYS],
+        list(DAYS.strftime("%d/%b/%Y:00:00:00 +0000")),
+        list(DAYS.strftime("%Y-%m-%d_00-00")),
+        list(DAYS.strftime("%d/%m")),
+        [f"{n % 4 + 1}Q{80 + n // 4}" for n in range(48)],
         list(MONTHS.strftime("%Y.%m")),
         42_583 + np.arange(48),
         1_500_000_000 + np.arange(48) ** 3,
@@ -128,3 +136,32 @@ def test_a_skipped_step_is_a_missing_value(nndsl_says):
 def test_weekends_are_no_gaps_among_working_days(nndsl_says):
     write_table("t.csv", day=pd.bdate_range("2024-01-01", periods=48).strftime("%Y-%m-%d"), level=LEVELS)
     assert "missing" not in nndsl_says(TRAIN).err
+
+
+@pytest.mark.parametrize("times", [DAYS.strftime("%d%m%Y"), MONTHS.strftime("%m.%Y"), MONTHS.strftime("%m%Y")])
+def test_dates_whose_fields_run_together_are_not_sorted_as_numbers(nndsl_says, times):
+    write_table("t.csv", date=times, level=LEVELS)
+    assert "not in the order of `date`" in nndsl_says(TRAIN, 1).err
+
+
+@pytest.mark.parametrize("times", [DAYS[:24].strftime("%Y年%m月%d日"), 1_700_000_000 + 86_400 * np.arange(24)])
+def test_two_shops_need_by_whatever_form_their_times_have(nndsl_says, times):
+    write_table("t.csv", sold=np.repeat(times, 2), shop=["a", "b"] * 24, level=LEVELS)
+    assert "`--by shop`" in nndsl_says(TRAIN, 1).err
+
+
+def test_two_columns_may_name_a_sequence(nndsl_says):
+    days = DAYS[:12].repeat(4).strftime("%Y-%m-%d")
+    write_table("t.csv", date=days, shop=list("aabb") * 12, item=list("pq") * 24, level=LEVELS)
+    assert "add `item` to `--by`" in nndsl_says(f"{TRAIN} --by shop", 1).err
+    assert "on 4 sequences" in nndsl_says(f"{TRAIN} --by shop,item").out
+    nndsl_says(f"{RUN} -o out.csv")
+    found = pd.read_csv("out.csv").query("shop == 'b' and item == 'p'")
+    np.testing.assert_allclose(found["next(level)"], model()(LEVELS[2::4].reshape(1, -1, 1)).ravel())
+    assert nndsl_says(f"{RUN} --generate 1").out.splitlines()[4].startswith("b\tq\t")
+
+
+def test_nat_is_a_missing_date(nndsl_says):
+    write_table("t.csv", day=["NaT" if n == 20 else day.date() for n, day in enumerate(DAYS)], level=LEVELS)
+    nndsl_says(TRAIN)
+    assert Schema.of(model().preparation).time == ["day"]

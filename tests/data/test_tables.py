@@ -120,6 +120,13 @@ def test_doubt_is_refused_with_its_place(table_of, notes, text, message):
         table_of(text).numbers("a")
 
 
+@pytest.mark.parametrize(("header", "name"), [(" a b", "{}"), ('"a" "b"', '"{}"')])
+def test_row_names_need_no_header(table_of, header, name):
+    table = table_of("\n".join([header, *(f"{name.format(n)} {n / 2} x" for n in range(30))]))
+    assert table.names == ["unnamed 1", "a", "b"]
+    assert table.numbers("a").tolist() == [n / 2 for n in range(30)]
+
+
 def test_a_decimal_comma_elsewhere_settles_three_digits(table_of):
     assert table_of("a;b\n3,750;2,5\n").numbers("a").tolist() == [3.75]
 

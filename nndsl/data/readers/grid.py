@@ -50,6 +50,8 @@ def tables_in(chunks: Iterator[Chunk], note: Note, is_list: bool) -> Iterator[Ta
     if not (is_list and count == 1):
         if _has_header(body.take(slice(min(FEWEST_ROWS_IN_CHUNK, footer.start(body, 1))))):
             header = body.row(0)
+            if len(ragged.get(body.row_numbers[0], header)) == count - 1 and _counts_rows(body.columns[0][1:]):
+                header = ["", *ragged.pop(body.row_numbers[0])]  # R and pandas give row names no header
             _check_rows(body.take(slice(1)), ragged, count, None)
         elif title:
             message = f"{path}: row {filled.row_numbers[title - 1]} has too few cells to name the {count} columns"
@@ -58,7 +60,7 @@ def tables_in(chunks: Iterator[Chunk], note: Note, is_list: bool) -> Iterator[Ta
             note(f"{path} has no header, so its columns are called 1 to {count}")
     if header and any(map(is_number, header)):
         note(f"{path}: row {body.row_numbers[0]}, {quoted(', '.join(header))}, is taken as the header")
-    layout = body.with_header() if header else body
+    layout = body.named(header) if header else body
     # In a lone column an empty line is a missing cell, unless one follows every row.
     keeps_empty = width == 1 and 1 in np.diff(body.row_numbers)
     first = head.take(head.row_numbers >= body.row_numbers[0] + bool(header))
@@ -82,6 +84,10 @@ def tables_in(chunks: Iterator[Chunk], note: Note, is_list: bool) -> Iterator[Ta
     for number, cell in zip(held.row_numbers, held.columns[used[0]], strict=True):
         if cell:
             note(f"{path}: skipped row {number}, {quoted(cell)}, as a total or a footnote")
+
+
+def _counts_rows(cells: Cells) -> bool:
+    return len(cells) > LONGEST_TITLE and cells.numbers is not None and bool((np.diff(cells.numbers) == 1).all())
 
 
 def _rows_equal(table: Table, row: Sequence[str] | None) -> Array:

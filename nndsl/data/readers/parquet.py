@@ -19,7 +19,7 @@ from nndsl.errors import ZooError
 
 NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 BYTES_AT_A_TIME = 2**16
-UNCAST = [kind.id for kind in (pa.binary(), pa.binary(1), pa.large_binary(), pa.duration("s"))]
+UNCAST = [kind.id for kind in (pa.binary(), pa.binary(1), pa.large_binary())]
 
 
 def parquet_tables(path: Path) -> Iterator[Table]:
@@ -82,6 +82,9 @@ def _flattened(name: str, column: Any) -> Iterator[tuple[str, Any]]:
 def _cells(column: Any) -> Cells:
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         return Cells(column)
+    if pa.types.is_duration(column.type):  # in days, as a sheet holds it
+        days = numpy_of(column, np.int64).view(f"m8[{column.type.unit}]") / np.timedelta64(1, "D")
+        return Cells(arrow_of(days, numpy_of(column.is_valid(), bool)))
     if column.type.id in UNCAST or isinstance(column.type, pa.BaseExtensionType):
         return Cells.of([text_of(value) for value in column.to_pylist()])
     return Cells(pc.utf8_trim_whitespace(pc.coalesce(column.cast(TEXT), EMPTY)))

@@ -83,8 +83,7 @@ def kept_blocks(dataset: Dataset, given: Sequence[str], count: int, is_by_row: b
             raise ZooError(f"`--keep` names a column, and {dataset.path} is not a table")
         return [number_block("file", np.array(dataset.files, object))] if dataset.files else []
     names = dataset.column_names(given)
-    if is_by_row and (by := dataset.schema.by) and by not in names:
-        names.insert(0, by)
+    names = [by for by in dataset.by if is_by_row and by not in names] + names
     if names and not is_by_row and count != len(dataset):
         raise ZooError(f"`--keep` needs a result for each row of {dataset.path}, and this model does not give that")
     rows = dataset.places if is_by_row else slice(None) if dataset.steps is None else dataset.steps[:, -1]
