@@ -1,17 +1,14 @@
 """Where the results of `nndsl run` go."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from nndsl.charts.lines import CHART_SUFFIXES
-from nndsl.cli.reports import shown_results
+from nndsl.cli.reports import show_results
 from nndsl.cli.terminal import say
-from nndsl.data.writers.files import Write, check_format, objects_of, results_file
-from nndsl.data.writers.results import Block
+from nndsl.data.writers.files import ARRAY_WRITERS, Piece, check_format, objects_of, write_results
 from nndsl.errors import ZooError, counted
-from nndsl.tensor.program import Array
 
 
 def is_picture(path: Path | None) -> bool:
@@ -19,7 +16,7 @@ def is_picture(path: Path | None) -> bool:
 
 
 def is_table(path: Path) -> bool:
-    return not is_picture(path) and path.suffix.lower() not in (".npy", ".npz")
+    return not is_picture(path) and path.suffix.lower() not in ARRAY_WRITERS
 
 
 def check_output(path: Path, results: int, is_text: bool) -> None:
@@ -32,22 +29,20 @@ def check_output(path: Path, results: int, is_text: bool) -> None:
         raise ZooError(f"{path} can show one layer, not {results}", hint="choose one with `--read`, or write an .npz")
 
 
-@contextmanager
-def delivery(path: Path | None, document: dict[str, Any] | None = None) -> Iterator[Write]:
+def deliver(pieces: Iterable[Piece], path: Path | None, document: dict[str, Any] | None = None) -> None:
     """With no file to go to, the rows go into the JSON `document` if there is one, and else to standard output."""
     rows = 0
 
-    def counting(results: Mapping[str, Array], table: Callable[[], Sequence[Block]]) -> None:
+    def counting(piece: Piece) -> Piece:
         nonlocal rows
-        rows += len(next(iter(results.values())))
-        write(results, table)
+        rows += len(next(iter(piece[0].values())))
+        return piece
 
-    with results_file(path) if path else shown_results() if document is None else _kept(document) as write:
-        yield counting
     if path:
+        write_results(path, map(counting, pieces))
         say(f"wrote {counted(rows, 'row')} to {path}")
-
-
-@contextmanager
-def _kept(document: dict[str, Any]) -> Iterator[Write]:
-    yield lambda _, table: document.setdefault("outputs", []).extend(objects_of(table()))
+    elif document is None:
+        show_results(pieces)
+    else:
+        for _, table in pieces:
+            document.setdefault("outputs", []).extend(objects_of(table()))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.cli.delivery import check_output, delivery, is_picture
+from nndsl.cli.delivery import check_output, deliver, is_picture
 from nndsl.cli.destination import check_destination
 from nndsl.cli.making import settling
 from nndsl.cli.opening import files_of, is_model
@@ -144,9 +144,9 @@ def run_arrays(model: Model, options: Namespace) -> None:
         e.name: np.moveaxis(results[e.name], e.axes[0], 0) if e.has_batch else results[e.name][None] for e in outputs
     }
     document: dict[str, Any] = {"rows": len(next(iter(by_row.values()))), "scores": {}, "filled": {}}
-    with delivery(options.output, document if options.json else None) as deliver:
-        names = [number_block("file", np.array(list(files), object))] if files else []
-        deliver(results, lambda: [*names, *(number_block(name, values, []) for name, values in by_row.items())])
+    blocks = [number_block("file", np.array(list(files), object))] if files else []
+    blocks += [number_block(name, values) for name, values in by_row.items()]
+    deliver([(results, lambda: blocks)], options.output, document if options.json else None)
     if options.json:
         show_json(document)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.cli.delivery import delivery, is_picture
+from nndsl.cli.delivery import deliver, is_picture
 from nndsl.cli.pictures import draw_continuation, draw_sheet, undrawable
 from nndsl.cli.terminal import say, show
 from nndsl.data.dataset import Dataset
@@ -137,5 +137,4 @@ def _deliver_rows(
         titles = schema.titles(graph, graph.layers[name]) if are_like_input else []
         values = np.array(states, object)[values] if states else values
         blocks.append(number_block(name, values, titles, model.preparation.scaling.get(name)))
-    with delivery(options.output) as deliver:
-        deliver(results, lambda: blocks)
+    deliver([(results, lambda: blocks)], options.output)

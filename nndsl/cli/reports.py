@@ -2,8 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import accumulate
 from typing import Any
@@ -12,9 +11,8 @@ import numpy as np
 
 from nndsl.cli.terminal import GAP, column_widths, one_line, say, show, show_table
 from nndsl.data.metrics import Accuracy, CrossEntropy, Deviation, Score
-from nndsl.data.writers.files import Write, inert
+from nndsl.data.writers.files import Piece, inert
 from nndsl.data.writers.results import Block, text_lines
-from nndsl.tensor.program import Array
 
 ROWS_AT_A_TERMINAL = 20
 
@@ -44,25 +42,18 @@ def scores_as_json(scores: Mapping[str, Score]) -> dict[str, Any]:
     return {name: fields(score) for name, score in scores.items()}
 
 
-@contextmanager
-def shown_results() -> Iterator[Write]:
+def show_results(pieces: Iterable[Piece]) -> None:
     """At a terminal, as much as can be taken in. Anywhere else all of it, with tabs between the cells."""
     output, count = sys.stdout, 0  # a progress bar takes `sys.stdout` over
-    first: list[Block] = []
-
-    def write(results: Mapping[str, Array], table: Callable[[], Sequence[Block]]) -> None:
-        nonlocal count
+    first: Sequence[Block] = []
+    for results, table in pieces:
         if not output.isatty():
             output.writelines(text_lines(table(), 7, "\t", lambda text: inert(one_line(text)), header=not count))
         elif not count:
-            first.extend(table())
+            first = table()
         elif count < ROWS_AT_A_TERMINAL:
-            first[:] = [
-                replace(a, values=np.concatenate([a.values, b.values])) for a, b in zip(first, table(), strict=True)
-            ]
+            first = [replace(a, values=np.vstack([a.values, b.values])) for a, b in zip(first, table(), strict=True)]
         count += len(next(iter(results.values())))
-
-    yield write
     if first:
         _show_first(first, count)
 

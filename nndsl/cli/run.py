@@ -2,7 +2,8 @@
 
 import sys
 from argparse import Namespace
-from contextlib import redirect_stdout
+from collections.abc import Generator
+from contextlib import closing, redirect_stdout
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nndsl.cli.confusion import show_confusion
-from nndsl.cli.delivery import check_output, delivery, is_picture, is_table
+from nndsl.cli.delivery import check_output, deliver, is_picture, is_table
 from nndsl.cli.destination import check_destination
 from nndsl.cli.imported import by_layers, run_arrays, take_pixels, takes_whole_arrays
 from nndsl.cli.making import generate_states, generate_steps, generate_text, sample, settling
@@ -26,8 +27,8 @@ from nndsl.cli.terminal import note, show_json
 from nndsl.data.dataset import DataOptions, Dataset, LoadContext
 from nndsl.data.loading import load, load_chunks
 from nndsl.data.metrics import Accuracy, Score, scores, together
-from nndsl.data.notes import Note, gathered
-from nndsl.data.prediction import as_trained, by_file_row, layers_read, predict_chunk
+from nndsl.data.notes import Ledger, Note
+from nndsl.data.prediction import as_trained, by_file_row, layers_read, predict
 from nndsl.data.preprocessing import (
     Examples,
     filled_counts,
@@ -37,12 +38,13 @@ from nndsl.data.preprocessing import (
     without_padding,
     without_unknown_characters,
 )
-from nndsl.data.readers.sources import rereadable
+from nndsl.data.readers.sources import format_of, rereadable
 from nndsl.data.roles import imitated, visible
 from nndsl.data.scaling import check_units
 from nndsl.data.schema import Schema
 from nndsl.data.table import Table
 from nndsl.data.training import shape_given_by
+from nndsl.data.writers.files import Piece
 from nndsl.data.writers.results import kept_blocks, result_blocks
 from nndsl.errors import ZooError
 from nndsl.lower.programs import predictors_of
@@ -150,30 +152,37 @@ def _predict(model: Model, options: Namespace) -> None:
     graph = model.spec.graph
     found: dict[str, Score] = {}
     document: dict[str, Any] = {"rows": 0}
-    with delivery(options.output, document if options.json else None) as deliver, gathered(note) as noted:
-        context = LoadContext.of(graph, DataOptions.of(options), model.preparation, noted)
+    ledger = Ledger(note)
+
+    def gives_rows() -> bool:
+        return options.output or not (options.labels or (found and model.preparation.vocabulary and not options.read))
+
+    def pieces() -> Generator[Piece, None, None]:
+        context = LoadContext.of(graph, DataOptions.of(options), model.preparation, ledger)
         chunks, rows = load_chunks(options.input, context, whole=bool(imitated(graph)))
         with progress(rows) as report:
             for dataset in chunks:
-                examples = as_trained(model, _examples(model, dataset, options, noted), options.read)
+                examples = as_trained(model, _examples(model, dataset, options, ledger), options.read)
                 results, scored = _scored_results(model, dataset, examples, options, report)
-                found = together(found, scored)
+                found.update(together(found, scored))
                 by_row = by_file_row(graph, dataset, results)
-                count = len(next(iter((by_row or results).values())))
-                document["rows"] += count
-                score_only = options.labels or (found and model.preparation.vocabulary and not options.read)
-                if options.output or not score_only:
+                results = by_row or results
+                document["rows"] += (count := len(next(iter(results.values()))))
+                if gives_rows():
                     kept = kept_blocks(dataset, options.keep, count, bool(by_row))
                     layout = (True, None) if by_row else (examples.is_series, examples.lengths)
-                    blocks = partial(result_blocks, model, by_row or results, *layout, not options.read, kept)
-                    deliver(by_row or results, blocks)
+                    yield results, partial(result_blocks, model, results, *layout, not options.read, kept)
         _check_scored(found, options)
+        ledger.close()
+
+    with closing(pieces()) as made:
+        deliver(made, options.output, document if options.json else None)
     sys.stdout.flush()
     if options.json:
-        show_json(document | {"scores": scores_as_json(found), "filled": filled_counts(noted)})
+        show_json(document | {"scores": scores_as_json(found), "filled": filled_counts(ledger)})
     else:
-        with redirect_stdout(sys.stdout if options.output or score_only else sys.stderr):  # rows must stay a table
-            _report(found, bool(options.labels or options.predict or dataset.files))
+        with redirect_stdout(sys.stderr if gives_rows() and not options.output else sys.stdout):  # rows stay a table
+            _report(found, bool(options.labels or options.predict or format_of(options.input) == "images"))
 
 
 def _report(found: dict[str, Score], in_full: bool) -> None:
@@ -188,7 +197,7 @@ def _scored_results(
 ) -> tuple[dict[str, Array], dict[str, Score]]:
     names = list(layers_read(model.spec.graph, options.read))
     read = list(dict.fromkeys([*names, *examples.y]))
-    results = predict_chunk(model, examples, read, settling(options), report, dataset.start)
+    results = predict(model, examples, read, report, dataset.start, **settling(options))
     for name in imitated(model.spec.graph).keys() & names:
         note(f"`{name}` is made up, and only scored against {dataset.path}; `--sample N` needs no input")
     return {name: results[name] for name in names}, scores(model, examples, results)

@@ -64,14 +64,6 @@ def _bytes_of(texts: Any) -> memoryview:
     return memoryview(content or b"")[ends[0] : ends[-1]]
 
 
-def coded_texts(texts: Array) -> tuple[Array, Array]:
-    """As `np.unique` with its inverse, but in no order and in a tenth of the time."""
-    content = pa.py_buffer(np.ascontiguousarray(texts).view(np.uint8))
-    coded = pa.Array.from_buffers(pa.binary(texts.itemsize), texts.size, [None, content]).dictionary_encode()
-    distinct = np.frombuffer(coded.dictionary.buffers()[1] or b"", texts.dtype, len(coded.dictionary))
-    return distinct, numpy_of(coded.indices, np.int32)
-
-
 def text_of(value: object) -> str:
     """A typed value as a CSV file would have it."""
     if isinstance(value, bytes):

@@ -159,15 +159,6 @@ class Dataset:
         """From a value for each row of the table. A layer with one value a sequence gets that of the last step."""
         return rows if self.steps is None else rows[self.steps if layer.per_step else self.steps[:, -1]]
 
-    def by_file_row(self, layer: Layer, results: Array) -> Array:
-        """From results for the examples of a table over time to one for each row of its file, in the file's order."""
-        assert self.places is not None
-        if self.steps is None:
-            return np.asarray(results[self.places])
-        sequences = np.searchsorted(self.steps[:, 0], self.places, "right") - 1
-        steps = self.places - self.steps[sequences, 0]
-        return np.asarray(results[sequences, steps] if layer.per_step else results[sequences])
-
 
 def from_table(table: Table, context: LoadContext) -> Dataset:
     graph = context.graph

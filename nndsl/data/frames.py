@@ -17,7 +17,7 @@ from nndsl.data.dataset import DataOptions, Dataset, LoadContext, blanked, check
 from nndsl.data.loading import with_targets
 from nndsl.data.names import column_key
 from nndsl.data.notes import Note, unsaid
-from nndsl.data.prediction import as_trained, by_file_row, predict_chunk
+from nndsl.data.prediction import as_trained, by_file_row, predict
 from nndsl.data.preprocessing import inputs_of
 from nndsl.data.roles import supervised, takes_tokens
 from nndsl.data.table import Table
@@ -105,7 +105,7 @@ def predict_in_time(model: Model, frame: Any, read: str | Sequence[str] | None) 
     names = [] if read is None else layer_names(read, "read")
     dataset = _dataset_for_call(model, frame)
     examples = as_trained(model, inputs_of(dataset, model.spec.graph, model.preparation, unsaid), names)
-    results = predict_chunk(model, examples, names, {}, lambda amount, words: None, 0)
+    results = predict(model, examples, names)
     results = by_file_row(model.spec.graph, dataset, results) or results
     return results if names or len(results) > 1 else results.popitem()[1]
 

@@ -154,9 +154,8 @@ def _dictionary_encoded(labels: "Array | Cells") -> tuple[Iterable[str], Array]:
     if not isinstance(labels, np.ndarray):
         return labels.coded
     if labels.dtype.kind == "U":  # `np.unique` sorts, which is slow for texts
-        from nndsl.data.cells import coded_texts
-
-        distinct, where = coded_texts(labels)
-    else:
-        distinct, where = np.unique(labels, return_inverse=True)
+        places: dict[str, int] = {}
+        where = np.array([places.setdefault(label, len(places)) for label in labels.ravel().tolist()], int)
+        return places, where.reshape(labels.shape)
+    distinct, where = np.unique(labels, return_inverse=True)
     return distinct.astype(str).tolist(), where.reshape(labels.shape)

@@ -1,8 +1,7 @@
 """Notes to the user about what was done with the data: rows skipped, cells filled, columns left out."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 
 from nndsl.errors import listing
 
@@ -36,13 +35,10 @@ class Ledger:
             self._said.add(text)
             self._note(text)
 
-
-@contextmanager
-def gathered(note: Note) -> Iterator[Ledger]:
-    """Says the summed counts at the end."""
-    yield (ledger := Ledger(note))
-    for topic, (counts, words) in ledger.tallies.items():
-        tally(note, topic, counts, words)
+    def close(self) -> None:
+        """Says the summed counts."""
+        for topic, (counts, words) in self.tallies.items():
+            tally(self._note, topic, counts, words)
 
 
 def tally(note: Note, topic: str, counts: Mapping[str, int], words: Words) -> None:

@@ -15,7 +15,7 @@ from nndsl.graph.ir import Graph, Layer
 from nndsl.lower.programs import check_causal
 from nndsl.memory import check_memory
 from nndsl.runtime.model import Model
-from nndsl.runtime.progress import Report, progress
+from nndsl.runtime.progress import Report, quiet
 from nndsl.runtime.reading import reading
 from nndsl.runtime.settling import reconstructs
 from nndsl.tensor.program import Array
@@ -40,13 +40,8 @@ def as_trained(model: Model, examples: Examples, read: Sequence[str]) -> Example
     return Examples(x, y)
 
 
-def predict(model: Model, examples: Examples, read: Sequence[str] = ()) -> dict[str, Array]:
-    with progress(len(examples)) as report:
-        return predict_chunk(model, examples, read, {}, report, 0)
-
-
-def predict_chunk(
-    model: Model, examples: Examples, read: Sequence[str], settling: Mapping[str, Any], report: Report, first: int
+def predict(
+    model: Model, examples: Examples, read: Sequence[str] = (), report: Report = quiet, first: int = 0, **settling: Any
 ) -> dict[str, Array]:
     """One row of each result for each row of the examples, which in a series is a step.
 
@@ -72,9 +67,13 @@ def by_file_row(graph: Graph, dataset: Dataset, results: Mapping[str, Array]) ->
     layers = layers_read(graph, list(results))
     if dataset.places is None or any(len(values) != len(dataset) for values in results.values()):
         return None
-    if not (dataset.is_series or any(layer.per_step for layer in layers.values())):
+    if dataset.steps is None:
+        return {name: values[dataset.places] for name, values in results.items()}
+    if not any(layer.per_step for layer in layers.values()):
         return None
-    return {name: dataset.by_file_row(layers[name], values) for name, values in results.items()}
+    sequences = np.searchsorted(dataset.steps[:, 0], dataset.places, "right") - 1
+    steps = sequences, dataset.places - dataset.steps[sequences, 0]
+    return {name: values[steps if layers[name].per_step else sequences] for name, values in results.items()}
 
 
 def _located(run: Run, start: int, end: int, index: int) -> Mapping[str, Array]:

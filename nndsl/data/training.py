@@ -17,7 +17,7 @@ from nndsl.data.mapped import taken
 from nndsl.data.metrics import Accuracy, Deviation, Score, scores
 from nndsl.data.names import UNSEEN
 from nndsl.data.notes import Note, quoted
-from nndsl.data.prediction import predict, predict_chunk
+from nndsl.data.prediction import predict
 from nndsl.data.preprocessing import (
     Examples,
     examples_of,
@@ -62,6 +62,7 @@ from nndsl.runtime.holdout import split
 from nndsl.runtime.model import Model
 from nndsl.runtime.pixels import Depth
 from nndsl.runtime.preparation import Preparation
+from nndsl.runtime.progress import progress
 from nndsl.runtime.targets import are_quantities, class_targets, decided, open_outputs
 from nndsl.tensor.program import Array
 
@@ -142,8 +143,11 @@ def run_trial(model: Model, material: Material, note: Note, **keywords: Any) -> 
     if (weights := np.asarray(keywords.get("sample_weight"))).shape[:1] == (len(material.dataset),):
         keywords["sample_weight"] = weights[parts.rows]
     history = _fit(model, parts, note, **keywords)
-    found = scores(model, parts.holdout, predict(model, parts.holdout), parts.warm_up) if parts.holdout else {}
-    return Trial(model, parts, history, found)
+    if not parts.holdout:
+        return Trial(model, parts, history, {})
+    with progress(len(parts.holdout)) as report:
+        results = predict(model, parts.holdout, (), report)
+    return Trial(model, parts, history, scores(model, parts.holdout, results, parts.warm_up))
 
 
 def _decide_outputs(model: Model, dataset: Dataset, options: DataOptions, note: Note) -> None:
@@ -400,7 +404,7 @@ def _series_score(model: Model, parts: Split) -> float | None:
     """The first output's accuracy or RMSE, from the very figures that are reported at the end."""
     assert parts.holdout
     first = model.spec.graph.outputs[0].name
-    results = predict_chunk(model, parts.holdout, [first], {}, lambda amount, words: None, 0)
+    results = predict(model, parts.holdout, [first])
     match found := list(scores(model, parts.holdout, results, parts.warm_up).values()):
         case [Accuracy(right=right, count=count)]:
             return right / count

@@ -8,12 +8,16 @@ Report = Callable[[int, str | None], None]
 """Takes the amount just done, and any new words on how it is going."""
 
 
+def quiet(amount: int, words: str | None) -> None:
+    """Drops a report."""
+
+
 @contextmanager
 def progress(total: int | None, wanted: bool | None = None) -> Iterator[Report]:
     """With `wanted` left as None, it shows at a terminal or in a notebook."""
     in_notebook = "ipykernel" in sys.modules
     if not (wanted if wanted is not None else in_notebook or (sys.stderr and sys.stderr.isatty())):
-        yield lambda amount, words: None
+        yield quiet
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn

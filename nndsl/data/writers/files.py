@@ -4,9 +4,10 @@ import json
 import math
 import re
 import zipfile
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -22,22 +23,26 @@ FORMULA = re.compile(r'(?!-\d+(\.\d+)?\Z)([\t\r]|[ "]*[=+\-@])')
 NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 SHEET_ROWS, SHEET_COLUMNS = 2**20, 2**14
 
-Write = Callable[[Mapping[str, Array], Callable[[], Sequence[Block]]], None]
-"""Takes the arrays of some more rows, and what makes a table of them."""
+Piece = tuple[Mapping[str, Array], Callable[[], Sequence[Block]]]
+"""The arrays of some rows, and what makes a table of them."""
+Tables = Iterable[Sequence[Block]]
 
 
 def check_format(path: Path, results: int) -> None:
-    if path.suffix.lower() not in WRITERS:
-        hint = f"end its name with one of {listing(WRITERS)}, or with `.png` for a picture"
+    if path.suffix.lower() not in SUFFIXES:
+        hint = f"end its name with one of {listing(SUFFIXES)}, or with `.png` for a picture"
         raise ZooError(f"cannot tell what to write to {path}", hint=hint)
     if path.suffix.lower() == ".npy" and results > 1:
         raise ZooError(f"{path} can hold one array, not {results}", hint="write an .npz, or choose one with `--read`")
 
 
-@contextmanager
-def results_file(path: Path) -> Iterator[Write]:
-    with written_whole(path) as file, WRITERS[path.suffix.lower()](file) as write:
-        yield write
+def write_results(path: Path, pieces: Iterable[Piece]) -> None:
+    suffix = path.suffix.lower()
+    with written_whole(path) as file:
+        if suffix in TABLE_WRITERS:
+            TABLE_WRITERS[suffix](file, (table() for _, table in pieces))
+        else:
+            ARRAY_WRITERS[suffix](file, (arrays for arrays, _ in pieces))
 
 
 def inert(text: str) -> str:
@@ -66,57 +71,42 @@ def _plain_rows(blocks: Sequence[Block]) -> Iterator[list[Any]]:
     return ([None if isinstance(cell, float) and not math.isfinite(cell) else cell for cell in row] for row in rows)
 
 
-@contextmanager
-def _csv(file: IO[bytes]) -> Iterator[Write]:
-    def write(_: Mapping[str, Array], table: Callable[[], Sequence[Block]]) -> None:
-        blocks = table()
+def _csv(file: IO[bytes], tables: Tables) -> None:
+    for blocks in tables:
         empty = '""' * (len(header_of(blocks)) == 1)  # an empty line would be no row
-        for lines in text_lines(blocks, None, ",", lambda text: _quoted(inert(text)) or empty, header=not file.tell()):
-            file.write(lines.encode())
-
-    yield write
+        lines = text_lines(blocks, None, ",", partial(_csv_cell, empty=empty), header=not file.tell())
+        file.writelines(map(str.encode, lines))
 
 
-def _quoted(text: str) -> str:
-    """Also at the other marks where some spreadsheet would start a new cell."""
-    return '"' + text.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', text) else text
+def _csv_cell(text: str, empty: str) -> str:
+    """Quoted also at the other marks where some spreadsheet would start a new cell."""
+    text = inert(text)
+    return '"' + text.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', text) else text or empty
 
 
-@contextmanager
-def _jsonl(file: IO[bytes]) -> Iterator[Write]:
-    yield lambda _, table: file.writelines(f"{json.dumps(row)}\n".encode() for row in objects_of(table()))
+def _jsonl(file: IO[bytes], tables: Tables) -> None:
+    file.writelines(f"{json.dumps(row)}\n".encode() for blocks in tables for row in objects_of(blocks))
 
 
-@contextmanager
-def _parquet(file: IO[bytes]) -> Iterator[Write]:
+def _parquet(file: IO[bytes], tables: Tables) -> None:
     import pyarrow as pa
     from pyarrow.parquet import ParquetWriter
 
     from nndsl.data.cells import arrow_of, arrow_texts
 
-    writer: Any = None
-
     def arrow(column: Array) -> Any:
         return arrow_texts(column.tolist()) if column.dtype.kind == "O" else arrow_of(column)
 
-    def write(_: Mapping[str, Array], table: Callable[[], Sequence[Block]]) -> None:
-        nonlocal writer
-        blocks = table()
-        piece = pa.Table.from_arrays([arrow(column) for block in blocks for column in block.values.T], _keys(blocks))
-        writer = writer or closing.enter_context(ParquetWriter(file, piece.schema))
-        writer.write_table(piece)
-
-    with ExitStack() as closing:
-        yield write
+    pieces = (pa.Table.from_arrays([arrow(c) for b in blocks for c in b.values.T], _keys(blocks)) for blocks in tables)
+    first = next(pieces)
+    with ParquetWriter(file, first.schema) as writer:
+        for piece in chain([first], pieces):
+            writer.write_table(piece)
 
 
-@contextmanager
-def _xlsx(file: IO[bytes]) -> Iterator[Write]:
+def _xlsx(file: IO[bytes], tables: Tables) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
-
-    book, rows = Workbook(write_only=True), 0
-    sheet = book.create_sheet("results")
 
     def as_text(text: str) -> Any:
         cell = WriteOnlyCell(sheet, NOT_IN_XML.sub("\N{REPLACEMENT CHARACTER}", text))
@@ -124,33 +114,22 @@ def _xlsx(file: IO[bytes]) -> Iterator[Write]:
         cell.quotePrefix = bool(FORMULA.match(text))  # even once it is edited
         return cell
 
-    def write(_: Mapping[str, Array], table: Callable[[], Sequence[Block]]) -> None:
-        nonlocal rows
-        blocks = table()
-        header, is_first, rows = header_of(blocks), not rows, rows + len(blocks[0].values)
-        if rows >= SHEET_ROWS or len(header) > SHEET_COLUMNS:
-            limits = f"{SHEET_ROWS - 1:,} rows and {SHEET_COLUMNS:,} columns"
-            raise ZooError(f"the results do not fit a sheet's {limits}", hint="write a .csv or a .parquet file")
-        if is_first:
-            sheet.append(list(map(as_text, header)))
-        for row in _plain_rows(blocks):
-            sheet.append([as_text(cell) if isinstance(cell, str) else cell for cell in row])
-
-    try:
-        yield write
-    finally:
-        sheet.close()
+    book, rows = Workbook(write_only=True), 0
+    with closing(book.create_sheet("results")) as sheet:
+        for place, blocks in enumerate(tables):
+            rows += len(blocks[0].values)
+            if rows >= SHEET_ROWS or len(header := header_of(blocks)) > SHEET_COLUMNS:
+                limits = f"{SHEET_ROWS - 1:,} rows and {SHEET_COLUMNS:,} columns"
+                raise ZooError(f"the results do not fit a sheet's {limits}", hint="write a .csv or a .parquet file")
+            for row in chain([] if place else [header], _plain_rows(blocks)):
+                sheet.append([as_text(cell) if isinstance(cell, str) else cell for cell in row])
     book.save(file)
 
 
-@contextmanager
-def _npy(file: IO[bytes]) -> Iterator[Write]:
+def _npy(file: IO[bytes], pieces: Iterable[Mapping[str, Array]]) -> None:
     """NumPy leaves room in a header for the number of rows to grow."""
     rows = 0
-
-    def write(results: Mapping[str, Array], _: object) -> None:
-        nonlocal rows
-        (array,) = map(np.ascontiguousarray, results.values())
+    for array in (np.ascontiguousarray(array) for arrays in pieces for array in arrays.values()):
         rows += len(array)
         file.seek(0)
         header = np.lib.format.header_data_from_array_1_0(array) | {"shape": (rows, *array.shape[1:])}
@@ -158,22 +137,16 @@ def _npy(file: IO[bytes]) -> Iterator[Write]:
         file.seek(0, 2)
         file.write(array.data)
 
-    yield write
 
-
-@contextmanager
-def _npz(file: IO[bytes]) -> Iterator[Write]:
-    pieces: dict[str, list[Array]] = defaultdict(list)
-
-    def write(results: Mapping[str, Array], _: object) -> None:
-        for name, array in results.items():
-            pieces[name].append(array)
-
-    yield write
+def _npz(file: IO[bytes], pieces: Iterable[Mapping[str, Array]]) -> None:
+    """Not by `np.savez`, whose own keywords a layer may be named after."""
+    whole = list(pieces)
     with zipfile.ZipFile(file, "w") as archive:
-        for name, arrays in pieces.items():
+        for name in whole[0]:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, np.concatenate(arrays), allow_pickle=False)
+                np.save(member, np.concatenate([arrays[name] for arrays in whole]), allow_pickle=False)
 
 
-WRITERS = {".csv": _csv, ".parquet": _parquet, ".xlsx": _xlsx, ".jsonl": _jsonl, ".npy": _npy, ".npz": _npz}
+TABLE_WRITERS = {".csv": _csv, ".parquet": _parquet, ".xlsx": _xlsx, ".jsonl": _jsonl}
+ARRAY_WRITERS = {".npy": _npy, ".npz": _npz}
+SUFFIXES = (*TABLE_WRITERS, *ARRAY_WRITERS)
