@@ -207,7 +207,7 @@ class StandIn:
     def cuLaunchKernelEx(self, config, function, parameters, extra):
         (blocks, *shape), stream, kernel = config[0].shape, config[0].stream, self.objects[function]
         assert blocks and shape == [1, 1, kernel.threads, 1, 1, 0] and not extra
-        assert config[0].count == 1 and config[0].attributes[0:3:2] == [PROGRAMMATIC_STREAM_SERIALIZATION, 1]
+        assert not config[0].count or config[0].attributes[0:3:2] == [PROGRAMMATIC_STREAM_SERIALIZATION, 1]
         words = np.array(
             [c_size_t.from_address(place).value for place in parameters[: 2 + len(kernel.parameters)]], np.uint64
         )

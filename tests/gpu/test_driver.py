@@ -98,6 +98,17 @@ def test_graphs_and_arrays_need_no_option(models, calls, device, monkeypatch):
     assert "cuGraphLaunch" in calls
 
 
+def test_a_call_that_recurs_replays_as_a_graph_with_new_data(models, calls, device, monkeypatch):
+    monkeypatch.setattr(device, "geometry", device.geometry._replace(launch_cycles=-np.inf))
+    model, reference = models("arrays,graphs", "x: input[5] -> h: hidden[6](tanh) -> y: output[2]")
+    kept = [Foreign(device, np.float32(normal(3, 5, seed=seed))) for seed in range(2)]
+    for seed in range(14):
+        calls.clear()
+        assert_close(model(x := normal(3, 5, seed=seed)), reference(x))
+        assert_close(np.asarray(model(kept[seed % 2])), reference(normal(3, 5, seed=seed % 2)))
+        assert calls.count("cuGraphLaunch") == 2 or seed < 12
+
+
 def test_threads_share_a_model(models):
     (model, reference), batches = models(""), [normal(rows, 17) for rows in (1, 5, 2, 9)]
     with ThreadPoolExecutor(4) as pool:

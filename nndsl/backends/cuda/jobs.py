@@ -25,6 +25,10 @@ from nndsl.tensor.program import Array, Extents, Tensor
 
 ANCHOR, CLOCK, STEP, ORDER = None, Parameter("clock"), Parameter("step"), Parameter("order")
 FEWEST_IN_A_GRAPH, USUAL_IN_A_GRAPH, MOST_IN_A_GRAPH = 3, 32, 2**13
+CALLS_WORTH_A_GRAPH = 4
+"""With the same addresses. Recording a graph costs as much as several calls."""
+MOST_WHOLE_CALLS = 8
+"""Sets of addresses that are remembered. In a loop, a caching allocator comes back to a few."""
 Multiply = Callable[[bool, int, int, int, int, int, int], None]
 """Whether the left matrix is transposed; the rows, columns and depth; the addresses of left, right and result."""
 
@@ -70,6 +74,8 @@ class CudaJob:
         self._rounds = [(each, self._round(each)) for each in setting.code.rounds]
         self._calls: list[Work] | None = None
         self._graphs: dict[int, Work] = {}
+        self._reads_clock = any(CLOCK in launch.parameters for launch in launches)
+        self._whole_calls: dict[tuple[int | None, ...], Work | int] = {}  # a graph, or the number of calls so far
 
     def place(self, space: Hashable, address: int) -> None:
         """Ctrl-C may come at any line, so the space has no address until all its slots agree."""
@@ -105,8 +111,18 @@ class CudaJob:
         return values
 
     def run(self, clock: int) -> None:
-        """Launches that take nothing which moves from call to call replay as graphs."""
+        """A call whose addresses recur replays as one graph. In any other, only the launches between its edges do."""
         self._words[self._slots[CLOCK]] = clock
+        key = clock * self._reads_clock, *self._addresses.values()
+        whole = self._whole_calls.get(key, 0)
+        if whole == CALLS_WORTH_A_GRAPH:
+            whole = self._whole_calls[key] = self._graph(self._rounds)
+        if not isinstance(whole, int):
+            whole()
+            return
+        if not whole and len(self._whole_calls) == MOST_WHOLE_CALLS:
+            del self._whole_calls[next(iter(self._whole_calls))]
+        self._whole_calls[key] = whole + 1
         if self._calls is None:
             calls = []
             for is_steady, rounds in groupby(self._rounds, lambda entry: self._is_steady(entry[0])):

@@ -141,7 +141,8 @@ class Gpu(Device):
         config = driver.CUlaunchConfig()
         config.gridDimX, config.blockDimX, config.hStream = blocks, kernel.threads, self.stream
         config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
-        if self._capability >= OVERLAPS_LAUNCHES:
+        # Launched early, two blocks of a scan may land on one processor while others are idle, and take turns for good.
+        if self._capability >= OVERLAPS_LAUNCHES and kernel.resident > 1:
             overlap = driver.CUlaunchAttribute()
             overlap.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
             overlap.value.programmaticStreamSerializationAllowed = 1

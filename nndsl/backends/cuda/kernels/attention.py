@@ -79,8 +79,11 @@ def _share(w: Writer, tensor: Tensor, at: Point, lane: str, split: int) -> Seque
             w.line(f"{total} = {plus(total, *(f'{a} * {b}' for a, b in pairs))}")
         return total
 
-    with w.loop(f"select({at.t} < {limit}, min({end}, {limit}), {first})", plus(first, lane), split) as other:
-        there = at.moved(t=other)
+    stop = w.let(f"select({at.t} < {limit}, min({end}, {limit}), {first})")
+    with w.loop(stop, plus(first, lane), split) as other:
+        # Threads start from the end that their bands have in common, so that a warp's load is one broadcast.
+        is_descending = primitive.band.after > primitive.band.before
+        there = at.moved(t=w.let(f"{stop} - 1 - ({other} - {first})") if is_descending else other)
         found, kept = score(own, others, there), "1"
         if isinstance(primitive, AttentionBackward):
             of_head = (there if primitive.transposed else at)._replace(c=head)

@@ -14,7 +14,22 @@ BYTES_OF_SUMS, BYTES_IN_FLIGHT, MOST_UNROLLED = 128, 192, 8
 """Of one thread's registers."""
 MOST_RESULTS_AT_ONCE = 4
 """In an epilogue. Each is a copy of its code, and their loads overlap."""
-GLOBAL_LATENCY, SHARED_LATENCY, GLOBAL_BYTES_PER_CYCLE, OVERLAP = 350, 60, 40, 0.4
+
+# Fitted, by least squares on the logarithms, to the times of 770 stages under 5,400 tiles on an H200. In cycles:
+GLOBAL_LATENCY = 240
+SHARED_LATENCY = 33
+EPILOGUE_LATENCY = 115
+TO_ISSUE = 0.15
+"""For which a warp's instruction keeps the processor busy."""
+TO_DEPEND = 1.8
+"""For which it keeps its own thread waiting."""
+PER_WORD = 0.17
+PER_LINE = 0.67
+"""A load occupies L1 by the words that each thread gets, or by the cache lines that its warp touches."""
+GLOBAL_BYTES_PER_CYCLE = 127
+# The share of the shorter of two costs that the longer does not hide.
+EXPOSED_LATENCY = 0.95
+EXPOSED_TRAFFIC = 0.66
 
 
 class Tile(NamedTuple):
@@ -157,34 +172,34 @@ def _tiles(demand: Demand, rows: int, threads: int, room: Room) -> Iterator[Tile
 def _on_processors(blocks: int, busy: float, waiting: float, geometry: Geometry) -> float:
     """A processor has two blocks at a time, so one works while the other waits."""
     each = divide_up(blocks, geometry.processors)
-    return _overlapped(each * busy, divide_up(each, 2) * waiting)
+    return _overlapped(each * busy, divide_up(each, 2) * waiting, EXPOSED_LATENCY)
 
 
-def _overlapped(*cycles: float) -> float:
-    return max(cycles) + OVERLAP * (sum(cycles) - max(cycles))
+def _overlapped(one: float, other: float, exposed: float) -> float:
+    return max(one, other) + exposed * min(one, other)
 
 
 def _block(demand: Demand, tile: Tile, item: int) -> tuple[float, float]:
     """The cycles for which a tile keeps its processor busy, and those of a thread that had that to itself."""
     results, warps = tile.height * tile.width, divide_up(tile.threads, WARP)
-    ending = demand.instructions + 2 * tile.split * sum(terms.ports for terms in demand.sums)
-    busy, fetched = divide_up(results, WARP) * ending / 4 + warps * 10, 0.0
+    ending = demand.instructions + 3.5 * tile.split * sum(terms.ports for terms in demand.sums)
+    busy, fetched = divide_up(results, WARP) * ending * 2 * TO_ISSUE + warps * 10, 0.0
     each = divide_up(results, round_up(tile.threads, WARP))
-    waiting: float = each * 2 * ending + divide_up(each, MOST_RESULTS_AT_ONCE) * GLOBAL_LATENCY
+    waiting: float = each * 2 * ending + divide_up(each, MOST_RESULTS_AT_ONCE) * EPILOGUE_LATENCY
     for terms in demand.sums:
         rounds = divide_up(terms.length, tile.split * tile.chunks * (terms.unit if terms.kind == "product" else 1))
         instructions, cache, values = _round(demand, terms, tile)
-        busy += warps * rounds * max(instructions / 4, cache)
+        busy += warps * rounds * max(instructions * TO_ISSUE, cache)
         latency = SHARED_LATENCY if tile.holds else GLOBAL_LATENCY
-        waiting += divide_up(rounds, unrolled(terms, tile, item)) * latency + rounds * instructions
+        waiting += divide_up(rounds, unrolled(terms, tile, item)) * latency + rounds * instructions * TO_DEPEND
         fetched += values * terms.length / tile.chunks * item / GLOBAL_BYTES_PER_CYCLE
-    return _overlapped(busy, fetched), waiting
+    return _overlapped(busy, fetched, EXPOSED_TRAFFIC), waiting
 
 
 def _round(demand: Demand, terms: Terms, tile: Tile) -> tuple[float, float, float]:
     """A warp's instructions and cycles of the first cache in one round, and the values fetched for each term."""
     if terms.kind == "band":
-        return 5 * terms.unit + 30, 2 * terms.unit * divide_up(WARP, tile.down), terms.unit / 4
+        return 5 * terms.unit + 30, terms.unit * divide_up(WARP, tile.down), terms.unit / 4
     if terms.kind == "other":
         return 8, max(1, WARP / (tile.across * (tile.split if demand.columns == 1 else 1))), tile.height * tile.width
     wide = math.gcd(tile.columns, demand.columns, WIDEST_LOAD)
@@ -197,6 +212,7 @@ def _round(demand: Demand, terms: Terms, tile: Tile) -> tuple[float, float, floa
         lefts, lines = tile.rows, min(tile.down, divide_up(lanes, tile.split))
         rights = depth * terms.ports * tile.columns // wide * (not tile.holds)
     addressing = 2 * (lefts + rights) + (terms.reuse > 1) * (10 if terms.kind == "outer" else 3)
-    cache = lefts * max((tall + 1) / 2, lines / 2) + rights * max((wide + 1) / 2, shares / 2)
+    cache = lefts * max((tall + 1) * PER_WORD, lines * PER_LINE)
+    cache += rights * max((wide + 1) * PER_WORD, shares * PER_LINE)
     values = tile.height / terms.reuse + tile.width * terms.ports * (not tile.holds)
     return tile.rows * tile.columns * terms.ports * depth + addressing, cache, values
