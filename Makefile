@@ -33,7 +33,7 @@ benchmark: .venv/benchmark.installed
 
 gpu: .venv/test.installed .venv/peers.installed .venv/cublas.installed
 	$(BIN)/pytest -q -n 4 --cuda gpu -k "cuda or gpu"
-	NNDSL_CUDA=arrays,graphs,cublas $(BIN)/python -m benchmarks.gpu $(OPTIONS)
+	$(BIN)/python -m benchmarks.gpu $(OPTIONS)
 
 zoo: .venv/zoo.installed
 	$(BIN)/python -m benchmarks.zoo --data $(DATA)

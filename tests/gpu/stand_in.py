@@ -29,7 +29,6 @@ int cuGetProcAddress_v2(const char *name, void **found, int version, unsigned lo
 }
 """
 OUT_OF_MEMORY, NO_DEVICE, UNKNOWN, STREAM, CONTEXT = 2, 100, 999, 0x5000, 0xC000
-PROGRAMMATIC_STREAM_SERIALIZATION = 6
 INT, WORD = POINTER(c_int), POINTER(c_size_t)
 NEED_NO_CONTEXT = ("cuInit", "cuDevice", "cuDriver", "cuCtxPush", "cuPointer")
 SIGNATURES = {}
@@ -37,10 +36,6 @@ SIGNATURES = {}
 
 def takes(*types):
     return lambda method: SIGNATURES.setdefault(method.__name__, CFUNCTYPE(c_int, *types)) and method
-
-
-class LaunchConfig(ctypes.Structure):
-    _fields_ = ("shape", c_uint * 7), ("stream", c_size_t), ("attributes", INT), ("count", c_uint)
 
 
 class Driver(threading.local):
@@ -194,7 +189,6 @@ class StandIn:
     def cuModuleGetFunction(self, function, module, name):
         ptx = self.objects[module]
         kernel, head = self.kernels[ptx], ptx.partition(f".entry {name.decode()}(")[2].partition(")")[0]
-        assert ptx.index("griddepcontrol.wait") < re.search(r"(ld|st)\.(?!param)", ptx).start()
         real = {"float32": "f32", "float64": "f64"}[kernel.dtype]
         assert re.findall(r"\.param \.(\w+)", head) == [
             "u64",
@@ -203,11 +197,10 @@ class StandIn:
         ]
         function[0] = self._handle(kernel)
 
-    @takes(POINTER(LaunchConfig), c_size_t, WORD, c_size_t)
-    def cuLaunchKernelEx(self, config, function, parameters, extra):
-        (blocks, *shape), stream, kernel = config[0].shape, config[0].stream, self.objects[function]
+    @takes(c_size_t, *[c_uint] * 7, c_size_t, WORD, c_size_t)
+    def cuLaunchKernel(self, function, blocks, *rest):
+        (*shape, stream, parameters, extra), kernel = rest, self.objects[function]
         assert blocks and shape == [1, 1, kernel.threads, 1, 1, 0] and not extra
-        assert not config[0].count or config[0].attributes[0:3:2] == [PROGRAMMATIC_STREAM_SERIALIZATION, 1]
         words = np.array(
             [c_size_t.from_address(place).value for place in parameters[: 2 + len(kernel.parameters)]], np.uint64
         )

@@ -141,14 +141,14 @@ def test_kernels_of_an_interrupted_call_do_not_write_into_the_next(models, devic
 
     (first, _), (second, reference) = (models("", f"x: input[{n}] -[identity]-> y: output[{n}]") for n in (2, 64))
     short, long, queued = normal(1, 2), normal(1, 64, seed=1), []
-    launch, synchronize, done = driver.cuLaunchKernelEx, driver.cuStreamSynchronize, (driver.CUresult.CUDA_SUCCESS,)
+    launch, synchronize, done = driver.cuLaunchKernel, driver.cuStreamSynchronize, (driver.CUresult.CUDA_SUCCESS,)
 
     def as_late_as_may_be(stream):
         while queued:
             launch(*queued.pop(0))
         return synchronize(stream)
 
-    monkeypatch.setattr(driver, "cuLaunchKernelEx", lambda *arguments: queued.append(arguments) or done)
+    monkeypatch.setattr(driver, "cuLaunchKernel", lambda *arguments: queued.append(arguments) or done)
     monkeypatch.setattr(driver, "cuStreamSynchronize", as_late_as_may_be)
     first(short), second(long)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

@@ -18,7 +18,7 @@ from numerics import normal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import nndsl
-from nndsl.backends.common import Refresher
+from nndsl.backends.common import Prologue
 from nndsl.backends.cpu import backend
 from nndsl.graph.ir import Graph
 from nndsl.lower.starts import one_thread
@@ -82,7 +82,7 @@ def test_what_depends_on_the_weights_is_worked_out_by_one_thread():
             time.sleep(0.05)
             self.runs += 1
 
-    refresh = Refresher(slow := Slow(), [slow])
+    refresh = Prologue(slow := Slow(), [slow])
     assert at_once(lambda _: refresh() or slow.runs) == [1] * THREADS
 
 

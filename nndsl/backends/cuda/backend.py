@@ -1,6 +1,7 @@
 """`target="cuda"`."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -24,7 +25,7 @@ class CudaBackend:
         if "cublas" in self.options:
             from nndsl.backends.cuda.driver.cublas import Cublas
 
-            self._context.multiply = Cublas(cast(Any, self.device), dtype)
+            self._context.load_cublas = partial(Cublas, cast(Any, self.device), dtype)
 
     def store(self, variables: Mapping[str, Type]) -> Variables:
         return Variables(self.device, variables, self.dtype)

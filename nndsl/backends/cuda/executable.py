@@ -39,7 +39,8 @@ class Context:
     device: Device
     dtype: np.dtype[Any]
     has_graphs: bool
-    multiply: Multiply | None = None
+    load_cublas: Callable[[], Multiply] | None = None
+    """Called only for a program that has a large product, since the library is slow to load."""
     _workspace: Buffer | None = None
 
     def workspace(self, size: int) -> int:
@@ -232,15 +233,16 @@ class CudaExecutable:
     def _setting(self, extents: Extents, repeats: bool) -> CudaSetting:
         context, device = self._context, self._device
         target = Specialization(
-            device.geometry, self._dtype.name, extents, self._plan.streaming, repeats, bool(context.multiply)
+            device.geometry, self._dtype.name, extents, self._plan.streaming, repeats, bool(context.load_cublas)
         )
         if target not in self._settings:
             code = generate(self._plan, target)
             tables, offsets = self._uploaded(code)
             fixed = {parameter: tables.address + offset for parameter, offset in offsets.items()}
             variables = {name: address for store in self._stores for name, address in store.addresses.items()}
+            load = context.load_cublas if any(launch.by_library for launch in code.launches) else None
             self._settings[target] = CudaSetting(
-                code, device, self._dtype, variables, tables, fixed, context.multiply, context.has_graphs
+                code, device, self._dtype, variables, tables, fixed, load() if load else None, context.has_graphs
             )
         return self._settings[target]
 

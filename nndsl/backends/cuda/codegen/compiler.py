@@ -11,9 +11,6 @@ from nndsl.backends.cuda.codegen.source import CudaKernel
 
 Capability = tuple[int, int]
 ENTRY = "nndsl"
-OVERLAPS_LAUNCHES = (9, 0)
-"""From here on there is programmatic dependent launch: a kernel is launched while the one before it still runs."""
-AWAIT_PREVIOUS_KERNEL = "griddepcontrol.wait; griddepcontrol.launch_dependents;"
 
 
 def ptx_of(kernel: CudaKernel, capability: Capability) -> str:
@@ -22,7 +19,6 @@ def ptx_of(kernel: CudaKernel, capability: Capability) -> str:
 
 def _compiled(kernel: CudaKernel, capability: Capability) -> str:
     """Numba passes each member of a tuple as a parameter of its own."""
-    from llvmlite import ir
     from numba import cuda
     from numba.cuda import cgutils, types
     from numba.cuda.extending import intrinsic
@@ -30,8 +26,6 @@ def _compiled(kernel: CudaKernel, capability: Capability) -> str:
     from nndsl.backends.cuda.codegen.translation import translate
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if capability >= OVERLAPS_LAUNCHES:
-            builder.asm(ir.FunctionType(ir.VoidType(), []), AWAIT_PREVIOUS_KERNEL, "~{memory}", [], True)
         translate(kernel, builder, cgutils.unpack_tuple(builder, arguments[0]))
         return context.get_dummy_value()
 

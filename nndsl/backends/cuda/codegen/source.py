@@ -41,7 +41,7 @@ class Geometry(NamedTuple):
 
     threads: int = 256
     processors: int = 128
-    launch_cycles: float = 3000
+    launch_cycles: float = 1500
     large: int = 2**27
 
 

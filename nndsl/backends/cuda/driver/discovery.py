@@ -3,6 +3,7 @@
 import os
 from functools import cache
 from importlib import import_module
+from importlib.metadata import distributions
 
 from nndsl.backends.cuda.driver.device import Device
 from nndsl.errors import ZooError, unknown
@@ -14,12 +15,18 @@ USUAL = "arrays,graphs"
 
 
 def options() -> frozenset[str]:
-    chosen = frozenset(os.environ.get(VARIABLE, USUAL).replace(",", " ").split())
+    default = f"{USUAL},cublas" if _has_cublas() else USUAL
+    chosen = frozenset(os.environ.get(VARIABLE, default).replace(",", " ").split())
     for name in chosen.difference(OPTIONS):
         raise unknown(f"option in {VARIABLE}", name, OPTIONS)
     if "simulator" in chosen and len(chosen) > 1:
         raise ZooError(f"the simulator takes no other option in {VARIABLE}", hint="the others need a GPU")
     return chosen
+
+
+@cache
+def _has_cublas() -> bool:
+    return any(True for _ in distributions(name="nvidia-cublas"))
 
 
 def check_extra() -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from cuda.bindings import driver
 from typing_extensions import Self
 
-from nndsl.backends.cuda.codegen.compiler import ENTRY, OVERLAPS_LAUNCHES, ptx_of
+from nndsl.backends.cuda.codegen.compiler import ENTRY, ptx_of
 from nndsl.backends.cuda.codegen.source import CudaKernel
 from nndsl.backends.cuda.driver.device import MAILBOX_BYTES, Device, Work
 from nndsl.errors import ZooError
@@ -138,16 +138,8 @@ class Gpu(Device):
         return int(checked((status, free)))
 
     def launcher(self, kernel: CudaKernel, blocks: int, parameters: int) -> Work:
-        config = driver.CUlaunchConfig()
-        config.gridDimX, config.blockDimX, config.hStream = blocks, kernel.threads, self.stream
-        config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
-        # Launched early, two blocks of a scan may land on one processor while others are idle, and take turns for good.
-        if self._capability >= OVERLAPS_LAUNCHES and kernel.resident > 1:
-            overlap = driver.CUlaunchAttribute()
-            overlap.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-            overlap.value.programmaticStreamSerializationAllowed = 1
-            config.attrs, config.numAttrs = [overlap], 1
-        launch = partial(driver.cuLaunchKernelEx, config, self.function(kernel), parameters, 0)
+        shape = blocks, 1, 1, kernel.threads, 1, 1
+        launch = partial(driver.cuLaunchKernel, self.function(kernel), *shape, 0, self.stream, parameters, 0)
         return lambda: checked(launch())
 
     def recorded(self, work: Work) -> Work:

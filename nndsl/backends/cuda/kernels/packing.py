@@ -5,6 +5,7 @@ stage, with a block for each tile, or a *chain*: stages through which each block
 for no other block (vertical fusion).
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -173,5 +174,7 @@ def _suits_library(tensor: Tensor, target: Specialization) -> bool:
 
     if not (target.has_cublas and type(tensor.primitive) in (Product, Outer) and all(map(is_plain, tensor.operands))):
         return False
-    x = tensor.operands[0].type
-    return elements(x, target.extents) * tensor.type.channels >= target.geometry.large
+    x, large = tensor.operands[0].type, target.geometry.large
+    sides = elements(x, target.extents) // x.channels, x.channels, tensor.type.channels
+    # With a short side, the extra pass through memory that our own epilogue saves is most of the time.
+    return math.prod(sides) >= large and (2 * min(sides)) ** 3 >= large
