@@ -33,7 +33,7 @@ from nndsl.data.preprocessing import (
     Examples,
     filled_counts,
     inputs_of,
-    plain_schema,
+    settle_columns,
     targets_of,
     without_padding,
     without_unknown_characters,
@@ -41,8 +41,6 @@ from nndsl.data.preprocessing import (
 from nndsl.data.readers.sources import format_of, rereadable
 from nndsl.data.roles import imitated, visible
 from nndsl.data.scaling import check_units
-from nndsl.data.schema import Schema
-from nndsl.data.table import Table
 from nndsl.data.training import shape_given_by
 from nndsl.data.writers.files import Piece
 from nndsl.data.writers.results import kept_blocks, result_blocks
@@ -103,7 +101,7 @@ def _examples(model: Model, dataset: Dataset, options: Namespace, note: Note) ->
     """The first chunk of a file also gives a spec its columns, the sizes of its inputs, and then its weights."""
     graph, preparation = model.spec.graph, model.preparation
     if not dataset.start:
-        _choose_columns(model, dataset, options)
+        settle_columns(graph, dataset, DataOptions.of(options), preparation, note)
     if not (options.output or options.read):  # only a score is asked for, so no row can get out of step
         dataset = without_unknown_characters(dataset, preparation.vocabulary, note)
     examples = inputs_of(dataset, graph, preparation, note)
@@ -118,13 +116,6 @@ def _examples(model: Model, dataset: Dataset, options: Namespace, note: Note) ->
             values = scaling.centre + np.diff(values, axis=-1 - len(layer.sizes))
         check_units(name, scaling, values, dataset.path, note)
     return replace(examples, y=targets_of(dataset, model.spec.graph, preparation, note))
-
-
-def _choose_columns(model: Model, dataset: Dataset, options: Namespace) -> None:
-    if isinstance(dataset.inputs, Table) and not Schema.of(model.preparation).columns:
-        plain_schema(model.spec.graph, dataset, DataOptions.of(options), note).save_in(model.preparation)
-    elif options.columns or options.ignore:
-        raise ZooError("`--columns` and `--ignore` need a table, and a network that was not trained on one")
 
 
 def _make_ready(model: Model, options: Namespace, examples: Examples | None = None) -> None:

@@ -36,6 +36,9 @@ TARGET_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
 LENGTHS_KEY = "lengths"
 MATCHING_BY_CASE = {"keep": "exact", "ignore": "caseless"}
 
+Targets = tuple[dict[str, Array], dict[str, Array]]
+"""The `targets` and the `labels` of a `Dataset`."""
+
 
 @dataclass(frozen=True)
 class DataOptions:
@@ -180,13 +183,8 @@ def from_table(table: Table, context: LoadContext) -> Dataset:
         raise ZooError(f"only some inputs have time, so {table.path} cannot be one series", hint="give `--by COLUMN`")
     if True in timed or schema.by:
         dataset = _in_time(dataset, context)
-    targets = {}
-    labels: dict[str, Array] = {}
-    for name, names in predicted.items():
-        output = graph.layers[name]
-        values, written = targets_in(dataset.table, names, output, context)
-        targets[name] = dataset.by_example(output, values)
-        labels |= {} if written is None else {name: dataset.by_example(output, written)}
+    found = targets_in(dataset.table, predicted, context)
+    targets, labels = ({name: dataset.by_example(graph.layers[name], y) for name, y in part.items()} for part in found)
     return replace(dataset, targets=targets, labels=labels)
 
 
@@ -264,29 +262,37 @@ def _predicted_columns(table: Table, context: LoadContext) -> dict[str, list[str
     return columns_by_layer(outputs, names) if names else {}
 
 
-def targets_in(table: Table, names: Sequence[str], output: Layer, context: LoadContext) -> tuple[Array, Array | None]:
-    """Texts, if one column holds names; else numbers, as (rows, columns). Also whole numbers as they were written."""
-    name = names[0]
+def targets_in(table: Table, columns: Mapping[str, Sequence[str]], context: LoadContext) -> Targets:
+    """From each output's columns: texts, if one column holds names; else numbers, as (rows, columns)."""
+    targets, labels = {}, {}
+    for output, names in columns.items():
+        cells = table.cells(names[0])
+        if len(names) == 1 and _holds_classes(table, names[0], context.graph.layers[output], context):
+            targets[output] = blanked(np.array(cells, str), f"{quoted(*names)} of {table.path}", output, context)
+            continue
+        targets[output] = numbers = np.column_stack([table.numbers(name) for name in names])
+        if len(names) == 1 and cells.is_text and context.trained is None and not (numbers % 1 > 0).any():
+            labels[output] = np.where(np.isnan(numbers[:, 0]), "", np.array(cells, str))
+    return targets, labels
+
+
+def _holds_classes(table: Table, name: str, output: Layer, context: LoadContext) -> bool:
+    """By their names. Whole numbers may yet be classes too."""
     cells = table.cells(name)
     declared = {column_key(column): kind for column, kind in context.options.kinds}.get(column_key(name))
-    if len(names) > 1 or declared == "number" or (context.trained and output.name in context.trained.scaling):
-        is_names = False
-    elif output.name in context.classes:
-        is_names = cells.is_text
-    else:
-        can_choose = output.shape != (1,) or chooses_class(output)
-        is_names = can_choose and bool(declared or not holds_quantities(name, cells))
-        if chooses_class(output) and not is_names and (code := code_among(cells)):
-            hint = f"give `--kind {name}=category` for classes, or `--kind {name}=number` for a quantity"
-            raise table.fault(name, code, "may be a name or a number", hint)
-    if is_names:
-        return blanked(np.array(cells, str), f"{quoted(name)} of {table.path}", output, context), None
-    numbers = np.column_stack([table.numbers(name) for name in names])
-    is_written = len(names) == 1 and cells.is_text and context.trained is None and not (numbers % 1 > 0).any()
-    return numbers, np.where(np.isnan(numbers[:, 0]), "", np.array(cells, str)) if is_written else None
+    if declared == "number" or (context.trained and output.name in context.trained.scaling):
+        return False
+    if output.name in context.classes:
+        return cells.is_text
+    if declared or not holds_quantities(name, cells):
+        return output.shape != (1,) or chooses_class(output)
+    if chooses_class(output) and (code := code_among(cells)):
+        hint = f"give `--kind {name}=category` for classes, or `--kind {name}=number` for a quantity"
+        raise table.fault(name, code, "may be a name or a number", hint)
+    return False
 
 
-def blanked(labels: Array, what: str, output: Layer, context: LoadContext) -> Array:
+def blanked(labels: Array, what: str, output: str, context: LoadContext) -> Array:
     """Labels that are text, with "" for each missing one. Other targets stay as they are."""
     labels = np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels
     if labels.dtype.kind != "U":
@@ -294,8 +300,8 @@ def blanked(labels: Array, what: str, output: Layer, context: LoadContext) -> Ar
     names = value_counts(labels)
     if context.schema.missing is not None:
         missing = {*context.schema.missing, "#N/A"}
-    elif output.name in context.classes:
-        missing = {name for name in names if missing_among([name])} - set(context.classes[output.name])
+    elif output in context.classes:
+        missing = {name for name in names if missing_among([name])} - set(context.classes[output])
     else:
         missing = missing_among(names, what)
     return np.where(np.isin(labels, list(missing)), "", labels) if missing else labels
@@ -327,7 +333,7 @@ def from_arrays(path: Path, arrays: Array | dict[str, Array], context: LoadConte
         inputs[name] = shaped(layer, array, lead, str(path))
         if layer.shape is None and any(isinstance(c.style, Windowed) for c in graph.connections):
             check_channels(layer, inputs[name].shape[lead:], str(path))
-    targets = {name: blanked(y, str(path), graph.layers[name], context) for name, y in targets.items()}
+    targets = {name: blanked(y, str(path), name, context) for name, y in targets.items()}
     dataset = Dataset(path, inputs, is_series, targets, lengths, matching=context.matching, row_shapes=row_shapes)
     check_rows(path, len(dataset), inputs | targets | ({} if lengths is None else {LENGTHS_KEY: lengths}), path)
     if lengths is not None and (lengths.ndim != 1 or lengths.dtype.kind in "US"):

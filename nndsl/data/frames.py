@@ -186,14 +186,15 @@ def _dataset_for_fit(model: Model, frame: Any, y: Any, options: DataOptions, is_
     if y is None or options.predict:
         return dataset
     targets = {}
-    for name, values in (
-        y.items() if isinstance(y, Mapping) else [(only_layer(supervised(graph), "output", WHAT).name, y)]
-    ):
+    given = y if isinstance(y, Mapping) else {only_layer(supervised(graph), "output", WHAT).name: y}
+    for name, values in given.items():
+        if name not in graph.layers:
+            raise unknown("output", name, (output.name for output in supervised(graph)))
         values = np.asarray(values)
         if _is_text(values):
             values = np.array(_cells(values.ravel(), False), str).reshape(values.shape)
         values = values.astype(float) if values.dtype.kind == "O" else values
-        targets[name] = blanked(values, "`y`", graph.layers[name], context)
+        targets[name] = blanked(values, "`y`", name, context)
     check_rows(WHAT, len(dataset), targets, Path("`y`"))
     return with_targets(dataset, targets, {})
 

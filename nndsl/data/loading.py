@@ -11,6 +11,7 @@ from nndsl.data.dataset import (
     TARGET_KEYS,
     Dataset,
     LoadContext,
+    Targets,
     arrays_by_layer,
     blanked,
     check_rows,
@@ -173,23 +174,18 @@ def with_targets(dataset: Dataset, targets: Mapping[str, Array], labels: Mapping
     return replace(dataset, targets=targets, labels=labels)
 
 
-def _read_labels(
-    path: Path, source: Path, rows: int, context: LoadContext
-) -> tuple[dict[str, Array], dict[str, Array]]:
+def _read_labels(path: Path, source: Path, rows: int, context: LoadContext) -> Targets:
     """The targets and the labels as written, for the `rows` of the file `source`."""
     graph = context.graph
     check_supervised(graph, "leave out `--labels`")
-    labels = {}
     if (arrays := read_arrays(path)) is None:
         output = only_layer(supervised(graph), "output", path)
         table = _label_table(path, rows, context).blanked(context.schema.missing)
-        values, written = targets_in(table, _label_columns(table, context), output, context)
-        targets = {output.name: values}
-        labels = {} if written is None else {output.name: written}
+        targets, labels = targets_in(table, {output.name: _label_columns(table, context)}, context)
     else:
         arrays = arrays if isinstance(arrays, dict) else {only_layer(supervised(graph), "output", path).name: arrays}
         targets = arrays_by_layer(supervised(graph), arrays, TARGET_KEYS, path)
-        targets = {name: blanked(y, str(path), graph.layers[name], context) for name, y in targets.items()}
+        targets, labels = {name: blanked(y, str(path), name, context) for name, y in targets.items()}, {}
     check_rows(source, rows, targets, path)
     return targets, labels
 

@@ -6,6 +6,7 @@ A baseline is the best constant answer for the very rows that are scored or, for
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -163,37 +164,23 @@ def together(earlier: Mapping[str, Score], later: Mapping[str, Score]) -> dict[s
     return {**earlier, **{name: _added(earlier[name], b) if name in earlier else b for name, b in later.items()}}
 
 
-def _added(a: Score, b: Score) -> Score:
-    count = a.count + b.count
+def _added(a: Any, b: Any) -> Any:
+    """Counts add up, and floats are means over `count` values; those of a `Deviation`, root mean squares."""
+    count, power = a.count + b.count, 2 if isinstance(a, Deviation) else 1
 
-    def mean(first: float, second: float, power: int = 1) -> float:
-        parts = (
-            np.float64(value) ** power * share / count
-            for value, share in ((first, a.count), (second, b.count))
-            if share
-        )
-        return float(sum(parts) ** (1 / power)) if count else first
+    def merged(first: Any, second: Any) -> Any:
+        if isinstance(first, float) and count:
+            parts = ((value, share) for value, share in ((first, a.count), (second, b.count)) if share)
+            return float(sum(np.float64(value) ** power * share / count for value, share in parts) ** (1 / power))
+        return first + second if isinstance(first, int | Counter) else first
 
-    match a, b:
-        case Accuracy(), Accuracy():
-            return Accuracy(a.right + b.right, count, a.pairs + b.pairs, a.classes)
-        case Change(), Change():
-            return Change(a.changed + b.changed, count)
-        case Deviation(), Deviation():
-            merged = Deviation(mean(a.rmse, b.rmse, 2), count, mean(a.baseline, b.baseline, 2))
-            if a.means is None or b.means is None or a.counts is None or b.counts is None:
-                return merged
-            # Chan's pairwise update of a variance
-            later_share = b.counts / np.maximum(a.counts + b.counts, 1)
-            between = float(np.sum((b.means - a.means) ** 2 * a.counts * later_share)) / count
-            means = a.means + (b.means - a.means) * later_share
-            return Deviation(merged.rmse, count, (merged.baseline**2 + between) ** 0.5, means, a.counts + b.counts)
-        case CrossEntropy(), CrossEntropy():
-            return CrossEntropy(mean(a.nats, b.nats), count, a.unit, a.impossible + b.impossible, a.tokens + b.tokens)
-        case Quantization(), Quantization():
-            apart = None if a.apart is None or b.apart is None else mean(a.apart, b.apart)
-            return Quantization(mean(a.distance, b.distance), apart, count)
-    raise AssertionError("a likeness needs all the examples at once")
+    both = type(a)(*map(merged, vars(a).values(), vars(b).values()))
+    if not isinstance(a, Deviation) or a.means is None:
+        return both
+    later_share = b.counts / np.maximum(a.counts + b.counts, 1)  # Chan's pairwise update of a variance
+    between = float(np.sum((b.means - a.means) ** 2 * a.counts * later_share)) / count
+    means = a.means + (b.means - a.means) * later_share
+    return Deviation(both.rmse, count, (both.baseline**2 + between) ** 0.5, means, a.counts + b.counts)
 
 
 def class_names(model: Model, output: Layer, titles: Sequence[str]) -> Sequence[str] | None:

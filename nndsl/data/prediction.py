@@ -80,9 +80,8 @@ def _located(run: Run, start: int, end: int, index: int) -> Mapping[str, Array]:
     try:
         return run(start, end)
     except ZooError as error:
-        raise (
-            ZooError(f"{error.message}, counting from index {index:,}", error.span, error.hint) if index else error
-        ) from None
+        error.message += f", counting from index {index:,}" * bool(index)
+        raise
 
 
 def _runner(

@@ -44,6 +44,8 @@ FEWEST_PIXELS = 16
 LEFT_OUT = {"identifier": "holds identifiers", "time": "holds dates or times", "text": "holds free text"}
 FILLED = "filled for"
 
+Rows = Array | slice
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -69,7 +71,7 @@ class Examples:
         """`take`, for sorted rows. If they are all of them, nothing is copied."""
         return self if len(rows) == len(self) else self.take(rows)
 
-    def take(self, rows: Array | slice) -> Examples:
+    def take(self, rows: Rows) -> Examples:
         x, y = ({name: taken(array, rows) for name, array in arrays.items()} for arrays in (self.x, self.y))
         lengths = None if self.lengths is None else self.lengths[rows]
         return Examples(x, y, lengths, self.is_series, None if self.filled is None else self.filled[rows])
@@ -154,15 +156,19 @@ def _label_like(table: Table, names: Sequence[str]) -> list[str]:
     return labels if len(labels) < len(names) else []
 
 
-def plain_schema(graph: Graph, dataset: Dataset, options: DataOptions, note: Note) -> Schema:
-    """For a network that was not trained on a table: the columns are numbers, taken as they are and in their order."""
+def settle_columns(graph: Graph, dataset: Dataset, options: DataOptions, preparation: Preparation, note: Note) -> None:
+    """A network that has weights keeps its columns. If it knows none, it takes a table's as they are, in order."""
+    if not isinstance(dataset.inputs, Table) or Schema.of(preparation).columns:
+        if options.columns or options.ignore:
+            raise ZooError("`--columns` and `--ignore` need a table, and a network that was not trained on one")
+        return
     names = [name for name in _offered_columns(dataset, options) if name not in dataset.schema.time or options.columns]
     if not names:
         raise ZooError(f"{dataset.path} has no column left to read")
     note(f"this network knows no column names, so it takes {counted(len(names), 'column')} in their order")
     shares = columns_by_layer(graph.inputs, names).items()
     columns = [Column(name, layer=layer if len(shares) > 1 else None) for layer, share in shares for name in share]
-    return replace(dataset.schema, columns=columns)
+    replace(dataset.schema, columns=columns).save_in(preparation)
 
 
 def fit_columns(graph: Graph, dataset: Dataset, names: Sequence[str], rows: Array, note: Note) -> list[Column]:
@@ -197,7 +203,7 @@ def _fit_column(dataset: Dataset, name: str, rows: Array, note: Note) -> Column:
     raise ZooError(f"the column {quoted(name)} has no value in any training row", hint="leave it out with `--ignore`")
 
 
-def _categories(dataset: Dataset, name: str, rows: Array | slice, note: Note) -> list[str]:
+def _categories(dataset: Dataset, name: str, rows: Rows, note: Note) -> list[str]:
     cells = dataset.table.cells(name)
     counts = value_counts(cells[rows])
     for marker in missing_among(list(cells.coded[0])) if dataset.schema.missing is None else ("", "#N/A"):
@@ -229,7 +235,7 @@ def _as_numbered(names: list[str], size: int | None) -> list[str]:
     return [by_key.get(number, number) for number in numbers] if is_numbered else names
 
 
-def fit_classes(graph: Graph, dataset: Dataset, options: DataOptions, rows: Array, note: Note) -> dict[str, list[str]]:
+def fit_classes(graph: Graph, dataset: Dataset, options: DataOptions, rows: Rows, note: Note) -> dict[str, list[str]]:
     """By output, from the examples `rows`. With `--classes`, whole numbers are taken as names too."""
     classes = {}
     for name, array in dataset.targets.items():

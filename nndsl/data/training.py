@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from nndsl.data import windows
 from nndsl.data.dataset import DataOptions, Dataset, LoadContext
 from nndsl.data.loading import load
-from nndsl.data.mapped import taken
 from nndsl.data.metrics import Accuracy, Deviation, Score, scores
 from nndsl.data.names import UNSEEN
 from nndsl.data.notes import Note, quoted
@@ -26,7 +26,7 @@ from nndsl.data.preprocessing import (
     has_targets,
     input_columns,
     leading_axes,
-    plain_schema,
+    settle_columns,
     units_for,
     within_lengths,
     without_padding,
@@ -34,24 +34,8 @@ from nndsl.data.preprocessing import (
 )
 from nndsl.data.roles import rules_of, supervised, takes_tokens, visible
 from nndsl.data.scaling import fitted_scaling
-from nndsl.data.schema import Column, Schema
+from nndsl.data.schema import Schema
 from nndsl.data.table import Table
-from nndsl.data.windows import (
-    SERIES_WINDOW,
-    TEXT_WINDOW,
-    follow_trend,
-    has_trend,
-    only_forecasts,
-    recent_steps,
-    sequence_windows,
-    steps_ahead,
-    takes_whole_series,
-    tiles,
-    training_windows,
-    usual_window,
-    window_for,
-    windows_ending_at,
-)
 from nndsl.errors import ZooError, counted, listing
 from nndsl.graph.ir import Graph, Layer
 from nndsl.graph.responses import levels
@@ -122,7 +106,7 @@ def check_options(graph: Graph, dataset: Dataset, options: DataOptions) -> None:
     if options.window and not dataset.is_series:
         cause = f"{dataset.path} holds sequences already" if graph.sequential else f"`{graph.name}` has no time"
         raise ZooError(f"`--window` cuts a series into sequences, but {cause}")
-    if options.trend and not (dataset.places is not None and only_forecasts(graph)):
+    if options.trend and not (dataset.places is not None and windows.only_forecasts(graph)):
         raise ZooError("`--trend` is for a table over time, and a network that only foresees its next step")
     if options.trend and options.trend > len(dataset.table):
         raise ZooError(f"`--trend {options.trend}` is more than the {len(dataset.table):,} rows of {dataset.path}")
@@ -181,17 +165,16 @@ def prepare(model: Model, dataset: Dataset, options: DataOptions, note: Note) ->
     rows = _usable_rows(graph, dataset, note)
     names = input_columns(graph, dataset, options, note) if isinstance(dataset.inputs, Table) else []
     raw = _raw_columns(dataset, names, options.holdout)
-    raw = [column if len(rows) == len(column) else taken(column, rows) for column in raw]
     in_order = dataset.is_series or options.in_order
-    rows, held = (rows[part] for part in split(raw, options.holdout, model.seed, in_order=in_order))
+    rows, held = split(raw, options.holdout, model.seed, in_order=in_order, among=rows)
     columns = fit_columns(graph, dataset, names, rows, note) if names else []
-    if dataset.places is not None and only_forecasts(graph):
-        columns = _with_trends(columns, dataset, rows, options.trend, note)
-    usual = usual_window(columns)
+    if dataset.places is not None and windows.only_forecasts(graph):
+        columns = windows.with_trends(columns, dataset, rows, options.trend, note)
+    usual = windows.usual_window(columns)
     if isinstance(text := dataset.inputs, str):
-        preparation.vocabulary, usual = _vocabulary(graph.inputs[0], text[: len(rows)]), TEXT_WINDOW
+        preparation.vocabulary, usual = _vocabulary(graph.inputs[0], text[: len(rows)]), windows.TEXT_WINDOW
         dataset = without_unknown_characters(dataset, preparation.vocabulary, note)
-    window = window_for(graph, len(rows), usual, options.window) if dataset.is_series else None
+    window = windows.window_for(graph, len(rows), usual, options.window) if dataset.is_series else None
     schema = replace(dataset.schema, columns=columns, window=window, forward_fill=graph.sequential)
     schema.save_in(preparation)
     preparation.matching = dataset.matching
@@ -202,7 +185,7 @@ def prepare(model: Model, dataset: Dataset, options: DataOptions, note: Note) ->
     _bind_shapes(model, examples)
     parts = _parted(model, examples, training, rows, held, window, note)
     if any(column.trend for column in columns):
-        follow_trend(model, training, columns)
+        windows.follow_trend(model, training, columns)
     else:  # only a series keeps its rows with no target
         known = {name: y[~np.isnan(y).reshape(len(y), -1).any(1)] if window else y for name, y in training.y.items()}
         preparation.scaling = fitted_scaling(model.spec.graph, replace(training, y=known), set(preparation.classes))
@@ -211,38 +194,16 @@ def prepare(model: Model, dataset: Dataset, options: DataOptions, note: Note) ->
     return parts
 
 
-def _with_trends(columns: list[Column], dataset: Dataset, rows: Array, steps: int | None, note: Note) -> list[Column]:
-    """`steps` is the option `--trend`. With None, each column's training `rows` decide; of sequences, most."""
-    names = {column.name for column in columns if column.categories is None}
-    if steps is None:
-        runs = [rows] if dataset.steps is None else [np.unique(run) for run in dataset.steps[rows]]
-        steps = recent_steps(int(np.median([len(run) for run in runs])))
-        numbers = {name: dataset.table.numbers(name) for name in names}
-        names = {name for name in names if 2 * sum(has_trend(numbers[name][run]) for run in runs) >= len(runs)}
-        if found := [column.name for column in columns if column.name in names]:
-            note(
-                f"{quoted(*found)} {'has' if len(found) == 1 else 'have'} a trend or a drift, so the network takes each"
-                f" value less a moving average over {steps} steps, which the model adds back to its forecasts;"
-                " `--trend 0` turns that off"
-            )
-    return [replace(column, trend=steps) if steps and column.name in names else column for column in columns]
-
-
 def prepare_again(model: Model, dataset: Dataset, options: DataOptions, note: Note) -> Split:
     """For a model that has its weights. They were learned with its columns, classes and scaling, so those stay."""
-    graph, preparation, schema = model.spec.graph, model.preparation, Schema.of(model.preparation)
+    graph, preparation = model.spec.graph, model.preparation
     check_options(graph, dataset, options)
-    if isinstance(dataset.inputs, Table) and not schema.columns:
-        schema = plain_schema(graph, dataset, options, note)
-    elif options.columns or options.ignore:
-        raise ZooError("this model has its columns already, so `--columns` and `--ignore` cannot change them")
+    settle_columns(graph, dataset, options, preparation, note)
+    schema = Schema.of(preparation)
     dataset = without_unknown_characters(dataset, preparation.vocabulary, note)
-    schema.save_in(preparation)
     words = {name: y for name, y in dataset.targets.items() if y.dtype.kind == "U" and name not in preparation.classes}
     if words:  # a model that was fitted on numbers has no names for its classes yet
-        preparation.classes |= fit_classes(
-            graph, replace(dataset, targets=words), options, np.arange(len(dataset)), note
-        )
+        preparation.classes |= fit_classes(graph, replace(dataset, targets=words), options, slice(None), note)
         note(f"the classes of this model had no names, and are now {quoted(*preparation.classes.get(min(words), ()))}")
     examples = examples_of(dataset, graph, preparation, note)
     _check_finite(graph, examples, dataset)
@@ -251,12 +212,12 @@ def prepare_again(model: Model, dataset: Dataset, options: DataOptions, note: No
     rows = _usable_rows(graph, dataset, note)
     usable = examples.kept(rows)
     unseen = model.seen.unseen(graph, usable.x, usable.y, usable.lengths, usable.is_series) if options.holdout else None
-    arrays = [*usable.x.values(), *usable.y.values()]
-    parts = split(arrays, options.holdout, model.seed, in_order=usable.is_series, unseen=unseen)
-    rows, held = (rows[part] for part in parts)
+    arrays = [*examples.x.values(), *examples.y.values()]
+    rows, held = split(arrays, options.holdout, model.seed, in_order=usable.is_series, among=rows, unseen=unseen)
     if len(held) < round(options.holdout * len(usable)):
         note(f"only {counted(len(held), 'row')} can be held out: this model has trained on the others before")
-    window = window_for(graph, len(rows), schema.window or SERIES_WINDOW, None) if dataset.is_series else None
+    usual = schema.window or windows.SERIES_WINDOW
+    window = windows.window_for(graph, len(rows), usual, None) if dataset.is_series else None
     replace(schema, window=schema.window or window).save_in(preparation)
     return _parted(model, examples, examples.kept(rows), rows, held, window, note)
 
@@ -267,15 +228,17 @@ def _parted(
     graph = model.spec.graph
     if window is None:
         schema = Schema.of(model.preparation)
-        if schema.by and only_forecasts(graph) and "backprop" in rules_of(graph) and not graph.indexes:
+        usual = windows.usual_window(schema.columns) + windows.steps_ahead(graph)
+        is_cut = schema.by and windows.only_forecasts(graph) and "backprop" in rules_of(graph) and not graph.indexes
+        if is_cut and len(training) < windows.ENOUGH_WINDOWS and training.x[graph.inputs[0].name].shape[1] > usual:
             model.seen.add(graph, training.x, training.y, training.lengths)
-            training = sequence_windows(training, graph, usual_window(schema.columns))
+            training = windows.training_windows(training, graph, usual, note)  # or there would be too few updates
         return Split(training, examples.take(held) if len(held) else None, rows)
     model.seen.add_series(graph, training.x, training.y)  # `fit` only sees windows, which another split cuts otherwise
-    windows = (tiles if takes_whole_series(graph) else training_windows)(training, graph, window, note)
+    training = windows.training_windows(training, graph, window, note)
     # An output at each step depends on all that came before, so it is scored from the series' start, as in `run`.
     warm_up = len(rows) if all(output.per_step for output in graph.outputs) else window
-    return Split(windows, examples.take(slice(len(rows) - warm_up, None)) if len(held) else None, rows, warm_up)
+    return Split(training, examples.take(slice(len(rows) - warm_up, None)) if len(held) else None, rows, warm_up)
 
 
 def shape_given_by(layer: Layer, array: Array, examples: Examples) -> tuple[int, ...]:
@@ -393,9 +356,9 @@ def _scored_each_epoch(model: Model, parts: Split) -> Examples | None:
         window = min(Schema.of(model.preparation).window or 0, parts.warm_up)
         ends = np.arange(parts.warm_up, len(held))
         if all(output.per_step for output in graph.outputs):
-            held = held.take(slice(parts.warm_up - steps_ahead(graph), None))
-            ends = np.union1d(np.arange(window - 1, len(held), window - steps_ahead(graph)), len(held) - 1)
-        held = windows_ending_at(held, graph, ends, min(window, len(held)))
+            held = held.take(slice(parts.warm_up - windows.steps_ahead(graph), None))
+            ends = np.union1d(np.arange(window - 1, len(held), window - windows.steps_ahead(graph)), len(held) - 1)
+        held = windows.windows_ending_at(held, graph, ends, min(window, len(held)))
     complete = has_targets(graph, held) & _has_known_classes(model, held)
     return held if complete.all() else held.take(complete) if complete.any() else None
 

@@ -4,10 +4,12 @@ A network cannot foresee levels that it has never seen, so a column that trends 
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from nndsl.data.notes import Note
+from nndsl.data.dataset import Dataset
+from nndsl.data.notes import Note, quoted
 from nndsl.data.preprocessing import Examples, has_targets, without_padding
 from nndsl.data.roles import rules_of, takes_tokens
 from nndsl.data.scaling import fitted_scaling, for_copy
@@ -64,13 +66,21 @@ def window_for(graph: Graph, steps: int, usual: int, chosen: int | None) -> int:
     return window
 
 
-def training_windows(series: Examples, graph: Graph, window: int, note: Note) -> Examples:
-    """Every step is a target in some window. Those of a short series overlap, so that there are enough of them."""
-    ends = np.arange(len(series))
+def training_windows(examples: Examples, graph: Graph, window: int, note: Note) -> Examples:
+    """Of a series, or of sequences with no targets. Every step is in some window; if they are few, they overlap."""
+    if takes_whole_series(graph):
+        return _tiles(examples, graph, window, note)
+    series, lengths = examples, np.array([len(examples)])
+    if not examples.is_series:  # end to end
+        ((name, values),) = examples.x.items()
+        lengths = np.full(len(values), values.shape[1]) if examples.lengths is None else examples.lengths
+        series = Examples({name: values[np.arange(values.shape[1]) < lengths[:, None]]}, {})
+    ends = [np.arange(length) for length in lengths]
     if all(output.per_step for output in graph.outputs):
         stride = int(np.clip(len(series) // ENOUGH_WINDOWS, 1, window - steps_ahead(graph) - washout(graph)))
-        ends = np.union1d(ends[window - 1 :: stride], ends[-1])
-    windows = windows_ending_at(series, graph, ends, window)
+        ends = [np.union1d(steps[window - 1 :: stride], steps[-1]) for steps in ends]
+    starts, last = np.repeat(lengths.cumsum() - lengths, list(map(len, ends))), np.concatenate(ends)
+    windows = _windows(series, graph, starts + last, np.minimum(last + 1, window), window)
     if not len(complete := np.flatnonzero(has_targets(graph, windows))):
         raise ZooError("every window has a step with no target", hint="fill them in, or choose a smaller `--window`")
     if len(complete) < len(windows):
@@ -78,22 +88,7 @@ def training_windows(series: Examples, graph: Graph, window: int, note: Note) ->
     return windows.kept(complete)
 
 
-def sequence_windows(sequences: Examples, graph: Graph, usual: int) -> Examples:
-    """For a forecast. A few long sequences would be too few updates, so they are cut as a series is."""
-    ((name, values),) = sequences.x.items()
-    rows, steps = values.shape[:2]
-    window = usual + steps_ahead(graph)
-    if steps <= window or rows >= ENOUGH_WINDOWS:
-        return sequences
-    lengths = np.full(rows, steps) if sequences.lengths is None else sequences.lengths
-    stride = int(np.clip(lengths.sum() // ENOUGH_WINDOWS, 1, usual))
-    ends = [np.union1d(np.arange(window - 1, length, stride), length - 1) for length in lengths]
-    owners, last = np.repeat(np.arange(rows), list(map(len, ends))), np.concatenate(ends)
-    series = Examples({name: values.reshape(-1, *values.shape[2:])}, {})
-    return _windows(series, graph, owners * steps + last, np.minimum(last + 1, window), window)
-
-
-def tiles(series: Examples, graph: Graph, window: int, note: Note) -> Examples:
+def _tiles(series: Examples, graph: Graph, window: int, note: Note) -> Examples:
     """Windows in which each step that has a target is learned from exactly once, and no other is."""
     ahead, unused = steps_ahead(graph), washout(graph)
     usable = has_targets(graph, series)
@@ -133,20 +128,37 @@ def only_forecasts(graph: Graph) -> bool:
     return not (others or draws or graph.groups) and targets == {(layer.name, 1)}
 
 
-def has_trend(values: Array) -> bool:
+def with_trends(columns: list[Column], dataset: Dataset, rows: Array, steps: int | None, note: Note) -> list[Column]:
+    """`steps` is the option `--trend`. With None, each column's training `rows` decide; of sequences, most."""
+    names = {column.name for column in columns if column.categories is None}
+    if steps is None:
+        runs = [rows] if dataset.steps is None else [np.unique(run) for run in dataset.steps[rows]]
+        steps = _recent_steps(int(np.median([len(run) for run in runs])))
+        numbers = {name: dataset.table.numbers(name) for name in names}
+        names = {name for name in names if 2 * sum(_has_trend(numbers[name][run]) for run in runs) >= len(runs)}
+        if found := [column.name for column in columns if column.name in names]:
+            note(
+                f"{quoted(*found)} {'has' if len(found) == 1 else 'have'} a trend or a drift, so the network takes each"
+                f" value less a moving average over {steps} steps, which the model adds back to its forecasts;"
+                " `--trend 0` turns that off"
+            )
+    return [replace(column, trend=steps) if steps and column.name in names else column for column in columns]
+
+
+def _has_trend(values: Array) -> bool:
     """Whether its level moves, in a line or by drifting, so that later values may leave the range of these."""
     steps = np.flatnonzero(~np.isnan(values))
     if len(steps) < FEWEST_STEPS or len(np.unique(values[steps])) <= 2:
         return False
     centred = values[steps] - values[steps].mean()
-    span = recent_steps(len(values))
+    span = _recent_steps(len(values))
     recent_means = np.convolve(centred, np.full(span, 1 / span), "valid")[:-1]
     is_slow = len(centred) > span and np.mean((centred[span:] - recent_means) ** 2) < (1 - RECENT_SHARE) * centred.var()
     parts = np.array_split(centred, np.clip(len(centred) // RECENT_STEPS, 2, MOST_PARTS))
     return bool(is_slow or np.var([part.mean() for part in parts]) > LEVEL_SHARE * centred.var())
 
 
-def recent_steps(length: int) -> int:
+def _recent_steps(length: int) -> int:
     """Enough to average noise away: from single changes, a forecast that feeds itself soon drifts off."""
     return min(RECENT_STEPS, length // 8)
 

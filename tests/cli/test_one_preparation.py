@@ -189,3 +189,8 @@ def test_only_small_labels_beside_a_frame_are_the_places_of_classes(labels, clas
     model = nndsl.load("feed_forward").compile("reference")
     model.fit(pd.DataFrame({"x": X}), pd.Series(labels * 20), epochs=1)
     assert model.preparation.classes == {"y": classes}
+
+
+def test_targets_beside_a_frame_must_name_an_output():
+    with pytest.raises(nndsl.ZooError, match="unknown output `z`"):
+        nndsl.load("feed_forward").compile("reference").fit(pd.DataFrame({"x": X}), {"z": X})

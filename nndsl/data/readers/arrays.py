@@ -81,8 +81,6 @@ def read_arrays(path: Path) -> Array | dict[str, Array] | None:
 
 def read_outline(path: Path) -> Array | None:
     """Zeros that take no memory, of the shape and type of an array that `read_rows` can read. None for a small one."""
-    if format_of(path) != "arrays":
-        return None
     with _opened(path) as found:
         if not isinstance(found, _Stored) or found.is_fortran or not SMALL < math.prod(found.shape) < 2**56:
             return None
