@@ -193,6 +193,7 @@ def _train(parser: Parser) -> None:
     add("--plot", type=Path, metavar="FILE", help="draw the learning curve to an .svg, .png or .pdf file")
     add_output(parser, "MODEL", "the .safetensors file to write", required=True)
     add("--resume", action="store_true", help="go on where the same command was stopped")
+    _add_pixels(parser)
     add_json(parser, "the scores and the history")
     add_computing(parser)
 

@@ -33,10 +33,10 @@ class _FileEdge(Edge):
         return self.scaled(array)
 
 
-def take_pixels(model: Model, options: Namespace) -> None:
-    """Applies `--pixels` for this run. Weights from elsewhere, or from `Model.fit`, need it for image files."""
-    known = model.preparation.scaling or Schema.of(model.preparation).ranges
-    is_unknown = options.weights or (is_model(options.spec) and not known)
+def take_pixels(model: Model, options: Namespace, data: Path | None, weights: Path | None = None) -> None:
+    """Applies `--pixels`. Weights from elsewhere, or from `Model.fit`, need it for image files."""
+    known = {*model.preparation.scaling, *Schema.of(model.preparation).ranges}
+    is_unknown = weights or (is_model(options.spec) and known.isdisjoint(x.name for x in model.spec.graph.inputs))
     if model.edges:
         if options.pixels:
             model.edges = model.edges.with_pixels(options.pixels)
@@ -50,10 +50,10 @@ def take_pixels(model: Model, options: Namespace) -> None:
             if len(pixels.mean) == 1:  # for a layer of any rank
                 centre, spread = centre.reshape(()), spread.reshape(())
             model.preparation.scaling[layer.name] = Scaling(centre, spread)
-    elif is_unknown and _holds_images(options.input):
+    elif is_unknown and _holds_images(data):
         hint = "say so with `--pixels`: imagenet, unit (0 to 1), signed (-1 to 1), raw (0 to 255), or MEAN/STD"
-        source = "`--weights`" if options.weights else options.spec
-        raise ZooError(f"{source} does not say how the pixels of {options.input} are to be scaled", hint=hint)
+        source = "`--weights`" if weights else options.spec
+        raise ZooError(f"{source} does not say how the pixels of {data} are to be scaled", hint=hint)
 
 
 def by_layers(model: Model, data: Path | None) -> Model:

@@ -55,7 +55,7 @@ from nndsl.tensor.program import Array
 def execute(options: Namespace) -> None:
     model = open_model(options, options.target, options.threads)
     options.input = options.input and rereadable(options.input)
-    take_pixels(model, options)
+    take_pixels(model, options, options.input, options.weights)
     if takes_whole_arrays(model, options):
         run_arrays(model, options)
         return

@@ -9,12 +9,13 @@ from nndsl.charts.lines import check_chart_format, write_chart
 from nndsl.cli.confusion import imbalance
 from nndsl.cli.destination import check_destination
 from nndsl.cli.history import efforts, panels, summary
-from nndsl.cli.imported import by_layers
+from nndsl.cli.imported import by_layers, take_pixels
 from nndsl.cli.opening import MODEL_SUFFIX, files_of, is_model, open_spec, read_saved, refuse_spec_options
 from nndsl.cli.reports import scores_as_json, show_scores
 from nndsl.cli.stopping import last_words
 from nndsl.cli.terminal import note, say, show, show_json
 from nndsl.data.metrics import Accuracy
+from nndsl.data.readers.sources import rereadable
 from nndsl.data.roles import rules_of
 from nndsl.data.schema import Schema
 from nndsl.data.training import Trial, read_material, run_trial
@@ -32,6 +33,8 @@ PROGRESS_SUFFIX = ".progress"
 
 def execute(options: Namespace) -> None:
     model, goes_on = _open(options), is_model(options.spec)
+    options.data = rereadable(options.data)
+    take_pixels(model, options, options.data)
     progress = options.output.parent / f"{options.output.stem}{PROGRESS_SUFFIX}{MODEL_SUFFIX}"
     _check_destinations(model, progress, options)
     keywords = fit_options(model.spec.graph, options) | {"checkpoint": progress, "resume": options.resume}

@@ -165,8 +165,11 @@ def photos(nndsl_says):
 
 
 def test_class_folders_for_a_model_saved_from_python(nndsl_says, photos):
-    assert "classes have numbers, and no names" in nndsl_says("run m.safetensors --input photos").err
-    assert "are now `dark`, `light`" in nndsl_says("train m.safetensors --data photos -o n.safetensors").err
+    train = "train m.safetensors --data photos -o n.safetensors"
+    assert "classes have numbers, and no names" in nndsl_says("run m.safetensors --input photos --pixels unit").err
+    assert "`--pixels`" in nndsl_says(train, 1).err
+    assert "are now `dark`, `light`" in nndsl_says(f"{train} --pixels unit").err
+    assert nndsl.load_model("n.safetensors", "reference").preparation.scaling["x"].spread == 255
     assert "of 2 right" in nndsl_says("run n.safetensors --input photos").err
 
 
@@ -174,5 +177,6 @@ def test_class_folders_for_a_model_saved_from_python(nndsl_says, photos):
 def test_a_photo_of_the_input_is_not_overwritten(nndsl_says, photos, name):
     Path("link.png").symlink_to("photos/dark/3.png")
     before = Path("link.png").read_bytes()
-    assert "among the inputs" in nndsl_says(f"run m.safetensors --input photos --read x -o {name}", 1).err
+    line = f"run m.safetensors --input photos --pixels unit --read x -o {name}"
+    assert "among the inputs" in nndsl_says(line, 1).err
     assert Path("link.png").read_bytes() == before
