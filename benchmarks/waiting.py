@@ -66,9 +66,9 @@ def first_compile(*arguments: object) -> float:
         return python("-m", "nndsl", "compile", *arguments, cache=Path(cache)).seconds
 
 
-def table_of(rows: int, path: Path) -> Path:
-    x = np.random.default_rng(0).normal(size=(rows, 20))
-    header = ",".join([*(f"x{number}" for number in range(20)), "y"])
+def table_of(rows: int, path: Path, columns: int = 20) -> Path:
+    x = np.random.default_rng(0).normal(size=(rows, columns))
+    header = ",".join([*(f"x{number}" for number in range(columns)), "y"])
     np.savetxt(path, np.c_[x, x[:, :3].argmax(1)], "%.4g", ",", header=header, comments="")
     return path
 
@@ -110,6 +110,9 @@ def waiting(folder: Path) -> Iterator[Row]:
         command("run", model, "--input", table_of(rows, folder / "long.csv"), "-o", folder / "out.csv", tries=1)
         for rows in (10**5, 10**6)
     )
+    train = "train", "feed_forward", "--predict", "y", "--epochs", "1", "-o", model, "--data"
+    narrow, wide = (command(*train, table_of(50, folder / "wide.csv", count), tries=2) for count in (3000, 30_000))
+    yield Row("time of `nndsl train` for 30,000 columns, against 3,000", wide.seconds / narrow.seconds, 12, "x")
     yield Row("peak memory of `nndsl run` on 1,000,000 rows, against 100,000", long.memory / short.memory, 1.2, "x")
 
 

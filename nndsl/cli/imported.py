@@ -34,7 +34,7 @@ class _FileEdge(Edge):
 
 
 def take_pixels(model: Model, options: Namespace, data: Path | None, weights: Path | None = None) -> None:
-    """Applies `--pixels`. Weights from elsewhere, or from `Model.fit`, need it for image files."""
+    """Applies `--pixels`. Image files need it, unless the model's training data showed their scale."""
     known = {*model.preparation.scaling, *Schema.of(model.preparation).ranges}
     is_unknown = weights or (is_model(options.spec) and known.isdisjoint(x.name for x in model.spec.graph.inputs))
     if model.edges:
@@ -44,13 +44,14 @@ def take_pixels(model: Model, options: Namespace, data: Path | None, weights: Pa
         raise ZooError("`--pixels` is for a model that was imported or fitted in Python, or a spec with `--weights`")
     elif options.pixels:
         pixels = Pixels.of(options.pixels)
+        model.preparation.whites = {}
         for layer in model.spec.graph.inputs:
             sizes = layer.shape or (len(pixels.mean), None, None)
             centre, spread = pixels.scaling(pixels.channel_axis(layer.name, sizes), len(sizes))
             if len(pixels.mean) == 1:  # for a layer of any rank
                 centre, spread = centre.reshape(()), spread.reshape(())
             model.preparation.scaling[layer.name] = Scaling(centre, spread)
-    elif is_unknown and _holds_images(data):
+    elif is_unknown and (weights or not model.preparation.whites) and _holds_images(data):
         hint = "say so with `--pixels`: imagenet, unit (0 to 1), signed (-1 to 1), raw (0 to 255), or MEAN/STD"
         source = "`--weights`" if weights else options.spec
         raise ZooError(f"{source} does not say how the pixels of {data} are to be scaled", hint=hint)

@@ -129,7 +129,7 @@ def is_raw(model: Model, frame: Any, y: object, options: Mapping[str, object]) -
 
 
 def _has_learned(model: Model) -> bool:
-    return bool(model.preparation.scaling or len(model.seen.fingerprints) or not model.seen.complete)
+    return bool(model.preparation.scaling) or not model.seen.is_empty
 
 
 def _are_column_names(frame: Any, y: object) -> bool:

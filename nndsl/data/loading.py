@@ -119,7 +119,8 @@ def _image_chunks(path: Path, context: LoadContext, whole: bool) -> Chunks:
     size = size_for(layer, files, schema.images.get(layer.name))
     count = len(files) if whole else rows_at_once(context.graph, 1)
     depth = depth_of(files) if context.trained is None else schema.depths.get(layer.name)
-    depth = depth or Depth.of_values(None, *schema.ranges.get(layer.name, (0, 255)))
+    white = context.trained.whites.get(layer.name, 255) if context.trained else 255
+    depth = depth or Depth.of_values(None, *schema.ranges.get(layer.name, (0, white)))
     targets = _folder_classes(path, names, context)
 
     def chunk(rows: slice) -> Dataset:

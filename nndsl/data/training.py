@@ -47,7 +47,7 @@ from nndsl.runtime.model import Model
 from nndsl.runtime.pixels import Depth
 from nndsl.runtime.preparation import Preparation
 from nndsl.runtime.progress import progress
-from nndsl.runtime.targets import are_quantities, class_targets, decided, open_outputs
+from nndsl.runtime.targets import are_quantities, class_targets, decided, follows_inputs, open_outputs
 from nndsl.tensor.program import Array
 
 
@@ -146,9 +146,11 @@ def _decide_outputs(model: Model, dataset: Dataset, options: DataOptions, note: 
             lead = 1
         declared = {dataset.table.spelled(name): kind for name, kind in options.kinds if dataset.schema.predicted}
         is_declared = any(declared.get(name) == "number" for name in dataset.schema.predicted)
-        quantity = is_declared or are_quantities(targets, lead)
         name = quoted(*dataset.schema.predicted or [output.name])
         is_whole = targets.dtype.kind in "iuf" and targets.shape[lead:] in ((), (1,)) and not (targets % 1 > 0).any()
+        quantity = is_declared or are_quantities(targets, lead)
+        if is_whole and not quantity and len(targets) == targets.size == len(dataset):
+            quantity = follows_inputs(targets.ravel(), _numeric_inputs(dataset))
         if is_whole and quantity and not is_declared:
             note(f"{name} is taken as a quantity; `--classes` takes its values as classes")
         elif is_whole and not quantity and len(np.unique(targets[np.isfinite(targets)])) > 2:
@@ -156,6 +158,14 @@ def _decide_outputs(model: Model, dataset: Dataset, options: DataOptions, note: 
                 f"the values of {name} are taken as classes; `-D {model.spec.undecided[0]}=linear` predicts a quantity"
             )
         model.spec = decided(model.spec, quantity)
+
+
+def _numeric_inputs(dataset: Dataset) -> list[Array]:
+    if not isinstance(dataset.inputs, Table):
+        return [] if isinstance(dataset.inputs, str) else list(dataset.inputs.values())
+    schema = dataset.schema
+    names = (name for name, kind in schema.kinds.items() if kind == "number" and name not in schema.predicted)
+    return [values for name in names if (values := dataset.table.cells(name).numbers) is not None]
 
 
 def prepare(model: Model, dataset: Dataset, options: DataOptions, note: Note) -> Split:

@@ -22,12 +22,14 @@ from nndsl.runtime.feeds import Batches, Data, Feed, placed
 from nndsl.runtime.history import Epoch, History
 from nndsl.runtime.holdout import Holdout, scorable, split_feed, splits_in_time
 from nndsl.runtime.intake import Arrays, are_batches, by_layers, feed_of, unpacked
+from nndsl.runtime.pixels import white_of
 from nndsl.runtime.rules.drill import Drill
 from nndsl.runtime.rules.lesson import Lesson
 from nndsl.runtime.stages import lessons_of, stages_of
-from nndsl.runtime.targets import are_quantities, decided, open_outputs, with_units
+from nndsl.runtime.targets import are_class_numbers, are_quantities, decided, open_outputs, with_units
 from nndsl.runtime.training import Training
 from nndsl.runtime.weighting import with_class_weights, with_row_weights
+from nndsl.tensor.program import Array
 
 if TYPE_CHECKING:
     from nndsl.runtime.model import Model
@@ -157,8 +159,16 @@ class _Intake:
             feed = parts.training
             if parts.first_step:
                 lengths = np.full(len(feed), parts.first_step)
-        self.record = partial(model.seen.add, graph, x, y, lengths, feed.chosen)
+        self.record = partial(self._record, x, y, lengths, feed.chosen)
         return feed
+
+    def _record(self, x: Arrays, y: Arrays, lengths: Array | None, rows: Array | None) -> None:
+        """The first data also shows on what scale the model takes images, unless something else prepares them."""
+        model = self.model
+        preparation = model.preparation
+        if model.seen.is_empty and not (preparation.scaling or preparation.columns):
+            preparation.whites = {name: white for name, values in x.items() if (white := white_of(values))}
+        model.seen.add(model.spec.graph, x, y, lengths, rows)
 
     def _training_batch(self, item: object) -> Feed:
         x, y, lengths = by_layers(self.model, *unpacked(item), self.supervised)
@@ -170,12 +180,12 @@ class _Intake:
         return scorable(self._feed(*by_layers(self.model, *unpacked(item), self.supervised)))
 
     def _feed(self, x: Arrays, y: Arrays, lengths: object) -> Feed:
-        """The first targets decide an `auto` output. One integer a row is a class, as for any other output."""
+        """The first targets decide an `auto` output."""
         model = self.model
         outputs = open_outputs(model.spec) if y else []
         for output in outputs:
             lead = 1 + output.per_step
-            is_label = y[output.name].dtype.kind != "f" and y[output.name].ndim == lead
+            is_label = are_class_numbers(y[output.name], lead)
             model.spec = decided(model.spec, not is_label and are_quantities(y[output.name], lead))
         layers = model.spec.graph.layers
         single = [name for name in y if layers[name].shape == (1,)] + [output.name for output in outputs]

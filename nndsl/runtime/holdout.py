@@ -60,7 +60,8 @@ def split(
         is_held = _drawn(columns, rows, count, seed, is_held)
     if not is_held.any():
         hint = "train with no holdout, hold out new data, or train afresh from the spec"
-        raise ZooError("this model has trained on these rows before, so none of them can be held out", hint=hint)
+        message = "this model has trained on these rows before, or on ones that they replace, so none can be held out"
+        raise ZooError(message, hint=hint)
     if is_held.all():
         message = f"a holdout of {share:g} leaves none of {counted(len(rows), 'row')} to train on"
         raise ZooError(message, hint="choose a smaller one")

@@ -24,6 +24,13 @@ SCALING_HINT = (
 )
 
 
+def white_of(values: Array) -> int | None:
+    """1 or 255, if the values plainly run from 0 up to that."""
+    most = values.max(initial=0)
+    white = 1 if 0 < most <= 1 else WHITE if WHITE // 2 < most <= WHITE else None
+    return white if white and values.min() >= 0 else None
+
+
 @dataclass(frozen=True)
 class Depth:
     """The scale on which a file, or a model's input, holds pixels.

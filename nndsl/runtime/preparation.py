@@ -48,6 +48,7 @@ class Preparation:
 
     `columns` is the schema of the training data, as plain JSON that only `nndsl.data` reads. `matching` says which
     spellings of a class or a category are the same name: one of `MATCHINGS`, which `nndsl.data.names` describes.
+    `whites` has the brightest pixel of each input, for a model that was fitted on arrays.
     """
 
     scaling: dict[str, Scaling] = field(default_factory=dict)
@@ -55,6 +56,7 @@ class Preparation:
     vocabulary: str | None = None
     columns: dict[str, Any] | None = None
     matching: str = "words"
+    whites: dict[str, int] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         scaling = {name: [found.centre.tolist(), found.spread.tolist()] for name, found in self.scaling.items()}
@@ -68,6 +70,7 @@ class Preparation:
         require(all(part.dtype.kind in "iuf" for part in parts), "a scaling is not made of numbers")
         rest = structured(cls, saved | {"scaling": {}})
         require(rest.matching in MATCHINGS, "its way of matching names is unknown")
+        require(set(rest.whites.values()) <= {1, 255}, "its white is neither 1 nor 255")
         return replace(rest, scaling=scaling)
 
     def tokens_of(self, text: str) -> Array:

@@ -100,6 +100,11 @@ class SeenRows:
         return SeenRows, (self.fingerprints, self.complete)
 
     @property
+    def is_empty(self) -> bool:
+        """Whether the model is known to have trained on nothing."""
+        return self.complete and not (self._pending or len(self._merged))
+
+    @property
     def fingerprints(self) -> Array:
         """Sorted, and each once."""
         if self._pending:
@@ -135,7 +140,11 @@ class SeenRows:
         arrays = _in_order(graph, x, y, series)
         if series:
             return self._unseen_steps([array[None] for array in arrays.values()], None)
-        return ~np.isin(_fingerprints(_hashes(graph, arrays, lengths)), self.fingerprints)
+        is_new = ~np.isin(_fingerprints(_hashes(graph, arrays, lengths)), self.fingerprints)
+        found = len(is_new) - is_new.sum()
+        lost = len(self.fingerprints) - found
+        # The same table, saved with fewer digits, loses some trained rows and gains as many that only look new.
+        return np.zeros_like(is_new) if found > lost >= is_new.sum() / 2 else is_new
 
     def unseen_steps(self, graph: Graph, x: Arrays, y: Arrays, lengths: Array | None) -> Array | None:
         """Which steps come after all that were seen, in each of a few sequences; or None for all."""

@@ -1,5 +1,7 @@
 """What an output's targets stand for: classes or a quantity, and how classes map to its units."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +19,12 @@ ROWS_PER_CLASS = 3
 UNEVEN = 5
 """Classes that were sampled evenly differ in size by less than this factor, and the tails of a quantity by more."""
 ROUNDED_SHARES = 0.02
+FEWEST_ORDERED_LEVELS = 6
+"""Fewer classes lie in order too often by chance, as the three irises do; and a rating of 1 to 5 is as well classes."""
+LINEAR_SHARE = 0.8
+SIGNIFICANT = 5
+"""In standard deviations."""
+MOST_ROWS_TESTED = 20_000
 
 
 def chosen_classes(output: Layer, values: Array, axis: int | None = None) -> Array:
@@ -34,8 +42,8 @@ def class_targets(output: Layer, shape: object, classes: Array) -> Array:
 
 
 def with_units(output: Layer, targets: Array) -> Array:
-    """One float a row, for a linear output, gets the axis of its one unit."""
-    is_bare = targets.dtype.kind == "f" and targets.ndim == 1 + output.per_step
+    """One number a row, for a linear output, gets the axis of its one unit. With a margin, integers are classes."""
+    is_bare = targets.dtype.kind in ("f" if has_margin(output) else "fiu") and targets.ndim == 1 + output.per_step
     return targets[..., None] if is_bare and isinstance(output.cell.final_term, Read) else targets
 
 
@@ -57,6 +65,36 @@ def is_quantity(values: Array) -> bool:
         return not (is_numbering or counts.mean() >= ROWS_PER_CLASS)
     is_even = counts.min() >= max(ROWS_PER_CLASS, counts.max() / UNEVEN)
     return not (is_even and (is_numbering or len(levels) <= 2 * FEW_LEVELS))
+
+
+def follows_inputs(values: Array, columns: Sequence[Array]) -> bool:
+    """Whether whole numbers are ordered as their rows' numeric inputs are, as a count or a price is and a label is not.
+
+    This is the analysis of variance's test for a linear trend: of the inputs' variance between levels, less what noise
+    gives, nearly all must lie along a straight line in the values.
+    """
+    rows = np.flatnonzero(np.isfinite(values))
+    rows = rows[:: 1 + len(rows) // MOST_ROWS_TESTED]
+    levels, level_of, counts = np.unique(values[rows], return_inverse=True, return_counts=True)
+    if len(levels) < FEWEST_ORDERED_LEVELS or not columns:
+        return False
+    x = np.ma.masked_invalid(np.column_stack([column[rows].reshape(len(rows), -1) for column in columns]).astype(float))
+    x = ((x - x.mean(0)) / x.std(0)).filled(0)
+    sums = np.zeros((len(levels), x.shape[1]))
+    np.add.at(sums, level_of, x)
+    centred = levels - levels @ counts / len(rows)
+    varying = int(x.any(0).sum())
+    freedom = varying * (len(levels) - 1)
+    between = (sums**2 / counts[:, None]).sum() - freedom
+    linear = ((centred @ sums) ** 2).sum() / (centred**2 @ counts) - varying
+    return bool(between > SIGNIFICANT * math.sqrt(2 * freedom) and linear > LINEAR_SHARE * between)
+
+
+def are_class_numbers(targets: Array, lead: int) -> bool:
+    """In Python, one integer a row is a class, unless it is a quantity that would leave many units unused."""
+    if targets.dtype.kind == "f" or targets.ndim != lead:
+        return False
+    return not is_quantity(targets) or (targets.min() in (0, 1) and targets.max() < 2 * len(np.unique(targets)))
 
 
 def are_quantities(targets: Array, lead: int) -> bool:

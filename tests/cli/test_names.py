@@ -1,7 +1,6 @@
 """A name is text, and is given back as it was written."""
 
 import json
-import time
 from pathlib import Path
 
 import numpy as np
@@ -141,17 +140,11 @@ def test_spaces_between_cells_and_a_folder_of_parts_are_read(nndsl_says):
     assert len({nndsl_says(f"run m.safetensors --input {name}").out for name in ("t.csv", "t.txt", "parts")}) == 1
 
 
-def test_ten_times_the_columns_take_about_ten_times_as_long(nndsl_says):
-    def seconds(width):
-        rows = np.random.default_rng(0).normal(size=(8, width)).round(2)
-        write_table("t.csv", **{f"gene {n}": column for n, column in enumerate(rows.T)}, y=["a", "b"] * 4)
-        start = time.process_time()
-        nndsl_says(f"{TRAIN} --epochs 1 --holdout 0.25")
-        assert json.loads(nndsl_says(f"{RUN} --json").out)["rows"] == 8
-        return time.process_time() - start
-
-    seconds(10)  # imports
-    assert seconds(10_000) < 25 * seconds(1000)
+def test_a_table_may_have_thousands_of_columns(nndsl_says):
+    rows = np.random.default_rng(0).normal(size=(8, 3000)).round(2)
+    write_table("t.csv", **{f"gene {n}": column for n, column in enumerate(rows.T)}, y=["a", "b"] * 4)
+    nndsl_says(f"{TRAIN} --epochs 1 --holdout 0.25")
+    assert json.loads(nndsl_says(f"{RUN} --json").out)["rows"] == 8
 
 
 @pytest.fixture
@@ -160,7 +153,7 @@ def photos(nndsl_says):
         Path("photos", name).mkdir(parents=True)
         Image.new("L", (2, 2), grey).save(f"photos/{name}/3.png")
     model = nndsl.parse("network N { x: input[1, 2, 2] -> y: output(softmax); train backprop }").compile("reference")
-    model.fit(np.repeat([0.0, 1.0], 4).reshape(2, 1, 2, 2), np.arange(2), epochs=1)
+    model.fit(np.repeat([-0.5, 2.0], 4).reshape(2, 1, 2, 2), np.arange(2), epochs=1)
     model.save("m.safetensors")
 
 
@@ -171,6 +164,21 @@ def test_class_folders_for_a_model_saved_from_python(nndsl_says, photos):
     assert "are now `dark`, `light`" in nndsl_says(f"{train} --pixels unit").err
     assert nndsl.load_model("n.safetensors", "reference").preparation.scaling["x"].spread == 255
     assert "of 2 right" in nndsl_says("run n.safetensors --input photos").err
+
+
+@pytest.mark.parametrize("white", [1, 255])
+def test_a_model_saved_from_python_takes_photos_on_the_scale_that_it_learned(nndsl_says, photos, white):
+    x = np.repeat([10, 240], 4).reshape(2, 1, 2, 2) * white / 255
+    model = nndsl.parse("network N { x: input[1, 2, 2] -> y: output(softmax) }").compile("reference")
+    model.fit(x, np.arange(2), epochs=1)
+    model.save("m.safetensors")
+    nndsl_says("run m.safetensors --input photos --read x -o x.npy")
+    np.testing.assert_allclose(np.load("x.npy").reshape(x.shape), x, 1e-6)
+    nndsl_says("run m.safetensors --input photos --read x -o x.npy --pixels signed")
+    np.testing.assert_allclose(np.load("x.npy").reshape(x.shape), x * 255 / white, 1e-6)
+    nndsl_says("train m.safetensors --data photos -o n.safetensors --epochs 1")
+    nndsl_says("run n.safetensors --input photos --read x -o x.npy")
+    np.testing.assert_allclose(np.load("x.npy").reshape(x.shape), x, 1e-6)
 
 
 @pytest.mark.parametrize("name", ["photos/dark/3.png", "photos/new.png", "link.png"])

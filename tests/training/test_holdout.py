@@ -159,3 +159,13 @@ def test_a_callback_cannot_leave_training_with_weights_that_the_model_has_droppe
     model = parse("network N { x: input[3] -[random(0.5)]-> y: output[2] }").compile("reference")
     with pytest.raises(ZooError, match="other pairs"):
         model.fit(X, Y, callback=lambda _: model.weights.update({"x->y": np.ones((2, 3))}))
+
+
+def test_trained_rows_whose_digits_changed_are_not_held_out_but_added_rows_are(build):
+    model, x, y = build("x: input[3] -> y: output[1]"), normal(120, 3), normal(120, 1, seed=1)
+    model.fit(x[:100], y[:100], epochs=1)
+    rounded = np.concatenate([x[:5].round(4), x[5:100]])
+    with pytest.raises(ZooError, match="or on ones that they replace"):
+        model.fit(rounded, y[:100], epochs=1, holdout=0.2)
+    history = model.fit(x, y, epochs=1, holdout=0.2)
+    assert_close(history.holdout_loss[-1], model.loss(x[100:], y[100:]), dtype="float32")
