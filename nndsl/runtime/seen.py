@@ -11,12 +11,12 @@ from functools import lru_cache
 import numpy as np
 
 from nndsl.graph.ir import Graph
+from nndsl.memory import check_memory
 from nndsl.tensor.program import Array
 
 VALUES_AT_A_TIME = 2**16  # stays in the L2 cache while it is converted and hashed
-LARGE = 2**20
-"""Data of more values than this is not hashed again when it comes again, as in a loop of `fit(epochs=1)`."""
-ROWS_SAMPLED = 64
+MOST_PENDING_ROWS = 2**20
+ROWS_SAMPLED = 16
 CONTEXT = 16
 """A step of a series is known by this many steps up to it, since single values and tokens recur."""
 MOST_STEPS_KEPT = 4096
@@ -28,12 +28,18 @@ GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2 ** 64 over the golden ratio: its mul
 Arrays = Mapping[str, Array]
 
 
+def _check_room(count: int) -> None:
+    """Hashing and sorting take about four words for each row."""
+    check_memory(4 * 8 * count, f"telling {count:,} rows apart", "give the data in batches")
+
+
 def row_hashes(arrays: Iterable[Array], lengths: Iterable[Array | None] | None = None) -> Array:
     """64 bits for each row of arrays side by side, by multilinear hashing. Numbers count as float32.
 
     Where an array has `lengths`, its second axis is time, and the padding does not count.
     """
     arrays = list(arrays)
+    _check_room(len(arrays[0]))
     total = np.zeros(len(arrays[0]), np.uint64)
     for array, ends in zip(arrays, lengths or [None] * len(arrays), strict=True):
         size = max(1, VALUES_AT_A_TIME // max(1, math.prod(array.shape[1:])))
@@ -94,7 +100,7 @@ class SeenRows:
         self._merged = np.empty(0, np.uint32) if fingerprints is None else fingerprints
         self._pending: list[Array] = []
         self._pending_rows = 0
-        self._last_large: Hashable = None
+        self._last_added: Hashable = None
 
     def __reduce__(self) -> tuple[object, ...]:
         return SeenRows, (self.fingerprints, self.complete)
@@ -116,15 +122,15 @@ class SeenRows:
     def add(self, graph: Graph, x: Arrays, y: Arrays, lengths: Array | None, rows: Array | None = None) -> None:
         """Records these `rows`, or all. Sorting is put off, which keeps a short `fit` short."""
         arrays = _in_order(graph, x, y)
-        if sum(array.size for array in arrays.values()) > LARGE:
-            key = _identity(arrays.values(), lengths, rows)
-            if key == self._last_large:
-                return
-            self._last_large = key
+        _check_room(len(next(iter(arrays.values()))))
+        key = _checksum(arrays.values(), lengths, rows)
+        if key == self._last_added:  # as in a loop of `fit(epochs=1)`
+            return
         hashes = _hashes(graph, arrays, lengths)
+        self._last_added = key
         self._pending.append(hashes if rows is None else hashes[rows])
         self._pending_rows += len(self._pending[-1]) + ROWS_SAMPLED  # an array's own overhead, in rows
-        if len(self._pending) > 1 and self._pending_rows > max(LARGE, len(self._merged)):
+        if len(self._pending) > 1 and self._pending_rows > max(MOST_PENDING_ROWS, len(self._merged)):
             _ = self.fingerprints
         if len(hashes) <= MOST_SERIES and all(graph.layers[name].per_step for name in arrays):
             chosen = slice(None) if rows is None else rows
@@ -183,12 +189,13 @@ def _hashes(graph: Graph, arrays: Arrays, lengths: Array | None) -> Array:
     return row_hashes(arrays.values(), [lengths if graph.layers[name].per_step else None for name in arrays])
 
 
-def _identity(arrays: Iterable[Array], lengths: Array | None, rows: Array | None) -> Hashable:
-    """Where the data lies, a sample of it, and the part of it that is meant."""
-    arrays = list(arrays)
+def _checksum(arrays: Iterable[Array], lengths: Array | None, rows: Array | None) -> Hashable:
+    """Many times quicker than hashing each row: the sum of the values' bits, and hashes of a few rows for the order."""
+    arrays = [array if array.dtype.kind in "biuf" and array.itemsize <= 8 else _words(array, None) for array in arrays]
+    sums = (array.view(f"u{array.itemsize}").sum(dtype=f"u{max(4, array.itemsize)}") for array in arrays)
     sample = row_hashes(array[:: -(-len(array) // ROWS_SAMPLED)] for array in arrays)
     parts = (None if part is None else hash(part.tobytes()) for part in (lengths, rows, sample))
-    return arrays[0].ctypes.data, arrays[0].shape, *parts
+    return arrays[0].shape, *sums, *parts
 
 
 def _step_fingerprints(arrays: list[Array], lengths: Array | None) -> tuple[Array, Array]:

@@ -169,3 +169,11 @@ def test_trained_rows_whose_digits_changed_are_not_held_out_but_added_rows_are(b
         model.fit(rounded, y[:100], epochs=1, holdout=0.2)
     history = model.fit(x, y, epochs=1, holdout=0.2)
     assert_close(history.holdout_loss[-1], model.loss(x[100:], y[100:]), dtype="float32")
+
+
+def test_a_row_that_is_overwritten_between_two_fits_is_known_too(build):
+    model, x, y = build("x: input[3] -> y: output[1]"), normal(300, 3), normal(300, 1, seed=1)
+    model.fit(x, y, epochs=1)
+    x[1] += 1
+    model.fit(x, y, epochs=1)
+    assert len(model.seen.fingerprints) == 301
