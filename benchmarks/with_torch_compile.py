@@ -13,7 +13,8 @@ from benchmarks.workloads import Workload
 def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
     """Inference freezes the weights, so that oneDNN packs them once."""
     torch.compiler.reset()
-    config.freezing, torch._dynamo.config.automatic_dynamic_shapes = not workload.trains, False
+    config.freezing = not workload.trains
+    torch._dynamo.config.automatic_dynamic_shapes = workload.ragged  # there, each batch has its own number of steps
     network = network_for(workload, threads)
     if workload.trains:
         return training(workload, network, compiled)
