@@ -9,11 +9,12 @@ import pyarrow.parquet as pq
 import pytest
 from cli.printed import TO_MODEL, rows_of, write_table
 from PIL import Image
+from quick import QUICK
 
 import nndsl
 from nndsl.data.schema import Schema
 
-TRAIN = f"train feed_forward --data t.csv --predict y --epochs 60 {TO_MODEL}"
+TRAIN = f"train '{QUICK}' --data t.csv --predict y --epochs 60 {TO_MODEL}"
 RUN = "run m.safetensors --input t.csv -o out.csv"
 
 

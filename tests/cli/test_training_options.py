@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numerics import assert_close, changed, copied, normal
+from quick import QUICK
 
 import nndsl
 
@@ -14,9 +15,7 @@ TRAIN = f"train feed_forward {PENGUINS} --epochs 2"
 
 
 def test_early_stopping_is_told_and_drawn(nndsl_says):
-    line = (
-        f"train feed_forward {PENGUINS} --holdout 0.2 --patience 2 --epochs 99 --optimizer 'adam(0.1)' -o m.safetensors"
-    )
+    line = f"train '{QUICK}' {PENGUINS} --holdout 0.2 --patience 2 --epochs 99 --optimizer 'adam(0.1)' -o m.safetensors"
     result = json.loads(nndsl_says(f"{line} --json").out)
     history, best = result["history"], result["history"]["best_epoch"]
     assert result["epochs"] == best + 2 == len(history["holdout_loss"])

@@ -9,6 +9,7 @@ import pytest
 from dask.tokenize import tokenize
 from distributed import Client
 from imported import Builder
+from quick import QUICK
 
 import nndsl
 from nndsl.cli.main import main
@@ -57,9 +58,7 @@ def test_columns_are_found_and_encoded_as_run_does(tmp_path):
         f"{tmp_path}/m.safetensors",
         tmp_path / "y.npy",
     )
-    assert (
-        main(["train", "feed_forward", "--data", data, "--predict", "species", "-o", saved, "--target=reference"]) == 0
-    )
+    assert main(["train", str(QUICK), "--data", data, "--predict", "species", "-o", saved, "--target=reference"]) == 0
     assert main(["run", saved, "--input", data, "-o", str(rows), "--target=reference"]) == 0
     model, table = nndsl.load_model(saved, "reference"), pd.read_csv(data).iloc[:, ::-1]
     for frame in (table, table.convert_dtypes(), table.astype({"sex": "category", "year": "category"})):

@@ -15,6 +15,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 from distributed import Client, KilledWorker
+from quick import QUICK
 
 import nndsl
 from nndsl.cli.main import main
@@ -24,7 +25,7 @@ from nndsl.sweep.job import Outcome, Result
 
 DATA = "--data penguins.csv --predict species"
 SMALL = f"sweep feed_forward {DATA} --epochs 3 --target reference --workers 1 -o out"
-LONG = f"sweep feed_forward -D width=4,5,6,7 -D rate=0.01,0.001 {DATA} --epochs 500"
+LONG = f"sweep '{QUICK}' -D width=4,5,6,7 -D rate=0.01,0.001 {DATA} --epochs 500"
 SPEC = """network N(width=4, loss=1, sizes=[2, 2]) "<b>&" {
   x: input -> h: hidden[width](tanh) -> y: output(softmax)
   train backprop(optimizer=adam(0.01 * loss), epochs=2)
@@ -79,7 +80,7 @@ def running(line, **settings):
 def undisturbed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("undisturbed")
     data = str(files("nndsl.data").joinpath("samples", "penguins.csv"))
-    assert main([data if word == "penguins.csv" else word for word in LONG.split()] + ["-o", str(folder)]) == 0
+    assert main([data if word == "penguins.csv" else word for word in shlex.split(LONG)] + ["-o", str(folder)]) == 0
     return results(folder), (folder / "best.safetensors").read_bytes()
 
 
