@@ -22,6 +22,8 @@ DEFAULTS = (datetime(1972, 1, 1), datetime(1976, 3, 3))
 CLOCK = re.compile(r"(?<![\d:+-])\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?", re.IGNORECASE)
 PACKED = re.compile(r"(1[89]|20)\d{4}(\d\d|\d{6}|\d{8})?(\.0+)?")
 """A number that may be a date, such as 202401 or 20240131."""
+THOUSANDS = re.compile(r"[-+]?\d{1,3}([\s.,']\d{3})+([.,]\d+)?")
+"""A number with grouped digits. To dateutil, `3 450` is March of the year 450."""
 PERIOD = re.compile(r"(\d{4})[-/ ]?([QMW])(\d\d?)|([QMW])(\d\d?)[-/ ](\d{4})", re.IGNORECASE)
 """Quarters, months and weeks such as 2024Q1, which dateutil does not parse."""
 
@@ -41,6 +43,8 @@ def is_date(cell: str) -> bool:
     if len(cell) > LONGEST_DATE or not re.search(r"\d\d|\d.*[a-z]|[a-z].*\d", cell.lower()):
         return False
     if is_number(cell) and not PACKED.fullmatch(cell):
+        return False
+    if THOUSANDS.fullmatch(cell):
         return False
     given = _given_fields(cell)
     has_year = "year" in given and re.search(r"\d{4}|\d\d$", cell)

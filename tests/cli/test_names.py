@@ -189,3 +189,10 @@ def test_a_photo_of_the_input_is_not_overwritten(nndsl_says, photos, name):
     line = f"run m.safetensors --input photos --pixels unit --read x -o {name}"
     assert "among the inputs" in nndsl_says(line, 1).err
     assert Path("link.png").read_bytes() == before
+
+
+@pytest.mark.parametrize("mark", [" ", "\N{NO-BREAK SPACE}", "\N{NARROW NO-BREAK SPACE}", "'"])
+def test_a_number_with_grouped_digits_is_not_left_out_as_a_date(nndsl_says, mark):
+    write_table("t.csv", x=[0.5, 1.5] * 15, mass=[f"3{mark}{n}" for n in range(400, 700, 10)], y=["a", "b"] * 15)
+    refusal = nndsl_says(TRAIN, 1).err
+    assert "column `mass`" in refusal and "is not a number" in refusal
