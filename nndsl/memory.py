@@ -23,6 +23,7 @@ _allowance = BETWEEN_LOOKS
 def check_memory(size: int, purpose: str, hint: str | None = None) -> None:
     """Asking the system takes longer than a small call does, so small sizes are added up until they matter."""
     global _allowance
+    size = int(size)  # a NumPy integer would make the allowance one too, which a later huge size overflows
     _allowance -= size
     if _allowance >= 0:
         return

@@ -12,6 +12,7 @@ from processes import output_of, start
 
 import nndsl
 from nndsl import memory
+from nndsl.memory import check_memory
 
 HEADROOM = 1_000_000_000
 SECONDS = 5
@@ -149,3 +150,9 @@ def test_a_dropped_model_is_collected_before_anything_is_refused(monkeypatch):
 
 def main():
     print(json.dumps(capped_outcomes(CASES)))
+
+
+def test_a_size_beyond_64_bits_is_refused_after_one_that_came_from_numpy():
+    check_memory(np.int64(8), "a word")
+    with pytest.raises(nndsl.ZooError, match="everything would take"):
+        check_memory(2**70, "everything")
