@@ -14,7 +14,7 @@ from nndsl.errors import ZooError, listing, unknown
 from nndsl.graph.ir import Graph
 from nndsl.runtime.batches import numeric
 from nndsl.runtime.engine import remember
-from nndsl.runtime.pixels import SCALING_HINT, WHITE, Pixels
+from nndsl.runtime.pixels import SCALING_HINT, WHITE, Pixels, white_of
 from nndsl.runtime.shortcut import signature
 from nndsl.runtime.structure import structured
 from nndsl.tensor.program import Array
@@ -100,7 +100,7 @@ class Edge:
     def values(self, array: Array) -> Array:
         """An input as the original takes it. Integers are pixels, of 16 bits if they are uint16."""
         kind = array.dtype.kind
-        is_unsigned = kind == "u" or (kind == "i" and _spans_a_byte(array))
+        is_unsigned = kind == "u" or (kind == "i" and white_of(array) == WHITE)
         if not (self.is_image and (self.pixels or is_unsigned) and self.fits(array.shape)):
             return array
         if kind in "iu" and (self.pixels or array.max(initial=0) > 1):  # 0s and 1s alone are a pattern
@@ -261,11 +261,6 @@ class Edges:
                 lengths = flat.ravel()
             data |= _unpacked(edge, graph, flat if edge.picks is None else flat.take(edge.picks, 2), extents[1])
         return data, lengths, extents
-
-
-def _spans_a_byte(array: Array) -> bool:
-    """As a photo's pixels do, in any integer type. Small counts do not."""
-    return bool(array.min(initial=0) >= 0 and WHITE // 2 < array.max(initial=0) <= WHITE)
 
 
 def _by_edge(edges: Sequence[Edge], given: object, kind: str) -> dict[Edge, Array]:

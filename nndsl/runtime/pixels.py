@@ -25,7 +25,7 @@ SCALING_HINT = (
 
 
 def white_of(values: Array) -> int | None:
-    """1 or 255, if the values plainly run from 0 up to that."""
+    """1 or 255, if the values plainly run from 0 up to that, as a photo's pixels do and small counts do not."""
     most = values.max(initial=0)
     white = 1 if 0 < most <= 1 else WHITE if WHITE // 2 < most <= WHITE else None
     return white if white and values.min() >= 0 else None

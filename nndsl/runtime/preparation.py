@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nndsl.errors import ZooError
+from nndsl.runtime.pixels import WHITE
 from nndsl.runtime.structure import require, structured
 from nndsl.tensor.program import Array
 
@@ -48,7 +49,7 @@ class Preparation:
 
     `columns` is the schema of the training data, as plain JSON that only `nndsl.data` reads. `matching` says which
     spellings of a class or a category are the same name: one of `MATCHINGS`, which `nndsl.data.names` describes.
-    `whites` has the brightest pixel of each input, for a model that was fitted on arrays.
+    `whites` has the value of a white pixel, 1 or 255, for each input that `fit` saw on one of those scales.
     """
 
     scaling: dict[str, Scaling] = field(default_factory=dict)
@@ -70,7 +71,7 @@ class Preparation:
         require(all(part.dtype.kind in "iuf" for part in parts), "a scaling is not made of numbers")
         rest = structured(cls, saved | {"scaling": {}})
         require(rest.matching in MATCHINGS, "its way of matching names is unknown")
-        require(set(rest.whites.values()) <= {1, 255}, "its white is neither 1 nor 255")
+        require(set(rest.whites.values()) <= {1, WHITE}, "its white is neither 1 nor 255")
         return replace(rest, scaling=scaling)
 
     def tokens_of(self, text: str) -> Array:

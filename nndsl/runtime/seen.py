@@ -16,6 +16,9 @@ from nndsl.tensor.program import Array
 
 VALUES_AT_A_TIME = 2**16  # stays in the L2 cache while it is converted and hashed
 MOST_PENDING_ROWS = 2**20
+"""Hashes wait unsorted until they fill 8 MB, or outnumber the sorted ones."""
+ARRAY_OVERHEAD = 16
+"""What an array takes beside its values, counted in hashes."""
 ROWS_SAMPLED = 16
 CONTEXT = 16
 """A step of a series is known by this many steps up to it, since single values and tokens recur."""
@@ -129,7 +132,7 @@ class SeenRows:
         hashes = _hashes(graph, arrays, lengths)
         self._last_added = key
         self._pending.append(hashes if rows is None else hashes[rows])
-        self._pending_rows += len(self._pending[-1]) + ROWS_SAMPLED  # an array's own overhead, in rows
+        self._pending_rows += len(self._pending[-1]) + ARRAY_OVERHEAD
         if len(self._pending) > 1 and self._pending_rows > max(MOST_PENDING_ROWS, len(self._merged)):
             _ = self.fingerprints
         if len(hashes) <= MOST_SERIES and all(graph.layers[name].per_step for name in arrays):

@@ -45,14 +45,13 @@ class CpuBackend:
         self.dtype = dtype
         self.target = host_target(dtype.itemsize)
         self.threads = min(MOST_THREADS, threads or usable_cores())
-        self.passes = cpu_passes(self.target.lanes, self.target.can_permute)
         self.free_workspaces: list[Array] = []
 
     def store(self, variables: Mapping[str, Type]) -> Variables:
         return Variables(variables, self.dtype, self.target.lanes)
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
-        legal = run_passes(self.passes, program)
+        legal = run_passes(cpu_passes(self.target.lanes, self.target.can_permute), program)
         stores, prologue = with_prologue(self, legal, stores, lambda part, read: CpuExecutable(self, part, (), read))
         return CpuExecutable(self, legal, list(program.inputs), stores, streaming, prologue)
 
