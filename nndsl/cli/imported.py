@@ -1,4 +1,4 @@
-"""The command's way into models from elsewhere: arrays in the original's layouts, and images in its scale."""
+"""Runs models from elsewhere, which take arrays in the original's layouts and images in its pixel scale."""
 
 import copy
 from argparse import Namespace
@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.cli.delivery import check_output, deliver, is_picture
-from nndsl.cli.destination import check_destination
-from nndsl.cli.making import settling
-from nndsl.cli.opening import files_of, is_model
+from nndsl.cli.options import settle_options
+from nndsl.cli.resolve import check_destination, files_of, is_model
+from nndsl.cli.results import check_output, deliver, is_picture
 from nndsl.cli.terminal import note, show_json
 from nndsl.data.readers.arrays import read_arrays
 from nndsl.data.readers.sources import format_of
@@ -103,11 +102,11 @@ def _takes_images_as_read(graph: Graph, edge: Edge) -> bool:
 
 
 def takes_whole_arrays(model: Model, options: Namespace) -> bool:
-    """Otherwise it runs as any other model does, which is right only if its layers keep the original's order."""
+    """Whether to call the model as the original was called. If not it runs by layers, which must keep the order."""
     if not (model.edges and options.input):
         return False
     asks_more = options.labels or options.predict or options.columns or options.ignore or options.read or options.keep
-    makes_more = options.generate or settling(options) or is_picture(options.output)
+    makes_more = options.generate or settle_options(options) or is_picture(options.output)
     edges = model.edges
     are_images = _holds_images(options.input) and len(edges.inputs) == 1 and not edges.inputs[0].has_time
     if are_images:
@@ -124,8 +123,10 @@ def takes_whole_arrays(model: Model, options: Namespace) -> bool:
 
 
 def run_arrays(model: Model, options: Namespace) -> None:
+    """Calls an imported model once, on the whole input in the original's layout."""
     assert model.edges
-    inputs, outputs = model.edges.inputs, model.edges.outputs
+    inputs = model.edges.inputs
+    outputs = model.edges.outputs
     if options.output:
         check_destination(options.output, [*files_of(options.spec, model.spec), options.input])
         check_output(options.output, len(outputs), is_text=False)
@@ -153,7 +154,7 @@ def run_arrays(model: Model, options: Namespace) -> None:
 
 
 def _images(graph: Graph, edge: Edge, files: list[Path]) -> Array:
-    """In the original's layout and scale."""
+    """Reads image files in the original's layout and scale."""
     from nndsl.data.readers.images import read_images, size_for
 
     is_last = _has_channels_last(edge)

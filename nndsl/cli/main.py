@@ -1,28 +1,51 @@
-"""Runs a command, and turns whatever ends it into a message and an exit status."""
+"""Parses the command line, runs the command, and turns whatever ends it into a message and an exit status."""
 
+import argparse
 import atexit
 import gc
 import io
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import Any, NoReturn
 
-from nndsl.cli.arguments import parse_arguments
-from nndsl.cli.stopping import status_of, stop_on_signals
-from nndsl.cli.terminal import say, show_json, warn
+from nndsl.cli.options import Parser
+from nndsl.cli.signals import exit_status, stop_on_signals
+from nndsl.cli.terminal import escape_controls, say, show_json, warn
 from nndsl.errors import Span, ZooError
 
-FAILED, PIPE_CLOSED = 1, 141
-LONG_NATIVE_CALLS = ("train", "run", "compile", "demo", "import", "export")
+FAILED = 1
+PIPE_CLOSED = 128 + 13  # as a shell reports SIGPIPE
+NAMES = "zoo check fmt draw compile train sweep run import export devices demo completion"
+COMMANDS = {name: import_module(f"nndsl.cli.commands.{name}") for name in NAMES.split()}
+LONG_NATIVE_CALLS = ("train", "run", "compile", "demo", "import", "export")  # in which Python sees no signal
 OBJECTS_BETWEEN_COLLECTIONS = 500_000
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        super().error(escape_controls(message))
+
+
+class _Version(argparse.Action):
+    """Looks the version up only when asked, as that is slow."""
+
+    def __call__(self, parser: Parser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"nndsl {version('nndsl')}")
+        parser.exit()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     if "_ARGCOMPLETE" in os.environ:  # the Tab key was pressed
-        import_module("nndsl.cli.completion").complete()
+        COMMANDS["completion"].complete(parsers()[0])
     if arguments is None:  # the process is ours, and most of its objects are modules, which are never garbage
         gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)
@@ -36,14 +59,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: warn(str(message))
             dispatch(arguments)
         sys.stdout.flush()
-    except ZooError as error:
-        say(f"error: {error}")
-        return FAILED
-    except MemoryError:
-        say("error: there is not enough memory")
+    except (ZooError, MemoryError) as error:
+        say(f"error: {error if isinstance(error, ZooError) else 'there is not enough memory'}")
         return FAILED
     except KeyboardInterrupt as stop:
-        return status_of(stop)
+        return exit_status(stop)
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would fail again as it exits
         if isinstance(error, BrokenPipeError):
@@ -54,16 +74,47 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def dispatch(arguments: Sequence[str] | None) -> None:
-    """Each command has a module of its name, imported only when it runs."""
+    """Runs a command. None stands for the arguments of this process, whose signals it then handles too."""
     options = parse_arguments(arguments)
     if arguments is None:
         stop_on_signals(at_once=options.command in LONG_NATIVE_CALLS)
     try:
-        import_module(f"nndsl.cli.{options.command}").execute(options)
+        COMMANDS[options.command].execute(options)
     except ZooError as error:
         if getattr(options, "json", False):
             show_json({"error": {"message": error.message, "hint": error.hint, **_place(error.span)}})
         raise
+
+
+def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser, commands = parsers()
+    options, spare = parser.parse_known_args(arguments)
+    error = commands[options.command].error
+    if spare:
+        lacks_file = options.command == "run" and not (options.input or options.sample)
+        is_file = spare[0] == "--data" or not spare[0].startswith("-")
+        advice = "; give the file to run on with --input FILE" * (lacks_file and is_file)
+        error(f"unrecognized arguments: {' '.join(spare)}{advice}")
+    if (check := getattr(COMMANDS[options.command], "usage_error", None)) and (message := check(options)):
+        error(message)
+    return options
+
+
+def parsers() -> tuple[Parser, Mapping[str, Parser]]:
+    """The program's parser, and that of each command."""
+    parser = _Parser(
+        prog="nndsl",
+        description="Write a neural network as a few lines of text; draw it, compile it, train it and run it.",
+        epilog="example:\n  nndsl demo\n\n`nndsl COMMAND --help` tells more of each command.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.set_defaults(dispatch=dispatch)  # `demo` runs other commands
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, command in COMMANDS.items():
+        description = f"{command.SUMMARY[0].upper()}{command.SUMMARY[1:]}."
+        epilog = "\n  ".join(["example:", *command.EXAMPLES])
+        command.add_arguments(commands.add_parser(name, help=command.SUMMARY, description=description, epilog=epilog))
+    return parser, commands.choices
 
 
 def _place(span: Span | None) -> dict[str, object]:

@@ -1,16 +1,21 @@
-"""Options that several commands share, and the readers of their values."""
+"""The options that several commands share, and the parsers of their values."""
 
 import argparse
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from nndsl.syntax.characters import normal_name
 
 Parser = argparse.ArgumentParser
-KINDS = ("number", "category", "identifier", "time", "text")
+KINDS = ("number", "category", "identifier", "time", "text")  # the schema's, which is slow to import
+SPEC = "a .zoo file, or the name of a shipped spec"
+DATA = "a table (CSV, .xlsx, Parquet, JSON Lines), a text, arrays (.npy, .npz, IDX), images; - is standard input"
+SHAPE = "the shape of a layer that takes it from data, such as x=4 or image=1,28,28"
+SPEC_OR_MODEL = "a .zoo file, the name of a shipped spec, a .safetensors model, or an .onnx file"
 
 
 def add_json(parser: Parser, what: str = "the result") -> None:
@@ -28,19 +33,25 @@ def add_output(parser: Parser, metavar: str, words: str, **settings: Any) -> Non
     parser.add_argument("-o", "--output", type=Path, metavar=metavar, help=words, **settings)
 
 
-def add_shapes(parser: Parser) -> None:
-    words = "the shape of a layer that takes it from data, such as x=4 or image=1,28,28"
-    parser.add_argument("--shape", type=shape, action="append", default=[], metavar="LAYER=SIZES", help=words)
+def add_shapes(parser: Parser, metavar: str = "LAYER=SIZES", words: str = SHAPE) -> None:
+    parser.add_argument("--shape", type=shape, action="append", default=[], metavar=metavar, help=words)
+
+
+def add_spec(parser: Parser) -> None:
+    parser.add_argument("spec", metavar="SPEC", help=SPEC_OR_MODEL)
+    add_parameters(parser)
+    add_shapes(parser)
+
+
+def add_pixels(parser: Parser) -> None:
+    words = "how a model from elsewhere takes images: imagenet, unit (0 to 1), signed (-1 to 1), raw, or MEAN/STD"
+    parser.add_argument("--pixels", metavar="SCALING", help=words)
 
 
 def add_weights_and_read(parser: Parser) -> None:
     weights = parser.add_mutually_exclusive_group().add_argument
-    weights(
-        "--weights",
-        type=Path,
-        metavar="FILE",
-        help="a .safetensors file of weights for a spec, or a PyTorch state_dict",
-    )
+    words = "a .safetensors file of weights for a spec, or a PyTorch state_dict"
+    weights("--weights", type=Path, metavar="FILE", help=words)
     weights("--untrained", action="store_true", help="use a spec with its starting weights")
     words = "give this layer's values, not the outputs"
     parser.add_argument("--read", type=normal_name, action="append", default=[], metavar="LAYER", help=words)
@@ -62,12 +73,42 @@ def add_targets(parser: Parser, labels: str) -> None:
     add("--gaps", choices=("fill", "ignore"), help="whether the steps that a series skips count as missing values")
 
 
+def add_training(parser: Parser, spec: str = SPEC) -> None:
+    """What `train` and `sweep` share."""
+    add = parser.add_argument
+    add("spec", metavar="SPEC", help=spec)
+    add("--data", type=Path, required=True, metavar="FILE", help=DATA)
+    add_targets(parser, "the targets, in a file of their own")
+    words = "keep this share out of training, and score it"
+    add("--holdout", type=fraction, default=0.0, metavar="FRACTION", help=words)
+    add("--window", type=at_least(1), metavar="STEPS", help="cut a text or a series into sequences of this length")
+    add("--by", metavar="COLUMN", help="the column that tells which sequence each row of a table belongs to")
+    add("--classes", action="store_true", help="take targets that are whole numbers as classes, whatever the output")
+    words = "forecast each value less a moving average this long; 0 for never (default: in a column with a trend)"
+    add("--trend", type=at_least(0), metavar="STEPS", help=words)
+    add("--epochs", type=at_least(1), metavar="N", help="passes over the data, in place of the spec's")
+    add("--batch", type=at_least(1), metavar="N", help="rows in a training step, in place of the spec's")
+    add("--optimizer", metavar="TEXT", help="such as 'adam(0.01)' or 'sgd(0.1, momentum=0.9)', in place of the spec's")
+    add("--schedule", metavar="TEXT", help="constant, linear, cosine, 'exponential(0.9)' or 'step(10, 0.1)'")
+    add("--warmup", metavar="EPOCHS", help="raise the rate from 0 over this many epochs, which may be a fraction")
+    words = "stop after this many epochs with no lower loss on validation rows, and keep the best weights"
+    add("--patience", type=at_least(1), metavar="N", help=words)
+    words = "`balanced`, or how much some classes count, such as spam=5,ham=1"
+    add("--class-weight", type=class_weights, metavar="WEIGHTS", help=words)
+
+
 def add_computing(parser: Parser) -> None:
     add = parser.add_argument
     words = "kernels for the processor (default) or for an NVIDIA GPU, or NumPy in float64"
     add("--target", choices=("cpu", "cuda", "reference"), default="cpu", help=words)
     add("--seed", type=at_least(0), metavar="N", help="decides all random numbers (default: 0)")
     add("--threads", type=at_least(1), metavar="N", help="use at most this many cores")
+
+
+def settle_options(options: argparse.Namespace) -> dict[str, Any]:
+    """The options that replace those of the spec's `settle` line."""
+    given = {"steps": options.sweeps, "temperature": options.temperature}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def setting(text: str) -> tuple[str, str]:
@@ -100,11 +141,9 @@ def class_weights(text: str) -> str | dict[str, float]:
 
 def number(kind: type[float], is_fit: Callable[[float], bool], expected: str) -> Callable[[str], Any]:
     def read(text: str) -> float:
-        try:
+        with suppress(ValueError):
             if is_fit(value := kind(text)):
                 return value
-        except ValueError:
-            pass
         raise argparse.ArgumentTypeError(f"expected {expected}, not `{text}`")
 
     return read

@@ -1,11 +1,16 @@
-"""Finds the programs that `nndsl compile` builds: those that a call, or `fit`, would."""
+"""Compiles the programs that a call or `fit` would, with no data, and lists their stages for `nndsl compile`."""
 
+from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
 from nndsl.backends.base import Store
+from nndsl.cli.resolve import check_sized, waiting_layers, with_shapes
+from nndsl.cli.terminal import note, say
+from nndsl.errors import ZooError, listing
 from nndsl.graph.spec import Spec
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode
@@ -17,11 +22,12 @@ from nndsl.runtime.reading import reading
 from nndsl.runtime.rules.drill import Drill
 from nndsl.runtime.settling import Settler, answers
 from nndsl.runtime.stages import lessons_of, stages_of
+from nndsl.tensor.printer import show_program
 from nndsl.tensor.program import Extents, Program
 
 
 class Recorder(Engine):
-    """Keeps all that it has `built`, in order."""
+    """An engine that keeps all that it has `built`, in order."""
 
     def __init__(self, spec: Spec, target: str, threads: int | None, seed: int) -> None:
         check_groups(spec.graph)
@@ -34,7 +40,7 @@ class Recorder(Engine):
 
 
 def compile_inference(engine: Engine, storage: Storage) -> None:
-    """Settling compiles its programs as it comes to them, so it is run on a row of zeros."""
+    """Compiles what a call runs. Settling compiles its programs as it comes to them, so it is run on a row of zeros."""
     graph = storage.graph
     wanted = reading(graph, [layer.name for layer in graph.inputs], None)
     if not graph.groups:
@@ -60,3 +66,47 @@ def compile_training(engine: Engine, storage: Storage) -> list[str]:
         elif stage.rule not in others:
             others.append(stage.rule)
     return others
+
+
+def build_kernels(spec: Spec, options: Namespace) -> None:
+    if built := _compiled(spec, options, options.target):
+        for compiled in built if options.target == "cuda" else ():
+            cast(Any, compiled.executable).compile_for(Extents(options.steps, options.batch))
+        say(f"compiled `{spec.graph.name}` for {'training' if options.training else 'inference'} on {options.target}")
+
+
+def stage_text(spec: Spec, options: Namespace) -> str:
+    """What `--emit` prints for the tensor programs, or for a later stage."""
+    if options.emit == "program":
+        return "\n".join(show_program(c.program) for c in _compiled(spec, options, "reference")).rstrip()
+    if options.emit == "passes" and options.target != "reference":
+        from nndsl.backends.cpu.target import host_target
+        from nndsl.passes.pipeline import CUDA_PASSES, cpu_passes, show_passes
+
+        host = host_target()
+        passes = CUDA_PASSES if options.target == "cuda" else cpu_passes(host.lanes, host.can_permute)
+        return "\n".join(show_passes(passes, c.program) for c in _compiled(spec, options, "reference")).rstrip()
+    if options.target == "cuda":  # it takes no GPU to generate and compile kernels
+        from nndsl.backends.cuda.listings import codes_of, show_codes
+
+        found = [compiled.program for compiled in _compiled(spec, options, "reference")]
+        return show_codes(codes_of(found, Extents(options.steps, options.batch)), options.emit)
+    if options.emit == "ptx":
+        raise ZooError(f"the target `{options.target}` has no stage `ptx`", hint="use `--target cuda`")
+    return "\n".join(c.executable.listing(options.emit) for c in _compiled(spec, options, options.target)).rstrip()
+
+
+def _compiled(spec: Spec, options: Namespace, target: str) -> list[Compiled]:
+    check_sized(waiting_layers(with_shapes(spec, options.shape).graph))
+    shapes = dict(options.shape)
+    learned = {name: sizes for name, sizes in shapes.items() if spec.graph.layers[name].shape is None}
+    engine = Recorder(spec.with_shapes(learned), target, options.threads, options.seed or 0)
+    storage = engine.sized({name: tuple(sizes) for name, sizes in shapes.items() if name not in learned})
+    if not options.training:
+        compile_inference(engine, storage)
+    elif others := compile_training(engine, storage):
+        message = f"there is no training step to compile for {listing(others)}: NumPy and SciPy do that work"
+        if options.emit and not engine.built:
+            raise ZooError(message, hint="leave out `--training` to see how the network runs")
+        note(message)
+    return engine.built

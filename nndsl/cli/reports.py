@@ -1,25 +1,53 @@
-"""Prints a model's results and scores."""
+"""Reports how good a model is: its scores, its confusion matrix, and how its training went."""
 
 import shutil
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, replace
-from itertools import accumulate
+from argparse import Namespace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from nndsl.cli.terminal import GAP, column_widths, one_line, say, show, show_table
+from nndsl.charts.lines import Line, Panel, write_chart
+from nndsl.cli.terminal import GAP, column_widths, note, say, show, show_json, show_table
 from nndsl.data.metrics import Accuracy, CrossEntropy, Deviation, Score
-from nndsl.data.writers.files import Piece, inert
-from nndsl.data.writers.results import Block, text_lines
+from nndsl.data.notes import quoted
+from nndsl.data.roles import rules_of
+from nndsl.data.schema import Schema
+from nndsl.data.training import Split, Trial
+from nndsl.data.windows import takes_whole_series
+from nndsl.data.writers.files import inert
+from nndsl.errors import counted
+from nndsl.graph.stages import RULES
+from nndsl.runtime.history import History
+from nndsl.runtime.model import Model
 
-ROWS_AT_A_TERMINAL = 20
+WIDTH_OF_A_PIPE = 120
+MISTAKES_NAMED = 3
+DOMINANT_SHARE = 0.75  # of the rows, from which one class makes accuracy misleading
+LOSSES = {
+    "backprop": "loss",
+    "layerwise": "squared error of a reconstruction",
+    "adversarial": "critic's loss",
+    "perceptron": "wrong answers per example",
+    "cd": "squared error of a reconstruction",
+    "kohonen": "squared distance to the winner",
+    "kmeans": "squared distance to the nearest centre",
+    "ridge": "squared error",
+    "hebb": "share of unstable units",
+    "count": "cross-entropy",
+}
 
 
-def show_scores(scores: Mapping[str, Score], prefix: str = "") -> None:
+def show_scores(scores: Mapping[str, Score], prefix: str = "", with_confusion: bool = False) -> None:
     for name, score in scores.items():
         show(f"{prefix}{f'{name}: ' * (len(scores) > 1)}{score}")
+    for name, score in scores.items():
+        if with_confusion and isinstance(score, Accuracy):
+            show(f"\n{name}" * (len(scores) > 1))
+            _show_confusion(score)
 
 
 def scores_as_json(scores: Mapping[str, Score]) -> dict[str, Any]:
@@ -42,31 +70,116 @@ def scores_as_json(scores: Mapping[str, Score]) -> dict[str, Any]:
     return {name: fields(score) for name, score in scores.items()}
 
 
-def show_results(pieces: Iterable[Piece]) -> None:
-    """At a terminal, as much as can be taken in. Anywhere else all of it, with tabs between the cells."""
-    output, count = sys.stdout, 0  # a progress bar takes `sys.stdout` over
-    first: Sequence[Block] = []
-    for results, table in pieces:
-        if not output.isatty():
-            output.writelines(text_lines(table(), 7, "\t", lambda text: inert(one_line(text)), header=not count))
-        elif not count:
-            first = table()
-        elif count < ROWS_AT_A_TERMINAL:
-            first = [replace(a, values=np.vstack([a.values, b.values])) for a, b in zip(first, table(), strict=True)]
-        count += len(next(iter(results.values())))
-    if first:
-        _show_first(first, count)
+def _show_confusion(score: Accuracy) -> None:
+    """As a matrix if that fits, with the classes numbered if it helps; or else as a line for each class."""
+    true, chosen, counts = score.confusion()
+    if not sys.stdout.isatty():
+        true, chosen = (list(map(inert, names)) for names in (true, chosen))
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else WIDTH_OF_A_PIPE
+    if (1 + len(GAP)) * len(chosen) < room:  # else not even single digits would fit
+        numbers = [f"#{place + 1}" for place in range(max(counts.shape))]
+        numbered = [f"{number} {name}" for number, name in zip(numbers, true, strict=False)]
+        for side, top in (true, chosen), (numbered, numbers[: len(score.classes)] + chosen[len(score.classes) :]):
+            lines = ([name, *map(str, row)] for name, row in zip(side, counts.tolist(), strict=True))
+            rows = [["true \\ predicted", *top], *lines]
+            if sum(width + len(GAP) for width in column_widths(rows)) <= room + len(GAP):
+                show_table(rows, [False] + [True] * len(top))
+                return
+    rows = [["true", "right", "of", "taken for"]]
+    for place, (name, row) in enumerate(zip(true, counts, strict=True)):
+        right = int(row[place]) if place < len(score.classes) else 0
+        wrong = [at for at in np.flatnonzero(row) if at != place or not right]
+        mistakes = [f"{chosen[at]} ({row[at]})" for at in sorted(wrong, key=lambda at: -row[at])]
+        mistakes[MISTAKES_NAMED:] = [f"{len(wrong) - MISTAKES_NAMED} more"] * (len(wrong) > MISTAKES_NAMED)
+        if row.any():
+            rows.append([name, str(right), str(row.sum()), ", ".join(mistakes)])
+    show_table(rows, [False, True, True, False])
 
 
-def _show_first(blocks: Sequence[Block], count: int) -> None:
-    blocks = [replace(block, values=block.values[:ROWS_AT_A_TERMINAL]) for block in blocks]
-    text = "".join(text_lines(blocks, 5, "\t", one_line, header=True))
-    rows = [line.split("\t") for line in text[:-1].split("\n")]
-    edges = accumulate(width + len(GAP) for width in column_widths(rows))
-    room = shutil.get_terminal_size().columns + len(GAP)
-    fitting = max(1, sum(edge <= room for edge in edges))
-    is_number = [not block.is_text for block in blocks for _ in block.header]
-    show_table([row[:fitting] for row in rows], is_number[:fitting])
-    amounts = (len(rows) - 1, count, "rows"), (fitting, len(is_number), "columns")
-    if parts := [f"{shown:,} of {whole:,} {kind}" for shown, whole, kind in amounts if shown < whole]:
-        say(f"(the first {' and '.join(parts)}; `-o FILE.csv` writes them all)")
+def report_training(model: Model, trial: Trial, options: Namespace) -> None:
+    graph = model.spec.graph
+    history = trial.history
+    is_held_out = model.seen.complete
+    if not options.json:
+        show(f"trained on {_amount(model, trial.split)}{_summary(history)}")
+        show_scores(trial.scores, "held out: " if is_held_out else "left out of this run: ")
+        if trial.scores and not is_held_out:
+            note("this model has no record of its earlier training rows, so that score may be on some of them")
+        could_weigh = not options.class_weight and set(rules_of(graph)) == {"backprop"}
+        for name, score in trial.scores.items():
+            if isinstance(score, Accuracy) and (caution := _imbalance(score)):
+                advice = "; `--class-weight balanced` makes rare classes count for more" * could_weigh
+                note(f"{f'{name}: ' * (len(trial.scores) > 1)}{caution}{advice}")
+    say(f"wrote {options.output}")
+    if options.plot:
+        write_chart(options.plot, graph.title or graph.name, list(_learning_curves(history)))
+        say(f"wrote {options.plot}")
+    if options.json:
+        result = {"model": options.output, "rows": len(trial.split.rows), "epochs": len(history.loss)}
+        loss = history.loss[-1] if history.loss else None
+        result |= {"loss": loss, "scores": scores_as_json(trial.scores), "held_out": bool(trial.scores) and is_held_out}
+        show_json(result | {"history": asdict(history)})
+
+
+def _amount(model: Model, split: Split) -> str:
+    if not (window := Schema.of(model.preparation).window):
+        return counted(len(split.rows), "sequence" if model.spec.graph.sequential else "row")
+    if takes_whole_series(model.spec.graph):
+        return counted(len(split.rows), "step")
+    return f"{counted(len(split.training), 'window')} of {counted(window, 'step')}"
+
+
+def _imbalance(score: Accuracy) -> str | None:
+    """What the share of right answers hides, where one class has most of the rows."""
+    common, rows = score.majority
+    if not (0 <= common < len(score.classes) and DOMINANT_SHARE * score.count <= rows < score.count):
+        return None
+    found = score.right - score.pairs[common, common]
+    always = f"always answering {quoted(score.classes[common])} would score {score.baseline:.2%}"
+    return f"{always}; of the other classes, the model gets {found:,} of {score.count - rows:,} right"
+
+
+def _stages(history: History) -> Iterator[tuple[str, list[list[int]]]]:
+    """The rule of each `train` line, and its epochs: in several parts, if it trains one layer after another."""
+    for _, line in groupby(range(len(history.loss)), lambda epoch: history.parts[epoch][0]):
+        parts = [list(part) for _, part in groupby(line, history.parts.__getitem__)]
+        yield history.rules[parts[0][0]], parts
+
+
+def _summary(history: History) -> str:
+    """What follows "trained on 100 rows"."""
+    words = []
+    for rule, parts in (stages := list(_stages(history))):
+        by = f" by `{rule}`" * (rule != "backprop" or len(stages) > 1)
+        epochs = f" for {counted(sum(map(len, parts)), 'epoch')}" * ("epochs" in RULES[rule])
+        guessing = " (1.386 if it can only guess)" * (rule == "adversarial")
+        words.append(f"{by}{epochs}, {LOSSES[rule]} {history.loss[parts[-1][-1]]:.4g}{guessing}")
+    ending = "; it did not converge" * (not history.converged)
+    if best := history.best_epoch:
+        ending += f"\n{'stopped early, and ' * history.stopped}kept the weights of epoch {best:,}"
+        ending += f", with the lowest validation loss: {history.watched_loss[best - 1]:.4g}"
+    return (";\nthen".join(words) or " for 0 epochs") + ending
+
+
+def _learning_curves(history: History) -> Iterator[Panel]:
+    """A panel for each `train` line, since no two rules measure the same thing, and one for its holdout score."""
+
+    def line(name: str, values: Sequence[float | None], epochs: Sequence[int]) -> Line:
+        return Line(name, range(1, len(epochs) + 1), np.array([values[epoch] for epoch in epochs], float))
+
+    for rule, parts in _stages(history):
+        epochs = parts[-1]
+        lines = [line(f"part {number}", history.loss, part) for number, part in enumerate(parts, 1)]
+        is_scored = history.holdout_loss and history.holdout_loss[epochs[-1]] is not None
+        if is_scored and rule == "backprop":  # any other rule's loss is not the holdout's kind
+            lines = [line("training", history.loss, epochs), line("holdout", history.holdout_loss, epochs)]
+        if history.validation_loss and rule == "backprop":
+            lines[0] = line("training", history.loss, epochs)
+            lines.append(line("validation", history.validation_loss, epochs))
+        title = f"{rule}: ends at {history.loss[epochs[-1]]:.4g}"
+        yield Panel(title, "epoch", LOSSES[rule], lines, may_be_logarithmic=True)
+        if is_scored and history.holdout_score[epochs[-1]] is not None:
+            kept = history.best_epoch - 1 if history.best_epoch and history.best_epoch - 1 in epochs else epochs[-1]
+            score = f"{history.score_name} {history.holdout_score[kept]:.4g}"
+            title = f"holdout: {score} after epoch {kept - epochs[0] + 1}"
+            yield Panel(title, "epoch", history.score_name or "", [line("holdout", history.holdout_score, epochs)])

@@ -10,17 +10,18 @@ from nndsl.errors import CONTROLS, width_of
 GAP = "  "
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spells out what could steer a terminal, as `\\x1b`. Line breaks and tabs stay."""
     return CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def one_line(text: str) -> str:
-    return text if text.isprintable() else harmless(text).replace("\n", "\\n").replace("\t", "\\t")
+    return text if text.isprintable() else escape_controls(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def show(text: str) -> None:
-    print(harmless(text))
+    """Prints a result, on standard output."""
+    print(escape_controls(text))
 
 
 def show_json(result: object) -> None:
@@ -30,8 +31,9 @@ def show_json(result: object) -> None:
 
 
 def say(text: str) -> None:
+    """Prints a message, on standard error, after all results so far."""
     sys.stdout.flush()
-    print(harmless(text), file=sys.stderr)
+    print(escape_controls(text), file=sys.stderr)
 
 
 def note(text: str) -> None:

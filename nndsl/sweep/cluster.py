@@ -11,24 +11,26 @@ from dataclasses import dataclass
 from nndsl.data.notes import Note
 from nndsl.errors import ZooError
 from nndsl.extras import extra
-from nndsl.sweep.grid import Params
-from nndsl.sweep.job import Job, Outcome, attempt, lost
+from nndsl.sweep.trials import Params, SweepConfig, TrialOutcome, attempt, lost_trial
 
 with extra("dask"):
     from distributed import Client, Future, KilledWorker, WorkerPlugin, get_worker, wait
 
-SECONDS_TO_CONNECT, SECONDS_BETWEEN_LOOKS = 10, 1
+SECONDS_TO_CONNECT = 10
+POLL_SECONDS = 1
 
 
 @dataclass
-class Delivery(WorkerPlugin):  # type: ignore[misc]
-    """The scheduler gives a plug-in to each worker once, also to one that joins later. Scattered data can be lost."""
+class ConfigPlugin(WorkerPlugin):  # type: ignore[misc]
+    """Carries the data: a plug-in goes to each worker once, also to a late one, while scattered data can be lost."""
 
-    job: Job
+    config: SweepConfig
 
 
-def outcomes(job: Job, trials: Sequence[Params], address: str, name: str, note: Note) -> Generator[Outcome, None, None]:
-    """As they come. The data goes by `name`, and so replaces what a killed run of this sweep has left there."""
+def outcomes(
+    config: SweepConfig, trials: Sequence[Params], address: str, name: str, note: Note
+) -> Generator[TrialOutcome, None, None]:
+    """Yields each trial as it ends. The data is stored under `name`, replacing what a killed run has left there."""
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=SECONDS_TO_CONNECT)
@@ -37,8 +39,8 @@ def outcomes(job: Job, trials: Sequence[Params], address: str, name: str, note: 
         raise ZooError(f"cannot reach a Dask scheduler at {address}: {error}", hint=hint) from None
     with client:
         try:
-            client.register_plugin(Delivery(job), name)
-            yield from _as_they_come(client, deque(trials), name, note)
+            client.register_plugin(ConfigPlugin(config), name)
+            yield from _as_completed(client, deque(trials), name, note)
         except (OSError, CancelledError, RuntimeError):
             hint = "the same command goes on where it was"
             raise ZooError(f"lost the Dask scheduler at {address}", hint=hint) from None
@@ -50,25 +52,29 @@ def outcomes(job: Job, trials: Sequence[Params], address: str, name: str, note: 
                 client.unregister_worker_plugin(name)
 
 
-def _as_they_come(client: Client, waiting: deque[Params], name: str, note: Note) -> Generator[Outcome, None, None]:
+def _as_completed(client: Client, waiting: deque[Params], name: str, note: Note) -> Generator[TrialOutcome, None, None]:
     """Dask blames a worker's death on every task that it holds, so none is given more than it can run at once.
 
     A trial that is blamed, and may have had company on a worker with several threads, runs once more at the end, alone.
     """
     running: dict[Future, Params] = {}
-    suspects, had_room, may_share, is_alone = deque[Params](), True, False, False
+    suspects = deque[Params]()
+    had_room = True
+    may_share = is_alone = False
     while waiting or running or suspects:
         if not (waiting or running):
-            waiting, suspects, is_alone = suspects, waiting, True
+            waiting, suspects = suspects, waiting
+            is_alone = True
         threads = client.nthreads().values()
         if had_room and not threads:
             note("the cluster has no worker; waiting for one")
-        had_room, may_share = bool(threads), may_share or max(threads, default=0) > 1
+        had_room = bool(threads)
+        may_share |= max(threads, default=0) > 1
         while waiting and len(running) < (1 if is_alone else max(1, sum(threads))):
             params = waiting.popleft()
             running[client.submit(_attempt, name, params, pure=False)] = params
         with suppress(asyncio.TimeoutError):
-            wait(list(running), SECONDS_BETWEEN_LOOKS, "FIRST_COMPLETED")
+            wait(list(running), POLL_SECONDS, "FIRST_COMPLETED")
         for future in [future for future in running if future.done()]:
             params = running.pop(future)
             try:
@@ -77,8 +83,8 @@ def _as_they_come(client: Client, waiting: deque[Params], name: str, note: Note)
                 if may_share and not is_alone:
                     suspects.append(params)
                 else:
-                    yield lost(params)
+                    yield lost_trial(params)
 
 
-def _attempt(name: str, params: Params) -> Outcome:
-    return attempt(get_worker().plugins[name].job, params)
+def _attempt(name: str, params: Params) -> TrialOutcome:
+    return attempt(get_worker().plugins[name].config, params)

@@ -120,7 +120,7 @@ def test_an_interrupt_is_quiet(nndsl_says, monkeypatch):
     def interrupt(_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("nndsl.cli.check.execute", interrupt)
+    monkeypatch.setattr("nndsl.cli.commands.check.execute", interrupt)
     assert nndsl_says("check lenet", 130).err == ""
 
 

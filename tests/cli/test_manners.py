@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nndsl.cli.arguments import COMMANDS, parse_arguments, parsers
+from nndsl.cli.main import COMMANDS, parse_arguments, parsers
 from nndsl.cli.terminal import show_json
 
 PARSERS = parsers()[1]
@@ -30,7 +30,7 @@ def words_of(example):
 
 
 def with_a_missing_file(command):
-    return shlex.join([command, "missing/nothing.zoo", *words_of(COMMANDS[command].examples[0])[2:]])
+    return shlex.join([command, "missing/nothing.zoo", *words_of(COMMANDS[command].EXAMPLES[0])[2:]])
 
 
 def strict_json(text):
@@ -56,7 +56,7 @@ def test_the_manual_has_each_command_and_option(command):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_wrong_usage_exits_with_2(nndsl_says, command):
-    outcome = nndsl_says(shlex.join([*words_of(COMMANDS[command].examples[0]), "--no-such-option"]), 2)
+    outcome = nndsl_says(shlex.join([*words_of(COMMANDS[command].EXAMPLES[0]), "--no-such-option"]), 2)
     assert outcome.out == ""
     assert outcome.err.startswith(f"usage: nndsl {command}")
     assert "--no-such-option" in outcome.err

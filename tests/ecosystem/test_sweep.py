@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import shlex
 import socket
 import subprocess
@@ -20,8 +21,7 @@ from quick import QUICK
 import nndsl
 from nndsl.cli.main import main
 from nndsl.sweep import cluster, local
-from nndsl.sweep.grid import combinations
-from nndsl.sweep.job import Outcome, Result
+from nndsl.sweep.trials import TrialOutcome, TrialResult, combinations
 
 DATA = "--data penguins.csv --predict species"
 SMALL = f"sweep feed_forward {DATA} --epochs 3 --target reference --workers 1 -o out"
@@ -186,12 +186,11 @@ def test_mistakes(says, more, status, message):
 
 
 def test_a_trial_that_kills_its_worker_costs_only_itself(says, monkeypatch):
-    deadly = "from nndsl.sweep import local; import os; real = local.attempt; "
-    deadly += (
-        "local.attempt = lambda job, params: os._exit(9) if params['width'] == '3' else real(job, params); serve()"
-    )
+    real = local.attempt
     with monkeypatch.context() as patch:
-        patch.setattr(local, "PROGRAM", local.PROGRAM.replace("serve()", deadly))
+        patch.setattr(
+            local, "attempt", lambda config, params: os._exit(9) if params["width"] == "3" else real(config, params)
+        )
         assert "1 of 3 trials failed" in says(f"{SMALL} -D width=2,3,4").err
     assert ["died" in row["error"] for row in results()] == [False, True, False]
     assert "2 of 3 trials already" in says(f"{SMALL} -D width=2,3,4").err
@@ -201,7 +200,7 @@ def test_a_trial_that_kills_its_worker_costs_only_itself(says, monkeypatch):
 def test_a_killed_worker_and_a_killed_sweep(says, undisturbed):
     with running(f"nndsl {LONG} --workers 2 -o out") as sweep:
         until(results)
-        psutil.Process(sweep.pid).children()[0].kill()
+        next(child for child in psutil.Process(sweep.pid).children() if "--process-name" in child.cmdline()).kill()
         until(lambda: len(results()) >= 3)
         workers = psutil.Process(sweep.pid).children()
         sweep.kill()
@@ -214,14 +213,14 @@ def test_a_killed_worker_and_a_killed_sweep(says, undisturbed):
 
 
 COUNTS_DELIVERIES = """
-from nndsl.sweep.job import Job
+from nndsl.sweep.trials import SweepConfig
 
 def unpickled(job, state):
     vars(job).update(state)
     with open("deliveries", "a") as file:
         file.write("x")
 
-Job.__setstate__ = unpickled
+SweepConfig.__setstate__ = unpickled
 """
 
 
@@ -259,12 +258,12 @@ def test_a_trial_that_shared_a_worker_with_a_deadly_one_is_not_lost(monkeypatch)
     """Raises what Dask would, as a real worker takes many seconds to die often enough."""
     both, seen = threading.Barrier(2), []
 
-    def attempt(job, params):
+    def attempt(config, params):
         seen.append(params["width"])
         if len(seen) <= 2:
             both.wait(60)
         elif params["width"] != "deadly":
-            return Outcome(Result(params))
+            return TrialOutcome(TrialResult(params))
         raise KilledWorker("trial", SimpleNamespace(address="here"), 3)
 
     monkeypatch.setattr(cluster, "attempt", attempt)

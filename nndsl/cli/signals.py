@@ -11,23 +11,24 @@ from contextlib import contextmanager
 
 from nndsl.files import abandon
 
-SECONDS_OF_GRACE = 0.6
+SECONDS_OF_GRACE = 0.6  # for the main thread to stop by itself
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 SHOW_CURSOR = "\x1b[?25h\n"
 
-_last_words: list[Callable[[], None]] = []
+_interrupt_handlers: list[Callable[[], None]] = []
 
 
 class Terminated(KeyboardInterrupt):
     """SIGTERM, which is cleaned up after just as Ctrl-C is."""
 
 
-def status_of(stop: KeyboardInterrupt) -> int:
+def exit_status(stop: KeyboardInterrupt) -> int:
+    """The exit status that a shell gives a process that the signal killed."""
     return 128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)
 
 
 def stop_on_signals(at_once: bool) -> None:
-    """For a process that is ours. A command that has workers to dismiss must not end `at_once`."""
+    """Makes SIGTERM raise. `at_once` adds a watchdog thread, which a command with workers to end must not have."""
 
     def terminate(*_: object) -> None:
         raise Terminated
@@ -37,28 +38,29 @@ def stop_on_signals(at_once: bool) -> None:
         reader, writer = socket.socketpair()
         writer.setblocking(False)
         signal.set_wakeup_fd(writer.detach())
-        threading.Thread(target=_end_after_a_signal, args=[reader], daemon=True).start()
+        threading.Thread(target=_watchdog, args=[reader], daemon=True).start()
 
 
 @contextmanager
-def last_words(speak: Callable[[], None]) -> Iterator[None]:
-    """Calls `speak` if the command is stopped within this block, in whichever way."""
-    _last_words.append(speak)
+def on_interrupt(handler: Callable[[], None]) -> Iterator[None]:
+    """Calls `handler` if the command is stopped within this block, by an exception or by the watchdog."""
+    _interrupt_handlers.append(handler)
     try:
         yield
     except KeyboardInterrupt:
-        _speak()
+        _run_handlers()
         raise
     finally:
-        _last_words.clear()
+        _interrupt_handlers.clear()
 
 
-def _speak() -> None:
-    while _last_words:
-        _last_words.pop()()
+def _run_handlers() -> None:
+    while _interrupt_handlers:
+        _interrupt_handlers.pop()()
 
 
-def _end_after_a_signal(reader: socket.socket) -> None:
+def _watchdog(reader: socket.socket) -> None:
+    """The watchdog. The C-level handler writes each signal's number to the socket, even during a native call."""
     while (number := reader.recv(1)[0]) not in SIGNALS:
         pass
     time.sleep(SECONDS_OF_GRACE)
@@ -67,6 +69,6 @@ def _end_after_a_signal(reader: socket.socket) -> None:
         if os.isatty(2):  # a progress bar has hidden it, and taken `sys.stderr` over
             os.write(2, SHOW_CURSOR.encode())
             sys.stderr = sys.__stderr__
-        _speak()
+        _run_handlers()
     finally:
         os._exit(128 + number)

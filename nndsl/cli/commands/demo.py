@@ -2,23 +2,36 @@
 
 import shlex
 from argparse import Namespace
-from importlib.resources import files
 from pathlib import Path
 
-from nndsl.cli.main import dispatch
+from nndsl.cli.options import Parser, add_computing, add_output, add_parameters
 from nndsl.cli.terminal import note, say
 from nndsl.files import explained, write_whole
 
+SUMMARY = "draw, train and score a small network on shipped data"
+EXAMPLES = ["nndsl demo -o first-try"]
+
+
+def add_arguments(parser: Parser) -> None:
+    add_output(parser, "DIR", "the folder to write to (default: nndsl-demo)", default=Path("nndsl-demo"))
+    add_parameters(parser)
+    add_computing(parser)
+
 
 def execute(options: Namespace) -> None:
+    from importlib.resources import files
+
     with explained("make the folder", options.output):
         options.output.mkdir(parents=True, exist_ok=True)
-    spec, table, picture, model, answers = (
-        str(options.output / name)
-        for name in ("penguins.zoo", "penguins.csv", "penguins.svg", "penguins.safetensors", "species.csv")
-    )
-    for sample in (spec, table):
-        _copy_sample(Path(sample))
+    names = ("penguins.zoo", "penguins.csv", "penguins.svg", "penguins.safetensors", "species.csv")
+    spec, table, picture, model, answers = (str(options.output / name) for name in names)
+    for path in map(Path, (spec, table)):
+        sample = files("nndsl.data").joinpath("samples", path.name).read_bytes()
+        with explained("read", path):
+            if not path.exists():
+                write_whole(path, sample)
+            elif path.read_bytes() != sample:
+                note(f"using your own {path}; delete it to get the shipped one back")
     chosen = [f"-D{name}={value}" for name, value in options.params] + _given(network=options.network)
     computing = _given(target=None if options.target == "cpu" else options.target, threads=options.threads)
     training = ["--data", table, "--predict", "species", "--holdout", "0.2", *_given(seed=options.seed)]
@@ -28,23 +41,13 @@ def execute(options: Namespace) -> None:
         ["run", model, "--input", table, *computing, "-o", answers],
     ):
         say(_line(*command))
-        dispatch(command)
+        options.dispatch(command)
         say("")
     say(f"The network is the few lines in {spec}, and {picture} is its picture.\nChange it, or try:")
     say(_line("check", model))
     say(_line("run", model, "--input", table, "--read", "h"))
     say(_line("train", spec, "-D", "width=2", *training, "-o", model))
     say(_line("draw", "lenet", "lstm", "autoencoder", "-o", str(options.output / "zoo.svg")))
-
-
-def _copy_sample(path: Path) -> None:
-    """Never over a copy that someone has changed."""
-    sample = files("nndsl.data").joinpath("samples", path.name).read_bytes()
-    with explained("read", path):
-        if not path.exists():
-            write_whole(path, sample)
-        elif path.read_bytes() != sample:
-            note(f"using your own {path}; delete it to get the shipped one back")
 
 
 def _given(**options: object) -> list[str]:
