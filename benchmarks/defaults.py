@@ -25,8 +25,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from nndsl.cli.main import main as nndsl
-from nndsl.runtime.holdout import split
 from nndsl.tensor.program import Array
+from nndsl.training.holdout import split
 
 HOLDOUT = 0.2
 POINT = 0.01

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nndsl.api import Network, from_onnx, load, load_model, parse
     from nndsl.errors import NotConverged, ZooError
-    from nndsl.runtime.history import Epoch, History
-    from nndsl.runtime.model import Model
+    from nndsl.model import Model
+    from nndsl.training.history import Epoch, History
 
 __all__ = [
     "Epoch",
@@ -27,7 +27,7 @@ def __getattr__(name: str) -> Any:
     """Imports on first use, so that each command pays only for the stages that it needs."""
     if name not in __all__:
         raise AttributeError(f"module 'nndsl' has no attribute {name!r}")
-    homes = {"Model": "runtime.model", "History": "runtime.history", "Epoch": "runtime.history"}
+    homes = {"Model": "model", "History": "training.history", "Epoch": "training.history"}
     homes |= {"ZooError": "errors", "NotConverged": "errors"}
     return getattr(import_module(f"nndsl.{homes.get(name, 'api')}"), name)
 

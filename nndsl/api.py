@@ -22,7 +22,7 @@ from nndsl.syntax.characters import normal_name
 if TYPE_CHECKING:
     import networkx as nx
 
-    from nndsl.runtime.model import Model
+    from nndsl.model import Model
 
 
 class Network:
@@ -30,7 +30,8 @@ class Network:
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
-        self.name, self.title = spec.graph.name, spec.graph.title
+        self.name = spec.graph.name
+        self.title = spec.graph.title
 
     @property
     def graph(self) -> nx.MultiDiGraph:
@@ -53,7 +54,7 @@ class Network:
     def compile(
         self, target: str = "cpu", *, seed: int = 0, dtype: str | None = None, threads: int | None = None
     ) -> Model:
-        from nndsl.runtime.model import Model
+        from nndsl.model import Model
 
         return Model(self.spec, target, seed=seed, dtype=dtype, threads=threads)
 
@@ -78,7 +79,8 @@ def load_for_view(
     path: PathLike, params: Mapping[str, object] | None, network: str | None, view: str, cell: str | None
 ) -> Spec:
     """As `load`. The `cell` view also takes a file with cells and no network, or the name of a standard cell."""
-    name, empty = str(path), _spec(Source("<text>", ""), None, params, network)
+    name = str(path)
+    empty = _spec(Source("<text>", ""), None, params, network)
     if view == "cell" and name.isidentifier() and not (os.path.isfile(name) or name in shipped_specs()):  # noqa: PTH113
         cells = [key for key, kind in empty.module.kinds.items() if isinstance(kind.node, tree.Cell)]
         if name not in cells:
@@ -118,7 +120,7 @@ def load_model(
     threads: int | None = None,
 ) -> Model:
     """Opens a file that `Model.save` wrote. A `seed` replaces the saved one, for all that is drawn from now on."""
-    from nndsl.runtime.model import Model
+    from nndsl.model import Model
 
     return Model.load(path, target, seed, dtype, threads)
 
@@ -137,8 +139,8 @@ def from_onnx(
 
     `pixels` is how integer images are scaled for it: "imagenet", "unit", "signed", "raw" or `(mean, std)`.
     """
+    from nndsl.model import Model
     from nndsl.onnx.importing import imported
-    from nndsl.runtime.model import Model
 
     return Model.of(imported(path, shapes or {}, pixels), target, seed, dtype, threads)
 

@@ -84,7 +84,7 @@ class NotConverged(UserWarning):
 def warn_not_converged(message: str) -> None:
     """At the caller's own line, however deep the call went."""
     level = 1
-    while sys._getframe(level - 1).f_globals.get("__package__") in ("nndsl", "nndsl.runtime", "nndsl.runtime.rules"):
+    while sys._getframe(level - 1).f_globals.get("__name__", "").startswith("nndsl."):
         level += 1
     warnings.warn(message, NotConverged, stacklevel=level)
 

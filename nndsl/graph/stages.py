@@ -1,135 +1,17 @@
-"""Reads `train` and `settle` lines."""
+from nndsl.graph import rules
+from nndsl.graph.options import ADAM as ADAM  # noqa: F401, E402 forward
+from nndsl.graph.options import AUTO as AUTO  # noqa: F401, E402 forward
+from nndsl.graph.options import COUNTS as COUNTS  # noqa: F401, E402 forward
+from nndsl.graph.options import FRACTIONS as FRACTIONS  # noqa: F401, E402 forward
+from nndsl.graph.options import OPTIMIZERS as OPTIMIZERS  # noqa: F401, E402 forward
+from nndsl.graph.options import ORDERS as ORDERS  # noqa: F401, E402 forward
+from nndsl.graph.options import SCHEDULES as SCHEDULES  # noqa: F401, E402 forward
+from nndsl.graph.options import SETTLE_OPTIONS as SETTLE  # noqa: F401, E402 forward
+from nndsl.graph.options import LayersNamed as LayersNamed  # noqa: F401, E402 forward
+from nndsl.graph.options import changed_settle as changed_settle  # noqa: F401, E402 forward
+from nndsl.graph.options import read_option as read_option  # noqa: F401, E402 forward
+from nndsl.graph.options import read_settle as read_settle  # noqa: F401, E402 forward
+from nndsl.graph.options import read_train_line as read_stage  # noqa: F401, E402 forward
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from typing import Any
-
-from nndsl.errors import ZooError, unknown
-from nndsl.graph.ends import as_path
-from nndsl.graph.ir import Optimizer, Option, Ramp, Schedule, Settle, Stage
-from nndsl.graph.scope import Scope, as_call, bind
-from nndsl.graph.styles.base import word
-from nndsl.syntax import tree
-
-BACKPROP = ("optimizer", "epochs", "batch", "decay", "clip", "schedule", "warmup")
-RULES = {
-    "backprop": BACKPROP,
-    "perceptron": ("rate", "epochs"),
-    "ridge": ("alpha", "washout"),
-    "hebb": (),
-    "cd": ("steps", "rate", "epochs", "batch", "persistent", "momentum", "decay", "schedule", "warmup"),
-    "count": (),
-    "kmeans": ("epochs",),
-    "kohonen": ("rate", "radius", "epochs"),
-    "layerwise": BACKPROP,
-    "adversarial": ("real", "fake", *BACKPROP),
-}
-OPTIMIZERS = {
-    "adam": {"rate": 0.001, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8},
-    "sgd": {"rate": 0.01, "momentum": 0.0},
-}
-FRACTIONS = ("beta1", "beta2", "momentum", "factor")
-SCHEDULES: dict[str, dict[str, float]] = {
-    "constant": {},
-    "linear": {},
-    "cosine": {},
-    "exponential": {"factor": 0.9},
-    "step": {"every": 10, "factor": 0.1},
-}
-ORDERS = ("random", "sequential", "parallel")
-SETTLE = ("steps", "order", "temperature")
-SUPERVISED = frozenset({"backprop", "perceptron", "ridge", "count"})
-"""The rules that need a target for each output."""
-COUNTS = {"epochs": (0,), "washout": (0,), "batch": (1,), "every": (1,), "steps": (1, 1_000_000)}
-"""The options that are whole numbers, each with its least value and perhaps its greatest."""
-AUTO = "auto"
-ADAM = Optimizer("adam", OPTIMIZERS["adam"])
-
-LayersNamed = Callable[[tree.Expression], list[str]]
-
-
-def read_stage(train: tree.Train, scope: Scope, layers_named: LayersNamed) -> Stage:
-    rule = train.rule.name
-    if rule.text not in RULES:
-        raise unknown("rule", rule.text, RULES, rule.span)
-    required = ("real", "fake") if rule.text == "adversarial" else ()
-    arguments = bind(rule, (*RULES[rule.text], "on"), train.rule.arguments, required)
-    on = None
-    if chosen := arguments.pop("on", None):
-        names = chosen.values if isinstance(chosen, tree.Items) else (chosen,)
-        if not names:
-            raise ZooError("`on` names no layer", chosen.span, "leave it out to train them all")
-        on = frozenset(layer for name in names for layer in layers_named(name))
-    options: dict[str, Option] = {}
-    uses = set(on or ())
-    for name, value in arguments.items():
-        if name in required:
-            uses.update(layers_named(value))
-            options[name] = ".".join(part.text for part in as_path(value))
-        else:
-            options[name] = read_option(name, value, scope)
-    return Stage(rule.text, options, on, frozenset(uses), train.span)
-
-
-def read_option(name: str, value: tree.Expression, scope: Scope) -> Option:
-    match name:
-        case "schedule":
-            return _schedule(value, scope)
-        case "order":
-            return word(value, name, ORDERS)
-        case "optimizer":
-            return Optimizer(*_with_settings(name, value, OPTIMIZERS, scope))
-        case "decay" if scope.is_auto(value):
-            return AUTO
-        case "persistent":
-            return scope.flag(value)
-        case "radius" | "temperature":
-            return _ramp(name, value, scope)
-    return _number(name, value, scope)
-
-
-def read_settle(settle: tree.Settle, scope: Scope) -> Settle:
-    arguments = bind(tree.Name(settle.span, "settle"), SETTLE, settle.arguments)
-    return changed_settle(Settle(), {name: read_option(name, value, scope) for name, value in arguments.items()})
-
-
-def changed_settle(settle: Settle, options: Mapping[str, Any]) -> Settle:
-    """One temperature holds from the first sweep to the last."""
-    settle = replace(settle, **options)
-    return replace(settle, temperature=(settle.temperature,) * 2) if isinstance(settle.temperature, float) else settle
-
-
-def _number(name: str, value: tree.Expression, scope: Scope) -> float:
-    if name in COUNTS:
-        return scope.whole(value, *COUNTS[name])
-    amount = scope.number(value, least=0)
-    if name in FRACTIONS and amount >= 1:
-        raise ZooError(f"`{name}` must be below 1", value.span, f"such as `{name}=0.9`")
-    return amount
-
-
-def _ramp(name: str, value: tree.Expression, scope: Scope) -> float | Ramp:
-    first, *rest = numbers = scope.numbers(value)
-    if not rest:
-        return scope.number(value, least=0)
-    if len(rest) > 1 or min(numbers) < 0:
-        message = f"`{name}` is one number, or a first and a last one, and none is below 0"
-        raise ZooError(message, value.span, f"such as `{name}=[4, 1]`")
-    return first, rest[0]
-
-
-def _schedule(expression: tree.Expression, scope: Scope) -> Schedule:
-    name, settings = _with_settings("schedule", expression, SCHEDULES, scope)
-    return Schedule(name, settings.get("factor", 1.0), int(settings.get("every", 1)))
-
-
-def _with_settings(
-    kind: str, expression: tree.Expression, known: Mapping[str, Mapping[str, float]], scope: Scope
-) -> tuple[str, dict[str, float]]:
-    call = as_call(expression)
-    if call is None or call.name.text not in known:
-        raise unknown(kind, call.name.text if call else expression.span.text, known, expression.span)
-    settings = dict(known[call.name.text])
-    for name, value in bind(call.name, list(settings), call.arguments).items():
-        settings[name] = _number(name, value, scope)
-    return call.name.text, settings
+RULES = {name: (*x.layer_options, *x.options) for name, x in rules.RULES.items()}  # transitional
+SUPERVISED = frozenset(name for name, x in rules.RULES.items() if x.supervised)

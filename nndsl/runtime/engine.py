@@ -16,16 +16,16 @@ from nndsl.graph.shapes import infer_shapes
 from nndsl.graph.spec import Spec
 from nndsl.lower.randomness import SEED, number_for
 from nndsl.lower.storage import Storage
-from nndsl.runtime.batches import Batch, Convert, as_input, checked, open_sizes
-from nndsl.runtime.codings import coding_of, own_coding, recoding, recoding_by_row
-from nndsl.runtime.preparation import Scaling
+from nndsl.runtime.inputs.batch import Batch, Convert, as_input, checked, open_sizes
+from nndsl.runtime.inputs.codings import coding_of, own_coding, recoding, recoding_by_row
+from nndsl.runtime.inputs.preparation import Scaling
 from nndsl.runtime.weights import Weights
 from nndsl.tensor.elementwise import HASH_RANGE
 from nndsl.tensor.program import Array, Program, Type
 
 TARGETS = ("cpu", "cuda", "reference")
 DTYPES = ("float32", "float64")
-MOST_REMEMBERED = 64
+CACHE_ENTRIES = 64  # more shapes and modes than a program usually mixes
 
 
 def backend_for(target: str, dtype: object, threads: int | None) -> Backend:
@@ -62,14 +62,17 @@ def whole_number(value: object, name: str, least: int) -> int:
     return int(value)
 
 
-def remember(cache: dict[Any, Any], key: Hashable, value: object) -> None:
-    if len(cache) >= MOST_REMEMBERED:
+def cache_bounded(cache: dict[Any, Any], key: Hashable, value: object) -> None:
+    """Adds an entry, and empties a full cache first: unlike LRU, that needs no lock and costs a hit nothing."""
+    if len(cache) >= CACHE_ENTRIES:
         cache.clear()
     cache[key] = value
 
 
 @dataclass(frozen=True)
-class Compiled:
+class CompiledProgram:
+    """A tensor program with its executable."""
+
     program: Program
     executable: Executable
     dtype: np.dtype[Any]
@@ -87,15 +90,16 @@ class Compiled:
 
 
 @dataclass
-class Memory:
-    """What an optimizer has gathered, which a later `fit` goes on from."""
+class OptimizerState:
+    """An optimizer's slots, such as Adam's moments, and its step count. A later `fit` goes on from them."""
 
     store: Store
     variables: Mapping[str, Type]
     steps: int = 0
     spare_snapshots: list[Any] = field(default_factory=list)
-    paces: dict[Hashable, int] = field(default_factory=dict)
-    """The steps that one call took on, for the last kind of step."""
+    """Buffers that the next `UndoLog` reuses."""
+    steps_per_call: dict[Hashable, int] = field(default_factory=dict)
+    """How many steps filled a call the last time, by kind of step."""
 
     def clear(self) -> None:
         self.steps = 0
@@ -105,25 +109,32 @@ class Memory:
 
 class Engine:
     def __init__(self, spec: Spec, backend: Backend, seed: int, given: Mapping[str, Any]) -> None:
-        self.spec, self.graph, self.backend, self.seed = spec, spec.graph, backend, seed
-        self.shortcuts: dict[Hashable, Callable[..., Any] | None] = {}
-        self.optimizers: dict[tuple[str, frozenset[tuple[str, Type]]], Memory] = {}
-        self.drills: dict[Hashable, Any] = {}
+        self.spec = spec
+        self.graph = spec.graph
+        self.backend = backend
+        self.seed = seed
+        self.fast_paths: dict[Hashable, Callable[..., Any] | None] = {}
+        self.optimizers: dict[tuple[str, frozenset[tuple[str, Type]]], OptimizerState] = {}
+        self.training_steps: dict[Hashable, tuple[CompiledProgram, OptimizerState]] = {}
+        self.trial_engine: Engine | None = None
+        """A twin for the trials of `decay=auto`, kept so that it compiles only once."""
         self._programs: dict[Hashable, Program] = {}
-        self._compiled: dict[Hashable, Compiled] = {}
+        self._compiled: dict[Hashable, CompiledProgram] = {}
         self._sized: dict[Hashable, Storage] = {}
-        self.draws, self._drawing = 0, threading.Lock()
-        self.weights = Weights(self.graph, backend, seed, given, self._forget, as_saved=spec.bundle.edition == 1)
+        self.draws = 0
+        self._drawing = threading.Lock()
+        self.weights = Weights(self.graph, backend, seed, given, self._invalidate, as_saved=spec.bundle.edition == 1)
         self.codings: dict[str, str] = {}
         """How the patterns that `fit` last saw were written, by layer: one of `CODINGS`."""
 
     def restart(self, seed: int) -> None:
         """As a new engine with this seed, but for what it has compiled."""
-        self.seed, self.draws = seed, 0
+        self.seed = seed
+        self.draws = 0
         self.weights.restart(seed)
         self.codings.clear()
-        for memory in self.optimizers.values():
-            memory.clear()
+        for slots in self.optimizers.values():
+            slots.clear()
 
     def prepare(
         self,
@@ -133,27 +144,29 @@ class Engine:
         scaling: Mapping[str, Scaling],
         clock: int = 0,
         convert: Convert = as_input,
-        learns: bool = False,
+        is_training: bool = False,
     ) -> tuple[Storage, Batch]:
         """The network with its `?` sizes as the data has them, and the checked data.
 
-        `learns` says that this is training data, which decides the coding of patterns from then on.
+        `is_training` says that this is training data, which decides the coding of patterns from then on.
         """
         storage = self.sized(open_sizes(self.graph, data))
-        recoded = self._recodings(data, scaling, learns) if self.graph.groups else {}
+        recoded = self._recodings(data, scaling, is_training) if self.graph.groups else {}
         dtype = self.backend.dtype
         return storage, checked(storage.graph, data, targets, lengths, dtype, scaling, recoded, clock, convert)
 
-    def _recodings(self, data: Mapping[str, Array], scaling: Mapping[str, Scaling], learns: bool) -> dict[str, Scaling]:
+    def _recodings(
+        self, data: Mapping[str, Array], scaling: Mapping[str, Scaling], is_training: bool
+    ) -> dict[str, Scaling]:
         """For each settling layer whose data is not written in the levels of its units."""
         recoded = {}
         for name, array in data.items():
             layer = self.graph.layers[name]
             if name in scaling or not (array.size and self.graph.group_of(name) and own_coding(layer)):
                 continue
-            if learns and (seen := coding_of(layer, array)):
+            if is_training and (seen := coding_of(layer, array)):
                 self.codings[name] = seen
-            if learns or not self.reads_by_row(name):
+            if is_training or not self.reads_by_row(name):
                 found = recoding(layer, coding_of(layer, array) or self.codings.get(name))
             else:
                 found = recoding_by_row(layer, array, self.codings.get(name))
@@ -166,6 +179,7 @@ class Engine:
         return self.spec.bundle.edition > 1 or name in self.codings
 
     def sized(self, shapes: Mapping[str, tuple[int, ...]]) -> Storage:
+        """The storage for the network with these values for its `?` sizes."""
         if not shapes:
             return self.weights.storage
         key = frozenset(shapes.items())
@@ -173,42 +187,44 @@ class Engine:
             # From the graph, not the text: only there does a clamped inner layer show which of its sizes are open.
             layers = infer_shapes(self.graph.layers, self.graph.connections, {}, shapes)
             storage = Storage(replace(self.graph, layers=layers), self.weights.storage.pairs)
-            remember(self._sized, key, storage)
+            cache_bounded(self._sized, key, storage)
         return storage
 
     def program(self, lower: Callable[..., Program], *arguments: Hashable) -> Program:
         """`lower(*arguments)`, made the first time that it is asked for."""
         key = lower, *arguments
         if (program := self._programs.get(key)) is None:
-            remember(self._programs, key, program := lower(*arguments))
+            cache_bounded(self._programs, key, program := lower(*arguments))
         return program
 
-    def compiled(self, lower: Callable[..., Program], *arguments: Hashable, streaming: bool = False) -> Compiled:
+    def compiled(self, lower: Callable[..., Program], *arguments: Hashable, streaming: bool = False) -> CompiledProgram:
         """`lower(*arguments)`, compiled the first time that it is asked for."""
         key = lower, *arguments
         if (compiled := self._compiled.get(key)) is None:
-            remember(
+            cache_bounded(
                 self._compiled, key, compiled := self.compile(self.program(lower, *arguments), streaming=streaming)
             )
         return compiled
 
-    def compile(self, program: Program, stores: Sequence[Store] = (), streaming: bool = False) -> Compiled:
+    def compile(self, program: Program, stores: Sequence[Store] = (), streaming: bool = False) -> CompiledProgram:
         executable = self.backend.compile(program, [self.weights.store, *stores], streaming)
-        return Compiled(program, executable, self.backend.dtype)
+        return CompiledProgram(program, executable, self.backend.dtype)
 
-    def memory(self, rule: str, variables: Mapping[str, Type]) -> Memory:
+    def optimizer_state(self, rule: str, variables: Mapping[str, Type]) -> OptimizerState:
+        """Steps of one rule that have the same slots share them, whatever their batch's shape or mode."""
         if (kind := (rule, frozenset(variables.items()))) not in self.optimizers:
-            self.optimizers[kind] = Memory(self.backend.store(variables), variables)
+            self.optimizers[kind] = OptimizerState(self.backend.store(variables), variables)
         return self.optimizers[kind]
 
     def seeds(self, *key: object) -> dict[str, float]:
+        """The scalar input that seeds a program's counter-based random numbers."""
         return {SEED: number_for(self.seed, *key) % HASH_RANGE}
 
     def fresh_number(self) -> int:
         """For a call that was given no seed. It is below 0, which no seed is."""
         return -1 - self._next_draw()
 
-    def fresh_seeds(self, compiled: Compiled) -> dict[str, float]:
+    def fresh_seeds(self, compiled: CompiledProgram) -> dict[str, float]:
         """Another for each call that draws random numbers, in an order that the model's seed decides."""
         return self.seeds("call", self._next_draw()) if SEED in compiled.program.inputs else {}
 
@@ -217,6 +233,21 @@ class Engine:
             self.draws += 1
             return self.draws - 1
 
-    def _forget(self) -> None:
-        for outdated in (self.shortcuts, self.optimizers, self.drills, self._programs, self._compiled, self._sized):
+    def _invalidate(self) -> None:
+        """Drops all that was compiled, when a sparse weight gets another pattern."""
+        self.trial_engine = None
+        for outdated in (
+            self.fast_paths,
+            self.optimizers,
+            self.training_steps,
+            self._programs,
+            self._compiled,
+            self._sized,
+        ):
             outdated.clear()
+
+
+from nndsl.runtime.engine import CACHE_ENTRIES as MOST_REMEMBERED  # noqa: F401, E402 forward
+from nndsl.runtime.engine import CompiledProgram as Compiled  # noqa: F401, E402 forward
+from nndsl.runtime.engine import OptimizerState as Memory  # noqa: F401, E402 forward
+from nndsl.runtime.engine import cache_bounded as remember  # noqa: F401, E402 forward

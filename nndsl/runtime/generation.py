@@ -11,19 +11,22 @@ from nndsl.graph.ir import Graph, Layer
 from nndsl.lower import programs
 from nndsl.lower.randomness import at_step
 from nndsl.memory import check_memory
-from nndsl.runtime.batches import Batch, check_steps, data_for_inputs
 from nndsl.runtime.engine import Engine, whole_number
-from nndsl.runtime.preparation import Preparation, Scaling
+from nndsl.runtime.inputs.batch import Batch, check_steps, data_for_inputs
+from nndsl.runtime.inputs.preparation import Preparation, Scaling
 from nndsl.tensor.program import Array, Extents
 
 HOTTEST = 1e30  # any hotter draws the same, and could overflow float32
-WORK_IN_A_CALL, LEAST_WORK_IN_A_STEP = 2**28, 2**12  # in multiplications
+WORK_IN_A_CALL = 2**28  # multiply-adds, which bound the wait for Ctrl-C
+LEAST_WORK_IN_A_STEP = 2**12  # what a step's fixed overhead counts as
 
 
 def generate(
     engine: Engine, preparation: Preparation, prime: object, steps: int, temperature: float, seed: int | None
 ) -> Any:
-    graph, steps = engine.graph, whole_number(steps, "steps", 0)
+    """Autoregressive decoding. The feedback is part of the program, so one native call runs many steps."""
+    graph = engine.graph
+    steps = whole_number(steps, "steps", 0)
     predictors = programs.predictors_of(graph)
     if not (isinstance(temperature, Real) and 0 <= temperature < math.inf):
         raise ZooError(f"`temperature` must be a number, at least 0, not {temperature!r}")
@@ -45,7 +48,9 @@ def generate(
     compiled = engine.compiled(programs.generation, storage, streaming=True)
     scalars = engine.fresh_seeds(compiled) if seed is None else engine.seeds("generate", whole_number(seed, "seed", 0))
     settings = {programs.PRIME_LENGTH: length, programs.TEMPERATURE: min(temperature, HOTTEST)}
-    state, parts, at_once = compiled.executable.new_state(), [], _steps_at_once(graph, rows)
+    state = compiled.executable.new_state()
+    parts = []
+    at_once = _steps_at_once(graph, rows)
     if rows:
         compiled.executable.reserve(state, Extents(min(at_once, length + steps), rows), length + steps)
     for clock in range(0, length + steps, at_once):

@@ -2,30 +2,33 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Annotated, Any, Literal
 
+import msgspec
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from nndsl.errors import ZooError, listing
+from nndsl.errors import Source, ZooError, listing
 from nndsl.files import ONNX_HINT, PathLike, explained, write_whole
+from nndsl.graph.ir import Graph, Trend
+from nndsl.graph.library import EDITION, Bundle, reopen
 from nndsl.graph.spec import Spec
-from nndsl.runtime.description import described, migrated
-from nndsl.runtime.edges import Edges
-from nndsl.runtime.preparation import Preparation
-from nndsl.runtime.seen import SeenRows
-from nndsl.runtime.structure import require
+from nndsl.runtime.fingerprints import SeenRows
+from nndsl.runtime.inputs.edges import Edges, TensorSpec
+from nndsl.runtime.inputs.pixels import WHITE
+from nndsl.runtime.inputs.preparation import MATCHINGS, Preparation, Scaling
 from nndsl.tensor.program import Array
 
 FORMAT = 5
-PROGRESS = "#progress/"
-SEEN = "#seen"
+PROGRESS = "#progress/"  # the prefix of a checkpoint's arrays
+SEEN = "#seen"  # the key of the training rows' fingerprints
 RESERVED_KEY = "__metadata__"  # by safetensors
-SPARSE_PARTS = (":indices", ":indptr", ":shape")
+SPARSE_PARTS = (":indices", ":indptr", ":shape")  # beside its values, a sparse weight is stored as these arrays of CSR
 NARROW_FLOATS = {
     "BF16": "bfloat16",
     "F8_E4M3": "float8_e4m3fn",
@@ -35,10 +38,12 @@ NARROW_FLOATS = {
     "F8_E8M0": "float8_e8m0fnu",
 }
 """The names in ml_dtypes, by those in safetensors."""
+Positive = Annotated[int, msgspec.Meta(ge=1, le=2**63 - 1)]
+EDGE_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 
 
 @dataclass(frozen=True)
-class Progress:
+class SavedProgress:
     """What an unfinished `fit` needs besides the weights. `state` is plain JSON."""
 
     state: Mapping[str, Any]
@@ -46,20 +51,23 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedModel:
+    """The content of a model file."""
+
     spec: Spec
     weights: Mapping[str, Any]
     preparation: Preparation
     seed: int
     dtype: str | None
     edges: Edges | None = None
-    progress: Progress | None = None
+    progress: SavedProgress | None = None
     codings: Mapping[str, str] = field(default_factory=dict)
     seen: SeenRows = field(default_factory=lambda: SeenRows(complete=False))
 
 
-def write_model(path: PathLike, saved: Saved) -> None:
-    spec, tensors = saved.spec, {}
+def write_model(path: PathLike, saved: SavedModel) -> None:
+    spec = saved.spec
+    tensors = {}
     if RESERVED_KEY in saved.weights:
         raise ZooError(f"a model file cannot hold a weight called `{RESERVED_KEY}`", hint="give it another `name=`")
     for key, value in saved.weights.items():
@@ -92,7 +100,7 @@ def write_model(path: PathLike, saved: Saved) -> None:
     if spec.trends:
         description["trends"] = {name: asdict(trend) for name, trend in spec.trends.items()}
     if saved.edges:
-        description["edges"] = saved.edges.to_json()
+        description["edges"] = asdict(saved.edges)
     if saved.progress:
         description["progress"] = saved.progress.state
         tensors |= {PROGRESS + name: np.asarray(x, order="C") for name, x in saved.progress.arrays.items()}
@@ -100,7 +108,7 @@ def write_model(path: PathLike, saved: Saved) -> None:
     write_whole(path, safetensors.numpy.save(tensors, {"nndsl": json.dumps(description)}))
 
 
-def read_model(path: PathLike) -> Saved:
+def read_model(path: PathLike) -> SavedModel:
     tensors, metadata = _read(path)
     if "nndsl" not in metadata:
         hint = "load them into a compiled spec: `model.load_weights(path)`, or `nndsl run SPEC --weights FILE`"
@@ -112,19 +120,20 @@ def read_model(path: PathLike) -> Saved:
             raise ZooError(message, hint="upgrade nndsl")
         if fields.pop("checksum") != checksum(fields, tensors):
             raise ZooError(f"{path} is damaged: its content does not match its checksum")
-        found, spec, preparation = described(migrated(fields))
+        found = msgspec.convert(_migrated(fields), Description)
+        spec, preparation = _opened(found)
         seen = SeenRows(tensors.pop(SEEN, None), found.seen_is_complete)
         require(seen.fingerprints.dtype == np.uint32 and seen.fingerprints.ndim == 1, "its rows have no fingerprints")
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
-        cause = f": {error}" if type(error) is ValueError else ""
+        cause = f": {error}" if type(error) in (ValueError, msgspec.ValidationError) else ""
         raise ZooError(f"{path} is damaged: its description cannot be read{cause}") from None
     arrays = {key.removeprefix(PROGRESS): tensors.pop(key) for key in list(tensors) if key.startswith(PROGRESS)}
-    progress = None if found.progress is None else Progress(found.progress, arrays)
+    progress = None if found.progress is None else SavedProgress(found.progress, arrays)
     check_complete(spec, weights := _weights(path, tensors), path)
     for key, value in weights.items():
         if value.shape != (wanted := spec.graph.weights[key].shape):
             raise ZooError(f"{path} is damaged: the weight `{key}` must have the shape {wanted}, not {value.shape}")
-    return Saved(spec, weights, preparation, found.seed, found.dtype, found.edges, progress, found.codings, seen)
+    return SavedModel(spec, weights, preparation, found.seed, found.dtype, found.edges, progress, found.codings, seen)
 
 
 def read_weights(path: PathLike) -> Mapping[str, Any]:
@@ -196,3 +205,118 @@ def checksum(description: Mapping[str, Any], tensors: Mapping[str, Array]) -> st
         digest.update(json.dumps([key, value.dtype.name, value.shape]).encode())
         digest.update(value.astype(value.dtype.newbyteorder("<"), copy=False).ravel().view(np.uint8).data)
     return digest.hexdigest()
+
+
+class Description(msgspec.Struct, forbid_unknown_fields=True):
+    """The schema of the JSON. A checksum only shows that it is as it was written, so `_opened` checks the rest."""
+
+    format: Positive
+    prelude: str
+    sources: list[tuple[str, str]]
+    imports: list[dict[str, int]]
+    network: str | None
+    params: dict[str, str]
+    shapes: dict[str, Annotated[list[Positive], msgspec.Meta(min_length=1)]]
+    seed: Annotated[int, msgspec.Meta(ge=0)]
+    dtype: Literal["float32", "float64"] | None
+    preparation: dict[str, Any]
+    edition: Annotated[int, msgspec.Meta(ge=1, le=EDITION)]
+    codings: dict[str, Literal["bits", "spins"]] = {}
+    trends: dict[str, Trend] = {}
+    edges: Edges | None = None
+    progress: dict[str, Any] | None = None
+    seen_is_complete: bool = False
+
+
+def _migrated(fields: dict[str, Any]) -> dict[str, Any]:
+    """The description of a file of any format as format 5 would have it, such that the model computes the same.
+
+    Formats 2 to 4 each added one optional field. Format 5 changed defaults, so older files get the old ones.
+    """
+    if fields["format"] >= 5:
+        return fields
+    return fields | {"edition": 1, "preparation": {**fields["preparation"], "matching": "loose"}}
+
+
+def require(condition: object, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def _opened(found: Description) -> tuple[Spec, Preparation]:
+    """Raises `ValueError` if the parts of a description do not fit one another."""
+    files = range(len(found.sources))
+    require(all(number in files for imports in found.imports for number in imports.values()), "an import is missing")
+    bundle = Bundle(found.prelude, [Source(*entry) for entry in found.sources], found.imports, found.edition)
+    spec = Spec(bundle, reopen(bundle), found.network, found.params, found.shapes, found.trends)
+    require(all(layer.shape for layer in spec.graph.layers.values()), "a layer has no shape")
+    require(found.codings.keys() <= spec.graph.layers.keys(), "a coding fits no layer")
+    preparation = msgspec.convert(found.preparation | {"scaling": {}}, Preparation)
+    for name, pair in msgspec.convert(found.preparation["scaling"], dict[str, tuple[Any, Any]]).items():
+        preparation.scaling[name] = Scaling(*map(np.array, pair))
+    _check_trends(spec.graph, found.trends)
+    _check_preparation(spec.graph, preparation)
+    if found.edges:
+        _check_edges(spec.graph, found.edges)
+    return spec, preparation
+
+
+def _check_trends(graph: Graph, trends: dict[str, Trend]) -> None:
+    for name, trend in trends.items():
+        layer = graph.layers[name]
+        fits = layer.is_input and layer.per_step and layer.cell.encoding != "tokens" and None not in (layer.shape or ())
+        require(fits and len(trend.steps) == len(trend.offsets) == math.prod(layer.sizes), "a trend fits no input")
+    require(all(x.ahead == 1 for x in graph.outputs if x.target and x.target.layer in trends), "a trend fits no output")
+
+
+def _check_preparation(graph: Graph, preparation: Preparation) -> None:
+    require(preparation.matching in MATCHINGS, "its way of matching names is unknown")
+    require(set(preparation.whites.values()) <= {1, WHITE}, "its white is neither 1 nor 255")
+    for name, scaling in preparation.scaling.items():
+        shape = graph.layers[name].shape or ()
+        for part in (scaling.centre, scaling.spread):
+            require(part.dtype.kind in "iuf", "a scaling is not made of numbers")
+            fits = all(
+                size == 1 or wanted in (None, size) for size, wanted in zip(part.shape[::-1], shape[::-1], strict=False)
+            )
+            require(fits and part.ndim <= len(shape) and part.size, f"the scaling of `{name}` does not fit it")
+    for name, classes in preparation.classes.items():
+        units = (graph.layers[name].shape or (None,))[0]  # the other sizes may be open
+        require(len(classes) == max(2, units or 0), f"`{name}` has another number of classes")
+
+
+def _check_edges(graph: Graph, edges: Edges) -> None:
+    for side in (edges.inputs, edges.outputs):
+        require(side and len({edge.name for edge in side}) == len(side), "its edges have no names of their own")
+    for edge in (*edges.inputs, *edges.outputs):
+        require(edge.dtype in EDGE_TYPES, f"`{edge.name}` has an unknown dtype")
+        is_order = sorted(edge.axes) == list(range(len(edge.shape)))
+        require(is_order and edge.has_batch + edge.has_time <= len(edge.axes), f"`{edge.name}` has the wrong axes")
+        require(all(size is None or size >= 0 for size in edge.shape), f"`{edge.name}` has a size below 0")
+        if edge.pixels:
+            fits = edge.rest and not edge.has_time and len(edge.pixels.mean) in (1, edge.rest[0], edge.rest[-1])
+            require(fits and edge.dtype.startswith("float"), f"the scaling of `{edge.name}` does not fit it")
+    fed = [name for edge in edges.inputs for name in edge.layers]
+    require(sorted(fed) == sorted(layer.name for layer in graph.inputs), "its edges do not feed each input once")
+    read = {name for edge in edges.outputs for name in edge.layers}
+    require(all(edge.layers for edge in edges.outputs), "an edge reads no output")
+    require(read == {layer.name for layer in graph.results}, "its edges do not read its outputs")
+    for edge in (edge for edge in edges.inputs if edge.layers):
+        _check_picks(edge, math.prod(edge.rest), _units(graph, edge))
+    for edge in edges.outputs:
+        _check_picks(edge, _units(graph, edge), math.prod(edge.rest))
+
+
+def _units(graph: Graph, edge: TensorSpec) -> int:
+    layers = [graph.layers[name] for name in edge.layers]
+    require(all(None not in (layer.shape or ()) for layer in layers), f"`{edge.name}` meets a layer with an open size")
+    return sum(1 if layer.is_input and layer.cell.encoding == "tokens" else math.prod(layer.sizes) for layer in layers)
+
+
+def _check_picks(edge: TensorSpec, offered: int, wanted: int) -> None:
+    is_within = all(0 <= place < offered for place in edge.index or ())
+    given = offered if edge.index is None else len(edge.index)
+    require(is_within and given == wanted, f"`{edge.name}` does not fit its layers")
+
+
+from nndsl.runtime.model_file import SavedModel as Saved  # noqa: F401, E402 forward

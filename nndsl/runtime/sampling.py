@@ -13,10 +13,10 @@ from nndsl.graph.responses import levels
 from nndsl.lower.randomness import generator
 from nndsl.lower.sampling import causes_of, latent_layers, sampled_layers
 from nndsl.memory import check_memory
-from nndsl.runtime.batches import Batch
-from nndsl.runtime.codings import recoding
 from nndsl.runtime.engine import Engine
-from nndsl.runtime.preparation import Scaling
+from nndsl.runtime.inputs.batch import Batch
+from nndsl.runtime.inputs.codings import recoding
+from nndsl.runtime.inputs.preparation import Scaling
 from nndsl.runtime.settling import Settler, warn_if_unsettled
 from nndsl.tensor.program import Array, Extents
 
@@ -26,11 +26,12 @@ def sample(engine: Engine, scaling: Mapping[str, Scaling], count: int, settle: S
     for layer in graph.layers.values():
         if None in (layer.shape or ()):
             raise ZooError(f"the size of `{layer.name}` is known only from data, so it cannot be sampled", layer.span)
-    names, settler = sampled_layers(graph), Settler(engine, engine.weights.storage, Batch(Extents(1, count)), seed=seed)
+    names = sampled_layers(graph)
+    settler = Settler(engine, engine.weights.storage, Batch(Extents(1, count)), seed=seed)
     causes = causes_of(graph, names)
     for group in graph.groups:
         if group.layers[0] in causes:
-            settler = settler.after(_dream(settler, group, settle, seed))
+            settler = settler.after(_ancestral_sample(settler, group, settle, seed))
     found = dict(settler.batch.arrays)
     if others := [name for name in names if name not in found]:
         found |= zip(others, settler.read([(name, "out") for name in others], latent_layers(graph)), strict=True)
@@ -40,9 +41,13 @@ def sample(engine: Engine, scaling: Mapping[str, Scaling], count: int, settle: S
     return found if len(found) > 1 else found[names[0]]
 
 
-def _dream(settler: Settler, group: Group, settle: Settle, seed: int) -> dict[str, Array]:
-    """The top machine settles. In a stack, each level then causes the one below it, as in a deep belief network."""
-    engine, count, (*lower, top) = settler.engine, settler.batch.extents.batch, group.machines
+def _ancestral_sample(settler: Settler, group: Group, settle: Settle, seed: int) -> dict[str, Array]:
+    """Ancestral sampling, as in a deep belief network: the top RBM runs a Gibbs chain, and each level draws the
+    next.
+    """
+    engine = settler.engine
+    count = settler.batch.extents.batch
+    (*lower, top) = group.machines
     once = replace(settle, steps=1, temperature=settle.temperature and (settle.temperature[1],) * 2)
     states = {name: _random_state(engine, engine.graph.layers[name], count, seed) for name in top.layers}
     if top.is_stack:
@@ -57,6 +62,7 @@ def _dream(settler: Settler, group: Group, settle: Settle, seed: int) -> dict[st
 
 def _random_state(engine: Engine, layer: Layer, count: int, seed: int) -> Array:
     check_memory(count * int(np.prod(layer.sizes)) * 32, f"{count:,} samples")
-    random, shape = generator(engine.seed, "sample", seed, layer.name), (count, *layer.sizes)
+    random = generator(engine.seed, "sample", seed, layer.name)
+    shape = (count, *layer.sizes)
     ends = levels(layer.cell)
     return np.asarray(random.choice(ends, shape) if ends else random.normal(size=shape), engine.backend.dtype)

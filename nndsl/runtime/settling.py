@@ -1,4 +1,4 @@
-"""Settles symmetric groups: runs sweeps until nothing changes or, where units are random, as many as were asked for."""
+"""Settles symmetric groups, for calls and for `model.settle`: sweeps to a fixed point, or Gibbs sampling."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nndsl.errors import counted, listing, warn_not_converged
+from nndsl.errors import ZooError, counted, listing, unknown, warn_not_converged
 from nndsl.graph.groups import Group
 from nndsl.graph.ir import Graph, Settle
 from nndsl.graph.responses import is_random
+from nndsl.graph.rules import RULES
 from nndsl.lower import settling
 from nndsl.lower.forward import Mode
 from nndsl.lower.programs import inference, needed_for
@@ -21,19 +22,20 @@ from nndsl.lower.storage import Storage
 from nndsl.lower.sweeps import Turns
 from nndsl.lower.upward import check_temperature, is_tempered, settled_layers
 from nndsl.memory import check_memory
-from nndsl.runtime.batches import Batch
-from nndsl.runtime.engine import Compiled, Engine
-from nndsl.runtime.reading import Reading
+from nndsl.runtime.engine import CompiledProgram, Engine
+from nndsl.runtime.fetches import Fetches, layer_names
+from nndsl.runtime.inputs.batch import Batch, numeric
+from nndsl.runtime.inputs.preparation import Scaling
 from nndsl.tensor.program import Array, Extents, reachable
 
-STEPS_PER_CALL = 4096
-COPIES_OF_A_STATE = 4
+STEPS_PER_CALL = 4096  # updates of a unit or a layer, which bound the wait for Ctrl-C
+COPIES_OF_A_STATE = 4  # old and new, in the caller's layout and the kernels'
 STILL = 1e-6
 """A change that is smaller than this is rounding."""
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SettleOutcome:
     """`converged` has an entry for each row. It is None where units are random, since those never come to rest."""
 
     states: Mapping[str, Array]
@@ -50,7 +52,7 @@ class Settler:
     batch: Batch
     clamped: frozenset[str] = frozenset()
     seed: int | None = None
-    _outcomes: dict[tuple[Group, tuple[str, ...]], Outcome] = field(default_factory=dict)
+    _outcomes: dict[tuple[Group, tuple[str, ...]], SettleOutcome] = field(default_factory=dict)
 
     def given(self, arrays: Mapping[str, Array]) -> Settler:
         """Starts from these states."""
@@ -61,7 +63,7 @@ class Settler:
         opened = {c.source for c in self.storage.graph.connections if c.value != "out"}
         return replace(self.given(states), clamped=self.clamped | (states.keys() - opened))
 
-    def seeds(self, compiled: Compiled) -> dict[str, float]:
+    def seeds(self, compiled: CompiledProgram) -> dict[str, float]:
         """The same for all its programs, so that they agree on what a random layer drew."""
         if SEED not in compiled.program.inputs:
             return {}
@@ -77,7 +79,8 @@ class Settler:
         """With the values of the layers that must settle before these can run."""
         if not self.storage.graph.groups:
             return self.batch
-        graph, waiting = self.storage.graph, self._waiting_for(layers)
+        graph = self.storage.graph
+        waiting = self._waiting_for(layers)
         behind = reachable(waiting, self._waited_for_by)
         for name in (name for group in graph.groups for name in group.layers if name in behind):
             self.value(name)  # in order, or a long chain of groups would recurse too deep
@@ -99,19 +102,23 @@ class Settler:
         held: Collection[str],
         movable: Mapping[str, Array] | None = None,
         means: bool = False,
-    ) -> Outcome:
+    ) -> SettleOutcome:
         """`movable` tells, for some layers, which units are free. Hidden layers go first, to take in the data."""
-        graph, states, movable = self.storage.graph, self._start(group), movable or {}
+        graph = self.storage.graph
+        states = self._start(group)
+        movable = movable or {}
         layers = tuple(name for name in (*group.hidden, *group.visible) if name not in held)
         if not (layers and settle.steps and self.batch.extents.batch):
-            return Outcome(states, 0, np.ones(self.batch.extents.batch, bool))
+            return SettleOutcome(states, 0, np.ones(self.batch.extents.batch, bool))
         check_temperature(graph, layers, settle.temperature)
         tempered = frozenset(name for name in layers if is_tempered(graph.layers[name].cell, settle.temperature))
         manner = Manner(Turns(group, layers, settle.order, self.engine.seed), tempered, frozenset(movable), means)
         compiled = self.engine.compiled(settling.settling, self.storage, Mode(clamped=self.clamped), manner)
         fixed = self._surroundings(group) | {movable_name(name): mask for name, mask in movable.items()}
-        seeds, (first, last) = self.seeds(compiled), settle.temperature or (1.0, 1.0)
-        cooling, per_sweep = (first - last) / max(1, settle.steps - 1), manner.turns.steps_per_sweep(graph)
+        seeds = self.seeds(compiled)
+        (first, last) = settle.temperature or (1.0, 1.0)
+        cooling = (first - last) / max(1, settle.steps - 1)
+        per_sweep = manner.turns.steps_per_sweep(graph)
 
         def sweep(done: int, count: int) -> dict[str, Array]:
             arrays = fixed | {state_name(name): state for name, state in states.items()}
@@ -123,17 +130,20 @@ class Settler:
             most = max(1, STEPS_PER_CALL // per_sweep)
             for done in range(0, settle.steps, most):
                 states |= sweep(done, min(most, settle.steps - done))
-            return Outcome(states, settle.steps, None)
-        moving, done = np.ones(self.batch.extents.batch, bool), 0
+            return SettleOutcome(states, settle.steps, None)
+        moving = np.ones(self.batch.extents.batch, bool)
+        done = 0
         while done < settle.steps and moving.any():
-            new, done = sweep(done, 1), done + 1
+            new = sweep(done, 1)
+            done = done + 1
             changed = [_has_changed(states[name], new[name]) for name in layers]
             for name in layers:  # a row at rest stays so, however long the others take
                 new[name][~moving] = states[name][~moving]
-            states, moving = states | new, moving & np.any(changed, 0)
+            states = states | new
+            moving = moving & np.any(changed, 0)
             if done == 1:
                 had_numbers = _are_finite(states)
-        return Outcome(states, done, ~moving & (_are_finite(states) | ~had_numbers))
+        return SettleOutcome(states, done, ~moving & (_are_finite(states) | ~had_numbers))
 
     def energy(self, group: Group, states: Mapping[str, Array]) -> Array:
         compiled = self.engine.compiled(settling.energy_of_states, self.storage, Mode(clamped=self.clamped), group)
@@ -141,7 +151,7 @@ class Settler:
         return compiled.run(Batch(self.batch.extents, arrays), self.seeds(compiled))[0]
 
     def _way_to(self, name: str) -> tuple[Group, tuple[str, ...]]:
-        """Its group, and the layers that are held while its value is found."""
+        """A layer's group, and the layers that are clamped while its value is found."""
         group = self.storage.graph.group_of(name)
         assert group
         return group, () if name in group.visible else tuple(x for x in group.visible if x in self.batch.arrays)
@@ -156,12 +166,16 @@ class Settler:
         return self._waiting_for(settling.feeders(self.storage, key[0], self.clamped))
 
     def _start(self, group: Group) -> dict[str, Array]:
-        layers, rows, dtype = self.storage.graph.layers, self.batch.extents.batch, self.engine.backend.dtype
-        given, units = self.batch.arrays, sum(math.prod(layers[name].sizes) for name in group.layers)
+        layers = self.storage.graph.layers
+        rows = self.batch.extents.batch
+        dtype = self.engine.backend.dtype
+        given = self.batch.arrays
+        units = sum(math.prod(layers[name].sizes) for name in group.layers)
         check_memory(COPIES_OF_A_STATE * rows * units * dtype.itemsize, f"settling {counted(rows, 'row')}")
         return {n: given[n] if n in given else np.zeros((rows, *layers[n].sizes), dtype) for n in group.layers}
 
     def _surroundings(self, group: Group) -> dict[str, Array]:
+        """The arrays of all that feeds the group from outside."""
         return self.batch_for(sorted(settling.feeders(self.storage, group, self.clamped))).arrays
 
 
@@ -171,10 +185,10 @@ def reconstructs(graph: Graph) -> bool:
     Random units never come to rest, and over more sweeps they forget their input.
     """
     wanders = any(is_random(graph.layers[name].cell) for group in graph.groups for name in group.layers)
-    return wanders and any(stage.rule == "cd" for stage in graph.stages)
+    return wanders and any(RULES[line.rule].reconstructs for line in graph.stages)
 
 
-def answers(engine: Engine, storage: Storage, batch: Batch, wanted: Reading) -> list[Array]:
+def answers(engine: Engine, storage: Storage, batch: Batch, wanted: Fetches) -> list[Array]:
     """What a call reads from a network with symmetric groups."""
     settler = Settler(engine, storage, batch, wanted.clamped)
     visible = {name for group in storage.graph.groups for name in group.visible}
@@ -195,7 +209,7 @@ def answers(engine: Engine, storage: Storage, batch: Batch, wanted: Reading) -> 
     return [found[read] for read in wanted.values]
 
 
-def warn_if_unsettled(outcome: Outcome, group: Group, settle: Settle) -> None:
+def warn_if_unsettled(outcome: SettleOutcome, group: Group, settle: Settle) -> None:
     if outcome.converged is not None and (rows := np.flatnonzero(~outcome.converged)).size:
         advice = "units that all move at once can flip for ever" if settle.order == "parallel" else "raise `steps`"
         advice = advice if _are_finite(outcome.states)[rows[0]] else "its values grew without bound"
@@ -213,3 +227,95 @@ def _has_changed(before: Array, after: Array) -> Array:
     """For each row. NaN spreads for as long as it reaches new units."""
     changed = (np.abs(after - before) > STILL * np.maximum(1, np.abs(before))) | (np.isnan(after) > np.isnan(before))
     return np.asarray(changed.reshape(len(changed), -1).any(1))
+
+
+@dataclass(frozen=True)
+class Settled:
+    """The last `states` by layer, and each row's `energy`. `converged` is None where units are random or cooling."""
+
+    states: dict[str, Array]
+    energy: Array
+    sweeps: int
+    converged: Array | None
+
+
+def settle(
+    engine: Engine,
+    storage: Storage,
+    batch: Batch,
+    scaling: Mapping[str, Scaling],
+    options: Settle,
+    clamp: object,
+    seed: int | None,
+) -> Settled:
+    graph = storage.graph
+    held, movable = _clamps(graph, batch, clamp)
+    settler = _settler(engine, storage, batch, seed)
+    outcomes = []
+    for group in graph.groups:
+        masks = {name: movable[name] for name in group.layers if name in movable}
+        outcomes.append(outcome := settler.run(group, options, held, masks))
+        warn_if_unsettled(outcome, group, options)
+        settler = settler.after(outcome.states)
+    states = {name: state for outcome in outcomes for name, state in outcome.states.items()}
+    verdicts = [outcome.converged for outcome in outcomes if outcome.converged is not None]
+    return Settled(
+        {name: scaling[name].undone(state) if name in scaling else state.copy() for name, state in states.items()},
+        _total_energy(_settler(engine, storage, batch, seed), states),
+        max(outcome.sweeps for outcome in outcomes),
+        np.all(verdicts, 0) if len(verdicts) == len(outcomes) else None,
+    )
+
+
+def energy(engine: Engine, storage: Storage, batch: Batch) -> Array:
+    groups = storage.graph.groups
+    if missing := [name for group in groups for name in group.layers if name not in batch.arrays]:
+        hint = "give a dict with every layer that settles, such as `model.settle(x).states`"
+        raise ZooError(f"the energy needs the state of {listing(missing)} too", hint=hint)
+    return _total_energy(_settler(engine, storage, batch, None), batch.arrays)
+
+
+def _total_energy(settler: Settler, states: Mapping[str, Array]) -> Array:
+    shares = []
+    for group in settler.storage.graph.groups:
+        shares.append(settler.energy(group, states))
+        settler = settler.after({name: states[name] for name in group.layers})
+    return np.asarray(np.sum(shares, 0))
+
+
+def check_settles(graph: Graph, taker: str) -> None:
+    if not graph.groups:
+        raise ZooError(f"`{taker}` is for a network with symmetric arrows, and this one has none")
+
+
+def _settler(engine: Engine, storage: Storage, batch: Batch, seed: int | None) -> Settler:
+    """A layer that is given is clamped, unless it settles: then that is only its start."""
+    layers = storage.graph.layers
+    given = (name for name in batch.arrays if not (layers[name].is_input or storage.graph.group_of(name)))
+    return Settler(engine, storage, batch, frozenset(given), seed)
+
+
+def _clamps(graph: Graph, batch: Batch, clamp: object) -> tuple[list[str], dict[str, Array]]:
+    """The layers that are held whole, and for those that are held in part, which units are free."""
+    settling = [name for group in graph.groups for name in group.layers]
+    masks = (
+        clamp
+        if isinstance(clamp, Mapping)
+        else dict.fromkeys(() if clamp is None else layer_names(clamp, "clamp"), True)
+    )
+    movable = {}
+    for name, mask in masks.items():
+        if name not in settling:
+            raise unknown("settling layer", name, settling)
+        if name not in batch.arrays:
+            raise ZooError(f"`{name}` is to be clamped, but no data is given for it")
+        held = numeric(mask, f"the clamp of `{name}`") != 0
+        shape = batch.arrays[name].shape
+        if held.shape not in ((), shape, shape[1:]):
+            raise ZooError(f"the clamp of `{name}` must have the shape {shape} or {shape[1:]}, not {held.shape}")
+        if held.shape or not held:
+            movable[name] = np.ascontiguousarray(np.broadcast_to(~held, shape), batch.arrays[name].dtype)
+    return [name for name in masks if name not in movable], movable
+
+
+from nndsl.runtime.settling import SettleOutcome as Outcome  # noqa: F401, E402 forward

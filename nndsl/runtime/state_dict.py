@@ -16,9 +16,17 @@ from nndsl.tensor.program import Array
 KEY = re.compile(
     r"(?:(.*?)\.)??(out_proj\.\w+|(?:weight|bias)_[ih]h|[^.]*?)((?<=_[ih]h)_l\d+(?:_reverse)?)?", re.DOTALL
 )
+"""A key's module, its field, and a recurrent module's suffix: `rnn`, `weight_ih`, `_l1_reverse`."""
 NORM_FIELDS = {"scale": "weight", "shift": "bias", "mean": "running_mean", "variance": "running_var"}
-TELLING_FIELDS = {"weight", "weight_ih", "weight_hh", "in_proj_weight", "out_proj.weight", "running_mean"}
-GATES = (("i", "f", "g", "o"), ("r", "z", "n"))
+TELLING_FIELDS = {
+    "weight",
+    "weight_ih",
+    "weight_hh",
+    "in_proj_weight",
+    "out_proj.weight",
+    "running_mean",
+}  # only PyTorch's keys end in these
+GATES = (("i", "f", "g", "o"), ("r", "z", "n"))  # PyTorch's order, for LSTM and GRU
 MOST_FAULTS = 24
 
 
@@ -50,8 +58,11 @@ def _flat(name: str) -> str:
 
 
 class _Reader:
+    """Fills `found`, layer by layer, and gathers every fault rather than stop at the first."""
+
     def __init__(self, tensors: Mapping[str, Array], graph: Graph) -> None:
-        self.tensors, self.graph = tensors, graph
+        self.tensors = tensors
+        self.graph = graph
         self.keys: dict[str, dict[str, str]] = defaultdict(dict)
         for key in tensors:
             module, field = _parts(key)
@@ -151,7 +162,8 @@ class _Reader:
             return None
         weight = self._needed((c.weight or "" for c in arrows), module, "weight")
         self.lacking.setdefault(layer.weight_key("bias"), self._spelled(module, "bias"))
-        bias, source = self._take(module, "bias"), self.graph.layers[arrows[0].source]
+        bias = self._take(module, "bias")
+        source = self.graph.layers[arrows[0].source]
         if weight is None:
             return bias
         if bias is None and source.cell.encoding == "tokens" and weight.shape[:1] == source.sizes:  # an `Embedding`
@@ -161,7 +173,8 @@ class _Reader:
 
     def _share_out(self, weight: Array, arrows: Sequence[Connection], origin: str) -> None:
         """Several arrows are one module over their sources side by side, in the order in which they are written."""
-        keys, axis = [c.weight or "" for c in arrows], int(not isinstance(arrows[0].style, Deconv))
+        keys = [c.weight or "" for c in arrows]
+        axis = int(not isinstance(arrows[0].style, Deconv))
         if len(arrows) > 1:
             kinds = {c.style if isinstance(c.style, Conv) else c.style.name for c in arrows}
             is_grouped = any(isinstance(c.style, Conv) and c.style.groups > 1 for c in arrows)
@@ -184,7 +197,8 @@ class _Reader:
         return (*shape[1::-1], *shape[2:]) if self._is_swapped(c) else shape
 
     def _recurrent(self, layer: Layer, module: str, arrows: Sequence[Connection]) -> Array | None:
-        ports, bias_key = layer.cell.ports, layer.weight_key("bias")
+        ports = layer.cell.ports
+        bias_key = layer.weight_key("bias")
         feeds = [c for c in arrows if c.source != c.target]
         loops = [c for c in arrows if c.source == c.target and (c.value, c.delay, c.ports) == ("out", 1, ports)]
         gates = next((order for order in GATES if set(order) == set(ports)), ports[:1])
@@ -218,7 +232,8 @@ class _Reader:
                 self._share_out(by_port(weight), fields[field], self._spelled(module, field))
         fed, looped = biases
         if "n" in gates:  # the reset gate acts on the candidate's second bias, so that one cannot be added in
-            size, key = layer.sizes[0], layer.weight_key("loop_bias")
+            size = layer.sizes[0]
+            key = layer.weight_key("loop_bias")
             self.lacking[key] = self._spelled(module, "bias_hh")
             if looped is not None:
                 self._assign(key, looped[-size:], self._spelled(module, "bias_hh"))
@@ -239,11 +254,13 @@ class _Reader:
             for key, share in zip(keys.values(), np.array_split(np.atleast_1d(packed), 3), strict=True):
                 self._assign(key, share, self._spelled(module, "in_proj_weight"))
         self._put(f"{c.weight}:out", module, "out_proj.weight")
-        bias_key, out = layer.weight_key("bias"), self.found.get(f"{c.weight}:out")
+        bias_key = layer.weight_key("bias")
+        out = self.found.get(f"{c.weight}:out")
         bias = self._needed([bias_key], module, "out_proj.bias")
         if bias is None or out is None:
             return bias
-        inner, origin = self._take(module, "in_proj_bias"), self._spelled(module, "in_proj_bias")
+        inner = self._take(module, "in_proj_bias")
+        origin = self._spelled(module, "in_proj_bias")
         if inner is None or inner.shape != (3 * out.shape[1],) or bias.shape != out.shape[:1]:
             self._refuse([bias_key], f"`{origin}` is missing, or the biases of `{layer.name}` have the wrong size")
             return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +13,12 @@ from nndsl.lower import programs
 from nndsl.lower.forward import Mode
 from nndsl.lower.randomness import at_step
 from nndsl.lower.storage import Storage
-from nndsl.runtime.batches import check_shape, data_for_inputs, data_of
-from nndsl.runtime.engine import Compiled
-from nndsl.runtime.reading import reading
-from nndsl.runtime.shortcut import Shortcut, shortcut_for, signature
+from nndsl.runtime.engine import CompiledProgram
+from nndsl.runtime.fast_path import FastPath, cache_key, fast_path_for
+from nndsl.runtime.fetches import fetches_for
+from nndsl.runtime.inputs.batch import check_shape, data_for_inputs, data_of
+from nndsl.runtime.state import ModelState
 from nndsl.tensor.program import Array, Extents
-
-if TYPE_CHECKING:
-    from nndsl.runtime.model import Model
 
 
 class Stream:
@@ -30,13 +28,16 @@ class Stream:
     bring their own.
     """
 
-    def __init__(self, model: Model, read: str | Sequence[str] | None) -> None:
-        engine, scaling = model.engine, model.preparation.scaling
+    def __init__(self, model: ModelState, read: str | Sequence[str] | None) -> None:
+        engine = model.engine
+        scaling = model.preparation.scaling
         if not engine.graph.sequential:
             raise ZooError("this network has no time, so there is nothing to stream", hint="call it: `model(x)`")
         programs.check_causal(engine.graph)
-        self._engine, self._weights, self._scaling = engine, engine.weights, scaling
-        self._reading = reading(engine.graph, [layer.name for layer in engine.graph.inputs], read)
+        self._engine = engine
+        self._weights = engine.weights
+        self._scaling = scaling
+        self._fetches = fetches_for(engine.graph, [layer.name for layer in engine.graph.inputs], read)
         self._arguments = model, read
         self.reset()
 
@@ -56,15 +57,15 @@ class Stream:
     def reset(self) -> None:
         """Goes back to before the first step. The next may have another batch size."""
         self._clock = 0
-        self._compiled: Compiled | None = None
-        self._shortcut: Shortcut | None = None
-        self._signature: Hashable = None
+        self._compiled: CompiledProgram | None = None
+        self._fast_path: FastPath | None = None
+        self._fast_key: Hashable = None
 
     def step(self, x: object) -> Any:
         """Takes and gives arrays of (batch, ...)."""
-        key = x.shape if type(x) is np.ndarray else signature(x)
-        if self._shortcut and key == self._signature and self._layout is self._weights.storage:
-            results = self._shortcut(x, None, self._scaling, self._clock)
+        key = x.shape if type(x) is np.ndarray else cache_key(x)
+        if self._fast_path and key == self._fast_key and self._layout is self._weights.storage:
+            results = self._fast_path(x, None, self._scaling, self._clock)
             if results is not None:
                 self._clock += 1
                 return results
@@ -74,32 +75,38 @@ class Stream:
         except ZooError:
             self._check_step(data)
             raise
-        if key is not None and key != self._signature:
-            compiled, graph, seeds = self._running(), self._storage.graph, self._seeds
-            self._shortcut = shortcut_for(compiled, graph, self._one_step, self._reading, lambda: seeds, self._state)
-            self._signature = key
-        return {name: array[:, 0] for name, array in results.items()} if self._reading.as_dict else results[:, 0]
+        if key is not None and key != self._fast_key:
+            compiled = self._running()
+            graph = self._storage.graph
+            seeds = self._seeds
+            self._fast_path = fast_path_for(compiled, graph, self._one_step, self._fetches, lambda: seeds, self._state)
+            self._fast_key = key
+        return {name: array[:, 0] for name, array in results.items()} if self._fetches.as_dict else results[:, 0]
 
     def run(self, x: object) -> Any:
         """Takes and gives arrays of (batch, time, ...)."""
-        engine, data = self._engine, data_for_inputs(self._engine.graph, x, "a stream takes data")
+        engine = self._engine
+        data = data_for_inputs(self._engine.graph, x, "a stream takes data")
         storage, batch = engine.prepare(data, {}, None, self._scaling, self._clock)
         if self._compiled is None:
             compiled = self._compile(storage, batch.extents.batch)
-            self._state, self._seeds = compiled.executable.new_state(), engine.fresh_seeds(compiled)
+            self._state = compiled.executable.new_state()
+            self._seeds = engine.fresh_seeds(compiled)
         same_sizes = all(storage.graph.layers[name].shape == self._storage.graph.layers[name].shape for name in data)
         if not same_sizes or batch.extents.batch != self._one_step.batch:
             message = f"this stream began with a batch of {self._one_step.batch}, and must go on with the same sizes"
             raise ZooError(message, hint="call `reset()` to begin again")
         results = self._running().run(batch, at_step(self._seeds, self._clock), self._state, self._clock)
         self._clock += batch.extents.steps
-        return self._reading.delivered(results, self._scaling)
+        return self._fetches.delivered(results, self._scaling)
 
-    def _compile(self, storage: Storage, rows: int) -> Compiled:
+    def _compile(self, storage: Storage, rows: int) -> CompiledProgram:
         compiled = self._engine.compiled(
-            programs.inference, storage, Mode(streaming=True), self._reading.values, streaming=True
+            programs.inference, storage, Mode(streaming=True), self._fetches.values, streaming=True
         )
-        self._compiled, self._storage, self._one_step = compiled, storage, Extents(1, rows)
+        self._compiled = compiled
+        self._storage = storage
+        self._one_step = Extents(1, rows)
         self._layout = self._weights.storage
         return compiled
 
@@ -111,7 +118,7 @@ class Stream:
         except ZooError as error:
             raise error from None
 
-    def _running(self) -> Compiled:
+    def _running(self) -> CompiledProgram:
         assert self._compiled
         if self._layout is not self._weights.storage:
             raise ZooError("a sparse weight was given other pairs while this stream ran", hint="call `reset()`")

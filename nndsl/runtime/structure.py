@@ -25,7 +25,8 @@ def _structured(kind: Any, value: Any) -> Any:
     if kind in PLAIN and isinstance(value, PLAIN[kind]) and (kind is bool) == isinstance(value, bool):
         require(not isinstance(value, int) or abs(value) < 2**63, "a number is too large")
         return value
-    origin, parts = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    parts = get_args(kind)
     if origin is types.UnionType:
         return None if value is None else _structured(parts[0], value)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):

@@ -12,11 +12,11 @@ from nndsl.graph.styles.dense import Random
 from nndsl.lower.starts import starting_entries, starting_pairs
 from nndsl.lower.storage import Pairs, Storage
 from nndsl.memory import check_memory
-from nndsl.runtime.batches import numeric
+from nndsl.runtime.inputs.batch import numeric
 from nndsl.tensor.program import Array
 
-BYTES_TO_START_A_WEIGHT = 24
-ASYMMETRY_OF_ROUNDING = 1e-4
+BYTES_TO_START_A_WEIGHT = 24  # its float64 draw, its index and its stored copy
+ASYMMETRY_OF_ROUNDING = 1e-4  # relative: what a symmetric float32 matrix may differ from its transpose by
 
 
 class UnknownWeight(ZooError, KeyError):
@@ -39,7 +39,9 @@ class Weights(Mapping[str, Any]):
         on_new_layout: Callable[[], None],
         as_saved: bool = False,
     ) -> None:
-        self._graph, self._backend, self._on_new_layout = graph, backend, on_new_layout
+        self._graph = graph
+        self._backend = backend
+        self._on_new_layout = on_new_layout
         count = sum(weight.count or 0 for weight in graph.weights.values())
         check_memory(count * BYTES_TO_START_A_WEIGHT, f"{count:,} weights")
         found = {key: self._entries(key, value) for key, value in given.items()}
@@ -110,7 +112,8 @@ class Weights(Mapping[str, Any]):
 
     def assembled(self, key: str, read: Callable[[str], Array]) -> Any:
         """A weight, or its gradient, from the variables that `read` gives."""
-        entries, shape = self.storage.join(key, read), self._graph.weights[key].shape or ()
+        entries = self.storage.join(key, read)
+        shape = self._graph.weights[key].shape or ()
         if pairs := self.storage.pairs.get(key):
             from scipy.sparse import csr_array
 
@@ -122,8 +125,10 @@ class Weights(Mapping[str, Any]):
             raise UnknownWeight(f"unknown weight `{key}`", None, suggestion(str(key), self._graph.weights))
 
     def _entries(self, key: str, value: Any) -> tuple[Array, Pairs | None]:
+        """Checks a caller's value. Gives its entries as `Storage` numbers them, and its pattern if it is sparse."""
         self._check_key(key)
-        weight, is_sparse = self._graph.weights[key], hasattr(value, "tocsr")
+        weight = self._graph.weights[key]
+        is_sparse = hasattr(value, "tocsr")
         value = value if is_sparse else numeric(value, f"the weight `{key}`")
         if value.shape != weight.shape:
             raise ZooError(f"the weight `{key}` must have the shape {weight.shape}, not {value.shape}")

@@ -24,26 +24,25 @@ from nndsl.files import PathLike
 from nndsl.graph.ir import Graph, Layer
 from nndsl.graph.responses import levels
 from nndsl.graph.spec import Spec
-from nndsl.runtime.batches import shapes_to_bind
+from nndsl.model import Model
 from nndsl.runtime.engine import whole_number
-from nndsl.runtime.history import Epoch, History
-from nndsl.runtime.holdout import split_feed
-from nndsl.runtime.intake import feed_of
-from nndsl.runtime.model import Model
-from nndsl.runtime.preparation import Preparation, Scaling
-from nndsl.runtime.targets import decided
+from nndsl.runtime.inputs.batch import shapes_to_bind
+from nndsl.runtime.inputs.preparation import Preparation, Scaling
+from nndsl.sklearn.arrays import RowLayout, Targets, only_input, own_order, rows_for, weighted
 from nndsl.sklearn.loans import borrow
-from nndsl.sklearn.rows import Rows, only_input, rows_for
 from nndsl.sklearn.specs import open_spec
-from nndsl.sklearn.targets import Targets
-from nndsl.sklearn.weighting import own_order, weighted
 from nndsl.tensor.program import Array
+from nndsl.training.history import Epoch, History
+from nndsl.training.holdout import split_shard
+from nndsl.training.loader import shard_of
+from nndsl.training.targets import decided
 
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 DICTS = ("params", "options")
 PASSED_ON = ("epochs", "batch", "optimizer", "holdout", "patience")
 WITH_NO_TRAIN_LINE = {"optimizer": "adam(0.01)", "epochs": 100}
-VALUES_IN_CACHE, FEWEST_ROWS = 2**18, 256
+VALUES_IN_CACHE = 2**18  # 1 MB of float32
+FEWEST_ROWS = 256  # smaller chunks would not pay for a call
 
 Callback = Callable[[Epoch], object] | None
 
@@ -132,7 +131,7 @@ class ZooEstimator(BaseEstimator):  # type: ignore[misc]
     def _validated(self, X: object, y: object = "no_validation", **settings: Any) -> Any:
         return validate_data(self, X, y, dtype=FLOATS, allow_nd=True, **settings)
 
-    def _rows_for(self, graph: Graph, read: Layer, X: Array) -> Rows:
+    def _rows_for(self, graph: Graph, read: Layer, X: Array) -> RowLayout:
         return rows_for(only_input(graph), read, X.shape[1:], self.shape, self.series)
 
     def _options(self, graph: Graph, **keywords: object) -> dict[str, Any]:
@@ -146,7 +145,9 @@ class ZooEstimator(BaseEstimator):  # type: ignore[misc]
             raise ZooError("an estimator's `holdout` is a fraction of the rows, such as 0.2")
         return options
 
-    def _learn(self, spec: Spec, rows: Rows, X: Array, targets: Targets, weights: Array | None, **more: Any) -> None:
+    def _learn(
+        self, spec: Spec, rows: RowLayout, X: Array, targets: Targets, weights: Array | None, **more: Any
+    ) -> None:
         """As `_train`, for rows that each have a target, and perhaps a weight."""
         options = self._options(spec.graph, **more)
         if not rows.is_series:
@@ -155,17 +156,21 @@ class ZooEstimator(BaseEstimator):  # type: ignore[misc]
             if weights is not None:
                 chosen, kept = weighted(spec.graph, chosen, weights[chosen], bool(options.get("holdout")))
                 options["sample_weight"] = kept
-            X, targets = X.take(chosen, 0), replace(targets, arrays={name: y[chosen]})
+            X = X.take(chosen, 0)
+            targets = replace(targets, arrays={name: y[chosen]})
         elif weights is not None:
             raise ZooError("the rows are the steps of one series, which cannot be given weights")
         self._train(spec, rows, X, targets, options)
 
-    def _train(self, spec: Spec, rows: Rows, X: Array, targets: Targets, options: Mapping[str, Any] | None) -> None:
+    def _train(
+        self, spec: Spec, rows: RowLayout, X: Array, targets: Targets, options: Mapping[str, Any] | None
+    ) -> None:
         """With no `options` for `Model.fit`, the weights keep their start."""
         x = {only_input(spec.graph).name: rows.examples(X)}
         shapes = {**shapes_to_bind(spec.graph, x, {}, None), **targets.shapes}
         loan = borrow(spec, shapes, self.target, self._seed(), self.dtype, self._threads())
-        model, history = loan.model, History()
+        model = loan.model
+        history = History()
         training = _without_holdout(model, Examples(x, dict(targets.arrays)), options or {})
         scaling = _scaling(model.spec.graph, training.x, {} if targets.classes else training.y)
         model.preparation = Preparation(scaling, dict(targets.classes))
@@ -173,8 +178,12 @@ class ZooEstimator(BaseEstimator):  # type: ignore[misc]
             if options.get("callback"):  # it is shown the model
                 loan.kept()
             history = model.fit(x, targets.arrays or None, **options)
-        self.history_, self.loss_curve_, self.n_iter_ = history, history.loss, len(history.loss)
-        self._loan, self._rows, self._row_shape = loan, rows, X.shape[1:]
+        self.history_ = history
+        self.loss_curve_ = history.loss
+        self.n_iter_ = len(history.loss)
+        self._loan = loan
+        self._rows = rows
+        self._row_shape = X.shape[1:]
         self._scales_input = x.keys() <= model.preparation.scaling.keys()
 
     def _checked(self, X: Any) -> Array:
@@ -229,8 +238,8 @@ def _without_holdout(model: Model, examples: Examples, options: Mapping[str, Any
     """The part that `Model.fit` will train on, which is all that a scaling may be fitted to."""
     if not 0 < (share := options.get("holdout") or 0) < 1:
         return examples
-    feed = feed_of(model, dict(examples.x), dict(examples.y), None, learns=False)
-    parts = split_feed(feed, share, model.seed, options.get("shuffle", True))
+    shard = shard_of(model, dict(examples.x), dict(examples.y), None, is_training=False)
+    parts = split_shard(shard, share, model.seed, options.get("shuffle", True))
     kept = np.s_[:, : parts.first_step] if parts.first_step else parts.training.rows
     x, y = ({name: array[kept] for name, array in arrays.items()} for arrays in (examples.x, examples.y))
     return Examples(x, y)

@@ -16,9 +16,15 @@ from nndsl.data.roles import supervised
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Layer
 from nndsl.graph.responses import has_margin
+from nndsl.sklearn.arrays import (
+    can_weigh,
+    checked_weights,
+    class_targets,
+    has_two_classes,
+    only_output,
+    takes_several_labels,
+)
 from nndsl.sklearn.base import Callback, ZooEstimator, as_value_errors
-from nndsl.sklearn.targets import class_targets, has_two_classes, only_output, takes_several_labels
-from nndsl.sklearn.weighting import can_weigh, checked_weights
 from nndsl.tensor.program import Array
 
 
@@ -44,7 +50,8 @@ class ZooClassifier(ClassifierMixin, ZooEstimator):  # type: ignore[misc]
             output = only_output(spec.graph)
             rows = self._rows_for(spec.graph, output, X)
             targets, classes = class_targets(output, rows, y)
-            weights, by_class = checked_weights(sample_weight, X), None
+            weights = checked_weights(sample_weight, X)
+            by_class = None
             if weights is not None and targets.classes and len(np.unique(y[weights > 0])) == 1:
                 raise ZooError("only one class has rows of any weight, and a classifier needs at least two")
             if self.class_weight is not None:
@@ -58,7 +65,8 @@ class ZooClassifier(ClassifierMixin, ZooEstimator):  # type: ignore[misc]
                 else:
                     weights = table[np.searchsorted(classes, y.ravel())] * (1 if weights is None else weights)
             self._learn(spec, rows, X, targets, weights, class_weight=by_class, callback=callback)
-        self.classes_, self._read = classes, output.name if len(spec.graph.results) > 1 else None
+        self.classes_ = classes
+        self._read = output.name if len(spec.graph.results) > 1 else None
         self._label_type = None if targets.classes else y.dtype
         self._middle = 0 if has_margin(output) else 0.5
         self._is_softmax = output.cell.final_function == "softmax"

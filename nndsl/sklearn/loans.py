@@ -9,11 +9,12 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 from nndsl.graph.spec import Spec
-from nndsl.runtime.model import Model
-from nndsl.runtime.preparation import Preparation
-from nndsl.runtime.seen import SeenRows
+from nndsl.model import Model
+from nndsl.runtime.fingerprints import SeenRows
+from nndsl.runtime.inputs.preparation import Preparation
 
-MOST_IDLE, MOST_WEIGHTS = 8, 2**19
+MOST_IDLE = 8
+MOST_WEIGHTS = 2**19
 _idle: dict[Hashable, Model] = {}
 
 

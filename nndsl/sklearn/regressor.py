@@ -9,9 +9,8 @@ from typing_extensions import Self
 
 from nndsl.data.roles import supervised
 from nndsl.errors import ZooError
+from nndsl.sklearn.arrays import checked_weights, number_targets, only_output
 from nndsl.sklearn.base import Callback, ZooEstimator, as_value_errors
-from nndsl.sklearn.targets import number_targets, only_output
-from nndsl.sklearn.weighting import checked_weights
 from nndsl.tensor.program import Array
 
 
@@ -35,7 +34,8 @@ class ZooRegressor(RegressorMixin, ZooEstimator):  # type: ignore[misc]
             rows = self._rows_for(spec.graph, output, X)
             targets = number_targets(output, rows, y)
             self._learn(spec, rows, X, targets, checked_weights(sample_weight, X), callback=callback)
-        self._read, self._is_flat = output.name if len(spec.graph.results) > 1 else None, y.ndim == 1
+        self._read = output.name if len(spec.graph.results) > 1 else None
+        self._is_flat = y.ndim == 1
         return self
 
     def predict(self, X: Any) -> Array:
@@ -44,6 +44,7 @@ class ZooRegressor(RegressorMixin, ZooEstimator):  # type: ignore[misc]
         return values[:, 0] if self._is_flat else values
 
     def __sklearn_tags__(self) -> Tags:
-        tags, graph = super().__sklearn_tags__(), self._graph()
+        tags = super().__sklearn_tags__()
+        graph = self._graph()
         tags.target_tags.multi_output = not (graph and any(output.shape == (1,) for output in supervised(graph)))
         return tags

@@ -9,7 +9,7 @@ from nndsl.api import Network, load, parse
 from nndsl.errors import ZooError
 from nndsl.graph.library import read_source
 from nndsl.graph.spec import Spec, as_text
-from nndsl.runtime.engine import remember
+from nndsl.runtime.engine import cache_bounded
 
 _opened: dict[Hashable, Spec] = {}
 
@@ -22,7 +22,7 @@ def open_spec(given: object, params: object, network: str | None) -> Spec:
         key: Hashable = given.spec.identity, network, *texts.items()
         if (spec := _opened.get(key)) is None:
             spec = replace(given.spec, params={**given.spec.params, **texts}, network=network or given.spec.network)
-            remember(_opened, key, spec)
+            cache_bounded(_opened, key, spec)
         return spec
     if not isinstance(given, str | os.PathLike):
         raise ZooError(f"`spec` is a path, the name of a shipped spec, a text or a `Network`, not {given!r}")
@@ -31,7 +31,7 @@ def open_spec(given: object, params: object, network: str | None) -> Spec:
     key = os.fspath(given), is_text, is_file, network, *texts.items()
     if (spec := _opened.get(key)) is None or not _is_current(spec, is_text):
         spec = (parse(str(given), texts, network) if is_text else load(given, texts, network)).spec
-        remember(_opened, key, spec)
+        cache_bounded(_opened, key, spec)
     return spec
 
 

@@ -15,13 +15,12 @@ from nndsl.data.prediction import layers_read
 from nndsl.data.roles import chooses_class, rules_of, supervised
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph, Layer
+from nndsl.graph.rules import RULES
 from nndsl.lower.programs import needed_for
-from nndsl.runtime.targets import are_quantities
+from nndsl.sklearn.arrays import Targets, class_targets, number_targets, only_output
 from nndsl.sklearn.base import Callback, ZooEstimator, as_value_errors
-from nndsl.sklearn.targets import Targets, class_targets, number_targets, only_output
 from nndsl.tensor.program import Array
-
-READOUT_RULES = frozenset({"ridge", "perceptron"})
+from nndsl.training.targets import are_quantities
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -44,7 +43,8 @@ class ZooTransformer(TransformerMixin, ZooEstimator):  # type: ignore[misc]
             if learns and supervised(graph):
                 X, y = self._validated(X, y, multi_output=True)
             else:
-                X, y = self._validated(X), None
+                X = self._validated(X)
+                y = None
             if y is not None and spec.undecided and y.dtype.kind == "f" and are_quantities(y, 1):
                 spec = self._begin(quantity=True)
                 graph = spec.graph
@@ -56,7 +56,8 @@ class ZooTransformer(TransformerMixin, ZooEstimator):  # type: ignore[misc]
             else:
                 targets = number_targets(output, rows, y)
             self._train(spec, rows, X, targets, self._options(graph, callback=callback) if learns else None)
-        self.layer_, self._takes_last = name, layer.per_step and not rows.is_series
+        self.layer_ = name
+        self._takes_last = layer.per_step and not rows.is_series
         sizes = self._loan.model.spec.graph.layers[layer.name].shape or (None,)
         self._count = (
             self._values(X[:1], name, self._takes_last).size if None in sizes else math.prod(filter(None, sizes))
@@ -102,4 +103,5 @@ def _learns(graph: Graph, layer: Layer) -> bool:
     needed = needed_for(graph, [layer.name], ())
     if not graph.stages:
         return any(c.weight and not c.fixed for c in graph.connections if c.target in needed)
-    return bool(rules_of(graph) - READOUT_RULES) or any(output.name in needed for output in graph.outputs)
+    trains_inside = any(RULES[rule].trains != "outputs" for rule in rules_of(graph))
+    return trains_inside or any(output.name in needed for output in graph.outputs)

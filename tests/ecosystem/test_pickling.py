@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import nndsl
-from nndsl.runtime.preparation import Scaling
+from nndsl.runtime.inputs.preparation import Scaling
 
 STORED = Path(__file__).parents[1] / "stored"
 X = np.random.default_rng(0).normal(size=(40, 4)).astype(np.float32)

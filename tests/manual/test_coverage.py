@@ -9,14 +9,15 @@ from processes import ROOT
 
 import nndsl
 import nndsl.sklearn
-from nndsl.graph.stages import OPTIMIZERS, RULES
+from nndsl.graph.options import OPTIMIZERS
+from nndsl.graph.rules import RULES
 from nndsl.graph.styles import STYLES
-from nndsl.runtime.equilibrium import Settled
-from nndsl.runtime.preparation import Preparation
+from nndsl.runtime.inputs.preparation import Preparation
+from nndsl.runtime.settling import Settled
 from nndsl.runtime.stream import Stream
 
 FOR_OTHER_STAGES = {"spec", "engine", "load", "of", "saved", "bind_trends", "by_column", "take_shapes", "tentatively"}
-FOR_OTHER_STAGES |= {"seen", "unsize"}
+FOR_OTHER_STAGES |= {"seen", "unsize", "checked_batch"}
 
 
 def code_in(page):

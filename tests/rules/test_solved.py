@@ -6,7 +6,7 @@ from sklearn.cluster import KMeans
 from sklearn.linear_model import Ridge
 
 import nndsl
-from nndsl.runtime.rules import lesson
+from nndsl.training import trainer
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(3, 1, (3000, 5)), RANDOM.normal(size=(3000, 2))
@@ -42,7 +42,7 @@ def test_ridge_solves_for_what_fixed_arrows_leave(build):
 
 
 def test_ridge_leaves_out_the_washout_the_padding_and_the_last_step(build, monkeypatch):
-    monkeypatch.setattr("nndsl.runtime.rules.lesson.VALUES_PER_BLOCK", 700)
+    monkeypatch.setattr("nndsl.training.trainer.VALUES_PER_BLOCK", 700)
     model = build("u: input[2] -[fixed]-> r: leaky[6] -> y: output(target=next(u)); train ridge(0.1, washout=4)")
     u, lengths = RANDOM.normal(size=(5, 30, 2)), np.array([30, 3, 17, 6, 29])
     u[np.arange(30) >= lengths[:, None]] = np.nan
@@ -137,10 +137,10 @@ def test_ridge_gives_the_same_for_long_sequences_in_pieces(build, monkeypatch, n
     whole, model = (build(f"{network}; train ridge(0.1, washout=10)") for _ in range(2))
     u = RANDOM.normal(size=(3, 40, 2))
     loss = whole.fit(u, lengths=lengths).loss
-    pieces, cut = [], lesson._steps_of
-    monkeypatch.setattr(lesson, "VALUES_PER_BLOCK", 100)
-    monkeypatch.setattr(lesson, "ROWS_AT_A_TIME", 7)
-    monkeypatch.setattr(lesson, "_steps_of", lambda *given: pieces.append(given[2]) or cut(*given))
+    pieces, cut = [], trainer._steps_of
+    monkeypatch.setattr(trainer, "VALUES_PER_BLOCK", 100)
+    monkeypatch.setattr(trainer, "ROWS_AT_A_TIME", 7)
+    monkeypatch.setattr(trainer, "_steps_of", lambda *given: pieces.append(given[2]) or cut(*given))
     assert model.fit(u, lengths=lengths).loss == pytest.approx(loss, rel=1e-5)
     for key, weight in whole.weights.items():
         np.testing.assert_allclose(model.weights[key], weight, atol=1e-4)
@@ -151,7 +151,7 @@ def test_noise_goes_on_from_piece_to_piece(build, monkeypatch):
     text = "u: noisy[2] -[fixed]-> r: leaky[6] -> y: output(target=next(u)); train ridge(0.1)"
     u, whole, model = RANDOM.normal(size=(1, 40, 2)), build(text), build(text)
     whole.fit(u)
-    monkeypatch.setattr(lesson, "VALUES_PER_BLOCK", 100)
-    monkeypatch.setattr(lesson, "ROWS_AT_A_TIME", 7)
+    monkeypatch.setattr(trainer, "VALUES_PER_BLOCK", 100)
+    monkeypatch.setattr(trainer, "ROWS_AT_A_TIME", 7)
     model.fit(u)
     np.testing.assert_allclose(model.weights["r->y"], whole.weights["r->y"], atol=1e-4)

@@ -7,7 +7,7 @@ import pytest
 from numerics import assert_close, normal
 
 from nndsl import ZooError
-from nndsl.runtime.preparation import Scaling
+from nndsl.runtime.inputs.preparation import Scaling
 
 MLP = "x: input[3] -> h: hidden[4] -> y: output[2]"
 OPEN = "x: input[1, {}] -[conv(3)]-> a: kernel[2](tanh) -[conv(2)]-> b: kernel[3] -[avgpool]-> p: pool -> y: output[2]"

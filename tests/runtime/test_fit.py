@@ -83,7 +83,7 @@ def test_what_is_fixed_stays_fixed_under_decay(build):
 @pytest.mark.parametrize("snapshot_seconds", [0, 1000])
 @pytest.mark.parametrize("bad_row", [0, 1, 4, 5, 39])
 def test_a_nan_loss_keeps_the_last_weights_that_gave_a_finite_one(build, monkeypatch, bad_row, snapshot_seconds):
-    monkeypatch.setattr("nndsl.runtime.journal.SECONDS_BETWEEN_SNAPSHOTS", snapshot_seconds)
+    monkeypatch.setattr("nndsl.training.rollback.SECONDS_BETWEEN_SNAPSHOTS", snapshot_seconds)
     model, twin, x, options = build(MLP), build(MLP), X.copy(), {"batch": 1, "shuffle": False, "epochs": 1}
     x[bad_row, 1] = np.nan
     for each in (model, twin):
@@ -221,8 +221,8 @@ def test_the_same_seed_gives_the_same_bits_at_any_thread_count(build):
 
 @pytest.mark.parametrize("snapshot_seconds", [0, 1000])
 def test_a_weight_spoiled_long_before_the_loss_shows_it_is_taken_back(build, monkeypatch, snapshot_seconds):
-    monkeypatch.setattr("nndsl.runtime.journal.SECONDS_BETWEEN_SNAPSHOTS", snapshot_seconds)
-    monkeypatch.setattr("nndsl.runtime.rules.drill.SECONDS_PER_CALL", 0)
+    monkeypatch.setattr("nndsl.training.rollback.SECONDS_BETWEEN_SNAPSHOTS", snapshot_seconds)
+    monkeypatch.setattr("nndsl.training.minibatch.SECONDS_PER_CALL", 0)
     statements = "x: tokens[2] -> h: hidden[2](root, bias=false) -> y: output[1]"
     model, stopped = (build(statements, "function root(x) = sqrt(abs(x))") for _ in range(2))
     for each in (model, stopped):

@@ -9,7 +9,7 @@ from numerics import assert_close, changed, copied, normal
 
 import nndsl
 from nndsl import ZooError
-from nndsl.runtime.preparation import Scaling
+from nndsl.runtime.inputs.preparation import Scaling
 
 MLP = "x: input[3] -> h: hidden[4] -> y: output[2]"
 

@@ -5,7 +5,7 @@ import pytest
 from numerics import assert_close, normal
 
 from nndsl import ZooError
-from nndsl.runtime.preparation import Scaling
+from nndsl.runtime.inputs.preparation import Scaling
 
 FORECAST = "x: input[3] -> h: lstm[5] -> y: output(target=next(x))"
 CHAIN = "x: tokens[4] -> y: output(softmax, target=next(x))"
@@ -51,7 +51,7 @@ def test_last_and_average_cover_the_steps_so_far(build):
 
 
 def test_a_stream_of_open_size_keeps_the_size_that_it_began_with(build, monkeypatch):
-    monkeypatch.setattr("nndsl.runtime.engine.MOST_REMEMBERED", 1)
+    monkeypatch.setattr("nndsl.runtime.engine.CACHE_ENTRIES", 1)
     model = build("x: input[1, ?] -[identity, delayed]-> y: output")
     stream = model.stream()
     stream.step([[[1, 2]]])

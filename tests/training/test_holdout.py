@@ -17,7 +17,7 @@ SPOILED = np.vstack([Y[:-1], [0, np.nan]])
 
 
 def test_each_epoch_is_scored_and_training_is_none_the_wiser(build, monkeypatch):
-    monkeypatch.setattr("nndsl.runtime.holdout.VALUES_AT_A_TIME", 64)
+    monkeypatch.setattr("nndsl.training.evaluation.VALUES_AT_A_TIME", 64)
     model, plain, wanted = build(MLP), build(MLP), []
 
     def score(_):

@@ -8,7 +8,7 @@ from numerics import assert_close, changed, copied, normal
 
 import nndsl
 from nndsl import ZooError
-from nndsl.runtime.preparation import Scaling
+from nndsl.runtime.inputs.preparation import Scaling
 
 MLP = "x: input[3] -> h: hidden[4] -> y: output[2]"
 X, Y = normal(40, 3), normal(40, 2, seed=1)
@@ -31,8 +31,8 @@ def test_a_few_rows_at_a_time_give_the_same_bits(build, tmp_path, monkeypatch, d
     whole, piecewise, options = build(MLP), build(MLP), {"epochs": 2, "batch": 7, "holdout": 0.1}
     whole.preparation.scaling = piecewise.preparation.scaling = {"x": scaling} if scaling else {}
     wanted = whole.fit(PIXELS.astype(dtype), Y, **options)
-    for module in ("feeds", "rules.drill"):
-        monkeypatch.setattr(f"nndsl.runtime.{module}.BYTES_AT_A_TIME", 300)
+    for module in ("loader", "minibatch"):
+        monkeypatch.setattr(f"nndsl.training.{module}.BYTES_AT_A_TIME", 300)
     assert piecewise.fit(mapped(tmp_path / "x.npy", PIXELS.astype(dtype)), Y, **options) == wanted
     assert not changed(piecewise.weights, copied(whole.weights))
 
@@ -57,7 +57,7 @@ def peak_of(work):
     ],
 )
 def test_no_array_is_copied_whole(tmp_path, monkeypatch, rule, dtype, on_disk):
-    monkeypatch.setattr("nndsl.runtime.rules.lesson.VALUES_PER_BLOCK", 2**19)
+    monkeypatch.setattr("nndsl.training.trainer.VALUES_PER_BLOCK", 2**19)
     layers = "x: backfed[256] <-> h: binary[2]" if rule == "cd" else "x: input[256] -> y: output[1]"
     model = nndsl.parse(f"network N {{ {layers}; train {rule} }}").compile(threads=1)
     model.preparation.scaling["x"] = SCALINGS[1]

@@ -14,7 +14,7 @@ from numerics import changed, copied, normal
 
 import nndsl
 from nndsl.cli.main import main
-from nndsl.runtime.engine import Compiled
+from nndsl.runtime.engine import CompiledProgram
 from nndsl.runtime.model_file import read_model
 
 SPEC = """network N {
@@ -58,7 +58,7 @@ def steps_done():
 def test_a_run_that_is_stopped_and_killed_ends_with_the_same_bits():
     assert main([*TRAIN, "-o", "unbroken.safetensors"]) == 0
     Path("m.safetensors").write_text("older")
-    hurried = "from nndsl.runtime import checkpoint as c; c.SECONDS_BETWEEN_SAVES = c.WORK_FOR_A_SAVE = 0"
+    hurried = "from nndsl.training import checkpoint as c; c.SECONDS_BETWEEN_SAVES = c.WORK_FOR_A_SAVE = 0"
     steps = 0
     for number, status in [(signal.SIGINT, 130), (signal.SIGKILL, -9), (signal.SIGTERM, 143)]:
         with running([*TRAIN, "-o", "m.safetensors", "--resume"], hurried) as process:
@@ -159,10 +159,12 @@ def test_generating_in_pieces_changes_no_draw(monkeypatch, build):
 
 def test_a_long_call_comes_back_to_python_between_blocks_of_rows(monkeypatch):
     network = nndsl.parse("network N { x: input[3] -> h: recurrent[4] -> y: output[2] }")
-    x, lengths, rows, run = normal(200, 5, 3), np.arange(200) % 5 + 1, [], Compiled.run
+    x, lengths, rows, run = normal(200, 5, 3), np.arange(200) % 5 + 1, [], CompiledProgram.run
     wanted = network.compile()(x, lengths, read=["h", "y"])
-    monkeypatch.setattr("nndsl.runtime.long_calls.WORK_IN_A_BLOCK", 1000)
-    monkeypatch.setattr(Compiled, "run", lambda self, x, seeds: rows.append(x.extents.batch) or run(self, x, seeds))
+    monkeypatch.setattr("nndsl.runtime.call.WORK_IN_A_BLOCK", 1000)
+    monkeypatch.setattr(
+        CompiledProgram, "run", lambda self, x, seeds: rows.append(x.extents.batch) or run(self, x, seeds)
+    )
     model = network.compile()
     for _ in range(2):
         assert not changed(model(x, lengths, read=["h", "y"]), wanted)

@@ -9,7 +9,7 @@ from numerics import changed, copied, normal
 
 import nndsl
 from nndsl import ZooError
-from nndsl.runtime.checkpoint import Checkpoint
+from nndsl.training.checkpoint import Checkpoint
 
 MLP = "x: input[3] -> h: hidden[4] -> y: output[2]"
 X, Y = normal(22, 3), normal(22, 2, seed=1)
@@ -76,8 +76,8 @@ def test_ctrl_c_at_every_turn(case, path, monkeypatch):
     statements, data, options = CASES[case]
     unbroken = compiled(statements)
     wanted, stops = unbroken.fit(*data, **options), 0
-    monkeypatch.setattr("nndsl.runtime.rules.drill.SECONDS_PER_CALL", 0)
-    monkeypatch.setattr("nndsl.runtime.checkpoint.SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("nndsl.training.minibatch.SECONDS_PER_CALL", 0)
+    monkeypatch.setattr("nndsl.training.checkpoint.SECONDS_BETWEEN_SAVES", 0)
     save = Checkpoint.save
 
     def save_and_stop(self, history, place):

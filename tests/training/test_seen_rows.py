@@ -8,8 +8,8 @@ from numerics import changed, copied, normal
 
 import nndsl
 from nndsl import ZooError
-from nndsl.runtime.holdout import split
-from nndsl.runtime.seen import row_hashes
+from nndsl.runtime.fingerprints import row_hashes
+from nndsl.training.holdout import split
 
 # Each row has a weight of its own, which moves only if that row is trained on.
 LOOKUP = "x: tokens[60] -[init=0]-> y: output[1](bias=false) train backprop(epochs=1, optimizer=sgd(0.1))"

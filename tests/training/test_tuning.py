@@ -6,8 +6,8 @@ from sklearn.linear_model import Ridge
 
 import nndsl
 from benchmarks import defaults
-from nndsl.runtime.holdout import folds, split
-from nndsl.runtime.intake import feed_of
+from nndsl.training.holdout import folds, split
+from nndsl.training.loader import shard_of
 
 X, Y = defaults.noisy_xor(np.random.default_rng(0))
 
@@ -60,7 +60,7 @@ def test_the_holdout_changes_neither_the_choice_nor_the_weights():
 
 
 def test_folds_hold_each_row_out_once():
-    feed = feed_of(new_model(), {"x": X[:100]}, {"y": Y[:100]}, None)
+    feed = shard_of(new_model(), {"x": X[:100]}, {"y": Y[:100]}, None)
     parts = folds(feed, 0.2, 5, 0)
     assert sorted(row for part in parts for row in part.held.rows) == list(range(100))
     assert all(sorted([*part.held.rows, *part.training.rows]) == list(range(100)) for part in parts)

@@ -1,4 +1,4 @@
-"""What the rules that solve for an output's weights need of the network: what reaches it, and what it should be."""
+"""For the rules that solve for weights directly: programs that give the features and the targets as matrices."""
 
 from collections import Counter
 
@@ -6,31 +6,31 @@ from nndsl.graph.ir import Connection, Graph, Layer, Stage
 from nndsl.graph.styles.dense import Full
 from nndsl.lower.forward import Mode
 from nndsl.lower.programs import finished, forward_pass, needed_for
-from nndsl.lower.rules.descent import misfit, no_weight
 from nndsl.lower.shapes import flattened
 from nndsl.lower.storage import Storage
 from nndsl.lower.upward import Reversed
 from nndsl.tensor.program import Output, Program, Tensor
+from nndsl.training.rules.common import misfit, no_weight
 
 
-def readouts(graph: Graph, stage: Stage) -> list[Layer]:
+def readouts(graph: Graph, line: Stage) -> list[Layer]:
     """The outputs that the stage solves for, each after those that feed it."""
-    for name in sorted(stage.on or ()):
+    for name in sorted(line.on or ()):
         if not graph.layers[name].is_output:
-            raise misfit(stage, f"it solves for outputs, which have targets, and `{name}` is none")
+            raise misfit(line, f"it solves for outputs, which have targets, and `{name}` is none")
     if not graph.outputs:
-        raise misfit(stage, "it solves for an `output`, and there is none")
-    outputs = [output for output in graph.outputs if stage.covers(output.name) and solved_arrows(graph, output)]
+        raise misfit(line, "it solves for an `output`, and there is none")
+    outputs = [output for output in graph.outputs if line.covers(output.name) and solved_arrows(graph, output)]
     if not outputs:
-        raise no_weight(stage)
+        raise no_weight(line)
     users = Counter(c.weight for c in graph.connections)
     for c in (c for output in outputs for c in solved_arrows(graph, output)):
         if isinstance(c.style, Reversed):
-            raise misfit(stage, f"`{c.key}` is written from its output", f"write `{c.source} <-> {c.target}`")
+            raise misfit(line, f"`{c.key}` is written from its output", f"write `{c.source} <-> {c.target}`")
         if not isinstance(c.style, Full):
-            raise misfit(stage, f"it solves for `full` arrows, and `{c.key}` is `{c.style}`", "make that one `fixed`")
+            raise misfit(line, f"it solves for `full` arrows, and `{c.key}` is `{c.style}`", "make that one `fixed`")
         if users[c.weight] > 1:
-            raise misfit(stage, f"the weight `{c.weight}` serves another arrow too", "give each its own weight")
+            raise misfit(line, f"the weight `{c.weight}` serves another arrow too", "give each its own weight")
     return sorted(outputs, key=lambda output: len(needed_for(graph, [output.name], ())))
 
 
@@ -45,7 +45,8 @@ def regression(storage: Storage, mode: Mode, name: str) -> Program:
     Where the output looks ahead, they come at the step of the target, so that no step needs a later one.
     """
     forward = forward_pass(storage, mode)
-    graph, output = forward.graph, forward.graph.layers[name]
+    graph = forward.graph
+    output = forward.graph.layers[name]
     solved = solved_arrows(graph, output)
     rest = [forward.arriving(c)[0] for c in graph.arriving(name) if c not in solved]
     if (bias := graph.weights.get(output.weight_key("bias"))) and bias.fixed:

@@ -1,4 +1,4 @@
-"""`layerwise`: each hidden layer in turn learns to give back what feeds it, through its own weights, transposed."""
+"""`layerwise`: greedy pretraining. Each hidden layer in turn learns as an autoencoder with tied weights."""
 
 from dataclasses import replace
 
@@ -9,48 +9,58 @@ from nndsl.graph.styles.unitwise import OneToOne
 from nndsl.lower.adjoint import carry_back
 from nndsl.lower.forward import Mode
 from nndsl.lower.losses import averaged_over_steps, penalties
-from nndsl.lower.optimizers import Descent
 from nndsl.lower.programs import LOSS, finished, forward_pass, needed_for
-from nndsl.lower.rules.descent import descended, misfit, trainable, variables_of
 from nndsl.lower.storage import Storage
 from nndsl.tensor.gradient import gradients
 from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Output, Program, matrix
+from nndsl.training.minibatch import MinibatchTrainer, minibatch_trainer
+from nndsl.training.optimizers import OptimizerStep
+from nndsl.training.rules.common import misfit, trainable, variables_of, weight_updates
 
 
-def encoders(graph: Graph, stage: Stage) -> list[str]:
+def trainers(storage: Storage, line: Stage, seed: int) -> list[MinibatchTrainer]:
+    return [minibatch_trainer(line, _step, [name, line.on], [name]) for name in _encoders(storage.directed, line)]
+
+
+def _encoders(graph: Graph, line: Stage) -> list[str]:
     """The layers that the stage trains, from the input up."""
     names = [
         name
         for name, layer in graph.layers.items()
-        if stage.covers(name) and not layer.is_output and _encoding_arrows(graph, name)
+        if line.covers(name) and not layer.is_output and _encoding_arrows(graph, name)
     ]
     if not names:
         reason = "no hidden layer is fed by a `full`, `random`, `one_to_one` or convolutional arrow that learns"
-        raise misfit(stage, reason if stage.on is None else reason.replace("layer", "layer of `on`"))
+        raise misfit(line, reason if line.on is None else reason.replace("layer", "layer of `on`"))
     return sorted(names, key=lambda name: len(needed_for(graph, [name], ())))
 
 
-def step(storage: Storage, mode: Mode, descent: Descent, name: str, on: frozenset[str] | None) -> Program:
+def _step(storage: Storage, mode: Mode, optimizer: OptimizerStep, name: str, on: frozenset[str] | None) -> Program:
     """Each decoder has a bias of its own, which is no part of the model."""
     forward = forward_pass(
         storage, replace(mode, trained=on), needed_for(storage.directed, [name], ()), penalised=[name]
     )
-    graph, build, layer = forward.graph, forward.build, forward.graph.layers[name]
-    shares, biases = [penalties(forward, [layer])], {}
+    graph = forward.graph
+    build = forward.build
+    layer = forward.graph.layers[name]
+    shares = [penalties(forward, [layer])]
+    biases = {}
     for c in _encoding_arrows(graph, name):
-        source, weights = graph.layers[c.source], storage.matrices(build, c)[:1]
+        source = graph.layers[c.source]
+        weights = storage.matrices(build, c)[:1]
         clean = forward.data(source) if source.is_input else forward.value(source, c.value).map("frozen")
         bias = Variable(f"{c.key}#decoder", matrix(1, clean.type.channels))
         biases[bias.name] = build.apply(bias)
         decoded = carry_back(c.style, [forward.value(layer)], source.sizes, layer.sizes, weights, forward.timeline)
         error = decoded + biases[bias.name] - clean
         shares.append(averaged_over_steps(forward, layer, error * error, whole=False))
-    loss, parts = build.total(shares), trainable(graph, frozenset([name]))
-    slopes = gradients(loss, [*variables_of(forward, parts), *biases.values()])
-    updates = forward.updates | descended(forward, descent, parts, slopes[: len(parts)])
-    for (variable, value), slope in zip(biases.items(), slopes[len(parts) :], strict=True):
-        updates |= descent.updates(variable, value, slope, decays=False)
+    loss = build.total(shares)
+    parts = trainable(graph, frozenset([name]))
+    grads = gradients(loss, [*variables_of(forward, parts), *biases.values()])
+    updates = forward.updates | weight_updates(forward, optimizer, parts, grads[: len(parts)])
+    for (variable, value), gradient in zip(biases.items(), grads[len(parts) :], strict=True):
+        updates |= optimizer.updates(variable, value, gradient, decays=False)
     return finished(forward, {LOSS: Output(loss, ())}, updates)
 
 

@@ -1,4 +1,4 @@
-"""One step of an optimizer, as updates of the weights and of its own state."""
+"""Adam(W) and SGD as tensor updates, so that they fuse with the gradients; and learning-rate schedules."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,14 +9,18 @@ from nndsl.graph.ir import Schedule
 from nndsl.tensor.leaves import Input, Variable
 from nndsl.tensor.program import SCALAR, Array, Tensor
 
-STEP_SIZE, SPREAD_SCALE, SHRINKAGE = "#step_size", "#spread_scale", "#shrinkage"
-DECAY, DIRECT_DECAY = "#decay", "#direct_decay"
+STEP_SIZE = "#step_size"
+RMS_CORRECTION = "#spread_scale"
+DECOUPLED_DECAY = "#shrinkage"
+DECAY = "#decay"
+DIRECT_DECAY = "#direct_decay"
 
 
-def rate_shares(schedule: Schedule, warmup: float, taken: Array, epochs: int, steps_per_epoch: int) -> Array:
-    """The share of the rate in the steps that have so many before them. The schedule begins after the warm-up."""
+def rate_factors(schedule: Schedule, warmup: float, taken: Array, epochs: int, steps_per_epoch: int) -> Array:
+    """The factor on the learning rate for steps with `taken` steps before them. The schedule follows the warm-up."""
     warming = round(min(warmup * steps_per_epoch, 2.0**53))
-    since, whole = np.maximum(taken - warming, 0) if warming else taken, max(1, epochs * steps_per_epoch - warming)
+    since = np.maximum(taken - warming, 0) if warming else taken
+    whole = max(1, epochs * steps_per_epoch - warming)
     match schedule.name:
         case "constant":
             shares = np.ones_like(taken)
@@ -30,7 +34,7 @@ def rate_shares(schedule: Schedule, warmup: float, taken: Array, epochs: int, st
 
 
 @dataclass(frozen=True)
-class Descent:
+class OptimizerStep:
     """`decay` shrinks connection weights. `clip` bounds the norm of all gradients together; 0 is no bound.
 
     If it is `tuned`, the strengths are inputs, so that a search tries many with one program. `DECAY` multiplies
@@ -46,24 +50,25 @@ class Descent:
 
     @property
     def slots(self) -> tuple[str, ...]:
-        """What it remembers for each weight."""
+        """The names of its state for each weight."""
         if self.optimizer == "adam":
             return "mean", "square"
         return ("velocity",) if dict(self.settings)["momentum"] else ()
 
-    def scalars(self, steps: Array, rate_shares: Array) -> dict[str, Array]:
-        """The inputs of the steps with these numbers, from 1, which take these shares of the rate."""
+    def scalars(self, steps: Array, rate_factors: Array) -> dict[str, Array]:
+        """The scalar inputs of the steps with these numbers, from 1. Adam's bias corrections are folded into them."""
         settings = dict(self.settings)
-        rates = settings["rate"] * rate_shares
+        rates = settings["rate"] * rate_factors
         if self.optimizer != "adam":
             return {STEP_SIZE: rates}
         return {
             STEP_SIZE: rates / (1 - settings["beta1"] ** steps),
-            SPREAD_SCALE: (1 - settings["beta2"] ** steps) ** -0.5,
-            SHRINKAGE: rates * self.decay,
+            RMS_CORRECTION: (1 - settings["beta2"] ** steps) ** -0.5,
+            DECOUPLED_DECAY: rates * self.decay,
         }
 
     def clipped(self, gradients: list[Tensor]) -> list[Tensor]:
+        """Clipping by the global norm."""
         if not self.clip:
             return gradients
         build = gradients[0].builder
@@ -74,8 +79,11 @@ class Descent:
     def updates(
         self, name: str, weight: Tensor, gradient: Tensor, decays: bool, direct: bool = False
     ) -> Mapping[str, Tensor]:
-        build, settings = weight.builder, dict(self.settings)
-        step_size, decay = build.apply(Input(STEP_SIZE, SCALAR)), self.decay if decays else 0.0
+        """The new values of one variable and of its slots. `direct` marks an arrow from an input to an output."""
+        build = weight.builder
+        settings = dict(self.settings)
+        step_size = build.apply(Input(STEP_SIZE, SCALAR))
+        decay = self.decay if decays else 0.0
         decayed = weight
         if self.tuned and direct:
             gradient = gradient + weight * build.apply(Input(DIRECT_DECAY, SCALAR))
@@ -86,9 +94,10 @@ class Descent:
         if self.optimizer == "adam":
             mean = state[0] * settings["beta1"] + gradient * (1 - settings["beta1"])
             square = state[1] * settings["beta2"] + gradient * gradient * (1 - settings["beta2"])
-            spread = square.map("sqrt") * build.apply(Input(SPREAD_SCALE, SCALAR)) + settings["epsilon"]
-            shrinkage = decayed * build.apply(Input(SHRINKAGE, SCALAR)) if decay else 0.0
-            state, weight = [mean, square], weight - (mean * step_size / spread + shrinkage)
+            denominator = square.map("sqrt") * build.apply(Input(RMS_CORRECTION, SCALAR)) + settings["epsilon"]
+            decoupled = decayed * build.apply(Input(DECOUPLED_DECAY, SCALAR)) if decay else 0.0
+            state = [mean, square]
+            weight = weight - (mean * step_size / denominator + decoupled)
         else:
             direction = gradient + decayed * decay if decay else gradient
             state = [velocity * settings["momentum"] + direction for velocity in state]

@@ -1,21 +1,20 @@
 """Refuses to train a weight that matters to the loss, but that a threshold cuts off from every gradient."""
 
-from collections.abc import Callable
-
 from nndsl.graph.ir import Graph, Layer, Stage
 from nndsl.graph.responses import COMPARISONS
+from nndsl.graph.rules import RULES
 from nndsl.graph.terms import Apply, walk
 from nndsl.lower.forward import Forward
-from nndsl.lower.rules.descent import Parts, misfit, variables_of
 from nndsl.tensor.gradient import differentiable_operands, felt_by
 from nndsl.tensor.program import Tensor, ancestors, reachable, users_of
+from nndsl.training.rules.common import WeightParts, misfit, variables_of
 
 SURROGATES = dict.fromkeys(COMPARISONS, "`spike(v - 1)` is `v > 1`, with a surrogate gradient") | {
     "where": "`spike(v) * a + (1 - spike(v)) * b` is `where(v > 0, a, b)`, with a surrogate gradient",
     "bernoulli": "`spike(p - uniform())` is `bernoulli(p)`, with a surrogate gradient",
     "floor": "a sum of steps such as `spike(v - 1) + spike(v - 2)` has a surrogate gradient",
 }
-"""The functions whose slope is 0 wherever they have one, and what to write in their place."""
+"""The functions whose derivative is 0 wherever it exists, and what to write in their place."""
 
 
 def has_thresholds(graph: Graph) -> bool:
@@ -25,21 +24,21 @@ def has_thresholds(graph: Graph) -> bool:
     )
 
 
-def check_reached(forward: Forward, stage: Stage, loss: Tensor, parts: Parts) -> None:
+def check_reached(forward: Forward, line: Stage, loss: Tensor, parts: WeightParts) -> None:
     """Passes over a layer that another of the spec's rules trains: its weights are meant to stay as that left them."""
     felt = felt_by(loss)
     reached = reachable([loss], differentiable_operands)
-    learns_otherwise = _learns_otherwise(forward.storage.graph)
     for (weight, port), variable in zip(parts, variables_of(forward, parts), strict=True):
-        if variable in felt and variable not in reached and not learns_otherwise(forward.graph.layers[weight.layer]):
+        layer = forward.graph.layers[weight.layer]
+        if variable in felt and variable not in reached and not _learns_otherwise(forward.storage.graph, layer):
             cause, surrogate = _threshold(forward, _ends_of_gradient(variable, loss, reached))
             name = f"`{weight.key}`" + f" at the port `{port}`" * (len(weight.parts) > 1)
             hint = f"{surrogate}; or leave the weight as it is, with `fixed` or `on=[...]`"
-            raise misfit(stage, f"no gradient reaches {name}, since {cause} has no slope", hint)
+            raise misfit(line, f"no gradient reaches {name}, since {cause} has no slope", hint)
 
 
 def _ends_of_gradient(variable: Tensor, loss: Tensor, reached: set[Tensor]) -> set[Tensor]:
-    """On each way from the variable to the loss, the first tensor that a gradient has `reached`."""
+    """Where backpropagation stops: on each path from the variable to the loss, the first tensor that it `reached`."""
     users = users_of(ancestors([loss]))
     return reached & reachable([variable], lambda tensor: () if tensor in reached else users[tensor])
 
@@ -56,15 +55,12 @@ def _threshold(forward: Forward, among: set[Tensor]) -> tuple[str, str]:
     return "a threshold in the loss", SURROGATES[">"]
 
 
-def _learns_otherwise(graph: Graph) -> Callable[[Layer], bool]:
-    def can_train(rule: str, layer: Layer) -> bool:
-        match rule:
-            case "kohonen" | "kmeans":
-                return any(c.style.name == "distance" for c in graph.arriving(layer.name))
-            case "cd" | "hebb":
-                return graph.group_of(layer.name) is not None
-            case "perceptron" | "ridge" | "count":
-                return layer.is_output
-        return rule == "layerwise" and not layer.is_output
-
-    return lambda layer: any(other.covers(layer.name) and can_train(other.rule, layer) for other in graph.stages)
+def _learns_otherwise(graph: Graph, layer: Layer) -> bool:
+    """Whether one of the spec's rules that needs no gradient from the loss can train the layer."""
+    is_trained_by = {
+        "centres": any(c.style.name == "distance" for c in graph.arriving(layer.name)),
+        "symmetric": graph.group_of(layer.name) is not None,
+        "outputs": layer.is_output,
+        "hidden": not layer.is_output,
+    }
+    return any(line.covers(layer.name) and is_trained_by.get(RULES[line.rule].trains) for line in graph.stages)

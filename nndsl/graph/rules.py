@@ -1,0 +1,75 @@
+"""The learning rules as the language knows them: their options, and the traits that other stages ask about.
+
+Checking and drawing import no NumPy, so a rule is declared here, apart from its implementation in
+`training/rules/<name>.py`. No other code compares a rule's name.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+DEFAULT_RULE = "backprop"
+"""That of a spec with no `train` line."""
+LOG_OF_ZERO = -1e4
+"""A finite stand-in, whose exponential is exactly 0 even in float64."""
+
+
+@dataclass(frozen=True)
+class RuleTraits:
+    loss: str
+    """What the loss of an epoch measures, for reports and charts."""
+    options: tuple[str, ...] = ()
+    """Those of its `train` line, besides `on`. `graph/options.py` reads their values."""
+    layer_options: tuple[str, ...] = ()
+    """Required options that name layers. They come first."""
+    trains: Literal["any", "outputs", "hidden", "centres", "symmetric"] = "any"
+    """The weights that it can learn: those into outputs or hidden layers, or on `distance` or symmetric arrows."""
+    supervised: bool = False
+    """It needs a target for each output."""
+    minibatch: bool = True
+    """It takes many small steps. If not, an epoch is one solve over all the data."""
+    needs_all_data: bool = False
+    """It cannot learn from an iterable of batches."""
+    descends_loss: bool = False
+    """It minimises the network's own loss, so targets can be weighted and its loss compares with a holdout's."""
+    least_squares: bool = False
+    """It solves for a linear output."""
+    empty_weight: float | None = None
+    """For a rule that accumulates its data into a weight, what that holds before any data."""
+    reconstructs: bool = False
+    """It learns to give its data back after one sweep of settling."""
+    topographic: bool = False
+    """It keeps neighbouring units alike, so its layer is drawn as a map."""
+    loss_note: str = ""
+
+    @property
+    def stops_early(self) -> bool:
+        """Whether `patience` applies to it."""
+        return self.supervised and self.minibatch
+
+
+_SGD = ("optimizer", "epochs", "batch", "decay", "clip", "schedule", "warmup")
+RULES = {
+    "backprop": RuleTraits("loss", _SGD, supervised=True, descends_loss=True),
+    "perceptron": RuleTraits("wrong answers per example", ("rate", "epochs"), trains="outputs", supervised=True),
+    "ridge": RuleTraits(
+        "squared error", ("alpha", "washout"), trains="outputs", supervised=True, minibatch=False, least_squares=True
+    ),
+    "hebb": RuleTraits(
+        "share of unstable units", trains="symmetric", minibatch=False, needs_all_data=True, empty_weight=0.0
+    ),
+    "cd": RuleTraits(
+        "squared error of a reconstruction",
+        ("steps", "rate", "epochs", "batch", "persistent", "momentum", "decay", "schedule", "warmup"),
+        trains="symmetric",
+        reconstructs=True,
+    ),
+    "count": RuleTraits("cross-entropy", trains="outputs", supervised=True, minibatch=False, empty_weight=LOG_OF_ZERO),
+    "kmeans": RuleTraits(
+        "squared distance to the nearest centre", ("epochs",), trains="centres", minibatch=False, needs_all_data=True
+    ),
+    "kohonen": RuleTraits(
+        "squared distance to the winner", ("rate", "radius", "epochs"), trains="centres", topographic=True
+    ),
+    "layerwise": RuleTraits("squared error of a reconstruction", _SGD, trains="hidden"),
+    "adversarial": RuleTraits("critic's loss", _SGD, ("real", "fake"), loss_note=" (1.386 if it can only guess)"),
+}

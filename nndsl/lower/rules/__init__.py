@@ -1,1 +1,0 @@
-"""The learning rules: what each asks of a network, and its step or its summary as a tensor program."""

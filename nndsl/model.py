@@ -1,0 +1,257 @@
+"""A compiled network: it runs, learns, streams and is saved."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nndsl.errors import ZooError, unknown
+from nndsl.files import PathLike
+from nndsl.graph.ir import Settle, Trend
+from nndsl.graph.options import SETTLE_OPTIONS, changed_settle
+from nndsl.lower.storage import Storage
+from nndsl.runtime import dask_probe, model_file, settling
+from nndsl.runtime.call import call
+from nndsl.runtime.device_call import call_on_device, is_on_device
+from nndsl.runtime.engine import Engine, whole_number
+from nndsl.runtime.fast_path import cache_key
+from nndsl.runtime.generation import generate
+from nndsl.runtime.inputs.batch import Batch, data_of
+from nndsl.runtime.model_file import SavedModel
+from nndsl.runtime.sampling import sample
+from nndsl.runtime.settling import Settled
+from nndsl.runtime.state import ModelState
+from nndsl.runtime.state_dict import from_state_dict, is_state_dict
+from nndsl.runtime.stream import Stream
+from nndsl.tensor.program import Array
+from nndsl.training import evaluation
+from nndsl.training.fit import FitOptions, fit
+from nndsl.training.history import Epoch, History
+
+
+def _frames_for(x: object) -> Any:
+    """The module `nndsl.data.frames` if `x` is a DataFrame, and else None. It imports Arrow, which is slow."""
+    if not (hasattr(x, "iloc") and hasattr(x, "columns")):
+        return None
+    from nndsl.data import frames
+
+    return frames
+
+
+class Model(ModelState):
+    """Arrays are (batch, ...), or (batch, time, ...) in a sequential network; several go in a dict by layer name."""
+
+    @classmethod
+    def load(cls, path: PathLike, target: str, seed: int | None, dtype: str | None, threads: int | None) -> Model:
+        """What `nndsl.load_model` does."""
+        return cls.of(model_file.read_model(path), target, seed, dtype, threads)
+
+    @classmethod
+    def of(cls, saved: SavedModel, target: str, seed: int | None, dtype: str | None, threads: int | None) -> Model:
+        seed = saved.seed if seed is None else seed
+        dtype = dtype or saved.dtype
+        model = cls(saved.spec, target, seed=seed, dtype=dtype, threads=threads, weights=saved.weights)
+        model.preparation = saved.preparation
+        model.edges = saved.edges
+        if saved.codings:
+            model.engine.codings.update(saved.codings)
+        model.seen = saved.seen
+        return model
+
+    @cached_property
+    def inner(self) -> Model:
+        """An imported model without its edges: it has the same weights, and takes arrays as its spec describes them."""
+        if not self.edges:
+            raise ZooError("only an imported model has an `inner` one")
+        inner = self.__copy__()
+        inner.edges = None
+        inner._is_inner = True
+        return inner
+
+    def __call__(self, x: object, lengths: object = None, *, read: str | Sequence[str] | None = None) -> Any:
+        """The output; or a dict, of the outputs if there are several, or of the layers and values in `read`.
+
+        `x` may name inner layers too, which clamps them: only what follows them runs.
+        """
+        if self.edges and (self.edges.has_served(x) or not dask_probe.is_probe(x)):
+            return self.edges.call(self.inner.__call__, self.spec.graph, self.by_column(x), lengths, read)
+        engine = self._engine
+        scaling = self.preparation.scaling
+        key = x.shape if type(x) is np.ndarray and lengths is None and read is None else cache_key(x, lengths, read)
+        if engine and (fast_path := engine.fast_paths.get(key)):
+            result = fast_path(x, lengths, scaling, 0)
+            if result is not None:
+                return result
+        if dask_probe.is_probe(x):
+            return dask_probe.answer(x, read, self.spec.graph, self._backend.dtype, scaling, self.edges)
+        if self.target == "cuda" and is_on_device(x):
+            return call_on_device(self.engine, scaling, x, lengths, read)
+        if self.spec.graph.sequential and (frames := _frames_for(x)) and frames.has_columns_of(self, x):
+            return frames.predict_in_time(self, x, read)
+        return call(self, self.by_column(x), lengths, read, key)
+
+    def fit(
+        self,
+        x: object,
+        y: object = None,
+        lengths: object = None,
+        *,
+        holdout: object = None,
+        patience: int | None = None,
+        class_weight: str | Mapping[Any, float] | None = None,
+        sample_weight: object = None,
+        callback: Callable[[Epoch], object] | None = None,
+        checkpoint: PathLike | None = None,
+        resume: bool = False,
+        shuffle: bool = True,
+        progress: bool | None = None,
+        **options: object,
+    ) -> History:
+        """Runs the spec's `train` lines, from the current weights. `x` may also be an iterable of batches.
+
+        A raw DataFrame is prepared as `nndsl train` prepares a table, and `y` may then name its columns.
+
+        `holdout` is a fraction, or `(x, y)`. Training stops once the validation loss has not fallen for `patience`
+        epochs, or when `callback` answers `True` to an epoch.
+        The progress is kept in the file `checkpoint`, where `resume` finds it.
+        Any other keyword replaces that option in each line whose rule has it: `epochs=5`, `optimizer="sgd(0.1)"`.
+        """
+        if lengths is None and not self.edges and (frames := _frames_for(x)) and frames.is_raw(self, x, y, options):
+            options |= {"patience": patience, "class_weight": class_weight, "sample_weight": sample_weight}
+            options |= {"callback": callback, "checkpoint": checkpoint, "resume": resume}
+            history: History = frames.fit(self, x, y, holdout, options | {"shuffle": shuffle, "progress": progress})
+            return history
+        chosen = FitOptions(
+            holdout, patience, class_weight, sample_weight, callback, checkpoint, resume, shuffle, progress, options
+        )
+        return fit(self, x, y, lengths, chosen)
+
+    def gradients(self, x: object, y: object = None, lengths: object = None) -> tuple[float, dict[str, Any]]:
+        """The training loss and its gradient for each weight that learns. Every call draws the same random numbers."""
+        return evaluation.gradients(self, x, y, lengths)
+
+    def loss(self, x: object, y: object = None, lengths: object = None) -> float:
+        """The loss outside training: with no dropout or input noise, and with `running` averages."""
+        return evaluation.loss(self, x, y, lengths)
+
+    def settle(self, x: object, *, clamp: object = None, seed: int | None = None, **options: object) -> Settled:
+        """Lets the symmetric groups settle from `x`, which may name any of their layers; the others start at 0.
+
+        `clamp` names layers that stay as given, or is a dict of masks of such units. `steps`, `order` and
+        `temperature` replace those of the spec's `settle` line.
+        """
+        storage, batch = self._states(x, "settle")
+        scaling = self.preparation.scaling | batch.recoded
+        seed = self._seed_for_call(seed)
+        return settling.settle(self.engine, storage, batch, scaling, self._settle_with(options), clamp, seed)
+
+    def energy(self, states: object) -> Array:
+        """For each row, of these states of all the layers that settle."""
+        return settling.energy(self.engine, *self._states(states, "energy"))
+
+    def sample(self, count: int, *, seed: int | None = None, **options: object) -> Any:
+        """New examples. With no `seed`, each call draws anew. A symmetric group takes the options of `settle`."""
+        if options:
+            settling.check_settles(self.spec.graph, next(iter(options)))
+        count = whole_number(count, "count", 0)
+        settle = self._settle_with(options)
+        return sample(self.engine, self.preparation.scaling, count, settle, self._seed_for_call(seed))
+
+    def stream(self, *, read: str | Sequence[str] | None = None) -> Stream:
+        return Stream(self, read)
+
+    def generate(self, prime: object, steps: int, *, temperature: float = 1.0, seed: int | None = None) -> Any:
+        """The `steps` that follow `prime`, which is (batch, time, ...), or a string for a model trained on text.
+
+        Classes are drawn at `temperature`; 0 takes the likeliest. With no `seed`, each call draws anew.
+        """
+        return generate(self.engine, self.preparation, self.by_column(prime), steps, temperature, seed)
+
+    def save(self, path: PathLike) -> None:
+        model_file.write_model(path, self.saved())
+
+    def to_onnx(self, path: PathLike, *, lengths: bool = False, read: str | Sequence[str] | None = None) -> None:
+        """Writes what a call computes as an ONNX file. With `lengths`, that takes an input of this name too."""
+        from nndsl.onnx.exporting import export
+
+        export(self, path, lengths, read)
+
+    def load_weights(self, path: PathLike) -> None:
+        """Takes every weight from a safetensors file, by key, or from a PyTorch `state_dict` by layer name."""
+        weights = model_file.read_weights(path)
+        if is_state_dict(weights, self.engine.graph):
+            weights = from_state_dict(weights, self.engine.graph, path)
+        model_file.check_complete(self.engine.spec, weights, path)
+        self.weights.update(weights)
+        self.seen.complete = False
+
+    def bind_shapes(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        """Gives shapes to inputs and outputs that have none, as the first `fit` otherwise would."""
+        if not (isinstance(shapes, Mapping) and all(isinstance(shape, Sequence) for shape in shapes.values())):
+            raise ZooError(f"`bind_shapes` takes a dict of shapes by layer name, not {shapes!r}")
+        for name in shapes:
+            if name not in self.spec.graph.layers or self.spec.graph.layers[name].shape is not None:
+                raise ZooError(f"`{name}` is not a layer that waits for its shape")
+        self._bind({name: [whole_number(size, name, 1) for size in shape] for name, shape in shapes.items()}, {})
+
+    def bind_trends(self, trends: Mapping[str, Trend]) -> None:
+        """Gives inputs the trends that `nndsl train` has found in them. The weights stay."""
+        self.spec = replace(self.spec, trends=trends)
+        self._engine = Engine(self.spec, self._backend, self.seed, self.weights)
+
+    def draw(
+        self,
+        path: PathLike | None = None,
+        *,
+        view: str = "zoo",
+        theme: str = "zoo",
+        legend: bool = False,
+        cell: str | None = None,
+    ) -> str:
+        """As `Network.draw`, with the edges coloured by the current weights."""
+        from nndsl.draw.picture import draw
+
+        weights = self._engine.weights if self._engine else None
+        return draw([self.spec.graph], path, view=view, theme=theme, legend=legend, cell=cell, weights=[weights])
+
+    def _repr_svg_(self) -> str:
+        return self.draw()
+
+    def __repr__(self) -> str:
+        return f"<Model {self.spec.graph.name} on {self.target}>"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """What a model file holds, and how far the random numbers of calls have come. Kernels are found again."""
+        saved = self.saved(dict(self._engine.weights) if self._engine else {})
+        return self.of, (saved, self.target, None, None, self._chosen_threads), self._engine and self._engine.draws
+
+    def __setstate__(self, draws: int) -> None:
+        self.engine.draws = draws
+
+    def __copy__(self) -> Model:
+        """Shares the weights."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def by_column(self, x: object) -> object:
+        """A DataFrame as arrays, if training recorded the names of its columns. All else stays as it is."""
+        frames = self.preparation.columns and _frames_for(x)
+        return frames.inputs_in(self, x) if frames and frames.has_columns_of(self, x) else x
+
+    def _seed_for_call(self, seed: int | None) -> int:
+        return self.engine.fresh_number() if seed is None else whole_number(seed, "seed", 0)
+
+    def _settle_with(self, options: Mapping[str, object]) -> Settle:
+        for name in options.keys() - set(SETTLE_OPTIONS):
+            raise unknown("option of settling", name, SETTLE_OPTIONS)
+        given = {name: self.spec.option(name, value) for name, value in options.items() if value is not None}
+        return changed_settle(self.spec.graph.settle, given)
+
+    def _states(self, x: object, taker: str) -> tuple[Storage, Batch]:
+        settling.check_settles(self.spec.graph, taker)
+        return self.checked_batch(data_of(self.spec.graph, self.by_column(x)))

@@ -1,0 +1,80 @@
+"""A call of a model, with all its checks. Repeated calls take `fast_path.py` instead."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nndsl.errors import ZooError
+from nndsl.lower import programs
+from nndsl.lower.forward import Mode
+from nndsl.lower.randomness import SEED
+from nndsl.memory import check_memory
+from nndsl.runtime import settling
+from nndsl.runtime.engine import CompiledProgram, cache_bounded
+from nndsl.runtime.fast_path import fast_path_for
+from nndsl.runtime.fetches import fetches_for
+from nndsl.runtime.inputs.batch import Batch, data_of
+from nndsl.runtime.state import ModelState
+from nndsl.tensor.contractions import Product, SparseProduct
+from nndsl.tensor.program import Array, Extents, Program
+
+WORK_IN_A_BLOCK = 2**33  # multiply-adds: about a tenth of a second
+WORK_FOR_A_VALUE = 4  # what an elementwise operation counts as
+FEWEST_ROWS = 64
+"""Fewer would not pay for reading the weights, or keep all cores busy."""
+
+
+def call(model: ModelState, x: object, lengths: object, read: str | Sequence[str] | None, key: Hashable) -> Any:
+    """Also leaves a fast path for later calls with this `cache_key`, if it is not None."""
+    data = data_of(model.spec.graph, x)
+    storage, batch = model.checked_batch(data, lengths)
+    engine = model.engine
+    scaling = model.preparation.scaling
+    fetches = fetches_for(storage.graph, data, read)
+    if storage.graph.groups:
+        return fetches.delivered(settling.answers(engine, storage, batch, fetches), scaling | batch.recoded)
+    mode = Mode(ragged=lengths is not None, clamped=fetches.clamped)
+    compiled = engine.compiled(programs.inference, storage, mode, fetches.values)
+    has_time = any(storage.graph.layers[name].per_step for name in data)
+    if not has_time and lengths is None and any(tensor.type.time for tensor in compiled.program.tensors):
+        raise ZooError("nothing that is given says how many steps to run", hint="give `lengths=`")
+    if model.target == "cpu" and (blocks := _block_count(compiled.program, batch.extents)) > 1:
+        return fetches.delivered(_run_in_blocks(compiled, batch, blocks), scaling, batch.valid)
+    results = compiled.run(batch, engine.fresh_seeds(compiled))
+    if key is not None and key not in engine.fast_paths and (has_time or lengths is None):
+        seeds = partial(engine.fresh_seeds, compiled)
+        cache_bounded(engine.fast_paths, key, fast_path_for(compiled, storage.graph, batch.extents, fetches, seeds))
+    return fetches.delivered(results, scaling, batch.valid)
+
+
+def _block_count(program: Program, extents: Extents) -> int:
+    """Python sees Ctrl-C only between native calls, so a long call is cut into blocks of rows.
+
+    One that draws random numbers is never cut, since those depend on a row's place in the batch.
+    """
+    if extents.batch < 2 * FEWEST_ROWS or SEED in program.inputs:
+        return 1
+    if not all(output.tensor.type.batch for output in program.outputs.values()):
+        return 1
+    work = 0
+    for tensor in program.tensors:
+        depth = tensor.operands[1].type.positions if isinstance(tensor.primitive, Product | SparseProduct) else 0
+        work += math.prod(extents.of(tensor.type)) * (depth + WORK_FOR_A_VALUE)
+    return max(1, min(work // WORK_IN_A_BLOCK, extents.batch // FEWEST_ROWS))
+
+
+def _run_in_blocks(compiled: CompiledProgram, batch: Batch, count: int) -> list[Array]:
+    shapes = [output.full_shape(batch.extents) for output in compiled.program.outputs.values()]
+    check_memory(sum(map(math.prod, shapes)) * compiled.dtype.itemsize, "the results", "use fewer rows at a time")
+    results = [np.empty(shape, compiled.dtype) for shape in shapes]
+    total = batch.extents.batch
+    for number in range(count):
+        rows = slice(number * total // count, (number + 1) * total // count)
+        for result, block in zip(results, compiled.run(batch.part(rows), {}), strict=True):
+            result[rows] = block
+    return results

@@ -1,0 +1,79 @@
+"""The *fetches* of a call: which values it gives back, and in what form."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nndsl.errors import ZooError, listing, suggestion, unknown
+from nndsl.graph.ir import Graph
+from nndsl.lower.programs import needed_for
+from nndsl.runtime.inputs.preparation import Scaling
+from nndsl.tensor.program import Array
+
+
+@dataclass(frozen=True)
+class Fetches:
+    """`values` are (layer, value) for each of `names`. `clamped` are the inner layers that the caller gives."""
+
+    names: tuple[str, ...]
+    values: tuple[tuple[str, str], ...]
+    clamped: frozenset[str]
+    per_step: frozenset[str]
+    as_dict: bool
+
+    def delivered(self, results: Sequence[Array], scaling: Mapping[str, Scaling], valid: Array | None = None) -> Any:
+        """The results as the caller gets them: unscaled, and in a dict if need be. Padded steps stay zero."""
+        found = dict(zip(self.names, results, strict=True))
+        for name, (layer, value) in zip(self.names, self.values, strict=True):
+            if value == "out" and layer in scaling:
+                found[name] = scaling[layer].undone(found[name])
+                if valid is not None and layer in self.per_step:
+                    found[name][~valid] = 0
+        return found if self.as_dict else found[self.names[0]]
+
+
+def fetches_for(graph: Graph, given: Collection[str], read: str | Sequence[str] | None) -> Fetches:
+    """For a call that has data for the `given` layers. With no `read`, it fetches each result that they determine."""
+    clamped = frozenset(name for name in given if not graph.layers[name].is_input)
+
+    # What a symmetric group needs depends on what is read from it, and shows when it settles.
+    required = [layer.name for layer in graph.inputs if not graph.group_of(layer.name)]
+
+    def lacking(layers: Sequence[str]) -> list[str]:
+        needed = needed_for(graph, layers, clamped)
+        return [name for name in required if name in needed and name not in given]
+
+    if read is None:
+        names = [output.name for output in graph.results]
+        names = [name for name in names if not (clamped and lacking([name]))] or names
+    else:
+        names = layer_names(read, "read")
+    if not names:
+        raise ZooError("there is nothing to read", hint="name a layer: `read=[...]`")
+    values = tuple(_value(graph, name) for name in names)
+    if missing := lacking([layer for layer, _ in values]):
+        raise ZooError(f"no data is given for {listing(missing)}")
+    per_step = frozenset(layer for layer, _ in values if graph.layers[layer].per_step)
+    return Fetches(tuple(names), values, clamped, per_step, read is not None or len(graph.results) > 1)
+
+
+def layer_names(given: object, keyword: str) -> list[str]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise ZooError(f"`{keyword}` takes the name of a layer, or a list of names, not {given!r}")
+    return list(dict.fromkeys(map(str, names)))
+
+
+def _value(graph: Graph, name: str) -> tuple[str, str]:
+    if whole := graph.layer_for(name):
+        return whole.name, "out"
+    layer, _, value = name.rpartition(".")
+    if layer not in graph.layers:
+        raise unknown("layer", name, graph.layers)
+    if value not in graph.layers[layer].cell.values:
+        raise ZooError(f"`{layer}` has no value `{value}`", hint=suggestion(value, graph.layers[layer].cell.values))
+    if value != "out" and (group := graph.group_of(layer)) and (layer in group.visible or not group.is_stack):
+        raise ZooError(f"`{layer}` settles, so only its `out` can be read", hint=f'write `read="{layer}"`')
+    return layer, value

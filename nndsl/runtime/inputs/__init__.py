@@ -1,0 +1,1 @@
+"""Checks a caller's arrays, and converts them to what the kernels take."""

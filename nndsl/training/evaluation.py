@@ -1,0 +1,130 @@
+"""Measures a model without changing it: `model.loss`, `model.gradients`, and the scores of held-out examples."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nndsl.graph.ir import Layer
+from nndsl.lower import programs
+from nndsl.lower.forward import Forward, weighting_name
+from nndsl.lower.shapes import positions
+from nndsl.lower.storage import Storage
+from nndsl.runtime.engine import Engine
+from nndsl.runtime.inputs.batch import Batch
+from nndsl.runtime.inputs.preparation import Scaling
+from nndsl.runtime.state import ModelState
+from nndsl.tensor.program import Array, Program, Tensor
+from nndsl.training.loader import DataLoader, Shard, by_layers, shard_of
+from nndsl.training.rules import backprop
+from nndsl.training.rules.common import trainable
+from nndsl.training.targets import chosen_classes
+from nndsl.training.weighting import takes_classes
+
+
+def loss(model: ModelState, x: object, y: object, lengths: object) -> float:
+    return float(_run_on_all(model, programs.evaluation, x, y, lengths, training=False)[1][programs.LOSS])
+
+
+def gradients(model: ModelState, x: object, y: object, lengths: object) -> tuple[float, dict[str, Any]]:
+    storage, found = _run_on_all(model, backprop.differentiation, x, y, lengths, training=True)
+
+    def read(variable: str) -> Array:
+        type_ = storage.variables[variable]
+        dtype = model.engine.backend.dtype
+        return found[variable] if variable in found else np.zeros((type_.positions, type_.channels), dtype)
+
+    keys = dict.fromkeys(weight.key for weight, _ in trainable(storage.directed))
+    return float(found[programs.LOSS]), {key: model.weights.assembled(key, read) for key in keys}
+
+
+def _run_on_all(
+    model: ModelState, lower: Callable[..., Program], x: object, y: object, lengths: object, training: bool
+) -> tuple[Storage, dict[str, Array]]:
+    backprop.check_has_loss(model.spec.graph)
+    with model.tentatively():
+        shard = shard_of(model, *by_layers(model, x, y, lengths, supervised=True), is_training=False)
+    engine = model.engine
+    storage = shard.storage
+    compiled = engine.compiled(lower, storage, replace(shard.mode, training=training, untaught=False))
+    batch = shard.with_settled(engine, [output.name for output in storage.graph.outputs], seed=0).whole()
+    return storage, dict(zip(compiled.program.outputs, compiled.run(batch, engine.seeds("gradients")), strict=True))
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """Scores held-out `data`, by the first output and by the targets from `first_step` on.
+
+    If the data is only windows of a series, `score` gives the score on the whole series instead.
+    """
+
+    engine: Engine
+    data: DataLoader
+    scaling: Mapping[str, Scaling]
+    first_step: int = 0
+    score: Callable[[], float | None] | None = None
+
+    @cached_property
+    def score_name(self) -> str:
+        return "accuracy" if takes_classes(self.data.first.storage.graph.outputs[0], self.data.first) else "RMSE"
+
+    def evaluate(
+        self, loss_of: Callable[[Forward], Tensor], safe_point: Callable[[], None]
+    ) -> tuple[float, float | None]:
+        """The loss in inference mode, and the score."""
+        loss = 0.0
+        rows = 0
+        score = 0.0
+        count = 0
+        for shard in self.data.shards():
+            graph = shard.storage.graph
+            output = shard.storage.graph.outputs[0]
+            shard = self._masked(shard).with_settled(self.engine, [x.name for x in graph.outputs], seed=0)
+            mode = replace(shard.mode, training=False, untaught=False, weightings=shard.weightings)
+            compiled = self.engine.compiled(programs.assessment, shard.storage, mode, loss_of)
+            units = sum(math.prod(layer.sizes) for layer in graph.layers.values())
+            for _, chunk in shard.chunks(max(1, VALUES_AT_A_TIME // (units * shard.batch.extents.steps))):
+                mean, values, targets = compiled.run(chunk, self.engine.seeds("gradients"))
+                mask = self._scored_mask(output, chunk)
+                errors = self._errors(output, values, targets)[mask]
+                size = int(mask.sum())
+                loss = loss + float(mean) * size
+                rows = rows + size
+                score = score + float(errors.sum(dtype=float))
+                count = count + errors.size
+                safe_point()
+        if self.score:
+            return loss / rows, self.score()
+        return loss / rows, score / count if self.score_name == "accuracy" else math.sqrt(score / count)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _errors(self, output: Layer, values: Array, targets: Array) -> Array:
+        """For each target: whether its class was found, or else the squared error in the data's units."""
+        if self.score_name == "accuracy":
+            return np.asarray(chosen_classes(output, values) == chosen_classes(output, targets))
+        scaling = self.scaling.get(output.name)
+        return np.asarray(np.square((values - targets) * (scaling.spread if scaling else 1.0)))
+
+    def _scored_mask(self, output: Layer, batch: Batch) -> Array:
+        """Which rows, or which steps of them, have a target that counts."""
+        steps, rows = batch.extents
+        if not output.per_step:
+            return np.ones(rows, bool)
+        aimed_at = np.arange(steps) + output.ahead
+        lengths = np.full((rows, 1), steps) if batch.valid is None else batch.valid.sum(1, keepdims=True)
+        return np.asarray((aimed_at >= self.first_step) & (aimed_at < lengths))
+
+    def _masked(self, shard: Shard) -> Shard:
+        """Gives the targets before `first_step` the weight 0 in the loss."""
+        for output in shard.storage.graph.outputs if self.first_step else ():
+            mask = self._scored_mask(output, shard.batch).astype(self.engine.backend.dtype)
+            shard = shard.with_arrays({weighting_name(output.name): mask[..., None].repeat(positions(output.sizes), 2)})
+        return shard
+
+
+VALUES_AT_A_TIME = 2**20  # of all layers together: bounds the memory of a call

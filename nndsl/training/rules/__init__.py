@@ -1,0 +1,70 @@
+"""The `Rule` protocol, and the way from a spec's `train` lines to the trainers that run them.
+
+To add a rule, declare its options and traits in `graph/rules.py`, and write a module of its name in this package.
+`kohonen.py` is a short example of a rule that takes minibatch steps, and `count.py` of one that solves at once.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from importlib import import_module
+from typing import Protocol
+
+from nndsl.errors import ZooError, listing, unknown
+from nndsl.graph.ir import Graph, Stage
+from nndsl.graph.rules import DEFAULT_RULE, RULES
+from nndsl.graph.spec import Spec
+from nndsl.lower.storage import Storage
+from nndsl.runtime.fetches import layer_names
+from nndsl.training.rules.common import check_outputs_are_fed
+from nndsl.training.trainer import Trainer
+
+
+class Rule(Protocol):
+    """What the module of a learning rule provides."""
+
+    def trainers(self, storage: Storage, line: Stage, seed: int) -> Sequence[Trainer]:
+        """One for each part of the network that the line trains, in order. Raises `misfit` if it cannot train this one.
+
+        It must change nothing: `fit` calls it for every line before the first weight moves.
+        """
+
+
+def rule_named(name: str) -> Rule:
+    return import_module(f"{__name__}.{name}")
+
+
+def trainers_for(storage: Storage, lines: Sequence[Stage], seed: int) -> list[tuple[Stage, Trainer]]:
+    for line in lines:
+        if RULES[line.rule].supervised:
+            check_outputs_are_fed(storage.graph, line)
+    return [(line, trainer) for line in lines for trainer in rule_named(line.rule).trainers(storage, line, seed)]
+
+
+def train_lines(spec: Spec, overrides: Mapping[str, object]) -> list[Stage]:
+    """The spec's `train` lines. A keyword of `fit` replaces that option in each line whose rule has it."""
+    lines = list(spec.graph.stages) or [Stage(DEFAULT_RULE, {})]
+    known = dict.fromkeys(option for line in lines for option in (*RULES[line.rule].options, "on"))
+    for name, value in overrides.items():
+        if name not in known and name not in (options := {x for traits in RULES.values() for x in traits.options}):
+            raise unknown("training option", name, sorted({*options, "on"}))
+        if value is None:
+            continue
+        if name not in known:
+            rules = listing(dict.fromkeys(line.rule for line in lines))
+            raise ZooError(f"`{name}` is no option of {rules}", hint=f"choose from {listing(known)}")
+        if name == "on":
+            lines = [replace(line, on=_layers_named(spec.graph, value)) for line in lines]
+        else:
+            option = {name: spec.option(name, value)}
+            lines = [replace(x, options={**x.options, **option}) if name in RULES[x.rule].options else x for x in lines]
+    return lines
+
+
+def _layers_named(graph: Graph, given: object) -> frozenset[str]:
+    """A network's name stands for all its layers."""
+    if not (names := layer_names(given, "on")):
+        raise ZooError("`on` names no layer", hint="leave it out to train them all")
+    for name in names:
+        if name not in graph.layers and name not in graph.blocks:
+            raise unknown("layer", name, [*graph.layers, *graph.blocks])
+    return frozenset(layer for layer in graph.layers for name in names if f"{layer}.".startswith(f"{name}."))

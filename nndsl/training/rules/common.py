@@ -1,0 +1,105 @@
+"""What the rules share: their errors, the choice of the weights that learn, and the program of a gradient step."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from nndsl.errors import ZooError, listing
+from nndsl.graph.ir import Connection, Graph, Layer, Stage, Weight
+from nndsl.graph.styles.dense import Distance
+from nndsl.lower.forward import Forward
+from nndsl.lower.programs import LOSS, finished, needed_for
+from nndsl.lower.storage import variable_name
+from nndsl.tensor.gradient import gradients
+from nndsl.tensor.program import Output, Program, Tensor
+from nndsl.training.optimizers import OptimizerStep
+
+WeightParts = Sequence[tuple[Weight, str]]
+"""Pairs of a weight and the name of a part: the matrix for one port."""
+
+
+def misfit(line: Stage, reason: str, hint: str | None = None) -> ZooError:
+    """The error for a rule that cannot train this network."""
+    return ZooError(f"`{line.rule}` does not fit this network: {reason}", line.span, hint)
+
+
+def no_weight(line: Stage) -> ZooError:
+    message = "there is no weight to train"
+    hint = "a `fixed` weight is never trained"
+    if line.on is not None:
+        message += f" at {listing(sorted(line.on))}"
+        hint = f"`on` names where weights arrive, which in a stack is their upper layer; {hint}"
+    return ZooError(message, line.span, hint)
+
+
+def inner_backfed_hint(layers: Iterable[Layer]) -> str | None:
+    """Explains why a `backfed` layer among these takes no data, if one does not."""
+    inner = (layer.name for layer in layers if layer.block and {"input", "output"} <= layer.cell.roles)
+    return next((f"`{name}` is in an inner network, and only the outermost one takes data" for name in inner), None)
+
+
+def arrives_at(graph: Graph, layers: Sequence[str]) -> Callable[[Weight], bool]:
+    """A test for whether a weight belongs to these layers: that of an incoming arrow, a bias or a parameter."""
+    keys = {c.weight for name in layers for c in graph.arriving(name)}
+    keys |= {graph.layers[name].weight_key(own) for name in layers for own in ("bias", *graph.layers[name].cell.params)}
+    return lambda weight: weight.owner in keys
+
+
+def trainable(graph: Graph, on: frozenset[str] | None = None) -> WeightParts:
+    """Each weight and part that learns; with `on`, only those that arrive at these layers."""
+    weights = graph.weights.values() if on is None else filter(arrives_at(graph, list(on)), graph.weights.values())
+    return [(weight, name) for weight in weights for name, part in weight.parts.items() if not part.fixed]
+
+
+def is_direct(graph: Graph, weight: Weight) -> bool:
+    """Whether it joins an input straight to an output, and so is part of a linear model."""
+    c = weight.connection
+    return c is not None and graph.layers[c.source].is_input and graph.layers[c.target].is_output
+
+
+def variables_of(forward: Forward, parts: WeightParts) -> list[Tensor]:
+    return [forward.storage.variable(forward.build, weight.key, part) for weight, part in parts]
+
+
+def weight_updates(
+    forward: Forward, optimizer: OptimizerStep, parts: WeightParts, grads: list[Tensor]
+) -> dict[str, Tensor]:
+    """The new values of these weights and of their optimizer slots, by variable name."""
+    updates: dict[str, Tensor] = {}
+    for (weight, part), variable, gradient in zip(
+        parts, variables_of(forward, parts), optimizer.clipped(grads), strict=True
+    ):
+        name = variable_name(weight.key, part)
+        updates |= optimizer.updates(
+            name, variable, gradient, weight.kind == "connection", is_direct(forward.graph, weight)
+        )
+    return updates
+
+
+def descent_program(
+    forward: Forward, optimizer: OptimizerStep, parts: WeightParts, objective: Tensor, reported: Tensor
+) -> Program:
+    """One gradient step on `objective`. The program's output is the `reported` loss."""
+    updates = weight_updates(forward, optimizer, parts, gradients(objective, variables_of(forward, parts)))
+    return finished(forward, {LOSS: Output(reported, ())}, forward.updates | updates)
+
+
+def check_outputs_are_fed(graph: Graph, line: Stage) -> None:
+    """A supervised rule needs a one-way path to each output that it trains."""
+    for output in graph.outputs:
+        if line.covers(output.name) and (group := graph.group_of(output.name)) and not group.is_stack:
+            reason = f"the output `{output.name}` settles, and no target is learned through settling"
+            raise misfit(line, reason, "read the group by a one-way arrow, or make it `backfed` and use `cd`")
+
+
+def centre_arrows(graph: Graph, line: Stage) -> list[Connection]:
+    """The `distance` arrows whose centres the stage places, each after those that feed it."""
+    arrows = [c for c in graph.connections if isinstance(c.style, Distance) and line.covers(c.target)]
+    if not arrows:
+        where = "it has no `distance` arrow" if line.on is None else "no `distance` arrow reaches the layers of `on`"
+        raise misfit(line, f"it places centres, and {where}", "write `-[distance]->`")
+    for c in arrows:
+        if len(c.ports) > 1 or c.transposed or c.delay:
+            reason = f"`{c.key}` is delayed or transposed, or reaches several ports"
+            raise misfit(line, reason, "it needs one centre for each unit")
+    if not (arrows := [c for c in arrows if c.weight and not graph.weights[c.weight].fixed]):
+        raise no_weight(line)
+    return sorted(arrows, key=lambda c: len(needed_for(graph, [c.source], ())))

@@ -1,0 +1,94 @@
+"""`class_weight` and `sample_weight`: how much each target counts in the loss."""
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+
+import numpy as np
+
+from nndsl.errors import ZooError, unknown
+from nndsl.graph.ir import Layer
+from nndsl.graph.responses import has_margin, is_yes_or_no
+from nndsl.lower.forward import ROW_WEIGHTING, target_name, weighting_name
+from nndsl.runtime.inputs.batch import Batch, first_index, numeric
+from nndsl.tensor.program import Array
+from nndsl.training.loader import Shard
+from nndsl.training.targets import chosen_classes
+
+BALANCED = "balanced"
+
+
+def with_row_weights(shard: Shard, given: object, dtype: np.dtype[np.floating]) -> Shard:
+    weights = numeric(given, "`sample_weight`")
+    rows = shard.batch.extents.batch
+    if weights.shape != (rows,):
+        raise ZooError(f"`sample_weight` must have the shape ({rows},), one for each row, not {weights.shape}")
+    if place := first_index(~((weights >= 0) & (weights < math.inf))):
+        raise ZooError(f"the `sample_weight` of row {place[0]} is {weights[place]}, not a finite number from 0 up")
+    if not (weights if shard.chosen is None else weights[shard.chosen]).any():
+        raise ZooError("every `sample_weight` is zero, so there is nothing to learn from")
+    return shard.with_arrays({ROW_WEIGHTING: np.ascontiguousarray(weights / weights.max(), dtype)})
+
+
+def with_class_weights(
+    shard: Shard, given: object, names: Mapping[str, Sequence[str]], dtype: np.dtype[np.floating]
+) -> Shard:
+    """`names` are those of each output's classes, where they have any."""
+    if not (isinstance(given, Mapping) or (isinstance(given, str) and given == BALANCED)):
+        raise ZooError(f'`class_weight` is "{BALANCED}", or a dict of weights by class, not {given!r}')
+    if not (outputs := [x for x in shard.storage.graph.outputs if not x.target and takes_classes(x, shard)]):
+        raise ZooError("`class_weight` needs an output whose given targets are classes", hint="use `sample_weight`")
+    counts = {output.name: max(2, output.sizes[0]) for output in outputs}
+    tables = {} if isinstance(given, str) else _tables(given, counts, names)
+    arrays = {}
+    valid = shard.batch.valid
+    for output in outputs:
+        classes = np.concatenate(
+            [classes_in(output, chunk) for _, chunk in Shard(shard.storage, shard.batch).chunks()], dtype=np.int32
+        )
+        if isinstance(given, str):
+            rows = slice(None) if shard.chosen is None else shard.chosen
+            seen = classes[rows][valid[rows]] if output.per_step and valid is not None else classes[rows]
+            found = np.bincount(seen.ravel(), minlength=counts[output.name])
+            tables[output.name] = seen.size / (np.count_nonzero(found) * np.maximum(found, 1))
+        arrays[weighting_name(output.name)] = (tables[output.name] / tables[output.name].max()).astype(dtype)[classes]
+    return shard.with_arrays(arrays)
+
+
+def takes_classes(output: Layer, shard: Shard) -> bool:
+    """As numbers or as one-hot rows; or as the two levels of a single unit."""
+    if output.name in shard.batch.labelled or output.cell.final_function == "softmax":
+        return True
+    name = target_name(output.name)
+    is_decision = output.sizes[0] == 1 and name in shard.batch.arrays and (is_yes_or_no(output) or has_margin(output))
+    return is_decision and not shard.first_wrong(output, name, lambda values: ~np.isin(values, (-1, 0, 1)))
+
+
+def classes_in(output: Layer, batch: Batch) -> Array:
+    targets = batch.arrays[target_name(output.name)]
+    classes = targets if output.name in batch.labelled else chosen_classes(output, targets)
+    if batch.valid is not None and output.per_step:
+        classes = np.where(batch.valid.reshape(*batch.valid.shape, *[1] * (classes.ndim - 2)), classes, 0)
+    return classes.astype(np.int32)
+
+
+def _tables(
+    given: Mapping[object, object], counts: Mapping[str, int], names: Mapping[str, Sequence[str]]
+) -> dict[str, Array]:
+    """By output, the weight of each class. A class is its number, or its name."""
+    known = {output: names.get(output) or list(map(str, range(count))) for output, count in counts.items()}
+    tables = {output: np.ones(count) for output, count in counts.items()}
+    for key, weight in given.items():
+        if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
+            raise ZooError(f"the weight of the class `{key}` must be a finite number from 0 up, not {weight!r}")
+        if isinstance(key, Integral | np.bool_) or (isinstance(key, float) and key.is_integer()):
+            places = {output: int(key) for output, count in counts.items() if 0 <= int(key) < count}
+        else:
+            places = {output: classes.index(str(key)) for output, classes in known.items() if key in classes}
+        if not places:
+            raise unknown("class", key, dict.fromkeys(name for classes in known.values() for name in classes))
+        for output, place in places.items():
+            tables[output][place] = weight
+    if not all(table.any() for table in tables.values()):
+        raise ZooError("every class has the weight zero, so there is nothing to learn from")
+    return tables
