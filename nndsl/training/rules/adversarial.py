@@ -13,6 +13,7 @@ from nndsl.tensor.program import Output, Program, Tensor
 from nndsl.training.minibatch import MinibatchTrainer, minibatch_trainer
 from nndsl.training.optimizers import OptimizerStep
 from nndsl.training.rules.common import WeightParts, arrives_at, misfit, trainable, variables_of, weight_updates
+from nndsl.training.rules.gradient_flow import check_reached, has_thresholds
 
 Critics = tuple[str, str]
 """The layers that give the critic's score for real examples, and for made ones."""
@@ -20,7 +21,11 @@ Critics = tuple[str, str]
 
 def trainers(storage: Storage, line: Stage, seed: int) -> list[MinibatchTrainer]:
     critics = _critics(storage.directed, line)
-    usual = Optimizer("adam", {**ADAM.settings, "beta1": 0.5})
+    if has_thresholds(storage.directed):
+        forward = forward_pass(storage, Mode(training=True, trained=line.on))
+        for parts, loss in zip(_players(forward.graph, critics, line.on), _losses(forward, critics), strict=True):
+            check_reached(forward, line, loss + penalties(forward, forward.graph.layers.values()), parts)
+    usual = Optimizer("adam", {**ADAM.settings, "beta1": 0.5})  # as in DCGAN: less momentum oscillates less
     return [minibatch_trainer(line, _step, [critics, line.on], list(storage.graph.layers), usual)]
 
 

@@ -65,3 +65,16 @@ def test_each_way_out_trains(statements, moves):
     model.fit(X, Y)
     assert "y.bias" in changed(model.weights, before)
     assert ("x->h" in changed(model.weights, before)) == moves
+
+
+@pytest.mark.parametrize(("cell", "is_refused"), [("fires", True), ("surrogate", False)])
+def test_a_generator_behind_a_threshold_is_refused(cell, is_refused):
+    players = f"-> real: Critic; z: noise[2] -> made: {cell}[3] -> fake: Critic(tied=real)"
+    model = model_of(f"{players}; train adversarial(real=real, fake=fake)")
+    before = copied(model.weights)
+    if is_refused:
+        with pytest.raises(nndsl.ZooError, match="no gradient reaches `z->made`, since `>` in `made` has no slope"):
+            model.fit(X)
+    else:
+        model.fit(X)
+    assert ("z->made" in changed(model.weights, before)) != is_refused
