@@ -8,16 +8,16 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from benchmarks import with_nndsl
 from benchmarks.chart import chart
-from benchmarks.imported import Imported
+from benchmarks.imported import OnnxWorkload
 from benchmarks.interfaces import interfaces
+from benchmarks.libraries import nndsl as nndsl_adapter
 from benchmarks.peak import peak_operations
 from benchmarks.profile import profile
-from benchmarks.specialists import SPECIALS, Special
-from benchmarks.timing import Race, Work
+from benchmarks.specialists import SPECIALIST_WORKLOADS, SpecialistWorkload
+from benchmarks.startup import startup_rows
+from benchmarks.timing import Comparison, Work
 from benchmarks.unseen import FAMILIES, unseen
-from benchmarks.waiting import waiting
 from benchmarks.workloads import TABLE
 from nndsl.backends.cpu.executor.thread_pool import usable_cores
 
@@ -47,24 +47,24 @@ def main() -> None:
         return [row for row in rows if any(text in str(row) for text in options.only or [""])]
 
     rows = chosen(unseen(options.seed, options.unseen) if options.unseen else TABLE)
-    specials = [] if options.unseen else chosen(SPECIALS)
+    specialists = [] if options.unseen else chosen(SPECIALIST_WORKLOADS)
     if options.onnx:
-        rows, specials = (
-            [],
-            chosen([Imported(path) for folder in options.onnx for path in sorted(folder.glob("*.onnx"))]),
-        )
+        rows = []
+        specialists = chosen([OnnxWorkload(path) for folder in options.onnx for path in sorted(folder.glob("*.onnx"))])
     with tempfile.TemporaryDirectory() as folder:
         if options.interfaces:
             _show(interfaces(Path(folder), options.seconds))
         elif options.profile:
-            _profiles([*rows, *specials], options.seconds)
+            _profiles([*rows, *specialists], options.seconds)
         else:
             print(f"Seed: {options.seed}. " * bool(options.unseen), end="")
-            ratios = _race(rows, specials, Race(options.seconds, options.threads, options.without))
+            ratios = _compare(rows, specialists, Comparison(options.seconds, options.threads, options.without))
             if options.chart:
                 options.chart.write_text(chart(ratios), "utf-8")
             if not (options.only or options.unseen or options.onnx):
-                _show(["\n| waiting and memory | measured | at most |\n| --- | ---: | --- |"], waiting(Path(folder)))
+                _show(
+                    ["\n| waiting and memory | measured | at most |\n| --- | ---: | --- |"], startup_rows(Path(folder))
+                )
 
 
 def _show(*tables: Iterable[object]) -> None:
@@ -74,31 +74,34 @@ def _show(*tables: Iterable[object]) -> None:
 
 def _profiles(rows: Sequence[Work], seconds: float) -> None:
     for row in rows:
-        contestant = (
-            row.prepare("nndsl", 1) if isinstance(row, Special | Imported) else with_nndsl.prepare(row, 1, Path())
+        runner = (
+            row.prepare("nndsl", 1)
+            if isinstance(row, SpecialistWorkload | OnnxWorkload)
+            else nndsl_adapter.prepare(row, 1, Path())
         )
-        _show([f"\n{row}\n"], profile(contestant.work, seconds))
+        _show([f"\n{row}\n"], profile(runner.work, seconds))
 
 
-def _race(rows: Sequence[Work], specials: Sequence[Work], race: Race) -> dict[Work, float]:
-    peak = peak_operations(max(race.threads))
-    print(f"Peak: {peak / 1e9:.0f} GFLOP/s on {max(race.threads)} threads.\n")
+def _compare(rows: Sequence[Work], specialists: Sequence[Work], comparison: Comparison) -> dict[Work, float]:
+    peak = peak_operations(max(comparison.threads))
+    print(f"Peak: {peak / 1e9:.0f} GFLOP/s on {max(comparison.threads)} threads.\n")
     print("| work | nndsl, µs | share of peak | fastest peer | µs | ratio | target |")
     print("| --- | ---: | ---: | --- | ---: | ---: | --- |")
-    with race:
-        ratios = {row: _row(race, row, peak) for row in rows}
+    with comparison:
+        ratios = {row: _row(comparison, row, peak) for row in rows}
         for kind, target in MEANS.items():
             if found := [ratio for row, ratio in ratios.items() if row.trains == (kind == "training")]:
                 print(f"| **geometric mean, {kind}** | | | | | {_judged(statistics.geometric_mean(found), target)} |")
-        for row in specials:
-            _row(race, row, peak)
+        for row in specialists:
+            _row(comparison, row, peak)
     return ratios
 
 
-def _row(race: Race, work: Work, peak: float) -> float:
+def _row(comparison: Comparison, work: Work, peak: float) -> float:
     """Prints the time of a call or, in `fit`, of a batch."""
-    ours, theirs = race.run(work)
-    share, ratio = work.operations() / ours.seconds / peak, theirs.seconds / ours.seconds
+    ours, theirs = comparison.run(work)
+    share = work.operations() / ours.seconds / peak
+    ratio = theirs.seconds / ours.seconds
     times = (f"{time.seconds * 1e6 / work.batches:,.1f}" for time in (ours, theirs))
     cells = work, next(times), f"{share:.0%}" if share else "", NAMES.get(theirs.library, theirs.library), next(times)
     print("|", " | ".join(map(str, (*cells, _judged(ratio, work.target or FLOOR)))), "|", flush=True)

@@ -50,7 +50,7 @@ def rows(name: str) -> list[np.ndarray]:
     return train_test_split(StandardScaler().fit_transform(x).astype(np.float32), y, test_size=0.3, random_state=0)
 
 
-def contestants(case: Case, threads: int | None) -> tuple[ZooClassifier, MLPClassifier]:
+def runners(case: Case, threads: int | None) -> tuple[ZooClassifier, MLPClassifier]:
     layers = "".join(f"-[init=xavier]-> h{number}: hidden[{width}](relu) " for number, width in enumerate(case.widths))
     spec = f"network N {{ x: input {layers}-> y: output(softmax) }}"
     ours = ZooClassifier(spec, epochs=case.epochs, batch=case.batch, optimizer=f"adam({RATE})", threads=threads)
@@ -69,7 +69,7 @@ def main() -> None:
     print("| --- | --- | ---: | ---: | ---: | --- |")
     for case in CASES:
         x, new, y, answers = rows(case.data)
-        fitted = [estimator.fit(x, y) for estimator in contestants(case, options.threads)]
+        fitted = [estimator.fit(x, y) for estimator in runners(case, options.threads)]
         assert [estimator.n_iter_ for estimator in fitted] == [case.epochs] * 2
         accuracies = ", ".join(f"{estimator.score(new, answers):.3f}" for estimator in fitted)
         sizes = "-".join(map(str, (x.shape[1], *case.widths, len(fitted[0].classes_))))

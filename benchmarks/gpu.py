@@ -20,19 +20,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks import with_nndsl
-from benchmarks.contestant import STREAMED_STEPS, Contestant
+from benchmarks.libraries import nndsl as nndsl_adapter
+from benchmarks.libraries.pytorch import Network, compiled, loss_of
+from benchmarks.libraries.runner import STREAMED_STEPS, Runner
 from benchmarks.timing import median_seconds
 from benchmarks.unseen import unseen
-from benchmarks.with_pytorch import Network, compiled, loss_of
 from benchmarks.workloads import RATE, TABLE, Workload
 from nndsl.backends.cuda.driver.discovery import descriptions
 
 WAYS = ("eager", "CUDA graph", "compiled", "compiled, CUDA graph")
 CHANNELS_FIRST = ("channels first, CUDA graph", "channels first, compiled, CUDA graph")
 """The other ways keep images with their channels last, which in float32 is not always cuDNN's best layout."""
-LARGE, LARGE_TARGET, TARGET = ("MLP 3 x 1024", "VGG on 3x32x32"), 0.8, 2
-WARM_UPS, EPOCHS, ROUNDS = 3, 10, 3
+LARGE = ("MLP 3 x 1024", "VGG on 3x32x32")
+LARGE_TARGET = 0.8
+TARGET = 2
+WARM_UPS = 3
+EPOCHS = 10
+ROUNDS = 3
 
 
 def main() -> None:
@@ -67,8 +71,11 @@ def _print_table(results: list[tuple[Workload, dict[str, Any]]]) -> None:
     print("| --- | ---: | --- | ---: | ---: | --- |")
     ratios: dict[bool, list[float]] = {}
     for row, result in results:
-        ours, way, theirs = result["ours"], result["way"], result["theirs"]
-        target, unit = LARGE_TARGET if row.name in LARGE else TARGET, 1e6 / (row.batches * EPOCHS if row.trains else 1)
+        ours = result["ours"]
+        way = result["way"]
+        theirs = result["theirs"]
+        target = LARGE_TARGET if row.name in LARGE else TARGET
+        unit = 1e6 / (row.batches * EPOCHS if row.trains else 1)
         ratios.setdefault(row.trains, []).append(ratio := theirs / ours)
         verdict = f"{target:g}x{', missed' * (ratio < target)}" if row.target else ""
         print(f"| {row} | {ours * unit:,.1f} | {way} | {theirs * unit:,.1f} | {ratio:.2f}x | {verdict} |")
@@ -114,11 +121,14 @@ class Race:
     """One row. The `device` is PyTorch's: on the processor, it is eager only."""
 
     def __init__(self, workload: Workload, device: str = "cuda") -> None:
-        torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-        torch._dynamo.config.recompile_limit, torch._dynamo.config.automatic_dynamic_shapes = 64, False
-        self.workload, self.device = workload, device
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = False
+        torch._dynamo.config.recompile_limit = 64
+        torch._dynamo.config.automatic_dynamic_shapes = False
+        self.workload = workload
+        self.device = device
         self.has_images = any(len(layer.sizes) == 3 for layer in workload.parsed().spec.graph.layers.values())
-        self.theirs: dict[str, Contestant] = {}
+        self.theirs: dict[str, Runner] = {}
 
     def start(self) -> None:
         """Compiles our side, and loads cuDNN."""
@@ -156,8 +166,8 @@ class Race:
             result["kernels"] = {side: kernel_times(self._shortened(each)) for side, each in sides.items()}
         return result
 
-    def _shortened(self, contestant: Contestant) -> Callable[[], object]:
-        return (lambda: contestant.work(1)) if self.workload.trains else contestant.work
+    def _shortened(self, runner: Runner) -> Callable[[], object]:
+        return (lambda: runner.work(1)) if self.workload.trains else runner.work
 
 
 _race_of = cache(Race)
@@ -175,20 +185,22 @@ def _stays_on_device(workload: Workload, device: str) -> bool:
     return device == "cuda" and workload.call == "model(x)" and workload.data().x.dtype == np.float32
 
 
-def _nndsl(workload: Workload, device: str) -> Contestant:
+def _nndsl(workload: Workload, device: str) -> Runner:
     model = workload.parsed().compile("cuda")
     if not _stays_on_device(workload, device):
-        return with_nndsl.contestant(workload, model, EPOCHS)
+        return nndsl_adapter.runner(workload, model, EPOCHS)
     x = torch.from_numpy(workload.data().x).cuda()
-    return Contestant(lambda: model(x), np.asarray(model(x)))
+    return Runner(lambda: model(x), np.asarray(model(x)))
 
 
-def _pytorch(workload: Workload, way: str, device: str) -> Contestant:
+def _pytorch(workload: Workload, way: str, device: str) -> Runner:
     network = Network(workload, device, channels_last="channels first" not in way)
     if workload.trains:
         return _training(workload, network, way, device)
     host, *state = map(torch.from_numpy, workload.arguments())
-    x, state, stays = host.to(device), [part.to(device) for part in state], _stays_on_device(workload, device)
+    x = host.to(device)
+    state = [part.to(device) for part in state]
+    stays = _stays_on_device(workload, device)
     forward = compiled(network, network) if "compiled" in way else network
 
     @torch.no_grad()
@@ -211,18 +223,19 @@ def _pytorch(workload: Workload, way: str, device: str) -> Contestant:
         return run().cpu()
 
     answers = [np.array(call().cpu().numpy()) for _ in range(STREAMED_STEPS if state else 1)]
-    return Contestant(call, answers if state else answers[0])
+    return Runner(call, answers if state else answers[0])
 
 
-def _training(workload: Workload, network: Network, way: str, device: str) -> Contestant:
+def _training(workload: Workload, network: Network, way: str, device: str) -> Runner:
     on_host = [torch.from_numpy(array) for array in workload.data()[:2]]
     x, y = (array.to(device, copy=True) for array in on_host)
     weights = [weight for weight in network.parameters() if weight.requires_grad]
     optimizer = torch.optim.Adam(weights, RATE, fused=True, capturable=device == "cuda")
-    rows, total = torch.arange(workload.batch, device=device), torch.zeros((), device=device)
+    rows = torch.arange(workload.batch, device=device)
+    total = torch.zeros((), device=device)
 
     def forward(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        return loss_of(network, network.twin(network.weights, x)[0], y)
+        return loss_of(network, network.translated(network.weights, x)[0], y)
 
     scored = compiled(forward, network) if "compiled" in way else forward
 
@@ -249,12 +262,14 @@ def _training(workload: Workload, network: Network, way: str, device: str) -> Co
         y.copy_(on_host[1])
         return [epoch() for _ in range(epochs)]
 
-    return Contestant(fit, epoch(shuffle=False))
+    return Runner(fit, epoch(shuffle=False))
 
 
 def _graphed(step: Callable[[], Any], changed: list[torch.Tensor]) -> Callable[[], Any]:
     """PyTorch must first run the step on a stream of its own. What that has `changed` is put back."""
-    before, side, graph = [x.detach().clone() for x in changed], torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    before = [x.detach().clone() for x in changed]
+    side = torch.cuda.Stream()
+    graph = torch.cuda.CUDAGraph()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
         for _ in range(WARM_UPS):

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 
 import nndsl
-from benchmarks.contestant import Contestant
+from benchmarks.libraries.runner import Runner
 
 FREE_LENGTH = 100
 TOKENS = 2
 
 
 @dataclass(frozen=True)
-class Imported:
+class OnnxWorkload:
     """One call on one example, with the file's own names and layouts."""
 
     path: Path
@@ -25,7 +25,8 @@ class Imported:
     trains = False
 
     def data(self) -> dict[str, np.ndarray]:
-        random, data = np.random.default_rng(0), {}
+        random = np.random.default_rng(0)
+        data = {}
         for edge in nndsl.from_onnx(self.path, "reference").edges.inputs:
             batch = edge.axes[0] if edge.has_batch else None
             shape = [size or (1 if axis == batch else FREE_LENGTH) for axis, size in enumerate(edge.shape)]
@@ -35,26 +36,28 @@ class Imported:
             )
         return data
 
-    def prepare(self, library: str, threads: int) -> Contestant:
+    def prepare(self, library: str, threads: int) -> Runner:
         data = self.data()
         if library == "nndsl":
-            model, x = nndsl.from_onnx(self.path, threads=threads), data if len(data) > 1 else next(iter(data.values()))
+            model = nndsl.from_onnx(self.path, threads=threads)
+            x = data if len(data) > 1 else next(iter(data.values()))
             found = model(x)
-            return Contestant(lambda: model(x), _joined(found.values() if isinstance(found, dict) else [found]))
+            return Runner(lambda: model(x), _joined(found.values() if isinstance(found, dict) else [found]))
         if library == "onnxruntime":
-            from benchmarks.with_onnxruntime import session_for
+            from benchmarks.libraries.onnxruntime import session_for
 
             session = session_for(self.path, threads)
             outputs = [value.name for value in session.get_outputs()]
-            return Contestant(lambda: session.run(outputs, data), _joined(session.run(outputs, data)))
-        from benchmarks.with_openvino import request_for
+            return Runner(lambda: session.run(outputs, data), _joined(session.run(outputs, data)))
+        from benchmarks.libraries.openvino import request_for
 
-        request, arrays = request_for(self.path, threads, [x.shape for x in data.values()]), tuple(data.values())
+        request = request_for(self.path, threads, [x.shape for x in data.values()])
+        arrays = tuple(data.values())
 
         def infer():
             return request.infer(arrays, share_inputs=True, share_outputs=True)
 
-        return Contestant(infer, _joined(infer().to_tuple()))
+        return Runner(infer, _joined(infer().to_tuple()))
 
     def operations(self) -> float:
         return 0

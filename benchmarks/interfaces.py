@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 
 import nndsl
+from benchmarks.startup import command, table_of
 from benchmarks.timing import median_seconds
-from benchmarks.waiting import command, table_of
 
-SMALL, LARGE = 100, 10_000
+SMALL = 100
+LARGE = 10_000
 Calls = Iterator[tuple[str, Callable[[], object]]]
 
 
@@ -27,12 +28,11 @@ def interfaces(folder: Path, seconds: float) -> Iterator[str]:
 
 def _calls(n: int, folder: Path) -> Calls:
     random = np.random.default_rng(0)
-    x, classes, tokens = (
-        random.random((n, 64), np.float32),
-        random.integers(10, size=n),
-        random.integers(65, size=(1, n)),
-    )
-    bits, series = np.float32(x > 0.5), np.float32(np.sin(np.arange(n) / 5))[None, :, None]
+    x = random.random((n, 64), np.float32)
+    classes = random.integers(10, size=n)
+    tokens = random.integers(65, size=(1, n))
+    bits = np.float32(x > 0.5)
+    series = np.float32(np.sin(np.arange(n) / 5))[None, :, None]
     models = {}
     for rule, spec, arguments in (
         ("backprop", "feed_forward", (x, classes)),
@@ -53,7 +53,9 @@ def _calls(n: int, folder: Path) -> Calls:
     for spec, layer in (("char_lstm", "character"), ("transformer", "character"), ("variational_autoencoder", "x")):
         models[spec] = nndsl.load(spec).compile()
         models[spec].bind_shapes({layer: [65]})
-    plain, memory, rbm = models["feed_forward"], nndsl.load("hopfield").compile(), models["rbm"]
+    plain = models["feed_forward"]
+    memory = nndsl.load("hopfield").compile()
+    rbm = models["rbm"]
     memory.fit(bits[:5])
     yield "`model(x)` (`feed_forward`), n rows", lambda: plain(x)
     yield "the same with a dict and `read=`", lambda: plain({"x": x}, read=["h"])
@@ -61,14 +63,18 @@ def _calls(n: int, folder: Path) -> Calls:
     yield "`sample` (`variational_autoencoder`), n rows", lambda: models["variational_autoencoder"].sample(n)
     yield "`sample` (`rbm`), n rows", lambda: rbm.sample(n)
     for spec in ("char_lstm", "transformer"):
-        stream, one = models[spec].stream(), tokens[:, 0]
+        stream = models[spec].stream()
+        one = tokens[:, 0]
         yield f"`stream.step` (`{spec}`), n steps", lambda s=stream, t=one: [s.step(t) for _ in range(n)]
         yield f"`generate` (`{spec}`), n steps", lambda spec=spec: models[spec].generate(tokens[:, :1], n)
     folder.mkdir()
-    wide, path = nndsl.parse(f"network N {{ x: input[1000] -> y: output[{n}] }}").compile(), folder / "wide.safetensors"
+    wide = nndsl.parse(f"network N {{ x: input[1000] -> y: output[{n}] }}").compile()
+    path = folder / "wide.safetensors"
     yield "`save`, 1,000 n weights", lambda: wide.save(path)
     yield "`load_model`, 1,000 n weights", lambda: nndsl.load_model(path)
-    deep, table, saved = f"depth={n // 10}", table_of(100 * n, folder / "table.csv"), folder / "model.safetensors"
+    deep = f"depth={n // 10}"
+    table = table_of(100 * n, folder / "table.csv")
+    saved = folder / "model.safetensors"
     for name, arguments in (
         ("`nndsl check`, n / 10 blocks", ["check", "residual", "-D", deep]),
         ("`nndsl draw`, n / 10 blocks", ["draw", "residual", "-D", deep, "-o", folder / "picture.svg"]),

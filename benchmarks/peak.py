@@ -10,7 +10,9 @@ from numba.extending import intrinsic
 from nndsl.backends.cpu.codegen.emitter import Emitter, Value, Variable
 from nndsl.backends.cpu.target import host_target
 
-CHAINS, TURNS, TRIES = 12, 2 * 10**7, 7
+CHAINS = 12
+TURNS = 2 * 10**7
+TRIES = 7
 TARGET = host_target(4)
 
 

@@ -54,8 +54,10 @@ def profile(work: Callable[[], object], seconds: float) -> Iterator[str]:
     ]
     records = np.zeros((len(calls), 3), np.int64)
     for record, (_, call) in zip(records, calls, strict=True):
-        record[:2], call[:] = call, (_stopwatch.address, address(record))
-    least, end = np.full(len(calls), np.inf), time.perf_counter() + seconds
+        record[:2] = call
+        call[:] = (_stopwatch.address, address(record))
+    least = np.full(len(calls), np.inf)
+    end = time.perf_counter() + seconds
     while time.perf_counter() < end:
         records[:, 2] = 0
         work()

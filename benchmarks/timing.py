@@ -20,16 +20,16 @@ import numpy as np
 import psutil
 from typing_extensions import Self
 
-from benchmarks.imported import Imported
-from benchmarks.specialists import Special
+from benchmarks.imported import OnnxWorkload
+from benchmarks.specialists import SpecialistWorkload
 from benchmarks.workloads import Workload
 
-ROUNDS = 5
-SHORTEST_SAMPLE = 1e-3
-HOPELESS = 2.5
+ROUNDS = 5  # the libraries take turns, so that a slow spell of the machine hits them all
+SHORTEST_SAMPLE = 1e-3  # in seconds: far above the clock's resolution
+DROP_FACTOR = 2.5
 """A set-up that is this many times slower than the best of its side is not timed again."""
 
-Work = Workload | Special | Imported
+Work = Workload | SpecialistWorkload | OnnxWorkload
 
 
 class Time(NamedTuple):
@@ -40,7 +40,9 @@ class Time(NamedTuple):
 
 def median_seconds(work: Callable[[], object], seconds: float) -> float:
     """Quick calls are timed many at a time, so that the clock costs nothing."""
-    times, count, end = [], 1, time.perf_counter() + seconds
+    times = []
+    count = 1
+    end = time.perf_counter() + seconds
     while not times or time.perf_counter() < end:
         start = time.perf_counter()
         for _ in range(count):
@@ -59,23 +61,27 @@ def _serve(library: str, threads: int, pipe: Connection) -> None:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
     while True:
         match pipe.recv():
-            case Special() | Imported() as special, _:
-                contestant = special.prepare(library, threads)
+            case SpecialistWorkload() | OnnxWorkload() as special, _:
+                runner = special.prepare(library, threads)
                 threadpool_limits(threads)
-                pipe.send(contestant.answer)
+                pipe.send(runner.answer)
             case workload, folder:
-                contestant = importlib.import_module(f"benchmarks.with_{library}").prepare(workload, threads, folder)
+                runner = importlib.import_module(f"benchmarks.libraries.{library}").prepare(workload, threads, folder)
                 gc.collect()
-                pipe.send(contestant.answer)
+                pipe.send(runner.answer)
             case seconds:
-                median_seconds(contestant.work, seconds / 4)
-                pipe.send(median_seconds(contestant.work, seconds))
+                median_seconds(runner.work, seconds / 4)
+                pipe.send(median_seconds(runner.work, seconds))
 
 
 class Worker:
+    """A process for one library and thread count, which is suspended except while it answers."""
+
     def __init__(self, library: str, threads: int) -> None:
         context = multiprocessing.get_context("spawn")
-        self.library, self.threads, (self._pipe, theirs) = library, threads, context.Pipe()
+        self.library = library
+        self.threads = threads
+        (self._pipe, theirs) = context.Pipe()
         process = context.Process(target=_serve, args=(library, threads, theirs), daemon=True)
         process.start()
         theirs.close()
@@ -92,10 +98,12 @@ class Worker:
         self._process.kill()
 
 
-class Race(ExitStack):
+class Comparison(ExitStack):
     def __init__(self, seconds: float, threads: list[int], without: list[str]) -> None:
         super().__init__()
-        self.threads, self._seconds, self._without = threads, seconds, without
+        self.threads = threads
+        self._seconds = seconds
+        self._without = without
         self._workers: dict[tuple[str, int], Worker] = {}
 
     def __enter__(self) -> Self:
@@ -117,7 +125,7 @@ class Race(ExitStack):
             for side in sides:
                 for worker in side:
                     best[worker] = min(best[worker], worker.ask(self._seconds / ROUNDS))
-                side[:] = [worker for worker in side if best[worker] < HOPELESS * min(map(best.__getitem__, side))]
+                side[:] = [worker for worker in side if best[worker] < DROP_FACTOR * min(map(best.__getitem__, side))]
         ours, theirs = (min(side, key=best.__getitem__) for side in sides)
         return Time(best[ours], "nndsl", ours.threads), Time(best[theirs], theirs.library, theirs.threads)
 

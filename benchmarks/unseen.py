@@ -29,7 +29,8 @@ class Draw:
         return f" -> y: output[{self.size(2, 40)}]({self.pick('softmax', 'linear')})"
 
     def dense(self, norm: str = "") -> tuple[str, str, int]:
-        sizes, text = [self.size(5, 1200) for _ in range(self.size(2, 4))], ""
+        sizes = [self.size(5, 1200) for _ in range(self.size(2, 4))]
+        text = ""
         for number, size in enumerate(sizes[1:]):
             activation = self.pick(*ACTIVATIONS)
             plain = f"h{number}: hidden[{size}](linear, bias=false) -> n{number}: {norm}({activation})"
@@ -45,12 +46,15 @@ class Draw:
         return f"MLP {first}-{size}-{last}", text, 1
 
     def vocabulary(self) -> tuple[str, str, int]:
-        words, size = self.size(500, 9000), self.size(24, 200)
+        words = self.size(500, 9000)
+        size = self.size(24, 200)
         text = f"x: tokens[{words}] -> e: hidden[{size}](linear) -> h: gru[{size}] -> y: output[{words}](softmax)"
         return f"gru {size} on {words} tokens", text, self.size(7, 40)
 
     def sparse(self) -> tuple[str, str, int]:
-        first, size, density = self.size(100, 2000), self.size(100, 2000), self.pick(0.01, 0.03, 0.1)
+        first = self.size(100, 2000)
+        size = self.size(100, 2000)
+        density = self.pick(0.01, 0.03, 0.1)
         text = f"x: input[{first}] -[random({density})]-> h: hidden[{size}](tanh){self.head()}"
         return f"sparse {first}-{size} at {density:.0%}", text, 1
 
@@ -60,9 +64,11 @@ class Draw:
             groups * self.size(1, 48 // groups + 1),
             *(groups * self.size(4 // groups + 1, 96 // groups) for _ in range(2)),
         ]
-        text, words = f"x: input[{channels[0]}, {', '.join([str(side)] * rank)}]", []
+        text = f"x: input[{channels[0]}, {', '.join([str(side)] * rank)}]"
+        words = []
         for number, count in enumerate(channels[1:]):
-            size, stride = self.pick(1, 3, 3, 3, 4, 5), self.pick(1, 1, 2)
+            size = self.pick(1, 3, 3, 3, 4, 5)
+            stride = self.pick(1, 1, 2)
             text += (
                 f" -[{style}({size}, {stride}, {(size - 1) // 2}, groups={groups})]-> k{number}: kernel[{count}](relu)"
             )
@@ -82,7 +88,9 @@ class Draw:
         return self.convolution(style="deconv")
 
     def separable(self) -> tuple[str, str, int]:
-        side, first, second = self.size(12, 64), self.size(8, 64), self.size(16, 160)
+        side = self.size(12, 64)
+        first = self.size(8, 64)
+        second = self.size(16, 160)
         arrows = {"conv(3, 2, 1)": first, f"conv(3, 1, 1, groups={first})": first, "conv(1)": second}
         text = "".join(
             f" -[{arrow}]-> k{number}: kernel[{count}](linear, bias=false) -> n{number}: batchnorm(relu)"
@@ -92,14 +100,17 @@ class Draw:
         return f"separable conv 3x{side} {first} {second} batchnorm", text, 1
 
     def image(self) -> tuple[str, str, int]:
-        side, colours, count = self.size(12, 80), self.pick(1, 3), self.size(6, 64)
+        side = self.size(12, 80)
+        colours = self.pick(1, 3)
+        count = self.size(6, 64)
         first, second = (f"conv({size}, 1, {size // 2})" for size in (self.pick(3, 5, 7), self.pick(3, 5)))
         shape = f"[{colours}, {side}, {side}]"
         text = f"x: input{shape} -[{first}]-> k: kernel[{count}](relu) -[{second}]-> y: output{shape}"
         return f"image to image {colours}x{side} {count}", text, 1
 
     def stacked(self, depth: int = 2) -> tuple[str, str, int]:
-        cell, sizes = self.pick("lstm", "gru", "recurrent", "mine"), [self.size(3, 130)]
+        cell = self.pick("lstm", "gru", "recurrent", "mine")
+        sizes = [self.size(3, 130)]
         sizes += [self.size(9, 300) for _ in range(depth)]
         text = "".join(f" -> h{number}: {cell}[{size}]" for number, size in enumerate(sizes[1:]))
         return f"{cell} {'-'.join(map(str, sizes))}", f"x: input[{sizes[0]}]{text}{self.head()}", self.size(7, 120)
@@ -108,12 +119,15 @@ class Draw:
         return self.stacked(1)
 
     def bidirectional(self) -> tuple[str, str, int]:
-        cell, first, size = self.pick("lstm", "gru"), self.size(3, 130), self.size(9, 200)
+        cell = self.pick("lstm", "gru")
+        first = self.size(3, 130)
+        size = self.size(9, 200)
         text = f"x: input[{first}] -> a: {cell}[{size}]{self.head()}; x -> b: {cell}[{size}](backward=true) -> y"
         return f"bidirectional {cell} {first}-{size}", text, self.size(7, 120)
 
     def attention(self) -> tuple[str, str, int]:
-        heads, causal = self.pick(1, 2, 3, 4, 6), self.pick("true", "false")
+        heads = self.pick(1, 2, 3, 4, 6)
+        causal = self.pick("true", "false")
         width = heads * self.size(6, 48)
         text = f"x: input[{self.size(5, 60)}] -> e: hidden[{width}](linear) -> b: Block({width}, {heads}, {causal})"
         return f"{'causal ' * (causal == 'true')}attention {width}/{heads}", text + self.head(), self.size(9, 200)
@@ -125,7 +139,8 @@ FAMILIES += ("stacked", "ragged", "bidirectional", "attention", "tiny", "vocabul
 
 def unseen(seed: int, count: int) -> list[Workload]:
     """For each of `count` networks, from one family after another: inference at one batch size, training at another."""
-    draw, rows = Draw(seed), []
+    draw = Draw(seed)
+    rows = []
     for number in range(count):
         family = FAMILIES[number % len(FAMILIES)]
         name, statements, steps = getattr(draw, family)()

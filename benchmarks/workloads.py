@@ -47,8 +47,11 @@ class Workload:
         return nndsl.parse(self.spec)
 
     def data(self) -> Data:
-        random, graph = np.random.default_rng(0), self.parsed().spec.graph
-        rows, (source,), (output,) = self.batch * self.batches, graph.inputs, graph.outputs
+        random = np.random.default_rng(0)
+        graph = self.parsed().spec.graph
+        rows = self.batch * self.batches
+        (source,) = graph.inputs
+        (output,) = graph.outputs
 
         def drawn(layer, are_classes: bool) -> NDArray:
             leading = (rows, self.steps) if layer.per_step and self.call != "stream.step" else (rows,)
@@ -56,7 +59,8 @@ class Workload:
                 return random.integers(layer.sizes[0], size=leading)
             return random.standard_normal((*leading, *layer.sizes), np.float32)
 
-        x, y = drawn(source, source.cell.encoding == "tokens"), drawn(output, output.cell.final_function == "softmax")
+        x = drawn(source, source.cell.encoding == "tokens")
+        y = drawn(output, output.cell.final_function == "softmax")
         return Data(x, y, random.integers(self.steps // 2 + 1, self.steps + 1, rows) if self.ragged else None)
 
     def valid(self) -> NDArray:
@@ -84,7 +88,8 @@ class Workload:
 
 
 def _multiplications(graph: Graph, c, steps: int) -> float:
-    source, target = graph.layers[c.source], graph.layers[c.target]
+    source = graph.layers[c.source]
+    target = graph.layers[c.target]
     if source.cell.encoding == "tokens":
         return 0
     count = sum(weight.count for weight in graph.weights.values() if weight.owner == c.weight)

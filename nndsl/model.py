@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -120,14 +120,12 @@ class Model(ModelState):
         The progress is kept in the file `checkpoint`, where `resume` finds it.
         Any other keyword replaces that option in each line whose rule has it: `epochs=5`, `optimizer="sgd(0.1)"`.
         """
-        if lengths is None and not self.edges and (frames := _frames_for(x)) and frames.is_raw(self, x, y, options):
-            options |= {"patience": patience, "class_weight": class_weight, "sample_weight": sample_weight}
-            options |= {"callback": callback, "checkpoint": checkpoint, "resume": resume}
-            history: History = frames.fit(self, x, y, holdout, options | {"shuffle": shuffle, "progress": progress})
-            return history
         chosen = FitOptions(
             holdout, patience, class_weight, sample_weight, callback, checkpoint, resume, shuffle, progress, options
         )
+        if lengths is None and not self.edges and (frames := _frames_for(x)) and frames.is_raw(self, x, y, options):
+            keywords = {name: value for name, value in vars(chosen).items() if name not in ("holdout", "rule_options")}
+            return cast(History, frames.fit(self, x, y, holdout, options | keywords))
         return fit(self, x, y, lengths, chosen)
 
     def gradients(self, x: object, y: object = None, lengths: object = None) -> tuple[float, dict[str, Any]]:

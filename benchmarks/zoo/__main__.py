@@ -22,12 +22,16 @@ def main(arguments: list[str] | None = None) -> int:
     trial = Trial(
         options.data, options.fashion, options.validation, options.seed, options.threads, options.pictures, params
     )
-    line, names, met, start = MARKDOWN if options.markdown else PLAIN, options.rows or ROWS, 0, time.perf_counter()
+    line = MARKDOWN if options.markdown else PLAIN
+    names = options.rows or ROWS
+    met = 0
+    start = time.perf_counter()
     print(line.format(*HEADINGS))
     if options.markdown:
         print(line.format("---", "---", "---:", "---", "---", "---:"))
     for name in names:
-        label, began = f"`{name}`" if options.markdown else name, time.perf_counter()
+        label = f"`{name}`" if options.markdown else name
+        began = time.perf_counter()
         try:
             figures = ROWS[name](trial)
         except (AbsentDataError, ZooError) as error:

@@ -12,7 +12,8 @@ from benchmarks.zoo.trial import Trial
 def autoencoder(trial: Trial) -> list[Figure]:
     x, _, held, _ = trial.digits()
     pca = PCA(8, svd_solver="full").fit(x)
-    least, figures = squared_error(pca.inverse_transform(pca.transform(held)), held), []
+    least = squared_error(pca.inverse_transform(pca.transform(held)), held)
+    figures = []
     for network, what in [("Autoencoder", "8x8 digits, linear: error over PCA's"), ("TiedAutoencoder", "tied")]:
         model = trial.compile("autoencoder", network, size=8, activation="linear")
         model.fit(x)
@@ -21,7 +22,8 @@ def autoencoder(trial: Trial) -> list[Figure]:
 
 
 def sparse_autoencoder(trial: Trial) -> list[Figure]:
-    model, (x, _, held, _) = trial.compile("sparse_autoencoder", size=128, level=0.05), trial.digits()
+    model = trial.compile("sparse_autoencoder", size=128, level=0.05)
+    (x, _, held, _) = trial.digits()
     model.fit(x)
     activity = model(held, read="code")["code"].mean()
     left = squared_error(model(held), held) / squared_error(x.mean(0), held)
@@ -33,7 +35,8 @@ def sparse_autoencoder(trial: Trial) -> list[Figure]:
 
 def variational_autoencoder(trial: Trial) -> list[Figure]:
     """Each pixel is drawn as 0 or 1, since only then is the loss a bound on a likelihood."""
-    model, (x, _, held, _) = trial.compile("variational_autoencoder"), trial.mnist()
+    model = trial.compile("variational_autoencoder")
+    (x, _, held, _) = trial.mnist()
     model.fit(trial.training_random().random(x.shape, np.float32) < x)
     bound = -model.loss(trial.held_random().random(held.shape) < held)
     return [
@@ -44,7 +47,8 @@ def variational_autoencoder(trial: Trial) -> list[Figure]:
 
 def denoising_autoencoder(trial: Trial) -> list[Figure]:
     x, _, held, _ = trial.mnist()
-    noisy, copies = trial.held_random().normal(held, 0.4), []
+    noisy = trial.held_random().normal(held, 0.4)
+    copies = []
     for deviation in (0.4, 0):
         model = trial.compile("denoising_autoencoder", deviation=deviation)
         model.fit(x)

@@ -19,7 +19,8 @@ def deep_convolutional(trial: Trial) -> list[Figure]:
 
 
 def fully_convolutional(trial: Trial) -> list[Figure]:
-    model, split = trial.compile("fully_convolutional"), trial.mnist()
+    model = trial.compile("fully_convolutional")
+    split = trial.mnist()
     error = error_after_training(model, split)
     larger = tasks.on_canvas(trial.held_random(), split.held_x, 40, 56)
     return [
@@ -29,7 +30,9 @@ def fully_convolutional(trial: Trial) -> list[Figure]:
 
 
 def deconvolutional(trial: Trial) -> list[Figure]:
-    model, split, digits = trial.compile("deconvolutional"), trial.mnist(), np.arange(10)
+    model = trial.compile("deconvolutional")
+    split = trial.mnist()
+    digits = np.arange(10)
     model.fit(split.y, split.x)
     drawn = model(digits)
     trial.show("deconvolutional", drawn)
@@ -37,7 +40,8 @@ def deconvolutional(trial: Trial) -> list[Figure]:
 
 
 def inverse_graphics(trial: Trial) -> list[Figure]:
-    model, split = trial.compile("inverse_graphics"), trial.mnist()
+    model = trial.compile("inverse_graphics")
+    split = trial.mnist()
     model.fit(split.x)
     copies = model(split.held_x)
     trial.show("inverse_graphics_copies", split.held_x, copies)

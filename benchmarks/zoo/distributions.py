@@ -12,10 +12,13 @@ from benchmarks.zoo.trial import Array, Trial
 
 
 def markov_chain(trial: Trial) -> list[Figure]:
-    model, walk = trial.compile("markov_chain"), tasks.markov_walk(trial.training_random(), 20_000)[None]
+    model = trial.compile("markov_chain")
+    walk = tasks.markov_walk(trial.training_random(), 20_000)[None]
     model.fit(walk)
-    counted, states = _transitions(walk), np.unique(walk)[:, None]
-    learned, sampled = model(states)[:, 0], _transitions(model.generate(states, 50_000, seed=trial.seed))
+    counted = _transitions(walk)
+    states = np.unique(walk)[:, None]
+    learned = model(states)[:, 0]
+    sampled = _transitions(model.generate(states, 50_000, seed=trial.seed))
     return [
         Figure("transitions: largest gap to the counted frequencies", abs(learned - counted).max(), "below", 1e-6),
         Figure("the same gap in 300,000 sampled steps", abs(sampled - counted).max(), "below", 0.02),
@@ -34,7 +37,9 @@ def adversarial(trial: Trial) -> list[Figure]:
 
 def kohonen(trial: Trial) -> list[Figure]:
     """The mean of five maps on each side, since one map's topographic error is a count of a few images."""
-    (x, _, held, _), ours, theirs = trial.digits(), [], []
+    (x, _, held, _) = trial.digits()
+    ours = []
+    theirs = []
     for seed in range(5 * trial.seed, 5 * trial.seed + 5):
         model = replace(trial, seed=seed).compile("kohonen", rows=10, columns=10)
         model.fit(x)

@@ -23,7 +23,9 @@ def hopfield(trial: Trial) -> list[Figure]:
 
 
 def boltzmann(trial: Trial) -> list[Figure]:
-    model, states, given = trial.compile("boltzmann", size=4), tasks.bit_rows(4), tasks.four_bit_distribution()
+    model = trial.compile("boltzmann", size=4)
+    states = tasks.bit_rows(4)
+    given = tasks.four_bit_distribution()
     model.fit(trial.training_random().choice(states, 5000, p=given))
     learned = _enumerated(model)
     sampled = (model.sample(20_000, seed=trial.seed)[:, None] == states).all(2).mean(0)
@@ -35,7 +37,8 @@ def boltzmann(trial: Trial) -> list[Figure]:
 
 def rbm(trial: Trial) -> list[Figure]:
     split = trial.digits()
-    (x, y), (held_x, held_y) = tasks.nudged(split.x, split.y), tasks.nudged(split.held_x, split.held_y)
+    (x, y) = tasks.nudged(split.x, split.y)
+    (held_x, held_y) = tasks.nudged(split.held_x, split.held_y)
 
     def score(features: Array, held_features: Array) -> float:
         classifier = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
@@ -53,7 +56,8 @@ def rbm(trial: Trial) -> list[Figure]:
 
 
 def deep_belief(trial: Trial) -> list[Figure]:
-    model, split = trial.compile("deep_belief"), trial.mnist()
+    model = trial.compile("deep_belief")
+    split = trial.mnist()
     model.fit(split.x.reshape(-1, 784), split.y)
     return [
         Figure(
@@ -65,7 +69,8 @@ def deep_belief(trial: Trial) -> list[Figure]:
 
 def recalled_overlap(trial: Trial, units: int, count: int) -> float:
     """Stores random patterns, and settles from each with a tenth of its units flipped."""
-    model, random = trial.compile("hopfield"), trial.held_random()
+    model = trial.compile("hopfield")
+    random = trial.held_random()
     patterns = random.choice([-1, 1], (count, units))
     model.fit(patterns)
     flips = random.permuted(np.broadcast_to(np.where(np.arange(units) < units // 10, -1, 1), patterns.shape), axis=1)
@@ -74,7 +79,8 @@ def recalled_overlap(trial: Trial, units: int, count: int) -> float:
 
 def _enumerated(model: nndsl.Model) -> Array:
     """The probability of each visible state, from the weights alone."""
-    weights, (v, h) = model.weights, np.hsplit(tasks.bit_rows(8), 2)
+    weights = model.weights
+    (v, h) = np.hsplit(tasks.bit_rows(8), 2)
     visible = v @ weights["v<->v"] / 2 + weights["v.bias"]
     hidden = h @ weights["h<->h"] / 2 + weights["h.bias"] + v @ weights["v<->h"].T
     return softmax((visible * v).sum(1) + (hidden * h).sum(1)).reshape(16, 16).sum(1)

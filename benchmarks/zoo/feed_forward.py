@@ -53,7 +53,8 @@ def rbf(trial: Trial) -> list[Figure]:
 
 
 def extreme_learning(trial: Trial) -> list[Figure]:
-    model, split = trial.compile("extreme_learning", alpha=1e-6), trial.generated(tasks.noisy_sinc, 5000, 5000)
+    model = trial.compile("extreme_learning", alpha=1e-6)
+    split = trial.generated(tasks.noisy_sinc, 5000, 5000)
     model.fit(split.x, split.y)
     error = squared_error(model(split.held_x), tasks.sinc(split.held_x)) ** 0.5
     return [Figure("noisy sinc: RMSE from the clean curve", error, "below", 0.02, ".4f")]
@@ -61,7 +62,8 @@ def extreme_learning(trial: Trial) -> list[Figure]:
 
 def residual(trial: Trial, runs: int = 20) -> list[Figure]:
     """The plain network trains chaotically: its error moves by 9 points with the seed, and the mean of 20 by 2."""
-    trials, split = [replace(trial, seed=trial.seed * runs + run) for run in range(runs)], trial.digits()
+    trials = [replace(trial, seed=trial.seed * runs + run) for run in range(runs)]
+    split = trial.digits()
     skipping, plain = (
         fmean(error_after_training(each.compile("residual", network), split) for each in trials)
         for network in ("Residual", "Plain")
@@ -73,7 +75,8 @@ def residual(trial: Trial, runs: int = 20) -> list[Figure]:
 
 
 def reversible(trial: Trial) -> list[Figure]:
-    model, inverse = trial.compile("reversible"), trial.compile("reversible", "Inverse")
+    model = trial.compile("reversible")
+    inverse = trial.compile("reversible", "Inverse")
     x, y, held_x, held_y = trial.generated(tasks.twist, 2000, 1000)
     model.fit({"x1": x[0], "x2": x[1]}, {"y1": y[0], "y2": y[1]})
     inverse.weights.update(model.weights)
@@ -87,7 +90,8 @@ def reversible(trial: Trial) -> list[Figure]:
 
 
 def bayesian(trial: Trial) -> list[Figure]:
-    model, split = trial.compile("bayesian"), trial.generated(tasks.noisy_wave, 200, 100)
+    model = trial.compile("bayesian")
+    split = trial.generated(tasks.noisy_wave, 200, 100)
     model.fit(split.x, split.y)
     outwards = np.sign(split.held_x)
     inside, near, far = (

@@ -12,7 +12,8 @@ from benchmarks.zoo.trial import Array, Trial
 
 @cache
 def judge(trial: Trial) -> nndsl.Model:
-    model, split = replace(trial, params={}).compile("lenet"), trial.mnist()
+    model = replace(trial, params={}).compile("lenet")
+    split = trial.mnist()
     model.fit(split.x, split.y)
     return model
 

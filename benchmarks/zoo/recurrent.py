@@ -38,7 +38,8 @@ def bidirectional(trial: Trial) -> list[Figure]:
 
 
 def adding_error(trial: Trial, spec: str, network: str, steps: int, count: int = 10_000) -> float:
-    model, split = trial.compile(spec, network), trial.generated(partial(tasks.adding, steps=steps), count, 1000)
+    model = trial.compile(spec, network)
+    split = trial.generated(partial(tasks.adding, steps=steps), count, 1000)
     model.fit(split.x, split.y)
     return squared_error(model(split.held_x), split.held_y)
 

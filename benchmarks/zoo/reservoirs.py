@@ -33,7 +33,8 @@ def sunspot_errors(trial: Trial) -> tuple[float, float]:
     """Over the last 60 years: the error of the network, and of repeating the year before."""
     past, held = trial.ends(np.loadtxt(trial.file("sunspots_yearly.csv"), delimiter=",", skiprows=1)[:, 1:], 60)
     years = np.concatenate([past, held])
-    model, scaled = trial.compile("echo_state"), (years[None] - past.mean()) / past.std()
+    model = trial.compile("echo_state")
+    scaled = (years[None] - past.mean()) / past.std()
     model.fit(scaled[:, : len(past)])
     foreseen = model(scaled)[0] * past.std() + past.mean()
     error, naive = (squared_error(guess[len(past) - 1 : -1], held) ** 0.5 for guess in (foreseen, years))

@@ -13,9 +13,11 @@ Node = tuple[int, int, int]
 
 
 def transformer(trial: Trial) -> list[Figure]:
-    model, (text, held) = trial.compile("transformer"), trial.shakespeare()
+    model = trial.compile("transformer")
+    (text, held) = trial.shakespeare()
     nats = nats_after_training(model, text, held)
-    stream, start = model.stream(), held[None, :2000]
+    stream = model.stream()
+    start = held[None, :2000]
     gap = abs(np.stack([stream.step(token) for token in start.T], 1) - model(start)).max()
     return [
         Figure("Shakespeare: nats a character", nats, "at most", 1.9, ".3f"),

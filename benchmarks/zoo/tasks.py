@@ -39,7 +39,8 @@ def twist(random: Generator, count: int) -> tuple[Array, Array]:
 
 def adding(random: Generator, count: int, steps: int) -> tuple[Array, Array]:
     """Each step has a number and a mark. The answer is the sum of the two marked numbers, one in each half."""
-    numbers, marks = random.random((count, steps)), np.zeros((count, steps))
+    numbers = random.random((count, steps))
+    marks = np.zeros((count, steps))
     for half in np.array_split(np.arange(steps), 2):
         marks[np.arange(count), random.choice(half, count)] = 1
     return np.stack([numbers, marks], -1), (numbers * marks).sum(1, keepdims=True)
@@ -60,7 +61,8 @@ def markov_walk(random: Generator, steps: int, states: int = 6) -> Array:
 
 def mackey_glass(random: Generator, count: int, steps: int) -> Array:
     """Series of (count, steps, 1) with a delay of 17, by Heun's method in tenths of a step, each from its own past."""
-    fine, settling = 10, 500
+    fine = 10
+    settling = 500
     delay = 17 * fine
     x = np.empty((delay + (settling + steps) * fine, count))
     x[: delay + 1] = random.uniform(0.5, 1.3, count)
@@ -95,7 +97,8 @@ def on_canvas(random: Generator, images: Array, height: int, width: int) -> Arra
     """Each image at a place of its own on a larger, blank one."""
     canvas = np.zeros((len(images), 1, height, width), np.float32)
     for blank, image in zip(canvas, images, strict=True):
-        top, left = random.integers(height - 27), random.integers(width - 27)
+        top = random.integers(height - 27)
+        left = random.integers(width - 27)
         blank[:, top : top + 28, left : left + 28] = image
     return canvas
 

@@ -116,7 +116,7 @@ class Settler:
         compiled = self.engine.compiled(settling.settling, self.storage, Mode(clamped=self.clamped), manner)
         fixed = self._surroundings(group) | {movable_name(name): mask for name, mask in movable.items()}
         seeds = self.seeds(compiled)
-        (first, last) = settle.temperature or (1.0, 1.0)
+        first, last = settle.temperature or (1.0, 1.0)
         cooling = (first - last) / max(1, settle.steps - 1)
         per_sweep = manner.turns.steps_per_sweep(graph)
 
@@ -135,7 +135,7 @@ class Settler:
         done = 0
         while done < settle.steps and moving.any():
             new = sweep(done, 1)
-            done = done + 1
+            done += 1
             changed = [_has_changed(states[name], new[name]) for name in layers]
             for name in layers:  # a row at rest stays so, however long the others take
                 new[name][~moving] = states[name][~moving]

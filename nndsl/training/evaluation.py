@@ -93,10 +93,10 @@ class Evaluator:
                 mask = self._scored_mask(output, chunk)
                 errors = self._errors(output, values, targets)[mask]
                 size = int(mask.sum())
-                loss = loss + float(mean) * size
-                rows = rows + size
-                score = score + float(errors.sum(dtype=float))
-                count = count + errors.size
+                loss += float(mean) * size
+                rows += size
+                score += float(errors.sum(dtype=float))
+                count += errors.size
                 safe_point()
         if self.score:
             return loss / rows, self.score()

@@ -139,7 +139,7 @@ class TrainingLoop:
         history.loss.append(loss)
         history.rules.append(line.rule)
         history.parts.append(self._parts[state.trainer])
-        state.epochs = state.epochs + 1
+        state.epochs += 1
         state.epoch_state = EpochState()
         state.is_over = state.epochs == trainer.epochs or (trainer.until_perfect and not loss)
         if self.patience and RULES[line.rule].minibatch and (watched := history.watched_loss[-1]) is not None:

@@ -171,7 +171,7 @@ class _EpochRunner:
             self._train_on_shard(
                 name, f" of the given batch {epoch_state.shards + 1:,}" * isinstance(self.context.data, IterableLoader)
             )
-            epoch_state.shards = epoch_state.shards + 1
+            epoch_state.shards += 1
             epoch_state.steps = 0
         return epoch_state.total / epoch_state.rows
 
@@ -251,8 +251,8 @@ class _EpochRunner:
             if self.undo_log.has_diverged:
                 self.check_weights()
             epoch_state.total = total
-            epoch_state.rows = epoch_state.rows + batches.size
-            epoch_state.steps = epoch_state.steps + len(batches)
+            epoch_state.rows += batches.size
+            epoch_state.steps += len(batches)
             self.state.steps += len(batches)
             self.context.report(batches.size, f"{name}, loss {epoch_state.total / epoch_state.rows:.4g}")
             self.context.safe_point()

@@ -49,7 +49,7 @@ class KMeansTrainer(Trainer):
         labels = saved.get("owners")
         while context.should_continue():
             before = labels
-            (labels, distances) = _nearest(context, points, centres)
+            labels, distances = _nearest(context, points, centres)
             if before is not None and np.array_equal(before, labels):
                 return
             counts = np.bincount(labels, minlength=len(centres))

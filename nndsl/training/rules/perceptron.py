@@ -71,7 +71,7 @@ def _direction(forward: Forward, output: Layer) -> Tensor:
     """1 where the answer is too high, -1 where it is too low, and 0 where it is right."""
     levels = threshold_levels(output.cell)
     assert levels
-    (low, high) = levels
+    low, high = levels
     value = forward.value(output)
     target = forward.target(output)
     wanted = target.map("unordered", target).where(target, target > max(0, (low + high) / 2))

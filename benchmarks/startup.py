@@ -28,7 +28,8 @@ subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNUL
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 TRAIN_LENET = """
-from benchmarks import with_{} as library, workloads
+from benchmarks import workloads
+from benchmarks.libraries import {} as library
 library.prepare(workloads.Workload("", workloads.LENET, "fit", 60, batches=1000), 2, None)
 """
 
@@ -73,9 +74,10 @@ def table_of(rows: int, path: Path, columns: int = 20) -> Path:
     return path
 
 
-def waiting(folder: Path) -> Iterator[Row]:
+def startup_rows(folder: Path) -> Iterator[Row]:
     torch = min(python("-c", "import torch") for _ in range(TRIES)).seconds
-    small, model = table_of(100, folder / "small.csv"), folder / "model.safetensors"
+    small = table_of(100, folder / "small.csv")
+    model = folder / "model.safetensors"
     command("train", "feed_forward", "--data", small, "--predict", "y", "-o", model, tries=1)
     for arguments, most in (
         (["check", "lenet"], 0.33),
@@ -121,7 +123,8 @@ def _growth() -> Iterator[Row]:
         return network(f"x: input[{units}] -[random({20 / units})]-> y: output[{units}]")
 
     def seconds(spec: str, *shape: int) -> float:
-        model, x = nndsl.parse(spec).compile(), np.ones(shape, np.float32)
+        model = nndsl.parse(spec).compile()
+        x = np.ones(shape, np.float32)
         model(x)
         return min(median_seconds(lambda: model(x), 0.2) for _ in range(TRIES))
 

@@ -12,14 +12,14 @@ STREAMED_STEPS = 3
 
 
 @dataclass(frozen=True)
-class Contestant:
+class Runner:
     """`answer` is compared between libraries: the outputs, or the loss of one epoch in the order of the rows."""
 
     work: Callable[[], object]
     answer: Any
 
     @classmethod
-    def of_inference(cls, workload: Workload, infer: Callable[..., Any], arguments: Sequence[Any]) -> "Contestant":
+    def of_inference(cls, workload: Workload, infer: Callable[..., Any], arguments: Sequence[Any]) -> "Runner":
         """In a stream, `infer` also gives the state that its next call takes."""
         if workload.call != "stream.step":
             return cls(lambda: infer(*arguments), np.array(np.asarray(infer(*arguments))))

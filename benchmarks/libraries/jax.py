@@ -7,8 +7,8 @@ import numpy as np
 from jax import lax
 from jax import numpy as jnp
 
-from benchmarks.contestant import Contestant
-from benchmarks.twin import Twin, dense_weights
+from benchmarks.libraries.runner import Runner
+from benchmarks.libraries.translation import TranslatedNetwork, dense_weights
 from benchmarks.workloads import RATE, Workload
 
 jax.config.update("jax_cpu_enable_async_dispatch", False)
@@ -46,12 +46,14 @@ class Operators:
         return jnp.split(x, count, -1)
 
     def conv(self, x, weight, bias, axes, groups):
-        strides, padding = [axis.stride for axis in axes], [(axis.padding,) * 2 for axis in axes]
+        strides = [axis.stride for axis in axes]
+        padding = [(axis.padding,) * 2 for axis in axes]
         out = lax.conv_general_dilated(x, weight, strides, padding, None, None, self._letters(axes, "IO"), groups)
         return out if bias is None else out + bias
 
     def deconv(self, x, weight, bias, axes, groups):
-        strides, padding = [axis.stride for axis in axes], [(axis.size - 1 - axis.padding,) * 2 for axis in axes]
+        strides = [axis.stride for axis in axes]
+        padding = [(axis.size - 1 - axis.padding,) * 2 for axis in axes]
         flipped = jnp.flip(weight, range(len(axes)))
         return (
             lax.conv_general_dilated(x, flipped, [1] * len(axes), padding, strides, None, self._letters(axes, "OI"))
@@ -90,35 +92,35 @@ def _laid_out(arrays: dict[str, np.ndarray]) -> dict[str, jax.Array]:
     return {key: jnp.asarray(np.moveaxis(x, (0, 1), (-1, -2)) if x.ndim > 1 else x) for key, x in arrays.items()}
 
 
-def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
+def prepare(workload: Workload, threads: int, folder: Path) -> Runner:
     network = workload.parsed()
     weights, patterns = map(_laid_out, dense_weights(network.compile("reference").weights))
-    twin = Twin(network.spec.graph, Operators(), workload.trains)
+    translated = TranslatedNetwork(network.spec.graph, Operators(), workload.trains)
     if workload.trains:
-        return _training(workload, twin, weights, patterns)
+        return _training(workload, translated, weights, patterns)
 
     def infer(x, *more):
         if workload.call == "stream.step":
-            out, state = twin(weights, x[:, None], more)
+            out, state = translated(weights, x[:, None], more)
             return out[:, 0], *state
-        out, _ = twin(weights, x)
-        out = jax.nn.softmax(out) if twin.classifies else out
+        out, _ = translated(weights, x)
+        out = jax.nn.softmax(out) if translated.classifies else out
         return out * more[0] if more else out
 
     compiled = jax.jit(infer)
     arguments = tuple(map(jnp.asarray, workload.arguments()))
-    return Contestant.of_inference(workload, lambda *given: jax.block_until_ready(compiled(*given)), arguments)
+    return Runner.of_inference(workload, lambda *given: jax.block_until_ready(compiled(*given)), arguments)
 
 
-def _training(workload: Workload, twin: Twin, weights: dict, patterns: dict) -> Contestant:
+def _training(workload: Workload, translated: TranslatedNetwork, weights: dict, patterns: dict) -> Runner:
     data = [*map(jnp.asarray, workload.data()[:2]), jnp.asarray(workload.valid()) if workload.ragged else None]
 
     def loss(weights, x, y, valid):
-        out, _ = twin(weights, x)
-        if twin.classifies:
+        out, _ = translated(weights, x)
+        if translated.classifies:
             errors = -jnp.take_along_axis(jax.nn.log_softmax(out), y[..., None], -1)
         else:
-            errors = ((out - y) ** 2).sum(tuple(range(-len(twin.output.sizes), 0)), keepdims=True)
+            errors = ((out - y) ** 2).sum(tuple(range(-len(translated.output.sizes), 0)), keepdims=True)
         return errors.mean() if valid is None else (errors * valid).sum() / valid.sum()
 
     def all_steps(state, data, order):
@@ -128,14 +130,16 @@ def _training(workload: Workload, twin: Twin, weights: dict, patterns: dict) -> 
             slopes |= {key: slopes[key] * pattern for key, pattern in patterns.items()}
             means = jax.tree.map(lambda mean, slope: 0.9 * mean + 0.1 * slope, means, slopes)
             squares = jax.tree.map(lambda square, slope: 0.999 * square + 0.001 * slope * slope, squares, slopes)
-            size, scale = RATE / (1 - 0.9**number), lax.rsqrt(-jnp.expm1(number * np.log(0.999)))
+            size = RATE / (1 - 0.9**number)
+            scale = lax.rsqrt(-jnp.expm1(number * np.log(0.999)))
             weights = jax.tree.map(lambda w, m, s: w - size * m / (jnp.sqrt(s) * scale + 1e-8), weights, means, squares)
             return (weights, means, squares, number + 1), value
 
         state, losses = lax.scan(step, state, order)
         return state, losses.mean()
 
-    compiled, random = jax.jit(all_steps, donate_argnums=0), np.random.default_rng(0)
+    compiled = jax.jit(all_steps, donate_argnums=0)
+    random = np.random.default_rng(0)
     state = weights, jax.tree.map(jnp.zeros_like, weights), jax.tree.map(jnp.zeros_like, weights), jnp.float32(1)
 
     def epoch(shuffle: bool = True) -> float:
@@ -144,4 +148,4 @@ def _training(workload: Workload, twin: Twin, weights: dict, patterns: dict) -> 
         state, mean = compiled(state, data, order)
         return float(mean)
 
-    return Contestant(epoch, epoch(shuffle=False))
+    return Runner(epoch, epoch(shuffle=False))

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from benchmarks.contestant import Contestant
-from benchmarks.twin import Twin, dense_weights
+from benchmarks.libraries.runner import Runner
+from benchmarks.libraries.translation import TranslatedNetwork, dense_weights
 from benchmarks.workloads import RATE, Workload
 
 
@@ -74,7 +74,8 @@ class Operators:
         return out.flip(1) if backward else out, tuple(value[0] for value in reversed(last))
 
     def scan(self, step, state, fed, backward):
-        order, outs = -1 if backward else 1, []
+        order = -1 if backward else 1
+        outs = []
         for one in fed.unbind(1)[::order]:
             state, out = step(state, one)
             outs.append(out)
@@ -97,9 +98,10 @@ def _packed(*weights) -> list[torch.Tensor]:
 class Network(torch.nn.Module):
     def __init__(self, workload: Workload, device: str = "cpu", channels_last: bool = True) -> None:
         super().__init__()
-        network, layout = workload.parsed(), torch.channels_last if channels_last else torch.contiguous_format
+        network = workload.parsed()
+        layout = torch.channels_last if channels_last else torch.contiguous_format
         dense, patterns = dense_weights(network.compile("reference").weights)
-        self.twin = Twin(network.spec.graph, Operators(layout), workload.trains)
+        self.translated = TranslatedNetwork(network.spec.graph, Operators(layout), workload.trains)
         self.streams = workload.call == "stream.step"
         self.weights = {key: torch.tensor(array, device=device) for key, array in dense.items()}
         for key, weight in self.weights.items():
@@ -112,10 +114,10 @@ class Network(torch.nn.Module):
     def forward(self, x: torch.Tensor, *more: torch.Tensor) -> Any:
         """`more` is a stream's state, or which steps are valid."""
         if self.streams:
-            out, state = self.twin(self.weights, x[:, None], more)
+            out, state = self.translated(self.weights, x[:, None], more)
             return out[:, 0], *state
-        out, _ = self.twin(self.weights, x)
-        out = out.softmax(-1) if self.twin.classifies else out
+        out, _ = self.translated(self.weights, x)
+        out = out.softmax(-1) if self.translated.classifies else out
         return out * more[0] if more else out
 
 
@@ -128,14 +130,14 @@ def network_for(workload: Workload, threads: int) -> Network:
 
 def compiled(whole: Callable[..., Any], network: Network) -> Callable[..., Any]:
     """The compiler would unroll a recurrence, for minutes. So it gets a cell's step, unless that cell is fused."""
-    if not any(layer.cell.keeps_time for layer in network.twin.graph.layers.values()):
+    if not any(layer.cell.keeps_time for layer in network.translated.graph.layers.values()):
         return torch.compile(whole)
-    scan = network.twin.library.scan
-    network.twin.library.scan = lambda step, *rest: scan(torch.compile(step), *rest)
+    scan = network.translated.library.scan
+    network.translated.library.scan = lambda step, *rest: scan(torch.compile(step), *rest)
     return whole
 
 
-def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
+def prepare(workload: Workload, threads: int, folder: Path) -> Runner:
     network = network_for(workload, threads)
     if workload.trains:
         return training(workload, network, lambda whole, _: whole)
@@ -146,24 +148,25 @@ def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
         if not (exported := folder / "network.onnx").exists():
             names = [f"input{number}" for number in range(len(arguments))]
             torch.onnx.export(network, arguments, exported, input_names=names, opset_version=20, dynamo=False)
-    return Contestant.of_inference(workload, frozen, arguments)
+    return Runner.of_inference(workload, frozen, arguments)
 
 
 def loss_of(network: Network, prediction: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-    if network.twin.classifies:
+    if network.translated.classifies:
         return functional.cross_entropy(prediction.flatten(0, -2), target.flatten())
-    return functional.mse_loss(prediction, target) * math.prod(network.twin.output.sizes)
+    return functional.mse_loss(prediction, target) * math.prod(network.translated.output.sizes)
 
 
-def training(workload: Workload, network: Network, transform: Callable[..., Any]) -> Contestant:
+def training(workload: Workload, network: Network, transform: Callable[..., Any]) -> Runner:
     x, y = map(torch.from_numpy, workload.data()[:2])
     valid = torch.from_numpy(workload.valid()) if workload.ragged else None
     optimizer = torch.optim.Adam([p for p in network.parameters() if p.requires_grad], RATE, fused=True)
 
     def forward(x: torch.Tensor, target: torch.Tensor, valid: torch.Tensor | None) -> torch.Tensor:
-        prediction = network.twin(network.weights, x)[0]
+        prediction = network.translated(network.weights, x)[0]
         if valid is not None:
-            prediction, target = prediction[valid], target[valid]
+            prediction = prediction[valid]
+            target = target[valid]
         return loss_of(network, prediction, target)
 
     scored = transform(forward, network)
@@ -178,4 +181,4 @@ def training(workload: Workload, network: Network, transform: Callable[..., Any]
             total += loss.item()
         return total / workload.batches
 
-    return Contestant(epoch, epoch(shuffle=False))
+    return Runner(epoch, epoch(shuffle=False))

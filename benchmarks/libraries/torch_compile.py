@@ -5,12 +5,12 @@ from pathlib import Path
 import torch
 from torch._inductor import config
 
-from benchmarks.contestant import Contestant
-from benchmarks.with_pytorch import compiled, network_for, training
+from benchmarks.libraries.pytorch import compiled, network_for, training
+from benchmarks.libraries.runner import Runner
 from benchmarks.workloads import Workload
 
 
-def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
+def prepare(workload: Workload, threads: int, folder: Path) -> Runner:
     """Inference freezes the weights, so that oneDNN packs them once."""
     torch.compiler.reset()
     config.freezing = not workload.trains
@@ -19,4 +19,4 @@ def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
     if workload.trains:
         return training(workload, network, compiled)
     arguments = tuple(map(torch.from_numpy, workload.arguments()))
-    return Contestant.of_inference(workload, compiled(network.eval(), network), arguments)
+    return Runner.of_inference(workload, compiled(network.eval(), network), arguments)

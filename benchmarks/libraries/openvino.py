@@ -5,7 +5,7 @@ from pathlib import Path
 
 import openvino
 
-from benchmarks.contestant import Contestant
+from benchmarks.libraries.runner import Runner
 from benchmarks.workloads import Workload
 
 
@@ -25,7 +25,7 @@ def request_for(path: Path, threads: int, shapes: Sequence[Sequence[int]] = ()) 
     return core.compile_model(model, "CPU", settings).create_infer_request()
 
 
-def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
+def prepare(workload: Workload, threads: int, folder: Path) -> Runner:
     request = request_for(folder / "network.onnx", threads)
     streams = workload.call == "stream.step"
 
@@ -33,4 +33,4 @@ def prepare(workload: Workload, threads: int, folder: Path) -> Contestant:
         results = request.infer(arguments, share_inputs=True, share_outputs=not streams).to_tuple()
         return results if streams else results[0]
 
-    return Contestant.of_inference(workload, infer, workload.arguments())
+    return Runner.of_inference(workload, infer, workload.arguments())

@@ -16,32 +16,39 @@ def dense_weights(weights: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
     return dense, {key: (dense[key] != 0).astype("float32") for key in sparse}
 
 
-class Twin:
+class TranslatedNetwork:
     """`library` has the operators. The output is given before its softmax, which each caller adds in its own way."""
 
     def __init__(self, graph: Graph, library: Any, training: bool) -> None:
-        self.graph, self.library, self.training = graph, library, training
-        (self.source,), (self.output,) = graph.inputs, graph.outputs
+        self.graph = graph
+        self.library = library
+        self.training = training
+        (self.source,) = graph.inputs
+        (self.output,) = graph.outputs
         self.classifies = self.output.cell.final_function == "softmax"
         names = dict.fromkeys(s.layer for s in graph.order if s[1:] == ("value", "out") and s.layer != self.source.name)
         self.steps = [(graph.layers[n], [c for c in graph.arriving(n) if c.source != n]) for n in names]
 
     def __call__(self, weights: Mapping[str, Any], x: Any, state: Any = None) -> tuple[Any, Any]:
         """The output, and the last state of the last recurrent layer, which begins with `state`."""
-        values, last = {self.source.name: self.library.enter(x, self.source)}, None
+        values = {self.source.name: self.library.enter(x, self.source)}
+        last = None
         for layer, arrows in self.steps:
             if layer.cell.keeps_time or f"{layer.name}@1->{layer.name}" in weights:
                 values[layer.name], last = self._recurrent(layer, arrows[0], weights, values[arrows[0].source], state)
                 continue
-            bias, total = weights.get(f"{layer.name}.bias"), None
+            bias = weights.get(f"{layer.name}.bias")
+            total = None
             for c in arrows:
                 part = self._carried(c, weights, values[c.source], bias if c.weight else None)
-                bias, total = None if c.weight else bias, part if total is None else total + part
+                bias = None if c.weight else bias
+                total = part if total is None else total + part
             values[layer.name] = self._activated(layer, weights, total)
         return self.library.leave(values[self.output.name], self.output), last
 
     def _carried(self, c: Connection, weights: Mapping[str, Any], x: Any, bias: Any) -> Any:
-        library, source = self.library, self.graph.layers[c.source]
+        library = self.library
+        source = self.graph.layers[c.source]
         match c.style.name:
             case "identity":
                 return x
@@ -71,8 +78,12 @@ class Twin:
     def _recurrent(
         self, layer: Layer, c: Connection, weights: Mapping[str, Any], x: Any, state: Any
     ) -> tuple[Any, Any]:
-        library, name, cell = self.library, layer.name, layer.cell
-        feed, loop, bias = weights[c.key], weights[f"{name}@1->{name}"], weights[f"{name}.bias"]
+        library = self.library
+        name = layer.name
+        cell = layer.cell
+        feed = weights[c.key]
+        loop = weights[f"{name}@1->{name}"]
+        bias = weights[f"{name}.bias"]
         remembered = sorted({"out"} | {part.name for part in cell.parts if isinstance(part, Read) and part.delay})
         state = state or tuple(library.zeros(x, layer.sizes[0]) for _ in remembered)
         if cell.name in library.fused_cells:
