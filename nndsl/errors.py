@@ -1,4 +1,4 @@
-"""The one error that a user can cause, and the places in a text that it points to."""
+"""Diagnostics: `ZooError`, the one error that a user can cause, with source spans and "did you mean" hints."""
 
 from __future__ import annotations
 
@@ -8,17 +8,19 @@ import re
 import sys
 import unicodedata
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from nndsl.hints import foreign_hint
 
 WIDEST_EXCERPT = 120
-LONGEST_COMPARED, MOST_COMPARED = 100, 200
+LONGEST_COMPARED = 100  # letters of a name, and
+MOST_COMPARED = 200  # candidates, that difflib sees: its time is quadratic
 LEAST_LIKENESS = 0.65
 LEAST_LIKENESS_OF_ANOTHER_INITIAL = 0.75  # above that of `min` and `sin`: few slips change the first letter
-DIGITS = re.compile(r"\d+")
-ENDLESS_WORD = re.compile(r"(?<![^\s`])([^\s`]{100})[^\s`]{900,}")
+BEHIND_MODEL = re.compile(r"nndsl(\.(runtime|training).*)?")  # the packages whose frames a warning skips
+ENDLESS_WORD = re.compile(r"(?<![^\s`])([^\s`]{100})[^\s`]{900,}")  # a message keeps only its first 100 characters
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -50,6 +52,7 @@ class Span:
         return f"{self.source.name}:{self.line}:{self.column}"
 
     def underlined(self) -> str:
+        """The source line, with carets under this span."""
         line_start = self.start - self.column + 1
         before = self.source.text[line_start : self.start][-WIDEST_EXCERPT:]
         rest = self.source.text[self.start : self.start + WIDEST_EXCERPT].partition("\n")[0]
@@ -64,11 +67,9 @@ class ZooError(Exception):
 
     def __init__(self, message: str, span: Span | None = None, hint: str | None = None) -> None:
         super().__init__(message, span, hint)
-        self.message, self.span, self.hint = message, span, hint
-
-    def at(self, span: Span) -> ZooError:
-        """The same error, with a place if it had none."""
-        return ZooError(self.message, self.span or span, self.hint)
+        self.message = message
+        self.span = span
+        self.hint = hint
 
     def __str__(self) -> str:
         lines = [f"{self.span}: {self.message}", self.span.underlined()] if self.span else [self.message]
@@ -77,27 +78,53 @@ class ZooError(Exception):
         return ENDLESS_WORD.sub(r"\1...", "\n".join(lines))
 
 
+class MissingExtra(ZooError, ModuleNotFoundError):
+    """An `ImportError` too, for programs that try an import and do without."""
+
+
 class NotConverged(UserWarning):
     """Settling or learning stopped at its limit, and not because it was done."""
 
 
+@contextmanager
+def located(span: Span) -> Iterator[None]:
+    """Gives a place to an error that has none."""
+    try:
+        yield
+    except ZooError as error:
+        raise ZooError(error.message, error.span or span, error.hint) from None
+
+
+@contextmanager
+def extra(name: str) -> Iterator[None]:
+    """Wraps the imports of an optional dependency, so that a missing one names the extra to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        module = (error.name or name).partition(".")[0]
+        missing = MissingExtra(
+            f"this needs the extra `{name}`: the package `{module}` is not installed",
+            hint=f'install nndsl with its `{name}` extra, as in `pip install ".[{name}]"`',
+        )
+        missing.name = error.name
+        raise missing from None
+
+
 def warn_not_converged(message: str) -> None:
-    """At the caller's own line, however deep the call went."""
+    """Warns at the line that called the model, however deep the call went."""
     level = 1
     while sys._getframe(level - 1).f_globals.get("__name__", "").startswith("nndsl."):
         level += 1
     warnings.warn(message, NotConverged, stacklevel=level)
 
 
-def unknown(
-    kind: str, name: object, known: Iterable[str], span: Span | None = None, if_none: str | None = None
-) -> ZooError:
-    """`if_none` is the hint for when there is nothing to choose from."""
-    return ZooError(f"unknown {kind} `{name}`", span, suggestion(str(name), known, kind) or if_none)
+def unknown(kind: str, name: object, known: Iterable[str], span: Span | None = None, if_none: str = "") -> ZooError:
+    """The error for a name that is not among those `known`. `if_none` is the hint for when none is known."""
+    return ZooError(f"unknown {kind} `{name}`", span, suggestion(str(name), known, kind) or if_none or None)
 
 
 def suggestion(name: str, known: Iterable[str], kind: str = "") -> str | None:
-    """What was meant by a name of this `kind` that is not `known`: another library's word, a slip, or else any."""
+    """The hint for an unknown name: our word for another library's, or the nearest spelling, or all the choices."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
     folded = name[:LONGEST_COMPARED].casefold()
     if folded not in by_folded and (hint := foreign_hint(kind, folded, list(by_folded))):
@@ -117,7 +144,7 @@ def suggestion(name: str, known: Iterable[str], kind: str = "") -> str | None:
 
 def _could_be_slip(written: str, meant: str) -> bool:
     """Names with different numbers in them, as `float16` and `float64`, are different things."""
-    numbers = [DIGITS.findall(name) for name in (written, meant)]
+    numbers = [re.findall(r"\d+", name) for name in (written, meant)]
     if all(numbers) and numbers[0] != numbers[1]:
         return False
     likeness = difflib.SequenceMatcher(a=meant, b=written).ratio()
@@ -134,7 +161,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def width_of(text: str) -> int:
-    """In a terminal's columns. Marks, and the vowels and finals of decomposed Hangul, join the letter before them."""
+    """The width in a terminal's columns. Combining marks, and the vowels and finals of decomposed Hangul, take none."""
     if text.isascii():
         return len(text)
     spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me", "Cf") and not "\u1160" <= c <= "\u11ff")

@@ -1,11 +1,11 @@
-"""Reading and writing files, so that a failure is a `ZooError` and never leaves half a file."""
+"""File access whose failures are `ZooError`s, and atomic writes, which never leave half a file."""
 
 import os
 import shutil
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -14,7 +14,7 @@ from nndsl.errors import ZooError
 PathLike = str | os.PathLike[str]
 ONNX_HINT = "open an ONNX file with `nndsl.from_onnx`, or convert it with `nndsl import`"
 
-_drafts: set[Path] = set()
+_partial_files: set[Path] = set()
 _finishing = threading.RLock()
 
 
@@ -41,7 +41,7 @@ def read_text(path: PathLike) -> str:
 
 
 def check_writable(path: PathLike) -> None:
-    """Before the work whose result is to go there."""
+    """Fails early, before the long work whose result is to go there."""
     with explained("write", path):
         if Path(path).is_dir():
             raise ZooError(f"cannot write {path}: it is a folder", hint="name a file")
@@ -57,18 +57,16 @@ def _real(path: PathLike) -> Path:
     return Path(os.path.realpath(path))
 
 
-@contextmanager
-def finishing() -> Iterator[None]:
-    """Work that `abandon` waits for."""
-    with _finishing:
-        yield
+def finishing() -> AbstractContextManager[object]:
+    """Marks a critical section, which `abandon` waits for."""
+    return _finishing
 
 
 def abandon() -> None:
-    """For a process that is about to end at once, with no clean-up of its own."""
+    """Removes the partial files of a process that is about to exit without unwinding."""
     _finishing.acquire()
-    for draft in list(_drafts):
-        draft.unlink(missing_ok=True)
+    for partial in list(_partial_files):
+        partial.unlink(missing_ok=True)
 
 
 def write_whole(path: PathLike, content: bytes) -> None:
@@ -78,7 +76,7 @@ def write_whole(path: PathLike, content: bytes) -> None:
 
 @contextmanager
 def written_whole(path: PathLike) -> Iterator[IO[bytes]]:
-    """Writes beside the file and renames, so that the old content stays until the new is complete."""
+    """An atomic write: to a temporary file in the same folder, which then replaces the old one."""
     with explained("write", path):
         if Path(path).exists() and not Path(path).is_file():
             with tempfile.TemporaryFile() as spool:  # a pipe or a device must be written to, not replaced
@@ -88,16 +86,16 @@ def written_whole(path: PathLike) -> Iterator[IO[bytes]]:
                     shutil.copyfileobj(spool, device)
             return
         destination = _real(path)
-        draft = destination.with_name(f".{os.urandom(8).hex()}.part")
+        partial = destination.with_name(f".{os.urandom(8).hex()}.part")
         try:
-            _drafts.add(draft)
-            with draft.open("xb") as file:
+            _partial_files.add(partial)
+            with partial.open("xb") as file:
                 if destination.exists():
-                    draft.chmod(destination.stat().st_mode)
+                    partial.chmod(destination.stat().st_mode)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(destination)
+            partial.replace(destination)
         finally:
-            draft.unlink(missing_ok=True)
-            _drafts.discard(draft)
+            partial.unlink(missing_ok=True)
+            _partial_files.discard(partial)

@@ -93,7 +93,7 @@ MODIFIERS = {
     "stride padding dilation groups": "it goes inside the style's brackets: `conv(3, stride=2)`",
     "teacherforcing": "a delayed arrow out of an output has teacher forcing, unless it is `unforced`",
 }
-STARTS = {
+INITIALIZERS = {
     "kaiming": "write `he`",
     "glorot": "write `xavier`",
     "zeros": "write `0`",
@@ -143,7 +143,7 @@ BY_KIND: Mapping[str, Mapping[str, str]] = {
     "cell or network": CELLS,
     "style or modifier": MODIFIERS,
     "modifier": MODIFIERS,
-    "way to start a weight": STARTS,
+    "way to start a weight": INITIALIZERS,
     "argument": ARGUMENTS,
     "training option": OPTIONS,
     "rule": {"adam sgd": "that is an optimizer: `train backprop(optimizer=adam(0.01))`"},

@@ -1,4 +1,4 @@
-"""The graph: a network with its sub-networks unfolded, its shapes inferred and its weights named."""
+"""The graph IR: a network with its sub-networks flattened, its shapes inferred and its weights named."""
 
 from __future__ import annotations
 
@@ -6,20 +6,20 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import networkx as nx
 
 from nndsl.errors import Span
-from nndsl.graph.groups import Group, find_groups
-from nndsl.graph.styles.base import Shape, Style
-from nndsl.graph.terms import Apply, Read, ReadKind, Term, walk
+from nndsl.graph.expressions import Apply, Read, ReadKind, Term, walk
+from nndsl.graph.styles import Attention, Shape, Style
 
 
 @dataclass(frozen=True)
 class Init:
     scheme: Literal["xavier", "he", "normal", "uniform", "orthogonal", "constant"]
-    numbers: tuple[float, ...] = ()
+    numbers: tuple[float, ...] = ()  # the constant, the deviation of `normal`, or the bounds of `uniform`
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ class Cell:
     port_biases: Mapping[str, Init]
     values: Mapping[str, Term]
     params: Mapping[str, Init]
-    starts: Mapping[str, float]
-    running: frozenset[str]
+    starts: Mapping[str, float]  # what `name@1` is at the first step
+    running: frozenset[str]  # values kept as moving averages, for use outside training
     penalties: tuple[Term, ...]
     roles: frozenset[str]
-    activation: str | None
+    activation: str | None  # the first function among its arguments
     arguments: Mapping[str, float]
     colour: str
     mark: str | None
@@ -44,6 +44,7 @@ class Cell:
 
     @cached_property
     def parts(self) -> tuple[Read | Apply, ...]:
+        """Every term of its values and penalties, operands first."""
         return tuple(walk([*self.values.values(), *self.penalties]))
 
     @cached_property
@@ -68,7 +69,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Target:
+class OutputTarget:
     """`target=layer`, or `target=next(layer, ahead)`."""
 
     layer: str
@@ -97,13 +98,13 @@ class Layer:
     span: Span = field(repr=False)
     is_input: bool = False
     is_output: bool = False
-    per_step: bool = False
+    per_step: bool = False  # it has a value at each step, not one for each sequence
     backward: bool = False
-    bias: Init | Literal[False] | None = None
-    target: Target | None = None
+    bias: Init | Literal[False] | None = None  # None leaves it to the arrows that arrive
+    target: OutputTarget | None = None
     loss: Term | None = field(default=None, repr=False)
     block: str | None = None
-    tied_to: str | None = None
+    tied_to: str | None = None  # the layer whose weights it uses
     trend: Trend | None = field(default=None, repr=False)
 
     @property
@@ -120,7 +121,7 @@ class Layer:
 
     @property
     def ahead(self) -> int:
-        """How many steps on its target lies."""
+        """How many steps into the future its target lies."""
         return self.target.ahead if self.target else 0
 
     def weight_key(self, name: str) -> str:
@@ -137,21 +138,27 @@ class Connection:
 
     key: str
     source: str
-    value: str
+    value: str  # which of the source's values it reads
     target: str
     ports: tuple[str, ...]
     style: Style
     span: Span = field(repr=False)
     delay: int | str = 0
     symmetric: bool = False
-    implicit: bool = False
+    implicit: bool = False  # made by its cell's `loop` line
     teacher_forcing: bool = False
     weight: str | None = None
     owns_weight: bool = True
     transposed: bool = False
     fixed: bool = False
     init: Init | None = None
-    radius: float | None = None
+    radius: float | None = None  # the spectral radius that the weight starts with
+
+    @property
+    def side_sources(self) -> list[str]:
+        """The layers that it reads beside its source: an index of delays, or an attention's query."""
+        query = self.style.query if isinstance(self.style, Attention) else None
+        return [name for name in (self.delay, query) if isinstance(name, str)]
 
 
 @dataclass(frozen=True)
@@ -165,7 +172,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Part:
+class WeightPart:
     """The share of a weight that reaches one port."""
 
     init: Init
@@ -180,7 +187,7 @@ class Weight:
     kind: Literal["connection", "bias", "param", "running"]
     layer: str
     shape: tuple[int, ...] | None
-    parts: Mapping[str, Part]
+    parts: Mapping[str, WeightPart]
     connection: Connection | None = field(default=None, repr=False)
     radius: float | None = None
 
@@ -261,8 +268,43 @@ def placed_maps(connections: Sequence[Connection], stages: Sequence[Stage]) -> l
     return [c.target for c in connections if places and c.style.name == "distance"]
 
 
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Layers joined by `<->`, which settle together. `levels` sorts them by distance from the `visible` inputs."""
+
+    visible: tuple[str, ...]
+    levels: tuple[tuple[str, ...], ...]
+    connections: tuple[Connection, ...]
+
+    @cached_property
+    def layers(self) -> tuple[str, ...]:
+        return tuple(name for level in self.levels for name in level)
+
+    @cached_property
+    def hidden(self) -> tuple[str, ...]:
+        return self.layers[len(self.visible) :]
+
+    @cached_property
+    def is_stack(self) -> bool:
+        """Whether every arrow joins one level to the next, as in an RBM or a deep belief network."""
+        return bool(self.visible) and all(self.depth(c.source) != self.depth(c.target) for c in self.connections)
+
+    @cached_property
+    def machines(self) -> tuple[Group, ...]:
+        """What learns as one energy model: each two neighbouring levels of a stack, or any other group as a whole."""
+        if not self.is_stack:
+            return (self,)
+        return tuple(
+            Group(lower, (lower, upper), tuple(c for c in self.connections if {c.source, c.target} <= {*lower, *upper}))
+            for lower, upper in pairwise(self.levels)
+        )
+
+    def depth(self, layer: str) -> int:
+        return next(number for number, level in enumerate(self.levels) if layer in level)
+
+
 class Signal(NamedTuple):
-    """What cycles are judged on: one value, port or part of a port, in one layer."""
+    """A value, a port or one of a port's two parts, in one layer: the unit of scheduling and of cycle checks."""
 
     layer: str
     kind: ReadKind
@@ -271,7 +313,7 @@ class Signal(NamedTuple):
 
 @dataclass(frozen=True)
 class Graph:
-    """`order` lists every signal after those that it needs within the same step."""
+    """A checked network. `order` lists every signal after those that it needs within the same step."""
 
     name: str
     title: str | None
@@ -303,8 +345,21 @@ class Graph:
 
     @cached_property
     def groups(self) -> tuple[Group, ...]:
-        """Each after those that feed it."""
-        return tuple(find_groups(self.layers, self.connections))
+        """The symmetric groups, each after those that feed it."""
+        symmetric = [c for c in self.connections if c.symmetric]
+        if not symmetric:
+            return ()
+        joined = nx.Graph((c.source, c.target) for c in symmetric)
+        written = {name: number for number, name in enumerate(self.layers)}.__getitem__
+        dag = nx.condensation(influences(self.connections))
+        rank = {node: number for number, nodes in enumerate(nx.topological_generations(dag)) for node in nodes}
+        groups = []
+        for members in sorted(nx.connected_components(joined), key=lambda each: rank[dag.graph["mapping"][min(each)]]):
+            names = sorted(members, key=written)
+            visible = [name for name in names if self.layers[name].is_input]
+            levels = tuple(tuple(sorted(level, key=written)) for level in nx.bfs_layers(joined, visible or names))
+            groups.append(Group(tuple(visible), levels, tuple(c for c in symmetric if c.source in members)))
+        return tuple(groups)
 
     def layer_for(self, name: str) -> Layer | None:
         """The layer of this name, or the only output of the network that is used under it."""
@@ -339,3 +394,14 @@ class Graph:
 
     def arriving(self, layer: str) -> list[Connection]:
         return [connection for *_, connection in self.networkx.in_edges(layer, data="connection")]
+
+
+def influences(connections: Sequence[Connection]) -> nx.DiGraph:
+    """The layers' graph with an edge for each way that values flow: two for a symmetric arrow."""
+    backwards = [(c.target, c.source) for c in connections if c.symmetric]
+    return nx.DiGraph([*((c.source, c.target) for c in connections), *backwards])
+
+
+def settled_layers(graph: Graph) -> set[str]:
+    """The layers whose values come from settling: those of every group that is no stack."""
+    return {name for group in graph.groups if not group.is_stack for name in group.layers}

@@ -1,4 +1,4 @@
-"""A spec's files: follows imports, and says which functions, cells and networks each file can see."""
+"""The module system: follows a spec's imports, and builds each file's symbol tables on top of the prelude's."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
-from nndsl.errors import Source, ZooError, suggestion
+from nndsl.errors import Source, ZooError, located, suggestion
 from nndsl.files import explained
-from nndsl.graph.terms import BUILTINS, Builtin
+from nndsl.graph.expressions import BUILTINS, Builtin
 from nndsl.syntax import tree
 from nndsl.syntax.parser import LARGEST_SOURCE, decoded, parse_file
 
@@ -33,7 +33,7 @@ Edition 1 differs in these ways:
 
 
 @dataclass(frozen=True, eq=False)
-class Declared:
+class Declaration:
     """A declaration, with the file in which its names are looked up."""
 
     node: tree.Function | tree.Cell | tree.Network
@@ -46,12 +46,12 @@ class Declared:
 
 @dataclass(frozen=True, eq=False)
 class Module:
-    """`kinds` are what a layer can be: cells and networks. The first map of each chain is what an import passes on."""
+    """A file and its symbol tables. `kinds` are cells and networks. Each table's first map is what it exports."""
 
     source: Source
     file: tree.File
-    functions: ChainMap[str, Declared | Builtin]
-    kinds: ChainMap[str, Declared]
+    functions: ChainMap[str, Declaration | Builtin]
+    kinds: ChainMap[str, Declaration]
     edition: int = EDITION
     is_prelude: bool = False
 
@@ -86,8 +86,8 @@ def gather(source: Source, path: Path | None) -> tuple[Bundle, Module]:
 
     def find(importer: int, statement: tree.Import) -> int:
         found = paths[importer].parent / statement.path
-        try:
-            identity = _existing(found)
+        with located(statement.span):
+            identity = _resolve_import(found)
             if identity not in numbers:
                 if len(paths) == MOST_FILES:
                     raise ZooError(f"a spec is limited to {MOST_FILES} files", hint="merge some of them")
@@ -95,14 +95,12 @@ def gather(source: Source, path: Path | None) -> tuple[Bundle, Module]:
                 paths.append(found)
                 bundle.sources.append(read_source(found))
                 bundle.imports.append({})
-        except ZooError as error:
-            raise error.at(statement.span) from None
         return bundle.imports[importer].setdefault(statement.path, numbers[identity])
 
     return bundle, _link(bundle, find)
 
 
-def _existing(path: Path) -> Path:
+def _resolve_import(path: Path) -> Path:
     with explained("import", path):
         if path.is_file():
             return path.resolve()
@@ -112,11 +110,14 @@ def _existing(path: Path) -> Path:
 
 
 def reopen(bundle: Bundle) -> Module:
+    """Links a bundle that was gathered before, without reading any file."""
     return _link(bundle, lambda importer, statement: bundle.imports[importer][statement.path])
 
 
 def _link(bundle: Bundle, find: Callable[[int, tree.Import], int]) -> Module:
-    prelude, modules = _prelude(bundle.prelude, bundle.edition), dict[int, Module]()
+    """Parses file 0 and, depth first, what it imports. `find` gives the number of an imported file."""
+    prelude = _prelude(bundle.prelude, bundle.edition)
+    modules: dict[int, Module] = {}
 
     def load(number: int, importers: tuple[int, ...]) -> Module:
         source = bundle.sources[number]
@@ -134,7 +135,7 @@ def _link(bundle: Bundle, find: Callable[[int, tree.Import], int]) -> Module:
                     raise ZooError(f"imports are limited to a depth of {DEEPEST_IMPORT}", statement.span, hint)
                 if other not in modules:
                     modules[other] = load(other, (*importers, number))
-                _adopt(module, modules[other], own, statement)
+                _import_names(module, modules[other], own, statement)
         return module
 
     return load(0, ())
@@ -148,8 +149,8 @@ def _prelude(text: str, edition: int) -> Module:
     return module
 
 
-def _declare(module: Module) -> set[Declared]:
-    own = [Declared(node, module) for node in module.file.declarations if not isinstance(node, tree.Import)]
+def _declare(module: Module) -> set[Declaration]:
+    own = [Declaration(node, module) for node in module.file.declarations if not isinstance(node, tree.Import)]
     for declared in own:
         if earlier := _register(module, declared):
             hint = f"the first is on line {earlier.node.span.line}"
@@ -157,17 +158,17 @@ def _declare(module: Module) -> set[Declared]:
     return set(own)
 
 
-def _adopt(module: Module, imported: Module, own: set[Declared], statement: tree.Import) -> None:
-    tables: list[Mapping[str, Declared | Builtin]] = [imported.functions.maps[0], imported.kinds.maps[0]]
-    for declared in (entry for table in tables for entry in table.values() if isinstance(entry, Declared)):
+def _import_names(module: Module, imported: Module, own: set[Declaration], statement: tree.Import) -> None:
+    tables: list[Mapping[str, Declaration | Builtin]] = [imported.functions.maps[0], imported.kinds.maps[0]]
+    for declared in (entry for table in tables for entry in table.values() if isinstance(entry, Declaration)):
         earlier = _register(module, declared)
         if earlier and earlier not in own:
             files_named = f"{earlier.module.source.name} and {declared.module.source.name}"
             raise ZooError(f"`{declared.name}` is declared in both {files_named}", statement.span, "rename one")
 
 
-def _register(module: Module, declared: Declared) -> Declared | None:
-    """Enters a declaration unless another has its name; returns that other."""
+def _register(module: Module, declared: Declaration) -> Declaration | None:
+    """Enters a declaration in its table. If another already has its name, returns that one instead."""
     table = module.functions if isinstance(declared.node, tree.Function) else module.kinds
     earlier = table.maps[0].setdefault(declared.name, declared)
-    return earlier if isinstance(earlier, Declared) and earlier is not declared else None
+    return earlier if isinstance(earlier, Declaration) and earlier is not declared else None

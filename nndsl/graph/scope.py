@@ -1,15 +1,18 @@
-"""Evaluates expressions: arithmetic on parameters gives numbers, and a cell's equations give terms."""
+"""Name resolution and partial evaluation of expressions.
+
+What depends on parameters alone folds to a number. What depends on a cell's ports and values becomes a `Term`.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from nndsl.errors import Span, ZooError, listing, suggestion, unknown
-from nndsl.graph.library import Declared, Module
-from nndsl.graph.misplaced import misplaced
-from nndsl.graph.terms import BUILTINS, CONTEXT, OPERATORS, Apply, Builtin, Read, Term
+from nndsl.graph.expressions import BUILTINS, CONTEXT, OPERATORS, Apply, Builtin, Read, Term
+from nndsl.graph.library import Declaration, Module
+from nndsl.hints import foreign_hint
 from nndsl.syntax import tree
 from nndsl.syntax.parser import DEEPEST_EXPRESSION
 
@@ -17,6 +20,9 @@ LONGEST_DELAY = 100_000
 LARGEST_SIZE = 2**31 - 1
 LONGEST_EXPRESSION = 20_000
 MOST_OPERATIONS = 2_000_000
+STYLE_NAMES: set[str] = set()  # filled by `styles.register`: the styles import this module, not it them
+OPTIMIZER_NAMES = frozenset({"adam", "sgd"})
+INITIALIZER_NAMES = frozenset({"xavier", "he", "orthogonal"})
 
 
 class Truth(float):
@@ -41,7 +47,7 @@ FOR_MORE_ARGUMENTS = {
 }
 """By a function's name and parameters: what someone who gives it too many arguments is likely to want."""
 
-Function = Declared | Builtin
+Function = Declaration | Builtin
 Value = Term | Function | tuple[float, ...]
 
 
@@ -50,7 +56,8 @@ def bind(
 ) -> dict[str, tree.Expression]:
     """Matches a call's arguments to the names of its parameters."""
     bound: dict[str, tree.Expression] = {}
-    known, takes = set(names), f"`{owner.text}` takes {listing(names) or 'no arguments'}"
+    known = set(names)
+    takes = f"`{owner.text}` takes {listing(names) or 'no arguments'}"
     for position, argument in enumerate(arguments):
         if argument.keyword:
             name = argument.keyword.text
@@ -62,11 +69,8 @@ def bind(
                 "an argument with no name cannot follow a named one", argument.span, "name it, or move it forward"
             )
         elif position >= len(names):
-            raise ZooError(
-                f"too many arguments for `{owner.text}`",
-                argument.span,
-                FOR_MORE_ARGUMENTS.get((owner.text, *names), takes),
-            )
+            hint = FOR_MORE_ARGUMENTS.get((owner.text, *names), takes)
+            raise ZooError(f"too many arguments for `{owner.text}`", argument.span, hint)
         else:
             name = names[position]
         if name in bound:
@@ -82,6 +86,13 @@ def _require(owner: tree.Name, required: Collection[str], given: Collection[str]
         raise ZooError(f"`{owner.text}` needs {listing(missing)}", owner.span, hint)
 
 
+def word(expression: tree.Expression, kind: str, choices: tuple[str, ...]) -> str:
+    """The name that an expression is, which must be one of the `choices`."""
+    if not isinstance(expression, tree.Name) or expression.text not in choices:
+        raise unknown(kind, expression.span.text, choices, expression.span)
+    return expression.text
+
+
 def as_call(expression: tree.Expression) -> tree.Call | None:
     """A bare word reads as a call with no arguments: `adam` is `adam()`."""
     if isinstance(expression, tree.Name):
@@ -90,16 +101,16 @@ def as_call(expression: tree.Expression) -> tree.Call | None:
 
 
 @dataclass
-class Effort:
-    """Functions and networks multiply what a short text asks for, so the work of checking one is counted."""
+class Fuel:
+    """A bound on the work of checking: inlining and repetition let a short text ask for an exponential amount."""
 
-    depth: int = 0
-    in_expression: int = 0
-    in_all: int = 0
+    depth: int = 0  # of the evaluation in progress
+    in_expression: int = 0  # operations since the depth was 0
+    spent: int = 0
 
     def spend(self, operations: int, span: Span) -> None:
-        self.in_all += operations
-        if self.in_all > MOST_OPERATIONS:
+        self.spent += operations
+        if self.spent > MOST_OPERATIONS:
             message = f"written out in full, the network passes the limit of {MOST_OPERATIONS:,} operations"
             raise ZooError(message, span, "use fewer layers and arrows, or simpler cells")
 
@@ -121,16 +132,13 @@ class Scope:
 
     module: Module
     values: Mapping[str, Value] = field(default_factory=dict)
-    effort: Effort = field(default_factory=Effort)
+    fuel: Fuel = field(default_factory=Fuel)
     in_cell: bool = False
 
-    def including(self, values: Mapping[str, Value]) -> Scope:
-        return replace(self, values={**self.values, **values})
-
-    def enter(self, declared: Declared, given: Mapping[str, Value], at: tree.Name) -> Scope:
+    def enter(self, declared: Declaration, given: Mapping[str, Value], at: tree.Name) -> Scope:
         """The scope inside a declaration: its parameters as given, or else their defaults."""
         values: dict[str, Value] = {}
-        inner = Scope(declared.module, values, self.effort, self.in_cell or isinstance(declared.node, tree.Cell))
+        inner = Scope(declared.module, values, self.fuel, self.in_cell or isinstance(declared.node, tree.Cell))
         for parameter in declared.node.parameters:
             name = parameter.name.text
             if name in values:
@@ -159,8 +167,8 @@ class Scope:
         return bind(expression.name, ("size",), expression.arguments, required=("size",))["size"]
 
     def evaluate(self, expression: tree.Expression) -> Value:
-        """Recurses by at most three of Python's frames a level, which keeps the deepest expression within its stack."""
-        self.effort.descend(expression.span)
+        """Takes at most three Python frames a level, which keeps `DEEPEST_EXPRESSION` within the recursion limit."""
+        self.fuel.descend(expression.span)
         try:
             match expression:
                 case tree.Number(value=number):
@@ -182,7 +190,7 @@ class Scope:
                         return self._where(bound, name)
                     return self.call(function, dict(zip(bound, map(self.evaluate, bound.values()), strict=True)), name)
         finally:
-            self.effort.depth -= 1
+            self.fuel.depth -= 1
 
     def _where(self, arguments: Mapping[str, tree.Expression], at: tree.Name) -> Term:
         """If the condition is known beforehand, the branch that is not taken need not be a finite number."""
@@ -198,6 +206,7 @@ class Scope:
         return _apply(BUILTINS["where"], [condition, *branches], at.span)
 
     def call(self, function: Function, given: Mapping[str, Value], at: tree.Name) -> Term:
+        """Applies a built-in function, or inlines a declared one."""
         if isinstance(function, Builtin):
             _require(at, function.parameters, given)
             return _apply(function, [_as_term(given[name], at.span) for name in function.parameters], at.span)
@@ -222,7 +231,7 @@ class Scope:
                 if name.span.source.text[name.span.end :].replace(" ", "").startswith("(t-"):
                     hint = f"for its value one step ago, write `{name.text}@1`"
                 raise ZooError(f"`{name.text}` is a value here, not a function", name.span, hint)
-            raise misplaced("function", name, self.module.functions, self.module)
+            raise unresolved("function", name, self.module.functions, self.module)
         return self.module.functions[name.text]
 
     def term(self, expression: tree.Expression) -> Term:
@@ -260,7 +269,7 @@ class Scope:
         if name.text in RUN_TIME:
             hint = f"only a cell knows `{name.text}`; here, declare a parameter: `network Name({name.text}=...)`"
             raise ZooError(f"unknown name `{name.text}`", name.span, hint)
-        raise misplaced("name", name, (known for table in tables for known in table), self.module)
+        raise unresolved("name", name, (known for table in tables for known in table), self.module)
 
     def _port_part(self, owner: tree.Name, part: tree.Name) -> Read:
         port = self._name(owner)
@@ -281,8 +290,34 @@ class Scope:
         return replace(read, delay=int(_within(delay, 1, LONGEST_DELAY, span)))
 
 
-def at_use(error: ZooError, declared: Declared, use: Span) -> ZooError:
-    """Moves an error from inside the prelude, which the user never wrote, to where that part of it is used."""
+def unresolved(kind: str, name: tree.Name, known: Iterable[str], module: Module) -> ZooError:
+    """The error for a name that is no `kind`. If it is another kind of word, the error says where that belongs."""
+    text = name.text
+    if text in module.kinds:
+        actual = "a cell" if isinstance(module.kinds[text].node, tree.Cell) else "a network"
+        place = f"name it where a layer is declared: `-> h: {text}`"
+    elif text in STYLE_NAMES and not foreign_hint(kind, text, []):
+        actual = "an arrow's style"
+        place = f"write it in an arrow: `-[{text}]->`"
+    elif text in OPTIMIZER_NAMES:
+        actual = "an optimizer"
+        place = f"write it in the `train` line: `backprop(optimizer={text})`"
+    elif text in INITIALIZER_NAMES:
+        actual = "a weight's start"
+        place = f"write it in an arrow: `-[init={text}]->`"
+    elif text in module.functions and not foreign_hint(kind, text, []):
+        actual = "a function"
+        place = f"give it to a layer: `-> h: hidden[8]({text})`"
+    else:
+        return unknown(kind, text, known, name.span)
+    if kind in ("name", "function"):
+        hint = f"a parameter or an argument holds a number, a list, `true`, `false` or a function; {place}"
+        return ZooError(f"`{text}` is {actual}, which cannot be used as a value", name.span, hint)
+    return ZooError(f"`{text}` is {actual}, not a {kind}", name.span, place)
+
+
+def at_use(error: ZooError, declared: Declaration, use: Span) -> ZooError:
+    """Moves an error from inside the prelude, which the user never wrote, to the place that uses it."""
     if declared.module.is_prelude and error.span and error.span.source is declared.module.source:
         return type(error)(f"in `{declared.name}`, {error.message}", use, error.hint)
     return error
@@ -314,6 +349,7 @@ def _as_number(value: Value, span: Span) -> float:
 
 
 def _apply(builtin: Builtin, arguments: list[Term], span: Span) -> Term:
+    """Folds the call to a number if all its arguments are numbers."""
     if builtin.name == "bernoulli" and isinstance(chance := arguments[0], float) and not 0 <= chance <= 1:
         raise ZooError(f"`bernoulli` is given {chance:g}", span, "a probability lies between 0 and 1")
     if not builtin.on_numbers or not all(isinstance(argument, float) for argument in arguments):

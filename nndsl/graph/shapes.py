@@ -1,27 +1,15 @@
-"""Infers the shapes that a spec leaves out, and checks those that it gives."""
+"""Shape inference, over the strongly connected components in topological order, and then shape checking."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import networkx as nx
 
-from nndsl.errors import Span, ZooError
+from nndsl.errors import ZooError, located
 from nndsl.graph.ir import Connection, Layer
 from nndsl.graph.library import EDITION
 from nndsl.graph.scope import LARGEST_SIZE
-from nndsl.graph.styles.base import HIGHEST_RANK, Shape, show, units
-from nndsl.graph.styles.spatial import Interpolate, Windowed
-from nndsl.graph.styles.unitwise import Unitwise
-
-
-@contextmanager
-def located(span: Span) -> Iterator[None]:
-    """Gives a place to an error that has none."""
-    try:
-        yield
-    except ZooError as error:
-        raise error.at(span) from None
+from nndsl.graph.styles import HIGHEST_RANK, Interpolate, Shape, Unitwise, Windowed, show_shape, units
 
 
 def infer_shapes(
@@ -36,20 +24,22 @@ def infer_shapes(
         name: _with_data(layer, tuple(from_data[name])) if name in from_data else layer
         for name, layer in layers.items()
     }
-    needs = nx.DiGraph()
-    needs.add_nodes_from(layers)
-    givers: dict[str, list[Connection]] = {name: [] for name in layers}
+    dependencies = nx.DiGraph()
+    dependencies.add_nodes_from(layers)
+    shaping: dict[str, list[Connection]] = {name: [] for name in layers}
     for connection in connections:
         if connection.style.gives_shape and connection.source != connection.target:
-            givers[connection.target].append(connection)
-            needs.add_edge(connection.source, connection.target)
+            shaping[connection.target].append(connection)
+            dependencies.add_edge(connection.source, connection.target)
     copies = {name: target for name, target in targets.items() if declared[name].shape is None and name != target}
-    needs.add_edges_from((target, name) for name, target in copies.items())
+    dependencies.add_edges_from((target, name) for name, target in copies.items())
     spatial = set(layers) if edition == 1 else _spatial_layers(connections)
-    inference = _Inference(declared, givers, copies, needs, spatial)
-    for group in _groups_in_order(needs):
-        inference.settle(group)
-    shaped = {name: replace(layer, shape=inference.shapes[name]) for name, layer in layers.items()}
+    solver = _ShapeSolver(declared, shaping, copies, dependencies, spatial)
+    position = {name: number for number, name in enumerate(layers)}
+    dag = nx.condensation(dependencies)
+    for node in nx.topological_sort(dag):
+        solver.solve(sorted(dag.nodes[node]["members"], key=position.__getitem__))
+    shaped = {name: replace(layer, shape=solver.shapes[name]) for name, layer in layers.items()}
     for connection in connections:
         _check_connection(connection, shaped[connection.source], shaped[connection.target])
     for layer in shaped.values():
@@ -60,7 +50,7 @@ def infer_shapes(
 def _spatial_layers(connections: Sequence[Connection]) -> set[str]:
     """The layers at a convolution, a pool or an interpolation, and those that pass their shape on to one."""
     upstream = nx.DiGraph((c.target, c.source) for c in connections if isinstance(c.style, Unitwise))
-    start = object()
+    start = object()  # a virtual root
     upstream.add_node(start)
     for c in connections:
         if isinstance(c.style, Windowed | Interpolate):
@@ -69,68 +59,63 @@ def _spatial_layers(connections: Sequence[Connection]) -> set[str]:
 
 
 @dataclass(frozen=True)
-class _Inference:
-    """A layer takes its shape from its `givers`, or from the layer that it `copies`. None is waiting for data.
+class _ShapeSolver:
+    """A layer takes its shape from the `shaping` connections that reach it, or from the target that it `copies`.
 
     After `[4, 1, 1]`, a declared `[4]` fits both as a flat shape and as the channels alone. It is flat, except in the
     `spatial` layers, so that a convolutional network still works where its maps have shrunk to one position.
     """
 
     layers: Mapping[str, Layer]
-    givers: Mapping[str, list[Connection]]
+    shaping: Mapping[str, list[Connection]]
     copies: Mapping[str, str]
-    needs: nx.DiGraph
+    dependencies: nx.DiGraph
     spatial: set[str]
-    shapes: dict[str, Shape | None] = field(default_factory=dict)
+    shapes: dict[str, Shape | None] = field(default_factory=dict)  # None waits for the training data
 
-    def settle(self, group: list[str]) -> None:
-        """`group` is one layer, or a cycle of layers. All that they need from outside it is settled."""
-        members = set(group)
-        self._spread(group, members)
-        waits = any(self.shapes.get(other, ()) is None for name in group for other in self.needs.predecessors(name))
+    def solve(self, component: list[str]) -> None:
+        """Solves one layer or one cycle. Shapes from outside go first; then declared ones, the highest rank first."""
+        members = set(component)
+        self._propagate(component, members)
+        waits = any(
+            self.shapes.get(other, ()) is None for name in component for other in self.dependencies.predecessors(name)
+        )
         if not waits:
-            for name in sorted(group, key=lambda name: -len(self.layers[name].shape or ())):
+            for name in sorted(component, key=lambda name: -len(self.layers[name].shape or ())):
                 if name not in self.shapes and self.layers[name].shape:
                     self.shapes[name] = _as_declared(self.layers[name])
-                    self._spread(list(self.needs.successors(name)), members)
-        unsettled = [self.layers[name] for name in group if name not in self.shapes]
-        waits = waits or any(layer.is_input or layer.is_output for layer in unsettled)
-        for layer in unsettled:
-            givers = self.givers[layer.name]
-            convolved = bool(givers) and all(giver.style.shared_across_positions for giver in givers)
+                    self._propagate(list(self.dependencies.successors(name)), members)
+        unsolved = [self.layers[name] for name in component if name not in self.shapes]
+        waits = waits or any(layer.is_input or layer.is_output for layer in unsolved)
+        for layer in unsolved:
+            shaping = self.shaping[layer.name]
+            convolved = bool(shaping) and all(connection.style.shared_across_positions for connection in shaping)
             has_size = layer.shape or layer.is_input or layer.is_output or layer.name in self.copies
             if not waits or (convolved and not has_size):
                 hint = f"write `{layer.cell.name}[16]`" + (", for 16 channels" if convolved else "")
                 raise ZooError(f"`{layer.name}` needs a size", layer.span, hint)
             self.shapes[layer.name] = None
 
-    def _spread(self, names: list[str], members: set[str]) -> None:
+    def _propagate(self, names: list[str], members: set[str]) -> None:
         queue = list(names)
         for name in queue:
-            if name in members and name not in self.shapes and (shape := self._given(name)):
+            if name in members and name not in self.shapes and (shape := self._inferred(name)):
                 self.shapes[name] = shape
-                queue += self.needs.successors(name)
+                queue += self.dependencies.successors(name)
 
-    def _given(self, name: str) -> Shape | None:
+    def _inferred(self, name: str) -> Shape | None:
         layer = self.layers[name]
         copied = self.shapes.get(self.copies[name]) if name in self.copies else None
         declared = layer.shape or copied
-        for giver in self.givers[name]:
-            if source := self.shapes.get(giver.source):
-                if name in self.spatial and isinstance(giver.style, Unitwise) and declared == source[:1]:
-                    return _combined(giver, source, layer)
-                with located(giver.span):
-                    given = giver.style.target_shape(source, declared)
+        for connection in self.shaping[name]:
+            if source := self.shapes.get(connection.source):
+                if name in self.spatial and isinstance(connection.style, Unitwise) and declared == source[:1]:
+                    return _unify(connection, source, layer)
+                with located(connection.span):
+                    given = connection.style.target_shape(source, declared)
                 if given:
-                    return _combined(giver, given, layer)
-        return None if self.givers[name] else copied
-
-
-def _groups_in_order(needs: nx.DiGraph) -> Iterator[list[str]]:
-    position = {name: number for number, name in enumerate(needs)}
-    groups = nx.condensation(needs)
-    for group in nx.topological_sort(groups):
-        yield sorted(groups.nodes[group]["members"], key=position.__getitem__)
+                    return _unify(connection, given, layer)
+        return None if self.shaping[name] else copied
 
 
 def _with_data(layer: Layer, found: tuple[int, ...]) -> Layer:
@@ -138,12 +123,12 @@ def _with_data(layer: Layer, found: tuple[int, ...]) -> Layer:
         return layer
     hint = "compare the data's shape, less batch and time, with the layer's"
     if layer.shape and not _agree(layer.shape, found):
-        raise ZooError(f"`{layer.name}` is {show(layer.shape)}, but its data is {show(found)}", layer.span, hint)
-    if not 1 <= len(found) <= HIGHEST_RANK or min(found) < 1:
-        message = (
-            f"the data for `{layer.name}` is {show(found)}, but a shape has 1 to {HIGHEST_RANK} sizes, all above 0"
+        raise ZooError(
+            f"`{layer.name}` is {show_shape(layer.shape)}, but its data is {show_shape(found)}", layer.span, hint
         )
-        raise ZooError(message, layer.span, hint)
+    if not 1 <= len(found) <= HIGHEST_RANK or min(found) < 1:
+        rule = f"a shape has 1 to {HIGHEST_RANK} sizes, all above 0"
+        raise ZooError(f"the data for `{layer.name}` is {show_shape(found)}, but {rule}", layer.span, hint)
     return replace(layer, shape=found)
 
 
@@ -154,10 +139,10 @@ def _as_declared(layer: Layer) -> Shape | None:
     return layer.shape
 
 
-def _combined(connection: Connection, given: Shape, target: Layer) -> Shape:
-    """What an arrow gives, with what its target declares: that may be the channels alone, or hold a `?`."""
+def _unify(connection: Connection, given: Shape, target: Layer) -> Shape:
+    """Merges the shape that an arrow gives with its target's, which may be the channels alone, or hold a `?`."""
     if any(size and size > LARGEST_SIZE for size in given):
-        message = f"`{connection.style}` gives {show(given)}, which is too large"
+        message = f"`{connection.style}` gives {show_shape(given)}, which is too large"
         raise ZooError(message, connection.span, f"the limit for a size is {LARGEST_SIZE:,}")
     declared = target.shape or (None,)
     if len(declared) == 1:
@@ -174,17 +159,22 @@ def _agree(first: Shape, second: Shape) -> bool:
 def _mismatch(connection: Connection, given: Shape, target: Layer) -> ZooError:
     arrow = f"`{connection.style}` from `{connection.source}`"
     hint = "make the sizes equal" + ("" if connection.style.weighted else ", or put a layer of the right size between")
-    return ZooError(f"{arrow} gives {show(given)}, but `{target.name}` is {show(target.shape)}", connection.span, hint)
+    return ZooError(
+        f"{arrow} gives {show_shape(given)}, but `{target.name}` is {show_shape(target.shape)}", connection.span, hint
+    )
 
 
 def _check_connection(connection: Connection, source: Layer, target: Layer) -> None:
     if source.shape is None or target.shape is None:
         return
     if connection.implicit and len(target.shape) > 1 and not connection.style.gives_shape:
-        name, arrow = target.own_name, "-[conv(3, padding=same), delayed]->"
+        arrow = "-[conv(3, padding=same), delayed]->"
         replaceable = connection.value == "out" and connection.ports == target.cell.ports
-        hint = f"add `{name} {arrow} {name}`" if replaceable else f"declare a cell whose loops are `{arrow}`"
-        raise ZooError(f"`{target.name}` is {show(target.shape)}, so it must write its own loop", target.span, hint)
+        own_loop = f"{target.own_name} {arrow} {target.own_name}"
+        hint = f"add `{own_loop}`" if replaceable else f"declare a cell whose loops are `{arrow}`"
+        raise ZooError(
+            f"`{target.name}` is {show_shape(target.shape)}, so it must write its own loop", target.span, hint
+        )
     with located(connection.span):
         given = connection.style.target_shape(source.shape, target.shape)
     if given and not _agree(given, target.shape):
@@ -204,5 +194,6 @@ def _check_layer(layer: Layer, layers: Mapping[str, Layer]) -> None:
     if layer.target and (wanted := layers[layer.target.layer].shape):
         same_units = None not in (*wanted, *layer.shape) and units(wanted) == units(layer.shape)
         if not (_agree(wanted, layer.shape) or (same_units and len(wanted) != len(layer.shape))):
-            message = f"`{layer.name}` is {show(layer.shape)}, but its target `{layer.target.layer}` is {show(wanted)}"
+            theirs = f"its target `{layer.target.layer}` is {show_shape(wanted)}"
+            message = f"`{layer.name}` is {show_shape(layer.shape)}, but {theirs}"
             raise ZooError(message, layer.target.span, "make them equal: an output with no shape takes its target's")

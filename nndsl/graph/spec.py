@@ -1,4 +1,4 @@
-"""A spec: its texts, the network chosen from them and its parameters; and the graph that these make."""
+"""The front end's driver: a spec is its texts, the chosen network and its parameters, and `Spec.graph` compiles it."""
 
 from __future__ import annotations
 
@@ -11,14 +11,13 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from nndsl.errors import Source, Span, ZooError, suggestion, unknown
-from nndsl.graph import flow
-from nndsl.graph.cycles import order_signals
-from nndsl.graph.ir import Graph, Option, Settle, Trend
-from nndsl.graph.library import Bundle, Declared, Module, reopen
-from nndsl.graph.scope import Effort, FromData, Scope, Value, parameter_names
+from nndsl.graph import validation
+from nndsl.graph.elaboration import Netlist, NetworkInstance
+from nndsl.graph.ir import Connection, Graph, Option, Settle, Trend
+from nndsl.graph.library import Bundle, Declaration, Module, reopen
+from nndsl.graph.scope import FromData, Fuel, Scope, Value, parameter_names
 from nndsl.graph.shapes import infer_shapes
 from nndsl.graph.stages import read_option, read_settle, read_stage
-from nndsl.graph.unfold import Body, Unfolded
 from nndsl.graph.weights import list_weights
 from nndsl.syntax import tree
 from nndsl.syntax.parser import parse_expression
@@ -63,9 +62,8 @@ class Spec:
         names = parameter_names(network)
         for name in self.params:
             if name not in names:
-                raise ZooError(
-                    f"`{network.name}` has no parameter `{name}`", hint=suggestion(str(name), names) or "it has none"
-                )
+                hint = suggestion(str(name), names) or "it has none"
+                raise ZooError(f"`{network.name}` has no parameter `{name}`", hint=hint)
         given: dict[str, Value] = {}
         for name, expression in self._given.items():
             if not outer.is_auto(expression):
@@ -108,31 +106,33 @@ class Spec:
 
     @cached_property
     def graph(self) -> Graph:
-        network, whole = self._declaration(), Unfolded()
+        """The whole front end: elaboration, dataflow checks, shape inference, and the list of weights."""
+        network = self._declaration()
         node = network.node
         assert isinstance(node, tree.Network)
-        body = Body(network, replace(self.scope, effort=Effort()), whole, None, ())
-        stages = tuple(
-            read_stage(s, self.scope, body.layers_named) for s in node.statements if isinstance(s, tree.Train)
-        )
+        netlist = Netlist()
+        top = NetworkInstance(network, replace(self.scope, fuel=Fuel()), netlist)
+        trains = (statement for statement in node.statements if isinstance(statement, tree.Train))
+        stages = tuple(read_stage(train, self.scope, top.layers_named) for train in trains)
         settles = [statement for statement in node.statements if isinstance(statement, tree.Settle)]
         if len(settles) > 1:
             raise ZooError("a network can say `settle` only once", settles[1].span, "merge the two")
-        layers, connections = whole.finished_layers(), tuple(whole.connections.values())
-        order = order_signals(layers, connections)
-        flow.check_fed(layers, connections)
-        flow.check_used(layers, connections, whole.targets.values(), stages)
-        layers = infer_shapes(layers, connections, whole.targets, self.shapes, self.bundle.edition)
-        sequential = flow.is_sequential(layers, connections)
+        layers = netlist.finished_layers()
+        connections = tuple(netlist.connections.values())
+        order = validation.order_signals(layers, connections)
+        validation.check_fed(layers, connections)
+        validation.check_used(layers, connections, netlist.targets.values(), stages)
+        layers = infer_shapes(layers, connections, netlist.targets, self.shapes, self.bundle.edition)
+        sequential = validation.is_sequential(layers, connections)
         if sequential:
-            layers = flow.mark_per_step(layers, connections)
-        layers = {**layers, **{name: replace(layers[name], trend=trend) for name, trend in self.trends.items()}}
+            layers = validation.mark_per_step(layers, connections)
+        layers |= {name: replace(layers[name], trend=trend) for name, trend in self.trends.items()}
         return Graph(
             name=network.name,
             title=node.title,
             layers=layers,
             connections=connections,
-            blocks=whole.blocks,
+            blocks=netlist.blocks,
             weights=list_weights(layers, connections, stages),
             stages=stages,
             settle=read_settle(settles[0], self.scope) if settles else Settle(),
@@ -146,11 +146,11 @@ class Spec:
 
     @cached_property
     def _read_option(self) -> Callable[[str, str], Option]:
-        """It remembers: reading would be much of what a short `fit` costs."""
+        """Cached, since parsing would be much of what a short `fit` costs."""
         scope = self.scope
         return lru_cache(64)(lambda name, text: read_option(name, parse_expression(Source(f"<{name}>", text)), scope))
 
-    def _declaration(self) -> Declared:
+    def _declaration(self) -> Declaration:
         if self.network is None:
             own = [node for node in self.module.file.declarations if isinstance(node, tree.Network)]
             if not own:
@@ -185,3 +185,54 @@ def as_text(name: str, value: object) -> str:
         case list() | tuple():
             return f"[{', '.join(as_text(name, item) for item in value)}]"
     raise ZooError(f"`{name}` must be a finite number, a list, true or false, or an expression as text, not {value!r}")
+
+
+@dataclass(frozen=True)
+class StandaloneCells(Spec):
+    """Cells with no network, for the `cell` view: a shapeless layer each, with `params` as arguments. It cannot run."""
+
+    cells: tuple[str, ...] = ()
+
+    @property
+    def parameters(self) -> list[str]:
+        return [name for cell in self.cells for name in parameter_names(self.module.kinds[cell])]
+
+    @cached_property
+    def graph(self) -> Graph:
+        known = {name: kind for name, kind in self.module.kinds.items() if isinstance(kind.node, tree.Cell)}
+        for key in set(self.cells) - known.keys():
+            raise unknown("cell", key, known)
+        kinds = [known[name] for name in self.cells]
+        for key in sorted(self.params.keys() - self.parameters):
+            raise unknown("parameter", key, self.parameters, if_none="this cell has none")
+        name = kinds[0].node.name
+        netlist = Netlist()
+        network = tree.Network(name.span, name, (), None, tuple(map(self._declaration_of, kinds)))
+        top = NetworkInstance(Declaration(network, self.module), Scope(self.module), netlist)
+        loops = tuple(netlist.connections.values())
+        feeds = [
+            Connection(key, "", "out", key, declared.layer.cell.ports, declared.instance.feed, name.span)
+            for key, declared in top.layers.items()
+        ]
+        order = validation.order_signals(netlist.layers, loops)
+        return Graph(name.text, None, netlist.layers, (*loops, *feeds), {}, {}, (), Settle(), False, order)
+
+    def _declaration_of(self, kind: Declaration) -> tree.Chain:
+        name = kind.node.name
+        given = {key: text for key, text in self.params.items() if key in parameter_names(kind)}
+        for parameter in kind.node.parameters:
+            if not parameter.default and parameter.name.text not in given:
+                hint = "give it a default, or set it as a parameter of the picture"
+                raise ZooError(f"to be drawn alone, `{kind.name}` needs `{parameter.name.text}`", parameter.span, hint)
+        values = {key: parse_expression(Source(f"<parameter {key}>", text)) for key, text in given.items()}
+        arguments = tuple(tree.Argument(value.span, tree.Name(value.span, key), value) for key, value in values.items())
+        return tree.Chain(name.span, (tree.Layer(name.span, name, None, name, None, arguments),), ())
+
+
+def for_view(spec: Spec, view: str, cell: str | None) -> Spec:
+    """In the `cell` view, a text with no network stands for the named cell, or else for all that it declares."""
+    declarations = spec.module.file.declarations
+    cells = (cell,) if cell else tuple(node.name.text for node in declarations if isinstance(node, tree.Cell))
+    if view != "cell" or spec.network or not cells or any(isinstance(node, tree.Network) for node in declarations):
+        return spec
+    return StandaloneCells(spec.bundle, spec.module, params=spec.params, cells=cells)

@@ -1,30 +1,25 @@
-"""Lists a network's weights under their public keys, with their shapes and how they start."""
+"""Lists a network's weights under their public keys, with their shapes and initializers, and checks their ties."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from nndsl.errors import ZooError
-from nndsl.graph.ir import Connection, Init, Layer, Part, Stage, Weight
-from nndsl.graph.shapes import located
-from nndsl.graph.styles.attention import Attention
-from nndsl.graph.styles.base import Style, show, units
-from nndsl.graph.styles.dense import Distance, Full, Random
-from nndsl.graph.styles.spatial import Conv
-from nndsl.graph.styles.unitwise import OneToOne
+from nndsl.errors import ZooError, located
+from nndsl.graph.ir import Connection, Init, Layer, Stage, Weight, WeightPart
+from nndsl.graph.styles import Attention, Conv, Distance, Full, OneToOne, Random, Style, show_shape, units
 
 RECTIFIERS = ("relu", "leaky_relu", "elu", "gelu", "silu", "softplus")
 PROJECTIONS = ("query", "key", "value", "out")
 ZERO = Init("constant", (0.0,))
-NEVER_SEEN = -1e4
-"""What `count` keeps for the logarithm of 0."""
+NEVER_SEEN = -1e4  # what `count` keeps for the logarithm of 0
 
 Layers = Mapping[str, Layer]
 Setting = TypeVar("Setting")
 
 
 def list_weights(layers: Layers, connections: Sequence[Connection], stages: Sequence[Stage]) -> dict[str, Weight]:
+    """In the order of the layers: the weights that arrive at each, then its bias, `param` and `running` values."""
     users: dict[str, list[Connection]] = defaultdict(list)
     arriving: dict[str, list[Connection]] = defaultdict(list)
     for connection in connections:
@@ -51,12 +46,15 @@ def list_weights(layers: Layers, connections: Sequence[Connection], stages: Sequ
 def _check_tied_layer(layer: Layer, needed: list[Weight], offered: list[Weight]) -> None:
     needs, offers = ({weight.key: weight for weight in weights} for weights in (needed, offered))
     for key in {**needs, **offers}:
-        need, offer = needs.get(key), offers.get(key)
+        need = needs.get(key)
+        offer = offers.get(key)
         if not (need and offer and list(need.parts) == list(offer.parts)):
             message = f"`{layer.name}` is tied to `{layer.tied_to}`, but they do not have the same biases"
             raise ZooError(message, layer.span, "feed both networks by the same kinds of arrow")
         if need.shape and offer.shape and need.shape != offer.shape:
-            message = f"`{layer.name}` shares `{key}`, which is {show(offer.shape)}, but needs {show(need.shape)}"
+            message = (
+                f"`{layer.name}` shares `{key}`, which is {show_shape(offer.shape)}, but needs {show_shape(need.shape)}"
+            )
             raise ZooError(message, layer.span, "give both networks the same sizes")
 
 
@@ -66,23 +64,23 @@ def _connection_weight(key: str, users: list[Connection], layers: Layers, stages
     for user in users:
         _check_tie(user, owner, shape, layers)
     init = _agreed("init", [(user, user.init) for user in users])
-    init = init or _nothing_gathered(owner, layers, stages) or _usual_init(owner, layers)
+    init = init or _accumulator_init(owner, layers, stages) or _default_init(owner, layers)
     radius = _agreed("radius", [(user, user.radius) for user in users])
     if radius and not isinstance(owner.style, Full | Random):
         hint = "it rescales the square matrix of a `full` or `random` arrow"
         raise ZooError(f"`radius` does not go with `{owner.style.name}`", owner.span, hint)
     if radius and shape and shape[0] != shape[1]:
         hint = "it suits a loop that reaches one port"
-        raise ZooError(f"`radius` needs a square matrix, but `{key}` is {show(shape)}", owner.span, hint)
+        raise ZooError(f"`radius` needs a square matrix, but `{key}` is {show_shape(shape)}", owner.span, hint)
     if init.scheme == "orthogonal" and isinstance(owner.style, Random | OneToOne):
         hint = "choose another start, such as `init=normal(0.1)`"
         raise ZooError(f"a `{owner.style.name}` weight cannot start orthogonal", owner.span, hint)
-    part = Part(init, any(user.fixed for user in users))
+    part = WeightPart(init, any(user.fixed for user in users))
     return Weight(key, "connection", owner.target, shape, dict.fromkeys(owner.ports, part), owner, radius)
 
 
 def _shape(connection: Connection, layers: Layers) -> tuple[int, ...] | None:
-    source, target = layers[connection.source].shape, layers[connection.target].shape
+    source, target = (layers[name].shape for name in (connection.source, connection.target))
     if source is None or target is None:
         return None
     with located(connection.span):
@@ -96,34 +94,30 @@ def _check_tie(user: Connection, owner: Connection, shape: tuple[int, ...] | Non
     if isinstance(user.style, Attention):
         if user.transposed:
             raise ZooError("an `attention` cannot be transposed", user.span, "leave out `transposed`")
-        mine, theirs = _projection_shapes(user, layers), _projection_shapes(owner, layers)
+        mine, theirs = (_projection_shapes(connection, layers) for connection in (user, owner))
         if mine and theirs and mine != theirs:
             hint = "give both the same sizes of source, query and target"
             raise ZooError(f"the projections of `{user.weight}` do not fit here", user.span, hint)
     needed = _shape(user, layers)
-    if shape and needed and needed != (offered := transposed_shape(shape, user, owner)):
-        flips = len(shape) == 2 and needed == offered[::-1]
+    offered = (*shape[1::-1], *shape[2:]) if shape and swaps_axes(user, owner) else shape
+    if offered and needed and needed != offered:
+        flips = len(offered) == 2 and needed == offered[::-1]
         hint = f"{'leave out' if user.transposed else 'add'} `transposed`" if flips else "make the sizes equal"
-        message = f"this needs a weight of {show(needed)}, but `{user.weight}` gives {show(offered)}"
+        message = f"this needs a weight of {show_shape(needed)}, but `{user.weight}` gives {show_shape(offered)}"
         raise ZooError(message, user.span, hint)
 
 
 def _can_share(user: Style, owner: Style) -> bool:
     if isinstance(user, Random):
         return user == owner
-    return type(user) is type(owner) or any(
-        isinstance(user, family) and isinstance(owner, family) for family in (Conv, Full | Distance)
-    )
+    families = (Conv, Full | Distance)
+    return type(user) is type(owner) or any(isinstance(user, kind) and isinstance(owner, kind) for kind in families)
 
 
 def swaps_axes(user: Connection, owner: Connection) -> bool:
-    """A `deconv` is already the transpose of the `conv` with the same array, so between those nothing is swapped."""
+    """Whether a tied arrow reads its weight with the first two axes swapped. `deconv` already transposes `conv`."""
     opposite = isinstance(user.style, Conv) and isinstance(owner.style, Conv) and user.style.name != owner.style.name
     return user.transposed and not opposite and not isinstance(user.style, OneToOne)
-
-
-def transposed_shape(shape: tuple[int, ...], user: Connection, owner: Connection) -> tuple[int, ...]:
-    return (*shape[1::-1], *shape[2:]) if swaps_axes(user, owner) else shape
 
 
 def _agreed(name: str, settings: list[tuple[Connection, Setting | None]]) -> Setting | None:
@@ -135,15 +129,15 @@ def _agreed(name: str, settings: list[tuple[Connection, Setting | None]]) -> Set
     return given[0][1] if given else None
 
 
-def _nothing_gathered(c: Connection, layers: Layers, stages: Sequence[Stage]) -> Init | None:
-    """The start of a weight that `hebb` or `count` adds to."""
+def _accumulator_init(c: Connection, layers: Layers, stages: Sequence[Stage]) -> Init | None:
+    """The initializer of a weight that `hebb` or `count` adds to: as if it had seen no data."""
     rules = {stage.rule for stage in stages if stage.reaches(c) and not c.fixed}
     if "count" in rules and layers[c.target].is_output:
         return Init("constant", (NEVER_SEEN,))
     return ZERO if "hebb" in rules and c.symmetric else None
 
 
-def _usual_init(connection: Connection, layers: Layers) -> Init:
+def _default_init(connection: Connection, layers: Layers) -> Init:
     if isinstance(connection.style, OneToOne):
         return ZERO if connection.source == connection.target else Init("constant", (1.0,))
     if isinstance(connection.style, Full):
@@ -156,6 +150,7 @@ def _usual_init(connection: Connection, layers: Layers) -> Init:
 
 
 def _projections(weight: Weight, layers: Layers) -> list[Weight]:
+    """An attention's weight is four: query, key, value and out. Any other is itself."""
     if not (weight.connection and isinstance(weight.connection.style, Attention)):
         return [weight]
     shapes = _projection_shapes(weight.connection, layers)
@@ -185,8 +180,8 @@ def _layer_weights(layer: Layer, arriving: list[Connection], shared: Mapping[str
         reaching = [shared[c.weight] for c in weighted if c.weight and port in c.ports]
         if layer.bias is not False and (reaching or layer.bias):
             fixed = bool(reaching) and all(weight.fixed for weight in reaching)
-            usual = Init("uniform", (-1.0, 1.0)) if fixed else ZERO
-            parts[port] = Part(layer.bias or cell.port_biases.get(port, usual), fixed)
+            default = Init("uniform", (-1.0, 1.0)) if fixed else ZERO  # random features need random offsets
+            parts[port] = WeightPart(layer.bias or cell.port_biases.get(port, default), fixed)
     with located(layer.span):
         if parts:
             per_channel = all(c.style.shared_across_positions for c in weighted)
@@ -195,7 +190,7 @@ def _layer_weights(layer: Layer, arriving: list[Connection], shared: Mapping[str
         if cell.params or cell.running:
             channels = (units(layer.shape[:1]),) if layer.shape else None
             for name, init in cell.params.items():
-                yield Weight(layer.weight_key(name), "param", layer.name, channels, {name: Part(init, False)})
+                yield Weight(layer.weight_key(name), "param", layer.name, channels, {name: WeightPart(init, False)})
             for name in sorted(cell.running):
-                start = Part(Init("constant", (cell.starts.get(name, 0.0),)), True)
+                start = WeightPart(Init("constant", (cell.starts.get(name, 0.0),)), True)
                 yield Weight(layer.weight_key(name), "running", layer.name, channels, {name: start})

@@ -1,17 +1,17 @@
-"""Turns the terms of a cell or a loss into tensors."""
+"""Lowers the terms of a cell or a loss to tensors."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from nndsl.graph.terms import Apply, Read, Term, walk
-from nndsl.lower.randomness import Draws
-from nndsl.lower.timeline import Timeline
+from nndsl.graph.expressions import Apply, Read, Term, walk
+from nndsl.lower.axes import TimeAxis
+from nndsl.lower.randomness import RandomStream
 from nndsl.tensor.builder import number_in
 from nndsl.tensor.program import Tensor, Type, matrix
 
 ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
-COMPARISONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+LOWERED_COMPARISONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "<": lambda a, b: a < b,
     ">": lambda a, b: a > b,
     "<=": lambda a, b: 1.0 - (a > b),
@@ -19,23 +19,23 @@ COMPARISONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "==": lambda a, b: a.map("equal", b),
     "!=": lambda a, b: 1.0 - a.map("equal", b),
 }
-HIGHEST_UNROLLED_POWER = 16
+HIGHEST_UNROLLED_POWER = 16  # up to here, a whole power is a chain of multiplications
 
 
 def softmax_parts(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The logits less their largest, the exponentials of those, and the sum of the exponentials."""
+    """A stable softmax's parts: the logits less their maximum, their exponentials, and the sum of those."""
     shifted = logits - logits.builder.across("max", logits).map("frozen")
     return shifted, shifted.map("exp"), logits.builder.across("sum", shifted.map("exp"))
 
 
 @dataclass
 class Equations:
-    """Evaluates terms for one layer, of type `type`. A result keeps only the axes that it varies along."""
+    """Lowers terms for one layer, whose tensors have `type`. A result keeps only the axes that it varies along."""
 
-    timeline: Timeline
+    time_axis: TimeAxis
     type: Type
     read: Callable[[Read], Tensor]
-    draws: Draws
+    random: RandomStream
     known: dict[Term, Tensor] = field(default_factory=dict)
 
     def evaluate(self, term: Term) -> Tensor:
@@ -45,28 +45,29 @@ class Equations:
         return self._known(term)
 
     def _known(self, term: Term) -> Tensor:
-        return self.timeline.build.tensor(term) if isinstance(term, float) else self.known[term]
+        return self.time_axis.build.tensor(term) if isinstance(term, float) else self.known[term]
 
     def _apply(self, term: Apply) -> Tensor:
-        build, operands = self.timeline.build, [self._known(argument) for argument in term.arguments]
+        build = self.time_axis.build
+        operands = [self._known(argument) for argument in term.arguments]
         if any(x.type.time for x in operands):
             # What is spread over time is masked as it enters, or its gradient would gather from the padding.
-            operands = [x if x.type.time or number_in(x) is not None else self.timeline.masked(x) for x in operands]
+            operands = [x if x.type.time or number_in(x) is not None else self.time_axis.masked(x) for x in operands]
         match term.function, operands:
             case symbol, _ if symbol in ARITHMETIC:
                 return build.map(ARITHMETIC[symbol], *operands)
-            case symbol, [a, b] if symbol in COMPARISONS:
-                return _unless_nan(a, b, COMPARISONS[symbol](a, b))
+            case symbol, [a, b] if symbol in LOWERED_COMPARISONS:
+                return _unless_nan(a, b, LOWERED_COMPARISONS[symbol](a, b))
             case "^", [base, exponent]:
                 return _power(base, exponent)
             case "where", [test, a, b]:
                 return _unless_nan(test, test, test.where(a, b))
             case "uniform", []:
-                return self.draws.uniform()
+                return self.random.uniform()
             case "normal", []:
-                return self.draws.normal()
+                return self.random.normal()
             case "bernoulli", [chance]:
-                return _unless_nan(chance, chance, self.draws.uniform() < chance)
+                return _unless_nan(chance, chance, self.random.uniform() < chance)
             case "sum" | "max" as function, [x]:
                 return build.across(function, self._all_channels(x))
             case "mean", [x]:
@@ -82,8 +83,8 @@ class Equations:
         return x.builder.broadcast(x, x.type.sized(channels=self.type.channels))
 
     def _batch_mean(self, x: Tensor) -> Tensor:
-        count = self.timeline.count(x.type.time) * x.type.positions if x.type.batch else x.type.positions
-        return x.builder.sum_to(self.timeline.masked(x) if x.type.time else x, matrix(1, x.type.channels)) / count
+        count = self.time_axis.count(x.type.time) * x.type.positions if x.type.batch else x.type.positions
+        return x.builder.sum_to(self.time_axis.masked(x) if x.type.time else x, matrix(1, x.type.channels)) / count
 
 
 def _unless_nan(a: Tensor, b: Tensor, result: Tensor) -> Tensor:

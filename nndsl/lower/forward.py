@@ -1,4 +1,8 @@
-"""A network's forward pass as tensors, signal by signal."""
+"""Lowers a network's forward pass, one signal at a time, in the graph's order.
+
+A tensor stands for all steps at once. A read of the past becomes a `Delay` whose operand is filled in at the end
+(backpatching), which is what closes a recurrent cycle.
+"""
 
 import math
 from collections import defaultdict
@@ -6,51 +10,42 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
-from nndsl.errors import ZooError
-from nndsl.graph.ir import Connection, Layer, Signal, Weight
-from nndsl.graph.shapes import located
-from nndsl.graph.styles.attention import Attention
-from nndsl.graph.styles.unitwise import Identity
-from nndsl.graph.terms import Read
-from nndsl.lower.adjoint import carry_back
+import numpy as np
+
+from nndsl.errors import ZooError, located
+from nndsl.graph.expressions import Read
+from nndsl.graph.ir import Connection, Layer, Signal, Trend, Weight
+from nndsl.graph.styles import Attention, Identity
+from nndsl.lower.axes import TimeAxis, positions, reshaped, type_of
 from nndsl.lower.equations import Equations
-from nndsl.lower.randomness import Draws
-from nndsl.lower.shapes import positions, reshaped, type_of
-from nndsl.lower.storage import Storage, variable_name
-from nndsl.lower.styles.base import Source, carry
-from nndsl.lower.timeline import Timeline
-from nndsl.lower.trend import baselines
-from nndsl.lower.upward import Reversed
+from nndsl.lower.mean_field import Reversed
+from nndsl.lower.randomness import RandomStream
+from nndsl.lower.styles import ArrowInput, propagate, propagate_back
+from nndsl.lower.variables import WeightLayout, variable_name
 from nndsl.memory import check_table
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.leaves import Input
-from nndsl.tensor.program import Tensor, Type, matrix
+from nndsl.tensor.program import Array, Tensor, Type, matrix
 
-RUNNING_MOMENTUM = 0.1
+RUNNING_MOMENTUM = 0.1  # the newest batch's share in a `running` average, as in PyTorch's batch norm
 ROW_WEIGHTING = "#weighting"
 
 
 @dataclass(frozen=True)
 class Mode:
-    """`clamped` are inner layers whose `out` the caller gives. `labelled` are outputs whose targets are classes.
-
-    `unfed` layers get 0 at every port. If `steady`, `running` values are their averages even in training, and
-    so they are in any layer that is not among those `trained`, if these are named.
-    If `untaught`, the caller gives no targets. `weightings` names the inputs that say how much rows and targets count.
-    With `logits`, a labelled output that ends in no softmax or sigmoid is taken to give the logits of its classes.
-    """
+    """What a forward pass is specialized on, beside its graph."""
 
     training: bool = False
-    ragged: bool = False
-    streaming: bool = False
-    clamped: frozenset[str] = frozenset()
-    labelled: frozenset[str] = frozenset()
-    logits: bool = False
-    unfed: frozenset[str] = frozenset()
-    steady: bool = False
-    trained: frozenset[str] | None = None
-    untaught: bool = False
-    weightings: frozenset[str] = frozenset()
+    ragged: bool = False  # the sequences have different lengths
+    streaming: bool = False  # it runs step by step, and carries its state from call to call
+    clamped: frozenset[str] = frozenset()  # inner layers whose `out` the caller gives
+    labelled: frozenset[str] = frozenset()  # outputs whose targets are class numbers
+    logits: bool = False  # a labelled output that ends in no softmax or sigmoid gives logits
+    unfed: frozenset[str] = frozenset()  # layers that get 0 at every port
+    steady: bool = False  # `running` values are their averages, even in training
+    trained: frozenset[str] | None = None  # if given, all other layers are steady
+    untaught: bool = False  # the caller gives no targets
+    weightings: frozenset[str] = frozenset()  # the inputs that say how much rows and targets count
 
 
 def target_name(layer: str) -> str:
@@ -71,30 +66,30 @@ def one_hot(numbers: Tensor, count: int) -> Tensor:
 
 @dataclass
 class Forward:
-    """`feedback` stands in for the caller's data at some inputs, and `updates` are the new `running` values."""
+    """The forward pass of a network. `run` lowers it, and the other methods then give its tensors."""
 
-    storage: Storage
+    storage: WeightLayout
     mode: Mode
     build: Builder = field(default_factory=Builder)
-    feedback: Mapping[str, Tensor] = field(default_factory=dict)
-    updates: dict[str, Tensor] = field(default_factory=dict)
+    feedback: Mapping[str, Tensor] = field(default_factory=dict)  # stands in for the caller's data at some inputs
+    updates: dict[str, Tensor] = field(default_factory=dict)  # the new `running` averages, by variable
 
     def __post_init__(self) -> None:
         self.graph = self.storage.directed
-        self.timeline = Timeline(self.build, self.mode.ragged, self.mode.streaming)
+        self.timeline = TimeAxis(self.build, self.mode.ragged, self.mode.streaming)
         self._signals: dict[Signal, Tensor] = {}
         self._tokens: dict[str, Tensor] = {}
         self._baselines: dict[str, tuple[Tensor, Tensor]] = {}
-        self._arrivals: dict[str, list[Tensor]] = {}
+        self._propagated: dict[str, list[Tensor]] = {}
         self._equations: dict[str, Equations] = {}
         self._delays: dict[tuple[object, int], tuple[Tensor, Callable[[], Tensor]]] = {}
-        self._reaching: dict[Signal, list[Connection]] = defaultdict(list)
+        self._incoming: dict[Signal, list[Connection]] = defaultdict(list)
         for c in self.graph.connections:
             for port in () if c.target in self.mode.unfed else c.ports:
-                self._reaching[Signal(c.target, "loop" if c.source == c.target else "feed", port)].append(c)
+                self._incoming[Signal(c.target, "loop" if c.source == c.target else "feed", port)].append(c)
 
     def run(self, needed: Collection[str] | None = None, penalised: Collection[str] = ()) -> None:
-        """The whole network with its penalties, or the `needed` layers with those of the `penalised` ones."""
+        """Lowers the whole network with its penalties, or the `needed` layers with those of the `penalised` ones."""
         for layer in self.graph.layers.values():
             if needed is None or layer.name in needed:
                 with located(layer.span):
@@ -116,16 +111,17 @@ class Forward:
         """A value as other layers see it: at full size, and zero in the padding."""
         if layer.name in self.mode.clamped and name != "out":
             raise ZooError(f"`{layer.name}` is given by the caller, so its value `{name}` is not known")
-        return self._whole(layer, self._signals[Signal(layer.name, "value", name)])
+        return self._materialize(layer, self._signals[Signal(layer.name, "value", name)])
 
     def outward(self, layer: Layer, name: str = "out") -> Tensor:
         """A value as the caller sees it, with any trend put back."""
-        value, baseline = self.value(layer, name), self._baseline(layer) if name == "out" else None
-        return value if baseline is None else self._whole(layer, value + baseline)
+        value = self.value(layer, name)
+        baseline = self._baseline(layer) if name == "out" else None
+        return value if baseline is None else self._materialize(layer, value + baseline)
 
     def port(self, layer: Layer) -> Tensor:
         """The sum at a layer's first port."""
-        return self._whole(layer, self._signals[Signal(layer.name, "port", layer.cell.ports[0])])
+        return self._materialize(layer, self._signals[Signal(layer.name, "port", layer.cell.ports[0])])
 
     def given(self, layer: Layer) -> Tensor:
         """What the caller gives for a layer: for `tokens`, their numbers."""
@@ -135,16 +131,16 @@ class Forward:
         if output.target:
             layer = self.graph.layers[output.target.layer]
             clean = self.data(layer) if layer.is_input else self.value(layer).map("frozen")
-            return self.timeline.ahead(self._whole(output, reshaped(clean, output.sizes)), output.target.ahead)
+            return self.timeline.ahead(self._materialize(output, reshaped(clean, output.sizes)), output.target.ahead)
         if output.name not in self.mode.labelled:
             return self.from_caller(target_name(output.name), output)
         labels = self.from_caller(target_name(output.name), output, (1, positions(output.sizes)))
-        return labels if output.sizes[0] == 1 else self._whole(output, one_hot(labels, output.sizes[0]))
+        return labels if output.sizes[0] == 1 else self._materialize(output, one_hot(labels, output.sizes[0]))
 
     def equations(self, layer: Layer) -> Equations:
         if layer.name not in self._equations:
-            draws = Draws(self.timeline, layer.name, self.type(layer))
-            self._equations[layer.name] = Equations(self.timeline, draws.type, partial(self._read, layer), draws)
+            random = RandomStream(self.timeline, layer.name, self.type(layer))
+            self._equations[layer.name] = Equations(self.timeline, random.type, partial(self._read, layer), random)
         return self._equations[layer.name]
 
     def _compute(self, layer: Layer, signal: Signal) -> Tensor:
@@ -157,7 +153,7 @@ class Forward:
                 return self.equations(layer).evaluate(layer.cell.values[signal.name])
             case "port":
                 return self._signals[signal._replace(kind="loop")] + self._signals[signal._replace(kind="feed")]
-        parts = [self.arriving(c)[c.ports.index(signal.name)] for c in self._reaching[signal]]
+        parts = [self.arriving(c)[c.ports.index(signal.name)] for c in self._incoming[signal]]
         if signal.kind == "feed":
             if layer.is_input:
                 parts.append(self.data(layer))
@@ -169,12 +165,13 @@ class Forward:
         return self.graph.weights.get(layer.weight_key("bias"))
 
     def data(self, layer: Layer) -> Tensor:
+        """What an input feeds its port: the caller's values less any trend, or one-hot tokens."""
         data = self.feedback.get(layer.name) or self.given(layer)
         if layer.cell.encoding != "tokens":
             baseline = self._baseline(layer)
-            return data if baseline is None else self._whole(layer, data - baseline)
+            return data if baseline is None else self._materialize(layer, data - baseline)
         self._tokens[layer.name] = data
-        return self._whole(layer, one_hot(data, layer.sizes[0]))
+        return self._materialize(layer, one_hot(data, layer.sizes[0]))
 
     def _baseline(self, layer: Layer) -> Tensor | None:
         """What an input with a trend is measured from, or the output that foresees its next step."""
@@ -183,7 +180,7 @@ class Forward:
             return None
         if series.name not in self._baselines:
             data = self.feedback.get(series.name) or self.given(series)
-            self._baselines[series.name] = baselines(self.timeline, data, series.trend)
+            self._baselines[series.name] = trend_baselines(self.timeline, data, series.trend)
         return reshaped(self._baselines[series.name][layer.ahead], layer.sizes)
 
     def from_caller(self, name: str, layer: Layer, sizes: tuple[int, ...] | None = None) -> Tensor:
@@ -229,55 +226,60 @@ class Forward:
                 return self._signals[Signal(layer.name, "value", name)]
         signal = Signal(layer.name, read.kind, read.name)
         if not read.delay:
-            return self._whole(layer, self._signals[signal])
-        past = self._delayed(signal, layer, read.delay, layer, lambda: self._whole(layer, self._signals[signal]))
+            return self._materialize(layer, self._signals[signal])
+        past = self._delayed(signal, layer, read.delay, layer, lambda: self._materialize(layer, self._signals[signal]))
         if start := layer.cell.starts.get(read.name):
             past = self.timeline.before_start(read.delay, layer.backward).where(start, past)
-        return self._whole(layer, past)
+        return self._materialize(layer, past)
 
     def arriving(self, connection: Connection) -> list[Tensor]:
-        if connection.key not in self._arrivals:
-            source, target = self.source(connection), self.graph.layers[connection.target]
+        """What a connection adds to each of its ports."""
+        if connection.key not in self._propagated:
+            source = self.source(connection)
+            target = self.graph.layers[connection.target]
             with located(connection.span):
-                self._arrivals[connection.key] = self._carried(connection, source, target.sizes)
-            alone = len(self._reaching[Signal(target.name, "feed", connection.ports[0])]) == 1
+                self._propagated[connection.key] = self._propagate(connection, source, target.sizes)
+            alone = len(self._incoming[Signal(target.name, "feed", connection.ports[0])]) == 1
             if source.tokens and alone and target.cell.encoding == "tokens" and connection.style == Identity():
                 self._tokens[target.name] = source.tokens
-        return self._arrivals[connection.key]
+        return self._propagated[connection.key]
 
-    def _carried(self, connection: Connection, source: Source, target: tuple[int, ...]) -> list[Tensor]:
+    def _propagate(self, connection: Connection, source: ArrowInput, target: tuple[int, ...]) -> list[Tensor]:
         if isinstance(connection.style, Attention):
             source = replace(source, read_backward=self.graph.layers[connection.target].backward)
             if query := connection.style.query:
                 source = replace(source, query=self._at_every_step(self.value(self.graph.layers[query])))
         if not isinstance(connection.style, Reversed):
-            return carry(connection.style, source, target, self.storage.matrices(self.build, connection))
+            return propagate(connection.style, source, target, self.storage.matrices(self.build, connection))
         arrow = connection.style.arrow
         weights = self.storage.matrices(self.build, arrow)
-        return [carry_back(arrow.style, [source.values], target, source.sizes, weights, self.timeline)]
+        return [propagate_back(arrow.style, [source.values], target, source.sizes, weights, self.timeline)]
 
-    def source(self, connection: Connection) -> Source:
-        layer, name = self.graph.layers[connection.source], connection.value
+    def source(self, connection: Connection) -> ArrowInput:
+        layer = self.graph.layers[connection.source]
+        name = connection.value
         if not connection.delay:
             tokens = None if self._bias(layer) else self._tokens.get(layer.name)
-            return Source(self.value(layer, name), layer.sizes, layer.backward, tokens, self.timeline)
+            return ArrowInput(self.value(layer, name), layer.sizes, layer.backward, tokens, self.timeline)
         forced = self.mode.training and connection.teacher_forcing and (layer.target or not self.mode.untaught)
         key = target_name(layer.name) if forced else Signal(layer.name, "value", name)
         later = partial(self.target, layer) if forced else partial(self.value, layer, name)
-        reader, delay = self.graph.layers[connection.target], connection.delay
+        reader = self.graph.layers[connection.target]
+        delay = connection.delay
         values = self._delayed(key, layer, 1 if isinstance(delay, str) else delay, reader, later)
         if isinstance(delay, str):
             delays = self._at_every_step(self.value(self.graph.layers[delay]))
             values = self.timeline.recalled(values, delays, reader.backward)
         if connection.style.ends_time:
             values = self.timeline.masked(values)
-        return Source(values, layer.sizes, layer.backward, None, self.timeline)
+        return ArrowInput(values, layer.sizes, layer.backward, None, self.timeline)
 
     def _delayed(self, key: object, layer: Layer, steps: int, reader: Layer, later: Callable[[], Tensor]) -> Tensor:
         """What `later` will give, as it was `steps` before, in the direction in which `reader` runs."""
-        steps, type_ = -steps if reader.backward else steps, type_of(layer.sizes, per_step=True)
+        steps = -steps if reader.backward else steps
         if (key, steps) not in self._delays:
-            self._delays[key, steps] = self.build.delay_of_later(steps, type_), lambda: self._at_every_step(later())
+            delay = self.build.delay_of_later(steps, type_of(layer.sizes, per_step=True))
+            self._delays[key, steps] = delay, lambda: self._at_every_step(later())
         return self._delays[key, steps][0]
 
     def _at_every_step(self, value: Tensor) -> Tensor:
@@ -285,6 +287,23 @@ class Forward:
             return value
         return self.timeline.masked(self.build.broadcast(value, value.type._replace(time=True)))
 
-    def _whole(self, layer: Layer, tensor: Tensor) -> Tensor:
-        whole = self.build.broadcast(tensor, self.type(layer))
-        return self.timeline.masked(whole) if whole.type.time else whole
+    def _materialize(self, layer: Layer, tensor: Tensor) -> Tensor:
+        """Broadcasts to the layer's full type, and masks the padding."""
+        full = self.build.broadcast(tensor, self.type(layer))
+        return self.timeline.masked(full) if full.type.time else full
+
+
+def trend_baselines(time_axis: TimeAxis, series: Tensor, trend: Trend) -> tuple[Tensor, Tensor]:
+    """The moving average that each step is measured from, and that of the next step. 0 for a unit with no trend."""
+    steps = np.array(trend.steps)
+
+    def by_unit(values: Array) -> Tensor:
+        return series.builder.constant(values.reshape(series.type.channels, -1).T.astype(float))
+
+    earlier = series.builder.delay_of_later(1, series.type)
+    before = time_axis.before_start(1, backward=False).where(series, earlier)
+    after = before + (series - before) * by_unit(2 / (steps.clip(1) + 1))
+    earlier.operands = (after,)
+    follows = by_unit(steps > 0)
+    offsets = by_unit(np.array(trend.offsets))
+    return follows.where(before + offsets, 0.0), follows.where(after + offsets, 0.0)

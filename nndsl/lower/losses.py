@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from nndsl.graph.activations import is_yes_or_no
+from nndsl.graph.expressions import Apply
 from nndsl.graph.ir import Layer
-from nndsl.graph.responses import is_yes_or_no
-from nndsl.graph.terms import Apply
+from nndsl.lower.axes import PER_EXAMPLE, positions
 from nndsl.lower.equations import softmax_parts
 from nndsl.lower.forward import ROW_WEIGHTING, Forward, Mode, weighting_name
-from nndsl.lower.timeline import PER_EXAMPLE
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import SCALAR, Tensor
 
@@ -41,42 +41,45 @@ def _is_categorical(mode: Mode, output: Layer) -> bool:
 def _mean_error(forward: Forward, output: Layer) -> Tensor:
     if output.loss is not None or not _is_categorical(forward.mode, output):
         return averaged_over_steps(forward, output, _error(forward, output), output.ahead)
-    build, (shifted, _, total) = forward.build, softmax_parts(logits(forward, output))
+    build = forward.build
+    shifted, _, total = softmax_parts(logits(forward, output))
     target = build.broadcast(forward.target(output), forward.type(output))
-    entropy = build.across("sum", target) * total.map("log") - build.across("sum", target * shifted)
-    return averaged_over_steps(forward, output, entropy, output.ahead, whole=False)
+    cross_entropy = build.across("sum", target) * total.map("log") - build.across("sum", target * shifted)
+    return averaged_over_steps(forward, output, cross_entropy, output.ahead, whole=False)
 
 
 def _error(forward: Forward, output: Layer) -> Tensor:
-    prediction, target = forward.value(output), forward.target(output)
+    prediction = forward.value(output)
+    target = forward.target(output)
     if output.loss is not None:
         if output.target:  # the steps with nothing ahead must give no gradient, even where the loss is NaN there
             prediction = forward.timeline.masked(prediction, output.target.ahead)
         given = {"prediction": prediction, "target": target}
         return replace(forward.equations(output), read=lambda read: given[read.name], known={}).evaluate(output.loss)
-    if output.cell.final_function == "sigmoid":
+    if output.cell.final_function == "sigmoid":  # binary cross-entropy, from the logits, where it cannot overflow
         return logits(forward, output).map("softplus") - target * logits(forward, output)
     return (prediction - target) * (prediction - target)
 
 
 def averaged_over_steps(forward: Forward, layer: Layer, share: Tensor, ahead: int = 0, whole: bool = True) -> Tensor:
     """The mean over examples and valid steps of a sum: over each unit of the layer, or unless `whole`, as it is."""
-    build, timeline, type_ = forward.build, forward.timeline, forward.type(layer)
-    share = build.broadcast(share, type_ if whole else type_.sized(*share.type[2:]))
-    share = timeline.masked(share, ahead) if layer.per_step else share
+    build = forward.build
+    share = build.broadcast(share, forward.type(layer) if whole else forward.type(layer).sized(*share.type[2:]))
+    share = forward.timeline.masked(share, ahead) if layer.per_step else share
     if (weighting := _weighting(forward, layer, ahead)) is None:
-        return build.sum_to(share, SCALAR) / timeline.count(layer.per_step, ahead)
+        return build.sum_to(share, SCALAR) / forward.timeline.count(layer.per_step, ahead)
     count = build.sum_to(weighting, SCALAR) / weighting.type.positions
     return build.sum_to(share * weighting, SCALAR) / (count > 0.0).where(count, 1.0)
 
 
 def _weighting(forward: Forward, layer: Layer, ahead: int) -> Tensor | None:
     """How much each of a layer's rows, steps and positions counts; 0 in the padding."""
-    build, given, type_ = forward.build, forward.mode.weightings, forward.type(layer)
+    given = forward.mode.weightings
     if not given & {ROW_WEIGHTING, weighting_name(layer.name)}:
         return None
+    build = forward.build
     weighting = build.apply(Input(ROW_WEIGHTING, PER_EXAMPLE)) if ROW_WEIGHTING in given else build.tensor(1.0)
     if weighting_name(layer.name) in given:
-        weighting = weighting * forward.from_caller(weighting_name(layer.name), layer, (1, type_.positions))
-    weighting = build.broadcast(weighting, type_.sized(weighting.type.positions, 1))
+        weighting = weighting * forward.from_caller(weighting_name(layer.name), layer, (1, positions(layer.sizes)))
+    weighting = build.broadcast(weighting, forward.type(layer).sized(weighting.type.positions, 1))
     return forward.timeline.masked(weighting, ahead) if layer.per_step else weighting

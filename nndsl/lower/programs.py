@@ -1,76 +1,106 @@
-"""The programs that run a model: inference, its loss, and generation."""
+"""The programs that run a model: inference, its loss, generation and sampling, and long sequences in chunks."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
-from nndsl.errors import ZooError
-from nndsl.graph.flow import side_sources
-from nndsl.graph.ir import Graph, Layer
-from nndsl.lower.forward import Forward, Mode, one_hot
+from nndsl.errors import ZooError, listing
+from nndsl.graph.activations import is_random
+from nndsl.graph.ir import Graph, Layer, Trend, influences
+from nndsl.graph.validation import check_causal
+from nndsl.lower.axes import Sizes, TimeAxis, as_output, reshaped, type_of
+from nndsl.lower.forward import Forward, Mode, one_hot, trend_baselines
 from nndsl.lower.losses import logits, total_loss
-from nndsl.lower.randomness import Draws
-from nndsl.lower.shapes import published, reshaped
-from nndsl.lower.storage import Storage
-from nndsl.tensor.leaves import Input
+from nndsl.lower.randomness import RandomStream
+from nndsl.lower.variables import WeightLayout
+from nndsl.tensor.bands import Banded
+from nndsl.tensor.builder import Builder
+from nndsl.tensor.leaves import Extent, Input, Iota
+from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import SCALAR, Output, Program, Tensor, reachable
 from nndsl.tensor.reductions import Sum
+from nndsl.tensor.rewriting import rewritten
+from nndsl.tensor.scans import Scan, sequence
 from nndsl.tensor.verifier import verify
 
-LOSS, PRIME_LENGTH, TEMPERATURE = "#loss", "#prime_length", "#temperature"
+LOSS = "#loss"
+PRIME_LENGTH = "#prime_length"
+TEMPERATURE = "#temperature"
+SERIES = "#series"
 
 
-def inference(storage: Storage, mode: Mode, reads: Sequence[tuple[str, str]]) -> Program:
-    """Gives the named values of the named layers, in that order."""
-    forward = forward_pass(
-        storage, mode, needed_for(storage.directed, [name for name, _ in reads], mode.clamped | mode.unfed)
-    )
-    layers = forward.graph.layers
-    outputs = {
-        f"{name}.{value}": published(forward.outward(layers[name], value), layers[name].sizes) for name, value in reads
-    }
-    return finished(forward, outputs)
+def forward_pass(
+    layout: WeightLayout, mode: Mode, needed: Collection[str] | None = None, penalised: Collection[str] = ()
+) -> Forward:
+    """Checks that the network can run in this mode, and lowers it. See `Forward.run`."""
+    if mode.streaming:
+        check_causal(layout.graph)
+    if mode.training:
+        _check_teacher_forcing(layout.graph)
+    forward = Forward(layout, mode)
+    forward.run(needed, penalised)
+    return forward
+
+
+def finished(forward: Forward, outputs: dict[str, Output], updates: dict[str, Tensor] | None = None) -> Program:
+    """The verified program for these outputs and updates."""
+    program = forward.build.program(outputs, updates)
+    if forward.mode.streaming and any(isinstance(x.primitive, Sum) and x.primitive.time for x in program.tensors):
+        hint = "keep it in a `running` value"
+        raise ZooError("`batch_mean` looks ahead, so this network cannot go step by step", hint=hint)
+    verify(program)
+    return program
 
 
 def needed_for(graph: Graph, layers: Sequence[str], clamped: Collection[str]) -> set[str]:
-    """These layers and all that feeds them, up to the clamped ones."""
+    """The backward slice: these layers and all that feeds them, up to the clamped ones."""
 
     def sources(name: str) -> list[str]:
-        return [*graph.networkx.predecessors(name), *(side for c in graph.arriving(name) for side in side_sources(c))]
+        return [*graph.networkx.predecessors(name), *(side for c in graph.arriving(name) for side in c.side_sources)]
 
     return reachable(layers, lambda name: () if name in clamped else sources(name))
 
 
-def evaluation(storage: Storage, mode: Mode) -> Program:
+def inference(layout: WeightLayout, mode: Mode, reads: Sequence[tuple[str, str]]) -> Program:
+    """Gives the named values of the named layers, in that order."""
+    needed = needed_for(layout.directed, [name for name, _ in reads], mode.clamped | mode.unfed)
+    forward = forward_pass(layout, mode, needed)
+    outputs = {}
+    for name, value in reads:
+        layer = forward.graph.layers[name]
+        outputs[f"{name}.{value}"] = as_output(forward.outward(layer, value), layer.sizes)
+    return finished(forward, outputs)
+
+
+def evaluation(layout: WeightLayout, mode: Mode) -> Program:
     """Gives the loss alone."""
-    forward = forward_pass(storage, mode)
+    forward = forward_pass(layout, mode)
     return finished(forward, {LOSS: Output(total_loss(forward), ())})
 
 
-def assessment(storage: Storage, mode: Mode, loss_of: Callable[[Forward], Tensor]) -> Program:
+def assessment(layout: WeightLayout, mode: Mode, loss_of: Callable[[Forward], Tensor]) -> Program:
     """Gives the loss, and the first output beside its target."""
-    forward = forward_pass(storage, mode)
-    loss, output = loss_of(forward), storage.graph.outputs[0]
+    forward = forward_pass(layout, mode)
+    loss = loss_of(forward)
+    output = layout.graph.outputs[0]
     sides = {"#value": forward.value(output), "#target": forward.target(output)}
-    return finished(forward, {LOSS: Output(loss, ())} | {name: published(x, output.sizes) for name, x in sides.items()})
+    return finished(forward, {LOSS: Output(loss, ())} | {name: as_output(x, output.sizes) for name, x in sides.items()})
 
 
-def generation(storage: Storage) -> Program:
-    """Gives each input: the caller's prime, and from then on what the network itself foresaw. It streams."""
-    forward = Forward(storage, Mode(streaming=True))
-    build, predictors = forward.build, predictors_of(storage.graph)
+def generation(layout: WeightLayout) -> Program:
+    """Autoregression, as a stream. Gives each input: the caller's prime, and then the network's own predictions."""
+    forward = Forward(layout, Mode(streaming=True))
+    build = forward.build
+    predictors = predictors_of(layout.graph)
     primed = forward.timeline.time < build.apply(Input(PRIME_LENGTH, SCALAR))
-    foreseen = {}
-    for layer, output in predictors:
-        assert output.target
-        foreseen[layer.name] = build.delay_of_later(output.target.ahead, forward.given(layer).type)
-    forward.feedback = {layer.name: primed.where(forward.given(layer), foreseen[layer.name]) for layer, _ in predictors}
-    check_causal(storage.graph)
+    predicted = {x.name: build.delay_of_later(output.ahead, forward.given(x).type) for x, output in predictors}
+    forward.feedback = {x.name: primed.where(forward.given(x), predicted[x.name]) for x, _ in predictors}
+    check_causal(layout.graph)
     forward.run()
     outputs = {}
     for layer, output in predictors:
-        foreseen[layer.name].operands = (_chosen(forward, layer, output),)
+        predicted[layer.name].operands = (_next_input(forward, layer, output),)
         shape = () if layer.cell.encoding == "tokens" else layer.sizes
-        outputs[layer.name] = published(forward.feedback[layer.name], shape)
+        outputs[layer.name] = as_output(forward.feedback[layer.name], shape)
     return finished(forward, outputs)
 
 
@@ -87,12 +117,13 @@ def predictors_of(graph: Graph) -> list[tuple[Layer, Layer]]:
     return [(layer, nearest[layer.name]) for layer in graph.inputs]
 
 
-def _chosen(forward: Forward, layer: Layer, output: Layer) -> Tensor:
-    """The input's next value: the output itself, or a class drawn from it. NaN scores give the token -1."""
-    build, is_tokens = forward.build, layer.cell.encoding == "tokens"
+def _next_input(forward: Forward, layer: Layer, output: Layer) -> Tensor:
+    """The output itself, or a class drawn from it by the Gumbel-max trick. NaN scores give the token -1."""
+    build = forward.build
+    is_tokens = layer.cell.encoding == "tokens"
     if not is_tokens and output.cell.final_function != "softmax":
         return reshaped(forward.outward(output), layer.sizes)
-    noise = Draws(forward.timeline, f"{output.name}#choice", forward.type(output)).gumbel()
+    noise = RandomStream(forward.timeline, f"{output.name}#choice", forward.type(output)).gumbel()
     scores = logits(forward, output) + noise * build.apply(Input(TEMPERATURE, SCALAR))
     winners = scores.map("equal", build.across("max", scores))
     number = build.across("max", winners.where(build.numbering(1, output.sizes[0]), -1.0))
@@ -101,19 +132,8 @@ def _chosen(forward: Forward, layer: Layer, output: Layer) -> Tensor:
     return reshaped((number < 0.0).where(math.nan, one_hot(number, output.sizes[0])), layer.sizes)
 
 
-def forward_pass(
-    storage: Storage, mode: Mode, needed: Collection[str] | None = None, penalised: Collection[str] = ()
-) -> Forward:
-    if mode.streaming:
-        check_causal(storage.graph)
-    if mode.training:
-        _check_carried_targets(storage.graph)
-    forward = Forward(storage, mode)
-    forward.run(needed, penalised)
-    return forward
-
-
-def _check_carried_targets(graph: Graph) -> None:
+def _check_teacher_forcing(graph: Graph) -> None:
+    """Refuses an arrow that carries a target which depends on that arrow."""
     for c in graph.connections:
         output = graph.layers[c.source]
         if not (output.target and c.teacher_forcing) or graph.layers[output.target.layer].is_input:
@@ -123,22 +143,65 @@ def _check_carried_targets(graph: Graph) -> None:
             raise ZooError(message, c.span, f"make it `unforced`, or take the target of `{output.name}` from an input")
 
 
-def check_causal(graph: Graph) -> None:
-    hint = "run it on whole sequences: `model(x)`"
-    for layer in graph.layers.values():
-        if layer.backward:
-            raise ZooError(f"`{layer.name}` runs backward, so this network cannot go step by step", layer.span, hint)
-    for c in graph.connections:
-        is_timed = all(graph.layers[name].per_step for name in (c.source, *side_sources(c)))
-        if graph.layers[c.target].per_step and (c.style.needs_whole_sequence or not is_timed):
-            message = f"`{c.target}` looks ahead to the whole sequence, so this network cannot go step by step"
-            raise ZooError(message, c.span, hint)
+def is_chunkable(program: Program) -> bool:
+    """Whether to stream a long sequence in chunks. It must be causal; and unless recurrent, it is faster whole."""
+    is_timed = all(output.tensor.type.time for output in program.outputs.values())
+    return (
+        is_timed
+        and all(map(_is_causal_tensor, program.tensors))
+        and any(isinstance(x, Scan) for x in sequence(program))
+    )
 
 
-def finished(forward: Forward, outputs: dict[str, Output], updates: dict[str, Tensor] | None = None) -> Program:
-    program = forward.build.program(outputs, updates)
-    if forward.mode.streaming and any(isinstance(x.primitive, Sum) and x.primitive.time for x in program.tensors):
-        hint = "keep it in a `running` value"
-        raise ZooError("`batch_mean` looks ahead, so this network cannot go step by step", hint=hint)
-    verify(program)
-    return program
+def as_chunked(program: Program) -> Program:
+    """The same program as a stream, whose `time` goes on from chunk to chunk."""
+
+    def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
+        return TimeAxis(build, ragged=False, streaming=True).time if tensor.primitive == Iota("time") else None
+
+    return rewritten(program, rule)
+
+
+def _is_causal_tensor(tensor: Tensor) -> bool:
+    match tensor.primitive:
+        case Delay(steps=steps):
+            return steps > 0
+        case Banded() | Extent(axis="time"):
+            return False
+    return tensor.type.time or not any(operand.type.time for operand in tensor.operands)
+
+
+def latent_layers(graph: Graph) -> frozenset[str]:
+    """Random layers with a penalty, as a VAE's code. That holds them to a prior, which they give when unfed."""
+    if graph.groups:
+        return frozenset()
+    return frozenset(name for name, layer in graph.layers.items() if is_random(layer.cell) and layer.cell.penalties)
+
+
+def causes_of(graph: Graph, names: Collection[str]) -> set[str]:
+    """These layers and all that they depend on, up to the latent ones."""
+    flow = influences(graph.connections)
+    latent = latent_layers(graph)
+    return reachable(names, lambda name: () if name in latent or name not in flow else flow.predecessors(name))
+
+
+def sampled_layers(graph: Graph) -> list[str]:
+    """What `sample` gives: the visible layers or else a call's results, but only those that need no data."""
+    if graph.sequential:
+        raise ZooError("this network has time, so it has no single examples to draw", hint="use `generate`")
+    visible = [name for group in graph.groups for name in group.visible]
+    inputs = {layer.name for layer in graph.inputs}.difference(visible)
+    needs = {name: inputs & causes_of(graph, [name]) for name in visible or [x.name for x in graph.results]}
+    if names := [name for name in needs if not needs[name]]:
+        return names
+    hint = "it needs a `gaussian` code, a generator fed by `noise`, or a symmetric group that no input feeds"
+    data = listing(sorted(set().union(*needs.values())))
+    raise ZooError(f"this network has nothing to sample: all that it gives depends on data for {data}", hint=hint)
+
+
+def deviations(sizes: Sizes, trend: Trend) -> Program:
+    """Gives a series as a network with this trend would see it."""
+    build = Builder()
+    series = reshaped(build.apply(Input(SERIES, type_of((len(trend.steps),), per_step=True))), sizes)
+    baseline, _ = trend_baselines(TimeAxis(build, ragged=False, streaming=False), series, trend)
+    return build.program({"#deviations": as_output(series - baseline, sizes)})

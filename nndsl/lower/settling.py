@@ -1,38 +1,210 @@
-"""The programs of a symmetric group: some sweeps from given states, and the energy of states."""
+"""Settling a symmetric group, by Gibbs sampling or its deterministic limit, lowered as a scan.
 
-from collections.abc import Collection
-from dataclasses import dataclass
+A step of the scan updates one unit. But the units of a layer with no arrow to itself are conditionally independent,
+so where no moving layer has one, a step is a whole sweep, layer by layer (block Gibbs sampling).
+"""
 
-from nndsl.graph.groups import Group
-from nndsl.graph.ir import Cell, Graph
-from nndsl.graph.responses import averaged, tempered
-from nndsl.lower.energy import Energy, one_way_arrows
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from nndsl.errors import ZooError
+from nndsl.graph.activations import mean_cell, tempered_cell, threshold_levels
+from nndsl.graph.expressions import Read
+from nndsl.graph.ir import Cell, Graph, Group
+from nndsl.graph.styles import Full, Random
+from nndsl.lower.axes import Sizes, TimeAxis, as_output, in_one_row, offsets, positions, type_of
+from nndsl.lower.energy import Energy, Link, States, one_way_arrows
+from nndsl.lower.equations import Equations
 from nndsl.lower.forward import Mode
+from nndsl.lower.mean_field import LOWEST_TEMPERATURE
 from nndsl.lower.programs import finished, forward_pass, needed_for
-from nndsl.lower.shapes import published
-from nndsl.lower.storage import Storage
-from nndsl.lower.sweeps import COLDNESS, Sweeps, Turns, sweep_number
-from nndsl.lower.timeline import Timeline
-from nndsl.lower.upward import COLDEST
-from nndsl.tensor.leaves import Input
-from nndsl.tensor.program import SCALAR, Output, Program, Tensor
+from nndsl.lower.randomness import RandomStream, generator
+from nndsl.lower.variables import WeightLayout
+from nndsl.memory import check_table
+from nndsl.tensor.contractions import Lookup
+from nndsl.tensor.leaves import Input, Iota
+from nndsl.tensor.program import SCALAR, Output, Program, Tensor, Type
+from nndsl.tensor.reductions import Final
 
-FIRST_TEMPERATURE, COOLING = "#first_temperature", "#cooling"
+BETA = Read("context", "coldness")
+TIE = 1e-6  # a sum this much smaller than the weights that made it is a tie that rounding has broken
+ONE_UNIT = Type(True, True, 1, 1)
+FIRST_TEMPERATURE = "#first_temperature"
+COOLING = "#cooling"
 
 
 @dataclass(frozen=True)
-class Manner:
-    """`tempered` layers feel the temperature, and `masked` ones have some units clamped. `means` draws nothing."""
+class UpdateOrder:
+    """The layers that move, in their order. `order` is the `settle` line's, and `seed` shuffles a layer's units."""
 
-    turns: Turns
-    tempered: frozenset[str]
-    masked: frozenset[str]
-    means: bool
+    group: Group
+    layers: tuple[str, ...]
+    order: str
+    seed: int
+
+    @property
+    def is_by_unit(self) -> bool:
+        lateral = any(c.source == c.target and c.source in self.layers for c in self.group.connections)
+        return lateral and self.order != "parallel"
+
+    def steps_per_sweep(self, graph: Graph) -> int:
+        return sum(math.prod(graph.layers[name].sizes) for name in self.layers) if self.is_by_unit else 1
+
+
+class LayerState(NamedTuple):
+    """A layer's new state, and its mean given the others where that costs nothing more."""
+
+    state: Tensor
+    mean: Tensor
+
+
+@dataclass(frozen=True)
+class GibbsSampler:
+    """Lowers updates of a group's layers, each by its cell in `cells`, given the states of the others."""
+
+    energy: Energy
+    cells: Mapping[str, Cell]
+    time_axis: TimeAxis
+    name: str  # keys its random numbers
+    beta: Tensor | None = None  # the inverse temperature, for the `cells` that read `BETA`
+    movable: States = field(default_factory=dict)  # for partly clamped layers, a mask of the units that may change
+
+    def _sizes(self, layer: str) -> Sizes:
+        return self.energy.graph.layers[layer].sizes
+
+    def run(self, turns: UpdateOrder, start: States) -> dict[str, LayerState]:
+        """The state of each moving layer, after as many steps as the call has."""
+        build = self.time_axis.build
+        delays = {name: build.delay_of_later(1, type_of(self._sizes(name), True)) for name in turns.layers}
+        is_first = build.apply(Iota("time")) < 1.0
+        before = {**start, **{name: is_first.where(start[name], delay) for name, delay in delays.items()}}
+        updates = {}
+        now = dict(before)
+        for name in turns.layers:
+            if turns.is_by_unit:
+                updates[name] = self._update_unit(name, before, turns)
+            else:
+                updates[name] = self.whole_layer(name, before if turns.order == "parallel" else now, per_step=True)
+            now[name] = updates[name].state
+            delays[name].operands = (now[name],)
+        return {name: LayerState(*(build.apply(Final(), x) for x in update)) for name, update in updates.items()}
+
+    def whole_layer(self, name: str, states: States, per_step: bool = False) -> LayerState:
+        build = self.time_axis.build
+        type_ = type_of(self._sizes(name), per_step)
+        sums = self._sums(name, lambda link: self.energy.inflow(link, states[link.other]), self.energy.field(name))
+        sums = {kind: build.broadcast(total, type_) for kind, total in sums.items()}
+        updates = (
+            self._cell_output(name, cell, sums, type_) for cell in (self.cells[name], mean_cell(self.cells[name]))
+        )
+        return LayerState(*(build.broadcast(self._accept(name, x, sums["port"], states[name]), type_) for x in updates))
+
+    def _update_unit(self, name: str, states: States, turns: UpdateOrder) -> LayerState:
+        build = self.time_axis.build
+        layer = self.energy.graph.layers[name]
+        if layer.cell.uses("sum", "mean", "max", "softmax"):
+            message = f"the units of `{name}` depend on each other within their cell, so they cannot take turns"
+            raise ZooError(message, layer.span, "write `settle(order=parallel)`")
+        unit = self._active_unit(name, turns)
+        chosen = unit.map("equal", build.numbering(positions(layer.sizes), layer.sizes[0]))
+
+        def spread_inflow(link: Link) -> Tensor:
+            if rows := self._weight_rows(link):
+                return build.apply(Lookup(), unit, rows) * in_one_row(states[link.other])
+            return chosen.where(self.energy.inflow(link, states[link.other]), 0.0)
+
+        sums = self._sums(name, spread_inflow, chosen.where(self.energy.field(name), 0.0), summed=True)
+        update = self._accept(
+            name, self._cell_output(name, self.cells[name], sums, ONE_UNIT), sums["port"], states[name]
+        )
+        return LayerState(*[chosen.where(update, states[name])] * 2)
+
+    def _sums(
+        self, name: str, inflow: Callable[[Link], Tensor], field_: Tensor, summed: bool = False
+    ) -> dict[str, Tensor]:
+        """The port's sum and its two parts. If `summed`, reduces them to one number, once for all terms of a type."""
+        build = self.time_axis.build
+        links = list(self.energy.links(name))
+        loop = [inflow(link) for link in links if link.other == name]
+        feed = [field_, *(inflow(link) for link in links if link.other != name)]
+
+        def total(terms: list[Tensor]) -> Tensor:
+            alike = [build.total(x for x in terms if x.type == kind) for kind in dict.fromkeys(x.type for x in terms)]
+            return build.total(build.sum_to(x, ONE_UNIT) if summed else x for x in alike)
+
+        return {"loop": total(loop), "feed": total(feed), "port": total(loop + feed)}
+
+    def _cell_output(self, name: str, cell: Cell, sums: Mapping[str, Tensor], type_: Type) -> Tensor:
+        layer = self.energy.graph.layers[name]
+
+        def read(part: Read) -> Tensor:
+            if part == BETA and self.beta:
+                return self.beta
+            if part.kind == "value" and part.name not in cell.running:
+                return equations.evaluate(cell.values[part.name])
+            return sums[part.kind] if part.kind in sums else self.energy.forward.constant(layer, part)
+
+        equations = Equations(self.time_axis, type_, read, RandomStream(self.time_axis, f"{name}#{self.name}", type_))
+        return equations.evaluate(cell.values["out"])
+
+    def _accept(self, name: str, update: Tensor, total: Tensor, state: Tensor) -> Tensor:
+        """The new state. A threshold keeps its old one in a tie, and a clamped unit always does."""
+        if threshold_levels(self.cells[name]):
+            is_tie = total.map("abs") < self.energy.reach(name) * TIE + np.finfo(np.float32).tiny.item()
+            update = is_tie.where(state, update)
+        return self.movable[name].where(update, state) if name in self.movable else update
+
+    def _active_unit(self, name: str, turns: UpdateOrder) -> Tensor:
+        """The offset of the unit that this step updates, or -1 while that is in another layer."""
+        build = self.time_axis.build
+        places = []
+        for other in turns.layers:
+            own = offsets(self._sizes(other)).T.ravel()
+            own = generator(turns.seed, name, "turns").permutation(own) if turns.order == "random" else own
+            places.append(own if other == name else np.full(len(own), -1))
+        count = turns.steps_per_sweep(self.energy.graph)
+        turn = build.apply(Iota("time")) - sweep_number(self.time_axis, count) * count
+        return build.apply(Lookup(), turn, build.constant(np.concatenate(places)[:, None]))
+
+    def _weight_rows(self, link: Link) -> Tensor | None:
+        """For `full` and `random`, a matrix with a row for each unit of this end, so that an update reads one row."""
+        c = link.arrow
+        weight = self.energy.weights(link)[0]
+        build = self.time_axis.build
+        if isinstance(c.style, Full):
+            return weight.values if link.against or c.source == c.target else build.transpose(weight.values)
+        if not (isinstance(c.style, Random) and weight.pattern):
+            return None
+        sources, targets = (offsets(self._sizes(name)).T.ravel() for name in (c.source, c.target))
+        check_table(len(sources) * len(targets))
+        index = np.full((len(targets), len(sources)), -1)
+        entry, unit = np.nonzero(weight.pattern.values >= 0)
+        index[targets[unit], sources[weight.pattern.values[entry, unit]]] = entry * len(targets) + unit
+        return build.take(weight.values, index.T if link.against else index)
+
+
+def sweep_number(time_axis: TimeAxis, steps_per_sweep: int) -> Tensor:
+    """The sweep that a step of this call is in. The half keeps rounding from crossing a whole number."""
+    return ((time_axis.build.apply(Iota("time")) + 0.5) / steps_per_sweep).map("floor")
+
+
+@dataclass(frozen=True)
+class SettleConfig:
+    """What a settling program is specialized on."""
+
+    turns: UpdateOrder
+    tempered: frozenset[str]  # the layers that feel the temperature
+    masked: frozenset[str]  # the layers with some units clamped
+    means: bool  # mean-field updates, which draw nothing
 
     def cells(self, graph: Graph) -> dict[str, Cell]:
         cells = {name: graph.layers[name].cell for name in self.turns.layers}
-        cells |= {name: tempered(cell, COLDNESS) for name, cell in cells.items() if name in self.tempered}
-        return {name: averaged(cell) for name, cell in cells.items()} if self.means else cells
+        cells |= {name: tempered_cell(cell, BETA) for name, cell in cells.items() if name in self.tempered}
+        return {name: mean_cell(cell) for name, cell in cells.items()} if self.means else cells
 
 
 def state_name(layer: str) -> str:
@@ -43,33 +215,36 @@ def movable_name(layer: str) -> str:
     return f"{layer}#movable"
 
 
-def feeders(storage: Storage, group: Group, clamped: Collection[str]) -> set[str]:
+def feeders(layout: WeightLayout, group: Group, clamped: Collection[str]) -> set[str]:
     """The layers that must run before the group can settle."""
-    return needed_for(storage.directed, [c.source for c in one_way_arrows(storage.graph, group)], clamped)
+    return needed_for(layout.directed, [c.source for c in one_way_arrows(layout.graph, group)], clamped)
 
 
-def settling(storage: Storage, mode: Mode, manner: Manner) -> Program:
-    """Gives the state of each layer that moves."""
-    graph, turns = storage.graph, manner.turns
-    energy, start = _energy(storage, mode, turns.group)
+def settling(layout: WeightLayout, mode: Mode, config: SettleConfig) -> Program:
+    """Gives the state of each moving layer after some sweeps, as the temperature falls linearly (annealing)."""
+    graph = layout.graph
+    turns = config.turns
+    energy, start = _energy(layout, mode, turns.group)
     build = energy.forward.build
-    timeline = Timeline(build, ragged=False, streaming=True)  # its draws go on from call to call
+    time_axis = TimeAxis(build, ragged=False, streaming=True)  # its draws go on from call to call
     first, cooling = (build.apply(Input(name, SCALAR)) for name in (FIRST_TEMPERATURE, COOLING))
-    temperature = first - cooling * sweep_number(timeline, turns.steps_per_sweep(graph))
-    movable = {name: energy.forward.from_caller(movable_name(name), graph.layers[name]) for name in manner.masked}
-    sweeps = Sweeps(energy, manner.cells(graph), timeline, "settle", 1.0 / temperature.map("maximum", COLDEST), movable)
-    answers = sweeps.run(turns, start)
-    return finished(
-        energy.forward, {name: published(answers[name].state, graph.layers[name].sizes) for name in answers}
-    )
+    temperature = first - cooling * sweep_number(time_axis, turns.steps_per_sweep(graph))
+    movable = {name: energy.forward.from_caller(movable_name(name), graph.layers[name]) for name in config.masked}
+    beta = 1.0 / temperature.map("maximum", LOWEST_TEMPERATURE)
+    states = GibbsSampler(energy, config.cells(graph), time_axis, "settle", beta, movable).run(turns, start)
+    outputs = {name: as_output(states[name].state, graph.layers[name].sizes) for name in states}
+    return finished(energy.forward, outputs)
 
 
-def energy_of_states(storage: Storage, mode: Mode, group: Group) -> Program:
-    energy, states = _energy(storage, mode, group)
+def energy_of_states(layout: WeightLayout, mode: Mode, group: Group) -> Program:
+    energy, states = _energy(layout, mode, group)
     return finished(energy.forward, {"#energy": Output(energy.of(states), ())})
 
 
-def _energy(storage: Storage, mode: Mode, group: Group) -> tuple[Energy, dict[str, Tensor]]:
-    forward = forward_pass(storage, mode, feeders(storage, group, mode.clamped))
-    states = {name: forward.from_caller(state_name(name), storage.graph.layers[name]) for name in group.layers}
+def _energy(layout: WeightLayout, mode: Mode, group: Group) -> tuple[Energy, dict[str, Tensor]]:
+    forward = forward_pass(layout, mode, feeders(layout, group, mode.clamped))
+    states = {name: forward.from_caller(state_name(name), layout.graph.layers[name]) for name in group.layers}
     return Energy(forward, group), states
+
+
+from nndsl.lower.settling import SettleConfig as Manner  # noqa: F401, E402 forward

@@ -1,4 +1,4 @@
-"""Parses `.zoo` text with Lark, and turns Lark's tree into the typed one."""
+"""Parses `.zoo` text with Lark's LALR(1) parser, and converts Lark's parse tree to the typed syntax tree."""
 
 import math
 import re
@@ -10,12 +10,14 @@ import lark
 
 from nndsl.errors import Source, Span, ZooError
 from nndsl.syntax import tree
-from nndsl.syntax.characters import check_name, normal_name
-from nndsl.syntax.mistakes import DESCRIPTIONS, explain, unreadable
+from nndsl.syntax.diagnostics import DESCRIPTIONS, check_name, lexical_error, normal_name, syntax_error
 
 LARGEST_SOURCE = 4_000_000
-DEEPEST_EXPRESSION = 200
+DEEPEST_EXPRESSION = 200  # evaluation recurses, and must stay within Python's limit of 1,000 frames
 EXPRESSION_RULES = frozenset({"binary", "negative", "raised", "call", "items", "past"})
+NODES: dict[str, type] = {node.__name__.lower(): node for node in tree.Node.__subclasses__()}
+NODES |= {"import_": tree.Import, "long_loop": tree.Loop}
+"""By the grammar's rule. The rule's children are the node's fields, unless `_build_node` has a case for it."""
 
 
 def grammar() -> str:
@@ -33,7 +35,7 @@ def _check_size(name: str, size: int) -> None:
 
 
 def decoded(name: str, content: bytes) -> Source:
-    """Give it one byte past the limit and no more: a pipe or a device may never end."""
+    """A file's bytes as a source. Read at most `LARGEST_SOURCE + 1` of them: a pipe or a device may never end."""
     _check_size(name, len(content))
     return Source(name, content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n"))
 
@@ -43,7 +45,7 @@ def parse_file(source: Source) -> tree.File:
 
 
 def parse_with_tokens(source: Source) -> tuple[tree.File, list[Span]]:
-    """Only white space and comments lie between the tokens."""
+    """The tree and the span of every token, for the formatter. Only white space and comments lie between tokens."""
     file, tokens = _parse(source, "file")
     return cast(tree.File, file), [_span(token, source) for token in tokens]
 
@@ -55,23 +57,20 @@ def parse_expression(source: Source) -> tree.Expression:
 def _parse(source: Source, start: str) -> tuple[tree.Node, list[lark.Token]]:
     _check_size(source.name, len(source.text))
     root, tokens = _lark_tree(source, start)
-    built: dict[int, tuple[Any, int]] = {}
+    built: dict[int, tuple[Any, int]] = {}  # by the id of Lark's node: ours, and its depth as an expression
     for branch in root.iter_subtrees():  # children first, with no recursion
         span = Span(source, getattr(branch.meta, "start_pos", 0), getattr(branch.meta, "end_pos", 0))
-        parts = [built[id(c)] if isinstance(c, lark.Tree) else (_leaf(c, source), 0) for c in branch.children]
+        parts = [built[id(c)] if isinstance(c, lark.Tree) else (_build_leaf(c, source), 0) for c in branch.children]
         depth = max((depth for _, depth in parts), default=0) + (branch.data in EXPRESSION_RULES)
         if depth > DEEPEST_EXPRESSION:
-            raise ZooError(
-                f"this expression is deeper than the limit of {DEEPEST_EXPRESSION}",
-                span,
-                "name its parts, as values or parameters",
-            )
-        built[id(branch)] = _branch(str(branch.data), span, [part for part, _ in parts]), depth
+            message = f"this expression is deeper than the limit of {DEEPEST_EXPRESSION}"
+            raise ZooError(message, span, "name its parts, as values or parameters")
+        built[id(branch)] = _build_node(str(branch.data), span, [part for part, _ in parts]), depth
     return built[id(root)][0], tokens
 
 
 def _lark_tree(source: Source, start: str) -> tuple[lark.Tree[lark.Token], list[lark.Token]]:
-    """Feeds the tokens one at a time, so that a mistake can be explained from those before it."""
+    """Feeds the parser one token at a time, so that a syntax error can be explained from the tokens before it."""
     run: Any = _parser().parse_interactive(source.text, start)
     tokens: list[lark.Token] = []
     try:
@@ -80,21 +79,21 @@ def _lark_tree(source: Source, start: str) -> tuple[lark.Tree[lark.Token], list[
                 check_name(_span(token, source))
             tokens.append(token)
         return run.feed_eof(), tokens
-    except lark.UnexpectedCharacters as mistake:
-        raise unreadable(source, mistake.pos_in_stream or 0) from None
-    except lark.UnexpectedToken as mistake:
-        before = [_span(token, source) for token in tokens if token is not mistake.token]
+    except lark.UnexpectedCharacters as error:
+        raise lexical_error(source, error.pos_in_stream or 0) from None
+    except lark.UnexpectedToken as error:
+        before = [_span(token, source) for token in tokens if token is not error.token]
         end = before[-1].end if before else 0
-        found = Span(source, end, end) if mistake.token.type == "$END" else _span(mistake.token, source)
+        found = Span(source, end, end) if error.token.type == "$END" else _span(error.token, source)
         accepted = (DESCRIPTIONS.get(name) or _parser().get_terminal(name).pattern.value for name in run.accepts())
-        raise explain(found, before, frozenset(accepted), start) from None
+        raise syntax_error(found, before, frozenset(accepted), start) from None
 
 
 def _span(token: lark.Token, source: Source) -> Span:
     return Span(source, token.start_pos or 0, token.end_pos or 0)
 
 
-def _leaf(token: lark.Token | None, source: Source) -> tree.Name | tree.Number | str | None:
+def _build_leaf(token: lark.Token | None, source: Source) -> tree.Name | tree.Number | str | None:
     if token is None:
         return None
     span = _span(token, source)
@@ -108,52 +107,31 @@ def _leaf(token: lark.Token | None, source: Source) -> tree.Name | tree.Number |
     return tree.Name(span, normal_name(token.value))
 
 
-def _branch(rule: str, span: Span, parts: list[Any]) -> object:
+def _build_node(rule: str, span: Span, parts: list[Any]) -> object:
+    """The typed node for a grammar rule, from its children. An optional child that is absent is None."""
     match rule, parts:
-        case "file", _:
-            return tree.File(span, tuple(parts))
-        case "import_", [path]:
-            return tree.Import(span, path)
-        case "function", [name, parameters, body]:
-            return tree.Function(span, name, parameters, body)
+        case "file" | "path" | "shape" | "ports" | "items", _:
+            return NODES[rule](span, tuple(parts))
+        case "parameters" | "arguments", _:
+            return tuple(parts)
         case "cell", [name, parameters, *statements]:
             return tree.Cell(span, name, parameters or (), tuple(statements))
         case "network", [name, parameters, title, *statements]:
             return tree.Network(span, name, parameters or (), title, tuple(statements))
-        case "parameter", [name, default]:
-            return tree.Parameter(span, name, default)
         case "chain", _:
             return tree.Chain(span, tuple(parts[::2]), tuple(parts[1::2]))
         case "layer", [name, count, kind, shape, arguments]:
             return tree.Layer(span, name, count, kind, shape, arguments or ())
-        case "path", _:
-            return tree.Path(span, tuple(parts))
-        case "shape", _:
-            return tree.Shape(span, tuple(parts))
         case "open_size", _:
             return None
         case "arrow" | "plain_arrow" | "symmetric_arrow" | "plain_symmetric_arrow", _:
             return tree.Arrow(span, "symmetric" in rule, tuple(parts))
-        case "train", [phrase]:
-            return tree.Train(span, phrase)
-        case "settle", [arguments]:
-            return tree.Settle(span, arguments)
-        case "ports", _:
-            return tree.Ports(span, tuple(parts))
         case "loop", [style]:
             return tree.Loop(span, None, tree.Arrow(span, False, (tree.Argument(span, None, style),)), None)
-        case "long_loop", [value, arrow, port]:
-            return tree.Loop(span, value, arrow, port)
         case "equation", [name, value]:
             return tree.Definition(span, "value", name, value)
         case ("param" | "start" | "running") as kind, [name, value]:
             return tree.Definition(span, kind, name, value)
-        case "penalty", [value]:
-            return tree.Penalty(span, value)
-        case "role", [name]:
-            return tree.Role(span, name)
-        case "feed", [style]:
-            return tree.Feed(span, style)
         case "draw", [colour, mark]:
             return tree.Draw(span, colour, mark and mark.text)
         case "phrase" | "call", [name, arguments]:
@@ -164,17 +142,8 @@ def _branch(rule: str, span: Span, parts: list[Any]) -> object:
             return tree.Operation(span, "*", (tree.Number(span, -1.0), operand))
         case "raised", [base, exponent]:
             return tree.Operation(span, "^", (base, exponent))
-        case "member", [owner, part]:
-            return tree.Member(span, owner, part)
-        case "past", [name, steps]:
-            return tree.Past(span, name, steps)
-        case "items", _:
-            return tree.Items(span, tuple(parts))
         case "positional", [value]:
             return tree.Argument(span, None, value)
-        case "argument", [keyword, value]:
-            return tree.Argument(span, keyword, value)
-        case "parameters" | "arguments", _:
-            return tuple(parts)
-    (only,) = parts
-    return only
+        case "name" | "number" | "word" | "mark" | "comparator" | "adder" | "multiplier", [token]:
+            return token
+    return NODES[rule](span, *parts)

@@ -1,63 +1,59 @@
-"""The typed tree of a `.zoo` file. Every node knows its place in the text."""
+"""The abstract syntax tree of a `.zoo` file. Node classes are named after the rules of `grammars/zoo.lark`."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from typing import Literal
 
+from typing_extensions import dataclass_transform
+
 from nndsl.errors import Span
 
 
+@dataclass_transform(frozen_default=True)
 @dataclass(frozen=True)
 class Node:
+    """Each subclass is made a frozen dataclass. Nodes are equal whatever their `span`, their place in the text."""
+
     span: Span = field(repr=False, compare=False)
 
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
 
-@dataclass(frozen=True)
+
 class Number(Node):
     value: float
 
 
-@dataclass(frozen=True)
 class Name(Node):
     text: str
 
 
-@dataclass(frozen=True)
 class Member(Node):
-    """`owner.part`"""
-
-    owner: Name
+    owner: Name  # `owner.part`
     part: Name
 
 
-@dataclass(frozen=True)
 class Past(Node):
-    """`name@steps`"""
-
-    name: Name
+    name: Name  # `name@steps`
     steps: Expression
 
 
-@dataclass(frozen=True)
 class Argument(Node):
     keyword: Name | None
     value: Expression
 
 
-@dataclass(frozen=True)
 class Call(Node):
     name: Name
     arguments: tuple[Argument, ...]
 
 
-@dataclass(frozen=True)
 class Operation(Node):
     operator: str
     operands: tuple[Expression, ...]
 
 
-@dataclass(frozen=True)
 class Items(Node):
     values: tuple[Expression, ...]
 
@@ -65,115 +61,94 @@ class Items(Node):
 Expression = Number | Name | Member | Past | Call | Operation | Items
 
 
-@dataclass(frozen=True)
 class Parameter(Node):
     name: Name
     default: Expression | None
 
 
-@dataclass(frozen=True)
 class Shape(Node):
-    sizes: tuple[Expression | None, ...]
+    sizes: tuple[Expression | None, ...]  # None is a `?`
 
 
-@dataclass(frozen=True)
 class Layer(Node):
     name: Name
-    count: Expression | None
-    kind: Name
+    count: Expression | None  # the 3 of `name: 3 * Block`
+    kind: Name  # a cell or a network
     shape: Shape | None
     arguments: tuple[Argument, ...]
 
 
-@dataclass(frozen=True)
 class Path(Node):
-    names: tuple[Name, ...]
+    names: tuple[Name, ...]  # `block.layer.port`
 
 
-@dataclass(frozen=True)
 class Arrow(Node):
     symmetric: bool
     options: tuple[Argument, ...]
 
 
-@dataclass(frozen=True)
 class Chain(Node):
-    ends: tuple[Layer | Path, ...]
+    ends: tuple[Layer | Path, ...]  # `a -> b -> c`: one more than the arrows
     arrows: tuple[Arrow, ...]
 
 
-@dataclass(frozen=True)
 class Train(Node):
     rule: Call
 
 
-@dataclass(frozen=True)
 class Settle(Node):
     arguments: tuple[Argument, ...]
 
 
-@dataclass(frozen=True)
 class Ports(Node):
     ports: tuple[Call, ...]
 
 
-@dataclass(frozen=True)
 class Loop(Node):
-    """The short form, `loop full`, has neither a value nor a port."""
-
-    value: Name | None
+    value: Name | None  # the short form, `loop full`, has neither a value nor a port
     arrow: Arrow
     port: Name | None
 
 
-@dataclass(frozen=True)
 class Definition(Node):
     kind: Literal["value", "param", "start", "running"]
     name: Name
     value: Expression
 
 
-@dataclass(frozen=True)
 class Penalty(Node):
     value: Expression
 
 
-@dataclass(frozen=True)
 class Role(Node):
     name: Name
 
 
-@dataclass(frozen=True)
 class Feed(Node):
     style: Call
 
 
-@dataclass(frozen=True)
 class Draw(Node):
     colour: Name
     mark: str | None
 
 
-@dataclass(frozen=True)
 class Import(Node):
     path: str
 
 
-@dataclass(frozen=True)
 class Function(Node):
     name: Name
     parameters: tuple[Parameter, ...]
     body: Expression
 
 
-@dataclass(frozen=True)
 class Cell(Node):
     name: Name
     parameters: tuple[Parameter, ...]
     statements: tuple[Ports | Loop | Definition | Penalty | Role | Feed | Draw, ...]
 
 
-@dataclass(frozen=True)
 class Network(Node):
     name: Name
     parameters: tuple[Parameter, ...]
@@ -181,6 +156,5 @@ class Network(Node):
     statements: tuple[Chain | Train | Settle, ...]
 
 
-@dataclass(frozen=True)
 class File(Node):
     declarations: tuple[Import | Function | Cell | Network, ...]

@@ -14,7 +14,7 @@ from nndsl.cli.listings import graph_lines
 from nndsl.cli.opening import waiting_layers
 from nndsl.errors import Source
 from nndsl.graph.library import read_source, standard_prelude
-from nndsl.syntax.formatting import formatted
+from nndsl.syntax.formatter import formatted
 from nndsl.syntax.parser import grammar, parse_file
 
 TOKEN = re.compile(r'#.*|"[^"\n]*"|[^\W\d]\w*|\d[\d.]*(?:e-?\d+)?|<?-[>\[]|[<>=!]=|\S')

@@ -3,8 +3,8 @@
 import pytest
 
 import nndsl
+from nndsl.graph.expressions import Apply, Read
 from nndsl.graph.ir import Optimizer, Signal
-from nndsl.graph.terms import Apply, Read
 
 
 def graph_of(statements, declarations=""):

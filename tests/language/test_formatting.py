@@ -11,7 +11,7 @@ from fuzzing.specs import TOKEN, drawn_text, seeds, with_any_layout
 from nndsl import ZooError
 from nndsl.api import shipped_specs
 from nndsl.errors import Source
-from nndsl.syntax import formatting
+from nndsl.syntax import formatter
 from nndsl.syntax.parser import parse_file
 
 CASES = [
@@ -27,7 +27,7 @@ SHIPPED = [
 
 
 def formatted(text):
-    return formatting.formatted(Source("a.zoo", text))
+    return formatter.formatted(Source("a.zoo", text))
 
 
 def tree_of(text):
@@ -88,7 +88,7 @@ def test_the_deepest_texts_stay_small(body):
 
 @pytest.mark.parametrize(("old", "new"), [("[2]", "[3]"), ("# why", "")])
 def test_a_result_that_means_something_else_is_refused(monkeypatch, old, new):
-    aligned = formatting._aligned
-    monkeypatch.setattr(formatting, "_aligned", lambda rows: (line.replace(old, new) for line in aligned(rows)))
+    aligned = formatter._align_comments
+    monkeypatch.setattr(formatter, "_align_comments", lambda rows: (line.replace(old, new) for line in aligned(rows)))
     with pytest.raises(ZooError, match="without changing it"):
         formatted("network N { x: input[2] -> y: output[1] } # why")

@@ -9,7 +9,7 @@ from numerics import assert_close
 
 import nndsl
 from nndsl.errors import suggestion
-from nndsl.graph import misplaced
+from nndsl.graph import scope
 from nndsl.graph.stages import OPTIMIZERS
 from nndsl.graph.styles import STYLES
 
@@ -81,7 +81,7 @@ def test_a_comment_is_no_habit():
 
 
 def test_those_words_are_all_known():
-    assert (STYLES.keys(), OPTIMIZERS.keys()) == (misplaced.STYLE_NAMES, misplaced.OPTIMIZER_NAMES)
+    assert (STYLES.keys(), OPTIMIZERS.keys()) == (scope.STYLE_NAMES, scope.OPTIMIZER_NAMES)
 
 
 MEANINGS = {

@@ -1,83 +1,36 @@
-"""`conv` is pad, unfold, multiply. `deconv` is its transpose: multiply, fold, crop.
+"""Index tables for the spatial styles: convolution windows and groups, and the taps of pools and interpolation.
 
-Groups are gathered into bundles, and each bundle is an ordinary convolution whose matrix is zero between its groups.
-Small groups are interleaved instead. Where each has one channel on both sides, there is no matrix product at all.
+A grouped convolution is lowered as *bundles* of groups, each an ordinary convolution with a block-diagonal matrix.
+Or, if the groups are small, they are interleaved, so that each vector lane serves another. A cost model chooses.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from nndsl.graph.styles.spatial import Conv, Deconv
-from nndsl.lower.shapes import Sizes, positions
-from nndsl.lower.styles.base import Matrix, Source, arrange, carry
+from nndsl.graph.styles import Conv, Interpolate, Pool, WindowAxis, per_dimension
+from nndsl.lower.axes import Sizes
 from nndsl.memory import check_table
 from nndsl.tensor.contractions import Grouped, Product, transposed_groups
 from nndsl.tensor.leaves import Table
-from nndsl.tensor.movement import Fold, Unfold, Window, picked, readers
-from nndsl.tensor.program import Array, Tensor, matrix
-from nndsl.tensor.stencils import Paired
+from nndsl.tensor.movement import Window, picked
+from nndsl.tensor.program import Array, matrix
 
+# The cost model, in vector multiplications. It assumes one width, so that the program is the same on every target.
 USUAL_LANES = 16
 MULTIPLICATIONS_PER_COPY = 8
 MULTIPLICATIONS_PER_SHUFFLE = 20
 COST_OF_INTERLEAVING = 1.2
 
-
-@arrange.register
-def _arrange_conv(style: Conv, weight: Array, source: Sizes, target: Sizes, ports: int) -> list[Array]:
-    by_axis = weight.reshape(ports, target[0], source[0] // style.groups, -1)
-    return list(by_axis.transpose(0, 3, 2, 1).reshape(ports, -1, target[0]))
+Taps = tuple[Array, Array]  # for each target position, source positions and their weights; 0 marks an absent tap
 
 
-@arrange.register
-def _arrange_deconv(style: Deconv, weight: Array, source: Sizes, target: Sizes, ports: int) -> list[Array]:
-    by_axis = weight.reshape(source[0], ports, target[0] // style.groups, -1)
-    return list(by_axis.transpose(1, 0, 3, 2).reshape(ports, source[0], -1))
-
-
-@carry.register
-def _carry_conv(style: Conv, source: Source, target: Sizes, weights: list[Matrix]) -> list[Tensor]:
-    x, build, geometry = source.values, source.values.builder, _Geometry(style, source.sizes, target)
-    if style.groups == source.sizes[0] == target[0] > 1:
-        index = geometry.covered
-        taps = np.argsort(index < 0, axis=1, kind="stable")
-        index = np.take_along_axis(index, taps, 1)
-        depthwise = Paired(Table(index), Table(np.where(index < 0, -1, taps)))
-        return [build.apply(depthwise, x, weight.values) for weight in weights]
-    window, totals = geometry.window, [build.tensor(0.0) for _ in weights]
-    for product, windowed, pointwise, entries in geometry.bundles():
-        part = build.take(x, picked(picked(_numbered(source.sizes), windowed, 1, -1), geometry.padded, 0, -1))
-        if len(window.taps) > 1 or len(window.origins) < window.positions:
-            part = build.apply(Unfold(window), part)
-        for port, weight in enumerate(weights):
-            sums = build.apply(product, part, build.take(weight.values, entries))
-            totals[port] += _placed(sums, np.arange(positions(target)), pointwise, target[0])
-    return totals
-
-
-@carry.register
-def _carry_deconv(style: Deconv, source: Source, target: Sizes, weights: list[Matrix]) -> list[Tensor]:
-    x, build, geometry = source.values, source.values.builder, _Geometry(style, target, source.sizes)
-    if style.groups == source.sizes[0] == target[0] > 1:
-        places, taps = readers(geometry.covered, positions(target)), len(geometry.window.taps)
-        depthwise = Paired(Table(places // taps), Table(np.where(places < 0, -1, places % taps)))
-        return [build.apply(depthwise, x, build.transpose(weight.values)) for weight in weights]
-    totals = [build.tensor(0.0) for _ in weights]
-    for product, windowed, pointwise, entries in geometry.bundles(transposed=True):
-        part = build.take(x, picked(_numbered(source.sizes), pointwise, 1, -1))
-        for port, weight in enumerate(weights):
-            sums = build.apply(Fold(geometry.window), build.apply(product, part, build.take(weight.values, entries)))
-            totals[port] += _placed(sums, np.flatnonzero(geometry.padded >= 0), windowed, target[0])
-    return totals
-
-
-class _Bundle(NamedTuple):
-    """Its channels on both sides, and where each entry of its matrix is stored; -1 stands for a zero."""
+class GroupBundle(NamedTuple):
+    """One product: its channels on both sides, and where each entry of its matrix is stored. -1 stands for a zero."""
 
     product: Product
     windowed: Array
@@ -86,17 +39,21 @@ class _Bundle(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Geometry:
+class ConvGeometry:
     """The window slides over `windowed`, once for each position of `pointwise`: a `conv`'s source and target."""
 
     style: Conv
     windowed: Sizes
     pointwise: Sizes
 
+    @property
+    def is_depthwise(self) -> bool:
+        return self.style.groups == self.windowed[0] == self.pointwise[0] > 1
+
     @cached_property
     def _grid(self) -> Array:
-        lengths, axes = self.windowed[1:], self.style.axes(self.windowed)
-        margins = [axis.margins(length) for axis, length in zip(axes, lengths, strict=True)]
+        lengths = self.windowed[1:]
+        margins = list(map(WindowAxis.margins, self.style.axes(self.windowed), lengths))
         check_table(self.windowed[0] * math.prod(map(int.__add__, lengths, map(sum, margins))))
         return np.pad(np.arange(math.prod(lengths)).reshape(lengths), margins, constant_values=-1)
 
@@ -114,15 +71,17 @@ class _Geometry:
         origins = flat([np.arange(count) * axis.stride for axis, count in zip(axes, self.pointwise[1:], strict=True)])
         return Window(origins, flat([np.arange(axis.size) * axis.dilation for axis in axes]), self._grid.size)
 
-    @property
+    @cached_property
     def covered(self) -> Array:
+        """For each window, the position under each tap, or -1 in the padding."""
         check_table(len(self.window.origins) * len(self.window.taps))
         return np.asarray(self.padded[self.window.covered])
 
-    def bundles(self, transposed: bool = False) -> Iterator[_Bundle]:
-        taps, groups = len(self.window.taps), self.style.groups
+    def bundles(self, transposed: bool = False) -> Iterator[GroupBundle]:
+        taps = len(self.window.taps)
+        groups = self.style.groups
         count = min((n for n in range(1, groups + 1) if groups % n == 0), key=self._cost)
-        rows, columns, within = self.windowed[0] // count, self.pointwise[0] // count, groups // count
+        rows, columns, within = (size // count for size in (self.windowed[0], self.pointwise[0], groups))
         check_table(taps * rows * self.pointwise[0])
         stored: Array = np.arange(taps * self.windowed[0] // groups * self.pointwise[0])
         stored = stored.reshape(self.pointwise[0], -1).T if transposed else stored.reshape(-1, self.pointwise[0])
@@ -134,26 +93,28 @@ class _Geometry:
             own = number * columns + np.arange(columns)
             repeated = np.tile(stored[:, own].reshape(taps, -1, columns), (1, within, 1))
             entries = np.where(together, repeated, -1).reshape(-1, columns)
-            yield _Bundle(Product(), number * rows + np.arange(rows), own, entries.T if transposed else entries)
+            yield GroupBundle(Product(), number * rows + np.arange(rows), own, entries.T if transposed else entries)
 
     @property
     def _period(self) -> int:
-        """The groups and some empty ones: as many as fill whole vectors, or repeat evenly in one."""
+        """The number of groups, padded with empty ones to fill whole vectors, or to repeat evenly in one."""
         groups = self.style.groups
         return min(1 << (groups - 1).bit_length(), math.ceil(groups / USUAL_LANES) * USUAL_LANES)
 
-    def _interleaved(self, stored: Array, transposed: bool) -> _Bundle:
-        groups, period = self.style.groups, self._period
+    def _interleaved(self, stored: Array, transposed: bool) -> GroupBundle:
+        groups = self.style.groups
+        period = self._period
 
         def channels(count: int) -> Array:
             by_group = np.arange(count).reshape(groups, -1).T
             return np.pad(by_group, [(0, 0), (0, period - groups)], constant_values=-1).ravel()
 
-        windowed, pointwise = channels(self.windowed[0]), channels(self.pointwise[0])
+        windowed = channels(self.windowed[0])
+        pointwise = channels(self.pointwise[0])
         entries = picked(stored, pointwise, 1, -1)
         if transposed:
             entries = entries.ravel()[transposed_groups(matrix(*entries.shape), period)]
-        return _Bundle(Grouped(period), windowed, pointwise, entries)
+        return GroupBundle(Grouped(period), windowed, pointwise, entries)
 
     @property
     def _interleaved_cost(self) -> float:
@@ -166,16 +127,45 @@ class _Geometry:
         """More bundles multiply fewer zeros, but each fills fewer lanes, and is copied in and out."""
         vectors = math.ceil(self.pointwise[0] / bundles / USUAL_LANES)
         copies = (bundles > 1) * bundles * (math.ceil(self.windowed[0] / bundles / USUAL_LANES) + vectors)
-        filled = 0.5 if 2 * self.pointwise[0] <= bundles * USUAL_LANES else vectors  # see `schedule/narrow.py`
+        filled = 0.5 if 2 * self.pointwise[0] <= bundles * USUAL_LANES else vectors  # see `passes/split_k.py`
         return len(self.window.taps) * self.windowed[0] * filled + copies * MULTIPLICATIONS_PER_COPY
 
 
-def _numbered(sizes: Sizes) -> Array:
-    return np.arange(math.prod(sizes)).reshape(-1, sizes[0])
+def pool_taps(style: Pool, source: Sizes) -> tuple[Table, Table]:
+    axes = style.axes(source) if style.size else [WindowAxis(length, 1, 0, 1) for length in source[1:]]
+    check_table(math.prod(axis.places(length) * axis.size for axis, length in zip(axes, source[1:], strict=True)))
+    return _outer_product(list(map(_window_taps, axes, source[1:])), source)
 
 
-def _placed(part: Tensor, kept: Array, channels: Array, width: int) -> Tensor:
-    """The `kept` positions of a bundle's sums, as these channels of `width`, with zeros in the others."""
-    index = np.full((len(kept), width), -1)
-    index[:, channels[channels >= 0]] = _numbered((part.type.channels, part.type.positions))[kept][:, channels >= 0]
-    return part.builder.take(part, index)
+def interpolation_taps(style: Interpolate, source: Sizes, target: Sizes) -> tuple[Table, Table]:
+    along = _nearest_taps if style.mode == "nearest" else _linear_taps
+    return _outer_product(list(map(along, source[1:], target[1:], per_dimension(style, style.scale, source))), source)
+
+
+def _window_taps(axis: WindowAxis, length: int) -> Taps:
+    index = np.add.outer(np.arange(axis.places(length)) * axis.stride - axis.margins(length)[0], np.arange(axis.size))
+    inside = (index >= 0) & (index < length)
+    return index, inside / inside.sum(1, keepdims=True)
+
+
+def _nearest_taps(length: int, places: int, scale: float) -> Taps:
+    sources = np.arange(places) / scale * (1 + 1e-12)  # 33 / 1.1 rounds to just under 30
+    return np.minimum(sources, length - 1).astype(int)[:, None], np.ones((places, 1))
+
+
+def _linear_taps(length: int, places: int, scale: float) -> Taps:
+    """Samples at the centres of the pixels, as PyTorch does with `align_corners=False`."""
+    fraction, whole = np.modf(np.clip((np.arange(places) + 0.5) / scale - 0.5, 0, length - 1))
+    return np.stack([whole, whole + 1], 1).astype(int), np.stack([1 - fraction, fraction], 1)
+
+
+def _outer_product(axes: Sequence[Taps], source: Sizes) -> tuple[Table, Table]:
+    """Combines the taps of each dimension into one table of positions and one of weights, with absent taps last."""
+    index: Array = np.zeros((1, 1), int)
+    weights: Array = np.ones((1, 1))
+    for (more, shares), length in zip(axes, source[1:], strict=True):
+        index = np.kron(index * length, np.ones_like(more)) + np.kron(np.ones_like(index), more)
+        weights = np.kron(weights, shares)
+    order = np.argsort(weights == 0, axis=1, kind="stable")
+    index, weights = (np.take_along_axis(table, order, 1) for table in (index, weights))
+    return Table(np.where(weights == 0, -1, index)), Table(weights)

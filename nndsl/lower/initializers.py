@@ -1,0 +1,180 @@
+"""Weight initializers. Each weight draws from the seed and its own key alone, so adding a layer changes no other."""
+
+import math
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from nndsl.errors import ZooError
+from nndsl.graph.ir import Init, Weight
+from nndsl.graph.styles import Conv, Deconv, Random
+from nndsl.lower.randomness import generator
+from nndsl.lower.variables import SparsePattern
+from nndsl.memory import check_memory
+from nndsl.tensor.program import Array
+
+LARGEST_DENSE_SPECTRUM = 1500  # units; above it, ARPACK replaces LAPACK's cubic solver
+# Peak memory in NumPy and SciPy, for `check_memory`.
+BYTES_TO_CHOOSE_A_PAIR = 48
+BYTES_TO_ORTHOGONALISE_AN_ENTRY = 48
+SOLVER_BYTES_FOR_AN_ENTRY = 64
+SOLVER_BYTES_FOR_A_UNIT = 2000
+
+
+def initial_pattern(weight: Weight, seed: int) -> SparsePattern | None:
+    """The pairs that a `random` connection joins; None for any other weight."""
+    if not (weight.connection and weight.shape and isinstance(style := weight.connection.style, Random)):
+        return None
+    rng = generator(seed, weight.key, "pairs")
+    rows, columns = weight.shape
+    count = style.weight_count(weight.shape)
+    # NumPy shuffles all the pairs, at 8 bytes each, to choose more than one in 50 of them.
+    shuffled = rows * columns if not style.by_units and count > rows * columns // 50 else 0
+    check_memory(BYTES_TO_CHOOSE_A_PAIR * count + 8 * shuffled, f"the pairs of `{weight.key}`")
+    if weight.is_lateral:
+        return _symmetric_pattern(rows, style.chosen(rows * columns), rng)
+    if style.by_units:
+        chosen = np.sort(rng.choice(columns, style.chosen(columns), replace=False))
+        return SparsePattern(np.repeat(np.arange(rows), len(chosen)), np.tile(chosen, rows))
+    return SparsePattern(*np.divmod(np.sort(rng.choice(rows * columns, count, replace=False)), columns))
+
+
+def initial_entries(weight: Weight, pairs: SparsePattern | None, seed: int) -> Array:
+    """A weight's first entries. They are rounded to float32, so that every target starts from the same values."""
+    assert weight.shape
+    rng = generator(seed, weight.key)
+    ports = len(weight.parts)
+    style = weight.connection and weight.connection.style
+    if pairs:
+        count = len(pairs.rows)
+        fans = max(1, count / weight.shape[0]), max(1, count / ports / weight.shape[1])
+        entries = _sample(next(iter(weight.parts.values())).init, (count,), fans, rng)
+    else:
+        axis = 1 if isinstance(style, Deconv) else 0
+        shape = tuple(size // ports if number == axis else size for number, size in enumerate(weight.shape))
+        fans = _fans(shape, style)
+        entries = np.concatenate([_sample(part.init, shape, fans, rng) for part in weight.parts.values()], axis)
+    if weight.is_lateral:
+        entries = _symmetrized(entries, pairs)
+    if weight.radius:
+        entries *= weight.radius / _spectral_radius(weight, entries, pairs)
+    with np.errstate(over="ignore"):
+        rounded = entries.astype(np.float32).ravel()
+    if not np.isfinite(rounded).all():
+        raise ZooError(f"the start of `{weight.key}` is too large for float32", hint="the largest is about 3e38")
+    return rounded
+
+
+def _symmetric_pattern(units: int, count: int, rng: np.random.Generator) -> SparsePattern:
+    """Chooses pairs below the diagonal, by their triangular numbers, and mirrors them."""
+    below = units * (units - 1) // 2
+    chosen = rng.choice(below, min(below, max(1, count // 2)), replace=False)
+    rows = ((1 + np.sqrt(1 + 8.0 * chosen)) // 2).astype(int)
+    columns = chosen - rows * (rows - 1) // 2
+    return SparsePattern(*np.divmod(np.sort(np.concatenate([rows * units + columns, columns * units + rows])), units))
+
+
+def _symmetrized(entries: Array, pairs: SparsePattern | None) -> Array:
+    if pairs is None:
+        return np.asarray(np.triu(entries, 1) + np.triu(entries, 1).T)
+    return np.where(pairs.rows < pairs.columns, entries, entries[np.lexsort((pairs.rows, pairs.columns))])
+
+
+def _fans(shape: tuple[int, ...], style: object) -> tuple[float, float]:
+    """Fan-in and fan-out: how many weights reach a unit, and how many leave one."""
+    if len(shape) == 1:
+        return 1, 1
+    each_row = math.prod(shape[1:])
+    each_column = shape[0] * math.prod(shape[2:])
+    each_column //= style.groups if isinstance(style, Conv) else 1
+    if isinstance(style, Deconv):
+        strides = math.prod(style.stride) ** ((len(shape) - 2) // len(style.stride))
+        return max(1, each_column / strides), each_row
+    return each_row, each_column
+
+
+def _sample(init: Init, shape: tuple[int, ...], fans: tuple[float, float], rng: np.random.Generator) -> Array:
+    match init.scheme:
+        case "constant":
+            return np.full(shape, init.numbers[0])
+        case "normal":
+            return rng.normal(0, init.numbers[0], shape)
+        case "uniform":
+            return rng.uniform(init.numbers[0], init.numbers[1], shape)
+        case "orthogonal":
+            rows = shape[0]
+            columns = math.prod(shape[1:])
+            purpose = f"an orthogonal start of {rows:,} by {columns:,}"
+            check_memory(BYTES_TO_ORTHOGONALISE_AN_ENTRY * rows * columns, purpose, "choose another `init=`")
+            with single_threaded_blas():
+                basis, triangle = np.linalg.qr(rng.normal(size=(max(rows, columns), min(rows, columns))))
+            basis *= np.sign(np.diag(triangle))  # makes the distribution uniform (Haar)
+            return (basis if rows >= columns else basis.T).reshape(shape)
+    # He et al. (2015) and Glorot and Bengio (2010), both in their uniform form.
+    limit = math.sqrt(6 / (fans[0] if init.scheme == "he" else sum(fans)))
+    return rng.uniform(-limit, limit, shape)
+
+
+def _spectral_radius(weight: Weight, entries: Array, pairs: SparsePattern | None) -> float:
+    from scipy.sparse import csgraph, csr_array, linalg
+
+    assert weight.connection and weight.shape
+    purpose = f"finding the radius of `{weight.key}`"
+    check_memory(SOLVER_BYTES_FOR_AN_ENTRY * entries.size + SOLVER_BYTES_FOR_A_UNIT * weight.shape[0], purpose)
+    whole = csr_array((entries, (pairs.rows, pairs.columns)), weight.shape) if pairs else csr_array(entries)
+    whole.eliminate_zeros()
+    # Only units on a cycle give a non-zero eigenvalue; on the others a solver would find rounding noise.
+    _, groups = csgraph.connected_components(whole, connection="strong")
+    cyclic = np.flatnonzero((np.bincount(groups)[groups] > 1) | (whole.diagonal() != 0))
+    core = whole[cyclic][:, cyclic]
+    radius = 0.0
+    with single_threaded_blas():
+        if len(cyclic) > LARGEST_DENSE_SPECTRUM:
+            # A random matrix has many eigenvalues close to its rim: ask for several, or the largest is missed.
+            with suppress(linalg.ArpackNoConvergence):
+                start = generator("spectrum").normal(size=len(cyclic))
+                values = linalg.eigs(core, 24, ncv=120, v0=start, tol=1e-10, maxiter=500, return_eigenvectors=False)
+                radius = np.abs(values).max()
+        if len(cyclic) and not radius:
+            check_memory(3 * 8 * len(cyclic) ** 2, purpose)  # three dense copies in float64
+            radius = np.abs(np.linalg.eigvals(core.toarray())).max()
+    if radius <= 1e-7 * np.abs(entries).max():  # 0, within float32's precision
+        message = f"`{weight.key}` has no non-zero eigenvalue, so it cannot be scaled to a radius"
+        raise ZooError(message, weight.connection.span, "raise its density, or choose another `init=`")
+    return float(radius)
+
+
+_limited: dict[int, tuple[threading.Lock, list[Any], list[None]]] = {}
+"""By process, for a fork's sake: a lock, the limits to be undone, and an entry for each caller that relies on them."""
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """For reproducible bits, since LAPACK's vary with its thread count. If SciPy is needed, import it first.
+
+    The limit holds for the whole process, so it is reference-counted: the last thread to leave lifts it.
+    """
+    lock, limits, callers = _limited.setdefault(os.getpid(), (threading.Lock(), [], []))
+    with lock:
+        limits.append(_libraries("scipy.linalg" in sys.modules).limit(limits=1))
+        callers.append(None)
+    try:
+        yield
+    finally:
+        with lock:
+            callers.pop()
+            while limits and not callers:
+                limits.pop().restore_original_limits()
+
+
+@cache
+def _libraries(with_scipy: bool) -> Any:  # the argument only keys the cache
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

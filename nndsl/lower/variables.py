@@ -1,0 +1,135 @@
+"""Maps a weight as users see it to the program's variables that hold it: one matrix for each port that it reaches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from nndsl.errors import located
+from nndsl.graph.ir import Connection, Graph, Weight
+from nndsl.graph.styles import Attention, OneToOne
+from nndsl.graph.weights import PROJECTIONS, swaps_axes
+from nndsl.lower.mean_field import directed_graph
+from nndsl.lower.styles import PortWeight, pack_weight
+from nndsl.tensor.builder import Builder
+from nndsl.tensor.leaves import Table, Variable
+from nndsl.tensor.movement import listed_by, picked
+from nndsl.tensor.program import Array, Tensor, Type, matrix
+
+Packed = list[tuple[Array, Table | None]]  # for each port, a matrix and, if it is sparse, its pattern
+
+
+@dataclass(frozen=True, eq=False)
+class SparsePattern:
+    """The coordinates (COO) of a sparse weight's entries, in row-major order."""
+
+    rows: Array
+    columns: Array
+
+    def same_as(self, other: SparsePattern) -> bool:
+        return np.array_equal(self.rows, other.rows) and np.array_equal(self.columns, other.columns)
+
+
+def variable_name(key: str, part: str) -> str:
+    return f"{key}#{part}"
+
+
+@dataclass(frozen=True, eq=False)
+class WeightLayout:
+    """A graph, and how its weights are stored. Every program is lowered from one.
+
+    A weight's *entries* are its public array, flattened, or for a sparse one the values at its `pairs`.
+    """
+
+    graph: Graph
+    pairs: Mapping[str, SparsePattern]
+    checked: set[Hashable] = field(default_factory=set)  # rules whose costly checks a later `fit` need not repeat
+
+    @cached_property
+    def variables(self) -> dict[str, Type]:
+        blanks = (self.split(key, np.zeros(self.entry_count(key), bool)) for key in self.graph.weights)
+        return {name: matrix(*values.shape) for blank in blanks for name, values in blank.items()}
+
+    @cached_property
+    def directed(self) -> Graph:
+        return directed_graph(self.graph)
+
+    def entry_count(self, key: str) -> int:
+        return len(self.pairs[key].rows) if key in self.pairs else math.prod(self.graph.weights[key].shape or ())
+
+    def split(self, key: str, entries: Array) -> dict[str, Array]:
+        weight = self.graph.weights[key]
+        matrices = self._packed(weight, weight.connection, entries)
+        return {variable_name(key, part): values for part, (values, _) in zip(weight.parts, matrices, strict=True)}
+
+    def join(self, key: str, read: Callable[[str], Array]) -> Array:
+        """The inverse of `split`: the entries, from the variables that `read` gives."""
+        parts = [(numbers, read(name)) for name, numbers in self.split(key, self._numbered(key)).items()]
+        entries = np.zeros(1 + self.entry_count(key), parts[0][1].dtype)
+        for numbers, values in parts:
+            entries[numbers] = values
+        return entries[1:]
+
+    def variable(self, build: Builder, key: str, part: str) -> Tensor:
+        name = variable_name(key, part)
+        return build.apply(Variable(name, self.variables[name]))
+
+    def matrices(self, build: Builder, connection: Connection) -> list[PortWeight]:
+        """The weight as this connection needs it. A tied connection gathers it from its owner's variables."""
+        if connection.weight is None:
+            return []
+        if isinstance(connection.style, Attention):
+            projections = (self.graph.weights[f"{connection.weight}:{name}"] for name in PROJECTIONS)
+            return [PortWeight(self.variable(build, each.key, part)) for each in projections for part in each.parts]
+        weight = self.graph.weights[connection.weight]
+        stored = [self.variable(build, weight.key, part) for part in weight.parts]
+        if connection is weight.connection and weight.key not in self.pairs:
+            return [PortWeight(variable) for variable in stored]
+        numbers = self._numbered(weight.key)
+        wanted = self._packed(weight, connection, numbers)
+        if connection is weight.connection:
+            return [PortWeight(variable, pattern) for variable, (_, pattern) in zip(stored, wanted, strict=True)]
+        places = {}  # for each of the owner's variables, the offset of each entry in it, or -1
+        for variable, held in zip(stored, self.split(weight.key, numbers).values(), strict=True):
+            places[variable] = np.full(1 + len(numbers), -1)
+            places[variable][held.ravel()] = np.arange(held.size)
+            places[variable][0] = -1
+        return [PortWeight(_gather(build, places, needed), pattern) for needed, pattern in wanted]
+
+    def _sizes(self, layer: str) -> tuple[int, ...]:
+        """No weight depends on a `?`, so any size will do for one."""
+        return tuple(size or 1 for size in self.graph.layers[layer].shape or ())
+
+    def _numbered(self, key: str) -> Array:
+        """The entries numbered from 1, since 0 stands for padding."""
+        return np.arange(1, 1 + self.entry_count(key))
+
+    def _packed(self, weight: Weight, user: Connection | None, entries: Array) -> Packed:
+        if user is None or weight.connection is None:
+            sizes = self._sizes(weight.layer)
+            return [(values, None) for values in pack_weight(OneToOne(), entries, sizes, sizes, len(weight.parts))]
+        source, target = map(self._sizes, (user.source, user.target))
+        swapped = swaps_axes(user, weight.connection)
+        if pairs := self.pairs.get(weight.key):
+            rows, columns = (pairs.columns, pairs.rows) if swapped else (pairs.rows, pairs.columns)
+            return _to_ellpack(rows, columns, entries, len(user.ports), math.prod(target))
+        public = entries.reshape(weight.shape or ())
+        public = public.swapaxes(0, 1) if swapped else public
+        with located(user.span):
+            return [(values, None) for values in pack_weight(user.style, public, source, target, len(user.ports))]
+
+
+def _to_ellpack(rows: Array, columns: Array, entries: Array, ports: int, units: int) -> Packed:
+    """The ELLPACK format: a column of entries for each target unit, padded with zeros to the longest."""
+    lists = listed_by(rows, np.arange(len(rows)), ports * units).reshape(ports, units, -1).swapaxes(1, 2)
+    return [(picked(entries, places, 0), Table(picked(columns, places, 0, -1))) for places in lists]
+
+
+def _gather(build: Builder, places: Mapping[Tensor, Array], entries: Array) -> Tensor:
+    sources = [(variable, place[entries]) for variable, place in places.items()]
+    needed = [(variable, index) for variable, index in sources if index.max() >= 0] or sources[:1]
+    return build.total(build.take(variable, index) for variable, index in needed)
