@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 from nndsl.errors import ZooError
 from nndsl.extras import extra
-from nndsl.plugins.block import OPTIONS, STYLE_SHEET, Block, Picture, find_lines, words
+from nndsl.plugins.request import OPTIONS, STYLE_SHEET, PagePicture, PictureRequest, find_lines, words
 
 with extra("sphinx"):
     from docutils import nodes
@@ -22,7 +22,7 @@ with extra("sphinx"):
 
 
 class zoo_picture(nodes.General, nodes.Element):
-    """A `Block` and its `Picture`. Builders share what was read, so the format is chosen as the page is written."""
+    """A `PictureRequest` and its `PagePicture`. Builders share what was read, so the format is chosen as the page is written."""
 
 
 class ZooDirective(SphinxDirective):
@@ -41,16 +41,18 @@ class ZooDirective(SphinxDirective):
             names = self._names()
         except ZooError as error:
             return self._refuse(place, line, str(error))
-        block = Block(page, Path(self.env.srcdir), line, text_line, "\n".join(self.content), names, self.options)
+        request = PictureRequest(
+            page, Path(self.env.srcdir), line, text_line, "\n".join(self.content), names, self.options
+        )
         try:
-            texts, picture = block.render()
+            texts, picture = request.render()
         except ZooError as error:
-            return self._refuse(place, *block.explain(error))
-        for file in block.files():
+            return self._refuse(place, *request.explain(error))
+        for file in request.files():
             self.env.note_dependency(str(file))
         result: list[nodes.Node] = [nodes.literal_block(text, text, language="zoo") for text in texts]
         if picture:
-            result.append(self._figure(block, picture))
+            result.append(self._figure(request, picture))
         for node in result:
             node.source, node.line = place, line
         self.add_name(result[-1])
@@ -70,10 +72,10 @@ class ZooDirective(SphinxDirective):
         """
         place, line = self.get_source_info()
         # docutils gives an included file relative to the working folder, if the two have a folder in common.
-        place, line = str(Path(place).resolve() if place and Path(place).is_file() else place), line or 1
+        place = str(Path(place).resolve() if place and Path(place).is_file() else place)
         linecache.checkcache(place)
         lines = linecache.getlines(place)
-        line = find_lines(self.block_text.splitlines(), lines, line) or line
+        line = find_lines(self.block_text.splitlines(), lines, line or 1) or line or 1
         text_line = max(line, self.content.offset(0) + 1) if self.content else line
         return place, line, find_lines(list(self.content), lines, text_line) or text_line
 
@@ -81,9 +83,9 @@ class ZooDirective(SphinxDirective):
         self.env.note_reread()  # or the next strict build would skip the page, and pass
         return [_refusal(place, line, message)]
 
-    def _figure(self, block: Block, picture: Picture) -> nodes.figure:
+    def _figure(self, request: PictureRequest, picture: PagePicture) -> nodes.figure:
         layout = {option: self.options[option] for option in ("align", "width") if option in self.options}
-        figure = nodes.figure("", zoo_picture(block=block, picture=picture), classes=["zoo-figure"], **layout)
+        figure = nodes.figure("", zoo_picture(request=request, picture=picture), classes=["zoo-figure"], **layout)
         if text := self.options.get("caption"):
             content, messages = self.parse_inline(text, lineno=self.lineno)
             caption = nodes.caption(text, "", *content, *messages)
@@ -120,12 +122,12 @@ def _write_pictures(app: Sphinx, document: nodes.document, docname: str) -> None
             figure.replace_self(image)
 
 
-def _image(app: Sphinx, block: Block, picture: Picture, docname: str) -> nodes.image:
+def _image(app: Sphinx, request: PictureRequest, picture: PagePicture, docname: str) -> nodes.image:
     types = app.builder.supported_image_types
     suffix = "pdf" if "application/pdf" in types else "png" if "image/png" in types else "svg"
     path = Path(app.doctreedir, "images", f"zoo-{hashlib.sha256(picture.light.encode()).hexdigest()[:16]}.{suffix}")
     path.parent.mkdir(exist_ok=True)
-    block.write(path)
+    request.write(path)
     app.env.images.add_file(docname, str(path))
     alt = picture.alt or ElementTree.fromstring(picture.light).findtext("{*}title")
     return nodes.image(uri=str(path), candidates={"*": str(path)}, alt=alt)

@@ -1,90 +1,25 @@
-"""What a view hands to a writer: shapes and text with their places. y grows downwards."""
+"""The display list that a view hands to a writer: placed shapes, and for DOT the same picture as a bare graph."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from math import cos, dist, sin
 from typing import Literal, NamedTuple
 
-from nndsl.draw.sketch import Sketch
-from nndsl.draw.text import text_width
+from nndsl.draw.geometry import Box, Point, around, square
+from nndsl.draw.text import Label, typeset
 
-RADIUS = 25
+RADIUS = 25  # of a unit
 LOOP_RADIUS = RADIUS / 2
-PITCH = 80
-CLEARANCE = RADIUS + 4
-"""How near an edge may come to the centre of a unit that it does not join."""
-LINE_HEIGHT = 1.35
+PITCH = 80  # from the centre of one unit to the next
+CLEARANCE = RADIUS + 4  # how near an edge may come to the centre of a unit that it does not join
 MARGIN = 24
 ARROW_LENGTH = 10
+TITLE_SIZE = 22
+TITLE_GAP = 16
+NARROWEST_TITLE = 420
 
 
-class Point(NamedTuple):
-    x: float
-    y: float
-
-    def moved(self, right: float, down: float) -> "Point":
-        return Point(self.x + right, self.y + down)
-
-    def towards(self, other: "Point", share: float) -> "Point":
-        return self.moved((other.x - self.x) * share, (other.y - self.y) * share)
-
-    def stepped(self, other: "Point", length: float) -> "Point":
-        return self.towards(other, length / (dist(self, other) or 1))
-
-
-class Box(NamedTuple):
-    left: float
-    top: float
-    right: float
-    bottom: float
-
-    @property
-    def width(self) -> float:
-        return self.right - self.left
-
-    @property
-    def height(self) -> float:
-        return self.bottom - self.top
-
-    @property
-    def middle(self) -> float:
-        return (self.left + self.right) / 2
-
-    @property
-    def centre(self) -> Point:
-        return Point(self.middle, (self.top + self.bottom) / 2)
-
-    def moved(self, right: float, down: float) -> "Box":
-        return Box(self.left + right, self.top + down, self.right + right, self.bottom + down)
-
-    def grown(self, by: float) -> "Box":
-        return Box(self.left - by, self.top - by, self.right + by, self.bottom + by)
-
-    def is_cut(self, start: Point, end: Point) -> bool:
-        """Whether the straight line between two points passes through it."""
-        enter, leave = 0.0, 1.0
-        for low, high, at, to in zip(self[:2], self[2:], start, end, strict=True):
-            if at != to:
-                first, last = sorted(((low - at) / (to - at), (high - at) / (to - at)))
-                enter, leave = max(enter, first), min(leave, last)
-            elif not low < at < high:
-                return False
-        return enter < leave
-
-
-def around(boxes: Iterable[Box]) -> Box:
-    lefts, tops, rights, bottoms = zip(*boxes, strict=True)
-    return Box(min(lefts), min(tops), max(rights), max(bottoms))
-
-
-def square(centre: Point, reach: float) -> Box:
-    return Box(*centre, *centre).grown(reach)
-
-
-@dataclass(frozen=True)
-class Stroke:
+class Stroke(NamedTuple):
     """Dashed if `delayed`, faint if `fixed`. A `weight`, from -1 to 1, decides both colour and width."""
 
     delayed: bool = False
@@ -93,21 +28,20 @@ class Stroke:
     weight: float | None = None
 
 
-@dataclass(frozen=True)
-class Unit:
-    """Its loop stands at the top, or `loop_turn` radians clockwise from there."""
+class Unit(NamedTuple):
+    """A disc of the zoo view. Its loop stands at the top, or `loop_angle` radians clockwise from there."""
 
     layer: str
     centre: Point
     colour: str
     mark: str | None
     loop: Stroke | None = None
-    loop_turn: float = 0
+    loop_angle: float = 0
     cell: str = ""
 
     @property
     def loop_centre(self) -> Point:
-        return self.centre.moved(RADIUS * sin(self.loop_turn), -RADIUS * cos(self.loop_turn))
+        return self.centre.moved(RADIUS * sin(self.loop_angle), -RADIUS * cos(self.loop_angle))
 
     @property
     def box(self) -> Box:
@@ -115,12 +49,11 @@ class Unit:
         return around([disc, square(self.loop_centre, LOOP_RADIUS)]) if self.loop else disc
 
 
-@dataclass(frozen=True)
-class Edge:
-    """A line through the points. Each corner is rounded off, from at most `rounding` before it.
+class Polyline(NamedTuple):
+    """An edge through the points. Each corner is rounded off, from at most `rounding` before it.
 
-    An `arrow` has its tip on the last point, and a `back_arrow` on the first. One that is `backed` hides what
-    lies under its dashes' gaps, or several on one way would add up to a solid line.
+    An `arrow` has its tip on the last point, and a `back_arrow` on the first. An `opaque` line hides what lies under
+    the gaps of its dashes, or several on one route would add up to a solid line.
     """
 
     points: tuple[Point, ...]
@@ -128,19 +61,20 @@ class Edge:
     arrow: bool = False
     back_arrow: bool = False
     rounding: float = PITCH
-    backed: bool = False
+    opaque: bool = False
 
     def heads(self) -> Iterator[tuple[Point, Point, Point]]:
+        """The triangle of each arrowhead, which grows with the line's weight."""
         for wanted, (tip, before) in ((self.back_arrow, self.points[:2]), (self.arrow, self.points[:-3:-1])):
             if wanted:
                 base = tip.stepped(before, ARROW_LENGTH * (1 + 0.7 * abs(self.stroke.weight or 0)))
-                right, down = 0.45 * (tip.y - base.y), 0.45 * (base.x - tip.x)
-                yield tip, base.moved(right, down), base.moved(-right, -down)
+                barb = Point(0.45 * (tip.y - base.y), 0.45 * (base.x - tip.x))
+                yield tip, base.moved(*barb), base.moved(-barb.x, -barb.y)
 
     def bends(self) -> Iterator[tuple[Point, Point, Point]]:
         """The start, control point and end of the quadratic curve at each corner. Straight lines join them."""
         legs = list(pairwise(self.points))
-        shares = [
+        shares = [  # an inner leg has a curve at each end, so each may take half of it
             min(1 if number in (0, len(legs) - 1) else 0.5, self.rounding / max(dist(*leg), 1))
             for number, leg in enumerate(legs)
         ]
@@ -153,8 +87,7 @@ class Edge:
         return Box(min(xs), min(ys), max(xs), max(ys))
 
 
-@dataclass(frozen=True)
-class Tile:
+class Rectangle(NamedTuple):
     """A rounded box, tinted with a colour of the palette so that text can stand on it. None is the paper's."""
 
     box: Box
@@ -162,9 +95,8 @@ class Tile:
     rounding: float = 8
 
 
-@dataclass(frozen=True)
-class Disc:
-    """A circle, painted as a tile is. The colour "ink" makes a solid dot."""
+class Disc(NamedTuple):
+    """A circle, painted as a rectangle is. The colour "ink" makes a solid dot."""
 
     centre: Point
     radius: float
@@ -175,44 +107,68 @@ class Disc:
         return square(self.centre, self.radius)
 
 
-@dataclass(frozen=True)
-class Label:
-    """One line of text. `top` is the start, middle or end of its upper side. Unless it is `strong`, it is muted."""
-
-    text: str
-    top: Point
-    size: int
-    strong: bool = False
-    bold: bool = False
-    anchor: Literal["start", "middle", "end"] = "middle"
-
-    @property
-    def box(self) -> Box:
-        width = text_width(self.text, self.size, self.bold)
-        left = self.top.x - width * {"start": 0, "middle": 0.5, "end": 1}[self.anchor]
-        return Box(left, self.top.y, left + width, self.top.y + self.size * LINE_HEIGHT)
+Graphic = Box | Polyline | Rectangle | Disc | Unit | Label  # from back to front; a bare `Box` is a frame
 
 
-@dataclass(frozen=True)
+class DotCluster(NamedTuple):
+    key: str
+    label: str
+    framed: bool = True
+
+
+class DotNode(NamedTuple):
+    """`key` is unique in its figure. `clusters` hold it, from the outside in."""
+
+    key: Hashable
+    label: str = ""
+    colour: str | None = None
+    shape: Literal["box", "circle", "doublecircle", "triangle", "point", "plaintext"] = "box"
+    clusters: Sequence[DotCluster] = ()
+
+
+class DotEdge(NamedTuple):
+    """Joins two nodes, by their keys. One that is no `constraint` may point against the flow."""
+
+    source: Hashable
+    target: Hashable
+    label: str = ""
+    stroke: Stroke = Stroke()
+    arrows: Literal["none", "forward", "both"] = "forward"
+    constraint: bool = True
+
+
 class Figure:
-    """One network or cell. From the back: frames, edges, tiles, discs, units, arrowheads, labels.
+    """One network or cell. `title` and `description` are for those who cannot see it; a visible title is a label."""
 
-    `title` and `description` are for those who cannot see it; a visible title is one of the labels.
-    """
+    def __init__(
+        self,
+        graphics: Sequence[Graphic],
+        title: str = "",
+        description: str = "",
+        dot: Iterable[DotNode | DotEdge] = (),
+        direction: Literal["LR", "TB", "BT"] = "LR",
+    ) -> None:
+        self.frames = [graphic for graphic in graphics if isinstance(graphic, Box)]
+        self.edges = [graphic for graphic in graphics if isinstance(graphic, Polyline)]
+        self.rectangles = [graphic for graphic in graphics if isinstance(graphic, Rectangle)]
+        self.discs = [graphic for graphic in graphics if isinstance(graphic, Disc)]
+        self.units = [graphic for graphic in graphics if isinstance(graphic, Unit)]
+        self.labels = [graphic for graphic in graphics if isinstance(graphic, Label)]
+        self.box = bounds(graphics).grown(MARGIN)
+        self.title = title
+        self.description = description
+        self.dot = list(dot)
+        self.direction = direction
 
-    units: tuple[Unit, ...] = ()
-    edges: tuple[Edge, ...] = ()
-    frames: tuple[Box, ...] = ()
-    labels: tuple[Label, ...] = ()
-    tiles: tuple[Tile, ...] = ()
-    discs: tuple[Disc, ...] = ()
-    title: str = ""
-    description: str = ""
-    sketch: Sketch = field(default_factory=Sketch)
 
-    @cached_property
-    def box(self) -> Box:
-        """All of it, with a margin."""
-        parts: tuple[Unit | Edge | Label | Tile | Disc, ...]
-        parts = (*self.units, *self.edges, *self.labels, *self.tiles, *self.discs)
-        return around([*self.frames, *(part.box for part in parts)]).grown(MARGIN)
+def bounds(graphics: Iterable[Graphic]) -> Box:
+    return around(graphic if isinstance(graphic, Box) else graphic.box for graphic in graphics)
+
+
+def titled(graphics: Sequence[Graphic], title: str, *remarks: str) -> list[Graphic]:
+    """The graphics, with a title and its remarks above them."""
+    body = bounds(graphics)
+    width = max(body.width, NARROWEST_TITLE)
+    heading = typeset(title, size=TITLE_SIZE, width=width, bold=True)
+    heading += typeset(*remarks, size=13, width=width, muted=True)
+    return [*heading.above(Point(body.centre.x, body.top - TITLE_GAP)), *graphics]

@@ -1,20 +1,22 @@
-"""The part of a graph that is drawn: one copy of each `n *` repeat, and the links between its layers."""
+"""The part of a graph that is drawn: one copy of each `n *` repeat and, of a huge network, only the two ends."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import accumulate
 
 from nndsl.draw.figure import Stroke
 from nndsl.graph.ir import Block, Connection, Graph, Layer
 from nndsl.graph.styles.attention import Attention
 from nndsl.graph.styles.base import Style
-from nndsl.graph.styles.dense import Full, Random
+from nndsl.graph.styles.dense import Full
+
+MOST_DRAWN = 2_000  # units, or cards
 
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """A connection, or a layer's say in one: as its `query=`, or as the index of its delay.
+    """A connection as it is drawn, or a side input to one: the layer that is its `query=`, or that gives its delay.
 
     `through` is the style of an undrawn layer on the way.
     """
@@ -30,74 +32,60 @@ class Link:
         return Stroke(bool(self.connection.delay), self.connection.fixed)
 
     @property
-    def is_inner(self) -> bool:
+    def is_loop(self) -> bool:
         return self.source == self.target
 
     @property
-    def is_say(self) -> bool:
+    def is_side_input(self) -> bool:
         return self.style is not self.connection.style
 
 
-@dataclass(frozen=True)
 class Outline:
-    """`holders` gives, for each layer, the inner networks that hold it, from the outside in."""
+    """Some layers of a graph, and the links between them. `holders` are the inner networks around each layer."""
 
-    graph: Graph
-    layers: Mapping[str, Layer]
-    links: tuple[Link, ...]
-    holders: Mapping[str, tuple[Block, ...]]
+    def __init__(self, graph: Graph, layers: Mapping[str, Layer], links: Iterable[Link]) -> None:
+        self.graph = graph
+        self.title = graph.title or graph.name
+        self.layers = layers
+        self.links = list(links)
+        self.holders = {name: _holders(graph, layer.block) for name, layer in layers.items()}
+        self.arriving: dict[str, list[Link]] = {name: [] for name in layers}
+        self.leaving: dict[str, list[Link]] = {name: [] for name in layers}
+        for link in self.links:
+            self.arriving[link.target].append(link)
+            self.leaving[link.source].append(link)
 
-    @cached_property
-    def arriving(self) -> Mapping[str, Sequence[Link]]:
-        return self._links_by("target")
-
-    @cached_property
-    def leaving(self) -> Mapping[str, Sequence[Link]]:
-        return self._links_by("source")
-
-    @cached_property
-    def loops(self) -> dict[str, Stroke]:
-        """A loop says "delayed" by its shape, so it is never dashed. It is grey if all that it stands for is fixed.
-
-        A random one is drawn as edges, and adds a loop only to a cell that is drawn as recurrent.
-        """
-        looping = [
-            link
-            for link in self.links
-            if link.is_inner and link.stroke.delayed
-            if self.layers[link.source].cell.colour == "blue" or not isinstance(link.style, Random)
-        ]
-        trained = {link.source for link in looping if not link.stroke.fixed}
-        return {link.source: Stroke(fixed=link.source not in trained) for link in looping}
+    def neighbours(self, name: str) -> list[str]:
+        return [link.source for link in self.arriving[name]] + [link.target for link in self.leaving[name]]
 
     def is_inner_end(self, name: str) -> bool:
         """The ends of an inner network are hidden layers of the whole, unless the whole ends there too."""
         layer = self.layers[name]
         return bool(layer.block and layer.cell.roles and not layer.cell.mark and self.leaving[name])
 
-    def parts(self, names: Sequence[str], depth: int) -> dict[str | Block, list[str]]:
-        """Sorts the layers of one network into its own layers and its inner networks."""
+    def children(self, names: Sequence[str], depth: int) -> dict[str | Block, list[str]]:
+        """Sorts the layers of a network at this depth of nesting into its own layers and its inner networks."""
         found: dict[str | Block, list[str]] = defaultdict(list)
         for name in names:
             found[self.holders[name][depth] if len(self.holders[name]) > depth else name].append(name)
         return found
 
-    def _links_by(self, end: str) -> dict[str, list[Link]]:
-        found: dict[str, list[Link]] = {name: [] for name in self.layers}
-        for link in self.links:
-            found[getattr(link, end)].append(link)
-        return found
-
 
 def fold(graph: Graph) -> Outline:
+    """Folds each repeat onto its first copy. Arrows enter there, so all that arrives at a later one is internal."""
     layers = {name: layer for name, layer in graph.layers.items() if _in_first_copy(name) == name}
-    # Arrows enter a repeat at its first copy, so all that arrives at a later one is the repeat's own affair.
-    links = tuple(link for c in graph.connections if c.target in layers for link in _links(c))
-    return Outline(graph, layers, links, {name: _holders(graph, layer) for name, layer in layers.items()})
+    return Outline(graph, layers, (link for c in graph.connections if c.target in layers for link in _links(c)))
 
 
-def without_copy_numbers(name: str) -> str:
-    return ".".join(part for part in name.split(".") if not part.isdecimal())
+def elided(columns: Sequence[Sequence[str]], counts: Mapping[str, int]) -> list[list[str]]:
+    """Keeps the two ends of a network whose layers count for more than can be drawn. An empty column marks the gap."""
+    layers = [name for column in columns for name in column]
+    kept = set(layers)
+    if sum(counts[name] for name in layers) > MOST_DRAWN:
+        totals = (zip(end, accumulate(counts[name] for name in end), strict=True) for end in (layers, layers[::-1]))
+        kept = {name for end in totals for name, total in end if total <= MOST_DRAWN // 2}
+    thinned = [[name for name in column if name in kept] for column in columns]
+    return [column for number, column in enumerate(thinned) if column or thinned[number - 1]]
 
 
 def _in_first_copy(name: str) -> str:
@@ -107,14 +95,15 @@ def _in_first_copy(name: str) -> str:
 def _links(connection: Connection) -> Iterator[Link]:
     style = connection.style
     yield Link(_in_first_copy(connection.source), connection.target, style, connection)
-    for other in (connection.delay, style.query if isinstance(style, Attention) else None):
-        if isinstance(other, str):
-            yield Link(_in_first_copy(other), connection.target, Full(), connection)
+    for side_input in (connection.delay, style.query if isinstance(style, Attention) else None):
+        if isinstance(side_input, str):
+            yield Link(_in_first_copy(side_input), connection.target, Full(), connection)
 
 
-def _holders(graph: Graph, layer: Layer) -> tuple[Block, ...]:
-    blocks, name = [], layer.block
-    while name:
-        blocks.append(graph.blocks[name])
-        name = blocks[-1].parent
-    return tuple(block for block in reversed(blocks) if not (block.parent and graph.blocks[block.parent].count))
+def _holders(graph: Graph, name: str | None) -> tuple[Block, ...]:
+    """A block and those around it, from the outside in. A repeat stands for its copies."""
+    if not name:
+        return ()
+    block = graph.blocks[name]
+    is_copy = block.parent and graph.blocks[block.parent].count
+    return _holders(graph, block.parent) + (() if is_copy else (block,))

@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from nndsl.draw.figure import Figure
-from nndsl.draw.legend import credit, legend_of
-from nndsl.draw.sheet import Sheet, arrange, stacked
-from nndsl.draw.svg import to_svg
+from nndsl.draw.sheet import arrange, credit, legend_of
 from nndsl.draw.themes import THEMES
+from nndsl.draw.writers.svg import to_svg
 from nndsl.errors import ZooError, listing, unknown
 from nndsl.files import PathLike, explained, write_whole
 from nndsl.graph.ir import Graph
@@ -35,24 +34,23 @@ def draw(
     if not graphs:
         raise ZooError("there is no network to draw")
     pairs = zip(graphs, weights or [None] * len(graphs), strict=True)
-    figures = [figure for graph, values in pairs for figure in _figures(graph, view, cell, values)]
-    sheet = _sheet(figures, view, legend)
+    figures = [figure for graph, values in pairs for figure in figures_of(graph, view, cell, values)]
+    sheet = arrange(figures)
+    width = sheet.width
+    if legend and view != "cell":
+        sheet = sheet.with_footer(legend_of(figures, width))
+    if view == "zoo" and len(figures) > 1:
+        sheet = sheet.with_footer(credit(width))
     svg = to_svg(sheet, THEMES[theme])
-    match suffix:
-        case ".png":
-            from nndsl.draw.export import to_png
+    content = svg.encode()
+    if suffix in (".png", ".pdf"):
+        from nndsl.draw.writers.convert import to_png_or_pdf
 
-            content = to_png(sheet, THEMES[theme])
-        case ".pdf":
-            from nndsl.draw.export import to_pdf
+        content = to_png_or_pdf(sheet, THEMES[theme], suffix)
+    elif suffix == ".dot":
+        from nndsl.draw.writers.dot import to_dot
 
-            content = to_pdf(sheet, THEMES[theme])
-        case ".dot":
-            from nndsl.draw.dot import to_dot
-
-            content = to_dot(figures, THEMES[theme]).encode()
-        case _:
-            content = svg.encode()
+        content = to_dot(figures, THEMES[theme]).encode()
     if path is not None:
         write_whole(path, content)
     return svg
@@ -65,28 +63,28 @@ def checked_format(path: PathLike | None, view: str, theme: str, cell: str | Non
             raise unknown(kind, name, known)
     if cell is not None and view != "cell":
         raise ZooError(f"a cell is chosen only in the `cell` view, not in `{view}`", hint="ask for that view too")
-    if path is None:
-        return None
+    return None if path is None else checked_suffix(path, SUFFIXES)
+
+
+def checked_suffix(path: PathLike, known: Sequence[str]) -> str:
     with explained("write", path):
         suffix = Path(path).suffix.lower()
-    if suffix not in SUFFIXES:
-        raise ZooError(f"cannot tell the format of {path}", hint=f"end its name with one of {listing(SUFFIXES)}")
+    if suffix not in known:
+        raise ZooError(f"cannot tell the format of {path}", hint=f"end its name with one of {listing(known)}")
     return suffix
 
 
-def _sheet(figures: Sequence[Figure], view: str, legend: bool) -> Sheet:
-    sheet = arrange(figures)
-    below = [legend_of(figures, sheet.width)] if legend and view != "cell" else []
-    if view == "zoo" and len(figures) > 1:
-        below.append(credit(sheet.width))
-    return stacked([sheet, *(arrange([figure]) for figure in below if figure.labels)])
-
-
-def _figures(graph: Graph, view: str, cell: str | None, weights: Mapping[str, Any] | None) -> list[Figure]:
+def figures_of(
+    graph: Graph, view: str, cell: str | None = None, weights: Mapping[str, Any] | None = None
+) -> list[Figure]:
     if view == "zoo":
-        from nndsl.draw.zoo.layout import zoo_figure
+        from nndsl.draw.zoo.view import zoo_figure
 
         return [zoo_figure(graph, weights)]
-    from nndsl.draw.layered import figures
+    if view == "cell":
+        from nndsl.draw.cell.view import cell_figures
 
-    return figures(graph, view, cell)
+        return cell_figures(graph, cell)
+    from nndsl.draw.layered import layers, unrolled
+
+    return [layers.layers_figure(graph) if view == "layers" else unrolled.unrolled_figure(graph)]

@@ -1,16 +1,81 @@
-"""Text in a picture: making it showable, and measuring it."""
+"""Typesetting: measures text from a table of letter widths, wraps it, and places its lines."""
 
 import json
 import re
 import unicodedata
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from importlib.resources import files
 from math import fsum
+from typing import Literal, NamedTuple
 
+from nndsl.draw.geometry import ORIGIN, Box, Point
+
+# The first is built into the PNG and PDF converter. All three have the same widths, which `widths.json` lists.
 FONT = "'Liberation Sans', Arial, Helvetica, sans-serif"
-"""The first is built into the PNG and PDF writer. All three have the same widths, which `widths.json` lists."""
+LINE_HEIGHT = 1.35
 TIMES = "\N{MULTIPLICATION SIGN}"
+MINUS = "\N{MINUS SIGN}"
 UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+Anchor = Literal["start", "middle", "end"]
+
+
+class Label(NamedTuple):
+    """One line of text. `top` is the point of its upper side that `anchor` names."""
+
+    text: str
+    size: int
+    muted: bool = False
+    bold: bool = False
+    top: Point = ORIGIN
+    anchor: Anchor = "middle"
+
+    @property
+    def box(self) -> Box:
+        width = text_width(self.text, self.size, self.bold)
+        left = self.top.x - width * {"start": 0, "middle": 0.5, "end": 1}[self.anchor]
+        return Box(left, self.top.y, left + width, self.top.y + self.size * LINE_HEIGHT)
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    """Lines of text, one under another, that know their size before they have a place."""
+
+    lines: tuple[Label, ...] = ()
+
+    def __add__(self, other: "Paragraph") -> "Paragraph":
+        return Paragraph(self.lines + other.lines)
+
+    def __str__(self) -> str:
+        return "\n".join(line.text for line in self.lines)
+
+    @cached_property
+    def width(self) -> float:
+        return max((text_width(line.text, line.size, line.bold) for line in self.lines), default=0)
+
+    @cached_property
+    def height(self) -> float:
+        return fsum(line.size * LINE_HEIGHT for line in self.lines)
+
+    def below(self, top: Point, anchor: Anchor = "middle") -> list[Label]:
+        labels = []
+        for line in self.lines:
+            labels.append(line._replace(top=top, anchor=anchor))
+            top = top.moved(0, line.size * LINE_HEIGHT)
+        return labels
+
+    def above(self, bottom: Point, anchor: Anchor = "middle") -> list[Label]:
+        return self.below(bottom.moved(0, -self.height), anchor)
+
+    def centred(self, centre: Point, anchor: Anchor = "middle") -> list[Label]:
+        return self.below(centre.moved(0, -self.height / 2), anchor)
+
+
+def typeset(*texts: str, size: int = 12, width: float = 260, muted: bool = False, bold: bool = False) -> Paragraph:
+    """Each text starts a line, and is wrapped to the width. An empty one takes no room."""
+    lines = (line for text in texts for line in _wrapped(text, size, width, bold))
+    return Paragraph(tuple(Label(line, size, muted, bold) for line in lines if line))
 
 
 def showable(text: str) -> str:
@@ -23,9 +88,10 @@ def text_width(text: str, size: int, bold: bool = False) -> float:
     return size * fsum(widths.get(letter) or _guessed_width(letter) for letter in text)
 
 
-def wrapped(text: str, size: int, width: float, bold: bool = False) -> list[str]:
+def _wrapped(text: str, size: int, width: float, bold: bool) -> list[str]:
     """Breaks after a space or a dot where it can, and within a word where it must."""
-    lines, used = [""], 0.0
+    lines = [""]
+    used = 0.0
     for word in re.split(r"(?<=[ .])", showable(text)):
         for piece in [word] if text_width(word, size, bold) <= width else word:
             needed = text_width(piece, size, bold)
@@ -45,6 +111,6 @@ def _widths(bold: bool) -> dict[str, float]:
 
 def _guessed_width(letter: str) -> float:
     """For a letter that will come from some other font. Errs on the wide side."""
-    if unicodedata.category(letter) in ("Mn", "Cf"):
+    if unicodedata.category(letter) in ("Mn", "Cf"):  # accents and joiners
         return 0
     return 1.2 if unicodedata.east_asian_width(letter) in "WF" else 1.05

@@ -15,7 +15,8 @@ def dependencies(path: Path, source: Source | None = None) -> list[Path]:
 
     `source` is the text to take in place of the file's own, for a spec that is written within a page.
     """
-    paths, seen = [path], {os.path.realpath(path)}
+    paths = [path]
+    seen = {os.path.realpath(path)}
     for importer in paths:
         given = source if importer is path else None
         if not (given or os.path.isfile(importer)):  # noqa: PTH113 - Path's raises on a name that is too long

@@ -3,18 +3,18 @@
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from html import escape
 from pathlib import Path
+from textwrap import dedent
 from typing import Any
 
 from nndsl.errors import ZooError
 from nndsl.extras import extra
 from nndsl.files import read_text
-from nndsl.plugins.block import STYLE_SHEET, Block, find_lines, words
-from nndsl.plugins.fences import Fence, zoo_fences
+from nndsl.plugins.request import STYLE_SHEET, PictureRequest, find_lines, words
 
 with extra("mkdocs"):
     import pygments
@@ -33,6 +33,8 @@ with extra("mkdocs"):
 STYLE_URI = f"assets/{STYLE_SHEET.name}"
 LENGTH = re.compile(r"(\d+(?:\.\d+)?)(%|px|r?em|ex|ch|vw|in|cm|mm|pt|pc)?")
 SNIPPET = re.compile(r"""-8<-+\s+["']([^"':]+)""")
+OPENING = re.compile(r"(?P<margin>(?:[ \t>]|(?:[-+*:]|\d+\.)[ \t])*)(?P<mark>`{3,}(?!.*`)|~{3,})(?P<header>.*)")
+ZOO = re.compile(r"\{\s*\.zoo(\s.*)?\}|\.?zoo\s*\{(.*)\}|\.?zoo(\s.*)?")
 
 
 class ZooPlugin(BasePlugin[LegacyConfig]):
@@ -67,16 +69,50 @@ class ZooExtension(Extension):
 
     def __init__(self, root: Path, folders: set[Path]) -> None:
         super().__init__()
-        self.root, self.folders = root, folders
+        self.root = root
+        self.folders = folders
 
     def extendMarkdown(self, md: Markdown) -> None:
-        lifter = _Lifter(md)
+        lifter = _FenceLifter(md)
         md.preprocessors.register(lifter, "zoo", 31.5)  # after snippets are included, and before other fences are read
-        md.postprocessors.register(_Drawer(md, lifter, self), "zoo", 1)
+        md.postprocessors.register(_FenceDrawer(md, lifter, self), "zoo", 1)
 
 
-class _Lifter(Preprocessor):
-    """Puts a word in the place of each fence. Only Markdown's result shows if that was in a comment or in code."""
+@dataclass(frozen=True)
+class Fence:
+    """It is `lines[start:end]`. `margin` is the indentation, and any marks of a quotation or list, before it."""
+
+    options: str
+    text: str
+    margin: str = field(compare=False)
+    start: int = field(compare=False)
+    end: int = field(compare=False)
+
+
+def zoo_fences(lines: Sequence[str]) -> Iterator[Fence]:
+    """Finds the `zoo` fences of a Markdown text. Those within another fence are only quoted, and are passed over."""
+    start = 0
+    while start < len(lines):
+        opening = OPENING.match(lines[start])
+        end = opening and _fence_end(lines, start, opening["margin"], opening["mark"])
+        if opening and end and (zoo := ZOO.fullmatch(opening["header"].strip())):
+            quotation = re.compile(rf"(?:[ \t]*>){{0,{opening['margin'].count('>')}}}")
+            text = "\n".join(quotation.sub("", line, count=1) for line in lines[start + 1 : end - 1])
+            yield Fence(" ".join(filter(None, zoo.groups())), dedent(text), opening["margin"], start, end)
+        start = end or start + 1
+
+
+def _fence_end(lines: Sequence[str], start: int, margin: str, mark: str) -> int | None:
+    """A fence is closed by its own mark, at its own depth."""
+    closing = re.compile(rf"([ \t>]*){mark}\s*")
+    for number in range(start + 1, len(lines)):
+        if (found := closing.fullmatch(lines[number])) and len(found[1].expandtabs(4)) <= len(margin.expandtabs(4)):
+            return number + 1
+    return None
+
+
+class _FenceLifter(Preprocessor):
+    """Puts a placeholder where each fence was. Only Markdown's result shows if that is in a comment or in code."""
 
     def __init__(self, md: Markdown) -> None:
         super().__init__(md)
@@ -93,10 +129,13 @@ class _Lifter(Preprocessor):
         return lines
 
 
-class _Drawer(Postprocessor):
-    def __init__(self, md: Markdown, lifter: _Lifter, site: ZooExtension) -> None:
+class _FenceDrawer(Postprocessor):
+    """Replaces each placeholder by its picture or, in a comment or in code, by the fence as it was written."""
+
+    def __init__(self, md: Markdown, lifter: _FenceLifter, site: ZooExtension) -> None:
         super().__init__(md)
-        self.lifter, self.site = lifter, site
+        self.lifter = lifter
+        self.site = site
 
     def run(self, text: str) -> str:
         word = re.compile(rf"{self.lifter.prefix}(\d+)z")
@@ -124,15 +163,15 @@ class _Drawer(Postprocessor):
     def _html(self, number: int) -> str:
         file: File = self.md.treeprocessors["relpath"].file  # type: ignore[attr-defined]
         fences = [fence for fence, _ in self.lifter.lifted]
-        fence, page = fences[number], self.site.root / file.src_path
+        fence = fences[number]
         place, line, text_line = self._place(file, fence, fences[:number].count(fence))
-        block = Block(page, self.site.root, line, text_line, fence.text, (), {})
+        request = PictureRequest(self.site.root / file.src_path, self.site.root, line, text_line, fence.text, (), {})
         try:
-            block = _with_options(block, fence.options)
-            self.site.folders.update(Path(os.path.realpath(path)).parent for path in block.files())
-            return _rendered(block)
+            request = _with_options(request, fence.options)
+            self.site.folders.update(Path(os.path.realpath(path)).parent for path in request.files())
+            return _rendered(request)
         except ZooError as error:
-            line, message = block.explain(error)
+            line, message = request.explain(error)
             message = f"{place}:{line}: {message}"
             get_plugin_logger("nndsl").warning("%s", message)
             return f'<pre class="zoo-error"><code class="nohighlight">{escape(message)}</code></pre>'
@@ -161,27 +200,26 @@ class _Drawer(Postprocessor):
                 path = found and self.md.preprocessors["snippet"].get_snippet_path(found[1])  # type: ignore[attr-defined]
                 if found and path and path not in seen:
                     with suppress(ZooError):
-                        yield from self._texts(
-                            f"{place}:{number}: {found[1]}", read_text(path).split("\n"), seen | {path}
-                        )
+                        included = read_text(path).split("\n")
+                        yield from self._texts(f"{place}:{number}: {found[1]}", included, seen | {path})
 
 
-def _with_options(block: Block, header: str) -> Block:
+def _with_options(request: PictureRequest, header: str) -> PictureRequest:
     """Reads `key=value` and `legend`; any other word names a spec."""
     settings = ["legend=true" if word == "legend" else word for word in words(header)]
     options = dict(word.split("=", 1) for word in settings if "=" in word)
-    return replace(block, names=[word for word in settings if "=" not in word], options=options)
+    return replace(request, names=[word for word in settings if "=" not in word], options=options)
 
 
-def _rendered(block: Block) -> str:
-    texts, picture = block.render()
+def _rendered(request: PictureRequest) -> str:
+    texts, picture = request.render()
     formatter = HtmlFormatter(nowrap=True)
     listings = "".join(
         '<div class="highlight zoo-source"><pre><code class="nohighlight">'
         f"{pygments.highlight(text, ZooLexer(), formatter)}</code></pre></div>"
         for text in texts
     )
-    option = block.options.get
+    option = request.options.get
     name = f' id="{escape(name)}"' if (name := option("name")) else ""
     if not picture:
         return f"<div{name}>{listings}</div>"

@@ -12,7 +12,7 @@ from nndsl.errors import Source, ZooError
 from nndsl.graph.library import gather
 from nndsl.graph.lone_cells import for_view
 from nndsl.graph.spec import Spec
-from nndsl.plugins.block import parameters, words
+from nndsl.plugins.request import parameters, words
 
 
 @magics_class

@@ -9,10 +9,10 @@ import pytest
 
 import nndsl
 from nndsl.api import shipped_specs
-from nndsl.draw.figure import LOOP_RADIUS, RADIUS, Box, Edge, Figure, Point
-from nndsl.draw.legend import legend_of
-from nndsl.draw.sheet import arrange
-from nndsl.draw.zoo.layout import zoo_figure
+from nndsl.draw.figure import LOOP_RADIUS, RADIUS, Figure, Polyline
+from nndsl.draw.geometry import Box, Point
+from nndsl.draw.sheet import arrange, legend_of
+from nndsl.draw.zoo.view import zoo_figure
 
 PARTS = """
 network Skip { x: input[2] -> a: hidden[2] -> y: output[2]; x -[identity]-> y }
@@ -72,7 +72,7 @@ def figure(request) -> Figure:
     return zoo_figure(network.spec.graph)
 
 
-def course(edge: Edge) -> list[Point]:
+def course(edge: Polyline) -> list[Point]:
     curves = (
         start.towards(corner, step / 12).towards(corner.towards(end, step / 12), step / 12)
         for start, corner, end in edge.bends()
@@ -176,7 +176,7 @@ def test_a_few_figures_keep_their_order_in_one_row(zoo):
 
 @pytest.mark.parametrize("width", [100, 900, 4000])
 def test_a_legend_fits_its_width_and_its_frame(zoo, width):
-    legend = legend_of(zoo, width)
+    legend = Figure(legend_of(zoo, width))
     boxes = [part.box.grown(1) for part in (*legend.units, *legend.edges, *legend.labels)]
     assert legend.box.width <= max(width, 520)
     assert all(holds(legend.frames[0], box) for box in boxes)

@@ -3,9 +3,9 @@
 import pytest
 
 import nndsl
-from nndsl.draw.elision import MOST_DRAWN
-from nndsl.draw.layered import figures
-from nndsl.draw.zoo.layout import zoo_figure
+from nndsl.draw.outline import MOST_DRAWN
+from nndsl.draw.picture import figures_of
+from nndsl.draw.zoo.view import zoo_figure
 
 LAYERS = 20_000
 
@@ -26,9 +26,9 @@ def test_the_zoo_view_keeps_the_ends_and_counts_the_rest(graph):
 
 @pytest.mark.parametrize("view", ["layers", "unrolled"])
 def test_the_layered_views_keep_the_ends_and_count_the_rest(graph, view):
-    (figure,) = figures(graph, view)
+    (figure,) = figures_of(graph, view)
     words = [label.text for label in figure.labels]
     missing = LAYERS - len({word for word in words if ": " in word and "left out" not in word})
-    assert len(figure.tiles) <= MOST_DRAWN + 1
+    assert len(figure.rectangles) <= MOST_DRAWN + 1
     assert {"x: input", "y: output", f"{missing:,} more layers"} <= set(words)
     assert f"Layers left out: {missing:,}." in " ".join(words)

@@ -8,7 +8,7 @@ import nndsl
 from nndsl.cli.main import main
 from nndsl.draw.figure import Figure, Stroke
 from nndsl.draw.picture import draw
-from nndsl.draw.zoo.layout import zoo_figure
+from nndsl.draw.zoo.view import zoo_figure
 
 MINUS = "\N{MINUS SIGN}"
 

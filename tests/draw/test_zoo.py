@@ -7,10 +7,11 @@ from math import dist
 import pytest
 
 import nndsl
-from nndsl.draw.elision import MOST_DRAWN
-from nndsl.draw.figure import Box, Figure, Point, Stroke
-from nndsl.draw.zoo.layout import zoo_figure
-from nndsl.draw.zoo.plan import MOST_ARCS
+from nndsl.draw.figure import Figure, Stroke
+from nndsl.draw.geometry import Box, Point
+from nndsl.draw.outline import MOST_DRAWN
+from nndsl.draw.zoo.columns import MOST_ARCS
+from nndsl.draw.zoo.view import zoo_figure
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 SKIP = "network Skip { x: input[32] -> a: hidden[32] -> y: output[32]; x -[identity]-> y }"

@@ -1,213 +1,309 @@
-"""The `unrolled` view: three steps side by side, with the delays between them."""
+"""The `unrolled` view: three steps side by side, the delays between them, and a column for what runs only once."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
+from math import inf
+from typing import Literal, NamedTuple
 
-from nndsl.draw.figure import Box, Disc, Figure, Point, around
-from nndsl.draw.layered import words
-from nndsl.draw.layered.chart import Chart
-from nndsl.draw.layered.layout.stacking import Stack
-from nndsl.draw.layered.notes import SMALL, Note, note, titled
-from nndsl.draw.layered.steps import Crossing, Steps, take_apart
-from nndsl.draw.outline import fold
-from nndsl.draw.sketch import Cluster, Sketch
+from nndsl.draw import captions
+from nndsl.draw.figure import Disc, DotEdge, DotNode, Figure, Graphic, Polyline, Stroke, titled
+from nndsl.draw.geometry import Point, around
+from nndsl.draw.layered.compound import lay_out
+from nndsl.draw.layered.diagram import Card, Connector, Diagram, Placement, frame_heading, layer_card
+from nndsl.draw.outline import Link, Outline, fold
+from nndsl.draw.text import MINUS, Label, Paragraph, typeset
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph
+from nndsl.graph.styles.attention import Attention
+from nndsl.graph.styles.unitwise import Last
+from nndsl.graph.terms import Read
 
 STEPS = (-1, 0, 1)
 ONCE = "whole sequence"
+MOST_CARRIES = 1_000
 PIN_GAP = 21
-LANE_GAP = 10
-TAIL = 32
-"""The length of an arrow from or to a step that is not shown."""
+TRACK_GAP = 10
+TAIL = 32  # the length of an arrow from or to a step that is not shown
 LABEL_ROOM = 30
-ORIGIN = 3.5
-
-Pin = tuple[Crossing, int]
-"""The left end of a crossing, 0, or its right end, 1."""
+RING = 3.5  # the radius of the circle that stands for a distant step
 
 
 def unrolled_figure(graph: Graph) -> Figure:
     if not graph.sequential:
-        hint = (
-            "the `layers` view shows all of it; a delay, `@`, `next`, `attention`, `last` or `average` brings in time"
-        )
+        causes = "a delay, `@`, `next`, `attention`, `last` or `average`"
+        hint = f"the `layers` view shows all of it; {causes} brings in time"
         raise ZooError(f"`{graph.name}` has no steps in time to unroll", hint=hint)
-    steps = take_apart(fold(graph))
-    figure = replace(_Columns(steps).figure(), sketch=_sketch(steps))
+    outline = fold(graph)
+    unrolling = _Unrolling(outline)
+    body = list(_UnrolledLayout(unrolling).graphics())
+    graphics = titled(body, outline.title, "unrolled in time", *unrolling.remarks)
     description = f"Three steps of the network {graph.name}, from left to right, with its inputs at the bottom."
-    title = graph.title or graph.name
-    return titled(figure, title, ["unrolled in time", *steps.remarks], " ".join([description, *steps.remarks]))
+    return Figure(graphics, outline.title, captions.joined(" ", description, *unrolling.remarks), unrolling.dot(), "BT")
 
 
-class _Columns:
-    """The step is laid out once, with one card to a row, so that a crossing can run straight to any card's side.
+class Carry(NamedTuple):
+    """A connector from the side of one column to another. It points to the right unless it runs `backward`.
 
-    Between two columns come first the lanes in which crossings change their row, and then room for their labels.
+    It comes from `delay` steps away. With no delay, it joins the last step and the layers that run once.
     """
 
-    def __init__(self, steps: Steps) -> None:
-        self.crossings = {reach: [c for c in steps.crossings if c.reach == reach] for reach in ("next", "once", "afar")}
-        pins: dict[str, list[list[Pin]]] = defaultdict(list)
-        for crossing in sorted(steps.crossings, key=lambda crossing: crossing.reach != "once"):
-            left, right = crossing.ends
-            for key, sides in {left: (0, 1)}.items() if left == right else {left: (0,), right: (1,)}.items():
-                pins[key].append([(crossing, side) for side in sides])
-        self.step, self.once = (_with_room(chart, pins) for chart in (steps.step, steps.once))
-        self.stack = self.step.stacked(unrolled=True)
-        self.once_stack = self.once.stacked(unrolled=True) if self.once.cards else Stack()
-        cards, self.boxes = {**self.step.cards, **self.once.cards}, {**self.once_stack.boxes, **self.stack.boxes}
-        self.heights = {
-            pin: self.boxes[key].centre.y + (number - (len(levels) - 1) / 2) * PIN_GAP * bool(cards[key].text.lines)
-            for key, levels in pins.items()
-            for number, level in enumerate(levels)
-            for pin in level
-        }
-        self.drop = self._drop()
-        self.heights |= {(crossing, 1): self.heights[crossing, 1] + self.drop for crossing in self.crossings["once"]}
-        self.lanes = {**self._lanes("next"), **self._lanes("once")}
-        self.labels_from, self.gutter = self._gutter("next", "afar")
-        self.pitch = self.stack.size.width + self.gutter
+    connector: Connector
+    backward: bool = False
+    delay: int | str = 1
+
+    @property
+    def reach(self) -> Literal["next", "once", "afar"]:
+        return "next" if self.delay == 1 else "afar" if self.delay else "once"
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        """The cards on its left and on its right."""
+        source = self.connector.target if self.reach == "afar" else self.connector.source
+        return (self.connector.target, source) if self.backward else (source, self.connector.target)
+
+    def label(self, step: int) -> Paragraph:
+        text = "".join(self.connector.texts)
+        if self.reach == "afar":
+            if isinstance(self.delay, str):
+                time = f"{_time(step)} {'+' if self.backward else MINUS} {captions.own_name(self.delay)}"
+            else:
+                time = _time(step + self.delay if self.backward else step - self.delay)
+            text = captions.joined(", ", f"{captions.own_name(self.connector.source)} at {time}", text)
+        return typeset(text, width=inf, muted=True)
+
+    def line(self, rightwards: Sequence[Point]) -> Polyline:
+        return self.connector.line(rightwards[::-1] if self.backward else rightwards)
+
+
+def _time(step: int) -> str:
+    return f"t {'+' if step > 0 else MINUS} {abs(step):,}" if step else "t"
+
+
+class _Unrolling:
+    """Takes a sequential network apart: the diagram of one `step`, that of what runs `once`, and the `carries`."""
+
+    def __init__(self, outline: Outline) -> None:
+        self.outline = outline
+        self.cards: dict[bool, dict[str, Card]] = {False: {}, True: {}}  # by whether they run per step
+        self.connectors: dict[bool, list[Connector]] = {False: [], True: []}
+        self.carries: list[Carry] = []
+        self.details: dict[str, list[str]] = defaultdict(list)
+        self.broadcasts: dict[str, list[str]] = defaultdict(list)  # the dots that feed each layer
+        gives_delay = {link: link.is_side_input and captions.side_role(link) != "query" for link in outline.links}
+        indices = dict.fromkeys(link.source for link in outline.links if gives_delay[link])
+        links = [link for link in outline.links if not gives_delay[link]]
+        for link in links:
+            self._add_link(link)
+        undrawn = indices.keys() - {end for link in links for end in (link.source, link.target)}
+        for name in outline.layers:
+            if name not in undrawn:
+                self._add_layer(name)
+        headings = {name: frame_heading(block) for name, block in outline.graph.blocks.items()}
+        self.once = Diagram(self.cards[False], self.connectors[False], headings, unrolled=True)
+        self.step = Diagram(self.cards[True], self.connectors[True], headings, unrolled=True)
+        drawn = {*self.step.cards, *self.once.cards}
+        self.carries = [carry for carry in dict.fromkeys(self.carries) if drawn.issuperset(carry.ends)]
+        self.remarks = [self.step.omission, self.once.omission]
+        if names := captions.abridged(map(captions.own_name, indices)):
+            self.remarks.append(f"delays given as input at each step: {', '.join(names)}")
+        if len(self.carries) > MOST_CARRIES:
+            self.remarks.append(f"Arrows between steps left out: {len(self.carries) - MOST_CARRIES:,}.")
+            del self.carries[MOST_CARRIES:]
+
+    def _add_layer(self, name: str) -> None:
+        layer = self.outline.layers[name]
+        for part in layer.cell.parts:
+            if isinstance(part, Read) and part.delay:
+                memory = Connector(name, name, (f"memory: {part.name}",), Stroke(delayed=True))
+                self.carries.append(Carry(memory, layer.backward, part.delay))
+        for dot in self.broadcasts[name]:  # moved to the end, and so to the rank just under its layer
+            self.cards[True][dot] = self.cards[True].pop(dot)
+        facts = captions.shape(layer) if layer.shape else "", captions.target(layer)
+        self.cards[layer.per_step][name] = layer_card(
+            self.outline, layer, *facts, *captions.abridged(self.details[name])
+        )
+
+    def _add_link(self, link: Link) -> None:
+        source, target = (self.outline.layers[name] for name in (link.source, link.target))
+        connector = Connector.of(link, self.outline.graph)
+        if link.is_side_input:  # a query, which goes to its attention's card
+            connector = replace(connector, target=link.connection.key)
+        if isinstance(link.style, Attention):
+            self._attend(link, link.style)
+        elif source.per_step and (link.style.ends_time or not target.per_step):
+            self._reduce(connector, link)
+        elif not source.per_step and (link.style.ends_time or target.per_step):
+            self._broadcast(connector, link.target)
+        elif link.connection.delay and not link.is_side_input:
+            text = captions.arrow(link, self.outline.graph, with_delay=False)
+            delayed = Connector(link.source, link.target, (text,), link.stroke)
+            self.carries.append(Carry(delayed, target.backward, link.connection.delay))
+        elif connector.source == connector.target:
+            self.details[link.target].append(f"from itself: {connector.texts[0] or 'identity'}")
+        else:
+            self.connectors[source.per_step].append(connector)
+
+    def _attend(self, link: Link, style: Attention) -> None:
+        """Attention gets a card of its own, which hands its keys and values on to the other steps."""
+        key = link.connection.key
+        name, *settings = captions.style(style, self.outline.layers[link.source])
+        text = typeset(name, bold=True) + typeset(", ".join(settings))
+        self.cards[True][key] = Card(text, "grey", self.outline.holders[link.target])
+        self.connectors[True] += [
+            Connector(link.source, key, ("keys, values" if style.query else "",), Stroke(link.stroke.delayed)),
+            Connector(key, link.target, (captions.arrow(link, self.outline.graph, with_style=False),)),
+        ]
+        steps = "earlier steps" if style.causal else "all steps"
+        self.carries.append(Carry(Connector(key, key, (steps,), Stroke(delayed=True), symmetric=not style.causal)))
+
+    def _reduce(self, connector: Connector, link: Link) -> None:
+        """From every step, or from the last, to a layer that runs once; or back to every step, if it does not."""
+        source = self.outline.layers[link.source]
+        if self.outline.layers[link.target].per_step:
+            key = f"{link.connection.key} (once)"
+            self.cards[False][key] = Card(typeset(f"{link.style.name} of {source.own_name}", bold=True), "grey")
+            self._broadcast(Connector(key, link.target), link.target)
+            connector = replace(connector, target=key)
+        if not isinstance(link.style, Last):
+            dot = self._bus(connector, link.source, backward=False)
+            self.connectors[True].append(Connector(connector.source, dot))
+            connector = replace(connector, source=dot)
+        elif source.backward:
+            connector = replace(connector, texts=(f"{connector.texts[0]}, from the first step",))
+        self.carries.append(Carry(connector, delay=0))
+
+    def _broadcast(self, connector: Connector, layer: str) -> None:
+        dot = self._bus(connector, layer, backward=True)
+        self.connectors[True].append(replace(connector, source=dot))
+        self.broadcasts[layer].append(dot)
+        self.carries.append(Carry(Connector(connector.source, dot, ("to every step",)), backward=True, delay=0))
+
+    def _bus(self, connector: Connector, beside: str, backward: bool) -> str:
+        """Adds a dot to each step, with a line through them all, and returns its key."""
+        key = f"{connector.source} to {connector.target}: {connector.texts}"
+        self.cards[True][key] = Card(Paragraph(), None, self.outline.holders[beside])
+        self.carries.append(Carry(Connector(key, key), backward))
+        return key
+
+    def dot(self) -> Iterator[DotNode | DotEdge]:
+        """What comes from a step that is out of sight stays in its column."""
+        for step in STEPS:
+            yield from self.step.dot(_time(step))
+        yield from self.once.dot(ONCE)
+        for carry in self.carries:
+            if carry.reach == "once":
+                columns = (ONCE, _time(STEPS[-1])) if carry.backward else (_time(STEPS[-1]), ONCE)
+                yield carry.connector.dot(*columns)._replace(label=str(carry.label(0)))
+                continue
+            for step in STEPS:
+                sources = [
+                    other for other in STEPS if (other - step if carry.backward else step - other) == carry.delay
+                ]
+                if sources or (carry.reach == "afar" and carry.connector.source in self.step.cards):
+                    edge = carry.connector.dot(_time(sources[0] if sources else step), _time(step))
+                    yield edge._replace(label=str(carry.label(step)), constraint=False)
+
+
+class _UnrolledLayout:
+    """The step is laid out once, with one card to a rank, so that a carry can run straight to any card's side.
+
+    Between two columns is a channel: first the tracks on which carries change their height, and then their labels.
+    A *pin* is an end of a carry: the left one, 0, or the right one, 1.
+    """
+
+    def __init__(self, unrolling: _Unrolling) -> None:
+        self.unrolling = unrolling
+        self.carries = {reach: [c for c in unrolling.carries if c.reach == reach] for reach in ("next", "once", "afar")}
+        pins: dict[str, list[list[tuple[Carry, int]]]] = defaultdict(list)  # for each card, by level
+        for carry in sorted(unrolling.carries, key=lambda carry: carry.reach != "once"):
+            for key in dict.fromkeys(carry.ends):
+                pins[key].append([(carry, side) for side in (0, 1) if carry.ends[side] == key])
+        heights = {key: PIN_GAP * len(levels) for key, levels in pins.items()}
+        self.step = lay_out(unrolling.step, heights)
+        self.once = lay_out(unrolling.once, heights) if unrolling.once.cards else Placement()
+        self.boxes = self.once.boxes | self.step.boxes
+        self.ys = {}
+        for key, levels in pins.items():
+            gap = PIN_GAP if (unrolling.step.cards.get(key) or unrolling.once.cards[key]).text.lines else 0
+            for number, level in enumerate(levels):
+                self.ys |= dict.fromkeys(level, self.boxes[key].centre.y + (number - (len(levels) - 1) / 2) * gap)
+        self.drop = self._drop() if self.carries["once"] else 0
+        self.ys |= {(carry, 1): self.ys[carry, 1] + self.drop for carry in self.carries["once"]}
+        self.tracks = self._tracks("next") | self._tracks("once")
+        self.label_x, self.channel = self._channel(self.carries["next"] + self.carries["afar"])
+        self.pitch = self.step.width + self.channel
 
     def _drop(self) -> float:
         """How far down the column that runs once is moved: its first arrow is straight, and no two share a line."""
-        ends = [(self.heights[crossing, 0], self.heights[crossing, 1]) for crossing in self.crossings["once"]]
-        if not ends:
-            return 0
+        ends = [(self.ys[carry, 0], self.ys[carry, 1]) for carry in self.carries["once"]]
         lefts = {round(left) + near: left for left, _ in ends for near in range(-5, 6)}
         drops = count(ends[0][0] - ends[0][1], -PIN_GAP / 3)
         return next(drop for drop in drops if all(lefts.get(round(right + drop), left) == left for left, right in ends))
 
-    def _lanes(self, reach: str) -> dict[Crossing, int]:
-        spans = {c: sorted(self.heights[c, side] for side in (0, 1)) for c in self.crossings[reach]}
-        lanes, bottoms = {}, list[float]()
-        for crossing, (top, bottom) in sorted(spans.items(), key=lambda item: item[1]):
+    def _tracks(self, reach: str) -> dict[Carry, int]:
+        """Channel routing by the left-edge algorithm: each carry that is not level takes the first free track."""
+        spans = {carry: sorted(self.ys[carry, side] for side in (0, 1)) for carry in self.carries[reach]}
+        tracks = {}
+        bottoms: list[float] = []
+        for carry, (top, bottom) in sorted(spans.items(), key=lambda item: item[1]):
             if bottom - top > 1:
-                lane = lanes[crossing] = next((n for n, y in enumerate(bottoms) if y + LANE_GAP < top), len(bottoms))
-                bottoms[lane : lane + 1] = [bottom]
-        return lanes
+                track = tracks[carry] = next((n for n, y in enumerate(bottoms) if y + TRACK_GAP < top), len(bottoms))
+                bottoms[track : track + 1] = [bottom]
+        return tracks
 
-    def _gutter(self, *reaches: str) -> tuple[float, float]:
-        """Where its labels begin, and its width."""
-        crossings = [crossing for reach in reaches for crossing in self.crossings[reach]]
-        lanes = max((self.lanes[crossing] + 2 for crossing in crossings if crossing in self.lanes), default=0)
-        labels = max((_label(crossing, step).size.width for crossing in crossings for step in STEPS), default=0)
-        return lanes * LANE_GAP, lanes * LANE_GAP + max(labels, LABEL_ROOM) + LABEL_ROOM
+    def _channel(self, carries: Sequence[Carry]) -> tuple[float, float]:
+        """How far into it the middle of its labels is, and its width."""
+        tracks = max((self.tracks[carry] + 2 for carry in carries if carry in self.tracks), default=0)
+        labels = max((carry.label(step).width for carry in carries for step in STEPS), default=0)
+        room = max(labels, LABEL_ROOM) + LABEL_ROOM
+        return tracks * TRACK_GAP + room / 2, tracks * TRACK_GAP + room
 
-    def figure(self) -> Figure:
-        bottom = max(self.stack.size.height, self.once_stack.size.height + self.drop) + SMALL
-        parts = []
+    def graphics(self) -> Iterator[Graphic]:
+        end = self.pitch + self.step.width  # the right side of the last step
         for step in STEPS:
-            parts.append(_column(self.step, self.stack, Point(step * self.pitch, 0), _time(step), bottom))
-            parts += [self._from_afar(crossing, step) for crossing in self.crossings["afar"]]
-        for crossing in self.crossings["next"]:
-            parts += [self._to_next(crossing, step) for step in STEPS[:-1]]
-            parts.append(self._tails(crossing))
-        if self.once.cards:
-            reach = self.gutter if any(crossing.backward for crossing in self.crossings["afar"]) else TAIL
-            start = self.pitch + self.stack.size.width + reach
-            labels_from, width = self._gutter("once")
-            parts.append(_column(self.once, self.once_stack, Point(start + width, self.drop), ONCE, bottom))
-            for crossing in self.crossings["once"]:
-                ends = self._pin(crossing, 0, self.pitch), self._pin(crossing, 1, start + width)
-                parts.append(self._across(crossing, ends, start, start + (labels_from + width) / 2))
-        shapes = ("edges", "frames", "labels", "tiles", "discs")
-        return Figure(**{name: tuple(shape for part in parts for shape in getattr(part, name)) for name in shapes})  # type: ignore[arg-type]
+            yield from self._column(self.unrolling.step, self.step, Point(step * self.pitch, 0), _time(step))
+            for carry in self.carries["afar"]:
+                yield from self._from_afar(carry, step)
+        for carry in self.carries["next"]:
+            for x in (step * self.pitch for step in STEPS[:-1]):
+                yield from self._across(carry, (x, x + self.pitch), x + self.step.width, self.label_x)
+            first = self._pin(carry, 1, -self.pitch)
+            yield carry.line([Point(-self.pitch - TAIL, first.y), first])
+            if self.unrolling.step.cards[carry.ends[0]].text.lines:
+                last = self._pin(carry, 0, self.pitch)
+                yield carry.line([last, Point(end + TAIL, last.y)])
+        if self.once.boxes:
+            start = end + (self.channel if any(carry.backward for carry in self.carries["afar"]) else TAIL)
+            label_x, width = self._channel(self.carries["once"])
+            yield from self._column(self.unrolling.once, self.once, Point(start + width, self.drop), ONCE)
+            for carry in self.carries["once"]:
+                yield from self._across(carry, (self.pitch, start + width), start, label_x)
 
-    def _pin(self, crossing: Crossing, side: int, x: float) -> Point:
-        box = self.boxes[crossing.ends[side]]
-        return Point(x + (box.left if side else box.right), self.heights[crossing, side])
+    def _column(self, diagram: Diagram, placement: Placement, corner: Point, name: str) -> Iterator[Graphic]:
+        moved = Placement()
+        moved.add(placement, corner)
+        yield from diagram.graphics(moved)
+        boxes = [moved.boxes[key] for key in diagram.cards]
+        above = max(boxes, key=lambda box: box.bottom) if name == ONCE else around(boxes)
+        yield Label(name, 15, top=Point(above.centre.x, max(self.step.height, self.once.height + self.drop) + 12))
 
-    def _to_next(self, crossing: Crossing, step: int) -> Figure:
+    def _pin(self, carry: Carry, side: int, column_x: float) -> Point:
+        box = self.boxes[carry.ends[side]]
+        return Point(column_x + (box.left if side else box.right), self.ys[carry, side])
+
+    def _across(self, carry: Carry, columns: tuple[float, float], channel_x: float, label_x: float) -> list[Graphic]:
+        left, right = (self._pin(carry, side, x) for side, x in enumerate(columns))
+        track = channel_x + (self.tracks.get(carry, 0) + 1.5) * TRACK_GAP
+        line = carry.line([left, Point(track, left.y), Point(track, right.y), right])
+        return [line, *carry.label(0).above(Point(channel_x + label_x, right.y - 2))]
+
+    def _from_afar(self, carry: Carry, step: int) -> list[Graphic]:
+        """A short arrow out of a ring, under a label that names the step."""
+        label = carry.label(step)
         x = step * self.pitch
-        ends, start = (self._pin(crossing, 0, x), self._pin(crossing, 1, x + self.pitch)), x + self.stack.size.width
-        return self._across(crossing, ends, start, start + (self.labels_from + self.gutter) / 2)
-
-    def _across(self, crossing: Crossing, ends: tuple[Point, Point], start: float, label_x: float) -> Figure:
-        left, right = ends
-        lane = start + (self.lanes.get(crossing, 0) + 1.5) * LANE_GAP
-        course = [left, Point(lane, left.y), Point(lane, right.y), right]
-        return _arrow(crossing, course, _label(crossing, 0), Point(label_x, right.y))
-
-    def _tails(self, crossing: Crossing) -> Figure:
-        first, last = self._pin(crossing, 1, -self.pitch), self._pin(crossing, 0, self.pitch)
-        courses = [[Point(-self.pitch - TAIL, first.y), first]]
-        if self.step.cards[crossing.ends[0]].text.lines:
-            courses.append([last, Point(self.pitch + self.stack.size.width + TAIL, last.y)])
-        return Figure(edges=tuple(_arrow(crossing, course, Note(), first).edges[0] for course in courses))
-
-    def _from_afar(self, crossing: Crossing, step: int) -> Figure:
-        x, label = step * self.pitch, _label(crossing, step)
-        pin = self._pin(crossing, int(not crossing.backward), x)
-        if crossing.backward:
-            middle = x + self.stack.size.width + (self.labels_from + self.gutter) / 2
-        else:
-            middle = x - (self.gutter - self.labels_from) / 2
-        origin = Point(middle + (label.size.width / 2 + ORIGIN) * (1 if crossing.backward else -1), pin.y)
-        arrow = _arrow(crossing, sorted([origin, pin]), label, Point(middle, pin.y))
-        return replace(arrow, discs=(Disc(origin, ORIGIN),))
-
-
-def _with_room(chart: Chart, pins: dict[str, list[list[Pin]]]) -> Chart:
-    cards = {key: replace(card, least_height=PIN_GAP * len(pins.get(key, ()))) for key, card in chart.cards.items()}
-    return replace(chart, cards=cards)
-
-
-def _column(chart: Chart, stack: Stack, corner: Point, name: str, bottom: float) -> Figure:
-    moved = Stack()
-    moved.add(stack, corner)
-    figure = chart.figure(moved)
-    lowest: Box = max((moved.boxes[key] for key in chart.cards), key=lambda box: box.bottom)
-    middle = lowest.middle if name == ONCE else around(moved.boxes[key] for key in chart.cards).middle
-    caption = note(name, size=SMALL + 3, strong=True).hung(Point(middle, bottom), "middle")
-    return replace(figure, labels=(*figure.labels, *caption))
-
-
-def _arrow(crossing: Crossing, course: Sequence[Point], label: Note, above: Point) -> Figure:
-    edge = crossing.arrow.edge(course[::-1] if crossing.backward else course)
-    return Figure(edges=(edge,), labels=tuple(label.hung(above.moved(0, -label.size.height - 2), "middle")))
-
-
-def _label(crossing: Crossing, step: int) -> Note:
-    text = "".join(crossing.arrow.texts)
-    if crossing.reach == "afar":
-        sign, delay = 1 if crossing.backward else -1, crossing.delay
-        if isinstance(delay, str):
-            time = f"{_time(step)} {'+' if crossing.backward else words.MINUS} {words.own(delay)}"
-        else:
-            time = _time(step + sign * delay)
-        text = ", ".join(filter(None, [f"{words.own(crossing.arrow.source)} at {time}", text]))
-    return note(text, width=float("inf"))
-
-
-def _time(step: int) -> str:
-    return f"t {'+' if step > 0 else words.MINUS} {abs(step):,}" if step else "t"
-
-
-def _sketch(steps: Steps) -> Sketch:
-    columns = [(_time(step), steps.step) for step in STEPS] + [(ONCE, steps.once)] * bool(steps.once.cards)
-    parts = [chart.sketch(f"{name}/", name) for name, chart in columns]
-    ties = [tie for part in parts for tie in part.ties]
-    for crossing in steps.crossings:
-        arrow = crossing.arrow
-        for source, target, step in _columns_joined(crossing, steps):
-            tie = arrow.tie(f"{source}/{arrow.source}", f"{target}/{arrow.target}")
-            ties.append(replace(tie, label=str(_label(crossing, step)), ranking=crossing.reach == "once"))
-    clusters = [Cluster(name, name, framed=False) for name, _ in columns] + [c for part in parts for c in part.clusters]
-    return Sketch(tuple(node for part in parts for node in part.nodes), tuple(ties), tuple(clusters), "BT")
-
-
-def _columns_joined(crossing: Crossing, steps: Steps) -> Iterator[tuple[str, str, int]]:
-    """The source's column, the target's, and the target's step. What comes from out of sight stays in its column."""
-    if crossing.reach == "once":
-        last = _time(STEPS[-1])
-        yield (ONCE, last, 0) if crossing.backward else (last, ONCE, 0)
-        return
-    for step in STEPS:
-        origin = step + (1 if crossing.backward else -1) * crossing.delay if isinstance(crossing.delay, int) else None
-        if origin in STEPS:
-            yield _time(origin or 0), _time(step), step
-        elif crossing.reach == "afar" and crossing.arrow.source in steps.step.cards:
-            yield _time(step), _time(step), step
+        pin = self._pin(carry, int(not carry.backward), x)
+        middle = x + (self.step.width if carry.backward else -self.channel) + self.label_x
+        ring = Point(middle + (label.width / 2 + RING) * (1 if carry.backward else -1), pin.y)
+        return [carry.line(sorted([ring, pin])), Disc(ring, RING), *label.above(Point(middle, pin.y - 2))]

@@ -1,142 +1,135 @@
-"""How far apart the columns stand: so far that no straight edge is steep, or touches a unit or a word."""
+"""Horizontal coordinate assignment: columns stand so far apart that no straight edge is steep, or touches anything."""
 
 import math
 from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
 from itertools import product
 
-from nndsl.draw import lines
-from nndsl.draw.figure import CLEARANCE, PITCH, Box, Point
-from nndsl.draw.zoo.pieces import Piece
-from nndsl.draw.zoo.plan import Plan
-from nndsl.draw.zoo.wiring import Wiring
+from nndsl.draw.figure import CLEARANCE, PITCH, TITLE_SIZE, Graphic
+from nndsl.draw.geometry import Box, Point
+from nndsl.draw.outline import Link
+from nndsl.draw.text import Label
+from nndsl.draw.zoo.columns import STRAND_GAP, ColumnPlan
+from nndsl.draw.zoo.tracks import Caption, RigidGroup
 from nndsl.graph.ir import Block
 
-STRAND = 6
-"""The distance between curves that run side by side."""
+LEFT = -1
+RIGHT = 1
 TEXT_MARGIN = 7
 GUTTER_MARGIN = 10
 FRAME_MARGIN = 10
-RESERVOIR_GAP = 150
-"""Any nearer, and the edges to a cluster's middle graze the loops of its outer units."""
-LEAST_RUN = 0.58
-"""How far an edge moves sideways for each step down. 0.39 would clear the next unit, but makes a thicket."""
+RESERVOIR_GAP = 150  # any nearer, and the edges to a reservoir's middle graze the loops of its outer units
+LEAST_RUN = 0.58  # an edge's run over its rise: 0.39 would clear the next unit, but makes a thicket
 
 
-@dataclass(frozen=True)
 class Strip:
-    """A column. From its middle, text reaches to `text`, and the strands of its gutters start at `gutter`.
+    """The room that a column takes, measured from its middle at `x`.
 
-    `obstacles` are its layers and its text from the top down, with x from the middle.
+    Text reaches to `text_reach`. On each side is then a *gutter*, in whose `strands` arcs climb to their lanes.
     """
 
-    middle: float
-    text: float
-    gutter: float
-    strands: Mapping[int, int]
-    obstacles: Sequence[tuple[str | None, Box]]
+    def __init__(
+        self, plan: ColumnPlan, ys: dict[str, float], captions: Sequence[Caption], strands: dict[int, int]
+    ) -> None:
+        half = max((plan.formations[name].half_width for name in ys), default=0)
+        self.x = 0
+        self.text_reach = max([half + CLEARANCE, *(caption.text.width / 2 for caption in captions)])
+        self.gutter = max(half + PITCH / 2, self.text_reach + GUTTER_MARGIN + 2 * any(strands.values()))
+        self.reach = {side: self.gutter + count * STRAND_GAP for side, count in strands.items()}
+        self.obstacles: list[tuple[str | None, Box]] = []  # its layers by name, and its text, from the top down
+        for name, y in ys.items():
+            shape = plan.formations[name]
+            body = Box(-shape.half_width, y - shape.half_height, shape.half_width, y + shape.half_height)
+            self.obstacles.append((name, body.grown(CLEARANCE)))
+        for _, top, text, anchor in (caption for caption in captions if caption.text.lines):
+            left = {"start": -self.text_reach, "middle": -text.width / 2, "end": self.text_reach - text.width}[anchor]
+            box = Box(left, top, left + text.width, top + text.height).grown(TEXT_MARGIN)
+            self.obstacles.append((None, box._replace(top=top - 2)))  # its own unit is just above
+        self.obstacles.sort(key=lambda obstacle: obstacle[1].top)
 
-    def reach(self, side: int) -> float:
-        return self.gutter + self.strands[side] * STRAND
-
-
-def spaced(plan: Plan, wiring: Wiring, whole: Piece, strands: Counter[tuple[int, int]]) -> list[Strip]:
-    strips = list(_strips(plan, whole, strands))
-    least = _least_distances(plan, wiring, whole, strips)
-    margins: dict[tuple[int, int], float] = defaultdict(float)
-    for (_, column, side), margin in _frame_margins(whole).items():
-        margins[column, side] = max(margins[column, side], margin + FRAME_MARGIN)
-    for number in range(1, len(strips)):
-        last, strip = strips[number - 1], strips[number]
-        side_by_side = last.reach(1) + margins[number - 1, 1] + margins[number, -1] + strip.reach(-1)
-        strips[number] = replace(strip, middle=math.ceil(last.middle + max(side_by_side, least[number])))
-    return strips
-
-
-def frames(whole: Piece, strips: Sequence[Strip]) -> list[Box]:
-    sides = {
-        (block, side): strips[column].middle + side * (strips[column].reach(side) + margin)
-        for (block, column, side), margin in _frame_margins(whole).items()
-    }
-    return [Box(sides[block, -1], claim.top, sides[block, 1], claim.bottom) for block, claim in whole.frames.items()]
-
-
-def _frame_margins(whole: Piece) -> dict[tuple[Block, int, int], float]:
-    """By frame, column and side. A frame keeps outside the frames in it that end at the same column."""
-    margins: dict[tuple[Block, int, int], float] = {}
-    within: dict[tuple[int, int], list[Block]] = defaultdict(list)
-    for block, claim in whole.frames.items():
-        for end in ((int(claim.first), -1), (int(claim.last), 1)):
-            held = (margins[(inner, *end)] for inner in within[end] if inner.name.startswith(f"{block.name}."))
-            margins[(block, *end)] = max(held, default=-FRAME_MARGIN / 2) + FRAME_MARGIN
-            within[end].append(block)
-    return margins
+    def run_to_clear(self, layer: str, unit: Point, far: float, side: int) -> float:
+        """How far sideways an edge must go, on its way from a unit to the height `far`, to miss all else here."""
+        top, bottom = sorted((unit.y, far))
+        near = 2 * self.gutter / LEAST_RUN  # what is further off is cleared anyway
+        first = bisect(self.obstacles, unit.y - near, key=lambda obstacle: obstacle[1].bottom)
+        last = bisect(self.obstacles, unit.y + near, key=lambda obstacle: obstacle[1].top)
+        run = 0.0
+        for owner, box in self.obstacles[first:last]:
+            if box.top < bottom and top < box.bottom and owner != layer:
+                sideways = box.right - unit.x if side == RIGHT else unit.x - box.left
+                run = max(run, sideways * (bottom - top) / max(box.top - unit.y, unit.y - box.bottom))
+        return run
 
 
-def _strips(plan: Plan, whole: Piece, strands: Counter[tuple[int, int]]) -> Iterator[Strip]:
-    notes = defaultdict(list)
-    for note in whole.notes:
-        notes[note.column].append(note)
-    for number, column in enumerate(plan.columns):
-        half = max((plan.forms[name].half_width for name in column), default=0)
-        text = max([half + CLEARANCE, *(lines.width(note.text) / 2 for note in notes[number])])
-        obstacles: list[tuple[str | None, Box]] = []
-        for name in column:
-            form, level = plan.forms[name], whole.levels[name]
-            body = Box(-form.half_width, level - form.half_height, form.half_width, level + form.half_height)
-            obstacles.append((name, body.grown(CLEARANCE)))
-        for note in (note for note in notes[number] if note.text):
-            wide = lines.width(note.text)
-            left = {"start": -text, "middle": -wide / 2, "end": text - wide}[note.anchor]
-            box = Box(left, note.top, left + wide, note.top + lines.height(note.text))
-            obstacles.append((None, box.grown(TEXT_MARGIN)._replace(top=box.top - 2)))  # its own unit is just above
-        sides = {side: strands[number, side] for side in (-1, 1)}
-        gutter = max(half + PITCH / 2, text + GUTTER_MARGIN + 2 * any(sides.values()))
-        yield Strip(0, text, gutter, sides, sorted(obstacles, key=lambda obstacle: obstacle[1].top))
+class ColumnSpacing:
+    """Gives the `strips` their x, and so the units their `centres`. `strands` counts by column and side."""
 
+    def __init__(self, plan: ColumnPlan, whole: RigidGroup, strands: Counter[tuple[int, int]]) -> None:
+        self.plan = plan
+        self.whole = whole
+        captions = defaultdict(list)
+        for caption in whole.captions:
+            captions[caption.column].append(caption)
+        self.strips = []
+        for number, column in enumerate(plan.columns):
+            sides = {side: strands[number, side] for side in (LEFT, RIGHT)}
+            self.strips.append(Strip(plan, {name: whole.ys[name] for name in column}, captions[number], sides))
+        self.frame_margins = self._frame_margins()
+        self._space_columns()
+        self.centres = {
+            name: [point.moved(self.strips[column].x, whole.ys[name]) for point in plan.formations[name].offsets]
+            for name, column in plan.column_of.items()
+        }
 
-def _least_distances(plan: Plan, wiring: Wiring, whole: Piece, strips: Sequence[Strip]) -> dict[int, float]:
-    """From each column to the one before. In a cluster or a grid, only the facing units are sure of their edges."""
-    least: dict[int, float] = defaultdict(float)
-    for link in plan.straight:
-        start, end = plan.ends(link)
-        source, target = plan.forms[link.source], plan.forms[link.target]
-        is_plain = source.kind == target.kind == "column"
-        for i, j in wiring.pairs(link) if is_plain else product(source.facing(end - start), target.facing(start - end)):
-            here, there = (
-                source.offsets[i].moved(0, whole.levels[link.source]),
-                target.offsets[j].moved(0, whole.levels[link.target]),
-            )
+    def _frame_margins(self) -> dict[tuple[int, int], dict[Block, float]]:
+        """By column and side, for each frame that ends there. A frame keeps outside the frames in it."""
+        margins: dict[tuple[int, int], dict[Block, float]] = defaultdict(dict)
+        for block, box in self.whole.frames.items():
+            for ending in (margins[int(box.left), LEFT], margins[int(box.right), RIGHT]):
+                held = (margin for inner, margin in ending.items() if inner.name.startswith(f"{block.name}."))
+                ending[block] = max(held, default=-FRAME_MARGIN / 2) + FRAME_MARGIN
+        return margins
+
+    def _space_columns(self) -> None:
+        least: dict[int, float] = defaultdict(float)  # from each column to the one before
+        for link in self.plan.straight:
+            column = max(self.plan.ends(link))
+            least[column] = max([least[column], *self._least_distances(link)])
+        for number, strip in enumerate(self.strips[1:], 1):
+            last = self.strips[number - 1]
+            facing = self.frame_margins[number - 1, RIGHT], self.frame_margins[number, LEFT]
+            frames = math.fsum(max(margins.values()) + FRAME_MARGIN for margins in facing if margins)
+            strip.x = math.ceil(last.x + max(last.reach[RIGHT] + frames + strip.reach[LEFT], least[number]))
+
+    def _least_distances(self, link: Link) -> Iterator[float]:
+        """What each edge of a link needs. In a reservoir or a grid, only the facing units are sure of their edges."""
+        start, end = self.plan.ends(link)
+        source, target = (self.plan.formations[name] for name in (link.source, link.target))
+        facing = product(source.facing(end - start), target.facing(start - end))
+        for i, j in self.plan.wiring.pairs(link) if source.kind == target.kind == "column" else facing:
+            here = source.offsets[i].moved(0, self.whole.ys[link.source])
+            there = target.offsets[j].moved(0, self.whole.ys[link.target])
             run = max(
                 RESERVOIR_GAP if "reservoir" in (source.kind, target.kind) else 0,
                 LEAST_RUN * abs(there.y - here.y),
-                _run_to_clear(link.source, here, there.y, strips[start], end - start),
-                _run_to_clear(link.target, there, here.y, strips[end], start - end),
+                self.strips[start].run_to_clear(link.source, here, there.y, end - start),
+                self.strips[end].run_to_clear(link.target, there, here.y, start - end),
             )
-            least[max(start, end)] = max(least[max(start, end)], run + source.half_width + target.half_width)
-    return least
+            yield run + source.half_width + target.half_width
 
-
-def _run_to_clear(layer: str, unit: Point, far: float, strip: Strip, side: int) -> float:
-    """How far sideways an edge must go, on its way to the height `far`, to miss all else in the unit's column."""
-    run, (top, bottom) = 0.0, sorted((unit.y, far))
-    near = 2 * strip.gutter / LEAST_RUN  # what is further off is cleared anyway
-    first = bisect(strip.obstacles, unit.y - near, key=lambda obstacle: obstacle[1].bottom)
-    last = bisect(strip.obstacles, unit.y + near, key=lambda obstacle: obstacle[1].top)
-    for owner, box in strip.obstacles[first:last]:
-        if box.top < bottom and top < box.bottom and owner != layer:
-            sideways = box.right - unit.x if side > 0 else unit.x - box.left
-            run = max(run, sideways * (bottom - top) / max(box.top - unit.y, unit.y - box.bottom))
-    return run
-
-
-def is_clear(start: Point, end: Point, centres: Sequence[Point], texts: Sequence[Box]) -> bool:
-    """Whether a straight edge misses all the other units, and all the text."""
-    along = complex(*end) - complex(*start)
-    for centre in centres:
-        offset = complex(*centre) - complex(*start)
-        if centre not in (start, end) and abs(offset - along * min(1, max(0, (offset / along).real))) < CLEARANCE - 1:
-            return False
-    return not any(box.is_cut(start, end) for box in texts)
+    def annotations(self) -> Iterator[Graphic]:
+        """The frames, the captions, and the dots that stand for what is left out."""
+        for block, box in self.whole.frames.items():
+            left, right = (
+                self.strips[at].x + side * (self.strips[at].reach[side] + self.frame_margins[at, side][block])
+                for at, side in ((int(box.left), LEFT), (int(box.right), RIGHT))
+            )
+            yield box._replace(left=left, right=right)
+        for column, top, text, anchor in self.whole.captions:
+            strip = self.strips[column]
+            side = {"start": LEFT, "middle": 0, "end": RIGHT}[anchor]
+            yield from text.below(Point(strip.x + side * strip.text_reach, top), anchor)
+        if [] in self.plan.columns:
+            gap = self.strips[self.plan.columns.index([])]
+            yield Label(". . .", TITLE_SIZE, bold=True, top=Point(gap.x, -TITLE_SIZE))

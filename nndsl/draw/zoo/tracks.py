@@ -1,53 +1,104 @@
-"""How high everything stands. The longest way through a network keeps level, and its branches run beside it."""
+"""Vertical coordinate assignment. The longest path through a network keeps level, and its branches run beside it.
+
+A *track* is a chain of layers that stand level, and a *lane* is the band in which an arc runs. Layers are joined into
+tracks, tracks into bundles and bundles into a network, each a rigid group that is then packed against the others.
+Columns have no x yet, so the sides of a `Box` are column numbers here: 2.5 is the gap after column 2.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import groupby
-from math import fsum
+from math import fsum, inf
 from statistics import fmean
+from typing import NamedTuple
 
 import networkx as nx
 
-from nndsl.draw import lines
 from nndsl.draw.figure import LOOP_RADIUS, RADIUS
+from nndsl.draw.geometry import Box, around
 from nndsl.draw.outline import Link
-from nndsl.draw.zoo import captions
-from nndsl.draw.zoo.pieces import Claim, Note, Piece, Stretch, free_stretches
-from nndsl.draw.zoo.plan import Plan
+from nndsl.draw.text import Anchor, Paragraph
+from nndsl.draw.zoo.columns import STRAND_GAP, ColumnPlan
+from nndsl.draw.zoo.units import frame_captions, layer_caption, loop_of
 from nndsl.graph.ir import Block
 
 PADDING = 8
 TRACK_GAP = 24
-HEADROOM = 20
-UPWARD_COST = 1.5
-"""Branches go beneath by preference, as the arcs go above."""
+HEADROOM = 20  # between a lane and anything else
+UPWARD_COST = 1.5  # branches go beneath by preference, as the arcs go above
+
+Interval = tuple[float, float]
 
 
-@dataclass(frozen=True)
-class Tracks:
-    """`lane_height` tells the height of the band that an arc's strands need."""
+class Caption(NamedTuple):
+    column: int
+    top: float
+    text: Paragraph
+    anchor: Anchor = "middle"
 
-    plan: Plan
-    lane_height: Callable[[Link], float]
 
-    def whole(self) -> Piece:
-        return self._network([name for name in self.plan.outline.layers if name in self.plan.column_of], 0)
+@dataclass
+class RigidGroup:
+    """Layers that move up and down as one, with all that belongs to them. `ys` are the layers' middles.
 
-    def _network(self, names: Sequence[str], depth: int) -> Piece:
-        parts = self.plan.outline.parts(names, depth)
-        pieces = [
-            self._framed(part, self._network(members, depth + 1)) if isinstance(part, Block) else Piece({part: 0})
-            for part, members in parts.items()
+    `solids` is the room that units and text take. An arc may cross a frame or a lane, but not run along it.
+    """
+
+    ys: dict[str, float] = field(default_factory=dict)
+    lanes: dict[Link, Box] = field(default_factory=dict)
+    frames: dict[Block, Box] = field(default_factory=dict)  # inner ones first
+    captions: list[Caption] = field(default_factory=list)
+    solids: list[Box] = field(default_factory=list)
+
+    def boxes(self, first: float = -inf, last: float = inf) -> list[Box]:
+        """The room that it takes between two columns."""
+        boxes = (*self.solids, *self.frames.values(), *self.lanes.values())
+        return [box for box in boxes if box.left <= last and first <= box.right]
+
+    def add(self, other: "RigidGroup", down: float) -> None:
+        self.ys |= {name: y + down for name, y in other.ys.items()}
+        self.lanes |= {link: box.moved(0, down) for link, box in other.lanes.items()}
+        self.frames |= {block: box.moved(0, down) for block, box in other.frames.items()}
+        self.captions += [caption._replace(top=caption.top + down) for caption in other.captions]
+        self.solids += [box.moved(0, down) for box in other.solids]
+
+
+class TrackLayout:
+    def __init__(self, plan: ColumnPlan) -> None:
+        self.plan = plan
+        self.outline = plan.outline
+        self.whole = self._network([name for name in plan.outline.layers if name in plan.column_of], 0)
+
+    def _network(self, names: Sequence[str], depth: int) -> RigidGroup:
+        groups = [
+            self._framed(child, members, depth) if isinstance(child, Block) else RigidGroup({child: 0})
+            for child, members in self.outline.children(names, depth).items()
         ]
-        tracks = [self._track(chain) for chain in self._chains(pieces)]
-        return self._with_lanes(self._gathered(self._bundled(tracks)))
+        tracks = [self._track(chain) for chain in self._chains(groups)]
+        return self._with_lanes(self._packed(self._bundled(tracks)))
 
-    def _chains(self, pieces: Sequence[Piece]) -> list[list[Piece]]:
-        """A chain follows the longest way on. It ends where ways tie, and where two of them merge."""
-        spans, touching = [self._span(piece) for piece in pieces], self._touching(pieces)
-        order = sorted(touching, key=spans.__getitem__)
-        ahead = {a: [b for b in touching[a] if spans[a][1] + 1 == spans[b][0]] for a in order}
+    def _framed(self, block: Block, members: Sequence[str], depth: int) -> RigidGroup:
+        """An inner network in its frame, with captions in the lower corners."""
+        group = self._network(members, depth + 1)
+        first, last = self._span(group)
+        extent = around(group.boxes())
+        left, right = frame_captions(block, self.outline.layers[next(iter(group.ys))])
+        corners = [Caption(first, 0, left, "start"), Caption(last, 0, right, "end")]
+        if first == last:
+            corners = [Caption(first, 0, left + right)]
+        floor = extent.bottom + PADDING / 2 + max(caption.text.height for caption in corners)
+        group.captions += [caption._replace(top=floor - caption.text.height) for caption in corners]
+        group.solids += [Box(caption.column, extent.bottom, caption.column, floor) for caption in corners]
+        group.frames[block] = Box(first, extent.top - 2 * PADDING, last, floor + PADDING)
+        return group
+
+    def _chains(self, groups: Sequence[RigidGroup]) -> list[list[RigidGroup]]:
+        """Long-path decomposition: a chain follows the longest way on, and ends where ways tie or merge."""
+        spans = [self._span(group) for group in groups]
+        adjacent = self._adjacency(groups)
+        order = sorted(adjacent, key=spans.__getitem__)
+        ahead = {a: [b for b in adjacent[a] if spans[a][1] + 1 == spans[b][0]] for a in order}
         merging = Counter(b for following in ahead.values() for b in following)
         lengths: dict[int, int] = {}
         chains: dict[int, list[int]] = {}
@@ -57,138 +108,129 @@ class Tracks:
             best = [other for other in ahead[number] if lengths[other] == longest]
             chains[number] = chains.pop(best[0]) if len(best) == 1 == merging[best[0]] else []
             chains[number].append(number)
-        return [[pieces[number] for number in reversed(chains[head])] for head in sorted(chains)]
+        return [[groups[number] for number in reversed(chains[head])] for head in sorted(chains)]
 
-    def _track(self, chain: Sequence[Piece]) -> Piece:
-        track, members = Piece(), {name for piece in chain for name in piece.levels}
-        for is_framed, run in groupby(chain, key=lambda piece: bool(piece.frames)):
-            for piece in run if is_framed else [self._row([name for one in run for name in one.levels], members)]:
-                track.take(piece, self._pull(track, piece))
+    def _track(self, chain: Sequence[RigidGroup]) -> RigidGroup:
+        track = RigidGroup()
+        members = {name for group in chain for name in group.ys}
+        for is_framed, run in groupby(chain, key=lambda group: bool(group.frames)):
+            for group in run if is_framed else [self._row([name for one in run for name in one.ys], members)]:
+                track.add(group, self._pull(track, group))
         return self._with_lanes(track)
 
-    def _row(self, names: Sequence[str], track: Container[str]) -> Piece:
-        """Its captions share a baseline, unless it shares a column with another row: then each hugs its layer."""
-        row, outline = Piece(dict.fromkeys(names, 0)), self.plan.outline
-        near = [*names, *(other for name in names for other in self._neighbours(name) if other in track)]
-        lowest = max(self.plan.forms[name].half_height for name in near)
+    def _row(self, names: Sequence[str], track: Container[str]) -> RigidGroup:
+        """Layers on one level. Their captions share a baseline or, if they share a column, each hugs its layer."""
+        row = RigidGroup(dict.fromkeys(names, 0))
+        near = [*names, *(other for name in names for other in self.outline.neighbours(name) if other in track)]
+        lowest = max(self.plan.formations[name].half_height for name in near)
         is_alone = all(len(self.plan.columns[self.plan.column_of[name]]) == 1 for name in names)
         for name in names:
-            column, half = self.plan.column_of[name], self.plan.forms[name].half_height
-            top = -half - RADIUS - (LOOP_RADIUS if name in outline.loops else 0)
+            column = self.plan.column_of[name]
+            half = self.plan.formations[name].half_height
+            top = -half - RADIUS - (LOOP_RADIUS if loop_of(self.outline, name) else 0)
             baseline = (lowest if is_alone else half) + RADIUS + PADDING
-            row.notes.append(Note(column, baseline, text := captions.layer_caption(outline, name)))
-            row.claims.append(Claim(column, column, top, baseline + lines.height(text), solid=True))
+            row.captions.append(Caption(column, baseline, text := layer_caption(self.outline, name)))
+            row.solids.append(Box(column, top, column, baseline + text.height))
         return row
 
-    def _framed(self, block: Block, piece: Piece) -> Piece:
-        (first, last), extent = self._span(piece), piece.extent
-        left, right = captions.frame_captions(self.plan.outline, block, next(iter(piece.levels)))
-        corners = [Note(first, 0, left, "start"), Note(last, 0, right, "end")]
-        if first == last:
-            corners = [Note(first, 0, left + right)]
-        floor = extent.bottom + PADDING / 2 + max(lines.height(note.text) for note in corners)
-        for note in corners:
-            piece.notes.append(note._replace(top=floor - lines.height(note.text)))
-            piece.claims.append(Claim(note.column, note.column, extent.bottom, floor, solid=True))
-        piece.frames[block] = Claim(first, last, extent.top - 2 * PADDING, floor + PADDING, solid=False)
-        piece.claims.append(piece.frames[block])
-        return piece
-
-    def _bundled(self, tracks: Sequence[Piece]) -> list[Piece]:
+    def _bundled(self, tracks: Sequence[RigidGroup]) -> list[RigidGroup]:
         """Stacks the tracks that meet the same neighbours at the same columns, so that they are centred as one."""
-        touching, spans = self._touching(tracks), [self._span(track) for track in tracks]
-        bundles: dict[object, Piece] = defaultdict(Piece)
+        spans = [self._span(track) for track in tracks]
+        bundles: dict[object, RigidGroup] = defaultdict(RigidGroup)
         floors: dict[object, float] = {}
-        for number, track in enumerate(tracks):
-            (first, last), others = spans[number], frozenset(touching[number])
+        for number, others in self._adjacency(tracks).adjacency():
+            first, last = spans[number]
             is_fed = not others or any(spans[other][1] < last for other in others)
             feeds = not others or any(spans[other][0] > first for other in others)
-            key, extent = (others, first if is_fed else None, last if feeds else None), track.extent
+            key = frozenset(others), first if is_fed else None, last if feeds else None
+            extent = around(tracks[number].boxes())
             down = floors[key] + TRACK_GAP - extent.top if key in floors else 0
-            bundles[key].take(track, down)
+            bundles[key].add(tracks[number], down)
             floors[key] = extent.bottom + down
         return list(bundles.values())
 
-    def _gathered(self, pieces: Sequence[Piece]) -> Piece:
-        """From the largest outwards, each goes to the free place that is nearest to those that it is joined to."""
-        whole, touching = Piece(), self._touching(pieces)
+    def _packed(self, groups: Sequence[RigidGroup]) -> RigidGroup:
+        """Breadth first from the largest, each goes to the free place that is nearest to those that it is joined to."""
+        whole = RigidGroup()
+        adjacent = self._adjacency(groups)
         placed: set[int] = set()
-        for root in sorted(touching, key=lambda number: -len(pieces[number].levels)):
-            for number in () if root in placed else nx.bfs_tree(touching, root):
-                piece = pieces[number]
-                wanted = self._pull(whole, piece)
+        for root in sorted(adjacent, key=lambda number: -len(groups[number].ys)):
+            for number in () if root in placed else nx.bfs_tree(adjacent, root):
+                wanted = self._pull(whole, groups[number])
                 blocked = (
                     (theirs.top - TRACK_GAP - mine.bottom, theirs.bottom + TRACK_GAP - mine.top)
-                    for mine in piece.claims
-                    for theirs in whole.claims
-                    if theirs.meets(mine.first, mine.last)
+                    for mine in groups[number].boxes()
+                    for theirs in whole.boxes(mine.left, mine.right)
                 )
-                places = (min(max(wanted, top), bottom) for top, bottom in free_stretches(blocked))
-                whole.take(piece, min(places, key=lambda y: max(y - wanted, UPWARD_COST * (wanted - y))))
+                places = _nearest_free(blocked, [wanted])
+                whole.add(groups[number], min(places, key=lambda y: max(y - wanted, UPWARD_COST * (wanted - y))))
                 placed.add(number)
         return whole
 
-    def _pull(self, placed: Piece, piece: Piece) -> float:
-        """How far down the piece must move to be level, on average, with its nearest neighbours that have a place."""
+    def _pull(self, placed: RigidGroup, group: RigidGroup) -> float:
+        """How far down a group must move to be at the barycentre of its nearest neighbours that have a place."""
         moves: dict[int, list[float]] = defaultdict(list)
-        for name, level in piece.levels.items():
-            for other in (other for other in self._neighbours(name) if other in placed.levels):
+        for name, y in group.ys.items():
+            for other in filter(placed.ys.__contains__, self.outline.neighbours(name)):
                 apart = abs(self.plan.column_of[other] - self.plan.column_of[name])
-                moves[max(1, apart)].append(placed.levels[other] - level)
+                moves[max(1, apart)].append(placed.ys[other] - y)
         return round(fmean(moves[min(moves)])) if moves else 0
 
-    def _with_lanes(self, piece: Piece) -> Piece:
-        """The plan has the short arcs first, so they come to lie within the long ones."""
-        for link in self.plan.arched if len(piece.levels) > 1 else ():
-            if link.source in piece.levels and link.target in piece.levels and link not in piece.lanes:
-                piece.claims.append(self._lane(piece, link))
-                piece.lanes[link] = piece.claims[-1].top
-        return piece
+    def _with_lanes(self, group: RigidGroup) -> RigidGroup:
+        """Gives a lane to each arc within it. The plan has the short arcs first, so they lie within the long ones."""
+        for link in self.plan.arcs if len(group.ys) > 1 else ():
+            if link.source in group.ys and link.target in group.ys and link not in group.lanes:
+                group.lanes[link] = self._lane(group, link)
+        return group
 
-    def _lane(self, piece: Piece, link: Link) -> Claim:
+    def _lane(self, group: RigidGroup, link: Link) -> Box:
         """The free band that needs the least climbing. Between layers of one track, it passes over both."""
-        (start, end), height = self.plan.ends(link), self.lane_height(link)
+        start, end = self.plan.ends(link)
         first, last = (start + 0.5, end - 0.5) if start < end else (end - 0.5, start + 0.5)
-        ends = [self._rows(piece, link.source), self._rows(piece, link.target)]
-        taken = [(claim.top, claim.bottom) for claim in piece.claims if claim.meets(first, last)]
-        taken += [*self._fans(piece, link.source, start + 1), *self._fans(piece, link.target, end - 1)]
+        height = (self.plan.strands(link) - 1) * STRAND_GAP
+        ends = [self._heights(group, link.source), self._heights(group, link.target)]
+        taken = [(box.top, box.bottom) for box in group.boxes(first, last)]
+        taken += [*self._fans(group, link.source, start + 1), *self._fans(group, link.target, end - 1)]
         if max(top for top, _ in ends) <= min(bottom for _, bottom in ends):
             taken += [(top - RADIUS, bottom + RADIUS) for top, bottom in ends]
-        rows = [y for pair in ends for y in pair]
+        ideals = [y for pair in ends for y in pair]
 
         def cost(y: float) -> tuple[float, ...]:
-            return round(fsum(max(top - y, y - bottom, 0) for top, bottom in ends)), y not in rows, y
+            return round(fsum(max(top - y, y - bottom, 0) for top, bottom in ends)), y not in ideals, y
 
-        free = free_stretches((top - HEADROOM - height, bottom + HEADROOM) for top, bottom in taken)
-        y = min((min(max(row, top), bottom) for top, bottom in free for row in rows), key=cost)
-        return Claim(first, last, y, y + height, solid=False)
+        blocked = ((top - HEADROOM - height, bottom + HEADROOM) for top, bottom in taken)
+        y = min(_nearest_free(blocked, ideals), key=cost)
+        return Box(first, y, last, y + height)
 
-    def _fans(self, piece: Piece, name: str, column: int) -> Iterator[Stretch]:
-        """The heights at which a layer's edges run to the next column."""
-        for other in self._neighbours(name):
-            if other in piece.levels and self.plan.column_of[other] == column:
-                rows = *self._rows(piece, name), *self._rows(piece, other)
-                yield min(rows) - RADIUS, max(rows) + RADIUS
+    def _fans(self, group: RigidGroup, name: str, column: int) -> Iterator[Interval]:
+        """The heights at which a layer's edges run to a column beside it."""
+        for other in self.outline.neighbours(name):
+            if other in group.ys and self.plan.column_of[other] == column:
+                heights = self._heights(group, name) + self._heights(group, other)
+                yield min(heights) - RADIUS, max(heights) + RADIUS
 
-    def _rows(self, piece: Piece, name: str) -> Stretch:
-        half = self.plan.forms[name].half_height
-        return piece.levels[name] - half, piece.levels[name] + half
+    def _heights(self, group: RigidGroup, name: str) -> Interval:
+        """Of a layer's top unit and its bottom one."""
+        half = self.plan.formations[name].half_height
+        return group.ys[name] - half, group.ys[name] + half
 
-    def _span(self, piece: Piece) -> tuple[int, int]:
-        columns = [self.plan.column_of[name] for name in piece.levels]
+    def _span(self, group: RigidGroup) -> tuple[int, int]:
+        columns = [self.plan.column_of[name] for name in group.ys]
         return min(columns), max(columns)
 
-    def _neighbours(self, name: str) -> list[str]:
-        outline = self.plan.outline
-        return [*(link.source for link in outline.arriving[name]), *(link.target for link in outline.leaving[name])]
+    def _adjacency(self, groups: Sequence[RigidGroup]) -> nx.Graph:
+        """Which groups are linked, by their numbers."""
+        owner = {name: number for number, group in enumerate(groups) for name in group.ys}
+        pairs = ((owner[name], owner.get(other)) for name in owner for other in self.outline.neighbours(name))
+        adjacent = nx.empty_graph(len(groups))
+        adjacent.add_edges_from((a, b) for a, b in pairs if b not in (a, None))
+        return adjacent
 
-    def _touching(self, pieces: Sequence[Piece]) -> nx.Graph:
-        owner = {name: number for number, piece in enumerate(pieces) for name in piece.levels}
-        touching = nx.empty_graph(len(pieces))
-        touching.add_edges_from(
-            (number, owner[other])
-            for name, number in owner.items()
-            for other in self._neighbours(name)
-            if owner.get(other, number) != number
-        )
-        return touching
+
+def _nearest_free(blocked: Iterable[Interval], wanted: Sequence[float]) -> Iterator[float]:
+    """In each gap between the blocked intervals, from the top down, the height that is nearest to each wanted one."""
+    reached = -inf
+    for top, bottom in [*sorted(blocked), (inf, inf)]:
+        if top >= reached:
+            yield from (min(max(y, reached), top) for y in wanted)
+        reached = max(reached, bottom)

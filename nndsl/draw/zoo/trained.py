@@ -1,104 +1,84 @@
 """A model's weights between the drawn units, each of which stands for one true unit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from nndsl.draw.outline import Link, Outline
-from nndsl.draw.zoo.counts import true_count
+from nndsl.draw.zoo.units import true_count
 from nndsl.graph.styles.dense import Distance, Full, Random
 from nndsl.graph.styles.unitwise import OneToOne
 from nndsl.graph.weights import swaps_axes
 
 
-@dataclass(frozen=True)
-class Trained:
-    """`counts` gives the number of drawn units of each layer, from left to right."""
-
-    outline: Outline
-    weights: Mapping[str, Any]
-    counts: Mapping[str, int]
+class TrainedWeights:
+    def __init__(self, outline: Outline, counts: Mapping[str, int], weights: Mapping[str, Any]) -> None:
+        self.outline = outline
+        self.weight = cache(weights.get)  # a model makes a copy each time that a weight is read
+        self.sizes = {name: true_count(outline.layers[name]) or 1 for name in counts}
+        self.shown: dict[str, list[int]] = {}  # the true unit behind each drawn one
+        for name, count in counts.items():
+            self.shown[name] = self._representatives(name, count)
 
     def between(self, link: Link) -> dict[tuple[int, int], float] | None:
         """The weight of each pair that has one; of several ports', the strongest. None if pairs have no such thing."""
         if (matrix := self._matrix(link)) is None:
             return None
-        sources, targets = self._units[link.source], self._units[link.target]
-        size = self._size(link.target)
-        rows = [port * size + unit for port in range(len(link.connection.ports)) for unit in targets]
+        sources = self.shown[link.source]
+        size = self.sizes[link.target]
+        rows = [port * size + unit for port in range(len(link.connection.ports)) for unit in self.shown[link.target]]
         if isinstance(link.style, OneToOne):
             block = matrix[rows][:, None] * np.equal.outer(np.remainder(rows, size), sources)
         else:
             block = matrix[rows][:, sources]
-        by_port = _dense(block).reshape(-1, len(targets), len(sources))
+        by_port = _dense(block).reshape(len(link.connection.ports), -1, len(sources))
         strongest = np.take_along_axis(by_port, abs(by_port).argmax(axis=0)[None], axis=0)[0]
-        return {
-            (i, j): float(value)
-            for (j, i), value in np.ndenumerate(strongest)
-            if value or isinstance(link.style, Full | Distance)
-        }
+        keeps_zeros = isinstance(link.style, Full | Distance)
+        return {(i, j): float(value) for (j, i), value in np.ndenumerate(strongest) if value or keeps_zeros}
 
-    def chances(self, link: Link) -> dict[tuple[int, int], float] | None:
-        """Of each step of a Markov chain."""
+    def chances(self, link: Link) -> dict[tuple[int, int], float]:
+        """The transition probabilities of a Markov chain: the softmax of each state's column."""
         if (matrix := self._matrix(link)) is None:
-            return None
-        states = self._units[link.source]
-        bias = np.asarray(self.weights.get(self.outline.layers[link.target].weight_key("bias"), [0]))
-        scores = _dense(matrix[:, states]) + bias[:, None]
+            return {}
+        states = self.shown[link.source]
+        bias = self.weight(self.outline.layers[link.target].weight_key("bias"))
+        scores = _dense(matrix[:, states]) + (0 if bias is None else np.asarray(bias)[:, None])
         with np.errstate(invalid="ignore"):
             odds = np.exp(scores - scores.max(axis=0))
         return {(i, j): float(value) for (j, i), value in np.ndenumerate((odds / odds.sum(axis=0))[states])}
 
-    @cached_property
-    def _units(self) -> dict[str, list[int]]:
-        """The middles of equal stretches, as the first and last of an image are blank corners.
+    def _representatives(self, name: str, count: int) -> list[int]:
+        """The middles of equal stretches, as the first and last units of an image are blank corners.
 
-        Where a random arrow arrives, those that it joins most, or few edges would be seen.
+        Where a random arrow arrives, few edges would be seen that way: so those that it joins most are taken, greedily.
         """
-        units: dict[str, list[int]] = {}
-        for name, count in self.counts.items():
-            size = self._size(name)
-            units[name] = [(2 * number + 1) * size // (2 * count) for number in range(count)]
-            random = [link for link in self.outline.arriving[name] if isinstance(link.style, Random)]
-            if count < size and random:
-                units[name] = self._best_joined(name, random, units)
-        return units
-
-    def _best_joined(self, name: str, links: list[Link], units: Mapping[str, list[int]]) -> list[int]:
-        size = self._size(name)
-        patterns = [(link, (matrix[:size] != 0) * 1) for link in links if (matrix := self._matrix(link)) is not None]
+        size = self.sizes[name]
+        random = [link for link in self.outline.arriving[name] if isinstance(link.style, Random)]
+        if count >= size or not random:
+            return [(2 * number + 1) * size // (2 * count) for number in range(count)]
+        patterns = [(link, (matrix[:size] != 0) * 1) for link in random if (matrix := self._matrix(link)) is not None]
         chosen: list[int] = []
-        for _ in range(self.counts[name]):
+        for _ in range(count):
             joins = np.zeros(size)
             for link, pattern in patterns:
-                if link.is_inner:
+                if link.is_loop:
                     joins += 2 * (pattern[:, chosen].sum(axis=1) + pattern[chosen].sum(axis=0))
-                elif link.source in units:
-                    joins += pattern[:, units[link.source]].sum(axis=1) > 0
+                elif link.source in self.shown:
+                    joins += pattern[:, self.shown[link.source]].sum(axis=1) > 0
             joins[chosen] = -1
             chosen.append(int(joins.argmax()))
         return chosen
 
-    def _size(self, name: str) -> int:
-        return true_count(self.outline.layers[name]) or 1
-
-    @cached_property
-    def _read(self) -> dict[str, Any]:
-        """A model makes a copy each time that a weight is read."""
-        return {}
-
     def _matrix(self, link: Link) -> Any:
+        """With a row for each target unit. None if the link has no weight for each pair of units."""
         key = link.connection.weight
-        if link.is_say or not isinstance(link.style, Full | Distance | Random | OneToOne) or key not in self.weights:
+        is_pairwise = isinstance(link.style, Full | Distance | Random | OneToOne) and not link.is_side_input
+        if not (key and is_pairwise) or (matrix := self.weight(key)) is None:
             return None
-        assert key is not None
-        if key not in self._read:
-            self._read[key] = self.weights[key]
         owner = self.outline.graph.weights[key].connection
-        return self._read[key].T if owner and swaps_axes(link.connection, owner) else self._read[key]
+        return matrix.T if owner and swaps_axes(link.connection, owner) else matrix
 
 
 def _dense(block: Any) -> Any:

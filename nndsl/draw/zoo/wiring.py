@@ -1,60 +1,101 @@
-"""Which units each link joins, and by what weight."""
+"""Which of the drawn units each link joins, and by what weight."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+import math
+import random
+from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
-from nndsl.draw.figure import Edge
 from nndsl.draw.outline import Link, Outline
-from nndsl.draw.zoo.pairs import Pair, joined
+from nndsl.draw.zoo.units import true_count
+from nndsl.graph.ir import Layer
 from nndsl.graph.styles.dense import Random
+from nndsl.graph.styles.spatial import Conv, Deconv, Interpolate, Windowed
+from nndsl.graph.styles.unitwise import Unitwise
 
-if TYPE_CHECKING:
-    from nndsl.draw.zoo.trained import Trained
+THINNEST_SAMPLE = 0.6  # of a random link's pairs, where few units stand for many
 
-
-class Wire(NamedTuple):
-    """An edge, with the layer and the number of the unit at each end. Its `value` is not scaled yet."""
-
-    source: tuple[str, int]
-    target: tuple[str, int]
-    edge: Edge
-    value: float | None = None
+UnitPair = tuple[int, int]  # the number of a drawn unit of the source, and of one of the target
 
 
-@dataclass(frozen=True)
 class Wiring:
-    outline: Outline
-    counts: Mapping[str, int]
-    trained: Trained | None
+    """`counts` gives the number of drawn units of each layer, from left to right."""
 
-    @classmethod
-    def of(cls, outline: Outline, counts: Mapping[str, int], weights: Mapping[str, Any] | None) -> Wiring:
-        if weights is None:
-            return cls(outline, counts, None)
-        from nndsl.draw.zoo.trained import Trained
+    def __init__(self, outline: Outline, counts: Mapping[str, int], weights: Mapping[str, Any] | None) -> None:
+        self.outline = outline
+        self.counts = counts
+        self.trained = None
+        if weights is not None:
+            from nndsl.draw.zoo.trained import TrainedWeights  # which needs NumPy
 
-        return cls(outline, counts, Trained(outline, weights, counts))
+            self.trained = TrainedWeights(outline, counts, weights)
 
-    def possible(self, link: Link) -> list[Pair]:
+    def possible(self, link: Link) -> list[UnitPair]:
         """Within one layer, a unit is not joined to itself, and two units are joined once."""
         pairs = product(range(self.counts[link.source]), range(self.counts[link.target]))
-        return [(i, j) for i, j in pairs if i < j or not link.is_inner]
+        return [(i, j) for i, j in pairs if i < j or not link.is_loop]
 
-    def pairs(self, link: Link, free: Iterable[Pair] | None = None) -> dict[Pair, float | None]:
+    def pairs(self, link: Link, free: Sequence[UnitPair] | None = None) -> dict[UnitPair, float | None]:
         """Those of the `free` pairs that are joined, with their weights if they are trained."""
-        free = self.possible(link) if free is None else list(free)
+        free = self.possible(link) if free is None else free
         values = self.trained.between(link) if self.trained else None
-        if values and link.is_inner:
+        if values and link.is_loop:  # one edge stands for both directions, and shows the stronger
             weakest_first = sorted(values.items(), key=lambda item: abs(item[1]))
             values = {(min(pair), max(pair)): value for pair, value in weakest_first}
         if values is not None and isinstance(link.style, Random):
             chosen = [pair for pair in free if pair in values]
         else:
-            layers = self.outline.graph.layers[link.connection.source], self.outline.layers[link.target]
-            counts = self.counts[link.source], self.counts[link.target]
-            chosen = joined(link.style, layers, counts, free, link.connection.key)
+            chosen = self._by_style(link, free)
         return {pair: values.get(pair) if values and not link.stroke.fixed else None for pair in chosen}
+
+    def _by_style(self, link: Link, free: Sequence[UnitPair]) -> list[UnitPair]:
+        """The true pattern if both layers are drawn in full, and otherwise a likeness of it."""
+        source = self.outline.graph.layers[link.connection.source]
+        target = self.outline.layers[link.target]
+        sources, targets = counts = self.counts[link.source], self.counts[link.target]
+        in_full = (true_count(source), true_count(target)) == counts
+        match style := link.style:
+            case Random():
+                return _sampled(style, free, in_full, seed=link.connection.key)
+            case Deconv() if in_full:
+                return [(i, j) for i, j in free if _in_window(style, target, j, source, i)]
+            case Windowed() if in_full and style.size:
+                return [(i, j) for i, j in free if _in_window(style, source, i, target, j)]
+            case Windowed() if not style.size and not in_full:
+                return list(free)
+            case Windowed() | Interpolate() | Unitwise():
+                # Stretch both layers to one height, and join the units that then stand side by side.
+                spreads = isinstance(style, Conv) and max(style.size) > 1 and sources == targets
+                reach = sources + targets + (sources if spreads else 0)
+                apart = {(i, j): abs((2 * i + 1) * targets - (2 * j + 1) * sources) for i, j in free}
+                return [pair for pair in free if apart[pair] < reach] or sorted(free, key=apart.__getitem__)[:1]
+        return list(free)
+
+
+def _sampled(style: Random, free: Sequence[UnitPair], in_full: bool, seed: str) -> list[UnitPair]:
+    """The true number of edges for layers drawn in full; otherwise enough to see, and some for every unit."""
+    generator = random.Random(seed)
+    shuffled = sorted(free, key=lambda _: generator.random())  # only `random()` is stable across Python versions
+    if style.by_units:
+        sources = list(dict.fromkeys(i for i, _ in shuffled))
+        return [(i, j) for i, j in free if i in sources[: style.chosen(len(sources))]]
+    if in_full:
+        return sorted(shuffled[: style.chosen(len(free))])
+    covering = {pair for side in (0, 1) for pair in {pair[side]: pair for pair in shuffled}.values()}
+    wanted = max(len(covering), round(max(style.share, THINNEST_SAMPLE) * len(free)))
+    return sorted(sorted(shuffled, key=lambda pair: pair not in covering)[:wanted])
+
+
+def _in_window(style: Windowed, image: Layer, pixel: int, result: Layer, unit: int) -> bool:
+    """Whether a pixel is in the receptive field of a unit of the result."""
+    channel, *position = _coordinates(image, pixel)
+    result_channel, *window = _coordinates(result, unit)
+    groups = style.groups if isinstance(style, Conv) else image.sizes[0]
+    return channel * groups // image.sizes[0] == result_channel * groups // result.sizes[0] and all(
+        at + axis.margins(length)[0] - step * axis.stride in range(0, axis.reach, axis.dilation)
+        for axis, length, at, step in zip(style.axes(image.sizes), image.sizes[1:], position, window, strict=True)
+    )
+
+
+def _coordinates(layer: Layer, unit: int) -> list[int]:
+    return [unit // math.prod(layer.sizes[axis + 1 :]) % size for axis, size in enumerate(layer.sizes)]

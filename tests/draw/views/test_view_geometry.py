@@ -10,9 +10,10 @@ import random_networks
 
 import nndsl
 from nndsl.api import load_for_view, shipped_specs
-from nndsl.draw.figure import ARROW_LENGTH, Box, Figure, Point
-from nndsl.draw.layered import figures
+from nndsl.draw.figure import ARROW_LENGTH, Figure
+from nndsl.draw.geometry import Box, Point
 from nndsl.draw.outline import fold
+from nndsl.draw.picture import figures_of
 from nndsl.graph.library import standard_prelude
 
 NETWORKS = {path.stem: path for path in sorted((Path(__file__).parents[1] / "networks").glob("*.zoo"))}
@@ -93,7 +94,7 @@ def share_a_stretch(first, second):
 
 def shapes_of(figure: Figure):
     """Without the dots, at which wires meet."""
-    return [shape.box for shape in (*figure.tiles, *figure.discs) if shape.box.width > 8]
+    return [shape.box for shape in (*figure.rectangles, *figure.discs) if shape.box.width > 8]
 
 
 def faults(figure: Figure):
@@ -117,20 +118,18 @@ def text_in(figure: Figure, box: Box):
 
 
 def test_the_checks_can_fail():
-    (figure,) = figures(nndsl.load("lstm").spec.graph, "layers")
-    box, (edge, *_) = figure.tiles[0].box, figure.edges
+    (figure,) = figures_of(nndsl.load("lstm").spec.graph, "layers")
+    box, (edge, *_) = figure.rectangles[0].box, figure.edges
     through = type(edge)((box.centre.moved(-200, 0), box.centre.moved(200, 0)))
-    spoilt = Figure(
-        edges=(edge, edge, through), tiles=figure.tiles * 2, labels=figure.labels * 2, frames=(box.moved(9, 9),)
-    )
+    spoilt = Figure([edge, edge, through, *figure.rectangles * 2, *figure.labels * 2, box.moved(9, 9)])
     found = " ".join(faults(spoilt))
     assert all(word in found for word in ("shapes overlap", "labels overlap", "cuts shapes", "straddles", "stretch"))
 
 
 def test_layers_are_clean_and_joined_as_in_the_graph(graph):
-    (figure,), outline = figures(graph, "layers"), fold(graph)
+    (figure,), outline = figures_of(graph, "layers"), fold(graph)
     assert not list(faults(figure))
-    boxes = dict(zip(outline.layers, (tile.box for tile in figure.tiles), strict=True))
+    boxes = dict(zip(outline.layers, (card.box for card in figure.rectangles), strict=True))
 
     def layer_at(point):
         (name,) = (name for name, box in boxes.items() if touches(box, point))
@@ -144,13 +143,13 @@ def test_layers_are_clean_and_joined_as_in_the_graph(graph):
 
 
 def test_cells_and_steps_are_clean(graph):
-    for figure in figures(graph, "cell") + (figures(graph, "unrolled") if graph.sequential else []):
+    for figure in figures_of(graph, "cell") + (figures_of(graph, "unrolled") if graph.sequential else []):
         assert not list(faults(figure))
 
 
 @pytest.mark.parametrize("name", STANDARD_CELLS)
 def test_standard_cells_are_clean(name):
-    (figure,) = figures(load_for_view(name, None, None, "cell", name).graph, "cell", name)
+    (figure,) = figures_of(load_for_view(name, None, None, "cell", name).graph, "cell", name)
     assert not list(faults(figure))
 
 
@@ -176,7 +175,7 @@ def test_standard_cells_are_clean(name):
 )
 def test_odd_cells_are_clean(lines, tmp_path):
     (tmp_path / "odd.zoo").write_text(f"cell odd {{ {lines} }}")
-    (figure,) = figures(load_for_view(tmp_path / "odd.zoo", None, None, "cell", None).graph, "cell")
+    (figure,) = figures_of(load_for_view(tmp_path / "odd.zoo", None, None, "cell", None).graph, "cell")
     assert not list(faults(figure))
     assert {"out", "out(t)"} & {label.text for label in figure.labels}
 
@@ -243,7 +242,7 @@ def test_a_circuit_is_clean_and_works_out_its_equations(seed):
     lines = "; ".join(f"{name} = {text}" for name, text in equations.items())
     cell = f"cell mixed {{ ports a, b, c; {'loop full;' * (seed % 2)} {lines} }}"
     network = nndsl.parse(f"{cell} network N {{ x: input[1] -> h: mixed[1] -> y: output[1] }}")
-    (figure,) = figures(network.spec.graph, "cell", "h")
+    (figure,) = figures_of(network.spec.graph, "cell", "h")
     assert not list(faults(figure))
     given = {"a": 0.3, "b": -0.7, "c": 1.1, "m(t-1)": 0.45, "out(t-1)": -0.2, "b(t-2)": 0.9}
     expected = {name.replace("(t-", "_").rstrip(")"): value for name, value in given.items()}

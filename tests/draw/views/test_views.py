@@ -13,7 +13,7 @@ import pytest
 import nndsl
 from nndsl.api import load_for_view
 from nndsl.cli.main import main
-from nndsl.draw.layered import figures
+from nndsl.draw.picture import figures_of
 
 HERE = Path(__file__).parent
 VIEWS = ("layers", "cell", "unrolled")
@@ -86,7 +86,7 @@ def test_resnet_has_its_published_count_and_a_folded_stage():
 
 
 def test_a_tall_network_goes_on_in_further_columns():
-    (figure,) = figures(nndsl.load(HERE.parent / "networks" / "resnet18.zoo").spec.graph, "layers")
+    (figure,) = figures_of(nndsl.load(HERE.parent / "networks" / "resnet18.zoo").spec.graph, "layers")
     assert 0.6 < figure.box.width / figure.box.height < 1.2
 
 
@@ -110,7 +110,7 @@ def test_the_layers_view_says(statements, label):
 
 
 def test_too_many_long_arrows_are_elided(monkeypatch):
-    monkeypatch.setattr("nndsl.draw.layered.chart.MOST_PASSAGES", 2 * 5 + 3 * 4)
+    monkeypatch.setattr("nndsl.draw.layered.diagram.MOST_DUMMIES", 2 * 5 + 3 * 4)
     layers = ["n0: input[1]", *(f"n{n}: hidden[1]" for n in range(1, 5)), "n5: output[1]"]
     words = said("; ".join(layers + [f"n{a} -> n{b}" for a, b in combinations(range(6), 2)]), "layers")
     assert words.count("full") == 9
@@ -118,7 +118,7 @@ def test_too_many_long_arrows_are_elided(monkeypatch):
 
 
 def test_the_lstm_is_the_well_known_picture():
-    (figure,) = figures(nndsl.load("lstm").spec.graph, "cell")
+    (figure,) = figures_of(nndsl.load("lstm").spec.graph, "cell")
     at = {}
     for label in figure.labels:
         at.setdefault(label.text.translate(PLAIN), []).append(label.box.centre)
@@ -163,7 +163,7 @@ def test_a_huge_cell_is_elided():
 
 
 def titles(name, **options):
-    return [figure.title for figure in figures(nndsl.load(name).spec.graph, "cell", **options)]
+    return [figure.title for figure in figures_of(nndsl.load(name).spec.graph, "cell", **options)]
 
 
 def test_which_cells_are_drawn():
@@ -192,14 +192,14 @@ def test_cells_are_drawn_without_a_network(tmp_path):
 
 def dashed_arrows(network):
     """For each dashed arrow between two cards: their names, and by how many steps it moves on."""
-    (figure,) = figures(network.spec.graph, "unrolled")
+    (figure,) = figures_of(network.spec.graph, "unrolled")
     steps = sorted(label.top.x for label in figure.labels if label.text.translate(PLAIN) in ("t - 1", "t", "t + 1"))
 
     def card(point):
-        for box in (tile.box.grown(1) for tile in figure.tiles):
+        for box in (card.box.grown(1) for card in figure.rectangles):
             if box.left < point.x < box.right and box.top < point.y < box.bottom:
                 name = next(line.text for line in figure.labels if box.is_cut(line.top, line.box.centre))
-                return name.split(":")[0], min(range(3), key=lambda step: abs(steps[step] - box.middle))
+                return name.split(":")[0], min(range(3), key=lambda step: abs(steps[step] - box.centre.x))
         return None
 
     ends = [(card(edge.points[0]), card(edge.points[-1])) for edge in figure.edges if edge.stroke.delayed]
@@ -235,8 +235,8 @@ def test_linear_is_named_where_it_is_not_the_default():
 
 def test_an_inner_output_at_which_the_whole_ends_is_an_output():
     def colours(name):
-        (figure,) = figures(graph := nndsl.load(name).spec.graph, "layers")
-        return {layer: tile.colour for layer, tile in zip(graph.layers, figure.tiles, strict=True)}
+        (figure,) = figures_of(graph := nndsl.load(name).spec.graph, "layers")
+        return {layer: card.colour for layer, card in zip(graph.layers, figure.rectangles, strict=True)}
 
     assert (colours("adversarial")["on_real.real"], colours("reversible")["g.y"]) == ("orange", "green")
 

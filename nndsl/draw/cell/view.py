@@ -2,23 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import islice
 
-from nndsl.draw.figure import MARGIN, Box, Figure, Point, Tile
-from nndsl.draw.layered import words
-from nndsl.draw.layered.cells.circuit import Circuit, circuit_of
-from nndsl.draw.layered.cells.formulas import formula, number, reading, weighed
-from nndsl.draw.layered.cells.schematic import COLOURS, schematic, sketch
-from nndsl.draw.layered.notes import SMALL, note, shortened, titled
-from nndsl.draw.lines import NARROWEST_TITLE
-from nndsl.draw.outline import without_copy_numbers
+from nndsl.draw import captions
+from nndsl.draw.cell.circuit import Circuit
+from nndsl.draw.cell.formulas import formula, number, reading, weighed
+from nndsl.draw.cell.schematic import COLOURS, Schematic, circuit_dot
+from nndsl.draw.figure import MARGIN, NARROWEST_TITLE, Figure, Rectangle, bounds, titled
+from nndsl.draw.geometry import Box, Point
+from nndsl.draw.text import MINUS, typeset
 from nndsl.errors import unknown
 from nndsl.graph.ir import Connection, Graph, Layer
 from nndsl.graph.terms import Read
 
 MOST_CELLS = 24
 MOST_EQUATIONS = 30
+SWATCH = 12  # the side of a colour's square in the key
 MEANINGS = {"reduction": "across units or the batch", "random": "random", "learned": "learned"}
 
 
@@ -26,8 +25,8 @@ def cell_figures(graph: Graph, wanted: str | None) -> list[Figure]:
     """One for each distinct cell among the layers that `wanted` names, or else for each that is worth a circuit."""
     distinct = list(islice(_distinct(graph, _named(graph, wanted)), 4 * MOST_CELLS))
     chosen = [entry for entry in distinct if wanted or _is_worth_drawing(entry[1])] or distinct
-    remarks = ["The network has more cells. Choose one by its layer's name."] * (len(chosen) > MOST_CELLS)
-    return [_figure(*entry, remarks) for entry in chosen[:MOST_CELLS]]
+    remark = "The network has more cells. Choose one by its layer's name." if len(chosen) > MOST_CELLS else ""
+    return [_figure(*entry, remark) for entry in chosen[:MOST_CELLS]]
 
 
 def _named(graph: Graph, wanted: str | None) -> list[Layer]:
@@ -35,7 +34,7 @@ def _named(graph: Graph, wanted: str | None) -> list[Layer]:
         return list(graph.layers.values())
     by_name: dict[str, list[Layer]] = defaultdict(list)
     for layer in graph.layers.values():
-        for name in (layer.cell.name, without_copy_numbers(layer.name), layer.name):
+        for name in (layer.cell.name, captions.without_copy_numbers(layer.name), layer.name):
             by_name[name].append(layer)
     if wanted not in by_name:
         raise unknown("cell or layer", wanted, by_name)
@@ -47,15 +46,16 @@ def _distinct(graph: Graph, layers: Sequence[Layer]) -> Iterator[tuple[Layer, Ci
     for connection in graph.connections:
         if connection.source == connection.target and not connection.symmetric:
             loops[connection.target].append(connection)
-    written: dict[int, list[str]] = {}
+    written: dict[int, list[str]] = {}  # by the cell's identity, which the layers of a long repeat share
     seen = set()
     for layer in layers:
         if id(layer.cell) not in written:
             written[id(layer.cell)] = list(islice(_equations(layer), MOST_EQUATIONS + 1))
-        equations = [*_sums(graph, layer, loops[layer.name]), *written[id(layer.cell)]]
+        sums = _sums(graph, layer, loops[layer.name]) if loops[layer.name] else ()
+        equations = [*sums, *written[id(layer.cell)]]
         if (key := (layer.cell.name, *equations)) not in seen:
             seen.add(key)
-            yield layer, circuit_of(layer.cell, loops[layer.name]), equations
+            yield layer, Circuit(layer.cell, loops[layer.name]), equations
 
 
 def _is_worth_drawing(circuit: Circuit) -> bool:
@@ -63,34 +63,29 @@ def _is_worth_drawing(circuit: Circuit) -> bool:
     return bool(circuit.sums) or sum(gate.kind in COLOURS for gate in circuit.gates) > 1
 
 
-def _figure(layer: Layer, circuit: Circuit, equations: list[str], remarks: list[str]) -> Figure:
-    figure = replace(schematic(circuit), sketch=sketch(circuit))
-    body, lines = (
-        figure.box.grown(-MARGIN),
-        equations[:MOST_EQUATIONS] + ["and more"] * (len(equations) > MOST_EQUATIONS),
-    )
-    text = note(*lines, size=SMALL + 2, strong=True, width=max(body.width, NARROWEST_TITLE))
-    corner = Point(body.middle - text.size.width / 2, body.bottom + MARGIN)
-    labels, tiles = text.hung(corner), []
-    corner = corner.moved(0, text.size.height + SMALL)
+def _figure(layer: Layer, circuit: Circuit, equations: list[str], remark: str) -> Figure:
+    graphics = list(Schematic(circuit).graphics())
+    body = bounds(graphics)
+    lines = [*equations[:MOST_EQUATIONS], "and more"] if len(equations) > MOST_EQUATIONS else equations
+    text = typeset(*lines, size=14, width=max(body.width, NARROWEST_TITLE))
+    corner = Point(body.centre.x - text.width / 2, body.bottom + MARGIN)
+    graphics += text.below(corner, "start")
+    corner = corner.moved(0, text.height + SWATCH)
     for kind, meaning in MEANINGS.items():
         if any(gate.kind == kind for gate in circuit.gates):
-            key = note(meaning)
-            tiles.append(Tile(Box(*corner, *corner.moved(SMALL, SMALL)), COLOURS[kind], 3))
-            labels += key.centred(corner.moved(SMALL + 5, SMALL / 2), "start")
-            corner = corner.moved(key.size.width + 3 * SMALL, 0)
-    figure = replace(figure, labels=(*figure.labels, *labels), tiles=(*figure.tiles, *tiles))
-    remarks = remarks + ["Too large to draw whole: some gates are left out."] * (not circuit.is_whole)
-    if layer.backward:
-        remarks = [*remarks, "runs backward: t counts from the end of the sequence"]
-    title = f"cell {words.kind(replace(layer, backward=False))}"
-    return titled(figure, title, remarks, f"The {title}, as a circuit of gates: {'; '.join(lines)}.")
+            key = typeset(meaning, muted=True)
+            graphics.append(Rectangle(Box(*corner, *corner.moved(SWATCH, SWATCH)), COLOURS[kind], 3))
+            graphics += key.centred(corner.moved(SWATCH + 5, SWATCH / 2), "start")
+            corner = corner.moved(key.width + 3 * SWATCH, 0)
+    omission = "" if circuit.is_whole else "Too large to draw whole: some gates are left out."
+    direction = "runs backward: t counts from the end of the sequence" if layer.backward else ""
+    title = f"cell {captions.kind(layer)}"
+    description = f"The {title}, as a circuit of gates: {'; '.join(lines)}."
+    return Figure(titled(graphics, title, remark, omission, direction), title, description, circuit_dot(circuit))
 
 
 def _sums(graph: Graph, layer: Layer, loops: Sequence[Connection]) -> Iterator[str]:
     """What reaches the ports of a layer that has a loop."""
-    if not loops:
-        return
     cell = layer.cell
     feeds = [c for c in graph.arriving(layer.name) if c.source != c.target]
     split = {part.name for part in cell.parts if isinstance(part, Read) and part.kind in ("feed", "loop")}
@@ -102,13 +97,13 @@ def _sums(graph: Graph, layer: Layer, loops: Sequence[Connection]) -> Iterator[s
         offset = ["bias"] * (is_weighted if layer.bias is None else bool(layer.bias))
         sums = {f"{port}.feed": feed + offset, f"{port}.loop": loop} if port in split else {port: feed + loop + offset}
         for name, terms in sums.items():
-            ports[" + ".join(shortened(terms)) or "0"].append(name)
+            ports[" + ".join(captions.abridged(terms)) or "0"].append(name)
     yield from (f"{', '.join(names)} = {total}" for total, names in ports.items())
 
 
 def _source(loop: Connection) -> str:
     if isinstance(loop.delay, str):
-        return f"{loop.value}(t{words.MINUS}{words.own(loop.delay)})"
+        return f"{loop.value}(t{MINUS}{captions.own_name(loop.delay)})"
     return reading(Read("value", loop.value, loop.delay))
 
 

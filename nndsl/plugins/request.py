@@ -24,7 +24,7 @@ CHOICES = {"show": ("picture", "source", "both"), "align": ("left", "center", "r
 
 
 @dataclass(frozen=True)
-class Picture:
+class PagePicture:
     """SVG texts. `dark` is for dark pages, and is None where the author chose a theme."""
 
     light: str
@@ -40,7 +40,7 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Block:
+class PictureRequest:
     """It starts at `line` of `page`, and holds a `text` that starts at `text_line`, or else `names` specs.
 
     A name that begins with a slash is looked for from `root`, and any other from the page's folder.
@@ -55,15 +55,19 @@ class Block:
     options: Mapping[str, str]
 
     def files(self) -> list[Path]:
-        """All that the block is made from, beside its page."""
+        """All that its picture is made from, beside its page."""
         named = [file for name in self.names for file in dependencies(self._file(name))]
         return named + dependencies(self.page, self._source())[1:]
 
-    def render(self) -> tuple[list[str], Picture | None]:
+    def render(self) -> tuple[list[str], PagePicture | None]:
         """The texts to list as source, and the picture. A text that is only listed need not be a whole spec."""
         self._check()
         show = self.options.get("show", "picture")
-        picture = None if show == "source" else self._picture()
+        picture = None
+        if show != "source":
+            graphs = self._graphs()
+            dark = None if "theme" in self.options else self._draw(graphs, None, "dark")
+            picture = PagePicture(self._draw(graphs, None), dark, self.options.get("alt"))
         if show == "picture":
             return [], picture
         return [read_source(self._file(name)).text.strip("\n") for name in self.names] or [self.text], picture
@@ -89,19 +93,17 @@ class Block:
         if not (self.names or self.text.strip()):
             raise ZooError("this block is empty", hint="write a spec in it, or name a file or a shipped spec")
 
-    def _picture(self) -> Picture:
-        graphs = self._graphs()
-        dark = None if "theme" in self.options else self._draw(graphs, None, "dark")
-        return Picture(self._draw(graphs, None), dark, self.options.get("alt"))
-
     def _draw(self, graphs: list[Graph], path: Path | None, theme: str = "zoo") -> str:
         option = self.options.get
-        view, legend = option("view", "zoo"), option("legend") == "true"
-        return draw(graphs, path, view=view, theme=option("theme", theme), legend=legend, cell=option("cell"))
+        legend = option("legend") == "true"
+        return draw(
+            graphs, path, view=option("view", "zoo"), theme=option("theme", theme), legend=legend, cell=option("cell")
+        )
 
     def _graphs(self) -> list[Graph]:
-        params, network = parameters(self.options.get("params", "")), self.options.get("network")
-        view, cell = self.options.get("view", "zoo"), self.options.get("cell")
+        params = parameters(self.options.get("params", ""))
+        network, cell = map(self.options.get, ("network", "cell"))
+        view = self.options.get("view", "zoo")
         if self.names:
             return [load_for_view(self._file(name), params, network, view, cell).graph for name in self.names]
         return [for_view(Spec(*gather(self._source(), self.page), network, params), view, cell).graph]
@@ -135,9 +137,5 @@ def parameters(text: str) -> dict[str, str]:
     """Reads `width=64, size=[3, 3]` as the arguments of a call."""
     match parse_expression(Source("<params>", f"params({text})")):
         case tree.Call(arguments=arguments) if all(argument.keyword for argument in arguments):
-            return {
-                argument.keyword.text: argument.span.text.partition("=")[2]
-                for argument in arguments
-                if argument.keyword
-            }
+            return {given.keyword.text: given.span.text.partition("=")[2] for given in arguments if given.keyword}
     raise ZooError(f"cannot read the parameters `{text}`", hint="write them as `width=64, activation=relu`")

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from nndsl.draw.layered.cells.formulas import (
+from nndsl.draw.cell.formulas import (
     ELLIPSIS,
+    PRECEDENCE,
     SYMBOLS,
     Formula,
     applied,
-    as_written,
     formula,
     reading,
     unscaled,
@@ -26,16 +26,15 @@ MOST_OPERANDS = 3
 LONGEST_CONSTANT = 28
 REDUCTIONS = frozenset({"sum", "mean", "max", "softmax", "batch_mean"})
 COMMUTING = ("+", "*", "maximum", "minimum")
-LAST_OUT = Read("value", "out", 1)
 
-Kind = Literal["port", "past", "result", "constant", "pointwise", "function", "reduction", "random", "learned"]
+GateKind = Literal["port", "past", "result", "constant", "pointwise", "function", "reduction", "random", "learned"]
 
 
 @dataclass(eq=False)
 class Gate:
     """`tags` label the wires of its operands, and `names` its own. `order_matters` keeps the first on the left."""
 
-    kind: Kind
+    kind: GateKind
     text: str
     operands: list[Gate] = field(default_factory=list)
     tags: Sequence[str] = ()
@@ -48,77 +47,59 @@ class Gate:
         return frozenset([self]).union(*(operand.upstream for operand in self.operands))
 
 
-@dataclass(frozen=True)
 class Circuit:
-    """Each result comes with the gate that reads it soonest afterwards, if any does.
+    """The gates of a cell, given the layer's arrows to itself. `gates` has each after its operands.
 
-    `sums` stands for the weights that lead to the ports, where these take in the layer's own last output.
+    Each of the `results` comes with the gate that reads it soonest afterwards, if any does. `sums` stands for the
+    weights that lead to the ports, where these take in the layer's own last output.
     """
 
-    results: Sequence[tuple[Gate, Gate | None]]
-    sums: Gate | None
-    is_whole: bool
-
-    @cached_property
-    def gates(self) -> list[Gate]:
-        found: dict[Gate, None] = {}
-
-        def visit(gate: Gate) -> None:
-            if gate not in found:
-                for operand in gate.operands:
-                    visit(operand)
-                found[gate] = None
-
-        for root in [*(result for result, _ in self.results), *([self.sums] if self.sums else [])]:
-            visit(root)
-        return list(found)
-
-
-def is_main_loop(loop: Connection) -> bool:
-    return (loop.value, loop.delay) == (LAST_OUT.name, LAST_OUT.delay) and loop.style.weighted
-
-
-def circuit_of(cell: Cell, loops: Sequence[Connection]) -> Circuit:
-    """`loops` are the layer's arrows to itself."""
-    builder = _Builder(cell, [loop for loop in loops if not is_main_loop(loop) and isinstance(loop.delay, int)])
-    reads = [part for part in cell.parts if isinstance(part, Read) and part.kind == "value"]
-    reads += [Read("value", loop.value, 1 if loop.delay else 0) for loop in loops]
-    used, kept = {read.name for read in reads}, {read.name for read in reads if read.delay}
-    names = [name for name in cell.values if name in kept - {"out"}] + ["out"]
-    names += [name for name in cell.values if name not in used | {"out"}]
-    terms: list[tuple[str, Term]] = [(name, Read("value", name)) for name in names]
-    terms += [("penalty", penalty) for penalty in cell.penalties]
-    results = []
-    for name, term in terms:
-        if name == "out" or builder.has_room():
-            results.append((Gate("result", name + "(t)" * (name in kept), [builder.gate(term)]), name))
-    for result, name in results:
-        result.operands[0].names[:] = [other for other in result.operands[0].names if other != name]
-    has_sums = any(map(is_main_loop, loops)) and any(gate.kind == "port" for gate in builder.made.values())
-    sums = Gate("function", "weighted sums", [builder.gate(LAST_OUT)]) if has_sums else None
-    pasts = [
-        (read.delay, read.name, gate) for read, gate in builder.made.items() if isinstance(read, Read) and read.delay
-    ]
-    nearest = {name: gate for _, name, gate in sorted(pasts, key=lambda past: -past[0])}
-    paired = [(result, nearest.get(name)) for result, name in results]
-    return Circuit(paired, sums, builder.is_whole)
-
-
-class _Builder:
-    """Equal work on equal operands is one gate, unless it draws a random number."""
-
     def __init__(self, cell: Cell, loops: Sequence[Connection]) -> None:
-        self.cell, self.loops = cell, loops
+        self.cell = cell
+        main_loops = [c for c in loops if (c.value, c.delay) == ("out", 1) and c.style.weighted]
+        self.other_loops = [loop for loop in loops if loop not in main_loops and isinstance(loop.delay, int)]
         self.made: dict[Term, Gate] = {}
-        self.alike: dict[tuple[str, tuple[Gate, ...]], Gate] = {}
-        self.room, self.is_whole = MOST_GATES, True
+        self.shared: dict[tuple[str, tuple[Gate, ...]], Gate] = {}  # common subexpressions, by face and operands
+        self.room = MOST_GATES
+        self.is_whole = True
+        results = self._results(loops)
+        has_sums = main_loops and any(gate.kind == "port" for gate in self.made.values())
+        self.sums = Gate("function", "weighted sums", [self._gate(Read("value", "out", 1))]) if has_sums else None
+        pasts = [read for read in self.made if isinstance(read, Read) and read.delay]
+        nearest = {read.name: self.made[read] for read in sorted(pasts, key=lambda read: -read.delay)}
+        self.results = {result: nearest.get(name) for result, name in results.items()}
+        self.gates: dict[Gate, None] = {}
+        for root in filter(None, [*results, self.sums]):
+            self._list(root)
 
-    def has_room(self) -> bool:
+    def _list(self, gate: Gate) -> None:
+        if gate not in self.gates:
+            for operand in gate.operands:
+                self._list(operand)
+            self.gates[gate] = None
+
+    def _results(self, loops: Sequence[Connection]) -> dict[Gate, str]:
+        """What leaves at the right side: the values that later steps read, `out`, unused values, and penalties."""
+        reads = [(part.name, part.delay) for part in self.cell.parts if isinstance(part, Read) and part.kind == "value"]
+        used = {name for name, _ in reads} | {loop.value for loop in loops} | {"out"}
+        kept = {name for name, delay in reads if delay} | {loop.value for loop in loops if loop.delay}
+        names = [name for name in self.cell.values if name in kept - {"out"}]
+        names += ["out", *(name for name in self.cell.values if name not in used)]
+        terms = [(name, Read("value", name)) for name in names] + [("penalty", term) for term in self.cell.penalties]
+        results = {}
+        for name, term in terms:
+            if name == "out" or self._has_room():
+                results[Gate("result", name + "(t)" * (name in kept), [self._gate(term)])] = name
+        for result, name in results.items():  # the result shows that name, so its wire need not
+            result.operands[0].names[:] = [other for other in result.operands[0].names if other != name]
+        return results
+
+    def _has_room(self) -> bool:
         self.room -= 1
         self.is_whole &= self.room >= 0
         return self.is_whole
 
-    def gate(self, term: Term) -> Gate:
+    def _gate(self, term: Term) -> Gate:
         term = unscaled(term)
         if _is_constant(term):
             return Gate("learned" if _learns(term) else "constant", formula(term).text)
@@ -131,30 +112,31 @@ class _Builder:
         if read.delay:
             return Gate("past", reading(read))
         if read.kind != "value":
-            loops = [loop for loop in self.loops if read.name in loop.ports and read.kind != "feed"]
+            loops = [loop for loop in self.other_loops if read.name in loop.ports and read.kind != "feed"]
             self.is_whole &= len(loops) < MOST_OPERANDS
             loops = loops[: MOST_OPERANDS - 1]
-            sources = [self.gate(Read("value", loop.value, int(loop.delay))) for loop in loops]
+            sources = [self._gate(Read("value", loop.value, int(loop.delay))) for loop in loops]
             return Gate("port", reading(read), sources, [weighed(loop, "U", "") for loop in loops])
-        if not self.has_room():
+        if not self._has_room():
             return Gate("constant", read.name)
-        gate = self.gate(self.cell.values[read.name])
+        gate = self._gate(self.cell.values[read.name])
         if read.name in self.cell.running:
             gate = Gate("learned", "running", [gate])
         gate.names.append(read.name)
         return gate
 
     def _apply(self, term: Apply) -> Gate:
-        if not self.has_room():
+        """Equal work on equal operands is one gate, unless it draws a random number."""
+        if not self._has_room():
             return Gate("constant", ELLIPSIS)
-        call = as_written(term)
+        call = term.written or term
         if sum(not _is_constant(argument) for argument in call.arguments) > MOST_OPERANDS:
             call = term
         wired = [n for n, argument in enumerate(call.arguments) if not _is_constant(argument)]
-        operands = [self.gate(call.arguments[n]) for n in wired]
+        operands = [self._gate(call.arguments[n]) for n in wired]
         text, tags = _face(call, wired) if wired else (formula(term).text, ())
         gate = Gate(_kind(term, call, wired), text, operands, tags, call.function not in COMMUTING)
-        return gate if gate.kind == "random" else self.alike.setdefault((text, tuple(operands)), gate)
+        return gate if gate.kind == "random" else self.shared.setdefault((text, tuple(operands)), gate)
 
 
 def _face(call: Apply, wired: Sequence[int]) -> tuple[str, Sequence[str]]:
@@ -167,7 +149,7 @@ def _face(call: Apply, wired: Sequence[int]) -> tuple[str, Sequence[str]]:
     if call.function in OPERATORS:
         if call.function in ("+", "*"):
             constant = formula(call.arguments[1 - wired[0]])
-            return f"{symbol} {constant.within(2 if call.function == '*' else 1)}", ()
+            return f"{symbol} {constant.within(PRECEDENCE[call.function])}", ()
         if (call.function, call.arguments[1]) == ("^", 2):
             return "square", ()
         marks = {wired[0]: ""}
@@ -178,7 +160,8 @@ def _face(call: Apply, wired: Sequence[int]) -> tuple[str, Sequence[str]]:
     return text, list(marks.values()) if len(wired) > 1 else ()
 
 
-def _kind(term: Apply, call: Apply, wired: Sequence[int]) -> Kind:
+def _kind(term: Apply, call: Apply, wired: Sequence[int]) -> GateKind:
+    """A call to a user's function is one gate, which takes its kind from what the function's body does."""
     outside = set(walk(call.arguments))
     functions = {part.function for part in walk([term]) if isinstance(part, Apply) and part not in outside}
     if functions & RANDOM:

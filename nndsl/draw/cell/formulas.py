@@ -1,12 +1,11 @@
-"""Terms as a reader would write them."""
+"""Pretty-prints terms as a reader would write them, with no more brackets than precedence needs."""
 
 import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from nndsl.draw.layered.words import MINUS
-from nndsl.draw.text import TIMES
+from nndsl.draw.text import MINUS, TIMES
 from nndsl.graph.ir import Connection
 from nndsl.graph.styles.dense import Full, Random
 from nndsl.graph.styles.unitwise import Identity, OneToOne
@@ -21,23 +20,19 @@ SYMBOLS = {
     "!=": "\N{NOT EQUAL TO}",
     "sigmoid": "\N{GREEK SMALL LETTER SIGMA}",
 }
-BINDING = {"+": 1, "-": 1, "*": 2, "/": 2, "^": 4}
-"""How tightly each operator binds. A comparison has 0."""
-SIGN, ATOM = 3, 5
+PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "^": 4}  # a comparison has 0
+SIGN = 3  # the precedence of a leading minus
+ATOM = 5
 LONGEST = 300
 DEEPEST = 40
 
 
 class Formula(NamedTuple):
     text: str
-    binding: int = ATOM
+    precedence: int = ATOM
 
-    def within(self, binding: int) -> str:
-        return self.text if self.binding >= binding else f"({self.text})"
-
-
-def as_written(term: Apply) -> Apply:
-    return term.written or term
+    def within(self, precedence: int) -> str:
+        return self.text if self.precedence >= precedence else f"({self.text})"
 
 
 def unscaled(term: Term) -> Term:
@@ -50,7 +45,7 @@ def unscaled(term: Term) -> Term:
 def formula(term: Term) -> Formula:
     """What is too long or too deep to read ends in an ellipsis."""
 
-    @lru_cache(maxsize=None, typed=True)
+    @lru_cache(maxsize=None, typed=True)  # shared subterms would take exponential time
     def of(part: Term, depth: int) -> Formula:
         part = unscaled(part)
         if isinstance(part, float):
@@ -59,9 +54,9 @@ def formula(term: Term) -> Formula:
             return Formula(reading(part))
         if depth == DEEPEST:
             return Formula(ELLIPSIS)
-        call = as_written(part)
-        text, binding = applied(call.function, [of(argument, depth + 1) for argument in call.arguments])
-        return Formula(text if len(text) <= LONGEST else text[:LONGEST] + ELLIPSIS, binding)
+        call = part.written or part
+        text, precedence = applied(call.function, [of(argument, depth + 1) for argument in call.arguments])
+        return Formula(text if len(text) <= LONGEST else text[:LONGEST] + ELLIPSIS, precedence)
 
     return of(term, 0)
 
@@ -70,13 +65,14 @@ def applied(function: str, arguments: Sequence[Formula]) -> Formula:
     symbol = SYMBOLS.get(function, function)
     if function not in OPERATORS:
         return Formula(f"{symbol}({', '.join(argument.text for argument in arguments)})")
-    (left, right), binding = arguments, BINDING.get(function, 0)
+    left, right = arguments
+    precedence = PRECEDENCE.get(function, 0)
     if function == "*" and left == number(-1):
         return Formula(MINUS + right.within(SIGN + 1), SIGN)
     if function == "^" and right == number(2):
-        return Formula(left.within(ATOM) + "\N{SUPERSCRIPT TWO}", binding)
-    chains = function in "+-*/"
-    return Formula(f"{left.within(binding + (not chains))} {symbol} {right.within(binding + 1)}", binding)
+        return Formula(left.within(ATOM) + "\N{SUPERSCRIPT TWO}", precedence)
+    first = left.within(precedence if function in "+-*/" else precedence + 1)  # those are left-associative
+    return Formula(f"{first} {symbol} {right.within(precedence + 1)}", precedence)
 
 
 def number(value: float) -> Formula:

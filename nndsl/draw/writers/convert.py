@@ -6,32 +6,30 @@ from functools import cache
 import vl_convert
 
 from nndsl.draw.sheet import Sheet
-from nndsl.draw.svg import to_svg
 from nndsl.draw.text import FONT, showable
 from nndsl.draw.themes import Theme
+from nndsl.draw.writers.svg import to_svg
 from nndsl.errors import ZooError
 
-SHARPNESS = 2
+SHARPNESS = 2  # pixels to a unit of length
 MOST_PIXELS = 64_000_000
 LONGEST_PNG = 32_000
-LONGEST_PDF = 14_400
-"""In points. Readers need not open a larger page."""
+LONGEST_PDF = 14_400  # points: readers need not open a larger page
 NO_LETTER = "\U0010ffff"
 
 
-def to_png(sheet: Sheet, theme: Theme) -> bytes:
-    """Two pixels to a unit, or as many as viewers can open."""
+def converted(svg: str, suffix: str, sharpness: float = SHARPNESS) -> bytes:
+    return vl_convert.svg_to_png(svg, scale=sharpness) if suffix == ".png" else vl_convert.svg_to_pdf(svg)
+
+
+def to_png_or_pdf(sheet: Sheet, theme: Theme, suffix: str) -> bytes:
+    """Scaled down, if viewers could not open it otherwise."""
     _check_fonts(sheet)
-    width, height = math.ceil(sheet.width), math.ceil(sheet.height)
+    width, height = map(math.ceil, (sheet.width, sheet.height))
+    if suffix == ".pdf":  # fonts are written in a random order, so it takes a single one to give the same bytes
+        return converted(to_svg(sheet, theme, min(1, LONGEST_PDF / max(width, height)), one_font=True), suffix)
     scale = min(SHARPNESS, LONGEST_PNG / max(width, height), math.sqrt(MOST_PIXELS / (width * height)))
-    return vl_convert.svg_to_png(to_svg(sheet, theme, scale))
-
-
-def to_pdf(sheet: Sheet, theme: Theme) -> bytes:
-    """The converter writes its fonts in a random order, so it takes a single font to give the same bytes each time."""
-    _check_fonts(sheet)
-    scale = min(1, LONGEST_PDF / math.ceil(max(sheet.width, sheet.height)))
-    return vl_convert.svg_to_pdf(to_svg(sheet, theme, scale, one_font=True))
+    return converted(to_svg(sheet, theme, scale), suffix, sharpness=1)
 
 
 def _check_fonts(sheet: Sheet) -> None:

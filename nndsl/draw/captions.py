@@ -1,0 +1,185 @@
+"""The wording of pictures: what they say of a layer, an arrow, a count of weights and the whole network."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from nndsl.draw.outline import Link, Outline
+from nndsl.draw.text import TIMES
+from nndsl.errors import counted
+from nndsl.graph.ir import Block, Connection, Graph, Layer, Weight
+from nndsl.graph.scope import Truth
+from nndsl.graph.styles.attention import Attention
+from nndsl.graph.styles.base import Style
+from nndsl.graph.styles.dense import Random
+from nndsl.graph.styles.spatial import Conv, Interpolate, Pool, Windowed
+from nndsl.graph.styles.unitwise import Identity
+
+DOT = " \N{MIDDLE DOT} "
+LINEAR_BY_DEFAULT = ("output", "kernel", "pool", "layernorm", "batchnorm")
+MOST_DESCRIBED = 24
+
+
+def joined(separator: str, *phrases: str) -> str:
+    return separator.join(filter(None, phrases))
+
+
+def abridged(texts: Iterable[str], most: int = 8) -> list[str]:
+    distinct = list(dict.fromkeys(texts))
+    return distinct if len(distinct) <= most else [*distinct[: most - 1], f"and {len(distinct) - most + 1:,} more"]
+
+
+def own_name(dotted: str) -> str:
+    return dotted.rpartition(".")[2]
+
+
+def without_copy_numbers(name: str) -> str:
+    return ".".join(part for part in name.split(".") if not part.isdecimal())
+
+
+def description(outline: Outline, names: Sequence[str], lead: str) -> str:
+    """A network in words, for those who cannot see its picture."""
+    described = []
+    for name in names[:MOST_DESCRIBED]:
+        layer = outline.layers[name]
+        repeats = "".join(f", {TIMES} {block.count}" for block in outline.holders[name] if block.count)
+        described.append(f"{without_copy_numbers(name)} ({layer.cell.name}, {dimensions(layer)}{repeats})")
+    more = " and more" if len(names) > MOST_DESCRIBED else ""
+    count = counted(len(outline.graph.layers), "layer")
+    return f"The network {outline.graph.name} has {count}. {lead}: {', '.join(described)}{more}."
+
+
+def omission(layers: int, arcs: int) -> str:
+    missing = [f"{kind} left out: {count:,}." for kind, count in (("Layers", layers), ("Arcs", arcs)) if count]
+    return " ".join(["Too large to draw whole.", *missing]) if missing else ""
+
+
+def kind(layer: Layer) -> str:
+    cell = layer.cell
+    is_implied = cell.activation == "linear" and cell.name in LINEAR_BY_DEFAULT
+    return f"{cell.name}({cell.activation})" if cell.activation and not is_implied else cell.name
+
+
+def arguments(layer: Layer) -> str:
+    """Without the switches that are off, and a norm's guard against dividing by zero."""
+    return ", ".join(
+        f"{name}={'true' if isinstance(value, Truth) else format(value, 'g')}"
+        for name, value in layer.cell.arguments.items()
+        if name != "epsilon" and (value or not isinstance(value, Truth))
+    )
+
+
+def dimensions(layer: Layer) -> str:
+    return TIMES.join(str(size or "?") for size in layer.shape) if layer.shape else "from data"
+
+
+def shape(layer: Layer) -> str:
+    if layer.cell.encoding == "index":
+        return "a whole number"
+    if layer.shape and len(layer.shape) == 1 and layer.shape[0]:
+        return counted(layer.shape[0], "token" if layer.cell.encoding == "tokens" else "unit")
+    return dimensions(layer) if layer.shape else "size from data"
+
+
+def target(layer: Layer) -> str:
+    if not layer.target:
+        return ""
+    steps = f", {layer.ahead}" if layer.ahead > 1 else ""
+    return f"target: next({layer.target.layer}{steps})" if layer.ahead else f"target: {layer.target.layer}"
+
+
+def tying(block: Block, member: Layer) -> str:
+    """Names the inner network whose weights this one shares, if any. `member` is any layer in it."""
+    inner_path = member.name.removeprefix(block.name)
+    return f"tied to {own_name(member.tied_to.removesuffix(inner_path))}" if member.tied_to else ""
+
+
+def weight_count(weights: Sequence[Weight]) -> str:
+    """Nothing, if there are none or the data has yet to decide."""
+    counts = [weight.count for weight in weights]
+    return counted(sum(filter(None, counts)), "weight") if counts and None not in counts else ""
+
+
+def totals(graph: Graph) -> str:
+    weights = graph.weights.values()
+    layers = counted(len(graph.layers), "layer")
+    if any(weight.count is None for weight in weights):
+        return f"{layers}{DOT}the data decides the number of weights"
+    trained = counted(sum(weight.count or 0 for weight in weights if not weight.fixed), "weight")
+    fixed = sum(weight.count or 0 for weight in weights if weight.fixed)
+    return f"{layers}{DOT}{trained}" + (f" to train{DOT}{fixed:,} not trained" if fixed else "")
+
+
+def side_role(link: Link) -> str:
+    """What a side input is for."""
+    is_index = without_copy_numbers(str(link.connection.delay)) == without_copy_numbers(link.source)
+    return "gives a delay" if is_index else "query"
+
+
+def arrow(link: Link, graph: Graph, *, with_style: bool = True, with_delay: bool = True) -> str:
+    """Nothing, for an arrow that only passes its values on."""
+    c = link.connection
+    ends = "" if c.value == "out" else f"from {c.value}"
+    if c.ports != graph.layers[c.target].cell.ports:
+        ends = (f"{c.value} \N{RIGHTWARDS ARROW} " if ends else "to ") + ", ".join(c.ports)
+    traits = [
+        *(style(c.style, graph.layers[c.source]) if with_style and not isinstance(c.style, Identity) else ()),
+        _delay(c.delay) * with_delay,
+        "fixed" * c.fixed,
+        f"radius {c.radius:g}" if c.radius else "",
+        _sharing(c, graph),
+        _source_copy(link),
+    ]
+    return joined(": ", ends, joined(", ", *traits))
+
+
+def style(style: Style, source: Layer) -> Iterator[str]:
+    """Its name, and then each setting that is not the default."""
+    match style:
+        case Pool(size=()):
+            yield f"{style.name}, whole image"
+        case Windowed():
+            axes = len(source.shape) - 1 if source.shape else len(style.size)
+            yield f"{style.name} {_numbers(style.size * (axes // len(style.size)))}"
+            if set(style.stride) != {1} if isinstance(style, Conv) else style.stride != style.size:
+                yield f"stride {_numbers(style.stride)}"
+            if set(style.dilation) != {1}:
+                yield f"dilation {_numbers(style.dilation)}"
+            if isinstance(style, Conv) and style.groups > 1:
+                yield f"{style.groups} groups"
+        case Interpolate():
+            yield f"interpolate {TIMES}{_numbers(style.scale)}"
+            yield from {style.mode} - {"nearest"}
+        case Random():
+            yield f"random {100 * style.share:g}%" + " of units" * style.by_units
+        case Attention():
+            yield "causal " * style.causal + "attention"
+            yield counted(style.heads, "head")
+            if style.window:
+                yield f"window {style.window:,}"
+        case _:
+            yield style.name
+
+
+def _numbers(numbers: Sequence[float]) -> str:
+    return TIMES.join(f"{number:g}" for number in numbers)
+
+
+def _delay(delay: int | str) -> str:
+    if isinstance(delay, str):
+        return f"delayed by {own_name(delay)}"
+    return f"delayed {delay:,}" if delay > 1 else "delayed" * delay
+
+
+def _source_copy(link: Link) -> str:
+    """An arrow that leaves a later copy of a repeat and comes back to the first lies within the folded frame."""
+    paths = zip(link.connection.source.split("."), link.target.split("."), strict=False)
+    source, target = next(((source, target) for source, target in paths if source != target), ("", ""))
+    return f"from copy {int(source) + 1:,}" if source.isdecimal() and target.isdecimal() else ""
+
+
+def _sharing(connection: Connection, graph: Graph) -> str:
+    key = connection.weight
+    if not key or graph.layers[connection.target].tied_to:
+        return ""
+    if connection.owns_weight:
+        return "" if ">" in key else f"named {own_name(key)}"  # the default key is `source->target`
+    return f"tied to {own_name(key)}" + ", transposed" * connection.transposed

@@ -1,1 +1,0 @@
-"""Layered layout, with labels and nested frames. It knows sizes, and nothing of networks."""

@@ -1,0 +1,1 @@
+"""One writer for each file format. They know figures and themes, and nothing of networks."""
