@@ -18,14 +18,14 @@ from nndsl.tensor.program import Extents, Tensor
 from nndsl.tensor.reductions import Final
 from nndsl.tensor.views import View, view_of
 
-Region = Literal["local", "shared", "state"]
+StorageClass = Literal["local", "shared", "state"]
 """One thread's chunk of rows; all rows, from phase to phase; or all rows, from call to call of a stream."""
 
 
-class Place(NamedTuple):
+class Allocation(NamedTuple):
     """Time comes first. A `ring` buffer keeps only so many steps, a power of two. Attention's KV cache is one."""
 
-    region: Region
+    storage: StorageClass
     offset: int
     layout: Layout
     time: int
@@ -36,9 +36,9 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Memory:
-    places: Mapping[Tensor, Place]
-    sizes: Mapping[Region, int]
+class MemoryPlan:
+    allocations: Mapping[Tensor, Allocation]
+    sizes: Mapping[StorageClass, int]
 
 
 @dataclass
@@ -54,40 +54,40 @@ class _LiveRange:
 
 def allocate(
     plan: Plan, extents: Extents, chunks: Chunks, layouts: Callable[[Tensor], Layout], capacity: int
-) -> Memory:
+) -> MemoryPlan:
     """Memory that is no longer read is used again by a later tensor of the same size.
 
     A stream has room for the last `capacity` steps at most: a power of two.
     """
-    places: dict[Tensor, Place] = {}
-    sizes: dict[Region, int] = {"local": 0, "shared": 0, "state": 0}
-    taken: dict[tuple[Region, int], list[tuple[tuple[int, int], int]]] = defaultdict(list)
+    allocations: dict[Tensor, Allocation] = {}
+    sizes: dict[StorageClass, int] = {"local": 0, "shared": 0, "state": 0}
+    taken: dict[tuple[StorageClass, int], list[tuple[tuple[int, int], int]]] = defaultdict(list)
     for tensor, life in _live_ranges(plan).items():
         ring = 1 << life.delay.bit_length() if life.direction and not life.needs_history else None
         if ring and plan.streaming:
             ring = min(ring, capacity)
         elif ring and ring >= extents.steps:
             ring = None
-        region: Region = "local" if plan.phases[life.first[0]].by_rows and life.first[0] == life.last[0] else "shared"
-        region = "state" if plan.streaming and life.delay else region
+        storage: StorageClass = "local" if plan.phases[life.first[0]].by_rows and life.first[0] == life.last[0] else "shared"
+        storage = "state" if plan.streaming and life.delay else storage
         shape = layouts(tensor)
         example = shape.size if tensor.type.batch else 0
         if isinstance(tensor.primitive, PartialSum):
             time, chunk, size = 0, shape.size, shape.size * chunks.number
         else:
-            one_step = example * (chunks.rows if region == "local" else extents.batch) or shape.size
-            time, chunk = one_step * tensor.type.time, 0 if region == "local" else example * chunks.rows
+            one_step = example * (chunks.rows if storage == "local" else extents.batch) or shape.size
+            time, chunk = one_step * tensor.type.time, 0 if storage == "local" else example * chunks.rows
             size = one_step * ((ring or extents.steps) if tensor.type.time else 1)
         # Chunks pass through a phase at their own pace, so shared memory is held for whole phases.
-        first, last = (life.first, life.last) if region == "local" else ((life.first[0], 0), (life.last[0], 0))
-        holders = taken[region, size]
+        first, last = (life.first, life.last) if storage == "local" else ((life.first[0], 0), (life.last[0], 0))
+        holders = taken[storage, size]
         if holders and holders[0][0] < first:
             offset = heapq.heappop(holders)[1]
         else:
-            offset, sizes[region] = sizes[region], sizes[region] + size
+            offset, sizes[storage] = sizes[storage], sizes[storage] + size
         heapq.heappush(holders, (last, offset))
-        places[tensor] = Place(region, offset, shape, time, example, chunk, ring, size)
-    return Memory(places, sizes)
+        allocations[tensor] = Allocation(storage, offset, shape, time, example, chunk, ring, size)
+    return MemoryPlan(allocations, sizes)
 
 
 def full_capacity(plan: Plan) -> int:

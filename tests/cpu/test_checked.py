@@ -5,9 +5,9 @@ import pytest
 from numerics import normal
 
 import nndsl
-from nndsl.backends.cpu.codegen import abi
-from nndsl.backends.cpu.jobs import gemm_calls, job, site, static_tables
-from nndsl.backends.cpu.jobs.checked import CheckedTables, OutOfBounds
+from nndsl.backends.cpu.jobs import calls, gemm_calls, job, site, static_tables
+from nndsl.backends.cpu.jobs.checked import OutOfBounds
+from nndsl.backends.cpu.kernels.copies import MOVE_FIELDS
 
 DENSE = "network N { x: input[37] -> h: hidden[70] -> y: output[19] }"
 SPARSE = "network N { x: input[3001] -[random(0.001)]-> y: output[19] }"
@@ -41,7 +41,7 @@ def test_a_store_into_the_next_tensor_is_caught(monkeypatch):
             return access
         return access._replace(row_stride=access.row_stride + 4)
 
-    plant(monkeypatch, site.Site, "access", moved_by_one_value)
+    plant(monkeypatch, site.CallSite, "access", moved_by_one_value)
     with pytest.raises(OutOfBounds, match=r"a store of \d+ bytes at byte [\d,]+ of a tensor"):
         run(DENSE, rows=2)
 
@@ -54,7 +54,7 @@ def test_a_scalar_load_before_a_tensor_is_caught(monkeypatch):
 
 def test_a_masked_store_past_the_callers_array_is_caught(monkeypatch):
     def with_one_more_lane(plan, wanted, *_):
-        plan.moves[-1, abi.MOVE_FIELDS.index("written_lanes")] |= (len(wanted) == 19) << 3
+        plan.moves[-1, MOVE_FIELDS.index("written_lanes")] |= (len(wanted) == 19) << 3
         return plan
 
     plant(monkeypatch, static_tables, "plan_copy", with_one_more_lane)
@@ -63,11 +63,7 @@ def test_a_masked_store_past_the_callers_array_is_caught(monkeypatch):
 
 
 def test_a_stage_that_writes_past_the_callers_array_is_caught(monkeypatch):
-    def with_one_more_channel(self, words):
-        return sound(self, [*words[:-1], 20] if words[-1] == 19 else words)
-
-    sound = CheckedTables.words
-    monkeypatch.setattr(CheckedTables, "words", with_one_more_channel)
+    plant(monkeypatch, calls, "EpilogueOperand", lambda found, *_: found._replace(channels=found.channels + 1))
     with pytest.raises(OutOfBounds, match=r"a store of 16 bytes at byte 368 of the array .* which has 380"):
         run(DENSE)
 

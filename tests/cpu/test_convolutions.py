@@ -111,7 +111,7 @@ def test_winograds_last_transform_adds_the_bias(activation, relu, written):
     assert {x.primitive.relu for x in firsts if isinstance(x.primitive, WinogradTransform) and x.operands[1:]} == {relu}
 
 
-@pytest.mark.parametrize(("groups", "form"), [(4, "plain"), (2 * LANES, "apart")])
+@pytest.mark.parametrize(("groups", "form"), [(4, "plain"), (2 * LANES, "many_groups")])
 def test_interleaved_groups(groups, form, written):
     width = groups * (19 if form == "plain" else 2)
     statements = (

@@ -9,7 +9,7 @@ from numerics import assert_close, assert_same_gradients, normal
 
 import nndsl
 from nndsl.backends.cpu import backend
-from nndsl.backends.cpu.codegen.abi import MOTION_LANES
+from nndsl.backends.cpu.kernels.runner import MOTION_LANES
 from nndsl.backends.cpu.jobs import job, static_tables
 from nndsl.backends.cpu.jobs.blocking import MOST_BLOCK_COLUMNS
 from nndsl.backends.cpu.kernels import copies
@@ -28,7 +28,7 @@ from nndsl.tensor.stencils import Route
 pytestmark = pytest.mark.usefixtures("eager_threads")
 
 
-def pairings_in(written):
+def attention_stages_in(written):
     """How many tensors each such stage makes."""
     return {
         len(site.stage.tensors) for site, _ in written if isinstance(site.stage.tensors[0].primitive, FlashAttention)
@@ -42,7 +42,7 @@ def pairings_in(written):
 def test_attention_scores_once_on_each_pass(options, width, lengths, written):
     statements = f"x: input[5] -[attention({options})]-> h: hidden[{width}] -> y: output[3]"
     check_training(statements, len(lengths), max(lengths), 5, lengths=lengths)
-    assert pairings_in(written) == {2, 3}
+    assert attention_stages_in(written) == {2, 3}
 
 
 @pytest.mark.parametrize("stranger", [1, 2, 3])
@@ -65,13 +65,13 @@ def test_gradients_of_two_attentions_with_the_same_scores_stay_apart(stranger, w
         for each in (backend.CpuBackend(np.dtype(np.float32), 1), ReferenceBackend())
     )
     assert_close(np.stack(found), np.stack(wanted))
-    assert pairings_in(written) == {1, 2}
+    assert attention_stages_in(written) == {1, 2}
 
 
 def test_a_scan_moves_more_operands_than_one_entry_holds(written):
     sources = "; ".join(f"x -> a{n}: hidden[3] -[delayed({n})]-> h" for n in range(1, MOTION_LANES + 2))
     check_calls(f"x: input[2]; {sources}; h: recurrent[{LANES + 1}] -> y: output[2]", 3, MOTION_LANES + 5, 2)
-    assert any(record.moving_count > 1 and record.is_one_block for _, record in written)
+    assert any(record.motion_count > 1 and record.is_one_block for _, record in written)
 
 
 def test_only_stages_that_fit_one_block_skip_the_loops(written):
@@ -96,24 +96,24 @@ def test_narrow_convolutions_take_two_vectors(channels, count, written):
     statements = f"x: input[38, 6, 7] -[conv(4, padding=1)]-> y: output[{channels}](tanh)"
     check_calls(statements, 3, 38, 6, 7)
     check_training(statements, 3, 38, 6, 7)
-    assert settings_of(written, "gemm") == {("folded", count, 2), ("spread", count, 2)}
+    assert settings_of(written, "gemm") == {("split_k", count, 2), ("split_k_outer", count, 2)}
 
 
 def test_the_ports_of_a_narrow_cell_keep_their_own_two_vectors(written):
     check_calls(f"x: input[301] -> h: gru[{LANES // 2}] -> y: output[2]", 3, 4, 301)
-    assert ("folded", 4, 2) in settings_of(written, "gemm")
+    assert ("split_k", 4, 2) in settings_of(written, "gemm")
 
 
 def test_a_narrow_dense_layer_shares_its_lanes_in_training(written):
     check_training("x: input[203] -> y: output[2]", 21, 203)
-    assert {form for form, *_ in settings_of(written, "gemm")} == {"folded", "spread"}
+    assert {form for form, *_ in settings_of(written, "gemm")} == {"split_k", "split_k_outer"}
 
 
 def test_a_channel_gets_no_more_lanes_than_a_vector_has(monkeypatch, written):
     two_lanes = replace(host_target(8), cpu="", features="")
     monkeypatch.setattr(backend, "host_target", lambda _: two_lanes)
     check_calls("x: input[64] -> y: output[1]", 3, 64, dtype="float64")
-    assert settings_of(written, "gemm") == {("folded", 2, 1)}
+    assert settings_of(written, "gemm") == {("split_k", 2, 1)}
 
 
 @pytest.mark.parametrize(("groups", "width"), [(3, 2 * LANES - 1), (23, 4 * LANES - 3)])
@@ -121,7 +121,7 @@ def test_a_wide_slice_has_a_tile_of_several_vectors(groups, width, written):
     statements = f"x: input[{5 * groups}, 4, 5] -[conv(2, groups={groups})]-> y: output[{groups * width}](relu)"
     check_calls(statements, 3, 5 * groups, 4, 5)
     ((form, _, vectors),) = settings_of(written, "gemm")
-    assert form == "sliced"
+    assert form == "block_diagonal"
     assert vectors > 1
 
 

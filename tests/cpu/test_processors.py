@@ -8,7 +8,7 @@ from processes import output_of, start
 
 import nndsl
 from nndsl.backends.cpu import backend
-from nndsl.backends.cpu.cross import optimized_module, target_machine
+from nndsl.backends.cpu.jit import optimized_module, target_machine
 from nndsl.backends.cpu.kernels.catalog import Kernel
 from nndsl.backends.cpu.target import Target, host_target
 
@@ -18,7 +18,7 @@ from nndsl.backends.cpu.target import Target, host_target
 def test_narrower_vectors_come_from_the_same_generator(name, features):
     if not set(features.split(",")) - {""} <= set(host_target().features.split(",")):
         pytest.skip(f"this processor cannot run code for {name}")
-    chosen = "test_cpu_trains_as or test_agrees_with or test_functions or test_edges or test_sparing or softmax_is_one"
+    chosen = "test_cpu_trains_as or test_agrees_with or test_functions or test_edges or test_sparsity or softmax_is_one"
     tests = ["-m", "pytest", "-q", "-x", "tests/test_properties.py", "tests/cpu", "-k", chosen]
     assert " passed" in output_of(start(*tests, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features))
 
@@ -33,7 +33,7 @@ def test_narrower_vectors_come_from_the_same_generator(name, features):
 )
 def test_a_kernel_compiles_to_vector_code_for_another_platform(triple, features, magic, instruction):
     target = Target(triple, "", features, item_bytes=4)
-    module = optimized_module(Kernel("gemm", target, ("folded", 2, 1)), "gemm")
+    module = optimized_module(Kernel("gemm", target, ("split_k", 2, 1)), "gemm")
     assert instruction in target_machine(target).emit_assembly(module.clone())
     assert target_machine(target).emit_object(module).startswith(magic)
 

@@ -1,4 +1,4 @@
-"""`target="cpu"`."""
+"""`target="cpu"`: compiles a program's kernels once, and runs each size of call as a job."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -7,15 +7,15 @@ import numpy as np
 
 from nndsl.backends.common import Prologue, State, capacity_for, with_prologue
 from nndsl.backends.cpu.executor.autotuner import Autotuner
-from nndsl.backends.cpu.executor.entry import job_runner
 from nndsl.backends.cpu.executor.thread_pool import thread_pool, usable_cores
-from nndsl.backends.cpu.jit import address_of, compile_afresh, digest_of
-from nndsl.backends.cpu.jobs.arena import Variables, address, aligned
-from nndsl.backends.cpu.jobs.checked import tables_for
-from nndsl.backends.cpu.jobs.job import Job, Setting
+from nndsl.backends.cpu.jit import address_of, builtin_of, compile_afresh, source_of
+from nndsl.backends.cpu.jobs.checked import checking
+from nndsl.backends.cpu.jobs.image import Region
+from nndsl.backends.cpu.jobs.job import CpuJob, JobTemplate
 from nndsl.backends.cpu.jobs.selection import kernels_of
 from nndsl.backends.cpu.jobs.static_tables import StaticTables
 from nndsl.backends.cpu.kernels.catalog import Kernel
+from nndsl.backends.cpu.store import CpuStore, aligned
 from nndsl.backends.cpu.target import host_target
 from nndsl.backends.forks import COMPILING
 from nndsl.memory import check_memory
@@ -47,8 +47,8 @@ class CpuBackend:
         self.threads = min(MOST_THREADS, threads or usable_cores())
         self.free_workspaces: list[Array] = []
 
-    def store(self, variables: Mapping[str, Type]) -> Variables:
-        return Variables(variables, self.dtype, self.target.lanes)
+    def store(self, variables: Mapping[str, Type]) -> CpuStore:
+        return CpuStore(variables, self.dtype, self.target.lanes)
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
         legal = run_passes(cpu_passes(self.target.lanes, self.target.can_permute), program)
@@ -67,33 +67,40 @@ class CpuExecutable:
         backend: CpuBackend,
         program: Program,
         inputs: Sequence[str],
-        stores: Sequence[Variables],
+        stores: Sequence[CpuStore],
         streaming: bool = False,
         prologue: Prologue | None = None,
     ) -> None:
-        variables = {name: address(array) for store in stores for name, array in store.arrays.items()}
+        variables = {
+            name: Region(f"`{name}`", x, is_padded=True) for store in stores for name, x in store.arrays.items()
+        }
         target = backend.target
-        static = StaticTables(target, backend.dtype, tables_for(target))
+        static = StaticTables(target, backend.dtype)
         arrays = [*map(program.inputs.get, inputs), *(output.tensor for output in program.outputs.values())]
 
-        def setting(plan: Plan) -> Setting:
-            return Setting(fuse_row_reductions(fuse_attention(plan)), target, backend.dtype, variables, arrays, static)
+        def template(plan: Plan) -> JobTemplate:
+            return JobTemplate(fuse_row_reductions(fuse_attention(plan)), variables, arrays, static)
 
-        self._setting = setting(plan := make_plan(program, streaming))
+        self._template = template(plan := make_plan(program, streaming))
         has_scans = not streaming and any(step.direction for step in plan.steps)
-        self._for_few_rows = setting(for_few_rows(plan)) if has_scans else self._setting
-        self._stores, self._dtype, self._free = stores, backend.dtype, backend.free_workspaces
-        steps = dict.fromkeys((*self._setting.plan.steps, *self._for_few_rows.plan.steps))
+        self._for_few_rows = template(for_few_rows(plan)) if has_scans else self._template
+        self._stores = stores
+        self._dtype = backend.dtype
+        self._free = backend.free_workspaces
+        steps = dict.fromkeys((*self._template.plan.steps, *self._for_few_rows.plan.steps))
         kernels = (kernels_of(stage, bool(step.direction), target) for step in steps for stage in step.stages)
         self._kernels = list(dict.fromkeys(kernel for group in kernels for kernel in group))
         for kernel in (*self._kernels, Kernel("run_task", target)):
             address_of(kernel)
-        self._run_job, self._prologue = job_runner(target), prologue
+        run_job = builtin_of(Kernel("run_job_from_python", target))
+        self._run_job = checking(run_job) if target.checked else run_job
+        self._prologue = prologue
         self._changed = [store for store in stores if store.arrays.keys() & program.updates.keys()]
         self._pool = thread_pool(backend.threads, target)
-        self._threads, self._tuners = backend.threads, dict[tuple[Extents, bool, int], Autotuner]()
+        self._threads = backend.threads
+        self._tuners = dict[tuple[Extents, bool, int], Autotuner]()
         self._per_run = [name in program.inputs and not program.inputs[name].type.batch for name in inputs]
-        self._full_capacity = full_capacity(self._setting.plan) if streaming else 0
+        self._full_capacity = full_capacity(self._template.plan) if streaming else 0
 
     def run(self, inputs: Sequence[Array], extents: Extents, state: State | None = None, clock: int = 0) -> list[Array]:
         tuner = self._tuner_for(extents, state, clock)
@@ -106,10 +113,16 @@ class CpuExecutable:
     ) -> Callable[[Array, int], Array]:
         if state and not 0 < self._full_capacity == state.capacity:
             return lambda x, clock: self.run((x,), extents, state, clock)[0].reshape(shape)
-        tuner, extra, dtype = self._tuner_for(extents, state, 0), state.memory if state else NOTHING, self._dtype
-        job, run_job, prologue, empty = tuner.job, self._run_job, self._prologue, np.empty
+        tuner = self._tuner_for(extents, state, 0)
+        extra = state.memory if state else NOTHING
+        dtype = self._dtype
+        job = tuner.job
+        run_job = self._run_job
+        prologue = self._prologue
+        empty = np.empty
         is_small = job.threads == 1 and not tuner.is_open and job.workspace_size <= LARGEST_OWN_WORKSPACE
-        own, job_address = [aligned(job.workspace_size)] if is_small else [], job.address
+        own = [aligned(job.workspace_size)] if is_small else []
+        job_address = job.address
 
         def call(x: Array, clock: int) -> Array:
             out = empty(shape, dtype)
@@ -145,10 +158,11 @@ class CpuExecutable:
             self._grow(state, extents, steps)
 
     def repeat(self, inputs: Sequence[Array], extents: Extents, order: Array) -> list[Array]:
-        tuner, order = self._tuner(extents, is_ordered=True, capacity=0), np.ascontiguousarray(order, np.int64)
+        tuner = self._tuner(extents, is_ordered=True, capacity=0)
+        order = np.ascontiguousarray(order, np.int64)
         outputs = [np.empty((len(order), *shape), self._dtype) for shape in tuner.job.output_shapes]
 
-        def launch(job: Job, first: int, count: int) -> None:
+        def launch(job: CpuJob, first: int, count: int) -> None:
             given = (array[first:] if moves else array for array, moves in zip(inputs, self._per_run, strict=True))
             self._launch(job, count, 0, order[first:], *given, *(output[first:] for output in outputs))
 
@@ -158,9 +172,9 @@ class CpuExecutable:
     def listing(self, stage: str) -> str:
         """The "plan", or the "source", "llvm" or "assembly" of each kernel that it calls."""
         if stage == "plan":
-            return show_plan(self._setting.plan)
+            return show_plan(self._template.plan)
         if stage == "source":
-            return "\n\n".join(f"# {kernel.name}\n{kernel.source(digest_of(kernel))}" for kernel in self._kernels)
+            return "\n\n".join(f"# {kernel.name}\n{source_of(kernel)}" for kernel in self._kernels)
         libraries = [compile_afresh(kernel)._library for kernel in self._kernels]
         return "\n".join(library.get_llvm_str() if stage == "llvm" else library.get_asm_str() for library in libraries)
 
@@ -178,21 +192,23 @@ class CpuExecutable:
         memory = aligned(job.state_size)
         for offset, ring in zip(job.state_offsets, np.split(state.memory, state.offsets)[1:], strict=False):
             memory[offset : offset + len(ring)] = ring
-        state.memory, state.offsets, state.capacity = memory, job.state_offsets, capacity
+        state.memory = memory
+        state.offsets = job.state_offsets
+        state.capacity = capacity
 
     def _tuner(self, extents: Extents, is_ordered: bool, capacity: int) -> Autotuner:
         key = extents, is_ordered, capacity
-        setting = self._for_few_rows if extents.batch <= FEW_ROWS else self._setting
+        template = self._for_few_rows if extents.batch <= FEW_ROWS else self._template
 
-        def write(threads: int) -> Job:
+        def write(threads: int) -> CpuJob:
             with COMPILING:
-                return Job(setting, *key, threads)
+                return CpuJob(template, *key, threads).load(address_of)
 
         with COMPILING:
             if key not in self._tuners:
                 if len(self._tuners) == MOST_JOBS:
                     del self._tuners[next(iter(self._tuners))]
-                work = total_cycles(setting.plan, extents, setting.target.lanes)
+                work = total_cycles(template.plan, extents, template.static.target.lanes)
                 self._tuners[key] = Autotuner(write, work, self._threads)
             return self._tuners[key]
 
@@ -203,7 +219,7 @@ class CpuExecutable:
         else:
             tuner.run(lambda job, first, count: self._launch(job, 1, clock, *arrays), 1)
 
-    def _launch(self, job: Job, repeats: int, clock: int, *arrays: Array) -> None:
+    def _launch(self, job: CpuJob, repeats: int, clock: int, *arrays: Array) -> None:
         if self._prologue:
             self._prologue()
         try:
@@ -211,9 +227,8 @@ class CpuExecutable:
         except IndexError:
             workspace = NOTHING
         if len(workspace) < job.workspace_size:
-            check_memory(
-                job.workspace_size, "one more call of this size", "use fewer rows, or fewer threads, at a time"
-            )
+            hint = "use fewer rows, or fewer threads, at a time"
+            check_memory(job.workspace_size, "one more call of this size", hint)
             workspace = aligned(job.workspace_size)
         queue = self._pool.awake_queue() if job.threads > 1 else 0
         for store in self._changed:  # first, since Ctrl-C strikes as soon as the job returns

@@ -1,9 +1,12 @@
-"""Compiles kernels with Numba, and loads their machine code, which is all that the cache keeps of them.
+"""Compiles kernels, and loads their machine code, which is all that the cache keeps of them.
+
+For the host, a kernel is one Numba intrinsic in one `cfunc`. For any other `Target`, llvmlite compiles it alone.
 
 An entry is named by a digest of the kernel with its target, the generator's source, the library versions and Numba's
 settings. It lists the symbols that it needs, because LLVM ends the process when it cannot find one.
 """
 
+import ctypes
 import hashlib
 import re
 import sys
@@ -14,17 +17,21 @@ from typing import Any
 import llvmlite
 import numba
 from llvmlite import binding as llvm
+from llvmlite import ir
+from numba.extending import intrinsic
 
 from nndsl.backends.cache import cached, digest
-from nndsl.backends.cpu.codegen.bounds import regions
-from nndsl.backends.cpu.cross import optimized_module, target_machine
+from nndsl.backends.cpu.codegen.bounds import bounds_table
+from nndsl.backends.cpu.codegen.emitter import WORD
 from nndsl.backends.cpu.kernels.catalog import Kernel
-from nndsl.backends.cpu.target import is_host
+from nndsl.backends.cpu.target import Target, is_host
 from nndsl.backends.forks import COMPILING
 from nndsl.tensor import elementwise
 
 NOT_ABOUT_CODE = re.compile("CUDA|THREAD|CACHE")
 """Numba's settings that differ between runs and machines, and change no code for the processor."""
+
+METH_FASTCALL = 0x80
 
 _loaded: dict[Kernel, int] = {}
 _linked_by_numba: list[Any] = []
@@ -42,16 +49,86 @@ def digest_of(kernel: Kernel) -> str:
     return digest(kernel, _generator_digest(), _numba_settings())
 
 
+class _MethodDefinition(ctypes.Structure):
+    """CPython's `PyMethodDef`."""
+
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+@cache
+def builtin_of(kernel: Kernel) -> Any:
+    """A kernel with CPython's fast calling convention, as a built-in function. A ctypes call costs far more."""
+    new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    definition = _MethodDefinition(kernel.name.encode(), address_of(kernel), METH_FASTCALL, None)
+    # The function only points to its definition, so that goes in as its `self`, which it keeps alive.
+    return new_function(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(definition), definition, None)
+
+
+def source_of(kernel: Kernel) -> str:
+    """What Numba compiles. The function's name has the digest in it, so that no two kernels share a symbol."""
+    name = f"kernel_{digest_of(kernel)}"
+    words = ", ".join(f"word{number}" for number in range(kernel.arity))
+    return (
+        "from numba import cfunc, int64\n\n"
+        "from nndsl.backends.cpu.jit import intrinsic_of\n"
+        "from nndsl.backends.cpu.kernels.catalog import Kernel\n"
+        "from nndsl.backends.cpu.target import Target\n\n"
+        f"body = intrinsic_of({kernel!r})\n\n\n"
+        f"@cfunc(int64({', '.join(['int64'] * kernel.arity)}), error_model='numpy')\n"
+        f"def {name}({words}):\n"
+        f"    return body(({words}))\n\n\n"
+        f"kernel = {name}\n"
+    )
+
+
+def intrinsic_of(kernel: Kernel) -> Any:
+    """The kernel's body, for Numba. It takes the words as one tuple."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return kernel.emit(builder, [builder.extract_value(arguments[0], n) for n in range(kernel.arity)])
+
+    def kernel_body(typing_context: Any, words: Any) -> Any:
+        return numba.int64(words), generate
+
+    return intrinsic(kernel_body)
+
+
 def compile_afresh(kernel: Kernel) -> Any:
     names: dict[str, Any] = {"__name__": __name__}
     with COMPILING:
-        exec(kernel.source(digest_of(kernel)), names)
+        exec(source_of(kernel), names)
     return names["kernel"]
+
+
+@cache
+def target_machine(target: Target) -> llvm.TargetMachine:
+    """It turns a module into an object file (`emit_object`) or into text (`emit_assembly`)."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+    architecture = llvm.Target.from_triple(target.triple)
+    return architecture.create_target_machine(target.cpu, target.features, opt=3, reloc="pic", codemodel="small")
+
+
+def optimized_module(kernel: Kernel, symbol: str) -> llvm.ModuleRef:
+    """It holds the kernel as the function `symbol`."""
+    machine = target_machine(kernel.target)
+    module = ir.Module()
+    module.triple = kernel.target.triple
+    module.data_layout = str(machine.target_data)
+    function = ir.Function(module, ir.FunctionType(WORD, [WORD] * kernel.arity), symbol)
+    builder = ir.IRBuilder(function.append_basic_block())
+    builder.ret(kernel.emit(builder, function.args))
+    parsed = llvm.parse_assembly(str(module))
+    parsed.verify()
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
+    passes.getModulePassManager().run(parsed, passes)
+    return parsed
 
 
 def _load(kernel: Kernel) -> int:
     if kernel.target.checked:
-        regions()
+        bounds_table()
     names, _, code = cached(digest_of(kernel), lambda: _machine_code(kernel)).partition(b"\n")
     entry_point, *needed = names.decode().split()
     linker = _linker()
@@ -67,7 +144,8 @@ def _machine_code(kernel: Kernel) -> bytes:
     """On one line the entry point and the symbols that it needs from outside; then an object file."""
     if is_host(kernel.target):
         function = compile_afresh(kernel)
-        symbol, module = function.native_name, function._library._final_module
+        symbol = function.native_name
+        module = function._library._final_module
         _, _, (code, _) = function._library.serialize_using_object_code()
     else:
         symbol = f"kernel_{digest_of(kernel)}"

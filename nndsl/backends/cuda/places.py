@@ -30,12 +30,12 @@ class Places:
             return round_up(count * dtype.itemsize, ALIGNMENT)
 
         program, chunks = code.plan.program, Chunks(extents.batch, code.chunks)
-        places = allocate(code.plan, extents, chunks, lambda tensor: external(tensor.type, 1), capacity).places
+        places = allocate(code.plan, extents, chunks, lambda tensor: external(tensor.type, 1), capacity).allocations
         self.rings = {tensor: place.ring for tensor, place in places.items() if place.ring}
         self.workspace, self.state, self.state_size = dict[Parameter, int](), dict[Tensor, int](), 0
         starts, end = dict[int, int](), 0
         for tensor, place in sorted(places.items(), key=lambda entry: entry[0].number):
-            if place.region == "state":
+            if place.storage == "state":
                 self.state[tensor], self.state_size = self.state_size, self.state_size + aligned(place.size)
                 continue
             if place.offset not in starts:

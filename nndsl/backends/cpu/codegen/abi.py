@@ -1,336 +1,130 @@
-"""The records that Python writes and kernels read. Each field is one 64-bit word; strides and offsets count bytes.
+"""The kernel ABI. A kernel is the C function `int64 kernel(Arguments *, WorkBlock *)`, which makes a block of a stage.
 
-Sizes, strides and offsets are all data, so one kernel serves every layer that has the same equations. The records nest:
+Its `Arguments` are a record that is declared beside it, and never change. The runner fills in the `WorkBlock`. Sizes
+and strides are all data, so one kernel serves every layer that has the same equations. Strides and offsets count bytes.
 
-    job > rounds > phases (a barrier follows each) > tasks (one thread each) > steps > stages > kernel calls
+A tensor's address depends on the call, the thread, the chunk and the step of time. So arguments name a *slot*, where
+the runner has put the current address.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Generic, NamedTuple
+
+from nndsl.backends.cpu.codegen.emitter import WORD, Value
+from nndsl.backends.cpu.codegen.records import WORD_BYTES, Pointer, Record, Word
 
 CACHE_LINE = 64
 INDEX_BYTES = 4
-MOTION_LANES = 8
-"""The runner updates so many addresses at once: 64-bit words in the widest vector."""
 BLOCK_BYTES = 16 * 1024
 """Of sums between a GEMM and its epilogue: half of a 32 kB L1, which leaves the rest for the operands."""
 SUM_BYTES = BLOCK_BYTES + 2 * 1024 + CACHE_LINE
 """From one sum's block to the next in the scratch: room for the largest, and such that they meet in few cache sets."""
-
-Word = Any
-"""An `int` while a table is written, and an emitted `Value` while a kernel reads it."""
-
-ABSOLUTE, WORKSPACE, EXTRA, FIRST_ARRAY = range(4)
-"""The spaces that an address can lie in. `EXTRA` is a stream's state, or the order of the rows in training."""
-
-
-class JobRecord(NamedTuple):
-    """`advances` holds, for each space, how far it moves from one repeat to the next."""
-
-    rounds: Word
-    round_count: Word
-    space_count: Word
-    advances: Word
-    steps: Word
-    zeros: Word
-    threads_offset: Word
-    thread_stride: Word
-    scratch_offset: Word
-    run_task: Word
-
-
-class RoundRecord(NamedTuple):
-    """Goes through its phases `ticks` times: more than once where threads meet within each step of a scan."""
-
-    phases: Word
-    phase_count: Word
-    ticks: Word
-
-
-class PhaseRecord(NamedTuple):
-    tasks: Word
-    task_count: Word
-
-
-NO_BOUND = 2**62
-
-
-class Task(NamedTuple):
-    """Some steps, for one chunk of the batch, within these bounds of each stage. All ends are `NO_BOUND`, or none."""
-
-    steps: Word
-    step_count: Word
-    chunk: Word
-    first_outer: Word
-    last_outer: Word
-    first_row: Word
-    last_row: Word
-    first_column: Word
-    last_column: Word
-
-
-class StepRecord(NamedTuple):
-    """The `fixed` operands are worked out once; each stage's `Motion` moves some at every step of time."""
-
-    stages: Word
-    stage_count: Word
-    fixed: Word
-    fixed_count: Word
-    first_time: Word
-    time_count: Word
-    direction: Word
-
-
-class StageRecord(NamedTuple):
-    """Calls its kernels on each block of an (outer, rows, columns) space. A column is one vector wide."""
-
-    calls: Word
-    call_count: Word
-    moving: Word
-    moving_count: Word
-    outer: Word
-    rows: Word
-    block_rows: Word
-    columns: Word
-    block_columns: Word
-    is_one_block: Word
-
-
-class Operand(NamedTuple):
-    """How to find a tensor, at its first step; its address goes to `slot`."""
-
-    slot: Word
-    space: Word
-    offset: Word
-    chunk_stride: Word
-    thread_stride: Word
-
-
-class Motion(NamedTuple):
-    """How `MOTION_LANES` operands move with time: each field is so many words.
-
-    A step outside the sequence reads as zeros. Their addresses go to neighbouring slots, which those of their
-    first steps follow.
-    """
-
-    slot: Word
-    time_stride: Word
-    delay: Word
-    ring_mask: Word
-
-
-class Call(NamedTuple):
-    kernel: Word
-    arguments: Word
-
-
-class WorkBlock(NamedTuple):
-    """What a kernel is to work on. Sums pass to the epilogue through `scratch`, whose rows are `pitch` apart.
-
-    `strip` counts the blocks of these rows that the task has made before, at this step of this stage.
-    """
-
-    slots: Word
-    scratch: Word
-    pitch: Word
-    outer: Word
-    first_row: Word
-    rows: Word
-    first_column: Word
-    columns: Word
-    time: Word
-    clock: Word
-    strip: Word
-
-
-class Access(NamedTuple):
-    slot: Word
-    outer_stride: Word
-    row_stride: Word
-    column_stride: Word
-
-
-class Axis(NamedTuple):
-    """An axis that a kernel sums along, with the strides of its two operands."""
-
-    length: Word
-    first_stride: Word
-    second_stride: Word
-
-
 DIRECT = -1
 
 
-class KernelArguments(NamedTuple):
-    """The arguments of every kernel but the epilogues. The meaning of `details` is the kernel's own.
+class WorkBlock(NamedTuple):
+    """A block of a stage's (outer, rows, columns) space. A column is one vector wide."""
 
-    `result` is an offset in the scratch. If it is `DIRECT`, the sums go to memory, where the last operand lies.
-    """
-
-    operands: Word
-    last_operand: Word
-    axes: Word
-    result: Word
-    details: Word
-
-
-class GemmDetails(NamedTuple):
-    """The left operand's element (row, k) lies at `row_offsets[row] + depth_offsets[k]`: this is implicit im2col.
-
-    With `in_stretches`, each block of the depth is summed from zero, which bounds the rounding error.
-    `bias` numbers an operand that is added to the finished sums, or is 0. `relu` follows that.
-    A `BlockDiagonal` has `groups` entries in `slices`. `prefetches` is a `Prefetch`, and `skips` a `ZeroSkipping` or 0.
-    """
-
-    row_offsets: Word
-    depth_offsets: Word
-    depth_block: Word
-    in_stretches: Word
-    ports: Word
-    bias: Word
-    relu: Word
-    groups: Word
-    slices: Word
-    prefetches: Word
-    skips: Word
+    slots: Pointer
+    scratch: Pointer  # the thread's own, through which sums pass to the epilogue
+    pitch: Word  # from row to row of the scratch
+    outer: Word
+    first_row: Word
+    rows: Word
+    first_column: Word
+    columns: Word
+    time: Word  # the step, in a scan
+    clock: Word  # the steps of a stream's earlier calls
+    strip: Word  # how many blocks of these rows the task has made before, at this step of this stage
 
 
-LANES_IN_A_PICK = 8
+class Access(NamedTuple):
+    """A tensor, with its strides along the stage's axes. The default stands for an operand that is absent."""
+
+    slot: Word = 0
+    outer_stride: Word = 0
+    row_stride: Word = 0
+    column_stride: Word = 0
 
 
-class ZeroSkipping(NamedTuple):
-    """Rows that have more than `most_active` terms which are not zero go to the `plain_kernel`.
+class SumAxis(NamedTuple):
+    """An axis that a kernel sums along, with the strides of its two operands. The default is a single term."""
 
-    `picks` has `LANES_IN_A_PICK` bytes for each number of as many bits: the places of its ones.
-    """
-
-    most_active: Word
-    plain_kernel: Word
-    picks: Word
+    length: Word = 1
+    first_stride: Word = 0
+    second_stride: Word = 0
 
 
-PREFETCHED_LINES = 2
+class SumAxes(NamedTuple):
+    outer: SumAxis = SumAxis()
+    middle: SumAxis = SumAxis()
+    inner: SumAxis = SumAxis()
 
 
-class Prefetch(NamedTuple):
-    """What a GEMM prefetches while it works: `PREFETCHED_LINES` at each turn of the microkernel's k-loop.
+class Destination(NamedTuple):
+    """Where sums go: to the scratch for an epilogue or, if the offset is `DIRECT`, straight to a tensor."""
 
-    A list of offsets follows for each tile of a column, after its own length in bytes, and then a 0. They count from
-    that column of an `operand`, at the next block of the depth or, during the last one, from `wrap` on.
-    """
-
-    operand: Word = 0
-    depth_stride: Word = 0
-    wrap: Word = 0
+    scratch_offset: Word
+    tensor: Access = Access()
 
 
-class Slice(NamedTuple):
-    """For each vector of a `BlockDiagonal`'s matrix: where its left operand starts, and the channels that it makes."""
+class Grid(NamedTuple):
+    """The addresses of an operand, from the corner of a block on."""
 
-    left_offset: Word
-    first: Word
-    end: Word
+    corner: Value
+    row_stride: Value
+    column_stride: Value
 
-
-class StencilDetails(NamedTuple):
-    """Each position has `width` entries in `index` and `weights`, of which `counts` says how many are real.
-
-    For `paired`, `weights` is a second index.
-    """
-
-    index: Word
-    weights: Word
-    counts: Word
-    width: Word
-    positions_per_row: Word
-    first_unit: Word
-    second_unit: Word
+    def at(self, row: Value | int, column: Value | int = 0) -> Value:
+        return self.corner + column * self.column_stride + row * self.row_stride
 
 
-class SparseDetails(NamedTuple):
-    """`index` has `depth` vectors for each column, of which `counts` says how many are used.
+class KernelCall(Generic[Record]):
+    """What a kernel's emitter starts from: its `args`, its `block`, and the `result` if it has a `destination`."""
 
-    In waves its numbers are bytes, and count from the vector whose offset `starts` gives.
-    """
+    def __init__(self, kind: type[Record], arguments: Value, block: Value) -> None:
+        self.emit = arguments.emitter
+        self.args = arguments.record(kind)
+        self.block = block.record(WorkBlock)
+        self.block_address = block
+        if destination := getattr(self.args, "destination", None):
+            direct = self.grid(destination.tensor)
+            scratch = self.scratch(destination.scratch_offset)
+            self.result = Grid(*map(destination.scratch_offset.equals(DIRECT).where, direct, scratch))
 
-    index: Word
-    starts: Word
-    counts: Word
-    depth: Word
+    def base(self, access: Access) -> Value:
+        """The operand's address at the block's outer index, but at row 0 and column 0 of the whole stage."""
+        base: Value = self.block.slots.load(WORD, access.slot * WORD_BYTES) + self.block.outer * access.outer_stride
+        return base
 
+    def grid(self, access: Access) -> Grid:
+        whole = Grid(self.base(access), access.row_stride, access.column_stride)
+        return whole._replace(corner=whole.at(self.block.first_row, self.block.first_column))
 
-class TransformDetails(NamedTuple):
-    """Tables of 32-bit offsets, which count elements; -1 reads `zeros`, or writes nowhere."""
+    def scratch(self, offset: Value | int = 0) -> Grid:
+        return Grid(self.block.scratch + offset, self.block.pitch, self.emit.constant(self.emit.target.vector_bytes))
 
-    sources: Word
-    targets: Word
-    zeros: Word
+    @contextmanager
+    def cells(self) -> Iterator[tuple[Value, Value]]:
+        """Loops over the row and the column of each vector of the block."""
+        with self.emit.range(self.block.columns) as column, self.emit.range(self.block.rows) as row:
+            yield row, column
 
+    def clear(self) -> None:
+        with self.cells() as cell:
+            self.result.at(*cell).store(self.emit.real_vector(0))
 
-class BandDetails(NamedTuple):
-    """`timings` has one for each operand. `width` is a head's, and `room` is that of each buffer in the scratch."""
-
-    before: Word
-    after: Word
-    steps: Word
-    timings: Word
-    width: Word
-    room: Word
-
-
-class Timing(NamedTuple):
-    """How a kernel finds any step of an operand. The stride is 0 where the runner has found the step already."""
-
-    stride: Word
-    ring_mask: Word
-
-
-class TakeDetails(NamedTuple):
-    """`moves` has `MOVE_FIELDS` 32-bit numbers for each move, and `squares` has `SQUARE_FIELDS`.
-
-    `gathers` has the indexes of gathered and of shuffled moves, from the offset `pattern` on. A whole move has
-    its number of vectors there instead.
-    A square has `width` lines in the source and `height` in the target, each a stride from the last.
-    The stage has `2 ** parts_shift` columns. Shuffled examples lie far apart, so their first bytes are fetched early.
-    """
-
-    example_stride: Word
-    moves: Word
-    move_count: Word
-    gathers: Word
-    squares: Word
-    square_count: Word
-    source_stride: Word
-    target_stride: Word
-    is_short: Word
-    parts_shift: Word = 0
-    bytes_to_fetch: Word = 0
+    @contextmanager
+    def along(self, *axes: SumAxis) -> Iterator[tuple[Value, Value]]:
+        """Loops over these axes, giving the offsets of the two operands."""
+        if not axes:
+            yield self.emit.constant(0), self.emit.constant(0)
+            return
+        with self.emit.range(axes[0].length) as index, self.along(*axes[1:]) as (first, second):
+            yield index * axes[0].first_stride + first, index * axes[0].second_stride + second
 
 
-TAKE_PARTS = 16
-"""The columns of a `Take` are so many equal parts of its tables."""
-MOVE_FIELDS = ("kind", "source", "target", "read_lanes", "written_lanes", "pattern")
-SQUARE_FIELDS = ("source", "target", "width", "height")
-WHOLE_MOVE, MASKED_MOVE, GATHERED_MOVE, SHUFFLED_MOVE = range(4)
-
-
-class WorkQueue(NamedTuple):
-    """The thread pool's shared state. Each field has a cache line of its own, against false sharing."""
-
-    busy: Word
-    unclaimed: Word
-    from_the_back: Word
-    finished: Word
-    stopping: Word
-    posted: Word
-    yield_function: Word
-
-
-class PostedPhase(NamedTuple):
-    """The phase whose tasks are up for claiming."""
-
-    job: Word
-    spaces: Word
-    clock: Word
-    tick: Word
-    tasks: Word
-    task_count: Word
+def zigzag(number: Value, count: Value, time: Value) -> Value:
+    """Odd steps of a scan go through the weights backwards, and so start on those that LRU has left in the cache."""
+    return (time & 1).equals(0).where(number, count - 1 - number)

@@ -7,17 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
 
-from nndsl.backends.cpu.codegen import bounds
+from nndsl.backends.cpu.codegen.records import WORD_BYTES, Pointer, Real, Record, Word, field_types, words_in
 from nndsl.backends.cpu.target import Target
 
-WORD, INDEX, BIT, BYTE = ir.IntType(64), ir.IntType(32), ir.IntType(1), ir.IntType(8)
-WORD_BYTES = 8
-Record = TypeVar("Record", bound=tuple[Any, ...])
+WORD, INDEX, BIT, BYTE = map(ir.IntType, (64, 32, 1, 8))
 
 
 def _element(type_: Any) -> Any:
@@ -55,17 +53,20 @@ class Value:
     """A scalar or a vector, of reals, integers or bits. An address is a 64-bit integer."""
 
     def __init__(self, emitter: Emitter, llvm: Any) -> None:
-        self.emitter, self.llvm, self.type = emitter, llvm, llvm.type
+        self.emitter = emitter
+        self.llvm = llvm
+        self.type = llvm.type
         self.is_real = not isinstance(_element(self.type), ir.IntType)
 
     __add__ = __radd__ = _arithmetic("add", "fadd")
     __mul__ = __rmul__ = _arithmetic("mul", "fmul")
-    __sub__, __rsub__ = _arithmetic("sub", "fsub"), _arithmetic("sub", "fsub", swapped=True)
-    __truediv__, __rtruediv__ = _arithmetic("", "fdiv"), _arithmetic("", "fdiv", swapped=True)
-    __and__, __or__, __xor__ = _arithmetic("and_"), _arithmetic("or_"), _arithmetic("xor")
-    __mod__ = _arithmetic("urem")
-    __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("lshr")
-    __lt__, __le__, __gt__, __ge__ = _comparison("<"), _comparison("<="), _comparison(">"), _comparison(">=")
+    __sub__ = _arithmetic("sub", "fsub")
+    __rsub__ = _arithmetic("sub", "fsub", swapped=True)
+    __truediv__ = _arithmetic("", "fdiv")
+    __rtruediv__ = _arithmetic("", "fdiv", swapped=True)
+    __and__, __or__, __xor__, __mod__ = map(_arithmetic, ("and_", "or_", "xor", "urem"))
+    __lshift__, __rshift__ = map(_arithmetic, ("shl", "lshr"))
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
     equals = _comparison("==")
 
     def __neg__(self) -> Value:
@@ -81,13 +82,14 @@ class Value:
         return Value(self.emitter, llvm)
 
     def like(self, other: Value | float) -> Value:
+        """A plain number, as a constant of this value's type."""
         return other if isinstance(other, Value) else self.emitter.constant(other, self.type)
 
     def unordered(self, other: Value) -> Value:
         return self.new(self.emitter.builder.fcmp_unordered("uno", self.llvm, other.llvm))
 
     def where(self, chosen: Value | float, otherwise: Value | float) -> Value:
-        """Plain numbers on both sides are reals if the test is a vector, and words if it is a scalar."""
+        """Selects by this test. Plain numbers on both sides are reals if it is a vector, and else words."""
         usual = self.emitter.vector if isinstance(self.type, ir.VectorType) else WORD
         model = next((x for x in (chosen, otherwise) if isinstance(x, Value)), self.emitter.constant(0, usual))
         return self.new(self.emitter.builder.select(self.llvm, model.like(chosen).llvm, model.like(otherwise).llvm))
@@ -111,12 +113,14 @@ class Value:
         """The same vector, behind a compiler barrier (an empty `asm`): LLVM moves no later load ahead of it."""
         if self.emitter.target.triple.startswith("wasm"):  # it has no registers to name, or to spill
             return self
-        kind, register = ir.FunctionType(self.type, [self.type]), "v" if self.emitter.target.is_x86 else "w"
+        kind = ir.FunctionType(self.type, [self.type])
+        register = "v" if self.emitter.target.is_x86 else "w"
         return self.new(self.emitter.builder.asm(kind, "", f"={register},0,~{{memory}}", [self.llvm], side_effect=True))
 
     def to(self, element: Any) -> Value:
         """The same number, or numbers, as another type."""
-        mine, builder = _element(self.type), self.emitter.builder
+        mine = _element(self.type)
+        builder = self.emitter.builder
         if mine == element:
             return self
         if isinstance(element, ir.IntType):
@@ -139,67 +143,73 @@ class Value:
         return one.shuffled(one, [0] * lanes)
 
     def across_lanes(self, combine: Callable[[Value, Value], Value], span: int = 0) -> Value:
-        """All lanes combined, in every lane; or the first `span`, a power of two, in each of those."""
-        value, lanes = self, self.type.count
+        """A butterfly reduction, whose result is in every lane; or only of the first `span`, a power of two."""
+        value = self
+        lanes = self.type.count
         for distance in (1 << power for power in reversed(range((span or lanes).bit_length() - 1))):
             value = combine(value, value.shuffled(value, [lane ^ distance for lane in range(lanes)]))
         return value
 
     def each_lane(self, function: Callable[[Value], Value]) -> Value:
-        builder, result = self.emitter.builder, self.llvm
+        builder = self.emitter.builder
+        result = self.llvm
         for lane in map(INDEX, range(self.type.count)):
-            result = builder.insert_element(
-                result, function(self.new(builder.extract_element(self.llvm, lane))).llvm, lane
-            )
+            scalar = function(self.new(builder.extract_element(self.llvm, lane)))
+            result = builder.insert_element(result, scalar.llvm, lane)
         return self.new(result)
 
     # As an address. Offsets count bytes.
 
     def pointer(self, type_: Any, offset: Value | int = 0) -> Any:
         """A checked build does not test what is done with it: it suits a prefetch, but no load or store."""
-        builder, start = self.emitter.builder, self & bounds.ADDRESS_MASK if self.emitter.target.checked else self
-        moved = builder.gep(builder.inttoptr(start.llvm, BYTE.as_pointer()), [self.like(offset).llvm])
+        builder = self.emitter.builder
+        start = builder.inttoptr(self.emitter.untagged(self).llvm, BYTE.as_pointer())
+        moved = builder.gep(start, [self.like(offset).llvm])
         return builder.bitcast(moved, type_.as_pointer())
 
     def load(self, type_: Any = WORD, offset: Value | int = 0) -> Value:
-        return self.new(self.emitter.builder.load(self._reached(type_, offset, is_store=False), align=4))
+        return self.new(self.emitter.builder.load(self.emitter.access(self, offset, type_, is_store=False), align=4))
+
+    def load_index(self, number: Value | int) -> Value:
+        """Entry `number` of a table of 32-bit integers, as a word."""
+        return self.load(INDEX, number * (INDEX.width // 8)).to(WORD)
 
     def store(self, value: Value | int, offset: Value | int = 0) -> None:
         value = self.like(value)
-        self.emitter.builder.store(value.llvm, self._reached(value.type, offset, is_store=True), align=4)
+        self.emitter.builder.store(value.llvm, self.emitter.access(self, offset, value.type, is_store=True), align=4)
 
     def prefetch(self, offset: Value | int = 0, to_write: bool = False, is_soon: bool = True) -> None:
-        """Any address will do: none faults."""
-        settings = (self.emitter.constant(number, INDEX) for number in (to_write, 2 + is_soon, 1))  # which cache; data
+        """Any address will do: none faults. LLVM's locality 3 asks for L1, and 2 for L2; the final 1 means data."""
+        settings = (self.emitter.constant(number, INDEX) for number in (to_write, 2 + is_soon, 1))
         self.emitter.named("llvm.prefetch.p0", ir.VoidType(), self.new(self.pointer(BYTE, offset)), *settings)
 
     def load_where(self, mask: Value) -> Value:
         """Zero in the other lanes, whose memory is not touched."""
-        vector, mask = self.emitter.vector, self._allowed(mask, self.emitter.lane_numbers(), is_store=False)
+        vector = self.emitter.vector
+        mask = self.emitter.lanes_accessed(self, self.emitter.lane_numbers(), mask, is_store=False)
         return self._masked("load", vector, [self.new(self.pointer(vector))], [mask, self.emitter.constant(0, vector)])
 
     def store_where(self, mask: Value, value: Value) -> None:
-        mask = self._allowed(mask, self.emitter.lane_numbers(), is_store=True)
+        mask = self.emitter.lanes_accessed(self, self.emitter.lane_numbers(), mask, is_store=True)
         self._masked("store", ir.VoidType(), [value, self.new(self.pointer(value.type))], [mask])
 
     def load_first(self, count: Value) -> Value:
         """So many lanes, or all, and zero in the others."""
-        emitter, found = self.emitter, Variable(self.emitter.real_vector(0))
-        emitter.either(
-            count >= emitter.target.lanes,
-            lambda: setattr(found, "value", self.load(emitter.vector)),
-            lambda: setattr(found, "value", self.load_where(emitter.first_lanes(count))),
-        )
+        found = Local(self.emitter.real_vector(0))
+        with self.emitter.if_else(count >= self.emitter.target.lanes) as (whole, partly):
+            with whole:
+                found.value = self.load(self.emitter.vector)
+            with partly:
+                found.value = self.load_where(self.emitter.first_lanes(count))
         return found.value
 
     def store_first(self, count: Value, value: Value) -> None:
         """So many lanes, or all. Only some processors store with a mask as quickly as without."""
-        emitter = self.emitter
-        emitter.either(
-            count >= emitter.target.lanes,
-            lambda: self.store(value),
-            lambda: self.store_where(emitter.first_lanes(count), value),
-        )
+        with self.emitter.if_else(count >= self.emitter.target.lanes) as (whole, partly):
+            with whole:
+                self.store(value)
+            with partly:
+                self.store_where(self.emitter.first_lanes(count), value)
 
     def gather(self, index: Value) -> Value:
         """The reals at these indexes, and zero where an index is negative."""
@@ -207,22 +217,26 @@ class Value:
         pointers = ir.VectorType(emitter.real.as_pointer(), emitter.target.lanes)
         step = emitter.builder.gep(self.pointer(emitter.real), [index.llvm], source_etype=emitter.real)
         step.type = pointers  # llvmlite does not work out that a vector of indexes gives a vector of pointers
-        mask = self._allowed(index >= 0, index, is_store=False)
+        mask = emitter.lanes_accessed(self, index, index >= 0, is_store=False)
         return self._masked("gather", emitter.vector, [self.new(step)], [mask, emitter.constant(0, emitter.vector)])
 
-    def record(self, kind: Callable[..., Record], number: Value | int = 0) -> Record:
-        """Entry `number` of a table of named tuples of words."""
-        size = len(kind._fields) * WORD_BYTES  # type: ignore[attr-defined]
-        start = self + number * size
-        return kind(*(start.load(WORD, offset) for offset in range(0, size, WORD_BYTES)))
+    def record(self, kind: type[Record], number: Value | int = 0) -> Record:
+        """Reads entry `number` of a table of records. LLVM drops the loads of fields that go unused."""
+        start = self + number * words_in(kind) * WORD_BYTES
+        offsets = iter(range(0, words_in(kind) * WORD_BYTES, WORD_BYTES))
 
-    def _reached(self, type_: Any, offset: Value | int, is_store: bool) -> Any:
-        if self.emitter.target.checked:
-            return bounds.tested(self + offset, type_, is_store).pointer(type_)
-        return self.pointer(type_, offset)
+        def read(field: Any) -> Any:
+            if field in (Word, Real, Pointer):
+                return start.load(ir.DoubleType() if field is Real else WORD, next(offsets))
+            return field(*map(read, field_types(field)))
 
-    def _allowed(self, mask: Value, index: Value, is_store: bool) -> Value:
-        return bounds.tested_lanes(self, index, mask, is_store) if self.emitter.target.checked else mask
+        record: Record = read(kind)
+        return record
+
+    def store_fields(self, kind: Any, number: Value | int = 0, **fields: Value | int) -> None:
+        """Writes some fields of entry `number`, in a table of records that have none inline."""
+        for name, value in fields.items():
+            self.store(value, (number * words_in(kind) + kind._fields.index(name)) * WORD_BYTES)
 
     def _masked(self, name: str, result: Any, before: list[Value], after: list[Value]) -> Value:
         emitter = self.emitter
@@ -231,7 +245,9 @@ class Value:
         return emitter.named(full_name, result, *before, emitter.constant(4, INDEX), *after)
 
 
-class Variable:
+class Local:
+    """A variable of the kernel: a stack slot, which LLVM promotes to a register (mem2reg)."""
+
     def __init__(self, start: Value) -> None:
         self._emitter = start.emitter
         self._slot = cgutils.alloca_once(self._emitter.builder, start.type)
@@ -247,10 +263,14 @@ class Variable:
 
 
 class Emitter:
+    """Emits constants, calls and control flow into one function."""
+
     def __init__(self, builder: Any, target: Target) -> None:
-        self.builder, self.target = builder, target
+        self.builder = builder
+        self.target = target
         self.real = ir.FloatType() if target.item_bytes == 4 else ir.DoubleType()
-        self.vector, self.indexes = ir.VectorType(self.real, target.lanes), ir.VectorType(INDEX, target.lanes)
+        self.vector = ir.VectorType(self.real, target.lanes)
+        self.indexes = ir.VectorType(INDEX, target.lanes)
 
     def constant(self, number: float, type_: Any = WORD) -> Value:
         scalar = int(number) if isinstance(_element(type_), ir.IntType) else float(number)
@@ -267,9 +287,20 @@ class Emitter:
 
     def stack(self, words: int) -> Value:
         """The address of room for that many words."""
-        if self.target.checked:
-            return bounds.on_stack(self, words)
         return Value(self, self.builder.ptrtoint(cgutils.alloca_once(self.builder, WORD, words), WORD))
+
+    # Every access to memory goes through these three, which `CheckedEmitter` overrides.
+
+    def untagged(self, address: Value) -> Value:
+        return address
+
+    def access(self, address: Value, offset: Value | int, type_: Any, is_store: bool) -> Any:
+        """The pointer for a load or a store."""
+        return address.pointer(type_, offset)
+
+    def lanes_accessed(self, address: Value, index: Value, mask: Value, is_store: bool) -> Value:
+        """The mask for a masked load, store or gather."""
+        return mask
 
     def named(self, name: str, result: Any, *arguments: Value) -> Value:
         """Calls an LLVM intrinsic, or a function of the C library."""
@@ -282,13 +313,15 @@ class Emitter:
         kind = ir.FunctionType(WORD, [WORD] * len(words))
         self.builder.call(self.builder.inttoptr(address.llvm, kind.as_pointer()), [word.llvm for word in words])
 
-    @contextmanager
-    def when(self, test: Value) -> Iterator[None]:
-        with self.builder.if_then(test.llvm):
-            yield
+    def when(self, test: Value) -> Any:
+        return self.builder.if_then(test.llvm)
+
+    def if_else(self, test: Value) -> Any:
+        """Gives a context for each of the two branches."""
+        return self.builder.if_else(test.llvm)
 
     def either(self, test: Value, then: Callable[[], object], otherwise: Callable[[], object]) -> None:
-        with self.builder.if_else(test.llvm) as branches:
+        with self.if_else(test) as branches:
             for branch, emit in zip(branches, (then, otherwise), strict=True):
                 with branch:
                     emit()
@@ -317,7 +350,7 @@ class Emitter:
 
     @contextmanager
     def range(self, stop: Value | int, start: Value | int = 0, step: Value | int = 1) -> Iterator[Value]:
-        counter = Variable(self.constant(0).like(start))
+        counter = Local(self.constant(0).like(start))
         with self.while_(lambda: counter.value < stop):
             number = counter.value
             yield number
@@ -326,10 +359,10 @@ class Emitter:
     def _leave_as_written(self, back_edge: Any) -> None:
         """Unrolling and vectorizing loops that are already tiled would only lengthen the compile."""
         module = self.builder.module
-        hints = [
-            module.add_metadata(["llvm.loop.unroll.disable"]),
-            module.add_metadata(["llvm.loop.isvectorized", INDEX(1)]),
-        ]
+        hints = [module.add_metadata(x) for x in (["llvm.loop.unroll.disable"], ["llvm.loop.isvectorized", INDEX(1)])]
         loop = ir.MDValue(module, hints, name=str(len(module.metadata)))
         loop.operands = (loop, *hints)  # LLVM knows a loop's hints by their referring to themselves
         back_edge.set_metadata("llvm.loop", loop)
+
+
+from nndsl.backends.cpu.codegen.emitter import Local as Variable  # noqa: F401, E402 forward

@@ -14,33 +14,38 @@ from nndsl.tensor.elementwise import mix_hash
 LN2_HIGH = 0.693359375  # so few bits that a whole multiple of it is exact
 LN2_LOW = math.log(2) - LN2_HIGH
 ROUNDER = 1.5 * 2**23  # adding it leaves the nearest whole number in the low bits
-SMALLEST_EXPONENT, LARGEST_EXPONENT = -87.3, 88.7228
-SQRT_HALF_BITS = 0x3F3504F3
+SMALLEST_EXPONENT = -87.3  # below it, exp is denormal in float32
+LARGEST_EXPONENT = 88.7228  # above it, exp overflows
+SQRT_HALF_BITS = 0x3F3504F3  # of sqrt(1/2) as a float32, whose exponent has the bias 127 and lies above 23 bits
 EXP_SERIES = [0.49999997, 0.16666543, 0.0416672, 0.008366557, 0.0013882514]
 """Of (exp(x) - 1 - x) / x^2. A minimax fit within log(2) / 2 of 0: exp(x) - 1 is right to 2e-8 of itself."""
 SINE_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
 ERF_SERIES = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(9)]
 # Abramowitz and Stegun, formula 7.1.26.
-ERFC_SCALE, ERFC_SERIES = 0.3275911, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]
+ERFC_SCALE = 0.3275911
+ERFC_SERIES = [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]
 
 
 def _series(x: Value, coefficients: Sequence[float]) -> Value:
-    """Pairs the terms first, which halves the chain of dependent steps."""
+    """Estrin's scheme: pairing the terms first shortens the chain of dependent steps."""
     terms = [x.like(coefficient) for coefficient in coefficients]
     while len(terms) > 1:
         pairs = [x.fma(high, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
-        terms, x = pairs + terms[2 * len(pairs) :], x * x
+        terms = pairs + terms[2 * len(pairs) :]
+        x = x * x
     return terms[0]
 
 
 def _exp_parts(x: Value, whole_range: bool = False) -> tuple[Value, Value]:
-    """`scale` and `rest`, where exp(x) = scale * (1 + rest); or twice that, with more care, for the `whole_range`."""
+    """Range reduction: exp(x) = scale * (1 + rest). For the `whole_range` it is twice that, by Cody and Waite."""
     rounded = x.fma(1 / math.log(2), ROUNDER)
-    whole, reduced = rounded - ROUNDER, x
+    whole = rounded - ROUNDER
+    reduced = x
     for part in (LN2_HIGH, LN2_LOW) if whole_range or not x.emitter.target.has_fma else (math.log(2),):
         reduced = whole.fma(-part, reduced)
     scale = (rounded.bits_as(x.emitter.indexes) + (127 - whole_range)) << 23
-    square, (second, third, fourth, fifth, sixth) = reduced * reduced, EXP_SERIES
+    square = reduced * reduced
+    second, third, fourth, fifth, sixth = EXP_SERIES
     higher = square.fma(sixth, reduced.fma(fifth, fourth))
     return scale.bits_as(x.type), square.fma(square.fma(higher, reduced.fma(third, second)), reduced)
 
@@ -113,7 +118,8 @@ def _power(base: Value, exponent: Value) -> Value:
 
 
 def _hash(key: Value, number: Value) -> Value:
-    key, number = key.to(INDEX), number.to(INDEX)
+    key = key.to(INDEX)
+    number = number.to(INDEX)
     mixed: Value = mix_hash(key, number, lambda word: key.like(word - 2**32 if word >= 2**31 else word))
     return mixed.to(key.emitter.real)
 

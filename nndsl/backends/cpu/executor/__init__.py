@@ -1,1 +1,1 @@
-"""Runs jobs: the entry from Python, the thread pool, and the choice of how many threads to use."""
+"""Runs jobs: the thread pool, and the choice of how many threads to use."""

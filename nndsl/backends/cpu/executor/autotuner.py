@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import cache
 from time import perf_counter
 
-from nndsl.backends.cpu.jobs.job import Job
+from nndsl.backends.cpu.jobs.job import CpuJob
 from nndsl.schedule.costs import CYCLES_SURELY_WORTH_THREADS, CYCLES_WORTH_THREADS
 
 RUNS_BEFORE_TUNING = 16
@@ -27,8 +27,9 @@ LONGEST_REST = 1.0
 class Autotuner:
     """`job` is to serve the next `rest` runs. Callers may race: that can only spoil a verdict."""
 
-    def __init__(self, write: Callable[[int], Job], cycles: float, threads: int) -> None:
-        self._write, self._threads = cache(write), threads
+    def __init__(self, write: Callable[[int], CpuJob], cycles: float, threads: int) -> None:
+        self._write = cache(write)
+        self._threads = threads
         self.job = self._write(threads if cycles >= 3 * CYCLES_WORTH_THREADS else 1)
         self.is_open = threads > 1 and CYCLES_WORTH_THREADS <= cycles < CYCLES_SURELY_WORTH_THREADS
         self.rest = RUNS_BEFORE_TUNING if self.is_open else 2**62
@@ -36,7 +37,7 @@ class Autotuner:
         self._alone: float | None = None
         self._seconds_of_rest = SHORTEST_REST
 
-    def run(self, launch: Callable[[Job, int, int], object], count: int) -> None:
+    def run(self, launch: Callable[[CpuJob, int, int], object], count: int) -> None:
         """`launch(job, first, count)` makes some of the runs."""
         done = 0
         while done < count:
@@ -45,23 +46,27 @@ class Autotuner:
                 launch(self.job, done, size)
             else:
                 size = min(RUNS_IN_A_TRIAL, count - done)
-                job, start = self._write(1 if self._alone is None else self._threads), perf_counter()
+                job = self._write(1 if self._alone is None else self._threads)
+                start = perf_counter()
                 launch(job, done, size)
                 self._record(perf_counter() - start, size)
             done += size
 
     def _record(self, seconds: float, runs: int) -> None:
         """The first half of the trials gives workers time to wake, and weights time to reach their caches."""
-        times, alone = self._times, self._alone
+        times = self._times
+        alone = self._alone
         times.append(seconds / runs)
         if len(times) < FEWEST_TRIALS or sum(times) * runs < SECONDS_OF_TRIALS:
             return
-        usual, self._times = statistics.median(times[len(times) // 2 :]), []
+        usual = statistics.median(times[len(times) // 2 :])
+        self._times = []
         self._alone = usual if alone is None else None
         if alone is not None:
             self._decide(self._write(1 if alone <= usual else self._threads), min(alone, usual))
 
-    def _decide(self, winner: Job, seconds_per_run: float) -> None:
+    def _decide(self, winner: CpuJob, seconds_per_run: float) -> None:
         """A verdict that stands is questioned less and less often."""
         self._seconds_of_rest = min(LONGEST_REST, 2 * self._seconds_of_rest) if winner is self.job else SHORTEST_REST
-        self.job, self.rest = winner, max(FEWEST_RUNS_OF_REST, int(self._seconds_of_rest / seconds_per_run))
+        self.job = winner
+        self.rest = max(FEWEST_RUNS_OF_REST, int(self._seconds_of_rest / seconds_per_run))

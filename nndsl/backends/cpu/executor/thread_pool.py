@@ -11,10 +11,11 @@ from functools import partial
 
 import numpy as np
 
-from nndsl.backends.cpu.codegen.abi import CACHE_LINE, WorkQueue
+from nndsl.backends.cpu.codegen.abi import CACHE_LINE
 from nndsl.backends.cpu.jit import address_of
-from nndsl.backends.cpu.jobs.arena import address, aligned
 from nndsl.backends.cpu.kernels.catalog import Kernel
+from nndsl.backends.cpu.kernels.runner import WorkQueue
+from nndsl.backends.cpu.store import address, aligned
 from nndsl.backends.cpu.target import Target
 
 _pools: dict[tuple[int, bool], "ThreadPool"] = {}

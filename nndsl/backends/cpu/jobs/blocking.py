@@ -1,10 +1,10 @@
 """Cache blocking: how a stage's axes map onto the runner's (outer, rows, columns), and how large its blocks are."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from nndsl.backends.cpu.codegen.abi import BLOCK_BYTES, TAKE_PARTS
-from nndsl.backends.cpu.kernels.attention.layout import STRANDS
+from nndsl.backends.cpu.codegen.abi import BLOCK_BYTES
+from nndsl.backends.cpu.kernels.attention import STRANDS
+from nndsl.backends.cpu.kernels.copies import TAKE_PARTS
 from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import divide_up, round_up
 from nndsl.passes.primitives import Batched, BlockDiagonal, Concatenate, WinogradTransform
@@ -18,12 +18,16 @@ AxisName = Literal["time", "batch", "position", "layer", "tile"]
 BLOCK_ROWS = 48
 """A multiple of every height of microkernel. Smaller blocks keep to multiples of 12, for the heights 4 and 6."""
 ROWS_FOR_A_TILE = 8
+"""The fewest that fill the tallest microkernel."""
 MOST_BLOCK_COLUMNS = 64
+"""So that the panels of eight ports fit in the GEMM's list."""
 TILES_IN_A_BLOCK = 8
+"""Of a Winograd transform."""
 
 
-@dataclass(frozen=True)
-class Blocking:
+class Blocking(NamedTuple):
+    """Which axes of the tensors are the outer one and the rows; the sizes of the whole; and those of a block."""
+
     outer_axis: AxisName | None
     row_axis: AxisName | None
     outer: int
@@ -44,7 +48,8 @@ def direction_of(step: Step) -> int:
 
 def blocking_of(stage: Stage, extents: Extents, in_scan: bool, target: Target) -> Blocking:
     """`extents` are those of one chunk."""
-    type_, first = stage.type, stage.tensors[0].primitive
+    type_ = stage.type
+    first = stage.tensors[0].primitive
     if stage.row_by_row:
         return Blocking(None, "batch", 1, extents.batch, 1, 1, 1)
     if isinstance(first, FlashAttention):  # its columns are heads
@@ -52,16 +57,13 @@ def blocking_of(stage: Stage, extents: Extents, in_scan: bool, target: Target) -
             return Blocking(None, "batch", 1, extents.batch, first.heads, 1, first.heads)
         return Blocking("batch", "time", extents.batch, extents.steps, first.heads, STRANDS * target.lanes, 1)
     if isinstance(first, WinogradTransform):
-        tiles, columns = len(first.sources.values), divide_up(type_.channels, target.lanes)
+        tiles = len(first.sources.values)
+        columns = divide_up(type_.channels, target.lanes)
         if type_.batch:
             return Blocking("batch", None, extents.batch, tiles, columns, TILES_IN_A_BLOCK, columns)
         return Blocking(None, None, 1, tiles, columns, tiles, 1)
-    sizes: dict[AxisName | None, int] = {
-        "time": extents.steps,
-        "batch": extents.batch,
-        "position": type_.positions,
-        None: 1,
-    }
+    sizes: dict[AxisName | None, int] = {"time": extents.steps, "batch": extents.batch, "position": type_.positions}
+    sizes[None] = 1
     axes: list[AxisName | None] = [None, None]
     axes += ["time"] if type_.time and not in_scan else []
     axes += ["batch"] if type_.batch else []
@@ -70,39 +72,38 @@ def blocking_of(stage: Stage, extents: Extents, in_scan: bool, target: Target) -
     if outer == "time" and (isinstance(first, Take) or extents.batch < min(ROWS_FOR_A_TILE, extents.steps)):
         outer, row = row, outer
     if isinstance(batched := operation(stage.tensors[0]), Batched):
-        outer, row, sizes["layer"] = "layer", "tile", batched.layers
-        sizes["tile"] = (
-            extents.batch * type_.positions // batched.pitch if type_.batch else type_.positions // batched.layers
-        )
+        outer = "layer"
+        row = "tile"
+        sizes["layer"] = batched.layers
+        tiles = extents.batch * type_.positions // batched.pitch
+        sizes["tile"] = tiles if type_.batch else type_.positions // batched.layers
     if isinstance(first, Take):
         parts = 1 if isinstance(first, Concatenate) else TAKE_PARTS  # the operands of a `Concatenate` must take turns
         return Blocking(outer, row, sizes[outer], sizes[row], parts, sizes[row], parts)
-    rows, columns = sizes[row], divide_up(stage.channels, target.lanes)
+    rows = sizes[row]
+    columns = divide_up(stage.channels, target.lanes)
     if stage.whole_rows:
         block_rows = min(rows, BLOCK_ROWS, divide_up(BLOCK_BYTES // 2, columns * target.vector_bytes))
         return Blocking(outer, row, sizes[outer], rows, 1, block_rows, 1)
-    if isinstance(first, Transpose):
+    if isinstance(first, Transpose):  # four by four squares
         return Blocking(outer, row, 1, rows, columns, 4 * target.lanes, 4)
+    return Blocking(outer, row, sizes[outer], rows, columns, *_block_of_sums(stage, rows, columns, target))
+
+
+def _block_of_sums(stage: Stage, rows: int, columns: int, target: Target) -> tuple[int, int]:
+    """The rows and columns of a block whose sums fit in `BLOCK_BYTES`: a whole tile wide, then tall, then wider."""
     room = BLOCK_BYTES // target.vector_bytes // max(1, len(stage.sums))
     if any(map(transposes_source, stage.sums)):
         block_rows = min(rows, target.lanes)
-        return Blocking(
-            outer,
-            row,
-            sizes[outer],
-            rows,
-            columns,
-            block_rows,
-            min(columns, MOST_BLOCK_COLUMNS, max(1, room // block_rows)),
-        )
+        return block_rows, min(columns, MOST_BLOCK_COLUMNS, max(1, room // block_rows))
     narrowest = min(columns, divide_up(target.widest_tile, max(1, len(stage.sums) // 2)))
     if narrowest == 4 and columns in (5, 9, 13) and len(stage.sums) == 1:
         narrowest = 5  # or else the last strip is one vector wide, and waits for a load at each multiplication
-    if isinstance(first, BlockDiagonal) and columns * ROWS_FOR_A_TILE <= room:
-        narrowest = columns  # a slice that lies across two blocks is made twice
+    if isinstance(stage.tensors[0].primitive, BlockDiagonal) and columns * ROWS_FOR_A_TILE <= room:
+        narrowest = columns  # a tile that lies across two blocks is made twice
     block_rows = min(rows, max(ROWS_FOR_A_TILE, min(BLOCK_ROWS, room // narrowest // 12 * 12)))
     block_columns = min(columns, MOST_BLOCK_COLUMNS, max(narrowest, room // block_rows // narrowest * narrowest))
     if block_columns == columns:
         block_rows = min(rows, max(block_rows, room // columns // BLOCK_ROWS * BLOCK_ROWS))
-    block_rows = min(block_rows, round_up(divide_up(rows, divide_up(rows, block_rows)), 12))
-    return Blocking(outer, row, sizes[outer], rows, columns, block_rows, block_columns)
+    evenly = round_up(divide_up(rows, divide_up(rows, block_rows)), 12)
+    return min(block_rows, evenly), block_columns

@@ -4,20 +4,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nndsl.backends.cpu.codegen.abi import GATHERED_MOVE, MASKED_MOVE, SHUFFLED_MOVE, WHOLE_MOVE
+from nndsl.backends.cpu.kernels.copies import GATHERED_MOVE, MASKED_MOVE, SHUFFLED_MOVE, WHOLE_MOVE
 from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import round_up
 from nndsl.tensor.program import Array
 
-ZERO, UNUSED, SQUARED = -1, -2, -3
+# In place of a source: the target gets 0; it may get anything; or a square has seen to it.
+ZERO, UNUSED, SQUARED = range(-1, -4, -1)
 SMALLEST_SQUARE = 12
-MOST_PASSES, FAR = 6, 16
+"""In values. Fewer are not worth a whole transpose."""
+MOST_PASSES = 6
+"""Of permutes for one vector. More cost as much as a gather."""
+FAR = 16
+"""The pass of a lane that none of them serves."""
 PASSES_PER_SQUARE = 3
-LONGEST_RUN, MOVES_IN_A_SHORT_ROW = 32, 4
+"""A transpose costs as much as so many permutes for each vector."""
+LONGEST_RUN = 32
+"""In vectors, so that threads can still share out a long row."""
+MOVES_IN_A_SHORT_ROW = 4
 
 
 class CopyPlan(NamedTuple):
-    """As `TakeDetails` has them. Offsets count elements."""
+    """As `CopyTables` has them. Offsets count elements."""
 
     moves: Array
     gathers: Array
@@ -46,10 +54,12 @@ def plan_copy(wanted: Array, target: Target, source_size: int, may_overread: boo
 
 def _passes(wanted: Array, last_stretch: int) -> tuple[Array, Array]:
     """Each pass shuffles a stretch of two vectors. Gives where those start, and the pass that serves each lane."""
-    starts, passes = np.zeros((len(wanted), MOST_PASSES), int), np.where(wanted < 0, 0, FAR)
+    starts = np.zeros((len(wanted), MOST_PASSES), int)
+    passes = np.where(wanted < 0, 0, FAR)
     pending = np.arange(len(wanted) * (last_stretch >= 0))
     for number in range(MOST_PASSES):
-        sources, waits = wanted[pending], passes[pending] == FAR
+        sources = wanted[pending]
+        waits = passes[pending] == FAR
         starts[pending, number] = np.where(waits, sources, last_stretch).min(1, initial=last_stretch)
         is_served = waits & (sources < starts[pending, number, None] + 2 * wanted.shape[1])
         passes[pending] = np.where(is_served, number, passes[pending])
@@ -58,30 +68,32 @@ def _passes(wanted: Array, last_stretch: int) -> tuple[Array, Array]:
 
 
 def _moves(wanted: Array, last_stretch: int, may_overread: bool, may_overwrite: bool) -> tuple[Array, Array]:
-    lanes, targets = wanted.shape[1], np.flatnonzero((wanted >= ZERO).any(1))
+    """The cheapest kind of move for each vector of the target, as rows of `MOVE_FIELDS`; and their indexes."""
+    lanes = wanted.shape[1]
+    targets = np.flatnonzero((wanted >= ZERO).any(1))
     wanted = wanted[targets]
-    read, written = wanted >= 0, wanted >= (UNUSED if may_overwrite else ZERO)
+    read = wanted >= 0
+    written = wanted >= (UNUSED if may_overwrite else ZERO)
     starts = np.where(read, wanted - np.arange(lanes), -lanes).max(1)
     in_a_row = (~read | (wanted == starts[:, None] + np.arange(lanes))).all(1)
     is_whole = in_a_row & (read | ((wanted == UNUSED) & may_overread)).all(1) & written.all(1) & (starts >= 0)
     stretches, passes = _passes(wanted, last_stretch)
     is_shuffled = ~in_a_row & (passes < FAR).all(1)
     kinds = np.select([is_whole, in_a_row, is_shuffled], [WHOLE_MOVE, MASKED_MOVE, SHUFFLED_MOVE], GATHERED_MOVE)
-    passes[~is_shuffled], stretches[:, 0] = 0, np.select([in_a_row, is_shuffled], [starts, stretches[:, 0]])
+    passes[~is_shuffled] = 0
+    stretches[:, 0] = np.select([in_a_row, is_shuffled], [starts, stretches[:, 0]])
     vectors, numbers = np.nonzero(np.arange(MOST_PASSES) <= passes.max(1, keepdims=True))
-    starts, is_mine, is_indexed = stretches[vectors, numbers], passes[vectors] == numbers[:, None], ~in_a_row[vectors]
-    read, written, bits = read[vectors] & is_mine, written[vectors] & is_mine, 1 << np.arange(lanes)
+    starts = stretches[vectors, numbers]
+    is_mine = passes[vectors] == numbers[:, None]
+    is_indexed = ~in_a_row[vectors]
+    read = read[vectors] & is_mine
+    written = written[vectors] & is_mine
+    bits = 1 << np.arange(lanes)
     indexes = np.where(read, wanted[vectors] - starts[:, None], ZERO)[is_indexed]
     patterns = np.zeros(len(vectors), int)
     indexes, patterns[is_indexed] = _without_repeats(indexes)
-    moves = (
-        kinds[vectors],
-        starts,
-        targets[vectors] * lanes,
-        read @ bits,
-        written @ bits,
-        np.where(is_whole[vectors], 1, patterns * lanes),
-    )
+    patterns = np.where(is_whole[vectors], 1, patterns * lanes)
+    moves = kinds[vectors], starts, targets[vectors] * lanes, read @ bits, written @ bits, patterns
     return np.stack(moves, 1), indexes
 
 
@@ -105,8 +117,10 @@ def _without_repeats(rows: Array) -> tuple[Array, Array]:
 
 def _squares(wanted: Array, lanes: int) -> tuple[Array, int, int]:
     """Where neighbours in the target lie `across` apart in the source, and neighbours in the source `down` apart."""
-    places, none = np.flatnonzero(wanted >= 0), (np.zeros((0, 4), int), 0, 0)
-    sources, adjacent = wanted[places], np.diff(places) == 1
+    places = np.flatnonzero(wanted >= 0)
+    none = (np.zeros((0, 4), int), 0, 0)
+    sources = wanted[places]
+    adjacent = np.diff(places) == 1
     across = _commonest(np.diff(sources)[adjacent])
     if across <= 1:
         return none
@@ -114,9 +128,12 @@ def _squares(wanted: Array, lanes: int) -> tuple[Array, int, int]:
     if (down := _commonest(np.diff(places[by_source])[np.diff(sources[by_source]) == 1])) <= 1:
         return none
     first, widths = _stretches(adjacent & (np.diff(sources) == across), lanes)
-    targets, sources = places[first], sources[first]
+    targets = places[first]
+    sources = sources[first]
     order = np.lexsort((sources, targets - sources * down, widths))
-    targets, sources, widths = targets[order], sources[order], widths[order]
+    targets = targets[order]
+    sources = sources[order]
+    widths = widths[order]
     first, heights = _stretches((np.diff(targets) == down) & (np.diff(sources) == 1) & (np.diff(widths) == 0), lanes)
     squares = np.stack([sources[first], targets[first], widths[first], heights], 1)
     squares = squares[(heights * widths[first] >= SMALLEST_SQUARE) & (heights > 1)]

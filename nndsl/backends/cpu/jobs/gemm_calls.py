@@ -1,134 +1,176 @@
-"""Writes the offset tables and arguments with which one GEMM kernel serves each kind of product."""
+"""Writes the GEMM kernel's arguments for each kind of product: its offset tables (implicit im2col), and its prefetches.
+
+Weights too large for L2 are prefetched one block ahead, as is an optimizer's state. The prefetches are spread over the
+k-loop, because a burst fills the miss queue and stalls as a miss would.
+"""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from nndsl.backends.cpu.codegen import abi
-from nndsl.backends.cpu.codegen.abi import Access, Axis
-from nndsl.backends.cpu.jit import address_of
-from nndsl.backends.cpu.jobs.axes import ONCE, all_rows
-from nndsl.backends.cpu.jobs.prefetch import prefetch_table
-from nndsl.backends.cpu.jobs.selection import FusedEpilogue, fused_epilogue, kernel_of
-from nndsl.backends.cpu.jobs.site import Site
+from nndsl.backends.cpu.codegen.abi import CACHE_LINE, Access, Destination, SumAxes, SumAxis
+from nndsl.backends.cpu.codegen.records import WORD_BYTES
+from nndsl.backends.cpu.jobs.image import NULL, Address
+from nndsl.backends.cpu.jobs.selection import FusedEpilogue, fused_epilogue
+from nndsl.backends.cpu.jobs.site import CallSite
+from nndsl.backends.cpu.kernels.catalog import Kernel
+from nndsl.backends.cpu.kernels.gemm import (
+    PREFETCHED_LINES,
+    DiagonalPanel,
+    GemmArguments,
+    Prefetch,
+    ZeroSkippingArguments,
+)
 from nndsl.passes.layout import divide_up
 from nndsl.passes.primitives import Batched, BlockDiagonal, SplitKOuter, SplitKProduct
+from nndsl.schedule.plan import operation
 from nndsl.schedule.zero_skipping import most_active_share, source_of_zeros
-from nndsl.tensor.contractions import (
-    Grouped,
-    GroupedOuter,
-    Outer,
-    Product,
-)
+from nndsl.tensor.contractions import Grouped, GroupedOuter, Outer, Product
+from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Array, Tensor
 from nndsl.tensor.views import View, view_of
 
 DEPTH_BLOCK_BYTES = 24 * 1024
 """Of the weights that a column of tiles reads again and again: three quarters of a 32 kB L1."""
+LEAST_PREFETCHED_VALUES = 2**18
+"""Fewer (1 MB of float32) stay in L2."""
 
 
-def gemm_tables(site: Site, tensor: Tensor, product: Product, ports: int) -> tuple[Sequence[Axis], int]:
-    left = view_of(tensor.operands[0])
-    by_position, by_channel = _window_tables(site, left)
-    if site.blocking.row_axis != "position":
-        by_position = by_position[0] + np.arange(site.blocking.rows) * site.stride(left, site.blocking.row_axis)
-    if isinstance(product, BlockDiagonal):
-        return _sliced(site, product, left, by_position, by_channel)
-    by_channel = by_channel[_firsts(product)]
-    is_folded = isinstance(product, SplitKProduct)  # its lanes are joined after each stretch, so it cannot resume
-    depth = Axis(len(by_channel), 0, site.target.vector_bytes)
-    details = by_position, by_channel, ports, is_folded, _groups(product)
-    return (ONCE, ONCE, depth), _gemm_details(site, *details, skips=_skips(site, tensor, ports))
+def gemm_call(site: CallSite, ports: list[Tensor], kernel: Kernel, destination: Destination) -> tuple[Kernel, Any]:
+    tensor = ports[0]
+    primitive = operation(tensor)
+    views = [view_of(operand) for operand in tensor.operands]
+    by_position, by_channel = _window_tables(site, views[0])
+    is_gradient = isinstance(primitive.of if isinstance(primitive, Batched) else primitive, Outer)
+    groups = primitive.groups if isinstance(primitive, Grouped | GroupedOuter) else 1
+    diagonal: list[DiagonalPanel] = []
+    if isinstance(primitive, BlockDiagonal):
+        by_channel, diagonal = _diagonal(primitive, by_channel, site.target.lanes)
+    elif isinstance(primitive, SplitKProduct | SplitKOuter):  # each load takes several channels
+        by_channel = by_channel[primitive.firsts.values]
+    else:
+        by_channel = by_channel[::groups]
+    axes = SumAxes(inner=SumAxis(len(by_channel), 0, site.target.vector_bytes))
+    if isinstance(primitive, Batched):  # its rows are the tiles of all the chunk's examples, which lie evenly apart
+        left, *weights = (site.access(view)._replace(row_stride=0) for view in views)
+        tiles = site.extents.batch * views[0].base.type.positions // primitive.pitch
+        by_position = np.arange(tiles) * site.stride(views[0], "tile")
+        axes = SumAxes(inner=SumAxis(tiles, 0, site.stride(views[1], "tile"))) if is_gradient else axes
+    elif is_gradient:
+        (left, *weights), axes, innermost = site.summed(views)
+        if innermost != "position":
+            by_position = by_position[0] + np.arange(axes.inner.length) * axes.inner.first_stride
+        by_position = by_position[: axes.inner.length]
+    else:
+        left = site.access(views[0])
+        weights = [site.matrix(port.operands[1]) for port in ports]
+        if site.blocking.row_axis != "position":
+            by_position = by_position[0] + np.arange(site.blocking.rows) * site.stride(views[0], site.blocking.row_axis)
+    row_offsets, depth_offsets = (by_channel, by_position) if is_gradient else (by_position, by_channel)
+    restarts = is_gradient or isinstance(primitive, SplitKProduct)  # whose lanes are added up after each block
+    depth_block = _depth_block(site, len(depth_offsets), len(ports), restarts)
+    bias, relu = fused_epilogue(site.stage) or FusedEpilogue()
+    arguments = GemmArguments(
+        left=left,
+        weights=weights,
+        ports=len(ports),
+        axes=axes,
+        row_offsets=row_offsets.astype(np.int64),
+        depth_offsets=depth_offsets.astype(np.int64),
+        depth_block=depth_block,
+        restarts=restarts,
+        has_bias=bool(bias),
+        bias=site.matrix(bias) if bias else Access(),
+        relu=relu,
+        groups=len(diagonal) or groups,
+        diagonal=diagonal or NULL,
+        prefetch=_prefetch(site, weights[0], depth_block),
+        destination=destination,
+    )
+    if not _skips_zeros(site, tensor):
+        return kernel, arguments
+    share = most_active_share(site.blocking.block_rows, site.blocking.block_columns * len(ports))
+    most_active = int(share * tensor.operands[0].type.channels)
+    skipping = ZeroSkippingArguments(arguments, kernel, most_active, site.locations.static.picks)
+    return Kernel("zero_skipping_gemm", site.target), skipping
 
 
-def skips_zeros(site: Site, tensor: Tensor) -> bool:
+def _window_tables(site: CallSite, view: View) -> tuple[Array, Array]:
+    """The offset of each position, and of each channel, of a tensor as it is seen through its window."""
+    layout = site.locations.of(view.base).layout
+    origins = view.window.origins if view.window else np.arange(view.base.type.positions)
+    taps = view.window.taps if view.window else np.zeros(1, int)
+    by_channel = layout.offsets(taps[:, None], np.arange(view.base.type.channels)).ravel()
+    return origins * layout.position * site.target.item_bytes, by_channel * site.target.item_bytes
+
+
+def _diagonal(product: BlockDiagonal, by_channel: Array, lanes: int) -> tuple[Array, list[DiagonalPanel]]:
+    """The offsets of the first block's channels, and the panels, which say how far on their own block's lie."""
+    by_block = by_channel.reshape(-1, product.blocks, product.depth)
+    panels = [
+        DiagonalPanel(offset, first, min(first + lanes, (number + 1) * product.width))
+        for number, offset in enumerate(by_block[0, :, 0] - by_block[0, 0, 0])
+        for first in range(number * product.width, (number + 1) * product.width, lanes)
+    ]
+    return by_block[:, 0].ravel(), panels
+
+
+def _depth_block(site: CallSite, depth: int, ports: int, restarts: bool) -> int:
+    """The depth is cut evenly, so that a tile's weights stay in L1; but only if another tile will use them."""
+    depth = max(1, depth)
+    width = min(site.target.widest_tile, site.blocking.block_columns * ports)
+    longest = DEPTH_BLOCK_BYTES // (width * site.target.vector_bytes)
+    is_cut = restarts or site.blocking.block_rows > site.target.tile_height(width)
+    return divide_up(depth, divide_up(depth, longest) if is_cut else 1)
+
+
+def _skips_zeros(site: CallSite, tensor: Tensor) -> bool:
     """With several rows, it pays only where most values are zero."""
     source = source_of_zeros(site.stage, tensor, site.target.lanes)
     return source == "spikes" or (source is not None and site.blocking.rows == 1)
 
 
-def _skips(site: Site, tensor: Tensor, ports: int) -> int:
-    if not skips_zeros(site, tensor):
-        return 0
-    share = most_active_share(site.blocking.block_rows, site.blocking.block_columns * ports)
-    plain = address_of(kernel_of(site.stage, tensor, site.in_scan, site.target))
-    skips = abi.ZeroSkipping(int(share * tensor.operands[0].type.channels), plain, site.locations.static.picks)
-    return site.locations.tables.words(skips)
-
-
-def _sliced(
-    site: Site, product: BlockDiagonal, left: View, by_position: Array, by_channel: Array
-) -> tuple[Sequence[Axis], int]:
-    by_slice = by_channel.reshape(-1, product.blocks, product.depth)
-    slices = [
-        abi.Slice(offset, first, min(first + site.target.lanes, (number + 1) * product.width))
-        for number, offset in enumerate(by_slice[0, :, 0] - by_slice[0, 0, 0])
-        for first in range(number * product.width, (number + 1) * product.width, site.target.lanes)
-    ]
-    depth, table = Axis(by_slice[:, 0].size, 0, site.target.vector_bytes), site.locations.tables.records(slices)
-    return (ONCE, ONCE, depth), _gemm_details(site, by_position, by_slice[:, 0].ravel(), 1, False, len(slices), table)
-
-
-def outer_tables(site: Site, outer: Outer, views: list[View]) -> tuple[list[Access], Sequence[Axis], int]:
-    """The same tiles as a product's, with the two tables of its left operand exchanged."""
-    by_position, by_channel = _window_tables(site, views[0])
-    accesses, axes, innermost = all_rows(site, views)
-    if innermost != "position":
-        by_position = by_position[0] + np.arange(axes[2].length) * axes[2].first_stride
-    rows, depths = by_channel[_firsts(outer)], by_position[: axes[2].length]
-    return accesses, axes, _gemm_details(site, rows, depths, 1, True, _groups(outer))
-
-
-def batched_tables(site: Site, batched: Batched, left: View, right: View) -> tuple[list[Access], Sequence[Axis], int]:
-    """The tiles of all the chunk's examples lie at one distance from each other."""
-    accesses = [site.access(view)._replace(row_stride=0) for view in (left, right)]
-    count = site.extents.batch * left.base.type.positions // batched.pitch
-    tiles, channels = np.arange(count) * site.stride(left, "tile"), _window_tables(site, left)[1]
-    if isinstance(batched.of, Product):
-        depth, details = Axis(len(channels), 0, site.target.vector_bytes), (tiles, channels, 1, False)
-    else:
-        depth, details = Axis(count, 0, site.stride(right, "tile")), (channels, tiles, 1, True)
-    return accesses, (ONCE, ONCE, depth), _gemm_details(site, *details)
-
-
-def _gemm_details(
-    site: Site,
-    row_offsets: Array,
-    depth_offsets: Array,
-    ports: int,
-    in_stretches: bool,
-    groups: int = 1,
-    slices: int = 0,
-    skips: int = 0,
-) -> int:
-    """The depth is cut so that a tile's weights stay in the first cache, where another tile will use them."""
-    width = min(site.target.widest_tile, site.blocking.block_columns * ports)
-    depth, longest = max(1, len(depth_offsets)), DEPTH_BLOCK_BYTES // (width * site.target.vector_bytes)
-    is_cut = in_stretches or site.blocking.block_rows > site.target.tile_height(width)
-    pieces = divide_up(depth, longest) if is_cut else 1
-    rows, depths = (site.locations.tables.array(table.astype(np.int64)) for table in (row_offsets, depth_offsets))
-    bias, relu = fused_epilogue(site.stage) or FusedEpilogue()
-    details = rows, depths, divide_up(depth, pieces), in_stretches, ports, (ports + 1) * bool(bias), relu
-    prefetches = prefetch_table(site, divide_up(depth, pieces))
-    return site.locations.tables.words(abi.GemmDetails(*details, groups, slices, prefetches, skips))
-
-
-def _window_tables(site: Site, view: View) -> tuple[Array, Array]:
-    """The offset of each position, and of each channel, of a tensor as it is seen through its window."""
-    layout, type_ = site.locations.of(view.base).layout, view.base.type
-    origins, taps = (
-        (view.window.origins, view.window.taps) if view.window else (np.arange(type_.positions), np.zeros(1, int))
+def _prefetch(site: CallSite, weights: Access, depth: int) -> Prefetch:
+    stage = site.stage
+    blocking = site.blocking
+    product = stage.sums[0].primitive if len(stage.sums) == 1 else None
+    if type(product) is Outer:  # the epilogue is about to update a weight, and its optimizer's state
+        read = dict.fromkeys(view.base for view in stage.reads)
+        matrices = [x for x in read if isinstance(x.primitive, Variable) and x.type == stage.type]
+        if len(matrices) * stage.type.size >= LEAST_PREFETCHED_VALUES:
+            # They lie in different regions, so the lists hold pointers, and the operand only the block's offset.
+            from_zero = site.access(View(matrices[0]), location=site.locations.of(matrices[0])._replace(start=NULL))
+            starts = [site.locations.of(x).start for x in matrices]
+            return Prefetch(_paced(site, _lines(site, matrices[0], blocking.block_rows), starts, depth), from_zero)
+    matrix = stage.sums[0].operands[-1]
+    is_batched = isinstance(product, Batched) and stage.type.batch
+    # The hardware prefetcher covers a single tile. A scan finds its weights in the cache from the step before.
+    is_reused = blocking.block_rows > site.target.tile_height(site.target.widest_tile) and not site.in_scan
+    if not (is_reused and (is_batched or type(product) is Product) and matrix.type.size >= LEAST_PREFETCHED_VALUES):
+        return Prefetch(np.zeros(1, np.int64))
+    next_strip = blocking.block_columns * site.locations.of(matrix).layout.vector * site.target.item_bytes
+    wrap = (
+        site.stride(View(matrix), "layer") if is_batched and blocking.block_columns == blocking.columns else next_strip
     )
-    by_channel = layout.offsets(taps[:, None], np.arange(type_.channels)).ravel()
-    return origins * layout.position * site.target.item_bytes, by_channel * site.target.item_bytes
+    return Prefetch(_paced(site, _lines(site, matrix, depth), [NULL], depth), weights, site.target.vector_bytes, wrap)
 
 
-def _groups(product: Product | Outer) -> int:
-    return product.groups if isinstance(product, Grouped | GroupedOuter) else 1
+def _lines(site: CallSite, matrix: Tensor, rows: int) -> Array:
+    """The offsets to prefetch, for so many rows of a tile's panels."""
+    within = np.arange(0, rows * site.target.vector_bytes, PREFETCHED_LINES * CACHE_LINE)
+    panels = np.arange(site.target.widest_tile) * site.locations.of(matrix).layout.vector * site.target.item_bytes
+    return np.add.outer(within, panels).ravel()
 
 
-def _firsts(product: Product | Outer) -> Array | slice:
-    """The channels of the left operand at which a tile's loads start."""
-    return (
-        product.firsts.values if isinstance(product, SplitKProduct | SplitKOuter) else slice(0, None, _groups(product))
-    )
+def _paced(site: CallSite, lines: Array, starts: Sequence[Address], depth: int) -> Address:
+    """The `lists` of a `Prefetch`: these lines from each start, repeated or thinned to one for each k of each tile."""
+    height = site.target.tile_height(site.target.widest_tile)
+    tiles = max(2, (site.blocking.block_rows + height // 2) // height)
+    turns = np.arange(tiles * depth)
+    line, owner = np.divmod(turns * len(lines) * len(starts) // len(turns), len(starts))
+    places = turns + turns // depth + 1  # each list follows its size
+    table = np.append(np.full(tiles * (depth + 1), (depth + 1) * WORD_BYTES, np.int64), 0)
+    table[places] = lines[line] + np.array([start.offset for start in starts])[owner]
+    pointers = {start.region: places[owner == number] for number, start in enumerate(starts) if start != NULL}
+    return site.locations.tables.array(table, pointers)

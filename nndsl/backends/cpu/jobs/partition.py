@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from nndsl.backends.cpu.codegen.abi import NO_BOUND
 from nndsl.backends.cpu.jobs.blocking import ROWS_FOR_A_TILE, blocking_of, direction_of
+from nndsl.backends.cpu.kernels.runner import NO_BOUND
 from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import divide_up, round_up
 from nndsl.schedule.costs import Chunks, cycles, transposes_rows
@@ -26,8 +26,8 @@ CYCLES_TO_MEET = 3_000
 TASKS_PER_THREAD = 4
 """So that the others can take over from a thread that is late."""
 
-Bounds = tuple[int, ...]
-EVERYTHING: Bounds = (0, NO_BOUND) * 3
+TaskBounds = tuple[int, ...]
+EVERYTHING: TaskBounds = (0, NO_BOUND) * 3
 
 
 class TaskGroup(NamedTuple):
@@ -36,11 +36,11 @@ class TaskGroup(NamedTuple):
     steps: tuple[Step, ...]
     rows: int
     chunks: range = range(1)
-    bounds: Bounds = EVERYTHING
+    bounds: TaskBounds = EVERYTHING
 
 
 class Round(NamedTuple):
-    """The shares of each phase run side by side. With `ticks`, the phases repeat, for one step of time each."""
+    """The groups of each phase run side by side. With `ticks`, the phases repeat, for one step of time each."""
 
     phases: list[list[TaskGroup]]
     ticks: int | None = None
@@ -59,7 +59,8 @@ class Partitioner:
         """Whether each thread takes whole chunks. Otherwise all threads share each stage of one chunk at a time."""
         if self.chunks.number == 1 or self.chunks.number >= self.threads:
             return self.chunks.number > 1
-        steps, rows = [step for phase in self.plan.phases if phase.by_rows for step in phase.steps], self.chunks.rows
+        steps = [step for phase in self.plan.phases if phase.by_rows for step in phase.steps]
+        rows = self.chunks.rows
         together = sum(self._cycles_of(round_) for round_ in self._stage_by_stage(steps, rows, range(1)))
         return self._cycles(steps, rows) < together * self.chunks.number
 
@@ -89,37 +90,37 @@ class Partitioner:
 
     def _side_by_side(self, steps: Sequence[Step]) -> list[TaskGroup]:
         """Neighbouring small steps make one task. Large ones come in pieces, the first halves of all first."""
-        rows, placed = self.extents.batch, list[tuple[float, TaskGroup]]()
-        small, done = defaultdict(list), 0.0
+        rows = self.extents.batch
+        placed = list[tuple[float, TaskGroup]]()
+        small = defaultdict(list)
+        done = 0.0
         for step in steps:
             if len(pieces := self._pieces(step, rows)) > 1:
-                placed += [
-                    ((n + 0.5) / len(pieces), TaskGroup((step,), rows, bounds=part)) for n, part in enumerate(pieces)
-                ]
+                for n, part in enumerate(pieces):
+                    placed.append(((n + 0.5) / len(pieces), TaskGroup((step,), rows, bounds=part)))
             else:
                 small[done // (2 * CYCLES_WORTH_A_TASK) if self.threads > 1 else 0].append(step)
                 done += self._cycles([step], rows)
         placed += [((n + 0.5) / len(small), TaskGroup(tuple(group), rows)) for n, group in enumerate(small.values())]
-        return [share for _, share in sorted(placed, key=lambda entry: entry[0])]
+        return [group for _, group in sorted(placed, key=lambda entry: entry[0])]
 
-    def _pieces(self, step: Step, rows: int) -> list[Bounds]:
+    def _pieces(self, step: Step, rows: int) -> list[TaskBounds]:
         """Cuts so that no two threads read the same weights or, where images are larger, the same rows."""
         if self.threads == 1:
             return [EVERYTHING]
-        is_dear = step.direction or any(map(transposes_rows, step.stages[0].sums))  # to start a task
-        most = self.threads * (1 if is_dear else TASKS_PER_THREAD)
+        is_dear_to_start = step.direction or any(map(transposes_rows, step.stages[0].sums))
+        most = self.threads * (1 if is_dear_to_start else TASKS_PER_THREAD)
         work = self._cycles([step], rows, ticks=1 if step.direction else None)
         worthwhile = int(work // CYCLES_WORTH_A_TASK)
         wanted = max(1, min(most, max(min(worthwhile, self.threads), worthwhile // TASKS_PER_THREAD)))
-        g = blocking_of(step.stages[0], self.extents._replace(batch=rows), bool(step.direction), self.target)
-        rows_first, cuts = _is_mostly_rows(step.stages[0], rows), {}
-        narrowest, lowest = (
-            min(g.block_columns, self.target.widest_tile),
-            ROWS_FOR_A_TILE if rows_first else g.block_rows,
-        )
+        blocking = blocking_of(step.stages[0], self.extents._replace(batch=rows), bool(step.direction), self.target)
+        rows_first = _is_mostly_rows(step.stages[0], rows)
+        cuts = {}
+        narrowest = min(blocking.block_columns, self.target.widest_tile)
+        lowest = ROWS_FOR_A_TILE if rows_first else blocking.block_rows
         if isinstance(step.stages[0].tensors[0].primitive, FlashAttention) and step.stages[0].tensors[2:]:
-            lowest = g.rows  # all its rows add to the gradient of the queries
-        axes = {"columns": (g.columns, narrowest), "outer": (g.outer, 1), "rows": (g.rows, lowest)}
+            lowest = blocking.rows  # all its rows add to the gradient of the queries
+        axes = {"columns": (blocking.columns, narrowest), "outer": (blocking.outer, 1), "rows": (blocking.rows, lowest)}
         for name in ("outer", "rows", "columns") if rows_first else axes:
             length, unit = axes[name]
             size = round_up(divide_up(length, wanted), unit)
@@ -133,9 +134,9 @@ class Partitioner:
 
     def _cycles_of(self, round_: Round) -> float:
         return sum(
-            self._cycles(shares[0].steps, shares[0].rows) / min(self.threads, len(shares))
+            self._cycles(groups[0].steps, groups[0].rows) / min(self.threads, len(groups))
             + CYCLES_TO_MEET * (round_.ticks or 1)
-            for shares in round_.phases
+            for groups in round_.phases
         )
 
 

@@ -71,14 +71,16 @@ MOST_UNROLLED_TAPS = 4
 def kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, target: Target) -> Kernel:
     match operation(tensor):
         case SplitKProduct(count=count):
-            return Kernel("gemm", target, ("folded", count, divide_up(count * tensor.type.channels, target.lanes)))
+            return Kernel("gemm", target, ("split_k", count, divide_up(count * tensor.type.channels, target.lanes)))
         case SplitKOuter(count=count):
-            return Kernel("gemm", target, ("spread", count, divide_up(tensor.type.channels, target.lanes)))
+            return Kernel("gemm", target, ("split_k_outer", count, divide_up(tensor.type.channels, target.lanes)))
         case BlockDiagonal(width=width):
             together = (n for n in range(1, target.widest_tile + 1) if divide_up(width, target.lanes) % n == 0)
-            return Kernel("gemm", target, ("sliced", 1, max(together)))
+            return Kernel("gemm", target, ("block_diagonal", 1, max(together)))
         case Grouped(groups=groups) | GroupedOuter(groups=groups):
-            return Kernel("gemm", target, ("plain", groups) if groups <= target.lanes else ("apart", target.lanes))
+            return Kernel(
+                "gemm", target, ("plain", groups) if groups <= target.lanes else ("many_groups", target.lanes)
+            )
         case Take():
             return Kernel("take", target)
         case AcrossChannels(function=function):
@@ -89,9 +91,8 @@ def kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, target: Target) -> Ke
             return Kernel("recall", target, (transposed,))
         case FlashAttention() as attention:
             transposed = isinstance(attention, AttentionBackward) and attention.transposed
-            return Kernel(
-                "flash_attention", target, (in_scan, len(tensor.operands), transposed, len(stage.tensors) > 1)
-            )
+            is_fused = len(stage.tensors) > 1
+            return Kernel("flash_attention", target, (in_scan, len(tensor.operands), transposed, is_fused))
     name, *settings = KERNELS[type(operation(tensor))]
     if isinstance(stencil := operation(tensor), Stencil):
         index = stencil.index.values
@@ -108,19 +109,20 @@ def kernels_of(stage: Stage, in_scan: bool, target: Target) -> list[Kernel]:
     return sums if is_fused else [*sums, epilogue_kernel(stage, epilogue_code(stage), target)]
 
 
-def epilogue_kernel(stage: Stage, listing: EpilogueCode, target: Target) -> Kernel:
+def epilogue_kernel(stage: Stage, code: EpilogueCode, target: Target) -> Kernel:
     """Row by row, it makes the sums too: as many vectors at a time as divide the layer, and leave registers free."""
     if stage.whole_rows:
         span = 1 << (stage.channels - 1).bit_length()
-        return Kernel("whole_rows", target, (listing.lines, span * (span <= target.lanes)))
+        return Kernel("whole_rows", target, (code.lines, span * (span <= target.lanes)))
     if not stage.row_by_row:
-        return Kernel("epilogue", target, listing.kernel_settings())
-    groups, columns = grouped_sums(stage), divide_up(stage.type.channels, target.lanes)
+        return Kernel("epilogue", target, (code.lines, code.along_rows))
+    groups = grouped_sums(stage)
+    columns = divide_up(stage.type.channels, target.lanes)
     most = min(WIDEST_GEMV, max(1, (target.registers - 4) // len(stage.sums)))
     width = max(width for width in range(1, most + 1) if columns % width == 0)
     depths = [group[0].operands[0].type.channels for group in groups]
     products = tuple((len(group), depths.index(depth)) for group, depth in zip(groups, depths, strict=True))
-    return Kernel("gemv", target, (products, width, listing.lines))
+    return Kernel("gemv", target, (products, width, code.lines))
 
 
 class FusedEpilogue(NamedTuple):
@@ -132,14 +134,14 @@ def fused_epilogue(stage: Stage) -> FusedEpilogue | None:
     """If a stage is one sum, with at most a bias and a `relu`, the sum's kernel does it all and writes to memory."""
     if len(stage.sums) != 1 or stage.stored != stage.tensors[-1:]:
         return None
-    (total,), equations = stage.sums, stage.equations
+    (total,) = stage.sums
+    equations = stage.equations
     if not equations:
         return FusedEpilogue()
     others = [operand for operand in equations[0].operands if operand is not total]
     is_biased = isinstance(total.primitive, Product) and equations[0].primitive == Map("add") and len(others) == 1
-    if not (
-        is_biased and isinstance(others[0].primitive, Variable) and others[0].type == matrix(1, total.type.channels)
-    ):
+    is_biased = is_biased and isinstance(others[0].primitive, Variable)
+    if not (is_biased and others[0].type == matrix(1, total.type.channels)):
         return None
     rest = [(x.primitive, x.operands) for x in equations[1:]]
     return FusedEpilogue(others[0], bool(rest)) if rest in ([], [(Map("relu"), equations[:1])]) else None

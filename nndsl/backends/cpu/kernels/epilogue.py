@@ -1,32 +1,61 @@
-"""The epilogue: a stage's elementwise equations (a cell, its gradient, an optimizer) on a block of sums in L1.
+"""The kernels that are compiled for a network's own equations: a cell, its gradient, a loss, an optimizer.
 
-It is a kernel of its own, and not part of each microkernel, so a new cell compiles one small kernel in place of twenty.
+`epilogue` runs them on a block of sums in L1. It is a kernel of its own, and not part of each microkernel, so a new
+cell compiles one small kernel in place of twenty. `gemv` makes a lone row's sums too, and runs them on the registers.
+`whole_rows` has sums and maxima over the channels among them, as a softmax or a norm does.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
-
-from llvmlite import ir
+from typing import Any, NamedTuple
 
 from nndsl.backends.cpu.codegen import functions
-from nndsl.backends.cpu.codegen.abi import SUM_BYTES, Access, WorkBlock
-from nndsl.backends.cpu.codegen.blocks import Grid, grid_of, scratch_grid
-from nndsl.backends.cpu.codegen.emitter import WORD, WORD_BYTES, Emitter, Value
+from nndsl.backends.cpu.codegen.abi import SUM_BYTES, Access, Grid, KernelCall
+from nndsl.backends.cpu.codegen.emitter import Local, Value
+from nndsl.backends.cpu.codegen.records import Pointer, Real, Word
+from nndsl.backends.cpu.kernels.reductions import Reduction
 from nndsl.passes.primitives import StoreOut
-from nndsl.schedule.epilogues import Argument, Line, equation_lines
+from nndsl.schedule.epilogues import REDUCTIONS, Argument, Line, equation_lines
 from nndsl.schedule.plan import Stage
 from nndsl.tensor.builder import number_in
 from nndsl.tensor.program import Tensor, Type
 
-LOADS = ("scalar", "vector", "neighbour")
-"""An argument is a `number`, a `scalar` for each row, a `vector`, or a `neighbour`, whose next lies right beside it."""
+LOADS = ("scalar", "vector", "contiguous")
+"""A line reads a `number`, a `scalar` for each row, a `vector`, or a vector that is `contiguous` with the next."""
 STORES = ("store", "deliver")
 """Each names a line, and how its target would be loaded. A caller's array has no padding: `deliver` takes a width."""
 NARROW = 16
 """Rows of at most so many channels are too short for an inner loop, which then runs down the rows."""
 BYTES_AHEAD = 512
 """How far ahead of a store to a weight its cache line is requested."""
+
+
+class EpilogueOperand(NamedTuple):
+    """What one line reads or stores."""
+
+    access: Access = Access()
+    channels: Word = 0
+    number: Real = 0.0
+
+
+class EpilogueArguments(NamedTuple):
+    operands: Pointer  # an `EpilogueOperand` for each line that takes one, in order
+    channels: Word  # of a row
+
+
+class GemvLeft(NamedTuple):
+    access: Access
+    depth: Word
+
+
+class GemvArguments(NamedTuple):
+    operands: Pointer  # as an epilogue's
+    columns: Word
+    lefts: Pointer  # a `GemvLeft` for each left operand
+    weights: Pointer  # an `Access` for each of their ports, in turn
 
 
 @dataclass(frozen=True)
@@ -41,9 +70,6 @@ class EpilogueCode:
     along_rows: bool
     arguments: tuple[Argument, ...]
 
-    def kernel_settings(self) -> tuple[tuple[Line, ...], bool]:
-        return self.lines, self.along_rows
-
 
 def epilogue_code(stage: Stage) -> EpilogueCode:
     along_rows = stage.whole_rows or (not _is_matrix(stage.type) and stage.type.channels > NARROW)
@@ -54,7 +80,7 @@ def epilogue_code(stage: Stage) -> EpilogueCode:
         if tensor.type.channels == 1:
             return "scalar"
         is_beside = not _is_matrix(tensor.type) if along_rows else _is_matrix(stage.type) and _is_matrix(tensor.type)
-        return "neighbour" if is_beside else "vector"
+        return "contiguous" if is_beside else "vector"
 
     lines, arguments = equation_lines(stage, kind_of)
     for number, tensor in enumerate(stage.stored, len(lines) - len(stage.stored)):
@@ -69,26 +95,28 @@ def operands_of(line: Line) -> list[int]:
 
 
 class Epilogue:
-    """Reads the arguments of these lines, once for all the cells of a block."""
+    """Emits these lines. It reads their operands' records once, for all the cells of a block."""
 
-    def __init__(self, arguments: Value, block: WorkBlock, lines: tuple[Line, ...], along_rows: bool) -> None:
-        self._emit, self._lines, self._along_rows, place = arguments.emitter, lines, along_rows, 0
+    def __init__(self, work: KernelCall[Any], lines: tuple[Line, ...], along_rows: bool) -> None:
+        self._emit = emit = work.emit
+        self._lines = lines
+        self._along_rows = along_rows
         self._grids: dict[int, Grid] = {}
         self._numbers: dict[int, Value] = {}
         self._channels_left: dict[int, Value] = {}
-        for number, (kind, *details) in enumerate(lines):
-            address = arguments + place * WORD_BYTES
+        with_operands = (number for number, line in enumerate(lines) if line[0] in ("number", *LOADS, *STORES))
+        for place, number in enumerate(with_operands):
+            kind, *details = lines[number]
+            access, channels, constant = work.args.operands.record(EpilogueOperand, place)
             if kind == "number":
-                self._numbers[number], place = address.load(ir.DoubleType()).to(self._emit.real).splat(), place + 1
-            elif kind in (*LOADS, *STORES):
-                access, place = address.record(Access), place + len(Access._fields)
-                if (LOADS[details[1]] if kind in STORES else kind) == "neighbour":
-                    beside = self._emit.constant(self._emit.target.vector_bytes)
-                    access = access._replace(**{"column_stride" if along_rows else "row_stride": beside})
-                self._grids[number] = grid_of(access, block)
+                self._numbers[number] = constant.to(emit.real).splat()
+                continue
+            if (LOADS[details[1]] if kind in STORES else kind) == "contiguous":  # a constant stride needs no register
+                stride = "column_stride" if along_rows else "row_stride"
+                access = access._replace(**{stride: emit.constant(emit.target.vector_bytes)})
+            self._grids[number] = work.grid(access)
             if kind == "deliver":
-                channels, place = arguments.load(WORD, place * WORD_BYTES), place + 1
-                self._channels_left[number] = channels - block.first_column * self._emit.target.lanes
+                self._channels_left[number] = channels - work.block.first_column * emit.target.lanes
 
     def evaluate(self, row: Value | int, columns: Sequence[Value], sum_at: Callable[[int, int], Value]) -> None:
         """The columns advance together, line by line. `sum_at` takes the number of a sum, and of one of the columns."""
@@ -100,17 +128,19 @@ class Epilogue:
                 self.evaluate_line(number, cells[place], row, column)
 
     def evaluate_line(self, number: int, values: dict[int, Value], row: Value | int, column: Value) -> None:
-        emit, grids, (kind, *details) = self._emit, self._grids, self._lines[number]
+        emit = self._emit
+        grids = self._grids
+        kind, *details = self._lines[number]
         match kind:
             case "number":
                 values[number] = self._numbers[number]
-            case "vector" | "neighbour":
+            case "vector" | "contiguous":
                 values[number] = grids[number].at(row, column).load(emit.vector)
             case "scalar":
                 values[number] = grids[number].at(row).load(emit.real).splat()
             case "store":
                 grids[number].at(row, column).store(values[details[0]])
-                if LOADS[details[1]] == "neighbour" and not self._along_rows:  # other cores hold copies of a weight
+                if LOADS[details[1]] == "contiguous" and not self._along_rows:  # other cores hold copies of a weight
                     grids[number].at(row, column).prefetch(BYTES_AHEAD, to_write=True)
             case "deliver":
                 count = self._channels_left[number] - column * emit.target.lanes
@@ -127,11 +157,12 @@ class Epilogue:
         return kind == "multiply" and all(factor in values for factor in factors)
 
 
-def epilogue(emit: Emitter, arguments: Value, block_address: Value, lines: tuple[Line, ...], along_rows: bool) -> None:
-    block = block_address.record(WorkBlock)
-    cell, scratch = Epilogue(arguments, block, lines, along_rows), scratch_grid(emit, block, emit.constant(0))
+def epilogue(work: KernelCall[EpilogueArguments], lines: tuple[Line, ...], along_rows: bool) -> None:
+    emit = work.emit
+    cell = Epilogue(work, lines, along_rows)
+    scratch = work.scratch()
     order = 1 if along_rows else -1
-    outer, inner = (block.rows, block.columns)[::order]
+    outer, inner = (work.block.rows, work.block.columns)[::order]
     with emit.range(outer) as first, emit.range(inner) as second:
         row, column = (first, second)[::order]
         cell.evaluate(row, [column], lambda number, _: scratch.at(row, column).load(emit.vector, number * SUM_BYTES))
@@ -139,3 +170,117 @@ def epilogue(emit: Emitter, arguments: Value, block_address: Value, lines: tuple
 
 def _is_matrix(type_: Type) -> bool:
     return not type_.batch and type_.positions > 1
+
+
+def gemv(
+    work: KernelCall[GemvArguments], products: Sequence[tuple[int, int]], width: int, lines: tuple[Line, ...]
+) -> None:
+    """A whole stage for one row, `width` vectors at a time. It adds in the GEMM's order, and so gives the same bits.
+
+    `products` has, for each left operand, its number of ports and the first left operand that is as deep, whose k-loop
+    it shares.
+    """
+    emit = work.emit
+    work.block = work.block._replace(outer=emit.constant(0), first_column=emit.constant(0))
+    records = [work.args.lefts.record(GemvLeft, number) for number in range(len(products))]
+    lefts = [work.grid(record.access) for record in records]
+    owners = [number for number, (ports, _) in enumerate(products) for _ in range(ports)]
+    matrices = [work.args.weights.record(Access, port) for port in range(len(owners))]
+    grids = [Grid(work.base(matrix), matrix.row_stride, matrix.column_stride) for matrix in matrices]
+    with emit.range(work.args.columns, step=width) as first:
+        columns = [first + column for column in range(width)]
+        sums = [[Local(emit.real_vector(0)) for _ in columns] for _ in matrices]
+        for loop in sorted({loop for _, loop in products}, reverse=True):  # inputs first: they wait for no step
+            with emit.range(records[loop].depth * emit.target.item_bytes, step=emit.target.item_bytes) as offset:
+                for totals, number, weights in zip(sums, owners, grids, strict=True):
+                    for total, column in zip(totals, columns, strict=True) if products[number][1] == loop else ():
+                        value = lefts[number].corner.load(emit.real, offset).splat()
+                        weight = weights.at(0, column).load(emit.vector, offset * emit.target.lanes)
+                        total.value = value.fma(weight, total.value)
+        Epilogue(work, lines, along_rows=True).evaluate(0, columns, lambda n, column: sums[n][column].value)
+
+
+class RowSweeps(NamedTuple):
+    """A row is swept once more for each reduction that depends on another. These are all numbers of lines."""
+
+    sweeps: list[list[int]]
+    wide: frozenset[int]  # they have a value for each channel, and the others one for the row
+    kept: list[int]  # they wait in the scratch for a later sweep
+
+
+@cache
+def sweeps_of(lines: tuple[Line, ...]) -> RowSweeps:
+    """Sums and stores go as early as they can, and the rest when it is first needed."""
+    ready = list[int]()
+    wide = set[int]()
+    ends = list[tuple[int, int]]()
+    for number, line in enumerate(lines):
+        kind, *details = line
+        sweep = max((ready[operand] for operand in operands_of(line)), default=0)
+        ready.append(sweep + (kind in REDUCTIONS))
+        if kind in STORES:
+            is_wide = LOADS[details[1]] != "scalar"
+        else:
+            is_wide = kind in LOADS[1:] or (kind not in REDUCTIONS and not wide.isdisjoint(operands_of(line)))
+        wide |= {number} if is_wide else set()
+        ends += [(sweep, number)] if kind in (*STORES, *REDUCTIONS) else []
+    sweeps = list[list[int]]()
+    made = set[int]()
+    kept = set[int]()
+    for sweep in range(max(ends)[0] + 1):
+        needed = {number for when, number in ends if when == sweep}
+        for number in reversed(range(len(lines))):
+            needed.update(operands_of(lines[number]) if number in needed and number not in made else ())
+        kept |= needed & made
+        made.update(number for number in needed if operands_of(lines[number]))
+        sweeps.append(sorted(needed))
+    return RowSweeps(sweeps, frozenset(wide), sorted(kept))
+
+
+def vectors_kept(lines: tuple[Line, ...], columns: int) -> int:
+    """In the scratch, for each row."""
+    _, wide, kept = sweeps_of(lines)
+    return sum(columns if number in wide else 1 for number in kept)
+
+
+def whole_rows(work: KernelCall[EpilogueArguments], lines: tuple[Line, ...], span: int) -> None:
+    """Sweeps a block's rows while they are in L1. `span` is the lanes that hold a row shorter than a vector, or 0."""
+    emit = work.emit
+    block = work.block
+    channels = work.args.channels
+    lanes = emit.target.lanes
+    size = emit.target.vector_bytes
+    sweeps, wide, kept = sweeps_of(lines)
+    cell = Epilogue(work, lines, along_rows=True)
+    columns = emit.constant(1) if span else (channels + lanes - 1) >> lanes.bit_length() - 1
+    scratch = dict[int, Grid]()
+    place = block.scratch
+    made = set[int]()
+    for number in kept:
+        pitch = columns * size if number in wide else emit.constant(size)
+        scratch[number] = Grid(place, pitch, emit.constant(size))
+        place = place + pitch * block.rows
+
+    def evaluate(numbers: list[int], values: dict[int, Value], row: Value, column: Value) -> None:
+        for number in numbers:
+            if number in made:
+                values[number] = scratch[number].at(row, column).load(emit.vector)
+            else:
+                cell.evaluate_line(number, values, row, column)
+                if number in scratch:
+                    scratch[number].at(row, column).store(values[number])
+
+    for numbers in sweeps:
+        reduced = [number for number in numbers if lines[number][0] in REDUCTIONS and number not in made]
+        along = [number for number in numbers if number in wide]
+        with emit.range(block.rows) as row:
+            values = dict[int, Value]()
+            evaluate([n for n in numbers if n not in wide and n not in reduced], values, row, emit.constant(0))
+            totals = {number: Reduction(emit, REDUCTIONS[lines[number][0]]) for number in reduced}
+            with emit.range(columns) if (along or reduced) and not span else nullcontext(emit.constant(0)) as column:
+                evaluate(along, values, row, column)
+                for number, total in totals.items():
+                    total.add(values[operands_of(lines[number])[0]], channels - column * lanes)
+            for number, total in totals.items():
+                scratch[number].at(row).store(total.result(span))
+        made.update(number for number in numbers if number in scratch)

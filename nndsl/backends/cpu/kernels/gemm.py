@@ -1,311 +1,414 @@
-"""The GEMM kernel: dense, convolutional and recurrent products, forward and backward, laid out as in BLIS.
+"""The GEMM kernel: `result[row, column] = sum over k of left[row, k] * weights[k, column]`, laid out as in BLIS.
 
-    for each block of the depth (kc), so that a column of weights stays in L1:      gemm
-      for each few panels (nr), a panel being one vector wide:                      Microkernels.cover
+It serves dense, convolutional and recurrent products, forward and backward. The runner calls it for one cache block:
+
+    for each block of the depth k (BLIS's kc), so that its weights stay in L1:      gemm
+      for each few panels (nr), a panel being one vector of columns:                Microkernels.cover
         for each few rows (mr):                                                     Microkernels.column_of_tiles
           for k: sums[row, panel] += splat(left[row, k]) * weights[k, panel]        Microkernels.tile
 
-Weights are stored packed, so nothing is packed here. The left operand is read through a table of row offsets and one of
-depth offsets: that is implicit im2col, and with the tables exchanged it is a weight's gradient. A tile's panels may
-belong to different ports of a cell. Every shape of tile adds in the same order, so a row's result does not depend on
-the rows beside it.
+The last line is the microkernel, whose tile of sums stays in registers. Each height and width of tile is emitted once,
+and a `switch` picks among them while the kernel runs, so a new batch size or layer compiles nothing.
+
+Nothing is packed here. Weights are stored in panels already (`passes/layout.py`). The left operand is read value by
+value, at `row_offsets[row] + depth_offsets[k]`. For a convolution those are the window's origins and its taps, which is
+implicit im2col; with the two tables exchanged, it is a weight's gradient. `jobs/gemm_calls.py` writes them.
+
+A cell's ports (an LSTM's four gates) have one left operand and a matrix each, so one tile may have panels of several.
+Every shape of tile adds in the same order, so a row's result does not depend on the rows beside it.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from llvmlite import ir
 
 from nndsl.backends.cpu.codegen.abi import (
     CACHE_LINE,
     INDEX_BYTES,
-    PREFETCHED_LINES,
     SUM_BYTES,
-    GemmDetails,
-    Prefetch,
-    Slice,
+    Access,
+    Destination,
+    KernelCall,
+    SumAxes,
+    zigzag,
 )
-from nndsl.backends.cpu.codegen.blocks import KernelCall, base_of, zigzag
-from nndsl.backends.cpu.codegen.emitter import INDEX, WORD, WORD_BYTES, Emitter, Value, Variable
-from nndsl.backends.cpu.kernels.copies import folded
+from nndsl.backends.cpu.codegen.emitter import BIT, BYTE, INDEX, WORD, Local, Value
+from nndsl.backends.cpu.codegen.records import WORD_BYTES, Pointer, Word, words_in
+from nndsl.backends.cpu.kernels.copies import horizontal_add
 
-Form = Literal["plain", "distances", "folded", "spread", "sliced", "apart", "listed"]
-"""The variants of the microkernel. With a `period`, a load repeats so many left values along the lanes, not one.
+Form = Literal["plain", "distances", "split_k", "split_k_outer", "block_diagonal", "many_groups", "zero_skipping"]
+"""The variants of the microkernel. With a `period` above 1, a load repeats so many left values along the lanes.
 
-plain: a product; with a period, of interleaved groups.     distances: squared differences in place of products.
-folded: a `SplitKProduct`, whose lanes are added up last.   spread: a `SplitKOuter`, whose right values are repeated.
-sliced: a `BlockDiagonal`, stored under masks.              apart: more interleaved groups than a vector has lanes.
-listed: only the terms in a list, for `zero_skipping_gemm`.
+plain: a product. With a period, of so many groups, which are interleaved so that each lane serves another.
+distances: adds squared differences in place of products.
+split_k: `period` neighbouring lanes share one result's terms, and are added up last (`SplitKProduct`).
+split_k_outer: its weight's gradient, in which each right value is repeated `period` times (`SplitKOuter`).
+block_diagonal: each tile has left channels of its own, and stores under a mask (`BlockDiagonal`).
+many_groups: more interleaved groups than a vector has lanes, so each panel has left channels of its own.
+zero_skipping: takes only the terms in a list.
 """
-FIXED_WIDTH = ("folded", "spread", "sliced", "apart")
-"""Their tiles have a fixed number of `vectors`."""
-# The lengths of two arrays on the stack.
+FIXED_WIDTH = ("split_k", "split_k_outer", "block_diagonal", "many_groups")
+"""Their tiles always have `vectors` panels."""
+# The lengths of two arrays on the stack: of `PanelEntry`, and of the terms that are not zero.
 MOST_PANELS = 512
 MOST_LISTED = 2048
 GEMV_WIDTHS = (5, 6, 7, 8, 12)
 """A single row takes wider tiles: hiding the latency of an FMA needs about eight independent sums."""
+PREFETCHED_LINES = 2
+"""Cache lines, at each turn of the k-loop."""
+PICKED_LANES = 8
+"""Zero skipping looks up so many lanes' mask at a time, which keeps its table to 2 kB."""
 
 
-class Panel(NamedTuple):
-    """One vector of the tiles. The last three are filled in only for the forms that read them."""
+class Prefetch(NamedTuple):
+    """What the k-loop prefetches, for the next block of the depth.
 
-    weights: Value
-    result: Value
-    bias: Value
-    left_offset: Value
-    first_lane: Value
-    end_lane: Value
+    `lists` has one for each tile of a column: its own size in bytes, and an offset for each k. A 0 ends them. Offsets
+    count from that column of the `operand`, at the next block of the depth or, during the last one, from `wrap` on.
+    """
+
+    lists: Pointer
+    operand: Access = Access()
+    depth_stride: Word = 0
+    wrap: Word = 0
+
+
+class DiagonalPanel(NamedTuple):
+    """For a panel of a `BlockDiagonal`'s matrix: where its left operand starts, and the channels that it makes."""
+
+    left_offset: Word
+    first: Word
+    end: Word
+
+
+class GemmArguments(NamedTuple):
+    left: Access
+    weights: Pointer  # an `Access` for each port
+    ports: Word
+    axes: SumAxes  # the inner one is k; a weight's gradient also sums over the other two
+    row_offsets: Pointer
+    depth_offsets: Pointer
+    depth_block: Word
+    restarts: Word  # whether each block of the depth is summed from zero, which bounds the rounding error
+    has_bias: Word
+    bias: Access
+    relu: Word  # whether it follows the bias
+    groups: Word  # how many are interleaved; or how many entries `diagonal` has
+    diagonal: Pointer  # to `DiagonalPanel`s
+    prefetch: Prefetch
+    destination: Destination
+
+
+class ZeroSkippingArguments(NamedTuple):
+    gemm: Pointer  # to `GemmArguments`
+    dense_kernel: Pointer
+    most_active: Word  # rows that have more terms which are not zero go to the dense kernel
+    picks: Pointer  # for each mask of `PICKED_LANES` bits, as many bytes: the places of its ones
+
+
+class PanelEntry(NamedTuple):
+    """The addresses of one panel. `gemm` lists a block's panels first, so that tiles need not know of ports."""
+
+    weights: Pointer
+    result: Pointer
+    bias: Pointer
+    left_offset: Word  # in `block_diagonal` and `many_groups`
+    first_lane: Word  # in `block_diagonal`, the lanes that it stores
+    end_lane: Word
+
+
+Gemm = KernelCall[GemmArguments]
 
 
 @dataclass(frozen=True)
 class Microkernels:
-    """Emits the microkernels for one block of the depth. `panels` holds a `Panel` for each vector.
+    """Emits the tiles for one block of the depth, which has `depth` terms from `start` on."""
 
-    After the first block, a tile either `resumes` from the stored sums, or starts from zero and `adds` them last. The
-    last block `finishes` with the bias, and clamps at the `floor`. If the terms are `listed`, `depth` counts those.
-    """
-
-    emit: Emitter
-    rows: Value
-    left: Value
-    row_offsets: Value
-    depth_offsets: Value
-    depth: Value
-    panels: Value
-    right_offset: Value
-    right_stride: Value
-    pitch: Value
-    resumes: Value
-    adds: Value
-    finishes: Value
-    floor: Value
-    prefetches: Value
-    prefetch_base: Callable[[Value], Value]
+    work: Gemm
     form: Form
     period: int
     vectors: int
-    listed: Value | None = None
+    panels: Value  # to `PanelEntry`s
+    left: Value
+    row_offsets: Value
+    depth_offsets: Value
+    right_offset: Value  # of this block, within each panel of weights
+    start: Value
+    depth: Value
+    resumes: Value  # whether the sums start from what earlier blocks have stored
+    adds: Value  # whether they start from zero, and add that last
+    finishes: Value  # whether they get the bias, and are clamped at the `floor`
+    floor: Value
+    listed: Value | None = None  # the k of each term, if only some are taken
 
-    def tile(
-        self, height: int, width: int, row: Value, panel: Value, prefetches: tuple[Value, Value] | None = None
-    ) -> None:
-        """Rows past the block's end repeat its last. `prefetches` is an address, and a list of offsets from there."""
-        emit, least, lanes = self.emit, _least_rows(height, width), self.emit.target.lanes
-        rows = [row + r if r < least else (row + r).at_most(self.rows - 1) for r in range(height)]
-        first, is_sliced = self.panels.record(Panel, panel), self.form == "sliced"
-        corner = self.left + first.left_offset if self.form in ("sliced", "apart") else self.left
-        lefts = [corner + self.row_offsets.load(WORD, number * WORD_BYTES) for number in rows]
-        rights = [self.panels.record(Panel, panel + v).weights + self.right_offset for v in range(width)]
-        sums = {(r, v): Variable(emit.real_vector(0)) for r in range(height) for v in range(width)}
-        is_crowded = height * width + height + width > emit.target.registers - 2
+    def tile(self, height: int, width: int, row: Value, panel: Value, ahead: tuple[Value, Value] | None = None) -> None:
+        """The microkernel. `ahead` is an address, and a list of offsets from there to prefetch.
 
-        def result(r: int, v: int) -> Value:
-            return self.panels.record(Panel, panel + v).result + rows[r] * self.pitch
+        Rows past the block's end repeat its last, so an edge needs no kernel of its own.
+        """
+        emit = self.work.emit
+        lanes = emit.target.lanes
+        last_row = self.work.block.rows - 1
+        is_masked = self.form == "block_diagonal"
 
-        def own(v: int) -> Value:
-            *_, lowest, end = (lane.to(INDEX).splat() for lane in self.panels.record(Panel, panel + v))
-            return (emit.lane_numbers() >= lowest) & (emit.lane_numbers() < end)
+        def entry(v: int) -> PanelEntry:
+            return self.panels.record(PanelEntry, panel + v)
+
+        def result(r: int, v: int) -> Any:
+            return entry(v).result + rows[r] * self.work.result.row_stride
+
+        def mask(v: int) -> Any:
+            first, end = (lane.to(INDEX).splat() for lane in (entry(v).first_lane, entry(v).end_lane))
+            return (emit.lane_numbers() >= first) & (emit.lane_numbers() < end)
 
         def load(address: Value, v: int) -> Value:
-            return address.load_where(masks[v]) if is_sliced else address.load(emit.vector)
+            return address.load_where(masks[v]) if is_masked else address.load(emit.vector)
 
-        masks = [own(v) for v in range(width * is_sliced)]
+        rows = [row + r if r < _least_rows(height, width) else (row + r).at_most(last_row) for r in range(height)]
+        corner = self.left + entry(0).left_offset if self.form in ("block_diagonal", "many_groups") else self.left
+        lefts = [corner + self.row_offsets.load(WORD, number * WORD_BYTES) for number in rows]
+        rights = [entry(v).weights + self.right_offset for v in range(width)]
+        sums = {(r, v): Local(emit.real_vector(0)) for r in range(height) for v in range(width)}
+        masks = [mask(v) for v in range(width) if is_masked]
+        is_crowded = height * width + height + width > emit.target.registers - 2  # sums, left values and weights
         with emit.when(self.resumes):
             for (r, v), total in sums.items():
                 total.value = load(result(r, v), v)
         with emit.range(self.depth) as term:
-            k = term if self.listed is None else self.listed.load(INDEX, term * INDEX_BYTES).to(WORD)
+            k = term if self.listed is None else self.listed.load_index(term)
             offset = self.depth_offsets.load(WORD, k * WORD_BYTES)
-            if prefetches:
-                prefetch_base = prefetches[0] + prefetches[1].load(WORD, (k + 1) * WORD_BYTES)
+            if ahead:
+                wanted = ahead[0] + ahead[1].load(WORD, (k + 1) * WORD_BYTES)
                 for line in range(PREFETCHED_LINES):
-                    prefetch_base.prefetch(line * CACHE_LINE, is_soon=False)
-            weights = [right.load(emit.vector, k * self.right_stride) for right in rights]
-            if self.form == "spread":
+                    wanted.prefetch(line * CACHE_LINE, is_soon=False)
+            weights = [right.load(emit.vector, k * self.work.args.axes.inner.second_stride) for right in rights]
+            if self.form == "split_k_outer":
                 picks = [lane // self.period for lane in range(width * lanes)]
                 weights = [weights[0].shuffled(weights[0], picks[v * lanes :][:lanes]) for v in range(width)]
             for r, left in enumerate(lefts):
-                value = _repeated(left + offset, self.period)
+                value = _broadcast(left + offset, self.period)
                 for v, weight in enumerate(weights):
                     one, other = (value - weight,) * 2 if self.form == "distances" else (value, weight)
                     sums[r, v].value = one.fma(other, sums[r, v].value)
                 # Left alone, LLVM loads every row's value first, and then spills the sums to make room.
-                for v in range(width * is_crowded):
+                for v in range(width if is_crowded else 0):
                     sums[r, v].value = sums[r, v].value.pinned()
-        if self.form == "folded":
-            sums = {
-                (r, 0): Variable(folded(sums[r, 0].value, sums[r, width - 1].value, self.period)) for r in range(height)
-            }
+        if self.form == "split_k":
+            joined = (horizontal_add(sums[r, 0].value, sums[r, width - 1].value, self.period) for r in range(height))
+            sums = {(r, 0): Local(total) for r, total in enumerate(joined)}
         with emit.when(self.adds):
             for (r, v), total in sums.items():
                 total.value += load(result(r, v), v)
         with emit.when(self.finishes):
             for (_, v), total in sums.items():
-                biased = total.value + load(self.panels.record(Panel, panel + v).bias, v)
-                total.value = biased.at_least(self.floor)
+                total.value = (total.value + load(entry(v).bias, v)).at_least(self.floor)
         for address, v, total in [(result(r, v), v, total) for (r, v), total in sums.items()]:
-            address.store_where(masks[v], total.value) if is_sliced else address.store(total.value)
+            address.store_where(masks[v], total.value) if is_masked else address.store(total.value)
 
     def column_of_tiles(self, width: int, panel: Value) -> None:
-        emit, rows, tallest = self.emit, self.rows, self.emit.target.tile_height(width)
+        """Goes down the block's rows with the tallest tiles that they fill."""
+        emit = self.work.emit
+        tallest = emit.target.tile_height(width)
         heights = [height for height in (1, 2, 4) if height < tallest] + [tallest]
-        row, prefetches = Variable(emit.constant(0)), Variable(self.prefetches)
+        row = Local(emit.constant(0))
+        lists = Local(self.work.args.prefetch.lists)
 
-        def fetching_tile(height: int) -> None:
-            self.tile(height, width, row.value, panel, (self.prefetch_base(panel), prefetches.value))
-            prefetches.value += prefetches.value.load()
+        def prefetching_tile(height: int) -> None:
+            self.tile(height, width, row.value, panel, (self._next_block(panel), lists.value))
+            lists.value += lists.value.load()
 
-        with emit.while_(lambda: row.value < rows):
-            left, height = rows - row.value, emit.constant(1)
+        with emit.while_(lambda: row.value < self.work.block.rows):
+            remaining = self.work.block.rows - row.value
+            height = emit.constant(1)
             for candidate in heights[1:]:
-                height = (left >= _least_rows(candidate, width)).where(candidate, height)
-            height = left.equals(8).where(8 if tallest == 8 else heights[-2], height)  # 4 + 4 is better than 6 + 2
-            case, cases = height, {h: partial(self.tile, h, width, row.value, panel) for h in heights}
+                height = (remaining >= _least_rows(candidate, width)).where(candidate, height)
+            case = height = remaining.equals(8).where(8 if tallest == 8 else heights[-2], height)  # 4 + 4 beats 6 + 2
+            cases = {h: partial(self.tile, h, width, row.value, panel) for h in heights}
             if (self.form, self.period, width) == ("plain", 1, emit.target.widest_tile):
-                cases |= {-h: partial(fetching_tile, h) for h in heights[-2:]}
-                case = ((height >= heights[-2]) & (prefetches.value.load() > 0)).where(0 - height, height)
+                # Only the two largest tiles have a twin that prefetches. Its case is the height, negated.
+                cases |= {-h: partial(prefetching_tile, h) for h in heights[-2:]}
+                case = ((height >= heights[-2]) & (lists.value.load() > 0)).where(0 - height, height)
             emit.switch(case, cases)
             row.value += height
 
     def cover(self, panel_count: Value) -> None:
+        """Covers the whole block with tiles."""
         if self.form in FIXED_WIDTH:
-            with self.emit.range(panel_count, step=self.vectors) as number:
-                self.column_of_tiles(self.vectors, number)
+            with self.work.emit.range(panel_count, step=self.vectors) as panel:
+                self.column_of_tiles(self.vectors, panel)
         else:
-            self._across(panel_count, self.rows.equals(1), self.emit.constant(0), self.column_of_tiles)
+            self._across(panel_count, self.work.block.rows.equals(1), self.work.emit.constant(0), self.column_of_tiles)
 
     def cover_row(self, panel_count: Value, row: Value) -> None:
         self._across(panel_count, row >= 0, row, lambda width, panel: self.tile(1, width, row, panel))
 
-    def _across(self, panel_count: Value, is_alone: Value, row: Value, column: Callable[[int, Value], None]) -> None:
-        emit, widest, panel = self.emit, self.emit.target.widest_tile, Variable(self.emit.constant(0))
+    def _across(self, panel_count: Value, is_gemv: Value, row: Value, column: Callable[[int, Value], None]) -> None:
+        """Goes across the panels, as many at a time as the registers hold. A GEMV has only the one `row`."""
+        emit = self.work.emit
+        widest = emit.target.widest_tile
+        panel = Local(emit.constant(0))
         with emit.while_(lambda: panel.value < panel_count):
-            left = panel_count - panel.value
-            width = left.at_most(widest)
-            if widest == 4:
-                width = (left.equals(5) | left.equals(6)).where(3, width)
+            remaining = panel_count - panel.value
+            width = remaining.at_most(widest)
+            if widest == 4:  # 3 + 2 and 3 + 3 leave no tile so narrow that loads bound it
+                width = (remaining.equals(5) | remaining.equals(6)).where(3, width)
             for wider in GEMV_WIDTHS:
-                fits = left >= wider if wider <= 8 else left.equals(wider)
-                width = (is_alone & fits).where(wider, width)
+                fits = remaining >= wider if wider <= 8 else remaining.equals(wider)  # 12 only to avoid 8 + 4
+                width = (is_gemv & fits).where(wider, width)
             cases = {w: partial(column, w, panel.value) for w in range(1, widest + 1)}
             cases |= {w: partial(self.tile, 1, w, row, panel.value) for w in GEMV_WIDTHS}
             emit.switch(width, cases)
             panel.value += width
 
+    def _next_block(self, panel: Value) -> Any:
+        """The address that the offsets of a `Prefetch` count from."""
+        args = self.work.args
+        following = self.start + args.depth_block
+        ahead = (following < args.axes.inner.length).where(following * args.prefetch.depth_stride, args.prefetch.wrap)
+        return self.work.grid(args.prefetch.operand).at(0, panel) + ahead
+
+
+def gemm(work: Gemm, form: Form, period: int = 1, vectors: int = 1, cover: Any = Microkernels.cover) -> None:
+    """Lists the block's panels, and then has `cover` emit the tiles for each block of the depth."""
+    emit = work.emit
+    args = work.args
+    outer, middle, inner = args.axes
+    panels = emit.stack(words_in(PanelEntry) * MOST_PANELS)
+    if form == "block_diagonal":
+        count = _list_diagonal_panels(work, panels, vectors)
+    else:
+        count = _list_two_panels(work, panels) if vectors > 1 else _list_panels(work, panels, form == "many_groups")
+    floor = (args.relu > 0).where(emit.real_vector(0), -math.inf)
+    with emit.when(middle.length.equals(0)):  # a sum of no terms, as over a delay that is longer than the sequence
+        work.clear()
+    left = work.base(args.left)
+    is_first = Local(emit.constant(True, BIT))
+    with work.along(outer, middle) as (first, second), emit.range(inner.length, step=args.depth_block) as start:
+        tiles = Microkernels(
+            work,
+            form,
+            period,
+            vectors,
+            panels,
+            left=left + first,
+            row_offsets=args.row_offsets + work.block.first_row * WORD_BYTES,
+            depth_offsets=args.depth_offsets + start * WORD_BYTES,
+            right_offset=second + start * inner.second_stride,
+            start=start,
+            depth=(inner.length - start).at_most(args.depth_block),
+            resumes=~is_first.value & args.restarts.equals(0),
+            adds=~is_first.value & (args.restarts > 0),
+            finishes=(args.has_bias > 0) & (start + args.depth_block >= inner.length),
+            floor=floor,
+        )
+        cover(tiles, count)
+        is_first.value = emit.constant(False, BIT)
+
 
 def _least_rows(height: int, width: int) -> int:
-    """The fewest that are worth such a tile. A small tile is no quicker, since FMA latency bounds it."""
+    """The fewest rows that are worth such a tile. A small tile is no quicker, since FMA latency bounds it."""
     return height if height <= 2 else height // 2 + 1 if width <= 2 else height - 1
 
 
-def _repeated(address: Value, count: int) -> Value:
-    """The values that lie there, in turn across all lanes."""
-    emit = address.emitter
-    values = address.load(ir.VectorType(emit.real, count))
-    return values.shuffled(values, [lane % count for lane in range(emit.target.lanes)])
+def _broadcast(address: Value, period: int) -> Value:
+    """The `period` values that lie there, repeated across all lanes."""
+    values = address.load(ir.VectorType(address.emitter.real, period))
+    return values.shuffled(values, [lane % period for lane in range(address.emitter.target.lanes)])
 
 
-def gemm(
-    work: KernelCall,
-    form: Form,
-    period: int = 1,
-    vectors: int = 1,
-    cover: Callable[[Microkernels, Value], None] = Microkernels.cover,
-) -> None:
-    """Operand 0 times each of the others, summed along three axes. The last axis goes through the tables."""
-    emit, block, details = work.emit, work.block, work.details.record(GemmDetails)
-    panels = emit.stack(len(Panel._fields) * MOST_PANELS)
-    if form == "listed":
-        details = details._replace(depth_block=emit.constant(MOST_LISTED))
-    if form == "sliced":
-        count = _list_slices(work, details, panels, vectors)
-    else:
-        count = (
-            _list_halves(work, details, panels) if vectors > 1 else _list_panels(work, details, panels, form == "apart")
-        )
-    floor = (details.relu > 0).where(emit.real_vector(0), -math.inf)
-    with emit.when(work.axis(1).length.equals(0)):
-        work.clear()
-    left, inner = base_of(work.access(0), block), work.axis(2)
-    is_first = Variable(emit.constant(0).equals(0))
-    with (
-        work.along(0, 1) as (left_offset, right_offset),
-        emit.range(inner.length, step=details.depth_block) as start,
-    ):
-        tiles = Microkernels(
-            emit,
-            block.rows,
-            left + left_offset,
-            details.row_offsets + block.first_row * WORD_BYTES,
-            details.depth_offsets + start * WORD_BYTES,
-            (inner.length - start).at_most(details.depth_block),
-            panels,
-            right_offset + start * inner.second_stride,
-            inner.second_stride,
-            work.result.row_stride,
-            resumes=~is_first.value & details.in_stretches.equals(0),
-            adds=~is_first.value & (details.in_stretches > 0),
-            finishes=(details.bias > 0) & (start + details.depth_block >= inner.length),
-            floor=floor,
-            prefetches=details.prefetches + len(Prefetch._fields) * WORD_BYTES,
-            prefetch_base=partial(_prefetch_base, work, details, start + details.depth_block),
-            form=form,
-            period=period,
-            vectors=vectors,
-        )
-        cover(tiles, count)
-        is_first.value = emit.constant(0).equals(1)
-
-
-def _prefetch_base(work: KernelCall, details: GemmDetails, next_start: Value, panel: Value) -> Value:
-    prefetches = details.prefetches.record(Prefetch)
-    ahead = (next_start < work.axis(2).length).where(next_start * prefetches.depth_stride, prefetches.wrap)
-    corner: Value = work.operand(prefetches.operand).at(0, panel) + ahead
-    return corner
-
-
-def _list_panels(work: KernelCall, details: GemmDetails, panels: Value, is_apart: bool) -> Value:
-    emit, block, bias = work.emit, work.block, work.operand(details.bias)
-    count: Value = details.ports * block.columns
-    with emit.range(details.ports) as port:
-        right = work.operand(port + 1)
-        with emit.range(block.columns) as column:
-            panel = [right.at(0, column), work.result.at(0, column) + port * SUM_BYTES, bias.at(0, column)]
-            if is_apart:
-                panel.append(
-                    (block.first_column + column) * emit.target.lanes % details.groups * emit.target.item_bytes
-                )
-            _put(panels, zigzag(column * details.ports + port, count, block.time), panel)
+def _list_panels(work: Gemm, panels: Value, has_many_groups: bool) -> Value:
+    """Each column of each port, with the ports of a column side by side. Gives their number."""
+    emit = work.emit
+    bias = work.grid(work.args.bias)
+    count: Value = work.args.ports * work.block.columns
+    with emit.range(work.args.ports) as port:
+        weights = work.grid(work.args.weights.record(Access, port))
+        with emit.range(work.block.columns) as column:
+            place = zigzag(column * work.args.ports + port, count, work.block.time)
+            result = work.result.at(0, column) + port * SUM_BYTES
+            panels.store_fields(
+                PanelEntry, place, weights=weights.at(0, column), result=result, bias=bias.at(0, column)
+            )
+            if has_many_groups:
+                group = (work.block.first_column + column) * emit.target.lanes % work.args.groups
+                panels.store_fields(PanelEntry, place, left_offset=group * emit.target.item_bytes)
     return count
 
 
-def _list_halves(work: KernelCall, details: GemmDetails, panels: Value) -> Value:
-    """A block has both. Of a result that is folded, or a right operand that is spread, only the first is used."""
-    for half in range(2):
-        grids = work.operand(1), work.result, work.operand(details.bias)
-        _put(panels, work.emit.constant(half), [*(grid.at(0, half) for grid in grids), work.emit.constant(0)])
+def _list_two_panels(work: Gemm, panels: Value) -> Value:
+    """For split-K in two vectors. Only the first of `split_k`'s results, or of `split_k_outer`'s weights, is used."""
+    weights = work.grid(work.args.weights.record(Access))
+    bias = work.grid(work.args.bias)
+    for v in range(2):
+        panels.store_fields(PanelEntry, v, weights=weights.at(0, v), result=work.result.at(0, v), bias=bias.at(0, v))
     return work.emit.constant(2)
 
 
-def _list_slices(work: KernelCall, details: GemmDetails, panels: Value, vectors: int) -> Value:
-    """Those of each tile that makes any of the block's channels."""
-    emit, block, count = work.emit, work.block, Variable(work.emit.constant(0))
-    start, end = (column * emit.target.lanes for column in (block.first_column, block.first_column + block.columns))
-    with emit.range(details.groups, step=vectors) as first:
-        lowest, highest = (details.slices.record(Slice, first + number) for number in (0, vectors - 1))
+def _list_diagonal_panels(work: Gemm, panels: Value, vectors: int) -> Value:
+    """The panels of each tile that makes any of the block's channels, which lie from `start` to `end`."""
+    emit = work.emit
+    count = Local(emit.constant(0))
+    start = work.block.first_column * emit.target.lanes
+    end = start + work.block.columns * emit.target.lanes
+    with emit.range(work.args.groups, step=vectors) as first:
+        lowest, highest = (work.args.diagonal.record(DiagonalPanel, first + number) for number in (0, vectors - 1))
         with emit.when((lowest.first < end) & (highest.end > start)), emit.range(first + vectors, first) as number:
-            own = details.slices.record(Slice, number)
+            own = work.args.diagonal.record(DiagonalPanel, number)
             offset = (own.first - start) * emit.target.item_bytes
-            weights = work.operand(1).at(0, number - block.first_column)
-            places = weights, work.result.corner + offset, work.operand(details.bias).corner + offset, own.left_offset
-            _put(panels, count.value, Panel(*places, start - own.first, own.end.at_most(end) - own.first))
+            weights = work.grid(work.args.weights.record(Access)).at(0, number - work.block.first_column)
+            addresses = weights, work.result.corner + offset, work.grid(work.args.bias).corner + offset
+            entry = PanelEntry(*addresses, own.left_offset, start - own.first, own.end.at_most(end) - own.first)
+            panels.store_fields(PanelEntry, count.value, **entry._asdict())
             count.value += 1
     return count.value
 
 
-def _put(panels: Value, number: Value, fields: Sequence[Value]) -> None:
-    for place, field in enumerate(fields):
-        panels.store(field, (number * len(Panel._fields) + place) * WORD_BYTES)
+def zero_skipping_gemm(work: KernelCall[ZeroSkippingArguments]) -> None:
+    """A GEMM that skips the zeros of its left operand (activation sparsity): silent spikes, and what `relu` cuts off.
+
+    It counts the other terms, and leaves dense rows to the plain kernel. Otherwise it lists them (stream compaction by
+    a lookup table) and runs GEMV tiles on the list. It adds in the usual order, so it gives the plain kernel's bits.
+    """
+    emit = work.emit
+    args = work.args.gemm.record(GemmArguments)
+    active = Local(emit.constant(0))
+    with emit.range(work.block.first_row + work.block.rows, work.block.first_row) as row:
+        left = work.base(args.left) + args.row_offsets.load(WORD, row * WORD_BYTES)
+        with _nonzero_lanes(left, args.depth_offsets, args.axes.inner.length) as (_, bits):
+            active.value += bits.intrinsic("ctpop")
+    with emit.if_else(active.value > work.args.most_active * work.block.rows) as (dense, sparse):
+        with dense:
+            emit.call(work.args.dense_kernel, work.args.gemm, work.block_address)
+        with sparse:
+            product = KernelCall(GemmArguments, work.args.gemm, work.block_address)
+            product.args = product.args._replace(depth_block=emit.constant(MOST_LISTED))
+            gemm(product, "zero_skipping", cover=partial(_cover_nonzero_terms, picks=work.args.picks))
+
+
+def _cover_nonzero_terms(tiles: Microkernels, panel_count: Value, picks: Value) -> None:
+    emit = tiles.work.emit
+    listed = emit.stack((MOST_LISTED + PICKED_LANES) * INDEX_BYTES // WORD_BYTES)
+    with emit.range(tiles.work.block.rows) as row:
+        count = Local(emit.constant(0))
+        left = tiles.left + tiles.row_offsets.load(WORD, row * WORD_BYTES)
+        with _nonzero_lanes(left, tiles.depth_offsets, tiles.depth) as (first, bits):
+            for lane in range(0, emit.target.lanes, PICKED_LANES):
+                some = bits >> lane & 2**PICKED_LANES - 1
+                lanes = picks.load(ir.VectorType(BYTE, PICKED_LANES), some * PICKED_LANES).to(INDEX)
+                listed.store(lanes + (first + lane).to(INDEX).splat(PICKED_LANES), count.value * INDEX_BYTES)
+                count.value += some.intrinsic("ctpop")
+        replace(tiles, listed=listed, depth=count.value).cover_row(panel_count, row)
+
+
+@contextmanager
+def _nonzero_lanes(left: Value, offsets: Value, depth: Value) -> Iterator[tuple[Value, Value]]:
+    """Loops over the vectors of a row: the k of its first term, and a bit for each lane that is not zero."""
+    lanes = left.emitter.target.lanes
+    with left.emitter.range(depth, step=lanes) as first:
+        values = (left + offsets.load(WORD, first * WORD_BYTES)).load_first(depth - first)
+        yield first, (~values.equals(0)).bits_as(ir.IntType(lanes)).to(WORD) & 2**lanes - 1

@@ -3,27 +3,37 @@
 import math
 import operator
 from functools import reduce
+from typing import NamedTuple
 
 from llvmlite import ir
 
-from nndsl.backends.cpu.codegen.blocks import KernelCall, base_of
-from nndsl.backends.cpu.codegen.emitter import WORD, Emitter, Value, Variable
+from nndsl.backends.cpu.codegen.abi import Access, Destination, KernelCall, SumAxes
+from nndsl.backends.cpu.codegen.emitter import WORD, Emitter, Local, Value
 from nndsl.backends.cpu.codegen.functions import maximum
+from nndsl.backends.cpu.codegen.records import Word
 
 PARALLEL_SUMS = 4
 """Independent accumulators, which hide the latency of an add."""
-STRETCH = 1024
+TERMS_IN_A_RUN = 1024
+"""Each run is summed from zero (blocked summation), which bounds the rounding error."""
 
 
-def total(work: KernelCall) -> None:
-    """Operand 0, summed along three axes. Each `STRETCH` of terms starts from zero (blocked summation)."""
-    emit, source, inner = work.emit, work.operand(0), work.axis(2)
+class TotalArguments(NamedTuple):
+    source: Access
+    axes: SumAxes
+    destination: Destination
+
+
+def total(work: KernelCall[TotalArguments]) -> None:
+    emit = work.emit
+    source = work.grid(work.args.source)
+    outer, middle, inner = work.args.axes
     with work.cells() as (row, column):
-        result = Variable(emit.real_vector(0))
-        with work.along(0, 1) as (offset, _), emit.range(inner.length, step=STRETCH) as first:
+        result = Local(emit.real_vector(0))
+        with work.along(outer, middle) as (offset, _), emit.range(inner.length, step=TERMS_IN_A_RUN) as first:
             start = source.at(row, column) + offset + first * inner.first_stride
-            length = (inner.length - first).at_most(STRETCH)
-            parts = [Variable(emit.real_vector(0)) for _ in range(PARALLEL_SUMS)]
+            length = (inner.length - first).at_most(TERMS_IN_A_RUN)
+            parts = [Local(emit.real_vector(0)) for _ in range(PARALLEL_SUMS)]
             with emit.range(length & -PARALLEL_SUMS, step=PARALLEL_SUMS) as index:
                 for number, part in enumerate(parts):
                     part.value += start.load(emit.vector, (index + number) * inner.first_stride)
@@ -37,13 +47,15 @@ class Reduction:
     """The sum or the maximum of a row's channels."""
 
     def __init__(self, emit: Emitter, function: str) -> None:
-        self._emit, self._is_sum = emit, function == "sum"
+        self._emit = emit
+        self._is_sum = function == "sum"
         self._neutral = emit.real_vector(0 if self._is_sum else -math.inf)
-        self._found = Variable(self._neutral)
+        self._found = Local(self._neutral)
 
     def add(self, values: Value, count: Value) -> None:
         """The first `count` lanes."""
-        found, real = self._found.value, self._emit.first_lanes(count).where(values, self._neutral)
+        found = self._found.value
+        real = self._emit.first_lanes(count).where(values, self._neutral)
         self._found.value = found + real if self._is_sum else maximum(found, real)
 
     def result(self, span: int = 0) -> Value:
@@ -54,33 +66,57 @@ class Reduction:
         return has_no_nan.where(found.across_lanes(Value.at_least, span), math.nan)
 
 
-def across_channels(work: KernelCall, function: str) -> None:
-    """Of as many channels as `details` says."""
-    emit, source = work.emit, work.operand(0)
+class AcrossChannelsArguments(NamedTuple):
+    source: Access
+    channels: Word
+    destination: Destination
+
+
+def across_channels(work: KernelCall[AcrossChannelsArguments], function: str) -> None:
+    emit = work.emit
+    source = work.grid(work.args.source)
     with emit.range(work.block.rows) as row:
-        found, address = Reduction(emit, function), Variable(source.at(row))
-        with emit.range(work.details, step=emit.target.lanes) as channel:
-            found.add(address.value.load(emit.vector), work.details - channel)
+        found = Reduction(emit, function)
+        address = Local(source.at(row))
+        with emit.range(work.args.channels, step=emit.target.lanes) as channel:
+            found.add(address.value.load(emit.vector), work.args.channels - channel)
             address.value += source.column_stride
         work.result.at(row).store(found.result())
 
 
-def lookup(work: KernelCall) -> None:
-    """For each number of operand 0, that row of operand 1, which has as many rows as `details` says."""
-    emit, numbers, table = work.emit, work.operand(0), work.operand(1)
+class LookupArguments(NamedTuple):
+    numbers: Access
+    table: Access
+    table_rows: Word
+    destination: Destination
+
+
+def lookup(work: KernelCall[LookupArguments]) -> None:
+    """An embedding: for each number, that row of the table, or zeros if it has none."""
+    emit = work.emit
+    numbers, table = map(work.grid, (work.args.numbers, work.args.table))
     with work.cells() as (row, column):
         number = numbers.at(row).load(emit.real)
-        exists = (number >= 0) & (number < work.details.to(emit.real))
+        exists = (number >= 0) & (number < work.args.table_rows.to(emit.real))
         line = table.at(0, column).load(emit.vector, exists.where(number, 0).to(WORD) * emit.target.vector_bytes)
         work.result.at(row, column).store(exists.where(line, 0))
 
 
-def scatter_add(work: KernelCall) -> None:
-    """Adds each row of operand 1 to the row that operand 0 names, if that is in this block."""
-    emit, block, numbers, values = work.emit, work.block, base_of(work.access(0), work.block), work.operand(1)
+class ScatterAddArguments(NamedTuple):
+    numbers: Access
+    values: Access
+    axes: SumAxes
+    destination: Destination
+
+
+def scatter_add(work: KernelCall[ScatterAddArguments]) -> None:
+    """An embedding's gradient: adds each row of the values to the row that its number names, if this block has it."""
+    emit = work.emit
+    numbers = work.base(work.args.numbers)
+    values = work.grid(work.args.values)
     work.clear()
-    with work.along(0, 1, 2) as (first, second):
-        row = numbers.load(emit.real, first) - block.first_row.to(emit.real)
-        with emit.when((row >= 0) & (row < block.rows.to(emit.real))), emit.range(block.columns) as column:
+    with work.along(*work.args.axes) as (first, second):
+        row = numbers.load(emit.real, first) - work.block.first_row.to(emit.real)
+        with emit.when((row >= 0) & (row < work.block.rows.to(emit.real))), emit.range(work.block.columns) as column:
             address = work.result.at(row.to(WORD), column)
             address.store(address.load(emit.vector) + values.at(0, column).load(emit.vector, second))

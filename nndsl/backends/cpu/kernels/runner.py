@@ -1,36 +1,33 @@
 """The kernels that walk a job's tables. One call runs a whole network, a sequence, or many training steps.
 
+The tables nest:  job > rounds > phases (a barrier follows each) > tasks (one thread each) > steps > stages > calls
+
 A phase is fork-join. Threads claim its tasks atomically, and the caller works too. So it never waits for a worker to
 start, only for one to finish what it has claimed, and a busy or sleeping worker costs nothing.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from nndsl.backends.cpu.codegen import abi
-from nndsl.backends.cpu.codegen.abi import (
-    CACHE_LINE,
-    MOTION_LANES,
-    NO_BOUND,
-    WORKSPACE,
-    JobRecord,
-    Motion,
-    Operand,
-    PostedPhase,
-    Task,
-    WorkBlock,
-    WorkQueue,
-)
-from nndsl.backends.cpu.codegen.blocks import zigzag
-from nndsl.backends.cpu.codegen.bounds import in_region
-from nndsl.backends.cpu.codegen.emitter import INDEX, WORD, WORD_BYTES, Emitter, Value, Variable
+from nndsl.backends.cpu.codegen.abi import CACHE_LINE, WorkBlock, zigzag
+from nndsl.backends.cpu.codegen.bounds import tagged
+from nndsl.backends.cpu.codegen.emitter import BIT, INDEX, WORD, Emitter, Local, Value
+from nndsl.backends.cpu.codegen.records import WORD_BYTES, Pointer, Word, words_in
 
 # Addresses are read straight out of the caller's arrays: asking NumPy for each would cost more than a small network
 # does. The offset is part of the binary interface that compiled extensions rely on.
 ARRAY_DATA = object.__basicsize__
-NUMBER_ARGUMENTS = 4
+ABSOLUTE, WORKSPACE, EXTRA, FIRST_ARRAY = range(4)
+"""A *space* is a region whose address comes with each call. `EXTRA` is a stream's state, or the order of the rows in
+training. The caller's inputs and outputs follow. What was relocated at load lies in `ABSOLUTE`, whose address is 0.
+"""
+NO_BOUND = 2**62
+MOTION_LANES = 8
+"""So many addresses move at once: the 64-bit words in the widest vector."""
 FLUSH_DENORMALS = 0x8040
 """The FTZ and DAZ bits of MXCSR."""
 SPINS_PER_YIELD = 256
@@ -39,46 +36,164 @@ IDLE_SPINS = 20_000
 """About a millisecond."""
 
 
-def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread: Value) -> None:
-    posting, task = posting_address.record(PostedPhase), task_address.record(Task)
-    job: JobRecord = posting.job.record(JobRecord)
-    own = posting.spaces + job.threads_offset + thread * job.thread_stride
-    block = emit.stack(len(WorkBlock._fields))
+class JobRecord(NamedTuple):
+    """The workspace holds the address of each space, the tensors, and for each thread its slots and its scratch."""
 
-    def put(**fields: Value | int) -> None:
-        for name, value in fields.items():
-            block.store(value, WorkBlock._fields.index(name) * WORD_BYTES)
+    rounds: Pointer
+    round_count: Word
+    space_count: Word
+    advances: Pointer  # for each space, how far it moves from one repeat to the next
+    steps: Word  # of time
+    zeros: Pointer  # what a step outside the sequence reads
+    slots_offset: Word  # of the first thread's, in the workspace
+    scratch_offset: Word  # from a thread's slots
+    thread_stride: Word
+    run_task: Pointer
+
+
+class RoundRecord(NamedTuple):
+    phases: Pointer
+    phase_count: Word
+    ticks: Word  # how often the phases run: more than once where threads meet within each step of a scan
+
+
+class PhaseRecord(NamedTuple):
+    tasks: Pointer
+    task_count: Word
+
+
+class TaskRecord(NamedTuple):
+    """Some steps, for one chunk of the batch, within these bounds of each stage. All ends are `NO_BOUND`, or none."""
+
+    steps: Pointer
+    step_count: Word
+    chunk: Word
+    first_outer: Word
+    last_outer: Word
+    first_row: Word
+    last_row: Word
+    first_column: Word
+    last_column: Word
+
+
+class StepRecord(NamedTuple):
+    stages: Pointer
+    stage_count: Word
+    operands: Pointer  # their slots are filled once, before the stages run
+    operand_count: Word
+    first_time: Word
+    time_count: Word
+    direction: Word
+
+
+class StageRecord(NamedTuple):
+    """Makes its calls on each block of an (outer, rows, columns) space."""
+
+    calls: Pointer
+    call_count: Word
+    motions: Pointer
+    motion_count: Word
+    outer: Word
+    rows: Word
+    block_rows: Word
+    columns: Word
+    block_columns: Word
+    is_one_block: Word
+
+
+class CallRecord(NamedTuple):
+    kernel: Pointer
+    arguments: Pointer
+
+
+class OperandRecord(NamedTuple):
+    """How to find a tensor, at its first step. Its address goes to `slot`."""
+
+    slot: Word
+    space: Word
+    start: Pointer  # within that space
+    chunk_stride: Word
+    thread_stride: Word
+
+
+class Motion(NamedTuple):
+    """How an operand moves with time. `MOTION_LANES` of them are stored field by field, and read as vectors.
+
+    Their addresses go to neighbouring slots, which those of their first steps follow.
+    """
+
+    slot: Word
+    time_stride: Word
+    delay: Word
+    ring_mask: Word
+
+
+class WorkQueue(NamedTuple):
+    """The thread pool's shared state. Each field has a cache line of its own, against false sharing."""
+
+    busy: Word
+    unclaimed: Word
+    from_the_back: Word
+    finished: Word
+    stopping: Word
+    posted: Pointer
+    yield_function: Pointer
+
+
+class PostedPhase(NamedTuple):
+    """The phase whose tasks are up for claiming."""
+
+    job: Pointer
+    spaces: Pointer
+    clock: Word
+    tick: Word
+    tasks: Pointer
+    task_count: Word
+
+
+def run_task(posting_address: Value, task_address: Value, thread: Value) -> None:
+    emit = thread.emitter
+    posting = posting_address.record(PostedPhase)
+    task = task_address.record(TaskRecord)
+    job = posting.job.record(JobRecord)
+    own = posting.spaces + job.slots_offset + thread * job.thread_stride
+    block = emit.stack(words_in(WorkBlock))
+    put = partial(block.store_fields, WorkBlock)
 
     def locate(table: Value, count: Value) -> None:
         with emit.range(count) as number:
-            operand = table.record(Operand, number)
-            address = posting.spaces.load(WORD, operand.space * WORD_BYTES) + operand.offset
+            operand = table.record(OperandRecord, number)
+            address = posting.spaces.load(WORD, operand.space * WORD_BYTES) + operand.start
             address += task.chunk * operand.chunk_stride + thread * operand.thread_stride
             own.store(address, operand.slot * WORD_BYTES)
 
     def move(table: Value, count: Value, time: Value) -> None:
-        words, size, fields = ir.VectorType(WORD, MOTION_LANES), MOTION_LANES * WORD_BYTES, len(Motion._fields)
+        words = ir.VectorType(WORD, MOTION_LANES)
+        size = MOTION_LANES * WORD_BYTES
+        fields = len(Motion._fields)
         now, clock, steps, zeros = (word.splat(MOTION_LANES) for word in (time, posting.clock, job.steps, job.zeros))
         with emit.range(count) as number:
             entry = table + number * fields * size
             motion = Motion(entry.load(), *(entry.load(words, field * size) for field in range(1, fields)))
-            slots, step = own + motion.slot * WORD_BYTES, now - motion.delay
+            slots = own + motion.slot * WORD_BYTES
+            step = now - motion.delay
             place = (motion.ring_mask < 0).where(step, (step + clock) & motion.ring_mask)
             address = slots.load(words, size) + place * motion.time_stride
             slots.store(((step + clock < 0) | (step >= steps)).where(zeros, address))
 
-    def make_block(stage: abi.StageRecord) -> None:
+    def make_block(stage: StageRecord) -> None:
         with emit.range(stage.call_count) as number:
-            call = stage.calls.record(abi.Call, number)
+            call = stage.calls.record(CallRecord, number)
             emit.call(call.kernel, call.arguments, block)
 
-    def one_block(stage: abi.StageRecord) -> None:
+    def one_block(stage: StageRecord) -> None:
         put(outer=0, first_row=0, rows=stage.rows, strip=0, first_column=0, columns=stage.columns)
         make_block(stage)
 
-    def all_blocks(stage: abi.StageRecord, time: Value) -> None:
-        rows, columns = stage.rows.at_most(task.last_row), stage.columns.at_most(task.last_column)
-        strips = Variable(emit.constant(1))
+    def all_blocks(stage: StageRecord, time: Value) -> None:
+        rows = stage.rows.at_most(task.last_row)
+        columns = stage.columns.at_most(task.last_column)
+        strips = Local(emit.constant(1))
         with emit.while_(lambda: task.first_column + strips.value * stage.block_columns < columns):
             strips.value += 1
         with (
@@ -94,57 +209,73 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
     is_whole = task.last_row.equals(NO_BOUND)
     put(slots=own, scratch=own + job.scratch_offset, clock=posting.clock)
     with emit.range(task.step_count) as step_number:
-        step = task.steps.record(abi.StepRecord, step_number)
-        locate(step.fixed, step.fixed_count)
+        step = task.steps.record(StepRecord, step_number)
+        locate(step.operands, step.operand_count)
         with emit.range(step.time_count) as tick, emit.range(step.stage_count) as stage_number:
-            stage = step.stages.record(abi.StageRecord, stage_number)
+            stage = step.stages.record(StageRecord, stage_number)
             time = step.first_time + (posting.tick + tick) * step.direction
-            move(stage.moving, stage.moving_count, time)
+            move(stage.motions, stage.motion_count, time)
             put(pitch=stage.block_columns * emit.target.vector_bytes, time=time)
             emit.either(is_whole & (stage.is_one_block > 0), lambda: one_block(stage), lambda: all_blocks(stage, time))
 
 
-def run_job(emit: Emitter, _self: Value, arguments: Value, _count: Value) -> Value:
-    """A built-in function. After its numbers comes an array for each space from `WORKSPACE` on. The queue may be 0."""
-    job_address, repeats, clock, queue_address = (
-        emit.named("PyLong_AsLongLong", WORD, arguments.load(WORD, n * WORD_BYTES)) for n in range(NUMBER_ARGUMENTS)
-    )
-    arrays = arguments + (NUMBER_ARGUMENTS - WORKSPACE) * WORD_BYTES
-    job, queue = job_address.record(JobRecord), _queue(queue_address)
+def run_job(
+    job_address: Value, arrays: Value, repeats: Value, clock: Value, queue_address: Value, unwrap: Any = None
+) -> None:
+    """The C entry point: `int64 run_job(job, arrays, repeats, clock, queue)`, all of 64 bits. It calls no library.
+
+    `job` is a relocated `JobRecord`, and `arrays` has the address of each space from `WORKSPACE` on. `clock` counts the
+    steps that a stream has run. With a `queue` of 0, the calling thread does all the work.
+    """
+    emit = arrays.emitter
+    job = job_address.record(JobRecord)
+    queue = _queue(queue_address)
 
     def start_of(space: Value | int) -> Value:
-        start = arrays.load(WORD, space * WORD_BYTES).load(WORD, ARRAY_DATA)
-        return in_region(start, space) if emit.target.checked else start
+        given = arrays.load(WORD, (space - WORKSPACE) * WORD_BYTES)
+        start = unwrap(given) if unwrap else given
+        return tagged(start, space) if emit.target.checked else start
 
     spaces = start_of(WORKSPACE)
     spaces.store(0)
     with emit.range(job.space_count, WORKSPACE) as space:
         spaces.store(start_of(space), space * WORD_BYTES)
-    interpreter = emit.named("PyEval_SaveThread", WORD)
-    has_workers = Variable(emit.constant(0).equals(1))
+    has_workers = Local(emit.constant(False, BIT))
     with emit.when(queue_address > 0):
         has_workers.value = _compare_and_swap(queue.busy, emit.constant(0), emit.constant(1))
-    posting = emit.stack(len(PostedPhase._fields))
+    posting = emit.stack(words_in(PostedPhase))
     with _flushing_denormals(emit), emit.range(repeats):
         with emit.range(job.round_count) as round_number:
-            round_ = job.rounds.record(abi.RoundRecord, round_number)
+            round_ = job.rounds.record(RoundRecord, round_number)
             with emit.range(round_.ticks) as tick, emit.range(round_.phase_count) as number:
-                phase = round_.phases.record(abi.PhaseRecord, number)
-                for field, value in enumerate(PostedPhase(job_address, spaces, clock, tick, *phase)):
-                    posting.store(value, field * WORD_BYTES)
+                phase = round_.phases.record(PhaseRecord, number)
+                posting.store_fields(PostedPhase, job=job_address, spaces=spaces, clock=clock, tick=tick)
+                posting.store_fields(PostedPhase, tasks=phase.tasks, task_count=phase.task_count)
                 is_shared = has_workers.value & (phase.task_count > 1)
                 emit.either(is_shared, lambda: _fork_join(emit, queue, posting), lambda: _run_all(emit, posting))
         with emit.range(job.space_count * WORD_BYTES, step=WORD_BYTES) as offset:
             spaces.store(spaces.load(WORD, offset) + job.advances.load(WORD, offset), offset)
     with emit.when(has_workers.value):
         _store_release(queue.busy, emit.constant(0))
+
+
+def run_job_from_python(_self: Value, arguments: Value, _count: Value) -> Value:
+    """A `METH_FASTCALL` shim with `run_job` inlined. It takes job, repeats, clock and queue, and then NumPy arrays."""
+    emit = arguments.emitter
+    numbers = [emit.named("PyLong_AsLongLong", WORD, arguments.load(WORD, n * WORD_BYTES)) for n in range(4)]
+    job, repeats, clock, queue = numbers
+    interpreter = emit.named("PyEval_SaveThread", WORD)
+    arrays = arguments + len(numbers) * WORD_BYTES
+    run_job(job, arrays, repeats, clock, queue, unwrap=lambda array: array.load(WORD, ARRAY_DATA))
     emit.named("PyEval_RestoreThread", ir.VoidType(), interpreter)
     return emit.named("PyLong_FromLongLong", WORD, repeats)
 
 
-def serve(emit: Emitter, queue_address: Value, thread: Value) -> None:
+def serve(queue_address: Value, thread: Value) -> None:
     """A worker's loop. It returns, to sleep in Python, once no job has come for about a millisecond."""
-    queue, idle = _queue(queue_address), Variable(emit.constant(0))
+    emit = thread.emitter
+    queue = _queue(queue_address)
+    idle = Local(emit.constant(0))
 
     def work() -> None:
         posting = queue.posted.load()
@@ -165,7 +296,8 @@ def serve(emit: Emitter, queue_address: Value, thread: Value) -> None:
 
 def _fork_join(emit: Emitter, queue: WorkQueue, posting: Value) -> None:
     """The caller takes tasks from the front and workers from the back, so each tends to meet the same weights again."""
-    count, mine = posting.record(PostedPhase).task_count, Variable(emit.constant(0))
+    count = posting.record(PostedPhase).task_count
+    mine = Local(emit.constant(0))
     queue.posted.store(posting)
     _store_release(queue.from_the_back, emit.constant(0))
     _store_release(queue.finished, emit.constant(0))
@@ -173,7 +305,7 @@ def _fork_join(emit: Emitter, queue: WorkQueue, posting: Value) -> None:
     with emit.while_(lambda: _load_acquire(queue.unclaimed) > 0), emit.when(_claim(queue)):
         _run(posting, mine.value, emit.constant(0))
         mine.value += 1
-    spins = Variable(emit.constant(0))
+    spins = Local(emit.constant(0))
     with emit.while_(lambda: _load_acquire(queue.finished) + mine.value < count):
         spins.value += 1
         _pause(emit, queue, spins.value)
@@ -186,7 +318,7 @@ def _run_all(emit: Emitter, posting: Value) -> None:
 
 def _run(posting_address: Value, task: Value, thread: Value) -> None:
     posting = posting_address.record(PostedPhase)
-    task_address = posting.tasks + task * len(Task._fields) * WORD_BYTES
+    task_address = posting.tasks + task * words_in(TaskRecord) * WORD_BYTES
     thread.emitter.call(posting.job.record(JobRecord).run_task, posting_address, task_address, thread)
 
 
@@ -196,7 +328,7 @@ def _queue(address: Value) -> WorkQueue:
 
 def _claim(queue: WorkQueue) -> Value:
     left = _load_acquire(queue.unclaimed)
-    claimed = Variable(left > 0)
+    claimed = Local(left > 0)
     with left.emitter.when(left > 0):
         claimed.value = _compare_and_swap(queue.unclaimed, left, left - 1)
     return claimed.value
@@ -233,7 +365,8 @@ def _flushing_denormals(emit: Emitter) -> Iterator[None]:
     if not emit.target.is_x86:
         yield
         return
-    before, during = emit.stack(1), emit.stack(1)
+    before = emit.stack(1)
+    during = emit.stack(1)
 
     def control(instruction: str, address: Value) -> None:
         emit.named(f"llvm.x86.sse.{instruction}", ir.VoidType(), address.new(address.pointer(ir.IntType(8))))

@@ -1,39 +1,48 @@
 """The kernel of Winograd's transforms: a small constant matrix, on both sides of each tile of vectors."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from nndsl.backends.cpu.codegen.abi import INDEX_BYTES, TransformDetails
-from nndsl.backends.cpu.codegen.blocks import KernelCall
-from nndsl.backends.cpu.codegen.emitter import INDEX, WORD, Value
+from nndsl.backends.cpu.codegen.abi import INDEX_BYTES, Access, KernelCall
+from nndsl.backends.cpu.codegen.emitter import Value
+from nndsl.backends.cpu.codegen.records import Pointer
 from nndsl.passes.primitives import Coefficients
 
 ROUNDINGS_IN_NOISE = 4
+"""A result counts as cancelled if it is within so many roundings of the sum of its terms' sizes."""
+
+
+class WinogradArguments(NamedTuple):
+    source: Access
+    target: Access
+    bias: Access
+    sources: Pointer  # for each tile, the 32-bit offset of each element; -1 reads `zeros`
+    targets: Pointer  # likewise; -1 writes to the scratch
+    zeros: Pointer
 
 
 def winograd_transform(
-    work: KernelCall, coefficients: Coefficients, flushes_noise: bool, has_bias: bool, relu: bool
+    work: KernelCall[WinogradArguments], coefficients: Coefficients, flushes_noise: bool, has_bias: bool, relu: bool
 ) -> None:
-    """From the first operand straight to the last. A row of the block is a tile."""
-    emit, details, (narrow, wide) = (
-        work.emit,
-        work.details.record(TransformDetails),
-        (len(coefficients), len(coefficients[0])),
-    )
-    sources, targets = work.operand(0), work.operand(1 + has_bias)
+    """Writes straight to memory. A row of the block is a tile."""
+    emit = work.emit
+    args = work.args
+    narrow, wide = np.shape(coefficients)
+    sources, targets = map(work.grid, (args.source, args.target))
 
     def place(table: Value, number: int, start: Value, otherwise: Value) -> Value:
-        offset = table.load(INDEX, number * INDEX_BYTES).to(WORD)
+        offset = table.load_index(number)
         return (offset < 0).where(otherwise, start + offset * emit.target.item_bytes)
 
     with emit.range(work.block.rows) as row, emit.range(work.block.columns) as column:
-        reads = details.sources + (work.block.first_row + row) * wide**2 * INDEX_BYTES
-        writes = details.targets + (work.block.first_row + row) * narrow**2 * INDEX_BYTES
-        source, destination = sources.at(0, column), targets.at(0, column)
+        reads = args.sources + (work.block.first_row + row) * wide**2 * INDEX_BYTES
+        writes = args.targets + (work.block.first_row + row) * narrow**2 * INDEX_BYTES
+        source = sources.at(0, column)
+        destination = targets.at(0, column)
         square = [
-            [place(reads, i * wide + j, source, details.zeros).load(emit.vector) for j in range(wide)]
-            for i in range(wide)
+            [place(reads, i * wide + j, source, args.zeros).load(emit.vector) for j in range(wide)] for i in range(wide)
         ]
         results = _on_both_sides(coefficients, square)
         if flushes_noise:
@@ -42,7 +51,7 @@ def winograd_transform(
             noise = ROUNDINGS_IN_NOISE * np.finfo(f"f{emit.target.item_bytes}").eps.item()
             results = ((n, (value.intrinsic("fabs") < bounds[n] * noise).where(0, value)) for n, value in results)
         if has_bias:
-            bias = work.operand(1).at(0, column).load(emit.vector)
+            bias = work.grid(args.bias).at(0, column).load(emit.vector)
             results = ((number, value + bias) for number, value in results)
         for number, value in results:
             place(writes, number, destination, work.block.scratch).store(value.at_least(0) if relu else value)
@@ -52,14 +61,12 @@ def _on_both_sides(coefficients: Coefficients, square: Sequence[Sequence[Value]]
     """Each result with its number, as soon as it is known."""
     halfway = [_mixed(coefficients, line) for line in square]
     for j in range(len(coefficients)):
-        yield from (
-            (i * len(coefficients) + j, value)
-            for i, value in enumerate(_mixed(coefficients, [line[j] for line in halfway]))
-        )
+        for i, value in enumerate(_mixed(coefficients, [line[j] for line in halfway])):
+            yield i * len(coefficients) + j, value
 
 
 def _mixed(coefficients: Coefficients, values: Sequence[Value]) -> list[Value]:
-    """Rows for opposite points differ only in the sign of every other term, so their halves are shared."""
+    """`coefficients @ values`. Rows for opposite points differ only in the sign of their odd terms, so share halves."""
     halves: dict[tuple[tuple[float, int], ...], Value] = {}
 
     def half(terms: Sequence[tuple[float, int]]) -> tuple[float, Value]:

@@ -71,7 +71,7 @@ def test_repeated_calls_draw_what_first_calls_would(build):
 
 
 @pytest.mark.parametrize("quicker", [1, 4])
-def test_a_contest_makes_every_run_once_and_finds_the_quicker_job(quicker, monkeypatch):
+def test_the_autotuner_makes_every_run_once_and_finds_the_quicker_job(quicker, monkeypatch):
     now, runs = [0.0], []
     monkeypatch.setattr(autotuner, "perf_counter", lambda: now[0])
 

@@ -1,4 +1,4 @@
-"""Products that leave out zeros, fetch ahead or turn their rows give what the plain ones do."""
+"""Products that leave out zeros, prefetch or transpose their rows give what the plain ones do."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ from fast_paths import LANES, check_calls, check_training
 from numerics import normal
 
 import nndsl
-from nndsl.backends.cpu.jobs import gemm_calls, prefetch, sum_calls
+from nndsl.backends.cpu.jobs import calls, gemm_calls
 from nndsl.backends.cpu.kernels.gemm import MOST_LISTED
 from nndsl.runtime.weights import Weights
 from nndsl.schedule import zero_skipping
@@ -26,9 +26,9 @@ SPIKES = "x: input[9] -> h: spiking[150] -> g: spiking[140] -> y: output[3]; h -
     ],
 )
 def test_a_lone_row_that_skips_has_the_bits_that_it_has_in_a_batch(statements, shape, dtype, spy):
-    skips = spy(gemm_calls, "_skips")
+    skips = spy(gemm_calls, "_skips_zeros")
     check_calls(statements, 5, *shape, dtype=dtype)
-    assert {site.blocking.rows for site, table in skips if table} == {1}
+    assert {site.blocking.rows for site, does in skips if does} == {1}
 
 
 def test_zeros_are_left_out_only_where_there_are_enough(monkeypatch):
@@ -46,9 +46,9 @@ def test_zeros_are_left_out_only_where_there_are_enough(monkeypatch):
 @pytest.mark.parametrize(("rows", "drive"), [(1, 1), (13, 0.4), (13, 30)])
 def test_silent_spikes_change_no_bit(rows, drive, monkeypatch, spy):
     network, x = nndsl.parse(f"network N {{ {SPIKES} }}"), normal(rows, 20, 9) * drive
-    skips = spy(gemm_calls, "_skips")
+    skips = spy(gemm_calls, "_skips_zeros")
     found = network.compile(threads=3)(x, read=["h", "y"])
-    assert found["h"].any() and any(table for _, table in skips)
+    assert found["h"].any() and any(does for _, does in skips)
     monkeypatch.setattr(zero_skipping, "LEAST_WEIGHTS", np.inf)
     np.testing.assert_equal(network.compile(threads=1)(x, read=["h", "y"]), found)
 
@@ -58,8 +58,8 @@ def test_spiking_layers_train():
 
 
 def test_large_weights_and_their_optimizer_are_fetched_ahead(monkeypatch, spy):
-    monkeypatch.setattr(prefetch, "LEAST_VALUES", 2**12)
-    paced = spy(prefetch, "_paced")
+    monkeypatch.setattr(gemm_calls, "LEAST_PREFETCHED_VALUES", 2**12)
+    paced = spy(gemm_calls, "_paced")
     check_training("x: input[301] -> h: hidden[150] -> y: output[70]", 29, 301)
     assert {type(site.stage.sums[0].primitive) for site, _ in paced} == {Product, Outer}
     paced.clear()
@@ -71,12 +71,12 @@ def test_large_weights_and_their_optimizer_are_fetched_ahead(monkeypatch, spy):
     ("loop", "shape", "lengths"),
     [("", (2 * LANES + 3,), None), ("; h -[random(0.004), delayed]-> h", (7, 9), [9, 1, 4, 9, 2, 8, 3])],
 )
-def test_a_sparse_gradient_turns_its_rows(loop, shape, lengths, spy):
+def test_a_sparse_gradient_transposes_its_rows(loop, shape, lengths, spy):
     statements = f"x: input[1201] -[random(0.005)]-> h: hidden[1100](tanh) -> y: output[2]{loop}"
-    depths = spy(sum_calls, "_turning")
+    depths = spy(calls, "_transposition")
     check_training(statements, *shape, 1201, lengths=lengths)
-    turned = [axis.length for site, axis in depths if type(site.stage.sums[0].primitive) is SparseOuter]
-    assert turned and all(turned)
+    transposed = [room.width for site, room in depths if type(site.stage.sums[0].primitive) is SparseOuter]
+    assert transposed and all(transposed)
 
 
 @pytest.mark.parametrize(

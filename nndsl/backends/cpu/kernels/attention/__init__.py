@@ -1,1 +1,0 @@
-"""Flash attention, forward and backward."""
