@@ -10,7 +10,7 @@ from imported import Builder, assert_agrees, session_of
 
 import nndsl
 from nndsl import ZooError
-from nndsl.onnx import exporting
+from nndsl.onnx.exporting import builder
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def test_one_file_over_2_gib_is_refused_unread(path):
 
 
 def test_large_weights_are_exported_beside_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(exporting, "LARGEST_WEIGHTS", 10_000)
+    monkeypatch.setattr(builder, "LARGEST_WEIGHTS", 10_000)
     model = nndsl.parse("network N { x: input[50] -> h: hidden[41] -> y: output[60] }").compile("reference")
     model.to_onnx(path := tmp_path / "net.onnx")
     assert path.stat().st_size < 4000 and (tmp_path / "net.onnx.data").stat().st_size > 18_000

@@ -1,212 +1,170 @@
-"""Makes ONNX nodes. Equal ones are made once, and only what the outputs need is written."""
+"""Builds an ONNX graph and writes its file.
+
+Equal nodes and constants are made once, and only what the outputs need is written. A translation may therefore emit
+nodes freely: those that a fused operator replaces later are dead code.
+"""
 
 from __future__ import annotations
 
+import copy
 import hashlib
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from nndsl.errors import ZooError
+from nndsl.files import PathLike, check_writable, write_whole, written_whole
 from nndsl.tensor.program import Array
 
-FLOAT, WHOLE = TensorProto.FLOAT, TensorProto.INT64
+OPSET = 20
+IR_VERSION = 9
+LARGEST_WEIGHTS = 2_000_000_000  # bytes; a protobuf message ends at 2 GiB, so more go into a file of their own
+PAGE = 4096  # runtimes map external data into memory, which takes offsets of whole pages
+FLOAT = TensorProto.FLOAT
+INT64 = TensorProto.INT64
 
-Operand = str | float | int | Sequence[int] | Array
-"""The name of a tensor, or a constant. Python's numbers become float32 and int64."""
+Dims = tuple[int | None, ...]
+NodeInput = str | float | Sequence[int] | Array
+"""The name of a tensor, or a constant."""
 
 
-@dataclass(frozen=True)
-class Value:
-    """A tensor of `lead` axes of batch and time, then `rank` axes of a layer's shape.
-
-    Unless it is `whole`, it only broadcasts to that. `tokens` are the numbers of which it is the one-hot form.
-    """
+class OnnxTensor(NamedTuple):
+    """It has `lead` axes of batch and time, the channels, and then the spatial `dims`, where None is a free size."""
 
     name: str
     lead: int
-    rank: int
-    whole: bool = True
-    tokens: str | None = None
+    dims: Dims = ()
 
-    def named(self, name: str, rank: int | None = None) -> Value:
-        return Value(name, self.lead, rank or self.rank, self.whole)
+    @property
+    def rank(self) -> int:
+        """The number of axes after the leading ones."""
+        return 1 + len(self.dims)
 
-
-@dataclass(frozen=True, eq=False)
-class Node:
-    operator: str
-    inputs: tuple[str, ...]
-    output: str
-    attributes: Mapping[str, Any]
+    def named(self, name: str) -> OnnxTensor:
+        return self._replace(name=name)
 
 
-@dataclass
-class Names:
-    """What a graph shares with the bodies of its scans. New names begin with the `layer` that is being written."""
+class GraphBuilder:
+    """`build("Add", x, 1.0)` emits a node and gives the name of its output, which begins with the `scope`."""
 
-    taken: set[str]
-    layer: str = "edge"
-    counts: Counter[str] = field(default_factory=Counter)
-    constants: dict[str, Array] = field(default_factory=dict)
-    by_content: dict[tuple[object, ...], str] = field(default_factory=dict)
+    def __init__(self, reserved: Iterable[str]) -> None:
+        self.scope = "edge"
+        self.taken = set(reserved)
+        self.producers: dict[str, onnx.NodeProto] = {}
+        self._emitted: dict[tuple[str, tuple[str, ...], str], str] = {}
+        self._counts = Counter[str]()
+        self._constants: dict[str, Array] = {}
+        self._by_content: dict[tuple[object, ...], str] = {}
+        self._captured: dict[str, list[str]] = {}
+
+    def subgraph(self) -> GraphBuilder:
+        """For the body of a loop, which has its own nodes but shares names and constants."""
+        body = copy.copy(self)
+        body.producers = {}
+        body._emitted = {}
+        return body
+
+    def __call__(self, operator: str, *operands: NodeInput, **attributes: Any) -> str:
+        inputs = tuple(x if isinstance(x, str) else self.constant(x) for x in operands)
+        key = operator, inputs, repr(attributes)
+        if key not in self._emitted:
+            self._emitted[key] = self.local(operator)
+            self.add(operator, inputs, [self._emitted[key]], **attributes)
+        return self._emitted[key]
+
+    def add(self, operator: str, inputs: Sequence[str], outputs: Sequence[str], **attributes: Any) -> None:
+        """A node whose outputs have these names. The attribute `captured` lists what its body reads from this graph."""
+        self._captured[outputs[0]] = attributes.pop("captured", [])
+        self.producers |= dict.fromkeys(outputs, helper.make_node(operator, inputs, outputs, outputs[0], **attributes))
+
+    def constant(self, values: Any, dtype: Any = None) -> str:
+        """In float32 or int64, unless a `dtype` is given."""
+        array = np.asarray(values)
+        array = np.asarray(array, dtype or (np.float32 if array.dtype.kind == "f" else np.int64), "C")
+        key = array.dtype.str, array.shape, hashlib.sha256(array).digest()
+        if key not in self._by_content:
+            self._by_content[key] = self.local("constant")
+            self._constants[self._by_content[key]] = array
+        return self._by_content[key]
 
     def fresh(self, wanted: str) -> str:
         name = wanted
         while name in self.taken:
-            self.counts[wanted] += 1
-            name = f"{wanted}_{self.counts[wanted]}"
+            self._counts[wanted] += 1
+            name = f"{wanted}_{self._counts[wanted]}"
         self.taken.add(name)
         return name
 
     def local(self, wanted: str) -> str:
-        return self.fresh(f"{self.layer}/{wanted}")
-
-
-class Builder:
-    def __init__(self, names: Names) -> None:
-        self.names = names
-        self.makers: dict[str, Node | Scan | ZooError] = {}
-        self._made: dict[tuple[str, tuple[str, ...], str], str] = {}
-
-    def __call__(self, operator: str, *operands: Operand, **attributes: Any) -> str:
-        inputs = tuple(x if isinstance(x, str) else self.constant(x) for x in operands)
-        key = operator, inputs, repr(attributes)
-        if key not in self._made:
-            name = self._made[key] = self.names.local(operator)
-            self.makers[name] = Node(operator, inputs, name, attributes)
-        return self._made[key]
-
-    def constant(self, values: Any, name: str | None = None, *, exact: bool = False) -> str:
-        """In float32 or int64; if `exact`, in its own type."""
-        array = np.asarray(values)
-        array = np.asarray(array, array.dtype if exact else np.float32 if array.dtype.kind == "f" else np.int64, "C")
-        key = array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).digest()
-        if key not in self.names.by_content:
-            self.names.by_content[key] = self.names.fresh(name) if name else self.names.local("constant")
-            self.names.constants[self.names.by_content[key]] = array
-        return self.names.by_content[key]
-
-    def refused(self, error: ZooError) -> str:
-        """A tensor that cannot be written. It raises the error only if an output turns out to need it."""
-        name = self.names.local("refused")
-        self.makers[name] = error
-        return name
-
-    def publish(self, tensor: str, name: str) -> None:
-        self.makers[name] = Node("Identity", (tensor,), name, {})
+        return self.fresh(f"{self.scope}/{wanted}")
 
     def widened(self, tensor: str, axes: int) -> str:
         """With so many more axes of size 1 at its end."""
         return self("Unsqueeze", tensor, list(range(-axes, 0))) if axes else tensor
 
-    def reshaped(self, x: Value, sizes: Sequence[int]) -> Value:
-        return x.named(self("Reshape", x.name, [*[0] * x.lead, *sizes]), len(sizes))
+    def transposed(self, tensor: str, order: Sequence[int]) -> str:
+        """A transpose of a transpose is one node, or none."""
+        if (node := self.producers.get(tensor)) and node.op_type == "Transpose":
+            tensor = node.input[0]
+            order = [node.attribute[0].ints[axis] for axis in order]
+        return tensor if list(order) == sorted(order) else self("Transpose", tensor, perm=list(order))
 
-    def flattened(self, x: Value) -> Value:
-        if x.rank == 1:
+    def flattened(self, x: OnnxTensor) -> OnnxTensor:
+        """With all its units as channels."""
+        if not x.dims:
             return x
-        return x.named(self("Flatten", x.name), 1) if x.lead == 1 else self.reshaped(x, [-1])
+        name = self("Flatten", x.name) if x.lead == 1 else self("Reshape", x.name, [*[0] * x.lead, -1])
+        return OnnxTensor(name, x.lead)
 
-    def written(self, outputs: Iterable[str]) -> tuple[list[onnx.NodeProto], list[str]]:
+    def needed(self, outputs: Sequence[str]) -> tuple[list[onnx.NodeProto], list[str]]:
         """The nodes that the outputs need, each after its inputs, and the names that those read from elsewhere."""
-        nodes, foreign = [], dict[str, None]()
-        seen: set[Node | Scan] = set()
-        stack: list[str | onnx.NodeProto] = list(outputs)[::-1]
+        nodes = []
+        foreign = dict[str, None]()
+        seen = set[str]()
+        stack: list[str | onnx.NodeProto] = list(reversed(outputs))
         while stack:
             item = stack.pop()
             if not isinstance(item, str):
                 nodes.append(item)
-            elif (maker := self.makers.get(item)) is None:
+            elif (node := self.producers.get(item)) is None:
                 foreign[item] = None
-            elif isinstance(maker, ZooError):
-                raise maker
-            elif maker not in seen:
-                seen.add(maker)
-                node, needs = maker.written() if isinstance(maker, Scan) else _written(maker)
-                stack += [node, *reversed(needs)]
+            elif node.name not in seen:
+                seen.add(node.name)
+                stack += [node, *reversed([*node.input, *self._captured[node.name]])]
         return nodes, list(foreign)
 
-
-def _written(node: Node) -> tuple[onnx.NodeProto, Sequence[str]]:
-    return helper.make_node(node.operator, node.inputs, [node.output], node.output, **node.attributes), node.inputs
-
-
-class Scan:
-    """A loop over the time axis. It stays open to more inputs, states and outputs until it is written."""
-
-    def __init__(self, outer: Builder) -> None:
-        self.outer, self.body, self.name = outer, Builder(outer.names), outer.names.local("Scan")
-        self.clock: str | None = None
-        """The input that counts the steps, should the body read no other."""
-        self._types: dict[str, tuple[int, int]] = {}
-        self._inputs: dict[str, str] = {}
-        self._starts: dict[str, str] = {}
-        self._outputs: dict[str, tuple[str, str]] = {}
-        self._next: dict[str, str] = {}
-
-    def each(self, series: str, rank: int, element: int = FLOAT) -> str:
-        """One step of an outer tensor, with `rank` axes."""
-        if series not in self._inputs:
-            self._inputs[series] = self._declared("step", rank, element)
-        return self._inputs[series]
-
-    def state(self, start: str, rank: int) -> str:
-        """What the step before gave to `carry`."""
-        name = self._declared("state", rank)
-        self._starts[name] = start
-        return name
-
-    def carry(self, state: str, tensor: str) -> None:
-        self._next[state] = self._declared("next", self._types[state][1])
-        self.body.publish(tensor, self._next[state])
-
-    def gathered(self, tensor: str, rank: int) -> str:
-        """A tensor of the body, with `rank` axes, at all steps."""
-        if tensor not in self._outputs:
-            inner, outer = self._outputs[tensor] = self._declared("result", rank), self.outer.names.local("steps")
-            self.body.publish(tensor, inner)
-            self.outer.makers[outer] = self
-        return self._outputs[tensor][1]
-
-    def written(self) -> tuple[onnx.NodeProto, Sequence[str]]:
-        results, gathered = zip(*self._outputs.values(), strict=True)
-        states: list[str] = []
-        while True:
-            outputs = [*(self._next[state] for state in states), *results]
-            nodes, foreign = self.body.written(outputs)
-            if not (more := [name for name in foreign if name in self._starts and name not in states]):
-                break
-            states += more
-        read = {outer: inner for outer, inner in self._inputs.items() if inner in foreign}
-        read = read or {outer: inner for outer, inner in self._inputs.items() if inner == self.clock}
-        body = helper.make_graph(nodes, self.name, self._typed([*states, *read.values()]), self._typed(outputs))
-        inputs = [*(self._starts[state] for state in states), *read]
-        node = helper.make_node(
-            "Scan",
-            inputs,
-            [*(self.outer.names.fresh(f"{state}_final") for state in states), *gathered],
-            self.name,
-            body=body,
-            num_scan_inputs=len(read),
-            scan_input_axes=[1] * len(read),
-            scan_output_axes=[1] * len(results),
-        )
-        return node, [*inputs, *(name for name in foreign if name not in self._types)]
-
-    def _declared(self, kind: str, rank: int, element: int = FLOAT) -> str:
-        name = self.outer.names.local(kind)
-        self._types[name] = element, rank
-        return name
-
-    def _typed(self, names: Sequence[str]) -> list[onnx.ValueInfoProto]:
-        return [helper.make_tensor_value_info(x, self._types[x][0], [None] * self._types[x][1]) for x in names]
+    def save(self, path: PathLike, graph: onnx.GraphProto, metadata: Mapping[str, str]) -> None:
+        """Writes `graph`, which declares the inputs and outputs, with the nodes and constants that it needs."""
+        nodes, foreign = self.needed([output.name for output in graph.output])
+        constants = {name: self._constants[name] for name in foreign if name in self._constants}
+        is_large = sum(array.nbytes for array in constants.values()) > LARGEST_WEIGHTS
+        external = {name: array for name, array in constants.items() if is_large and array.nbytes >= PAGE}
+        graph.node.extend(nodes)
+        graph.initializer.extend(numpy_helper.from_array(x, key) for key, x in constants.items() if key not in external)
+        graph.initializer.extend(_write_external_data(path, external) if external else [])
+        opsets = [helper.make_opsetid("", OPSET)]
+        file = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="nndsl")
+        helper.set_model_props(file, dict(metadata))
+        write_whole(path, file.SerializeToString(deterministic=True))
 
 
-def initializers(names: Names, used: Iterable[str]) -> list[TensorProto]:
-    return [numpy_helper.from_array(names.constants[name], name) for name in used if name in names.constants]
+def _write_external_data(path: PathLike, arrays: Mapping[str, Array]) -> list[TensorProto]:
+    """Writes the arrays to `PATH.data`, and gives the tensors that point there."""
+    check_writable(path)
+    beside = Path(f"{os.fspath(path)}.data")
+    tensors = []
+    with written_whole(beside) as file:
+        for name, array in arrays.items():
+            file.write(bytes(-file.tell() % PAGE))
+            tensor = TensorProto(name=name, dims=array.shape, data_location=TensorProto.EXTERNAL)
+            tensor.data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+            for key, value in {"location": beside.name, "offset": file.tell(), "length": array.nbytes}.items():
+                tensor.external_data.add(key=key, value=str(value))
+            file.write(array.astype(array.dtype.newbyteorder("<"), copy=False).data)
+            tensors.append(tensor)
+    return tensors

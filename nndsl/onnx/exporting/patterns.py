@@ -1,41 +1,57 @@
-"""Recognises equations by their form, whatever their names and the order of their sums and products."""
+"""Recognises a stretch of the program by its form, whatever its names and the order of its sums and products."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from nndsl.graph.ir import Cell
-from nndsl.graph.terms import Apply, Read, Term
+from nndsl.tensor.builder import number_in
+from nndsl.tensor.movement import Delay
+from nndsl.tensor.program import Tensor
 
 Pattern = str | float | tuple["Pattern", ...]
-"""A name, which stands for any term; a number; or a function followed by its arguments."""
-Bound = Mapping[str, Term]
-COMMUTATIVE = ("+", "*", "maximum", "minimum")
+"""A name, which stands for any tensor; a number; or a function followed by its arguments."""
+Bindings = Mapping[str, Tensor]
+COMMUTATIVE = ("add", "multiply", "maximum", "minimum")
+
+_CENTRED: Pattern = ("subtract", "x", ("mean", "x"))
+_SHIFTED: Pattern = ("subtract", "x", ("max", "x"))
+_SPREAD: Pattern = ("sqrt", ("add", ("mean", ("multiply", _CENTRED, _CENTRED)), "epsilon"))
+_NORMALISED: Pattern = ("multiply", _CENTRED, ("divide", 1.0, _SPREAD))
+_GAIN: Pattern = ("divide", "scale", ("sqrt", ("add", "variance", "epsilon")))
+_POSITIVE: Pattern = ("less", 0.0, "x")
+_SATURATED: Pattern = ("subtract", ("exp", ("subtract", "x", ("relu", "x"))), 1.0)
+FUSIONS: list[tuple[str, Pattern]] = [
+    ("LeakyRelu", ("where", _POSITIVE, "x", ("multiply", "alpha", "x"))),
+    ("Elu", ("where", _POSITIVE, "x", ("multiply", "alpha", _SATURATED))),
+    ("Elu", ("where", _POSITIVE, "x", _SATURATED)),  # the lowering folds a factor of 1 away
+    ("Gelu", ("divide", ("multiply", "x", ("add", 1.0, ("erf", ("divide", "x", math.sqrt(2))))), 2.0)),
+    ("Sign", ("subtract", _POSITIVE, ("less", "x", 0.0))),
+    ("LogSoftmax", ("subtract", _SHIFTED, ("log", ("sum", ("exp", _SHIFTED))))),
+    ("LayerNormalization", ("add", ("multiply", _NORMALISED, "scale"), "shift")),
+    ("BatchNormalization", ("add", ("multiply", ("subtract", "x", "mean"), _GAIN), "shift")),
+]
+"""What ONNX has one operator for. `x` is its input, and the other names are its `ATTRIBUTES` and `CHANNEL_WEIGHTS`."""
+ATTRIBUTES = ("alpha", "epsilon")
+CHANNEL_WEIGHTS = ("scale", "shift", "mean", "variance")
 
 
-def definition(term: Term, cell: Cell) -> Term:
-    """What a value of the same step stands for."""
-    while isinstance(term, Read) and term.kind == "value" and not term.delay and term.name not in cell.running:
-        term = cell.values[term.name]
-    return term
-
-
-def matches(pattern: Pattern, term: Term, cell: Cell, bound: Bound | None = None) -> Iterator[Bound]:
-    """Each way to fill in the pattern's names, beyond those `bound` already, such that it is this term."""
-    bound, meaning = bound or {}, definition(term, cell)
+def matches(pattern: Pattern, tensor: Tensor, bound: Bindings) -> Iterator[Bindings]:
+    """Each way to bind the pattern's names, beyond those `bound` already, such that it is this tensor."""
+    function = "delay" if isinstance(tensor.primitive, Delay) else getattr(tensor.primitive, "function", None)
     if isinstance(pattern, str):
-        if definition(bound.get(pattern, term), cell) == meaning:
-            yield {pattern: term, **bound}
+        if bound.get(pattern, tensor) is tensor:
+            yield {pattern: tensor, **bound}
     elif isinstance(pattern, float):
-        if pattern == meaning:
+        if pattern == number_in(tensor):
             yield bound
-    elif isinstance(meaning, Apply) and meaning.function == pattern[0]:
-        yield from _all(pattern[1:], meaning.arguments, cell, bound)
-        if meaning.function in COMMUTATIVE:
-            yield from _all(pattern[1:], meaning.arguments[::-1], cell, bound)
+    elif function == pattern[0]:
+        yield from _all_match(pattern[1:], tensor.operands, bound)
+        if function in COMMUTATIVE:
+            yield from _all_match(pattern[1:], tensor.operands[::-1], bound)
 
 
-def _all(patterns: Sequence[Pattern], terms: Sequence[Term], cell: Cell, bound: Bound) -> Iterator[Bound]:
+def _all_match(patterns: Sequence[Pattern], tensors: Sequence[Tensor], bound: Bindings) -> Iterator[Bindings]:
     if not patterns:
         yield bound
         return
-    for more in matches(patterns[0], terms[0], cell, bound):
-        yield from _all(patterns[1:], terms[1:], cell, more)
+    for more in matches(patterns[0], tensors[0], bound):
+        yield from _all_match(patterns[1:], tensors[1:], more)

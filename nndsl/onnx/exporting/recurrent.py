@@ -1,158 +1,178 @@
-"""Finds the layers that are ONNX's `RNN`, `LSTM` or `GRU`, by their equations and their loops."""
+"""Finds the cycles that are ONNX's `RNN`, `LSTM` or `GRU`.
 
-from collections.abc import Iterator, Mapping
+A pattern finds the sum at each gate. Its terms inside the cycle must be products with the previous output, which give
+the operator's R, or peepholes, which give P. Its terms outside the cycle give X, W and B.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
-from nndsl.graph.ir import Cell, Connection, Layer, Signal
-from nndsl.graph.styles.unitwise import OneToOne
-from nndsl.graph.terms import Read, Term
-from nndsl.onnx.exporting.arrows import dense
-from nndsl.onnx.exporting.builder import Value
-from nndsl.onnx.exporting.network import Network, rank_of
-from nndsl.onnx.exporting.patterns import Bound, Pattern, definition, matches
-from nndsl.onnx.exporting.steps import Whole
-from nndsl.onnx.exporting.styles import is_matrix
-from nndsl.tensor.program import Array
+from nndsl.onnx.exporting.builder import OnnxTensor
+from nndsl.onnx.exporting.patterns import Pattern, matches
+from nndsl.onnx.exporting.primitives import Translator
+from nndsl.tensor.contractions import Lookup
+from nndsl.tensor.elementwise import Map
+from nndsl.tensor.movement import Delay
+from nndsl.tensor.program import Array, Tensor
+from nndsl.tensor.scans import Scan
 
-OUT = Read("value", "out")
-MEMORY: Pattern = ("+", ("*", ("sigmoid", "f"), "c@1"), ("*", ("sigmoid", "i"), ("tanh", "g")))
-SHOWN: Pattern = ("*", ("sigmoid", "o"), ("tanh", "c"))
-UPDATED: Pattern = ("+", ("*", ("-", 1.0, ("sigmoid", "z")), ("tanh", "n")), ("*", ("sigmoid", "z"), "out@1"))
-RESET_AFTER: Pattern = ("+", "n.feed", ("*", ("sigmoid", "r"), "looped"))
-RESET_BEFORE: Pattern = ("*", ("sigmoid", "r"), "out@1")
-PEEPHOLE_DELAYS = (1, 0, 1)  # of i, o and f
+LSTM_OUTPUT: Pattern = ("multiply", ("sigmoid", "o"), ("tanh", "c"))
+LSTM_MEMORY: Pattern = (
+    "add",
+    ("multiply", ("sigmoid", "f"), ("delay", "c")),
+    ("multiply", ("sigmoid", "i"), ("tanh", "g")),
+)
+_KEPT: Pattern = ("multiply", ("sigmoid", "z"), ("delay", "h"))
+GRU_OUTPUT: Pattern = ("add", ("multiply", ("subtract", 1.0, ("sigmoid", "z")), ("tanh", "n")), _KEPT)
+GRU_RESET: Pattern = ("multiply", ("sigmoid", "r"), "reset")
+
+Past = tuple[Tensor, int]
+"""A tensor, so many steps ago."""
 
 
 @dataclass(frozen=True)
-class Standard:
-    """`gates` are ports, in ONNX's order. `looped` has, for each, the term that its loop reads and how long ago."""
+class CellForm:
+    """`gates` are the sums at the gates, in ONNX's order. For each, the loop reads the tensor in `looped`.
+
+    `peepholes` are what the first gates may read unit by unit. In a GRU that resets after the product, the last gate's
+    loop is a sum of its own, `reset`.
+    """
 
     operator: str
-    gates: tuple[str, ...]
-    looped: tuple[tuple[Term, int], ...]
+    gates: Sequence[Tensor]
+    looped: Sequence[Past]
     attributes: Mapping[str, Any] = field(default_factory=dict)
-    memory: Term | None = None
-    loop_bias: str | None = None
+    peepholes: Sequence[Past] = ()
+    reset: Tensor | None = None
 
 
-def standard_cell(frame: Whole, layer: Layer) -> Value | None:
-    """The layer's `out` from one operator, if there is one for it. The layer is in no cycle but its own."""
-    if rank_of(layer) != 1 or None in (layer.shape or ()) or any(layer.cell.starts.values()):
-        return None
-    for form in _forms(layer.cell):
-        if loops := _loop_weights(frame.network, layer, form):
-            return _operator(frame, layer, form, *loops)
-    return None
+def standard_operator(translator: Translator, scan: Scan, results: Sequence[Tensor]) -> bool:
+    """Emits the cycle as one operator, if there is one. That gives only the output, so the `results` must need no more."""
+    outputs = {_past(x)[0] for x in results}
+    out = _past(results[0])[0]
+    steps = {abs(x.primitive.steps) for x in scan.tensors if isinstance(x.primitive, Delay)}
+    if len(outputs) > 1 or steps != {1} or translator.source.shape(out) != (out.type.channels,):
+        return False
+    cycle = _Cycle(translator, scan, out)
+    found = next(filter(None, map(cycle.emit, cycle.forms())), None)
+    if found:
+        translator.translated[out] = found
+        for delay in (x for x in results if x is not out):
+            translator.translate(delay)
+    return found is not None
 
 
-def _forms(cell: Cell) -> Iterator[Standard]:
-    previous = definition(OUT, cell), 1
-
-    def ports(bound: Bound, *names: str) -> tuple[str, ...]:
-        """Empty unless each name is a port of its own."""
-        terms = [definition(bound[name], cell) for name in names]
-        found = tuple(x.name for x in terms if isinstance(x, Read) and x == Read("port", x.name))
-        return found if len(set(found)) == len(names) else ()
-
-    def is_past_of(past: Term, present: Term) -> bool:
-        x = definition(past, cell)
-        is_past = isinstance(x, Read) and x == Read("value", x.name, 1)
-        return isinstance(x, Read) and is_past and definition(Read("value", x.name), cell) == definition(present, cell)
-
-    for function in ("tanh", "relu", "sigmoid"):
-        for bound in matches((function, "x"), OUT, cell):
-            if gates := ports(bound, "x"):
-                yield Standard("RNN", gates, (previous,), {"activations": [function.capitalize()]})
-    for shown in matches(SHOWN, OUT, cell):
-        for bound in matches(MEMORY, shown["c"], cell, shown):
-            if (gates := ports(bound, *"iofg")) and is_past_of(bound["c@1"], bound["c"]):
-                yield Standard("LSTM", gates, (previous,) * 4, memory=definition(bound["c"], cell))
-    for updated in (bound for bound in matches(UPDATED, OUT, cell) if is_past_of(bound["out@1"], OUT)):
-        for gated in cell.values.values():
-            for bound in matches(RESET_BEFORE, gated, cell, updated):
-                if gates := ports(bound, *"zrn"):
-                    yield Standard("GRU", gates, (previous, previous, (definition(gated, cell), 0)))
-        for bound in matches(RESET_AFTER, updated["n"], cell, updated):
-            if not isinstance(feed := definition(bound["n.feed"], cell), Read) or feed != Read("feed", feed.name):
-                continue
-            gates = ports({**bound, "n": Read("port", feed.name)}, *"zrn")
-            loop, after = {"n.loop": Read("loop", feed.name)}, {"linear_before_reset": 1}
-            if gates and any(matches("n.loop", bound["looped"], cell, loop)):
-                yield Standard("GRU", gates, (previous,) * 3, after)
-            for inner in matches(("+", "n.loop", "bias"), bound["looped"], cell, loop):
-                if gates and isinstance(bias := definition(inner["bias"], cell), Read) and bias.kind == "param":
-                    yield Standard("GRU", gates, (previous,) * 3, after, loop_bias=bias.name)
+def _past(tensor: Tensor) -> Past:
+    return (tensor.operands[0], 1) if isinstance(tensor.primitive, Delay) else (tensor, 0)
 
 
-def _loop_weights(network: Network, layer: Layer, form: Standard) -> tuple[Array, Array] | None:
-    """The operator's R and P, or None if the layer has a loop that it has no place for."""
-    (size,) = layer.sizes
-    matrices, peepholes = [], np.zeros((len(PEEPHOLE_DELAYS), size))
-    for number, port in enumerate(form.gates):
-        loops = []
-        for c in network.reaching[Signal(layer.name, "loop", port)]:
-            arrow, read = network.arrow(c, port), (definition(Read("value", c.value), layer.cell), c.delay)
-            if read == form.looped[number] and is_matrix(arrow):
-                loops.append(dense(arrow.weight))
-            elif isinstance(c.style, OneToOne) and (read[0], (c.delay,)) == (form.memory, PEEPHOLE_DELAYS[number:][:1]):
-                peepholes[number] += arrow.weight
-            else:
-                return None
-        matrices.append(sum(loops, np.zeros((size, size))))
-    return np.concatenate(matrices), peepholes
+class _Cycle:
+    def __init__(self, translator: Translator, scan: Scan, out: Tensor) -> None:
+        self.translator = translator
+        self.source = translator.source
+        self.members = set(scan.tensors)
+        self.direction = "reverse" if scan.backward else "forward"
+        self.out = out
+        self.size = out.type.channels
 
+    def forms(self) -> Iterator[CellForm]:
+        previous = self.out, 1
+        for function in ("tanh", "relu", "sigmoid"):
+            for bound in matches((function, "x"), self.out, {}):
+                yield CellForm("RNN", [bound["x"]], [previous], {"activations": [function.title()]})
+        for shown in matches(LSTM_OUTPUT, self.out, {}):
+            for bound in matches(LSTM_MEMORY, memory := shown["c"], shown):
+                peepholes = [(memory, 1), (memory, 0), (memory, 1)]
+                yield CellForm("LSTM", [bound[gate] for gate in "iofg"], [previous] * 4, peepholes=peepholes)
+        for updated in matches(GRU_OUTPUT, self.out, {"h": self.out}):
+            looped = self._terms(updated["n"], inside=True)
+            for term in looped if len(looped) == 1 else ():
+                for bound in matches(GRU_RESET, term, updated):
+                    gates = [bound[gate] for gate in "zrn"]
+                    yield CellForm("GRU", gates, [previous] * 3, {"linear_before_reset": 1}, reset=bound["reset"])
+            for gated in (term.operands[0] for term in looped[:1]):
+                for bound in matches(("multiply", ("sigmoid", "r"), ("delay", "h")), gated, updated):
+                    yield CellForm("GRU", [bound[gate] for gate in "zrn"], [previous, previous, (gated, 0)])
 
-def _operator(frame: Whole, layer: Layer, form: Standard, loops: Array, peepholes: Array) -> Value:
-    build, lengths, (size,) = frame.build, frame.timeline.lengths, layer.sizes
-    x, feeds, biases = _through_weights(frame, layer, form) or _summed_before(frame, layer, form)
-    loop_biases = np.zeros_like(biases)
-    if form.loop_bias:
-        loop_biases[-size:] = frame.network.weights[layer.weight_key(form.loop_bias)]
-    weights = {"W": feeds, "R": loops, "B": np.concatenate([biases, loop_biases])}
-    inputs = [build.constant(weight[None], f"{layer.name}.{name}") for name, weight in weights.items()]
-    if lengths or peepholes.any():
-        inputs.append(build("Cast", lengths, to=TensorProto.INT32) if lengths else "")
-    if peepholes.any():
-        inputs += ["", "", build.constant(peepholes.reshape(1, -1), f"{layer.name}.P")]
-    settings = {"hidden_size": size, "direction": "reverse" if layer.backward else "forward", **form.attributes}
-    steps = build(form.operator, build("Transpose", x, perm=[1, 0, 2]), *inputs, **settings)
-    return Value(build("Transpose", build("Squeeze", steps, [1]), perm=[1, 0, 2]), 2, 1)
-
-
-def _through_weights(frame: Whole, layer: Layer, form: Standard) -> tuple[str, Array, Array] | None:
-    """The operator's X, W and B: the sources side by side, where each comes through a matrix."""
-    build, network, (size,) = frame.build, frame.network, layer.sizes
-    width = len(form.gates) * size
-    blocks: dict[Connection, Array] = {}
-    for number, port in enumerate(form.gates):
-        for c in network.reaching[Signal(layer.name, "feed", port)]:
-            if not is_matrix(arrow := network.arrow(c, port)):
-                return None
-            block = blocks.setdefault(c, np.zeros((width, arrow.weight.shape[1])))
-            block[number * size : (number + 1) * size] = dense(arrow.weight)
-    sources = [frame.source(c) for c in blocks]
-    if layer.is_input or not blocks:
-        return None
-    tensors = []
-    for x, block in zip(sources, blocks.values(), strict=True):
-        if x.tokens and block.shape[1] > width:
+    def emit(self, form: CellForm) -> OnnxTensor | None:
+        """None if the cycle has a term that the operator has no place for."""
+        build = self.translator.build
+        loops = self._loop_weights(form)
+        loop_terms = self._terms(form.reset, inside=False) if form.reset else []
+        if loops is None or any(term not in self.source.constants for term in loop_terms):
             return None
-        one_hot = x.tokens and build("Gather", np.eye(block.shape[1]), x.tokens)
-        tensors.append(one_hot or frame.timeline.at_every_step(build.flattened(x)).name)
-    biases = [np.zeros(size) if (bias := network.bias(layer, port)) is None else bias for port in form.gates]
-    return _joined(frame, tensors), np.concatenate(list(blocks.values()), 1), np.concatenate(biases)
+        sources = self._sources(form.gates)
+        if not sources:
+            return None
+        recurrence, peepholes = loops
+        biases = np.zeros((2, len(form.gates), self.size))
+        biases[0] = [self._bias(self._terms(gate, inside=False)) for gate in form.gates]
+        biases[1, -1] = self._bias(loop_terms)
+        weights = np.concatenate(list(sources.values()), 2).reshape(1, len(recurrence), -1)
+        lengths = self.source.lengths
+        optional: list[Any] = [build("Cast", lengths, to=TensorProto.INT32) if lengths else ""]
+        optional += ["", "", peepholes.reshape(1, -1)] if peepholes.any() else []
+        x = build("Concat", *sources, axis=-1) if len(sources) > 1 else next(iter(sources))
+        inputs = [build.transposed(x, [1, 0, 2]), weights, recurrence[None], biases.reshape(1, -1), *optional]
+        steps = build(form.operator, *inputs, hidden_size=self.size, direction=self.direction, **form.attributes)
+        return OnnxTensor(build.transposed(build("Squeeze", steps, [1]), [1, 0, 2]), 2)
 
+    def _terms(self, total: Tensor, inside: bool) -> list[Tensor]:
+        """Those of a sum's terms that are in the cycle, or else the others. A shared sum outside stays one term."""
+        if total.primitive == Map("add") and (total in self.members or len(self.source.users[total]) == 1):
+            return [term for operand in total.operands for term in self._terms(operand, inside)]
+        return [total] if (total in self.members) == inside else []
 
-def _summed_before(frame: Whole, layer: Layer, form: Standard) -> tuple[str, Array, Array]:
-    """The operator's X, W and B: the sums at the gates, passed through as they are."""
-    sums = [frame.value(Signal(layer.name, "feed", port)).name for port in form.gates]
-    width = len(sums) * layer.sizes[0]
-    return _joined(frame, sums), np.eye(width), np.zeros(width)
+    def _bias(self, terms: Sequence[Tensor]) -> Array:
+        constants = self.source.constants
+        return sum((constants[term][0] for term in terms if term in constants), np.zeros(self.size))
 
+    def _loop_weights(self, form: CellForm) -> tuple[Array, Array] | None:
+        """The operator's R and P."""
+        recurrence = np.zeros((len(form.gates), self.size, self.size))
+        peepholes = np.zeros((len(form.peepholes), self.size))
+        for number, gate in enumerate([*form.gates[:-1], form.reset or form.gates[-1]]):
+            for term in self._terms(gate, inside=True):
+                matrix = self.source.matrix(term)
+                if matrix is not None and _past(term.operands[0]) == form.looped[number]:
+                    recurrence[number] += matrix.T
+                    continue
+                for bound in matches(("multiply", "x", "weight"), term, {}):
+                    if _past(bound["x"]) in form.peepholes[number:][:1] and bound["weight"] in self.source.constants:
+                        peepholes[number] += self._bias([bound["weight"]])
+                        break
+                else:
+                    return None
+        return recurrence.reshape(-1, self.size), peepholes
 
-def _joined(frame: Whole, tensors: list[str]) -> str:
-    return frame.build("Concat", *tensors, axis=-1) if len(tensors) > 1 else tensors[0]
+    def _sources(self, gates: Sequence[Tensor]) -> dict[str, Array]:
+        """The parts of X, each with its part of W. A term that is no product passes through an identity matrix."""
+        translator = self.translator
+        build = translator.build
+        sources: dict[str, Array] = {}
+
+        def connect(x: OnnxTensor, matrix: Array, gate: int) -> None:
+            name = x.name
+            if x.lead < 2:
+                shape = build("Concat", translator.extents(2), [1], axis=0)
+                name = build("Expand", build("Unsqueeze", name, [-2]), shape)
+            sources.setdefault(name, np.zeros((len(gates), self.size, len(matrix))))[gate] += matrix.T
+
+        for number, gate in enumerate(gates):
+            for term in self._terms(gate, inside=False):
+                if term in self.source.constants:
+                    continue
+                table = self.source.constants[term.operands[1]] if term.primitive == Lookup() else None
+                if (matrix := self.source.matrix(term)) is not None:
+                    connect(*translator.flat_operand(term.operands[0], matrix), number)
+                elif table is not None and len(table) <= len(gates) * self.size:  # one-hot rows are the narrower X
+                    one_hot = build("Gather", np.eye(len(table)), translator.integers(term.operands[0]))
+                    connect(OnnxTensor(one_hot, translator.lead(term)), table, number)
+                else:
+                    identity = np.eye(self.size) if term.type.channels > 1 else np.ones((1, self.size))
+                    connect(translator.value(term, ()), identity, number)
+        return sources

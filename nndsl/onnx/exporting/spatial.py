@@ -1,102 +1,162 @@
-"""Convolutions, pools and interpolation, also over sizes that are known only at the call."""
+"""Convolutions, pools and interpolation as ONNX's operators, also over sizes that are known only at the call."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
-from nndsl.graph.styles.base import Shape
-from nndsl.graph.styles.spatial import Axis, Conv, Deconv, Interpolate, MaxPool, Pool, per_dimension
-from nndsl.onnx.exporting.arrows import Arrow
-from nndsl.onnx.exporting.builder import FLOAT, WHOLE, Builder, Value
+from nndsl.errors import ZooError
+from nndsl.graph.ir import Connection
+from nndsl.lower.upward import Reversed
+from nndsl.onnx.exporting.builder import FLOAT, INT64, Dims, GraphBuilder, OnnxTensor
+from nndsl.tensor.program import Array
 
-RESIZE = {
-    "nearest": {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"},
-    "linear": {"mode": "linear", "coordinate_transformation_mode": "half_pixel"},
+OPERATORS = {"conv": "Conv", "deconv": "ConvTranspose", "maxpool": "MaxPool", "avgpool": "AveragePool"}
+OPERATORS |= {"interpolate": "Resize"}
+"""By the name of a style. Any other style is exported from its primitives."""
+ADJOINTS = {"Conv": "ConvTranspose", "ConvTranspose": "Conv"}
+RESIZE_MODES = {
+    "nearest": {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"},
+    "linear": {"coordinate_transformation_mode": "half_pixel"},
 }
 
 
-def by_rows(build: Builder, x: Value, operation: Callable[[str], str], rank: int | None = None) -> Value:
+def by_rows(build: GraphBuilder, x: OnnxTensor, operation: Callable[[str], str]) -> str:
     """For an operator that wants the channels straight after the batch: each step becomes a row."""
     if x.lead == 1:
-        return x.named(operation(x.name), rank)
+        return operation(x.name)
     rows = operation(build("Reshape", x.name, build("Concat", [-1], build("Shape", x.name, start=2), axis=0)))
-    shape = build("Concat", build("Shape", x.name, end=2), build("Shape", rows, start=1), axis=0)
-    return x.named(build("Reshape", rows, shape), rank)
+    return build("Reshape", rows, build("Concat", build("Shape", x.name, end=2), build("Shape", rows, start=1), axis=0))
 
 
-def convolved(build: Builder, style: Conv, arrow: Arrow, x: Value) -> Value:
-    axes, weights = style.axes(arrow.source), [arrow.stored(build), *arrow.stored_bias(build)]
+@dataclass(frozen=True, eq=False)
+class SpatialArrow:
+    """A connection as an operator from the shape `source` to `target`. It runs against the arrow if `is_reversed`."""
 
-    def convolve(rows: str) -> str:
-        padding = _padding(axes, arrow.source)
-        padded = rows if padding else _padded_at_call(build, axes, rows, 0.0)
-        return build("Conv", padded, *weights, **_window(axes), **padding, **_spacing(style, axes))
+    connection: Connection
+    style: Any
+    operator: str
+    source: Dims
+    target: Dims
+    is_reversed: bool
 
-    return by_rows(build, x, convolve)
+    def emit(self, build: GraphBuilder, x: OnnxTensor, matrix: Array | None = None) -> OnnxTensor:
+        """`matrix` is the weight as the program stores it. With none, only the shape of the result means anything."""
+        if self.operator == "Resize":
+            name = self._resized(build, x)
+        elif self.operator in ADJOINTS:
+            name = by_rows(build, x, lambda rows: self._convolved(build, rows, self._kernel(matrix)))
+        else:
+            name = by_rows(build, x, lambda rows: self._pooled(build, rows))
+        return OnnxTensor(name, x.lead, self.target[1:])
+
+    @property
+    def _axes(self) -> list[Any]:
+        return list(self.style.axes(self.source))
+
+    @property
+    def _window(self) -> dict[str, Any]:
+        return {"kernel_shape": [axis.size for axis in self._axes], "strides": [axis.stride for axis in self._axes]}
+
+    def _kernel(self, matrix: Array | None) -> Array:
+        """The matrix has (taps, channels) along the side over which the window slides, and the kernel has them last."""
+        ends = (self.target, self.source) if self.is_reversed else (self.source, self.target)
+        shape = self.style.weight_shape(*ends, 1)
+        if matrix is None:
+            return np.zeros(shape)
+        by_tap = (matrix.T if self.style.name == "conv" else matrix).reshape(shape[0], -1, shape[1])
+        return by_tap.swapaxes(1, 2).reshape(shape)
+
+    def _convolved(self, build: GraphBuilder, rows: str, kernel: Array) -> str:
+        padding = self._padding() if self.operator == "Conv" else self._cropping()
+        rows = rows if padding else self._padded_at_call(build, rows, 0.0)
+        spacing = {"dilations": [axis.dilation for axis in self._axes], "group": self.style.groups}
+        return build(self.operator, rows, kernel, **self._window, **padding, **spacing)
+
+    def _pooled(self, build: GraphBuilder, rows: str) -> str:
+        if not self.style.size:
+            return build("Flatten", build(f"Global{self.operator}", rows))
+        if padding := self._padding():
+            return build(self.operator, rows, **self._window, **padding)
+        if self.operator == "MaxPool":
+            return build(self.operator, self._padded_at_call(build, rows, -math.inf), **self._window)
+        ones = build("Expand", 1.0, build("Shape", rows))  # their average is the share of a window that is no padding
+        averages = (build(self.operator, self._padded_at_call(build, x, 0.0), **self._window) for x in (rows, ones))
+        return build("Div", *averages)
+
+    def _padding(self) -> dict[str, Any]:
+        """Empty where it depends on a `?` in a way that ONNX Runtime's `SAME_UPPER` does not follow."""
+        sized = list(zip(self._axes, self.source[1:], strict=True))
+        if all(length or axis.padding is not None or axis.stride == 1 for axis, length in sized):
+            befores, afters = zip(*(axis.margins(length or 1) for axis, length in sized), strict=True)
+            return {"pads": [*befores, *afters]}
+        is_plain = all(axis.dilation == 1 and axis.size >= axis.stride for axis in self._axes)
+        return {"auto_pad": "SAME_UPPER"} if is_plain else {}
+
+    def _padded_at_call(self, build: GraphBuilder, rows: str, fill: float) -> str:
+        """`padding=same`, worked out in the graph."""
+        strides = self._window["strides"]
+        beyond_last_start = build("Mod", build("Sub", build("Shape", rows, start=2), 1), strides)
+        total = build("Max", build("Sub", [axis.reach - 1 for axis in self._axes], beyond_last_start), 0)
+        before = build("Div", total, 2)
+        margins = build("Concat", before, build("Sub", total, before), axis=0)
+        return build("Pad", rows, margins, fill, list(range(2, 2 + len(strides))))
+
+    def _cropping(self) -> dict[str, Any]:
+        """The settings that make `ConvTranspose` the transpose of the convolution from the target to the source."""
+        settings = []
+        given = np.broadcast_to(self.style.output_padding, len(self._axes)).tolist()
+        for axis, source, target, extra in zip(self._axes, self.source[1:], self.target[1:], given, strict=True):
+            before, after = axis.margins(target or axis.stride)
+            if source and target and self.is_reversed:
+                extra = target + before + after - (source - 1) * axis.stride - axis.reach
+            elif axis.padding is None:
+                extra = max(0, axis.stride - axis.reach)
+            settings.append((before, after, extra))
+        befores, afters, extras = zip(*settings, strict=True)
+        return {"pads": befores + afters, "output_padding": extras}
+
+    def _resized(self, build: GraphBuilder, x: OnnxTensor) -> str:
+        """`Resize` takes its scales in float32, so it serves only where their rounding cannot move a size or a place."""
+        mode = self.style.mode
+        scales = np.broadcast_to(self.style.scale, len(x.dims)).astype(float)
+        sizes = scales * [length or 1 for length in self.source[1:]]
+        if (scales == scales.astype(np.float32)).all() and not (sizes % 1).any():
+            factors = np.array([1, 1, *scales])
+            return by_rows(build, x, lambda rows: build("Resize", rows, "", factors, mode=mode, **RESIZE_MODES[mode]))
+        name = x.name
+        for axis, scale in enumerate(scales, -len(scales)):
+            name = _resampled(build, name, axis, scale, mode)
+        return name
 
 
-def deconvolved(build: Builder, style: Conv, arrow: Arrow, x: Value) -> Value:
-    """The transpose of the convolution from the target to the source."""
-    axes, weights = style.axes(arrow.source), [arrow.stored(build), *arrow.stored_bias(build)]
-    befores, afters, extras = [], [], []
-    given = per_dimension(style, style.output_padding, arrow.source)
-    for axis, source, target, extra in zip(axes, arrow.source[1:], arrow.target[1:], given, strict=True):
-        before, after = axis.margins(target or axis.stride)
-        if source and target and not isinstance(style, Deconv):
-            extra = target + before + after - (source - 1) * axis.stride - axis.reach
-        elif axis.padding is None:
-            extra = max(0, axis.stride - axis.reach)
-        befores.append(before)
-        afters.append(after)
-        extras.append(extra)
-    settings = _window(axes) | _spacing(style, axes) | {"pads": befores + afters, "output_padding": extras}
-    return by_rows(build, x, lambda rows: build("ConvTranspose", rows, *weights, **settings))
+def spatial_arrow(connection: Connection, shapes: Mapping[str, Dims]) -> SpatialArrow | None:
+    """None if ONNX has no operator for the connection's style."""
+    arrow = connection.style.arrow if isinstance(connection.style, Reversed) else connection
+    is_reversed = arrow is not connection
+    if (operator := OPERATORS.get(arrow.style.name)) is None:
+        return None
+    source = shapes[connection.source]
+    target = shapes[connection.target]
+    if is_reversed and operator != "ConvTranspose" and (operator != "Conv" or None in target):
+        message = f"`{arrow.source}` is reached against a `{arrow.style}` arrow, which cannot be exported"
+        raise ZooError(message, arrow.span)
+    return SpatialArrow(
+        arrow, arrow.style, ADJOINTS[operator] if is_reversed else operator, source, target, is_reversed
+    )
 
 
-def pooled(build: Builder, style: Pool, source: Shape, x: Value) -> Value:
-    operator = "MaxPool" if isinstance(style, MaxPool) else "AveragePool"
-    if not style.size:
-        return by_rows(build, x, lambda rows: build("Flatten", build(f"Global{operator}", rows)), rank=1)
-    axes = style.axes(source)
+def _resampled(build: GraphBuilder, tensor: str, axis: int, scale: float, mode: str) -> str:
+    """Interpolates along one axis, with the places worked out in float64 as the lowering does."""
 
-    def pool(rows: str) -> str:
-        if padding := _padding(axes, source):
-            return build(operator, rows, **_window(axes), **padding)
-        if operator == "MaxPool":
-            return build(operator, _padded_at_call(build, axes, rows, -math.inf), **_window(axes))
-        ones = build("Expand", 1.0, build("Shape", rows))
-        return build(
-            "Div", *(build(operator, _padded_at_call(build, axes, y, 0.0), **_window(axes)) for y in (rows, ones))
-        )
-
-    return by_rows(build, x, pool)
-
-
-def interpolated(build: Builder, style: Interpolate, source: Shape, x: Value) -> Value:
-    """`Resize` takes its scales in float32, so it serves only where their rounding cannot move a size or a place."""
-    scales = per_dimension(style, style.scale, source)
-    if all(_is_exact(scale, length) for scale, length in zip(scales, source[1:], strict=True)):
-        return by_rows(
-            build, x, lambda rows: build("Resize", rows, "", np.array([1.0, 1.0, *scales]), **RESIZE[style.mode])
-        )
-    for axis, scale in enumerate(scales, -len(scales)):
-        x = x.named(_resampled(build, x.name, axis, scale, style.mode))
-    return x
-
-
-def _is_exact(scale: float, length: int | None) -> bool:
-    return float(np.float32(scale)) == scale and float(scale * (length or 1)).is_integer()
-
-
-def _resampled(build: Builder, tensor: str, axis: int, scale: float, mode: str) -> str:
     def double(number: float) -> str:
-        return build.constant(np.float64(number), exact=True)
+        return build.constant(number, np.float64)
 
     def at(places: str) -> str:
-        return build("Gather", tensor, build("Cast", build("Min", places, last), to=WHOLE), axis=axis)
+        return build("Gather", tensor, build("Cast", build("Min", places, last), to=INT64), axis=axis)
 
     length = build("Cast", build("Gather", build("Shape", tensor), axis), to=TensorProto.DOUBLE)
     last = build("Sub", length, double(1))
@@ -108,28 +168,3 @@ def _resampled(build: Builder, tensor: str, axis: int, scale: float, mode: str) 
     below = build("Floor", centres)
     share = build.widened(build("Cast", build("Sub", centres, below), to=FLOAT), -1 - axis)
     return build("Add", at(below), build("Mul", share, build("Sub", at(build("Add", below, double(1))), at(below))))
-
-
-def _window(axes: Sequence[Axis]) -> dict[str, Any]:
-    return {"kernel_shape": [axis.size for axis in axes], "strides": [axis.stride for axis in axes]}
-
-
-def _spacing(style: Conv, axes: Sequence[Axis]) -> dict[str, Any]:
-    return {"dilations": [axis.dilation for axis in axes], "group": style.groups}
-
-
-def _padding(axes: Sequence[Axis], source: Shape) -> dict[str, Any]:
-    """Empty where it depends on a `?` in a way that ONNX Runtime's `SAME_UPPER` does not follow."""
-    sized = list(zip(axes, source[1:], strict=True))
-    if all(length or axis.padding is not None or axis.stride == 1 for axis, length in sized):
-        befores, afters = zip(*(axis.margins(length or 1) for axis, length in sized), strict=True)
-        return {"pads": [*befores, *afters]}
-    return {"auto_pad": "SAME_UPPER"} if all(axis.dilation == 1 and axis.size >= axis.stride for axis in axes) else {}
-
-
-def _padded_at_call(build: Builder, axes: Sequence[Axis], rows: str, fill: float) -> str:
-    beyond_last_start = build("Mod", build("Sub", build("Shape", rows, start=2), 1), [axis.stride for axis in axes])
-    total = build("Max", build("Sub", [axis.reach - 1 for axis in axes], beyond_last_start), 0)
-    before = build("Div", total, 2)
-    margins = build("Concat", before, build("Sub", total, before), axis=0)
-    return build("Pad", rows, margins, fill, list(range(2, 2 + len(axes))))

@@ -1,0 +1,496 @@
+"""Translates the primitives of a tensor program into ONNX nodes.
+
+The program keeps positions before channels. The file has ONNX's order, (batch, time, channels, *dims), and no
+transposes between the two: weights and index tables are rearranged instead. What depends only on weights is folded.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import networkx as nx
+import numpy as np
+from onnx import TensorProto, helper
+
+from nndsl.errors import ZooError
+from nndsl.lower.timeline import LENGTHS
+from nndsl.onnx.exporting.builder import FLOAT, INT64, Dims, GraphBuilder, NodeInput, OnnxTensor
+from nndsl.onnx.exporting.lowering import Composite, ExportLowering, Mean
+from nndsl.onnx.exporting.patterns import ATTRIBUTES, CHANNEL_WEIGHTS, FUSIONS, Bindings, matches
+from nndsl.onnx.exporting.spatial import SpatialArrow, by_rows, spatial_arrow
+from nndsl.tensor.bands import UNLIMITED, AttentionForward, Band, Recall
+from nndsl.tensor.builder import number_in
+from nndsl.tensor.contractions import Distances, Grouped, Lookup, Product, SparseProduct
+from nndsl.tensor.elementwise import Broadcast, Map
+from nndsl.tensor.leaves import Extent, Input, Iota, Variable
+from nndsl.tensor.movement import Delay, Fold, Take, Transpose, Unfold, picked, readers
+from nndsl.tensor.program import Array, Extents, Program, Tensor, users_of
+from nndsl.tensor.reductions import AcrossChannels, Sum
+from nndsl.tensor.stencils import Blend, Paired, Peak
+
+END = 2**63 - 1
+"""The bound of a `Slice` that means "to the end"."""
+ONE_ROW = Extents(1, 1)
+SMALL_MATRIX = 2**20
+ZEROS_PER_WEIGHT = 8
+"""A sparse matrix is written in full if it is small, or has at most this many entries for each weight."""
+
+ELEMENTWISE = {"subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow", "frozen": "Identity"}
+ELEMENTWISE |= {"add": "Add", "maximum": "Max", "minimum": "Min", "softplus": "Softplus", "sigmoid": "Sigmoid"}
+ELEMENTWISE |= {
+    name: name.title() for name in ("exp", "log", "sqrt", "tanh", "sin", "cos", "erf", "floor", "abs", "relu")
+}
+PREDICATES = {"less": "Less", "equal": "Equal", "spike": "Greater"}
+TAKES_BIAS = ("Gemm", "Conv", "ConvTranspose")
+
+
+@dataclass
+class ExportedProgram:
+    """`data` names the ONNX tensor at each input layer. `constants` are the folded tensors, as matrices."""
+
+    lowering: ExportLowering
+    program: Program
+    read_variable: Callable[[str], Array]
+    data: Mapping[str, str]
+    lengths: str | None
+    constants: dict[Tensor, Array] = field(default_factory=dict)
+
+    @cached_property
+    def users(self) -> dict[Tensor, list[Tensor]]:
+        return users_of(self.program.tensors)
+
+    @cached_property
+    def owners(self) -> dict[Tensor, str]:
+        """The layer that each tensor was made for: that of the next whole value."""
+        owners = {}
+        layer = next(iter(self.data))
+        for tensor in reversed(self.program.tensors):
+            layer = owners[tensor] = self.lowering.layer_of.get(tensor, layer)
+        return owners
+
+    def shape(self, tensor: Tensor) -> Dims:
+        """Its channels and spatial sizes: those of its layer, if they fit."""
+        shape = self.lowering.shapes[self.owners[tensor]]
+        _, _, positions, channels = tensor.type
+        if tensor in self.lowering.layer_of or (None not in shape and math.prod(shape[1:]) == positions):  # type: ignore[arg-type]
+            return (shape[0] and channels, *shape[1:])
+        return (channels, positions)[: 1 + (positions > 1)]
+
+    def matrix(self, tensor: Tensor) -> Array | None:
+        """If the tensor is its first operand times a constant matrix that is worth writing in full, that matrix."""
+        if len(tensor.operands) != 2 or (weights := self.constants.get(tensor.operands[1])) is None:
+            return None
+        rows = tensor.operands[0].type.channels
+        match tensor.primitive:
+            case Grouped():
+                return tensor.primitive.evaluate(ONE_ROW, np.eye(rows)[None, None], weights[None, None])[0, 0]  # type: ignore[no-any-return]
+            case SparseProduct(index):
+                columns = tensor.type.channels
+                if rows * columns <= max(SMALL_MATRIX, ZEROS_PER_WEIGHT * np.count_nonzero(index.values >= 0)):
+                    dense = np.zeros((rows + 1, columns), np.float32)  # the spare row takes the index -1
+                    dense[index.values, np.arange(columns)] = weights
+                    return dense[:-1]
+        return weights if tensor.primitive == Product() else None
+
+
+class Translator:
+    """Translates tensors for all steps at once, each after its operands. `ScanBody` does so for one step."""
+
+    timed_lead = 2
+    """The number of leading axes of a tensor that has time."""
+
+    def __init__(self, build: GraphBuilder, source: ExportedProgram) -> None:
+        self.build = build
+        self.source = source
+        self.constants = source.constants
+        self.translated: dict[Tensor, OnnxTensor] = {}
+
+    def translate(self, tensor: Tensor) -> None:
+        self.build.scope = self.source.owners[tensor]
+        primitive = tensor.primitive
+        is_dynamic = tensor.type.batch or isinstance(primitive, Composite | Extent)
+        if isinstance(primitive, Variable):
+            self.constants[tensor] = self.source.read_variable(primitive.name)
+        elif not is_dynamic and all(x in self.constants for x in tensor.operands):
+            operands = (self.constants[x][None, None] for x in tensor.operands)
+            self.constants[tensor] = primitive.evaluate(ONE_ROW, *operands)[0, 0]
+        else:
+            self.translated[tensor] = self._fused(tensor) or self._primitive(tensor)
+
+    def _primitive(self, tensor: Tensor) -> OnnxTensor:
+        build = self.build
+        lead = self.lead(tensor)
+        match tensor.primitive, tensor.operands:
+            case Input(name), _:
+                return self._input(name, lead)
+            case Extent(axis), _:
+                size = build("Gather", self.extents(1 + (axis == "time")), [-1])
+                return OnnxTensor(build("Cast", size, to=FLOAT), 0)
+            case Iota("time"), _:
+                steps = build("Expand", build("Cast", self.now, to=FLOAT), self.extents(lead))
+                return OnnxTensor(build.widened(steps, 1), lead)
+            case Composite("unit" | "units" as name, _, str(layer)), _:
+                units = build("Cast", build("Gather", self.layer_sizes(layer), 0), to=FLOAT)
+                return OnnxTensor(build("Range", 0.0, units, 1.0) if name == "unit" else build.widened(units, 1), 0)
+            case Map(function), operands if function in (*ELEMENTWISE, *PREDICATES, "where"):
+                return self._elementwise(tensor, function, operands)
+            case Broadcast() | Composite("fill"), [x]:
+                return self._broadcast(tensor, x)
+            case Composite("same", _, tuple(dims)), [x]:
+                return self.value(x)._replace(dims=dims)
+            case Composite("softmax"), [x]:
+                return self.value(x).named(build("Softmax", self.value(x).name, axis=-self.value(x).rank))
+            case AcrossChannels(function) | Composite("sum" | "mean" | "max" as function), [x]:
+                return self.value(x).named(
+                    build(f"Reduce{function.title()}", self.value(x).name, [-self.value(x).rank])
+                )
+            case Sum() as reduction, [x]:
+                return self._reduced(reduction, self.value(x), lead)
+            case Composite("last", _, backward), [x]:
+                return self._last(self.value(x), bool(backward))
+            case Delay(steps), [x]:
+                return self.delayed(x, steps)
+            case Recall(band, False), [x, distances]:
+                return self._recalled(band, x, distances)
+            case AttentionForward(band, heads), [_, queries, keys, values]:
+                return self._attention(band, heads, queries, keys, values)
+            case Lookup(), [numbers, table]:
+                return OnnxTensor(build("Gather", self.constants[table], self.integers(numbers)), lead)
+            case Distances(), [x, centres]:
+                return self._distances(*self.flat_operand(x, self.constants[centres]))
+            case _, [x, _] if (matrix := self.source.matrix(tensor)) is not None:
+                return self._product(x, matrix)
+            case Composite("spatial", _, SpatialArrow() as arrow), [x, *weights]:
+                return arrow.emit(build, self.value(x, arrow.source[1:]), *(self.constants[w] for w in weights))
+            case Take() | Unfold() | Transpose(), _:
+                return self._rearranged(tensor)
+            case Fold() | Blend() | Peak() | Paired(total=False) | SparseProduct(), _:
+                return self._stencil(tensor)
+            case Composite("refused", _, ZooError() as error), _:
+                raise error
+        raise self._refusal(tensor)
+
+    def _refusal(self, tensor: Tensor) -> ZooError:
+        layer = self.source.lowering.graph.layers[self.source.owners[tensor]]
+        return ZooError(
+            f"`{layer.name}` needs `{type(tensor.primitive).__name__}`, which cannot be exported", layer.span
+        )
+
+    # Operands
+
+    def lead(self, tensor: Tensor) -> int:
+        return self.timed_lead if tensor.type.time else int(tensor.type.batch)
+
+    def fetch(self, tensor: Tensor) -> OnnxTensor:
+        return self.translated[tensor]
+
+    def value(self, tensor: Tensor, dims: Dims | None = None) -> OnnxTensor:
+        """The tensor in the file: with its positions laid out as `dims`, if those are given."""
+        if tensor in self.constants:
+            dims = self.source.shape(tensor)[1:] if dims is None else dims
+            return OnnxTensor(self.build.constant(self.constants[tensor].T.reshape(-1, *dims)), 0, dims)  # type: ignore[arg-type]
+        x = self.fetch(tensor)
+        if dims is None or dims == x.dims or None in dims + x.dims:
+            return x
+        return OnnxTensor(self.build("Reshape", x.name, np.array([0] * (x.lead + 1) + list(dims))), x.lead, dims)
+
+    def aligned(self, tensor: Tensor, lead: int, dims: Dims) -> NodeInput:
+        """The tensor, such that it broadcasts to a result with these axes."""
+        if (number := number_in(tensor)) is not None:
+            return number
+        x = self.value(tensor, dims if tensor.type.positions > 1 else (1,) * len(dims))
+        return self.build("Unsqueeze", x.name, [1]) if 0 < x.lead < lead else x.name
+
+    def integers(self, tensor: Tensor) -> str:
+        """One number for each row and step, in int64, with no axis of its own."""
+        if isinstance(tensor.primitive, Input) and self.lead(tensor) == self.value(tensor).lead:
+            return self._given_integers(tensor.primitive.name)
+        return self.build("Cast", self.build("Squeeze", self.value(tensor, ()).name, [-1]), to=INT64)
+
+    def _given_integers(self, name: str) -> str:
+        given = self.source.data[name]
+        return self.build("Where", self.valid(self.now), given, 0) if self.source.lengths else given
+
+    def _input(self, name: str, lead: int) -> OnnxTensor:
+        lowering = self.source.lowering
+        if name != LENGTHS and lowering.graph.layers[name].cell.encoding == "numbers":
+            return OnnxTensor(self.source.data[name], lead, lowering.shapes[name][1:])
+        numbers = str(self.source.lengths) if name == LENGTHS else self._given_integers(name)
+        return OnnxTensor(self.build.widened(self.build("Cast", numbers, to=FLOAT), 1), lead)
+
+    # Sizes that are known only at the call
+
+    def extents(self, lead: int) -> str:
+        """The batch size and, if `lead` is 2, the number of steps."""
+        return self.build("Shape", next(iter(self.source.data.values())), end=lead)
+
+    def sizes(self, tensor: Tensor) -> NodeInput:
+        shape = self.source.shape(tensor)
+        return self.layer_sizes(self.source.owners[tensor]) if None in shape else np.array(shape)
+
+    def layer_sizes(self, name: str) -> str:
+        """What each `?` of a layer has become shows when a row of zeros is carried there from an input."""
+        build = self.build
+        graph = self.source.lowering.graph
+        shapes = self.source.lowering.shapes
+        free = graph.networkx.subgraph(layer for layer, shape in shapes.items() if None in shape)
+        _, path = nx.multi_source_dijkstra(free, [layer for layer in self.source.data if layer in free], name)
+        sizes = build("Shape", self.source.data[path[0]], start=1 + graph.layers[path[0]].per_step)
+        for source, target in nx.utils.pairwise(path):
+            if arrow := spatial_arrow(next(c for c in graph.arriving(target) if c.source == source), shapes):
+                zeros = build("Expand", 0.0, build("Concat", [1], sizes, axis=0))
+                sizes = build("Shape", arrow.emit(build, OnnxTensor(zeros, 1, arrow.source[1:])).name, start=1)
+        return sizes
+
+    # Elementwise functions
+
+    def _elementwise(self, tensor: Tensor, function: str, operands: Sequence[Tensor]) -> OnnxTensor:
+        build = self.build
+        lead = self.lead(tensor)
+        widest = (x for x in operands if x not in self.constants and x.type.positions == tensor.type.positions)
+        dims = max((self.value(x).dims for x in widest), key=len, default=self.source.shape(tensor)[1:])
+        inputs = [self.aligned(x, lead, dims) for x in operands] + [0.0] * (function == "spike")
+        if function in PREDICATES:
+            return OnnxTensor(build("Cast", build(PREDICATES[function], *inputs), to=FLOAT), lead, dims)
+        if function == "where":
+            cast = build.producers.get(str(inputs[0]))
+            is_boolean = cast and cast.op_type == "Cast" and operands[0].primitive in map(Map, PREDICATES)
+            test = cast.input[0] if cast and is_boolean else build("Cast", inputs[0], to=TensorProto.BOOL)
+            return OnnxTensor(build("Where", test, *inputs[1:]), lead, dims)
+        return OnnxTensor(build(ELEMENTWISE[function], *inputs), lead, dims)
+
+    def _broadcast(self, tensor: Tensor, x: Tensor) -> OnnxTensor:
+        lead = self.lead(tensor)
+        grows = x.type[2:] != tensor.type[2:]
+        dims = self.source.shape(tensor)[1:] if grows else self.value(x).dims
+        sizes = self.sizes(tensor) if grows else [1] * (1 + len(dims))
+        shape = self.build("Concat", self.extents(lead), sizes, axis=0)
+        return OnnxTensor(self.build("Expand", self.aligned(x, lead, dims), shape), lead, dims)
+
+    def _fused(self, tensor: Tensor) -> OnnxTensor | None:
+        """One operator for the tensor and some before it, if there is one."""
+        for operator, pattern in FUSIONS:
+            for bound in matches(pattern, tensor, {}):
+                if bound["x"].type == tensor.type and tensor.type.batch and (found := self._operator(operator, bound)):
+                    return found
+        for bound in matches(("add", "x", "bias"), tensor, {}):
+            if (bias := self._by_channel(bound["bias"], tensor)) is not None:
+                return self._with_bias(bound["x"], bias)
+        return None
+
+    def _by_channel(self, weight: Tensor, tensor: Tensor) -> Array | None:
+        """The weight's values, if it is a constant with one for each channel of the tensor."""
+        fits = weight in self.constants and weight.type[2:] == (1, tensor.type.channels)
+        return self.constants[weight][0] if fits else None
+
+    def _operator(self, operator: str, bound: Bindings) -> OnnxTensor | None:
+        """None unless what ONNX wants constant is so."""
+        build = self.build
+        numbers = {name: number for name in ATTRIBUTES if name in bound and (number := number_in(bound[name]))}
+        candidates = (self._by_channel(bound[name], bound["x"]) for name in CHANNEL_WEIGHTS if name in bound)
+        weights = [weight for weight in candidates if weight is not None]
+        if len(numbers) + len(weights) != len(bound) - 1:
+            return None
+        x = self.value(bound["x"])
+        if operator == "BatchNormalization":
+            return x.named(by_rows(build, x, lambda rows: build(operator, rows, *weights, **numbers)))
+        if operator == "LayerNormalization":
+            channels_last = [*range(x.lead), *range(x.lead + 1, x.lead + x.rank), x.lead]
+            normalised = build(operator, build.transposed(x.name, channels_last), *weights, **numbers)
+            return x.named(build.transposed(normalised, np.argsort(channels_last).tolist()))
+        axis = {"axis": -x.rank} if operator == "LogSoftmax" else {}
+        return x.named(build(operator, x.name, **numbers, **axis))
+
+    def _with_bias(self, total: Tensor, bias: Array) -> OnnxTensor | None:
+        """A sum, with the bias given to the first of its terms whose operator takes one."""
+        if total not in self.translated or len(self.source.users[total]) > 1 or total.type.channels != len(bias):
+            return None
+        x = self.translated[total]
+        for bound in matches(("add", "first", "second"), total, {}):
+            if bound["first"].type == total.type and (first := self._with_bias(bound["first"], bias)):
+                return first.named(self.build("Add", first.name, self.aligned(bound["second"], first.lead, first.dims)))
+        node = self.build.producers.get(x.name)
+        if not node or node.op_type not in TAKES_BIAS or len(node.input) > 2:
+            return None
+        attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+        return x.named(self.build(node.op_type, *node.input, bias, **attributes))
+
+    # Products and index tables
+
+    def _provenance(self, tensor: Tensor) -> tuple[OnnxTensor, Array]:
+        """A flat tensor that this one only rearranges, and the place in it of each (position, channel); -1 for zero."""
+        if isinstance(tensor.primitive, Take | Unfold | Transpose):
+            x, index = self._provenance(tensor.operands[0])
+            return x, tensor.primitive.evaluate(ONE_ROW, index[None, None] + 1)[0, 0] - 1
+        if None in self.source.shape(tensor):
+            raise self._refusal(self.source.users[tensor][0])
+        return self.build.flattened(self.value(tensor)), np.arange(tensor.type.size).reshape(tensor.type.channels, -1).T
+
+    def flat_operand(self, x: Tensor, matrix: Array) -> tuple[OnnxTensor, Array]:
+        """The operands of a product with one position. Where `x` is a permutation, the matrix's rows move instead."""
+        flat, index = self._provenance(x)
+        if self._is_permutation(x, np.sort(index, None)):
+            return flat, matrix[np.argsort(index, None)]
+        return self.value(x, ()), matrix
+
+    def _is_permutation(self, tensor: Tensor, order: Array) -> bool:
+        """Whether `order` counts through all of what the tensor rearranges."""
+        while isinstance(tensor.primitive, Take | Unfold | Transpose):
+            tensor = tensor.operands[0]
+        return np.array_equal(order, np.arange(tensor.type.size))
+
+    def _product(self, x: Tensor, matrix: Array) -> OnnxTensor:
+        if x.type.positions > 1:
+            columns = self.value(x, (x.type.positions,))
+            return columns.named(self.build("MatMul", matrix.T, columns.name))
+        flat, matrix = self.flat_operand(x, matrix)
+        if flat.lead == 1:
+            return flat.named(self.build("Gemm", flat.name, matrix.T, transB=1))
+        return flat.named(self.build("MatMul", flat.name, matrix))
+
+    def _distances(self, x: OnnxTensor, centres: Array) -> OnnxTensor:
+        """|x|² - 2xc + |c|², measured from the middle of the centres: far from it, the terms would cancel to noise."""
+        build = self.build
+        middle = centres.mean(1).astype(np.float32)
+        centres = centres.astype(float) - middle[:, None]
+        centred = build("Sub", x.name, middle)
+        squares = build("Add", build("ReduceSum", build("Mul", centred, centred), [-1]), (centres**2).sum(0))
+        return x.named(build("Relu", build("Sub", squares, build("MatMul", centred, 2 * centres))))
+
+    def _rearranged(self, tensor: Tensor) -> OnnxTensor:
+        (operand,) = tensor.operands
+        x, index = self._provenance(tensor)
+        dims = self.source.shape(tensor)[1:]
+        if operand.type.positions == 1 and index.min() >= 0 and (matrix := self.source.matrix(operand)) is not None:
+            x = self._product(operand.operands[0], matrix[:, index.T.ravel()])  # the columns move instead
+        elif not self._is_permutation(tensor, index.T.ravel()):
+            return OnnxTensor(self._gathered(x, index.T.reshape(-1, *dims), 0.0), x.lead, dims)  # type: ignore[arg-type]
+        if not dims:
+            return x
+        return OnnxTensor(self.build("Reshape", x.name, np.array([*[0] * x.lead, -1, *dims])), x.lead, dims)
+
+    def _gathered(self, x: OnnxTensor, index: Array, fill: float) -> str:
+        """`fill` goes after the last value, which is where the index -1 reads."""
+        padded = self.build("Pad", x.name, [0, 1], fill, [-1]) if index.min() < 0 else x.name
+        return self.build("Gather", padded, index, axis=-1)
+
+    def _stencil(self, tensor: Tensor) -> OnnxTensor:
+        """Each value gathers its taps, and reduces them. `index` and `weights` are (positions, taps, channels)."""
+        x, places = self._provenance(tensor.operands[0])
+        _, _, positions, channels = tensor.type
+        weights = None
+        match tensor.primitive:
+            case Fold(window):
+                covered = np.arange(tensor.type.size).reshape(positions, channels)[window.covered]
+                index = picked(places.ravel(), readers(covered, tensor.type.size), 0, -1)
+                index = index.reshape(positions, channels, -1).swapaxes(1, 2)
+            case SparseProduct(table):
+                index = picked(places, table.values, 1, -1)
+                weights = self.constants[tensor.operands[1]][None]
+            case Blend(table, shares):
+                index = picked(places, table.values, 0, -1)
+                weights = shares.values[..., None]
+            case Paired(table, other):
+                index = picked(places, table.values, 0, -1)
+                weights = picked(self.constants[tensor.operands[1]], other.values, 0)
+            case Peak(table):
+                index = picked(places, table.values, 0, -1)
+        is_peak = isinstance(tensor.primitive, Peak)
+        dims = (positions,) * (positions > 1)
+        shape = (-1, *dims, index.shape[1])
+        taps = self._gathered(x, index.transpose(2, 0, 1).reshape(shape), -math.inf if is_peak else 0.0)
+        if weights is not None:
+            taps = self.build("Mul", taps, weights.transpose(2, 0, 1).reshape(shape).astype(np.float32))
+        return OnnxTensor(self.build("ReduceMax" if is_peak else "ReduceSum", taps, [-1], keepdims=0), x.lead, dims)
+
+    # Time
+
+    @property
+    def all_steps(self) -> str:
+        """0, 1, 2 and so on, as (1, time)."""
+        build = self.build
+        return build("Unsqueeze", build("Range", 0, build("Gather", self.extents(2), 1), 1), [0])
+
+    @property
+    def now(self) -> str:
+        """The number of each step that is being computed, with the leading axes."""
+        return self.all_steps
+
+    def valid(self, steps: str, lead: int = 2) -> str:
+        """Which of these steps are within each row's length."""
+        return self.build("Less", steps, self.build.widened(str(self.source.lengths), lead - 1))
+
+    def masked(self, x: OnnxTensor, zero: NodeInput = 0.0) -> OnnxTensor:
+        """Zero in the padding."""
+        if not self.source.lengths or x.lead < self.timed_lead:
+            return x
+        return x.named(self.build("Where", self.build.widened(self.valid(self.now, x.lead), x.rank), x.name, zero))
+
+    def history(self, tensor: Tensor) -> OnnxTensor:
+        """The tensor at all steps that have run, as (batch, time, ...), and zero elsewhere."""
+        return self.masked(self.value(tensor))
+
+    def delayed(self, tensor: Tensor, steps: int) -> OnnxTensor:
+        build = self.build
+        x = self.value(tensor)
+        if steps < 0:
+            return x.named(
+                build("Slice", build("Pad", self.masked(x).name, [0, -steps], 0.0, [1]), [-steps], [END], [1])
+            )
+        return x.named(build("Slice", build("Pad", x.name, [steps, 0], 0.0, [1]), [0], [-steps], [1]))
+
+    def _last(self, x: OnnxTensor, backward: bool) -> OnnxTensor:
+        build = self.build
+        if self.source.lengths and not backward:
+            places = build.widened(build("Sub", self.source.lengths, 1), 1)
+            return OnnxTensor(build("GatherND", x.name, places, batch_dims=1), 1, x.dims)
+        return OnnxTensor(build("Gather", x.name, 0 if backward else -1, axis=1), 1, x.dims)
+
+    def _reduced(self, reduction: Sum, x: OnnxTensor, lead: int) -> OnnxTensor:
+        build = self.build
+        leading = [0] * reduction.batch + [1] * reduction.time
+        axes = leading + [x.lead + 1 + axis for axis in range(len(x.dims)) if reduction.positions]
+        dims = () if reduction.positions else x.dims
+        is_mean = isinstance(reduction, Mean)
+        total = x.name
+        if axes:
+            total = build("ReduceMean" if is_mean else "ReduceSum", self.masked(x).name, axes, keepdims=0)
+        if is_mean and reduction.time and self.source.lengths:
+            valid_share = build("ReduceMean", build("Cast", self.valid(self.now), to=FLOAT), leading, keepdims=0)
+            total = build("Div", total, build.widened(valid_share, 1 + len(dims)))
+        return OnnxTensor(total, lead, dims)
+
+    def _within(self, band: Band, age: str) -> list[str]:
+        """The conditions under which the step that lies `age` back is in the band."""
+        limits = {"LessOrEqual": band.before, "GreaterOrEqual": -band.after}
+        return [self.build(operator, age, limit) for operator, limit in limits.items() if abs(limit) != UNLIMITED]
+
+    def _recalled(self, band: Band, tensor: Tensor, distances: Tensor) -> OnnxTensor:
+        build = self.build
+        history = self.history(tensor)
+        ages = build("Cast", self.value(distances, ()).name, to=INT64)
+        inside, *others = self._within(band, ages)
+        inside = build("And", inside, *others) if others else inside
+        places = build("Where", inside, build("Sub", build.widened(self.now, 1), ages), 0)
+        recalled = build("GatherND", history.name, places, batch_dims=1)
+        name = build("Where", build.widened(inside, len(history.dims)), recalled, 0.0)
+        return OnnxTensor(name, self.timed_lead, history.dims)
+
+    def _attention(self, band: Band, heads: int, queries: Tensor, keys: Tensor, values: Tensor) -> OnnxTensor:
+        """Every query is scored against every key, and the scores outside the band are masked."""
+        build = self.build
+
+        def by_head(tensor: str, order: list[int]) -> str:
+            return build("Transpose", build("Reshape", tensor, [0, 0, heads, -1]), perm=order)
+
+        x = self.value(queries, ())
+        asking, now = (name if x.lead == 2 else build("Unsqueeze", name, [1]) for name in (x.name, self.now))
+        scores = build("MatMul", by_head(asking, [0, 2, 1, 3]), by_head(self.history(keys).name, [0, 2, 3, 1]))
+        conditions = self._within(band, build("Sub", build("Unsqueeze", now, [1, 3]), self.all_steps))
+        if self.source.lengths:
+            conditions.append(build("Unsqueeze", self.valid(self.all_steps), [1, 2]))
+        for seen in conditions:
+            scores = build("Where", seen, scores, -math.inf)
+        mixed = build("MatMul", build("Softmax", scores, axis=-1), by_head(self.history(values).name, [0, 2, 1, 3]))
+        return x.named(build("Reshape", build("Transpose", mixed, perm=[0, 2, 1, 3]), [*[0] * x.lead, -1]))

@@ -1,0 +1,150 @@
+"""Translates a whole program. Each cycle becomes `RNN`, `LSTM` or `GRU` if it has their form, and else a `Scan`."""
+
+from collections.abc import Callable, Sequence
+
+import onnx
+from onnx import helper
+from typing_extensions import override
+
+from nndsl.onnx.exporting.builder import FLOAT, INT64, NodeInput, OnnxTensor
+from nndsl.onnx.exporting.primitives import END, Translator
+from nndsl.onnx.exporting.recurrent import standard_operator
+from nndsl.tensor.movement import Delay
+from nndsl.tensor.program import Tensor
+from nndsl.tensor.scans import Scan, sequence
+
+
+def translate_program(translator: Translator) -> None:
+    source = translator.source
+    outputs = {output.tensor for output in source.program.outputs.values()}
+    for item in sequence(source.program):
+        if not isinstance(item, Scan):
+            translator.translate(item)
+            continue
+        members = set(item.tensors)
+        results = [x for x in item.tensors if x in outputs or not members.issuperset(source.users[x])]
+        translator.build.scope = source.owners[results[0]]
+        if not standard_operator(translator, item, results):
+            ScanBody(translator, item).emit(results)
+
+
+class ScanBody(Translator):
+    """One step of a cycle, as tensors of (batch, ...). What it reads from outside is computed before, for all steps."""
+
+    timed_lead = 1
+
+    def __init__(self, outer: Translator, scan: Scan) -> None:
+        super().__init__(outer.build.subgraph(), outer.source)
+        self.outer = outer
+        self.scan = scan
+        self._declared: dict[str, onnx.ValueInfoProto] = {}
+        self._slices: dict[str, str] = {}
+        """For a tensor outside, the body's input that takes one step of it."""
+        self._states: dict[str, tuple[str, Callable[[], str]]] = {}
+        """For each state: its first value, and what emits its next one once the whole step is translated."""
+
+    def emit(self, results: Sequence[Tensor]) -> None:
+        build = self.outer.build
+        for tensor in self.scan.tensors:
+            self.translate(tensor)
+        outputs = [self._output(following(), self._rank(state)) for state, (_, following) in self._states.items()]
+        outputs += [self._output(x.name, 1 + x.rank) for x in map(self.value, results)]
+        nodes, foreign = self.build.needed(outputs)
+        # A `Scan` counts its steps by its inputs, so it needs one.
+        slices = {whole: step for whole, step in self._slices.items() if step in foreign}
+        slices = slices or {self.outer.all_steps: self.now}
+        ends = ([self._declared[name] for name in names] for names in ([*self._states, *slices.values()], outputs))
+        gathered = [build.local("steps") for _ in results]
+        build.add(
+            "Scan",
+            [*(first for first, _ in self._states.values()), *slices],
+            [*(build.local("final") for _ in self._states), *gathered],
+            captured=[name for name in foreign if name not in self._declared],
+            body=helper.make_graph(nodes, build.local("step"), *ends),
+            num_scan_inputs=len(slices),
+            scan_input_axes=[1] * len(slices),
+            scan_input_directions=[int(self.scan.backward)] * len(slices),
+            scan_output_axes=[1] * len(results),
+            scan_output_directions=[int(self.scan.backward)] * len(results),
+        )
+        for tensor, name in zip(results, gathered, strict=True):
+            self.outer.translated[tensor] = OnnxTensor(name, 2, self.value(tensor).dims)
+
+    @override
+    def fetch(self, tensor: Tensor) -> OnnxTensor:
+        if tensor in self.translated:
+            return self.translated[tensor]
+        x = self.outer.fetch(tensor)
+        return OnnxTensor(self._slice(x.name, 1 + x.rank), 1, x.dims) if x.lead == 2 else x
+
+    @override
+    def extents(self, lead: int) -> str:
+        return self.outer.extents(lead)
+
+    @override
+    def layer_sizes(self, name: str) -> str:
+        return self.outer.layer_sizes(name)
+
+    @property
+    @override
+    def all_steps(self) -> str:
+        return self.outer.all_steps
+
+    @property
+    @override
+    def now(self) -> str:
+        return self._slice(self.all_steps, 1, INT64)
+
+    @override
+    def delayed(self, tensor: Tensor, steps: int) -> OnnxTensor:
+        """A state holds the last step, or a queue of the last few. Going backward, a row begins in its padding."""
+        build = self.build
+        dims = self.source.shape(tensor)[1:]
+        has_queue = abs(steps) > 1
+
+        def following() -> str:
+            x = self.masked(self.value(tensor, dims)) if steps < 0 else self.value(tensor, dims)
+            if not has_queue:
+                return x.name
+            return build("Concat", build("Slice", state, [1], [END], [1]), build("Unsqueeze", x.name, [1]), axis=1)
+
+        state = self._state([self.extents(1), *[[abs(steps)]] * has_queue], 1 + has_queue, tensor, following)
+        return OnnxTensor(build("Gather", state, 0, axis=1) if has_queue else state, 1, dims)
+
+    @override
+    def history(self, tensor: Tensor) -> OnnxTensor:
+        """For a tensor of the cycle, a state has room for all steps, and each step writes its own."""
+        if tensor not in self.translated:
+            return self.outer.history(tensor)
+        build = self.build
+        like = tensor.operands[0] if isinstance(tensor.primitive, Delay) else tensor
+        x = self.masked(self.value(tensor, self.source.shape(like)[1:]))
+        state = self._state([self.extents(2)], 2, like, lambda: written)
+        here = build.widened(build("Equal", build.widened(self.now, 1), self.all_steps), x.rank)
+        written: str = build("Where", here, build("Unsqueeze", x.name, [1]), state)
+        return OnnxTensor(written, 2, x.dims)
+
+    def _state(self, leading: Sequence[NodeInput], lead: int, like: Tensor, following: Callable[[], str]) -> str:
+        """It starts at zero, with `lead` axes of the `leading` sizes and then the shape of `like`."""
+        build = self.outer.build
+        state = self._declare("state", lead + len(self.source.shape(like)))
+        self._states[state] = build("Expand", 0.0, build("Concat", *leading, self.sizes(like), axis=0)), following
+        return state
+
+    def _slice(self, whole: str, rank: int, element: int = FLOAT) -> str:
+        if whole not in self._slices:
+            self._slices[whole] = self._declare("slice", rank, element)
+        return self._slices[whole]
+
+    def _output(self, tensor: str, rank: int) -> str:
+        name = self._declare("result", rank)
+        self.build.add("Identity", [tensor], [name])
+        return name
+
+    def _rank(self, name: str) -> int:
+        return len(self._declared[name].type.tensor_type.shape.dim)
+
+    def _declare(self, kind: str, rank: int, element: int = FLOAT) -> str:
+        name = self.build.local(kind)
+        self._declared[name] = helper.make_tensor_value_info(name, element, [None] * rank)
+        return name
