@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit, types
 from numba.extending import intrinsic
 
-from nndsl.backends.cpu.codegen.emitter import Emitter, Value, Variable
+from nndsl.backends.cpu.codegen.emitter import Emitter, Local, Value
 from nndsl.backends.cpu.target import host_target
 
 CHAINS = 12
@@ -22,7 +22,7 @@ def _chains(typing_context, address, turns):
         emit = Emitter(builder, TARGET)
         address, turns = (Value(emit, argument) for argument in arguments)
         factor, *starts = (address.load(emit.vector, number * TARGET.vector_bytes) for number in range(1 + CHAINS))
-        sums = [Variable(start) for start in starts]
+        sums = [Local(start) for start in starts]
         with emit.range(turns):
             for total in sums:
                 total.value = factor.fma(factor, total.value)

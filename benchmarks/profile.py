@@ -11,9 +11,9 @@ from numba import cfunc, int64, types
 from numba.extending import intrinsic
 
 from nndsl.backends.cpu.codegen.emitter import WORD, WORD_BYTES, Emitter, Value
-from nndsl.backends.cpu.jobs.arena import address
-from nndsl.backends.cpu.jobs.job import Job
+from nndsl.backends.cpu.jobs.job import CpuJob
 from nndsl.backends.cpu.jobs.selection import fused_epilogue
+from nndsl.backends.cpu.store import address
 from nndsl.backends.cpu.target import host_target
 from nndsl.schedule.plan import Stage, operation
 
@@ -48,7 +48,7 @@ def profile(work: Callable[[], object], seconds: float) -> Iterator[str]:
     calls = [
         (_name(stage, number == written.call_count - 1), (ctypes.c_int64 * 2).from_address(written.calls + 16 * number))
         for job in gc.get_objects()
-        if type(job) is Job
+        if type(job) is CpuJob
         for stage, written in job.stages
         for number in range(written.call_count)
     ]

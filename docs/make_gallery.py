@@ -13,8 +13,7 @@ from nndsl.draw.picture import VIEWS, draw
 from nndsl.draw.themes import THEMES
 from nndsl.errors import Source
 from nndsl.graph.library import gather, standard_prelude
-from nndsl.graph.lone_cells import for_view
-from nndsl.graph.spec import Spec
+from nndsl.graph.spec import Spec, for_view
 from nndsl.syntax import tree
 from nndsl.syntax.parser import parse_file
 

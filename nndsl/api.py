@@ -14,10 +14,9 @@ from typing import TYPE_CHECKING
 from nndsl.errors import Source, ZooError, suggestion, unknown
 from nndsl.files import ONNX_HINT, PathLike, explained
 from nndsl.graph.library import gather, read_source
-from nndsl.graph.lone_cells import for_view
-from nndsl.graph.spec import Spec, as_text
+from nndsl.graph.spec import Spec, as_text, for_view
 from nndsl.syntax import tree
-from nndsl.syntax.characters import normal_name
+from nndsl.syntax.diagnostics import normal_name
 
 if TYPE_CHECKING:
     import networkx as nx

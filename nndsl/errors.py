@@ -19,7 +19,6 @@ LONGEST_COMPARED = 100  # letters of a name, and
 MOST_COMPARED = 200  # candidates, that difflib sees: its time is quadratic
 LEAST_LIKENESS = 0.65
 LEAST_LIKENESS_OF_ANOTHER_INITIAL = 0.75  # above that of `min` and `sin`: few slips change the first letter
-BEHIND_MODEL = re.compile(r"nndsl(\.(runtime|training).*)?")  # the packages whose frames a warning skips
 ENDLESS_WORD = re.compile(r"(?<![^\s`])([^\s`]{100})[^\s`]{900,}")  # a message keeps only its first 100 characters
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 

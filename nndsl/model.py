@@ -13,7 +13,7 @@ from nndsl.errors import ZooError, unknown
 from nndsl.files import PathLike
 from nndsl.graph.ir import Settle, Trend
 from nndsl.graph.options import SETTLE_OPTIONS, changed_settle
-from nndsl.lower.storage import Storage
+from nndsl.lower.variables import WeightLayout
 from nndsl.runtime import dask_probe, model_file, settling
 from nndsl.runtime.call import call
 from nndsl.runtime.device_call import call_on_device, is_on_device
@@ -250,6 +250,6 @@ class Model(ModelState):
         given = {name: self.spec.option(name, value) for name, value in options.items() if value is not None}
         return changed_settle(self.spec.graph.settle, given)
 
-    def _states(self, x: object, taker: str) -> tuple[Storage, Batch]:
+    def _states(self, x: object, taker: str) -> tuple[WeightLayout, Batch]:
         settling.check_settles(self.spec.graph, taker)
         return self.checked_batch(data_of(self.spec.graph, self.by_column(x)))

@@ -7,8 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from xml.etree import ElementTree
 
-from nndsl.errors import ZooError
-from nndsl.extras import extra
+from nndsl.errors import ZooError, extra
 from nndsl.plugins.request import OPTIONS, STYLE_SHEET, PagePicture, PictureRequest, find_lines, words
 
 with extra("sphinx"):

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from nndsl.graph.expressions import Apply, Read, Term
 from nndsl.graph.ir import Connection, Graph, Layer
-from nndsl.graph.terms import Apply, Read, Term
 
 OPERATORS = {"+": lambda a, b: a + b, "-": lambda a, b: a - b, "*": lambda a, b: a * b}
 

@@ -18,14 +18,14 @@ from nndsl.data.schema import Schema
 from nndsl.data.writers.results import number_block
 from nndsl.errors import ZooError, listing
 from nndsl.graph.ir import Graph, Layer
-from nndsl.runtime.edges import Edge, Edges
-from nndsl.runtime.model import Model
-from nndsl.runtime.pixels import WHITE, Depth, Pixels
-from nndsl.runtime.preparation import Scaling
+from nndsl.model import Model
+from nndsl.runtime.inputs.edges import Edges, TensorSpec
+from nndsl.runtime.inputs.pixels import WHITE, PixelDepth, PixelScaling
+from nndsl.runtime.inputs.preparation import Scaling
 from nndsl.tensor.program import Array
 
 
-class _FileEdge(Edge):
+class _FileEdge(TensorSpec):
     """An input that image files feed. They hold pixels in any type, since deep ones are read as floats."""
 
     def values(self, array: Array) -> Array:
@@ -42,7 +42,7 @@ def take_pixels(model: Model, options: Namespace, data: Path | None, weights: Pa
     elif options.pixels and not is_unknown:
         raise ZooError("`--pixels` is for a model that was imported or fitted in Python, or a spec with `--weights`")
     elif options.pixels:
-        pixels = Pixels.of(options.pixels)
+        pixels = PixelScaling.of(options.pixels)
         model.preparation.whites = {}
         for layer in model.spec.graph.inputs:
             sizes = layer.shape or (len(pixels.mean), None, None)
@@ -72,14 +72,14 @@ def by_layers(model: Model, data: Path | None) -> Model:
     if pixels and len(pixels.mean) > 1 and len(layer.sizes) == 1:  # each unit of a flat layer is a channel
         shape = [size or 1 for size in edge.shape]
         mean, std = (edge.flattened(np.broadcast_to(part, shape)).ravel() / WHITE for part in edge.pixel_scaling)
-        pixels = Pixels(tuple(mean.tolist()), tuple(std.tolist()))
-    taking = replace(_edge_of(layer, edge.dtype, _FileEdge if are_files else Edge), is_image=True, pixels=pixels)
+        pixels = PixelScaling(tuple(mean.tolist()), tuple(std.tolist()))
+    taking = replace(_edge_of(layer, edge.dtype, _FileEdge if are_files else TensorSpec), is_image=True, pixels=pixels)
     twin = copy.copy(model)
-    twin.edges = Edges((taking,), tuple(_edge_of(output, edge.dtype, Edge) for output in graph.results))
+    twin.edges = Edges((taking,), tuple(_edge_of(output, edge.dtype, TensorSpec) for output in graph.results))
     return twin
 
 
-def _edge_of(layer: Layer, dtype: str, kind: type[Edge]) -> Edge:
+def _edge_of(layer: Layer, dtype: str, kind: type[TensorSpec]) -> TensorSpec:
     shape = (None, *layer.sizes)
     return kind(layer.name, dtype, shape, tuple(range(len(shape))), True, False, (layer.name,))
 
@@ -88,11 +88,11 @@ def _holds_images(path: Path | None) -> bool:
     return path is not None and format_of(path) == "images"
 
 
-def _has_channels_last(edge: Edge) -> bool:
+def _has_channels_last(edge: TensorSpec) -> bool:
     return len(edge.rest) == 3 and edge.rest[0] not in (1, 3, 4)
 
 
-def _takes_images_as_read(graph: Graph, edge: Edge) -> bool:
+def _takes_images_as_read(graph: Graph, edge: TensorSpec) -> bool:
     """Whether the input's one layer has the reader's order, channels first, and a shape that tells the size."""
     if len(edge.layers) != 1 or edge.index is not None:
         return False
@@ -153,13 +153,13 @@ def run_arrays(model: Model, options: Namespace) -> None:
         show_json(document)
 
 
-def _images(graph: Graph, edge: Edge, files: list[Path]) -> Array:
+def _images(graph: Graph, edge: TensorSpec, files: list[Path]) -> Array:
     """Reads image files in the original's layout and scale."""
     from nndsl.data.readers.images import read_images, size_for
 
     is_last = _has_channels_last(edge)
     size = size_for(graph.inputs[0], files, (edge.rest[2], *edge.rest[:2]) if is_last else edge.rest)
-    images = read_images(files, size, Depth(), note)
+    images = read_images(files, size, PixelDepth(), note)
     images = (np.moveaxis(images, 1, 3) if is_last else images).reshape(len(files), *edge.rest)
     if not edge.has_batch and len(files) > 1:
         raise ZooError(f"`{edge.name}` has no axis for the batch, so it takes one image at a time")

@@ -43,12 +43,11 @@ from nndsl.data.writers.files import ARRAY_WRITERS, Piece
 from nndsl.data.writers.results import Block, kept_blocks, number_block, result_blocks
 from nndsl.errors import ZooError, unknown
 from nndsl.files import write_whole
-from nndsl.graph.responses import levels
-from nndsl.lower.programs import predictors_of
-from nndsl.lower.sampling import sampled_layers
-from nndsl.runtime.model import Model
-from nndsl.runtime.progress import Report, progress
+from nndsl.graph.activations import saturation_levels
+from nndsl.lower.programs import predictors_of, sampled_layers
+from nndsl.model import Model
 from nndsl.tensor.program import Array
+from nndsl.training.progress import Report, progress
 
 
 def run_model(options: Namespace) -> None:
@@ -205,7 +204,7 @@ def sample(model: Model, options: Namespace) -> None:
     drawn = model.sample(options.sample, seed=options.seed or 0, **settle_options(options))
     results = drawn if isinstance(drawn, dict) else dict.fromkeys(sampled_layers(graph), drawn)
     for name in set(visible(graph)) - model.preparation.scaling.keys() - model.engine.codings.keys():
-        ends = levels(graph.layers[name].cell)
+        ends = saturation_levels(graph.layers[name].cell)
         written = tuple(Schema.of(model.preparation).ranges.get(name, ()))
         if ends and {ends, written} == {(0, 1), (-1, 1)}:  # files before format 5 record no coding
             results[name] = spanning(written[0], written[1], ends).undone(results[name])

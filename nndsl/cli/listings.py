@@ -6,8 +6,8 @@ from dataclasses import fields
 from nndsl.cli.terminal import one_line, show, show_table
 from nndsl.errors import counted
 from nndsl.graph.ir import Connection, Graph, Optimizer, Option
-from nndsl.graph.stages import SUPERVISED
-from nndsl.graph.styles.base import show as show_shape
+from nndsl.graph.rules import RULES
+from nndsl.graph.styles import show_shape as show_shape
 from nndsl.syntax import tree
 
 OPEN = "from data"
@@ -59,7 +59,7 @@ def summary_as_json(graph: Graph) -> dict[str, object]:
 
 def _is_forced(graph: Graph, connection: Connection) -> bool:
     """Teacher forcing needs a target: the output's own `target=`, or one that the caller gives to a supervised rule."""
-    is_supervised = not graph.stages or any(stage.rule in SUPERVISED for stage in graph.stages)
+    is_supervised = not graph.stages or any(RULES[stage.rule].supervised for stage in graph.stages)
     return connection.teacher_forcing and (is_supervised or graph.layers[connection.source].target is not None)
 
 

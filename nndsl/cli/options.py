@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nndsl.syntax.characters import normal_name
+from nndsl.syntax.diagnostics import normal_name
 
 Parser = argparse.ArgumentParser
 KINDS = ("number", "category", "identifier", "time", "text")  # the schema's, which is slow to import

@@ -12,18 +12,18 @@ from nndsl.cli.resolve import check_sized, waiting_layers, with_shapes
 from nndsl.cli.terminal import note, say
 from nndsl.errors import ZooError, listing
 from nndsl.graph.spec import Spec
+from nndsl.graph.validation import check_groups
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode
-from nndsl.lower.storage import Storage
-from nndsl.lower.upward import check_groups
-from nndsl.runtime.batches import Batch
-from nndsl.runtime.engine import Compiled, Engine, backend_for
-from nndsl.runtime.reading import reading
-from nndsl.runtime.rules.drill import Drill
+from nndsl.lower.variables import WeightLayout
+from nndsl.runtime.engine import CompiledProgram, Engine, backend_for
+from nndsl.runtime.fetches import fetches_for
+from nndsl.runtime.inputs.batch import Batch
 from nndsl.runtime.settling import Settler, answers
-from nndsl.runtime.stages import lessons_of, stages_of
 from nndsl.tensor.printer import show_program
 from nndsl.tensor.program import Extents, Program
+from nndsl.training.minibatch import MinibatchTrainer
+from nndsl.training.rules import train_lines, trainers_for
 
 
 class Recorder(Engine):
@@ -32,17 +32,17 @@ class Recorder(Engine):
     def __init__(self, spec: Spec, target: str, threads: int | None, seed: int) -> None:
         check_groups(spec.graph)
         super().__init__(spec, backend_for(target, None, threads), seed, {})
-        self.built: list[Compiled] = []
+        self.built: list[CompiledProgram] = []
 
-    def compile(self, program: Program, stores: Sequence[Store] = (), streaming: bool = False) -> Compiled:
+    def compile(self, program: Program, stores: Sequence[Store] = (), streaming: bool = False) -> CompiledProgram:
         self.built.append(super().compile(program, stores, streaming))
         return self.built[-1]
 
 
-def compile_inference(engine: Engine, storage: Storage) -> None:
+def compile_inference(engine: Engine, storage: WeightLayout) -> None:
     """Compiles what a call runs. Settling compiles its programs as it comes to them, so it is run on a row of zeros."""
     graph = storage.graph
-    wanted = reading(graph, [layer.name for layer in graph.inputs], None)
+    wanted = fetches_for(graph, [layer.name for layer in graph.inputs], None)
     if not graph.groups:
         engine.compiled(programs.inference, storage, Mode(), wanted.values)
         return
@@ -55,13 +55,13 @@ def compile_inference(engine: Engine, storage: Storage) -> None:
         Settler(engine, storage, zeros).run(group, replace(graph.settle, steps=min(2, graph.settle.steps)), ())
 
 
-def compile_training(engine: Engine, storage: Storage) -> list[str]:
+def compile_training(engine: Engine, storage: WeightLayout) -> list[str]:
     """A step of each `train` line, with classes as the targets of a softmax. Gives the rules that take no steps."""
     outputs = storage.graph.outputs
     labelled = frozenset(o.name for o in outputs if not o.target and o.cell.final_function == "softmax")
     others = []
-    for stage, lesson in lessons_of(storage, stages_of(engine.spec, {}), engine.seed):
-        if isinstance(lesson, Drill):
+    for stage, lesson in trainers_for(storage, train_lines(engine.spec, {}), engine.seed):
+        if isinstance(lesson, MinibatchTrainer):
             lesson.compile(engine, storage, Mode(training=True, labelled=labelled))
         elif stage.rule not in others:
             others.append(stage.rule)
@@ -96,7 +96,7 @@ def stage_text(spec: Spec, options: Namespace) -> str:
     return "\n".join(c.executable.listing(options.emit) for c in _compiled(spec, options, options.target)).rstrip()
 
 
-def _compiled(spec: Spec, options: Namespace, target: str) -> list[Compiled]:
+def _compiled(spec: Spec, options: Namespace, target: str) -> list[CompiledProgram]:
     check_sized(waiting_layers(with_shapes(spec, options.shape).graph))
     shapes = dict(options.shape)
     learned = {name: sizes for name, sizes in shapes.items() if spec.graph.layers[name].shape is None}

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.charts.lines import Line, Panel, write_chart
 from nndsl.cli.terminal import GAP, column_widths, note, say, show, show_json, show_table
 from nndsl.data.metrics import Accuracy, CrossEntropy, Deviation, Score
 from nndsl.data.notes import quoted
@@ -19,10 +18,11 @@ from nndsl.data.schema import Schema
 from nndsl.data.training import Split, Trial
 from nndsl.data.windows import takes_whole_series
 from nndsl.data.writers.files import inert
+from nndsl.draw.charts import Series, Subplot, write_chart
 from nndsl.errors import counted
-from nndsl.graph.stages import RULES
-from nndsl.runtime.history import History
-from nndsl.runtime.model import Model
+from nndsl.graph.rules import RULES
+from nndsl.model import Model
+from nndsl.training.history import History
 
 WIDTH_OF_A_PIPE = 120
 MISTAKES_NAMED = 3
@@ -151,7 +151,7 @@ def _summary(history: History) -> str:
     words = []
     for rule, parts in (stages := list(_stages(history))):
         by = f" by `{rule}`" * (rule != "backprop" or len(stages) > 1)
-        epochs = f" for {counted(sum(map(len, parts)), 'epoch')}" * ("epochs" in RULES[rule])
+        epochs = f" for {counted(sum(map(len, parts)), 'epoch')}" * ("epochs" in RULES[rule].options)
         guessing = " (1.386 if it can only guess)" * (rule == "adversarial")
         words.append(f"{by}{epochs}, {LOSSES[rule]} {history.loss[parts[-1][-1]]:.4g}{guessing}")
     ending = "; it did not converge" * (not history.converged)
@@ -161,11 +161,11 @@ def _summary(history: History) -> str:
     return (";\nthen".join(words) or " for 0 epochs") + ending
 
 
-def _learning_curves(history: History) -> Iterator[Panel]:
+def _learning_curves(history: History) -> Iterator[Subplot]:
     """A panel for each `train` line, since no two rules measure the same thing, and one for its holdout score."""
 
-    def line(name: str, values: Sequence[float | None], epochs: Sequence[int]) -> Line:
-        return Line(name, range(1, len(epochs) + 1), np.array([values[epoch] for epoch in epochs], float))
+    def line(name: str, values: Sequence[float | None], epochs: Sequence[int]) -> Series:
+        return Series(name, range(1, len(epochs) + 1), np.array([values[epoch] for epoch in epochs], float))
 
     for rule, parts in _stages(history):
         epochs = parts[-1]
@@ -177,9 +177,9 @@ def _learning_curves(history: History) -> Iterator[Panel]:
             lines[0] = line("training", history.loss, epochs)
             lines.append(line("validation", history.validation_loss, epochs))
         title = f"{rule}: ends at {history.loss[epochs[-1]]:.4g}"
-        yield Panel(title, "epoch", LOSSES[rule], lines, may_be_logarithmic=True)
+        yield Subplot(title, "epoch", LOSSES[rule], lines, may_be_logarithmic=True)
         if is_scored and history.holdout_score[epochs[-1]] is not None:
             kept = history.best_epoch - 1 if history.best_epoch and history.best_epoch - 1 in epochs else epochs[-1]
             score = f"{history.score_name} {history.holdout_score[kept]:.4g}"
             title = f"holdout: {score} after epoch {kept - epochs[0] + 1}"
-            yield Panel(title, "epoch", history.score_name or "", [line("holdout", history.holdout_score, epochs)])
+            yield Subplot(title, "epoch", history.score_name or "", [line("holdout", history.holdout_score, epochs)])

@@ -16,12 +16,12 @@ from nndsl.cli.terminal import note
 from nndsl.errors import ZooError, listing, unknown
 from nndsl.files import check_writable, explained
 from nndsl.graph.ir import Graph
+from nndsl.graph.rules import RULES
 from nndsl.graph.spec import Spec
-from nndsl.graph.stages import RULES
 
 if TYPE_CHECKING:
-    from nndsl.runtime.model import Model
-    from nndsl.runtime.model_file import Saved
+    from nndsl.model import Model
+    from nndsl.runtime.model_file import SavedModel
 
 MODEL_SUFFIX = ".safetensors"
 RULE_OPTIONS = ("epochs", "batch", "optimizer", "schedule", "warmup")
@@ -35,7 +35,7 @@ def is_onnx(name: str | Path) -> bool:
     return Path(name).suffix.lower() == ".onnx"
 
 
-def read_onnx(name: str, options: Namespace) -> Saved:
+def read_onnx(name: str, options: Namespace) -> SavedModel:
     """Imports an ONNX file. This uses up the `--shape` options, which here name the file's inputs."""
     from nndsl.onnx.importing import imported
 
@@ -44,7 +44,7 @@ def read_onnx(name: str, options: Namespace) -> Saved:
     return imported(name, shapes, getattr(options, "pixels", None))
 
 
-def read_saved(name: str, options: Namespace) -> Saved:
+def read_saved(name: str, options: Namespace) -> SavedModel:
     from nndsl.runtime.model_file import read_model
 
     return read_onnx(name, options) if is_onnx(name) else read_model(name)
@@ -79,7 +79,7 @@ def open_for_view(name: str, options: Namespace) -> tuple[Spec, Mapping[str, Any
 
 def open_model(options: Namespace, target: str, threads: int | None, fixed: Mapping[str, object]) -> Model:
     """A saved model, or a new one of a spec. `fixed` has, by flag, the options that a saved model refuses."""
-    from nndsl.runtime.model import Model
+    from nndsl.model import Model
 
     if not is_model(options.spec):
         spec = with_shapes(open_spec(options.spec, options), getattr(options, "shape", ()))
@@ -117,7 +117,7 @@ def fit_options(graph: Graph, options: Namespace) -> dict[str, Any]:
     rules = sorted(rules_of(graph))
     keywords = {name: value for name in ("patience", "class_weight") if (value := getattr(options, name))}
     for name in RULE_OPTIONS:
-        if (value := getattr(options, name)) and any(name in RULES[rule] for rule in rules):
+        if (value := getattr(options, name)) and any(name in RULES[rule].options for rule in rules):
             keywords[name] = value
         elif value:
             note(f"`--{name}` changes nothing here: it is no option of {listing(rules)}")

@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.charts.lines import CHART_SUFFIXES, Line, Panel, write_chart
-from nndsl.charts.sheet import write_sheet
 from nndsl.cli.terminal import GAP, column_widths, note, one_line, say, show_table
 from nndsl.data.dataset import Dataset
 from nndsl.data.prediction import layers_read
@@ -22,9 +20,11 @@ from nndsl.data.series import TimeAxis
 from nndsl.data.writers.files import Piece, check_format, inert, objects_of, write_results
 from nndsl.data.writers.images import as_images
 from nndsl.data.writers.results import Block, number_block, text_lines
+from nndsl.draw.charts import CHART_SUFFIXES, Series, Subplot, write_chart
+from nndsl.draw.montage import write_montage
 from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Layer
-from nndsl.runtime.model import Model
+from nndsl.model import Model
 from nndsl.tensor.program import Array
 
 ROWS_AT_A_TERMINAL = 20
@@ -129,7 +129,7 @@ def draw_sheet(
         raise undrawable(path, name)
     if path.suffix.lower() != ".png":
         raise ZooError(f"cannot draw {path}: a sheet of images is written as `.png`")
-    shown = write_sheet(path, images)
+    shown = write_montage(path, images)
     amount = f"the first {shown:,} of " * (shown < len(values)) + counted(len(values), "image")
     say(f"wrote {amount} to {path}{', each to the right of its input' * (inputs is not None)}")
 
@@ -159,7 +159,10 @@ def draw_forecast(
         axis = replace(dataset.axis, times=unit * dataset.axis.times[: len(past)])
     panels = []
     for place, title in enumerate(titles[:MOST_PANELS]):
-        lines = [Line("data", axis.at(steps), past[steps, place]), Line("forecast", axis.at(later), forecast[:, place])]
-        panels.append(Panel(None, axis.names[0], title, lines, has_dates=axis.has_dates))
+        lines = [
+            Series("data", axis.at(steps), past[steps, place]),
+            Series("forecast", axis.at(later), forecast[:, place]),
+        ]
+        panels.append(Subplot(None, axis.names[0], title, lines, has_dates=axis.has_dates))
     write_chart(path, graph.title or graph.name, panels)
     say(f"wrote {f'the first {MOST_PANELS} of {len(titles):,} columns to ' * (len(titles) > MOST_PANELS)}{path}")

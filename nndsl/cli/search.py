@@ -11,12 +11,12 @@ from importlib import import_module
 
 from nndsl.api import read_spec
 from nndsl.backends.cpu.executor.thread_pool import usable_cores
-from nndsl.charts.lines import check_chart_format
 from nndsl.cli.resolve import check_destination, files_of, fit_options, is_model
 from nndsl.cli.signals import on_interrupt
 from nndsl.cli.terminal import note, one_line, say, show, show_json, show_table, warn
 from nndsl.data.notes import Ledger
 from nndsl.data.training import check_options, read_material
+from nndsl.draw.charts import check_chart_format
 from nndsl.errors import ZooError, counted, suggestion
 from nndsl.graph.ir import Graph
 from nndsl.graph.spec import Spec

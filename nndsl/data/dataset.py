@@ -25,10 +25,10 @@ from nndsl.data.series import TimeAxis, find_time_axis, gaps_before, ordered_row
 from nndsl.data.table import Table
 from nndsl.errors import ZooError, listing, unknown
 from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.styles.spatial import Windowed
+from nndsl.graph.styles import Windowed
 from nndsl.memory import check_memory
-from nndsl.runtime.pixels import Depth
-from nndsl.runtime.preparation import Preparation
+from nndsl.runtime.inputs.pixels import PixelDepth
+from nndsl.runtime.inputs.preparation import Preparation
 from nndsl.tensor.program import Array
 
 INPUT_KEYS = ("x", "inputs", "input", "data", "images", "features", "arr_0")
@@ -134,7 +134,7 @@ class Dataset:
     """The number of rows in the chunks before this one."""
     files: Sequence[str] = ()
     """For images, their names within the folder."""
-    depth: Depth | None = None
+    depth: PixelDepth | None = None
 
     def __len__(self) -> int:
         if self.steps is not None:

@@ -23,9 +23,9 @@ from nndsl.data.roles import supervised, takes_tokens
 from nndsl.data.table import Table
 from nndsl.data.training import Material, run_trial
 from nndsl.errors import ZooError, unknown
-from nndsl.runtime.history import History
-from nndsl.runtime.model import Model
-from nndsl.runtime.reading import layer_names
+from nndsl.model import Model
+from nndsl.runtime.fetches import layer_names
+from nndsl.training.history import History
 
 WHAT = Path("the DataFrame")
 TIME_INDEXES = ("datetime64", "datetime", "date", "period", "timedelta64")

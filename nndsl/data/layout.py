@@ -8,7 +8,7 @@ import numpy as np
 from nndsl.data.roles import takes_tokens
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Layer
-from nndsl.graph.styles.base import Shape, show
+from nndsl.graph.styles import Shape, show_shape
 from nndsl.tensor.program import Array
 
 MOST_COLOURS = 4
@@ -47,12 +47,14 @@ def shaped(layer: Layer, array: Array, lead: int, what: str) -> Array:
 def check_channels(layer: Layer, found: tuple[int, ...], what: str) -> None:
     """For an input that takes its shape from the data and has a window slid over it: refuses what looks like a slip."""
     if len(found) == 2 and found[0] == found[1] > MOST_COLOURS:
-        hint = f"write `{layer.name}: input{show((1, *found))}` for images, or `input{show(found)}` for signals"
+        hint = f"write `{layer.name}: input{show_shape((1, *found))}` for images, or `input{show_shape(found)}` for signals"
     elif len(found) == 3 and found[2] <= MOST_COLOURS < found[0]:
-        hint = f"save images channels first, as {show((found[2], *found[:2]))}, or give `{layer.name}` its shape"
+        hint = f"save images channels first, as {show_shape((found[2], *found[:2]))}, or give `{layer.name}` its shape"
     else:
         return
-    raise ZooError(f"each row of {what} is {show(found)}, so `{layer.name}` would have {found[0]} channels", hint=hint)
+    raise ZooError(
+        f"each row of {what} is {show_shape(found)}, so `{layer.name}` would have {found[0]} channels", hint=hint
+    )
 
 
 def fits(found: tuple[int, ...], wanted: Shape) -> bool:
@@ -74,7 +76,7 @@ def _fitted(found: tuple[int, ...], wanted: Shape) -> tuple[int, ...] | None:
 
 
 def _misfit(layer: Layer, found: tuple[int, ...], what: str) -> ZooError:
-    wanted = "one token" if takes_tokens(layer) else show(layer.shape)
+    wanted = "one token" if takes_tokens(layer) else show_shape(layer.shape)
     hint = None
     if layer.shape and None not in layer.shape and math.prod(layer.sizes) == math.prod(found):
         hint = f"the order of the values is in doubt: save them with the shape {wanted}, channels first"
@@ -84,4 +86,4 @@ def _misfit(layer: Layer, found: tuple[int, ...], what: str) -> ZooError:
         hint = f"if `{parameter[1]}` is a parameter, train with `-D {parameter[1]}={math.prod(found)}`"
     elif len(found) == len(layer.shape or ()) == 1:
         hint = "a layer with no size in the spec takes it from the training data"
-    return ZooError(f"{what} is {show(found)}, but `{layer.name}` takes {wanted}", hint=hint)
+    return ZooError(f"{what} is {show_shape(found)}, but `{layer.name}` takes {wanted}", hint=hint)

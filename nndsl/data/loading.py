@@ -32,7 +32,7 @@ from nndsl.data.roles import chooses_class, rows_at_once, supervised, takes_toke
 from nndsl.data.schema import infer_kind
 from nndsl.data.table import Table
 from nndsl.errors import ZooError, counted
-from nndsl.runtime.pixels import WHITE, Depth
+from nndsl.runtime.inputs.pixels import WHITE, PixelDepth
 from nndsl.tensor.program import Array
 
 SPLIT_NAMES = frozenset({"", "train", "training", "test", "testing", "val", "valid", "validation"})
@@ -120,7 +120,7 @@ def _image_chunks(path: Path, context: LoadContext, whole: bool) -> Chunks:
     count = len(files) if whole else rows_at_once(context.graph, 1)
     depth = depth_of(files) if context.trained is None else schema.depths.get(layer.name)
     white = context.trained.whites.get(layer.name, WHITE) if context.trained else WHITE
-    depth = depth or Depth.of_values(None, *schema.ranges.get(layer.name, (0, white)))
+    depth = depth or PixelDepth.of_values(None, *schema.ranges.get(layer.name, (0, white)))
     targets = _folder_classes(path, names, context)
 
     def chunk(rows: slice) -> Dataset:

@@ -5,7 +5,7 @@ import tempfile
 import numpy as np
 
 from nndsl.files import explained
-from nndsl.runtime.batches import row_slices
+from nndsl.runtime.inputs.batch import row_slices
 from nndsl.tensor.program import Array
 
 MOST_COPIED = 2**22

@@ -14,13 +14,13 @@ from nndsl.data.preprocessing import Examples, classes_of, leading_axes, within_
 from nndsl.data.roles import imitated, is_map, takes_tokens, visible
 from nndsl.data.schema import Schema
 from nndsl.errors import ZooError, counted
+from nndsl.graph.activations import threshold_levels
 from nndsl.graph.ir import Layer
-from nndsl.graph.responses import threshold_levels
 from nndsl.memory import check_memory
-from nndsl.runtime.model import Model
-from nndsl.runtime.preparation import Scaling
-from nndsl.runtime.targets import chosen_classes
+from nndsl.model import Model
+from nndsl.runtime.inputs.preparation import Scaling
 from nndsl.tensor.program import Array
+from nndsl.training.targets import chosen_classes
 
 MOST_COLUMNS_SCORED_APART = 8
 MOST_COMPARED = 1000

@@ -12,20 +12,20 @@ from nndsl.data.schema import Schema
 from nndsl.data.windows import windows_ending_at
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph, Layer
-from nndsl.lower.programs import check_causal
+from nndsl.graph.validation import check_causal
 from nndsl.memory import check_memory
-from nndsl.runtime.model import Model
-from nndsl.runtime.progress import Report, quiet
-from nndsl.runtime.reading import reading
+from nndsl.model import Model
+from nndsl.runtime.fetches import fetches_for
 from nndsl.runtime.settling import reconstructs
 from nndsl.tensor.program import Array
+from nndsl.training.progress import Report, quiet
 
 Run = Callable[[int, int], Mapping[str, Array]]
 
 
 def layers_read(graph: Graph, read: Sequence[str]) -> dict[str, Layer]:
     """The layer behind each name in `read`, or the outputs."""
-    wanted = reading(graph, [layer.name for layer in graph.inputs], read or None)
+    wanted = fetches_for(graph, [layer.name for layer in graph.inputs], read or None)
     return {name: graph.layers[layer] for name, (layer, _) in zip(wanted.names, wanted.values, strict=True)}
 
 

@@ -33,10 +33,10 @@ from nndsl.data.roles import chooses_class, rules_of, supervised, takes_index, t
 from nndsl.data.schema import FEW, SURELY_IDENTIFIER, Column, Schema, columns_by_layer, columns_named_after
 from nndsl.data.table import Table
 from nndsl.errors import ZooError, counted, listing
+from nndsl.graph.activations import is_yes_or_no
 from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.responses import is_yes_or_no
 from nndsl.memory import check_memory
-from nndsl.runtime.preparation import Preparation
+from nndsl.runtime.inputs.preparation import Preparation
 from nndsl.tensor.program import Array
 
 LABEL_NAMES = frozenset({"label", "labels", "class", "target", "targets"})

@@ -2,10 +2,10 @@
 
 import math
 
+from nndsl.graph.activations import has_margin, is_yes_or_no
+from nndsl.graph.expressions import Read
 from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.responses import has_margin, is_yes_or_no
-from nndsl.graph.stages import SUPERVISED
-from nndsl.graph.terms import Read
+from nndsl.graph.rules import RULES
 from nndsl.lower.programs import needed_for
 
 VALUES_PER_SLICE = 2**22
@@ -32,7 +32,11 @@ def rules_of(graph: Graph) -> set[str]:
 
 def supervised(graph: Graph) -> list[Layer]:
     """The outputs whose targets must be given."""
-    return [output for output in graph.outputs if not output.target] if rules_of(graph) & SUPERVISED else []
+    return (
+        [output for output in graph.outputs if not output.target]
+        if any(RULES[rule].supervised for rule in rules_of(graph))
+        else []
+    )
 
 
 def visible(graph: Graph) -> list[str]:
@@ -47,7 +51,7 @@ def is_map(graph: Graph, layer: Layer) -> bool:
     """Whether it is a result whose units give their squared distances from the input, so that the least wins."""
     return (
         layer in graph.results
-        and not rules_of(graph) & SUPERVISED
+        and not any(RULES[rule].supervised for rule in rules_of(graph))
         and isinstance(layer.cell.final_term, Read)
         and [c.style.name for c in graph.arriving(layer.name)] == ["distance"]
     )

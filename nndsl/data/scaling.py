@@ -10,11 +10,11 @@ import numpy as np
 from nndsl.data.notes import Note, tally
 from nndsl.data.preprocessing import Examples, without_padding
 from nndsl.data.roles import original, takes_index, takes_tokens
+from nndsl.graph.activations import saturation_levels, threshold_levels
+from nndsl.graph.expressions import Read
 from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.responses import levels, threshold_levels
-from nndsl.graph.terms import Read
-from nndsl.runtime.batches import row_slices
-from nndsl.runtime.preparation import Scaling
+from nndsl.runtime.inputs.batch import row_slices
+from nndsl.runtime.inputs.preparation import Scaling
 from nndsl.tensor.program import Array
 
 BRIGHTEST = 255.0
@@ -34,7 +34,7 @@ def fitted_scaling(graph: Graph, examples: Examples, classes: set[str]) -> dict[
         values = values.reshape(-1, *array.shape[1 + (layer.per_step and not examples.is_series) :])
         copies = [output for output in graph.outputs if output is not layer and original(graph, output) == name]
         copies = [c for c in copies if c.target or math.prod(size or 0 for size in c.shape or ()) == values[0].size]
-        ends = levels(layer.cell) if graph.group_of(name) else None
+        ends = saturation_levels(layer.cell) if graph.group_of(name) else None
         if scaling := _to_levels(values, layer, ends) if ends else _scaling(values, (copies or [layer])[0]):
             found[name] = scaling
             found |= {copy.name: for_copy(scaling, values.shape[1:], copy) for copy in copies}
@@ -100,7 +100,7 @@ def _scaling(values: Array, layer: Layer) -> Scaling | None:
         return Scaling(np.array(0.0), np.array(BRIGHTEST))
     axes, (least, most) = (0, *range(2, values.ndim)), _extremes(values)
     final = layer.cell.final_function if layer.is_output else None
-    if ends := (0, 1) if final == "softmax" else levels(layer.cell) if layer.is_output else None:
+    if ends := (0, 1) if final == "softmax" else saturation_levels(layer.cell) if layer.is_output else None:
         stays = (least >= ends[0]) & (most <= ends[1])
         within = spanning(least, most, (0, 1) if final == "tanh" else ends)
         centre, spread = within.centre, within.spread

@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING
 
+import msgspec
 import numpy as np
 
 from nndsl.data.dates import holds_dates
@@ -21,10 +22,10 @@ from nndsl.data.numerals import DIGITS, FORMATTED, NUMBER, WITH_UNIT
 from nndsl.data.roles import original, supervised, takes_tokens
 from nndsl.errors import ZooError, listing
 from nndsl.graph.ir import Graph, Layer
-from nndsl.runtime.batches import LARGEST_COUNT
-from nndsl.runtime.pixels import Depth
-from nndsl.runtime.preparation import Preparation
-from nndsl.runtime.structure import require, structured
+from nndsl.runtime.inputs.batch import LARGEST_COUNT
+from nndsl.runtime.inputs.pixels import PixelDepth
+from nndsl.runtime.inputs.preparation import Preparation
+from nndsl.runtime.model_file import require
 
 if TYPE_CHECKING:
     from nndsl.data.cells import Cells
@@ -81,12 +82,12 @@ class Schema:
     forward_fill: bool = False
     ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
     images: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    depths: Mapping[str, Depth] = field(default_factory=dict)
+    depths: Mapping[str, PixelDepth] = field(default_factory=dict)
 
     @classmethod
     def of(cls, preparation: Preparation) -> Schema:
         try:
-            schema = structured(cls, preparation.columns or {})
+            schema = msgspec.convert(preparation.columns or {}, cls)
             require(schema.window is None or 1 <= schema.window <= LARGEST_COUNT, "its window has no length")
             require(all(len(ends) == 2 for ends in schema.ranges.values()), "a range does not have two ends")
             require(all(column.categories or not column.tokens for column in schema.columns), "tokens have no names")

@@ -37,18 +37,18 @@ from nndsl.data.scaling import fitted_scaling
 from nndsl.data.schema import Schema
 from nndsl.data.table import Table
 from nndsl.errors import ZooError, counted, listing
+from nndsl.graph.activations import saturation_levels
 from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.responses import levels
-from nndsl.runtime.batches import first_place, row_slices
-from nndsl.runtime.fitting import Reserved
-from nndsl.runtime.history import History
-from nndsl.runtime.holdout import split
-from nndsl.runtime.model import Model
-from nndsl.runtime.pixels import Depth
-from nndsl.runtime.preparation import Preparation
-from nndsl.runtime.progress import progress
-from nndsl.runtime.targets import are_quantities, class_targets, decided, follows_inputs, open_outputs
+from nndsl.model import Model
+from nndsl.runtime.inputs.batch import first_index, row_slices
+from nndsl.runtime.inputs.pixels import PixelDepth
+from nndsl.runtime.inputs.preparation import Preparation
 from nndsl.tensor.program import Array
+from nndsl.training.fit import ReservedHoldout
+from nndsl.training.history import History
+from nndsl.training.holdout import split
+from nndsl.training.progress import progress
+from nndsl.training.targets import are_quantities, class_targets, decided, follows_inputs, open_outputs
 
 
 @dataclass(frozen=True)
@@ -302,7 +302,7 @@ def _check_finite(graph: Graph, examples: Examples, dataset: Dataset) -> None:
             wrong = ~np.isfinite(array[span])
             lengths = None if examples.lengths is None else examples.lengths[span]
             wrong[~within_lengths(graph.layers[name], wrong, lengths)] = False
-            if found := first_place(wrong):
+            if found := first_index(wrong):
                 place = tuple(map(int, (span.start + found[0], *found[1:])))
                 raise ZooError(f"{dataset.path} holds {array[place]} at index {place} of the data for `{name}`")
 
@@ -331,7 +331,7 @@ def _with_looks(schema: Schema, model: Model, dataset: Dataset, training: Exampl
     ranges = {name: [float(array.min()), float(array.max())] for name, array in arrays.items()}
     images = {name: in_file[name] for name, x in arrays.items() if len(in_file.get(name, ())) > x.ndim - 1 == 1}
     inputs = {name: x.dtype for name, x in training.x.items() if name in arrays and not schema.columns}
-    depths = {name: dataset.depth or Depth.of_values(dtype, *ranges[name]) for name, dtype in inputs.items()}
+    depths = {name: dataset.depth or PixelDepth.of_values(dtype, *ranges[name]) for name, dtype in inputs.items()}
     return replace(schema, ranges=ranges, images=images, depths=depths)
 
 
@@ -344,7 +344,7 @@ def _fit(model: Model, parts: Split, note: Note, **options: Any) -> History:
     if held := _scored_each_epoch(model, parts):
         is_forecast = parts.holdout and parts.holdout.is_series and not preparation.vocabulary
         score = partial(_series_score, model, parts) if is_forecast else None
-        holdout = Reserved((held.x, _targets(model, held), held.lengths), score)
+        holdout = ReservedHoldout((held.x, _targets(model, held), held.lengths), score)
     if patterns := _patterns(model, examples.x, note) if "hebb" in rules_of(graph) else {}:
         model.seen.add(graph, examples.x, examples.y, examples.lengths)  # `fit` only sees the rounded ones
     # Patterns must meet their two levels exactly, which a way through the scaling and back would not.
@@ -399,7 +399,7 @@ def _patterns(model: Model, x: Mapping[str, Array], note: Note) -> dict[str, Arr
     """The data of the visible layers that are scaled, each value at the nearer of its unit's two levels."""
     graph, patterns = model.spec.graph, {}
     for name in visible(graph):
-        if (scaling := model.preparation.scaling.get(name)) and (ends := levels(graph.layers[name].cell)):
+        if (scaling := model.preparation.scaling.get(name)) and (ends := saturation_levels(graph.layers[name].cell)):
             scaled = scaling.applied(x[name], np.dtype(np.float32))
             patterns[name] = np.array(ends, np.float32)[(scaled > sum(ends) / 2).view(np.uint8)]
             if count := int((~np.isclose(scaled, patterns[name], atol=1e-4)).sum()):

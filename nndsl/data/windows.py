@@ -16,11 +16,11 @@ from nndsl.data.scaling import fitted_scaling, for_copy
 from nndsl.data.schema import Column
 from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Graph, Trend
-from nndsl.lower.trend import SERIES, deviations
+from nndsl.lower.programs import SERIES, deviations
 from nndsl.memory import check_memory
-from nndsl.runtime.batches import LARGEST_COUNT, Batch
-from nndsl.runtime.model import Model
-from nndsl.runtime.preparation import Scaling
+from nndsl.model import Model
+from nndsl.runtime.inputs.batch import LARGEST_COUNT, Batch
+from nndsl.runtime.inputs.preparation import Scaling
 from nndsl.tensor.program import Array, Extents
 
 TEXT_WINDOW, SERIES_WINDOW, TREND_WINDOW, LONG_WINDOW = 64, 32, 64, 10_000

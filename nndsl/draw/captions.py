@@ -7,11 +7,7 @@ from nndsl.draw.text import TIMES
 from nndsl.errors import counted
 from nndsl.graph.ir import Block, Connection, Graph, Layer, Weight
 from nndsl.graph.scope import Truth
-from nndsl.graph.styles.attention import Attention
-from nndsl.graph.styles.base import Style
-from nndsl.graph.styles.dense import Random
-from nndsl.graph.styles.spatial import Conv, Interpolate, Pool, Windowed
-from nndsl.graph.styles.unitwise import Identity
+from nndsl.graph.styles import Attention, Conv, Identity, Interpolate, Pool, Random, Style, Windowed
 
 DOT = " \N{MIDDLE DOT} "
 LINEAR_BY_DEFAULT = ("output", "kernel", "pool", "layernorm", "batchnorm")

@@ -7,9 +7,7 @@ from itertools import accumulate
 
 from nndsl.draw.figure import Stroke
 from nndsl.graph.ir import Block, Connection, Graph, Layer
-from nndsl.graph.styles.attention import Attention
-from nndsl.graph.styles.base import Style
-from nndsl.graph.styles.dense import Full
+from nndsl.graph.styles import Attention, Full, Style
 
 MOST_DRAWN = 2_000  # units, or cards
 

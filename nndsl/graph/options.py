@@ -5,11 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from nndsl.errors import ZooError, unknown
-from nndsl.graph.ends import as_path
+from nndsl.graph.elaboration import as_path
 from nndsl.graph.ir import Optimizer, Option, Ramp, Schedule, Settle, Stage
 from nndsl.graph.rules import RULES
-from nndsl.graph.scope import Scope, as_call, bind
-from nndsl.graph.styles.base import word
+from nndsl.graph.scope import Scope, as_call, bind, word
 from nndsl.syntax import tree
 
 OPTIMIZERS = {

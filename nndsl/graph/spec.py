@@ -15,9 +15,9 @@ from nndsl.graph import validation
 from nndsl.graph.elaboration import Netlist, NetworkInstance
 from nndsl.graph.ir import Connection, Graph, Option, Settle, Trend
 from nndsl.graph.library import Bundle, Declaration, Module, reopen
+from nndsl.graph.options import read_option, read_settle, read_train_line
 from nndsl.graph.scope import FromData, Fuel, Scope, Value, parameter_names
 from nndsl.graph.shapes import infer_shapes
-from nndsl.graph.stages import read_option, read_settle, read_stage
 from nndsl.graph.weights import list_weights
 from nndsl.syntax import tree
 from nndsl.syntax.parser import parse_expression
@@ -113,7 +113,7 @@ class Spec:
         netlist = Netlist()
         top = NetworkInstance(network, replace(self.scope, fuel=Fuel()), netlist)
         trains = (statement for statement in node.statements if isinstance(statement, tree.Train))
-        stages = tuple(read_stage(train, self.scope, top.layers_named) for train in trains)
+        stages = tuple(read_train_line(train, self.scope, top.layers_named) for train in trains)
         settles = [statement for statement in node.statements if isinstance(statement, tree.Settle)]
         if len(settles) > 1:
             raise ZooError("a network can say `settle` only once", settles[1].span, "merge the two")

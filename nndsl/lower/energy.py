@@ -4,11 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from nndsl.graph.groups import Group
-from nndsl.graph.ir import Connection, Graph
-from nndsl.lower.adjoint import carry_back
+from nndsl.graph.ir import Connection, Graph, Group
 from nndsl.lower.forward import Forward
-from nndsl.lower.styles.base import Matrix, Source, carry
+from nndsl.lower.styles import ArrowInput, PortWeight, propagate, propagate_back
 from nndsl.tensor.program import Tensor, Type
 
 States = Mapping[str, Tensor]
@@ -52,16 +50,16 @@ class Energy:
             parts.append(forward.storage.variable(forward.build, layer.weight_key("bias"), layer.cell.ports[0]))
         return forward.build.total(parts)
 
-    def weights(self, link: Link) -> list[Matrix]:
+    def weights(self, link: Link) -> list[PortWeight]:
         return self.forward.storage.matrices(self.forward.build, link.arrow)
 
-    def inflow(self, link: Link, values: Tensor, weights: list[Matrix] | None = None) -> Tensor:
+    def inflow(self, link: Link, values: Tensor, weights: list[PortWeight] | None = None) -> Tensor:
         """What the other end's `values` add to this end's sum."""
         c, timeline, weights = link.arrow, self.forward.timeline, weights or self.weights(link)
         source, target = self.graph.layers[c.source].sizes, self.graph.layers[c.target].sizes
         if link.against:
-            return carry_back(c.style, [values], source, target, weights, timeline)
-        return carry(c.style, Source(values, source, False, None, timeline), target, weights)[0]
+            return propagate_back(c.style, [values], source, target, weights, timeline)
+        return propagate(c.style, ArrowInput(values, source, False, None, timeline), target, weights)[0]
 
     def reach(self, layer: str) -> Tensor:
         """The largest sum that neighbours of size 1 could give each unit: the scale of that sum's rounding."""

@@ -245,6 +245,3 @@ def _energy(layout: WeightLayout, mode: Mode, group: Group) -> tuple[Energy, dic
     forward = forward_pass(layout, mode, feeders(layout, group, mode.clamped))
     states = {name: forward.from_caller(state_name(name), layout.graph.layers[name]) for name in group.layers}
     return Energy(forward, group), states
-
-
-from nndsl.lower.settling import SettleConfig as Manner  # noqa: F401, E402 forward

@@ -3,7 +3,7 @@
 from pygments.lexer import RegexLexer, bygroups, default, include
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Whitespace
 
-from nndsl.syntax.characters import INVISIBLE
+from nndsl.syntax.diagnostics import INVISIBLE
 
 LETTER = r"[^\x00-/:-@\[-^`{-\x7f\s]"
 NAME = rf"[^\W\d]{LETTER}*(?!{LETTER})"

@@ -11,8 +11,7 @@ from pathlib import Path
 from textwrap import dedent
 from typing import Any
 
-from nndsl.errors import ZooError
-from nndsl.extras import extra
+from nndsl.errors import ZooError, extra
 from nndsl.files import read_text
 from nndsl.plugins.request import STYLE_SHEET, PictureRequest, find_lines, words
 

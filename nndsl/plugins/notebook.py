@@ -10,8 +10,7 @@ from IPython.display import display
 from nndsl.api import Network
 from nndsl.errors import Source, ZooError
 from nndsl.graph.library import gather
-from nndsl.graph.lone_cells import for_view
-from nndsl.graph.spec import Spec
+from nndsl.graph.spec import Spec, for_view
 from nndsl.plugins.request import parameters, words
 
 

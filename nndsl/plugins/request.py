@@ -12,8 +12,7 @@ from nndsl.draw.picture import draw
 from nndsl.errors import Source, ZooError, unknown
 from nndsl.graph.ir import Graph
 from nndsl.graph.library import gather, read_source
-from nndsl.graph.lone_cells import for_view
-from nndsl.graph.spec import Spec
+from nndsl.graph.spec import Spec, for_view
 from nndsl.plugins.dependencies import dependencies
 from nndsl.syntax import tree
 from nndsl.syntax.parser import parse_expression

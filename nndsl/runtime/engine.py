@@ -15,7 +15,7 @@ from nndsl.errors import ZooError, listing, unknown
 from nndsl.graph.shapes import infer_shapes
 from nndsl.graph.spec import Spec
 from nndsl.lower.randomness import SEED, number_for
-from nndsl.lower.storage import Storage
+from nndsl.lower.variables import WeightLayout
 from nndsl.runtime.inputs.batch import Batch, Convert, as_input, checked, open_sizes
 from nndsl.runtime.inputs.codings import coding_of, own_coding, recoding, recoding_by_row
 from nndsl.runtime.inputs.preparation import Scaling
@@ -120,7 +120,7 @@ class Engine:
         """A twin for the trials of `decay=auto`, kept so that it compiles only once."""
         self._programs: dict[Hashable, Program] = {}
         self._compiled: dict[Hashable, CompiledProgram] = {}
-        self._sized: dict[Hashable, Storage] = {}
+        self._sized: dict[Hashable, WeightLayout] = {}
         self.draws = 0
         self._drawing = threading.Lock()
         self.weights = Weights(self.graph, backend, seed, given, self._invalidate, as_saved=spec.bundle.edition == 1)
@@ -145,7 +145,7 @@ class Engine:
         clock: int = 0,
         convert: Convert = as_input,
         is_training: bool = False,
-    ) -> tuple[Storage, Batch]:
+    ) -> tuple[WeightLayout, Batch]:
         """The network with its `?` sizes as the data has them, and the checked data.
 
         `is_training` says that this is training data, which decides the coding of patterns from then on.
@@ -178,7 +178,7 @@ class Engine:
         """Until it is trained again, a model of the first edition judges a pattern's coding on the whole array."""
         return self.spec.bundle.edition > 1 or name in self.codings
 
-    def sized(self, shapes: Mapping[str, tuple[int, ...]]) -> Storage:
+    def sized(self, shapes: Mapping[str, tuple[int, ...]]) -> WeightLayout:
         """The storage for the network with these values for its `?` sizes."""
         if not shapes:
             return self.weights.storage
@@ -186,7 +186,7 @@ class Engine:
         if (storage := self._sized.get(key)) is None:
             # From the graph, not the text: only there does a clamped inner layer show which of its sizes are open.
             layers = infer_shapes(self.graph.layers, self.graph.connections, {}, shapes)
-            storage = Storage(replace(self.graph, layers=layers), self.weights.storage.pairs)
+            storage = WeightLayout(replace(self.graph, layers=layers), self.weights.storage.pairs)
             cache_bounded(self._sized, key, storage)
         return storage
 
@@ -245,9 +245,3 @@ class Engine:
             self._sized,
         ):
             outdated.clear()
-
-
-from nndsl.runtime.engine import CACHE_ENTRIES as MOST_REMEMBERED  # noqa: F401, E402 forward
-from nndsl.runtime.engine import CompiledProgram as Compiled  # noqa: F401, E402 forward
-from nndsl.runtime.engine import OptimizerState as Memory  # noqa: F401, E402 forward
-from nndsl.runtime.engine import cache_bounded as remember  # noqa: F401, E402 forward

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from nndsl.graph.ir import Graph, Layer
+from nndsl.lower.axes import LENGTHS
 from nndsl.lower.randomness import at_step
-from nndsl.lower.timeline import LENGTHS
 from nndsl.runtime.engine import CompiledProgram
 from nndsl.runtime.fetches import Fetches
 from nndsl.runtime.inputs.batch import as_input

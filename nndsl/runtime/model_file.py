@@ -317,6 +317,3 @@ def _check_picks(edge: TensorSpec, offered: int, wanted: int) -> None:
     is_within = all(0 <= place < offered for place in edge.index or ())
     given = offered if edge.index is None else len(edge.index)
     require(is_within and given == wanted, f"`{edge.name}` does not fit its layers")
-
-
-from nndsl.runtime.model_file import SavedModel as Saved  # noqa: F401, E402 forward

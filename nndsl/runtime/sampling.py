@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from nndsl.errors import ZooError
-from nndsl.graph.groups import Group
-from nndsl.graph.ir import Layer, Settle
-from nndsl.graph.responses import levels
+from nndsl.graph.activations import saturation_levels
+from nndsl.graph.ir import Group, Layer, Settle
+from nndsl.lower.programs import causes_of, latent_layers, sampled_layers
 from nndsl.lower.randomness import generator
-from nndsl.lower.sampling import causes_of, latent_layers, sampled_layers
 from nndsl.memory import check_memory
 from nndsl.runtime.engine import Engine
 from nndsl.runtime.inputs.batch import Batch
@@ -64,5 +63,5 @@ def _random_state(engine: Engine, layer: Layer, count: int, seed: int) -> Array:
     check_memory(count * int(np.prod(layer.sizes)) * 32, f"{count:,} samples")
     random = generator(engine.seed, "sample", seed, layer.name)
     shape = (count, *layer.sizes)
-    ends = levels(layer.cell)
+    ends = saturation_levels(layer.cell)
     return np.asarray(random.choice(ends, shape) if ends else random.normal(size=shape), engine.backend.dtype)

@@ -9,18 +9,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from nndsl.errors import ZooError, counted, listing, unknown, warn_not_converged
-from nndsl.graph.groups import Group
-from nndsl.graph.ir import Graph, Settle
-from nndsl.graph.responses import is_random
+from nndsl.graph.activations import is_random
+from nndsl.graph.ir import Graph, Group, Settle, settled_layers
 from nndsl.graph.rules import RULES
+from nndsl.graph.validation import check_temperature
 from nndsl.lower import settling
 from nndsl.lower.forward import Mode
+from nndsl.lower.mean_field import is_tempered
 from nndsl.lower.programs import inference, needed_for
 from nndsl.lower.randomness import SEED, at_step
-from nndsl.lower.settling import COOLING, FIRST_TEMPERATURE, Manner, movable_name, state_name
-from nndsl.lower.storage import Storage
-from nndsl.lower.sweeps import Turns
-from nndsl.lower.upward import check_temperature, is_tempered, settled_layers
+from nndsl.lower.settling import COOLING, FIRST_TEMPERATURE, SettleConfig, UpdateOrder, movable_name, state_name
+from nndsl.lower.variables import WeightLayout
 from nndsl.memory import check_memory
 from nndsl.runtime.engine import CompiledProgram, Engine
 from nndsl.runtime.fetches import Fetches, layer_names
@@ -48,7 +47,7 @@ class Settler:
     """Settles the groups of one batch, each when it is first needed. The `clamped` layers stay as they are given."""
 
     engine: Engine
-    storage: Storage
+    storage: WeightLayout
     batch: Batch
     clamped: frozenset[str] = frozenset()
     seed: int | None = None
@@ -112,7 +111,9 @@ class Settler:
             return SettleOutcome(states, 0, np.ones(self.batch.extents.batch, bool))
         check_temperature(graph, layers, settle.temperature)
         tempered = frozenset(name for name in layers if is_tempered(graph.layers[name].cell, settle.temperature))
-        manner = Manner(Turns(group, layers, settle.order, self.engine.seed), tempered, frozenset(movable), means)
+        manner = SettleConfig(
+            UpdateOrder(group, layers, settle.order, self.engine.seed), tempered, frozenset(movable), means
+        )
         compiled = self.engine.compiled(settling.settling, self.storage, Mode(clamped=self.clamped), manner)
         fixed = self._surroundings(group) | {movable_name(name): mask for name, mask in movable.items()}
         seeds = self.seeds(compiled)
@@ -188,7 +189,7 @@ def reconstructs(graph: Graph) -> bool:
     return wanders and any(RULES[line.rule].reconstructs for line in graph.stages)
 
 
-def answers(engine: Engine, storage: Storage, batch: Batch, wanted: Fetches) -> list[Array]:
+def answers(engine: Engine, storage: WeightLayout, batch: Batch, wanted: Fetches) -> list[Array]:
     """What a call reads from a network with symmetric groups."""
     settler = Settler(engine, storage, batch, wanted.clamped)
     visible = {name for group in storage.graph.groups for name in group.visible}
@@ -241,7 +242,7 @@ class Settled:
 
 def settle(
     engine: Engine,
-    storage: Storage,
+    storage: WeightLayout,
     batch: Batch,
     scaling: Mapping[str, Scaling],
     options: Settle,
@@ -267,7 +268,7 @@ def settle(
     )
 
 
-def energy(engine: Engine, storage: Storage, batch: Batch) -> Array:
+def energy(engine: Engine, storage: WeightLayout, batch: Batch) -> Array:
     groups = storage.graph.groups
     if missing := [name for group in groups for name in group.layers if name not in batch.arrays]:
         hint = "give a dict with every layer that settles, such as `model.settle(x).states`"
@@ -288,7 +289,7 @@ def check_settles(graph: Graph, taker: str) -> None:
         raise ZooError(f"`{taker}` is for a network with symmetric arrows, and this one has none")
 
 
-def _settler(engine: Engine, storage: Storage, batch: Batch, seed: int | None) -> Settler:
+def _settler(engine: Engine, storage: WeightLayout, batch: Batch, seed: int | None) -> Settler:
     """A layer that is given is clamped, unless it settles: then that is only its start."""
     layers = storage.graph.layers
     given = (name for name in batch.arrays if not (layers[name].is_input or storage.graph.group_of(name)))
@@ -316,6 +317,3 @@ def _clamps(graph: Graph, batch: Batch, clamp: object) -> tuple[list[str], dict[
         if held.shape or not held:
             movable[name] = np.ascontiguousarray(np.broadcast_to(~held, shape), batch.arrays[name].dtype)
     return [name for name in masks if name not in movable], movable
-
-
-from nndsl.runtime.settling import SettleOutcome as Outcome  # noqa: F401, E402 forward

@@ -8,8 +8,8 @@ from typing import Any
 
 from nndsl.errors import ZooError, listing
 from nndsl.graph.spec import Spec
-from nndsl.lower.storage import Storage
-from nndsl.lower.upward import check_groups
+from nndsl.graph.validation import check_groups
+from nndsl.lower.variables import WeightLayout
 from nndsl.runtime.engine import Engine, backend_for, dtype_name, whole_number
 from nndsl.runtime.fingerprints import SeenRows
 from nndsl.runtime.inputs.batch import Batch, shapes_to_bind
@@ -109,7 +109,7 @@ class ModelState:
         if self._engine is None:
             self._bind(shapes_to_bind(self.spec.graph, data, targets, lengths), {})
 
-    def checked_batch(self, data: Mapping[str, Array], lengths: object = None) -> tuple[Storage, Batch]:
+    def checked_batch(self, data: Mapping[str, Array], lengths: object = None) -> tuple[WeightLayout, Batch]:
         """Data with no targets, which first gives a shape to any input that waits for one."""
         with self.tentatively():
             self.take_shapes(data, {}, lengths)

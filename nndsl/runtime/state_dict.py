@@ -8,8 +8,7 @@ import numpy as np
 
 from nndsl.errors import ZooError, listing, suggestion
 from nndsl.graph.ir import Connection, Graph, Layer
-from nndsl.graph.styles.attention import Attention
-from nndsl.graph.styles.spatial import Conv, Deconv
+from nndsl.graph.styles import Attention, Conv, Deconv
 from nndsl.graph.weights import swaps_axes
 from nndsl.tensor.program import Array
 

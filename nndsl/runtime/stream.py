@@ -12,7 +12,7 @@ from nndsl.errors import ZooError
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode
 from nndsl.lower.randomness import at_step
-from nndsl.lower.storage import Storage
+from nndsl.lower.variables import WeightLayout
 from nndsl.runtime.engine import CompiledProgram
 from nndsl.runtime.fast_path import FastPath, cache_key, fast_path_for
 from nndsl.runtime.fetches import fetches_for
@@ -100,7 +100,7 @@ class Stream:
         self._clock += batch.extents.steps
         return self._fetches.delivered(results, self._scaling)
 
-    def _compile(self, storage: Storage, rows: int) -> CompiledProgram:
+    def _compile(self, storage: WeightLayout, rows: int) -> CompiledProgram:
         compiled = self._engine.compiled(
             programs.inference, storage, Mode(streaming=True), self._fetches.values, streaming=True
         )

@@ -8,9 +8,9 @@ import numpy as np
 from nndsl.backends.base import Backend
 from nndsl.errors import ZooError, suggestion
 from nndsl.graph.ir import Graph
-from nndsl.graph.styles.dense import Random
-from nndsl.lower.starts import starting_entries, starting_pairs
-from nndsl.lower.storage import Pairs, Storage
+from nndsl.graph.styles import Random
+from nndsl.lower.initializers import initial_entries, initial_pattern
+from nndsl.lower.variables import SparsePattern, WeightLayout
 from nndsl.memory import check_memory
 from nndsl.runtime.inputs.batch import numeric
 from nndsl.tensor.program import Array
@@ -84,11 +84,11 @@ class Weights(Mapping[str, Any]):
     def restart(self, seed: int) -> None:
         self._assign({key: self._start(key, seed) for key in self})
 
-    def _start(self, key: str, seed: int) -> tuple[Array, Pairs | None]:
-        pairs = starting_pairs(weight := self._graph.weights[key], seed)
-        return starting_entries(weight, pairs, seed), pairs
+    def _start(self, key: str, seed: int) -> tuple[Array, SparsePattern | None]:
+        pairs = initial_pattern(weight := self._graph.weights[key], seed)
+        return initial_entries(weight, pairs, seed), pairs
 
-    def _check_finite(self, found: Mapping[str, tuple[Array, Pairs | None]]) -> None:
+    def _check_finite(self, found: Mapping[str, tuple[Array, SparsePattern | None]]) -> None:
         dtype = self._backend.dtype
         largest = np.finfo(dtype).max
         for key, (entries, pairs) in found.items():
@@ -101,7 +101,7 @@ class Weights(Mapping[str, Any]):
             fault = f"is too large for {dtype}" if np.isfinite(value) else "is not a finite number"
             raise ZooError(f"the weight `{key}` holds {value:g} at {list(map(int, place))}, which {fault}")
 
-    def _assign(self, found: Mapping[str, tuple[Array, Pairs | None]]) -> None:
+    def _assign(self, found: Mapping[str, tuple[Array, SparsePattern | None]]) -> None:
         self._check_finite(found)
         if all(pairs is None or pairs.same_as(self.storage.pairs[key]) for key, (_, pairs) in found.items()):
             self._write(found)
@@ -124,7 +124,7 @@ class Weights(Mapping[str, Any]):
         if key not in self:
             raise UnknownWeight(f"unknown weight `{key}`", None, suggestion(str(key), self._graph.weights))
 
-    def _entries(self, key: str, value: Any) -> tuple[Array, Pairs | None]:
+    def _entries(self, key: str, value: Any) -> tuple[Array, SparsePattern | None]:
         """Checks a caller's value. Gives its entries as `Storage` numbers them, and its pattern if it is sparse."""
         self._check_key(key)
         weight = self._graph.weights[key]
@@ -141,14 +141,16 @@ class Weights(Mapping[str, Any]):
         rows = csr_array(value if is_sparse else value.astype(np.float64), copy=True)
         rows.sum_duplicates()
         entries = rows.tocoo()
-        return numeric(entries.data, f"the weight `{key}`"), Pairs(entries.row.astype(int), entries.col.astype(int))
+        return numeric(entries.data, f"the weight `{key}`"), SparsePattern(
+            entries.row.astype(int), entries.col.astype(int)
+        )
 
-    def _lay_out(self, found: Mapping[str, tuple[Array, Pairs | None]]) -> None:
-        self.storage = Storage(self._graph, {key: pairs for key, (_, pairs) in found.items() if pairs})
+    def _lay_out(self, found: Mapping[str, tuple[Array, SparsePattern | None]]) -> None:
+        self.storage = WeightLayout(self._graph, {key: pairs for key, (_, pairs) in found.items() if pairs})
         self.store = self._backend.store(self.storage.variables)
         self._write(found)
 
-    def _write(self, found: Mapping[str, tuple[Array, Pairs | None]]) -> None:
+    def _write(self, found: Mapping[str, tuple[Array, SparsePattern | None]]) -> None:
         for key, (entries, _) in found.items():
             for name, values in self.storage.split(key, entries).items():
                 self.store.write(name, values)

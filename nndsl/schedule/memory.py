@@ -68,7 +68,9 @@ def allocate(
             ring = min(ring, capacity)
         elif ring and ring >= extents.steps:
             ring = None
-        storage: StorageClass = "local" if plan.phases[life.first[0]].by_rows and life.first[0] == life.last[0] else "shared"
+        storage: StorageClass = (
+            "local" if plan.phases[life.first[0]].by_rows and life.first[0] == life.last[0] else "shared"
+        )
         storage = "state" if plan.streaming and life.delay else storage
         shape = layouts(tensor)
         example = shape.size if tensor.type.batch else 0

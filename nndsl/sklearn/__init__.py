@@ -1,6 +1,6 @@
 """Specs as scikit-learn estimators."""
 
-from nndsl.extras import extra
+from nndsl.errors import extra
 
 with extra("sklearn"):
     from nndsl.sklearn.classifier import ZooClassifier

@@ -13,7 +13,7 @@ from nndsl.data.roles import rules_of, supervised, takes_tokens
 from nndsl.errors import ZooError, counted, listing
 from nndsl.graph.ir import Graph, Layer
 from nndsl.graph.rules import RULES
-from nndsl.graph.styles.base import show
+from nndsl.graph.styles import show_shape
 from nndsl.runtime.engine import whole_number
 from nndsl.tensor.program import Array
 from nndsl.training import targets
@@ -68,7 +68,7 @@ def rows_for(
         return RowLayout((found[0] // size, *((1,) if step is None else step)) if is_flat else found, False)
     if step is not None and size != math.prod(found):
         hint = "a layer with no size in the spec takes it from the data"
-        raise ZooError(f"X has {_features(found)}, but `{layer.name}` takes {show(step or (1,))}", hint=hint)
+        raise ZooError(f"X has {_features(found)}, but `{layer.name}` takes {show_shape(step or (1,))}", hint=hint)
     is_clear = step is not None and (is_flat or len(step) < 2 or step == (1, *found))
     return RowLayout(step or () if is_clear else found, series)
 

@@ -21,8 +21,8 @@ from nndsl.data.roles import original, visible
 from nndsl.data.scaling import fitted_scaling
 from nndsl.errors import ZooError
 from nndsl.files import PathLike
+from nndsl.graph.activations import saturation_levels
 from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.responses import levels
 from nndsl.graph.spec import Spec
 from nndsl.model import Model
 from nndsl.runtime.engine import whole_number
@@ -247,6 +247,6 @@ def _without_holdout(model: Model, examples: Examples, options: Mapping[str, Any
 
 def _scaling(graph: Graph, x: Mapping[str, Array], numbers: Mapping[str, Array]) -> dict[str, Scaling]:
     """Of targets that are `numbers`, and of an input that bounded units must match. A pipeline scales any other."""
-    copies = [output for output in graph.outputs if original(graph, output) in x and levels(output.cell)]
+    copies = [output for output in graph.outputs if original(graph, output) in x and saturation_levels(output.cell)]
     scaled = dict(x) if copies or x.keys() <= set(visible(graph)) else {}
     return fitted_scaling(graph, Examples(scaled, dict(numbers)), set())

@@ -14,8 +14,8 @@ from typing_extensions import Self
 
 from nndsl.data.roles import supervised
 from nndsl.errors import ZooError
+from nndsl.graph.activations import has_margin
 from nndsl.graph.ir import Layer
-from nndsl.graph.responses import has_margin
 from nndsl.sklearn.arrays import (
     can_weigh,
     checked_weights,

@@ -9,8 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from nndsl.data.notes import Note
-from nndsl.errors import ZooError
-from nndsl.extras import extra
+from nndsl.errors import ZooError, extra
 from nndsl.sweep.trials import Params, SweepConfig, TrialOutcome, attempt, lost_trial
 
 with extra("dask"):

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from nndsl.charts.ranking import write_ranking
 from nndsl.data.dataset import Dataset
 from nndsl.data.table import Table
 from nndsl.data.writers.files import inert
+from nndsl.draw.charts import write_ranking
 from nndsl.errors import ZooError
 from nndsl.files import explained, read_text, write_whole
 from nndsl.sweep.trials import Params, SweepConfig, TrialOutcome, TrialResult, label

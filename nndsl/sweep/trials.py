@@ -13,8 +13,8 @@ from nndsl.data.metrics import Accuracy, Change, CrossEntropy, Deviation, Likene
 from nndsl.data.training import Material, Trial, run_trial
 from nndsl.errors import ZooError
 from nndsl.graph.spec import Spec
-from nndsl.runtime.history import History
-from nndsl.runtime.model import Model
+from nndsl.model import Model
+from nndsl.training.history import History
 
 MOST_TRIALS = 10_000
 Params = Mapping[str, str]

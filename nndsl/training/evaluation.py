@@ -12,9 +12,9 @@ import numpy as np
 
 from nndsl.graph.ir import Layer
 from nndsl.lower import programs
+from nndsl.lower.axes import positions
 from nndsl.lower.forward import Forward, weighting_name
-from nndsl.lower.shapes import positions
-from nndsl.lower.storage import Storage
+from nndsl.lower.variables import WeightLayout
 from nndsl.runtime.engine import Engine
 from nndsl.runtime.inputs.batch import Batch
 from nndsl.runtime.inputs.preparation import Scaling
@@ -45,7 +45,7 @@ def gradients(model: ModelState, x: object, y: object, lengths: object) -> tuple
 
 def _run_on_all(
     model: ModelState, lower: Callable[..., Program], x: object, y: object, lengths: object, training: bool
-) -> tuple[Storage, dict[str, Array]]:
+) -> tuple[WeightLayout, dict[str, Array]]:
     backprop.check_has_loss(model.spec.graph)
     with model.tentatively():
         shard = shard_of(model, *by_layers(model, x, y, lengths, supervised=True), is_training=False)

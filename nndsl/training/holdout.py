@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nndsl.errors import ZooError, counted
+from nndsl.lower.axes import LENGTHS
 from nndsl.lower.forward import is_weighting
 from nndsl.lower.randomness import generator
-from nndsl.lower.timeline import LENGTHS
 from nndsl.runtime.fingerprints import occurrences, row_hashes
 from nndsl.tensor.program import Array
 from nndsl.training.loader import LazyArray, Shard

@@ -12,10 +12,9 @@ from typing import Any, cast
 import numpy as np
 
 from nndsl.errors import ZooError, counted, listing
-from nndsl.graph.ir import Graph, Layer
+from nndsl.graph.ir import Graph, Layer, settled_layers
 from nndsl.lower.forward import Mode, is_weighting, target_name
-from nndsl.lower.storage import Storage
-from nndsl.lower.upward import settled_layers
+from nndsl.lower.variables import WeightLayout
 from nndsl.memory import check_memory
 from nndsl.runtime.engine import Engine
 from nndsl.runtime.inputs.batch import Batch, as_input, data_of, first_index, targets_of
@@ -83,7 +82,7 @@ class Shard:
     `DataLoader` of itself.
     """
 
-    storage: Storage
+    storage: WeightLayout
     batch: Batch
     chosen: Array | None = None
 

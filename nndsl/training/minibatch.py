@@ -13,15 +13,14 @@ from itertools import islice
 import numpy as np
 
 from nndsl.errors import ZooError
-from nndsl.graph.ir import Optimizer, Schedule, Stage
+from nndsl.graph.ir import Optimizer, Schedule, Stage, settled_layers
 from nndsl.graph.options import ADAM, AUTO
 from nndsl.graph.rules import RULES
+from nndsl.lower.axes import positions
 from nndsl.lower.forward import Forward, Mode
 from nndsl.lower.losses import total_loss
 from nndsl.lower.randomness import SEED, generator
-from nndsl.lower.shapes import positions
-from nndsl.lower.storage import Storage
-from nndsl.lower.upward import settled_layers
+from nndsl.lower.variables import WeightLayout
 from nndsl.memory import check_memory
 from nndsl.runtime.engine import CompiledProgram, Engine, OptimizerState, cache_bounded
 from nndsl.tensor.elementwise import HASH_RANGE
@@ -76,7 +75,7 @@ class MinibatchTrainer(Trainer):
         """Whether the learning rate depends on the number of steps in an epoch."""
         return bool(self.warmup) or self.schedule.name != "constant"
 
-    def compile(self, engine: Engine, storage: Storage, mode: Mode) -> tuple[CompiledProgram, OptimizerState]:
+    def compile(self, engine: Engine, storage: WeightLayout, mode: Mode) -> tuple[CompiledProgram, OptimizerState]:
         """The step, and its optimizer's state: all variables of the program that are not weights."""
         key = self.lower, storage, mode, self.optimizer, *self.arguments
         if (found := engine.training_steps.get(key)) is None:

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from nndsl.graph.activations import has_margin, is_yes_or_no
+from nndsl.graph.expressions import Read
 from nndsl.graph.ir import Layer
-from nndsl.graph.responses import has_margin, is_yes_or_no
 from nndsl.graph.spec import Spec
-from nndsl.graph.terms import Read
 from nndsl.tensor.program import Array
 
 NO_CLASS = -2

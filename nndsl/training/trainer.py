@@ -14,12 +14,12 @@ import numpy as np
 
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Layer, Stage
+from nndsl.lower.axes import CLOCK
 from nndsl.lower.forward import Forward
+from nndsl.lower.initializers import single_threaded_blas
 from nndsl.lower.losses import total_loss
-from nndsl.lower.pieces import for_pieces, suits_pieces
-from nndsl.lower.starts import one_thread
-from nndsl.lower.storage import Storage
-from nndsl.lower.timeline import CLOCK
+from nndsl.lower.programs import as_chunked, is_chunkable
+from nndsl.lower.variables import WeightLayout
 from nndsl.runtime.engine import Engine
 from nndsl.runtime.inputs.batch import Batch
 from nndsl.tensor.program import Array, Program, Tensor
@@ -77,7 +77,7 @@ class TrainingContext:
     epoch_name: Callable[[], str]
 
     @property
-    def storage(self) -> Storage:
+    def storage(self) -> WeightLayout:
         return self.data.first.storage
 
     def rows(
@@ -100,8 +100,8 @@ class TrainingContext:
             program = self.engine.program(lower, *arguments)
             length = steps = shard.batch.extents.steps
             width = sum(output.tensor.type.size for output in program.outputs.values())
-            if is_long := length * width > VALUES_PER_BLOCK and suits_pieces(program):
-                compiled = self.engine.compiled(for_pieces, program, streaming=True)
+            if is_long := length * width > VALUES_PER_BLOCK and is_chunkable(program):
+                compiled = self.engine.compiled(as_chunked, program, streaming=True)
                 steps = ROWS_AT_A_TIME * max(1, VALUES_PER_BLOCK // width // ROWS_AT_A_TIME)
             else:
                 compiled = self.engine.compiled(lower, *arguments)
@@ -125,7 +125,7 @@ class TrainingContext:
         """An ordered `map` on threads. BLAS is held to one thread in each, so the thread count changes no bit."""
         threads = max(1, min(self.engine.backend.threads, most_at_once))
         waiting = iter(blocks)
-        with one_thread(), ThreadPoolExecutor(threads) as pool:
+        with single_threaded_blas(), ThreadPoolExecutor(threads) as pool:
             while some := list(islice(waiting, threads)):
                 yield from (pool.map if len(some) > 1 else map)(work, some)
 

@@ -7,8 +7,8 @@ from numbers import Integral, Real
 import numpy as np
 
 from nndsl.errors import ZooError, unknown
+from nndsl.graph.activations import has_margin, is_yes_or_no
 from nndsl.graph.ir import Layer
-from nndsl.graph.responses import has_margin, is_yes_or_no
 from nndsl.lower.forward import ROW_WEIGHTING, target_name, weighting_name
 from nndsl.runtime.inputs.batch import Batch, first_index, numeric
 from nndsl.tensor.program import Array

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 from processes import output_of, start
 
-from nndsl.charts.lines import Line, Panel, write_chart
-from nndsl.charts.ranking import write_ranking
+from nndsl.draw.charts import Series, Subplot, write_chart, write_ranking
 
 LIMITED = """
 import resource, sys
@@ -38,9 +37,9 @@ def test_every_picture_under_a_limit_on_the_address_space(tmp_path):
 @pytest.mark.parametrize(("times", "has_dates"), [([1, 2], False), ([0, 1e3], True), ([0, 1e15], True)])
 def test_odd_values_and_names_give_the_same_bytes_twice(tmp_path, values, times, has_dates):
     name = "_$a^$ \N{CJK UNIFIED IDEOGRAPH-65E5}"
-    lines = [Line(name, times, values), Line("b", times[:1], values[:1])]
+    lines = [Series(name, times, values), Series("b", times[:1], values[:1])]
     for path in tmp_path / "1.svg", tmp_path / "2.svg":
-        write_chart(path, "t", [Panel(None, "x", "y", lines, has_dates, may_be_logarithmic=True)])
+        write_chart(path, "t", [Subplot(None, "x", "y", lines, has_dates, may_be_logarithmic=True)])
     assert path.read_bytes() == (tmp_path / "1.svg").read_bytes()
     assert name in ElementTree.parse(path).getroot().itertext()
     write_ranking(path, "t", [name, "b"], {"loss": values, "none": [None, None]})

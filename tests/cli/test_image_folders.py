@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, PngImagePlugin
 import nndsl
 from nndsl import ZooError
 from nndsl.data.readers.images import depth_of, read_images, size_for
-from nndsl.runtime.pixels import Depth
+from nndsl.runtime.inputs.pixels import PixelDepth
 
 GREY = np.arange(48, dtype=np.uint8).reshape(6, 8) * 5
 
@@ -35,7 +35,7 @@ def test_every_mode_and_turn_gives_the_same_pixels(tmp_path):
         save(tmp_path / "ink.png", Image.fromarray(np.dstack([0 * GREY, 255 - GREY]))),
     ]
     for channels in (1, 3):
-        images = read_images(files, (channels, 6, 8), Depth(), pytest.fail)
+        images = read_images(files, (channels, 6, 8), PixelDepth(), pytest.fail)
         np.testing.assert_array_equal(images, np.broadcast_to(GREY, images.shape))
 
 
@@ -89,7 +89,7 @@ def test_a_file_that_claims_all_the_memory_is_named(tmp_path, monkeypatch):
     file = save(tmp_path / "a.png", Image.fromarray(GREY))
     monkeypatch.setattr(PngImagePlugin.PngImageFile, "load_end", refuse)
     with pytest.raises(ZooError, match=r"a\.png is damaged, or too large"):
-        read_images([file], (1, 6, 8), Depth(), pytest.fail)
+        read_images([file], (1, 6, 8), PixelDepth(), pytest.fail)
 
 
 def test_every_broken_file_is_named(nndsl_says, folder):
@@ -134,7 +134,7 @@ def test_a_turned_image_is_upright_and_has_its_upright_size(tmp_path, kind, orie
         save(file, Image.fromarray(stored), exif=exif, **options.get(kind, {}))
     layer = nndsl.parse("network A { x: input -> y: output[2] }").spec.graph.inputs[0]
     assert size_for(layer, [file], None)[1:] == (6, 8)
-    images = read_images([file], (1, 6, 8), Depth(), pytest.fail)
+    images = read_images([file], (1, 6, 8), PixelDepth(), pytest.fail)
     np.testing.assert_allclose(images[0, 0], GREY, atol=2 if kind == "jpg" else 1e-4)
 
 
@@ -154,17 +154,17 @@ def deep(file, samples, **options):
 @pytest.mark.parametrize(
     ("name", "dtype", "options", "depth"),
     [
-        ("a.png", "u2", {}, Depth(65535)),
-        ("a.tif", "u2", {}, Depth(65535)),
-        ("a.tif", "u2", {"byteorder": ">", "compression": "lzw"}, Depth(65535)),
-        ("a.tif", "u2", {"bitspersample": 12}, Depth(4095)),
-        ("a.tif", "i2", {}, Depth(65535)),
-        ("a.tif", "i4", {}, Depth(65535)),
-        ("a.tif", "f4", {}, Depth(255, True)),
-        ("a.tif", "f8", {}, Depth(255, True)),
-        ("a.ppm", "u2", {"white": 4095}, Depth(4095)),
-        ("a.ppm", "u2", {"white": 65535}, Depth(65535)),
-        ("a.ppm", "u2", {"white": 1023, "is_text": True}, Depth(1023)),
+        ("a.png", "u2", {}, PixelDepth(65535)),
+        ("a.tif", "u2", {}, PixelDepth(65535)),
+        ("a.tif", "u2", {"byteorder": ">", "compression": "lzw"}, PixelDepth(65535)),
+        ("a.tif", "u2", {"bitspersample": 12}, PixelDepth(4095)),
+        ("a.tif", "i2", {}, PixelDepth(65535)),
+        ("a.tif", "i4", {}, PixelDepth(65535)),
+        ("a.tif", "f4", {}, PixelDepth(255, True)),
+        ("a.tif", "f8", {}, PixelDepth(255, True)),
+        ("a.ppm", "u2", {"white": 4095}, PixelDepth(4095)),
+        ("a.ppm", "u2", {"white": 65535}, PixelDepth(65535)),
+        ("a.ppm", "u2", {"white": 1023, "is_text": True}, PixelDepth(1023)),
     ],
 )
 def test_every_level_of_a_deep_image_is_kept(tmp_path, name, dtype, options, depth, channels):
@@ -190,7 +190,7 @@ def test_deep_images_are_converted_and_resized_as_pillow_does_with_8_bits(tmp_pa
         (deep(tmp_path / "7.tif", wide.transpose(2, 0, 1)[:3], planarconfig=2), Image.fromarray(colours[..., :3])),
     ]
     for file, plain in pairs:
-        found, wanted = read_images([file, save(tmp_path / "8.tif", plain)], size, Depth(), lambda *_: None)
+        found, wanted = read_images([file, save(tmp_path / "8.tif", plain)], size, PixelDepth(), lambda *_: None)
         np.testing.assert_allclose(found, wanted, atol=1.5, err_msg=file.name)
 
 

@@ -10,7 +10,7 @@ import pytest
 from cli.printed import TO_MODEL, number_in, write_table
 from PIL import Image
 
-from nndsl.charts.sheet import GAP, INNER_GAP
+from nndsl.draw.montage import GAP, INNER_GAP
 
 PENGUINS = f"--data penguins.csv --predict species --epochs 3 {TO_MODEL}"
 ODD = '"]+datum.x <b>&amp;</b> \\ {y}'

@@ -9,10 +9,10 @@ from numerics import assert_close, assert_same_gradients, normal
 
 import nndsl
 from nndsl.backends.cpu import backend
-from nndsl.backends.cpu.kernels.runner import MOTION_LANES
 from nndsl.backends.cpu.jobs import job, static_tables
 from nndsl.backends.cpu.jobs.blocking import MOST_BLOCK_COLUMNS
 from nndsl.backends.cpu.kernels import copies
+from nndsl.backends.cpu.kernels.runner import MOTION_LANES
 from nndsl.backends.cpu.target import host_target
 from nndsl.backends.reference import ReferenceBackend
 from nndsl.passes.legalization import LARGEST_PARTIAL_SUM

@@ -3,25 +3,25 @@
 import re
 
 import pytest
+from nndsl.lower.rules import backprop
 from numerics import assert_close, normal
 
 import nndsl
 from nndsl.backends.cpu.target import host_target
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode
-from nndsl.lower.rules import backprop
 from nndsl.passes.legalization import legalize
 from nndsl.passes.primitives import Update
-from nndsl.runtime.stages import lessons_of, stages_of
 from nndsl.schedule.fusion import make_plan
 from nndsl.tensor.contractions import Outer, Product
+from nndsl.training.rules import train_lines, trainers_for
 
 
 def plan_of(text, training=False):
     model = nndsl.parse(text).compile("reference")
     storage = model.weights.storage
     if training:
-        ((_, drill),) = lessons_of(storage, stages_of(model.spec, {}), 0)
+        ((_, drill),) = trainers_for(storage, train_lines(model.spec, {}), 0)
         return make_plan(legalize(backprop.step(storage, Mode(training=True), drill.descent, None)))
     return make_plan(legalize(programs.inference(storage, Mode(), [("y", "out")])))
 

@@ -11,7 +11,7 @@ import lark
 import nndsl
 from nndsl.api import shipped_specs
 from nndsl.cli.listings import graph_lines
-from nndsl.cli.opening import waiting_layers
+from nndsl.cli.resolve import waiting_layers
 from nndsl.errors import Source
 from nndsl.graph.library import read_source, standard_prelude
 from nndsl.syntax.formatter import formatted

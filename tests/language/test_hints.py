@@ -10,7 +10,7 @@ from numerics import assert_close
 import nndsl
 from nndsl.errors import suggestion
 from nndsl.graph import scope
-from nndsl.graph.stages import OPTIMIZERS
+from nndsl.graph.options import OPTIMIZERS
 from nndsl.graph.styles import STYLES
 
 CELL = "cell c {{\n  ports x\n  {}\n}}\nnetwork Net {{ x: input[4] -[identity]-> h: c -[identity]-> y: output }}"

@@ -14,7 +14,7 @@ import nndsl
 from nndsl import ZooError
 from nndsl.cli.main import main
 from nndsl.graph.ir import Trend
-from nndsl.runtime.preparation import Scaling
+from nndsl.runtime.inputs.preparation import Scaling
 
 
 def model_of(statements, declarations=""):

@@ -8,7 +8,7 @@ from random_networks import SEEDS, case
 
 import nndsl
 from nndsl.api import shipped_specs
-from nndsl.cli.opening import waiting_layers
+from nndsl.cli.resolve import waiting_layers
 
 REFUSED = {
     "adversarial": "`z` draws",

@@ -21,7 +21,7 @@ import nndsl
 from nndsl.backends.common import Prologue
 from nndsl.backends.cpu import backend
 from nndsl.graph.ir import Graph
-from nndsl.lower.starts import one_thread
+from nndsl.lower.initializers import single_threaded_blas
 
 SMALL = "network N { x: input[3] -> h: lstm[5] -> y: output[2] }"
 DERIVED = "network N { x: input[300] -[name=w]-> h: hidden[200] -[tied(w, transposed)]-> y: output(target=x) }"
@@ -91,7 +91,7 @@ def test_lapack_keeps_to_one_thread_until_the_last_caller_leaves():
         return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
 
     with threadpool_limits(2):
-        before, first, second = counts(), one_thread(), one_thread()
+        before, first, second = counts(), single_threaded_blas(), single_threaded_blas()
         first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
         during = counts()
         second.__exit__(None, None, None)

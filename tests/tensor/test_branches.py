@@ -8,8 +8,8 @@ from numerics import assert_close
 
 import nndsl
 from nndsl.lower.forward import Mode
-from nndsl.lower.rules.backprop import differentiation
 from nndsl.tensor import gradient
+from nndsl.training.rules.backprop import differentiation
 
 # Equations; a sum at which a branch is dropped, with `out` and its slope there; and the same where it is taken.
 BRANCHES = [

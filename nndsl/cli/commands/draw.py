@@ -8,7 +8,7 @@ from nndsl.cli.options import SPEC_OR_MODEL, Parser, add_output, add_parameters,
 from nndsl.cli.terminal import say
 from nndsl.cli.watch import watch
 from nndsl.errors import ZooError
-from nndsl.syntax.characters import normal_name
+from nndsl.syntax.diagnostics import normal_name
 
 SUMMARY = "draw one or more networks"
 EXAMPLES = ["nndsl draw lenet autoencoder -o networks.svg"]

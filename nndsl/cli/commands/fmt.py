@@ -51,7 +51,7 @@ def _specs_in(given: str) -> Iterator[str]:
 
 def _format(name: str, only_check: bool) -> bool:
     """Says whether the text differs from its formatted self. Windows line ends stay."""
-    from nndsl.syntax.formatting import formatted
+    from nndsl.syntax.formatter import formatted
     from nndsl.syntax.parser import LARGEST_SOURCE, decoded
 
     is_piped = name == STANDARD_INPUT

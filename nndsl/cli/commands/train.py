@@ -35,11 +35,11 @@ def add_arguments(parser: Parser) -> None:
 
 
 def execute(options: Namespace) -> None:
-    from nndsl.charts.lines import check_chart_format
     from nndsl.cli import imported, reports, resolve
     from nndsl.data.readers.sources import rereadable
     from nndsl.data.training import read_material, run_trial
-    from nndsl.runtime.rules.drill import Diverged
+    from nndsl.draw.charts import check_chart_format
+    from nndsl.training.minibatch import Diverged
 
     fixed = {"--window": options.window, "--by": options.by, "--classes": options.classes}
     model = resolve.open_model(options, options.target, options.threads, fixed | {"--trend": options.trend is not None})

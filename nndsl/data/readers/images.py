@@ -24,9 +24,9 @@ from nndsl.data.readers.sources import IMAGE_SUFFIXES, natural_key, undamaged
 from nndsl.errors import ZooError, counted, listing
 from nndsl.files import explained
 from nndsl.graph.ir import Layer
-from nndsl.graph.styles.base import show
+from nndsl.graph.styles import show_shape
 from nndsl.memory import check_memory
-from nndsl.runtime.pixels import Depth
+from nndsl.runtime.inputs.pixels import PixelDepth
 from nndsl.tensor.program import Array
 
 FORMATS = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP", "PPM")
@@ -47,7 +47,7 @@ class _File:
     lie in the file: grey or RGB, and then perhaps straight alpha.
     """
 
-    depth: Depth
+    depth: PixelDepth
     stored_size: Size
     orientation: Callable[[], int | None]
     decode: Callable[[Size], Image.Image | Array]
@@ -83,10 +83,10 @@ def size_for(layer: Layer, files: Sequence[Path], trained: Sequence[int] | None)
             if math.prod(size) == count:
                 return size
     hint = f"write `{layer.name}: input[channels, height, width]`, with 1, 3 or 4 channels"
-    raise ZooError(f"`{layer.name}` takes {show(layer.shape)}, which is not the shape of an image", hint=hint)
+    raise ZooError(f"`{layer.name}` takes {show_shape(layer.shape)}, which is not the shape of an image", hint=hint)
 
 
-def depth_of(files: Sequence[Path]) -> Depth:
+def depth_of(files: Sequence[Path]) -> PixelDepth:
     """The deepest of the files, so that no level is lost."""
     whites, extremes = set[int](), list[float]()
     for path in files:
@@ -97,13 +97,13 @@ def depth_of(files: Sequence[Path]) -> Depth:
             else:
                 whites.add(file.depth.white or 0)
     if extremes and not whites:
-        return Depth.of_values(np.dtype(np.float32), min(extremes), max(extremes))
-    return Depth(max(whites, default=255))
+        return PixelDepth.of_values(np.dtype(np.float32), min(extremes), max(extremes))
+    return PixelDepth(max(whites, default=255))
 
 
-def read_images(files: Sequence[Path], size: Size, depth: Depth, note: Note) -> Array:
+def read_images(files: Sequence[Path], size: Size, depth: PixelDepth, note: Note) -> Array:
     """As uint8 if `depth` and all the files have 8 bits; else as float32."""
-    purpose = f"{counted(len(files), 'image')} of {show(size)}"
+    purpose = f"{counted(len(files), 'image')} of {show_shape(size)}"
     hint = "give the input a smaller shape, such as `input[3, 64, 64]`, and the images are scaled to it"
     check_memory(len(files) * math.prod(size), purpose, hint)
     images: Array = np.zeros((len(files), *size), np.uint8)
@@ -185,7 +185,7 @@ def _check_unit_range(path: Path, planes: Sequence[Image.Image]) -> None:
         raise ZooError(message, hint="save it with 0 for black and 1 for white, or use float images throughout")
 
 
-def _at_depth(path: Path, pixels: Array, stored: Depth, wanted: Depth) -> Array:
+def _at_depth(path: Path, pixels: Array, stored: PixelDepth, wanted: PixelDepth) -> Array:
     if (stored.is_float and wanted.is_float) or stored.white == wanted.white:
         return pixels
     if wanted.white is None:
@@ -210,16 +210,16 @@ def _by_pillow(path: Path, content: IO[bytes]) -> _File:
     size = (1 if Image.getmodebase(image.mode) == "L" else 3, image.height, image.width)
     file = partial(_File, stored_size=size, orientation=lambda: image.getexif().get(ExifTags.Base.Orientation))
     if image.mode == "F":
-        return file(Depth(1, True), decode=lambda _: np.asarray(image))
+        return file(PixelDepth(1, True), decode=lambda _: np.asarray(image))
     if image.format in ("PNG", "PPM"):  # only the arguments of Pillow's decoder tell their depth
         decoder, _, start, arguments = image.tile[0]
         if ";16" in str(arguments) and image.format == "PNG":
             size = (1, *size[1:]) if str(arguments).startswith("LA") else size
-            return file(Depth(2**16 - 1), stored_size=size, decode=lambda _: _deep_png(content))
+            return file(PixelDepth(2**16 - 1), stored_size=size, decode=lambda _: _deep_png(content))
         white = 2**16 - 1 if ";16" in str(arguments) else arguments[-1] if isinstance(arguments, tuple) else 255
         if isinstance(white, int) and white > 255:
-            return file(Depth(white), decode=lambda _: _deep_pnm(content, start, decoder == "ppm_plain", size))
-    return file(Depth(), decode=partial(_upright, image))
+            return file(PixelDepth(white), decode=lambda _: _deep_pnm(content, start, decoder == "ppm_plain", size))
+    return file(PixelDepth(), decode=partial(_upright, image))
 
 
 def _upright(image: Image.Image, wanted: Size) -> Image.Image:
@@ -251,9 +251,9 @@ def _tiff(path: Path, content: IO[bytes]) -> _File:
     file = partial(_File, stored_size=size, orientation=lambda: page.tags.valueof("Orientation"))
     bits = int(np.max(page.bitspersample))
     if bits <= 8:
-        return file(Depth(), decode=lambda wanted: _by_pillow(path, content).decode(wanted))
+        return file(PixelDepth(), decode=lambda wanted: _by_pillow(path, content).decode(wanted))
     # Integers of 32 bits, which Pillow writes for 16-bit data, have no white of their own.
-    depth = Depth(1, True) if page.dtype.kind == "f" else Depth(2 ** min(bits, 16) - 1)
+    depth = PixelDepth(1, True) if page.dtype.kind == "f" else PixelDepth(2 ** min(bits, 16) - 1)
     return file(depth, decode=lambda _: _deep_tiff(path, page, size[0], depth.white or 1))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from nndsl.data.prediction import layers_read
 from nndsl.data.roles import original
 from nndsl.data.schema import Schema
-from nndsl.runtime.model import Model
+from nndsl.model import Model
 from nndsl.tensor.program import Array
 
 SHORTEST_SIDE = 4

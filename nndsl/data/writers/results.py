@@ -15,11 +15,11 @@ from nndsl.data.roles import is_map
 from nndsl.data.schema import Schema
 from nndsl.data.table import Table
 from nndsl.errors import ZooError
-from nndsl.graph.responses import is_yes_or_no
-from nndsl.runtime.model import Model
-from nndsl.runtime.preparation import Scaling
-from nndsl.runtime.targets import chosen_classes
+from nndsl.graph.activations import is_yes_or_no
+from nndsl.model import Model
+from nndsl.runtime.inputs.preparation import Scaling
 from nndsl.tensor.program import Array
+from nndsl.training.targets import chosen_classes
 
 CELLS_AT_A_TIME = 2**16
 

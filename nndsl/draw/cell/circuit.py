@@ -18,8 +18,8 @@ from nndsl.draw.cell.formulas import (
     unscaled,
     weighed,
 )
+from nndsl.graph.expressions import OPERATORS, RANDOM, Apply, Read, Term, walk
 from nndsl.graph.ir import Cell, Connection
-from nndsl.graph.terms import OPERATORS, RANDOM, Apply, Read, Term, walk
 
 MOST_GATES = 80
 MOST_OPERANDS = 3

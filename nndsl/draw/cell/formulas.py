@@ -6,10 +6,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nndsl.draw.text import MINUS, TIMES
+from nndsl.graph.expressions import OPERATORS, Apply, Read, Term
 from nndsl.graph.ir import Connection
-from nndsl.graph.styles.dense import Full, Random
-from nndsl.graph.styles.unitwise import Identity, OneToOne
-from nndsl.graph.terms import OPERATORS, Apply, Read, Term
+from nndsl.graph.styles import Full, Identity, OneToOne, Random
 
 ELLIPSIS = "\N{HORIZONTAL ELLIPSIS}"
 SYMBOLS = {

@@ -12,8 +12,8 @@ from nndsl.draw.figure import MARGIN, NARROWEST_TITLE, Figure, Rectangle, bounds
 from nndsl.draw.geometry import Box, Point
 from nndsl.draw.text import MINUS, typeset
 from nndsl.errors import unknown
+from nndsl.graph.expressions import Read
 from nndsl.graph.ir import Connection, Graph, Layer
-from nndsl.graph.terms import Read
 
 MOST_CELLS = 24
 MOST_EQUATIONS = 30

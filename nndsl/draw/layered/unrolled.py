@@ -15,10 +15,9 @@ from nndsl.draw.layered.diagram import Card, Connector, Diagram, Placement, fram
 from nndsl.draw.outline import Link, Outline, fold
 from nndsl.draw.text import MINUS, Label, Paragraph, typeset
 from nndsl.errors import ZooError
+from nndsl.graph.expressions import Read
 from nndsl.graph.ir import Graph
-from nndsl.graph.styles.attention import Attention
-from nndsl.graph.styles.unitwise import Last
-from nndsl.graph.terms import Read
+from nndsl.graph.styles import Attention, Last
 
 STEPS = (-1, 0, 1)
 ONCE = "whole sequence"

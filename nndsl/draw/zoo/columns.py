@@ -11,7 +11,7 @@ from nndsl.draw.outline import Link, Outline, elided
 from nndsl.draw.zoo.units import formations, is_small
 from nndsl.draw.zoo.wiring import Wiring
 from nndsl.graph.ir import Block
-from nndsl.graph.styles.dense import Random
+from nndsl.graph.styles import Random
 
 MOST_ARCS = 1_000
 STRAND_GAP = 6  # between curves that run side by side

@@ -11,7 +11,7 @@ from nndsl.draw.outline import Link, Outline
 from nndsl.draw.zoo.assembly import UnitEdge, assemble
 from nndsl.draw.zoo.units import MOST_UNITS, drawn_counts, layer_caption, true_count, units_of
 from nndsl.draw.zoo.wiring import Wiring
-from nndsl.graph.styles.dense import Full
+from nndsl.graph.styles import Full
 
 MOST_RING_LAYERS = 2
 SMALLEST_RADIUS = 80

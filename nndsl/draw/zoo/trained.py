@@ -8,8 +8,7 @@ import numpy as np
 
 from nndsl.draw.outline import Link, Outline
 from nndsl.draw.zoo.units import true_count
-from nndsl.graph.styles.dense import Distance, Full, Random
-from nndsl.graph.styles.unitwise import OneToOne
+from nndsl.graph.styles import Distance, Full, OneToOne, Random
 from nndsl.graph.weights import swaps_axes
 
 

@@ -12,8 +12,7 @@ from nndsl.draw.geometry import Point
 from nndsl.draw.outline import Outline
 from nndsl.draw.text import TIMES, Paragraph, typeset
 from nndsl.graph.ir import Block, Layer
-from nndsl.graph.styles.attention import Attention
-from nndsl.graph.styles.dense import Distance, Random
+from nndsl.graph.styles import Attention, Distance, Random
 
 MOST_UNITS = 8
 ALWAYS_IN_FULL = 4  # a layer of at most so many units shows them all

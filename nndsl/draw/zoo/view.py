@@ -13,9 +13,9 @@ from nndsl.draw.zoo.rings import ring_figure
 from nndsl.draw.zoo.routing import ColumnRouter
 from nndsl.draw.zoo.tracks import TrackLayout
 from nndsl.draw.zoo.units import units_of
+from nndsl.graph.expressions import Read
 from nndsl.graph.ir import Graph
-from nndsl.graph.styles.unitwise import Identity
-from nndsl.graph.terms import Read
+from nndsl.graph.styles import Identity
 
 
 def zoo_figure(graph: Graph, weights: Mapping[str, Any] | None = None) -> Figure:

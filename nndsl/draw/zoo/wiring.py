@@ -9,9 +9,7 @@ from typing import Any
 from nndsl.draw.outline import Link, Outline
 from nndsl.draw.zoo.units import true_count
 from nndsl.graph.ir import Layer
-from nndsl.graph.styles.dense import Random
-from nndsl.graph.styles.spatial import Conv, Deconv, Interpolate, Windowed
-from nndsl.graph.styles.unitwise import Unitwise
+from nndsl.graph.styles import Conv, Deconv, Interpolate, Random, Unitwise, Windowed
 
 THINNEST_SAMPLE = 0.6  # of a random link's pairs, where few units stand for many
 

@@ -6,7 +6,6 @@ A style needs no gradient, kernel or backward pass of its own: all come from the
 import math
 from dataclasses import dataclass
 from functools import singledispatch
-from typing import NamedTuple
 
 import numpy as np
 

@@ -8,19 +8,18 @@ from onnx import helper
 
 from nndsl.errors import ZooError
 from nndsl.files import PathLike
-from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.responses import is_random
+from nndsl.graph.activations import is_random
+from nndsl.graph.ir import Graph, Layer, settled_layers
 from nndsl.lower.programs import needed_for
-from nndsl.lower.upward import settled_layers
 from nndsl.onnx.exporting import boundary
 from nndsl.onnx.exporting.builder import INT64, GraphBuilder
 from nndsl.onnx.exporting.lowering import ExportLowering
 from nndsl.onnx.exporting.primitives import ExportedProgram, Translator
 from nndsl.onnx.exporting.scans import translate_program
-from nndsl.runtime.edges import Edges
 from nndsl.runtime.engine import Engine
-from nndsl.runtime.preparation import Preparation, Scaling
-from nndsl.runtime.reading import Reading, reading
+from nndsl.runtime.fetches import Fetches, fetches_for
+from nndsl.runtime.inputs.edges import Edges
+from nndsl.runtime.inputs.preparation import Preparation, Scaling
 from nndsl.tensor.program import Output
 
 LENGTHS_INPUT = "lengths"
@@ -41,7 +40,7 @@ def write_onnx(
     """Writes what a call computes, with the `engine`'s weights and codings. `edges` are those of an imported model."""
     graph = engine.weights.storage.directed
     scaling = preparation.scaling
-    wanted = reading(engine.graph, [layer.name for layer in engine.graph.inputs], read)
+    wanted = fetches_for(engine.graph, [layer.name for layer in engine.graph.inputs], read)
     layers = _input_layers(engine.graph, graph, [layer for layer, _ in wanted.values])
     if edges:
         inputs = [boundary.declared_edge(edge.name, edge) for edge in edges.inputs]
@@ -86,7 +85,7 @@ def _results(
     scaling: Mapping[str, Scaling],
     data: dict[str, str],
     lengths: str | None,
-    wanted: Reading,
+    wanted: Fetches,
 ) -> dict[str, str]:
     """The tensor for each name that is read. Both the `data` and the results are in the data's own units."""
     for name, x in data.items():

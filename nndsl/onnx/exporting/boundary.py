@@ -11,9 +11,9 @@ from onnx import helper
 
 from nndsl.graph.ir import Graph, Layer
 from nndsl.onnx.exporting.builder import FLOAT, INT64, GraphBuilder
-from nndsl.runtime.codings import BITS, FROM_OTHER_CODING, SPINS, own_coding
-from nndsl.runtime.edges import Edge
-from nndsl.runtime.preparation import Scaling
+from nndsl.runtime.inputs.codings import BITS, FROM_OTHER_CODING, SPINS, own_coding
+from nndsl.runtime.inputs.edges import TensorSpec
+from nndsl.runtime.inputs.preparation import Scaling
 
 FREE_AXES = ("batch", "time")
 
@@ -26,7 +26,7 @@ def declared(name: str, layer: Layer, is_input: bool, scaling: Scaling | None) -
     return helper.make_tensor_value_info(name, _element(outer_dtype(scaling)), [*leading, *sizes])
 
 
-def declared_edge(name: str, edge: Edge) -> onnx.ValueInfoProto:
+def declared_edge(name: str, edge: TensorSpec) -> onnx.ValueInfoProto:
     """An input that has a scaling takes 8-bit pixels."""
     free = dict(zip(edge.axes, ["batch"] * edge.has_batch + ["time"] * edge.has_time, strict=False))
     shape = [size or free.get(axis) for axis, size in enumerate(edge.shape)]
@@ -94,7 +94,7 @@ class EdgeAdapter:
 
     build: GraphBuilder
     graph: Graph
-    inputs: Sequence[Edge]
+    inputs: Sequence[TensorSpec]
 
     @property
     def lengths(self) -> str | None:
@@ -121,7 +121,7 @@ class EdgeAdapter:
                 data[layer.name] = _cast(build, rows, dtype, "float32" if is_numbers else "int64")
         return data
 
-    def packed(self, edge: Edge, results: Mapping[str, str]) -> str:
+    def packed(self, edge: TensorSpec, results: Mapping[str, str]) -> str:
         build = self.build
         parts = []
         for layer in map(self.graph.layers.__getitem__, edge.layers):
@@ -149,7 +149,7 @@ class EdgeAdapter:
         found = self.build("Shape", part.name, end=1 + part.timed)
         return found if part.timed else self.build("Concat", found, [1], axis=0)
 
-    def _in_order(self, edge: Edge) -> _Part:
+    def _in_order(self, edge: TensorSpec) -> _Part:
         """An input with its batch and time first, and its pixels scaled."""
         build = self.build
         tensor = edge.name
@@ -176,7 +176,7 @@ class EdgeAdapter:
     def _flat(self, part: _Part) -> str:
         return self._shaped(part, (math.prod(part.sizes),)).name
 
-    def _picked(self, part: _Part, edge: Edge) -> _Part:
+    def _picked(self, part: _Part, edge: TensorSpec) -> _Part:
         if edge.index is None:
             return part
         return _Part(self.build("Gather", self._flat(part), edge.index, axis=-1), part.timed, (len(edge.index),))

@@ -12,14 +12,13 @@ from functools import partial
 from typing_extensions import override
 
 from nndsl.errors import ZooError
+from nndsl.graph.expressions import RANDOM, Apply, Read
 from nndsl.graph.ir import Connection, Layer
-from nndsl.graph.terms import RANDOM, Apply, Read
-from nndsl.lower.equations import COMPARISONS, Equations
+from nndsl.lower.axes import Sizes, TimeAxis, type_of
+from nndsl.lower.equations import LOWERED_COMPARISONS, Equations
 from nndsl.lower.forward import Forward, Mode
-from nndsl.lower.shapes import Sizes, type_of
-from nndsl.lower.storage import Storage
-from nndsl.lower.styles.base import Source
-from nndsl.lower.timeline import Timeline
+from nndsl.lower.styles import ArrowInput
+from nndsl.lower.variables import WeightLayout
 from nndsl.onnx.exporting.builder import Dims
 from nndsl.onnx.exporting.spatial import spatial_arrow
 from nndsl.tensor.leaves import Input
@@ -46,7 +45,7 @@ class Mean(Sum):
     """Over the valid steps only."""
 
 
-class _Unmasked(Timeline):
+class _Unmasked(TimeAxis):
     """Padding may hold anything. The translation masks it only where it could reach a valid step."""
 
     @override
@@ -72,8 +71,8 @@ class _ExportEquations(Equations):
     def _apply(self, term: Apply) -> Tensor:
         apply = self.timeline.build.apply
         match term.function, [self._known(argument) for argument in term.arguments]:
-            case symbol, [a, b] if symbol in COMPARISONS:
-                return COMPARISONS[symbol](a, b)
+            case symbol, [a, b] if symbol in LOWERED_COMPARISONS:
+                return LOWERED_COMPARISONS[symbol](a, b)
             case "where", [test, a, b]:
                 return test.where(a, b)
             case "sum" | "mean" | "max" as function, [x]:
@@ -92,14 +91,14 @@ class _ExportEquations(Equations):
 class ExportLowering(Forward):
     """`shapes` are those of the layers, with None for a `?`. `layer_of` has the layer of each whole value."""
 
-    def __init__(self, storage: Storage, ragged: bool) -> None:
+    def __init__(self, storage: WeightLayout, ragged: bool) -> None:
         self.shapes: dict[str, Dims] = {name: layer.shape or () for name, layer in storage.graph.layers.items()}
         self.layer_of: dict[Tensor, str] = {}
         sized = {
             name: replace(layer, shape=tuple(size or PLACEHOLDER for size in self.shapes[name]))
             for name, layer in storage.graph.layers.items()
         }
-        super().__init__(Storage(replace(storage.graph, layers=sized), storage.pairs), Mode(ragged=ragged))
+        super().__init__(WeightLayout(replace(storage.graph, layers=sized), storage.pairs), Mode(ragged=ragged))
         self.timeline = _Unmasked(self.build, ragged, streaming=False)
 
     @override
@@ -111,7 +110,7 @@ class ExportLowering(Forward):
         if layer.name not in self._equations:
             equations = _ExportEquations(**vars(super().equations(layer)))
             equations.layer = layer
-            equations.whole = partial(self._whole, layer)
+            equations.whole = partial(self._materialize, layer)
             self._equations[layer.name] = equations
         return self._equations[layer.name]
 
@@ -123,25 +122,25 @@ class ExportLowering(Forward):
         return super().constant(layer, read)
 
     @override
-    def _carried(self, connection: Connection, source: Source, target: Sizes) -> list[Tensor]:
+    def _propagate(self, connection: Connection, source: ArrowInput, target: Sizes) -> list[Tensor]:
         if arrow := spatial_arrow(connection, self.shapes):
             composite = Composite("spatial", type_of(target, source.values.type.time), arrow)
             weights = [[weight.values] for weight in self.storage.matrices(self.build, arrow.connection)]
             return [self.build.apply(composite, source.values, *weight) for weight in weights or [[]]]
         ends = self.shapes[connection.source], self.shapes[connection.target]
         if ends[0] == ends[1] or None not in ends[0] + ends[1]:
-            return super()._carried(connection, source, target)
+            return super()._propagate(connection, source, target)
         # One end states a size that the other leaves free. They are equal at the call, but not in the program.
-        parts = super()._carried(connection, source, source.sizes)
+        parts = super()._propagate(connection, source, source.sizes)
         return [self.build.apply(Composite("same", type_of(target, x.type.time), ends[1][1:]), x) for x in parts]
 
     @override
-    def _whole(self, layer: Layer, tensor: Tensor) -> Tensor:
+    def _materialize(self, layer: Layer, tensor: Tensor) -> Tensor:
         type_ = tensor.type.sized(*self.type(layer)[2:])
         if None in self.shapes[layer.name] and tensor.type != type_:
             # A `Broadcast` might be shared with another layer, whose `?` is another size.
             tensor = self.build.apply(Composite("fill", type_, layer.name), tensor)
             self.layer_of[tensor] = layer.name
-        whole = super()._whole(layer, tensor)
+        whole = super()._materialize(layer, tensor)
         self.layer_of.setdefault(whole, layer.name)
         return whole

@@ -14,7 +14,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from nndsl.errors import ZooError
-from nndsl.lower.timeline import LENGTHS
+from nndsl.lower.axes import LENGTHS
 from nndsl.onnx.exporting.builder import FLOAT, INT64, Dims, GraphBuilder, NodeInput, OnnxTensor
 from nndsl.onnx.exporting.lowering import Composite, ExportLowering, Mean
 from nndsl.onnx.exporting.patterns import ATTRIBUTES, CHANNEL_WEIGHTS, FUSIONS, Bindings, matches

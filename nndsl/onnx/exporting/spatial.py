@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Connection
-from nndsl.lower.upward import Reversed
+from nndsl.lower.mean_field import Reversed
 from nndsl.onnx.exporting.builder import FLOAT, INT64, Dims, GraphBuilder, OnnxTensor
 from nndsl.tensor.program import Array
 

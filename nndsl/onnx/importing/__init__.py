@@ -18,10 +18,10 @@ from nndsl.onnx.importing.roles import Input, Role, inputs_of, readings, shown
 from nndsl.onnx.importing.tracing import Tracer
 from nndsl.onnx.importing.walk import Ends, Walk
 from nndsl.onnx.importing.writing import weights_of, written
-from nndsl.runtime.edges import Edge, Edges
 from nndsl.runtime.engine import whole_number
-from nndsl.runtime.model_file import Saved
-from nndsl.runtime.preparation import Preparation
+from nndsl.runtime.inputs.edges import Edges, TensorSpec
+from nndsl.runtime.inputs.preparation import Preparation
+from nndsl.runtime.model_file import SavedModel
 from nndsl.tensor.program import Array
 
 OLDEST_OPSET = 7
@@ -37,7 +37,7 @@ class _Failure(Exception):
     reached: int
 
 
-def imported(path: PathLike, shapes: Mapping[str, Sequence[int]], pixels: object = None) -> Saved:
+def imported(path: PathLike, shapes: Mapping[str, Sequence[int]], pixels: object = None) -> SavedModel:
     """`shapes` fixes the last sizes of inputs, and `pixels` is the scaling of those that are images."""
     if not (isinstance(shapes, Mapping) and all(isinstance(sizes, Sequence) for sizes in shapes.values())):
         raise ZooError(f"`shapes` is a dict of sizes by the name of an input, not {shapes!r}")
@@ -51,7 +51,7 @@ def imported(path: PathLike, shapes: Mapping[str, Sequence[int]], pixels: object
         raise ZooError(f"cannot import {path}: {error.message}", error.span, error.hint) from None
 
 
-def converted(model: onnx.ModelProto, path: Path, shapes: Mapping[str, Sequence[int]]) -> Saved:
+def converted(model: onnx.ModelProto, path: Path, shapes: Mapping[str, Sequence[int]]) -> SavedModel:
     opset = _opset(model)
     if not OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
         raise ZooError(f"it has opset {opset}, and {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()} can be read")
@@ -98,7 +98,7 @@ def _trial(
     roles: Sequence[Role],
     tracer: Tracer,
     free: tuple[bool, bool],
-) -> Saved:
+) -> SavedModel:
     walk = Walk(model, _opset(model), tracer, free, dict(constants))
     layers, taking, giving = walk.run(inputs, roles)
     if walk.refusals:
@@ -107,14 +107,14 @@ def _trial(
     spec = Spec(*gather(Source(f"{Path(file_name).stem}.zoo", text.text), None), None, {})
     is_batched = all(edge.has_batch for edge, _ in (*taking, *giving))
 
-    def named(ends: Ends) -> tuple[Edge, ...]:
+    def named(ends: Ends) -> tuple[TensorSpec, ...]:
         edges = (replace(edge, layers=tuple(text.names[layer] for layer in own)) for edge, own in ends)
         return tuple(edge if is_batched else edge.for_one_row() for edge in edges)
 
     dtype = "float64" if any(edge.dtype == "float64" for edge, _ in giving) else None
     takers = tuple(replace(edge, is_image=edge.may_be_image) for edge in named(taking))
     weights = {key: _finite(key, weight) for key, weight in weights_of(spec.graph, text).items()}
-    return Saved(spec, weights, Preparation(), 0, dtype, Edges(takers, named(giving)))
+    return SavedModel(spec, weights, Preparation(), 0, dtype, Edges(takers, named(giving)))
 
 
 def _finite(key: str, weight: Any) -> Any:
@@ -127,7 +127,7 @@ def _finite(key: str, weight: Any) -> Any:
     return np.nan_to_num(weight, posinf=largest, neginf=-largest)
 
 
-def _same(first: Saved, second: Saved) -> bool:
+def _same(first: SavedModel, second: SavedModel) -> bool:
     def equal(a: Any, b: Any) -> bool:
         return a.shape == b.shape and (not (a != b).nnz if sparse.issparse(a) else np.array_equal(a, b))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from nndsl.graph.styles.spatial import Axis
+from nndsl.graph.styles import WindowAxis
 from nndsl.memory import check_memory
 from nndsl.onnx.importing.net import Arrow, Layer, Refusal, numbers
 from nndsl.onnx.importing.node import Node, evaluates, translates
@@ -39,8 +39,8 @@ class Window(NamedTuple):
     after: int
     places: int
 
-    def axis(self, padding: int | None) -> Axis:
-        return Axis(self.size, self.stride, padding, self.dilation)
+    def axis(self, padding: int | None) -> WindowAxis:
+        return WindowAxis(self.size, self.stride, padding, self.dilation)
 
     def suits(self, padding: int | None) -> bool:
         before, after = (axis := self.axis(padding)).margins(self.length)
@@ -275,9 +275,9 @@ def _check_weight(node: Node, table: Array, weight: Array, channels: int) -> Non
         raise Refusal(f"its weight of {weight.shape} does not fit its input or its attributes")
 
 
-def _axes(node: Node, sizes: Sequence[int]) -> list[Axis]:
+def _axes(node: Node, sizes: Sequence[int]) -> list[WindowAxis]:
     strides, dilations = (node.attribute(name) or [1] * len(sizes) for name in ("strides", "dilations"))
-    return [Axis(size, stride, None, gap) for size, stride, gap in zip(sizes, strides, dilations, strict=True)]
+    return [WindowAxis(size, stride, None, gap) for size, stride, gap in zip(sizes, strides, dilations, strict=True)]
 
 
 def _windows(node: Node, sizes: Sequence[int], table: Array, ceil: bool = False) -> list[Window]:

@@ -14,7 +14,7 @@ from nndsl.onnx.importing.node import TRANSLATIONS, Node, Value
 from nndsl.onnx.importing.roles import Input, Role
 from nndsl.onnx.importing.stand_ins import stand_ins
 from nndsl.onnx.importing.tracing import RAW, ZERO, Tracer, View
-from nndsl.runtime.edges import Edge
+from nndsl.runtime.inputs.edges import TensorSpec
 
 SHAPE_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "ReduceProd", "Cast", "CastLike", "Floor", "Equal", "Where", "Range"}
 SHAPE_ARITHMETIC |= {"Gather", "Slice", "Split", "Concat", "Squeeze", "Unsqueeze", "Reshape", "Transpose", "Identity"}
@@ -23,7 +23,7 @@ SHAPE_ARITHMETIC |= {"ConstantOfShape", "Expand", "Tile", "Shape", "Size"}
 NOT_CONSTANT = ("Random", "Bernoulli", "Multinomial", "Dropout", "If", "Loop", "Scan", "Sequence", "Optional")
 NAMED_PURPOSES = ("dense", "conv", "deconv", "embedding", "norm", "pool", "lstm", "gru", "rnn")
 
-Ends = list[tuple[Edge, Sequence[Layer]]]
+Ends = list[tuple[TensorSpec, Sequence[Layer]]]
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Walk:
 
     def __post_init__(self) -> None:
         self._from_shape: set[str] = set()
-        self._raws: dict[Layer, Edge] = {}
+        self._raws: dict[Layer, TensorSpec] = {}
 
     def run(self, inputs: Sequence[Input], roles: Sequence[Role]) -> tuple[list[Layer], Ends, Ends]:
         """The layers, and the edges of the inputs and the outputs, each with its layers."""
@@ -75,7 +75,7 @@ class Walk:
         leading = [size for size, axis in zip(codes.shape, role, strict=True) if axis is not None]
         axes = (*(axis for axis in role if axis is not None), *rest)
         self.values[x.name] = View(ids.reshape((*leading, *sizes)).transpose(np.argsort(axes)), x.dtype)
-        self._raws[raw] = Edge(x.name, x.dtype.name, x.shape, axes, role.batch is not None, role.time is not None)
+        self._raws[raw] = TensorSpec(x.name, x.dtype.name, x.shape, axes, role.batch is not None, role.time is not None)
 
     def _translate(self, proto: onnx.NodeProto, needed: set[str]) -> None:
         is_standard = proto.domain in ("", "ai.onnx")
@@ -120,7 +120,7 @@ class Walk:
             elif title and layer.purpose.startswith("first_"):
                 layer.name = f"{title}_{layer.purpose}"
 
-    def _end(self, name: str) -> tuple[Edge, Sequence[Layer]]:
+    def _end(self, name: str) -> tuple[TensorSpec, Sequence[Layer]]:
         tracer, view = self.tracer, self.values[name]
         if not isinstance(view, View) or not view.ids.size:
             raise Refusal("it is empty, or does not depend on the data")
@@ -152,7 +152,7 @@ class Walk:
             arrow = Arrow(tracer.real(source))
             layers.append(tracer.sum(source.shape, [arrow], name=title or "y", is_output=True))
         shape = tuple(None if axis == time and self.free[1] else size for axis, size in enumerate(view.shape))
-        edge = Edge(name, view.dtype.name, shape, (*leading, *rest), batch is not None, timed)
+        edge = TensorSpec(name, view.dtype.name, shape, (*leading, *rest), batch is not None, timed)
         return _indexed(edge, index, sum(layer.size for layer in layers)), layers
 
     def _check_padding(self, source: Layer) -> None:
@@ -164,7 +164,7 @@ class Walk:
             if tracer.ends_time or (source.timed and not source.loops):
                 raise Refusal("it depends on what other nodes make of the steps past a sequence's length")
 
-    def _input_edges(self, layers: Sequence[Layer]) -> Iterator[tuple[Edge, Sequence[Layer]]]:
+    def _input_edges(self, layers: Sequence[Layer]) -> Iterator[tuple[TensorSpec, Sequence[Layer]]]:
         taken = self.tracer.taken
         for raw, edge in self._raws.items():
             own = [layer for layer in layers if layer in taken and taken[layer][0] is raw]
@@ -172,7 +172,7 @@ class Walk:
             yield _indexed(replace(edge, gives_lengths=raw in self.tracer.lengths), index, raw.size), own
 
 
-def _indexed(edge: Edge, index: np.ndarray, size: int) -> Edge:
+def _indexed(edge: TensorSpec, index: np.ndarray, size: int) -> TensorSpec:
     shape = tuple(None if edge.has_batch and axis == edge.axes[0] else n for axis, n in enumerate(edge.shape))
     return replace(edge, shape=shape, index=None if np.array_equal(index, np.arange(size)) else tuple(index.tolist()))
 

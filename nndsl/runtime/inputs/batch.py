@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from nndsl.errors import ZooError, listing, suggestion
+from nndsl.graph.activations import is_yes_or_no, threshold_levels
 from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.responses import is_yes_or_no, threshold_levels
+from nndsl.lower.axes import LENGTHS
 from nndsl.lower.forward import target_name
-from nndsl.lower.timeline import LENGTHS
 from nndsl.memory import check_memory
 from nndsl.runtime.inputs.preparation import Scaling
 from nndsl.tensor.program import Array, Extents

@@ -6,8 +6,8 @@ saw, and never by the other rows of its batch.
 
 import numpy as np
 
+from nndsl.graph.activations import saturation_levels, threshold_levels
 from nndsl.graph.ir import Layer
-from nndsl.graph.responses import levels, threshold_levels
 from nndsl.runtime.inputs.batch import row_slices
 from nndsl.runtime.inputs.preparation import Scaling
 from nndsl.tensor.program import Array
@@ -23,7 +23,7 @@ def own_coding(layer: Layer) -> str | None:
     """That of the layer's units, if they have either."""
     if threshold_levels(layer.cell) == (-1, 1):
         return SPINS
-    return BITS if levels(layer.cell) == (0, 1) else None
+    return BITS if saturation_levels(layer.cell) == (0, 1) else None
 
 
 def coding_of(layer: Layer, array: Array) -> str | None:

@@ -13,7 +13,7 @@ from nndsl.errors import ZooError, listing, unknown
 from nndsl.graph.ir import Graph, Stage
 from nndsl.graph.rules import DEFAULT_RULE, RULES
 from nndsl.graph.spec import Spec
-from nndsl.lower.storage import Storage
+from nndsl.lower.variables import WeightLayout
 from nndsl.runtime.fetches import layer_names
 from nndsl.training.rules.common import check_outputs_are_fed
 from nndsl.training.trainer import Trainer
@@ -22,7 +22,7 @@ from nndsl.training.trainer import Trainer
 class Rule(Protocol):
     """What the module of a learning rule provides."""
 
-    def trainers(self, storage: Storage, line: Stage, seed: int) -> Sequence[Trainer]:
+    def trainers(self, storage: WeightLayout, line: Stage, seed: int) -> Sequence[Trainer]:
         """One for each part of the network that the line trains, in order. Raises `misfit` if it cannot train this one.
 
         It must change nothing: `fit` calls it for every line before the first weight moves.
@@ -33,7 +33,7 @@ def rule_named(name: str) -> Rule:
     return import_module(f"{__name__}.{name}")
 
 
-def trainers_for(storage: Storage, lines: Sequence[Stage], seed: int) -> list[tuple[Stage, Trainer]]:
+def trainers_for(storage: WeightLayout, lines: Sequence[Stage], seed: int) -> list[tuple[Stage, Trainer]]:
     for line in lines:
         if RULES[line.rule].supervised:
             check_outputs_are_fed(storage.graph, line)

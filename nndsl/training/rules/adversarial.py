@@ -7,7 +7,7 @@ from nndsl.graph.options import ADAM
 from nndsl.lower.forward import Forward, Mode
 from nndsl.lower.losses import averaged_over_steps, logits, penalties
 from nndsl.lower.programs import LOSS, finished, forward_pass, needed_for
-from nndsl.lower.storage import Storage
+from nndsl.lower.variables import WeightLayout
 from nndsl.tensor.gradient import gradients
 from nndsl.tensor.program import Output, Program, Tensor
 from nndsl.training.minibatch import MinibatchTrainer, minibatch_trainer
@@ -19,7 +19,7 @@ Critics = tuple[str, str]
 """The layers that give the critic's score for real examples, and for made ones."""
 
 
-def trainers(storage: Storage, line: Stage, seed: int) -> list[MinibatchTrainer]:
+def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[MinibatchTrainer]:
     critics = _critics(storage.directed, line)
     if has_thresholds(storage.directed):
         forward = forward_pass(storage, Mode(training=True, trained=line.on))
@@ -45,7 +45,7 @@ def _critics(graph: Graph, line: Stage) -> Critics:
 
 
 def _step(
-    storage: Storage, mode: Mode, optimizer: OptimizerStep, critics: Critics, on: frozenset[str] | None
+    storage: WeightLayout, mode: Mode, optimizer: OptimizerStep, critics: Critics, on: frozenset[str] | None
 ) -> Program:
     """A simultaneous update of both players. The critic's loss is the one reported."""
     forward = forward_pass(storage, replace(mode, trained=on))

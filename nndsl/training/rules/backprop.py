@@ -8,7 +8,7 @@ from nndsl.graph.rules import DEFAULT_RULE
 from nndsl.lower.forward import Mode
 from nndsl.lower.losses import total_loss
 from nndsl.lower.programs import LOSS, finished, forward_pass, needed_for
-from nndsl.lower.storage import Storage, variable_name
+from nndsl.lower.variables import WeightLayout, variable_name
 from nndsl.tensor.gradient import gradients
 from nndsl.tensor.program import Output, Program
 from nndsl.training.minibatch import MinibatchTrainer, minibatch_trainer
@@ -25,7 +25,7 @@ from nndsl.training.rules.common import (
 from nndsl.training.rules.gradient_flow import check_reached, has_thresholds
 
 
-def trainers(storage: Storage, line: Stage, seed: int) -> list[MinibatchTrainer]:
+def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[MinibatchTrainer]:
     _check(storage, line)
     return [minibatch_trainer(line, _step, [line.on], list(storage.graph.layers))]
 
@@ -36,7 +36,7 @@ def check_has_loss(graph: Graph) -> None:
     check_outputs_are_fed(graph, Stage(DEFAULT_RULE, {}))
 
 
-def _check(storage: Storage, line: Stage) -> None:
+def _check(storage: WeightLayout, line: Stage) -> None:
     graph = storage.directed
     if not graph.outputs:
         hint = "a symmetric group learns by `train cd` or `train hebb`" if storage.graph.groups else None
@@ -56,13 +56,13 @@ def _check(storage: Storage, line: Stage) -> None:
     storage.checked.add(("backprop", line.on))
 
 
-def _step(storage: Storage, mode: Mode, optimizer: OptimizerStep, on: frozenset[str] | None) -> Program:
+def _step(storage: WeightLayout, mode: Mode, optimizer: OptimizerStep, on: frozenset[str] | None) -> Program:
     forward = forward_pass(storage, replace(mode, trained=on))
     loss = total_loss(forward)
     return descent_program(forward, optimizer, trainable(forward.graph, on), loss, loss)
 
 
-def differentiation(storage: Storage, mode: Mode) -> Program:
+def differentiation(storage: WeightLayout, mode: Mode) -> Program:
     """Gives the loss, and its gradient for each trainable variable under that variable's name."""
     forward = forward_pass(storage, mode)
     loss = total_loss(forward)

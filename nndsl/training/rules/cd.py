@@ -12,17 +12,16 @@ from functools import partial
 import numpy as np
 
 from nndsl.errors import ZooError
-from nndsl.graph.groups import Group
-from nndsl.graph.ir import Graph, Stage
-from nndsl.graph.responses import is_random, levels
-from nndsl.graph.styles.dense import Full
+from nndsl.graph.activations import is_random, saturation_levels
+from nndsl.graph.ir import Graph, Group, Stage
+from nndsl.graph.styles import Full
+from nndsl.lower.axes import in_one_row
 from nndsl.lower.energy import Energy, States, one_way_arrows
 from nndsl.lower.forward import Mode
+from nndsl.lower.mean_field import at_final_temperature
 from nndsl.lower.programs import LOSS, finished, forward_pass, needed_for
-from nndsl.lower.shapes import in_one_row
-from nndsl.lower.storage import Storage
-from nndsl.lower.sweeps import Answer, Sweeps, Turns
-from nndsl.lower.upward import at_rest
+from nndsl.lower.settling import GibbsSampler, LayerState, UpdateOrder
+from nndsl.lower.variables import WeightLayout
 from nndsl.memory import check_memory
 from nndsl.runtime.inputs.batch import LARGEST_COUNT
 from nndsl.tensor.contractions import Lookup, ScatterAdd
@@ -49,9 +48,11 @@ class EnergyModel:
     chains: int
     seed: int
 
-    def turns(self, graph: Graph, layers: tuple[str, ...]) -> Turns:
+    def turns(self, graph: Graph, layers: tuple[str, ...]) -> UpdateOrder:
         # All at once would not sample the distribution that the energy defines.
-        return Turns(self.group, layers, "sequential" if graph.settle.order == "sequential" else "random", self.seed)
+        return UpdateOrder(
+            self.group, layers, "sequential" if graph.settle.order == "sequential" else "random", self.seed
+        )
 
     def steps_per_sweep(self, graph: Graph) -> int:
         return self.turns(graph, self.group.layers).steps_per_sweep(graph)
@@ -60,7 +61,7 @@ class EnergyModel:
         return [*self.group.visible, *(c.source for c in one_way_arrows(graph, self.group))]
 
 
-def trainers(storage: Storage, line: Stage, seed: int) -> list[MinibatchTrainer]:
+def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[MinibatchTrainer]:
     graph = storage.graph
     trainers = list[MinibatchTrainer]()
     chains = int(numeric_option(line, "batch", 32) * numeric_option(line, "persistent", False))
@@ -89,7 +90,7 @@ def _energy_models(graph: Graph, line: Stage, chains: int, seed: int) -> list[En
             if not group.visible:
                 hint = inner_backfed_hint(map(graph.layers.__getitem__, group.layers)) or "make one layer `backfed`"
                 raise misfit(line, f"no layer in the group of `{group.layers[0]}` takes data", hint)
-            if not any(is_random(at_rest(graph, graph.layers[name].cell)) for name in group.layers):
+            if not any(is_random(at_final_temperature(graph, graph.layers[name].cell)) for name in group.layers):
                 hint = "use `binary` units, or give thresholds a temperature: `settle(temperature=1)`"
                 raise misfit(line, f"it samples, and no unit in the group of `{group.layers[0]}` is random", hint)
             machines.append(EnergyModel(group, weights, chains, seed))
@@ -98,7 +99,7 @@ def _energy_models(graph: Graph, line: Stage, chains: int, seed: int) -> list[En
     return machines
 
 
-def _step(storage: Storage, mode: Mode, optimizer: OptimizerStep, machine: EnergyModel) -> Program:
+def _step(storage: WeightLayout, mode: Mode, optimizer: OptimizerStep, machine: EnergyModel) -> Program:
     """The program's time axis is that of the Gibbs chain. Its loss is the squared error of a reconstruction."""
     graph = storage.graph
     group = machine.group
@@ -107,10 +108,10 @@ def _step(storage: Storage, mode: Mode, optimizer: OptimizerStep, machine: Energ
     )
     build = forward.build
     energy = Energy(forward, group)
-    cells = {name: at_rest(graph, graph.layers[name].cell) for name in group.layers}
-    positive, negative = (Sweeps(energy, cells, forward.timeline, phase) for phase in ("awake", "asleep"))
+    cells = {name: at_final_temperature(graph, graph.layers[name].cell) for name in group.layers}
+    positive, negative = (GibbsSampler(energy, cells, forward.timeline, phase) for phase in ("awake", "asleep"))
     data = {name: forward.value(forward.graph.layers[name]) for name in group.visible}
-    clamped = {name: Answer(value, value) for name, value in data.items()} | _hidden_given(positive, machine, data)
+    clamped = {name: LayerState(value, value) for name, value in data.items()} | _hidden_given(positive, machine, data)
     start = {name: answer.state for name, answer in clamped.items()}
     persistent = {name: Variable(f"{name}#chains", matrix(machine.chains, x.type.size)) for name, x in start.items()}
     if machine.chains:
@@ -148,7 +149,7 @@ def _learning(graph: Graph, group: Group, line: Stage) -> tuple[str, ...]:
     return tuple(key for key in dict.fromkeys(keys) if key and key in graph.weights and not graph.weights[key].fixed)
 
 
-def _hidden_given(sweeps: Sweeps, machine: EnergyModel, data: States) -> dict[str, Answer]:
+def _hidden_given(sweeps: GibbsSampler, machine: EnergyModel, data: States) -> dict[str, LayerState]:
     """The positive phase: exact if no hidden units are joined, and else by Gibbs sampling with the data clamped."""
     group = machine.group
     forward = sweeps.energy.forward
@@ -166,7 +167,7 @@ def _hidden_are_apart(group: Group) -> bool:
     return not any(c.source in group.hidden and c.target in group.hidden for c in group.connections)
 
 
-def _statistics(group: Group, answers: Mapping[str, Answer]) -> States:
+def _statistics(group: Group, answers: Mapping[str, LayerState]) -> States:
     """Independent hidden units count with their means (Rao-Blackwellisation), which lowers the gradient's variance."""
     by_mean = group.hidden if _hidden_are_apart(group) else ()
     return {name: (answer.mean if name in by_mean else answer.state).map("frozen") for name, answer in answers.items()}
@@ -190,7 +191,7 @@ def _with_rows(persistent: Tensor, rows: Tensor) -> Tensor:
 def _check_within_levels(layers: Sequence[str], shard: Shard) -> None:
     """Refuses data outside the units' range, which would only make the weights grow without bound."""
     for layer in map(shard.storage.graph.layers.__getitem__, layers):
-        ends = levels(layer.cell) if layer.is_input else None
+        ends = saturation_levels(layer.cell) if layer.is_input else None
         if ends and (found := shard.first_wrong(layer, layer.name, partial(_is_outside, ends))):
             message = f"the units of `{layer.name}` lie from {ends[0]:g} to {ends[1]:g}"
             hint = "scale the data, or use `backfed(linear)`"

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 
 from nndsl.errors import ZooError, listing
 from nndsl.graph.ir import Connection, Graph, Layer, Stage, Weight
-from nndsl.graph.styles.dense import Distance
+from nndsl.graph.styles import Distance
 from nndsl.lower.forward import Forward
 from nndsl.lower.programs import LOSS, finished, needed_for
-from nndsl.lower.storage import variable_name
+from nndsl.lower.variables import variable_name
 from nndsl.tensor.gradient import gradients
 from nndsl.tensor.program import Output, Program, Tensor
 from nndsl.training.optimizers import OptimizerStep

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from nndsl.errors import ZooError
+from nndsl.graph.expressions import Apply, Read
 from nndsl.graph.ir import Connection, Layer, Stage
 from nndsl.graph.rules import LOG_OF_ZERO
-from nndsl.graph.terms import Apply, Read
-from nndsl.lower.storage import Storage
+from nndsl.lower.variables import WeightLayout
 from nndsl.training.rules import readout
 from nndsl.training.rules.common import misfit
 from nndsl.training.trainer import Trainer, TrainingContext
@@ -40,7 +40,7 @@ class CountTrainer(Trainer):
         yield float(np.sum(seen * (np.log(np.where(totals > 0, totals, 1)) - logarithms)) / seen.sum())
 
 
-def trainers(storage: Storage, line: Stage, seed: int) -> list[CountTrainer]:
+def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[CountTrainer]:
     graph = storage.directed
     found = []
     for output in readout.readouts(graph, line):

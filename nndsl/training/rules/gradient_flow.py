@@ -1,9 +1,8 @@
 """Refuses to train a weight that matters to the loss, but that a threshold cuts off from every gradient."""
 
+from nndsl.graph.expressions import COMPARISONS, Apply, walk
 from nndsl.graph.ir import Graph, Layer, Stage
-from nndsl.graph.responses import COMPARISONS
 from nndsl.graph.rules import RULES
-from nndsl.graph.terms import Apply, walk
 from nndsl.lower.forward import Forward
 from nndsl.tensor.gradient import differentiable_operands, felt_by
 from nndsl.tensor.program import Tensor, ancestors, reachable, users_of

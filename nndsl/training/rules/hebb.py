@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from nndsl.errors import ZooError
+from nndsl.graph.activations import saturation_levels
 from nndsl.graph.ir import Connection, Layer, Stage
-from nndsl.graph.responses import levels
-from nndsl.graph.styles.dense import Full, Random
-from nndsl.lower.storage import Storage
+from nndsl.graph.styles import Full, Random
+from nndsl.lower.variables import WeightLayout
 from nndsl.memory import check_memory
 from nndsl.runtime.inputs.batch import first_index
 from nndsl.tensor.program import Array
@@ -55,7 +55,7 @@ class HebbTrainer(Trainer):
         yield float(np.mean((total @ before.T).T * after < 0))
 
 
-def trainers(storage: Storage, line: Stage, seed: int) -> list[HebbTrainer]:
+def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[HebbTrainer]:
     graph = storage.graph
     if not (arrows := [c for c in graph.connections if c.symmetric and line.reaches(c)]):
         raise misfit(line, "it stores patterns in a symmetric arrow, and finds none", "write `s <-> s`")
@@ -64,7 +64,7 @@ def trainers(storage: Storage, line: Stage, seed: int) -> list[HebbTrainer]:
             if not layer.is_input:
                 reason = f"it needs a pattern at both ends of `{c.key}`, and `{layer.name}` takes no data"
                 raise misfit(line, reason, inner_backfed_hint([layer]) or "hidden units learn by `cd`")
-            if not levels(layer.cell):
+            if not saturation_levels(layer.cell):
                 raise misfit(line, f"the units of `{layer.name}` have no two levels", "write `backfed(sign)`")
         if not isinstance(c.style, Full | Random) or c.transposed:
             raise misfit(line, f"`{c.key}` is not a plain `full` or `random` arrow")
@@ -83,16 +83,16 @@ def _spins(layer: Layer, context: TrainingContext) -> Array:
     data = shard.whole().arrays[layer.name].reshape(len(shard), -1)
     spins = (data.astype(np.float64) - _middle(layer)) / _half(layer)
     if place := first_index(np.abs(spins) != 1):
-        ends = " and ".join(f"{level:g}" for level in levels(layer.cell) or ())
+        ends = " and ".join(f"{level:g}" for level in saturation_levels(layer.cell) or ())
         message = f"`hebb` stores patterns of {ends} here, but unit {place[1]} in row {place[0]}"
         raise ZooError(f"{message} of `{layer.name}` is neither", hint="round all the data to those two levels")
     return spins
 
 
 def _middle(layer: Layer) -> float:
-    return sum(levels(layer.cell) or ()) / 2
+    return sum(saturation_levels(layer.cell) or ()) / 2
 
 
 def _half(layer: Layer) -> float:
     """Half the distance between the two levels of a layer's units."""
-    return max(levels(layer.cell) or ()) - _middle(layer)
+    return max(saturation_levels(layer.cell) or ()) - _middle(layer)

@@ -8,9 +8,9 @@ import numpy as np
 
 from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Connection, Stage
+from nndsl.lower.initializers import initial_entries, single_threaded_blas
 from nndsl.lower.randomness import generator
-from nndsl.lower.starts import one_thread, starting_entries
-from nndsl.lower.storage import Storage
+from nndsl.lower.variables import WeightLayout
 from nndsl.memory import check_memory
 from nndsl.tensor.program import Array
 from nndsl.training.rules import readout
@@ -39,10 +39,10 @@ class KMeansTrainer(Trainer):
         centres = weights[key]
         middle = points.mean(0, dtype=np.float64).astype(points.dtype)
         points -= middle
-        with one_thread():
+        with single_threaded_blas():
             if saved := context.state.saved:
                 centres = saved["centres"]
-            elif np.array_equal(centres.ravel(), starting_entries(context.storage.graph.weights[key], None, seed)):
+            elif np.array_equal(centres.ravel(), initial_entries(context.storage.graph.weights[key], None, seed)):
                 centres = _kmeans_plus_plus(points, len(centres), generator(seed, key, "kmeans"))
             else:
                 centres = centres - middle
@@ -83,7 +83,7 @@ class KMeansTrainer(Trainer):
         return points
 
 
-def trainers(storage: Storage, line: Stage, seed: int) -> list[KMeansTrainer]:
+def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[KMeansTrainer]:
     return [KMeansTrainer(c, int(numeric_option(line, "epochs", 20))) for c in centre_arrows(storage.directed, line)]
 
 

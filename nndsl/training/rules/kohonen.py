@@ -10,11 +10,11 @@ from functools import partial
 import numpy as np
 
 from nndsl.graph.ir import Ramp, Schedule, Stage
+from nndsl.lower.axes import flattened
 from nndsl.lower.forward import Mode
 from nndsl.lower.losses import averaged_over_steps
 from nndsl.lower.programs import forward_pass, needed_for
-from nndsl.lower.shapes import flattened
-from nndsl.lower.storage import Storage
+from nndsl.lower.variables import WeightLayout
 from nndsl.tensor.contractions import Lookup
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import SCALAR, Array, Program
@@ -27,7 +27,7 @@ LAST_RADIUS = 0.7  # the nearest neighbours then still move a third as far as th
 NARROWEST_RADIUS = 0.01  # a radius of 0 would divide by zero
 
 
-def trainers(storage: Storage, line: Stage, seed: int) -> list[MinibatchTrainer]:
+def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[MinibatchTrainer]:
     trainers = []
     for c in centre_arrows(storage.directed, line):
         given = line.options.get("radius", max(storage.graph.layers[c.target].sizes) / 2)
@@ -38,7 +38,7 @@ def trainers(storage: Storage, line: Stage, seed: int) -> list[MinibatchTrainer]
     return trainers
 
 
-def _step(storage: Storage, mode: Mode, optimizer: OptimizerStep, key: str) -> Program:
+def _step(storage: WeightLayout, mode: Mode, optimizer: OptimizerStep, key: str) -> Program:
     """Gives the squared distance to the winner as the loss."""
     (arrow,) = (c for c in storage.directed.connections if c.key == key)
     forward = forward_pass(storage, replace(mode, steady=True), needed_for(storage.directed, [arrow.source], ()))

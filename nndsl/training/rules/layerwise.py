@@ -3,14 +3,12 @@
 from dataclasses import replace
 
 from nndsl.graph.ir import Connection, Graph, Stage
-from nndsl.graph.styles.dense import Full, Random
-from nndsl.graph.styles.spatial import Conv
-from nndsl.graph.styles.unitwise import OneToOne
-from nndsl.lower.adjoint import carry_back
+from nndsl.graph.styles import Conv, Full, OneToOne, Random
 from nndsl.lower.forward import Mode
 from nndsl.lower.losses import averaged_over_steps, penalties
 from nndsl.lower.programs import LOSS, finished, forward_pass, needed_for
-from nndsl.lower.storage import Storage
+from nndsl.lower.styles import propagate_back
+from nndsl.lower.variables import WeightLayout
 from nndsl.tensor.gradient import gradients
 from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Output, Program, matrix
@@ -19,7 +17,7 @@ from nndsl.training.optimizers import OptimizerStep
 from nndsl.training.rules.common import misfit, trainable, variables_of, weight_updates
 
 
-def trainers(storage: Storage, line: Stage, seed: int) -> list[MinibatchTrainer]:
+def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[MinibatchTrainer]:
     return [minibatch_trainer(line, _step, [name, line.on], [name]) for name in _encoders(storage.directed, line)]
 
 
@@ -36,7 +34,7 @@ def _encoders(graph: Graph, line: Stage) -> list[str]:
     return sorted(names, key=lambda name: len(needed_for(graph, [name], ())))
 
 
-def _step(storage: Storage, mode: Mode, optimizer: OptimizerStep, name: str, on: frozenset[str] | None) -> Program:
+def _step(storage: WeightLayout, mode: Mode, optimizer: OptimizerStep, name: str, on: frozenset[str] | None) -> Program:
     """Each decoder has a bias of its own, which is no part of the model."""
     forward = forward_pass(
         storage, replace(mode, trained=on), needed_for(storage.directed, [name], ()), penalised=[name]
@@ -52,7 +50,7 @@ def _step(storage: Storage, mode: Mode, optimizer: OptimizerStep, name: str, on:
         clean = forward.data(source) if source.is_input else forward.value(source, c.value).map("frozen")
         bias = Variable(f"{c.key}#decoder", matrix(1, clean.type.channels))
         biases[bias.name] = build.apply(bias)
-        decoded = carry_back(c.style, [forward.value(layer)], source.sizes, layer.sizes, weights, forward.timeline)
+        decoded = propagate_back(c.style, [forward.value(layer)], source.sizes, layer.sizes, weights, forward.timeline)
         error = decoded + biases[bias.name] - clean
         shares.append(averaged_over_steps(forward, layer, error * error, whole=False))
     loss = build.total(shares)

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from nndsl.errors import ZooError
+from nndsl.graph.activations import saturation_levels, threshold_levels
 from nndsl.graph.ir import Graph, Layer, Stage
-from nndsl.graph.responses import levels, threshold_levels
 from nndsl.lower.forward import Forward, Mode, target_name
 from nndsl.lower.losses import averaged_over_steps
 from nndsl.lower.programs import forward_pass
-from nndsl.lower.storage import Storage
+from nndsl.lower.variables import WeightLayout
 from nndsl.tensor.program import Array, Program, Tensor
 from nndsl.training.loader import Shard
 from nndsl.training.minibatch import MinibatchTrainer, minibatch_trainer, sgd_from
@@ -20,7 +20,7 @@ from nndsl.training.optimizers import OptimizerStep
 from nndsl.training.rules.common import descent_program, misfit, no_weight, trainable
 
 
-def trainers(storage: Storage, line: Stage, seed: int) -> list[MinibatchTrainer]:
+def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[MinibatchTrainer]:
     outputs = _trained_outputs(storage.directed, line)
     trainer = minibatch_trainer(line, _step, [outputs], outputs, sgd_from(line, 1.0), epochs=100, batch=1)
     return [replace(trainer, until_perfect=True, check_data=partial(_check_yes_or_no, outputs), loss_of=_wrong_answers)]
@@ -44,7 +44,7 @@ def _trained_outputs(graph: Graph, line: Stage) -> tuple[str, ...]:
     return names
 
 
-def _step(storage: Storage, mode: Mode, optimizer: OptimizerStep, outputs: tuple[str, ...]) -> Program:
+def _step(storage: WeightLayout, mode: Mode, optimizer: OptimizerStep, outputs: tuple[str, ...]) -> Program:
     """A gradient step on the perceptron criterion. The loss reported is the number of wrong answers."""
     forward = forward_pass(storage, replace(mode, steady=True))
     pulls = []
@@ -82,7 +82,7 @@ def _direction(forward: Forward, output: Layer) -> Tensor:
 
 def _check_yes_or_no(outputs: Sequence[str], shard: Shard) -> None:
     for output in (shard.storage.graph.layers[name] for name in outputs if name not in shard.batch.labelled):
-        known = (-1, 0, 1, *(levels(output.cell) or ()))
+        known = (-1, 0, 1, *(saturation_levels(output.cell) or ()))
         if found := shard.first_wrong(output, target_name(output.name), partial(_is_none_of, known)):
             message = f"`perceptron` takes targets of 0 and 1, or of -1 and +1, but row {found[0]} of `{output.name}`"
             raise ZooError(f"{message} holds {found[1]:g}", hint="write each class as one of two levels")

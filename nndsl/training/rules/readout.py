@@ -3,12 +3,12 @@
 from collections import Counter
 
 from nndsl.graph.ir import Connection, Graph, Layer, Stage
-from nndsl.graph.styles.dense import Full
+from nndsl.graph.styles import Full
+from nndsl.lower.axes import flattened
 from nndsl.lower.forward import Mode
+from nndsl.lower.mean_field import Reversed
 from nndsl.lower.programs import finished, forward_pass, needed_for
-from nndsl.lower.shapes import flattened
-from nndsl.lower.storage import Storage
-from nndsl.lower.upward import Reversed
+from nndsl.lower.variables import WeightLayout
 from nndsl.tensor.program import Output, Program, Tensor
 from nndsl.training.rules.common import misfit, no_weight
 
@@ -39,7 +39,7 @@ def solved_arrows(graph: Graph, output: Layer) -> list[Connection]:
     return [c for c in graph.arriving(output.name) if c.weight in learning]
 
 
-def regression(storage: Storage, mode: Mode, name: str) -> Program:
+def regression(storage: WeightLayout, mode: Mode, name: str) -> Program:
     """Gives the source of each arrow to solve for, and then the target less all else that reaches the output.
 
     Where the output looks ahead, they come at the step of the target, so that no step needs a later one.
@@ -61,7 +61,7 @@ def regression(storage: Storage, mode: Mode, name: str) -> Program:
     return finished(forward, {key: _rows(values, output.per_step) for key, values in columns.items()})
 
 
-def source_values(storage: Storage, mode: Mode, key: str) -> Program:
+def source_values(storage: WeightLayout, mode: Mode, key: str) -> Program:
     """Gives what the arrow with this key reads."""
     (arrow,) = (c for c in storage.directed.connections if c.key == key)
     forward = forward_pass(storage, mode, needed_for(storage.directed, [arrow.source], ()))

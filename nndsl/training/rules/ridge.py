@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from nndsl.errors import ZooError
+from nndsl.graph.expressions import Read
 from nndsl.graph.ir import Layer, Stage
-from nndsl.graph.terms import Read
-from nndsl.lower.starts import one_thread
-from nndsl.lower.storage import Storage
+from nndsl.lower.initializers import single_threaded_blas
+from nndsl.lower.variables import WeightLayout
 from nndsl.memory import check_memory
 from nndsl.tensor.program import Array
 from nndsl.training.rules import readout
@@ -38,7 +38,7 @@ class RidgeTrainer(Trainer):
         features = sum(self.widths.values())
         sizes = self.output.sizes
         check_memory(4 * 8 * (features + math.prod(sizes)) ** 2, f"ridge regression on {features:,} features")
-        with one_thread(), np.errstate(over="ignore", invalid="ignore"):
+        with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
             count, means, products = self._moments(context)
             self._check_within(products.diagonal(), np.dtype(np.float64))
             gram = products[:features, :features]
@@ -102,7 +102,7 @@ class RidgeTrainer(Trainer):
         return count, shift + sums / count, products
 
 
-def trainers(storage: Storage, line: Stage, seed: int) -> list[RidgeTrainer]:
+def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[RidgeTrainer]:
     graph = storage.directed
     found = []
     for output in readout.readouts(graph, line):

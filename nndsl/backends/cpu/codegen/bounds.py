@@ -121,6 +121,3 @@ def _test(emit: Emitter, address: Value, size: Value, is_store: Value) -> Value:
     with emit.when(~is_within & _row(emit, FAULT).record(Fault).size.equals(0)):
         _row(emit, FAULT).store_fields(Fault, address=address, size=size, is_store=is_store)
     return is_within
-
-
-from nndsl.backends.cpu.codegen.bounds import bounds_table as regions  # noqa: F401, E402 forward

@@ -363,6 +363,3 @@ class Emitter:
         loop = ir.MDValue(module, hints, name=str(len(module.metadata)))
         loop.operands = (loop, *hints)  # LLVM knows a loop's hints by their referring to themselves
         back_edge.set_metadata("llvm.loop", loop)
-
-
-from nndsl.backends.cpu.codegen.emitter import Local as Variable  # noqa: F401, E402 forward

@@ -153,6 +153,3 @@ class CpuJob:
         first_time = extents.steps - 1 if direction < 0 else 0
         time_count = extents.steps if direction and not one_tick else 1
         return StepRecord(stages, len(stages), slots.operands, len(slots.operands), first_time, time_count, direction)
-
-
-from nndsl.backends.cpu.jobs.job import CpuJob as Job  # noqa: F401, E402 forward

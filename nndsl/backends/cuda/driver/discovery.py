@@ -6,8 +6,7 @@ from importlib import import_module
 from importlib.metadata import distributions
 
 from nndsl.backends.cuda.driver.device import Device
-from nndsl.errors import ZooError, unknown
-from nndsl.extras import extra
+from nndsl.errors import ZooError, extra, unknown
 
 VARIABLE = "NNDSL_CUDA"
 OPTIONS = ("arrays", "cublas", "graphs", "simulator")

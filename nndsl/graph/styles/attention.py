@@ -1,1 +1,0 @@
-from nndsl.graph.styles import Attention as Attention  # noqa: F401, E402 forward

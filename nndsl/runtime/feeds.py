@@ -1,9 +1,0 @@
-from nndsl.training.loader import BYTES_AT_A_TIME as BYTES_AT_A_TIME  # noqa: F401, E402 forward
-from nndsl.training.loader import LARGEST_NARROWED as LARGEST_NARROWED  # noqa: F401, E402 forward
-from nndsl.training.loader import DataLoader as Data  # noqa: F401, E402 forward
-from nndsl.training.loader import IterableLoader as Batches  # noqa: F401, E402 forward
-from nndsl.training.loader import LazyArray as Unconverted  # noqa: F401, E402 forward
-from nndsl.training.loader import Shard as Feed  # noqa: F401, E402 forward
-from nndsl.training.loader import device_input as for_a_device  # noqa: F401, E402 forward
-from nndsl.training.loader import error_context as placed  # noqa: F401, E402 forward
-from nndsl.training.loader import lazy_input as as_needed  # noqa: F401, E402 forward

@@ -1,1 +1,0 @@
-from nndsl.model import Model as Model  # noqa: F401, E402 forward

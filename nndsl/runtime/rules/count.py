@@ -1,1 +1,0 @@
-from nndsl.training.trainer import Count as Count  # noqa: F401, E402 forward

@@ -1,9 +1,0 @@
-from nndsl.runtime.fingerprints import ARRAY_OVERHEAD as ARRAY_OVERHEAD  # noqa: F401, E402 forward
-from nndsl.runtime.fingerprints import CONTEXT as CONTEXT  # noqa: F401, E402 forward
-from nndsl.runtime.fingerprints import GOLDEN as GOLDEN  # noqa: F401, E402 forward
-from nndsl.runtime.fingerprints import MOST_PENDING_ROWS as MOST_PENDING_ROWS  # noqa: F401, E402 forward
-from nndsl.runtime.fingerprints import MOST_SERIES as MOST_SERIES  # noqa: F401, E402 forward
-from nndsl.runtime.fingerprints import MOST_STEPS_KEPT as MOST_STEPS_KEPT  # noqa: F401, E402 forward
-from nndsl.runtime.fingerprints import SeenRows as SeenRows  # noqa: F401, E402 forward
-from nndsl.runtime.fingerprints import occurrences as occurrences  # noqa: F401, E402 forward
-from nndsl.runtime.fingerprints import row_hashes as row_hashes  # noqa: F401, E402 forward
