@@ -59,7 +59,7 @@ def summary_as_json(graph: Graph) -> dict[str, object]:
 
 def _is_forced(graph: Graph, connection: Connection) -> bool:
     """Teacher forcing needs a target: the output's own `target=`, or one that the caller gives to a supervised rule."""
-    is_supervised = not graph.stages or any(RULES[stage.rule].supervised for stage in graph.stages)
+    is_supervised = not graph.train_lines or any(RULES[line.rule].supervised for line in graph.train_lines)
     return connection.teacher_forcing and (is_supervised or graph.layers[connection.source].target is not None)
 
 
@@ -120,9 +120,9 @@ def graph_lines(graph: Graph) -> Iterator[str]:
         yield f"connection {c.key}: {c.style}{traits}{_traits(symmetric=c.symmetric, implicit=c.implicit)}"
     for weight in graph.weights.values():
         yield f"weight {weight.key}: {weight.kind}{show_shape(weight.shape)}{_traits(fixed=weight.fixed)}"
-    for stage in graph.stages:
-        options = {name: _option(value) for name, value in stage.options.items()}
-        yield f"train {stage.rule}{_traits(**options, on=','.join(sorted(stage.on or ())))}"
+    for line in graph.train_lines:
+        options = {name: _option(value) for name, value in line.options.items()}
+        yield f"train {line.rule}{_traits(**options, on=','.join(sorted(line.on or ())))}"
 
 
 def _option(value: Option) -> str:

@@ -27,7 +27,7 @@ def takes_index(layer: Layer) -> bool:
 
 
 def rules_of(graph: Graph) -> set[str]:
-    return {stage.rule for stage in graph.stages} or {"backprop"}
+    return {line.rule for line in graph.train_lines} or {"backprop"}
 
 
 def supervised(graph: Graph) -> list[Layer]:
@@ -60,8 +60,8 @@ def is_map(graph: Graph, layer: Layer) -> bool:
 def imitated(graph: Graph) -> dict[str, str]:
     """For each output that makes examples for a critic, the input that gives the critic real ones."""
     found = {}
-    for stage in (stage for stage in graph.stages if stage.rule == "adversarial"):
-        verdicts = [graph.layer_for(str(stage.options[side])) for side in ("real", "fake")]
+    for line in (line for line in graph.train_lines if line.rule == "adversarial"):
+        verdicts = [graph.layer_for(str(line.options[side])) for side in ("real", "fake")]
         real, fake = (needed_for(graph, [v.name], ()) - {v.name} if v else set() for v in verdicts)
         given = [layer.name for layer in graph.inputs if layer.name in real - fake]
         made = [layer.name for layer in graph.outputs if layer.name in fake - real]

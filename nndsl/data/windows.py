@@ -39,7 +39,7 @@ def steps_ahead(graph: Graph) -> int:
 
 
 def washout(graph: Graph) -> int:
-    found = (stage.options.get("washout") for stage in graph.stages)
+    found = (line.options.get("washout") for line in graph.train_lines)
     return max((int(steps) for steps in found if isinstance(steps, int | float)), default=0)
 
 

@@ -246,7 +246,7 @@ class Settle:
 
 
 @dataclass(frozen=True)
-class Stage:
+class TrainLine:
     """A `train` line. `on` holds the layers whose arriving weights it trains, or None for all."""
 
     rule: str
@@ -262,9 +262,9 @@ class Stage:
         return self.covers(connection.target) or (connection.symmetric and self.covers(connection.source))
 
 
-def placed_maps(connections: Sequence[Connection], stages: Sequence[Stage]) -> list[str]:
+def placed_maps(connections: Sequence[Connection], train_lines: Sequence[TrainLine]) -> list[str]:
     """The `distance` layers of a network with a rule that places centres. They need no output to be of use."""
-    places = any(stage.rule in ("kohonen", "kmeans") for stage in stages)
+    places = any(line.rule in ("kohonen", "kmeans") for line in train_lines)
     return [c.target for c in connections if places and c.style.name == "distance"]
 
 
@@ -321,7 +321,7 @@ class Graph:
     connections: tuple[Connection, ...]
     blocks: Mapping[str, Block]
     weights: Mapping[str, Weight]
-    stages: tuple[Stage, ...]
+    train_lines: tuple[TrainLine, ...]
     settle: Settle
     sequential: bool
     order: tuple[Signal, ...] = field(repr=False)
@@ -340,7 +340,7 @@ class Graph:
     def results(self) -> tuple[Layer, ...]:
         """What a call gives: the outputs or, failing those, what settles and any map of centres."""
         names = [name for group in self.groups for name in group.visible or group.layers]
-        names += placed_maps(self.connections, self.stages)
+        names += placed_maps(self.connections, self.train_lines)
         return self.outputs or tuple(self.layers[name] for name in dict.fromkeys(names))
 
     @cached_property

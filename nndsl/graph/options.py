@@ -6,7 +6,7 @@ from typing import Any
 
 from nndsl.errors import ZooError, unknown
 from nndsl.graph.elaboration import as_path
-from nndsl.graph.ir import Optimizer, Option, Ramp, Schedule, Settle, Stage
+from nndsl.graph.ir import Optimizer, Option, Ramp, Schedule, Settle, TrainLine
 from nndsl.graph.rules import RULES
 from nndsl.graph.scope import Scope, as_call, bind, word
 from nndsl.syntax import tree
@@ -36,7 +36,7 @@ LayersNamed = Callable[[tree.Expression], list[str]]
 """Resolves the name of a layer or of an inner network to layers."""
 
 
-def read_train_line(train: tree.Train, scope: Scope, layers_named: LayersNamed) -> Stage:
+def read_train_line(train: tree.Train, scope: Scope, layers_named: LayersNamed) -> TrainLine:
     rule = train.rule.name
     if rule.text not in RULES:
         raise unknown("rule", rule.text, RULES, rule.span)
@@ -56,7 +56,7 @@ def read_train_line(train: tree.Train, scope: Scope, layers_named: LayersNamed) 
             options[name] = ".".join(part.text for part in as_path(value))
         else:
             options[name] = read_option(name, value, scope)
-    return Stage(rule.text, options, on, frozenset(uses), train.span)
+    return TrainLine(rule.text, options, on, frozenset(uses), train.span)
 
 
 def read_option(name: str, value: tree.Expression, scope: Scope) -> Option:

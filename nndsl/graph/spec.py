@@ -113,7 +113,7 @@ class Spec:
         netlist = Netlist()
         top = NetworkInstance(network, replace(self.scope, fuel=Fuel()), netlist)
         trains = (statement for statement in node.statements if isinstance(statement, tree.Train))
-        stages = tuple(read_train_line(train, self.scope, top.layers_named) for train in trains)
+        train_lines = tuple(read_train_line(train, self.scope, top.layers_named) for train in trains)
         settles = [statement for statement in node.statements if isinstance(statement, tree.Settle)]
         if len(settles) > 1:
             raise ZooError("a network can say `settle` only once", settles[1].span, "merge the two")
@@ -121,7 +121,7 @@ class Spec:
         connections = tuple(netlist.connections.values())
         order = validation.order_signals(layers, connections)
         validation.check_fed(layers, connections)
-        validation.check_used(layers, connections, netlist.targets.values(), stages)
+        validation.check_used(layers, connections, netlist.targets.values(), train_lines)
         layers = infer_shapes(layers, connections, netlist.targets, self.shapes, self.bundle.edition)
         sequential = validation.is_sequential(layers, connections)
         if sequential:
@@ -133,8 +133,8 @@ class Spec:
             layers=layers,
             connections=connections,
             blocks=netlist.blocks,
-            weights=list_weights(layers, connections, stages),
-            stages=stages,
+            weights=list_weights(layers, connections, train_lines),
+            train_lines=train_lines,
             settle=read_settle(settles[0], self.scope) if settles else Settle(),
             sequential=sequential,
             order=order,

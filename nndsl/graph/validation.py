@@ -14,7 +14,18 @@ import networkx as nx
 from nndsl.errors import Span, ZooError
 from nndsl.graph.activations import is_unbounded
 from nndsl.graph.expressions import Apply, Read, ReadKind, walk
-from nndsl.graph.ir import Cell, Connection, Graph, Layer, Ramp, Signal, Stage, influences, placed_maps, settled_layers
+from nndsl.graph.ir import (
+    Cell,
+    Connection,
+    Graph,
+    Layer,
+    Ramp,
+    Signal,
+    TrainLine,
+    influences,
+    placed_maps,
+    settled_layers,
+)
 from nndsl.graph.styles import Full, Random
 
 INNER_OUTPUT_HINT = "an inner output is no output of the whole: add an arrow from it in the network that uses this one"
@@ -55,11 +66,13 @@ def check_fed(layers: Layers, connections: Connections) -> None:
             raise ZooError(f"nothing feeds `{layer.name}`", layer.span, hint)
 
 
-def check_used(layers: Layers, connections: Connections, targets: Iterable[str], stages: Sequence[Stage]) -> None:
+def check_used(
+    layers: Layers, connections: Connections, targets: Iterable[str], train_lines: Sequence[TrainLine]
+) -> None:
     results = {layer.name for layer in layers.values() if layer.is_output}
-    results.update(name for stage in stages for name in stage.uses)
+    results.update(name for line in train_lines for name in line.uses)
     results.update(name for c in connections if c.symmetric for name in (c.source, c.target))
-    results.update(placed_maps(connections, stages))
+    results.update(placed_maps(connections, train_lines))
     used = {*results, *targets, *(c.source for c in connections if c.source != c.target)}
     used.update(name for c in connections for name in c.side_sources)
     for layer in layers.values():

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from nndsl.errors import ZooError, located
-from nndsl.graph.ir import Connection, Init, Layer, Stage, Weight, WeightPart
+from nndsl.graph.ir import Connection, Init, Layer, TrainLine, Weight, WeightPart
 from nndsl.graph.styles import Attention, Conv, Distance, Full, OneToOne, Random, Style, show_shape, units
 
 RECTIFIERS = ("relu", "leaky_relu", "elu", "gelu", "silu", "softplus")
@@ -18,7 +18,9 @@ Layers = Mapping[str, Layer]
 Setting = TypeVar("Setting")
 
 
-def list_weights(layers: Layers, connections: Sequence[Connection], stages: Sequence[Stage]) -> dict[str, Weight]:
+def list_weights(
+    layers: Layers, connections: Sequence[Connection], train_lines: Sequence[TrainLine]
+) -> dict[str, Weight]:
     """In the order of the layers: the weights that arrive at each, then its bias, `param` and `running` values."""
     users: dict[str, list[Connection]] = defaultdict(list)
     arriving: dict[str, list[Connection]] = defaultdict(list)
@@ -28,7 +30,7 @@ def list_weights(layers: Layers, connections: Sequence[Connection], stages: Sequ
             arriving[connection.source].append(replace(connection, ports=layers[connection.source].cell.ports))
         if connection.weight:
             users[connection.weight].append(connection)
-    shared = {key: _connection_weight(key, group, layers, stages) for key, group in users.items()}
+    shared = {key: _connection_weight(key, group, layers, train_lines) for key, group in users.items()}
     by_layer: dict[str, list[Weight]] = defaultdict(list)
     for weight in shared.values():
         by_layer[weight.layer] += _projections(weight, layers)
@@ -58,13 +60,13 @@ def _check_tied_layer(layer: Layer, needed: list[Weight], offered: list[Weight])
             raise ZooError(message, layer.span, "give both networks the same sizes")
 
 
-def _connection_weight(key: str, users: list[Connection], layers: Layers, stages: Sequence[Stage]) -> Weight:
+def _connection_weight(key: str, users: list[Connection], layers: Layers, train_lines: Sequence[TrainLine]) -> Weight:
     owner = next(connection for connection in users if connection.owns_weight)
     shape = _shape(owner, layers)
     for user in users:
         _check_tie(user, owner, shape, layers)
     init = _agreed("init", [(user, user.init) for user in users])
-    init = init or _accumulator_init(owner, layers, stages) or _default_init(owner, layers)
+    init = init or _accumulator_init(owner, layers, train_lines) or _default_init(owner, layers)
     radius = _agreed("radius", [(user, user.radius) for user in users])
     if radius and not isinstance(owner.style, Full | Random):
         hint = "it rescales the square matrix of a `full` or `random` arrow"
@@ -129,9 +131,9 @@ def _agreed(name: str, settings: list[tuple[Connection, Setting | None]]) -> Set
     return given[0][1] if given else None
 
 
-def _accumulator_init(c: Connection, layers: Layers, stages: Sequence[Stage]) -> Init | None:
+def _accumulator_init(c: Connection, layers: Layers, train_lines: Sequence[TrainLine]) -> Init | None:
     """The initializer of a weight that `hebb` or `count` adds to: as if it had seen no data."""
-    rules = {stage.rule for stage in stages if stage.reaches(c) and not c.fixed}
+    rules = {line.rule for line in train_lines if line.reaches(c) and not c.fixed}
     if "count" in rules and layers[c.target].is_output:
         return Init("constant", (NEVER_SEEN,))
     return ZERO if "hebb" in rules and c.symmetric else None

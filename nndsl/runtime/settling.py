@@ -186,7 +186,7 @@ def reconstructs(graph: Graph) -> bool:
     Random units never come to rest, and over more sweeps they forget their input.
     """
     wanders = any(is_random(graph.layers[name].cell) for group in graph.groups for name in group.layers)
-    return wanders and any(RULES[line.rule].reconstructs for line in graph.stages)
+    return wanders and any(RULES[line.rule].reconstructs for line in graph.train_lines)
 
 
 def answers(engine: Engine, storage: WeightLayout, batch: Batch, wanted: Fetches) -> list[Array]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nndsl.errors import ZooError
+from nndsl.graph.validation import check_causal
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode
 from nndsl.lower.randomness import at_step
@@ -33,7 +34,7 @@ class Stream:
         scaling = model.preparation.scaling
         if not engine.graph.sequential:
             raise ZooError("this network has no time, so there is nothing to stream", hint="call it: `model(x)`")
-        programs.check_causal(engine.graph)
+        check_causal(engine.graph)
         self._engine = engine
         self._weights = engine.weights
         self._scaling = scaling

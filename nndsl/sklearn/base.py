@@ -139,7 +139,7 @@ class ZooEstimator(BaseEstimator):  # type: ignore[misc]
         if not isinstance(self.options, Mapping | None):
             raise ZooError(f"`options` is a dict of values by name, not {self.options!r}")
         own = {name: getattr(self, name) for name in PASSED_ON} | keywords
-        options = {"progress": bool(self.verbose), **({} if graph.stages else WITH_NO_TRAIN_LINE)}
+        options = {"progress": bool(self.verbose), **({} if graph.train_lines else WITH_NO_TRAIN_LINE)}
         options |= {**(self.options or {}), **{name: value for name, value in own.items() if value is not None}}
         if not isinstance(options.get("holdout"), numbers.Real | None):
             raise ZooError("an estimator's `holdout` is a fraction of the rows, such as 0.2")

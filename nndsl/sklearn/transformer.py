@@ -101,7 +101,7 @@ def _width(layer: Layer) -> float:
 def _learns(graph: Graph, layer: Layer) -> bool:
     """A reservoir is as it was drawn, so it needs no targets and no training."""
     needed = needed_for(graph, [layer.name], ())
-    if not graph.stages:
+    if not graph.train_lines:
         return any(c.weight and not c.fixed for c in graph.connections if c.target in needed)
     trains_inside = any(RULES[rule].trains != "outputs" for rule in rules_of(graph))
     return trains_inside or any(output.name in needed for output in graph.outputs)

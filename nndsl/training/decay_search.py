@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from nndsl.errors import ZooError
-from nndsl.graph.ir import Stage
+from nndsl.graph.ir import TrainLine
 from nndsl.lower.randomness import generator
 from nndsl.runtime.engine import Engine
 from nndsl.tensor.program import Array
@@ -47,7 +47,7 @@ FEWEST_EPOCHS = 10
 """A shorter run hardly overfits, and its trials would shut out a hidden layer that has had no time to learn."""
 
 
-def tuned_decays(context: TrainingContext, line: Stage, trainer: MinibatchTrainer) -> tuple[float, float]:
+def tuned_decays(context: TrainingContext, line: TrainLine, trainer: MinibatchTrainer) -> tuple[float, float]:
     """That of direct arrows, and that of the others. Both are 0 for batches, and for too few rows or epochs."""
     if not isinstance(context.data, Shard) or trainer.epochs < FEWEST_EPOCHS:
         return 0.0, 0.0

@@ -16,7 +16,7 @@ import numpy as np
 
 from nndsl.errors import ZooError, counted, listing
 from nndsl.files import PathLike
-from nndsl.graph.ir import Stage
+from nndsl.graph.ir import TrainLine
 from nndsl.graph.rules import RULES
 from nndsl.runtime.engine import whole_number
 from nndsl.runtime.inputs.batch import shapes_to_bind
@@ -105,7 +105,7 @@ def fit(model: ModelState, x: object, y: object, lengths: object, options: FitOp
     return loop.run(options.progress)
 
 
-def _check_options(options: FitOptions, lines: Sequence[Stage]) -> None:
+def _check_options(options: FitOptions, lines: Sequence[TrainLine]) -> None:
     rules = {line.rule: RULES[line.rule] for line in lines}
     if isinstance(share := options.holdout, Real) and not 0 <= float(share) < 1:
         raise ZooError(f"`holdout` is a fraction below 1, such as 0.2, or examples as `(x, y)`, not {share!r}")
@@ -253,7 +253,7 @@ def _check_batches(y: object, lengths: object, options: FitOptions) -> None:
         raise ZooError("`sample_weight` goes with arrays, and not with batches")
 
 
-def _check_passes(data: DataLoader, holdout: Evaluator | None, trainers: Sequence[tuple[Stage, Trainer]]) -> None:
+def _check_passes(data: DataLoader, holdout: Evaluator | None, trainers: Sequence[tuple[TrainLine, Trainer]]) -> None:
     """An iterator can be read only once, and some rules cannot take batches at all."""
     scored = sum(trainer.epochs for line, trainer in trainers if RULES[line.rule].supervised)
     if holdout and isinstance(holdout.data, IterableLoader) and holdout.data.is_one_shot and scored > 1:
@@ -274,7 +274,7 @@ def _check_passes(data: DataLoader, holdout: Evaluator | None, trainers: Sequenc
 
 
 def _run_digests(
-    model: ModelState, lines: Sequence[Stage], data: DataLoader, holdout: Evaluator | None, options: FitOptions
+    model: ModelState, lines: Sequence[TrainLine], data: DataLoader, holdout: Evaluator | None, options: FitOptions
 ) -> dict[str, int]:
     """What a resumed run must have in common with its checkpoint. Of batches, only the first is compared.
 

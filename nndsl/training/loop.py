@@ -9,7 +9,7 @@ from itertools import groupby
 import numpy as np
 
 from nndsl.errors import ZooError, warn_not_converged
-from nndsl.graph.ir import Stage
+from nndsl.graph.ir import TrainLine
 from nndsl.graph.rules import RULES
 from nndsl.runtime.engine import Engine
 from nndsl.training.checkpoint import Checkpoint
@@ -28,7 +28,7 @@ class TrainingLoop:
 
     engine: Engine
     data: DataLoader
-    trainers: Sequence[tuple[Stage, Trainer]]
+    trainers: Sequence[tuple[TrainLine, Trainer]]
     shuffle: bool
     holdout: Evaluator | None
     validation: Evaluator | None
@@ -71,7 +71,7 @@ class TrainingLoop:
                 self._save()
         return self.history
 
-    def _run_trainer(self, line: Stage, trainer: Trainer, report: Report) -> None:
+    def _run_trainer(self, line: TrainLine, trainer: Trainer, report: Report) -> None:
         state = self.state
         if state.is_over:
             return
@@ -115,7 +115,7 @@ class TrainingLoop:
             raise ZooError(message, hint="change only its stored values, or assign it between two calls of `fit`")
         self._is_cancelled = isinstance(answer, bool | np.bool_) and bool(answer)
 
-    def _record(self, line: Stage, trainer: Trainer, loss: float, safe_point: Callable[[], None]) -> Epoch:
+    def _record(self, line: TrainLine, trainer: Trainer, loss: float, safe_point: Callable[[], None]) -> Epoch:
         """Adds an epoch to the history, and moves the state on to the next."""
         history = self.history
         state = self.state
@@ -159,7 +159,7 @@ class TrainingLoop:
         if waited >= patience and not state.is_over:
             state.is_over = history.stopped = True
 
-    def _finish(self, line: Stage, trainer: Trainer) -> None:
+    def _finish(self, line: TrainLine, trainer: Trainer) -> None:
         self._restore_best()
         ran_out = self.state.epochs == trainer.epochs > 0
         if trainer.until_perfect and ran_out and self.history.loss[-1]:

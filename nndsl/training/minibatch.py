@@ -13,7 +13,7 @@ from itertools import islice
 import numpy as np
 
 from nndsl.errors import ZooError
-from nndsl.graph.ir import Optimizer, Schedule, Stage, settled_layers
+from nndsl.graph.ir import Optimizer, Schedule, TrainLine, settled_layers
 from nndsl.graph.options import ADAM, AUTO
 from nndsl.graph.rules import RULES
 from nndsl.lower.axes import positions
@@ -97,7 +97,7 @@ class MinibatchTrainer(Trainer):
 
 
 def minibatch_trainer(
-    line: Stage,
+    line: TrainLine,
     lower: Callable[..., Program],
     arguments: Sequence[Hashable],
     layers: Sequence[str],
@@ -122,7 +122,7 @@ def minibatch_trainer(
     return MinibatchTrainer(line.rule, lower, tuple(arguments), tuple(layers), step, epochs, batch, schedule, warmup)
 
 
-def sgd_from(line: Stage, default_rate: float) -> Optimizer:
+def sgd_from(line: TrainLine, default_rate: float) -> Optimizer:
     """For a rule that takes `rate` and `momentum` in place of an `optimizer`."""
     rate = numeric_option(line, "rate", default_rate)
     return Optimizer("sgd", {"rate": rate, "momentum": numeric_option(line, "momentum", 0)})

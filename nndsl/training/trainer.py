@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from nndsl.errors import ZooError
-from nndsl.graph.ir import Layer, Stage
+from nndsl.graph.ir import Layer, TrainLine
 from nndsl.lower.axes import CLOCK
 from nndsl.lower.forward import Forward
 from nndsl.lower.initializers import single_threaded_blas
@@ -160,7 +160,7 @@ class Trainer(ABC):
         return total_loss
 
 
-def numeric_option(line: Stage, option: str, default: float) -> float:
+def numeric_option(line: TrainLine, option: str, default: float) -> float:
     value = line.options.get(option, default)
     assert isinstance(value, int | float)
     return value

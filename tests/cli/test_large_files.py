@@ -168,7 +168,7 @@ def test_ten_times_the_rows_take_no_more_memory(trained, nndsl_says, monkeypatch
 
 def test_training_on_a_large_npy_makes_no_copy_of_it(nndsl_says, monkeypatch):
     monkeypatch.setattr(mapped, "MOST_COPIED", 2**14)
-    monkeypatch.setattr("nndsl.runtime.batches.VALUES_CHECKED_AT_ONCE", 2**14)
+    monkeypatch.setattr("nndsl.runtime.inputs.batch.VALUES_CHECKED_AT_ONCE", 2**14)
     Path("a.zoo").write_text(CLASSIFIER)
     np.save("x.npy", x := RANDOM.normal(5, 2, (8000, 500)).astype(np.float32))
     np.save("y.npy", np.arange(8000) % 2)

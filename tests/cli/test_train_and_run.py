@@ -256,7 +256,7 @@ def test_a_spec_runs_untrained_only_when_told_to(nndsl_says):
     ],
 )
 def test_a_mistake_is_found_before_training(nndsl_says, monkeypatch, options, message):
-    monkeypatch.delattr("nndsl.runtime.model.Model.fit")
+    monkeypatch.delattr("nndsl.model.Model.fit")
     Path("link.safetensors").symlink_to("penguins.csv")
     Path("few.txt").write_text("0\n1\n0\n")
     Path("stray.txt").write_text("0\n1\n" * 171 + "0\none\n")

@@ -3,7 +3,6 @@
 import re
 
 import pytest
-from nndsl.lower.rules import backprop
 from numerics import assert_close, normal
 
 import nndsl
@@ -14,15 +13,15 @@ from nndsl.passes.legalization import legalize
 from nndsl.passes.primitives import Update
 from nndsl.schedule.fusion import make_plan
 from nndsl.tensor.contractions import Outer, Product
-from nndsl.training.rules import train_lines, trainers_for
+from nndsl.training.rules import backprop, train_lines, trainers_for
 
 
 def plan_of(text, training=False):
     model = nndsl.parse(text).compile("reference")
     storage = model.weights.storage
     if training:
-        ((_, drill),) = trainers_for(storage, train_lines(model.spec, {}), 0)
-        return make_plan(legalize(backprop.step(storage, Mode(training=True), drill.descent, None)))
+        ((_, trainer),) = trainers_for(storage, train_lines(model.spec, {}), 0)
+        return make_plan(legalize(backprop._step(storage, Mode(training=True), trainer.optimizer, None)))
     return make_plan(legalize(programs.inference(storage, Mode(), [("y", "out")])))
 
 

@@ -51,7 +51,7 @@ def test_a_tiny_version_learns_and_runs_as_the_reference_does(name):
         each.bind_shapes(sized(network, 3))
     graph = model.spec.graph
     x, y = data_for(graph, rows=1 if any(len(layer.shape) > 2 for layer in graph.layers.values()) else 4)
-    y = y if any(stage.rule not in ("adversarial", "kohonen") for stage in graph.stages) else None
+    y = y if any(line.rule not in ("adversarial", "kohonen") for line in graph.train_lines) else None
     assert_close(*(each.fit(x, y).loss for each in models), dtype="float32")
     for key, weight in reference.weights.items():
         assert_close(model.weights[key], weight, key)

@@ -74,6 +74,8 @@ def test_a_value_and_a_function_may_share_a_name():
 
 
 def test_stages_keep_their_order_and_options():
-    first, second = graph_of("x: input[2] -> y: output[2]; train ridge(1e-3); train backprop(sgd(0.5), batch=8)").stages
+    first, second = graph_of(
+        "x: input[2] -> y: output[2]; train ridge(1e-3); train backprop(sgd(0.5), batch=8)"
+    ).train_lines
     assert (first.rule, first.options) == ("ridge", {"alpha": 1e-3})
     assert second.options == {"optimizer": Optimizer("sgd", {"rate": 0.5, "momentum": 0.0}), "batch": 8}

@@ -87,12 +87,12 @@ def test_tied_networks_share_a_weight_that_an_index_delays():
 
 def test_a_stage_names_the_layers_of_every_copy():
     graph = graph_of("x: input[2] -> s: 2 * Layer(2) -> t: Layer(2) -> y: output[1]; train backprop(on=[s.y, t])")
-    assert graph.stages[0].on == {"s.0.y", "s.1.y", "t.x", "t.y"}
+    assert graph.train_lines[0].on == {"s.0.y", "s.1.y", "t.x", "t.y"}
 
 
 def test_an_adversarial_rule_uses_its_critics():
     (stage,) = graph_of("""
         z: noise[8] -> made: output[2] -> on_made: Layer(1)
         x: input[2] -> on_real: Layer(tied=on_made)
-        train adversarial(real=on_real, fake=on_made)""").stages
+        train adversarial(real=on_real, fake=on_made)""").train_lines
     assert stage.options == {"real": "on_real", "fake": "on_made"}

@@ -157,7 +157,7 @@ def test_each_gate_of_a_loop_starts_orthogonal(build):
 
 
 def test_the_radius_of_a_large_reservoir(build, monkeypatch):
-    monkeypatch.setattr("nndsl.lower.starts.LARGEST_DENSE_SPECTRUM", 200)
+    monkeypatch.setattr("nndsl.lower.initializers.LARGEST_DENSE_SPECTRUM", 200)
     model = build("x: input[1] -> r: leaky[300] -> y: output[1]; r -[random(0.03), delayed, radius=1.2]-> r")
     assert np.abs(np.linalg.eigvals(dense(model.weights["r@1->r"]).astype(float))).max() == pytest.approx(1.2, rel=1e-6)
 

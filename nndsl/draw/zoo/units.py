@@ -141,9 +141,9 @@ def _reservoir(outline: Outline, name: str) -> Formation | None:
 def _map(outline: Outline, name: str) -> Formation | None:
     """A layer whose centres the `kohonen` rule trains."""
     layer = outline.layers[name]
-    stages = (stage for stage in outline.graph.stages if stage.rule == "kohonen")
+    lines = (line for line in outline.graph.train_lines if line.rule == "kohonen")
     has_centres = any(isinstance(link.style, Distance) for link in outline.arriving[name])
-    if not (has_centres and true_count(layer) and any(stage.covers(name) for stage in stages)):
+    if not (has_centres and true_count(layer) and any(line.covers(name) for line in lines)):
         return None
     most = ALWAYS_IN_FULL if len(layer.sizes) > 1 else MOST_UNITS
     rows, columns = (size if size <= most else USUAL_UNITS for size in (*layer.sizes, 1)[:2])

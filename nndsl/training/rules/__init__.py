@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Protocol
 
 from nndsl.errors import ZooError, listing, unknown
-from nndsl.graph.ir import Graph, Stage
+from nndsl.graph.ir import Graph, TrainLine
 from nndsl.graph.rules import DEFAULT_RULE, RULES
 from nndsl.graph.spec import Spec
 from nndsl.lower.variables import WeightLayout
@@ -22,7 +22,7 @@ from nndsl.training.trainer import Trainer
 class Rule(Protocol):
     """What the module of a learning rule provides."""
 
-    def trainers(self, storage: WeightLayout, line: Stage, seed: int) -> Sequence[Trainer]:
+    def trainers(self, storage: WeightLayout, line: TrainLine, seed: int) -> Sequence[Trainer]:
         """One for each part of the network that the line trains, in order. Raises `misfit` if it cannot train this one.
 
         It must change nothing: `fit` calls it for every line before the first weight moves.
@@ -33,16 +33,16 @@ def rule_named(name: str) -> Rule:
     return import_module(f"{__name__}.{name}")
 
 
-def trainers_for(storage: WeightLayout, lines: Sequence[Stage], seed: int) -> list[tuple[Stage, Trainer]]:
+def trainers_for(storage: WeightLayout, lines: Sequence[TrainLine], seed: int) -> list[tuple[TrainLine, Trainer]]:
     for line in lines:
         if RULES[line.rule].supervised:
             check_outputs_are_fed(storage.graph, line)
     return [(line, trainer) for line in lines for trainer in rule_named(line.rule).trainers(storage, line, seed)]
 
 
-def train_lines(spec: Spec, overrides: Mapping[str, object]) -> list[Stage]:
+def train_lines(spec: Spec, overrides: Mapping[str, object]) -> list[TrainLine]:
     """The spec's `train` lines. A keyword of `fit` replaces that option in each line whose rule has it."""
-    lines = list(spec.graph.stages) or [Stage(DEFAULT_RULE, {})]
+    lines = list(spec.graph.train_lines) or [TrainLine(DEFAULT_RULE, {})]
     known = dict.fromkeys(option for line in lines for option in (*RULES[line.rule].options, "on"))
     for name, value in overrides.items():
         if name not in known and name not in (options := {x for traits in RULES.values() for x in traits.options}):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nndsl.graph.ir import Graph, Optimizer, Stage
+from nndsl.graph.ir import Graph, Optimizer, TrainLine
 from nndsl.graph.options import ADAM
 from nndsl.lower.forward import Forward, Mode
 from nndsl.lower.losses import averaged_over_steps, logits, penalties
@@ -19,7 +19,7 @@ Critics = tuple[str, str]
 """The layers that give the critic's score for real examples, and for made ones."""
 
 
-def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[MinibatchTrainer]:
+def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[MinibatchTrainer]:
     critics = _critics(storage.directed, line)
     if has_thresholds(storage.directed):
         forward = forward_pass(storage, Mode(training=True, trained=line.on))
@@ -29,7 +29,7 @@ def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[MinibatchTra
     return [minibatch_trainer(line, _step, [critics, line.on], list(storage.graph.layers), usual)]
 
 
-def _critics(graph: Graph, line: Stage) -> Critics:
+def _critics(graph: Graph, line: TrainLine) -> Critics:
     real, fake = (_critic(graph, line, str(line.options[side])) for side in ("real", "fake"))
     critic, generator = _players(graph, (real, fake), None)
     judges_made = arrives_at(graph, list(needed_for(graph, [fake], ())))
@@ -68,7 +68,7 @@ def _losses(forward: Forward, critics: Critics) -> tuple[Tensor, Tensor]:
     return real_loss + fake_loss, generator_loss
 
 
-def _critic(graph: Graph, line: Stage, name: str) -> str:
+def _critic(graph: Graph, line: TrainLine, name: str) -> str:
     if (layer := graph.layer_for(name)) is None:
         raise misfit(line, f"the critic `{name}` has several outputs", f"name one, as in `{name}.y`")
     if layer.cell.final_function == "softmax":

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nndsl.errors import ZooError
-from nndsl.graph.ir import Graph, Stage
+from nndsl.graph.ir import Graph, TrainLine
 from nndsl.graph.rules import DEFAULT_RULE
 from nndsl.lower.forward import Mode
 from nndsl.lower.losses import total_loss
@@ -25,7 +25,7 @@ from nndsl.training.rules.common import (
 from nndsl.training.rules.gradient_flow import check_reached, has_thresholds
 
 
-def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[MinibatchTrainer]:
+def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[MinibatchTrainer]:
     _check(storage, line)
     return [minibatch_trainer(line, _step, [line.on], list(storage.graph.layers))]
 
@@ -33,10 +33,10 @@ def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[MinibatchTra
 def check_has_loss(graph: Graph) -> None:
     if not graph.outputs:
         raise ZooError("this network has no `output`, so it has no loss")
-    check_outputs_are_fed(graph, Stage(DEFAULT_RULE, {}))
+    check_outputs_are_fed(graph, TrainLine(DEFAULT_RULE, {}))
 
 
-def _check(storage: WeightLayout, line: Stage) -> None:
+def _check(storage: WeightLayout, line: TrainLine) -> None:
     graph = storage.directed
     if not graph.outputs:
         hint = "a symmetric group learns by `train cd` or `train hebb`" if storage.graph.groups else None

@@ -13,7 +13,7 @@ import numpy as np
 
 from nndsl.errors import ZooError
 from nndsl.graph.activations import is_random, saturation_levels
-from nndsl.graph.ir import Graph, Group, Stage
+from nndsl.graph.ir import Graph, Group, TrainLine
 from nndsl.graph.styles import Full
 from nndsl.lower.axes import in_one_row
 from nndsl.lower.energy import Energy, States, one_way_arrows
@@ -61,7 +61,7 @@ class EnergyModel:
         return [*self.group.visible, *(c.source for c in one_way_arrows(graph, self.group))]
 
 
-def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[MinibatchTrainer]:
+def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[MinibatchTrainer]:
     graph = storage.graph
     trainers = list[MinibatchTrainer]()
     chains = int(numeric_option(line, "batch", 32) * numeric_option(line, "persistent", False))
@@ -80,7 +80,7 @@ def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[MinibatchTra
     return trainers
 
 
-def _energy_models(graph: Graph, line: Stage, chains: int, seed: int) -> list[EnergyModel]:
+def _energy_models(graph: Graph, line: TrainLine, chains: int, seed: int) -> list[EnergyModel]:
     """In the order in which they learn: a stack from the bottom up."""
     if not graph.groups:
         raise misfit(line, "it learns the weights of symmetric arrows, and there is none", "join two layers by `<->`")
@@ -138,7 +138,7 @@ def _step(storage: WeightLayout, mode: Mode, optimizer: OptimizerStep, machine: 
     return finished(forward, {LOSS: Output(loss, ())}, updates)
 
 
-def _learning(graph: Graph, group: Group, line: Stage) -> tuple[str, ...]:
+def _learning(graph: Graph, group: Group, line: TrainLine) -> tuple[str, ...]:
     """The keys of the weights that learn. In a stack, a hidden layer's bias is learned only by the RBM below it."""
     named = [name for name in (group.hidden if group.is_stack else group.layers) if line.covers(name)]
     keys = [c.weight for c in group.connections if c.source in named or c.target in named]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from nndsl.errors import ZooError, listing
-from nndsl.graph.ir import Connection, Graph, Layer, Stage, Weight
+from nndsl.graph.ir import Connection, Graph, Layer, TrainLine, Weight
 from nndsl.graph.styles import Distance
 from nndsl.lower.forward import Forward
 from nndsl.lower.programs import LOSS, finished, needed_for
@@ -16,12 +16,12 @@ WeightParts = Sequence[tuple[Weight, str]]
 """Pairs of a weight and the name of a part: the matrix for one port."""
 
 
-def misfit(line: Stage, reason: str, hint: str | None = None) -> ZooError:
+def misfit(line: TrainLine, reason: str, hint: str | None = None) -> ZooError:
     """The error for a rule that cannot train this network."""
     return ZooError(f"`{line.rule}` does not fit this network: {reason}", line.span, hint)
 
 
-def no_weight(line: Stage) -> ZooError:
+def no_weight(line: TrainLine) -> ZooError:
     message = "there is no weight to train"
     hint = "a `fixed` weight is never trained"
     if line.on is not None:
@@ -82,7 +82,7 @@ def descent_program(
     return finished(forward, {LOSS: Output(reported, ())}, forward.updates | updates)
 
 
-def check_outputs_are_fed(graph: Graph, line: Stage) -> None:
+def check_outputs_are_fed(graph: Graph, line: TrainLine) -> None:
     """A supervised rule needs a one-way path to each output that it trains."""
     for output in graph.outputs:
         if line.covers(output.name) and (group := graph.group_of(output.name)) and not group.is_stack:
@@ -90,7 +90,7 @@ def check_outputs_are_fed(graph: Graph, line: Stage) -> None:
             raise misfit(line, reason, "read the group by a one-way arrow, or make it `backfed` and use `cd`")
 
 
-def centre_arrows(graph: Graph, line: Stage) -> list[Connection]:
+def centre_arrows(graph: Graph, line: TrainLine) -> list[Connection]:
     """The `distance` arrows whose centres the stage places, each after those that feed it."""
     arrows = [c for c in graph.connections if isinstance(c.style, Distance) and line.covers(c.target)]
     if not arrows:

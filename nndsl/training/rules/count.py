@@ -7,7 +7,7 @@ import numpy as np
 
 from nndsl.errors import ZooError
 from nndsl.graph.expressions import Apply, Read
-from nndsl.graph.ir import Connection, Layer, Stage
+from nndsl.graph.ir import Connection, Layer, TrainLine
 from nndsl.graph.rules import LOG_OF_ZERO
 from nndsl.lower.variables import WeightLayout
 from nndsl.training.rules import readout
@@ -40,7 +40,7 @@ class CountTrainer(Trainer):
         yield float(np.sum(seen * (np.log(np.where(totals > 0, totals, 1)) - logarithms)) / seen.sum())
 
 
-def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[CountTrainer]:
+def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[CountTrainer]:
     graph = storage.directed
     found = []
     for output in readout.readouts(graph, line):

@@ -1,7 +1,7 @@
 """Refuses to train a weight that matters to the loss, but that a threshold cuts off from every gradient."""
 
 from nndsl.graph.expressions import COMPARISONS, Apply, walk
-from nndsl.graph.ir import Graph, Layer, Stage
+from nndsl.graph.ir import Graph, Layer, TrainLine
 from nndsl.graph.rules import RULES
 from nndsl.lower.forward import Forward
 from nndsl.tensor.gradient import differentiable_operands, felt_by
@@ -23,7 +23,7 @@ def has_thresholds(graph: Graph) -> bool:
     )
 
 
-def check_reached(forward: Forward, line: Stage, loss: Tensor, parts: WeightParts) -> None:
+def check_reached(forward: Forward, line: TrainLine, loss: Tensor, parts: WeightParts) -> None:
     """Passes over a layer that another of the spec's rules trains: its weights are meant to stay as that left them."""
     felt = felt_by(loss)
     reached = reachable([loss], differentiable_operands)
@@ -62,4 +62,4 @@ def _learns_otherwise(graph: Graph, layer: Layer) -> bool:
         "outputs": layer.is_output,
         "hidden": not layer.is_output,
     }
-    return any(line.covers(layer.name) and is_trained_by.get(RULES[line.rule].trains) for line in graph.stages)
+    return any(line.covers(layer.name) and is_trained_by.get(RULES[line.rule].trains) for line in graph.train_lines)

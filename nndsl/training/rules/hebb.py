@@ -8,7 +8,7 @@ import numpy as np
 
 from nndsl.errors import ZooError
 from nndsl.graph.activations import saturation_levels
-from nndsl.graph.ir import Connection, Layer, Stage
+from nndsl.graph.ir import Connection, Layer, TrainLine
 from nndsl.graph.styles import Full, Random
 from nndsl.lower.variables import WeightLayout
 from nndsl.memory import check_memory
@@ -55,7 +55,7 @@ class HebbTrainer(Trainer):
         yield float(np.mean((total @ before.T).T * after < 0))
 
 
-def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[HebbTrainer]:
+def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[HebbTrainer]:
     graph = storage.graph
     if not (arrows := [c for c in graph.connections if c.symmetric and line.reaches(c)]):
         raise misfit(line, "it stores patterns in a symmetric arrow, and finds none", "write `s <-> s`")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nndsl.errors import ZooError, counted
-from nndsl.graph.ir import Connection, Stage
+from nndsl.graph.ir import Connection, TrainLine
 from nndsl.lower.initializers import initial_entries, single_threaded_blas
 from nndsl.lower.randomness import generator
 from nndsl.lower.variables import WeightLayout
@@ -83,7 +83,7 @@ class KMeansTrainer(Trainer):
         return points
 
 
-def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[KMeansTrainer]:
+def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[KMeansTrainer]:
     return [KMeansTrainer(c, int(numeric_option(line, "epochs", 20))) for c in centre_arrows(storage.directed, line)]
 
 

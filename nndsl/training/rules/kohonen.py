@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from nndsl.graph.ir import Ramp, Schedule, Stage
+from nndsl.graph.ir import Ramp, Schedule, TrainLine
 from nndsl.lower.axes import flattened
 from nndsl.lower.forward import Mode
 from nndsl.lower.losses import averaged_over_steps
@@ -27,7 +27,7 @@ LAST_RADIUS = 0.7  # the nearest neighbours then still move a third as far as th
 NARROWEST_RADIUS = 0.01  # a radius of 0 would divide by zero
 
 
-def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[MinibatchTrainer]:
+def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[MinibatchTrainer]:
     trainers = []
     for c in centre_arrows(storage.directed, line):
         given = line.options.get("radius", max(storage.graph.layers[c.target].sizes) / 2)

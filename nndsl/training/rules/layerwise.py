@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nndsl.graph.ir import Connection, Graph, Stage
+from nndsl.graph.ir import Connection, Graph, TrainLine
 from nndsl.graph.styles import Conv, Full, OneToOne, Random
 from nndsl.lower.forward import Mode
 from nndsl.lower.losses import averaged_over_steps, penalties
@@ -17,11 +17,11 @@ from nndsl.training.optimizers import OptimizerStep
 from nndsl.training.rules.common import misfit, trainable, variables_of, weight_updates
 
 
-def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[MinibatchTrainer]:
+def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[MinibatchTrainer]:
     return [minibatch_trainer(line, _step, [name, line.on], [name]) for name in _encoders(storage.directed, line)]
 
 
-def _encoders(graph: Graph, line: Stage) -> list[str]:
+def _encoders(graph: Graph, line: TrainLine) -> list[str]:
     """The layers that the stage trains, from the input up."""
     names = [
         name

@@ -8,7 +8,7 @@ import numpy as np
 
 from nndsl.errors import ZooError
 from nndsl.graph.activations import saturation_levels, threshold_levels
-from nndsl.graph.ir import Graph, Layer, Stage
+from nndsl.graph.ir import Graph, Layer, TrainLine
 from nndsl.lower.forward import Forward, Mode, target_name
 from nndsl.lower.losses import averaged_over_steps
 from nndsl.lower.programs import forward_pass
@@ -20,13 +20,13 @@ from nndsl.training.optimizers import OptimizerStep
 from nndsl.training.rules.common import descent_program, misfit, no_weight, trainable
 
 
-def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[MinibatchTrainer]:
+def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[MinibatchTrainer]:
     outputs = _trained_outputs(storage.directed, line)
     trainer = minibatch_trainer(line, _step, [outputs], outputs, sgd_from(line, 1.0), epochs=100, batch=1)
     return [replace(trainer, until_perfect=True, check_data=partial(_check_yes_or_no, outputs), loss_of=_wrong_answers)]
 
 
-def _trained_outputs(graph: Graph, line: Stage) -> tuple[str, ...]:
+def _trained_outputs(graph: Graph, line: TrainLine) -> tuple[str, ...]:
     """The outputs that the stage trains."""
     for name in sorted(line.on or ()):
         if not graph.layers[name].is_output:

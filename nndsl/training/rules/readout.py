@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from nndsl.graph.ir import Connection, Graph, Layer, Stage
+from nndsl.graph.ir import Connection, Graph, Layer, TrainLine
 from nndsl.graph.styles import Full
 from nndsl.lower.axes import flattened
 from nndsl.lower.forward import Mode
@@ -13,7 +13,7 @@ from nndsl.tensor.program import Output, Program, Tensor
 from nndsl.training.rules.common import misfit, no_weight
 
 
-def readouts(graph: Graph, line: Stage) -> list[Layer]:
+def readouts(graph: Graph, line: TrainLine) -> list[Layer]:
     """The outputs that the stage solves for, each after those that feed it."""
     for name in sorted(line.on or ()):
         if not graph.layers[name].is_output:

@@ -9,7 +9,7 @@ import numpy as np
 
 from nndsl.errors import ZooError
 from nndsl.graph.expressions import Read
-from nndsl.graph.ir import Layer, Stage
+from nndsl.graph.ir import Layer, TrainLine
 from nndsl.lower.initializers import single_threaded_blas
 from nndsl.lower.variables import WeightLayout
 from nndsl.memory import check_memory
@@ -102,7 +102,7 @@ class RidgeTrainer(Trainer):
         return count, shift + sums / count, products
 
 
-def trainers(storage: WeightLayout, line: Stage, seed: int) -> list[RidgeTrainer]:
+def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[RidgeTrainer]:
     graph = storage.directed
     found = []
     for output in readout.readouts(graph, line):
