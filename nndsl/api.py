@@ -120,8 +120,9 @@ def load_model(
 ) -> Model:
     """Opens a file that `Model.save` wrote. A `seed` replaces the saved one, for all that is drawn from now on."""
     from nndsl.model import Model
+    from nndsl.runtime.model_file import read_model
 
-    return Model.load(path, target, seed, dtype, threads)
+    return Model.of(read_model(path), target, seed, dtype, threads)
 
 
 def from_onnx(

@@ -7,17 +7,18 @@ from pathlib import Path
 
 from nndsl.errors import ZooError
 
-USABLE_SHARE = 0.8
-BETWEEN_LOOKS = 64 * 2**20
+USABLE_SHARE = 0.8  # the rest is headroom for temporaries that no check counts
+BYTES_BETWEEN_QUERIES = 64 * 2**20
 BYTES_PER_TABLE_ENTRY = 32  # an index, and the copies made while it is worked out
-OWN_GROUPS, ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+OWN_GROUPS = Path("/proc/self/cgroup")
+ALL_GROUPS = Path("/sys/fs/cgroup")
 GROUP_FILES = {
     "": ("memory.max", "memory.current", ""),
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 }
 """By controller, which version 2 leaves unnamed: the limit, the use, and the prefix of the counts of cached files."""
 
-_allowance = BETWEEN_LOOKS
+_allowance = BYTES_BETWEEN_QUERIES
 
 
 def check_memory(size: int, purpose: str, hint: str | None = None) -> None:
@@ -30,7 +31,7 @@ def check_memory(size: int, purpose: str, hint: str | None = None) -> None:
     if size > (usable := int(free_memory() * USABLE_SHARE)):
         gc.collect()  # a model that was dropped holds its weights until then
         usable = int(free_memory() * USABLE_SHARE)
-    _allowance = min(BETWEEN_LOOKS, usable - size if size <= usable else usable)
+    _allowance = min(BYTES_BETWEEN_QUERIES, usable - size if size <= usable else usable)
     if size > usable:
         message = f"{purpose} would take {_in_units(size)}, and the limit here is {_in_units(usable)}"
         raise ZooError(f"{message}: {USABLE_SHARE:.0%} of the memory that is free", hint=hint)
@@ -60,12 +61,13 @@ def _left_by_limits() -> Iterator[int]:
 
 
 def _left_by_groups() -> Iterator[int]:
-    """A limit may be on any group above ours, and a container may see its own group as the root."""
+    """A limit may be on any cgroup above ours, and a container may see its own as the root."""
     for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else ():
         _, controller, path = line.split(":", 2)
         if controller not in GROUP_FILES:
             continue
-        (limit, use, prefix), own = GROUP_FILES[controller], Path(path.lstrip("/"))
+        limit, use, prefix = GROUP_FILES[controller]
+        own = Path(path.lstrip("/"))
         for folder in (ALL_GROUPS / controller / group for group in (own, *own.parents)):
             with suppress(OSError, ValueError):  # no such group here, or its limit is `max`
                 left = int((folder / limit).read_text()) - int((folder / use).read_text())

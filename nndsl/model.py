@@ -14,14 +14,14 @@ from nndsl.files import PathLike
 from nndsl.graph.ir import Settle, Trend
 from nndsl.graph.options import SETTLE_OPTIONS, changed_settle
 from nndsl.lower.variables import WeightLayout
-from nndsl.runtime import dask_probe, model_file, settling
+from nndsl.runtime import dask_probe, settling
 from nndsl.runtime.call import call
 from nndsl.runtime.device_call import call_on_device, is_on_device
 from nndsl.runtime.engine import Engine, whole_number
 from nndsl.runtime.fast_path import cache_key
 from nndsl.runtime.generation import generate
 from nndsl.runtime.inputs.batch import Batch, data_of
-from nndsl.runtime.model_file import SavedModel
+from nndsl.runtime.model_file import SavedModel, check_complete, read_weights, write_model
 from nndsl.runtime.sampling import sample
 from nndsl.runtime.settling import Settled
 from nndsl.runtime.state import ModelState
@@ -29,8 +29,9 @@ from nndsl.runtime.state_dict import from_state_dict, is_state_dict
 from nndsl.runtime.stream import Stream
 from nndsl.tensor.program import Array
 from nndsl.training import evaluation
-from nndsl.training.fit import FitOptions, fit
+from nndsl.training.fit import fit
 from nndsl.training.history import Epoch, History
+from nndsl.training.loop import FitOptions
 
 
 def _frames_for(x: object) -> Any:
@@ -44,11 +45,6 @@ def _frames_for(x: object) -> Any:
 
 class Model(ModelState):
     """Arrays are (batch, ...), or (batch, time, ...) in a sequential network; several go in a dict by layer name."""
-
-    @classmethod
-    def load(cls, path: PathLike, target: str, seed: int | None, dtype: str | None, threads: int | None) -> Model:
-        """What `nndsl.load_model` does."""
-        return cls.of(model_file.read_model(path), target, seed, dtype, threads)
 
     @classmethod
     def of(cls, saved: SavedModel, target: str, seed: int | None, dtype: str | None, threads: int | None) -> Model:
@@ -170,7 +166,7 @@ class Model(ModelState):
         return generate(self.engine, self.preparation, self.by_column(prime), steps, temperature, seed)
 
     def save(self, path: PathLike) -> None:
-        model_file.write_model(path, self.saved())
+        write_model(path, self.saved())
 
     def to_onnx(self, path: PathLike, *, lengths: bool = False, read: str | Sequence[str] | None = None) -> None:
         """Writes what a call computes as an ONNX file. With `lengths`, that takes an input of this name too."""
@@ -180,10 +176,10 @@ class Model(ModelState):
 
     def load_weights(self, path: PathLike) -> None:
         """Takes every weight from a safetensors file, by key, or from a PyTorch `state_dict` by layer name."""
-        weights = model_file.read_weights(path)
+        weights = read_weights(path)
         if is_state_dict(weights, self.engine.graph):
             weights = from_state_dict(weights, self.engine.graph, path)
-        model_file.check_complete(self.engine.spec, weights, path)
+        check_complete(self.engine.spec, weights, path)
         self.weights.update(weights)
         self.seen.complete = False
 

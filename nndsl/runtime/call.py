@@ -1,7 +1,5 @@
 """A call of a model, with all its checks. Repeated calls take `fast_path.py` instead."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable, Sequence
 from functools import partial
@@ -15,7 +13,7 @@ from nndsl.lower.forward import Mode
 from nndsl.lower.randomness import SEED
 from nndsl.memory import check_memory
 from nndsl.runtime import settling
-from nndsl.runtime.engine import CompiledProgram, cache_bounded
+from nndsl.runtime.engine import CompiledProgram, memoized
 from nndsl.runtime.fast_path import fast_path_for
 from nndsl.runtime.fetches import fetches_for
 from nndsl.runtime.inputs.batch import Batch, data_of
@@ -25,8 +23,7 @@ from nndsl.tensor.program import Array, Extents, Program
 
 WORK_IN_A_BLOCK = 2**33  # multiply-adds: about a tenth of a second
 WORK_FOR_A_VALUE = 4  # what an elementwise operation counts as
-FEWEST_ROWS = 64
-"""Fewer would not pay for reading the weights, or keep all cores busy."""
+FEWEST_ROWS = 64  # fewer would not pay for reading the weights, or keep all cores busy
 
 
 def call(model: ModelState, x: object, lengths: object, read: str | Sequence[str] | None, key: Hashable) -> Any:
@@ -46,9 +43,9 @@ def call(model: ModelState, x: object, lengths: object, read: str | Sequence[str
     if model.target == "cpu" and (blocks := _block_count(compiled.program, batch.extents)) > 1:
         return fetches.delivered(_run_in_blocks(compiled, batch, blocks), scaling, batch.valid)
     results = compiled.run(batch, engine.fresh_seeds(compiled))
-    if key is not None and key not in engine.fast_paths and (has_time or lengths is None):
+    if key is not None and (has_time or lengths is None):
         seeds = partial(engine.fresh_seeds, compiled)
-        cache_bounded(engine.fast_paths, key, fast_path_for(compiled, storage.graph, batch.extents, fetches, seeds))
+        memoized(engine.fast_paths, key, partial(fast_path_for, compiled, storage.graph, batch.extents, fetches, seeds))
     return fetches.delivered(results, scaling, batch.valid)
 
 

@@ -18,9 +18,7 @@ from nndsl.runtime.inputs.preparation import Scaling
 
 
 def is_probe(x: object) -> bool:
-    """Whether Dask's dtype inference is among the callers. Should Dask rename it, Dask's own error asks for
-    `dtype=`.
-    """
+    """Whether Dask's dtype inference is the caller. Should Dask rename it, its own error asks for `dtype=`."""
     if type(x) is not np.ndarray or x.size != 1:
         return False
     return any(frame.f_code.co_name == "apply_infer_dtype" for frame, _ in traceback.walk_stack(inspect.currentframe()))

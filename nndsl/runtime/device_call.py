@@ -10,7 +10,7 @@ import numpy as np
 from nndsl.errors import ZooError
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode
-from nndsl.runtime.engine import Engine, cache_bounded
+from nndsl.runtime.engine import Engine, memoized
 from nndsl.runtime.fetches import fetches_for
 from nndsl.runtime.inputs.batch import data_for_inputs, extents_of, open_sizes
 from nndsl.runtime.inputs.preparation import Scaling
@@ -43,7 +43,8 @@ def call_on_device(
             view = views[name] = arrays.borrowed(gpu, array, name)
             key += name, view.shape, view.strides, view.dtype, view.device_id
         if lengths is not None or scaling or (call := engine.fast_paths.get(tuple(key))) is None:
-            cache_bounded(engine.fast_paths, tuple(key), call := _call_for(engine, scaling, views, lengths, read))
+            call = _call_for(engine, scaling, views, lengths, read)
+            memoized(engine.fast_paths, tuple(key), lambda: call)
         return call(views)
 
 

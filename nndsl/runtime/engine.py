@@ -1,12 +1,10 @@
 """A network whose shapes are known, on a back end: its weights, and the programs compiled for it so far."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -26,6 +24,7 @@ from nndsl.tensor.program import Array, Program, Type
 TARGETS = ("cpu", "cuda", "reference")
 DTYPES = ("float32", "float64")
 CACHE_ENTRIES = 64  # more shapes and modes than a program usually mixes
+Value = TypeVar("Value")
 
 
 def backend_for(target: str, dtype: object, threads: int | None) -> Backend:
@@ -62,11 +61,15 @@ def whole_number(value: object, name: str, least: int) -> int:
     return int(value)
 
 
-def cache_bounded(cache: dict[Any, Any], key: Hashable, value: object) -> None:
-    """Adds an entry, and empties a full cache first: unlike LRU, that needs no lock and costs a hit nothing."""
-    if len(cache) >= CACHE_ENTRIES:
-        cache.clear()
-    cache[key] = value
+def memoized(cache: dict[Hashable, Any], key: Hashable, make: Callable[[], Value]) -> Value:
+    """The entry, made if it is missing. A full cache is emptied, which unlike LRU needs no lock or work on a hit."""
+    value: Value | None = cache.get(key)
+    if value is None:
+        value = make()
+        if len(cache) >= CACHE_ENTRIES:
+            cache.clear()
+        cache[key] = value
+    return value
 
 
 @dataclass(frozen=True)
@@ -96,10 +99,8 @@ class OptimizerState:
     store: Store
     variables: Mapping[str, Type]
     steps: int = 0
-    spare_snapshots: list[Any] = field(default_factory=list)
-    """Buffers that the next `UndoLog` reuses."""
-    steps_per_call: dict[Hashable, int] = field(default_factory=dict)
-    """How many steps filled a call the last time, by kind of step."""
+    spare_snapshots: list[Any] = field(default_factory=list)  # buffers that the next `UndoLog` reuses
+    steps_per_call: dict[Hashable, int] = field(default_factory=dict)  # as last measured, by kind of step
 
     def clear(self) -> None:
         self.steps = 0
@@ -113,19 +114,17 @@ class Engine:
         self.graph = spec.graph
         self.backend = backend
         self.seed = seed
-        self.fast_paths: dict[Hashable, Callable[..., Any] | None] = {}
+        self.fast_paths: dict[Hashable, Any] = {}
         self.optimizers: dict[tuple[str, frozenset[tuple[str, Type]]], OptimizerState] = {}
         self.training_steps: dict[Hashable, tuple[CompiledProgram, OptimizerState]] = {}
         self.trial_engine: Engine | None = None
         """A twin for the trials of `decay=auto`, kept so that it compiles only once."""
-        self._programs: dict[Hashable, Program] = {}
+        self._lowered: dict[Hashable, Any] = {}
         self._compiled: dict[Hashable, CompiledProgram] = {}
-        self._sized: dict[Hashable, WeightLayout] = {}
         self.draws = 0
         self._drawing = threading.Lock()
         self.weights = Weights(self.graph, backend, seed, given, self._invalidate, as_saved=spec.bundle.edition == 1)
-        self.codings: dict[str, str] = {}
-        """How the patterns that `fit` last saw were written, by layer: one of `CODINGS`."""
+        self.codings: dict[str, str] = {}  # by layer, whether `fit` last saw patterns as bits or as spins
 
     def restart(self, seed: int) -> None:
         """As a new engine with this seed, but for what it has compiled."""
@@ -179,32 +178,23 @@ class Engine:
         return self.spec.bundle.edition > 1 or name in self.codings
 
     def sized(self, shapes: Mapping[str, tuple[int, ...]]) -> WeightLayout:
-        """The storage for the network with these values for its `?` sizes."""
-        if not shapes:
-            return self.weights.storage
-        key = frozenset(shapes.items())
-        if (storage := self._sized.get(key)) is None:
+        """The layout for the network with these values for its `?` sizes."""
+
+        def specialized() -> WeightLayout:
             # From the graph, not the text: only there does a clamped inner layer show which of its sizes are open.
             layers = infer_shapes(self.graph.layers, self.graph.connections, {}, shapes)
-            storage = WeightLayout(replace(self.graph, layers=layers), self.weights.storage.pairs)
-            cache_bounded(self._sized, key, storage)
-        return storage
+            return WeightLayout(replace(self.graph, layers=layers), self.weights.storage.pairs)
+
+        return memoized(self._lowered, frozenset(shapes.items()), specialized) if shapes else self.weights.storage
 
     def program(self, lower: Callable[..., Program], *arguments: Hashable) -> Program:
         """`lower(*arguments)`, made the first time that it is asked for."""
-        key = lower, *arguments
-        if (program := self._programs.get(key)) is None:
-            cache_bounded(self._programs, key, program := lower(*arguments))
-        return program
+        return memoized(self._lowered, (lower, *arguments), lambda: lower(*arguments))
 
     def compiled(self, lower: Callable[..., Program], *arguments: Hashable, streaming: bool = False) -> CompiledProgram:
-        """`lower(*arguments)`, compiled the first time that it is asked for."""
+        """That `program`, compiled the first time that it is asked for."""
         key = lower, *arguments
-        if (compiled := self._compiled.get(key)) is None:
-            cache_bounded(
-                self._compiled, key, compiled := self.compile(self.program(lower, *arguments), streaming=streaming)
-            )
-        return compiled
+        return memoized(self._compiled, key, lambda: self.compile(self.program(lower, *arguments), (), streaming))
 
     def compile(self, program: Program, stores: Sequence[Store] = (), streaming: bool = False) -> CompiledProgram:
         executable = self.backend.compile(program, [self.weights.store, *stores], streaming)
@@ -236,12 +226,5 @@ class Engine:
     def _invalidate(self) -> None:
         """Drops all that was compiled, when a sparse weight gets another pattern."""
         self.trial_engine = None
-        for outdated in (
-            self.fast_paths,
-            self.optimizers,
-            self.training_steps,
-            self._programs,
-            self._compiled,
-            self._sized,
-        ):
+        for outdated in (self.fast_paths, self.optimizers, self.training_steps, self._lowered, self._compiled):
             outdated.clear()

@@ -1,7 +1,5 @@
 """The *fetches* of a call: which values it gives back, and in what form."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -36,8 +36,7 @@ NARROW_FLOATS = {
     "F8_E5M2": "float8_e5m2",
     "F8_E5M2FNUZ": "float8_e5m2fnuz",
     "F8_E8M0": "float8_e8m0fnu",
-}
-"""The names in ml_dtypes, by those in safetensors."""
+}  # the names in ml_dtypes, by those in safetensors
 Positive = Annotated[int, msgspec.Meta(ge=1, le=2**63 - 1)]
 EDGE_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 
@@ -60,9 +59,9 @@ class SavedModel:
     seed: int
     dtype: str | None
     edges: Edges | None = None
-    progress: SavedProgress | None = None
     codings: Mapping[str, str] = field(default_factory=dict)
     seen: SeenRows = field(default_factory=lambda: SeenRows(complete=False))
+    progress: SavedProgress | None = None
 
 
 def write_model(path: PathLike, saved: SavedModel) -> None:
@@ -75,9 +74,8 @@ def write_model(path: PathLike, saved: SavedModel) -> None:
             tensors[key] = np.asarray(value, order="C")  # safetensors writes the memory as it lies
         else:
             parts = value.indices.astype(np.int64), value.indptr.astype(np.int64), np.array(value.shape, np.int64)
-            tensors |= {key: value.data} | {
-                key + suffix: part for suffix, part in zip(SPARSE_PARTS, parts, strict=True)
-            }
+            tensors[key] = value.data
+            tensors |= {key + suffix: part for suffix, part in zip(SPARSE_PARTS, parts, strict=True)}
     description = {
         "format": FORMAT,
         "edition": spec.bundle.edition,
@@ -133,7 +131,7 @@ def read_model(path: PathLike) -> SavedModel:
     for key, value in weights.items():
         if value.shape != (wanted := spec.graph.weights[key].shape):
             raise ZooError(f"{path} is damaged: the weight `{key}` must have the shape {wanted}, not {value.shape}")
-    return SavedModel(spec, weights, preparation, found.seed, found.dtype, found.edges, progress, found.codings, seen)
+    return SavedModel(spec, weights, preparation, found.seed, found.dtype, found.edges, found.codings, seen, progress)
 
 
 def read_weights(path: PathLike) -> Mapping[str, Any]:
@@ -276,9 +274,8 @@ def _check_preparation(graph: Graph, preparation: Preparation) -> None:
         shape = graph.layers[name].shape or ()
         for part in (scaling.centre, scaling.spread):
             require(part.dtype.kind in "iuf", "a scaling is not made of numbers")
-            fits = all(
-                size == 1 or wanted in (None, size) for size, wanted in zip(part.shape[::-1], shape[::-1], strict=False)
-            )
+            sizes = zip(part.shape[::-1], shape[::-1], strict=False)
+            fits = all(size == 1 or wanted in (None, size) for size, wanted in sizes)
             require(fits and part.ndim <= len(shape) and part.size, f"the scaling of `{name}` does not fit it")
     for name, classes in preparation.classes.items():
         units = (graph.layers[name].shape or (None,))[0]  # the other sizes may be open

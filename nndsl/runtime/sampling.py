@@ -41,9 +41,7 @@ def sample(engine: Engine, scaling: Mapping[str, Scaling], count: int, settle: S
 
 
 def _ancestral_sample(settler: Settler, group: Group, settle: Settle, seed: int) -> dict[str, Array]:
-    """Ancestral sampling, as in a deep belief network: the top RBM runs a Gibbs chain, and each level draws the
-    next.
-    """
+    """As in a deep belief network: the top RBM runs a Gibbs chain, and then each level draws the one below."""
     engine = settler.engine
     count = settler.batch.extents.batch
     (*lower, top) = group.machines

@@ -29,8 +29,7 @@ from nndsl.tensor.program import Array, Extents, reachable
 
 STEPS_PER_CALL = 4096  # updates of a unit or a layer, which bound the wait for Ctrl-C
 COPIES_OF_A_STATE = 4  # old and new, in the caller's layout and the kernels'
-STILL = 1e-6
-"""A change that is smaller than this is rounding."""
+TOLERANCE = 1e-6  # a smaller relative change is rounding
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ class Settler:
 
     def value(self, name: str) -> Array:
         """A visible layer once its group has settled; a hidden layer's mean while the visible ones keep their data."""
-        group, held = key = self._way_to(name)
+        group, held = key = self._outcome_key(name)
         if key not in self._outcomes:
             settle = self.storage.graph.settle
             self._outcomes[key] = outcome = self.run(group, settle, {*held, *self.clamped}, means=bool(held))
@@ -111,15 +110,14 @@ class Settler:
             return SettleOutcome(states, 0, np.ones(self.batch.extents.batch, bool))
         check_temperature(graph, layers, settle.temperature)
         tempered = frozenset(name for name in layers if is_tempered(graph.layers[name].cell, settle.temperature))
-        manner = SettleConfig(
-            UpdateOrder(group, layers, settle.order, self.engine.seed), tempered, frozenset(movable), means
-        )
-        compiled = self.engine.compiled(settling.settling, self.storage, Mode(clamped=self.clamped), manner)
-        fixed = self._surroundings(group) | {movable_name(name): mask for name, mask in movable.items()}
+        order = UpdateOrder(group, layers, settle.order, self.engine.seed)
+        config = SettleConfig(order, tempered, frozenset(movable), means)
+        compiled = self.engine.compiled(settling.settling, self.storage, Mode(clamped=self.clamped), config)
+        fixed = self._external_inputs(group) | {movable_name(name): mask for name, mask in movable.items()}
         seeds = self.seeds(compiled)
         first, last = settle.temperature or (1.0, 1.0)
         cooling = (first - last) / max(1, settle.steps - 1)
-        per_sweep = manner.turns.steps_per_sweep(graph)
+        per_sweep = order.steps_per_sweep(graph)
 
         def sweep(done: int, count: int) -> dict[str, Array]:
             arrays = fixed | {state_name(name): state for name, state in states.items()}
@@ -127,7 +125,7 @@ class Settler:
             batch = Batch(Extents(count * per_sweep, self.batch.extents.batch), arrays)
             return dict(zip(layers, compiled.run(batch, scalars), strict=True))
 
-        if any(map(is_random, manner.cells(graph).values())) or cooling:
+        if any(map(is_random, config.cells(graph).values())) or cooling:
             most = max(1, STEPS_PER_CALL // per_sweep)
             for done in range(0, settle.steps, most):
                 states |= sweep(done, min(most, settle.steps - done))
@@ -148,10 +146,10 @@ class Settler:
 
     def energy(self, group: Group, states: Mapping[str, Array]) -> Array:
         compiled = self.engine.compiled(settling.energy_of_states, self.storage, Mode(clamped=self.clamped), group)
-        arrays = self._surroundings(group) | {state_name(name): states[name] for name in group.layers}
+        arrays = self._external_inputs(group) | {state_name(name): states[name] for name in group.layers}
         return compiled.run(Batch(self.batch.extents, arrays), self.seeds(compiled))[0]
 
-    def _way_to(self, name: str) -> tuple[Group, tuple[str, ...]]:
+    def _outcome_key(self, name: str) -> tuple[Group, tuple[str, ...]]:
         """A layer's group, and the layers that are clamped while its value is found."""
         group = self.storage.graph.group_of(name)
         assert group
@@ -162,7 +160,7 @@ class Settler:
         return needed & settled_layers(self.storage.graph) - self.clamped
 
     def _waited_for_by(self, name: str) -> set[str]:
-        if (key := self._way_to(name)) in self._outcomes:
+        if (key := self._outcome_key(name)) in self._outcomes:
             return set()
         return self._waiting_for(settling.feeders(self.storage, key[0], self.clamped))
 
@@ -175,7 +173,7 @@ class Settler:
         check_memory(COPIES_OF_A_STATE * rows * units * dtype.itemsize, f"settling {counted(rows, 'row')}")
         return {n: given[n] if n in given else np.zeros((rows, *layers[n].sizes), dtype) for n in group.layers}
 
-    def _surroundings(self, group: Group) -> dict[str, Array]:
+    def _external_inputs(self, group: Group) -> dict[str, Array]:
         """The arrays of all that feeds the group from outside."""
         return self.batch_for(sorted(settling.feeders(self.storage, group, self.clamped))).arrays
 
@@ -185,8 +183,8 @@ def reconstructs(graph: Graph) -> bool:
 
     Random units never come to rest, and over more sweeps they forget their input.
     """
-    wanders = any(is_random(graph.layers[name].cell) for group in graph.groups for name in group.layers)
-    return wanders and any(RULES[line.rule].reconstructs for line in graph.train_lines)
+    is_stochastic = any(is_random(graph.layers[name].cell) for group in graph.groups for name in group.layers)
+    return is_stochastic and any(RULES[line.rule].reconstructs for line in graph.train_lines)
 
 
 def answers(engine: Engine, storage: WeightLayout, batch: Batch, wanted: Fetches) -> list[Array]:
@@ -226,7 +224,9 @@ def _are_finite(states: Mapping[str, Array]) -> Array:
 @np.errstate(over="ignore", invalid="ignore")
 def _has_changed(before: Array, after: Array) -> Array:
     """For each row. NaN spreads for as long as it reaches new units."""
-    changed = (np.abs(after - before) > STILL * np.maximum(1, np.abs(before))) | (np.isnan(after) > np.isnan(before))
+    changed = (np.abs(after - before) > TOLERANCE * np.maximum(1, np.abs(before))) | (
+        np.isnan(after) > np.isnan(before)
+    )
     return np.asarray(changed.reshape(len(changed), -1).any(1))
 
 
@@ -298,16 +298,14 @@ def _settler(engine: Engine, storage: WeightLayout, batch: Batch, seed: int | No
 
 def _clamps(graph: Graph, batch: Batch, clamp: object) -> tuple[list[str], dict[str, Array]]:
     """The layers that are held whole, and for those that are held in part, which units are free."""
-    settling = [name for group in graph.groups for name in group.layers]
-    masks = (
-        clamp
-        if isinstance(clamp, Mapping)
-        else dict.fromkeys(() if clamp is None else layer_names(clamp, "clamp"), True)
-    )
+    layers = [name for group in graph.groups for name in group.layers]
+    masks = {} if clamp is None else clamp
+    if not isinstance(masks, Mapping):
+        masks = dict.fromkeys(layer_names(clamp, "clamp"), True)
     movable = {}
     for name, mask in masks.items():
-        if name not in settling:
-            raise unknown("settling layer", name, settling)
+        if name not in layers:
+            raise unknown("settling layer", name, layers)
         if name not in batch.arrays:
             raise ZooError(f"`{name}` is to be clamped, but no data is given for it")
         held = numeric(mask, f"the clamp of `{name}`") != 0

@@ -1,7 +1,5 @@
 """What a model consists of. `Model` adds the public methods, so that nothing below needs to import it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -68,16 +66,8 @@ class ModelState:
         """What a model file holds; with the live weights, unless others are given."""
         weights = self.weights if weights is None else weights
         codings = dict(self._engine.codings) if self._engine else {}
-        return SavedModel(
-            self.spec,
-            weights,
-            self.preparation,
-            self.seed,
-            self._chosen_dtype,
-            self.edges,
-            codings=codings,
-            seen=self.seen,
-        )
+        dtype = self._chosen_dtype
+        return SavedModel(self.spec, weights, self.preparation, self.seed, dtype, self.edges, codings, self.seen)
 
     def _bind(self, shapes: Mapping[str, Sequence[int]], weights: Mapping[str, Any]) -> None:
         """Makes the engine, as soon as every layer has a shape."""
@@ -100,7 +90,7 @@ class ModelState:
     def unsize(self) -> None:
         """Leaves the `auto(size)` parameters to the data, unless a weight has been trained or assigned."""
         spec = self.spec.unsized()
-        if spec is not self.spec and (self._engine is None or self.weights.are_at_start(self.seed)):
+        if spec is not self.spec and (self._engine is None or self.weights.are_initial(self.seed)):
             self.spec = spec
             self._engine = None
 

@@ -17,20 +17,13 @@ KEY = re.compile(
 )
 """A key's module, its field, and a recurrent module's suffix: `rnn`, `weight_ih`, `_l1_reverse`."""
 NORM_FIELDS = {"scale": "weight", "shift": "bias", "mean": "running_mean", "variance": "running_var"}
-TELLING_FIELDS = {
-    "weight",
-    "weight_ih",
-    "weight_hh",
-    "in_proj_weight",
-    "out_proj.weight",
-    "running_mean",
-}  # only PyTorch's keys end in these
+PYTORCH_FIELDS = {"weight", "weight_ih", "weight_hh", "in_proj_weight", "out_proj.weight", "running_mean"}
 GATES = (("i", "f", "g", "o"), ("r", "z", "n"))  # PyTorch's order, for LSTM and GRU
 MOST_FAULTS = 24
 
 
 def is_state_dict(keys: Iterable[str], graph: Graph) -> bool:
-    return any(_parts(key)[1] in TELLING_FIELDS for key in keys if key not in graph.weights)
+    return any(_parts(key)[1] in PYTORCH_FIELDS for key in keys if key not in graph.weights)
 
 
 def from_state_dict(tensors: Mapping[str, Array], graph: Graph, source: object) -> dict[str, Array]:
@@ -70,8 +63,7 @@ class _Reader:
         self.unused = dict.fromkeys(tensors)
         self.found: dict[str, Array] = {}
         self.refused: set[str] = set()
-        self.lacking: dict[str, str] = {}
-        """By weight, the key that was looked for."""
+        self.lacking: dict[str, str] = {}  # by weight, the key that was looked for
         self.faults: list[str] = []
 
     def read(self, layer: Layer) -> None:
@@ -206,12 +198,8 @@ class _Reader:
         biases = [self._needed([bias_key], module, field) for field in ("bias_ih", "bias_hh")]
         given = [values for values in (*weights.values(), *biases) if values is not None]
         fault = None
-        if (
-            len(gates) != len(ports)
-            or len(loops) != 1
-            or not feeds
-            or ("n" in gates) > ("loop_bias" in layer.cell.params)
-        ):
+        lacks_loop_bias = "n" in gates and "loop_bias" not in layer.cell.params
+        if len(gates) != len(ports) or len(loops) != 1 or not feeds or lacks_loop_bias:
             fault = f"`{layer.name}` is no `recurrent`, `lstm` or `gru` layer with an arrow in and one loop"
         elif module.endswith("_reverse") and not layer.backward:
             fault = f"`{layer.name}` takes the weights of a reverse direction, so it needs `backward=true`"

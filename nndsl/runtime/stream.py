@@ -1,7 +1,5 @@
 """Runs a network one step, or a few, at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -31,13 +29,12 @@ class Stream:
 
     def __init__(self, model: ModelState, read: str | Sequence[str] | None) -> None:
         engine = model.engine
-        scaling = model.preparation.scaling
         if not engine.graph.sequential:
             raise ZooError("this network has no time, so there is nothing to stream", hint="call it: `model(x)`")
         check_causal(engine.graph)
         self._engine = engine
         self._weights = engine.weights
-        self._scaling = scaling
+        self._scaling = model.preparation.scaling
         self._fetches = fetches_for(engine.graph, [layer.name for layer in engine.graph.inputs], read)
         self._arguments = model, read
         self.reset()
@@ -87,7 +84,7 @@ class Stream:
     def run(self, x: object) -> Any:
         """Takes and gives arrays of (batch, time, ...)."""
         engine = self._engine
-        data = data_for_inputs(self._engine.graph, x, "a stream takes data")
+        data = data_for_inputs(engine.graph, x, "a stream takes data")
         storage, batch = engine.prepare(data, {}, None, self._scaling, self._clock)
         if self._compiled is None:
             compiled = self._compile(storage, batch.extents.batch)
@@ -102,14 +99,12 @@ class Stream:
         return self._fetches.delivered(results, self._scaling)
 
     def _compile(self, storage: WeightLayout, rows: int) -> CompiledProgram:
-        compiled = self._engine.compiled(
-            programs.inference, storage, Mode(streaming=True), self._fetches.values, streaming=True
-        )
-        self._compiled = compiled
+        mode = Mode(streaming=True)
+        self._compiled = self._engine.compiled(programs.inference, storage, mode, self._fetches.values, streaming=True)
         self._storage = storage
         self._one_step = Extents(1, rows)
         self._layout = self._weights.storage
-        return compiled
+        return self._compiled
 
     def _check_step(self, data: Mapping[str, Array]) -> None:
         """Reports a wrong shape as the caller sees it: with no time axis."""

@@ -15,8 +15,9 @@ from nndsl.memory import check_memory
 from nndsl.runtime.inputs.batch import numeric
 from nndsl.tensor.program import Array
 
-BYTES_TO_START_A_WEIGHT = 24  # its float64 draw, its index and its stored copy
+BYTES_TO_INITIALIZE_A_WEIGHT = 24  # its float64 draw, its index and its stored copy
 ASYMMETRY_OF_ROUNDING = 1e-4  # relative: what a symmetric float32 matrix may differ from its transpose by
+Entries = tuple[Array, SparsePattern | None]  # the values of a weight, and its pattern if it is sparse
 
 
 class UnknownWeight(ZooError, KeyError):
@@ -43,11 +44,11 @@ class Weights(Mapping[str, Any]):
         self._backend = backend
         self._on_new_layout = on_new_layout
         count = sum(weight.count or 0 for weight in graph.weights.values())
-        check_memory(count * BYTES_TO_START_A_WEIGHT, f"{count:,} weights")
+        check_memory(count * BYTES_TO_INITIALIZE_A_WEIGHT, f"{count:,} weights")
         found = {key: self._entries(key, value) for key, value in given.items()}
         if not as_saved:
             self._check_finite(found)
-        self._lay_out(found | {key: self._start(key, seed) for key in graph.weights if key not in found})
+        self._lay_out(found | {key: self._initial(key, seed) for key in graph.weights if key not in found})
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._graph.weights)
@@ -76,19 +77,19 @@ class Weights(Mapping[str, Any]):
             raise ZooError(f"`update` takes a dict of weights by key, not {type(values).__name__}")
         self._assign({key: self._entries(key, value) for key, value in values.items()})
 
-    def are_at_start(self, seed: int) -> bool:
+    def are_initial(self, seed: int) -> bool:
         """Whether each is as this seed first made it."""
         start = Weights(self._graph, self._backend, seed, {}, lambda: None)
         return all(np.array_equal(self.store.read(name), start.store.read(name)) for name in self.storage.variables)
 
     def restart(self, seed: int) -> None:
-        self._assign({key: self._start(key, seed) for key in self})
+        self._assign({key: self._initial(key, seed) for key in self})
 
-    def _start(self, key: str, seed: int) -> tuple[Array, SparsePattern | None]:
+    def _initial(self, key: str, seed: int) -> Entries:
         pairs = initial_pattern(weight := self._graph.weights[key], seed)
         return initial_entries(weight, pairs, seed), pairs
 
-    def _check_finite(self, found: Mapping[str, tuple[Array, SparsePattern | None]]) -> None:
+    def _check_finite(self, found: Mapping[str, Entries]) -> None:
         dtype = self._backend.dtype
         largest = np.finfo(dtype).max
         for key, (entries, pairs) in found.items():
@@ -101,7 +102,7 @@ class Weights(Mapping[str, Any]):
             fault = f"is too large for {dtype}" if np.isfinite(value) else "is not a finite number"
             raise ZooError(f"the weight `{key}` holds {value:g} at {list(map(int, place))}, which {fault}")
 
-    def _assign(self, found: Mapping[str, tuple[Array, SparsePattern | None]]) -> None:
+    def _assign(self, found: Mapping[str, Entries]) -> None:
         self._check_finite(found)
         if all(pairs is None or pairs.same_as(self.storage.pairs[key]) for key, (_, pairs) in found.items()):
             self._write(found)
@@ -124,8 +125,8 @@ class Weights(Mapping[str, Any]):
         if key not in self:
             raise UnknownWeight(f"unknown weight `{key}`", None, suggestion(str(key), self._graph.weights))
 
-    def _entries(self, key: str, value: Any) -> tuple[Array, SparsePattern | None]:
-        """Checks a caller's value. Gives its entries as `Storage` numbers them, and its pattern if it is sparse."""
+    def _entries(self, key: str, value: Any) -> Entries:
+        """Checks a caller's value. Its entries come in the order of `WeightLayout`."""
         self._check_key(key)
         weight = self._graph.weights[key]
         is_sparse = hasattr(value, "tocsr")
@@ -141,16 +142,14 @@ class Weights(Mapping[str, Any]):
         rows = csr_array(value if is_sparse else value.astype(np.float64), copy=True)
         rows.sum_duplicates()
         entries = rows.tocoo()
-        return numeric(entries.data, f"the weight `{key}`"), SparsePattern(
-            entries.row.astype(int), entries.col.astype(int)
-        )
+        return numeric(entries.data, f"the weight `{key}`"), SparsePattern(*np.array(entries.coords, int))
 
-    def _lay_out(self, found: Mapping[str, tuple[Array, SparsePattern | None]]) -> None:
+    def _lay_out(self, found: Mapping[str, Entries]) -> None:
         self.storage = WeightLayout(self._graph, {key: pairs for key, (_, pairs) in found.items() if pairs})
         self.store = self._backend.store(self.storage.variables)
         self._write(found)
 
-    def _write(self, found: Mapping[str, tuple[Array, SparsePattern | None]]) -> None:
+    def _write(self, found: Mapping[str, Entries]) -> None:
         for key, (entries, _) in found.items():
             for name, values in self.storage.split(key, entries).items():
                 self.store.write(name, values)

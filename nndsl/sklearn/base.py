@@ -1,7 +1,5 @@
 """What the three estimators share: their parameters, the checks of their data, and a model to train and run."""
 
-from __future__ import annotations
-
 import numbers
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence

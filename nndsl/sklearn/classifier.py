@@ -16,14 +16,7 @@ from nndsl.data.roles import supervised
 from nndsl.errors import ZooError
 from nndsl.graph.activations import has_margin
 from nndsl.graph.ir import Layer
-from nndsl.sklearn.arrays import (
-    can_weigh,
-    checked_weights,
-    class_targets,
-    has_two_classes,
-    only_output,
-    takes_several_labels,
-)
+from nndsl.sklearn import arrays
 from nndsl.sklearn.base import Callback, ZooEstimator, as_value_errors
 from nndsl.tensor.program import Array
 
@@ -47,10 +40,10 @@ class ZooClassifier(ClassifierMixin, ZooEstimator):  # type: ignore[misc]
         with as_value_errors():
             spec = self._begin()
             X, y = self._validated(X, y, multi_output=True)
-            output = only_output(spec.graph)
+            output = arrays.only_output(spec.graph)
             rows = self._rows_for(spec.graph, output, X)
-            targets, classes = class_targets(output, rows, y)
-            weights = checked_weights(sample_weight, X)
+            targets, classes = arrays.class_targets(output, rows, y)
+            weights = arrays.checked_weights(sample_weight, X)
             by_class = None
             if weights is not None and targets.classes and len(np.unique(y[weights > 0])) == 1:
                 raise ZooError("only one class has rows of any weight, and a classifier needs at least two")
@@ -58,7 +51,7 @@ class ZooClassifier(ClassifierMixin, ZooEstimator):  # type: ignore[misc]
                 if not targets.classes:
                     raise ZooError("`class_weight` needs one label for each row", hint="give `fit` a `sample_weight`")
                 table = compute_class_weight(self.class_weight, classes=classes, y=y.ravel())
-                if can_weigh(spec.graph):
+                if arrays.can_weigh(spec.graph):
                     # `Model.fit` balances the training rows alone, where `table` would count the holdout too.
                     is_deferred = self.class_weight == "balanced" and self._options(spec.graph).get("holdout")
                     by_class = "balanced" if is_deferred else dict(enumerate(table))
@@ -105,8 +98,8 @@ class ZooClassifier(ClassifierMixin, ZooEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         if output := self._output():
-            tags.classifier_tags.multi_class = not has_two_classes(output)
-            tags.classifier_tags.multi_label = takes_several_labels(output)
+            tags.classifier_tags.multi_class = not arrays.has_two_classes(output)
+            tags.classifier_tags.multi_label = arrays.takes_several_labels(output)
         return tags
 
     def _output(self) -> Layer | None:

@@ -59,9 +59,8 @@ class ZooTransformer(TransformerMixin, ZooEstimator):  # type: ignore[misc]
         self.layer_ = name
         self._takes_last = layer.per_step and not rows.is_series
         sizes = self._loan.model.spec.graph.layers[layer.name].shape or (None,)
-        self._count = (
-            self._values(X[:1], name, self._takes_last).size if None in sizes else math.prod(filter(None, sizes))
-        )
+        is_open = None in sizes
+        self._count = self._values(X[:1], name, self._takes_last).size if is_open else math.prod(filter(None, sizes))
         return self
 
     def transform(self, X: Any) -> Array:

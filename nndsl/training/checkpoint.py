@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from itertools import chain
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -25,8 +26,7 @@ from nndsl.training.loader import LazyArray, Shard
 from nndsl.training.trainer import Count, TrainingState
 
 SECONDS_BETWEEN_SAVES = 2.0
-SLOW_STRETCH = 0.3
-"""In seconds. The command line does not wait much longer for a safe point, so work this slow is saved at once."""
+SLOW_STRETCH = 0.3  # seconds: the command line waits little longer for a safe point, so slower work saves at once
 WORK_FOR_A_SAVE = 20  # seconds of training for each second of saving, which keeps the overhead at 5%
 
 
@@ -35,9 +35,7 @@ def digest(*parts: object) -> int:
     found = 0
     for part in parts:
         if isinstance(part, Shard):
-            found = digest(
-                found, part.batch.extents, part.chosen, *(x for item in sorted(part.batch.arrays.items()) for x in item)
-            )
+            found = digest(found, part.batch.extents, part.chosen, *chain(*sorted(part.batch.arrays.items())))
         elif isinstance(part, LazyArray):
             found = digest(found, part.array, *(asdict(part.scaling).values() if part.scaling else ()))
         elif isinstance(part, np.ndarray):
@@ -50,12 +48,9 @@ def digest(*parts: object) -> int:
 
 
 def _check_counts(history: History, state: TrainingState) -> None:
-    epoch_state = state.epoch_state
     epochs = len(history.loss)
-    require(
-        epoch_state.rows >= bool(epoch_state.shards or epoch_state.steps) and state.epochs <= epochs,
-        "the counts disagree",
-    )
+    has_begun = bool(state.epoch_state.shards or state.epoch_state.steps)
+    require(state.epoch_state.rows >= has_begun and state.epochs <= epochs, "the counts disagree")
     require(epochs == len(history.rules) == len(history.parts), "the history is uneven")
     require(len(history.holdout_loss) == len(history.holdout_score) in (0, epochs), "the history is uneven")
     require(len(history.validation_loss) in (0, epochs), "the history is uneven")
@@ -108,12 +103,10 @@ class Checkpoint:
             engine.optimizers.clear()
             engine.training_steps.clear()
             for number, (rule, steps) in enumerate(msgspec.convert(stored["optimizers"], list[tuple[str, Count]])):
-                values_by_name = under(f"{number}/")
-                slots = engine.optimizer_state(
-                    rule, {name: matrix(*values.shape) for name, values in values_by_name.items()}
-                )
+                by_name = under(f"{number}/")
+                slots = engine.optimizer_state(rule, {name: matrix(*values.shape) for name, values in by_name.items()})
                 slots.steps = steps
-                for name, values in values_by_name.items():
+                for name, values in by_name.items():
                     slots.store.write(name, values)
         except (ValueError, LookupError, TypeError):
             raise ZooError(f"{self._path} is damaged: its progress cannot be read") from None
@@ -122,9 +115,7 @@ class Checkpoint:
 
     @contextmanager
     def deferring_signals(self) -> Iterator[None]:
-        """After the first safe point, one SIGINT or SIGTERM waits for the next, and saves there. A second does not
-        wait.
-        """
+        """After the first safe point, the first SIGINT or SIGTERM waits for the next one, and saves there."""
 
         def receive(number: int, frame: FrameType | None) -> None:
             if self._defers and not self._deferred:
@@ -146,10 +137,8 @@ class Checkpoint:
         """Saves if a signal is waiting, or if enough time has passed."""
         self._defers = True
         now = time.monotonic()
-        wait = max(
-            WORK_FOR_A_SAVE * self._cost, 0 if now - self._last_safe_point > SLOW_STRETCH else SECONDS_BETWEEN_SAVES
-        )
-        if self._deferred or now - self._saved_at >= wait:
+        wait = 0 if now - self._last_safe_point > SLOW_STRETCH else SECONDS_BETWEEN_SAVES
+        if self._deferred or now - self._saved_at >= max(wait, WORK_FOR_A_SAVE * self._cost):
             self.save(history, state)
             self._defers = True
         self._last_safe_point = time.monotonic()

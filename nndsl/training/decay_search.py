@@ -154,6 +154,5 @@ class _Trials:
         for _ in self._trainer.run(context):
             state.epochs += 1
             state.epoch_state = EpochState()
-        return Evaluator(engine, parts.held, {}, parts.first_step).evaluate(
-            self._trainer.held_out_loss, context.safe_point
-        )[0]
+        evaluator = Evaluator(engine, parts.held, {}, parts.first_step)
+        return evaluator.evaluate(self._trainer.held_out_loss, context.safe_point)[0]

@@ -1,7 +1,5 @@
 """Measures a model without changing it: `model.loss`, `model.gradients`, and the scores of held-out examples."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -25,6 +23,8 @@ from nndsl.training.rules import backprop
 from nndsl.training.rules.common import trainable
 from nndsl.training.targets import chosen_classes
 from nndsl.training.weighting import takes_classes
+
+VALUES_AT_A_TIME = 2**20  # of all layers together: bounds the memory of a call
 
 
 def loss(model: ModelState, x: object, y: object, lengths: object) -> float:
@@ -83,7 +83,7 @@ class Evaluator:
         count = 0
         for shard in self.data.shards():
             graph = shard.storage.graph
-            output = shard.storage.graph.outputs[0]
+            output = graph.outputs[0]
             shard = self._masked(shard).with_settled(self.engine, [x.name for x in graph.outputs], seed=0)
             mode = replace(shard.mode, training=False, untaught=False, weightings=shard.weightings)
             compiled = self.engine.compiled(programs.assessment, shard.storage, mode, loss_of)
@@ -125,6 +125,3 @@ class Evaluator:
             mask = self._scored_mask(output, shard.batch).astype(self.engine.backend.dtype)
             shard = shard.with_arrays({weighting_name(output.name): mask[..., None].repeat(positions(output.sizes), 2)})
         return shard
-
-
-VALUES_AT_A_TIME = 2**20  # of all layers together: bounds the memory of a call

@@ -3,10 +3,8 @@
 All that can be refused is refused before the first weight moves.
 """
 
-from __future__ import annotations
-
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -15,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from nndsl.errors import ZooError, counted, listing
-from nndsl.files import PathLike
 from nndsl.graph.ir import TrainLine
 from nndsl.graph.rules import RULES
 from nndsl.runtime.engine import whole_number
@@ -23,47 +20,21 @@ from nndsl.runtime.inputs.batch import shapes_to_bind
 from nndsl.runtime.inputs.pixels import white_of
 from nndsl.runtime.state import ModelState
 from nndsl.tensor.program import Array
+from nndsl.training import loader
 from nndsl.training.checkpoint import Checkpoint, digest
 from nndsl.training.evaluation import Evaluator
-from nndsl.training.history import Epoch, History
+from nndsl.training.history import History
 from nndsl.training.holdout import scorable, split_shard, splits_in_time
-from nndsl.training.loader import (
-    Arrays,
-    DataLoader,
-    IterableLoader,
-    Shard,
-    are_batches,
-    by_layers,
-    error_context,
-    shard_of,
-    unpacked,
-)
-from nndsl.training.loop import TrainingLoop
+from nndsl.training.loader import Arrays, DataLoader, IterableLoader, Shard, are_batches, by_layers, shard_of, unpacked
+from nndsl.training.loop import FitOptions, TrainingLoop
 from nndsl.training.minibatch import MinibatchTrainer
 from nndsl.training.rules import train_lines, trainers_for
 from nndsl.training.targets import are_class_numbers, are_quantities, decided, open_outputs, with_units
 from nndsl.training.trainer import Trainer
 from nndsl.training.weighting import with_class_weights, with_row_weights
 
-VALIDATION_SHARE = 0.15
-"""Of the training rows, for `patience`. Fewer make the stopping epoch noisy; more cost accuracy."""
+VALIDATION_SHARE = 0.15  # for `patience`: fewer rows make the stopping epoch noisy, and more cost accuracy
 AGAIN_HINT = "give a list, or a function that makes the iterator anew: `fit(lambda: batches())`"
-
-
-@dataclass(frozen=True)
-class FitOptions:
-    """The keywords of `Model.fit`. `rule_options` replace those of the `train` lines."""
-
-    holdout: Any
-    patience: int | None
-    class_weight: object
-    sample_weight: object
-    callback: Callable[[Epoch], object] | None
-    checkpoint: PathLike | None
-    resume: bool
-    shuffle: bool
-    progress: bool | None
-    rule_options: Mapping[str, object]
 
 
 @dataclass(frozen=True)
@@ -86,23 +57,14 @@ def fit(model: ModelState, x: object, y: object, lengths: object, options: FitOp
         holdout = splitter.holdout
         trainers = trainers_for(data.first.storage, lines, model.seed)
         _check_passes(data, holdout, trainers)
-        loop = TrainingLoop(
-            model.engine,
-            data,
-            trainers,
-            options.shuffle,
-            holdout,
-            splitter.validation,
-            options.patience,
-            options.callback,
-        )
+        loop = TrainingLoop(model.engine, data, trainers, options, holdout, splitter.validation)
         if options.checkpoint is not None:
             origin = _run_digests(model, lines, data, holdout, options)
             loop.checkpoint = Checkpoint(options.checkpoint, model.engine, model.saved(), origin)
             if options.resume and (found := loop.checkpoint.restored()):
                 loop.history, loop.state = found
     splitter.record()
-    return loop.run(options.progress)
+    return loop.run()
 
 
 def _check_options(options: FitOptions, lines: Sequence[TrainLine]) -> None:
@@ -116,9 +78,7 @@ def _check_options(options: FitOptions, lines: Sequence[TrainLine]) -> None:
         if not any(traits.stops_early for traits in rules.values()):
             raise ZooError(f"`patience` stops `backprop` or `perceptron`, and not {listing(rules)}")
     any_weighs = any(traits.descends_loss for traits in rules.values())
-    others = [
-        rule for rule, traits in rules.items() if not traits.descends_loss and (traits.supervised or not any_weighs)
-    ]
+    others = [name for name, rule in rules.items() if not rule.descends_loss and (rule.supervised or not any_weighs)]
     for name in ("class_weight", "sample_weight"):
         if getattr(options, name) is not None and others:
             raise ZooError(f"`{name}` is for `backprop`, and {listing(others)} cannot heed it")
@@ -153,14 +113,14 @@ class _DataSplitter:
         else:
             data = self._weighted(self._without_holdout(*by_layers(self.model, x, y, lengths, self.supervised)))
         is_given = not isinstance(options.holdout, Real | ReservedHoldout | None)
-        with error_context("in the holdout"):
+        with loader.error_context("in the holdout"):
             if isinstance(options.holdout, ReservedHoldout):
                 self.holdout = self._evaluator(self._held_batch(options.holdout.examples), score=options.holdout.score)
             elif is_given:
                 self.holdout = self._evaluator(self._given_holdout(options.holdout))
         if options.patience is not None and not is_given:
             assert isinstance(data, Shard)
-            with error_context("for `patience`"):
+            with loader.error_context("for `patience`"):
                 parts = split_shard(data, VALIDATION_SHARE, self.model.seed, options.shuffle)
             self.validation = self._evaluator(scorable(parts.held), parts.first_step)
             data = parts.training
@@ -261,9 +221,8 @@ def _check_passes(data: DataLoader, holdout: Evaluator | None, trainers: Sequenc
     if not isinstance(data, IterableLoader):
         return
     if rules := dict.fromkeys(line.rule for line, _ in trainers if RULES[line.rule].needs_all_data):
-        raise ZooError(
-            f"{listing(rules)} needs all the data at once, and cannot learn from batches", hint="give an array"
-        )
+        message = f"{listing(rules)} needs all the data at once, and cannot learn from batches"
+        raise ZooError(message, hint="give an array")
     epochs = sum(trainer.epochs for _, trainer in trainers)
     if data.is_one_shot and epochs > 1:
         message = f"an iterator gives its batches only once, and there are {counted(epochs, 'epoch')}"

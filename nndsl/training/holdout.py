@@ -18,8 +18,7 @@ from nndsl.tensor.program import Array
 from nndsl.training.loader import LazyArray, Shard
 
 ROWS_SAMPLED = 500  # enough to estimate how often two values of a column agree
-RARE = 0.01
-"""Equal rows are copies if a row has less than this chance of meeting its equal by coincidence."""
+RARE = 0.01  # equal rows are copies if a row has less than this chance of meeting its equal by coincidence
 
 
 def split(

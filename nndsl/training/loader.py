@@ -105,13 +105,8 @@ class Shard:
     def mode(self) -> Mode:
         batch = self.batch
         untaught = any(not x.target and target_name(x.name) not in batch.arrays for x in self.storage.graph.outputs)
-        return Mode(
-            training=True,
-            ragged=batch.valid is not None,
-            labelled=batch.labelled,
-            logits=batch.logits,
-            untaught=untaught,
-        )
+        ragged = batch.valid is not None
+        return Mode(training=True, ragged=ragged, labelled=batch.labelled, logits=batch.logits, untaught=untaught)
 
     @property
     def weightings(self) -> frozenset[str]:
@@ -250,9 +245,8 @@ def shard_of(model: ModelState, data: Arrays, targets: Arrays, lengths: object, 
         message = f"no `train` line takes targets, so nothing gives {listing(waiting)} a size"
         raise ZooError(message, hint="write the size in the spec")
     convert = device_input if model.target == "cuda" else lazy_input
-    storage, batch = model.engine.prepare(
-        data, targets, lengths, model.preparation.scaling, convert=convert, is_training=is_training
-    )
+    scaling = model.preparation.scaling
+    storage, batch = model.engine.prepare(data, targets, lengths, scaling, convert=convert, is_training=is_training)
     batch.logits = model.is_imported  # ONNX names no loss, and classifiers are exported without their softmax
     (shard := Shard(storage, batch)).check_long_enough()
     return shard

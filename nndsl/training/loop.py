@@ -1,14 +1,16 @@
 """The training loop: runs the trainers in order and, after each epoch, validates, stops early, calls back and saves."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
 from nndsl.errors import ZooError, warn_not_converged
+from nndsl.files import PathLike
 from nndsl.graph.ir import TrainLine
 from nndsl.graph.rules import RULES
 from nndsl.runtime.engine import Engine
@@ -22,6 +24,22 @@ from nndsl.training.progress import Report, progress
 from nndsl.training.trainer import EpochState, Trainer, TrainingContext, TrainingState
 
 
+@dataclass(frozen=True)
+class FitOptions:
+    """The keywords of `Model.fit`. `rule_options` replace those of the `train` lines."""
+
+    holdout: Any
+    patience: int | None
+    class_weight: object
+    sample_weight: object
+    callback: Callable[[Epoch], object] | None
+    checkpoint: PathLike | None
+    resume: bool
+    shuffle: bool
+    progress: bool | None
+    rule_options: Mapping[str, object]
+
+
 @dataclass
 class TrainingLoop:
     """One call of `fit`. `holdout` is only reported; early stopping watches `validation`, if there is one."""
@@ -29,33 +47,29 @@ class TrainingLoop:
     engine: Engine
     data: DataLoader
     trainers: Sequence[tuple[TrainLine, Trainer]]
-    shuffle: bool
+    options: FitOptions
     holdout: Evaluator | None
     validation: Evaluator | None
-    patience: int | None
-    callback: Callable[[Epoch], object] | None
     checkpoint: Checkpoint | None = None
     history: History = field(default_factory=History)
 
     def __post_init__(self) -> None:
         self.state = TrainingState(0, self.engine.draws)
         self._is_cancelled = False
-        self._holdout_note = ""
+        self._scores = ""  # those of the holdout, for the progress bar
         self._epochs = sum(trainer.epochs for _, trainer in self.trainers)
         self._rows = len(self.data) if isinstance(self.data, Shard) else 0
         lines = groupby(id(line) for line, _ in self.trainers)
         self._parts = [(line, part) for line, (_, same) in enumerate(lines) for part, _ in enumerate(same)]
 
-    def run(self, show: bool | None) -> History:
+    def run(self) -> History:
         deferring_signals = self.checkpoint.deferring_signals() if self.checkpoint else nullcontext()
-        with progress(self._epochs * self._rows or None, show) as report, deferring_signals:
+        with progress(self._epochs * self._rows or None, self.options.progress) as report, deferring_signals:
             done = self.state.epochs + sum(trainer.epochs for _, trainer in self.trainers[: self.state.trainer])
             report(done * self._rows + self.state.epoch_state.rows, None)
             for line, trainer in self.trainers[self.state.trainer :]:
                 try:
-                    self._run_trainer(
-                        line, trainer, lambda amount, words: report(amount, words and words + self._holdout_note)
-                    )
+                    self._run_trainer(line, trainer, lambda rows, text: report(rows, text and text + self._scores))
                 except Diverged:
                     self._restore_best()
                     raise
@@ -67,7 +81,7 @@ class TrainingLoop:
                 self._finish(line, trainer)
                 report((trainer.epochs - self.state.epochs) * self._rows, None)
                 self.state = TrainingState(self.state.trainer + 1, self.engine.draws)
-                self._holdout_note = ""
+                self._scores = ""
                 self._save()
         return self.history
 
@@ -83,9 +97,8 @@ class TrainingLoop:
             return f"epoch {len(self.history.loss) + 1} of {self._epochs}"
 
         safe_point = self._safe_point if RULES[line.rule].minibatch or trainer.epochs > 1 else lambda: None
-        context = TrainingContext(
-            self.engine, self.data, self.shuffle, state, should_continue, safe_point, report, name
-        )
+        shuffle = self.options.shuffle
+        context = TrainingContext(self.engine, self.data, shuffle, state, should_continue, safe_point, report, name)
         if isinstance(trainer, MinibatchTrainer) and trainer.optimizer.tuned and trainer.epochs:
             if DECAYS not in state.saved:
                 state.saved[DECAYS] = np.array(tuned_decays(context, line, trainer))
@@ -98,8 +111,8 @@ class TrainingLoop:
                 report(0, f"epoch {epoch.number} of {self._epochs}, loss {loss:.4g}")
             else:
                 report(self._rows, f"{line.rule}, loss {loss:.4g}")
-            if self.callback:
-                self._notify(self.callback, epoch)
+            if self.options.callback:
+                self._notify(self.options.callback, epoch)
             safe_point()
 
     def _notify(self, callback: Callable[[Epoch], object], epoch: Epoch) -> None:
@@ -123,14 +136,14 @@ class TrainingLoop:
         score = None
         is_scored = RULES[line.rule].supervised
         # Scoring may save a checkpoint, so the history grows only once all of it is done.
-        validation_loss = (
-            self.validation.evaluate(trainer.held_out_loss, safe_point)[0] if self.validation and is_scored else None
-        )
+        validation_loss = None
+        if self.validation and is_scored:
+            validation_loss, _ = self.validation.evaluate(trainer.held_out_loss, safe_point)
         if self.holdout:
             if is_scored:
                 held_loss, score = self.holdout.evaluate(trainer.held_out_loss, safe_point)
-                self._holdout_note = f"; held out {held_loss:.4g}"
-                self._holdout_note += "" if score is None else f", {self.holdout.score_name} {score:.4g}"
+                self._scores = f"; held out {held_loss:.4g}"
+                self._scores += "" if score is None else f", {self.holdout.score_name} {score:.4g}"
             history.score_name = self.holdout.score_name
             history.holdout_loss.append(held_loss)
             history.holdout_score.append(score)
@@ -142,8 +155,9 @@ class TrainingLoop:
         state.epochs += 1
         state.epoch_state = EpochState()
         state.is_over = state.epochs == trainer.epochs or (trainer.until_perfect and not loss)
-        if self.patience and RULES[line.rule].minibatch and (watched := history.watched_loss[-1]) is not None:
-            self._stop_early(watched, self.patience)
+        patience = self.options.patience
+        if patience and RULES[line.rule].minibatch and (watched := history.watched_loss[-1]) is not None:
+            self._stop_early(watched, patience)
         return Epoch(len(history.loss), line.rule, loss, held_loss, score)
 
     def _stop_early(self, loss: float, patience: int) -> None:

@@ -22,7 +22,7 @@ from nndsl.lower.losses import total_loss
 from nndsl.lower.randomness import SEED, generator
 from nndsl.lower.variables import WeightLayout
 from nndsl.memory import check_memory
-from nndsl.runtime.engine import CompiledProgram, Engine, OptimizerState, cache_bounded
+from nndsl.runtime.engine import CompiledProgram, Engine, OptimizerState, memoized
 from nndsl.tensor.elementwise import HASH_RANGE
 from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Array, Extents, Program, Tensor
@@ -32,11 +32,9 @@ from nndsl.training.rollback import UndoLog
 from nndsl.training.trainer import Trainer, TrainingContext, numeric_option
 
 SECONDS_PER_CALL = 0.1  # Python sees Ctrl-C only between calls
-BYTES_IN_A_QUICK_STEP = 2**16
-"""Before any step has been timed, a call takes one batch if it has more data than this, and else four."""
+BYTES_IN_A_QUICK_STEP = 2**16  # before any step is timed, a call takes one batch if it is larger, and else four
 FEWEST_STEPS_FOR_NUMPY = 200  # below this, a Python loop costs less than NumPy's calls
-DECAYS = "#decays"
-"""The key in `TrainingState.saved` of the two decays that `decay=auto` chose: for direct arrows, and for the others."""
+DECAYS = "#decays"  # the key in `TrainingState.saved` of what `decay=auto` chose: for direct arrows, and the others
 
 
 class Diverged(ZooError):
@@ -51,8 +49,7 @@ class MinibatchTrainer(Trainer):
     lower: Callable[..., Program]
     """`lower(storage, mode, optimizer, *arguments)` makes one step's program: it updates weights, and gives a loss."""
     arguments: tuple[Hashable, ...]
-    layers: tuple[str, ...]
-    """Those that a step reads. Any symmetric group that feeds them is settled first."""
+    layers: tuple[str, ...]  # those that a step reads: any symmetric group that feeds them is settled first
     optimizer: OptimizerStep
     epochs: int = field()  # not the base class's default
     batch: int
@@ -60,8 +57,7 @@ class MinibatchTrainer(Trainer):
     warmup: float
     scalars: Callable[[Array], Mapping[str, Array]] | None = None
     """Further scalar inputs of the steps, from the share of the training that is done before each."""
-    time_steps: int | None = None
-    """The length of a step's time axis in a network that has no time, such as that of a Gibbs chain."""
+    time_steps: int | None = None  # a step's own time axis, such as a Gibbs chain's, in a network that has no time
     until_perfect: bool = False
     check_data: Callable[[Shard], None] = lambda shard: None
     loss_of: Callable[[Forward], Tensor] = total_loss
@@ -78,14 +74,15 @@ class MinibatchTrainer(Trainer):
     def compile(self, engine: Engine, storage: WeightLayout, mode: Mode) -> tuple[CompiledProgram, OptimizerState]:
         """The step, and its optimizer's state: all variables of the program that are not weights."""
         key = self.lower, storage, mode, self.optimizer, *self.arguments
-        if (found := engine.training_steps.get(key)) is None:
-            program = self.lower(*key[1:])
+
+        def build() -> tuple[CompiledProgram, OptimizerState]:
+            program = engine.program(self.lower, *key[1:])
             leaves = (x.primitive for x in program.tensors if isinstance(x.primitive, Variable))
-            slots = engine.optimizer_state(
-                self.rule, {x.name: x.declared for x in leaves if x.name not in storage.variables}
-            )
-            cache_bounded(engine.training_steps, key, found := (engine.compile(program, [slots.store]), slots))
-        return found
+            own = {x.name: x.declared for x in leaves if x.name not in storage.variables}
+            slots = engine.optimizer_state(self.rule, own)
+            return engine.compile(program, [slots.store]), slots
+
+        return memoized(engine.training_steps, key, build)
 
     def run(self, context: TrainingContext) -> Iterator[float]:
         if not context.should_continue():
@@ -113,9 +110,8 @@ def minibatch_trainer(
     if is_tuned and not RULES[line.rule].descends_loss:
         raise ZooError(f"`decay=auto` is for `backprop`, and not `{line.rule}`", line.span, "give a number")
     decay = 1.0 if is_tuned else numeric_option(line, "decay", 0)
-    step = OptimizerStep(
-        chosen.name, frozenset(chosen.settings.items()), decay, numeric_option(line, "clip", 0), is_tuned
-    )
+    clip = numeric_option(line, "clip", 0)
+    step = OptimizerStep(chosen.name, frozenset(chosen.settings.items()), decay, clip, is_tuned)
     batch = int(numeric_option(line, "batch", batch))
     epochs = int(numeric_option(line, "epochs", epochs))
     warmup = numeric_option(line, "warmup", 0)
@@ -165,11 +161,11 @@ class _EpochRunner:
         name = self.context.epoch_name()
         for shard in islice(self.context.data.shards(), epoch_state.shards, None):
             self._load(shard)
+            where = ""
             if isinstance(self.context.data, IterableLoader):
                 self.undo_log.hold(len(shard) * shard.row_size)
-            self._train_on_shard(
-                name, f" of the given batch {epoch_state.shards + 1:,}" * isinstance(self.context.data, IterableLoader)
-            )
+                where = f" of the given batch {epoch_state.shards + 1:,}"
+            self._train_on_shard(name, where)
             epoch_state.shards += 1
             epoch_state.steps = 0
         return epoch_state.total / epoch_state.rows
@@ -178,10 +174,8 @@ class _EpochRunner:
         """A finite loss does not prove finite weights: it precedes the update, and may not read all of them."""
         weights = self.engine.weights
         if not weights.store.is_finite():
-            not_finite = (
-                key for key in weights if not np.isfinite(weights.storage.join(key, weights.store.read)).all()
-            )
-            raise self._rolled_back(f"a step made the weight `{next(not_finite)}` not finite", 1)
+            key = next(key for key in weights if not np.isfinite(weights.storage.join(key, weights.store.read)).all())
+            raise self._rolled_back(f"a step made the weight `{key}` not finite", 1)
 
     def _load(self, source: Shard) -> None:
         """Compiles the step for a shard, and puts its arrays where the kernels read them."""

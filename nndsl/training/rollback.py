@@ -14,14 +14,9 @@ from nndsl.backends.base import Store
 from nndsl.tensor.program import Array
 
 SECONDS_BETWEEN_SNAPSHOTS = 0.5  # bounds the time of a replay
-SECONDS_FOR_A_SNAPSHOT = 0.01
-"""Snapshots that take longer are made that much rarer."""
-
-BYTES_IN_A_SEGMENT = 2**24
-"""Of the data that is kept alive only so that its steps can be run again."""
-
-Steps = Callable[[int], Array]
-"""Runs the first so many of some training steps, and gives their losses."""
+SECONDS_FOR_A_SNAPSHOT = 0.01  # snapshots that take longer are made that much rarer
+BYTES_IN_A_SEGMENT = 2**24  # bounds the data that is kept alive only for a replay
+Steps = Callable[[int], Array]  # runs the first so many of some training steps, and gives their losses
 
 
 @dataclass

@@ -1,6 +1,4 @@
-"""The contract between the training loop and a rule: a `Trainer`, what it is given, and the state that it resumes
-from.
-"""
+"""The contract between the training loop and a rule: a `Trainer`, its context, and the state that it resumes from."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -27,10 +25,8 @@ from nndsl.training.loader import DataLoader
 from nndsl.training.progress import Report
 
 VALUES_PER_BLOCK = 2**22  # 16 MB of float32: bounds the memory of a pass over the data
-ROWS_AT_A_TIME = 1280
-"""Sums over rows are cut at multiples of this, so streaming a sequence does not change how they round."""
-STORED_NAMES = {"trainer": "lesson", "epoch_state": "lap", "saved": "kept"}
-"""The keys that a checkpoint file has for these fields."""
+ROWS_AT_A_TIME = 1280  # sums are cut at multiples of this, so streaming a sequence does not change how they round
+STORED_NAMES = {"trainer": "lesson", "epoch_state": "lap", "saved": "kept"}  # the keys in a checkpoint file
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -48,18 +44,14 @@ class EpochState(msgspec.Struct, rename={"shards": "feeds"}, forbid_unknown_fiel
 class TrainingState(msgspec.Struct, rename=STORED_NAMES, forbid_unknown_fields=True):
     """How far `fit` has come. With the weights and the optimizers' state, it is enough to resume from."""
 
-    trainer: Count
-    """The index of the one that is running. The `epochs` and `steps` are those that it has done."""
-    draws: Count
-    """The engine's count of random draws when that trainer began."""
+    trainer: Count  # the index of the one that is running, which has done these `epochs` and `steps`
+    draws: Count  # the engine's count of random draws when that trainer began
     epochs: Count = 0
     steps: Count = 0
     is_over: bool = False
     epoch_state: EpochState = msgspec.field(default_factory=EpochState)
-    saved: dict[str, Any] = msgspec.field(default_factory=dict)
-    """Arrays of the trainer's own that must outlast an interruption, such as the assignments of k-means."""
-    best: dict[str, Any] = msgspec.field(default_factory=dict)
-    """For early stopping: the variables after the epoch with the lowest validation loss."""
+    saved: dict[str, Any] = {}  # the trainer's own arrays, such as the assignments of k-means
+    best: dict[str, Any] = {}  # for early stopping: the variables after the epoch with the lowest validation loss
 
 
 @dataclass(frozen=True)
@@ -71,8 +63,7 @@ class TrainingContext:
     shuffle: bool
     state: TrainingState
     should_continue: Callable[[], bool]
-    safe_point: Callable[[], None]
-    """May save a checkpoint. Call it only between steps, when `state` is enough to resume from."""
+    safe_point: Callable[[], None]  # may save a checkpoint: call it only when `state` is enough to resume from
     report: Report
     epoch_name: Callable[[], str]
 
@@ -147,8 +138,7 @@ class Trainer(ABC):
     """Trains one part of a network by one rule. A rule that solves at once needs only `run`, and yields once."""
 
     epochs: int = 1
-    until_perfect: bool = False
-    """Stop after an epoch whose loss is 0, and warn if none comes."""
+    until_perfect: bool = False  # stop after an epoch whose loss is 0, and warn if none comes
 
     @abstractmethod
     def run(self, context: TrainingContext) -> Iterator[float]:

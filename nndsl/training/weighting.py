@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral, Real
 
 import numpy as np
@@ -43,9 +44,7 @@ def with_class_weights(
     arrays = {}
     valid = shard.batch.valid
     for output in outputs:
-        classes = np.concatenate(
-            [classes_in(output, chunk) for _, chunk in Shard(shard.storage, shard.batch).chunks()], dtype=np.int32
-        )
+        classes = np.concatenate([classes_in(output, chunk) for _, chunk in replace(shard, chosen=None).chunks()])
         if isinstance(given, str):
             rows = slice(None) if shard.chosen is None else shard.chosen
             seen = classes[rows][valid[rows]] if output.per_step and valid is not None else classes[rows]

@@ -5,7 +5,7 @@ import pytest
 from numerics import assert_close, changed, copied, normal
 
 import nndsl
-from nndsl.runtime.settling import STILL
+from nndsl.runtime.settling import TOLERANCE
 
 SIGNS = np.sign(normal(6, 4))
 
@@ -15,7 +15,7 @@ def test_a_group_settles_on_the_states_of_the_one_that_feeds_it(build):
     settled, w = model.settle(SIGNS, clamp="a"), model.weights
     a, b = settled.states["a"], settled.states["b"]
     np.testing.assert_array_equal(a, SIGNS)
-    assert abs(b - np.tanh(a @ w["a->b"].T + b @ w["b<->b"])).max() < STILL
+    assert abs(b - np.tanh(a @ w["a->b"].T + b @ w["b<->b"])).max() < TOLERANCE
     energy = -(a @ w["a<->a"] * a / 2).sum(1) - ((b @ w["b<->b"] / 2 + a @ w["a->b"].T) * b).sum(1)
     assert_close(settled.energy, energy)
     assert_close(model.energy(settled.states), energy)

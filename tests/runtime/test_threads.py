@@ -196,7 +196,7 @@ def test_a_million_calls_leak_nothing():
 
 def test_sizes_that_never_repeat_leak_nothing(monkeypatch):
     monkeypatch.setattr(backend, "MOST_JOBS", 8)
-    monkeypatch.setattr(nndsl.runtime.engine, "MOST_REMEMBERED", 8)
+    monkeypatch.setattr(nndsl.runtime.engine, "CACHE_ENTRIES", 8)
     model, x = nndsl.parse(SMALL).compile(threads=1), np.float32(normal(16, 25, 3))
 
     def held_after(lengths):

@@ -80,12 +80,12 @@ def test_a_run_that_is_stopped_and_killed_ends_with_the_same_bits():
 
 def test_a_call_that_never_returns_to_python_is_left_with_no_draft():
     stuck = """
-import hashlib, nndsl.cli.run, nndsl.files, pathlib
+import hashlib, nndsl.cli.commands.run, nndsl.files, pathlib
 def execute(options):
     with nndsl.files.written_whole("out.csv"):
         pathlib.Path("begun").touch()
         hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)
-nndsl.cli.run.execute = execute"""
+nndsl.cli.commands.run.execute = execute"""
     with running(["run", "m.safetensors", "--input", "x.npy"], stuck) as process:
         wait_for("begun", process)
         time.sleep(0.2)

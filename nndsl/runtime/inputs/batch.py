@@ -47,10 +47,8 @@ def by_layer(values: object, usual: list[Layer], allowed: Mapping[str, Layer], k
     """A dict by layer name as it is, or a single array as that of the one `usual` layer."""
     if not isinstance(values, Mapping):
         if len(usual) != 1:
-            names = listing(layer.name for layer in usual)
-            raise ZooError(
-                f"give a dict with the {kind} of each of {names}" if usual else f"this network takes no {kind}"
-            )
+            message = f"give a dict with the {kind} of each of {listing(layer.name for layer in usual)}"
+            raise ZooError(message if usual else f"this network takes no {kind}")
         values = {usual[0].name: values}
     for name in values:
         if name not in allowed:
@@ -66,7 +64,7 @@ def data_of(graph: Graph, x: object) -> dict[str, Array]:
 
 
 def data_for_inputs(graph: Graph, x: object, taker: str) -> dict[str, Array]:
-    """Where no layer can be clamped or left out. `taker` begins the refusal."""
+    """Where no layer can be clamped or left out. `taker` is the start of the error message."""
     data = data_of(graph, x)
     if data.keys() != {layer.name for layer in graph.inputs}:
         raise ZooError(f"{taker} for every input, and for no other layer")
@@ -133,11 +131,8 @@ def check_shape(layer: Layer, array: Array) -> None:
     is_bare_index = layer.cell.encoding == "index" and array.shape[_leading(layer) :] != (1,)
     wanted = () if layer.cell.encoding == "tokens" or is_bare_index else layer.shape or ()
     found = array.shape[_leading(layer) :]
-    if (
-        array.ndim != _leading(layer) + len(wanted)
-        or 0 in found
-        or any(size not in (None, length) for size, length in zip(wanted, found, strict=True))
-    ):
+    has_rank = array.ndim == _leading(layer) + len(wanted)
+    if not has_rank or 0 in found or any(size not in (None, given) for size, given in zip(wanted, found, strict=True)):
         raise _wrong_shape(layer, array, wanted, False)
 
 
@@ -220,9 +215,8 @@ def _is_labels(output: Layer, array: Array) -> bool:
     sizes = output.sizes
     if array.ndim >= lead and array.shape[lead:] == sizes:
         return False
-    classifies = (
-        output.cell.final_function == "softmax" or is_yes_or_no(output) or (array.dtype.kind != "f" and sizes[0] > 1)
-    )
+    is_integer = array.dtype.kind != "f"
+    classifies = output.cell.final_function == "softmax" or is_yes_or_no(output) or (is_integer and sizes[0] > 1)
     if not (classifies and array.ndim >= lead and array.shape[lead:] == sizes[1:]):
         raise _wrong_shape(output, array, sizes, True)
     return True

@@ -14,7 +14,6 @@ from nndsl.tensor.program import Array
 
 BITS = "bits"
 SPINS = "spins"
-CODINGS = (BITS, SPINS)
 FROM_OTHER_CODING = {SPINS: (0.5, 0.5), BITS: (-1.0, 2.0)}
 """For units of each coding, the centre and spread of a pattern that is written in the other."""
 

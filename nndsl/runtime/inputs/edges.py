@@ -12,7 +12,7 @@ import numpy as np
 
 from nndsl.errors import ZooError, listing, unknown
 from nndsl.graph.ir import Graph
-from nndsl.runtime.engine import cache_bounded
+from nndsl.runtime.engine import memoized
 from nndsl.runtime.fast_path import cache_key
 from nndsl.runtime.inputs.batch import numeric
 from nndsl.runtime.inputs.pixels import SCALING_HINT, WHITE, PixelScaling, white_of
@@ -20,8 +20,7 @@ from nndsl.tensor.program import Array
 
 LARGEST_LOOK_UP = 2**13  # values: above this, transposing beats a gather by precomputed indexes
 SHORTEST_SIDE = 8  # of a grey or flat image; smaller inputs are likelier to be features
-FAR = 4
-"""Floats that lie this many times the range of scaled pixels above white are unscaled pixels, not outliers."""
+FAR = 4  # floats that lie this many times the range of scaled pixels above white are unscaled pixels, not outliers
 Arrays = Mapping[str, Array]
 Reshaper = Callable[[Callable[..., Any], Any], Any]
 """Takes the inner model's call and the caller's data, for shapes that have passed the checks."""
@@ -104,7 +103,7 @@ class TensorSpec:
         if not (self.is_image and (self.pixels or is_unsigned) and self.fits(array.shape)):
             return array
         if kind in "iu" and (self.pixels or array.max(initial=0) > 1):  # 0s and 1s alone are a pattern
-            return self.scaled(array / np.float32(257) if array.dtype == np.uint16 else array)
+            return self.scaled(array / np.float32(65535 / WHITE) if array.dtype == np.uint16 else array)
         if kind == "f" and (most := array.max(initial=0)) > self._highest_value and array.min() >= 0 and most <= WHITE:
             message = f"`{self.name}` takes floats as already scaled, and these run up to {most:g}, as pixels do"
             raise ZooError(message, hint="give pixels as integers, such as uint8")
@@ -190,8 +189,8 @@ class Edges:
         by_layer = found if type(found) is dict else {self.outputs[0].layers[0]: found}
         results = {edge.name: _typed(edge, _packed(edge, graph, by_layer, *extents)) for edge in self.outputs}
         is_usual = given_lengths is None and all(edge.dtype.startswith("float") for edge in self.outputs)
-        if is_usual and key is not None and key not in self._fast_paths:
-            cache_bounded(self._fast_paths, key, self._fast_path(graph, x, data, by_layer, results))
+        if is_usual and key is not None:
+            memoized(self._fast_paths, key, lambda: self._fast_path(graph, x, data, by_layer, results))
         return _alone(results)
 
     def _fast_path(self, graph: Graph, x: Any, data: Arrays, found: Arrays, results: Arrays) -> Reshaper | None:
@@ -232,9 +231,8 @@ class Edges:
             if edge.picks is not None:
                 size = sum(math.prod(graph.layers[name].sizes) for name in edge.layers)
                 if not np.array_equal(np.sort(edge.picks), np.arange(size)):
-                    raise ZooError(
-                        f"`{edge.name}` does not give each unit of its layers once", hint="train `model.inner`"
-                    )
+                    message = f"`{edge.name}` does not give each unit of its layers once"
+                    raise ZooError(message, hint="train `model.inner`")
                 flat = flat.take(np.argsort(edge.picks), 2)
             targets |= _unpacked(edge, graph, flat, extents[1])
         return data, targets or None, lengths
@@ -290,9 +288,8 @@ def _packed(edge: TensorSpec, graph: Graph, by_layer: Mapping[str, Array], rows:
     parts = []
     for name in edge.layers:
         layer = graph.layers[name]
-        part = by_layer[name].reshape(
-            rows, steps if layer.per_step or not graph.sequential else 1, math.prod(layer.sizes)
-        )
+        own_steps = steps if layer.per_step or not graph.sequential else 1
+        part = by_layer[name].reshape(rows, own_steps, math.prod(layer.sizes))
         parts.append(part[:, :1] if not edge.has_time else part if part.shape[1] == steps else part.repeat(steps, 1))
     flat = parts[0] if len(parts) == 1 else np.concatenate(parts, 2)
     flat = flat if edge.picks is None else flat.take(edge.picks, 2)

@@ -39,26 +39,20 @@ BYTES_FOR_A_CHAIN_UNIT = 64  # its state, and the copies that a step makes
 
 @dataclass(frozen=True)
 class EnergyModel:
-    """A Boltzmann machine, or one RBM of a stack. `chains` counts the persistent chains; with 0 they start at the
-    data.
-    """
+    """A Boltzmann machine, or one RBM of a stack, with so many persistent `chains`. With 0, they start at the data."""
 
     group: Group
     weights: tuple[str, ...]
     chains: int
     seed: int
 
-    def turns(self, graph: Graph, layers: tuple[str, ...]) -> UpdateOrder:
+    def update_order(self, graph: Graph, layers: tuple[str, ...]) -> UpdateOrder:
         # All at once would not sample the distribution that the energy defines.
-        return UpdateOrder(
-            self.group, layers, "sequential" if graph.settle.order == "sequential" else "random", self.seed
-        )
+        order = "sequential" if graph.settle.order == "sequential" else "random"
+        return UpdateOrder(self.group, layers, order, self.seed)
 
     def steps_per_sweep(self, graph: Graph) -> int:
-        return self.turns(graph, self.group.layers).steps_per_sweep(graph)
-
-    def sources(self, graph: Graph) -> list[str]:
-        return [*self.group.visible, *(c.source for c in one_way_arrows(graph, self.group))]
+        return self.update_order(graph, self.group.layers).steps_per_sweep(graph)
 
 
 def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[MinibatchTrainer]:
@@ -74,9 +68,8 @@ def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[Minibatc
         check_memory(chains * units * BYTES_FOR_A_CHAIN_UNIT, f"{chains:,} persistent chains", "lower `batch`")
         sources = [c.source for c in one_way_arrows(graph, graph.group_of(machine.group.layers[0]) or machine.group)]
         trainer = minibatch_trainer(line, _step, [machine], sources, sgd_from(line, 0.05))
-        trainers.append(
-            replace(trainer, time_steps=time_steps, check_data=partial(_check_within_levels, machine.group.visible))
-        )
+        check_data = partial(_check_within_levels, machine.group.visible)
+        trainers.append(replace(trainer, time_steps=time_steps, check_data=check_data))
     return trainers
 
 
@@ -103,20 +96,21 @@ def _step(storage: WeightLayout, mode: Mode, optimizer: OptimizerStep, machine: 
     """The program's time axis is that of the Gibbs chain. Its loss is the squared error of a reconstruction."""
     graph = storage.graph
     group = machine.group
-    forward = forward_pass(
-        storage, replace(mode, steady=True), needed_for(storage.directed, machine.sources(graph), ())
-    )
+    sources = [*group.visible, *(c.source for c in one_way_arrows(graph, group))]
+    forward = forward_pass(storage, replace(mode, steady=True), needed_for(storage.directed, sources, ()))
     build = forward.build
     energy = Energy(forward, group)
     cells = {name: at_final_temperature(graph, graph.layers[name].cell) for name in group.layers}
     positive, negative = (GibbsSampler(energy, cells, forward.timeline, phase) for phase in ("awake", "asleep"))
     data = {name: forward.value(forward.graph.layers[name]) for name in group.visible}
-    clamped = {name: LayerState(value, value) for name, value in data.items()} | _hidden_given(positive, machine, data)
+    clamped = {name: LayerState(value, value) for name, value in data.items()} | _positive_phase(
+        positive, machine, data
+    )
     start = {name: answer.state for name, answer in clamped.items()}
     persistent = {name: Variable(f"{name}#chains", matrix(machine.chains, x.type.size)) for name, x in start.items()}
     if machine.chains:
         start = {name: _chain_rows(build.apply(persistent[name]), like) for name, like in start.items()}
-    sampled = negative.run(machine.turns(graph, group.layers), start)
+    sampled = negative.run(machine.update_order(graph, group.layers), start)
 
     parts: WeightParts = [(graph.weights[key], part) for key in machine.weights for part in graph.weights[key].parts]
     contrast = energy.of(_statistics(group, clamped), lateral_share=1) - energy.of(_statistics(group, sampled), 1)
@@ -131,9 +125,8 @@ def _step(storage: WeightLayout, mode: Mode, optimizer: OptimizerStep, machine: 
 
     states = {name: answer.state for name, answer in clamped.items()}
     is_from_data = not machine.chains and machine.steps_per_sweep(graph) == 1
-    errors = (
-        (sampled[name] if is_from_data else positive.whole_layer(name, states)).mean - data[name] for name in data
-    )
+    reconstructed = sampled if is_from_data else {name: positive.whole_layer(name, states) for name in data}
+    errors = (reconstructed[name].mean - data[name] for name in data)
     loss = build.total(build.sum_to(error * error, SCALAR) for error in errors) / rows
     return finished(forward, {LOSS: Output(loss, ())}, updates)
 
@@ -149,27 +142,25 @@ def _learning(graph: Graph, group: Group, line: TrainLine) -> tuple[str, ...]:
     return tuple(key for key in dict.fromkeys(keys) if key and key in graph.weights and not graph.weights[key].fixed)
 
 
-def _hidden_given(sweeps: GibbsSampler, machine: EnergyModel, data: States) -> dict[str, LayerState]:
-    """The positive phase: exact if no hidden units are joined, and else by Gibbs sampling with the data clamped."""
+def _positive_phase(sampler: GibbsSampler, machine: EnergyModel, data: States) -> dict[str, LayerState]:
+    """The hidden layers given the data: exact if no hidden units are joined, and else by Gibbs sampling."""
     group = machine.group
-    forward = sweeps.energy.forward
+    forward = sampler.energy.forward
     zero = forward.build.tensor(0.0)
-    states = {
-        **data,
-        **{name: forward.build.broadcast(zero, forward.type(forward.graph.layers[name])) for name in group.hidden},
-    }
-    if _hidden_are_apart(group):
-        return {name: sweeps.whole_layer(name, states) for name in group.hidden}
-    return sweeps.run(machine.turns(sweeps.energy.graph, group.hidden), states)
+    zeros = {name: forward.build.broadcast(zero, forward.type(forward.graph.layers[name])) for name in group.hidden}
+    states = {**data, **zeros}
+    if _is_restricted(group):
+        return {name: sampler.whole_layer(name, states) for name in group.hidden}
+    return sampler.run(machine.update_order(sampler.energy.graph, group.hidden), states)
 
 
-def _hidden_are_apart(group: Group) -> bool:
+def _is_restricted(group: Group) -> bool:
     return not any(c.source in group.hidden and c.target in group.hidden for c in group.connections)
 
 
 def _statistics(group: Group, answers: Mapping[str, LayerState]) -> States:
     """Independent hidden units count with their means (Rao-Blackwellisation), which lowers the gradient's variance."""
-    by_mean = group.hidden if _hidden_are_apart(group) else ()
+    by_mean = group.hidden if _is_restricted(group) else ()
     return {name: (answer.mean if name in by_mean else answer.state).map("frozen") for name, answer in answers.items()}
 
 
@@ -184,8 +175,8 @@ def _with_rows(persistent: Tensor, rows: Tensor) -> Tensor:
     """A last, smaller batch leaves the other chains as they are."""
     build = persistent.builder
     chains = persistent.type.positions
-    error_context = build.apply(ScatterAdd(chains), build.apply(Iota("batch")), in_one_row(rows))
-    return (build.numbering(chains, 1) < build.apply(Extent("batch"))).where(error_context, persistent)
+    scattered = build.apply(ScatterAdd(chains), build.apply(Iota("batch")), in_one_row(rows))
+    return (build.numbering(chains, 1) < build.apply(Extent("batch"))).where(scattered, persistent)
 
 
 def _check_within_levels(layers: Sequence[str], shard: Shard) -> None:
@@ -199,4 +190,4 @@ def _check_within_levels(layers: Sequence[str], shard: Shard) -> None:
 
 
 def _is_outside(ends: tuple[float, float], data: Array) -> Array:
-    return (data < ends[0] - 1e-6) | (data > ends[1] + 1e-6)
+    return (data < ends[0] - 1e-6) | (data > ends[1] + 1e-6)  # allows for the rounding of scaled data

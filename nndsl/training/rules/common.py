@@ -64,13 +64,11 @@ def weight_updates(
 ) -> dict[str, Tensor]:
     """The new values of these weights and of their optimizer slots, by variable name."""
     updates: dict[str, Tensor] = {}
-    for (weight, part), variable, gradient in zip(
-        parts, variables_of(forward, parts), optimizer.clipped(grads), strict=True
-    ):
+    variables = variables_of(forward, parts)
+    for (weight, part), variable, gradient in zip(parts, variables, optimizer.clipped(grads), strict=True):
         name = variable_name(weight.key, part)
-        updates |= optimizer.updates(
-            name, variable, gradient, weight.kind == "connection", is_direct(forward.graph, weight)
-        )
+        decays = weight.kind == "connection"
+        updates |= optimizer.updates(name, variable, gradient, decays, is_direct(forward.graph, weight))
     return updates
 
 
@@ -91,7 +89,7 @@ def check_outputs_are_fed(graph: Graph, line: TrainLine) -> None:
 
 
 def centre_arrows(graph: Graph, line: TrainLine) -> list[Connection]:
-    """The `distance` arrows whose centres the stage places, each after those that feed it."""
+    """The `distance` arrows whose centres the line places, each after those that feed it."""
     arrows = [c for c in graph.connections if isinstance(c.style, Distance) and line.covers(c.target)]
     if not arrows:
         where = "it has no `distance` arrow" if line.on is None else "no `distance` arrow reaches the layers of `on`"

@@ -53,9 +53,8 @@ class KMeansTrainer(Trainer):
             if before is not None and np.array_equal(before, labels):
                 return
             counts = np.bincount(labels, minlength=len(centres))
-            members = csr_array(
-                (np.ones(len(points), points.dtype), (labels, np.arange(len(points)))), (len(centres), len(points))
-            )
+            ones = np.ones(len(points), points.dtype)
+            members = csr_array((ones, (labels, np.arange(len(points)))), (len(centres), len(points)))
             centres = (members @ points / np.maximum(counts, 1)[:, None]).astype(points.dtype)
             farthest = np.argsort(-distances, kind="stable")
             centres[counts == 0] = points[np.resize(farthest, np.count_nonzero(counts == 0))]
@@ -65,15 +64,9 @@ class KMeansTrainer(Trainer):
 
     def _points(self, context: TrainingContext) -> Array:
         source, target = (context.storage.graph.layers[name] for name in (self.arrow.source, self.arrow.target))
-        steps = context.data.first.batch.extents.steps
-        rows = len(context.data.first)
-        needed = (
-            2
-            * rows
-            * (steps if source.per_step else 1)
-            * math.prod(source.sizes)
-            * context.engine.backend.dtype.itemsize
-        )
+        shard = context.data.first
+        rows = len(shard) * (shard.batch.extents.steps if source.per_step else 1)
+        needed = 2 * rows * math.prod(source.sizes) * context.engine.backend.dtype.itemsize  # as blocks, and joined
         check_memory(needed, f"clustering the values of `{source.name}`")
         blocks = context.rows(readout.source_values, self.arrow.key, source, settled=[source.name])
         points = np.concatenate([values for (values,) in blocks])

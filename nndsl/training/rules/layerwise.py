@@ -22,12 +22,9 @@ def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[Minibatc
 
 
 def _encoders(graph: Graph, line: TrainLine) -> list[str]:
-    """The layers that the stage trains, from the input up."""
-    names = [
-        name
-        for name, layer in graph.layers.items()
-        if line.covers(name) and not layer.is_output and _encoding_arrows(graph, name)
-    ]
+    """The layers that the line trains, from the input up."""
+    hidden = (name for name, layer in graph.layers.items() if not layer.is_output)
+    names = [name for name in hidden if line.covers(name) and _encoding_arrows(graph, name)]
     if not names:
         reason = "no hidden layer is fed by a `full`, `random`, `one_to_one` or convolutional arrow that learns"
         raise misfit(line, reason if line.on is None else reason.replace("layer", "layer of `on`"))
@@ -36,12 +33,10 @@ def _encoders(graph: Graph, line: TrainLine) -> list[str]:
 
 def _step(storage: WeightLayout, mode: Mode, optimizer: OptimizerStep, name: str, on: frozenset[str] | None) -> Program:
     """Each decoder has a bias of its own, which is no part of the model."""
-    forward = forward_pass(
-        storage, replace(mode, trained=on), needed_for(storage.directed, [name], ()), penalised=[name]
-    )
-    graph = forward.graph
+    graph = storage.directed
+    forward = forward_pass(storage, replace(mode, trained=on), needed_for(graph, [name], ()), penalised=[name])
     build = forward.build
-    layer = forward.graph.layers[name]
+    layer = graph.layers[name]
     shares = [penalties(forward, [layer])]
     biases = {}
     for c in _encoding_arrows(graph, name):

@@ -14,7 +14,7 @@ from nndsl.training.rules.common import misfit, no_weight
 
 
 def readouts(graph: Graph, line: TrainLine) -> list[Layer]:
-    """The outputs that the stage solves for, each after those that feed it."""
+    """The outputs that the line solves for, each after those that feed it."""
     for name in sorted(line.on or ()):
         if not graph.layers[name].is_output:
             raise misfit(line, f"it solves for outputs, which have targets, and `{name}` is none")
@@ -46,7 +46,7 @@ def regression(storage: WeightLayout, mode: Mode, name: str) -> Program:
     """
     forward = forward_pass(storage, mode)
     graph = forward.graph
-    output = forward.graph.layers[name]
+    output = graph.layers[name]
     solved = solved_arrows(graph, output)
     rest = [forward.arriving(c)[0] for c in graph.arriving(name) if c not in solved]
     if (bias := graph.weights.get(output.weight_key("bias"))) and bias.fixed:

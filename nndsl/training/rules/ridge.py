@@ -33,7 +33,7 @@ class RidgeTrainer(Trainer):
     washout: int
 
     def run(self, context: TrainingContext) -> Iterator[float]:
-        import scipy.linalg  # noqa: F401
+        import scipy.linalg  # noqa: F401  # loads its BLAS first, so that the limit on threads covers it
 
         features = sum(self.widths.values())
         sizes = self.output.sizes
@@ -116,15 +116,8 @@ def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[RidgeTra
         if (washout := int(numeric_option(line, "washout", 0))) and not output.per_step:
             raise misfit(line, f"`washout` leaves out steps, and `{output.name}` has none", "leave `washout` out")
         bias = graph.weights.get(output.weight_key("bias"))
-        found.append(
-            RidgeTrainer(
-                output,
-                widths,
-                bias.key if bias and not bias.fixed else None,
-                numeric_option(line, "alpha", 1e-6),
-                washout,
-            )
-        )
+        bias_key = bias.key if bias and not bias.fixed else None
+        found.append(RidgeTrainer(output, widths, bias_key, numeric_option(line, "alpha", 1e-6), washout))
     return found
 
 
