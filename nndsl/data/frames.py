@@ -19,11 +19,11 @@ from nndsl.data.names import column_key
 from nndsl.data.notes import Note, unsaid
 from nndsl.data.prediction import as_trained, by_file_row, predict
 from nndsl.data.preprocessing import inputs_of
+from nndsl.data.protocol import ModelLike
 from nndsl.data.roles import supervised, takes_tokens
 from nndsl.data.table import Table
 from nndsl.data.training import Material, run_trial
 from nndsl.errors import ZooError, unknown
-from nndsl.model import Model
 from nndsl.runtime.fetches import layer_names
 from nndsl.training.history import History
 
@@ -76,7 +76,7 @@ def _naming_keywords() -> Iterator[None]:
         raise
 
 
-def has_columns_of(model: Model, frame: Any) -> bool:
+def has_columns_of(model: ModelLike, frame: Any) -> bool:
     """Whether its columns are to be found by name. If either side has no names, it is an array of numbers."""
     schema = model.preparation.columns or {}
     names = [column["name"] for column in schema.get("columns", ())]
@@ -90,7 +90,7 @@ def _are_names(names: Sequence[str]) -> bool:
 
 
 @_naming_keywords()
-def inputs_in(model: Model, frame: Any) -> object:
+def inputs_in(model: ModelLike, frame: Any) -> object:
     """Encoded and filled, as arrays. A series is a batch of one sequence."""
     examples = inputs_of(_dataset_for_call(model, frame), model.spec.graph, model.preparation, unsaid)
     if examples.lengths is not None:
@@ -100,7 +100,7 @@ def inputs_in(model: Model, frame: Any) -> object:
 
 
 @_naming_keywords()
-def predict_in_time(model: Model, frame: Any, read: str | Sequence[str] | None) -> Any:
+def predict_in_time(model: ModelLike, frame: Any, read: str | Sequence[str] | None) -> Any:
     """What `nndsl run` gives: a result for each row in the frame's own order, or one for each sequence."""
     names = [] if read is None else layer_names(read, "read")
     dataset = _dataset_for_call(model, frame)
@@ -110,14 +110,14 @@ def predict_in_time(model: Model, frame: Any, read: str | Sequence[str] | None) 
     return results if names or len(results) > 1 else results.popitem()[1]
 
 
-def _dataset_for_call(model: Model, frame: Any) -> Dataset:
+def _dataset_for_call(model: ModelLike, frame: Any) -> Dataset:
     """Only the columns that the model reads are converted, unless one of the others may be a time axis."""
     context = LoadContext.of(model.spec.graph, DataOptions(), model.preparation, unsaid)
     wanted = {column_key(column.name) for column in context.schema.columns}
     return from_table(_table_of(frame, context, None if context.graph.sequential else wanted), context)
 
 
-def is_raw(model: Model, frame: Any, y: object, options: Mapping[str, object]) -> bool:
+def is_raw(model: ModelLike, frame: Any, y: object, options: Mapping[str, object]) -> bool:
     """Whether `fit` must prepare the frame, and cannot take it as the numbers that the layers expect."""
     if options.keys() & set(TABLE_OPTIONS) or _are_column_names(frame, y) or (y is not None and _is_text(y)):
         return True
@@ -128,7 +128,7 @@ def is_raw(model: Model, frame: Any, y: object, options: Mapping[str, object]) -
     return not is_plain or (is_unsized and _are_names(list(map(str, frame.columns))))
 
 
-def _has_learned(model: Model) -> bool:
+def _has_learned(model: ModelLike) -> bool:
     return bool(model.preparation.scaling) or not model.seen.is_empty
 
 
@@ -142,7 +142,7 @@ def _is_text(y: Any) -> bool:
 
 
 @_naming_keywords()
-def fit(model: Model, frame: Any, y: object, holdout: object, keywords: dict[str, Any]) -> History:
+def fit(model: ModelLike, frame: Any, y: object, holdout: object, keywords: dict[str, Any]) -> History:
     """`keywords` are the other ones of `Model.fit`. Notes go to the logger `nndsl`."""
     given = _table_options(frame, {name: keywords.pop(name) for name in TABLE_OPTIONS if name in keywords})
     share = float(holdout) if isinstance(holdout, Real) else 0.0
@@ -177,7 +177,9 @@ def _table_options(frame: Any, given: dict[str, Any]) -> dict[str, Any]:
     return given | {name: list(map(str, given[name])) for name in given if TABLE_OPTIONS[name] is list}
 
 
-def _dataset_for_fit(model: Model, frame: Any, y: Any, options: DataOptions, is_further: bool, note: Note) -> Dataset:
+def _dataset_for_fit(
+    model: ModelLike, frame: Any, y: Any, options: DataOptions, is_further: bool, note: Note
+) -> Dataset:
     graph = model.spec.graph
     if _are_column_names(frame, y):
         options = replace(options, predict=[y] if isinstance(y, str) else y)

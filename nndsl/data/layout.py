@@ -46,15 +46,14 @@ def shaped(layer: Layer, array: Array, lead: int, what: str) -> Array:
 
 def check_channels(layer: Layer, found: tuple[int, ...], what: str) -> None:
     """For an input that takes its shape from the data and has a window slid over it: refuses what looks like a slip."""
+    shape = show_shape(found)
     if len(found) == 2 and found[0] == found[1] > MOST_COLOURS:
-        hint = f"write `{layer.name}: input{show_shape((1, *found))}` for images, or `input{show_shape(found)}` for signals"
+        hint = f"write `{layer.name}: input{show_shape((1, *found))}` for images, or `input{shape}` for signals"
     elif len(found) == 3 and found[2] <= MOST_COLOURS < found[0]:
         hint = f"save images channels first, as {show_shape((found[2], *found[:2]))}, or give `{layer.name}` its shape"
     else:
         return
-    raise ZooError(
-        f"each row of {what} is {show_shape(found)}, so `{layer.name}` would have {found[0]} channels", hint=hint
-    )
+    raise ZooError(f"each row of {what} is {shape}, so `{layer.name}` would have {found[0]} channels", hint=hint)
 
 
 def fits(found: tuple[int, ...], wanted: Shape) -> bool:

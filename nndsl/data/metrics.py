@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from nndsl.data.preprocessing import Examples, classes_of, leading_axes, within_lengths
+from nndsl.data.protocol import ModelLike
 from nndsl.data.roles import imitated, is_map, takes_tokens, visible
 from nndsl.data.schema import Schema
 from nndsl.errors import ZooError, counted
 from nndsl.graph.activations import threshold_levels
 from nndsl.graph.ir import Layer
 from nndsl.memory import check_memory
-from nndsl.model import Model
 from nndsl.runtime.inputs.preparation import Scaling
 from nndsl.tensor.program import Array
 from nndsl.training.targets import chosen_classes
@@ -140,7 +140,7 @@ class Likeness:
 Score = Accuracy | Deviation | CrossEntropy | Change | Quantization | Likeness
 
 
-def scores(model: Model, examples: Examples, results: Mapping[str, Array], warm_up: int = 0) -> dict[str, Score]:
+def scores(model: ModelLike, examples: Examples, results: Mapping[str, Array], warm_up: int = 0) -> dict[str, Score]:
     """For each result that has something to be compared with. The first `warm_up` steps of a series do not count.
 
     A table's columns have units of their own, so a few of them are scored one by one.
@@ -183,7 +183,7 @@ def _added(a: Any, b: Any) -> Any:
     return Deviation(both.rmse, count, (both.baseline**2 + between) ** 0.5, means, a.counts + b.counts)
 
 
-def class_names(model: Model, output: Layer, titles: Sequence[str]) -> Sequence[str] | None:
+def class_names(model: ModelLike, output: Layer, titles: Sequence[str]) -> Sequence[str] | None:
     preparation = model.preparation
     if output.target and preparation.vocabulary and output.shape == (len(preparation.vocabulary),):
         return list(preparation.vocabulary)
@@ -197,7 +197,7 @@ def class_names(model: Model, output: Layer, titles: Sequence[str]) -> Sequence[
 
 
 def _against_targets(
-    model: Model, output: Layer, examples: Examples, values: Array, warm_up: int
+    model: ModelLike, output: Layer, examples: Examples, values: Array, warm_up: int
 ) -> Mapping[str, Score | None]:
     graph, source = model.spec.graph, output.target.layer if output.target else output.name
     targets = last = {**examples.x, **examples.y}.get(source)

@@ -7,6 +7,7 @@ import numpy as np
 
 from nndsl.data.dataset import Dataset
 from nndsl.data.preprocessing import Examples
+from nndsl.data.protocol import ModelLike
 from nndsl.data.roles import rows_at_once, visible
 from nndsl.data.schema import Schema
 from nndsl.data.windows import windows_ending_at
@@ -14,7 +15,6 @@ from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph, Layer
 from nndsl.graph.validation import check_causal
 from nndsl.memory import check_memory
-from nndsl.model import Model
 from nndsl.runtime.fetches import fetches_for
 from nndsl.runtime.settling import reconstructs
 from nndsl.tensor.program import Array
@@ -29,7 +29,7 @@ def layers_read(graph: Graph, read: Sequence[str]) -> dict[str, Layer]:
     return {name: graph.layers[layer] for name, (layer, _) in zip(wanted.names, wanted.values, strict=True)}
 
 
-def as_trained(model: Model, examples: Examples, read: Sequence[str]) -> Examples:
+def as_trained(model: ModelLike, examples: Examples, read: Sequence[str]) -> Examples:
     """To a network that gives one answer a sequence and was not trained on windows, a series is one sequence."""
     graph = model.spec.graph
     if not examples.is_series or Schema.of(model.preparation).window or not _ends_time(graph, layers_read(graph, read)):
@@ -41,7 +41,12 @@ def as_trained(model: Model, examples: Examples, read: Sequence[str]) -> Example
 
 
 def predict(
-    model: Model, examples: Examples, read: Sequence[str] = (), report: Report = quiet, first: int = 0, **settling: Any
+    model: ModelLike,
+    examples: Examples,
+    read: Sequence[str] = (),
+    report: Report = quiet,
+    first: int = 0,
+    **settling: Any,
 ) -> dict[str, Array]:
     """One row of each result for each row of the examples, which in a series is a step.
 
@@ -85,7 +90,7 @@ def _located(run: Run, start: int, end: int, index: int) -> Mapping[str, Array]:
 
 
 def _runner(
-    model: Model, examples: Examples, layers: Mapping[str, Layer], settling: Mapping[str, Any]
+    model: ModelLike, examples: Examples, layers: Mapping[str, Layer], settling: Mapping[str, Any]
 ) -> tuple[Run, int]:
     """What runs the rows from a start to an end, and how many to give it at once."""
     graph, names = model.spec.graph, list(layers)

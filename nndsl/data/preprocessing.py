@@ -29,7 +29,7 @@ from nndsl.data.names import (
     value_counts,
 )
 from nndsl.data.notes import Ledger, Note, quoted, tally
-from nndsl.data.roles import chooses_class, rules_of, supervised, takes_index, takes_tokens
+from nndsl.data.roles import any_rule, chooses_class, supervised, takes_index, takes_tokens
 from nndsl.data.schema import FEW, SURELY_IDENTIFIER, Column, Schema, columns_by_layer, columns_named_after
 from nndsl.data.table import Table
 from nndsl.errors import ZooError, counted, listing
@@ -263,7 +263,7 @@ def _ridge_classifies(graph: Graph, output: Layer, dataset: Dataset, note: Note)
     array = dataset.targets[output.name]
     lead = leading_axes(output, dataset.is_series)
     is_one_number = array.dtype.kind != "U" and array.shape[lead:] in ((), (1,))
-    if "ridge" not in rules_of(graph) or output.shape or not is_one_number:
+    if not any_rule(graph, lambda rule: rule.least_squares) or output.shape or not is_one_number:
         return False
     values = np.unique(array[within_lengths(output, array, dataset.lengths)])
     values = values[np.isfinite(values)]

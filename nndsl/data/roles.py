@@ -1,11 +1,12 @@
 """What a network's layers are for, as its rules and cells tell: which take targets, choose classes or make examples."""
 
 import math
+from collections.abc import Callable
 
 from nndsl.graph.activations import has_margin, is_yes_or_no
 from nndsl.graph.expressions import Read
 from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.rules import RULES
+from nndsl.graph.rules import DEFAULT_RULE, RULES, RuleTraits
 from nndsl.lower.programs import needed_for
 
 VALUES_PER_SLICE = 2**22
@@ -27,16 +28,17 @@ def takes_index(layer: Layer) -> bool:
 
 
 def rules_of(graph: Graph) -> set[str]:
-    return {line.rule for line in graph.train_lines} or {"backprop"}
+    return {line.rule for line in graph.train_lines} or {DEFAULT_RULE}
+
+
+def any_rule(graph: Graph, has_trait: Callable[[RuleTraits], object]) -> bool:
+    return any(has_trait(RULES[rule]) for rule in rules_of(graph))
 
 
 def supervised(graph: Graph) -> list[Layer]:
     """The outputs whose targets must be given."""
-    return (
-        [output for output in graph.outputs if not output.target]
-        if any(RULES[rule].supervised for rule in rules_of(graph))
-        else []
-    )
+    needs_targets = any_rule(graph, lambda rule: rule.supervised)
+    return [output for output in graph.outputs if needs_targets and not output.target]
 
 
 def visible(graph: Graph) -> list[str]:
@@ -51,7 +53,7 @@ def is_map(graph: Graph, layer: Layer) -> bool:
     """Whether it is a result whose units give their squared distances from the input, so that the least wins."""
     return (
         layer in graph.results
-        and not any(RULES[rule].supervised for rule in rules_of(graph))
+        and not any_rule(graph, lambda rule: rule.supervised)
         and isinstance(layer.cell.final_term, Read)
         and [c.style.name for c in graph.arriving(layer.name)] == ["distance"]
     )
@@ -60,8 +62,8 @@ def is_map(graph: Graph, layer: Layer) -> bool:
 def imitated(graph: Graph) -> dict[str, str]:
     """For each output that makes examples for a critic, the input that gives the critic real ones."""
     found = {}
-    for line in (line for line in graph.train_lines if line.rule == "adversarial"):
-        verdicts = [graph.layer_for(str(line.options[side])) for side in ("real", "fake")]
+    for line in (line for line in graph.train_lines if RULES[line.rule].layer_options):
+        verdicts = [graph.layer_for(str(line.options[side])) for side in RULES[line.rule].layer_options]
         real, fake = (needed_for(graph, [v.name], ()) - {v.name} if v else set() for v in verdicts)
         given = [layer.name for layer in graph.inputs if layer.name in real - fake]
         made = [layer.name for layer in graph.outputs if layer.name in fake - real]

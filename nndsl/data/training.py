@@ -32,14 +32,14 @@ from nndsl.data.preprocessing import (
     without_padding,
     without_unknown_characters,
 )
-from nndsl.data.roles import rules_of, supervised, takes_tokens, visible
+from nndsl.data.protocol import ModelLike
+from nndsl.data.roles import any_rule, supervised, takes_tokens, visible
 from nndsl.data.scaling import fitted_scaling
 from nndsl.data.schema import Schema
 from nndsl.data.table import Table
 from nndsl.errors import ZooError, counted, listing
 from nndsl.graph.activations import saturation_levels
 from nndsl.graph.ir import Graph, Layer
-from nndsl.model import Model
 from nndsl.runtime.inputs.batch import first_index, row_slices
 from nndsl.runtime.inputs.pixels import PixelDepth
 from nndsl.runtime.inputs.preparation import Preparation
@@ -80,7 +80,6 @@ class Split:
 class Trial:
     """`scores` are those of the holdout, by output or column, and empty if there is none."""
 
-    model: Model
     split: Split
     history: History
     scores: Mapping[str, Score]
@@ -115,7 +114,7 @@ def check_options(graph: Graph, dataset: Dataset, options: DataOptions) -> None:
         raise ZooError(f"`{graph.indexes[0][0]}` points at earlier steps, so {dataset.path} cannot be cut", hint=hint)
 
 
-def run_trial(model: Model, material: Material, note: Note, **keywords: Any) -> Trial:
+def run_trial(model: ModelLike, material: Material, note: Note, **keywords: Any) -> Trial:
     """Trains the model, with these keywords of `Model.fit`. A `holdout` among them may be a dataset."""
     if not material.is_further:
         model.unsize()
@@ -128,13 +127,13 @@ def run_trial(model: Model, material: Material, note: Note, **keywords: Any) -> 
         keywords["sample_weight"] = weights[parts.rows]
     history = _fit(model, parts, note, **keywords)
     if not parts.holdout:
-        return Trial(model, parts, history, {})
+        return Trial(parts, history, {})
     with progress(len(parts.holdout)) as report:
         results = predict(model, parts.holdout, (), report)
-    return Trial(model, parts, history, scores(model, parts.holdout, results, parts.warm_up))
+    return Trial(parts, history, scores(model, parts.holdout, results, parts.warm_up))
 
 
-def _decide_outputs(model: Model, dataset: Dataset, options: DataOptions, note: Note) -> None:
+def _decide_outputs(model: ModelLike, dataset: Dataset, options: DataOptions, note: Note) -> None:
     """Makes an `auto` output linear if its targets are a quantity. Like a column's kind, that is read off all rows."""
     for output in open_outputs(model.spec):
         if options.classes or output.name not in dataset.targets:
@@ -168,7 +167,7 @@ def _numeric_inputs(dataset: Dataset) -> list[Array]:
     return [values for name in names if (values := dataset.table.cells(name).numbers) is not None]
 
 
-def prepare(model: Model, dataset: Dataset, options: DataOptions, note: Note) -> Split:
+def prepare(model: ModelLike, dataset: Dataset, options: DataOptions, note: Note) -> Split:
     """Fills in `model.preparation`, and the sizes that the spec leaves to the data."""
     graph, preparation = model.spec.graph, model.preparation
     check_options(graph, dataset, options)
@@ -204,7 +203,7 @@ def prepare(model: Model, dataset: Dataset, options: DataOptions, note: Note) ->
     return parts
 
 
-def prepare_again(model: Model, dataset: Dataset, options: DataOptions, note: Note) -> Split:
+def prepare_again(model: ModelLike, dataset: Dataset, options: DataOptions, note: Note) -> Split:
     """For a model that has its weights. They were learned with its columns, classes and scaling, so those stay."""
     graph, preparation = model.spec.graph, model.preparation
     check_options(graph, dataset, options)
@@ -233,13 +232,14 @@ def prepare_again(model: Model, dataset: Dataset, options: DataOptions, note: No
 
 
 def _parted(
-    model: Model, examples: Examples, training: Examples, rows: Array, held: Array, window: int | None, note: Note
+    model: ModelLike, examples: Examples, training: Examples, rows: Array, held: Array, window: int | None, note: Note
 ) -> Split:
     graph = model.spec.graph
     if window is None:
         schema = Schema.of(model.preparation)
         usual = windows.usual_window(schema.columns) + windows.steps_ahead(graph)
-        is_cut = schema.by and windows.only_forecasts(graph) and "backprop" in rules_of(graph) and not graph.indexes
+        descends = any_rule(graph, lambda rule: rule.descends_loss)
+        is_cut = schema.by and windows.only_forecasts(graph) and descends and not graph.indexes
         if is_cut and len(training) < windows.ENOUGH_WINDOWS and training.x[graph.inputs[0].name].shape[1] > usual:
             model.seen.add(graph, training.x, training.y, training.lengths)
             training = windows.training_windows(training, graph, usual, note)  # or there would be too few updates
@@ -257,7 +257,7 @@ def shape_given_by(layer: Layer, array: Array, examples: Examples) -> tuple[int,
     return array.shape[leading_axes(layer, examples.is_series) :]
 
 
-def _has_known_classes(model: Model, examples: Examples) -> Array:
+def _has_known_classes(model: ModelLike, examples: Examples) -> Array:
     known = np.ones(len(examples), bool)
     for name in examples.y.keys() & model.preparation.classes.keys():
         known &= ~(examples.y[name] == UNSEEN).reshape(len(known), -1).any(1)
@@ -307,7 +307,7 @@ def _check_finite(graph: Graph, examples: Examples, dataset: Dataset) -> None:
                 raise ZooError(f"{dataset.path} holds {array[place]} at index {place} of the data for `{name}`")
 
 
-def _bind_shapes(model: Model, examples: Examples) -> None:
+def _bind_shapes(model: ModelLike, examples: Examples) -> None:
     preparation, shapes = model.preparation, dict[str, tuple[int, ...]]()
     for name, array in {**examples.x, **examples.y}.items():
         layer = model.spec.graph.layers[name]
@@ -322,7 +322,7 @@ def _bind_shapes(model: Model, examples: Examples) -> None:
     model.bind_shapes(shapes)
 
 
-def _with_looks(schema: Schema, model: Model, dataset: Dataset, training: Examples) -> Schema:
+def _with_looks(schema: Schema, model: ModelLike, dataset: Dataset, training: Examples) -> Schema:
     """With what it takes to give examples back as they came: their range, and the shape of flattened images."""
     layers, classes = model.spec.graph.layers, model.preparation.classes
     arrays = {name: array for name, array in {**training.x, **training.y}.items() if name not in classes}
@@ -335,7 +335,7 @@ def _with_looks(schema: Schema, model: Model, dataset: Dataset, training: Exampl
     return replace(schema, ranges=ranges, images=images, depths=depths)
 
 
-def _fit(model: Model, parts: Split, note: Note, **options: Any) -> History:
+def _fit(model: ModelLike, parts: Split, note: Note, **options: Any) -> History:
     graph = model.spec.graph
     examples = parts.training
     preparation = model.preparation
@@ -345,7 +345,8 @@ def _fit(model: Model, parts: Split, note: Note, **options: Any) -> History:
         is_forecast = parts.holdout and parts.holdout.is_series and not preparation.vocabulary
         score = partial(_series_score, model, parts) if is_forecast else None
         holdout = ReservedHoldout((held.x, _targets(model, held), held.lengths), score)
-    if patterns := _patterns(model, examples.x, note) if "hebb" in rules_of(graph) else {}:
+    stores_patterns = any_rule(graph, lambda rule: rule.trains == "symmetric" and rule.empty_weight is not None)
+    if patterns := _patterns(model, examples.x, note) if stores_patterns else {}:
         model.seen.add(graph, examples.x, examples.y, examples.lengths)  # `fit` only sees the rounded ones
     # Patterns must meet their two levels exactly, which a way through the scaling and back would not.
     preparation.scaling = {name: found for name, found in scaling.items() if name not in patterns}
@@ -356,11 +357,11 @@ def _fit(model: Model, parts: Split, note: Note, **options: Any) -> History:
         preparation.scaling = scaling
 
 
-def _scored_each_epoch(model: Model, parts: Split) -> Examples | None:
+def _scored_each_epoch(model: ModelLike, parts: Split) -> Examples | None:
     """The holdout, if a rule has both epochs and targets. A series comes in windows, as for the training loss."""
     graph = model.spec.graph
     held = parts.holdout
-    if held is None or not rules_of(graph) & {"backprop", "perceptron"}:
+    if held is None or not any_rule(graph, lambda rule: rule.stops_early):
         return None
     if held.is_series:
         window = min(Schema.of(model.preparation).window or 0, parts.warm_up)
@@ -373,7 +374,7 @@ def _scored_each_epoch(model: Model, parts: Split) -> Examples | None:
     return held if complete.all() else held.take(complete) if complete.any() else None
 
 
-def _series_score(model: Model, parts: Split) -> float | None:
+def _series_score(model: ModelLike, parts: Split) -> float | None:
     """The first output's accuracy or RMSE, from the very figures that are reported at the end."""
     assert parts.holdout
     first = model.spec.graph.outputs[0].name
@@ -385,7 +386,7 @@ def _series_score(model: Model, parts: Split) -> float | None:
     return math.sqrt(np.average([x.rmse**2 for x in errors], weights=[x.count for x in errors])) if errors else None
 
 
-def _targets(model: Model, examples: Examples) -> dict[str, Array] | None:
+def _targets(model: ModelLike, examples: Examples) -> dict[str, Array] | None:
     """Classes are numbers with no axis of units, whether or not the model has names for them."""
     targets = dict(examples.y)
     for name, y in examples.y.items():
@@ -395,7 +396,7 @@ def _targets(model: Model, examples: Examples) -> dict[str, Array] | None:
     return targets or None
 
 
-def _patterns(model: Model, x: Mapping[str, Array], note: Note) -> dict[str, Array]:
+def _patterns(model: ModelLike, x: Mapping[str, Array], note: Note) -> dict[str, Array]:
     """The data of the visible layers that are scaled, each value at the nearer of its unit's two levels."""
     graph, patterns = model.spec.graph, {}
     for name in visible(graph):

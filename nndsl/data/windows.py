@@ -11,14 +11,14 @@ import numpy as np
 from nndsl.data.dataset import Dataset
 from nndsl.data.notes import Note, quoted
 from nndsl.data.preprocessing import Examples, has_targets, without_padding
-from nndsl.data.roles import rules_of, takes_tokens
+from nndsl.data.protocol import ModelLike
+from nndsl.data.roles import any_rule, takes_tokens
 from nndsl.data.scaling import fitted_scaling, for_copy
 from nndsl.data.schema import Column
 from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Graph, Trend
 from nndsl.lower.programs import SERIES, deviations
 from nndsl.memory import check_memory
-from nndsl.model import Model
 from nndsl.runtime.inputs.batch import LARGEST_COUNT, Batch
 from nndsl.runtime.inputs.preparation import Scaling
 from nndsl.tensor.program import Array, Extents
@@ -45,7 +45,7 @@ def washout(graph: Graph) -> int:
 
 def takes_whole_series(graph: Graph) -> bool:
     """A rule that solves or counts needs no small batches, and each step should weigh the same with it."""
-    return rules_of(graph) <= {"ridge", "count", "kmeans"} and all(output.per_step for output in graph.outputs)
+    return not any_rule(graph, lambda rule: rule.minibatch) and all(output.per_step for output in graph.outputs)
 
 
 def usual_window(columns: Sequence[Column]) -> int:
@@ -92,7 +92,7 @@ def _tiles(series: Examples, graph: Graph, window: int, note: Note) -> Examples:
     """Windows in which each step that has a target is learned from exactly once, and no other is."""
     ahead, unused = steps_ahead(graph), washout(graph)
     usable = has_targets(graph, series)
-    if "count" in rules_of(graph) and series.filled is not None:
+    if series.filled is not None and any_rule(graph, lambda rule: rule.empty_weight is not None):
         usable &= ~(series.filled | np.pad(series.filled[ahead:], (0, ahead)))
     if not usable.all():
         note(f"learned nothing from {counted(int((~usable).sum()), 'step')} at a missing value")
@@ -163,7 +163,7 @@ def _recent_steps(length: int) -> int:
     return min(RECENT_STEPS, length // 8)
 
 
-def follow_trend(model: Model, series: Examples, columns: Sequence[Column]) -> None:
+def follow_trend(model: ModelLike, series: Examples, columns: Sequence[Column]) -> None:
     """Gives the model its trend, and a scaling that suits what is left of the series without it."""
     graph = model.spec.graph
     ((name, values),) = series.x.items()

@@ -5,16 +5,16 @@ import math
 import numpy as np
 
 from nndsl.data.prediction import layers_read
+from nndsl.data.protocol import ModelLike
 from nndsl.data.roles import original
 from nndsl.data.schema import Schema
-from nndsl.model import Model
 from nndsl.tensor.program import Array
 
 SHORTEST_SIDE = 4
 COLOURS = 3
 
 
-def as_images(model: Model, name: str, values: Array, inputs: Array | None) -> Array | None:
+def as_images(model: ModelLike, name: str, values: Array, inputs: Array | None) -> Array | None:
     """(rows, tiles, height, width, colours), from 0 to 1. A row's tiles are its input, if given, and then its channels.
 
     None if the values are no images.

@@ -11,12 +11,12 @@ from nndsl.data.dataset import Dataset
 from nndsl.data.metrics import class_names
 from nndsl.data.prediction import layers_read
 from nndsl.data.preprocessing import leading_axes
+from nndsl.data.protocol import ModelLike
 from nndsl.data.roles import is_map
 from nndsl.data.schema import Schema
 from nndsl.data.table import Table
 from nndsl.errors import ZooError
 from nndsl.graph.activations import is_yes_or_no
-from nndsl.model import Model
 from nndsl.runtime.inputs.preparation import Scaling
 from nndsl.tensor.program import Array
 from nndsl.training.targets import chosen_classes
@@ -41,7 +41,7 @@ class Block:
 
 
 def result_blocks(
-    model: Model,
+    model: ModelLike,
     results: Mapping[str, Array],
     is_series: bool,
     lengths: Array | None,
