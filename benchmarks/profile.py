@@ -1,6 +1,5 @@
 """Where a call's time goes on one thread: each kernel of each stage, by the processor's cycle counter."""
 
-import ctypes
 import gc
 import time
 from collections import defaultdict
@@ -10,7 +9,8 @@ import numpy as np
 from numba import cfunc, int64, types
 from numba.extending import intrinsic
 
-from nndsl.backends.cpu.codegen.emitter import WORD, WORD_BYTES, Emitter, Value
+from nndsl.backends.cpu.codegen.emitter import WORD, Emitter, Value
+from nndsl.backends.cpu.codegen.records import WORD_BYTES
 from nndsl.backends.cpu.jobs.job import CpuJob
 from nndsl.backends.cpu.jobs.selection import fused_epilogue
 from nndsl.backends.cpu.store import address
@@ -46,7 +46,10 @@ def profile(work: Callable[[], object], seconds: float) -> Iterator[str]:
     """Lines of Markdown. The stopwatch adds some 20 ns to each call of a kernel."""
     work()
     calls = [
-        (_name(stage, number == written.call_count - 1), (ctypes.c_int64 * 2).from_address(written.calls + 16 * number))
+        (
+            _name(stage, number == written.call_count - 1),
+            job.words[written.calls.offset // WORD_BYTES + 2 * number :][:2],
+        )
         for job in gc.get_objects()
         if type(job) is CpuJob
         for stage, written in job.stages

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import nndsl
-from nndsl.backends.cpu.codegen import abi, bounds
+from nndsl.backends.cpu.codegen import bounds
+from nndsl.backends.cpu.kernels import attention
 from nndsl.tensor.bands import UNLIMITED
 
 MOST = 12
@@ -76,7 +77,7 @@ def accesses(statements, rows=1, steps=48, width=16):
     if "back" in x:
         x["back"] = np.broadcast_to(np.arange(steps), lead)  # each step reads the first, however far off
     y = np.ones((*lead[: 1 + graph.layers["y"].per_step], 2), np.float32)
-    counter = bounds.regions()[bounds.ACCESSES]
+    counter = bounds.bounds_table()[bounds.ACCESSES]
     before = counter[0]
     model(x)
     model.fit(x, y, epochs=1, batch=rows)
@@ -112,11 +113,11 @@ def test_the_kernels_work_on_ten_times_the_size(statements, size, usual, monkeyp
 
 def test_a_kernel_that_looks_past_its_window_would_be_seen(monkeypatch):
     monkeypatch.setenv("NNDSL_CHECKED", "1")
-    sound = abi.BandDetails
+    sound = attention.BandArguments
 
     class Endless(sound):
         def __new__(cls, before, after, *rest):
             return sound(before and UNLIMITED, after and UNLIMITED, *rest)
 
-    monkeypatch.setattr(abi, "BandDetails", Endless)
+    monkeypatch.setattr("nndsl.backends.cpu.jobs.calls.BandArguments", Endless)
     assert growth(WINDOWED, "steps", 192) > 2 * MOST

@@ -76,11 +76,11 @@ def test_so_do_steps_of_training_that_prefetch_from_several_stores(monkeypatch, 
 
 @pytest.mark.parametrize(("statements", "shape"), NETWORKS)
 def test_an_image_runs_from_fresh_memory_through_the_c_entry_point(statements, shape, monkeypatch):
+    model = model_of(statements)
     launched, launch = [], backend.CpuExecutable._launch
     monkeypatch.setattr(backend.CpuExecutable, "_launch", lambda *given: launched.append(given) or launch(*given))
-    model = model_of(statements)
     wanted = model(normal(*shape))
-    _, job, _, _, *given = launched[-1]
+    _, job, _, _, *given = launched[0]  # a prologue is launched from within it
 
     copies = {}
     for region in job.image.relocations:

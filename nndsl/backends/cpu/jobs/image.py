@@ -110,7 +110,8 @@ class Tables:
         return self.bounded("a record", Address(TABLES, start * WORD_BYTES), len(words) * WORD_BYTES)
 
     def _flatten(self, record: Any, words: list[int], pointers: list[tuple[Region | Kernel, int]]) -> None:
-        for value, kind in zip(record, field_types(type(record)), strict=True):
+        declared: type = type(record)
+        for value, kind in zip(record, field_types(declared), strict=True):
             if kind is Word:
                 words.append(value)
             elif kind is Pointer:

@@ -139,7 +139,7 @@ class CallSite:
     def summed(self, views: list[View], over: Sum | None = None) -> tuple[list[Access], SumAxes, AxisName]:
         """The operands of a sum, its axes, and the name of the innermost.
 
-        By default it is over all rows, as a weight's gradient is. Steps at which a delayed operand is zero are left out.
+        By default it is over all rows, as a weight's gradient is. It leaves out steps where a delayed operand is zero.
         """
         time, batch, positions = (
             (over.time, over.batch, over.positions) if over else (views[0].base.type.time, True, True)
