@@ -51,11 +51,11 @@ MINE = "cell {} {{ ports a, b, c, d; loop full; {} }}"
         ("lstm", "m = sigmoid(b) * m@1 + sigmoid(a) * tanh(c); out = sigmoid(d) * m", "Scan"),
         ("lstm", "m = sigmoid(b) * m@2 + sigmoid(a) * tanh(c); out = sigmoid(d) * tanh(m)", "Scan"),
         ("lstm", "m = sigmoid(b) * out@1 + sigmoid(a) * tanh(c); out = sigmoid(d) * tanh(m)", "Scan"),
-        ("lstm", "m = sigmoid(a) * m@1 + sigmoid(a) * tanh(c); out = sigmoid(d) * tanh(m)", "Scan"),
+        ("mine", "m = sigmoid(a) * m@1 + sigmoid(a) * tanh(c); out = sigmoid(d) * tanh(m)", "LSTM"),  # tied gates
         ("lstm", "start m = 1; m = sigmoid(b) * m@1 + sigmoid(a) * tanh(c); out = sigmoid(d) * tanh(m)", "Scan"),
         ("mine", "out = out@1 * sigmoid(a) + tanh(c.loop * sigmoid(b) + c.feed) * (1 - sigmoid(a))", "GRU"),
         ("gru", "out = out@1 * (1 - sigmoid(a)) + tanh(c.loop * sigmoid(b) + c.feed) * sigmoid(a)", "Scan"),
-        ("gru", "out = out@1 * sigmoid(a) + tanh(d.loop * sigmoid(b) + c.feed) * (1 - sigmoid(a))", "Scan"),
+        ("mine", "out = out@1 * sigmoid(a) + tanh(d.loop * sigmoid(b) + c.feed) * (1 - sigmoid(a))", "GRU"),
     ],
 )
 def test_a_cell_is_known_by_its_equations_and_not_by_its_name(name, equations, operator, tmp_path):

@@ -86,7 +86,7 @@ class GraphBuilder:
         """In float32 or int64, unless a `dtype` is given."""
         array = np.asarray(values)
         array = np.asarray(array, dtype or (np.float32 if array.dtype.kind == "f" else np.int64), "C")
-        key = array.dtype.str, array.shape, hashlib.sha256(array).digest()
+        key = array.dtype.str, array.shape, hashlib.sha256(array.data).digest()
         if key not in self._by_content:
             self._by_content[key] = self.local("constant")
             self._constants[self._by_content[key]] = array

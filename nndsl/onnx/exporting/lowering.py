@@ -69,7 +69,7 @@ class _ExportEquations(Equations):
 
     @override
     def _apply(self, term: Apply) -> Tensor:
-        apply = self.timeline.build.apply
+        apply = self.time_axis.build.apply
         match term.function, [self._known(argument) for argument in term.arguments]:
             case symbol, [a, b] if symbol in LOWERED_COMPARISONS:
                 return LOWERED_COMPARISONS[symbol](a, b)

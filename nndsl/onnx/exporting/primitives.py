@@ -87,7 +87,7 @@ class ExportedProgram:
                 return tensor.primitive.evaluate(ONE_ROW, np.eye(rows)[None, None], weights[None, None])[0, 0]  # type: ignore[no-any-return]
             case SparseProduct(index):
                 columns = tensor.type.channels
-                if rows * columns <= max(SMALL_MATRIX, ZEROS_PER_WEIGHT * np.count_nonzero(index.values >= 0)):
+                if rows * columns <= max(SMALL_MATRIX, ZEROS_PER_WEIGHT * int(np.count_nonzero(index.values >= 0))):
                     dense = np.zeros((rows + 1, columns), np.float32)  # the spare row takes the index -1
                     dense[index.values, np.arange(columns)] = weights
                     return dense[:-1]
@@ -189,7 +189,7 @@ class Translator:
         """The tensor in the file: with its positions laid out as `dims`, if those are given."""
         if tensor in self.constants:
             dims = self.source.shape(tensor)[1:] if dims is None else dims
-            return OnnxTensor(self.build.constant(self.constants[tensor].T.reshape(-1, *dims)), 0, dims)  # type: ignore[arg-type]
+            return OnnxTensor(self.build.constant(self.constants[tensor].T.reshape(-1, *dims)), 0, dims)
         x = self.fetch(tensor)
         if dims is None or dims == x.dims or None in dims + x.dims:
             return x
@@ -255,7 +255,7 @@ class Translator:
             return OnnxTensor(build("Cast", build(PREDICATES[function], *inputs), to=FLOAT), lead, dims)
         if function == "where":
             cast = build.producers.get(str(inputs[0]))
-            is_boolean = cast and cast.op_type == "Cast" and operands[0].primitive in map(Map, PREDICATES)
+            is_boolean = cast and cast.op_type == "Cast" and operands[0].primitive in [Map(name) for name in PREDICATES]
             test = cast.input[0] if cast and is_boolean else build("Cast", inputs[0], to=TensorProto.BOOL)
             return OnnxTensor(build("Where", test, *inputs[1:]), lead, dims)
         return OnnxTensor(build(ELEMENTWISE[function], *inputs), lead, dims)
@@ -365,7 +365,7 @@ class Translator:
         if operand.type.positions == 1 and index.min() >= 0 and (matrix := self.source.matrix(operand)) is not None:
             x = self._product(operand.operands[0], matrix[:, index.T.ravel()])  # the columns move instead
         elif not self._is_permutation(tensor, index.T.ravel()):
-            return OnnxTensor(self._gathered(x, index.T.reshape(-1, *dims), 0.0), x.lead, dims)  # type: ignore[arg-type]
+            return OnnxTensor(self._gathered(x, index.T.reshape(-1, *dims), 0.0), x.lead, dims)
         if not dims:
             return x
         return OnnxTensor(self.build("Reshape", x.name, np.array([*[0] * x.lead, -1, *dims])), x.lead, dims)

@@ -51,7 +51,7 @@ class CellForm:
 
 
 def standard_operator(translator: Translator, scan: Scan, results: Sequence[Tensor]) -> bool:
-    """Emits the cycle as one operator, if there is one. That gives only the output, so the `results` must need no more."""
+    """Emits the cycle as one operator, if there is one. The `results` must need only its output."""
     outputs = {_past(x)[0] for x in results}
     out = _past(results[0])[0]
     steps = {abs(x.primitive.steps) for x in scan.tensors if isinstance(x.primitive, Delay)}
@@ -117,8 +117,9 @@ class _Cycle:
         optional: list[Any] = [build("Cast", lengths, to=TensorProto.INT32) if lengths else ""]
         optional += ["", "", peepholes.reshape(1, -1)] if peepholes.any() else []
         x = build("Concat", *sources, axis=-1) if len(sources) > 1 else next(iter(sources))
-        inputs = [build.transposed(x, [1, 0, 2]), weights, recurrence[None], biases.reshape(1, -1), *optional]
-        steps = build(form.operator, *inputs, hidden_size=self.size, direction=self.direction, **form.attributes)
+        x = build.transposed(x, [1, 0, 2])
+        inputs = [weights, recurrence[None], biases.reshape(1, -1), *optional]
+        steps = build(form.operator, x, *inputs, hidden_size=self.size, direction=self.direction, **form.attributes)
         return OnnxTensor(build.transposed(build("Squeeze", steps, [1]), [1, 0, 2]), 2)
 
     def _terms(self, total: Tensor, inside: bool) -> list[Tensor]:

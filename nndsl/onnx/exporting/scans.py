@@ -53,14 +53,14 @@ class ScanBody(Translator):
         # A `Scan` counts its steps by its inputs, so it needs one.
         slices = {whole: step for whole, step in self._slices.items() if step in foreign}
         slices = slices or {self.outer.all_steps: self.now}
-        ends = ([self._declared[name] for name in names] for names in ([*self._states, *slices.values()], outputs))
+        body_inputs = [self._declared[name] for name in (*self._states, *slices.values())]
         gathered = [build.local("steps") for _ in results]
         build.add(
             "Scan",
             [*(first for first, _ in self._states.values()), *slices],
             [*(build.local("final") for _ in self._states), *gathered],
             captured=[name for name in foreign if name not in self._declared],
-            body=helper.make_graph(nodes, build.local("step"), *ends),
+            body=helper.make_graph(nodes, build.local("step"), body_inputs, [self._declared[name] for name in outputs]),
             num_scan_inputs=len(slices),
             scan_input_axes=[1] * len(slices),
             scan_input_directions=[int(self.scan.backward)] * len(slices),

@@ -120,7 +120,7 @@ class SpatialArrow:
         return {"pads": befores + afters, "output_padding": extras}
 
     def _resized(self, build: GraphBuilder, x: OnnxTensor) -> str:
-        """`Resize` takes its scales in float32, so it serves only where their rounding cannot move a size or a place."""
+        """`Resize` takes its scales in float32, so it serves only where rounding cannot move a size or a place."""
         mode = self.style.mode
         scales = np.broadcast_to(self.style.scale, len(x.dims)).astype(float)
         sizes = scales * [length or 1 for length in self.source[1:]]
