@@ -21,7 +21,7 @@ with extra("sphinx"):
 
 
 class zoo_picture(nodes.General, nodes.Element):
-    """A `PictureRequest` and its `PagePicture`. Builders share what was read, so the format is chosen as the page is written."""
+    """Holds a `request` and its `picture`. Builders share the doctree, so the format is chosen only at writing."""
 
 
 class ZooDirective(SphinxDirective):
@@ -106,9 +106,9 @@ def _write_pictures(app: Sphinx, document: nodes.document, docname: str) -> None
             continue
         figure = node.parent
         try:
-            image = _image(app, node["block"], node["picture"], docname)
+            image = _image(app, node["request"], node["picture"], docname)
         except ZooError as error:
-            node.replace_self(_refusal(str(figure.source), node["block"].line, str(error)))
+            node.replace_self(_refusal(str(figure.source), node["request"].line, str(error)))
             continue
         has_caption = len(figure) > 1
         if "width" in figure:  # LaTeX heeds a figure's own width only where text flows around it

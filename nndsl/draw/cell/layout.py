@@ -254,7 +254,7 @@ class MazeRouter:
             turns = any(heading) and side != heading
             there = self.upright.get(ahead, ())
             overlaps = is_upright in there or (turns and point in self.upright) or self.entries.get(ahead, wire) != wire
-            # Wires run to the right and keep to the middle of a gap, which leaves the tracks beside gates to their pins.
+            # Wires prefer to run rightwards, and mid-gap, which leaves the tracks beside gates to their pins.
             hugs_gates = (ahead.column if is_upright else ahead.row) % PERIOD in (1, PERIOD - 1)
             step = 1 + hugs_gates + 2 * (side == LEFT)
             yield ahead, side, step + BEND_COST * turns + CROSSING_COST * bool(there) + OVERLAP_COST * overlaps

@@ -223,7 +223,7 @@ class _UnrolledLayout:
         self.step = lay_out(unrolling.step, heights)
         self.once = lay_out(unrolling.once, heights) if unrolling.once.cards else Placement()
         self.boxes = self.once.boxes | self.step.boxes
-        self.ys = {}
+        self.ys: dict[tuple[Carry, int], float] = {}
         for key, levels in pins.items():
             gap = PIN_GAP if (unrolling.step.cards.get(key) or unrolling.once.cards[key]).text.lines else 0
             for number, level in enumerate(levels):
