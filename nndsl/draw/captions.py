@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from nndsl.draw.outline import Link, Outline
+from nndsl.draw.outline import LayerLink, Outline
 from nndsl.draw.text import TIMES
 from nndsl.errors import counted
 from nndsl.graph.ir import Block, Connection, Graph, Layer, Weight
@@ -11,7 +11,7 @@ from nndsl.graph.styles import Attention, Conv, Identity, Interpolate, Pool, Ran
 
 DOT = " \N{MIDDLE DOT} "
 LINEAR_BY_DEFAULT = ("output", "kernel", "pool", "layernorm", "batchnorm")
-MOST_DESCRIBED = 24
+MOST_DESCRIBED = 24  # layers in a description
 
 
 def joined(separator: str, *phrases: str) -> str:
@@ -55,7 +55,7 @@ def kind(layer: Layer) -> str:
 
 
 def arguments(layer: Layer) -> str:
-    """Without the switches that are off, and a norm's guard against dividing by zero."""
+    """The cell's arguments, other than switches that are off and a norm's `epsilon`."""
     return ", ".join(
         f"{name}={'true' if isinstance(value, Truth) else format(value, 'g')}"
         for name, value in layer.cell.arguments.items()
@@ -89,7 +89,7 @@ def tying(block: Block, member: Layer) -> str:
 
 
 def weight_count(weights: Sequence[Weight]) -> str:
-    """Nothing, if there are none or the data has yet to decide."""
+    """Such as "12 weights". Empty if there are none, or if their number waits for data."""
     counts = [weight.count for weight in weights]
     return counted(sum(filter(None, counts)), "weight") if counts and None not in counts else ""
 
@@ -104,22 +104,22 @@ def totals(graph: Graph) -> str:
     return f"{layers}{DOT}{trained}" + (f" to train{DOT}{fixed:,} not trained" if fixed else "")
 
 
-def side_role(link: Link) -> str:
+def side_role(link: LayerLink) -> str:
     """What a side input is for."""
     is_index = without_copy_numbers(str(link.connection.delay)) == without_copy_numbers(link.source)
     return "gives a delay" if is_index else "query"
 
 
-def arrow(link: Link, graph: Graph, *, with_style: bool = True, with_delay: bool = True) -> str:
-    """Nothing, for an arrow that only passes its values on."""
+def arrow(link: LayerLink, graph: Graph, *, with_style: bool = True, with_delay: bool = True) -> str:
+    """The label of an arrow. It is empty for one that only passes its values on."""
     c = link.connection
     ends = "" if c.value == "out" else f"from {c.value}"
     if c.ports != graph.layers[c.target].cell.ports:
         ends = (f"{c.value} \N{RIGHTWARDS ARROW} " if ends else "to ") + ", ".join(c.ports)
     traits = [
         *(style(c.style, graph.layers[c.source]) if with_style and not isinstance(c.style, Identity) else ()),
-        _delay(c.delay) * with_delay,
-        "fixed" * c.fixed,
+        _delay(c.delay) if with_delay else "",
+        "fixed" if c.fixed else "",
         f"radius {c.radius:g}" if c.radius else "",
         _sharing(c, graph),
         _source_copy(link),
@@ -128,7 +128,7 @@ def arrow(link: Link, graph: Graph, *, with_style: bool = True, with_delay: bool
 
 
 def style(style: Style, source: Layer) -> Iterator[str]:
-    """Its name, and then each setting that is not the default."""
+    """A style's name, and then each setting that is not the default."""
     match style:
         case Pool(size=()):
             yield f"{style.name}, whole image"
@@ -145,9 +145,9 @@ def style(style: Style, source: Layer) -> Iterator[str]:
             yield f"interpolate {TIMES}{_numbers(style.scale)}"
             yield from {style.mode} - {"nearest"}
         case Random():
-            yield f"random {100 * style.share:g}%" + " of units" * style.by_units
+            yield f"random {100 * style.share:g}%" + (" of units" if style.by_units else "")
         case Attention():
-            yield "causal " * style.causal + "attention"
+            yield "causal attention" if style.causal else "attention"
             yield counted(style.heads, "head")
             if style.window:
                 yield f"window {style.window:,}"
@@ -162,11 +162,11 @@ def _numbers(numbers: Sequence[float]) -> str:
 def _delay(delay: int | str) -> str:
     if isinstance(delay, str):
         return f"delayed by {own_name(delay)}"
-    return f"delayed {delay:,}" if delay > 1 else "delayed" * delay
+    return f"delayed {delay:,}" if delay > 1 else "delayed" if delay else ""
 
 
-def _source_copy(link: Link) -> str:
-    """An arrow that leaves a later copy of a repeat and comes back to the first lies within the folded frame."""
+def _source_copy(link: LayerLink) -> str:
+    """Names the copy of a repeat that an arrow comes back from, since folding draws all copies as one."""
     paths = zip(link.connection.source.split("."), link.target.split("."), strict=False)
     source, target = next(((source, target) for source, target in paths if source != target), ("", ""))
     return f"from copy {int(source) + 1:,}" if source.isdecimal() and target.isdecimal() else ""
@@ -178,4 +178,4 @@ def _sharing(connection: Connection, graph: Graph) -> str:
         return ""
     if connection.owns_weight:
         return "" if ">" in key else f"named {own_name(key)}"  # the default key is `source->target`
-    return f"tied to {own_name(key)}" + ", transposed" * connection.transposed
+    return f"tied to {own_name(key)}" + (", transposed" if connection.transposed else "")

@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike
 from nndsl.draw.picture import checked_suffix
 from nndsl.draw.text import FONT, showable, text_width
 from nndsl.draw.themes import THEMES
+from nndsl.draw.writers.svg import converted
 from nndsl.errors import ZooError
 from nndsl.files import write_whole
 
@@ -33,11 +34,11 @@ POINTS_PER_INCH = 72
 TEXT_SIZE = 11
 TITLE_SIZE = 15
 WIDE_RANGE = 30  # values that differ by more than this factor get a logarithmic axis
-WIDTH = 760
+WIDTH = 760  # like all lengths here, in points
 PANEL_HEIGHT = 260
 TITLE_HEIGHT = 36
 WIDEST_NAME = 200
-MOST_DOTS = 40  # on the lines of a panel
+MOST_DOTS = 40  # a panel with no more points than this marks each one
 DAY = 86_400_000  # in milliseconds
 CALENDAR = (-719_000 * DAY, 2_932_000 * DAY)  # the years 1 to 9999, which Matplotlib can label
 RANKING_PANEL_WIDTH = 190
@@ -110,7 +111,8 @@ def _plot_lines(axes: "Axes", panel: Subplot, number: int) -> None:
     values = np.concatenate(ys)
     if panel.has_dates and CALENDAR[0] < times.min() <= times.max() < CALENDAR[1]:
         xs = [dates.date2num(x.astype("datetime64[ms]")) for x in xs]
-        axes.xaxis.set_major_locator(locator := dates.AutoDateLocator("UTC", minticks=4))
+        locator = dates.AutoDateLocator("UTC", minticks=4)
+        axes.xaxis.set_major_locator(locator)
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, "UTC"))
     elif panel.has_dates:
         xs = [1970 + x / (365.2425 * DAY) for x in xs]
@@ -131,14 +133,14 @@ def _plot_lines(axes: "Axes", panel: Subplot, number: int) -> None:
 
 
 def write_ranking(path: Path, title: str, labels: Sequence[str], columns: Mapping[str, Sequence[float | None]]) -> None:
-    """A row for each label, with the first set off in colour, and a panel for each measure."""
+    """Writes a dot chart: a row for each label, with the first in another colour, and a panel for each measure."""
     rows = [_shortened(f"{place}. {label}", WIDEST_LABEL) for place, label in enumerate(labels, 1)]
     width = max(text_width(row, TEXT_SIZE) for row in rows) + RANKING_PANEL_WIDTH * len(columns)
     with _chart(path, title, width, RANKING_FRAME + RANKING_ROW * len(rows)) as figure:
         for number, (name, values) in enumerate(columns.items()):
             known = {place: value for place, value in enumerate(values) if value is not None and math.isfinite(value)}
             axes = figure.add_subplot(1, len(columns), number + 1)
-            colours = [COLOURS[place == 0] for place in known]
+            colours = [COLOURS[0] if place else COLOURS[1] for place in known]
             axes.scatter(list(known.values()), list(known), c=colours, clip_on=False)
             _scale_to(axes, "x", list(known.values()), True, 3)
             axes.set_xlabel(_shortened(name, RANKING_PANEL_WIDTH - 20))
@@ -162,12 +164,7 @@ def _chart(path: Path, title: str, width: float, height: float) -> Iterator["Fig
         yield figure
         figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None})
     svg = "<svg" + text.getvalue().partition("<svg")[2]  # without the XML prologue
-    if path.suffix.lower() == ".svg":
-        write_whole(path, svg.encode())
-        return
-    from nndsl.draw.writers.convert import converted
-
-    write_whole(path, converted(svg, path.suffix.lower()))
+    write_whole(path, svg.encode() if path.suffix.lower() == ".svg" else converted(svg, path.suffix.lower()))
 
 
 def _shortened(text: str, width: float, size: int = TEXT_SIZE) -> str:

@@ -16,7 +16,7 @@ MARGIN = 24
 ARROW_LENGTH = 10
 TITLE_SIZE = 22
 TITLE_GAP = 16
-NARROWEST_TITLE = 420
+NARROWEST_TITLE = 420  # a title is wrapped to its figure's width, but to no less than this
 
 
 class Stroke(NamedTuple):
@@ -127,7 +127,7 @@ class DotNode(NamedTuple):
 
 
 class DotEdge(NamedTuple):
-    """Joins two nodes, by their keys. One that is no `constraint` may point against the flow."""
+    """Joins two nodes, by their keys. As in Graphviz, only an edge that is a `constraint` decides ranks."""
 
     source: Hashable
     target: Hashable
@@ -138,7 +138,7 @@ class DotEdge(NamedTuple):
 
 
 class Figure:
-    """One network or cell. `title` and `description` are for those who cannot see it; a visible title is a label."""
+    """One network or cell. `title` and `description` are for screen readers; a visible title is a label."""
 
     def __init__(
         self,

@@ -16,6 +16,7 @@ class Point(NamedTuple):
         return self.moved((other.x - self.x) * share, (other.y - self.y) * share)
 
     def stepped(self, other: "Point", length: float) -> "Point":
+        """The point at this distance from here, in the direction of the other."""
         return self.towards(other, length / (dist(self, other) or 1))
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from nndsl.files import write_whole
 from nndsl.tensor.program import Array
 
-SMALLEST_TILE = 56
+SMALLEST_TILE = 56  # pixels; a smaller image is enlarged by a whole factor
 INNER_GAP = 2  # between the tiles of one row of the data
 GAP = 8
 MOST_TILES_IN_A_LINE = 16
 MOST_PIXELS = 8_000_000
-PAPER = (190, 208, 230)  # no grey, so that the edge of every grey image shows
+PAPER = (190, 208, 230)  # not a grey, so that the edge of every grey image shows
 
 
 def write_montage(path: Path, images: Array) -> int:

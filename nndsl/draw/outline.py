@@ -7,13 +7,13 @@ from itertools import accumulate
 
 from nndsl.draw.figure import Stroke
 from nndsl.graph.ir import Block, Connection, Graph, Layer
-from nndsl.graph.styles import Attention, Full, Style
+from nndsl.graph.styles import Full, Style
 
 MOST_DRAWN = 2_000  # units, or cards
 
 
 @dataclass(frozen=True, eq=False)
-class Link:
+class LayerLink:
     """A connection as it is drawn, or a side input to one: the layer that is its `query=`, or that gives its delay.
 
     `through` is the style of an undrawn layer on the way.
@@ -41,14 +41,14 @@ class Link:
 class Outline:
     """Some layers of a graph, and the links between them. `holders` are the inner networks around each layer."""
 
-    def __init__(self, graph: Graph, layers: Mapping[str, Layer], links: Iterable[Link]) -> None:
+    def __init__(self, graph: Graph, layers: Mapping[str, Layer], links: Iterable[LayerLink]) -> None:
         self.graph = graph
         self.title = graph.title or graph.name
         self.layers = layers
         self.links = list(links)
         self.holders = {name: _holders(graph, layer.block) for name, layer in layers.items()}
-        self.arriving: dict[str, list[Link]] = {name: [] for name in layers}
-        self.leaving: dict[str, list[Link]] = {name: [] for name in layers}
+        self.arriving: dict[str, list[LayerLink]] = {name: [] for name in layers}
+        self.leaving: dict[str, list[LayerLink]] = {name: [] for name in layers}
         for link in self.links:
             self.arriving[link.target].append(link)
             self.leaving[link.source].append(link)
@@ -57,12 +57,12 @@ class Outline:
         return [link.source for link in self.arriving[name]] + [link.target for link in self.leaving[name]]
 
     def is_inner_end(self, name: str) -> bool:
-        """The ends of an inner network are hidden layers of the whole, unless the whole ends there too."""
+        """Whether it is an inner network's input or output, and so only a hidden layer of the whole network."""
         layer = self.layers[name]
         return bool(layer.block and layer.cell.roles and not layer.cell.mark and self.leaving[name])
 
     def children(self, names: Sequence[str], depth: int) -> dict[str | Block, list[str]]:
-        """Sorts the layers of a network at this depth of nesting into its own layers and its inner networks."""
+        """Groups the layers of one network, at this depth of nesting, by child: a layer itself, or an inner network."""
         found: dict[str | Block, list[str]] = defaultdict(list)
         for name in names:
             found[self.holders[name][depth] if len(self.holders[name]) > depth else name].append(name)
@@ -70,13 +70,13 @@ class Outline:
 
 
 def fold(graph: Graph) -> Outline:
-    """Folds each repeat onto its first copy. Arrows enter there, so all that arrives at a later one is internal."""
+    """Folds each repeat onto its first copy. Arrows from outside enter there, so later copies add no links."""
     layers = {name: layer for name, layer in graph.layers.items() if _in_first_copy(name) == name}
     return Outline(graph, layers, (link for c in graph.connections if c.target in layers for link in _links(c)))
 
 
 def elided(columns: Sequence[Sequence[str]], counts: Mapping[str, int]) -> list[list[str]]:
-    """Keeps the two ends of a network whose layers count for more than can be drawn. An empty column marks the gap."""
+    """Drops the middle of a network whose `counts` add up to more than `MOST_DRAWN`. An empty column marks the gap."""
     layers = [name for column in columns for name in column]
     kept = set(layers)
     if sum(counts[name] for name in layers) > MOST_DRAWN:
@@ -90,12 +90,10 @@ def _in_first_copy(name: str) -> str:
     return ".".join("0" if part.isdecimal() else part for part in name.split("."))
 
 
-def _links(connection: Connection) -> Iterator[Link]:
-    style = connection.style
-    yield Link(_in_first_copy(connection.source), connection.target, style, connection)
-    for side_input in (connection.delay, style.query if isinstance(style, Attention) else None):
-        if isinstance(side_input, str):
-            yield Link(_in_first_copy(side_input), connection.target, Full(), connection)
+def _links(connection: Connection) -> Iterator[LayerLink]:
+    yield LayerLink(_in_first_copy(connection.source), connection.target, connection.style, connection)
+    for side_input in connection.side_sources:
+        yield LayerLink(_in_first_copy(side_input), connection.target, Full(), connection)
 
 
 def _holders(graph: Graph, name: str | None) -> tuple[Block, ...]:

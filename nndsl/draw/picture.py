@@ -1,4 +1,4 @@
-"""Where drawing starts: graphs in; SVG, PNG, PDF or DOT out. Each view and format is imported when it is asked for."""
+"""Where drawing starts: graphs in; SVG, PNG, PDF or DOT out. Each view, and Graphviz, is imported when it is needed."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 from nndsl.draw.figure import Figure
 from nndsl.draw.sheet import arrange, credit, legend_of
 from nndsl.draw.themes import THEMES
-from nndsl.draw.writers.svg import to_svg
+from nndsl.draw.writers.svg import to_png_or_pdf, to_svg
 from nndsl.errors import ZooError, listing, unknown
 from nndsl.files import PathLike, explained, write_whole
 from nndsl.graph.ir import Graph
@@ -44,8 +44,6 @@ def draw(
     svg = to_svg(sheet, THEMES[theme])
     content = svg.encode()
     if suffix in (".png", ".pdf"):
-        from nndsl.draw.writers.convert import to_png_or_pdf
-
         content = to_png_or_pdf(sheet, THEMES[theme], suffix)
     elif suffix == ".dot":
         from nndsl.draw.writers.dot import to_dot

@@ -8,9 +8,9 @@ from nndsl.draw.figure import MARGIN, RADIUS, Figure, Graphic, Polyline, Rectang
 from nndsl.draw.geometry import ORIGIN, Box, Point, square
 from nndsl.draw.text import Paragraph, typeset
 
-LONGEST_LONE_ROW = 2_400
+LONGEST_LONE_ROW = 2_400  # figures that are wider together are packed into a poster
 GAP = 32
-WIDEST_GAP = 240
+WIDEST_GAP = 240  # that is added between figures to fill a row
 ASPECT = 1.3  # a poster's ideal width, over its height
 WIDTHS_TRIED = 60
 CREDIT = "Drawn by nndsl, after the Neural Network Zoo by Fjodor van Veen (Asimov Institute)"
@@ -130,7 +130,7 @@ def legend_of(figures: Sequence[Figure], width: float) -> list[Graphic]:
 
 
 def _samples(figures: Sequence[Figure]) -> Iterator[tuple[Unit | Rectangle | Stroke, str]]:
-    """Each look in use, with its meaning. One that the poster lacks comes last, and goes by the name of its cell."""
+    """Each look in use, with its meaning. One that is not in `MEANINGS` comes last, under its cell's name."""
     cells = {(unit.colour, unit.mark): unit.cell for figure in figures for unit in figure.units}
     for look in MEANINGS | cells:
         if look in cells:

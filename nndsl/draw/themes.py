@@ -6,7 +6,7 @@ from typing import NamedTuple
 from nndsl.draw.figure import Stroke
 
 PALETTE = ("yellow", "green", "orange", "blue", "pink", "grey")
-TINT = 0.3
+TINT = 0.3  # the opacity of a fill that has text on it
 
 
 class Theme(NamedTuple):

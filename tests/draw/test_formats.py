@@ -13,7 +13,7 @@ import vl_convert
 
 import nndsl
 from nndsl.draw.text import FONT, text_width
-from nndsl.draw.writers.convert import LONGEST_PDF, LONGEST_PNG
+from nndsl.draw.writers.svg import LONGEST_PDF, LONGEST_PNG
 
 
 def size_of(svg: str) -> tuple[int, int]:

@@ -7,23 +7,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from nndsl.draw.cell.formulas import (
-    ELLIPSIS,
-    PRECEDENCE,
-    SYMBOLS,
-    Formula,
-    applied,
-    formula,
-    reading,
-    unscaled,
-    weighed,
-)
+from nndsl.draw.cell import formulas
+from nndsl.draw.cell.formulas import Formula, formula
 from nndsl.graph.expressions import OPERATORS, RANDOM, Apply, Read, Term, walk
 from nndsl.graph.ir import Cell, Connection
 
 MOST_GATES = 80
 MOST_OPERANDS = 3
-LONGEST_CONSTANT = 28
+LONGEST_CONSTANT = 28  # letters of a constant expression that is written on its gate
 REDUCTIONS = frozenset({"sum", "mean", "max", "softmax", "batch_mean"})
 COMMUTING = ("+", "*", "maximum", "minimum")
 
@@ -43,7 +34,7 @@ class Gate:
 
     @cached_property
     def upstream(self) -> frozenset[Gate]:
-        """Itself, and all that it is worked out from within the step."""
+        """Its fan-in cone: itself, and all gates that it depends on within the step."""
         return frozenset([self]).union(*(operand.upstream for operand in self.operands))
 
 
@@ -73,6 +64,7 @@ class Circuit:
             self._list(root)
 
     def _list(self, gate: Gate) -> None:
+        """Adds a gate to `gates` in post-order."""
         if gate not in self.gates:
             for operand in gate.operands:
                 self._list(operand)
@@ -89,18 +81,19 @@ class Circuit:
         results = {}
         for name, term in terms:
             if name == "out" or self._has_room():
-                results[Gate("result", name + "(t)" * (name in kept), [self._gate(term)])] = name
+                results[Gate("result", f"{name}(t)" if name in kept else name, [self._gate(term)])] = name
         for result, name in results.items():  # the result shows that name, so its wire need not
             result.operands[0].names[:] = [other for other in result.operands[0].names if other != name]
         return results
 
     def _has_room(self) -> bool:
+        """Spends one gate of the limit. Once that is used up, the circuit is no longer whole."""
         self.room -= 1
         self.is_whole &= self.room >= 0
         return self.is_whole
 
     def _gate(self, term: Term) -> Gate:
-        term = unscaled(term)
+        term = formulas.unscaled(term)
         if _is_constant(term):
             return Gate("learned" if _learns(term) else "constant", formula(term).text)
         if term not in self.made:
@@ -110,13 +103,13 @@ class Circuit:
 
     def _read(self, read: Read) -> Gate:
         if read.delay:
-            return Gate("past", reading(read))
+            return Gate("past", formulas.reading(read))
         if read.kind != "value":
             loops = [loop for loop in self.other_loops if read.name in loop.ports and read.kind != "feed"]
             self.is_whole &= len(loops) < MOST_OPERANDS
             loops = loops[: MOST_OPERANDS - 1]
             sources = [self._gate(Read("value", loop.value, int(loop.delay))) for loop in loops]
-            return Gate("port", reading(read), sources, [weighed(loop, "U", "") for loop in loops])
+            return Gate("port", formulas.reading(read), sources, [formulas.weighed(loop, "U", "") for loop in loops])
         if not self._has_room():
             return Gate("constant", read.name)
         gate = self._gate(self.cell.values[read.name])
@@ -126,9 +119,9 @@ class Circuit:
         return gate
 
     def _apply(self, term: Apply) -> Gate:
-        """Equal work on equal operands is one gate, unless it draws a random number."""
+        """A gate for a call, with common subexpressions shared, unless they draw a random number."""
         if not self._has_room():
-            return Gate("constant", ELLIPSIS)
+            return Gate("constant", formulas.ELLIPSIS)
         call = term.written or term
         if sum(not _is_constant(argument) for argument in call.arguments) > MOST_OPERANDS:
             call = term
@@ -141,7 +134,7 @@ class Circuit:
 
 def _face(call: Apply, wired: Sequence[int]) -> tuple[str, Sequence[str]]:
     """The words on a gate, which hold its constants; and the marks by which these words name its wires."""
-    symbol = SYMBOLS.get(call.function, call.function)
+    symbol = formulas.SYMBOLS.get(call.function, call.function)
     is_plain = len(wired) == 1 or call.function in OPERATORS or call.function in COMMUTING
     if len(wired) == len(call.arguments) and is_plain:
         return symbol.replace("/", "\N{DIVISION SIGN}"), ()
@@ -149,12 +142,12 @@ def _face(call: Apply, wired: Sequence[int]) -> tuple[str, Sequence[str]]:
     if call.function in OPERATORS:
         if call.function in ("+", "*"):
             constant = formula(call.arguments[1 - wired[0]])
-            return f"{symbol} {constant.within(PRECEDENCE[call.function])}", ()
+            return f"{symbol} {constant.within(formulas.PRECEDENCE[call.function])}", ()
         if (call.function, call.arguments[1]) == ("^", 2):
             return "square", ()
         marks = {wired[0]: ""}
     arguments = [Formula(marks[n]) if n in marks else formula(a) for n, a in enumerate(call.arguments)]
-    text = applied(call.function, arguments).text.strip()
+    text = formulas.applied(call.function, arguments).text.strip()
     if call.function == "/":
         text = f"\N{DIVISION SIGN}{text[1:]}" if wired[0] == 0 else f"{text[:-1]}\N{DIVISION SIGN}"
     return text, list(marks.values()) if len(wired) > 1 else ()

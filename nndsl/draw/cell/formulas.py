@@ -22,8 +22,8 @@ SYMBOLS = {
 PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "^": 4}  # a comparison has 0
 SIGN = 3  # the precedence of a leading minus
 ATOM = 5
-LONGEST = 300
-DEEPEST = 40
+LONGEST = 300  # letters
+DEEPEST = 40  # levels of nesting
 
 
 class Formula(NamedTuple):
@@ -35,14 +35,14 @@ class Formula(NamedTuple):
 
 
 def unscaled(term: Term) -> Term:
-    """Without a factor of 1, which a default such as `strength=1` leaves behind."""
+    """Drops a factor of 1, which a default such as `strength=1` leaves behind."""
     while isinstance(term, Apply) and not term.written and term.function == "*" and 1 in term.arguments:
-        term = term.arguments[term.arguments[0] == 1]
+        term = term.arguments[1 if term.arguments[0] == 1 else 0]
     return term
 
 
 def formula(term: Term) -> Formula:
-    """What is too long or too deep to read ends in an ellipsis."""
+    """A term as text. What is too long or too deep to read ends in an ellipsis."""
 
     @lru_cache(maxsize=None, typed=True)  # shared subterms would take exponential time
     def of(part: Term, depth: int) -> Formula:
@@ -86,7 +86,7 @@ def reading(read: Read) -> str:
 
 
 def weighed(connection: Connection, matrix: str, operand: str) -> str:
-    """What an arrow makes of its operand."""
+    """An arrow's effect on its operand as a formula, such as `W input`."""
     match connection.style:
         case Full() | Random():
             return f"{matrix} {operand}".strip()
@@ -94,4 +94,4 @@ def weighed(connection: Connection, matrix: str, operand: str) -> str:
             return f"w {TIMES} {operand}".strip()
         case Identity():
             return operand
-    return connection.style.name + f"({operand})" * bool(operand)
+    return f"{connection.style.name}({operand})" if operand else connection.style.name

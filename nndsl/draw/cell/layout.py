@@ -13,7 +13,7 @@ from typing import NamedTuple
 from nndsl.draw.cell.circuit import Circuit, Gate
 
 TALLEST_TOWER = 2
-PERIOD = 8  # every so many lines of the routing grid, one runs through the gates; the others are tracks
+PERIOD = 8  # lines of the routing grid from one gate to the next; those in between are tracks
 BEND_COST = 9  # in steps of the routing grid
 CROSSING_COST = 14
 OVERLAP_COST = 1_000
@@ -30,7 +30,9 @@ class GridPoint(NamedTuple):
         return abs(self.column - other.column) + abs(self.row - other.row)
 
 
-LEFT, RIGHT, ABOVE, BELOW = SIDES = GridPoint(-1, 0), GridPoint(1, 0), GridPoint(0, -1), GridPoint(0, 1)
+SIDES = GridPoint(-1, 0), GridPoint(1, 0), GridPoint(0, -1), GridPoint(0, 1)
+LEFT, RIGHT, ABOVE, BELOW = SIDES
+SearchNode = tuple[GridPoint, GridPoint]  # a point, and the direction in which a path reached it
 
 
 class Wire(NamedTuple):
@@ -130,13 +132,11 @@ class Floorplan:
         return tower if is_free else []
 
     def _place_tower(self, tower: list[Gate], row: int, least: int) -> None:
-        """It takes a column of its own in this row and all below."""
+        """Gives a tower a column of its own, in this row and all below."""
         for source in tower[0].operands:
             self._place(source, row)
         rows = [other for other in self.free if other >= row]
-        column = max(
-            least, self.towers_end, *(self.free[other] for other in rows), *map(self._after, tower[0].operands)
-        )
+        column = max(least, self.towers_end, *map(self.free.__getitem__, rows), *map(self._after, tower[0].operands))
         self.places |= {gate: GridPoint(column, -1 - level) for level, gate in enumerate(tower)}
         self.towers_end = column + 1
         self.free |= dict.fromkeys(rows, self.towers_end)
@@ -172,7 +172,7 @@ class Floorplan:
             self.places.setdefault(sums.operands[0], GridPoint(0, len(rows)))
 
     def wires(self) -> Iterator[Wire]:
-        """Each enters its gate at the first side that suits it and is still free."""
+        """A wire for each operand. It enters its gate at the first side that suits it and is still free."""
         for gate, place in self.places.items():
             taken: list[GridPoint] = []
             for operand, tag in zip(gate.operands, gate.tags or [""] * len(gate.operands), strict=True):
@@ -216,16 +216,16 @@ class MazeRouter:
         return start.column != end.column and start.row != end.row, start.distance(end)
 
     def _search(self, wire: Wire) -> list[GridPoint]:
-        """A*, over a point and the direction in which the path reached it. Of equals, the furthest on goes first."""
+        """A* search, with the Manhattan distance as its heuristic. Ties go to the longer path."""
         goal = self.at[wire.target].beside(wire.side)
         # A branch starts clear of the arrowhead, and not where another wire crosses.
         earlier = (point for other, path in self.paths.items() if other.source is wire.source for point in path[1:-2])
         branches = [point for point in dict.fromkeys(earlier) if self.owners[point] == {wire.source}]
-        queue: list[tuple[int, int, int, tuple[GridPoint, GridPoint], tuple[GridPoint, GridPoint] | None]] = []
+        queue: list[tuple[int, int, int, SearchNode, SearchNode | None]] = []
         for number, point in enumerate([self.at[wire.source], *branches]):
             spent = BEND_COST if branches and not number else 0
             heappush(queue, (spent + point.distance(goal), -spent, number, (point, GridPoint(0, 0)), None))
-        parents: dict[tuple[GridPoint, GridPoint], tuple[GridPoint, GridPoint] | None] = {}
+        parents: dict[SearchNode, SearchNode | None] = {}
         while True:
             _, minus_spent, _, state, parent = heappop(queue)
             if state in parents:

@@ -14,14 +14,14 @@ from nndsl.draw.text import Label, Paragraph, typeset
 COLOURS = {"pointwise": "pink", "function": "yellow", "reduction": "blue", "random": "orange", "learned": "green"}
 BARE = ("past", "result")  # the kinds of gate that are only words
 GATE_HEIGHT = 28
-CLEARANCE = 15
+CLEARANCE = 15  # around a gate and its words
 TRACK_WIDTH = 12
-JUNCTION = 3.5
+JUNCTION = 3.5  # the radius of the dot at which a wire branches
 FRAME_ROOM = 14
 
 
 class Schematic:
-    """Only the wires can tell which floorplan is better, so both are routed."""
+    """A circuit's shapes. Both floorplans are routed, and the one with the cheaper wires is drawn."""
 
     def __init__(self, circuit: Circuit) -> None:
         plans = [Floorplan(circuit, larger_first) for larger_first in (False, True)]
@@ -110,15 +110,13 @@ class Schematic:
                 yield Rectangle(box, "grey", 4)
                 yield from _face(gate).centred(box.centre)
             elif gate.kind not in BARE:
-                yield Rectangle(
-                    box, COLOURS.get(gate.kind), 4 if gate.kind in ("function", "reduction", "port") else 14
-                )
+                rounding = 4 if gate.kind in ("function", "reduction", "port") else GATE_HEIGHT / 2
+                yield Rectangle(box, COLOURS.get(gate.kind), rounding)
 
     def _line(self, wire: Wire, path: Sequence[GridPoint]) -> Polyline:
         first = self._border(wire.source, path[1]) if path[0] == self.at[wire.source] else self._point(path[0])
-        turns = [
-            b for a, b, c in zip(path, path[1:], path[2:], strict=False) if a.column != c.column and a.row != c.row
-        ]
+        triples = zip(path, path[1:], path[2:], strict=False)
+        turns = [b for a, b, c in triples if a.column != c.column and a.row != c.row]
         # A corner that is given twice is not rounded, and so stays under the dot of a branch.
         corners = [self._point(turn) for turn in turns for _ in range(1 + (turn in self.branches))]
         return _arrow(first, *corners, self._border(wire.target, path[-2]))

@@ -22,7 +22,7 @@ MEANINGS = {"reduction": "across units or the batch", "random": "random", "learn
 
 
 def cell_figures(graph: Graph, wanted: str | None) -> list[Figure]:
-    """One for each distinct cell among the layers that `wanted` names, or else for each that is worth a circuit."""
+    """A figure for each distinct cell among the layers that `wanted` names or, with None, each that is worth one."""
     distinct = list(islice(_distinct(graph, _named(graph, wanted)), 4 * MOST_CELLS))
     chosen = [entry for entry in distinct if wanted or _is_worth_drawing(entry[1])] or distinct
     remark = "The network has more cells. Choose one by its layer's name." if len(chosen) > MOST_CELLS else ""
@@ -59,7 +59,7 @@ def _distinct(graph: Graph, layers: Sequence[Layer]) -> Iterator[tuple[Layer, Ci
 
 
 def _is_worth_drawing(circuit: Circuit) -> bool:
-    """A lone activation is not."""
+    """Whether it is more than a lone activation."""
     return bool(circuit.sums) or sum(gate.kind in COLOURS for gate in circuit.gates) > 1
 
 
@@ -85,7 +85,7 @@ def _figure(layer: Layer, circuit: Circuit, equations: list[str], remark: str) -
 
 
 def _sums(graph: Graph, layer: Layer, loops: Sequence[Connection]) -> Iterator[str]:
-    """What reaches the ports of a layer that has a loop."""
+    """The equations of the weighted sums that reach the ports of a layer with a loop."""
     cell = layer.cell
     feeds = [c for c in graph.arriving(layer.name) if c.source != c.target]
     split = {part.name for part in cell.parts if isinstance(part, Read) and part.kind in ("feed", "loop")}
@@ -94,7 +94,7 @@ def _sums(graph: Graph, layer: Layer, loops: Sequence[Connection]) -> Iterator[s
         feed = [weighed(c, "W", "input") for c in feeds if port in c.ports]
         loop = [weighed(c, "U", _source(c)) for c in loops if port in c.ports]
         is_weighted = any(c.style.weighted and c.style.biased for c in (*feeds, *loops) if port in c.ports)
-        offset = ["bias"] * (is_weighted if layer.bias is None else bool(layer.bias))
+        offset = ["bias"] if layer.bias or (layer.bias is None and is_weighted) else []
         sums = {f"{port}.feed": feed + offset, f"{port}.loop": loop} if port in split else {port: feed + loop + offset}
         for name, terms in sums.items():
             ports[" + ".join(captions.abridged(terms)) or "0"].append(name)
@@ -111,5 +111,5 @@ def _equations(layer: Layer) -> Iterator[str]:
     cell = layer.cell
     for name, term in cell.values.items():
         start = f", starting at {number(cell.starts[name]).text}" if name in cell.starts else ""
-        yield f"{'running ' * (name in cell.running)}{name} = {formula(term).text}{start}"
+        yield f"{'running ' if name in cell.running else ''}{name} = {formula(term).text}{start}"
     yield from (f"penalty = {formula(term).text}" for term in cell.penalties)

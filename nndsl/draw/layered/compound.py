@@ -14,9 +14,9 @@ from nndsl.draw.layered.sugiyama import SIDE_GAP, Rank, Segment, Vertex
 STUB = 9  # how far an edge runs straight from a box
 LABEL_GAP = 7
 THINNEST_RANK = 8
-TALLEST_COLUMN = 1_300
-PAGE_ASPECT = 1.3
-GUTTER = 26
+TALLEST_COLUMN = 1_300  # a taller diagram is broken into columns
+PAGE_ASPECT = 1.3  # the width over the height that those columns aim at
+GUTTER = 26  # on each side of the edge that leads to the next column
 BORDER = ""  # in place of a key, the frame's own border
 
 
@@ -49,9 +49,8 @@ def lay_out(diagram: Diagram, least_heights: Mapping[str, float]) -> Placement:
         flow = [(child[edge.source], child[edge.target], edge.stroke.delayed) for edge in between.values()]
         order = sugiyama.flow_order(list(members), flow)[:: -1 if diagram.unrolled else 1]
         position = {name: number for number, name in enumerate(order)}
-        legs += [
-            Leg(n, *sorted((e.source, e.target), key=lambda key: position[child[key]])) for n, e in between.items()
-        ]
+        for number, edge in between.items():
+            legs.append(Leg(number, *sorted((edge.source, edge.target), key=lambda key: position[child[key]])))
         crossing = defaultdict(list)
         for leg in legs:
             crossing[child.get(leg.upper)].append(leg._replace(lower=BORDER))
@@ -99,7 +98,7 @@ class _FrameLayout:
             sugiyama.assign_pins(self.boxes[key])
 
     def _ranking(self, depth: dict[str, int], legs: Sequence[Leg]) -> dict[str, int]:
-        """By longest path. But frames are tall, so dead-end ones share the last one's rank; and sources sink."""
+        """Longest-path ranking. Dead-end frames, being tall, share the last frame's rank, and sources move down."""
         if self.diagram.unrolled:
             return {key: number for number, key in enumerate(self.boxes)}
         dead_ends = self.frames.keys() - {leg.upper for leg in legs}

@@ -13,7 +13,7 @@ from nndsl.draw import captions
 from nndsl.draw.figure import Disc, DotCluster, DotEdge, DotNode, Graphic, Polyline, Rectangle, Stroke
 from nndsl.draw.geometry import Box, Point
 from nndsl.draw.layered.sugiyama import PIN_GAP, flow_order, longest_paths
-from nndsl.draw.outline import Link, Outline, elided
+from nndsl.draw.outline import LayerLink, Outline, elided
 from nndsl.draw.text import TIMES, Paragraph, text_width, typeset
 from nndsl.graph.ir import Block, Graph, Layer
 
@@ -21,7 +21,7 @@ LINE_WIDTH = 1.5
 ROUNDING = 8
 PADDING = 6  # above and below a card's text, and twice that beside it
 FRAME_PADDING = 14
-JUNCTION = 7
+JUNCTION = 7  # the diameter of a card with no words
 USUAL_WIDTH = 200  # cards are as wide as the widest, up to this
 WIDEST_LABEL = 170
 LOOP_REACH = 26
@@ -50,7 +50,7 @@ class Connector:
     symmetric: bool = False
 
     @staticmethod
-    def of(link: Link, graph: Graph) -> "Connector":
+    def of(link: LayerLink, graph: Graph) -> "Connector":
         if link.is_side_input:
             return Connector(link.source, link.target, (captions.side_role(link),))
         text = captions.arrow(link, graph)
@@ -58,7 +58,7 @@ class Connector:
 
     @cached_property
     def label(self) -> Paragraph:
-        """Lines break between the phrases of a text."""
+        """Its texts, typeset with line breaks only between phrases."""
         lines = []
         for first, *rest in (text.split(", ") for text in self.texts):
             lines.append(first)
@@ -68,7 +68,7 @@ class Connector:
         return typeset(*lines, muted=True)
 
     def line(self, route: Iterable[Point], head: bool = True) -> Polyline:
-        """Leaves out the points at which the route turns by no more than about a pixel."""
+        """The line along a route, without the points at which that turns by no more than about a pixel."""
         points: list[Point] = []
         for point in route:
             while len(points) > 1 and any(
@@ -181,7 +181,7 @@ class Diagram:
                 yield from right.below(Point(frame.right - FRAME_PADDING, frame.top + PADDING), "end")
 
     def dot(self, column: str = "") -> Iterator[DotNode | DotEdge]:
-        """A `column` with a name is a cluster around all of it."""
+        """The diagram as a graph for DOT. A `column` with a name becomes a cluster around it."""
         frames = {key: DotCluster(f"{column}/{key}", str(left + right)) for key, (left, right) in self.headings.items()}
         outer = [DotCluster(column, column, framed=False)] if column else []
         for key, (text, colour, blocks) in self.cards.items():
@@ -194,7 +194,7 @@ def layer_card(outline: Outline, layer: Layer, *details: str) -> Card:
     colour = layer.cell.colour
     if outline.is_inner_end(layer.name):
         colour = "green" if "output" in layer.cell.roles else "grey"
-    name = f"{layer.own_name}: {captions.kind(layer)}" + ", backward" * layer.backward
+    name = f"{layer.own_name}: {captions.kind(layer)}" + (", backward" if layer.backward else "")
     return Card(typeset(name, size=13, bold=True) + typeset(*details), colour, outline.holders[layer.name])
 
 
@@ -205,7 +205,7 @@ def frame_heading(block: Block, detail: str = "") -> tuple[Paragraph, Paragraph]
 
 
 def _merged(connectors: Iterable[Connector]) -> list[Connector]:
-    """Those with the same ends and look become one, with a line of words for each. A plain skip stays apart."""
+    """Merges connectors with the same ends and stroke, with a line of words for each. Unlabelled ones stay apart."""
     groups: dict[tuple[Connector, bool], list[str]] = defaultdict(list)
     for connector in connectors:
         groups[replace(connector, texts=()), any(connector.texts)] += connector.texts

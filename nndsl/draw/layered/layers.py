@@ -30,6 +30,5 @@ def layers_figure(graph: Graph) -> Figure:
     diagram = Diagram(cards, (Connector.of(link, graph) for link in outline.links), headings)
     body = list(diagram.graphics(lay_out(diagram, {})))
     graphics = titled(body, outline.title, captions.totals(graph), diagram.omission)
-    return Figure(
-        graphics, outline.title, captions.description(outline, list(cards), "Its layers"), diagram.dot(), "TB"
-    )
+    description = captions.description(outline, list(cards), "Its layers")
+    return Figure(graphics, outline.title, description, diagram.dot(), "TB")

@@ -17,11 +17,11 @@ from statistics import fmean
 import networkx as nx
 
 SIDE_GAP = 18  # between neighbours in a rank
-SWEEPS = 4
-RELAXATIONS = 12
+SWEEPS = 4  # of the barycentre heuristic, in each direction
+RELAXATIONS = 12  # rounds of coordinate assignment, in each direction
 PIN_GAP = 14.0
 TRACK_GAP = 9
-MOST_TRACKS = 12
+MOST_TRACKS = 12  # in a channel; with more, its segments slant
 
 
 @dataclass(eq=False)
@@ -118,7 +118,7 @@ def _reorder(rank: Rank, order: Rank) -> None:
 
 
 def _crossings(rank: Rank) -> int:
-    """Those beneath a rank: the inversions among the segments' lower ends."""
+    """Counts the crossings beneath a rank, as the inversions among the segments' lower ends."""
     count = 0
     ends: list[float] = []
     for _, end in sorted(segment.positions for vertex in rank for segment in vertex.below):
@@ -159,7 +159,7 @@ def assign_x(ranks: Sequence[Rank]) -> None:
 
 
 def _aligned(rank: Rank) -> Iterator[Segment]:
-    """The segments beneath a rank that lead at both ends, and cross no better one. Those between dummies are best."""
+    """The segments beneath a rank to make vertical: leaders at both ends that cross no better one. Dummies first."""
     leading = {lower: _leader(lower.above) for lower in {segment.lower for vertex in rank for segment in vertex.below}}
     wanted = [segment for vertex in rank if (segment := _leader(vertex.below)) and leading[segment.lower] is segment]
     taken: list[tuple[int, int]] = []
@@ -172,7 +172,7 @@ def _aligned(rank: Rank) -> Iterator[Segment]:
 
 
 def _leader(segments: Sequence[Segment]) -> Segment | None:
-    """The median of those with the highest priority. An even number have none, so that a fork stays symmetric."""
+    """The median segment of the highest priority. None among an even number, so that a fork stays symmetric."""
     highest = max((segment.priority for segment in segments), default=None)
     equals = sorted((segment for segment in segments if segment.priority == highest), key=lambda s: s.positions)
     return equals[len(equals) // 2] if len(equals) % 2 else None
@@ -189,7 +189,7 @@ def assign_pins(box: Vertex) -> None:
 
 
 def _pin_offsets(wanted: Sequence[float], half_width: float) -> list[float]:
-    """Works outwards from the middle. If they do not fit that way, they are spaced evenly."""
+    """Offsets near the wanted ones, given out from the middle outwards; or evenly spaced, if those do not fit."""
     reach = half_width - PIN_GAP
     first = PIN_GAP if len(wanted) > 1 else 0
 

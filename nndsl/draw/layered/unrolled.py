@@ -12,7 +12,7 @@ from nndsl.draw.figure import Disc, DotEdge, DotNode, Figure, Graphic, Polyline,
 from nndsl.draw.geometry import Point, around
 from nndsl.draw.layered.compound import lay_out
 from nndsl.draw.layered.diagram import Card, Connector, Diagram, Placement, frame_heading, layer_card
-from nndsl.draw.outline import Link, Outline, fold
+from nndsl.draw.outline import LayerLink, Outline, fold
 from nndsl.draw.text import MINUS, Label, Paragraph, typeset
 from nndsl.errors import ZooError
 from nndsl.graph.expressions import Read
@@ -120,11 +120,10 @@ class _Unrolling:
         for dot in self.broadcasts[name]:  # moved to the end, and so to the rank just under its layer
             self.cards[True][dot] = self.cards[True].pop(dot)
         facts = captions.shape(layer) if layer.shape else "", captions.target(layer)
-        self.cards[layer.per_step][name] = layer_card(
-            self.outline, layer, *facts, *captions.abridged(self.details[name])
-        )
+        details = captions.abridged(self.details[name])
+        self.cards[layer.per_step][name] = layer_card(self.outline, layer, *facts, *details)
 
-    def _add_link(self, link: Link) -> None:
+    def _add_link(self, link: LayerLink) -> None:
         source, target = (self.outline.layers[name] for name in (link.source, link.target))
         connector = Connector.of(link, self.outline.graph)
         if link.is_side_input:  # a query, which goes to its attention's card
@@ -144,7 +143,7 @@ class _Unrolling:
         else:
             self.connectors[source.per_step].append(connector)
 
-    def _attend(self, link: Link, style: Attention) -> None:
+    def _attend(self, link: LayerLink, style: Attention) -> None:
         """Attention gets a card of its own, which hands its keys and values on to the other steps."""
         key = link.connection.key
         name, *settings = captions.style(style, self.outline.layers[link.source])
@@ -157,8 +156,8 @@ class _Unrolling:
         steps = "earlier steps" if style.causal else "all steps"
         self.carries.append(Carry(Connector(key, key, (steps,), Stroke(delayed=True), symmetric=not style.causal)))
 
-    def _reduce(self, connector: Connector, link: Link) -> None:
-        """From every step, or from the last, to a layer that runs once; or back to every step, if it does not."""
+    def _reduce(self, connector: Connector, link: LayerLink) -> None:
+        """Draws a reduction over time, from all steps or the last. A per-step target gets the result broadcast."""
         source = self.outline.layers[link.source]
         if self.outline.layers[link.target].per_step:
             key = f"{link.connection.key} (once)"
@@ -187,7 +186,7 @@ class _Unrolling:
         return key
 
     def dot(self) -> Iterator[DotNode | DotEdge]:
-        """What comes from a step that is out of sight stays in its column."""
+        """The graph for DOT. A carry from a step that is not shown is drawn within its own column."""
         for step in STEPS:
             yield from self.step.dot(_time(step))
         yield from self.once.dot(ONCE)
@@ -197,9 +196,8 @@ class _Unrolling:
                 yield carry.connector.dot(*columns)._replace(label=str(carry.label(0)))
                 continue
             for step in STEPS:
-                sources = [
-                    other for other in STEPS if (other - step if carry.backward else step - other) == carry.delay
-                ]
+                direction = -1 if carry.backward else 1
+                sources = [other for other in STEPS if direction * (step - other) == carry.delay]
                 if sources or (carry.reach == "afar" and carry.connector.source in self.step.cards):
                     edge = carry.connector.dot(_time(sources[0] if sources else step), _time(step))
                     yield edge._replace(label=str(carry.label(step)), constraint=False)
@@ -253,7 +251,7 @@ class _UnrolledLayout:
         return tracks
 
     def _channel(self, carries: Sequence[Carry]) -> tuple[float, float]:
-        """How far into it the middle of its labels is, and its width."""
+        """For the channel of these carries: how far into it the middle of the labels is, and its width."""
         tracks = max((self.tracks[carry] + 2 for carry in carries if carry in self.tracks), default=0)
         labels = max((carry.label(step).width for carry in carries for step in STEPS), default=0)
         room = max(labels, LABEL_ROOM) + LABEL_ROOM

@@ -1,7 +1,8 @@
-"""Writes a sheet as SVG."""
+"""Writes a sheet as SVG, and as PNG or PDF by converting that."""
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import cache
 from html import escape
 
 from nndsl.draw.figure import ARROW_LENGTH, LOOP_RADIUS, RADIUS, Figure, Polyline, Stroke, Unit
@@ -9,10 +10,16 @@ from nndsl.draw.geometry import Box, Point
 from nndsl.draw.sheet import Sheet
 from nndsl.draw.text import FONT, Label, showable
 from nndsl.draw.themes import Theme
+from nndsl.errors import ZooError
 
 MARK_RADIUS = 15
 TRIANGLE = (Point(0, -17), Point(14.7, 8.5), Point(-14.7, 8.5))
 FRAME_ROUNDING = 12
+SHARPNESS = 2  # pixels to a unit of length
+MOST_PIXELS = 64_000_000
+LONGEST_PNG = 32_000  # pixels
+LONGEST_PDF = 14_400  # points: readers need not open a larger page
+NO_LETTER = "\U0010ffff"  # a Unicode noncharacter
 
 
 def to_svg(sheet: Sheet, theme: Theme, scale: float = 1, one_font: bool = False) -> str:
@@ -33,6 +40,37 @@ def to_svg(sheet: Sheet, theme: Theme, scale: float = 1, one_font: bool = False)
     for figure, shift in sheet.placed:
         lines += _group(f'transform="translate({_points(shift)})"', _figure(figure, theme, one_font))
     return "\n".join([*lines, "</svg>\n"])
+
+
+def converted(svg: str, suffix: str, sharpness: float = SHARPNESS) -> bytes:
+    import vl_convert  # slow to import
+
+    return vl_convert.svg_to_png(svg, scale=sharpness) if suffix == ".png" else vl_convert.svg_to_pdf(svg)
+
+
+def to_png_or_pdf(sheet: Sheet, theme: Theme, suffix: str) -> bytes:
+    """The file's content. A sheet that is too large for viewers to open is scaled down."""
+    _check_fonts(sheet)
+    width, height = map(math.ceil, (sheet.width, sheet.height))
+    if suffix == ".pdf":  # the converter writes fonts in a random order, so only one font gives repeatable bytes
+        return converted(to_svg(sheet, theme, min(1, LONGEST_PDF / max(width, height)), one_font=True), suffix)
+    scale = min(SHARPNESS, LONGEST_PNG / max(width, height), math.sqrt(MOST_PIXELS / (width * height)))
+    return converted(to_svg(sheet, theme, scale), suffix, sharpness=1)
+
+
+def _check_fonts(sheet: Sheet) -> None:
+    """Refuses a letter that no font has. The converter would silently draw a box, as it does for `NO_LETTER`."""
+    for text in dict.fromkeys(label.text for figure, _ in sheet.placed for label in figure.labels):
+        for letter in showable(text):
+            if not letter.isascii() and _drawn(letter) == _drawn(NO_LETTER):
+                message = f"no installed font has the letter `{letter}` (U+{ord(letter):04X}) of `{text}`"
+                raise ZooError(message, hint="install one that does, such as Noto Sans, or write an .svg file")
+
+
+@cache
+def _drawn(letter: str) -> bytes:
+    text = f'<text x="8" y="24" font-size="24" font-family="{FONT}">{letter}</text>'
+    return converted(f'<svg xmlns="http://www.w3.org/2000/svg" width="48" height="32">{text}</svg>', ".png", 1)
 
 
 def _figure(figure: Figure, theme: Theme, one_font: bool) -> Iterator[str]:

@@ -11,7 +11,7 @@ from nndsl.draw.outline import Outline
 from nndsl.draw.text import MINUS
 from nndsl.draw.zoo.units import caption, frame_captions, layer_caption
 
-KEY_STEP = 56
+KEY_STEP = 56  # between the samples of the colour key
 SCALE_QUANTILE = 0.95  # the colour scale ends here, or a few outliers would make all other weights look alike
 
 
@@ -34,7 +34,9 @@ def assemble(
 ) -> Figure:
     """The edges' values are weights or, if the `greatest_chance` is given, the chances of a Markov chain's steps."""
     values = sorted(abs(edge.value) for edge in edges if edge.value is not None and math.isfinite(edge.value))
-    limit = greatest_chance or (values and (values[int(SCALE_QUANTILE * len(values))] or values[-1] or 1))
+    limit = greatest_chance
+    if values and not limit:
+        limit = values[int(SCALE_QUANTILE * len(values))] or values[-1] or 1
     if limit:  # the strongest edges lie on top
         edges = sorted((_scaled(edge, limit) for edge in edges), key=lambda edge: abs(edge.line.stroke.weight or 0))
     lines = dict.fromkeys(edge.line for edge in edges)
@@ -45,7 +47,7 @@ def assemble(
 
 
 def _scaled(edge: UnitEdge, limit: float) -> UnitEdge:
-    """An edge with no value to show grows thin, so as not to pass for a strong one."""
+    """Gives an edge its share of the `limit` as a weight. One with no value grows thin, so as not to look strong."""
     stroke = edge.line.stroke
     if edge.value is not None and not math.isnan(edge.value):
         stroke = stroke._replace(weight=max(-1, min(1, edge.value / limit)))

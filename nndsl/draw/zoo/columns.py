@@ -7,7 +7,7 @@ from typing import Any
 import networkx as nx
 
 from nndsl.draw.figure import Stroke
-from nndsl.draw.outline import Link, Outline, elided
+from nndsl.draw.outline import LayerLink, Outline, elided
 from nndsl.draw.zoo.units import formations, is_small
 from nndsl.draw.zoo.wiring import Wiring
 from nndsl.graph.ir import Block
@@ -17,11 +17,11 @@ MOST_ARCS = 1_000
 STRAND_GAP = 6  # between curves that run side by side
 
 Child = str | Block  # of a network: a layer, or an inner network
-ChildLink = tuple[Child, Child, Link]
+ChildLink = tuple[Child, Child, LayerLink]
 
 
 class ColumnPlan:
-    """All that is decided before anything has coordinates.
+    """The layers of each column, their units and their links, before anything has coordinates.
 
     A `straight` link joins neighbouring columns, a `lateral` one stays in its layer, and the rest are `arcs`.
     """
@@ -37,14 +37,14 @@ class ColumnPlan:
         self.columns = elided([members[rank] for rank in sorted(members)], counts)
         self.column_of = {name: number for number, column in enumerate(self.columns) for name in column}
         self.wiring = Wiring(outline, {name: counts[name] for name in self.column_of}, weights)
-        self.straight: list[Link] = []
-        self.lateral: list[Link] = []
+        self.straight: list[LayerLink] = []
+        self.lateral: list[LayerLink] = []
         arcs = sorted(self._classify_links(), key=lambda link: abs(self.span(link) - 1))
         self.arcs = arcs[:MOST_ARCS]
         self.arcs_left_out = len(arcs[MOST_ARCS:])
 
-    def _classify_links(self) -> list[Link]:
-        """Returns the arcs. A link to the next column is one too, if it would lie under a link that looks different."""
+    def _classify_links(self) -> list[LayerLink]:
+        """Fills `straight` and `lateral`, and returns the arcs. A link that would hide an unlike one is an arc too."""
         gap = self.columns.index([]) if [] in self.columns else len(self.columns)
         side = {name: number < gap for name, number in self.column_of.items()}
         strokes: dict[frozenset[str], Stroke] = {}
@@ -61,15 +61,15 @@ class ColumnPlan:
                 self.lateral.append(link)
         return arcs
 
-    def ends(self, link: Link) -> tuple[int, int]:
+    def ends(self, link: LayerLink) -> tuple[int, int]:
         return self.column_of[link.source], self.column_of[link.target]
 
-    def span(self, link: Link) -> int:
+    def span(self, link: LayerLink) -> int:
         """How many columns to the right it leads."""
         return self.column_of[link.target] - self.column_of[link.source]
 
-    def strands(self, arc: Link) -> int:
-        """How many curves run side by side. A small network has every edge, bundled only where that hides nothing."""
+    def strands(self, arc: LayerLink) -> int:
+        """How many curves run side by side: in a small network one per source unit, unless it joins all to all."""
         if not self.is_small:
             return 1
         pairs = self.wiring.pairs(arc)
@@ -78,7 +78,7 @@ class ColumnPlan:
 
 
 def _ranks(outline: Outline, names: Sequence[str], depth: int) -> dict[str, int]:
-    """An inner network is ranked first, and then moves as one node that is several columns wide."""
+    """Each layer's column. An inner network is ranked first, and then moves as one node of several columns."""
     children = outline.children(names, depth)
     owner = {name: child for child, members in children.items() for name in members}
     inner = {

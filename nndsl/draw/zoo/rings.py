@@ -7,7 +7,7 @@ from typing import Any
 
 from nndsl.draw.figure import CLEARANCE, PITCH, RADIUS, Figure, Polyline, Stroke, Unit, bounds
 from nndsl.draw.geometry import ORIGIN, Point
-from nndsl.draw.outline import Link, Outline
+from nndsl.draw.outline import LayerLink, Outline
 from nndsl.draw.zoo.assembly import UnitEdge, assemble
 from nndsl.draw.zoo.units import MOST_UNITS, drawn_counts, layer_caption, true_count, units_of
 from nndsl.draw.zoo.wiring import Wiring
@@ -25,18 +25,18 @@ def ring_figure(outline: Outline, weights: Mapping[str, Any] | None) -> Figure |
         return None
     links = outline.links
     if all(link.connection.symmetric for link in links) and any(link.is_loop for link in links):
-        counts = drawn_counts(outline.layers) if len(outline.layers) > 1 else _alone(outline, links[0].source)
+        counts = drawn_counts(outline.layers) if len(outline.layers) > 1 else _lone_counts(outline, links[0].source)
         return _symmetric_group(outline, Wiring(outline, counts, weights))
     if len(links) == 1 and _is_transition(outline, links[0]):
-        return _markov_chain(outline, links[0], Wiring(outline, _alone(outline, links[0].source), weights))
+        return _markov_chain(outline, links[0], Wiring(outline, _lone_counts(outline, links[0].source), weights))
     return None
 
 
-def _alone(outline: Outline, name: str) -> dict[str, int]:
+def _lone_counts(outline: Outline, name: str) -> dict[str, int]:
     return {name: min(true_count(outline.layers[name]) or MOST_UNITS, MOST_UNITS)}
 
 
-def _is_transition(outline: Outline, link: Link) -> bool:
+def _is_transition(outline: Outline, link: LayerLink) -> bool:
     """Whether it is a table that gives, for each token, the chances of the next."""
     following = outline.layers[link.target]
     predicts_source = following.target is not None and following.target.layer == link.source and following.ahead == 1
@@ -60,7 +60,7 @@ def _symmetric_group(outline: Outline, wiring: Wiring) -> Figure:
     return assemble(outline, units, edges, labels)
 
 
-def _markov_chain(outline: Outline, link: Link, wiring: Wiring) -> Figure:
+def _markov_chain(outline: Outline, link: LayerLink, wiring: Wiring) -> Figure:
     """All states are joined. Once it is trained, each step is an arrow that is as strong as its chance."""
     ((name, count),) = wiring.counts.items()
     chances = wiring.trained.chances(link) if wiring.trained else {}
@@ -88,7 +88,7 @@ def _one_way(source: Point, target: Point) -> Polyline:
 
 
 def _on_circle(total: int, angle: float, first: int, scale: float = 1) -> list[Point]:
-    """The `first` few are centred on that `angle`. It is wide enough for each chord to clear the units it passes."""
+    """Points on a circle so wide that each chord clears the units it passes. The `first` few centre on `angle`."""
     if total == 1:
         return [Point(0, -1)]  # above the centre, so that its loop points upwards
     turn = math.tau / total

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nndsl.draw.figure import CLEARANCE, LOOP_RADIUS, PITCH, RADIUS, Polyline
 from nndsl.draw.geometry import Point
-from nndsl.draw.outline import Link
+from nndsl.draw.outline import LayerLink
 from nndsl.draw.zoo.assembly import UnitEdge
 from nndsl.draw.zoo.columns import STRAND_GAP, ColumnPlan
 from nndsl.draw.zoo.spacing import LEFT, RIGHT, ColumnSpacing
@@ -20,7 +20,7 @@ ROOM_TO_TURN = 5  # spare strands, where an arc climbs and falls between two nei
 
 
 class ArcEnd(NamedTuple):
-    """From a unit to a lane: directly upwards or, if it has a `strand`, along that strand of the gutter."""
+    """The way from a unit to a lane: along a `strand` (a vertical track) of the gutter or, with None, straight up."""
 
     layer: str
     unit: int
@@ -29,7 +29,7 @@ class ArcEnd(NamedTuple):
 
 
 class ColumnRouter:
-    """Arcs take their strands first, as the gutters' widths decide the `spacing`. Only then have edges coordinates."""
+    """Allocates the gutters' strands first, since their number decides the `spacing`, and then routes the edges."""
 
     def __init__(self, plan: ColumnPlan, whole: RigidGroup) -> None:
         self.plan = plan
@@ -43,8 +43,8 @@ class ColumnRouter:
         self.spacing = ColumnSpacing(plan, whole, self.taken)
         self.centres = self.spacing.centres
 
-    def _allocate(self, link: Link) -> Iterator[tuple[ArcEnd, ArcEnd, float, float | None]]:
-        """The ends, the height and the weight of each curve: one in all or, in a small network, one for each edge."""
+    def _allocate(self, link: LayerLink) -> Iterator[tuple[ArcEnd, ArcEnd, float, float | None]]:
+        """The ends, height and weight of each curve of an arc. Only a small network has a curve for each edge."""
         top = self.whole.lanes[link].top
         strands = self.plan.strands(link)
         start, end = self.plan.ends(link)
@@ -71,8 +71,8 @@ class ColumnRouter:
         if end == start + 1:
             self.taken[start, RIGHT] += ROOM_TO_TURN
 
-    def _is_open_above(self, link: Link, name: str) -> bool:
-        """Going straight up must not cross a loop or another layer, or lay a dashed arc along a solid one."""
+    def _is_open_above(self, link: LayerLink, name: str) -> bool:
+        """Whether an arc can go straight up: it must cross no loop or layer, and lay no dashes along a solid arc."""
         lane = self.whole.lanes[link].top
         roof = self.whole.ys[name] - self.plan.formations[name].half_height - RADIUS
         if link.stroke.delayed or loop_of(self.plan.outline, name) or lane >= roof:
@@ -103,7 +103,7 @@ class ColumnRouter:
             for i, j in self.plan.formations[name].lattice:
                 yield UnitEdge((name, i), (name, j), Polyline((centres[i], centres[j])))
 
-    def _unblocked(self, link: Link) -> list[UnitPair]:
+    def _unblocked(self, link: LayerLink) -> list[UnitPair]:
         """The pairs that a straight edge can join. In a reservoir or a grid, units stand in each other's way."""
         start, end = self.plan.ends(link)
         strips = self.spacing.strips[start], self.spacing.strips[end]

@@ -8,7 +8,7 @@ from itertools import product
 
 from nndsl.draw.figure import CLEARANCE, PITCH, TITLE_SIZE, Graphic
 from nndsl.draw.geometry import Box, Point
-from nndsl.draw.outline import Link
+from nndsl.draw.outline import LayerLink
 from nndsl.draw.text import Label
 from nndsl.draw.zoo.columns import STRAND_GAP, ColumnPlan
 from nndsl.draw.zoo.tracks import Caption, RigidGroup
@@ -35,7 +35,7 @@ class Strip:
         half = max((plan.formations[name].half_width for name in ys), default=0)
         self.x = 0
         self.text_reach = max([half + CLEARANCE, *(caption.text.width / 2 for caption in captions)])
-        self.gutter = max(half + PITCH / 2, self.text_reach + GUTTER_MARGIN + 2 * any(strands.values()))
+        self.gutter = max(half + PITCH / 2, self.text_reach + GUTTER_MARGIN + (2 if any(strands.values()) else 0))
         self.reach = {side: self.gutter + count * STRAND_GAP for side, count in strands.items()}
         self.obstacles: list[tuple[str | None, Box]] = []  # its layers by name, and its text, from the top down
         for name, y in ys.items():
@@ -63,7 +63,7 @@ class Strip:
 
 
 class ColumnSpacing:
-    """Gives the `strips` their x, and so the units their `centres`. `strands` counts by column and side."""
+    """Gives the `strips` their x, and so the units their `centres`. `strands` is their number by column and side."""
 
     def __init__(self, plan: ColumnPlan, whole: RigidGroup, strands: Counter[tuple[int, int]]) -> None:
         self.plan = plan
@@ -83,7 +83,7 @@ class ColumnSpacing:
         }
 
     def _frame_margins(self) -> dict[tuple[int, int], dict[Block, float]]:
-        """By column and side, for each frame that ends there. A frame keeps outside the frames in it."""
+        """The margin of each frame that ends at a column and side. A frame stays outside the frames that it holds."""
         margins: dict[tuple[int, int], dict[Block, float]] = defaultdict(dict)
         for block, box in self.whole.frames.items():
             for ending in (margins[int(box.left), LEFT], margins[int(box.right), RIGHT]):
@@ -102,8 +102,8 @@ class ColumnSpacing:
             frames = math.fsum(max(margins.values()) + FRAME_MARGIN for margins in facing if margins)
             strip.x = math.ceil(last.x + max(last.reach[RIGHT] + frames + strip.reach[LEFT], least[number]))
 
-    def _least_distances(self, link: Link) -> Iterator[float]:
-        """What each edge of a link needs. In a reservoir or a grid, only the facing units are sure of their edges."""
+    def _least_distances(self, link: LayerLink) -> Iterator[float]:
+        """The distance between columns that each edge needs. Of a reservoir or a grid, only the facing units count."""
         start, end = self.plan.ends(link)
         source, target = (self.plan.formations[name] for name in (link.source, link.target))
         facing = product(source.facing(end - start), target.facing(start - end))

@@ -17,7 +17,7 @@ import networkx as nx
 
 from nndsl.draw.figure import LOOP_RADIUS, RADIUS
 from nndsl.draw.geometry import Box, around
-from nndsl.draw.outline import Link
+from nndsl.draw.outline import LayerLink
 from nndsl.draw.text import Anchor, Paragraph
 from nndsl.draw.zoo.columns import STRAND_GAP, ColumnPlan
 from nndsl.draw.zoo.units import frame_captions, layer_caption, loop_of
@@ -28,7 +28,7 @@ TRACK_GAP = 24
 HEADROOM = 20  # between a lane and anything else
 UPWARD_COST = 1.5  # branches go beneath by preference, as the arcs go above
 
-Interval = tuple[float, float]
+HeightRange = tuple[float, float]
 
 
 class Caption(NamedTuple):
@@ -46,7 +46,7 @@ class RigidGroup:
     """
 
     ys: dict[str, float] = field(default_factory=dict)
-    lanes: dict[Link, Box] = field(default_factory=dict)
+    lanes: dict[LayerLink, Box] = field(default_factory=dict)
     frames: dict[Block, Box] = field(default_factory=dict)  # inner ones first
     captions: list[Caption] = field(default_factory=list)
     solids: list[Box] = field(default_factory=list)
@@ -65,6 +65,8 @@ class RigidGroup:
 
 
 class TrackLayout:
+    """Lays out the `whole` network as one rigid group, from its innermost networks outwards."""
+
     def __init__(self, plan: ColumnPlan) -> None:
         self.plan = plan
         self.outline = plan.outline
@@ -94,7 +96,7 @@ class TrackLayout:
         return group
 
     def _chains(self, groups: Sequence[RigidGroup]) -> list[list[RigidGroup]]:
-        """Long-path decomposition: a chain follows the longest way on, and ends where ways tie or merge."""
+        """Long-path decomposition: a chain follows the longest path onwards, and ends where paths tie or merge."""
         spans = [self._span(group) for group in groups]
         adjacent = self._adjacency(groups)
         order = sorted(adjacent, key=spans.__getitem__)
@@ -150,7 +152,7 @@ class TrackLayout:
         return list(bundles.values())
 
     def _packed(self, groups: Sequence[RigidGroup]) -> RigidGroup:
-        """Breadth first from the largest, each goes to the free place that is nearest to those that it is joined to."""
+        """Places groups breadth first from the largest, each at the free height that is nearest to its neighbours."""
         whole = RigidGroup()
         adjacent = self._adjacency(groups)
         placed: set[int] = set()
@@ -183,7 +185,7 @@ class TrackLayout:
                 group.lanes[link] = self._lane(group, link)
         return group
 
-    def _lane(self, group: RigidGroup, link: Link) -> Box:
+    def _lane(self, group: RigidGroup, link: LayerLink) -> Box:
         """The free band that needs the least climbing. Between layers of one track, it passes over both."""
         start, end = self.plan.ends(link)
         first, last = (start + 0.5, end - 0.5) if start < end else (end - 0.5, start + 0.5)
@@ -202,15 +204,15 @@ class TrackLayout:
         y = min(_nearest_free(blocked, ideals), key=cost)
         return Box(first, y, last, y + height)
 
-    def _fans(self, group: RigidGroup, name: str, column: int) -> Iterator[Interval]:
+    def _fans(self, group: RigidGroup, name: str, column: int) -> Iterator[HeightRange]:
         """The heights at which a layer's edges run to a column beside it."""
         for other in self.outline.neighbours(name):
             if other in group.ys and self.plan.column_of[other] == column:
                 heights = self._heights(group, name) + self._heights(group, other)
                 yield min(heights) - RADIUS, max(heights) + RADIUS
 
-    def _heights(self, group: RigidGroup, name: str) -> Interval:
-        """Of a layer's top unit and its bottom one."""
+    def _heights(self, group: RigidGroup, name: str) -> HeightRange:
+        """The y of a layer's top unit and of its bottom one."""
         half = self.plan.formations[name].half_height
         return group.ys[name] - half, group.ys[name] + half
 
@@ -227,7 +229,7 @@ class TrackLayout:
         return adjacent
 
 
-def _nearest_free(blocked: Iterable[Interval], wanted: Sequence[float]) -> Iterator[float]:
+def _nearest_free(blocked: Iterable[HeightRange], wanted: Sequence[float]) -> Iterator[float]:
     """In each gap between the blocked intervals, from the top down, the height that is nearest to each wanted one."""
     reached = -inf
     for top, bottom in [*sorted(blocked), (inf, inf)]:

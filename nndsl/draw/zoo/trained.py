@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.draw.outline import Link, Outline
+from nndsl.draw.outline import LayerLink, Outline
 from nndsl.draw.zoo.units import true_count
 from nndsl.graph.styles import Distance, Full, OneToOne, Random
 from nndsl.graph.weights import swaps_axes
@@ -21,8 +21,8 @@ class TrainedWeights:
         for name, count in counts.items():
             self.shown[name] = self._representatives(name, count)
 
-    def between(self, link: Link) -> dict[tuple[int, int], float] | None:
-        """The weight of each pair that has one; of several ports', the strongest. None if pairs have no such thing."""
+    def between(self, link: LayerLink) -> dict[tuple[int, int], float] | None:
+        """The weight of each pair of drawn units, at its strongest port. None if the style has no pairwise weights."""
         if (matrix := self._matrix(link)) is None:
             return None
         sources = self.shown[link.source]
@@ -37,7 +37,7 @@ class TrainedWeights:
         keeps_zeros = isinstance(link.style, Full | Distance)
         return {(i, j): float(value) for (j, i), value in np.ndenumerate(strongest) if value or keeps_zeros}
 
-    def chances(self, link: Link) -> dict[tuple[int, int], float]:
+    def chances(self, link: LayerLink) -> dict[tuple[int, int], float]:
         """The transition probabilities of a Markov chain: the softmax of each state's column."""
         if (matrix := self._matrix(link)) is None:
             return {}
@@ -49,9 +49,9 @@ class TrainedWeights:
         return {(i, j): float(value) for (j, i), value in np.ndenumerate((odds / odds.sum(axis=0))[states])}
 
     def _representatives(self, name: str, count: int) -> list[int]:
-        """The middles of equal stretches, as the first and last units of an image are blank corners.
+        """The true units to show: the middles of equal stretches, as an image's first and last are blank corners.
 
-        Where a random arrow arrives, few edges would be seen that way: so those that it joins most are taken, greedily.
+        A random arrow would join few of those, so where one arrives, the best-connected units are chosen greedily.
         """
         size = self.sizes[name]
         random = [link for link in self.outline.arriving[name] if isinstance(link.style, Random)]
@@ -70,8 +70,8 @@ class TrainedWeights:
             chosen.append(int(joins.argmax()))
         return chosen
 
-    def _matrix(self, link: Link) -> Any:
-        """With a row for each target unit. None if the link has no weight for each pair of units."""
+    def _matrix(self, link: LayerLink) -> Any:
+        """The link's weight, with a row for each target unit. None unless it has a weight for each pair of units."""
         key = link.connection.weight
         is_pairwise = isinstance(link.style, Full | Distance | Random | OneToOne) and not link.is_side_input
         if not (key and is_pairwise) or (matrix := self.weight(key)) is None:

@@ -12,16 +12,17 @@ from nndsl.draw.geometry import Point
 from nndsl.draw.outline import Outline
 from nndsl.draw.text import TIMES, Paragraph, typeset
 from nndsl.graph.ir import Block, Layer
+from nndsl.graph.rules import RULES
 from nndsl.graph.styles import Attention, Distance, Random
 
 MOST_UNITS = 8
 ALWAYS_IN_FULL = 4  # a layer of at most so many units shows them all
-USUAL_UNITS = 3
+USUAL_UNITS = 3  # stands in for a size that the data decides, and for a long side of a map
 USUAL_LENGTH = 32  # stands in for an axis whose length the data decides
 GRID_PITCH = 96
 # A reservoir's seven units, with room enough for edges to pass between them.
 HEXAGON = [Point(100 * x, 58 * y) for x, y in ((0, -2), (-1, -1), (1, -1), (0, 0), (-1, 1), (1, 1), (0, 2))]
-MOST_NOTES = 6
+MOST_NOTES = 6  # lines under a layer's name and size
 TOLD_BY_LOOK = frozenset(
     "input backfed noisy noise hidden binary gaussian spiking output recurrent lstm gru kernel pool".split()  # noqa: SIM905
 )
@@ -139,9 +140,9 @@ def _reservoir(outline: Outline, name: str) -> Formation | None:
 
 
 def _map(outline: Outline, name: str) -> Formation | None:
-    """A layer whose centres the `kohonen` rule trains."""
+    """A self-organizing map: a layer of centres that a topographic rule trains."""
     layer = outline.layers[name]
-    lines = (line for line in outline.graph.train_lines if line.rule == "kohonen")
+    lines = (line for line in outline.graph.train_lines if RULES[line.rule].topographic)
     has_centres = any(isinstance(link.style, Distance) for link in outline.arriving[name])
     if not (has_centres and true_count(layer) and any(line.covers(name) for line in lines)):
         return None
@@ -165,7 +166,7 @@ def units_of(outline: Outline, name: str, centres: Sequence[Point]) -> list[Unit
 
 
 def loop_of(outline: Outline, name: str) -> Stroke | None:
-    """A loop says "delayed" by its shape, so it is never dashed. It is grey if all that it stands for is fixed.
+    """The stroke of a layer's loop, if any: never dashed, as a loop implies a delay, and grey if all fixed.
 
     A random one is drawn as edges, and adds a loop only to a cell that is drawn as recurrent.
     """
@@ -195,7 +196,7 @@ def layer_caption(outline: Outline, name: str) -> Paragraph:
 
 
 def frame_captions(block: Block, member: Layer) -> tuple[Paragraph, Paragraph]:
-    """For its left corner and its right one. `member` is any layer in it."""
+    """The captions of a frame's left and right corner. `member` is any layer in it."""
     name = caption(captions.own_name(block.name), size=15, muted=True, bold=True)
     if block.count:
         return name, caption(f"{TIMES} {block.count}", size=20, bold=True)

@@ -1,4 +1,4 @@
-"""The zoo view's pipeline: a ring if one suits; or else columns, then heights, then distances, and last the edges."""
+"""The zoo view's pipeline: `rings` if that suits, or else `columns`, `tracks`, `spacing` and `routing` in turn."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -30,7 +30,7 @@ def zoo_figure(graph: Graph, weights: Mapping[str, Any] | None = None) -> Figure
 
 
 def _without_pass_throughs(whole: Outline) -> Outline:
-    """Links go straight from what feeds such a layer to what it feeds. Of two in a row, the second stays."""
+    """Removes pass-through layers, and links what feeds each to what it feeds. Of two in a row, the second stays."""
     feeds = {name: whole.arriving[name][0] for name in whole.layers if _passes_through(whole, name)}
     feeds = {name: feed for name, feed in feeds.items() if feed.source not in feeds}
     links = (
@@ -42,7 +42,7 @@ def _without_pass_throughs(whole: Outline) -> Outline:
 
 
 def _passes_through(outline: Outline, name: str) -> bool:
-    """Such a layer is there for the language's sake: to end a sequence, or to lead into an inner network."""
+    """Whether a layer computes nothing, and only ends a sequence or leads into an inner network."""
     layer = outline.layers[name]
     leaving = outline.leaving[name]
     term = layer.cell.final_term

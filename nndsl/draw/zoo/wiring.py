@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
 
-from nndsl.draw.outline import Link, Outline
+from nndsl.draw.outline import LayerLink, Outline
 from nndsl.draw.zoo.units import true_count
 from nndsl.graph.ir import Layer
 from nndsl.graph.styles import Conv, Deconv, Interpolate, Random, Unitwise, Windowed
@@ -28,12 +28,12 @@ class Wiring:
 
             self.trained = TrainedWeights(outline, counts, weights)
 
-    def possible(self, link: Link) -> list[UnitPair]:
-        """Within one layer, a unit is not joined to itself, and two units are joined once."""
+    def possible(self, link: LayerLink) -> list[UnitPair]:
+        """All pairs of drawn units. Within one layer, no unit is paired with itself, and two are paired once."""
         pairs = product(range(self.counts[link.source]), range(self.counts[link.target]))
         return [(i, j) for i, j in pairs if i < j or not link.is_loop]
 
-    def pairs(self, link: Link, free: Sequence[UnitPair] | None = None) -> dict[UnitPair, float | None]:
+    def pairs(self, link: LayerLink, free: Sequence[UnitPair] | None = None) -> dict[UnitPair, float | None]:
         """Those of the `free` pairs that are joined, with their weights if they are trained."""
         free = self.possible(link) if free is None else free
         values = self.trained.between(link) if self.trained else None
@@ -46,12 +46,13 @@ class Wiring:
             chosen = self._by_style(link, free)
         return {pair: values.get(pair) if values and not link.stroke.fixed else None for pair in chosen}
 
-    def _by_style(self, link: Link, free: Sequence[UnitPair]) -> list[UnitPair]:
+    def _by_style(self, link: LayerLink, free: Sequence[UnitPair]) -> list[UnitPair]:
         """The true pattern if both layers are drawn in full, and otherwise a likeness of it."""
         source = self.outline.graph.layers[link.connection.source]
         target = self.outline.layers[link.target]
-        sources, targets = counts = self.counts[link.source], self.counts[link.target]
-        in_full = (true_count(source), true_count(target)) == counts
+        sources = self.counts[link.source]
+        targets = self.counts[link.target]
+        in_full = (true_count(source), true_count(target)) == (sources, targets)
         match style := link.style:
             case Random():
                 return _sampled(style, free, in_full, seed=link.connection.key)
@@ -71,7 +72,7 @@ class Wiring:
 
 
 def _sampled(style: Random, free: Sequence[UnitPair], in_full: bool, seed: str) -> list[UnitPair]:
-    """The true number of edges for layers drawn in full; otherwise enough to see, and some for every unit."""
+    """A sample of pairs: the true number for layers drawn in full, or else enough to see and to reach each unit."""
     generator = random.Random(seed)
     shuffled = sorted(free, key=lambda _: generator.random())  # only `random()` is stable across Python versions
     if style.by_units:
