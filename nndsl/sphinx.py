@@ -40,9 +40,8 @@ class ZooDirective(SphinxDirective):
             names = self._names()
         except ZooError as error:
             return self._refuse(place, line, str(error))
-        request = PictureRequest(
-            page, Path(self.env.srcdir), line, text_line, "\n".join(self.content), names, self.options
-        )
+        content = "\n".join(self.content)
+        request = PictureRequest(page, Path(self.env.srcdir), line, text_line, content, names, self.options)
         try:
             texts, picture = request.render()
         except ZooError as error:
@@ -53,7 +52,8 @@ class ZooDirective(SphinxDirective):
         if picture:
             result.append(self._figure(request, picture))
         for node in result:
-            node.source, node.line = place, line
+            node.source = place
+            node.line = line
         self.add_name(result[-1])
         return result
 

@@ -1,1 +1,1 @@
-"""The command line."""
+"""The command line: `arguments.py` parses it, and `main.py` runs one of the `commands/`."""

@@ -1,4 +1,4 @@
-"""Runs models from elsewhere, which take arrays in the original's layouts and images in its pixel scale."""
+"""Runs imported models, which take arrays in the original's layout and images in its pixel scale."""
 
 import copy
 from argparse import Namespace
@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.cli.options import settle_options
-from nndsl.cli.resolve import check_destination, files_of, is_model
+from nndsl.cli.resolve import check_destination, files_of, is_model, settle_options
 from nndsl.cli.results import check_output, deliver, is_picture
 from nndsl.cli.terminal import note, show_json
 from nndsl.data.readers.arrays import read_arrays
@@ -26,7 +25,7 @@ from nndsl.tensor.program import Array
 
 
 class _FileEdge(TensorSpec):
-    """An input that image files feed. They hold pixels in any type, since deep ones are read as floats."""
+    """An input that image files feed. Floats are scaled too, since images of more than 8 bits are read as floats."""
 
     def values(self, array: Array) -> Array:
         return self.scaled(array)
@@ -48,7 +47,8 @@ def take_pixels(model: Model, options: Namespace, data: Path | None, weights: Pa
             sizes = layer.shape or (len(pixels.mean), None, None)
             centre, spread = pixels.scaling(pixels.channel_axis(layer.name, sizes), len(sizes))
             if len(pixels.mean) == 1:  # for a layer of any rank
-                centre, spread = centre.reshape(()), spread.reshape(())
+                centre = centre.reshape(())
+                spread = spread.reshape(())
             model.preparation.scaling[layer.name] = Scaling(centre, spread)
     elif is_unknown and (weights or not model.preparation.whites) and _holds_images(data):
         hint = "say so with `--pixels`: imagenet, unit (0 to 1), signed (-1 to 1), raw (0 to 255), or MEAN/STD"
@@ -57,7 +57,7 @@ def take_pixels(model: Model, options: Namespace, data: Path | None, weights: Pa
 
 
 def by_layers(model: Model, data: Path | None) -> Model:
-    """An imported model as one that takes and gives arrays by layer, as any other does, but still scales pixels."""
+    """A view of an imported model that takes and gives arrays by layer, as others do, and still scales pixels."""
     if not model.edges:
         return model
     graph = model.spec.graph

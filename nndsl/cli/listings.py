@@ -1,87 +1,17 @@
-"""A network as text: the summary of `nndsl check`, and the tree and the graph of `nndsl compile --emit`."""
+"""A network as text: its syntax tree and its graph, as `nndsl compile --emit` prints them."""
 
 from collections.abc import Iterator
 from dataclasses import fields
 
-from nndsl.cli.terminal import one_line, show, show_table
-from nndsl.errors import counted
-from nndsl.graph.ir import Connection, Graph, Optimizer, Option
-from nndsl.graph.rules import RULES
-from nndsl.graph.styles import show_shape as show_shape
+from nndsl.graph.ir import Graph, Optimizer, Option
+from nndsl.graph.styles import show_shape
 from nndsl.syntax import tree
 
-OPEN = "from data"
 INDENT = "  "
 
 
-def show_summary(graph: Graph) -> None:
-    rows = [["layer", "cell", "activation", "shape", "weights", "from"]]
-    counts = _weight_counts(graph)
-    for name, layer in graph.layers.items():
-        count = counts[name]
-        sources = ", ".join(_source(graph, connection) for connection in graph.arriving(name))
-        shape = show_shape(layer.shape) if layer.shape else OPEN
-        cell = layer.cell.name + " (backward)" * layer.backward
-        rows.append([name, cell, layer.cell.activation or "", shape, OPEN if count is None else f"{count:,}", sources])
-    show(one_line(f"{graph.name}: {graph.title}" if graph.title else graph.name) + "\n")
-    show_table(rows, [title == "weights" for title in rows[0]])
-    known = sum(weight.count or 0 for weight in graph.weights.values())
-    fixed = sum(weight.count or 0 for weight in graph.weights.values() if weight.fixed)
-    total = f"\ntotal: {counted(len(graph.layers), 'layer')}, {counted(known, 'weight')}"
-    total += f" ({fixed:,} not trained)" * bool(fixed)
-    show(total + ", and more once the data gives the sizes" * (None in counts.values()))
-
-
-def summary_as_json(graph: Graph) -> dict[str, object]:
-    """A size or a count that waits for data is null."""
-    counts = _weight_counts(graph)
-    layers = [
-        {"name": name, "cell": layer.cell.name, "activation": layer.cell.activation, "shape": layer.shape}
-        | {"input": layer.is_input, "output": layer.is_output, "backward": layer.backward, "weights": counts[name]}
-        for name, layer in graph.layers.items()
-    ]
-    keys = ("source", "value", "target", "ports", "style", "delay", "implicit", "symmetric", "fixed", "weight")
-    connections = [
-        {key: getattr(c, key) for key in keys} | {"style": str(c.style), "teacher_forcing": _is_forced(graph, c)}
-        for c in graph.connections
-    ]
-    weights = [{"key": w.key, "shape": w.shape, "count": w.count, "fixed": w.fixed} for w in graph.weights.values()]
-    return {
-        "network": graph.name,
-        "title": graph.title,
-        "sequential": graph.sequential,
-        "layers": layers,
-        "connections": connections,
-        "weights": weights,
-        "total_weights": None if None in counts.values() else sum(filter(None, counts.values())),
-    }
-
-
-def _is_forced(graph: Graph, connection: Connection) -> bool:
-    """Teacher forcing needs a target: the output's own `target=`, or one that the caller gives to a supervised rule."""
-    is_supervised = not graph.train_lines or any(RULES[line.rule].supervised for line in graph.train_lines)
-    return connection.teacher_forcing and (is_supervised or graph.layers[connection.source].target is not None)
-
-
-def _source(graph: Graph, c: Connection) -> str:
-    name = c.source + f".{c.value}" * (c.value != "out") + f"@{c.delay}" * bool(c.delay)
-    traits = {"implicit loop": c.implicit, "symmetric": c.symmetric, "fixed": c.fixed}
-    traits["tied"] = bool(c.weight) and not c.owns_weight
-    traits["teacher forcing"] = _is_forced(graph, c)
-    return f"{name} ({', '.join([str(c.style), *(trait for trait, holds in traits.items() if holds)])})"
-
-
-def _weight_counts(graph: Graph) -> dict[str, int | None]:
-    """By layer. None for one whose weights wait for data."""
-    counts: dict[str, int | None] = dict.fromkeys(graph.layers, 0)
-    for weight in graph.weights.values():
-        count = counts[weight.layer]
-        counts[weight.layer] = None if count is None or weight.count is None else count + weight.count
-    return counts
-
-
 def tree_lines(node: object, label: str = "", depth: int = 0) -> Iterator[str]:
-    """A node a line, with its names and numbers; its children follow, indented."""
+    """A line for each node, with its names and numbers. Its children follow, indented."""
     match node:
         case tuple():
             for item in node:

@@ -27,7 +27,7 @@ from nndsl.training.rules import train_lines, trainers_for
 
 
 class Recorder(Engine):
-    """An engine that keeps all that it has `built`, in order."""
+    """An engine that lists in `built` each program that it compiles."""
 
     def __init__(self, spec: Spec, target: str, threads: int | None, seed: int) -> None:
         check_groups(spec.graph)
@@ -56,15 +56,15 @@ def compile_inference(engine: Engine, storage: WeightLayout) -> None:
 
 
 def compile_training(engine: Engine, storage: WeightLayout) -> list[str]:
-    """A step of each `train` line, with classes as the targets of a softmax. Gives the rules that take no steps."""
+    """Compiles a step of each `train` line, with classes as a softmax's targets. Returns the rules that have none."""
     outputs = storage.graph.outputs
     labelled = frozenset(o.name for o in outputs if not o.target and o.cell.final_function == "softmax")
     others = []
-    for stage, lesson in trainers_for(storage, train_lines(engine.spec, {}), engine.seed):
-        if isinstance(lesson, MinibatchTrainer):
-            lesson.compile(engine, storage, Mode(training=True, labelled=labelled))
-        elif stage.rule not in others:
-            others.append(stage.rule)
+    for line, trainer in trainers_for(storage, train_lines(engine.spec, {}), engine.seed):
+        if isinstance(trainer, MinibatchTrainer):
+            trainer.compile(engine, storage, Mode(training=True, labelled=labelled))
+        elif line.rule not in others:
+            others.append(line.rule)
     return others
 
 
@@ -76,24 +76,26 @@ def build_kernels(spec: Spec, options: Namespace) -> None:
 
 
 def stage_text(spec: Spec, options: Namespace) -> str:
-    """What `--emit` prints for the tensor programs, or for a later stage."""
+    """What `--emit` prints for the tensor programs, or for a later stage. Listing CUDA kernels takes no GPU."""
+    if options.emit == "ptx" and options.target != "cuda":
+        raise ZooError(f"the target `{options.target}` has no stage `ptx`", hint="use `--target cuda`")
+    needs_cpu_kernels = options.target == "cpu" and options.emit not in ("program", "passes")
+    built = _compiled(spec, options, "cpu" if needs_cpu_kernels else "reference")
     if options.emit == "program":
-        return "\n".join(show_program(c.program) for c in _compiled(spec, options, "reference")).rstrip()
+        return "\n".join(show_program(compiled.program) for compiled in built).rstrip()
     if options.emit == "passes" and options.target != "reference":
         from nndsl.backends.cpu.target import host_target
         from nndsl.passes.pipeline import CUDA_PASSES, cpu_passes, show_passes
 
         host = host_target()
         passes = CUDA_PASSES if options.target == "cuda" else cpu_passes(host.lanes, host.can_permute)
-        return "\n".join(show_passes(passes, c.program) for c in _compiled(spec, options, "reference")).rstrip()
-    if options.target == "cuda":  # it takes no GPU to generate and compile kernels
+        return "\n".join(show_passes(passes, compiled.program) for compiled in built).rstrip()
+    if options.target == "cuda":
         from nndsl.backends.cuda.listings import codes_of, show_codes
 
-        found = [compiled.program for compiled in _compiled(spec, options, "reference")]
-        return show_codes(codes_of(found, Extents(options.steps, options.batch)), options.emit)
-    if options.emit == "ptx":
-        raise ZooError(f"the target `{options.target}` has no stage `ptx`", hint="use `--target cuda`")
-    return "\n".join(c.executable.listing(options.emit) for c in _compiled(spec, options, options.target)).rstrip()
+        extents = Extents(options.steps, options.batch)
+        return show_codes(codes_of([compiled.program for compiled in built], extents), options.emit)
+    return "\n".join(compiled.executable.listing(options.emit) for compiled in built).rstrip()
 
 
 def _compiled(spec: Spec, options: Namespace, target: str) -> list[CompiledProgram]:

@@ -20,33 +20,21 @@ from nndsl.data.windows import takes_whole_series
 from nndsl.data.writers.files import inert
 from nndsl.draw.charts import Series, Subplot, write_chart
 from nndsl.errors import counted
-from nndsl.graph.rules import RULES
+from nndsl.graph.rules import DEFAULT_RULE, RULES
 from nndsl.model import Model
 from nndsl.training.history import History
 
 WIDTH_OF_A_PIPE = 120
 MISTAKES_NAMED = 3
 DOMINANT_SHARE = 0.75  # of the rows, from which one class makes accuracy misleading
-LOSSES = {
-    "backprop": "loss",
-    "layerwise": "squared error of a reconstruction",
-    "adversarial": "critic's loss",
-    "perceptron": "wrong answers per example",
-    "cd": "squared error of a reconstruction",
-    "kohonen": "squared distance to the winner",
-    "kmeans": "squared distance to the nearest centre",
-    "ridge": "squared error",
-    "hebb": "share of unstable units",
-    "count": "cross-entropy",
-}
 
 
 def show_scores(scores: Mapping[str, Score], prefix: str = "", with_confusion: bool = False) -> None:
     for name, score in scores.items():
-        show(f"{prefix}{f'{name}: ' * (len(scores) > 1)}{score}")
+        show(f"{prefix}{name}: {score}" if len(scores) > 1 else f"{prefix}{score}")
     for name, score in scores.items():
         if with_confusion and isinstance(score, Accuracy):
-            show(f"\n{name}" * (len(scores) > 1))
+            show(f"\n{name}" if len(scores) > 1 else "")
             _show_confusion(score)
 
 
@@ -71,7 +59,7 @@ def scores_as_json(scores: Mapping[str, Score]) -> dict[str, Any]:
 
 
 def _show_confusion(score: Accuracy) -> None:
-    """As a matrix if that fits, with the classes numbered if it helps; or else as a line for each class."""
+    """Prints a matrix, with numbers for the classes if their names are too wide; failing that, a line per class."""
     true, chosen, counts = score.confusion()
     if not sys.stdout.isatty():
         true, chosen = (list(map(inert, names)) for names in (true, chosen))
@@ -90,7 +78,8 @@ def _show_confusion(score: Accuracy) -> None:
         right = int(row[place]) if place < len(score.classes) else 0
         wrong = [at for at in np.flatnonzero(row) if at != place or not right]
         mistakes = [f"{chosen[at]} ({row[at]})" for at in sorted(wrong, key=lambda at: -row[at])]
-        mistakes[MISTAKES_NAMED:] = [f"{len(wrong) - MISTAKES_NAMED} more"] * (len(wrong) > MISTAKES_NAMED)
+        if len(mistakes) > MISTAKES_NAMED:
+            mistakes[MISTAKES_NAMED:] = [f"{len(wrong) - MISTAKES_NAMED} more"]
         if row.any():
             rows.append([name, str(right), str(row.sum()), ", ".join(mistakes)])
     show_table(rows, [False, True, True, False])
@@ -105,11 +94,11 @@ def report_training(model: Model, trial: Trial, options: Namespace) -> None:
         show_scores(trial.scores, "held out: " if is_held_out else "left out of this run: ")
         if trial.scores and not is_held_out:
             note("this model has no record of its earlier training rows, so that score may be on some of them")
-        could_weigh = not options.class_weight and set(rules_of(graph)) == {"backprop"}
+        could_weigh = not options.class_weight and all(RULES[rule].descends_loss for rule in rules_of(graph))
         for name, score in trial.scores.items():
             if isinstance(score, Accuracy) and (caution := _imbalance(score)):
-                advice = "; `--class-weight balanced` makes rare classes count for more" * could_weigh
-                note(f"{f'{name}: ' * (len(trial.scores) > 1)}{caution}{advice}")
+                advice = "; `--class-weight balanced` makes rare classes count for more" if could_weigh else ""
+                note(f"{name}: {caution}{advice}" if len(trial.scores) > 1 else caution + advice)
     say(f"wrote {options.output}")
     if options.plot:
         write_chart(options.plot, graph.title or graph.name, list(_learning_curves(history)))
@@ -130,7 +119,7 @@ def _amount(model: Model, split: Split) -> str:
 
 
 def _imbalance(score: Accuracy) -> str | None:
-    """What the share of right answers hides, where one class has most of the rows."""
+    """A caution for when one class has most of the rows, which makes accuracy misleading."""
     common, rows = score.majority
     if not (0 <= common < len(score.classes) and DOMINANT_SHARE * score.count <= rows < score.count):
         return None
@@ -139,7 +128,7 @@ def _imbalance(score: Accuracy) -> str | None:
     return f"{always}; of the other classes, the model gets {found:,} of {score.count - rows:,} right"
 
 
-def _stages(history: History) -> Iterator[tuple[str, list[list[int]]]]:
+def _train_lines(history: History) -> Iterator[tuple[str, list[list[int]]]]:
     """The rule of each `train` line, and its epochs: in several parts, if it trains one layer after another."""
     for _, line in groupby(range(len(history.loss)), lambda epoch: history.parts[epoch][0]):
         parts = [list(part) for _, part in groupby(line, history.parts.__getitem__)]
@@ -148,17 +137,18 @@ def _stages(history: History) -> Iterator[tuple[str, list[list[int]]]]:
 
 def _summary(history: History) -> str:
     """What follows "trained on 100 rows"."""
-    words = []
-    for rule, parts in (stages := list(_stages(history))):
-        by = f" by `{rule}`" * (rule != "backprop" or len(stages) > 1)
-        epochs = f" for {counted(sum(map(len, parts)), 'epoch')}" * ("epochs" in RULES[rule].options)
-        guessing = " (1.386 if it can only guess)" * (rule == "adversarial")
-        words.append(f"{by}{epochs}, {LOSSES[rule]} {history.loss[parts[-1][-1]]:.4g}{guessing}")
-    ending = "; it did not converge" * (not history.converged)
+    phrases = []
+    lines = list(_train_lines(history))
+    for rule, parts in lines:
+        traits = RULES[rule]
+        by = f" by `{rule}`" if rule != DEFAULT_RULE or len(lines) > 1 else ""
+        epochs = f" for {counted(sum(map(len, parts)), 'epoch')}" if "epochs" in traits.options else ""
+        phrases.append(f"{by}{epochs}, {traits.loss} {history.loss[parts[-1][-1]]:.4g}{traits.loss_note}")
+    ending = "" if history.converged else "; it did not converge"
     if best := history.best_epoch:
-        ending += f"\n{'stopped early, and ' * history.stopped}kept the weights of epoch {best:,}"
+        ending += f"\n{'stopped early, and ' if history.stopped else ''}kept the weights of epoch {best:,}"
         ending += f", with the lowest validation loss: {history.watched_loss[best - 1]:.4g}"
-    return (";\nthen".join(words) or " for 0 epochs") + ending
+    return (";\nthen".join(phrases) or " for 0 epochs") + ending
 
 
 def _learning_curves(history: History) -> Iterator[Subplot]:
@@ -167,17 +157,17 @@ def _learning_curves(history: History) -> Iterator[Subplot]:
     def line(name: str, values: Sequence[float | None], epochs: Sequence[int]) -> Series:
         return Series(name, range(1, len(epochs) + 1), np.array([values[epoch] for epoch in epochs], float))
 
-    for rule, parts in _stages(history):
+    for rule, parts in _train_lines(history):
         epochs = parts[-1]
         lines = [line(f"part {number}", history.loss, part) for number, part in enumerate(parts, 1)]
         is_scored = history.holdout_loss and history.holdout_loss[epochs[-1]] is not None
-        if is_scored and rule == "backprop":  # any other rule's loss is not the holdout's kind
+        if is_scored and RULES[rule].descends_loss:  # else the two losses measure different things
             lines = [line("training", history.loss, epochs), line("holdout", history.holdout_loss, epochs)]
-        if history.validation_loss and rule == "backprop":
+        if history.validation_loss and RULES[rule].descends_loss:
             lines[0] = line("training", history.loss, epochs)
             lines.append(line("validation", history.validation_loss, epochs))
         title = f"{rule}: ends at {history.loss[epochs[-1]]:.4g}"
-        yield Subplot(title, "epoch", LOSSES[rule], lines, may_be_logarithmic=True)
+        yield Subplot(title, "epoch", RULES[rule].loss, lines, may_be_logarithmic=True)
         if is_scored and history.holdout_score[epochs[-1]] is not None:
             kept = history.best_epoch - 1 if history.best_epoch and history.best_epoch - 1 in epochs else epochs[-1]
             score = f"{history.score_name} {history.holdout_score[kept]:.4g}"

@@ -77,8 +77,8 @@ def open_for_view(name: str, options: Namespace) -> tuple[Spec, Mapping[str, Any
     return with_shapes(spec, options.shape), None
 
 
-def open_model(options: Namespace, target: str, threads: int | None, fixed: Mapping[str, object]) -> Model:
-    """A saved model, or a new one of a spec. `fixed` has, by flag, the options that a saved model refuses."""
+def open_model(options: Namespace, target: str, threads: int | None, spec_only: Mapping[str, object]) -> Model:
+    """A saved model, or a new one of a spec. `spec_only` holds, by flag, the options that a saved model refuses."""
     from nndsl.model import Model
 
     if not is_model(options.spec):
@@ -87,15 +87,15 @@ def open_model(options: Namespace, target: str, threads: int | None, fixed: Mapp
             hint = "run the model that `nndsl train` writes, give `--weights FILE`, or say `--untrained`"
             raise ZooError(f"`{spec.graph.name}` has not been trained, so its outputs would mean nothing", hint=hint)
         return Model(spec, target, seed=options.seed or 0, threads=threads)
-    refuse_spec_options(options.spec, {"-D": options.params, "--network": options.network, **fixed})
+    refuse_spec_options(options.spec, {"-D": options.params, "--network": options.network, **spec_only})
     return Model.of(read_saved(options.spec, options), target, options.seed, None, threads)
 
 
 def open_trained(options: Namespace, target: str, threads: int | None) -> Model:
     """A saved model, or a spec with `--weights` or `--untrained`."""
     shapes = options.shape and not is_onnx(options.spec)
-    fixed = {"--shape": shapes, "--weights": options.weights, "--untrained": options.untrained}
-    return open_model(options, target, threads, fixed)
+    spec_only = {"--shape": shapes, "--weights": options.weights, "--untrained": options.untrained}
+    return open_model(options, target, threads, spec_only)
 
 
 def load_weights(model: Model, options: Namespace) -> None:
@@ -122,6 +122,12 @@ def fit_options(graph: Graph, options: Namespace) -> dict[str, Any]:
         elif value:
             note(f"`--{name}` changes nothing here: it is no option of {listing(rules)}")
     return keywords
+
+
+def settle_options(options: Namespace) -> dict[str, Any]:
+    """The options that replace those of the spec's `settle` line."""
+    given = {"steps": options.sweeps, "temperature": options.temperature}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def refuse_spec_options(model: str, given: dict[str, object]) -> None:

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from nndsl.cli.terminal import GAP, column_widths, note, one_line, say, show_table
+from nndsl.data import prediction, roles
 from nndsl.data.dataset import Dataset
-from nndsl.data.prediction import layers_read
 from nndsl.data.preprocessing import Examples, leading_axes
-from nndsl.data.roles import original, takes_tokens, visible
 from nndsl.data.schema import Schema
 from nndsl.data.series import TimeAxis
 from nndsl.data.writers.files import Piece, check_format, inert, objects_of, write_results
@@ -28,7 +27,7 @@ from nndsl.model import Model
 from nndsl.tensor.program import Array
 
 ROWS_AT_A_TERMINAL = 20
-MOST_ROWS = 100  # in a sheet of results
+MOST_ROWS = 100  # in a montage of results
 MOST_SAMPLES = 1024
 MOST_PANELS = 8
 PAST_FOR_EACH_STEP = 3  # steps of the past that are drawn before each generated one, within `PAST_STEPS`
@@ -51,7 +50,7 @@ def check_output(path: Path, results: int, is_text: bool) -> None:
 
 
 def deliver(pieces: Iterable[Piece], path: Path | None, document: dict[str, Any] | None = None) -> None:
-    """With no file to go to, the rows go into the JSON `document` if there is one, and else to standard output."""
+    """Writes the rows to `path`; with no path, adds them to the JSON `document`; with neither, prints them."""
     rows = 0
 
     def counting(piece: Piece) -> Piece:
@@ -106,21 +105,21 @@ def undrawable(path: Path, name: str) -> ZooError:
 
 
 def draw_results(path: Path, model: Model, results: Mapping[str, Array], dataset: Dataset, examples: Examples) -> None:
-    """Draws a forecast as lines, and anything else as a sheet of images."""
+    """Draws a forecast as lines, and anything else as a montage of images."""
     graph = model.spec.graph
     ((name, values),) = results.items()
-    layer = layers_read(graph, [name])[name]
-    source = graph.layers[original(graph, layer)]
+    layer = prediction.layers_read(graph, [name])[name]
+    source = graph.layers[roles.original(graph, layer)]
     if name == layer.name and layer.ahead and source.is_input:
         draw_forecast(path, model, source, values, layer.ahead, dataset, examples)
     elif leading_axes(layer, examples.is_series) > 1:
         raise undrawable(path, name)
     else:
-        is_copy = name == layer.name and (layer.target or name in visible(graph))
-        draw_sheet(path, model, results, examples.x.get(source.name) if is_copy else None, MOST_ROWS)
+        is_copy = name == layer.name and (layer.target or name in roles.visible(graph))
+        draw_montage(path, model, results, examples.x.get(source.name) if is_copy else None, MOST_ROWS)
 
 
-def draw_sheet(
+def draw_montage(
     path: Path, model: Model, results: Mapping[str, Array], inputs: Array | None = None, most: int = MOST_SAMPLES
 ) -> None:
     ((name, values),) = results.items()
@@ -130,15 +129,15 @@ def draw_sheet(
     if path.suffix.lower() != ".png":
         raise ZooError(f"cannot draw {path}: a sheet of images is written as `.png`")
     shown = write_montage(path, images)
-    amount = f"the first {shown:,} of " * (shown < len(values)) + counted(len(values), "image")
-    say(f"wrote {amount} to {path}{', each to the right of its input' * (inputs is not None)}")
+    amount = (f"the first {shown:,} of " if shown < len(values) else "") + counted(len(values), "image")
+    say(f"wrote {amount} to {path}{'' if inputs is None else ', each to the right of its input'}")
 
 
 def draw_forecast(
     path: Path, model: Model, layer: Layer, forecast: Array, ahead: int | None, dataset: Dataset, examples: Examples
 ) -> None:
-    """Plots a series with its forecast, which for each step lies `ahead` of it; with None, all after the last."""
-    if takes_tokens(layer):
+    """Plots a series with its forecast: for `ahead` steps after each step or, with None, beyond the last step."""
+    if roles.takes_tokens(layer):
         raise undrawable(path, layer.name)
     graph = model.spec.graph
     past = examples.known(layer.name)
@@ -159,10 +158,9 @@ def draw_forecast(
         axis = replace(dataset.axis, times=unit * dataset.axis.times[: len(past)])
     panels = []
     for place, title in enumerate(titles[:MOST_PANELS]):
-        lines = [
-            Series("data", axis.at(steps), past[steps, place]),
-            Series("forecast", axis.at(later), forecast[:, place]),
-        ]
-        panels.append(Subplot(None, axis.names[0], title, lines, has_dates=axis.has_dates))
+        known = Series("data", axis.at(steps), past[steps, place])
+        predicted = Series("forecast", axis.at(later), forecast[:, place])
+        panels.append(Subplot(None, axis.names[0], title, [known, predicted], has_dates=axis.has_dates))
     write_chart(path, graph.title or graph.name, panels)
-    say(f"wrote {f'the first {MOST_PANELS} of {len(titles):,} columns to ' * (len(titles) > MOST_PANELS)}{path}")
+    amount = f"the first {MOST_PANELS} of {len(titles):,} columns to " if len(titles) > MOST_PANELS else ""
+    say(f"wrote {amount}{path}")

@@ -27,18 +27,18 @@ def exit_status(stop: KeyboardInterrupt) -> int:
     return 128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)
 
 
-def stop_on_signals(at_once: bool) -> None:
-    """Makes SIGTERM raise. `at_once` adds a watchdog thread, which a command with workers to end must not have."""
+def stop_on_signals(watchdog: bool) -> None:
+    """Makes SIGTERM raise. The `watchdog` exits without unwinding, so it is not for a command with workers to end."""
 
     def terminate(*_: object) -> None:
         raise Terminated
 
     signal.signal(signal.SIGTERM, terminate)
-    if at_once:
+    if watchdog:
         reader, writer = socket.socketpair()
         writer.setblocking(False)
         signal.set_wakeup_fd(writer.detach())
-        threading.Thread(target=_watchdog, args=[reader], daemon=True).start()
+        threading.Thread(target=_exit_on_signal, args=[reader], daemon=True).start()
 
 
 @contextmanager
@@ -59,14 +59,14 @@ def _run_handlers() -> None:
         _interrupt_handlers.pop()()
 
 
-def _watchdog(reader: socket.socket) -> None:
-    """The watchdog. The C-level handler writes each signal's number to the socket, even during a native call."""
+def _exit_on_signal(reader: socket.socket) -> None:
+    """The self-pipe trick: Python's C handler writes a signal's number to the socket, even during a native call."""
     while (number := reader.recv(1)[0]) not in SIGNALS:
         pass
     time.sleep(SECONDS_OF_GRACE)
     try:
         abandon()
-        if os.isatty(2):  # a progress bar has hidden it, and taken `sys.stderr` over
+        if os.isatty(2):  # a progress bar may have hidden the cursor, and taken `sys.stderr` over
             os.write(2, SHOW_CURSOR.encode())
             sys.stderr = sys.__stderr__
         _run_handlers()

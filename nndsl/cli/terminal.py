@@ -25,7 +25,7 @@ def show(text: str) -> None:
 
 
 def show_json(result: object) -> None:
-    """On one line, in ASCII. Takes NumPy's arrays and numbers, and paths. NaN and infinity become null."""
+    """Prints one line of ASCII. Takes NumPy's arrays and numbers, and paths. NaN and infinity become null."""
     loose = json.dumps(result, default=lambda value: value.tolist() if hasattr(value, "tolist") else os.fspath(value))
     print(json.dumps(json.loads(loose, parse_constant=lambda _: None)))
 

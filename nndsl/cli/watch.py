@@ -8,7 +8,7 @@ from pathlib import Path
 from nndsl.cli.terminal import say
 from nndsl.errors import ZooError
 
-PAUSE = 0.1
+PAUSE = 0.1  # seconds between polls
 
 
 def watch(job: Callable[[], None], files: Callable[[], Iterable[Path]]) -> None:

@@ -63,13 +63,12 @@ class ZooPlugin(BasePlugin[LegacyConfig]):
                 self.server.watch(str(folder), recursive=False)
 
 
+@dataclass(eq=False)
 class ZooExtension(Extension):
-    """Adds to `folders` those that hold the specs of the pages."""
+    """The Markdown extension. It adds to `folders` those that hold the pages' specs, for the server to watch."""
 
-    def __init__(self, root: Path, folders: set[Path]) -> None:
-        super().__init__()
-        self.root = root
-        self.folders = folders
+    root: Path
+    folders: set[Path]
 
     def extendMarkdown(self, md: Markdown) -> None:
         lifter = _FenceLifter(md)
@@ -79,7 +78,7 @@ class ZooExtension(Extension):
 
 @dataclass(frozen=True)
 class Fence:
-    """It is `lines[start:end]`. `margin` is the indentation, and any marks of a quotation or list, before it."""
+    """A code block at `lines[start:end]`. `margin` is its indentation, with any marks of a quotation or a list."""
 
     options: str
     text: str
@@ -128,13 +127,13 @@ class _FenceLifter(Preprocessor):
         return lines
 
 
+@dataclass(eq=False)
 class _FenceDrawer(Postprocessor):
     """Replaces each placeholder by its picture or, in a comment or in code, by the fence as it was written."""
 
-    def __init__(self, md: Markdown, lifter: _FenceLifter, site: ZooExtension) -> None:
-        super().__init__(md)
-        self.lifter = lifter
-        self.site = site
+    md: Markdown
+    lifter: _FenceLifter
+    site: ZooExtension
 
     def run(self, text: str) -> str:
         word = re.compile(rf"{self.lifter.prefix}(\d+)z")

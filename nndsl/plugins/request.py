@@ -40,7 +40,7 @@ class PagePicture:
 
 @dataclass(frozen=True)
 class PictureRequest:
-    """It starts at `line` of `page`, and holds a `text` that starts at `text_line`, or else `names` specs.
+    """A block at `line` of `page`. It holds a spec's `text`, which starts at `text_line`, or the `names` of specs.
 
     A name that begins with a slash is looked for from `root`, and any other from the page's folder.
     """
@@ -54,7 +54,7 @@ class PictureRequest:
     options: Mapping[str, str]
 
     def files(self) -> list[Path]:
-        """All that its picture is made from, beside its page."""
+        """The files that the picture depends on, other than the page."""
         named = [file for name in self.names for file in dependencies(self._file(name))]
         return named + dependencies(self.page, self._source())[1:]
 
@@ -95,9 +95,8 @@ class PictureRequest:
     def _draw(self, graphs: list[Graph], path: Path | None, theme: str = "zoo") -> str:
         option = self.options.get
         legend = option("legend") == "true"
-        return draw(
-            graphs, path, view=option("view", "zoo"), theme=option("theme", theme), legend=legend, cell=option("cell")
-        )
+        view = option("view", "zoo")
+        return draw(graphs, path, view=view, theme=option("theme", theme), legend=legend, cell=option("cell"))
 
     def _graphs(self) -> list[Graph]:
         params = parameters(self.options.get("params", ""))

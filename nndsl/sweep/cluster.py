@@ -59,7 +59,8 @@ def _as_completed(client: Client, waiting: deque[Params], name: str, note: Note)
     running: dict[Future, Params] = {}
     suspects = deque[Params]()
     had_room = True
-    may_share = is_alone = False
+    may_share = False
+    is_alone = False
     while waiting or running or suspects:
         if not (waiting or running):
             waiting, suspects = suspects, waiting

@@ -24,8 +24,8 @@ RECORD = "sweep.json"
 RESULTS = "results.csv"
 CHART = "chart.svg"
 BEST = "best.safetensors"
-ANOTHER = "give `-o` another folder, or delete this one"
-MOST_DRAWN = 30
+START_AFRESH = "give `-o` another folder, or delete this one"
+MOST_DRAWN = 30  # trials in the chart
 MOST_SCORES_DRAWN = 3
 
 
@@ -42,12 +42,12 @@ class SweepFolder:
         if (path / RECORD).exists():
             self._resume()
         elif taken := [name for name in (RESULTS, CHART, BEST) if (path / name).exists()]:
-            raise ZooError(f"{path / taken[0]} is there already, and no sweep has a record of it", hint=ANOTHER)
+            raise ZooError(f"{path / taken[0]} is there already, and no sweep has a record of it", hint=START_AFRESH)
 
     @property
     def waiting(self) -> list[Params]:
         """The trials that are yet to run. The best one runs again if its model is gone."""
-        again = [result.params for result in self.ranked[: self._lacks_best]]
+        again = [result.params for result in self.ranked[:1] if self._lacks_best]
         return again + [params for key, params in self._trials.items() if key not in self._results]
 
     @property
@@ -111,14 +111,14 @@ class SweepFolder:
             changed = [what for what, digest in self._identity.items() if record["identity"].get(what) != digest]
             self._digest = record["best"]
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise ZooError(f"{self.path / RECORD} is damaged, or is no record of a sweep", hint=ANOTHER) from None
+            raise ZooError(f"{self.path / RECORD} is damaged, or is no record of a sweep", hint=START_AFRESH) from None
         if all(result.error for result in results.values()):  # nothing to lose, and the command may have been put right
             return
         if changed:
-            raise ZooError(f"{self.path} holds a sweep with {' and '.join(changed)}", hint=ANOTHER)
+            raise ZooError(f"{self.path} holds a sweep with {' and '.join(changed)}", hint=START_AFRESH)
         if strangers := [result for key, result in results.items() if key not in self._trials]:
             message = f"{self.path} holds a trial that this sweep does not have: {label(strangers[0].params)}"
-            raise ZooError(message, hint=f"keep all the earlier values in `-D`; or {ANOTHER}")
+            raise ZooError(message, hint=f"keep all the earlier values in `-D`; or {START_AFRESH}")
         self._results = {key: result for key, result in results.items() if not result.accident}
         with explained("read", file := self.path / BEST):
             self._lacks_best = not file.is_file() or hashlib.sha256(file.read_bytes()).hexdigest() != self._digest
@@ -146,7 +146,7 @@ def _key(params: Params) -> frozenset[tuple[str, str]]:
 
 
 def fingerprint(config: SweepConfig) -> dict[str, str]:
-    """Digests of all that decides a result, by content and not by path. Each key is how a message calls a change."""
+    """Digests of all that decides a result, by content and not by path. A key is the message's words for a change."""
     bundle = config.spec.bundle
     dataset = config.material.dataset
     parts = {

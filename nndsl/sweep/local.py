@@ -13,7 +13,7 @@ from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from nndsl.sweep.trials import Params, SweepConfig, TrialOutcome, attempt, lost_trial
 
-TRIES = 2
+TRIES = 2  # for a trial whose worker dies
 THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 POLL_SECONDS = 0.2
 
@@ -27,7 +27,7 @@ def outcomes(config: SweepConfig, trials: Sequence[Params], count: int) -> Gener
     running = {}
 
     def submit(slot: int, params: Params, tries: int) -> None:
-        # Workers inherit the mask. Ctrl-C is for the sweep, which would take their death for an accident.
+        # Workers inherit this signal mask. If Ctrl-C killed them, the sweep would take that for a crash.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
             running[pools[slot].submit(attempt, config, params)] = slot, params, tries

@@ -57,7 +57,7 @@ class SweepConfig:
 
 @dataclass(frozen=True)
 class TrialResult:
-    """The lower its `rank`, the better a trial. One with an `error` failed; if by `accident`, it may not fail again."""
+    """A lower `rank` is better. A trial with an `error` failed, and runs again on resuming if by `accident`."""
 
     params: Params
     loss: float | None = None
@@ -94,17 +94,14 @@ def attempt(config: SweepConfig, params: Params) -> TrialOutcome:
             model.save(path := Path(folder, "model.safetensors"))
             return TrialOutcome(result, path.read_bytes(), notes)
     except Exception as error:
-        is_known = isinstance(error, ZooError)
         reason = error.message if isinstance(error, ZooError) else f"{type(error).__name__}: {error}"
-        return TrialOutcome(
-            TrialResult(params, seconds=time.perf_counter() - began, error=reason, accident=not is_known)
-        )
+        accident = not isinstance(error, ZooError)
+        return TrialOutcome(TrialResult(params, seconds=time.perf_counter() - began, error=reason, accident=accident))
 
 
 def lost_trial(params: Params) -> TrialOutcome:
-    return TrialOutcome(
-        TrialResult(params, error="each worker that ran it died, perhaps for lack of memory", accident=True)
-    )
+    reason = "each worker that ran it died, perhaps for lack of memory"
+    return TrialOutcome(TrialResult(params, error=reason, accident=True))
 
 
 def _scored(params: Params, trial: Trial, seconds: float) -> TrialResult:
@@ -118,7 +115,7 @@ def _scored(params: Params, trial: Trial, seconds: float) -> TrialResult:
         metric, value, error = _measure(score)
         if math.isnan(error):
             raise ZooError("the score on the holdout is not a number")
-        title = metric + f"({name})" * (len(trial.scores) > 1)
+        title = f"{metric}({name})" if len(trial.scores) > 1 else metric
         scores[title] = value
         errors.append(error)
         if isinstance(score, Accuracy | Deviation | CrossEntropy):

@@ -14,10 +14,9 @@ import resource, sys
 from pathlib import Path
 resource.setrlimit(resource.RLIMIT_AS, (4 * 2**30,) * 2)
 import nndsl
-from nndsl.charts.lines import Line, Panel, write_chart
-from nndsl.charts.ranking import write_ranking
+from nndsl.draw.charts import Series, Subplot, write_chart, write_ranking
 for suffix in "svg", "png", "pdf":
-    write_chart(Path(sys.argv[1], f"lines.{suffix}"), "t", [Panel(None, "x", "y", [Line("a", [1, 2], [3, 4])])])
+    write_chart(Path(sys.argv[1], f"lines.{suffix}"), "t", [Subplot(None, "x", "y", [Series("a", [1, 2], [3, 4])])])
     write_ranking(Path(sys.argv[1], f"ranking.{suffix}"), "t", ["a"], {"loss": [1.0]})
     nndsl.load("lenet").draw(Path(sys.argv[1], f"network.{suffix}"))
 """

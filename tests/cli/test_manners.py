@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nndsl.cli.main import COMMANDS, parse_arguments, parsers
+from nndsl.cli.arguments import parse_arguments, parsers
 from nndsl.cli.terminal import show_json
 
 PARSERS = parsers()[1]
@@ -29,15 +29,19 @@ def words_of(example):
     return shlex.split(re.search(r"nndsl ([^|)]*)", example)[1])
 
 
+def first_example(command):
+    return PARSERS[command].epilog.splitlines()[1]
+
+
 def with_a_missing_file(command):
-    return shlex.join([command, "missing/nothing.zoo", *words_of(COMMANDS[command].EXAMPLES[0])[2:]])
+    return shlex.join([command, "missing/nothing.zoo", *words_of(first_example(command))[2:]])
 
 
 def strict_json(text):
     return json.loads(text, parse_constant=pytest.fail)
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", PARSERS)
 def test_help_explains_each_option_and_has_examples_that_parse(nndsl_says, command):
     outcome = nndsl_says(f"{command} --help")
     examples = outcome.out.partition("example:\n")[2].splitlines()
@@ -47,16 +51,16 @@ def test_help_explains_each_option_and_has_examples_that_parse(nndsl_says, comma
     assert re.search(rf"^ +{command}\s+\w", nndsl_says("--help").out, re.MULTILINE)
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", PARSERS)
 def test_the_manual_has_each_command_and_option(command):
     manual = "".join(page.read_text(encoding="utf-8") for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
     flags = [action.option_strings[0] for action in PARSERS[command]._actions[1:] if action.option_strings]
     assert [word for word in [f"nndsl {command}", *flags] if not re.search(rf"{word}\b", manual)] == []
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", PARSERS)
 def test_wrong_usage_exits_with_2(nndsl_says, command):
-    outcome = nndsl_says(shlex.join([*words_of(COMMANDS[command].EXAMPLES[0]), "--no-such-option"]), 2)
+    outcome = nndsl_says(shlex.join([*words_of(first_example(command)), "--no-such-option"]), 2)
     assert outcome.out == ""
     assert outcome.err.startswith(f"usage: nndsl {command}")
     assert "--no-such-option" in outcome.err
@@ -154,7 +158,7 @@ def test_nothing_but_text_goes_to_a_pipe(nndsl_says):
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
-        ("", set(COMMANDS)),
+        ("", set(PARSERS)),
         ("check echo_", {"echo_state"}),
         ("check mi", {"mine.zoo"}),
         ("draw lenet --theme c", {"colorblind"}),

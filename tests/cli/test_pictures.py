@@ -52,7 +52,7 @@ def test_a_curve_comes_in_the_format_of_its_name(nndsl_says, suffix, start):
     ("path", "message"), [("nowhere/a.png", "cannot write"), ("a.gif", "`.svg`"), ("penguins.csv", "one of the inputs")]
 )
 def test_a_bad_place_for_the_curve_is_found_before_training(nndsl_says, monkeypatch, path, message):
-    monkeypatch.delattr("nndsl.runtime.model.Model.fit")
+    monkeypatch.delattr("nndsl.model.Model.fit")
     assert message in nndsl_says(f"train feed_forward {PENGUINS} --plot {path}", 1).err
 
 

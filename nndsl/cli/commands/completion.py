@@ -1,39 +1,27 @@
-"""`nndsl completion`: the script that makes a shell ask this program what may come next, and the answers."""
+"""`nndsl completion`: prints a shell's script for the Tab key, and answers that script's questions."""
 
-from argparse import Action, Namespace
+from argparse import Action, ArgumentParser, Namespace
+from importlib.resources import files
 from pathlib import Path
 from typing import Any, cast
 
-from nndsl.cli.options import Parser
+import argcomplete
+from argcomplete.completers import FilesCompleter
+
 from nndsl.cli.terminal import show
-
-SUMMARY = "print the script that makes the Tab key complete these commands"
-EXAMPLES = ['eval "$(nndsl completion bash)"', 'eval "$(nndsl completion zsh)"', "nndsl completion fish | source"]
-
-
-def add_arguments(parser: Parser) -> None:
-    parser.add_argument("shell", choices=("bash", "zsh", "fish"), metavar="SHELL", help="bash, zsh or fish")
 
 
 def execute(options: Namespace) -> None:
-    import argcomplete
-
     show(argcomplete.shellcode(["nndsl"], shell=options.shell))
 
 
-def complete(parser: Parser) -> None:
+def complete(parser: ArgumentParser) -> None:
     """Answers the shell, and ends the process."""
-    import argcomplete
-
     argcomplete.autocomplete(parser, always_complete_options=False, default_completer=cast(Any, _values))
 
 
 def _values(prefix: str, action: Action, **_: object) -> list[str]:
     """The completions of an argument with no fixed choices."""
-    from importlib.resources import files
-
-    from argcomplete.completers import FilesCompleter
-
     if action.dest in ("view", "theme"):
         from nndsl.draw.picture import VIEWS
         from nndsl.draw.themes import THEMES

@@ -2,25 +2,14 @@
 
 import shlex
 from argparse import Namespace
+from importlib.resources import files
 from pathlib import Path
 
-from nndsl.cli.options import Parser, add_computing, add_output, add_parameters
 from nndsl.cli.terminal import note, say
 from nndsl.files import explained, write_whole
 
-SUMMARY = "draw, train and score a small network on shipped data"
-EXAMPLES = ["nndsl demo -o first-try"]
-
-
-def add_arguments(parser: Parser) -> None:
-    add_output(parser, "DIR", "the folder to write to (default: nndsl-demo)", default=Path("nndsl-demo"))
-    add_parameters(parser)
-    add_computing(parser)
-
 
 def execute(options: Namespace) -> None:
-    from importlib.resources import files
-
     with explained("make the folder", options.output):
         options.output.mkdir(parents=True, exist_ok=True)
     names = ("penguins.zoo", "penguins.csv", "penguins.svg", "penguins.safetensors", "species.csv")

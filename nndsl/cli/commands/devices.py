@@ -1,21 +1,15 @@
-"""`nndsl devices`."""
+"""`nndsl devices`: lists the processor and the GPUs."""
 
 from argparse import Namespace
 
-from nndsl.cli.options import add_json
+from nndsl.backends.cpu.executor.thread_pool import usable_cores
+from nndsl.backends.cpu.target import host_target
+from nndsl.backends.cuda.driver.discovery import descriptions
 from nndsl.cli.terminal import show, show_json
 from nndsl.errors import ZooError, counted
 
-SUMMARY = "list what each target can run on here"
-EXAMPLES = ["nndsl devices"]
-add_arguments = add_json
-
 
 def execute(options: Namespace) -> None:
-    from nndsl.backends.cpu.executor.thread_pool import usable_cores
-    from nndsl.backends.cpu.target import host_target
-    from nndsl.backends.cuda.driver.discovery import descriptions
-
     name = host_target().cpu
     cores = usable_cores()
     why_none = None

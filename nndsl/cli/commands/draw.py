@@ -1,36 +1,18 @@
-"""`nndsl draw`."""
+"""`nndsl draw`: draws networks, once or whenever their files change."""
 
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from nndsl.cli.options import SPEC_OR_MODEL, Parser, add_output, add_parameters, add_shapes
+from nndsl.cli.resolve import check_destination, files_of, is_model, open_for_view
 from nndsl.cli.terminal import say
 from nndsl.cli.watch import watch
+from nndsl.draw.picture import checked_format, draw
 from nndsl.errors import ZooError
-from nndsl.syntax.diagnostics import normal_name
-
-SUMMARY = "draw one or more networks"
-EXAMPLES = ["nndsl draw lenet autoencoder -o networks.svg"]
-
-
-def add_arguments(parser: Parser) -> None:
-    parser.add_argument("specs", metavar="SPEC", nargs="+", help=SPEC_OR_MODEL)
-    add_output(parser, "FILE", "the .svg, .png, .pdf or .dot file to write", required=True)
-    parser.add_argument("--view", default="zoo", help="zoo (default), layers, cell or unrolled")
-    parser.add_argument("--theme", default="zoo", help="zoo (default), dark, colorblind or print")
-    parser.add_argument("--legend", action="store_true", help="explain the cells and edges in use")
-    parser.add_argument("--cell", type=normal_name, metavar="NAME", help="the cell to show in the cell view")
-    parser.add_argument("--watch", action="store_true", help="draw again whenever a file is saved, until Ctrl-C")
-    add_parameters(parser)
-    add_shapes(parser)
+from nndsl.plugins.dependencies import dependencies
 
 
 def execute(options: Namespace) -> None:
-    from nndsl.cli.resolve import is_model
-    from nndsl.draw.picture import checked_format
-    from nndsl.plugins.dependencies import dependencies
-
     def watched() -> Iterator[Path]:
         for name in options.specs:
             yield from [Path(name)] if is_model(name) else dependencies(Path(name))
@@ -43,9 +25,6 @@ def execute(options: Namespace) -> None:
 
 
 def _draw(options: Namespace) -> None:
-    from nndsl.cli.resolve import check_destination, files_of, is_model, open_for_view
-    from nndsl.draw.picture import draw
-
     specs, weights = zip(*(open_for_view(name, options) for name in options.specs), strict=True)
     named = list(zip(options.specs, specs, strict=True))
     taken = {key for name, spec in named if not is_model(name) for key in spec.params}

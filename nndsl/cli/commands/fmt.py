@@ -1,4 +1,4 @@
-"""`nndsl fmt`."""
+"""`nndsl fmt`: formats specs in place, or checks that they are formatted."""
 
 import os
 import sys
@@ -6,20 +6,13 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from nndsl.cli.options import Parser
 from nndsl.cli.terminal import one_line, say, show
 from nndsl.errors import ZooError, counted
 from nndsl.files import check_writable, explained, write_whole
+from nndsl.syntax.formatter import formatted
+from nndsl.syntax.parser import LARGEST_SOURCE, decoded
 
-SUMMARY = "format specs, keeping their comments"
-EXAMPLES = ["nndsl fmt mine.zoo", "nndsl fmt --check ."]
 STANDARD_INPUT = "-"
-
-
-def add_arguments(parser: Parser) -> None:
-    words = "a .zoo file; a folder of them; or - for standard input, which is formatted to standard output"
-    parser.add_argument("files", metavar="FILE", nargs="+", help=words)
-    parser.add_argument("--check", action="store_true", help="change nothing: list what would change, and exit with 1")
 
 
 def execute(options: Namespace) -> None:
@@ -51,9 +44,6 @@ def _specs_in(given: str) -> Iterator[str]:
 
 def _format(name: str, only_check: bool) -> bool:
     """Says whether the text differs from its formatted self. Windows line ends stay."""
-    from nndsl.syntax.formatter import formatted
-    from nndsl.syntax.parser import LARGEST_SOURCE, decoded
-
     is_piped = name == STANDARD_INPUT
     shown = "<stdin>" if is_piped else name
     with explained("read", shown), sys.stdin.buffer if is_piped else Path(name).open("rb") as file:

@@ -1,69 +1,296 @@
-"""`nndsl run`."""
+"""`nndsl run`: gives a model's results and scores for a file of data, or what it generates or samples."""
 
+import sys
+import unicodedata
 from argparse import Namespace
-from pathlib import Path
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing, redirect_stdout
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from nndsl.cli.options import (
-    DATA,
-    Parser,
-    add_computing,
-    add_json,
-    add_output,
-    add_pixels,
-    add_spec,
-    add_targets,
-    add_weights_and_read,
-    at_least,
-    temperature,
-)
+import numpy as np
 
-SUMMARY = "run a model on a file of data, score it, or let it generate or sample"
-EXAMPLES = [
-    "nndsl run penguins.safetensors --input penguins.csv -o species.csv",
-    'nndsl run plays.safetensors --generate 500 --prime "ROMEO:"',
-    "nndsl run digits.safetensors --sample 64 -o digits.png",
-]
-
-
-def add_arguments(parser: Parser) -> None:
-    add = parser.add_argument
-    add_spec(parser)
-    add("--input", type=Path, metavar="FILE", help=DATA)
-    add_targets(parser, "the right answers: print the score and a confusion matrix in place of the rows")
-    words = "write a .csv, .xlsx, .parquet, .jsonl, .npy or .npz file, or generated text; or draw a .png"
-    add_output(parser, "FILE", words)
-    words = "copy these columns of the table, such as an id, to the front of the rows; --generate continues a date"
-    add("--keep", action="append", default=[], metavar="COLUMNS", help=words)
-    add_weights_and_read(parser)
-    add_pixels(parser)
-    making = parser.add_mutually_exclusive_group().add_argument
-    making("--generate", type=at_least(1), metavar="STEPS", help="continue --prime or --input by this many steps")
-    making("--sample", type=at_least(1), metavar="N", help="draw this many new examples; takes no --input")
-    add("--prime", metavar="TEXT", help="the text, or the state, to continue")
-    add("--temperature", type=temperature, metavar="T", help="in generating or settling: 0 takes the likeliest")
-    add("--sweeps", type=at_least(1), metavar="N", help="let a symmetric network settle for at most this long")
-    add_json(parser, "the scores, the confusion matrix, the counts of filled cells and, with no -o, the rows")
-    add_computing(parser)
-
-
-def usage_error(options: Namespace) -> str | None:
-    if options.json and (options.generate or options.sample):
-        return "--json does not go with --generate or --sample: write their rows with -o FILE.jsonl"
-    if options.keep and not options.input:
-        return "--keep names columns of --input FILE"
-    if options.generate is None:
-        if options.prime is not None:
-            return "--prime goes with --generate"
-        data = options.input or options.labels or options.predict or options.columns or options.ignore
-        if options.sample and (data or options.read):
-            return "--sample takes no data, and does not go with --read"
-        return None if options.input or options.sample else "give --input FILE, --generate STEPS or --sample N"
-    if options.labels or options.predict or options.read or options.sweeps:
-        return "--generate does not go with --labels, --predict, --read or --sweeps"
-    return "give --prime or --input, not both" if options.prime is not None and options.input else None
+from nndsl.cli import imported, reports, resolve
+from nndsl.cli.results import check_output, deliver, draw_forecast, draw_montage, draw_results, is_picture, undrawable
+from nndsl.cli.terminal import note, say, show, show_json
+from nndsl.data import loading, prediction, preprocessing, roles
+from nndsl.data.dataset import DataOptions, Dataset, LoadContext
+from nndsl.data.metrics import Score, scores, together
+from nndsl.data.names import codes_of
+from nndsl.data.notes import Ledger, Note, quoted
+from nndsl.data.preprocessing import Examples
+from nndsl.data.readers.sources import format_of, read_characters, rereadable
+from nndsl.data.scaling import check_units, spanning
+from nndsl.data.schema import Schema
+from nndsl.data.series import continued
+from nndsl.data.table import Table
+from nndsl.data.training import shape_given_by
+from nndsl.data.writers.files import ARRAY_WRITERS, Piece
+from nndsl.data.writers.results import Block, kept_blocks, number_block, result_blocks
+from nndsl.errors import ZooError, unknown
+from nndsl.files import write_whole
+from nndsl.graph.activations import saturation_levels
+from nndsl.lower.programs import predictors_of, sampled_layers
+from nndsl.model import Model
+from nndsl.tensor.program import Array
+from nndsl.training.progress import Report, progress
 
 
 def execute(options: Namespace) -> None:
-    from nndsl.cli.inference import run_model
+    model = resolve.open_trained(options, options.target, options.threads)
+    options.input = options.input and rereadable(options.input)
+    imported.take_pixels(model, options, options.input, options.weights)
+    if imported.takes_whole_arrays(model, options):
+        imported.run_arrays(model, options)
+        return
+    model = imported.by_layers(model, options.input)
+    _check_request(model, options)
+    if options.sample:
+        sample(model, options)
+    elif options.generate and model.preparation.vocabulary:
+        generate_text(model, options)
+    elif not options.input:
+        generate_states(model, options)
+    elif options.generate or is_picture(options.output):
+        _from_whole_file(model, options)
+    else:
+        _predict(model, options)
 
-    run_model(options)
+
+def _check_request(model: Model, options: Namespace) -> None:
+    """Refuses options that this network cannot honour, before any data is read."""
+    graph = model.spec.graph
+    if options.generate:
+        names = [layer.name for layer, _ in predictors_of(graph)]
+    elif not options.sample:
+        names = list(prediction.layers_read(graph, options.read))
+    elif graph.sequential:
+        raise ZooError(f"`{graph.name}` has time, so it has no single examples to draw", hint="use `--generate STEPS`")
+    else:
+        names = sampled_layers(graph)
+    if not options.generate and resolve.settle_options(options) and not set(names) & set(roles.visible(graph)):
+        flag = "--sweeps" if options.sweeps else "--temperature"
+        raise ZooError(f"`{flag}` is for layers that settle, and `{names[0]}` is no visible layer of a symmetric group")
+    if options.json and is_picture(options.output):
+        raise ZooError("`--json` does not go with a picture", hint="run once for each")
+    if options.output:
+        if options.keep and (is_picture(options.output) or options.output.suffix.lower() in ARRAY_WRITERS):
+            raise ZooError(f"`--keep` adds columns, and {options.output} is no table", hint="write a `.csv` file")
+        inputs = [*resolve.files_of(options.spec, model.spec), options.input, options.labels, options.weights]
+        resolve.check_destination(options.output, inputs)
+        check_output(options.output, len(names), bool(options.generate and model.preparation.vocabulary))
+
+
+def _examples(model: Model, dataset: Dataset, options: Namespace, note: Note) -> Examples:
+    """Encodes a chunk. The first also gives a spec its columns, the sizes of its inputs, and then its weights."""
+    graph = model.spec.graph
+    preparation = model.preparation
+    if not dataset.start:
+        preprocessing.settle_columns(graph, dataset, DataOptions.of(options), preparation, note)
+    if not (options.output or options.read):  # only a score is asked for, so no row can get out of step
+        dataset = preprocessing.without_unknown_characters(dataset, preparation.vocabulary, note)
+    examples = preprocessing.inputs_of(dataset, graph, preparation, note)
+    if not dataset.start:
+        unsized = [layer for layer in graph.inputs if layer.shape is None]
+        model.bind_shapes({layer.name: shape_given_by(layer, examples.x[layer.name], examples) for layer in unsized})
+        _make_ready(model, options, examples)
+    for name in filter(preparation.scaling.__contains__, examples.x):
+        layer = model.spec.graph.layers[name]
+        scaling = preparation.scaling[name]
+        values = preprocessing.without_padding(layer, examples.x[name], dataset.lengths)
+        if layer.trend:  # its level may be anywhere, so only its changes tell
+            values = scaling.centre + np.diff(values, axis=-1 - len(layer.sizes))
+        check_units(name, scaling, values, dataset.path, note)
+    return replace(examples, y=preprocessing.targets_of(dataset, model.spec.graph, preparation, note))
+
+
+def _make_ready(model: Model, options: Namespace, examples: Examples | None = None) -> None:
+    """Checks that no size is open but those that the examples give, and loads `--weights`."""
+    resolve.check_sized(
+        [name for name in resolve.waiting_layers(model.spec.graph) if not (examples and name in examples.x)]
+    )
+    resolve.load_weights(model, options)
+
+
+def _from_whole_file(model: Model, options: Namespace) -> None:
+    """Continues the file, or draws the results: neither can be done a chunk at a time."""
+    dataset = loading.load(
+        options.input, LoadContext.of(model.spec.graph, DataOptions.of(options), model.preparation, note)
+    )
+    examples = _examples(model, dataset, options, note)
+    if options.generate:
+        generate_steps(model, dataset, examples, options)
+        return
+    examples = prediction.as_trained(model, examples, options.read)
+    with progress(len(examples)) as report:
+        results, found = _scored_results(model, dataset, examples, options, report)
+    _check_scored(found, options)
+    draw_results(options.output, model, results, dataset, examples)
+    reports.show_scores(found, with_confusion=bool(options.labels))
+
+
+def _predict(model: Model, options: Namespace) -> None:
+    """Streams the file through the model: each chunk is read, run, scored and written before the next."""
+    graph = model.spec.graph
+    found: dict[str, Score] = {}
+    document: dict[str, Any] = {"rows": 0}
+    ledger = Ledger(note)
+
+    def gives_rows() -> bool:
+        """With labels or a text, and no file to write, only the score is printed."""
+        return options.output or not (options.labels or (found and model.preparation.vocabulary and not options.read))
+
+    def pieces() -> Generator[Piece, None, None]:
+        context = LoadContext.of(graph, DataOptions.of(options), model.preparation, ledger)
+        chunks, rows = loading.load_chunks(options.input, context, whole=bool(roles.imitated(graph)))
+        with progress(rows) as report:
+            for dataset in chunks:
+                examples = prediction.as_trained(model, _examples(model, dataset, options, ledger), options.read)
+                results, scored = _scored_results(model, dataset, examples, options, report)
+                found.update(together(found, scored))
+                by_row = prediction.by_file_row(graph, dataset, results)
+                results = by_row or results
+                count = len(next(iter(results.values())))
+                document["rows"] += count
+                if gives_rows():
+                    kept = kept_blocks(dataset, options.keep, count, bool(by_row))
+                    layout = (True, None) if by_row else (examples.is_series, examples.lengths)
+                    yield results, partial(result_blocks, model, results, *layout, not options.read, kept)
+        _check_scored(found, options)
+        ledger.close()
+
+    with closing(pieces()) as made:
+        deliver(made, options.output, document if options.json else None)
+    sys.stdout.flush()
+    if options.json:
+        show_json(document | {"scores": reports.scores_as_json(found), "filled": preprocessing.filled_counts(ledger)})
+    else:
+        with redirect_stdout(sys.stderr if gives_rows() and not options.output else sys.stdout):  # rows stay a table
+            is_scoring = options.labels or options.predict or format_of(options.input) == "images"
+            reports.show_scores(found, with_confusion=bool(is_scoring))
+
+
+def _scored_results(
+    model: Model, dataset: Dataset, examples: Examples, options: Namespace, report: Report
+) -> tuple[dict[str, Array], dict[str, Score]]:
+    names = list(prediction.layers_read(model.spec.graph, options.read))
+    read = list(dict.fromkeys([*names, *examples.y]))
+    results = prediction.predict(model, examples, read, report, dataset.start, **resolve.settle_options(options))
+    for name in roles.imitated(model.spec.graph).keys() & names:
+        note(f"`{name}` is made up, and only scored against {dataset.path}; `--sample N` needs no input")
+    return {name: results[name] for name in names}, scores(model, examples, results)
+
+
+def _check_scored(found: dict[str, Score], options: Namespace) -> None:
+    if options.labels and not found:
+        raise ZooError(f"{options.labels} has no label to score against")
+
+
+def sample(model: Model, options: Namespace) -> None:
+    _make_ready(model, options)
+    graph = model.spec.graph
+    drawn = model.sample(options.sample, seed=options.seed or 0, **resolve.settle_options(options))
+    results = drawn if isinstance(drawn, dict) else dict.fromkeys(sampled_layers(graph), drawn)
+    for name in set(roles.visible(graph)) - model.preparation.scaling.keys() - model.engine.codings.keys():
+        ends = saturation_levels(graph.layers[name].cell)
+        written = tuple(Schema.of(model.preparation).ranges.get(name, ()))
+        if ends and {ends, written} == {(0, 1), (-1, 1)}:  # files before format 5 record no coding
+            results[name] = spanning(written[0], written[1], ends).undone(results[name])
+    if is_picture(options.output):
+        draw_montage(options.output, model, results)
+    else:
+        _deliver_rows(model, results, True, options)
+
+
+def generate_text(model: Model, options: Namespace) -> None:
+    if options.keep:
+        raise ZooError("`--keep` adds columns, and this model generates text")
+    vocabulary = model.preparation.vocabulary or ""
+    prime = read_characters(options.input) if options.input else unicodedata.normalize("NFC", options.prime or "")
+    text = prime + _generated(model, prime or ("\n" if "\n" in vocabulary else vocabulary[0]), options)
+    if options.output:
+        write_whole(options.output, text.encode())
+        say(f"wrote {options.output}")
+    else:
+        show(text)
+
+
+def generate_states(model: Model, options: Namespace) -> None:
+    """Continues a chain of named states, from the one that `--prime` gives or else from the first."""
+    layer, *others = model.spec.graph.inputs
+    if others or not (states := Schema.of(model.preparation).states(layer.name)):
+        text = "; only a model file knows the characters of a text" if roles.takes_tokens(layer) else ""
+        raise ZooError("there is nothing to go on from", hint=f"give the series so far with `--input FILE`{text}")
+    if is_picture(options.output):
+        raise undrawable(options.output, layer.name)
+    first = states[0] if options.prime is None else options.prime
+    prime = codes_of(np.array([[first]]), states, model.preparation.matching, "`--prime`")
+    if not prime[0, 0] >= 0:
+        raise unknown("state", options.prime, states)
+    _deliver_rows(model, {layer.name: _generated(model, prime, options)[0]}, True, options)
+
+
+def generate_steps(model: Model, dataset: Dataset, prime: Examples, options: Namespace) -> None:
+    """Continues the series or sequences of a file. A table gets a row for each new step, sequence by sequence."""
+    batch = Examples({name: x[None] for name, x in prime.x.items()}, {}) if prime.is_series else prime
+    made = _continuations(model, batch, options)
+    results = {name: array[0] if prime.is_series else array for name, array in made.items()}
+    if is_picture(options.output):
+        ((name, values),) = results.items()
+        draw_forecast(options.output, model, model.spec.graph.layers[name], values, None, dataset, prime)
+    elif dataset.steps is None:
+        _deliver_rows(model, results, prime.is_series, options, _kept(dataset, options))
+    else:
+        rows = {name: array.reshape(-1, *array.shape[2:]) for name, array in made.items()}
+        _deliver_rows(model, rows, True, options, _kept(dataset, options))
+
+
+def _continuations(model: Model, batch: Examples, options: Namespace) -> dict[str, Array]:
+    """Each sequence goes on from its own last step, so those of each length are run together."""
+    lengths = np.full(len(batch), next(iter(batch.x.values())).shape[1]) if batch.lengths is None else batch.lengths
+    parts = []
+    for length in np.unique(lengths):
+        made = _generated(model, {name: x[lengths == length, : int(length)] for name, x in batch.x.items()}, options)
+        parts.append(made if isinstance(made, dict) else dict.fromkeys(batch.x, made))
+    places = lengths.argsort(kind="stable").argsort()
+    return {name: np.concatenate([part[name] for part in parts])[places] for name in parts[0]}
+
+
+def _kept(dataset: Dataset, options: Namespace) -> list[Block]:
+    """The name of each sequence, and the columns of `--keep` as they would go on."""
+    if options.keep and not isinstance(dataset.inputs, Table):
+        raise ZooError(f"`--keep` goes on with a column of a table, and {dataset.path} is not one")
+    by = dataset.by
+    sequences = [slice(None)] if dataset.steps is None else [slice(rows[0], rows[-1] + 1) for rows in dataset.steps]
+    blocks = []
+    for name in dict.fromkeys([*by, *dataset.column_names(options.keep)]):
+        cells: list[str] = []
+        for rows in sequences:
+            past = list(dataset.table.cells(name)[rows])
+            if not (later := past[-1:] * options.generate if name in by else continued(past, options.generate)):
+                hint = "it must rise in even steps, as whole numbers or as dates such as 2024-01-31"
+                raise ZooError(f"cannot tell how the column {quoted(name)} of {dataset.path} goes on", hint=hint)
+            cells += later
+        blocks.append(number_block(name, np.array(cells, object)))
+    return blocks
+
+
+def _generated(model: Model, prime: object, options: Namespace) -> Any:
+    temperature = 1.0 if options.temperature is None else options.temperature
+    return model.generate(prime, options.generate, temperature=temperature, seed=options.seed or 0)
+
+
+def _deliver_rows(
+    model: Model, results: Mapping[str, Array], are_like_input: bool, options: Namespace, kept: Sequence[Block] = ()
+) -> None:
+    """Delivers generated rows. If they `are_like_input`, they get the column names of the training table."""
+    graph = model.spec.graph
+    schema = Schema.of(model.preparation)
+    blocks = list(kept)
+    for name, values in results.items():
+        states = schema.states(name) if roles.takes_tokens(graph.layers[name]) else None
+        titles = schema.titles(graph, graph.layers[name]) if are_like_input else []
+        values = np.array(states, object)[values] if states else values
+        blocks.append(number_block(name, values, titles, model.preparation.scaling.get(name)))
+    deliver([(results, lambda: blocks)], options.output)

@@ -1,48 +1,22 @@
-"""`nndsl train`."""
+"""`nndsl train`: trains a spec or a model on a file of data, with a checkpoint to resume from."""
 
 from argparse import Namespace
-from pathlib import Path
 
-from nndsl.cli.options import (
-    SPEC,
-    Parser,
-    add_computing,
-    add_json,
-    add_output,
-    add_parameters,
-    add_pixels,
-    add_training,
-)
+from nndsl.cli import imported, reports, resolve
 from nndsl.cli.signals import on_interrupt
 from nndsl.cli.terminal import note, say
+from nndsl.data.readers.sources import rereadable
+from nndsl.data.training import read_material, run_trial
+from nndsl.draw.charts import check_chart_format
 from nndsl.errors import ZooError
 from nndsl.files import explained
-
-SUMMARY = "train a network on a file of data, and save the model"
-EXAMPLES = ["nndsl train feed_forward --data penguins.csv --predict species --holdout 0.2 -o penguins.safetensors"]
-
-
-def add_arguments(parser: Parser) -> None:
-    add = parser.add_argument
-    add_parameters(parser)
-    add_training(parser, f"{SPEC}; or a .safetensors or .onnx model, to go on from its weights")
-    add("--plot", type=Path, metavar="FILE", help="draw the learning curve to an .svg, .png or .pdf file")
-    add_output(parser, "MODEL", "the .safetensors file to write", required=True)
-    add("--resume", action="store_true", help="go on where the same command was stopped")
-    add_pixels(parser)
-    add_json(parser, "the scores and the history")
-    add_computing(parser)
+from nndsl.training.minibatch import Diverged
 
 
 def execute(options: Namespace) -> None:
-    from nndsl.cli import imported, reports, resolve
-    from nndsl.data.readers.sources import rereadable
-    from nndsl.data.training import read_material, run_trial
-    from nndsl.draw.charts import check_chart_format
-    from nndsl.training.minibatch import Diverged
-
-    fixed = {"--window": options.window, "--by": options.by, "--classes": options.classes}
-    model = resolve.open_model(options, options.target, options.threads, fixed | {"--trend": options.trend is not None})
+    has_trend = options.trend is not None
+    spec_only = {"--window": options.window, "--by": options.by, "--classes": options.classes, "--trend": has_trend}
+    model = resolve.open_model(options, options.target, options.threads, spec_only)
     if model.edges and not model.edges.keep_order:
         raise ZooError(f"{options.spec} rearranges its inputs or outputs", hint="call `fit` on it in Python")
     options.data = rereadable(options.data)
@@ -75,7 +49,7 @@ def execute(options: Namespace) -> None:
         try:
             trial = run_trial(learner, material, note, **keywords)
         except Diverged:
-            kept = f"; the last progress that was saved is in {checkpoint}" * checkpoint.exists()
+            kept = f"; the last progress that was saved is in {checkpoint}" if checkpoint.exists() else ""
             note(f"no model is written{kept}")
             raise
         model.save(options.output)

@@ -1,27 +1,22 @@
-"""`nndsl zoo`."""
+"""`nndsl zoo`: lists the shipped specs, or prints one."""
 
 import re
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from nndsl.cli.options import Parser, add_json
+from nndsl.api import shipped_specs
 from nndsl.cli.terminal import show, show_json, show_table
 from nndsl.errors import unknown
+from nndsl.graph.library import read_source
+from nndsl.graph.rules import DEFAULT_RULE
+from nndsl.syntax import tree
+from nndsl.syntax.parser import parse_file
 
-SUMMARY = "list the shipped specs, or print one to start from"
-EXAMPLES = ["nndsl zoo", "nndsl zoo echo_state"]
 PAPER = re.compile(r"^# (.+? \(\d{4}\))", re.MULTILINE)
 
 
-def add_arguments(parser: Parser) -> None:
-    parser.add_argument("name", metavar="NAME", nargs="?", help="the spec to print")
-    add_json(parser)
-
-
 def execute(options: Namespace) -> None:
-    from nndsl.api import shipped_specs
-
     specs = shipped_specs()
     if options.name is None and options.json:
         show_json(list(map(_entry, specs.values())))
@@ -38,13 +33,9 @@ def execute(options: Namespace) -> None:
 
 def _entry(path: Path) -> dict[str, Any]:
     """Describes a spec from its syntax tree, which is quicker to build than its graph."""
-    from nndsl.graph.library import read_source
-    from nndsl.syntax import tree
-    from nndsl.syntax.parser import parse_file
-
     source = read_source(path)
     *_, network = (node for node in parse_file(source).declarations if isinstance(node, tree.Network))
-    rules = [line.rule.name.text for line in network.statements if isinstance(line, tree.Train)] or ["backprop"]
+    rules = [line.rule.name.text for line in network.statements if isinstance(line, tree.Train)] or [DEFAULT_RULE]
     paper = PAPER.search(source.text)
     title = network.title or network.name.text
     return {"name": path.stem, "title": title, "rules": rules, "paper": paper[1] if paper else "", "text": source.text}

@@ -1,0 +1,359 @@
+"""The grammar of the command line: each command with its options and help, and the parsers of their values.
+
+It is loaded for `--help` and at each press of the Tab key, so it imports nothing that is slow.
+"""
+
+import argparse
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from nndsl.cli.terminal import escape_controls
+from nndsl.syntax.diagnostics import normal_name
+
+REPEATED: dict[str, Any] = {"action": "append", "default": []}  # the settings of an option that may come many times
+STAGES = ("tree", "graph", "program", "passes", "plan", "source", "llvm", "assembly", "ptx")
+KINDS = ("number", "category", "identifier", "time", "text")  # a copy, as `data/schema.py` is slow to import
+SPEC = "a .zoo file, or the name of a shipped spec"
+DATA = "a table (CSV, .xlsx, Parquet, JSON Lines), a text, arrays (.npy, .npz, IDX), images; - is standard input"
+SPEC_OR_MODEL = "a .zoo file, the name of a shipped spec, a .safetensors model, or an .onnx file"
+
+
+class CommandParser(argparse.ArgumentParser):
+    """Takes no abbreviated options, and keeps the line breaks of examples."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        super().error(escape_controls(message))
+
+    def add_flag(self, name: str, words: str) -> None:
+        self.add_argument(name, action="store_true", help=words)
+
+    def add_json(self, what: str = "the result") -> None:
+        """The command then prints with `terminal.show_json`, and `main` prints an error as JSON too."""
+        self.add_flag("--json", f"print {what} as JSON")
+
+    def add_output(self, metavar: str, words: str, **settings: Any) -> None:
+        self.add_argument("-o", "--output", type=Path, metavar=metavar, help=words, **settings)
+
+
+class _Version(argparse.Action):
+    """Looks the version up only when asked, as that is slow."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"nndsl {version('nndsl')}")
+        parser.exit()
+
+
+def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
+    """Exits with status 2 on wrong usage. None stands for the arguments of this process."""
+    parser, commands = parsers()
+    options, spare = parser.parse_known_args(arguments)
+    error = commands[options.command].error
+    if spare:
+        lacks_file = options.command == "run" and not (options.input or options.sample)
+        is_file = spare[0] == "--data" or not spare[0].startswith("-")
+        advice = "; give the file to run on with --input FILE" if lacks_file and is_file else ""
+        error(f"unrecognized arguments: {' '.join(spare)}{advice}")
+    if options.command == "sweep" and not options.holdout:
+        error("a sweep scores its trials on a holdout, so --holdout cannot be 0")
+    if options.command == "run" and (message := _run_usage_error(options)):
+        error(message)
+    return options
+
+
+def _run_usage_error(options: argparse.Namespace) -> str | None:
+    if options.json and (options.generate or options.sample):
+        return "--json does not go with --generate or --sample: write their rows with -o FILE.jsonl"
+    if options.keep and not options.input:
+        return "--keep names columns of --input FILE"
+    if options.generate is None:
+        if options.prime is not None:
+            return "--prime goes with --generate"
+        data = options.input or options.labels or options.predict or options.columns or options.ignore
+        if options.sample and (data or options.read):
+            return "--sample takes no data, and does not go with --read"
+        return None if options.input or options.sample else "give --input FILE, --generate STEPS or --sample N"
+    if options.labels or options.predict or options.read or options.sweeps:
+        return "--generate does not go with --labels, --predict, --read or --sweeps"
+    return "give --prime or --input, not both" if options.prime is not None and options.input else None
+
+
+def parsers() -> tuple[CommandParser, Mapping[str, CommandParser]]:
+    """The program's parser, and that of each command."""
+    parser = CommandParser(
+        prog="nndsl",
+        description="Write a neural network as a few lines of text; draw it, compile it, train it and run it.",
+        epilog="example:\n  nndsl demo\n\n`nndsl COMMAND --help` tells more of each command.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *examples: str) -> CommandParser:
+        description = f"{summary[0].upper()}{summary[1:]}."
+        epilog = "\n  ".join(["example:", *examples])
+        return commands.add_parser(name, help=summary, description=description, epilog=epilog)
+
+    _spec_commands(command)
+    _training_commands(command)
+    _model_commands(command)
+    _setup_commands(command)
+    return parser, commands.choices
+
+
+def _spec_commands(command: Callable[..., CommandParser]) -> None:
+    parser = command("zoo", "list the shipped specs, or print one to start from", "nndsl zoo", "nndsl zoo echo_state")
+    parser.add_argument("name", metavar="NAME", nargs="?", help="the spec to print")
+    parser.add_json()
+
+    parser = command("check", "find a spec's errors, or list its layers and weights", "nndsl check lstm -D width=64")
+    add_spec(parser)
+    parser.add_json("the layers and weights, or the error,")
+
+    parser = command("fmt", "format specs, keeping their comments", "nndsl fmt mine.zoo", "nndsl fmt --check .")
+    words = "a .zoo file; a folder of them; or - for standard input, which is formatted to standard output"
+    parser.add_argument("files", metavar="FILE", nargs="+", help=words)
+    parser.add_flag("--check", "change nothing: list what would change, and exit with 1")
+
+    parser = command("draw", "draw one or more networks", "nndsl draw lenet autoencoder -o networks.svg")
+    parser.add_argument("specs", metavar="SPEC", nargs="+", help=SPEC_OR_MODEL)
+    parser.add_output("FILE", "the .svg, .png, .pdf or .dot file to write", required=True)
+    parser.add_argument("--view", default="zoo", help="zoo (default), layers, cell or unrolled")
+    parser.add_argument("--theme", default="zoo", help="zoo (default), dark, colorblind or print")
+    parser.add_flag("--legend", "explain the cells and edges in use")
+    parser.add_argument("--cell", type=normal_name, metavar="NAME", help="the cell to show in the cell view")
+    parser.add_flag("--watch", "draw again whenever a file is saved, until Ctrl-C")
+    add_parameters(parser)
+    add_shapes(parser)
+
+    parser = command("compile", "build a network's kernels, or print a stage", "nndsl compile lenet --emit program")
+    add_spec(parser)
+    parser.add_argument("--emit", choices=STAGES, metavar="STAGE", help=f"print a stage: {', '.join(STAGES)}")
+    parser.add_flag("--training", "compile a training step, not inference")
+    for name, usual, what in (("--batch", 32, "rows"), ("--steps", 128, "steps of time")):
+        words = f"for `cuda`, the {what} of the calls to compile for (default: {usual})"
+        parser.add_argument(name, type=at_least(1), default=usual, metavar="N", help=words)
+    parser.add_output("PATH", "write the stage to this file")
+    add_computing(parser)
+
+
+def _training_commands(command: Callable[..., CommandParser]) -> None:
+    example = "nndsl train feed_forward --data penguins.csv --predict species --holdout 0.2 -o penguins.safetensors"
+    parser = command("train", "train a network on a file of data, and save the model", example)
+    add_parameters(parser)
+    add_training(parser, f"{SPEC}; or a .safetensors or .onnx model, to go on from its weights")
+    words = "draw the learning curve to an .svg, .png or .pdf file"
+    parser.add_argument("--plot", type=Path, metavar="FILE", help=words)
+    parser.add_output("MODEL", "the .safetensors file to write", required=True)
+    parser.add_flag("--resume", "go on where the same command was stopped")
+    add_pixels(parser)
+    parser.add_json("the scores and the history")
+    add_computing(parser)
+
+    summary = "train with each combination of parameters, score them on validation rows, and keep the best"
+    grid = "-D width=8,32,128 -D rate=0.01,0.001"
+    parser = command("sweep", summary, f"nndsl sweep feed_forward {grid} --data penguins.csv --predict species -o out")
+    add_parameters(parser, "the values to try for a parameter, with commas between: width=8,32,128")
+    add_training(parser, SPEC)
+    parser.set_defaults(holdout=0.2)
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="also draw the chart to this .svg, .png or .pdf file")
+    parser.add_output("DIR", "the folder for the results, the chart and the best model", required=True)
+    where = parser.add_mutually_exclusive_group().add_argument
+    where("--workers", type=at_least(1), metavar="N", help="run this many trials at once (default: one for each core)")
+    where("--scheduler", metavar="ADDRESS", help="run the trials on this Dask cluster, such as tcp://127.0.0.1:8786")
+    parser.add_flag("--resume", "changes nothing: a sweep always goes on where it was stopped")
+    add_computing(parser)
+    parser.add_json("all the trials and the best")
+
+
+def _model_commands(command: Callable[..., CommandParser]) -> None:
+    parser = command(
+        "run",
+        "run a model on a file of data, score it, or let it generate or sample",
+        "nndsl run penguins.safetensors --input penguins.csv -o species.csv",
+        'nndsl run plays.safetensors --generate 500 --prime "ROMEO:"',
+        "nndsl run digits.safetensors --sample 64 -o digits.png",
+    )
+    add = parser.add_argument
+    add_spec(parser)
+    add("--input", type=Path, metavar="FILE", help=DATA)
+    add_targets(parser, "the right answers: print the score and a confusion matrix in place of the rows")
+    words = "write a .csv, .xlsx, .parquet, .jsonl, .npy or .npz file, or generated text; or draw a .png"
+    parser.add_output("FILE", words)
+    words = "copy these columns of the table, such as an id, to the front of the rows; --generate continues a date"
+    add("--keep", **REPEATED, metavar="COLUMNS", help=words)
+    add_weights_and_read(parser)
+    add_pixels(parser)
+    making = parser.add_mutually_exclusive_group().add_argument
+    making("--generate", type=at_least(1), metavar="STEPS", help="continue --prime or --input by this many steps")
+    making("--sample", type=at_least(1), metavar="N", help="draw this many new examples; takes no --input")
+    add("--prime", metavar="TEXT", help="the text, or the state, to continue")
+    add("--temperature", type=temperature, metavar="T", help="in generating or settling: 0 takes the likeliest")
+    add("--sweeps", type=at_least(1), metavar="N", help="let a symmetric network settle for at most this long")
+    parser.add_json("the scores, the confusion matrix, the counts of filled cells and, with no -o, the rows")
+    add_computing(parser)
+
+    parser = command("import", "turn an ONNX file into a spec and a model", "nndsl import resnet18.onnx -o resnet")
+    parser.add_argument("file", metavar="FILE", help="an .onnx file")
+    parser.add_output("DIR", "the folder to write the spec and the model file to", required=True)
+    words = "fix the last sizes of one of the file's inputs, such as image=3,224,224"
+    parser.add_argument("--shape", type=shape, **REPEATED, metavar="INPUT=SIZES", help=words)
+    add_pixels(parser)
+    parser.add_flag("--force", "replace files of the same names")
+    parser.add_json("what was written")
+
+    parser = command("export", "write a model as an ONNX file", "nndsl export penguins.safetensors -o penguins.onnx")
+    add_spec(parser)
+    parser.add_output("FILE", "the .onnx file to write", required=True)
+    add_weights_and_read(parser)
+    parser.add_flag("--lengths", "take the length of each sequence as an input too")
+    parser.add_argument("--seed", type=at_least(0), metavar="N", help="decides the starting weights (default: 0)")
+
+
+def _setup_commands(command: Callable[..., CommandParser]) -> None:
+    parser = command("devices", "list what each target can run on here", "nndsl devices")
+    parser.add_json()
+
+    parser = command("demo", "draw, train and score a small network on shipped data", "nndsl demo -o first-try")
+    parser.add_output("DIR", "the folder to write to (default: nndsl-demo)", default=Path("nndsl-demo"))
+    add_parameters(parser)
+    add_computing(parser)
+
+    examples = 'eval "$(nndsl completion bash)"', 'eval "$(nndsl completion zsh)"', "nndsl completion fish | source"
+    parser = command("completion", "print the script that makes the Tab key complete these commands", *examples)
+    parser.add_argument("shell", choices=("bash", "zsh", "fish"), metavar="SHELL", help="bash, zsh or fish")
+
+
+def add_spec(parser: CommandParser) -> None:
+    parser.add_argument("spec", metavar="SPEC", help=SPEC_OR_MODEL)
+    add_parameters(parser)
+    add_shapes(parser)
+
+
+def add_parameters(parser: CommandParser, words: str = "set a parameter") -> None:
+    parser.add_argument("-D", dest="params", type=setting, **REPEATED, metavar="NAME=VALUE", help=words)
+    parser.add_argument(
+        "--network", type=normal_name, metavar="NAME", help="use this network of the file, not its last"
+    )
+
+
+def add_shapes(parser: CommandParser) -> None:
+    words = "the shape of a layer that takes it from data, such as x=4 or image=1,28,28"
+    parser.add_argument("--shape", type=shape, **REPEATED, metavar="LAYER=SIZES", help=words)
+
+
+def add_pixels(parser: CommandParser) -> None:
+    words = "how a model from elsewhere takes images: imagenet, unit (0 to 1), signed (-1 to 1), raw, or MEAN/STD"
+    parser.add_argument("--pixels", metavar="SCALING", help=words)
+
+
+def add_weights_and_read(parser: CommandParser) -> None:
+    either = parser.add_mutually_exclusive_group().add_argument
+    words = "a .safetensors file of weights for a spec, or a PyTorch state_dict"
+    either("--weights", type=Path, metavar="FILE", help=words)
+    either("--untrained", action="store_true", help="use a spec with its starting weights")
+    words = "give this layer's values, not the outputs"
+    parser.add_argument("--read", type=normal_name, **REPEATED, metavar="LAYER", help=words)
+
+
+def add_targets(parser: CommandParser, labels: str) -> None:
+    add = parser.add_argument
+    names: dict[str, Any] = REPEATED | {"metavar": "COLUMNS"}
+    either = parser.add_mutually_exclusive_group().add_argument
+    either("--labels", type=Path, metavar="FILE", help=labels)
+    either("--predict", **names, help="the column of the table that holds the targets; several, with commas between")
+    add("--columns", **names, help="use just these columns as inputs")
+    add("--ignore", **names, help="leave these columns out")
+    words = f"what a column holds, whatever it looks like: {', '.join(KINDS)}; once for each column"
+    add("--kind", dest="kinds", type=column_kind, **REPEATED, metavar="COLUMN=KIND", help=words)
+    words = "the cells that mean no value, with commas between, such as NA,-999; '' for none but empty ones"
+    add("--missing", type=lambda text: [cell.strip() for cell in text.split(",")], metavar="CELLS", help=words)
+    add("--case", choices=("keep", "ignore"), help="whether names that differ only in letter case are told apart")
+    add("--gaps", choices=("fill", "ignore"), help="whether the steps that a series skips count as missing values")
+
+
+def add_training(parser: CommandParser, spec: str) -> None:
+    """What `train` and `sweep` share."""
+    add = parser.add_argument
+    add("spec", metavar="SPEC", help=spec)
+    add("--data", type=Path, required=True, metavar="FILE", help=DATA)
+    add_targets(parser, "the targets, in a file of their own")
+    words = "keep this share out of training, and score it"
+    add("--holdout", type=fraction, default=0.0, metavar="FRACTION", help=words)
+    add("--window", type=at_least(1), metavar="STEPS", help="cut a text or a series into sequences of this length")
+    add("--by", metavar="COLUMN", help="the column that tells which sequence each row of a table belongs to")
+    parser.add_flag("--classes", "take targets that are whole numbers as classes, whatever the output")
+    words = "forecast each value less a moving average this long; 0 for never (default: in a column with a trend)"
+    add("--trend", type=at_least(0), metavar="STEPS", help=words)
+    add("--epochs", type=at_least(1), metavar="N", help="passes over the data, in place of the spec's")
+    add("--batch", type=at_least(1), metavar="N", help="rows in a training step, in place of the spec's")
+    add("--optimizer", metavar="TEXT", help="such as 'adam(0.01)' or 'sgd(0.1, momentum=0.9)', in place of the spec's")
+    add("--schedule", metavar="TEXT", help="constant, linear, cosine, 'exponential(0.9)' or 'step(10, 0.1)'")
+    add("--warmup", metavar="EPOCHS", help="raise the rate from 0 over this many epochs, which may be a fraction")
+    words = "stop after this many epochs with no lower loss on validation rows, and keep the best weights"
+    add("--patience", type=at_least(1), metavar="N", help=words)
+    words = "`balanced`, or how much some classes count, such as spam=5,ham=1"
+    add("--class-weight", type=class_weights, metavar="WEIGHTS", help=words)
+
+
+def add_computing(parser: CommandParser) -> None:
+    add = parser.add_argument
+    words = "kernels for the processor (default) or for an NVIDIA GPU, or NumPy in float64"
+    add("--target", choices=("cpu", "cuda", "reference"), default="cpu", help=words)
+    add("--seed", type=at_least(0), metavar="N", help="decides all random numbers (default: 0)")
+    add("--threads", type=at_least(1), metavar="N", help="use at most this many cores")
+
+
+def setting(text: str) -> tuple[str, str]:
+    name, _, value = (part.strip() for part in text.partition("="))
+    if not (name and value):
+        raise argparse.ArgumentTypeError(f"expected a name, `=` and a value, not `{text}`")
+    return normal_name(name), value
+
+
+def column_kind(text: str) -> tuple[str, str]:
+    name, _, kind = text.rpartition("=")
+    if not name or kind not in KINDS:
+        raise argparse.ArgumentTypeError(f"expected a column, `=` and one of {', '.join(KINDS)}, not `{text}`")
+    return name, kind
+
+
+def shape(text: str) -> tuple[str, list[int]]:
+    name, sizes = setting(text)
+    return name, [at_least(1)(size) for size in sizes.strip("[]").split(",")]
+
+
+def class_weights(text: str) -> str | dict[str, float]:
+    """A name may itself hold commas and `=`: it ends at a number that a comma or the end follows."""
+    pair = r"(.+?)=\s*([-+.\deE]+)\s*(?:,|$)"
+    if text != "balanced" and (not text or re.sub(pair, "", text)):
+        raise argparse.ArgumentTypeError(f"expected `balanced`, or classes and weights such as spam=5, not `{text}`")
+    weight = number(float, lambda value: 0 <= value < math.inf, "a weight, at least 0")
+    return {name.strip(): weight(value) for name, value in re.findall(pair, text)} or text
+
+
+def number(kind: type[float], is_valid: Callable[[float], bool], expected: str) -> Callable[[str], Any]:
+    """A parser of the numbers of this type that `is_valid` accepts."""
+
+    def read(text: str) -> float:
+        with suppress(ValueError):
+            if is_valid(value := kind(text)):
+                return value
+        raise argparse.ArgumentTypeError(f"expected {expected}, not `{text}`")
+
+    return read
+
+
+def at_least(least: int) -> Callable[[str], Any]:
+    return number(int, lambda value: value >= least, f"a whole number, at least {least}")
+
+
+fraction = number(float, lambda value: 0 <= value < 1, "a fraction below 1, such as 0.2")
+temperature = number(float, lambda value: 0 <= value < math.inf, "a number, at least 0")
