@@ -15,10 +15,10 @@ from dataclasses import dataclass, field
 from nndsl.hints import foreign_hint
 
 WIDEST_EXCERPT = 120
-LONGEST_COMPARED = 100  # letters of a name, and
-MOST_COMPARED = 200  # candidates, that difflib sees: its time is quadratic
-LEAST_LIKENESS = 0.65
-LEAST_LIKENESS_OF_ANOTHER_INITIAL = 0.75  # above that of `min` and `sin`: few slips change the first letter
+LONGEST_COMPARED = 100  # letters of a name that difflib sees, since its time is quadratic
+MOST_COMPARED = 200  # candidates that get difflib's full comparison
+LEAST_LIKENESS = 0.65  # difflib's ratio, for "did you mean"
+LEAST_LIKENESS_OF_ANOTHER_INITIAL = 0.75  # above that of `min` and `sin`: few typos change the first letter
 ENDLESS_WORD = re.compile(r"(?<![^\s`])([^\s`]{100})[^\s`]{900,}")  # a message keeps only its first 100 characters
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -78,7 +78,7 @@ class ZooError(Exception):
 
 
 class MissingExtra(ZooError, ModuleNotFoundError):
-    """An `ImportError` too, for programs that try an import and do without."""
+    """An optional dependency is not installed. It is an `ImportError` too, for callers that catch those."""
 
 
 class NotConverged(UserWarning):
@@ -136,12 +136,12 @@ def suggestion(name: str, known: Iterable[str], kind: str = "") -> str | None:
 
     likely = heapq.nlargest(MOST_COMPARED, by_folded, key=shared_letters)  # the full comparison is slow
     for close in difflib.get_close_matches(folded, likely, MOST_COMPARED, LEAST_LIKENESS):
-        if _could_be_slip(folded, close):
+        if _could_be_typo(folded, close):
             return f"did you mean `{by_folded[close]}`?"
     return f"choose from {listing(by_folded.values())}" if by_folded else None
 
 
-def _could_be_slip(written: str, meant: str) -> bool:
+def _could_be_typo(written: str, meant: str) -> bool:
     """Names with different numbers in them, as `float16` and `float64`, are different things."""
     numbers = [re.findall(r"\d+", name) for name in (written, meant)]
     if all(numbers) and numbers[0] != numbers[1]:

@@ -53,7 +53,7 @@ def check_writable(path: PathLike) -> None:
 
 
 def _real(path: PathLike) -> Path:
-    """`Path.resolve` raises `RuntimeError` at a link that leads to itself."""
+    """The path with links resolved. `Path.resolve` would raise `RuntimeError` at a link that leads to itself."""
     return Path(os.path.realpath(path))
 
 

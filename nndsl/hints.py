@@ -1,9 +1,7 @@
 """What to write here for a name that PyTorch, Keras, NumPy or Brian2 has.
 
-Such a name is no typing slip, and the nearest spelling would mislead: `sin` for `min`, or `log` for `log10`.
+Such a name is no typo, and the nearest spelling would mislead: `sin` for `min`, or `log` for `log10`.
 """
-
-from collections.abc import Mapping
 
 _NO_INDEXES = "a cell is written for one unit; arrows bring the weights, and a port adds up all that reaches it"
 _ADDS = "a port adds up all that reaches it: write one arrow from each source, `-[identity]->` for a skip"
@@ -135,9 +133,9 @@ RENAMED = {
     "numheads": "heads",
     "gpu": "cuda",
 }
-"""Names that only differ here. They apply where the other name is among the choices."""
+"""Other libraries' names for the same thing. Each applies only where its replacement is among the choices."""
 
-BY_KIND: Mapping[str, Mapping[str, str]] = {
+BY_KIND = {
     "function": FUNCTIONS,
     "name": FUNCTIONS | NAMES,
     "cell or network": CELLS,

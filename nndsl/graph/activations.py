@@ -14,7 +14,7 @@ from nndsl.graph.ir import Cell, Layer
 
 FAR = 1e4  # a sum at which any bounded activation has saturated in float64
 NEAR = 1e-12  # a sum that only a step function tells from 0
-MEANS = {"normal": 0.0, "uniform": 0.5}
+MEANS = {"normal": 0.0, "uniform": 0.5}  # of the draws
 
 
 def is_random(cell: Cell) -> bool:
@@ -22,7 +22,7 @@ def is_random(cell: Cell) -> bool:
 
 
 def has_margin(output: Layer) -> bool:
-    """Whether its loss only asks on which side the target lies, as `hinge` does."""
+    """Whether its loss uses the target only in comparisons, as a margin loss such as `hinge` does."""
     parts = walk([] if output.loss is None else [output.loss])
     uses = {part.function for part in parts if isinstance(part, Apply) and Read("value", "target") in part.arguments}
     return bool(uses) and uses <= COMPARISONS.keys()
@@ -52,9 +52,9 @@ def _with_probabilities(cell: Cell) -> Cell:
     for part in cell.parts:
         match part:
             case Apply(">" | ">=", (above, below)) | Apply("<" | "<=", (below, above)):
-                margin = _combined("-", _form_of(above, forms), _form_of(below, forms))
+                margin = _combined("-", forms[above], forms[below])
             case Apply("spike", (above,)):
-                margin = _form_of(above, forms)
+                margin = forms[above]
             case _:
                 continue
         if margin and margin.draw:
@@ -72,15 +72,13 @@ class _Affine(NamedTuple):
 
 def _affine_forms(cell: Cell) -> dict[Term, _Affine | None]:
     """Each part of the cell as affine in one `uniform()` or `normal()`, or None if it is random in another way."""
-    needs = {part: _operands(part, cell) for part in cell.parts}
+    needs: dict[Term, tuple[Term, ...]] = {part: _operands(part, cell) for part in cell.parts}
     forms: dict[Term, _Affine | None] = {}
     for part in TopologicalSorter(needs).static_order():
-        if isinstance(part, float):
-            continue
-        operands = [_form_of(operand, forms) for operand in needs[part]]
+        operands = [forms[operand] for operand in needs.get(part, ())]
         if isinstance(part, Apply) and part.function in RANDOM:
             forms[part] = _Affine(0.0, 1.0, part) if part.function in MEANS else None
-        elif all(form and not form.draw for form in operands):
+        elif isinstance(part, float) or all(form and not form.draw for form in operands):
             forms[part] = _Affine(part)
         elif isinstance(part, Read):
             forms[part] = operands[0]
@@ -98,11 +96,8 @@ def _operands(part: Term, cell: Cell) -> tuple[Term, ...]:
     return ()
 
 
-def _form_of(term: Term, forms: Mapping[Term, _Affine | None]) -> _Affine | None:
-    return _Affine(term) if isinstance(term, float) else forms[term]
-
-
 def _combined(function: str, a: _Affine | None, b: _Affine | None) -> _Affine | None:
+    """The form of a binary operation on two forms, or None if it is not affine in a single draw."""
     if a is None or b is None:
         return None
     if function in ("+", "-") and (a.draw is b.draw or None in (a.draw, b.draw)):
@@ -123,7 +118,7 @@ def _probability_positive(form: _Affine) -> Term:
 
 
 def tempered_cell(cell: Cell, beta: Term) -> Cell:
-    """At the inverse temperature `beta`, which scales its sum. A threshold becomes a Boltzmann unit instead."""
+    """The cell at the inverse temperature `beta`, which scales its sum. A threshold becomes a Boltzmann unit."""
     if ends := threshold_levels(cell):
         gap = ends[1] - ends[0]
         probability = _call("sigmoid", _call("*", Read("port", cell.ports[0]), _call("*", beta, gap)))

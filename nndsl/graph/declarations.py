@@ -4,6 +4,7 @@ Nothing here resolves the name of a layer. Only `elaboration` can, once it has r
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
@@ -14,21 +15,7 @@ from nndsl.errors import Span, ZooError, listing, unknown
 from nndsl.graph.expressions import RANDOM, Apply, Read, ReadKind, Term, walk
 from nndsl.graph.ir import Cell, Init, Layer
 from nndsl.graph.library import Declaration
-from nndsl.graph.scope import (
-    CONSTANTS,
-    LONGEST_DELAY,
-    FromData,
-    Function,
-    Scope,
-    Truth,
-    Value,
-    as_call,
-    at_use,
-    bind,
-    parameter_names,
-    unresolved,
-    word,
-)
+from nndsl.graph.scope import CONSTANTS, LONGEST_DELAY, Binding, Callee, FromData, Scope, Truth, as_call, bind, word
 from nndsl.graph.styles import HIGHEST_RANK, STYLES, Full, Shape, Style
 from nndsl.syntax import tree
 
@@ -36,12 +23,12 @@ MODIFIERS = ("delayed", "fixed", "tied", "unforced")
 SETTINGS = ("init", "radius", "name")
 MOST_PORTS = 64
 COLOURS = ("yellow", "green", "orange", "blue", "pink")
-ENCODINGS: Mapping[str, Literal["tokens", "index"]] = {"tokens": "tokens", "index": "index"}
-
-Statement = TypeVar("Statement", bound=tree.Node)
+ENCODINGS: Mapping[str, Literal["tokens", "index"]] = {"tokens": "tokens", "index": "index"}  # by the prelude's cell
 LAYER_ARGUMENTS = ("bias", "backward", "target", "loss")
 PREDICTION = Read("value", "prediction")
 TARGET = Read("value", "target")
+
+Statement = TypeVar("Statement", bound=tree.Node)
 
 
 @dataclass
@@ -76,6 +63,8 @@ class SelfLoop(NamedTuple):
 
 
 class CellInstance(NamedTuple):
+    """A cell specialized to its arguments, with what only elaboration needs of it."""
+
     cell: Cell
     feed: Style  # of a plain `->` into it
     loops: tuple[SelfLoop, ...]
@@ -93,11 +82,11 @@ class Instantiation(NamedTuple):
     """A network used as a layer. `tied` names the instantiation whose weights it shares."""
 
     network: Declaration
-    arguments: Mapping[str, Value]
+    arguments: Mapping[str, Binding]
     tied: tree.Name | None
 
 
-CellCache = dict[tuple[Declaration | Value, ...], CellInstance]  # by declaration and arguments
+CellCache = dict[tuple[Declaration | Binding, ...], CellInstance]  # by declaration and arguments
 
 
 def read_arrow(arrow: tree.Arrow, scope: Scope) -> ArrowOptions:
@@ -117,7 +106,7 @@ def read_arrow(arrow: tree.Arrow, scope: Scope) -> ArrowOptions:
             if options.style:
                 hint = "put a layer between the two, or write two arrows"
                 raise ZooError(f"an arrow has one style, but this has `{options.style.name}` too", option.span, hint)
-            options.style, options.query = read_style(call, scope)
+            options.style, options.query = _read_style(call, scope)
         elif call:
             _read_modifier(options, call, scope)
     if options.name and options.tied:
@@ -127,7 +116,7 @@ def read_arrow(arrow: tree.Arrow, scope: Scope) -> ArrowOptions:
     return options
 
 
-def read_style(call: tree.Call, scope: Scope) -> tuple[Style, tree.Expression | None]:
+def _read_style(call: tree.Call, scope: Scope) -> tuple[Style, tree.Expression | None]:
     """The style, and its `query=` if it has one."""
     if call.name.text not in STYLES:
         raise unknown("style", call.name.text, STYLES, call.name.span)
@@ -136,7 +125,7 @@ def read_style(call: tree.Call, scope: Scope) -> tuple[Style, tree.Expression | 
     return style.read(arguments, scope, call.span), arguments.get("query")
 
 
-def read_init(expression: tree.Expression, scope: Scope) -> Init:
+def _read_init(expression: tree.Expression, scope: Scope) -> Init:
     call = as_call(expression)
     if call is None or call.name.text in scope.values:
         return Init("constant", (scope.number(expression),))
@@ -160,7 +149,7 @@ def read_init(expression: tree.Expression, scope: Scope) -> Init:
 def _read_setting(options: ArrowOptions, name: tree.Name, value: tree.Expression, scope: Scope) -> None:
     match name.text:
         case "init":
-            options.init = read_init(value, scope)
+            options.init = _read_init(value, scope)
         case "radius":
             options.radius = scope.number(value)
             if options.radius <= 0:
@@ -194,7 +183,7 @@ def _read_modifier(options: ArrowOptions, call: tree.Call, scope: Scope) -> None
             hint = "write the style itself; a parameter can stand in its brackets: `conv(size)`"
             raise ZooError(f"`{other}` is a parameter, not a style or modifier", call.name.span, hint)
         case _:
-            raise unresolved("style or modifier", call.name, [*STYLES, *MODIFIERS, *SETTINGS], scope.module)
+            raise scope.unresolved("style or modifier", call.name, [*STYLES, *MODIFIERS, *SETTINGS])
 
 
 def _weight_name(expression: tree.Expression) -> tree.Name:
@@ -203,7 +192,7 @@ def _weight_name(expression: tree.Expression) -> tree.Name:
     return expression
 
 
-def instantiate(declared: Declaration, arguments: Scope) -> CellInstance:
+def _instantiate(declared: Declaration, arguments: Scope) -> CellInstance:
     """Specializes a cell to its `arguments`, and resolves and checks its equations."""
     node = declared.node
     assert isinstance(node, tree.Cell)
@@ -223,9 +212,8 @@ def instantiate(declared: Declaration, arguments: Scope) -> CellInstance:
     _check_acyclic(definitions, values)
     roles = frozenset(word(role.name, "role", ("input", "output")) for role in each(tree.Role))
     if "input" in roles and len(ports) != 1:
-        raise ZooError(
-            "an input cell needs exactly one port, at which the data arrives", node.name.span, "write `ports x`"
-        )
+        hint = "write `ports x`"
+        raise ZooError("an input cell needs exactly one port, at which the data arrives", node.name.span, hint)
     draw = _at_most_one(each(tree.Draw))
     feed = _at_most_one(each(tree.Feed))
     loops = tuple(_read_loop(loop, reads, arguments) for loop in each(tree.Loop))
@@ -234,34 +222,31 @@ def instantiate(declared: Declaration, arguments: Scope) -> CellInstance:
         name=declared.name,
         ports=tuple(port.name.text for port in ports),
         port_biases={
-            port.name.text: read_init(bias, arguments)
+            port.name.text: _read_init(bias, arguments)
             for port in ports
             for bias in bind(port.name, ("bias",), port.arguments).values()
         },
         values=values,
-        params={d.name.text: read_init(d.value, arguments) for d in definitions if d.kind == "param"},
+        params={d.name.text: _read_init(d.value, arguments) for d in definitions if d.kind == "param"},
         starts=_initial_values([d for d in definitions if d.kind == "start"], reads, arguments),
         running=_running_names([d for d in definitions if d.kind == "running"], values),
         penalties=tuple(scope.term(penalty.value) for penalty in each(tree.Penalty)),
         roles=roles,
-        activation=next((value.name for value in arguments.values.values() if isinstance(value, Function)), None),
+        activation=next((value.name for value in arguments.values.values() if isinstance(value, Callee)), None),
         arguments={name: value for name, value in arguments.values.items() if isinstance(value, float)},
         colour=word(draw.colour, "colour", COLOURS) if draw else usual_colour,
         mark=draw.mark if draw else None,
         encoding=ENCODINGS.get(declared.name, "numbers") if declared.module.is_prelude else "numbers",
         edition=arguments.module.edition,
     )
-    return CellInstance(cell, _feed_style(feed, arguments) if feed else Full(), loops)
-
-
-def _feed_style(feed: tree.Feed, arguments: Scope) -> Style:
-    style, query = read_style(feed.style, arguments)
+    style, query = _read_style(feed.style, arguments) if feed else (Full(), None)
     if query and arguments.module.edition > 1:
         raise ZooError("a `feed` line cannot name a layer", query.span, "write `query=` on the arrow, in the network")
-    return style
+    return CellInstance(cell, style, loops)
 
 
 def _local_names(ports: list[tree.Call], definitions: list[tree.Definition], arguments: Scope) -> dict[str, Read]:
+    """The cell's symbol table: its ports, values and params."""
     named: list[tuple[tree.Name, ReadKind]] = [(port.name, "port") for port in ports]
     named += [(d.name, "param" if d.kind == "param" else "value") for d in definitions]
     reads: dict[str, Read] = {}
@@ -291,12 +276,9 @@ def _check_acyclic(definitions: list[tree.Definition], values: Mapping[str, Term
 
 def _at_most_one(statements: list[Statement]) -> Statement | None:
     if len(statements) > 1:
-        raise _repeated(statements[0], statements[1])
+        hint = f"the first is on line {statements[0].span.line}"
+        raise ZooError("a cell can say this only once", statements[1].span, hint)
     return statements[0] if statements else None
-
-
-def _repeated(first: tree.Node, second: tree.Node) -> ZooError:
-    return ZooError("a cell can say this only once", second.span, f"the first is on line {first.span.line}")
 
 
 def _member(name: tree.Name, reads: Mapping[str, Read], *kinds: ReadKind) -> str:
@@ -307,20 +289,22 @@ def _member(name: tree.Name, reads: Mapping[str, Read], *kinds: ReadKind) -> str
 
 
 def _initial_values(starts: list[tree.Definition], reads: Mapping[str, Read], arguments: Scope) -> dict[str, float]:
-    by_name: dict[str, tree.Definition] = {}
+    by_name: dict[str, list[tree.Definition]] = defaultdict(list)
     for start in starts:
-        if (first := by_name.setdefault(_member(start.name, reads, "value", "port"), start)) is not start:
-            raise _repeated(first, start)
-    return {name: arguments.number(start.value) for name, start in by_name.items()}
+        name = _member(start.name, reads, "value", "port")
+        by_name[name].append(start)
+        _at_most_one(by_name[name])
+    return {name: arguments.number(start.value) for name, (start,) in by_name.items()}
 
 
 def _running_names(definitions: list[tree.Definition], values: Mapping[str, Term]) -> frozenset[str]:
     """Checks that each `running` value varies with the batch only through `batch_mean`."""
     names = frozenset(definition.name.text for definition in definitions)
-    steady = {Read("context", "unit"), Read("context", "units"), *(Read("value", name) for name in names)}
+    constant = {Read("context", "unit"), Read("context", "units"), *(Read("value", name) for name in names)}
     for definition in definitions:
         for part in walk([values[definition.name.text]], stop_at="batch_mean"):
-            if part.function in RANDOM if isinstance(part, Apply) else part.kind != "param" and part not in steady:
+            varies = part.function in RANDOM if isinstance(part, Apply) else part.kind != "param"
+            if varies and part not in constant:
                 hint = "wrap it in `batch_mean(...)`"
                 raise ZooError("a `running` value must be the same for the whole batch", definition.value.span, hint)
     return names
@@ -333,14 +317,14 @@ def _read_loop(loop: tree.Loop, reads: Mapping[str, Read], arguments: Scope) -> 
     return SelfLoop(_member(loop.value, reads, "value"), _member(loop.port, reads, "port"), options)
 
 
-def split_arguments(
+def _split_arguments(
     node: tree.Layer, kind: Declaration, common: tuple[str, ...], scope: Scope
-) -> tuple[dict[str, Value], dict[str, tree.Expression]]:
+) -> tuple[dict[str, Binding], dict[str, tree.Expression]]:
     """The values of the cell's or network's own parameters, and the `common` arguments that every layer takes."""
-    own = parameter_names(kind)
+    own = kind.parameters
     if scope.module.edition > 1:
         _check_decimal_comma(node, kind)
-    bind(node.kind, own, [argument for argument in node.arguments if not argument.keyword])
+    bind(node.kind, own, [argument for argument in node.arguments if not argument.keyword])  # `common` go by keyword
     bound = bind(node.kind, [*own, *(name for name in common if name not in own)], node.arguments)
     return {name: scope.evaluate(bound.pop(name)) for name in own if name in bound}, bound
 
@@ -354,7 +338,7 @@ def _joined_by_a_comma(first: tree.Node | None, second: tree.Node | None) -> Spa
 
 
 def _check_decimal_comma(node: tree.Layer, kind: Declaration) -> None:
-    """`dropout(0,5)` would be a rate of 0, and 5 for the next parameter."""
+    """Refuses `dropout(0,5)`, which would be a rate of 0, and 5 for the next parameter."""
     for parameter, pair in zip(kind.node.parameters, pairwise(node.arguments), strict=False):
         is_fraction = isinstance(parameter.default, tree.Number) and not parameter.default.value.is_integer()
         if is_fraction and (both := _joined_by_a_comma(*pair)) and both.text.startswith("0,"):
@@ -363,7 +347,7 @@ def _check_decimal_comma(node: tree.Layer, kind: Declaration) -> None:
 
 
 def _check_thousands_mark(shape: tree.Shape) -> None:
-    """`[1,024]` would be two sizes. Only the leading zero tells: `[1,784]` is a shape that people mean."""
+    """Refuses `[1,024]`, which would be two sizes. It goes by the leading zero, since `[1,784]` is a real shape."""
     for pair in pairwise(shape.sizes):
         if (both := _joined_by_a_comma(*pair)) and re.search(r",0[0-9]{2}$", both.text):
             hint = f"write `{both.text.replace(',', '')}`: a comma parts two sizes"
@@ -377,12 +361,12 @@ def read_layer(
         raise ZooError("only a network can be repeated", node.count.span, f"wrap `{kind.name}` in a network")
     try:
         _check_passed_by_name(node, kind, scope)
-        given, common = split_arguments(node, kind, LAYER_ARGUMENTS, scope)
+        given, common = _split_arguments(node, kind, LAYER_ARGUMENTS, scope)
         inner = scope.enter(kind, given, node.kind)
         key = (kind, *inner.values.values())
-        instance = cells[key] = cells.get(key) or instantiate(kind, inner)
+        instance = cells[key] = cells.get(key) or _instantiate(kind, inner)
     except ZooError as error:
-        raise _size_as_argument(node, kind) or at_use(error, kind, node.span) from None
+        raise _size_as_argument(node, kind) or kind.at_use(error, node.span) from None
     cell = instance.cell
     scope.fuel.spend(len(cell.ports) + len(cell.values) + len(cell.params) + len(cell.parts), node.span)
     for argument in ("target", "loss"):
@@ -405,8 +389,8 @@ def read_layer(
 
 
 def _check_passed_by_name(node: tree.Layer, kind: Declaration, scope: Scope) -> None:
-    """`hidden[8](relu())` and `hidden[8](leaky_relu(0.2))` call the function, where a standard cell wants it passed."""
-    if not (kind.module.is_prelude and parameter_names(kind)[:1] == ["activation"]):
+    """Refuses `hidden[8](relu())` and `hidden[8](leaky_relu(0.2))`: an activation is passed, not called."""
+    if not (kind.module.is_prelude and kind.parameters[:1] == ["activation"]):
         return
     for position, argument in enumerate(node.arguments):
         call = argument.value
@@ -448,14 +432,14 @@ def _read_bias(bias: tree.Expression, scope: Scope) -> Init | Literal[False] | N
     truth = scope.values.get(bias.text, CONSTANTS.get(bias.text)) if isinstance(bias, tree.Name) else None
     if isinstance(truth, Truth):
         return None if truth else False
-    return read_init(bias, scope)
+    return _read_init(bias, scope)
 
 
 def _read_loss(expression: tree.Expression, scope: Scope) -> Term:
     if not isinstance(expression, tree.Name):
         raise ZooError("`loss` takes the name of a function", expression.span, "such as `loss=absolute_error`")
     function = scope.function(expression)
-    names = parameter_names(function)
+    names = function.parameters
     if len(names) < 2:
         hint = f"`{function.name}` takes {listing(names) or 'no arguments'}"
         raise ZooError("a loss is a function of a prediction and a target", expression.span, hint)
@@ -476,7 +460,7 @@ def _read_target(expression: tree.Expression, scope: Scope) -> tuple[tree.Expres
 
 
 def read_instantiations(nodes: Mapping[str, tree.Layer], scope: Scope) -> dict[str, Instantiation]:
-    """Those of the layers that are networks. A tied one inherits arguments, and names the weights' owner."""
+    """Reads the layers that are networks. A tied one inherits its original's arguments, and names the owner."""
     kinds = scope.module.kinds
     uses = {
         name: _read_instantiation(node, kinds[node.kind.text], scope)
@@ -508,7 +492,7 @@ def read_instantiations(nodes: Mapping[str, tree.Layer], scope: Scope) -> dict[s
 def _read_instantiation(node: tree.Layer, network: Declaration, scope: Scope) -> Instantiation:
     if node.shape:
         raise ZooError("a network takes arguments, not a shape", node.shape.span, f"write `{network.name}(...)`")
-    arguments, common = split_arguments(node, network, ("tied",), scope)
+    arguments, common = _split_arguments(node, network, ("tied",), scope)
     tied = common.get("tied")
     if tied is not None and not isinstance(tied, tree.Name):
         raise ZooError(f"`tied` takes the name of another `{network.name}`", tied.span, "such as `tied=first`")

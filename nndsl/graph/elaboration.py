@@ -6,22 +6,15 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from nndsl.errors import Span, ZooError, counted, listing, suggestion, unknown
-from nndsl.graph.declarations import (
-    ArrowOptions,
-    CellCache,
-    DeclaredLayer,
-    Instantiation,
-    read_arrow,
-    read_instantiations,
-    read_layer,
-)
+from nndsl.graph import declarations
+from nndsl.graph.declarations import ArrowOptions, CellCache, DeclaredLayer, Instantiation, read_arrow, read_layer
 from nndsl.graph.expressions import Read
 from nndsl.graph.ir import Block, Connection, Layer, OutputTarget
 from nndsl.graph.library import Declaration
-from nndsl.graph.scope import Scope, unresolved
+from nndsl.graph.scope import Scope
 from nndsl.graph.styles import Attention, Full, Identity, Style
 from nndsl.syntax import tree
 
@@ -29,8 +22,6 @@ DEEPEST_NETWORK = 32
 MOST_COPIES = 1_000
 MOST_LAYERS = 20_000
 OPERATIONS_PER_STATEMENT = 10  # the fuel that a statement or a connection costs
-
-Role = Literal["input", "output"]
 
 
 class Endpoint(NamedTuple):
@@ -57,7 +48,7 @@ class Netlist:
         """A plain `backfed` is a random binary unit only if it settles; otherwise it passes its data on."""
         settling = {name for c in self.connections.values() if c.symmetric for name in (c.source, c.target)}
         layers = dict(self.layers)
-        for layer in map(layers.__getitem__, self.plain_backfed - settling):
+        for layer in (self.layers[name] for name in self.plain_backfed - settling):
             cell = replace(layer.cell, values={"out": Read("port", layer.cell.ports[0])}, activation="linear")
             layers[layer.name] = replace(layer, cell=cell)
         return layers
@@ -112,16 +103,16 @@ class NetworkInstance:
             for copy in copies:
                 yield from copy._all_layers()
 
-    def _declare(self, declarations: Sequence[tree.Layer]) -> None:
+    def _declare(self, written: Sequence[tree.Layer]) -> None:
         nodes: dict[str, tree.Layer] = {}
         kinds = self.scope.module.kinds
-        for node in declarations:
+        for node in written:
             if nodes.setdefault(node.name.text, node) is not node:
                 hint = f"after its declaration, name it alone: `{node.name.text}`"
                 raise ZooError(f"the layer `{node.name.text}` is declared twice", node.name.span, hint)
             if node.kind.text not in kinds:
-                raise unresolved("cell or network", node.kind, kinds, self.scope.module)
-        uses = read_instantiations(nodes, self.scope)
+                raise self.scope.unresolved("cell or network", node.kind, kinds)
+        uses = declarations.read_instantiations(nodes, self.scope)
         for name, node in nodes.items():
             if name in uses:
                 self.stacks[name] = self._instantiate(node, uses[name])
@@ -198,7 +189,8 @@ class NetworkInstance:
             return
         layer = declared.layer
         expression, ahead = declared.target
-        self.netlist.targets[layer.name] = name = self._layer_named(expression)
+        name = self._layer_named(expression)
+        self.netlist.targets[layer.name] = name
         if name == layer.name and "input" not in layer.cell.roles:
             raise ZooError(f"`{name}` cannot be its own target", expression.span, "name an input, or leave it out")
         if layer.is_output:
@@ -242,7 +234,7 @@ class NetworkInstance:
             raise ZooError(f"the connection `{key}` is written twice", options.span, hint)
         if weight:
             self.weighted_keys.append(key)
-        self.netlist.connections[key] = connection = Connection(
+        self.netlist.connections[key] = Connection(
             key,
             source.layer.name,
             value,
@@ -261,7 +253,7 @@ class NetworkInstance:
             init=options.init,
             radius=options.radius,
         )
-        return connection
+        return self.netlist.connections[key]
 
     def _weight_key(self, written: str, options: ArrowOptions) -> str:
         if options.tied:
@@ -275,7 +267,7 @@ class NetworkInstance:
         self.weight_names[options.name.text] = None
         return self.prefix + options.name.text
 
-    def _endpoint(self, path: Sequence[tree.Name], role: Role, between_arrows: bool = False) -> Endpoint:
+    def _endpoint(self, path: Sequence[tree.Name], role: str, between_arrows: bool = False) -> Endpoint:
         """Resolves a dotted path. `role` is "input" at an arrow's head, and "output" at its tail.
 
         Between two arrows, as in `a -> b.x -> c`, a last name that suits only the other arrow is left to that one.
@@ -291,7 +283,7 @@ class NetworkInstance:
         if first.text not in self.stacks:
             layers = [*self.layers, *self.stacks]
             if first.text in self.scope.module.functions or first.text in self.scope.module.kinds:
-                raise unresolved("layer", first, layers, self.scope.module)
+                raise self.scope.unresolved("layer", first, layers)
             raise unknown("layer", first.text, layers, first.span, f"declare it: `{first.text}: hidden[8]`")
         instance = self.stacks[first.text][0 if role == "input" else -1]
         named = instance.layers.get(rest[0].text) if rest else None
@@ -307,7 +299,7 @@ class NetworkInstance:
         layers = [declared.layer for declared in self.layers.values()]
         return {role: [layer for layer in layers if role in layer.cell.roles] for role in ("input", "output")}
 
-    def _only_layer(self, role: Role, at: tree.Name) -> Layer:
+    def _only_layer(self, role: str, at: tree.Name) -> Layer:
         if len(self._boundary[role]) != 1:
             found = [layer.own_name for layer in self._boundary[role]]
             hint = f"name one, as in `{at.text}.{found[0]}`" if found else f"give it an `{role}` layer"

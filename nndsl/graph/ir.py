@@ -13,11 +13,14 @@ import networkx as nx
 
 from nndsl.errors import Span
 from nndsl.graph.expressions import Apply, Read, ReadKind, Term, walk
-from nndsl.graph.styles import Attention, Shape, Style
+from nndsl.graph.rules import RULES
+from nndsl.graph.styles import Attention, Distance, Shape, Style
 
 
 @dataclass(frozen=True)
 class Init:
+    """A weight initializer. `lower/initializers.py` draws its values."""
+
     scheme: Literal["xavier", "he", "normal", "uniform", "orthogonal", "constant"]
     numbers: tuple[float, ...] = ()  # the constant, the deviation of `normal`, or the bounds of `uniform`
 
@@ -49,6 +52,7 @@ class Cell:
 
     @cached_property
     def keeps_time(self) -> bool:
+        """Whether it reads its own past, or `time`."""
         return any(isinstance(part, Read) and (part.delay or part == Read("context", "time")) for part in self.parts)
 
     @property
@@ -58,6 +62,7 @@ class Cell:
 
     @cached_property
     def final_term(self) -> Term:
+        """The term that gives `out`, looking through values that only name another."""
         term = self.values["out"]
         for _ in self.values:
             if isinstance(term, Read) and term.kind == "value" and not term.delay:
@@ -79,7 +84,7 @@ class OutputTarget:
 
 @dataclass(frozen=True)
 class Trend:
-    """For each unit of an input, which the network sees less a moving average of its past, and less an offset.
+    """Detrending of an input: from each unit, an exponential moving average of its past and an offset are subtracted.
 
     The average starts at the first value, and gives each new one the weight 2 / (`steps` + 1). 0 steps mean no trend.
     """
@@ -203,7 +208,7 @@ class Weight:
 
     @property
     def owner(self) -> str:
-        """The key by which arrows name it, which the projections of an attention have in common."""
+        """Its `Connection.weight`, which the four projections of an attention share; otherwise its own key."""
         return (self.connection and self.connection.weight) or self.key
 
     @property
@@ -231,8 +236,7 @@ class Schedule:
         return self.name + settings.get(self.name, "")
 
 
-Ramp = tuple[float, float]
-"""A first and a last value."""
+Ramp = tuple[float, float]  # a first and a last value
 Option = float | str | Optimizer | Schedule | Ramp
 
 
@@ -247,12 +251,12 @@ class Settle:
 
 @dataclass(frozen=True)
 class TrainLine:
-    """A `train` line. `on` holds the layers whose arriving weights it trains, or None for all."""
+    """A `train` line. It trains the weights that arrive at the layers `on`, or all if that is None."""
 
     rule: str
     options: Mapping[str, Option]
     on: frozenset[str] | None = None
-    uses: frozenset[str] = frozenset()
+    uses: frozenset[str] = frozenset()  # every layer that its options name
     span: Span | None = field(default=None, repr=False)
 
     def covers(self, layer: str) -> bool:
@@ -262,10 +266,14 @@ class TrainLine:
         return self.covers(connection.target) or (connection.symmetric and self.covers(connection.source))
 
 
-def placed_maps(connections: Sequence[Connection], train_lines: Sequence[TrainLine]) -> list[str]:
-    """The `distance` layers of a network with a rule that places centres. They need no output to be of use."""
-    places = any(line.rule in ("kohonen", "kmeans") for line in train_lines)
-    return [c.target for c in connections if places and c.style.name == "distance"]
+Layers = Mapping[str, Layer]
+Connections = Sequence[Connection]
+
+
+def codebook_layers(connections: Connections, train_lines: Sequence[TrainLine]) -> list[str]:
+    """The targets of `distance` arrows, if a rule learns centres. They are results even with no output after them."""
+    learns_centres = any(RULES[line.rule].trains == "centres" for line in train_lines)
+    return [c.target for c in connections if learns_centres and isinstance(c.style, Distance)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -338,9 +346,9 @@ class Graph:
 
     @cached_property
     def results(self) -> tuple[Layer, ...]:
-        """What a call gives: the outputs or, failing those, what settles and any map of centres."""
+        """What a call gives: the outputs or, failing those, the layers that settle and the codebook layers."""
         names = [name for group in self.groups for name in group.visible or group.layers]
-        names += placed_maps(self.connections, self.train_lines)
+        names += codebook_layers(self.connections, self.train_lines)
         return self.outputs or tuple(self.layers[name] for name in dict.fromkeys(names))
 
     @cached_property
@@ -350,14 +358,14 @@ class Graph:
         if not symmetric:
             return ()
         joined = nx.Graph((c.source, c.target) for c in symmetric)
-        written = {name: number for number, name in enumerate(self.layers)}.__getitem__
+        position = {name: number for number, name in enumerate(self.layers)}.__getitem__  # a sort key: source order
         dag = nx.condensation(influences(self.connections))
         rank = {node: number for number, nodes in enumerate(nx.topological_generations(dag)) for node in nodes}
         groups = []
         for members in sorted(nx.connected_components(joined), key=lambda each: rank[dag.graph["mapping"][min(each)]]):
-            names = sorted(members, key=written)
+            names = sorted(members, key=position)
             visible = [name for name in names if self.layers[name].is_input]
-            levels = tuple(tuple(sorted(level, key=written)) for level in nx.bfs_layers(joined, visible or names))
+            levels = tuple(tuple(sorted(level, key=position)) for level in nx.bfs_layers(joined, visible or names))
             groups.append(Group(tuple(visible), levels, tuple(c for c in symmetric if c.source in members)))
         return tuple(groups)
 
@@ -374,7 +382,7 @@ class Graph:
 
     @cached_property
     def indexes(self) -> tuple[tuple[str, bool], ...]:
-        """Each layer that gives delays, itself or through plain copies, and whether a backward layer reads by them."""
+        """Each `index` layer that gives delays, directly or through `identity`, and whether its reader is backward."""
         found = [(c.delay, self.layers[c.target].backward) for c in self.connections if isinstance(c.delay, str)]
         for name, backward in found:
             arrows = self.arriving(name) if self.layers[name].cell.encoding == "index" else []
@@ -396,10 +404,15 @@ class Graph:
         return [connection for *_, connection in self.networkx.in_edges(layer, data="connection")]
 
 
-def influences(connections: Sequence[Connection]) -> nx.DiGraph:
+def influences(connections: Connections) -> nx.DiGraph:
     """The layers' graph with an edge for each way that values flow: two for a symmetric arrow."""
     backwards = [(c.target, c.source) for c in connections if c.symmetric]
     return nx.DiGraph([*((c.source, c.target) for c in connections), *backwards])
+
+
+def downstream(flow: nx.DiGraph, roots: set[str]) -> set[str]:
+    """The `roots`, and every layer that `flow` leads to from one of them."""
+    return roots.union(*nx.bfs_layers(flow, [root for root in roots if root in flow]))
 
 
 def settled_layers(graph: Graph) -> set[str]:

@@ -9,7 +9,7 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
-from nndsl.errors import Source, ZooError, located, suggestion
+from nndsl.errors import Source, Span, ZooError, located, suggestion
 from nndsl.files import explained
 from nndsl.graph.expressions import BUILTINS, Builtin
 from nndsl.syntax import tree
@@ -42,6 +42,16 @@ class Declaration:
     @property
     def name(self) -> str:
         return self.node.name.text
+
+    @property
+    def parameters(self) -> list[str]:
+        return [parameter.name.text for parameter in self.node.parameters]
+
+    def at_use(self, error: ZooError, use: Span) -> ZooError:
+        """Moves an error from inside the prelude, which the user never wrote, to the place that uses this."""
+        if self.module.is_prelude and error.span and error.span.source is self.module.source:
+            return type(error)(f"in `{self.name}`, {error.message}", use, error.hint)
+        return error
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +133,7 @@ def _link(bundle: Bundle, find: Callable[[int, tree.Import], int]) -> Module:
         source = bundle.sources[number]
         functions = prelude.functions.new_child()
         module = Module(source, parse_file(source), functions, prelude.kinds.new_child(), bundle.edition)
-        own = _declare(module)
+        _declare(module)
         for statement in module.file.declarations:
             if isinstance(statement, tree.Import):
                 other = find(number, statement)
@@ -135,7 +145,7 @@ def _link(bundle: Bundle, find: Callable[[int, tree.Import], int]) -> Module:
                     raise ZooError(f"imports are limited to a depth of {DEEPEST_IMPORT}", statement.span, hint)
                 if other not in modules:
                     modules[other] = load(other, (*importers, number))
-                _import_names(module, modules[other], own, statement)
+                _import_names(module, modules[other], statement)
         return module
 
     return load(0, ())
@@ -149,20 +159,19 @@ def _prelude(text: str, edition: int) -> Module:
     return module
 
 
-def _declare(module: Module) -> set[Declaration]:
-    own = [Declaration(node, module) for node in module.file.declarations if not isinstance(node, tree.Import)]
-    for declared in own:
-        if earlier := _register(module, declared):
+def _declare(module: Module) -> None:
+    for node in module.file.declarations:
+        if not isinstance(node, tree.Import) and (earlier := _register(module, Declaration(node, module))):
             hint = f"the first is on line {earlier.node.span.line}"
-            raise ZooError(f"`{declared.name}` is declared twice", declared.node.name.span, hint)
-    return set(own)
+            raise ZooError(f"`{earlier.name}` is declared twice", node.name.span, hint)
 
 
-def _import_names(module: Module, imported: Module, own: set[Declaration], statement: tree.Import) -> None:
+def _import_names(module: Module, imported: Module, statement: tree.Import) -> None:
+    """A module's own declaration shadows an imported one, but two imported ones may not clash."""
     tables: list[Mapping[str, Declaration | Builtin]] = [imported.functions.maps[0], imported.kinds.maps[0]]
     for declared in (entry for table in tables for entry in table.values() if isinstance(entry, Declaration)):
         earlier = _register(module, declared)
-        if earlier and earlier not in own:
+        if earlier and earlier.module is not module:
             files_named = f"{earlier.module.source.name} and {declared.module.source.name}"
             raise ZooError(f"`{declared.name}` is declared in both {files_named}", statement.span, "rename one")
 

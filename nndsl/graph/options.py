@@ -7,17 +7,11 @@ from typing import Any
 from nndsl.errors import ZooError, unknown
 from nndsl.graph.elaboration import as_path
 from nndsl.graph.ir import Optimizer, Option, Ramp, Schedule, Settle, TrainLine
-from nndsl.graph.rules import RULES
+from nndsl.graph.rules import OPTIMIZERS, RULES
 from nndsl.graph.scope import Scope, as_call, bind, word
 from nndsl.syntax import tree
 
-OPTIMIZERS = {
-    "adam": {"rate": 0.001, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8},
-    "sgd": {"rate": 0.01, "momentum": 0.0},
-}
-"""Each one's settings, with their defaults. `training/optimizers.py` has the update equations."""
-FRACTIONS = ("beta1", "beta2", "momentum", "factor")
-"""The options that must lie in [0, 1)."""
+FRACTIONS = ("beta1", "beta2", "momentum", "factor")  # the options that must lie in [0, 1)
 SCHEDULES: dict[str, dict[str, float]] = {
     "constant": {},
     "linear": {},
@@ -32,11 +26,9 @@ COUNTS = {"epochs": (0,), "washout": (0,), "batch": (1,), "every": (1,), "steps"
 AUTO = "auto"
 ADAM = Optimizer("adam", OPTIMIZERS["adam"])
 
-LayersNamed = Callable[[tree.Expression], list[str]]
-"""Resolves the name of a layer or of an inner network to layers."""
 
-
-def read_train_line(train: tree.Train, scope: Scope, layers_named: LayersNamed) -> TrainLine:
+def read_train_line(train: tree.Train, scope: Scope, layers_named: Callable[[tree.Expression], list[str]]) -> TrainLine:
+    """`layers_named` resolves the name of a layer, or of a sub-network, to layers."""
     rule = train.rule.name
     if rule.text not in RULES:
         raise unknown("rule", rule.text, RULES, rule.span)
@@ -62,7 +54,8 @@ def read_train_line(train: tree.Train, scope: Scope, layers_named: LayersNamed) 
 def read_option(name: str, value: tree.Expression, scope: Scope) -> Option:
     match name:
         case "schedule":
-            return _schedule(value, scope)
+            schedule, settings = _with_settings(name, value, SCHEDULES, scope)
+            return Schedule(schedule, settings.get("factor", 1.0), int(settings.get("every", 1)))
         case "order":
             return word(value, name, ORDERS)
         case "optimizer":
@@ -82,7 +75,7 @@ def read_settle(settle: tree.Settle, scope: Scope) -> Settle:
 
 
 def changed_settle(settle: Settle, options: Mapping[str, Any]) -> Settle:
-    """One temperature holds from the first sweep to the last."""
+    """`settle` with these options replaced. A single temperature becomes a constant ramp."""
     settle = replace(settle, **options)
     return replace(settle, temperature=(settle.temperature,) * 2) if isinstance(settle.temperature, float) else settle
 
@@ -105,11 +98,6 @@ def _ramp(name: str, value: tree.Expression, scope: Scope) -> float | Ramp:
         message = f"`{name}` is one number, or a first and a last one, and none is below 0"
         raise ZooError(message, value.span, f"such as `{name}=[4, 1]`")
     return first, rest[0]
-
-
-def _schedule(expression: tree.Expression, scope: Scope) -> Schedule:
-    name, settings = _with_settings("schedule", expression, SCHEDULES, scope)
-    return Schedule(name, settings.get("factor", 1.0), int(settings.get("every", 1)))
 
 
 def _with_settings(

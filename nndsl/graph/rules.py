@@ -7,39 +7,33 @@ Checking and drawing import no NumPy, so a rule is declared here, apart from its
 from dataclasses import dataclass
 from typing import Literal
 
-DEFAULT_RULE = "backprop"
-"""That of a spec with no `train` line."""
-LOG_OF_ZERO = -1e4
-"""A finite stand-in, whose exponential is exactly 0 even in float64."""
+DEFAULT_RULE = "backprop"  # for a spec with no `train` line
+LOG_OF_ZERO = -1e4  # a finite stand-in, whose exponential is exactly 0 even in float64
+OPTIMIZERS = {
+    "adam": {"rate": 0.001, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8},
+    "sgd": {"rate": 0.01, "momentum": 0.0},
+}
+"""Each optimizer's settings, with their defaults. `training/optimizers.py` has the update equations."""
 
 
 @dataclass(frozen=True)
 class RuleTraits:
-    loss: str
-    """What the loss of an epoch measures, for reports and charts."""
-    options: tuple[str, ...] = ()
-    """Those of its `train` line, besides `on`. `graph/options.py` reads their values."""
-    layer_options: tuple[str, ...] = ()
-    """Required options that name layers. They come first."""
+    """What the other stages need to know of a rule. `graph/options.py` reads the values of its options."""
+
+    loss: str  # what the loss of an epoch measures, for reports and charts
+    options: tuple[str, ...] = ()  # those of its `train` line, besides `on`
+    layer_options: tuple[str, ...] = ()  # required options that name layers; they come first
+    # The weights that it can learn: those into outputs or hidden layers, or on `distance` or symmetric arrows.
     trains: Literal["any", "outputs", "hidden", "centres", "symmetric"] = "any"
-    """The weights that it can learn: those into outputs or hidden layers, or on `distance` or symmetric arrows."""
-    supervised: bool = False
-    """It needs a target for each output."""
-    minibatch: bool = True
-    """It takes many small steps. If not, an epoch is one solve over all the data."""
-    needs_all_data: bool = False
-    """It cannot learn from an iterable of batches."""
-    descends_loss: bool = False
-    """It minimises the network's own loss, so targets can be weighted and its loss compares with a holdout's."""
-    least_squares: bool = False
-    """It solves for a linear output."""
-    empty_weight: float | None = None
-    """For a rule that accumulates its data into a weight, what that holds before any data."""
-    reconstructs: bool = False
-    """It learns to give its data back after one sweep of settling."""
-    topographic: bool = False
-    """It keeps neighbouring units alike, so its layer is drawn as a map."""
-    loss_note: str = ""
+    supervised: bool = False  # it needs a target for each output
+    minibatch: bool = True  # it takes many small steps; if not, an epoch is one solve over all the data
+    needs_all_data: bool = False  # it cannot learn from an iterable of batches
+    descends_loss: bool = False  # it minimises the network's own loss, which can be weighted and checked on a holdout
+    least_squares: bool = False  # it solves for a linear output
+    empty_weight: float | None = None  # if it accumulates data into output or symmetric weights, their first value
+    reconstructs: bool = False  # it learns to give its data back after one sweep of settling
+    topographic: bool = False  # it keeps neighbouring units alike, so its layer is drawn as a map
+    loss_note: str = ""  # follows the loss in reports
 
     @property
     def stops_early(self) -> bool:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from nndsl.errors import Span, ZooError, listing, suggestion, unknown
 from nndsl.graph.expressions import BUILTINS, CONTEXT, OPERATORS, Apply, Builtin, Read, Term
 from nndsl.graph.library import Declaration, Module
+from nndsl.graph.rules import OPTIMIZERS
 from nndsl.hints import foreign_hint
 from nndsl.syntax import tree
 from nndsl.syntax.parser import DEEPEST_EXPRESSION
@@ -20,9 +21,8 @@ LONGEST_DELAY = 100_000
 LARGEST_SIZE = 2**31 - 1
 LONGEST_EXPRESSION = 20_000
 MOST_OPERATIONS = 2_000_000
-STYLE_NAMES: set[str] = set()  # filled by `styles.register`: the styles import this module, not it them
-OPTIMIZER_NAMES = frozenset({"adam", "sgd"})
-INITIALIZER_NAMES = frozenset({"xavier", "he", "orthogonal"})
+STYLE_NAMES: set[str] = set()  # for hints; `styles.register` fills it, since `styles` imports this module
+PLAIN_INITIALIZERS = ("xavier", "he", "orthogonal")  # those with no arguments
 
 
 class Truth(float):
@@ -47,8 +47,8 @@ FOR_MORE_ARGUMENTS = {
 }
 """By a function's name and parameters: what someone who gives it too many arguments is likely to want."""
 
-Function = Declaration | Builtin
-Value = Term | Function | tuple[float, ...]
+Callee = Declaration | Builtin
+Binding = Term | Callee | tuple[float, ...]  # what a name stands for, and what an expression evaluates to
 
 
 def bind(
@@ -65,9 +65,8 @@ def bind(
                 hint = suggestion(name, names, "argument") or takes
                 raise ZooError(f"`{owner.text}` has no argument `{name}`", argument.keyword.span, hint)
         elif position and arguments[position - 1].keyword:
-            raise ZooError(
-                "an argument with no name cannot follow a named one", argument.span, "name it, or move it forward"
-            )
+            hint = "name it, or move it forward"
+            raise ZooError("an argument with no name cannot follow a named one", argument.span, hint)
         elif position >= len(names):
             hint = FOR_MORE_ARGUMENTS.get((owner.text, *names), takes)
             raise ZooError(f"too many arguments for `{owner.text}`", argument.span, hint)
@@ -87,7 +86,7 @@ def _require(owner: tree.Name, required: Collection[str], given: Collection[str]
 
 
 def word(expression: tree.Expression, kind: str, choices: tuple[str, ...]) -> str:
-    """The name that an expression is, which must be one of the `choices`."""
+    """Reads an expression that must be a bare name among the `choices`."""
     if not isinstance(expression, tree.Name) or expression.text not in choices:
         raise unknown(kind, expression.span.text, choices, expression.span)
     return expression.text
@@ -115,6 +114,7 @@ class Fuel:
             raise ZooError(message, span, "use fewer layers and arrows, or simpler cells")
 
     def descend(self, span: Span) -> None:
+        """Counts one level of evaluation. The caller lowers `depth` again."""
         self.in_expression = self.in_expression + 1 if self.depth else 0
         if self.depth > DEEPEST_EXPRESSION:
             message = f"with its functions written out, this is deeper than the limit of {DEEPEST_EXPRESSION}"
@@ -131,13 +131,13 @@ class Scope:
     """The names that an expression can see. Those in `RUN_TIME` need `in_cell`: a cell, or a function that it calls."""
 
     module: Module
-    values: Mapping[str, Value] = field(default_factory=dict)
+    values: Mapping[str, Binding] = field(default_factory=dict)
     fuel: Fuel = field(default_factory=Fuel)
     in_cell: bool = False
 
-    def enter(self, declared: Declaration, given: Mapping[str, Value], at: tree.Name) -> Scope:
+    def enter(self, declared: Declaration, given: Mapping[str, Binding], at: tree.Name) -> Scope:
         """The scope inside a declaration: its parameters as given, or else their defaults."""
-        values: dict[str, Value] = {}
+        values: dict[str, Binding] = {}
         inner = Scope(declared.module, values, self.fuel, self.in_cell or isinstance(declared.node, tree.Cell))
         for parameter in declared.node.parameters:
             name = parameter.name.text
@@ -166,7 +166,7 @@ class Scope:
             return None
         return bind(expression.name, ("size",), expression.arguments, required=("size",))["size"]
 
-    def evaluate(self, expression: tree.Expression) -> Value:
+    def evaluate(self, expression: tree.Expression) -> Binding:
         """Takes at most three Python frames a level, which keeps `DEEPEST_EXPRESSION` within the recursion limit."""
         self.fuel.descend(expression.span)
         try:
@@ -185,7 +185,7 @@ class Scope:
                     return _apply(OPERATORS[symbol], list(map(self.term, operands)), expression.span)
                 case tree.Call(name=name, arguments=arguments):
                     function = self.function(name)
-                    bound = bind(name, parameter_names(function), arguments)
+                    bound = bind(name, function.parameters, arguments)
                     if function is BUILTINS["where"] and len(bound) == len(function.parameters):
                         return self._where(bound, name)
                     return self.call(function, dict(zip(bound, map(self.evaluate, bound.values()), strict=True)), name)
@@ -205,7 +205,7 @@ class Scope:
                 branches.append(0.0)
         return _apply(BUILTINS["where"], [condition, *branches], at.span)
 
-    def call(self, function: Function, given: Mapping[str, Value], at: tree.Name) -> Term:
+    def call(self, function: Callee, given: Mapping[str, Binding], at: tree.Name) -> Term:
         """Applies a built-in function, or inlines a declared one."""
         if isinstance(function, Builtin):
             _require(at, function.parameters, given)
@@ -215,24 +215,24 @@ class Scope:
             inner = self.enter(function, given, at)
             body = inner.term(function.node.body)
         except ZooError as error:
-            raise at_use(error, function, at.span) from None
+            raise function.at_use(error, at.span) from None
         terms = tuple(value for value in inner.values.values() if isinstance(value, float | Read | Apply))
         # An argument that is handed straight back must stay the same object: a copy would be a second draw.
         if isinstance(body, Apply) and body not in terms and len(terms) == len(inner.values):
             return replace(body, written=Apply(function.name, terms))
         return body
 
-    def function(self, name: tree.Name) -> Function:
-        if isinstance(passed := self.values.get(name.text), Function):
+    def function(self, name: tree.Name) -> Callee:
+        if isinstance(passed := self.values.get(name.text), Callee):
             return passed
-        if name.text not in self.module.functions:
-            if name.text in self.values:
-                hint = "a function is passed by its name alone, such as `relu`"
-                if name.span.source.text[name.span.end :].replace(" ", "").startswith("(t-"):
-                    hint = f"for its value one step ago, write `{name.text}@1`"
-                raise ZooError(f"`{name.text}` is a value here, not a function", name.span, hint)
-            raise unresolved("function", name, self.module.functions, self.module)
-        return self.module.functions[name.text]
+        if name.text in self.module.functions:
+            return self.module.functions[name.text]
+        if name.text in self.values:
+            hint = "a function is passed by its name alone, such as `relu`"
+            if name.span.source.text[name.span.end :].replace(" ", "").startswith("(t-"):
+                hint = f"for its value one step ago, write `{name.text}@1`"
+            raise ZooError(f"`{name.text}` is a value here, not a function", name.span, hint)
+        raise self.unresolved("function", name, self.module.functions)
 
     def term(self, expression: tree.Expression) -> Term:
         return _as_term(self.evaluate(expression), expression.span)
@@ -256,12 +256,36 @@ class Scope:
     def flag(self, expression: tree.Expression) -> bool:
         value = self.evaluate(expression)
         if value not in (0.0, 1.0):
-            raise ZooError(
-                f"`{expression.span.text}` is neither true nor false", expression.span, "write `true` or `false`"
-            )
+            hint = "write `true` or `false`"
+            raise ZooError(f"`{expression.span.text}` is neither true nor false", expression.span, hint)
         return value == 1.0
 
-    def _name(self, name: tree.Name) -> Value:
+    def unresolved(self, kind: str, name: tree.Name, known: Iterable[str]) -> ZooError:
+        """The error for a name that is no `kind`. If it is another kind of word, the error says where that belongs."""
+        text = name.text
+        if text in self.module.kinds:
+            actual = "a cell" if isinstance(self.module.kinds[text].node, tree.Cell) else "a network"
+            place = f"name it where a layer is declared: `-> h: {text}`"
+        elif text in STYLE_NAMES and not foreign_hint(kind, text, []):
+            actual = "an arrow's style"
+            place = f"write it in an arrow: `-[{text}]->`"
+        elif text in OPTIMIZERS:
+            actual = "an optimizer"
+            place = f"write it in the `train` line: `backprop(optimizer={text})`"
+        elif text in PLAIN_INITIALIZERS:
+            actual = "a weight's start"
+            place = f"write it in an arrow: `-[init={text}]->`"
+        elif text in self.module.functions and not foreign_hint(kind, text, []):
+            actual = "a function"
+            place = f"give it to a layer: `-> h: hidden[8]({text})`"
+        else:
+            return unknown(kind, text, known, name.span)
+        if kind in ("name", "function"):
+            hint = f"a parameter or an argument holds a number, a list, `true`, `false` or a function; {place}"
+            return ZooError(f"`{text}` is {actual}, which cannot be used as a value", name.span, hint)
+        return ZooError(f"`{text}` is {actual}, not a {kind}", name.span, place)
+
+    def _name(self, name: tree.Name) -> Binding:
         tables = (self.values, CONSTANTS, RUN_TIME if self.in_cell else {}, self.module.functions)
         for table in tables:
             if name.text in table:
@@ -269,7 +293,7 @@ class Scope:
         if name.text in RUN_TIME:
             hint = f"only a cell knows `{name.text}`; here, declare a parameter: `network Name({name.text}=...)`"
             raise ZooError(f"unknown name `{name.text}`", name.span, hint)
-        raise unresolved("name", name, (known for table in tables for known in table), self.module)
+        raise self.unresolved("name", name, (known for table in tables for known in table))
 
     def _port_part(self, owner: tree.Name, part: tree.Name) -> Read:
         port = self._name(owner)
@@ -279,7 +303,7 @@ class Scope:
             raise unknown("part of a port", part.text, ("feed", "loop"), part.span)
         return replace(port, kind="feed" if part.text == "feed" else "loop")
 
-    def _past(self, name: tree.Name, steps: Value, span: Span) -> Read:
+    def _past(self, name: tree.Name, steps: Binding, span: Span) -> Read:
         read = self._name(name)
         if not isinstance(read, Read) or read.kind in ("param", "context"):
             raise ZooError(f"`{name.text}` has no past", name.span, "`@` follows a value or a port of the cell")
@@ -290,47 +314,8 @@ class Scope:
         return replace(read, delay=int(_within(delay, 1, LONGEST_DELAY, span)))
 
 
-def unresolved(kind: str, name: tree.Name, known: Iterable[str], module: Module) -> ZooError:
-    """The error for a name that is no `kind`. If it is another kind of word, the error says where that belongs."""
-    text = name.text
-    if text in module.kinds:
-        actual = "a cell" if isinstance(module.kinds[text].node, tree.Cell) else "a network"
-        place = f"name it where a layer is declared: `-> h: {text}`"
-    elif text in STYLE_NAMES and not foreign_hint(kind, text, []):
-        actual = "an arrow's style"
-        place = f"write it in an arrow: `-[{text}]->`"
-    elif text in OPTIMIZER_NAMES:
-        actual = "an optimizer"
-        place = f"write it in the `train` line: `backprop(optimizer={text})`"
-    elif text in INITIALIZER_NAMES:
-        actual = "a weight's start"
-        place = f"write it in an arrow: `-[init={text}]->`"
-    elif text in module.functions and not foreign_hint(kind, text, []):
-        actual = "a function"
-        place = f"give it to a layer: `-> h: hidden[8]({text})`"
-    else:
-        return unknown(kind, text, known, name.span)
-    if kind in ("name", "function"):
-        hint = f"a parameter or an argument holds a number, a list, `true`, `false` or a function; {place}"
-        return ZooError(f"`{text}` is {actual}, which cannot be used as a value", name.span, hint)
-    return ZooError(f"`{text}` is {actual}, not a {kind}", name.span, place)
-
-
-def at_use(error: ZooError, declared: Declaration, use: Span) -> ZooError:
-    """Moves an error from inside the prelude, which the user never wrote, to the place that uses it."""
-    if declared.module.is_prelude and error.span and error.span.source is declared.module.source:
-        return type(error)(f"in `{declared.name}`, {error.message}", use, error.hint)
-    return error
-
-
-def parameter_names(function: Function) -> Sequence[str]:
-    if isinstance(function, Builtin):
-        return function.parameters
-    return [parameter.name.text for parameter in function.node.parameters]
-
-
-def _as_term(value: Value, span: Span) -> Term:
-    if isinstance(value, Function):
+def _as_term(value: Binding, span: Span) -> Term:
+    if isinstance(value, Callee):
         raise ZooError(f"`{value.name}` is a function, where a value is needed", span, f"call it: `{value.name}(...)`")
     if isinstance(value, FromData):
         hint = "let it stand alone, as the shape of an input or output; or give the parameter a number"
@@ -340,7 +325,7 @@ def _as_term(value: Value, span: Span) -> Term:
     return value
 
 
-def _as_number(value: Value, span: Span) -> float:
+def _as_number(value: Binding, span: Span) -> float:
     term = _as_term(value, span)
     if not isinstance(term, float):
         hint = "use numbers and parameters only"
@@ -372,7 +357,7 @@ def _within(value: float, least: float, most: float, span: Span) -> float:
     return value
 
 
-def _whole(value: Value, least: int, most: int, span: Span) -> int:
+def _whole(value: Binding, least: int, most: int, span: Span) -> int:
     number = _as_number(value, span)
     if not math.isclose(number, round(number), rel_tol=1e-12):
         raise ZooError(f"expected a whole number, found {number:.12g}", span, "`floor(...)` rounds down")

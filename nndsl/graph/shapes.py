@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 import networkx as nx
 
 from nndsl.errors import ZooError, located
-from nndsl.graph.ir import Connection, Layer
+from nndsl.graph.ir import Connection, Connections, Layer, Layers, downstream
 from nndsl.graph.library import EDITION
 from nndsl.graph.scope import LARGEST_SIZE
 from nndsl.graph.styles import HIGHEST_RANK, Interpolate, Shape, Unitwise, Windowed, show_shape, units
 
 
 def infer_shapes(
-    layers: Mapping[str, Layer],
-    connections: Sequence[Connection],
+    layers: Layers,
+    connections: Connections,
     targets: Mapping[str, str],
     from_data: Mapping[str, Sequence[int]],
     edition: int = EDITION,
@@ -47,15 +47,11 @@ def infer_shapes(
     return shaped
 
 
-def _spatial_layers(connections: Sequence[Connection]) -> set[str]:
+def _spatial_layers(connections: Connections) -> set[str]:
     """The layers at a convolution, a pool or an interpolation, and those that pass their shape on to one."""
     upstream = nx.DiGraph((c.target, c.source) for c in connections if isinstance(c.style, Unitwise))
-    start = object()  # a virtual root
-    upstream.add_node(start)
-    for c in connections:
-        if isinstance(c.style, Windowed | Interpolate):
-            upstream.add_edges_from([(start, c.source), (start, c.target)])
-    return set(nx.descendants(upstream, start))
+    spatial = [c for c in connections if isinstance(c.style, Windowed | Interpolate)]
+    return downstream(upstream, {name for c in spatial for name in (c.source, c.target)})
 
 
 @dataclass(frozen=True)
@@ -66,7 +62,7 @@ class _ShapeSolver:
     `spatial` layers, so that a convolutional network still works where its maps have shrunk to one position.
     """
 
-    layers: Mapping[str, Layer]
+    layers: Layers
     shaping: Mapping[str, list[Connection]]
     copies: Mapping[str, str]
     dependencies: nx.DiGraph
@@ -77,14 +73,16 @@ class _ShapeSolver:
         """Solves one layer or one cycle. Shapes from outside go first; then declared ones, the highest rank first."""
         members = set(component)
         self._propagate(component, members)
-        waits = any(
-            self.shapes.get(other, ()) is None for name in component for other in self.dependencies.predecessors(name)
-        )
+        sources = (source for name in component for source in self.dependencies.predecessors(name))
+        waits = any(self.shapes.get(source, ()) is None for source in sources)  # for the training data
         if not waits:
-            for name in sorted(component, key=lambda name: -len(self.layers[name].shape or ())):
-                if name not in self.shapes and self.layers[name].shape:
-                    self.shapes[name] = _as_declared(self.layers[name])
-                    self._propagate(list(self.dependencies.successors(name)), members)
+            for layer in sorted((self.layers[name] for name in component), key=lambda layer: -len(layer.shape or ())):
+                if layer.name not in self.shapes and layer.shape:
+                    if None in layer.shape and not layer.is_input:
+                        hint = "a `?` starts at an input, and passes through convolutions, pools and `identity`"
+                        raise ZooError(f"nothing says what the `?` of `{layer.name}` is", layer.span, hint)
+                    self.shapes[layer.name] = layer.shape
+                    self._propagate(list(self.dependencies.successors(layer.name)), members)
         unsolved = [self.layers[name] for name in component if name not in self.shapes]
         waits = waits or any(layer.is_input or layer.is_output for layer in unsolved)
         for layer in unsolved:
@@ -97,6 +95,7 @@ class _ShapeSolver:
             self.shapes[layer.name] = None
 
     def _propagate(self, names: list[str], members: set[str]) -> None:
+        """A worklist: infers what it can of `names`, and then of what depends on those, among the `members`."""
         queue = list(names)
         for name in queue:
             if name in members and name not in self.shapes and (shape := self._inferred(name)):
@@ -123,20 +122,12 @@ def _with_data(layer: Layer, found: tuple[int, ...]) -> Layer:
         return layer
     hint = "compare the data's shape, less batch and time, with the layer's"
     if layer.shape and not _agree(layer.shape, found):
-        raise ZooError(
-            f"`{layer.name}` is {show_shape(layer.shape)}, but its data is {show_shape(found)}", layer.span, hint
-        )
+        message = f"`{layer.name}` is {show_shape(layer.shape)}, but its data is {show_shape(found)}"
+        raise ZooError(message, layer.span, hint)
     if not 1 <= len(found) <= HIGHEST_RANK or min(found) < 1:
         rule = f"a shape has 1 to {HIGHEST_RANK} sizes, all above 0"
         raise ZooError(f"the data for `{layer.name}` is {show_shape(found)}, but {rule}", layer.span, hint)
     return replace(layer, shape=found)
-
-
-def _as_declared(layer: Layer) -> Shape | None:
-    if None in (layer.shape or ()) and not layer.is_input:
-        hint = "a `?` starts at an input, and passes through convolutions, pools and `identity`"
-        raise ZooError(f"nothing says what the `?` of `{layer.name}` is", layer.span, hint)
-    return layer.shape
 
 
 def _unify(connection: Connection, given: Shape, target: Layer) -> Shape:
@@ -159,9 +150,8 @@ def _agree(first: Shape, second: Shape) -> bool:
 def _mismatch(connection: Connection, given: Shape, target: Layer) -> ZooError:
     arrow = f"`{connection.style}` from `{connection.source}`"
     hint = "make the sizes equal" + ("" if connection.style.weighted else ", or put a layer of the right size between")
-    return ZooError(
-        f"{arrow} gives {show_shape(given)}, but `{target.name}` is {show_shape(target.shape)}", connection.span, hint
-    )
+    message = f"{arrow} gives {show_shape(given)}, but `{target.name}` is {show_shape(target.shape)}"
+    return ZooError(message, connection.span, hint)
 
 
 def _check_connection(connection: Connection, source: Layer, target: Layer) -> None:
@@ -172,16 +162,15 @@ def _check_connection(connection: Connection, source: Layer, target: Layer) -> N
         replaceable = connection.value == "out" and connection.ports == target.cell.ports
         own_loop = f"{target.own_name} {arrow} {target.own_name}"
         hint = f"add `{own_loop}`" if replaceable else f"declare a cell whose loops are `{arrow}`"
-        raise ZooError(
-            f"`{target.name}` is {show_shape(target.shape)}, so it must write its own loop", target.span, hint
-        )
+        message = f"`{target.name}` is {show_shape(target.shape)}, so it must write its own loop"
+        raise ZooError(message, target.span, hint)
     with located(connection.span):
         given = connection.style.target_shape(source.shape, target.shape)
     if given and not _agree(given, target.shape):
         raise _mismatch(connection, given, target)
 
 
-def _check_layer(layer: Layer, layers: Mapping[str, Layer]) -> None:
+def _check_layer(layer: Layer, layers: Layers) -> None:
     if layer.shape is None:
         return
     if layer.shape[0] == 1 and layer.cell.final_function == "softmax":

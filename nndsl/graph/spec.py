@@ -16,7 +16,7 @@ from nndsl.graph.elaboration import Netlist, NetworkInstance
 from nndsl.graph.ir import Connection, Graph, Option, Settle, Trend
 from nndsl.graph.library import Bundle, Declaration, Module, reopen
 from nndsl.graph.options import read_option, read_settle, read_train_line
-from nndsl.graph.scope import FromData, Fuel, Scope, Value, parameter_names
+from nndsl.graph.scope import Binding, FromData, Fuel, Scope
 from nndsl.graph.shapes import infer_shapes
 from nndsl.graph.weights import list_weights
 from nndsl.syntax import tree
@@ -40,7 +40,7 @@ class Spec:
 
     @cached_property
     def identity(self) -> tuple[Any, ...]:
-        """Equal for specs that mean the same, and hashable."""
+        """A hashable key that is equal for specs of the same texts and settings."""
         imports = tuple(tuple(found.items()) for found in self.bundle.imports)
         shapes = tuple((name, tuple(shape)) for name, shape in self.shapes.items())
         texts = self.bundle.prelude, tuple(self.bundle.sources), imports, self.bundle.edition
@@ -52,19 +52,19 @@ class Spec:
     @property
     def parameters(self) -> Sequence[str]:
         """The names that `params` may set."""
-        return parameter_names(self._declaration())
+        return self._network.parameters
 
     @cached_property
     def scope(self) -> Scope:
         """Where the network's parameters are known."""
-        network = self._declaration()
+        network = self._network
         outer = Scope(self.module, in_cell=self.bundle.edition == 1)
-        names = parameter_names(network)
+        names = network.parameters
         for name in self.params:
             if name not in names:
                 hint = suggestion(str(name), names) or "it has none"
                 raise ZooError(f"`{network.name}` has no parameter `{name}`", hint=hint)
-        given: dict[str, Value] = {}
+        given: dict[str, Binding] = {}
         for name, expression in self._given.items():
             if not outer.is_auto(expression):
                 given[name] = outer.evaluate(expression)
@@ -94,10 +94,9 @@ class Spec:
 
     def _defaults(self) -> Iterator[tuple[str, tree.Expression | None, Scope]]:
         """Each parameter and its default, with a scope that has the names, but not the values, of those before it."""
-        network = self._declaration()
-        earlier: dict[str, Value] = {}
-        for parameter in network.node.parameters:
-            yield parameter.name.text, parameter.default, Scope(network.module, earlier)
+        earlier: dict[str, Binding] = {}
+        for parameter in self._network.node.parameters:
+            yield parameter.name.text, parameter.default, Scope(self._network.module, earlier)
             earlier[parameter.name.text] = 0.0
 
     @cached_property
@@ -107,11 +106,10 @@ class Spec:
     @cached_property
     def graph(self) -> Graph:
         """The whole front end: elaboration, dataflow checks, shape inference, and the list of weights."""
-        network = self._declaration()
-        node = network.node
+        node = self._network.node
         assert isinstance(node, tree.Network)
         netlist = Netlist()
-        top = NetworkInstance(network, replace(self.scope, fuel=Fuel()), netlist)
+        top = NetworkInstance(self._network, replace(self.scope, fuel=Fuel()), netlist)
         trains = (statement for statement in node.statements if isinstance(statement, tree.Train))
         train_lines = tuple(read_train_line(train, self.scope, top.layers_named) for train in trains)
         settles = [statement for statement in node.statements if isinstance(statement, tree.Settle)]
@@ -128,7 +126,7 @@ class Spec:
             layers = validation.mark_per_step(layers, connections)
         layers |= {name: replace(layers[name], trend=trend) for name, trend in self.trends.items()}
         return Graph(
-            name=network.name,
+            name=node.name.text,
             title=node.title,
             layers=layers,
             connections=connections,
@@ -150,7 +148,8 @@ class Spec:
         scope = self.scope
         return lru_cache(64)(lambda name, text: read_option(name, parse_expression(Source(f"<{name}>", text)), scope))
 
-    def _declaration(self) -> Declaration:
+    @cached_property
+    def _network(self) -> Declaration:
         if self.network is None:
             own = [node for node in self.module.file.declarations if isinstance(node, tree.Network)]
             if not own:
@@ -195,16 +194,16 @@ class StandaloneCells(Spec):
 
     @property
     def parameters(self) -> list[str]:
-        return [name for cell in self.cells for name in parameter_names(self.module.kinds[cell])]
+        return [name for cell in self.cells for name in self.module.kinds[cell].parameters]
 
     @cached_property
     def graph(self) -> Graph:
         known = {name: kind for name, kind in self.module.kinds.items() if isinstance(kind.node, tree.Cell)}
-        for key in set(self.cells) - known.keys():
-            raise unknown("cell", key, known)
+        if missing := [name for name in self.cells if name not in known]:
+            raise unknown("cell", missing[0], known)
         kinds = [known[name] for name in self.cells]
-        for key in sorted(self.params.keys() - self.parameters):
-            raise unknown("parameter", key, self.parameters, if_none="this cell has none")
+        if extra := self.params.keys() - self.parameters:
+            raise unknown("parameter", min(extra), self.parameters, if_none="this cell has none")
         name = kinds[0].node.name
         netlist = Netlist()
         network = tree.Network(name.span, name, (), None, tuple(map(self._declaration_of, kinds)))
@@ -218,14 +217,14 @@ class StandaloneCells(Spec):
         return Graph(name.text, None, netlist.layers, (*loops, *feeds), {}, {}, (), Settle(), False, order)
 
     def _declaration_of(self, kind: Declaration) -> tree.Chain:
+        """A statement that declares one layer of this cell."""
         name = kind.node.name
-        given = {key: text for key, text in self.params.items() if key in parameter_names(kind)}
+        given = {key: value for key, value in self._given.items() if key in kind.parameters}
         for parameter in kind.node.parameters:
             if not parameter.default and parameter.name.text not in given:
                 hint = "give it a default, or set it as a parameter of the picture"
                 raise ZooError(f"to be drawn alone, `{kind.name}` needs `{parameter.name.text}`", parameter.span, hint)
-        values = {key: parse_expression(Source(f"<parameter {key}>", text)) for key, text in given.items()}
-        arguments = tuple(tree.Argument(value.span, tree.Name(value.span, key), value) for key, value in values.items())
+        arguments = tuple(tree.Argument(value.span, tree.Name(value.span, key), value) for key, value in given.items())
         return tree.Chain(name.span, (tree.Layer(name.span, name, None, name, None, arguments),), ())
 
 

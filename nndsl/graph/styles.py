@@ -1,6 +1,12 @@
 """The connection styles: each one's arguments, shape rules and traits.
 
-To add one, write a subclass of `Style` here under `@register`, and its `propagate` in `nndsl.lower.styles`.
+To add a style:
+1. Here, write a subclass of `Style` under `@register`. `OneToOne` is a small example, and `Interpolate` has arguments.
+2. In `nndsl.lower.styles`, register its `propagate`, which builds its result from tensor primitives. If it overrides
+   `weight_shape`, register its `pack_weight` too.
+3. Describe it in `docs/language.md`. Golden messages that list the styles change: see tests/language/test_messages.py.
+
+Parsing, drawing, gradients, the back ends and ONNX export need no change. tests/language/test_new_style.py adds one.
 """
 
 import math
@@ -95,6 +101,7 @@ class WindowAxis(NamedTuple):
 
     @property
     def reach(self) -> int:
+        """The dilated size."""
         return self.dilation * (self.size - 1) + 1
 
     def margins(self, length: int) -> tuple[int, int]:
@@ -105,6 +112,7 @@ class WindowAxis(NamedTuple):
         return total // 2, total - total // 2
 
     def places(self, length: int) -> int:
+        """The output length: how many windows fit in `length` values."""
         padded = length + sum(self.margins(length))
         if padded < self.reach:
             hint = "pad it, or shrink it"
@@ -222,7 +230,7 @@ class Random(Style):
 
 
 class Unitwise(Style):
-    """Joins each unit to its like. The target has the source's shape, or a declared one with as many units."""
+    """Elementwise: joins unit i to unit i. The target takes the source's shape, or declares one of equal size."""
 
     def target_shape(self, source: Shape, declared: Shape | None) -> Shape | None:
         if declared and len(declared) != len(source) and None not in (*source, *declared):
@@ -300,10 +308,8 @@ class Interpolate(Style):
         scales = per_dimension(self, self.scale, source)
         lengths = [length and math.floor(length * scale) for length, scale in zip(source[1:], scales, strict=True)]
         if 0 in lengths:
-            raise ZooError(
-                f"a scale of {show_numbers(self.scale)} leaves nothing of {show_shape(source)}",
-                hint="use a larger scale",
-            )
+            message = f"a scale of {show_numbers(self.scale)} leaves nothing of {show_shape(source)}"
+            raise ZooError(message, hint="use a larger scale")
         return source[0], *lengths
 
     def __str__(self) -> str:
@@ -341,10 +347,8 @@ class Attention(Style):
     def target_shape(self, source: Shape, declared: Shape | None) -> Shape | None:
         target = declared or source
         if len(source) > 1 or len(target) > 1:
-            raise ZooError(
-                f"`attention` joins flat layers, not {show_shape(source)} and {show_shape(target)}",
-                hint="put a flat layer between them",
-            )
+            message = f"`attention` joins flat layers, not {show_shape(source)} and {show_shape(target)}"
+            raise ZooError(message, hint="put a flat layer between them")
         if units(target) % self.heads:
             hint = "make the size a multiple of the number of heads"
             raise ZooError(f"{counted(units(target), 'unit')} cannot be divided into {self.heads} heads", hint=hint)
@@ -376,16 +380,12 @@ def per_dimension(style: Style, numbers: tuple[Number, ...], source: Shape) -> t
     """One of the `numbers` for each spatial dimension of the source."""
     dimensions = len(source) - 1
     if not 1 <= dimensions <= 3:
-        raise ZooError(
-            f"`{style.name}` needs channels and 1, 2 or 3 dimensions, but its source is {show_shape(source)}",
-            hint="shapes are channels first, such as `[1, 28, 28]`",
-        )
+        message = f"`{style.name}` needs channels and 1, 2 or 3 dimensions, but its source is {show_shape(source)}"
+        raise ZooError(message, hint="shapes are channels first, such as `[1, 28, 28]`")
     if len(numbers) not in (1, dimensions):
         has = counted(dimensions, "dimension")
-        raise ZooError(
-            f"`{style.name}` is given {len(numbers)} numbers, but {show_shape(source)} has {has}",
-            hint="give one number for all, or one for each size after the channels",
-        )
+        message = f"`{style.name}` is given {len(numbers)} numbers, but {show_shape(source)} has {has}"
+        raise ZooError(message, hint="give one number for all, or one for each size after the channels")
     return numbers * (dimensions // len(numbers))
 
 
@@ -393,10 +393,8 @@ def _deconv_length(axis: WindowAxis, length: int | None, extra: int) -> int | No
     if length is None:
         return None
     if extra >= axis.stride or (extra and axis.padding is None):
-        raise ZooError(
-            "`output_padding` must be smaller than the stride, and does not go with `padding=same`",
-            hint="lower it, or leave it out",
-        )
+        message = "`output_padding` must be smaller than the stride, and does not go with `padding=same`"
+        raise ZooError(message, hint="lower it, or leave it out")
     if axis.padding is None:
         return length * axis.stride
     output = (length - 1) * axis.stride + axis.reach + extra - 2 * axis.padding
@@ -417,11 +415,10 @@ def _padding(arguments: Arguments, scope: Scope) -> tuple[int, ...] | None:
 
 
 def units(shape: Shape) -> int:
+    """The number of units in a shape, which must hold no `?`."""
     if None in shape:
-        raise ZooError(
-            f"a weight per unit cannot fit {show_shape(shape)}, whose size is known only at the call",
-            hint="give the size, use `conv`, or reduce it first with a pool that has no size",
-        )
+        message = f"a weight per unit cannot fit {show_shape(shape)}, whose size is known only at the call"
+        raise ZooError(message, hint="give the size, use `conv`, or reduce it first with a pool that has no size")
     return math.prod(size for size in shape if size)
 
 

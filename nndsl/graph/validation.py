@@ -1,9 +1,9 @@
 """Dataflow checks on the whole graph: dead layers, cycles, time, streaming and symmetric groups.
 
-`Spec.graph` runs those that any network must pass. The rest run when it is compiled, since it can be drawn without.
+`Spec.graph` runs those that any network must pass. The others run only when it is compiled: drawing needs none.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
@@ -12,25 +12,13 @@ from typing import NamedTuple
 import networkx as nx
 
 from nndsl.errors import Span, ZooError
+from nndsl.graph import ir
 from nndsl.graph.activations import is_unbounded
 from nndsl.graph.expressions import Apply, Read, ReadKind, walk
-from nndsl.graph.ir import (
-    Cell,
-    Connection,
-    Graph,
-    Layer,
-    Ramp,
-    Signal,
-    TrainLine,
-    influences,
-    placed_maps,
-    settled_layers,
-)
+from nndsl.graph.ir import Cell, Connection, Connections, Graph, Layer, Layers, Ramp, Signal, TrainLine
 from nndsl.graph.styles import Full, Random
 
 INNER_OUTPUT_HINT = "an inner output is no output of the whole: add an arrow from it in the network that uses this one"
-Layers = Mapping[str, Layer]
-Connections = Sequence[Connection]
 MOST_LAYERS_SHOWN = 10
 
 
@@ -42,10 +30,11 @@ class Dependency(NamedTuple):
     span: Span
     delayed: bool = False  # from its past
     needs_all: bool = False  # from all its steps, or all its examples
-    directed: bool = False  # from its earlier steps too, in the direction in which the target runs
+    over_time: bool = False  # from its earlier steps too, in the direction in which the target runs
 
 
 def check_fed(layers: Layers, connections: Connections) -> None:
+    """Refuses a layer that no arrow reaches, and an arrow into an input."""
     fed: set[str] = set()
     for c in connections:
         if c.symmetric:
@@ -69,10 +58,11 @@ def check_fed(layers: Layers, connections: Connections) -> None:
 def check_used(
     layers: Layers, connections: Connections, targets: Iterable[str], train_lines: Sequence[TrainLine]
 ) -> None:
+    """Refuses a dead layer, and a network with no result."""
     results = {layer.name for layer in layers.values() if layer.is_output}
     results.update(name for line in train_lines for name in line.uses)
     results.update(name for c in connections if c.symmetric for name in (c.source, c.target))
-    results.update(placed_maps(connections, train_lines))
+    results.update(ir.codebook_layers(connections, train_lines))
     used = {*results, *targets, *(c.source for c in connections if c.source != c.target)}
     used.update(name for c in connections for name in c.side_sources)
     for layer in layers.values():
@@ -93,15 +83,10 @@ def is_sequential(layers: Layers, connections: Connections) -> bool:
 
 def mark_per_step(layers: Layers, connections: Connections) -> dict[str, Layer]:
     """Sets `per_step`. In a sequential network, only what is fed through `last` and `average` alone lacks it."""
-    spread = nx.DiGraph((c.source, c.target) for c in connections if not c.style.ends_time)
-    spread.add_edges_from((c.target, c.source) for c in connections if c.symmetric)
-    start = object()  # a virtual root, before all that has time of its own
-    spread.add_node(start)
-    spread.add_edges_from((start, c.target) for c in connections if c.delay and not c.style.ends_time)
-    for layer in layers.values():
-        if layer.is_input or not layer.cell.ports or layer.cell.keeps_time:
-            spread.add_edge(start, layer.name)
-    per_step = nx.descendants(spread, start)
+    roots = {c.target for c in connections if c.delay and not c.style.ends_time}
+    roots.update(x.name for x in layers.values() if x.is_input or not x.cell.ports or x.cell.keeps_time)
+    flow = ir.influences([c for c in connections if not c.style.ends_time])
+    per_step = ir.downstream(flow, roots)
     for c in connections:
         if c.style.over_time and c.source not in per_step:
             message = f"`{c.style.name}` runs over time, but `{c.source}` has one value per sequence"
@@ -116,26 +101,20 @@ def mark_per_step(layers: Layers, connections: Connections) -> dict[str, Layer]:
     return {name: replace(layer, per_step=name in per_step) for name, layer in layers.items()}
 
 
-def dependencies(layers: Layers, connections: Connections) -> list[Dependency]:
-    return [
-        *_cell_dependencies(layers),
-        *(edge for c in connections if not c.symmetric for edge in _connection_dependencies(c)),
-    ]
-
-
 def order_signals(layers: Layers, connections: Connections) -> tuple[Signal, ...]:
     """A topological order of the signals within one step. Refuses the cycles that cannot run."""
-    edges = dependencies(layers, connections)
-    now: dict[Signal, list[Signal]] = {
+    edges = list(_cell_dependencies(layers))
+    edges += (edge for c in connections if not c.symmetric for edge in _connection_dependencies(c))
+    same_step: dict[Signal, list[Signal]] = {
         Signal(layer.name, "value", name): [] for layer in layers.values() for name in layer.cell.values
     }
     for edge in edges:
-        now.setdefault(edge.source, [])
-        sources = now.setdefault(edge.target, [])
+        same_step.setdefault(edge.source, [])
+        sources = same_step.setdefault(edge.target, [])
         if not edge.delayed:
             sources.append(edge.source)
     try:
-        order = tuple(TopologicalSorter(now).static_order())
+        order = tuple(TopologicalSorter(same_step).static_order())
     except CycleError as error:
         raise _undelayed_cycle(error.args[1], edges) from None
     _check_recurrences(edges, layers)
@@ -204,7 +183,7 @@ def _check_recurrences(edges: list[Dependency], layers: Layers) -> None:
             hint = "move `last`, `average`, `batch_mean` or an attention that is not causal before or after the cycle"
             raise ZooError(message, edge.span, hint)
         layer = layers[edge.target.layer]
-        first = first_delayed.setdefault(cycle_of[edge.target], layer) if edge.delayed or edge.directed else layer
+        first = first_delayed.setdefault(cycle_of[edge.target], layer) if edge.delayed or edge.over_time else layer
         if first.backward != layer.backward:
             backward, forward = (layer, first) if layer.backward else (first, layer)
             message = f"`{backward.name}` runs backward and `{forward.name}` forward, in one cycle"
@@ -232,8 +211,8 @@ def check_groups(graph: Graph) -> None:
         message = "a symmetric group cannot settle in a network with time"
         raise ZooError(message, graph.groups[0].connections[0].span, "for a recurrence, write a delayed arrow each way")
     check_temperature(graph, (name for group in graph.groups for name in group.layers), graph.settle.temperature)
-    clamped = settled_layers(graph) | {name for group in graph.groups for name in group.visible}
-    cycle_of = nx.condensation(influences(graph.connections)).graph["mapping"]
+    clamped = ir.settled_layers(graph) | {name for group in graph.groups for name in group.visible}
+    cycle_of = nx.condensation(ir.influences(graph.connections)).graph["mapping"]
     for c in graph.connections:
         _check_lateral_tie(graph, c)
         if c.symmetric:
@@ -246,7 +225,9 @@ def check_groups(graph: Graph) -> None:
 
 
 def check_temperature(graph: Graph, layers: Iterable[str], temperature: Ramp | None) -> None:
-    for layer in map(graph.layers.__getitem__, layers if temperature and not all(temperature) else ()):
+    if temperature is None or all(temperature):
+        return
+    for layer in (graph.layers[name] for name in layers):
         if is_unbounded(layer.cell):
             message = f"a temperature divides each sum, and at 0 the units of `{layer.name}` would be infinite"
             raise ZooError(message, layer.span, "keep the temperature above 0")

@@ -6,21 +6,18 @@ from dataclasses import replace
 from typing import TypeVar
 
 from nndsl.errors import ZooError, located
-from nndsl.graph.ir import Connection, Init, Layer, TrainLine, Weight, WeightPart
+from nndsl.graph.ir import Connection, Connections, Init, Layer, Layers, TrainLine, Weight, WeightPart
+from nndsl.graph.rules import RULES
 from nndsl.graph.styles import Attention, Conv, Distance, Full, OneToOne, Random, Style, show_shape, units
 
 RECTIFIERS = ("relu", "leaky_relu", "elu", "gelu", "silu", "softplus")
 PROJECTIONS = ("query", "key", "value", "out")
 ZERO = Init("constant", (0.0,))
-NEVER_SEEN = -1e4  # what `count` keeps for the logarithm of 0
 
-Layers = Mapping[str, Layer]
 Setting = TypeVar("Setting")
 
 
-def list_weights(
-    layers: Layers, connections: Sequence[Connection], train_lines: Sequence[TrainLine]
-) -> dict[str, Weight]:
+def list_weights(layers: Layers, connections: Connections, train_lines: Sequence[TrainLine]) -> dict[str, Weight]:
     """In the order of the layers: the weights that arrive at each, then its bias, `param` and `running` values."""
     users: dict[str, list[Connection]] = defaultdict(list)
     arriving: dict[str, list[Connection]] = defaultdict(list)
@@ -35,14 +32,14 @@ def list_weights(
     for weight in shared.values():
         by_layer[weight.layer] += _projections(weight, layers)
     own = {name: list(_layer_weights(layer, arriving[name], shared)) for name, layer in layers.items()}
+    weights: list[Weight] = []
     for layer in layers.values():
+        weights += by_layer[layer.name]
         if layer.tied_to:
             _check_tied_layer(layer, own[layer.name], own[layer.tied_to])
-    return {
-        weight.key: weight
-        for layer in layers.values()
-        for weight in (*by_layer[layer.name], *([] if layer.tied_to else own[layer.name]))
-    }
+        else:
+            weights += own[layer.name]
+    return {weight.key: weight for weight in weights}
 
 
 def _check_tied_layer(layer: Layer, needed: list[Weight], offered: list[Weight]) -> None:
@@ -54,10 +51,8 @@ def _check_tied_layer(layer: Layer, needed: list[Weight], offered: list[Weight])
             message = f"`{layer.name}` is tied to `{layer.tied_to}`, but they do not have the same biases"
             raise ZooError(message, layer.span, "feed both networks by the same kinds of arrow")
         if need.shape and offer.shape and need.shape != offer.shape:
-            message = (
-                f"`{layer.name}` shares `{key}`, which is {show_shape(offer.shape)}, but needs {show_shape(need.shape)}"
-            )
-            raise ZooError(message, layer.span, "give both networks the same sizes")
+            shapes = f"which is {show_shape(offer.shape)}, but needs {show_shape(need.shape)}"
+            raise ZooError(f"`{layer.name}` shares `{key}`, {shapes}", layer.span, "give both networks the same sizes")
 
 
 def _connection_weight(key: str, users: list[Connection], layers: Layers, train_lines: Sequence[TrainLine]) -> Weight:
@@ -123,6 +118,7 @@ def swaps_axes(user: Connection, owner: Connection) -> bool:
 
 
 def _agreed(name: str, settings: list[tuple[Connection, Setting | None]]) -> Setting | None:
+    """The one value that the arrows which share a weight give for a setting, if any gives one."""
     given = [(user, setting) for user, setting in settings if setting is not None]
     for user, setting in given:
         if setting != given[0][1]:
@@ -132,11 +128,13 @@ def _agreed(name: str, settings: list[tuple[Connection, Setting | None]]) -> Set
 
 
 def _accumulator_init(c: Connection, layers: Layers, train_lines: Sequence[TrainLine]) -> Init | None:
-    """The initializer of a weight that `hebb` or `count` adds to: as if it had seen no data."""
-    rules = {line.rule for line in train_lines if line.reaches(c) and not c.fixed}
-    if "count" in rules and layers[c.target].is_output:
-        return Init("constant", (NEVER_SEEN,))
-    return ZERO if "hebb" in rules and c.symmetric else None
+    """The initializer of a weight that a rule accumulates data into: the rule's `empty_weight`."""
+    rules = [RULES[line.rule] for line in train_lines if line.reaches(c) and not c.fixed]
+    for kind, is_of_kind in (("outputs", layers[c.target].is_output), ("symmetric", c.symmetric)):
+        for rule in rules:
+            if is_of_kind and rule.trains == kind and rule.empty_weight is not None:
+                return Init("constant", (rule.empty_weight,))
+    return None
 
 
 def _default_init(connection: Connection, layers: Layers) -> Init:
@@ -152,7 +150,7 @@ def _default_init(connection: Connection, layers: Layers) -> Init:
 
 
 def _projections(weight: Weight, layers: Layers) -> list[Weight]:
-    """An attention's weight is four: query, key, value and out. Any other is itself."""
+    """Splits an attention's weight into its four `PROJECTIONS`. Any other weight stays whole."""
     if not (weight.connection and isinstance(weight.connection.style, Attention)):
         return [weight]
     shapes = _projection_shapes(weight.connection, layers)

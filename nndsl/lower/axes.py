@@ -66,6 +66,7 @@ class TimeAxis:
 
     @property
     def time(self) -> Tensor:
+        """The number of each step. In a stream it goes on from call to call."""
         return self.counted_from(CLOCK)
 
     def counted_from(self, clock: str) -> Tensor:

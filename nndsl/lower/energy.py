@@ -1,24 +1,24 @@
-"""The sums within a symmetric group, and the energy that they add up to."""
+"""The local fields of a symmetric group's layers, and its energy, as in a Hopfield network or a Boltzmann machine."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nndsl.graph.ir import Connection, Graph, Group
+from nndsl.lower.axes import PER_EXAMPLE
 from nndsl.lower.forward import Forward
 from nndsl.lower.styles import ArrowInput, PortWeight, propagate, propagate_back
-from nndsl.tensor.program import Tensor, Type
+from nndsl.tensor.program import Tensor
 
 States = Mapping[str, Tensor]
-PER_ROW = Type(False, True, 1, 1)
 
 
-class Link(NamedTuple):
+class Coupling(NamedTuple):
     """A symmetric arrow as one of its ends sees it."""
 
     arrow: Connection
-    other: str
-    against: bool
+    other: str  # the layer at the other end
+    against: bool  # this end is the arrow's source, so values arrive against its direction
 
 
 def one_way_arrows(graph: Graph, group: Group) -> list[Connection]:
@@ -28,7 +28,7 @@ def one_way_arrows(graph: Graph, group: Group) -> list[Connection]:
 
 @dataclass(frozen=True)
 class Energy:
-    """`forward` has run all that feeds the group."""
+    """Lowers the terms of a group's energy. `forward` must have lowered all that feeds the group."""
 
     forward: Forward
     group: Group
@@ -37,43 +37,47 @@ class Energy:
     def graph(self) -> Graph:
         return self.forward.storage.graph
 
-    def links(self, layer: str) -> Iterator[Link]:
+    def couplings(self, layer: str) -> Iterator[Coupling]:
         for c in self.group.connections:
             if layer in (c.source, c.target):
-                yield Link(c, c.source, False) if c.target == layer else Link(c, c.target, True)
+                yield Coupling(c, c.source, False) if c.target == layer else Coupling(c, c.target, True)
 
     def field(self, name: str) -> Tensor:
-        """The part of a layer's sum that stays as it is: its bias, and what comes by one-way arrows."""
-        forward, layer = self.forward, self.graph.layers[name]
-        parts = [forward.arriving(c)[0] for c in self.graph.arriving(name) if not c.symmetric]
-        if layer.weight_key("bias") in self.graph.weights:
-            parts.append(forward.storage.variable(forward.build, layer.weight_key("bias"), layer.cell.ports[0]))
-        return forward.build.total(parts)
+        """The external field: the part of a layer's sum that settling leaves constant, its bias and one-way arrows."""
+        layer = self.graph.layers[name]
+        bias = layer.weight_key("bias")
+        parts = [self.forward.arriving(c)[0] for c in self.graph.arriving(name) if not c.symmetric]
+        if bias in self.graph.weights:
+            parts.append(self.forward.storage.variable(self.forward.build, bias, layer.cell.ports[0]))
+        return self.forward.build.total(parts)
 
-    def weights(self, link: Link) -> list[PortWeight]:
-        return self.forward.storage.matrices(self.forward.build, link.arrow)
+    def weights(self, coupling: Coupling) -> list[PortWeight]:
+        return self.forward.storage.matrices(self.forward.build, coupling.arrow)
 
-    def inflow(self, link: Link, values: Tensor, weights: list[PortWeight] | None = None) -> Tensor:
+    def inflow(self, coupling: Coupling, values: Tensor, weights: list[PortWeight] | None = None) -> Tensor:
         """What the other end's `values` add to this end's sum."""
-        c, timeline, weights = link.arrow, self.forward.timeline, weights or self.weights(link)
-        source, target = self.graph.layers[c.source].sizes, self.graph.layers[c.target].sizes
-        if link.against:
-            return propagate_back(c.style, [values], source, target, weights, timeline)
-        return propagate(c.style, ArrowInput(values, source, False, None, timeline), target, weights)[0]
+        c = coupling.arrow
+        weights = weights or self.weights(coupling)
+        source, target = (self.graph.layers[name].sizes for name in (c.source, c.target))
+        if coupling.against:
+            return propagate_back(c.style, [values], source, target, weights, self.forward.timeline)
+        return propagate(c.style, ArrowInput(values, source, self.forward.timeline), target, weights)[0]
 
-    def reach(self, layer: str) -> Tensor:
+    def largest_sum(self, layer: str) -> Tensor:
         """The largest sum that neighbours of size 1 could give each unit: the scale of that sum's rounding."""
-        build, parts = self.forward.build, []
-        for link in self.links(layer):
-            ones = build.broadcast(build.tensor(1.0), self.forward.type(self.graph.layers[link.other]))
-            parts.append(self.inflow(link, ones, [replace(w, values=w.values.map("abs")) for w in self.weights(link)]))
+        build = self.forward.build
+        parts = []
+        for coupling in self.couplings(layer):
+            ones = build.broadcast(build.tensor(1.0), self.forward.type(self.graph.layers[coupling.other]))
+            magnitudes = [replace(weight, values=weight.values.map("abs")) for weight in self.weights(coupling)]
+            parts.append(self.inflow(coupling, ones, magnitudes))
         return build.total(parts)
 
     def of(self, states: States, lateral_share: float = 0.5) -> Tensor:
-        """For each row. A lateral weight stands twice in its matrix, and so counts half each time."""
+        """The energy of each example. A lateral weight stands twice in its matrix, and so counts half each time."""
         build = self.forward.build
         terms = [self.field(name) * states[name] for name in self.group.layers]
         for c in self.group.connections:
-            pull = self.inflow(Link(c, c.source, False), states[c.source]) * states[c.target]
-            terms.append(pull * lateral_share if c.source == c.target else pull)
-        return -build.total(build.sum_to(term, PER_ROW) for term in terms)
+            term = self.inflow(Coupling(c, c.source, False), states[c.source]) * states[c.target]
+            terms.append(term * lateral_share if c.source == c.target else term)
+        return -build.total(build.sum_to(term, PER_EXAMPLE) for term in terms)

@@ -36,7 +36,7 @@ class Equations:
     type: Type
     read: Callable[[Read], Tensor]
     random: RandomStream
-    known: dict[Term, Tensor] = field(default_factory=dict)
+    known: dict[Term, Tensor] = field(default_factory=dict)  # the terms lowered so far
 
     def evaluate(self, term: Term) -> Tensor:
         for part in walk([term]):
@@ -51,7 +51,7 @@ class Equations:
         build = self.time_axis.build
         operands = [self._known(argument) for argument in term.arguments]
         if any(x.type.time for x in operands):
-            # What is spread over time is masked as it enters, or its gradient would gather from the padding.
+            # Mask each operand that is broadcast over time, or its gradient would sum over the padding too.
             operands = [x if x.type.time or number_in(x) is not None else self.time_axis.masked(x) for x in operands]
         match term.function, operands:
             case symbol, _ if symbol in ARITHMETIC:

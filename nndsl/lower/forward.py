@@ -2,6 +2,8 @@
 
 A tensor stands for all steps at once. A read of the past becomes a `Delay` whose operand is filled in at the end
 (backpatching), which is what closes a recurrent cycle.
+
+`onnx/exporting/lowering.py` subclasses `Forward`, `Equations` and `TimeAxis`, and overrides some private methods.
 """
 
 import math
@@ -78,7 +80,7 @@ class Forward:
         self.graph = self.storage.directed
         self.timeline = TimeAxis(self.build, self.mode.ragged, self.mode.streaming)
         self._signals: dict[Signal, Tensor] = {}
-        self._tokens: dict[str, Tensor] = {}
+        self._tokens: dict[str, Tensor] = {}  # for each one-hot layer, the numbers that it encodes
         self._baselines: dict[str, tuple[Tensor, Tensor]] = {}
         self._propagated: dict[str, list[Tensor]] = {}
         self._equations: dict[str, Equations] = {}
@@ -98,9 +100,9 @@ class Forward:
             hidden_by_clamp = signal.layer in self.mode.clamped and signal[1:] != ("value", "out")
             if (needed is None or signal.layer in needed) and not hidden_by_clamp:
                 self._signals[signal] = self._compute(self.graph.layers[signal.layer], signal)
-        for layer in map(self.graph.layers.__getitem__, self.graph.layers if needed is None else penalised):
-            for penalty in layer.cell.penalties:  # now, since one may add a delay
-                self.equations(layer).evaluate(penalty)
+        for name in self.graph.layers if needed is None else penalised:
+            for penalty in self.graph.layers[name].cell.penalties:  # before backpatching, since one may add a delay
+                self.equations(self.graph.layers[name]).evaluate(penalty)
         for delay, operand in self._delays.values():
             delay.operands = (operand(),)
 
@@ -174,7 +176,7 @@ class Forward:
         return self._materialize(layer, one_hot(data, layer.sizes[0]))
 
     def _baseline(self, layer: Layer) -> Tensor | None:
-        """What an input with a trend is measured from, or the output that foresees its next step."""
+        """The trend that is subtracted from an input, or added back to an output that predicts that input."""
         series = self.graph.layers[layer.target.layer] if layer.target else layer
         if series.trend is None:
             return None
@@ -184,24 +186,26 @@ class Forward:
         return reshaped(self._baselines[series.name][layer.ahead], layer.sizes)
 
     def from_caller(self, name: str, layer: Layer, sizes: tuple[int, ...] | None = None) -> Tensor:
+        """The program's input `name`, laid out as the layer is, or with other `sizes`."""
         sizes = sizes or layer.sizes
         flat = self.type(layer).sized(1, sizes[0] * positions(sizes))
         data = reshaped(self.build.apply(Input(name, flat)), sizes)
         return self.timeline.masked(data) if flat.time else data
 
     def _running(self, layer: Layer, name: str) -> Tensor:
+        """In training, the batch's own value, which also updates the moving average. Otherwise, that average."""
         average = self.storage.variable(self.build, layer.weight_key(name), name)
         if self.mode.steady or not self.mode.training or (layer.tied_to or layer.name) not in self._trained:
             return average
         value = self.build.broadcast(self.equations(layer).evaluate(layer.cell.values[name]), matrix(1, layer.sizes[0]))
         variable = variable_name(layer.weight_key(name), name)
-        average = self.updates.get(variable, average)  # tied layers take turns
+        average = self.updates.get(variable, average)  # tied layers update it one after another
         self.updates[variable] = average + (value - average) * RUNNING_MOMENTUM
         return value
 
     @cached_property
     def _trained(self) -> set[str]:
-        """The layers that own the weights of those in training: a tied layer uses another's."""
+        """The layers in training, with each tied one replaced by the owner of its weights."""
         names = self.graph.layers if self.mode.trained is None else self.mode.trained
         return {self.graph.layers[name].tied_to or name for name in names}
 
@@ -256,11 +260,12 @@ class Forward:
         return [propagate_back(arrow.style, [source.values], target, source.sizes, weights, self.timeline)]
 
     def source(self, connection: Connection) -> ArrowInput:
+        """What a connection reads: its source's value, or under teacher forcing its target, after any delay."""
         layer = self.graph.layers[connection.source]
         name = connection.value
         if not connection.delay:
             tokens = None if self._bias(layer) else self._tokens.get(layer.name)
-            return ArrowInput(self.value(layer, name), layer.sizes, layer.backward, tokens, self.timeline)
+            return ArrowInput(self.value(layer, name), layer.sizes, self.timeline, layer.backward, tokens)
         forced = self.mode.training and connection.teacher_forcing and (layer.target or not self.mode.untaught)
         key = target_name(layer.name) if forced else Signal(layer.name, "value", name)
         later = partial(self.target, layer) if forced else partial(self.value, layer, name)
@@ -272,7 +277,7 @@ class Forward:
             values = self.timeline.recalled(values, delays, reader.backward)
         if connection.style.ends_time:
             values = self.timeline.masked(values)
-        return ArrowInput(values, layer.sizes, layer.backward, None, self.timeline)
+        return ArrowInput(values, layer.sizes, self.timeline, layer.backward)
 
     def _delayed(self, key: object, layer: Layer, steps: int, reader: Layer, later: Callable[[], Tensor]) -> Tensor:
         """What `later` will give, as it was `steps` before, in the direction in which `reader` runs."""

@@ -151,12 +151,12 @@ def _spectral_radius(weight: Weight, entries: Array, pairs: SparsePattern | None
 
 
 _limited: dict[int, tuple[threading.Lock, list[Any], list[None]]] = {}
-"""By process, for a fork's sake: a lock, the limits to be undone, and an entry for each caller that relies on them."""
+"""A lock, the limits to undo, and an entry for each caller. Keyed by process id, so that a fork starts afresh."""
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """For reproducible bits, since LAPACK's vary with its thread count. If SciPy is needed, import it first.
+    """Limits BLAS to one thread, since LAPACK's bits vary with the count. If SciPy is needed, import it first.
 
     The limit holds for the whole process, so it is reference-counted: the last thread to leave lifts it.
     """

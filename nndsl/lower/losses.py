@@ -62,7 +62,7 @@ def _error(forward: Forward, output: Layer) -> Tensor:
 
 
 def averaged_over_steps(forward: Forward, layer: Layer, share: Tensor, ahead: int = 0, whole: bool = True) -> Tensor:
-    """The mean over examples and valid steps of a sum: over each unit of the layer, or unless `whole`, as it is."""
+    """Sums `share` over units, and averages over examples and valid steps. `whole` broadcasts it to all units."""
     build = forward.build
     share = build.broadcast(share, forward.type(layer) if whole else forward.type(layer).sized(*share.type[2:]))
     share = forward.timeline.masked(share, ahead) if layer.per_step else share

@@ -39,6 +39,7 @@ def is_tempered(cell: Cell, temperature: Ramp | None) -> bool:
 
 
 def directed_graph(graph: Graph) -> Graph:
+    """The graph with no symmetric arrow, and only the weights that it then uses."""
     if not graph.groups:
         return graph
     given = settled_layers(graph) | {name for group in graph.groups for name in group.visible}
@@ -46,12 +47,12 @@ def directed_graph(graph: Graph) -> Graph:
     connections = [c for c in graph.connections if not c.symmetric]
     for group in graph.groups:
         connections += [_upward(c, group, graph) for c in group.connections if group.is_stack]
-        for layer in map(graph.layers.__getitem__, group.layers):
+        for layer in (graph.layers[name] for name in group.layers):
             mean = replace(layer, cell=mean_cell(at_final_temperature(graph, layer.cell)))
             layers[layer.name] = _as_input(layer) if layer.name in given else mean
     kept = tuple(c for c in connections if c.target not in given)
     used = {c.weight for c in kept}
-    for layer in map(layers.__getitem__, layers.keys() - given):
+    for layer in (layers[name] for name in layers.keys() - given):
         used.update(map(layer.weight_key, ("bias", *layer.cell.params, *layer.cell.running)))
     weights = {key: weight for key, weight in graph.weights.items() if weight.owner in used}
     return replace(graph, layers=layers, connections=kept, weights=weights, order=order_signals(layers, kept))

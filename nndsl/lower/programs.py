@@ -144,22 +144,19 @@ def _check_teacher_forcing(graph: Graph) -> None:
 
 
 def is_chunkable(program: Program) -> bool:
-    """Whether to stream a long sequence in chunks. It must be causal; and unless recurrent, it is faster whole."""
+    """Whether to stream a long sequence in chunks. That needs a causal program, and pays only for a recurrent one."""
     is_timed = all(output.tensor.type.time for output in program.outputs.values())
-    return (
-        is_timed
-        and all(map(_is_causal_tensor, program.tensors))
-        and any(isinstance(x, Scan) for x in sequence(program))
-    )
+    is_causal = is_timed and all(map(_is_causal_tensor, program.tensors))
+    return is_causal and any(isinstance(x, Scan) for x in sequence(program))
 
 
 def as_chunked(program: Program) -> Program:
     """The same program as a stream, whose `time` goes on from chunk to chunk."""
 
-    def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
+    def rewrite(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
         return TimeAxis(build, ragged=False, streaming=True).time if tensor.primitive == Iota("time") else None
 
-    return rewritten(program, rule)
+    return rewritten(program, rewrite)
 
 
 def _is_causal_tensor(tensor: Tensor) -> bool:
@@ -172,7 +169,7 @@ def _is_causal_tensor(tensor: Tensor) -> bool:
 
 
 def latent_layers(graph: Graph) -> frozenset[str]:
-    """Random layers with a penalty, as a VAE's code. That holds them to a prior, which they give when unfed."""
+    """Random layers with a penalty, as in a VAE. The penalty holds one to a prior, which it samples if unfed."""
     if graph.groups:
         return frozenset()
     return frozenset(name for name, layer in graph.layers.items() if is_random(layer.cell) and layer.cell.penalties)
@@ -200,7 +197,7 @@ def sampled_layers(graph: Graph) -> list[str]:
 
 
 def deviations(sizes: Sizes, trend: Trend) -> Program:
-    """Gives a series as a network with this trend would see it."""
+    """Detrends a series, as a network with this trend does."""
     build = Builder()
     series = reshaped(build.apply(Input(SERIES, type_of((len(trend.steps),), per_step=True))), sizes)
     baseline, _ = trend_baselines(TimeAxis(build, ragged=False, streaming=False), series, trend)

@@ -17,7 +17,7 @@ from nndsl.graph.expressions import Read
 from nndsl.graph.ir import Cell, Graph, Group
 from nndsl.graph.styles import Full, Random
 from nndsl.lower.axes import Sizes, TimeAxis, as_output, in_one_row, offsets, positions, type_of
-from nndsl.lower.energy import Energy, Link, States, one_way_arrows
+from nndsl.lower.energy import Coupling, Energy, States, one_way_arrows
 from nndsl.lower.equations import Equations
 from nndsl.lower.forward import Mode
 from nndsl.lower.mean_field import LOWEST_TEMPERATURE
@@ -30,7 +30,7 @@ from nndsl.tensor.leaves import Input, Iota
 from nndsl.tensor.program import SCALAR, Output, Program, Tensor, Type
 from nndsl.tensor.reductions import Final
 
-BETA = Read("context", "coldness")
+BETA = Read("context", "beta")  # stands for the inverse temperature in a tempered cell
 TIE = 1e-6  # a sum this much smaller than the weights that made it is a tie that rounding has broken
 ONE_UNIT = Type(True, True, 1, 1)
 FIRST_TEMPERATURE = "#first_temperature"
@@ -56,7 +56,7 @@ class UpdateOrder:
 
 
 class LayerState(NamedTuple):
-    """A layer's new state, and its mean given the others where that costs nothing more."""
+    """A layer's new state, and its conditional mean. After unit-by-unit updates, `mean` is the state itself."""
 
     state: Tensor
     mean: Tensor
@@ -76,61 +76,61 @@ class GibbsSampler:
     def _sizes(self, layer: str) -> Sizes:
         return self.energy.graph.layers[layer].sizes
 
-    def run(self, turns: UpdateOrder, start: States) -> dict[str, LayerState]:
+    def run(self, sweep: UpdateOrder, start: States) -> dict[str, LayerState]:
         """The state of each moving layer, after as many steps as the call has."""
         build = self.time_axis.build
-        delays = {name: build.delay_of_later(1, type_of(self._sizes(name), True)) for name in turns.layers}
+        delays = {name: build.delay_of_later(1, type_of(self._sizes(name), True)) for name in sweep.layers}
         is_first = build.apply(Iota("time")) < 1.0
         before = {**start, **{name: is_first.where(start[name], delay) for name, delay in delays.items()}}
         updates = {}
         now = dict(before)
-        for name in turns.layers:
-            if turns.is_by_unit:
-                updates[name] = self._update_unit(name, before, turns)
+        for name in sweep.layers:
+            if sweep.is_by_unit:
+                updates[name] = self._update_unit(name, before, sweep)
             else:
-                updates[name] = self.whole_layer(name, before if turns.order == "parallel" else now, per_step=True)
+                updates[name] = self.whole_layer(name, before if sweep.order == "parallel" else now, per_step=True)
             now[name] = updates[name].state
             delays[name].operands = (now[name],)
         return {name: LayerState(*(build.apply(Final(), x) for x in update)) for name, update in updates.items()}
 
     def whole_layer(self, name: str, states: States, per_step: bool = False) -> LayerState:
+        """Updates all units of a layer at once."""
         build = self.time_axis.build
         type_ = type_of(self._sizes(name), per_step)
-        sums = self._sums(name, lambda link: self.energy.inflow(link, states[link.other]), self.energy.field(name))
+        sums = self._sums(name, lambda end: self.energy.inflow(end, states[end.other]), self.energy.field(name))
         sums = {kind: build.broadcast(total, type_) for kind, total in sums.items()}
-        updates = (
-            self._cell_output(name, cell, sums, type_) for cell in (self.cells[name], mean_cell(self.cells[name]))
-        )
+        cells = self.cells[name], mean_cell(self.cells[name])
+        updates = (self._cell_output(name, cell, sums, type_) for cell in cells)
         return LayerState(*(build.broadcast(self._accept(name, x, sums["port"], states[name]), type_) for x in updates))
 
-    def _update_unit(self, name: str, states: States, turns: UpdateOrder) -> LayerState:
+    def _update_unit(self, name: str, states: States, sweep: UpdateOrder) -> LayerState:
         build = self.time_axis.build
         layer = self.energy.graph.layers[name]
         if layer.cell.uses("sum", "mean", "max", "softmax"):
             message = f"the units of `{name}` depend on each other within their cell, so they cannot take turns"
             raise ZooError(message, layer.span, "write `settle(order=parallel)`")
-        unit = self._active_unit(name, turns)
+        unit = self._active_unit(name, sweep)
         chosen = unit.map("equal", build.numbering(positions(layer.sizes), layer.sizes[0]))
 
-        def spread_inflow(link: Link) -> Tensor:
-            if rows := self._weight_rows(link):
-                return build.apply(Lookup(), unit, rows) * in_one_row(states[link.other])
-            return chosen.where(self.energy.inflow(link, states[link.other]), 0.0)
+        def unit_inflow(coupling: Coupling) -> Tensor:
+            """Terms that add up to what the chosen unit receives."""
+            if rows := self._weight_rows(coupling):
+                return build.apply(Lookup(), unit, rows) * in_one_row(states[coupling.other])
+            return chosen.where(self.energy.inflow(coupling, states[coupling.other]), 0.0)
 
-        sums = self._sums(name, spread_inflow, chosen.where(self.energy.field(name), 0.0), summed=True)
-        update = self._accept(
-            name, self._cell_output(name, self.cells[name], sums, ONE_UNIT), sums["port"], states[name]
-        )
-        return LayerState(*[chosen.where(update, states[name])] * 2)
+        sums = self._sums(name, unit_inflow, chosen.where(self.energy.field(name), 0.0), summed=True)
+        proposal = self._cell_output(name, self.cells[name], sums, ONE_UNIT)
+        state = chosen.where(self._accept(name, proposal, sums["port"], states[name]), states[name])
+        return LayerState(state, state)
 
     def _sums(
-        self, name: str, inflow: Callable[[Link], Tensor], field_: Tensor, summed: bool = False
+        self, name: str, inflow: Callable[[Coupling], Tensor], external: Tensor, summed: bool = False
     ) -> dict[str, Tensor]:
         """The port's sum and its two parts. If `summed`, reduces them to one number, once for all terms of a type."""
         build = self.time_axis.build
-        links = list(self.energy.links(name))
-        loop = [inflow(link) for link in links if link.other == name]
-        feed = [field_, *(inflow(link) for link in links if link.other != name)]
+        couplings = list(self.energy.couplings(name))
+        loop = [inflow(coupling) for coupling in couplings if coupling.other == name]
+        feed = [external, *(inflow(coupling) for coupling in couplings if coupling.other != name)]
 
         def total(terms: list[Tensor]) -> Tensor:
             alike = [build.total(x for x in terms if x.type == kind) for kind in dict.fromkeys(x.type for x in terms)]
@@ -154,29 +154,29 @@ class GibbsSampler:
     def _accept(self, name: str, update: Tensor, total: Tensor, state: Tensor) -> Tensor:
         """The new state. A threshold keeps its old one in a tie, and a clamped unit always does."""
         if threshold_levels(self.cells[name]):
-            is_tie = total.map("abs") < self.energy.reach(name) * TIE + np.finfo(np.float32).tiny.item()
+            is_tie = total.map("abs") < self.energy.largest_sum(name) * TIE + np.finfo(np.float32).tiny.item()
             update = is_tie.where(state, update)
         return self.movable[name].where(update, state) if name in self.movable else update
 
-    def _active_unit(self, name: str, turns: UpdateOrder) -> Tensor:
+    def _active_unit(self, name: str, sweep: UpdateOrder) -> Tensor:
         """The offset of the unit that this step updates, or -1 while that is in another layer."""
         build = self.time_axis.build
         places = []
-        for other in turns.layers:
+        for other in sweep.layers:
             own = offsets(self._sizes(other)).T.ravel()
-            own = generator(turns.seed, name, "turns").permutation(own) if turns.order == "random" else own
+            own = generator(sweep.seed, name, "turns").permutation(own) if sweep.order == "random" else own
             places.append(own if other == name else np.full(len(own), -1))
-        count = turns.steps_per_sweep(self.energy.graph)
-        turn = build.apply(Iota("time")) - sweep_number(self.time_axis, count) * count
-        return build.apply(Lookup(), turn, build.constant(np.concatenate(places)[:, None]))
+        count = sweep.steps_per_sweep(self.energy.graph)
+        position = build.apply(Iota("time")) - sweep_number(self.time_axis, count) * count
+        return build.apply(Lookup(), position, build.constant(np.concatenate(places)[:, None]))
 
-    def _weight_rows(self, link: Link) -> Tensor | None:
+    def _weight_rows(self, coupling: Coupling) -> Tensor | None:
         """For `full` and `random`, a matrix with a row for each unit of this end, so that an update reads one row."""
-        c = link.arrow
-        weight = self.energy.weights(link)[0]
+        c = coupling.arrow
+        weight = self.energy.weights(coupling)[0]
         build = self.time_axis.build
         if isinstance(c.style, Full):
-            return weight.values if link.against or c.source == c.target else build.transpose(weight.values)
+            return weight.values if coupling.against or c.source == c.target else build.transpose(weight.values)
         if not (isinstance(c.style, Random) and weight.pattern):
             return None
         sources, targets = (offsets(self._sizes(name)).T.ravel() for name in (c.source, c.target))
@@ -184,7 +184,7 @@ class GibbsSampler:
         index = np.full((len(targets), len(sources)), -1)
         entry, unit = np.nonzero(weight.pattern.values >= 0)
         index[targets[unit], sources[weight.pattern.values[entry, unit]]] = entry * len(targets) + unit
-        return build.take(weight.values, index.T if link.against else index)
+        return build.take(weight.values, index.T if coupling.against else index)
 
 
 def sweep_number(time_axis: TimeAxis, steps_per_sweep: int) -> Tensor:
@@ -196,13 +196,13 @@ def sweep_number(time_axis: TimeAxis, steps_per_sweep: int) -> Tensor:
 class SettleConfig:
     """What a settling program is specialized on."""
 
-    turns: UpdateOrder
-    tempered: frozenset[str]  # the layers that feel the temperature
+    sweep: UpdateOrder
+    tempered: frozenset[str]  # the layers that the temperature applies to
     masked: frozenset[str]  # the layers with some units clamped
     means: bool  # mean-field updates, which draw nothing
 
     def cells(self, graph: Graph) -> dict[str, Cell]:
-        cells = {name: graph.layers[name].cell for name in self.turns.layers}
+        cells = {name: graph.layers[name].cell for name in self.sweep.layers}
         cells |= {name: tempered_cell(cell, BETA) for name, cell in cells.items() if name in self.tempered}
         return {name: mean_cell(cell) for name, cell in cells.items()} if self.means else cells
 
@@ -223,15 +223,15 @@ def feeders(layout: WeightLayout, group: Group, clamped: Collection[str]) -> set
 def settling(layout: WeightLayout, mode: Mode, config: SettleConfig) -> Program:
     """Gives the state of each moving layer after some sweeps, as the temperature falls linearly (annealing)."""
     graph = layout.graph
-    turns = config.turns
-    energy, start = _energy(layout, mode, turns.group)
+    sweep = config.sweep
+    energy, start = _energy(layout, mode, sweep.group)
     build = energy.forward.build
     time_axis = TimeAxis(build, ragged=False, streaming=True)  # its draws go on from call to call
     first, cooling = (build.apply(Input(name, SCALAR)) for name in (FIRST_TEMPERATURE, COOLING))
-    temperature = first - cooling * sweep_number(time_axis, turns.steps_per_sweep(graph))
+    temperature = first - cooling * sweep_number(time_axis, sweep.steps_per_sweep(graph))
     movable = {name: energy.forward.from_caller(movable_name(name), graph.layers[name]) for name in config.masked}
     beta = 1.0 / temperature.map("maximum", LOWEST_TEMPERATURE)
-    states = GibbsSampler(energy, config.cells(graph), time_axis, "settle", beta, movable).run(turns, start)
+    states = GibbsSampler(energy, config.cells(graph), time_axis, "settle", beta, movable).run(sweep, start)
     outputs = {name: as_output(states[name].state, graph.layers[name].sizes) for name in states}
     return finished(energy.forward, outputs)
 

@@ -62,6 +62,7 @@ class WeightLayout:
         return len(self.pairs[key].rows) if key in self.pairs else math.prod(self.graph.weights[key].shape or ())
 
     def split(self, key: str, entries: Array) -> dict[str, Array]:
+        """A weight's entries as the values of its variables, by name."""
         weight = self.graph.weights[key]
         matrices = self._packed(weight, weight.connection, entries)
         return {variable_name(key, part): values for part, (values, _) in zip(weight.parts, matrices, strict=True)}
@@ -109,6 +110,7 @@ class WeightLayout:
         return np.arange(1, 1 + self.entry_count(key))
 
     def _packed(self, weight: Weight, user: Connection | None, entries: Array) -> Packed:
+        """The entries as the connection `user` reads them. A layer's own weight is laid out as a `one_to_one` is."""
         if user is None or weight.connection is None:
             sizes = self._sizes(weight.layer)
             return [(values, None) for values in pack_weight(OneToOne(), entries, sizes, sizes, len(weight.parts))]

@@ -65,7 +65,7 @@ FOREIGN_SYNTAX_IN = {
     "(": {r"\(\d+,(?: ?\d+,?)*\)": "a list goes in square brackets: `conv([3, 3])`, `input[28, 28]`"},
     "": {r"\bdef\b": FUNCTION},
 }
-"""Likewise, by where the parser stopped. These may also cover the token before that, which it took for a new name."""
+"""Likewise, by `ParseFailure.context`. A pattern may start at the previous token, which was parsed as a plain name."""
 NEARBY = 40  # characters searched on each side of an error, which keeps the patterns' backtracking cheap
 ARROWS = frozenset({"->", "<->", "-[", "<-["})
 CLOSERS = {"(": ")", "[": "]", "-[": "]", "<-[": "]", "{": "}"}
@@ -91,7 +91,7 @@ NAME, NUMBER, _, END = DESCRIPTIONS.values()
 INVISIBLE = re.compile("[\u00ad\u061c\u200b-\u200f\u2060\ufeff]")
 # Persian and the scripts of India spell with the two joiners.
 NO_PART_OF_A_NAME = re.compile(f"(?![\u200c\u200d]){INVISIBLE.pattern}|(?<=[\x00-\x7f])[\u200c\u200d]+")
-MOST_MARKS = 30  # as in Unicode's stream-safe text: composing takes time by the square of their number
+MOST_MARKS = 30  # combining marks in a row, as in Unicode's stream-safe text: NFC is quadratic in their number
 BY_UNICODE_NAME = {
     "LEFT RIGHT.* ARROW|RIGHTWARDS .*LEFTWARDS|LEFTWARDS .*RIGHTWARDS": "write `<->`",
     "RIGHTWARDS.* ARROW": "write `->`",
@@ -136,13 +136,13 @@ def syntax_error(found: Span, before: Sequence[Span], accepted: frozenset[str], 
         before = before[:-1]
         accepted = frozenset(",)]")
     failure = ParseFailure(found, before, accepted, *_context(before, start))
+    at_token = Span(found.source, found.start, found.start)
+    from_previous = Span(found.source, (before or [found])[-1].start, found.start)
     return (
-        pasted_character(found)
-        or _foreign_syntax(FOREIGN_SYNTAX, Span(found.source, found.start, found.start))
+        _pasted_character(found)
+        or _foreign_syntax(FOREIGN_SYNTAX, at_token)
         or _unclosed(failure)
-        or _foreign_syntax(
-            FOREIGN_SYNTAX_IN.get(failure.context, {}), Span(found.source, (before or [found])[-1].start, found.start)
-        )
+        or _foreign_syntax(FOREIGN_SYNTAX_IN.get(failure.context, {}), from_previous)
         or _at_top_level(failure)
         or _lone_name(failure)
         or _unexpected(failure)
@@ -167,7 +167,7 @@ def _context(before: Sequence[Span], start: str) -> tuple[Span | None, str]:
 
 def lexical_error(source: Source, position: int) -> ZooError:
     """The error for a character that begins no token."""
-    return _foreign_syntax(FOREIGN_SYNTAX, Span(source, position, position)) or stray_character(source, position)
+    return _foreign_syntax(FOREIGN_SYNTAX, Span(source, position, position)) or _stray_character(source, position)
 
 
 def _foreign_syntax(idioms: Mapping[str, str], place: Span) -> ZooError | None:
@@ -288,13 +288,13 @@ def check_name(name: Span) -> None:
         if INVISIBLE.match(letter):
             continue
         if not (("_" if offset else "") + letter).isidentifier():
-            raise stray_character(name.source, name.start + offset)
+            raise _stray_character(name.source, name.start + offset)
         marks = marks + 1 if unicodedata.category(letter) in ("Mn", "Mc") else 0
         if marks > MOST_MARKS:
             raise ZooError(f"a letter is limited to {MOST_MARKS} accents and marks", name, "type this name again")
 
 
-def stray_character(source: Source, position: int) -> ZooError:
+def _stray_character(source: Source, position: int) -> ZooError:
     letter = source.text[position]
     span = Span(source, position, position + 1)
     if letter == '"':
@@ -302,23 +302,23 @@ def stray_character(source: Source, position: int) -> ZooError:
         hint = 'end it with `"`' + (f", not `{curly[1]}`" if curly else "")
         return ZooError("this text has no closing quote on its line", span, hint)
     shown = f"`{letter}`" if letter.isprintable() else f"U+{ord(letter):04X}"
-    return ZooError(
-        f"unexpected character {shown}", span, _ascii_hint(letter) or "remove it, or start a comment with `#`"
-    )
+    hint = _ascii_hint(letter) or "remove it, or start a comment with `#`"
+    return ZooError(f"unexpected character {shown}", span, hint)
 
 
-def pasted_character(found: Span) -> ZooError | None:
+def _pasted_character(found: Span) -> ZooError | None:
     """The error for a typographic character in or just after `found`, such as the dash in a pasted `<->`."""
     if found.text.startswith('"'):
         return None
     for position in range(found.start, min(found.end + 1, len(found.source.text))):
         letter = found.source.text[position]
         if not letter.isascii() and unicodedata.category(letter)[0] in "PS" and _ascii_hint(letter):
-            return stray_character(found.source, position)
+            return _stray_character(found.source, position)
     return None
 
 
 def _ascii_hint(letter: str) -> str | None:
+    """What to type in place of a character that looks like one of the language's."""
     name = unicodedata.name(letter, "")
     digit = unicodedata.decimal(letter, None)
     hint = next((hint for pattern, hint in BY_UNICODE_NAME.items() if re.search(pattern, name)), None)

@@ -17,7 +17,7 @@ DEEPEST_EXPRESSION = 200  # evaluation recurses, and must stay within Python's l
 EXPRESSION_RULES = frozenset({"binary", "negative", "raised", "call", "items", "past"})
 NODES: dict[str, type] = {node.__name__.lower(): node for node in tree.Node.__subclasses__()}
 NODES |= {"import_": tree.Import, "long_loop": tree.Loop}
-"""By the grammar's rule. The rule's children are the node's fields, unless `_build_node` has a case for it."""
+"""Node classes by grammar rule. A rule's children are the node's fields, unless `_build_node` has a case for it."""
 
 
 def grammar() -> str:
@@ -97,13 +97,12 @@ def _build_leaf(token: lark.Token | None, source: Source) -> tree.Name | tree.Nu
     if token is None:
         return None
     span = _span(token, source)
-    match token.type:
-        case "NUMBER":
-            if not math.isfinite(float(token)):
-                raise ZooError("this number is too large", span, "the largest is about 1e308")
-            return tree.Number(span, float(token))
-        case "STRING":
-            return re.sub(r'\\(["\\])', r"\1", token[1:-1])
+    if token.type == "NUMBER":
+        if not math.isfinite(float(token)):
+            raise ZooError("this number is too large", span, "the largest is about 1e308")
+        return tree.Number(span, float(token))
+    if token.type == "STRING":
+        return re.sub(r'\\(["\\])', r"\1", token[1:-1])
     return tree.Name(span, normal_name(token.value))
 
 

@@ -10,7 +10,6 @@ from numerics import assert_close
 import nndsl
 from nndsl.errors import suggestion
 from nndsl.graph import scope
-from nndsl.graph.options import OPTIMIZERS
 from nndsl.graph.styles import STYLES
 
 CELL = "cell c {{\n  ports x\n  {}\n}}\nnetwork Net {{ x: input[4] -[identity]-> h: c -[identity]-> y: output }}"
@@ -81,7 +80,7 @@ def test_a_comment_is_no_habit():
 
 
 def test_those_words_are_all_known():
-    assert (STYLES.keys(), OPTIMIZERS.keys()) == (scope.STYLE_NAMES, scope.OPTIMIZER_NAMES)
+    assert STYLES.keys() == scope.STYLE_NAMES
 
 
 MEANINGS = {

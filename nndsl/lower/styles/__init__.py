@@ -1,6 +1,7 @@
 """Lowers each connection style, by two generic functions: `propagate`, and `pack_weight` for a weight's layout.
 
 A style needs no gradient, kernel or backward pass of its own: all come from the primitives that `propagate` applies.
+`nndsl.graph.styles` lists the steps of adding one.
 """
 
 import math
@@ -9,22 +10,8 @@ from functools import singledispatch
 
 import numpy as np
 
-from nndsl.graph.styles import (
-    Attention,
-    Average,
-    AvgPool,
-    Conv,
-    Deconv,
-    Distance,
-    Full,
-    Identity,
-    Interpolate,
-    Last,
-    MaxPool,
-    OneToOne,
-    Random,
-    Style,
-)
+from nndsl.graph import styles
+from nndsl.graph.styles import Style
 from nndsl.lower.axes import Sizes, TimeAxis, flattened, in_one_row, offsets, positions, reshaped, type_of
 from nndsl.lower.styles.convolution import ConvGeometry, interpolation_taps, pool_taps
 from nndsl.tensor.bands import UNLIMITED, AttentionForward, Band
@@ -42,9 +29,9 @@ class ArrowInput:
 
     values: Tensor  # [time, batch, positions, channels], and zero in the padding
     sizes: Sizes  # the source layer's shape
-    backward: bool  # the source runs backward in time
-    tokens: Tensor | None  # if `values` is one-hot, the numbers that it encodes
     time_axis: TimeAxis
+    backward: bool = False  # the source runs backward in time
+    tokens: Tensor | None = None  # if `values` is one-hot, the numbers that it encodes
     read_backward: bool = False  # the target runs backward in time
     query: Tensor | None = None  # the value of the layer that `query=` names
 
@@ -57,11 +44,11 @@ class PortWeight:
     pattern: Table | None = None  # of a sparse weight: the source unit of each entry
 
 
-Weights = list[PortWeight]
+PortWeights = list[PortWeight]
 
 
 @singledispatch
-def propagate(style: Style, source: ArrowInput, target: Sizes, weights: Weights) -> list[Tensor]:
+def propagate(style: Style, source: ArrowInput, target: Sizes, weights: PortWeights) -> list[Tensor]:
     """What the connection adds to each port that it reaches: tensors with the `target`'s positions and channels.
 
     Every style registers this. A style with no weight gets no `weights`, and gives one tensor.
@@ -81,7 +68,7 @@ def pack_weight(style: Style, weight: Array, source: Sizes, target: Sizes, ports
 
 
 def propagate_back(
-    style: Style, values: list[Tensor], source: Sizes, target: Sizes, weights: Weights, time_axis: TimeAxis
+    style: Style, values: list[Tensor], source: Sizes, target: Sizes, weights: PortWeights, time_axis: TimeAxis
 ) -> Tensor:
     """The adjoint of a linear style: sends `values` from the target's ports to the source, through the same weight.
 
@@ -89,13 +76,13 @@ def propagate_back(
     """
     build = time_axis.build
     x = build.apply(Input("#anything", type_of(source, values[0].type.time)))
-    sums = propagate(style, ArrowInput(x, source, False, None, time_axis), target, weights)
+    sums = propagate(style, ArrowInput(x, source, time_axis), target, weights)
     inner_product = build.total(build.sum_to(total * value, SCALAR) for total, value in zip(sums, values, strict=True))
     return gradients(inner_product, [x])[0]
 
 
 @propagate.register
-def _full(style: Full, source: ArrowInput, target: Sizes, weights: Weights) -> list[Tensor]:
+def _full(style: styles.Full, source: ArrowInput, target: Sizes, weights: PortWeights) -> list[Tensor]:
     x = source.values
     if source.tokens:  # an embedding
         sums = [x.builder.apply(Lookup(), source.tokens, weight.values) for weight in weights]
@@ -107,46 +94,46 @@ def _full(style: Full, source: ArrowInput, target: Sizes, weights: Weights) -> l
 
 
 @propagate.register
-def _random(style: Random, source: ArrowInput, target: Sizes, weights: Weights) -> list[Tensor]:
+def _random(style: styles.Random, source: ArrowInput, target: Sizes, weights: PortWeights) -> list[Tensor]:
     x = flattened(source.values)
     sums = (x.builder.apply(SparseProduct(weight.pattern), x, weight.values) for weight in weights if weight.pattern)
     return [reshaped(total, target) for total in sums]
 
 
 @propagate.register
-def _distance(style: Distance, source: ArrowInput, target: Sizes, weights: Weights) -> list[Tensor]:
+def _distance(style: styles.Distance, source: ArrowInput, target: Sizes, weights: PortWeights) -> list[Tensor]:
     x = in_one_row(source.values)
     return [x.builder.take(x.builder.apply(Distances(), x, weight.values), offsets(target)) for weight in weights]
 
 
 @propagate.register
-def _identity(style: Identity, source: ArrowInput, target: Sizes, weights: Weights) -> list[Tensor]:
+def _identity(style: styles.Identity, source: ArrowInput, target: Sizes, weights: PortWeights) -> list[Tensor]:
     return [reshaped(source.values, target)]
 
 
 @propagate.register
-def _one_to_one(style: OneToOne, source: ArrowInput, target: Sizes, weights: Weights) -> list[Tensor]:
+def _one_to_one(style: styles.OneToOne, source: ArrowInput, target: Sizes, weights: PortWeights) -> list[Tensor]:
     x = reshaped(source.values, target)
     return [x * weight.values for weight in weights]
 
 
 @pack_weight.register
-def _pack_one_to_one(style: OneToOne, weight: Array, source: Sizes, target: Sizes, ports: int) -> list[Array]:
+def _pack_one_to_one(style: styles.OneToOne, weight: Array, source: Sizes, target: Sizes, ports: int) -> list[Array]:
     return list(weight.reshape(ports, target[0], -1).swapaxes(1, 2))
 
 
 @propagate.register
-def _last(style: Last, source: ArrowInput, target: Sizes, weights: Weights) -> list[Tensor]:
+def _last(style: styles.Last, source: ArrowInput, target: Sizes, weights: PortWeights) -> list[Tensor]:
     return [reshaped(source.time_axis.last(source.values, source.backward), target)]
 
 
 @propagate.register
-def _average(style: Average, source: ArrowInput, target: Sizes, weights: Weights) -> list[Tensor]:
+def _average(style: styles.Average, source: ArrowInput, target: Sizes, weights: PortWeights) -> list[Tensor]:
     return [reshaped(source.time_axis.average(source.values), target)]
 
 
 @propagate.register
-def _attention(style: Attention, source: ArrowInput, target: Sizes, weights: Weights) -> list[Tensor]:
+def _attention(style: styles.Attention, source: ArrowInput, target: Sizes, weights: PortWeights) -> list[Tensor]:
     """Scaled dot-product attention. `weights` are the query, key and value projections, then one for each port."""
     build = source.values.builder
     to_query, to_key, to_value, *to_ports = (weight.values for weight in weights)
@@ -161,12 +148,12 @@ def _attention(style: Attention, source: ArrowInput, target: Sizes, weights: Wei
 
 
 @pack_weight.register
-def _pack_projection(style: Attention, weight: Array, source: Sizes, target: Sizes, ports: int) -> list[Array]:
+def _pack_projection(style: styles.Attention, weight: Array, source: Sizes, target: Sizes, ports: int) -> list[Array]:
     return list(weight.reshape(-1, target[0], weight.shape[1]).swapaxes(1, 2))
 
 
 @propagate.register
-def _conv(style: Conv, source: ArrowInput, target: Sizes, weights: Weights) -> list[Tensor]:
+def _conv(style: styles.Conv, source: ArrowInput, target: Sizes, weights: PortWeights) -> list[Tensor]:
     """Pad, im2col, GEMM. A depthwise convolution is a stencil instead, with no matrix product."""
     build = source.values.builder
     geometry = ConvGeometry(style, source.sizes, target)
@@ -188,13 +175,13 @@ def _conv(style: Conv, source: ArrowInput, target: Sizes, weights: Weights) -> l
 
 
 @pack_weight.register
-def _pack_conv(style: Conv, weight: Array, source: Sizes, target: Sizes, ports: int) -> list[Array]:
+def _pack_conv(style: styles.Conv, weight: Array, source: Sizes, target: Sizes, ports: int) -> list[Array]:
     by_axis = weight.reshape(ports, target[0], source[0] // style.groups, -1)
     return list(by_axis.transpose(0, 3, 2, 1).reshape(ports, -1, target[0]))
 
 
 @propagate.register
-def _deconv(style: Deconv, source: ArrowInput, target: Sizes, weights: Weights) -> list[Tensor]:
+def _deconv(style: styles.Deconv, source: ArrowInput, target: Sizes, weights: PortWeights) -> list[Tensor]:
     """The transpose of `_conv`: GEMM, col2im, crop."""
     build = source.values.builder
     geometry = ConvGeometry(style, target, source.sizes)
@@ -213,18 +200,18 @@ def _deconv(style: Deconv, source: ArrowInput, target: Sizes, weights: Weights) 
 
 
 @pack_weight.register
-def _pack_deconv(style: Deconv, weight: Array, source: Sizes, target: Sizes, ports: int) -> list[Array]:
+def _pack_deconv(style: styles.Deconv, weight: Array, source: Sizes, target: Sizes, ports: int) -> list[Array]:
     by_axis = weight.reshape(source[0], ports, target[0] // style.groups, -1)
     return list(by_axis.transpose(1, 0, 3, 2).reshape(ports, source[0], -1))
 
 
 @propagate.register
-def _maxpool(style: MaxPool, source: ArrowInput, target: Sizes, weights: Weights) -> list[Tensor]:
+def _maxpool(style: styles.MaxPool, source: ArrowInput, target: Sizes, weights: PortWeights) -> list[Tensor]:
     return [source.values.builder.apply(Peak(pool_taps(style, source.sizes)[0]), source.values)]
 
 
 @propagate.register
-def _avgpool(style: AvgPool, source: ArrowInput, target: Sizes, weights: Weights) -> list[Tensor]:
+def _avgpool(style: styles.AvgPool, source: ArrowInput, target: Sizes, weights: PortWeights) -> list[Tensor]:
     x = source.values
     if not style.size:
         return [x.builder.sum_to(x, x.type.sized(positions=1)) / x.type.positions]
@@ -232,7 +219,7 @@ def _avgpool(style: AvgPool, source: ArrowInput, target: Sizes, weights: Weights
 
 
 @propagate.register
-def _interpolate(style: Interpolate, source: ArrowInput, target: Sizes, weights: Weights) -> list[Tensor]:
+def _interpolate(style: styles.Interpolate, source: ArrowInput, target: Sizes, weights: PortWeights) -> list[Tensor]:
     return [source.values.builder.apply(Blend(*interpolation_taps(style, source.sizes, target)), source.values)]
 
 

@@ -54,7 +54,7 @@ class ConvGeometry:
     def _grid(self) -> Array:
         lengths = self.windowed[1:]
         margins = list(map(WindowAxis.margins, self.style.axes(self.windowed), lengths))
-        check_table(self.windowed[0] * math.prod(map(int.__add__, lengths, map(sum, margins))))
+        check_table(self.windowed[0] * math.prod(n + sum(pair) for n, pair in zip(lengths, margins, strict=True)))
         return np.pad(np.arange(math.prod(lengths)).reshape(lengths), margins, constant_values=-1)
 
     @property
@@ -64,6 +64,8 @@ class ConvGeometry:
 
     @cached_property
     def window(self) -> Window:
+        """The im2col table: the origin of each window and the offset of each tap, in the padded image."""
+
         def flat(steps: list[Array]) -> Array:
             return np.ravel_multi_index(np.ix_(*steps), self._grid.shape).ravel()
 
@@ -78,6 +80,7 @@ class ConvGeometry:
         return np.asarray(self.padded[self.window.covered])
 
     def bundles(self, transposed: bool = False) -> Iterator[GroupBundle]:
+        """The cheapest division into products. `transposed` gives their matrices as a `deconv` stores them."""
         taps = len(self.window.taps)
         groups = self.style.groups
         count = min((n for n in range(1, groups + 1) if groups % n == 0), key=self._cost)
@@ -126,7 +129,7 @@ class ConvGeometry:
     def _cost(self, bundles: int) -> float:
         """More bundles multiply fewer zeros, but each fills fewer lanes, and is copied in and out."""
         vectors = math.ceil(self.pointwise[0] / bundles / USUAL_LANES)
-        copies = (bundles > 1) * bundles * (math.ceil(self.windowed[0] / bundles / USUAL_LANES) + vectors)
+        copies = bundles * (math.ceil(self.windowed[0] / bundles / USUAL_LANES) + vectors) if bundles > 1 else 0
         filled = 0.5 if 2 * self.pointwise[0] <= bundles * USUAL_LANES else vectors  # see `passes/split_k.py`
         return len(self.window.taps) * self.windowed[0] * filled + copies * MULTIPLICATIONS_PER_COPY
 
