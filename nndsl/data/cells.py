@@ -5,7 +5,6 @@ Values cross between Arrow, NumPy and Python as buffers: `pa.array`, `pa.scalar`
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -17,17 +16,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nndsl.data.names import MISSING
-from nndsl.data.numerals import FORMATTED, GROUPED, NUMBER, is_number, number_in
+from nndsl.data.numerals import AMBIGUOUS, FORMATTED, MISSING_NUMBER, NUMBER, is_number, number_in
 from nndsl.tensor.program import Array
 
 TEXT = pa.string()
-MISSING_NUMBER = MISSING | {"nat", "-", ".", "\N{EN DASH}", "\N{EM DASH}"}
-CELLS_SAMPLED = 16
+CELLS_SAMPLED = 16  # are tried in Python first, as Arrow is slow to refuse a cast of many cells
 
 
 def arrow_of(values: Array, is_valid: Array | None = None) -> Any:
-    """Numbers or truth values, along one axis."""
+    """A vector of numbers or booleans as an Arrow array, which is null where not `is_valid`."""
 
     def buffer(array: Array) -> Any:
         is_bits = array.dtype == bool
@@ -38,15 +35,13 @@ def arrow_of(values: Array, is_valid: Array | None = None) -> Any:
 
 
 def numpy_of(values: Any, dtype: type) -> Array:
-    """A null gives any value at all."""
+    """An Arrow array as a NumPy vector. The value at a null is undefined."""
     values = values.cast(pa.from_numpy_dtype(np.uint8 if dtype is bool else dtype), safe=False)
-    parts: Iterator[Array] = (
-        np.frombuffer(part.buffers()[1], dtype, part.offset + len(part))[part.offset :] for part in _parts(values)
-    )
+    parts: list[Array] = [np.frombuffer(a.buffers()[1], dtype, a.offset + len(a))[a.offset :] for a in _chunks(values)]
     return np.concatenate([np.empty(0, dtype), *parts])
 
 
-def _parts(values: Any) -> list[Any]:
+def _chunks(values: Any) -> list[Any]:
     return [part for part in getattr(values, "chunks", [values]) if len(part)]
 
 
@@ -92,11 +87,11 @@ class Cells(Sequence[str]):
 
     @classmethod
     def joined(cls, columns: Sequence[Cells]) -> Cells:
-        """End to end; as texts, if their types differ."""
+        """Concatenates columns; as texts, if their types differ."""
         arrays = [cells.values for cells in columns]
         if any(array.type != arrays[0].type for array in arrays):
             arrays = [cells.texts for cells in columns]
-        return Cells(pa.chunked_array([part for array in arrays for part in _parts(array)], arrays[0].type))
+        return Cells(pa.chunked_array([part for array in arrays for part in _chunks(array)], arrays[0].type))
 
     def blanked(self, texts: Iterable[str]) -> Cells:
         """With an empty cell in place of each of these texts. `-999` also stands for `-999.0`."""
@@ -127,7 +122,7 @@ class Cells(Sequence[str]):
         return numpy_of(pc.equal(self.texts, arrow_texts([text])[0] if text else EMPTY), bool)
 
     def matches(self, pattern: re.Pattern[str]) -> Array:
-        """Which cells do, as a whole. To Arrow, digits and spaces are those of ASCII unless it is told otherwise."""
+        """A mask of the cells that match in full. In RE2, `\\d` and `\\s` are ASCII only, so they are widened."""
         source = pattern.pattern
         source = source if self.content.isascii() else source.replace(r"\d", r"\p{Nd}").replace(r"\s", r"\s\p{Z}")
         return numpy_of(pc.match_substring_regex(self.texts, rf"\A(?:{source})\z"), bool)
@@ -139,31 +134,31 @@ class Cells(Sequence[str]):
     @property
     def content(self) -> bytes:
         """All the texts, end to end."""
-        return b"".join(map(_bytes_of, _parts(self.texts)))
+        return b"".join(map(_bytes_of, _chunks(self.texts)))
 
     @cached_property
     def coded(self) -> tuple[Cells, Array]:
-        """The different cells, in the order in which they first come; and the place of each cell among them."""
-        if not (parts := _parts(self.values.dictionary_encode(null_encoding="encode"))):
+        """Dictionary encoding: the distinct cells in order of appearance, and each cell's index among them."""
+        if not (parts := _chunks(self.values.dictionary_encode(null_encoding="encode"))):
             return self, np.empty(0, np.int32)
         return Cells(parts[-1].dictionary), numpy_of(pa.chunked_array([part.indices for part in parts]), np.int32)
 
     @cached_property
     def filled(self) -> tuple[Cells, Array]:
-        """The different cells that are not missing, and how often each comes."""
+        """The distinct cells that are not missing, and the count of each."""
         distinct, places = self.coded
-        is_filled = ~distinct._gaps()
+        is_filled = ~distinct._is_missing()
         return distinct[is_filled], np.bincount(places)[is_filled]
 
     def spread(self, values: Array) -> Array:
         """From a value for each of the `filled` cells to one for each row, with NaN for a missing cell."""
         distinct, places = self.coded
-        by_distinct = np.full(len(distinct), math.nan)
-        by_distinct[~distinct._gaps()] = values
+        by_distinct = np.full(len(distinct), np.nan)
+        by_distinct[~distinct._is_missing()] = values
         return np.asarray(by_distinct[places])
 
     def iso_seconds(self) -> Array | None:
-        """Since 1970. None unless all cells are in ISO 8601, and all or none have a time zone."""
+        """Seconds since 1970. None unless all cells are in ISO 8601, and all or none have a time zone."""
         for zone in (None, "UTC"):
             with suppress(pa.ArrowInvalid):
                 kind = pa.timestamp("us", zone)
@@ -179,7 +174,7 @@ class Cells(Sequence[str]):
         distinct, counts = self.filled
         return bool(2 * counts[distinct.matches(NUMBER) | distinct.matches(FORMATTED)].sum() >= counts.sum())
 
-    def _gaps(self) -> Array:
+    def _is_missing(self) -> Array:
         if not self.is_text:
             return numpy_of(self.values.is_null(nan_is_null=True), bool)
         return numpy_of(pc.is_in(pc.ascii_lower(self.values), MISSING_NUMBERS), bool)
@@ -187,22 +182,23 @@ class Cells(Sequence[str]):
     @cached_property
     def numbers(self) -> Array | None:
         """With NaN for a missing cell. None unless the others are all finite numbers; their marks are not checked."""
-        first = list(self[:CELLS_SAMPLED]) if self.is_text else []  # Arrow is slow to refuse many cells
+        first = list(self[:CELLS_SAMPLED]) if self.is_text else []
         if not all(is_number(cell) or cell.lower() in MISSING_NUMBER for cell in first):
             return None
         if all(map(is_number, first)) and not self.values.null_count and (values := self._finite()) is not None:
             return values
-        is_filled = ~self._gaps()
+        is_filled = ~self._is_missing()
         if (known := (filled := self[is_filled])._finite()) is None:
             if not filled.matches(NUMBER).all():
                 return None
             distinct, places = filled.coded  # in the digits or with the minus sign of another script
             known = np.fromiter(map(number_in, distinct), float)[places]
-        values = np.full(len(self), math.nan)
+        values = np.full(len(self), np.nan)
         values[is_filled] = known
         return None if np.isinf(known).any() else values
 
     def _finite(self) -> Array | None:
+        """Arrow's cast of all the cells to floats, or None if one is no finite number."""
         values = self.values
         if values.type == pa.float32():  # by way of text it is 0.1, as a CSV file has it, and not 0.100000001
             values = values.cast(TEXT)
@@ -221,11 +217,11 @@ class Cells(Sequence[str]):
 
     @cached_property
     def proven_marks(self) -> list[str]:
-        """Those that some number shows to be decimal ones, as it could not be setting thousands apart."""
+        """The marks that are surely decimal ones, as in some number they cannot be thousands separators."""
 
         def is_proven(mark: str) -> bool:
-            if any(mark in cell and is_number(cell) and not GROUPED.fullmatch(cell) for cell in self[:CELLS_SAMPLED]):
+            if any(mark in cell and is_number(cell) and not AMBIGUOUS.fullmatch(cell) for cell in self[:CELLS_SAMPLED]):
                 return True
-            return bool(marked := self.numbers_with(mark)) and not marked.matches(GROUPED).all()
+            return bool(marked := self.numbers_with(mark)) and not marked.matches(AMBIGUOUS).all()
 
         return list(filter(is_proven, ".,"))

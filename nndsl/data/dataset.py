@@ -8,36 +8,22 @@ from pathlib import Path
 
 import numpy as np
 
-from nndsl.data.layout import check_channels, is_one_series, shaped
 from nndsl.data.names import column_key, missing_among, value_counts
 from nndsl.data.notes import Note, quoted
-from nndsl.data.roles import chooses_class, rules_of, supervised, takes_tokens
-from nndsl.data.schema import (
-    KINDS,
-    Schema,
-    code_among,
-    columns_by_layer,
-    columns_named_after,
-    holds_quantities,
-    infer_kind,
-)
+from nndsl.data.roles import check_supervised, chooses_class, supervised, takes_tokens
+from nndsl.data.schema import KINDS, Schema, code_among, columns_by_layer, columns_named_after, infer_kind, is_numeric
 from nndsl.data.series import TimeAxis, find_time_axis, gaps_before, ordered_rows, sequence_numbers
 from nndsl.data.table import Table
-from nndsl.errors import ZooError, listing, unknown
+from nndsl.errors import ZooError, unknown
 from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.styles import Windowed
 from nndsl.memory import check_memory
 from nndsl.runtime.inputs.pixels import PixelDepth
 from nndsl.runtime.inputs.preparation import Preparation
 from nndsl.tensor.program import Array
 
-INPUT_KEYS = ("x", "inputs", "input", "data", "images", "features", "arr_0")
-TARGET_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
-LENGTHS_KEY = "lengths"
 MATCHING_BY_CASE = {"keep": "exact", "ignore": "caseless"}
 
-Targets = tuple[dict[str, Array], dict[str, Array]]
-"""The `targets` and the `labels` of a `Dataset`."""
+Targets = tuple[dict[str, Array], dict[str, Array]]  # the `targets` and the `labels` of a `Dataset`
 
 
 @dataclass(frozen=True)
@@ -57,17 +43,14 @@ class DataOptions:
     window: int | None = None
     classes: bool = False
     trend: int | None = None
-    in_order: bool = False
-    """Whether the holdout is the last rows. This and the next are for `Model.fit`."""
-    numbered_classes: bool = False
-    """Whether targets that are whole numbers are the numbers of units, so that 1 and 2 mean three classes."""
+    in_order: bool = False  # for `Model.fit`: the holdout is the last rows
+    numbered_classes: bool = False  # for `Model.fit`: whole numbers index the units, so 1 and 2 mean three classes
 
     @classmethod
     def of(cls, arguments: object) -> DataOptions:
-        """Those that a command's parsed arguments have."""
-        return cls(
-            **{each.name: getattr(arguments, each.name) for each in fields(cls) if hasattr(arguments, each.name)}
-        )
+        """From a command's parsed arguments, which may have only some of them."""
+        names = [option.name for option in fields(cls) if hasattr(arguments, option.name)]
+        return cls(**{name: getattr(arguments, name) for name in names})
 
 
 @dataclass(frozen=True)
@@ -109,7 +92,7 @@ class LoadContext:
 
 @dataclass(frozen=True)
 class Dataset:
-    """In a series, the rows are the steps of one sequence.
+    """The rows of a file, or of one chunk of it. In a series, the rows are the steps of one sequence.
 
     A target is text, with "" for a missing one, or numbers. Whole numbers may yet be classes, so `labels` keeps them
     as they were written. `schema` has what reading found: the kinds, the time axis and the predicted columns.
@@ -123,17 +106,12 @@ class Dataset:
     labels: Mapping[str, Array] = field(default_factory=dict)
     schema: Schema = field(default_factory=Schema)
     matching: str = "words"
-    steps: Array | None = None
-    """With `--by`, (sequences, time): the table's row for each step. Padding repeats a sequence's last row."""
-    places: Array | None = None
-    """A table over time is sorted and has its gaps filled. This is where each row of the file went."""
+    steps: Array | None = None  # with `--by`, (sequences, time): each step's row. Padding repeats the last one
+    places: Array | None = None  # where each row of the file went, when a table was sorted and its gaps filled
     axis: TimeAxis | None = None
-    row_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    """The shapes that the inputs' rows had in the file."""
-    start: int = 0
-    """The number of rows in the chunks before this one."""
-    files: Sequence[str] = ()
-    """For images, their names within the folder."""
+    row_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # by input, as in the file
+    start: int = 0  # the number of rows in the chunks before this one
+    files: Sequence[str] = ()  # for images, their names within the folder
     depth: PixelDepth | None = None
 
     def __len__(self) -> int:
@@ -152,18 +130,23 @@ class Dataset:
         return self.table.listed([self.schema.by]) if self.schema.by else []
 
     def column_names(self, given: Sequence[str]) -> list[str]:
-        """Those in an option's values, as the table spells them."""
+        """The columns in an option's values, as the table spells them."""
         return self.table.listed(given) if given else []
-
-    def table_rows(self, examples: Array) -> Array:
-        return examples if self.steps is None else np.unique(self.steps[examples])
 
     def by_example(self, layer: Layer, rows: Array) -> Array:
         """From a value for each row of the table. A layer with one value a sequence gets that of the last step."""
         return rows if self.steps is None else rows[self.steps if layer.per_step else self.steps[:, -1]]
 
+    def with_targets(self, found: Targets) -> Dataset:
+        """From targets for all the rows of the file, in its order: a chunk takes its share, and a series sorts them."""
+        share = slice(self.start, self.start + len(self))
+        rows = self.places.argsort() if self.is_series and self.places is not None else share
+        targets, labels = ({name: y[rows] for name, y in arrays.items()} for arrays in found)
+        return replace(self, targets=targets, labels=labels)
+
 
 def from_table(table: Table, context: LoadContext) -> Dataset:
+    """Infers the kinds of the columns, orders the rows in time if the network has time, and finds the targets."""
     graph = context.graph
     schema = context.schema
     inputs = [column.name for column in schema.columns]
@@ -257,14 +240,14 @@ def _predicted_columns(table: Table, context: LoadContext) -> dict[str, list[str
     elif schema.predicted and all(map(table.has, schema.predicted)):
         names = list(map(table.spelled, schema.predicted))
     elif len(graph.inputs) + len(outputs) > 2 and not schema.columns:
-        shares = columns_named_after(outputs, table.names).values()
-        names = [name for share in shares for name in share] if all(shares) else ()
+        names = [name for share in columns_named_after(outputs, table.names).values() for name in share]
     return columns_by_layer(outputs, names) if names else {}
 
 
 def targets_in(table: Table, columns: Mapping[str, Sequence[str]], context: LoadContext) -> Targets:
     """From each output's columns: texts, if one column holds names; else numbers, as (rows, columns)."""
-    targets, labels = {}, {}
+    targets = {}
+    labels = {}
     for output, names in columns.items():
         cells = table.cells(names[0])
         if len(names) == 1 and _holds_classes(table, names[0], context.graph.layers[output], context):
@@ -277,14 +260,14 @@ def targets_in(table: Table, columns: Mapping[str, Sequence[str]], context: Load
 
 
 def _holds_classes(table: Table, name: str, output: Layer, context: LoadContext) -> bool:
-    """By their names. Whole numbers may yet be classes too."""
+    """Whether the column holds the names of classes. If it does not, its whole numbers may yet be classes."""
     cells = table.cells(name)
     declared = {column_key(column): kind for column, kind in context.options.kinds}.get(column_key(name))
     if declared == "number" or (context.trained and output.name in context.trained.scaling):
         return False
     if output.name in context.classes:
         return cells.is_text
-    if declared or not holds_quantities(name, cells):
+    if declared or not is_numeric(name, cells):
         return output.shape != (1,) or chooses_class(output)
     if chooses_class(output) and (code := code_among(cells)):
         hint = f"give `--kind {name}=category` for classes, or `--kind {name}=number` for a quantity"
@@ -307,76 +290,7 @@ def blanked(labels: Array, what: str, output: str, context: LoadContext) -> Arra
     return np.where(np.isin(labels, list(missing)), "", labels) if missing else labels
 
 
-def from_arrays(path: Path, arrays: Array | dict[str, Array], context: LoadContext) -> Dataset:
-    """A window settles an array that may be (time, values) or (sequences, time)."""
-    graph = context.graph
-    if not isinstance(arrays, dict):
-        arrays = {only_layer(graph.inputs, "input", path).name: arrays}
-    unused = dict(arrays)
-    lengths = None if LENGTHS_KEY in graph.layers else unused.pop(LENGTHS_KEY, None)
-    inputs = arrays_by_layer(graph.inputs, unused, INPUT_KEYS, path)
-    targets = arrays_by_layer(supervised(graph), unused, TARGET_KEYS, None)
-    if unused:
-        context.note(f"{path}: nothing uses {listing(unused)}")
-    verdicts = [is_one_series(layer, inputs[layer.name]) for layer in graph.inputs if layer.per_step]
-    is_series = lengths is None and len(verdicts) == len(inputs) and False not in verdicts
-    if is_series and None in verdicts and context.schema.window is None:
-        if all(output.per_step for output in graph.outputs):
-            hint = "give `--window` for one series, or save sequences with three axes: (sequences, time, values)"
-            raise ZooError(f"{path} may hold one series, (time, values), or several, (sequences, time)", hint=hint)
-        context.note(f"each row of {path} is taken as a sequence; if the rows are the steps of one, give `--window`")
-        is_series = False
-    row_shapes = {name: array.shape[1:] for name, array in inputs.items()}
-    for name, array in inputs.items():
-        layer = graph.layers[name]
-        lead = 1 + (layer.per_step and not is_series)
-        inputs[name] = shaped(layer, array, lead, str(path))
-        if layer.shape is None and any(isinstance(c.style, Windowed) for c in graph.connections):
-            check_channels(layer, inputs[name].shape[lead:], str(path))
-    targets = {name: blanked(y, str(path), name, context) for name, y in targets.items()}
-    dataset = Dataset(path, inputs, is_series, targets, lengths, matching=context.matching, row_shapes=row_shapes)
-    check_rows(path, len(dataset), inputs | targets | ({} if lengths is None else {LENGTHS_KEY: lengths}), path)
-    if lengths is not None and (lengths.ndim != 1 or lengths.dtype.kind in "US"):
-        raise ZooError(f"`{LENGTHS_KEY}` in {path} must hold one number for each row")
-    return dataset
-
-
-def arrays_by_layer(
-    layers: Sequence[Layer], unused: dict[str, Array], usual: Sequence[str], needed_in: Path | None
-) -> dict[str, Array]:
-    """Takes out the array under each layer's name. A lone layer also takes one with a `usual` name.
-
-    If they are `needed_in` a file, a lone array will do under any name, and a layer with none is an error.
-    """
-    offered = list(unused)
-    found = {layer.name: unused.pop(layer.name) for layer in layers if layer.name in unused}
-    keys = [key for name in usual for key in unused if name == key.lower()]
-    keys = keys or (offered if needed_in and len(offered) == 1 else [])
-    if len(layers) == 1 and keys and not found:
-        found = {layers[0].name: unused.pop(keys[0])}
-    if needed_in and (missing := [layer.name for layer in layers if layer.name not in found]):
-        hint = f"it has {listing(offered)}: name each array after its layer"
-        raise ZooError(f"{needed_in} has no array for {listing(missing)}", hint=hint)
-    return found
-
-
 def check_rows(source: Path, rows: int, arrays: Mapping[str, Array], path: Path) -> None:
     for name, array in arrays.items():
         if len(array) != rows:
             raise ZooError(f"{source} has {rows:,} rows, but {path} has {len(array):,} for `{name}`")
-
-
-def check_supervised(graph: Graph, hint: str) -> None:
-    if supervised(graph):
-        return
-    if any(output.target for output in graph.outputs):
-        raise ZooError(f"`{graph.name}` takes its targets from its input, and no others", hint=hint)
-    raise ZooError(f"`{graph.name}` learns by {listing(sorted(rules_of(graph)))}, which takes no targets", hint=hint)
-
-
-def only_layer(layers: Sequence[Layer], kind: str, path: Path) -> Layer:
-    if len(layers) != 1:
-        hint = f"use an .npz file with an array for each of {listing(layer.name for layer in layers)}"
-        message = f"{path} can serve one {kind}, and this network has {len(layers)}"
-        raise ZooError(message, hint=hint if layers else None)
-    return layers[0]

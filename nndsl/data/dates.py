@@ -8,22 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nndsl.data.numerals import is_number
+from nndsl.data.numerals import THOUSANDS, is_number
 from nndsl.tensor.program import Array
 
 if TYPE_CHECKING:
     from nndsl.data.cells import Cells
 
 CELLS_SAMPLED = 20
-LONGEST_DATE = 60
-DAY = 86400
+LONGEST_DATE = 60  # characters; longer cells are not parsed
+DAY = 86400  # seconds
 DEFAULTS = (datetime(1972, 1, 1), datetime(1976, 3, 3))
 """For the fields that a text leaves out. Both are in leap years, and differ in every field of the date."""
 CLOCK = re.compile(r"(?<![\d:+-])\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?", re.IGNORECASE)
-PACKED = re.compile(r"(1[89]|20)\d{4}(\d\d|\d{6}|\d{8})?(\.0+)?")
-"""A number that may be a date, such as 202401 or 20240131."""
-THOUSANDS = re.compile(r"[-+]?\d{1,3}([\s.,']\d{3})+([.,]\d+)?")
-"""A number with grouped digits. To dateutil, `3 450` is March of the year 450."""
+PACKED = re.compile(r"(1[89]|20)\d{4}(\d\d|\d{6}|\d{8})?(\.0+)?")  # a number that may be a date: 202401, 20240131
 PERIOD = re.compile(r"(\d{4})[-/ ]?([QMW])(\d\d?)|([QMW])(\d\d?)[-/ ](\d{4})", re.IGNORECASE)
 """Quarters, months and weeks such as 2024Q1, which dateutil does not parse."""
 
@@ -42,9 +39,7 @@ def is_date(cell: str) -> bool:
     """dateutil finds a date in `10-19`, `1.2.3` or `May`, so this asks for a clock, a year or a month's name too."""
     if len(cell) > LONGEST_DATE or not re.search(r"\d\d|\d.*[a-z]|[a-z].*\d", cell.lower()):
         return False
-    if is_number(cell) and not PACKED.fullmatch(cell):
-        return False
-    if THOUSANDS.fullmatch(cell):
+    if (is_number(cell) and not PACKED.fullmatch(cell)) or THOUSANDS.fullmatch(cell):  # dateutil: `3 450` is in March
         return False
     given = _given_fields(cell)
     has_year = "year" in given and re.search(r"\d{4}|\d\d$", cell)
@@ -66,14 +61,13 @@ def readings_of(cells: "Cells") -> list[Array]:
     """Each way to read the whole column, with NaN for a missing cell. `01/02/2024` alone has two; `n.d.` has none."""
     distinct, _ = cells.filled
     if (iso := distinct.iso_seconds()) is not None:
-        readings = [iso]
-    else:
-        texts = list(distinct)
-        readings = _read(texts, "day") + _read(texts, "month") or _read(texts, "year")
-        if "year" not in _given_fields(texts[0]):  # `Aug-16` may be a day, or a month of 2016
-            readings += _read([f"1 {text}" for text in texts], "day")
-    readings = list({reading.tobytes(): reading for reading in readings}.values())
-    return [cells.spread(reading) for reading in readings]
+        return [cells.spread(iso)]
+    texts = list(distinct)
+    readings = _read(texts, "day") + _read(texts, "month") or _read(texts, "year")
+    if "year" not in _given_fields(texts[0]):  # `Aug-16` may be a day, or a month of 2016
+        readings += _read([f"1 {text}" for text in texts], "day")
+    unique = {reading.tobytes(): reading for reading in readings}
+    return [cells.spread(reading) for reading in unique.values()]
 
 
 def _read(texts: list[str], lead: str) -> list[Array]:
@@ -96,7 +90,7 @@ def _read(texts: list[str], lead: str) -> list[Array]:
 
 def _day_start(text: str, lead: str) -> float:
     moment = _parsed(text, dayfirst=lead == "day", yearfirst=lead == "year")
-    # dateutil takes the order of the fields as a mere wish, and swaps them where they do not fit.
+    # dateutil takes `dayfirst` and `yearfirst` as hints only, and swaps fields that do not fit.
     first = None if is_clock(text) else re.match(r"(\d{4})|(\d\d?)\D", text)
     if first and not (lead == "year" if first[1] else int(first[2]) == getattr(moment, lead) % 100):
         raise ValueError(text)
@@ -106,7 +100,7 @@ def _day_start(text: str, lead: str) -> float:
 
 
 def _given_fields(text: str) -> set[str]:
-    """Those of `year`, `month` and `day` that it states, and `valid` if it parses at all."""
+    """The fields that it states, which are those that no default changes; and `valid` if it parses at all."""
     try:
         one, other = (_parsed(text, default) for default in DEFAULTS)
     except (ValueError, ArithmeticError):

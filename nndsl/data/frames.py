@@ -13,23 +13,22 @@ from typing import Any
 import numpy as np
 
 from nndsl.data.cells import Cells, arrow_of, text_of
-from nndsl.data.dataset import DataOptions, Dataset, LoadContext, blanked, check_rows, from_table, only_layer
-from nndsl.data.loading import with_targets
+from nndsl.data.dataset import DataOptions, Dataset, LoadContext, blanked, check_rows, from_table
 from nndsl.data.names import column_key
-from nndsl.data.notes import Note, unsaid
+from nndsl.data.notes import Note, discard
 from nndsl.data.prediction import as_trained, by_file_row, predict
 from nndsl.data.preprocessing import inputs_of
 from nndsl.data.protocol import ModelLike
-from nndsl.data.roles import supervised, takes_tokens
+from nndsl.data.roles import only_layer, supervised, takes_tokens
 from nndsl.data.table import Table
 from nndsl.data.training import Material, run_trial
 from nndsl.errors import ZooError, unknown
 from nndsl.runtime.fetches import layer_names
 from nndsl.training.history import History
 
-WHAT = Path("the DataFrame")
+SOURCE = Path("the DataFrame")
 TIME_INDEXES = ("datetime64", "datetime", "date", "period", "timedelta64")
-TABLE_OPTIONS = {
+TABLE_OPTIONS = {  # the keywords of `fit` that are options of `nndsl train`, with their types
     "columns": list,
     "ignore": list,
     "kinds": dict,
@@ -41,7 +40,6 @@ TABLE_OPTIONS = {
     "classes": bool,
     "trend": int,
 }
-"""The keywords of `fit` that are options of `nndsl train`, with their types."""
 OPTION = re.compile(r"`--([a-z]+) ?([^`]*)`")
 
 
@@ -77,7 +75,7 @@ def _naming_keywords() -> Iterator[None]:
 
 
 def has_columns_of(model: ModelLike, frame: Any) -> bool:
-    """Whether its columns are to be found by name. If either side has no names, it is an array of numbers."""
+    """Whether the model's columns are to be found by name. If either side has no names, the frame is an array."""
     schema = model.preparation.columns or {}
     names = [column["name"] for column in schema.get("columns", ())]
     given = list(map(str, frame.columns))
@@ -86,13 +84,14 @@ def has_columns_of(model: ModelLike, frame: Any) -> bool:
 
 
 def _are_names(names: Sequence[str]) -> bool:
+    """False for the mere numbers that pandas, or a file with no header, gives to columns."""
     return not all(name.isdecimal() and int(name) <= len(names) + 1 for name in names)
 
 
 @_naming_keywords()
 def inputs_in(model: ModelLike, frame: Any) -> object:
-    """Encoded and filled, as arrays. A series is a batch of one sequence."""
-    examples = inputs_of(_dataset_for_call(model, frame), model.spec.graph, model.preparation, unsaid)
+    """The frame as arrays, encoded and filled. A series is a batch of one sequence."""
+    examples = inputs_of(_dataset_for_call(model, frame), model.spec.graph, model.preparation, discard)
     if examples.lengths is not None:
         raise ZooError("the sequences in the DataFrame differ in length", hint="give one of them at a time")
     x = {name: array[None] if examples.is_series else array for name, array in examples.x.items()}
@@ -104,7 +103,7 @@ def predict_in_time(model: ModelLike, frame: Any, read: str | Sequence[str] | No
     """What `nndsl run` gives: a result for each row in the frame's own order, or one for each sequence."""
     names = [] if read is None else layer_names(read, "read")
     dataset = _dataset_for_call(model, frame)
-    examples = as_trained(model, inputs_of(dataset, model.spec.graph, model.preparation, unsaid), names)
+    examples = as_trained(model, inputs_of(dataset, model.spec.graph, model.preparation, discard), names)
     results = predict(model, examples, names)
     results = by_file_row(model.spec.graph, dataset, results) or results
     return results if names or len(results) > 1 else results.popitem()[1]
@@ -112,7 +111,7 @@ def predict_in_time(model: ModelLike, frame: Any, read: str | Sequence[str] | No
 
 def _dataset_for_call(model: ModelLike, frame: Any) -> Dataset:
     """Only the columns that the model reads are converted, unless one of the others may be a time axis."""
-    context = LoadContext.of(model.spec.graph, DataOptions(), model.preparation, unsaid)
+    context = LoadContext.of(model.spec.graph, DataOptions(), model.preparation, discard)
     wanted = {column_key(column.name) for column in context.schema.columns}
     return from_table(_table_of(frame, context, None if context.graph.sequential else wanted), context)
 
@@ -121,15 +120,15 @@ def is_raw(model: ModelLike, frame: Any, y: object, options: Mapping[str, object
     """Whether `fit` must prepare the frame, and cannot take it as the numbers that the layers expect."""
     if options.keys() & set(TABLE_OPTIONS) or _are_column_names(frame, y) or (y is not None and _is_text(y)):
         return True
-    if model.preparation.columns or _has_learned(model):
+    if _is_trained(model):
         return has_columns_of(model, frame) and (y is None or model.spec.graph.sequential)
     is_plain = all(dtype.kind in "biuf" for dtype in frame.dtypes) and not frame.isna().any(axis=None)
     is_unsized = any(layer.shape is None and not takes_tokens(layer) for layer in model.spec.graph.inputs)
     return not is_plain or (is_unsized and _are_names(list(map(str, frame.columns))))
 
 
-def _has_learned(model: ModelLike) -> bool:
-    return bool(model.preparation.scaling) or not model.seen.is_empty
+def _is_trained(model: ModelLike) -> bool:
+    return bool(model.preparation.columns or model.preparation.scaling) or not model.seen.is_empty
 
 
 def _are_column_names(frame: Any, y: object) -> bool:
@@ -148,24 +147,23 @@ def fit(model: ModelLike, frame: Any, y: object, holdout: object, keywords: dict
     share = float(holdout) if isinstance(holdout, Real) else 0.0
     if not 0 <= share < 1:
         raise ZooError(f"`holdout` is a fraction below 1, such as 0.2, or examples as `(x, y)`, not {holdout!r}")
-    is_further = bool(model.preparation.columns) or _has_learned(model)
     is_numbered = not (_are_column_names(frame, y) or _is_text(y))
     options = DataOptions(**given, holdout=share, in_order=not keywords["shuffle"], numbered_classes=is_numbered)
-    dataset = _dataset_for_fit(model, frame, y, options, is_further, _note)
+    dataset = _dataset_for_fit(model, frame, y, options, _note)
     if isinstance(holdout, tuple) and hasattr(holdout[0], "iloc"):
-        holdout = _dataset_for_fit(model, holdout[0], [*holdout, None][1], options, is_further, unsaid)
+        holdout = _dataset_for_fit(model, holdout[0], [*holdout, None][1], options, discard)
     keywords |= {} if isinstance(holdout, Real | None) else {"holdout": holdout}
     before = deepcopy(model.preparation)
     try:
         with model.tentatively():
-            return run_trial(model, Material(dataset, options, is_further), _note, **keywords).history
+            return run_trial(model, Material(dataset, options, _is_trained(model)), _note, **keywords).history
     except ZooError:
         model.preparation = before
         raise
 
 
 def _table_options(frame: Any, given: dict[str, Any]) -> dict[str, Any]:
-    """Checked, as the command's parser does. A categorical column is a category unless `kinds` says otherwise."""
+    """Checks them as the command's parser does. A categorical column is a category unless `kinds` says otherwise."""
     for name, allowed in TABLE_OPTIONS.items():
         if name in given and not isinstance(given[name], allowed):
             raise ZooError(f"`{name}` cannot be {given[name]!r}", hint=f"give a {allowed.__name__}")
@@ -177,18 +175,16 @@ def _table_options(frame: Any, given: dict[str, Any]) -> dict[str, Any]:
     return given | {name: list(map(str, given[name])) for name in given if TABLE_OPTIONS[name] is list}
 
 
-def _dataset_for_fit(
-    model: ModelLike, frame: Any, y: Any, options: DataOptions, is_further: bool, note: Note
-) -> Dataset:
+def _dataset_for_fit(model: ModelLike, frame: Any, y: Any, options: DataOptions, note: Note) -> Dataset:
     graph = model.spec.graph
     if _are_column_names(frame, y):
         options = replace(options, predict=[y] if isinstance(y, str) else y)
-    context = LoadContext.of(graph, options, model.preparation if is_further else None, note, is_training=True)
+    context = LoadContext.of(graph, options, model.preparation if _is_trained(model) else None, note, is_training=True)
     dataset = from_table(_table_of(frame, context, None), context)
     if y is None or options.predict:
         return dataset
     targets = {}
-    given = y if isinstance(y, Mapping) else {only_layer(supervised(graph), "output", WHAT).name: y}
+    given = y if isinstance(y, Mapping) else {only_layer(supervised(graph), "output", SOURCE).name: y}
     for name, values in given.items():
         if name not in graph.layers:
             raise unknown("output", name, (output.name for output in supervised(graph)))
@@ -197,12 +193,12 @@ def _dataset_for_fit(
             values = np.array(_cells(values.ravel(), False), str).reshape(values.shape)
         values = values.astype(float) if values.dtype.kind == "O" else values
         targets[name] = blanked(values, "`y`", name, context)
-    check_rows(WHAT, len(dataset), targets, Path("`y`"))
-    return with_targets(dataset, targets, {})
+    check_rows(SOURCE, len(dataset), targets, Path("`y`"))
+    return dataset.with_targets((targets, {}))
 
 
 def _table_of(frame: Any, context: LoadContext, wanted: set[str] | None) -> Table:
-    """With the columns whose keys are `wanted`, or all. Over time, an index with a name or of times is one too."""
+    """The columns whose keys are `wanted`, or all. Over time, an index with a name or of times is a column too."""
     numeric = {column_key(column.name) for column in context.schema.columns if column.categories is None}
     columns = [(str(name), column_key(str(name)), values) for name, values in frame.items()]
     for level, name in enumerate(frame.index.names if context.graph.sequential else ()):
@@ -210,11 +206,11 @@ def _table_of(frame: Any, context: LoadContext, wanted: set[str] | None) -> Tabl
         if (name or values.inferred_type in TIME_INDEXES) and (name := str(name or "time")) not in frame.columns:
             columns.append((name, column_key(name), values))
     cells = [(name, _cells(values, key in numeric)) for name, key, values in columns if wanted is None or key in wanted]
-    return Table(WHAT, [name for name, _ in cells], [column for _, column in cells], np.arange(1, len(frame) + 1))
+    return Table(SOURCE, [name for name, _ in cells], [column for _, column in cells], np.arange(1, len(frame) + 1))
 
 
 def _cells(values: Any, is_numeric: bool) -> Cells:
-    """As in a file: truth values are words unless the column `is_numeric`, and a duration is a number of days."""
+    """A column as a file has it: truth values are words unless it `is_numeric`, and durations are in days."""
     import pandas as pd
 
     values = pd.Series(values)

@@ -11,7 +11,7 @@ from nndsl.graph.ir import Layer
 from nndsl.graph.styles import Shape, show_shape
 from nndsl.tensor.program import Array
 
-MOST_COLOURS = 4
+MOST_COLOURS = 4  # RGBA
 
 
 def is_one_series(layer: Layer, array: Array) -> bool | None:
@@ -24,7 +24,7 @@ def is_one_series(layer: Layer, array: Array) -> bool | None:
 
 
 def shaped(layer: Layer, array: Array, lead: int, what: str) -> Array:
-    """Keeps the first `lead` axes, which are rows and time."""
+    """The array in the layer's shape, after its first `lead` axes, which are rows and time."""
     found = array.shape[lead:]
     if array.dtype.kind in "US":
         raise ZooError(f"{what} holds text, and `{layer.name}` takes numbers")
@@ -65,6 +65,7 @@ def _squeezed(shape: Shape) -> Shape:
 
 
 def _fitted(found: tuple[int, ...], wanted: Shape) -> tuple[int, ...] | None:
+    """The shape to give rows that were `found` so, or None if the order of their values would be in doubt."""
     sizes = tuple(size for size in wanted if size)
     if sizes != wanted:
         found = (1, *found) if wanted[0] == 1 and len(found) < len(wanted) else found

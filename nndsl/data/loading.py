@@ -1,44 +1,35 @@
 """Opens the files of `train` and `run` as datasets: whole, or in chunks so that their size does not matter."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
-from nndsl.data.dataset import (
-    TARGET_KEYS,
-    Dataset,
-    LoadContext,
-    Targets,
-    arrays_by_layer,
-    blanked,
-    check_rows,
-    check_supervised,
-    from_arrays,
-    from_table,
-    only_layer,
-    targets_in,
-)
+from nndsl.data.dataset import Dataset, LoadContext, Targets, blanked, check_rows, from_table, targets_in
+from nndsl.data.layout import check_channels, is_one_series, shaped
 from nndsl.data.names import column_key, name_key
-from nndsl.data.notes import quoted, unsaid
+from nndsl.data.notes import discard, quoted
 from nndsl.data.numerals import is_number
-from nndsl.data.preprocessing import LABEL_NAMES, classes_of
+from nndsl.data.preprocessing import LABEL_NAMES, classes_of, leading_axes
 from nndsl.data.readers.arrays import read_arrays, read_outline, read_rows
 from nndsl.data.readers.sources import format_of, read_characters, rereadable
 from nndsl.data.readers.tables import read_table, read_tables
-from nndsl.data.roles import chooses_class, rows_at_once, supervised, takes_tokens
-from nndsl.data.schema import infer_kind
+from nndsl.data.roles import check_supervised, chooses_class, only_layer, rows_at_once, supervised, takes_tokens
+from nndsl.data.schema import infer_kind, trained_depth
 from nndsl.data.table import Table
-from nndsl.errors import ZooError, counted
-from nndsl.runtime.inputs.pixels import WHITE, PixelDepth
+from nndsl.errors import ZooError, counted, listing
+from nndsl.graph.ir import Layer
+from nndsl.graph.styles import Windowed
 from nndsl.tensor.program import Array
 
+INPUT_KEYS = ("x", "inputs", "input", "data", "images", "features", "arr_0")
+TARGET_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
+LENGTHS_KEY = "lengths"
 SPLIT_NAMES = frozenset({"", "train", "training", "test", "testing", "val", "valid", "validation"})
 
-Chunks = tuple[Iterator[Dataset], int | None]
-"""With the number of their rows in all, if that is known beforehand."""
+Chunks = tuple[Iterator[Dataset], int | None]  # with their total number of rows, if that is known beforehand
 
 
 def load(path: Path, context: LoadContext) -> Dataset:
@@ -47,7 +38,7 @@ def load(path: Path, context: LoadContext) -> Dataset:
 
 
 def load_chunks(path: Path, context: LoadContext, whole: bool = False) -> Chunks:
-    """Rows that depend on each other come `whole` in any case."""
+    """With `whole`, or if its rows depend on each other, the file is one chunk."""
     if not context.graph.inputs:
         raise ZooError(f"this network has no input, so it cannot take {path}")
     path = rereadable(path)
@@ -79,7 +70,7 @@ def _table_chunks(path: Path, context: LoadContext, whole: bool) -> Chunks:
     first = list(islice(tables, 2))
     rows = len(first[0]) if len(first) == 1 else None
     if rows is None and context.options.labels:
-        rows = sum(map(len, read_tables(path, unsaid, 1)))
+        rows = sum(map(len, read_tables(path, discard, 1)))
     return (from_table(table, context) for table in chain(iter(first), tables)), rows
 
 
@@ -94,21 +85,72 @@ def _token_table(path: Path, known: Sequence[str], context: LoadContext) -> Tabl
 
 
 def _array_chunks(path: Path, context: LoadContext, whole: bool) -> Chunks:
+    """A large array is checked by its header alone, and then streamed."""
     if not whole and (outline := read_outline(path)) is not None:
-        dataset = from_arrays(path, outline, context)
+        dataset = _from_arrays(path, outline, context)
         if not dataset.is_series and len(dataset) == len(outline):
             steps = outline.shape[1] if context.graph.inputs[0].per_step else 1
             arrays = read_rows(path, rows_at_once(context.graph, steps))
-            return (from_arrays(path, rows, replace(context, note=unsaid)) for rows in arrays), len(outline)
+            return (_from_arrays(path, rows, replace(context, note=discard)) for rows in arrays), len(outline)
     whole_arrays = read_arrays(path)
     assert whole_arrays is not None
-    return _single(from_arrays(path, whole_arrays, context))
+    return _single(_from_arrays(path, whole_arrays, context))
+
+
+def _from_arrays(path: Path, arrays: Array | dict[str, Array], context: LoadContext) -> Dataset:
+    """An array that may be (time, values) or (sequences, time) is a series only if there is a `--window`."""
+    graph = context.graph
+    unused = dict(arrays) if isinstance(arrays, dict) else {only_layer(graph.inputs, "input", path).name: arrays}
+    lengths = None if LENGTHS_KEY in graph.layers else unused.pop(LENGTHS_KEY, None)
+    inputs = _arrays_by_layer(graph.inputs, unused, INPUT_KEYS, path)
+    targets = _arrays_by_layer(supervised(graph), unused, TARGET_KEYS, None)
+    if unused:
+        context.note(f"{path}: nothing uses {listing(unused)}")
+    verdicts = [is_one_series(layer, inputs[layer.name]) for layer in graph.inputs if layer.per_step]
+    is_series = lengths is None and len(verdicts) == len(inputs) and False not in verdicts
+    if is_series and None in verdicts and context.schema.window is None:
+        if all(output.per_step for output in graph.outputs):
+            hint = "give `--window` for one series, or save sequences with three axes: (sequences, time, values)"
+            raise ZooError(f"{path} may hold one series, (time, values), or several, (sequences, time)", hint=hint)
+        context.note(f"each row of {path} is taken as a sequence; if the rows are the steps of one, give `--window`")
+        is_series = False
+    row_shapes = {name: array.shape[1:] for name, array in inputs.items()}
+    for name, array in inputs.items():
+        layer = graph.layers[name]
+        lead = leading_axes(layer, is_series)
+        inputs[name] = shaped(layer, array, lead, str(path))
+        if layer.shape is None and any(isinstance(c.style, Windowed) for c in graph.connections):
+            check_channels(layer, inputs[name].shape[lead:], str(path))
+    targets = {name: blanked(y, str(path), name, context) for name, y in targets.items()}
+    dataset = Dataset(path, inputs, is_series, targets, lengths, matching=context.matching, row_shapes=row_shapes)
+    check_rows(path, len(dataset), inputs | targets | ({} if lengths is None else {LENGTHS_KEY: lengths}), path)
+    if lengths is not None and (lengths.ndim != 1 or lengths.dtype.kind in "US"):
+        raise ZooError(f"`{LENGTHS_KEY}` in {path} must hold one number for each row")
+    return dataset
+
+
+def _arrays_by_layer(
+    layers: Sequence[Layer], unused: dict[str, Array], usual: Sequence[str], needed_in: Path | None
+) -> dict[str, Array]:
+    """Takes out the array under each layer's name. A lone layer also takes one with a `usual` name.
+
+    If they are `needed_in` a file, a lone array will do under any name, and a layer with none is an error.
+    """
+    offered = list(unused)
+    found = {layer.name: unused.pop(layer.name) for layer in layers if layer.name in unused}
+    keys = [key for name in usual for key in unused if name == key.lower()]
+    keys = keys or (offered if needed_in and len(offered) == 1 else [])
+    if len(layers) == 1 and keys and not found:
+        found = {layers[0].name: unused.pop(keys[0])}
+    if needed_in and (missing := [layer.name for layer in layers if layer.name not in found]):
+        hint = f"it has {listing(offered)}: name each array after its layer"
+        raise ZooError(f"{needed_in} has no array for {listing(missing)}", hint=hint)
+    return found
 
 
 def _image_chunks(path: Path, context: LoadContext, whole: bool) -> Chunks:
     from nndsl.data.readers.images import depth_of, image_files, read_images, size_for
 
-    schema = context.schema
     layer = only_layer(context.graph.inputs, "input", path)
     if layer.per_step or takes_tokens(layer):
         raise ZooError(f"{path} is read as images, and `{layer.name}` takes {'steps' if layer.per_step else 'tokens'}")
@@ -116,15 +158,13 @@ def _image_chunks(path: Path, context: LoadContext, whole: bool) -> Chunks:
         hint = "put the images of each class in a sub-folder of its name, and leave out `--labels`"
         raise ZooError(f"the images of {path} have no order that labels could follow", hint=hint)
     names, files = zip(*image_files(path, context.note).items(), strict=True)
-    size = size_for(layer, files, schema.images.get(layer.name))
+    size = size_for(layer, files, context.schema.images.get(layer.name))
     count = len(files) if whole else rows_at_once(context.graph, 1)
-    depth = depth_of(files) if context.trained is None else schema.depths.get(layer.name)
-    white = context.trained.whites.get(layer.name, WHITE) if context.trained else WHITE
-    depth = depth or PixelDepth.of_values(None, *schema.ranges.get(layer.name, (0, white)))
+    depth = trained_depth(context.trained, layer.name) if context.trained else depth_of(files)
     targets = _folder_classes(path, names, context)
 
     def chunk(rows: slice) -> Dataset:
-        dataset = from_arrays(path, read_images(files[rows], size, depth, context.note), context)
+        dataset = _from_arrays(path, read_images(files[rows], size, depth, context.note), context)
         return replace(dataset, files=names[rows], depth=depth, targets={name: y[rows] for name, y in targets.items()})
 
     return (chunk(slice(start, start + count)) for start in range(0, len(files), count)), len(files)
@@ -157,22 +197,12 @@ def _with_labels(chunks: Iterator[Dataset], rows: int | None, context: LoadConte
     for dataset in chunks:
         if context.options.predict and not isinstance(dataset.inputs, Table):
             raise ZooError(f"`--predict` names a column, and {dataset.path} is not a table", hint="use `--labels FILE`")
-        if path := context.options.labels:
-            if not start:
-                assert rows is not None
-                found = _read_labels(rereadable(path), dataset.path, rows, context)
-            targets, labels = ({name: y[start:][: len(dataset)] for name, y in part.items()} for part in found)
-            dataset = with_targets(dataset, targets, labels)
-        yield replace(dataset, start=start)
+        if context.options.labels and not start:
+            assert rows is not None
+            found = _read_labels(rereadable(context.options.labels), dataset.path, rows, context)
+        dataset = replace(dataset, start=start)
+        yield dataset.with_targets(found) if context.options.labels else dataset
         start += len(dataset)
-
-
-def with_targets(dataset: Dataset, targets: Mapping[str, Array], labels: Mapping[str, Array]) -> Dataset:
-    """Those of a series come in the order of its file, and follow its rows as they were sorted."""
-    if dataset.is_series and dataset.places is not None:
-        rows = dataset.places.argsort()
-        targets, labels = ({name: y[rows] for name, y in part.items()} for part in (targets, labels))
-    return replace(dataset, targets=targets, labels=labels)
 
 
 def _read_labels(path: Path, source: Path, rows: int, context: LoadContext) -> Targets:
@@ -183,12 +213,12 @@ def _read_labels(path: Path, source: Path, rows: int, context: LoadContext) -> T
         output = only_layer(supervised(graph), "output", path)
         table = _label_table(path, rows, context).blanked(context.schema.missing)
         targets, labels = targets_in(table, {output.name: _label_columns(table, context)}, context)
-    else:
-        arrays = arrays if isinstance(arrays, dict) else {only_layer(supervised(graph), "output", path).name: arrays}
-        targets = arrays_by_layer(supervised(graph), arrays, TARGET_KEYS, path)
-        targets, labels = {name: blanked(y, str(path), name, context) for name, y in targets.items()}, {}
+        check_rows(source, rows, targets, path)
+        return targets, labels
+    arrays = arrays if isinstance(arrays, dict) else {only_layer(supervised(graph), "output", path).name: arrays}
+    targets = _arrays_by_layer(supervised(graph), arrays, TARGET_KEYS, path)
     check_rows(source, rows, targets, path)
-    return targets, labels
+    return {name: blanked(y, str(path), name, context) for name, y in targets.items()}, {}
 
 
 def _label_table(path: Path, rows: int, context: LoadContext) -> Table:
@@ -208,6 +238,7 @@ def _label_table(path: Path, rows: int, context: LoadContext) -> Table:
 
 
 def _label_columns(table: Table, context: LoadContext) -> Sequence[str]:
+    """The columns of a `--labels` file that hold the targets, without its identifiers, times and texts."""
     if (predicted := context.schema.predicted) and all(map(table.has, predicted)):
         return predicted
     kinds = {name: infer_kind(name, table.cells(name)) for name in table.names if table.cells(name).content}

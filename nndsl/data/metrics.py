@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.data.preprocessing import Examples, classes_of, leading_axes, within_lengths
+from nndsl.data.preprocessing import Examples, classes_of, within_lengths
 from nndsl.data.protocol import ModelLike
 from nndsl.data.roles import imitated, is_map, takes_tokens, visible
 from nndsl.data.schema import Schema
@@ -23,7 +23,7 @@ from nndsl.tensor.program import Array
 from nndsl.training.targets import chosen_classes
 
 MOST_COLUMNS_SCORED_APART = 8
-MOST_COMPARED = 1000
+MOST_COMPARED = 1000  # rows of each kind, as all pairs are compared
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,8 @@ class Accuracy:
 
     def confusion(self) -> tuple[list[str], list[str], Array]:
         """The names of the true classes, those of the chosen ones, and the counts by both."""
-        true, chosen = (
-            [*self.classes, *[other] * any(pair[side] < 0 for pair in self.pairs)]
-            for side, other in enumerate(("(other)", "(none)"))
-        )
+        true = [*self.classes, "(other)"] if any(row < 0 for row, _ in self.pairs) else list(self.classes)
+        chosen = [*self.classes, "(none)"] if any(column < 0 for _, column in self.pairs) else list(self.classes)
         check_memory(8 * len(true) * len(chosen), "the confusion matrix")
         counts = np.zeros((len(true), len(chosen)), int)
         for (row, column), count in self.pairs.items():
@@ -99,7 +97,7 @@ class CrossEntropy:
         return float(counts @ np.log(counts.sum() / counts) / counts.sum())
 
     def __str__(self) -> str:
-        others = f", and {self.impossible:,} more that were given no chance" * bool(self.impossible)
+        others = f", and {self.impossible:,} more that were given no chance" if self.impossible else ""
         amount = counted(self.count, self.unit)
         return f"{self.nats:.4f} nats a {self.unit} over {amount}{others} (by frequency alone: {self.baseline:.4f})"
 
@@ -115,7 +113,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Quantization:
-    """`apart` is the share of rows whose two nearest units are no neighbours."""
+    """The quantization error of a map. `apart` is the share of rows whose two nearest units are not neighbours."""
 
     distance: float
     apart: float | None
@@ -128,7 +126,7 @@ class Quantization:
 
 @dataclass(frozen=True)
 class Likeness:
-    """How often the example nearest to a real or a made one is of the same kind."""
+    """The 1-nearest-neighbour two-sample test: how often a real or made example's nearest is of the same kind."""
 
     told: float
     count: int
@@ -145,9 +143,11 @@ def scores(model: ModelLike, examples: Examples, results: Mapping[str, Array], w
 
     A table's columns have units of their own, so a few of them are scored one by one.
     """
-    graph, found = model.spec.graph, dict[str, Score | None]()
-    for layer in (layer for layer in graph.results if layer.name in results):
-        name, values = layer.name, results[layer.name]
+    graph = model.spec.graph
+    found: dict[str, Score | None] = {}
+    for name in (layer.name for layer in graph.results if layer.name in results):
+        layer = graph.layers[name]
+        values = results[name]
         if is_map(graph, layer):
             found[name] = _quantization(layer, values[warm_up:]) if values.ndim == 1 + len(layer.sizes) else None
         elif real := imitated(graph).get(name):
@@ -161,12 +161,13 @@ def scores(model: ModelLike, examples: Examples, results: Mapping[str, Array], w
 
 def together(earlier: Mapping[str, Score], later: Mapping[str, Score]) -> dict[str, Score]:
     """The scores of two pieces of a file as one."""
-    return {**earlier, **{name: _added(earlier[name], b) if name in earlier else b for name, b in later.items()}}
+    return {**earlier, **{name: _merged(earlier[name], b) if name in earlier else b for name, b in later.items()}}
 
 
-def _added(a: Any, b: Any) -> Any:
+def _merged(a: Any, b: Any) -> Any:
     """Counts add up, and floats are means over `count` values; those of a `Deviation`, root mean squares."""
-    count, power = a.count + b.count, 2 if isinstance(a, Deviation) else 1
+    count = a.count + b.count
+    power = 2 if isinstance(a, Deviation) else 1
 
     def merged(first: Any, second: Any) -> Any:
         if isinstance(first, float) and count:
@@ -184,6 +185,7 @@ def _added(a: Any, b: Any) -> Any:
 
 
 def class_names(model: ModelLike, output: Layer, titles: Sequence[str]) -> Sequence[str] | None:
+    """A name for each class that the output chooses among, or None if it gives numbers."""
     preparation = model.preparation
     if output.target and preparation.vocabulary and output.shape == (len(preparation.vocabulary),):
         return list(preparation.vocabulary)
@@ -199,30 +201,27 @@ def class_names(model: ModelLike, output: Layer, titles: Sequence[str]) -> Seque
 def _against_targets(
     model: ModelLike, output: Layer, examples: Examples, values: Array, warm_up: int
 ) -> Mapping[str, Score | None]:
-    graph, source = model.spec.graph, output.target.layer if output.target else output.name
-    targets = last = {**examples.x, **examples.y}.get(source)
-    if targets is None or last is None:
+    graph = model.spec.graph
+    source = output.target.layer if output.target else output.name
+    if (given := {**examples.x, **examples.y}.get(source)) is None:
         return {}
-    if output.ahead and source in examples.x:
-        targets = examples.known(source)
+    targets = examples.known(source) if output.ahead and source in examples.x else given
     is_tokens = takes_tokens(graph.layers[source])
     if is_tokens and examples.filled is not None:  # a state that was filled in may well have no way to the next
         targets = np.where(np.roll(examples.filled, output.ahead), np.nan, targets)
-    last = _aligned(output, last, targets, examples, warm_up)[0] if output.ahead and not is_tokens else None
+    last = _aligned(output, given, targets, examples, warm_up)[0] if output.ahead and not is_tokens else None
     values, targets = _aligned(output, values, targets, examples, warm_up)
     unit = ("character" if model.preparation.vocabulary else "token") if is_tokens else None
-    score, titles = _score(output, values, targets, unit), Schema.of(model.preparation).titles(graph, output)
+    score = _score(output, values, targets, unit)
+    titles = Schema.of(model.preparation).titles(graph, output)
     if isinstance(score, Accuracy):
         score = replace(score, classes=class_names(model, output, titles) or classes_of(output, model.preparation))
     if not isinstance(score, Deviation):
         return {output.name: score}
     is_apart = 1 < len(titles) <= MOST_COLUMNS_SCORED_APART
     parts: dict[str, int | slice] = {t: i for i, t in enumerate(titles)} if is_apart else {output.name: slice(None)}
-    guesses, wanted = values.reshape(len(values), -1), targets.reshape(len(values), -1)
-    return {
-        title: _deviation(guesses[:, at], wanted[:, at], None if last is None else last.reshape(wanted.shape)[:, at])
-        for title, at in parts.items()
-    }
+    arrays = [array.reshape(len(values), -1) for array in (values, targets, last) if array is not None]
+    return {title: _deviation(*(array[:, at] for array in arrays)) for title, at in parts.items()}
 
 
 def _aligned(output: Layer, values: Array, targets: Array, examples: Examples, warm_up: int) -> tuple[Array, Array]:
@@ -231,7 +230,7 @@ def _aligned(output: Layer, values: Array, targets: Array, examples: Examples, w
     if examples.is_series:
         first = max(warm_up, ahead)
         return values[first - ahead : max(0, len(values) - ahead)], targets[first:]
-    if leading_axes(output, False) == 1:
+    if not output.per_step:
         return values, targets
     if targets.shape[1] != values.shape[1]:
         raise ZooError(f"the data has {values.shape[1]} steps, but the targets for `{output.name}` {targets.shape[1]}")
@@ -259,8 +258,9 @@ def _score(output: Layer, values: Array, targets: Array, unit: str | None) -> Sc
     else:
         return _deviation(values, targets)
     known = ~np.isnan(targets)
-    true, chosen = targets[known].astype(int), chosen[known]
-    codes, counts = np.unique(true * 2**32 + chosen + 2**31, return_counts=True)
+    true = targets[known].astype(int)
+    chosen = chosen[known]
+    codes, counts = np.unique(true * 2**32 + chosen + 2**31, return_counts=True)  # each pair packed into one integer
     found = zip((codes >> 32).tolist(), (codes % 2**32 - 2**31).tolist(), strict=True)
     pairs = Counter(dict(zip(found, counts.tolist(), strict=True)))
     return Accuracy(int((chosen == true).sum()), len(true), pairs) if len(true) else None
@@ -289,7 +289,8 @@ def _change(after: Array, before: Array, scaling: Scaling | None) -> Change:
 
 
 def _quantization(layer: Layer, distances: Array) -> Quantization:
-    flat, apart = distances.reshape(len(distances), -1), None
+    flat = distances.reshape(len(distances), -1)
+    apart = None
     if len(layer.sizes) > 1 and flat.shape[1] > 1:
         places = np.array(np.unravel_index(np.argpartition(flat, 1)[:, :2], layer.sizes))
         apart = float((np.abs(np.diff(places)).max((0, 2)) > 1).mean())
@@ -302,7 +303,7 @@ def _likeness(made: Array, real: Array, scaling: Scaling | None) -> Likeness | N
     every = -(-len(real) // MOST_COMPARED)
     both = np.concatenate([made.reshape(real.shape)[::every], real[::every]], dtype=float)
     both = (scaling.applied(both, both.dtype) if scaling else both).reshape(len(both), -1)
-    distances = (both**2).sum(1) - 2 * both @ both.T  # less what a whole row has in common
+    distances = (both**2).sum(1) - 2 * both @ both.T  # squared, but for a term that is constant along each row
     np.fill_diagonal(distances, np.inf)
     is_made = np.arange(len(both)) < len(both) / 2
     return Likeness(float((is_made[distances.argmin(1)] == is_made).mean()), len(both))

@@ -20,23 +20,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nndsl.data.notes import Note, quoted
-from nndsl.data.numerals import is_number, number_in
+from nndsl.data.numerals import MISSING, is_number, number_in
 from nndsl.errors import ZooError
 from nndsl.tensor.program import Array
 
 if TYPE_CHECKING:
     from nndsl.data.cells import Cells
 
-UNSEEN = -1
-MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
+UNSEEN = -1  # the code of a label that training did not see
 COMMON_WORDS = frozenset({"yes", "no", "ok", "on", "off", "up", "true", "false", "male", "female"})
 """Known to be words and not codes, however short they are or however they are capitalised."""
-FORMULA_GUARDS = ("'=", "'+", "'-", "'@")
-"""How the writers start a text that a spreadsheet would otherwise run."""
+FORMULA_GUARDS = ("'=", "'+", "'-", "'@")  # how the writers escape a text that a spreadsheet would run
 
 
 def folded(text: str) -> str:
-    """The same for all spellings that differ only in letter case, spacing or Unicode form."""
+    """Case folding: the text with its letter case, spacing and Unicode form normalised."""
     plain = unicodedata.normalize("NFKC", text).casefold()
     if not plain.isprintable():
         plain = "".join(letter for letter in plain if letter.isspace() or unicodedata.category(letter)[0] != "C")
@@ -44,12 +42,12 @@ def folded(text: str) -> str:
 
 
 def column_key(name: str) -> str:
-    """The same for `Body Mass (g)` and `body_mass_g`."""
+    """The key by which a header is looked up: `Body Mass (g)` and `body_mass_g` have the same one."""
     return re.sub(r"[\s_()\[\]]+", " ", folded(name)).strip()
 
 
 def name_key(name: str, matching: str = "words") -> str:
-    """The same for all the spellings that count as one name."""
+    """A key that is equal for all the spellings that count as one name."""
     if matching == "exact":
         return _exact_key(name)
     key = folded(name)
@@ -69,7 +67,7 @@ def is_missing(cell: str) -> bool:
 
 
 def missing_among(names: Collection[str], target: str | None = None) -> set[str]:
-    """Those that mean "no value". `NA` is a name of its own among others of its shape, such as `EU` and `AS`.
+    """The names that mean "no value". `NA` is a name of its own among others of its shape, such as `EU` and `AS`.
 
     Among longer words in capitals it may be either. An input is encoded apart from all other names in both cases, but
     the rows of a `target` would be dropped, so there the doubt is an error.
@@ -88,7 +86,7 @@ def missing_among(names: Collection[str], target: str | None = None) -> set[str]
 
 
 def distinct_names(counts: Counter[str], matching: str, what: str, note: Note) -> list[str]:
-    """Sorted, and each in its commonest spelling. `what` says in messages where they come from."""
+    """The names, sorted, each in its commonest spelling. `what` says in messages where they come from."""
     spellings = defaultdict(list)
     for name, _ in counts.most_common():
         spellings[name_key(name, matching)].append(name.strip())
@@ -97,6 +95,14 @@ def distinct_names(counts: Counter[str], matching: str, what: str, note: Note) -
             _check_one_name(alike, matching, what)
             note(f"{quoted(*alike)} are taken to be the same")
     return [spellings[key][0] for key in sorted(spellings, key=sort_key)]
+
+
+def as_numbered(names: list[str], size: int | None) -> list[str]:
+    """If all the names are indices of a layer's units, each gets that unit, and the other units get their index."""
+    by_key = {name_key(name): name for name in names}
+    numbers = [str(number) for number in range(size or 0)]
+    is_numbered = names and len(by_key) == len(names) and by_key.keys() <= set(numbers)
+    return [by_key.get(number, number) for number in numbers] if is_numbered else names
 
 
 def sort_key(name: str) -> tuple[float, str]:
@@ -144,13 +150,15 @@ def value_counts(labels: "Array | Cells") -> Counter[str]:
     return Counter(dict(zip(distinct, np.bincount(where.ravel()).tolist(), strict=True)))
 
 
-def singletons(names: Sequence[str], codes: Array) -> list[str]:
-    """The names whose code comes just once."""
+def singletons(labels: "Array | Cells", names: Sequence[str]) -> list[str]:
+    """The names that occur just once among the labels, and so may be typing errors."""
+    codes = codes_of(labels, names, "caseless", "the labels")
     counts = np.bincount(codes[codes >= 0].astype(int), minlength=len(names))
     return [name for name, count in zip(names, counts, strict=True) if count == 1]
 
 
 def _dictionary_encoded(labels: "Array | Cells") -> tuple[Iterable[str], Array]:
+    """The distinct labels, and each label's index among them."""
     if not isinstance(labels, np.ndarray):
         return labels.coded
     if labels.dtype.kind == "U":  # `np.unique` sorts, which is slow for texts

@@ -8,18 +8,17 @@ from nndsl.errors import listing
 LONGEST_QUOTED = 40
 
 Note = Callable[[str], None]
-Words = Callable[[Counter[str]], str | None]
-"""Turns counts into the text of a note, or None if they are not worth one."""
+Formatter = Callable[[Counter[str]], str | None]  # from counts to a note's text, or None if they are not worth one
 
 
-def unsaid(_: str) -> None:
-    """Drops a note."""
+def discard(_: str) -> None:
+    """A `Note` that says nothing, for data that is read a second time."""
 
 
 def quoted(*cells: str) -> str:
     """Cells for a message: short, and on one line."""
     lines = [" ".join(cell.split()) for cell in cells]
-    return listing((line[:LONGEST_QUOTED] + "..." * (len(line) > LONGEST_QUOTED) for line in lines), 8)
+    return listing((f"{line[:LONGEST_QUOTED]}..." if len(line) > LONGEST_QUOTED else line for line in lines), 8)
 
 
 class Ledger:
@@ -28,7 +27,7 @@ class Ledger:
     def __init__(self, note: Note) -> None:
         self._note = note
         self._said = set[str]()
-        self.tallies: dict[str, tuple[Counter[str], Words]] = {}
+        self.tallies: dict[str, tuple[Counter[str], Formatter]] = {}
 
     def __call__(self, text: str) -> None:
         if text not in self._said:
@@ -37,13 +36,13 @@ class Ledger:
 
     def close(self) -> None:
         """Says the summed counts."""
-        for topic, (counts, words) in self.tallies.items():
-            tally(self._note, topic, counts, words)
+        for topic, (counts, formatter) in self.tallies.items():
+            tally(self._note, topic, counts, formatter)
 
 
-def tally(note: Note, topic: str, counts: Mapping[str, int], words: Words) -> None:
+def tally(note: Note, topic: str, counts: Mapping[str, int], formatter: Formatter) -> None:
     """Notes the counts at once or, with a `Ledger`, adds them to those of the same topic."""
     if isinstance(note, Ledger):
-        note.tallies.setdefault(topic, (Counter(), words))[0].update(counts)
-    elif any(counts.values()) and (text := words(Counter(counts))):
+        note.tallies.setdefault(topic, (Counter(), formatter))[0].update(counts)
+    elif any(counts.values()) and (text := formatter(Counter(counts))):
         note(text)

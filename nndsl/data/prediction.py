@@ -1,6 +1,8 @@
 """Runs a model over examples, a slice at a time, so that memory stays small and progress can be shown."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +15,13 @@ from nndsl.data.schema import Schema
 from nndsl.data.windows import windows_ending_at
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.validation import check_causal
 from nndsl.memory import check_memory
 from nndsl.runtime.fetches import fetches_for
 from nndsl.runtime.settling import reconstructs
 from nndsl.tensor.program import Array
 from nndsl.training.progress import Report, quiet
 
-Run = Callable[[int, int], Mapping[str, Array]]
+Run = Callable[[int, int], Mapping[str, Array]]  # gives the results for the rows from a start to an end
 
 
 def layers_read(graph: Graph, read: Sequence[str]) -> dict[str, Layer]:
@@ -32,7 +33,8 @@ def layers_read(graph: Graph, read: Sequence[str]) -> dict[str, Layer]:
 def as_trained(model: ModelLike, examples: Examples, read: Sequence[str]) -> Examples:
     """To a network that gives one answer a sequence and was not trained on windows, a series is one sequence."""
     graph = model.spec.graph
-    if not examples.is_series or Schema.of(model.preparation).window or not _ends_time(graph, layers_read(graph, read)):
+    is_whole_series = examples.is_series and not Schema.of(model.preparation).window
+    if not (is_whole_series and _pools_time(graph, layers_read(graph, read))):
         return examples
     if any(not graph.layers[name].per_step for name in examples.y):
         raise ZooError("this network gives one answer for a whole sequence, but there is a target for each step")
@@ -85,16 +87,16 @@ def _located(run: Run, start: int, end: int, index: int) -> Mapping[str, Array]:
     try:
         return run(start, end)
     except ZooError as error:
-        error.message += f", counting from index {index:,}" * bool(index)
+        error.message += f", counting from index {index:,}" if index else ""
         raise
 
 
 def _runner(
     model: ModelLike, examples: Examples, layers: Mapping[str, Layer], settling: Mapping[str, Any]
 ) -> tuple[Run, int]:
-    """What runs the rows from a start to an end, and how many to give it at once."""
-    graph, names = model.spec.graph, list(layers)
-
+    """A `Run`, and how many rows to give it at once. A series runs as sliding windows, as a stream, or whole."""
+    graph = model.spec.graph
+    names = list(layers)
     usual = {"steps": 1} if reconstructs(graph) else {}
 
     def by_rows(rows: Examples) -> dict[str, Array]:
@@ -107,7 +109,7 @@ def _runner(
     if not examples.is_series:
         steps = max((x.shape[1] for name, x in examples.x.items() if graph.layers[name].per_step), default=1)
         return lambda start, end: by_rows(examples.take(slice(start, end))), rows_at_once(graph, steps)
-    if _ends_time(graph, layers):
+    if _pools_time(graph, layers):
         window = Schema.of(model.preparation).window or len(examples)
 
         def by_windows(start: int, end: int) -> dict[str, Array]:
@@ -117,23 +119,20 @@ def _runner(
             return {name: array[last] if layers[name].per_step else array for name, array in found.items()}
 
         return by_windows, rows_at_once(graph, window)
-    streams = len(examples) > rows_at_once(graph, 1) and _is_causal(graph)
-    call = model.stream(read=names).run if streams else lambda x: model(x, read=names)
+    call: Callable[[dict[str, Array]], Any] = partial(model, read=names)
+    size = len(examples)
+    if size > rows_at_once(graph, 1):
+        with suppress(ZooError):  # a network that reads later steps cannot be streamed
+            call = model.stream(read=names).run
+            size = rows_at_once(graph, 1)
 
     def by_steps(start: int, end: int) -> dict[str, Array]:
         found = call({name: x[None, start:end] for name, x in examples.x.items()})
         return {name: array[0] for name, array in found.items()}
 
-    return by_steps, rows_at_once(graph, 1) if streams else len(examples)
+    return by_steps, size
 
 
-def _ends_time(graph: Graph, layers: Mapping[str, Layer]) -> bool:
+def _pools_time(graph: Graph, layers: Mapping[str, Layer]) -> bool:
+    """Whether an output, or one of these layers, has one value for a whole sequence."""
     return not all(layer.per_step for layer in (*graph.outputs, *layers.values()))
-
-
-def _is_causal(graph: Graph) -> bool:
-    try:
-        check_causal(graph)
-    except ZooError:
-        return False
-    return True

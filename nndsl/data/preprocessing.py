@@ -16,19 +16,19 @@ import numpy as np
 
 from nndsl.data.dataset import DataOptions, Dataset
 from nndsl.data.layout import fits, shaped
-from nndsl.data.mapped import taken
 from nndsl.data.names import (
     UNSEEN,
+    as_numbered,
     codes_of,
     column_key,
     distinct_names,
     missing_among,
-    name_key,
     singletons,
     sort_key,
     value_counts,
 )
 from nndsl.data.notes import Ledger, Note, quoted, tally
+from nndsl.data.readers.arrays import take_rows
 from nndsl.data.roles import any_rule, chooses_class, supervised, takes_index, takes_tokens
 from nndsl.data.schema import FEW, SURELY_IDENTIFIER, Column, Schema, columns_by_layer, columns_named_after
 from nndsl.data.table import Table
@@ -40,9 +40,9 @@ from nndsl.runtime.inputs.preparation import Preparation
 from nndsl.tensor.program import Array
 
 LABEL_NAMES = frozenset({"label", "labels", "class", "target", "targets"})
-FEWEST_PIXELS = 16
+FEWEST_PIXELS = 16  # so many numbered columns are taken for the pixels of an image
 LEFT_OUT = {"identifier": "holds identifiers", "time": "holds dates or times", "text": "holds free text"}
-FILLED = "filled for"
+FILLED = "filled for"  # starts the topic of each tally of filled cells
 
 Rows = Array | slice
 
@@ -72,18 +72,18 @@ class Examples:
         return self if len(rows) == len(self) else self.take(rows)
 
     def take(self, rows: Rows) -> Examples:
-        x, y = ({name: taken(array, rows) for name, array in arrays.items()} for arrays in (self.x, self.y))
+        x, y = ({name: take_rows(array, rows) for name, array in arrays.items()} for arrays in (self.x, self.y))
         lengths = None if self.lengths is None else self.lengths[rows]
         return Examples(x, y, lengths, self.is_series, None if self.filled is None else self.filled[rows])
 
 
 def leading_axes(layer: Layer, is_series: bool) -> int:
-    """Those before a layer's units: the rows, and the steps unless the rows are the steps."""
+    """The number of axes before a layer's units: the rows, and the steps unless the rows are the steps."""
     return 1 + (layer.per_step and not is_series)
 
 
 def within_lengths(layer: Layer, array: Array, lengths: Array | None) -> Array:
-    """Which of an array's (rows, steps) are no padding; for a layer with one value a row, all rows."""
+    """A mask of the (rows, steps) that are not padding; for a layer with one value a row, of all rows."""
     if lengths is None or not layer.per_step or array.ndim < 2:
         return np.ones(len(array), bool)
     return np.arange(array.shape[1]) < lengths[:, None]
@@ -107,11 +107,11 @@ def has_targets(graph: Graph, examples: Examples) -> Array:
 
 
 def input_columns(graph: Graph, dataset: Dataset, options: DataOptions, note: Note) -> list[str]:
-    """Those that `--columns` names; or else all numbers and categories, but for the targets and `--ignore`."""
+    """The columns that `--columns` names; or else all numbers and categories, but for the targets and `--ignore`."""
     table = dataset.table
     kinds = dataset.schema.kinds
     names = _offered_columns(dataset, options)
-    if options.columns or (len(graph.inputs) > 1 and all(columns_named_after(graph.inputs, names).values())):
+    if options.columns or (len(graph.inputs) > 1 and columns_named_after(graph.inputs, names)):
         for name in (name for name in names if kinds[name] == "text"):
             hint = f"encode it as numbers first, or leave it out; `--kind {name}=category` makes each text a category"
             raise ZooError(f"the column {quoted(name)} holds free text, which a network cannot take", hint=hint)
@@ -174,7 +174,7 @@ def settle_columns(graph: Graph, dataset: Dataset, options: DataOptions, prepara
 def fit_columns(graph: Graph, dataset: Dataset, names: Sequence[str], rows: Array, note: Note) -> list[Column]:
     """Fills and categories come from the examples `rows` alone."""
     columns = []
-    rows = dataset.table_rows(rows)
+    rows = rows if dataset.steps is None else np.unique(dataset.steps[rows])
     for name, share in columns_by_layer(graph.inputs, names).items():
         layer = graph.layers[name]
         if not (takes_tokens(layer) or takes_index(layer)):
@@ -212,9 +212,9 @@ def _categories(dataset: Dataset, name: str, rows: Rows, note: Note) -> list[str
 
 
 def _fit_tokens(dataset: Dataset, name: str, layer: Layer, note: Note) -> Column:
-    """From all rows, as a network cannot even be run on a token that it has no unit for."""
+    """The tokens come from all rows, as a network cannot even be run on a token that it has no unit for."""
     size = layer.shape[0] if layer.shape else None
-    states = _as_numbered(_categories(dataset, name, slice(None), note), size)
+    states = as_numbered(_categories(dataset, name, slice(None), note), size)
     if len(states) < 2 or size not in (None, len(states)):
         found = f"{counted(len(states), 'different value')}, not {size or 'at least 2'}"
         hint = "leave out the size of the `tokens`, and the table will give it" if size else None
@@ -222,21 +222,13 @@ def _fit_tokens(dataset: Dataset, name: str, layer: Layer, note: Note) -> Column
     rows = len(dataset.table)
     if not size and len(states) > max(FEW, rows / 10):
         note(f"each of the {len(states):,} different values in {quoted(name)} is taken as a state of its own")
-    elif rows > FEW and (rare := singletons(states, codes_of(dataset.table.cells(name), states, "caseless", name))):
+    elif rows > FEW and (rare := singletons(dataset.table.cells(name), states)):
         note(f"values that come once in {quoted(name)}, and may be slips or titles: {quoted(*rare)}")
     return Column(name, categories=states, tokens=True)
 
 
-def _as_numbered(names: list[str], size: int | None) -> list[str]:
-    """Names that are all numbers of a layer's units stand for those units, also if some unit has none."""
-    by_key = {name_key(name): name for name in names}
-    numbers = [str(number) for number in range(size or 0)]
-    is_numbered = names and len(by_key) == len(names) and by_key.keys() <= set(numbers)
-    return [by_key.get(number, number) for number in numbers] if is_numbered else names
-
-
 def fit_classes(graph: Graph, dataset: Dataset, options: DataOptions, rows: Rows, note: Note) -> dict[str, list[str]]:
-    """By output, from the examples `rows`. With `--classes`, whole numbers are taken as names too."""
+    """The class names of each output, from the examples `rows`. With `--classes`, whole numbers are names too."""
     classes = {}
     for name, array in dataset.targets.items():
         output = graph.layers[name]
@@ -245,7 +237,7 @@ def fit_classes(graph: Graph, dataset: Dataset, options: DataOptions, rows: Rows
             is_real = within_lengths(output, labels, dataset.lengths)[rows]
             labels = dataset.labels.get(name, labels)[rows][is_real].ravel()
             is_open = not output.shape and output.cell.final_function == "softmax"
-            if options.numbered_classes and is_open and _are_places(labels):
+            if options.numbered_classes and is_open and _are_indices(labels):
                 labels = np.concatenate([labels, np.arange(np.nanmax(labels))])
             classes[name] = _class_names(output, labels, array.dtype.kind == "U", dataset, note)
     if options.classes and not classes:
@@ -253,8 +245,8 @@ def fit_classes(graph: Graph, dataset: Dataset, options: DataOptions, rows: Rows
     return classes
 
 
-def _are_places(labels: Array) -> bool:
-    """Whether whole numbers are small enough to be the places of classes, as 1 and 2 are and 2019 and 2020 are not."""
+def _are_indices(labels: Array) -> bool:
+    """Whether whole numbers are small enough to be indices of classes, as 1 and 2 are and 2019 and 2020 are not."""
     return bool(np.nanmin(labels) >= 0 and np.nanmax(labels) < max(FEW, 2 * len(np.unique(labels))))
 
 
@@ -281,7 +273,7 @@ def _class_names(output: Layer, labels: Array, are_words: bool, dataset: Dataset
     final = output.cell.final_function
     size = max(2, output.shape[0] or 0) if output.shape else 2 if final == "sigmoid" else None
     found = distinct_names(counts, dataset.matching, f"the labels for `{output.name}`", note)
-    names = _as_numbered(found, size)
+    names = as_numbered(found, size)
     if len(names) < 2 or size not in (None, len(names)):
         message = f"`{output.name}` tells {size or 'two or more'} classes apart, but the training labels have"
         hint = "`output(softmax)` with no size takes any number of classes, and `output` predicts a number"
@@ -291,13 +283,13 @@ def _class_names(output: Layer, labels: Array, are_words: bool, dataset: Dataset
     if not (are_words or size) and len(names) > max(FEW, counts.total() / 10):
         remedy = "no `softmax`" if final == "softmax" else "a squared error"
         note(f"the targets are taken as {len(names):,} classes: to predict a number, give the output {remedy}")
-    elif counts.total() > FEW and (rare := singletons(names, codes_of(labels, names, "caseless", output.name))):
+    elif counts.total() > FEW and (rare := singletons(labels, names)):
         note(f"classes with a single training row, which may be slips: {quoted(*rare)}")
     return names
 
 
 def classes_of(output: Layer, preparation: Preparation) -> list[str]:
-    """Their names in training, or else their numbers."""
+    """The names that its classes had in training, or else their numbers."""
     count = output.shape[0] if output.shape else None
     return preparation.classes.get(output.name) or [str(number) for number in range(max(2, count or 0))]
 
@@ -330,23 +322,23 @@ def inputs_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: No
     if not isinstance(dataset.inputs, Table):
         return Examples(dataset.inputs, {}, dataset.lengths, dataset.is_series)
     schema = Schema.of(preparation)
-    carries = dataset.is_series or (schema.forward_fill and dataset.steps is not None)
+    forward_fill = dataset.is_series or (schema.forward_fill and dataset.steps is not None)
     x = {}
     for layer in graph.inputs:
-        values, filled = encode(dataset, schema.feeding(layer.name), carries, note)
+        values, filled = encode(dataset, schema.feeding(layer.name), forward_fill, note)
         values = shaped(layer, values, 1, str(dataset.path))
         is_whole = takes_tokens(layer) and (values == np.floor(values)).all()
         x[layer.name] = dataset.by_example(layer, values.astype(np.int64) if is_whole else values)
-    is_marked = carries and len(x) == 1
+    is_marked = forward_fill and len(x) == 1
     marks = dataset.by_example(layer, filled.reshape(values.shape)) if is_marked else None
     return Examples(x, {}, dataset.lengths, dataset.is_series, marks)
 
 
-def encode(dataset: Dataset, columns: Sequence[Column], carries: bool, note: Note) -> tuple[Array, Array]:
-    """The (rows, inputs) of a table, and a mask of those that were missing. If it `carries`, that is forward fill."""
+def encode(dataset: Dataset, columns: Sequence[Column], forward_fill: bool, note: Note) -> tuple[Array, Array]:
+    """The (rows, inputs) of a table, and a mask of those that were missing. Those are imputed."""
     table = dataset.table
     width = sum(len(column.inputs) for column in columns)
-    check_memory(18 * len(table) * width, f"the inputs from {table.path}")
+    check_memory(18 * len(table) * width, f"the inputs from {table.path}")  # two copies of a float64 and a mask
     parts = []
     masks = []
     counts = Counter[str]()
@@ -357,10 +349,10 @@ def encode(dataset: Dataset, columns: Sequence[Column], carries: bool, note: Not
         if column.categories is not None and not column.tokens:
             values = values[:, None] == np.arange(len(column.categories))
         elif counts[column.name]:
-            values, is_gap = _imputed(dataset, column, values, carries)
+            values, is_gap = _imputed(dataset, column, values, forward_fill)
         parts.append(values)
         masks += [is_gap] * len(column.inputs)
-    tally(note, f"{FILLED} {columns[0].layer}", counts, partial(_on_filled, columns, carries))
+    tally(note, f"{FILLED} {columns[0].layer}", counts, partial(_filled_note, columns, forward_fill))
     return np.column_stack(parts).astype(float, copy=False), np.array(masks).T
 
 
@@ -372,24 +364,24 @@ def _codes(dataset: Dataset, column: Column, note: Note) -> Array:
     unseen = cells[codes == UNSEEN]
     if column.tokens and len(unseen):
         raise dataset.table.fault(name, unseen[0], "is not known", f"choose from {quoted(*column.categories)}")
-
-    def words(counts: Counter[str]) -> str:
-        found = f"{counted(counts.total(), 'cell')} not seen in training ({quoted(*sorted(counts, key=sort_key))})"
-        return f"the column {quoted(name)} has {found}: no category"
-
-    tally(note, f"categories of {name}", value_counts(unseen), words)
+    tally(note, f"categories of {name}", value_counts(unseen), partial(_unseen_categories_note, name))
     return codes
 
 
-def _imputed(dataset: Dataset, column: Column, values: Array, carries: bool) -> tuple[Array, Array]:
-    """The values, and a mask of those that are no fair target for a forecast."""
+def _unseen_categories_note(column: str, unseen: Counter[str]) -> str:
+    cells = f"{counted(unseen.total(), 'cell')} not seen in training ({quoted(*sorted(unseen, key=sort_key))})"
+    return f"the column {quoted(column)} has {cells}: no category"
+
+
+def _imputed(dataset: Dataset, column: Column, values: Array, forward_fill: bool) -> tuple[Array, Array]:
+    """The values with the missing ones filled, and a mask of those that are no fair target for a forecast."""
     is_gap = np.isnan(values)
     if column.fill is None and not (column.tokens and dataset.is_series):
         hint = "fill it, or delete the row" if column.tokens else "only a model trained on a table can fill it"
         cell = dataset.table.cells(column.name)[int(is_gap.argmax())]
         raise dataset.table.fault(column.name, cell, "is missing", hint)
     starts = np.zeros(1, int) if dataset.steps is None else dataset.steps[:, 0]
-    sources = np.where(is_gap & carries, 0, np.arange(len(values)))
+    sources = np.where(is_gap & forward_fill, 0, np.arange(len(values)))
     sources[starts] = starts  # nothing is carried into a sequence
     filled = values[np.maximum.accumulate(sources)]
     if column.trend and len(known := np.flatnonzero(~is_gap)):
@@ -400,11 +392,11 @@ def _imputed(dataset: Dataset, column: Column, values: Array, carries: bool) -> 
     return np.nan_to_num(filled, nan=column.fill or 0), is_gap
 
 
-def _on_filled(columns: Sequence[Column], carries: bool, filled: Counter[str]) -> str:
-    rules = {column.name: "the value before" if carries else f"{column.fill or 0:g}" for column in columns}
+def _filled_note(columns: Sequence[Column], forward_fill: bool, filled: Counter[str]) -> str:
+    rules = {column.name: "the value before" if forward_fill else f"{column.fill or 0:g}" for column in columns}
     rules |= {column.name: "no category" for column in columns if column.categories and not column.tokens}
     details = "; ".join(f"{count:,} in {quoted(name)} with {rules[name]}" for name, count in (+filled).most_common(8))
-    return f"filled {counted(filled.total(), 'missing cell')}: {details}{'; ...' * (len(+filled) > 8)}"
+    return f"filled {counted(filled.total(), 'missing cell')}: {details}{'; ...' if len(+filled) > 8 else ''}"
 
 
 def filled_counts(ledger: Ledger) -> dict[str, int]:
@@ -414,6 +406,7 @@ def filled_counts(ledger: Ledger) -> dict[str, int]:
 
 
 def targets_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: Note) -> dict[str, Array]:
+    """The one encoding of targets: classes as their numbers (see `codes_of`), and quantities in the output's shape."""
     targets = {}
     for name, array in dataset.targets.items():
         output = graph.layers[name]
@@ -439,12 +432,12 @@ def targets_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: N
         if unseen and labels.dtype.kind == "U" and not has_names:
             message = f"the classes of `{name}` have numbers and no names, so none of them is {quoted(*unseen)}"
             raise ZooError(message, hint=f'number the labels from 0, or set `model.preparation.classes["{name}"]`')
-        tally(note, f"classes of {name}", unseen, _on_unseen)
+        tally(note, f"classes of {name}", unseen, _unseen_classes_note)
         targets[name] = codes
     return targets
 
 
-def _on_unseen(unseen: Counter[str]) -> str:
+def _unseen_classes_note(unseen: Counter[str]) -> str:
     labels = f"{counted(unseen.total(), 'label')} ({quoted(*sorted(unseen, key=sort_key))})"
     return f"no class of the model matches {labels}, which count as wrong"
 
@@ -461,7 +454,7 @@ def _labels_in(output: Layer, array: Array, lead: int, are_classes: bool) -> Arr
     labels = labels.astype(float) if array.dtype.kind == "b" else labels
     fractions = labels[np.isfinite(labels) & (labels != np.floor(labels))]
     if fractions.size and (are_classes or (chooses_class(output) and final != "sigmoid")):
-        hint = "to predict a number, give the output no `softmax`; " * (final == "softmax")
+        hint = "to predict a number, give the output no `softmax`; " if final == "softmax" else ""
         hint += "`--kind COLUMN=category` takes a column's cells as names"
         raise ZooError(f"`{output.name}` chooses a class, but the target {fractions[0]:g} is no class", hint=hint)
     chooses = are_classes or chooses_class(output) or (output.shape or (1,))[0] != 1

@@ -1,21 +1,24 @@
 """What a network's layers are for, as its rules and cells tell: which take targets, choose classes or make examples."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
+from nndsl.errors import ZooError, listing
 from nndsl.graph.activations import has_margin, is_yes_or_no
 from nndsl.graph.expressions import Read
 from nndsl.graph.ir import Graph, Layer
 from nndsl.graph.rules import DEFAULT_RULE, RULES, RuleTraits
 from nndsl.lower.programs import needed_for
 
-VALUES_PER_SLICE = 2**22
+VALUES_PER_SLICE = 2**22  # of all layers together
 ROWS_PER_SLICE = 2**15
+ASSUMED_SIZE = 64  # of an axis that waits for the data
 
 
 def rows_at_once(graph: Graph, steps: int) -> int:
     """How many rows of so many steps to read and run at a time, so that the layers' values stay small."""
-    units = sum(math.prod(size or 64 for size in layer.shape or ()) for layer in graph.layers.values())
+    units = sum(math.prod(size or ASSUMED_SIZE for size in layer.shape or ()) for layer in graph.layers.values())
     return min(ROWS_PER_SLICE, max(1, VALUES_PER_SLICE // (max(1, units) * steps)))
 
 
@@ -42,6 +45,7 @@ def supervised(graph: Graph) -> list[Layer]:
 
 
 def visible(graph: Graph) -> list[str]:
+    """The inputs of the symmetric groups, which both take data and give it back."""
     return [name for group in graph.groups for name in group.visible]
 
 
@@ -50,7 +54,7 @@ def chooses_class(output: Layer) -> bool:
 
 
 def is_map(graph: Graph, layer: Layer) -> bool:
-    """Whether it is a result whose units give their squared distances from the input, so that the least wins."""
+    """Whether it is a Kohonen map or k-means centres: a result whose units give squared distances from the input."""
     return (
         layer in graph.results
         and not any_rule(graph, lambda rule: rule.supervised)
@@ -62,7 +66,7 @@ def is_map(graph: Graph, layer: Layer) -> bool:
 def imitated(graph: Graph) -> dict[str, str]:
     """For each output that makes examples for a critic, the input that gives the critic real ones."""
     found = {}
-    for line in (line for line in graph.train_lines if RULES[line.rule].layer_options):
+    for line in (line for line in graph.train_lines if RULES[line.rule].layer_options):  # the critic's two verdicts
         verdicts = [graph.layer_for(str(line.options[side])) for side in RULES[line.rule].layer_options]
         real, fake = (needed_for(graph, [v.name], ()) - {v.name} if v else set() for v in verdicts)
         given = [layer.name for layer in graph.inputs if layer.name in real - fake]
@@ -73,5 +77,21 @@ def imitated(graph: Graph) -> dict[str, str]:
 
 
 def original(graph: Graph, layer: Layer) -> str:
-    """The layer that this one copies, foresees or imitates; or else itself."""
+    """The layer that this one copies, forecasts or imitates; or else itself."""
     return layer.target.layer if layer.target else imitated(graph).get(layer.name, layer.name)
+
+
+def check_supervised(graph: Graph, hint: str) -> None:
+    if supervised(graph):
+        return
+    if any(output.target for output in graph.outputs):
+        raise ZooError(f"`{graph.name}` takes its targets from its input, and no others", hint=hint)
+    raise ZooError(f"`{graph.name}` learns by {listing(sorted(rules_of(graph)))}, which takes no targets", hint=hint)
+
+
+def only_layer(layers: Sequence[Layer], kind: str, path: Path) -> Layer:
+    if len(layers) != 1:
+        hint = f"use an .npz file with an array for each of {listing(layer.name for layer in layers)}"
+        message = f"{path} can serve one {kind}, and this network has {len(layers)}"
+        raise ZooError(message, hint=hint if layers else None)
+    return layers[0]

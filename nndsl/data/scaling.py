@@ -8,30 +8,32 @@ from pathlib import Path
 import numpy as np
 
 from nndsl.data.notes import Note, tally
-from nndsl.data.preprocessing import Examples, without_padding
+from nndsl.data.preprocessing import Examples, leading_axes, without_padding
 from nndsl.data.roles import original, takes_index, takes_tokens
 from nndsl.graph.activations import saturation_levels, threshold_levels
 from nndsl.graph.expressions import Read
 from nndsl.graph.ir import Graph, Layer
 from nndsl.runtime.inputs.batch import row_slices
+from nndsl.runtime.inputs.pixels import WHITE
 from nndsl.runtime.inputs.preparation import Scaling
 from nndsl.tensor.program import Array
 
-BRIGHTEST = 255.0
-SMALLEST_FLAT_IMAGE = 8 * 8
-FAR, FAR_SHARE, VALUES_SAMPLED = 10, 0.05, 2**17
+SMALLEST_FLAT_IMAGE = 8 * 8  # shorter flat rows are taken for the columns of a table
+FAR = 10  # spreads from the centre of the training data
+FAR_SHARE = 0.05  # of the values: with more that far off, the file is likely in other units, and not merely noisy
+VALUES_SAMPLED = 2**17
 POSITIVE = ("relu", "softplus", "exp")
 
 
 def fitted_scaling(graph: Graph, examples: Examples, classes: set[str]) -> dict[str, Scaling]:
-    """An output that copies, foresees or imitates a layer shares its scaling, which must then suit that output."""
+    """By layer. An output that copies, forecasts or imitates a layer shares its scaling, which must then suit it."""
     found = {}
     for name, array in {**examples.x, **examples.y}.items():
         layer = graph.layers[name]
         if takes_tokens(layer) or takes_index(layer) or name in classes:
             continue
         values = without_padding(layer, array, examples.lengths)
-        values = values.reshape(-1, *array.shape[1 + (layer.per_step and not examples.is_series) :])
+        values = values.reshape(-1, *array.shape[leading_axes(layer, examples.is_series) :])
         copies = [output for output in graph.outputs if output is not layer and original(graph, output) == name]
         copies = [c for c in copies if c.target or math.prod(size or 0 for size in c.shape or ()) == values[0].size]
         ends = saturation_levels(layer.cell) if graph.group_of(name) else None
@@ -46,6 +48,8 @@ def fitted_scaling(graph: Graph, examples: Examples, classes: set[str]) -> dict[
 
 
 def check_units(name: str, scaling: Scaling, values: Array, path: Path, note: Note) -> None:
+    """Notes new values that seem to be in other units than the training data was."""
+
     def on_dark(found: Counter[str]) -> str | None:
         words = f"`{name}` was trained on values from 0 to 255, but none in {path} is above 1"
         return None if found["bright"] else words
@@ -63,7 +67,7 @@ def check_units(name: str, scaling: Scaling, values: Array, path: Path, note: No
 
 
 def spanning(least: Array | float, most: Array | float, ends: tuple[float, float]) -> Scaling:
-    """Takes `least` to the first of the ends, and `most` to the second."""
+    """Min-max scaling: takes `least` to the first of the ends, and `most` to the second."""
     spread = np.where(most == least, 1, np.subtract(most, least) / (ends[1] - ends[0]))
     return Scaling(np.asarray(least - ends[0] * spread), spread)
 
@@ -76,7 +80,7 @@ def _added_input(graph: Graph, output: Layer) -> str | None:
 
 
 def _is_8_bit(scaling: Scaling) -> bool:
-    return scaling.spread.ndim == 0 and float(scaling.spread) == BRIGHTEST
+    return scaling.spread.ndim == 0 and float(scaling.spread) == WHITE
 
 
 def _is_image(values: Array) -> bool:
@@ -85,7 +89,8 @@ def _is_image(values: Array) -> bool:
 
 def _to_levels(values: Array, layer: Layer, ends: tuple[float, float]) -> Scaling | None:
     """For units that settle. Patterns of 0 and 1, or of -1 and +1, suit them as they are."""
-    least, most = float(values.min()), float(values.max())
+    least = float(values.min())
+    most = float(values.max())
     is_pattern = all(((part == least) | (part == most)).all() for part in _parts(values))
     if is_pattern and ({least, most} <= {0, 1} or {least, most} <= {-1, 1}):
         return None
@@ -95,15 +100,17 @@ def _to_levels(values: Array, layer: Layer, ends: tuple[float, float]) -> Scalin
 
 
 def _scaling(values: Array, layer: Layer) -> Scaling | None:
-    """By column; in an image, by channel. A column of 0s and 1s stays as it is."""
+    """Standardises each column or channel, or fits it into a bounded output's range. One of 0s and 1s stays."""
     if values.dtype == np.uint8 and _is_image(values) and values.max() > 1:
-        return Scaling(np.array(0.0), np.array(BRIGHTEST))
-    axes, (least, most) = (0, *range(2, values.ndim)), _extremes(values)
+        return Scaling(np.array(0.0), np.array(float(WHITE)))
+    axes = (0, *range(2, values.ndim))
+    least, most = _extremes(values)
     final = layer.cell.final_function if layer.is_output else None
     if ends := (0, 1) if final == "softmax" else saturation_levels(layer.cell) if layer.is_output else None:
         stays = (least >= ends[0]) & (most <= ends[1])
         within = spanning(least, most, (0, 1) if final == "tanh" else ends)
-        centre, spread = within.centre, within.spread
+        centre = within.centre
+        spread = within.spread
     else:
         stays = np.all([((part == 0) | (part == 1)).all(axes) for part in _parts(values)], 0).reshape(least.shape)
         mean = values.mean(axes, float).reshape(least.shape)
@@ -123,7 +130,7 @@ def _extremes(values: Array) -> tuple[Array, Array]:
 
 
 def for_copy(scaling: Scaling, shape: tuple[int, ...], copy: Layer) -> Scaling:
-    """A copy may be the flat form of its target, or the reverse."""
+    """The scaling in the shape of an output that copies its layer, of which one may be the other's flat form."""
     if copy.shape is None or len(copy.shape) == len(shape) or _is_8_bit(scaling):
         return scaling
     return Scaling(*(np.broadcast_to(part, shape).reshape(copy.sizes) for part in (scaling.centre, scaling.spread)))

@@ -1,6 +1,7 @@
 """The schema of a table: each column's kind, inferred once in training, and how the columns feed the layers.
 
-It is saved in the model as `Preparation.columns`, so that all later data is read the same way.
+It is saved in the model as `Preparation.columns`, so that all later data is read the same way. The thresholds of the
+inference are heuristics, whose effects docs/data.md promises.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from nndsl.data.roles import original, supervised, takes_tokens
 from nndsl.errors import ZooError, listing
 from nndsl.graph.ir import Graph, Layer
 from nndsl.runtime.inputs.batch import LARGEST_COUNT
-from nndsl.runtime.inputs.pixels import PixelDepth
+from nndsl.runtime.inputs.pixels import WHITE, PixelDepth
 from nndsl.runtime.inputs.preparation import Preparation
 from nndsl.runtime.model_file import require
 
@@ -31,14 +32,13 @@ if TYPE_CHECKING:
     from nndsl.data.cells import Cells
 
 KINDS = ("number", "category", "identifier", "time", "text")
-FEW = 20
-"""Up to so many different texts are categories, even if none comes twice."""
-STRAY_SHARE = 0.02
-"""Words among numbers that are rarer than this are slips."""
+FEW = 20  # up to so many distinct texts are categories, even if none comes twice
+STRAY_SHARE = 0.02  # words among numbers that are rarer than this are typing errors, not classes
+FEWEST_CODES = 3  # among many numbers, so many distinct codes make the column one of identifiers
 ZERO_PADDED = re.compile(r"0\d+")
 PADDED_FRACTION = re.compile(r"0\d+\.\d+")
-CODE = re.compile(r"[A-Za-z].*\d.*|\d+[-/ ]?[A-Z]+\d*")
-"""Such as `A/5 21171` or `85123A`."""
+CODE = re.compile(r"[A-Za-z].*\d.*|\d+[-/ ]?[A-Z]+\d*")  # such as `A/5 21171` or `85123A`
+THREE_WORDS = re.compile("(?s).* .* .*")
 POSTCODE = re.compile(r"(.* )?(zip|(zip|post|postal) ?code)")
 SURELY_IDENTIFIER = re.compile(r"(.* )?id|idx|index|row(names?)?|#|(unnamed:?|index level) \d+")
 PERHAPS_IDENTIFIER = re.compile(r".*id|(.* )?(index|no\.?|nr\.?|number)")
@@ -69,7 +69,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Schema:
-    """docs/model-files.md describes each field. The defaults are what files of formats 1 to 4 mean by their silence."""
+    """docs/model-files.md describes each field. The defaults stand in for those that formats 1 to 4 lack."""
 
     columns: Sequence[Column] = ()
     predicted: Sequence[str] = ()
@@ -86,13 +86,17 @@ class Schema:
 
     @classmethod
     def of(cls, preparation: Preparation) -> Schema:
+        stored = preparation.columns or {}
         try:
-            schema = msgspec.convert(preparation.columns or {}, cls)
+            schema = msgspec.convert(stored, cls)
+            known = [schema, *schema.columns, *schema.depths.values()]  # msgspec skips a dataclass's unknown fields
+            given = [stored, *stored.get("columns", ()), *stored.get("depths", {}).values()]
+            require(all(a.keys() <= vars(b).keys() for a, b in zip(given, known, strict=True)), "a field is unknown")
             require(schema.window is None or 1 <= schema.window <= LARGEST_COUNT, "its window has no length")
             require(all(len(ends) == 2 for ends in schema.ranges.values()), "a range does not have two ends")
             require(all(column.categories or not column.tokens for column in schema.columns), "tokens have no names")
             require(set(schema.kinds.values()) <= set(KINDS), "a column is of no known kind")
-        except ValueError as error:
+        except (ValueError, msgspec.ValidationError) as error:
             raise ZooError(f"the model is damaged: its columns cannot be read: {error}") from None
         return schema
 
@@ -113,28 +117,36 @@ class Schema:
         if not graph.layers[source := original(graph, layer)].is_input:
             return []
         titles = [title for column in self.feeding(source) for title in column.inputs]
-        steps = f", {layer.ahead}" * (layer.ahead > 1)
+        steps = f", {layer.ahead}" if layer.ahead > 1 else ""
         return [f"next({title}{steps})" for title in titles] if layer.ahead else titles
+
+
+def trained_depth(preparation: Preparation, layer: str) -> PixelDepth:
+    """The scale of an input's pixels. Older files record only a range, and `Model.fit` only the value of white."""
+    schema = Schema.of(preparation)
+    ends = schema.ranges.get(layer, (0, preparation.whites.get(layer, WHITE)))
+    return schema.depths.get(layer) or PixelDepth.of_values(None, *ends)
 
 
 def infer_kind(name: str, cells: Cells) -> str:
     """One of `KINDS`. A column that should be numbers is called that even if some cell is not, so that it fails."""
     if _has_fractions(cells):
-        return "number" if holds_quantities(name, cells) else "category"
+        return "number" if is_numeric(name, cells) else "category"
     distinct, counts = cells.filled
     if holds_dates(cells):
         return "time"
-    if holds_quantities(name, cells):
-        return "identifier" if _numbers_rows(name, cells) else "number"
-    if len(distinct) <= max(FEW, counts.sum() / 2):
+    if is_numeric(name, cells):
+        return "identifier" if _identifies_rows(name, cells) else "number"
+    if len(distinct) <= max(FEW, counts.sum() / 2):  # each comes twice, on average
         return "category"
-    return "text" if 2 * distinct.matches(re.compile("(?s).* .* .*")).sum() > len(distinct) else "identifier"
+    return "text" if 2 * distinct.matches(THREE_WORDS).sum() > len(distinct) else "identifier"
 
 
-def holds_quantities(name: str, cells: Cells) -> bool:
+def is_numeric(name: str, cells: Cells) -> bool:
     """Whether a column is meant as numbers, and not as names that may have digits in them."""
     if _has_fractions(cells):  # many values such as `08.5` are measurements of a fixed width; a few are codes
-        is_few = cells.is_text and len(cells[: 10 * FEW].coded[0]) <= FEW and len(cells.filled[0]) <= FEW
+        start = cells[: 10 * FEW]  # mostly settles it, without encoding the whole column
+        is_few = cells.is_text and len(start.coded[0]) <= FEW and len(cells.filled[0]) <= FEW
         return not (is_few and len(cells) > FEW and cells.filled[0].matches(PADDED_FRACTION).any())
     distinct, counts = cells.filled
     if POSTCODE.fullmatch(column_key(name)) or (cells.is_text and distinct.matches(ZERO_PADDED).any()):
@@ -149,7 +161,7 @@ def holds_quantities(name: str, cells: Cells) -> bool:
     if (is_number != distinct.matches(DIGITS)).any():  # names have no signs or fractions
         return True
     if len(distinct) > FEW:
-        return bool(distinct[is_word].matches(CODE).sum() < 3)
+        return bool(distinct[is_word].matches(CODE).sum() < FEWEST_CODES)
     return bool(counts[is_word].sum() <= max(1, STRAY_SHARE * counts.sum()))  # else classes such as 0, 1, 2 and `3+`
 
 
@@ -166,7 +178,7 @@ def code_among(cells: Cells) -> str | None:
     return min([*filter(PADDED_FRACTION.fullmatch, texts), *longer], default=None)
 
 
-def _numbers_rows(name: str, cells: Cells) -> bool:
+def _identifies_rows(name: str, cells: Cells) -> bool:
     """Whether whole numbers only tell the rows apart. A network would learn them by heart."""
     distinct, counts = cells.filled
     if cells.numbers is None or len(distinct) < 2 or counts.sum() < len(cells) or cells.numbers.min() < 0:
@@ -183,26 +195,27 @@ def _numbers_rows(name: str, cells: Cells) -> bool:
 
 
 def columns_named_after(layers: Sequence[Layer], names: Sequence[str]) -> dict[str, list[str]]:
-    """For each layer `a`, the columns with names like `a`, `a_0`, `a[0]` or `a.width`: by their numbers, if any."""
+    """For each layer `a`, the columns like `a`, `a_0`, `a[0]` or `a.width`, by number. Empty if a layer has none."""
     patterns = {layer.name: re.compile(rf"{re.escape(column_key(layer.name))}($|[ .:-])") for layer in layers}
     found: dict[str, list[str]] = {layer.name: [] for layer in layers}
     for name in sorted(names, key=lambda name: [int(digits) for digits in re.findall(r"\d{1,18}", name)]):
         if owners := [owner for owner, pattern in patterns.items() if pattern.match(column_key(name))]:
             found[max(owners, key=len)].append(name)
-    return found
+    return found if all(found.values()) else {}
 
 
 def columns_by_layer(layers: Sequence[Layer], names: Sequence[str]) -> dict[str, list[str]]:
     """Shares columns among several inputs, or several outputs: by name if every layer has some, and else in order."""
     if len(layers) == 1:
         return {layers[0].name: list(names)}
-    if all((found := columns_named_after(layers, names)).values()):
+    if found := columns_named_after(layers, names):
         return found
     widths = [1 if len(names) == len(layers) else _width(layer) for layer in layers]
     if sum(widths) != len(names):
         first = layers[0].name
         hint = f"name each column after its layer, as in `{first}` or `{first}_0`, or list them in the layers' order"
-        raise ZooError(f"cannot tell which of {quoted(*names)} belong to which of {listing(found)}", hint=hint)
+        owners = listing(layer.name for layer in layers)
+        raise ZooError(f"cannot tell which of {quoted(*names)} belong to which of {owners}", hint=hint)
     remaining = iter(names)
     return {layer.name: list(islice(remaining, width)) for layer, width in zip(layers, widths, strict=True)}
 

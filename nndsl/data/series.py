@@ -1,12 +1,14 @@
 """The time axis of a table: which columns it is, and its order, repeats and gaps, with or without `--by`.
 
-Every function here takes `groups`, the number of each row's sequence. A table of one series has only 0s there.
+Every function here takes `groups`, the number of each row's sequence. A table of one series has only 0s there. The
+thresholds are heuristics, whose effects docs/data.md promises.
 """
 
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from itertools import zip_longest
 
 import numpy as np
@@ -23,25 +25,30 @@ from nndsl.tensor.program import Array
 SURELY_TIME = re.compile(r"year|yr|date|date ?time|time ?stamp")
 PERHAPS_TIME = re.compile(r"(t|ts|ds|time|step|period|epoch|quarter|month|week|day|hour)( (m?s|sec|min|h|id|no|step))?")
 UNIX_NAME = re.compile(r".*(time|date|stamp|unix|epoch| at$| ts$|^dt$).*")
-UNIX_SECONDS = (1e8, 4e9)
-"""From 1973 to 2096."""
+UNIX_SECONDS = (1e8, 4e9)  # from 1973 to 2096
+SERIAL_DAYS = (20_000, 60_000)  # from 1954 to 2064, as a spreadsheet counts days
 YEARS = (1000, 2200)
 YEAR = re.compile(r"(?<![\d.])(1[89]|20)\d\d(?!\d)")
-CLEAR_MAJORITY = 4
-LONGEST_JUMP = 50
-"""In shortest steps. Numbers that jump further may be fields run together, as `31012024` is, which sort wrongly."""
-SERIAL_DAYS = (20_000, 60_000)
-"""From 1954 to 2064, as a spreadsheet counts days."""
 FINER_PARTS = ("quarter", "month", "week", "day", "hour", "hr", "minute", "second", "time")
-FEWEST_EVEN_STEPS = 20
-"""A column with no telling name is a clock if it keeps one pace for so long."""
-PACE_TOLERANCE = 0.12
-"""Months differ from the usual 31 days by up to a tenth."""
-REGULAR_SHARE = 2 / 3
-MOST_FILLED = 0.25
-"""Beyond this share of missing steps, a network would mostly learn that values stay as they are."""
-ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?)?)?")
+CLEAR_MAJORITY = 4  # falls for each rise: in ordered times, a field falls only where it starts over
+LONGEST_JUMP = 50  # in shortest steps. Numbers that jump further may be packed dates, which sort wrongly: `31012024`
+FEWEST_EVEN_STEPS = 20  # a column with no telling name is a time only if it keeps one pace for so long
+EVEN_TOLERANCE = 0.05  # for such a column: how far rounding may move a step, and the share of steps that may be off
+PACE_TOLERANCE = 0.12  # months differ from the usual 31 days by up to a tenth
+GRID_SHARE = 0.9  # of the steps between unordered times must keep the pace, as only a header vouches for them
+REGULAR_SHARE = 2 / 3  # of the steps must keep the pace, for the longer ones to be gaps and not just uneven
+MOST_FILLED = 0.25  # beyond this share of missing steps, a network would mostly learn that values stay as they are
+ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?)?)?")  # what `datetime64` writes back alike
 SHORTEST_MONTH = np.timedelta64(28, "D")
+
+
+class Evidence(IntEnum):
+    """Why a column may be the time axis, weakest first."""
+
+    EVEN_PACE = 0
+    TIMES_OF_DAY = 1
+    LIKELY_NAME = 2
+    DATES_OR_SURE_NAME = 3
 
 
 @dataclass(frozen=True)
@@ -93,23 +100,26 @@ def _identifier_numbers(table: Table, by: str, matching: str) -> Array:
 
 
 def find_time_axis(table: Table, groups: Array, declared: Sequence[str], others: Collection[str]) -> TimeAxis | None:
-    """Of the `declared` columns if there are any, and else of all but the `others`.
+    """The best of the `declared` columns if there are any, and else of all but the `others`."""
 
-    Dates and telling names go first, then a column that is in order, then the one with the most distinct times.
-    """
+    def merit(candidate: tuple[Evidence, TimeAxis]) -> tuple[Evidence, bool, int]:
+        evidence, axis = candidate
+        known_times = _distinct_count(axis.times, groups) - int(np.isnan(axis.times).sum())
+        return evidence, bool(_direction(axis.times, groups)), known_times
+
     names = declared or [name for name in table.names if name not in others]
     found = [pair for name in names for pair in _candidates(table, name, groups, bool(declared))]
-    found = [(rank, axis) for rank, axis in found if np.nansum(np.abs(_steps(axis.times, groups)))]
+    found = [(evidence, axis) for evidence, axis in found if np.nansum(np.abs(_steps(axis.times, groups)))]
     if not found:
         for name in names if len(table.names) > 1 else ():
             _check_unknown_times(table, name, groups)
         return None
-    _, axis = max(found, key=lambda pair: (pair[0], *_merit(pair[1].times, groups)))
+    _, axis = max(found, key=merit)
     return _with_finer_parts(axis, table, groups, [name for name in table.names if name not in others])
 
 
-def _candidates(table: Table, name: str, groups: Array, is_declared: bool) -> Iterator[tuple[int, TimeAxis]]:
-    """The column as an axis, if it can be one, with a rank that says how surely it is."""
+def _candidates(table: Table, name: str, groups: Array, is_declared: bool) -> Iterator[tuple[Evidence, TimeAxis]]:
+    """The column as an axis, if it can be one, with the evidence that it is."""
     cells = table.cells(name)
     key = column_key(name)
     is_named = is_declared or bool(SURELY_TIME.fullmatch(key))
@@ -117,9 +127,9 @@ def _candidates(table: Table, name: str, groups: Array, is_declared: bool) -> It
     if holds_dates(cells) and (cells.numbers is None or readings_of(cells)):
         axis = _date_axis(table, name, groups)
         if not is_clock(cells.filled[0][0]):
-            yield 3, axis
+            yield Evidence.DATES_OR_SURE_NAME, axis
         elif _direction(times := _unwrapped(axis.times, groups), groups) or is_declared:  # else it is a duration
-            yield 1, replace(axis, times=times, has_dates=False)
+            yield Evidence.TIMES_OF_DAY, replace(axis, times=times, has_dates=False)
     elif cells.numbers is not None and (len(table.names) > 1 or is_declared):
         spaces = np.diff(np.unique(cells.numbers[~np.isnan(cells.numbers)]))
         is_unix = _is_unix(cells.numbers)
@@ -129,18 +139,18 @@ def _candidates(table: Table, name: str, groups: Array, is_declared: bool) -> It
         is_even = _is_even(steps) and (np.median(steps) > 0 or is_unix or _is_within(axis.times, YEARS))
         is_on_the_minute = is_unix and len(spaces) >= FEWEST_EVEN_STEPS and not (spaces % 60).any()
         if is_named or (is_unix and (is_hinted or UNIX_NAME.fullmatch(key))):
-            yield 3, axis
+            yield Evidence.DATES_OR_SURE_NAME, axis
         elif is_hinted and (_direction(axis.times, groups) or _is_grid(table, axis.times, groups)):
-            yield 2, axis
+            yield Evidence.LIKELY_NAME, axis
         elif is_even or (is_on_the_minute and _direction(axis.times, groups)):
-            yield 0, axis
+            yield Evidence.EVEN_PACE, axis
     elif is_declared or (is_hinted and len(table.names) > 1 and cells.is_mostly_numbers):
         stray = next(cell for cell in cells.filled[0] if not cell.replace(".", "").isdigit())
-        raise table.fault(name, stray, "is no date or number", _way_out(name))
+        raise table.fault(name, stray, "is no date or number", _opt_out(name))
 
 
 def _unwrapped(clocks: Array, groups: Array) -> Array:
-    """Times of day that start over, at midnight or each morning, as times that go on. A few may do so by chance."""
+    """Phase unwrapping of times of day that start over each day. Not of a few, which may fit by chance."""
     rows = _known_rows(clocks, groups)
     if _direction(clocks, groups) or len(rows) <= FEWEST_EVEN_STEPS:
         return clocks
@@ -154,8 +164,8 @@ def _date_axis(table: Table, name: str, groups: Array) -> TimeAxis:
     cells = table.cells(name)
     if not (readings := readings_of(cells)):
         if stray := next((cell for cell in cells.filled[0] if not is_date(cell)), None):
-            raise table.fault(name, stray, "is not a date", _way_out(name))
-        raise ZooError(f"the dates in {quoted(name)} of {table.path} are written in several ways", hint=_way_out(name))
+            raise table.fault(name, stray, "is not a date", _opt_out(name))
+        raise ZooError(f"the dates in {quoted(name)} of {table.path} are written in several ways", hint=_opt_out(name))
     times = max(readings, key=lambda times: (bool(_direction(times, groups)), _regularity(_steps(times, groups))))
     return TimeAxis([name], times, True, len(readings) == 1 and bool(re.search(r"\d{4}", cells.filled[0][0])))
 
@@ -171,7 +181,7 @@ def _check_unknown_times(table: Table, name: str, groups: Array) -> None:
     elif is_named or infer_kind(name, cells) == "identifier":
         codes = cells.spread(np.arange(len(cells.filled[0])))
         if is_named and _distinct_count(codes, groups) < len(table) and _separating_column(table, codes, groups):
-            raise _repeated(table, groups, TimeAxis([name], codes))
+            raise _repeat_error(table, groups, TimeAxis([name], codes))
         # Whatever the order of its fields, most steps change only the finest, so most move none the wrong way.
         fields = zip_longest(*(DIGITS.findall(cell[:LONGEST_DATE]) for cell in cells.filled[0]), fillvalue=0)
         steps = np.array([_steps(cells.spread(np.array(list(map(float, field)))), groups) for field in fields])
@@ -218,10 +228,10 @@ def ordered_rows(table: Table, groups: Array, axis: TimeAxis | None, note: Note)
     if axis is None:
         return np.argsort(groups, kind="stable")
     if _distinct_count(axis.times, groups) < len(table):
-        raise _repeated(table, groups, axis)
+        raise _repeat_error(table, groups, axis)
     if (direction := _direction(axis.times, groups)) <= 0:
         if not (direction or (axis.is_sure and not np.isnan(axis.times).any())):
-            hint = f"sort them, oldest first, or tell sequences apart with `--by COLUMN`; {_way_out(axis.names[0])}"
+            hint = f"sort them, oldest first, or tell sequences apart with `--by COLUMN`; {_opt_out(axis.names[0])}"
             raise ZooError(f"the rows of {table.path} are not in the order of {quoted(*axis.names)}", hint=hint)
         note(f"the rows of {table.path} are taken in the order of {quoted(*axis.names)}, oldest first")
     # By its place in the file, a row with no time stays between its neighbours.
@@ -250,9 +260,10 @@ def gaps_before(table: Table, groups: Array, axis: TimeAxis, fill: bool | None, 
         return missing
     missing[1:] = counts.round() - 1
     found = f"{what} skips {counted(int(missing.sum()), 'step')}, first at row {table.row_numbers[missing > 0][0]}"
-    if fill is None and missing.sum() > MOST_FILLED * len(table) and axis.has_dates:
+    are_too_many = fill is None and missing.sum() > MOST_FILLED * len(table)
+    if are_too_many and axis.has_dates:
         raise ZooError(found, hint="give `--gaps fill` to count those as missing values, or `--gaps ignore` not to")
-    if fill is False or (fill is None and missing.sum() > MOST_FILLED * len(table)):  # weeks such as 202452, 202501
+    if fill is False or are_too_many:  # weeks such as 202452, 202501
         note(f"{found}; each row is taken as one step")
         return 0 * missing
     note(f"{found}; they count as missing values, unless you give `--gaps ignore`")
@@ -265,7 +276,7 @@ def _is_working_days(axis: TimeAxis, steps: Array) -> bool:
 
 
 def _known_rows(times: Array, groups: Array) -> Array:
-    """Those with a time, one sequence after another."""
+    """The rows that have a time, one sequence after another."""
     rows = np.flatnonzero(~np.isnan(times))
     return rows[np.argsort(groups[rows], kind="stable")]
 
@@ -293,19 +304,15 @@ def _distinct_count(times: Array, groups: Array) -> int:
     return len(times) - len(_repeats(times, groups))
 
 
-def _merit(times: Array, groups: Array) -> tuple[bool, int]:
-    return bool(_direction(times, groups)), _distinct_count(times, groups) - int(np.isnan(times).sum())
-
-
-def _regularity(steps: Array) -> float:
+def _regularity(steps: Array, tolerance: float = PACE_TOLERANCE) -> float:
     """The share of the steps that keep the usual pace."""
-    return float(np.isclose(steps, np.median(steps), rtol=PACE_TOLERANCE, atol=0).mean()) if len(steps) else 0.0
+    return float(np.isclose(steps, np.median(steps), rtol=tolerance, atol=0).mean()) if len(steps) else 0.0
 
 
 def _is_even(steps: Array) -> bool:
     """Whether all steps go one way, and nearly all are of one size, but for rounding."""
     usual = np.median(steps) if len(steps) >= FEWEST_EVEN_STEPS else 0
-    return bool(usual and (steps * usual > 0).all() and np.isclose(steps, usual, rtol=0.05, atol=0).mean() > 0.95)
+    return bool(usual and (steps * usual > 0).all() and _regularity(steps, EVEN_TOLERANCE) > 1 - EVEN_TOLERANCE)
 
 
 def _is_unix(times: Array) -> bool:
@@ -321,11 +328,11 @@ def _is_grid(table: Table, times: Array, groups: Array) -> bool:
     """Whether unordered times are evenly spaced, and each comes once, or once for each value of some other column."""
     steps = np.diff(np.unique(times[~np.isnan(times)]))
     is_once = _distinct_count(times, groups) == len(table)
-    return _regularity(steps) > 0.9 and (is_once or _separating_column(table, times, groups) is not None)
+    return _regularity(steps) > GRID_SHARE and (is_once or _separating_column(table, times, groups) is not None)
 
 
 def _separating_column(table: Table, times: Array, groups: Array) -> str | None:
-    """One that names a few sequences, in none of which a time repeats."""
+    """A column that names a few sequences, in none of which a time repeats."""
     most = 2 * len(table) / _distinct_count(times, groups)
     for name, cells in zip(table.names, table.columns, strict=True):
         ids, codes = cells.coded
@@ -334,7 +341,7 @@ def _separating_column(table: Table, times: Array, groups: Array) -> str | None:
     return None
 
 
-def _repeated(table: Table, groups: Array, axis: TimeAxis) -> ZooError:
+def _repeat_error(table: Table, groups: Array, axis: TimeAxis) -> ZooError:
     first, second = _repeats(axis.times, groups)[0]
     time = " ".join(table.cells(name)[int(first)] for name in axis.names)
     rows = f"rows {table.row_numbers[first]} and {table.row_numbers[second]}"
@@ -342,10 +349,10 @@ def _repeated(table: Table, groups: Array, axis: TimeAxis) -> ZooError:
     by = _separating_column(table, axis.times, groups) or ("COLUMN" if groups.any() else "COLUMN,COLUMN")
     remedy = f"add {quoted(by)} to `--by`, after a comma" if groups.any() else f"give `--by {by}`"
     hint = f"a sequence has one row for each time: to tell sequences apart, {remedy}"
-    return ZooError(message, hint=f"{hint}; {_way_out(axis.names[0])}")
+    return ZooError(message, hint=f"{hint}; {_opt_out(axis.names[0])}")
 
 
-def _way_out(name: str) -> str:
+def _opt_out(name: str) -> str:
     return f"with `--kind {name}=identifier` the rows are taken as they come"
 
 
@@ -374,7 +381,7 @@ def _later_dates(dates: Array, rows: Array, steps: int) -> Array | None:
 
 
 def _later(times: Array, rows: Array, steps: int) -> Array | None:
-    """`rows` are the places of the times, counted from the last row."""
+    """Extrapolates evenly spaced times, or gives None. `rows` are their positions relative to the last row."""
     if len(times) < 2 or times[1] <= times[0]:
         return None
     pace = (times[1] - times[0]) // (rows[1] - rows[0])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,7 +12,7 @@ import numpy as np
 
 from nndsl.data.names import column_key
 from nndsl.data.notes import quoted
-from nndsl.data.numerals import GROUPED, is_number, number_in
+from nndsl.data.numerals import AMBIGUOUS, is_number, number_in
 from nndsl.errors import ZooError, suggestion
 from nndsl.tensor.program import Array
 
@@ -21,8 +20,7 @@ if TYPE_CHECKING:
     from nndsl.data.cells import Cells
 
 CELLS_IN_CHUNK = 2**17
-FEWEST_ROWS_IN_CHUNK = 200
-"""The first chunk decides a file's layout, so it must be a fair sample."""
+FEWEST_ROWS_IN_CHUNK = 200  # the first chunk decides a file's layout, so it must be a fair sample
 MARK_NAMES = {".": "point", ",": "comma"}
 
 
@@ -53,7 +51,7 @@ class Table:
         return column_key(name) in self._places
 
     def find(self, name: str) -> int:
-        """The place of a column, whose name may be spelled another way."""
+        """The index of a column, whose name may be spelled another way."""
         places = self._places.get(column_key(name), [])
         if len(places) > 1:
             raise ZooError(f"{self.path} has {len(places)} columns called {quoted(name)}", hint="rename them")
@@ -104,7 +102,7 @@ class Table:
         """A column as floats, with NaN for a missing cell. A cell that could be read in two ways is an error."""
         cells = self.cells(name)
         if cells.numbers is None:
-            stray = next(cell for cell in cells.filled[0] if not (is_number(cell) and math.isfinite(number_in(cell))))
+            stray = next(cell for cell in cells.filled[0] if not (is_number(cell) and np.isfinite(number_in(cell))))
             hint = "write a plain number with no unit or grouping, or name what means no value with `--missing`"
             hint += "; `--kind COLUMN=category` reads a column as names, and `--ignore` leaves it out"
             raise self.fault(name, stray, "is not a number", hint)
@@ -113,6 +111,7 @@ class Table:
         return cells.numbers
 
     def _check_decimal_marks(self, name: str, cells: Cells) -> None:
+        """A column has one decimal mark: that which its own numbers prove, or else the table's."""
         content = cells.content
         if not (marks := [mark for mark in ".," if mark.encode() in content]):
             return
@@ -120,7 +119,7 @@ class Table:
             self.marks[name] = max(cells.proven_marks, key=lambda mark: content.count(mark.encode()))
         mark = self.marks.get(name) or self._usual_mark
         for cell in (cell for other in marks if other != mark for cell in cells.numbers_with(other)[:1]):
-            doubt = "may have a decimal mark or a thousands mark" if GROUPED.fullmatch(cell) else None
+            doubt = "may have a decimal mark or a thousands mark" if AMBIGUOUS.fullmatch(cell) else None
             cause = doubt or f"is among numbers that have a decimal {MARK_NAMES[mark or '.']}"
             raise self.fault(name, cell, cause, "write all numbers with one decimal mark, and no thousands mark")
 

@@ -11,27 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.data import windows
+from nndsl.data import preprocessing, windows
 from nndsl.data.dataset import DataOptions, Dataset, LoadContext
 from nndsl.data.loading import load
 from nndsl.data.metrics import Accuracy, Deviation, Score, scores
 from nndsl.data.names import UNSEEN
 from nndsl.data.notes import Note, quoted
 from nndsl.data.prediction import predict
-from nndsl.data.preprocessing import (
-    Examples,
-    examples_of,
-    fit_classes,
-    fit_columns,
-    has_targets,
-    input_columns,
-    leading_axes,
-    settle_columns,
-    units_for,
-    within_lengths,
-    without_padding,
-    without_unknown_characters,
-)
+from nndsl.data.preprocessing import Examples, examples_of, has_targets, leading_axes, within_lengths, without_padding
 from nndsl.data.protocol import ModelLike
 from nndsl.data.roles import any_rule, supervised, takes_tokens, visible
 from nndsl.data.scaling import fitted_scaling
@@ -55,12 +42,12 @@ from nndsl.training.targets import are_quantities, class_targets, decided, follo
 class Material:
     """A file's content, and how it is to be used. It pickles, and training does not change it.
 
-    If it `is_further`, it is for a model that has been trained, and is read as that model's first data was.
+    With `is_fine_tuning`, it is for a model that has been trained, and is read as that model's first data was.
     """
 
     dataset: Dataset
     options: DataOptions
-    is_further: bool = False
+    is_fine_tuning: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,6 +80,7 @@ def read_material(graph: Graph, arguments: Any, note: Note, trained: Preparation
 
 
 def check_options(graph: Graph, dataset: Dataset, options: DataOptions) -> None:
+    """Refuses options that do not suit this network or this data."""
     is_table = isinstance(dataset.inputs, Table)
     if missing := [output.name for output in supervised(graph) if output.name not in dataset.targets]:
         hint = "give `--predict COLUMN` or `--labels FILE`" if is_table else "give `--labels FILE`"
@@ -116,10 +104,11 @@ def check_options(graph: Graph, dataset: Dataset, options: DataOptions) -> None:
 
 def run_trial(model: ModelLike, material: Material, note: Note, **keywords: Any) -> Trial:
     """Trains the model, with these keywords of `Model.fit`. A `holdout` among them may be a dataset."""
-    if not material.is_further:
+    if not material.is_fine_tuning:
         model.unsize()
     _decide_outputs(model, material.dataset, material.options, note)
-    parts = (prepare_again if material.is_further else prepare)(model, material.dataset, material.options, note)
+    prepared = _prepare_fine_tuning if material.is_fine_tuning else prepare
+    parts = prepared(model, material.dataset, material.options, note)
     if isinstance(held := keywords.get("holdout"), Dataset):
         examples = examples_of(held, model.spec.graph, model.preparation, note)
         keywords["holdout"] = (examples.x, _targets(model, examples), examples.lengths)
@@ -153,9 +142,8 @@ def _decide_outputs(model: ModelLike, dataset: Dataset, options: DataOptions, no
         if is_whole and quantity and not is_declared:
             note(f"{name} is taken as a quantity; `--classes` takes its values as classes")
         elif is_whole and not quantity and len(np.unique(targets[np.isfinite(targets)])) > 2:
-            note(
-                f"the values of {name} are taken as classes; `-D {model.spec.undecided[0]}=linear` predicts a quantity"
-            )
+            option = f"`-D {model.spec.undecided[0]}=linear`"
+            note(f"the values of {name} are taken as classes; {option} predicts a quantity")
         model.spec = decided(model.spec, quantity)
 
 
@@ -169,50 +157,53 @@ def _numeric_inputs(dataset: Dataset) -> list[Array]:
 
 def prepare(model: ModelLike, dataset: Dataset, options: DataOptions, note: Note) -> Split:
     """Fills in `model.preparation`, and the sizes that the spec leaves to the data."""
-    graph, preparation = model.spec.graph, model.preparation
+    graph = model.spec.graph
+    preparation = model.preparation
     check_options(graph, dataset, options)
     rows = _usable_rows(graph, dataset, note)
-    names = input_columns(graph, dataset, options, note) if isinstance(dataset.inputs, Table) else []
+    names = preprocessing.input_columns(graph, dataset, options, note) if isinstance(dataset.inputs, Table) else []
     raw = _raw_columns(dataset, names, options.holdout)
-    in_order = dataset.is_series or options.in_order
-    rows, held = split(raw, options.holdout, model.seed, in_order=in_order, among=rows)
-    columns = fit_columns(graph, dataset, names, rows, note) if names else []
+    rows, held = split(raw, options.holdout, model.seed, in_order=dataset.is_series or options.in_order, among=rows)
+    columns = preprocessing.fit_columns(graph, dataset, names, rows, note) if names else []
     if dataset.places is not None and windows.only_forecasts(graph):
         columns = windows.with_trends(columns, dataset, rows, options.trend, note)
     usual = windows.usual_window(columns)
     if isinstance(text := dataset.inputs, str):
-        preparation.vocabulary, usual = _vocabulary(graph.inputs[0], text[: len(rows)]), windows.TEXT_WINDOW
-        dataset = without_unknown_characters(dataset, preparation.vocabulary, note)
+        usual = windows.TEXT_WINDOW
+        preparation.vocabulary = _vocabulary(graph.inputs[0], text[: len(rows)])
+        dataset = preprocessing.without_unknown_characters(dataset, preparation.vocabulary, note)
     window = windows.window_for(graph, len(rows), usual, options.window) if dataset.is_series else None
     schema = replace(dataset.schema, columns=columns, window=window, forward_fill=graph.sequential)
     schema.save_in(preparation)
     preparation.matching = dataset.matching
-    preparation.classes = fit_classes(graph, dataset, options, rows, note)
+    preparation.classes = preprocessing.fit_classes(graph, dataset, options, rows, note)
     examples = examples_of(dataset, graph, preparation, note)
     _check_finite(graph, examples, dataset)
     training = examples.kept(rows)
     _bind_shapes(model, examples)
-    parts = _parted(model, examples, training, rows, held, window, note)
+    parts = _split(model, examples, training, rows, held, window, note)
     if any(column.trend for column in columns):
         windows.follow_trend(model, training, columns)
     else:  # only a series keeps its rows with no target
         known = {name: y[~np.isnan(y).reshape(len(y), -1).any(1)] if window else y for name, y in training.y.items()}
         preparation.scaling = fitted_scaling(model.spec.graph, replace(training, y=known), set(preparation.classes))
     if window is None:
-        _with_looks(schema, model, dataset, training).save_in(preparation)
+        _with_value_ranges(schema, model, dataset, training).save_in(preparation)
     return parts
 
 
-def prepare_again(model: ModelLike, dataset: Dataset, options: DataOptions, note: Note) -> Split:
+def _prepare_fine_tuning(model: ModelLike, dataset: Dataset, options: DataOptions, note: Note) -> Split:
     """For a model that has its weights. They were learned with its columns, classes and scaling, so those stay."""
-    graph, preparation = model.spec.graph, model.preparation
+    graph = model.spec.graph
+    preparation = model.preparation
     check_options(graph, dataset, options)
-    settle_columns(graph, dataset, options, preparation, note)
+    preprocessing.settle_columns(graph, dataset, options, preparation, note)
     schema = Schema.of(preparation)
-    dataset = without_unknown_characters(dataset, preparation.vocabulary, note)
+    dataset = preprocessing.without_unknown_characters(dataset, preparation.vocabulary, note)
     words = {name: y for name, y in dataset.targets.items() if y.dtype.kind == "U" and name not in preparation.classes}
     if words:  # a model that was fitted on numbers has no names for its classes yet
-        preparation.classes |= fit_classes(graph, replace(dataset, targets=words), options, slice(None), note)
+        named = replace(dataset, targets=words)
+        preparation.classes |= preprocessing.fit_classes(graph, named, options, slice(None), note)
         note(f"the classes of this model had no names, and are now {quoted(*preparation.classes.get(min(words), ()))}")
     examples = examples_of(dataset, graph, preparation, note)
     _check_finite(graph, examples, dataset)
@@ -228,12 +219,13 @@ def prepare_again(model: ModelLike, dataset: Dataset, options: DataOptions, note
     usual = schema.window or windows.SERIES_WINDOW
     window = windows.window_for(graph, len(rows), usual, None) if dataset.is_series else None
     replace(schema, window=schema.window or window).save_in(preparation)
-    return _parted(model, examples, examples.kept(rows), rows, held, window, note)
+    return _split(model, examples, examples.kept(rows), rows, held, window, note)
 
 
-def _parted(
+def _split(
     model: ModelLike, examples: Examples, training: Examples, rows: Array, held: Array, window: int | None, note: Note
 ) -> Split:
+    """Cuts the training part into windows where that is needed, and takes the `held` rows."""
     graph = model.spec.graph
     if window is None:
         schema = Schema.of(model.preparation)
@@ -265,7 +257,7 @@ def _has_known_classes(model: ModelLike, examples: Examples) -> Array:
 
 
 def _usable_rows(graph: Graph, dataset: Dataset, note: Note) -> Array:
-    """The numbers of those that have a target; of a series, all."""
+    """The indices of the rows that have a target; of a series, of all."""
     rows = np.arange(len(dataset))
     if dataset.is_series:
         return rows
@@ -308,13 +300,14 @@ def _check_finite(graph: Graph, examples: Examples, dataset: Dataset) -> None:
 
 
 def _bind_shapes(model: ModelLike, examples: Examples) -> None:
-    preparation, shapes = model.preparation, dict[str, tuple[int, ...]]()
+    preparation = model.preparation
+    shapes: dict[str, tuple[int, ...]] = {}
     for name, array in {**examples.x, **examples.y}.items():
         layer = model.spec.graph.layers[name]
         if layer.shape is not None:
             continue
         if name in preparation.classes:
-            shapes[name] = (units_for(layer, len(preparation.classes[name])),)
+            shapes[name] = (preprocessing.units_for(layer, len(preparation.classes[name])),)
         elif takes_tokens(layer) and (tokens := preparation.vocabulary or Schema.of(preparation).states(name)):
             shapes[name] = (len(tokens),)
         else:
@@ -322,10 +315,10 @@ def _bind_shapes(model: ModelLike, examples: Examples) -> None:
     model.bind_shapes(shapes)
 
 
-def _with_looks(schema: Schema, model: ModelLike, dataset: Dataset, training: Examples) -> Schema:
-    """With what it takes to give examples back as they came: their range, and the shape of flattened images."""
-    layers, classes = model.spec.graph.layers, model.preparation.classes
-    arrays = {name: array for name, array in {**training.x, **training.y}.items() if name not in classes}
+def _with_value_ranges(schema: Schema, model: ModelLike, dataset: Dataset, training: Examples) -> Schema:
+    """Adds what it takes to read and draw images: each layer's range, its shape before flattening, and its depth."""
+    layers = model.spec.graph.layers
+    arrays = {name: x for name, x in {**training.x, **training.y}.items() if name not in model.preparation.classes}
     arrays = {name: x for name, x in arrays.items() if not (layers[name].per_step or takes_tokens(layers[name]))}
     in_file = {**dataset.row_shapes, **{name: y.shape[1:] for name, y in dataset.targets.items()}}
     ranges = {name: [float(array.min()), float(array.max())] for name, array in arrays.items()}
@@ -338,26 +331,25 @@ def _with_looks(schema: Schema, model: ModelLike, dataset: Dataset, training: Ex
 def _fit(model: ModelLike, parts: Split, note: Note, **options: Any) -> History:
     graph = model.spec.graph
     examples = parts.training
-    preparation = model.preparation
-    scaling = preparation.scaling
+    scaling = model.preparation.scaling
     holdout = options.pop("holdout", None)
-    if held := _scored_each_epoch(model, parts):
-        is_forecast = parts.holdout and parts.holdout.is_series and not preparation.vocabulary
+    if held := _holdout_for_epochs(model, parts):
+        is_forecast = parts.holdout and parts.holdout.is_series and not model.preparation.vocabulary
         score = partial(_series_score, model, parts) if is_forecast else None
         holdout = ReservedHoldout((held.x, _targets(model, held), held.lengths), score)
     stores_patterns = any_rule(graph, lambda rule: rule.trains == "symmetric" and rule.empty_weight is not None)
     if patterns := _patterns(model, examples.x, note) if stores_patterns else {}:
         model.seen.add(graph, examples.x, examples.y, examples.lengths)  # `fit` only sees the rounded ones
-    # Patterns must meet their two levels exactly, which a way through the scaling and back would not.
-    preparation.scaling = {name: found for name, found in scaling.items() if name not in patterns}
+    # Patterns must meet their two levels exactly, which a round trip through the scaling would not.
+    model.preparation.scaling = {name: found for name, found in scaling.items() if name not in patterns}
     try:
         x = {**examples.x, **patterns}
         return model.fit(x, _targets(model, examples), examples.lengths, holdout=holdout, **options)
     finally:
-        preparation.scaling = scaling
+        model.preparation.scaling = scaling
 
 
-def _scored_each_epoch(model: ModelLike, parts: Split) -> Examples | None:
+def _holdout_for_epochs(model: ModelLike, parts: Split) -> Examples | None:
     """The holdout, if a rule has both epochs and targets. A series comes in windows, as for the training loss."""
     graph = model.spec.graph
     held = parts.holdout
@@ -387,7 +379,7 @@ def _series_score(model: ModelLike, parts: Split) -> float | None:
 
 
 def _targets(model: ModelLike, examples: Examples) -> dict[str, Array] | None:
-    """Classes are numbers with no axis of units, whether or not the model has names for them."""
+    """The `y` for `fit`. Classes are numbers with no axis of units, whether or not the model has names for them."""
     targets = dict(examples.y)
     for name, y in examples.y.items():
         output = model.spec.graph.layers[name]
@@ -398,7 +390,8 @@ def _targets(model: ModelLike, examples: Examples) -> dict[str, Array] | None:
 
 def _patterns(model: ModelLike, x: Mapping[str, Array], note: Note) -> dict[str, Array]:
     """The data of the visible layers that are scaled, each value at the nearer of its unit's two levels."""
-    graph, patterns = model.spec.graph, {}
+    graph = model.spec.graph
+    patterns = {}
     for name in visible(graph):
         if (scaling := model.preparation.scaling.get(name)) and (ends := saturation_levels(graph.layers[name].cell)):
             scaled = scaling.applied(x[name], np.dtype(np.float32))

@@ -1,6 +1,7 @@
 """Turns one long series into what a network over time learns from: windows, and deviations from a moving level.
 
-A network cannot foresee levels that it has never seen, so a column that trends is measured from its recent mean.
+A network cannot forecast levels that it has never seen, so a column that trends is measured from its recent mean.
+The lengths and thresholds are heuristics, which docs/data.md promises.
 """
 
 from collections.abc import Sequence
@@ -23,15 +24,16 @@ from nndsl.runtime.inputs.batch import LARGEST_COUNT, Batch
 from nndsl.runtime.inputs.preparation import Scaling
 from nndsl.tensor.program import Array, Extents
 
-TEXT_WINDOW, SERIES_WINDOW, TREND_WINDOW, LONG_WINDOW = 64, 32, 64, 10_000
-ENOUGH_WINDOWS = 1000
-RECENT_STEPS = 32
-FEWEST_STEPS = 20
+TEXT_WINDOW = 64
+SERIES_WINDOW = 32
+TREND_WINDOW = 64  # twice the span of the moving average, which starts afresh in each window
+LONG_WINDOW = 10_000  # for a rule that takes the series whole
+ENOUGH_WINDOWS = 1000  # windows overlap until there are about so many, or an epoch would have too few updates
+RECENT_STEPS = 32  # the longest span of the moving average
+FEWEST_STEPS = 20  # in which to look for a trend
 MOST_PARTS = 8
-LEVEL_SHARE = 0.05
-"""Of the variance, which the means of a few long parts must explain. Those of noise explain about 1 / their length."""
-RECENT_SHARE = 0.25
-"""Or which the mean of the recent steps must, as in a long series that drifts and comes back."""
+LEVEL_SHARE = 0.05  # of the variance, that the means of a few long parts must explain; of noise, 1 / their length
+RECENT_SHARE = 0.25  # or that the mean of the recent steps must, as in a long series that drifts and comes back
 
 
 def steps_ahead(graph: Graph) -> int:
@@ -53,11 +55,13 @@ def usual_window(columns: Sequence[Column]) -> int:
 
 
 def window_for(graph: Graph, steps: int, usual: int, chosen: int | None) -> int:
-    ahead, unused = steps_ahead(graph), washout(graph)
+    """The length that was `chosen` with `--window`, or else the `usual` one, fitted to a series of so many steps."""
+    ahead = steps_ahead(graph)
+    unused = washout(graph)
     least = ahead + unused + 1
     usual = min(LONG_WINDOW + least, steps) if takes_whole_series(graph) else min(usual + least - 1, steps // 4)
     window = chosen or max(least, usual)
-    needs = f"this network looks {ahead} ahead" + f" and has a washout of {unused:,}" * bool(unused)
+    needs = f"this network looks {ahead} ahead" + (f" and has a washout of {unused:,}" if unused else "")
     if window < least:
         raise ZooError(f"`--window` must be at least {least}, as {needs}")
     if window > steps:
@@ -67,10 +71,11 @@ def window_for(graph: Graph, steps: int, usual: int, chosen: int | None) -> int:
 
 
 def training_windows(examples: Examples, graph: Graph, window: int, note: Note) -> Examples:
-    """Of a series, or of sequences with no targets. Every step is in some window; if they are few, they overlap."""
+    """Cuts a series, or sequences with no targets. Every step is in some window; if they are few, they overlap."""
     if takes_whole_series(graph):
         return _tiles(examples, graph, window, note)
-    series, lengths = examples, np.array([len(examples)])
+    series = examples
+    lengths = np.array([len(examples)])
     if not examples.is_series:  # end to end
         ((name, values),) = examples.x.items()
         lengths = np.full(len(values), values.shape[1]) if examples.lengths is None else examples.lengths
@@ -79,7 +84,8 @@ def training_windows(examples: Examples, graph: Graph, window: int, note: Note) 
     if all(output.per_step for output in graph.outputs):
         stride = int(np.clip(len(series) // ENOUGH_WINDOWS, 1, window - steps_ahead(graph) - washout(graph)))
         ends = [np.union1d(steps[window - 1 :: stride], steps[-1]) for steps in ends]
-    starts, last = np.repeat(lengths.cumsum() - lengths, list(map(len, ends))), np.concatenate(ends)
+    starts = np.repeat(lengths.cumsum() - lengths, list(map(len, ends)))
+    last = np.concatenate(ends)
     windows = _windows(series, graph, starts + last, np.minimum(last + 1, window), window)
     if not len(complete := np.flatnonzero(has_targets(graph, windows))):
         raise ZooError("every window has a step with no target", hint="fill them in, or choose a smaller `--window`")
@@ -90,7 +96,8 @@ def training_windows(examples: Examples, graph: Graph, window: int, note: Note) 
 
 def _tiles(series: Examples, graph: Graph, window: int, note: Note) -> Examples:
     """Windows in which each step that has a target is learned from exactly once, and no other is."""
-    ahead, unused = steps_ahead(graph), washout(graph)
+    ahead = steps_ahead(graph)
+    unused = washout(graph)
     usable = has_targets(graph, series)
     if series.filled is not None and any_rule(graph, lambda rule: rule.empty_weight is not None):
         usable &= ~(series.filled | np.pad(series.filled[ahead:], (0, ahead)))
@@ -159,7 +166,7 @@ def _has_trend(values: Array) -> bool:
 
 
 def _recent_steps(length: int) -> int:
-    """Enough to average noise away: from single changes, a forecast that feeds itself soon drifts off."""
+    """The span of the moving average. With mere differences, noise soon makes a recursive forecast drift off."""
     return min(RECENT_STEPS, length // 8)
 
 
@@ -168,10 +175,10 @@ def follow_trend(model: ModelLike, series: Examples, columns: Sequence[Column]) 
     graph = model.spec.graph
     ((name, values),) = series.x.items()
     batch = values[None] if series.is_series else values
-    sizes, layer = batch.shape[2:], graph.layers[name]
+    sizes = batch.shape[2:]
     steps = tuple(column.trend or 0 for column in columns for _ in column.inputs)
     follows = np.reshape(steps, sizes) > 0
-    middle = without_padding(layer, batch, series.lengths).reshape(-1, *sizes).mean(0)
+    middle = without_padding(graph.layers[name], batch, series.lengths).reshape(-1, *sizes).mean(0)
     batch = batch[:, -LARGEST_COUNT:]
     measure = model.engine.compile(deviations(sizes, Trend(steps, (0.0,) * len(steps))))
     (measured,) = measure.run(Batch(Extents(batch.shape[1], len(batch)), {SERIES: batch - middle}), {})

@@ -14,7 +14,7 @@ import pytest
 from cli.printed import TO_MODEL
 
 import nndsl
-from nndsl.data import mapped, prediction, roles, table, training
+from nndsl.data import prediction, roles, table, training
 from nndsl.data.readers import arrays, text
 
 ROWS = 400
@@ -167,7 +167,7 @@ def test_ten_times_the_rows_take_no_more_memory(trained, nndsl_says, monkeypatch
 
 
 def test_training_on_a_large_npy_makes_no_copy_of_it(nndsl_says, monkeypatch):
-    monkeypatch.setattr(mapped, "MOST_COPIED", 2**14)
+    monkeypatch.setattr(arrays, "MOST_COPIED", 2**14)
     monkeypatch.setattr("nndsl.runtime.inputs.batch.VALUES_CHECKED_AT_ONCE", 2**14)
     Path("a.zoo").write_text(CLASSIFIER)
     np.save("x.npy", x := RANDOM.normal(5, 2, (8000, 500)).astype(np.float32))

@@ -13,7 +13,8 @@ from nndsl.data.loading import load
 from nndsl.data.names import distinct_names
 from nndsl.data.preprocessing import encode, fit_columns, input_columns
 from nndsl.data.readers.tables import read_table
-from nndsl.data.schema import Column
+from nndsl.data.schema import Column, Schema
+from nndsl.runtime.inputs.preparation import Preparation
 
 ROWS = nndsl.parse("network N { x: input -> y: output }").compile("reference").spec.graph
 STEPS = nndsl.parse("network N { x: input -> h: gru[2] -> y: output(target=next(x)) }").compile("reference").spec.graph
@@ -236,3 +237,9 @@ def test_a_series_is_taken_oldest_first(dataset_of, notes, name, dates, order):
     dataset = dataset_of(lines(f"a,{name}", rows[::order]), STEPS)
     assert dataset.table.numbers("a").tolist() == [0.5, 2.5, 1.5]
     assert any("oldest first" in note for note in notes) == (order < 0)
+
+
+@pytest.mark.parametrize("stored", [{"columns": [{"name": "a", "unit": "g"}]}, {"depths": {"x": {"black": 0}}}])
+def test_a_schema_with_an_unknown_field_is_refused(stored):
+    with pytest.raises(ZooError, match="its columns cannot be read: a field is unknown"):
+        Schema.of(Preparation(columns=stored))

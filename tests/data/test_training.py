@@ -9,7 +9,7 @@ import nndsl
 from nndsl.data import prediction, roles
 from nndsl.data.dataset import DataOptions, Dataset
 from nndsl.data.metrics import scores
-from nndsl.data.notes import unsaid
+from nndsl.data.notes import discard
 from nndsl.data.training import prepare
 
 FORECAST = "x: input -> h: gru[3] -> y: output(target=next(x))"
@@ -21,7 +21,7 @@ def prepared(body, x, y=None, lengths=None, is_series=False, **options):
     dataset = Dataset(
         Path("data"), x if isinstance(x, str) else {"x": x}, is_series, {} if y is None else {"y": y}, lengths
     )
-    return model, prepare(model, dataset, DataOptions(**options), unsaid)
+    return model, prepare(model, dataset, DataOptions(**options), discard)
 
 
 def test_scaling_comes_from_the_training_rows_alone():

@@ -6,6 +6,7 @@ import math
 import os
 import struct
 import sys
+import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -19,10 +20,14 @@ from nndsl.data.readers.sources import format_of, undamaged
 from nndsl.errors import ZooError
 from nndsl.files import explained
 from nndsl.memory import check_memory
+from nndsl.runtime.inputs.batch import row_slices
 from nndsl.tensor.program import Array
 
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-PIECE, SMALL, LONGEST_HEADER = 2**24, 2**16, 2**16
+BYTES_AT_A_TIME = 2**24
+LONGEST_HEADER = 2**16  # bytes
+SMALL = 2**16  # an array of up to so many values is simply read, neither mapped nor streamed
+MOST_COPIED = 2**22  # values, from a map into memory
 
 
 @dataclass(frozen=True)
@@ -42,22 +47,23 @@ class _Stored:
     def whole(self) -> Array:
         if self.is_fortran:
             return replace(self, shape=self.shape[::-1], is_fortran=False).whole().T
-        if self._maps():
+        if self._is_mappable():
             return np.memmap(self.file, self.dtype, "r", self.file.tell(), self.shape)
-        return self.taken(self.shape, is_last=True)
+        return self.read(self.shape, is_last=True)
 
-    def _maps(self) -> bool:
+    def _is_mappable(self) -> bool:
         """Whether it is large, and lies in its file just as it would in memory."""
         if not (isinstance(self.file, io.BufferedReader) and self.dtype.isnative and self.dtype.kind not in "US"):
             return False
         left = os.fstat(self.file.fileno()).st_size - self.file.tell()
         return math.prod(self.shape) > SMALL and left == math.prod(self.shape) * self.dtype.itemsize
 
-    def taken(self, shape: tuple[int, ...], is_last: bool) -> Array:
+    def read(self, shape: tuple[int, ...], is_last: bool) -> Array:
         """Reads bit by bit, so that memory grows with what the file holds and not with what its header claims."""
-        size, content = math.prod(shape) * self.dtype.itemsize, bytearray()
+        size = math.prod(shape) * self.dtype.itemsize
+        content = bytearray()
         check_memory(size, f"the {self.shape} values that {self.name} announces")
-        while len(content) < size and (piece := self.file.read(min(PIECE, size - len(content)))):
+        while len(content) < size and (piece := self.file.read(min(BYTES_AT_A_TIME, size - len(content)))):
             content += piece
         if len(content) != size or (is_last and self.file.read(1)):
             fault = "is cut short" if len(content) < size else "is too long"
@@ -88,12 +94,12 @@ def read_outline(path: Path) -> Array | None:
 
 
 def read_rows(path: Path, count: int) -> Iterator[Array]:
-    """So many at a time."""
+    """Streams the rows of an array, `count` at a time."""
     with _opened(path) as found:
         assert isinstance(found, _Stored)
         rows, *sizes = found.shape
         for start in range(0, rows, count):
-            yield found.taken((min(count, rows - start), *sizes), is_last=start + count >= rows)
+            yield found.read((min(count, rows - start), *sizes), is_last=start + count >= rows)
 
 
 @contextmanager
@@ -135,9 +141,8 @@ def _npy(file: IO[bytes], name: str) -> _Stored:
 
 def _npz(archive: zipfile.ZipFile, path: Path) -> dict[str, Array]:
     if not all(name.endswith(".npy") for name in archive.namelist()):
-        raise ZooError(
-            f"{path} is a zip archive, but not an .npz file", hint="unpack it, or save a spreadsheet as .xlsx or CSV"
-        )
+        hint = "unpack it, or save a spreadsheet as .xlsx or CSV"
+        raise ZooError(f"{path} is a zip archive, but not an .npz file", hint=hint)
     if {member.compress_type for member in archive.infolist()} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
         raise ZooError(f"{path} is damaged, or not packed as NumPy packs it", hint="save it with `numpy.savez`")
     arrays = {}
@@ -146,3 +151,18 @@ def _npz(archive: zipfile.ZipFile, path: Path) -> dict[str, Array]:
         with archive.open(name) as member:
             arrays[key] = _npy(member, f"`{key}` in {path}").whole()
     return arrays
+
+
+def take_rows(array: Array, rows: Array | slice) -> Array:
+    """`array[rows]`. Many rows of a memory map go to a temporary file, which is mapped in turn."""
+    if not isinstance(array, np.memmap) or isinstance(rows, slice):
+        return array[rows]
+    rows = np.arange(len(array))[rows]
+    if len(rows) * array[:1].size <= MOST_COPIED:
+        return array[rows]
+    shape = (len(rows), *array.shape[1:])
+    with explained("write to", tempfile.gettempdir()), tempfile.TemporaryFile() as file:
+        for span in row_slices(np.broadcast_to(array[:1], shape)):  # by `write`, which can report a full disk
+            file.write(np.ascontiguousarray(array[rows[span]]).data)
+        file.flush()
+        return np.memmap(file, array.dtype, "r", shape=shape)

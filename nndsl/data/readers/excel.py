@@ -74,7 +74,7 @@ def _unmerged(sheet: Any, rows: Iterator[list[str]]) -> Iterator[tuple[int, list
     text = b""
     with sheet._get_source() as source:
         while more := source.read(BYTES_AT_A_TIME):
-            for cells in MERGED.findall(text := text[-100:] + more):
+            for cells in MERGED.findall(text := text[-100:] + more):  # the overlap finds a tag that two reads cut
                 column, first, _, last = range_boundaries(cells.decode())
                 merged[first].append((column - 1, last))
     above: dict[int, tuple[int, str]] = {}

@@ -17,12 +17,10 @@ from nndsl.errors import ZooError, counted
 from nndsl.tensor.program import Array
 
 TOTALS = frozenset({"total", "totals", "grand total", "sum", "average", "mean"})
-LONGEST_TITLE = 10
+LONGEST_TITLE = 10  # rows
 
-Ragged = dict[int, list[str]]
-"""By row number, the rows that have another number of cells than most."""
-Chunk = tuple[Table, Ragged]
-"""The table has the ragged rows too, cut or padded to its width."""
+Ragged = dict[int, list[str]]  # by row number, the rows that have another number of cells than most
+Chunk = tuple[Table, Ragged]  # the table has the ragged rows too, cut or padded to its width
 
 
 def table_of_rows(path: Path, rows: Ragged, width: int) -> Table:
@@ -31,7 +29,7 @@ def table_of_rows(path: Path, rows: Ragged, width: int) -> Table:
 
 
 def tables_in(chunks: Iterator[Chunk], note: Note, is_list: bool) -> Iterator[Table]:
-    """One for each chunk. The first chunk that holds anything decides the layout."""
+    """A table for each chunk. The first chunk that holds anything decides the layout."""
     head, ragged = next((chunk for chunk in chunks if any(cells.content for cells in chunk[0].columns)), (None, {}))
     if head is None:
         return

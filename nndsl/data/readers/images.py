@@ -4,8 +4,6 @@ Pillow decodes files of up to 8 bits a sample. It would cut deeper colour sample
 decode those, and they are converted and resized as float32.
 """
 
-from __future__ import annotations
-
 import math
 import os
 from collections import Counter
@@ -35,8 +33,7 @@ CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
 QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, which Pillow uses for 8 bits
 
-Size = tuple[int, int, int]
-"""Channels, height and width."""
+Size = tuple[int, int, int]  # channels, height and width
 
 
 @dataclass(frozen=True)
@@ -54,7 +51,7 @@ class _File:
 
 
 def image_files(path: Path, note: Note) -> dict[str, Path]:
-    """By their names within the folder, in the order in which a file manager lists them."""
+    """The image files by their names within the folder, in the order in which a file manager lists them."""
     if not path.is_dir():
         return {path.name: path}
     with explained("read", path):
@@ -68,13 +65,14 @@ def image_files(path: Path, note: Note) -> dict[str, Path]:
 
 
 def size_for(layer: Layer, files: Sequence[Path], trained: Sequence[int] | None) -> Size:
-    """What the layer leaves open is as in training, or else as in most of the files."""
+    """The size to read images at. What the layer leaves open is as in training, or else as in most of the files."""
     shape = tuple(trained or layer.shape or (None, None, None))
     shape = (1, *shape[:2]) if len(shape) > 1 and shape[2:] in ((), (1,)) else shape
     if len(shape) == 3 and shape[0] in MODES and shape[1] and shape[2]:
         return shape[0], shape[1], shape[2]
     sizes = Counter(filter(None, map(_size_of, files))) or Counter([(1, 1, 1)])
-    channels, (_, height, width) = max(size[0] for size in sizes), sizes.most_common(1)[0][0]
+    channels = max(size[0] for size in sizes)
+    _, height, width = sizes.most_common(1)[0][0]
     if len(shape) == 3 and shape[0] in (None, *MODES):
         return shape[0] or channels, shape[1] or height, shape[2] or width
     if len(shape) == 1 and (count := shape[0]):
@@ -88,7 +86,8 @@ def size_for(layer: Layer, files: Sequence[Path], trained: Sequence[int] | None)
 
 def depth_of(files: Sequence[Path]) -> PixelDepth:
     """The deepest of the files, so that no level is lost."""
-    whites, extremes = set[int](), list[float]()
+    whites = set[int]()
+    extremes = list[float]()
     for path in files:
         with suppress(ZooError), _opened(path) as file:  # `read_images` will name a broken one
             if file.depth.is_float:
@@ -127,9 +126,8 @@ def read_images(files: Sequence[Path], size: Size, depth: PixelDepth, note: Note
         images[place] = pixels.transpose(2, 0, 1)
     if faults:
         first, *others = faults
-        raise ZooError(
-            faults[first] + f"; also broken: {listing(others, 8)}" * bool(others), hint="mend or delete what is broken"
-        )
+        more = f"; also broken: {listing(others, 8)}" if others else ""
+        raise ZooError(faults[first] + more, hint="mend or delete what is broken")
     words = f"{size[2]} x {size[1]} pixels"
     tally(note, "scaled", {"": scaled}, lambda counts: f"scaled {counted(counts.total(), 'image')} to {words}")
     return images
@@ -144,7 +142,7 @@ def _files_in(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
 
 
 def _size_of(path: Path) -> Size | None:
-    """Upright. None for a broken file, which `read_images` will name."""
+    """Its size when upright. None for a broken file, which `read_images` will name."""
     with suppress(ZooError), _opened(path) as file:
         channels, height, width = file.stored_size
         return (channels, width, height) if file.orientation() in QUARTER_TURNS else file.stored_size

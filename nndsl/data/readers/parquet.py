@@ -19,7 +19,7 @@ from nndsl.errors import ZooError
 
 NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 BYTES_AT_A_TIME = 2**16
-UNCAST = [kind.id for kind in (pa.binary(), pa.binary(1), pa.large_binary())]
+UNCAST = [kind.id for kind in (pa.binary(), pa.binary(1), pa.large_binary())]  # bytes may not be UTF-8
 
 
 def parquet_tables(path: Path) -> Iterator[Table]:
@@ -39,12 +39,13 @@ def parquet_tables(path: Path) -> Iterator[Table]:
 def _chunks(file: Path, folder: Path, names_only: bool) -> Iterator[dict[tuple[str, int], Cells]]:
     """Columns by name and occurrence. Folders such as `shop=7` (Hive partitioning) are columns too."""
     pairs = [part.split("=", 1) for part in file.relative_to(folder).parent.parts if "=" in part]
+    partitions = [(key, "" if text == NO_PARTITION else unquote(text)) for key, text in pairs]
     with undamaged(file, "a Parquet file"), file.open("rb") as content:
         parquet = ParquetFile(content, buffer_size=BYTES_AT_A_TIME, pre_buffer=False, page_checksum_verification=True)
         has_lists = any(column.max_repetition_level for column in parquet.schema)
         for batch in islice(_batches(parquet), 1 if names_only and not has_lists else None):
             columns = zip(batch.schema.names, batch.columns, strict=True)
-            chunk = {(key, 1): Cells.of([unquote(text) * (text != NO_PARTITION)] * len(batch)) for key, text in pairs}
+            chunk = {(key, 1): Cells.of([text] * len(batch)) for key, text in partitions}
             seen = Counter[str]()
             for name, part in chain.from_iterable(starmap(_flattened, columns)):
                 seen[name] += 1

@@ -1,4 +1,4 @@
-"""Where data comes from, and what format it has. That shows in the first bytes, so a pipe needs no name."""
+"""Where data comes from, and what format it has. The format is told by the magic number, so a pipe needs no name."""
 
 import os
 import re
@@ -71,9 +71,9 @@ def format_of(path: Path) -> Format:
         return "xlsx"
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise ZooError(f"{path} is an old .xls workbook, or has a password", hint="save it as .xlsx, with no password")
-    if start.startswith((b"\x1f\x8b", b"\0\0", b"\x93NUM", b"PK\3\4")):
+    if start.startswith((b"\x1f\x8b", b"\0\0", b"\x93NUM", b"PK\3\4")):  # gzipped IDX, IDX, .npy, .npz
         return "arrays"
-    if start.startswith((b"\x89PNG", b"\xff\xd8\xff")):
+    if start.startswith((b"\x89PNG", b"\xff\xd8\xff")):  # PNG, JPEG
         return "images"
     if start.startswith(b"PAR1\x15"):
         return "parquet"
@@ -82,7 +82,7 @@ def format_of(path: Path) -> Format:
 
 
 def parquet_parts(folder: Path) -> list[Path]:
-    """The files of a table that is a folder, in the order of their numbers. None at all if the folder has images."""
+    """The files of a table that is a folder, in the order of their numbers. Empty if the folder has images."""
     parts = []
     for root, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(HIDDEN)]

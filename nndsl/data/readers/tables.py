@@ -18,10 +18,11 @@ def read_table(path: Path, note: Note, *, is_list: bool = False) -> Table:
 
 
 def read_tables(path: Path, note: Note, unit: int | None, *, is_list: bool = False) -> Iterator[Table]:
-    """In chunks, all but the last with a multiple of `unit` rows; or with None, whole."""
+    """The table in chunks, all but the last with a multiple of `unit` rows; or with None, whole."""
     waiting: list[Table] = []
     marks: dict[str, str] = {}
-    rows = size = 0
+    rows = 0
+    size = 0
     for table in _chunks(path, note, is_list):
         if unit and len(table) and (ready := rows // unit * unit):
             whole = Table.followed_by(*waiting)

@@ -24,10 +24,8 @@ from nndsl.errors import ZooError
 from nndsl.files import explained, not_utf8
 
 CHARACTERS_IN_CHUNK = 2**20
-LONGEST_CELL = 2**24
-"""A quote that is still open after so many characters was never meant to open a cell."""
-SEPARATORS = "\t;|,"
-"""A tie goes to the earlier one, as commas are also decimal marks."""
+LONGEST_CELL = 2**24  # a quote that is still open after so many characters was never meant to open a cell
+SEPARATORS = "\t;|,"  # a tie goes to the earlier one, as commas are also decimal marks
 IN_QUOTES = '"(?:[^"]|"")*"'
 
 
@@ -51,10 +49,11 @@ def csv_chunks(path: Path, is_list: bool) -> Iterator[Chunk]:
         for count, rows in by_width.items():
             cells, _ = _parsed("".join(f"{row.text}\n" for row in rows), separator, count)
             ragged |= {start + row.number - 1: found for row, *found in zip(rows, *cells, strict=True)}
-        table = table_of_rows(path, ragged, width)
-        regular = replace(table, columns=columns, row_numbers=np.setdiff1d(numbers, list(ragged), assume_unique=True))
-        table = regular.followed_by(table) if ragged else regular
-        table = table.take(table.row_numbers.argsort()) if ragged else table
+        padded = table_of_rows(path, ragged, width)
+        table = replace(padded, columns=columns, row_numbers=np.setdiff1d(numbers, list(ragged), assume_unique=True))
+        if ragged:
+            table = table.followed_by(padded)
+            table = table.take(table.row_numbers.argsort())
         yield replace(table, has_semicolons=separator == ";"), ragged
         start += len(numbers)
 
@@ -161,7 +160,7 @@ def json_tables(path: Path) -> Iterator[Table]:
 
 
 def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each flattened, with the number of its line. Numbers stay text."""
+    """Each record flattened, with the number of its line. Numbers stay text."""
 
     def unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(found := dict(pairs)) < len(pairs):

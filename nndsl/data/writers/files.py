@@ -21,10 +21,10 @@ from nndsl.tensor.program import Array
 
 FORMULA = re.compile(r'(?!-\d+(\.\d+)?\Z)([\t\r]|[ "]*[=+\-@])')
 NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-SHEET_ROWS, SHEET_COLUMNS = 2**20, 2**14
+SHEET_ROWS = 2**20  # Excel's limits
+SHEET_COLUMNS = 2**14
 
-Piece = tuple[Mapping[str, Array], Callable[[], Sequence[Block]]]
-"""The arrays of some rows, and what makes a table of them."""
+Piece = tuple[Mapping[str, Array], Callable[[], Sequence[Block]]]  # some rows' arrays, and their table on demand
 Tables = Iterable[Sequence[Block]]
 
 
@@ -46,19 +46,20 @@ def write_results(path: Path, pieces: Iterable[Piece]) -> None:
 
 
 def inert(text: str) -> str:
-    """A spreadsheet would run a text that starts like a formula, unless an apostrophe comes first."""
+    """Guards against CSV injection: a spreadsheet would run a text that starts like a formula."""
     return f"'{text}" if FORMULA.match(text) else text
 
 
 def objects_of(blocks: Sequence[Block]) -> Iterator[dict[str, Any]]:
-    """One for each row, as JSON can hold it."""
+    """A JSON object for each row."""
     header = _keys(blocks)
     return (dict(zip(header, row, strict=True)) for row in _plain_rows(blocks))
 
 
 def _keys(blocks: Sequence[Block]) -> list[str]:
     """The header, for a format that cannot hold a name twice: `mass`, `mass (2)`."""
-    seen, keys = Counter[str](), []
+    seen = Counter[str]()
+    keys = []
     for title in header_of(blocks):
         seen[title] += 1
         keys.append(title if seen[title] == 1 else f"{title} ({seen[title]})")
@@ -73,7 +74,7 @@ def _plain_rows(blocks: Sequence[Block]) -> Iterator[list[Any]]:
 
 def _csv(file: IO[bytes], tables: Tables) -> None:
     for blocks in tables:
-        empty = '""' * (len(header_of(blocks)) == 1)  # an empty line would be no row
+        empty = '""' if len(header_of(blocks)) == 1 else ""  # an empty line would be no row
         lines = text_lines(blocks, None, ",", partial(_csv_cell, empty=empty), header=not file.tell())
         file.writelines(map(str.encode, lines))
 
@@ -114,7 +115,8 @@ def _xlsx(file: IO[bytes], tables: Tables) -> None:
         cell.quotePrefix = bool(FORMULA.match(text))  # even once it is edited
         return cell
 
-    book, rows = Workbook(write_only=True), 0
+    book = Workbook(write_only=True)
+    rows = 0
     with closing(book.create_sheet("results")) as sheet:
         for place, blocks in enumerate(tables):
             rows += len(blocks[0].values)
@@ -127,7 +129,7 @@ def _xlsx(file: IO[bytes], tables: Tables) -> None:
 
 
 def _npy(file: IO[bytes], pieces: Iterable[Mapping[str, Array]]) -> None:
-    """NumPy leaves room in a header for the number of rows to grow."""
+    """Rewrites the header after each piece: NumPy leaves room in it for the number of rows to grow."""
     rows = 0
     for array in (np.ascontiguousarray(array) for arrays in pieces for array in arrays.values()):
         rows += len(array)

@@ -10,7 +10,7 @@ from nndsl.data.roles import original
 from nndsl.data.schema import Schema
 from nndsl.tensor.program import Array
 
-SHORTEST_SIDE = 4
+SHORTEST_SIDE = 4  # of a flat layer that is drawn as a square
 COLOURS = 3
 
 
@@ -19,7 +19,8 @@ def as_images(model: ModelLike, name: str, values: Array, inputs: Array | None) 
 
     None if the values are no images.
     """
-    graph, schema = model.spec.graph, Schema.of(model.preparation)
+    graph = model.spec.graph
+    schema = Schema.of(model.preparation)
     layer = layers_read(graph, [name])[name]
     source = original(graph, layer) if name == layer.name else name
     shapes = [values.shape[1:], schema.images.get(source), source in graph.layers and graph.layers[source].shape]

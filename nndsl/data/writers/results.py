@@ -39,6 +39,11 @@ class Block:
     def is_text(self) -> bool:
         return self.values.dtype.kind == "O"
 
+    def cell_format(self, digits: int | None) -> str:
+        """For `%`: so many significant digits after those that its numbers share, or with None all of them."""
+        every = 9 if self.values.dtype == np.float32 else 17  # enough to read the same number back
+        return "%s" if self.is_text else f"%.{min(every, (digits or every) + self.shared_digits)}g"
+
 
 def result_blocks(
     model: ModelLike,
@@ -53,9 +58,10 @@ def result_blocks(
     schema = Schema.of(model.preparation)
     blocks = list(kept)
     for name, layer in layers_read(graph, list(results)).items():
-        values, lead = results[name], leading_axes(layer, is_series)
+        values = results[name]
+        lead = leading_axes(layer, is_series)
         titles = schema.titles(graph, layer) if name == layer.name and lead == 1 else []
-        prefix = f"{name}: " * (len(results) > 1)
+        prefix = f"{name}: " if len(results) > 1 else ""
         if winners and lead == 1 and is_map(graph, layer):
             blocks.append(_winner_block(prefix, values))
             continue
@@ -63,7 +69,7 @@ def result_blocks(
         if classes is None:
             blocks.append(number_block(name, values, titles, model.preparation.scaling.get(name)))
             continue
-        chosen = np.array([*classes, "", ""], object)[chosen_classes(layer, values, lead)]
+        chosen = np.array([*classes, "", ""], object)[chosen_classes(layer, values, lead)]  # `NO_CLASS` is -2
         if lengths is not None and lead == 2:
             chosen[np.arange(chosen.shape[1]) >= lengths[:, None]] = ""
         blocks.append(number_block(name, chosen, titles))
@@ -100,7 +106,8 @@ def number_block(name: str, values: Array, titles: Sequence[str] = (), scaling: 
 
 
 def _winner_block(prefix: str, distances: Array) -> Block:
-    flat, rank = distances.reshape(len(distances), -1), distances.ndim - 1
+    flat = distances.reshape(len(distances), -1)
+    rank = distances.ndim - 1
     places = {1: ["winner"], 2: ["row", "column"]}.get(rank, [f"winner[{axis}]" for axis in range(rank)])
     columns = [*np.unravel_index(flat.argmin(1), distances.shape[1:]), np.sqrt(np.maximum(flat.min(1), 0))]
     return Block([prefix + title for title in (*places, "distance")], np.column_stack(columns))
@@ -110,23 +117,13 @@ def header_of(blocks: Sequence[Block]) -> list[str]:
     return [title for block in blocks for title in block.header]
 
 
-def _formats(blocks: Sequence[Block], digits: int | None) -> list[str]:
-    """For each column: so many significant digits after those that its numbers share, or with None all of them."""
-
-    def format_of(block: Block) -> str:
-        every = 9 if block.values.dtype == np.float32 else 17  # enough to read the same number back
-        return "%s" if block.is_text else f"%.{min(every, (digits or every) + block.shared_digits)}g"
-
-    return [form for block in blocks for form in [format_of(block)] * len(block.header)]
-
-
 def text_lines(
     blocks: Sequence[Block], digits: int | None, separator: str, spelled: Callable[[str], str], header: bool
 ) -> Iterator[str]:
     """Many lines at a time, each lot formatted by one `%`. Texts are written as `spelled`."""
     if header:
         yield separator.join(map(spelled, header_of(blocks))) + "\n"
-    forms = _formats(blocks, digits)
+    forms = [form for block in blocks for form in [block.cell_format(digits)] * len(block.header)]
     line = separator.join(forms) + "\n"
     rows = max(1, CELLS_AT_A_TIME // len(forms))
     respelled = np.frompyfunc(cache(spelled), 1, 1)
