@@ -3,6 +3,7 @@
 import hashlib
 import linecache
 import zlib
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from xml.etree import ElementTree
@@ -36,16 +37,14 @@ class ZooDirective(SphinxDirective):
     def run(self) -> list[nodes.Node]:
         place, line, text_line = self._place()
         page = Path(self.env.doc2path(self.env.docname))
-        try:
-            names = self._names()
-        except ZooError as error:
-            return self._refuse(place, line, str(error))
         content = "\n".join(self.content)
-        request = PictureRequest(page, Path(self.env.srcdir), line, text_line, content, names, self.options)
+        request = PictureRequest(page, Path(self.env.srcdir), line, text_line, content, (), self.options)
         try:
+            request = replace(request, names=self._names())
             texts, picture = request.render()
         except ZooError as error:
-            return self._refuse(place, *request.explain(error))
+            self.env.note_reread()  # or the next strict build would skip the page, and pass
+            return [_refusal(place, *request.explain(error))]
         for file in request.files():
             self.env.note_dependency(str(file))
         result: list[nodes.Node] = [nodes.literal_block(text, text, language="zoo") for text in texts]
@@ -77,10 +76,6 @@ class ZooDirective(SphinxDirective):
         line = find_lines(self.block_text.splitlines(), lines, line or 1) or line or 1
         text_line = max(line, self.content.offset(0) + 1) if self.content else line
         return place, line, find_lines(list(self.content), lines, text_line) or text_line
-
-    def _refuse(self, place: str, line: int, message: str) -> list[nodes.Node]:
-        self.env.note_reread()  # or the next strict build would skip the page, and pass
-        return [_refusal(place, line, message)]
 
     def _figure(self, request: PictureRequest, picture: PagePicture) -> nodes.figure:
         layout = {option: self.options[option] for option in ("align", "width") if option in self.options}

@@ -1,6 +1,7 @@
 """The display list that a view hands to a writer: placed shapes, and for DOT the same picture as a bare graph."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from math import cos, dist, sin
 from typing import Literal, NamedTuple
@@ -137,28 +138,24 @@ class DotEdge(NamedTuple):
     constraint: bool = True
 
 
+@dataclass(eq=False)
 class Figure:
     """One network or cell. `title` and `description` are for screen readers; a visible title is a label."""
 
-    def __init__(
-        self,
-        graphics: Sequence[Graphic],
-        title: str = "",
-        description: str = "",
-        dot: Iterable[DotNode | DotEdge] = (),
-        direction: Literal["LR", "TB", "BT"] = "LR",
-    ) -> None:
-        self.frames = [graphic for graphic in graphics if isinstance(graphic, Box)]
-        self.edges = [graphic for graphic in graphics if isinstance(graphic, Polyline)]
-        self.rectangles = [graphic for graphic in graphics if isinstance(graphic, Rectangle)]
-        self.discs = [graphic for graphic in graphics if isinstance(graphic, Disc)]
-        self.units = [graphic for graphic in graphics if isinstance(graphic, Unit)]
-        self.labels = [graphic for graphic in graphics if isinstance(graphic, Label)]
-        self.box = bounds(graphics).grown(MARGIN)
-        self.title = title
-        self.description = description
-        self.dot = list(dot)
-        self.direction = direction
+    graphics: Sequence[Graphic]
+    title: str = ""
+    description: str = ""
+    dot: Sequence[DotNode | DotEdge] = ()
+    direction: Literal["LR", "TB", "BT"] = "LR"
+
+    def __post_init__(self) -> None:
+        self.frames = [graphic for graphic in self.graphics if isinstance(graphic, Box)]
+        self.edges = [graphic for graphic in self.graphics if isinstance(graphic, Polyline)]
+        self.rectangles = [graphic for graphic in self.graphics if isinstance(graphic, Rectangle)]
+        self.discs = [graphic for graphic in self.graphics if isinstance(graphic, Disc)]
+        self.units = [graphic for graphic in self.graphics if isinstance(graphic, Unit)]
+        self.labels = [graphic for graphic in self.graphics if isinstance(graphic, Label)]
+        self.box = bounds(self.graphics).grown(MARGIN)
 
 
 def bounds(graphics: Iterable[Graphic]) -> Box:

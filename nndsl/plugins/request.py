@@ -1,8 +1,9 @@
-"""A request for a picture within a page: what Sphinx's directive and MkDocs's fence have in common."""
+"""What Sphinx's directive and MkDocs's fence share: a request for a picture, and the files that it depends on."""
 
 import os
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
@@ -11,11 +12,10 @@ from nndsl.api import load_for_view, shipped_specs
 from nndsl.draw.picture import draw
 from nndsl.errors import Source, ZooError, unknown
 from nndsl.graph.ir import Graph
-from nndsl.graph.library import gather, read_source
+from nndsl.graph.library import MOST_FILES, gather, read_source
 from nndsl.graph.spec import Spec, for_view
-from nndsl.plugins.dependencies import dependencies
 from nndsl.syntax import tree
-from nndsl.syntax.parser import parse_expression
+from nndsl.syntax.parser import parse_expression, parse_file
 
 STYLE_SHEET = Path(__file__).with_name("nndsl.css")
 OPTIONS = ("view", "theme", "legend", "cell", "network", "params", "show", "caption", "alt", "width", "align", "name")
@@ -115,6 +115,27 @@ class PictureRequest:
         if name != file.stem or os.path.isfile(file):  # noqa: PTH113 - Path's raises on a name that is too long
             return file
         return shipped_specs().get(name, Path(name))
+
+
+def dependencies(path: Path, source: Source | None = None) -> list[Path]:
+    """`path` and all that it imports. Those that are missing or broken count too, as mending them changes the picture.
+
+    `source` is the text to take in place of the file's own, for a spec that is written within a page.
+    """
+    paths = [path]
+    seen = {os.path.realpath(path)}
+    for importer in paths:
+        given = source if importer is path else None
+        if not (given or os.path.isfile(importer)):  # noqa: PTH113 - Path's raises on a name that is too long
+            continue
+        with suppress(ZooError):
+            for statement in parse_file(given or read_source(importer)).declarations:
+                if isinstance(statement, tree.Import) and "\0" not in statement.path and len(paths) < MOST_FILES:
+                    imported = importer.parent / statement.path
+                    if (identity := os.path.realpath(imported)) not in seen:
+                        seen.add(identity)
+                        paths.append(imported)
+    return paths
 
 
 def words(text: str) -> list[str]:

@@ -9,7 +9,7 @@ from nndsl.cli.terminal import say
 from nndsl.cli.watch import watch
 from nndsl.draw.picture import checked_format, draw
 from nndsl.errors import ZooError
-from nndsl.plugins.dependencies import dependencies
+from nndsl.plugins.request import dependencies
 
 
 def execute(options: Namespace) -> None:

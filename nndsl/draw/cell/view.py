@@ -81,7 +81,7 @@ def _figure(layer: Layer, circuit: Circuit, equations: list[str], remark: str) -
     direction = "runs backward: t counts from the end of the sequence" if layer.backward else ""
     title = f"cell {captions.kind(layer)}"
     description = f"The {title}, as a circuit of gates: {'; '.join(lines)}."
-    return Figure(titled(graphics, title, remark, omission, direction), title, description, circuit_dot(circuit))
+    return Figure(titled(graphics, title, remark, omission, direction), title, description, list(circuit_dot(circuit)))
 
 
 def _sums(graph: Graph, layer: Layer, loops: Sequence[Connection]) -> Iterator[str]:

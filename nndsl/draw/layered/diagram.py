@@ -100,27 +100,24 @@ class Placement:
             self.routes[number] += [point.moved(*corner) for point in route]
 
 
+@dataclass
 class Diagram:
-    """`headings` are the words in each frame's upper corners. What is too large is cut down, as `omission` then says.
+    """Cards and connectors, cut down if too many, as `omission` then says. `headings` go in frames' upper corners.
 
     An `unrolled` one has its inputs at the bottom, and one card in each rank, so that arrows can leave it sideways.
     """
 
-    def __init__(
-        self,
-        cards: Mapping[str, Card],
-        connectors: Iterable[Connector],
-        headings: Mapping[str, tuple[Paragraph, Paragraph]],
-        unrolled: bool = False,
-    ) -> None:
-        self.cards = cards
-        self.connectors = _merged(connectors)
-        self.headings = headings
-        self.unrolled = unrolled
-        order = flow_order(list(cards), [(c.source, c.target, c.stroke.delayed) for c in self.connectors])
-        columns = elided([[key] for key in order], dict.fromkeys(order, COPIES if unrolled else 1))
+    cards: Mapping[str, Card]
+    connectors: list[Connector]
+    headings: Mapping[str, tuple[Paragraph, Paragraph]]
+    unrolled: bool = False
+
+    def __post_init__(self) -> None:
+        self.connectors = _merged(self.connectors)
+        order = flow_order(list(self.cards), [(c.source, c.target, c.stroke.delayed) for c in self.connectors])
+        columns = elided([[key] for key in order], dict.fromkeys(order, COPIES if self.unrolled else 1))
         order = [keys[0] if keys else LEFT_OUT for keys in columns]
-        missing = len(cards) - sum(map(len, columns))
+        missing = len(self.cards) - sum(map(len, columns))
         if missing:
             self._bridge_gap(order, missing)
         self.omission = captions.omission(missing, self._drop_longest(order))

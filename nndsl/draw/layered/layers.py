@@ -27,8 +27,8 @@ def layers_figure(graph: Graph) -> Figure:
         detail = f"{count} in all" if count and block.count else count
         tying = "" if weights[block.name] else captions.tying(block, outline.layers[member])
         headings[block.name] = frame_heading(block, tying or detail)
-    diagram = Diagram(cards, (Connector.of(link, graph) for link in outline.links), headings)
+    diagram = Diagram(cards, [Connector.of(link, graph) for link in outline.links], headings)
     body = list(diagram.graphics(lay_out(diagram, {})))
     graphics = titled(body, outline.title, captions.totals(graph), diagram.omission)
     description = captions.description(outline, list(cards), "Its layers")
-    return Figure(graphics, outline.title, description, diagram.dot(), "TB")
+    return Figure(graphics, outline.title, description, list(diagram.dot()), "TB")

@@ -39,7 +39,8 @@ def unrolled_figure(graph: Graph) -> Figure:
     body = list(_UnrolledLayout(unrolling).graphics())
     graphics = titled(body, outline.title, "unrolled in time", *unrolling.remarks)
     description = f"Three steps of the network {graph.name}, from left to right, with its inputs at the bottom."
-    return Figure(graphics, outline.title, captions.joined(" ", description, *unrolling.remarks), unrolling.dot(), "BT")
+    description = captions.joined(" ", description, *unrolling.remarks)
+    return Figure(graphics, outline.title, description, list(unrolling.dot()), "BT")
 
 
 class Carry(NamedTuple):

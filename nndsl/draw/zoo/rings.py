@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from itertools import combinations, islice
 from typing import Any
 
-from nndsl.draw.figure import CLEARANCE, PITCH, RADIUS, Figure, Polyline, Stroke, Unit, bounds
+from nndsl.draw.figure import CLEARANCE, PITCH, RADIUS, Polyline, Stroke, Unit, bounds
 from nndsl.draw.geometry import ORIGIN, Point
 from nndsl.draw.outline import LayerLink, Outline
-from nndsl.draw.zoo.assembly import UnitEdge, assemble
 from nndsl.draw.zoo.units import MOST_UNITS, drawn_counts, layer_caption, true_count, units_of
-from nndsl.draw.zoo.wiring import Wiring
+from nndsl.draw.zoo.wiring import Scene, UnitEdge, Wiring
 from nndsl.graph.styles import Full
 
 MOST_RING_LAYERS = 2
@@ -20,7 +19,7 @@ TWO_WAY = 6  # how far each of two opposite arrows lies from the line between th
 LEAST_CHANCE = 0.01  # of a step that is drawn, as a share of the likeliest
 
 
-def ring_figure(outline: Outline, weights: Mapping[str, Any] | None) -> Figure | None:
+def ring_scene(outline: Outline, weights: Mapping[str, Any] | None) -> Scene | None:
     if len(outline.layers) > MOST_RING_LAYERS or any(outline.holders.values()):
         return None
     links = outline.links
@@ -44,7 +43,7 @@ def _is_transition(outline: Outline, link: LayerLink) -> bool:
     return is_table and predicts_source and following.cell.final_function == "softmax" and not link.stroke.delayed
 
 
-def _symmetric_group(outline: Outline, wiring: Wiring) -> Figure:
+def _symmetric_group(outline: Outline, wiring: Wiring) -> Scene:
     counts = list(wiring.counts.values())
     points = iter(_on_circle(sum(counts), math.pi, counts[0]))
     units = {name: units_of(outline, name, list(islice(points, count))) for name, count in wiring.counts.items()}
@@ -57,10 +56,10 @@ def _symmetric_group(outline: Outline, wiring: Wiring) -> Figure:
     apart = (max(text.width for text in texts) + PITCH / 2) * (len(texts) - 1)
     top = bounds(unit for layer in units.values() for unit in layer).bottom + CAPTION_GAP
     labels = [label for number, text in enumerate(texts) for label in text.below(Point(apart * (number - 0.5), top))]
-    return assemble(outline, units, edges, labels)
+    return Scene(units, edges, labels)
 
 
-def _markov_chain(outline: Outline, link: LayerLink, wiring: Wiring) -> Figure:
+def _markov_chain(outline: Outline, link: LayerLink, wiring: Wiring) -> Scene:
     """All states are joined. Once it is trained, each step is an arrow that is as strong as its chance."""
     ((name, count),) = wiring.counts.items()
     chances = wiring.trained.chances(link) if wiring.trained else {}
@@ -77,7 +76,7 @@ def _markov_chain(outline: Outline, link: LayerLink, wiring: Wiring) -> Figure:
         line = _one_way(centres[i], centres[j]) if greatest else Polyline((centres[i], centres[j]), link.stroke)
         edges.append(UnitEdge((name, i), (name, j), line, chances.get((i, j))))
     labels = layer_caption(outline, name).below(Point(0, bounds(units).bottom + CAPTION_GAP))
-    return assemble(outline, {name: units}, edges, labels, greatest_chance=greatest)
+    return Scene({name: units}, edges, labels, greatest_chance=greatest)
 
 
 def _one_way(source: Point, target: Point) -> Polyline:

@@ -4,8 +4,9 @@ import math
 import random
 from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
+from nndsl.draw.figure import Graphic, Polyline, Unit
 from nndsl.draw.outline import LayerLink, Outline
 from nndsl.draw.zoo.units import true_count
 from nndsl.graph.ir import Layer
@@ -14,6 +15,25 @@ from nndsl.graph.styles import Conv, Deconv, Interpolate, Random, Unitwise, Wind
 THINNEST_SAMPLE = 0.6  # of a random link's pairs, where few units stand for many
 
 UnitPair = tuple[int, int]  # the number of a drawn unit of the source, and of one of the target
+
+
+class UnitEdge(NamedTuple):
+    """A line, with the layer and the number of the unit at each end. Its `value` is not scaled yet."""
+
+    source: tuple[str, int]
+    target: tuple[str, int]
+    line: Polyline
+    value: float | None = None
+
+
+class Scene(NamedTuple):
+    """What a layout gives. The edges' values are weights or, with a `greatest_chance`, a Markov chain's chances."""
+
+    units: Mapping[str, Sequence[Unit]]
+    edges: Sequence[UnitEdge]
+    annotations: Sequence[Graphic]
+    omission: str = ""
+    greatest_chance: float = 0
 
 
 class Wiring:
