@@ -10,10 +10,9 @@ from numba import cfunc, int64, types
 from numba.extending import intrinsic
 
 from nndsl.backends.cpu.codegen.emitter import WORD, Emitter, Value
-from nndsl.backends.cpu.codegen.records import WORD_BYTES
+from nndsl.backends.cpu.codegen.records import WORD_BYTES, address
 from nndsl.backends.cpu.jobs.job import CpuJob
 from nndsl.backends.cpu.jobs.selection import fused_epilogue
-from nndsl.backends.cpu.store import address
 from nndsl.backends.cpu.target import host_target
 from nndsl.schedule.plan import Stage, operation
 

@@ -4,14 +4,14 @@ import numpy as np
 from numerics import assert_close, assert_same_gradients, copied, normal
 
 import nndsl
-from nndsl.backends.cpu.jobs.selection import kernels_of
+from nndsl.backends.cpu.jobs.selection import select_kernels
 from nndsl.backends.cpu.target import host_target
 
 LANES = host_target(4).lanes
 
 
 def settings_of(written, name):
-    kernels = (kernel for site, _ in written for kernel in kernels_of(site.stage, site.in_scan, site.target))
+    kernels = (x.kernel for site, _ in written for x in select_kernels(site.stage, site.in_scan, site.target))
     return {kernel.settings for kernel in kernels if kernel.name == name}
 
 

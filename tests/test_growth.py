@@ -119,5 +119,5 @@ def test_a_kernel_that_looks_past_its_window_would_be_seen(monkeypatch):
         def __new__(cls, before, after, *rest):
             return sound(before and UNLIMITED, after and UNLIMITED, *rest)
 
-    monkeypatch.setattr("nndsl.backends.cpu.jobs.calls.BandArguments", Endless)
+    monkeypatch.setattr(attention, "BandArguments", Endless)
     assert growth(WINDOWED, "steps", 192) > 2 * MOST

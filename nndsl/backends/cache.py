@@ -19,12 +19,13 @@ import platformdirs
 
 from nndsl.errors import ZooError
 
-USUAL_MEGABYTES = 256
+DEFAULT_MEGABYTES = 256
 SHARE_BETWEEN_TRIMS = 0.1
 DISK_BLOCK = 4096
-LONGEST_WAIT, HOUR = 60, 3600
+LONGEST_WAIT = 60  # seconds, for another process that is making the same entry
+HOUR = 3600
 CHECKSUM_BYTES = 32
-OURS = re.compile(r"[0-9a-f]{32}\.(kernel|\w+\.part)")
+ENTRY_OR_DRAFT = re.compile(r"[0-9a-f]{32}\.(kernel|\w+\.part)")
 
 _room_before_a_trim: dict[Path, float] = {}
 
@@ -89,20 +90,23 @@ def _checksum(path: Path, content: bytes) -> bytes:
 def _read(path: Path) -> bytes | None:
     try:
         with path.open("rb") as file:
-            status, checksum, content = os.fstat(file.fileno()), file.read(CHECKSUM_BYTES), file.read()
+            status = os.fstat(file.fileno())
+            checksum = file.read(CHECKSUM_BYTES)
+            content = file.read()
     except OSError:
         return None
     # The folder was private, but whoever can write to its parent may since have put another in its place.
     if not _is_private(status) or checksum != _checksum(path, content):
         return None
-    if status.st_mtime < time.time() - HOUR:
+    if status.st_mtime < time.time() - HOUR:  # `_trim` takes this for the time of its last use
         with suppress(OSError):
             os.utime(path)
     return content
 
 
 def _write(path: Path, content: bytes) -> None:
-    folder, limit = path.parent, _limit()
+    folder = path.parent
+    limit = _limit()
     descriptor, draft = tempfile.mkstemp(".part", f"{path.stem}.", folder)
     try:
         with os.fdopen(descriptor, "wb") as file:
@@ -117,7 +121,7 @@ def _write(path: Path, content: bytes) -> None:
 
 
 def _limit() -> int:
-    megabytes = os.environ.get("NNDSL_CACHE_MB") or str(USUAL_MEGABYTES)
+    megabytes = os.environ.get("NNDSL_CACHE_MB") or str(DEFAULT_MEGABYTES)
     if not megabytes.isdecimal():
         raise ZooError(f"NNDSL_CACHE_MB must be a whole number of megabytes, not `{megabytes}`")
     return int(megabytes) * 10**6
@@ -131,7 +135,7 @@ def _trim(folder: Path, room: float) -> None:
     """Keeps the entries that were used last, and drops the drafts that killed processes have left."""
     found = []
     for entry in os.scandir(folder):
-        if OURS.fullmatch(entry.name):
+        if ENTRY_OR_DRAFT.fullmatch(entry.name):
             with suppress(OSError):  # another process is trimming too
                 found.append((entry.stat().st_mtime, entry.stat().st_size, entry.name))
     for used, size, name in sorted(found, reverse=True):

@@ -60,7 +60,7 @@ def with_prologue(
 
 @dataclass
 class State:
-    """A stream's rings, each from its offset on. Those that may grow have room for `capacity` steps."""
+    """A stream's ring buffers, each from its offset on. Those that may grow have room for `capacity` steps."""
 
     memory: Any
     offsets: Sequence[int]
@@ -73,4 +73,5 @@ class State:
 
 
 def capacity_for(steps: int, full_capacity: int) -> int:
+    """Ring buffers grow by doubling."""
     return min(full_capacity, max(LEAST_CAPACITY, 1 << (steps - 1).bit_length()))

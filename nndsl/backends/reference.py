@@ -38,7 +38,9 @@ class ReferenceStore:
 
 class ReferenceExecutable:
     def __init__(self, program: Program, stores: Sequence[ReferenceStore], streaming: bool) -> None:
-        self.program, self.stores, self.interpreter = program, stores, Interpreter(program, streaming)
+        self.program = program
+        self.stores = stores
+        self.interpreter = Interpreter(program, streaming)
 
     def run(self, inputs: Sequence[Array], extents: Extents, state: Past | None = None, clock: int = 0) -> list[Array]:
         size = sum(math.prod(extents.of(tensor.type)) for tensor in self.program.tensors) * BYTES_PER_VALUE

@@ -49,19 +49,8 @@ def packed(type_: Type, lanes: int) -> Layout:
     return Layout(lanes, rows * lanes, lanes, rows * round_up(type_.channels, lanes))
 
 
-def padded(type_: Type, lanes: int) -> Layout:
-    pitch = round_up(type_.channels, lanes)
-    if pitch % CACHE_SET_PERIOD == 0:
-        pitch += lanes
-    return Layout(pitch, lanes, lanes, type_.positions * pitch)
-
-
-def compact(type_: Type, lanes: int) -> Layout:
-    """For an image with few channels, of which padding would be the larger part."""
-    return Layout(type_.channels, lanes, lanes, round_up(type_.size, lanes))
-
-
 def external(type_: Type, lanes: int) -> Layout:
+    """For a caller's array, which has no padding."""
     return Layout(type_.channels, lanes, lanes, type_.size)
 
 
@@ -72,6 +61,9 @@ def layout_of(tensor: Tensor, lanes: int) -> Layout:
     if not type_.batch:
         return packed(type_, lanes)
     is_copy_of_input = isinstance(tensor.primitive, Take) and isinstance(tensor.operands[0].primitive, Input)
-    if is_copy_of_input and type_.positions > 1 and type_.channels < lanes:
-        return compact(type_, lanes)
-    return padded(type_, lanes)
+    if is_copy_of_input and type_.positions > 1 and type_.channels < lanes:  # padding would be most of such an image
+        return Layout(type_.channels, lanes, lanes, round_up(type_.size, lanes))
+    pitch = round_up(type_.channels, lanes)
+    if pitch % CACHE_SET_PERIOD == 0:
+        pitch += lanes
+    return Layout(pitch, lanes, lanes, type_.positions * pitch)

@@ -6,6 +6,7 @@ through is materialized. A small sum over the batch becomes partial sums by chun
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -28,7 +29,7 @@ LARGEST_PARTIAL_SUM = 2**16
 
 def legalize(program: Program, fuses_outputs: bool = False) -> Program:
     """With `fuses_outputs`, the back end's epilogues can write the caller's arrays."""
-    build, imported = Builder(), dict[Tensor, Tensor]()
+    build = Builder()
 
     def copied(tensor: Tensor) -> Tensor:
         return build.apply(Broadcast(tensor.type), tensor)
@@ -36,21 +37,23 @@ def legalize(program: Program, fuses_outputs: bool = False) -> Program:
     def computed(tensor: Tensor) -> Tensor:
         return tensor if tensor.operands else copied(tensor)
 
+    @cache
+    def materialized(tensor: Tensor) -> Tensor:
+        """An input or an unfolded image, as one copy for all its users."""
+        if not isinstance(unfold := tensor.primitive, Unfold):
+            return build.apply(Take(_in_order(tensor.type)), tensor)
+        places = _in_order(tensor.operands[0].type).values[unfold.window.covered]
+        return build.apply(Take(Table(places.reshape(tensor.type.positions, -1))), *tensor.operands)
+
     def readable(tensor: Tensor, by: Primitive, index: int = 0) -> Tensor:
         """The operand, in a form that this user's kernel can read."""
         match tensor.primitive:
             case Input() if isinstance(by, Product) and not program.updates and tensor.type.channels % CACHE_SET_PERIOD:
                 return tensor  # it is read value by value, and only training picks rows out of it
             case Input() if not isinstance(by, Take) and (tensor.type.batch or not isinstance(by, Map | Broadcast)):
-                if tensor not in imported:
-                    imported[tensor] = build.apply(Take(_in_order(tensor.type)), tensor)
-                return imported[tensor]
-            case Unfold(window=window) if index or not isinstance(by, Product | Outer):
-                if tensor not in imported:
-                    source = tensor.operands[0]
-                    places = _in_order(source.type).values[window.covered].reshape(len(window.origins), -1)
-                    imported[tensor] = build.apply(Take(Table(places)), source)
-                return imported[tensor]
+                return materialized(tensor)
+            case Unfold() if index or not isinstance(by, Product | Outer):
+                return materialized(tensor)
             case Delay() if isinstance(by, Delay | Final | Banded):
                 return copied(tensor)
         return tensor
@@ -65,7 +68,8 @@ def legalize(program: Program, fuses_outputs: bool = False) -> Program:
         return build.apply(primitive, *operands)
 
     def rule(_: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor:
-        primitive, operands = tensor.primitive, [new[operand] for operand in tensor.operands]
+        primitive = tensor.primitive
+        operands = [new[operand] for operand in tensor.operands]
         if not (isinstance(primitive, Outer) and isinstance(operands[1].primitive, Unfold)):
             return applied(primitive, *operands)
         turned = applied(primitive, *reversed(operands))  # only its left may have a window
@@ -78,13 +82,15 @@ def legalize(program: Program, fuses_outputs: bool = False) -> Program:
         delay.operands = (computed(readable(delay.operands[0], delay.primitive)),)
     outputs = {}
     for name, output in program.outputs.items():
-        source, index = new[output.tensor], _in_order(output.tensor.type)
-        if type(last := source.primitive) is Take:
-            source, index = source.operands[0], last.index
-        export: Primitive = CopyOut(index, name)
-        is_row = source.type.batch and source.type.positions == 1 and source is new[output.tensor]
-        if fuses_outputs and is_row and isinstance(source.primitive, Map | Product):
+        source = new[output.tensor]
+        is_row = source.type.batch and source.type.positions == 1
+        if type(source.primitive) is Take:
+            export: Primitive = CopyOut(source.primitive.index, name)
+            source = source.operands[0]
+        elif fuses_outputs and is_row and isinstance(source.primitive, Map | Product):
             export = StoreOut(source.type, name)
+        else:
+            export = CopyOut(_in_order(source.type), name)
         outputs[name] = Output(build.apply(export, readable(source, export)), output.shape)
     updates = {
         name: build.apply(Update(value.type, name), computed(new[value])) for name, value in program.updates.items()
@@ -100,7 +106,8 @@ def _sums_by_chunk(primitive: Primitive, type_: Type, operands: Sequence[Tensor]
     """Worth it where each example adds many rows to a small result."""
     if not isinstance(primitive, Outer | Sum | Paired | Batched) or type_.batch:
         return False
-    rows, most = operands[-1].type, LARGEST_PARTIAL_SUM
-    if isinstance(primitive, Batched):  # its operands are kept for it alone, and so are no cheaper to keep than it is
+    rows = operands[-1].type
+    most = LARGEST_PARTIAL_SUM
+    if isinstance(primitive, Batched):  # otherwise its operands would be stored for the whole batch, for it alone
         most = max(most, 2 * sum(operand.type.size for operand in operands))
     return type_.size <= most and rows.batch and (rows.time or rows.positions > 1)

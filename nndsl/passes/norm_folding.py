@@ -4,7 +4,6 @@ What is left is a bias, which the GEMM adds by itself. Training changes the weig
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from nndsl.passes.hoisting import varying_in
 from nndsl.tensor.builder import Builder
@@ -14,28 +13,23 @@ from nndsl.tensor.program import Program, Tensor, users_of
 from nndsl.tensor.rewriting import rewritten
 
 
-class Affine(NamedTuple):
-    """`product * factor + bias`."""
-
-    product: Tensor
-    factor: Tensor
-    bias: Tensor
-
-
 def fold_norms(program: Program) -> Program:
     products = [x for x in program.tensors if type(x.primitive) is Product and x.type.positions > 1]
     if program.updates or not products:
         return program
-    users, varying, affines = users_of(program.tensors), varying_in(program), dict[Tensor, Affine]()
+    users = users_of(program.tensors)
+    varying = varying_in(program)
+    affines: dict[Tensor, tuple[Tensor, Tensor, Tensor]] = {}  # a tensor as `product * factor + bias`
     convolutions = {x for x in products if x.operands[1] not in varying}
     outputs = {output.tensor for output in program.outputs.values()}
 
     def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
         if tensor in convolutions:
-            affines[tensor] = Affine(tensor, build.tensor(1.0), build.tensor(0.0))
+            affines[tensor] = tensor, build.tensor(1.0), build.tensor(0.0)
         if not isinstance(tensor.primitive, Map) or len(tensor.operands) != 2:
             return None
-        function, (x, other) = tensor.primitive.function, tensor.operands
+        function = tensor.primitive.function
+        x, other = tensor.operands
         x, other = (other, x) if other in affines and function in ("add", "multiply") else (x, other)
         is_invariant = other not in varying and other.type.positions == 1 and tensor.type == x.type
         if not (x in affines and is_invariant and len(users[x]) == 1 and x not in outputs):
@@ -46,7 +40,7 @@ def fold_norms(program: Program) -> Program:
         elif function not in ("add", "subtract"):
             return None
         bias = bias.map(function, new[other])
-        affines[tensor] = Affine(product, factor, bias)
+        affines[tensor] = product, factor, bias
         windows, weights = (new[operand] for operand in product.operands)
         return build.apply(product.primitive, windows, weights * factor) + bias
 

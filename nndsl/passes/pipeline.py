@@ -1,21 +1,26 @@
 """The passes, in order, and the loop that runs them.
 
-They run after differentiation. Each decides by the shapes of layers, never by the batch size or the length, so a row
-has the same bits in any batch.
+A pass is a function from a `Program` to one with the same results, most often a rule for `tensor.rewriting.rewritten`.
+Passes run after differentiation. Each decides by the shapes of layers, never by the batch size or the length, so a row
+has the same bits in any batch. To add one:
+
+1. Write it in this folder; `planar_input.py` is a short model. With nothing to do, it gives back the same program.
+2. List it in `cpu_passes`, ahead of `legalize`. `nndsl compile --emit passes` then shows what it did.
+3. Add a network that triggers it to `TRIGGERS` in `tests/passes/test_pipeline.py`, which checks its results.
+
+A new primitive needs its NumPy meaning in `primitives.py`, and a kernel in `backends/cpu/jobs/selection.py`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from nndsl.passes.concatenation import concatenate_takes
-from nndsl.passes.conv_pool_fusion import fuse_conv_pool
-from nndsl.passes.grouped_convolution import merge_conv_groups
+from nndsl.passes.grouped_convolution import concatenate_takes, merge_conv_groups
 from nndsl.passes.hoisting import hoist_weight_only
 from nndsl.passes.legalization import legalize
 from nndsl.passes.norm_folding import fold_norms
 from nndsl.passes.planar_input import keep_input_planar
-from nndsl.passes.pool_gradients import sink_unpooling
+from nndsl.passes.pooling import fuse_conv_pool, sink_unpooling
 from nndsl.passes.sparse_permutes import permute_sparse
 from nndsl.passes.split_k import split_k
 from nndsl.passes.transposed_convolution import deconv_to_conv

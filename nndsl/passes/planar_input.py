@@ -21,17 +21,17 @@ def keep_input_planar(program: Program, lanes: int) -> Program:
     def fits(tensor: Tensor) -> bool:
         if not (isinstance(tensor.primitive, Unfold) and type((image := tensor.operands[0]).primitive) is Take):
             return False
-        is_read_plainly = all(
-            type(x.primitive) in (Product, Outer) and x.operands[1] is not tensor for x in users[tensor]
-        )
-        is_given = isinstance(image.operands[0].primitive, Input) and len(users[image]) == 1
-        return is_read_plainly and is_given and 1 < image.type.channels < lanes
+        is_left = all(type(x.primitive) in (Product, Outer) and x.operands[1] is not tensor for x in users[tensor])
+        is_input = isinstance(image.operands[0].primitive, Input) and len(users[image]) == 1
+        return is_left and is_input and 1 < image.type.channels < lanes
 
     def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
+        """What is to stand for `tensor`, or None to keep it. `new` has what stands for each earlier one."""
         if not fits(tensor):
             return None
         assert isinstance(tensor.primitive, Unfold)
-        window, (image,) = tensor.primitive.window, tensor.operands
+        window = tensor.primitive.window
+        (image,) = tensor.operands
         places = np.arange(image.type.size).reshape(window.positions, -1)
         taps = np.add.outer(window.taps, np.arange(image.type.channels) * window.positions).ravel()
         planes = build.take(new[image], places.T.reshape(-1, 1))

@@ -19,7 +19,7 @@ from nndsl.tensor.movement import picked, readers
 from nndsl.tensor.program import Array, Program, Tensor
 from nndsl.tensor.rewriting import rewritten
 
-VECTORS_IN_A_STRETCH = 2
+NO_SOURCE = 2**31 - 1  # it sorts last
 MOST_WAVES_PER_GATHER = 2
 """With more padding than that, gathers are faster."""
 
@@ -38,7 +38,8 @@ def permute_sparse(program: Program, lanes: int) -> Program:
         primitive = tensor.primitive
         if not (isinstance(primitive, SparseProduct | SparseOuter) and (found := arranged(primitive.index))):
             return None
-        (places, index), (x, other) = found, (new[operand] for operand in tensor.operands)
+        places, index = found
+        x, other = (new[operand] for operand in tensor.operands)
         if isinstance(primitive, SparseProduct):
             return build.apply(PermutedSparseProduct(index), x, build.take(other, places))
         back = readers(places, primitive.index.values.size).reshape(primitive.index.values.shape)
@@ -49,16 +50,18 @@ def permute_sparse(program: Program, lanes: int) -> Program:
 
 def _waves(index: Array, lanes: int) -> Array | None:
     """For each wave and unit, the place of its entry in the flattened index. None if the entries lie too far apart."""
-    (depth, units), far = index.shape, np.iinfo(np.int32).max
-    sources = np.full((depth + 1, round_up(units, lanes)), far)
-    sources[:depth, :units] = np.where(index < 0, far, index)
-    order, columns = np.argsort(sources, 0, kind="stable"), np.arange(sources.shape[1])
-    done, waves = np.zeros(sources.shape[1], int), list[Array]()
-    while (pending := sources[order[done, columns], columns].reshape(-1, lanes)).min() < far or not waves:
+    depth, units = index.shape
+    sources = np.full((depth + 1, round_up(units, lanes)), NO_SOURCE)
+    sources[:depth, :units] = np.where(index < 0, NO_SOURCE, index)
+    order = np.argsort(sources, 0, kind="stable")
+    columns = np.arange(sources.shape[1])
+    done = np.zeros_like(columns)
+    waves: list[Array] = []
+    while (pending := sources[order[done, columns], columns].reshape(-1, lanes)).min() < NO_SOURCE or not waves:
         if len(waves) == MOST_WAVES_PER_GATHER * depth:
             return None
-        end = (pending.min(1, keepdims=True) // lanes + VECTORS_IN_A_STRETCH) * lanes
-        taken = (pending < np.minimum(end, far)).ravel()
+        end = (pending.min(1, keepdims=True) // lanes + 2) * lanes
+        taken = (pending < np.minimum(end, NO_SOURCE)).ravel()
         waves.append(np.where(taken, order[done, columns] * units + columns, -1)[:units])
         done += taken
     return np.array(waves)

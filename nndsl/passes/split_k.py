@@ -41,11 +41,13 @@ def split_k(program: Program, lanes: int) -> Program:
     def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
         if not is_narrow(tensor) or view_of(tensor.operands[1]).window:
             return None
-        (x, other), channels = tensor.operands, tensor.type.channels
+        x, other = tensor.operands
+        channels = tensor.type.channels
         if (terms := _best_split(x, channels, lanes)) is None:
             return None
         places = np.where(terms[:, None] < 0, -1, terms[:, None] * channels + np.arange(channels)[:, None])
-        index, count = places.reshape(len(terms), -1), terms.shape[1]
+        index = places.reshape(len(terms), -1)
+        count = terms.shape[1]
         firsts = Table(terms[:, -1] - (count - 1))
         if isinstance(tensor.primitive, Product):
             return build.apply(SplitKProduct(count, firsts), new[x], build.take(new[other], index))
@@ -71,8 +73,8 @@ def _best_split(x: Tensor, channels: int, lanes: int) -> Array | None:
 
 
 def _cost(terms: Array, channels: int, lanes: int) -> float:
-    depth, count = len(terms), len(terms[0])
-    return depth * line_cost(divide_up(count * channels, lanes)) + COST_OF_A_FOLD * count
+    depth, count = terms.shape
+    return float(depth * line_cost(divide_up(count * channels, lanes)) + COST_OF_A_FOLD * count)
 
 
 def _split_runs(runs: list[Array], count: int) -> Array:
@@ -82,7 +84,7 @@ def _split_runs(runs: list[Array], count: int) -> Array:
 
 
 def _offsets(x: Tensor, lanes: int) -> Array:
-    """Of each term of a row in memory."""
+    """Where each term of a row lies in memory."""
     view = view_of(x)
     taps = view.window.taps if view.window else np.zeros(1, int)
     # What is not known to be compact may be padded, so that its positions lie apart.

@@ -35,7 +35,8 @@ def deconv_to_conv(program: Program, lanes: int) -> Program:
         is_cropped_later = isinstance(tensor.primitive, Fold) and any(map(folded_product, users[tensor]))
         if is_cropped_later or kept.min() < 0 or not _is_faster(window, weights.type.positions, tensor, lanes):
             return None
-        reach, channels = window.taps.max(), x.type.channels
+        reach = window.taps.max()
+        channels = x.type.channels
         check_table((window.positions + reach) * channels)
         padded = np.full((window.positions + reach, channels), -1)
         padded[window.origins + reach] = np.arange(x.type.size).reshape(-1, channels)
@@ -75,7 +76,8 @@ def flipped(weights: Tensor, taps: int) -> Tensor:
 
 def _is_faster(window: Window, depth: int, result: Tensor, lanes: int) -> bool:
     """Compares cycles, at two multiply-adds in each."""
-    (*_, positions, channels), taps = result.type, len(window.taps)
+    _, _, positions, channels = result.type
+    taps = len(window.taps)
     vectors = divide_up(channels, lanes)
     product = divide_up(taps * channels, lanes) * (depth / 2 + CYCLES_TO_STORE)
     folding = len(window.origins) * (product + taps * vectors * CYCLES_TO_FOLD)

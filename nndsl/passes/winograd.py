@@ -33,7 +33,7 @@ WORTHWHILE = 0.8
 """The share of the direct cost that the estimate must come under, since it also costs accuracy and memory."""
 
 
-class Image(NamedTuple):
+class PaddedImage(NamedTuple):
     """`grid` holds the position of `values` that stands at each place of a padded image, or -1."""
 
     values: Tensor
@@ -72,40 +72,37 @@ class Tiling:
     def transformed(self) -> Table:
         return Table(np.add.outer(np.arange(self.count) * self.pitch, np.arange(self.layers)))
 
+    def into_tiles(self, x: Tensor, coefficients: Coefficients, sources: Table) -> Tensor:
+        return x.builder.apply(WinogradTransform(coefficients, sources, self.transformed(), self.count * self.pitch), x)
+
 
 def winograd(program: Program, lanes: int) -> Program:
     transformed: dict[tuple[Tensor, int, bytes], Tensor] = {}
     users = users_of(program.tensors)
 
-    def tiles_of(image: Image, tiling: Tiling) -> Tensor:
+    def tiles_of(image: PaddedImage, tiling: Tiling) -> Tensor:
         """A convolution and its weight's gradient share them."""
         if (key := (image.values, tiling.side, image.grid.tobytes())) not in transformed:
             sources = Table(tiling.squares(image.grid, tiling.side + 2))
-            transform = WinogradTransform(
-                _matrices(tiling.side).data, sources, tiling.transformed(), tiling.count * tiling.pitch
-            )
-            transformed[key] = image.values.builder.apply(transform, image.values)
+            transformed[key] = tiling.into_tiles(image.values, _matrices(tiling.side).data, sources)
         return transformed[key]
 
-    def convolved(image: Image, weights: Tensor, tiling: Tiling) -> Tensor:
-        build, matrices, channels = weights.builder, _matrices(tiling.side), image.values.type.channels
-        taps, layers = (_rows_by_channel(count, channels) for count in (9, tiling.layers))
-        weights = build.apply(WinogradTransform(matrices.weights, taps, layers, tiling.layers * channels), weights)
+    def convolved(image: PaddedImage, weights: Tensor, tiling: Tiling) -> Tensor:
+        build = weights.builder
+        matrices = _matrices(tiling.side)
+        taps, layers = (_rows_by_channel(count, image) for count in (9, tiling.layers))
+        weights = build.apply(WinogradTransform(matrices.weights, taps, layers, layers.values.size), weights)
         sums = build.apply(Batched(Product(), tiling.layers, tiling.pitch), tiles_of(image, tiling), weights)
         back = WinogradTransform(matrices.results, tiling.transformed(), tiling.results(), tiling.height * tiling.width)
         return build.apply(back, sums)
 
-    def weight_gradient(image: Image, cotangent: Tensor, tiling: Tiling) -> Tensor:
-        build, matrices, channels = cotangent.builder, _matrices(tiling.side), image.values.type.channels
-        forth = WinogradTransform(
-            _transposed(matrices.results), tiling.results(), tiling.transformed(), tiling.count * tiling.pitch
-        )
-        stacked = Batched(Outer(), tiling.layers, tiling.pitch)
-        sums = build.apply(stacked, tiles_of(image, tiling), build.apply(forth, cotangent))
-        taps, layers = (_rows_by_channel(count, channels) for count in (9, tiling.layers))
-        return build.apply(
-            WinogradTransform(_transposed(matrices.weights), layers, taps, 9 * channels, flushes_noise=True), sums
-        )
+    def weight_gradient(image: PaddedImage, cotangent: Tensor, tiling: Tiling) -> Tensor:
+        matrices = _matrices(tiling.side)
+        tiles = tiles_of(image, tiling), tiling.into_tiles(cotangent, _transposed(matrices.results), tiling.results())
+        sums = cotangent.builder.apply(Batched(Outer(), tiling.layers, tiling.pitch), *tiles)
+        taps, layers = (_rows_by_channel(count, image) for count in (9, tiling.layers))
+        back = WinogradTransform(_transposed(matrices.weights), layers, taps, taps.values.size, flushes_noise=True)
+        return sums.builder.apply(back, sums)
 
     def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
         if type(tensor.primitive) in (Product, Outer) and (image := _unfolded(tensor.operands[0], new)):
@@ -119,10 +116,8 @@ def winograd(program: Program, lanes: int) -> Program:
             return convolved(found[0], flipped(found[1], 9), tiling) if tiling else None
         return None
 
-    has_windows = any(
-        isinstance(x.primitive, Unfold | Fold) and _grid(x.primitive.window) is not None for x in program.tensors
-    )
-    return rewritten(program, rule) if has_windows else program
+    windows = (x.primitive.window for x in program.tensors if isinstance(x.primitive, Unfold | Fold))
+    return rewritten(program, rule) if any(_grid(window) is not None for window in windows) else program
 
 
 def _with_epilogue(function: str, results: Tensor, others: list[Tensor]) -> Tensor | None:
@@ -143,16 +138,16 @@ def _grid(window: Window) -> Array | None:
     return grid if fits else None
 
 
-def _unfolded(tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Image | None:
+def _unfolded(tensor: Tensor, new: Mapping[Tensor, Tensor]) -> PaddedImage | None:
     """What a convolution reads. The transform pads it on the way."""
     if not isinstance(tensor.primitive, Unfold) or (grid := _grid(tensor.primitive.window)) is None:
         return None
     (padded,) = tensor.operands
     sources = moved_positions(padded)
-    return Image(new[padded], grid) if sources is None else Image(new[padded.operands[0]], sources[grid])
+    return PaddedImage(new[padded], grid) if sources is None else PaddedImage(new[padded.operands[0]], sources[grid])
 
 
-def _folded(tensor: Tensor, new: Mapping[Tensor, Tensor]) -> tuple[Image, Tensor] | None:
+def _folded(tensor: Tensor, new: Mapping[Tensor, Tensor]) -> tuple[PaddedImage, Tensor] | None:
     """A transposed convolution, perhaps cropped, as the image and the matrix of its product."""
     if not (found := folded_product(tensor)):
         return None
@@ -164,13 +159,14 @@ def _folded(tensor: Tensor, new: Mapping[Tensor, Tensor]) -> tuple[Image, Tensor
     if not np.array_equal(kept, grid[top : bottom + 1, left : right + 1].ravel()):
         return None
     around = np.pad(np.arange(x.type.positions).reshape(len(grid) - 2, -1), 2, constant_values=-1)
-    return Image(new[x], around[top : bottom + 3, left : right + 3]), new[weights]
+    return PaddedImage(new[x], around[top : bottom + 3, left : right + 3]), new[weights]
 
 
-def _cheapest(image: Image, targets: int, lanes: int) -> Tiling | None:
-    """It goes by shapes alone, so that a row's result does not depend on the size of its batch."""
-    height, width, sources = len(image.grid) - 2, image.grid.shape[1] - 2, image.values.type.channels
-    weights, vectors = sources * divide_up(targets, lanes), divide_up(sources, lanes) + divide_up(targets, lanes)
+def _cheapest(image: PaddedImage, targets: int, lanes: int) -> Tiling | None:
+    """The best tiling, if it beats the direct convolution. A cycle makes two multiply-adds of vectors."""
+    height, width = (length - 2 for length in image.grid.shape)
+    weights = image.values.type.channels * divide_up(targets, lanes)
+    vectors = divide_up(image.values.type.channels, lanes) + divide_up(targets, lanes)
 
     def cycles(tiling: Tiling) -> float:
         each_tile = weights / 2 + vectors * CYCLES_TO_TRANSFORM
@@ -181,11 +177,12 @@ def _cheapest(image: Image, targets: int, lanes: int) -> Tiling | None:
     return best if is_faster and not image.values.type.time else None
 
 
-def _rows_by_channel(count: int, channels: int) -> Table:
-    return Table(np.arange(count * channels).reshape(count, channels).T)
+def _rows_by_channel(count: int, image: PaddedImage) -> Table:
+    """For each channel, its rows in a matrix that has `count` taps or layers."""
+    return Table(np.arange(count * image.values.type.channels).reshape(count, -1).T)
 
 
-class Matrices(NamedTuple):
+class TransformMatrices(NamedTuple):
     """The paper's B transposed, G, and A transposed."""
 
     data: Coefficients
@@ -194,7 +191,7 @@ class Matrices(NamedTuple):
 
 
 @cache
-def _matrices(side: int) -> Matrices:
+def _matrices(side: int) -> TransformMatrices:
     """By Toom and Cook: polynomials are evaluated at the points and at infinity, and multiplied there."""
     points = POINTS[side]
 
@@ -205,12 +202,8 @@ def _matrices(side: int) -> Matrices:
     data = [np.pad(np.poly(roots)[::-1], (0, len(points) - len(roots))) for roots in others]
     scales = [math.prod(own - root for root in roots) for own, roots in zip(points, others, strict=False)]
     weights = values_at_points(3) / np.array([*scales, 1])[:, None]
-    return Matrices(
-        *(
-            tuple(map(tuple, np.asarray(coefficients).tolist()))
-            for coefficients in (data, weights, values_at_points(side).T)
-        )
-    )
+    matrices = np.array(data), weights, values_at_points(side).T
+    return TransformMatrices(*(tuple(map(tuple, coefficients.tolist())) for coefficients in matrices))
 
 
 def _transposed(coefficients: Coefficients) -> Coefficients:

@@ -1,6 +1,8 @@
 """A job's image holds no address, and runs from any memory through the C entry point alone."""
 
 import ctypes
+import struct
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -9,11 +11,11 @@ from numerics import normal
 import nndsl
 from nndsl.backends.cpu import backend, jit
 from nndsl.backends.cpu.codegen.abi import Access
+from nndsl.backends.cpu.codegen.records import Pointer, Real, Region, address, aligned, table
 from nndsl.backends.cpu.jobs import gemm_calls
-from nndsl.backends.cpu.jobs.image import NULL, TABLES, Region, Tables
+from nndsl.backends.cpu.jobs.image import IMAGE, NULL, ImageWriter
 from nndsl.backends.cpu.kernels.catalog import Kernel
 from nndsl.backends.cpu.kernels.runner import CallRecord
-from nndsl.backends.cpu.store import address, aligned
 
 NETWORKS = [
     ("x: input[3] -> h: lstm[9] -> y: output[5](softmax)", (2, 6, 3)),
@@ -84,7 +86,7 @@ def test_an_image_runs_from_fresh_memory_through_the_c_entry_point(statements, s
 
     copies = {}
     for region in job.image.relocations:
-        if isinstance(region, Region) and region is not TABLES:
+        if isinstance(region, Region) and region is not IMAGE:
             copies[region] = aligned(region.contents.nbytes)
             copies[region][:] = region.contents.view(np.uint8)
             region.contents.view(np.uint8)[:] = 0xFF  # so that a pointer which was left behind spoils the result
@@ -106,7 +108,24 @@ def test_the_c_entry_point_calls_no_library():
 
 
 def test_a_pointer_is_no_size_and_a_size_no_pointer():
+    with pytest.raises(struct.error):
+        ImageWriter().pointer(Access(slot=NULL))
     with pytest.raises(TypeError):
-        Tables().pointer(Access(slot=NULL))
-    with pytest.raises(TypeError):
-        Tables().pointer(CallRecord(NULL, 64))
+        ImageWriter().pointer(CallRecord(NULL, 64))
+
+
+def test_a_record_is_written_flat_with_its_pointers_listed():
+    class Inner(NamedTuple):
+        access: Access
+        table: Pointer
+
+    class Outer(NamedTuple):
+        number: Real
+        inner: Inner
+        next: Pointer
+
+    region, writer = table(np.arange(3)), ImageWriter()
+    image = writer.image(writer.pointer(Outer(0.5, Inner(Access(1, 2, 3, 4), region), Access(5, 6, 7, 8))))
+    assert image.words[:1].view(np.float64) == 0.5
+    assert image.words[1:].tolist() == [1, 2, 3, 4, 0, 7 * 8, 5, 6, 7, 8]
+    assert image.relocations == {region: [5], IMAGE: [6]}

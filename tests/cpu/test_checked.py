@@ -5,9 +5,11 @@ import pytest
 from numerics import normal
 
 import nndsl
-from nndsl.backends.cpu.jobs import calls, gemm_calls, job, site, static_tables
+from nndsl.backends.cpu.jobs import gemm_calls, job, site
 from nndsl.backends.cpu.jobs.checked import OutOfBounds
+from nndsl.backends.cpu.kernels import copy_plans, epilogue, sparse
 from nndsl.backends.cpu.kernels.copies import MOVE_FIELDS
+from nndsl.tensor.leaves import Table
 
 DENSE = "network N { x: input[37] -> h: hidden[70] -> y: output[19] }"
 SPARSE = "network N { x: input[3001] -[random(0.001)]-> y: output[19] }"
@@ -47,36 +49,42 @@ def test_a_store_into_the_next_tensor_is_caught(monkeypatch):
 
 
 def test_a_scalar_load_before_a_tensor_is_caught(monkeypatch):
-    plant(monkeypatch, gemm_calls, "_window_tables", lambda tables, *_: (tables[0], tables[1] - 4))
+    plant(monkeypatch, gemm_calls, "_left_offsets", lambda found, *_: (found[0], found[1] - 4, *found[2:]))
     with pytest.raises(OutOfBounds, match="a load of 4 bytes at byte -4 of "):
         run(DENSE)
 
 
 def test_a_masked_store_past_the_callers_array_is_caught(monkeypatch):
-    def with_one_more_lane(plan, wanted, *_):
-        plan.moves[-1, MOVE_FIELDS.index("written_lanes")] |= (len(wanted) == 19) << 3
-        return plan
+    def with_one_more_lane(tables, tensor, *_):
+        moves = tables.moves.contents.view(np.int32).reshape(-1, len(MOVE_FIELDS))
+        moves[-1, MOVE_FIELDS.index("written_lanes")] |= (tensor.type.size == 19) << 3
+        return tables
 
-    plant(monkeypatch, static_tables, "plan_copy", with_one_more_lane)
+    plant(monkeypatch, copy_plans, "copy_tables", with_one_more_lane)
     with pytest.raises(OutOfBounds, match=r"a store of 8 bytes at byte 376 of the array .* which has 380"):
         run("network N { x: input[37] -> y: output[1, 19] }")
 
 
 def test_a_stage_that_writes_past_the_callers_array_is_caught(monkeypatch):
-    plant(monkeypatch, calls, "EpilogueOperand", lambda found, *_: found._replace(channels=found.channels + 1))
+    run(DENSE)  # so that its kernels are compiled while the record is sound
+    plant(monkeypatch, epilogue, "EpilogueOperand", lambda found, *_: found._replace(channels=found.channels + 1))
     with pytest.raises(OutOfBounds, match=r"a store of 16 bytes at byte 368 of the array .* which has 380"):
         run(DENSE)
 
 
 def test_a_gather_past_a_tensor_is_caught(monkeypatch):
     monkeypatch.setattr("nndsl.passes.sparse_permutes.MOST_WAVES_PER_GATHER", 0)
-    sound = static_tables.StaticTables._sparse
-    monkeypatch.setattr(static_tables.StaticTables, "_sparse", lambda self, index, _: sound(self, index * 2, False))
+    sound = sparse.sparse_tables
+    monkeypatch.setattr(sparse, "sparse_tables", lambda index, *rest: sound(Table(index.values * 2), *rest))
     with pytest.raises(OutOfBounds, match=r"a load of \d+ bytes at byte [\d,]+ of a tensor"):
         run(SPARSE, rows=1)
 
 
 def test_scratch_that_is_too_small_is_caught(monkeypatch):
-    plant(monkeypatch, job, "scratch_bytes", lambda *_: 64)
+    def with_less(record, site):
+        site.scratch_bytes = 64
+        return record
+
+    plant(monkeypatch, job, "write_stage", with_less)
     with pytest.raises(OutOfBounds, match="of the scratch, which has 64"):
         run(DENSE)

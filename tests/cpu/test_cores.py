@@ -41,4 +41,4 @@ def test_a_quota_on_a_large_host(tmp_path, monkeypatch, files, affinity, cores):
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(affinity)))
     assert usable_cores() == cores
-    assert nndsl.parse("network N { x: input[2] -> y: output[2] }").compile()._backend.threads == cores
+    assert nndsl.parse("network N { x: input[2] -> y: output[2] }").compile().engine.backend.threads == cores

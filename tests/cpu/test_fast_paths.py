@@ -9,9 +9,9 @@ from numerics import assert_close, assert_same_gradients, normal
 
 import nndsl
 from nndsl.backends.cpu import backend
-from nndsl.backends.cpu.jobs import job, static_tables
+from nndsl.backends.cpu.jobs import job
 from nndsl.backends.cpu.jobs.blocking import MOST_BLOCK_COLUMNS
-from nndsl.backends.cpu.kernels import copies
+from nndsl.backends.cpu.kernels import copies, copy_plans
 from nndsl.backends.cpu.kernels.runner import MOTION_LANES
 from nndsl.backends.cpu.target import host_target
 from nndsl.backends.reference import ReferenceBackend
@@ -85,9 +85,9 @@ def test_a_lone_row_rounds_a_sum_of_two_products_as_a_block_does(written):
 
 
 def test_short_rows_are_moved_in_groups(spy, written):
-    found = spy(static_tables, "plan_copy")
+    found = spy(copy_plans, "copy_tables")
     check_calls("x: input[2, 3] -[identity]-> y: output", 2 * copies.ROWS_TOGETHER + 3, 2, 3)
-    assert all(plan.is_short for _, plan in found)
+    assert all(tables.is_short for _, tables in found)
     assert max(site.blocking.block_rows for site, _ in written) > copies.ROWS_TOGETHER
 
 

@@ -1,21 +1,21 @@
 """`target="cpu"`: compiles a program's kernels once, and runs each size of call as a job."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nndsl.backends.common import Prologue, State, capacity_for, with_prologue
+from nndsl.backends.cpu import jit
+from nndsl.backends.cpu.codegen.records import Region, aligned
 from nndsl.backends.cpu.executor.autotuner import Autotuner
 from nndsl.backends.cpu.executor.thread_pool import thread_pool, usable_cores
-from nndsl.backends.cpu.jit import address_of, builtin_of, compile_afresh, source_of
 from nndsl.backends.cpu.jobs.checked import checking
-from nndsl.backends.cpu.jobs.image import Region
-from nndsl.backends.cpu.jobs.job import CpuJob, JobTemplate
-from nndsl.backends.cpu.jobs.selection import kernels_of
-from nndsl.backends.cpu.jobs.static_tables import StaticTables
+from nndsl.backends.cpu.jobs.job import CpuJob
+from nndsl.backends.cpu.jobs.selection import select_kernels
+from nndsl.backends.cpu.jobs.site import JobTemplate
 from nndsl.backends.cpu.kernels.catalog import Kernel
-from nndsl.backends.cpu.store import CpuStore, aligned
+from nndsl.backends.cpu.store import CpuStore
 from nndsl.backends.cpu.target import host_target
 from nndsl.backends.forks import COMPILING
 from nndsl.memory import check_memory
@@ -25,7 +25,7 @@ from nndsl.schedule.costs import total_cycles
 from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.gemv_scans import for_few_rows
 from nndsl.schedule.memory import full_capacity
-from nndsl.schedule.plan import Plan
+from nndsl.schedule.plan import Step
 from nndsl.schedule.printer import show_plan
 from nndsl.schedule.row_fusion import fuse_row_reductions
 from nndsl.tensor.program import Array, Extents, Program, Type
@@ -71,28 +71,21 @@ class CpuExecutable:
         streaming: bool = False,
         prologue: Prologue | None = None,
     ) -> None:
-        variables = {
-            name: Region(f"`{name}`", x, is_padded=True) for store in stores for name, x in store.arrays.items()
-        }
         target = backend.target
-        static = StaticTables(target, backend.dtype)
+        variables = {name: Region(f"`{name}`", x, True) for store in stores for name, x in store.arrays.items()}
         arrays = [*map(program.inputs.get, inputs), *(output.tensor for output in program.outputs.values())]
-
-        def template(plan: Plan) -> JobTemplate:
-            return JobTemplate(fuse_row_reductions(fuse_attention(plan)), variables, arrays, static)
-
-        self._template = template(plan := make_plan(program, streaming))
-        has_scans = not streaming and any(step.direction for step in plan.steps)
-        self._for_few_rows = template(for_few_rows(plan)) if has_scans else self._template
-        self._stores = stores
+        self._template = JobTemplate(target, variables, arrays)
+        plans = [make_plan(program, streaming)]
+        if not streaming and any(step.direction for step in plans[0].steps):
+            plans.append(for_few_rows(plans[0]))
+        self._plans = [fuse_row_reductions(fuse_attention(plan)) for plan in plans]  # the last is for `FEW_ROWS`
+        steps = (step for plan in self._plans for step in plan.steps)
+        self._kernels = list(dict.fromkeys(kernel for step in steps for kernel in self._kernels_of(step)))
+        for kernel in (*self._kernels, Kernel("run_task", target)):
+            jit.address_of(kernel)
+        run_job = jit.builtin_of(Kernel("run_job_from_python", target))
         self._dtype = backend.dtype
         self._free = backend.free_workspaces
-        steps = dict.fromkeys((*self._template.plan.steps, *self._for_few_rows.plan.steps))
-        kernels = (kernels_of(stage, bool(step.direction), target) for step in steps for stage in step.stages)
-        self._kernels = list(dict.fromkeys(kernel for group in kernels for kernel in group))
-        for kernel in (*self._kernels, Kernel("run_task", target)):
-            address_of(kernel)
-        run_job = builtin_of(Kernel("run_job_from_python", target))
         self._run_job = checking(run_job) if target.checked else run_job
         self._prologue = prologue
         self._changed = [store for store in stores if store.arrays.keys() & program.updates.keys()]
@@ -100,7 +93,7 @@ class CpuExecutable:
         self._threads = backend.threads
         self._tuners = dict[tuple[Extents, bool, int], Autotuner]()
         self._per_run = [name in program.inputs and not program.inputs[name].type.batch for name in inputs]
-        self._full_capacity = full_capacity(self._template.plan) if streaming else 0
+        self._full_capacity = full_capacity(self._plans[0]) if streaming else 0
 
     def run(self, inputs: Sequence[Array], extents: Extents, state: State | None = None, clock: int = 0) -> list[Array]:
         tuner = self._tuner_for(extents, state, clock)
@@ -111,6 +104,7 @@ class CpuExecutable:
     def prepared(
         self, extents: Extents, shape: tuple[int, ...], state: State | None = None
     ) -> Callable[[Array, int], Array]:
+        """Its `call` reads only local names: it is the path of a small network's repeated calls."""
         if state and not 0 < self._full_capacity == state.capacity:
             return lambda x, clock: self.run((x,), extents, state, clock)[0].reshape(shape)
         tuner = self._tuner_for(extents, state, 0)
@@ -120,7 +114,7 @@ class CpuExecutable:
         run_job = self._run_job
         prologue = self._prologue
         empty = np.empty
-        is_small = job.threads == 1 and not tuner.is_open and job.workspace_size <= LARGEST_OWN_WORKSPACE
+        is_small = job.threads == 1 and not tuner.is_tuning and job.workspace_size <= LARGEST_OWN_WORKSPACE
         own = [aligned(job.workspace_size)] if is_small else []
         job_address = job.address
 
@@ -172,11 +166,19 @@ class CpuExecutable:
     def listing(self, stage: str) -> str:
         """The "plan", or the "source", "llvm" or "assembly" of each kernel that it calls."""
         if stage == "plan":
-            return show_plan(self._template.plan)
+            return show_plan(self._plans[0])
         if stage == "source":
-            return "\n\n".join(f"# {kernel.name}\n{source_of(kernel)}" for kernel in self._kernels)
-        libraries = [compile_afresh(kernel)._library for kernel in self._kernels]
+            return "\n\n".join(f"# {kernel.name}\n{jit.source_of(kernel)}" for kernel in self._kernels)
+        libraries = [jit.compile_afresh(kernel)._library for kernel in self._kernels]
         return "\n".join(library.get_llvm_str() if stage == "llvm" else library.get_asm_str() for library in libraries)
+
+    def _kernels_of(self, step: Step) -> Iterator[Kernel]:
+        """All that a job of any size may call."""
+        for stage in step.stages:
+            for selected in self._template.once(select_kernels, stage, bool(step.direction)):
+                yield selected.kernel
+                if selected.zeros:
+                    yield Kernel("zero_skipping_gemm", self._template.target)
 
     def _tuner_for(self, extents: Extents, state: State | None, clock: int) -> Autotuner:
         if state and state.capacity < self._full_capacity and state.capacity < clock + extents.steps:
@@ -198,23 +200,23 @@ class CpuExecutable:
 
     def _tuner(self, extents: Extents, is_ordered: bool, capacity: int) -> Autotuner:
         key = extents, is_ordered, capacity
-        template = self._for_few_rows if extents.batch <= FEW_ROWS else self._template
+        plan = self._plans[-1 if extents.batch <= FEW_ROWS else 0]
 
         def write(threads: int) -> CpuJob:
             with COMPILING:
-                return CpuJob(template, *key, threads).load(address_of)
+                return CpuJob(self._template, plan, *key, threads).load(jit.address_of)
 
         with COMPILING:
             if key not in self._tuners:
                 if len(self._tuners) == MOST_JOBS:
                     del self._tuners[next(iter(self._tuners))]
-                work = total_cycles(template.plan, extents, template.static.target.lanes)
+                work = total_cycles(plan, extents, self._template.target.lanes)
                 self._tuners[key] = Autotuner(write, work, self._threads)
             return self._tuners[key]
 
     def _run_once(self, tuner: Autotuner, clock: int, *arrays: Array) -> None:
-        if tuner.rest > 0:
-            tuner.rest -= 1
+        if tuner.runs_left > 0:
+            tuner.runs_left -= 1
             self._launch(tuner.job, 1, clock, *arrays)
         else:
             tuner.run(lambda job, first, count: self._launch(job, 1, clock, *arrays), 1)

@@ -7,20 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.backends.cpu.codegen.abi import CACHE_LINE
+from nndsl.backends.cpu.codegen.records import aligned
 from nndsl.memory import check_memory
 from nndsl.passes.layout import packed
 from nndsl.tensor.program import Array, Type
-
-
-def address(array: Array) -> int:
-    return int(array.ctypes.data)
-
-
-def aligned(size: int) -> Array:
-    """Zeroed bytes from the start of a cache line, with room after them for a vector that reads past the end."""
-    room = np.zeros(size + 2 * CACHE_LINE, np.uint8)
-    return room[-address(room) % CACHE_LINE :][:size]
 
 
 def packed_copy(values: Array, lanes: int, fill: int = 0) -> Array:
@@ -55,7 +45,7 @@ class CpuStore:
         self.version += 1
 
     def is_finite(self) -> bool:
-        """Unused lanes may hold anything, so they are looked past only if something is found."""
+        """Padding lanes may hold anything. The slower test that masks them runs only if the quick one fails."""
         is_clean = math.isfinite(self._all.min(initial=0)) and math.isfinite(self._all.max(initial=0))
         return is_clean or bool((np.isfinite(self._all) | self._is_unused).all())
 

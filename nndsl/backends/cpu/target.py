@@ -3,8 +3,10 @@
 import os
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import binding as llvm
 from numba.core.codegen import get_host_cpu_features
 
@@ -28,6 +30,10 @@ class Target:
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(f"f{self.item_bytes}")
 
     @cached_property
     def is_x86(self) -> bool:
@@ -58,11 +64,11 @@ class Target:
 
     @cached_property
     def widest_tile(self) -> int:
-        """In vectors."""
+        """The most vectors of columns that a microkernel makes at once (BLIS's nr)."""
         return self.registers // 8
 
     def tile_height(self, width: int) -> int:
-        """The rows of accumulators that leave a register for each vector of weights, and a few more."""
+        """A microkernel's rows (mr): an even number, whose sums leave four registers for the operands."""
         return min(TALLEST_TILE, (self.registers - 4) // width // 2 * 2)
 
 

@@ -9,17 +9,16 @@ the runner has put the current address.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
-from nndsl.backends.cpu.codegen.emitter import WORD, Value
-from nndsl.backends.cpu.codegen.records import WORD_BYTES, Pointer, Record, Word
+from nndsl.backends.cpu.codegen.emitter import WORD, Emitter, Value
+from nndsl.backends.cpu.codegen.records import CACHE_LINE, WORD_BYTES, Pointer, Record, Word
+from nndsl.backends.cpu.target import Target
 
-CACHE_LINE = 64
-INDEX_BYTES = 4
 BLOCK_BYTES = 16 * 1024
-"""Of sums between a GEMM and its epilogue: half of a 32 kB L1, which leaves the rest for the operands."""
+"""The sums that wait for an epilogue take half of a 32 kB L1, which leaves the rest for the operands."""
 SUM_BYTES = BLOCK_BYTES + 2 * 1024 + CACHE_LINE
-"""From one sum's block to the next in the scratch: room for the largest, and such that they meet in few cache sets."""
+"""From one sum's block to the next in the scratch: room for the largest, and padding against cache-set conflicts."""
 DIRECT = -1
 
 
@@ -80,14 +79,14 @@ class Grid(NamedTuple):
         return self.corner + column * self.column_stride + row * self.row_stride
 
 
-class KernelCall(Generic[Record]):
-    """What a kernel's emitter starts from: its `args`, its `block`, and the `result` if it has a `destination`."""
+class BlockEmitter(Emitter, Generic[Record]):
+    """Emits a kernel of this ABI, which reads its `args` and its `block`. `result` is the grid of its `destination`."""
 
-    def __init__(self, kind: type[Record], arguments: Value, block: Value) -> None:
-        self.emit = arguments.emitter
-        self.args = arguments.record(kind)
-        self.block = block.record(WorkBlock)
-        self.block_address = block
+    def __init__(self, builder: Any, target: Target, kind: type[Record], parameters: Any) -> None:
+        super().__init__(builder, target)
+        self.parameters = [Value(self, parameter) for parameter in parameters]
+        self.args = self.parameters[0].record(kind)
+        self.block = self.parameters[1].record(WorkBlock)
         if destination := getattr(self.args, "destination", None):
             direct = self.grid(destination.tensor)
             scratch = self.scratch(destination.scratch_offset)
@@ -103,28 +102,28 @@ class KernelCall(Generic[Record]):
         return whole._replace(corner=whole.at(self.block.first_row, self.block.first_column))
 
     def scratch(self, offset: Value | int = 0) -> Grid:
-        return Grid(self.block.scratch + offset, self.block.pitch, self.emit.constant(self.emit.target.vector_bytes))
+        return Grid(self.block.scratch + offset, self.block.pitch, self.constant(self.vector_bytes))
 
     @contextmanager
-    def cells(self) -> Iterator[tuple[Value, Value]]:
+    def each_vector(self) -> Iterator[tuple[Value, Value]]:
         """Loops over the row and the column of each vector of the block."""
-        with self.emit.range(self.block.columns) as column, self.emit.range(self.block.rows) as row:
+        with self.range(self.block.columns) as column, self.range(self.block.rows) as row:
             yield row, column
 
-    def clear(self) -> None:
-        with self.cells() as cell:
-            self.result.at(*cell).store(self.emit.real_vector(0))
+    def clear_result(self) -> None:
+        with self.each_vector() as place:
+            self.result.at(*place).store(self.real_vector(0))
 
     @contextmanager
     def along(self, *axes: SumAxis) -> Iterator[tuple[Value, Value]]:
         """Loops over these axes, giving the offsets of the two operands."""
         if not axes:
-            yield self.emit.constant(0), self.emit.constant(0)
+            yield self.constant(0), self.constant(0)
             return
-        with self.emit.range(axes[0].length) as index, self.along(*axes[1:]) as (first, second):
+        with self.range(axes[0].length) as index, self.along(*axes[1:]) as (first, second):
             yield index * axes[0].first_stride + first, index * axes[0].second_stride + second
 
 
 def zigzag(number: Value, count: Value, time: Value) -> Value:
-    """Odd steps of a scan go through the weights backwards, and so start on those that LRU has left in the cache."""
+    """Reverses an order at odd steps of a scan, so that each step starts on the weights that are still in the cache."""
     return (time & 1).equals(0).where(number, count - 1 - number)

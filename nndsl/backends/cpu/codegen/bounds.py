@@ -14,7 +14,7 @@ from llvmlite import binding, ir
 from numba.core import cgutils
 
 from nndsl.backends.cpu.codegen.emitter import BIT, INDEX, WORD, Emitter, Value
-from nndsl.backends.cpu.codegen.records import WORD_BYTES, Word, words_in
+from nndsl.backends.cpu.codegen.records import WORD_BYTES, Word, size_of
 from nndsl.tensor.program import Array
 
 ADDRESS_BITS = 48
@@ -52,7 +52,7 @@ class Fault(NamedTuple):
 @cache
 def bounds_table() -> Array:
     """The table that checked kernels read. It must exist before any is linked."""
-    table = np.zeros((ACCESSES + 1, words_in(Bounds)), np.int64)
+    table = np.zeros((ACCESSES + 1, len(Bounds._fields)), np.int64)
     table[0] = Bounds(ADDRESS_MASK, mmap.PAGESIZE, ADDRESS_MASK, ADDRESS_MASK)
     for words in range(1, TAGS - FIRST_ON_STACK):
         table[FIRST_ON_STACK + words] = Bounds(_alignment(words) - 1, 0, words * WORD_BYTES, words * WORD_BYTES)
@@ -65,7 +65,8 @@ def tagged(address: Word, tag: Word) -> Word:
 
 
 class CheckedEmitter(Emitter):
-    def stack(self, words: int) -> Value:
+    def stack(self, size: int) -> Value:
+        words = size // WORD_BYTES
         room = cgutils.alloca_once(self.builder, WORD, words)
         room.align = _alignment(words)
         address: Value = tagged(Value(self, self.builder.ptrtoint(room, WORD)), FIRST_ON_STACK + words)
@@ -88,8 +89,8 @@ class CheckedEmitter(Emitter):
             self.named(f"llvm.vector.reduce.{name}.v{index.type.count}i32", INDEX, mask.where(index, neutral)).to(WORD)
             for name, neutral in (("smin", 2**31 - 1), ("smax", -1))
         )
-        item = self.target.item_bytes
-        return mask & self._is_within(address + first * item, (last + 1 - first) * item, is_store).splat()
+        size = (last + 1 - first) * self.item_bytes
+        return mask & self._is_within(address + first * self.item_bytes, size, is_store).splat()
 
     def _is_within(self, address: Value, size: Value, is_store: bool) -> Value:
         """Calls the test, which is emitted once for each module and is itself unchecked."""
@@ -109,7 +110,7 @@ def _alignment(words: int) -> int:
 
 def _row(emit: Emitter, number: Value | int) -> Any:
     symbol = emit.builder.module.globals.get(SYMBOL) or ir.GlobalVariable(emit.builder.module, WORD, SYMBOL)
-    return Value(emit, emit.builder.ptrtoint(symbol, WORD)) + number * words_in(Bounds) * WORD_BYTES
+    return Value(emit, emit.builder.ptrtoint(symbol, WORD)) + number * size_of(Bounds)
 
 
 def _test(emit: Emitter, address: Value, size: Value, is_store: Value) -> Value:

@@ -12,7 +12,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from nndsl.backends.cpu.codegen.records import WORD_BYTES, Pointer, Real, Record, Word, field_types, words_in
+from nndsl.backends.cpu.codegen.records import INDEX_BYTES, WORD_BYTES, Pointer, Real, Record, Word, size_of
 from nndsl.backends.cpu.target import Target
 
 WORD, INDEX, BIT, BYTE = map(ir.IntType, (64, 32, 1, 8))
@@ -95,11 +95,11 @@ class Value:
         return self.new(self.emitter.builder.select(self.llvm, model.like(chosen).llvm, model.like(otherwise).llvm))
 
     def at_most(self, limit: Value | float) -> Value:
-        """Keeps NaN."""
+        """The minimum of the two, but NaN if this value is."""
         return (self > limit).where(limit, self)
 
     def at_least(self, limit: Value | float) -> Value:
-        """Keeps NaN."""
+        """The maximum of the two, but NaN if this value is."""
         return (self < limit).where(limit, self)
 
     def intrinsic(self, name: str, *others: Value | float) -> Value:
@@ -138,7 +138,7 @@ class Value:
 
     def splat(self, lanes: int = 0) -> Value:
         """A scalar, in every lane."""
-        lanes = lanes or self.emitter.target.lanes
+        lanes = lanes or self.emitter.lanes
         one = self.new(self.emitter.builder.insert_element(ir.VectorType(self.type, lanes)(None), self.llvm, INDEX(0)))
         return one.shuffled(one, [0] * lanes)
 
@@ -172,15 +172,15 @@ class Value:
 
     def load_index(self, number: Value | int) -> Value:
         """Entry `number` of a table of 32-bit integers, as a word."""
-        return self.load(INDEX, number * (INDEX.width // 8)).to(WORD)
+        return self.load(INDEX, number * INDEX_BYTES).to(WORD)
 
     def store(self, value: Value | int, offset: Value | int = 0) -> None:
         value = self.like(value)
         self.emitter.builder.store(value.llvm, self.emitter.access(self, offset, value.type, is_store=True), align=4)
 
-    def prefetch(self, offset: Value | int = 0, to_write: bool = False, is_soon: bool = True) -> None:
+    def prefetch(self, offset: Value | int = 0, to_write: bool = False, into_l1: bool = True) -> None:
         """Any address will do: none faults. LLVM's locality 3 asks for L1, and 2 for L2; the final 1 means data."""
-        settings = (self.emitter.constant(number, INDEX) for number in (to_write, 2 + is_soon, 1))
+        settings = (self.emitter.constant(number, INDEX) for number in (to_write, 3 if into_l1 else 2, 1))
         self.emitter.named("llvm.prefetch.p0", ir.VoidType(), self.new(self.pointer(BYTE, offset)), *settings)
 
     def load_where(self, mask: Value) -> Value:
@@ -194,9 +194,9 @@ class Value:
         self._masked("store", ir.VoidType(), [value, self.new(self.pointer(value.type))], [mask])
 
     def load_first(self, count: Value) -> Value:
-        """So many lanes, or all, and zero in the others."""
-        found = Local(self.emitter.real_vector(0))
-        with self.emitter.if_else(count >= self.emitter.target.lanes) as (whole, partly):
+        """The first `count` lanes, and zero in any others."""
+        found = self.emitter.accumulator()
+        with self.emitter.if_else(count >= self.emitter.lanes) as (whole, partly):
             with whole:
                 found.value = self.load(self.emitter.vector)
             with partly:
@@ -204,17 +204,15 @@ class Value:
         return found.value
 
     def store_first(self, count: Value, value: Value) -> None:
-        """So many lanes, or all. Only some processors store with a mask as quickly as without."""
-        with self.emitter.if_else(count >= self.emitter.target.lanes) as (whole, partly):
-            with whole:
-                self.store(value)
-            with partly:
-                self.store_where(self.emitter.first_lanes(count), value)
+        """The first `count` lanes. It branches, as only some processors store with a mask as quickly as without."""
+        emit = self.emitter
+        is_whole = count >= emit.lanes
+        emit.either(is_whole, lambda: self.store(value), lambda: self.store_where(emit.first_lanes(count), value))
 
     def gather(self, index: Value) -> Value:
         """The reals at these indexes, and zero where an index is negative."""
         emitter = self.emitter
-        pointers = ir.VectorType(emitter.real.as_pointer(), emitter.target.lanes)
+        pointers = ir.VectorType(emitter.real.as_pointer(), emitter.lanes)
         step = emitter.builder.gep(self.pointer(emitter.real), [index.llvm], source_etype=emitter.real)
         step.type = pointers  # llvmlite does not work out that a vector of indexes gives a vector of pointers
         mask = emitter.lanes_accessed(self, index, index >= 0, is_store=False)
@@ -222,13 +220,13 @@ class Value:
 
     def record(self, kind: type[Record], number: Value | int = 0) -> Record:
         """Reads entry `number` of a table of records. LLVM drops the loads of fields that go unused."""
-        start = self + number * words_in(kind) * WORD_BYTES
-        offsets = iter(range(0, words_in(kind) * WORD_BYTES, WORD_BYTES))
+        start = self + number * size_of(kind)
+        offsets = iter(range(0, size_of(kind), WORD_BYTES))
 
         def read(field: Any) -> Any:
             if field in (Word, Real, Pointer):
                 return start.load(ir.DoubleType() if field is Real else WORD, next(offsets))
-            return field(*map(read, field_types(field)))
+            return field(*map(read, field.__annotations__.values()))
 
         record: Record = read(kind)
         return record
@@ -236,11 +234,11 @@ class Value:
     def store_fields(self, kind: Any, number: Value | int = 0, **fields: Value | int) -> None:
         """Writes some fields of entry `number`, in a table of records that have none inline."""
         for name, value in fields.items():
-            self.store(value, (number * words_in(kind) + kind._fields.index(name)) * WORD_BYTES)
+            self.store(value, number * size_of(kind) + kind._fields.index(name) * WORD_BYTES)
 
     def _masked(self, name: str, result: Any, before: list[Value], after: list[Value]) -> Value:
         emitter = self.emitter
-        pointer = f"v{emitter.target.lanes}p0" if name == "gather" else "p0"
+        pointer = f"v{emitter.lanes}p0" if name == "gather" else "p0"
         full_name = f"llvm.masked.{name}.{_suffix(emitter.vector)}.{pointer}"
         return emitter.named(full_name, result, *before, emitter.constant(4, INDEX), *after)
 
@@ -268,6 +266,9 @@ class Emitter:
     def __init__(self, builder: Any, target: Target) -> None:
         self.builder = builder
         self.target = target
+        self.lanes = target.lanes
+        self.item_bytes = target.item_bytes
+        self.vector_bytes = target.vector_bytes
         self.real = ir.FloatType() if target.item_bytes == 4 else ir.DoubleType()
         self.vector = ir.VectorType(self.real, target.lanes)
         self.indexes = ir.VectorType(INDEX, target.lanes)
@@ -279,15 +280,18 @@ class Emitter:
     def real_vector(self, number: float) -> Value:
         return self.constant(number, self.vector)
 
+    def accumulator(self, start: float = 0) -> Local:
+        return Local(self.real_vector(start))
+
     def lane_numbers(self) -> Value:
-        return Value(self, ir.Constant(self.indexes, list(range(self.target.lanes))))
+        return Value(self, ir.Constant(self.indexes, list(range(self.lanes))))
 
     def first_lanes(self, count: Value) -> Value:
         return self.lane_numbers() < count.to(INDEX).splat()
 
-    def stack(self, words: int) -> Value:
-        """The address of room for that many words."""
-        return Value(self, self.builder.ptrtoint(cgutils.alloca_once(self.builder, WORD, words), WORD))
+    def stack(self, size: int) -> Value:
+        """The address of room for that many bytes, which are whole words."""
+        return Value(self, self.builder.ptrtoint(cgutils.alloca_once(self.builder, WORD, size // WORD_BYTES), WORD))
 
     # Every access to memory goes through these three, which `CheckedEmitter` overrides.
 
@@ -345,7 +349,7 @@ class Emitter:
         self.builder.cbranch(test().llvm, body, after)
         self.builder.position_at_end(body)
         yield
-        self._leave_as_written(self.builder.branch(head))
+        self._disable_unrolling(self.builder.branch(head))
         self.builder.position_at_end(after)
 
     @contextmanager
@@ -356,7 +360,14 @@ class Emitter:
             yield number
             counter.value = number + step
 
-    def _leave_as_written(self, back_edge: Any) -> None:
+    def unrolled(self, count: Value, factor: int, body: Callable[[Value, int], object]) -> None:
+        """Emits `body(first, factor)` in a main loop, and `body(first, 1)` for the rest. `factor` is a power of two."""
+        with self.range(count & -factor, step=factor) as first:
+            body(first, factor)
+        with self.range(count, count & -factor) as first:
+            body(first, 1)
+
+    def _disable_unrolling(self, back_edge: Any) -> None:
         """Unrolling and vectorizing loops that are already tiled would only lengthen the compile."""
         module = self.builder.module
         hints = [module.add_metadata(x) for x in (["llvm.loop.unroll.disable"], ["llvm.loop.isvectorized", INDEX(1)])]

@@ -55,10 +55,10 @@ def _exp(x: Value) -> Value:
     return (x > LARGEST_EXPONENT).where(math.inf, scale.fma(rest, scale) * 2)
 
 
-def decay(x: Value) -> Value:
-    """`exp`, for what is not much above 0."""
-    if x.emitter.target.item_bytes != 4:
-        return DOUBLE["exp"](x)
+def softmax_exp(x: Value) -> Value:
+    """A cheaper `exp` for a score less its maximum, which cannot overflow."""
+    if x.emitter.item_bytes != 4:
+        return FLOAT64["exp"](x)
     scale, rest = _exp_parts(x.at_least(SMALLEST_EXPONENT))
     return scale.fma(rest, scale)
 
@@ -132,8 +132,7 @@ def _from_c_library(name: str) -> Callable[[Value], Value]:
     return lambda x: x.each_lane(lambda lane: x.emitter.named(name, lane.type, lane))
 
 
-Function = Callable[..., Value]
-EXACT: dict[str, Function] = {
+EXACT: dict[str, Callable[..., Value]] = {
     "add": lambda a, b: a + b,
     "subtract": lambda a, b: a - b,
     "multiply": lambda a, b: a * b,
@@ -152,7 +151,7 @@ EXACT: dict[str, Function] = {
     "hash": _hash,
     "where": lambda test, a, b: test.equals(0).where(b, a),
 }
-SINGLE: dict[str, Function] = {
+FLOAT32: dict[str, Callable[..., Value]] = {
     "exp": _exp,
     "log": _log,
     "tanh": _tanh,
@@ -163,14 +162,14 @@ SINGLE: dict[str, Function] = {
     "cos": lambda x: _sine(x, 0.5),
     "power": _power,
 }
-DOUBLE: dict[str, Function] = {
+FLOAT64: dict[str, Callable[..., Value]] = {
     **{name: _from_c_library(name) for name in ("exp", "log", "tanh", "erf", "sin", "cos")},
-    "sigmoid": lambda x: 1 / (1 + DOUBLE["exp"](-x)),
-    "softplus": lambda x: x.at_least(0) + _from_c_library("log1p")(DOUBLE["exp"](-x.intrinsic("fabs"))),
+    "sigmoid": lambda x: 1 / (1 + FLOAT64["exp"](-x)),
+    "softplus": lambda x: x.at_least(0) + _from_c_library("log1p")(FLOAT64["exp"](-x.intrinsic("fabs"))),
     "power": lambda base, exponent: base.intrinsic("pow", exponent),
 }
 
 
 def apply(name: str, *operands: Value) -> Value:
-    series = SINGLE if operands[0].emitter.target.item_bytes == 4 else DOUBLE
+    series = FLOAT32 if operands[0].emitter.item_bytes == 4 else FLOAT64
     return (EXACT.get(name) or series[name])(*operands)

@@ -18,31 +18,31 @@ RUNS_IN_A_TRIAL = 4
 # Each side is timed at least so often and so long. Half of that is warm-up.
 FEWEST_TRIALS = 5
 SECONDS_OF_TRIALS = 5e-4
-# Between two tunings, so that trials of the slower side stay a small part of all runs.
-FEWEST_RUNS_OF_REST = 200
-SHORTEST_REST = 0.02
-LONGEST_REST = 1.0
+# Between two tunings, in runs and in seconds, so that trials of the slower side stay a small part of all runs.
+FEWEST_RUNS_BETWEEN = 200
+SHORTEST_INTERVAL = 0.02
+LONGEST_INTERVAL = 1.0
 
 
 class Autotuner:
-    """`job` is to serve the next `rest` runs. Callers may race: that can only spoil a verdict."""
+    """`job` serves the next `runs_left` runs, and then trials begin. Callers may race, which only spoils a choice."""
 
     def __init__(self, write: Callable[[int], CpuJob], cycles: float, threads: int) -> None:
         self._write = cache(write)
         self._threads = threads
         self.job = self._write(threads if cycles >= 3 * CYCLES_WORTH_THREADS else 1)
-        self.is_open = threads > 1 and CYCLES_WORTH_THREADS <= cycles < CYCLES_SURELY_WORTH_THREADS
-        self.rest = RUNS_BEFORE_TUNING if self.is_open else 2**62
+        self.is_tuning = threads > 1 and CYCLES_WORTH_THREADS <= cycles < CYCLES_SURELY_WORTH_THREADS
+        self.runs_left = RUNS_BEFORE_TUNING if self.is_tuning else 2**62
         self._times: list[float] = []
-        self._alone: float | None = None
-        self._seconds_of_rest = SHORTEST_REST
+        self._alone: float | None = None  # the seconds of a run on one thread, while all threads are on trial
+        self._interval = SHORTEST_INTERVAL
 
     def run(self, launch: Callable[[CpuJob, int, int], object], count: int) -> None:
         """`launch(job, first, count)` makes some of the runs."""
         done = 0
         while done < count:
-            if (size := min(self.rest, count - done)) > 0:
-                self.rest -= size
+            if (size := min(self.runs_left, count - done)) > 0:
+                self.runs_left -= size
                 launch(self.job, done, size)
             else:
                 size = min(RUNS_IN_A_TRIAL, count - done)
@@ -66,7 +66,7 @@ class Autotuner:
             self._decide(self._write(1 if alone <= usual else self._threads), min(alone, usual))
 
     def _decide(self, winner: CpuJob, seconds_per_run: float) -> None:
-        """A verdict that stands is questioned less and less often."""
-        self._seconds_of_rest = min(LONGEST_REST, 2 * self._seconds_of_rest) if winner is self.job else SHORTEST_REST
+        """Doubles the interval if the choice stands."""
+        self._interval = min(LONGEST_INTERVAL, 2 * self._interval) if winner is self.job else SHORTEST_INTERVAL
         self.job = winner
-        self.rest = max(FEWEST_RUNS_OF_REST, int(self._seconds_of_rest / seconds_per_run))
+        self.runs_left = max(FEWEST_RUNS_BETWEEN, int(self._interval / seconds_per_run))

@@ -11,11 +11,10 @@ from functools import partial
 
 import numpy as np
 
-from nndsl.backends.cpu.codegen.abi import CACHE_LINE
+from nndsl.backends.cpu.codegen.records import CACHE_LINE, address, aligned
 from nndsl.backends.cpu.jit import address_of
 from nndsl.backends.cpu.kernels.catalog import Kernel
 from nndsl.backends.cpu.kernels.runner import WorkQueue
-from nndsl.backends.cpu.store import address, aligned
 from nndsl.backends.cpu.target import Target
 
 _pools: dict[tuple[int, bool], "ThreadPool"] = {}
@@ -29,7 +28,7 @@ def usable_cores() -> int:
 
 
 def thread_pool(threads: int, target: Target) -> "ThreadPool":
-    """Models with the same thread count share them. While one call has them, another runs on its own thread."""
+    """Models with the same thread count share a pool. While one call has it, another runs on its own thread."""
     key = threads, target.checked
     return _pools.get(key) or _pools.setdefault(key, ThreadPool(threads - 1, target))
 
@@ -40,10 +39,10 @@ class ThreadPool:
         self._serve = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(address_of(Kernel("serve", target)))
         self._queue = aligned(len(WorkQueue._fields) * CACHE_LINE).view(np.int64).reshape(len(WorkQueue._fields), -1)
         self._address = address(self._queue)
-        self.start_over()
+        self.reset()
 
-    def start_over(self) -> None:
-        """Also for the child of a fork, which has the queue but none of the threads."""
+    def reset(self) -> None:
+        """Leaves the pool with no threads yet. So it also serves the child of a fork, which inherits none."""
         if sys.platform == "win32":
             give_way = ctypes.windll.kernel32.SwitchToThread
         else:
@@ -54,6 +53,7 @@ class ThreadPool:
         self._wakers: list[Callable[[], None]] = [partial(self._start, number + 1) for number in range(self._count)]
 
     def awake_queue(self) -> int:
+        """Starts or wakes every worker, and gives the address of the queue."""
         while self._wakers:
             with suppress(IndexError):  # another caller woke the last one
                 self._wakers.pop()()
@@ -85,4 +85,4 @@ def _for_all(action: Callable[[ThreadPool], None]) -> None:
 
 atexit.register(_for_all, ThreadPool.stop)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _for_all(ThreadPool.start_over))
+    os.register_at_fork(after_in_child=lambda: _for_all(ThreadPool.reset))

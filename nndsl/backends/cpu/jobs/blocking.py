@@ -50,6 +50,7 @@ def blocking_of(stage: Stage, extents: Extents, in_scan: bool, target: Target) -
     """`extents` are those of one chunk."""
     type_ = stage.type
     first = stage.tensors[0].primitive
+    columns = divide_up(stage.channels, target.lanes)
     if stage.row_by_row:
         return Blocking(None, "batch", 1, extents.batch, 1, 1, 1)
     if isinstance(first, FlashAttention):  # its columns are heads
@@ -58,12 +59,13 @@ def blocking_of(stage: Stage, extents: Extents, in_scan: bool, target: Target) -
         return Blocking("batch", "time", extents.batch, extents.steps, first.heads, STRANDS * target.lanes, 1)
     if isinstance(first, WinogradTransform):
         tiles = len(first.sources.values)
-        columns = divide_up(type_.channels, target.lanes)
         if type_.batch:
             return Blocking("batch", None, extents.batch, tiles, columns, TILES_IN_A_BLOCK, columns)
         return Blocking(None, None, 1, tiles, columns, tiles, 1)
-    sizes: dict[AxisName | None, int] = {"time": extents.steps, "batch": extents.batch, "position": type_.positions}
-    sizes[None] = 1
+    if isinstance(batched := operation(stage.tensors[0]), Batched):
+        rows = extents.batch * type_.positions // batched.pitch if type_.batch else type_.positions // batched.layers
+        return Blocking("layer", "tile", batched.layers, rows, columns, *_block_of_sums(stage, rows, columns, target))
+    sizes = {"time": extents.steps, "batch": extents.batch, "position": type_.positions, None: 1}
     axes: list[AxisName | None] = [None, None]
     axes += ["time"] if type_.time and not in_scan else []
     axes += ["batch"] if type_.batch else []
@@ -71,17 +73,10 @@ def blocking_of(stage: Stage, extents: Extents, in_scan: bool, target: Target) -
     outer, row = axes[-2:]
     if outer == "time" and (isinstance(first, Take) or extents.batch < min(ROWS_FOR_A_TILE, extents.steps)):
         outer, row = row, outer
-    if isinstance(batched := operation(stage.tensors[0]), Batched):
-        outer = "layer"
-        row = "tile"
-        sizes["layer"] = batched.layers
-        tiles = extents.batch * type_.positions // batched.pitch
-        sizes["tile"] = tiles if type_.batch else type_.positions // batched.layers
     if isinstance(first, Take):
         parts = 1 if isinstance(first, Concatenate) else TAKE_PARTS  # the operands of a `Concatenate` must take turns
         return Blocking(outer, row, sizes[outer], sizes[row], parts, sizes[row], parts)
     rows = sizes[row]
-    columns = divide_up(stage.channels, target.lanes)
     if stage.whole_rows:
         block_rows = min(rows, BLOCK_ROWS, divide_up(BLOCK_BYTES // 2, columns * target.vector_bytes))
         return Blocking(outer, row, sizes[outer], rows, 1, block_rows, 1)

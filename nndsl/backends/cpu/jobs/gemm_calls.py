@@ -4,28 +4,23 @@ Weights too large for L2 are prefetched one block ahead, as is an optimizer's st
 k-loop, because a burst fills the miss queue and stalls as a miss would.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nndsl.backends.cpu.codegen.abi import CACHE_LINE, Access, Destination, SumAxes, SumAxis
-from nndsl.backends.cpu.codegen.records import WORD_BYTES
+from nndsl.backends.cpu.codegen.abi import Access, Destination, SumAxes, SumAxis
+from nndsl.backends.cpu.codegen.records import CACHE_LINE, WORD_BYTES, Region, table
 from nndsl.backends.cpu.jobs.image import NULL, Address
-from nndsl.backends.cpu.jobs.selection import FusedEpilogue, fused_epilogue
+from nndsl.backends.cpu.jobs.selection import FusedEpilogue, SelectedKernel
 from nndsl.backends.cpu.jobs.site import CallSite
+from nndsl.backends.cpu.kernels import gemm
 from nndsl.backends.cpu.kernels.catalog import Kernel
-from nndsl.backends.cpu.kernels.gemm import (
-    PREFETCHED_LINES,
-    DiagonalPanel,
-    GemmArguments,
-    Prefetch,
-    ZeroSkippingArguments,
-)
-from nndsl.passes.layout import divide_up
+from nndsl.backends.cpu.kernels.runner import CallRecord
+from nndsl.backends.cpu.target import Target
+from nndsl.passes.layout import divide_up, layout_of
 from nndsl.passes.primitives import Batched, BlockDiagonal, SplitKOuter, SplitKProduct
 from nndsl.schedule.plan import operation
-from nndsl.schedule.zero_skipping import most_active_share, source_of_zeros
+from nndsl.schedule.zero_skipping import most_active_share
 from nndsl.tensor.contractions import Grouped, GroupedOuter, Outer, Product
 from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Array, Tensor
@@ -37,20 +32,26 @@ LEAST_PREFETCHED_VALUES = 2**18
 """Fewer (1 MB of float32) stay in L2."""
 
 
-def gemm_call(site: CallSite, ports: list[Tensor], kernel: Kernel, destination: Destination) -> tuple[Kernel, Any]:
-    tensor = ports[0]
-    primitive = operation(tensor)
-    views = [view_of(operand) for operand in tensor.operands]
-    by_position, by_channel = _window_tables(site, views[0])
+def gemm_calls(site: CallSite, selected: SelectedKernel) -> Iterator[CallRecord]:
+    """One call makes all of a cell's ports, unless they have more panels than the kernel can list."""
+    kernel, tensors, first_sum, fused, _ = selected
+    most = 1 if isinstance(tensors[0].primitive, BlockDiagonal) else gemm.MOST_PANELS // site.blocking.block_columns
+    for start in range(0, len(tensors), most):
+        ports = tensors[start : start + most]
+        arguments = _gemm(site, ports, site.destination(first_sum + start, bool(fused)), fused or FusedEpilogue())
+        if _skips_zeros(site, selected):
+            share = most_active_share(site.blocking.block_rows, site.blocking.block_columns * len(ports))
+            skipping = gemm.ZeroSkipping(kernel, int(share * ports[0].operands[0].type.channels), site.once(_picks))
+            yield CallRecord(Kernel("zero_skipping_gemm", site.target), arguments._replace(skipping=skipping))
+        else:
+            yield CallRecord(kernel, arguments)
+
+
+def _gemm(site: CallSite, ports: Sequence[Tensor], result: Destination, fused: FusedEpilogue) -> gemm.GemmArguments:
+    primitive = operation(ports[0])
+    views = [view_of(operand) for operand in ports[0].operands]
+    by_position, by_channel, groups, diagonal = site.once(_left_offsets, ports[0])
     is_gradient = isinstance(primitive.of if isinstance(primitive, Batched) else primitive, Outer)
-    groups = primitive.groups if isinstance(primitive, Grouped | GroupedOuter) else 1
-    diagonal: list[DiagonalPanel] = []
-    if isinstance(primitive, BlockDiagonal):
-        by_channel, diagonal = _diagonal(primitive, by_channel, site.target.lanes)
-    elif isinstance(primitive, SplitKProduct | SplitKOuter):  # each load takes several channels
-        by_channel = by_channel[primitive.firsts.values]
-    else:
-        by_channel = by_channel[::groups]
     axes = SumAxes(inner=SumAxis(len(by_channel), 0, site.target.vector_bytes))
     if isinstance(primitive, Batched):  # its rows are the tiles of all the chunk's examples, which lie evenly apart
         left, *weights = (site.access(view)._replace(row_stride=0) for view in views)
@@ -70,8 +71,7 @@ def gemm_call(site: CallSite, ports: list[Tensor], kernel: Kernel, destination: 
     row_offsets, depth_offsets = (by_channel, by_position) if is_gradient else (by_position, by_channel)
     restarts = is_gradient or isinstance(primitive, SplitKProduct)  # whose lanes are added up after each block
     depth_block = _depth_block(site, len(depth_offsets), len(ports), restarts)
-    bias, relu = fused_epilogue(site.stage) or FusedEpilogue()
-    arguments = GemmArguments(
+    return gemm.GemmArguments(
         left=left,
         weights=weights,
         ports=len(ports),
@@ -80,40 +80,38 @@ def gemm_call(site: CallSite, ports: list[Tensor], kernel: Kernel, destination: 
         depth_offsets=depth_offsets.astype(np.int64),
         depth_block=depth_block,
         restarts=restarts,
-        has_bias=bool(bias),
-        bias=site.matrix(bias) if bias else Access(),
-        relu=relu,
-        groups=len(diagonal) or groups,
-        diagonal=diagonal or NULL,
+        has_bias=bool(fused.bias),
+        bias=site.matrix(fused.bias) if fused.bias else Access(),
+        relu=fused.relu,
+        groups=groups,
+        diagonal=diagonal,
         prefetch=_prefetch(site, weights[0], depth_block),
-        destination=destination,
+        destination=result,
     )
-    if not _skips_zeros(site, tensor):
-        return kernel, arguments
-    share = most_active_share(site.blocking.block_rows, site.blocking.block_columns * len(ports))
-    most_active = int(share * tensor.operands[0].type.channels)
-    skipping = ZeroSkippingArguments(arguments, kernel, most_active, site.locations.static.picks)
-    return Kernel("zero_skipping_gemm", site.target), skipping
 
 
-def _window_tables(site: CallSite, view: View) -> tuple[Array, Array]:
-    """The offset of each position, and of each channel, of a tensor as it is seen through its window."""
-    layout = site.locations.of(view.base).layout
-    origins = view.window.origins if view.window else np.arange(view.base.type.positions)
-    taps = view.window.taps if view.window else np.zeros(1, int)
-    by_channel = layout.offsets(taps[:, None], np.arange(view.base.type.channels)).ravel()
-    return origins * layout.position * site.target.item_bytes, by_channel * site.target.item_bytes
-
-
-def _diagonal(product: BlockDiagonal, by_channel: Array, lanes: int) -> tuple[Array, list[DiagonalPanel]]:
-    """The offsets of the first block's channels, and the panels, which say how far on their own block's lie."""
-    by_block = by_channel.reshape(-1, product.blocks, product.depth)
-    panels = [
-        DiagonalPanel(offset, first, min(first + lanes, (number + 1) * product.width))
-        for number, offset in enumerate(by_block[0, :, 0] - by_block[0, 0, 0])
-        for first in range(number * product.width, (number + 1) * product.width, lanes)
-    ]
-    return by_block[:, 0].ravel(), panels
+def _left_offsets(tensor: Tensor, target: Target) -> tuple[Array, Array, int, list[gemm.DiagonalPanel]]:
+    """Of each position and each loaded channel of the left operand, seen through its window; `groups`; `diagonal`."""
+    base, _, window = view_of(tensor.operands[0])
+    layout = layout_of(base, target.lanes)
+    origins = window.origins if window else np.arange(base.type.positions)
+    taps = window.taps if window else np.zeros(1, int)
+    by_position = origins * layout.position * target.item_bytes
+    by_channel = layout.offsets(taps[:, None], np.arange(base.type.channels)).ravel() * target.item_bytes
+    match operation(tensor):
+        case SplitKProduct(firsts=firsts) | SplitKOuter(firsts=firsts):  # each load takes several channels
+            return by_position, by_channel[firsts.values], 1, []
+        case Grouped(groups=groups) | GroupedOuter(groups=groups):  # likewise, one of each group
+            return by_position, by_channel[::groups], groups, []
+        case BlockDiagonal(blocks=blocks, depth=depth, width=width):  # panels say how far past the first block's
+            by_block = by_channel.reshape(-1, blocks, depth)
+            panels = [
+                gemm.DiagonalPanel(offset, first, min(first + target.lanes, (number + 1) * width))
+                for number, offset in enumerate(by_block[0, :, 0] - by_block[0, 0, 0])
+                for first in range(number * width, (number + 1) * width, target.lanes)
+            ]
+            return by_position, by_block[:, 0].ravel(), len(panels), panels
+    return by_position, by_channel, 1, []
 
 
 def _depth_block(site: CallSite, depth: int, ports: int, restarts: bool) -> int:
@@ -125,13 +123,17 @@ def _depth_block(site: CallSite, depth: int, ports: int, restarts: bool) -> int:
     return divide_up(depth, divide_up(depth, longest) if is_cut else 1)
 
 
-def _skips_zeros(site: CallSite, tensor: Tensor) -> bool:
+def _skips_zeros(site: CallSite, selected: SelectedKernel) -> bool:
     """With several rows, it pays only where most values are zero."""
-    source = source_of_zeros(site.stage, tensor, site.target.lanes)
-    return source == "spikes" or (source is not None and site.blocking.rows == 1)
+    return selected.zeros == "spikes" or (selected.zeros is not None and site.blocking.rows == 1)
 
 
-def _prefetch(site: CallSite, weights: Access, depth: int) -> Prefetch:
+def _picks(_: Target) -> Region:
+    bits = np.arange(2**gemm.PICKED_LANES)[:, None] >> np.arange(gemm.PICKED_LANES) & 1
+    return table(np.argsort(-bits, kind="stable").astype(np.int8))
+
+
+def _prefetch(site: CallSite, weights: Access, depth: int) -> gemm.Prefetch:
     stage = site.stage
     blocking = site.blocking
     product = stage.sums[0].primitive if len(stage.sums) == 1 else None
@@ -140,26 +142,26 @@ def _prefetch(site: CallSite, weights: Access, depth: int) -> Prefetch:
         matrices = [x for x in read if isinstance(x.primitive, Variable) and x.type == stage.type]
         if len(matrices) * stage.type.size >= LEAST_PREFETCHED_VALUES:
             # They lie in different regions, so the lists hold pointers, and the operand only the block's offset.
-            from_zero = site.access(View(matrices[0]), location=site.locations.of(matrices[0])._replace(start=NULL))
-            starts = [site.locations.of(x).start for x in matrices]
-            return Prefetch(_paced(site, _lines(site, matrices[0], blocking.block_rows), starts, depth), from_zero)
+            from_zero = site.access(View(matrices[0]), location=site.locations[matrices[0]]._replace(start=NULL))
+            starts = [site.locations[x].start for x in matrices]
+            return gemm.Prefetch(_paced(site, _lines(site, matrices[0], blocking.block_rows), starts, depth), from_zero)
     matrix = stage.sums[0].operands[-1]
     is_batched = isinstance(product, Batched) and stage.type.batch
     # The hardware prefetcher covers a single tile. A scan finds its weights in the cache from the step before.
     is_reused = blocking.block_rows > site.target.tile_height(site.target.widest_tile) and not site.in_scan
     if not (is_reused and (is_batched or type(product) is Product) and matrix.type.size >= LEAST_PREFETCHED_VALUES):
-        return Prefetch(np.zeros(1, np.int64))
-    next_strip = blocking.block_columns * site.locations.of(matrix).layout.vector * site.target.item_bytes
-    wrap = (
-        site.stride(View(matrix), "layer") if is_batched and blocking.block_columns == blocking.columns else next_strip
-    )
-    return Prefetch(_paced(site, _lines(site, matrix, depth), [NULL], depth), weights, site.target.vector_bytes, wrap)
+        return gemm.Prefetch(np.zeros(1, np.int64))
+    wrap = blocking.block_columns * site.locations[matrix].layout.vector * site.target.item_bytes  # to the next strip
+    if is_batched and blocking.block_columns == blocking.columns:
+        wrap = site.stride(View(matrix), "layer")
+    lists = _paced(site, _lines(site, matrix, depth), [NULL], depth)
+    return gemm.Prefetch(lists, weights, site.target.vector_bytes, wrap)
 
 
 def _lines(site: CallSite, matrix: Tensor, rows: int) -> Array:
     """The offsets to prefetch, for so many rows of a tile's panels."""
-    within = np.arange(0, rows * site.target.vector_bytes, PREFETCHED_LINES * CACHE_LINE)
-    panels = np.arange(site.target.widest_tile) * site.locations.of(matrix).layout.vector * site.target.item_bytes
+    within = np.arange(0, rows * site.target.vector_bytes, gemm.PREFETCHED_LINES * CACHE_LINE)
+    panels = np.arange(site.target.widest_tile) * site.locations[matrix].layout.vector * site.target.item_bytes
     return np.add.outer(within, panels).ravel()
 
 
@@ -170,7 +172,7 @@ def _paced(site: CallSite, lines: Array, starts: Sequence[Address], depth: int) 
     turns = np.arange(tiles * depth)
     line, owner = np.divmod(turns * len(lines) * len(starts) // len(turns), len(starts))
     places = turns + turns // depth + 1  # each list follows its size
-    table = np.append(np.full(tiles * (depth + 1), (depth + 1) * WORD_BYTES, np.int64), 0)
-    table[places] = lines[line] + np.array([start.offset for start in starts])[owner]
+    lists = np.append(np.full(tiles * (depth + 1), (depth + 1) * WORD_BYTES, np.int64), 0)
+    lists[places] = lines[line] + np.array([start.offset for start in starts])[owner]
     pointers = {start.region: places[owner == number] for number, start in enumerate(starts) if start != NULL}
-    return site.locations.tables.array(table, pointers)
+    return site.locations.writer.array(lists, pointers)

@@ -1,42 +1,22 @@
 """A job's tables as a relocatable *image*, as in an object file: bytes that hold no address, and a relocation table.
 
-A `Pointer` is written as an offset into a region: the tables themselves, a variable, a constant table, or a kernel.
-Loading adds each region's address to the words that point into it, so kernels follow plain pointers. The regions that
-come with a call (`runner.py` calls them spaces) go by number, and the runner adds their addresses.
+A `Pointer` is written as an offset into a region: the image itself, a variable, a constant table, or a kernel. Loading
+adds each region's address to the words that point into it, so kernels follow plain pointers. The regions that come
+with a call (`runner.py` calls them spaces) go by number, and the runner adds their addresses.
 """
 
-import array
-import struct
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nndsl.backends.cpu.codegen.abi import CACHE_LINE
-from nndsl.backends.cpu.codegen.records import WORD_BYTES, Pointer, Real, Word, field_types
+from nndsl.backends.cpu.codegen.records import CACHE_LINE, WORD_BYTES, Region, address, aligned, record_layout
 from nndsl.backends.cpu.kernels.catalog import Kernel
 from nndsl.backends.cpu.kernels.runner import ABSOLUTE
-from nndsl.backends.cpu.store import address, aligned
 from nndsl.tensor.program import Array
 
-
-@dataclass(frozen=True, eq=False)
-class Region:
-    """Data outside the tables, which jobs may share. If `is_padded`, loads may pass its end by a vector."""
-
-    name: str
-    contents: Array
-    is_padded: bool = False
-
-    @cached_property
-    def address(self) -> int:
-        return address(self.contents)
-
-
-TABLES = Region("tables", np.zeros(0))
+IMAGE = Region("the image", np.zeros(0))
 """Stands for an image's own bytes."""
 
 
@@ -51,7 +31,7 @@ class Address(NamedTuple):
 NULL = Address(ABSOLUTE)
 
 
-class Image(NamedTuple):
+class JobImage(NamedTuple):
     words: Array
     relocations: Mapping[Region | Kernel, Sequence[int]]  # for each region, the numbers of the words that point into it
     entry: int  # the offset of the `JobRecord`
@@ -61,69 +41,63 @@ class Image(NamedTuple):
         words = aligned(self.words.nbytes).view(np.int64)
         words[:] = self.words
         for region, numbers in self.relocations.items():
-            words[numbers] += address(words) if region is TABLES else address_of(region)
+            words[numbers] += address(words) if region is IMAGE else address_of(region)
         return words
 
 
-class Tables:
-    """Writes an image."""
-
+class ImageWriter:
     def __init__(self) -> None:
-        self._words = array.array("q")
-        self._relocations: dict[Region | Kernel, list[int]] = defaultdict(list)
+        self._bytes = bytearray()
+        self._relocations: dict[Region | Kernel | int, list[int]] = defaultdict(list)
 
-    def image(self, entry: Address) -> Image:
-        return Image(np.frombuffer(self._words, np.int64), dict(self._relocations), entry.offset)
+    def image(self, entry: Address) -> JobImage:
+        relocations = {region: words for region, words in self._relocations.items() if not isinstance(region, int)}
+        return JobImage(np.frombuffer(self._bytes, np.int64), relocations, entry.offset)
 
     def pointer(self, target: Any) -> Address:
         """The address of what a `Pointer` field holds. An array, a record or a list of records is written first."""
-        if isinstance(target, Address):
-            return target
-        if isinstance(target, tuple | list):
-            return self._records(target if isinstance(target, list) else [target])
-        if isinstance(target, Region):
-            return self.bounded(target.name, Address(target), target.contents.nbytes, target.is_padded)
-        if isinstance(target, np.ndarray):
-            return self.array(target)
-        if not isinstance(target, Kernel):
-            raise TypeError(f"a `Pointer` cannot hold {target!r}")
-        return Address(target)
+        match target:
+            case None | []:
+                return NULL
+            case Address():
+                return target
+            case Kernel():
+                return Address(target)
+            case Region():
+                return self.bounded(target.name, Address(target), target.contents.nbytes, target.is_padded)
+            case np.ndarray():
+                return self.array(target)
+            case list():
+                return self._records(target)
+            case tuple():
+                return self._records([target])
+        raise TypeError(f"a `Pointer` cannot hold {target!r}")
 
     def array(self, values: Array, pointers: Mapping[Any, Array] | None = None) -> Address:
         """From the start of a cache line. `pointers` has, for each region, the words that are offsets into it."""
-        self._words.frombytes(bytes(-len(self._words) * WORD_BYTES % CACHE_LINE))
-        start = len(self._words)
-        self._words.frombytes(values.tobytes() + bytes(-values.nbytes % WORD_BYTES))
-        for region, numbers in (pointers or {}).items():
-            self._relocations[region] += (start + numbers).tolist()
-        return self.bounded("a table", Address(TABLES, start * WORD_BYTES), values.nbytes)
+        self._bytes += bytes(-len(self._bytes) % CACHE_LINE)
+        start = len(self._bytes)
+        self._bytes += values.tobytes() + bytes(-values.nbytes % WORD_BYTES)
+        for region, numbers in pointers.items() if pointers else ():
+            self._relocations[region] += (start // WORD_BYTES + numbers).tolist()
+        return self.bounded("a table", Address(IMAGE, start), values.nbytes)
 
     def _records(self, records: Sequence[Any]) -> Address:
-        words: list[int] = []
-        pointers: list[tuple[Region | Kernel, int]] = []
-        for record in records:
-            self._flatten(record, words, pointers)
-        start = len(self._words)
-        self._words.fromlist(words)  # which refuses an `Address` where a `Word` was declared
-        for region, number in pointers:
-            self._relocations[region].append(start + number)
-        return self.bounded("a record", Address(TABLES, start * WORD_BYTES), len(words) * WORD_BYTES)
-
-    def _flatten(self, record: Any, words: list[int], pointers: list[tuple[Region | Kernel, int]]) -> None:
-        declared: type = type(record)
-        for value, kind in zip(record, field_types(declared), strict=True):
-            if kind is Word:
-                words.append(value)
-            elif kind is Pointer:
-                region, offset = self.pointer(value)
-                if not isinstance(region, int):
-                    pointers.append((region, len(words)))
-                words.append(offset)
-            elif kind is Real:
-                words += struct.unpack("q", struct.pack("d", value))
-            else:
-                assert type(value) is kind
-                self._flatten(value, words, pointers)
+        declared: Any = type(records[0])
+        struct, inline, pointers = record_layout(declared)
+        start = len(self._bytes)
+        size = struct.size * len(records)
+        self._bytes += bytes(size)  # what they point to comes after them
+        for offset, record in zip(range(start, start + size, struct.size), records, strict=True):
+            words = list(record)
+            for place, kind in inline:
+                assert type(words[place]) is kind
+                words[place : place + 1] = words[place]
+            for place in pointers:
+                region, words[place] = self.pointer(words[place])
+                self._relocations[region].append(offset // WORD_BYTES + place)
+            struct.pack_into(self._bytes, offset, *words)  # which refuses an `Address` where a `Word` was declared
+        return self.bounded("a record", Address(IMAGE, start), size)
 
     # The checked build overrides these three.
 
@@ -134,5 +108,5 @@ class Tables:
     def thread_stride(self, stride: int) -> int:
         return stride
 
-    def loaded(self, job: int, tables: int) -> None:
+    def loaded(self, job: int, image: int) -> None:
         """Is told the addresses of the `JobRecord` and of the relocated image."""

@@ -1,49 +1,25 @@
 """A job: a plan, for one batch size, length and number of threads, as the tables that the runner walks."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 
-from nndsl.backends.cpu.codegen.abi import CACHE_LINE
-from nndsl.backends.cpu.codegen.records import WORD_BYTES, words_in
+from nndsl.backends.cpu.codegen.records import CACHE_LINE, WORD_BYTES, Region, address, aligned
 from nndsl.backends.cpu.jobs.blocking import blocking_of, direction_of
-from nndsl.backends.cpu.jobs.calls import ORDER_BYTES, scratch_bytes, write_stage
-from nndsl.backends.cpu.jobs.checked import CheckedTables
-from nndsl.backends.cpu.jobs.image import TABLES, Address, Region, Tables
+from nndsl.backends.cpu.jobs.calls import write_stage
+from nndsl.backends.cpu.jobs.checked import CheckedWriter
+from nndsl.backends.cpu.jobs.image import IMAGE, Address, ImageWriter
 from nndsl.backends.cpu.jobs.partition import Partitioner, Round, TaskGroup
-from nndsl.backends.cpu.jobs.site import CallSite, Locations, Slots
-from nndsl.backends.cpu.jobs.static_tables import StaticTables
+from nndsl.backends.cpu.jobs.site import CallSite, JobTemplate, Locations, Slots
+from nndsl.backends.cpu.kernels import runner
 from nndsl.backends.cpu.kernels.catalog import Kernel
-from nndsl.backends.cpu.kernels.runner import (
-    EXTRA,
-    FIRST_ARRAY,
-    WORKSPACE,
-    JobRecord,
-    PhaseRecord,
-    RoundRecord,
-    StageRecord,
-    StepRecord,
-    TaskRecord,
-)
-from nndsl.backends.cpu.store import address, aligned
 from nndsl.memory import check_memory
 from nndsl.passes.layout import layout_of, round_up
 from nndsl.schedule.costs import choose_chunks
 from nndsl.schedule.memory import allocate
 from nndsl.schedule.plan import Plan, Stage, Step
-from nndsl.tensor.program import Array, Extents, Tensor
-
-
-@dataclass(frozen=True)
-class JobTemplate:
-    """All that the jobs of one program have in common. `arrays` are the inputs and outputs, in the caller's order."""
-
-    plan: Plan
-    variables: Mapping[str, Region]
-    arrays: Sequence[Tensor | None]
-    static: StaticTables
+from nndsl.tensor.program import Array, Extents
 
 
 class CpuJob:
@@ -54,23 +30,23 @@ class CpuJob:
 
     address: int
 
-    def __init__(self, template: JobTemplate, extents: Extents, is_ordered: bool, capacity: int, threads: int) -> None:
-        plan = template.plan
-        self._target = target = template.static.target
-        self._extents = extents
-        self._is_ordered = is_ordered
+    def __init__(
+        self, template: JobTemplate, plan: Plan, extents: Extents, is_ordered: bool, capacity: int, threads: int
+    ) -> None:
+        target = template.target
         self._written: dict[tuple[tuple[Step, ...], int, bool], Address] = {}
-        self._most_slots = self._most_scratch = 0
-        self.stages: list[tuple[Stage, StageRecord]] = []  # for a profiler
+        self._most_slots = 0
+        self._most_scratch = 0
+        self.stages: list[tuple[Stage, runner.StageRecord]] = []  # for a profiler
         self.threads = threads
         chunks = choose_chunks(plan, extents, target.lanes, threads)
         memory = allocate(plan, extents, chunks, lambda tensor: layout_of(tensor, target.lanes), capacity)
         partitioner = Partitioner(plan, extents, chunks, threads, target)
 
         item = target.item_bytes
-        space_count = FIRST_ARRAY + len(template.arrays)
+        space_count = runner.FIRST_ARRAY + len(template.arrays)
         shared_size, local_size = (round_up(memory.sizes[name] * item, CACHE_LINE) for name in ("shared", "local"))
-        shared = Address(WORKSPACE, round_up(space_count * WORD_BYTES, CACHE_LINE))
+        shared = Address(runner.WORKSPACE, round_up(space_count * WORD_BYTES, CACHE_LINE))
         local = shared.plus(shared_size)
         local_stride = local_size * partitioner.is_by_chunks
         slots = local.plus(local_size + local_stride * (threads - 1))
@@ -84,23 +60,21 @@ class CpuJob:
         else:
             check_memory(needed, f"a batch of {extents.batch:,}", "use fewer rows or shorter sequences at a time")
 
-        self._tables = tables = CheckedTables(target, space_count, threads) if target.checked else Tables()
-        spaces = {tensor: FIRST_ARRAY + number for number, tensor in enumerate(template.arrays) if tensor}
-        starts = {"shared": shared, "local": local, "state": Address(EXTRA)}
-        self._locations = Locations(
-            tables, template.static, memory, extents, chunks, template.variables, spaces, starts, local_stride
-        )
+        writer = CheckedWriter(target, space_count, threads) if target.checked else ImageWriter()
+        starts = {"shared": shared, "local": local, "state": Address(runner.EXTRA)}
+        self._locations = Locations(template, writer, memory, extents, chunks, starts, local_stride, is_ordered)
         rounds = [self._round(round_) for round_ in partitioner.rounds()]
 
         delayed = (memory.allocations[view.base].time for stage in plan.stages for view in stage.reads if view.delay)
-        advances = [0] * FIRST_ARRAY + [x.type.size * item if x and not x.type.batch else 0 for x in template.arrays]
-        advances[EXTRA] = extents.batch * ORDER_BYTES
+        advances = [0] * runner.FIRST_ARRAY
+        advances += [x.type.size * item if x and not x.type.batch else 0 for x in template.arrays]
+        advances[runner.EXTRA] = extents.batch * WORD_BYTES
         slots_size = round_up(self._most_slots * WORD_BYTES, CACHE_LINE)
         stride = round_up(slots_size + self._most_scratch, CACHE_LINE)
         self.workspace_size = slots.offset + threads * stride
-        scratch = tables.bounded("the scratch", slots.plus(slots_size), stride - slots_size, stride=stride)
-        slots = tables.bounded("the slots", slots, slots_size, stride=stride)
-        record = JobRecord(
+        scratch = writer.bounded("the scratch", slots.plus(slots_size), stride - slots_size, stride=stride)
+        slots = writer.bounded("the slots", slots, slots_size, stride=stride)
+        record = runner.JobRecord(
             rounds=rounds,
             round_count=len(rounds),
             space_count=space_count,
@@ -109,47 +83,49 @@ class CpuJob:
             zeros=Region("the zeros", aligned(max(delayed, default=0) * item), is_padded=True),
             slots_offset=slots.offset,
             scratch_offset=scratch.offset - slots.offset,
-            thread_stride=tables.thread_stride(stride),
+            thread_stride=writer.thread_stride(stride),
             run_task=Kernel("run_task", target),
         )
-        self.image = tables.image(tables.pointer(record))
+        self.image = writer.image(writer.pointer(record))
 
     def load(self, address_of: Callable[[Kernel], int]) -> "CpuJob":
         """Relocates the image against this process's own weights and kernels."""
         self.words = self.image.relocated(lambda x: x.address if isinstance(x, Region) else address_of(x))
         self.address = address(self.words) + self.image.entry
-        self._tables.loaded(self.address, address(self.words))
+        self._locations.writer.loaded(self.address, address(self.words))
         return self
 
-    def _round(self, round_: Round) -> RoundRecord:
+    def _round(self, round_: Round) -> runner.RoundRecord:
         phases = []
         for groups in round_.phases:  # as arrays, since a large batch has thousands of chunks
             tasks = np.concatenate([self._tasks(group, bool(round_.ticks)) for group in groups])
-            pointers = np.arange(TaskRecord._fields.index("steps"), tasks.size, words_in(TaskRecord))
-            phases.append(PhaseRecord(self._tables.array(tasks, {TABLES: pointers}), len(tasks)))
-        return RoundRecord(phases, len(phases), round_.ticks or 1)
+            pointers = np.arange(runner.TaskRecord._fields.index("steps"), tasks.size, tasks.shape[1])
+            phases.append(runner.PhaseRecord(self._locations.writer.array(tasks, {IMAGE: pointers}), len(tasks)))
+        return runner.RoundRecord(phases, len(phases), round_.ticks or 1)
 
     def _tasks(self, group: TaskGroup, one_tick: bool) -> Array:
         key = group.steps, group.rows, one_tick
         if key not in self._written:
-            self._written[key] = self._tables.pointer([self._step(step, group.rows, one_tick) for step in group.steps])
-        task = TaskRecord(self._written[key].offset, len(group.steps), 0, *group.bounds)
-        tasks = np.tile(task, (len(group.chunks), 1))
-        tasks[:, TaskRecord._fields.index("chunk")] = group.chunks
+            steps = [self._step(step, group.rows, one_tick) for step in group.steps]
+            self._written[key] = self._locations.writer.pointer(steps)
+        task = runner.TaskRecord(self._written[key].offset, len(group.steps), 0, *group.bounds)
+        tasks = np.array([task], np.int64).repeat(len(group.chunks), 0)
+        tasks[:, runner.TaskRecord._fields.index("chunk")] = group.chunks
         return tasks
 
-    def _step(self, step: Step, rows: int, one_tick: bool) -> StepRecord:
+    def _step(self, step: Step, rows: int, one_tick: bool) -> runner.StepRecord:
         slots = Slots()
         direction = direction_of(step)
-        extents = self._extents._replace(batch=rows)
+        extents = Extents(self._locations.extents.steps, rows)
         stages = []
         for stage in step.stages:
-            blocking = blocking_of(stage, extents, bool(direction), self._target)
-            site = CallSite(stage, blocking, extents, bool(direction), self._target, self._locations, slots)
-            stages.append(write_stage(site, self._is_ordered))
+            blocking = blocking_of(stage, extents, bool(direction), self._locations.template.target)
+            site = CallSite(stage, blocking, extents, bool(direction), self._locations, slots)
+            stages.append(write_stage(site))
             self.stages.append((stage, stages[-1]))
-            self._most_scratch = max(self._most_scratch, scratch_bytes(site))
+            self._most_scratch = max(self._most_scratch, site.scratch_bytes)
         self._most_slots = max(self._most_slots, slots.count)
         first_time = extents.steps - 1 if direction < 0 else 0
         time_count = extents.steps if direction and not one_tick else 1
-        return StepRecord(stages, len(stages), slots.operands, len(slots.operands), first_time, time_count, direction)
+        tables = stages, len(stages), slots.operands, len(slots.operands)
+        return runner.StepRecord(*tables, first_time, time_count, direction)

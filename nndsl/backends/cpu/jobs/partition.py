@@ -22,7 +22,7 @@ from nndsl.tensor.program import Extents
 
 # About a microsecond each: a few cache lines must pass between cores to claim a task, and at a barrier.
 CYCLES_WORTH_A_TASK = 3_000
-CYCLES_TO_MEET = 3_000
+CYCLES_AT_A_BARRIER = 3_000
 TASKS_PER_THREAD = 4
 """So that the others can take over from a thread that is late."""
 
@@ -66,7 +66,7 @@ class Partitioner:
 
     def rounds(self) -> Iterator[Round]:
         whole, rest = divmod(self.extents.batch, self.chunks.rows)
-        sizes = [(self.chunks.rows, range(whole))] + [(rest, range(whole, whole + 1))] * (rest > 0)
+        sizes = [(self.chunks.rows, range(whole))] + ([(rest, range(whole, whole + 1))] if rest else [])
         for phase in self.plan.phases:
             if not phase.by_rows:
                 yield Round([self._side_by_side(phase.steps)])
@@ -108,8 +108,8 @@ class Partitioner:
         """Cuts so that no two threads read the same weights or, where images are larger, the same rows."""
         if self.threads == 1:
             return [EVERYTHING]
-        is_dear_to_start = step.direction or any(map(transposes_rows, step.stages[0].sums))
-        most = self.threads * (1 if is_dear_to_start else TASKS_PER_THREAD)
+        has_setup_cost = step.direction or any(map(transposes_rows, step.stages[0].sums))
+        most = self.threads * (1 if has_setup_cost else TASKS_PER_THREAD)
         work = self._cycles([step], rows, ticks=1 if step.direction else None)
         worthwhile = int(work // CYCLES_WORTH_A_TASK)
         wanted = max(1, min(most, max(min(worthwhile, self.threads), worthwhile // TASKS_PER_THREAD)))
@@ -135,7 +135,7 @@ class Partitioner:
     def _cycles_of(self, round_: Round) -> float:
         return sum(
             self._cycles(groups[0].steps, groups[0].rows) / min(self.threads, len(groups))
-            + CYCLES_TO_MEET * (round_.ticks or 1)
+            + CYCLES_AT_A_BARRIER * (round_.ticks or 1)
             for groups in round_.phases
         )
 

@@ -1,128 +1,48 @@
-"""Kernel selection: which kernels, with which settings, make a stage."""
+"""Kernel selection: which kernels, with which settings, make a stage. It holds for every batch size and length."""
 
-from typing import NamedTuple
-
-from typing_extensions import Unpack
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from nndsl.backends.cpu.kernels.catalog import Kernel
-from nndsl.backends.cpu.kernels.epilogue import EpilogueCode, epilogue_code
+from nndsl.backends.cpu.kernels.epilogue import epilogue_code
 from nndsl.backends.cpu.target import Target
+from nndsl.passes import primitives
 from nndsl.passes.layout import divide_up
-from nndsl.passes.primitives import (
-    Batched,
-    BlockDiagonal,
-    PermutedSparseOuter,
-    PermutedSparseProduct,
-    SplitKOuter,
-    SplitKProduct,
-    SumOfPartials,
-    WinogradTransform,
-)
 from nndsl.schedule.epilogues import grouped_sums
 from nndsl.schedule.plan import Stage, operation, stands_alone
 from nndsl.schedule.zero_skipping import source_of_zeros
-from nndsl.tensor.bands import AttentionBackward, FlashAttention, Recall
-from nndsl.tensor.contractions import (
-    Distances,
-    Grouped,
-    GroupedOuter,
-    Lookup,
-    Outer,
-    Product,
-    ScatterAdd,
-    SparseOuter,
-    SparseProduct,
-)
+from nndsl.tensor import bands, contractions, movement, reductions, stencils
 from nndsl.tensor.elementwise import Map
 from nndsl.tensor.leaves import Variable
-from nndsl.tensor.movement import Fold, Take, Transpose
 from nndsl.tensor.program import Tensor, matrix
-from nndsl.tensor.reductions import AcrossChannels, Final, Sum
-from nndsl.tensor.stencils import Blend, Paired, Peak, PeakAt, Route, Stencil
 
-KERNELS: dict[type, tuple[str, Unpack[tuple[str | int, ...]]]] = {
-    Product: ("gemm", "plain"),
-    Distances: ("gemm", "distances"),
-    Outer: ("gemm", "plain"),
-    Sum: ("total",),
-    SumOfPartials: ("total",),
-    Final: ("total",),
-    Lookup: ("lookup",),
-    ScatterAdd: ("scatter_add",),
-    Batched: ("gemm", "plain"),
-    SparseProduct: ("sparse_product", False),
-    SparseOuter: ("sparse_outer", False),
-    PermutedSparseProduct: ("sparse_product", True),
-    PermutedSparseOuter: ("sparse_outer", True),
-    Blend: ("stencil", "blend"),
-    Fold: ("stencil", "fold", 0),
-    Paired: ("stencil", "paired"),
-    Peak: ("stencil", "peak"),
-    PeakAt: ("stencil", "peak_at"),
-    Route: ("stencil", "route"),
-    Transpose: ("transpose",),
+KERNELS: dict[type, tuple[Any, ...]] = {
+    contractions.Product: ("gemm", "plain"),
+    contractions.Distances: ("gemm", "distances"),
+    contractions.Outer: ("gemm", "plain"),
+    primitives.Batched: ("gemm", "plain"),
+    reductions.Sum: ("total",),
+    reductions.Final: ("total",),
+    primitives.SumOfPartials: ("total",),
+    contractions.Lookup: ("lookup",),
+    contractions.ScatterAdd: ("scatter_add",),
+    contractions.SparseProduct: ("sparse_product", False),
+    contractions.SparseOuter: ("sparse_outer", False),
+    primitives.PermutedSparseProduct: ("sparse_product", True),
+    primitives.PermutedSparseOuter: ("sparse_outer", True),
+    movement.Transpose: ("transpose",),
+    movement.Fold: ("stencil", "fold", 0),
+    stencils.Blend: ("stencil", "blend"),
+    stencils.Paired: ("stencil", "paired"),
+    stencils.Peak: ("stencil", "peak"),
+    stencils.PeakAt: ("stencil", "peak_at"),
+    stencils.Route: ("stencil", "route"),
 }
+"""The kernel of each primitive, and its settings. `_kernel_of` has those that depend on the primitive's fields."""
 WIDEST_GEMV = 4
 """In vectors. Each has its own copy of the epilogue's code."""
 MOST_UNROLLED_TAPS = 4
 """Those of a 2x2 pool. Each unrolled length is one more kernel to compile."""
-
-
-def kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, target: Target) -> Kernel:
-    match operation(tensor):
-        case SplitKProduct(count=count):
-            return Kernel("gemm", target, ("split_k", count, divide_up(count * tensor.type.channels, target.lanes)))
-        case SplitKOuter(count=count):
-            return Kernel("gemm", target, ("split_k_outer", count, divide_up(tensor.type.channels, target.lanes)))
-        case BlockDiagonal(width=width):
-            together = (n for n in range(1, target.widest_tile + 1) if divide_up(width, target.lanes) % n == 0)
-            return Kernel("gemm", target, ("block_diagonal", 1, max(together)))
-        case Grouped(groups=groups) | GroupedOuter(groups=groups):
-            return Kernel(
-                "gemm", target, ("plain", groups) if groups <= target.lanes else ("many_groups", target.lanes)
-            )
-        case Take():
-            return Kernel("take", target)
-        case AcrossChannels(function=function):
-            return Kernel("across_channels", target, (function,))
-        case WinogradTransform(coefficients=coefficients, flushes_noise=flushes_noise, relu=relu):
-            return Kernel("winograd_transform", target, (coefficients, flushes_noise, len(tensor.operands) > 1, relu))
-        case Recall(transposed=transposed):
-            return Kernel("recall", target, (transposed,))
-        case FlashAttention() as attention:
-            transposed = isinstance(attention, AttentionBackward) and attention.transposed
-            is_fused = len(stage.tensors) > 1
-            return Kernel("flash_attention", target, (in_scan, len(tensor.operands), transposed, is_fused))
-    name, *settings = KERNELS[type(operation(tensor))]
-    if isinstance(stencil := operation(tensor), Stencil):
-        index = stencil.index.values
-        settings.append(index.shape[1] if index.shape[1] <= MOST_UNROLLED_TAPS and index.min() >= 0 else 0)
-    return Kernel(name, target, tuple(settings))
-
-
-def kernels_of(stage: Stage, in_scan: bool, target: Target) -> list[Kernel]:
-    if stands_alone(stage.tensors[0]):
-        return [kernel_of(stage, stage.tensors[0], in_scan, target)]
-    sums = [] if stage.row_by_row else [kernel_of(stage, tensor, in_scan, target) for tensor in stage.sums]
-    sums += [Kernel("zero_skipping_gemm", target)] * any(source_of_zeros(stage, x, target.lanes) for x in stage.sums)
-    is_fused = fused_epilogue(stage) and not stage.row_by_row
-    return sums if is_fused else [*sums, epilogue_kernel(stage, epilogue_code(stage), target)]
-
-
-def epilogue_kernel(stage: Stage, code: EpilogueCode, target: Target) -> Kernel:
-    """Row by row, it makes the sums too: as many vectors at a time as divide the layer, and leave registers free."""
-    if stage.whole_rows:
-        span = 1 << (stage.channels - 1).bit_length()
-        return Kernel("whole_rows", target, (code.lines, span * (span <= target.lanes)))
-    if not stage.row_by_row:
-        return Kernel("epilogue", target, (code.lines, code.along_rows))
-    groups = grouped_sums(stage)
-    columns = divide_up(stage.type.channels, target.lanes)
-    most = min(WIDEST_GEMV, max(1, (target.registers - 4) // len(stage.sums)))
-    width = max(width for width in range(1, most + 1) if columns % width == 0)
-    depths = [group[0].operands[0].type.channels for group in groups]
-    products = tuple((len(group), depths.index(depth)) for group, depth in zip(groups, depths, strict=True))
-    return Kernel("gemv", target, (products, width, code.lines))
 
 
 class FusedEpilogue(NamedTuple):
@@ -130,18 +50,92 @@ class FusedEpilogue(NamedTuple):
     relu: bool = False
 
 
+class SelectedKernel(NamedTuple):
+    """A kernel that a stage calls on each block."""
+
+    kernel: Kernel
+    tensors: Sequence[Tensor]  # what it makes; for an epilogue, the tensor behind each operand
+    first_sum: int = 0  # the number of the first of them, among the stage's sums
+    fused: FusedEpilogue | None = None
+    zeros: str | None = None  # where a GEMM's left operand gets its zeros from, if skipping them may pay
+
+
+def select_kernels(stage: Stage, in_scan: bool, target: Target) -> list[SelectedKernel]:
+    def kernel_of(tensor: Tensor) -> Kernel:
+        name, *settings = _kernel_of(stage, tensor, in_scan, target)
+        return Kernel(name, target, tuple(settings))
+
+    if stands_alone(stage.tensors[0]):
+        return [SelectedKernel(kernel_of(stage.tensors[0]), stage.tensors)]
+    if stage.row_by_row:
+        return [_epilogue(stage, target)]
+    fused = fused_epilogue(stage)
+    selected: list[SelectedKernel] = []
+    for group in grouped_sums(stage):
+        first_sum = sum(len(earlier.tensors) for earlier in selected)
+        zeros = source_of_zeros(stage, group[0], target.lanes)
+        selected.append(SelectedKernel(kernel_of(group[0]), group, first_sum, fused, zeros))
+    return selected if fused else [*selected, _epilogue(stage, target)]
+
+
+def _kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, target: Target) -> tuple[Any, ...]:
+    match primitive := operation(tensor):
+        case primitives.SplitKProduct(count=count):
+            return "gemm", "split_k", count, divide_up(count * tensor.type.channels, target.lanes)
+        case primitives.SplitKOuter(count=count):
+            return "gemm", "split_k_outer", count, divide_up(tensor.type.channels, target.lanes)
+        case primitives.BlockDiagonal(width=width):
+            return "gemm", "block_diagonal", 1, _largest_divisor(divide_up(width, target.lanes), target.widest_tile)
+        case contractions.Grouped(groups=groups) | contractions.GroupedOuter(groups=groups):
+            return ("gemm", "plain", groups) if groups <= target.lanes else ("gemm", "many_groups", target.lanes)
+        case movement.Take():
+            return ("take",)
+        case reductions.AcrossChannels(function=function):
+            return "across_channels", function
+        case primitives.WinogradTransform(coefficients=coefficients, flushes_noise=flushes_noise, relu=relu):
+            return "winograd_transform", coefficients, flushes_noise, len(tensor.operands) > 1, relu
+        case bands.Recall(transposed=transposed):
+            return "recall", transposed
+        case bands.FlashAttention():
+            transposed = isinstance(primitive, bands.AttentionBackward) and primitive.transposed
+            return "flash_attention", in_scan, len(tensor.operands), transposed, len(stage.tensors) > 1
+        case stencils.Stencil(index=index):
+            taps = index.values.shape[1]
+            return *KERNELS[type(primitive)], taps if taps <= MOST_UNROLLED_TAPS and index.values.min() >= 0 else 0
+    return KERNELS[type(primitive)]
+
+
+def _epilogue(stage: Stage, target: Target) -> SelectedKernel:
+    """Row by row, it makes the sums too: as many vectors at a time as divide the layer, and leave registers free."""
+    lines, along_rows, operands = epilogue_code(stage)
+    if stage.whole_rows:
+        span = 1 << (stage.channels - 1).bit_length()
+        return SelectedKernel(Kernel("whole_rows", target, (lines, span if span <= target.lanes else 0)), operands)
+    if not stage.row_by_row:
+        return SelectedKernel(Kernel("epilogue", target, (lines, along_rows)), operands)
+    groups = grouped_sums(stage)
+    most = min(WIDEST_GEMV, max(1, (target.registers - 4) // len(stage.sums)))
+    width = _largest_divisor(divide_up(stage.type.channels, target.lanes), most)
+    depths = [group[0].operands[0].type.channels for group in groups]
+    products = tuple((len(group), depths.index(depth)) for group, depth in zip(groups, depths, strict=True))
+    return SelectedKernel(Kernel("gemv", target, (products, width, lines)), operands)
+
+
+def _largest_divisor(number: int, most: int) -> int:
+    return max(divisor for divisor in range(1, most + 1) if number % divisor == 0)
+
+
 def fused_epilogue(stage: Stage) -> FusedEpilogue | None:
     """If a stage is one sum, with at most a bias and a `relu`, the sum's kernel does it all and writes to memory."""
     if len(stage.sums) != 1 or stage.stored != stage.tensors[-1:]:
         return None
-    (total,) = stage.sums
-    equations = stage.equations
-    if not equations:
+    if not stage.equations:
         return FusedEpilogue()
-    others = [operand for operand in equations[0].operands if operand is not total]
-    is_biased = isinstance(total.primitive, Product) and equations[0].primitive == Map("add") and len(others) == 1
-    is_biased = is_biased and isinstance(others[0].primitive, Variable)
-    if not (is_biased and others[0].type == matrix(1, total.type.channels)):
+    (total,) = stage.sums
+    add, *rest = stage.equations
+    others = [operand for operand in add.operands if operand is not total]
+    if not (isinstance(total.primitive, contractions.Product) and add.primitive == Map("add") and len(others) == 1):
         return None
-    rest = [(x.primitive, x.operands) for x in equations[1:]]
-    return FusedEpilogue(others[0], bool(rest)) if rest in ([], [(Map("relu"), equations[:1])]) else None
+    is_bias = isinstance(others[0].primitive, Variable) and others[0].type == matrix(1, total.type.channels)
+    has_relu = [(x.primitive, x.operands) for x in rest] == [(Map("relu"), (add,))]
+    return FusedEpilogue(others[0], has_relu) if is_bias and (has_relu or not rest) else None

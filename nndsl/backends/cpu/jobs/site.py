@@ -1,26 +1,43 @@
 """Addressing: where each tensor of a job lies, and how the kernels of one stage reach it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nndsl.backends.cpu.codegen.abi import Access, SumAxes, SumAxis
+from nndsl.backends.cpu.codegen.abi import DIRECT, SUM_BYTES, Access, Destination, SumAxes, SumAxis
+from nndsl.backends.cpu.codegen.records import Region, table
 from nndsl.backends.cpu.jobs.blocking import AxisName, Blocking
-from nndsl.backends.cpu.jobs.image import Address, Region, Tables
-from nndsl.backends.cpu.jobs.static_tables import StaticTables
-from nndsl.backends.cpu.kernels.runner import ABSOLUTE, MOTION_LANES, Motion, OperandRecord
+from nndsl.backends.cpu.jobs.image import Address, ImageWriter
+from nndsl.backends.cpu.kernels.runner import ABSOLUTE, FIRST_ARRAY, MOTION_LANES, Motion, OperandRecord
+from nndsl.backends.cpu.store import packed_copy
 from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import Layout, layout_of
 from nndsl.passes.primitives import Batched, CopyOut, StoreOut, Update
 from nndsl.schedule.costs import Chunks
 from nndsl.schedule.memory import MemoryPlan
 from nndsl.schedule.plan import Stage, operation
-from nndsl.tensor.leaves import Extent, Input, Iota, Variable
+from nndsl.tensor.builder import number_in
+from nndsl.tensor.leaves import Constant, Extent, Input, Iota, Variable
 from nndsl.tensor.program import Extents, Tensor
 from nndsl.tensor.reductions import Sum
 from nndsl.tensor.views import View
+
+
+class JobTemplate:
+    """All that the jobs of one program have in common. `arrays` are the inputs and outputs, in the caller's order.
+
+    `once(make, *given)` remembers `make(*given, target)`, for what no batch size or length changes: the choice of
+    kernels, and their constant tables.
+    """
+
+    def __init__(self, target: Target, variables: Mapping[str, Region], arrays: Sequence[Tensor | None]) -> None:
+        self.target = target
+        self.variables = variables
+        self.arrays = arrays
+        self.once: Callable[..., Any] = cache(lambda make, *given: make(*given, target))
 
 
 class Location(NamedTuple):
@@ -32,57 +49,56 @@ class Location(NamedTuple):
     batch: int = 0
     chunk: int = 0
     thread: int = 0
-    ring: int | None = None
-
-    @property
-    def ring_mask(self) -> int:
-        return self.ring - 1 if self.ring else -1
+    ring: int = 0  # the steps in its ring buffer, a power of two; 0 if it keeps them all
 
 
-@dataclass
-class Locations:
-    tables: Tables
-    static: StaticTables
+@dataclass(eq=False)
+class Locations(dict[Tensor, Location]):
+    """Of each tensor in one job, found when it is first asked for."""
+
+    template: JobTemplate
+    writer: ImageWriter
     memory: MemoryPlan
     extents: Extents
     chunks: Chunks
-    variables: Mapping[str, Region]
-    spaces: Mapping[Tensor, int]  # of the caller's arrays
     starts: Mapping[str, Address]  # of each storage class
     thread_stride: int  # of the local one
-    _found: dict[Tensor, Location] = field(default_factory=dict)
+    is_ordered: bool  # whether examples are picked from the inputs through the order in `EXTRA`
 
-    def of(self, tensor: Tensor) -> Location:
-        if tensor not in self._found:
-            self._found[tensor] = self._find(tensor)
-        return self._found[tensor]
+    def __missing__(self, tensor: Tensor) -> Location:
+        return self.setdefault(tensor, self._find(tensor, self.writer, self.template.target))
 
-    def _find(self, tensor: Tensor) -> Location:
-        tables = self.tables
-        dtype = self.static.dtype
-        item = dtype.itemsize
-        layout = layout_of(tensor, self.static.target.lanes)
+    def _find(self, tensor: Tensor, writer: ImageWriter, target: Target) -> Location:
+        item = target.item_bytes
         if place := self.memory.allocations.get(tensor):
             thread = self.thread_stride if place.storage == "local" else 0
             start = self.starts[place.storage].plus(place.offset * item)
-            start = tables.bounded(tensor, start, place.size * item, is_padded=True, stride=thread)
-            strides = place.time * item, place.example * item, place.chunk * item, tables.thread_stride(thread)
-            return Location(start, layout, *strides, place.ring)
+            start = writer.bounded(tensor, start, place.size * item, is_padded=True, stride=thread)
+            strides = place.time * item, place.example * item, place.chunk * item, writer.thread_stride(thread)
+            return Location(start, place.layout, *strides, place.ring or 0)
+        layout = layout_of(tensor, target.lanes)
         match tensor.primitive:
             case Variable(name=name) | Update(name=name):
-                return Location(tables.pointer(self.variables[name]), layout)
+                return Location(writer.pointer(self.template.variables[name]), layout)
             case Input() | CopyOut() | StoreOut():
+                start = Address(FIRST_ARRAY + self.template.arrays.index(tensor))
                 time = layout.size * item * tensor.type.time
                 example = (time * self.extents.steps or layout.size * item) * tensor.type.batch
-                return Location(Address(self.spaces[tensor]), layout, time, example, example * self.chunks.rows)
+                return Location(start, layout, time, example, example * self.chunks.rows)
             case Iota(axis="time"):
-                return Location(tables.array(np.arange(self.extents.steps, dtype=dtype)), layout, time=item)
+                return Location(writer.array(np.arange(self.extents.steps, dtype=target.dtype)), layout, time=item)
             case Iota():
-                numbers = tables.array(np.arange(self.extents.batch, dtype=dtype))
+                numbers = writer.array(np.arange(self.extents.batch, dtype=target.dtype))
                 return Location(numbers, layout, batch=item, chunk=item * self.chunks.rows)
             case Extent() as extent:
-                return Location(tables.array(extent.evaluate(self.extents).astype(dtype)), layout)
-        return Location(tables.pointer(self.static.of(tensor)), layout)
+                return Location(writer.array(extent.evaluate(self.extents).astype(target.dtype)), layout)
+        return Location(writer.pointer(self.template.once(_constant, tensor)), layout)
+
+
+def _constant(tensor: Tensor, target: Target) -> Region:
+    if isinstance(tensor.primitive, Constant):
+        return table(packed_copy(tensor.primitive.table.values.astype(target.dtype), target.lanes))
+    return table(np.full(target.lanes, number_in(tensor), target.dtype))
 
 
 @dataclass
@@ -93,10 +109,6 @@ class Slots:
     operands: list[OperandRecord] = field(default_factory=list)
     count: int = 0
 
-    def reserve(self, count: int) -> int:
-        self.count += count
-        return self.count - count
-
 
 @dataclass
 class CallSite:
@@ -106,27 +118,37 @@ class CallSite:
     blocking: Blocking
     extents: Extents
     in_scan: bool
-    target: Target
     locations: Locations
     slots: Slots
-    motions: list[Motion] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.target = self.locations.template.target
+        self.once = self.locations.template.once
+        self.motions: list[Motion] = []
+        self.scratch_bytes = max(1, len(self.stage.sums)) * SUM_BYTES  # a kernel's writer may ask for other room
 
     def access(
         self, view: View, from_step: int | None = None, positions: bool = True, location: Location | None = None
     ) -> Access:
         """Follows the stage along its axes; but not along `positions`, where the kernel finds its own way."""
-        location = location or self.locations.of(view.base)
+        location = location or self.locations[view.base]
         start = location.start if from_step is None else location.start.plus((from_step - view.delay) * location.time)
-        axes = self.blocking.outer_axis, self.blocking.row_axis
-        outer, row = (self.stride(view, axis, location) if positions or axis != "position" else 0 for axis in axes)
+        outer_axis, row_axis, *_ = self.blocking
+        row = self.stride(view, row_axis, location) if positions or row_axis != "position" else 0
         column = location.layout.vector * self.target.item_bytes if view.base.type.channels > 1 else 0
-        return Access(self._slot(start, location, view.delay), outer, row, column)
+        return Access(self._slot(start, location, view.delay), self.stride(view, outer_axis, location), row, column)
 
     def matrix(self, tensor: Tensor) -> Access:
         return self.access(View(tensor), positions=False)
 
+    def destination(self, number: int, is_direct: bool) -> Destination:
+        """Of the stage's sum with that number."""
+        if is_direct:
+            return Destination(DIRECT, self.access(View(self.stage.stored[0])))
+        return Destination(number * SUM_BYTES)
+
     def stride(self, view: View, axis: AxisName | None, location: Location | None = None) -> int:
-        location = location or self.locations.of(view.base)
+        location = location or self.locations[view.base]
         type_ = view.base.type
         position = location.layout.position * self.target.item_bytes * (type_.positions > 1)
         if axis in ("layer", "tile"):
@@ -141,37 +163,41 @@ class CallSite:
 
         By default it is over all rows, as a weight's gradient is. It leaves out steps where a delayed operand is zero.
         """
-        time, batch, positions = (
-            (over.time, over.batch, over.positions) if over else (views[0].base.type.time, True, True)
-        )
-        first = max(0, *(view.delay for view in views)) if time else 0
-        steps = self.extents.steps + min(0, *(view.delay for view in views)) - first if time else 1
+        over = over or Sum(views[0].base.type.time, batch=True, positions=True)
+        delays = [0, *(view.delay for view in views)]
+        first = max(delays) if over.time else 0
         places = len(views[-1].window.origins) if views[-1].window else views[-1].base.type.positions
-        names: list[AxisName] = ["time", "batch", "position"]
-        lengths = dict(zip(names, (steps, self.extents.batch if batch else 1, places if positions else 1), strict=True))
+        steps = self.extents.steps + min(delays) - first if over.time else 1
+        batch = self.extents.batch if over.batch else 1
+        lengths: dict[AxisName, int] = {"time": steps, "batch": batch, "position": places if over.positions else 1}
+        names = list(lengths)
         if lengths["position"] == 1:  # then the longer of the other two goes inside, or both if memory is in that order
-            if all(self.stride(view, "time") == lengths["batch"] * self.stride(view, "batch") for view in views):
-                lengths["batch"] *= lengths["time"]
-                lengths["time"] = 1
+            if all(self.stride(view, "time") == batch * self.stride(view, "batch") for view in views):
+                lengths.update({"time": 1, "batch": batch * steps})
             names = ["position", *sorted(names[:2], key=lengths.__getitem__)]
         axes = SumAxes(*(SumAxis(lengths[x], self.stride(views[0], x), self.stride(views[-1], x)) for x in names))
         if steps <= 0:
             axes = SumAxes(middle=SumAxis(0), inner=SumAxis(0))
             first = 0
-        return [self.access(view, first if time else None, positions=not positions) for view in views], axes, names[2]
+        accesses = [self.access(view, first if over.time else None, positions=not over.positions) for view in views]
+        return accesses, axes, names[2]
 
     def _slot(self, start: Address, location: Location, delay: int) -> int:
+        """Those that move come in groups of `MOTION_LANES`, each with as many more for their first steps."""
+        slots = self.slots
         moves = self.in_scan and bool(location.time)
-        motion = location.time, delay, location.ring_mask
+        motion = location.time, delay, location.ring - 1
         key = start, location.chunk, location.thread, motion, self.stage if moves else None
-        if key not in self.slots.numbers:
+        if key not in slots.numbers:
             if moves and len(self.motions) % MOTION_LANES:
                 slot = self.motions[-1].slot + 1
             else:
-                slot = self.slots.reserve(2 * MOTION_LANES if moves else 1)
-            self.motions += [Motion(slot, *motion)] if moves else []
-            self.slots.numbers[key] = slot
+                slot = slots.count
+                slots.count += 2 * MOTION_LANES if moves else 1
+            slots.numbers[key] = slot
+            if moves:
+                self.motions.append(Motion(slot, *motion))
+                slot += MOTION_LANES
             space = start.region if isinstance(start.region, int) else ABSOLUTE
-            first = slot + MOTION_LANES * moves
-            self.slots.operands.append(OperandRecord(first, space, start, location.chunk, location.thread))
-        return self.slots.numbers[key]
+            slots.operands.append(OperandRecord(slot, space, start, location.chunk, location.thread))
+        return slots.numbers[key]

@@ -1,8 +1,8 @@
 """The kernels that read a band of other steps: flash attention (Dao et al., 2022), and `delayed(index)`.
 
 In attention, a block makes the results of its *own* steps from the *other* steps in their bands. The own steps are the
-queries, except in the gradients of the keys and of the values. Scores are stored only for one *stretch* of other steps.
-The forward pass is the online softmax: it rescales its sums whenever a stretch brings a higher score. The backward pass
+queries, except in the gradients of the keys and of the values. Scores are kept for just one *key tile* of other steps.
+The forward pass is the online softmax: it rescales its sums whenever a tile brings a higher score. The backward pass
 works the scores out again from each query's logsumexp. `Prefill` and `Decode` are two layouts of the same loops.
 """
 
@@ -16,13 +16,11 @@ from typing import NamedTuple
 import numpy as np
 
 from nndsl.backends.cpu.codegen import functions
-from nndsl.backends.cpu.codegen.abi import Access, Grid, KernelCall
+from nndsl.backends.cpu.codegen.abi import Access, BlockEmitter
 from nndsl.backends.cpu.codegen.emitter import INDEX, WORD, Local, Value
 from nndsl.backends.cpu.codegen.records import Pointer, Word
 from nndsl.backends.cpu.kernels.copies import lane_totals, transposed_square
 from nndsl.backends.cpu.kernels.reductions import PARALLEL_SUMS
-from nndsl.backends.cpu.target import Target
-from nndsl.passes.layout import round_up
 
 RESULT, LENGTH, OWN, OTHER, VALUES, SHIFT, SECOND_OWN, SECOND_OTHER, CENTRE = range(9)
 """Attention's operands: its result, and then the primitive's own, as far as it has them (see `tensor/bands.py`)."""
@@ -32,7 +30,7 @@ OF_VALUES = CENTRE + 1
 OF_QUERIES = CENTRE + 2
 STRANDS = 2
 """Vectors of own steps in a block, so that each broadcast of another step's value serves two FMAs."""
-STRETCH = 64
+KEY_TILE = 64
 """Entries of scores at a time: 8 kB with AVX-512, which stays in L1."""
 BUFFERS = ("own", "second_own", "sums", "second_sums", "scores", "second_scores", "spare")
 
@@ -52,16 +50,16 @@ class BandArguments(NamedTuple):
     buffer_bytes: Word  # of each of `BUFFERS` in the scratch
 
 
-BandCall = KernelCall[BandArguments]
+BandEmitter = BlockEmitter[BandArguments]
 
 
-class AnyStep:
+class History:
     """An operand at any step. In a stream, the steps of earlier calls are negative."""
 
-    def __init__(self, work: BandCall, number: int) -> None:
-        self._operand = work.args.operands.record(BandOperand, number)
-        self._clock = work.block.clock
-        self.grid = work.grid(self._operand.access)
+    def __init__(self, emit: BandEmitter, number: int) -> None:
+        self._operand = emit.args.operands.record(BandOperand, number)
+        self._clock = emit.block.clock
+        self.grid = emit.grid(self._operand.access)
 
     def at(self, step: Value, row: Value | int = 0, column: Value | int = 0) -> Value:
         place = (step + self._clock) & self._operand.ring_mask
@@ -69,41 +67,34 @@ class AnyStep:
         return address
 
 
-def band_around(work: BandCall, first: Value, last: Value, length: Value) -> tuple[Value, Value]:
+def band_around(emit: BandEmitter, first: Value, last: Value, length: Value) -> tuple[Value, Value]:
     """The start and stop of the bands of the steps from `first` to `last`."""
-    return (first - work.args.before).at_least(0 - work.block.clock), (last + work.args.after + 1).at_most(length)
+    return (first - emit.args.before).at_least(0 - emit.block.clock), (last + emit.args.after + 1).at_most(length)
 
 
-def recall(work: BandCall, transposed: bool) -> None:
+def recall(emit: BandEmitter, transposed: bool) -> None:
     """`delayed(index)`. Its transpose adds each step onto the one that it recalls, which the scan has yet to reach."""
-    emit = work.emit
-    args = work.args
-    now = work.block.time
-    destination, values, distances = (AnyStep(work, number) for number in range(3))
+    now = emit.block.time
+    destination, values, distances = (History(emit, number) for number in range(3))
     if transposed:
-        is_first = now.equals((args.after > 0).where(args.steps - 1, 0))
-        with emit.when(is_first), emit.range(args.steps) as step, work.cells() as cell:
-            destination.at(step, *cell).store(emit.real_vector(0))
-    before, after = (args.after, args.before) if transposed else (args.before, args.after)
-    most = (now + work.block.clock).at_most(before)
-    least = (now + 1 - args.steps).at_least(0 - after)
-    with emit.range(work.block.rows) as row:
+        is_first = now.equals((emit.args.after > 0).where(emit.args.steps - 1, 0))
+        with emit.when(is_first), emit.range(emit.args.steps) as step, emit.each_vector() as place:
+            destination.at(step, *place).store(emit.real_vector(0))
+    before, after = (emit.args.after, emit.args.before) if transposed else (emit.args.before, emit.args.after)
+    most = (now + emit.block.clock).at_most(before)
+    least = (now + 1 - emit.args.steps).at_least(0 - after)
+    with emit.range(emit.block.rows) as row:
         given = distances.at(now, row).load(emit.real)
         is_near = given.intrinsic("fabs") < 2.0**62  # so that it converts to a word
         distance = is_near.where(given, 0).to(WORD)
         exists = distance.to(emit.real).equals(given) & (distance >= least) & (distance <= most)
         then = now - exists.where(distance, 0)
-        with emit.range(work.block.columns) as column:
+        with emit.range(emit.block.columns) as column:
             if transposed:
                 total = destination.at(then, row, column)
                 total.store(total.load(emit.vector) + exists.where(values.at(now, row, column).load(emit.vector), 0))
             else:
                 destination.at(now, row, column).store(exists.where(values.at(then, row, column).load(emit.vector), 0))
-
-
-def buffer_bytes(width: int, target: Target) -> int:
-    """The room for each of `BUFFERS`, for heads of that width."""
-    return round_up(width, STRETCH) * STRANDS * target.vector_bytes
 
 
 class AttentionLayout(ABC):
@@ -114,27 +105,22 @@ class AttentionLayout(ABC):
     start: Value
     stop: Value
 
-    def __init__(self, work: BandCall, column: Value | int) -> None:
-        self.work = work
-        self.emit = work.emit
+    def __init__(self, emit: BandEmitter, column: Value | int) -> None:
+        self.emit = emit
         self.column = column
-        self.args = work.args
-        self.lanes = self.emit.target.lanes
-        self.item_bytes = self.emit.target.item_bytes
-        self.length = self.operand(LENGTH).at(0).load(self.emit.real).to(WORD)
-        self.buffers = {name: work.block.scratch + self.args.buffer_bytes * n for n, name in enumerate(BUFFERS)}
-
-    def operand(self, number: int) -> Grid:
-        return AnyStep(self.work, number).grid
+        self.args = emit.args
+        self.lanes = emit.lanes
+        self.length = History(emit, LENGTH).grid.at(0).load(emit.real).to(WORD)
+        self.buffers = {name: emit.block.scratch + self.args.buffer_bytes * n for n, name in enumerate(BUFFERS)}
 
     def place(self, buffer: str, entry: Value | int, strand: Value | int = 0) -> Value:
-        address: Value = self.buffers[buffer] + (entry * self.strands + strand) * self.emit.target.vector_bytes
+        address: Value = self.buffers[buffer] + (entry * self.strands + strand) * self.emit.vector_bytes
         return address
 
     def load(self, buffer: str, entry: Value | int, strand: Value | int = 0) -> Value:
         return self.place(buffer, entry, strand).load(self.emit.vector)
 
-    def other_step(self, history: AnyStep, step: Value) -> Value:
+    def other_step(self, history: History, step: Value) -> Value:
         """A tile that runs past the band repeats the last step."""
         return history.at(step.at_most(self.stop - 1), 0, self.column)
 
@@ -145,9 +131,9 @@ class AttentionLayout(ABC):
                 self.place(buffer, 0, vector).store(self.emit.real_vector(0))
 
     @contextmanager
-    def stretches(self) -> Iterator[tuple[Value, Value]]:
-        """Loops over the band: the first step of each stretch, and how many it has."""
-        longest = STRETCH * self.steps_per_entry
+    def key_tiles(self) -> Iterator[tuple[Value, Value]]:
+        """Loops over the band: the first step of each key tile, and how many it has."""
+        longest = KEY_TILE * self.steps_per_entry
         with self.emit.range(self.stop, self.start, longest) as first:
             yield first, (self.stop - first).at_most(longest)
 
@@ -166,7 +152,7 @@ class AttentionLayout(ABC):
         """For each strand, an operand that has one number for each own step and head."""
 
     @abstractmethod
-    def other_numbers(self, history: AnyStep, step: Value) -> Value:
+    def other_numbers(self, history: History, step: Value) -> Value:
         """Likewise, for the other steps of the entry that starts at `step`."""
 
     @abstractmethod
@@ -178,15 +164,15 @@ class AttentionLayout(ABC):
         """Combines the lanes that belong to the same own step."""
 
     @abstractmethod
-    def score(self, own: str, others: AnyStep, first: Value, count: Value, buffer: str) -> None:
-        """Fills a buffer with the dot products of the own steps and a stretch of others."""
+    def score(self, own: str, others: History, first: Value, count: Value, buffer: str) -> None:
+        """Fills a buffer with the dot products of the own steps and a key tile."""
 
     @abstractmethod
-    def accumulate(self, values: AnyStep, first: Value, count: Value, kept: list[Value]) -> None:
+    def accumulate(self, values: History, first: Value, count: Value, kept: list[Value]) -> None:
         """Multiplies the sums by `kept`, and adds the values times the weights that have replaced the scores."""
 
     @abstractmethod
-    def deliver(self, width: Value, result: Callable[[Value, int], Value], operand: int = RESULT) -> None:
+    def store_results(self, width: Value, result: Callable[[Value, int], Value], operand: int = RESULT) -> None:
         """Stores the own steps' results, of which `result` gives one strand of one entry."""
 
 
@@ -199,28 +185,26 @@ class Prefill(AttentionLayout):
     strands = STRANDS
     steps_per_entry = 1
 
-    def __init__(self, work: BandCall) -> None:
-        super().__init__(work, 0)
-        self.height = self.emit.target.registers // 4  # of a tile, whose sums then take half of the registers
-        self.first = work.block.first_row
-        self.last = work.block.rows - 1 + self.first
-        self.start, stop = band_around(work, self.first, self.last, self.length)
+    def __init__(self, emit: BandEmitter) -> None:
+        super().__init__(emit, 0)
+        self.height = emit.target.registers // 4  # of a tile, whose sums then take half of the registers
+        self.first = emit.block.first_row
+        self.last = emit.block.rows - 1 + self.first
+        self.start, stop = band_around(emit, self.first, self.last, self.length)
         self.stop = (self.first < self.length).where(stop, 0)
         firsts = ((self.first + n * self.lanes).to(INDEX).splat() for n in range(STRANDS))
-        self.steps = [self.emit.lane_numbers() + first for first in firsts]
-        before, after = (
-            side.at_most(self.args.steps).to(INDEX).splat() for side in (self.args.before, self.args.after)
-        )
+        self.steps = [emit.lane_numbers() + first for first in firsts]
+        before, after = (x.at_most(emit.args.steps).to(INDEX).splat() for x in (emit.args.before, emit.args.after))
         self.bands = [(steps - before, steps + after) for steps in self.steps]
 
     def prepare(self, operand: int, buffer: str, width: Value | int | None = None) -> None:
         emit = self.emit
-        grid = self.operand(operand)
-        last_row = self.work.block.rows - 1
+        grid = History(emit, operand).grid
+        last_row = emit.block.rows - 1
         channels = emit.range(self.args.width if width is None else width, step=self.lanes)
         with channels as channel, emit.range(STRANDS) as strand:
             rows = [grid.at((strand * self.lanes + line).at_most(last_row)) for line in range(self.lanes)]
-            square = transposed_square([row.load(emit.vector, channel * self.item_bytes) for row in rows])
+            square = transposed_square([row.load(emit.vector, channel * emit.item_bytes) for row in rows])
             for line, vector in enumerate(square):
                 self.place(buffer, channel + line, strand).store(vector)
 
@@ -228,7 +212,7 @@ class Prefill(AttentionLayout):
         self.prepare(operand, "spare", 1)
         return [self.load("spare", 0, strand) for strand in range(STRANDS)]
 
-    def other_numbers(self, history: AnyStep, step: Value) -> Value:
+    def other_numbers(self, history: History, step: Value) -> Value:
         return history.at(step).load(self.emit.real).splat()
 
     def visible(self, step: Value, strand: int) -> Value:
@@ -240,79 +224,79 @@ class Prefill(AttentionLayout):
     def across(self, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
         return vector
 
-    def score(self, own: str, others: AnyStep, first: Value, count: Value, buffer: str) -> None:
+    def score(self, own: str, others: History, first: Value, count: Value, buffer: str) -> None:
         emit = self.emit
         with emit.range(count, step=self.height) as entry:
             rows = [self.other_step(others, first + entry + line) for line in range(self.height)]
-            tile = [[Local(emit.real_vector(0)) for _ in range(STRANDS)] for _ in rows]
+            tile = [[emit.accumulator() for _ in range(STRANDS)] for _ in rows]
             with emit.range(self.args.width) as channel:
-                self._add_products(tile, [row + channel * self.item_bytes for row in rows], own, channel, False)
+                self._add_products(tile, [row + channel * emit.item_bytes for row in rows], own, channel, False)
             self._store(tile, buffer, entry)
 
-    def accumulate(self, values: AnyStep, first: Value, count: Value, kept: list[Value], second: bool = False) -> None:
-        sums, scores = (f"{'second_' * second}{buffer}" for buffer in ("sums", "scores"))
+    def accumulate(self, values: History, first: Value, count: Value, kept: list[Value], second: bool = False) -> None:
+        sums, scores = ("second_sums", "second_scores") if second else ("sums", "scores")
         emit = self.emit
         lines = range(self.height)
-        lanes = self.lanes
 
         def add_all(is_edge: bool) -> None:
             with emit.range(self.args.width, step=self.height) as channel:
                 tile = [[Local(self.load(sums, channel + line, n) * kept[n]) for n in range(STRANDS)] for line in lines]
                 # A tile may be taller than a vector, which is as far as loads may go past the last channel.
-                starts = [channel, *((channel + n).at_most(self.args.width - 1) for n in lines[lanes::lanes])]
+                starts = [
+                    channel,
+                    *((channel + n).at_most(self.args.width - 1) for n in lines[emit.lanes :: emit.lanes]),
+                ]
                 with emit.range(count) as entry:
                     row = values.at(first + entry)
-                    parts = [row + start * self.item_bytes for start in starts]
-                    numbers = [parts[line // lanes] + line % lanes * self.item_bytes for line in lines]
+                    parts = [row + start * emit.item_bytes for start in starts]
+                    numbers = [parts[line // emit.lanes] + line % emit.lanes * emit.item_bytes for line in lines]
                     self._add_products(tile, numbers, scores, entry, is_edge)
                 self._store(tile, sums, channel)
 
         is_edge = (first < self.last - self.args.before) | (first + count - 1 > self.first + self.args.after)
         emit.either(is_edge, partial(add_all, True), partial(add_all, False))
 
-    def clear_others(self, destination: AnyStep) -> None:
+    def clear_others(self, destination: History) -> None:
         emit = self.emit
-        width = self.args.width
-        with emit.range(self.args.steps) as step, emit.range(width, step=self.lanes) as channel:
-            address = destination.at(step) + channel * self.item_bytes
-            address.store_where(emit.first_lanes(width - channel), emit.real_vector(0))
+        with emit.range(self.args.steps) as step, emit.range(self.args.width, step=self.lanes) as channel:
+            address = destination.at(step) + channel * emit.item_bytes
+            address.store_where(emit.first_lanes(self.args.width - channel), emit.real_vector(0))
 
-    def add_to_others(self, destination: AnyStep, first: Value, count: Value) -> None:
+    def add_to_others(self, destination: History, first: Value, count: Value) -> None:
         """Each of the other steps gets the sum of the own steps' vectors, times its weights. Lanes are channels."""
         emit = self.emit
-        own = self.operand(OWN)
-        width = self.args.width
-        with emit.range(width, step=self.lanes) as channel, emit.range(count, step=self.height) as entry:
-            tile = [Local(emit.real_vector(0)) for _ in range(self.height)]
-            offset = channel * self.item_bytes
+        own = History(emit, OWN).grid
+        with emit.range(self.args.width, step=self.lanes) as channel, emit.range(count, step=self.height) as entry:
+            tile = [emit.accumulator() for _ in range(self.height)]
+            offset = channel * emit.item_bytes
             with emit.range((self.last + 1).at_most(self.length) - self.first) as row:
                 vector = own.at(row).load(emit.vector, offset)
                 for line, total in enumerate(tile):
-                    weight = self.place("scores", entry + line).load(emit.real, row * self.item_bytes)
+                    weight = self.place("scores", entry + line).load(emit.real, row * emit.item_bytes)
                     total.value = weight.splat().fma(vector, total.value)
-            is_mine = self.emit.first_lanes(width - channel)
+            is_mine = emit.first_lanes(self.args.width - channel)
             for line, total in enumerate(tile):
                 with emit.when(entry + line < count):
                     address = destination.at(first + entry + line) + offset
                     address.store_where(is_mine, address.load_where(is_mine) + total.value)
 
-    def deliver(self, width: Value, result: Callable[[Value, int], Value], operand: int = RESULT) -> None:
+    def store_results(self, width: Value, result: Callable[[Value, int], Value], operand: int = RESULT) -> None:
         emit = self.emit
-        destination = self.operand(operand)
+        destination = History(emit, operand).grid
         length = self.length.to(INDEX).splat()
         with emit.range(width, step=self.lanes) as channel:
             for strand, steps in enumerate(self.steps):
                 square = [(steps < length).where(result(channel + line, strand), 0) for line in range(self.lanes)]
                 for line, vector in enumerate(transposed_square(square)):
                     self.place("spare", 0, strand * self.lanes + line).store(vector)
-            is_mine = self.emit.first_lanes(width - channel)
-            with emit.range(self.work.block.rows) as row:
-                (destination.at(row) + channel * self.item_bytes).store_where(is_mine, self.load("spare", 0, row))
+            is_mine = emit.first_lanes(width - channel)
+            with emit.range(emit.block.rows) as row:
+                (destination.at(row) + channel * emit.item_bytes).store_where(is_mine, self.load("spare", 0, row))
 
     def _add_products(
         self, tile: list[list[Local]], numbers: list[Value], buffer: str, entry: Value, skips_zeros: bool
     ) -> None:
-        """A step outside a lane's band has the weight 0, but may hold NaN."""
+        """One turn of a microkernel. It `skips_zeros` at a band's edge, where a step of weight 0 may hold NaN."""
         vectors = [self.load(buffer, entry, strand) for strand in range(STRANDS)]
         for sums, address in zip(tile, numbers, strict=True):
             number = address.load(self.emit.real).splat()
@@ -331,27 +315,27 @@ class Decode(AttentionLayout):
 
     strands = 1
 
-    def __init__(self, work: BandCall, head: Value) -> None:
-        super().__init__(work, head)
+    def __init__(self, emit: BandEmitter, head: Value) -> None:
+        super().__init__(emit, head)
         self.steps_per_entry = self.lanes
-        self.is_valid = work.block.time < self.length
-        self.start, stop = band_around(work, work.block.time, work.block.time, self.length)
+        self.is_valid = emit.block.time < self.length
+        self.start, stop = band_around(emit, emit.block.time, emit.block.time, self.length)
         self.stop = self.is_valid.where(stop, 0)
         self.shift = self.lanes.bit_length() - 1
 
     def prepare(self, operand: int, buffer: str) -> None:
         emit = self.emit
-        own = self.operand(operand).at(0, self.column)
+        own = History(emit, operand).grid.at(0, self.column)
         with emit.range(self.args.width, step=self.lanes) as channel:
-            self.place(buffer, channel >> self.shift).store(own.load(emit.vector, channel * self.item_bytes))
+            self.place(buffer, channel >> self.shift).store(own.load(emit.vector, channel * emit.item_bytes))
 
     def own_numbers(self, operand: int) -> list[Value]:
-        return [self.operand(operand).at(0, self.column).load(self.emit.real).splat()]
+        return [History(self.emit, operand).grid.at(0, self.column).load(self.emit.real).splat()]
 
-    def other_numbers(self, history: AnyStep, step: Value) -> Value:
+    def other_numbers(self, history: History, step: Value) -> Value:
         with self.emit.range(self.lanes) as lane:
             number = self.other_step(history, step + lane).load(self.emit.real)
-            self.buffers["spare"].store(number, lane * self.item_bytes)
+            self.buffers["spare"].store(number, lane * self.emit.item_bytes)
         return self.load("spare", 0)
 
     def visible(self, step: Value, strand: int) -> Value:
@@ -360,40 +344,39 @@ class Decode(AttentionLayout):
     def across(self, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
         return vector.across_lanes(combine)
 
-    def score(self, own: str, others: AnyStep, first: Value, count: Value, buffer: str) -> None:
+    def score(self, own: str, others: History, first: Value, count: Value, buffer: str) -> None:
         emit = self.emit
-        lanes = self.lanes
-        with emit.range(count, step=lanes) as offset:
-            rows = [self.other_step(others, first + offset + lane) for lane in range(lanes)]
-            totals = [Local(emit.real_vector(0)) for _ in rows]
-            with emit.range(self.args.width, step=lanes) as channel:
-                is_mine = self.emit.first_lanes(self.args.width - channel)
+        with emit.range(count, step=emit.lanes) as offset:
+            rows = [self.other_step(others, first + offset + lane) for lane in range(emit.lanes)]
+            totals = [emit.accumulator() for _ in rows]
+            with emit.range(self.args.width, step=emit.lanes) as channel:
+                is_mine = emit.first_lanes(self.args.width - channel)
                 mine = self.load(own, channel >> self.shift)
                 for total, row in zip(totals, rows, strict=True):
-                    added = row.load(emit.vector, channel * self.item_bytes).fma(mine, total.value)
+                    added = row.load(emit.vector, channel * emit.item_bytes).fma(mine, total.value)
                     total.value = is_mine.where(added, total.value)
             self.place(buffer, offset >> self.shift).store(lane_totals([total.value for total in totals]))
 
-    def accumulate(self, values: AnyStep, first: Value, count: Value, kept: list[Value]) -> None:
+    def accumulate(self, values: History, first: Value, count: Value, kept: list[Value]) -> None:
         emit = self.emit
         with emit.range(self.args.width, step=self.lanes) as channel:
-            parts = [Local(emit.real_vector(0)) for _ in range(min(PARALLEL_SUMS, self.lanes))]
+            parts = [emit.accumulator() for _ in range(min(PARALLEL_SUMS, self.lanes))]
             with emit.range(count, step=len(parts)) as offset:
                 for number, part in enumerate(parts):
-                    weight = self.buffers["scores"].load(emit.real, (offset + number) * self.item_bytes).splat()
+                    weight = self.buffers["scores"].load(emit.real, (offset + number) * emit.item_bytes).splat()
                     row = self.other_step(values, first + offset + number)
-                    part.value = row.load(emit.vector, channel * self.item_bytes).fma(weight, part.value)
+                    part.value = row.load(emit.vector, channel * emit.item_bytes).fma(weight, part.value)
             total = sum((part.value for part in parts), self.load("sums", channel >> self.shift) * kept[0])
             self.place("sums", channel >> self.shift).store(total)
 
-    def deliver(self, width: Value, result: Callable[[Value, int], Value], operand: int = RESULT) -> None:
-        destination = self.operand(operand).at(0, self.column)
+    def store_results(self, width: Value, result: Callable[[Value, int], Value], operand: int = RESULT) -> None:
+        destination = History(self.emit, operand).grid.at(0, self.column)
         with self.emit.range(width, step=self.lanes) as channel:
             vector = self.is_valid.where(result(channel >> self.shift, 0), 0)
-            (destination + channel * self.item_bytes).store_where(self.emit.first_lanes(width - channel), vector)
+            (destination + channel * self.emit.item_bytes).store_where(self.emit.first_lanes(width - channel), vector)
 
 
-def flash_attention(work: BandCall, in_scan: bool, operands: int, transposed: bool, is_fused: bool) -> None:
+def flash_attention(emit: BandEmitter, in_scan: bool, operands: int, transposed: bool, is_fused: bool) -> None:
     """`LogSumExp`, `AttentionForward` or `AttentionBackward`: each takes the operands of the one before, and more."""
 
     def sweep(layout: AttentionLayout) -> None:
@@ -405,26 +388,26 @@ def flash_attention(work: BandCall, in_scan: bool, operands: int, transposed: bo
             _softmax(layout, has_values=False, logsumexp=RESULT)
 
     if in_scan:
-        with work.emit.range(work.block.columns) as head:
-            sweep(Decode(work, head))
+        with emit.range(emit.block.columns) as head:
+            sweep(Decode(emit, head))
     elif is_fused and operands == CENTRE:
-        _three_gradients(Prefill(work))
+        _three_gradients(Prefill(emit))
     else:
-        sweep(Prefill(work))
+        sweep(Prefill(emit))
 
 
 def _softmax(layout: AttentionLayout, has_values: bool, logsumexp: int | None) -> None:
     """The online softmax: the average of the values, if any. `logsumexp` numbers the operand that gets that."""
     emit = layout.emit
     strands = range(layout.strands)
-    keys = AnyStep(layout.work, OTHER)
-    values = AnyStep(layout.work, VALUES) if has_values else None
+    keys = History(layout.emit, OTHER)
+    values = History(layout.emit, VALUES) if has_values else None
     layout.prepare(OWN, "own")
     if values:
         layout.clear("sums")
-    lowest = float(np.finfo(f"f{layout.item_bytes}").min)
-    maxima, denominators = ([Local(emit.real_vector(start)) for _ in strands] for start in (lowest, 0))
-    with layout.stretches() as (first, count):
+    lowest = float(np.finfo(emit.target.dtype).min)
+    maxima, denominators = ([emit.accumulator(start) for _ in strands] for start in (lowest, 0))
+    with layout.key_tiles() as (first, count):
         layout.score("own", keys, first, count, "scores")
         earlier = [highest.value for highest in maxima]
         kept = []
@@ -434,11 +417,11 @@ def _softmax(layout: AttentionLayout, has_values: bool, logsumexp: int | None) -
                 highest.value = score.at_least(highest.value)
         for n, highest in enumerate(maxima):
             highest.value = layout.across(highest.value, Value.at_least)
-            kept.append(functions.decay(earlier[n] - highest.value))
+            kept.append(functions.softmax_exp(earlier[n] - highest.value))
             denominators[n].value *= kept[n]
         with layout.entries(count) as (entry, offset):
             for n, highest in enumerate(maxima):
-                weight = functions.decay(layout.load("scores", entry, n) - highest.value)
+                weight = functions.softmax_exp(layout.load("scores", entry, n) - highest.value)
                 weight = layout.visible(first + offset, n).where(weight, 0)
                 layout.place("scores", entry, n).store(weight)
                 denominators[n].value += weight
@@ -447,19 +430,19 @@ def _softmax(layout: AttentionLayout, has_values: bool, logsumexp: int | None) -
     totals = [layout.across(total.value, operator.add) for total in denominators]
     if values:
         scales = [1 / total for total in totals]
-        layout.deliver(layout.args.width, lambda entry, n: layout.load("sums", entry, n) * scales[n])
+        layout.store_results(layout.args.width, lambda entry, n: layout.load("sums", entry, n) * scales[n])
     if logsumexp is not None:
         logs = [highest.value + functions.apply("log", total) for highest, total in zip(maxima, totals, strict=True)]
-        layout.deliver(emit.constant(1), lambda _, n: logs[n], logsumexp)
+        layout.store_results(emit.constant(1), lambda _, n: logs[n], logsumexp)
 
 
 def _one_gradient(layout: AttentionLayout, operands: int, transposed: bool) -> None:
     weights = _GradientWeights(layout, operands, transposed)
     layout.clear("sums")
-    with layout.stretches() as (first, count):
+    with layout.key_tiles() as (first, count):
         weights.evaluate(first, count)
         layout.accumulate(weights.far[VALUES], first, count, weights.kept)
-    layout.deliver(layout.args.width, partial(layout.load, "sums"))
+    layout.store_results(layout.args.width, partial(layout.load, "sums"))
 
 
 def _three_gradients(layout: Prefill) -> None:
@@ -467,14 +450,14 @@ def _three_gradients(layout: Prefill) -> None:
     weights = _GradientWeights(layout, CENTRE, transposed=True)
     layout.clear("sums", "second_sums")
     with layout.emit.when(layout.first.equals(0)):
-        layout.clear_others(AnyStep(layout.work, OF_QUERIES))
-    with layout.stretches() as (first, count):
+        layout.clear_others(History(layout.emit, OF_QUERIES))
+    with layout.key_tiles() as (first, count):
         weights.evaluate(first, count, keeps_plain=True)
         layout.accumulate(weights.far[VALUES], first, count, weights.kept)
         layout.accumulate(weights.far[SECOND_OTHER], first, count, weights.kept, second=True)
-        layout.add_to_others(AnyStep(layout.work, OF_QUERIES), first, count)
-    layout.deliver(layout.args.width, partial(layout.load, "sums"))
-    layout.deliver(layout.args.width, partial(layout.load, "second_sums"), OF_VALUES)
+        layout.add_to_others(History(layout.emit, OF_QUERIES), first, count)
+    layout.store_results(layout.args.width, partial(layout.load, "sums"))
+    layout.store_results(layout.args.width, partial(layout.load, "second_sums"), OF_VALUES)
 
 
 class _GradientWeights:
@@ -484,7 +467,7 @@ class _GradientWeights:
         self.layout = layout
         self.has_second = operands == CENTRE
         self.kept = [layout.emit.real_vector(1)] * layout.strands
-        self.far = {number: AnyStep(layout.work, number) for number in range(OTHER, operands + 1)}
+        self.far = {number: History(layout.emit, number) for number in range(OTHER, operands + 1)}
         self.numbers = (SHIFT, CENTRE) if self.has_second else (SHIFT,)
         self.own = {} if transposed else {number: layout.own_numbers(number) for number in self.numbers}
         layout.prepare(OWN, "own")
@@ -492,7 +475,7 @@ class _GradientWeights:
             layout.prepare(SECOND_OWN, "second_own")
 
     def evaluate(self, first: Value, count: Value, keeps_plain: bool = False) -> None:
-        """They replace a stretch's scores. If it `keeps_plain`, the first factor alone replaces the second scores."""
+        """They replace a key tile's scores. If it `keeps_plain`, the first factor alone replaces the second scores."""
         layout = self.layout
         layout.score("own", self.far[OTHER], first, count, "scores")
         if self.has_second:
@@ -501,7 +484,7 @@ class _GradientWeights:
             step = first + offset
             given = self.own or {x: [layout.other_numbers(self.far[x], step)] * layout.strands for x in self.numbers}
             for n in range(layout.strands):
-                weight = functions.decay(layout.load("scores", entry, n) - given[SHIFT][n])
+                weight = functions.softmax_exp(layout.load("scores", entry, n) - given[SHIFT][n])
                 if self.has_second:
                     factor = layout.load("second_scores", entry, n) - given[CENTRE][n]
                     if keeps_plain:

@@ -1,17 +1,16 @@
 """The catalogue of kernels. Each is a C function that takes and gives only 64-bit words.
 
-Its signature is read off its emitter's. One that takes a `KernelCall[Arguments]` makes a block of a stage (see
+Its signature is read off its emitter's. One that takes a `BlockEmitter[Arguments]` makes a block of a stage (see
 `codegen/abi.py`). The runner's take their words as `Value`s. Further parameters are settings, fixed at compile time.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from llvmlite import ir
 
-from nndsl.backends.cpu.codegen.abi import KernelCall
+from nndsl.backends.cpu.codegen.abi import BlockEmitter
 from nndsl.backends.cpu.codegen.bounds import CheckedEmitter
 from nndsl.backends.cpu.codegen.emitter import Emitter, Value
 from nndsl.backends.cpu.kernels import attention, copies, epilogue, gemm, reductions, runner, sparse, stencil, winograd
@@ -34,11 +33,14 @@ EMITTERS: dict[str, Callable[..., Value | None]] = {
 @cache
 def arguments_of(name: str) -> Any:
     """The record that a kernel declares; None for the runner's."""
-    return next(iter(get_args(EMITTERS[name].__annotations__.get("work"))), None)
+    return next(iter(get_args(EMITTERS[name].__annotations__["emit"])), None)
 
 
-@dataclass(frozen=True)
-class Kernel:
+class CheckedBlockEmitter(CheckedEmitter, BlockEmitter[Any]):
+    pass
+
+
+class Kernel(NamedTuple):
     """`settings` hold only names from the compiler's own tables, and numbers: never a user's text."""
 
     name: str
@@ -50,10 +52,13 @@ class Kernel:
         words = [name for name, kind in EMITTERS[self.name].__annotations__.items() if kind is Value]
         return 2 if arguments_of(self.name) else len(set(words) - {"return"})
 
-    def emit(self, builder: ir.IRBuilder, arguments: Sequence[ir.Value]) -> ir.Value:
+    def emit(self, builder: ir.IRBuilder, words: Sequence[ir.Value]) -> ir.Value:
         """Emits its body, and gives its result."""
-        emit = (CheckedEmitter if self.target.checked else Emitter)(builder, self.target)
-        words = [Value(emit, argument) for argument in arguments]
-        record = arguments_of(self.name)
-        result = EMITTERS[self.name](*([KernelCall(record, *words)] if record else words), *self.settings)
+        emit: Emitter
+        if record := arguments_of(self.name):
+            emit = (CheckedBlockEmitter if self.target.checked else BlockEmitter)(builder, self.target, record, words)
+            result = EMITTERS[self.name](emit, *self.settings)
+        else:
+            emit = (CheckedEmitter if self.target.checked else Emitter)(builder, self.target)
+            result = EMITTERS[self.name](emit, *(Value(emit, word) for word in words))
         return (emit.constant(0) if result is None else result).llvm

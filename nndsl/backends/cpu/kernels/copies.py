@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from nndsl.backends.cpu.codegen.abi import CACHE_LINE, INDEX_BYTES, Access, KernelCall
+from nndsl.backends.cpu.codegen.abi import Access, BlockEmitter
 from nndsl.backends.cpu.codegen.emitter import BIT, Value
-from nndsl.backends.cpu.codegen.records import Pointer, Word
+from nndsl.backends.cpu.codegen.records import CACHE_LINE, INDEX_BYTES, Pointer, Word
 
 # How far ahead a copy prefetches: in shuffled examples, and along the lines of a square.
 ROWS_AHEAD = 2
@@ -26,7 +26,7 @@ SQUARE_FIELDS = ("source", "target", "width", "height")
 
 
 class CopyTables(NamedTuple):
-    """The moves and squares that copy one row. `jobs/copy_plans.py` plans them."""
+    """The moves and squares that copy one row. `copy_plans.py` plans them."""
 
     moves: Pointer
     move_count: Word
@@ -35,7 +35,7 @@ class CopyTables(NamedTuple):
     square_count: Word
     source_stride: Word  # from line to line of a square
     target_stride: Word
-    is_short: Word
+    is_short: Word  # whether a row has so few moves that several rows go through them together
 
 
 class TakeArguments(NamedTuple):
@@ -53,25 +53,21 @@ class TransposeArguments(NamedTuple):
     target: Access
 
 
-def take(work: KernelCall[TakeArguments]) -> None:
+def take(emit: BlockEmitter[TakeArguments]) -> None:
     """Interprets a table of moves for each row. It touches no byte outside the two arrays."""
-    emit = work.emit
-    args = work.args
-    tables = args.tables
-    sources, targets, order = map(work.grid, (args.source, args.target, args.order))
-    lanes = emit.target.lanes
-    item_bytes = emit.target.item_bytes
+    tables = emit.args.tables
+    sources, targets, order = map(emit.grid, (emit.args.source, emit.args.target, emit.args.order))
 
     def mask(bits: Value) -> Value:
-        return bits.to(ir.IntType(lanes)).bits_as(ir.VectorType(BIT, lanes))
+        return bits.to(ir.IntType(emit.lanes)).bits_as(ir.VectorType(BIT, emit.lanes))
 
     def share(count: Value) -> tuple[Value, Value]:
         """The end and the start of the block's part of a table."""
-        first = work.block.first_column
-        return count * (first + work.block.columns) >> args.parts_shift, count * first >> args.parts_shift
+        first = emit.block.first_column
+        return count * (first + emit.block.columns) >> emit.args.parts_shift, count * first >> emit.args.parts_shift
 
     def ends(row: Value) -> tuple[Value, Value]:
-        return sources.at(row) + order.at(row).load() * args.example_stride, targets.at(row)
+        return sources.at(row) + order.at(row).load() * emit.args.example_stride, targets.at(row)
 
     def moves(rows: Callable[[], AbstractContextManager[tuple[Value, Value]]]) -> None:
         with emit.range(*share(tables.move_count)) as number:
@@ -79,10 +75,10 @@ def take(work: KernelCall[TakeArguments]) -> None:
 
             def move(kind: int) -> None:
                 with rows() as (source, destination):
-                    here = source + start * item_bytes
-                    there = destination + end * item_bytes
+                    here = source + start * emit.item_bytes
+                    there = destination + end * emit.item_bytes
                     if kind == WHOLE_MOVE:
-                        with emit.range(pattern * emit.target.vector_bytes, step=emit.target.vector_bytes) as offset:
+                        with emit.range(pattern * emit.vector_bytes, step=emit.vector_bytes) as offset:
                             there.store(here.load(emit.vector, offset), offset)
                     elif kind == MASKED_MOVE:
                         there.store_where(mask(written), here.load_where(mask(read)))
@@ -92,24 +88,24 @@ def take(work: KernelCall[TakeArguments]) -> None:
                         values = here.gather(index) if is_gathered else mask(read).where(permuted(here, index), 0)
                         there.store_where(mask(written), values)
 
-            kinds = (WHOLE_MOVE, MASKED_MOVE, GATHERED_MOVE, *[SHUFFLED_MOVE] * emit.target.can_permute)
+            kinds = [WHOLE_MOVE, MASKED_MOVE, GATHERED_MOVE] + ([SHUFFLED_MOVE] if emit.target.can_permute else [])
             emit.switch(kind, {number: partial(move, number) for number in kinds})
 
     def short_rows() -> None:
-        with emit.range(work.block.rows, step=ROWS_TOGETHER) as first:
+        with emit.range(emit.block.rows, step=ROWS_TOGETHER) as first:
 
             @contextmanager
             def rows() -> Iterator[tuple[Value, Value]]:
-                with emit.range((first + ROWS_TOGETHER).at_most(work.block.rows), first) as row:
+                with emit.range((first + ROWS_TOGETHER).at_most(emit.block.rows), first) as row:
                     yield ends(row)
 
             moves(rows)
 
     def long_rows() -> None:
-        with emit.range(work.block.rows) as row:
+        with emit.range(emit.block.rows) as row:
             source, destination = ends(row)
-            ahead, _ = ends((row + ROWS_AHEAD).at_most(work.block.rows - 1))
-            with emit.range(args.bytes_to_fetch, step=CACHE_LINE) as offset:
+            ahead, _ = ends((row + ROWS_AHEAD).at_most(emit.block.rows - 1))
+            with emit.range(emit.args.bytes_to_fetch, step=CACHE_LINE) as offset:
                 ahead.prefetch(offset)
             moves(lambda: nullcontext((source, destination)))
             squares(source, destination)
@@ -118,10 +114,10 @@ def take(work: KernelCall[TakeArguments]) -> None:
         with emit.range(*share(tables.square_count)) as number:
             start, end, width, height = _fields(tables.squares, number, len(SQUARE_FIELDS))
             read, written = (mask((emit.constant(1) << count) - 1) for count in (height, width))
-            here = source + start * item_bytes
-            there = destination + end * item_bytes
-            starts = [here + (width - 1).at_most(line) * tables.source_stride for line in range(lanes)]
-            for address in starts:  # there are more streams than the processor follows
+            here = source + start * emit.item_bytes
+            there = destination + end * emit.item_bytes
+            starts = [here + (width - 1).at_most(line) * tables.source_stride for line in range(emit.lanes)]
+            for address in starts:  # the hardware prefetcher does not follow so many streams
                 address.prefetch(LINES_AHEAD * CACHE_LINE)
             lines = [address.load_where(read) for address in starts]
             for line, values in enumerate(transposed_square(lines)):
@@ -131,46 +127,26 @@ def take(work: KernelCall[TakeArguments]) -> None:
     emit.either(tables.is_short > 0, short_rows, long_rows)
 
 
-def lane_totals(vectors: list[Value]) -> Value:
-    """From a vector for each lane to one whose lane n is the sum of the lanes of vector n."""
-    while len(vectors) > 1:
-        vectors = [horizontal_add(low, high, 2) for low, high in zip(vectors[::2], vectors[1::2], strict=True)]
-    return vectors[0]
-
-
-def permuted(stretch: Value, index: Value) -> Value:
-    """Lanes of the two vectors that lie there, on a processor that `can_permute`."""
-    emit = stretch.emitter
-    low = stretch.load(emit.vector)
-    high = stretch.load(emit.vector, emit.target.vector_bytes)
-    if emit.target.vector_bytes == 64:
-        return emit.named("llvm.x86.avx512.vpermi2var.ps.512", emit.vector, low, index, high)
-    low, high = (emit.named("llvm.x86.avx2.permps", emit.vector, half, index) for half in (low, high))
-    return (index < emit.target.lanes).where(low, high)
-
-
 def _fields(table: Value, number: Value, count: int) -> list[Value]:
     return [table.load_index(number * count + field) for field in range(count)]
 
 
-def transpose(work: KernelCall[TransposeArguments]) -> None:
+def transpose(emit: BlockEmitter[TransposeArguments]) -> None:
     """Between two packed matrices, a square of lanes x lanes at a time, in registers."""
-    emit = work.emit
-    source = work.args.source
-    target = work.grid(work.args.target)
-    lanes = emit.target.lanes
-    vector_bytes = emit.target.vector_bytes
-    with emit.range(work.block.columns) as column, emit.range(work.block.rows, step=lanes) as row:
-        panel = work.base(source) + ((work.block.first_row + row) >> (lanes.bit_length() - 1)) * source.column_stride
-        corner = panel + (work.block.first_column + column) * lanes * vector_bytes
-        square = [corner.load(emit.vector, line * vector_bytes) for line in range(lanes)]
+    source = emit.args.source
+    target = emit.grid(emit.args.target)
+    lanes = emit.lanes
+    with emit.range(emit.block.columns) as column, emit.range(emit.block.rows, step=lanes) as row:
+        panel = emit.base(source) + ((emit.block.first_row + row) >> (lanes.bit_length() - 1)) * source.column_stride
+        corner = panel + (emit.block.first_column + column) * lanes * emit.vector_bytes
+        square = [corner.load(emit.vector, line * emit.vector_bytes) for line in range(lanes)]
         for line, values in enumerate(transposed_square(square)):
-            target.at(row, column).store(values, line * vector_bytes)
+            target.at(row, column).store(values, line * emit.vector_bytes)
 
 
 def horizontal_add(low: Value, high: Value, count: int) -> Value:
     """The sum of each `count` neighbouring lanes of two vectors."""
-    even, odd = (low.shuffled(high, range(half, 2 * low.emitter.target.lanes, 2)) for half in (0, 1))
+    even, odd = (low.shuffled(high, range(half, 2 * low.emitter.lanes, 2)) for half in (0, 1))
     total: Value = even + odd
     return total if count == 2 else horizontal_add(total, total, count // 2)
 
@@ -183,3 +159,21 @@ def transposed_square(square: list[Value]) -> list[Value]:
     for _ in range(lanes.bit_length() - 1):
         square = [square[line].shuffled(square[line + half], picks) for line in range(half) for picks in zipped]
     return square
+
+
+def lane_totals(vectors: list[Value]) -> Value:
+    """From a vector for each lane to one whose lane n is the sum of the lanes of vector n."""
+    while len(vectors) > 1:
+        vectors = [horizontal_add(low, high, 2) for low, high in zip(vectors[::2], vectors[1::2], strict=True)]
+    return vectors[0]
+
+
+def permuted(pair: Value, index: Value) -> Value:
+    """Picks lanes by an index from the two vectors at an address, on a processor that `can_permute`."""
+    emit = pair.emitter
+    low = pair.load(emit.vector)
+    high = pair.load(emit.vector, emit.vector_bytes)
+    if emit.vector_bytes == 64:
+        return emit.named("llvm.x86.avx512.vpermi2var.ps.512", emit.vector, low, index, high)
+    low, high = (emit.named("llvm.x86.avx2.permps", emit.vector, half, index) for half in (low, high))
+    return (index < emit.lanes).where(low, high)

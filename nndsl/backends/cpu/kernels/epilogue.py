@@ -1,32 +1,31 @@
 """The kernels that are compiled for a network's own equations: a cell, its gradient, a loss, an optimizer.
 
 `epilogue` runs them on a block of sums in L1. It is a kernel of its own, and not part of each microkernel, so a new
-cell compiles one small kernel in place of twenty. `gemv` makes a lone row's sums too, and runs them on the registers.
+cell compiles one small kernel in place of twenty. `gemv` makes a single row's sums too, and keeps them in registers.
 `whole_rows` has sums and maxima over the channels among them, as a softmax or a norm does.
 """
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
 
 from nndsl.backends.cpu.codegen import functions
-from nndsl.backends.cpu.codegen.abi import SUM_BYTES, Access, Grid, KernelCall
-from nndsl.backends.cpu.codegen.emitter import Local, Value
+from nndsl.backends.cpu.codegen.abi import SUM_BYTES, Access, BlockEmitter, Grid
+from nndsl.backends.cpu.codegen.emitter import Value
 from nndsl.backends.cpu.codegen.records import Pointer, Real, Word
-from nndsl.backends.cpu.kernels.reductions import Reduction
+from nndsl.backends.cpu.kernels.reductions import ChannelReduction
 from nndsl.passes.primitives import StoreOut
-from nndsl.schedule.epilogues import REDUCTIONS, Argument, Line, equation_lines
+from nndsl.schedule.epilogues import REDUCTIONS, Line, equation_lines
 from nndsl.schedule.plan import Stage
 from nndsl.tensor.builder import number_in
 from nndsl.tensor.program import Tensor, Type
 
 LOADS = ("scalar", "vector", "contiguous")
 """A line reads a `number`, a `scalar` for each row, a `vector`, or a vector that is `contiguous` with the next."""
-STORES = ("store", "deliver")
-"""Each names a line, and how its target would be loaded. A caller's array has no padding: `deliver` takes a width."""
+STORES = ("store", "store_out")
+"""Each names a line, and its target's place in `LOADS`. `store_out` fills a caller's array, which has no padding."""
 NARROW = 16
 """Rows of at most so many channels are too short for an inner loop, which then runs down the rows."""
 BYTES_AHEAD = 512
@@ -58,20 +57,12 @@ class GemvArguments(NamedTuple):
     weights: Pointer  # an `Access` for each of their ports, in turn
 
 
-@dataclass(frozen=True)
-class EpilogueCode:
-    """`lines` and `along_rows` decide the kernel. `arguments` has the tensor behind each line that takes one.
+def epilogue_code(stage: Stage) -> tuple[tuple[Line, ...], bool, list[Tensor]]:
+    """A stage's lines; whether they go `along_rows`; and the tensor behind each line that takes an operand.
 
     The inner loop runs the way that memory does, so that one offset serves most operands: along a row of values, or
     down a panel of a matrix.
     """
-
-    lines: tuple[Line, ...]
-    along_rows: bool
-    arguments: tuple[Argument, ...]
-
-
-def epilogue_code(stage: Stage) -> EpilogueCode:
     along_rows = stage.whole_rows or (not _is_matrix(stage.type) and stage.type.channels > NARROW)
 
     def kind_of(tensor: Tensor) -> str:
@@ -84,9 +75,9 @@ def epilogue_code(stage: Stage) -> EpilogueCode:
 
     lines, arguments = equation_lines(stage, kind_of)
     for number, tensor in enumerate(stage.stored, len(lines) - len(stage.stored)):
-        kind = STORES[isinstance(tensor.primitive, StoreOut)]
+        kind = "store_out" if isinstance(tensor.primitive, StoreOut) else "store"
         lines[number] = kind, operands_of(lines[number])[0], LOADS.index(kind_of(tensor))
-    return EpilogueCode(tuple(lines), along_rows, tuple(arguments))
+    return tuple(lines), along_rows, [tensor for _, tensor in arguments]
 
 
 def operands_of(line: Line) -> list[int]:
@@ -95,10 +86,10 @@ def operands_of(line: Line) -> list[int]:
 
 
 class Epilogue:
-    """Emits these lines. It reads their operands' records once, for all the cells of a block."""
+    """Emits these lines. It reads their operands' records once, for the whole block."""
 
-    def __init__(self, work: KernelCall[Any], lines: tuple[Line, ...], along_rows: bool) -> None:
-        self._emit = emit = work.emit
+    def __init__(self, emit: BlockEmitter[Any], lines: tuple[Line, ...], along_rows: bool) -> None:
+        self._emit = emit
         self._lines = lines
         self._along_rows = along_rows
         self._grids: dict[int, Grid] = {}
@@ -107,25 +98,25 @@ class Epilogue:
         with_operands = (number for number, line in enumerate(lines) if line[0] in ("number", *LOADS, *STORES))
         for place, number in enumerate(with_operands):
             kind, *details = lines[number]
-            access, channels, constant = work.args.operands.record(EpilogueOperand, place)
+            access, channels, constant = emit.args.operands.record(EpilogueOperand, place)
             if kind == "number":
                 self._numbers[number] = constant.to(emit.real).splat()
                 continue
             if (LOADS[details[1]] if kind in STORES else kind) == "contiguous":  # a constant stride needs no register
                 stride = "column_stride" if along_rows else "row_stride"
-                access = access._replace(**{stride: emit.constant(emit.target.vector_bytes)})
-            self._grids[number] = work.grid(access)
-            if kind == "deliver":
-                self._channels_left[number] = channels - work.block.first_column * emit.target.lanes
+                access = access._replace(**{stride: emit.constant(emit.vector_bytes)})
+            self._grids[number] = emit.grid(access)
+            if kind == "store_out":
+                self._channels_left[number] = channels - emit.block.first_column * emit.lanes
 
     def evaluate(self, row: Value | int, columns: Sequence[Value], sum_at: Callable[[int, int], Value]) -> None:
         """The columns advance together, line by line. `sum_at` takes the number of a sum, and of one of the columns."""
-        cells = [dict[int, Value]() for _ in columns]
+        values = [dict[int, Value]() for _ in columns]
         for (number, (kind, *details)), (place, column) in product(enumerate(self._lines), enumerate(columns)):
             if kind == "sum":
-                cells[place][number] = sum_at(details[0], place)
+                values[place][number] = sum_at(details[0], place)
             else:
-                self.evaluate_line(number, cells[place], row, column)
+                self.evaluate_line(number, values[place], row, column)
 
     def evaluate_line(self, number: int, values: dict[int, Value], row: Value | int, column: Value) -> None:
         emit = self._emit
@@ -140,10 +131,12 @@ class Epilogue:
                 values[number] = grids[number].at(row).load(emit.real).splat()
             case "store":
                 grids[number].at(row, column).store(values[details[0]])
-                if LOADS[details[1]] == "contiguous" and not self._along_rows:  # other cores hold copies of a weight
+                if (
+                    LOADS[details[1]] == "contiguous" and not self._along_rows
+                ):  # a weight, which other cores have cached
                     grids[number].at(row, column).prefetch(BYTES_AHEAD, to_write=True)
-            case "deliver":
-                count = self._channels_left[number] - column * emit.target.lanes
+            case "store_out":
+                count = self._channels_left[number] - column * emit.lanes
                 grids[number].at(row, column).store_first(count, values[details[0]])
             case "add" if all(self._is_product(term, values) for term in details):
                 # Left to choose which product to fuse, LLVM chooses differently for a lone row than for a block.
@@ -157,15 +150,13 @@ class Epilogue:
         return kind == "multiply" and all(factor in values for factor in factors)
 
 
-def epilogue(work: KernelCall[EpilogueArguments], lines: tuple[Line, ...], along_rows: bool) -> None:
-    emit = work.emit
-    cell = Epilogue(work, lines, along_rows)
-    scratch = work.scratch()
-    order = 1 if along_rows else -1
-    outer, inner = (work.block.rows, work.block.columns)[::order]
+def epilogue(emit: BlockEmitter[EpilogueArguments], lines: tuple[Line, ...], along_rows: bool) -> None:
+    code = Epilogue(emit, lines, along_rows)
+    scratch = emit.scratch()
+    outer, inner = (emit.block.rows, emit.block.columns) if along_rows else (emit.block.columns, emit.block.rows)
     with emit.range(outer) as first, emit.range(inner) as second:
-        row, column = (first, second)[::order]
-        cell.evaluate(row, [column], lambda number, _: scratch.at(row, column).load(emit.vector, number * SUM_BYTES))
+        row, column = (first, second) if along_rows else (second, first)
+        code.evaluate(row, [column], lambda number, _: scratch.at(row, column).load(emit.vector, number * SUM_BYTES))
 
 
 def _is_matrix(type_: Type) -> bool:
@@ -173,31 +164,30 @@ def _is_matrix(type_: Type) -> bool:
 
 
 def gemv(
-    work: KernelCall[GemvArguments], products: Sequence[tuple[int, int]], width: int, lines: tuple[Line, ...]
+    emit: BlockEmitter[GemvArguments], products: Sequence[tuple[int, int]], width: int, lines: tuple[Line, ...]
 ) -> None:
     """A whole stage for one row, `width` vectors at a time. It adds in the GEMM's order, and so gives the same bits.
 
     `products` has, for each left operand, its number of ports and the first left operand that is as deep, whose k-loop
     it shares.
     """
-    emit = work.emit
-    work.block = work.block._replace(outer=emit.constant(0), first_column=emit.constant(0))
-    records = [work.args.lefts.record(GemvLeft, number) for number in range(len(products))]
-    lefts = [work.grid(record.access) for record in records]
+    emit.block = emit.block._replace(outer=emit.constant(0), first_column=emit.constant(0))
+    records = [emit.args.lefts.record(GemvLeft, number) for number in range(len(products))]
+    lefts = [emit.grid(record.access) for record in records]
     owners = [number for number, (ports, _) in enumerate(products) for _ in range(ports)]
-    matrices = [work.args.weights.record(Access, port) for port in range(len(owners))]
-    grids = [Grid(work.base(matrix), matrix.row_stride, matrix.column_stride) for matrix in matrices]
-    with emit.range(work.args.columns, step=width) as first:
+    matrices = [emit.args.weights.record(Access, port) for port in range(len(owners))]
+    grids = [Grid(emit.base(matrix), matrix.row_stride, matrix.column_stride) for matrix in matrices]
+    with emit.range(emit.args.columns, step=width) as first:
         columns = [first + column for column in range(width)]
-        sums = [[Local(emit.real_vector(0)) for _ in columns] for _ in matrices]
+        sums = [[emit.accumulator() for _ in columns] for _ in matrices]
         for loop in sorted({loop for _, loop in products}, reverse=True):  # inputs first: they wait for no step
-            with emit.range(records[loop].depth * emit.target.item_bytes, step=emit.target.item_bytes) as offset:
+            with emit.range(records[loop].depth * emit.item_bytes, step=emit.item_bytes) as offset:
                 for totals, number, weights in zip(sums, owners, grids, strict=True):
                     for total, column in zip(totals, columns, strict=True) if products[number][1] == loop else ():
                         value = lefts[number].corner.load(emit.real, offset).splat()
-                        weight = weights.at(0, column).load(emit.vector, offset * emit.target.lanes)
+                        weight = weights.at(0, column).load(emit.vector, offset * emit.lanes)
                         total.value = value.fma(weight, total.value)
-        Epilogue(work, lines, along_rows=True).evaluate(0, columns, lambda n, column: sums[n][column].value)
+        Epilogue(emit, lines, along_rows=True).evaluate(0, columns, lambda n, column: sums[n][column].value)
 
 
 class RowSweeps(NamedTuple):
@@ -222,8 +212,10 @@ def sweeps_of(lines: tuple[Line, ...]) -> RowSweeps:
             is_wide = LOADS[details[1]] != "scalar"
         else:
             is_wide = kind in LOADS[1:] or (kind not in REDUCTIONS and not wide.isdisjoint(operands_of(line)))
-        wide |= {number} if is_wide else set()
-        ends += [(sweep, number)] if kind in (*STORES, *REDUCTIONS) else []
+        if is_wide:
+            wide.add(number)
+        if kind in (*STORES, *REDUCTIONS):
+            ends.append((sweep, number))
     sweeps = list[list[int]]()
     made = set[int]()
     kept = set[int]()
@@ -238,49 +230,46 @@ def sweeps_of(lines: tuple[Line, ...]) -> RowSweeps:
 
 
 def vectors_kept(lines: tuple[Line, ...], columns: int) -> int:
-    """In the scratch, for each row."""
+    """The vectors of scratch that `whole_rows` needs for each row."""
     _, wide, kept = sweeps_of(lines)
     return sum(columns if number in wide else 1 for number in kept)
 
 
-def whole_rows(work: KernelCall[EpilogueArguments], lines: tuple[Line, ...], span: int) -> None:
+def whole_rows(emit: BlockEmitter[EpilogueArguments], lines: tuple[Line, ...], span: int) -> None:
     """Sweeps a block's rows while they are in L1. `span` is the lanes that hold a row shorter than a vector, or 0."""
-    emit = work.emit
-    block = work.block
-    channels = work.args.channels
-    lanes = emit.target.lanes
-    size = emit.target.vector_bytes
+    channels = emit.args.channels
+    size = emit.vector_bytes
     sweeps, wide, kept = sweeps_of(lines)
-    cell = Epilogue(work, lines, along_rows=True)
-    columns = emit.constant(1) if span else (channels + lanes - 1) >> lanes.bit_length() - 1
+    code = Epilogue(emit, lines, along_rows=True)
+    columns = emit.constant(1) if span else (channels + emit.lanes - 1) >> emit.lanes.bit_length() - 1
     scratch = dict[int, Grid]()
-    place = block.scratch
+    place = emit.block.scratch
     made = set[int]()
     for number in kept:
         pitch = columns * size if number in wide else emit.constant(size)
         scratch[number] = Grid(place, pitch, emit.constant(size))
-        place = place + pitch * block.rows
+        place = place + pitch * emit.block.rows
 
     def evaluate(numbers: list[int], values: dict[int, Value], row: Value, column: Value) -> None:
         for number in numbers:
             if number in made:
                 values[number] = scratch[number].at(row, column).load(emit.vector)
             else:
-                cell.evaluate_line(number, values, row, column)
+                code.evaluate_line(number, values, row, column)
                 if number in scratch:
                     scratch[number].at(row, column).store(values[number])
 
     for numbers in sweeps:
         reduced = [number for number in numbers if lines[number][0] in REDUCTIONS and number not in made]
         along = [number for number in numbers if number in wide]
-        with emit.range(block.rows) as row:
+        with emit.range(emit.block.rows) as row:
             values = dict[int, Value]()
             evaluate([n for n in numbers if n not in wide and n not in reduced], values, row, emit.constant(0))
-            totals = {number: Reduction(emit, REDUCTIONS[lines[number][0]]) for number in reduced}
+            totals = {number: ChannelReduction(emit, REDUCTIONS[lines[number][0]]) for number in reduced}
             with emit.range(columns) if (along or reduced) and not span else nullcontext(emit.constant(0)) as column:
                 evaluate(along, values, row, column)
                 for number, total in totals.items():
-                    total.add(values[operands_of(lines[number])[0]], channels - column * lanes)
+                    total.add(values[operands_of(lines[number])[0]], channels - column * emit.lanes)
             for number, total in totals.items():
                 scratch[number].at(row).store(total.result(span))
         made.update(number for number in numbers if number in scratch)

@@ -1,47 +1,49 @@
-"""The GEMM kernel: `result[row, column] = sum over k of left[row, k] * weights[k, column]`, laid out as in BLIS.
+"""The GEMM kernel: `result[row, column] = sum over k of left[row, k] * weights[k, column]`, in the layers of BLIS.
 
-It serves dense, convolutional and recurrent products, forward and backward. The runner calls it for one cache block:
+It serves dense, convolutional and recurrent products, and their gradients. A *panel* is one vector of columns.
 
-    for each block of the depth k (BLIS's kc), so that its weights stay in L1:      gemm
-      for each few panels (nr), a panel being one vector of columns:                Microkernels.cover
-        for each few rows (mr):                                                     Microkernels.column_of_tiles
-          for k: sums[row, panel] += splat(left[row, k]) * weights[k, panel]        Microkernels.tile
+    blocking     for each strip of columns (nc):                        runner.run_task; sizes in jobs/blocking.py
+                   for each block of rows (mc):                         each such block is one call of `gemm`
+                     for each block of the depth k (kc):                _depth_blocks; its weights stay in L1
+    macrokernel        for each few panels (nr):                        Macrokernel.all_tiles
+                         for each few rows (mr):                        Macrokernel.column_of_tiles
+    microkernel            sums = 0, or what earlier blocks stored      Macrokernel.microkernel
+                           for each k, row and panel:
+                             sums[row, panel] += splat(left[row, k]) * weights[k, panel]
+                           after the last k, add any bias and relu      selection.fused_epilogue
+                           store the sums                               to the tensor, or to the scratch
+    epilogue         any other equations, on the scratch, from L1       epilogue.py; the runner's next call
 
-The last line is the microkernel, whose tile of sums stays in registers. Each height and width of tile is emitted once,
-and a `switch` picks among them while the kernel runs, so a new batch size or layer compiles nothing.
+         left             weights             sums
+        +--------+      +----+----+         +----+----+     The sums of one *tile* stay in mr x nr registers. Each k
+     mr | -k->   |  x   | |  | |  | kc  =   |    |    | mr  loads nr vectors and mr scalars, for mr x nr multiply-adds.
+        +--------+      | k  | k  |         +----+----+     Each height and width of tile is emitted once, and a
+            kc          | v  | v  |          nr panels      `switch` picks among them while the kernel runs, so a new
+                        +----+----+                         batch size or layer compiles nothing.
 
-Nothing is packed here. Weights are stored in panels already (`passes/layout.py`). The left operand is read value by
-value, at `row_offsets[row] + depth_offsets[k]`. For a convolution those are the window's origins and its taps, which is
-implicit im2col; with the two tables exchanged, it is a weight's gradient. `jobs/gemm_calls.py` writes them.
+Packing is not done here. Weights are stored in panels already (`packed`, in `passes/layout.py`). The left operand is
+read value by value, at `row_offsets[row] + depth_offsets[k]`. For a convolution those are the window's origins and its
+taps, which is implicit im2col; with the two tables exchanged, it is a weight's gradient. See `jobs/gemm_calls.py`.
 
 A cell's ports (an LSTM's four gates) have one left operand and a matrix each, so one tile may have panels of several.
-Every shape of tile adds in the same order, so a row's result does not depend on the rows beside it.
+Every shape of tile adds in the same order, so a row's result does not depend on the rows beside it. At a first
+reading, take `form` to be "plain" and `period` and `vectors` to be 1.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from llvmlite import ir
 
-from nndsl.backends.cpu.codegen.abi import (
-    CACHE_LINE,
-    INDEX_BYTES,
-    SUM_BYTES,
-    Access,
-    Destination,
-    KernelCall,
-    SumAxes,
-    zigzag,
-)
+from nndsl.backends.cpu.codegen.abi import SUM_BYTES, Access, BlockEmitter, Destination, SumAxes, zigzag
 from nndsl.backends.cpu.codegen.emitter import BIT, BYTE, INDEX, WORD, Local, Value
-from nndsl.backends.cpu.codegen.records import WORD_BYTES, Pointer, Word, words_in
+from nndsl.backends.cpu.codegen.records import CACHE_LINE, INDEX_BYTES, WORD_BYTES, Pointer, Word, size_of
 from nndsl.backends.cpu.kernels.copies import horizontal_add
 
-Form = Literal["plain", "distances", "split_k", "split_k_outer", "block_diagonal", "many_groups", "zero_skipping"]
+Form = Literal["plain", "distances", "split_k", "split_k_outer", "block_diagonal", "many_groups"]
 """The variants of the microkernel. With a `period` above 1, a load repeats so many left values along the lanes.
 
 plain: a product. With a period, of so many groups, which are interleaved so that each lane serves another.
@@ -50,7 +52,6 @@ split_k: `period` neighbouring lanes share one result's terms, and are added up 
 split_k_outer: its weight's gradient, in which each right value is repeated `period` times (`SplitKOuter`).
 block_diagonal: each tile has left channels of its own, and stores under a mask (`BlockDiagonal`).
 many_groups: more interleaved groups than a vector has lanes, so each panel has left channels of its own.
-zero_skipping: takes only the terms in a list.
 """
 FIXED_WIDTH = ("split_k", "split_k_outer", "block_diagonal", "many_groups")
 """Their tiles always have `vectors` panels."""
@@ -60,7 +61,7 @@ MOST_LISTED = 2048
 GEMV_WIDTHS = (5, 6, 7, 8, 12)
 """A single row takes wider tiles: hiding the latency of an FMA needs about eight independent sums."""
 PREFETCHED_LINES = 2
-"""Cache lines, at each turn of the k-loop."""
+"""The cache lines that each turn of the k-loop prefetches."""
 PICKED_LANES = 8
 """Zero skipping looks up so many lanes' mask at a time, which keeps its table to 2 kB."""
 
@@ -86,6 +87,14 @@ class DiagonalPanel(NamedTuple):
     end: Word
 
 
+class ZeroSkipping(NamedTuple):
+    """What only `zero_skipping_gemm` reads."""
+
+    dense_kernel: Pointer = None
+    most_active: Word = 0  # rows that have more terms which are not zero go to the dense kernel
+    picks: Pointer = None  # for each mask of `PICKED_LANES` bits, as many bytes: the places of its ones
+
+
 class GemmArguments(NamedTuple):
     left: Access
     weights: Pointer  # an `Access` for each port
@@ -93,7 +102,7 @@ class GemmArguments(NamedTuple):
     axes: SumAxes  # the inner one is k; a weight's gradient also sums over the other two
     row_offsets: Pointer
     depth_offsets: Pointer
-    depth_block: Word
+    depth_block: Word  # kc
     restarts: Word  # whether each block of the depth is summed from zero, which bounds the rounding error
     has_bias: Word
     bias: Access
@@ -102,13 +111,7 @@ class GemmArguments(NamedTuple):
     diagonal: Pointer  # to `DiagonalPanel`s
     prefetch: Prefetch
     destination: Destination
-
-
-class ZeroSkippingArguments(NamedTuple):
-    gemm: Pointer  # to `GemmArguments`
-    dense_kernel: Pointer
-    most_active: Word  # rows that have more terms which are not zero go to the dense kernel
-    picks: Pointer  # for each mask of `PICKED_LANES` bits, as many bytes: the places of its ones
+    skipping: ZeroSkipping = ZeroSkipping()
 
 
 class PanelEntry(NamedTuple):
@@ -122,45 +125,138 @@ class PanelEntry(NamedTuple):
     end_lane: Word
 
 
-Gemm = KernelCall[GemmArguments]
+GemmEmitter = BlockEmitter[GemmArguments]
 
 
-@dataclass(frozen=True)
-class Microkernels:
+def gemm(emit: GemmEmitter, form: Form, period: int = 1, vectors: int = 1) -> None:
+    with _depth_blocks(emit, form, period, vectors) as macrokernel:
+        macrokernel.all_tiles()
+
+
+@contextmanager
+def _depth_blocks(emit: GemmEmitter, form: Form, period: int, vectors: int) -> Iterator["Macrokernel"]:
+    """Lists the block's panels, and then loops over the blocks of the depth."""
+    args = emit.args
+    outer, middle, inner = args.axes
+    panels = emit.stack(size_of(PanelEntry) * MOST_PANELS)
+    if form == "block_diagonal":
+        count = _list_diagonal_panels(emit, panels, vectors)
+    else:
+        count = _list_two_panels(emit, panels) if vectors > 1 else _list_panels(emit, panels, form == "many_groups")
+    floor = (args.relu > 0).where(emit.real_vector(0), -math.inf)
+    with emit.when(middle.length.equals(0)):  # a sum of no terms, as over a delay that is longer than the sequence
+        emit.clear_result()
+    left = emit.base(args.left)
+    is_first = Local(emit.constant(True, BIT))
+    with emit.along(outer, middle) as (first, second), emit.range(inner.length, step=args.depth_block) as start:
+        yield Macrokernel(
+            emit,
+            form,
+            period,
+            vectors,
+            panels,
+            count,
+            left=left + first,
+            row_offsets=args.row_offsets + emit.block.first_row * WORD_BYTES,
+            depth_offsets=args.depth_offsets + start * WORD_BYTES,
+            weights_offset=second + start * inner.second_stride,
+            start=start,
+            depth=(inner.length - start).at_most(args.depth_block),
+            resumes=~is_first.value & args.restarts.equals(0),
+            adds=~is_first.value & (args.restarts > 0),
+            finishes=(args.has_bias > 0) & (start + args.depth_block >= inner.length),
+            floor=floor,
+        )
+        is_first.value = emit.constant(False, BIT)
+
+
+class Macrokernel(NamedTuple):
     """Emits the tiles for one block of the depth, which has `depth` terms from `start` on."""
 
-    work: Gemm
+    emit: GemmEmitter
     form: Form
     period: int
     vectors: int
     panels: Value  # to `PanelEntry`s
+    panel_count: Value
     left: Value
     row_offsets: Value
     depth_offsets: Value
-    right_offset: Value  # of this block, within each panel of weights
+    weights_offset: Value  # of this block, within each panel
     start: Value
     depth: Value
     resumes: Value  # whether the sums start from what earlier blocks have stored
     adds: Value  # whether they start from zero, and add that last
     finishes: Value  # whether they get the bias, and are clamped at the `floor`
-    floor: Value
+    floor: Value  # 0 for a relu, and else -inf
     listed: Value | None = None  # the k of each term, if only some are taken
 
-    def tile(self, height: int, width: int, row: Value, panel: Value, ahead: tuple[Value, Value] | None = None) -> None:
-        """The microkernel. `ahead` is an address, and a list of offsets from there to prefetch.
+    def all_tiles(self) -> None:
+        if self.form in FIXED_WIDTH:
+            with self.emit.range(self.panel_count, step=self.vectors) as panel:
+                self.column_of_tiles(self.vectors, panel)
+        else:
+            self.across_panels(self.emit.block.rows.equals(1), self.emit.constant(0), self.column_of_tiles)
 
-        Rows past the block's end repeat its last, so an edge needs no kernel of its own.
+    def across_panels(self, is_gemv: Value, row: Value, column: Callable[[int, Value], None]) -> None:
+        """Goes across the panels, as many at a time as the registers hold. A GEMV has only the one `row`."""
+        emit = self.emit
+        widest = emit.target.widest_tile
+        panel = Local(emit.constant(0))
+        with emit.while_(lambda: panel.value < self.panel_count):
+            remaining = self.panel_count - panel.value
+            width = remaining.at_most(widest)
+            if widest == 4:  # 3 + 2 and 3 + 3 leave no tile so narrow that loads bound it
+                width = (remaining.equals(5) | remaining.equals(6)).where(3, width)
+            for wider in GEMV_WIDTHS:
+                fits = remaining >= wider if wider <= 8 else remaining.equals(wider)  # 12 only to avoid 8 + 4
+                width = (is_gemv & fits).where(wider, width)
+            cases = {w: partial(column, w, panel.value) for w in range(1, widest + 1)}
+            cases |= {w: partial(self.microkernel, 1, w, row, panel.value) for w in GEMV_WIDTHS}
+            emit.switch(width, cases)
+            panel.value += width
+
+    def column_of_tiles(self, width: int, panel: Value) -> None:
+        """Goes down the block's rows with the tallest tiles that they fill."""
+        emit = self.emit
+        tallest = emit.target.tile_height(width)
+        heights = [height for height in (1, 2, 4) if height < tallest] + [tallest]
+        row = Local(emit.constant(0))
+        lists = Local(emit.args.prefetch.lists)
+
+        def prefetching_tile(height: int) -> None:
+            self.microkernel(height, width, row.value, panel, lists.value)
+            lists.value += lists.value.load()
+
+        with emit.while_(lambda: row.value < emit.block.rows):
+            remaining = emit.block.rows - row.value
+            height = emit.constant(1)
+            for candidate in heights[1:]:
+                height = (remaining >= _least_rows(candidate, width)).where(candidate, height)
+            height = remaining.equals(8).where(8 if tallest == 8 else heights[-2], height)  # 4 + 4 beats 6 + 2
+            case = height
+            cases = {h: partial(self.microkernel, h, width, row.value, panel) for h in heights}
+            if (self.form, self.period, width) == ("plain", 1, emit.target.widest_tile):
+                # Only the two largest tiles have a twin that prefetches. Its case is the height, negated.
+                cases |= {-h: partial(prefetching_tile, h) for h in heights[-2:]}
+                case = ((height >= heights[-2]) & (lists.value.load() > 0)).where(0 - height, height)
+            emit.switch(case, cases)
+            row.value += height
+
+    def microkernel(self, height: int, width: int, row: Value, panel: Value, prefetches: Value | None = None) -> None:
+        """Makes one tile. `prefetches` is one of the `lists` of a `Prefetch`.
+
+        `r` counts its rows and `v` its panels. Rows past the block's end repeat its last, so edges need no more code.
         """
-        emit = self.work.emit
-        lanes = emit.target.lanes
-        last_row = self.work.block.rows - 1
+        emit = self.emit
+        last_row = emit.block.rows - 1
         is_masked = self.form == "block_diagonal"
 
         def entry(v: int) -> PanelEntry:
             return self.panels.record(PanelEntry, panel + v)
 
         def result(r: int, v: int) -> Any:
-            return entry(v).result + rows[r] * self.work.result.row_stride
+            return entry(v).result + rows[r] * emit.result.row_stride
 
         def mask(v: int) -> Any:
             first, end = (lane.to(INDEX).splat() for lane in (entry(v).first_lane, entry(v).end_lane))
@@ -169,27 +265,29 @@ class Microkernels:
         def load(address: Value, v: int) -> Value:
             return address.load_where(masks[v]) if is_masked else address.load(emit.vector)
 
+        next_block = None if prefetches is None else self._next_block(panel)
         rows = [row + r if r < _least_rows(height, width) else (row + r).at_most(last_row) for r in range(height)]
         corner = self.left + entry(0).left_offset if self.form in ("block_diagonal", "many_groups") else self.left
         lefts = [corner + self.row_offsets.load(WORD, number * WORD_BYTES) for number in rows]
-        rights = [entry(v).weights + self.right_offset for v in range(width)]
-        sums = {(r, v): Local(emit.real_vector(0)) for r in range(height) for v in range(width)}
+        matrices = [entry(v).weights + self.weights_offset for v in range(width)]
+        sums = {(r, v): emit.accumulator() for r in range(height) for v in range(width)}
         masks = [mask(v) for v in range(width) if is_masked]
         is_crowded = height * width + height + width > emit.target.registers - 2  # sums, left values and weights
+
         with emit.when(self.resumes):
             for (r, v), total in sums.items():
                 total.value = load(result(r, v), v)
         with emit.range(self.depth) as term:
             k = term if self.listed is None else self.listed.load_index(term)
             offset = self.depth_offsets.load(WORD, k * WORD_BYTES)
-            if ahead:
-                wanted = ahead[0] + ahead[1].load(WORD, (k + 1) * WORD_BYTES)
+            if prefetches is not None:
+                wanted = next_block + prefetches.load(WORD, (k + 1) * WORD_BYTES)
                 for line in range(PREFETCHED_LINES):
-                    wanted.prefetch(line * CACHE_LINE, is_soon=False)
-            weights = [right.load(emit.vector, k * self.work.args.axes.inner.second_stride) for right in rights]
+                    wanted.prefetch(line * CACHE_LINE, into_l1=False)
+            weights = [matrix.load(emit.vector, k * emit.args.axes.inner.second_stride) for matrix in matrices]
             if self.form == "split_k_outer":
-                picks = [lane // self.period for lane in range(width * lanes)]
-                weights = [weights[0].shuffled(weights[0], picks[v * lanes :][:lanes]) for v in range(width)]
+                picks = [lane // self.period for lane in range(width * emit.lanes)]
+                weights = [weights[0].shuffled(weights[0], picks[v * emit.lanes :][: emit.lanes]) for v in range(width)]
             for r, left in enumerate(lefts):
                 value = _broadcast(left + offset, self.period)
                 for v, weight in enumerate(weights):
@@ -198,6 +296,7 @@ class Microkernels:
                 # Left alone, LLVM loads every row's value first, and then spills the sums to make room.
                 for v in range(width if is_crowded else 0):
                     sums[r, v].value = sums[r, v].value.pinned()
+
         if self.form == "split_k":
             joined = (horizontal_add(sums[r, 0].value, sums[r, width - 1].value, self.period) for r in range(height))
             sums = {(r, 0): Local(total) for r, total in enumerate(joined)}
@@ -210,104 +309,12 @@ class Microkernels:
         for address, v, total in [(result(r, v), v, total) for (r, v), total in sums.items()]:
             address.store_where(masks[v], total.value) if is_masked else address.store(total.value)
 
-    def column_of_tiles(self, width: int, panel: Value) -> None:
-        """Goes down the block's rows with the tallest tiles that they fill."""
-        emit = self.work.emit
-        tallest = emit.target.tile_height(width)
-        heights = [height for height in (1, 2, 4) if height < tallest] + [tallest]
-        row = Local(emit.constant(0))
-        lists = Local(self.work.args.prefetch.lists)
-
-        def prefetching_tile(height: int) -> None:
-            self.tile(height, width, row.value, panel, (self._next_block(panel), lists.value))
-            lists.value += lists.value.load()
-
-        with emit.while_(lambda: row.value < self.work.block.rows):
-            remaining = self.work.block.rows - row.value
-            height = emit.constant(1)
-            for candidate in heights[1:]:
-                height = (remaining >= _least_rows(candidate, width)).where(candidate, height)
-            case = height = remaining.equals(8).where(8 if tallest == 8 else heights[-2], height)  # 4 + 4 beats 6 + 2
-            cases = {h: partial(self.tile, h, width, row.value, panel) for h in heights}
-            if (self.form, self.period, width) == ("plain", 1, emit.target.widest_tile):
-                # Only the two largest tiles have a twin that prefetches. Its case is the height, negated.
-                cases |= {-h: partial(prefetching_tile, h) for h in heights[-2:]}
-                case = ((height >= heights[-2]) & (lists.value.load() > 0)).where(0 - height, height)
-            emit.switch(case, cases)
-            row.value += height
-
-    def cover(self, panel_count: Value) -> None:
-        """Covers the whole block with tiles."""
-        if self.form in FIXED_WIDTH:
-            with self.work.emit.range(panel_count, step=self.vectors) as panel:
-                self.column_of_tiles(self.vectors, panel)
-        else:
-            self._across(panel_count, self.work.block.rows.equals(1), self.work.emit.constant(0), self.column_of_tiles)
-
-    def cover_row(self, panel_count: Value, row: Value) -> None:
-        self._across(panel_count, row >= 0, row, lambda width, panel: self.tile(1, width, row, panel))
-
-    def _across(self, panel_count: Value, is_gemv: Value, row: Value, column: Callable[[int, Value], None]) -> None:
-        """Goes across the panels, as many at a time as the registers hold. A GEMV has only the one `row`."""
-        emit = self.work.emit
-        widest = emit.target.widest_tile
-        panel = Local(emit.constant(0))
-        with emit.while_(lambda: panel.value < panel_count):
-            remaining = panel_count - panel.value
-            width = remaining.at_most(widest)
-            if widest == 4:  # 3 + 2 and 3 + 3 leave no tile so narrow that loads bound it
-                width = (remaining.equals(5) | remaining.equals(6)).where(3, width)
-            for wider in GEMV_WIDTHS:
-                fits = remaining >= wider if wider <= 8 else remaining.equals(wider)  # 12 only to avoid 8 + 4
-                width = (is_gemv & fits).where(wider, width)
-            cases = {w: partial(column, w, panel.value) for w in range(1, widest + 1)}
-            cases |= {w: partial(self.tile, 1, w, row, panel.value) for w in GEMV_WIDTHS}
-            emit.switch(width, cases)
-            panel.value += width
-
     def _next_block(self, panel: Value) -> Any:
         """The address that the offsets of a `Prefetch` count from."""
-        args = self.work.args
+        args = self.emit.args
         following = self.start + args.depth_block
         ahead = (following < args.axes.inner.length).where(following * args.prefetch.depth_stride, args.prefetch.wrap)
-        return self.work.grid(args.prefetch.operand).at(0, panel) + ahead
-
-
-def gemm(work: Gemm, form: Form, period: int = 1, vectors: int = 1, cover: Any = Microkernels.cover) -> None:
-    """Lists the block's panels, and then has `cover` emit the tiles for each block of the depth."""
-    emit = work.emit
-    args = work.args
-    outer, middle, inner = args.axes
-    panels = emit.stack(words_in(PanelEntry) * MOST_PANELS)
-    if form == "block_diagonal":
-        count = _list_diagonal_panels(work, panels, vectors)
-    else:
-        count = _list_two_panels(work, panels) if vectors > 1 else _list_panels(work, panels, form == "many_groups")
-    floor = (args.relu > 0).where(emit.real_vector(0), -math.inf)
-    with emit.when(middle.length.equals(0)):  # a sum of no terms, as over a delay that is longer than the sequence
-        work.clear()
-    left = work.base(args.left)
-    is_first = Local(emit.constant(True, BIT))
-    with work.along(outer, middle) as (first, second), emit.range(inner.length, step=args.depth_block) as start:
-        tiles = Microkernels(
-            work,
-            form,
-            period,
-            vectors,
-            panels,
-            left=left + first,
-            row_offsets=args.row_offsets + work.block.first_row * WORD_BYTES,
-            depth_offsets=args.depth_offsets + start * WORD_BYTES,
-            right_offset=second + start * inner.second_stride,
-            start=start,
-            depth=(inner.length - start).at_most(args.depth_block),
-            resumes=~is_first.value & args.restarts.equals(0),
-            adds=~is_first.value & (args.restarts > 0),
-            finishes=(args.has_bias > 0) & (start + args.depth_block >= inner.length),
-            floor=floor,
-        )
-        cover(tiles, count)
-        is_first.value = emit.constant(False, BIT)
+        return self.emit.grid(args.prefetch.operand).at(0, panel) + ahead
 
 
 def _least_rows(height: int, width: int) -> int:
@@ -318,97 +325,91 @@ def _least_rows(height: int, width: int) -> int:
 def _broadcast(address: Value, period: int) -> Value:
     """The `period` values that lie there, repeated across all lanes."""
     values = address.load(ir.VectorType(address.emitter.real, period))
-    return values.shuffled(values, [lane % period for lane in range(address.emitter.target.lanes)])
+    return values.shuffled(values, [lane % period for lane in range(address.emitter.lanes)])
 
 
-def _list_panels(work: Gemm, panels: Value, has_many_groups: bool) -> Value:
+def _list_panels(emit: GemmEmitter, panels: Value, has_many_groups: bool) -> Value:
     """Each column of each port, with the ports of a column side by side. Gives their number."""
-    emit = work.emit
-    bias = work.grid(work.args.bias)
-    count: Value = work.args.ports * work.block.columns
-    with emit.range(work.args.ports) as port:
-        weights = work.grid(work.args.weights.record(Access, port))
-        with emit.range(work.block.columns) as column:
-            place = zigzag(column * work.args.ports + port, count, work.block.time)
-            result = work.result.at(0, column) + port * SUM_BYTES
-            panels.store_fields(
-                PanelEntry, place, weights=weights.at(0, column), result=result, bias=bias.at(0, column)
-            )
+    bias = emit.grid(emit.args.bias)
+    count: Value = emit.args.ports * emit.block.columns
+    with emit.range(emit.args.ports) as port:
+        weights = emit.grid(emit.args.weights.record(Access, port))
+        with emit.range(emit.block.columns) as column:
+            place = zigzag(column * emit.args.ports + port, count, emit.block.time)
+            panels.store_fields(PanelEntry, place, weights=weights.at(0, column), bias=bias.at(0, column))
+            panels.store_fields(PanelEntry, place, result=emit.result.at(0, column) + port * SUM_BYTES)
             if has_many_groups:
-                group = (work.block.first_column + column) * emit.target.lanes % work.args.groups
-                panels.store_fields(PanelEntry, place, left_offset=group * emit.target.item_bytes)
+                group = (emit.block.first_column + column) * emit.lanes % emit.args.groups
+                panels.store_fields(PanelEntry, place, left_offset=group * emit.item_bytes)
     return count
 
 
-def _list_two_panels(work: Gemm, panels: Value) -> Value:
+def _list_two_panels(emit: GemmEmitter, panels: Value) -> Value:
     """For split-K in two vectors. Only the first of `split_k`'s results, or of `split_k_outer`'s weights, is used."""
-    weights = work.grid(work.args.weights.record(Access))
-    bias = work.grid(work.args.bias)
+    weights = emit.grid(emit.args.weights.record(Access))
+    bias = emit.grid(emit.args.bias)
     for v in range(2):
-        panels.store_fields(PanelEntry, v, weights=weights.at(0, v), result=work.result.at(0, v), bias=bias.at(0, v))
-    return work.emit.constant(2)
+        panels.store_fields(PanelEntry, v, weights=weights.at(0, v), result=emit.result.at(0, v), bias=bias.at(0, v))
+    return emit.constant(2)
 
 
-def _list_diagonal_panels(work: Gemm, panels: Value, vectors: int) -> Value:
+def _list_diagonal_panels(emit: GemmEmitter, panels: Value, vectors: int) -> Value:
     """The panels of each tile that makes any of the block's channels, which lie from `start` to `end`."""
-    emit = work.emit
     count = Local(emit.constant(0))
-    start = work.block.first_column * emit.target.lanes
-    end = start + work.block.columns * emit.target.lanes
-    with emit.range(work.args.groups, step=vectors) as first:
-        lowest, highest = (work.args.diagonal.record(DiagonalPanel, first + number) for number in (0, vectors - 1))
+    start = emit.block.first_column * emit.lanes
+    end = start + emit.block.columns * emit.lanes
+    with emit.range(emit.args.groups, step=vectors) as first:
+        lowest, highest = (emit.args.diagonal.record(DiagonalPanel, first + number) for number in (0, vectors - 1))
         with emit.when((lowest.first < end) & (highest.end > start)), emit.range(first + vectors, first) as number:
-            own = work.args.diagonal.record(DiagonalPanel, number)
-            offset = (own.first - start) * emit.target.item_bytes
-            weights = work.grid(work.args.weights.record(Access)).at(0, number - work.block.first_column)
-            addresses = weights, work.result.corner + offset, work.grid(work.args.bias).corner + offset
+            own = emit.args.diagonal.record(DiagonalPanel, number)
+            offset = (own.first - start) * emit.item_bytes
+            weights = emit.grid(emit.args.weights.record(Access)).at(0, number - emit.block.first_column)
+            addresses = weights, emit.result.corner + offset, emit.grid(emit.args.bias).corner + offset
             entry = PanelEntry(*addresses, own.left_offset, start - own.first, own.end.at_most(end) - own.first)
             panels.store_fields(PanelEntry, count.value, **entry._asdict())
             count.value += 1
     return count.value
 
 
-def zero_skipping_gemm(work: KernelCall[ZeroSkippingArguments]) -> None:
+def zero_skipping_gemm(emit: GemmEmitter) -> None:
     """A GEMM that skips the zeros of its left operand (activation sparsity): silent spikes, and what `relu` cuts off.
 
     It counts the other terms, and leaves dense rows to the plain kernel. Otherwise it lists them (stream compaction by
     a lookup table) and runs GEMV tiles on the list. It adds in the usual order, so it gives the plain kernel's bits.
     """
-    emit = work.emit
-    args = work.args.gemm.record(GemmArguments)
+    args = emit.args
     active = Local(emit.constant(0))
-    with emit.range(work.block.first_row + work.block.rows, work.block.first_row) as row:
-        left = work.base(args.left) + args.row_offsets.load(WORD, row * WORD_BYTES)
+    with emit.range(emit.block.first_row + emit.block.rows, emit.block.first_row) as row:
+        left = emit.base(args.left) + args.row_offsets.load(WORD, row * WORD_BYTES)
         with _nonzero_lanes(left, args.depth_offsets, args.axes.inner.length) as (_, bits):
             active.value += bits.intrinsic("ctpop")
-    with emit.if_else(active.value > work.args.most_active * work.block.rows) as (dense, sparse):
+    with emit.if_else(active.value > args.skipping.most_active * emit.block.rows) as (dense, sparse):
         with dense:
-            emit.call(work.args.dense_kernel, work.args.gemm, work.block_address)
+            emit.call(args.skipping.dense_kernel, *emit.parameters)
         with sparse:
-            product = KernelCall(GemmArguments, work.args.gemm, work.block_address)
-            product.args = product.args._replace(depth_block=emit.constant(MOST_LISTED))
-            gemm(product, "zero_skipping", cover=partial(_cover_nonzero_terms, picks=work.args.picks))
+            emit.args = args._replace(depth_block=emit.constant(MOST_LISTED))
+            with _depth_blocks(emit, "plain", 1, 1) as macrokernel, emit.range(emit.block.rows) as row:
+                _sparse_row(emit, macrokernel, row)
 
 
-def _cover_nonzero_terms(tiles: Microkernels, panel_count: Value, picks: Value) -> None:
-    emit = tiles.work.emit
-    listed = emit.stack((MOST_LISTED + PICKED_LANES) * INDEX_BYTES // WORD_BYTES)
-    with emit.range(tiles.work.block.rows) as row:
-        count = Local(emit.constant(0))
-        left = tiles.left + tiles.row_offsets.load(WORD, row * WORD_BYTES)
-        with _nonzero_lanes(left, tiles.depth_offsets, tiles.depth) as (first, bits):
-            for lane in range(0, emit.target.lanes, PICKED_LANES):
-                some = bits >> lane & 2**PICKED_LANES - 1
-                lanes = picks.load(ir.VectorType(BYTE, PICKED_LANES), some * PICKED_LANES).to(INDEX)
-                listed.store(lanes + (first + lane).to(INDEX).splat(PICKED_LANES), count.value * INDEX_BYTES)
-                count.value += some.intrinsic("ctpop")
-        replace(tiles, listed=listed, depth=count.value).cover_row(panel_count, row)
+def _sparse_row(emit: GemmEmitter, dense: Macrokernel, row: Value) -> None:
+    listed = emit.stack((MOST_LISTED + PICKED_LANES) * INDEX_BYTES)
+    count = Local(emit.constant(0))
+    left = dense.left + dense.row_offsets.load(WORD, row * WORD_BYTES)
+    with _nonzero_lanes(left, dense.depth_offsets, dense.depth) as (first, bits):
+        for lane in range(0, emit.lanes, PICKED_LANES):
+            some = bits >> lane & 2**PICKED_LANES - 1
+            lanes = emit.args.skipping.picks.load(ir.VectorType(BYTE, PICKED_LANES), some * PICKED_LANES).to(INDEX)
+            listed.store(lanes + (first + lane).to(INDEX).splat(PICKED_LANES), count.value * INDEX_BYTES)
+            count.value += some.intrinsic("ctpop")
+    sparse = dense._replace(listed=listed, depth=count.value)
+    sparse.across_panels(row >= 0, row, lambda width, panel: sparse.microkernel(1, width, row, panel))
 
 
 @contextmanager
 def _nonzero_lanes(left: Value, offsets: Value, depth: Value) -> Iterator[tuple[Value, Value]]:
     """Loops over the vectors of a row: the k of its first term, and a bit for each lane that is not zero."""
-    lanes = left.emitter.target.lanes
+    lanes = left.emitter.lanes
     with left.emitter.range(depth, step=lanes) as first:
         values = (left + offsets.load(WORD, first * WORD_BYTES)).load_first(depth - first)
         yield first, (~values.equals(0)).bits_as(ir.IntType(lanes)).to(WORD) & 2**lanes - 1

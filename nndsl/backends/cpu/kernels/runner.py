@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from nndsl.backends.cpu.codegen.abi import CACHE_LINE, WorkBlock, zigzag
+from nndsl.backends.cpu.codegen.abi import WorkBlock, zigzag
 from nndsl.backends.cpu.codegen.bounds import tagged
 from nndsl.backends.cpu.codegen.emitter import BIT, INDEX, WORD, Emitter, Local, Value
-from nndsl.backends.cpu.codegen.records import WORD_BYTES, Pointer, Word, words_in
+from nndsl.backends.cpu.codegen.records import CACHE_LINE, WORD_BYTES, Pointer, Word, size_of
 
 # Addresses are read straight out of the caller's arrays: asking NumPy for each would cost more than a small network
 # does. The offset is part of the binary interface that compiled extensions rely on.
@@ -33,7 +33,7 @@ FLUSH_DENORMALS = 0x8040
 SPINS_PER_YIELD = 256
 """A spinning thread yields now and then, since the one that it waits for may need its core."""
 IDLE_SPINS = 20_000
-"""About a millisecond."""
+"""A worker sleeps after so many spins without a job: about a millisecond."""
 
 
 class JobRecord(NamedTuple):
@@ -119,13 +119,13 @@ class OperandRecord(NamedTuple):
 class Motion(NamedTuple):
     """How an operand moves with time. `MOTION_LANES` of them are stored field by field, and read as vectors.
 
-    Their addresses go to neighbouring slots, which those of their first steps follow.
+    Their current addresses go to neighbouring slots, and the next `MOTION_LANES` slots hold those of their first steps.
     """
 
     slot: Word
     time_stride: Word
     delay: Word
-    ring_mask: Word
+    ring_mask: Word  # -1 unless its steps wrap around in a ring buffer
 
 
 class WorkQueue(NamedTuple):
@@ -151,13 +151,13 @@ class PostedPhase(NamedTuple):
     task_count: Word
 
 
-def run_task(posting_address: Value, task_address: Value, thread: Value) -> None:
-    emit = thread.emitter
+def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread: Value) -> None:
+    """For each step, time and stage, fills the operands' slots, and makes the stage's calls on each block."""
     posting = posting_address.record(PostedPhase)
     task = task_address.record(TaskRecord)
     job = posting.job.record(JobRecord)
     own = posting.spaces + job.slots_offset + thread * job.thread_stride
-    block = emit.stack(words_in(WorkBlock))
+    block = emit.stack(size_of(WorkBlock))
     put = partial(block.store_fields, WorkBlock)
 
     def locate(table: Value, count: Value) -> None:
@@ -215,19 +215,24 @@ def run_task(posting_address: Value, task_address: Value, thread: Value) -> None
             stage = step.stages.record(StageRecord, stage_number)
             time = step.first_time + (posting.tick + tick) * step.direction
             move(stage.motions, stage.motion_count, time)
-            put(pitch=stage.block_columns * emit.target.vector_bytes, time=time)
+            put(pitch=stage.block_columns * emit.vector_bytes, time=time)
             emit.either(is_whole & (stage.is_one_block > 0), lambda: one_block(stage), lambda: all_blocks(stage, time))
 
 
 def run_job(
-    job_address: Value, arrays: Value, repeats: Value, clock: Value, queue_address: Value, unwrap: Any = None
+    emit: Emitter,
+    job_address: Value,
+    arrays: Value,
+    repeats: Value,
+    clock: Value,
+    queue_address: Value,
+    unwrap: Any = None,
 ) -> None:
     """The C entry point: `int64 run_job(job, arrays, repeats, clock, queue)`, all of 64 bits. It calls no library.
 
     `job` is a relocated `JobRecord`, and `arrays` has the address of each space from `WORKSPACE` on. `clock` counts the
     steps that a stream has run. With a `queue` of 0, the calling thread does all the work.
     """
-    emit = arrays.emitter
     job = job_address.record(JobRecord)
     queue = _queue(queue_address)
 
@@ -243,7 +248,7 @@ def run_job(
     has_workers = Local(emit.constant(False, BIT))
     with emit.when(queue_address > 0):
         has_workers.value = _compare_and_swap(queue.busy, emit.constant(0), emit.constant(1))
-    posting = emit.stack(words_in(PostedPhase))
+    posting = emit.stack(size_of(PostedPhase))
     with _flushing_denormals(emit), emit.range(repeats):
         with emit.range(job.round_count) as round_number:
             round_ = job.rounds.record(RoundRecord, round_number)
@@ -259,25 +264,23 @@ def run_job(
         _store_release(queue.busy, emit.constant(0))
 
 
-def run_job_from_python(_self: Value, arguments: Value, _count: Value) -> Value:
+def run_job_from_python(emit: Emitter, _self: Value, arguments: Value, _count: Value) -> Value:
     """A `METH_FASTCALL` shim with `run_job` inlined. It takes job, repeats, clock and queue, and then NumPy arrays."""
-    emit = arguments.emitter
     numbers = [emit.named("PyLong_AsLongLong", WORD, arguments.load(WORD, n * WORD_BYTES)) for n in range(4)]
     job, repeats, clock, queue = numbers
     interpreter = emit.named("PyEval_SaveThread", WORD)
     arrays = arguments + len(numbers) * WORD_BYTES
-    run_job(job, arrays, repeats, clock, queue, unwrap=lambda array: array.load(WORD, ARRAY_DATA))
+    run_job(emit, job, arrays, repeats, clock, queue, unwrap=lambda array: array.load(WORD, ARRAY_DATA))
     emit.named("PyEval_RestoreThread", ir.VoidType(), interpreter)
     return emit.named("PyLong_FromLongLong", WORD, repeats)
 
 
-def serve(queue_address: Value, thread: Value) -> None:
+def serve(emit: Emitter, queue_address: Value, thread: Value) -> None:
     """A worker's loop. It returns, to sleep in Python, once no job has come for about a millisecond."""
-    emit = thread.emitter
     queue = _queue(queue_address)
     idle = Local(emit.constant(0))
 
-    def work() -> None:
+    def take_task() -> None:
         posting = queue.posted.load()
         _run(posting, posting.record(PostedPhase).task_count - 1 - _fetch_add(queue.from_the_back, 1), thread)
         _fetch_add(queue.finished, 1)
@@ -291,7 +294,7 @@ def serve(queue_address: Value, thread: Value) -> None:
         return ((idle.value < IDLE_SPINS) | (_load_acquire(queue.busy) > 0)) & _load_acquire(queue.stopping).equals(0)
 
     with _flushing_denormals(emit), emit.while_(is_wanted):
-        emit.either(_claim(queue), work, rest)
+        emit.either(_claim(queue), take_task, rest)
 
 
 def _fork_join(emit: Emitter, queue: WorkQueue, posting: Value) -> None:
@@ -318,7 +321,7 @@ def _run_all(emit: Emitter, posting: Value) -> None:
 
 def _run(posting_address: Value, task: Value, thread: Value) -> None:
     posting = posting_address.record(PostedPhase)
-    task_address = posting.tasks + task * words_in(TaskRecord) * WORD_BYTES
+    task_address = posting.tasks + task * size_of(TaskRecord)
     thread.emitter.call(posting.job.record(JobRecord).run_task, posting_address, task_address, thread)
 
 
@@ -365,8 +368,8 @@ def _flushing_denormals(emit: Emitter) -> Iterator[None]:
     if not emit.target.is_x86:
         yield
         return
-    before = emit.stack(1)
-    during = emit.stack(1)
+    before = emit.stack(WORD_BYTES)
+    during = emit.stack(WORD_BYTES)
 
     def control(instruction: str, address: Value) -> None:
         emit.named(f"llvm.x86.sse.{instruction}", ir.VoidType(), address.new(address.pointer(ir.IntType(8))))

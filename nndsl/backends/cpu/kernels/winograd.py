@@ -5,10 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nndsl.backends.cpu.codegen.abi import INDEX_BYTES, Access, KernelCall
+from nndsl.backends.cpu.codegen.abi import Access, BlockEmitter
 from nndsl.backends.cpu.codegen.emitter import Value
-from nndsl.backends.cpu.codegen.records import Pointer
-from nndsl.passes.primitives import Coefficients
+from nndsl.backends.cpu.codegen.records import INDEX_BYTES, Pointer, Region, index_table, table
+from nndsl.backends.cpu.target import Target
+from nndsl.passes.layout import layout_of
+from nndsl.passes.primitives import Coefficients, WinogradTransform
+from nndsl.tensor.program import Tensor
+from nndsl.tensor.views import view_of
 
 ROUNDINGS_IN_NOISE = 4
 """A result counts as cancelled if it is within so many roundings of the sum of its terms' sizes."""
@@ -23,22 +27,30 @@ class WinogradArguments(NamedTuple):
     zeros: Pointer
 
 
+def winograd_tables(tensor: Tensor, target: Target) -> list[Region]:
+    """The three pointers of `WinogradArguments`."""
+    transform = tensor.primitive
+    assert isinstance(transform, WinogradTransform)
+    sides = (transform.sources.values, view_of(tensor.operands[0]).base), (transform.targets.values, tensor)
+    offsets = (np.where(places < 0, -1, places * layout_of(x, target.lanes).position) for places, x in sides)
+    return [*map(index_table, offsets), table(np.zeros(target.lanes, target.dtype))]
+
+
 def winograd_transform(
-    work: KernelCall[WinogradArguments], coefficients: Coefficients, flushes_noise: bool, has_bias: bool, relu: bool
+    emit: BlockEmitter[WinogradArguments], coefficients: Coefficients, flushes_noise: bool, has_bias: bool, relu: bool
 ) -> None:
     """Writes straight to memory. A row of the block is a tile."""
-    emit = work.emit
-    args = work.args
+    args = emit.args
     narrow, wide = np.shape(coefficients)
-    sources, targets = map(work.grid, (args.source, args.target))
+    sources, targets = map(emit.grid, (args.source, args.target))
 
-    def place(table: Value, number: int, start: Value, otherwise: Value) -> Value:
-        offset = table.load_index(number)
-        return (offset < 0).where(otherwise, start + offset * emit.target.item_bytes)
+    def place(offsets: Value, number: int, start: Value, otherwise: Value) -> Value:
+        offset = offsets.load_index(number)
+        return (offset < 0).where(otherwise, start + offset * emit.item_bytes)
 
-    with emit.range(work.block.rows) as row, emit.range(work.block.columns) as column:
-        reads = args.sources + (work.block.first_row + row) * wide**2 * INDEX_BYTES
-        writes = args.targets + (work.block.first_row + row) * narrow**2 * INDEX_BYTES
+    with emit.range(emit.block.rows) as row, emit.range(emit.block.columns) as column:
+        reads = args.sources + (emit.block.first_row + row) * wide**2 * INDEX_BYTES
+        writes = args.targets + (emit.block.first_row + row) * narrow**2 * INDEX_BYTES
         source = sources.at(0, column)
         destination = targets.at(0, column)
         square = [
@@ -48,24 +60,24 @@ def winograd_transform(
         if flushes_noise:
             sizes = tuple(tuple(map(abs, line)) for line in coefficients)
             bounds = dict(_on_both_sides(sizes, [[value.intrinsic("fabs") for value in line] for line in square]))
-            noise = ROUNDINGS_IN_NOISE * np.finfo(f"f{emit.target.item_bytes}").eps.item()
+            noise = ROUNDINGS_IN_NOISE * np.finfo(emit.target.dtype).eps.item()
             results = ((n, (value.intrinsic("fabs") < bounds[n] * noise).where(0, value)) for n, value in results)
         if has_bias:
-            bias = work.grid(args.bias).at(0, column).load(emit.vector)
+            bias = emit.grid(args.bias).at(0, column).load(emit.vector)
             results = ((number, value + bias) for number, value in results)
         for number, value in results:
-            place(writes, number, destination, work.block.scratch).store(value.at_least(0) if relu else value)
+            place(writes, number, destination, emit.block.scratch).store(value.at_least(0) if relu else value)
 
 
 def _on_both_sides(coefficients: Coefficients, square: Sequence[Sequence[Value]]) -> Iterator[tuple[int, Value]]:
-    """Each result with its number, as soon as it is known."""
-    halfway = [_mixed(coefficients, line) for line in square]
+    """`coefficients @ square @ coefficients.T`: each element with its number, as soon as it can be stored."""
+    halfway = [_times(coefficients, line) for line in square]
     for j in range(len(coefficients)):
-        for i, value in enumerate(_mixed(coefficients, [line[j] for line in halfway])):
+        for i, value in enumerate(_times(coefficients, [line[j] for line in halfway])):
             yield i * len(coefficients) + j, value
 
 
-def _mixed(coefficients: Coefficients, values: Sequence[Value]) -> list[Value]:
+def _times(coefficients: Coefficients, values: Sequence[Value]) -> list[Value]:
     """`coefficients @ values`. Rows for opposite points differ only in the sign of their odd terms, so share halves."""
     halves: dict[tuple[tuple[float, int], ...], Value] = {}
 

@@ -1,20 +1,24 @@
 """Plans the cheapest copies that make a `Take`: whole vectors, permutes, transposes in registers, and gathers."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from nndsl.backends.cpu.kernels.copies import GATHERED_MOVE, MASKED_MOVE, SHUFFLED_MOVE, WHOLE_MOVE
+from nndsl.backends.cpu.codegen.records import index_table
+from nndsl.backends.cpu.kernels.copies import GATHERED_MOVE, MASKED_MOVE, SHUFFLED_MOVE, WHOLE_MOVE, CopyTables
 from nndsl.backends.cpu.target import Target
-from nndsl.passes.layout import round_up
-from nndsl.tensor.program import Array
+from nndsl.memory import check_table
+from nndsl.passes.layout import layout_of, round_up
+from nndsl.passes.primitives import Concatenate, CopyOut
+from nndsl.tensor.leaves import Input
+from nndsl.tensor.movement import Take
+from nndsl.tensor.program import Array, Tensor
+from nndsl.tensor.views import view_of
 
-# In place of a source: the target gets 0; it may get anything; or a square has seen to it.
+# In place of a source: the target gets 0; it may get anything; or a transposed square has filled it.
 ZERO, UNUSED, SQUARED = range(-1, -4, -1)
 SMALLEST_SQUARE = 12
 """In values. Fewer are not worth a whole transpose."""
 MOST_PASSES = 6
-"""Of permutes for one vector. More cost as much as a gather."""
+"""The permutes that may make one vector. More cost as much as a gather."""
 FAR = 16
 """The pass of a lane that none of them serves."""
 PASSES_PER_SQUARE = 3
@@ -24,50 +28,52 @@ LONGEST_RUN = 32
 MOVES_IN_A_SHORT_ROW = 4
 
 
-class CopyPlan(NamedTuple):
-    """As `CopyTables` has them. Offsets count elements."""
-
-    moves: Array
-    gathers: Array
-    squares: Array
-    source_stride: int
-    target_stride: int
-    is_short: bool
-
-
-def plan_copy(wanted: Array, target: Target, source_size: int, may_overread: bool, may_overwrite: bool) -> CopyPlan:
-    """`wanted` holds, for each place of the target, its place in the source, `ZERO` or `UNUSED`."""
+def copy_tables(tensor: Tensor, operand: int, target: Target) -> CopyTables:
+    """For one operand of a `Take`. Only a `Concatenate` has several, of which the first also writes the zeros."""
+    take = tensor.primitive
+    assert isinstance(take, Take)
+    index = (take.others[operand - 1] if operand and isinstance(take, Concatenate) else take.index).values
     lanes = target.lanes
-    left = np.pad(wanted, (0, round_up(len(wanted), lanes) - len(wanted)), constant_values=UNUSED)
-    last_stretch = source_size - 2 * lanes if target.can_permute else -1
-    _, passes = _passes(left.reshape(-1, lanes), last_stretch)
+    origin = view_of(tensor.operands[operand]).base
+    source, destination = (layout_of(x, lanes) for x in (origin, tensor))
+    check_table(destination.size + 3 * index.size)
+    wanted: Array = np.full(round_up(destination.size, lanes), UNUSED)  # for each place of the target, its source
+    places = destination.offsets(np.arange(len(index))[:, None], np.arange(index.shape[1]))
+    sources = source.offsets(*np.divmod(index, origin.type.channels))
+    wanted[places] = np.where(index < 0, UNUSED if operand else ZERO, sources)
+    last_pair = source.size - 2 * lanes if target.can_permute else -1
+    _, passes = _passes(wanted.reshape(-1, lanes), last_pair)
     has_few_passes = passes.max(1).mean() < PASSES_PER_SQUARE
     squares, across, down = _squares(wanted[: 0 if has_few_passes else None], lanes)
     lane = np.arange(lanes)
     for line in lane:
         _, starts, widths, _ = squares[squares[:, 3] > line].T
-        left[((starts + line * down)[:, None] + lane)[lane < widths[:, None]]] = SQUARED
-    moves, gathers = _moves(left.reshape(-1, lanes), last_stretch, may_overread, may_overwrite)
+        wanted[((starts + line * down)[:, None] + lane)[lane < widths[:, None]]] = SQUARED
+    may_overread = not isinstance(origin.primitive, Input)  # the caller's arrays have no padding
+    may_overwrite = not (operand or isinstance(take, CopyOut))
+    moves, gathers = _moves(wanted.reshape(-1, lanes), last_pair, may_overread, may_overwrite)
     is_short = len(moves) <= MOVES_IN_A_SHORT_ROW and not len(squares)
-    return CopyPlan(moves if is_short else _in_runs(moves, lanes), gathers, squares, across, down, is_short)
+    moves = moves if is_short else _in_runs(moves, lanes)
+    tables = index_table(moves), len(moves), index_table(gathers), index_table(squares), len(squares)
+    return CopyTables(*tables, across * target.item_bytes, down * target.item_bytes, is_short)
 
 
-def _passes(wanted: Array, last_stretch: int) -> tuple[Array, Array]:
-    """Each pass shuffles a stretch of two vectors. Gives where those start, and the pass that serves each lane."""
+def _passes(wanted: Array, last_pair: int) -> tuple[Array, Array]:
+    """Each pass permutes a pair of vectors. Gives where those pairs start, and the pass that serves each lane."""
     starts = np.zeros((len(wanted), MOST_PASSES), int)
     passes = np.where(wanted < 0, 0, FAR)
-    pending = np.arange(len(wanted) * (last_stretch >= 0))
+    pending = np.arange(len(wanted) * (last_pair >= 0))
     for number in range(MOST_PASSES):
         sources = wanted[pending]
         waits = passes[pending] == FAR
-        starts[pending, number] = np.where(waits, sources, last_stretch).min(1, initial=last_stretch)
+        starts[pending, number] = np.where(waits, sources, last_pair).min(1, initial=last_pair)
         is_served = waits & (sources < starts[pending, number, None] + 2 * wanted.shape[1])
         passes[pending] = np.where(is_served, number, passes[pending])
         pending = pending[(waits & ~is_served).any(1)]
     return starts, passes
 
 
-def _moves(wanted: Array, last_stretch: int, may_overread: bool, may_overwrite: bool) -> tuple[Array, Array]:
+def _moves(wanted: Array, last_pair: int, may_overread: bool, may_overwrite: bool) -> tuple[Array, Array]:
     """The cheapest kind of move for each vector of the target, as rows of `MOVE_FIELDS`; and their indexes."""
     lanes = wanted.shape[1]
     targets = np.flatnonzero((wanted >= ZERO).any(1))
@@ -77,13 +83,13 @@ def _moves(wanted: Array, last_stretch: int, may_overread: bool, may_overwrite: 
     starts = np.where(read, wanted - np.arange(lanes), -lanes).max(1)
     in_a_row = (~read | (wanted == starts[:, None] + np.arange(lanes))).all(1)
     is_whole = in_a_row & (read | ((wanted == UNUSED) & may_overread)).all(1) & written.all(1) & (starts >= 0)
-    stretches, passes = _passes(wanted, last_stretch)
+    pairs, passes = _passes(wanted, last_pair)
     is_shuffled = ~in_a_row & (passes < FAR).all(1)
     kinds = np.select([is_whole, in_a_row, is_shuffled], [WHOLE_MOVE, MASKED_MOVE, SHUFFLED_MOVE], GATHERED_MOVE)
     passes[~is_shuffled] = 0
-    stretches[:, 0] = np.select([in_a_row, is_shuffled], [starts, stretches[:, 0]])
+    pairs[:, 0] = np.select([in_a_row, is_shuffled], [starts, pairs[:, 0]])
     vectors, numbers = np.nonzero(np.arange(MOST_PASSES) <= passes.max(1, keepdims=True))
-    starts = stretches[vectors, numbers]
+    starts = pairs[vectors, numbers]
     is_mine = passes[vectors] == numbers[:, None]
     is_indexed = ~in_a_row[vectors]
     read = read[vectors] & is_mine
@@ -103,7 +109,7 @@ def _in_runs(moves: Array, lanes: int) -> Array:
         return moves
     is_whole = moves[:, 0] == WHOLE_MOVE
     goes_on = is_whole[1:] & is_whole[:-1] & (np.diff(moves[:, 1:3], axis=0) == lanes).all(1)
-    firsts, lengths = _stretches(goes_on, LONGEST_RUN)
+    firsts, lengths = _runs(goes_on, LONGEST_RUN)
     runs = moves[firsts]
     runs[:, -1] = np.where(is_whole[firsts], lengths, runs[:, -1])
     return runs
@@ -116,7 +122,10 @@ def _without_repeats(rows: Array) -> tuple[Array, Array]:
 
 
 def _squares(wanted: Array, lanes: int) -> tuple[Array, int, int]:
-    """Where neighbours in the target lie `across` apart in the source, and neighbours in the source `down` apart."""
+    """Finds transposed squares, as rows of `SQUARE_FIELDS`, and their two strides.
+
+    In a square, neighbours in the target lie `across` apart in the source, and neighbours in the source `down` apart.
+    """
     places = np.flatnonzero(wanted >= 0)
     none = (np.zeros((0, 4), int), 0, 0)
     sources = wanted[places]
@@ -127,14 +136,12 @@ def _squares(wanted: Array, lanes: int) -> tuple[Array, int, int]:
     by_source = np.argsort(sources, kind="stable")
     if (down := _commonest(np.diff(places[by_source])[np.diff(sources[by_source]) == 1])) <= 1:
         return none
-    first, widths = _stretches(adjacent & (np.diff(sources) == across), lanes)
+    first, widths = _runs(adjacent & (np.diff(sources) == across), lanes)
     targets = places[first]
     sources = sources[first]
     order = np.lexsort((sources, targets - sources * down, widths))
-    targets = targets[order]
-    sources = sources[order]
-    widths = widths[order]
-    first, heights = _stretches((np.diff(targets) == down) & (np.diff(sources) == 1) & (np.diff(widths) == 0), lanes)
+    targets, sources, widths = np.stack([targets, sources, widths])[:, order]
+    first, heights = _runs((np.diff(targets) == down) & (np.diff(sources) == 1) & (np.diff(widths) == 0), lanes)
     squares = np.stack([sources[first], targets[first], widths[first], heights], 1)
     squares = squares[(heights * widths[first] >= SMALLEST_SQUARE) & (heights > 1)]
     return squares[np.argsort(squares[:, 1])], across, down
@@ -145,7 +152,7 @@ def _commonest(numbers: Array) -> int:
     return int(values[counts.argmax()]) if len(values) else 0
 
 
-def _stretches(goes_on: Array, most: int) -> tuple[Array, Array]:
+def _runs(goes_on: Array, most: int) -> tuple[Array, Array]:
     """The starts and lengths of runs of at most so many entries, where `goes_on[n]` joins entry n to the next."""
     numbers = np.arange(len(goes_on) + 1)
     run_starts = np.maximum.accumulate(np.where(np.append(False, goes_on), 0, numbers))
