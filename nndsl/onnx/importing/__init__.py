@@ -1,7 +1,12 @@
-"""An ONNX file as a spec, its weights, and the edges that fit the original's arrays to it."""
+"""Imports an ONNX file as a spec, its weights, and the edges that fit the original's arrays to it.
+
+`reader` loads the file, and `axes` guesses the batch and time axes. The `frontend` runs the operator converters on
+symbolic tensors (`tracing`), which builds a draft network (`ir`). `fusion` joins its layers, and `printer` writes it.
+"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,28 +18,18 @@ from nndsl.errors import Source, ZooError, counted
 from nndsl.files import PathLike
 from nndsl.graph.library import gather
 from nndsl.graph.spec import Spec
+from nndsl.onnx.importing.axes import MOST_ASSIGNMENTS, OnnxInput, assignments, inputs_of, shape_text
+from nndsl.onnx.importing.frontend import STANDARD_DOMAINS, ConversionFailure, DraftEdge, Frontend
+from nndsl.onnx.importing.printer import SpecPrinter
 from nndsl.onnx.importing.reader import array_of, read_model
-from nndsl.onnx.importing.roles import Input, Role, inputs_of, readings, shown
 from nndsl.onnx.importing.tracing import Tracer
-from nndsl.onnx.importing.walk import Ends, Walk
-from nndsl.onnx.importing.writing import weights_of, written
 from nndsl.runtime.engine import whole_number
 from nndsl.runtime.inputs.edges import Edges, TensorSpec
 from nndsl.runtime.inputs.preparation import Preparation
 from nndsl.runtime.model_file import SavedModel
-from nndsl.tensor.program import Array
 
 OLDEST_OPSET = 7
-TRIAL_SIZES = ((2, 5), (3, 7))
-"""A free batch and length are tried at these sizes, which must give the same network."""
-
-
-@dataclass
-class _Failure(Exception):
-    """One reading of the inputs' axes that `reached` so many nodes."""
-
-    refusals: list[str]
-    reached: int
+TRIAL_SIZES = ((2, 5), (3, 7))  # a free batch and length are traced at both, which must give the same network
 
 
 def imported(path: PathLike, shapes: Mapping[str, Sequence[int]], pixels: object = None) -> SavedModel:
@@ -44,77 +39,61 @@ def imported(path: PathLike, shapes: Mapping[str, Sequence[int]], pixels: object
     shapes = {name: [whole_number(size, name, 1) for size in sizes] for name, sizes in shapes.items()}
     model = read_model(path)
     try:
-        saved = converted(model, Path(path), shapes)
+        saved = _first_conversion(model, Path(path), shapes)
         assert saved.edges
         return saved if pixels is None else replace(saved, edges=saved.edges.with_pixels(pixels))
     except ZooError as error:
         raise ZooError(f"cannot import {path}: {error.message}", error.span, error.hint) from None
 
 
-def converted(model: onnx.ModelProto, path: Path, shapes: Mapping[str, Sequence[int]]) -> SavedModel:
-    opset = _opset(model)
+def _first_conversion(model: onnx.ModelProto, path: Path, shapes: Mapping[str, Sequence[int]]) -> SavedModel:
+    """Tries each assignment of batch and time to the inputs' axes, until one converts."""
+    graph = model.graph
+    opset = next((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), OLDEST_OPSET)
     if not OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
         raise ZooError(f"it has opset {opset}, and {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()} can be read")
-    if model.graph.sparse_initializer:
+    if graph.sparse_initializer:
         raise ZooError("it has sparse constants")
-    if not model.graph.output:
+    if not graph.output:
         raise ZooError("it has no output")
-    inputs, failures = inputs_of(model.graph, shapes), list[_Failure]()
-    constants = {tensor.name: array_of(tensor, path.parent) for tensor in model.graph.initializer}
-    for batch, steps, roles in readings(inputs):
-        free = batch is None, steps is None
+    inputs = inputs_of(graph, shapes)
+    constants = {tensor.name: array_of(tensor, path.parent) for tensor in graph.initializer}
+    failures = []
+    for (batch, steps), assigned in islice(assignments(inputs), MOST_ASSIGNMENTS):
         sizes = dict.fromkeys((batch or rows, steps or length) for rows, length in TRIAL_SIZES)
+        tracers = (Tracer(*size, free=(batch is None, steps is None)) for size in sizes)
         try:
-            first, *others = (_trial(model, path.name, constants, inputs, roles, Tracer(*n), free) for n in sizes)
-        except _Failure as failure:
-            failures.append(failure)
-            continue
-        if all(_same(first, other) for other in others):
-            return first
-        failures.append(
-            _Failure(["its layers or constants depend on the batch size or the length"], len(model.graph.node))
-        )
-    open_ = [x for x in inputs if None in x.shape[1:]]
+            first, *others = (_trial(Frontend(graph, opset, constants, tracer), assigned, path) for tracer in tracers)
+            if all(_same(first, other) for other in others):
+                return first
+            raise ConversionFailure(["its layers or constants depend on the batch size or the length"], len(graph.node))
+        except ConversionFailure as failure:
+            failures.append(failure.with_traceback(None))  # which would keep the trial's tensors alive
     hint = None
-    if open_:
-        hint = f"if a free size of {open_[0].name!r} {shown(open_[0].shape)} is neither batch nor time, fix it"
+    if unclear := next((x for x in inputs if None in x.shape[1:]), None):
+        hint = f"if a free size of {unclear.name!r} {shape_text(unclear.shape)} is neither batch nor time, fix it"
         hint += " with `nndsl import --shape INPUT=SIZES`, or `shapes=` in Python"
     if not failures:
         raise ZooError("its inputs have free sizes other than one batch and one length", hint=hint)
-    refusals = max(failures, key=lambda failure: (failure.reached, -len(failure.refusals))).refusals
+    refusals = max(failures, key=lambda failure: (failure.converted, -len(failure.refusals))).refusals
     lines = "".join(f"\n  {line}" for line in refusals)
     raise ZooError(f"{counted(len(refusals), 'part')} of it cannot be expressed:{lines}", hint=hint)
 
 
-def _opset(model: onnx.ModelProto) -> int:
-    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), OLDEST_OPSET)
+def _trial(frontend: Frontend, assigned: Sequence[OnnxInput], path: Path) -> SavedModel:
+    layers, inputs, outputs = frontend.run(assigned)
+    printer = SpecPrinter(layers)
+    spec = Spec(*gather(Source(f"{path.stem}.zoo", printer.text(path.name)), None), None, {})
+    is_batched = all(edge.has_batch for edge, _ in inputs + outputs)
 
-
-def _trial(
-    model: onnx.ModelProto,
-    file_name: str,
-    constants: Mapping[str, Array],
-    inputs: Sequence[Input],
-    roles: Sequence[Role],
-    tracer: Tracer,
-    free: tuple[bool, bool],
-) -> SavedModel:
-    walk = Walk(model, _opset(model), tracer, free, dict(constants))
-    layers, taking, giving = walk.run(inputs, roles)
-    if walk.refusals:
-        raise _Failure(walk.refusals, walk.reached)
-    text = written(layers, file_name)
-    spec = Spec(*gather(Source(f"{Path(file_name).stem}.zoo", text.text), None), None, {})
-    is_batched = all(edge.has_batch for edge, _ in (*taking, *giving))
-
-    def named(ends: Ends) -> tuple[TensorSpec, ...]:
-        edges = (replace(edge, layers=tuple(text.names[layer] for layer in own)) for edge, own in ends)
+    def named(drafts: Sequence[DraftEdge]) -> tuple[TensorSpec, ...]:
+        edges = (replace(edge, layers=tuple(printer.names[layer] for layer in own)) for edge, own in drafts)
         return tuple(edge if is_batched else edge.for_one_row() for edge in edges)
 
-    dtype = "float64" if any(edge.dtype == "float64" for edge, _ in giving) else None
-    takers = tuple(replace(edge, is_image=edge.may_be_image) for edge in named(taking))
-    weights = {key: _finite(key, weight) for key, weight in weights_of(spec.graph, text).items()}
-    return SavedModel(spec, weights, Preparation(), 0, dtype, Edges(takers, named(giving)))
+    dtype = "float64" if any(edge.dtype == "float64" for edge, _ in outputs) else None
+    edges = Edges(tuple(replace(edge, is_image=edge.may_be_image) for edge in named(inputs)), named(outputs))
+    weights = {key: _finite(key, weight) for key, weight in printer.weights(spec.graph).items()}
+    return SavedModel(spec, weights, Preparation(), 0, dtype, edges)
 
 
 def _finite(key: str, weight: Any) -> Any:

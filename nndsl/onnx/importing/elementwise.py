@@ -1,16 +1,19 @@
-"""Activations and arithmetic. Each becomes a layer with a formula, and `merging` joins those later."""
+"""Converters for activations and arithmetic. Each node becomes a layer with a formula, which `fusion` joins later."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from nndsl.onnx.importing.net import Arrow, Layer, Port, Refusal, Sizes
-from nndsl.onnx.importing.node import FLOATS, Node, Value, translates
-from nndsl.onnx.importing.tracing import Tracer, View
+from nndsl.lower.axes import Sizes
+from nndsl.onnx.importing.ir import DraftArrow, DraftLayer, DraftPort, Unsupported
+from nndsl.onnx.importing.node import FLOATS, OnnxNode, converts
+from nndsl.onnx.importing.tracing import Traced, Tracer
 from nndsl.tensor.program import Array
 
+# A formula has `{0}` for the first input, and so on. Beside it are the defaults of the operator's attributes.
 FORMULAS: dict[str, tuple[str, dict[str, float]]] = {
     **{name: (name.lower() + "({0})", {}) for name in ("Relu", "Sigmoid", "Tanh", "Softplus", "Exp", "Log", "Sqrt")},
     **{name: (name.lower() + "({0})", {}) for name in ("Sin", "Cos", "Erf", "Floor", "Abs", "Sign")},
@@ -40,91 +43,88 @@ FOLDS = {"Sum": "{} + {}", "Mean": "{} + {}", "Max": "maximum({}, {})", "Min": "
 TANH_GELU = "{0} * (1 + tanh(sqrt(2 / pi) * ({0} + 0.044715 * {0} ** 3))) / 2"
 
 
-@translates(*FORMULAS)
-def _formula(node: Node) -> View:
+@converts(*FORMULAS)
+def _from_table(node: OnnxNode) -> Traced:
     formula, defaults = FORMULAS[node.operator]
     settings = {name: node.attribute(name, default) for name, default in defaults.items()}
     if not np.isfinite(list(settings.values())).all():
-        raise Refusal("an attribute is not finite")
-    return _applied(node, formula.format("{0}", "{1}", "{2}", **settings), node.inputs)
+        raise Unsupported("an attribute is not finite")
+    return apply_formula(node.tracer, formula.format("{0}", "{1}", "{2}", **settings), node.inputs, node.operator)
 
 
-@translates(*COMPARISONS)
-def _comparison(node: Node) -> View:
-    result = _applied(node, f"{{0}} {COMPARISONS[node.operator]} {{1}}", node.inputs)
-    return View(result.ids, np.dtype(bool), result.whole)
+@converts(*COMPARISONS)
+def _comparison(node: OnnxNode) -> Traced:
+    result = apply_formula(node.tracer, f"{{0}} {COMPARISONS[node.operator]} {{1}}", node.inputs, node.operator)
+    return replace(result, dtype=np.dtype(bool))
 
 
-@translates(*FOLDS)
-def _fold(node: Node) -> View:
+@converts(*FOLDS)
+def _variadic(node: OnnxNode) -> Traced:
     formula = reduce(FOLDS[node.operator].format, (f"{{{n}}}" for n in range(len(node.inputs))))
-    return _applied(node, f"({formula}) / {len(node.inputs)}" if node.operator == "Mean" else formula, node.inputs)
+    formula = f"({formula}) / {len(node.inputs)}" if node.operator == "Mean" else formula
+    return apply_formula(node.tracer, formula, node.inputs, node.operator)
 
 
-@translates("Gelu")
-def _gelu(node: Node) -> View:
-    return _applied(node, "gelu({0})" if node.only("approximate", "none", "tanh") == "none" else TANH_GELU, node.inputs)
+@converts("Gelu")
+def _gelu(node: OnnxNode) -> Traced:
+    formula = "gelu({0})" if node.one_of("approximate", "none", "tanh") == "none" else TANH_GELU
+    return apply_formula(node.tracer, formula, node.inputs, node.operator)
 
 
-@translates("Clip")
-def _clip(node: Node) -> View:
-    x = node.view()
+@converts("Clip")
+def _clip(node: OnnxNode) -> Traced:
+    x = node.traced()
     low, high = (
-        np.array(node.attribute(name, default), x.dtype) if node.given(position) is None else node.given(position)
+        np.array(node.attribute(name, default), x.dtype) if node.input(position) is None else node.input(position)
         for name, position, default in (("min", 1, -np.inf), ("max", 2, np.inf))
     )
-    has_low, has_high = (isinstance(bound, View) or bound != side * np.inf for bound, side in ((low, -1), (high, 1)))
-    if has_low and has_high:
-        return _applied(node, "clip({0}, {1}, {2})", [x, low, high])
-    return _applied(node, "maximum({0}, {1})" if has_low else "minimum({0}, {1})", [x, low if has_low else high])
+    if not isinstance(low, Traced) and low == -np.inf:
+        return apply_formula(node.tracer, "minimum({0}, {1})", [x, high], "Clip")
+    if not isinstance(high, Traced) and high == np.inf:
+        return apply_formula(node.tracer, "maximum({0}, {1})", [x, low], "Clip")
+    return apply_formula(node.tracer, "clip({0}, {1}, {2})", [x, low, high], "Clip")
 
 
-def _applied(node: Node, formula: str, operands: Sequence[Any]) -> View:
-    dtype = operands[node.operator == "Where"].dtype
+def apply_formula(tracer: Tracer, formula: str, operands: Sequence[Any], purpose: str = "") -> Traced:
+    """Adds a layer for a formula of traced tensors and constants, which broadcast as in NumPy."""
+    dtype = operands[1 if purpose == "Where" else 0].dtype
     if dtype not in FLOATS:
-        raise Refusal(f"it computes in {dtype}")
-    return applied(node.tracer, formula, operands, dtype, node.operator)
-
-
-def applied(tracer: Tracer, formula: str, operands: Sequence[Value], dtype: np.dtype[Any], purpose: str = "") -> View:
-    """`formula` has `{0}` for the first operand, and so on. They broadcast as in NumPy."""
-    names = [tracer.variable() for _ in operands]
-    views = {name: value for name, value in zip(names, operands, strict=True) if isinstance(value, View)}
-    constants = {
-        name: np.asarray(value, dtype) for name, value in zip(names, operands, strict=True) if name not in views
-    }
+        raise Unsupported(f"it computes in {dtype}")
+    named = {next(tracer.variables): value for value in operands}
+    traced = {name: value for name, value in named.items() if isinstance(value, Traced)}
+    constants = {name: np.asarray(value, dtype) for name, value in named.items() if name not in traced}
     shape = np.broadcast_shapes(*(value.shape for value in operands))
 
-    def made(shape: Sizes, sources: Sequence[Layer], params: dict[str, Array]) -> Layer:
-        ports = {name: Port([Arrow(source)]) for name, source in zip(views, sources, strict=True)}
-        return tracer.add(Layer(shape, ports, formula.format(*names), params, purpose=purpose))
+    def add_layer(sizes: Sizes, sources: Sequence[DraftLayer], params: dict[str, Array]) -> DraftLayer:
+        ports = {name: DraftPort([DraftArrow(source)]) for name, source in zip(traced, sources, strict=True)}
+        return tracer.add(DraftLayer(sizes, ports, formula.format(*named), params, purpose=purpose))
 
     scalars = {name: values.ravel() for name, values in constants.items() if values.size == 1}
-    if len(scalars) == len(constants) and (wholes := _alike(tracer, list(views.values()))):
-        layer = made(wholes[0].shape, wholes, scalars)
-        layer.uniform = all(whole.uniform for whole in wholes)
-        ids = next(iter(views.values())).ids + (layer.offset - wholes[0].offset << tracer.bits)
-        return View(np.broadcast_to(ids, shape), dtype, layer)
+    if len(scalars) == len(constants) and (sources := _aligned_layers(tracer, list(traced.values()))):
+        layer = add_layer(sources[0].shape, sources, scalars)  # the ids need only be shifted, not factored
+        layer.uniform = all(source.uniform for source in sources)
+        ids = next(iter(traced.values())).ids + (layer.offset - sources[0].offset << tracer.tag_bits)
+        return Traced(np.broadcast_to(ids, shape), dtype, layer)
 
-    rows = tracer.rows(np.stack([np.broadcast_to(view.ids, shape) for view in views.values()], -1), [-1])
-    lead = rows.table[:, np.argmax([view.ids.size for view in views.values()])]
-    order = np.argsort(lead, kind="stable")
-    by_unit = {name: rows.constant(values)[order] for name, values in constants.items() if name not in scalars}
-    sizes = _shape_for(tracer, lead[order], list(by_unit.values()))
+    factored = tracer.factor(np.stack([np.broadcast_to(x.ids, shape) for x in traced.values()], -1), [-1])
+    largest = factored.table[:, np.argmax([x.ids.size for x in traced.values()])]  # the operand whose order is kept
+    order = np.argsort(largest, kind="stable")
+    by_unit = {name: factored.constant(values)[order] for name, values in constants.items() if name not in scalars}
+    sizes = _shape_for(tracer, largest[order], list(by_unit.values()))
     params = scalars | {name: values.reshape(sizes[0], -1)[:, 0] for name, values in by_unit.items()}
-    layer = made(sizes, [tracer.layer_of(units.reshape(sizes)) for units in rows.table[order].T], params)
-    return View(rows.ids(layer.offset + np.argsort(order)), dtype, layer)
+    layer = add_layer(sizes, [tracer.layer_of(units.reshape(sizes)) for units in factored.table[order].T], params)
+    return Traced(factored.expand(layer.offset + np.argsort(order)), dtype, layer)
 
 
-def _alike(tracer: Tracer, views: Sequence[View]) -> list[Layer]:
-    """The layers that the views show, if those have one shape and are laid out in the same way."""
-    wholes = [view.whole for view in views if view.whole]
-    if len(wholes) < len(views) or len({whole.shape for whole in wholes}) > 1:
+def _aligned_layers(tracer: Tracer, tensors: Sequence[Traced]) -> list[DraftLayer]:
+    """The layers that the tensors hold, if those have one shape and are laid out in the same way."""
+    layers = [x.layer for x in tensors if x.layer]
+    if len(layers) < len(tensors) or len({layer.shape for layer in layers}) > 1:
         return []
-    for view, whole in zip(views[1:], wholes[1:], strict=True):
-        if not np.array_equal(view.ids - (whole.offset - wholes[0].offset << tracer.bits), views[0].ids):
+    for x, layer in zip(tensors[1:], layers[1:], strict=True):
+        if not np.array_equal(x.ids - (layer.offset - layers[0].offset << tracer.tag_bits), tensors[0].ids):
             return []
-    return wholes
+    return layers
 
 
 def _shape_for(tracer: Tracer, units: Array, constants: Sequence[Array]) -> Sizes:

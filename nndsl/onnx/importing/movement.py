@@ -1,40 +1,41 @@
-"""Operators that only move values about, or tell of shapes. They leave no trace in the spec."""
+"""Converters for operators that only move elements or read shapes. They run on the ids, and add nothing to the spec."""
 
 from dataclasses import replace
+from functools import partial
+from itertools import compress
 
 import numpy as np
 import onnx
 
-from nndsl.onnx.importing.net import Refusal
-from nndsl.onnx.importing.node import FLOATS, Node, Value, evaluates, translates
-from nndsl.onnx.importing.tracing import RAW, Tracer, View
+from nndsl.onnx.importing.ir import Unsupported
+from nndsl.onnx.importing.node import EVALUATORS, FLOATS, OnnxNode, OnnxValue, converts
+from nndsl.onnx.importing.tracing import RAW, Traced, Tracer
 from nndsl.tensor.program import Array
 
-ENDLESS = 2**24
-"""A bound from here up means "to the end", for which exporters write 10**9 and the like. No call has more steps."""
+ENDLESS = 2**24  # a bound from here up means "to the end": exporters write 10**9 and such, and no call has more steps
 LARGEST_INTEGERS = (2**31 - 1, 2**63 - 1)
 
 
-@translates("Shape", "Size")
-def _shape(node: Node) -> list[Array]:
-    return node.evaluated([_data(node).ids])
+@converts("Shape", "Size")
+def _shape(node: OnnxNode) -> list[Array]:
+    return node.evaluate([_data(node).ids])
 
 
-@translates("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile")
-@translates("DepthToSpace", "SpaceToDepth")
-def _moved(node: Node) -> View:
-    return replace(_data(node), ids=_run(node)[0])
+@converts("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile")
+@converts("DepthToSpace", "SpaceToDepth")
+def _rearrange(node: OnnxNode) -> Traced:
+    return replace(_data(node), ids=_evaluate_ids(node)[0])
 
 
-@translates("Slice", "Split")
-def picked(node: Node) -> list[View]:
+@converts("Slice", "Split")
+def select(node: OnnxNode) -> list[Traced]:
     if node.operator == "Slice":
         _check_slice(node)
-    return [View(_at_ends(node.tracer, ids), _data(node).dtype) for ids in _run(node)]
+    return [Traced(_at_ends(node.tracer, ids), _data(node).dtype) for ids in _evaluate_ids(node)]
 
 
-@evaluates("Squeeze", "Unsqueeze")
-def _squeezed(node: Node, x: Array) -> Array:
+@EVALUATORS.register("Squeeze", "Unsqueeze")
+def _squeezed(node: OnnxNode, x: Array) -> Array:
     """Before opset 13 the reference takes the axes one at a time, which is wrong unless they are sorted."""
     axes = node.setting("axes", 1)
     if node.operator == "Unsqueeze":
@@ -42,8 +43,8 @@ def _squeezed(node: Node, x: Array) -> Array:
     return x.squeeze(None if axes in (None, []) else tuple(np.ravel(axes)))
 
 
-@evaluates("Slice")
-def _sliced(node: Node, x: Array) -> Array:
+@EVALUATORS.register("Slice")
+def _sliced(node: OnnxNode, x: Array) -> Array:
     """The reference slices as Python does. Going backwards, ONNX clamps a start before the first value to it."""
     starts = node.setting("starts", 1)
     axes = node.setting("axes", 3, range(len(starts)))
@@ -55,86 +56,86 @@ def _sliced(node: Node, x: Array) -> Array:
     return x[tuple(slices)]
 
 
-@translates("Concat")
-def _concat(node: Node) -> View:
-    views = [value for value in node.inputs if isinstance(value, View)]
-    if len(views) < len(node.inputs):
-        raise Refusal("it joins a constant to the data")
-    return View(node.evaluated([view.ids for view in views])[0], views[0].dtype)
+@converts("Concat")
+def _concat(node: OnnxNode) -> Traced:
+    parts = [value for value in node.inputs if isinstance(value, Traced)]
+    if len(parts) < len(node.inputs):
+        raise Unsupported("it joins a constant to the data")
+    return Traced(node.evaluate([x.ids for x in parts])[0], parts[0].dtype)
 
 
-@translates("Pad")
-def _pad(node: Node) -> View:
-    x, mode = _data(node), node.only("mode", "constant", "edge", "reflect", "wrap")
-    pads, axes = node.setting("pads", 1), node.setting("axes", 3, range(x.ndim))
+@converts("Pad")
+def _pad(node: OnnxNode) -> Traced:
+    x = _data(node)
+    mode = node.one_of("mode", "constant", "edge", "reflect", "wrap")
+    pads = node.setting("pads", 1)
+    axes = node.setting("axes", 3, range(x.ndim))
     if mode == "constant" and np.any(node.setting("value", 2, 0)):
-        raise Refusal("it pads with a value other than 0")
+        raise Unsupported("it pads with a value other than 0")
     if min(pads, default=0) < 0:
-        raise Refusal("it has negative padding")
+        raise Unsupported("it has negative padding")
     widths = np.zeros((x.ndim, 2), int)
     widths[list(axes)] = np.reshape(pads, (2, -1)).T
     if mode != "constant":
-        return View(np.pad(x.ids, widths, mode), x.dtype)
-    return View(np.pad(x.ids, widths) | np.pad(node.tracer.codes(x.ids), widths, "edge"), x.dtype)
+        return Traced(np.pad(x.ids, widths, mode), x.dtype)
+    return Traced(np.pad(x.ids, widths) | np.pad(node.tracer.tags(x.ids), widths, "edge"), x.dtype)
 
 
-@translates("Dropout")
-def _dropout(node: Node) -> View:
+@converts("Dropout")
+def _dropout(node: OnnxNode) -> Traced:
     """Outside training it does nothing, whatever its ratio and seed."""
-    node.attribute("ratio"), node.attribute("seed")
+    node.ignore("ratio", "seed")
     if node.constant(2, False):
-        raise Refusal("it is in training mode")
+        raise Unsupported("it is in training mode")
     return _data(node)
 
 
-@translates("Cast", "CastLike")
-def _cast(node: Node) -> Value:
-    node.attribute("saturate"), node.attribute("round_mode")  # these concern 8-bit floats, which are refused
-    x, like = node.inputs[0], node.given(1)
+@converts("Cast", "CastLike")
+def _cast(node: OnnxNode) -> OnnxValue:
+    node.ignore("saturate", "round_mode")  # these concern 8-bit floats, which are refused
+    x = node.inputs[0]
+    like = node.input(1)
     dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(node.attribute("to")) if like is None else like.dtype)
     assert x is not None
-    if not isinstance(x, View):
+    if not isinstance(x, Traced):
         return x.astype(dtype)
     is_exact = dtype == x.dtype or (x.dtype.kind in "biu" and dtype in (np.int32, np.int64))
-    sources = {layer for layer, _ in node.tracer.owners(x.ids >> node.tracer.bits)}
+    sources = {layer for layer, _ in node.tracer.owners(x.ids >> node.tracer.tag_bits)}
     if x.dtype in FLOATS and dtype in (np.int32, np.int64) and all(layer.cell == RAW for layer in sources):
-        node.tracer.counting |= sources  # as Keras takes tokens; a call refuses those that are not whole
-    elif x.dtype.kind == "i" and dtype in FLOATS and sources & node.tracer.counting:
-        raise Refusal("it takes numbers that an earlier `Cast` has rounded")
+        node.tracer.rounded |= sources  # as Keras takes tokens; a call refuses those that are not whole
+    elif x.dtype.kind == "i" and dtype in FLOATS and sources & node.tracer.rounded:
+        raise Unsupported("it takes numbers that an earlier `Cast` has rounded")
     elif not (dtype in FLOATS or is_exact):
-        raise Refusal(f"it rounds {x.dtype} to {dtype}")
+        raise Unsupported(f"it rounds {x.dtype} to {dtype}")
     return replace(x, dtype=dtype)
 
 
-def _data(node: Node) -> View:
-    if not isinstance(x := node.inputs[0], View):
-        raise Refusal("the data decides where a constant's values go")
+def _data(node: OnnxNode) -> Traced:
+    if not isinstance(x := node.inputs[0], Traced):
+        raise Unsupported("the data decides where a constant's values go")
     return x
 
 
-def _run(node: Node) -> list[Array]:
-    return node.evaluated([_data(node).ids, *map(node.constant, range(1, len(node.inputs)))])
+def _evaluate_ids(node: OnnxNode) -> list[Array]:
+    return node.evaluate([_data(node).ids, *map(node.constant, range(1, len(node.inputs)))])
 
 
-def _check_slice(node: Node) -> None:
+def _check_slice(node: OnnxNode) -> None:
     """A bound such as 100 keeps all of a short trial sequence, but not of every sequence."""
-    x, tracer = _data(node), node.tracer
-    starts, ends = node.setting("starts", 1), node.setting("ends", 2)
-    steps, rows = np.divmod(tracer.codes(x.ids), tracer.batch)
+    steps, rows = node.tracer.steps_and_rows(_data(node).ids)
+    free_axes = list(compress((rows, steps), node.tracer.free))
+    starts = node.setting("starts", 1)
+    ends = node.setting("ends", 2)
     for number, axis in enumerate(node.setting("axes", 3, range(len(starts)))):
-        if any(free and np.diff(codes, axis=axis).any() for free, codes in zip(node.free, (rows, steps), strict=True)):
+        if any(np.diff(numbers, axis=axis).any() for numbers in free_axes):
             for position, bound in ((1, starts[number]), (2, ends[number])):
                 if 1 < abs(bound) < ENDLESS and not any(node.from_shape[position : position + 1]):
-                    raise Refusal(f"it cuts an axis of free size at {bound}")
+                    raise Unsupported(f"it cuts an axis of free size at {bound}")
 
 
 def _at_ends(tracer: Tracer, ids: Array) -> Array:
     """Where only the first or the last step is left, that is one value for the sequence."""
-    steps, rows = np.divmod(tracer.codes(ids), tracer.batch)
+    steps, _ = tracer.steps_and_rows(ids)
     if not ids.size or steps.min() != steps.max() or steps.max() not in (1, tracer.steps):
         return ids
-    tracer.ends_time = True
-    units = ids >> tracer.bits
-    for layer, mask in list(tracer.owners(units)):
-        units[mask] += tracer.at_end(tracer.real(layer), first=bool(steps.max() == 1)).offset - layer.offset
-    return np.asarray(units << tracer.bits | rows)
+    return tracer.without_time(ids, partial(tracer.at_end, first=bool(steps.max() == 1)))

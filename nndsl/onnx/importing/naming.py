@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
+from itertools import count
 
-from nndsl.onnx.importing.net import Layer
+from nndsl.onnx.importing.ir import DraftLayer
 
 LONGEST_NAME = 40
 MEANINGLESS = re.compile(
@@ -14,13 +15,18 @@ MEANINGLESS = re.compile(
 WEIGHT = re.compile(r"(.+)[./](weight|kernel|embeddings|gamma)\w*(:\d+)?")
 
 
+def _snake(text: str) -> str:
+    """Its words joined by underscores, without TensorFlow's `:0`."""
+    return "_".join(re.findall(r"[^\W_]+", re.sub(r":\d+$", "", text)))
+
+
 def identifier(text: str) -> str:
-    name = "_".join(re.findall(r"[^\W_]+", re.sub(r":\d+$", "", text)))[-LONGEST_NAME:].lstrip("_")
+    name = _snake(text)[-LONGEST_NAME:].lstrip("_")
     return name if name.isidentifier() else f"layer{name}" if f"layer{name}".isidentifier() and name else ""
 
 
 def of_tensor(name: str) -> str:
-    plain = "_".join(re.findall(r"[^\W_]+", re.sub(r":\d+$", "", name)))
+    plain = _snake(name)
     return "" if MEANINGLESS.fullmatch(plain) and plain != "input" else identifier(plain)
 
 
@@ -37,20 +43,30 @@ def of_node(name: str, operator: str, inputs: Iterable[str]) -> str:
     return next((identifier(found[1]) for found in map(WEIGHT.fullmatch, inputs) if found), "")
 
 
-def unique(wishes: Sequence[str]) -> list[str]:
-    """Numbers the names that several want."""
-    counts, names = Counter(wishes), []
-    taken, numbers = {wish for wish in wishes if counts[wish] == 1}, Counter[str]()
-    for wish in wishes:
-        name = wish
-        while counts[wish] > 1 and (name == wish or name in taken):
-            numbers[wish] += 1
-            name = f"{wish}{'_' * wish[-1].isdigit()}{numbers[wish]}"
-        taken.add(name)
-        names.append(name)
-    return names
+def of_layer(layer: DraftLayer) -> str:
+    name = layer.name or ("y" if layer.is_output else layer.purpose.lower() or "x")
+    return f"back_{name}" if layer.backward and layer.loops else name
 
 
-def wish(layer: Layer) -> str:
-    usual = "y" if layer.is_output else layer.purpose.lower() or "x"
-    return "back_" * (layer.backward and bool(layer.loops)) + (layer.name or usual)
+def of_packed_output(source: DraftLayer) -> str:
+    """For one of several layers that an output packs together."""
+    if source.purpose not in ("final", "first", "memory"):
+        return f"{of_layer(source)}_out"
+    arrow = next(source.arrows)
+    return f"{of_layer(arrow.source)}_{'memory' if arrow.value != 'out' else 'state'}"
+
+
+def unique(names: Sequence[str]) -> list[str]:
+    """Numbers the names that occur more than once, as `dense1` or `fc1_1`."""
+    single = {name for name, uses in Counter(names).items() if uses == 1}
+    result: list[str] = []
+    taken = set(single)
+    for name in names:
+        stem = f"{name}_" if name[-1].isdigit() else name
+        result.append(name if name in single else first_free((f"{stem}{n}" for n in count(1)), taken))
+        taken.add(result[-1])
+    return result
+
+
+def first_free(candidates: Iterable[str], taken: Container[str]) -> str:
+    return next(name for name in candidates if name not in taken)

@@ -1,65 +1,70 @@
-"""One ONNX node as its translation sees it. It notes which attributes were read, so that none is passed over."""
-
-from __future__ import annotations
+"""One ONNX node as an operator converter sees it, constant folding, and the registry of converters."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from nndsl.onnx.importing.net import Refusal
-from nndsl.onnx.importing.tracing import Tracer, View
+from nndsl.onnx.importing.ir import Unsupported
+from nndsl.onnx.importing.tracing import Traced, Tracer
 from nndsl.tensor.program import Array
 
-Value = View | Array
+OnnxValue = Traced | Array  # depends on the data, or is a constant
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+F = TypeVar("F")
 
 
 @dataclass
-class Node:
-    """`from_shape` tells which inputs were worked out from a shape. `free` is whether batch and time are free."""
+class OnnxNode:
+    """An attribute that its converter leaves `unread` refuses the node, so that none is silently passed over."""
 
     proto: onnx.NodeProto
     opset: int
-    inputs: list[Value | None]
+    inputs: list[OnnxValue | None]
     tracer: Tracer
-    from_shape: list[bool]
-    free: tuple[bool, bool]
+    from_shape: list[bool]  # which inputs were computed from a tensor's shape
 
     def __post_init__(self) -> None:
-        self.unread = {attribute.name: attribute for attribute in self.proto.attribute}
+        self.operator = self.proto.op_type
+        self._attributes = {attribute.name: attribute for attribute in self.proto.attribute}
+        self.unread = list(self._attributes)
 
-    @property
-    def operator(self) -> str:
-        return self.proto.op_type
+    def ignore(self, *names: str) -> None:
+        self.unread = [name for name in self.unread if name not in names]
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        self.unread.pop(name, None)
-        found = [onnx.helper.get_attribute_value(item) for item in self.proto.attribute if item.name == name]
-        return _decoded(found[0]) if found else default
+        self.ignore(name)
+        found = self._attributes.get(name)
+        return default if found is None else _decoded(onnx.helper.get_attribute_value(found))
 
-    def only(self, name: str, *allowed: object) -> Any:
-        """An attribute that can have few values here; the first is its default."""
-        if (value := self.attribute(name, allowed[0])) not in allowed:
-            raise Refusal(f"it has `{name}` = {value!r}")
+    def one_of(self, name: str, *supported: object) -> Any:
+        """An attribute of which only some values are supported. The first is its default."""
+        if (value := self.attribute(name, supported[0])) not in supported:
+            raise Unsupported(f"it has `{name}` = {value!r}")
         return value
 
-    def given(self, position: int) -> Value | None:
+    def require(self, **defaults: object) -> None:
+        """Attributes of which only the default is supported."""
+        for name, default in defaults.items():
+            self.one_of(name, default)
+
+    def input(self, position: int) -> OnnxValue | None:
         return self.inputs[position] if position < len(self.inputs) else None
 
-    def view(self, position: int = 0) -> View:
-        if not isinstance(value := self.given(position), View):
-            raise Refusal(f"its input {position} is a constant, and another is not")
+    def traced(self, position: int = 0) -> Traced:
+        """An input that must be floats which depend on the data."""
+        if not isinstance(value := self.input(position), Traced):
+            raise Unsupported(f"its input {position} is a constant, and another is not")
         if value.dtype not in FLOATS:
-            raise Refusal(f"it computes in {value.dtype}")
+            raise Unsupported(f"it computes in {value.dtype}")
         return value
 
     def constant(self, position: int, default: Any = None) -> Any:
-        if isinstance(value := self.given(position), View):
-            raise Refusal(f"its input {self.proto.input[position]!r} is not a constant")
+        if isinstance(value := self.input(position), Traced):
+            raise Unsupported(f"its input {self.proto.input[position]!r} is not a constant")
         return default if value is None else value
 
     def setting(self, name: str, position: int, default: Any = None) -> Any:
@@ -67,11 +72,14 @@ class Node:
         value = self.constant(position)
         return self.attribute(name, default) if value is None else value.tolist()
 
-    def evaluated(self, inputs: Sequence[Array | None]) -> list[Array]:
-        """By ONNX's own reference implementation, which reads all the attributes, unless that has a known fault."""
-        if (evaluation := EVALUATIONS.get(self.operator)) and (found := self._by_numpy(evaluation, inputs)) is not None:
-            return [found]
-        self.unread.clear()
+    def evaluate(self, inputs: Sequence[Array]) -> list[Array]:
+        """Runs the operator on arrays: by ONNX's reference implementation, unless `EVALUATORS` corrects that."""
+        try:
+            if self.operator in EVALUATORS and (result := EVALUATORS[self.operator](self, inputs[0])) is not None:
+                return [result]
+        except (ValueError, IndexError, TypeError) as error:
+            raise Unsupported(f"it cannot be evaluated: {error}") from None
+        self.unread.clear()  # the reference reads them all
         proto = onnx.NodeProto()
         proto.CopyFrom(self.proto)
         proto.input[:] = [f"in{n}" if name else "" for n, name in enumerate(proto.input)]
@@ -83,37 +91,23 @@ class Node:
             with np.errstate(all="ignore"):
                 return list(map(np.asarray, ReferenceEvaluator(graph, opsets={"": self.opset}).run(None, feeds)))
         except Exception as error:  # it raises all kinds
-            raise Refusal(f"it cannot be evaluated: {str(error.__cause__ or error).splitlines()[0]}") from None
-
-    def _by_numpy(self, evaluation: Evaluation, inputs: Sequence[Array | None]) -> Array | None:
-        assert inputs[0] is not None
-        try:
-            return evaluation(self, inputs[0])
-        except (ValueError, IndexError, TypeError) as error:
-            raise Refusal(f"it cannot be evaluated: {error}") from None
+            raise Unsupported(f"it cannot be evaluated: {str(error.__cause__ or error).splitlines()[0]}") from None
 
 
-Evaluation = Callable[[Node, Array], Array | None]
-"""From the first input to the one output. None leaves the node to the reference implementation."""
-EVALUATIONS: dict[str, Evaluation] = {}
-Translation = Callable[[Node], Value | Sequence[Value]]
-TRANSLATIONS: dict[str, Translation] = {}
+class OperatorRegistry(dict[str, F]):
+    def register(self, *operators: str) -> Callable[[F], F]:
+        def add(function: F) -> F:
+            self.update(dict.fromkeys(operators, function))
+            return function
+
+        return add
 
 
-def translates(*operators: str) -> Callable[[Translation], Translation]:
-    def register(translation: Translation) -> Translation:
-        TRANSLATIONS.update(dict.fromkeys(operators, translation))
-        return translation
-
-    return register
-
-
-def evaluates(*operators: str) -> Callable[[Evaluation], Evaluation]:
-    def register(evaluation: Evaluation) -> Evaluation:
-        EVALUATIONS.update(dict.fromkeys(operators, evaluation))
-        return evaluation
-
-    return register
+# A converter adds a node's layers to the tracer, and gives the node's results.
+TRANSLATIONS = OperatorRegistry[Callable[[OnnxNode], OnnxValue | Sequence[OnnxValue]]]()
+converts = TRANSLATIONS.register
+# An evaluator gives the one result from the first input, or None to leave the node to the reference after all.
+EVALUATORS = OperatorRegistry[Callable[[OnnxNode, Array], Array | None]]()
 
 
 def _decoded(value: Any) -> Any:

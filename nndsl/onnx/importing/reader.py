@@ -18,12 +18,11 @@ from nndsl.files import PathLike, explained
 from nndsl.memory import check_memory
 from nndsl.tensor.program import Array
 
-HELD_ELSEWHERE = "#"
-"""ONNX's checker does not look for a file whose location starts with this; see `onnx.model_container`."""
+HELD_ELSEWHERE = "#"  # ONNX's checker looks for no file whose location starts with this; see `onnx.model_container`
 
 
 def read_model(path: PathLike) -> onnx.ModelProto:
-    """Checked, with its functions inlined. `array_of` gives the values of an initializer."""
+    """The checked model, with its functions inlined. `array_of` gives the values of an initializer."""
     try:
         with explained("read", path):
             if (size := Path(path).stat().st_size) > onnx.checker.MAXIMUM_PROTOBUF:
@@ -32,8 +31,10 @@ def read_model(path: PathLike) -> onnx.ModelProto:
             model = onnx.load(path, "protobuf", load_external_data=False)
         for tensor in filter(uses_external_data, _tensors(model)):
             for entry in tensor.external_data:
-                entry.value = HELD_ELSEWHERE * (entry.key == "location") + entry.value
-            _check_location(path, ExternalDataInfo(tensor).location.removeprefix(HELD_ELSEWHERE))
+                if entry.key == "location":
+                    _check_location(path, entry.value)
+                    entry.value = HELD_ELSEWHERE + entry.value
+            ExternalDataInfo(tensor)  # raises ValueError for a bad offset or length
         onnx.checker.check_model(model)
     except (DecodeError, onnx.checker.ValidationError, ValueError) as error:
         raise ZooError(f"{path} is not a valid ONNX file: {str(error).strip().splitlines()[0]}") from None

@@ -1,23 +1,23 @@
-"""RNN, LSTM and GRU. Each direction is a layer: a standard cell, or one written out if it differs from those."""
+"""The converter for RNN, LSTM and GRU. Each direction is a layer: of a standard cell, or else of a declared one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from nndsl.onnx.importing.elementwise import FORMULAS
-from nndsl.onnx.importing.net import Arrow, Layer, Port, Refusal
-from nndsl.onnx.importing.node import Node, Value, translates
-from nndsl.onnx.importing.tracing import RAW, View
+from nndsl.onnx.importing.ir import DraftArrow, DraftLayer, DraftPort, Unsupported
+from nndsl.onnx.importing.node import OnnxNode, OnnxValue, converts
+from nndsl.onnx.importing.tracing import RAW, Traced
 from nndsl.tensor.program import Array
 
-GATES = {"RNN": "x", "LSTM": "iofg", "GRU": "zrn"}
-"""Our ports, in the order of ONNX's rows."""
-USUAL = {"RNN": ["Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"]}
+GATES = {"RNN": "x", "LSTM": "iofg", "GRU": "zrn"}  # the cell's ports, in the order of ONNX's rows
+CELLS = {"RNN": "recurrent", "LSTM": "lstm", "GRU": "gru"}
+DEFAULT_ACTIVATIONS = {"RNN": ["Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"]}
 ACTIVATIONS = ("Relu", "Tanh", "Sigmoid", "Softsign", "Softplus", "HardSigmoid", "LeakyRelu", "Elu")
-STATES = {"out": 5, "c": 6}
-"""The input that gives each value's start."""
+STATES = {"RNN": ["out"], "LSTM": ["out", "c"], "GRU": ["out"]}
+FEED, LOOP, BIAS, LENGTHS, FIRST_STATE, _, PEEPHOLE = range(1, 8)  # the positions of the node's inputs
 
-# `{0}`, `{1}` and `{2}` are the activations.
+# `{0:x}` is the node's first activation applied to `x`, and so on.
 EQUATIONS = {
     "recurrent": ["out = {0:x}"],
     "lstm": ["c = {0:f} * previous_c + {0:i} * {1:g}", "out = {0:o} * {2:c}"],
@@ -32,76 +32,78 @@ PEEPHOLES = {"i": "previous_c", "o": "c", "f": "previous_c"}
 
 
 class _Activation(str):
-    """A formula of `{0}`. In an equation, `{0:x}` applies it to `x`."""
+    """A formula of `{0}`. It takes its argument from the format specifier in `EQUATIONS`."""
 
     def __format__(self, argument: str) -> str:
         return self.replace("{0}", argument)
 
 
-@translates(*GATES)
-def _recurrent(node: Node) -> list[View]:
-    x, tracer, batch_first = node.view(), node.tracer, node.only("layout", 0, 1)
-    node.only("clip", None), node.only("input_forget", 0)
-    direction = node.only("direction", "forward", "reverse", "bidirectional")
+@converts(*GATES)
+def _recurrent(node: OnnxNode) -> list[Traced]:
+    x = node.traced()
+    tracer = node.tracer
+    batch_first = node.one_of("layout", 0, 1)
+    node.require(clip=None, input_forget=0)
+    direction = node.one_of("direction", "forward", "reverse", "bidirectional")
     backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
-    rows = tracer.rows(x.ids.swapaxes(0, batch_first), [2])
+    factored = tracer.factor(x.ids.swapaxes(0, batch_first), [2])
     lengths = _lengths(node)
-    in_order = np.add.outer(np.arange(1, tracer.steps + 1) * tracer.batch * (tracer.steps > 1), np.arange(tracer.batch))
-    flipped = not np.array_equal(rows.codes, in_order)
-    if flipped and (lengths or not np.array_equal(rows.codes[::-1], in_order)):
-        raise Refusal("its steps are not those of the input, or its rows not those of the batch")
+    in_order = tracer.all_tags(per_step=tracer.steps > 1).T
+    flipped = not np.array_equal(factored.tags, in_order)  # an earlier node has reversed time
+    if flipped and (lengths or not np.array_equal(factored.tags[::-1], in_order)):
+        raise Unsupported("its steps are not those of the input, or its rows not those of the batch")
     tracer.lengths.add(lengths)
-    layers = [
-        _direction(node, rows.table[0], number, backward != flipped, activations)
-        for number, (backward, activations) in enumerate(
-            zip(backwards, _activations(node, len(backwards)), strict=True)
-        )
-    ]
-    steps = rows.ids(np.stack([tracer.units(layer) for layer in layers])[None])
+    functions = _activations(node, len(backwards))
+    layers = [_direction(node, factored.table[0], n, back != flipped, functions[n]) for n, back in enumerate(backwards)]
+    steps = factored.expand(np.stack([tracer.units(layer) for layer in layers])[None])
     results = [steps.swapaxes(0, 1) if batch_first else steps.swapaxes(1, 2)]
-    for value in list(STATES)[: 1 + (node.operator == "LSTM")]:
+    for value in STATES[node.operator]:
         ends = np.stack([tracer.units(tracer.at_end(layer, layer.backward, value)) for layer in layers])
-        results.append((ends[:, None] << tracer.bits | np.arange(tracer.batch)[:, None]).swapaxes(0, batch_first))
-    return [View(ids, x.dtype) for ids in results]
+        results.append((ends[:, None] << tracer.tag_bits | tracer.all_tags(per_step=False)).swapaxes(0, batch_first))
+    return [Traced(ids, x.dtype) for ids in results]
 
 
-def _direction(node: Node, table: Array, number: int, backward: bool, activations: Sequence[_Activation]) -> Layer:
-    tracer, gates = node.tracer, GATES[node.operator]
-    feed, loop = (node.constant(position)[number] for position in (1, 2))
+def _direction(node: OnnxNode, table: Array, number: int, backward: bool, functions: list[_Activation]) -> DraftLayer:
+    tracer = node.tracer
+    gates = GATES[node.operator]
+    feed, loop = (node.constant(position)[number] for position in (FEED, LOOP))
     width = loop.shape[1]
     if (feed.shape, len(loop)) != ((len(loop), len(table)), node.attribute("hidden_size", width) * len(gates)):
-        raise Refusal("its weights do not fit its input or its `hidden_size`")
-    cell = {"RNN": "recurrent", "LSTM": "lstm", "GRU": "gru"}[node.operator]
+        raise Unsupported("its weights do not fit its input or its `hidden_size`")
+    cell = CELLS[node.operator]
     if cell == "gru" and not node.attribute("linear_before_reset", 0):
         cell = "reset_first_gru"
-    layer = Layer((width,), backward=backward, timed=tracer.steps > 1, purpose=node.operator.lower())
-    biases = np.zeros((2, len(gates), width)) if node.constant(3) is None else node.constant(3)[number]
-    biases = biases.reshape(2, len(gates), width).astype(float)
-    if cell == "gru":
-        layer.params["loop_bias"], biases[1, -1] = biases[1, -1].copy(), 0
+    layer = DraftLayer((width,), cell=cell, backward=backward, per_step=tracer.steps > 1, purpose=node.operator.lower())
+    given = node.constant(BIAS)
+    biases = (np.zeros(2 * len(loop)) if given is None else given[number]).reshape(2, len(gates), width).astype(float)
+    if cell == "gru":  # the one bias of the loop that cannot be added to that of the feed
+        layer.params["loop_bias"] = biases[1, -1].copy()
+        biases[1, -1] = 0
     for n, gate in enumerate(gates):
         own = slice(n * width, (n + 1) * width)
-        bias = None if node.constant(3) is None else biases[:, n].sum(0)
-        layer.ports[gate] = Port(tracer.weighted(table, feed[own], "full") or [], bias)
+        bias = None if given is None else biases[:, n].sum(0)
+        layer.ports[gate] = DraftPort(tracer.weighted(table, feed[own], "full"), bias)
         layer.loops["full", gate] = loop[own]
-    peepholes = node.constant(7) is not None and node.constant(7).any()
-    for n, gate in enumerate(PEEPHOLES if peepholes else ()):
-        layer.loops["one_to_one", gate] = node.constant(7)[number].reshape(3, width)[n]
-    states = list(STATES)[: 1 + (cell == "lstm")]
-    for value in states:
-        _start(node, layer, f"first_{value}", node.given(STATES[value]), number)
+    if np.any(node.constant(PEEPHOLE, 0)):
+        layer.cell = "peephole_lstm"
+        for gate, weight in zip(PEEPHOLES, node.constant(PEEPHOLE)[number].reshape(3, width), strict=True):
+            layer.loops["one_to_one", gate] = weight
+    states = STATES[node.operator]
+    for position, value in enumerate(states, FIRST_STATE):
+        _initial_state(node, layer, f"first_{value}", node.input(position), number)
     started = [value for value in states if f"first_{value}" in layer.ports | layer.params]
-    layer.cell = "peephole_lstm" if peepholes else cell
-    is_usual = list(activations) == [FORMULAS[name][0] for name in USUAL[node.operator]]
-    if cell == "recurrent" and not started and (name := activations[0].removesuffix("({0})")).isidentifier():
-        layer.arguments = [name] * (not is_usual)
-    elif started or not is_usual:
+    is_default = functions == [FORMULAS[name][0] for name in DEFAULT_ACTIVATIONS[node.operator]]
+    if cell == "recurrent" and not started and (name := functions[0].removesuffix("({0})")).isidentifier():
+        layer.arguments = [] if is_default else [name]
+    elif started or not is_default:
         layer.cell += "_with_state" if started else "_variant"
-        layer.definition = "\n".join(_lines(layer, cell, states, started, activations))
+        equations = [equation.format(*functions) for equation in EQUATIONS[cell]]
+        layer.definition = "\n".join(_body(layer, cell, states, started, equations))
     return tracer.add(layer)
 
 
-def _lines(layer: Layer, cell: str, states: list[str], started: list[str], functions: Sequence[str]) -> Iterator[str]:
+def _body(layer: DraftLayer, cell: str, states: list[str], started: list[str], equations: list[str]) -> Iterator[str]:
+    """The lines of a declared cell. The `started` states do not begin at 0."""
     yield f"ports {', '.join(layer.ports)}"
     for style, gate in layer.loops:
         if style == "full":
@@ -109,56 +111,63 @@ def _lines(layer: Layer, cell: str, states: list[str], started: list[str], funct
         else:
             yield f"loop {PEEPHOLES[gate]} -[one_to_one]-> {gate}"
     yield from (f"param first_{value} = 0" for value in started if f"first_{value}" in layer.params)
-    yield from ["begun = 1"] * bool(started)
+    if started:
+        yield "begun = 1"
     for value in states:
-        yield f"previous_{value} = " + (
-            f"where(begun@1, {value}@1, first_{value})" if value in started else f"{value}@1"
-        )
-    yield from (equation.format(*functions) for equation in EQUATIONS[cell])
+        previous = f"where(begun@1, {value}@1, first_{value})" if value in started else f"{value}@1"
+        yield f"previous_{value} = {previous}"
+    yield from equations
     yield "draw blue" + {"recurrent": "", "lstm": " circle"}.get(cell, " triangle")
 
 
-def _start(node: Node, layer: Layer, name: str, state: Value | None, number: int) -> None:
-    """A start comes through a port of that name, or is a `param`, or is 0."""
-    tracer, axis = node.tracer, node.attribute("layout", 0)
-    if isinstance(state, View):
-        rows = tracer.rows(state.ids.take(number, axis), [1])
-        if not np.array_equal(rows.codes, np.arange(tracer.batch)):
-            raise Refusal("its state does not have one row for each sequence")
-        source = tracer.layer_of(rows.table[0])
-        if source in tracer.taken and tracer.taken[source][0].size > source.size:
-            source.name, source.purpose = "", name
-        layer.ports[name] = Port([Arrow(source)])
+def _initial_state(node: OnnxNode, layer: DraftLayer, name: str, state: OnnxValue | None, number: int) -> None:
+    """A traced state comes in through a port of this name, and a constant one is a `param`, unless it is 0."""
+    tracer = node.tracer
+    axis = node.attribute("layout", 0)
+    if isinstance(state, Traced):
+        factored = tracer.factor(state.ids.take(number, axis), [1])
+        if not np.array_equal(factored.tags, np.arange(tracer.batch)):
+            raise Unsupported("its state does not have one row for each sequence")
+        source = tracer.layer_of(factored.table[0])
+        if source in tracer.input_slices and tracer.input_slices[source][0].size > source.size:
+            source.name = ""  # one of several states that an input packs together
+            source.purpose = name
+        layer.ports[name] = DraftPort([DraftArrow(source)])
     elif state is not None and state.any():
         values = state.take(number, axis)
         if (values != values[0]).any():
-            raise Refusal("its constant state differs between rows of the batch")
+            raise Unsupported("its constant state differs between rows of the batch")
         layer.params[name] = values[0]
 
 
-def _lengths(node: Node) -> Layer | None:
-    """The input that gives them."""
-    tracer, lengths = node.tracer, node.given(4)
-    if not isinstance(lengths, View):
-        if lengths is not None and ((lengths != tracer.steps).any() or (node.free[1] and not node.from_shape[4])):
-            raise Refusal("its lengths are constants")
+def _lengths(node: OnnxNode) -> DraftLayer | None:
+    """The raw input that gives the sequences' lengths, if any does."""
+    tracer = node.tracer
+    lengths = node.input(LENGTHS)
+    if not isinstance(lengths, Traced):
+        if lengths is not None and (
+            (lengths != tracer.steps).any() or (tracer.free[1] and not node.from_shape[LENGTHS])
+        ):
+            raise Unsupported("its lengths are constants")
         return None
-    rows = tracer.rows(lengths.ids, [])
-    raw, _ = next(tracer.owners(rows.table), (None, None))
-    if raw is None or raw.cell != RAW or raw.size > 1 or not np.array_equal(rows.codes, np.arange(tracer.batch)):
-        raise Refusal("its lengths are not an input of the model")
+    factored = tracer.factor(lengths.ids, [])
+    raw = tracer.first_owner(factored.table)
+    if raw is None or raw.cell != RAW or raw.size > 1 or not np.array_equal(factored.tags, np.arange(tracer.batch)):
+        raise Unsupported("its lengths are not an input of the model")
     return raw
 
 
-def _activations(node: Node, directions: int) -> list[list[_Activation]]:
-    usual, found = USUAL[node.operator], []
+def _activations(node: OnnxNode, directions: int) -> list[list[_Activation]]:
+    usual = DEFAULT_ACTIVATIONS[node.operator]
+    found = []
     given = {name: node.attribute(f"activation_{name}", []) for name in ("alpha", "beta")}
     for name in node.attribute("activations", usual * directions):
         if name not in ACTIVATIONS:
-            raise Refusal(f"it has the activation {name!r}")
+            raise Unsupported(f"it has the activation {name!r}")
         formula, defaults = FORMULAS[name]
         settings = {key: given[key].pop(0) if given[key] else default for key, default in defaults.items()}
-        found.append(_Activation(("({})" if name == "Softsign" else "{}").format(formula.format("{0}", **settings))))
+        formula = formula.format("{0}", **settings)
+        found.append(_Activation(f"({formula})" if name == "Softsign" else formula))
     if any(given.values()):
-        raise Refusal("it has more values in `activation_alpha` or `activation_beta` than its activations take")
+        raise Unsupported("it has more values in `activation_alpha` or `activation_beta` than its activations take")
     return [found[n * len(usual) : (n + 1) * len(usual)] for n in range(directions)]

@@ -1,4 +1,4 @@
-"""Convolutions, pools and resizing. Geometry that the language has no word for becomes a fixed sparse arrow."""
+"""Converters for convolutions, pools and resizing. Geometry that no style expresses becomes a fixed sparse arrow."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,9 +10,9 @@ from scipy import sparse
 
 from nndsl.graph.styles import WindowAxis
 from nndsl.memory import check_memory
-from nndsl.onnx.importing.net import Arrow, Layer, Refusal, numbers
-from nndsl.onnx.importing.node import Node, evaluates, translates
-from nndsl.onnx.importing.tracing import BYTES_PER_VALUE, ZERO, Rows, Tracer, View, sparse_arrow
+from nndsl.onnx.importing.ir import DraftArrow, Unsupported, call_text, numbers
+from nndsl.onnx.importing.node import EVALUATORS, OnnxNode, converts
+from nndsl.onnx.importing.tracing import BYTES_PER_VALUE, ZERO, Factored, Traced, Tracer, sparse_arrow
 from nndsl.tensor.program import Array
 
 PADDINGS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -28,104 +28,108 @@ ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-class Window(NamedTuple):
-    """Along one dimension of `length` values, it stands at `places` places."""
+class OnnxWindow(NamedTuple):
+    """A window along one axis of `length` values, with padding `before` and `after`. It stands at `places` places."""
 
-    size: int
-    stride: int
-    dilation: int
+    axis: WindowAxis
     length: int
     before: int
     after: int
     places: int
 
-    def axis(self, padding: int | None) -> WindowAxis:
-        return WindowAxis(self.size, self.stride, padding, self.dilation)
-
     def suits(self, padding: int | None) -> bool:
-        before, after = (axis := self.axis(padding)).margins(self.length)
-        return (before, (before + self.length + after - axis.reach) // self.stride + 1) == (self.before, self.places)
+        """Whether a style with this padding, where None is `same`, has the same windows."""
+        before, after = self.axis._replace(padding=padding).margins(self.length)
+        places = (before + self.length + after - self.axis.reach) // self.axis.stride + 1
+        return (before, places) == (self.before, self.places)
 
     @property
     def taps(self) -> Array:
-        return np.add.outer(np.arange(self.places) * self.stride - self.before, np.arange(self.size) * self.dilation)
+        origins = np.arange(self.places) * self.axis.stride - self.before
+        return np.add.outer(origins, np.arange(self.axis.size) * self.axis.dilation)
+
+    @property
+    def span(self) -> int:
+        """From the start of the first window to the end of the last."""
+        return (self.places - 1) * self.axis.stride + self.axis.reach
 
 
-@translates("Conv")
-def _conv(node: Node) -> View:
-    tracer, weight, groups = node.tracer, node.constant(1), node.attribute("group", 1)
-    rows, table = _image(node)
+@converts("Conv")
+def _conv(node: OnnxNode) -> Traced:
+    tracer = node.tracer
+    weight = node.constant(1)
+    groups = node.attribute("group", 1)
+    factored, table = _image(node)
     _check_weight(node, table, weight, weight.shape[1] * groups)
     table, windows = _without_zeros(table, _windows(node, weight.shape[2:], table))
     if (padding := _padding(windows)) is None:
-        table, padding = np.pad(table, [(0, 0), *((w.before, w.after) for w in windows)], constant_values=ZERO), []
+        table = np.pad(table, [(0, 0), *((w.before, w.after) for w in windows)], constant_values=ZERO)
+        padding = "0"
     shape = (len(weight), *(window.places for window in windows))
-    if groups == 1 and table[0].size == weight[0, 0].size == math.prod(shape[1:]) == 1 and not padding:
-        table, weight, style = table.ravel(), weight.reshape(weight.shape[:2]), "full"
-    else:
-        style = _style("conv", windows, 1, [*padding, *[f"groups={groups}"] * (groups > 1)])
-    arrows = (groups == 1 and tracer.weighted(table, weight, style)) or [Arrow(tracer.layer_of(table), style, weight)]
-    layer = tracer.sum(shape[: table.ndim], arrows, node.constant(2), purpose="conv")
-    return _view(node, rows, tracer.units(layer).reshape(shape), layer)
+    style = _style("conv", windows, padding=padding, groups=groups)
+    if groups == 1 and table[0].size == weight[0, 0].size == math.prod(shape[1:]) == 1 and padding == "0":
+        table = table.ravel()
+        weight = weight.reshape(weight.shape[:2])
+        style = "full"
+    arrows = tracer.weighted(table, weight, style) if groups == 1 else []
+    arrows = arrows or [DraftArrow(tracer.layer_of(table), style, weight)]
+    layer = tracer.linear(shape[: table.ndim], *arrows, bias=node.constant(2), purpose="conv")
+    return Traced(factored.expand(tracer.units(layer).reshape(1, *shape)), node.traced().dtype, layer)
 
 
-@translates("ConvTranspose")
-def _deconv(node: Node) -> View:
-    tracer, weight, groups = node.tracer, node.constant(1), node.attribute("group", 1)
-    rows, table = _image(node)
+@converts("ConvTranspose")
+def _deconv(node: OnnxNode) -> Traced:
+    """Where no padding of `deconv` gives the node's windows, it is computed with none, and the result is cropped."""
+    tracer = node.tracer
+    weight = node.constant(1)
+    groups = node.attribute("group", 1)
+    factored, table = _image(node)
     _check_weight(node, table, weight, len(weight))
-    rank, mode = table.ndim - 1, node.only("auto_pad", *PADDINGS)
-    pads, extras = node.attribute("pads", [0] * 2 * rank), node.attribute("output_padding", [0] * rank)
-    wanted, windows = node.attribute("output_shape"), []
-    for n, (axis, places) in enumerate(zip(_axes(node, weight.shape[2:]), table.shape[1:], strict=True)):
-        full, before = (places - 1) * axis.stride + axis.reach + extras[n], pads[n]
-        length = full - before - pads[rank + n]
-        if wanted or mode.startswith("SAME"):
-            length = wanted[n - rank] if wanted else places * axis.stride
-            if length > full and not wanted:
-                raise Refusal("its window is smaller than its stride, where ONNX leaves SAME padding unclear")
-            before = (max(0, full - length) + (mode != "SAME_UPPER")) // 2
-        windows.append(Window(axis.size, axis.stride, axis.dilation, length, before, 0, places))
-    # It is the transpose of the convolution with these windows. Where no padding says that, the result is cropped.
-    padding, crop = _padding(windows), [slice(None)] * table.ndim
-    if padding is None or (padding == ["padding=same"] and any(w.length != w.places * w.stride for w in windows)):
-        padding, crop[1:] = [], [slice(w.before, w.before + w.length) for w in windows]
-        windows = [w._replace(before=0, length=max(w.before + w.length, _spread(w))) for w in windows]
-    extras = [0 if padding == ["padding=same"] else w.length + 2 * w.before - _spread(w) for w in windows]
-    if any(extra >= w.stride for extra, w in zip(extras, windows, strict=True)):
-        raise Refusal("its output is padded by a whole stride or more")
-    settings = [*padding, *[f"groups={groups}"] * (groups > 1), *[f"output_padding={numbers(extras)}"] * any(extras)]
-    arrow = Arrow(tracer.layer_of(table), _style("deconv", windows, 1, settings), weight)
+    windows = _transposed_windows(node, weight.shape[2:], table)
+    padding = _padding(windows)
+    crop = []
+    if padding is None or (padding == "same" and any(w.length != w.places * w.axis.stride for w in windows)):
+        padding = "0"
+        crop = [slice(w.before, w.before + w.length) for w in windows]
+        windows = [w._replace(before=0, length=max(w.before + w.length, w.span)) for w in windows]
+    extras = [0 if padding == "same" else w.length + 2 * w.before - w.span for w in windows]
+    if any(extra >= w.axis.stride for extra, w in zip(extras, windows, strict=True)):
+        raise Unsupported("its output is padded by a whole stride or more")
+    style = _style("deconv", windows, padding=padding, groups=groups, output_padding=numbers(extras))
     shape = (weight.shape[1] * groups, *(window.length for window in windows))
-    layer = tracer.sum(shape, [arrow], node.constant(2), purpose="deconv")
-    return _view(node, rows, tracer.units(layer)[tuple(crop)], layer if set(map(str, crop)) == {str(crop[0])} else None)
+    arrow = DraftArrow(tracer.layer_of(table), style, weight)
+    layer = tracer.linear(shape, arrow, bias=node.constant(2), purpose="deconv")
+    ids = factored.expand(tracer.units(layer)[(None, ..., *crop)])
+    return Traced(ids, node.traced().dtype, None if crop else layer)
 
 
-@translates("MaxPool", "AveragePool")
-def _pool(node: Node) -> View:
-    tracer, is_max, (rows, table) = node.tracer, node.operator == "MaxPool", _image(node)
-    node.attribute("storage_order")  # it concerns the second output, which is refused
+@converts("MaxPool", "AveragePool")
+def _pool(node: OnnxNode) -> Traced:
+    tracer = node.tracer
+    is_max = node.operator == "MaxPool"
+    factored, table = _image(node)
+    node.ignore("storage_order")  # it concerns the second output, which is refused
     windows = _windows(node, node.attribute("kernel_shape"), table, node.attribute("ceil_mode", 0))
     inside = [(w.taps >= 0) & (w.taps < w.length) for w in windows]
     if not all(mask.any(1).all() for mask in inside):
-        raise Refusal("one of its windows holds only padding")
+        raise Unsupported("one of its windows holds only padding")
     counts_padding = node.attribute("count_include_pad", 0)
     if counts_padding and any(w.taps.max() >= w.length + w.after for w in windows):
-        raise Refusal("it counts padding in a window that juts out of it, where runtimes differ")
+        raise Unsupported("it counts padding in a window that juts out of it, where runtimes differ")
     counts_padding = counts_padding and not all(mask.all() for mask in inside)
-    padding, shape = _padding(windows), (len(table), *(window.places for window in windows))
-    if padding is not None and not counts_padding and all(window.dilation == 1 for window in windows):
-        style = _style("maxpool" if is_max else "avgpool", windows, None, padding)
-        arrow = Arrow(tracer.layer_of(table), style)
+    padding = _padding(windows)
+    if padding is not None and not counts_padding and all(window.axis.dilation == 1 for window in windows):
+        style = _style("maxpool" if is_max else "avgpool", windows, padding=padding)
+        arrow = DraftArrow(tracer.layer_of(table), style)
     elif is_max:  # lays the windows side by side, with a value of the window in place of any padding
         for n, (window, mask) in enumerate(zip(windows, inside, strict=True), 1):
             table = table.take(np.where(mask, window.taps, (window.taps * mask).max(1, keepdims=True)).ravel(), n)
-        arrow = Arrow(tracer.layer_of(table), f"maxpool({numbers(window.size for window in windows)})")
+        arrow = DraftArrow(tracer.layer_of(table), f"maxpool({numbers(window.axis.size for window in windows)})")
     else:
         shares = [mask / (mask.shape[1] if counts_padding else mask.sum(1, keepdims=True)) for mask in inside]
-        arrow = _blend(tracer, table, [_matrix(w.taps, s, w.length) for w, s in zip(windows, shares, strict=True)])
-    layer = tracer.sum(shape, [arrow], purpose="pool")
-    return _view(node, rows, tracer.units(layer), layer)
+        arrow = _kronecker(tracer, table, [_matrix(w.taps, s, w.length) for w, s in zip(windows, shares, strict=True)])
+    layer = tracer.linear((len(table), *(window.places for window in windows)), arrow, purpose="pool")
+    return Traced(factored.expand(tracer.units(layer)[None]), node.traced().dtype, layer)
 
 
 class Resizing(NamedTuple):
@@ -139,42 +143,44 @@ class Resizing(NamedTuple):
 
     def matrix(self, axis: int, length: int) -> sparse.csr_array:
         """The share that each place of the result, along this axis, takes of each value."""
-        places, scale = int(self.shape[axis]), self.scales[axis]
+        places = int(self.shape[axis])
+        scale = self.scales[axis]
         if scale == 1:
             return sparse.eye_array(length, format="csr")
-        source = _sources(self.coordinates, length, places, scale).clip(0, length - 1)
+        source = _source_coordinates(self.coordinates, length, places, scale).clip(0, length - 1)
         if self.mode == "nearest":
             return _matrix(ROUNDINGS[self.rounding](source)[:, None], np.ones((places, 1)), length)
-        return _linear(source, length)
+        return _lerp(source, length)
 
 
-@translates("Resize", "Upsample")
-def _resize(node: Node) -> View:
-    x, tracer = node.view(), node.tracer
+@converts("Resize", "Upsample")
+def _resize(node: OnnxNode) -> Traced:
+    x = node.traced()
+    tracer = node.tracer
     resizing = _resizing(node, x.shape)
     scales = resizing.scales
     channel = x.ndim - 1 if scales[1] != 1 else 1
     if scales[0] != 1 or scales[channel] != 1 or not resizing.shape.all():
-        raise Refusal("it resizes the batch or the channels, or leaves nothing")
-    rows, table = _image(node, channel)
+        raise Unsupported("it resizes the batch or the channels, or leaves nothing")
+    factored, table = _image(node, channel)
     matrices = [resizing.matrix(axis, x.shape[axis]) for axis in range(1, x.ndim) if axis != channel]
     factors = [_factor(resizing.mode, matrix) for matrix in matrices]
     if all(factors):
-        style = f"interpolate({numbers(factors)}{', linear' * (resizing.mode == 'linear')})"
-        arrow = Arrow(tracer.layer_of(table), style)
+        style = call_text("interpolate", [numbers(factors), *(["linear"] if resizing.mode == "linear" else [])])
+        arrow = DraftArrow(tracer.layer_of(table), style)
     else:
-        arrow = _blend(tracer, table, matrices)
-    layer = tracer.sum((len(table), *(matrix.shape[0] for matrix in matrices)), [arrow], purpose="resized")
-    return View(np.moveaxis(rows.ids(tracer.units(layer)[None]), 1, channel), x.dtype, layer)
+        arrow = _kronecker(tracer, table, matrices)
+    layer = tracer.linear((len(table), *(matrix.shape[0] for matrix in matrices)), arrow, purpose="resized")
+    return Traced(np.moveaxis(factored.expand(tracer.units(layer)[None]), 1, channel), x.dtype, layer)
 
 
-@evaluates("Resize", "Upsample")
-def _resized_constant(node: Node, x: Array) -> Array | None:
+@EVALUATORS.register("Resize", "Upsample")
+def _resized_constant(node: OnnxNode, x: Array) -> Array | None:
     """The reference rounds coordinates in float64, and reads the `Resize` of opset 10 as that of opset 11."""
     try:
         resizing = _resizing(node, x.shape)
         matrices = [resizing.matrix(axis, length) for axis, length in enumerate(x.shape)]
-    except Refusal:
+    except Unsupported:
         if node.opset < 11:
             raise
         return None
@@ -184,13 +190,13 @@ def _resized_constant(node: Node, x: Array) -> Array | None:
     return resized.astype(x.dtype)
 
 
-def _resizing(node: Node, sizes: Sequence[int]) -> Resizing:
-    mode = node.only("mode", "nearest", "linear")
-    node.only("antialias", 0), node.only("exclude_outside", 0), node.only("keep_aspect_ratio_policy", "stretch")
-    node.attribute("cubic_coeff_a"), node.attribute("extrapolation_value")  # of modes that are refused, as `roi` is
+def _resizing(node: OnnxNode, sizes: Sequence[int]) -> Resizing:
+    mode = node.one_of("mode", "nearest", "linear")
+    node.require(antialias=0, exclude_outside=0, keep_aspect_ratio_policy="stretch")
+    node.ignore("cubic_coeff_a", "extrapolation_value")  # of modes that are refused, as `roi` is
     is_old = node.opset < 11
-    coordinates = "asymmetric" if is_old else node.only("coordinate_transformation_mode", *SHIFTS, "align_corners")
-    rounding = "floor" if is_old else node.only("nearest_mode", *ROUNDINGS)
+    coordinates = "asymmetric" if is_old else node.one_of("coordinate_transformation_mode", *SHIFTS, "align_corners")
+    rounding = "floor" if is_old else node.one_of("nearest_mode", *ROUNDINGS)
     axes = node.attribute("axes", list(range(len(sizes))))
     scales: Array = np.ones(len(sizes), np.float32)
     shape = np.array(sizes)
@@ -201,13 +207,13 @@ def _resizing(node: Node, sizes: Sequence[int]) -> Resizing:
         shape[axes] = node.constant(3)
         scales = shape.astype(np.float32) / np.array(sizes, np.float32)
     if is_old and mode == "nearest" and (scales < 1).any():
-        raise Refusal("before opset 11, ONNX does not say how it rounds when it shrinks")
+        raise Unsupported("before opset 11, ONNX does not say how it rounds when it shrinks")
     if np.array_equal(shape, sizes):  # ONNX Runtime then copies, whatever the scales
         scales[:] = 1
     return Resizing(mode, coordinates, rounding, scales, shape)
 
 
-def _sources(coordinates: str, length: int, places: int, scale: np.float32) -> Array:
+def _source_coordinates(coordinates: str, length: int, places: int, scale: np.float32) -> Array:
     """Where each place of the result lies in the input.
 
     Each step rounds to float32, as in ONNX Runtime. A scale of 1/3 is stored as 0.33333334, and only that rounding
@@ -216,7 +222,7 @@ def _sources(coordinates: str, length: int, places: int, scale: np.float32) -> A
     place = np.arange(places, dtype=np.float32)
     if coordinates == "align_corners":
         if abs(length * scale - places) > 1e-4:
-            raise Refusal("it aligns corners at a scale that gives no whole size, where runtimes differ")
+            raise Unsupported("it aligns corners at a scale that gives no whole size, where runtimes differ")
         return (place * (length - 1) / max(places - 1, 1)).astype(float)
     if coordinates == "pytorch_half_pixel" and places == 1:
         return np.zeros(1)
@@ -234,12 +240,12 @@ def _factor(mode: str, matrix: sparse.csr_array) -> float:
     if mode == "nearest":
         ours = _matrix((np.arange(places) * length // places)[:, None], np.ones((places, 1)), length)
     else:
-        ours = _linear(np.clip((np.arange(places) + 0.5) / factor - 0.5, 0, length - 1), length)
+        ours = _lerp(np.clip((np.arange(places) + 0.5) / factor - 0.5, 0, length - 1), length)
     rounding = 4 * length * np.finfo(np.float32).eps  # of a coordinate, and so of a share
     return factor if abs(matrix - ours).max() < rounding and math.floor(factor * length) == places else 0
 
 
-def _linear(source: Array, length: int) -> sparse.csr_array:
+def _lerp(source: Array, length: int) -> sparse.csr_array:
     fraction, whole = np.modf(source)
     return _matrix(np.stack([whole, whole + 1], 1), np.stack([1 - fraction, fraction], 1), length)
 
@@ -249,77 +255,94 @@ def _matrix(taps: Array, shares: Array, length: int) -> sparse.csr_array:
     return sparse.csr_array((shares[used], (used.nonzero()[0], taps[used].astype(int))), (len(taps), length))
 
 
-def _blend(tracer: Tracer, table: Array, matrices: Sequence[sparse.csr_array]) -> Arrow:
+def _kronecker(tracer: Tracer, table: Array, matrices: Sequence[sparse.csr_array]) -> DraftArrow:
+    """A sparse arrow that applies one matrix along each spatial axis."""
     check_memory(len(table) * math.prod(matrix.nnz for matrix in matrices) * BYTES_PER_VALUE, "a sparse arrow")
     whole = reduce(lambda a, b: sparse.kron(a, b, "csr"), matrices, sparse.eye_array(len(table)))
     return sparse_arrow(tracer.layer_of(table), whole)
 
 
-def _image(node: Node, channel: int = 1) -> tuple[Rows, Array]:
-    x = node.view()
+def _image(node: OnnxNode, channel: int = 1) -> tuple[Factored, Array]:
+    x = node.traced()
     if not 3 <= x.ndim <= 5:
-        raise Refusal("it does not have 1, 2 or 3 dimensions")
-    rows = node.tracer.rows(x.ids, [channel, *(n for n in range(1, x.ndim) if n != channel)])
-    if len(rows.table) > 1:
-        raise Refusal("its first axis is not the batch")
-    return rows, rows.table[0]
+        raise Unsupported("it does not have 1, 2 or 3 dimensions")
+    factored = node.tracer.factor(x.ids, [channel, *(n for n in range(1, x.ndim) if n != channel)])
+    if len(factored.table) > 1:
+        raise Unsupported("its first axis is not the batch")
+    return factored, factored.table[0]
 
 
-def _view(node: Node, rows: Rows, units: Array, whole: Layer | None) -> View:
-    return View(rows.ids(units[None]), node.view().dtype, whole)
-
-
-def _check_weight(node: Node, table: Array, weight: Array, channels: int) -> None:
+def _check_weight(node: OnnxNode, table: Array, weight: Array, channels: int) -> None:
     size = list(weight.shape[2:])
     if weight.ndim != table.ndim + 1 or channels != len(table) or node.attribute("kernel_shape", size) != size:
-        raise Refusal(f"its weight of {weight.shape} does not fit its input or its attributes")
+        raise Unsupported(f"its weight of {weight.shape} does not fit its input or its attributes")
 
 
-def _axes(node: Node, sizes: Sequence[int]) -> list[WindowAxis]:
+def _axes(node: OnnxNode, sizes: Sequence[int]) -> list[WindowAxis]:
     strides, dilations = (node.attribute(name) or [1] * len(sizes) for name in ("strides", "dilations"))
     return [WindowAxis(size, stride, None, gap) for size, stride, gap in zip(sizes, strides, dilations, strict=True)]
 
 
-def _windows(node: Node, sizes: Sequence[int], table: Array, ceil: bool = False) -> list[Window]:
-    mode, pads, windows = node.only("auto_pad", *PADDINGS), node.attribute("pads") or [0] * 2 * len(sizes), []
+def _windows(node: OnnxNode, sizes: Sequence[int], table: Array, ceil: bool = False) -> list[OnnxWindow]:
+    mode = node.one_of("auto_pad", *PADDINGS)
+    pads = node.attribute("pads") or [0] * 2 * len(sizes)
     if min(pads) < 0 or (mode == "VALID" and any(pads)):
-        raise Refusal(f"it has `pads` = {pads}")
+        raise Unsupported(f"it has `pads` = {pads}")
+    windows = []
     for n, (axis, length) in enumerate(zip(_axes(node, sizes), table.shape[1:], strict=True)):
         before, after = pads[n :: len(sizes)]
         if mode.startswith("SAME"):
             before, after = axis.margins(length)[:: 1 if mode == "SAME_UPPER" else -1]
         places = (math.ceil if ceil else math.floor)((before + length + after - axis.reach) / axis.stride) + 1
-        places -= bool(ceil) and (places - 1) * axis.stride >= before + length
+        if ceil and (places - 1) * axis.stride >= before + length:  # no window may start in the padding at the end
+            places -= 1
         if places < 1:
-            raise Refusal("its window is larger than its input")
-        windows.append(Window(axis.size, axis.stride, axis.dilation, length, before, after, places))
+            raise Unsupported("its window is larger than its input")
+        windows.append(OnnxWindow(axis, length, before, after, places))
     return windows
 
 
-def _without_zeros(table: Array, windows: list[Window]) -> tuple[Array, list[Window]]:
-    """Takes over the padding that a `Pad` node has added."""
+def _transposed_windows(node: OnnxNode, sizes: Sequence[int], table: Array) -> list[OnnxWindow]:
+    """The windows of the convolution that a `ConvTranspose` is the transpose of."""
+    rank = len(sizes)
+    mode = node.one_of("auto_pad", *PADDINGS)
+    pads = node.attribute("pads", [0] * 2 * rank)
+    extras = node.attribute("output_padding", [0] * rank)
+    wanted = node.attribute("output_shape")
+    windows = []
+    for n, (axis, places) in enumerate(zip(_axes(node, sizes), table.shape[1:], strict=True)):
+        full = (places - 1) * axis.stride + axis.reach + extras[n]
+        before = pads[n]
+        length = full - before - pads[rank + n]
+        if wanted or mode.startswith("SAME"):
+            length = wanted[n - rank] if wanted else places * axis.stride
+            if length > full and not wanted:
+                raise Unsupported("its window is smaller than its stride, where ONNX leaves SAME padding unclear")
+            before = (max(0, full - length) + (mode != "SAME_UPPER")) // 2
+        windows.append(OnnxWindow(axis, length, before, 0, places))
+    return windows
+
+
+def _without_zeros(table: Array, windows: list[OnnxWindow]) -> tuple[Array, list[OnnxWindow]]:
+    """Moves the padding that a `Pad` node has added from the table into the windows."""
     for n, w in enumerate(windows if (table != ZERO).any() else []):
         kept = np.flatnonzero(np.moveaxis(table != ZERO, n + 1, 0).reshape(w.length, -1).any(1)).tolist()
-        start, end = kept[0], kept[-1] + 1
-        table = table[(*[slice(None)] * (n + 1), slice(start, end))]
-        windows[n] = w._replace(length=end - start, before=w.before + start, after=w.after + w.length - end)
+        inside = range(kept[0], kept[-1] + 1)
+        table = table.take(inside, n + 1)
+        windows[n] = w._replace(length=len(inside), before=w.before + kept[0], after=w.after + w.length - inside.stop)
     return table, windows
 
 
-def _spread(window: Window) -> int:
-    return (window.places - 1) * window.stride + window.axis(0).reach
-
-
-def _padding(windows: Sequence[Window]) -> list[str] | None:
-    """The argument that gives these windows, if one is needed. None if there is none."""
+def _padding(windows: Sequence[OnnxWindow]) -> str | None:
+    """The value of a style's `padding` that gives these windows, if any does."""
     if all(window.suits(window.before) for window in windows):
-        return [f"padding={numbers(w.before for w in windows)}"] * any(window.before for window in windows)
-    return ["padding=same"] if all(window.suits(None) for window in windows) else None
+        return numbers(window.before for window in windows)
+    return "same" if all(window.suits(None) for window in windows) else None
 
 
-def _style(name: str, windows: Sequence[Window], usual_stride: int | None, more: Sequence[str]) -> str:
-    stride = [f"stride={numbers(w.stride for w in windows)}"] * any(
-        w.stride != (usual_stride or w.size) for w in windows
-    )
-    dilation = [f"dilation={numbers(w.dilation for w in windows)}"] * any(w.dilation > 1 for w in windows)
-    return f"{name}({', '.join([numbers(w.size for w in windows), *stride, *dilation, *more])})"
+def _style(name: str, windows: Sequence[OnnxWindow], **more: object) -> str:
+    """The text of a style, without the arguments that are at their defaults."""
+    size, stride, dilation = (numbers(getattr(w.axis, key) for w in windows) for key in ("size", "stride", "dilation"))
+    defaults = {"stride": size if name.endswith("pool") else "1", "dilation": "1", "groups": "1"}
+    given = {"stride": stride, "dilation": dilation, **more}
+    return call_text(name, [size, *(f"{key}={x}" for key, x in given.items() if str(x) != defaults.get(key, "0"))])

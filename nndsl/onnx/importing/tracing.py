@@ -1,41 +1,40 @@
-"""Follows each value of an ONNX tensor back to a unit of a layer.
+"""Symbolic tracing: follows each element of an ONNX tensor back to a unit of a layer.
 
-A `View` has the tensor's shape, and holds for each value its unit, its row of the batch and its step. Operators that
-only move values about are simply run on it. Those that compute ask for its `Rows`, which shows whether they treat
-every row and step alike, and which units they take.
+A `Traced` tensor has its real shape, but its elements are ids: `unit << tag_bits | tag`. The tag is
+`step * batch + row`, with steps from 1, and step 0 for a value that holds at all steps. An operator that only moves
+elements is simply run on the ids. One that computes first factors them, which proves that it treats every row and
+step alike, and gives a *table*: an array of the units that it takes.
 """
-
-from __future__ import annotations
 
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from nndsl.lower.axes import Sizes
 from nndsl.memory import check_memory
-from nndsl.onnx.importing.net import Arrow, Layer, Port, Refusal, Sizes, numbers
+from nndsl.onnx.importing.ir import DraftArrow, DraftLayer, DraftPort, Unsupported, numbers
 from nndsl.tensor.program import Array
 
-ZERO = 0
-"""The unit that stands for zero padding."""
-RAW = "raw"
-"""The cell of an input as the caller gives it. The parts of it that are used become input layers."""
-BYTES_PER_VALUE = 64
-LARGEST_DENSE_MAP = 2**14
+ZERO = 0  # the unit that stands for zero padding
+RAW = "raw"  # the cell of an input as the caller gives it; the parts of it that are used become input layers
+BYTES_PER_VALUE = 64  # what the memory checks allow for each traced element
+LARGEST_DENSE_MAP = 2**14  # entries; a larger rearrangement of a flat layer is a sparse arrow
+LARGEST_RANK = 4  # of a layer: channels and three spatial axes
+
+TablePart = tuple[DraftLayer, Array, Array]  # a layer, its mask in a table, and its own numbers for what is masked
 
 
 @dataclass(frozen=True, eq=False)
-class View:
-    """`whole` is the layer that it shows all of, where that is known."""
-
+class Traced:
     ids: Array
     dtype: np.dtype[Any]
-    whole: Layer | None = None
+    layer: DraftLayer | None = None  # if the tensor is known to hold all of one layer, and nothing else
 
     @property
     def shape(self) -> Sizes:
@@ -47,142 +46,129 @@ class View:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
-    """`table` is (places, *core): the units that each row has at each step. `codes` has the shape of the other axes."""
+class Factored:
+    """Ids, split into units and tags. An operator acts along the *core* axes, at one or more places of each row."""
 
-    table: Array
-    codes: Array
-    order: Array
-    bits: int
+    table: Array  # (places, *core): the units, which are the same at every row and step
+    tags: Array  # has the shape of the other axes
+    order: Array  # sorts the flattened tags
+    tag_bits: int
 
-    def ids(self, table: Array) -> Array:
-        """For a table with as many places; its core becomes the last axes."""
-        places = np.empty_like(self.order)
-        places[self.order] = np.arange(len(places)) % len(table)
-        ids = (table << self.bits).reshape(len(table), -1)[places] | self.codes.reshape(-1, 1)
-        return np.asarray(ids.reshape(self.codes.shape + table.shape[1:]))
+    def expand(self, table: Array) -> Array:
+        """The inverse of factoring, for another table with as many places. Its core becomes the last axes."""
+        places = np.argsort(self.order) % len(table)
+        ids = (table << self.tag_bits).reshape(len(table), -1)[places] | self.tags.reshape(-1, 1)
+        return np.asarray(ids.reshape(self.tags.shape + table.shape[1:]))
 
     def constant(self, values: Array) -> Array:
         """A constant's value at each place."""
-        by_row = np.broadcast_to(values, self.codes.shape).ravel()[self.order].reshape(-1, len(self.table))
+        by_row = np.broadcast_to(values, self.tags.shape).ravel()[self.order].reshape(-1, len(self.table))
         if (by_row != by_row[0]).any():
-            raise Refusal("its constant differs between rows of the batch, or between steps")
+            raise Unsupported("its constant differs between rows of the batch, or between steps")
         return np.asarray(by_row[0])
 
 
 class Tracer:
-    """A value's code is its row, plus `batch` times its step from 1. Step 0 is for a value that holds at all steps."""
+    """Builds the draft layers, at one trial size of batch and time. `free` tells which of those two may vary."""
 
-    def __init__(self, batch: int, steps: int) -> None:
-        self.batch, self.steps = batch, steps
-        self.bits = (batch * (steps + 1)).bit_length()
-        self.layers: list[Layer] = []
-        self.taken: dict[Layer, tuple[Layer, Array]] = {}
-        self.lengths: set[Layer | None] = set()
-        self.ends_time = False
-        self.counting: set[Layer] = set()
-        self._known: dict[object, Layer] = {}
-        self._variables = itertools.count()
+    def __init__(self, batch: int, steps: int, free: tuple[bool, bool]) -> None:
+        self.batch = batch
+        self.steps = steps
+        self.free = free
+        self.tag_bits = (batch * (steps + 1)).bit_length()
+        self.layers: list[DraftLayer] = []
+        self.input_slices: dict[DraftLayer, tuple[DraftLayer, Array]] = {}  # the raw input, and the index into it
+        self.lengths: set[DraftLayer | None] = set()  # the raw input that each recurrent node takes its lengths from
+        self.rounded: set[DraftLayer] = set()  # the raw inputs that were cast to integers
+        self.ends_time = False  # some node takes one step of a sequence, or its mean
+        self._memo: dict[object, DraftLayer] = {}
+        self.variables = (f"v{number}" for number in itertools.count())
 
-    def codes(self, ids: Array) -> Array:
-        return ids & ((1 << self.bits) - 1)
-
-    def variable(self) -> str:
-        return f"v{next(self._variables)}"
-
-    def add(self, layer: Layer) -> Layer:
+    def add(self, layer: DraftLayer) -> DraftLayer:
         check_memory(layer.size * self.batch * self.steps * BYTES_PER_VALUE, f"a layer of {layer.size:,} units")
         layer.offset = self.layers[-1].offset + self.layers[-1].size if self.layers else ZERO + 1
-        layer.timed |= any(arrow.source.timed and arrow.style not in ("last", "average") for arrow in layer.arrows)
+        layer.per_step |= any(x.source.per_step and x.style not in ("last", "average") for x in layer.arrows)
         self.layers.append(layer)
         return layer
 
-    def sum(self, shape: Sizes, arrows: Sequence[Arrow], bias: Array | None = None, **fields: Any) -> Layer:
-        port = self.variable()
-        return self.add(Layer(shape, {port: Port(list(arrows), bias)}, port, **fields))
+    def linear(self, shape: Sizes, *arrows: DraftArrow, bias: Array | None = None, **fields: Any) -> DraftLayer:
+        """Adds a layer that is the sum of its arrows."""
+        port = next(self.variables)
+        return self.add(DraftLayer(shape, {port: DraftPort(list(arrows), bias)}, port, **fields))
 
-    def units(self, layer: Layer) -> Array:
+    def units(self, layer: DraftLayer) -> Array:
         return np.arange(layer.offset, layer.offset + layer.size).reshape(layer.shape)
 
-    def rows(self, ids: Array, core: Sequence[int]) -> Rows:
-        """For an operator that combines values along the `core` axes."""
+    def tags(self, ids: Array) -> Array:
+        return ids & ((1 << self.tag_bits) - 1)
+
+    def all_tags(self, per_step: bool) -> Array:
+        """Every tag, as (batch, steps) or (batch, 1)."""
+        steps = np.arange(1, self.steps + 1) if per_step else np.zeros(1, int)
+        return np.add.outer(np.arange(self.batch), steps * self.batch)
+
+    def steps_and_rows(self, ids: Array) -> tuple[Array, Array]:
+        return np.divmod(self.tags(ids), self.batch)
+
+    def factor(self, ids: Array, core: Sequence[int]) -> Factored:
+        """For an operator that combines elements along the `core` axes."""
         outer = ids.ndim - len(core)
         ids = np.moveaxis(ids, core, range(outer, ids.ndim))
         if not ids.size:
-            raise Refusal("it takes an empty tensor")
+            raise Unsupported("it takes an empty tensor")
         flat = ids.reshape(math.prod(ids.shape[:outer]), -1)
-        own = self.codes(flat)
-        codes = own.max(1, keepdims=True)
-        if not ((own == codes) | (own == codes % self.batch)).all():
-            raise Refusal("it combines different rows of the batch, or different steps")
-        codes = codes[:, 0]
-        wanted = np.arange(self.batch * self.steps) + self.batch if codes.max() >= self.batch else np.arange(self.batch)
-        order = np.argsort(codes, kind="stable")
-        if len(codes) % len(wanted) or (codes[order].reshape(len(wanted), -1) != wanted[:, None]).any():
-            raise Refusal("it takes only some rows of the batch, or only some steps")
-        units = (flat[order] >> self.bits).reshape(len(wanted), -1, *ids.shape[outer:])
+        own = self.tags(flat)
+        tags = own.max(1)
+        if not ((tags == own.T) | (tags % self.batch == own.T)).all():
+            raise Unsupported("it combines different rows of the batch, or different steps")
+        wanted = np.arange(self.batch * self.steps) + self.batch if tags.max() >= self.batch else np.arange(self.batch)
+        order = np.argsort(tags, kind="stable")
+        if len(tags) % len(wanted) or (tags[order].reshape(len(wanted), -1) != wanted[:, None]).any():
+            raise Unsupported("it takes only some rows of the batch, or only some steps")
+        units = (flat[order] >> self.tag_bits).reshape(len(wanted), -1, *ids.shape[outer:])
         if (units != units[0]).any():
-            raise Refusal("it treats rows of the batch, or steps, differently")
-        return Rows(units[0], codes.reshape(ids.shape[:outer]), order, self.bits)
+            raise Unsupported("it treats rows of the batch, or steps, differently")
+        return Factored(units[0], tags.reshape(ids.shape[:outer]), order, self.tag_bits)
 
-    def owners(self, table: Array) -> Iterator[tuple[Layer, Array]]:
+    def owners(self, table: Array) -> Iterator[tuple[DraftLayer, Array]]:
         """Each layer that has units in the table, with their mask."""
         which = np.searchsorted([layer.offset for layer in self.layers], table, "right")
         for number in np.flatnonzero(np.bincount(which.ravel())[1:]):
             yield self.layers[number], which == number + 1
 
-    def parts(self, table: Array) -> list[tuple[Layer, Array, Array]]:
-        """The layers to draw arrows from, each with its mask in the table and its own numbers for those units."""
-        found = []
-        for layer, mask in self.owners(table):
-            if layer.cell == RAW and mask.all():
-                return [(self.input(layer, table), mask, np.arange(table.size))]
-            found.append((self.real(layer), mask, table[mask] - layer.offset))
-        if not found:
-            raise Refusal("it takes nothing but padding")
-        return found
+    def first_owner(self, table: Array) -> DraftLayer | None:
+        return next((layer for layer, _ in self.owners(table)), None)
 
-    def real(self, layer: Layer) -> Layer:
+    def resolved(self, layer: DraftLayer) -> DraftLayer:
+        """A layer that an arrow can start from, which a raw input is not."""
         return self.input(layer, self.units(layer)) if layer.cell == RAW else layer
 
-    def input(self, raw: Layer, table: Array, tokens: int = 0) -> Layer:
+    def input(self, raw: DraftLayer, table: Array, tokens: int = 0) -> DraftLayer:
+        """The input layer for these units of a raw input. With `tokens`, it has a vocabulary of that size."""
         key = table.shape, table.tobytes(), tokens
-        if key not in self._known:
-            shape, cell = ((tokens,), "tokens") if tokens else (table.shape, "input")
-            self._known[key] = layer = self.add(Layer(shape, cell=cell, name=raw.name, timed=raw.timed))
-            self.taken[layer] = raw, table.ravel() - raw.offset
-        return self._known[key]
+        if key not in self._memo:
+            shape = (tokens,) if tokens else table.shape
+            layer = DraftLayer(shape, cell="tokens" if tokens else "input", name=raw.name, per_step=raw.per_step)
+            self._memo[key] = self.add(layer)
+            self.input_slices[layer] = raw, table.ravel() - raw.offset
+        return self._memo[key]
 
-    def channels(self, table: Array) -> list[tuple[Layer, Array, Array]] | None:
-        """As `parts`, but of channels, if each channel of the table is a whole channel of a layer."""
-        found, positions = [], table[0].size
-        for layer, mask, units in self.parts(table):
-            chosen = np.asarray(mask.reshape(len(table), -1).all(1))
-            if layer.shape[1:] != table.shape[1:] or chosen.sum() * positions != len(units):
-                return None
-            own = units[::positions] // positions
-            if (units.reshape(-1, positions) != own[:, None] * positions + np.arange(positions)).any():
-                return None
-            found.append((layer, chosen, own))
-        return found
-
-    def weighted(self, table: Array, weight: Array, style: str, fixed: bool = False) -> list[Arrow] | None:
-        """Arrows that apply a weight of (targets, channels of the table, ...) straight to the layers in the table."""
-        parts = self.parts(table) if table.ndim == 1 else self.channels(table)
+    def weighted(self, table: Array, weight: Array, style: str, fixed: bool = False) -> list[DraftArrow]:
+        """Arrows that apply a weight of (targets, channels, ...) straight to the table's layers; none if none can."""
         arrows = []
-        for layer, mask, own in parts or ():
+        for layer, mask, own in self._parts(table) if table.ndim == 1 else self._whole_channels(table):
             width = layer.size if table.ndim == 1 else layer.shape[0]
             spread = np.zeros((len(weight), width, *weight.shape[2:]), weight.dtype)
             if len(np.unique(own)) == len(own):
                 spread[:, own] = weight[:, mask]
             else:
                 np.add.at(spread.swapaxes(0, 1), own, weight[:, mask].swapaxes(0, 1))
-            arrows.append(Arrow(layer, style, spread, fixed=fixed))
-        return arrows or None
+            arrows.append(DraftArrow(layer, style, spread, fixed=fixed))
+        return arrows
 
-    def layer_of(self, table: Array) -> Layer:
-        """A layer whose units are those of the table, in its shape."""
-        parts = self.parts(table)
+    def layer_of(self, table: Array) -> DraftLayer:
+        """Materializes a table: a layer with its units, in its shape. The cheapest ways to get one are tried first."""
+        parts = self._parts(table)
         layer, mask, units = parts[0]
         if mask.all():
             if np.array_equal(units, np.arange(layer.size)):
@@ -191,43 +177,81 @@ class Tracer:
             if in_place and np.array_equal(units % layer.positions, np.arange(layer.size) % layer.positions):
                 return layer
         by_channel = table.reshape(len(table), -1)
-        if by_channel.shape[1] > 1 and table.ndim <= 4 and (by_channel == by_channel[:, :1]).all():
-            point = self._reshaped(self.layer_of(by_channel[:, 0]), (len(table), *[1] * (table.ndim - 1)))
-            return self.sum(table.shape, [Arrow(point, f"interpolate({numbers(table.shape[1:])})")], purpose="spread")
-        if part := self._part_of_sum(table):
+        unit_window = (1,) * (table.ndim - 1)
+        if by_channel.shape[1] > 1 and table.ndim <= LARGEST_RANK and (by_channel == by_channel[:, :1]).all():
+            point = self._reshaped(self.layer_of(by_channel[:, 0]), (len(table), *unit_window))
+            broadcast = DraftArrow(point, f"interpolate({numbers(table.shape[1:])})")
+            return self.linear(table.shape, broadcast, purpose="spread")
+        if part := self._sliced_product(table):
             return part
-        arrows = None
-        if 1 < table.ndim <= 4 or (table.ndim == 1 and table.size**2 <= LARGEST_DENSE_MAP):
-            eye = np.eye(len(table), dtype=np.float32).reshape(len(table), -1, *[1] * (table.ndim - 1))
-            arrows = self.weighted(table, eye, "conv(1)" if table.ndim > 1 else "full", fixed=True)
-        arrows = arrows or [
-            sparse_arrow(layer, sparse.coo_array((np.ones(len(own)), (np.flatnonzero(mask), own)), shape))
-            for layer, mask, own in parts
-            for shape in [(table.size, layer.size)]
-        ]
-        return self.sum(table.shape, arrows, purpose="joined" if len(parts) > 1 else "rearranged")
+        arrows = []
+        if 1 < table.ndim <= LARGEST_RANK or (table.ndim == 1 and table.size**2 <= LARGEST_DENSE_MAP):
+            eye = np.eye(len(table), dtype=np.float32).reshape(len(table), -1, *unit_window)
+            arrows = self.weighted(table, eye, "conv(1)" if unit_window else "full", fixed=True)
+        for layer, mask, own in () if arrows else parts:
+            selection = sparse.coo_array((np.ones(len(own)), (np.flatnonzero(mask), own)), (table.size, layer.size))
+            arrows.append(sparse_arrow(layer, selection))
+        return self.linear(table.shape, *arrows, purpose="joined" if len(parts) > 1 else "rearranged")
 
-    def by_channel(self, table: Array) -> tuple[Array, Array]:
-        """A table of (places, channels) as one of (channels, *positions), and the position of each place."""
+    def along(self, x: Traced, axes: Sequence[int], make_layer: Callable[[Array], DraftLayer]) -> Traced:
+        """Traces an operator along `axes`. Those are the channels of the table that `make_layer` is given."""
+        factored = self.factor(x.ids, axes)
+        table = factored.table.reshape(len(factored.table), -1)
         order = np.argsort(table[:, 0], kind="stable")
-        first, _ = next(self.owners(table), (None, None))
-        fits = first and first.positions == len(table) and len(first.shape) <= 4
-        positions = () if len(table) == 1 else first.shape[1:] if first and fits else (len(table),)
-        return table[order].T.reshape(-1, *positions), np.argsort(order)
+        first = self.first_owner(table)
+        fits = first and first.positions == len(table) and len(first.shape) <= LARGEST_RANK
+        positions = first.shape[1:] if first and fits else (len(table),)
+        layer = make_layer(table[order].T.reshape(-1, *positions) if len(table) > 1 else table[0])
+        units = self.units(layer).reshape(layer.shape[0], -1).T[np.argsort(order)]
+        ids = factored.expand(units if len(axes) == 1 else units.reshape(factored.table.shape))
+        return Traced(np.moveaxis(ids, range(-len(axes), 0), axes), x.dtype, layer)
 
-    def at_end(self, layer: Layer, first: bool, value: str = "out") -> Layer:
+    def without_time(self, ids: Array, summary: Callable[[DraftLayer], DraftLayer]) -> Array:
+        """For the ids of one step, those of the same units in the `summary` of each layer over the whole sequence."""
+        self.ends_time = True
+        units = ids >> self.tag_bits
+        for layer, mask in list(self.owners(units)):
+            units[mask] += summary(self.resolved(layer)).offset - layer.offset
+        return np.asarray(units << self.tag_bits | self.tags(ids) % self.batch)
+
+    def at_end(self, layer: DraftLayer, first: bool, value: str = "out") -> DraftLayer:
         """The layer at its last step, or its first."""
-        if (key := (layer, first, value)) not in self._known:
+        key = layer, first, value
+        if key not in self._memo:
             if layer.backward != first:  # `last` reads where its source ends
-                layer = self.sum(layer.shape, [Arrow(layer)], backward=first, purpose="steps")
-            style = "last" if self.steps > 1 else "identity"
+                layer = self.linear(layer.shape, DraftArrow(layer), backward=first, purpose="steps")
+            arrow = DraftArrow(layer, "last" if self.steps > 1 else "identity", value=value)
             purpose = "memory" if value != "out" else "first" if first else "final"
-            self._known[key] = self.sum(layer.shape, [Arrow(layer, style, value=value)], purpose=purpose)
-        return self._known[key]
+            self._memo[key] = self.linear(layer.shape, arrow, purpose=purpose)
+        return self._memo[key]
 
-    def _part_of_sum(self, table: Array) -> Layer | None:
+    def _parts(self, table: Array) -> list[TablePart]:
+        found = []
+        for layer, mask in self.owners(table):
+            if layer.cell == RAW and mask.all():
+                return [(self.input(layer, table), mask, np.arange(table.size))]
+            found.append((self.resolved(layer), mask, table[mask] - layer.offset))
+        if not found:
+            raise Unsupported("it takes nothing but padding")
+        return found
+
+    def _whole_channels(self, table: Array) -> list[TablePart]:
+        """As `_parts`, but of channels. Empty unless each channel of the table is a whole channel of a layer."""
+        found = []
+        positions = table[0].size
+        for layer, mask, units in self._parts(table):
+            chosen = np.asarray(mask.reshape(len(table), -1).all(1))
+            if layer.shape[1:] != table.shape[1:] or chosen.sum() * positions != len(units):
+                return []
+            own = units[::positions] // positions
+            if (units.reshape(-1, positions) != own[:, None] * positions + np.arange(positions)).any():
+                return []
+            found.append((layer, chosen, own))
+        return found
+
+    def _sliced_product(self, table: Array) -> DraftLayer | None:
         """Some channels of a product, as a split takes them, are the product with some rows of its weight."""
-        if len(found := self.channels(table) or []) != 1:
+        if len(found := self._whole_channels(table)) != 1:
             return None
         layer, _, own = found[0]
         if layer.cell or not layer.is_linear or len(np.unique(own)) < len(table):
@@ -235,21 +259,22 @@ class Tracer:
         port = layer.ports[layer.formula]
         if any(arrow.fixed or not re.fullmatch(r"full|conv\((?!.*groups).*", arrow.style) for arrow in port.arrows):
             return None
-        if (key := (layer, table.tobytes())) not in self._known:
+        if (key := (layer, table.tobytes())) not in self._memo:
             arrows = [replace(arrow, weight=arrow.weight[own]) for arrow in port.arrows]
             bias = None if port.bias is None else port.bias[own]
-            self._known[key] = self.sum(table.shape, arrows, bias, name=layer.name, purpose=layer.purpose)
-        return self._known[key]
+            self._memo[key] = self.linear(table.shape, *arrows, bias=bias, name=layer.name, purpose=layer.purpose)
+        return self._memo[key]
 
-    def _reshaped(self, layer: Layer, shape: Sizes) -> Layer:
+    def _reshaped(self, layer: DraftLayer, shape: Sizes) -> DraftLayer:
         if layer.shape == shape:
             return layer
         if len(shape) == len(layer.shape):
             layer = self._reshaped(layer, (layer.size,))
         style = "avgpool" if shape == layer.shape[:1] else "identity"  # one size alone would mean the channels
-        return self.sum(shape, [Arrow(layer, style)], purpose="flat" if len(shape) == 1 else "reshaped")
+        return self.linear(shape, DraftArrow(layer, style), purpose="flat" if len(shape) == 1 else "reshaped")
 
 
-def sparse_arrow(source: Layer, matrix: Any) -> Arrow:
+def sparse_arrow(source: DraftLayer, matrix: Any) -> DraftArrow:
+    """A fixed linear map. `random` is the language's only sparse style, so it carries the map."""
     matrix = sparse.csr_array(matrix)
-    return Arrow(source, f"random({matrix.nnz / math.prod(matrix.shape):.2g})", matrix, fixed=True)
+    return DraftArrow(source, f"random({matrix.nnz / math.prod(matrix.shape):.2g})", matrix, fixed=True)

@@ -1,4 +1,4 @@
-"""Joins the layers that single operators made into those that a person would write."""
+"""Operator fusion: joins the layers that single nodes made into those that a person would write."""
 
 import ast
 import re
@@ -7,32 +7,31 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nndsl.onnx.importing.net import VARIABLE, Arrow, Layer, Port, substituted
+from nndsl.onnx.importing.ir import NORMS, VARIABLE, DraftArrow, DraftLayer, DraftPort, substituted
 
-NORMS = ("batchnorm", "layernorm")
-LONGEST_FORMULA = 300
+LONGEST_FORMULA = 300  # characters
 
 
-def merged(layers: Sequence[Layer]) -> list[Layer]:
-    """Those that the outputs need, each after its sources."""
-    layers = _needed(layers)
+def fused(layers: Sequence[DraftLayer]) -> list[DraftLayer]:
+    """Rewrites each layer until no rule applies, and drops the layers that no output needs."""
+    layers = _live(layers)
     uses = Counter(arrow.source for layer in layers for arrow in layer.arrows)
     for layer in layers:
-        while not layer.cell and (_share_ports(layer, uses) or _absorb(layer, uses) or _add_up(layer)):
+        while not layer.cell and (_share_ports(layer, uses) or _inline_source(layer, uses) or _fold_addition(layer)):
             pass
-    return _needed(layers)
+    return _live(layers)
 
 
-def _needed(layers: Sequence[Layer]) -> list[Layer]:
-    needed = {layer for layer in layers if layer.is_output}
+def _live(layers: Sequence[DraftLayer]) -> list[DraftLayer]:
+    live = {layer for layer in layers if layer.is_output}
     for layer in reversed(layers):
-        if layer in needed:
-            needed.update(arrow.source for arrow in layer.arrows)
-    return [layer for layer in layers if layer in needed]
+        if layer in live:
+            live.update(arrow.source for arrow in layer.arrows)
+    return [layer for layer in layers if layer in live]
 
 
-def _share_ports(layer: Layer, uses: Counter[Layer]) -> bool:
-    """Two ports that copy the same layer are one."""
+def _share_ports(layer: DraftLayer, uses: Counter[DraftLayer]) -> bool:
+    """Merges two ports that copy the same layer."""
     copies: dict[object, str] = {}
     for name, port in layer.ports.items():
         arrow, *others = port.arrows
@@ -44,21 +43,19 @@ def _share_ports(layer: Layer, uses: Counter[Layer]) -> bool:
     return False
 
 
-def _absorb(layer: Layer, uses: Counter[Layer]) -> bool:
-    """Takes in a layer that only this one reads."""
+def _inline_source(layer: DraftLayer, uses: Counter[DraftLayer]) -> bool:
+    """Inlines a layer that only this one reads."""
     for name, port in layer.ports.items():
         for arrow in port.arrows:
             source = arrow.source
-            is_copy = arrow.route[1:] == ("out", "identity") and (source.shape, source.timed) == (
-                layer.shape,
-                layer.timed,
-            )
+            is_alike = source.shape == layer.shape and source.per_step == layer.per_step
+            is_copy = is_alike and arrow.value == "out" and arrow.style == "identity"
             if not is_copy or uses[source] > 1 or source.backward or any(other.fixed for other in source.arrows):
                 continue
             if "mean(" in layer.formula and "mean(" not in source.formula and _reads(layer)[name] > 1:
                 continue  # a norm that was spelt out stays a layer of its own
             is_alone = len(layer.ports) == 1
-            if _take_arrows(port, arrow) or (len(port.arrows) == 1 and _take_formula(layer, name, source)):
+            if _inline_arrows(port, arrow) or (len(port.arrows) == 1 and _inline_formula(layer, name, source)):
                 if is_alone and (layer.purpose.istitle() or not layer.purpose):  # so far, that of an activation
                     layer.purpose = source.purpose
                 if source.name and not (layer.name and (layer.is_output or len(port.arrows) > 1)):
@@ -67,19 +64,19 @@ def _absorb(layer: Layer, uses: Counter[Layer]) -> bool:
     return False
 
 
-def _take_arrows(port: Port, arrow: Arrow) -> bool:
-    source = arrow.source
-    if source.cell or not source.is_linear:
+def _inline_arrows(port: DraftPort, arrow: DraftArrow) -> bool:
+    """Replaces the copy of a linear layer by the arrows into that layer."""
+    inner = arrow.source.ports.get(arrow.source.formula)
+    if arrow.source.cell or not inner or not _can_join(port, inner):
         return False
-    inner, place = source.ports[source.formula], port.arrows.index(arrow)
-    if not _can_join(port, inner):
-        return False
+    place = port.arrows.index(arrow)
     port.arrows[place : place + 1] = inner.arrows
     _add_bias(port, inner)
     return True
 
 
-def _take_formula(layer: Layer, name: str, source: Layer) -> bool:
+def _inline_formula(layer: DraftLayer, name: str, source: DraftLayer) -> bool:
+    """Substitutes the source's formula for the port that copies it."""
     if source.cell:
         if source.cell not in NORMS or not source.is_linear or not layer.has_activation or layer.is_output:
             return False
@@ -91,12 +88,15 @@ def _take_formula(layer: Layer, name: str, source: Layer) -> bool:
     if len(formula) > LONGEST_FORMULA:
         return False
     del layer.ports[name]
-    layer.formula, layer.cell, layer.arguments = formula, source.cell, source.arguments
-    layer.ports, layer.params = layer.ports | source.ports, source.params | layer.params
+    layer.formula = formula
+    layer.cell = source.cell
+    layer.arguments = source.arguments
+    layer.ports |= source.ports
+    layer.params = source.params | layer.params
     return True
 
 
-def _add_up(layer: Layer) -> bool:
+def _fold_addition(layer: DraftLayer) -> bool:
     """A port adds up all that reaches it, so the sum of two is one port, and an added constant is its bias."""
     once = {name for name, count in _reads(layer).items() if count == 1}
     for term in ast.walk(ast.parse(layer.formula)):
@@ -107,7 +107,7 @@ def _add_up(layer: Layer) -> bool:
                 if port and other in layer.ports and _can_join(port, layer.ports[other]):
                     added = layer.ports.pop(other)
                 elif port and other in layer.params and port.learns:
-                    added = Port([], np.broadcast_to(layer.params.pop(other), layer.shape[:1]))
+                    added = DraftPort([], np.broadcast_to(layer.params.pop(other), layer.shape[:1]))
                 else:
                     continue
                 port.arrows += added.arrows
@@ -120,15 +120,15 @@ def _add_up(layer: Layer) -> bool:
     return False
 
 
-def _reads(layer: Layer) -> Counter[str]:
+def _reads(layer: DraftLayer) -> Counter[str]:
     return Counter(VARIABLE.findall(layer.formula))
 
 
-def _can_join(port: Port, other: Port) -> bool:
+def _can_join(port: DraftPort, other: DraftPort) -> bool:
     """Two arrows between the same ends would need names."""
     return not {arrow.route[:2] for arrow in port.arrows} & {arrow.route[:2] for arrow in other.arrows}
 
 
-def _add_bias(port: Port, other: Port) -> None:
+def _add_bias(port: DraftPort, other: DraftPort) -> None:
     if other.bias is not None:
         port.bias = other.bias if port.bias is None else port.bias + other.bias

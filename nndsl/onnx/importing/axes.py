@@ -1,0 +1,103 @@
+"""Guesses which axis of each input is the batch, and which is time. ONNX does not say, so the importer tries each."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from nndsl.errors import ZooError, unknown
+from nndsl.onnx.importing.elementwise import FORMULAS
+from nndsl.onnx.importing.recurrent import GATES
+
+MOST_ASSIGNMENTS = 64
+
+
+@dataclass(frozen=True)
+class OnnxInput:
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | None, ...]  # None is a free size
+    is_sequence: bool  # it reaches the sequence input of a recurrent node
+    channels_last: bool  # the graph begins by moving its last axis to the channels
+    batch_axis: int | None = None
+    time_axis: int | None = None
+
+    @property
+    def extents(self) -> list[int | None]:
+        """The batch size and the number of steps."""
+        return [1 if axis is None else self.shape[axis] for axis in (self.batch_axis, self.time_axis)]
+
+
+def inputs_of(graph: onnx.GraphProto, shapes: Mapping[str, Sequence[int]]) -> list[OnnxInput]:
+    """The graph's inputs, with no axes assigned. `shapes` fixes the last sizes of some."""
+    constants = {tensor.name for tensor in graph.initializer}
+    given = [value for value in graph.input if value.name not in constants]
+    for name in shapes.keys() - {value.name for value in given}:
+        raise unknown("input", name, [value.name for value in given])
+    if not given:
+        raise ZooError("it has no input")
+    sequences = {node.input[0] for node in graph.node if node.op_type in GATES}
+    transposed = {node.input[0] for node in graph.node if _moves_last_to_channels(node)}
+    for node in reversed(graph.node):
+        if sequences & set(node.output) and node.op_type != "Shape":
+            sequences.update(node.input[: 1 if node.op_type in GATES else None])
+        if transposed & set(node.output) and node.op_type in (*FORMULAS, "Cast", "Pad"):
+            transposed.update(node.input)
+    return [_input(x, shapes.get(x.name), x.name in sequences, x.name in transposed) for x in given]
+
+
+def _moves_last_to_channels(node: onnx.NodeProto) -> bool:
+    orders = [list(item.ints) for item in node.attribute if item.name == "perm"]
+    return any(len(order) > 2 and order == [0, len(order) - 1, *range(1, len(order) - 1)] for order in orders)
+
+
+def _input(value: onnx.ValueInfoProto, sizes: Sequence[int] | None, sequence: bool, channels_last: bool) -> OnnxInput:
+    tensor = value.type.tensor_type
+    known = tensor.elem_type in onnx.helper.get_all_tensor_dtypes()
+    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type) if known else object)
+    if not tensor.HasField("shape") or dtype.kind not in "biuf" or dtype.isbuiltin != 1:
+        raise ZooError(f"its input {value.name!r} is not a tensor of numbers with a known rank")
+    shape = [dimension.dim_value if dimension.dim_value > 0 else None for dimension in tensor.shape.dim]
+    if sizes is not None:
+        kept = len(shape) - len(sizes)
+        if kept < 0 or any(size not in (None, new) for size, new in zip(shape[kept:], sizes, strict=True)):
+            raise ZooError(f"its input {value.name!r} is {shape_text(shape)}, which does not end in {list(sizes)}")
+        shape[kept:] = sizes
+    return OnnxInput(value.name, dtype, tuple(shape), sequence, channels_last)
+
+
+def shape_text(shape: Sequence[int | None]) -> str:
+    return f"[{', '.join(str(size or '?') for size in shape)}]"
+
+
+def assignments(inputs: Sequence[OnnxInput]) -> Iterator[tuple[list[int | None], Sequence[OnnxInput]]]:
+    """The extents, and the inputs with axes that agree on those: likeliest first."""
+    main = max(inputs, key=lambda x: (x.is_sequence, x.shape.count(None)))
+    for leader in _candidates(main):
+        choices = [[leader] if x is main else [c for c in _candidates(x) if _agrees(c, leader)] for x in inputs]
+        for assigned in itertools.islice(itertools.product(*choices), MOST_ASSIGNMENTS // 4):
+            yield leader.extents, assigned
+
+
+def _candidates(x: OnnxInput) -> list[OnnxInput]:
+    """Each free size must be the batch or time. Time of one step needs no axis, nor a batch of one but in front."""
+    rank = len(x.shape)
+    timed = [(0, 1), (1, 0), *((0, axis) for axis in range(2, rank)), (None, 0), (None, 1)]
+    plain = [(0, None), (None, None)][:: -1 if rank == 1 else 1]
+    pairs = [*timed, *plain, (1, None)] if x.is_sequence else [plain[0], (1, None), *timed[:2], plain[1], (2, None)]
+    return [
+        replace(x, batch_axis=batch, time_axis=time)
+        for batch, time in pairs
+        if all(axis is None or axis < rank for axis in (batch, time))
+        and all(size or axis in (batch, time) for axis, size in enumerate(x.shape))
+        and (time is None or x.shape[time] != 1)
+        and (not batch or x.shape[batch] != 1)
+        and (batch is not None or x.shape[:1] != (1,))
+    ]
+
+
+def _agrees(x: OnnxInput, leader: OnnxInput) -> bool:
+    return x.extents[0] == leader.extents[0] and (x.time_axis is None or x.extents[1] == leader.extents[1])

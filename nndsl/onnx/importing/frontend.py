@@ -1,0 +1,227 @@
+"""The frontend: visits a graph's nodes in order, folds those that are constant, and gives the rest to converters."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from nndsl.errors import ZooError
+from nndsl.onnx.importing import dense, elementwise, movement, naming, recurrent, reductions, spatial  # noqa: F401
+from nndsl.onnx.importing.axes import OnnxInput
+from nndsl.onnx.importing.fusion import fused
+from nndsl.onnx.importing.ir import DraftArrow, DraftLayer, Unsupported
+from nndsl.onnx.importing.node import TRANSLATIONS, OnnxNode, OnnxValue
+from nndsl.onnx.importing.tracing import RAW, ZERO, Traced, Tracer
+from nndsl.runtime.inputs.edges import TensorSpec
+from nndsl.tensor.program import Array
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+# What may be folded from a free size. `Min`, say, could give the same at both trial sizes, and not at a third.
+SHAPE_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "ReduceProd", "Cast", "CastLike", "Floor", "Equal", "Where", "Range"}
+SHAPE_ARITHMETIC |= {"Gather", "Slice", "Split", "Concat", "Squeeze", "Unsqueeze", "Reshape", "Transpose", "Identity"}
+SHAPE_ARITHMETIC |= {"ConstantOfShape", "Expand", "Tile", "Shape", "Size"}
+NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "Dropout", "If", "Loop", "Scan", "Sequence", "Optional")
+NAMED_AFTER_NODE = ("dense", "conv", "deconv", "embedding", "norm", "pool", "lstm", "gru", "rnn")  # purposes of layers
+
+DraftEdge = tuple[TensorSpec, Sequence[DraftLayer]]  # an input or output, with its layers, which have no names yet
+
+
+@dataclass
+class ConversionFailure(Exception):
+    refusals: list[str]  # one for each node or output that cannot be expressed
+    converted: int  # nodes; of several failures, the one that got furthest is reported
+
+
+class Frontend:
+    """One conversion of a graph, at the tracer's batch size and length."""
+
+    def __init__(self, graph: onnx.GraphProto, opset: int, constants: Mapping[str, Array], tracer: Tracer) -> None:
+        self.graph = graph
+        self.opset = opset
+        self.tracer = tracer
+        self.values: dict[str, OnnxValue] = dict(constants)
+        self._from_shape: set[str] = set()
+        self._live = {value.name for value in graph.output}
+        for node in reversed(graph.node):
+            if self._live & set(node.output):
+                self._live.update(filter(None, node.input))
+
+    def run(self, inputs: Sequence[OnnxInput]) -> tuple[list[DraftLayer], list[DraftEdge], list[DraftEdge]]:
+        """The fused layers, the inputs and the outputs. It goes on past a refusal, so that one error lists them all."""
+        raws = dict(map(self._trace_input, inputs))
+        refusals = []
+        converted = 0
+        for number, proto in enumerate(self.graph.node):
+            try:
+                if self._live & set(proto.output) and self._visit(proto):
+                    converted += 1
+            except Unsupported as refusal:
+                name = repr(proto.name) if proto.name else f"number {number} (which gives {proto.output[0]!r})"
+                refusals.append(f"{proto.op_type} {name}: {refusal}")
+                self._recover(proto)
+        outputs = []
+        for value in () if refusals else self.graph.output:
+            try:
+                outputs.append(self._output_edge(value.name))
+            except Unsupported as refusal:
+                refusals.append(f"the output {value.name!r}: {refusal}")
+        if refusals:
+            raise ConversionFailure(refusals, converted)
+        layers = fused(self.tracer.layers)
+        return layers, list(self._input_edges(raws, layers)), outputs
+
+    def _trace_input(self, x: OnnxInput) -> tuple[DraftLayer, TensorSpec]:
+        tracer = self.tracer
+        leading = [axis for axis in (x.batch_axis, x.time_axis) if axis is not None]
+        rest = [axis for axis in range(len(x.shape)) if axis not in leading]
+        rest = rest[-1:] + rest[:-1] if x.channels_last else rest
+        sizes = tuple(x.shape[axis] or 0 for axis in rest)
+        per_step = x.time_axis is not None
+        raw = tracer.add(DraftLayer(sizes or (1,), cell=RAW, name=naming.of_tensor(x.name), per_step=per_step))
+        ids = np.add.outer(tracer.all_tags(per_step), tracer.units(raw) << tracer.tag_bits)
+        extents = [tracer.batch if axis == x.batch_axis else tracer.steps for axis in leading]
+        self.values[x.name] = Traced(ids.reshape((*extents, *sizes)).transpose(np.argsort(leading + rest)), x.dtype)
+        return raw, TensorSpec(x.name, x.dtype.name, x.shape, (*leading, *rest), x.batch_axis is not None, per_step)
+
+    def _visit(self, proto: onnx.NodeProto) -> bool:
+        """False if the node is skipped, since an earlier refusal has left one of its inputs unknown."""
+        operator = proto.op_type
+        if proto.domain not in STANDARD_DOMAINS:
+            raise Unsupported(f"it is of the domain {proto.domain!r}")
+        inputs = [self.values.get(name) for name in proto.input]
+        is_known = all(name in self.values for name in proto.input if name)
+        is_constant = is_known and not any(isinstance(value, Traced) for value in inputs)
+        may_fold = is_constant or (not is_known and operator in SHAPE_ARITHMETIC)
+        if operator not in TRANSLATIONS and (not may_fold or operator.startswith(NEVER_FOLDED)):
+            raise Unsupported("the language has nothing for this operator")
+        if not is_known:
+            return False
+        node = OnnxNode(proto, self.opset, inputs, self.tracer, [name in self._from_shape for name in proto.input])
+        first_new = len(self.tracer.layers)
+        results = _fold(node) if is_constant and operator != "Dropout" else _convert(node)
+        if node.unread:
+            raise Unsupported(f"it has the attribute {node.unread[0]!r}")
+        if spare := [name for name in proto.output[len(results) :] if name in self._live]:
+            raise Unsupported(f"its output {spare[0]!r} is used")
+        self.values.update((name, result) for name, result in zip(proto.output, results, strict=False) if name)
+        if operator in ("Shape", "Size") or (is_constant and any(node.from_shape)):
+            self._from_shape.update(proto.output)
+        title = naming.of_node(proto.name, operator, proto.input[:2][::-1])
+        for layer in self.tracer.layers[first_new:]:
+            if layer.purpose in NAMED_AFTER_NODE:
+                layer.name = title
+            elif title and layer.purpose.startswith("first_"):
+                layer.name = f"{title}_{layer.purpose}"
+        return True
+
+    def _recover(self, proto: onnx.NodeProto) -> None:
+        """Error recovery: placeholders for a refused node's results, so that the nodes after it are judged too."""
+        tracer = self.tracer
+        given = {name: self.values[name] for name in proto.input if name in self.values}
+        traced = [value for value in given.values() if isinstance(value, Traced)]
+        if not traced or any(name not in given for name in proto.input if name):
+            return
+        for name, result in _inferred_types(proto, self.opset, given).items():
+            shape = tuple(size.dim_value for size in result.tensor_type.shape.dim)
+            if not (shape and all(shape) and result.tensor_type.elem_type):
+                continue
+            dtype = helper.tensor_dtype_to_np_dtype(result.tensor_type.elem_type)
+            if alike := [x for x in traced if x.shape == shape]:
+                self.values[name] = Traced(alike[0].ids, dtype)
+            elif shape[0] == tracer.batch and tracer.steps == 1:
+                units = tracer.units(tracer.add(DraftLayer(shape[1:] or (1,), cell="input")))
+                ids = np.add.outer(np.arange(tracer.batch), units << tracer.tag_bits)
+                self.values[name] = Traced(ids.reshape(shape), dtype)
+
+    def _output_edge(self, name: str) -> DraftEdge:
+        """Adds an output layer for each layer that the tensor holds units of."""
+        tracer = self.tracer
+        x = self.values[name]
+        if not isinstance(x, Traced) or not x.ids.size:
+            raise Unsupported("it is empty, or does not depend on the data")
+        if x.dtype.kind in "iu":
+            raise Unsupported(f"it holds {x.dtype}, and layers hold floats")
+        batch, time = self._batch_and_time_axes(x)
+        leading = [axis for axis in (batch, time) if axis is not None]
+        rest = [axis for axis in range(x.ndim) if axis not in leading]
+        table = tracer.factor(x.ids, rest).table[0]
+        # The axes go into the order of the units, so that a transposition needs no index.
+        strides = [-abs(int(np.diff(table, axis=n).flat[0])) if size > 1 else 0 for n, size in enumerate(table.shape)]
+        order = np.argsort(strides, kind="stable") if (np.diff(table.ravel()) < 0).any() else np.arange(table.ndim)
+        table = table.transpose(order).ravel()
+        if (table == ZERO).any():
+            table = tracer.units(tracer.layer_of(table)).ravel()
+        layers = list[DraftLayer]()
+        index = np.empty_like(table)
+        for source, mask in list(tracer.owners(table)):
+            self._check_padding(source)
+            index[mask] = table[mask] - source.offset + sum(layer.size for layer in layers)
+            title = naming.of_tensor(name) if mask.all() else naming.of_packed_output(source)
+            arrow = DraftArrow(tracer.resolved(source))
+            layers.append(tracer.linear(source.shape, arrow, name=title or "y", is_output=True))
+        shape = tuple(None if axis == time and tracer.free[1] else size for axis, size in enumerate(x.shape))
+        axes = (*leading, *(rest[n] for n in order))
+        edge = TensorSpec(name, x.dtype.name, shape, axes, batch is not None, time is not None)
+        return _indexed(edge, index, sum(layer.size for layer in layers)), layers
+
+    def _batch_and_time_axes(self, x: Traced) -> tuple[int | None, int | None]:
+        tracer = self.tracer
+        steps, rows = tracer.steps_and_rows(x.ids)
+        fitting = (n for n in range(x.ndim if tracer.batch > 1 else min(x.ndim, 1)) if x.shape[n] == tracer.batch)
+        batch = next((n for n in fitting if (np.moveaxis(rows, n, -1) == range(tracer.batch)).all()), None)
+        time = next((n for n in range(x.ndim) if np.diff(steps, axis=n).any()), None)
+        others = tuple(n for n in range(x.ndim) if n != time)
+        in_order = time is not None and np.array_equal(steps.max(others), range(1, tracer.steps + 1))
+        if (batch is None and tracer.batch > 1) or (steps.any() and not in_order):
+            raise Unsupported("the batch, or time, is not an axis of its own there")
+        return batch, time
+
+    def _check_padding(self, source: DraftLayer) -> None:
+        """ONNX masks padded steps in a recurrent node alone, and a spec masks them everywhere."""
+        if any(self.tracer.lengths):
+            if len(self.tracer.lengths) > 1:
+                raise Unsupported("its recurrent nodes do not all take the same lengths")
+            if self.tracer.ends_time or (source.per_step and not source.loops):
+                raise Unsupported("it depends on what other nodes make of the steps past a sequence's length")
+
+    def _input_edges(self, raws: Mapping[DraftLayer, TensorSpec], layers: Sequence[DraftLayer]) -> Iterator[DraftEdge]:
+        slices = self.tracer.input_slices
+        for raw, edge in raws.items():
+            own = [layer for layer in layers if layer in slices and slices[layer][0] is raw]
+            index = np.concatenate([slices[layer][1] for layer in own]) if own else np.arange(raw.size)
+            yield _indexed(replace(edge, gives_lengths=raw in self.tracer.lengths), index, raw.size), own
+
+
+def _fold(node: OnnxNode) -> Sequence[OnnxValue]:
+    if any(node.from_shape) and any(node.tracer.free) and node.operator not in SHAPE_ARITHMETIC:
+        raise Unsupported("it depends on the batch size or the length")
+    return node.evaluate([np.asarray(x) for x in node.inputs])
+
+
+def _convert(node: OnnxNode) -> Sequence[OnnxValue]:
+    try:
+        results = TRANSLATIONS[node.operator](node)
+    except (ValueError, IndexError, ZeroDivisionError) as error:  # of NumPy
+        raise Unsupported(f"its shapes do not fit: {error}") from None
+    except ZooError as error:
+        raise Unsupported(error.message) from None
+    return results if isinstance(results, Sequence) else [results]
+
+
+def _inferred_types(proto: onnx.NodeProto, opset: int, given: Mapping[str, OnnxValue]) -> dict[str, onnx.TypeProto]:
+    element_of = helper.np_dtype_to_tensor_dtype
+    types = {key: helper.make_tensor_type_proto(element_of(x.dtype), x.shape) for key, x in given.items()}
+    constants = {key: onnx.numpy_helper.from_array(x, key) for key, x in given.items() if not isinstance(x, Traced)}
+    try:
+        schema = onnx.defs.get_schema(proto.op_type, opset, proto.domain)
+        return onnx.shape_inference.infer_node_outputs(schema, proto, types, constants)
+    except (onnx.defs.SchemaError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        return {}
+
+
+def _indexed(edge: TensorSpec, index: Array, size: int) -> TensorSpec:
+    """The edge with a free batch size, and with the index unless that changes nothing."""
+    shape = tuple(None if edge.has_batch and axis == edge.axes[0] else n for axis, n in enumerate(edge.shape))
+    return replace(edge, shape=shape, index=None if np.array_equal(index, np.arange(size)) else tuple(index.tolist()))

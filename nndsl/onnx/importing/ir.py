@@ -1,0 +1,100 @@
+"""The importer's intermediate representation: a mutable draft of the network, which is later printed as a spec."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from nndsl.lower.axes import Sizes
+from nndsl.tensor.program import Array
+
+VARIABLE = re.compile(r"\bv\d+\b")  # a port or a param in a formula, until the printer names it
+NORMS = ("batchnorm", "layernorm")
+
+
+class Unsupported(Exception):
+    """Says why the language cannot express a node."""
+
+
+@dataclass(frozen=True, eq=False)
+class DraftArrow:
+    source: DraftLayer
+    style: str = "identity"  # as the spec will spell it, with its arguments
+    weight: Any = None  # an array in its public shape for one port, or a sparse array
+    value: str = "out"
+    fixed: bool = False
+
+    @property
+    def route(self) -> tuple[DraftLayer, str, str]:
+        return self.source, self.value, self.style
+
+
+@dataclass(eq=False)
+class DraftPort:
+    arrows: list[DraftArrow]
+    bias: Array | None = None
+
+    @property
+    def learns(self) -> bool:
+        return any(arrow.weight is not None and not arrow.fixed for arrow in self.arrows)
+
+
+@dataclass(eq=False)
+class DraftLayer:
+    """A layer that is either a named `cell` or a `formula`. A norm has both: its formula is the activation."""
+
+    shape: Sizes
+    ports: dict[str, DraftPort] = field(default_factory=dict)
+    formula: str = ""  # in Python's syntax, over the keys of `ports` and `params`
+    params: dict[str, Array] = field(default_factory=dict)
+    cell: str = ""
+    arguments: list[str] = field(default_factory=list)
+    loops: dict[tuple[str, str], Array] = field(default_factory=dict)  # recurrent weights, by style and port
+    definition: str = ""  # the body of its cell, if the spec must declare that
+    name: str = ""  # from the file, if that has a meaningful one
+    purpose: str = ""  # the fallback name; one in title case gives way when layers are fused
+    per_step: bool = False
+    uniform: bool = False  # all channels hold the same value
+    backward: bool = False
+    is_output: bool = False
+    offset: int = 0  # the number of its first unit, among the units of all layers
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def positions(self) -> int:
+        return math.prod(self.shape[1:])
+
+    @property
+    def arrows(self) -> Iterator[DraftArrow]:
+        return (arrow for port in self.ports.values() for arrow in port.arrows)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.formula in self.ports
+
+    @property
+    def has_activation(self) -> bool:
+        """Whether its formula is a function of one port, as `hidden` and `output` take."""
+        return len(self.ports) == 1 and not self.cell and not self.params
+
+
+def substituted(formula: str, terms: Mapping[str, str]) -> str:
+    """The formula with these terms for its variables, and no more brackets than it needs."""
+    return ast.unparse(ast.parse(VARIABLE.sub(lambda found: f"({terms.get(found[0], found[0])})", formula)))
+
+
+def numbers(values: Iterable[float]) -> str:
+    """The text of one number if all are equal, else of their list."""
+    texts = [str(value).removesuffix(".0") for value in values]
+    return texts[0] if len(set(texts)) == 1 else f"[{', '.join(texts)}]"
+
+
+def call_text(name: str, arguments: Sequence[str]) -> str:
+    return f"{name}({', '.join(arguments)})" if arguments else name
