@@ -14,6 +14,7 @@ import nndsl
 from nndsl import ZooError
 from nndsl.cli.main import main
 from nndsl.graph.ir import Trend
+from nndsl.onnx.exporting import spatial
 from nndsl.runtime.inputs.preparation import Scaling
 
 
@@ -111,6 +112,7 @@ WINDOWS = ["3, 2", "3, 2, dilation=2", "1, 3", "[2, 3], [1, 4]", "4, dilation=2"
         "x: input[3] -> h: lstm[4] -> y: output[2]; h.c -> y",
         "x: input[3] -> h: lstm[4] -> y: output[2]; u: tokens[3] -[delayed(2)]-> h.f; x -[last]-> p: pool -> h",
         "x: input[4] -[one_to_one]-> h: gru[4] -> y: output[2]",
+        "x: input[1] -> h: recurrent[4] -[one_to_one, delayed]-> g: gru -> y: output[2]",  # a `Pad` between transposes
         "x: tokens[99] -> h: gru[4] -> y: output[2]",
         "x: input[3] -[last, delayed(2)]-> y: output; x -[average, delayed]-> y",
         "x: input[3] -[last]-> p: pool -[delayed(2)]-> y: output[2](backward=true)",
@@ -127,6 +129,29 @@ WINDOWS = ["3, 2", "3, 2, dilation=2", "1, 3", "[2, 3], [1, 4]", "4, dilation=2"
 )
 def test_a_corner_of_the_language(statements, tmp_path):
     assert_agrees(model_of(statements, ODD), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "arrow",
+    [
+        "-[conv(3, 2, padding=1)]-> h: kernel[3]",
+        "-[conv(1)]-> h: kernel[3]",
+        "-[conv(2, groups=2)]-> h: kernel[6]",
+        "-[conv(3, padding=1, groups=16)]-> h: kernel[32]",
+        "-[conv(3, padding=1, groups=32)]-> h: kernel[32]",
+        "-[deconv(3, 2, padding=1)]-> h: kernel[3]",
+        "-[deconv(2, groups=32)]-> h: kernel[32]",
+        "-[maxpool(3, 2, padding=1)]-> h: pool",
+        "-[avgpool(2)]-> h: pool",
+        "-[avgpool]-> h: pool",
+        "-[interpolate(1.5, linear)]-> h: pool",
+    ],
+)
+def test_a_style_with_no_operator_of_its_own_is_exported_from_its_primitives(arrow, tmp_path, monkeypatch):
+    operators = set(spatial.OPERATORS.values())
+    monkeypatch.setattr(spatial, "OPERATORS", {})
+    model = model_of(f"x: input[32, 5, 4] {arrow} -> g: gru[3] -> y: output[2]")
+    assert not operators & set(assert_agrees(model, tmp_path, read=["h", "y"]))
 
 
 def test_inner_values_can_be_read(tmp_path):

@@ -1,8 +1,11 @@
-"""Exports a network as an ONNX file, by lowering it to a tensor program and translating that."""
+"""Exports a network as an ONNX file, from the compiler's own tensor program.
+
+`lowering` makes the program, and the `translator` turns its primitives into nodes of the `builder`'s graph. Cycles go
+to `scans` and `recurrent`, and convolutions to `spatial`. `boundary` adapts the file's inputs and outputs.
+"""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from onnx import helper
 
@@ -13,33 +16,22 @@ from nndsl.graph.ir import Graph, Layer, settled_layers
 from nndsl.lower.programs import needed_for
 from nndsl.onnx.exporting import boundary
 from nndsl.onnx.exporting.builder import INT64, GraphBuilder
-from nndsl.onnx.exporting.lowering import ExportLowering
-from nndsl.onnx.exporting.primitives import ExportedProgram, Translator
+from nndsl.onnx.exporting.lowering import ExportedProgram, ExportLowering
 from nndsl.onnx.exporting.scans import translate_program
-from nndsl.runtime.engine import Engine
+from nndsl.onnx.exporting.translator import Translator
 from nndsl.runtime.fetches import Fetches, fetches_for
-from nndsl.runtime.inputs.edges import Edges
-from nndsl.runtime.inputs.preparation import Preparation, Scaling
-from nndsl.tensor.program import Output
+from nndsl.runtime.state import ModelState
 
 LENGTHS_INPUT = "lengths"
+METADATA = ("classes", "vocabulary", "columns")  # fields of the model's `Preparation`
 
 
-def export(model: Any, path: PathLike, lengths: bool, read: str | Sequence[str] | None) -> None:  # transitional
-    write_onnx(path, model.engine, model.preparation, model.edges, lengths, read)
-
-
-def write_onnx(
-    path: PathLike,
-    engine: Engine,
-    preparation: Preparation,
-    edges: Edges | None,
-    lengths: bool,
-    read: str | Sequence[str] | None,
-) -> None:
-    """Writes what a call computes, with the `engine`'s weights and codings. `edges` are those of an imported model."""
+def export(model: ModelState, path: PathLike, lengths: bool, read: str | Sequence[str] | None) -> None:
+    """Writes what a call of the model computes. An imported model keeps its original's inputs and outputs."""
+    engine = model.engine
+    edges = model.edges
     graph = engine.weights.storage.directed
-    scaling = preparation.scaling
+    scaling = model.preparation.scaling
     wanted = fetches_for(engine.graph, [layer.name for layer in engine.graph.inputs], read)
     layers = _input_layers(engine.graph, graph, [layer for layer, _ in wanted.values])
     if edges:
@@ -47,8 +39,8 @@ def write_onnx(
     else:
         inputs = [boundary.declared(layer.name, layer, True, scaling.get(layer.name)) for layer in layers]
     build = GraphBuilder(x.name for x in inputs)
-    packing = edges.outputs if edges and read is None else ()
-    names = [edge.name for edge in packing] or wanted.names
+    output_edges = edges.outputs if edges and read is None else ()
+    names = [edge.name for edge in output_edges] or wanted.names
     names = [build.fresh(f"{name}.out" if name in build.taken else name) for name in names]
 
     adapter = boundary.EdgeAdapter(build, graph, edges.inputs if edges else ())
@@ -61,33 +53,26 @@ def write_onnx(
         if (given_lengths := build.fresh(LENGTHS_INPUT)) != LENGTHS_INPUT:
             raise ZooError(f"another input or output has the name `{LENGTHS_INPUT}`", hint="rename that layer")
         inputs.append(helper.make_tensor_value_info(LENGTHS_INPUT, INT64, ["batch"]))
-    results = _results(build, engine, scaling, data, given_lengths, wanted)
+    results = _results(build, model, data, given_lengths, wanted)
 
     outputs = []
-    for number, name in enumerate(names):
-        if packing:
-            build.add("Identity", [adapter.packed(packing[number], results)], [name])
-            outputs.append(boundary.declared_edge(name, packing[number]))
-        else:
-            build.add("Identity", [results[wanted.names[number]]], [name])
-            layer, value = wanted.values[number]
-            outputs.append(
-                boundary.declared(name, graph.layers[layer], False, scaling.get(layer) if value == "out" else None)
-            )
-    recorded = {"classes": preparation.classes, "vocabulary": preparation.vocabulary, "columns": preparation.columns}
-    metadata = {name: json.dumps(value) for name, value in recorded.items() if value}
+    for name, edge in zip(names, output_edges, strict=False):
+        build.add("Identity", [adapter.packed(edge, results)], [name])
+        outputs.append(boundary.declared_edge(name, edge))
+    for name, key, (layer, value) in () if output_edges else zip(names, wanted.names, wanted.values, strict=True):
+        build.add("Identity", [results[key]], [name])
+        units = scaling.get(layer) if value == "out" else None
+        outputs.append(boundary.declared(name, graph.layers[layer], False, units))
+    metadata = {key: json.dumps(value) for key in METADATA if (value := getattr(model.preparation, key))}
     build.save(path, helper.make_graph([], graph.name, inputs, outputs, doc_string=graph.title), metadata)
 
 
 def _results(
-    build: GraphBuilder,
-    engine: Engine,
-    scaling: Mapping[str, Scaling],
-    data: dict[str, str],
-    lengths: str | None,
-    wanted: Fetches,
+    build: GraphBuilder, model: ModelState, data: dict[str, str], lengths: str | None, wanted: Fetches
 ) -> dict[str, str]:
     """The tensor for each name that is read. Both the `data` and the results are in the data's own units."""
+    engine = model.engine
+    scaling = model.preparation.scaling
     for name, x in data.items():
         if name in scaling:
             data[name] = boundary.scaled(build, x, scaling[name])
@@ -95,14 +80,12 @@ def _results(
             coding = engine.codings.get(name)
             data[name] = boundary.in_own_coding(build, engine.graph.layers[name], x, coding, engine.reads_by_row(name))
     lowering = ExportLowering(engine.weights.storage, ragged=bool(lengths))
-    lowering.run(needed_for(lowering.graph, [layer for layer, _ in wanted.values], ()))
-    tensors = [lowering.outward(lowering.graph.layers[layer], value) for layer, value in wanted.values]
-    program = lowering.build.program({name: Output(x, ()) for name, x in zip(wanted.names, tensors, strict=True)})
-    translator = Translator(build, ExportedProgram(lowering, program, engine.weights.store.read, data, lengths))
+    program = lowering.program(wanted)
+    translator = Translator(build, ExportedProgram(lowering, program, engine.weights.store.read, build, data, lengths))
     translate_program(translator)
     results = {}
-    for name, (layer, value), tensor in zip(wanted.names, wanted.values, tensors, strict=True):
-        result = translator.value(tensor, lowering.shapes[layer][1:])
+    for name, (layer, value) in zip(wanted.names, wanted.values, strict=True):
+        result = translator.value(program.outputs[name].tensor, lowering.shapes[layer][1:])
         if units := scaling.get(layer) if value == "out" else None:
             result = result.named(boundary.unscaled(build, result.name, units))
         results[name] = translator.masked(result, build.constant(0, boundary.outer_dtype(units))).name
@@ -110,7 +93,7 @@ def _results(
 
 
 def _input_layers(original: Graph, directed: Graph, results: Sequence[str]) -> list[Layer]:
-    """Those that the results need; or all, if those only need to know how many rows there are."""
+    """The inputs that the results need. If they need none, then all, since only an input tells the batch size."""
     needed = needed_for(directed, results, ())
     visible = {name for group in original.groups for name in group.visible}
     settling = (needed & settled_layers(original)) | (visible & set(results))

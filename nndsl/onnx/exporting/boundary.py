@@ -1,8 +1,9 @@
-"""Between a file's inputs and outputs and the layers: their layouts, the data's own units, and codings of patterns."""
+"""Adapts a file's inputs and outputs to the layers: their layouts, the data's own units, and codings of patterns."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ def declared(name: str, layer: Layer, is_input: bool, scaling: Scaling | None) -
 
 def declared_edge(name: str, edge: TensorSpec) -> onnx.ValueInfoProto:
     """An input that has a scaling takes 8-bit pixels."""
-    free = dict(zip(edge.axes, ["batch"] * edge.has_batch + ["time"] * edge.has_time, strict=False))
+    free = dict(zip(edge.axes, compress(FREE_AXES, (edge.has_batch, edge.has_time)), strict=False))
     shape = [size or free.get(axis) for axis, size in enumerate(edge.shape)]
     return helper.make_tensor_value_info(name, _element("uint8" if edge.pixels else edge.dtype), shape)
 
@@ -171,7 +172,8 @@ class EdgeAdapter:
     def _shaped(self, part: _Part, sizes: tuple[int, ...]) -> _Part:
         if part.sizes == sizes:
             return part
-        return _Part(self.build("Reshape", part.name, [0, *[0] * part.timed, *sizes]), part.timed, sizes)
+        shape = [0, 0, *sizes] if part.timed else [0, *sizes]  # 0 keeps a size as it is
+        return _Part(self.build("Reshape", part.name, shape), part.timed, sizes)
 
     def _flat(self, part: _Part) -> str:
         return self._shaped(part, (math.prod(part.sizes),)).name

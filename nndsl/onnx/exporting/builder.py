@@ -1,7 +1,7 @@
 """Builds an ONNX graph and writes its file.
 
-Equal nodes and constants are made once, and only what the outputs need is written. A translation may therefore emit
-nodes freely: those that a fused operator replaces later are dead code.
+Equal nodes and constants are made once (hash consing), and dead code is not written. A translation may therefore emit
+nodes freely, even those that a fused operator replaces later.
 """
 
 from __future__ import annotations
@@ -29,8 +29,7 @@ FLOAT = TensorProto.FLOAT
 INT64 = TensorProto.INT64
 
 Dims = tuple[int | None, ...]
-NodeInput = str | float | Sequence[int] | Array
-"""The name of a tensor, or a constant."""
+NodeInput = str | float | Sequence[int] | Array  # the name of a tensor, or a constant
 
 
 class OnnxTensor(NamedTuple):
@@ -106,6 +105,12 @@ class GraphBuilder:
     def widened(self, tensor: str, axes: int) -> str:
         """With so many more axes of size 1 at its end."""
         return self("Unsqueeze", tensor, list(range(-axes, 0))) if axes else tensor
+
+    def padded(self, x: OnnxTensor, axis: int, before: int, after: int, fill: float = 0.0) -> str:
+        """Lists the pads of all axes, since ONNX Runtime's transpose optimizer misreads a `Pad` that has `axes`."""
+        pads = np.zeros((2, x.lead + x.rank), int)
+        pads[:, axis] = before, after
+        return self("Pad", x.name, pads.ravel(), fill)
 
     def transposed(self, tensor: str, order: Sequence[int]) -> str:
         """A transpose of a transpose is one node, or none."""

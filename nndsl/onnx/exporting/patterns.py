@@ -1,4 +1,4 @@
-"""Recognises a stretch of the program by its form, whatever its names and the order of its sums and products."""
+"""Pattern matching on the tensor program, up to the order of the operands of commutative functions."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,8 +7,7 @@ from nndsl.tensor.builder import number_in
 from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import Tensor
 
-Pattern = str | float | tuple["Pattern", ...]
-"""A name, which stands for any tensor; a number; or a function followed by its arguments."""
+Pattern = str | float | tuple["Pattern", ...]  # a name for any tensor, a number, or a function and its arguments
 Bindings = Mapping[str, Tensor]
 COMMUTATIVE = ("add", "multiply", "maximum", "minimum")
 
@@ -19,6 +18,7 @@ _NORMALISED: Pattern = ("multiply", _CENTRED, ("divide", 1.0, _SPREAD))
 _GAIN: Pattern = ("divide", "scale", ("sqrt", ("add", "variance", "epsilon")))
 _POSITIVE: Pattern = ("less", 0.0, "x")
 _SATURATED: Pattern = ("subtract", ("exp", ("subtract", "x", ("relu", "x"))), 1.0)
+# What ONNX has one operator for. `x` is its input, and the other names are its `ATTRIBUTES` and `CHANNEL_WEIGHTS`.
 FUSIONS: list[tuple[str, Pattern]] = [
     ("LeakyRelu", ("where", _POSITIVE, "x", ("multiply", "alpha", "x"))),
     ("Elu", ("where", _POSITIVE, "x", ("multiply", "alpha", _SATURATED))),
@@ -29,7 +29,6 @@ FUSIONS: list[tuple[str, Pattern]] = [
     ("LayerNormalization", ("add", ("multiply", _NORMALISED, "scale"), "shift")),
     ("BatchNormalization", ("add", ("multiply", ("subtract", "x", "mean"), _GAIN), "shift")),
 ]
-"""What ONNX has one operator for. `x` is its input, and the other names are its `ATTRIBUTES` and `CHANNEL_WEIGHTS`."""
 ATTRIBUTES = ("alpha", "epsilon")
 CHANNEL_WEIGHTS = ("scale", "shift", "mean", "variance")
 

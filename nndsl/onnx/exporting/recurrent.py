@@ -13,7 +13,7 @@ from onnx import TensorProto
 
 from nndsl.onnx.exporting.builder import OnnxTensor
 from nndsl.onnx.exporting.patterns import Pattern, matches
-from nndsl.onnx.exporting.primitives import Translator
+from nndsl.onnx.exporting.translator import Translator
 from nndsl.tensor.contractions import Lookup
 from nndsl.tensor.elementwise import Map
 from nndsl.tensor.movement import Delay
@@ -30,35 +30,30 @@ _KEPT: Pattern = ("multiply", ("sigmoid", "z"), ("delay", "h"))
 GRU_OUTPUT: Pattern = ("add", ("multiply", ("subtract", 1.0, ("sigmoid", "z")), ("tanh", "n")), _KEPT)
 GRU_RESET: Pattern = ("multiply", ("sigmoid", "r"), "reset")
 
-Past = tuple[Tensor, int]
-"""A tensor, so many steps ago."""
+Lagged = tuple[Tensor, int]  # a tensor, so many steps ago
 
 
 @dataclass(frozen=True)
-class CellForm:
-    """`gates` are the sums at the gates, in ONNX's order. For each, the loop reads the tensor in `looped`.
-
-    `peepholes` are what the first gates may read unit by unit. In a GRU that resets after the product, the last gate's
-    loop is a sum of its own, `reset`.
-    """
+class CellMatch:
+    """A match of one of ONNX's recurrent operators."""
 
     operator: str
-    gates: Sequence[Tensor]
-    looped: Sequence[Past]
+    gates: Sequence[Tensor]  # the sum at each gate, in ONNX's order
+    looped: Sequence[Lagged]  # what each gate's loop multiplies by R
     attributes: Mapping[str, Any] = field(default_factory=dict)
-    peepholes: Sequence[Past] = ()
-    reset: Tensor | None = None
+    peepholes: Sequence[Lagged] = ()  # what each of the first gates may read unit by unit
+    reset: Tensor | None = None  # the last gate's loop, in a GRU that resets after the product
 
 
 def standard_operator(translator: Translator, scan: Scan, results: Sequence[Tensor]) -> bool:
     """Emits the cycle as one operator, if there is one. The `results` must need only its output."""
-    outputs = {_past(x)[0] for x in results}
-    out = _past(results[0])[0]
+    outputs = {_lagged(x)[0] for x in results}
+    out = _lagged(results[0])[0]
     steps = {abs(x.primitive.steps) for x in scan.tensors if isinstance(x.primitive, Delay)}
     if len(outputs) > 1 or steps != {1} or translator.source.shape(out) != (out.type.channels,):
         return False
     cycle = _Cycle(translator, scan, out)
-    found = next(filter(None, map(cycle.emit, cycle.forms())), None)
+    found = next(filter(None, map(cycle.emit, cycle.candidates())), None)
     if found:
         translator.translated[out] = found
         for delay in (x for x in results if x is not out):
@@ -66,11 +61,13 @@ def standard_operator(translator: Translator, scan: Scan, results: Sequence[Tens
     return found is not None
 
 
-def _past(tensor: Tensor) -> Past:
+def _lagged(tensor: Tensor) -> Lagged:
     return (tensor.operands[0], 1) if isinstance(tensor.primitive, Delay) else (tensor, 0)
 
 
 class _Cycle:
+    """A cycle of the program, whose output is `out`."""
+
     def __init__(self, translator: Translator, scan: Scan, out: Tensor) -> None:
         self.translator = translator
         self.source = translator.source
@@ -79,26 +76,26 @@ class _Cycle:
         self.out = out
         self.size = out.type.channels
 
-    def forms(self) -> Iterator[CellForm]:
+    def candidates(self) -> Iterator[CellMatch]:
         previous = self.out, 1
         for function in ("tanh", "relu", "sigmoid"):
             for bound in matches((function, "x"), self.out, {}):
-                yield CellForm("RNN", [bound["x"]], [previous], {"activations": [function.title()]})
+                yield CellMatch("RNN", [bound["x"]], [previous], {"activations": [function.title()]})
         for shown in matches(LSTM_OUTPUT, self.out, {}):
             for bound in matches(LSTM_MEMORY, memory := shown["c"], shown):
                 peepholes = [(memory, 1), (memory, 0), (memory, 1)]
-                yield CellForm("LSTM", [bound[gate] for gate in "iofg"], [previous] * 4, peepholes=peepholes)
+                yield CellMatch("LSTM", [bound[gate] for gate in "iofg"], [previous] * 4, peepholes=peepholes)
         for updated in matches(GRU_OUTPUT, self.out, {"h": self.out}):
             looped = self._terms(updated["n"], inside=True)
             for term in looped if len(looped) == 1 else ():
                 for bound in matches(GRU_RESET, term, updated):
                     gates = [bound[gate] for gate in "zrn"]
-                    yield CellForm("GRU", gates, [previous] * 3, {"linear_before_reset": 1}, reset=bound["reset"])
+                    yield CellMatch("GRU", gates, [previous] * 3, {"linear_before_reset": 1}, reset=bound["reset"])
             for gated in (term.operands[0] for term in looped[:1]):
                 for bound in matches(("multiply", ("sigmoid", "r"), ("delay", "h")), gated, updated):
-                    yield CellForm("GRU", [bound[gate] for gate in "zrn"], [previous, previous, (gated, 0)])
+                    yield CellMatch("GRU", [bound[gate] for gate in "zrn"], [previous, previous, (gated, 0)])
 
-    def emit(self, form: CellForm) -> OnnxTensor | None:
+    def emit(self, form: CellMatch) -> OnnxTensor | None:
         """None if the cycle has a term that the operator has no place for."""
         build = self.translator.build
         loops = self._loop_weights(form)
@@ -115,7 +112,7 @@ class _Cycle:
         weights = np.concatenate(list(sources.values()), 2).reshape(1, len(recurrence), -1)
         lengths = self.source.lengths
         optional: list[Any] = [build("Cast", lengths, to=TensorProto.INT32) if lengths else ""]
-        optional += ["", "", peepholes.reshape(1, -1)] if peepholes.any() else []
+        optional += ["", "", peepholes.reshape(1, -1)] if peepholes.any() else []  # after the two initial states
         x = build("Concat", *sources, axis=-1) if len(sources) > 1 else next(iter(sources))
         x = build.transposed(x, [1, 0, 2])
         inputs = [weights, recurrence[None], biases.reshape(1, -1), *optional]
@@ -132,18 +129,18 @@ class _Cycle:
         constants = self.source.constants
         return sum((constants[term][0] for term in terms if term in constants), np.zeros(self.size))
 
-    def _loop_weights(self, form: CellForm) -> tuple[Array, Array] | None:
+    def _loop_weights(self, form: CellMatch) -> tuple[Array, Array] | None:
         """The operator's R and P."""
         recurrence = np.zeros((len(form.gates), self.size, self.size))
         peepholes = np.zeros((len(form.peepholes), self.size))
         for number, gate in enumerate([*form.gates[:-1], form.reset or form.gates[-1]]):
             for term in self._terms(gate, inside=True):
                 matrix = self.source.matrix(term)
-                if matrix is not None and _past(term.operands[0]) == form.looped[number]:
+                if matrix is not None and _lagged(term.operands[0]) == form.looped[number]:
                     recurrence[number] += matrix.T
                     continue
                 for bound in matches(("multiply", "x", "weight"), term, {}):
-                    if _past(bound["x"]) in form.peepholes[number:][:1] and bound["weight"] in self.source.constants:
+                    if _lagged(bound["x"]) in form.peepholes[number:][:1] and bound["weight"] in self.source.constants:
                         peepholes[number] += self._bias([bound["weight"]])
                         break
                 else:
@@ -159,7 +156,7 @@ class _Cycle:
         def connect(x: OnnxTensor, matrix: Array, gate: int) -> None:
             name = x.name
             if x.lead < 2:
-                shape = build("Concat", translator.extents(2), [1], axis=0)
+                shape = build("Concat", translator.source.extents(2), [1], axis=0)
                 name = build("Expand", build("Unsqueeze", name, [-2]), shape)
             sources.setdefault(name, np.zeros((len(gates), self.size, len(matrix))))[gate] += matrix.T
 

@@ -7,8 +7,8 @@ from onnx import helper
 from typing_extensions import override
 
 from nndsl.onnx.exporting.builder import FLOAT, INT64, NodeInput, OnnxTensor
-from nndsl.onnx.exporting.primitives import END, Translator
 from nndsl.onnx.exporting.recurrent import standard_operator
+from nndsl.onnx.exporting.translator import END, Translator
 from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import Tensor
 from nndsl.tensor.scans import Scan, sequence
@@ -38,10 +38,9 @@ class ScanBody(Translator):
         self.outer = outer
         self.scan = scan
         self._declared: dict[str, onnx.ValueInfoProto] = {}
-        self._slices: dict[str, str] = {}
-        """For a tensor outside, the body's input that takes one step of it."""
+        self._slices: dict[str, str] = {}  # for a tensor outside, the body's input that takes one step of it
+        # For each state: its first value, and what emits its next one once the whole step is translated.
         self._states: dict[str, tuple[str, Callable[[], str]]] = {}
-        """For each state: its first value, and what emits its next one once the whole step is translated."""
 
     def emit(self, results: Sequence[Tensor]) -> None:
         build = self.outer.build
@@ -52,7 +51,7 @@ class ScanBody(Translator):
         nodes, foreign = self.build.needed(outputs)
         # A `Scan` counts its steps by its inputs, so it needs one.
         slices = {whole: step for whole, step in self._slices.items() if step in foreign}
-        slices = slices or {self.outer.all_steps: self.now}
+        slices = slices or {self.source.all_steps: self.now}
         body_inputs = [self._declared[name] for name in (*self._states, *slices.values())]
         gathered = [build.local("steps") for _ in results]
         build.add(
@@ -77,23 +76,10 @@ class ScanBody(Translator):
         x = self.outer.fetch(tensor)
         return OnnxTensor(self._slice(x.name, 1 + x.rank), 1, x.dims) if x.lead == 2 else x
 
-    @override
-    def extents(self, lead: int) -> str:
-        return self.outer.extents(lead)
-
-    @override
-    def layer_sizes(self, name: str) -> str:
-        return self.outer.layer_sizes(name)
-
-    @property
-    @override
-    def all_steps(self) -> str:
-        return self.outer.all_steps
-
     @property
     @override
     def now(self) -> str:
-        return self._slice(self.all_steps, 1, INT64)
+        return self._slice(self.source.all_steps, 1, INT64)
 
     @override
     def delayed(self, tensor: Tensor, steps: int) -> OnnxTensor:
@@ -108,7 +94,8 @@ class ScanBody(Translator):
                 return x.name
             return build("Concat", build("Slice", state, [1], [END], [1]), build("Unsqueeze", x.name, [1]), axis=1)
 
-        state = self._state([self.extents(1), *[[abs(steps)]] * has_queue], 1 + has_queue, tensor, following)
+        leading: list[NodeInput] = [self.source.extents(1), [abs(steps)]] if has_queue else [self.source.extents(1)]
+        state = self._state(leading, len(leading), tensor, following)
         return OnnxTensor(build("Gather", state, 0, axis=1) if has_queue else state, 1, dims)
 
     @override
@@ -119,8 +106,8 @@ class ScanBody(Translator):
         build = self.build
         like = tensor.operands[0] if isinstance(tensor.primitive, Delay) else tensor
         x = self.masked(self.value(tensor, self.source.shape(like)[1:]))
-        state = self._state([self.extents(2)], 2, like, lambda: written)
-        here = build.widened(build("Equal", build.widened(self.now, 1), self.all_steps), x.rank)
+        state = self._state([self.source.extents(2)], 2, like, lambda: written)
+        here = build.widened(build("Equal", build.widened(self.now, 1), self.source.all_steps), x.rank)
         written: str = build("Where", here, build("Unsqueeze", x.name, [1]), state)
         return OnnxTensor(written, 2, x.dims)
 
@@ -128,7 +115,10 @@ class ScanBody(Translator):
         """It starts at zero, with `lead` axes of the `leading` sizes and then the shape of `like`."""
         build = self.outer.build
         state = self._declare("state", lead + len(self.source.shape(like)))
-        self._states[state] = build("Expand", 0.0, build("Concat", *leading, self.sizes(like), axis=0)), following
+        self._states[state] = (
+            build("Expand", 0.0, build("Concat", *leading, self.source.sizes(like), axis=0)),
+            following,
+        )
         return state
 
     def _slice(self, whole: str, rank: int, element: int = FLOAT) -> str:

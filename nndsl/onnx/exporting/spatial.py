@@ -14,9 +14,9 @@ from nndsl.lower.mean_field import Reversed
 from nndsl.onnx.exporting.builder import FLOAT, INT64, Dims, GraphBuilder, OnnxTensor
 from nndsl.tensor.program import Array
 
+# By the name of a style. Any other style is exported from its primitives.
 OPERATORS = {"conv": "Conv", "deconv": "ConvTranspose", "maxpool": "MaxPool", "avgpool": "AveragePool"}
 OPERATORS |= {"interpolate": "Resize"}
-"""By the name of a style. Any other style is exported from its primitives."""
 ADJOINTS = {"Conv": "ConvTranspose", "ConvTranspose": "Conv"}
 RESIZE_MODES = {
     "nearest": {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"},
@@ -88,7 +88,7 @@ class SpatialArrow:
         return build("Div", *averages)
 
     def _padding(self) -> dict[str, Any]:
-        """Empty where it depends on a `?` in a way that ONNX Runtime's `SAME_UPPER` does not follow."""
+        """The attributes for the padding. Empty if it depends on a `?` and ONNX Runtime's `SAME_UPPER` differs."""
         sized = list(zip(self._axes, self.source[1:], strict=True))
         if all(length or axis.padding is not None or axis.stride == 1 for axis, length in sized):
             befores, afters = zip(*(axis.margins(length or 1) for axis, length in sized), strict=True)
@@ -102,8 +102,7 @@ class SpatialArrow:
         beyond_last_start = build("Mod", build("Sub", build("Shape", rows, start=2), 1), strides)
         total = build("Max", build("Sub", [axis.reach - 1 for axis in self._axes], beyond_last_start), 0)
         before = build("Div", total, 2)
-        margins = build("Concat", before, build("Sub", total, before), axis=0)
-        return build("Pad", rows, margins, fill, list(range(2, 2 + len(strides))))
+        return build("Pad", rows, build("Concat", [0, 0], before, [0, 0], build("Sub", total, before), axis=0), fill)
 
     def _cropping(self) -> dict[str, Any]:
         """The settings that make `ConvTranspose` the transpose of the convolution from the target to the source."""
@@ -144,9 +143,8 @@ def spatial_arrow(connection: Connection, shapes: Mapping[str, Dims]) -> Spatial
     if is_reversed and operator != "ConvTranspose" and (operator != "Conv" or None in target):
         message = f"`{arrow.source}` is reached against a `{arrow.style}` arrow, which cannot be exported"
         raise ZooError(message, arrow.span)
-    return SpatialArrow(
-        arrow, arrow.style, ADJOINTS[operator] if is_reversed else operator, source, target, is_reversed
-    )
+    operator = ADJOINTS[operator] if is_reversed else operator
+    return SpatialArrow(arrow, arrow.style, operator, source, target, is_reversed)
 
 
 def _resampled(build: GraphBuilder, tensor: str, axis: int, scale: float, mode: str) -> str:

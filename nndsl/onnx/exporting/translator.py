@@ -5,100 +5,39 @@ transposes between the two: weights and index tables are rearranged instead. Wha
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Sequence
 
-import networkx as nx
 import numpy as np
 from onnx import TensorProto, helper
 
 from nndsl.errors import ZooError
 from nndsl.lower.axes import LENGTHS
 from nndsl.onnx.exporting.builder import FLOAT, INT64, Dims, GraphBuilder, NodeInput, OnnxTensor
-from nndsl.onnx.exporting.lowering import Composite, ExportLowering, Mean
+from nndsl.onnx.exporting.lowering import ONE_ROW, Composite, ExportedProgram, Mean
 from nndsl.onnx.exporting.patterns import ATTRIBUTES, CHANNEL_WEIGHTS, FUSIONS, Bindings, matches
-from nndsl.onnx.exporting.spatial import SpatialArrow, by_rows, spatial_arrow
+from nndsl.onnx.exporting.spatial import SpatialArrow, by_rows
 from nndsl.tensor.bands import UNLIMITED, AttentionForward, Band, Recall
 from nndsl.tensor.builder import number_in
-from nndsl.tensor.contractions import Distances, Grouped, Lookup, Product, SparseProduct
+from nndsl.tensor.contractions import Distances, Lookup, SparseProduct
 from nndsl.tensor.elementwise import Broadcast, Map
 from nndsl.tensor.leaves import Extent, Input, Iota, Variable
 from nndsl.tensor.movement import Delay, Fold, Take, Transpose, Unfold, picked, readers
-from nndsl.tensor.program import Array, Extents, Program, Tensor, users_of
+from nndsl.tensor.program import Array, Tensor
 from nndsl.tensor.reductions import AcrossChannels, Sum
 from nndsl.tensor.stencils import Blend, Paired, Peak
 
-END = 2**63 - 1
-"""The bound of a `Slice` that means "to the end"."""
-ONE_ROW = Extents(1, 1)
-SMALL_MATRIX = 2**20
-ZEROS_PER_WEIGHT = 8
-"""A sparse matrix is written in full if it is small, or has at most this many entries for each weight."""
-
+END = 2**63 - 1  # the bound of a `Slice` that means "to the end"
 ELEMENTWISE = {"subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow", "frozen": "Identity"}
 ELEMENTWISE |= {"add": "Add", "maximum": "Max", "minimum": "Min", "softplus": "Softplus", "sigmoid": "Sigmoid"}
-ELEMENTWISE |= {
-    name: name.title() for name in ("exp", "log", "sqrt", "tanh", "sin", "cos", "erf", "floor", "abs", "relu")
-}
+ELEMENTWISE |= {x: x.title() for x in ("exp", "log", "sqrt", "tanh", "sin", "cos", "erf", "floor", "abs", "relu")}
 PREDICATES = {"less": "Less", "equal": "Equal", "spike": "Greater"}
 TAKES_BIAS = ("Gemm", "Conv", "ConvTranspose")
-
-
-@dataclass
-class ExportedProgram:
-    """`data` names the ONNX tensor at each input layer. `constants` are the folded tensors, as matrices."""
-
-    lowering: ExportLowering
-    program: Program
-    read_variable: Callable[[str], Array]
-    data: Mapping[str, str]
-    lengths: str | None
-    constants: dict[Tensor, Array] = field(default_factory=dict)
-
-    @cached_property
-    def users(self) -> dict[Tensor, list[Tensor]]:
-        return users_of(self.program.tensors)
-
-    @cached_property
-    def owners(self) -> dict[Tensor, str]:
-        """The layer that each tensor was made for: that of the next whole value."""
-        owners = {}
-        layer = next(iter(self.data))
-        for tensor in reversed(self.program.tensors):
-            layer = owners[tensor] = self.lowering.layer_of.get(tensor, layer)
-        return owners
-
-    def shape(self, tensor: Tensor) -> Dims:
-        """Its channels and spatial sizes: those of its layer, if they fit."""
-        shape = self.lowering.shapes[self.owners[tensor]]
-        _, _, positions, channels = tensor.type
-        if tensor in self.lowering.layer_of or (None not in shape and math.prod(shape[1:]) == positions):  # type: ignore[arg-type]
-            return (shape[0] and channels, *shape[1:])
-        return (channels, positions)[: 1 + (positions > 1)]
-
-    def matrix(self, tensor: Tensor) -> Array | None:
-        """If the tensor is its first operand times a constant matrix that is worth writing in full, that matrix."""
-        if len(tensor.operands) != 2 or (weights := self.constants.get(tensor.operands[1])) is None:
-            return None
-        rows = tensor.operands[0].type.channels
-        match tensor.primitive:
-            case Grouped():
-                return tensor.primitive.evaluate(ONE_ROW, np.eye(rows)[None, None], weights[None, None])[0, 0]  # type: ignore[no-any-return]
-            case SparseProduct(index):
-                columns = tensor.type.channels
-                if rows * columns <= max(SMALL_MATRIX, ZEROS_PER_WEIGHT * int(np.count_nonzero(index.values >= 0))):
-                    dense = np.zeros((rows + 1, columns), np.float32)  # the spare row takes the index -1
-                    dense[index.values, np.arange(columns)] = weights
-                    return dense[:-1]
-        return weights if tensor.primitive == Product() else None
 
 
 class Translator:
     """Translates tensors for all steps at once, each after its operands. `ScanBody` does so for one step."""
 
-    timed_lead = 2
-    """The number of leading axes of a tensor that has time."""
+    timed_lead = 2  # the number of leading axes of a tensor that has time
 
     def __init__(self, build: GraphBuilder, source: ExportedProgram) -> None:
         self.build = build
@@ -107,6 +46,7 @@ class Translator:
         self.translated: dict[Tensor, OnnxTensor] = {}
 
     def translate(self, tensor: Tensor) -> None:
+        """Folds the tensor to a constant, or else emits its nodes."""
         self.build.scope = self.source.owners[tensor]
         primitive = tensor.primitive
         is_dynamic = tensor.type.batch or isinstance(primitive, Composite | Extent)
@@ -125,13 +65,13 @@ class Translator:
             case Input(name), _:
                 return self._input(name, lead)
             case Extent(axis), _:
-                size = build("Gather", self.extents(1 + (axis == "time")), [-1])
+                size = build("Gather", self.source.extents(2 if axis == "time" else 1), [-1])
                 return OnnxTensor(build("Cast", size, to=FLOAT), 0)
             case Iota("time"), _:
-                steps = build("Expand", build("Cast", self.now, to=FLOAT), self.extents(lead))
+                steps = build("Expand", build("Cast", self.now, to=FLOAT), self.source.extents(lead))
                 return OnnxTensor(build.widened(steps, 1), lead)
             case Composite("unit" | "units" as name, _, str(layer)), _:
-                units = build("Cast", build("Gather", self.layer_sizes(layer), 0), to=FLOAT)
+                units = build("Cast", build("Gather", self.source.layer_sizes(layer), 0), to=FLOAT)
                 return OnnxTensor(build("Range", 0.0, units, 1.0) if name == "unit" else build.widened(units, 1), 0)
             case Map(function), operands if function in (*ELEMENTWISE, *PREDICATES, "where"):
                 return self._elementwise(tensor, function, operands)
@@ -142,9 +82,8 @@ class Translator:
             case Composite("softmax"), [x]:
                 return self.value(x).named(build("Softmax", self.value(x).name, axis=-self.value(x).rank))
             case AcrossChannels(function) | Composite("sum" | "mean" | "max" as function), [x]:
-                return self.value(x).named(
-                    build(f"Reduce{function.title()}", self.value(x).name, [-self.value(x).rank])
-                )
+                operand = self.value(x)
+                return operand.named(build(f"Reduce{function.title()}", operand.name, [-operand.rank]))
             case Sum() as reduction, [x]:
                 return self._reduced(reduction, self.value(x), lead)
             case Composite("last", _, backward), [x]:
@@ -173,9 +112,8 @@ class Translator:
 
     def _refusal(self, tensor: Tensor) -> ZooError:
         layer = self.source.lowering.graph.layers[self.source.owners[tensor]]
-        return ZooError(
-            f"`{layer.name}` needs `{type(tensor.primitive).__name__}`, which cannot be exported", layer.span
-        )
+        primitive = type(tensor.primitive).__name__
+        return ZooError(f"`{layer.name}` needs `{primitive}`, which cannot be exported", layer.span)
 
     # Operands
 
@@ -219,30 +157,6 @@ class Translator:
         numbers = str(self.source.lengths) if name == LENGTHS else self._given_integers(name)
         return OnnxTensor(self.build.widened(self.build("Cast", numbers, to=FLOAT), 1), lead)
 
-    # Sizes that are known only at the call
-
-    def extents(self, lead: int) -> str:
-        """The batch size and, if `lead` is 2, the number of steps."""
-        return self.build("Shape", next(iter(self.source.data.values())), end=lead)
-
-    def sizes(self, tensor: Tensor) -> NodeInput:
-        shape = self.source.shape(tensor)
-        return self.layer_sizes(self.source.owners[tensor]) if None in shape else np.array(shape)
-
-    def layer_sizes(self, name: str) -> str:
-        """What each `?` of a layer has become shows when a row of zeros is carried there from an input."""
-        build = self.build
-        graph = self.source.lowering.graph
-        shapes = self.source.lowering.shapes
-        free = graph.networkx.subgraph(layer for layer, shape in shapes.items() if None in shape)
-        _, path = nx.multi_source_dijkstra(free, [layer for layer in self.source.data if layer in free], name)
-        sizes = build("Shape", self.source.data[path[0]], start=1 + graph.layers[path[0]].per_step)
-        for source, target in nx.utils.pairwise(path):
-            if arrow := spatial_arrow(next(c for c in graph.arriving(target) if c.source == source), shapes):
-                zeros = build("Expand", 0.0, build("Concat", [1], sizes, axis=0))
-                sizes = build("Shape", arrow.emit(build, OnnxTensor(zeros, 1, arrow.source[1:])).name, start=1)
-        return sizes
-
     # Elementwise functions
 
     def _elementwise(self, tensor: Tensor, function: str, operands: Sequence[Tensor]) -> OnnxTensor:
@@ -250,10 +164,12 @@ class Translator:
         lead = self.lead(tensor)
         widest = (x for x in operands if x not in self.constants and x.type.positions == tensor.type.positions)
         dims = max((self.value(x).dims for x in widest), key=len, default=self.source.shape(tensor)[1:])
-        inputs = [self.aligned(x, lead, dims) for x in operands] + [0.0] * (function == "spike")
+        inputs = [self.aligned(x, lead, dims) for x in operands]
+        if function == "spike":
+            inputs.append(0.0)
         if function in PREDICATES:
             return OnnxTensor(build("Cast", build(PREDICATES[function], *inputs), to=FLOAT), lead, dims)
-        if function == "where":
+        if function == "where":  # a test that was cast from a boolean needs no cast back
             cast = build.producers.get(str(inputs[0]))
             is_boolean = cast and cast.op_type == "Cast" and operands[0].primitive in [Map(name) for name in PREDICATES]
             test = cast.input[0] if cast and is_boolean else build("Cast", inputs[0], to=TensorProto.BOOL)
@@ -264,12 +180,12 @@ class Translator:
         lead = self.lead(tensor)
         grows = x.type[2:] != tensor.type[2:]
         dims = self.source.shape(tensor)[1:] if grows else self.value(x).dims
-        sizes = self.sizes(tensor) if grows else [1] * (1 + len(dims))
-        shape = self.build("Concat", self.extents(lead), sizes, axis=0)
+        sizes = self.source.sizes(tensor) if grows else [1] * (1 + len(dims))
+        shape = self.build("Concat", self.source.extents(lead), sizes, axis=0)
         return OnnxTensor(self.build("Expand", self.aligned(x, lead, dims), shape), lead, dims)
 
     def _fused(self, tensor: Tensor) -> OnnxTensor | None:
-        """One operator for the tensor and some before it, if there is one."""
+        """Pattern matching: one standard operator for the tensor and some of its ancestors, if one fits."""
         for operator, pattern in FUSIONS:
             for bound in matches(pattern, tensor, {}):
                 if bound["x"].type == tensor.type and tensor.type.batch and (found := self._operator(operator, bound)):
@@ -285,7 +201,7 @@ class Translator:
         return self.constants[weight][0] if fits else None
 
     def _operator(self, operator: str, bound: Bindings) -> OnnxTensor | None:
-        """None unless what ONNX wants constant is so."""
+        """A matched pattern as its operator. None if one of its attributes or weights is not a constant."""
         build = self.build
         numbers = {name: number for name in ATTRIBUTES if name in bound and (number := number_in(bound[name]))}
         candidates = (self._by_channel(bound[name], bound["x"]) for name in CHANNEL_WEIGHTS if name in bound)
@@ -319,7 +235,7 @@ class Translator:
     # Products and index tables
 
     def _provenance(self, tensor: Tensor) -> tuple[OnnxTensor, Array]:
-        """A flat tensor that this one only rearranges, and the place in it of each (position, channel); -1 for zero."""
+        """Looks through rearrangements: their flat source, and the index in it of each element, or -1 for zero."""
         if isinstance(tensor.primitive, Take | Unfold | Transpose):
             x, index = self._provenance(tensor.operands[0])
             return x, tensor.primitive.evaluate(ONE_ROW, index[None, None] + 1)[0, 0] - 1
@@ -330,12 +246,12 @@ class Translator:
     def flat_operand(self, x: Tensor, matrix: Array) -> tuple[OnnxTensor, Array]:
         """The operands of a product with one position. Where `x` is a permutation, the matrix's rows move instead."""
         flat, index = self._provenance(x)
-        if self._is_permutation(x, np.sort(index, None)):
+        if self._is_whole_source(x, np.sort(index, None)):
             return flat, matrix[np.argsort(index, None)]
         return self.value(x, ()), matrix
 
-    def _is_permutation(self, tensor: Tensor, order: Array) -> bool:
-        """Whether `order` counts through all of what the tensor rearranges."""
+    def _is_whole_source(self, tensor: Tensor, order: Array) -> bool:
+        """Whether `order` is 0, 1, 2 and so on, through all of the source that the tensor rearranges."""
         while isinstance(tensor.primitive, Take | Unfold | Transpose):
             tensor = tensor.operands[0]
         return np.array_equal(order, np.arange(tensor.type.size))
@@ -364,7 +280,7 @@ class Translator:
         dims = self.source.shape(tensor)[1:]
         if operand.type.positions == 1 and index.min() >= 0 and (matrix := self.source.matrix(operand)) is not None:
             x = self._product(operand.operands[0], matrix[:, index.T.ravel()])  # the columns move instead
-        elif not self._is_permutation(tensor, index.T.ravel()):
+        elif not self._is_whole_source(tensor, index.T.ravel()):
             return OnnxTensor(self._gathered(x, index.T.reshape(-1, *dims), 0.0), x.lead, dims)
         if not dims:
             return x
@@ -372,7 +288,7 @@ class Translator:
 
     def _gathered(self, x: OnnxTensor, index: Array, fill: float) -> str:
         """`fill` goes after the last value, which is where the index -1 reads."""
-        padded = self.build("Pad", x.name, [0, 1], fill, [-1]) if index.min() < 0 else x.name
+        padded = self.build.padded(x, x.lead, 0, 1, fill) if index.min() < 0 else x.name
         return self.build("Gather", padded, index, axis=-1)
 
     def _stencil(self, tensor: Tensor) -> OnnxTensor:
@@ -397,7 +313,7 @@ class Translator:
             case Peak(table):
                 index = picked(places, table.values, 0, -1)
         is_peak = isinstance(tensor.primitive, Peak)
-        dims = (positions,) * (positions > 1)
+        dims = (positions,) if positions > 1 else ()
         shape = (-1, *dims, index.shape[1])
         taps = self._gathered(x, index.transpose(2, 0, 1).reshape(shape), -math.inf if is_peak else 0.0)
         if weights is not None:
@@ -407,15 +323,9 @@ class Translator:
     # Time
 
     @property
-    def all_steps(self) -> str:
-        """0, 1, 2 and so on, as (1, time)."""
-        build = self.build
-        return build("Unsqueeze", build("Range", 0, build("Gather", self.extents(2), 1), 1), [0])
-
-    @property
     def now(self) -> str:
         """The number of each step that is being computed, with the leading axes."""
-        return self.all_steps
+        return self.source.all_steps
 
     def valid(self, steps: str, lead: int = 2) -> str:
         """Which of these steps are within each row's length."""
@@ -432,13 +342,10 @@ class Translator:
         return self.masked(self.value(tensor))
 
     def delayed(self, tensor: Tensor, steps: int) -> OnnxTensor:
-        build = self.build
         x = self.value(tensor)
         if steps < 0:
-            return x.named(
-                build("Slice", build("Pad", self.masked(x).name, [0, -steps], 0.0, [1]), [-steps], [END], [1])
-            )
-        return x.named(build("Slice", build("Pad", x.name, [steps, 0], 0.0, [1]), [0], [-steps], [1]))
+            return x.named(self.build("Slice", self.build.padded(self.masked(x), 1, 0, -steps), [-steps], [END], [1]))
+        return x.named(self.build("Slice", self.build.padded(x, 1, steps, 0), [0], [-steps], [1]))
 
     def _last(self, x: OnnxTensor, backward: bool) -> OnnxTensor:
         build = self.build
@@ -449,7 +356,7 @@ class Translator:
 
     def _reduced(self, reduction: Sum, x: OnnxTensor, lead: int) -> OnnxTensor:
         build = self.build
-        leading = [0] * reduction.batch + [1] * reduction.time
+        leading = [axis for axis, is_reduced in enumerate((reduction.batch, reduction.time)) if is_reduced]
         axes = leading + [x.lead + 1 + axis for axis in range(len(x.dims)) if reduction.positions]
         dims = () if reduction.positions else x.dims
         is_mean = isinstance(reduction, Mean)
@@ -457,6 +364,7 @@ class Translator:
         if axes:
             total = build("ReduceMean" if is_mean else "ReduceSum", self.masked(x).name, axes, keepdims=0)
         if is_mean and reduction.time and self.source.lengths:
+            # The mean took the padding for zeros, so it is too small by the share of valid steps.
             valid_share = build("ReduceMean", build("Cast", self.valid(self.now), to=FLOAT), leading, keepdims=0)
             total = build("Div", total, build.widened(valid_share, 1 + len(dims)))
         return OnnxTensor(total, lead, dims)
@@ -467,6 +375,7 @@ class Translator:
         return [self.build(operator, age, limit) for operator, limit in limits.items() if abs(limit) != UNLIMITED]
 
     def _recalled(self, band: Band, tensor: Tensor, distances: Tensor) -> OnnxTensor:
+        """A delay that the data gives, as a gather along time."""
         build = self.build
         history = self.history(tensor)
         ages = build("Cast", self.value(distances, ()).name, to=INT64)
@@ -487,9 +396,9 @@ class Translator:
         x = self.value(queries, ())
         asking, now = (name if x.lead == 2 else build("Unsqueeze", name, [1]) for name in (x.name, self.now))
         scores = build("MatMul", by_head(asking, [0, 2, 1, 3]), by_head(self.history(keys).name, [0, 2, 3, 1]))
-        conditions = self._within(band, build("Sub", build("Unsqueeze", now, [1, 3]), self.all_steps))
+        conditions = self._within(band, build("Sub", build("Unsqueeze", now, [1, 3]), self.source.all_steps))
         if self.source.lengths:
-            conditions.append(build("Unsqueeze", self.valid(self.all_steps), [1, 2]))
+            conditions.append(build("Unsqueeze", self.valid(self.source.all_steps), [1, 2]))
         for seen in conditions:
             scores = build("Where", seen, scores, -math.inf)
         mixed = build("MatMul", build("Softmax", scores, axis=-1), by_head(self.history(values).name, [0, 2, 1, 3]))
