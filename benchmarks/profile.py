@@ -46,13 +46,13 @@ def profile(work: Callable[[], object], seconds: float) -> Iterator[str]:
     work()
     calls = [
         (
-            _name(stage, number == written.call_count - 1),
-            job.words[written.calls.offset // WORD_BYTES + 2 * number :][:2],
+            _name(stage, number == written.calls.length - 1),
+            job.words[written.calls.start.offset // WORD_BYTES + 2 * number :][:2],
         )
         for job in gc.get_objects()
         if type(job) is CpuJob
         for stage, written in job.stages
-        for number in range(written.call_count)
+        for number in range(written.calls.length)
     ]
     records = np.zeros((len(calls), 3), np.int64)
     for record, (_, call) in zip(records, calls, strict=True):

@@ -39,18 +39,18 @@ def round_up(count: int, multiple: int) -> int:
 
 
 def line_cost(vectors: int) -> float:
-    """Of one term of a GEMM row so wide, in multiply-adds. With one vector, loads are the bottleneck."""
+    """The cost of one term of a GEMM row so wide, in multiply-adds. With one vector, loads are the bottleneck."""
     return COST_OF_A_LONE_VECTOR if vectors == 1 else vectors
 
 
 def packed(type_: Type, lanes: int) -> Layout:
-    """For a matrix: packed into panels one vector wide, as in BLIS, so that the microkernel reads each in order."""
+    """A matrix is packed into panels one vector wide, as in BLIS, so that the microkernel reads each in order."""
     rows = round_up(type_.positions, lanes) if type_.positions > 1 else 1
     return Layout(lanes, rows * lanes, lanes, rows * round_up(type_.channels, lanes))
 
 
 def external(type_: Type, lanes: int) -> Layout:
-    """For a caller's array, which has no padding."""
+    """A caller's array has no padding."""
     return Layout(type_.channels, lanes, lanes, type_.size)
 
 

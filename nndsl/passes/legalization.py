@@ -24,7 +24,7 @@ from nndsl.tensor.rewriting import copies
 from nndsl.tensor.stencils import Paired
 
 LARGEST_PARTIAL_SUM = 2**16
-"""In elements. Each chunk has a copy of the result, which should stay in L2."""
+"""Each chunk has its own copy of so many values, which should stay in L2."""
 
 
 def legalize(program: Program, fuses_outputs: bool = False) -> Program:

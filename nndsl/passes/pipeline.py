@@ -11,9 +11,8 @@ has the same bits in any batch. To add one:
 A new primitive needs its NumPy meaning in `primitives.py`, and a kernel in `backends/cpu/jobs/selection.py`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from nndsl.passes.grouped_convolution import concatenate_takes, merge_conv_groups
 from nndsl.passes.hoisting import hoist_weight_only
@@ -29,41 +28,36 @@ from nndsl.tensor.printer import show_program
 from nndsl.tensor.program import InvalidProgram, Program
 from nndsl.tensor.verifier import verify
 
-
-class Pass(NamedTuple):
-    name: str
-    run: Callable[[Program], Program]
-
-
-def _pass(function: Callable[..., Program], **settings: object) -> Pass:
-    return Pass(function.__name__, partial(function, **settings))
+Pass = partial[Program]
+"""A function with its settings. Its name is the function's."""
 
 
 def cpu_passes(lanes: int, can_permute: bool) -> list[Pass]:
-    """For vectors of so many `lanes`. A processor that `can_permute` picks lanes by a vector of indexes."""
+    """The passes for vectors of so many `lanes`. A processor that `can_permute` picks lanes by a vector of indexes."""
     return [
-        _pass(sink_unpooling),
-        _pass(fold_norms),
-        _pass(winograd, lanes=lanes),  # ahead of the other passes on convolutions, since it saves the most
-        _pass(deconv_to_conv, lanes=lanes),
-        _pass(fuse_conv_pool, lanes=lanes),  # ahead of split-K, which fills the lanes of what is still narrow
-        _pass(split_k, lanes=lanes),
-        _pass(merge_conv_groups, lanes=lanes),
-        _pass(keep_input_planar, lanes=lanes),
-        *([_pass(permute_sparse, lanes=lanes)] if can_permute else []),
-        _pass(concatenate_takes),  # after every pass that makes a `Take`
-        _pass(hoist_weight_only),  # after every pass that rearranges weights
-        _pass(legalize, fuses_outputs=True),
+        partial(sink_unpooling),
+        partial(fold_norms),
+        partial(winograd, lanes=lanes),  # ahead of the other passes on convolutions, since it saves the most
+        partial(deconv_to_conv, lanes=lanes),
+        partial(fuse_conv_pool, lanes=lanes),  # ahead of split-K, which fills the lanes of what is still narrow
+        partial(split_k, lanes=lanes),
+        partial(merge_conv_groups, lanes=lanes),
+        partial(keep_input_planar, lanes=lanes),
+        *([partial(permute_sparse, lanes=lanes)] if can_permute else []),
+        partial(concatenate_takes),  # after every pass that makes a `Take`
+        partial(hoist_weight_only),  # after every pass that rearranges weights
+        partial(legalize, fuses_outputs=True),
     ]
 
 
-CUDA_PASSES = [_pass(hoist_weight_only), _pass(legalize)]
+CUDA_PASSES = [partial(hoist_weight_only), partial(legalize)]
 """The others serve vector registers."""
 
 
 def after_each(passes: Sequence[Pass], program: Program) -> Iterator[tuple[str, Program]]:
     """Each pass's name and its result, which has been verified."""
-    for name, run in passes:
+    for run in passes:
+        name = run.func.__name__
         try:
             result = run(program)
             if result is not program:

@@ -25,7 +25,7 @@ LONG_DEPTH = 256
 WORTHWHILE = 0.9
 """The share of the plain cost that the estimate must come under."""
 COST_OF_A_FOLD = 1.5
-"""Of adding one lane's share to the result, in multiply-adds."""
+"""The cost of adding one lane's share to the result, in multiply-adds."""
 SPLITS = (2, 4)
 
 
@@ -58,7 +58,7 @@ def split_k(program: Program, lanes: int) -> Program:
 
 
 def cost_of_a_row(x: Tensor, channels: int, lanes: int) -> float:
-    """Of a product of at most a vector of channels, split or not, in multiply-adds."""
+    """The cost of a product of at most a vector of channels, split or not, in multiply-adds."""
     terms = _best_split(x, channels, lanes)
     return x.type.channels * line_cost(1) if terms is None else _cost(terms, channels, lanes)
 

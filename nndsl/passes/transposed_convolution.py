@@ -69,7 +69,7 @@ def folded_product(tensor: Tensor) -> tuple[Window, Tensor, Array] | None:
 
 
 def flipped(weights: Tensor, taps: int) -> Tensor:
-    """From the matrix of a transposed convolution to that of the plain one which gives the same."""
+    """Turns the matrix of a transposed convolution into that of the plain one which gives the same."""
     index = np.arange(weights.type.size).reshape(weights.type.positions, taps, -1)
     return weights.builder.take(weights, index[:, ::-1].swapaxes(0, 1).reshape(taps * len(index), -1))
 

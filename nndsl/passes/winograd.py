@@ -26,7 +26,7 @@ from nndsl.tensor.rewriting import rewritten
 
 POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 """The interpolation points, by the side of a tile. These round several times less than the usual 0, 1, -1, 2 and -2."""
-# For each vector.
+# The cost model's cycles, for each vector.
 CYCLES_TO_TRANSFORM = 7
 CYCLES_TO_FETCH_WEIGHTS = 1.5
 WORTHWHILE = 0.8
@@ -42,7 +42,7 @@ class PaddedImage(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Tiling:
-    """Of results that are `height` by `width`, by tiles of `side` by `side`."""
+    """Results of `height` by `width`, cut into tiles of `side` by `side`."""
 
     height: int
     width: int

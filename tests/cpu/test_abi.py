@@ -16,6 +16,7 @@ from nndsl.backends.cpu.jobs import gemm_calls
 from nndsl.backends.cpu.jobs.image import IMAGE, NULL, ImageWriter
 from nndsl.backends.cpu.kernels.catalog import Kernel
 from nndsl.backends.cpu.kernels.runner import CallRecord
+from nndsl.backends.cpu.target import Target
 
 NETWORKS = [
     ("x: input[3] -> h: lstm[9] -> y: output[5](softmax)", (2, 6, 3)),
@@ -102,9 +103,13 @@ def test_an_image_runs_from_fresh_memory_through_the_c_entry_point(statements, s
     np.testing.assert_array_equal(arrays[-1].reshape(wanted.shape), wanted)
 
 
-def test_the_c_entry_point_calls_no_library():
-    module = jit.optimized_module(Kernel("run_job", backend.host_target()), "run_job")
+@pytest.mark.parametrize("name", ["run_job", "run_task"])
+@pytest.mark.parametrize("triple", [backend.host_target().triple, "aarch64-unknown-none", "wasm32-unknown-unknown"])
+def test_the_runner_compiles_for_other_platforms_and_names_no_library(name, triple):
+    target = Target(triple, "", "", item_bytes=4)
+    module = jit.optimized_module(Kernel(name, target), name)
     assert [f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")] == []
+    assert name.encode() in jit.target_machine(target).emit_object(module)
 
 
 def test_a_pointer_is_no_size_and_a_size_no_pointer():

@@ -7,8 +7,7 @@ from numerics import normal
 import nndsl
 from nndsl.backends.cpu.jobs import gemm_calls, job, site
 from nndsl.backends.cpu.jobs.checked import OutOfBounds
-from nndsl.backends.cpu.kernels import copy_plans, epilogue, sparse
-from nndsl.backends.cpu.kernels.copies import MOVE_FIELDS
+from nndsl.backends.cpu.kernels import copies, epilogue, sparse
 from nndsl.tensor.leaves import Table
 
 DENSE = "network N { x: input[37] -> h: hidden[70] -> y: output[19] }"
@@ -56,11 +55,11 @@ def test_a_scalar_load_before_a_tensor_is_caught(monkeypatch):
 
 def test_a_masked_store_past_the_callers_array_is_caught(monkeypatch):
     def with_one_more_lane(tables, tensor, *_):
-        moves = tables.moves.contents.view(np.int32).reshape(-1, len(MOVE_FIELDS))
-        moves[-1, MOVE_FIELDS.index("written_lanes")] |= (tensor.type.size == 19) << 3
+        moves = tables.moves.start.contents.view(np.int32).reshape(-1, len(copies.MOVE_FIELDS))
+        moves[-1, copies.MOVE_FIELDS.index("written_lanes")] |= (tensor.type.size == 19) << 3
         return tables
 
-    plant(monkeypatch, copy_plans, "copy_tables", with_one_more_lane)
+    plant(monkeypatch, copies, "copy_tables", with_one_more_lane)
     with pytest.raises(OutOfBounds, match=r"a store of 8 bytes at byte 376 of the array .* which has 380"):
         run("network N { x: input[37] -> y: output[1, 19] }")
 

@@ -11,7 +11,7 @@ import nndsl
 from nndsl.backends.cpu import backend
 from nndsl.backends.cpu.jobs import job
 from nndsl.backends.cpu.jobs.blocking import MOST_BLOCK_COLUMNS
-from nndsl.backends.cpu.kernels import copies, copy_plans
+from nndsl.backends.cpu.kernels import copies
 from nndsl.backends.cpu.kernels.runner import MOTION_LANES
 from nndsl.backends.cpu.target import host_target
 from nndsl.backends.reference import ReferenceBackend
@@ -71,7 +71,7 @@ def test_gradients_of_two_attentions_with_the_same_scores_stay_apart(stranger, w
 def test_a_scan_moves_more_operands_than_one_entry_holds(written):
     sources = "; ".join(f"x -> a{n}: hidden[3] -[delayed({n})]-> h" for n in range(1, MOTION_LANES + 2))
     check_calls(f"x: input[2]; {sources}; h: recurrent[{LANES + 1}] -> y: output[2]", 3, MOTION_LANES + 5, 2)
-    assert any(record.motion_count > 1 and record.is_one_block for _, record in written)
+    assert any(record.motions.length > 1 and record.is_one_block for _, record in written)
 
 
 def test_only_stages_that_fit_one_block_skip_the_loops(written):
@@ -85,7 +85,7 @@ def test_a_lone_row_rounds_a_sum_of_two_products_as_a_block_does(written):
 
 
 def test_short_rows_are_moved_in_groups(spy, written):
-    found = spy(copy_plans, "copy_tables")
+    found = spy(copies, "copy_tables")
     check_calls("x: input[2, 3] -[identity]-> y: output", 2 * copies.ROWS_TOGETHER + 3, 2, 3)
     assert all(tables.is_short for _, tables in found)
     assert max(site.blocking.block_rows for site, _ in written) > copies.ROWS_TOGETHER

@@ -1,6 +1,7 @@
 """No single pass changes what the interpreter computes."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from random_networks import SEEDS, case
 
 import nndsl
 from nndsl.cli.programs import Recorder, compile_inference, compile_training
-from nndsl.passes.pipeline import CUDA_PASSES, Pass, after_each, cpu_passes, run_passes, show_passes
+from nndsl.passes.pipeline import CUDA_PASSES, after_each, cpu_passes, run_passes, show_passes
 from nndsl.tensor.interpreter import Interpreter
 from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Extents, InvalidProgram
@@ -80,7 +81,7 @@ def test_a_pass_changes_the_program_but_not_its_results(name, statements):
 
 
 def test_every_pass_has_a_trigger():
-    assert {name for name, _ in TRIGGERS} == {each.name for each in (*PASSES, *CUDA_PASSES)}
+    assert {name for name, _ in TRIGGERS} == {each.func.__name__ for each in (*PASSES, *CUDA_PASSES)}
 
 
 @pytest.mark.parametrize("seed", SEEDS[:28])
@@ -91,9 +92,12 @@ def test_random_networks_keep_their_results(seed):
 
 def test_the_verifier_names_a_pass_that_breaks_a_rule():
     (program, _) = programs_of("network N { x: input[3] -> y: output[2] }")
-    broken = Pass("reverse", lambda given: replace(given, tensors=given.tensors[::-1]))
+
+    def reverse(given):
+        return replace(given, tensors=given.tensors[::-1])
+
     with pytest.raises(InvalidProgram, match=r"in the pass reverse: .* not defined before it"):
-        run_passes([broken], program)
+        run_passes([partial(reverse)], program)
 
 
 def test_the_listing_has_only_the_passes_that_changed_something():

@@ -33,9 +33,9 @@ from nndsl.tensor.program import Array, Extents, Program, Type
 FEW_ROWS = 3
 """Up to so many rows, the steps of a small scan are GEMVs."""
 LARGEST_OWN_WORKSPACE = 2**18
-"""In bytes. A prepared call keeps so small a workspace, which saves it the trip to the shared ones."""
+"""A prepared call keeps a workspace of at most so many bytes for itself, and does not borrow the back end's."""
 MOST_JOBS = 256
-"""Sets of tables that are kept, one for each batch size and length. The oldest goes first."""
+"""The jobs that are kept, one for each batch size and length. The oldest goes first."""
 MOST_THREADS = 256
 NOTHING = np.zeros(0)
 

@@ -38,7 +38,7 @@ _linked_by_numba: list[Any] = []
 
 
 def address_of(kernel: Kernel) -> int:
-    """Valid for the life of the process."""
+    """Loads the kernel if need be. Its address is valid for the life of the process."""
     with COMPILING:
         if kernel not in _loaded:
             _loaded[kernel] = _load(kernel)
@@ -102,7 +102,7 @@ def compile_afresh(kernel: Kernel) -> Any:
 
 @cache
 def target_machine(target: Target) -> llvm.TargetMachine:
-    """It turns a module into an object file (`emit_object`) or into text (`emit_assembly`)."""
+    """LLVM's code generator: it turns a module into an object file (`emit_object`) or text (`emit_assembly`)."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
@@ -111,7 +111,7 @@ def target_machine(target: Target) -> llvm.TargetMachine:
 
 
 def optimized_module(kernel: Kernel, symbol: str) -> llvm.ModuleRef:
-    """It holds the kernel as the function `symbol`."""
+    """An LLVM module that holds the kernel as the function `symbol`."""
     machine = target_machine(kernel.target)
     module = ir.Module()
     module.triple = kernel.target.triple

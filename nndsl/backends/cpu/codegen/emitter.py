@@ -12,7 +12,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from nndsl.backends.cpu.codegen.records import INDEX_BYTES, WORD_BYTES, Pointer, Real, Record, Word, size_of
+from nndsl.backends.cpu.codegen.records import INDEX_BYTES, WORD_BYTES, Pointer, Real, Record, Span, Word, size_of
 from nndsl.backends.cpu.target import Target
 
 WORD, INDEX, BIT, BYTE = map(ir.IntType, (64, 32, 1, 8))
@@ -290,7 +290,8 @@ class Emitter:
         return self.lane_numbers() < count.to(INDEX).splat()
 
     def stack(self, size: int) -> Value:
-        """The address of room for that many bytes, which are whole words."""
+        """The address of room for that many bytes, a multiple of `WORD_BYTES`."""
+        assert size % WORD_BYTES == 0
         return Value(self, self.builder.ptrtoint(cgutils.alloca_once(self.builder, WORD, size // WORD_BYTES), WORD))
 
     # Every access to memory goes through these three, which `CheckedEmitter` overrides.
@@ -359,6 +360,11 @@ class Emitter:
             number = counter.value
             yield number
             counter.value = number + step
+
+    @contextmanager
+    def each(self, kind: type[Record], span: Span) -> Iterator[Record]:
+        with self.range(span.length) as number:
+            yield span.start.record(kind, number)
 
     def unrolled(self, count: Value, factor: int, body: Callable[[Value, int], object]) -> None:
         """Emits `body(first, factor)` in a main loop, and `body(first, 1)` for the rest. `factor` is a power of two."""

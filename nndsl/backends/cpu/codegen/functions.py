@@ -18,7 +18,7 @@ SMALLEST_EXPONENT = -87.3  # below it, exp is denormal in float32
 LARGEST_EXPONENT = 88.7228  # above it, exp overflows
 SQRT_HALF_BITS = 0x3F3504F3  # of sqrt(1/2) as a float32, whose exponent has the bias 127 and lies above 23 bits
 EXP_SERIES = [0.49999997, 0.16666543, 0.0416672, 0.008366557, 0.0013882514]
-"""Of (exp(x) - 1 - x) / x^2. A minimax fit within log(2) / 2 of 0: exp(x) - 1 is right to 2e-8 of itself."""
+"""A minimax fit of (exp(x) - 1 - x) / x^2 within log(2) / 2 of 0: exp(x) - 1 is right to 2e-8 of itself."""
 SINE_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
 ERF_SERIES = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(9)]
 # Abramowitz and Stegun, formula 7.1.26.

@@ -24,6 +24,13 @@ Pointer = Annotated[Any, "an offset into a region of memory, which relocation tu
 Record = TypeVar("Record", bound=tuple[Any, ...])
 
 
+class Span(NamedTuple):
+    """A table of records, and how many it has."""
+
+    start: Pointer
+    length: Word
+
+
 class RecordLayout(NamedTuple):
     """A record as a row of words: where each inline record starts, outer ones first, and which words are pointers."""
 
@@ -42,6 +49,10 @@ def record_layout(kind: Any) -> RecordLayout:
             fields[place : place + 1] = fields[place].__annotations__.values()
     struct = Struct("".join("d" if field is Real else "q" for field in fields))
     return RecordLayout(struct, inline, [place for place, field in enumerate(fields) if field is Pointer])
+
+
+def span_of(records: list[Any]) -> Span:
+    return Span(records, len(records))
 
 
 def size_of(kind: Any) -> int:

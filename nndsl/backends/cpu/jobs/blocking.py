@@ -18,11 +18,10 @@ AxisName = Literal["time", "batch", "position", "layer", "tile"]
 BLOCK_ROWS = 48
 """A multiple of every height of microkernel. Smaller blocks keep to multiples of 12, for the heights 4 and 6."""
 ROWS_FOR_A_TILE = 8
-"""The fewest that fill the tallest microkernel."""
+"""The fewest rows that fill the tallest microkernel."""
 MOST_BLOCK_COLUMNS = 64
-"""So that the panels of eight ports fit in the GEMM's list."""
-TILES_IN_A_BLOCK = 8
-"""Of a Winograd transform."""
+"""With no more columns, the panels of eight ports fit in the GEMM's list."""
+WINOGRAD_BLOCK_TILES = 8
 
 
 class Blocking(NamedTuple):
@@ -38,7 +37,7 @@ class Blocking(NamedTuple):
 
 
 def direction_of(step: Step) -> int:
-    """As the step's own, but not 0 for a lone stage that has to go step by step: for a delay, or for a third axis."""
+    """The step's direction in time. A lone stage also goes step by step if it reads a delay, or has three axes."""
     stage = step.stages[0]
     if isinstance(recall := stage.tensors[0].primitive, Recall):
         return step.direction or (-1 if recall.band.after else 1)
@@ -60,7 +59,7 @@ def blocking_of(stage: Stage, extents: Extents, in_scan: bool, target: Target) -
     if isinstance(first, WinogradTransform):
         tiles = len(first.sources.values)
         if type_.batch:
-            return Blocking("batch", None, extents.batch, tiles, columns, TILES_IN_A_BLOCK, columns)
+            return Blocking("batch", None, extents.batch, tiles, columns, WINOGRAD_BLOCK_TILES, columns)
         return Blocking(None, None, 1, tiles, columns, tiles, 1)
     if isinstance(batched := operation(stage.tensors[0]), Batched):
         rows = extents.batch * type_.positions // batched.pitch if type_.batch else type_.positions // batched.layers

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from nndsl.backends.cpu.codegen.abi import Access, SumAxes, SumAxis
-from nndsl.backends.cpu.codegen.records import WORD_BYTES
+from nndsl.backends.cpu.codegen.records import WORD_BYTES, Span
 from nndsl.backends.cpu.jobs.gemm_calls import gemm_calls
 from nndsl.backends.cpu.jobs.image import Address
 from nndsl.backends.cpu.jobs.selection import SelectedKernel, select_kernels
 from nndsl.backends.cpu.jobs.site import CallSite, Location
-from nndsl.backends.cpu.kernels import attention, copies, copy_plans, epilogue, reductions, sparse, stencil, winograd
+from nndsl.backends.cpu.kernels import attention, copies, epilogue, reductions, sparse, stencil, winograd
 from nndsl.backends.cpu.kernels.catalog import arguments_of
 from nndsl.backends.cpu.kernels.runner import EXTRA, MOTION_LANES, CallRecord, Motion, StageRecord
 from nndsl.passes.layout import divide_up, round_up
@@ -28,11 +28,11 @@ from nndsl.tensor.stencils import Paired
 from nndsl.tensor.views import View, view_of
 
 MOST_PREFETCHED_BYTES = 4096
-"""Of a shuffled example. Beyond a page, the hardware prefetcher has taken over."""
+"""The start of a shuffled example is prefetched. Beyond a page, the hardware prefetcher has taken over."""
 ROWS_WORTH_TRANSPOSING = 3
-"""For fewer, a sparse product's gathers cost less than the transpose."""
+"""For fewer rows, a sparse product's gathers cost less than the transpose."""
 MOST_TRANSPOSED_BYTES = 2**24
-"""Of each thread's scratch."""
+"""The most of each thread's scratch that a sparse gradient's transposed source may take."""
 
 
 def write_stage(site: CallSite) -> StageRecord:
@@ -50,12 +50,12 @@ def write_stage(site: CallSite) -> StageRecord:
         motions = np.array(padded, np.int64).reshape(groups, MOTION_LANES, -1).swapaxes(1, 2)
     _, _, outer, rows, columns, block_rows, block_columns = site.blocking
     is_one_block = outer == 1 and rows <= block_rows and columns <= block_columns
-    tables = site.locations.writer.pointer(calls), len(calls), motions, groups
+    tables = Span(site.locations.writer.pointer(calls), len(calls)), Span(motions, groups)
     return StageRecord(*tables, outer, rows, block_rows, columns, block_columns, is_one_block)
 
 
 def _arguments(site: CallSite, selected: SelectedKernel) -> list[Any]:
-    """For each call of the kernel."""
+    """The record for each call of the kernel."""
     tensor = site.stage.tensors[0]
     match selected.kernel.name:
         case "epilogue" | "whole_rows" | "gemv":
@@ -73,25 +73,25 @@ def _arguments(site: CallSite, selected: SelectedKernel) -> list[Any]:
     return [_sum(site, selected)]
 
 
-def _epilogue(site: CallSite, selected: SelectedKernel) -> epilogue.EpilogueArguments | epilogue.GemvArguments:
+def _epilogue(site: CallSite, selected: SelectedKernel) -> epilogue.EpilogueArguments:
+    def in_memory(tensor: Tensor) -> epilogue.EpilogueOperand:
+        return epilogue.EpilogueOperand(site.access(view_of(tensor)), tensor.type.channels)
+
     stage = site.stage
     columns = divide_up(stage.channels, site.target.lanes)
-    operands = []
-    for tensor in selected.tensors:
-        if (number := number_in(tensor)) is None:
-            operands.append(epilogue.EpilogueOperand(site.access(view_of(tensor)), tensor.type.channels))
-        else:
-            operands.append(epilogue.EpilogueOperand(number=number))
+    operands = [
+        in_memory(x) if number_in(x) is None else epilogue.EpilogueOperand(number=number_in(x))
+        for x in selected.tensors
+    ]
     if stage.whole_rows:
         vectors = epilogue.vectors_kept(selected.kernel.settings[0], columns)
         site.scratch_bytes = site.blocking.block_rows * vectors * site.target.vector_bytes
     if not stage.row_by_row:
         return epilogue.EpilogueArguments(operands, stage.channels)
     groups = grouped_sums(stage)
-    lefts = [group[0].operands[0] for group in groups]
-    records = [epilogue.GemvLeft(site.access(view_of(x)), x.type.channels) for x in lefts]
+    lefts = [in_memory(group[0].operands[0]) for group in groups]
     weights = [site.matrix(port.operands[1]) for group in groups for port in group]
-    return epilogue.GemvArguments(operands, columns, records, weights)
+    return epilogue.EpilogueArguments(operands, stage.channels, columns, lefts, weights)
 
 
 def _take(site: CallSite, tensor: Tensor, operand: int) -> copies.TakeArguments:
@@ -106,7 +106,7 @@ def _take(site: CallSite, tensor: Tensor, operand: int) -> copies.TakeArguments:
         order = Location(site.locations.writer.array(np.zeros(1, np.int64)), location.layout)
     places = (source, location), (View(tensor), None), (View(source.base), order)
     read, written, numbers = (site.access(view, location=at)._replace(column_stride=0) for view, at in places)
-    tables = site.once(copy_plans.copy_tables, tensor, operand)
+    tables = site.once(copies.copy_tables, tensor, operand)
     return copies.TakeArguments(read, written, tables, site.blocking.columns.bit_length() - 1, numbers, *picking)
 
 
@@ -129,7 +129,7 @@ def _banded(site: CallSite, tensor: Tensor) -> attention.BandArguments:
 
 
 def _sum(site: CallSite, selected: SelectedKernel) -> Any:
-    """For the kernels, other than the GEMM, that make a block of sums."""
+    """The record of a kernel, other than the GEMM, that makes a block of sums."""
     (tensor,) = selected.tensors
     views = [view_of(operand) for operand in tensor.operands]
     location = site.locations[views[0].base]

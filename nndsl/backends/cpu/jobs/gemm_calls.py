@@ -27,9 +27,9 @@ from nndsl.tensor.program import Array, Tensor
 from nndsl.tensor.views import View, view_of
 
 DEPTH_BLOCK_BYTES = 24 * 1024
-"""Of the weights that a column of tiles reads again and again: three quarters of a 32 kB L1."""
+"""The weights that a column of tiles reads again and again take three quarters of a 32 kB L1."""
 LEAST_PREFETCHED_VALUES = 2**18
-"""Fewer (1 MB of float32) stay in L2."""
+"""Fewer values (1 MB of float32) stay in L2, and need no prefetch."""
 
 
 def gemm_calls(site: CallSite, selected: SelectedKernel) -> Iterator[CallRecord]:
@@ -91,7 +91,7 @@ def _gemm(site: CallSite, ports: Sequence[Tensor], result: Destination, fused: F
 
 
 def _left_offsets(tensor: Tensor, target: Target) -> tuple[Array, Array, int, list[gemm.DiagonalPanel]]:
-    """Of each position and each loaded channel of the left operand, seen through its window; `groups`; `diagonal`."""
+    """The offset of each position and loaded channel of the left operand; and the GEMM's `groups` and `diagonal`."""
     base, _, window = view_of(tensor.operands[0])
     layout = layout_of(base, target.lanes)
     origins = window.origins if window else np.arange(base.type.positions)
@@ -103,7 +103,7 @@ def _left_offsets(tensor: Tensor, target: Target) -> tuple[Array, Array, int, li
             return by_position, by_channel[firsts.values], 1, []
         case Grouped(groups=groups) | GroupedOuter(groups=groups):  # likewise, one of each group
             return by_position, by_channel[::groups], groups, []
-        case BlockDiagonal(blocks=blocks, depth=depth, width=width):  # panels say how far past the first block's
+        case BlockDiagonal(blocks=blocks, depth=depth, width=width):  # k runs over the first block's channels
             by_block = by_channel.reshape(-1, blocks, depth)
             panels = [
                 gemm.DiagonalPanel(offset, first, min(first + target.lanes, (number + 1) * width))
@@ -124,7 +124,7 @@ def _depth_block(site: CallSite, depth: int, ports: int, restarts: bool) -> int:
 
 
 def _skips_zeros(site: CallSite, selected: SelectedKernel) -> bool:
-    """With several rows, it pays only where most values are zero."""
+    """With several rows, zero skipping pays only where most values are zero."""
     return selected.zeros == "spikes" or (selected.zeros is not None and site.blocking.rows == 1)
 
 

@@ -74,7 +74,7 @@ class ImageWriter:
         raise TypeError(f"a `Pointer` cannot hold {target!r}")
 
     def array(self, values: Array, pointers: Mapping[Any, Array] | None = None) -> Address:
-        """From the start of a cache line. `pointers` has, for each region, the words that are offsets into it."""
+        """Writes it, aligned to a cache line. `pointers` has, for each region, the words that are offsets into it."""
         self._bytes += bytes(-len(self._bytes) % CACHE_LINE)
         start = len(self._bytes)
         self._bytes += values.tobytes() + bytes(-values.nbytes % WORD_BYTES)

@@ -24,7 +24,7 @@ from nndsl.tensor.program import Extents
 CYCLES_WORTH_A_TASK = 3_000
 CYCLES_AT_A_BARRIER = 3_000
 TASKS_PER_THREAD = 4
-"""So that the others can take over from a thread that is late."""
+"""With several tasks for each, the other threads can take over from one that is late."""
 
 TaskBounds = tuple[int, ...]
 EVERYTHING: TaskBounds = (0, NO_BOUND) * 3

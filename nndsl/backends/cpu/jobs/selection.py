@@ -40,9 +40,9 @@ KERNELS: dict[type, tuple[Any, ...]] = {
 }
 """The kernel of each primitive, and its settings. `_kernel_of` has those that depend on the primitive's fields."""
 WIDEST_GEMV = 4
-"""In vectors. Each has its own copy of the epilogue's code."""
+"""The most vectors that a GEMV makes at once. Each has its own copy of the epilogue's code."""
 MOST_UNROLLED_TAPS = 4
-"""Those of a 2x2 pool. Each unrolled length is one more kernel to compile."""
+"""The taps of a 2x2 pool. Each unrolled length is one more kernel to compile."""
 
 
 class FusedEpilogue(NamedTuple):

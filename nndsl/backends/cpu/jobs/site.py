@@ -54,7 +54,7 @@ class Location(NamedTuple):
 
 @dataclass(eq=False)
 class Locations(dict[Tensor, Location]):
-    """Of each tensor in one job, found when it is first asked for."""
+    """Where each tensor of one job lies, found when it is first asked for."""
 
     template: JobTemplate
     writer: ImageWriter
@@ -142,7 +142,7 @@ class CallSite:
         return self.access(View(tensor), positions=False)
 
     def destination(self, number: int, is_direct: bool) -> Destination:
-        """Of the stage's sum with that number."""
+        """Where the stage's sum with that number goes."""
         if is_direct:
             return Destination(DIRECT, self.access(View(self.stage.stored[0])))
         return Destination(number * SUM_BYTES)
@@ -183,7 +183,7 @@ class CallSite:
         return accesses, axes, names[2]
 
     def _slot(self, start: Address, location: Location, delay: int) -> int:
-        """Those that move come in groups of `MOTION_LANES`, each with as many more for their first steps."""
+        """Slots that move with time come in groups of `MOTION_LANES`, each with as many more for their first steps."""
         slots = self.slots
         moves = self.in_scan and bool(location.time)
         motion = location.time, delay, location.ring - 1

@@ -125,7 +125,7 @@ class AttentionLayout(ABC):
         return history.at(step.at_most(self.stop - 1), 0, self.column)
 
     def clear(self, *buffers: str) -> None:
-        """Each is to hold a sum for each channel of a head."""
+        """Zeroes these buffers, each of which holds a sum for each channel of a head."""
         with self.entries(self.args.width * self.strands) as (vector, _):
             for buffer in buffers:
                 self.place(buffer, 0, vector).store(self.emit.real_vector(0))
@@ -475,7 +475,7 @@ class _GradientWeights:
             layout.prepare(SECOND_OWN, "second_own")
 
     def evaluate(self, first: Value, count: Value, keeps_plain: bool = False) -> None:
-        """They replace a key tile's scores. If it `keeps_plain`, the first factor alone replaces the second scores."""
+        """Puts them in place of a tile's scores. If it `keeps_plain`, the first factor replaces the second scores."""
         layout = self.layout
         layout.score("own", self.far[OTHER], first, count, "scores")
         if self.has_second:

@@ -1,38 +1,58 @@
-"""The kernels that only move values, and the shuffles that other kernels share with them."""
+"""The kernels that only move values, the shuffles that other kernels share with them, and the planning of a copy."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 from llvmlite import ir
 
 from nndsl.backends.cpu.codegen.abi import Access, BlockEmitter
 from nndsl.backends.cpu.codegen.emitter import BIT, Value
-from nndsl.backends.cpu.codegen.records import CACHE_LINE, INDEX_BYTES, Pointer, Word
+from nndsl.backends.cpu.codegen.records import CACHE_LINE, INDEX_BYTES, Pointer, Span, Word, index_table
+from nndsl.backends.cpu.target import Target
+from nndsl.memory import check_table
+from nndsl.passes.layout import layout_of, round_up
+from nndsl.passes.primitives import Concatenate, CopyOut
+from nndsl.tensor.leaves import Input
+from nndsl.tensor.movement import Take
+from nndsl.tensor.program import Array, Tensor
+from nndsl.tensor.views import view_of
 
 # How far ahead a copy prefetches: in shuffled examples, and along the lines of a square.
 ROWS_AHEAD = 2
 LINES_AHEAD = 3
 ROWS_TOGETHER = 16
-"""So many short rows share the decoding of each move."""
+"""The short rows that share the decoding of each move."""
 TAKE_PARTS = 16
 """The columns of a `Take` are so many equal parts of its tables, which threads can share out."""
 WHOLE_MOVE, MASKED_MOVE, GATHERED_MOVE, SHUFFLED_MOVE = range(4)
 MOVE_FIELDS = ("kind", "source", "target", "read_lanes", "written_lanes", "pattern")
-"""32 bits each. `pattern` is an offset into `gathers` or, for a whole move, its number of vectors."""
+"""A move has 32 bits for each. `pattern` is an offset into `gathers` or, for a whole move, its number of vectors."""
 SQUARE_FIELDS = ("source", "target", "width", "height")
-"""32 bits each. A square is transposed: it has `width` lines in the source, and `height` in the target."""
+"""Likewise. A square is transposed: it has `width` lines in the source, and `height` in the target."""
+# In place of a source: the target gets 0; it may get anything; or a transposed square has filled it.
+ZERO, UNUSED, SQUARED = range(-1, -4, -1)
+SMALLEST_SQUARE = 12
+"""A square of fewer values is not worth a whole transpose."""
+MOST_PASSES = 6
+"""The permutes that may make one vector. More cost as much as a gather."""
+FAR = 16
+"""The pass of a lane that none of them serves."""
+PASSES_PER_SQUARE = 3
+"""A transpose costs as much as so many permutes for each vector."""
+LONGEST_RUN = 32
+"""The most vectors in one move, so that threads can still share out a long row."""
+MOVES_IN_A_SHORT_ROW = 4
 
 
 class CopyTables(NamedTuple):
-    """The moves and squares that copy one row. `copy_plans.py` plans them."""
+    """The moves and squares that copy one row. `copy_tables` plans them."""
 
-    moves: Pointer
-    move_count: Word
+    moves: Span
     gathers: Pointer  # the indexes of gathered and of shuffled moves
-    squares: Pointer
-    square_count: Word
+    squares: Span
     source_stride: Word  # from line to line of a square
     target_stride: Word
     is_short: Word  # whether a row has so few moves that several rows go through them together
@@ -45,7 +65,7 @@ class TakeArguments(NamedTuple):
     parts_shift: Word  # the stage has 2 ** this columns
     order: Access  # the number of the example that each row comes from
     example_stride: Word = 0
-    bytes_to_fetch: Word = 0  # shuffled examples lie far apart, so their first bytes are prefetched
+    prefetched_bytes: Word = 0  # shuffled examples lie far apart, so their first bytes are prefetched
 
 
 class TransposeArguments(NamedTuple):
@@ -70,8 +90,8 @@ def take(emit: BlockEmitter[TakeArguments]) -> None:
         return sources.at(row) + order.at(row).load() * emit.args.example_stride, targets.at(row)
 
     def moves(rows: Callable[[], AbstractContextManager[tuple[Value, Value]]]) -> None:
-        with emit.range(*share(tables.move_count)) as number:
-            kind, start, end, read, written, pattern = _fields(tables.moves, number, len(MOVE_FIELDS))
+        with emit.range(*share(tables.moves.length)) as number:
+            kind, start, end, read, written, pattern = _fields(tables.moves.start, number, len(MOVE_FIELDS))
 
             def move(kind: int) -> None:
                 with rows() as (source, destination):
@@ -105,14 +125,14 @@ def take(emit: BlockEmitter[TakeArguments]) -> None:
         with emit.range(emit.block.rows) as row:
             source, destination = ends(row)
             ahead, _ = ends((row + ROWS_AHEAD).at_most(emit.block.rows - 1))
-            with emit.range(emit.args.bytes_to_fetch, step=CACHE_LINE) as offset:
+            with emit.range(emit.args.prefetched_bytes, step=CACHE_LINE) as offset:
                 ahead.prefetch(offset)
             moves(lambda: nullcontext((source, destination)))
             squares(source, destination)
 
     def squares(source: Value, destination: Value) -> None:
-        with emit.range(*share(tables.square_count)) as number:
-            start, end, width, height = _fields(tables.squares, number, len(SQUARE_FIELDS))
+        with emit.range(*share(tables.squares.length)) as number:
+            start, end, width, height = _fields(tables.squares.start, number, len(SQUARE_FIELDS))
             read, written = (mask((emit.constant(1) << count) - 1) for count in (height, width))
             here = source + start * emit.item_bytes
             there = destination + end * emit.item_bytes
@@ -132,7 +152,7 @@ def _fields(table: Value, number: Value, count: int) -> list[Value]:
 
 
 def transpose(emit: BlockEmitter[TransposeArguments]) -> None:
-    """Between two packed matrices, a square of lanes x lanes at a time, in registers."""
+    """Transposes a packed matrix, a square of lanes x lanes at a time, in registers."""
     source = emit.args.source
     target = emit.grid(emit.args.target)
     lanes = emit.lanes
@@ -162,7 +182,7 @@ def transposed_square(square: list[Value]) -> list[Value]:
 
 
 def lane_totals(vectors: list[Value]) -> Value:
-    """From a vector for each lane to one whose lane n is the sum of the lanes of vector n."""
+    """Takes a vector for each lane, and gives one whose lane n is the sum of the lanes of vector n."""
     while len(vectors) > 1:
         vectors = [horizontal_add(low, high, 2) for low, high in zip(vectors[::2], vectors[1::2], strict=True)]
     return vectors[0]
@@ -177,3 +197,138 @@ def permuted(pair: Value, index: Value) -> Value:
         return emit.named("llvm.x86.avx512.vpermi2var.ps.512", emit.vector, low, index, high)
     low, high = (emit.named("llvm.x86.avx2.permps", emit.vector, half, index) for half in (low, high))
     return (index < emit.lanes).where(low, high)
+
+
+def copy_tables(tensor: Tensor, operand: int, target: Target) -> CopyTables:
+    """Plans the cheapest moves for one operand of a `Take`: whole vectors, permutes, transposes, and gathers.
+
+    Only a `Concatenate` has several operands, of which the first also writes the zeros.
+    """
+    take = tensor.primitive
+    assert isinstance(take, Take)
+    index = (take.others[operand - 1] if operand and isinstance(take, Concatenate) else take.index).values
+    lanes = target.lanes
+    origin = view_of(tensor.operands[operand]).base
+    source, destination = (layout_of(x, lanes) for x in (origin, tensor))
+    check_table(destination.size + 3 * index.size)
+    wanted: Array = np.full(round_up(destination.size, lanes), UNUSED)  # for each place of the target, its source
+    places = destination.offsets(np.arange(len(index))[:, None], np.arange(index.shape[1]))
+    sources = source.offsets(*np.divmod(index, origin.type.channels))
+    wanted[places] = np.where(index < 0, UNUSED if operand else ZERO, sources)
+    last_pair = source.size - 2 * lanes if target.can_permute else -1
+    _, passes = _passes(wanted.reshape(-1, lanes), last_pair)
+    has_few_passes = passes.max(1).mean() < PASSES_PER_SQUARE
+    squares, across, down = _squares(wanted[: 0 if has_few_passes else None], lanes)
+    lane = np.arange(lanes)
+    for line in lane:
+        _, starts, widths, _ = squares[squares[:, 3] > line].T
+        wanted[((starts + line * down)[:, None] + lane)[lane < widths[:, None]]] = SQUARED
+    may_overread = not isinstance(origin.primitive, Input)  # the caller's arrays have no padding
+    may_overwrite = not (operand or isinstance(take, CopyOut))
+    moves, gathers = _moves(wanted.reshape(-1, lanes), last_pair, may_overread, may_overwrite)
+    is_short = len(moves) <= MOVES_IN_A_SHORT_ROW and not len(squares)
+    moves = moves if is_short else _in_runs(moves, lanes)
+    tables = Span(index_table(moves), len(moves)), index_table(gathers), Span(index_table(squares), len(squares))
+    return CopyTables(*tables, across * target.item_bytes, down * target.item_bytes, is_short)
+
+
+def _passes(wanted: Array, last_pair: int) -> tuple[Array, Array]:
+    """Each pass permutes a pair of vectors. Gives where those pairs start, and the pass that serves each lane."""
+    starts = np.zeros((len(wanted), MOST_PASSES), int)
+    passes = np.where(wanted < 0, 0, FAR)
+    pending = np.arange(len(wanted) * (last_pair >= 0))
+    for number in range(MOST_PASSES):
+        sources = wanted[pending]
+        waits = passes[pending] == FAR
+        starts[pending, number] = np.where(waits, sources, last_pair).min(1, initial=last_pair)
+        is_served = waits & (sources < starts[pending, number, None] + 2 * wanted.shape[1])
+        passes[pending] = np.where(is_served, number, passes[pending])
+        pending = pending[(waits & ~is_served).any(1)]
+    return starts, passes
+
+
+def _moves(wanted: Array, last_pair: int, may_overread: bool, may_overwrite: bool) -> tuple[Array, Array]:
+    """The cheapest kind of move for each vector of the target, as rows of `MOVE_FIELDS`; and their indexes."""
+    lanes = wanted.shape[1]
+    targets = np.flatnonzero((wanted >= ZERO).any(1))
+    wanted = wanted[targets]
+    read = wanted >= 0
+    written = wanted >= (UNUSED if may_overwrite else ZERO)
+    starts = np.where(read, wanted - np.arange(lanes), -lanes).max(1)
+    in_a_row = (~read | (wanted == starts[:, None] + np.arange(lanes))).all(1)
+    is_whole = in_a_row & (read | ((wanted == UNUSED) & may_overread)).all(1) & written.all(1) & (starts >= 0)
+    pairs, passes = _passes(wanted, last_pair)
+    is_shuffled = ~in_a_row & (passes < FAR).all(1)
+    kinds = np.select([is_whole, in_a_row, is_shuffled], [WHOLE_MOVE, MASKED_MOVE, SHUFFLED_MOVE], GATHERED_MOVE)
+    passes[~is_shuffled] = 0
+    pairs[:, 0] = np.select([in_a_row, is_shuffled], [starts, pairs[:, 0]])
+    vectors, numbers = np.nonzero(np.arange(MOST_PASSES) <= passes.max(1, keepdims=True))
+    starts = pairs[vectors, numbers]
+    is_mine = passes[vectors] == numbers[:, None]
+    is_indexed = ~in_a_row[vectors]
+    read = read[vectors] & is_mine
+    written = written[vectors] & is_mine
+    bits = 1 << np.arange(lanes)
+    indexes = np.where(read, wanted[vectors] - starts[:, None], ZERO)[is_indexed]
+    patterns = np.zeros(len(vectors), int)
+    indexes, patterns[is_indexed] = _without_repeats(indexes)
+    patterns = np.where(is_whole[vectors], 1, patterns * lanes)
+    moves = kinds[vectors], starts, targets[vectors] * lanes, read @ bits, written @ bits, patterns
+    return np.stack(moves, 1), indexes
+
+
+def _in_runs(moves: Array, lanes: int) -> Array:
+    """Whole vectors that follow each other on both sides become one move."""
+    if not len(moves):
+        return moves
+    is_whole = moves[:, 0] == WHOLE_MOVE
+    goes_on = is_whole[1:] & is_whole[:-1] & (np.diff(moves[:, 1:3], axis=0) == lanes).all(1)
+    firsts, lengths = _runs(goes_on, LONGEST_RUN)
+    runs = moves[firsts]
+    runs[:, -1] = np.where(is_whole[firsts], lengths, runs[:, -1])
+    return runs
+
+
+def _without_repeats(rows: Array) -> tuple[Array, Array]:
+    """The different rows, and the number of each row among them."""
+    _, firsts, numbers = np.unique(rows.view(f"V{rows.itemsize * rows.shape[1]}").ravel(), True, True)
+    return rows[firsts], numbers
+
+
+def _squares(wanted: Array, lanes: int) -> tuple[Array, int, int]:
+    """Finds transposed squares, as rows of `SQUARE_FIELDS`, and their two strides.
+
+    In a square, neighbours in the target lie `across` apart in the source, and neighbours in the source `down` apart.
+    """
+    places = np.flatnonzero(wanted >= 0)
+    none = (np.zeros((0, 4), int), 0, 0)
+    sources = wanted[places]
+    adjacent = np.diff(places) == 1
+    across = _commonest(np.diff(sources)[adjacent])
+    if across <= 1:
+        return none
+    by_source = np.argsort(sources, kind="stable")
+    if (down := _commonest(np.diff(places[by_source])[np.diff(sources[by_source]) == 1])) <= 1:
+        return none
+    first, widths = _runs(adjacent & (np.diff(sources) == across), lanes)
+    targets = places[first]
+    sources = sources[first]
+    order = np.lexsort((sources, targets - sources * down, widths))
+    targets, sources, widths = np.stack([targets, sources, widths])[:, order]
+    first, heights = _runs((np.diff(targets) == down) & (np.diff(sources) == 1) & (np.diff(widths) == 0), lanes)
+    squares = np.stack([sources[first], targets[first], widths[first], heights], 1)
+    squares = squares[(heights * widths[first] >= SMALLEST_SQUARE) & (heights > 1)]
+    return squares[np.argsort(squares[:, 1])], across, down
+
+
+def _commonest(numbers: Array) -> int:
+    values, counts = np.unique(numbers, return_counts=True)
+    return int(values[counts.argmax()]) if len(values) else 0
+
+
+def _runs(goes_on: Array, most: int) -> tuple[Array, Array]:
+    """The starts and lengths of runs of at most so many entries, where `goes_on[n]` joins entry n to the next."""
+    numbers = np.arange(len(goes_on) + 1)
+    run_starts = np.maximum.accumulate(np.where(np.append(False, goes_on), 0, numbers))
+    starts = np.flatnonzero((numbers - run_starts) % most == 0)
+    return starts, np.diff(starts, append=len(numbers))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cache
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nndsl.backends.cpu.codegen import functions
 from nndsl.backends.cpu.codegen.abi import SUM_BYTES, Access, BlockEmitter, Grid
@@ -25,7 +25,7 @@ from nndsl.tensor.program import Tensor, Type
 LOADS = ("scalar", "vector", "contiguous")
 """A line reads a `number`, a `scalar` for each row, a `vector`, or a vector that is `contiguous` with the next."""
 STORES = ("store", "store_out")
-"""Each names a line, and its target's place in `LOADS`. `store_out` fills a caller's array, which has no padding."""
+"""A store names a line, and its target's place in `LOADS`. `store_out` fills a caller's array, which has no padding."""
 NARROW = 16
 """Rows of at most so many channels are too short for an inner loop, which then runs down the rows."""
 BYTES_AHEAD = 512
@@ -43,18 +43,13 @@ class EpilogueOperand(NamedTuple):
 class EpilogueArguments(NamedTuple):
     operands: Pointer  # an `EpilogueOperand` for each line that takes one, in order
     channels: Word  # of a row
+    # Only `gemv` reads these.
+    columns: Word = 0
+    lefts: Pointer = None  # an `EpilogueOperand` for each left operand
+    weights: Pointer = None  # an `Access` for each of their ports, in turn
 
 
-class GemvLeft(NamedTuple):
-    access: Access
-    depth: Word
-
-
-class GemvArguments(NamedTuple):
-    operands: Pointer  # as an epilogue's
-    columns: Word
-    lefts: Pointer  # a `GemvLeft` for each left operand
-    weights: Pointer  # an `Access` for each of their ports, in turn
+EpilogueEmitter = BlockEmitter[EpilogueArguments]
 
 
 def epilogue_code(stage: Stage) -> tuple[tuple[Line, ...], bool, list[Tensor]]:
@@ -88,7 +83,7 @@ def operands_of(line: Line) -> list[int]:
 class Epilogue:
     """Emits these lines. It reads their operands' records once, for the whole block."""
 
-    def __init__(self, emit: BlockEmitter[Any], lines: tuple[Line, ...], along_rows: bool) -> None:
+    def __init__(self, emit: EpilogueEmitter, lines: tuple[Line, ...], along_rows: bool) -> None:
         self._emit = emit
         self._lines = lines
         self._along_rows = along_rows
@@ -150,7 +145,7 @@ class Epilogue:
         return kind == "multiply" and all(factor in values for factor in factors)
 
 
-def epilogue(emit: BlockEmitter[EpilogueArguments], lines: tuple[Line, ...], along_rows: bool) -> None:
+def epilogue(emit: EpilogueEmitter, lines: tuple[Line, ...], along_rows: bool) -> None:
     code = Epilogue(emit, lines, along_rows)
     scratch = emit.scratch()
     outer, inner = (emit.block.rows, emit.block.columns) if along_rows else (emit.block.columns, emit.block.rows)
@@ -163,16 +158,14 @@ def _is_matrix(type_: Type) -> bool:
     return not type_.batch and type_.positions > 1
 
 
-def gemv(
-    emit: BlockEmitter[GemvArguments], products: Sequence[tuple[int, int]], width: int, lines: tuple[Line, ...]
-) -> None:
+def gemv(emit: EpilogueEmitter, products: Sequence[tuple[int, int]], width: int, lines: tuple[Line, ...]) -> None:
     """A whole stage for one row, `width` vectors at a time. It adds in the GEMM's order, and so gives the same bits.
 
     `products` has, for each left operand, its number of ports and the first left operand that is as deep, whose k-loop
     it shares.
     """
     emit.block = emit.block._replace(outer=emit.constant(0), first_column=emit.constant(0))
-    records = [emit.args.lefts.record(GemvLeft, number) for number in range(len(products))]
+    records = [emit.args.lefts.record(EpilogueOperand, number) for number in range(len(products))]
     lefts = [emit.grid(record.access) for record in records]
     owners = [number for number, (ports, _) in enumerate(products) for _ in range(ports)]
     matrices = [emit.args.weights.record(Access, port) for port in range(len(owners))]
@@ -181,7 +174,7 @@ def gemv(
         columns = [first + column for column in range(width)]
         sums = [[emit.accumulator() for _ in columns] for _ in matrices]
         for loop in sorted({loop for _, loop in products}, reverse=True):  # inputs first: they wait for no step
-            with emit.range(records[loop].depth * emit.item_bytes, step=emit.item_bytes) as offset:
+            with emit.range(records[loop].channels * emit.item_bytes, step=emit.item_bytes) as offset:
                 for totals, number, weights in zip(sums, owners, grids, strict=True):
                     for total, column in zip(totals, columns, strict=True) if products[number][1] == loop else ():
                         value = lefts[number].corner.load(emit.real, offset).splat()
@@ -201,9 +194,9 @@ class RowSweeps(NamedTuple):
 @cache
 def sweeps_of(lines: tuple[Line, ...]) -> RowSweeps:
     """Sums and stores go as early as they can, and the rest when it is first needed."""
-    ready = list[int]()
+    ready = list[int]()  # for each line, the first sweep that can use it
     wide = set[int]()
-    ends = list[tuple[int, int]]()
+    ends = list[tuple[int, int]]()  # the sweep and the number of each store and reduction
     for number, line in enumerate(lines):
         kind, *details = line
         sweep = max((ready[operand] for operand in operands_of(line)), default=0)
@@ -235,7 +228,7 @@ def vectors_kept(lines: tuple[Line, ...], columns: int) -> int:
     return sum(columns if number in wide else 1 for number in kept)
 
 
-def whole_rows(emit: BlockEmitter[EpilogueArguments], lines: tuple[Line, ...], span: int) -> None:
+def whole_rows(emit: EpilogueEmitter, lines: tuple[Line, ...], span: int) -> None:
     """Sweeps a block's rows while they are in L1. `span` is the lanes that hold a row shorter than a vector, or 0."""
     channels = emit.args.channels
     size = emit.vector_bytes

@@ -5,7 +5,7 @@ It serves dense, convolutional and recurrent products, and their gradients. A *p
     blocking     for each strip of columns (nc):                        runner.run_task; sizes in jobs/blocking.py
                    for each block of rows (mc):                         each such block is one call of `gemm`
                      for each block of the depth k (kc):                _depth_blocks; its weights stay in L1
-    macrokernel        for each few panels (nr):                        Macrokernel.all_tiles
+    macrokernel        for each few panels (nr):                        Macrokernel.all_tiles, .across_panels
                          for each few rows (mr):                        Macrokernel.column_of_tiles
     microkernel            sums = 0, or what earlier blocks stored      Macrokernel.microkernel
                            for each k, row and panel:
@@ -26,8 +26,10 @@ read value by value, at `row_offsets[row] + depth_offsets[k]`. For a convolution
 taps, which is implicit im2col; with the two tables exchanged, it is a weight's gradient. See `jobs/gemm_calls.py`.
 
 A cell's ports (an LSTM's four gates) have one left operand and a matrix each, so one tile may have panels of several.
-Every shape of tile adds in the same order, so a row's result does not depend on the rows beside it. At a first
-reading, take `form` to be "plain" and `period` and `vectors` to be 1.
+Every shape of tile adds in the same order, so a row's result does not depend on the rows beside it.
+
+Python's own `for` and `if` run at compile time, and so unroll; `emit.range`, `emit.while_` and `emit.when` run in the
+kernel. At a first reading, take `form` to be "plain", and `period` and `vectors` to be 1.
 """
 
 import math
@@ -54,7 +56,7 @@ block_diagonal: each tile has left channels of its own, and stores under a mask 
 many_groups: more interleaved groups than a vector has lanes, so each panel has left channels of its own.
 """
 FIXED_WIDTH = ("split_k", "split_k_outer", "block_diagonal", "many_groups")
-"""Their tiles always have `vectors` panels."""
+"""The tiles of these forms always have `vectors` panels."""
 # The lengths of two arrays on the stack: of `PanelEntry`, and of the terms that are not zero.
 MOST_PANELS = 512
 MOST_LISTED = 2048
@@ -307,7 +309,10 @@ class Macrokernel(NamedTuple):
             for (_, v), total in sums.items():
                 total.value = (total.value + load(entry(v).bias, v)).at_least(self.floor)
         for address, v, total in [(result(r, v), v, total) for (r, v), total in sums.items()]:
-            address.store_where(masks[v], total.value) if is_masked else address.store(total.value)
+            if is_masked:
+                address.store_where(masks[v], total.value)
+            else:
+                address.store(total.value)
 
     def _next_block(self, panel: Value) -> Any:
         """The address that the offsets of a `Prefetch` count from."""
@@ -329,7 +334,7 @@ def _broadcast(address: Value, period: int) -> Value:
 
 
 def _list_panels(emit: GemmEmitter, panels: Value, has_many_groups: bool) -> Value:
-    """Each column of each port, with the ports of a column side by side. Gives their number."""
+    """Lists each column of each port, with the ports of a column side by side. Gives their number."""
     bias = emit.grid(emit.args.bias)
     count: Value = emit.args.ports * emit.block.columns
     with emit.range(emit.args.ports) as port:
@@ -345,7 +350,7 @@ def _list_panels(emit: GemmEmitter, panels: Value, has_many_groups: bool) -> Val
 
 
 def _list_two_panels(emit: GemmEmitter, panels: Value) -> Value:
-    """For split-K in two vectors. Only the first of `split_k`'s results, or of `split_k_outer`'s weights, is used."""
+    """Lists split-K's two vectors. Only the first of `split_k`'s results, or of `split_k_outer`'s weights, is used."""
     weights = emit.grid(emit.args.weights.record(Access))
     bias = emit.grid(emit.args.bias)
     for v in range(2):

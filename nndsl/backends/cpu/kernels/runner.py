@@ -16,7 +16,7 @@ from llvmlite import ir
 from nndsl.backends.cpu.codegen.abi import WorkBlock, zigzag
 from nndsl.backends.cpu.codegen.bounds import tagged
 from nndsl.backends.cpu.codegen.emitter import BIT, INDEX, WORD, Emitter, Local, Value
-from nndsl.backends.cpu.codegen.records import CACHE_LINE, WORD_BYTES, Pointer, Word, size_of
+from nndsl.backends.cpu.codegen.records import CACHE_LINE, WORD_BYTES, Pointer, Span, Word, size_of
 
 # Addresses are read straight out of the caller's arrays: asking NumPy for each would cost more than a small network
 # does. The offset is part of the binary interface that compiled extensions rely on.
@@ -27,7 +27,7 @@ training. The caller's inputs and outputs follow. What was relocated at load lie
 """
 NO_BOUND = 2**62
 MOTION_LANES = 8
-"""So many addresses move at once: the 64-bit words in the widest vector."""
+"""The addresses that the runner updates at once: the 64-bit words in the widest vector."""
 FLUSH_DENORMALS = 0x8040
 """The FTZ and DAZ bits of MXCSR."""
 SPINS_PER_YIELD = 256
@@ -39,11 +39,10 @@ IDLE_SPINS = 20_000
 class JobRecord(NamedTuple):
     """The workspace holds the address of each space, the tensors, and for each thread its slots and its scratch."""
 
-    rounds: Pointer
-    round_count: Word
+    rounds: Span
     space_count: Word
     advances: Pointer  # for each space, how far it moves from one repeat to the next
-    steps: Word  # of time
+    steps: Word  # the length of the sequence
     zeros: Pointer  # what a step outside the sequence reads
     slots_offset: Word  # of the first thread's, in the workspace
     scratch_offset: Word  # from a thread's slots
@@ -52,20 +51,14 @@ class JobRecord(NamedTuple):
 
 
 class RoundRecord(NamedTuple):
-    phases: Pointer
-    phase_count: Word
+    phases: Span  # of a `Span` of `TaskRecord`s for each
     ticks: Word  # how often the phases run: more than once where threads meet within each step of a scan
-
-
-class PhaseRecord(NamedTuple):
-    tasks: Pointer
-    task_count: Word
 
 
 class TaskRecord(NamedTuple):
     """Some steps, for one chunk of the batch, within these bounds of each stage. All ends are `NO_BOUND`, or none."""
 
-    steps: Pointer
+    steps: Pointer  # not a `Span`, so that tasks are flat and can be written as the rows of an array
     step_count: Word
     chunk: Word
     first_outer: Word
@@ -77,28 +70,24 @@ class TaskRecord(NamedTuple):
 
 
 class StepRecord(NamedTuple):
-    stages: Pointer
-    stage_count: Word
-    operands: Pointer  # their slots are filled once, before the stages run
-    operand_count: Word
+    stages: Span
+    operands: Span  # their slots are filled once, before the stages run
     first_time: Word
     time_count: Word
-    direction: Word
+    direction: Word  # 1 or -1 in a scan, and else 0
 
 
 class StageRecord(NamedTuple):
     """Makes its calls on each block of an (outer, rows, columns) space."""
 
-    calls: Pointer
-    call_count: Word
-    motions: Pointer
-    motion_count: Word
+    calls: Span
+    motions: Span  # of groups of `Motion`s
     outer: Word
     rows: Word
     block_rows: Word
     columns: Word
     block_columns: Word
-    is_one_block: Word
+    is_one_block: Word  # then a task that has all of it skips the loops
 
 
 class CallRecord(NamedTuple):
@@ -160,20 +149,19 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
     block = emit.stack(size_of(WorkBlock))
     put = partial(block.store_fields, WorkBlock)
 
-    def locate(table: Value, count: Value) -> None:
-        with emit.range(count) as number:
-            operand = table.record(OperandRecord, number)
+    def locate(operands: Span) -> None:
+        with emit.each(OperandRecord, operands) as operand:
             address = posting.spaces.load(WORD, operand.space * WORD_BYTES) + operand.start
             address += task.chunk * operand.chunk_stride + thread * operand.thread_stride
             own.store(address, operand.slot * WORD_BYTES)
 
-    def move(table: Value, count: Value, time: Value) -> None:
+    def move(motions: Span, time: Value) -> None:
         words = ir.VectorType(WORD, MOTION_LANES)
         size = MOTION_LANES * WORD_BYTES
         fields = len(Motion._fields)
         now, clock, steps, zeros = (word.splat(MOTION_LANES) for word in (time, posting.clock, job.steps, job.zeros))
-        with emit.range(count) as number:
-            entry = table + number * fields * size
+        with emit.range(motions.length) as number:
+            entry = motions.start + number * fields * size
             motion = Motion(entry.load(), *(entry.load(words, field * size) for field in range(1, fields)))
             slots = own + motion.slot * WORD_BYTES
             step = now - motion.delay
@@ -182,8 +170,7 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
             slots.store(((step + clock < 0) | (step >= steps)).where(zeros, address))
 
     def make_block(stage: StageRecord) -> None:
-        with emit.range(stage.call_count) as number:
-            call = stage.calls.record(CallRecord, number)
+        with emit.each(CallRecord, stage.calls) as call:
             emit.call(call.kernel, call.arguments, block)
 
     def one_block(stage: StageRecord) -> None:
@@ -208,13 +195,11 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
 
     is_whole = task.last_row.equals(NO_BOUND)
     put(slots=own, scratch=own + job.scratch_offset, clock=posting.clock)
-    with emit.range(task.step_count) as step_number:
-        step = task.steps.record(StepRecord, step_number)
-        locate(step.operands, step.operand_count)
-        with emit.range(step.time_count) as tick, emit.range(step.stage_count) as stage_number:
-            stage = step.stages.record(StageRecord, stage_number)
+    with emit.each(StepRecord, Span(task.steps, task.step_count)) as step:
+        locate(step.operands)
+        with emit.range(step.time_count) as tick, emit.each(StageRecord, step.stages) as stage:
             time = step.first_time + (posting.tick + tick) * step.direction
-            move(stage.motions, stage.motion_count, time)
+            move(stage.motions, time)
             put(pitch=stage.block_columns * emit.vector_bytes, time=time)
             emit.either(is_whole & (stage.is_one_block > 0), lambda: one_block(stage), lambda: all_blocks(stage, time))
 
@@ -250,14 +235,15 @@ def run_job(
         has_workers.value = _compare_and_swap(queue.busy, emit.constant(0), emit.constant(1))
     posting = emit.stack(size_of(PostedPhase))
     with _flushing_denormals(emit), emit.range(repeats):
-        with emit.range(job.round_count) as round_number:
-            round_ = job.rounds.record(RoundRecord, round_number)
-            with emit.range(round_.ticks) as tick, emit.range(round_.phase_count) as number:
-                phase = round_.phases.record(PhaseRecord, number)
-                posting.store_fields(PostedPhase, job=job_address, spaces=spaces, clock=clock, tick=tick)
-                posting.store_fields(PostedPhase, tasks=phase.tasks, task_count=phase.task_count)
-                is_shared = has_workers.value & (phase.task_count > 1)
-                emit.either(is_shared, lambda: _fork_join(emit, queue, posting), lambda: _run_all(emit, posting))
+        with (
+            emit.each(RoundRecord, job.rounds) as round_,
+            emit.range(round_.ticks) as tick,
+            emit.each(Span, round_.phases) as tasks,
+        ):
+            posting.store_fields(PostedPhase, job=job_address, spaces=spaces, clock=clock, tick=tick)
+            posting.store_fields(PostedPhase, tasks=tasks.start, task_count=tasks.length)
+            is_shared = has_workers.value & (tasks.length > 1)
+            emit.either(is_shared, lambda: _fork_join(emit, queue, posting), lambda: _run_all(emit, posting))
         with emit.range(job.space_count * WORD_BYTES, step=WORD_BYTES) as offset:
             spaces.store(spaces.load(WORD, offset) + job.advances.load(WORD, offset), offset)
     with emit.when(has_workers.value):

@@ -20,7 +20,7 @@ from nndsl.tensor.stencils import Blend, Paired, Route, Stencil
 from nndsl.tensor.views import view_of
 
 COLUMNS_AT_ONCE = 4
-"""They share the loads from the tables, and their sums hide each other's latency."""
+"""These columns share the loads from the tables, and their sums hide each other's latency."""
 
 
 class StencilTables(NamedTuple):
