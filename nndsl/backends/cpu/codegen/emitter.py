@@ -12,7 +12,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from nndsl.backends.cpu.codegen.records import INDEX_BYTES, WORD_BYTES, Pointer, Real, Record, Span, Word, size_of
+from nndsl.backends.cpu.codegen.records import INDEX_BYTES, WORD_BYTES, Pointer, Real, Record, Slice, Word, size_of
 from nndsl.backends.cpu.target import Target
 
 WORD, INDEX, BIT, BYTE = map(ir.IntType, (64, 32, 1, 8))
@@ -362,9 +362,9 @@ class Emitter:
             counter.value = number + step
 
     @contextmanager
-    def each(self, kind: type[Record], span: Span) -> Iterator[Record]:
-        with self.range(span.length) as number:
-            yield span.start.record(kind, number)
+    def each(self, kind: type[Record], records: Slice) -> Iterator[Record]:
+        with self.range(records.length) as number:
+            yield records.start.record(kind, number)
 
     def unrolled(self, count: Value, factor: int, body: Callable[[Value, int], object]) -> None:
         """Emits `body(first, factor)` in a main loop, and `body(first, 1)` for the rest. `factor` is a power of two."""

@@ -24,7 +24,7 @@ Pointer = Annotated[Any, "an offset into a region of memory, which relocation tu
 Record = TypeVar("Record", bound=tuple[Any, ...])
 
 
-class Span(NamedTuple):
+class Slice(NamedTuple):
     """A table of records, and how many it has."""
 
     start: Pointer
@@ -51,8 +51,8 @@ def record_layout(kind: Any) -> RecordLayout:
     return RecordLayout(struct, inline, [place for place, field in enumerate(fields) if field is Pointer])
 
 
-def span_of(records: list[Any]) -> Span:
-    return Span(records, len(records))
+def slice_of(records: list[Any]) -> Slice:
+    return Slice(records, len(records))
 
 
 def size_of(kind: Any) -> int:

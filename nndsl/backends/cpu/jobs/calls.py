@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nndsl.backends.cpu.codegen.abi import Access, SumAxes, SumAxis
-from nndsl.backends.cpu.codegen.records import WORD_BYTES, Span
+from nndsl.backends.cpu.codegen.records import WORD_BYTES, Slice
 from nndsl.backends.cpu.jobs.gemm_calls import gemm_calls
 from nndsl.backends.cpu.jobs.image import Address
 from nndsl.backends.cpu.jobs.selection import SelectedKernel, select_kernels
@@ -50,7 +50,7 @@ def write_stage(site: CallSite) -> StageRecord:
         motions = np.array(padded, np.int64).reshape(groups, MOTION_LANES, -1).swapaxes(1, 2)
     _, _, outer, rows, columns, block_rows, block_columns = site.blocking
     is_one_block = outer == 1 and rows <= block_rows and columns <= block_columns
-    tables = Span(site.locations.writer.pointer(calls), len(calls)), Span(motions, groups)
+    tables = Slice(site.locations.writer.pointer(calls), len(calls)), Slice(motions, groups)
     return StageRecord(*tables, outer, rows, block_rows, columns, block_columns, is_one_block)
 
 

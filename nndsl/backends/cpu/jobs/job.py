@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nndsl.backends.cpu.codegen.records import CACHE_LINE, WORD_BYTES, Region, Span, address, aligned, span_of
+from nndsl.backends.cpu.codegen.records import CACHE_LINE, WORD_BYTES, Region, Slice, address, aligned, slice_of
 from nndsl.backends.cpu.jobs.blocking import blocking_of, direction_of
 from nndsl.backends.cpu.jobs.calls import write_stage
 from nndsl.backends.cpu.jobs.checked import CheckedWriter
@@ -76,7 +76,7 @@ class CpuJob:
         scratch = writer.bounded("the scratch", slots.plus(slots_size), stride - slots_size, stride=stride)
         slots = writer.bounded("the slots", slots, slots_size, stride=stride)
         record = runner.JobRecord(
-            rounds=span_of(rounds),
+            rounds=slice_of(rounds),
             space_count=space_count,
             advances=np.array(advances, np.int64),
             steps=extents.steps,
@@ -100,8 +100,8 @@ class CpuJob:
         for groups in round_.phases:  # as arrays, since a large batch has thousands of chunks
             tasks = np.concatenate([self._tasks(group, bool(round_.ticks)) for group in groups])
             pointers = np.arange(runner.TaskRecord._fields.index("steps"), tasks.size, tasks.shape[1])
-            phases.append(Span(self._locations.writer.array(tasks, {IMAGE: pointers}), len(tasks)))
-        return runner.RoundRecord(span_of(phases), round_.ticks or 1)
+            phases.append(Slice(self._locations.writer.array(tasks, {IMAGE: pointers}), len(tasks)))
+        return runner.RoundRecord(slice_of(phases), round_.ticks or 1)
 
     def _tasks(self, group: TaskGroup, one_tick: bool) -> Array:
         key = group.steps, group.rows, one_tick
@@ -127,4 +127,4 @@ class CpuJob:
         self._most_slots = max(self._most_slots, slots.count)
         first_time = extents.steps - 1 if direction < 0 else 0
         time_count = extents.steps if direction and not one_tick else 1
-        return runner.StepRecord(span_of(stages), span_of(slots.operands), first_time, time_count, direction)
+        return runner.StepRecord(slice_of(stages), slice_of(slots.operands), first_time, time_count, direction)

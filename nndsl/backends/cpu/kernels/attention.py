@@ -53,7 +53,7 @@ class BandArguments(NamedTuple):
 BandEmitter = BlockEmitter[BandArguments]
 
 
-class History:
+class Timeline:
     """An operand at any step. In a stream, the steps of earlier calls are negative."""
 
     def __init__(self, emit: BandEmitter, number: int) -> None:
@@ -75,7 +75,7 @@ def band_around(emit: BandEmitter, first: Value, last: Value, length: Value) -> 
 def recall(emit: BandEmitter, transposed: bool) -> None:
     """`delayed(index)`. Its transpose adds each step onto the one that it recalls, which the scan has yet to reach."""
     now = emit.block.time
-    destination, values, distances = (History(emit, number) for number in range(3))
+    destination, values, distances = (Timeline(emit, number) for number in range(3))
     if transposed:
         is_first = now.equals((emit.args.after > 0).where(emit.args.steps - 1, 0))
         with emit.when(is_first), emit.range(emit.args.steps) as step, emit.each_vector() as place:
@@ -110,7 +110,7 @@ class AttentionLayout(ABC):
         self.column = column
         self.args = emit.args
         self.lanes = emit.lanes
-        self.length = History(emit, LENGTH).grid.at(0).load(emit.real).to(WORD)
+        self.length = Timeline(emit, LENGTH).grid.at(0).load(emit.real).to(WORD)
         self.buffers = {name: emit.block.scratch + self.args.buffer_bytes * n for n, name in enumerate(BUFFERS)}
 
     def place(self, buffer: str, entry: Value | int, strand: Value | int = 0) -> Value:
@@ -120,9 +120,9 @@ class AttentionLayout(ABC):
     def load(self, buffer: str, entry: Value | int, strand: Value | int = 0) -> Value:
         return self.place(buffer, entry, strand).load(self.emit.vector)
 
-    def other_step(self, history: History, step: Value) -> Value:
+    def other_step(self, timeline: Timeline, step: Value) -> Value:
         """A tile that runs past the band repeats the last step."""
-        return history.at(step.at_most(self.stop - 1), 0, self.column)
+        return timeline.at(step.at_most(self.stop - 1), 0, self.column)
 
     def clear(self, *buffers: str) -> None:
         """Zeroes these buffers, each of which holds a sum for each channel of a head."""
@@ -152,7 +152,7 @@ class AttentionLayout(ABC):
         """For each strand, an operand that has one number for each own step and head."""
 
     @abstractmethod
-    def other_numbers(self, history: History, step: Value) -> Value:
+    def other_numbers(self, timeline: Timeline, step: Value) -> Value:
         """Likewise, for the other steps of the entry that starts at `step`."""
 
     @abstractmethod
@@ -164,11 +164,11 @@ class AttentionLayout(ABC):
         """Combines the lanes that belong to the same own step."""
 
     @abstractmethod
-    def score(self, own: str, others: History, first: Value, count: Value, buffer: str) -> None:
+    def score(self, own: str, others: Timeline, first: Value, count: Value, buffer: str) -> None:
         """Fills a buffer with the dot products of the own steps and a key tile."""
 
     @abstractmethod
-    def accumulate(self, values: History, first: Value, count: Value, kept: list[Value]) -> None:
+    def accumulate(self, values: Timeline, first: Value, count: Value, kept: list[Value]) -> None:
         """Multiplies the sums by `kept`, and adds the values times the weights that have replaced the scores."""
 
     @abstractmethod
@@ -199,7 +199,7 @@ class Prefill(AttentionLayout):
 
     def prepare(self, operand: int, buffer: str, width: Value | int | None = None) -> None:
         emit = self.emit
-        grid = History(emit, operand).grid
+        grid = Timeline(emit, operand).grid
         last_row = emit.block.rows - 1
         channels = emit.range(self.args.width if width is None else width, step=self.lanes)
         with channels as channel, emit.range(STRANDS) as strand:
@@ -212,8 +212,8 @@ class Prefill(AttentionLayout):
         self.prepare(operand, "spare", 1)
         return [self.load("spare", 0, strand) for strand in range(STRANDS)]
 
-    def other_numbers(self, history: History, step: Value) -> Value:
-        return history.at(step).load(self.emit.real).splat()
+    def other_numbers(self, timeline: Timeline, step: Value) -> Value:
+        return timeline.at(step).load(self.emit.real).splat()
 
     def visible(self, step: Value, strand: int) -> Value:
         lowest, highest = self.bands[strand]
@@ -224,7 +224,7 @@ class Prefill(AttentionLayout):
     def across(self, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
         return vector
 
-    def score(self, own: str, others: History, first: Value, count: Value, buffer: str) -> None:
+    def score(self, own: str, others: Timeline, first: Value, count: Value, buffer: str) -> None:
         emit = self.emit
         with emit.range(count, step=self.height) as entry:
             rows = [self.other_step(others, first + entry + line) for line in range(self.height)]
@@ -233,7 +233,7 @@ class Prefill(AttentionLayout):
                 self._add_products(tile, [row + channel * emit.item_bytes for row in rows], own, channel, False)
             self._store(tile, buffer, entry)
 
-    def accumulate(self, values: History, first: Value, count: Value, kept: list[Value], second: bool = False) -> None:
+    def accumulate(self, values: Timeline, first: Value, count: Value, kept: list[Value], second: bool = False) -> None:
         sums, scores = ("second_sums", "second_scores") if second else ("sums", "scores")
         emit = self.emit
         lines = range(self.height)
@@ -256,16 +256,16 @@ class Prefill(AttentionLayout):
         is_edge = (first < self.last - self.args.before) | (first + count - 1 > self.first + self.args.after)
         emit.either(is_edge, partial(add_all, True), partial(add_all, False))
 
-    def clear_others(self, destination: History) -> None:
+    def clear_others(self, destination: Timeline) -> None:
         emit = self.emit
         with emit.range(self.args.steps) as step, emit.range(self.args.width, step=self.lanes) as channel:
             address = destination.at(step) + channel * emit.item_bytes
             address.store_where(emit.first_lanes(self.args.width - channel), emit.real_vector(0))
 
-    def add_to_others(self, destination: History, first: Value, count: Value) -> None:
+    def add_to_others(self, destination: Timeline, first: Value, count: Value) -> None:
         """Each of the other steps gets the sum of the own steps' vectors, times its weights. Lanes are channels."""
         emit = self.emit
-        own = History(emit, OWN).grid
+        own = Timeline(emit, OWN).grid
         with emit.range(self.args.width, step=self.lanes) as channel, emit.range(count, step=self.height) as entry:
             tile = [emit.accumulator() for _ in range(self.height)]
             offset = channel * emit.item_bytes
@@ -282,7 +282,7 @@ class Prefill(AttentionLayout):
 
     def store_results(self, width: Value, result: Callable[[Value, int], Value], operand: int = RESULT) -> None:
         emit = self.emit
-        destination = History(emit, operand).grid
+        destination = Timeline(emit, operand).grid
         length = self.length.to(INDEX).splat()
         with emit.range(width, step=self.lanes) as channel:
             for strand, steps in enumerate(self.steps):
@@ -325,16 +325,16 @@ class Decode(AttentionLayout):
 
     def prepare(self, operand: int, buffer: str) -> None:
         emit = self.emit
-        own = History(emit, operand).grid.at(0, self.column)
+        own = Timeline(emit, operand).grid.at(0, self.column)
         with emit.range(self.args.width, step=self.lanes) as channel:
             self.place(buffer, channel >> self.shift).store(own.load(emit.vector, channel * emit.item_bytes))
 
     def own_numbers(self, operand: int) -> list[Value]:
-        return [History(self.emit, operand).grid.at(0, self.column).load(self.emit.real).splat()]
+        return [Timeline(self.emit, operand).grid.at(0, self.column).load(self.emit.real).splat()]
 
-    def other_numbers(self, history: History, step: Value) -> Value:
+    def other_numbers(self, timeline: Timeline, step: Value) -> Value:
         with self.emit.range(self.lanes) as lane:
-            number = self.other_step(history, step + lane).load(self.emit.real)
+            number = self.other_step(timeline, step + lane).load(self.emit.real)
             self.buffers["spare"].store(number, lane * self.emit.item_bytes)
         return self.load("spare", 0)
 
@@ -344,7 +344,7 @@ class Decode(AttentionLayout):
     def across(self, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
         return vector.across_lanes(combine)
 
-    def score(self, own: str, others: History, first: Value, count: Value, buffer: str) -> None:
+    def score(self, own: str, others: Timeline, first: Value, count: Value, buffer: str) -> None:
         emit = self.emit
         with emit.range(count, step=emit.lanes) as offset:
             rows = [self.other_step(others, first + offset + lane) for lane in range(emit.lanes)]
@@ -357,7 +357,7 @@ class Decode(AttentionLayout):
                     total.value = is_mine.where(added, total.value)
             self.place(buffer, offset >> self.shift).store(lane_totals([total.value for total in totals]))
 
-    def accumulate(self, values: History, first: Value, count: Value, kept: list[Value]) -> None:
+    def accumulate(self, values: Timeline, first: Value, count: Value, kept: list[Value]) -> None:
         emit = self.emit
         with emit.range(self.args.width, step=self.lanes) as channel:
             parts = [emit.accumulator() for _ in range(min(PARALLEL_SUMS, self.lanes))]
@@ -370,7 +370,7 @@ class Decode(AttentionLayout):
             self.place("sums", channel >> self.shift).store(total)
 
     def store_results(self, width: Value, result: Callable[[Value, int], Value], operand: int = RESULT) -> None:
-        destination = History(self.emit, operand).grid.at(0, self.column)
+        destination = Timeline(self.emit, operand).grid.at(0, self.column)
         with self.emit.range(width, step=self.lanes) as channel:
             vector = self.is_valid.where(result(channel >> self.shift, 0), 0)
             (destination + channel * self.emit.item_bytes).store_where(self.emit.first_lanes(width - channel), vector)
@@ -400,8 +400,8 @@ def _softmax(layout: AttentionLayout, has_values: bool, logsumexp: int | None) -
     """The online softmax: the average of the values, if any. `logsumexp` numbers the operand that gets that."""
     emit = layout.emit
     strands = range(layout.strands)
-    keys = History(layout.emit, OTHER)
-    values = History(layout.emit, VALUES) if has_values else None
+    keys = Timeline(layout.emit, OTHER)
+    values = Timeline(layout.emit, VALUES) if has_values else None
     layout.prepare(OWN, "own")
     if values:
         layout.clear("sums")
@@ -450,12 +450,12 @@ def _three_gradients(layout: Prefill) -> None:
     weights = _GradientWeights(layout, CENTRE, transposed=True)
     layout.clear("sums", "second_sums")
     with layout.emit.when(layout.first.equals(0)):
-        layout.clear_others(History(layout.emit, OF_QUERIES))
+        layout.clear_others(Timeline(layout.emit, OF_QUERIES))
     with layout.key_tiles() as (first, count):
         weights.evaluate(first, count, keeps_plain=True)
         layout.accumulate(weights.far[VALUES], first, count, weights.kept)
         layout.accumulate(weights.far[SECOND_OTHER], first, count, weights.kept, second=True)
-        layout.add_to_others(History(layout.emit, OF_QUERIES), first, count)
+        layout.add_to_others(Timeline(layout.emit, OF_QUERIES), first, count)
     layout.store_results(layout.args.width, partial(layout.load, "sums"))
     layout.store_results(layout.args.width, partial(layout.load, "second_sums"), OF_VALUES)
 
@@ -467,7 +467,7 @@ class _GradientWeights:
         self.layout = layout
         self.has_second = operands == CENTRE
         self.kept = [layout.emit.real_vector(1)] * layout.strands
-        self.far = {number: History(layout.emit, number) for number in range(OTHER, operands + 1)}
+        self.far = {number: Timeline(layout.emit, number) for number in range(OTHER, operands + 1)}
         self.numbers = (SHIFT, CENTRE) if self.has_second else (SHIFT,)
         self.own = {} if transposed else {number: layout.own_numbers(number) for number in self.numbers}
         layout.prepare(OWN, "own")

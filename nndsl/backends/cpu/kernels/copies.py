@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from nndsl.backends.cpu.codegen.abi import Access, BlockEmitter
 from nndsl.backends.cpu.codegen.emitter import BIT, Value
-from nndsl.backends.cpu.codegen.records import CACHE_LINE, INDEX_BYTES, Pointer, Span, Word, index_table
+from nndsl.backends.cpu.codegen.records import CACHE_LINE, INDEX_BYTES, Pointer, Slice, Word, index_table
 from nndsl.backends.cpu.target import Target
 from nndsl.memory import check_table
 from nndsl.passes.layout import layout_of, round_up
@@ -50,9 +50,9 @@ MOVES_IN_A_SHORT_ROW = 4
 class CopyTables(NamedTuple):
     """The moves and squares that copy one row. `copy_tables` plans them."""
 
-    moves: Span
+    moves: Slice
     gathers: Pointer  # the indexes of gathered and of shuffled moves
-    squares: Span
+    squares: Slice
     source_stride: Word  # from line to line of a square
     target_stride: Word
     is_short: Word  # whether a row has so few moves that several rows go through them together
@@ -228,7 +228,7 @@ def copy_tables(tensor: Tensor, operand: int, target: Target) -> CopyTables:
     moves, gathers = _moves(wanted.reshape(-1, lanes), last_pair, may_overread, may_overwrite)
     is_short = len(moves) <= MOVES_IN_A_SHORT_ROW and not len(squares)
     moves = moves if is_short else _in_runs(moves, lanes)
-    tables = Span(index_table(moves), len(moves)), index_table(gathers), Span(index_table(squares), len(squares))
+    tables = Slice(index_table(moves), len(moves)), index_table(gathers), Slice(index_table(squares), len(squares))
     return CopyTables(*tables, across * target.item_bytes, down * target.item_bytes, is_short)
 
 

@@ -16,7 +16,7 @@ from llvmlite import ir
 from nndsl.backends.cpu.codegen.abi import WorkBlock, zigzag
 from nndsl.backends.cpu.codegen.bounds import tagged
 from nndsl.backends.cpu.codegen.emitter import BIT, INDEX, WORD, Emitter, Local, Value
-from nndsl.backends.cpu.codegen.records import CACHE_LINE, WORD_BYTES, Pointer, Span, Word, size_of
+from nndsl.backends.cpu.codegen.records import CACHE_LINE, WORD_BYTES, Pointer, Slice, Word, size_of
 
 # Addresses are read straight out of the caller's arrays: asking NumPy for each would cost more than a small network
 # does. The offset is part of the binary interface that compiled extensions rely on.
@@ -39,7 +39,7 @@ IDLE_SPINS = 20_000
 class JobRecord(NamedTuple):
     """The workspace holds the address of each space, the tensors, and for each thread its slots and its scratch."""
 
-    rounds: Span
+    rounds: Slice
     space_count: Word
     advances: Pointer  # for each space, how far it moves from one repeat to the next
     steps: Word  # the length of the sequence
@@ -51,14 +51,14 @@ class JobRecord(NamedTuple):
 
 
 class RoundRecord(NamedTuple):
-    phases: Span  # of a `Span` of `TaskRecord`s for each
+    phases: Slice  # of a `Slice` of `TaskRecord`s for each
     ticks: Word  # how often the phases run: more than once where threads meet within each step of a scan
 
 
 class TaskRecord(NamedTuple):
     """Some steps, for one chunk of the batch, within these bounds of each stage. All ends are `NO_BOUND`, or none."""
 
-    steps: Pointer  # not a `Span`, so that tasks are flat and can be written as the rows of an array
+    steps: Pointer  # not a `Slice`, so that tasks are flat and can be written as the rows of an array
     step_count: Word
     chunk: Word
     first_outer: Word
@@ -70,8 +70,8 @@ class TaskRecord(NamedTuple):
 
 
 class StepRecord(NamedTuple):
-    stages: Span
-    operands: Span  # their slots are filled once, before the stages run
+    stages: Slice
+    operands: Slice  # their slots are filled once, before the stages run
     first_time: Word
     time_count: Word
     direction: Word  # 1 or -1 in a scan, and else 0
@@ -80,8 +80,8 @@ class StepRecord(NamedTuple):
 class StageRecord(NamedTuple):
     """Makes its calls on each block of an (outer, rows, columns) space."""
 
-    calls: Span
-    motions: Span  # of groups of `Motion`s
+    calls: Slice
+    motions: Slice  # of groups of `Motion`s
     outer: Word
     rows: Word
     block_rows: Word
@@ -149,13 +149,13 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
     block = emit.stack(size_of(WorkBlock))
     put = partial(block.store_fields, WorkBlock)
 
-    def locate(operands: Span) -> None:
+    def locate(operands: Slice) -> None:
         with emit.each(OperandRecord, operands) as operand:
             address = posting.spaces.load(WORD, operand.space * WORD_BYTES) + operand.start
             address += task.chunk * operand.chunk_stride + thread * operand.thread_stride
             own.store(address, operand.slot * WORD_BYTES)
 
-    def move(motions: Span, time: Value) -> None:
+    def move(motions: Slice, time: Value) -> None:
         words = ir.VectorType(WORD, MOTION_LANES)
         size = MOTION_LANES * WORD_BYTES
         fields = len(Motion._fields)
@@ -195,7 +195,7 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
 
     is_whole = task.last_row.equals(NO_BOUND)
     put(slots=own, scratch=own + job.scratch_offset, clock=posting.clock)
-    with emit.each(StepRecord, Span(task.steps, task.step_count)) as step:
+    with emit.each(StepRecord, Slice(task.steps, task.step_count)) as step:
         locate(step.operands)
         with emit.range(step.time_count) as tick, emit.each(StageRecord, step.stages) as stage:
             time = step.first_time + (posting.tick + tick) * step.direction
@@ -238,7 +238,7 @@ def run_job(
         with (
             emit.each(RoundRecord, job.rounds) as round_,
             emit.range(round_.ticks) as tick,
-            emit.each(Span, round_.phases) as tasks,
+            emit.each(Slice, round_.phases) as tasks,
         ):
             posting.store_fields(PostedPhase, job=job_address, spaces=spaces, clock=clock, tick=tick)
             posting.store_fields(PostedPhase, tasks=tasks.start, task_count=tasks.length)
