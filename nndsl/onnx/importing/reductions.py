@@ -13,7 +13,7 @@ from nndsl.onnx.importing.dense import product
 from nndsl.onnx.importing.elementwise import apply_formula
 from nndsl.onnx.importing.ir import DraftArrow, DraftLayer, Unsupported
 from nndsl.onnx.importing.node import EVALUATORS, OnnxNode, converts
-from nndsl.onnx.importing.tracing import Traced, Tracer
+from nndsl.onnx.importing.tracing import LARGEST_RANK, Traced, Tracer
 from nndsl.tensor.program import Array
 
 DEFAULT_EPSILON = 1e-5  # both ONNX's and the language's
@@ -159,10 +159,11 @@ def _reduced(tracer: Tracer, x: Traced, axes: Sequence[int], function: str) -> T
         return replace(result, ids=result.ids[tuple(slice(1 if n in axes else None) for n in range(x.ndim))])
     order = np.argsort(table[:, 0], kind="stable")
     positions = source.shape[1:] if source and 1 < source.positions == table.shape[1] else table.shape[1:]
-    image = tracer.layer_of(table[order].reshape(-1, *(positions if len(positions) <= 3 else table.shape[1:])))
-    layer = tracer.linear(
-        (len(table),), DraftArrow(image, "maxpool" if function == "max" else "avgpool"), purpose="pooled"
+    image = tracer.layer_of(
+        table[order].reshape(-1, *(positions if len(positions) < LARGEST_RANK else table.shape[1:]))
     )
+    style = "maxpool" if function == "max" else "avgpool"
+    layer = tracer.linear((len(table),), DraftArrow(image, style), purpose="pooled")
     result = Traced(np.expand_dims(factored.expand(layer.offset + np.argsort(order)), tuple(axes)), x.dtype, layer)
     return apply_formula(tracer, f"{{0}} * {table.shape[1]}", [result], "Total") if function == "sum" else result
 
