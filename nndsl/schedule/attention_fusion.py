@@ -12,8 +12,9 @@ from nndsl.schedule.plan import Phase, Plan, Stage, Step
 from nndsl.tensor.bands import AttentionBackward, AttentionForward, FlashAttention, LogSumExp
 from nndsl.tensor.program import Tensor
 
-AVERAGE, GRADIENTS = ("average", "mass"), ("of keys", "of values", "of queries")
-"""The tensors of each kind of joint stage, in their order. The first has all the operands."""
+# The roles of the tensors in each kind of fused stage, in their order. The first has all the operands.
+FORWARD = ("output", "logsumexp")
+BACKWARD = ("keys", "values", "queries")
 
 
 def fuse_attention(plan: Plan) -> Plan:
@@ -28,30 +29,27 @@ def _joined(phase: Phase) -> Phase:
             families[family][role] = step
     steps = list(phase.steps)
     for members in families.values():
-        for roles in (roles for roles in (AVERAGE, GRADIENTS) if members.keys() >= set(roles)):
+        for roles in (roles for roles in (FORWARD, BACKWARD) if members.keys() >= set(roles)):
             tensors = tuple(members[role].stages[0].tensors[0] for role in roles)
-            if roles == AVERAGE or _fit_together(*tensors):
+            if roles == FORWARD or _fit_together(*tensors):
                 steps = [step for step in steps if step not in map(members.get, roles)]
                 steps.append(Step((Stage(tensors, tensors),)))
     return phase if len(steps) == len(phase.steps) else replace(phase, steps=in_written_order(steps))
 
 
 def _role(tensor: Tensor) -> tuple[str, Hashable]:
-    """And what its scores depend on."""
-    primitive, (length, own, other, *rest) = tensor.primitive, tensor.operands
+    """A tensor's role, and a key that is equal for all tensors with the same scores."""
+    primitive = tensor.primitive
     assert isinstance(primitive, FlashAttention)
+    length, own, other, *rest = tensor.operands
     if isinstance(primitive, AttentionBackward) and primitive.transposed:
-        return GRADIENTS[not rest[2:]], (primitive.band.mirrored, primitive.heads, length, other, own)
-    role = (
-        AVERAGE[isinstance(primitive, LogSumExp)]
-        if isinstance(primitive, AttentionForward | LogSumExp)
-        else GRADIENTS[2]
-    )
+        return "keys" if rest[2:] else "values", (primitive.band.mirrored, primitive.heads, length, other, own)
+    role = {AttentionForward: "output", LogSumExp: "logsumexp", AttentionBackward: "queries"}[type(primitive)]
     return role, (primitive.band, primitive.heads, length, own, other)
 
 
 def _fit_together(of_keys: Tensor, of_values: Tensor, of_queries: Tensor) -> bool:
-    """Two attentions might have the same queries and keys."""
+    """Whether the gradients belong to one attention: two might have the same queries and keys."""
     _, keys, queries, summed, shift, values, cotangent, centre = of_keys.operands
     wanted = queries, (cotangent, shift), (keys, shift, cotangent, values, centre)
     return (summed, of_values.operands[3:], of_queries.operands[3:]) == wanted

@@ -19,23 +19,17 @@ from nndsl.tensor.stencils import Paired, Stencil
 from nndsl.tensor.views import view_of
 
 SLOW_FUNCTIONS = frozenset({"exp", "log", "tanh", "sigmoid", "softplus", "erf", "sin", "cos", "power", "hash"})
-# Below the first, one thread runs a job, and above the second all do. In between, the autotuner decides.
-CYCLES_WORTH_THREADS = 20_000
-CYCLES_SURELY_WORTH_THREADS = 2_000_000
-L1_ELEMENTS = 2**13
-L2_ELEMENTS = 2**17
-CYCLES_TO_FETCH = 2
-"""A vector of weights from L2."""
-WANTED_CHUNKS = 8
-"""With partial sums, where the number may not depend on the threads."""
-CHUNKS_PER_THREAD = 2
+CYCLES_WORTH_THREADS = 20_000  # below this, one thread runs a job
+CYCLES_SURELY_WORTH_THREADS = 2_000_000  # above this all do; in between, the autotuner decides
+L1_ELEMENTS = 2**13  # 32 kB of float32
+L2_ELEMENTS = 2**17  # 512 kB of float32
+CYCLES_TO_FETCH = 2  # one vector of weights from L2
+WANTED_CHUNKS = 8  # with partial sums, where the number may not depend on the threads
+CHUNKS_PER_THREAD = 2  # so that a thread which finishes early can take another
 MOST_CHUNK_ROWS = 96
-FEW_IMAGES = 4
-"""Chunks of at most so many are sized to balance the threads."""
-COST_OF_A_CHUNK = 0.3
-"""In rows: each chunk reads the weights again."""
-TILES_WORTH_THEIR_WEIGHTS = 16
-"""Winograd tiles in a chunk."""
+FEW_IMAGES = 4  # chunks of at most so many images are sized to balance the threads
+COST_OF_A_CHUNK = 0.3  # in rows: each chunk reads the weights again
+TILES_WORTH_THEIR_WEIGHTS = 16  # Winograd tiles in a chunk: its weights are several times those of a convolution
 
 
 class Chunks(NamedTuple):
@@ -55,9 +49,8 @@ def transposes_rows(tensor: Tensor) -> bool:
 
 
 def cycles(stage: Stage, extents: Extents, lanes: int) -> float:
-    return sum(_cycles(tensor, extents, lanes) for tensor in stage.tensors) + sum(
-        _vectors(tensor, extents, lanes) for tensor in stage.stored
-    )
+    stores = sum(_vectors(tensor, extents, lanes) for tensor in stage.stored)
+    return sum(_cycles(tensor, extents, lanes) for tensor in stage.tensors) + stores
 
 
 def total_cycles(plan: Plan, extents: Extents, lanes: int) -> float:
@@ -66,14 +59,17 @@ def total_cycles(plan: Plan, extents: Extents, lanes: int) -> float:
 
 def choose_chunks(plan: Plan, extents: Extents, lanes: int, threads: int) -> Chunks:
     """Enough rows to pay for reading the weights, few enough to stay in the cache and to give every core some."""
-    stages, batch = [stage for stage in plan.stages if goes_by_rows(stage.tensors[0])], extents.batch
+    batch = extents.batch
     one = Extents(extents.steps, 1)
+    stages = [stage for stage in plan.stages if goes_by_rows(stage.tensors[0])]
+    sums = [x for stage in stages for x in stage.sums]
     work = sum(cycles(stage, one, lanes) for stage in stages)
-    products = [x for stage in stages for x in stage.sums if isinstance(x.primitive, Product)]
-    flat = [x for x in products if x.type.positions == 1]
-    weights = sum(x.operands[1].type.size for x in flat)
+    products = [x for x in sums if isinstance(x.primitive, Product)]
+    dense = [x for x in products if x.type.positions == 1]
+    weights = sum(x.operands[1].type.size for x in dense)
 
     def least_rows(tensors: Iterable[Tensor]) -> int:
+        """More, the larger these GEMMs' share of the work, and the further from the core their weights lie."""
         share = sum(_cycles(x, one, lanes) for x in tensors) / max(work, 1)
         if share <= 0.3:
             return min(4, divide_up(batch, 2)) if share > 0.02 else 1
@@ -83,32 +79,29 @@ def choose_chunks(plan: Plan, extents: Extents, lanes: int, threads: int) -> Chu
 
     # Where a product takes all steps at once, each step is a row.
     in_scans = {x for step in plan.steps if step.direction for stage in step.stages for x in stage.sums}
-    stepwise = (x for x in flat if x in in_scans or not x.type.time or view_of(x.operands[0]).delay)
-    least = max(least_rows(stepwise), divide_up(least_rows(flat), extents.steps))
-    for x in (x for stage in stages for x in stage.sums):
-        if isinstance(x.primitive, Batched):  # its weights are several times those of a convolution, for fewer rows
-            least = max(
-                least, min(batch // 2, divide_up(TILES_WORTH_THEIR_WEIGHTS * x.primitive.pitch, x.type.positions))
-            )
-    if any(transposes_source(x) for stage in stages for x in stage.sums):
-        least = max(least, min(lanes, batch))
+    stepwise = (x for x in dense if x in in_scans or not x.type.time or view_of(x.operands[0]).delay)
+    least = max(least_rows(stepwise), divide_up(least_rows(dense), extents.steps))
+    for x in sums:
+        if isinstance(x.primitive, Batched):
+            images = divide_up(TILES_WORTH_THEIR_WEIGHTS * x.primitive.pitch, x.type.positions)
+            least = max(least, min(batch // 2, images))
+        elif transposes_source(x):  # each row takes a lane
+            least = max(least, min(lanes, batch))
     footprint = sum(_vectors(x, one, lanes) * lanes for stage in stages for x in stage.stored if x.type.batch)
     most = max(least, min(MOST_CHUNK_ROWS, L2_ELEMENTS // max(footprint, 1)))
     is_small = total_cycles(plan, extents, lanes) < CYCLES_WORTH_THREADS
-    has_partial_sums = any(isinstance(x.primitive, PartialSum) for stage in stages for x in stage.sums)
+    has_partial_sums = any(isinstance(x.primitive, PartialSum) for x in sums)
     # Weights that change at each step are dear to pass between cores. In one chunk, each core keeps to its own columns.
-    is_mostly_weights = weights > batch * sum(x.type.channels for x in flat) and len(flat) == len(products)
+    is_mostly_weights = weights > batch * sum(x.type.channels for x in dense) and len(dense) == len(products)
     if plan.program.updates and threads > 1 and is_mostly_weights and extents.steps == 1 and not has_partial_sums:
         return Chunks(batch, 1)
     wanted = WANTED_CHUNKS if has_partial_sums else 1 if threads == 1 else CHUNKS_PER_THREAD * threads
     rows = most if is_small else min(most, max(least, batch // wanted))
     count = divide_up(batch, rows)
-    rows = divide_up(batch, count + count % 2 if count > 1 else 1)
+    rows = divide_up(batch, round_up(count, 2) if count > 1 else 1)  # an even number of equal chunks
     rows = min(batch, round_up(rows, 2) if rows > 2 else rows)
-    if len(flat) < len(products) and rows <= FEW_IMAGES and not has_partial_sums:
-        rows = min(
-            range(1, rows + 1), key=lambda rows: _longest_share(batch, rows, threads) * (1 + COST_OF_A_CHUNK / rows)
-        )
+    if len(dense) < len(products) and rows <= FEW_IMAGES and not has_partial_sums:
+        rows = min(range(1, rows + 1), key=lambda n: _longest_share(batch, n, threads) * (1 + COST_OF_A_CHUNK / n))
     return Chunks(rows, divide_up(batch, rows))
 
 
@@ -124,7 +117,9 @@ def _vectors(tensor: Tensor, extents: Extents, lanes: int) -> int:
 
 
 def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
-    made, last = _vectors(tensor, extents, lanes), _vectors(tensor.operands[-1], extents, lanes)
+    """The vectors that a primitive makes or reads, times a rough count of the cycles for each."""
+    made = _vectors(tensor, extents, lanes)
+    last = _vectors(tensor.operands[-1], extents, lanes)
     match operation(tensor):
         case Map(function=function):
             return made * (10 if function in SLOW_FUNCTIONS else 0.5)

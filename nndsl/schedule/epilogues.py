@@ -12,7 +12,7 @@ from nndsl.tensor.program import Tensor
 from nndsl.tensor.reductions import AcrossChannels
 
 Line = tuple[str, Unpack[tuple[int, ...]]]
-"""A function or `store` names earlier lines, and `sum` its place in `grouped_sums`. The rest read an argument."""
+"""In SSA form. A function or a `store` numbers earlier lines, `sum` one of `grouped_sums`; the rest read arguments."""
 Argument = tuple[str, Tensor]
 REDUCTIONS = {"across_sum": "sum", "across_max": "max"}
 

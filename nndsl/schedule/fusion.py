@@ -33,23 +33,23 @@ Uses = Mapping[Tensor, list[Use]]
 
 
 def make_plan(program: Program, streaming: bool = False, few_rows: bool = False) -> Plan:
-    """For a `legalize` program.
+    """Plans a program that has been through the pass `legalize`.
 
-    With `few_rows`, a scan's input products run before it, where the steps fill the tiles that rows cannot.
+    With `few_rows`, a scan's input GEMMs run before it, where the steps fill the tiles that rows cannot.
     """
-    order, uses = sequence(program, streaming), _uses(program)
-    phases = _phases(_with_fuller_scans(order, uses, few_rows), uses)
+    order = sequence(program, streaming)
+    uses = _uses(program)
+    phases = _phases(_sunk_into_scans(order, uses, few_rows), uses)
     if _updates_race(phases[-1]):  # then every new value is worked out before any is written
         for found in uses.values():
-            found[:] = [
-                use._replace(fusable=use.fusable and not isinstance(use.user.primitive, Update)) for use in found
-            ]
-        phases = _phases(_with_fuller_scans(order, uses, few_rows), uses)
+            found[:] = [x._replace(fusable=False) if isinstance(x.user.primitive, Update) else x for x in found]
+        phases = _phases(_sunk_into_scans(order, uses, few_rows), uses)
         require(not _updates_race(phases[-1]), "a variable is read while it is updated")
     return Plan(program, tuple(phases), streaming)
 
 
 def _phases(items: list[Item], uses: Uses) -> list[Phase]:
+    """Levels count from the end, and alternate between work on weights (even) and work by rows (odd)."""
     item_of = {tensor: item for item in items for tensor in _members(item)}
     levels: dict[Item, int] = {}
     for item in reversed(items):
@@ -63,9 +63,8 @@ def _phases(items: list[Item], uses: Uses) -> list[Phase]:
         if level % 2:
             phases.append(Phase(in_written_order([step for _, step in steps]), True))
         else:
-            phases += [
-                Phase(tuple(step for _, step in group), False) for _, group in _latest_last(steps, lambda s: s[0])
-            ]
+            independent = _latest_last(steps, lambda entry: entry[0])
+            phases += [Phase(tuple(step for _, step in group), False) for _, group in independent]
     return phases
 
 
@@ -87,8 +86,8 @@ def _members(item: Item) -> tuple[Tensor, ...]:
     return item.tensors if isinstance(item, Scan) else (item,)
 
 
-def _with_fuller_scans(order: list[Item], uses: Uses, few_rows: bool) -> list[Item]:
-    """Keeps what is computed, and moves into each scan what only it needs and would else pass through memory."""
+def _sunk_into_scans(order: list[Item], uses: Uses, few_rows: bool) -> list[Item]:
+    """Drops leaves and views, and sinks into each scan the producers that only it needs and that fuse there."""
     scans = {item: list(filter(is_computed, item.tensors)) for item in order if isinstance(item, Scan)}
     scan_of = {tensor: scan for scan, tensors in scans.items() for tensor in tensors}
     for item in reversed(order):
@@ -105,20 +104,20 @@ def _with_fuller_scans(order: list[Item], uses: Uses, few_rows: bool) -> list[It
     ]
 
 
-def grouped(entries: Iterable[Entry], key: Callable[[Entry], Key]) -> list[tuple[Key, list[Entry]]]:
+def grouped(entries: Iterable[Entry], key: Callable[[Entry], Key]) -> dict[Key, list[Entry]]:
     groups = defaultdict(list)
     for entry in entries:
         groups[key(entry)].append(entry)
-    return list(groups.items())
+    return groups
 
 
 def _latest_last(entries: Iterable[Entry], distance: Callable[[Entry], int]) -> list[tuple[int, list[Entry]]]:
     """Groups entries by their distance from the end."""
-    return sorted(grouped(entries, distance), key=lambda group: -group[0])
+    return sorted(grouped(entries, distance).items(), key=lambda group: -group[0])
 
 
 def _steps(items: Sequence[Item], uses: Uses, in_scan: bool = False) -> list[tuple[int, Step]]:
-    """Each step, with the number of steps that must follow it."""
+    """ALAP scheduling, which joins fusable neighbours of one depth. Gives each step after its depth from the end."""
     item_of = {tensor: item for item in items for tensor in _members(item)}
     depths: dict[Item, int] = {}
     joined = nx.utils.UnionFind()
@@ -133,7 +132,7 @@ def _steps(items: Sequence[Item], uses: Uses, in_scan: bool = False) -> list[tup
         joined.union(item, *(user for user, _ in later if depths[user] == depths[item]))
 
     def groups() -> list[list[Item]]:
-        return [group for _, group in grouped(items, joined.__getitem__)]
+        return list(grouped(items, joined.__getitem__).values())
 
     for group in sorted(groups(), key=lambda group: -depths[group[0]]):
         if host := _host(group, item_of, depths, joined.__getitem__, in_scan):
@@ -149,7 +148,7 @@ def _host(
     stage_of: Callable[[Item], Item],
     in_scan: bool,
 ) -> Item | None:
-    """Equations that fit no later stage need no pass of their own if they fit the last stage that feeds them."""
+    """The last producer of a group of equations that joined no consumer, if they can be its epilogue."""
     tensors = [x for x in group if isinstance(x, Tensor) and is_elementwise(x) and not isinstance(x.primitive, Update)]
     feeds = [
         (item_of[view.base], _is_fusable(operand, user) and item_of[view.base] is operand)
@@ -181,7 +180,7 @@ def _step(group: list[Item], uses: Uses) -> Step:
 
 
 def in_written_order(steps: list[Step]) -> tuple[Step, ...]:
-    """As near as can be to the program's own order, in which values are used soon after they are made."""
+    """The topological order nearest to the program's own, in which values are used soon after they are made."""
     maker = {tensor: step for step in steps for stage in step.stages for tensor in stage.stored}
     flow = nx.DiGraph()
     flow.add_nodes_from(steps)

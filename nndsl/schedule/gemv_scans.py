@@ -7,20 +7,16 @@ from nndsl.schedule.plan import Plan, Stage, Step
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.views import view_of
 
-MOST_WEIGHTS = 2**14
-"""Beyond 64 kB, loading the weights hides what the GEMV saves."""
-MOST_SUMS = 12
-"""Each needs a register, of which AVX2 has 16."""
+MOST_WEIGHTS = 2**14  # beyond 64 kB, loading the weights hides what the GEMV saves
+MOST_SUMS = 12  # each needs a register, of which AVX2 has 16
 
 
 def for_few_rows(plan: Plan) -> Plan:
     """A tiny cell's input product fills idle slots of the step. A larger one's is one GEMM for all steps."""
     stages = (stage for step in plan.steps if step.direction for stage in step.stages if stage.sums)
     is_tiny = all(_is_small(stage, MOST_WEIGHTS // 2) for stage in stages)
-    return _row_by_row(plan if is_tiny else make_plan(plan.program, few_rows=True))
+    plan = plan if is_tiny else make_plan(plan.program, few_rows=True)
 
-
-def _row_by_row(plan: Plan) -> Plan:
     def marked(step: Step) -> Step:
         stages = tuple(replace(stage, row_by_row=_is_small(stage, MOST_WEIGHTS)) for stage in step.stages)
         return replace(step, stages=stages) if step.direction else step

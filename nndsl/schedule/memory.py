@@ -23,15 +23,13 @@ StorageClass = Literal["local", "shared", "state"]
 
 
 class Allocation(NamedTuple):
-    """Time comes first. A `ring` buffer keeps only so many steps, a power of two. Attention's KV cache is one."""
-
     storage: StorageClass
     offset: int
     layout: Layout
-    time: int
-    example: int
-    chunk: int
-    ring: int | None
+    time: int  # the stride of a step, which is the outermost axis
+    example: int  # the stride of an example
+    chunk: int  # the stride of a chunk of rows
+    ring: int | None  # the steps that a ring buffer keeps, a power of two; attention's KV cache is one
     size: int
 
 
@@ -55,7 +53,7 @@ class _LiveRange:
 def allocate(
     plan: Plan, extents: Extents, chunks: Chunks, layouts: Callable[[Tensor], Layout], capacity: int
 ) -> MemoryPlan:
-    """Memory that is no longer read is used again by a later tensor of the same size.
+    """Linear-scan allocation: memory that is no longer read is used again by a later tensor of the same size.
 
     A stream has room for the last `capacity` steps at most: a power of two.
     """
@@ -68,17 +66,18 @@ def allocate(
             ring = min(ring, capacity)
         elif ring and ring >= extents.steps:
             ring = None
-        storage: StorageClass = (
-            "local" if plan.phases[life.first[0]].by_rows and life.first[0] == life.last[0] else "shared"
-        )
-        storage = "state" if plan.streaming and life.delay else storage
+        is_local = plan.phases[life.first[0]].by_rows and life.first[0] == life.last[0]
+        storage: StorageClass = "state" if plan.streaming and life.delay else "local" if is_local else "shared"
         shape = layouts(tensor)
         example = shape.size if tensor.type.batch else 0
         if isinstance(tensor.primitive, PartialSum):
-            time, chunk, size = 0, shape.size, shape.size * chunks.number
+            time = 0
+            chunk = shape.size
+            size = shape.size * chunks.number
         else:
             one_step = example * (chunks.rows if storage == "local" else extents.batch) or shape.size
-            time, chunk = one_step * tensor.type.time, 0 if storage == "local" else example * chunks.rows
+            time = one_step if tensor.type.time else 0
+            chunk = 0 if storage == "local" else example * chunks.rows
             size = one_step * ((ring or extents.steps) if tensor.type.time else 1)
         # Chunks pass through a phase at their own pace, so shared memory is held for whole phases.
         first, last = (life.first, life.last) if storage == "local" else ((life.first[0], 0), (life.last[0], 0))
@@ -86,7 +85,8 @@ def allocate(
         if holders and holders[0][0] < first:
             offset = heapq.heappop(holders)[1]
         else:
-            offset, sizes[storage] = sizes[storage], sizes[storage] + size
+            offset = sizes[storage]
+            sizes[storage] += size
         heapq.heappush(holders, (last, offset))
         allocations[tensor] = Allocation(storage, offset, shape, time, example, chunk, ring, size)
     return MemoryPlan(allocations, sizes)
@@ -109,7 +109,8 @@ def _live_ranges(plan: Plan) -> dict[Tensor, _LiveRange]:
     for moment, step in steps:
         for stage, view in ((each, read) for each in step.stages for read in each.reads):
             if life := lives.get(view.base):
-                life.last, life.delay = moment, max(life.delay, abs(view.delay))
+                life.last = moment
+                life.delay = max(life.delay, abs(view.delay))
                 life.needs_history |= moment != life.first and not (life.direction > 0 and _takes_final(stage, view))
     for tensor in lives:
         if isinstance(primitive := tensor.primitive, Banded):

@@ -18,6 +18,7 @@ from nndsl.tensor.views import View, view_of
 
 
 def is_computed(tensor: Tensor) -> bool:
+    """Whether a stage makes it. The others are leaves, or views of another tensor."""
     return bool(tensor.operands) and not isinstance(tensor.primitive, Delay | Unfold)
 
 
@@ -26,7 +27,7 @@ def is_elementwise(tensor: Tensor) -> bool:
 
 
 def stands_alone(tensor: Tensor) -> bool:
-    """It is written straight to memory, in blocks of its own shape, with no equations fused onto it."""
+    """Whether it is written straight to memory, in blocks of its own shape, and so can have no epilogue."""
     return isinstance(tensor.primitive, Take | Transpose | Banded | WinogradTransform)
 
 
@@ -57,7 +58,7 @@ class Stage:
 
     @cached_property
     def channels(self) -> int:
-        """Of the rows that it goes along."""
+        """The width of the rows that it goes along."""
         operands = (operand for tensor in self.tensors if self.whole_rows for operand in tensor.operands)
         return max(tensor.type.channels for tensor in (*self.tensors, *operands))
 

@@ -15,10 +15,8 @@ from nndsl.schedule.plan import Phase, Plan, Stage, Step, stands_alone
 from nndsl.tensor.program import Tensor, Type
 from nndsl.tensor.reductions import AcrossChannels
 
-Readers = Mapping[Tensor, set[Stage | None]]
-"""None stands for a later step of time."""
-MOST_STAGES = 24
-"""In one kernel. A long chain of norms goes in pieces, whose kernels repeat."""
+Readers = Mapping[Tensor, set[Stage | None]]  # None stands for a later step of time
+MOST_STAGES = 24  # in one kernel; a longer chain of norms goes in pieces, whose kernels repeat and so compile once
 
 
 def fuse_row_reductions(plan: Plan) -> Plan:
@@ -40,11 +38,12 @@ def fuse_row_reductions(plan: Plan) -> Plan:
 
 
 def _joined(steps: Sequence[Step], readers: Readers, in_scan: bool) -> list[Step]:
-    """In an order that they can run in; or none, if nothing goes across channels."""
+    """The steps after fusion, in an order that runs. Empty if none of them reduces over channels."""
     if not any(_reduced(step.stages[0]) for step in steps):
         return []
     maker = {tensor: step for step in steps for stage in step.stages for tensor in stage.stored}
-    sources, rows = dict[Step, list[Step]](), dict[Step, Type | None]()
+    sources: dict[Step, list[Step]] = {}
+    rows: dict[Step, Type | None] = {}
     for step in steps:
         views = (view for stage in step.stages for view in stage.reads if not (in_scan and view.delay))
         sources[step] = [source for view in views if (source := maker.get(view.base, step)) is not step]
@@ -57,18 +56,19 @@ def _joined(steps: Sequence[Step], readers: Readers, in_scan: bool) -> list[Step
 
 
 def _groups(sources: Mapping[Step, list[Step]], rows: Mapping[Step, Type | None]) -> list[list[Step]]:
-    """Each step goes as late as it can, beside a user that fits; or else beside its last sources, if those do."""
+    """ALAP scheduling: a step joins a consumer with the same rows, or else its last producers, if those have them."""
 
     def fit(one: Step, other: Step) -> bool:
         return rows[one] is not None and rows[one] == rows[other]
 
-    depths, joined = dict.fromkeys(sources, 0), nx.utils.UnionFind()
+    depths = dict.fromkeys(sources, 0)
+    joined = nx.utils.UnionFind()
     for step in reversed(depths):
         for source in sources[step]:
             depths[source] = max(depths[source], depths[step] + (not fit(source, step)))
 
     def groups() -> list[list[Step]]:
-        return sorted((group for _, group in grouped(sources, joined.__getitem__)), key=lambda group: -depths[group[0]])
+        return sorted(grouped(sources, joined.__getitem__).values(), key=lambda group: -depths[group[0]])
 
     for step in sources:
         joined.union(step, *(source for source in sources[step] if depths[source] == depths[step]))

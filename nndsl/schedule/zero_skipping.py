@@ -11,15 +11,18 @@ from nndsl.tensor.program import Tensor
 from nndsl.tensor.stencils import Peak
 from nndsl.tensor.views import view_of
 
-LEAST_WEIGHTS, LEAST_VECTORS = 2**13, 4
-CYCLES_FOR_A_LONE_TERM, CYCLES_TO_LIST, WORTHWHILE = 1.5, 0.5, 0.85
-"""A GEMV loads a vector of weights for each multiplication. Listing goes by terms, whatever the vectors."""
+LEAST_WEIGHTS = 2**13  # a GEMM that is smaller,
+LEAST_VECTORS = 4  # or narrower, does not repay the listing of its terms
+CYCLES_FOR_A_LONE_TERM = 1.5  # a GEMV loads a vector of weights for each multiplication
+CYCLES_TO_LIST = 0.5  # for each term, however many vectors it meets
+WORTHWHILE = 0.85  # skipping must promise at most this share of the dense GEMM's time
 
 
 def source_of_zeros(stage: Stage, tensor: Tensor, lanes: int) -> Literal["spikes", "other"] | None:
     if type(tensor.primitive) is not Product or tensor.type.positions > 1 or stage.row_by_row:
         return None
-    view, weights = view_of(tensor.operands[0]), tensor.operands[1].type
+    view = view_of(tensor.operands[0])
+    weights = tensor.operands[1].type
     is_large = weights.size >= LEAST_WEIGHTS and weights.channels >= LEAST_VECTORS * lanes
     if not is_large or (view.window and view.base.type.channels % lanes):  # a vector's terms must lie side by side
         return None
@@ -32,6 +35,6 @@ def source_of_zeros(stage: Stage, tensor: Tensor, lanes: int) -> Literal["spikes
 
 
 def most_active_share(rows: int, vectors: int) -> float:
-    """Of the terms of a block of that size, for row after row to be quicker than tiles."""
+    """The largest share of nonzero terms at which a GEMV for each row beats the dense GEMM of such a block."""
     in_tiles = max(CYCLES_FOR_A_LONE_TERM / rows, 0.5)
     return (WORTHWHILE * in_tiles - CYCLES_TO_LIST / vectors) / CYCLES_FOR_A_LONE_TERM

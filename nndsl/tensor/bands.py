@@ -142,12 +142,11 @@ class AttentionForward(FlashAttention):
         return self._total(step, others, length, np.exp(scores - self._logsumexp(others, length, scores)), values)
 
     def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
-        (length, queries, keys, values), build = result.operands, result.builder
+        length, queries, keys, values = result.operands
+        build = result.builder
         shift = build.apply(LogSumExp(self.band, self.heads), length, queries, keys)
-        onward, back = (
-            AttentionBackward(self.band, self.heads, False),
-            AttentionBackward(self.band.mirrored, self.heads, True),
-        )
+        onward = AttentionBackward(self.band, self.heads, False)
+        back = AttentionBackward(self.band.mirrored, self.heads, True)
         if index == 3:
             return build.apply(back, length, keys, queries, cotangent, shift)
         by_head = build.apply(_by_head(self.heads, result.type.channels))

@@ -93,7 +93,8 @@ def _interval(tensor: Tensor, operands: Sequence[Interval]) -> tuple[Interval, b
             return USUAL, False
         case Map(function), _ if function in MONOTONE:
             corners = tensor.primitive.evaluate(Extents(1, 1), *np.array(list(itertools.product(*operands))).T)
-            low, high = float(corners.min()), float(corners.max())
+            low = float(corners.min())
+            high = float(corners.max())
             if not -OVERFLOW < low <= high < OVERFLOW:
                 return USUAL, False
             if function == "multiply":

@@ -78,7 +78,8 @@ class Builder:
 
     def take(self, tensor: Tensor, index: Array) -> Tensor:
         if isinstance(earlier := tensor.primitive, Take):
-            tensor, index = tensor.operands[0], picked(earlier.index.values.ravel(), index, 0, -1)
+            tensor = tensor.operands[0]
+            index = picked(earlier.index.values.ravel(), index, 0, -1)
         shape = tensor.type.positions, tensor.type.channels
         if index.size == tensor.type.size:
             in_order = np.arange(index.size).reshape(shape)

@@ -31,7 +31,8 @@ class Product(Primitive):
         return np.asarray(_rows(x) @ weights[0, 0]).reshape(*x.shape[:3], -1)
 
     def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
-        (x, weights), build = result.operands, result.builder
+        x, weights = result.operands
+        build = result.builder
         return build.apply(Outer(), x, cotangent) if index else build.apply(self, cotangent, build.transpose(weights))
 
 
@@ -44,7 +45,9 @@ class Distances(Product):
         return np.asarray(sum((x[..., [k]] - centres[:, :, [k]]) ** 2 for k in range(x.shape[-1])))
 
     def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
-        (x, centres), build, pull = result.operands, result.builder, cotangent * 2.0
+        x, centres = result.operands
+        build = result.builder
+        pull = cotangent * 2.0
         if index:
             return centres * build.sum_to(pull, matrix(1, result.type.channels)) - build.apply(Outer(), x, pull)
         return x * build.across("sum", pull) - build.apply(Product(), pull, build.transpose(centres))
@@ -78,7 +81,8 @@ class Grouped(Product):
         return np.asarray(x @ weights).transpose(1, 2, 0).reshape(*operands[0].shape[:3], -1)
 
     def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
-        (x, weights), build = result.operands, result.builder
+        x, weights = result.operands
+        build = result.builder
         if index:
             return build.apply(GroupedOuter(self.groups), x, cotangent)
         return build.apply(self, cotangent, build.take(weights, transposed_groups(weights.type, self.groups)))
@@ -116,7 +120,8 @@ class Lookup(Primitive):
         return numbers.sized(channels=table.channels)
 
     def evaluate(self, extents: Extents, *operands: Array) -> Array:
-        numbers, table = operands[0][..., 0], operands[1][0, 0]
+        numbers = operands[0][..., 0]
+        table = operands[1][0, 0]
         return picked(table, np.where((numbers >= 0) & (numbers < len(table)), numbers, -1).astype(int), 0)
 
     def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
@@ -135,10 +140,10 @@ class ScatterAdd(Primitive):
         return matrix(self.rows, operands[1].channels)
 
     def evaluate(self, extents: Extents, *operands: Array) -> Array:
-        numbers, values = operands[0].ravel(), _rows(operands[1])
+        numbers = operands[0].ravel()
         named = (numbers >= 0) & (numbers < self.rows)
-        total = np.zeros((self.rows, values.shape[1]))
-        np.add.at(total, numbers[named].astype(int), values[named])
+        total = np.zeros((self.rows, operands[1].shape[-1]))
+        np.add.at(total, numbers[named].astype(int), _rows(operands[1])[named])
         return total[None, None]
 
 
@@ -159,7 +164,8 @@ class SparseProduct(Primitive):
         return np.asarray(np.sum(picked(x[:, :, 0], self.index.values, 2) * weights, 2, keepdims=True))
 
     def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
-        (x, weights), build = result.operands, result.builder
+        x, weights = result.operands
+        build = result.builder
         if index:
             return build.apply(SparseOuter(self.index), x, cotangent)
         places = readers(self.index.values, x.type.channels).T

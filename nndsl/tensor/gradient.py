@@ -26,7 +26,8 @@ def differentiable_operands(tensor: Tensor) -> Sequence[Tensor]:
 
 def gradients(loss: Tensor, variables: Sequence[Tensor]) -> list[Tensor]:
     require(loss.type == SCALAR, "only a scalar has a gradient")
-    build, users = loss.builder, users_of(ancestors([loss]))
+    build = loss.builder
+    users = users_of(ancestors([loss]))
     felt = felt_by(loss)
     tensors = [tensor for tensor in users if tensor in felt]
     active = reachable(variables, lambda tensor: users.get(tensor, ()))

@@ -24,7 +24,8 @@ class Past:
 
 class Interpreter:
     def __init__(self, program: Program, streaming: bool = False) -> None:
-        self.program, self.order = program, sequence(program, streaming)
+        self.program = program
+        self.order = sequence(program, streaming)
 
     def run(
         self,

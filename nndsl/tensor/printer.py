@@ -17,7 +17,8 @@ def namer(program: Program) -> Namer:
 
 
 def show_tensor(tensor: Tensor, name: Namer) -> str:
-    primitive, arguments = tensor.primitive, [name(operand) for operand in tensor.operands]
+    primitive = tensor.primitive
+    arguments = [name(operand) for operand in tensor.operands]
     operation = primitive.function if isinstance(primitive, Map) else type(primitive).__name__.lower()
     if not isinstance(primitive, Map | Broadcast):
         arguments += [f"{field.name}={getattr(primitive, field.name)!r}" for field in fields(primitive) if field.repr]
@@ -25,7 +26,8 @@ def show_tensor(tensor: Tensor, name: Namer) -> str:
 
 
 def show_program(program: Program) -> str:
-    name, lines = namer(program), []
+    name = namer(program)
+    lines = []
     if program.prologue:
         lines += ["prologue {", *(f"  {line}" for line in show_program(program.prologue).splitlines()), "}"]
     for item in sequence(program):

@@ -110,7 +110,8 @@ class Tensor:
     def __rtruediv__(self, other: float) -> Tensor:
         return self.builder.map("divide", other, self)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __neg__(self) -> Tensor:
         return self * -1.0

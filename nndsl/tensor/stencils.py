@@ -48,7 +48,8 @@ class Peak(Stencil):
         return np.asarray(np.max(picked(operands[0], self.index.values, 2, -np.inf), 3))
 
     def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
-        (x,), build = result.operands, result.builder
+        (x,) = result.operands
+        build = result.builder
         return build.apply(Route(self.reversed(x.type.positions)[0]), cotangent, build.apply(PeakAt(self.index), x))
 
 

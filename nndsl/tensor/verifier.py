@@ -18,7 +18,8 @@ def verify(program: Program) -> None:
 
 
 def _verify(program: Program, variables: Mapping[str, Type]) -> None:
-    everything, earlier = set(program.tensors), set[Tensor]()
+    everything = set(program.tensors)
+    earlier: set[Tensor] = set()
     for tensor in program.tensors:
         try:
             visible = everything if isinstance(tensor.primitive, Delay) else earlier

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from nndsl.backends.cuda.driver.discovery import USUAL, device_for
+from nndsl.backends.cuda.driver.discovery import DEFAULT_OPTIONS, device_for
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def device(request, mode, monkeypatch):
 
         install()
     simulated = mode in ("simulator", "complete")
-    monkeypatch.setenv("NNDSL_CUDA", "simulator" if simulated else USUAL)
+    monkeypatch.setenv("NNDSL_CUDA", "simulator" if simulated else DEFAULT_OPTIONS)
     return device_for(simulated)
 
 

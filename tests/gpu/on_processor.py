@@ -12,8 +12,8 @@ from ctypes import CFUNCTYPE, c_double, c_float, c_int, c_int64, c_void_p
 import numpy as np
 from llvmlite import binding, ir
 
-from nndsl.backends.cuda.codegen.source import Geometry
-from nndsl.backends.cuda.codegen.translation import NARROW, WIDE, translate
+from nndsl.backends.cuda.codegen.translation import INT32, INT64, translate
+from nndsl.backends.cuda.codegen.writer import DeviceProperties
 from nndsl.backends.cuda.driver.simulator import Simulator
 
 LIBC, LIBM = ctypes.CDLL(None), ctypes.CDLL(ctypes.util.find_library("m"))
@@ -28,7 +28,7 @@ class Builder(ir.IRBuilder):
         if "read.ptx.sreg" in function.name:
             return block if "ctaid" in function.name else thread
         if function.name == "llvm.nvvm.barrier0":
-            return self._outside("pthread_barrier_wait", NARROW, [barrier])
+            return self._outside("pthread_barrier_wait", INT32, [barrier])
         name, real = function.name.removeprefix("__nv_"), arguments[0].type
         if "pi" in name:
             angle = self.fmul(self.fpext(arguments[0], ir.DoubleType()), ir.DoubleType()(math.pi))
@@ -42,23 +42,23 @@ class Builder(ir.IRBuilder):
     def _outside(self, name, result, arguments):
         address = ctypes.cast(getattr(LIBC if "pthread" in name else LIBM, name), c_void_p).value
         pointer = ir.FunctionType(result, [argument.type for argument in arguments]).as_pointer()
-        return super().call(self.inttoptr(WIDE(address), pointer), arguments)
+        return super().call(self.inttoptr(INT64(address), pointer), arguments)
 
 
 class OnProcessor(Simulator):
-    geometry = Geometry(threads=32, processors=2)
+    properties = DeviceProperties(threads=32, sms=2)
 
     def launcher(self, kernel, blocks, parameters):
         function, engine = self.function(kernel)
         pointers = (c_void_p * (2 + len(kernel.parameters))).from_address(parameters)
-        near = (ctypes.c_uint8 * (kernel.shared * np.dtype(kernel.dtype).itemsize)).from_address(
-            engine.get_global_value_address("near")
+        shared = (ctypes.c_uint8 * (kernel.shared * np.dtype(kernel.dtype).itemsize)).from_address(
+            engine.get_global_value_address("shared_memory")
         )
 
         def play(thread, barrier, values):
             for block in reversed(range(blocks)):
                 if not thread:
-                    ctypes.memset(near, 0xFF, len(near))
+                    ctypes.memset(shared, 0xFF, len(shared))
                 LIBC.pthread_barrier_wait(barrier)
                 function(block, thread, barrier, *values)
                 LIBC.pthread_barrier_wait(barrier)
@@ -76,15 +76,15 @@ class OnProcessor(Simulator):
 
     def _load(self, kernel):
         real, c_real = (ir.FloatType(), c_float) if kernel.dtype == "float32" else (ir.DoubleType(), c_double)
-        rest = [(real, c_real) if name[0] == "r" else (WIDE, c_int64) for name in kernel.parameters]
-        pointers = [(type_.as_pointer(), c_void_p) for type_ in (WIDE, real, NARROW)]
-        types, c_types = zip((NARROW, c_int), (NARROW, c_int), *pointers, *rest, strict=True)
+        rest = [(real, c_real) if name.operator == "real" else (INT64, c_int64) for name in kernel.parameters]
+        pointers = [(type_.as_pointer(), c_void_p) for type_ in (INT64, real, INT32)]
+        types, c_types = zip((INT32, c_int), (INT32, c_int), *pointers, *rest, strict=True)
         module = ir.Module()
         function = ir.Function(module, ir.FunctionType(ir.VoidType(), types), "kernel")
         builder = Builder(function.append_basic_block())
         translate(kernel, builder, function.args[3:])
         builder.ret_void()
-        module.globals["near"].linkage = ""
+        module.globals["shared_memory"].linkage = ""
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
         parsed = binding.parse_assembly(str(module))

@@ -193,7 +193,7 @@ class StandIn:
         assert re.findall(r"\.param \.(\w+)", head) == [
             "u64",
             "u64",
-            *(real if x[0] == "r" else "u64" for x in kernel.parameters),
+            *(real if x.operator == "real" else "u64" for x in kernel.parameters),
         ]
         function[0] = self._handle(kernel)
 
@@ -279,6 +279,6 @@ def install():
         stand_in.kernels[ptx := compile_ptx(kernel, capability)] = kernel
         return ptx
 
-    gpu.ptx_of, gpu.Gpu.geometry = remembered, Simulator.geometry
+    gpu.ptx_of, gpu.Gpu.properties = remembered, Simulator.properties
     cublas.load_library = lambda: SimpleNamespace(**stand_in.callbacks)
     return stand_in

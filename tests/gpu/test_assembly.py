@@ -10,9 +10,10 @@ from test_properties import streams
 
 import nndsl
 from nndsl.api import shipped_specs
+from nndsl.backends.cuda.codegen.addressing import Variant
 from nndsl.backends.cuda.codegen.compiler import ptx_of
-from nndsl.backends.cuda.codegen.operands import Specialization
-from nndsl.backends.cuda.codegen.source import CudaKernel, Geometry
+from nndsl.backends.cuda.codegen.ir import REALS, call
+from nndsl.backends.cuda.codegen.writer import DeviceProperties, KernelWriter
 from nndsl.backends.cuda.kernels.launches import generate, plan_of
 from nndsl.backends.cuda.listings import codes_of
 from nndsl.backends.reference import ReferenceBackend
@@ -72,7 +73,9 @@ def test_a_layer_with_many_connections_fits_in_shared_memory():
 
 
 def test_those_checks_find_float64_and_local_memory():
-    kernel = CudaKernel("def kernel(block, thread, near, f, n):\n    f[0] = sin(f[1])\n", "float32", 256)
+    w = KernelWriter(256, "float32")
+    w.assign(REALS[0], call("sin", REALS[1]))
+    kernel, _ = w.finish()
     assert faults_of(ptx_of(kernel, (8, 0)), "sm_80") == ["float64", "local memory"]
 
 
@@ -81,7 +84,7 @@ def test_the_kernels_of_random_networks_and_their_streams_compile(seed, dtype, m
     given, kernels, compile_for_reference = case(seed), set(), ReferenceBackend.compile
 
     def compiled(backend, program, stores, streaming=False):
-        target = Specialization(Geometry(), dtype, Extents(16, 2**seed if seed < 32 else 16), streaming)
+        target = Variant(DeviceProperties(), dtype, Extents(16, 2**seed if seed < 32 else 16), streaming)
         kernels.update(generate(plan_of(legalize(program), streaming), target).kernels)
         return compile_for_reference(backend, program, stores, streaming)
 

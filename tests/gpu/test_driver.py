@@ -25,7 +25,7 @@ LAYERS = "x: input[17] -> h: hidden[17](tanh) -> y: output[2]"
 def models(mode, device, monkeypatch):
     if mode not in ("gpu", "stand-in"):
         pytest.skip("it needs a driver")
-    monkeypatch.setattr(device, "geometry", device.geometry._replace(large=2**8))
+    monkeypatch.setattr(device, "properties", device.properties._replace(cublas_threshold=2**8))
 
     def both(options, statements=LAYERS):
         monkeypatch.setenv("NNDSL_CUDA", options)
@@ -40,7 +40,7 @@ def calls(monkeypatch):
     """The names of the calls to the driver that matter here, and `gemm` for each product by cuBLAS."""
     from cuda.bindings import driver
 
-    from nndsl.backends.cuda import jobs
+    from nndsl.backends.cuda.driver.cublas import Cublas
 
     made = []
 
@@ -50,7 +50,7 @@ def calls(monkeypatch):
 
     for name in ("cuGraphLaunch", "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync", "cuMemcpyDtoDAsync", "cuMemFree"):
         watch(driver, name, name)
-    watch(jobs, "_multiply", "gemm")
+    watch(Cublas.__wrapped__, "__call__", "gemm")
     return made
 
 
@@ -79,7 +79,7 @@ def test_it_trains_and_runs_as_the_reference_does(models, calls, options):
 
 
 def test_a_graph_replays_a_recurrence_step_by_step(models, device, monkeypatch):
-    monkeypatch.setattr(device, "geometry", device.geometry._replace(launch_cycles=-np.inf))
+    monkeypatch.setattr(device, "properties", device.properties._replace(launch_cycles=-np.inf))
     pair, x, y = (
         models("graphs", "x: input[2] -> h: recurrent[2] -> y: output[2]"),
         normal(4, 3, 2),
@@ -99,7 +99,7 @@ def test_graphs_and_arrays_need_no_option(models, calls, device, monkeypatch):
 
 
 def test_a_call_that_recurs_replays_as_a_graph_with_new_data(models, calls, device, monkeypatch):
-    monkeypatch.setattr(device, "geometry", device.geometry._replace(launch_cycles=-np.inf))
+    monkeypatch.setattr(device, "properties", device.properties._replace(launch_cycles=-np.inf))
     model, reference = models("arrays,graphs", "x: input[5] -> h: hidden[6](tanh) -> y: output[2]")
     kept = [Foreign(device, np.float32(normal(3, 5, seed=seed))) for seed in range(2)]
     for seed in range(14):

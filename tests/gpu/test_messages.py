@@ -11,7 +11,8 @@ import pytest
 import nndsl
 from nndsl.backends.cache import cache_folder
 from nndsl.backends.cuda.codegen import compiler
-from nndsl.backends.cuda.codegen.source import CudaKernel
+from nndsl.backends.cuda.codegen.ir import ONE, REALS
+from nndsl.backends.cuda.codegen.writer import KernelWriter
 from nndsl.backends.cuda.driver import discovery
 from nndsl.cli.main import main
 
@@ -82,7 +83,9 @@ def test_compile_builds_what_a_call_of_that_size_needs(tmp_path, device, monkeyp
 
 def test_the_cache_is_used_and_mended(tmp_path, monkeypatch):
     monkeypatch.setenv("NNDSL_CACHE", str(tmp_path))
-    kernel = CudaKernel("def kernel(block, thread, near, f, n):\n    f[0] = one\n", "float32", 256)
+    w = KernelWriter(256, "float32")
+    w.assign(REALS[0], ONE)
+    kernel, _ = w.finish()
     compiler.ptx_of(kernel, (8, 0))
     (path,) = cache_folder().glob("*.kernel")
     path.write_bytes(path.read_bytes()[:-40])

@@ -11,9 +11,8 @@ from random_networks import SEEDS, case
 from test_properties import outputs_of, streams
 
 import nndsl
-from nndsl.backends.cuda.codegen.source import Geometry
-from nndsl.backends.cuda.jobs import CudaJob
-from nndsl.backends.cuda.places import WORKSPACE
+from nndsl.backends.cuda.codegen.writer import DeviceProperties
+from nndsl.backends.cuda.jobs import WORKSPACE, CudaJob
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.elementwise import FUNCTIONS
 from nndsl.tensor.leaves import Input
@@ -53,13 +52,13 @@ def test_it_gives_what_the_reference_gives(given, dtype):
 
 @cases("seed", SEQUENTIAL, SEQUENTIAL[::12])
 def test_a_recurrence_gives_the_same_with_a_launch_for_each_step(given, device, monkeypatch):
-    monkeypatch.setattr(device, "geometry", device.geometry._replace(launch_cycles=-np.inf))
+    monkeypatch.setattr(device, "properties", device.properties._replace(launch_cycles=-np.inf))
     assert_same_answers(given)
 
 
 @cases("seed", SEEDS[:14], [0])
 def test_blocks_of_a_gpus_size_give_the_same(given, device, monkeypatch):
-    monkeypatch.setattr(device, "geometry", Geometry(processors=2))
+    monkeypatch.setattr(device, "properties", DeviceProperties(sms=2))
     assert_same_answers(given)
 
 
@@ -225,13 +224,14 @@ def test_a_long_delay_makes_no_long_kernel():
     assert lines(60) < 2 * lines(1)
 
 
-@pytest.mark.parametrize("stop", [6, 7, 8])
+@pytest.mark.parametrize("stop", [8, 9, 10])
 def test_ctrl_c_while_addresses_move_leaves_none_astray(stop, device):
     (model, _), lines, usual = both(RECURRENT), count(), sys.gettrace()
     model(normal(1, 2, 3))
     (compiled,) = model.engine._compiled.values()
     with device:
-        calm, interrupted = (CudaJob(*compiled.executable._settings.values(), Extents(2, 1), 0) for _ in range(2))
+        resources, (loaded,) = compiled.executable._resources, compiled.executable._loaded.values()
+        calm, interrupted = (CudaJob(resources, loaded, Extents(2, 1), 0) for _ in range(2))
 
     def trace(frame, event, _):
         if event == "line" and next(lines) == stop:
@@ -240,8 +240,8 @@ def test_ctrl_c_while_addresses_move_leaves_none_astray(stop, device):
 
     with pytest.raises(KeyboardInterrupt):
         sys.settrace(trace)
-        interrupted.place(WORKSPACE, device.anchor + 512)
+        interrupted.place(WORKSPACE, device.base + 512)
     sys.settrace(usual)
     for job in (calm, interrupted):
-        job.place(WORKSPACE, device.anchor + 1024)
+        job.place(WORKSPACE, device.base + 1024)
     np.testing.assert_array_equal(interrupted._array, calm._array)

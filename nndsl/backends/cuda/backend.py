@@ -9,37 +9,36 @@ import numpy as np
 from nndsl.backends.common import with_prologue
 from nndsl.backends.cpu.executor.thread_pool import usable_cores
 from nndsl.backends.cuda.driver.discovery import device_for, options
-from nndsl.backends.cuda.driver.variables import Variables
-from nndsl.backends.cuda.executable import Context, CudaExecutable, Resident
+from nndsl.backends.cuda.driver.store import CudaStore
+from nndsl.backends.cuda.executable import CudaExecutable, ResidentData
+from nndsl.backends.cuda.jobs import ModelResources
 from nndsl.passes.pipeline import CUDA_PASSES, run_passes
 from nndsl.tensor.program import Array, Program, Type
 
 
 class CudaBackend:
-    """`threads` serve the rules that NumPy works out."""
-
     def __init__(self, dtype: np.dtype[Any], threads: int | None) -> None:
-        self.dtype, self.threads, self.options = dtype, threads or usable_cores(), options()
+        self.dtype = dtype
+        self.threads = threads or usable_cores()  # for the learning rules that run in NumPy
+        self.options = options()
         self.device = device_for("simulator" in self.options)
-        self._context = Context(self.device, dtype, "graphs" in self.options)
+        self._resources = ModelResources(self.device, dtype, "graphs" in self.options)
         if "cublas" in self.options:
             from nndsl.backends.cuda.driver.cublas import Cublas
 
-            self._context.load_cublas = partial(Cublas, cast(Any, self.device), dtype)
+            self._resources.load_cublas = partial(Cublas, cast(Any, self.device), dtype)
 
-    def store(self, variables: Mapping[str, Type]) -> Variables:
-        return Variables(self.device, variables, self.dtype)
+    def store(self, variables: Mapping[str, Type]) -> CudaStore:
+        return CudaStore(self.device, variables, self.dtype)
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> CudaExecutable:
-        context = self._context
+        build = partial(CudaExecutable, self._resources)
         legal = run_passes(CUDA_PASSES, program)
-        stores, prologue = with_prologue(
-            self, legal, stores, lambda part, read: CudaExecutable(context, part, (), read)
-        )
-        return CudaExecutable(context, legal, list(program.inputs), stores, streaming, prologue)
+        stores, prologue = with_prologue(self, legal, stores, build)
+        return build(legal, stores, list(program.inputs), streaming, prologue)
 
-    def resident(self, array: Array) -> Resident:
-        """Half of the free memory is left for the steps themselves."""
+    def resident(self, array: Array) -> ResidentData:
+        """Uploads training data, if that leaves half of the free memory for the steps themselves."""
         with self.device as device:
             fits = array.nbytes <= device.free_bytes() // 2
-            return Resident(array, device.holding(np.ascontiguousarray(array)) if fits else None)
+            return ResidentData(array, device.holding(np.ascontiguousarray(array)) if fits else None)

@@ -1,204 +1,236 @@
-"""A program's launches for one batch size and length.
+"""A program's launches, bound for one batch size and length. This is the host's hot path.
 
-All their parameters lie in one array on the host, each once, and a launch is a list of pointers into it. So one store
-moves the clock, or one of the caller's arrays, for every kernel.
+All kernel arguments lie in one array on the host, each once, and a launch is a prepared list of pointers into it, as
+`cuLaunchKernel` takes them. So one store moves the clock, or one of the caller's arrays, for every kernel.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import accumulate, groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nndsl.backends.cuda.codegen.operands import elements
-from nndsl.backends.cuda.codegen.source import Parameter
-from nndsl.backends.cuda.driver.device import Device, Work
-from nndsl.backends.cuda.kernels.launches import Code, Launch, LaunchGroup
-from nndsl.backends.cuda.places import STATE, WORKSPACE, Places
-from nndsl.passes.primitives import Update
+from nndsl.backends.cuda.codegen.addressing import elements
+from nndsl.backends.cuda.codegen.writer import KernelArgument
+from nndsl.backends.cuda.driver.device import Buffer, Device, Work
+from nndsl.backends.cuda.kernels.launches import LaunchGroup, LaunchPlan
+from nndsl.backends.cuda.places import Places
 from nndsl.tensor.contractions import Outer
-from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Array, Extents, Tensor
 
-ANCHOR, CLOCK, STEP, ORDER = None, Parameter("clock"), Parameter("step"), Parameter("order")
-FEWEST_IN_A_GRAPH, USUAL_IN_A_GRAPH, MOST_IN_A_GRAPH = 3, 32, 2**13
-CALLS_WORTH_A_GRAPH = 4
-"""With the same addresses. Recording a graph costs as much as several calls."""
-MOST_WHOLE_CALLS = 8
-"""Sets of addresses that are remembered. In a loop, a caching allocator comes back to a few."""
-Multiply = Callable[[bool, int, int, int, int, int, int], None]
-"""Whether the left matrix is transposed; the rows, columns and depth; the addresses of left, right and result."""
+WORKSPACE = "workspace"
+STATE = "state"
+BASE, CLOCK, STEP, ORDER = (KernelArgument(kind) for kind in ("base", "clock", "step", "order"))
+GRAPH_LAUNCHES = range(3, 2**13 + 1)  # a replay is a launch too, and a long scan's graph grows with its steps
+TRAINING_GRAPH_LAUNCHES = 32  # short steps of training share a graph of about so many, and the cost of its replay
+CALLS_WORTH_A_GRAPH = 4  # with the same addresses: capturing a graph costs as much as several calls
+MOST_REMEMBERED_CALLS = 8  # sets of addresses: in a loop, a caching allocator comes back to a few
+Gemm = Callable[[bool, int, int, int, int, int, int], None]  # see `Cublas.__call__`
 
 
-@dataclass(frozen=True)
-class CudaSetting:
-    """`fixed` has the address of each table and constant, in the `tables`, and `variables` that of each variable."""
+@dataclass
+class ModelResources:
+    """What a model's programs share. Calls take turns on the device, so one workspace serves them all."""
 
-    code: Code
     device: Device
     dtype: np.dtype[Any]
-    variables: Mapping[str, int]
-    tables: object
-    fixed: Mapping[Parameter, int]
-    multiply: Multiply | None
     has_graphs: bool
+    load_cublas: Callable[[], Gemm] | None = None  # only once a large GEMM needs it, since it is slow to load
+    _workspace: Buffer | None = None
+
+    def workspace(self, size: int) -> int:
+        if self._workspace is None or self._workspace.size < size:
+            self._workspace = None  # first, so that its memory can serve again
+            self._workspace = self.device.allocate(size)
+        return self._workspace.address
+
+
+class LoadedPlan(NamedTuple):
+    """The launches of one class of sizes, with their constants on the device."""
+
+    launches: LaunchPlan
+    constants: Buffer
+    addresses: Mapping[KernelArgument, int]  # of what never moves: constants and variables
+    gemm: Gemm | None
+
+
+@dataclass(slots=True)
+class _HostArray:
+    """An input or output of the caller's, at an `offset` in the workspace or else in `mapped` memory."""
+
+    region: KernelArgument
+    offset: int
+    count: int
+    mapped: Array | None
+
+
+@dataclass(slots=True)
+class _RecurringCall:
+    count: int = 0
+    graph: Work | None = None
 
 
 class CudaJob:
-    """A *space* is memory whose address comes with the call: the workspace, a stream's state, or one array."""
+    """A *region* is memory whose address comes with the call: the workspace, a stream's state, or one array."""
 
-    def __init__(self, setting: CudaSetting, extents: Extents, capacity: int) -> None:
-        self._setting, self._extents, self._item = setting, extents, setting.dtype.itemsize
-        self.places, launches = Places(setting.code, extents, setting.dtype, capacity), setting.code.launches
-        self._ends = {
+    def __init__(self, resources: ModelResources, loaded: LoadedPlan, extents: Extents, capacity: int) -> None:
+        self._device = resources.device
+        self._dtype = resources.dtype
+        self._has_graphs = resources.has_graphs
+        self._loaded = loaded
+        self._extents = extents
+        self.places = Places(loaded.launches, extents, self._dtype.itemsize, capacity)
+        launches = loaded.launches.launches
+        self._end_blocks = {
             part: end
             for launch in launches
             for part, end in zip(launch.parts, accumulate(x.blocks(extents) for x in launch.parts), strict=True)
         }
-        wanted = ANCHOR, CLOCK, STEP, *(parameter for launch in launches for parameter in _read_by(launch))
-        self._slots = {parameter: slot for slot, parameter in enumerate(dict.fromkeys(wanted))}
-        self._array, self._pointers = np.zeros(len(self._slots), np.int64), list[Any]()
-        self._words = self._array.data
-        self._spaces: dict[Hashable, dict[int, int]] = defaultdict(dict)  # by slot, the offset within the space
+        arguments = dict.fromkeys([BASE, CLOCK, STEP, *(x for launch in launches for x in launch.all_arguments)])
+        self._slots = {argument: slot for slot, argument in enumerate(arguments)}
+        self._array = np.zeros(len(arguments), np.int64)
+        self._words = self._array.data  # a memoryview, which is quicker to index
+        self._pointers: list[Array] = []  # launches hold only their addresses
+        self._relocations: dict[Hashable, dict[int, int]] = defaultdict(dict)  # by region and slot, the offset
         self._addresses: dict[Hashable, int | None] = {}
-        for parameter, slot in self._slots.items():
-            self._fill(parameter, slot)
-        self._edges: dict[Tensor, tuple[Parameter, Array | None, int, int]] = {}
-        for tensor, offset in (self.places.mailed | self.places.staged).items():
-            count, mailbox = elements(tensor.type, extents), setting.device.mailbox
-            mailed = mailbox[offset:].view(setting.dtype)[:count] if tensor in self.places.mailed else None
-            self._edges[tensor] = Parameter("address", tensor), mailed, offset, count
-        self._rounds = [(each, self._round(each)) for each in setting.code.rounds]
-        self._calls: list[Work] | None = None
-        self._graphs: dict[int, Work] = {}
-        self._reads_clock = any(CLOCK in launch.parameters for launch in launches)
-        self._whole_calls: dict[tuple[int | None, ...], Work | int] = {}  # a graph, or the number of calls so far
+        for argument, slot in self._slots.items():
+            self._fill(argument, slot)
+        self._host_arrays: dict[Tensor, _HostArray] = {}
+        for tensor, offset in (self.places.mapped | self.places.copied).items():
+            count = elements(tensor.type, extents)
+            mapped = self._device.mapped[offset:].view(self._dtype)[:count] if tensor in self.places.mapped else None
+            self._host_arrays[tensor] = _HostArray(KernelArgument("tensor", tensor), offset, count, mapped)
+        self._groups = [(group, self._launcher(group)) for group in loaded.launches.groups]
+        self._reads_clock = any(CLOCK in launch.arguments for launch in launches)
+        # A CUDA graph holds the arguments with which it was captured, so each of these lasts only as long as those.
+        self._recurring: dict[tuple[int | None, ...], _RecurringCall] = {}  # by the clock and all addresses
+        self._piecewise: list[Work] | None = None  # until the workspace moves
+        self._training_graphs: dict[int, Work] = {}  # by the number of steps, until any region moves
 
-    def place(self, space: Hashable, address: int) -> None:
-        """Ctrl-C may come at any line, so the space has no address until all its slots agree."""
-        if address != self._addresses.get(space):
-            self._addresses[space], self._graphs = None, {}
-            if space == WORKSPACE:
-                self._calls = None
-            words, start = self._words, (address - self._setting.device.anchor) // (4 if space == ORDER else self._item)
-            for slot, offset in self._spaces[space].items():
+    def place(self, region: Hashable, address: int) -> None:
+        """Relocates a region. Ctrl-C may come at any line, so it has no address until all its slots agree."""
+        if address != self._addresses.get(region):
+            self._addresses[region] = None
+            self._training_graphs = {}
+            if region == WORKSPACE:
+                self._piecewise = None
+            words = self._words
+            start = (address - self._device.base) // (4 if region == ORDER else self._dtype.itemsize)
+            for slot, offset in self._relocations[region].items():
                 words[slot] = start + offset
-            self._addresses[space] = address
+            self._addresses[region] = address
 
-    def stage(self, tensor: Tensor, workspace: int) -> int:
-        """Gives an input or output that is on the host its usual address."""
-        space, mailed, offset, _ = self._edges[tensor]
-        self.place(space, address := offset + (workspace if mailed is None else self._setting.device.mailbox_address))
+    def place_host_array(self, tensor: Tensor, workspace: int) -> int:
+        array = self._host_arrays[tensor]
+        address = array.offset + (workspace if array.mapped is None else self._device.mapped_address)
+        self.place(array.region, address)
         return address
 
     def send(self, tensor: Tensor, values: Any, workspace: int) -> None:
-        """A copy of the wrong size would spoil its neighbours."""
-        address, (_, mailed, _, count) = self.stage(tensor, workspace), self._edges[tensor]
-        if mailed is None:
-            self._setting.device.upload(address, np.ascontiguousarray(values, self._setting.dtype).reshape(count))
+        """The reshape checks the size: a copy of the wrong size would spoil its neighbours."""
+        address = self.place_host_array(tensor, workspace)
+        array = self._host_arrays[tensor]
+        if array.mapped is None:
+            self._device.upload(address, np.ascontiguousarray(values, self._dtype).reshape(array.count))
         else:
-            mailed[:] = values.reshape(count)
+            array.mapped[:] = values.reshape(array.count)
 
     def fetch(self, tensor: Tensor, workspace: int) -> Array:
-        """Once the device has finished."""
-        _, mailed, offset, count = self._edges[tensor]
-        if mailed is not None:
-            return mailed.copy()
-        self._setting.device.download(values := np.empty(count, self._setting.dtype), workspace + offset)
-        return values
+        """Gives an output, once the device has finished."""
+        array = self._host_arrays[tensor]
+        if array.mapped is not None:
+            return array.mapped.copy()
+        return self._device.fetched(workspace + array.offset, array.count, self._dtype)
 
     def run(self, clock: int) -> None:
-        """A call whose addresses recur replays as one graph. In any other, only the launches between its edges do."""
+        """A call whose addresses recur replays as one graph. In any other, only launches whose arguments stay do."""
         self._words[self._slots[CLOCK]] = clock
         key = clock * self._reads_clock, *self._addresses.values()
-        whole = self._whole_calls.get(key, 0)
-        if whole == CALLS_WORTH_A_GRAPH:
-            whole = self._whole_calls[key] = self._graph(self._rounds)
-        if not isinstance(whole, int):
-            whole()
+        call = self._recurring.get(key)
+        if call is None:
+            if len(self._recurring) == MOST_REMEMBERED_CALLS:
+                del self._recurring[next(iter(self._recurring))]
+            call = self._recurring[key] = _RecurringCall()
+        if call.count == CALLS_WORTH_A_GRAPH:
+            call.graph = call.graph or self._graph(self._groups)
+            call.graph()
             return
-        if not whole and len(self._whole_calls) == MOST_WHOLE_CALLS:
-            del self._whole_calls[next(iter(self._whole_calls))]
-        self._whole_calls[key] = whole + 1
-        if self._calls is None:
-            calls = []
-            for is_steady, rounds in groupby(self._rounds, lambda entry: self._is_steady(entry[0])):
-                together = list(rounds)
-                calls += [self._graph(together)] if is_steady else [work for _, work in together]
-            self._calls = calls
-        for work in self._calls:
+        call.count += 1
+        if self._piecewise is None:
+            pieces = []
+            for is_steady, groups in groupby(self._groups, lambda entry: self._is_steady(entry[0])):
+                together = list(groups)
+                pieces += [self._graph(together)] if is_steady else [work for _, work in together]
+            self._piecewise = pieces
+        for work in self._piecewise:
             work()
 
     def repeat(self, count: int) -> None:
-        """A graph has several steps, if they are short."""
-        for steps in (max(1, USUAL_IN_A_GRAPH // self._launch_count(self._rounds)), 1):
-            graphs, count = divmod(count, steps)
-            if graphs and steps not in self._graphs:
-                self._graphs[steps] = self._graph(self._rounds * steps)
-            for _ in range(graphs):
-                self._graphs[steps]()
+        """Runs so many steps of training: several to a graph if they are short, and the rest one by one."""
+        for steps in (max(1, TRAINING_GRAPH_LAUNCHES // self._launch_count(self._groups)), 1):
+            replays, count = divmod(count, steps)
+            if replays and steps not in self._training_graphs:
+                self._training_graphs[steps] = self._graph(self._groups * steps)
+            for _ in range(replays):
+                self._training_graphs[steps]()
 
-    def _is_steady(self, each: LaunchGroup) -> bool:
-        moving = {slot for space, slots in self._spaces.items() if space != WORKSPACE for slot in slots}
+    def _is_steady(self, group: LaunchGroup) -> bool:
+        """Whether its arguments change only when the workspace moves."""
+        moving = {slot for region, slots in self._relocations.items() if region != WORKSPACE for slot in slots}
         moving.add(self._slots[CLOCK])
-        return moving.isdisjoint(self._slots[parameter] for launch in each.launches for parameter in _read_by(launch))
+        return moving.isdisjoint(self._slots[x] for launch in group.launches for x in launch.all_arguments)
 
-    def _launch_count(self, rounds: Sequence[tuple[LaunchGroup, Work]]) -> int:
-        return sum(len(each.launches) * (self._extents.steps if each.direction else 1) for each, _ in rounds)
+    def _launch_count(self, groups: Sequence[tuple[LaunchGroup, Work]]) -> int:
+        return sum(len(group.launches) * (self._extents.steps if group.direction else 1) for group, _ in groups)
 
-    def _graph(self, rounds: Sequence[tuple[LaunchGroup, Work]]) -> Work:
+    def _graph(self, groups: Sequence[tuple[LaunchGroup, Work]]) -> Work:
+        """Runs the groups in order: as a CUDA graph, where one is worth capturing."""
+
         def in_order() -> None:
-            for _, work in rounds:
+            for _, work in groups:
                 work()
 
-        is_worth_it = self._setting.has_graphs and FEWEST_IN_A_GRAPH <= self._launch_count(rounds) <= MOST_IN_A_GRAPH
-        return self._setting.device.recorded(in_order) if is_worth_it else in_order
+        is_worth_it = self._has_graphs and self._launch_count(groups) in GRAPH_LAUNCHES
+        return self._device.capture(in_order) if is_worth_it else in_order
 
-    def _fill(self, parameter: Parameter | None, slot: int) -> None:
-        setting, places, value = self._setting, self.places, 0
-        space: Hashable = None
-        match parameter:
-            case None:
-                value = setting.device.anchor
-            case ("number", (_, number)):
+    def _fill(self, argument: KernelArgument, slot: int) -> None:
+        """Writes an argument that is known now, or else records its relocation. Offsets count elements."""
+        itemsize = 4 if argument.kind == "indexes" else self._dtype.itemsize
+        match argument:
+            case ("base", _):
+                self._words[slot] = self._device.base
+            case ("scalar", (_, number)):
                 with np.errstate(over="ignore"):
-                    self._array[slot:].view(setting.dtype)[0] = number
-                return
+                    self._array[slot:].view(self._dtype)[0] = number
             case ("steps" | "batch" as axis, _):
-                value = getattr(self._extents, axis)
-            case ("blocks", part):
-                value = self._ends[part]
-            case ("mask", tensor):
-                value = places.rings.get(tensor, 0) - 1
-            case _ if parameter in setting.fixed:
-                value = (setting.fixed[parameter] - setting.device.anchor) // (
-                    4 if parameter.kind == "table" else self._item
-                )
-            case ("address", tensor) if isinstance(tensor.primitive, Variable | Update):
-                value = (setting.variables[tensor.primitive.name] - setting.device.anchor) // self._item
-            case ("address", tensor) if tensor in places.state:
-                space, value = STATE, places.state[tensor] // self._item
-            case ("address" | "scratch", _) if parameter in places.workspace:
-                space, value = WORKSPACE, places.workspace[parameter] // self._item
-            case ("address" | "order", _):
-                space = parameter
-        self._words[slot] = value
-        if space:
-            self._spaces[space][slot] = value
+                self._words[slot] = getattr(self._extents, axis)
+            case ("end_block", part):
+                self._words[slot] = self._end_blocks[part]
+            case ("ring_mask", tensor):
+                self._words[slot] = self.places.rings.get(tensor, 0) - 1
+            case _ if argument in self._loaded.addresses:
+                self._words[slot] = (self._loaded.addresses[argument] - self._device.base) // itemsize
+            case ("tensor", tensor) if tensor in self.places.state:
+                self._relocations[STATE][slot] = self.places.state[tensor] // itemsize
+            case _ if argument in self.places.workspace:
+                self._relocations[WORKSPACE][slot] = self.places.workspace[argument] // itemsize
+            case ("tensor" | "order", _):
+                self._relocations[argument][slot] = 0
 
-    def _round(self, each: LaunchGroup) -> Work:
-        device, launches = self._setting.device, list[Work]()
-        for launch in each.launches:
-            slots = [self._slots[parameter] for parameter in (ANCHOR, ANCHOR, *launch.parameters)]
+    def _launcher(self, group: LaunchGroup) -> Work:
+        """The result must not refer to the job: a cycle would delay the release of device memory."""
+        launches = []
+        for launch in group.launches:
+            slots = [self._slots[argument] for argument in (BASE, BASE, *launch.arguments)]
             self._pointers.append(self._array.ctypes.data + np.array(slots, np.uint64) * self._array.itemsize)
-            blocks = self._ends[launch.parts[-1]] if launch.parts else 1
-            launches += [partial(_multiply, *self._factors(tensor)) for tensor in launch.by_library]
-            launches.append(device.launcher(launch.kernel, blocks, self._pointers[-1].ctypes.data))
-        words, slot = self._words, self._slots[STEP]
-        steps = range(self._extents.steps)[:: each.direction] if each.direction else range(1)
+            blocks = self._end_blocks[launch.parts[-1]] if launch.parts else 1
+            launches += [self._cublas_call(tensor) for tensor in launch.by_cublas]
+            launches.append(self._device.launcher(launch.kernel, blocks, self._pointers[-1].ctypes.data))
+        words = self._words
+        slot = self._slots[STEP]
+        steps = range(self._extents.steps)[:: group.direction] if group.direction else range(1)
 
         def each_step() -> None:
             for step in steps:
@@ -206,21 +238,19 @@ class CudaJob:
                 for work in launches:
                     work()
 
-        return launches[0] if len(launches) == 1 and not each.direction else each_step
+        return launches[0] if len(launches) == 1 and not group.direction else each_step
 
-    def _factors(self, tensor: Tensor) -> tuple[CudaSetting, Any, list[int], tuple[bool, int, int, int]]:
-        x, is_outer = tensor.operands[0].type, isinstance(tensor.primitive, Outer)
-        parameters = *(Parameter("address", operand) for operand in tensor.operands), Parameter("scratch", tensor)
-        rows, depth = (elements(x, self._extents) // x.channels, x.channels)[:: -1 if is_outer else 1]
-        sizes = is_outer, rows, tensor.type.channels, depth
-        return self._setting, self._words, [self._slots[parameter] for parameter in parameters], sizes
-
-
-def _multiply(setting: CudaSetting, words: Any, slots: Sequence[int], sizes: tuple[bool, int, int, int]) -> None:
-    assert setting.multiply
-    left, right, result = (setting.device.anchor + words[slot] * setting.dtype.itemsize for slot in slots)
-    setting.multiply(*sizes, left, right, result)
-
-
-def _read_by(launch: Launch) -> list[Parameter]:
-    return [*launch.parameters, *(Parameter("address", x) for tensor in launch.by_library for x in tensor.operands)]
+    def _cublas_call(self, tensor: Tensor) -> Work:
+        gemm = self._loaded.gemm
+        assert gemm
+        x = tensor.operands[0].type
+        rows = elements(x, self._extents) // x.channels
+        is_outer = isinstance(tensor.primitive, Outer)
+        m, k = (x.channels, rows) if is_outer else (rows, x.channels)
+        n = tensor.type.channels
+        slots = [self._slots[KernelArgument("tensor", operand)] for operand in tensor.operands]
+        slots.append(self._slots[KernelArgument("scratch", tensor)])
+        words = self._words
+        base = self._device.base
+        itemsize = self._dtype.itemsize
+        return lambda: gemm(is_outer, m, n, k, *(base + words[slot] * itemsize for slot in slots))

@@ -1,62 +1,57 @@
 """Where each tensor lies, for one batch size and length. Offsets and sizes count bytes."""
 
-from typing import Any
-
-import numpy as np
-
-from nndsl.backends.cuda.codegen.operands import elements
-from nndsl.backends.cuda.codegen.source import Parameter
-from nndsl.backends.cuda.driver.device import MAILBOX_BYTES
-from nndsl.backends.cuda.driver.variables import ALIGNMENT
-from nndsl.backends.cuda.kernels.launches import Code
-from nndsl.passes.layout import external, round_up
+from nndsl.backends.cuda.codegen.addressing import elements
+from nndsl.backends.cuda.codegen.writer import KernelArgument
+from nndsl.backends.cuda.driver.device import MAPPED_BYTES, Arena
+from nndsl.backends.cuda.kernels.launches import LaunchPlan
+from nndsl.passes.layout import external
 from nndsl.schedule.costs import Chunks
 from nndsl.schedule.memory import allocate
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import Extents, Tensor
 
-WORKSPACE, STATE = "workspace", "state"
-LARGEST_MAILED_INPUT = 2**15
+LARGEST_MAPPED_INPUT = 2**15  # a larger one is copied, since each read of mapped memory crosses the bus
 
 
 class Places:
-    """An input or output that is on the host is `mailed` if it is small, and else `staged` in the workspace.
+    """Takes the memory planner's result, aligns it, and adds room for the caller's arrays and for cuBLAS."""
 
-    A stream's `state` has the same order for every size of call.
-    """
+    def __init__(self, launches: LaunchPlan, extents: Extents, itemsize: int, capacity: int) -> None:
+        self.workspace: dict[KernelArgument, int] = {}
+        self.state: dict[Tensor, int] = {}  # of a stream, in the same order for every size of call
+        self.mapped: dict[Tensor, int] = {}  # small arrays from the host, which kernels reach with no copy
+        self.copied: dict[Tensor, int] = {}  # the other arrays from the host, in the workspace
+        workspace = Arena()
+        state = Arena()
+        mapped = Arena()
 
-    def __init__(self, code: Code, extents: Extents, dtype: np.dtype[Any], capacity: int) -> None:
-        def aligned(count: int) -> int:
-            return round_up(count * dtype.itemsize, ALIGNMENT)
-
-        program, chunks = code.plan.program, Chunks(extents.batch, code.chunks)
-        places = allocate(code.plan, extents, chunks, lambda tensor: external(tensor.type, 1), capacity).allocations
-        self.rings = {tensor: place.ring for tensor, place in places.items() if place.ring}
-        self.workspace, self.state, self.state_size = dict[Parameter, int](), dict[Tensor, int](), 0
-        starts, end = dict[int, int](), 0
-        for tensor, place in sorted(places.items(), key=lambda entry: entry[0].number):
+        chunks = Chunks(extents.batch, launches.chunks)
+        memory = allocate(launches.plan, extents, chunks, lambda tensor: external(tensor.type, 1), capacity)
+        self.rings = {tensor: place.ring for tensor, place in memory.allocations.items() if place.ring}
+        aligned: dict[int, int] = {}  # by the planner's offset, which tensors share
+        for tensor, place in sorted(memory.allocations.items(), key=lambda entry: entry[0].number):
             if place.storage == "state":
-                self.state[tensor], self.state_size = self.state_size, self.state_size + aligned(place.size)
+                self.state[tensor] = state.take(place.size * itemsize)
                 continue
-            if place.offset not in starts:
-                starts[place.offset], end = end, end + aligned(place.size)
-            self.workspace[Parameter("address", tensor)] = starts[place.offset]
+            if place.offset not in aligned:
+                aligned[place.offset] = workspace.take(place.size * itemsize)
+            self.workspace[KernelArgument("tensor", tensor)] = aligned[place.offset]
 
-        self.mailed, self.staged, used = dict[Tensor, int](), dict[Tensor, int](), 0
-        spread = (part.works[0] for launch in code.launches for part in launch.parts if not part.owned)
-        read_often = {view.base for work in spread if work.stage.sums for view in work.stage.reads}
+        lone = (part.stages[0].stage for launch in launches.launches for part in launch.parts if not part.per_block)
+        read_often = {view.base for stage in lone if stage.sums for view in stage.reads}
+        program = launches.plan.program
         for tensor in (*program.inputs.values(), *(output.tensor for output in program.outputs.values())):
-            size = aligned(elements(tensor.type, extents))
-            is_slow = isinstance(tensor.primitive, Input) and (size > LARGEST_MAILED_INPUT or tensor in read_often)
-            if is_slow or used + size > MAILBOX_BYTES:
-                self.staged[tensor], end = end, end + size
+            size = elements(tensor.type, extents) * itemsize
+            is_slow = isinstance(tensor.primitive, Input) and (size > LARGEST_MAPPED_INPUT or tensor in read_often)
+            if is_slow or mapped.size + size > MAPPED_BYTES:
+                self.copied[tensor] = workspace.take(size)
             else:
-                self.mailed[tensor], used = used, used + size
+                self.mapped[tensor] = mapped.take(size)
 
-        self.workspace_size = end
-        for launch in code.launches:
-            used = end
-            for tensor in launch.by_library:
-                self.workspace[Parameter("scratch", tensor)] = used
-                used += aligned(elements(tensor.type, extents))
-            self.workspace_size = max(self.workspace_size, used)
+        self.state_size = state.size
+        self.workspace_size = workspace.size
+        for launch in launches.launches:
+            scratch = Arena(workspace.size)  # each launch uses the same room again
+            for x in launch.by_cublas:
+                self.workspace[KernelArgument("scratch", x)] = scratch.take(elements(x.type, extents) * itemsize)
+            self.workspace_size = max(self.workspace_size, scratch.size)

@@ -1,1 +1,1 @@
-"""What kernels are written with: their Python source, its translation to LLVM, and PTX."""
+"""What kernels are written with: a small IR, tensor addressing, and the way from there through LLVM to PTX."""

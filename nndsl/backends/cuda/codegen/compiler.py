@@ -1,24 +1,23 @@
 """Compiles a kernel to PTX, which takes no GPU, and keeps that in the cache. The driver assembles it."""
 
-import re
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from nndsl.backends.cache import cached, digest
-from nndsl.backends.cuda.codegen.source import CudaKernel
+from nndsl.backends.cuda.codegen.ir import CudaKernel
 
 Capability = tuple[int, int]
 ENTRY = "nndsl"
 
 
 def ptx_of(kernel: CudaKernel, capability: Capability) -> str:
-    return cached(digest(kernel, capability, _generator()), lambda: _compiled(kernel, capability).encode()).decode()
+    return cached(digest(kernel, capability, _toolchain()), lambda: _compiled(kernel, capability).encode()).decode()
 
 
 def _compiled(kernel: CudaKernel, capability: Capability) -> str:
-    """Numba passes each member of a tuple as a parameter of its own."""
+    """Numba compiles a stub that takes one tuple, which it flattens into parameters, and calls the translation."""
     from numba import cuda
     from numba.cuda import cgutils, types
     from numba.cuda.extending import intrinsic
@@ -37,13 +36,15 @@ def _compiled(kernel: CudaKernel, capability: Capability) -> str:
         body(given)
 
     real = getattr(types, kernel.dtype)
-    rest = (real if name[0] == "r" else types.int64 for name in kernel.parameters)
+    rest = (real if symbol.operator == "real" else types.int64 for symbol in kernel.parameters)
     given = types.Tuple((types.CPointer(real), types.CPointer(types.int32), *rest))
-    ptx: str = cuda.compile_ptx(nndsl, (given,), cc=capability, launch_bounds=(kernel.threads, kernel.resident))[0]
-    return ptx.replace(re.findall(r"\.entry (\w+)\(", ptx)[0], ENTRY)  # Numba's name lists every parameter
+    ptx: str = cuda.compile_ptx(nndsl, (given,), cc=capability, launch_bounds=(kernel.threads, kernel.min_blocks))[0]
+    mangled = ptx.partition(".entry ")[2].partition("(")[0]  # Numba's name lists the type of every parameter
+    return ptx.replace(mangled, ENTRY)
 
 
 @cache
-def _generator() -> tuple[str, ...]:
-    sources = (Path(__file__).with_stem(name).read_bytes() for name in ("compiler", "functions", "translation"))
+def _toolchain() -> tuple[str, ...]:
+    """All that PTX depends on besides the kernel, for the cache's key."""
+    sources = (Path(__file__).with_stem(name).read_bytes() for name in ("compiler", "ir", "translation"))
     return digest(*sources), version("numba"), version("numba-cuda")

@@ -1,75 +1,66 @@
-"""The elementwise functions, as source. They call NVIDIA's libdevice. A bare literal is an integer."""
+"""The elementwise functions, with NumPy's treatment of NaN. Those that are not listed are NVIDIA's libdevice's."""
 
-import math
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-
-from nndsl.backends.cuda.codegen.source import Source
+from nndsl.backends.cuda.codegen.ir import ONE, OVER_PI, OVER_PI_REST, TWO, ZERO, Expr, call, equal, is_nan, select
+from nndsl.backends.cuda.codegen.writer import KernelWriter
 from nndsl.tensor.elementwise import mix_hash
 
-EXPRESSIONS = {
-    "add": "{0} + {1}",
-    "subtract": "{0} - {1}",
-    "multiply": "{0} * {1}",
-    "divide": "{0} / {1}",
-    "power": "pow({0}, {1})",
-    "maximum": "select(({0} < {1}) | ({1} != {1}), {1}, {0})",
-    "minimum": "select(({0} > {1}) | ({1} != {1}), {1}, {0})",
-    **{name: f"{name}({{0}})" for name in ("exp", "log", "sqrt", "sin", "cos", "erf", "tanh", "floor")},
-    "sigmoid": "reciprocal(one + exp(-{0}))",
-    "softplus": "select({0} < zero, zero, {0}) + log1p(exp(-fabs({0})))",
-    "relu": "select({0} < zero, zero, {0})",
-    "abs": "fabs({0})",
-    "spike": "select({0} > zero, one, select({0} <= zero, zero, {0}))",
-    "frozen": "{0}",
-    "less": "select({0} < {1}, one, zero)",
-    "equal": "select({0} == {1}, one, zero)",
-    "unordered": "select(({0} != {0}) | ({1} != {1}), one, zero)",
-    "where": "select({0} == zero, {2}, {1})",
+DEFINITIONS: dict[str, Callable[..., Expr]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": lambda a, b: call("/", a, b),
+    "power": lambda a, b: call("pow", a, b),
+    "maximum": lambda a, b: select(call("|", a < b, is_nan(b)), b, a),
+    "minimum": lambda a, b: select(call("|", a > b, is_nan(b)), b, a),
+    "sigmoid": lambda x: call("reciprocal", ONE + call("exp", -x)),
+    "softplus": lambda x: select(x < ZERO, ZERO, x) + call("log1p", call("exp", -call("fabs", x))),
+    "relu": lambda x: select(x < ZERO, ZERO, x),
+    "abs": lambda x: call("fabs", x),
+    "spike": lambda x: select(x > ZERO, ONE, select(x <= ZERO, ZERO, x)),
+    "frozen": lambda x: x,
+    "less": lambda a, b: select(a < b, ONE, ZERO),
+    "equal": lambda a, b: select(equal(a, b), ONE, ZERO),
+    "unordered": lambda a, b: select(call("|", is_nan(a), is_nan(b)), ONE, ZERO),
+    "where": lambda test, a, b: select(equal(test, ZERO), b, a),
 }
 
 
-def constants(dtype: str) -> dict[str, Any]:
-    real = np.dtype(dtype).type
-    numbers = {"zero": 0, "one": 1, "two": 2, "infinity": math.inf, "lowest": np.finfo(dtype).min}
-    numbers |= {"over_pi": 1 / math.pi, "over_pi_rest": 1 / math.pi - float(real(1 / math.pi))}
-    return {name: real(number) for name, number in numbers.items()}
-
-
-def apply(source: Source, function: str, *operands: str) -> str:
+def apply(w: KernelWriter, function: str, *operands: Expr) -> Expr:
     if function == "hash":
-        key, number = (_Word(source, source.let(f"wide({operand})")) for operand in operands)
-        # As signed constants, their products fit in 64 bits. An overflow is undefined.
-        mixed = mix_hash(key, number, lambda word: _Word(source, str(word - 2**32 if word >= 2**31 else word)))
-        return source.let(f"real({mixed.name})")
-    if function in ("sin", "cos") and source.dtype == "float32":
-        # libdevice's own take whole turns out of a large angle in float64.
+        key, number = (_Uint32(w, w.let(call("wide", operand))) for operand in operands)
+        # Signed overflow is undefined. With the constants taken as signed, no product overflows 64 bits.
+        mixed = mix_hash(key, number, lambda word: _Uint32(w, word - 2**32 if word >= 2**31 else word))
+        return w.let(call("real", mixed.value))
+    if function in ("sin", "cos") and w.dtype == "float32":
+        # libdevice's range reduction takes float64 and local memory. This one takes two FMAs, as Cody and Waite's does.
         (x,) = operands
-        whole = source.let(f"two * rint({x} * (over_pi / two))")
-        return source.let(f"{function}pi(fma({x}, over_pi_rest, fma({x}, over_pi, -{whole})))")
-    return source.let(EXPRESSIONS[function].format(*operands))
+        whole = w.let(TWO * call("rint", x * call("/", OVER_PI, TWO)))
+        return w.let(call(f"{function}pi", call("fma", x, OVER_PI_REST, call("fma", x, OVER_PI, -whole))))
+    return w.let(DEFINITIONS[function](*operands) if function in DEFINITIONS else call(function, *operands))
 
 
 @dataclass(frozen=True)
-class _Word:
-    """An unsigned 32-bit integer, held in 64 bits."""
+class _Uint32:
+    """Wrapping 32-bit arithmetic for `mix_hash`, on the IR's signed 64-bit integers."""
 
-    source: Source
-    name: str
+    w: KernelWriter
+    value: Expr
 
-    def __add__(self, other: "_Word") -> "_Word":
-        return self._of(f"({self.name} + {other.name}) & 0xFFFFFFFF")
+    def __add__(self, other: "_Uint32") -> "_Uint32":
+        return self._of((self.value + other.value) & 0xFFFFFFFF)
 
-    def __mul__(self, other: "_Word") -> "_Word":
-        return self._of(f"({self.name} * {other.name}) & 0xFFFFFFFF")
+    def __mul__(self, other: "_Uint32") -> "_Uint32":
+        return self._of((self.value * other.value) & 0xFFFFFFFF)
 
-    def __xor__(self, other: "_Word") -> "_Word":
-        return self._of(f"{self.name} ^ {other.name}")
+    def __xor__(self, other: "_Uint32") -> "_Uint32":
+        return self._of(call("^", self.value, other.value))
 
-    def __rshift__(self, other: "_Word") -> "_Word":
-        return self._of(f"{self.name} >> {other.name}")
+    def __rshift__(self, other: "_Uint32") -> "_Uint32":
+        return self._of(call(">>", self.value, other.value))
 
-    def _of(self, expression: str) -> "_Word":
-        return _Word(self.source, self.source.let(expression))
+    def _of(self, value: Expr) -> "_Uint32":
+        return _Uint32(self.w, self.w.let(value))

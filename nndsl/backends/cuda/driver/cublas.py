@@ -11,8 +11,7 @@ from cuda import pathfinder
 from nndsl.backends.cuda.driver.gpu import Gpu
 from nndsl.errors import ZooError
 
-WORKSPACE_BYTES = 32 * 2**20
-"""Its own, so that it allocates nothing while a graph is being recorded."""
+WORKSPACE_BYTES = 32 * 2**20  # its own, so that it allocates nothing while a graph is being captured
 
 
 def load_library() -> Any:
@@ -25,12 +24,15 @@ def load_library() -> Any:
 
 @cache
 class Cublas:
-    """A `jobs.Multiply`."""
+    """A handle on the GPU's stream, made once for each precision."""
 
     def __init__(self, gpu: Gpu, dtype: np.dtype[Any]) -> None:
-        library, self._handle, real = load_library(), c_void_p(), np.ctypeslib.as_ctypes_type(dtype)
+        library = load_library()
+        real = np.ctypeslib.as_ctypes_type(dtype)
+        self._handle = c_void_p()
         self._gemm = library.cublasSgemm_v2 if dtype == np.float32 else library.cublasDgemm_v2
-        self._one, self._zero = real(1), real(0)
+        self._one = real(1)
+        self._zero = real(0)
         with gpu:
             self._workspace = gpu.allocate(WORKSPACE_BYTES)
             _check(library.cublasCreate_v2(byref(self._handle)))
@@ -39,7 +41,7 @@ class Cublas:
             _check(library.cublasSetWorkspace_v2(self._handle, *room))
 
     def __call__(self, transposed: bool, rows: int, columns: int, depth: int, left: int, right: int, out: int) -> None:
-        """It takes matrices by columns, so it sees ours transposed, and multiplies them in the other order."""
+        """`out = left @ right`, with `left` perhaps `transposed`. cuBLAS is column-major, so the operands swap."""
         sizes = map(c_int, (0, transposed, columns, rows, depth))
         factors = c_void_p(right), c_int(columns), c_void_p(left), c_int(rows if transposed else depth)
         result = byref(self._zero), c_void_p(out), c_int(columns)

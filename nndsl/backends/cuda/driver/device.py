@@ -4,42 +4,58 @@ import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import DTypeLike
 from typing_extensions import Self
 
-from nndsl.backends.cuda.codegen.source import CudaKernel, Geometry
+from nndsl.backends.cuda.codegen.ir import CudaKernel
+from nndsl.backends.cuda.codegen.writer import DeviceProperties
+from nndsl.passes.layout import round_up
 from nndsl.tensor.program import Array
 
 Work = Callable[[], object]
-MAILBOX_BYTES, SPARE_BYTES, MOST_SPARE_SIZES = 2**18, 2**28, 256
+ALIGNMENT = 128  # a cache line, so that a warp's coalesced access takes the fewest transactions
+MAPPED_BYTES = 2**18  # pinned for good, so it is only for small inputs and outputs
+SPARE_BYTES = 2**28  # these two bound the allocator's cache, which other libraries cannot use
+MOST_SPARE_SIZES = 256
 
 
+@dataclass
+class Arena:
+    """A bump allocator of aligned offsets, which lays arrays out in one buffer."""
+
+    size: int = 0
+
+    def take(self, size: int) -> int:
+        offset = self.size
+        self.size += round_up(size, ALIGNMENT)
+        return offset
+
+
+@dataclass(eq=False, slots=True)
 class Buffer:
-    """Device memory, which goes back once nothing holds this. If it `is_lent`, another library may be using it."""
+    """Device memory, which goes back once nothing holds this."""
 
-    __slots__ = "_released", "address", "is_lent", "size"
-
-    def __init__(self, address: int, size: int, released: list[tuple[int, int, bool]]) -> None:
-        self.address, self.size, self._released = address, size, released
-        self.is_lent = False
+    address: int
+    size: int
+    _released: list[tuple[int, int, bool]]
+    is_exported: bool = False  # another library's stream may then be using it
 
     def __del__(self) -> None:
         """Python may collect garbage on any thread and at any moment, so the rest waits for the next allocation."""
-        self._released.append((self.address, self.size, self.is_lent))
+        self._released.append((self.address, self.size, self.is_exported))
 
 
 class Device(ABC):
-    """Use it within `with`, which admits one thread at a time. Work runs in order, and `download` waits for it.
+    """Use it within `with`, which admits one thread at a time. Work runs on one stream, and `download` waits for it."""
 
-    Kernels get the pointer `anchor`, and reach all other memory by its distance from there. The `mailbox` is memory of
-    the host's that they reach too, at `mailbox_address`.
-    """
-
-    geometry = Geometry()
-    anchor: int
-    mailbox: Array
-    mailbox_address: int
+    properties = DeviceProperties()
+    base: int  # the pointer that kernels get; they reach all memory by its distance from there
+    mapped: Array  # zero-copy memory: pinned on the host, and mapped for kernels at `mapped_address`
+    mapped_address: int
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -56,11 +72,11 @@ class Device(ABC):
         self._lock.release()
 
     def allocate(self, size: int) -> Buffer:
-        """It may hold anything. The driver is slow to give memory and take it back, so some is kept to serve again."""
+        """Uninitialized memory from a caching allocator, with a free list for each size, since the driver's is slow."""
         while self._released:
-            address, freed, is_lent = self._released.pop()
-            if is_lent:
-                self._wait_for_everyone()
+            address, freed, is_exported = self._released.pop()
+            if is_exported:
+                self._wait_for_all_streams()
             self._spare[freed].append(address)
             self._spare_bytes += freed
         kept = self._spare[size].pop() if self._spare[size] else None
@@ -78,6 +94,11 @@ class Device(ABC):
         self.upload(buffer.address, values)
         self.wait()
         return buffer
+
+    def fetched(self, address: int, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
+        values = np.empty(shape, dtype)
+        self.download(values, address)
+        return values
 
     def zeros(self, size: int) -> Buffer:
         buffer = self.allocate(size)
@@ -110,13 +131,13 @@ class Device(ABC):
 
     @abstractmethod
     def launcher(self, kernel: CudaKernel, blocks: int, parameters: int) -> Work:
-        """`parameters` is the host address of a pointer for each one. They are read at each launch."""
+        """`parameters` is the address of `cuLaunchKernel`'s array of pointers, which is read anew at each launch."""
 
-    def recorded(self, work: Work) -> Work:
-        """Its launches, with the parameters that they have now, as one."""
+    def capture(self, work: Work) -> Work:
+        """Captures its launches as a CUDA graph, with the arguments that they have now, and gives what replays it."""
         raise NotImplementedError
 
-    def _wait_for_everyone(self) -> None:
+    def _wait_for_all_streams(self) -> None:
         self.wait()
 
     @abstractmethod

@@ -10,11 +10,11 @@ from nndsl.errors import ZooError, extra, unknown
 
 VARIABLE = "NNDSL_CUDA"
 OPTIONS = ("arrays", "cublas", "graphs", "simulator")
-USUAL = "arrays,graphs"
+DEFAULT_OPTIONS = "arrays,graphs"
 
 
 def options() -> frozenset[str]:
-    default = f"{USUAL},cublas" if _has_cublas() else USUAL
+    default = f"{DEFAULT_OPTIONS},cublas" if _has_cublas() else DEFAULT_OPTIONS
     chosen = frozenset(os.environ.get(VARIABLE, default).replace(",", " ").split())
     for name in chosen.difference(OPTIONS):
         raise unknown(f"option in {VARIABLE}", name, OPTIONS)
@@ -46,7 +46,7 @@ def device_for(simulated: bool) -> Device:
 
 
 def descriptions() -> list[str]:
-    """The first is the one in use."""
+    """The devices, for `nndsl devices`. The first is the one in use."""
     check_extra()
     if "simulator" in options():
         return [f"Numba's simulator, as {VARIABLE} asks"]

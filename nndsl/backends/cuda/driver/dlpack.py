@@ -15,7 +15,8 @@ from nndsl.backends.cuda.driver.gpu import Gpu
 from nndsl.errors import ZooError
 from nndsl.tensor.program import Array
 
-DLPACK_CUDA, NO_STREAM = 2, -1
+DLPACK_CUDA = 2  # kDLCUDA in dlpack.h
+NO_STREAM = -1  # asks the producer not to synchronize
 
 
 @dataclass(eq=False)
@@ -29,11 +30,11 @@ class DeviceArray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        self.buffer.is_lent = True
+        self.buffer.is_exported = True
         return {"version": 3, "shape": self.shape, "typestr": self.dtype.str, "data": (self.buffer.address, False)}
 
     def __dlpack__(self, *, stream: object = None, **options: Any) -> Any:
-        """No stream has anything to wait for."""
+        """The result is finished, so the consumer's stream has nothing to wait for."""
         with self.gpu:
             return StridedMemoryView.from_cuda_array_interface(self, NO_STREAM).__dlpack__(**options)
 
@@ -43,10 +44,8 @@ class DeviceArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("an array on the GPU reaches NumPy only by a copy")
-        values = np.empty(self.shape, self.dtype)
         with self.gpu:
-            self.gpu.download(values, self.buffer.address)
-        return np.asarray(values, dtype)
+            return np.asarray(self.gpu.fetched(self.buffer.address, self.shape, self.dtype), dtype)
 
     def __repr__(self) -> str:
         return f"<DeviceArray {self.shape} of {self.dtype}>"
@@ -70,7 +69,8 @@ def _stream_finder(kind: Hashable) -> Callable[[], int] | None:
         return None
     signature = ctypes.PYFUNCTYPE(ctypes.POINTER(_ExchangeApi), ctypes.py_object, ctypes.c_char_p)
     api = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dlpack_exchange_api").contents
-    ask, stream = api.current_work_stream, ctypes.c_size_t()
+    ask = api.current_work_stream
+    stream = ctypes.c_size_t()
     address = ctypes.addressof(stream)
 
     def current() -> int:
@@ -103,7 +103,6 @@ def check_usable(view: Any, dtype: np.dtype[Any], layer: str) -> None:
     if view.dtype != dtype:
         raise ZooError(f"{what} is on the GPU, so it must be {dtype} already, not {view.dtype}")
     packed = np.cumprod([1, *view.shape[:0:-1]])[::-1]
-    if any(
-        size > 1 and step != wanted for size, step, wanted in zip(view.shape, view.strides or (), packed, strict=False)
-    ):
+    axes = zip(view.shape, view.strides or (), packed, strict=False)
+    if any(size > 1 and stride != wanted for size, stride, wanted in axes):
         raise ZooError(f"{what} is on the GPU, so it must be contiguous and in C order already")

@@ -11,13 +11,15 @@ from cuda.bindings import driver
 from typing_extensions import Self
 
 from nndsl.backends.cuda.codegen.compiler import ENTRY, ptx_of
-from nndsl.backends.cuda.codegen.source import CudaKernel
-from nndsl.backends.cuda.driver.device import MAILBOX_BYTES, Device, Work
+from nndsl.backends.cuda.codegen.ir import CudaKernel
+from nndsl.backends.cuda.driver.device import MAPPED_BYTES, Device, Work
 from nndsl.errors import ZooError
 from nndsl.tensor.program import Array
 
-LEAST_DRIVER, LEAST_CAPABILITY = 13000, (7, 5)
-LONGEST_NAME, SUCCESS = 256, driver.CUresult.CUDA_SUCCESS
+LEAST_DRIVER = 13000  # CUDA 13.0, whose compiler makes the PTX
+LEAST_CAPABILITY = (7, 5)  # the oldest that CUDA 13 supports
+LONGEST_NAME = 256
+SUCCESS = driver.CUresult.CUDA_SUCCESS
 ON_THE_CPU = "or use the target `cpu`"
 
 
@@ -31,7 +33,7 @@ def checked(returned: tuple[Any, ...]) -> Any:
 
 
 def found_gpus() -> list[Any]:
-    """At least one."""
+    """The GPUs that the driver shows. Raises if there is none, or no driver that is new enough."""
     try:
         started = driver.cuInit(0)
     except RuntimeError:  # the bindings found no library to load
@@ -64,13 +66,14 @@ def description_of(gpu: Any) -> str:
 
 
 class Gpu(Device):
-    """The first that the driver shows."""
+    """The first GPU that the driver shows, with a stream of its own."""
 
     stream: Any = 0  # the default one, until it has its own
 
     def __init__(self) -> None:
         super().__init__()
-        gpu, self._is_forked = found_gpus()[0], False
+        gpu = found_gpus()[0]
+        self._is_forked = False
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=partial(setattr, self, "_is_forked", True))
         self._capability = capability_of(gpu)
@@ -79,17 +82,15 @@ class Gpu(Device):
             raise ZooError(message, hint=f"choose another with CUDA_VISIBLE_DEVICES, {ON_THE_CPU}")
         self._in_flight: list[Array] = []  # the driver does not promise to have read an array before the next wait
         self._unused_graphs: list[Any] = []
-        processors = driver.cuDeviceGetAttribute(
-            driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu
-        )
-        self.geometry = self.geometry._replace(processors=checked(processors))
+        sms = driver.cuDeviceGetAttribute(driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu)
+        self.properties = self.properties._replace(sms=checked(sms))
         self._context = checked(driver.cuDevicePrimaryCtxRetain(gpu))
         with self:
             self.stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
-            self.anchor = self._allocate(1)
-            pinned = checked(driver.cuMemHostAlloc(MAILBOX_BYTES, driver.CU_MEMHOSTALLOC_DEVICEMAP))
-            self.mailbox = np.ctypeslib.as_array((ctypes.c_uint8 * MAILBOX_BYTES).from_address(pinned))
-            self.mailbox_address = int(checked(driver.cuMemHostGetDevicePointer(pinned, 0)))
+            self.base = self._allocate(1)
+            pinned = checked(driver.cuMemHostAlloc(MAPPED_BYTES, driver.CU_MEMHOSTALLOC_DEVICEMAP))
+            self.mapped = np.ctypeslib.as_array((ctypes.c_uint8 * MAPPED_BYTES).from_address(pinned))
+            self.mapped_address = int(checked(driver.cuMemHostGetDevicePointer(pinned, 0)))
 
     def __enter__(self) -> Self:
         if self._is_forked:
@@ -99,7 +100,7 @@ class Gpu(Device):
         return self
 
     def __exit__(self, *error: object) -> None:
-        """Kernels that an error left running would write into the next call's mailbox, or read arrays that are gone."""
+        """After an error, drains the stream: its kernels would write into the next call's mapped memory."""
         try:
             if error[0]:
                 driver.cuStreamSynchronize(self.stream)
@@ -130,7 +131,7 @@ class Gpu(Device):
         self._in_flight.clear()
 
     def wait_for(self, stream: int) -> None:
-        """Another library's."""
+        """Waits for another library's stream."""
         checked(driver.cuStreamSynchronize(stream))
 
     def free_bytes(self) -> int:
@@ -142,7 +143,7 @@ class Gpu(Device):
         launch = partial(driver.cuLaunchKernel, self.function(kernel), *shape, 0, self.stream, parameters, 0)
         return lambda: checked(launch())
 
-    def recorded(self, work: Work) -> Work:
+    def capture(self, work: Work) -> Work:
         while self._unused_graphs:  # the driver lets one that is still running finish
             checked(driver.cuGraphExecDestroy(self._unused_graphs.pop()))
         try:
@@ -161,7 +162,7 @@ class Gpu(Device):
         weakref.finalize(replay, self._unused_graphs.append, ready)
         return replay
 
-    def _wait_for_everyone(self) -> None:
+    def _wait_for_all_streams(self) -> None:
         checked(driver.cuCtxSynchronize())
 
     def _allocate(self, size: int) -> int:

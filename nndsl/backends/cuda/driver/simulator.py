@@ -1,7 +1,7 @@
 """Numba's CUDA simulator as a device: it runs a kernel's source in Python, with a thread for each of the GPU's.
 
-It is for tests, and is very slow. Memory that was never written holds
-NaN, and so does a margin around each allocation, so a stray read spoils the result.
+It is for tests, and is very slow. Memory that was never written holds NaN, and so does a margin around each allocation,
+so a stray read spoils the result.
 """
 
 import ctypes
@@ -9,35 +9,38 @@ import math
 import sys
 import warnings
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numba import cuda
 from numba.cuda.simulator.kernel import FakeCUDAKernel
 
-from nndsl.backends.cuda.codegen import functions
-from nndsl.backends.cuda.codegen.source import CudaKernel, Geometry
-from nndsl.backends.cuda.driver.device import MAILBOX_BYTES, Device, Work
+from nndsl.backends.cuda.codegen.ir import CudaKernel, constants
+from nndsl.backends.cuda.codegen.writer import DeviceProperties
+from nndsl.backends.cuda.driver.device import MAPPED_BYTES, Device, Work
 from nndsl.errors import ZooError
 from nndsl.passes.layout import round_up
 from nndsl.tensor.program import Array
 
-ROOM, MARGIN, POISON = 2**30, 256, 0xFF
-SECONDS_PER_TURN = 1e-6
-"""The simulator's manager spins while it waits for the threads, and would else hold them up for 5 ms at a time."""
+MEMORY_BYTES = 2**30  # the system commits only the pages that are touched
+MARGIN = 256
+POISON = 0xFF  # NaN in either precision
+SWITCH_INTERVAL = 1e-6  # Numba's simulator spins while it waits for its threads, and would hold the GIL for 5 ms
 
 
 class Simulator(Device):
-    geometry = Geometry(threads=4, processors=2, large=2**8)
+    properties = DeviceProperties(threads=4, sms=2, cublas_threshold=2**8)  # so that tiny networks take every path
 
     def __init__(self) -> None:
         super().__init__()
-        self._memory = np.zeros(ROOM, np.uint8)
-        self.anchor, self._used = int(self._memory.ctypes.data), MARGIN
+        self._memory = np.zeros(MEMORY_BYTES, np.uint8)
+        self.base = int(self._memory.ctypes.data)
+        self._used = MARGIN
         self._sizes: dict[int, int] = {}
         self._unused: dict[int, list[int]] = defaultdict(list)
-        self.mailbox_address = self._allocate(MAILBOX_BYTES)
-        self.mailbox = self._bytes(self.mailbox_address, MAILBOX_BYTES)
+        self.mapped_address = self._allocate(MAPPED_BYTES)
+        self.mapped = self._bytes(self.mapped_address, MAPPED_BYTES)
 
     def upload(self, address: int, values: Array) -> None:
         self._bytes(address, values.nbytes)[:] = values.reshape(-1).view(np.uint8)
@@ -55,14 +58,14 @@ class Simulator(Device):
         pass
 
     def free_bytes(self) -> int:
-        return ROOM - self._used
+        return MEMORY_BYTES - self._used
 
     def launcher(self, kernel: CudaKernel, blocks: int, parameters: int) -> Work:
         function = self.function(kernel)
-        anchor, _, *pointers = (ctypes.c_size_t * (2 + len(kernel.parameters))).from_address(parameters)
-        memory = self._memory[ctypes.c_size_t.from_address(anchor).value - self.anchor :]
+        base, _, *pointers = (ctypes.c_size_t * (2 + len(kernel.parameters))).from_address(parameters)
+        memory = self._memory[ctypes.c_size_t.from_address(base).value - self.base :]
         views = _Pointer(memory.view(kernel.dtype)), _Pointer(memory.data.cast("i"))
-        reals = [name[0] == "r" for name in kernel.parameters]
+        reals = [symbol.operator == "real" for symbol in kernel.parameters]
 
         def launch() -> None:
             words = (ctypes.string_at(pointer, 8) for pointer in pointers)
@@ -71,7 +74,7 @@ class Simulator(Device):
                 for word, is_real in zip(words, reals, strict=True)
             ]
             usual = sys.getswitchinterval()
-            sys.setswitchinterval(SECONDS_PER_TURN)
+            sys.setswitchinterval(SWITCH_INTERVAL)
             try:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore", RuntimeWarning)
@@ -82,16 +85,17 @@ class Simulator(Device):
         return launch
 
     def _bytes(self, address: int, size: int) -> Array:
-        return self._memory[address - self.anchor :][:size]
+        return self._memory[address - self.base :][:size]
 
     def _allocate(self, size: int) -> int:
         size = round_up(size, MARGIN) + MARGIN
         if self._unused[size]:
             address = self._unused[size].pop()
-        elif self._used + size > ROOM:
+        elif self._used + size > MEMORY_BYTES:
             raise ZooError("the CUDA simulator is out of memory", hint="it is for tiny networks")
         else:
-            address, self._used = self.anchor + self._used, self._used + size
+            address = self.base + self._used
+            self._used += size
         self._sizes[address] = size
         self._bytes(address, size)[:] = POISON
         return address
@@ -102,29 +106,29 @@ class Simulator(Device):
         self._unused[size].append(address)
 
     def _load(self, kernel: CudaKernel) -> Any:
-        """One set of threads plays each block in turn, the last first."""
-        library = _library(np.dtype(kernel.dtype).type) | functions.constants(kernel.dtype)
+        """One set of threads plays each block in turn, the last first, which exposes any reliance on their order."""
+        library = _library(kernel.dtype)
         exec(kernel.text, library)
-        near = np.empty(kernel.shared, kernel.dtype)
+        shared = np.empty(kernel.shared, kernel.dtype)
 
         def grid(blocks: int, *arguments: Any) -> None:
             thread = cuda.threadIdx.x
-            library["barrier"] = cuda.syncthreads
+            library["sync"] = lambda block: cuda.syncthreads()
             for block in reversed(range(blocks)):
                 if kernel.shared:
                     cuda.syncthreads()
-                    near[thread :: kernel.threads] = np.nan
+                    shared[thread :: kernel.threads] = np.nan
                     cuda.syncthreads()
-                library["kernel"](block, thread, _Pointer(near), *arguments)
+                library["kernel"](block, thread, _Pointer(shared), *arguments)
 
         return FakeCUDAKernel(grid, device=False)
 
 
+@dataclass(eq=False)
 class _Pointer:
-    """The simulator would copy an array at each launch, and wrap each of its elements."""
+    """Hides an array from Numba's simulator, which would copy it at each launch and wrap each of its elements."""
 
-    def __init__(self, values: Any) -> None:
-        self.values = values
+    values: Any
 
     def __getitem__(self, index: int) -> Any:
         assert index >= 0
@@ -135,20 +139,25 @@ class _Pointer:
         self.values[index] = value
 
 
-def _several(memory: _Pointer, index: int, count: int) -> list[Any]:
+def _load_vector(memory: _Pointer, index: int, count: int) -> list[Any]:
     assert index % count == 0, "a GPU refuses a load that is not aligned"
     return [memory[index + lane] for lane in range(count)]
 
 
-def _put(memory: _Pointer, index: int, *values: Any) -> None:
+def _store_vector(memory: _Pointer, index: int, *values: Any) -> None:
     assert index % len(values) == 0, "a GPU refuses a store that is not aligned"
     for lane, value in enumerate(values):
         memory[index + lane] = value
 
 
-def _library(real: Any) -> dict[str, Any]:
+def _library(dtype: str) -> dict[str, Any]:
+    """The names that a kernel's text uses, besides Python's own."""
+    real = np.dtype(dtype).type
+    numbers = {name.operator: number for name, number in constants(dtype).items()}
     names = "exp", "log", "log1p", "sqrt", "tanh", "fabs", "floor", "rint", "sin", "cos"
-    return {name: getattr(np, name) for name in names} | {
+    return {
+        **numbers,
+        **{name: getattr(np, name) for name in names},
         "pow": lambda base, exponent: real(np.float_power(base, exponent)),
         "erf": lambda x: real(math.erf(x)),
         "fma": lambda a, b, c: real(float(a) * float(b) + float(c)),
@@ -157,8 +166,8 @@ def _library(real: Any) -> dict[str, Any]:
         "reciprocal": np.reciprocal,
         "real": real,
         "wide": int,
-        "several": _several,
-        "put": _put,
-        "counting": lambda start, stop, step, unroll: range(start, stop, step),
+        "load_vector": _load_vector,
+        "store_vector": _store_vector,
+        "unrolled": lambda start, stop, step, unroll: range(start, stop, step),
         "select": lambda test, chosen, otherwise: chosen if test else otherwise,
     }

@@ -1,1 +1,1 @@
-"""Plan to launches: chooses tiles, packs stages into kernels, and writes their source."""
+"""Plan to launches: chooses tiles by a cost model, fuses stages into kernels, and writes their IR."""

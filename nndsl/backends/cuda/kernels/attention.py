@@ -1,125 +1,156 @@
-"""Flash attention, in which a thread makes several channels of a head from one score; and `delayed(index)`."""
+"""The primitives that read a band of steps: flash attention, and `Recall`, the delay that data gives."""
 
 import math
-from collections.abc import Sequence
 
-from nndsl.backends.cuda.codegen.operands import Point, Rows, Writer
-from nndsl.backends.cuda.codegen.source import plus, times
-from nndsl.backends.cuda.kernels.costs import Tile
-from nndsl.backends.cuda.kernels.demand import WIDEST_LOAD, channels_per_thread
+from nndsl.backends.cuda.codegen.addressing import Coord, RowRange, StageWriter
+from nndsl.backends.cuda.codegen.ir import LOWEST, SHARED, THREAD, VECTOR_WIDTH, ZERO, Expr, call, equal, select
+from nndsl.backends.cuda.kernels.costs import MOST_UNROLLED, Tile
+from nndsl.backends.cuda.kernels.shapes import channels_per_thread
+from nndsl.passes.layout import divide_up
 from nndsl.tensor.bands import AttentionBackward, Band, FlashAttention, LogSumExp, Recall
 from nndsl.tensor.program import Tensor
 
-LONGEST_REACH, MOST_LOADS_UNROLLED = 2**30, 8
+LONGEST_REACH = 2**30  # stands for an unlimited band, and can be added to a step within 32 bits
 
 
-def recall(w: Writer, tensor: Tensor, primitive: Recall, at: Point) -> str:
-    (values, distances), (first, end), total = tensor.operands, _span(w, primitive.band, at), w.variable()
+def recall(w: StageWriter, tensor: Tensor, primitive: Recall, at: Coord) -> Expr:
+    values, distances = tensor.operands
+    first, end = _span(w, primitive.band, at)
+    total = w.variable()
     if primitive.transposed:
         with w.loop(end, first) as other:
             there = at.moved(t=other)
-            with w.when(f"{w.read(distances, there)} == real({other} - {at.t})"):
-                w.line(f"{total} += {w.read(values, there)}")
+            with w.when(equal(w.read(distances, there), call("real", other - at.t))):
+                w.assign(total, total + w.read(values, there))
     else:
         distance = w.read(distances, at)
-        with w.when(f"({distance} == floor({distance})) & (fabs({distance}) <= real({end} - {first}))"):
-            other = w.let(f"{at.t} - int({distance})")
-            with w.when(f"({other} >= {first}) & ({other} < {end})"):
-                w.line(f"{total} = {w.read(values, at.moved(t=other))}")
+        with w.when(equal(distance, call("floor", distance)) & (call("fabs", distance) <= call("real", end - first))):
+            other = w.let(at.t - call("int", distance))
+            with w.when((other >= first) & (other < end)):
+                w.assign(total, w.read(values, at.moved(t=other)))
     return total
 
 
-def attention(w: Writer, tensor: Tensor, tile: Tile, rows: Rows, number: str) -> None:
-    """Each team of threads takes a share of the band. Neighbours have neighbouring steps, and so read the same keys."""
-    count, is_soft = channels_per_thread(tensor), not isinstance(tensor.primitive, AttentionBackward)
-    columns, threads = tensor.type.channels // count, w.geometry.threads
-    first, end = w.let(times(number, tile.down)), w.let(times(rows.end, columns))
+def write_attention(w: StageWriter, tensor: Tensor, tile: Tile, rows: RowRange, number: Expr) -> None:
+    """A thread makes several channels of one head at one step, from its slice of the band.
 
-    def point(item: str) -> Point:
-        rest, step = w.divided(item, w.steps if rows.all_steps else 1)
-        row, column = w.divided(rest, columns)
-        return rows.point(w.let(plus(times(step, w.batch), row)))._replace(c=w.let(times(column, count)))
+    Neighbouring threads have neighbouring steps, and so load the same keys. Slices are merged in shared memory.
+    """
+    count = channels_per_thread(tensor)
+    columns = tensor.type.channels // count
+    is_softmax = not isinstance(tensor.primitive, AttentionBackward)
+    first = w.let(number * tile.threads_down)
+    end = w.let(rows.end * columns)
 
-    def store(at: Point, total: str, peak: str, mass: str) -> None:
-        if is_soft:
-            total = f"{peak} + log({mass})" if isinstance(tensor.primitive, LogSumExp) else f"{total} / {mass}"
-            total = w.let(f"select({at.t} < int({w.read(tensor.operands[0], at)}), {total}, zero)")
+    def coord(item: Expr) -> Coord:
+        rest, step = w.divmod(w.let(first + item), w.steps if rows.spans_time else 1)
+        row, column = w.divmod(rest, columns)
+        return rows.coord(w.let(step * w.batch + row))._replace(c=w.let(column * count))
+
+    def store(at: Coord, channel: Expr, total: Expr, maximum: Expr, denominator: Expr) -> None:
+        at = at._replace(c=at.c + channel)
+        if is_softmax:
+            is_log = isinstance(tensor.primitive, LogSumExp)
+            total = maximum + call("log", denominator) if is_log else call("/", total, denominator)
+            total = w.let(select(at.t < call("int", w.read(tensor.operands[0], at)), total, ZERO))
         w.store(at, {tensor: total})
 
-    lane, own = w.divided("thread", tile.down) if tile.split > 1 else ("0", "thread")
-    with w.when(f"{plus(first, own)} < {end}"):
-        *totals, peak, mass = found = _share(w, tensor, at := point(w.let(plus(first, own))), lane, tile.split)
-        if tile.split == 1:
-            for place, total in enumerate(totals):
-                store(at._replace(c=plus(at.c, place)), total, peak, mass)
+    slice_, item = w.divmod(THREAD, tile.threads_down) if tile.slices > 1 else (0, THREAD)
+    with w.when(first + item < end):
+        at = coord(item)
+        *totals, maximum, denominator = found = _over_band(w, tensor, at, slice_, tile.slices)
+        if tile.slices == 1:
+            for channel, total in enumerate(totals):
+                store(at, channel, total, maximum, denominator)
             return
-        for place, value in enumerate(found[: None if is_soft else count]):
-            w.line(f"near[{plus('thread', place * threads)}] = {value}")
+        for place, value in enumerate(found if is_softmax else totals):
+            w.assign(SHARED[THREAD + place * w.threads], value)
     w.barrier()
-    with w.across_block(tile.down * count) as result:
-        channel, own = w.divided(result, tile.down)
-        with w.when(f"{plus(first, own)} < {end}"):
-            at = point(w.let(plus(first, own)))
-            store(at._replace(c=plus(at.c, channel)), *_joined(w, tile, own, channel, count, is_soft))
+    results = tile.threads_down * count
+    with w.loop(divide_up(results, w.threads)) as round_:
+        result = w.let(round_ * w.threads + THREAD)
+        with w.when(results % w.threads == 0 or result < results):
+            index, item = w.divmod(result, tile.threads_down)
+            with w.when(first + item < end):
+                store(coord(item), index, *_merge_slices(w, tile, item, index, count, is_softmax))
 
 
-def _share(w: Writer, tensor: Tensor, at: Point, lane: str, split: int) -> Sequence[str]:
-    """The sums, the highest score and the mass. A softmax rescales its sums whenever a higher score comes."""
-    primitive, (length, own, others, *rest), count = tensor.primitive, tensor.operands, channels_per_thread(tensor)
+def _over_band(w: StageWriter, tensor: Tensor, at: Coord, slice_: Expr, slices: int) -> list[Expr]:
+    """A thread's weighted sums, and then the running maximum and denominator of its online softmax.
+
+    The backward pass needs no such rescaling, since it is given the logsumexp.
+    """
+    primitive = tensor.primitive
     assert isinstance(primitive, FlashAttention)
+    length, own, others, *rest = tensor.operands
+    count = channels_per_thread(tensor)
     width = own.type.channels // primitive.heads
-    head = at.c if isinstance(primitive, LogSumExp) else w.divided(at.c, width)[0]
-    (first, end), limit = _span(w, primitive.band, at), w.let(f"int({w.read(length, at)})")
-    totals, peak, mass = [w.variable() for _ in range(count)], w.variable("lowest"), w.variable()
+    head = at.c if isinstance(primitive, LogSumExp) else w.divmod(at.c, width)[0]
+    first, end = _span(w, primitive.band, at)
+    limit = w.let(call("int", w.read(length, at)))
+    totals = [w.variable() for _ in range(count)]
+    maximum = w.variable(LOWEST)  # finite, since an empty slice would else give exp(-inf + inf)
+    denominator = w.variable()
 
-    def score(mine: Tensor, theirs: Tensor, there: Point) -> str:
-        left, right, total, unit = w.row(mine, at), w.row(theirs, there), w.variable(), math.gcd(width, WIDEST_LOAD)
-        with w.loop(width, 0, unit, min(width // unit, MOST_LOADS_UNROLLED)) as channel:
-            pairs = zip(*(w.several(x, plus(times(head, width), channel), unit) for x in (left, right)), strict=True)
-            w.line(f"{total} = {plus(total, *(f'{a} * {b}' for a, b in pairs))}")
+    def dot(mine: Tensor, theirs: Tensor, there: Coord) -> Expr:
+        operands = w.row(mine, at), w.row(theirs, there)
+        total = w.variable()
+        vector = math.gcd(width, VECTOR_WIDTH)
+        with w.loop(width, 0, vector, min(width // vector, MOST_UNROLLED)) as channel:
+            pairs = zip(*(w.read_vector(row, head * width + channel, vector) for row in operands), strict=True)
+            w.assign(total, sum((a * b for a, b in pairs), total))
         return total
 
-    stop = w.let(f"select({at.t} < {limit}, min({end}, {limit}), {first})")
-    with w.loop(stop, plus(first, lane), split) as other:
+    stop = w.let(select(at.t < limit, call("min", end, limit), first))
+    with w.loop(stop, first + slice_, slices) as other:
         # Threads start from the end that their bands have in common, so that a warp's load is one broadcast.
         is_descending = primitive.band.after > primitive.band.before
-        there = at.moved(t=w.let(f"{stop} - 1 - ({other} - {first})") if is_descending else other)
-        found, kept = score(own, others, there), "1"
+        there = at.moved(t=w.let(stop - 1 - (other - first)) if is_descending else other)
+        score = dot(own, others, there)
+        rescale: Expr = 1
         if isinstance(primitive, AttentionBackward):
             of_head = (there if primitive.transposed else at)._replace(c=head)
-            weight = w.let(f"exp({found} - {w.read(rest[1], of_head)})")
+            weight = w.let(call("exp", score - w.read(rest[1], of_head)))
             if rest[2:]:
-                weight = w.let(f"{weight} * ({score(rest[2], rest[3], there)} - {w.read(rest[4], of_head)})")
+                weight = w.let(weight * (dot(rest[2], rest[3], there) - w.read(rest[4], of_head)))
         else:
-            higher = w.let(f"select({found} > {peak}, {found}, {peak})")
-            weight, kept = w.let(f"exp({found} - {higher})"), w.let(f"exp({peak} - {higher})")
-            w.line(f"{mass} = {mass} * {kept} + {weight}")
-            w.line(f"{peak} = {higher}")
+            higher = w.let(select(score > maximum, score, maximum))
+            weight = w.let(call("exp", score - higher))
+            rescale = w.let(call("exp", maximum - higher))
+            w.assign(denominator, denominator * rescale + weight)
+            w.assign(maximum, higher)
         if rest:
-            row, unit = w.row(rest[0], there), math.gcd(count, WIDEST_LOAD)
-            values = [value for start in range(0, count, unit) for value in w.several(row, plus(at.c, start), unit)]
+            row = w.row(rest[0], there)
+            vector = math.gcd(count, VECTOR_WIDTH)
+            values = [x for start in range(0, count, vector) for x in w.read_vector(row, at.c + start, vector)]
             for total, value in zip(totals, values, strict=True):
-                w.line(f"{total} = {times(total, kept)} + {weight} * {value}")
-    return *totals, peak, mass
+                w.assign(total, total * rescale + weight * value)
+    return [*totals, maximum, denominator]
 
 
-def _joined(w: Writer, tile: Tile, own: str, channel: str, count: int, is_soft: bool) -> tuple[str, str, str]:
-    def part(place: str | int, team: str) -> str:
-        return f"near[{plus(own, times(team, tile.down), times(place, w.geometry.threads))}]"
+def _merge_slices(w: StageWriter, tile: Tile, item: Expr, channel: Expr, count: int, is_softmax: bool) -> list[Expr]:
+    """Adds up the slices of one channel, each rescaled to the largest of their maxima, as in flash decoding."""
 
-    total, peak, mass, unroll = w.variable(), w.variable("lowest"), w.variable(), min(tile.split, MOST_LOADS_UNROLLED)
-    if is_soft:
-        with w.loop(tile.split, unroll=unroll) as team:
-            theirs = w.let(part(count, team))
-            w.line(f"{peak} = select({theirs} > {peak}, {theirs}, {peak})")
-    with w.loop(tile.split, unroll=unroll) as team:
-        kept = w.let(f"exp({part(count, team)} - {peak})") if is_soft else "1"
-        w.line(f"{total} += {times(part(channel, team), kept)}")
-        if is_soft:
-            w.line(f"{mass} += {part(count + 1, team)} * {kept}")
-    return total, peak, mass
+    def staged(place: Expr, slice_: Expr) -> Expr:
+        return SHARED[item + slice_ * tile.threads_down + place * w.threads]
+
+    total = w.variable()
+    maximum = w.variable(LOWEST)
+    denominator = w.variable()
+    unroll = min(tile.slices, MOST_UNROLLED)
+    if is_softmax:
+        with w.loop(tile.slices, unroll=unroll) as slice_:
+            theirs = w.let(staged(count, slice_))
+            w.assign(maximum, select(theirs > maximum, theirs, maximum))
+    with w.loop(tile.slices, unroll=unroll) as slice_:
+        rescale = w.let(call("exp", staged(count, slice_) - maximum)) if is_softmax else 1
+        w.assign(total, total + staged(channel, slice_) * rescale)
+        if is_softmax:
+            w.assign(denominator, denominator + staged(count + 1, slice_) * rescale)
+    return [total, maximum, denominator]
 
 
-def _span(w: Writer, band: Band, at: Point) -> tuple[str, str]:
+def _span(w: StageWriter, band: Band, at: Coord) -> tuple[Expr, Expr]:
+    """The first step of the band, and its end."""
     before, after = (min(side, LONGEST_REACH) for side in band)
-    return w.let(f"int(max({w.earliest}, {at.t} - {before}))"), w.let(f"min({w.steps}, {at.t} + {after + 1})")
+    return w.let(call("int", call("max", -w.clock, at.t - before))), w.let(call("min", w.steps, at.t + (after + 1)))

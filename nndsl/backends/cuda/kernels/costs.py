@@ -1,218 +1,231 @@
-"""Chooses how a block's threads share a stage, by a model of the cycles that it takes."""
+"""The cost model: estimates a stage's cycles under every tile that fits, and takes the cheapest.
+
+A thread block has two costs. It keeps its SM *busy*, issuing instructions and occupying L1, and each of its threads is
+*waiting* on a chain of latencies. Blocks that share an SM add up the first, but overlap the second. The bare numbers
+in the formulas are rough counts of instructions or cycles. They are part of the model that the constants below were
+fitted with, so a change to either needs new measurements.
+"""
 
 import math
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from nndsl.backends.cuda.codegen.source import Geometry
-from nndsl.backends.cuda.kernels.demand import WIDEST_LOAD, Demand, Terms
+from nndsl.backends.cuda.codegen.ir import VECTOR_WIDTH
+from nndsl.backends.cuda.codegen.writer import DeviceProperties
+from nndsl.backends.cuda.kernels.shapes import KLoop, StageShape
 from nndsl.passes.layout import divide_up, round_up
 
-WARP, MOST_CHUNKS = 32, 64
-BYTES_OF_SUMS, BYTES_IN_FLIGHT, MOST_UNROLLED = 128, 192, 8
-"""Of one thread's registers."""
-MOST_RESULTS_AT_ONCE = 4
-"""In an epilogue. Each is a copy of its code, and their loads overlap."""
+WARP = 32
+BLOCKS_PER_SM = 2  # the occupancy that kernels are compiled for, so that one block works while the other waits
+
+# These bound the search. Two blocks of 256 threads leave each thread 128 registers, or 512 bytes.
+ACCUMULATOR_BYTES = 128  # of a thread's registers, for its tile of results
+IN_FLIGHT_BYTES = 192  # of a thread's registers, for the loads of an unrolled k-loop
+MOST_UNROLLED = 8
+MOST_TILE_SIDE = 8  # of a thread's tile
+MOST_CHUNKS = 64  # in split-K, each of which stores a whole partial result
+MOST_EPILOGUE_RESULTS = 4  # that a thread makes at once: their loads overlap, but each is a copy of the code
 
 # Fitted, by least squares on the logarithms, to the times of 770 stages under 5,400 tiles on an H200. In cycles:
 GLOBAL_LATENCY = 240
 SHARED_LATENCY = 33
 EPILOGUE_LATENCY = 115
-TO_ISSUE = 0.15
-"""For which a warp's instruction keeps the processor busy."""
-TO_DEPEND = 1.8
-"""For which it keeps its own thread waiting."""
-PER_WORD = 0.17
-PER_LINE = 0.67
-"""A load occupies L1 by the words that each thread gets, or by the cache lines that its warp touches."""
-GLOBAL_BYTES_PER_CYCLE = 127
-# The share of the shorter of two costs that the longer does not hide.
-EXPOSED_LATENCY = 0.95
-EXPOSED_TRAFFIC = 0.66
+ISSUE_CYCLES = 0.15  # for which a warp's instruction keeps the SM busy
+DEPENDENCY_CYCLES = 1.8  # for which it keeps its own thread waiting
+L1_CYCLES_PER_WORD = 0.17  # a load occupies L1 by the words that each thread gets,
+L1_CYCLES_PER_LINE = 0.67  # or by the cache lines that its warp touches
+GLOBAL_BYTES_PER_CYCLE = 127  # for one SM
+EXPOSED_LATENCY = 0.95  # of busy and waiting time, the share of the shorter that the longer does not hide
+EXPOSED_TRAFFIC = 0.66  # the same, of busy time and traffic from global memory
 
 
 class Tile(NamedTuple):
-    """A block has `down` by `across` threads with `rows` by `columns` results each, and that `split` times over: each
-    such team takes a share of the terms. So do `chunks` blocks. If it `holds`, weights stay in registers.
+    """How a thread block covers `height` by `width` results: a grid of threads, each with a tile in registers.
+
+    As in CUTLASS, the k-loop is divided in two ways. With sliced-K, a block has several `slices`, each a whole grid of
+    threads, which are reduced in shared memory. With split-K, `chunks` blocks store partial sums for a later stage.
     """
 
     rows: int = 1
     columns: int = 1
-    down: int = 1
-    across: int = 1
-    split: int = 1
+    threads_down: int = 1
+    threads_across: int = 1
+    slices: int = 1
     chunks: int = 1
-    holds: bool = False
+    holds_weights: bool = False  # in registers, through all steps of a scan
 
     @property
     def height(self) -> int:
-        return self.rows * self.down
+        return self.rows * self.threads_down
 
     @property
     def width(self) -> int:
-        return self.columns * self.across
+        return self.columns * self.threads_across
 
     @property
     def threads(self) -> int:
-        return self.down * self.across * self.split
+        return self.threads_down * self.threads_across * self.slices
 
     @property
     def pitch(self) -> int:
-        """Of a row of partial sums. A narrow one is padded, so that threads on different rows meet in no bank."""
-        return (self.split + (self.split > 1 and self.width < WARP)) * self.width
+        """The stride of a row in shared memory, with its slices side by side. Padding avoids bank conflicts."""
+        return (self.slices + (self.slices > 1 and self.width < WARP)) * self.width
 
-    def room(self, demand: Demand) -> int:
-        """The shared memory through which its results pass, in reals."""
-        if not demand.sums or self.rows * self.columns * self.split == 1:
+    def shared(self, shape: StageShape) -> int:
+        """The reals of shared memory through which accumulators pass on their way to the epilogue."""
+        if not shape.loops or self.rows * self.columns * self.slices == 1:
             return 0
-        if demand.sums[0].kind == "band":
-            return self.threads * demand.sums[0].ports
-        return round_up(self.height * self.pitch, WIDEST_LOAD) * sum(terms.ports for terms in demand.sums)
+        each = self.threads if shape.kind == "attention" else round_up(self.height * self.pitch, VECTOR_WIDTH)
+        return each * shape.accumulators
 
-    def held(self, demand: Demand) -> int:
-        """How many weights a thread reads for one tile."""
-        products = (x for x in demand.sums if x.kind == "product")
-        return self.columns * sum(x.ports * x.unit * divide_up(x.length, x.unit * self.split) for x in products)
+    def weights_per_thread(self, shape: StageShape) -> int:
+        gemms = (x for x in shape.loops if x.kind == "gemm")
+        return self.columns * sum(x.accumulators * round_up(divide_up(x.length, self.slices), x.vector) for x in gemms)
 
-    def needed(self, demand: Demand, rows: int) -> int:
-        if not demand.sums or demand.sums[0].kind == "band":
-            return divide_up(rows * demand.columns, self.height)
-        return divide_up(rows, self.height) * divide_up(demand.columns, self.width) * self.chunks
-
-
-class Room(NamedTuple):
-    """A block may take so many `shared` reals of `item` bytes, and a thread may keep so many weights in `registers`."""
-
-    item: int
-    shared: int
-    registers: int = 0
+    def needed(self, shape: StageShape, rows: int) -> int:
+        """How many such tiles cover the rows."""
+        if shape.kind in ("elementwise", "attention"):
+            return divide_up(rows * shape.columns, self.height)
+        return divide_up(rows, self.height) * divide_up(shape.columns, self.width) * self.chunks
 
 
-class Choice(NamedTuple):
-    cycles: float
-    tile: Tile
+class TileLimits(NamedTuple):
+    itemsize: int
+    shared: int  # reals of shared memory for a block
+    registers: int = 0  # weights that a thread may hold
 
 
 @lru_cache(4096)
-def spread(demand: Demand, rows: int, by_chunk: bool, geometry: Geometry, room: Room) -> Choice:
-    """With a block for each tile."""
+def grid_tile(
+    shape: StageShape, rows: int, may_split: bool, device: DeviceProperties, limits: TileLimits
+) -> tuple[float, Tile]:
+    """The cycles and the best tile, where each tile has a thread block of its own. `may_split` allows split-K."""
 
     def cycles(tile: Tile) -> float:
-        partial_sums = 2 * tile.chunks * rows * demand.columns * room.item
-        adding = partial_sums / (GLOBAL_BYTES_PER_CYCLE * geometry.processors) * by_chunk
-        return _on_processors(tile.needed(demand, rows), *_block(demand, tile, room.item), geometry) + adding
+        partial_bytes = 2 * tile.chunks * rows * shape.columns * limits.itemsize  # stored, and loaded again
+        reducing = partial_bytes / (GLOBAL_BYTES_PER_CYCLE * device.sms) if may_split else 0
+        return _grid_cycles(tile.needed(shape, rows), *_block_cycles(shape, tile, limits.itemsize), device) + reducing
 
-    longest = max((terms.length for terms in demand.sums), default=1)
+    longest = max((loop.length for loop in shape.loops), default=1)
     tiles = (
         tile._replace(chunks=chunks)
-        for tile in _tiles(demand, rows, geometry.threads, room)
-        for chunks in _powers(min(MOST_CHUNKS, longest // tile.split) if by_chunk else 1)
+        for tile in _candidates(shape, rows, device.threads, limits.itemsize)
+        if tile.shared(shape) <= limits.shared
+        for chunks in _powers(min(MOST_CHUNKS, longest // tile.slices) if may_split else 1)
     )
-    return min(Choice(cycles(tile), tile) for tile in tiles)
+    return min((cycles(tile), tile) for tile in tiles)
 
 
 @lru_cache(4096)
-def in_turn(demand: Demand, rows: int, blocks: int, geometry: Geometry, room: Room) -> Choice:
-    """With each of the `blocks` going through the tiles of its own `rows`."""
+def chain_tile(
+    shape: StageShape, rows: int, blocks: int, device: DeviceProperties, limits: TileLimits
+) -> tuple[float, Tile]:
+    """The cycles and the best tile, where each of the `blocks` loops over the tiles of its own `rows`."""
 
     def cycles(tile: Tile) -> float:
-        busy, waiting = (tile.needed(demand, rows) * part for part in _block(demand, tile, room.item))
-        return _on_processors(blocks, busy, waiting, geometry)
+        busy, waiting = (tile.needed(shape, rows) * cost for cost in _block_cycles(shape, tile, limits.itemsize))
+        return _grid_cycles(blocks, busy, waiting, device)
+
+    def can_hold(tile: Tile) -> bool:
+        return tile.width >= shape.columns and 0 < tile.weights_per_thread(shape) <= limits.registers
 
     tiles = (
-        tile._replace(holds=tile.width >= demand.columns and 0 < tile.held(demand) <= room.registers)
-        for tile in _tiles(demand, rows, geometry.threads, room)
+        tile._replace(holds_weights=can_hold(tile))
+        for tile in _candidates(shape, rows, device.threads, limits.itemsize)
+        if tile.shared(shape) <= limits.shared
     )
-    return min(Choice(cycles(tile), tile) for tile in tiles)
+    return min((cycles(tile), tile) for tile in tiles)
 
 
-def unrolled(terms: Terms, tile: Tile, item: int) -> int:
-    """How many rounds of a sum have their loads in flight at once."""
-    match terms.kind:
-        case "product":
-            loaded = terms.unit * (tile.rows + tile.columns * terms.ports)
-        case "outer":
-            loaded = tile.rows + tile.columns
-        case _:
-            loaded = WIDEST_LOAD * terms.unit
-    return _powers(min(MOST_UNROLLED, BYTES_IN_FLIGHT // (loaded * item)))[-1]
+def unroll_factor(loop: KLoop, tile: Tile, itemsize: int) -> int:
+    """How many iterations of a k-loop have their loads in flight at once."""
+    if loop.kind in ("gemm", "outer"):
+        loaded = loop.stride * (tile.rows + tile.columns * loop.accumulators)
+    else:
+        loaded = VECTOR_WIDTH * loop.vector
+    return _powers(min(MOST_UNROLLED, IN_FLIGHT_BYTES // (loaded * itemsize)))[-1]
 
 
 def _powers(most: int) -> list[int]:
     return [2**power for power in range(max(1, most).bit_length())]
 
 
-def _tiles(demand: Demand, rows: int, threads: int, room: Room) -> Iterator[Tile]:
-    """In attention, and with no sums, `down` threads take results one after another, across the ends of rows."""
-    if not demand.sums:
-        counts = _powers(min(MOST_RESULTS_AT_ONCE, divide_up(rows * demand.columns, threads)))
-        yield from (Tile(rows=count, down=threads) for count in counts)
+def _candidates(shape: StageShape, rows: int, threads: int, itemsize: int) -> Iterator[Tile]:
+    """The search space. Elementwise and attention tiles are one-dimensional, and run on over the ends of rows."""
+    if shape.kind == "elementwise":
+        for count in _powers(min(MOST_EPILOGUE_RESULTS, divide_up(rows * shape.columns, threads))):
+            yield Tile(rows=count, threads_down=threads)
         return
-    if demand.sums[0].kind == "band":
-        tiles = (Tile(down=threads // split, split=split) for split in _powers(min(threads, demand.sums[0].length)))
-        yield from (tile for tile in tiles if tile.room(demand) <= room.shared)
+    if shape.kind == "attention":
+        for slices in _powers(min(threads, shape.loops[0].length)):
+            yield Tile(threads_down=threads // slices, slices=slices)
         return
-    is_dense = all(terms.kind in ("product", "outer") for terms in demand.sums)
-    most = BYTES_OF_SUMS // (room.item * max(terms.ports for terms in demand.sums)) if is_dense else 1
-    widths = {1} if any(terms.is_grouped for terms in demand.sums) else {1, 2, 4, 8, min(8, demand.columns)}
-    longest = max(terms.length // (terms.unit if terms.kind == "product" else 1) for terms in demand.sums)
-    for columns in (width for width in sorted(widths) if width <= min(most, demand.columns)):
-        needed = divide_up(demand.columns, columns)
-        for across in sorted(
-            {*_powers(min(needed, threads)), *(min(threads, divide_up(needed, n)) for n in (1, 2, 3))}
-        ):
-            for split in _powers(min(threads // across, 2 * longest - 1)):
-                for each in _powers(min(8, most // columns, 2 * rows - 1)):
-                    tile = Tile(each, columns, min(threads // (across * split), divide_up(rows, each)), across, split)
-                    if tile.room(demand) <= room.shared:
-                        yield tile
+    is_dense = all(loop.kind in ("gemm", "outer") for loop in shape.loops)
+    results = ACCUMULATOR_BYTES // (itemsize * max(loop.accumulators for loop in shape.loops)) if is_dense else 1
+    widest = 1 if any(loop.is_grouped for loop in shape.loops) else min(MOST_TILE_SIDE, shape.columns)
+    iterations = max(loop.length // loop.stride for loop in shape.loops)
+    for columns in (width for width in {*_powers(widest), widest} if width <= results):
+        needed = divide_up(shape.columns, columns)
+        exact = (min(threads, divide_up(needed, tiles)) for tiles in (1, 2, 3))  # these leave few threads idle
+        for across in {*_powers(min(needed, threads)), *exact}:
+            # A bound of 2n - 1 admits the first power of two that reaches n.
+            for slices in _powers(min(threads // across, 2 * iterations - 1)):
+                for each in _powers(min(MOST_TILE_SIDE, results // columns, 2 * rows - 1)):
+                    yield Tile(each, columns, min(threads // (across * slices), divide_up(rows, each)), across, slices)
 
 
-def _on_processors(blocks: int, busy: float, waiting: float, geometry: Geometry) -> float:
-    """A processor has two blocks at a time, so one works while the other waits."""
-    each = divide_up(blocks, geometry.processors)
-    return _overlapped(each * busy, divide_up(each, 2) * waiting, EXPOSED_LATENCY)
+def _grid_cycles(blocks: int, busy: float, waiting: float, device: DeviceProperties) -> float:
+    per_sm = divide_up(blocks, device.sms)
+    return _overlapped(per_sm * busy, divide_up(per_sm, BLOCKS_PER_SM) * waiting, EXPOSED_LATENCY)
 
 
 def _overlapped(one: float, other: float, exposed: float) -> float:
     return max(one, other) + exposed * min(one, other)
 
 
-def _block(demand: Demand, tile: Tile, item: int) -> tuple[float, float]:
-    """The cycles for which a tile keeps its processor busy, and those of a thread that had that to itself."""
-    results, warps = tile.height * tile.width, divide_up(tile.threads, WARP)
-    ending = demand.instructions + 3.5 * tile.split * sum(terms.ports for terms in demand.sums)
-    busy, fetched = divide_up(results, WARP) * ending * 2 * TO_ISSUE + warps * 10, 0.0
-    each = divide_up(results, round_up(tile.threads, WARP))
-    waiting: float = each * 2 * ending + divide_up(each, MOST_RESULTS_AT_ONCE) * EPILOGUE_LATENCY
-    for terms in demand.sums:
-        rounds = divide_up(terms.length, tile.split * tile.chunks * (terms.unit if terms.kind == "product" else 1))
-        instructions, cache, values = _round(demand, terms, tile)
-        busy += warps * rounds * max(instructions * TO_ISSUE, cache)
-        latency = SHARED_LATENCY if tile.holds else GLOBAL_LATENCY
-        waiting += divide_up(rounds, unrolled(terms, tile, item)) * latency + rounds * instructions * TO_DEPEND
-        fetched += values * terms.length / tile.chunks * item / GLOBAL_BYTES_PER_CYCLE
-    return _overlapped(busy, fetched, EXPOSED_TRAFFIC), waiting
+def _block_cycles(shape: StageShape, tile: Tile, itemsize: int) -> tuple[float, float]:
+    """The busy and the waiting cycles of one tile."""
+    results = tile.height * tile.width
+    warps = divide_up(tile.threads, WARP)
+    epilogue = shape.epilogue + 3.5 * tile.slices * shape.accumulators  # it begins by reducing the slices
+    busy = divide_up(results, WARP) * epilogue * 2 * ISSUE_CYCLES + warps * 10
+    per_thread = divide_up(results, round_up(tile.threads, WARP))
+    waiting = per_thread * 2 * epilogue + divide_up(per_thread, MOST_EPILOGUE_RESULTS) * EPILOGUE_LATENCY
+    traffic = 0.0
+    for loop in shape.loops:
+        iterations = divide_up(loop.length, tile.slices * tile.chunks * loop.stride)
+        instructions, l1_cycles, values = _iteration_cost(shape, loop, tile)
+        busy += warps * iterations * max(instructions * ISSUE_CYCLES, l1_cycles)
+        latency = SHARED_LATENCY if tile.holds_weights else GLOBAL_LATENCY
+        stalls = divide_up(iterations, unroll_factor(loop, tile, itemsize))
+        waiting += stalls * latency + iterations * instructions * DEPENDENCY_CYCLES
+        traffic += values * loop.length / tile.chunks * itemsize / GLOBAL_BYTES_PER_CYCLE
+    return _overlapped(busy, traffic, EXPOSED_TRAFFIC), waiting
 
 
-def _round(demand: Demand, terms: Terms, tile: Tile) -> tuple[float, float, float]:
-    """A warp's instructions and cycles of the first cache in one round, and the values fetched for each term."""
-    if terms.kind == "band":
-        return 5 * terms.unit + 30, terms.unit * divide_up(WARP, tile.down), terms.unit / 4
-    if terms.kind == "other":
-        return 8, max(1, WARP / (tile.across * (tile.split if demand.columns == 1 else 1))), tile.height * tile.width
-    wide = math.gcd(tile.columns, demand.columns, WIDEST_LOAD)
-    lanes = divide_up(WARP, tile.across)
-    if terms.kind == "outer":
-        tall, shares = math.gcd(tile.rows, terms.unit), min(tile.split, divide_up(lanes, tile.down))
-        lefts, rights, lines, depth = tile.rows // tall, tile.columns // wide, shares, 1
+def _iteration_cost(shape: StageShape, loop: KLoop, tile: Tile) -> tuple[float, float, float]:
+    """A warp's instructions and L1 cycles in one iteration, and the values that the block fetches for each term."""
+    if loop.kind == "attention":
+        return 5 * loop.vector + 30, loop.vector * divide_up(WARP, tile.threads_down), loop.vector / 4
+    if loop.kind == "other":
+        coalesced = tile.threads_across * (tile.slices if shape.columns == 1 else 1)
+        return 8, max(1, WARP / coalesced), tile.height * tile.width
+    # For each operand: a thread's loads, the words in each, and the cache lines that a warp touches with one.
+    warp_rows = divide_up(WARP, tile.threads_across)
+    right_words = math.gcd(tile.columns, shape.columns, VECTOR_WIDTH)
+    right_loads = 0 if tile.holds_weights else loop.stride * loop.accumulators * tile.columns // right_words
+    if loop.kind == "outer":
+        left_words = math.gcd(tile.rows, loop.vector)
+        left_loads = tile.rows // left_words
+        left_lines = right_lines = min(tile.slices, divide_up(warp_rows, tile.threads_down))
     else:
-        tall, shares, depth = terms.unit, min(tile.split, lanes), terms.unit
-        lefts, lines = tile.rows, min(tile.down, divide_up(lanes, tile.split))
-        rights = depth * terms.ports * tile.columns // wide * (not tile.holds)
-    addressing = 2 * (lefts + rights) + (terms.reuse > 1) * (10 if terms.kind == "outer" else 3)
-    cache = lefts * max((tall + 1) * PER_WORD, lines * PER_LINE)
-    cache += rights * max((wide + 1) * PER_WORD, shares * PER_LINE)
-    values = tile.height / terms.reuse + tile.width * terms.ports * (not tile.holds)
-    return tile.rows * tile.columns * terms.ports * depth + addressing, cache, values
+        left_words = loop.vector
+        left_loads = tile.rows
+        left_lines = min(tile.threads_down, divide_up(warp_rows, tile.slices))
+        right_lines = min(tile.slices, warp_rows)
+    addressing = 2 * (left_loads + right_loads) + (loop.reuse > 1) * (10 if loop.kind == "outer" else 3)
+    l1_cycles = left_loads * max((left_words + 1) * L1_CYCLES_PER_WORD, left_lines * L1_CYCLES_PER_LINE)
+    l1_cycles += right_loads * max((right_words + 1) * L1_CYCLES_PER_WORD, right_lines * L1_CYCLES_PER_LINE)
+    values = tile.height / loop.reuse + (0 if tile.holds_weights else tile.width * loop.accumulators)
+    return tile.rows * tile.columns * loop.accumulators * loop.stride + addressing, l1_cycles, values

@@ -1,44 +1,50 @@
-"""Packs a plan's steps into few launches, since a launch costs more than a small stage does.
+"""Kernel fusion: packs a plan's steps into few launches, since a launch costs more than a small stage does.
 
-A launch has *parts*, which do not depend on one another, each with blocks of its own (horizontal fusion). A part is one
-stage, with a block for each tile, or a *chain*: stages through which each block takes a few rows of its own, and waits
-for no other block (vertical fusion).
+A launch has *parts*, which do not depend on one another, each with thread blocks of its own (horizontal fusion). A part
+is one stage, with a block for each tile, or a *chain*: stages through which each block takes a few rows of its own, and
+waits for no other block (vertical fusion). A scan is one chain if that is cheaper than launches at each step.
 """
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import networkx as nx
 
-from nndsl.backends.cuda.codegen.operands import Specialization, elements
-from nndsl.backends.cuda.codegen.source import SHARED_BYTES
-from nndsl.backends.cuda.kernels.costs import Room, in_turn, spread
-from nndsl.backends.cuda.kernels.demand import demand_of
-from nndsl.backends.cuda.kernels.tiles import Tiled
+from nndsl.backends.cuda.codegen.addressing import Variant, elements
+from nndsl.backends.cuda.codegen.writer import SHARED_BYTES
+from nndsl.backends.cuda.kernels.costs import TileLimits, chain_tile, grid_tile
+from nndsl.backends.cuda.kernels.shapes import shape_of
+from nndsl.backends.cuda.kernels.tiles import TiledStage
 from nndsl.passes.layout import divide_up
 from nndsl.passes.primitives import PartialSum, Update
+from nndsl.schedule.fusion import grouped
 from nndsl.schedule.plan import Step, is_computed
 from nndsl.tensor.bands import Banded
 from nndsl.tensor.contractions import Outer, Product
 from nndsl.tensor.leaves import Constant, Input, Variable
 from nndsl.tensor.program import Extents, Tensor, Type
 
-MOST_OPERANDS, MOST_OWNED, BYTES_HELD = 300, 32, 512
-EXAMPLES, MOMENTS = Type(False, True, 1, 1), Type(True, True, 1, 1)
-"""What the blocks of a chain share out: the examples, or each step of each. With no batch, there is one block."""
+MOST_OPERANDS = 300  # of one launch: each takes 8 bytes of the 4 KiB that a kernel's parameters may have
+MOST_PER_BLOCK = 32  # units of a chain, whose rows the block caches in shared memory
+HELD_WEIGHT_BYTES = 512  # of a thread's registers in a scan: half of what it has with one block on an SM
+EXAMPLES = Type(False, True, 1, 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """A block of a chain owns `owned` of the `units`. In a single stage, which owns none, those are its rows."""
+    """A chain, or a lone stage. Its blocks share out `units`: a lone stage's rows, or a chain's examples.
+
+    Outside a scan, each step of an example is a unit of its own. A chain with no batch has one unit.
+    """
 
     steps: tuple[Step, ...]
-    works: tuple[Tiled, ...]
+    stages: tuple[TiledStage, ...]
     cycles: float
     units: Type
-    owned: int = 0
+    per_block: int = 0  # units, in a chain only
 
     @property
     def direction(self) -> int:
@@ -46,12 +52,12 @@ class Part:
 
     def blocks(self, extents: Extents) -> int:
         count = elements(self.units, extents)
-        return divide_up(count, self.owned) if self.owned else self.works[0].tile.needed(self.works[0].demand, count)
+        _, shape, tile, _ = self.stages[0]
+        return divide_up(count, self.per_block) if self.per_block else tile.needed(shape, count)
 
 
-@dataclass(frozen=True)
-class Level:
-    """The `launches` run in order: once or, for a `scan` that is too large for a chain, at each step."""
+class Level(NamedTuple):
+    """One launch or, for a `scan` that is no chain, the launches of each step."""
 
     launches: tuple[tuple[Part, ...], ...]
     scan: Step | None = None
@@ -59,122 +65,134 @@ class Level:
 
 @dataclass
 class Packer:
-    """`chunks` gets the number of each sum by chunks."""
-
-    target: Specialization
-    chunks: dict[Tensor, int] = field(default_factory=dict)
+    variant: Variant
+    chunks: dict[Tensor, int] = field(default_factory=dict)  # the split-K factor chosen for each partial sum
 
     def levels(self, steps: Sequence[Step], in_scan: bool = False) -> list[Level]:
-        """Each step goes as early as it can: into the chain of those that feed it, or into the launch after theirs."""
-        level_of, loads, joined = dict[Step, int](), Counter[int](), nx.utils.UnionFind()
-        alone, linked = dict[Step, Part | Level](), dict[Step, Part | None]()
-        for step, needs in _with_needs(steps):
-            alone[step] = self._scan(step) if step.direction else self._spread(step, in_scan)
-            linked[step] = None if step.direction else self._link(step, alone[step], in_scan)
-            links = [x for x in needs if _can_follow(linked[step], linked[x])]
-            level = max((level_of[x] + (x not in links) for x in needs), default=0)
-            while loads[level] and loads[level] + _operands(step) > MOST_OPERANDS:
+        """ASAP list scheduling: a step joins the chain of those that feed it, or else the launch after theirs."""
+        level_of: dict[Step, int] = {}
+        operands = Counter[int]()
+        alone: dict[Step, Part | Level] = {}
+        links: dict[Step, Part] = {}  # the steps that may be in a chain, as they would be there
+        chains = nx.utils.UnionFind()
+        for step, needs in _with_dependencies(steps):
+            if step.direction:
+                alone[step] = self._scan(step)
+            else:
+                alone[step] = lone = self._lone_stage(step, in_scan)
+                if link := self._link(lone, in_scan):
+                    links[step] = link
+            chainable = [x for x in needs if step in links and x in links and _can_follow(links[step], links[x])]
+            level = max((level_of[x] + (x not in chainable) for x in needs), default=0)
+            while operands[level] and operands[level] + _operands(step) > MOST_OPERANDS:
                 level += 1
-            level_of[step], loads[level] = level, loads[level] + _operands(step)
-            joined.union(step, *(x for x in links if level_of[x] == level))
-        found: dict[int, dict[Step, list[Step]]] = defaultdict(lambda: defaultdict(list))
-        for step in steps:
-            found[level_of[step]][joined[step]].append(step)
+            level_of[step] = level
+            operands[level] += _operands(step)
+            chains.union(step, *(x for x in chainable if level_of[x] == level))
         levels = []
-        for _, groups in sorted(found.items(), key=lambda entry: entry[0]):
-            made = [_chained([linked[x] for x in group]) if group[1:] else alone[group[0]] for group in groups.values()]
-            parts = sorted((part for part in made if isinstance(part, Part)), key=lambda part: -part.cycles)
-            levels += [Level((tuple(parts),))] * bool(parts) + [x for x in made if isinstance(x, Level)]
+        for _, members in sorted(grouped(steps, level_of.__getitem__).items()):
+            groups = grouped(members, chains.__getitem__).values()
+            made = [_chained([links[x] for x in group]) if len(group) > 1 else alone[group[0]] for group in groups]
+            # The slowest part gets the first blocks, which start first.
+            if parts := sorted((x for x in made if isinstance(x, Part)), key=lambda part: -part.cycles):
+                levels.append(Level((tuple(parts),)))
+            levels += [x for x in made if isinstance(x, Level)]
         return levels
 
-    def _spread(self, step: Step, in_scan: bool) -> Part:
-        (stage,), target = step.stages, self.target
-        first, rows = stage.tensors[0], stage.type._replace(time=stage.type.time and not in_scan, channels=1)
-        by_library = tuple(x for x in stage.sums if not (in_scan and stage.type.time) and _suits_library(x, target))
-        demand, by_chunk = demand_of(stage, target, by_library, self.chunks), isinstance(first.primitive, PartialSum)
-        room = Room(target.item, SHARED_BYTES // target.item)
-        cycles, tile = spread(demand, elements(rows, target.extents), by_chunk, target.geometry, room)
-        if by_chunk:
-            self.chunks[first] = tile.chunks
-        return Part((step,), (Tiled(stage, demand, tile, by_library),), cycles, rows)
+    def _lone_stage(self, step: Step, in_scan: bool) -> Part:
+        variant = self.variant
+        (stage,) = step.stages
+        rows = stage.type._replace(time=stage.type.time and not in_scan, channels=1)
+        by_cublas = tuple(x for x in stage.sums if not (in_scan and stage.type.time) and _suits_cublas(x, variant))
+        shape = shape_of(stage, variant, by_cublas, self.chunks)
+        may_split = isinstance(stage.tensors[0].primitive, PartialSum)
+        limits = TileLimits(variant.itemsize, SHARED_BYTES // variant.itemsize)
+        cycles, tile = grid_tile(shape, elements(rows, variant.extents), may_split, variant.device, limits)
+        if may_split:
+            self.chunks[stage.tensors[0]] = tile.chunks
+        return Part((step,), (TiledStage(stage, shape, tile, by_cublas),), cycles, rows)
 
-    def _link(self, step: Step, alone: Part | Level, in_scan: bool) -> Part | None:
-        """The stage as a chain, unless that would lose more than a launch costs."""
-        assert isinstance(alone, Part)
-        first, units = step.stages[0].tensors[0], alone.units.sized(1)
-        is_apart = isinstance(first.primitive, PartialSum) or (isinstance(first.primitive, Banded) and not in_scan)
-        if is_apart or alone.works[0].by_library:
+    def _link(self, lone: Part, in_scan: bool) -> Part | None:
+        """The stage as a link of a chain, unless it needs other blocks' rows or would lose more than a launch costs."""
+        (tiled,) = lone.stages
+        primitive = tiled.stage.tensors[0].primitive
+        if isinstance(primitive, PartialSum) or (isinstance(primitive, Banded) and not in_scan) or tiled.by_cublas:
             return None
-        chain = self._in_turn(step, units, 0)
-        return chain if chain.cycles <= alone.cycles + self.target.geometry.launch_cycles else None
+        chain = self._chain(lone.steps[0], lone.units.sized(1), 0)
+        return chain if chain.cycles <= lone.cycles + self.variant.device.launch_cycles else None
 
     def _scan(self, step: Step) -> Part | Level:
-        chain = self._in_turn(step, EXAMPLES, BYTES_HELD // self.target.item)
+        chain = self._chain(step, EXAMPLES, HELD_WEIGHT_BYTES // self.variant.itemsize)
         launches = tuple(level.launches[0] for level in self.levels(stage_by_stage(step), in_scan=True))
-        each_step = sum(parts[0].cycles + self.target.geometry.launch_cycles for parts in launches)
-        if chain.cycles > each_step or _operands(step) > MOST_OPERANDS:
+        with_launches = sum(parts[0].cycles + self.variant.device.launch_cycles for parts in launches)
+        if chain.cycles > with_launches or _operands(step) > MOST_OPERANDS:
             return Level(launches, step)
-        return replace(chain, cycles=chain.cycles * self.target.extents.steps)
+        return replace(chain, cycles=chain.cycles * self.variant.extents.steps)
 
-    def _in_turn(self, step: Step, units: Type, registers: int) -> Part:
-        target, works, total = self.target, [], 0.0
-        count = elements(units, target.extents)
-        owned = min(MOST_OWNED, divide_up(count, target.geometry.processors))
+    def _chain(self, step: Step, units: Type, registers: int) -> Part:
+        """Spreads the units over all SMs. The tiles get half of shared memory, and the cached rows the rest."""
+        variant = self.variant
+        count = elements(units, variant.extents)
+        per_block = min(MOST_PER_BLOCK, divide_up(count, variant.device.sms))
+        blocks = divide_up(count, per_block)
+        stages = []
+        total = 0.0
         for stage in step.stages:
-            demand, room = demand_of(stage, target, (), self.chunks), SHARED_BYTES // target.item // 2
-            rows, blocks = owned * stage.type.positions, divide_up(count, owned)
-            cycles, tile = in_turn(demand, rows, blocks, target.geometry, Room(target.item, room, registers))
-            registers, total = registers - tile.holds * tile.held(demand), total + cycles
-            works.append(Tiled(stage, demand, tile))
-        return Part((step,), tuple(works), total, units, owned)
+            shape = shape_of(stage, variant, (), self.chunks)
+            limits = TileLimits(variant.itemsize, SHARED_BYTES // variant.itemsize // 2, registers)
+            cycles, tile = chain_tile(shape, per_block * stage.type.positions, blocks, variant.device, limits)
+            registers -= tile.weights_per_thread(shape) if tile.holds_weights else 0
+            total += cycles
+            stages.append(TiledStage(stage, shape, tile))
+        return Part((step,), tuple(stages), total, units, per_block)
 
 
 def stage_by_stage(step: Step) -> list[Step]:
     return [Step((stage,)) for stage in step.stages] if step.direction else [step]
 
 
-def _with_needs(steps: Sequence[Step]) -> Iterator[tuple[Step, list[Step]]]:
-    """It needs the earlier steps that make what it reads, or read a variable that it writes over."""
-    makers, readers = dict[Tensor, Step](), defaultdict[str, list[Step]](list)
+def _with_dependencies(steps: Sequence[Step]) -> Iterator[tuple[Step, list[Step]]]:
+    """Each step, with the earlier ones that make what it reads, or that read a variable which it writes over."""
+    producers: dict[Tensor, Step] = {}
+    readers: dict[str, list[Step]] = defaultdict(list)
     for step in steps:
         reads = [view.base for stage in step.stages for view in stage.reads]
         stored = [tensor for stage in step.stages for tensor in stage.stored]
-        needs = [makers[x] for x in reads if x in makers]
+        needs = [producers[x] for x in reads if x in producers]
         yield step, needs + [y for x in stored if isinstance(x.primitive, Update) for y in readers[x.primitive.name]]
-        makers |= dict.fromkeys(stored, step)
+        producers |= dict.fromkeys(stored, step)
         for x in reads:
             if isinstance(x.primitive, Variable):
                 readers[x.primitive.name].append(step)
 
 
-def _can_follow(later: Part | None, earlier: Part | None) -> bool:
-    """Within a chain of moments, a block has no other step's values."""
-    if not (later and earlier and later.units == earlier.units):
-        return False
-    (stage,), (source,) = later.steps[0].stages, earlier.steps[0].stages
-    return later.units != MOMENTS or not any(view.delay and view.base in source.stored for view in stage.reads)
+def _can_follow(later: Part, earlier: Part) -> bool:
+    """Where the blocks share out steps, a delayed value may be another block's."""
+    is_delayed = any(x.delay and x.base in earlier.stages[0].stage.stored for x in later.stages[0].stage.reads)
+    return later.units == earlier.units and not (later.units.time and is_delayed)
 
 
-def _chained(links: Sequence[Part | None]) -> Part:
-    parts = list(filter(None, links))
-    steps, works = tuple(part.steps[0] for part in parts), tuple(part.works[0] for part in parts)
-    return replace(parts[0], steps=steps, works=works, cycles=sum(part.cycles for part in parts))
+def _chained(links: Sequence[Part]) -> Part:
+    steps = tuple(link.steps[0] for link in links)
+    stages = tuple(link.stages[0] for link in links)
+    return replace(links[0], steps=steps, stages=stages, cycles=sum(link.cycles for link in links))
 
 
 def _operands(step: Step) -> int:
     return sum(len(stage.reads + stage.stored) for stage in step.stages)
 
 
-def _suits_library(tensor: Tensor, target: Specialization) -> bool:
-    """A large product whose operands lie in memory as plain matrices."""
+def _suits_cublas(tensor: Tensor, variant: Variant) -> bool:
+    """Whether it is a large GEMM whose operands lie in memory as plain matrices."""
 
     def is_plain(x: Tensor) -> bool:
         is_stored = is_computed(x) or isinstance(x.primitive, Variable | Constant)
         return is_stored or (isinstance(x.primitive, Input) and not x.type.time)
 
-    if not (target.has_cublas and type(tensor.primitive) in (Product, Outer) and all(map(is_plain, tensor.operands))):
+    if not (variant.has_cublas and type(tensor.primitive) in (Product, Outer) and all(map(is_plain, tensor.operands))):
         return False
-    x, large = tensor.operands[0].type, target.geometry.large
-    sides = elements(x, target.extents) // x.channels, x.channels, tensor.type.channels
-    # With a short side, the extra pass through memory that our own epilogue saves is most of the time.
-    return math.prod(sides) >= large and (2 * min(sides)) ** 3 >= large
+    x = tensor.operands[0].type
+    sides = elements(x, variant.extents) // x.channels, x.channels, tensor.type.channels
+    threshold = variant.device.cublas_threshold
+    # With a short side, the pass through memory that a fused epilogue saves is most of the time.
+    return math.prod(sides) >= threshold and (2 * min(sides)) ** 3 >= threshold

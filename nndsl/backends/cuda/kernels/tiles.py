@@ -1,201 +1,207 @@
-"""A block's work on one tile of a stage: its threads share out the sums, add up their shares, and do the equations."""
+"""A thread block's work on one tile of a stage.
+
+Each thread runs the k-loops for its register tile and its slice of the terms. The accumulators then pass through
+shared memory (not warp shuffles), where the slices are reduced and the results are dealt out anew, so that all threads
+take part in the epilogue and its stores coalesce. A tile with one result for each thread skips that.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from nndsl.backends.cuda.codegen import functions
-from nndsl.backends.cuda.codegen.operands import Point, Rows, Writer
-from nndsl.backends.cuda.codegen.source import Place, plus, times
+from nndsl.backends.cuda.codegen.addressing import Coord, RowRange, StageWriter
+from nndsl.backends.cuda.codegen.ir import REALS, SHARED, THREAD, VECTOR_WIDTH, Expr, Statement, call
 from nndsl.backends.cuda.kernels import attention, sums
-from nndsl.backends.cuda.kernels.costs import MOST_RESULTS_AT_ONCE, MOST_UNROLLED, Tile
-from nndsl.backends.cuda.kernels.demand import WIDEST_LOAD, Demand, shared_sums
-from nndsl.backends.cuda.kernels.gemm import Pieces, Sums, outer, products
+from nndsl.backends.cuda.kernels.costs import MOST_EPILOGUE_RESULTS, MOST_UNROLLED, Tile
+from nndsl.backends.cuda.kernels.gemm import ThreadTile, fragment
+from nndsl.backends.cuda.kernels.shapes import StageShape, reduction_groups
 from nndsl.passes.layout import divide_up
 from nndsl.passes.primitives import PartialSum
 from nndsl.schedule.epilogues import equation_lines, grouped_sums
 from nndsl.schedule.plan import Stage, stands_alone
-from nndsl.tensor.bands import FlashAttention, Recall
+from nndsl.tensor.bands import Recall
 from nndsl.tensor.program import Tensor
 
+Reduced = Mapping[Tensor, Expr]
 
-@dataclass(frozen=True)
-class Tiled:
-    """A stage, and how it is shared out. cuBLAS has made `by_library`."""
 
+class TiledStage(NamedTuple):
     stage: Stage
-    demand: Demand
+    shape: StageShape
     tile: Tile
-    by_library: tuple[Tensor, ...] = ()
+    by_cublas: tuple[Tensor, ...] = ()  # GEMMs that cuBLAS makes before the launch, leaving only the epilogue
 
     @property
-    def room(self) -> int:
-        return self.tile.room(self.demand)
+    def shared(self) -> int:
+        return self.tile.shared(self.shape)
 
 
 class _Result(NamedTuple):
-    """One point of a stage. `located` writes the lines that find it, or the nearest that `exists`, and its sums."""
+    """An element for the epilogue. `locate` writes the code for its coordinates, clamped, and its finished sums."""
 
-    exists: str
-    located: Callable[[], tuple[Point, Mapping[Tensor, str]]]
+    exists: Expr
+    locate: Callable[[], tuple[Coord, Reduced]]
 
 
-def write_tile(w: Writer, work: Tiled, rows: Rows, number: str, before_scan: Place | None = None) -> None:
-    """The block's threads must meet before they go on to another tile."""
-    w.share(work.room)
-    first, columns = work.stage.tensors[0], work.demand.columns
-    if isinstance(first.primitive, FlashAttention):
-        attention.attention(w, first, work.tile, rows, number)
-    elif work.demand.sums:
-        _with_sums(w, work, rows, number, before_scan if work.tile.holds else None)
+def write_tile(w: StageWriter, tiled: TiledStage, rows: RowRange, number: Expr, prelude: Statement | None) -> None:
+    """Writes tile `number`. A barrier must come before the block's next tile. `prelude` is the place before a scan."""
+    tile = tiled.tile
+    w.reserve_shared(tiled.shared)
+    if tiled.shape.kind == "attention":
+        attention.write_attention(w, tiled.stage.tensors[0], tile, rows, number)
+    elif tiled.shape.loops:
+        _write_reductions(w, tiled, rows, number, prelude if tile.holds_weights else None)
     else:
-        first_result = plus(times(number, work.tile.height), "thread")
-        end = w.let(times(rows.end, columns))
+        first = number * tile.height + THREAD
+        end = w.let(rows.end * tiled.shape.columns)
 
         def result_at(offset: int) -> _Result:
-            result = w.let(plus(first_result, offset))
-            row, column = w.divided(w.let(f"min({result}, {end} - 1)") if offset else result, columns)
-            return _Result(w.let(f"{result} < {end}"), lambda: (rows.point(row)._replace(c=column), {}))
+            index = w.let(first + offset)
+            row, column = w.divmod(w.let(call("min", index, end - 1)) if offset else index, tiled.shape.columns)
+            return _Result(w.let(index < end), lambda: (rows.coord(row)._replace(c=column), {}))
 
-        with w.when(f"{first_result} < {end}"):
-            _epilogue(w, work, [result_at(offset) for offset in range(0, work.tile.height, work.tile.down)])
+        with w.when(first < end):
+            _write_epilogue(w, tiled, [result_at(offset) for offset in range(0, tile.height, tile.threads_down)])
 
 
-def _with_sums(w: Writer, work: Tiled, rows: Rows, number: str, hold_at: Place | None) -> None:
-    tile, width, groups = work.tile, work.demand.columns, shared_sums(work.stage, work.by_library)
-    tensors, is_outer = [tensor for group in groups for tensor in group], work.demand.sums[0].kind == "outer"
-    rest, chunk = w.divided(number, tile.chunks)
-    band, strip = w.divided(rest, divide_up(width, tile.width))
-    top, left = w.let(times(band, tile.height)), w.let(times(strip, tile.width))
+def _write_reductions(
+    w: StageWriter, tiled: TiledStage, rows: RowRange, number: Expr, hoist_to: Statement | None
+) -> None:
+    stage, shape, tile, by_cublas = tiled
+    groups = reduction_groups(stage, by_cublas)
+    tensors = [tensor for group in groups for tensor in group]
+    staging = {tensor: n * tiled.shared // len(tensors) for n, tensor in enumerate(tensors)}  # in shared memory
+    rest, chunk = w.divmod(number, tile.chunks)
+    tile_row, tile_column = w.divmod(rest, divide_up(shape.columns, tile.width))
+    top = w.let(tile_row * tile.height)
+    left = w.let(tile_column * tile.width)
 
-    def point(row: str) -> Point:
-        return Point(b=chunk, p=row) if isinstance(tensors[0].primitive, PartialSum) else rows.point(row)
+    def coord(row: Expr) -> Coord:
+        return Coord(b=chunk, p=row) if isinstance(tensors[0].primitive, PartialSum) else rows.coord(row)
 
-    def result_at(row: str, column: str, values: Callable[[], Sequence[str]], *tests: str) -> _Result:
-        def located() -> tuple[Point, dict[Tensor, str]]:
-            at = point(w.let(f"min({plus(top, row)}, {rows.end} - 1)"))
-            channel = f"min({plus(left, column)}, {width - 1})" if width % tile.width else plus(left, column)
-            return at._replace(c=w.let(channel)), dict(zip(tensors, values(), strict=True))
+    def result_at(row: Expr, column: Expr, total: Callable[[Tensor], Expr], in_tile: Expr = True) -> _Result:
+        def locate() -> tuple[Coord, Reduced]:
+            at = coord(w.let(call("min", top + row, rows.end - 1)))
+            channel = call("min", left + column, shape.columns - 1) if shape.columns % tile.width else left + column
+            return at._replace(c=w.let(channel)), {tensor: total(tensor) for tensor in tensors}
 
-        tests += (f"{plus(top, row)} < {rows.end}", f"{plus(left, column)} < {width}")
-        return _Result(" & ".join(f"({test})" for test in tests), located)
+        return _Result(in_tile & (top + row < rows.end) & (left + column < shape.columns), locate)
 
-    def staged(number: str) -> _Result:
-        """A result whose partial sums lie in shared memory."""
-        is_ragged = count % (together * threads)
-        row, column = w.divided(w.let(f"min({number}, {count - 1})") if is_ragged else number, tile.width)
-        place, size = w.let(plus(times(row, tile.pitch), column)), work.room // len(tensors)
-
-        def values() -> list[str]:
-            return [_joined(w, x, tile, plus(place, n * size)) for n, x in enumerate(tensors)]
-
-        return result_at(row, column, values, *[f"{number} < {count}"] * bool(is_ragged))
-
-    threads, count = w.geometry.threads, tile.height * tile.width
-    together = min(MOST_RESULTS_AT_ONCE, divide_up(count, threads))
-    with w.at(hold_at):
-        x, y, lane = _lanes(w, tile, rows_first=is_outer)
-        columns = Pieces.of(w, left, x, tile.across, tile.columns, math.gcd(tile.columns, width, WIDEST_LOAD), width)
-    share = sums.Share(lane, tile.split, chunk, tile.chunks)
-    tall = math.gcd(tile.rows, *(terms.unit for terms in work.demand.sums)) if is_outer else 1
-    with w.when(f"thread < {tile.threads}") if tile.threads < w.geometry.threads else nullcontext():
-        down, found = Pieces.of(w, top, y, tile.down, tile.rows, tall, rows.end), list[Sums]()
-        for group, terms in zip(groups, work.demand.sums, strict=True):
-            if terms.kind == "product":
-                found += products(w, group, terms, tile, list(map(point, down.starts)), columns, share, hold_at)
-            elif terms.kind == "outer":
-                found.append(outer(w, group[0], terms, tile, down, columns, share))
+    with w.at(hoist_to):
+        x, y, slice_ = _thread_coordinates(w, tile, rows_first=shape.kind == "outer")
+        vector = math.gcd(tile.columns, shape.columns, VECTOR_WIDTH)
+        columns = fragment(w, left, x, tile.threads_across, tile.columns, vector, shape.columns)
+    with w.when(tile.threads == w.threads or tile.threads > THREAD):
+        vector = math.gcd(tile.rows, *(loop.vector for loop in shape.loops)) if shape.kind == "outer" else 1
+        down = fragment(w, top, y, tile.threads_down, tile.rows, vector, rows.end)
+        mine = ThreadTile(w, tile, down, columns, sums.KSlice(slice_, tile.slices, chunk, tile.chunks), hoist_to)
+        totals: dict[Tensor, Sequence[Sequence[Expr]]] = {}
+        for group, loop in zip(groups, shape.loops, strict=True):
+            if loop.kind == "gemm":
+                totals.update(zip(group, mine.gemms(group, loop, list(map(coord, down.starts))), strict=True))
+            elif loop.kind == "outer":
+                totals[group[0]] = mine.outer(group[0], loop)
             else:
-                found.append([[sums.share_of(w, group[0], point(down.starts[0])._replace(c=columns.starts[0]), share)]])
-            if work.room:
-                _put_aside(w, work, found, len(group), down, columns, lane)
-        if not work.room:
-            _epilogue(w, work, [result_at(y, x, lambda: [each[0][0] for each in found])])
+                at = coord(down.starts[0])._replace(c=columns.starts[0])
+                totals[group[0]] = [[sums.reduce_slice(w, group[0], at, mine.terms)]]
+            for tensor in group if tiled.shared else ():
+                _stage_accumulators(mine, totals[tensor], staging[tensor])
+        if not tiled.shared:
+            _write_epilogue(w, tiled, [result_at(y, x, lambda tensor: totals[tensor][0][0])])
             return
     w.barrier()
-    with w.loop(divide_up(count, together * threads)) as turn:
-        first = plus(times(turn, together * threads), "thread")
-        _epilogue(w, work, [staged(w.let(plus(first, n * threads))) for n in range(together)])
+    count = tile.height * tile.width
+    per_round = w.threads * min(MOST_EPILOGUE_RESULTS, divide_up(count, w.threads))
+
+    def staged_result(index: Expr) -> _Result:
+        in_tile = count % per_round == 0 or index < count
+        row, column = w.divmod(index if in_tile is True else w.let(call("min", index, count - 1)), tile.width)
+        place = w.let(row * tile.pitch + column)
+        return result_at(row, column, lambda tensor: _reduce_slices(w, tensor, tile, place + staging[tensor]), in_tile)
+
+    with w.loop(divide_up(count, per_round)) as round_:
+        first = round_ * per_round + THREAD
+        _write_epilogue(w, tiled, [staged_result(w.let(first + n)) for n in range(0, per_round, w.threads)])
 
 
-def _lanes(w: Writer, tile: Tile, rows_first: bool) -> tuple[str, str, str]:
-    """A thread's place across, down and among the teams. Neighbours read values that lie side by side."""
-    rest, x = w.divided("thread", tile.across)
-    slow, quick = w.divided(rest, tile.down if rows_first else tile.split)
-    most = tile.split if rows_first else tile.down
-    slow = "0" if most == 1 else slow if tile.threads == w.geometry.threads else w.let(f"min({slow}, {most - 1})")
-    return (x, quick, slow) if rows_first else (x, slow, quick)
+def _thread_coordinates(w: StageWriter, tile: Tile, rows_first: bool) -> tuple[Expr, Expr, Expr]:
+    """A thread's column, row and slice. After columns, what is contiguous in the left operand varies fastest."""
+    rest, x = w.divmod(THREAD, tile.threads_across)
+    slow, fast = w.divmod(rest, tile.threads_down if rows_first else tile.slices)
+    count = tile.slices if rows_first else tile.threads_down
+    if count == 1:
+        slow = 0
+    elif tile.threads < w.threads:  # idle threads run the hoisted loads too, so these must stay in bounds
+        slow = w.let(call("min", slow, count - 1))
+    return (x, fast, slow) if rows_first else (x, slow, fast)
 
 
-def _put_aside(w: Writer, work: Tiled, found: list[Sums], new: int, rows: Pieces, columns: Pieces, lane: str) -> None:
-    tile, size = work.tile, work.room // sum(terms.ports for terms in work.demand.sums)
-    for port in range(len(found) - new, len(found)):
-        for number, totals in enumerate(found[port]):
-            row = plus(rows.within[number // rows.size], number % rows.size)
-            for piece, column in enumerate(columns.within):
-                place = plus(times(row, tile.pitch), times(lane, tile.width), column, port * size)
-                values = totals[piece * columns.size :][: columns.size]
-                w.line(f"put(near, {place}, {', '.join(values)})" if values[1:] else f"near[{place}] = {values[0]}")
+def _stage_accumulators(mine: ThreadTile, totals: Sequence[Sequence[Expr]], start: int) -> None:
+    size = mine.columns.size
+    for number, values in enumerate(totals):
+        row = mine.rows.in_tile[number // mine.rows.size] + number % mine.rows.size
+        for piece, column in enumerate(mine.columns.in_tile):
+            place = row * mine.tile.pitch + mine.terms.first * mine.tile.width + column + start
+            mine.w.store_vector(SHARED, place, *values[piece * size :][:size])
 
 
-def _joined(w: Writer, tensor: Tensor, tile: Tile, place: str) -> str:
-    """The teams' shares, in pairs, so that few additions wait for one another."""
+def _reduce_slices(w: StageWriter, tensor: Tensor, tile: Tile, place: Expr) -> Expr:
+    """A tree reduction of up to `MOST_UNROLLED` slices at a time, so that few additions wait for one another."""
+    combine = partial(functions.apply, w, sums.combiner(tensor))
 
-    def join(a: str, b: str) -> str:
-        return functions.apply(w, sums.combining(tensor), a, b)
-
-    def of_teams(first: str) -> str:
-        values = [w.let(f"near[{plus(first, n * tile.width)}]") for n in range(min(tile.split, MOST_UNROLLED))]
-        while values[1:]:
-            values = list(map(join, values[::2], values[1::2]))
+    def tree(first: Expr) -> Expr:
+        values = [w.let(SHARED[first + n * tile.width]) for n in range(min(tile.slices, MOST_UNROLLED))]
+        while len(values) > 1:
+            values = list(map(combine, values[::2], values[1::2]))
         return values[0]
 
-    if tile.split <= MOST_UNROLLED:
-        return of_teams(place)
-    total = w.variable(of_teams(place))
-    with w.loop(tile.split, MOST_UNROLLED, MOST_UNROLLED, unroll=4) as team:
-        w.line(f"{total} = {join(total, of_teams(plus(place, times(team, tile.width))))}")
+    if tile.slices <= MOST_UNROLLED:
+        return tree(place)
+    total = w.variable(tree(place))
+    with w.loop(tile.slices, MOST_UNROLLED, MOST_UNROLLED, unroll=4) as slice_:
+        w.assign(total, combine(total, tree(place + slice_ * tile.width)))
     return total
 
 
-def _epilogue(w: Writer, work: Tiled, results: Sequence[_Result]) -> None:
-    """Works out all of a thread's `results` before it stores any.
+def _write_epilogue(w: StageWriter, tiled: TiledStage, results: Sequence[_Result]) -> None:
+    """Works out all of a thread's results before it stores any, so that their loads are in flight together.
 
-    Every tensor is reached through one pointer, so the compiler moves no load ahead of a store. In this order the
-    loads of all the results wait for memory together.
+    The compiler cannot reorder them so itself: all tensors are reached through one pointer, and may alias.
     """
     if len(results) == 1:
         with w.when(results[0].exists):
-            at, known = results[0].located()
-            w.store(at, _stored_values(w, work, at, known))
+            at, reduced = results[0].locate()
+            w.store(at, _stored_values(w, tiled, at, reduced))
         return
-    located = [result.located() for result in results]
-    found = [_stored_values(w, work, at, known) for at, known in located]
+    located = [result.locate() for result in results]
+    found = [_stored_values(w, tiled, at, reduced) for at, reduced in located]
     for result, (at, _), values in zip(results, located, found, strict=True):
         with w.when(result.exists):
             w.store(at, values)
 
 
-def _stored_values(w: Writer, work: Tiled, at: Point, known: Mapping[Tensor, str]) -> dict[Tensor, str]:
-    """A stage at one point: the sums that are not yet `known`, and the equations on them."""
-    stage, first = work.stage, work.stage.tensors[0]
+def _stored_values(w: StageWriter, tiled: TiledStage, at: Coord, reduced: Reduced) -> dict[Tensor, Expr]:
+    """One element of a stage: the sums that no k-loop has `reduced`, and then the equations."""
+    stage = tiled.stage
+    first = stage.tensors[0]
     if isinstance(first.primitive, Recall):
         return {first: attention.recall(w, first, first.primitive, at)}
     if stands_alone(first):
-        return {first: sums.value_of(w, first, at)}
-    place = plus(times(at.flat[1] if at.flat else at.p, stage.type.channels), at.c)
-    known = {**known, **{x: w.let(f"f[{w.parameter('scratch', x)} + {place}]") for x in work.by_library}}
-    found = [known.get(x) or sums.value_of(w, x, at) for group in grouped_sums(stage) for x in group]
+        return {first: sums.element_of(w, first, at)}
+    place = (at.flat[1] if at.flat else at.p) * stage.type.channels + at.c
+    known = {**reduced, **{x: w.let(REALS[w.argument("scratch", x) + place]) for x in tiled.by_cublas}}
+    totals = [known[x] if x in known else sums.element_of(w, x, at) for group in grouped_sums(stage) for x in group]
     lines, arguments = equation_lines(stage, lambda _: "read")
-    tensors, values, stored = (tensor for _, tensor in arguments), list[str](), dict[Tensor, str]()
-    for kind, *details in lines:
+    tensors = (tensor for _, tensor in arguments)
+    values: dict[int, Expr] = {}
+    stored = {}
+    for number, (kind, *operands) in enumerate(lines):
         if kind == "store":
-            stored[next(tensors)] = values[details[0]]
-            values.append("")
+            stored[next(tensors)] = values[operands[0]]
         elif kind in ("sum", "read"):
-            values.append(found[details[0]] if kind == "sum" else w.read(next(tensors), at))
+            values[number] = totals[operands[0]] if kind == "sum" else w.read(next(tensors), at)
         else:
-            values.append(functions.apply(w, kind, *(values[operand] for operand in details)))
+            values[number] = functions.apply(w, kind, *(values[operand] for operand in operands))
     return stored
