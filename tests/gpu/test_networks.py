@@ -69,6 +69,7 @@ def translated(mode, monkeypatch):
         from gpu.on_processor import OnProcessor
 
         device = OnProcessor()
+        monkeypatch.setenv("NNDSL_CUDA", "simulator")  # it has no graphs, even where the stand-in has
         monkeypatch.setattr("nndsl.backends.cuda.backend.device_for", lambda simulated: device)
 
 
