@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,7 @@ class WeightLayout:
 
     graph: Graph
     pairs: Mapping[str, SparsePattern]
-    checked: set[Hashable] = field(default_factory=set)  # rules whose costly checks a later `fit` need not repeat
+    memo: dict[Hashable, Any] = field(default_factory=dict)  # programs and checks, for all models with this layout
 
     @cached_property
     def variables(self) -> dict[str, Type]:

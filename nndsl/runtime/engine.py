@@ -72,6 +72,11 @@ def memoized(cache: dict[Hashable, Any], key: Hashable, make: Callable[[], Value
     return value
 
 
+def lowered(lower: Callable[..., Program], layout: WeightLayout, *arguments: Hashable) -> Program:
+    """`lower(layout, *arguments)`, made the first time that it is asked for."""
+    return memoized(layout.memo, (lower, *arguments), lambda: lower(layout, *arguments))
+
+
 @dataclass(frozen=True)
 class CompiledProgram:
     """A tensor program with its executable."""
@@ -109,7 +114,11 @@ class OptimizerState:
 
 
 class Engine:
-    def __init__(self, spec: Spec, backend: Backend, seed: int, given: Mapping[str, Any]) -> None:
+    """Given the `layout` of another engine of this spec, it shares all that was lowered and compiled for that."""
+
+    def __init__(
+        self, spec: Spec, backend: Backend, seed: int, given: Mapping[str, Any], layout: WeightLayout | None = None
+    ) -> None:
         self.spec = spec
         self.graph = spec.graph
         self.backend = backend
@@ -117,23 +126,11 @@ class Engine:
         self.fast_paths: dict[Hashable, Any] = {}
         self.optimizers: dict[tuple[str, frozenset[tuple[str, Type]]], OptimizerState] = {}
         self.training_steps: dict[Hashable, tuple[CompiledProgram, OptimizerState]] = {}
-        self.trial_engine: Engine | None = None
-        """A twin for the trials of `decay=auto`, kept so that it compiles only once."""
-        self._lowered: dict[Hashable, Any] = {}
         self._compiled: dict[Hashable, CompiledProgram] = {}
         self.draws = 0
         self._drawing = threading.Lock()
-        self.weights = Weights(self.graph, backend, seed, given, self._invalidate, as_saved=spec.bundle.edition == 1)
+        self.weights = Weights(spec, backend, seed, given, self._invalidate, layout)
         self.codings: dict[str, str] = {}  # by layer, whether `fit` last saw patterns as bits or as spins
-
-    def restart(self, seed: int) -> None:
-        """As a new engine with this seed, but for what it has compiled."""
-        self.seed = seed
-        self.draws = 0
-        self.weights.restart(seed)
-        self.codings.clear()
-        for slots in self.optimizers.values():
-            slots.clear()
 
     def prepare(
         self,
@@ -179,22 +176,21 @@ class Engine:
 
     def sized(self, shapes: Mapping[str, tuple[int, ...]]) -> WeightLayout:
         """The layout for the network with these values for its `?` sizes."""
+        own = self.weights.storage
 
         def specialized() -> WeightLayout:
             # From the graph, not the text: only there does a clamped inner layer show which of its sizes are open.
             layers = infer_shapes(self.graph.layers, self.graph.connections, {}, shapes)
-            return WeightLayout(replace(self.graph, layers=layers), self.weights.storage.pairs)
+            return WeightLayout(replace(self.graph, layers=layers), own.pairs)
 
-        return memoized(self._lowered, frozenset(shapes.items()), specialized) if shapes else self.weights.storage
+        return memoized(own.memo, frozenset(shapes.items()), specialized) if shapes else own
 
-    def program(self, lower: Callable[..., Program], *arguments: Hashable) -> Program:
-        """`lower(*arguments)`, made the first time that it is asked for."""
-        return memoized(self._lowered, (lower, *arguments), lambda: lower(*arguments))
-
-    def compiled(self, lower: Callable[..., Program], *arguments: Hashable, streaming: bool = False) -> CompiledProgram:
-        """That `program`, compiled the first time that it is asked for."""
-        key = lower, *arguments
-        return memoized(self._compiled, key, lambda: self.compile(self.program(lower, *arguments), (), streaming))
+    def compiled(
+        self, lower: Callable[..., Program], layout: WeightLayout, *arguments: Hashable, streaming: bool = False
+    ) -> CompiledProgram:
+        """The `lowered` program, compiled the first time that it is asked for."""
+        key = lower, layout, *arguments
+        return memoized(self._compiled, key, lambda: self.compile(lowered(lower, layout, *arguments), (), streaming))
 
     def compile(self, program: Program, stores: Sequence[Store] = (), streaming: bool = False) -> CompiledProgram:
         executable = self.backend.compile(program, [self.weights.store, *stores], streaming)
@@ -225,6 +221,5 @@ class Engine:
 
     def _invalidate(self) -> None:
         """Drops all that was compiled, when a sparse weight gets another pattern."""
-        self.trial_engine = None
-        for outdated in (self.fast_paths, self.optimizers, self.training_steps, self._lowered, self._compiled):
+        for outdated in (self.fast_paths, self.optimizers, self.training_steps, self._compiled):
             outdated.clear()

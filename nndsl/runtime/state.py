@@ -17,6 +17,8 @@ from nndsl.runtime.model_file import SavedModel
 from nndsl.runtime.weights import Weights
 from nndsl.tensor.program import Array
 
+Shapes = Mapping[str, Sequence[int]]
+
 
 class ModelState:
     """A spec and what it has learned. It has no `Engine`, and so no weights, until every layer has a shape."""
@@ -30,6 +32,7 @@ class ModelState:
         dtype: str | None = None,
         threads: int | None = None,
         weights: Mapping[str, Any] | None = None,
+        layout: WeightLayout | None = None,
     ) -> None:
         check_groups(spec.graph)
         self.spec = spec
@@ -43,7 +46,7 @@ class ModelState:
         self._chosen_dtype = dtype_name(dtype)
         self._chosen_threads = threads
         self._engine: Engine | None = None
-        self._bind({}, weights or {})
+        self._bind({}, weights or {}, layout)
 
     @property
     def is_imported(self) -> bool:
@@ -69,12 +72,12 @@ class ModelState:
         dtype = self._chosen_dtype
         return SavedModel(self.spec, weights, self.preparation, self.seed, dtype, self.edges, codings, self.seen)
 
-    def _bind(self, shapes: Mapping[str, Sequence[int]], weights: Mapping[str, Any]) -> None:
+    def _bind(self, shapes: Shapes, weights: Mapping[str, Any], layout: WeightLayout | None = None) -> None:
         """Makes the engine, as soon as every layer has a shape."""
         if self._engine is None:
             spec = self.spec.with_shapes(shapes) if shapes else self.spec
             if all(layer.shape for layer in spec.graph.layers.values()):
-                self._engine = Engine(spec, self._backend, self.seed, weights)
+                self._engine = Engine(spec, self._backend, self.seed, weights, layout)
             self.spec = spec
 
     @contextmanager

@@ -7,7 +7,7 @@ import numpy as np
 
 from nndsl.backends.base import Backend
 from nndsl.errors import ZooError, suggestion
-from nndsl.graph.ir import Graph
+from nndsl.graph.spec import Spec
 from nndsl.graph.styles import Random
 from nndsl.lower.initializers import initial_entries, initial_pattern
 from nndsl.lower.variables import SparsePattern, WeightLayout
@@ -28,27 +28,29 @@ class Weights(Mapping[str, Any]):
     """Reading gives a read-only copy: an array, or a `scipy.sparse.csr_array` for a `random` connection.
 
     `on_new_layout` is called when a sparse weight is given other pairs, which outdates every compiled program.
-    NaN and infinity are refused, since kernels that skip zeros would hide them; `as_saved` lets the `given` ones pass.
+    NaN and infinity are refused, since kernels that skip zeros would hide them; old files keep those that they have.
+    It takes over another model's `layout` if their sparse weights have the same patterns.
     """
 
     def __init__(
         self,
-        graph: Graph,
+        spec: Spec,
         backend: Backend,
         seed: int,
         given: Mapping[str, Any],
         on_new_layout: Callable[[], None],
-        as_saved: bool = False,
+        layout: WeightLayout | None = None,
     ) -> None:
-        self._graph = graph
+        self._spec = spec
+        self._graph = graph = spec.graph
         self._backend = backend
         self._on_new_layout = on_new_layout
         count = sum(weight.count or 0 for weight in graph.weights.values())
         check_memory(count * BYTES_TO_INITIALIZE_A_WEIGHT, f"{count:,} weights")
         found = {key: self._entries(key, value) for key, value in given.items()}
-        if not as_saved:
+        if spec.bundle.edition > 1:
             self._check_finite(found)
-        self._lay_out(found | {key: self._initial(key, seed) for key in graph.weights if key not in found})
+        self._lay_out(found | {key: self._initial(key, seed) for key in graph.weights if key not in found}, layout)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._graph.weights)
@@ -79,11 +81,8 @@ class Weights(Mapping[str, Any]):
 
     def are_initial(self, seed: int) -> bool:
         """Whether each is as this seed first made it."""
-        start = Weights(self._graph, self._backend, seed, {}, lambda: None)
+        start = Weights(self._spec, self._backend, seed, {}, lambda: None)
         return all(np.array_equal(self.store.read(name), start.store.read(name)) for name in self.storage.variables)
-
-    def restart(self, seed: int) -> None:
-        self._assign({key: self._initial(key, seed) for key in self})
 
     def _initial(self, key: str, seed: int) -> Entries:
         pairs = initial_pattern(weight := self._graph.weights[key], seed)
@@ -104,7 +103,7 @@ class Weights(Mapping[str, Any]):
 
     def _assign(self, found: Mapping[str, Entries]) -> None:
         self._check_finite(found)
-        if all(pairs is None or pairs.same_as(self.storage.pairs[key]) for key, (_, pairs) in found.items()):
+        if _fits(self.storage, found):
             self._write(found)
             return
         kept = {key: (self.storage.join(key, self.store.read), self.storage.pairs.get(key)) for key in self}
@@ -144,8 +143,10 @@ class Weights(Mapping[str, Any]):
         entries = rows.tocoo()
         return numeric(entries.data, f"the weight `{key}`"), SparsePattern(*np.array(entries.coords, int))
 
-    def _lay_out(self, found: Mapping[str, Entries]) -> None:
-        self.storage = WeightLayout(self._graph, {key: pairs for key, (_, pairs) in found.items() if pairs})
+    def _lay_out(self, found: Mapping[str, Entries], layout: WeightLayout | None = None) -> None:
+        if not (layout and _fits(layout, found)):
+            layout = WeightLayout(self._graph, {key: pairs for key, (_, pairs) in found.items() if pairs})
+        self.storage: WeightLayout = layout
         self.store = self._backend.store(self.storage.variables)
         self._write(found)
 
@@ -153,6 +154,10 @@ class Weights(Mapping[str, Any]):
         for key, (entries, _) in found.items():
             for name, values in self.storage.split(key, entries).items():
                 self.store.write(name, values)
+
+
+def _fits(layout: WeightLayout, found: Mapping[str, Entries]) -> bool:
+    return all(pairs is None or pairs.same_as(layout.pairs[key]) for key, (_, pairs) in found.items())
 
 
 @np.errstate(invalid="ignore")  # infinite entries are refused afterwards

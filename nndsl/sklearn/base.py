@@ -27,8 +27,7 @@ from nndsl.runtime.engine import whole_number
 from nndsl.runtime.inputs.batch import shapes_to_bind
 from nndsl.runtime.inputs.preparation import Preparation, Scaling
 from nndsl.sklearn.arrays import RowLayout, Targets, only_input, own_order, rows_for, weighted
-from nndsl.sklearn.loans import borrow
-from nndsl.sklearn.specs import open_spec
+from nndsl.sklearn.specs import new_model, open_spec
 from nndsl.tensor.program import Array
 from nndsl.training.history import Epoch, History
 from nndsl.training.holdout import split_shard
@@ -97,10 +96,10 @@ class ZooEstimator(BaseEstimator):  # type: ignore[misc]
     @property
     def model_(self) -> Model:
         check_is_fitted(self)
-        return self._loan.kept()
+        return self._model
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_loan" in vars(self)
+        return "_model" in vars(self)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -110,13 +109,13 @@ class ZooEstimator(BaseEstimator):  # type: ignore[misc]
     def _graph(self) -> Graph | None:
         """For questions that must have an answer even if the parameters are wrong, which `fit` will then say."""
         if self.__sklearn_is_fitted__():
-            return self._loan.model.spec.graph
+            return self._model.spec.graph
         with suppress(ZooError, TypeError):
             return self._spec().graph
         return None
 
     def _begin(self, quantity: bool = False) -> Spec:
-        self.__dict__.pop("_loan", None)
+        self.__dict__.pop("_model", None)
         return self._spec(quantity)
 
     def _spec(self, quantity: bool = False) -> Spec:
@@ -166,20 +165,18 @@ class ZooEstimator(BaseEstimator):  # type: ignore[misc]
         """With no `options` for `Model.fit`, the weights keep their start."""
         x = {only_input(spec.graph).name: rows.examples(X)}
         shapes = {**shapes_to_bind(spec.graph, x, {}, None), **targets.shapes}
-        loan = borrow(spec, shapes, self.target, self._seed(), self.dtype, self._threads())
-        model = loan.model
+        spec = spec.with_shapes(shapes)
+        model = new_model(spec, self.target, seed=self._seed(), dtype=self.dtype, threads=self._threads())
         history = History()
         training = _without_holdout(model, Examples(x, dict(targets.arrays)), options or {})
         scaling = _scaling(model.spec.graph, training.x, {} if targets.classes else training.y)
         model.preparation = Preparation(scaling, dict(targets.classes))
         if options is not None:
-            if options.get("callback"):  # it is shown the model
-                loan.kept()
             history = model.fit(x, targets.arrays or None, **options)
         self.history_ = history
         self.loss_curve_ = history.loss
         self.n_iter_ = len(history.loss)
-        self._loan = loan
+        self._model = model
         self._rows = rows
         self._row_shape = X.shape[1:]
         self._scales_input = x.keys() <= model.preparation.scaling.keys()
@@ -187,7 +184,7 @@ class ZooEstimator(BaseEstimator):  # type: ignore[misc]
     def _checked(self, X: Any) -> Array:
         """All but whether the values are finite. Plain floats skip checks that cost more than a small call."""
         known = vars(self)
-        if "_loan" not in known:
+        if "_model" not in known:
             check_is_fitted(self)
         plain = X
         if "feature_names_in_" in known:
@@ -208,7 +205,7 @@ class ZooEstimator(BaseEstimator):  # type: ignore[misc]
         return np.concatenate([self._piece(X[start : start + size], read, last) for start in range(0, len(X), size)])
 
     def _piece(self, X: Array, read: str | None, last: bool) -> Array:
-        model = self._loan.model
+        model = self._model
         if X.dtype != (dtype := model.engine.backend.dtype) and not self._scales_input:
             with np.errstate(over="ignore"):
                 X = X.astype(dtype, order="C")

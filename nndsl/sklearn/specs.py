@@ -1,18 +1,23 @@
-"""From an estimator's `spec` to a `Spec`. A search fits one many times, so it is parsed only when its text changes."""
+"""From an estimator's `spec` to a `Model`. A search fits one many times, so it is parsed and compiled only once."""
 
 import os
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from nndsl.api import Network, load, parse
 from nndsl.errors import ZooError
 from nndsl.graph.library import read_source
 from nndsl.graph.spec import Spec, as_text
+from nndsl.lower.variables import WeightLayout
+from nndsl.model import Model
 from nndsl.runtime.engine import memoized
 
+MOST_WEIGHTS = 2**19  # larger networks take longer to train than to compile, and their programs hold large tables
 _opened: dict[Hashable, Spec] = {}
+_layouts: dict[Hashable, tuple[Spec, WeightLayout]] = {}
 
 
 def open_spec(given: object, params: object, network: str | None) -> Spec:
@@ -31,6 +36,15 @@ def open_spec(given: object, params: object, network: str | None) -> Spec:
     if (cached := _opened.get(key)) and not _is_current(cached, is_text):
         _opened.pop(key, None)
     return memoized(_opened, key, lambda: (parse if is_text else load)(os.fspath(given), texts, network).spec)
+
+
+def new_model(spec: Spec, target: str, **options: Any) -> Model:
+    """With weights of its own, but the layout, and so the compiled programs, of the last model of an equal spec."""
+    spec, layout = _layouts.pop(spec.identity, (spec, None))
+    model = Model(spec, target, layout=layout, **options)
+    if sum(weight.count or 0 for weight in spec.graph.weights.values()) <= MOST_WEIGHTS:
+        memoized(_layouts, spec.identity, lambda: (spec, model.weights.storage))
+    return model
 
 
 def _is_current(spec: Spec, is_text: bool) -> bool:

@@ -58,7 +58,7 @@ class ZooTransformer(TransformerMixin, ZooEstimator):  # type: ignore[misc]
             self._train(spec, rows, X, targets, self._options(graph, callback=callback) if learns else None)
         self.layer_ = name
         self._takes_last = layer.per_step and not rows.is_series
-        sizes = self._loan.model.spec.graph.layers[layer.name].shape or (None,)
+        sizes = self._model.spec.graph.layers[layer.name].shape or (None,)
         is_open = None in sizes
         self._count = self._values(X[:1], name, self._takes_last).size if is_open else math.prod(filter(None, sizes))
         return self

@@ -118,10 +118,7 @@ class _Trials:
         self._parts = parts
         self._losses: dict[tuple[float, float], Array] = {}
         own = context.engine
-        engine = own.trial_engine = own.trial_engine or Engine(own.spec, own.backend, own.seed, {})
-        engine.restart(own.seed)
-        engine.weights.update(own.weights)
-        self._engine = engine
+        self._engine = engine = Engine(own.spec, own.backend, own.seed, own.weights, own.weights.storage)
         self._start = {name: engine.weights.store.read(name).copy() for name in engine.weights.storage.variables}
 
     def losses(self, direct: float, other: float) -> Array:

@@ -22,7 +22,7 @@ from nndsl.lower.losses import total_loss
 from nndsl.lower.randomness import SEED, generator
 from nndsl.lower.variables import WeightLayout
 from nndsl.memory import check_memory
-from nndsl.runtime.engine import CompiledProgram, Engine, OptimizerState, memoized
+from nndsl.runtime.engine import CompiledProgram, Engine, OptimizerState, lowered, memoized
 from nndsl.tensor.elementwise import HASH_RANGE
 from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Array, Extents, Program, Tensor
@@ -76,7 +76,7 @@ class MinibatchTrainer(Trainer):
         key = self.lower, storage, mode, self.optimizer, *self.arguments
 
         def build() -> tuple[CompiledProgram, OptimizerState]:
-            program = engine.program(self.lower, *key[1:])
+            program = lowered(self.lower, storage, mode, self.optimizer, *self.arguments)
             leaves = (x.primitive for x in program.tensors if isinstance(x.primitive, Variable))
             own = {x.name: x.declared for x in leaves if x.name not in storage.variables}
             slots = engine.optimizer_state(self.rule, own)

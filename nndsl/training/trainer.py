@@ -18,7 +18,7 @@ from nndsl.lower.initializers import single_threaded_blas
 from nndsl.lower.losses import total_loss
 from nndsl.lower.programs import as_chunked, is_chunkable
 from nndsl.lower.variables import WeightLayout
-from nndsl.runtime.engine import Engine
+from nndsl.runtime.engine import Engine, lowered
 from nndsl.runtime.inputs.batch import Batch
 from nndsl.tensor.program import Array, Program, Tensor
 from nndsl.training.loader import DataLoader
@@ -88,11 +88,11 @@ class TrainingContext:
         for shard in self.data.shards():
             shard = shard.with_settled(self.engine, settled)
             arguments = shard.storage, replace(shard.mode, steady=True), argument
-            program = self.engine.program(lower, *arguments)
+            program = lowered(lower, *arguments)
             length = steps = shard.batch.extents.steps
             width = sum(output.tensor.type.size for output in program.outputs.values())
             if is_long := length * width > VALUES_PER_BLOCK and is_chunkable(program):
-                compiled = self.engine.compiled(as_chunked, program, streaming=True)
+                compiled = self.engine.compiled(_chunked, shard.storage, program, streaming=True)
                 steps = ROWS_AT_A_TIME * max(1, VALUES_PER_BLOCK // width // ROWS_AT_A_TIME)
             else:
                 compiled = self.engine.compiled(lower, *arguments)
@@ -119,6 +119,10 @@ class TrainingContext:
         with single_threaded_blas(), ThreadPoolExecutor(threads) as pool:
             while some := list(islice(waiting, threads)):
                 yield from (pool.map if len(some) > 1 else map)(work, some)
+
+
+def _chunked(storage: WeightLayout, program: Program) -> Program:
+    return as_chunked(program)
 
 
 def _steps_of(batch: Batch, program: Program, steps: slice) -> Batch:

@@ -1,13 +1,15 @@
 """`target="cpu"`: compiles a program's kernels once, and runs each size of call as a job."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from nndsl.backends.common import Prologue, State, capacity_for, with_prologue
 from nndsl.backends.cpu import jit
-from nndsl.backends.cpu.codegen.records import Region, aligned
+from nndsl.backends.cpu.codegen.records import aligned
 from nndsl.backends.cpu.executor.autotuner import Autotuner
 from nndsl.backends.cpu.executor.thread_pool import thread_pool, usable_cores
 from nndsl.backends.cpu.jobs.checked import checking
@@ -16,7 +18,7 @@ from nndsl.backends.cpu.jobs.selection import select_kernels
 from nndsl.backends.cpu.jobs.site import JobTemplate
 from nndsl.backends.cpu.kernels.catalog import Kernel
 from nndsl.backends.cpu.store import CpuStore
-from nndsl.backends.cpu.target import host_target
+from nndsl.backends.cpu.target import Target, host_target
 from nndsl.backends.forks import COMPILING
 from nndsl.memory import check_memory
 from nndsl.passes.pipeline import cpu_passes, run_passes
@@ -38,6 +40,7 @@ MOST_JOBS = 256
 """The jobs that are kept, one for each batch size and length. The oldest goes first."""
 MOST_THREADS = 256
 NOTHING = np.zeros(0)
+_modules: WeakKeyDictionary[Program, dict[tuple[Target, bool], "CpuModule"]] = WeakKeyDictionary()
 
 
 class CpuBackend:
@@ -51,49 +54,65 @@ class CpuBackend:
         return CpuStore(variables, self.dtype, self.target.lanes)
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
-        legal = run_passes(cpu_passes(self.target.lanes, self.target.can_permute), program)
-        stores, prologue = with_prologue(self, legal, stores, lambda part, read: CpuExecutable(self, part, (), read))
-        return CpuExecutable(self, legal, list(program.inputs), stores, streaming, prologue)
+        modules = _modules.setdefault(program, {})
+        if (key := (self.target, streaming)) not in modules:
+            legal = run_passes(cpu_passes(self.target.lanes, self.target.can_permute), program)
+            modules[key] = CpuModule(legal, list(program.inputs), *key)
+        module = modules[key]
+        link = partial(CpuExecutable, self)
+        stores, prologue = with_prologue(self, module.program, stores, lambda _, read: link(module.prologue, read))
+        return link(module, stores, prologue)
 
     def resident(self, array: Array) -> Array:
         return array
 
 
-class CpuExecutable:
-    """Takes a program after the passes, and compiles its kernels once. A new size only writes new tables."""
+class CpuModule:
+    """A program after the passes, as plans, kernels and jobs. Like an object file, it serves any set of weights."""
 
-    def __init__(
-        self,
-        backend: CpuBackend,
-        program: Program,
-        inputs: Sequence[str],
-        stores: Sequence[CpuStore],
-        streaming: bool = False,
-        prologue: Prologue | None = None,
-    ) -> None:
-        target = backend.target
-        variables = {name: Region(f"`{name}`", x, True) for store in stores for name, x in store.arrays.items()}
-        arrays = [*map(program.inputs.get, inputs), *(output.tensor for output in program.outputs.values())]
-        self._template = JobTemplate(target, variables, arrays)
+    def __init__(self, program: Program, inputs: Sequence[str], target: Target, streaming: bool = False) -> None:
+        self.program = program
+        self.prologue: Any = program.prologue and CpuModule(program.prologue, (), target)
+        self.template = JobTemplate(target, program, inputs)
         plans = [make_plan(program, streaming)]
         if not streaming and any(step.direction for step in plans[0].steps):
             plans.append(for_few_rows(plans[0]))
-        self._plans = [fuse_row_reductions(fuse_attention(plan)) for plan in plans]  # the last is for `FEW_ROWS`
-        steps = (step for plan in self._plans for step in plan.steps)
-        self._kernels = list(dict.fromkeys(kernel for step in steps for kernel in self._kernels_of(step)))
-        for kernel in (*self._kernels, Kernel("run_task", target)):
+        self.plans = [fuse_row_reductions(fuse_attention(plan)) for plan in plans]  # the last is for `FEW_ROWS`
+        steps = (step for plan in self.plans for step in plan.steps)
+        self.kernels = list(dict.fromkeys(kernel for step in steps for kernel in self._kernels_of(step)))
+        for kernel in (*self.kernels, Kernel("run_task", target)):
             jit.address_of(kernel)
-        run_job = jit.builtin_of(Kernel("run_job_from_python", target))
+        self.full_capacity = full_capacity(self.plans[0]) if streaming else 0
+        self.job = lru_cache(MOST_JOBS)(partial(CpuJob, self.template))
+        self.cycles = lru_cache(MOST_JOBS)(partial(total_cycles, lanes=target.lanes))
+
+    def _kernels_of(self, step: Step) -> Iterator[Kernel]:
+        """All that a job of any size may call."""
+        for stage in step.stages:
+            for selected in self.template.once(select_kernels, stage, bool(step.direction)):
+                yield selected.kernel
+                if selected.zeros:
+                    yield Kernel("zero_skipping_gemm", self.template.target)
+
+
+class CpuExecutable:
+    """A module that is linked to the stores of one model. A new size only writes and relocates a new job."""
+
+    def __init__(
+        self, backend: CpuBackend, module: CpuModule, stores: Sequence[CpuStore], prologue: Prologue | None = None
+    ) -> None:
+        self._module = module
+        self._variables = {name: array for store in stores for name, array in store.arrays.items()}
+        run_job = jit.builtin_of(Kernel("run_job_from_python", backend.target))
         self._dtype = backend.dtype
         self._free = backend.free_workspaces
-        self._run_job = checking(run_job) if target.checked else run_job
+        self._run_job = checking(run_job) if backend.target.checked else run_job
         self._prologue = prologue
-        self._changed = [store for store in stores if store.arrays.keys() & program.updates.keys()]
-        self._pool = thread_pool(backend.threads, target)
+        self._changed = [store for store in stores if store.arrays.keys() & module.program.updates.keys()]
+        self._pool = thread_pool(backend.threads, backend.target)
         self._threads = backend.threads
         self._tuners = dict[tuple[Extents, bool, int], Autotuner]()
-        self._per_run = [name in program.inputs and not program.inputs[name].type.batch for name in inputs]
-        self._full_capacity = full_capacity(self._plans[0]) if streaming else 0
+        self._full_capacity = module.full_capacity
 
     def run(self, inputs: Sequence[Array], extents: Extents, state: State | None = None, clock: int = 0) -> list[Array]:
         tuner = self._tuner_for(extents, state, clock)
@@ -157,7 +176,8 @@ class CpuExecutable:
         outputs = [np.empty((len(order), *shape), self._dtype) for shape in tuner.job.output_shapes]
 
         def launch(job: CpuJob, first: int, count: int) -> None:
-            given = (array[first:] if moves else array for array, moves in zip(inputs, self._per_run, strict=True))
+            tensors = zip(inputs, self._module.template.arrays, strict=False)
+            given = (array[first:] if tensor and not tensor.type.batch else array for array, tensor in tensors)
             self._launch(job, count, 0, order[first:], *given, *(output[first:] for output in outputs))
 
         tuner.run(launch, len(order))
@@ -166,19 +186,11 @@ class CpuExecutable:
     def listing(self, stage: str) -> str:
         """The "plan", or the "source", "llvm" or "assembly" of each kernel that it calls."""
         if stage == "plan":
-            return show_plan(self._plans[0])
+            return show_plan(self._module.plans[0])
         if stage == "source":
-            return "\n\n".join(f"# {kernel.name}\n{jit.source_of(kernel)}" for kernel in self._kernels)
-        libraries = [jit.compile_afresh(kernel)._library for kernel in self._kernels]
+            return "\n\n".join(f"# {kernel.name}\n{jit.source_of(kernel)}" for kernel in self._module.kernels)
+        libraries = [jit.compile_afresh(kernel)._library for kernel in self._module.kernels]
         return "\n".join(library.get_llvm_str() if stage == "llvm" else library.get_asm_str() for library in libraries)
-
-    def _kernels_of(self, step: Step) -> Iterator[Kernel]:
-        """All that a job of any size may call."""
-        for stage in step.stages:
-            for selected in self._template.once(select_kernels, stage, bool(step.direction)):
-                yield selected.kernel
-                if selected.zeros:
-                    yield Kernel("zero_skipping_gemm", self._template.target)
 
     def _tuner_for(self, extents: Extents, state: State | None, clock: int) -> Autotuner:
         if state and state.capacity < self._full_capacity and state.capacity < clock + extents.steps:
@@ -200,18 +212,17 @@ class CpuExecutable:
 
     def _tuner(self, extents: Extents, is_ordered: bool, capacity: int) -> Autotuner:
         key = extents, is_ordered, capacity
-        plan = self._plans[-1 if extents.batch <= FEW_ROWS else 0]
+        plan = self._module.plans[-1 if extents.batch <= FEW_ROWS else 0]
 
         def write(threads: int) -> CpuJob:
             with COMPILING:
-                return CpuJob(self._template, plan, *key, threads).load(jit.address_of)
+                return self._module.job(plan, *key, threads).loaded(self._variables, jit.address_of)
 
         with COMPILING:
             if key not in self._tuners:
                 if len(self._tuners) == MOST_JOBS:
                     del self._tuners[next(iter(self._tuners))]
-                work = total_cycles(plan, extents, self._template.target.lanes)
-                self._tuners[key] = Autotuner(write, work, self._threads)
+                self._tuners[key] = Autotuner(write, self._module.cycles(plan, extents), self._threads)
             return self._tuners[key]
 
     def _run_once(self, tuner: Autotuner, clock: int, *arrays: Array) -> None:

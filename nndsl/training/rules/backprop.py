@@ -50,10 +50,10 @@ def _check(storage: WeightLayout, line: TrainLine) -> None:
             if not is_felt(weight) and weight.owner in one_way:
                 reason = f"no gradient passes through settling, so none reaches `{weight.key}`"
                 raise misfit(line, reason, "name the layers to train, with `on=[...]`")
-    if ("backprop", line.on) not in storage.checked and has_thresholds(graph):
+    if (check_reached, line.on) not in storage.memo and has_thresholds(graph):
         forward = forward_pass(storage, Mode(training=True, trained=line.on))
         check_reached(forward, line, total_loss(forward), trainable(graph, line.on))
-    storage.checked.add(("backprop", line.on))
+    storage.memo[check_reached, line.on] = True
 
 
 def _step(storage: WeightLayout, mode: Mode, optimizer: OptimizerStep, on: frozenset[str] | None) -> Program:

@@ -1,6 +1,7 @@
 """The checked build, `NNDSL_CHECKED=1`: tags a job's objects, and reports a kernel that strays outside one."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from nndsl.backends.cpu.codegen import bounds
 from nndsl.backends.cpu.codegen.records import address
-from nndsl.backends.cpu.jobs.image import IMAGE, Address, ImageWriter
+from nndsl.backends.cpu.jobs.image import IMAGE, Address, ImageWriter, Symbol
 from nndsl.backends.cpu.kernels.runner import ABSOLUTE, WORKSPACE
 from nndsl.backends.cpu.target import Target
 from nndsl.backends.forks import COMPILING
@@ -24,6 +25,8 @@ class OutOfBounds(AssertionError):
 
 class CheckedWriter(ImageWriter):
     """Gives each object a tag. The first tags are the spaces' own numbers, which the runner puts on their addresses."""
+
+    objects: Array  # once loaded
 
     def __init__(self, target: Target, space_count: int, threads: int) -> None:
         super().__init__()
@@ -41,21 +44,22 @@ class CheckedWriter(ImageWriter):
             space = start.region if isinstance(start.region, int) else ABSOLUTE
             self._tagged[key] = start.plus(bounds.tagged(0, len(self.names) - space))
             self.names += [name] * copies
-            self._objects += [(start.plus(copy * stride), size, self._padding * is_padded) for copy in range(copies)]
+            self._objects += [(start.plus(n * stride), size, self._padding * is_padded) for n in range(copies)]
         return self._tagged[key]
 
     def thread_stride(self, stride: int) -> int:
         """Each thread's copy has the next tag."""
         return stride and bounds.tagged(stride, 1)
 
-    def loaded(self, job: int, image: int) -> None:
+    def loaded(self, job: int, image: int, address_of: Callable[[Symbol], int]) -> object:
         def located(region: Any, offset: int) -> tuple[int, int]:
             if isinstance(region, int):
                 return region, offset
-            return ABSOLUTE, offset + (image if region is IMAGE else region.address)
+            return ABSOLUTE, offset + (image if region is IMAGE else address_of(region))
 
-        self.objects = np.array([(*located(*start), size, padding) for start, size, padding in self._objects])
-        _jobs[job] = self
+        linked = _jobs[job] = copy(self)
+        linked.objects = np.array([(*located(*start), size, padding) for start, size, padding in self._objects])
+        return linked
 
 
 def checking(run_job: Callable[..., object]) -> Callable[..., None]:

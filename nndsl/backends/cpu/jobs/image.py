@@ -18,10 +18,11 @@ from nndsl.tensor.program import Array
 
 IMAGE = Region("the image", np.zeros(0))
 """Stands for an image's own bytes."""
+Symbol = Region | Kernel | str  # what loading gives an address to; a string names a variable
 
 
 class Address(NamedTuple):
-    region: Region | Kernel | int
+    region: Symbol | int
     offset: int = 0
 
     def plus(self, distance: int) -> "Address":
@@ -33,10 +34,10 @@ NULL = Address(ABSOLUTE)
 
 class JobImage(NamedTuple):
     words: Array
-    relocations: Mapping[Region | Kernel, Sequence[int]]  # for each region, the numbers of the words that point into it
+    relocations: Mapping[Symbol, Sequence[int]]  # for each region, the numbers of the words that point into it
     entry: int  # the offset of the `JobRecord`
 
-    def relocated(self, address_of: Callable[[Region | Kernel], int]) -> Array:
+    def relocated(self, address_of: Callable[[Symbol], int]) -> Array:
         """A copy that can run where it now lies, given the addresses of all other regions."""
         words = aligned(self.words.nbytes).view(np.int64)
         words[:] = self.words
@@ -48,7 +49,7 @@ class JobImage(NamedTuple):
 class ImageWriter:
     def __init__(self) -> None:
         self._bytes = bytearray()
-        self._relocations: dict[Region | Kernel | int, list[int]] = defaultdict(list)
+        self._relocations: dict[Symbol | int, list[int]] = defaultdict(list)
 
     def image(self, entry: Address) -> JobImage:
         relocations = {region: words for region, words in self._relocations.items() if not isinstance(region, int)}
@@ -108,5 +109,6 @@ class ImageWriter:
     def thread_stride(self, stride: int) -> int:
         return stride
 
-    def loaded(self, job: int, image: int) -> None:
-        """Is told the addresses of the `JobRecord` and of the relocated image."""
+    def loaded(self, job: int, image: int, address_of: Callable[[Symbol], int]) -> object:
+        """Takes the addresses of the `JobRecord` and of a relocated image. The loaded job keeps the result alive."""
+        return None

@@ -1,7 +1,8 @@
 """A job: a plan, for one batch size, length and number of threads, as the tables that the runner walks."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from copy import copy
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from nndsl.backends.cpu.codegen.records import CACHE_LINE, WORD_BYTES, Region, S
 from nndsl.backends.cpu.jobs.blocking import blocking_of, direction_of
 from nndsl.backends.cpu.jobs.calls import write_stage
 from nndsl.backends.cpu.jobs.checked import CheckedWriter
-from nndsl.backends.cpu.jobs.image import IMAGE, Address, ImageWriter
+from nndsl.backends.cpu.jobs.image import IMAGE, Address, ImageWriter, Symbol
 from nndsl.backends.cpu.jobs.partition import Partitioner, Round, TaskGroup
 from nndsl.backends.cpu.jobs.site import CallSite, JobTemplate, Locations, Slots
 from nndsl.backends.cpu.kernels import runner
@@ -23,12 +24,14 @@ from nndsl.tensor.program import Array, Extents
 
 
 class CpuJob:
-    """Writing its `image` compiles nothing and takes no address. It has an `address` to run once it is loaded.
+    """Writing its `image` compiles nothing and takes no address. A `loaded` copy has an `address` to run.
 
     If `is_ordered`, it picks its examples by an order. A stream's rings have room for `capacity` steps.
     """
 
     address: int
+    words: Array  # the relocated image
+    _bounds: object
 
     def __init__(
         self, template: JobTemplate, plan: Plan, extents: Extents, is_ordered: bool, capacity: int, threads: int
@@ -88,12 +91,19 @@ class CpuJob:
         )
         self.image = writer.image(writer.pointer(record))
 
-    def load(self, address_of: Callable[[Kernel], int]) -> "CpuJob":
-        """Relocates the image against this process's own weights and kernels."""
-        self.words = self.image.relocated(lambda x: x.address if isinstance(x, Region) else address_of(x))
-        self.address = address(self.words) + self.image.entry
-        self._locations.writer.loaded(self.address, address(self.words))
-        return self
+    def loaded(self, variables: Mapping[str, Array], kernel_address: Callable[[Kernel], int]) -> "CpuJob":
+        """A copy whose image is relocated against these variables, and this process's kernels."""
+
+        def address_of(symbol: Symbol) -> int:
+            if isinstance(symbol, str):
+                return address(variables[symbol])
+            return symbol.address if isinstance(symbol, Region) else kernel_address(symbol)
+
+        job = copy(self)
+        job.words = self.image.relocated(address_of)
+        job.address = address(job.words) + self.image.entry
+        job._bounds = self._locations.writer.loaded(job.address, address(job.words), address_of)
+        return job
 
     def _round(self, round_: Round) -> runner.RoundRecord:
         phases = []

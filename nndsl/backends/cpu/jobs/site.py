@@ -21,7 +21,7 @@ from nndsl.schedule.memory import MemoryPlan
 from nndsl.schedule.plan import Stage, operation
 from nndsl.tensor.builder import number_in
 from nndsl.tensor.leaves import Constant, Extent, Input, Iota, Variable
-from nndsl.tensor.program import Extents, Tensor
+from nndsl.tensor.program import Extents, Program, Tensor
 from nndsl.tensor.reductions import Sum
 from nndsl.tensor.views import View
 
@@ -33,10 +33,9 @@ class JobTemplate:
     kernels, and their constant tables.
     """
 
-    def __init__(self, target: Target, variables: Mapping[str, Region], arrays: Sequence[Tensor | None]) -> None:
+    def __init__(self, target: Target, program: Program, inputs: Sequence[str]) -> None:
         self.target = target
-        self.variables = variables
-        self.arrays = arrays
+        self.arrays = [*map(program.inputs.get, inputs), *(output.tensor for output in program.outputs.values())]
         self.once: Callable[..., Any] = cache(lambda make, *given: make(*given, target))
 
 
@@ -79,7 +78,7 @@ class Locations(dict[Tensor, Location]):
         layout = layout_of(tensor, target.lanes)
         match tensor.primitive:
             case Variable(name=name) | Update(name=name):
-                return Location(writer.pointer(self.template.variables[name]), layout)
+                return Location(writer.bounded(f"`{name}`", Address(name), layout.size * item, is_padded=True), layout)
             case Input() | CopyOut() | StoreOut():
                 start = Address(FIRST_ARRAY + self.template.arrays.index(tensor))
                 time = layout.size * item * tensor.type.time
