@@ -50,7 +50,7 @@ def profile(work: Callable[[], object], seconds: float) -> Iterator[str]:
             job.words[written.calls.start.offset // WORD_BYTES + 2 * number :][:2],
         )
         for job in gc.get_objects()
-        if type(job) is CpuJob
+        if type(job) is CpuJob and hasattr(job, "words")
         for stage, written in job.stages
         for number in range(written.calls.length)
     ]

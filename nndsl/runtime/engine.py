@@ -160,10 +160,11 @@ class Engine:
             layer = self.graph.layers[name]
             if name in scaling or not (array.size and self.graph.group_of(name) and own_coding(layer)):
                 continue
-            if is_training and (seen := coding_of(layer, array)):
-                self.codings[name] = seen
             if is_training or not self.reads_by_row(name):
-                found = recoding(layer, coding_of(layer, array) or self.codings.get(name))
+                coding = coding_of(layer, array) or self.codings.get(name)
+                if is_training and coding:
+                    self.codings[name] = coding
+                found = recoding(layer, coding)
             else:
                 found = recoding_by_row(layer, array, self.codings.get(name))
             if found:

@@ -38,15 +38,15 @@ def model_of(statements):
 
 def described(image):
     names = (region.name if isinstance(region, Region) else region for region in image.relocations)
-    return image.words.tobytes(), image.entry, list(zip(names, image.relocations.values(), strict=True))
+    return image.words.tobytes(), image.entry, list(zip(names, map(list, image.relocations.values()), strict=True))
 
 
 def assert_same_images(work, spy):
-    loaded, models = spy(backend.CpuJob, "load"), []  # the first model stays, so the second lies elsewhere
+    loaded, models = spy(backend.CpuJob, "loaded"), []  # the first model stays, so the second lies elsewhere
     builds = []
     for _ in range(2):
         models.append(work())
-        builds.append([job for job, _ in loaded])
+        builds.append([job for _, job in loaded])
         loaded.clear()
     assert builds[0]
     for first, second in zip(*builds, strict=True):
@@ -83,17 +83,18 @@ def test_an_image_runs_from_fresh_memory_through_the_c_entry_point(statements, s
     launched, launch = [], backend.CpuExecutable._launch
     monkeypatch.setattr(backend.CpuExecutable, "_launch", lambda *given: launched.append(given) or launch(*given))
     wanted = model(normal(*shape))
-    _, job, _, _, *given = launched[0]  # a prologue is launched from within it
+    executable, job, _, _, *given = launched[0]  # a prologue is launched from within it
 
     copies = {}
     for region in job.image.relocations:
-        if isinstance(region, Region) and region is not IMAGE:
-            copies[region] = aligned(region.contents.nbytes)
-            copies[region][:] = region.contents.view(np.uint8)
-            region.contents.view(np.uint8)[:] = 0xFF  # so that a pointer which was left behind spoils the result
+        if not isinstance(region, Kernel) and region is not IMAGE:
+            contents = (region.contents if isinstance(region, Region) else executable._variables[region]).view(np.uint8)
+            copies[region] = aligned(len(contents))
+            copies[region][:] = contents
+            contents[:] = 0xFF  # so that a pointer which was left behind spoils the result
     job.words[:] = 0
     image = job.image._replace(words=np.frombuffer(job.image.words.tobytes(), np.int64))
-    words = image.relocated(lambda x: address(copies[x]) if isinstance(x, Region) else jit.address_of(x))
+    words = image.relocated(lambda x: address(copies[x]) if x in copies else jit.address_of(x))
 
     arrays = [aligned(job.workspace_size), *(array.copy() for array in given[:-1]), np.full_like(given[-1], np.nan)]
     signature = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)

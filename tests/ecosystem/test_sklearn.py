@@ -1,4 +1,3 @@
-import gc
 import pickle
 import sys
 from importlib import import_module
@@ -17,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
 import nndsl
-from nndsl.runtime.engine import Engine
+from nndsl.backends.cpu import backend
 from nndsl.sklearn import ZooClassifier, ZooRegressor, ZooTransformer
 
 X, Y = load_iris(return_X_y=True)
@@ -68,7 +67,7 @@ def test_a_classifier_is_the_model_that_one_would_train():
 
 
 @pytest.mark.parametrize("spec", ["feed_forward", "extreme_learning", "rbm"])
-def test_a_model_that_is_passed_on_is_as_good_as_new(spec):
+def test_models_that_share_their_programs_keep_their_own_weights(spec):
     def outputs(seed):
         estimator = ZooTransformer(spec, epochs=2 if spec != "extreme_learning" else None, layer="h", random_state=seed)
         if spec == "rbm":
@@ -85,9 +84,9 @@ def test_a_search_compiles_once_and_leaves_a_kept_model_alone(monkeypatch):
     classifier = ZooClassifier("feed_forward", epochs=2)
     model = clone(classifier).fit(X, Y).model_
     before = model(X)
-    gc.collect()
     cross_val_score(classifier, X, Y)
-    monkeypatch.setattr(Engine, "compile", lambda *_, **__: pytest.fail("compiled again"))
+    for built in (backend.CpuModule, backend.CpuJob):
+        monkeypatch.setattr(built, "__init__", lambda *_: pytest.fail("compiled again"))
     cross_val_score(classifier.set_params(random_state=1), X, Y, error_score="raise")
     assert np.array_equal(model(X), before)
 

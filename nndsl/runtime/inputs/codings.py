@@ -27,9 +27,10 @@ def own_coding(layer: Layer) -> str | None:
 
 def coding_of(layer: Layer, array: Array) -> str | None:
     """That of a whole array, such as the training data. None if it holds only ones, which fit both."""
-    least, fits_other = _survey(layer, array)
+    least = _by_row(np.fmin, array)
     if not (least < 1).any():
         return None
+    fits_other = _fits_other(layer, array, least)
     if own_coding(layer) == SPINS:
         return BITS if fits_other.all() else SPINS
     return SPINS if fits_other.all() and (least < 0).any() else BITS
@@ -46,7 +47,8 @@ def recoding(layer: Layer, written: str | None) -> Scaling | None:
 
 def recoding_by_row(layer: Layer, array: Array, trained: str | None) -> Scaling | None:
     """A row that fits both codings is in the `trained` one. With no training, a 0 in it makes it bits."""
-    least, fits_other = _survey(layer, array)
+    least = _by_row(np.fmin, array)
+    fits_other = _fits_other(layer, array, least)
     is_spins = np.where(least < 1, trained == SPINS, (trained or coding_of(layer, array) or own_coding(layer)) == SPINS)
     if own_coding(layer) == SPINS:
         is_other = fits_other & ~is_spins
@@ -62,11 +64,13 @@ def recoding_by_row(layer: Layer, array: Array, trained: str | None) -> Scaling 
     return Scaling(np.where(is_other, other.centre, np.float32(0)), np.where(is_other, other.spread, np.float32(1)))
 
 
-def _survey(layer: Layer, array: Array) -> tuple[Array, Array]:
-    """For each row: its least value, and whether it could be in the coding that the units lack. NaN is passed over."""
-    units = tuple(range(1, array.ndim))
-    least = np.fmin.reduce(array, units)
+def _by_row(function: np.ufunc, array: Array) -> Array:
+    return np.asarray(function.reduce(array, tuple(range(1, array.ndim))))
+
+
+def _fits_other(layer: Layer, array: Array, least: Array) -> Array:
+    """For each row, whether it could be in the coding that the units lack. NaN is passed over."""
     if own_coding(layer) == SPINS:
-        return least, ~((least < 0) | (np.fmax.reduce(array, units) > 1))
+        return ~((least < 0) | (_by_row(np.fmax, array) > 1))
     parts = (array[rows] for rows in row_slices(array))
-    return least, np.concatenate([((part != part) | (part == 0) | (abs(part) == 1)).all(units) for part in parts])
+    return np.concatenate([_by_row(np.logical_and, (x != x) | (x == 0) | (abs(x) == 1)) for x in parts])

@@ -31,7 +31,7 @@ class HebbTrainer(Trainer):
         source = context.storage.graph.layers[c.source]
         target = context.storage.graph.layers[c.target]
         before = _spins(source, context)
-        after = _spins(target, context)
+        after = before if source is target else _spins(target, context)
         key = c.weight or ""
         scale = math.sqrt(before.shape[1] * after.shape[1]) * _half(source) * _half(target)
         total = weights[key]

@@ -34,7 +34,7 @@ NULL = Address(ABSOLUTE)
 
 class JobImage(NamedTuple):
     words: Array
-    relocations: Mapping[Symbol, Sequence[int]]  # for each region, the numbers of the words that point into it
+    relocations: Mapping[Symbol, Array]  # for each region, the numbers of the words that point into it
     entry: int  # the offset of the `JobRecord`
 
     def relocated(self, address_of: Callable[[Symbol], int]) -> Array:
@@ -52,7 +52,7 @@ class ImageWriter:
         self._relocations: dict[Symbol | int, list[int]] = defaultdict(list)
 
     def image(self, entry: Address) -> JobImage:
-        relocations = {region: words for region, words in self._relocations.items() if not isinstance(region, int)}
+        relocations = {x: np.array(words, int) for x, words in self._relocations.items() if not isinstance(x, int)}
         return JobImage(np.frombuffer(self._bytes, np.int64), relocations, entry.offset)
 
     def pointer(self, target: Any) -> Address:
