@@ -13,12 +13,12 @@ from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.case.test_case import TestCase
 
 import nndsl
-from nndsl.onnx.importing.elementwise import COMPARISONS, FOLDS
-from nndsl.onnx.importing.node import TRANSLATIONS
+from nndsl.onnx.importing.elementwise import COMPARISONS, VARIADIC
+from nndsl.onnx.importing.node import CONVERTERS
 from nndsl.onnx.importing.recurrent import GATES
 
 TOLERANCE = 1e-4
-ALL_DATA = {"Add", "Sub", "Mul", "Div", "Pow", "Where", "Concat", *COMPARISONS, *FOLDS}
+ALL_DATA = {"Add", "Sub", "Mul", "Div", "Pow", "Where", "Concat", *COMPARISONS, *VARIADIC}
 NEVER_AN_OUTPUT = {"Shape", "Size"}
 OUTCOMES = ("passed", "refused", "wrong")
 
@@ -28,7 +28,7 @@ def cases() -> list[TestCase]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         found = collect_testcases(None)
-    known = TRANSLATIONS.keys() - NEVER_AN_OUTPUT
+    known = CONVERTERS.keys() - NEVER_AN_OUTPUT
     return [
         case
         for case in found

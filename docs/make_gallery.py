@@ -12,7 +12,7 @@ from nndsl.api import shipped_specs
 from nndsl.draw.picture import VIEWS, draw
 from nndsl.draw.themes import THEMES
 from nndsl.errors import Source
-from nndsl.graph.library import gather, standard_prelude
+from nndsl.graph.modules import gather, standard_prelude
 from nndsl.graph.spec import Spec, for_view
 from nndsl.syntax import tree
 from nndsl.syntax.parser import parse_file

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nndsl.errors import Source, ZooError, suggestion, unknown
-from nndsl.files import ONNX_HINT, PathLike, explained
-from nndsl.graph.library import gather, read_source
+from nndsl.files import ONNX_HINT, PathLike, file_errors
+from nndsl.graph.modules import load_bundle, read_source
 from nndsl.graph.spec import Spec, as_text, for_view
 from nndsl.syntax import tree
 from nndsl.syntax.diagnostics import normal_name
@@ -90,7 +90,7 @@ def load_for_view(
 
 def read_spec(path: PathLike, params: Mapping[str, object] | None, network: str | None) -> Spec:
     """As `load`, before the network is checked."""
-    with explained("read", path):
+    with file_errors("read", path):
         file = Path(path)
         is_name = not file.is_file() and str(path) == file.stem
     if file.suffix.lower() == ".onnx":
@@ -148,6 +148,6 @@ def from_onnx(
 def _spec(source: Source, path: Path | None, params: Mapping[str, object] | None, network: str | None) -> Spec:
     if not isinstance(params, Mapping | None):
         raise ZooError(f"`params` is a dict of values by name, not {params!r}")
-    bundle, module = gather(source, path)
+    bundle, module = load_bundle(source, path)
     given = {normal_name(str(name)): as_text(name, value) for name, value in (params or {}).items()}
     return Spec(bundle, module, network and normal_name(str(network)), given)

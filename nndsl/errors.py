@@ -169,3 +169,12 @@ def width_of(text: str) -> int:
 
 def _printable(text: str) -> str:
     return CONTROLS.sub(" ", text.replace("\t", "    ").replace("\N{SOFT HYPHEN}", ""))
+
+
+@contextmanager
+def error_context(where: str) -> Iterator[None]:
+    """Prefixes the message of a `ZooError` with where it arose."""
+    try:
+        yield
+    except ZooError as error:
+        raise ZooError(f"{where}: {error.message}", error.span, error.hint) from None

@@ -19,7 +19,7 @@ _finishing = threading.RLock()
 
 
 @contextmanager
-def explained(action: str, path: PathLike) -> Iterator[None]:
+def file_errors(action: str, path: PathLike) -> Iterator[None]:
     """Turns the system's refusal to `action` ("read", "write") a file into a `ZooError`."""
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise ZooError(f"cannot {action} {path!r}: that is not a path")
@@ -36,13 +36,13 @@ def not_utf8(path: PathLike, line: int) -> ZooError:
 
 
 def read_text(path: PathLike) -> str:
-    with explained("read", path):
+    with file_errors("read", path):
         return Path(path).read_text(encoding="utf-8-sig")
 
 
 def check_writable(path: PathLike) -> None:
     """Fails early, before the long work whose result is to go there."""
-    with explained("write", path):
+    with file_errors("write", path):
         if Path(path).is_dir():
             raise ZooError(f"cannot write {path}: it is a folder", hint="name a file")
         if Path(path).exists() and not os.access(path, os.W_OK):
@@ -57,27 +57,27 @@ def _real(path: PathLike) -> Path:
     return Path(os.path.realpath(path))
 
 
-def finishing() -> AbstractContextManager[object]:
-    """Marks a critical section, which `abandon` waits for."""
+def critical_section() -> AbstractContextManager[object]:
+    """Marks a critical section, which `remove_partial_files` waits for."""
     return _finishing
 
 
-def abandon() -> None:
+def remove_partial_files() -> None:
     """Removes the partial files of a process that is about to exit without unwinding."""
     _finishing.acquire()
     for partial in list(_partial_files):
         partial.unlink(missing_ok=True)
 
 
-def write_whole(path: PathLike, content: bytes) -> None:
-    with written_whole(path) as file:
+def write_atomically(path: PathLike, content: bytes) -> None:
+    with atomic_writer(path) as file:
         file.write(content)
 
 
 @contextmanager
-def written_whole(path: PathLike) -> Iterator[IO[bytes]]:
+def atomic_writer(path: PathLike) -> Iterator[IO[bytes]]:
     """An atomic write: to a temporary file in the same folder, which then replaces the old one."""
-    with explained("write", path):
+    with file_errors("write", path):
         if Path(path).exists() and not Path(path).is_file():
             with tempfile.TemporaryFile() as spool:  # a pipe or a device must be written to, not replaced
                 yield spool

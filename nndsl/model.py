@@ -138,10 +138,10 @@ class Model(ModelState):
         `clamp` names layers that stay as given, or is a dict of masks of such units. `steps`, `order` and
         `temperature` replace those of the spec's `settle` line.
         """
-        storage, batch = self._states(x, "settle")
+        layout, batch = self._states(x, "settle")
         scaling = self.preparation.scaling | batch.recoded
         seed = self._seed_for_call(seed)
-        return settling.settle(self.engine, storage, batch, scaling, self._settle_with(options), clamp, seed)
+        return settling.settle(self.engine, layout, batch, scaling, self._settle_with(options), clamp, seed)
 
     def energy(self, states: object) -> Array:
         """For each row, of these states of all the layers that settle."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from nndsl.errors import ZooError
 from nndsl.memory import check_memory
-from nndsl.tensor.interpreter import Interpreter, Past
+from nndsl.tensor.interpreter import Interpreter, StreamHistory
 from nndsl.tensor.program import Array, Extents, Program, Type
 
 BYTES_PER_VALUE = 8
@@ -42,7 +42,9 @@ class ReferenceExecutable:
         self.stores = stores
         self.interpreter = Interpreter(program, streaming)
 
-    def run(self, inputs: Sequence[Array], extents: Extents, state: Past | None = None, clock: int = 0) -> list[Array]:
+    def run(
+        self, inputs: Sequence[Array], extents: Extents, state: StreamHistory | None = None, clock: int = 0
+    ) -> list[Array]:
         size = sum(math.prod(extents.of(tensor.type)) for tensor in self.program.tensors) * BYTES_PER_VALUE
         check_memory(size, f"a batch of {extents.batch:,} on `reference`", "use fewer rows, or the target `cpu`")
         variables = {name: values for store in self.stores for name, values in store.values.items()}
@@ -54,28 +56,30 @@ class ReferenceExecutable:
         return results
 
     def prepared(
-        self, extents: Extents, shape: tuple[int, ...], state: Past | None = None
+        self, extents: Extents, shape: tuple[int, ...], state: StreamHistory | None = None
     ) -> Callable[[Array, int], Array]:
         return lambda x, clock: self.run((x,), extents, state, clock)[0].reshape(shape)
 
-    def new_state(self) -> Past:
-        return Past()
+    def new_state(self) -> StreamHistory:
+        return StreamHistory()
 
-    def saved_state(self, state: Past) -> tuple[dict[int, Steps], dict[tuple[int, int], Steps]]:
+    def saved_state(self, state: StreamHistory) -> tuple[dict[int, Steps], dict[tuple[int, int], Steps]]:
         """Each tensor is named by its place in the program. The arrays are shared, since none is ever changed."""
         place = {tensor: number for number, tensor in enumerate(self.program.tensors)}
         due = {place[tensor]: dict(steps) for tensor, steps in state.due.items()}
         return due, {(place[tensor], place[operand]): dict(steps) for (tensor, operand), steps in state.seen.items()}
 
-    def restored_state(self, saved: tuple[dict[int, Steps], dict[tuple[int, int], Steps]], extents: Extents) -> Past:
+    def restored_state(
+        self, saved: tuple[dict[int, Steps], dict[tuple[int, int], Steps]], extents: Extents
+    ) -> StreamHistory:
         due, seen = saved
         tensors = list(self.program.tensors)
-        state = Past()
+        state = StreamHistory()
         state.due.update((tensors[place], steps) for place, steps in due.items())
         state.seen.update(((tensors[place], tensors[operand]), steps) for (place, operand), steps in seen.items())
         return state
 
-    def reserve(self, state: Past, extents: Extents, steps: int) -> None:
+    def reserve(self, state: StreamHistory, extents: Extents, steps: int) -> None:
         """Its past grows as it goes."""
 
     def listing(self, stage: str) -> str:

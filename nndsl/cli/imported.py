@@ -13,8 +13,8 @@ from nndsl.cli.results import check_output, deliver, is_picture
 from nndsl.cli.terminal import note, show_json
 from nndsl.data.readers.arrays import read_arrays
 from nndsl.data.readers.sources import format_of
-from nndsl.data.schema import Schema
-from nndsl.data.writers.results import number_block
+from nndsl.data.tables.schema import Schema
+from nndsl.data.writers.results import columns_of
 from nndsl.errors import ZooError, listing
 from nndsl.graph.ir import Graph, Layer
 from nndsl.model import Model
@@ -146,8 +146,8 @@ def run_arrays(model: Model, options: Namespace) -> None:
         e.name: np.moveaxis(results[e.name], e.axes[0], 0) if e.has_batch else results[e.name][None] for e in outputs
     }
     document: dict[str, Any] = {"rows": len(next(iter(by_row.values()))), "scores": {}, "filled": {}}
-    blocks = [number_block("file", np.array(list(files), object))] if files else []
-    blocks += [number_block(name, values) for name, values in by_row.items()]
+    blocks = [columns_of("file", np.array(list(files), object))] if files else []
+    blocks += [columns_of(name, values) for name, values in by_row.items()]
     deliver([(results, lambda: blocks)], options.output, document if options.json else None)
     if options.json:
         show_json(document)

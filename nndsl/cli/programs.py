@@ -39,30 +39,30 @@ class Recorder(Engine):
         return self.built[-1]
 
 
-def compile_inference(engine: Engine, storage: WeightLayout) -> None:
+def compile_inference(engine: Engine, layout: WeightLayout) -> None:
     """Compiles what a call runs. Settling compiles its programs as it comes to them, so it is run on a row of zeros."""
-    graph = storage.graph
+    graph = layout.graph
     wanted = fetches_for(graph, [layer.name for layer in graph.inputs], None)
     if not graph.groups:
-        engine.compiled(programs.inference, storage, Mode(), wanted.values)
+        engine.compiled(programs.inference, layout, Mode(), wanted.values)
         return
     shapes = {layer.name: () if layer.cell.encoding == "tokens" else layer.sizes for layer in graph.inputs}
     zeros = Batch(Extents(1, 1), {name: np.zeros((1, *shape), engine.backend.dtype) for name, shape in shapes.items()})
     if graph.outputs:
-        answers(engine, storage, zeros, wanted)
+        answers(engine, layout, zeros, wanted)
         return
     for group in graph.groups:
-        Settler(engine, storage, zeros).run(group, replace(graph.settle, steps=min(2, graph.settle.steps)), ())
+        Settler(engine, layout, zeros).run(group, replace(graph.settle, steps=min(2, graph.settle.steps)), ())
 
 
-def compile_training(engine: Engine, storage: WeightLayout) -> list[str]:
+def compile_training(engine: Engine, layout: WeightLayout) -> list[str]:
     """Compiles a step of each `train` line, with classes as a softmax's targets. Returns the rules that have none."""
-    outputs = storage.graph.outputs
+    outputs = layout.graph.outputs
     labelled = frozenset(o.name for o in outputs if not o.target and o.cell.final_function == "softmax")
     others = []
-    for line, trainer in trainers_for(storage, train_lines(engine.spec, {}), engine.seed):
+    for line, trainer in trainers_for(layout, train_lines(engine.spec, {}), engine.seed):
         if isinstance(trainer, MinibatchTrainer):
-            trainer.compile(engine, storage, Mode(training=True, labelled=labelled))
+            trainer.compile(engine, layout, Mode(training=True, labelled=labelled))
         elif line.rule not in others:
             others.append(line.rule)
     return others
@@ -91,10 +91,10 @@ def stage_text(spec: Spec, options: Namespace) -> str:
         passes = CUDA_PASSES if options.target == "cuda" else cpu_passes(host.lanes, host.can_permute)
         return "\n".join(show_passes(passes, compiled.program) for compiled in built).rstrip()
     if options.target == "cuda":
-        from nndsl.backends.cuda.listings import codes_of, show_codes
+        from nndsl.backends.cuda.listings import launch_plans, show_launch_plans
 
         extents = Extents(options.steps, options.batch)
-        return show_codes(codes_of([compiled.program for compiled in built], extents), options.emit)
+        return show_launch_plans(launch_plans([compiled.program for compiled in built], extents), options.emit)
     return "\n".join(compiled.executable.listing(options.emit) for compiled in built).rstrip()
 
 
@@ -103,10 +103,10 @@ def _compiled(spec: Spec, options: Namespace, target: str) -> list[CompiledProgr
     shapes = dict(options.shape)
     learned = {name: sizes for name, sizes in shapes.items() if spec.graph.layers[name].shape is None}
     engine = Recorder(spec.with_shapes(learned), target, options.threads, options.seed or 0)
-    storage = engine.sized({name: tuple(sizes) for name, sizes in shapes.items() if name not in learned})
+    layout = engine.sized({name: tuple(sizes) for name, sizes in shapes.items() if name not in learned})
     if not options.training:
-        compile_inference(engine, storage)
-    elif others := compile_training(engine, storage):
+        compile_inference(engine, layout)
+    elif others := compile_training(engine, layout):
         message = f"there is no training step to compile for {listing(others)}: NumPy and SciPy do that work"
         if options.emit and not engine.built:
             raise ZooError(message, hint="leave out `--training` to see how the network runs")

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from nndsl.cli.terminal import GAP, column_widths, note, say, show, show_json, show_table
-from nndsl.data.metrics import Accuracy, CrossEntropy, Deviation, Score
+from nndsl.data.metrics import RMSE, Accuracy, CrossEntropy, Score
 from nndsl.data.notes import quoted
 from nndsl.data.roles import rules_of
-from nndsl.data.schema import Schema
+from nndsl.data.tables.schema import Schema
 from nndsl.data.training import Split, Trial
 from nndsl.data.windows import takes_whole_series
 from nndsl.data.writers.files import inert
@@ -45,7 +45,7 @@ def scores_as_json(scores: Mapping[str, Score]) -> dict[str, Any]:
                 confusion = dict(zip(("true", "predicted", "counts"), score.confusion(), strict=True))
                 own = {"accuracy": score.right / score.count, "right": score.right, "confusion": confusion}
                 baseline = "majority"
-            case Deviation():
+            case RMSE():
                 own = {"rmse": score.rmse}
                 baseline = "last step" if score.means is None else "mean"
             case CrossEntropy():

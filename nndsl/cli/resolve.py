@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from nndsl.api import load, load_for_view
 from nndsl.cli.terminal import note
 from nndsl.errors import ZooError, listing, unknown
-from nndsl.files import check_writable, explained
+from nndsl.files import check_writable, file_errors
 from nndsl.graph.ir import Graph
 from nndsl.graph.rules import RULES
 from nndsl.graph.spec import Spec
@@ -165,7 +165,7 @@ def files_of(name: str, spec: Spec) -> list[Path]:
 
 def check_destination(path: Path, inputs: Sequence[Path | None], flag: str = "-o") -> None:
     """Refuses, before any work is done, a path that cannot be written or that would replace an input."""
-    with explained("write", path):
+    with file_errors("write", path):
         if path.is_dir():
             raise ZooError(f"cannot write {path}: it is a folder", hint=f"give `{flag}` the name of a file")
         if path.is_file() and any(source and source.exists() and source.samefile(path) for source in inputs):

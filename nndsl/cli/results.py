@@ -14,11 +14,11 @@ from nndsl.cli.terminal import GAP, column_widths, note, one_line, say, show_tab
 from nndsl.data import prediction, roles
 from nndsl.data.dataset import Dataset
 from nndsl.data.preprocessing import Examples, leading_axes
-from nndsl.data.schema import Schema
-from nndsl.data.series import TimeAxis
+from nndsl.data.tables.schema import Schema
+from nndsl.data.tables.time_index import TimeIndex
 from nndsl.data.writers.files import Piece, check_format, inert, objects_of, write_results
 from nndsl.data.writers.images import as_images
-from nndsl.data.writers.results import Block, number_block, text_lines
+from nndsl.data.writers.results import ColumnGroup, columns_of, text_lines
 from nndsl.draw.charts import CHART_SUFFIXES, Series, Subplot, write_chart
 from nndsl.draw.montage import write_montage
 from nndsl.errors import ZooError, counted
@@ -72,7 +72,7 @@ def show_results(pieces: Iterable[Piece]) -> None:
     """Prints the rows: at a terminal, what fits on the screen; anywhere else all, with tabs between the cells."""
     output = sys.stdout  # before a progress bar takes it over
     count = 0
-    first: Sequence[Block] = []
+    first: Sequence[ColumnGroup] = []
     for results, table in pieces:
         if not output.isatty():
             output.writelines(text_lines(table(), 7, "\t", lambda text: inert(one_line(text)), header=not count))
@@ -85,7 +85,7 @@ def show_results(pieces: Iterable[Piece]) -> None:
         _show_first(first, count)
 
 
-def _show_first(blocks: Sequence[Block], count: int) -> None:
+def _show_first(blocks: Sequence[ColumnGroup], count: int) -> None:
     blocks = [replace(block, values=block.values[:ROWS_AT_A_TERMINAL]) for block in blocks]
     text = "".join(text_lines(blocks, 5, "\t", one_line, header=True))
     rows = [line.split("\t") for line in text[:-1].split("\n")]
@@ -146,13 +146,13 @@ def draw_forecast(
         note(f"drew the first of {counted(len(past), 'sequence')}")
         past = past[0, :length]
         forecast = forecast[0, : length if ahead else None]
-    titles = number_block(layer.name, past, Schema.of(model.preparation).titles(graph, layer)).header
+    titles = columns_of(layer.name, past, Schema.of(model.preparation).titles(graph, layer)).header
     past, forecast = (array.reshape(len(array), -1) for array in (past, forecast))
     shown = PAST_STEPS[1] if ahead else int(np.clip(PAST_FOR_EACH_STEP * len(forecast), *PAST_STEPS))
     steps = np.arange(len(past))[-shown:]
     forecast = forecast[steps] if ahead else np.concatenate([past[-1:], forecast])
     later = steps + ahead if ahead else len(past) - 1 + np.arange(len(forecast))
-    axis = TimeAxis(["step"], np.array([1.0, 2.0]))
+    axis = TimeIndex(["step"], np.array([1.0, 2.0]))
     if dataset.axis and np.isfinite(dataset.axis.times[: len(past)]).sum() > 1:
         unit = 1000 if dataset.axis.has_dates else 1  # a chart takes milliseconds
         axis = replace(dataset.axis, times=unit * dataset.axis.times[: len(past)])

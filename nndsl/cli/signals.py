@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from nndsl.files import abandon
+from nndsl.files import remove_partial_files
 
 SECONDS_OF_GRACE = 0.6  # for the main thread to stop by itself
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -65,7 +65,7 @@ def _exit_on_signal(reader: socket.socket) -> None:
         pass
     time.sleep(SECONDS_OF_GRACE)
     try:
-        abandon()
+        remove_partial_files()
         if os.isatty(2):  # a progress bar may have hidden the cursor, and taken `sys.stderr` over
             os.write(2, SHOW_CURSOR.encode())
             sys.stderr = sys.__stderr__

@@ -8,12 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
-from nndsl.data.names import column_key, missing_among, value_counts
 from nndsl.data.notes import Note, quoted
 from nndsl.data.roles import check_supervised, chooses_class, supervised, takes_tokens
-from nndsl.data.schema import KINDS, Schema, code_among, columns_by_layer, columns_named_after, infer_kind, is_numeric
-from nndsl.data.series import TimeAxis, find_time_axis, gaps_before, ordered_rows, sequence_numbers
-from nndsl.data.table import Table
+from nndsl.data.tables.names import column_key, missing_among, value_counts
+from nndsl.data.tables.schema import (
+    KINDS,
+    Schema,
+    code_among,
+    columns_by_layer,
+    columns_named_after,
+    infer_kind,
+    is_numeric,
+)
+from nndsl.data.tables.table import Table
+from nndsl.data.tables.time_index import TimeIndex, find_time_index, gaps_before, ordered_rows, sequence_numbers
 from nndsl.errors import ZooError, unknown
 from nndsl.graph.ir import Graph, Layer
 from nndsl.memory import check_memory
@@ -108,7 +116,7 @@ class Dataset:
     matching: str = "words"
     steps: Array | None = None  # with `--by`, (sequences, time): each step's row. Padding repeats the last one
     places: Array | None = None  # where each row of the file went, when a table was sorted and its gaps filled
-    axis: TimeAxis | None = None
+    axis: TimeIndex | None = None
     row_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # by input, as in the file
     start: int = 0  # the number of rows in the chunks before this one
     files: Sequence[str] = ()  # for images, their names within the folder
@@ -207,7 +215,7 @@ def _in_time(dataset: Dataset, context: LoadContext) -> Dataset:
     return replace(dataset, steps=steps, lengths=lengths if np.ptp(lengths) else None)
 
 
-def _time_axis(dataset: Dataset, groups: Array, context: LoadContext) -> TimeAxis | None:
+def _time_axis(dataset: Dataset, groups: Array, context: LoadContext) -> TimeIndex | None:
     """As declared, or as in training; or else inferred, among the columns that are not known to be something else."""
     table = dataset.table
     saved = context.schema
@@ -220,7 +228,7 @@ def _time_axis(dataset: Dataset, groups: Array, context: LoadContext) -> TimeAxi
     others |= {table.spelled(name) for name in values if table.has(name)} - {*trained, *dates}
     others |= {*dataset.schema.predicted, *dataset.by}
     chosen = [name for name, kind in declared.items() if kind == "time"] or [n for n in trained[:1] if n not in others]
-    return find_time_axis(table, groups, chosen, others - set(chosen))
+    return find_time_index(table, groups, chosen, others - set(chosen))
 
 
 def _predicted_columns(table: Table, context: LoadContext) -> dict[str, list[str]]:

@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.data.cells import Cells, arrow_of, text_of
 from nndsl.data.dataset import DataOptions, Dataset, LoadContext, blanked, check_rows, from_table
-from nndsl.data.names import column_key
 from nndsl.data.notes import Note, discard
 from nndsl.data.prediction import as_trained, by_file_row, predict
 from nndsl.data.preprocessing import inputs_of
 from nndsl.data.protocol import ModelLike
 from nndsl.data.roles import only_layer, supervised, takes_tokens
-from nndsl.data.table import Table
-from nndsl.data.training import Material, run_trial
+from nndsl.data.tables.cells import Cells, arrow_of, text_of
+from nndsl.data.tables.names import column_key
+from nndsl.data.tables.table import Table
+from nndsl.data.training import TrainingData, run_trial
 from nndsl.errors import ZooError, unknown
 from nndsl.runtime.fetches import layer_names
 from nndsl.training.history import History
@@ -156,7 +156,7 @@ def fit(model: ModelLike, frame: Any, y: object, holdout: object, keywords: dict
     before = deepcopy(model.preparation)
     try:
         with model.tentatively():
-            return run_trial(model, Material(dataset, options, _is_trained(model)), _note, **keywords).history
+            return run_trial(model, TrainingData(dataset, options, _is_trained(model)), _note, **keywords).history
     except ZooError:
         model.preparation = before
         raise

@@ -9,16 +9,16 @@ import numpy as np
 
 from nndsl.data.dataset import Dataset, LoadContext, Targets, blanked, check_rows, from_table, targets_in
 from nndsl.data.layout import check_channels, is_one_series, shaped
-from nndsl.data.names import column_key, name_key
 from nndsl.data.notes import discard, quoted
-from nndsl.data.numerals import is_number
 from nndsl.data.preprocessing import LABEL_NAMES, classes_of, leading_axes
 from nndsl.data.readers.arrays import read_arrays, read_outline, read_rows
 from nndsl.data.readers.sources import format_of, read_characters, rereadable
 from nndsl.data.readers.tables import read_table, read_tables
 from nndsl.data.roles import check_supervised, chooses_class, only_layer, rows_at_once, supervised, takes_tokens
-from nndsl.data.schema import infer_kind, trained_depth
-from nndsl.data.table import Table
+from nndsl.data.tables.names import column_key, name_key
+from nndsl.data.tables.numerals import is_number
+from nndsl.data.tables.schema import infer_kind, trained_depth
+from nndsl.data.tables.table import Table
 from nndsl.errors import ZooError, counted, listing
 from nndsl.graph.ir import Layer
 from nndsl.graph.styles import Windowed

@@ -13,7 +13,7 @@ import numpy as np
 from nndsl.data.preprocessing import Examples, classes_of, within_lengths
 from nndsl.data.protocol import ModelLike
 from nndsl.data.roles import imitated, is_map, takes_tokens, visible
-from nndsl.data.schema import Schema
+from nndsl.data.tables.schema import Schema
 from nndsl.errors import ZooError, counted
 from nndsl.graph.activations import threshold_levels
 from nndsl.graph.ir import Layer
@@ -64,7 +64,7 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
-class Deviation:
+class RMSE:
     """`baseline` is the error of forecasting that nothing changes, or else of answering each column's mean.
 
     For the second, `means` and `counts` are by column, which lets two pieces of a file be merged.
@@ -125,7 +125,7 @@ class Quantization:
 
 
 @dataclass(frozen=True)
-class Likeness:
+class TwoSampleTest:
     """The 1-nearest-neighbour two-sample test: how often a real or made example's nearest is of the same kind."""
 
     told: float
@@ -135,7 +135,7 @@ class Likeness:
         return f"a nearest neighbour tells made from real in {self.told:.1%} of {self.count:,} examples (50% is alike)"
 
 
-Score = Accuracy | Deviation | CrossEntropy | Change | Quantization | Likeness
+Score = Accuracy | RMSE | CrossEntropy | Change | Quantization | TwoSampleTest
 
 
 def scores(model: ModelLike, examples: Examples, results: Mapping[str, Array], warm_up: int = 0) -> dict[str, Score]:
@@ -159,15 +159,15 @@ def scores(model: ModelLike, examples: Examples, results: Mapping[str, Array], w
     return {name: score for name, score in found.items() if score}
 
 
-def together(earlier: Mapping[str, Score], later: Mapping[str, Score]) -> dict[str, Score]:
+def merged_scores(earlier: Mapping[str, Score], later: Mapping[str, Score]) -> dict[str, Score]:
     """The scores of two pieces of a file as one."""
     return {**earlier, **{name: _merged(earlier[name], b) if name in earlier else b for name, b in later.items()}}
 
 
 def _merged(a: Any, b: Any) -> Any:
-    """Counts add up, and floats are means over `count` values; those of a `Deviation`, root mean squares."""
+    """Counts add up, and floats are means over `count` values; those of an `RMSE`, root mean squares."""
     count = a.count + b.count
-    power = 2 if isinstance(a, Deviation) else 1
+    power = 2 if isinstance(a, RMSE) else 1
 
     def merged(first: Any, second: Any) -> Any:
         if isinstance(first, float) and count:
@@ -176,12 +176,12 @@ def _merged(a: Any, b: Any) -> Any:
         return first + second if isinstance(first, int | Counter) else first
 
     both = type(a)(*map(merged, vars(a).values(), vars(b).values()))
-    if not isinstance(a, Deviation) or a.means is None:
+    if not isinstance(a, RMSE) or a.means is None:
         return both
     later_share = b.counts / np.maximum(a.counts + b.counts, 1)  # Chan's pairwise update of a variance
     between = float(np.sum((b.means - a.means) ** 2 * a.counts * later_share)) / count
     means = a.means + (b.means - a.means) * later_share
-    return Deviation(both.rmse, count, (both.baseline**2 + between) ** 0.5, means, a.counts + b.counts)
+    return RMSE(both.rmse, count, (both.baseline**2 + between) ** 0.5, means, a.counts + b.counts)
 
 
 def class_names(model: ModelLike, output: Layer, titles: Sequence[str]) -> Sequence[str] | None:
@@ -216,7 +216,7 @@ def _against_targets(
     titles = Schema.of(model.preparation).titles(graph, output)
     if isinstance(score, Accuracy):
         score = replace(score, classes=class_names(model, output, titles) or classes_of(output, model.preparation))
-    if not isinstance(score, Deviation):
+    if not isinstance(score, RMSE):
         return {output.name: score}
     is_apart = 1 < len(titles) <= MOST_COLUMNS_SCORED_APART
     parts: dict[str, int | slice] = {t: i for i, t in enumerate(titles)} if is_apart else {output.name: slice(None)}
@@ -266,7 +266,7 @@ def _score(output: Layer, values: Array, targets: Array, unit: str | None) -> Sc
     return Accuracy(int((chosen == true).sum()), len(true), pairs) if len(true) else None
 
 
-def _deviation(values: Array, targets: Array, last: Array | None = None) -> Deviation | None:
+def _deviation(values: Array, targets: Array, last: Array | None = None) -> RMSE | None:
     known = ~np.isnan(targets)
 
     def rmse(guesses: Array) -> float:
@@ -275,9 +275,9 @@ def _deviation(values: Array, targets: Array, last: Array | None = None) -> Devi
     if not known.any():
         return None
     if last is not None:
-        return Deviation(rmse(values), int(known.sum()), rmse(last))
+        return RMSE(rmse(values), int(known.sum()), rmse(last))
     means = np.nansum(targets, 0, float) / np.maximum(known.sum(0), 1)
-    return Deviation(rmse(values), int(known.sum()), rmse(np.broadcast_to(means, targets.shape)), means, known.sum(0))
+    return RMSE(rmse(values), int(known.sum()), rmse(np.broadcast_to(means, targets.shape)), means, known.sum(0))
 
 
 def _change(after: Array, before: Array, scaling: Scaling | None) -> Change:
@@ -297,7 +297,7 @@ def _quantization(layer: Layer, distances: Array) -> Quantization:
     return Quantization(float(np.sqrt(np.maximum(flat.min(1), 0)).mean()), apart, len(flat))
 
 
-def _likeness(made: Array, real: Array, scaling: Scaling | None) -> Likeness | None:
+def _likeness(made: Array, real: Array, scaling: Scaling | None) -> TwoSampleTest | None:
     if made.size != real.size or len(real) < 2:
         return None
     every = -(-len(real) // MOST_COMPARED)
@@ -306,4 +306,4 @@ def _likeness(made: Array, real: Array, scaling: Scaling | None) -> Likeness | N
     distances = (both**2).sum(1) - 2 * both @ both.T  # squared, but for a term that is constant along each row
     np.fill_diagonal(distances, np.inf)
     is_made = np.arange(len(both)) < len(both) / 2
-    return Likeness(float((is_made[distances.argmin(1)] == is_made).mean()), len(both))
+    return TwoSampleTest(float((is_made[distances.argmin(1)] == is_made).mean()), len(both))

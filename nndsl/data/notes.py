@@ -21,7 +21,7 @@ def quoted(*cells: str) -> str:
     return listing((f"{line[:LONGEST_QUOTED]}..." if len(line) > LONGEST_QUOTED else line for line in lines), 8)
 
 
-class Ledger:
+class NoteAggregator:
     """A `Note` for a file that is read in chunks. It says each thing once, and sums the counts of `tally`."""
 
     def __init__(self, note: Note) -> None:
@@ -41,8 +41,8 @@ class Ledger:
 
 
 def tally(note: Note, topic: str, counts: Mapping[str, int], formatter: Formatter) -> None:
-    """Notes the counts at once or, with a `Ledger`, adds them to those of the same topic."""
-    if isinstance(note, Ledger):
+    """Notes the counts at once or, with a `NoteAggregator`, adds them to those of the same topic."""
+    if isinstance(note, NoteAggregator):
         note.tallies.setdefault(topic, (Counter(), formatter))[0].update(counts)
     elif any(counts.values()) and (text := formatter(Counter(counts))):
         note(text)

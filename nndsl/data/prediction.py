@@ -11,7 +11,7 @@ from nndsl.data.dataset import Dataset
 from nndsl.data.preprocessing import Examples
 from nndsl.data.protocol import ModelLike
 from nndsl.data.roles import rows_at_once, visible
-from nndsl.data.schema import Schema
+from nndsl.data.tables.schema import Schema
 from nndsl.data.windows import windows_ending_at
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph, Layer

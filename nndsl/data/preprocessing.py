@@ -16,7 +16,10 @@ import numpy as np
 
 from nndsl.data.dataset import DataOptions, Dataset
 from nndsl.data.layout import fits, shaped
-from nndsl.data.names import (
+from nndsl.data.notes import Note, NoteAggregator, quoted, tally
+from nndsl.data.readers.arrays import take_rows
+from nndsl.data.roles import any_rule, chooses_class, supervised, takes_index, takes_tokens
+from nndsl.data.tables.names import (
     UNSEEN,
     as_numbered,
     codes_of,
@@ -27,13 +30,10 @@ from nndsl.data.names import (
     sort_key,
     value_counts,
 )
-from nndsl.data.notes import Ledger, Note, quoted, tally
-from nndsl.data.readers.arrays import take_rows
-from nndsl.data.roles import any_rule, chooses_class, supervised, takes_index, takes_tokens
-from nndsl.data.schema import FEW, SURELY_IDENTIFIER, Column, Schema, columns_by_layer, columns_named_after
-from nndsl.data.table import Table
+from nndsl.data.tables.schema import FEW, SURELY_IDENTIFIER, Column, Schema, columns_by_layer, columns_named_after
+from nndsl.data.tables.table import Table
 from nndsl.errors import ZooError, counted, listing
-from nndsl.graph.activations import is_yes_or_no
+from nndsl.graph.activations import is_binary
 from nndsl.graph.ir import Graph, Layer
 from nndsl.memory import check_memory
 from nndsl.runtime.inputs.preparation import Preparation
@@ -156,7 +156,7 @@ def _label_like(table: Table, names: Sequence[str]) -> list[str]:
     return labels if len(labels) < len(names) else []
 
 
-def settle_columns(graph: Graph, dataset: Dataset, options: DataOptions, preparation: Preparation, note: Note) -> None:
+def adopt_columns(graph: Graph, dataset: Dataset, options: DataOptions, preparation: Preparation, note: Note) -> None:
     """A network that has weights keeps its columns. If it knows none, it takes a table's as they are, in order."""
     if not isinstance(dataset.inputs, Table) or Schema.of(preparation).columns:
         if options.columns or options.ignore:
@@ -277,7 +277,7 @@ def _class_names(output: Layer, labels: Array, are_words: bool, dataset: Dataset
     if len(names) < 2 or size not in (None, len(names)):
         message = f"`{output.name}` tells {size or 'two or more'} classes apart, but the training labels have"
         hint = "`output(softmax)` with no size takes any number of classes, and `output` predicts a number"
-        if is_yes_or_no(output) and final != "sigmoid":
+        if is_binary(output) and final != "sigmoid":
             hint = "keep the rows of two classes, or leave out the output's size to get a unit for each class"
         raise ZooError(f"{message} {len(names)}: {quoted(*names)}", hint=hint if len(names) > 1 else None)
     if not (are_words or size) and len(names) > max(FEW, counts.total() / 10):
@@ -295,14 +295,14 @@ def classes_of(output: Layer, preparation: Preparation) -> list[str]:
 
 
 def units_for(output: Layer, classes: int) -> int:
-    return 1 if classes == 2 and is_yes_or_no(output) else classes
+    return 1 if classes == 2 and is_binary(output) else classes
 
 
 # Applying
 
 
 def examples_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: Note) -> Examples:
-    return replace(inputs_of(dataset, graph, preparation, note), y=targets_of(dataset, graph, preparation, note))
+    return replace(inputs_of(dataset, graph, preparation, note), y=encoded_targets(dataset, graph, preparation, note))
 
 
 def without_unknown_characters(dataset: Dataset, vocabulary: str | None, note: Note) -> Dataset:
@@ -399,13 +399,13 @@ def _filled_note(columns: Sequence[Column], forward_fill: bool, filled: Counter[
     return f"filled {counted(filled.total(), 'missing cell')}: {details}{'; ...' if len(+filled) > 8 else ''}"
 
 
-def filled_counts(ledger: Ledger) -> dict[str, int]:
+def filled_counts(ledger: NoteAggregator) -> dict[str, int]:
     """By column, the cells that `encode` has filled."""
     tallies = (counts for topic, (counts, _) in ledger.tallies.items() if topic.startswith(FILLED))
     return dict(sum(tallies, Counter[str]()))
 
 
-def targets_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: Note) -> dict[str, Array]:
+def encoded_targets(dataset: Dataset, graph: Graph, preparation: Preparation, note: Note) -> dict[str, Array]:
     """The one encoding of targets: classes as their numbers (see `codes_of`), and quantities in the output's shape."""
     targets = {}
     for name, array in dataset.targets.items():

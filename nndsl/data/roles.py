@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from nndsl.errors import ZooError, listing
-from nndsl.graph.activations import has_margin, is_yes_or_no
+from nndsl.graph.activations import has_margin, is_binary
 from nndsl.graph.expressions import Read
 from nndsl.graph.ir import Graph, Layer
 from nndsl.graph.rules import DEFAULT_RULE, RULES, RuleTraits
@@ -50,7 +50,7 @@ def visible(graph: Graph) -> list[str]:
 
 
 def chooses_class(output: Layer) -> bool:
-    return output.cell.final_function == "softmax" or is_yes_or_no(output) or has_margin(output)
+    return output.cell.final_function == "softmax" or is_binary(output) or has_margin(output)
 
 
 def is_map(graph: Graph, layer: Layer) -> bool:

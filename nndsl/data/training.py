@@ -14,16 +14,16 @@ import numpy as np
 from nndsl.data import preprocessing, windows
 from nndsl.data.dataset import DataOptions, Dataset, LoadContext
 from nndsl.data.loading import load
-from nndsl.data.metrics import Accuracy, Deviation, Score, scores
-from nndsl.data.names import UNSEEN
+from nndsl.data.metrics import RMSE, Accuracy, Score, scores
 from nndsl.data.notes import Note, quoted
 from nndsl.data.prediction import predict
 from nndsl.data.preprocessing import Examples, examples_of, has_targets, leading_axes, within_lengths, without_padding
 from nndsl.data.protocol import ModelLike
 from nndsl.data.roles import any_rule, supervised, takes_tokens, visible
 from nndsl.data.scaling import fitted_scaling
-from nndsl.data.schema import Schema
-from nndsl.data.table import Table
+from nndsl.data.tables.names import UNSEEN
+from nndsl.data.tables.schema import Schema
+from nndsl.data.tables.table import Table
 from nndsl.errors import ZooError, counted, listing
 from nndsl.graph.activations import saturation_levels
 from nndsl.graph.ir import Graph, Layer
@@ -39,7 +39,7 @@ from nndsl.training.targets import are_quantities, class_targets, decided, follo
 
 
 @dataclass(frozen=True)
-class Material:
+class TrainingData:
     """A file's content, and how it is to be used. It pickles, and training does not change it.
 
     With `is_fine_tuning`, it is for a model that has been trained, and is read as that model's first data was.
@@ -72,11 +72,11 @@ class Trial:
     scores: Mapping[str, Score]
 
 
-def read_material(graph: Graph, arguments: Any, note: Note, trained: Preparation | None = None) -> Material:
+def read_training_data(graph: Graph, arguments: Any, note: Note, trained: Preparation | None = None) -> TrainingData:
     """From the parsed `arguments` of `train` or `sweep`."""
     options = DataOptions.of(arguments)
     dataset = load(arguments.data, LoadContext.of(graph, options, trained, note, is_training=True))
-    return Material(dataset, replace(options, labels=None), trained is not None)
+    return TrainingData(dataset, replace(options, labels=None), trained is not None)
 
 
 def check_options(graph: Graph, dataset: Dataset, options: DataOptions) -> None:
@@ -102,7 +102,7 @@ def check_options(graph: Graph, dataset: Dataset, options: DataOptions) -> None:
         raise ZooError(f"`{graph.indexes[0][0]}` points at earlier steps, so {dataset.path} cannot be cut", hint=hint)
 
 
-def run_trial(model: ModelLike, material: Material, note: Note, **keywords: Any) -> Trial:
+def run_trial(model: ModelLike, material: TrainingData, note: Note, **keywords: Any) -> Trial:
     """Trains the model, with these keywords of `Model.fit`. A `holdout` among them may be a dataset."""
     if not material.is_fine_tuning:
         model.unsize()
@@ -197,7 +197,7 @@ def _prepare_fine_tuning(model: ModelLike, dataset: Dataset, options: DataOption
     graph = model.spec.graph
     preparation = model.preparation
     check_options(graph, dataset, options)
-    preprocessing.settle_columns(graph, dataset, options, preparation, note)
+    preprocessing.adopt_columns(graph, dataset, options, preparation, note)
     schema = Schema.of(preparation)
     dataset = preprocessing.without_unknown_characters(dataset, preparation.vocabulary, note)
     words = {name: y for name, y in dataset.targets.items() if y.dtype.kind == "U" and name not in preparation.classes}
@@ -374,7 +374,7 @@ def _series_score(model: ModelLike, parts: Split) -> float | None:
     match found := list(scores(model, parts.holdout, results, parts.warm_up).values()):
         case [Accuracy(right=right, count=count)]:
             return right / count
-    errors = [score for score in found if isinstance(score, Deviation)]
+    errors = [score for score in found if isinstance(score, RMSE)]
     return math.sqrt(np.average([x.rmse**2 for x in errors], weights=[x.count for x in errors])) if errors else None
 
 

@@ -15,10 +15,10 @@ from nndsl.data.preprocessing import Examples, has_targets, without_padding
 from nndsl.data.protocol import ModelLike
 from nndsl.data.roles import any_rule, takes_tokens
 from nndsl.data.scaling import fitted_scaling, for_copy
-from nndsl.data.schema import Column
+from nndsl.data.tables.schema import Column
 from nndsl.errors import ZooError, counted
 from nndsl.graph.ir import Graph, Trend
-from nndsl.lower.programs import SERIES, deviations
+from nndsl.lower.programs import SERIES, detrending
 from nndsl.memory import check_memory
 from nndsl.runtime.inputs.batch import LARGEST_COUNT, Batch
 from nndsl.runtime.inputs.preparation import Scaling
@@ -180,7 +180,7 @@ def follow_trend(model: ModelLike, series: Examples, columns: Sequence[Column]) 
     follows = np.reshape(steps, sizes) > 0
     middle = without_padding(graph.layers[name], batch, series.lengths).reshape(-1, *sizes).mean(0)
     batch = batch[:, -LARGEST_COUNT:]
-    measure = model.engine.compile(deviations(sizes, Trend(steps, (0.0,) * len(steps))))
+    measure = model.engine.compile(detrending(sizes, Trend(steps, (0.0,) * len(steps))))
     (measured,) = measure.run(Batch(Extents(batch.shape[1], len(batch)), {SERIES: batch - middle}), {})
     left = Examples({name: np.where(follows, measured, batch)}, {}, series.lengths)
     fitted = fitted_scaling(graph, left, set()).get(name, Scaling(np.array(0.0), np.array(1.0)))

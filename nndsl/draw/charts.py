@@ -21,7 +21,7 @@ from nndsl.draw.text import FONT, showable, text_width
 from nndsl.draw.themes import THEMES
 from nndsl.draw.writers.svg import converted
 from nndsl.errors import ZooError
-from nndsl.files import write_whole
+from nndsl.files import write_atomically
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -164,7 +164,7 @@ def _chart(path: Path, title: str, width: float, height: float) -> Iterator["Fig
         yield figure
         figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None})
     svg = "<svg" + text.getvalue().partition("<svg")[2]  # without the XML prologue
-    write_whole(path, svg.encode() if path.suffix.lower() == ".svg" else converted(svg, path.suffix.lower()))
+    write_atomically(path, svg.encode() if path.suffix.lower() == ".svg" else converted(svg, path.suffix.lower()))
 
 
 def _shortened(text: str, width: float, size: int = TEXT_SIZE) -> str:

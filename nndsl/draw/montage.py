@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nndsl.files import write_whole
+from nndsl.files import write_atomically
 from nndsl.tensor.program import Array
 
 SMALLEST_TILE = 56  # pixels; a smaller image is enlarged by a whole factor
@@ -30,7 +30,7 @@ def write_montage(path: Path, images: Array) -> int:
     sheet = _grid(groups, math.ceil(across), GAP)
     content = io.BytesIO()
     ImageOps.expand(Image.fromarray(sheet), GAP, PAPER).save(content, "PNG")
-    write_whole(path, content.getvalue())
+    write_atomically(path, content.getvalue())
     return int(count)
 
 

@@ -9,7 +9,7 @@ from nndsl.draw.sheet import arrange, credit, legend_of
 from nndsl.draw.themes import THEMES
 from nndsl.draw.writers.svg import to_png_or_pdf, to_svg
 from nndsl.errors import ZooError, listing, unknown
-from nndsl.files import PathLike, explained, write_whole
+from nndsl.files import PathLike, file_errors, write_atomically
 from nndsl.graph.ir import Graph
 
 VIEWS = ("zoo", "layers", "cell", "unrolled")
@@ -50,7 +50,7 @@ def draw(
 
         content = to_dot(figures, THEMES[theme]).encode()
     if path is not None:
-        write_whole(path, content)
+        write_atomically(path, content)
     return svg
 
 
@@ -65,7 +65,7 @@ def checked_format(path: PathLike | None, view: str, theme: str, cell: str | Non
 
 
 def checked_suffix(path: PathLike, known: Sequence[str]) -> str:
-    with explained("write", path):
+    with file_errors("write", path):
         suffix = Path(path).suffix.lower()
     if suffix not in known:
         raise ZooError(f"cannot tell the format of {path}", hint=f"end its name with one of {listing(known)}")

@@ -28,7 +28,7 @@ def has_margin(output: Layer) -> bool:
     return bool(uses) and uses <= COMPARISONS.keys()
 
 
-def is_yes_or_no(output: Layer) -> bool:
+def is_binary(output: Layer) -> bool:
     return output.cell.final_function == "sigmoid" or threshold_levels(output.cell) is not None
 
 

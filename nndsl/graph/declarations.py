@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, TypeVar
 from nndsl.errors import Span, ZooError, listing, unknown
 from nndsl.graph.expressions import RANDOM, Apply, Read, ReadKind, Term, walk
 from nndsl.graph.ir import Cell, Init, Layer
-from nndsl.graph.library import Declaration
+from nndsl.graph.modules import Declaration
 from nndsl.graph.scope import CONSTANTS, LONGEST_DELAY, Binding, Callee, FromData, Scope, Truth, as_call, bind, word
 from nndsl.graph.styles import HIGHEST_RANK, STYLES, Full, Shape, Style
 from nndsl.syntax import tree

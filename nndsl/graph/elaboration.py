@@ -13,7 +13,7 @@ from nndsl.graph import declarations
 from nndsl.graph.declarations import ArrowOptions, CellCache, DeclaredLayer, Instantiation, read_arrow, read_layer
 from nndsl.graph.expressions import Read
 from nndsl.graph.ir import Block, Connection, Layer, OutputTarget
-from nndsl.graph.library import Declaration
+from nndsl.graph.modules import Declaration
 from nndsl.graph.scope import Scope
 from nndsl.graph.styles import Attention, Full, Identity, Style
 from nndsl.syntax import tree

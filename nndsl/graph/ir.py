@@ -359,7 +359,7 @@ class Graph:
             return ()
         joined = nx.Graph((c.source, c.target) for c in symmetric)
         position = {name: number for number, name in enumerate(self.layers)}.__getitem__  # a sort key: source order
-        dag = nx.condensation(influences(self.connections))
+        dag = nx.condensation(flow_graph(self.connections))
         rank = {node: number for number, nodes in enumerate(nx.topological_generations(dag)) for node in nodes}
         groups = []
         for members in sorted(nx.connected_components(joined), key=lambda each: rank[dag.graph["mapping"][min(each)]]):
@@ -404,7 +404,7 @@ class Graph:
         return [connection for *_, connection in self.networkx.in_edges(layer, data="connection")]
 
 
-def influences(connections: Connections) -> nx.DiGraph:
+def flow_graph(connections: Connections) -> nx.DiGraph:
     """The layers' graph with an edge for each way that values flow: two for a symmetric arrow."""
     backwards = [(c.target, c.source) for c in connections if c.symmetric]
     return nx.DiGraph([*((c.source, c.target) for c in connections), *backwards])

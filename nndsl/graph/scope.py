@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from nndsl.errors import Span, ZooError, listing, suggestion, unknown
 from nndsl.graph.expressions import BUILTINS, CONTEXT, OPERATORS, Apply, Builtin, Read, Term
-from nndsl.graph.library import Declaration, Module
+from nndsl.graph.modules import Declaration, Module
 from nndsl.graph.rules import OPTIMIZERS
 from nndsl.hints import foreign_hint
 from nndsl.syntax import tree

@@ -7,7 +7,7 @@ import networkx as nx
 
 from nndsl.errors import ZooError, located
 from nndsl.graph.ir import Connection, Connections, Layer, Layers, downstream
-from nndsl.graph.library import EDITION
+from nndsl.graph.modules import EDITION
 from nndsl.graph.scope import LARGEST_SIZE
 from nndsl.graph.styles import HIGHEST_RANK, Interpolate, Shape, Unitwise, Windowed, show_shape, units
 

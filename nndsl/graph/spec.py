@@ -14,7 +14,7 @@ from nndsl.errors import Source, Span, ZooError, suggestion, unknown
 from nndsl.graph import validation
 from nndsl.graph.elaboration import Netlist, NetworkInstance
 from nndsl.graph.ir import Connection, Graph, Option, Settle, Trend
-from nndsl.graph.library import Bundle, Declaration, Module, reopen
+from nndsl.graph.modules import Bundle, Declaration, Module, link_bundle
 from nndsl.graph.options import read_option, read_settle, read_train_line
 from nndsl.graph.scope import Binding, FromData, Fuel, Scope
 from nndsl.graph.shapes import infer_shapes
@@ -167,7 +167,7 @@ def _unpickled(identity: tuple[Any, ...]) -> Spec:
     prelude, sources, imports, edition, network, *by_name = identity
     bundle = Bundle(prelude, list(sources), list(map(dict, imports)), edition)
     params, shapes, trends = map(dict, by_name)
-    return Spec(bundle, reopen(bundle), network, params, shapes, trends)
+    return Spec(bundle, link_bundle(bundle), network, params, shapes, trends)
 
 
 def as_text(name: str, value: object) -> str:

@@ -85,7 +85,7 @@ def mark_per_step(layers: Layers, connections: Connections) -> dict[str, Layer]:
     """Sets `per_step`. In a sequential network, only what is fed through `last` and `average` alone lacks it."""
     roots = {c.target for c in connections if c.delay and not c.style.ends_time}
     roots.update(x.name for x in layers.values() if x.is_input or not x.cell.ports or x.cell.keeps_time)
-    flow = ir.influences([c for c in connections if not c.style.ends_time])
+    flow = ir.flow_graph([c for c in connections if not c.style.ends_time])
     per_step = ir.downstream(flow, roots)
     for c in connections:
         if c.style.over_time and c.source not in per_step:
@@ -212,7 +212,7 @@ def check_groups(graph: Graph) -> None:
         raise ZooError(message, graph.groups[0].connections[0].span, "for a recurrence, write a delayed arrow each way")
     check_temperature(graph, (name for group in graph.groups for name in group.layers), graph.settle.temperature)
     clamped = ir.settled_layers(graph) | {name for group in graph.groups for name in group.visible}
-    cycle_of = nx.condensation(ir.influences(graph.connections)).graph["mapping"]
+    cycle_of = nx.condensation(ir.flow_graph(graph.connections)).graph["mapping"]
     for c in graph.connections:
         _check_lateral_tie(graph, c)
         if c.symmetric:

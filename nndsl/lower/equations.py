@@ -41,15 +41,15 @@ class Equations:
     def evaluate(self, term: Term) -> Tensor:
         for part in walk([term]):
             if part not in self.known:
-                self.known[part] = self.read(part) if isinstance(part, Read) else self._apply(part)
-        return self._known(term)
+                self.known[part] = self.read(part) if isinstance(part, Read) else self.apply(part)
+        return self.lowered(term)
 
-    def _known(self, term: Term) -> Tensor:
+    def lowered(self, term: Term) -> Tensor:
         return self.time_axis.build.tensor(term) if isinstance(term, float) else self.known[term]
 
-    def _apply(self, term: Apply) -> Tensor:
+    def apply(self, term: Apply) -> Tensor:
         build = self.time_axis.build
-        operands = [self._known(argument) for argument in term.arguments]
+        operands = [self.lowered(argument) for argument in term.arguments]
         if any(x.type.time for x in operands):
             # Mask each operand that is broadcast over time, or its gradient would sum over the padding too.
             operands = [x if x.type.time or number_in(x) is not None else self.time_axis.masked(x) for x in operands]

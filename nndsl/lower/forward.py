@@ -44,9 +44,9 @@ class Mode:
     labelled: frozenset[str] = frozenset()  # outputs whose targets are class numbers
     logits: bool = False  # a labelled output that ends in no softmax or sigmoid gives logits
     unfed: frozenset[str] = frozenset()  # layers that get 0 at every port
-    steady: bool = False  # `running` values are their averages, even in training
-    trained: frozenset[str] | None = None  # if given, all other layers are steady
-    untaught: bool = False  # the caller gives no targets
+    frozen_statistics: bool = False  # `running` values are their averages, even in training
+    trained: frozenset[str] | None = None  # if given, all other layers have `frozen_statistics`
+    no_targets: bool = False  # the caller gives no targets
     weightings: frozenset[str] = frozenset()  # the inputs that say how much rows and targets count
 
 
@@ -70,15 +70,15 @@ def one_hot(numbers: Tensor, count: int) -> Tensor:
 class Forward:
     """The forward pass of a network. `run` lowers it, and the other methods then give its tensors."""
 
-    storage: WeightLayout
+    layout: WeightLayout
     mode: Mode
     build: Builder = field(default_factory=Builder)
     feedback: Mapping[str, Tensor] = field(default_factory=dict)  # stands in for the caller's data at some inputs
     updates: dict[str, Tensor] = field(default_factory=dict)  # the new `running` averages, by variable
 
     def __post_init__(self) -> None:
-        self.graph = self.storage.directed
-        self.timeline = TimeAxis(self.build, self.mode.ragged, self.mode.streaming)
+        self.graph = self.layout.directed
+        self.time_axis = TimeAxis(self.build, self.mode.ragged, self.mode.streaming)
         self._signals: dict[Signal, Tensor] = {}
         self._tokens: dict[str, Tensor] = {}  # for each one-hot layer, the numbers that it encodes
         self._baselines: dict[str, tuple[Tensor, Tensor]] = {}
@@ -113,17 +113,17 @@ class Forward:
         """A value as other layers see it: at full size, and zero in the padding."""
         if layer.name in self.mode.clamped and name != "out":
             raise ZooError(f"`{layer.name}` is given by the caller, so its value `{name}` is not known")
-        return self._materialize(layer, self._signals[Signal(layer.name, "value", name)])
+        return self.materialize(layer, self._signals[Signal(layer.name, "value", name)])
 
     def outward(self, layer: Layer, name: str = "out") -> Tensor:
         """A value as the caller sees it, with any trend put back."""
         value = self.value(layer, name)
         baseline = self._baseline(layer) if name == "out" else None
-        return value if baseline is None else self._materialize(layer, value + baseline)
+        return value if baseline is None else self.materialize(layer, value + baseline)
 
     def port(self, layer: Layer) -> Tensor:
         """The sum at a layer's first port."""
-        return self._materialize(layer, self._signals[Signal(layer.name, "port", layer.cell.ports[0])])
+        return self.materialize(layer, self._signals[Signal(layer.name, "port", layer.cell.ports[0])])
 
     def given(self, layer: Layer) -> Tensor:
         """What the caller gives for a layer: for `tokens`, their numbers."""
@@ -133,16 +133,16 @@ class Forward:
         if output.target:
             layer = self.graph.layers[output.target.layer]
             clean = self.data(layer) if layer.is_input else self.value(layer).map("frozen")
-            return self.timeline.ahead(self._materialize(output, reshaped(clean, output.sizes)), output.target.ahead)
+            return self.time_axis.ahead(self.materialize(output, reshaped(clean, output.sizes)), output.target.ahead)
         if output.name not in self.mode.labelled:
             return self.from_caller(target_name(output.name), output)
         labels = self.from_caller(target_name(output.name), output, (1, positions(output.sizes)))
-        return labels if output.sizes[0] == 1 else self._materialize(output, one_hot(labels, output.sizes[0]))
+        return labels if output.sizes[0] == 1 else self.materialize(output, one_hot(labels, output.sizes[0]))
 
     def equations(self, layer: Layer) -> Equations:
         if layer.name not in self._equations:
-            random = RandomStream(self.timeline, layer.name, self.type(layer))
-            self._equations[layer.name] = Equations(self.timeline, random.type, partial(self._read, layer), random)
+            random = RandomStream(self.time_axis, layer.name, self.type(layer))
+            self._equations[layer.name] = Equations(self.time_axis, random.type, partial(self._read, layer), random)
         return self._equations[layer.name]
 
     def _compute(self, layer: Layer, signal: Signal) -> Tensor:
@@ -160,7 +160,7 @@ class Forward:
             if layer.is_input:
                 parts.append(self.data(layer))
             if (bias := self._bias(layer)) and signal.name in bias.parts and layer.name not in self.mode.unfed:
-                parts.append(self.storage.variable(self.build, bias.key, signal.name))
+                parts.append(self.layout.variable(self.build, bias.key, signal.name))
         return self.build.total(parts)
 
     def _bias(self, layer: Layer) -> Weight | None:
@@ -171,9 +171,9 @@ class Forward:
         data = self.feedback.get(layer.name) or self.given(layer)
         if layer.cell.encoding != "tokens":
             baseline = self._baseline(layer)
-            return data if baseline is None else self._materialize(layer, data - baseline)
+            return data if baseline is None else self.materialize(layer, data - baseline)
         self._tokens[layer.name] = data
-        return self._materialize(layer, one_hot(data, layer.sizes[0]))
+        return self.materialize(layer, one_hot(data, layer.sizes[0]))
 
     def _baseline(self, layer: Layer) -> Tensor | None:
         """The trend that is subtracted from an input, or added back to an output that predicts that input."""
@@ -182,7 +182,7 @@ class Forward:
             return None
         if series.name not in self._baselines:
             data = self.feedback.get(series.name) or self.given(series)
-            self._baselines[series.name] = trend_baselines(self.timeline, data, series.trend)
+            self._baselines[series.name] = trend_baselines(self.time_axis, data, series.trend)
         return reshaped(self._baselines[series.name][layer.ahead], layer.sizes)
 
     def from_caller(self, name: str, layer: Layer, sizes: tuple[int, ...] | None = None) -> Tensor:
@@ -190,12 +190,12 @@ class Forward:
         sizes = sizes or layer.sizes
         flat = self.type(layer).sized(1, sizes[0] * positions(sizes))
         data = reshaped(self.build.apply(Input(name, flat)), sizes)
-        return self.timeline.masked(data) if flat.time else data
+        return self.time_axis.masked(data) if flat.time else data
 
     def _running(self, layer: Layer, name: str) -> Tensor:
         """In training, the batch's own value, which also updates the moving average. Otherwise, that average."""
-        average = self.storage.variable(self.build, layer.weight_key(name), name)
-        if self.mode.steady or not self.mode.training or (layer.tied_to or layer.name) not in self._trained:
+        average = self.layout.variable(self.build, layer.weight_key(name), name)
+        if self.mode.frozen_statistics or not self.mode.training or (layer.tied_to or layer.name) not in self._trained:
             return average
         value = self.build.broadcast(self.equations(layer).evaluate(layer.cell.values[name]), matrix(1, layer.sizes[0]))
         variable = variable_name(layer.weight_key(name), name)
@@ -215,12 +215,12 @@ class Forward:
             case Read("context", "training"):
                 return self.build.tensor(self.mode.training)
             case Read("context", "time"):
-                return self.timeline.time
+                return self.time_axis.time
             case Read("context", "unit"):
                 return self.build.numbering(1, layer.sizes[0])
             case Read("context", _):
                 return self.build.tensor(layer.sizes[0])
-        return self.storage.variable(self.build, layer.weight_key(read.name), read.name)
+        return self.layout.variable(self.build, layer.weight_key(read.name), read.name)
 
     def _read(self, layer: Layer, read: Read) -> Tensor:
         match read:
@@ -230,11 +230,11 @@ class Forward:
                 return self._signals[Signal(layer.name, "value", name)]
         signal = Signal(layer.name, read.kind, read.name)
         if not read.delay:
-            return self._materialize(layer, self._signals[signal])
-        past = self._delayed(signal, layer, read.delay, layer, lambda: self._materialize(layer, self._signals[signal]))
+            return self.materialize(layer, self._signals[signal])
+        past = self._delayed(signal, layer, read.delay, layer, lambda: self.materialize(layer, self._signals[signal]))
         if start := layer.cell.starts.get(read.name):
-            past = self.timeline.before_start(read.delay, layer.backward).where(start, past)
-        return self._materialize(layer, past)
+            past = self.time_axis.before_start(read.delay, layer.backward).where(start, past)
+        return self.materialize(layer, past)
 
     def arriving(self, connection: Connection) -> list[Tensor]:
         """What a connection adds to each of its ports."""
@@ -242,22 +242,22 @@ class Forward:
             source = self.source(connection)
             target = self.graph.layers[connection.target]
             with located(connection.span):
-                self._propagated[connection.key] = self._propagate(connection, source, target.sizes)
+                self._propagated[connection.key] = self.lower_connection(connection, source, target.sizes)
             alone = len(self._incoming[Signal(target.name, "feed", connection.ports[0])]) == 1
             if source.tokens and alone and target.cell.encoding == "tokens" and connection.style == Identity():
                 self._tokens[target.name] = source.tokens
         return self._propagated[connection.key]
 
-    def _propagate(self, connection: Connection, source: ArrowInput, target: tuple[int, ...]) -> list[Tensor]:
+    def lower_connection(self, connection: Connection, source: ArrowInput, target: tuple[int, ...]) -> list[Tensor]:
         if isinstance(connection.style, Attention):
             source = replace(source, read_backward=self.graph.layers[connection.target].backward)
             if query := connection.style.query:
                 source = replace(source, query=self._at_every_step(self.value(self.graph.layers[query])))
         if not isinstance(connection.style, Reversed):
-            return propagate(connection.style, source, target, self.storage.matrices(self.build, connection))
+            return propagate(connection.style, source, target, self.layout.matrices(self.build, connection))
         arrow = connection.style.arrow
-        weights = self.storage.matrices(self.build, arrow)
-        return [propagate_back(arrow.style, [source.values], target, source.sizes, weights, self.timeline)]
+        weights = self.layout.matrices(self.build, arrow)
+        return [propagate_back(arrow.style, [source.values], target, source.sizes, weights, self.time_axis)]
 
     def source(self, connection: Connection) -> ArrowInput:
         """What a connection reads: its source's value, or under teacher forcing its target, after any delay."""
@@ -265,8 +265,8 @@ class Forward:
         name = connection.value
         if not connection.delay:
             tokens = None if self._bias(layer) else self._tokens.get(layer.name)
-            return ArrowInput(self.value(layer, name), layer.sizes, self.timeline, layer.backward, tokens)
-        forced = self.mode.training and connection.teacher_forcing and (layer.target or not self.mode.untaught)
+            return ArrowInput(self.value(layer, name), layer.sizes, self.time_axis, layer.backward, tokens)
+        forced = self.mode.training and connection.teacher_forcing and (layer.target or not self.mode.no_targets)
         key = target_name(layer.name) if forced else Signal(layer.name, "value", name)
         later = partial(self.target, layer) if forced else partial(self.value, layer, name)
         reader = self.graph.layers[connection.target]
@@ -274,10 +274,10 @@ class Forward:
         values = self._delayed(key, layer, 1 if isinstance(delay, str) else delay, reader, later)
         if isinstance(delay, str):
             delays = self._at_every_step(self.value(self.graph.layers[delay]))
-            values = self.timeline.recalled(values, delays, reader.backward)
+            values = self.time_axis.recalled(values, delays, reader.backward)
         if connection.style.ends_time:
-            values = self.timeline.masked(values)
-        return ArrowInput(values, layer.sizes, self.timeline, layer.backward)
+            values = self.time_axis.masked(values)
+        return ArrowInput(values, layer.sizes, self.time_axis, layer.backward)
 
     def _delayed(self, key: object, layer: Layer, steps: int, reader: Layer, later: Callable[[], Tensor]) -> Tensor:
         """What `later` will give, as it was `steps` before, in the direction in which `reader` runs."""
@@ -290,12 +290,12 @@ class Forward:
     def _at_every_step(self, value: Tensor) -> Tensor:
         if value.type.time:
             return value
-        return self.timeline.masked(self.build.broadcast(value, value.type._replace(time=True)))
+        return self.time_axis.masked(self.build.broadcast(value, value.type._replace(time=True)))
 
-    def _materialize(self, layer: Layer, tensor: Tensor) -> Tensor:
+    def materialize(self, layer: Layer, tensor: Tensor) -> Tensor:
         """Broadcasts to the layer's full type, and masks the padding."""
         full = self.build.broadcast(tensor, self.type(layer))
-        return self.timeline.masked(full) if full.type.time else full
+        return self.time_axis.masked(full) if full.type.time else full
 
 
 def trend_baselines(time_axis: TimeAxis, series: Tensor, trend: Trend) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from nndsl.graph.activations import is_yes_or_no
+from nndsl.graph.activations import is_binary
 from nndsl.graph.expressions import Apply
 from nndsl.graph.ir import Layer
 from nndsl.lower.axes import PER_EXAMPLE, positions
@@ -34,7 +34,7 @@ def logits(forward: Forward, output: Layer) -> Tensor:
 
 def _is_categorical(mode: Mode, output: Layer) -> bool:
     """Whether its loss is the softmax cross-entropy of its `logits`. Log-probabilities are their own logits."""
-    gives_logits = (mode.logits and not is_yes_or_no(output)) or output.cell.activation == "log_softmax"
+    gives_logits = (mode.logits and not is_binary(output)) or output.cell.activation == "log_softmax"
     return output.cell.final_function == "softmax" or (gives_logits and output.name in mode.labelled)
 
 
@@ -53,7 +53,7 @@ def _error(forward: Forward, output: Layer) -> Tensor:
     target = forward.target(output)
     if output.loss is not None:
         if output.target:  # the steps with nothing ahead must give no gradient, even where the loss is NaN there
-            prediction = forward.timeline.masked(prediction, output.target.ahead)
+            prediction = forward.time_axis.masked(prediction, output.target.ahead)
         given = {"prediction": prediction, "target": target}
         return replace(forward.equations(output), read=lambda read: given[read.name], known={}).evaluate(output.loss)
     if output.cell.final_function == "sigmoid":  # binary cross-entropy, from the logits, where it cannot overflow
@@ -65,9 +65,9 @@ def averaged_over_steps(forward: Forward, layer: Layer, share: Tensor, ahead: in
     """Sums `share` over units, and averages over examples and valid steps. `whole` broadcasts it to all units."""
     build = forward.build
     share = build.broadcast(share, forward.type(layer) if whole else forward.type(layer).sized(*share.type[2:]))
-    share = forward.timeline.masked(share, ahead) if layer.per_step else share
+    share = forward.time_axis.masked(share, ahead) if layer.per_step else share
     if (weighting := _weighting(forward, layer, ahead)) is None:
-        return build.sum_to(share, SCALAR) / forward.timeline.count(layer.per_step, ahead)
+        return build.sum_to(share, SCALAR) / forward.time_axis.count(layer.per_step, ahead)
     count = build.sum_to(weighting, SCALAR) / weighting.type.positions
     return build.sum_to(share * weighting, SCALAR) / (count > 0.0).where(count, 1.0)
 
@@ -82,4 +82,4 @@ def _weighting(forward: Forward, layer: Layer, ahead: int) -> Tensor | None:
     if weighting_name(layer.name) in given:
         weighting = weighting * forward.from_caller(weighting_name(layer.name), layer, (1, positions(layer.sizes)))
     weighting = build.broadcast(weighting, forward.type(layer).sized(weighting.type.positions, 1))
-    return forward.timeline.masked(weighting, ahead) if layer.per_step else weighting
+    return forward.time_axis.masked(weighting, ahead) if layer.per_step else weighting

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from nndsl.errors import ZooError, listing
 from nndsl.graph.activations import is_random
-from nndsl.graph.ir import Graph, Layer, Trend, influences
+from nndsl.graph.ir import Graph, Layer, Trend, flow_graph
 from nndsl.graph.validation import check_causal
 from nndsl.lower.axes import Sizes, TimeAxis, as_output, reshaped, type_of
 from nndsl.lower.forward import Forward, Mode, one_hot, trend_baselines
@@ -41,7 +41,7 @@ def forward_pass(
     return forward
 
 
-def finished(forward: Forward, outputs: dict[str, Output], updates: dict[str, Tensor] | None = None) -> Program:
+def verified_program(forward: Forward, outputs: dict[str, Output], updates: dict[str, Tensor] | None = None) -> Program:
     """The verified program for these outputs and updates."""
     program = forward.build.program(outputs, updates)
     if forward.mode.streaming and any(isinstance(x.primitive, Sum) and x.primitive.time for x in program.tensors):
@@ -68,13 +68,13 @@ def inference(layout: WeightLayout, mode: Mode, reads: Sequence[tuple[str, str]]
     for name, value in reads:
         layer = forward.graph.layers[name]
         outputs[f"{name}.{value}"] = as_output(forward.outward(layer, value), layer.sizes)
-    return finished(forward, outputs)
+    return verified_program(forward, outputs)
 
 
 def evaluation(layout: WeightLayout, mode: Mode) -> Program:
     """Gives the loss alone."""
     forward = forward_pass(layout, mode)
-    return finished(forward, {LOSS: Output(total_loss(forward), ())})
+    return verified_program(forward, {LOSS: Output(total_loss(forward), ())})
 
 
 def assessment(layout: WeightLayout, mode: Mode, loss_of: Callable[[Forward], Tensor]) -> Program:
@@ -83,7 +83,9 @@ def assessment(layout: WeightLayout, mode: Mode, loss_of: Callable[[Forward], Te
     loss = loss_of(forward)
     output = layout.graph.outputs[0]
     sides = {"#value": forward.value(output), "#target": forward.target(output)}
-    return finished(forward, {LOSS: Output(loss, ())} | {name: as_output(x, output.sizes) for name, x in sides.items()})
+    return verified_program(
+        forward, {LOSS: Output(loss, ())} | {name: as_output(x, output.sizes) for name, x in sides.items()}
+    )
 
 
 def generation(layout: WeightLayout) -> Program:
@@ -91,7 +93,7 @@ def generation(layout: WeightLayout) -> Program:
     forward = Forward(layout, Mode(streaming=True))
     build = forward.build
     predictors = predictors_of(layout.graph)
-    primed = forward.timeline.time < build.apply(Input(PRIME_LENGTH, SCALAR))
+    primed = forward.time_axis.time < build.apply(Input(PRIME_LENGTH, SCALAR))
     predicted = {x.name: build.delay_of_later(output.ahead, forward.given(x).type) for x, output in predictors}
     forward.feedback = {x.name: primed.where(forward.given(x), predicted[x.name]) for x, _ in predictors}
     check_causal(layout.graph)
@@ -101,7 +103,7 @@ def generation(layout: WeightLayout) -> Program:
         predicted[layer.name].operands = (_next_input(forward, layer, output),)
         shape = () if layer.cell.encoding == "tokens" else layer.sizes
         outputs[layer.name] = as_output(forward.feedback[layer.name], shape)
-    return finished(forward, outputs)
+    return verified_program(forward, outputs)
 
 
 def predictors_of(graph: Graph) -> list[tuple[Layer, Layer]]:
@@ -123,7 +125,7 @@ def _next_input(forward: Forward, layer: Layer, output: Layer) -> Tensor:
     is_tokens = layer.cell.encoding == "tokens"
     if not is_tokens and output.cell.final_function != "softmax":
         return reshaped(forward.outward(output), layer.sizes)
-    noise = RandomStream(forward.timeline, f"{output.name}#choice", forward.type(output)).gumbel()
+    noise = RandomStream(forward.time_axis, f"{output.name}#choice", forward.type(output)).gumbel()
     scores = logits(forward, output) + noise * build.apply(Input(TEMPERATURE, SCALAR))
     winners = scores.map("equal", build.across("max", scores))
     number = build.across("max", winners.where(build.numbering(1, output.sizes[0]), -1.0))
@@ -177,7 +179,7 @@ def latent_layers(graph: Graph) -> frozenset[str]:
 
 def causes_of(graph: Graph, names: Collection[str]) -> set[str]:
     """These layers and all that they depend on, up to the latent ones."""
-    flow = influences(graph.connections)
+    flow = flow_graph(graph.connections)
     latent = latent_layers(graph)
     return reachable(names, lambda name: () if name in latent or name not in flow else flow.predecessors(name))
 
@@ -196,7 +198,7 @@ def sampled_layers(graph: Graph) -> list[str]:
     raise ZooError(f"this network has nothing to sample: all that it gives depends on data for {data}", hint=hint)
 
 
-def deviations(sizes: Sizes, trend: Trend) -> Program:
+def detrending(sizes: Sizes, trend: Trend) -> Program:
     """Detrends a series, as a network with this trend does."""
     build = Builder()
     series = reshaped(build.apply(Input(SERIES, type_of((len(trend.steps),), per_step=True))), sizes)

@@ -15,12 +15,12 @@ from nndsl.tensor.program import SCALAR, Tensor, Type
 SEED = "#seed"
 
 
-def number_for(*key: object) -> int:
+def key_hash(*key: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=16).digest(), "big")
 
 
 def generator(*key: object) -> np.random.Generator:
-    return np.random.default_rng(number_for(*key))
+    return np.random.default_rng(key_hash(*key))
 
 
 def at_step(seeds: Mapping[str, float], clock: int) -> dict[str, float]:
@@ -42,7 +42,7 @@ class RandomStream:
         """Strictly between 0 and 1, and exact in float32."""
         build = self.time_axis.build
         self.made += 1
-        key = build.apply(Input(SEED, SCALAR)).map("hash", number_for(self.name, self.made) % HASH_RANGE)
+        key = build.apply(Input(SEED, SCALAR)).map("hash", key_hash(self.name, self.made) % HASH_RANGE)
         key = key.map("hash", build.apply(Iota("batch")))
         if self.type.time:
             key = key.map("hash", self.time_axis.counted_from(DRAW_CLOCK))

@@ -5,8 +5,8 @@ so where no moving layer has one, a step is a whole sweep, layer by layer (block
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,15 +14,15 @@ import numpy as np
 from nndsl.errors import ZooError
 from nndsl.graph.activations import mean_cell, tempered_cell, threshold_levels
 from nndsl.graph.expressions import Read
-from nndsl.graph.ir import Cell, Graph, Group
+from nndsl.graph.ir import Cell, Connection, Graph, Group
 from nndsl.graph.styles import Full, Random
-from nndsl.lower.axes import Sizes, TimeAxis, as_output, in_one_row, offsets, positions, type_of
-from nndsl.lower.energy import Coupling, Energy, States, one_way_arrows
+from nndsl.lower.axes import PER_EXAMPLE, Sizes, TimeAxis, as_output, in_one_row, offsets, positions, type_of
 from nndsl.lower.equations import Equations
-from nndsl.lower.forward import Mode
+from nndsl.lower.forward import Forward, Mode
 from nndsl.lower.mean_field import LOWEST_TEMPERATURE
-from nndsl.lower.programs import finished, forward_pass, needed_for
+from nndsl.lower.programs import forward_pass, needed_for, verified_program
 from nndsl.lower.randomness import RandomStream, generator
+from nndsl.lower.styles import ArrowInput, PortWeight, propagate, propagate_back
 from nndsl.lower.variables import WeightLayout
 from nndsl.memory import check_table
 from nndsl.tensor.contractions import Lookup
@@ -30,11 +30,82 @@ from nndsl.tensor.leaves import Input, Iota
 from nndsl.tensor.program import SCALAR, Output, Program, Tensor, Type
 from nndsl.tensor.reductions import Final
 
+States = Mapping[str, Tensor]
 BETA = Read("context", "beta")  # stands for the inverse temperature in a tempered cell
 TIE = 1e-6  # a sum this much smaller than the weights that made it is a tie that rounding has broken
 ONE_UNIT = Type(True, True, 1, 1)
 FIRST_TEMPERATURE = "#first_temperature"
 COOLING = "#cooling"
+
+
+class Coupling(NamedTuple):
+    """A symmetric arrow as one of its ends sees it."""
+
+    arrow: Connection
+    other: str  # the layer at the other end
+    against: bool  # this end is the arrow's source, so values arrive against its direction
+
+
+def one_way_arrows(graph: Graph, group: Group) -> list[Connection]:
+    """The arrows that reach a group from outside."""
+    return [c for name in group.layers for c in graph.arriving(name) if not c.symmetric]
+
+
+@dataclass(frozen=True)
+class Energy:
+    """Lowers the terms of a group's energy. `forward` must have lowered all that feeds the group."""
+
+    forward: Forward
+    group: Group
+
+    @property
+    def graph(self) -> Graph:
+        return self.forward.layout.graph
+
+    def couplings(self, layer: str) -> Iterator[Coupling]:
+        for c in self.group.connections:
+            if layer in (c.source, c.target):
+                yield Coupling(c, c.source, False) if c.target == layer else Coupling(c, c.target, True)
+
+    def field(self, name: str) -> Tensor:
+        """The external field: the part of a layer's sum that settling leaves constant, its bias and one-way arrows."""
+        layer = self.graph.layers[name]
+        bias = layer.weight_key("bias")
+        parts = [self.forward.arriving(c)[0] for c in self.graph.arriving(name) if not c.symmetric]
+        if bias in self.graph.weights:
+            parts.append(self.forward.layout.variable(self.forward.build, bias, layer.cell.ports[0]))
+        return self.forward.build.total(parts)
+
+    def weights(self, coupling: Coupling) -> list[PortWeight]:
+        return self.forward.layout.matrices(self.forward.build, coupling.arrow)
+
+    def inflow(self, coupling: Coupling, values: Tensor, weights: list[PortWeight] | None = None) -> Tensor:
+        """What the other end's `values` add to this end's sum."""
+        c = coupling.arrow
+        weights = weights or self.weights(coupling)
+        source, target = (self.graph.layers[name].sizes for name in (c.source, c.target))
+        if coupling.against:
+            return propagate_back(c.style, [values], source, target, weights, self.forward.time_axis)
+        return propagate(c.style, ArrowInput(values, source, self.forward.time_axis), target, weights)[0]
+
+    def largest_sum(self, layer: str) -> Tensor:
+        """The largest sum that neighbours of size 1 could give each unit: the scale of that sum's rounding."""
+        build = self.forward.build
+        parts = []
+        for coupling in self.couplings(layer):
+            ones = build.broadcast(build.tensor(1.0), self.forward.type(self.graph.layers[coupling.other]))
+            magnitudes = [replace(weight, values=weight.values.map("abs")) for weight in self.weights(coupling)]
+            parts.append(self.inflow(coupling, ones, magnitudes))
+        return build.total(parts)
+
+    def of(self, states: States, lateral_share: float = 0.5) -> Tensor:
+        """The energy of each example. A lateral weight stands twice in its matrix, and so counts half each time."""
+        build = self.forward.build
+        terms = [self.field(name) * states[name] for name in self.group.layers]
+        for c in self.group.connections:
+            term = self.inflow(Coupling(c, c.source, False), states[c.source]) * states[c.target]
+            terms.append(term * lateral_share if c.source == c.target else term)
+        return -build.total(build.sum_to(term, PER_EXAMPLE) for term in terms)
 
 
 @dataclass(frozen=True)
@@ -233,12 +304,12 @@ def settling(layout: WeightLayout, mode: Mode, config: SettleConfig) -> Program:
     beta = 1.0 / temperature.map("maximum", LOWEST_TEMPERATURE)
     states = GibbsSampler(energy, config.cells(graph), time_axis, "settle", beta, movable).run(sweep, start)
     outputs = {name: as_output(states[name].state, graph.layers[name].sizes) for name in states}
-    return finished(energy.forward, outputs)
+    return verified_program(energy.forward, outputs)
 
 
 def energy_of_states(layout: WeightLayout, mode: Mode, group: Group) -> Program:
     energy, states = _energy(layout, mode, group)
-    return finished(energy.forward, {"#energy": Output(energy.of(states), ())})
+    return verified_program(energy.forward, {"#energy": Output(energy.of(states), ())})
 
 
 def _energy(layout: WeightLayout, mode: Mode, group: Group) -> tuple[Energy, dict[str, Tensor]]:

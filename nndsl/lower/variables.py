@@ -17,11 +17,11 @@ from nndsl.graph.weights import PROJECTIONS, swaps_axes
 from nndsl.lower.mean_field import directed_graph
 from nndsl.lower.styles import PortWeight, pack_weight
 from nndsl.tensor.builder import Builder
-from nndsl.tensor.leaves import Table, Variable
+from nndsl.tensor.leaves import ConstantTable, Variable
 from nndsl.tensor.movement import listed_by, picked
 from nndsl.tensor.program import Array, Tensor, Type, matrix
 
-Packed = list[tuple[Array, Table | None]]  # for each port, a matrix and, if it is sparse, its pattern
+Packed = list[tuple[Array, ConstantTable | None]]  # for each port, a matrix and, if it is sparse, its pattern
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +43,11 @@ def variable_name(key: str, part: str) -> str:
 class WeightLayout:
     """A graph, and how its weights are stored. Every program is lowered from one.
 
-    A weight's *entries* are its public array, flattened, or for a sparse one the values at its `pairs`.
+    A weight's *entries* are its public array, flattened, or for a sparse one the values at its `patterns`.
     """
 
     graph: Graph
-    pairs: Mapping[str, SparsePattern]
+    patterns: Mapping[str, SparsePattern]
     memo: dict[Hashable, Any] = field(default_factory=dict)  # programs and checks, for all models with this layout
 
     @cached_property
@@ -60,7 +60,7 @@ class WeightLayout:
         return directed_graph(self.graph)
 
     def entry_count(self, key: str) -> int:
-        return len(self.pairs[key].rows) if key in self.pairs else math.prod(self.graph.weights[key].shape or ())
+        return len(self.patterns[key].rows) if key in self.patterns else math.prod(self.graph.weights[key].shape or ())
 
     def split(self, key: str, entries: Array) -> dict[str, Array]:
         """A weight's entries as the values of its variables, by name."""
@@ -89,7 +89,7 @@ class WeightLayout:
             return [PortWeight(self.variable(build, each.key, part)) for each in projections for part in each.parts]
         weight = self.graph.weights[connection.weight]
         stored = [self.variable(build, weight.key, part) for part in weight.parts]
-        if connection is weight.connection and weight.key not in self.pairs:
+        if connection is weight.connection and weight.key not in self.patterns:
             return [PortWeight(variable) for variable in stored]
         numbers = self._numbered(weight.key)
         wanted = self._packed(weight, connection, numbers)
@@ -117,7 +117,7 @@ class WeightLayout:
             return [(values, None) for values in pack_weight(OneToOne(), entries, sizes, sizes, len(weight.parts))]
         source, target = map(self._sizes, (user.source, user.target))
         swapped = swaps_axes(user, weight.connection)
-        if pairs := self.pairs.get(weight.key):
+        if pairs := self.patterns.get(weight.key):
             rows, columns = (pairs.columns, pairs.rows) if swapped else (pairs.rows, pairs.columns)
             return _to_ellpack(rows, columns, entries, len(user.ports), math.prod(target))
         public = entries.reshape(weight.shape or ())
@@ -129,7 +129,7 @@ class WeightLayout:
 def _to_ellpack(rows: Array, columns: Array, entries: Array, ports: int, units: int) -> Packed:
     """The ELLPACK format: a column of entries for each target unit, padded with zeros to the longest."""
     lists = listed_by(rows, np.arange(len(rows)), ports * units).reshape(ports, units, -1).swapaxes(1, 2)
-    return [(picked(entries, places, 0), Table(picked(columns, places, 0, -1))) for places in lists]
+    return [(picked(entries, places, 0), ConstantTable(picked(columns, places, 0, -1))) for places in lists]
 
 
 def _gather(build: Builder, places: Mapping[Tensor, Array], entries: Array) -> Tensor:

@@ -16,7 +16,7 @@ from nndsl.tensor.bands import Banded
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import GroupedOuter, Outer, Product, transposed_groups
 from nndsl.tensor.elementwise import Broadcast, Map
-from nndsl.tensor.leaves import Input, Table
+from nndsl.tensor.leaves import ConstantTable, Input
 from nndsl.tensor.movement import Delay, Take, Transpose, Unfold
 from nndsl.tensor.program import Output, Primitive, Program, Tensor, Type
 from nndsl.tensor.reductions import Final, Sum
@@ -43,7 +43,7 @@ def legalize(program: Program, fuses_outputs: bool = False) -> Program:
         if not isinstance(unfold := tensor.primitive, Unfold):
             return build.apply(Take(_in_order(tensor.type)), tensor)
         places = _in_order(tensor.operands[0].type).values[unfold.window.covered]
-        return build.apply(Take(Table(places.reshape(tensor.type.positions, -1))), *tensor.operands)
+        return build.apply(Take(ConstantTable(places.reshape(tensor.type.positions, -1))), *tensor.operands)
 
     def readable(tensor: Tensor, by: Primitive, index: int = 0) -> Tensor:
         """The operand, in a form that this user's kernel can read."""
@@ -74,7 +74,7 @@ def legalize(program: Program, fuses_outputs: bool = False) -> Program:
             return applied(primitive, *operands)
         turned = applied(primitive, *reversed(operands))  # only its left may have a window
         if isinstance(primitive, GroupedOuter):
-            return applied(Take(Table(transposed_groups(turned.type, primitive.groups))), turned)
+            return applied(Take(ConstantTable(transposed_groups(turned.type, primitive.groups))), turned)
         return applied(Transpose(), turned)
 
     new = copies(build, program, rule)
@@ -98,8 +98,8 @@ def legalize(program: Program, fuses_outputs: bool = False) -> Program:
     return replace(build.program(outputs, updates), prologue=program.prologue and legalize(program.prologue))
 
 
-def _in_order(type_: Type) -> Table:
-    return Table(np.arange(type_.size).reshape(type_.positions, type_.channels))
+def _in_order(type_: Type) -> ConstantTable:
+    return ConstantTable(np.arange(type_.size).reshape(type_.positions, type_.channels))
 
 
 def _sums_by_chunk(primitive: Primitive, type_: Type, operands: Sequence[Tensor]) -> bool:

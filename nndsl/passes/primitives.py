@@ -9,7 +9,7 @@ import numpy as np
 
 from nndsl.tensor.contractions import Outer, Product, SparseOuter, SparseProduct
 from nndsl.tensor.elementwise import Broadcast
-from nndsl.tensor.leaves import Table
+from nndsl.tensor.leaves import ConstantTable
 from nndsl.tensor.movement import Take, picked
 from nndsl.tensor.program import Array, Extents, Primitive, Type, matrix
 from nndsl.tensor.stencils import Stencil
@@ -30,8 +30,8 @@ class WinogradTransform(Primitive):
     """
 
     coefficients: Coefficients = field(repr=False)
-    sources: Table
-    targets: Table
+    sources: ConstantTable
+    targets: ConstantTable
     positions: int
     flushes_noise: bool = False
     relu: bool = False
@@ -82,7 +82,7 @@ class SplitKProduct(Product):
     """
 
     count: int
-    firsts: Table
+    firsts: ConstantTable
 
     def type(self, *operands: Type) -> Type:
         return operands[0].sized(channels=operands[1].channels // self.count)
@@ -98,7 +98,7 @@ class SplitKOuter(Outer):
     """The gradient of a `SplitKProduct`'s matrix, in that matrix's layout."""
 
     count: int
-    firsts: Table
+    firsts: ConstantTable
 
     def type(self, *operands: Type) -> Type:
         return matrix(len(self.firsts.values), operands[1].channels * self.count)
@@ -164,7 +164,7 @@ class Concatenate(Take):
     `Builder.take` would fold it as a plain `Take`, so no pass that calls that may follow.
     """
 
-    others: tuple[Table, ...]
+    others: tuple[ConstantTable, ...]
 
     def evaluate(self, extents: Extents, *operands: Array) -> Array:
         pieces = zip((self.index, *self.others), operands, strict=True)

@@ -14,7 +14,7 @@ from nndsl.passes.layout import round_up
 from nndsl.passes.primitives import PermutedSparseOuter, PermutedSparseProduct
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import SparseOuter, SparseProduct
-from nndsl.tensor.leaves import Table
+from nndsl.tensor.leaves import ConstantTable
 from nndsl.tensor.movement import picked, readers
 from nndsl.tensor.program import Array, Program, Tensor
 from nndsl.tensor.rewriting import rewritten
@@ -29,10 +29,10 @@ def permute_sparse(program: Program, lanes: int) -> Program:
         return program
 
     @cache
-    def arranged(index: Table) -> tuple[Array, Table] | None:
+    def arranged(index: ConstantTable) -> tuple[Array, ConstantTable] | None:
         check_table(index.values.size * MOST_WAVES_PER_GATHER)
         places = _waves(index.values, lanes)
-        return None if places is None else (places, Table(picked(index.values.ravel(), places, 0, -1)))
+        return None if places is None else (places, ConstantTable(picked(index.values.ravel(), places, 0, -1)))
 
     def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
         primitive = tensor.primitive

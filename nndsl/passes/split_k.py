@@ -12,7 +12,7 @@ from nndsl.passes.layout import divide_up, layout_of, line_cost
 from nndsl.passes.primitives import SplitKOuter, SplitKProduct
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import Outer, Product
-from nndsl.tensor.leaves import Table
+from nndsl.tensor.leaves import ConstantTable
 from nndsl.tensor.movement import readers
 from nndsl.tensor.program import Array, Program, Tensor
 from nndsl.tensor.rewriting import rewritten
@@ -48,7 +48,7 @@ def split_k(program: Program, lanes: int) -> Program:
         places = np.where(terms[:, None] < 0, -1, terms[:, None] * channels + np.arange(channels)[:, None])
         index = places.reshape(len(terms), -1)
         count = terms.shape[1]
-        firsts = Table(terms[:, -1] - (count - 1))
+        firsts = ConstantTable(terms[:, -1] - (count - 1))
         if isinstance(tensor.primitive, Product):
             return build.apply(SplitKProduct(count, firsts), new[x], build.take(new[other], index))
         back = readers(index, tensor.type.size).reshape(-1, channels)

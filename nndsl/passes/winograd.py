@@ -19,7 +19,7 @@ from nndsl.passes.transposed_convolution import flipped, folded_product, moved_p
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import Outer, Product
 from nndsl.tensor.elementwise import Map
-from nndsl.tensor.leaves import Table
+from nndsl.tensor.leaves import ConstantTable
 from nndsl.tensor.movement import Fold, Unfold, Window
 from nndsl.tensor.program import Array, Program, Tensor, matrix, users_of
 from nndsl.tensor.rewriting import rewritten
@@ -66,13 +66,13 @@ class Tiling:
         windows = sliding_window_view(np.pad(grid, beyond, constant_values=-1), (side, side))
         return windows[:: self.side, :: self.side].reshape(self.count, -1)
 
-    def results(self) -> Table:
-        return Table(self.squares(np.arange(self.height * self.width).reshape(self.height, -1), self.side))
+    def results(self) -> ConstantTable:
+        return ConstantTable(self.squares(np.arange(self.height * self.width).reshape(self.height, -1), self.side))
 
-    def transformed(self) -> Table:
-        return Table(np.add.outer(np.arange(self.count) * self.pitch, np.arange(self.layers)))
+    def transformed(self) -> ConstantTable:
+        return ConstantTable(np.add.outer(np.arange(self.count) * self.pitch, np.arange(self.layers)))
 
-    def into_tiles(self, x: Tensor, coefficients: Coefficients, sources: Table) -> Tensor:
+    def into_tiles(self, x: Tensor, coefficients: Coefficients, sources: ConstantTable) -> Tensor:
         return x.builder.apply(WinogradTransform(coefficients, sources, self.transformed(), self.count * self.pitch), x)
 
 
@@ -83,7 +83,7 @@ def winograd(program: Program, lanes: int) -> Program:
     def tiles_of(image: PaddedImage, tiling: Tiling) -> Tensor:
         """A convolution and its weight's gradient share them."""
         if (key := (image.values, tiling.side, image.grid.tobytes())) not in transformed:
-            sources = Table(tiling.squares(image.grid, tiling.side + 2))
+            sources = ConstantTable(tiling.squares(image.grid, tiling.side + 2))
             transformed[key] = tiling.into_tiles(image.values, _matrices(tiling.side).data, sources)
         return transformed[key]
 
@@ -177,9 +177,9 @@ def _cheapest(image: PaddedImage, targets: int, lanes: int) -> Tiling | None:
     return best if is_faster and not image.values.type.time else None
 
 
-def _rows_by_channel(count: int, image: PaddedImage) -> Table:
+def _rows_by_channel(count: int, image: PaddedImage) -> ConstantTable:
     """For each channel, its rows in a matrix that has `count` taps or layers."""
-    return Table(np.arange(count * image.values.type.channels).reshape(count, -1).T)
+    return ConstantTable(np.arange(count * image.values.type.channels).reshape(count, -1).T)
 
 
 class TransformMatrices(NamedTuple):

@@ -9,7 +9,7 @@ from IPython.display import display
 
 from nndsl.api import Network
 from nndsl.errors import Source, ZooError
-from nndsl.graph.library import gather
+from nndsl.graph.modules import load_bundle
 from nndsl.graph.spec import Spec, for_view
 from nndsl.plugins.request import parameters, words
 
@@ -32,7 +32,7 @@ class ZooMagics(Magics):
             if options.name and (not options.name.isidentifier() or keyword.iskeyword(options.name)):
                 raise ZooError(f"`{options.name}` cannot be the name of a variable")
             source = Source("<cell>", "\n" + text)  # the magic itself is on line 1
-            spec = Spec(*gather(source, None), options.network, parameters(", ".join(options.params)))
+            spec = Spec(*load_bundle(source, None), options.network, parameters(", ".join(options.params)))
             network = Network(for_view(spec, options.view, options.cell))
             svg = network.draw(view=options.view, theme=options.theme, legend=options.legend, cell=options.cell)
         except ZooError as error:

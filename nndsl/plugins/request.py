@@ -12,7 +12,7 @@ from nndsl.api import load_for_view, shipped_specs
 from nndsl.draw.picture import draw
 from nndsl.errors import Source, ZooError, unknown
 from nndsl.graph.ir import Graph
-from nndsl.graph.library import MOST_FILES, gather, read_source
+from nndsl.graph.modules import MOST_FILES, load_bundle, read_source
 from nndsl.graph.spec import Spec, for_view
 from nndsl.syntax import tree
 from nndsl.syntax.parser import parse_expression, parse_file
@@ -33,7 +33,7 @@ class PagePicture:
     def html(self) -> str:
         versions = {"zoo-light": self.light, "zoo-dark": self.dark} if self.dark else {"zoo-themed": self.light}
         label = f' role="img" aria-label="{escape(self.alt)}"' if self.alt else ""
-        # Spans, as Material's search would take the end of an inner div for that of the excluded one.
+        # Spans, as TrainingData's search would take the end of an inner div for that of the excluded one.
         inner = "".join(f'<span class="{kind}">{svg}</span>' for kind, svg in versions.items())
         return f'<div class="zoo-picture"{label} data-search-exclude="">{inner}</div>'
 
@@ -104,7 +104,7 @@ class PictureRequest:
         view = self.options.get("view", "zoo")
         if self.names:
             return [load_for_view(self._file(name), params, network, view, cell).graph for name in self.names]
-        return [for_view(Spec(*gather(self._source(), self.page), network, params), view, cell).graph]
+        return [for_view(Spec(*load_bundle(self._source(), self.page), network, params), view, cell).graph]
 
     def _source(self) -> Source:
         """Blank lines stand for the page above the text, so that a message's line numbers are the page's own."""

@@ -29,15 +29,15 @@ FEWEST_ROWS = 64  # fewer would not pay for reading the weights, or keep all cor
 def call(model: ModelState, x: object, lengths: object, read: str | Sequence[str] | None, key: Hashable) -> Any:
     """Also leaves a fast path for later calls with this `cache_key`, if it is not None."""
     data = data_of(model.spec.graph, x)
-    storage, batch = model.checked_batch(data, lengths)
+    layout, batch = model.checked_batch(data, lengths)
     engine = model.engine
     scaling = model.preparation.scaling
-    fetches = fetches_for(storage.graph, data, read)
-    if storage.graph.groups:
-        return fetches.delivered(settling.answers(engine, storage, batch, fetches), scaling | batch.recoded)
+    fetches = fetches_for(layout.graph, data, read)
+    if layout.graph.groups:
+        return fetches.delivered(settling.answers(engine, layout, batch, fetches), scaling | batch.recoded)
     mode = Mode(ragged=lengths is not None, clamped=fetches.clamped)
-    compiled = engine.compiled(programs.inference, storage, mode, fetches.values)
-    has_time = any(storage.graph.layers[name].per_step for name in data)
+    compiled = engine.compiled(programs.inference, layout, mode, fetches.values)
+    has_time = any(layout.graph.layers[name].per_step for name in data)
     if not has_time and lengths is None and any(tensor.type.time for tensor in compiled.program.tensors):
         raise ZooError("nothing that is given says how many steps to run", hint="give `lengths=`")
     if model.target == "cpu" and (blocks := _block_count(compiled.program, batch.extents)) > 1:
@@ -45,7 +45,7 @@ def call(model: ModelState, x: object, lengths: object, read: str | Sequence[str
     results = compiled.run(batch, engine.fresh_seeds(compiled))
     if key is not None and (has_time or lengths is None):
         seeds = partial(engine.fresh_seeds, compiled)
-        memoized(engine.fast_paths, key, partial(fast_path_for, compiled, storage.graph, batch.extents, fetches, seeds))
+        memoized(engine.fast_paths, key, partial(fast_path_for, compiled, layout.graph, batch.extents, fetches, seeds))
     return fetches.delivered(results, scaling, batch.valid)
 
 

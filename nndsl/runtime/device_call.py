@@ -73,12 +73,12 @@ def _call_for(
         arrays.check_usable(view, backend.dtype, name)
     blanks = {name: np.broadcast_to(0.0, view.shape) for name, view in views.items()}
     data = data_for_inputs(graph, blanks, "a call on the GPU takes data")
-    storage = engine.sized(open_sizes(graph, data))
-    extents = extents_of(storage.graph, data, {}, None)
-    wanted = fetches_for(storage.graph, data, read)
+    layout = engine.sized(open_sizes(graph, data))
+    extents = extents_of(layout.graph, data, {}, None)
+    wanted = fetches_for(layout.graph, data, read)
     if not extents.batch:
         raise ZooError("the data has no rows")
-    compiled = engine.compiled(programs.inference, storage, Mode(), wanted.values)
+    compiled = engine.compiled(programs.inference, layout, Mode(), wanted.values)
     shapes = [output.full_shape(extents) for output in compiled.program.outputs.values()]
     run = cast(Any, compiled.executable).in_place(extents)
     names = list(compiled.program.inputs)

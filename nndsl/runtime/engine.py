@@ -12,7 +12,7 @@ from nndsl.backends.base import Backend, Executable, Store
 from nndsl.errors import ZooError, listing, unknown
 from nndsl.graph.shapes import infer_shapes
 from nndsl.graph.spec import Spec
-from nndsl.lower.randomness import SEED, number_for
+from nndsl.lower.randomness import SEED, key_hash
 from nndsl.lower.variables import WeightLayout
 from nndsl.runtime.inputs.batch import Batch, Convert, as_input, checked, open_sizes
 from nndsl.runtime.inputs.codings import coding_of, own_coding, recoding, recoding_by_row
@@ -146,10 +146,10 @@ class Engine:
 
         `is_training` says that this is training data, which decides the coding of patterns from then on.
         """
-        storage = self.sized(open_sizes(self.graph, data))
+        layout = self.sized(open_sizes(self.graph, data))
         recoded = self._recodings(data, scaling, is_training) if self.graph.groups else {}
         dtype = self.backend.dtype
-        return storage, checked(storage.graph, data, targets, lengths, dtype, scaling, recoded, clock, convert)
+        return layout, checked(layout.graph, data, targets, lengths, dtype, scaling, recoded, clock, convert)
 
     def _recodings(
         self, data: Mapping[str, Array], scaling: Mapping[str, Scaling], is_training: bool
@@ -177,12 +177,12 @@ class Engine:
 
     def sized(self, shapes: Mapping[str, tuple[int, ...]]) -> WeightLayout:
         """The layout for the network with these values for its `?` sizes."""
-        own = self.weights.storage
+        own = self.weights.layout
 
         def specialized() -> WeightLayout:
             # From the graph, not the text: only there does a clamped inner layer show which of its sizes are open.
             layers = infer_shapes(self.graph.layers, self.graph.connections, {}, shapes)
-            return WeightLayout(replace(self.graph, layers=layers), own.pairs)
+            return WeightLayout(replace(self.graph, layers=layers), own.patterns)
 
         return memoized(own.memo, frozenset(shapes.items()), specialized) if shapes else own
 
@@ -205,7 +205,7 @@ class Engine:
 
     def seeds(self, *key: object) -> dict[str, float]:
         """The scalar input that seeds a program's counter-based random numbers."""
-        return {SEED: number_for(self.seed, *key) % HASH_RANGE}
+        return {SEED: key_hash(self.seed, *key) % HASH_RANGE}
 
     def fresh_number(self) -> int:
         """For a call that was given no seed. It is below 0, which no seed is."""

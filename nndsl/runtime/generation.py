@@ -34,7 +34,7 @@ def generate(
         tokens = generate(engine, preparation, preparation.tokens_of(prime)[None], steps, temperature, seed)
         return preparation.text_of(tokens[0])
     data = data_for_inputs(graph, prime, "`generate` takes a prime")
-    storage, primed = engine.prepare(data, {}, None, preparation.scaling)
+    layout, primed = engine.prepare(data, {}, None, preparation.scaling)
     length, rows = primed.extents
     if length < (ahead := max(output.target.ahead for _, output in predictors if output.target)):
         raise ZooError(f"this network looks {ahead} steps ahead, so its prime needs at least that many, not {length}")
@@ -45,7 +45,7 @@ def generate(
     padded = {
         name: np.pad(array, [(0, 0), (0, steps)] + [(0, 0)] * (array.ndim - 2)) for name, array in primed.arrays.items()
     }
-    compiled = engine.compiled(programs.generation, storage, streaming=True)
+    compiled = engine.compiled(programs.generation, layout, streaming=True)
     scalars = engine.fresh_seeds(compiled) if seed is None else engine.seeds("generate", whole_number(seed, "seed", 0))
     settings = {programs.PRIME_LENGTH: length, programs.TEMPERATURE: min(temperature, HOTTEST)}
     state = compiled.executable.new_state()

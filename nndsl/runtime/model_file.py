@@ -14,9 +14,9 @@ import safetensors
 import safetensors.numpy
 
 from nndsl.errors import Source, ZooError, listing
-from nndsl.files import ONNX_HINT, PathLike, explained, write_whole
+from nndsl.files import ONNX_HINT, PathLike, file_errors, write_atomically
 from nndsl.graph.ir import Graph, Trend
-from nndsl.graph.library import EDITION, Bundle, reopen
+from nndsl.graph.modules import EDITION, Bundle, link_bundle
 from nndsl.graph.spec import Spec
 from nndsl.runtime.fingerprints import SeenRows
 from nndsl.runtime.inputs.edges import Edges, TensorSpec
@@ -103,7 +103,7 @@ def write_model(path: PathLike, saved: SavedModel) -> None:
         description["progress"] = saved.progress.state
         tensors |= {PROGRESS + name: np.asarray(x, order="C") for name, x in saved.progress.arrays.items()}
     description["checksum"] = checksum(description, tensors)
-    write_whole(path, safetensors.numpy.save(tensors, {"nndsl": json.dumps(description)}))
+    write_atomically(path, safetensors.numpy.save(tensors, {"nndsl": json.dumps(description)}))
 
 
 def read_model(path: PathLike) -> SavedModel:
@@ -151,7 +151,7 @@ def check_complete(spec: Spec, weights: Mapping[str, Any], path: PathLike) -> No
 
 def _read(path: PathLike) -> tuple[dict[str, Array], dict[str, str]]:
     try:
-        with explained("read", path), Path(path).open("rb"), safetensors.safe_open(path, "numpy") as file:
+        with file_errors("read", path), Path(path).open("rb"), safetensors.safe_open(path, "numpy") as file:
             types = {key: file.get_slice(key).get_dtype() for key in file.keys()}  # noqa: SIM118
             for key, kind in types.items():
                 if kind.startswith(("F4", "F6_", "F8_")) and kind not in NARROW_FLOATS:
@@ -246,7 +246,7 @@ def _opened(found: Description) -> tuple[Spec, Preparation]:
     files = range(len(found.sources))
     require(all(number in files for imports in found.imports for number in imports.values()), "an import is missing")
     bundle = Bundle(found.prelude, [Source(*entry) for entry in found.sources], found.imports, found.edition)
-    spec = Spec(bundle, reopen(bundle), found.network, found.params, found.shapes, found.trends)
+    spec = Spec(bundle, link_bundle(bundle), found.network, found.params, found.shapes, found.trends)
     require(all(layer.shape for layer in spec.graph.layers.values()), "a layer has no shape")
     require(found.codings.keys() <= spec.graph.layers.keys(), "a coding fits no layer")
     preparation = msgspec.convert(found.preparation | {"scaling": {}}, Preparation)

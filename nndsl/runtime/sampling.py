@@ -26,7 +26,7 @@ def sample(engine: Engine, scaling: Mapping[str, Scaling], count: int, settle: S
         if None in (layer.shape or ()):
             raise ZooError(f"the size of `{layer.name}` is known only from data, so it cannot be sampled", layer.span)
     names = sampled_layers(graph)
-    settler = Settler(engine, engine.weights.storage, Batch(Extents(1, count)), seed=seed)
+    settler = Settler(engine, engine.weights.layout, Batch(Extents(1, count)), seed=seed)
     causes = causes_of(graph, names)
     for group in graph.groups:
         if group.layers[0] in causes:

@@ -46,7 +46,7 @@ class Settler:
     """Settles the groups of one batch, each when it is first needed. The `clamped` layers stay as they are given."""
 
     engine: Engine
-    storage: WeightLayout
+    layout: WeightLayout
     batch: Batch
     clamped: frozenset[str] = frozenset()
     seed: int | None = None
@@ -58,7 +58,7 @@ class Settler:
 
     def after(self, states: Mapping[str, Array]) -> Settler:
         """For what follows a group that has come to these states. Values other than `out` must still be worked out."""
-        opened = {c.source for c in self.storage.graph.connections if c.value != "out"}
+        opened = {c.source for c in self.layout.graph.connections if c.value != "out"}
         return replace(self.given(states), clamped=self.clamped | (states.keys() - opened))
 
     def seeds(self, compiled: CompiledProgram) -> dict[str, float]:
@@ -70,14 +70,14 @@ class Settler:
 
     def read(self, values: Sequence[tuple[str, str]], unfed: frozenset[str] = frozenset()) -> list[Array]:
         """By one-way arrows, once the groups before these layers have settled."""
-        compiled = self.engine.compiled(inference, self.storage, Mode(clamped=self.clamped, unfed=unfed), tuple(values))
+        compiled = self.engine.compiled(inference, self.layout, Mode(clamped=self.clamped, unfed=unfed), tuple(values))
         return compiled.run(self.batch_for([name for name, _ in values]), self.seeds(compiled))
 
     def batch_for(self, layers: Sequence[str]) -> Batch:
         """With the values of the layers that must settle before these can run."""
-        if not self.storage.graph.groups:
+        if not self.layout.graph.groups:
             return self.batch
-        graph = self.storage.graph
+        graph = self.layout.graph
         waiting = self._waiting_for(layers)
         behind = reachable(waiting, self._waited_for_by)
         for name in (name for group in graph.groups for name in group.layers if name in behind):
@@ -88,7 +88,7 @@ class Settler:
         """A visible layer once its group has settled; a hidden layer's mean while the visible ones keep their data."""
         group, held = key = self._outcome_key(name)
         if key not in self._outcomes:
-            settle = self.storage.graph.settle
+            settle = self.layout.graph.settle
             self._outcomes[key] = outcome = self.run(group, settle, {*held, *self.clamped}, means=bool(held))
             warn_if_unsettled(outcome, group, settle)
         return self._outcomes[key].states[name]
@@ -102,7 +102,7 @@ class Settler:
         means: bool = False,
     ) -> SettleOutcome:
         """`movable` tells, for some layers, which units are free. Hidden layers go first, to take in the data."""
-        graph = self.storage.graph
+        graph = self.layout.graph
         states = self._start(group)
         movable = movable or {}
         layers = tuple(name for name in (*group.hidden, *group.visible) if name not in held)
@@ -112,7 +112,7 @@ class Settler:
         tempered = frozenset(name for name in layers if is_tempered(graph.layers[name].cell, settle.temperature))
         order = UpdateOrder(group, layers, settle.order, self.engine.seed)
         config = SettleConfig(order, tempered, frozenset(movable), means)
-        compiled = self.engine.compiled(settling.settling, self.storage, Mode(clamped=self.clamped), config)
+        compiled = self.engine.compiled(settling.settling, self.layout, Mode(clamped=self.clamped), config)
         fixed = self._external_inputs(group) | {movable_name(name): mask for name, mask in movable.items()}
         seeds = self.seeds(compiled)
         first, last = settle.temperature or (1.0, 1.0)
@@ -145,27 +145,27 @@ class Settler:
         return SettleOutcome(states, done, ~moving & (_are_finite(states) | ~had_numbers))
 
     def energy(self, group: Group, states: Mapping[str, Array]) -> Array:
-        compiled = self.engine.compiled(settling.energy_of_states, self.storage, Mode(clamped=self.clamped), group)
+        compiled = self.engine.compiled(settling.energy_of_states, self.layout, Mode(clamped=self.clamped), group)
         arrays = self._external_inputs(group) | {state_name(name): states[name] for name in group.layers}
         return compiled.run(Batch(self.batch.extents, arrays), self.seeds(compiled))[0]
 
     def _outcome_key(self, name: str) -> tuple[Group, tuple[str, ...]]:
         """A layer's group, and the layers that are clamped while its value is found."""
-        group = self.storage.graph.group_of(name)
+        group = self.layout.graph.group_of(name)
         assert group
         return group, () if name in group.visible else tuple(x for x in group.visible if x in self.batch.arrays)
 
     def _waiting_for(self, layers: Collection[str]) -> set[str]:
-        needed = needed_for(self.storage.directed, list(layers), self.clamped)
-        return needed & settled_layers(self.storage.graph) - self.clamped
+        needed = needed_for(self.layout.directed, list(layers), self.clamped)
+        return needed & settled_layers(self.layout.graph) - self.clamped
 
     def _waited_for_by(self, name: str) -> set[str]:
         if (key := self._outcome_key(name)) in self._outcomes:
             return set()
-        return self._waiting_for(settling.feeders(self.storage, key[0], self.clamped))
+        return self._waiting_for(settling.feeders(self.layout, key[0], self.clamped))
 
     def _start(self, group: Group) -> dict[str, Array]:
-        layers = self.storage.graph.layers
+        layers = self.layout.graph.layers
         rows = self.batch.extents.batch
         dtype = self.engine.backend.dtype
         given = self.batch.arrays
@@ -175,7 +175,7 @@ class Settler:
 
     def _external_inputs(self, group: Group) -> dict[str, Array]:
         """The arrays of all that feeds the group from outside."""
-        return self.batch_for(sorted(settling.feeders(self.storage, group, self.clamped))).arrays
+        return self.batch_for(sorted(settling.feeders(self.layout, group, self.clamped))).arrays
 
 
 def reconstructs(graph: Graph) -> bool:
@@ -187,14 +187,14 @@ def reconstructs(graph: Graph) -> bool:
     return is_stochastic and any(RULES[line.rule].reconstructs for line in graph.train_lines)
 
 
-def answers(engine: Engine, storage: WeightLayout, batch: Batch, wanted: Fetches) -> list[Array]:
+def answers(engine: Engine, layout: WeightLayout, batch: Batch, wanted: Fetches) -> list[Array]:
     """What a call reads from a network with symmetric groups."""
-    settler = Settler(engine, storage, batch, wanted.clamped)
-    visible = {name for group in storage.graph.groups for name in group.visible}
+    settler = Settler(engine, layout, batch, wanted.clamped)
+    visible = {name for group in layout.graph.groups for name in group.visible}
     states: dict[str, Array] = {}
-    if engine.spec.bundle.edition > 1 and reconstructs(storage.graph):
-        once = replace(storage.graph.settle, steps=1)
-        for group in storage.graph.groups:
+    if engine.spec.bundle.edition > 1 and reconstructs(layout.graph):
+        once = replace(layout.graph.settle, steps=1)
+        for group in layout.graph.groups:
             is_read = any(name in group.visible for name, _ in wanted.values)
             if is_read and all(name in batch.arrays for name in group.visible):
                 states |= settler.run(group, once, wanted.clamped).states
@@ -242,16 +242,16 @@ class Settled:
 
 def settle(
     engine: Engine,
-    storage: WeightLayout,
+    layout: WeightLayout,
     batch: Batch,
     scaling: Mapping[str, Scaling],
     options: Settle,
     clamp: object,
     seed: int | None,
 ) -> Settled:
-    graph = storage.graph
+    graph = layout.graph
     held, movable = _clamps(graph, batch, clamp)
-    settler = _settler(engine, storage, batch, seed)
+    settler = _settler(engine, layout, batch, seed)
     outcomes = []
     for group in graph.groups:
         masks = {name: movable[name] for name in group.layers if name in movable}
@@ -262,23 +262,23 @@ def settle(
     verdicts = [outcome.converged for outcome in outcomes if outcome.converged is not None]
     return Settled(
         {name: scaling[name].undone(state) if name in scaling else state.copy() for name, state in states.items()},
-        _total_energy(_settler(engine, storage, batch, seed), states),
+        _total_energy(_settler(engine, layout, batch, seed), states),
         max(outcome.sweeps for outcome in outcomes),
         np.all(verdicts, 0) if len(verdicts) == len(outcomes) else None,
     )
 
 
-def energy(engine: Engine, storage: WeightLayout, batch: Batch) -> Array:
-    groups = storage.graph.groups
+def energy(engine: Engine, layout: WeightLayout, batch: Batch) -> Array:
+    groups = layout.graph.groups
     if missing := [name for group in groups for name in group.layers if name not in batch.arrays]:
         hint = "give a dict with every layer that settles, such as `model.settle(x).states`"
         raise ZooError(f"the energy needs the state of {listing(missing)} too", hint=hint)
-    return _total_energy(_settler(engine, storage, batch, None), batch.arrays)
+    return _total_energy(_settler(engine, layout, batch, None), batch.arrays)
 
 
 def _total_energy(settler: Settler, states: Mapping[str, Array]) -> Array:
     shares = []
-    for group in settler.storage.graph.groups:
+    for group in settler.layout.graph.groups:
         shares.append(settler.energy(group, states))
         settler = settler.after({name: states[name] for name in group.layers})
     return np.asarray(np.sum(shares, 0))
@@ -289,11 +289,11 @@ def check_settles(graph: Graph, taker: str) -> None:
         raise ZooError(f"`{taker}` is for a network with symmetric arrows, and this one has none")
 
 
-def _settler(engine: Engine, storage: WeightLayout, batch: Batch, seed: int | None) -> Settler:
+def _settler(engine: Engine, layout: WeightLayout, batch: Batch, seed: int | None) -> Settler:
     """A layer that is given is clamped, unless it settles: then that is only its start."""
-    layers = storage.graph.layers
-    given = (name for name in batch.arrays if not (layers[name].is_input or storage.graph.group_of(name)))
-    return Settler(engine, storage, batch, frozenset(given), seed)
+    layers = layout.graph.layers
+    given = (name for name in batch.arrays if not (layers[name].is_input or layout.graph.group_of(name)))
+    return Settler(engine, layout, batch, frozenset(given), seed)
 
 
 def _clamps(graph: Graph, batch: Batch, clamp: object) -> tuple[list[str], dict[str, Array]]:

@@ -43,7 +43,7 @@ class Stream:
         if self._compiled is None:
             return Stream, self._arguments
         open_inputs = (layer.name for layer in self._engine.graph.inputs if None in (layer.shape or ()))
-        shapes = {name: self._storage.graph.layers[name].sizes for name in open_inputs}
+        shapes = {name: self._sized.graph.layers[name].sizes for name in open_inputs}
         state = self._running().executable.saved_state(self._state)
         return Stream, self._arguments, (shapes, self._one_step.batch, self._clock, self._seeds, state)
 
@@ -62,7 +62,7 @@ class Stream:
     def step(self, x: object) -> Any:
         """Takes and gives arrays of (batch, ...)."""
         key = x.shape if type(x) is np.ndarray else cache_key(x)
-        if self._fast_path and key == self._fast_key and self._layout is self._weights.storage:
+        if self._fast_path and key == self._fast_key and self._layout is self._weights.layout:
             results = self._fast_path(x, None, self._scaling, self._clock)
             if results is not None:
                 self._clock += 1
@@ -75,7 +75,7 @@ class Stream:
             raise
         if key is not None and key != self._fast_key:
             compiled = self._running()
-            graph = self._storage.graph
+            graph = self._sized.graph
             seeds = self._seeds
             self._fast_path = fast_path_for(compiled, graph, self._one_step, self._fetches, lambda: seeds, self._state)
             self._fast_key = key
@@ -85,12 +85,12 @@ class Stream:
         """Takes and gives arrays of (batch, time, ...)."""
         engine = self._engine
         data = data_for_inputs(engine.graph, x, "a stream takes data")
-        storage, batch = engine.prepare(data, {}, None, self._scaling, self._clock)
+        layout, batch = engine.prepare(data, {}, None, self._scaling, self._clock)
         if self._compiled is None:
-            compiled = self._compile(storage, batch.extents.batch)
+            compiled = self._compile(layout, batch.extents.batch)
             self._state = compiled.executable.new_state()
             self._seeds = engine.fresh_seeds(compiled)
-        same_sizes = all(storage.graph.layers[name].shape == self._storage.graph.layers[name].shape for name in data)
+        same_sizes = all(layout.graph.layers[name].shape == self._sized.graph.layers[name].shape for name in data)
         if not same_sizes or batch.extents.batch != self._one_step.batch:
             message = f"this stream began with a batch of {self._one_step.batch}, and must go on with the same sizes"
             raise ZooError(message, hint="call `reset()` to begin again")
@@ -98,12 +98,12 @@ class Stream:
         self._clock += batch.extents.steps
         return self._fetches.delivered(results, self._scaling)
 
-    def _compile(self, storage: WeightLayout, rows: int) -> CompiledProgram:
+    def _compile(self, layout: WeightLayout, rows: int) -> CompiledProgram:
         mode = Mode(streaming=True)
-        self._compiled = self._engine.compiled(programs.inference, storage, mode, self._fetches.values, streaming=True)
-        self._storage = storage
+        self._compiled = self._engine.compiled(programs.inference, layout, mode, self._fetches.values, streaming=True)
+        self._sized = layout
         self._one_step = Extents(1, rows)
-        self._layout = self._weights.storage
+        self._layout = self._weights.layout
         return self._compiled
 
     def _check_step(self, data: Mapping[str, Array]) -> None:
@@ -116,6 +116,6 @@ class Stream:
 
     def _running(self) -> CompiledProgram:
         assert self._compiled
-        if self._layout is not self._weights.storage:
+        if self._layout is not self._weights.layout:
             raise ZooError("a sparse weight was given other pairs while this stream ran", hint="call `reset()`")
         return self._compiled

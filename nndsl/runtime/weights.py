@@ -64,7 +64,7 @@ class Weights(Mapping[str, Any]):
     def __getitem__(self, key: str) -> Any:
         self._check_key(key)
         value = self.assembled(key, self.store.read)
-        (value.data if key in self.storage.pairs else value).setflags(write=False)
+        (value.data if key in self.layout.patterns else value).setflags(write=False)
         return value
 
     def __setitem__(self, key: str, value: object) -> None:
@@ -82,7 +82,7 @@ class Weights(Mapping[str, Any]):
     def are_initial(self, seed: int) -> bool:
         """Whether each is as this seed first made it."""
         start = Weights(self._spec, self._backend, seed, {}, lambda: None)
-        return all(np.array_equal(self.store.read(name), start.store.read(name)) for name in self.storage.variables)
+        return all(np.array_equal(self.store.read(name), start.store.read(name)) for name in self.layout.variables)
 
     def _initial(self, key: str, seed: int) -> Entries:
         pairs = initial_pattern(weight := self._graph.weights[key], seed)
@@ -103,18 +103,18 @@ class Weights(Mapping[str, Any]):
 
     def _assign(self, found: Mapping[str, Entries]) -> None:
         self._check_finite(found)
-        if _fits(self.storage, found):
+        if _fits(self.layout, found):
             self._write(found)
             return
-        kept = {key: (self.storage.join(key, self.store.read), self.storage.pairs.get(key)) for key in self}
+        kept = {key: (self.layout.join(key, self.store.read), self.layout.patterns.get(key)) for key in self}
         self._lay_out({**kept, **found})
         self._on_new_layout()
 
     def assembled(self, key: str, read: Callable[[str], Array]) -> Any:
         """A weight, or its gradient, from the variables that `read` gives."""
-        entries = self.storage.join(key, read)
+        entries = self.layout.join(key, read)
         shape = self._graph.weights[key].shape or ()
-        if pairs := self.storage.pairs.get(key):
+        if pairs := self.layout.patterns.get(key):
             from scipy.sparse import csr_array
 
             return csr_array((entries, (pairs.rows, pairs.columns)), shape)
@@ -146,18 +146,18 @@ class Weights(Mapping[str, Any]):
     def _lay_out(self, found: Mapping[str, Entries], layout: WeightLayout | None = None) -> None:
         if not (layout and _fits(layout, found)):
             layout = WeightLayout(self._graph, {key: pairs for key, (_, pairs) in found.items() if pairs})
-        self.storage: WeightLayout = layout
-        self.store = self._backend.store(self.storage.variables)
+        self.layout: WeightLayout = layout
+        self.store = self._backend.store(self.layout.variables)
         self._write(found)
 
     def _write(self, found: Mapping[str, Entries]) -> None:
         for key, (entries, _) in found.items():
-            for name, values in self.storage.split(key, entries).items():
+            for name, values in self.layout.split(key, entries).items():
                 self.store.write(name, values)
 
 
 def _fits(layout: WeightLayout, found: Mapping[str, Entries]) -> bool:
-    return all(pairs is None or pairs.same_as(layout.pairs[key]) for key, (_, pairs) in found.items())
+    return all(pairs is None or pairs.same_as(layout.patterns[key]) for key, (_, pairs) in found.items())
 
 
 @np.errstate(invalid="ignore")  # infinite entries are refused afterwards

@@ -9,7 +9,7 @@ from typing import Any
 
 from nndsl.api import Network, load, parse
 from nndsl.errors import ZooError
-from nndsl.graph.library import read_source
+from nndsl.graph.modules import read_source
 from nndsl.graph.spec import Spec, as_text
 from nndsl.lower.variables import WeightLayout
 from nndsl.model import Model
@@ -43,7 +43,7 @@ def new_model(spec: Spec, target: str, **options: Any) -> Model:
     spec, layout = _layouts.pop(spec.identity, (spec, None))
     model = Model(spec, target, layout=layout, **options)
     if sum(weight.count or 0 for weight in spec.graph.weights.values()) <= MOST_WEIGHTS:
-        memoized(_layouts, spec.identity, lambda: (spec, model.weights.storage))
+        memoized(_layouts, spec.identity, lambda: (spec, model.weights.layout))
     return model
 
 

@@ -13,11 +13,11 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from nndsl.data.dataset import Dataset
-from nndsl.data.table import Table
+from nndsl.data.tables.table import Table
 from nndsl.data.writers.files import inert
 from nndsl.draw.charts import write_ranking
 from nndsl.errors import ZooError
-from nndsl.files import explained, read_text, write_whole
+from nndsl.files import file_errors, read_text, write_atomically
 from nndsl.sweep.trials import Params, SweepConfig, TrialOutcome, TrialResult, label
 
 RECORD = "sweep.json"
@@ -65,15 +65,15 @@ class SweepFolder:
             raise ZooError(f"cannot make {self.path / BEST} again: {outcome.result.error}")
         self._results[_key(outcome.result.params)] = outcome.result
         if outcome.result in self.ranked[:1]:
-            write_whole(self.path / BEST, outcome.model)
+            write_atomically(self.path / BEST, outcome.model)
             self._digest = hashlib.sha256(outcome.model).hexdigest()
         self.write()
 
     def write(self) -> None:
         record = {"identity": self._identity, "best": self._digest, "trials": list(map(vars, self.results))}
-        write_whole(self.path / RECORD, json.dumps(record).encode())
+        write_atomically(self.path / RECORD, json.dumps(record).encode())
         csv.writer(text := io.StringIO(), lineterminator="\n").writerows(self.table(self.results, 9, inert))
-        write_whole(self.path / RESULTS, text.getvalue().encode())
+        write_atomically(self.path / RESULTS, text.getvalue().encode())
 
     def table(self, results: Sequence[TrialResult], digits: int, escape: Callable[[str], str] = str) -> list[list[str]]:
         """A header, and a row for each result. A parameter that is called like another column gets `param_` first."""
@@ -120,14 +120,14 @@ class SweepFolder:
             message = f"{self.path} holds a trial that this sweep does not have: {label(strangers[0].params)}"
             raise ZooError(message, hint=f"keep all the earlier values in `-D`; or {START_AFRESH}")
         self._results = {key: result for key, result in results.items() if not result.accident}
-        with explained("read", file := self.path / BEST):
+        with file_errors("read", file := self.path / BEST):
             self._lacks_best = not file.is_file() or hashlib.sha256(file.read_bytes()).hexdigest() != self._digest
 
 
 @contextmanager
 def open_folder(path: Path, identity: Mapping[str, str], trials: Sequence[Params]) -> Iterator[SweepFolder]:
     """Makes or resumes the folder, and locks it against other sweeps."""
-    with explained("write to", path):
+    with file_errors("write to", path):
         if path.exists() and not path.is_dir():
             raise ZooError(f"cannot write to {path}: it is a file", hint="give `-o` the name of a folder")
         path.mkdir(parents=True, exist_ok=True)

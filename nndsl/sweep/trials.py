@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from nndsl.data.metrics import Accuracy, Change, CrossEntropy, Deviation, Likeness, Quantization, Score
-from nndsl.data.training import Material, Trial, run_trial
+from nndsl.data.metrics import RMSE, Accuracy, Change, CrossEntropy, Quantization, Score, TwoSampleTest
+from nndsl.data.training import TrainingData, Trial, run_trial
 from nndsl.errors import ZooError
 from nndsl.graph.spec import Spec
 from nndsl.model import Model
@@ -48,7 +48,7 @@ class SweepConfig:
     """What all the trials share. `options` are keywords of `Model.fit`."""
 
     spec: Spec
-    material: Material
+    material: TrainingData
     options: Mapping[str, Any]
     target: str
     seed: int
@@ -118,7 +118,7 @@ def _scored(params: Params, trial: Trial, seconds: float) -> TrialResult:
         title = f"{metric}({name})" if len(trial.scores) > 1 else metric
         scores[title] = value
         errors.append(error)
-        if isinstance(score, Accuracy | Deviation | CrossEntropy):
+        if isinstance(score, Accuracy | RMSE | CrossEntropy):
             baselines[title] = score.baseline
     loss, training_loss = _losses(trial.history)
     rank = [math.prod(errors), math.inf if math.isnan(loss) else loss]
@@ -139,7 +139,7 @@ def _measure(score: Score) -> tuple[str, float, float]:
     match score:
         case Accuracy():
             return "accuracy", score.right / score.count, 1 - score.right / score.count
-        case Deviation():
+        case RMSE():
             return "rmse", score.rmse, score.rmse
         case CrossEntropy():
             return "nats", score.nats, score.nats
@@ -147,5 +147,5 @@ def _measure(score: Score) -> tuple[str, float, float]:
             return "changed", score.changed / score.count, score.changed / score.count
         case Quantization():
             return "distance", score.distance, score.distance
-        case Likeness():
+        case TwoSampleTest():
             return "told_apart", score.told, abs(score.told - 0.5)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nndsl.tensor.contractions import Product
-from nndsl.tensor.leaves import Constant, Table
+from nndsl.tensor.leaves import Constant, ConstantTable
 from nndsl.tensor.program import Array, Extents, Primitive, Tensor, Type, require
 
 UNLIMITED = 2**62
@@ -181,7 +181,7 @@ class AttentionBackward(FlashAttention):
 @lru_cache(64)
 def _by_head(heads: int, channels: int) -> Constant:
     """The same one each time, so that the gradients of the queries and of the keys share their centre."""
-    return Constant(Table(np.repeat(np.eye(heads), channels // heads, 0)))
+    return Constant(ConstantTable(np.repeat(np.eye(heads), channels // heads, 0)))
 
 
 def far_operands(tensor: Tensor) -> list[Tensor]:

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from nndsl.tensor.elementwise import Broadcast, Map, joined
-from nndsl.tensor.leaves import Constant, Input, Scalar, Table
+from nndsl.tensor.leaves import Constant, ConstantTable, Input, Scalar
 from nndsl.tensor.movement import Delay, Take, Transpose, picked
 from nndsl.tensor.program import Array, Extents, Operand, Output, Primitive, Program, Tensor, Type, ancestors
 from nndsl.tensor.reductions import AcrossChannels, Sum
@@ -44,7 +44,7 @@ class Builder:
         return operand if isinstance(operand, Tensor) else self.apply(Scalar(float(operand)))
 
     def constant(self, values: Array) -> Tensor:
-        return self.apply(Constant(Table(values)))
+        return self.apply(Constant(ConstantTable(values)))
 
     def numbering(self, positions: int, channels: int) -> Tensor:
         """0, 1, 2 and so on, laid out as a matrix."""
@@ -87,7 +87,7 @@ class Builder:
                 return tensor
             if not tensor.type.batch and np.array_equal(index, in_order.T):
                 return self.transpose(tensor)
-        return self.apply(Take(Table(index)), tensor)
+        return self.apply(Take(ConstantTable(index)), tensor)
 
     def transpose(self, tensor: Tensor) -> Tensor:
         return tensor.operands[0] if isinstance(tensor.primitive, Transpose) else self.apply(Transpose(), tensor)

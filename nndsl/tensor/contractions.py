@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nndsl.tensor.leaves import Table
+from nndsl.tensor.leaves import ConstantTable
 from nndsl.tensor.movement import picked, readers
 from nndsl.tensor.program import Array, Extents, Primitive, Tensor, Type, matrix, require
 
@@ -151,7 +151,7 @@ class ScatterAdd(Primitive):
 class SparseProduct(Primitive):
     """Channel `n` is the sum of `x[index[j, n]] * weights[j, n]`. Each column of the index ends in any -1 it has."""
 
-    index: Table
+    index: ConstantTable
 
     def type(self, *operands: Type) -> Type:
         x, weights = operands
@@ -170,14 +170,14 @@ class SparseProduct(Primitive):
             return build.apply(SparseOuter(self.index), x, cotangent)
         places = readers(self.index.values, x.type.channels).T
         targets = np.where(places < 0, -1, places % result.type.channels)
-        return build.apply(SparseProduct(Table(targets)), cotangent, build.take(weights, places))
+        return build.apply(SparseProduct(ConstantTable(targets)), cotangent, build.take(weights, places))
 
 
 @dataclass(frozen=True)
 class SparseOuter(Primitive):
     """`Outer`, at the pairs of a `SparseProduct` alone."""
 
-    index: Table
+    index: ConstantTable
 
     def type(self, *operands: Type) -> Type:
         _same_rows(*operands)

@@ -14,7 +14,7 @@ from nndsl.tensor.scans import Scan, sequence
 
 
 @dataclass
-class Past:
+class StreamHistory:
     """The values that delays have still to deliver, by the step at which they are due, and those still in a band."""
 
     clock: int = 0
@@ -32,7 +32,7 @@ class Interpreter:
         inputs: Mapping[str, Array],
         variables: MutableMapping[str, Array],
         extents: Extents,
-        past: Past | None = None,
+        past: StreamHistory | None = None,
     ) -> list[Array]:
         if self.program.prologue:
             Interpreter(self.program.prologue).run({}, variables, Extents(1, 1))
@@ -49,7 +49,7 @@ class Interpreter:
         with np.errstate(all="ignore"):
             for item in self.order:
                 if isinstance(item, Scan):
-                    values.update(_scan(item, values, extents, past or Past()))
+                    values.update(_scan(item, values, extents, past or StreamHistory()))
                 elif item.operands:
                     values[item] = item.primitive.evaluate(extents, *(values[x] for x in item.operands))
         variables.update({name: np.array(values[tensor][0, 0]) for name, tensor in self.program.updates.items()})
@@ -59,7 +59,7 @@ class Interpreter:
         ]
 
 
-def _scan(scan: Scan, outside: Mapping[Tensor, Array], extents: Extents, past: Past) -> dict[Tensor, Array]:
+def _scan(scan: Scan, outside: Mapping[Tensor, Array], extents: Extents, past: StreamHistory) -> dict[Tensor, Array]:
     one_step = Extents(1, extents.batch)
     slices: dict[Tensor, dict[int, Array]] = {tensor: {} for tensor in scan.tensors if tensor.operands}
 

@@ -37,7 +37,7 @@ class Scalar(Primitive):
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class ConstantTable:
     """An array that a primitive carries. Equal only to itself, so that primitives compare quickly."""
 
     values: Array
@@ -48,7 +48,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Constant(Primitive):
-    table: Table
+    table: ConstantTable
 
     def type(self, *operands: Type) -> Type:
         return matrix(*self.table.values.shape)

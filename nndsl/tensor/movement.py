@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nndsl.memory import check_table
-from nndsl.tensor.leaves import Table
+from nndsl.tensor.leaves import ConstantTable
 from nndsl.tensor.program import Array, Extents, Primitive, Tensor, Type, matrix, require
 
 
@@ -50,7 +50,7 @@ class Delay(Primitive):
 class Take(Primitive):
     """Rearranges positions and channels. The table indexes the operand's, flattened; -1 gives zero."""
 
-    index: Table
+    index: ConstantTable
 
     def type(self, *operands: Type) -> Type:
         require(self.index.values.max() < operands[0].size, "an index is out of range")

@@ -7,38 +7,40 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nndsl.tensor.leaves import Table
+from nndsl.tensor.leaves import ConstantTable
 from nndsl.tensor.movement import picked, readers
 from nndsl.tensor.program import SCALAR, Array, Extents, Primitive, Tensor, Type, require
 
 
 @dataclass(frozen=True)
 class Stencil(Primitive):
-    index: Table
+    index: ConstantTable
 
     def type(self, *operands: Type) -> Type:
         fits = all(x == operands[0] and self.index.values.max() < x.positions for x in operands)
         require(fits, "the stencil does not fit")
         return operands[0].sized(positions=len(self.index.values))
 
-    def reversed(self, positions: int) -> tuple[Table, Array]:
+    def reversed(self, positions: int) -> tuple[ConstantTable, Array]:
         """For each source position: the positions that read it, and where in the flattened index they do."""
         places = readers(self.index.values, positions)
-        return Table(places // self.index.values.shape[1]), places
+        return ConstantTable(places // self.index.values.shape[1]), places
 
 
 @dataclass(frozen=True)
 class Blend(Stencil):
     """A weighted sum."""
 
-    weights: Table
+    weights: ConstantTable
 
     def evaluate(self, extents: Extents, *operands: Array) -> Array:
         return np.asarray(np.sum(picked(operands[0], self.index.values, 2) * self.weights.values[..., None], 3))
 
     def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
         sources, places = self.reversed(result.operands[0].type.positions)
-        return result.builder.apply(Blend(sources, Table(picked(self.weights.values.ravel(), places, 0))), cotangent)
+        return result.builder.apply(
+            Blend(sources, ConstantTable(picked(self.weights.values.ravel(), places, 0))), cotangent
+        )
 
 
 class Peak(Stencil):
@@ -78,7 +80,7 @@ class Paired(Stencil):
     With a matrix for `b`, it is a convolution of each channel by itself.
     """
 
-    other: Table
+    other: ConstantTable
     total: bool = False
 
     def type(self, *operands: Type) -> Type:
@@ -96,5 +98,5 @@ class Paired(Stencil):
         require(not self.total, "a gradient's gradient is not supported")
         mine, theirs = (self.other, self.index) if index else (self.index, self.other)
         results, places = Stencil(mine).reversed(result.operands[index].type.positions)
-        partners = Table(picked(theirs.values.ravel(), places, 0, -1))
+        partners = ConstantTable(picked(theirs.values.ravel(), places, 0, -1))
         return result.builder.apply(Paired(results, partners, total=bool(index)), cotangent, result.operands[1 - index])

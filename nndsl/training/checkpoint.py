@@ -17,7 +17,7 @@ import msgspec
 import numpy as np
 
 from nndsl.errors import ZooError
-from nndsl.files import PathLike, check_writable, finishing
+from nndsl.files import PathLike, check_writable, critical_section
 from nndsl.runtime.engine import Engine
 from nndsl.runtime.model_file import SavedModel, SavedProgress, read_model, require, write_model
 from nndsl.tensor.program import Array, matrix
@@ -97,7 +97,7 @@ class Checkpoint:
             state.saved = under("kept/")
             state.best = under("best/")
             variables = {name: matrix(*values.shape) for name, values in state.best.items()}
-            require(not variables or variables == engine.weights.storage.variables, "the best weights do not fit")
+            require(not variables or variables == engine.weights.layout.variables, "the best weights do not fit")
             _check_counts(history, state)
             engine.weights.update(saved.weights)
             engine.optimizers.clear()
@@ -148,7 +148,7 @@ class Checkpoint:
         self._defers = True
         began = time.monotonic()
         try:
-            with finishing():
+            with critical_section():
                 write_model(self._destination, replace(self._saved, progress=self._progress(history, state)))
         except ZooError as error:
             if not self._has_failed:

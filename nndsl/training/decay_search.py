@@ -55,7 +55,7 @@ def tuned_decays(context: TrainingContext, line: TrainLine, trainer: MinibatchTr
     if not (parts := _folds(sample, trainer, context.engine.seed)):
         return 0.0, 0.0
     trials = _Trials(context, trainer, parts)
-    graph = context.storage.directed
+    graph = context.layout.directed
     kinds = {is_direct(graph, weight) for weight, _ in trainable(graph, line.on) if weight.kind == "connection"}
     directs = _stable(trainer, [alpha / len(sample) for alpha in DIRECT_GRID])
     others = _stable(trainer, [decay * (1 if trainer.optimizer.optimizer == "adam" else SGD_FACTOR) for decay in GRID])
@@ -94,10 +94,10 @@ def _sample(shard: Shard, seed: int) -> Shard:
 
 
 def _folds(shard: Shard, trainer: MinibatchTrainer, seed: int) -> list[ShardSplit]:
-    has_steps = all(output.per_step for output in shard.storage.graph.outputs)
+    has_steps = all(output.per_step for output in shard.layout.graph.outputs)
     if len(shard) * (shard.batch.extents.steps if has_steps else 1) < FEWEST_ROWS:
         return []
-    weights = sum(weight.count or 0 for weight in shard.storage.graph.weights.values())
+    weights = sum(weight.count or 0 for weight in shard.layout.graph.weights.values())
     updates = weights * trainer.epochs * math.ceil(len(shard) / trainer.batch)
     count = math.ceil(min(FOLDS, ENOUGH_VALIDATED * FOLDS / len(shard), MOST_UPDATES / updates))
     try:
@@ -118,8 +118,8 @@ class _Trials:
         self._parts = parts
         self._losses: dict[tuple[float, float], Array] = {}
         own = context.engine
-        self._engine = engine = Engine(own.spec, own.backend, own.seed, own.weights, own.weights.storage)
-        self._start = {name: engine.weights.store.read(name).copy() for name in engine.weights.storage.variables}
+        self._engine = engine = Engine(own.spec, own.backend, own.seed, own.weights, own.weights.layout)
+        self._start = {name: engine.weights.store.read(name).copy() for name in engine.weights.layout.variables}
 
     def losses(self, direct: float, other: float) -> Array:
         """One for each fold; infinite if training diverges."""

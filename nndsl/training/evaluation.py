@@ -32,14 +32,14 @@ def loss(model: ModelState, x: object, y: object, lengths: object) -> float:
 
 
 def gradients(model: ModelState, x: object, y: object, lengths: object) -> tuple[float, dict[str, Any]]:
-    storage, found = _run_on_all(model, backprop.differentiation, x, y, lengths, training=True)
+    layout, found = _run_on_all(model, backprop.differentiation, x, y, lengths, training=True)
 
     def read(variable: str) -> Array:
-        type_ = storage.variables[variable]
+        type_ = layout.variables[variable]
         dtype = model.engine.backend.dtype
         return found[variable] if variable in found else np.zeros((type_.positions, type_.channels), dtype)
 
-    keys = dict.fromkeys(weight.key for weight, _ in trainable(storage.directed))
+    keys = dict.fromkeys(weight.key for weight, _ in trainable(layout.directed))
     return float(found[programs.LOSS]), {key: model.weights.assembled(key, read) for key in keys}
 
 
@@ -50,10 +50,10 @@ def _run_on_all(
     with model.tentatively():
         shard = shard_of(model, *by_layers(model, x, y, lengths, supervised=True), is_training=False)
     engine = model.engine
-    storage = shard.storage
-    compiled = engine.compiled(lower, storage, replace(shard.mode, training=training, untaught=False))
-    batch = shard.with_settled(engine, [output.name for output in storage.graph.outputs], seed=0).whole()
-    return storage, dict(zip(compiled.program.outputs, compiled.run(batch, engine.seeds("gradients")), strict=True))
+    layout = shard.layout
+    compiled = engine.compiled(lower, layout, replace(shard.mode, training=training, no_targets=False))
+    batch = shard.with_settled(engine, [output.name for output in layout.graph.outputs], seed=0).whole()
+    return layout, dict(zip(compiled.program.outputs, compiled.run(batch, engine.seeds("gradients")), strict=True))
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Evaluator:
 
     @cached_property
     def score_name(self) -> str:
-        return "accuracy" if takes_classes(self.data.first.storage.graph.outputs[0], self.data.first) else "RMSE"
+        return "accuracy" if takes_classes(self.data.first.layout.graph.outputs[0], self.data.first) else "RMSE"
 
     def evaluate(
         self, loss_of: Callable[[Forward], Tensor], safe_point: Callable[[], None]
@@ -82,11 +82,11 @@ class Evaluator:
         score = 0.0
         count = 0
         for shard in self.data.shards():
-            graph = shard.storage.graph
+            graph = shard.layout.graph
             output = graph.outputs[0]
             shard = self._masked(shard).with_settled(self.engine, [x.name for x in graph.outputs], seed=0)
-            mode = replace(shard.mode, training=False, untaught=False, weightings=shard.weightings)
-            compiled = self.engine.compiled(programs.assessment, shard.storage, mode, loss_of)
+            mode = replace(shard.mode, training=False, no_targets=False, weightings=shard.weightings)
+            compiled = self.engine.compiled(programs.assessment, shard.layout, mode, loss_of)
             units = sum(math.prod(layer.sizes) for layer in graph.layers.values())
             for _, chunk in shard.chunks(max(1, VALUES_AT_A_TIME // (units * shard.batch.extents.steps))):
                 mean, values, targets = compiled.run(chunk, self.engine.seeds("gradients"))
@@ -121,7 +121,7 @@ class Evaluator:
 
     def _masked(self, shard: Shard) -> Shard:
         """Gives the targets before `first_step` the weight 0 in the loss."""
-        for output in shard.storage.graph.outputs if self.first_step else ():
+        for output in shard.layout.graph.outputs if self.first_step else ():
             mask = self._scored_mask(output, shard.batch).astype(self.engine.backend.dtype)
             shard = shard.with_arrays({weighting_name(output.name): mask[..., None].repeat(positions(output.sizes), 2)})
         return shard

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.errors import ZooError, counted, listing
+from nndsl.errors import ZooError, counted, error_context, listing
 from nndsl.graph.ir import TrainLine
 from nndsl.graph.rules import RULES
 from nndsl.runtime.engine import whole_number
@@ -20,7 +20,6 @@ from nndsl.runtime.inputs.batch import shapes_to_bind
 from nndsl.runtime.inputs.pixels import white_of
 from nndsl.runtime.state import ModelState
 from nndsl.tensor.program import Array
-from nndsl.training import loader
 from nndsl.training.checkpoint import Checkpoint, digest
 from nndsl.training.evaluation import Evaluator
 from nndsl.training.history import History
@@ -55,7 +54,7 @@ def fit(model: ModelState, x: object, y: object, lengths: object, options: FitOp
         splitter = _DataSplitter(model, options, any(RULES[line.rule].supervised for line in lines))
         data = splitter.training_data(x, y, lengths)
         holdout = splitter.holdout
-        trainers = trainers_for(data.first.storage, lines, model.seed)
+        trainers = trainers_for(data.first.layout, lines, model.seed)
         _check_passes(data, holdout, trainers)
         loop = TrainingLoop(model.engine, data, trainers, options, holdout, splitter.validation)
         if options.checkpoint is not None:
@@ -113,14 +112,14 @@ class _DataSplitter:
         else:
             data = self._weighted(self._without_holdout(*by_layers(self.model, x, y, lengths, self.supervised)))
         is_given = not isinstance(options.holdout, Real | ReservedHoldout | None)
-        with loader.error_context("in the holdout"):
+        with error_context("in the holdout"):
             if isinstance(options.holdout, ReservedHoldout):
                 self.holdout = self._evaluator(self._held_batch(options.holdout.examples), score=options.holdout.score)
             elif is_given:
                 self.holdout = self._evaluator(self._given_holdout(options.holdout))
         if options.patience is not None and not is_given:
             assert isinstance(data, Shard)
-            with loader.error_context("for `patience`"):
+            with error_context("for `patience`"):
                 parts = split_shard(data, VALIDATION_SHARE, self.model.seed, options.shuffle)
             self.validation = self._evaluator(scorable(parts.held), parts.first_step)
             data = parts.training

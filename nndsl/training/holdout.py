@@ -100,7 +100,7 @@ class ShardSplit:
 
 def splits_in_time(shard: Shard, share: float) -> bool:
     """Whether there are too few sequences to spare one, so that each must lose its end."""
-    graph = shard.storage.graph
+    graph = shard.layout.graph
     if not (graph.sequential and share * len(shard) < 1 and all(output.per_step for output in graph.outputs)):
         return False
     return len(shard) == 1 or shard.batch.valid is None or bool(shard.batch.valid.all())
@@ -139,12 +139,12 @@ def folds(shard: Shard, share: float, count: int, seed: int) -> list[ShardSplit]
 
 def _may_be_windows(shard: Shard) -> bool:
     """Sequences that are not being classified may follow one another in time."""
-    return shard.storage.graph.sequential and not shard.batch.labelled
+    return shard.layout.graph.sequential and not shard.batch.labelled
 
 
 def _purged(training: Shard, first_held: int) -> Shard:
     """Without the last windows, if they share targets with the first one that is held out ("purging")."""
-    graph = training.storage.graph
+    graph = training.layout.graph
     if not all(output.per_step for output in graph.outputs):
         return training
     name = next(layer.name for layer in graph.inputs if layer.per_step or layer is graph.inputs[-1])
@@ -172,7 +172,7 @@ def scorable(shard: Shard) -> Shard:
 
 def _split_in_time(shard: Shard, share: float, unseen: Array | None) -> ShardSplit:
     """The holdout runs from the very start, so that the network comes to its end in the right state."""
-    graph = shard.storage.graph
+    graph = shard.layout.graph
     batch = shard.whole()
     steps = batch.extents.steps if batch.valid is None else int(batch.valid.sum(1).min())
     kept = len(split([np.arange(steps)], share, 0, in_order=True, unseen=None if unseen is None else unseen[:steps])[0])
@@ -182,4 +182,4 @@ def _split_in_time(shard: Shard, share: float, unseen: Array | None) -> ShardSpl
     timed = {layer.name for layer in graph.layers.values() if layer.per_step}
     arrays |= {name: np.ascontiguousarray(x[:, :kept]) for name, x in arrays.items() if name.partition("#")[0] in timed}
     start = replace(batch, extents=batch.extents._replace(steps=kept), arrays=arrays, valid=None)
-    return ShardSplit(Shard(shard.storage, start), Shard(shard.storage, batch), kept)
+    return ShardSplit(Shard(shard.layout, start), Shard(shard.layout, batch), kept)

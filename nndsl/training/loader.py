@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, cast
 
 import numpy as np
 
-from nndsl.errors import ZooError, counted, listing
+from nndsl.errors import ZooError, counted, error_context, listing
 from nndsl.graph.ir import Graph, Layer, settled_layers
 from nndsl.lower.forward import Mode, is_weighting, target_name
 from nndsl.lower.variables import WeightLayout
@@ -78,11 +77,11 @@ def _is_mapped(array: object) -> bool:
 class Shard:
     """Checked examples that are at hand together: all those of arrays, or one batch of an iterable.
 
-    Only the `chosen` rows count, if given. `storage` has the sizes that they give to the network. A shard is also a
+    Only the `chosen` rows count, if given. `layout` has the sizes that they give to the network. A shard is also a
     `DataLoader` of itself.
     """
 
-    storage: WeightLayout
+    layout: WeightLayout
     batch: Batch
     chosen: Array | None = None
 
@@ -104,9 +103,9 @@ class Shard:
     @property
     def mode(self) -> Mode:
         batch = self.batch
-        untaught = any(not x.target and target_name(x.name) not in batch.arrays for x in self.storage.graph.outputs)
+        no_targets = any(not x.target and target_name(x.name) not in batch.arrays for x in self.layout.graph.outputs)
         ragged = batch.valid is not None
-        return Mode(training=True, ragged=ragged, labelled=batch.labelled, logits=batch.logits, untaught=untaught)
+        return Mode(training=True, ragged=ragged, labelled=batch.labelled, logits=batch.logits, no_targets=no_targets)
 
     @property
     def weightings(self) -> frozenset[str]:
@@ -127,9 +126,9 @@ class Shard:
 
     def with_settled(self, engine: Engine, layers: Sequence[str], seed: int | None = None) -> Shard:
         """With the values of the settling layers that these need, at the weights of the moment."""
-        if not settled_layers(self.storage.graph):
+        if not settled_layers(self.layout.graph):
             return self
-        return Shard(self.storage, Settler(engine, self.storage, self.whole(), seed=seed).batch_for(layers))
+        return Shard(self.layout, Settler(engine, self.layout, self.whole(), seed=seed).batch_for(layers))
 
     def whole(self) -> Batch:
         if self.chosen is None and self.is_converted:
@@ -161,27 +160,18 @@ class Shard:
         valid = self.batch.valid
         if valid is not None:
             longest = int(valid.sum(1)[slice(None) if self.chosen is None else self.chosen].max())
-        for output in self.storage.graph.outputs:
+        for output in self.layout.graph.outputs:
             if output.ahead >= longest:
                 message = f"`{output.name}` looks {output.ahead} ahead, and no {what} has more than"
                 raise ZooError(f"{message} {counted(longest, 'step')}", hint="give longer sequences")
 
     def non_finite_row(self) -> str | None:
         """A hint that names the first row with NaN or infinity, if there is one."""
-        for layer in self.storage.graph.layers.values():
+        for layer in self.layout.graph.layers.values():
             for kind, name in (("data", layer.name), ("targets", target_name(layer.name))):
                 if found := self.first_wrong(layer, name, lambda values: ~np.isfinite(values)):
                     return f"row {found[0]} of the {kind} for `{layer.name}` is not finite"
         return None
-
-
-@contextmanager
-def error_context(where: str) -> Iterator[None]:
-    """Prefixes the message of a `ZooError` with where it arose."""
-    try:
-        yield
-    except ZooError as error:
-        raise ZooError(f"{where}: {error.message}", error.span, error.hint) from None
 
 
 class IterableLoader:
@@ -246,9 +236,9 @@ def shard_of(model: ModelState, data: Arrays, targets: Arrays, lengths: object, 
         raise ZooError(message, hint="write the size in the spec")
     convert = device_input if model.target == "cuda" else lazy_input
     scaling = model.preparation.scaling
-    storage, batch = model.engine.prepare(data, targets, lengths, scaling, convert=convert, is_training=is_training)
+    layout, batch = model.engine.prepare(data, targets, lengths, scaling, convert=convert, is_training=is_training)
     batch.logits = model.is_imported  # ONNX names no loss, and classifiers are exported without their softmax
-    (shard := Shard(storage, batch)).check_long_enough()
+    (shard := Shard(layout, batch)).check_long_enough()
     return shard
 
 

@@ -167,7 +167,7 @@ class TrainingLoop:
         weights = self.engine.weights
         lowest = history.watched_loss[history.best_epoch - 1] if state.best and history.best_epoch else math.inf
         if lowest is not None and loss < lowest:
-            state.best = {name: weights.store.read(name).copy() for name in weights.storage.variables}
+            state.best = {name: weights.store.read(name).copy() for name in weights.layout.variables}
             history.best_epoch = len(history.loss)
         waited = len(history.loss) - history.best_epoch if state.best and history.best_epoch else state.epochs
         if waited >= patience and not state.is_over:

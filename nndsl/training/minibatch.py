@@ -71,14 +71,14 @@ class MinibatchTrainer(Trainer):
         """Whether the learning rate depends on the number of steps in an epoch."""
         return bool(self.warmup) or self.schedule.name != "constant"
 
-    def compile(self, engine: Engine, storage: WeightLayout, mode: Mode) -> tuple[CompiledProgram, OptimizerState]:
+    def compile(self, engine: Engine, layout: WeightLayout, mode: Mode) -> tuple[CompiledProgram, OptimizerState]:
         """The step, and its optimizer's state: all variables of the program that are not weights."""
-        key = self.lower, storage, mode, self.optimizer, *self.arguments
+        key = self.lower, layout, mode, self.optimizer, *self.arguments
 
         def build() -> tuple[CompiledProgram, OptimizerState]:
-            program = lowered(self.lower, storage, mode, self.optimizer, *self.arguments)
+            program = lowered(self.lower, layout, mode, self.optimizer, *self.arguments)
             leaves = (x.primitive for x in program.tensors if isinstance(x.primitive, Variable))
-            own = {x.name: x.declared for x in leaves if x.name not in storage.variables}
+            own = {x.name: x.declared for x in leaves if x.name not in layout.variables}
             slots = engine.optimizer_state(self.rule, own)
             return engine.compile(program, [slots.store]), slots
 
@@ -174,7 +174,7 @@ class _EpochRunner:
         """A finite loss does not prove finite weights: it precedes the update, and may not read all of them."""
         weights = self.engine.weights
         if not weights.store.is_finite():
-            key = next(key for key in weights if not np.isfinite(weights.storage.join(key, weights.store.read)).all())
+            key = next(key for key in weights if not np.isfinite(weights.layout.join(key, weights.store.read)).all())
             raise self._rolled_back(f"a step made the weight `{key}` not finite", 1)
 
     def _load(self, source: Shard) -> None:
@@ -186,10 +186,10 @@ class _EpochRunner:
         self.shard = source.with_settled(self.engine, self.trainer.layers)
         if self.shard is not source and source is self.context.data:
             self._keep_settled()
-        mode = replace(self.shard.mode, steady=self.has_statistics and self._is_too_small(source))
+        mode = replace(self.shard.mode, frozen_statistics=self.has_statistics and self._is_too_small(source))
         if RULES[self.trainer.rule].descends_loss and (weightings := source.weightings):
             mode = replace(mode, weightings=weightings)
-        self.compiled, self.slots = self.trainer.compile(self.engine, source.storage, mode)
+        self.compiled, self.slots = self.trainer.compile(self.engine, source.layout, mode)
         backend = self.engine.backend
         arrays = self.shard.batch.arrays
         wanted = {name: arrays[name] for name in self.compiled.program.inputs if name in arrays}
@@ -201,7 +201,7 @@ class _EpochRunner:
         """Saves the settled inputs, since they come from the initial weights, which a resumed run no longer has."""
         arrays = self.shard.batch.arrays
         saved = self.state.saved
-        for name in settled_layers(self.shard.storage.graph) & arrays.keys():
+        for name in settled_layers(self.shard.layout.graph) & arrays.keys():
             if saved.setdefault(name, arrays[name]).shape != arrays[name].shape:
                 raise ZooError(f"the progress is damaged: its values do not fit `{name}`")
             self.shard = self.shard.with_arrays({name: np.ascontiguousarray(saved[name], arrays[name].dtype)})
@@ -212,7 +212,7 @@ class _EpochRunner:
         That is under half the usual rows, as in the last batch of a data loader, or one value for each channel.
         """
         rows, usual = (min(self.trainer.batch, len(x)) for x in (shard, self.context.data.first))
-        norms = (layer for layer in shard.storage.graph.layers.values() if layer.cell.running)
+        norms = (layer for layer in shard.layout.graph.layers.values() if layer.cell.running)
         return 2 * rows < usual or (rows == 1 and any(not x.per_step and positions(x.sizes) == 1 for x in norms))
 
     def _step_count(self, shard: Shard) -> int:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nndsl.graph.activations import has_margin, is_yes_or_no
+from nndsl.graph.activations import has_margin, is_binary
 from nndsl.graph.expressions import Read
 from nndsl.graph.ir import Layer
 from nndsl.graph.spec import Spec
@@ -38,7 +38,7 @@ def chosen_classes(output: Layer, values: Array, axis: int | None = None) -> Arr
 def class_targets(output: Layer, shape: object, classes: Array) -> Array:
     """Class numbers as `fit` takes them. A lone unit that is no yes-or-no learns 0 and 1 as values, along its axis."""
     numbers = np.nan_to_num(classes).astype(np.int32)
-    return numbers[..., None] if shape == (1,) and not is_yes_or_no(output) else numbers
+    return numbers[..., None] if shape == (1,) and not is_binary(output) else numbers
 
 
 def with_units(output: Layer, targets: Array) -> Array:

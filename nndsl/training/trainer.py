@@ -68,8 +68,8 @@ class TrainingContext:
     epoch_name: Callable[[], str]
 
     @property
-    def storage(self) -> WeightLayout:
-        return self.data.first.storage
+    def layout(self) -> WeightLayout:
+        return self.data.first.layout
 
     def rows(
         self,
@@ -87,12 +87,12 @@ class TrainingContext:
         done = 0
         for shard in self.data.shards():
             shard = shard.with_settled(self.engine, settled)
-            arguments = shard.storage, replace(shard.mode, steady=True), argument
+            arguments = shard.layout, replace(shard.mode, frozen_statistics=True), argument
             program = lowered(lower, *arguments)
             length = steps = shard.batch.extents.steps
             width = sum(output.tensor.type.size for output in program.outputs.values())
             if is_long := length * width > VALUES_PER_BLOCK and is_chunkable(program):
-                compiled = self.engine.compiled(_chunked, shard.storage, program, streaming=True)
+                compiled = self.engine.compiled(_chunked, shard.layout, program, streaming=True)
                 steps = ROWS_AT_A_TIME * max(1, VALUES_PER_BLOCK // width // ROWS_AT_A_TIME)
             else:
                 compiled = self.engine.compiled(lower, *arguments)
@@ -121,7 +121,7 @@ class TrainingContext:
                 yield from (pool.map if len(some) > 1 else map)(work, some)
 
 
-def _chunked(storage: WeightLayout, program: Program) -> Program:
+def _chunked(layout: WeightLayout, program: Program) -> Program:
     return as_chunked(program)
 
 

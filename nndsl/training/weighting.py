@@ -8,7 +8,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from nndsl.errors import ZooError, unknown
-from nndsl.graph.activations import has_margin, is_yes_or_no
+from nndsl.graph.activations import has_margin, is_binary
 from nndsl.graph.ir import Layer
 from nndsl.lower.forward import ROW_WEIGHTING, target_name, weighting_name
 from nndsl.runtime.inputs.batch import Batch, first_index, numeric
@@ -37,7 +37,7 @@ def with_class_weights(
     """`names` are those of each output's classes, where they have any."""
     if not (isinstance(given, Mapping) or (isinstance(given, str) and given == BALANCED)):
         raise ZooError(f'`class_weight` is "{BALANCED}", or a dict of weights by class, not {given!r}')
-    if not (outputs := [x for x in shard.storage.graph.outputs if not x.target and takes_classes(x, shard)]):
+    if not (outputs := [x for x in shard.layout.graph.outputs if not x.target and takes_classes(x, shard)]):
         raise ZooError("`class_weight` needs an output whose given targets are classes", hint="use `sample_weight`")
     counts = {output.name: max(2, output.sizes[0]) for output in outputs}
     tables = {} if isinstance(given, str) else _tables(given, counts, names)
@@ -59,7 +59,7 @@ def takes_classes(output: Layer, shard: Shard) -> bool:
     if output.name in shard.batch.labelled or output.cell.final_function == "softmax":
         return True
     name = target_name(output.name)
-    is_decision = output.sizes[0] == 1 and name in shard.batch.arrays and (is_yes_or_no(output) or has_margin(output))
+    is_decision = output.sizes[0] == 1 and name in shard.batch.arrays and (is_binary(output) or has_margin(output))
     return is_decision and not shard.first_wrong(output, name, lambda values: ~np.isin(values, (-1, 0, 1)))
 
 

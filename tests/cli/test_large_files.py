@@ -14,8 +14,9 @@ import pytest
 from cli.printed import TO_MODEL
 
 import nndsl
-from nndsl.data import prediction, roles, table, training
+from nndsl.data import prediction, roles, training
 from nndsl.data.readers import arrays, text
+from nndsl.data.tables import table
 
 ROWS = 400
 RANDOM = np.random.default_rng(0)

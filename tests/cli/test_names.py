@@ -12,7 +12,7 @@ from PIL import Image
 from quick import QUICK
 
 import nndsl
-from nndsl.data.schema import Schema
+from nndsl.data.tables.schema import Schema
 
 TRAIN = f"train '{QUICK}' --data t.csv --predict y --epochs 60 {TO_MODEL}"
 RUN = "run m.safetensors --input t.csv -o out.csv"

@@ -8,7 +8,7 @@ import pytest
 from cli.printed import TO_MODEL, rows_of, write_table
 
 import nndsl
-from nndsl.data.schema import Schema
+from nndsl.data.tables.schema import Schema
 
 TRAIN = f"train forecaster -D width=3 --data t.csv --epochs 1 {TO_MODEL}"
 RUN = "run m.safetensors --input t.csv"

@@ -8,7 +8,7 @@ import nndsl
 from nndsl.backends.cpu.jobs import gemm_calls, job, site
 from nndsl.backends.cpu.jobs.checked import OutOfBounds
 from nndsl.backends.cpu.kernels import copies, epilogue, sparse
-from nndsl.tensor.leaves import Table
+from nndsl.tensor.leaves import ConstantTable
 
 DENSE = "network N { x: input[37] -> h: hidden[70] -> y: output[19] }"
 SPARSE = "network N { x: input[3001] -[random(0.001)]-> y: output[19] }"
@@ -74,7 +74,7 @@ def test_a_stage_that_writes_past_the_callers_array_is_caught(monkeypatch):
 def test_a_gather_past_a_tensor_is_caught(monkeypatch):
     monkeypatch.setattr("nndsl.passes.sparse_permutes.MOST_WAVES_PER_GATHER", 0)
     sound = sparse.sparse_tables
-    monkeypatch.setattr(sparse, "sparse_tables", lambda index, *rest: sound(Table(index.values * 2), *rest))
+    monkeypatch.setattr(sparse, "sparse_tables", lambda index, *rest: sound(ConstantTable(index.values * 2), *rest))
     with pytest.raises(OutOfBounds, match=r"a load of \d+ bytes at byte [\d,]+ of a tensor"):
         run(SPARSE, rows=1)
 

@@ -18,11 +18,11 @@ from nndsl.training.rules import backprop, train_lines, trainers_for
 
 def plan_of(text, training=False):
     model = nndsl.parse(text).compile("reference")
-    storage = model.weights.storage
+    layout = model.weights.layout
     if training:
-        ((_, trainer),) = trainers_for(storage, train_lines(model.spec, {}), 0)
-        return make_plan(legalize(backprop._step(storage, Mode(training=True), trainer.optimizer, None)))
-    return make_plan(legalize(programs.inference(storage, Mode(), [("y", "out")])))
+        ((_, trainer),) = trainers_for(layout, train_lines(model.spec, {}), 0)
+        return make_plan(legalize(backprop._step(layout, Mode(training=True), trainer.optimizer, None)))
+    return make_plan(legalize(programs.inference(layout, Mode(), [("y", "out")])))
 
 
 def test_a_step_of_an_lstm_is_one_stage_that_stores_only_its_state():
@@ -50,7 +50,7 @@ def test_repeated_blocks_add_no_kernels():
     def kernels(depth):
         model = nndsl.load("residual", {"depth": depth}).compile()
         model.bind_shapes({"x": [4], "y": [3]})
-        compiled = model.engine.compiled(backprop.differentiation, model.weights.storage, Mode(training=True))
+        compiled = model.engine.compiled(backprop.differentiation, model.weights.layout, Mode(training=True))
         return compiled.executable.listing("source").count("@cfunc")
 
     assert kernels(3) == kernels(30)
@@ -77,7 +77,7 @@ def test_no_update_is_seen_by_another_of_the_same_step(equations):
 
 def cpu_listing(statements, stage):
     model = nndsl.parse(f"network N {{ {statements} }}").compile()
-    compiled = model.engine.compiled(programs.inference, model.weights.storage, Mode(), (("y", "out"),))
+    compiled = model.engine.compiled(programs.inference, model.weights.layout, Mode(), (("y", "out"),))
     return compiled.executable.listing(stage)
 
 

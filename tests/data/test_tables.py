@@ -10,10 +10,10 @@ import nndsl
 from nndsl import ZooError
 from nndsl.data.dataset import DataOptions, Dataset, LoadContext
 from nndsl.data.loading import load
-from nndsl.data.names import distinct_names
 from nndsl.data.preprocessing import encode, fit_columns, input_columns
 from nndsl.data.readers.tables import read_table
-from nndsl.data.schema import Column, Schema
+from nndsl.data.tables.names import distinct_names
+from nndsl.data.tables.schema import Column, Schema
 from nndsl.runtime.inputs.preparation import Preparation
 
 ROWS = nndsl.parse("network N { x: input -> y: output }").compile("reference").spec.graph

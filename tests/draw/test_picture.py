@@ -130,8 +130,8 @@ def test_the_legend_lists_just_what_is_in_use():
         "cell odd { ports x; out = x; draw pink triangle }"
         "network N { x: noisy[2] -[fixed]-> h: gru[2] -> o: odd[2] -> y: output[1] }"
     )
-    plain, explained = (words(network.draw(legend=legend), "text") for legend in (False, True))
-    assert explained == [*plain, "Noisy input", "Output", "Gated memory", "odd", "Fixed: never trained"]
+    plain, file_errors = (words(network.draw(legend=legend), "text") for legend in (False, True))
+    assert file_errors == [*plain, "Noisy input", "Output", "Gated memory", "odd", "Fixed: never trained"]
 
 
 def test_a_poster_has_one_legend_and_a_credit():

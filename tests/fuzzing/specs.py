@@ -10,10 +10,10 @@ import lark
 
 import nndsl
 from nndsl.api import shipped_specs
-from nndsl.cli.listings import graph_lines
+from nndsl.cli.commands.compile import graph_lines
 from nndsl.cli.resolve import waiting_layers
 from nndsl.errors import Source
-from nndsl.graph.library import read_source, standard_prelude
+from nndsl.graph.modules import read_source, standard_prelude
 from nndsl.syntax.formatter import formatted
 from nndsl.syntax.parser import grammar, parse_file
 

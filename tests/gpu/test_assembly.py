@@ -15,7 +15,7 @@ from nndsl.backends.cuda.codegen.compiler import ptx_of
 from nndsl.backends.cuda.codegen.ir import REALS, call
 from nndsl.backends.cuda.codegen.writer import DeviceProperties, KernelWriter
 from nndsl.backends.cuda.kernels.launches import generate, plan_of
-from nndsl.backends.cuda.listings import codes_of
+from nndsl.backends.cuda.listings import launch_plans
 from nndsl.backends.reference import ReferenceBackend
 from nndsl.cli.programs import Recorder, compile_inference, compile_training
 from nndsl.passes.legalization import legalize
@@ -27,12 +27,12 @@ SPECS = shipped_specs()
 def kernels_of(name):
     network = nndsl.load(SPECS[name])
     engine = Recorder(network.spec.with_shapes(sized(network, 20)), "reference", None, 0)
-    storage = engine.sized({x.name: (1, 28, 28) for x in engine.graph.inputs if None in x.shape})
-    compile_inference(engine, storage)
-    compile_training(engine, storage)
+    layout = engine.sized({x.name: (1, 28, 28) for x in engine.graph.inputs if None in x.shape})
+    compile_inference(engine, layout)
+    compile_training(engine, layout)
     return {
         kernel
-        for code in codes_of([compiled.program for compiled in engine.built], Extents(128, 32))
+        for code in launch_plans([compiled.program for compiled in engine.built], Extents(128, 32))
         for kernel in code.kernels
     }
 
@@ -68,7 +68,7 @@ def test_a_layer_with_many_connections_fits_in_shared_memory():
     connections = "\n".join(f"x{number}: input[2] -> y" for number in range(49))
     engine = Recorder(nndsl.parse(f"network Test {{ y: output[2]\n{connections} }}").spec, "reference", None, 0)
     compile_inference(engine, engine.sized({}))
-    (code,) = codes_of([compiled.program for compiled in engine.built], Extents(128, 32))
+    (code,) = launch_plans([compiled.program for compiled in engine.built], Extents(128, 32))
     assert not any(faults_of(ptx_of(kernel, (8, 0)), "sm_80") for kernel in code.kernels)
 
 

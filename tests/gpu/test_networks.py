@@ -110,7 +110,7 @@ def test_a_stream_gives_what_the_whole_run_gives(given):
     ],
 )
 def test_interleaved_groups_and_distances(statements, monkeypatch):
-    monkeypatch.setattr("nndsl.lower.styles.convolution.MULTIPLICATIONS_PER_SHUFFLE", -100)
+    monkeypatch.setattr("nndsl.lower.convolution.MULTIPLICATIONS_PER_SHUFFLE", -100)
     model, reference = both(statements)
     x, y = normal(2, 6, 4), normal(2, *model.spec.graph.layers["y"].shape, seed=1)
     assert_close(model(x), reference(x))

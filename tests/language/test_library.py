@@ -5,7 +5,7 @@ import pytest
 
 import nndsl
 from nndsl.api import shipped_specs
-from nndsl.graph.library import reopen
+from nndsl.graph.modules import link_bundle
 from nndsl.graph.spec import Spec
 
 TUNABLE = """
@@ -92,7 +92,7 @@ def test_imports_are_relative_and_passed_on(tmp_path):
 def test_a_bundle_needs_no_files(tmp_path):
     bundle = load(tmp_path, main=f'import "a.zoo"; {USER}', a="function bent(x) = sin(x)").spec.bundle
     (tmp_path / "a.zoo").unlink()
-    assert output_function(Spec(bundle, reopen(bundle))) == "sin"
+    assert output_function(Spec(bundle, link_bundle(bundle))) == "sin"
 
 
 def test_a_name_is_looked_up_where_it_is_written(tmp_path):

@@ -9,7 +9,7 @@ from numerics import assert_close, normal
 
 import nndsl
 from nndsl.errors import Source
-from nndsl.graph.library import gather, reopen
+from nndsl.graph.modules import link_bundle, load_bundle
 from nndsl.graph.spec import Spec
 
 HELPERS = """
@@ -20,8 +20,8 @@ network Inner(rate) { x: input[2] -> y: output[2]; x -> h: leaky[2](rate=rate) -
 
 
 def of_first_edition(text, target="reference", **options):
-    bundle = replace(gather(Source("<text>", text), None)[0], edition=1)
-    return nndsl.Model(Spec(bundle, reopen(bundle)), target, **options)
+    bundle = replace(load_bundle(Source("<text>", text), None)[0], edition=1)
+    return nndsl.Model(Spec(bundle, link_bundle(bundle)), target, **options)
 
 
 @pytest.mark.parametrize("name", ["units", "unit", "time", "training"])

@@ -27,7 +27,8 @@ from processes import ROOT
 
 import nndsl
 from nndsl.api import load_for_view
-from nndsl.cli.main import main, parse_arguments
+from nndsl.cli.arguments import parse_arguments
+from nndsl.cli.main import main
 
 CANNOT_RUN = re.compile(r"pip install |make |dask |nndsl train .*--target cuda|nndsl sweep .*--scheduler")
 NOT_ALWAYS_INSTALLED = {"from torch ": "torch", "--emit ptx": "numba_cuda"}

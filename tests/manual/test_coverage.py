@@ -9,8 +9,7 @@ from processes import ROOT
 
 import nndsl
 import nndsl.sklearn
-from nndsl.graph.options import OPTIMIZERS
-from nndsl.graph.rules import RULES
+from nndsl.graph.rules import OPTIMIZERS, RULES
 from nndsl.graph.styles import STYLES
 from nndsl.runtime.inputs.preparation import Preparation
 from nndsl.runtime.settling import Settled

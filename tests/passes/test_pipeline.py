@@ -39,10 +39,10 @@ TRIGGERS = [
 def programs_of(text, shapes=None):
     """Those of a call and of a step of training."""
     engine = Recorder(nndsl.parse(text).spec, "reference", None, 0)
-    storage = engine.sized(shapes or {})
-    compile_inference(engine, storage)
-    if storage.graph.weights:
-        compile_training(engine, storage)
+    layout = engine.sized(shapes or {})
+    compile_inference(engine, layout)
+    if layout.graph.weights:
+        compile_training(engine, layout)
     return [compiled.program for compiled in engine.built]
 
 

@@ -12,7 +12,7 @@ from pygments import lexers
 from pygments.token import Error, Keyword, Name
 
 from nndsl.api import shipped_specs
-from nndsl.graph.library import standard_prelude
+from nndsl.graph.modules import standard_prelude
 from nndsl.syntax.parser import grammar
 
 EXTENSION = Path(__file__).parents[2] / "editors" / "vscode"

@@ -23,6 +23,7 @@ def compiled(statements):
     ("statements", "arguments", "message"),
     [
         (f"{MLP}; train perceptron", (X, Y), "it corrects yes-or-no answers, and `y` gives others"),
+        (f"{MLP}; train perceptron", (X, Y), "hint: give it the activation `step` or `sign`"),
         (f"{MLP}; train perceptron(on=[h])", (X, Y), "it trains outputs only"),
         (f"{MLP}; train ridge(on=[h])", (X, Y), "`h` is none"),
         (f"{MLP}(sigmoid); train backprop; train ridge", (X, Y), "it solves for a linear output"),
@@ -101,7 +102,7 @@ def test_settling_that_is_too_long_or_too_large_is_refused():
         compiled(RBM.replace("[3]", "[300000]"))(np.zeros((10**6, 2)))
 
 
-def test_a_keyword_reaches_the_stages_that_have_it():
+def test_a_keyword_reaches_the_lines_that_have_it():
     model = compiled("x: input[2] -> c: rbf[2] -> y: output[1]; train kohonen(epochs=9); train ridge")
     assert model.fit(X, Y, epochs=2, alpha=1e9).rules == ["kohonen", "kohonen", "ridge"]
     assert abs(model.weights["c->y"]).max() < 1e-8

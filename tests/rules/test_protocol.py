@@ -27,7 +27,7 @@ class MeanTrainer(Trainer):
 
 def test_a_new_rule_needs_only_its_traits_and_its_trainers(monkeypatch):
     monkeypatch.setitem(RULES, "average", RuleTraits("variance", supervised=True, minibatch=False))
-    module = SimpleNamespace(trainers=lambda storage, line, seed: [MeanTrainer()])
+    module = SimpleNamespace(trainers=lambda layout, line, seed: [MeanTrainer()])
     monkeypatch.setitem(sys.modules, "nndsl.training.rules.average", module)
     model = nndsl.parse("network N { x: input[3] -> y: output[2]; train average }").compile("reference")
     x = normal(20, 3)

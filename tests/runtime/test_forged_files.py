@@ -10,7 +10,7 @@ from numerics import normal
 
 import nndsl
 from nndsl import ZooError
-from nndsl.data.schema import Schema
+from nndsl.data.tables.schema import Schema
 from nndsl.runtime.model_file import checksum
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -118,7 +118,7 @@ def test_a_file_keeps_the_prelude_that_it_was_saved_with(tmp_path, monkeypatch):
     model = nndsl.parse(text).compile("reference")
     model.save(tmp_path / "m")
     later = model.spec.bundle.prelude.replace("cell hidden(activation=tanh", "cell hidden(activation=sigmoid")
-    monkeypatch.setattr("nndsl.graph.library.standard_prelude", lambda: later)
+    monkeypatch.setattr("nndsl.graph.modules.standard_prelude", lambda: later)
     assert not np.allclose(nndsl.parse(text).compile("reference")(x), model(x))
     nndsl.load_model(tmp_path / "m", "reference").save(tmp_path / "again")
     assert np.array_equal(nndsl.load_model(tmp_path / "again", "reference")(x), model(x))

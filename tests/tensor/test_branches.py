@@ -90,8 +90,8 @@ def test_known_numbers_in_the_dropped_branch_need_not_be_finite(build):
 )
 def test_usual_networks_get_no_guard(middle, ragged, monkeypatch):
     text = f"network N {{ x: input[3] {middle} -> y: output[3](softmax); x -[delayed]-> z: output[1](loss=hinge) }}"
-    storage = nndsl.parse(text).compile("reference").weights.storage
+    layout = nndsl.parse(text).compile("reference").weights.layout
     mode = Mode(training=True, ragged=ragged)
-    guarded = differentiation(storage, mode)
+    guarded = differentiation(layout, mode)
     monkeypatch.setattr(gradient, "unsafe_slopes", lambda tensors, users: set())
-    assert len(guarded.tensors) == len(differentiation(storage, mode).tensors)
+    assert len(guarded.tensors) == len(differentiation(layout, mode).tensors)

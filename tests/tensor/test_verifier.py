@@ -7,7 +7,7 @@ import pytest
 
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import Product
-from nndsl.tensor.leaves import Input, Table, Variable
+from nndsl.tensor.leaves import ConstantTable, Input, Variable
 from nndsl.tensor.movement import Delay, Take
 from nndsl.tensor.program import InvalidProgram, Output, Type, matrix
 from nndsl.tensor.reductions import Sum
@@ -54,7 +54,7 @@ ILL_TYPED = {
     "does not broadcast": lambda x, w: x + w,
     "tanh has the wrong operands": lambda x, w: x.map("tanh", x),
     "a delay needs time": lambda x, w: x.builder.apply(Delay(1), w),
-    "an index is out of range": lambda x, w: x.builder.apply(Take(Table(np.array([[3]]))), x),
+    "an index is out of range": lambda x, w: x.builder.apply(Take(ConstantTable(np.array([[3]]))), x),
     "runs over time too": lambda x, w: x.builder.apply(Sum(False, True, False), x),
 }
 

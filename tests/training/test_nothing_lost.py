@@ -82,7 +82,7 @@ def test_a_call_that_never_returns_to_python_is_left_with_no_draft():
     stuck = """
 import hashlib, nndsl.cli.commands.run, nndsl.files, pathlib
 def execute(options):
-    with nndsl.files.written_whole("out.csv"):
+    with nndsl.files.atomic_writer("out.csv"):
         pathlib.Path("begun").touch()
         hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)
 nndsl.cli.commands.run.execute = execute"""

@@ -27,8 +27,7 @@ from nndsl.schedule.costs import total_cycles
 from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.gemv_scans import for_few_rows
 from nndsl.schedule.memory import full_capacity
-from nndsl.schedule.plan import Step
-from nndsl.schedule.printer import show_plan
+from nndsl.schedule.plan import Step, show_plan
 from nndsl.schedule.row_fusion import fuse_row_reductions
 from nndsl.tensor.program import Array, Extents, Program, Type
 

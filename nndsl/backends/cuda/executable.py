@@ -13,7 +13,7 @@ from nndsl.backends.cuda.driver.device import Arena, Buffer
 from nndsl.backends.cuda.driver.store import CudaStore
 from nndsl.backends.cuda.jobs import ORDER, STATE, WORKSPACE, CudaJob, LoadedPlan, ModelResources
 from nndsl.backends.cuda.kernels.launches import LaunchPlan, generate, is_training_step, plan_of, size_class
-from nndsl.backends.cuda.listings import show_codes
+from nndsl.backends.cuda.listings import show_launch_plans
 from nndsl.passes.primitives import Update
 from nndsl.schedule.memory import full_capacity
 from nndsl.tensor.leaves import Constant, Variable
@@ -179,7 +179,7 @@ class CudaExecutable:
 
     def listing(self, stage: str) -> str:
         """Covers each class of sizes that has been called so far."""
-        return show_codes([loaded.launches for loaded in self._loaded.values()], stage)
+        return show_launch_plans([loaded.launches for loaded in self._loaded.values()], stage)
 
     def _run(self, inputs: Sequence[Any], extents: Extents, state: State | None, clock: int) -> list[Array]:
         with self._device as device:

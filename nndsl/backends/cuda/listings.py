@@ -9,13 +9,13 @@ from nndsl.backends.cuda.driver.discovery import check_extra
 from nndsl.backends.cuda.kernels.launches import LaunchPlan, generate, is_training_step, plan_of, size_class
 from nndsl.errors import ZooError
 from nndsl.passes.pipeline import CUDA_PASSES, run_passes
-from nndsl.schedule.printer import show_plan
+from nndsl.schedule.plan import show_plan
 from nndsl.tensor.program import Extents, Program
 
 SHOWN_CAPABILITY = (8, 0)  # a listing asks no GPU for its own
 
 
-def codes_of(programs: Sequence[Program], extents: Extents) -> list[LaunchPlan]:
+def launch_plans(programs: Sequence[Program], extents: Extents) -> list[LaunchPlan]:
     """The launches with which a GPU would run the programs in float32."""
     legal = (run_passes(CUDA_PASSES, program) for program in programs)
     plans = (plan_of(part) for program in legal for part in (program.prologue, program) if part)
@@ -25,7 +25,7 @@ def codes_of(programs: Sequence[Program], extents: Extents) -> list[LaunchPlan]:
     ]
 
 
-def show_codes(plans: Sequence[LaunchPlan], stage: str) -> str:
+def show_launch_plans(plans: Sequence[LaunchPlan], stage: str) -> str:
     kernels = dict.fromkeys(kernel for each in plans for kernel in each.kernels)
     match stage:
         case "plan":

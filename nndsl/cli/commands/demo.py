@@ -6,19 +6,19 @@ from importlib.resources import files
 from pathlib import Path
 
 from nndsl.cli.terminal import note, say
-from nndsl.files import explained, write_whole
+from nndsl.files import file_errors, write_atomically
 
 
 def execute(options: Namespace) -> None:
-    with explained("make the folder", options.output):
+    with file_errors("make the folder", options.output):
         options.output.mkdir(parents=True, exist_ok=True)
     names = ("penguins.zoo", "penguins.csv", "penguins.svg", "penguins.safetensors", "species.csv")
     spec, table, picture, model, answers = (str(options.output / name) for name in names)
     for path in map(Path, (spec, table)):
         sample = files("nndsl.data").joinpath("samples", path.name).read_bytes()
-        with explained("read", path):
+        with file_errors("read", path):
             if not path.exists():
-                write_whole(path, sample)
+                write_atomically(path, sample)
             elif path.read_bytes() != sample:
                 note(f"using your own {path}; delete it to get the shipped one back")
     chosen = [f"-D{name}={value}" for name, value in options.params] + _given(network=options.network)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nndsl.cli.terminal import one_line, say, show
 from nndsl.errors import ZooError, counted
-from nndsl.files import check_writable, explained, write_whole
+from nndsl.files import check_writable, file_errors, write_atomically
 from nndsl.syntax.formatter import formatted
 from nndsl.syntax.parser import LARGEST_SOURCE, decoded
 
@@ -46,7 +46,7 @@ def _format(name: str, only_check: bool) -> bool:
     """Says whether the text differs from its formatted self. Windows line ends stay."""
     is_piped = name == STANDARD_INPUT
     shown = "<stdin>" if is_piped else name
-    with explained("read", shown), sys.stdin.buffer if is_piped else Path(name).open("rb") as file:
+    with file_errors("read", shown), sys.stdin.buffer if is_piped else Path(name).open("rb") as file:
         old = file.read(LARGEST_SOURCE + 1)
         new = formatted(decoded(shown, old)).encode()
     if old.partition(b"\n")[0].endswith(b"\r"):
@@ -58,6 +58,6 @@ def _format(name: str, only_check: bool) -> bool:
         sys.stdout.buffer.write(new)
     elif new != old:
         check_writable(name)
-        write_whole(name, new)
+        write_atomically(name, new)
         say(f"formatted {one_line(name)}")
     return new != old

@@ -16,20 +16,20 @@ from nndsl.cli.results import check_output, deliver, draw_forecast, draw_montage
 from nndsl.cli.terminal import note, say, show, show_json
 from nndsl.data import loading, prediction, preprocessing, roles
 from nndsl.data.dataset import DataOptions, Dataset, LoadContext
-from nndsl.data.metrics import Score, scores, together
-from nndsl.data.names import codes_of
-from nndsl.data.notes import Ledger, Note, quoted
+from nndsl.data.metrics import Score, merged_scores, scores
+from nndsl.data.notes import Note, NoteAggregator, quoted
 from nndsl.data.preprocessing import Examples
 from nndsl.data.readers.sources import format_of, read_characters, rereadable
 from nndsl.data.scaling import check_units, spanning
-from nndsl.data.schema import Schema
-from nndsl.data.series import continued
-from nndsl.data.table import Table
+from nndsl.data.tables.names import codes_of
+from nndsl.data.tables.schema import Schema
+from nndsl.data.tables.table import Table
+from nndsl.data.tables.time_index import continued
 from nndsl.data.training import shape_given_by
 from nndsl.data.writers.files import ARRAY_WRITERS, Piece
-from nndsl.data.writers.results import Block, kept_blocks, number_block, result_blocks
+from nndsl.data.writers.results import ColumnGroup, columns_of, kept_columns, result_columns
 from nndsl.errors import ZooError, unknown
-from nndsl.files import write_whole
+from nndsl.files import write_atomically
 from nndsl.graph.activations import saturation_levels
 from nndsl.lower.programs import predictors_of, sampled_layers
 from nndsl.model import Model
@@ -87,7 +87,7 @@ def _examples(model: Model, dataset: Dataset, options: Namespace, note: Note) ->
     graph = model.spec.graph
     preparation = model.preparation
     if not dataset.start:
-        preprocessing.settle_columns(graph, dataset, DataOptions.of(options), preparation, note)
+        preprocessing.adopt_columns(graph, dataset, DataOptions.of(options), preparation, note)
     if not (options.output or options.read):  # only a score is asked for, so no row can get out of step
         dataset = preprocessing.without_unknown_characters(dataset, preparation.vocabulary, note)
     examples = preprocessing.inputs_of(dataset, graph, preparation, note)
@@ -102,7 +102,7 @@ def _examples(model: Model, dataset: Dataset, options: Namespace, note: Note) ->
         if layer.trend:  # its level may be anywhere, so only its changes tell
             values = scaling.centre + np.diff(values, axis=-1 - len(layer.sizes))
         check_units(name, scaling, values, dataset.path, note)
-    return replace(examples, y=preprocessing.targets_of(dataset, model.spec.graph, preparation, note))
+    return replace(examples, y=preprocessing.encoded_targets(dataset, model.spec.graph, preparation, note))
 
 
 def _make_ready(model: Model, options: Namespace, examples: Examples | None = None) -> None:
@@ -135,7 +135,7 @@ def _predict(model: Model, options: Namespace) -> None:
     graph = model.spec.graph
     found: dict[str, Score] = {}
     document: dict[str, Any] = {"rows": 0}
-    ledger = Ledger(note)
+    ledger = NoteAggregator(note)
 
     def gives_rows() -> bool:
         """With labels or a text, and no file to write, only the score is printed."""
@@ -148,15 +148,15 @@ def _predict(model: Model, options: Namespace) -> None:
             for dataset in chunks:
                 examples = prediction.as_trained(model, _examples(model, dataset, options, ledger), options.read)
                 results, scored = _scored_results(model, dataset, examples, options, report)
-                found.update(together(found, scored))
+                found.update(merged_scores(found, scored))
                 by_row = prediction.by_file_row(graph, dataset, results)
                 results = by_row or results
                 count = len(next(iter(results.values())))
                 document["rows"] += count
                 if gives_rows():
-                    kept = kept_blocks(dataset, options.keep, count, bool(by_row))
+                    kept = kept_columns(dataset, options.keep, count, bool(by_row))
                     layout = (True, None) if by_row else (examples.is_series, examples.lengths)
-                    yield results, partial(result_blocks, model, results, *layout, not options.read, kept)
+                    yield results, partial(result_columns, model, results, *layout, not options.read, kept)
         _check_scored(found, options)
         ledger.close()
 
@@ -210,7 +210,7 @@ def generate_text(model: Model, options: Namespace) -> None:
     prime = read_characters(options.input) if options.input else unicodedata.normalize("NFC", options.prime or "")
     text = prime + _generated(model, prime or ("\n" if "\n" in vocabulary else vocabulary[0]), options)
     if options.output:
-        write_whole(options.output, text.encode())
+        write_atomically(options.output, text.encode())
         say(f"wrote {options.output}")
     else:
         show(text)
@@ -257,7 +257,7 @@ def _continuations(model: Model, batch: Examples, options: Namespace) -> dict[st
     return {name: np.concatenate([part[name] for part in parts])[places] for name in parts[0]}
 
 
-def _kept(dataset: Dataset, options: Namespace) -> list[Block]:
+def _kept(dataset: Dataset, options: Namespace) -> list[ColumnGroup]:
     """The name of each sequence, and the columns of `--keep` as they would go on."""
     if options.keep and not isinstance(dataset.inputs, Table):
         raise ZooError(f"`--keep` goes on with a column of a table, and {dataset.path} is not one")
@@ -272,7 +272,7 @@ def _kept(dataset: Dataset, options: Namespace) -> list[Block]:
                 hint = "it must rise in even steps, as whole numbers or as dates such as 2024-01-31"
                 raise ZooError(f"cannot tell how the column {quoted(name)} of {dataset.path} goes on", hint=hint)
             cells += later
-        blocks.append(number_block(name, np.array(cells, object)))
+        blocks.append(columns_of(name, np.array(cells, object)))
     return blocks
 
 
@@ -282,7 +282,11 @@ def _generated(model: Model, prime: object, options: Namespace) -> Any:
 
 
 def _deliver_rows(
-    model: Model, results: Mapping[str, Array], are_like_input: bool, options: Namespace, kept: Sequence[Block] = ()
+    model: Model,
+    results: Mapping[str, Array],
+    are_like_input: bool,
+    options: Namespace,
+    kept: Sequence[ColumnGroup] = (),
 ) -> None:
     """Delivers generated rows. If they `are_like_input`, they get the column names of the training table."""
     graph = model.spec.graph
@@ -292,5 +296,5 @@ def _deliver_rows(
         states = schema.states(name) if roles.takes_tokens(graph.layers[name]) else None
         titles = schema.titles(graph, graph.layers[name]) if are_like_input else []
         values = np.array(states, object)[values] if states else values
-        blocks.append(number_block(name, values, titles, model.preparation.scaling.get(name)))
+        blocks.append(columns_of(name, values, titles, model.preparation.scaling.get(name)))
     deliver([(results, lambda: blocks)], options.output)

@@ -14,8 +14,8 @@ from nndsl.backends.cpu.executor.thread_pool import usable_cores
 from nndsl.cli.resolve import check_destination, files_of, fit_options, is_model
 from nndsl.cli.signals import on_interrupt
 from nndsl.cli.terminal import note, one_line, say, show, show_json, show_table, warn
-from nndsl.data.notes import Ledger
-from nndsl.data.training import check_options, read_material
+from nndsl.data.notes import NoteAggregator
+from nndsl.data.training import check_options, read_training_data
 from nndsl.draw.charts import check_chart_format
 from nndsl.errors import ZooError, counted, suggestion
 from nndsl.graph.ir import Graph
@@ -35,7 +35,7 @@ def execute(options: Namespace) -> None:
     spec = read_spec(options.spec, None, options.network)
     trials = combinations(options.params)
     graph = _first_graph(spec, trials)
-    material = read_material(graph, options, note)
+    material = read_training_data(graph, options, note)
     check_options(graph, material.dataset, material.options)
     keywords = fit_options(graph, options)
     config = SweepConfig(spec, material, keywords, options.target, options.seed or 0, options.threads or 1)
@@ -75,7 +75,7 @@ def _first_graph(spec: Spec, trials: Sequence[Params]) -> Graph:
 
 def _run(config: SweepConfig, folder: SweepFolder, count: int, options: Namespace) -> None:
     waiting = folder.waiting
-    said = Ledger(note)
+    said = NoteAggregator(note)
     if done := count - len(waiting):
         note(f"{folder.path} has {done:,} of {counted(count, 'trial')} already")
     if not waiting:

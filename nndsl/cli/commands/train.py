@@ -6,10 +6,10 @@ from nndsl.cli import imported, reports, resolve
 from nndsl.cli.signals import on_interrupt
 from nndsl.cli.terminal import note, say
 from nndsl.data.readers.sources import rereadable
-from nndsl.data.training import read_material, run_trial
+from nndsl.data.training import read_training_data, run_trial
 from nndsl.draw.charts import check_chart_format
 from nndsl.errors import ZooError
-from nndsl.files import explained
+from nndsl.files import file_errors
 from nndsl.training.minibatch import Diverged
 
 
@@ -44,7 +44,7 @@ def execute(options: Namespace) -> None:
 
     with on_interrupt(tell_of_progress):
         trained = model.preparation if resolve.is_model(options.spec) else None
-        material = read_material(model.spec.graph, options, note, trained)
+        material = read_training_data(model.spec.graph, options, note, trained)
         learner = imported.by_layers(model, material.dataset.path)
         try:
             trial = run_trial(learner, material, note, **keywords)
@@ -53,6 +53,6 @@ def execute(options: Namespace) -> None:
             note(f"no model is written{kept}")
             raise
         model.save(options.output)
-    with explained("remove", checkpoint):
+    with file_errors("remove", checkpoint):
         checkpoint.unlink(missing_ok=True)
     reports.report_training(learner, trial, options)

@@ -8,7 +8,7 @@ from typing import Any
 from nndsl.api import shipped_specs
 from nndsl.cli.terminal import show, show_json, show_table
 from nndsl.errors import unknown
-from nndsl.graph.library import read_source
+from nndsl.graph.modules import read_source
 from nndsl.graph.rules import DEFAULT_RULE
 from nndsl.syntax import tree
 from nndsl.syntax.parser import parse_file

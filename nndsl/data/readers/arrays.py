@@ -18,7 +18,7 @@ import numpy as np
 
 from nndsl.data.readers.sources import format_of, undamaged
 from nndsl.errors import ZooError
-from nndsl.files import explained
+from nndsl.files import file_errors
 from nndsl.memory import check_memory
 from nndsl.runtime.inputs.batch import row_slices
 from nndsl.tensor.program import Array
@@ -104,7 +104,7 @@ def read_rows(path: Path, count: int) -> Iterator[Array]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[_Stored | zipfile.ZipFile]:
-    with explained("read", path), undamaged(path, "a file of arrays"), ExitStack() as files:
+    with file_errors("read", path), undamaged(path, "a file of arrays"), ExitStack() as files:
         file = files.enter_context(path.open("rb"))
         start = file.read(4)
         file.seek(0)
@@ -161,7 +161,7 @@ def take_rows(array: Array, rows: Array | slice) -> Array:
     if len(rows) * array[:1].size <= MOST_COPIED:
         return array[rows]
     shape = (len(rows), *array.shape[1:])
-    with explained("write to", tempfile.gettempdir()), tempfile.TemporaryFile() as file:
+    with file_errors("write to", tempfile.gettempdir()), tempfile.TemporaryFile() as file:
         for span in row_slices(np.broadcast_to(array[:1], shape)):  # by `write`, which can report a full disk
             file.write(np.ascontiguousarray(array[rows[span]]).data)
         file.flush()

@@ -12,12 +12,12 @@ from typing import Any
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils import range_boundaries
 
-from nndsl.data.cells import text_of
 from nndsl.data.notes import Note, quoted
-from nndsl.data.numerals import is_number
 from nndsl.data.readers.grid import Chunk, table_of_rows
 from nndsl.data.readers.sources import undamaged
-from nndsl.data.table import rows_in_chunk
+from nndsl.data.tables.cells import text_of
+from nndsl.data.tables.numerals import is_number
+from nndsl.data.tables.table import rows_in_chunk
 from nndsl.errors import ZooError
 
 ROWS_SAMPLED = 1000

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from nndsl.data.cells import Cells
-from nndsl.data.dates import is_date
-from nndsl.data.names import folded, is_missing, value_counts
 from nndsl.data.notes import Note, quoted
-from nndsl.data.numerals import is_number, number_in
-from nndsl.data.table import FEWEST_ROWS_IN_CHUNK, Table
+from nndsl.data.tables.cells import Cells
+from nndsl.data.tables.dates import is_date
+from nndsl.data.tables.names import folded, is_missing, value_counts
+from nndsl.data.tables.numerals import is_number, number_in
+from nndsl.data.tables.table import FEWEST_ROWS_IN_CHUNK, Table
 from nndsl.errors import ZooError, counted
 from nndsl.tensor.program import Array
 

@@ -20,7 +20,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from nndsl.data.notes import Note, quoted, tally
 from nndsl.data.readers.sources import IMAGE_SUFFIXES, natural_key, undamaged
 from nndsl.errors import ZooError, counted, listing
-from nndsl.files import explained
+from nndsl.files import file_errors
 from nndsl.graph.ir import Layer
 from nndsl.graph.styles import show_shape
 from nndsl.memory import check_memory
@@ -54,7 +54,7 @@ def image_files(path: Path, note: Note) -> dict[str, Path]:
     """The image files by their names within the folder, in the order in which a file manager lists them."""
     if not path.is_dir():
         return {path.name: path}
-    with explained("read", path):
+    with file_errors("read", path):
         files = {file.relative_to(path).as_posix(): file for file in _files_in(path, ())}
     if others := [name for name in files if not name.lower().endswith(IMAGE_SUFFIXES)]:
         note(f"{path}: left out {counted(len(others), 'file')} of no known image type: {quoted(*others)}")
@@ -194,7 +194,7 @@ def _at_depth(path: Path, pixels: Array, stored: PixelDepth, wanted: PixelDepth)
 
 @contextmanager
 def _opened(path: Path) -> Iterator[_File]:
-    with explained("read", path), path.open("rb") as content, undamaged(path, "an image"):
+    with file_errors("read", path), path.open("rb") as content, undamaged(path, "an image"):
         is_tiff = content.read(2) in (b"II", b"MM")
         content.seek(0)
         yield _tiff(path, content) if is_tiff else _by_pillow(path, content)

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.parquet import ParquetFile
 
-from nndsl.data.cells import EMPTY, TEXT, Cells, arrow_of, numpy_of, text_of
 from nndsl.data.readers.sources import parquet_parts, undamaged
-from nndsl.data.table import Table, rows_in_chunk
+from nndsl.data.tables.cells import EMPTY, TEXT, Cells, arrow_of, numpy_of, text_of
+from nndsl.data.tables.table import Table, rows_in_chunk
 from nndsl.errors import ZooError
 
 NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 from nndsl.errors import ZooError
-from nndsl.files import explained, read_text
+from nndsl.files import file_errors, read_text
 
 Format = Literal["arrays", "images", "parquet", "xlsx", "jsonl", "text"]
 
@@ -44,7 +44,7 @@ class _Copy(type(Path())):  # type: ignore[misc]
 def rereadable(path: Path) -> Path:
     """`-` is standard input. A pipe is copied to a temporary file, which lasts as long as the path that is returned."""
     is_input = str(path) in ("-", "/dev/stdin")
-    with explained("read", path):
+    with file_errors("read", path):
         if not (is_input or path.is_fifo()):
             return path
         if is_input and sys.stdin is None:
@@ -62,7 +62,7 @@ def read_characters(path: Path) -> str:
 
 
 def format_of(path: Path) -> Format:
-    with explained("read", path):
+    with file_errors("read", path):
         if path.is_dir():
             return "parquet" if parquet_parts(path) else "images"
         with path.open("rb") as file:

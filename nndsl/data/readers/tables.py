@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nndsl.data.notes import Note
 from nndsl.data.readers.sources import format_of
-from nndsl.data.table import Table
+from nndsl.data.tables.table import Table
 from nndsl.errors import ZooError
 from nndsl.memory import check_memory
 

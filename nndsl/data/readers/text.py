@@ -14,14 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
-from nndsl.data.cells import TEXT, Cells, arrow_texts, text_of
 from nndsl.data.notes import quoted
-from nndsl.data.numerals import is_number
 from nndsl.data.readers.grid import Chunk, table_of_rows
 from nndsl.data.readers.sources import undamaged
-from nndsl.data.table import FEWEST_ROWS_IN_CHUNK, Table, rows_in_chunk
+from nndsl.data.tables.cells import TEXT, Cells, arrow_texts, text_of
+from nndsl.data.tables.numerals import is_number
+from nndsl.data.tables.table import FEWEST_ROWS_IN_CHUNK, Table, rows_in_chunk
 from nndsl.errors import ZooError
-from nndsl.files import explained, not_utf8
+from nndsl.files import file_errors, not_utf8
 
 CHARACTERS_IN_CHUNK = 2**20
 LONGEST_CELL = 2**24  # a quote that is still open after so many characters was never meant to open a cell
@@ -132,7 +132,7 @@ def _with_closed_quotes(text: str, blocks: Iterator[str], separator: str, place:
 def _blocks(path: Path) -> Iterator[str]:
     """Whole lines, many at a time. Bytes that are not UTF-8 are first let through, so that their line can be named."""
     lines = 0
-    with explained("read", path), path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+    with file_errors("read", path), path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
         while text := file.read(CHARACTERS_IN_CHUNK) + "".join(islice(file, FEWEST_ROWS_IN_CHUNK)):
             try:
                 text.encode()

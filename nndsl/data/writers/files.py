@@ -14,9 +14,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from nndsl.data.writers.results import Block, header_of, text_lines
+from nndsl.data.writers.results import ColumnGroup, header_of, text_lines
 from nndsl.errors import ZooError, listing
-from nndsl.files import written_whole
+from nndsl.files import atomic_writer
 from nndsl.tensor.program import Array
 
 FORMULA = re.compile(r'(?!-\d+(\.\d+)?\Z)([\t\r]|[ "]*[=+\-@])')
@@ -24,8 +24,8 @@ NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 SHEET_ROWS = 2**20  # Excel's limits
 SHEET_COLUMNS = 2**14
 
-Piece = tuple[Mapping[str, Array], Callable[[], Sequence[Block]]]  # some rows' arrays, and their table on demand
-Tables = Iterable[Sequence[Block]]
+Piece = tuple[Mapping[str, Array], Callable[[], Sequence[ColumnGroup]]]  # some rows' arrays, and their table on demand
+Tables = Iterable[Sequence[ColumnGroup]]
 
 
 def check_format(path: Path, results: int) -> None:
@@ -38,7 +38,7 @@ def check_format(path: Path, results: int) -> None:
 
 def write_results(path: Path, pieces: Iterable[Piece]) -> None:
     suffix = path.suffix.lower()
-    with written_whole(path) as file:
+    with atomic_writer(path) as file:
         if suffix in TABLE_WRITERS:
             TABLE_WRITERS[suffix](file, (table() for _, table in pieces))
         else:
@@ -50,13 +50,13 @@ def inert(text: str) -> str:
     return f"'{text}" if FORMULA.match(text) else text
 
 
-def objects_of(blocks: Sequence[Block]) -> Iterator[dict[str, Any]]:
+def objects_of(blocks: Sequence[ColumnGroup]) -> Iterator[dict[str, Any]]:
     """A JSON object for each row."""
     header = _keys(blocks)
     return (dict(zip(header, row, strict=True)) for row in _plain_rows(blocks))
 
 
-def _keys(blocks: Sequence[Block]) -> list[str]:
+def _keys(blocks: Sequence[ColumnGroup]) -> list[str]:
     """The header, for a format that cannot hold a name twice: `mass`, `mass (2)`."""
     seen = Counter[str]()
     keys = []
@@ -66,7 +66,7 @@ def _keys(blocks: Sequence[Block]) -> list[str]:
     return keys
 
 
-def _plain_rows(blocks: Sequence[Block]) -> Iterator[list[Any]]:
+def _plain_rows(blocks: Sequence[ColumnGroup]) -> Iterator[list[Any]]:
     """A number that is not finite is None, as neither JSON nor a sheet can hold it."""
     rows = (chain.from_iterable(part.tolist() for part in row) for row in zip(*(b.values for b in blocks), strict=True))
     return ([None if isinstance(cell, float) and not math.isfinite(cell) else cell for cell in row] for row in rows)
@@ -93,7 +93,7 @@ def _parquet(file: IO[bytes], tables: Tables) -> None:
     import pyarrow as pa
     from pyarrow.parquet import ParquetWriter
 
-    from nndsl.data.cells import arrow_of, arrow_texts
+    from nndsl.data.tables.cells import arrow_of, arrow_texts
 
     def arrow(column: Array) -> Any:
         return arrow_texts(column.tolist()) if column.dtype.kind == "O" else arrow_of(column)

@@ -7,7 +7,7 @@ import numpy as np
 from nndsl.data.prediction import layers_read
 from nndsl.data.protocol import ModelLike
 from nndsl.data.roles import original
-from nndsl.data.schema import Schema
+from nndsl.data.tables.schema import Schema
 from nndsl.tensor.program import Array
 
 SHORTEST_SIDE = 4  # of a flat layer that is drawn as a square

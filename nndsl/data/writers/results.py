@@ -13,10 +13,10 @@ from nndsl.data.prediction import layers_read
 from nndsl.data.preprocessing import leading_axes
 from nndsl.data.protocol import ModelLike
 from nndsl.data.roles import is_map
-from nndsl.data.schema import Schema
-from nndsl.data.table import Table
+from nndsl.data.tables.schema import Schema
+from nndsl.data.tables.table import Table
 from nndsl.errors import ZooError
-from nndsl.graph.activations import is_yes_or_no
+from nndsl.graph.activations import is_binary
 from nndsl.runtime.inputs.preparation import Scaling
 from nndsl.tensor.program import Array
 from nndsl.training.targets import chosen_classes
@@ -25,7 +25,7 @@ CELLS_AT_A_TIME = 2**16
 
 
 @dataclass(frozen=True)
-class Block:
+class ColumnGroup:
     """Columns side by side: `values` is (rows, columns), of numbers or of texts.
 
     `shared_digits` is the number of leading digits in which all its numbers are alike, as those of timestamps are.
@@ -45,14 +45,14 @@ class Block:
         return "%s" if self.is_text else f"%.{min(every, (digits or every) + self.shared_digits)}g"
 
 
-def result_blocks(
+def result_columns(
     model: ModelLike,
     results: Mapping[str, Array],
     is_series: bool,
     lengths: Array | None,
     winners: bool,
-    kept: Sequence[Block],
-) -> list[Block]:
+    kept: Sequence[ColumnGroup],
+) -> list[ColumnGroup]:
     """With `winners`, a Kohonen map gives each row's nearest unit in place of all its distances."""
     graph = model.spec.graph
     schema = Schema.of(model.preparation)
@@ -67,19 +67,19 @@ def result_blocks(
             continue
         classes = class_names(model, layer, titles) if name == layer.name and layer.is_output else None
         if classes is None:
-            blocks.append(number_block(name, values, titles, model.preparation.scaling.get(name)))
+            blocks.append(columns_of(name, values, titles, model.preparation.scaling.get(name)))
             continue
         chosen = np.array([*classes, "", ""], object)[chosen_classes(layer, values, lead)]  # `NO_CLASS` is -2
         if lengths is not None and lead == 2:
             chosen[np.arange(chosen.shape[1]) >= lengths[:, None]] = ""
-        blocks.append(number_block(name, chosen, titles))
+        blocks.append(columns_of(name, chosen, titles))
         kind = "p" if layer.cell.final_function in ("softmax", "sigmoid") else "score"
-        if chosen.ndim == 1 and (kind == "p" or not is_yes_or_no(layer)):
-            blocks.append(Block([f"{prefix}{kind}({label})" for label in classes[-values.shape[1] :]], values))
+        if chosen.ndim == 1 and (kind == "p" or not is_binary(layer)):
+            blocks.append(ColumnGroup([f"{prefix}{kind}({label})" for label in classes[-values.shape[1] :]], values))
     return blocks
 
 
-def kept_blocks(dataset: Dataset, given: Sequence[str], count: int, is_by_row: bool) -> list[Block]:
+def kept_columns(dataset: Dataset, given: Sequence[str], count: int, is_by_row: bool) -> list[ColumnGroup]:
     """What names the `count` rows of results: an image's file, or the `given` columns as they were written.
 
     With `--by`, each row is named by its sequence too; or, unless it `is_by_row`, a sequence has its last row's cells.
@@ -87,38 +87,38 @@ def kept_blocks(dataset: Dataset, given: Sequence[str], count: int, is_by_row: b
     if not isinstance(table := dataset.inputs, Table):
         if given:
             raise ZooError(f"`--keep` names a column, and {dataset.path} is not a table")
-        return [number_block("file", np.array(dataset.files, object))] if dataset.files else []
+        return [columns_of("file", np.array(dataset.files, object))] if dataset.files else []
     names = dataset.column_names(given)
     names = [by for by in dataset.by if is_by_row and by not in names] + names
     if names and not is_by_row and count != len(dataset):
         raise ZooError(f"`--keep` needs a result for each row of {dataset.path}, and this model does not give that")
     rows = dataset.places if is_by_row else slice(None) if dataset.steps is None else dataset.steps[:, -1]
-    return [number_block(name, np.array(list(table.cells(name)[rows]), object)) for name in names]
+    return [columns_of(name, np.array(list(table.cells(name)[rows]), object)) for name in names]
 
 
-def number_block(name: str, values: Array, titles: Sequence[str] = (), scaling: Scaling | None = None) -> Block:
+def columns_of(name: str, values: Array, titles: Sequence[str] = (), scaling: Scaling | None = None) -> ColumnGroup:
     """Its columns take the `titles` if there is one for each, and else `name[0]`, `name[1]` and so on."""
     width = math.prod(values.shape[1:])
     if len(titles) != width:
         titles = [name] if width == 1 else [f"{name}[{':'.join(map(str, at))}]" for at in np.ndindex(values.shape[1:])]
     offset = scaling.offset if scaling else 1
-    return Block(titles, values.reshape(len(values), width), int(np.log10(np.clip(offset, 1, 1e16))))
+    return ColumnGroup(titles, values.reshape(len(values), width), int(np.log10(np.clip(offset, 1, 1e16))))
 
 
-def _winner_block(prefix: str, distances: Array) -> Block:
+def _winner_block(prefix: str, distances: Array) -> ColumnGroup:
     flat = distances.reshape(len(distances), -1)
     rank = distances.ndim - 1
     places = {1: ["winner"], 2: ["row", "column"]}.get(rank, [f"winner[{axis}]" for axis in range(rank)])
     columns = [*np.unravel_index(flat.argmin(1), distances.shape[1:]), np.sqrt(np.maximum(flat.min(1), 0))]
-    return Block([prefix + title for title in (*places, "distance")], np.column_stack(columns))
+    return ColumnGroup([prefix + title for title in (*places, "distance")], np.column_stack(columns))
 
 
-def header_of(blocks: Sequence[Block]) -> list[str]:
+def header_of(blocks: Sequence[ColumnGroup]) -> list[str]:
     return [title for block in blocks for title in block.header]
 
 
 def text_lines(
-    blocks: Sequence[Block], digits: int | None, separator: str, spelled: Callable[[str], str], header: bool
+    blocks: Sequence[ColumnGroup], digits: int | None, separator: str, spelled: Callable[[str], str], header: bool
 ) -> Iterator[str]:
     """Many lines at a time, each lot formatted by one `%`. Texts are written as `spelled`."""
     if header:

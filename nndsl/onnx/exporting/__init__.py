@@ -30,7 +30,7 @@ def export(model: ModelState, path: PathLike, lengths: bool, read: str | Sequenc
     """Writes what a call of the model computes. An imported model keeps its original's inputs and outputs."""
     engine = model.engine
     edges = model.edges
-    graph = engine.weights.storage.directed
+    graph = engine.weights.layout.directed
     scaling = model.preparation.scaling
     wanted = fetches_for(engine.graph, [layer.name for layer in engine.graph.inputs], read)
     layers = _input_layers(engine.graph, graph, [layer for layer, _ in wanted.values])
@@ -79,7 +79,7 @@ def _results(
         elif engine.graph.group_of(name):
             coding = engine.codings.get(name)
             data[name] = boundary.in_own_coding(build, engine.graph.layers[name], x, coding, engine.reads_by_row(name))
-    lowering = ExportLowering(engine.weights.storage, ragged=bool(lengths))
+    lowering = ExportLowering(engine.weights.layout, ragged=bool(lengths))
     program = lowering.program(wanted)
     translator = Translator(build, ExportedProgram(lowering, program, engine.weights.store.read, build, data, lengths))
     translate_program(translator)

@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from nndsl.files import PathLike, check_writable, write_whole, written_whole
+from nndsl.files import PathLike, atomic_writer, check_writable, write_atomically
 from nndsl.tensor.program import Array
 
 OPSET = 20
@@ -155,7 +155,7 @@ class GraphBuilder:
         opsets = [helper.make_opsetid("", OPSET)]
         file = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="nndsl")
         helper.set_model_props(file, dict(metadata))
-        write_whole(path, file.SerializeToString(deterministic=True))
+        write_atomically(path, file.SerializeToString(deterministic=True))
 
 
 def _write_external_data(path: PathLike, arrays: Mapping[str, Array]) -> list[TensorProto]:
@@ -163,7 +163,7 @@ def _write_external_data(path: PathLike, arrays: Mapping[str, Array]) -> list[Te
     check_writable(path)
     beside = Path(f"{os.fspath(path)}.data")
     tensors = []
-    with written_whole(beside) as file:
+    with atomic_writer(beside) as file:
         for name, array in arrays.items():
             file.write(bytes(-file.tell() % PAGE))
             tensor = TensorProto(name=name, dims=array.shape, data_location=TensorProto.EXTERNAL)

@@ -77,9 +77,9 @@ class _ExportEquations(Equations):
     materialize: Callable[[Tensor], Tensor]
 
     @override
-    def _apply(self, term: Apply) -> Tensor:
+    def apply(self, term: Apply) -> Tensor:
         apply = self.time_axis.build.apply
-        match term.function, [self._known(argument) for argument in term.arguments]:
+        match term.function, [self.lowered(argument) for argument in term.arguments]:
             case symbol, [a, b] if symbol in LOWERED_COMPARISONS:
                 return LOWERED_COMPARISONS[symbol](a, b)
             case "^", [base, exponent] if number_in(exponent) not in (0.5, 2):  # one `Pow`, not a chain of `Mul`
@@ -96,21 +96,21 @@ class _ExportEquations(Equations):
                 message = f"`{self.layer.name}` draws random numbers outside training, so it cannot be exported"
                 hint = "export what comes before it with `read`, or give the layer a cell that does not draw"
                 return apply(Composite("refused", self.type, ZooError(message, self.layer.span, hint)))
-        return super()._apply(term)
+        return super().apply(term)
 
 
 class ExportLowering(Forward):
     """`shapes` are those of the layers, with None for a `?`. `layer_of` has the layer of each materialized value."""
 
-    def __init__(self, storage: WeightLayout, ragged: bool) -> None:
-        self.shapes: dict[str, Dims] = {name: layer.shape or () for name, layer in storage.graph.layers.items()}
+    def __init__(self, layout: WeightLayout, ragged: bool) -> None:
+        self.shapes: dict[str, Dims] = {name: layer.shape or () for name, layer in layout.graph.layers.items()}
         self.layer_of: dict[Tensor, str] = {}
         sized = {
             name: replace(layer, shape=tuple(size or PLACEHOLDER for size in self.shapes[name]))
-            for name, layer in storage.graph.layers.items()
+            for name, layer in layout.graph.layers.items()
         }
-        super().__init__(WeightLayout(replace(storage.graph, layers=sized), storage.pairs), Mode(ragged=ragged))
-        self.timeline = _Unmasked(self.build, ragged, streaming=False)
+        super().__init__(WeightLayout(replace(layout.graph, layers=sized), layout.patterns), Mode(ragged=ragged))
+        self.time_axis = _Unmasked(self.build, ragged, streaming=False)
 
     def program(self, wanted: Fetches) -> Program:
         self.run(needed_for(self.graph, [layer for layer, _ in wanted.values], ()))
@@ -126,7 +126,7 @@ class ExportLowering(Forward):
         if layer.name not in self._equations:
             equations = _ExportEquations(**vars(super().equations(layer)))
             equations.layer = layer
-            equations.materialize = partial(self._materialize, layer)
+            equations.materialize = partial(self.materialize, layer)
             self._equations[layer.name] = equations
         return self._equations[layer.name]
 
@@ -138,26 +138,26 @@ class ExportLowering(Forward):
         return super().constant(layer, read)
 
     @override
-    def _propagate(self, connection: Connection, source: ArrowInput, target: Sizes) -> list[Tensor]:
+    def lower_connection(self, connection: Connection, source: ArrowInput, target: Sizes) -> list[Tensor]:
         if arrow := spatial_arrow(connection, self.shapes):
             composite = Composite("spatial", type_of(target, source.values.type.time), arrow)
-            weights = [[weight.values] for weight in self.storage.matrices(self.build, arrow.connection)]
+            weights = [[weight.values] for weight in self.layout.matrices(self.build, arrow.connection)]
             return [self.build.apply(composite, source.values, *weight) for weight in weights or [[]]]
         ends = self.shapes[connection.source], self.shapes[connection.target]
         if ends[0] == ends[1] or None not in ends[0] + ends[1]:
-            return super()._propagate(connection, source, target)
+            return super().lower_connection(connection, source, target)
         # One end states a size that the other leaves free. They are equal at the call, but not in the program.
-        parts = super()._propagate(connection, source, source.sizes)
+        parts = super().lower_connection(connection, source, source.sizes)
         return [self.build.apply(Composite("same", type_of(target, x.type.time), ends[1][1:]), x) for x in parts]
 
     @override
-    def _materialize(self, layer: Layer, tensor: Tensor) -> Tensor:
+    def materialize(self, layer: Layer, tensor: Tensor) -> Tensor:
         type_ = tensor.type.sized(*self.type(layer)[2:])
         if None in self.shapes[layer.name] and tensor.type != type_:
             # A `Broadcast` might be shared with another layer, whose `?` is another size.
             tensor = self.build.apply(Composite("fill", type_, layer.name), tensor)
             self.layer_of[tensor] = layer.name
-        whole = super()._materialize(layer, tensor)
+        whole = super().materialize(layer, tensor)
         self.layer_of.setdefault(whole, layer.name)
         return whole
 

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from nndsl.errors import Source, ZooError, counted
 from nndsl.files import PathLike
-from nndsl.graph.library import gather
+from nndsl.graph.modules import load_bundle
 from nndsl.graph.spec import Spec
 from nndsl.onnx.importing.axes import MOST_ASSIGNMENTS, OnnxInput, assignments, inputs_of, shape_text
 from nndsl.onnx.importing.frontend import STANDARD_DOMAINS, ConversionFailure, DraftEdge, Frontend
@@ -83,7 +83,7 @@ def _first_conversion(model: onnx.ModelProto, path: Path, shapes: Mapping[str, S
 def _trial(frontend: Frontend, assigned: Sequence[OnnxInput], path: Path) -> SavedModel:
     layers, inputs, outputs = frontend.run(assigned)
     printer = SpecPrinter(layers)
-    spec = Spec(*gather(Source(f"{path.stem}.zoo", printer.text(path.name)), None), None, {})
+    spec = Spec(*load_bundle(Source(f"{path.stem}.zoo", printer.text(path.name)), None), None, {})
     is_batched = all(edge.has_batch for edge, _ in inputs + outputs)
 
     def named(drafts: Sequence[DraftEdge]) -> tuple[TensorSpec, ...]:

@@ -39,7 +39,7 @@ FORMULAS: dict[str, tuple[str, dict[str, float]]] = {
     "Where": ("where({0}, {1}, {2})", {}),
 }
 COMPARISONS = {"Greater": ">", "GreaterOrEqual": ">=", "Less": "<", "LessOrEqual": "<=", "Equal": "=="}
-FOLDS = {"Sum": "{} + {}", "Mean": "{} + {}", "Max": "maximum({}, {})", "Min": "minimum({}, {})"}
+VARIADIC = {"Sum": "{} + {}", "Mean": "{} + {}", "Max": "maximum({}, {})", "Min": "minimum({}, {})"}
 TANH_GELU = "{0} * (1 + tanh(sqrt(2 / pi) * ({0} + 0.044715 * {0} ** 3))) / 2"
 
 
@@ -58,9 +58,9 @@ def _comparison(node: OnnxNode) -> Traced:
     return replace(result, dtype=np.dtype(bool))
 
 
-@converts(*FOLDS)
+@converts(*VARIADIC)
 def _variadic(node: OnnxNode) -> Traced:
-    formula = reduce(FOLDS[node.operator].format, (f"{{{n}}}" for n in range(len(node.inputs))))
+    formula = reduce(VARIADIC[node.operator].format, (f"{{{n}}}" for n in range(len(node.inputs))))
     formula = f"({formula}) / {len(node.inputs)}" if node.operator == "Mean" else formula
     return apply_formula(node.tracer, formula, node.inputs, node.operator)
 

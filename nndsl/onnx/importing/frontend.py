@@ -12,7 +12,7 @@ from nndsl.onnx.importing import dense, elementwise, movement, naming, recurrent
 from nndsl.onnx.importing.axes import OnnxInput
 from nndsl.onnx.importing.fusion import fused
 from nndsl.onnx.importing.ir import DraftArrow, DraftLayer, Unsupported
-from nndsl.onnx.importing.node import TRANSLATIONS, OnnxNode, OnnxValue
+from nndsl.onnx.importing.node import CONVERTERS, OnnxNode, OnnxValue
 from nndsl.onnx.importing.tracing import RAW, ZERO, Traced, Tracer
 from nndsl.runtime.inputs.edges import TensorSpec
 from nndsl.tensor.program import Array
@@ -94,7 +94,7 @@ class Frontend:
         is_known = all(name in self.values for name in proto.input if name)
         is_constant = is_known and not any(isinstance(value, Traced) for value in inputs)
         may_fold = is_constant or (not is_known and operator in SHAPE_ARITHMETIC)
-        if operator not in TRANSLATIONS and (not may_fold or operator.startswith(NEVER_FOLDED)):
+        if operator not in CONVERTERS and (not may_fold or operator.startswith(NEVER_FOLDED)):
             raise Unsupported("the language has nothing for this operator")
         if not is_known:
             return False
@@ -202,7 +202,7 @@ def _fold(node: OnnxNode) -> Sequence[OnnxValue]:
 
 def _convert(node: OnnxNode) -> Sequence[OnnxValue]:
     try:
-        results = TRANSLATIONS[node.operator](node)
+        results = CONVERTERS[node.operator](node)
     except (ValueError, IndexError, ZeroDivisionError) as error:  # of NumPy
         raise Unsupported(f"its shapes do not fit: {error}") from None
     except ZooError as error:

@@ -104,8 +104,8 @@ class OperatorRegistry(dict[str, F]):
 
 
 # A converter adds a node's layers to the tracer, and gives the node's results.
-TRANSLATIONS = OperatorRegistry[Callable[[OnnxNode], OnnxValue | Sequence[OnnxValue]]]()
-converts = TRANSLATIONS.register
+CONVERTERS = OperatorRegistry[Callable[[OnnxNode], OnnxValue | Sequence[OnnxValue]]]()
+converts = CONVERTERS.register
 # An evaluator gives the one result from the first input, or None to leave the node to the reference after all.
 EVALUATORS = OperatorRegistry[Callable[[OnnxNode, Array], Array | None]]()
 

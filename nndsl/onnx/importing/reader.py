@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from nndsl.errors import ZooError
-from nndsl.files import PathLike, explained
+from nndsl.files import PathLike, file_errors
 from nndsl.memory import check_memory
 from nndsl.tensor.program import Array
 
@@ -24,7 +24,7 @@ HELD_ELSEWHERE = "#"  # ONNX's checker looks for no file whose location starts w
 def read_model(path: PathLike) -> onnx.ModelProto:
     """The checked model, with its functions inlined. `array_of` gives the values of an initializer."""
     try:
-        with explained("read", path):
+        with file_errors("read", path):
             if (size := Path(path).stat().st_size) > onnx.checker.MAXIMUM_PROTOBUF:
                 hint = "save its weights beside it: `onnx.save(model, path, save_as_external_data=True)`"
                 raise ZooError(f"{path} has {size:,} bytes, and a valid ONNX file has under 2 GiB", hint=hint)
@@ -77,7 +77,7 @@ def _loaded(tensor: onnx.TensorProto, folder: Path) -> onnx.TensorProto:
     place = ExternalDataInfo(tensor)
     path = folder / place.location.removeprefix(HELD_ELSEWHERE)
     start = place.offset or 0
-    with explained("read", path):
+    with file_errors("read", path):
         if path.exists() and not path.is_file():  # a pipe would block, and a device has no end
             raise ZooError(f"the external data {path} is not a file")
         with path.open("rb") as file:

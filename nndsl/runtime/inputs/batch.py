@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nndsl.errors import ZooError, listing, suggestion
-from nndsl.graph.activations import is_yes_or_no, threshold_levels
+from nndsl.graph.activations import is_binary, threshold_levels
 from nndsl.graph.ir import Graph, Layer
 from nndsl.lower.axes import LENGTHS
 from nndsl.lower.forward import target_name
@@ -101,7 +101,7 @@ def shapes_to_bind(
             shapes[name] = (max(2, int((array if valid is None else array[valid]).max(initial=0)) + 1),)
         elif array.ndim > _leading(layer) and layer.cell.encoding != "tokens":
             shapes[name] = array.shape[_leading(layer) :]
-        elif array.ndim == _leading(layer) and name in targets and is_yes_or_no(layer):
+        elif array.ndim == _leading(layer) and name in targets and is_binary(layer):
             shapes[name] = (1,)
         else:
             raise _wrong_shape(layer, array, () if layer.cell.encoding == "tokens" else ("units",), name in targets)
@@ -113,7 +113,7 @@ def _looks_like_classes(output: Layer, array: Array) -> bool:
     if array.dtype.kind not in "biu" or array.ndim != _leading(output) or output.cell.final_function == "sigmoid":
         return False
     found = np.unique(array)
-    return len(found) > (2 if is_yes_or_no(output) else 1) and np.array_equal(found, np.arange(len(found)))
+    return len(found) > (2 if is_binary(output) else 1) and np.array_equal(found, np.arange(len(found)))
 
 
 def open_sizes(graph: Graph, data: Mapping[str, Array]) -> dict[str, tuple[int, ...]]:
@@ -216,7 +216,7 @@ def _is_labels(output: Layer, array: Array) -> bool:
     if array.ndim >= lead and array.shape[lead:] == sizes:
         return False
     is_integer = array.dtype.kind != "f"
-    classifies = output.cell.final_function == "softmax" or is_yes_or_no(output) or (is_integer and sizes[0] > 1)
+    classifies = output.cell.final_function == "softmax" or is_binary(output) or (is_integer and sizes[0] > 1)
     if not (classifies and array.ndim >= lead and array.shape[lead:] == sizes[1:]):
         raise _wrong_shape(output, array, sizes, True)
     return True

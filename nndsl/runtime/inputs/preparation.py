@@ -46,7 +46,7 @@ class Preparation:
     """`scaling` and `classes` are by layer. `vocabulary` holds the character of each token.
 
     `columns` is the schema of the training data, as plain JSON that only `nndsl.data` reads. `matching` says which
-    spellings of a class or a category are the same name: one of `MATCHINGS`, which `nndsl.data.names` describes.
+    spellings of a class or a category are the same name: one of `MATCHINGS`, which `nndsl.data.tables.names` describes.
     `whites` has the value of a white pixel, 1 or 255, for each input that `fit` saw on one of those scales.
     """
 

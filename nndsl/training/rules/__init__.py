@@ -22,7 +22,7 @@ from nndsl.training.trainer import Trainer
 class Rule(Protocol):
     """What the module of a learning rule provides."""
 
-    def trainers(self, storage: WeightLayout, line: TrainLine, seed: int) -> Sequence[Trainer]:
+    def trainers(self, layout: WeightLayout, line: TrainLine, seed: int) -> Sequence[Trainer]:
         """One for each part of the network that the line trains, in order. Raises `misfit` if it cannot train this one.
 
         It must change nothing: `fit` calls it for every line before the first weight moves.
@@ -33,11 +33,11 @@ def rule_named(name: str) -> Rule:
     return import_module(f"{__name__}.{name}")
 
 
-def trainers_for(storage: WeightLayout, lines: Sequence[TrainLine], seed: int) -> list[tuple[TrainLine, Trainer]]:
+def trainers_for(layout: WeightLayout, lines: Sequence[TrainLine], seed: int) -> list[tuple[TrainLine, Trainer]]:
     for line in lines:
         if RULES[line.rule].supervised:
-            check_outputs_are_fed(storage.graph, line)
-    return [(line, trainer) for line in lines for trainer in rule_named(line.rule).trainers(storage, line, seed)]
+            check_outputs_are_fed(layout.graph, line)
+    return [(line, trainer) for line in lines for trainer in rule_named(line.rule).trainers(layout, line, seed)]
 
 
 def train_lines(spec: Spec, overrides: Mapping[str, object]) -> list[TrainLine]:

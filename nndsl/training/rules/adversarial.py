@@ -6,7 +6,7 @@ from nndsl.graph.ir import Graph, Optimizer, TrainLine
 from nndsl.graph.options import ADAM
 from nndsl.lower.forward import Forward, Mode
 from nndsl.lower.losses import averaged_over_steps, logits, penalties
-from nndsl.lower.programs import LOSS, finished, forward_pass, needed_for
+from nndsl.lower.programs import LOSS, forward_pass, needed_for, verified_program
 from nndsl.lower.variables import WeightLayout
 from nndsl.tensor.gradient import gradients
 from nndsl.tensor.program import Output, Program, Tensor
@@ -19,14 +19,14 @@ Critics = tuple[str, str]
 """The layers that give the critic's score for real examples, and for made ones."""
 
 
-def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[MinibatchTrainer]:
-    critics = _critics(storage.directed, line)
-    if has_thresholds(storage.directed):
-        forward = forward_pass(storage, Mode(training=True, trained=line.on))
+def trainers(layout: WeightLayout, line: TrainLine, seed: int) -> list[MinibatchTrainer]:
+    critics = _critics(layout.directed, line)
+    if has_thresholds(layout.directed):
+        forward = forward_pass(layout, Mode(training=True, trained=line.on))
         for parts, loss in zip(_players(forward.graph, critics, line.on), _losses(forward, critics), strict=True):
             check_reached(forward, line, loss + penalties(forward, forward.graph.layers.values()), parts)
     usual = Optimizer("adam", {**ADAM.settings, "beta1": 0.5})  # as in DCGAN: less momentum oscillates less
-    return [minibatch_trainer(line, _step, [critics, line.on], list(storage.graph.layers), usual)]
+    return [minibatch_trainer(line, _step, [critics, line.on], list(layout.graph.layers), usual)]
 
 
 def _critics(graph: Graph, line: TrainLine) -> Critics:
@@ -45,17 +45,17 @@ def _critics(graph: Graph, line: TrainLine) -> Critics:
 
 
 def _step(
-    storage: WeightLayout, mode: Mode, optimizer: OptimizerStep, critics: Critics, on: frozenset[str] | None
+    layout: WeightLayout, mode: Mode, optimizer: OptimizerStep, critics: Critics, on: frozenset[str] | None
 ) -> Program:
     """A simultaneous update of both players. The critic's loss is the one reported."""
-    forward = forward_pass(storage, replace(mode, trained=on))
+    forward = forward_pass(layout, replace(mode, trained=on))
     losses = _losses(forward, critics)
     updates = dict(forward.updates)
     for parts, loss in zip(_players(forward.graph, critics, on), losses, strict=True):
         if parts:
             grads = gradients(loss + penalties(forward, forward.graph.layers.values()), variables_of(forward, parts))
             updates |= weight_updates(forward, optimizer, parts, grads)
-    return finished(forward, {LOSS: Output(losses[0], ())}, updates)
+    return verified_program(forward, {LOSS: Output(losses[0], ())}, updates)
 
 
 def _losses(forward: Forward, critics: Critics) -> tuple[Tensor, Tensor]:

@@ -16,11 +16,10 @@ from nndsl.graph.activations import is_random, saturation_levels
 from nndsl.graph.ir import Graph, Group, TrainLine
 from nndsl.graph.styles import Full
 from nndsl.lower.axes import in_one_row
-from nndsl.lower.energy import Energy, States, one_way_arrows
 from nndsl.lower.forward import Mode
 from nndsl.lower.mean_field import at_final_temperature
-from nndsl.lower.programs import LOSS, finished, forward_pass, needed_for
-from nndsl.lower.settling import GibbsSampler, LayerState, UpdateOrder
+from nndsl.lower.programs import LOSS, forward_pass, needed_for, verified_program
+from nndsl.lower.settling import Energy, GibbsSampler, LayerState, States, UpdateOrder, one_way_arrows
 from nndsl.lower.variables import WeightLayout
 from nndsl.memory import check_memory
 from nndsl.runtime.inputs.batch import LARGEST_COUNT
@@ -55,8 +54,8 @@ class EnergyModel:
         return self.update_order(graph, self.group.layers).steps_per_sweep(graph)
 
 
-def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[MinibatchTrainer]:
-    graph = storage.graph
+def trainers(layout: WeightLayout, line: TrainLine, seed: int) -> list[MinibatchTrainer]:
+    graph = layout.graph
     trainers = list[MinibatchTrainer]()
     chains = int(numeric_option(line, "batch", 32) * numeric_option(line, "persistent", False))
     for machine in _energy_models(graph, line, chains, seed):
@@ -92,16 +91,16 @@ def _energy_models(graph: Graph, line: TrainLine, chains: int, seed: int) -> lis
     return machines
 
 
-def _step(storage: WeightLayout, mode: Mode, optimizer: OptimizerStep, machine: EnergyModel) -> Program:
+def _step(layout: WeightLayout, mode: Mode, optimizer: OptimizerStep, machine: EnergyModel) -> Program:
     """The program's time axis is that of the Gibbs chain. Its loss is the squared error of a reconstruction."""
-    graph = storage.graph
+    graph = layout.graph
     group = machine.group
     sources = [*group.visible, *(c.source for c in one_way_arrows(graph, group))]
-    forward = forward_pass(storage, replace(mode, steady=True), needed_for(storage.directed, sources, ()))
+    forward = forward_pass(layout, replace(mode, frozen_statistics=True), needed_for(layout.directed, sources, ()))
     build = forward.build
     energy = Energy(forward, group)
     cells = {name: at_final_temperature(graph, graph.layers[name].cell) for name in group.layers}
-    positive, negative = (GibbsSampler(energy, cells, forward.timeline, phase) for phase in ("awake", "asleep"))
+    positive, negative = (GibbsSampler(energy, cells, forward.time_axis, phase) for phase in ("awake", "asleep"))
     data = {name: forward.value(forward.graph.layers[name]) for name in group.visible}
     clamped = {name: LayerState(value, value) for name, value in data.items()} | _positive_phase(
         positive, machine, data
@@ -128,7 +127,7 @@ def _step(storage: WeightLayout, mode: Mode, optimizer: OptimizerStep, machine: 
     reconstructed = sampled if is_from_data else {name: positive.whole_layer(name, states) for name in data}
     errors = (reconstructed[name].mean - data[name] for name in data)
     loss = build.total(build.sum_to(error * error, SCALAR) for error in errors) / rows
-    return finished(forward, {LOSS: Output(loss, ())}, updates)
+    return verified_program(forward, {LOSS: Output(loss, ())}, updates)
 
 
 def _learning(graph: Graph, group: Group, line: TrainLine) -> tuple[str, ...]:
@@ -181,7 +180,7 @@ def _with_rows(persistent: Tensor, rows: Tensor) -> Tensor:
 
 def _check_within_levels(layers: Sequence[str], shard: Shard) -> None:
     """Refuses data outside the units' range, which would only make the weights grow without bound."""
-    for layer in map(shard.storage.graph.layers.__getitem__, layers):
+    for layer in map(shard.layout.graph.layers.__getitem__, layers):
         ends = saturation_levels(layer.cell) if layer.is_input else None
         if ends and (found := shard.first_wrong(layer, layer.name, partial(_is_outside, ends))):
             message = f"the units of `{layer.name}` lie from {ends[0]:g} to {ends[1]:g}"

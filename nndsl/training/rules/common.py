@@ -6,7 +6,7 @@ from nndsl.errors import ZooError, listing
 from nndsl.graph.ir import Connection, Graph, Layer, TrainLine, Weight
 from nndsl.graph.styles import Distance
 from nndsl.lower.forward import Forward
-from nndsl.lower.programs import LOSS, finished, needed_for
+from nndsl.lower.programs import LOSS, needed_for, verified_program
 from nndsl.lower.variables import variable_name
 from nndsl.tensor.gradient import gradients
 from nndsl.tensor.program import Output, Program, Tensor
@@ -56,7 +56,7 @@ def is_direct(graph: Graph, weight: Weight) -> bool:
 
 
 def variables_of(forward: Forward, parts: WeightParts) -> list[Tensor]:
-    return [forward.storage.variable(forward.build, weight.key, part) for weight, part in parts]
+    return [forward.layout.variable(forward.build, weight.key, part) for weight, part in parts]
 
 
 def weight_updates(
@@ -77,7 +77,7 @@ def descent_program(
 ) -> Program:
     """One gradient step on `objective`. The program's output is the `reported` loss."""
     updates = weight_updates(forward, optimizer, parts, gradients(objective, variables_of(forward, parts)))
-    return finished(forward, {LOSS: Output(reported, ())}, forward.updates | updates)
+    return verified_program(forward, {LOSS: Output(reported, ())}, forward.updates | updates)
 
 
 def check_outputs_are_fed(graph: Graph, line: TrainLine) -> None:

@@ -40,8 +40,8 @@ class CountTrainer(Trainer):
         yield float(np.sum(seen * (np.log(np.where(totals > 0, totals, 1)) - logarithms)) / seen.sum())
 
 
-def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[CountTrainer]:
-    graph = storage.directed
+def trainers(layout: WeightLayout, line: TrainLine, seed: int) -> list[CountTrainer]:
+    graph = layout.directed
     found = []
     for output in readout.readouts(graph, line):
         final = output.cell.final_term

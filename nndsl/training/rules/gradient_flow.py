@@ -29,7 +29,7 @@ def check_reached(forward: Forward, line: TrainLine, loss: Tensor, parts: Weight
     reached = reachable([loss], differentiable_operands)
     for (weight, port), variable in zip(parts, variables_of(forward, parts), strict=True):
         layer = forward.graph.layers[weight.layer]
-        if variable in felt and variable not in reached and not _learns_otherwise(forward.storage.graph, layer):
+        if variable in felt and variable not in reached and not _learns_otherwise(forward.layout.graph, layer):
             cause, surrogate = _threshold(forward, _ends_of_gradient(variable, loss, reached))
             name = f"`{weight.key}`" + f" at the port `{port}`" * (len(weight.parts) > 1)
             hint = f"{surrogate}; or leave the weight as it is, with `fixed` or `on=[...]`"

@@ -28,15 +28,15 @@ class HebbTrainer(Trainer):
         """The loss is the share of the patterns' units that this arrow would flip."""
         c = self.arrow
         weights = context.engine.weights
-        source = context.storage.graph.layers[c.source]
-        target = context.storage.graph.layers[c.target]
+        source = context.layout.graph.layers[c.source]
+        target = context.layout.graph.layers[c.target]
         before = _spins(source, context)
         after = before if source is target else _spins(target, context)
         key = c.weight or ""
         scale = math.sqrt(before.shape[1] * after.shape[1]) * _half(source) * _half(target)
         total = weights[key]
         # The sums are whole numbers, so no order of adding them changes a bit.
-        if pairs := weights.storage.pairs.get(key):
+        if pairs := weights.layout.patterns.get(key):
             added = total.astype(np.float64)
             total = total.copy()
             added.data = sum(y[pairs.rows] * x[pairs.columns] for x, y in zip(before, after, strict=True)) / scale
@@ -55,8 +55,8 @@ class HebbTrainer(Trainer):
         yield float(np.mean((total @ before.T).T * after < 0))
 
 
-def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[HebbTrainer]:
-    graph = storage.graph
+def trainers(layout: WeightLayout, line: TrainLine, seed: int) -> list[HebbTrainer]:
+    graph = layout.graph
     if not (arrows := [c for c in graph.connections if c.symmetric and line.reaches(c)]):
         raise misfit(line, "it stores patterns in a symmetric arrow, and finds none", "write `s <-> s`")
     for c in arrows:

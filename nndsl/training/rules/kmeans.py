@@ -42,7 +42,7 @@ class KMeansTrainer(Trainer):
         with single_threaded_blas():
             if saved := context.state.saved:
                 centres = saved["centres"]
-            elif np.array_equal(centres.ravel(), initial_entries(context.storage.graph.weights[key], None, seed)):
+            elif np.array_equal(centres.ravel(), initial_entries(context.layout.graph.weights[key], None, seed)):
                 centres = _kmeans_plus_plus(points, len(centres), generator(seed, key, "kmeans"))
             else:
                 centres = centres - middle
@@ -63,7 +63,7 @@ class KMeansTrainer(Trainer):
             yield float(distances.mean(dtype=np.float64))
 
     def _points(self, context: TrainingContext) -> Array:
-        source, target = (context.storage.graph.layers[name] for name in (self.arrow.source, self.arrow.target))
+        source, target = (context.layout.graph.layers[name] for name in (self.arrow.source, self.arrow.target))
         shard = context.data.first
         rows = len(shard) * (shard.batch.extents.steps if source.per_step else 1)
         needed = 2 * rows * math.prod(source.sizes) * context.engine.backend.dtype.itemsize  # as blocks, and joined
@@ -76,8 +76,8 @@ class KMeansTrainer(Trainer):
         return points
 
 
-def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[KMeansTrainer]:
-    return [KMeansTrainer(c, int(numeric_option(line, "epochs", 20))) for c in centre_arrows(storage.directed, line)]
+def trainers(layout: WeightLayout, line: TrainLine, seed: int) -> list[KMeansTrainer]:
+    return [KMeansTrainer(c, int(numeric_option(line, "epochs", 20))) for c in centre_arrows(layout.directed, line)]
 
 
 def _nearest(context: TrainingContext, points: Array, centres: Array) -> tuple[Array, Array]:

@@ -27,10 +27,10 @@ LAST_RADIUS = 0.7  # the nearest neighbours then still move a third as far as th
 NARROWEST_RADIUS = 0.01  # a radius of 0 would divide by zero
 
 
-def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[MinibatchTrainer]:
+def trainers(layout: WeightLayout, line: TrainLine, seed: int) -> list[MinibatchTrainer]:
     trainers = []
-    for c in centre_arrows(storage.directed, line):
-        given = line.options.get("radius", max(storage.graph.layers[c.target].sizes) / 2)
+    for c in centre_arrows(layout.directed, line):
+        given = line.options.get("radius", max(layout.graph.layers[c.target].sizes) / 2)
         assert isinstance(given, float | tuple)
         radii = given if isinstance(given, tuple) else (given, min(given, LAST_RADIUS))
         trainer = minibatch_trainer(line, _step, [c.key], [c.source], sgd_from(line, 0.5), batch=1)
@@ -38,10 +38,12 @@ def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[Minibatc
     return trainers
 
 
-def _step(storage: WeightLayout, mode: Mode, optimizer: OptimizerStep, key: str) -> Program:
+def _step(layout: WeightLayout, mode: Mode, optimizer: OptimizerStep, key: str) -> Program:
     """Gives the squared distance to the winner as the loss."""
-    (arrow,) = (c for c in storage.directed.connections if c.key == key)
-    forward = forward_pass(storage, replace(mode, steady=True), needed_for(storage.directed, [arrow.source], ()))
+    (arrow,) = (c for c in layout.directed.connections if c.key == key)
+    forward = forward_pass(
+        layout, replace(mode, frozen_statistics=True), needed_for(layout.directed, [arrow.source], ())
+    )
     build = forward.build
     source = forward.graph.layers[arrow.source]
     sizes = forward.graph.layers[arrow.target].sizes

@@ -6,7 +6,7 @@ from nndsl.graph.ir import Connection, Graph, TrainLine
 from nndsl.graph.styles import Conv, Full, OneToOne, Random
 from nndsl.lower.forward import Mode
 from nndsl.lower.losses import averaged_over_steps, penalties
-from nndsl.lower.programs import LOSS, finished, forward_pass, needed_for
+from nndsl.lower.programs import LOSS, forward_pass, needed_for, verified_program
 from nndsl.lower.styles import propagate_back
 from nndsl.lower.variables import WeightLayout
 from nndsl.tensor.gradient import gradients
@@ -17,8 +17,8 @@ from nndsl.training.optimizers import OptimizerStep
 from nndsl.training.rules.common import misfit, trainable, variables_of, weight_updates
 
 
-def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[MinibatchTrainer]:
-    return [minibatch_trainer(line, _step, [name, line.on], [name]) for name in _encoders(storage.directed, line)]
+def trainers(layout: WeightLayout, line: TrainLine, seed: int) -> list[MinibatchTrainer]:
+    return [minibatch_trainer(line, _step, [name, line.on], [name]) for name in _encoders(layout.directed, line)]
 
 
 def _encoders(graph: Graph, line: TrainLine) -> list[str]:
@@ -31,21 +31,21 @@ def _encoders(graph: Graph, line: TrainLine) -> list[str]:
     return sorted(names, key=lambda name: len(needed_for(graph, [name], ())))
 
 
-def _step(storage: WeightLayout, mode: Mode, optimizer: OptimizerStep, name: str, on: frozenset[str] | None) -> Program:
+def _step(layout: WeightLayout, mode: Mode, optimizer: OptimizerStep, name: str, on: frozenset[str] | None) -> Program:
     """Each decoder has a bias of its own, which is no part of the model."""
-    graph = storage.directed
-    forward = forward_pass(storage, replace(mode, trained=on), needed_for(graph, [name], ()), penalised=[name])
+    graph = layout.directed
+    forward = forward_pass(layout, replace(mode, trained=on), needed_for(graph, [name], ()), penalised=[name])
     build = forward.build
     layer = graph.layers[name]
     shares = [penalties(forward, [layer])]
     biases = {}
     for c in _encoding_arrows(graph, name):
         source = graph.layers[c.source]
-        weights = storage.matrices(build, c)[:1]
+        weights = layout.matrices(build, c)[:1]
         clean = forward.data(source) if source.is_input else forward.value(source, c.value).map("frozen")
         bias = Variable(f"{c.key}#decoder", matrix(1, clean.type.channels))
         biases[bias.name] = build.apply(bias)
-        decoded = propagate_back(c.style, [forward.value(layer)], source.sizes, layer.sizes, weights, forward.timeline)
+        decoded = propagate_back(c.style, [forward.value(layer)], source.sizes, layer.sizes, weights, forward.time_axis)
         error = decoded + biases[bias.name] - clean
         shares.append(averaged_over_steps(forward, layer, error * error, whole=False))
     loss = build.total(shares)
@@ -54,7 +54,7 @@ def _step(storage: WeightLayout, mode: Mode, optimizer: OptimizerStep, name: str
     updates = forward.updates | weight_updates(forward, optimizer, parts, grads[: len(parts)])
     for (variable, value), gradient in zip(biases.items(), grads[len(parts) :], strict=True):
         updates |= optimizer.updates(variable, value, gradient, decays=False)
-    return finished(forward, {LOSS: Output(loss, ())}, updates)
+    return verified_program(forward, {LOSS: Output(loss, ())}, updates)
 
 
 def _encoding_arrows(graph: Graph, name: str) -> list[Connection]:

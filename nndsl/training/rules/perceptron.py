@@ -20,8 +20,8 @@ from nndsl.training.optimizers import OptimizerStep
 from nndsl.training.rules.common import descent_program, misfit, no_weight, trainable
 
 
-def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[MinibatchTrainer]:
-    outputs = _trained_outputs(storage.directed, line)
+def trainers(layout: WeightLayout, line: TrainLine, seed: int) -> list[MinibatchTrainer]:
+    outputs = _trained_outputs(layout.directed, line)
     trainer = minibatch_trainer(line, _step, [outputs], outputs, sgd_from(line, 1.0), epochs=100, batch=1)
     return [replace(trainer, until_perfect=True, check_data=partial(_check_yes_or_no, outputs), loss_of=_wrong_answers)]
 
@@ -37,16 +37,16 @@ def _trained_outputs(graph: Graph, line: TrainLine) -> tuple[str, ...]:
     for output in outputs:
         if not threshold_levels(output.cell):
             reason = f"it corrects yes-or-no answers, and `{output.name}` gives others"
-            raise misfit(line, reason, "give it the activation `_step` or `sign`")
+            raise misfit(line, reason, "give it the activation `step` or `sign`")
     names = tuple(output.name for output in outputs)
     if not trainable(graph, frozenset(names)):
         raise no_weight(line)
     return names
 
 
-def _step(storage: WeightLayout, mode: Mode, optimizer: OptimizerStep, outputs: tuple[str, ...]) -> Program:
+def _step(layout: WeightLayout, mode: Mode, optimizer: OptimizerStep, outputs: tuple[str, ...]) -> Program:
     """A gradient step on the perceptron criterion. The loss reported is the number of wrong answers."""
-    forward = forward_pass(storage, replace(mode, steady=True))
+    forward = forward_pass(layout, replace(mode, frozen_statistics=True))
     pulls = []
     mistakes = []
     for output in map(forward.graph.layers.__getitem__, outputs):
@@ -81,7 +81,7 @@ def _direction(forward: Forward, output: Layer) -> Tensor:
 
 
 def _check_yes_or_no(outputs: Sequence[str], shard: Shard) -> None:
-    for output in (shard.storage.graph.layers[name] for name in outputs if name not in shard.batch.labelled):
+    for output in (shard.layout.graph.layers[name] for name in outputs if name not in shard.batch.labelled):
         known = (-1, 0, 1, *(saturation_levels(output.cell) or ()))
         if found := shard.first_wrong(output, target_name(output.name), partial(_is_none_of, known)):
             message = f"`perceptron` takes targets of 0 and 1, or of -1 and +1, but row {found[0]} of `{output.name}`"

@@ -7,7 +7,7 @@ from nndsl.graph.styles import Full
 from nndsl.lower.axes import flattened
 from nndsl.lower.forward import Mode
 from nndsl.lower.mean_field import Reversed
-from nndsl.lower.programs import finished, forward_pass, needed_for
+from nndsl.lower.programs import forward_pass, needed_for, verified_program
 from nndsl.lower.variables import WeightLayout
 from nndsl.tensor.program import Output, Program, Tensor
 from nndsl.training.rules.common import misfit, no_weight
@@ -39,34 +39,34 @@ def solved_arrows(graph: Graph, output: Layer) -> list[Connection]:
     return [c for c in graph.arriving(output.name) if c.weight in learning]
 
 
-def regression(storage: WeightLayout, mode: Mode, name: str) -> Program:
+def regression(layout: WeightLayout, mode: Mode, name: str) -> Program:
     """Gives the source of each arrow to solve for, and then the target less all else that reaches the output.
 
     Where the output looks ahead, they come at the step of the target, so that no step needs a later one.
     """
-    forward = forward_pass(storage, mode)
+    forward = forward_pass(layout, mode)
     graph = forward.graph
     output = graph.layers[name]
     solved = solved_arrows(graph, output)
     rest = [forward.arriving(c)[0] for c in graph.arriving(name) if c not in solved]
     if (bias := graph.weights.get(output.weight_key("bias"))) and bias.fixed:
-        rest.append(storage.variable(forward.build, bias.key, output.cell.ports[0]))
+        rest.append(layout.variable(forward.build, bias.key, output.cell.ports[0]))
 
     def late(values: Tensor) -> Tensor:
-        return forward.timeline.ahead(values, -output.ahead) if values.type.time else values
+        return forward.time_axis.ahead(values, -output.ahead) if values.type.time else values
 
     target = forward.target(output).operands[0] if output.ahead else forward.target(output)
     columns = {c.key: late(forward.source(c).values) for c in solved}
     columns["#target"] = target - late(forward.build.total(rest))
-    return finished(forward, {key: _rows(values, output.per_step) for key, values in columns.items()})
+    return verified_program(forward, {key: _rows(values, output.per_step) for key, values in columns.items()})
 
 
-def source_values(storage: WeightLayout, mode: Mode, key: str) -> Program:
+def source_values(layout: WeightLayout, mode: Mode, key: str) -> Program:
     """Gives what the arrow with this key reads."""
-    (arrow,) = (c for c in storage.directed.connections if c.key == key)
-    forward = forward_pass(storage, mode, needed_for(storage.directed, [arrow.source], ()))
+    (arrow,) = (c for c in layout.directed.connections if c.key == key)
+    forward = forward_pass(layout, mode, needed_for(layout.directed, [arrow.source], ()))
     values = forward.source(arrow).values
-    return finished(forward, {key: _rows(values, values.type.time)})
+    return verified_program(forward, {key: _rows(values, values.type.time)})
 
 
 def _rows(values: Tensor, per_step: bool) -> Output:

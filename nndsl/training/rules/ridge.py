@@ -102,8 +102,8 @@ class RidgeTrainer(Trainer):
         return count, shift + sums / count, products
 
 
-def trainers(storage: WeightLayout, line: TrainLine, seed: int) -> list[RidgeTrainer]:
-    graph = storage.directed
+def trainers(layout: WeightLayout, line: TrainLine, seed: int) -> list[RidgeTrainer]:
+    graph = layout.directed
     found = []
     for output in readout.readouts(graph, line):
         if len(output.cell.ports) > 1 or output.cell.final_term != Read("port", output.cell.ports[0]):

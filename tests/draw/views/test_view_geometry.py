@@ -14,7 +14,7 @@ from nndsl.draw.figure import ARROW_LENGTH, Figure
 from nndsl.draw.geometry import Box, Point
 from nndsl.draw.outline import fold
 from nndsl.draw.picture import figures_of
-from nndsl.graph.library import standard_prelude
+from nndsl.graph.modules import standard_prelude
 
 NETWORKS = {path.stem: path for path in sorted((Path(__file__).parents[1] / "networks").glob("*.zoo"))}
 STANDARD_CELLS = [line.split()[1].split("(")[0] for line in standard_prelude().splitlines() if line.startswith("cell ")]

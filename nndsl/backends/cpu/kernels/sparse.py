@@ -17,7 +17,7 @@ from nndsl.backends.cpu.codegen.records import INDEX_BYTES, Pointer, Word, index
 from nndsl.backends.cpu.kernels.copies import lane_totals, permuted, transposed_square
 from nndsl.backends.cpu.target import Target
 from nndsl.memory import check_table
-from nndsl.tensor.leaves import Table
+from nndsl.tensor.leaves import ConstantTable
 
 # Independent accumulators, which hide the latency of an FMA. The chains are a row's even and odd entries.
 ROWS_AT_ONCE = 4
@@ -52,7 +52,7 @@ class SparseArguments(NamedTuple):
 SparseEmitter = BlockEmitter[SparseArguments]
 
 
-def sparse_tables(index: Table, in_waves: bool, target: Target) -> SparseTables:
+def sparse_tables(index: ConstantTable, in_waves: bool, target: Target) -> SparseTables:
     """One more entry, of -1, follows the last, since kernels take them in pairs."""
     lanes = target.lanes
     entries, units = index.values.shape

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from nndsl.backends.cuda.codegen import ir
 from nndsl.backends.cuda.codegen.ir import CudaKernel, Expr, Expression, Statement
-from nndsl.tensor.leaves import Table
+from nndsl.tensor.leaves import ConstantTable
 from nndsl.tensor.program import Array
 
 SHARED_BYTES = 48 * 2**10  # the most static shared memory that a kernel may declare
@@ -63,7 +63,7 @@ class KernelWriter:
 
     def look_up(self, table: Array, index: Expr) -> Expression:
         """An entry of a constant table of integers."""
-        return ir.INTEGERS[self.argument("indexes", Table(table)) + index]
+        return ir.INTEGERS[self.argument("indexes", ConstantTable(table)) + index]
 
     def reserve_shared(self, reals: int) -> None:
         self._shared = max(self._shared, reals)

@@ -17,7 +17,7 @@ from nndsl.backends.cuda.kernels.shapes import rows_summed
 from nndsl.passes.primitives import SumOfPartials
 from nndsl.schedule.plan import operation
 from nndsl.tensor.contractions import Lookup, ScatterAdd, SparseOuter, SparseProduct
-from nndsl.tensor.leaves import Table
+from nndsl.tensor.leaves import ConstantTable
 from nndsl.tensor.movement import Fold, Take, Transpose, readers
 from nndsl.tensor.program import Array, InvalidProgram, Tensor, Type
 from nndsl.tensor.reductions import AcrossChannels, Final, Sum
@@ -199,7 +199,7 @@ def _stencil(w: StageWriter, tensor: Tensor, stencil: Stencil, at: Coord) -> Exp
         value = w.read(tensor.operands[0], at.moved(p=position))
         match stencil:
             case Blend(weights=weights):
-                updated = total + value * REALS[w.argument("weights", Table(weights.values)) + place]
+                updated = total + value * REALS[w.argument("weights", ConstantTable(weights.values)) + place]
             case Paired(other=other):
                 partner = w.let(call("max", w.look_up(other.values, place), 0))
                 updated = total + value * w.read(y, at.moved(p=partner))

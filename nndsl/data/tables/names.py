@@ -20,12 +20,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nndsl.data.notes import Note, quoted
-from nndsl.data.numerals import MISSING, is_number, number_in
+from nndsl.data.tables.numerals import MISSING, is_number, number_in
 from nndsl.errors import ZooError
 from nndsl.tensor.program import Array
 
 if TYPE_CHECKING:
-    from nndsl.data.cells import Cells
+    from nndsl.data.tables.cells import Cells
 
 UNSEEN = -1  # the code of a label that training did not see
 COMMON_WORDS = frozenset({"yes", "no", "ok", "on", "off", "up", "true", "false", "male", "female"})

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nndsl.data.names import column_key
 from nndsl.data.notes import quoted
-from nndsl.data.numerals import AMBIGUOUS, is_number, number_in
+from nndsl.data.tables.names import column_key
+from nndsl.data.tables.numerals import AMBIGUOUS, is_number, number_in
 from nndsl.errors import ZooError, suggestion
 from nndsl.tensor.program import Array
 
 if TYPE_CHECKING:
-    from nndsl.data.cells import Cells
+    from nndsl.data.tables.cells import Cells
 
 CELLS_IN_CHUNK = 2**17
 FEWEST_ROWS_IN_CHUNK = 200  # the first chunk decides a file's layout, so it must be a fair sample

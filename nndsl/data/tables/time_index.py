@@ -13,12 +13,12 @@ from itertools import zip_longest
 
 import numpy as np
 
-from nndsl.data.dates import DAY, LONGEST_DATE, holds_dates, is_clock, is_date, month_in, readings_of
-from nndsl.data.names import column_key, is_words, name_key
 from nndsl.data.notes import Note, quoted
-from nndsl.data.numerals import DIGITS
-from nndsl.data.schema import infer_kind
-from nndsl.data.table import Table
+from nndsl.data.tables.dates import DAY, LONGEST_DATE, holds_dates, is_clock, is_date, month_in, readings_of
+from nndsl.data.tables.names import column_key, is_words, name_key
+from nndsl.data.tables.numerals import DIGITS
+from nndsl.data.tables.schema import infer_kind
+from nndsl.data.tables.table import Table
 from nndsl.errors import ZooError, counted
 from nndsl.tensor.program import Array
 
@@ -52,7 +52,7 @@ class Evidence(IntEnum):
 
 
 @dataclass(frozen=True)
-class TimeAxis:
+class TimeIndex:
     """`times` has a number for each row, or NaN. Dates are seconds since 1970.
 
     `names` are several where `year` and `month`, or a date and an hour, make one time. Rows in no order are sorted
@@ -99,10 +99,10 @@ def _identifier_numbers(table: Table, by: str, matching: str) -> Array:
     return np.asarray(np.array(numbers)[groups])
 
 
-def find_time_axis(table: Table, groups: Array, declared: Sequence[str], others: Collection[str]) -> TimeAxis | None:
+def find_time_index(table: Table, groups: Array, declared: Sequence[str], others: Collection[str]) -> TimeIndex | None:
     """The best of the `declared` columns if there are any, and else of all but the `others`."""
 
-    def merit(candidate: tuple[Evidence, TimeAxis]) -> tuple[Evidence, bool, int]:
+    def merit(candidate: tuple[Evidence, TimeIndex]) -> tuple[Evidence, bool, int]:
         evidence, axis = candidate
         known_times = _distinct_count(axis.times, groups) - int(np.isnan(axis.times).sum())
         return evidence, bool(_direction(axis.times, groups)), known_times
@@ -118,7 +118,7 @@ def find_time_axis(table: Table, groups: Array, declared: Sequence[str], others:
     return _with_finer_parts(axis, table, groups, [name for name in table.names if name not in others])
 
 
-def _candidates(table: Table, name: str, groups: Array, is_declared: bool) -> Iterator[tuple[Evidence, TimeAxis]]:
+def _candidates(table: Table, name: str, groups: Array, is_declared: bool) -> Iterator[tuple[Evidence, TimeIndex]]:
     """The column as an axis, if it can be one, with the evidence that it is."""
     cells = table.cells(name)
     key = column_key(name)
@@ -134,7 +134,7 @@ def _candidates(table: Table, name: str, groups: Array, is_declared: bool) -> It
         spaces = np.diff(np.unique(cells.numbers[~np.isnan(cells.numbers)]))
         is_unix = _is_unix(cells.numbers)
         is_sure = is_unix or spaces.max(initial=0) <= LONGEST_JUMP * spaces.min(initial=np.inf)
-        axis = TimeAxis([name], cells.numbers, is_sure=is_sure)
+        axis = TimeIndex([name], cells.numbers, is_sure=is_sure)
         steps = _steps(axis.times, groups)
         is_even = _is_even(steps) and (np.median(steps) > 0 or is_unix or _is_within(axis.times, YEARS))
         is_on_the_minute = is_unix and len(spaces) >= FEWEST_EVEN_STEPS and not (spaces % 60).any()
@@ -159,7 +159,7 @@ def _unwrapped(clocks: Array, groups: Array) -> Array:
     return times if _direction(times, groups) else clocks
 
 
-def _date_axis(table: Table, name: str, groups: Array) -> TimeAxis:
+def _date_axis(table: Table, name: str, groups: Array) -> TimeIndex:
     """Where day and month could be either way round, the reading that is in order and most regular is the one."""
     cells = table.cells(name)
     if not (readings := readings_of(cells)):
@@ -167,7 +167,7 @@ def _date_axis(table: Table, name: str, groups: Array) -> TimeAxis:
             raise table.fault(name, stray, "is not a date", _opt_out(name))
         raise ZooError(f"the dates in {quoted(name)} of {table.path} are written in several ways", hint=_opt_out(name))
     times = max(readings, key=lambda times: (bool(_direction(times, groups)), _regularity(_steps(times, groups))))
-    return TimeAxis([name], times, True, len(readings) == 1 and bool(re.search(r"\d{4}", cells.filled[0][0])))
+    return TimeIndex([name], times, True, len(readings) == 1 and bool(re.search(r"\d{4}", cells.filled[0][0])))
 
 
 def _check_unknown_times(table: Table, name: str, groups: Array) -> None:
@@ -181,7 +181,7 @@ def _check_unknown_times(table: Table, name: str, groups: Array) -> None:
     elif is_named or infer_kind(name, cells) == "identifier":
         codes = cells.spread(np.arange(len(cells.filled[0])))
         if is_named and _distinct_count(codes, groups) < len(table) and _separating_column(table, codes, groups):
-            raise _repeat_error(table, groups, TimeAxis([name], codes))
+            raise _repeat_error(table, groups, TimeIndex([name], codes))
         # Whatever the order of its fields, most steps change only the finest, so most move none the wrong way.
         fields = zip_longest(*(DIGITS.findall(cell[:LONGEST_DATE]) for cell in cells.filled[0]), fillvalue=0)
         steps = np.array([_steps(cells.spread(np.array(list(map(float, field)))), groups) for field in fields])
@@ -194,7 +194,7 @@ def _check_unknown_times(table: Table, name: str, groups: Array) -> None:
         raise ZooError(f"{quoted(name)} looks like a time, and runs backwards in the rows of {table.path}", hint=hint)
 
 
-def _with_finer_parts(axis: TimeAxis, table: Table, groups: Array, names: Sequence[str]) -> TimeAxis:
+def _with_finer_parts(axis: TimeIndex, table: Table, groups: Array, names: Sequence[str]) -> TimeIndex:
     """While times repeat, adds a column such as `month` or `hour` as a fraction of the unit so far."""
     unit = DAY if axis.has_dates else 1.0
     by_key = {column_key(name): name for name in names if name not in axis.names}
@@ -223,7 +223,7 @@ def _part_values(table: Table, name: str) -> Array | None:
     return None if values is None or np.isnan(values).all() else values
 
 
-def ordered_rows(table: Table, groups: Array, axis: TimeAxis | None, note: Note) -> Array:
+def ordered_rows(table: Table, groups: Array, axis: TimeIndex | None, note: Note) -> Array:
     """The table's rows, one sequence after another, each oldest first. A time that repeats in one is an error."""
     if axis is None:
         return np.argsort(groups, kind="stable")
@@ -238,7 +238,7 @@ def ordered_rows(table: Table, groups: Array, axis: TimeAxis | None, note: Note)
     return np.lexsort((direction * np.arange(len(table)) if direction else axis.times, groups))
 
 
-def gaps_before(table: Table, groups: Array, axis: TimeAxis, fill: bool | None, note: Note) -> Array:
+def gaps_before(table: Table, groups: Array, axis: TimeIndex, fill: bool | None, note: Note) -> Array:
     """For each row of an ordered table, how many missing steps to insert before it. `fill=None` means: if they are few.
 
     Only a regular series has missing steps. Working days, or events at any time, are one step to a row.
@@ -270,7 +270,7 @@ def gaps_before(table: Table, groups: Array, axis: TimeAxis, fill: bool | None, 
     return missing
 
 
-def _is_working_days(axis: TimeAxis, steps: Array) -> bool:
+def _is_working_days(axis: TimeIndex, steps: Array) -> bool:
     weekdays = (np.round(axis.times / DAY) + 3) % 7  # 1970 began on a Thursday
     return bool(axis.has_dates and round(np.median(steps) / DAY) == 1 and not (weekdays >= 5).any())
 
@@ -341,7 +341,7 @@ def _separating_column(table: Table, times: Array, groups: Array) -> str | None:
     return None
 
 
-def _repeat_error(table: Table, groups: Array, axis: TimeAxis) -> ZooError:
+def _repeat_error(table: Table, groups: Array, axis: TimeIndex) -> ZooError:
     first, second = _repeats(axis.times, groups)[0]
     time = " ".join(table.cells(name)[int(first)] for name in axis.names)
     rows = f"rows {table.row_numbers[first]} and {table.row_numbers[second]}"

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nndsl.data.numerals import AMBIGUOUS, FORMATTED, MISSING_NUMBER, NUMBER, is_number, number_in
+from nndsl.data.tables.numerals import AMBIGUOUS, FORMATTED, MISSING_NUMBER, NUMBER, is_number, number_in
 from nndsl.tensor.program import Array
 
 TEXT = pa.string()

@@ -16,11 +16,11 @@ from typing import TYPE_CHECKING
 import msgspec
 import numpy as np
 
-from nndsl.data.dates import holds_dates
-from nndsl.data.names import column_key
 from nndsl.data.notes import quoted
-from nndsl.data.numerals import DIGITS, FORMATTED, NUMBER, WITH_UNIT
 from nndsl.data.roles import original, supervised, takes_tokens
+from nndsl.data.tables.dates import holds_dates
+from nndsl.data.tables.names import column_key
+from nndsl.data.tables.numerals import DIGITS, FORMATTED, NUMBER, WITH_UNIT
 from nndsl.errors import ZooError, listing
 from nndsl.graph.ir import Graph, Layer
 from nndsl.runtime.inputs.batch import LARGEST_COUNT
@@ -29,7 +29,7 @@ from nndsl.runtime.inputs.preparation import Preparation
 from nndsl.runtime.model_file import require
 
 if TYPE_CHECKING:
-    from nndsl.data.cells import Cells
+    from nndsl.data.tables.cells import Cells
 
 KINDS = ("number", "category", "identifier", "time", "text")
 FEW = 20  # up to so many distinct texts are categories, even if none comes twice

@@ -16,7 +16,7 @@ from nndsl.graph.styles import Conv, Interpolate, Pool, WindowAxis, per_dimensio
 from nndsl.lower.axes import Sizes
 from nndsl.memory import check_table
 from nndsl.tensor.contractions import Grouped, Product, transposed_groups
-from nndsl.tensor.leaves import Table
+from nndsl.tensor.leaves import ConstantTable
 from nndsl.tensor.movement import Window, picked
 from nndsl.tensor.program import Array, matrix
 
@@ -134,13 +134,13 @@ class ConvGeometry:
         return len(self.window.taps) * self.windowed[0] * filled + copies * MULTIPLICATIONS_PER_COPY
 
 
-def pool_taps(style: Pool, source: Sizes) -> tuple[Table, Table]:
+def pool_taps(style: Pool, source: Sizes) -> tuple[ConstantTable, ConstantTable]:
     axes = style.axes(source) if style.size else [WindowAxis(length, 1, 0, 1) for length in source[1:]]
     check_table(math.prod(axis.places(length) * axis.size for axis, length in zip(axes, source[1:], strict=True)))
     return _outer_product(list(map(_window_taps, axes, source[1:])), source)
 
 
-def interpolation_taps(style: Interpolate, source: Sizes, target: Sizes) -> tuple[Table, Table]:
+def interpolation_taps(style: Interpolate, source: Sizes, target: Sizes) -> tuple[ConstantTable, ConstantTable]:
     along = _nearest_taps if style.mode == "nearest" else _linear_taps
     return _outer_product(list(map(along, source[1:], target[1:], per_dimension(style, style.scale, source))), source)
 
@@ -162,7 +162,7 @@ def _linear_taps(length: int, places: int, scale: float) -> Taps:
     return np.stack([whole, whole + 1], 1).astype(int), np.stack([1 - fraction, fraction], 1)
 
 
-def _outer_product(axes: Sequence[Taps], source: Sizes) -> tuple[Table, Table]:
+def _outer_product(axes: Sequence[Taps], source: Sizes) -> tuple[ConstantTable, ConstantTable]:
     """Combines the taps of each dimension into one table of positions and one of weights, with absent taps last."""
     index: Array = np.zeros((1, 1), int)
     weights: Array = np.ones((1, 1))
@@ -171,4 +171,4 @@ def _outer_product(axes: Sequence[Taps], source: Sizes) -> tuple[Table, Table]:
         weights = np.kron(weights, shares)
     order = np.argsort(weights == 0, axis=1, kind="stable")
     index, weights = (np.take_along_axis(table, order, 1) for table in (index, weights))
-    return Table(np.where(weights == 0, -1, index)), Table(weights)
+    return ConstantTable(np.where(weights == 0, -1, index)), ConstantTable(weights)

@@ -13,11 +13,11 @@ import numpy as np
 from nndsl.graph import styles
 from nndsl.graph.styles import Style
 from nndsl.lower.axes import Sizes, TimeAxis, flattened, in_one_row, offsets, positions, reshaped, type_of
-from nndsl.lower.styles.convolution import ConvGeometry, interpolation_taps, pool_taps
+from nndsl.lower.convolution import ConvGeometry, interpolation_taps, pool_taps
 from nndsl.tensor.bands import UNLIMITED, AttentionForward, Band
 from nndsl.tensor.contractions import Distances, Lookup, Product, SparseProduct
 from nndsl.tensor.gradient import gradients
-from nndsl.tensor.leaves import Input, Table
+from nndsl.tensor.leaves import ConstantTable, Input
 from nndsl.tensor.movement import Fold, Unfold, Window, picked, readers
 from nndsl.tensor.program import SCALAR, Array, Tensor
 from nndsl.tensor.stencils import Blend, Paired, Peak
@@ -41,7 +41,7 @@ class PortWeight:
     """The part of a weight that reaches one port, as `pack_weight` laid it out."""
 
     values: Tensor
-    pattern: Table | None = None  # of a sparse weight: the source unit of each entry
+    pattern: ConstantTable | None = None  # of a sparse weight: the source unit of each entry
 
 
 PortWeights = list[PortWeight]
@@ -160,7 +160,7 @@ def _conv(style: styles.Conv, source: ArrowInput, target: Sizes, weights: PortWe
     if geometry.is_depthwise:
         taps = np.argsort(geometry.covered < 0, axis=1, kind="stable")  # those in the padding go last
         index = np.take_along_axis(geometry.covered, taps, 1)
-        stencil = Paired(Table(index), Table(np.where(index < 0, -1, taps)))
+        stencil = Paired(ConstantTable(index), ConstantTable(np.where(index < 0, -1, taps)))
         return [build.apply(stencil, source.values, weight.values) for weight in weights]
     window = geometry.window
     totals = [build.tensor(0.0) for _ in weights]
@@ -188,7 +188,7 @@ def _deconv(style: styles.Deconv, source: ArrowInput, target: Sizes, weights: Po
     if geometry.is_depthwise:
         places = readers(geometry.covered, positions(target))
         origins, taps = np.divmod(places, len(geometry.window.taps))
-        stencil = Paired(Table(origins), Table(np.where(places < 0, -1, taps)))
+        stencil = Paired(ConstantTable(origins), ConstantTable(np.where(places < 0, -1, taps)))
         return [build.apply(stencil, source.values, build.transpose(weight.values)) for weight in weights]
     totals = [build.tensor(0.0) for _ in weights]
     for product, windowed, pointwise, entries in geometry.bundles(transposed=True):

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nndsl.data.numerals import THOUSANDS, is_number
+from nndsl.data.tables.numerals import THOUSANDS, is_number
 from nndsl.tensor.program import Array
 
 if TYPE_CHECKING:
-    from nndsl.data.cells import Cells
+    from nndsl.data.tables.cells import Cells
 
 CELLS_SAMPLED = 20
 LONGEST_DATE = 60  # characters; longer cells are not parsed

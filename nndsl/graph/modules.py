@@ -10,7 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from nndsl.errors import Source, Span, ZooError, located, suggestion
-from nndsl.files import explained
+from nndsl.files import file_errors
 from nndsl.graph.expressions import BUILTINS, Builtin
 from nndsl.syntax import tree
 from nndsl.syntax.parser import LARGEST_SOURCE, decoded, parse_file
@@ -84,11 +84,11 @@ def standard_prelude() -> str:
 
 
 def read_source(path: Path) -> Source:
-    with explained("read", path), path.open("rb") as file:
+    with file_errors("read", path), path.open("rb") as file:
         return decoded(str(path), file.read(LARGEST_SOURCE + 1))
 
 
-def gather(source: Source, path: Path | None) -> tuple[Bundle, Module]:
+def load_bundle(source: Source, path: Path | None) -> tuple[Bundle, Module]:
     """Reads all that `source` imports: relative to `path`, or to the working folder if it has none."""
     bundle = Bundle(standard_prelude(), [source], [{}])
     paths = [path or Path("<text>")]
@@ -111,7 +111,7 @@ def gather(source: Source, path: Path | None) -> tuple[Bundle, Module]:
 
 
 def _resolve_import(path: Path) -> Path:
-    with explained("import", path):
+    with file_errors("import", path):
         if path.is_file():
             return path.resolve()
         neighbours = sorted(other.name for other in path.parent.glob("*.zoo")) if path.parent.is_dir() else []
@@ -119,7 +119,7 @@ def _resolve_import(path: Path) -> Path:
     raise ZooError(f"cannot import {path}: there is no such file", hint=hint)
 
 
-def reopen(bundle: Bundle) -> Module:
+def link_bundle(bundle: Bundle) -> Module:
     """Links a bundle that was gathered before, without reading any file."""
     return _link(bundle, lambda importer, statement: bundle.imports[importer][statement.path])
 
