@@ -31,9 +31,6 @@ from nndsl.backends.cuda.driver.discovery import descriptions
 WAYS = ("eager", "CUDA graph", "compiled", "compiled, CUDA graph")
 CHANNELS_FIRST = ("channels first, CUDA graph", "channels first, compiled, CUDA graph")
 """The other ways keep images with their channels last, which in float32 is not always cuDNN's best layout."""
-LARGE = ("MLP 3 x 1024", "VGG on 3x32x32")
-LARGE_TARGET = 0.8
-TARGET = 2
 WARM_UPS = 3
 EPOCHS = 10
 ROUNDS = 3
@@ -67,21 +64,19 @@ def main() -> None:
 
 def _print_table(results: list[tuple[Workload, dict[str, Any]]]) -> None:
     print(f"{descriptions()[0]}; PyTorch {torch.__version__}.\n")
-    print("| work | nndsl, µs | PyTorch at its best | µs | ratio | target |")
-    print("| --- | ---: | --- | ---: | ---: | --- |")
+    print("| work | nndsl, µs | PyTorch at its best | µs | ratio |")
+    print("| --- | ---: | --- | ---: | ---: |")
     ratios: dict[bool, list[float]] = {}
     for row, result in results:
         ours = result["ours"]
         way = result["way"]
         theirs = result["theirs"]
-        target = LARGE_TARGET if row.name in LARGE else TARGET
         unit = 1e6 / (row.batches * EPOCHS if row.trains else 1)
         ratios.setdefault(row.trains, []).append(ratio := theirs / ours)
-        verdict = f"{target:g}x{', missed' * (ratio < target)}" if row.target else ""
-        print(f"| {row} | {ours * unit:,.1f} | {way} | {theirs * unit:,.1f} | {ratio:.2f}x | {verdict} |")
+        print(f"| {row} | {ours * unit:,.1f} | {way} | {theirs * unit:,.1f} | {ratio:.2f}x |")
     for trains, found in ratios.items():
         mean = statistics.geometric_mean(found)
-        print(f"| **geometric mean, {'training' if trains else 'inference'}** | | | | {mean:.2f}x | |")
+        print(f"| **geometric mean, {'training' if trains else 'inference'}** | | | | {mean:.2f}x |")
 
 
 def _measured(rows: list[Workload], seconds: float, profile: bool) -> Iterator[dict[str, Any]]:

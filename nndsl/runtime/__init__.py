@@ -1,1 +1,1 @@
-"""Kernels to results: models, streams, training and model files."""
+"""Kernels to results: weights, calls, streams, settling and model files."""

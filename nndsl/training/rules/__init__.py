@@ -1,7 +1,10 @@
 """The `Rule` protocol, and the way from a spec's `train` lines to the trainers that run them.
 
-To add a rule, declare its options and traits in `graph/rules.py`, and write a module of its name in this package.
-`kohonen.py` is a short example of a rule that takes minibatch steps, and `count.py` of one that solves at once.
+To add a rule:
+1. Declare its options and traits in `graph/rules.py`. `graph/options.py` reads the options' values.
+2. Write a module of its name in this package, with a function `trainers`. `kohonen.py` is a short example of a rule
+   that takes minibatch steps, and `count.py` of one that solves at once.
+3. Describe it in `docs/rules.md` and `docs/language.md`.
 """
 
 from collections.abc import Mapping, Sequence
