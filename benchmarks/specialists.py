@@ -27,7 +27,7 @@ MAP = "network Map { x: input[64] -[distance]-> map: hidden[20, 20](linear); tra
 
 @dataclass(frozen=True)
 class SpecialistWorkload:
-    """`prepare(library, threads)` gives a contestant. Where learning is random, answers agree only as scores."""
+    """`prepare(library, threads)` gives a `Runner`. Where learning is random, answers agree only as scores."""
 
     name: str
     prepare: Callable[[str, int], Runner]

@@ -12,7 +12,7 @@ from nndsl.api import shipped_specs
 from nndsl.draw.picture import VIEWS, draw
 from nndsl.draw.themes import THEMES
 from nndsl.errors import Source
-from nndsl.graph.modules import gather, standard_prelude
+from nndsl.graph.modules import load_bundle, standard_prelude
 from nndsl.graph.spec import Spec, for_view
 from nndsl.syntax import tree
 from nndsl.syntax.parser import parse_file
@@ -60,7 +60,7 @@ def picture(name: str) -> str:
         raise SystemExit(f"a page shows images/{name}.svg, and that name says nothing that can be drawn.\n\n{__doc__}")
     if view == "cell":
         return draw(
-            [for_view(Spec(*gather(Source("<text>", ""), None)), view, subject).graph],
+            [for_view(Spec(*load_bundle(Source("<text>", ""), None)), view, subject).graph],
             view=view,
             theme=theme,
             cell=subject,

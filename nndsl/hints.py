@@ -77,6 +77,7 @@ CELLS = {
     "attention multiheadattention transformer": "attention is an arrow: `-[attention(heads=4, causal=true)]->`",
 }
 MODIFIERS = {
+    "transposed transpose": "it is a way to tie a weight: `tied(w, transposed)`",
     "dense linear": "write `full`, or a plain `->`",
     "flatten": _FLAT,
     "conv1d conv2d conv3d": _CONV,

@@ -16,7 +16,7 @@ from nndsl.syntax.diagnostics import normal_name
 
 REPEATED: dict[str, Any] = {"action": "append", "default": []}  # the settings of an option that may come many times
 STAGES = ("tree", "graph", "program", "passes", "plan", "source", "llvm", "assembly", "ptx")
-KINDS = ("number", "category", "identifier", "time", "text")  # a copy, as `data/schema.py` is slow to import
+KINDS = ("number", "category", "identifier", "time", "text")  # a copy, as `data/tables/schema.py` is slow to import
 SPEC = "a .zoo file, or the name of a shipped spec"
 DATA = "a table (CSV, .xlsx, Parquet, JSON Lines), a text, arrays (.npy, .npz, IDX), images; - is standard input"
 SPEC_OR_MODEL = "a .zoo file, the name of a shipped spec, a .safetensors model, or an .onnx file"

@@ -152,7 +152,7 @@ def style(style: Style, source: Layer) -> Iterator[str]:
             if style.window:
                 yield f"window {style.window:,}"
         case _:
-            yield style.name
+            yield str(style)
 
 
 def _numbers(numbers: Sequence[float]) -> str:

@@ -23,8 +23,9 @@ class RuleTraits:
     loss: str  # what the loss of an epoch measures, for reports and charts
     options: tuple[str, ...] = ()  # those of its `train` line, besides `on`
     layer_options: tuple[str, ...] = ()  # required options that name layers; they come first
-    # The weights that it can learn: those into outputs or hidden layers, or on `distance` or symmetric arrows.
-    trains: Literal["any", "outputs", "hidden", "centres", "symmetric"] = "any"
+    # The weights that it can learn: any, those that backpropagation reaches, those into outputs or hidden layers, or
+    # those on `distance` or symmetric arrows.
+    trains: Literal["any", "reached", "outputs", "hidden", "centres", "symmetric"] = "any"
     supervised: bool = False  # it needs a target for each output
     minibatch: bool = True  # it takes many small steps; if not, an epoch is one solve over all the data
     needs_all_data: bool = False  # it cannot learn from an iterable of batches
@@ -43,7 +44,7 @@ class RuleTraits:
 
 _SGD = ("optimizer", "epochs", "batch", "decay", "clip", "schedule", "warmup")
 RULES = {
-    "backprop": RuleTraits("loss", _SGD, supervised=True, descends_loss=True),
+    "backprop": RuleTraits("loss", _SGD, trains="reached", supervised=True, descends_loss=True),
     "perceptron": RuleTraits("wrong answers per example", ("rate", "epochs"), trains="outputs", supervised=True),
     "ridge": RuleTraits(
         "squared error", ("alpha", "washout"), trains="outputs", supervised=True, minibatch=False, least_squares=True
@@ -65,5 +66,7 @@ RULES = {
         "squared distance to the winner", ("rate", "radius", "epochs"), trains="centres", topographic=True
     ),
     "layerwise": RuleTraits("squared error of a reconstruction", _SGD, trains="hidden"),
-    "adversarial": RuleTraits("critic's loss", _SGD, ("real", "fake"), loss_note=" (1.386 if it can only guess)"),
+    "adversarial": RuleTraits(
+        "critic's loss", _SGD, ("real", "fake"), trains="reached", loss_note=" (1.386 if it can only guess)"
+    ),
 }

@@ -1,12 +1,13 @@
 """The connection styles: each one's arguments, shape rules and traits.
 
 To add a style:
-1. Here, write a subclass of `Style` under `@register`. `OneToOne` is a small example, and `Interpolate` has arguments.
-2. In `nndsl.lower.styles`, register its `propagate`, which builds its result from tensor primitives. If it overrides
-   `weight_shape`, register its `pack_weight` too.
+1. Here, write a subclass of `Style` under `@register`, and go through its traits and methods: each says when to
+   override it. `OneToOne` is a small example, and `Interpolate` has arguments.
+2. In `nndsl.lower.styles`, register its `propagate`, which builds its result with `Builder`'s methods, such as `take`
+   and `map`. If it overrides `weight_shape`, register its `pack_weight` too.
 3. Describe it in `docs/language.md`. Golden messages that list the styles change: see tests/language/test_messages.py.
 
-Parsing, drawing, gradients, the back ends and ONNX export need no change. tests/language/test_new_style.py adds one.
+Parsing, gradients, the back ends and ONNX export need no change. tests/language/test_new_style.py adds one.
 """
 
 import math
@@ -41,6 +42,7 @@ class Style:
     weighted: ClassVar[bool] = False  # it has a weight, of `weight_shape`; with none, it reaches only one port
     biased: ClassVar[bool] = True  # if weighted, it gives its target a bias
     linear: ClassVar[bool] = True  # if weighted, it is linear in its source, so `<->` can follow it backwards
+    transposable: ClassVar[bool] = False  # its weight with the first two axes swapped is its transpose
     shared_across_positions: ClassVar[bool] = False  # the target's bias is one for each channel, not each unit
     gives_shape: ClassVar[bool] = True  # shape inference asks `target_shape`, and so waits for the source's shape
     over_time: ClassVar[bool] = False  # it reads other steps, which makes the network sequential
@@ -65,10 +67,22 @@ class Style:
         return ports * units(target), units(source)
 
     def weight_count(self, shape: tuple[int, ...]) -> int:
+        """The entries that take effect, for reports. Override it if some of a weight's `shape` is unused."""
         return math.prod(shape)
 
+    def fans(self, shape: tuple[int, ...]) -> tuple[float, float]:
+        """For initializers: how many of one port's weights reach a unit, and how many leave one.
+
+        The default is right for a weight of (units,), or of (target, source, ...). Override it for any other.
+        """
+        return (math.prod(shape[1:]), shape[0] * math.prod(shape[2:])) if len(shape) > 1 else (1, 1)
+
+    def joins(self, source_unit: int, target_unit: int, source: Shape, target: Shape) -> bool:
+        """Whether the zoo view draws an edge between two units. Override it if the style leaves pairs out."""
+        return True
+
     def __str__(self) -> str:
-        """For messages, and for the key of a connection: it should tell two arrows with different arguments apart."""
+        """For messages, captions and a connection's key: it should tell arrows with different arguments apart."""
         return self.name
 
 
@@ -88,6 +102,7 @@ def register(style: type[AnyStyle]) -> type[AnyStyle]:
 class Full(Style):
     name = "full"
     weighted = True
+    transposable = True
     gives_shape = False
 
 
@@ -154,6 +169,7 @@ class Conv(Windowed):
     parameters: ClassVar[tuple[str, ...]] = ("size", "stride", "padding", "dilation", "groups")
     required = ("size",)
     weighted = True
+    transposable = True
     shared_across_positions = True
 
     @classmethod
@@ -170,6 +186,10 @@ class Conv(Windowed):
     def weight_shape(self, source: Shape, target: Shape, ports: int) -> tuple[int, ...]:
         sources, targets = self._channels(source, target)
         return ports * targets, sources // self.groups, *(axis.size for axis in self.axes(source))
+
+    def fans(self, shape: tuple[int, ...]) -> tuple[float, float]:
+        fan_in, fan_out = super().fans(shape)
+        return fan_in, fan_out // self.groups
 
     def _channels(self, source: Shape, target: Shape) -> tuple[int, int]:
         sources = source[0]
@@ -195,6 +215,10 @@ class Deconv(Conv):
         sources, targets = self._channels(source, target)
         return sources, ports * targets // self.groups, *(axis.size for axis in self.axes(source))
 
+    def fans(self, shape: tuple[int, ...]) -> tuple[float, float]:
+        fan_out, fan_in = super().fans(shape)
+        return max(1, fan_in / math.prod(self.stride) ** ((len(shape) - 2) // len(self.stride))), fan_out
+
 
 @register
 class Random(Style):
@@ -206,6 +230,7 @@ class Random(Style):
     name = "random"
     parameters = ("density", "units")
     weighted = True
+    transposable = True
     gives_shape = False
 
     @classmethod
@@ -242,6 +267,7 @@ class Unitwise(Style):
 class OneToOne(Unitwise):
     name = "one_to_one"
     weighted = True
+    transposable = True
 
     def weight_shape(self, source: Shape, target: Shape, ports: int) -> tuple[int, ...]:
         return (ports * units(target),)
@@ -320,6 +346,7 @@ class Interpolate(Style):
 class Distance(Style):
     name = "distance"
     weighted = True
+    transposable = True
     biased = False
     linear = False
     gives_shape = False

@@ -88,9 +88,9 @@ def _check_tie(user: Connection, owner: Connection, shape: tuple[int, ...] | Non
     if not _can_share(user.style, owner.style):
         hint = "give both arrows the same style"
         raise ZooError(f"`{user.style}` cannot share the weight of `{owner.style}`", user.span, hint)
+    if user.transposed and not user.style.transposable:
+        raise ZooError(f"`{user.style.name}` cannot be transposed", user.span, "leave out `transposed`")
     if isinstance(user.style, Attention):
-        if user.transposed:
-            raise ZooError("an `attention` cannot be transposed", user.span, "leave out `transposed`")
         mine, theirs = (_projection_shapes(connection, layers) for connection in (user, owner))
         if mine and theirs and mine != theirs:
             hint = "give both the same sizes of source, query and target"

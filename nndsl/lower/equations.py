@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from nndsl.graph.expressions import Apply, Read, Term, walk
 from nndsl.lower.axes import TimeAxis
 from nndsl.lower.randomness import RandomStream
-from nndsl.tensor.builder import number_in
+from nndsl.tensor.builder import scalar_value
 from nndsl.tensor.program import Tensor, Type, matrix
 
 ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
@@ -24,7 +24,7 @@ HIGHEST_UNROLLED_POWER = 16  # up to here, a whole power is a chain of multiplic
 
 def softmax_parts(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """A stable softmax's parts: the logits less their maximum, their exponentials, and the sum of those."""
-    shifted = logits - logits.builder.across("max", logits).map("frozen")
+    shifted = logits - logits.builder.across("max", logits).map("stop_gradient")
     return shifted, shifted.map("exp"), logits.builder.across("sum", shifted.map("exp"))
 
 
@@ -52,7 +52,7 @@ class Equations:
         operands = [self.lowered(argument) for argument in term.arguments]
         if any(x.type.time for x in operands):
             # Mask each operand that is broadcast over time, or its gradient would sum over the padding too.
-            operands = [x if x.type.time or number_in(x) is not None else self.time_axis.masked(x) for x in operands]
+            operands = [x if x.type.time or scalar_value(x) is not None else self.time_axis.masked(x) for x in operands]
         match term.function, operands:
             case symbol, _ if symbol in ARITHMETIC:
                 return build.map(ARITHMETIC[symbol], *operands)
@@ -89,13 +89,13 @@ class Equations:
 
 def _unless_nan(a: Tensor, b: Tensor, result: Tensor) -> Tensor:
     """A decision made on NaN is NaN, so that a bad input cannot pass for a good one."""
-    if number_in(a) is not None and number_in(b) is not None:
+    if scalar_value(a) is not None and scalar_value(b) is not None:
         return result
     return a.map("unordered", b).where(math.nan, result)
 
 
 def _power(base: Tensor, exponent: Tensor) -> Tensor:
-    number = number_in(exponent)
+    number = scalar_value(exponent)
     if number == 0.5:
         return base.map("sqrt")
     if not number or not number.is_integer() or abs(number) > HIGHEST_UNROLLED_POWER:

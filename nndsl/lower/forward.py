@@ -132,7 +132,7 @@ class Forward:
     def target(self, output: Layer) -> Tensor:
         if output.target:
             layer = self.graph.layers[output.target.layer]
-            clean = self.data(layer) if layer.is_input else self.value(layer).map("frozen")
+            clean = self.data(layer) if layer.is_input else self.value(layer).map("stop_gradient")
             return self.time_axis.ahead(self.materialize(output, reshaped(clean, output.sizes)), output.target.ahead)
         if output.name not in self.mode.labelled:
             return self.from_caller(target_name(output.name), output)

@@ -13,14 +13,14 @@ import numpy as np
 
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Init, Weight
-from nndsl.graph.styles import Conv, Deconv, Random
+from nndsl.graph.styles import Deconv, Random, Style
 from nndsl.lower.randomness import generator
 from nndsl.lower.variables import SparsePattern
 from nndsl.memory import check_memory
 from nndsl.tensor.program import Array
 
 LARGEST_DENSE_SPECTRUM = 1500  # units; above it, ARPACK replaces LAPACK's cubic solver
-# Peak memory in NumPy and SciPy, for `check_memory`.
+# MaxStencil memory in NumPy and SciPy, for `check_memory`.
 BYTES_TO_CHOOSE_A_PAIR = 48
 BYTES_TO_ORTHOGONALISE_AN_ENTRY = 48
 SOLVER_BYTES_FOR_AN_ENTRY = 64
@@ -58,7 +58,7 @@ def initial_entries(weight: Weight, pairs: SparsePattern | None, seed: int) -> A
     else:
         axis = 1 if isinstance(style, Deconv) else 0
         shape = tuple(size // ports if number == axis else size for number, size in enumerate(weight.shape))
-        fans = _fans(shape, style)
+        fans = (style or Style()).fans(shape)
         entries = np.concatenate([_sample(part.init, shape, fans, rng) for part in weight.parts.values()], axis)
     if weight.is_lateral:
         entries = _symmetrized(entries, pairs)
@@ -84,19 +84,6 @@ def _symmetrized(entries: Array, pairs: SparsePattern | None) -> Array:
     if pairs is None:
         return np.asarray(np.triu(entries, 1) + np.triu(entries, 1).T)
     return np.where(pairs.rows < pairs.columns, entries, entries[np.lexsort((pairs.rows, pairs.columns))])
-
-
-def _fans(shape: tuple[int, ...], style: object) -> tuple[float, float]:
-    """Fan-in and fan-out: how many weights reach a unit, and how many leave one."""
-    if len(shape) == 1:
-        return 1, 1
-    each_row = math.prod(shape[1:])
-    each_column = shape[0] * math.prod(shape[2:])
-    each_column //= style.groups if isinstance(style, Conv) else 1
-    if isinstance(style, Deconv):
-        strides = math.prod(style.stride) ** ((len(shape) - 2) // len(style.stride))
-        return max(1, each_column / strides), each_row
-    return each_row, each_column
 
 
 def _sample(init: Init, shape: tuple[int, ...], fans: tuple[float, float], rng: np.random.Generator) -> Array:

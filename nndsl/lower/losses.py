@@ -62,7 +62,10 @@ def _error(forward: Forward, output: Layer) -> Tensor:
 
 
 def averaged_over_steps(forward: Forward, layer: Layer, share: Tensor, ahead: int = 0, whole: bool = True) -> Tensor:
-    """Sums `share` over units, and averages over examples and valid steps. `whole` broadcasts it to all units."""
+    """Sums `share` over units, and averages over examples and valid steps.
+
+    If `whole`, a share that is narrower than the layer counts once for each of its units; else it counts as it is.
+    """
     build = forward.build
     share = build.broadcast(share, forward.type(layer) if whole else forward.type(layer).sized(*share.type[2:]))
     share = forward.time_axis.masked(share, ahead) if layer.per_step else share

@@ -12,7 +12,7 @@ from nndsl.lower.forward import Forward, Mode, one_hot, trend_baselines
 from nndsl.lower.losses import logits, total_loss
 from nndsl.lower.randomness import RandomStream
 from nndsl.lower.variables import WeightLayout
-from nndsl.tensor.bands import Banded
+from nndsl.tensor.bands import TimeBanded
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.leaves import Extent, Input, Iota
 from nndsl.tensor.movement import Delay
@@ -165,7 +165,7 @@ def _is_causal_tensor(tensor: Tensor) -> bool:
     match tensor.primitive:
         case Delay(steps=steps):
             return steps > 0
-        case Banded() | Extent(axis="time"):
+        case TimeBanded() | Extent(axis="time"):
             return False
     return tensor.type.time or not any(operand.type.time for operand in tensor.operands)
 

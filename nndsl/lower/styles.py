@@ -20,7 +20,7 @@ from nndsl.tensor.gradient import gradients
 from nndsl.tensor.leaves import ConstantTable, Input
 from nndsl.tensor.movement import Fold, Unfold, Window, picked, readers
 from nndsl.tensor.program import SCALAR, Array, Tensor
-from nndsl.tensor.stencils import Blend, Paired, Peak
+from nndsl.tensor.stencils import DepthwiseProduct, LinearStencil, MaxStencil
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,7 @@ def _conv(style: styles.Conv, source: ArrowInput, target: Sizes, weights: PortWe
     if geometry.is_depthwise:
         taps = np.argsort(geometry.covered < 0, axis=1, kind="stable")  # those in the padding go last
         index = np.take_along_axis(geometry.covered, taps, 1)
-        stencil = Paired(ConstantTable(index), ConstantTable(np.where(index < 0, -1, taps)))
+        stencil = DepthwiseProduct(ConstantTable(index), ConstantTable(np.where(index < 0, -1, taps)))
         return [build.apply(stencil, source.values, weight.values) for weight in weights]
     window = geometry.window
     totals = [build.tensor(0.0) for _ in weights]
@@ -188,7 +188,7 @@ def _deconv(style: styles.Deconv, source: ArrowInput, target: Sizes, weights: Po
     if geometry.is_depthwise:
         places = readers(geometry.covered, positions(target))
         origins, taps = np.divmod(places, len(geometry.window.taps))
-        stencil = Paired(ConstantTable(origins), ConstantTable(np.where(places < 0, -1, taps)))
+        stencil = DepthwiseProduct(ConstantTable(origins), ConstantTable(np.where(places < 0, -1, taps)))
         return [build.apply(stencil, source.values, build.transpose(weight.values)) for weight in weights]
     totals = [build.tensor(0.0) for _ in weights]
     for product, windowed, pointwise, entries in geometry.bundles(transposed=True):
@@ -207,7 +207,7 @@ def _pack_deconv(style: styles.Deconv, weight: Array, source: Sizes, target: Siz
 
 @propagate.register
 def _maxpool(style: styles.MaxPool, source: ArrowInput, target: Sizes, weights: PortWeights) -> list[Tensor]:
-    return [source.values.builder.apply(Peak(pool_taps(style, source.sizes)[0]), source.values)]
+    return [source.values.builder.apply(MaxStencil(pool_taps(style, source.sizes)[0]), source.values)]
 
 
 @propagate.register
@@ -215,12 +215,12 @@ def _avgpool(style: styles.AvgPool, source: ArrowInput, target: Sizes, weights: 
     x = source.values
     if not style.size:
         return [x.builder.sum_to(x, x.type.sized(positions=1)) / x.type.positions]
-    return [x.builder.apply(Blend(*pool_taps(style, source.sizes)), x)]
+    return [x.builder.apply(LinearStencil(*pool_taps(style, source.sizes)), x)]
 
 
 @propagate.register
 def _interpolate(style: styles.Interpolate, source: ArrowInput, target: Sizes, weights: PortWeights) -> list[Tensor]:
-    return [source.values.builder.apply(Blend(*interpolation_taps(style, source.sizes, target)), source.values)]
+    return [source.values.builder.apply(LinearStencil(*interpolation_taps(style, source.sizes, target)), source.values)]
 
 
 def _scatter(part: Tensor, kept: Array, channels: Array, width: int) -> Tensor:

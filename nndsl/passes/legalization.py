@@ -12,7 +12,7 @@ import numpy as np
 
 from nndsl.passes.layout import CACHE_SET_PERIOD
 from nndsl.passes.primitives import Batched, CopyOut, PartialSum, StoreOut, SumOfPartials, Update
-from nndsl.tensor.bands import Banded
+from nndsl.tensor.bands import TimeBanded
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import GroupedOuter, Outer, Product, transposed_groups
 from nndsl.tensor.elementwise import Broadcast, Map
@@ -21,7 +21,7 @@ from nndsl.tensor.movement import Delay, Take, Transpose, Unfold
 from nndsl.tensor.program import Output, Primitive, Program, Tensor, Type
 from nndsl.tensor.reductions import Final, Sum
 from nndsl.tensor.rewriting import copies
-from nndsl.tensor.stencils import Paired
+from nndsl.tensor.stencils import DepthwiseProduct
 
 LARGEST_PARTIAL_SUM = 2**16
 """Each chunk has its own copy of so many values, which should stay in L2."""
@@ -54,7 +54,7 @@ def legalize(program: Program, fuses_outputs: bool = False) -> Program:
                 return materialized(tensor)
             case Unfold() if index or not isinstance(by, Product | Outer):
                 return materialized(tensor)
-            case Delay() if isinstance(by, Delay | Final | Banded):
+            case Delay() if isinstance(by, Delay | Final | TimeBanded):
                 return copied(tensor)
         return tensor
 
@@ -104,7 +104,7 @@ def _in_order(type_: Type) -> ConstantTable:
 
 def _sums_by_chunk(primitive: Primitive, type_: Type, operands: Sequence[Tensor]) -> bool:
     """Worth it where each example adds many rows to a small result."""
-    if not isinstance(primitive, Outer | Sum | Paired | Batched) or type_.batch:
+    if not isinstance(primitive, Outer | Sum | DepthwiseProduct | Batched) or type_.batch:
         return False
     rows = operands[-1].type
     most = LARGEST_PARTIAL_SUM

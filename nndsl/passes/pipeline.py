@@ -2,11 +2,14 @@
 
 A pass is a function from a `Program` to one with the same results, most often a rule for `tensor.rewriting.rewritten`.
 Passes run after differentiation. Each decides by the shapes of layers, never by the batch size or the length, so a row
-has the same bits in any batch. To add one:
+has the same bits in any batch. One may reassociate sums and fold factors into weights, which changes their rounding,
+but must leave a cell's own arithmetic alone: a threshold may follow it. To add one:
 
 1. Write it in this folder; `planar_input.py` is a short model. With nothing to do, it gives back the same program.
-2. List it in `cpu_passes`, ahead of `legalize`. `nndsl compile --emit passes` then shows what it did.
+2. List it in `cpu_passes`, ahead of `legalize`, and in `CUDA_PASSES` if it helps a GPU too.
+   `nndsl compile --emit passes` then shows what it did.
 3. Add a network that triggers it to `TRIGGERS` in `tests/passes/test_pipeline.py`, which checks its results.
+4. Add its row to the table in `docs/architecture.md`.
 
 A new primitive needs its NumPy meaning in `primitives.py`, and a kernel in `backends/cpu/jobs/selection.py`.
 """

@@ -8,16 +8,16 @@ import numpy as np
 from nndsl.passes.layout import divide_up, line_cost
 from nndsl.passes.primitives import PoolOfChannels
 from nndsl.passes.split_k import cost_of_a_row
-from nndsl.tensor.builder import Builder, number_in
+from nndsl.tensor.builder import Builder, scalar_value
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.elementwise import Map
 from nndsl.tensor.movement import Unfold, Window
 from nndsl.tensor.program import Array, Program, Tensor, reachable, users_of
 from nndsl.tensor.reductions import Sum
 from nndsl.tensor.rewriting import rewritten
-from nndsl.tensor.stencils import Blend, Peak, PeakAt, Route
+from nndsl.tensor.stencils import ArgMaxStencil, LinearStencil, MaxStencil, MaxUnpool
 
-POOLS = Peak | PeakAt | Blend
+POOLS = MaxStencil | ArgMaxStencil | LinearStencil
 
 
 class ConvPool(NamedTuple):
@@ -111,22 +111,25 @@ def sink_unpooling(program: Program) -> Program:
     def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
         if isinstance(total := tensor.primitive, Sum) and total.positions:
             routed = new[tensor.operands[0]]
-            return build.apply(total, routed.operands[0]) if isinstance(routed.primitive, Route) else None
+            return build.apply(total, routed.operands[0]) if isinstance(routed.primitive, MaxUnpool) else None
         if not _is_gated_route(tensor):
             return None
         route = tensor.operands[1]
         cotangent, places = (new[operand] for operand in route.operands)
-        assert isinstance(places.primitive, PeakAt)
-        peaks = build.apply(Peak(places.primitive.index), *places.operands)
+        assert isinstance(places.primitive, ArgMaxStencil)
+        peaks = build.apply(MaxStencil(places.primitive.index), *places.operands)
         return build.apply(route.primitive, (peaks > 0.0).where(cotangent, 0.0), places)
 
-    return rewritten(program, rule) if any(isinstance(x.primitive, Route) for x in program.tensors) else program
+    return rewritten(program, rule) if any(isinstance(x.primitive, MaxUnpool) for x in program.tensors) else program
 
 
 def _is_gated_route(tensor: Tensor) -> bool:
     if tensor.primitive != Map("where"):
         return False
     test, route, otherwise = tensor.operands
-    if not (isinstance(route.primitive, Route) and test.primitive == Map("less")):
+    if not (isinstance(route.primitive, MaxUnpool) and test.primitive == Map("less")):
         return False
-    return number_in(test.operands[0]) == number_in(otherwise) == 0 and test.operands[1:] == route.operands[1].operands
+    return (
+        scalar_value(test.operands[0]) == scalar_value(otherwise) == 0
+        and test.operands[1:] == route.operands[1].operands
+    )

@@ -61,12 +61,12 @@ def whole_number(value: object, name: str, least: int) -> int:
     return int(value)
 
 
-def memoized(cache: dict[Hashable, Any], key: Hashable, make: Callable[[], Value]) -> Value:
+def memoized(cache: dict[Hashable, Any], key: Hashable, make: Callable[[], Value], most: int | None = None) -> Value:
     """The entry, made if it is missing. A full cache is emptied, which unlike LRU needs no lock or work on a hit."""
     value: Value | None = cache.get(key)
     if value is None:
         value = make()
-        if len(cache) >= CACHE_ENTRIES:
+        if len(cache) >= (most or CACHE_ENTRIES):
             cache.clear()
         cache[key] = value
     return value

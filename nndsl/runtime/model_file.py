@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
@@ -38,6 +38,7 @@ NARROW_FLOATS = {
     "F8_E8M0": "float8_e8m0fnu",
 }  # the names in ml_dtypes, by those in safetensors
 Positive = Annotated[int, msgspec.Meta(ge=1, le=2**63 - 1)]
+Kind = TypeVar("Kind")
 EDGE_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 
 
@@ -118,7 +119,7 @@ def read_model(path: PathLike) -> SavedModel:
             raise ZooError(message, hint="upgrade nndsl")
         if fields.pop("checksum") != checksum(fields, tensors):
             raise ZooError(f"{path} is damaged: its content does not match its checksum")
-        found = msgspec.convert(_migrated(fields), Description)
+        found = typed(_migrated(fields), Description)
         spec, preparation = _opened(found)
         seen = SeenRows(tensors.pop(SEEN, None), found.seen_is_complete)
         require(seen.fingerprints.dtype == np.uint32 and seen.fingerprints.ndim == 1, "its rows have no fingerprints")
@@ -241,6 +242,24 @@ def require(condition: object, fault: str) -> None:
         raise ValueError(fault)
 
 
+def typed(stored: Any, kind: type[Kind]) -> Kind:
+    """JSON as that type. msgspec alone would skip a dataclass's unknown fields, and take integers of any size."""
+
+    def check(given: Any, found: Any) -> None:
+        if isinstance(given, dict):
+            require(given.keys() <= found.keys(), "a field is unknown")
+            for name in given.keys() - {"seed"}:  # which may have any size
+                check(given[name], found[name])
+        elif isinstance(given, list | tuple):
+            for pair in zip(given, found, strict=True):
+                check(*pair)
+        require(not isinstance(given, int) or abs(given) < 2**63, "a number is too large")
+
+    converted = msgspec.convert(stored, kind)
+    check(stored, msgspec.to_builtins(converted))
+    return converted
+
+
 def _opened(found: Description) -> tuple[Spec, Preparation]:
     """Raises `ValueError` if the parts of a description do not fit one another."""
     files = range(len(found.sources))
@@ -249,7 +268,7 @@ def _opened(found: Description) -> tuple[Spec, Preparation]:
     spec = Spec(bundle, link_bundle(bundle), found.network, found.params, found.shapes, found.trends)
     require(all(layer.shape for layer in spec.graph.layers.values()), "a layer has no shape")
     require(found.codings.keys() <= spec.graph.layers.keys(), "a coding fits no layer")
-    preparation = msgspec.convert(found.preparation | {"scaling": {}}, Preparation)
+    preparation = typed(found.preparation | {"scaling": {}}, Preparation)
     for name, pair in msgspec.convert(found.preparation["scaling"], dict[str, tuple[Any, Any]]).items():
         preparation.scaling[name] = Scaling(*map(np.array, pair))
     _check_trends(spec.graph, found.trends)

@@ -15,7 +15,7 @@ from nndsl.tensor.contractions import Outer, Product, SparseOuter, SparseProduct
 from nndsl.tensor.elementwise import Map, joined
 from nndsl.tensor.movement import Fold, Take, Transpose
 from nndsl.tensor.program import Extents, Tensor
-from nndsl.tensor.stencils import Paired, Stencil
+from nndsl.tensor.stencils import DepthwiseProduct, Stencil
 from nndsl.tensor.views import view_of
 
 SLOW_FUNCTIONS = frozenset({"exp", "log", "tanh", "sigmoid", "softplus", "erf", "sin", "cos", "power", "hash"})
@@ -143,7 +143,7 @@ def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
             return made * tensor.operands[1].type.positions * lanes
         case SparseOuter():
             return last * tensor.type.positions * lanes
-        case Paired(index=index):
+        case DepthwiseProduct(index=index):
             steps, batch, _, channels = extents.of(joined(*(x.type.sized(1) for x in tensor.operands)))
             return steps * batch * index.values.size * divide_up(channels, lanes) * 2
         case FlashAttention(band=band, heads=heads):

@@ -13,7 +13,7 @@ from nndsl.passes.layout import Layout
 from nndsl.passes.primitives import CopyOut, PartialSum, StoreOut, Update
 from nndsl.schedule.costs import Chunks
 from nndsl.schedule.plan import Plan, Stage
-from nndsl.tensor.bands import Banded, Recall, far_operands
+from nndsl.tensor.bands import Recall, TimeBanded, far_operands
 from nndsl.tensor.program import Extents, Tensor
 from nndsl.tensor.reductions import Final
 from nndsl.tensor.views import View, view_of
@@ -113,7 +113,7 @@ def _live_ranges(plan: Plan) -> dict[Tensor, _LiveRange]:
                 life.delay = max(life.delay, abs(view.delay))
                 life.needs_history |= moment != life.first and not (life.direction > 0 and _takes_final(stage, view))
     for tensor in lives:
-        if isinstance(primitive := tensor.primitive, Banded):
+        if isinstance(primitive := tensor.primitive, TimeBanded):
             lives[tensor].needs_history |= isinstance(primitive, Recall) and primitive.transposed
             for life in filter(None, map(lives.get, far_operands(tensor))):
                 life.delay = max(life.delay, *primitive.band)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from nndsl.passes.primitives import PartialSum, PoolOfChannels, WinogradTransform
-from nndsl.tensor.bands import Banded
+from nndsl.tensor.bands import TimeBanded
 from nndsl.tensor.elementwise import Broadcast, Map
 from nndsl.tensor.movement import Delay, Take, Transpose, Unfold
 from nndsl.tensor.printer import namer, show_tensor
@@ -31,7 +31,7 @@ def is_elementwise(tensor: Tensor) -> bool:
 
 def stands_alone(tensor: Tensor) -> bool:
     """Whether it is written straight to memory, in blocks of its own shape, and so can have no epilogue."""
-    return isinstance(tensor.primitive, Take | Transpose | Banded | WinogradTransform)
+    return isinstance(tensor.primitive, Take | Transpose | TimeBanded | WinogradTransform)
 
 
 def goes_by_rows(tensor: Tensor) -> bool:

@@ -8,7 +8,7 @@ from nndsl.tensor.elementwise import Broadcast, Map
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.movement import Take
 from nndsl.tensor.program import Tensor
-from nndsl.tensor.stencils import Peak
+from nndsl.tensor.stencils import MaxStencil
 from nndsl.tensor.views import view_of
 
 LEAST_WEIGHTS = 2**13  # a GEMM that is smaller,
@@ -27,7 +27,7 @@ def source_of_zeros(stage: Stage, tensor: Tensor, lanes: int) -> Literal["spikes
     if not is_large or (view.window and view.base.type.channels % lanes):  # a vector's terms must lie side by side
         return None
     source = view.base
-    while isinstance(source.primitive, Take | Peak | Broadcast) or source.primitive == Map("where"):
+    while isinstance(source.primitive, Take | MaxStencil | Broadcast) or source.primitive == Map("where"):
         source = source.operands[source.primitive == Map("where")]
     if source.primitive == Map("spike"):
         return "spikes"

@@ -16,6 +16,7 @@ from nndsl.model import Model
 from nndsl.runtime.engine import memoized
 
 MOST_WEIGHTS = 2**19  # larger networks take longer to train than to compile, and their programs hold large tables
+MOST_LAYOUTS = 8  # a search fits all folds of one network in a row, and each layout holds its programs and tables
 _opened: dict[Hashable, Spec] = {}
 _layouts: dict[Hashable, tuple[Spec, WeightLayout]] = {}
 
@@ -43,7 +44,7 @@ def new_model(spec: Spec, target: str, **options: Any) -> Model:
     spec, layout = _layouts.pop(spec.identity, (spec, None))
     model = Model(spec, target, layout=layout, **options)
     if sum(weight.count or 0 for weight in spec.graph.weights.values()) <= MOST_WEIGHTS:
-        memoized(_layouts, spec.identity, lambda: (spec, model.weights.layout))
+        memoized(_layouts, spec.identity, lambda: (spec, model.weights.layout), MOST_LAYOUTS)
     return model
 
 

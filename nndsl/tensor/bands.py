@@ -35,7 +35,7 @@ class Band(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Banded(Primitive):
+class TimeBanded(Primitive):
     band: Band
 
     @property
@@ -60,7 +60,7 @@ class Banded(Primitive):
 
 
 @dataclass(frozen=True)
-class Recall(Banded):
+class Recall(TimeBanded):
     """The first operand, as many steps ago as the second says; zero if that is no step of the band.
 
     If `transposed`, the sum of the first operand over the steps that recall this one.
@@ -89,7 +89,7 @@ class Recall(Banded):
 
 
 @dataclass(frozen=True)
-class FlashAttention(Banded):
+class FlashAttention(TimeBanded):
     """Scores each step against its band: for each head, the dot product of that head's share of the channels.
 
     The operands begin with the length of each example, the step's own vector and the others' vectors. A step past
@@ -185,5 +185,5 @@ def _by_head(heads: int, channels: int) -> Constant:
 
 
 def far_operands(tensor: Tensor) -> list[Tensor]:
-    far = tensor.primitive.far if isinstance(tensor.primitive, Banded) else ()
+    far = tensor.primitive.far if isinstance(tensor.primitive, TimeBanded) else ()
     return [operand for index, operand in enumerate(tensor.operands) if index in far]

@@ -18,7 +18,7 @@ from nndsl.tensor.leaves import Extent, Scalar
 from nndsl.tensor.movement import Delay, Take, Transpose
 from nndsl.tensor.program import Extents, Tensor, reachable
 from nndsl.tensor.reductions import AcrossChannels, Sum
-from nndsl.tensor.stencils import Blend, Peak
+from nndsl.tensor.stencils import LinearStencil, MaxStencil
 
 Interval = tuple[float, float]
 
@@ -34,7 +34,7 @@ MONOTONE = frozenset(
     {*LINEAR, "multiply", "divide", "maximum", "minimum", "relu", "exp", "sqrt", "tanh", "sigmoid", "softplus", "erf"}
 )
 """In each operand, so that the extremes lie at the corners of the operands' intervals."""
-WEIGHTLESS = (Map, Broadcast, Take, Transpose, Delay, Recall, Sum, AcrossChannels, Blend, Peak)
+WEIGHTLESS = (Map, Broadcast, Take, Transpose, Delay, Recall, Sum, AcrossChannels, LinearStencil, MaxStencil)
 """What a branch is made of. It begins at the products with weights, which are taken to be finite."""
 
 
@@ -67,7 +67,7 @@ def _selects(tensor: Tensor) -> bool:
             return test not in tensor.builder.padding_tests and test.primitive != Map("unordered")
         case Map(function):
             return function in SELECTS
-    return isinstance(tensor.primitive, Peak | Recall) or tensor.primitive == AcrossChannels("max")
+    return isinstance(tensor.primitive, MaxStencil | Recall) or tensor.primitive == AcrossChannels("max")
 
 
 def _interval(tensor: Tensor, operands: Sequence[Interval]) -> tuple[Interval, bool]:

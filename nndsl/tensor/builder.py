@@ -18,11 +18,14 @@ from nndsl.tensor.reductions import AcrossChannels, Sum
 NEUTRAL = {"add": (0.0, 0.0), "subtract": (None, 0.0), "multiply": (1.0, 1.0), "divide": (None, 1.0)}
 
 
-def number_in(tensor: Tensor) -> float | None:
+def scalar_value(tensor: Tensor) -> float | None:
+    """The value of a scalar that is known at compile time, or None. A `Constant` is a table, and gives None."""
     return tensor.primitive.value if isinstance(tensor.primitive, Scalar) else None
 
 
 class Builder:
+    """Makes the tensors of one program, with hash-consing and constant folding."""
+
     def __init__(self) -> None:
         self._count = 0
         self._made: dict[tuple[Primitive, tuple[Tensor, ...]], Tensor] = {}
@@ -53,7 +56,10 @@ class Builder:
         return self._ranges[positions, channels]
 
     def map(self, function: str, *operands: Operand) -> Tensor:
-        """Works on operands as they were before any broadcast, so that narrow values stay narrow."""
+        """Applies one of `elementwise.FUNCTIONS`, with broadcasting.
+
+        It works on operands as they were before any broadcast, so that narrow values stay narrow.
+        """
         tensors = [self.tensor(operand) for operand in operands]
         narrow = [x.operands[0] if isinstance(x.primitive, Broadcast) else x for x in tensors]
         return self.broadcast(self._folded(function, narrow), joined(*(x.type for x in tensors)))
@@ -67,6 +73,7 @@ class Builder:
         return reduce(operator.add, tensors, self.tensor(0.0))
 
     def across(self, function: Literal["sum", "max"], tensor: Tensor) -> Tensor:
+        """Reduces over the channels."""
         return self.apply(AcrossChannels(function), tensor) if tensor.type.channels > 1 else tensor
 
     def sum_to(self, tensor: Tensor, to: Type) -> Tensor:
@@ -77,6 +84,7 @@ class Builder:
         return self.broadcast(self.across("sum", tensor) if have.channels > to.channels else tensor, to)
 
     def take(self, tensor: Tensor, index: Array) -> Tensor:
+        """A gather. `index` is (positions, channels), and numbers the operand's values, flattened; -1 gives zero."""
         if isinstance(earlier := tensor.primitive, Take):
             tensor = tensor.operands[0]
             index = picked(earlier.index.values.ravel(), index, 0, -1)
@@ -103,7 +111,7 @@ class Builder:
         return Tensor(primitive, operands, type_, self, self._count)
 
     def _folded(self, function: str, operands: list[Tensor]) -> Tensor:
-        numbers = [number_in(operand) for operand in operands]
+        numbers = [scalar_value(operand) for operand in operands]
         if None not in numbers:
             return self.tensor(Map(function).evaluate(Extents(1, 1), *(np.array([n]) for n in numbers)).item())
         if function == "where" and numbers[0] is not None:

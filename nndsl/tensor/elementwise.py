@@ -13,14 +13,14 @@ HASH_RANGE = 2**23
 HASH_MULTIPLIERS = (0x7FEB352D, 0x846CA68B)
 HASH_STRIDE = 0x9E3779B9
 
-Rule = Callable[..., Tensor] | None
+Derivative = Callable[..., Tensor] | None
 """From the cotangent, the result and the operands to one operand's cotangent. None where nothing flows back."""
 
 
 @dataclass(frozen=True)
 class Function:
     meaning: Callable[..., Any]
-    rules: tuple[Rule, ...]
+    rules: tuple[Derivative, ...]
 
 
 def mix_hash(key: Any, number: Any, word: Callable[[int], Any]) -> Any:
@@ -73,7 +73,7 @@ FUNCTIONS = {
     "abs": Function(np.abs, (lambda g, y, x: g * ((x > 0.0) - (x < 0.0)),)),
     "spike": Function(lambda x: np.heaviside(x, 0), (lambda g, y, x: g / (1.0 + x * x * math.pi**2),)),
     "floor": Function(np.floor, (None,)),
-    "frozen": Function(lambda x: x, (None,)),
+    "stop_gradient": Function(lambda x: x, (None,)),
     "less": Function(np.less, (None, None)),
     "equal": Function(np.equal, (None, None)),
     "unordered": Function(lambda a, b: np.isnan(a) | np.isnan(b), (None, None)),

@@ -14,8 +14,8 @@ from nndsl.tensor.program import SCALAR, Tensor, ancestors, reachable, require, 
 
 
 def felt_by(loss: Tensor) -> set[Tensor]:
-    """All that the loss depends on, but for what is `frozen`: held constant on purpose."""
-    return reachable([loss], lambda tensor: () if tensor.primitive == Map("frozen") else tensor.operands)
+    """All that the loss depends on, but for what is `stop_gradient`: held constant on purpose."""
+    return reachable([loss], lambda tensor: () if tensor.primitive == Map("stop_gradient") else tensor.operands)
 
 
 def differentiable_operands(tensor: Tensor) -> Sequence[Tensor]:

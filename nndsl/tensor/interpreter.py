@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nndsl.tensor.bands import Banded, far_operands
+from nndsl.tensor.bands import TimeBanded, far_operands
 from nndsl.tensor.leaves import Input, Variable
 from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import Array, Extents, Program, Tensor
@@ -68,7 +68,7 @@ def _scan(scan: Scan, outside: Mapping[Tensor, Array], extents: Extents, past: S
             return slices[tensor][step]
         return outside[tensor][step : step + 1] if tensor.type.time else outside[tensor]
 
-    def banded(tensor: Tensor, primitive: Banded, step: int) -> Array:
+    def banded(tensor: Tensor, primitive: TimeBanded, step: int) -> Array:
         others = primitive.band.around(step, -past.clock, extents.steps)
         operands = (
             np.concatenate(
@@ -88,7 +88,7 @@ def _scan(scan: Scan, outside: Mapping[Tensor, Array], extents: Extents, past: S
         for tensor, found in slices.items():
             if isinstance(tensor.primitive, Delay):
                 found[step] = past.due[tensor].pop(past.clock + step, np.zeros(one_step.of(tensor.type)))
-            elif isinstance(tensor.primitive, Banded):
+            elif isinstance(tensor.primitive, TimeBanded):
                 found[step] = banded(tensor, tensor.primitive, step)
             else:
                 found[step] = tensor.primitive.evaluate(one_step, *(at(x, step) for x in tensor.operands))

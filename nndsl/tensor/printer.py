@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import fields
 
-from nndsl.tensor.builder import number_in
+from nndsl.tensor.builder import scalar_value
 from nndsl.tensor.elementwise import Broadcast, Map
 from nndsl.tensor.program import Program, Tensor
 from nndsl.tensor.scans import Scan, sequence
@@ -12,8 +12,8 @@ Namer = Callable[[Tensor], str]
 
 
 def namer(program: Program) -> Namer:
-    numbers = {tensor: f"%{i}" for i, tensor in enumerate(x for x in program.tensors if number_in(x) is None)}
-    return lambda tensor: numbers.get(tensor) or f"{number_in(tensor):g}"
+    numbers = {tensor: f"%{i}" for i, tensor in enumerate(x for x in program.tensors if scalar_value(x) is None)}
+    return lambda tensor: numbers.get(tensor) or f"{scalar_value(tensor):g}"
 
 
 def show_tensor(tensor: Tensor, name: Namer) -> str:
@@ -34,7 +34,7 @@ def show_program(program: Program) -> str:
         if isinstance(item, Scan):
             body = [f"  {show_tensor(tensor, name)}" for tensor in item.tensors]
             lines += [f"scan {'backward' if item.backward else 'forward'} {{", *body, "}"]
-        elif number_in(item) is None:
+        elif scalar_value(item) is None:
             lines.append(show_tensor(item, name))
     lines += [f"output {key!r} = {name(output.tensor)}" for key, output in program.outputs.items()]
     lines += [f"update {key!r} = {name(tensor)}" for key, tensor in program.updates.items()]

@@ -6,9 +6,9 @@ batch, whose positions are its rows. A tensor stands for all steps at once; a re
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from numpy.typing import NDArray
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Array = NDArray[Any]
 Node = TypeVar("Node")
+Result = TypeVar("Result")
 
 
 class Type(NamedTuple):
@@ -151,6 +152,13 @@ class Program:
     outputs: Mapping[str, Output]
     updates: Mapping[str, Tensor] = field(default_factory=dict)
     prologue: Program | None = None
+    _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def derived(self, make: Callable[..., Result], *arguments: Hashable) -> Result:
+        """`make(self, *arguments)`, kept as long as the program is: models that share it then compile it once."""
+        if (key := (make, *arguments)) not in self._derived:
+            self._derived.setdefault(key, make(self, *arguments))  # if threads race, all take the first one's
+        return cast(Result, self._derived[key])
 
 
 def users_of(tensors: Sequence[Tensor]) -> dict[Tensor, list[Tensor]]:

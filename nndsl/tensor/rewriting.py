@@ -6,18 +6,18 @@ from nndsl.tensor.builder import Builder
 from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import Program, Tensor
 
-Rule = Callable[[Builder, Tensor, Mapping[Tensor, Tensor]], Tensor | None]
+Rewrite = Callable[[Builder, Tensor, Mapping[Tensor, Tensor]], Tensor | None]
 """Takes an old tensor and the copies of those before it. Gives what is to stand for it, or None to keep it."""
 
 
-def rewritten(program: Program, rule: Rule) -> Program:
+def rewritten(program: Program, rule: Rewrite) -> Program:
     build = Builder()
     new = copies(build, program, rule)
     outputs = {name: output._replace(tensor=new[output.tensor]) for name, output in program.outputs.items()}
     return build.program(outputs, {name: new[value] for name, value in program.updates.items()})
 
 
-def copies(build: Builder, program: Program, rule: Rule) -> dict[Tensor, Tensor]:
+def copies(build: Builder, program: Program, rule: Rewrite) -> dict[Tensor, Tensor]:
     """What stands for each tensor. A `Delay` is never put to the rule, since its operand may come after it."""
     new: dict[Tensor, Tensor] = {}
     for tensor in program.tensors:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import networkx as nx
 
-from nndsl.tensor.bands import Banded, far_operands
+from nndsl.tensor.bands import TimeBanded, far_operands
 from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import Program, Tensor, require
 
@@ -37,7 +37,7 @@ def _scan(tensors: tuple[Tensor, ...]) -> Scan:
     directions = {tensor.primitive.steps < 0 for tensor in tensors if isinstance(tensor.primitive, Delay)}
     own = set(tensors)
     for tensor in tensors:
-        if isinstance(tensor.primitive, Banded) and not own.isdisjoint(far_operands(tensor)):
+        if isinstance(tensor.primitive, TimeBanded) and not own.isdisjoint(far_operands(tensor)):
             directions |= {bool(side) for side, steps in enumerate(tensor.primitive.band) if steps}
     require(len(directions) <= 1, "a cycle looks both ways in time")
     require(all(tensor.type.time for tensor in tensors), "a cycle passes through a sum over time")

@@ -28,7 +28,7 @@ class Stencil(Primitive):
 
 
 @dataclass(frozen=True)
-class Blend(Stencil):
+class LinearStencil(Stencil):
     """A weighted sum."""
 
     weights: ConstantTable
@@ -39,11 +39,11 @@ class Blend(Stencil):
     def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
         sources, places = self.reversed(result.operands[0].type.positions)
         return result.builder.apply(
-            Blend(sources, ConstantTable(picked(self.weights.values.ravel(), places, 0))), cotangent
+            LinearStencil(sources, ConstantTable(picked(self.weights.values.ravel(), places, 0))), cotangent
         )
 
 
-class Peak(Stencil):
+class MaxStencil(Stencil):
     """The largest value."""
 
     def evaluate(self, extents: Extents, *operands: Array) -> Array:
@@ -52,10 +52,12 @@ class Peak(Stencil):
     def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
         (x,) = result.operands
         build = result.builder
-        return build.apply(Route(self.reversed(x.type.positions)[0]), cotangent, build.apply(PeakAt(self.index), x))
+        return build.apply(
+            MaxUnpool(self.reversed(x.type.positions)[0]), cotangent, build.apply(ArgMaxStencil(self.index), x)
+        )
 
 
-class PeakAt(Stencil):
+class ArgMaxStencil(Stencil):
     """The position of the largest value: the first, if there are several."""
 
     def evaluate(self, extents: Extents, *operands: Array) -> Array:
@@ -64,7 +66,7 @@ class PeakAt(Stencil):
         return np.asarray(index[np.arange(len(index))[:, None], taps], np.float64)
 
 
-class Route(Stencil):
+class MaxUnpool(Stencil):
     """The sum of those values of the first operand for which the second names this position."""
 
     def evaluate(self, extents: Extents, *operands: Array) -> Array:
@@ -74,7 +76,7 @@ class Route(Stencil):
 
 
 @dataclass(frozen=True)
-class Paired(Stencil):
+class DepthwiseProduct(Stencil):
     """The sum of `a[index] * b[other]`; if `total`, over time and batch too. Its gradients are of the same form.
 
     With a matrix for `b`, it is a convolution of each channel by itself.
@@ -99,4 +101,6 @@ class Paired(Stencil):
         mine, theirs = (self.other, self.index) if index else (self.index, self.other)
         results, places = Stencil(mine).reversed(result.operands[index].type.positions)
         partners = ConstantTable(picked(theirs.values.ravel(), places, 0, -1))
-        return result.builder.apply(Paired(results, partners, total=bool(index)), cotangent, result.operands[1 - index])
+        return result.builder.apply(
+            DepthwiseProduct(results, partners, total=bool(index)), cotangent, result.operands[1 - index]
+        )

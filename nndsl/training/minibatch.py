@@ -47,7 +47,7 @@ class MinibatchTrainer(Trainer):
 
     rule: str
     lower: Callable[..., Program]
-    """`lower(storage, mode, optimizer, *arguments)` makes one step's program: it updates weights, and gives a loss."""
+    """`lower(layout, mode, optimizer, *arguments)` makes one step's program: it updates weights, and gives a loss."""
     arguments: tuple[Hashable, ...]
     layers: tuple[str, ...]  # those that a step reads: any symmetric group that feeds them is settled first
     optimizer: OptimizerStep

@@ -10,8 +10,8 @@ from nndsl.tensor.leaves import Input, Variable
 from nndsl.tensor.program import SCALAR, Array, Tensor
 
 STEP_SIZE = "#step_size"
-RMS_CORRECTION = "#spread_scale"
-DECOUPLED_DECAY = "#shrinkage"
+RMS_CORRECTION = "#rms_correction"
+DECOUPLED_DECAY = "#decoupled_decay"
 DECAY = "#decay"
 DIRECT_DECAY = "#direct_decay"
 

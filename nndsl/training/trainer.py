@@ -79,7 +79,7 @@ class TrainingContext:
         first_step: int = 0,
         settled: Sequence[str] = (),
     ) -> Iterator[list[Array]]:
-        """Runs `lower(storage, mode, argument)` over the data, and yields its outputs as matrices, a block at a time.
+        """Runs `lower(layout, mode, argument)` over the data, and yields its outputs as matrices, a block at a time.
 
         They have a row for each example or, if `layer` has time, for each valid step from `first_step` on. A sequence
         too long for one block is streamed. `settled` are the layers that the program reads.

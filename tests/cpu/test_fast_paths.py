@@ -23,7 +23,7 @@ from nndsl.tensor.builder import Builder
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import Extents, Output, Type
 from nndsl.tensor.reductions import Sum
-from nndsl.tensor.stencils import Route
+from nndsl.tensor.stencils import MaxUnpool
 
 pytestmark = pytest.mark.usefixtures("eager_threads")
 
@@ -129,8 +129,8 @@ def test_a_wide_slice_has_a_tile_of_several_vectors(groups, width, written):
 def test_a_bias_is_summed_before_the_way_back_through_a_pool(pool, written):
     check_training(f"x: input[2, 8, 9] -[conv(2)]-> h: kernel[5](relu) -[{pool}]-> p: pool -> y: output[3]", 4, 2, 8, 9)
     sums = sums_of(written)
-    assert any(isinstance(x.primitive, Route) for x in sums)
-    assert not any(isinstance(x.operands[0].primitive, Route) for x in sums if isinstance(operation(x), Sum))
+    assert any(isinstance(x.primitive, MaxUnpool) for x in sums)
+    assert not any(isinstance(x.operands[0].primitive, MaxUnpool) for x in sums if isinstance(operation(x), Sum))
 
 
 def test_large_winograd_gradients_are_summed_by_chunks(written):

@@ -1,5 +1,7 @@
+import gc
 import pickle
 import sys
+import weakref
 from importlib import import_module
 
 import numpy as np
@@ -89,6 +91,15 @@ def test_a_search_compiles_once_and_leaves_a_kept_model_alone(monkeypatch):
         monkeypatch.setattr(built, "__init__", lambda *_: pytest.fail("compiled again"))
     cross_val_score(classifier.set_params(random_state=1), X, Y, error_score="raise")
     assert np.array_equal(model(X), before)
+
+
+def test_few_of_the_networks_that_a_search_has_left_stay_in_memory():
+    fitted = (
+        ZooClassifier("feed_forward", {"width": width}, 1, target="reference").fit(X, Y) for width in range(2, 22)
+    )
+    layouts = [weakref.ref(estimator.model_.weights.layout) for estimator in fitted]
+    gc.collect()
+    assert 0 < sum(layout() is not None for layout in layouts) <= 8
 
 
 def test_a_search_in_parallel_over_a_pipeline_of_frames():

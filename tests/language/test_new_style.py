@@ -5,6 +5,7 @@ import pytest
 from numerics import assert_close, assert_same_gradients, normal
 
 import nndsl
+from nndsl.draw.zoo.wiring import Wiring
 from nndsl.graph import scope, styles
 from nndsl.lower.axes import flattened, reshaped
 from nndsl.lower.styles import pack_weight, propagate
@@ -32,6 +33,12 @@ def roll():
         def weight_shape(self, source, target, ports):
             return (ports * styles.units(target),)
 
+        def joins(self, source_unit, target_unit, source, target):
+            return (source_unit + self.by) % styles.units(target) == target_unit
+
+        def __str__(self):
+            return f"roll({self.by})"
+
     @propagate.register
     def _roll(style: Roll, source, target, weights):
         x = flattened(source.values)
@@ -57,6 +64,20 @@ def test_it_is_checked():
 def test_it_is_drawn(view):
     looped = "network N { x: input[5] -[roll(2)]-> h: hidden -> y: output[1]; h -[roll(1), delayed]-> h }"
     assert "<svg" in nndsl.parse(looped).draw(view=view)
+
+
+def test_pictures_show_its_pairs_and_its_argument(monkeypatch):
+    drawn, pairs = [], Wiring.pairs
+    monkeypatch.setattr(Wiring, "pairs", lambda *given: drawn.append(pairs(*given)) or drawn[-1])
+    network = nndsl.parse(SPEC)
+    network.draw()
+    assert set(drawn[0]) == {(0, 2), (1, 3), (2, 4), (3, 0), (4, 1)}
+    assert "roll(2)" in network.draw(view="layers")
+
+
+def test_a_transposed_tie_is_refused_unless_the_style_allows_it():
+    with pytest.raises(nndsl.ZooError, match="`roll` cannot be transposed"):
+        nndsl.parse(SPEC.replace("y: output(linear)", "h: hidden -[roll(2), tied(w, transposed)]-> y: output"))
 
 
 def test_it_runs_and_has_gradients():

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from numerics import assert_close
+from numerics import assert_close, normal
 from random_networks import SEEDS, case
 
 import nndsl
@@ -78,6 +78,14 @@ def passes_that_change(original, passes=PASSES):
 def test_a_pass_changes_the_program_but_not_its_results(name, statements):
     programs = programs_of(f"network N {{ {statements} }}")
     assert name in set().union(*map(passes_that_change, programs))
+
+
+@pytest.mark.parametrize("statements", dict.fromkeys(statements for _, statements in TRIGGERS))
+def test_the_kernels_of_a_rewritten_program_agree_with_the_reference(statements):
+    network = nndsl.parse(f"network N {{ {statements} }}")
+    graph = network.spec.graph
+    x = normal(*[2] * (1 + graph.sequential), *graph.inputs[0].sizes)
+    assert_close(network.compile()(x), network.compile("reference")(x))
 
 
 def test_every_pass_has_a_trigger():

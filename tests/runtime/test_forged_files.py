@@ -59,6 +59,10 @@ def test_forging_alone_does_no_harm(tmp_path, number):
         (2, ["trends", "u", "steps"], [10]),
         (2, ["trends", "u", "offsets"], GONE),
         (2, ["trends", "y"], {"steps": [1, 1], "offsets": [0, 0]}),
+        (2, ["trends", "u", "other"], 1),
+        (2, ["trends", "u", "steps"], [2**70, 1]),
+        (2, ["preparation", "other"], 1),
+        (3, ["edges", "inputs", 0, "other"], 1),
         (3, ["edges", "outputs"], []),
         (3, ["edges", "inputs", 0, "axes"], [0, 0, 1, 2]),
         (3, ["edges", "inputs", 0, "shape"], [None, 2, 3, 3]),
@@ -71,6 +75,10 @@ def test_forging_alone_does_no_harm(tmp_path, number):
 def test_a_description_at_odds_with_itself(tmp_path, number, place, value):
     with pytest.raises(ZooError, match="is damaged: its description cannot be read"):
         nndsl.load_model(forged(STORED / f"format_{number}.safetensors", tmp_path / "m", place, value), "reference")
+
+
+def test_a_seed_may_have_any_size(tmp_path):
+    assert nndsl.load_model(forged(STORED / "format_2.safetensors", tmp_path / "m", ["seed"], 2**70)).seed == 2**70
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from nndsl.tensor.program import SCALAR, Extents, Output, matrix
 # Central differences err by STEP ** 2 from the curve and by 1e-16 / STEP from rounding.
 STEP, TOLERANCE = 1e-6, 1e-8
 POSITIVE = ("log", "sqrt", "power")
-BY_CONVENTION = ("spike", "frozen", "hash")
+BY_CONVENTION = ("spike", "stop_gradient", "hash")
 
 
 def values_and_slopes(function, *operands, cotangent=1.0):
@@ -51,7 +51,7 @@ def test_gradients_are_slopes(function):
         ("power", [0, 0], 1, [0, 0]),
         ("spike", [0], 0, [1]),
         ("spike", [1 / np.pi], 1, [0.5]),
-        ("frozen", [3], 3, [0]),
+        ("stop_gradient", [3], 3, [0]),
         ("sigmoid", [-1000], 0, [0]),
         ("softplus", [1000], 1000, [1]),
         ("where", [0, np.nan, 5], 5, [0, 0, 1]),

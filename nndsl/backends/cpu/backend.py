@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -39,7 +38,6 @@ MOST_JOBS = 256
 """The jobs that are kept, one for each batch size and length. The oldest goes first."""
 MOST_THREADS = 256
 NOTHING = np.zeros(0)
-_modules: WeakKeyDictionary[Program, dict[tuple[Target, bool], "CpuModule"]] = WeakKeyDictionary()
 
 
 class CpuBackend:
@@ -53,11 +51,7 @@ class CpuBackend:
         return CpuStore(variables, self.dtype, self.target.lanes)
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
-        modules = _modules.setdefault(program, {})
-        if (key := (self.target, streaming)) not in modules:
-            legal = run_passes(cpu_passes(self.target.lanes, self.target.can_permute), program)
-            modules[key] = CpuModule(legal, list(program.inputs), *key)
-        module = modules[key]
+        module = program.derived(_compiled, self.target, streaming)
         link = partial(CpuExecutable, self)
         stores, prologue = with_prologue(self, module.program, stores, lambda _, read: link(module.prologue, read))
         return link(module, stores, prologue)
@@ -83,7 +77,7 @@ class CpuModule:
             jit.address_of(kernel)
         self.full_capacity = full_capacity(self.plans[0]) if streaming else 0
         self.job = lru_cache(MOST_JOBS)(partial(CpuJob, self.template))
-        self.cycles = lru_cache(MOST_JOBS)(partial(total_cycles, lanes=target.lanes))
+        self.cycles = lru_cache(MOST_JOBS)(lambda plan, extents: total_cycles(plan, extents, target.lanes))
 
     def _kernels_of(self, step: Step) -> Iterator[Kernel]:
         """All that a job of any size may call."""
@@ -92,6 +86,11 @@ class CpuModule:
                 yield selected.kernel
                 if selected.zeros:
                     yield Kernel("zero_skipping_gemm", self.template.target)
+
+
+def _compiled(program: Program, target: Target, streaming: bool) -> CpuModule:
+    legal = run_passes(cpu_passes(target.lanes, target.can_permute), program)
+    return CpuModule(legal, list(program.inputs), target, streaming)
 
 
 class CpuExecutable:

@@ -64,7 +64,10 @@ class Target:
 
     @cached_property
     def widest_tile(self) -> int:
-        """The most vectors of columns that a microkernel makes at once (BLIS's nr)."""
+        """The most vectors of columns that a microkernel makes at once (BLIS's nr).
+
+        Six rows of them fill three quarters of the registers: the tile is 6 x 4 with 32 of those, and 6 x 2 with 16.
+        """
         return self.registers // 8
 
     def tile_height(self, width: int) -> int:

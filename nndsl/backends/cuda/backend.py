@@ -15,6 +15,8 @@ from nndsl.backends.cuda.jobs import ModelResources
 from nndsl.passes.pipeline import CUDA_PASSES, run_passes
 from nndsl.tensor.program import Array, Program, Type
 
+_legalized = partial(run_passes, CUDA_PASSES)
+
 
 class CudaBackend:
     def __init__(self, dtype: np.dtype[Any], threads: int | None) -> None:
@@ -33,7 +35,7 @@ class CudaBackend:
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> CudaExecutable:
         build = partial(CudaExecutable, self._resources)
-        legal = run_passes(CUDA_PASSES, program)
+        legal = program.derived(_legalized)
         stores, prologue = with_prologue(self, legal, stores, build)
         return build(legal, stores, list(program.inputs), streaming, prologue)
 

@@ -16,6 +16,7 @@ from nndsl.backends.cuda.kernels.launches import LaunchPlan, generate, is_traini
 from nndsl.backends.cuda.listings import show_launch_plans
 from nndsl.passes.primitives import Update
 from nndsl.schedule.memory import full_capacity
+from nndsl.schedule.plan import Plan
 from nndsl.tensor.leaves import Constant, Variable
 from nndsl.tensor.program import Array, Extents, Program, Tensor
 
@@ -29,6 +30,10 @@ class ResidentData(NamedTuple):
 
     values: Array
     buffer: Buffer | None
+
+
+def _generated(program: Program, plan: Plan, variant: Variant) -> LaunchPlan:
+    return generate(plan, variant)
 
 
 class CudaExecutable:
@@ -46,7 +51,7 @@ class CudaExecutable:
         self._resources = resources
         self._device = resources.device
         self._dtype = resources.dtype
-        self._plan = plan_of(program, streaming)
+        self._plan = program.derived(plan_of, streaming)
         self._inputs = [program.inputs.get(name) for name in inputs]  # None where the passes have dropped one
         self._outputs = list(program.outputs.values())
         self._prologue = prologue
@@ -225,7 +230,7 @@ class CudaExecutable:
             self._device.properties, self._dtype.name, largest, self._plan.streaming, repeats, bool(load_cublas)
         )
         if variant not in self._loaded:
-            launches = generate(self._plan, variant)
+            launches = self._plan.program.derived(_generated, self._plan, variant)
             gemm = load_cublas() if load_cublas and any(launch.by_cublas for launch in launches.launches) else None
             self._loaded[variant] = LoadedPlan(launches, *self._link(launches), gemm)
         return self._loaded[variant]

@@ -11,7 +11,7 @@ from nndsl.data.notes import Note, quoted
 from nndsl.data.tables.cells import Cells
 from nndsl.data.tables.dates import is_date
 from nndsl.data.tables.names import folded, is_missing, value_counts
-from nndsl.data.tables.numerals import is_number, number_in
+from nndsl.data.tables.numerals import is_number, scalar_value
 from nndsl.data.tables.table import FEWEST_ROWS_IN_CHUNK, Table
 from nndsl.errors import ZooError, counted
 from nndsl.tensor.program import Array
@@ -172,7 +172,7 @@ def _has_header(table: Table) -> bool:
     counting = [str(place) for place in range(len(first))]
     if (len(first) > 2 and first == counting) or first == ["", *counting[:-1]]:  # as pandas names unnamed columns
         return True
-    numbers = [number_in(cell) for cell in first if is_number(cell)]
+    numbers = [scalar_value(cell) for cell in first if is_number(cell)]
     is_ordered = len({np.sign(b - a) for a, b in pairwise(numbers)}) <= 1  # as years or wavelengths are in a header
     if not is_ordered and any(number % 1 for number in numbers):
         return False

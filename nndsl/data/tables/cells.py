@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nndsl.data.tables.numerals import AMBIGUOUS, FORMATTED, MISSING_NUMBER, NUMBER, is_number, number_in
+from nndsl.data.tables.numerals import AMBIGUOUS, FORMATTED, MISSING_NUMBER, NUMBER, is_number, scalar_value
 from nndsl.tensor.program import Array
 
 TEXT = pa.string()
@@ -192,7 +192,7 @@ class Cells(Sequence[str]):
             if not filled.matches(NUMBER).all():
                 return None
             distinct, places = filled.coded  # in the digits or with the minus sign of another script
-            known = np.fromiter(map(number_in, distinct), float)[places]
+            known = np.fromiter(map(scalar_value, distinct), float)[places]
         values = np.full(len(self), np.nan)
         values[is_filled] = known
         return None if np.isinf(known).any() else values

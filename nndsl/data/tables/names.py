@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nndsl.data.notes import Note, quoted
-from nndsl.data.tables.numerals import MISSING, is_number, number_in
+from nndsl.data.tables.numerals import MISSING, is_number, scalar_value
 from nndsl.errors import ZooError
 from nndsl.tensor.program import Array
 
@@ -107,7 +107,7 @@ def as_numbered(names: list[str], size: int | None) -> list[str]:
 
 def sort_key(name: str) -> tuple[float, str]:
     """Numerals come first, by their value."""
-    return number_in(name) if is_number(name) else math.inf, name
+    return scalar_value(name) if is_number(name) else math.inf, name
 
 
 def _check_one_name(spellings: Sequence[str], matching: str, what: str) -> None:

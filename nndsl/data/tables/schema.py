@@ -26,7 +26,7 @@ from nndsl.graph.ir import Graph, Layer
 from nndsl.runtime.inputs.batch import LARGEST_COUNT
 from nndsl.runtime.inputs.pixels import WHITE, PixelDepth
 from nndsl.runtime.inputs.preparation import Preparation
-from nndsl.runtime.model_file import require
+from nndsl.runtime.model_file import require, typed
 
 if TYPE_CHECKING:
     from nndsl.data.tables.cells import Cells
@@ -86,12 +86,8 @@ class Schema:
 
     @classmethod
     def of(cls, preparation: Preparation) -> Schema:
-        stored = preparation.columns or {}
         try:
-            schema = msgspec.convert(stored, cls)
-            known = [schema, *schema.columns, *schema.depths.values()]  # msgspec skips a dataclass's unknown fields
-            given = [stored, *stored.get("columns", ()), *stored.get("depths", {}).values()]
-            require(all(a.keys() <= vars(b).keys() for a, b in zip(given, known, strict=True)), "a field is unknown")
+            schema = typed(preparation.columns or {}, cls)
             require(schema.window is None or 1 <= schema.window <= LARGEST_COUNT, "its window has no length")
             require(all(len(ends) == 2 for ends in schema.ranges.values()), "a range does not have two ends")
             require(all(column.categories or not column.tokens for column in schema.columns), "tokens have no names")

@@ -12,7 +12,7 @@ import numpy as np
 
 from nndsl.data.notes import quoted
 from nndsl.data.tables.names import column_key
-from nndsl.data.tables.numerals import AMBIGUOUS, is_number, number_in
+from nndsl.data.tables.numerals import AMBIGUOUS, is_number, scalar_value
 from nndsl.errors import ZooError, suggestion
 from nndsl.tensor.program import Array
 
@@ -102,7 +102,7 @@ class Table:
         """A column as floats, with NaN for a missing cell. A cell that could be read in two ways is an error."""
         cells = self.cells(name)
         if cells.numbers is None:
-            stray = next(cell for cell in cells.filled[0] if not (is_number(cell) and np.isfinite(number_in(cell))))
+            stray = next(cell for cell in cells.filled[0] if not (is_number(cell) and np.isfinite(scalar_value(cell))))
             hint = "write a plain number with no unit or grouping, or name what means no value with `--missing`"
             hint += "; `--kind COLUMN=category` reads a column as names, and `--ignore` leaves it out"
             raise self.fault(name, stray, "is not a number", hint)

@@ -10,7 +10,7 @@ from nndsl.draw.figure import Graphic, Polyline, Unit
 from nndsl.draw.outline import LayerLink, Outline
 from nndsl.draw.zoo.units import true_count
 from nndsl.graph.ir import Layer
-from nndsl.graph.styles import Conv, Deconv, Interpolate, Random, Unitwise, Windowed
+from nndsl.graph.styles import Conv, Deconv, Interpolate, Random, Style, Unitwise, Windowed
 
 THINNEST_SAMPLE = 0.6  # of a random link's pairs, where few units stand for many
 
@@ -82,6 +82,8 @@ class Wiring:
                 return [(i, j) for i, j in free if _in_window(style, source, i, target, j)]
             case Windowed() if not style.size and not in_full:
                 return list(free)
+            case _ if in_full and type(style).joins is not Style.joins:
+                return [(i, j) for i, j in free if style.joins(i, j, source.sizes, target.sizes)]
             case Windowed() | Interpolate() | Unitwise():
                 # Stretch both layers to one height, and join the units that then stand side by side.
                 spreads = isinstance(style, Conv) and max(style.size) > 1 and sources == targets

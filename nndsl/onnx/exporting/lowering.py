@@ -26,7 +26,7 @@ from nndsl.lower.variables import WeightLayout
 from nndsl.onnx.exporting.builder import Dims, GraphBuilder, NodeInput, OnnxTensor
 from nndsl.onnx.exporting.spatial import spatial_arrow
 from nndsl.runtime.fetches import Fetches
-from nndsl.tensor.builder import number_in
+from nndsl.tensor.builder import scalar_value
 from nndsl.tensor.contractions import Grouped, Product, SparseProduct
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import SCALAR, Array, Extents, Output, Primitive, Program, Tensor, Type, matrix, users_of
@@ -82,7 +82,7 @@ class _ExportEquations(Equations):
         match term.function, [self.lowered(argument) for argument in term.arguments]:
             case symbol, [a, b] if symbol in LOWERED_COMPARISONS:
                 return LOWERED_COMPARISONS[symbol](a, b)
-            case "^", [base, exponent] if number_in(exponent) not in (0.5, 2):  # one `Pow`, not a chain of `Mul`
+            case "^", [base, exponent] if scalar_value(exponent) not in (0.5, 2):  # one `Pow`, not a chain of `Mul`
                 return base.map("power", exponent)
             case "where", [test, a, b]:
                 return test.where(a, b)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from nndsl.tensor.builder import number_in
+from nndsl.tensor.builder import scalar_value
 from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import Tensor
 
@@ -40,7 +40,7 @@ def matches(pattern: Pattern, tensor: Tensor, bound: Bindings) -> Iterator[Bindi
         if bound.get(pattern, tensor) is tensor:
             yield {pattern: tensor, **bound}
     elif isinstance(pattern, float):
-        if pattern == number_in(tensor):
+        if pattern == scalar_value(tensor):
             yield bound
     elif function == pattern[0]:
         yield from _all_match(pattern[1:], tensor.operands, bound)

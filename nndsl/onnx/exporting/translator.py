@@ -17,17 +17,17 @@ from nndsl.onnx.exporting.lowering import ONE_ROW, Composite, ExportedProgram, M
 from nndsl.onnx.exporting.patterns import ATTRIBUTES, CHANNEL_WEIGHTS, FUSIONS, Bindings, matches
 from nndsl.onnx.exporting.spatial import SpatialArrow, by_rows
 from nndsl.tensor.bands import UNLIMITED, AttentionForward, Band, Recall
-from nndsl.tensor.builder import number_in
+from nndsl.tensor.builder import scalar_value
 from nndsl.tensor.contractions import Distances, Lookup, SparseProduct
 from nndsl.tensor.elementwise import Broadcast, Map
 from nndsl.tensor.leaves import Extent, Input, Iota, Variable
 from nndsl.tensor.movement import Delay, Fold, Take, Transpose, Unfold, picked, readers
 from nndsl.tensor.program import Array, Tensor
 from nndsl.tensor.reductions import AcrossChannels, Sum
-from nndsl.tensor.stencils import Blend, Paired, Peak
+from nndsl.tensor.stencils import DepthwiseProduct, LinearStencil, MaxStencil
 
 END = 2**63 - 1  # the bound of a `Slice` that means "to the end"
-ELEMENTWISE = {"subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow", "frozen": "Identity"}
+ELEMENTWISE = {"subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow", "stop_gradient": "Identity"}
 ELEMENTWISE |= {"add": "Add", "maximum": "Max", "minimum": "Min", "softplus": "Softplus", "sigmoid": "Sigmoid"}
 ELEMENTWISE |= {x: x.title() for x in ("exp", "log", "sqrt", "tanh", "sin", "cos", "erf", "floor", "abs", "relu")}
 PREDICATES = {"less": "Less", "equal": "Equal", "spike": "Greater"}
@@ -104,7 +104,7 @@ class Translator:
                 return arrow.emit(build, self.value(x, arrow.source[1:]), *(self.constants[w] for w in weights))
             case Take() | Unfold() | Transpose(), _:
                 return self._rearranged(tensor)
-            case Fold() | Blend() | Peak() | Paired(total=False) | SparseProduct(), _:
+            case Fold() | LinearStencil() | MaxStencil() | DepthwiseProduct(total=False) | SparseProduct(), _:
                 return self._stencil(tensor)
             case Composite("refused", _, ZooError() as error), _:
                 raise error
@@ -135,7 +135,7 @@ class Translator:
 
     def aligned(self, tensor: Tensor, lead: int, dims: Dims) -> NodeInput:
         """The tensor, such that it broadcasts to a result with these axes."""
-        if (number := number_in(tensor)) is not None:
+        if (number := scalar_value(tensor)) is not None:
             return number
         x = self.value(tensor, dims if tensor.type.positions > 1 else (1,) * len(dims))
         return self.build("Unsqueeze", x.name, [1]) if 0 < x.lead < lead else x.name
@@ -203,7 +203,7 @@ class Translator:
     def _operator(self, operator: str, bound: Bindings) -> OnnxTensor | None:
         """A matched pattern as its operator. None if one of its attributes or weights is not a constant."""
         build = self.build
-        numbers = {name: number for name in ATTRIBUTES if name in bound and (number := number_in(bound[name]))}
+        numbers = {name: number for name in ATTRIBUTES if name in bound and (number := scalar_value(bound[name]))}
         candidates = (self._by_channel(bound[name], bound["x"]) for name in CHANNEL_WEIGHTS if name in bound)
         weights = [weight for weight in candidates if weight is not None]
         if len(numbers) + len(weights) != len(bound) - 1:
@@ -304,15 +304,15 @@ class Translator:
             case SparseProduct(table):
                 index = picked(places, table.values, 1, -1)
                 weights = self.constants[tensor.operands[1]][None]
-            case Blend(table, shares):
+            case LinearStencil(table, shares):
                 index = picked(places, table.values, 0, -1)
                 weights = shares.values[..., None]
-            case Paired(table, other):
+            case DepthwiseProduct(table, other):
                 index = picked(places, table.values, 0, -1)
                 weights = picked(self.constants[tensor.operands[1]], other.values, 0)
-            case Peak(table):
+            case MaxStencil(table):
                 index = picked(places, table.values, 0, -1)
-        is_peak = isinstance(tensor.primitive, Peak)
+        is_peak = isinstance(tensor.primitive, MaxStencil)
         dims = (positions,) if positions > 1 else ()
         shape = (-1, *dims, index.shape[1])
         taps = self._gathered(x, index.transpose(2, 0, 1).reshape(shape), -math.inf if is_peak else 0.0)

@@ -1,10 +1,14 @@
 """The `Rule` protocol, and the way from a spec's `train` lines to the trainers that run them.
 
 To add a rule:
-1. Declare its options and traits in `graph/rules.py`. `graph/options.py` reads the options' values.
-2. Write a module of its name in this package, with a function `trainers`. `kohonen.py` is a short example of a rule
-   that takes minibatch steps, and `count.py` of one that solves at once.
+1. Declare its options and traits in `graph/rules.py`. A new numeric option needs no more; `numeric_option` reads it,
+   with its default. `graph/options.py` parses other kinds.
+2. Write a module of its name in this package, with a function `trainers`. `count.py` is a short example of a rule that
+   solves at once, and `kohonen.py` of one that takes minibatch steps. Its options reach a step as `arguments`.
 3. Describe it in `docs/rules.md` and `docs/language.md`.
+
+A local rule needs no kernel: write a surrogate objective whose gradient is its update, and give that to
+`descent_program`. `.map("stop_gradient")` holds a factor constant.
 """
 
 from collections.abc import Mapping, Sequence

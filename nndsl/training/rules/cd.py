@@ -160,7 +160,10 @@ def _is_restricted(group: Group) -> bool:
 def _statistics(group: Group, answers: Mapping[str, LayerState]) -> States:
     """Independent hidden units count with their means (Rao-Blackwellisation), which lowers the gradient's variance."""
     by_mean = group.hidden if _is_restricted(group) else ()
-    return {name: (answer.mean if name in by_mean else answer.state).map("frozen") for name, answer in answers.items()}
+    return {
+        name: (answer.mean if name in by_mean else answer.state).map("stop_gradient")
+        for name, answer in answers.items()
+    }
 
 
 def _chain_rows(persistent: Tensor, like: Tensor) -> Tensor:

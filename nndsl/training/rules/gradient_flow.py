@@ -57,6 +57,7 @@ def _threshold(forward: Forward, among: set[Tensor]) -> tuple[str, str]:
 def _learns_otherwise(graph: Graph, layer: Layer) -> bool:
     """Whether one of the spec's rules that needs no gradient from the loss can train the layer."""
     is_trained_by = {
+        "any": True,
         "centres": any(c.style.name == "distance" for c in graph.arriving(layer.name)),
         "symmetric": graph.group_of(layer.name) is not None,
         "outputs": layer.is_output,

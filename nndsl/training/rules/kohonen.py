@@ -59,7 +59,7 @@ def _step(layout: WeightLayout, mode: Mode, optimizer: OptimizerStep, key: str) 
     neighbourhood = (build.total(offset * offset for offset in offsets) * (-0.5 / (radius * radius))).map("exp")
     objective, loss = (
         averaged_over_steps(forward, source, share, whole=False)
-        for share in (neighbourhood.map("frozen") * distances * 0.5, least)
+        for share in (neighbourhood.map("stop_gradient") * distances * 0.5, least)
     )
     weight = forward.graph.weights[arrow.weight or ""]
     return descent_program(forward, optimizer, [(weight, part) for part in weight.parts], objective, loss)

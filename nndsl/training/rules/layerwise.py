@@ -42,7 +42,7 @@ def _step(layout: WeightLayout, mode: Mode, optimizer: OptimizerStep, name: str,
     for c in _encoding_arrows(graph, name):
         source = graph.layers[c.source]
         weights = layout.matrices(build, c)[:1]
-        clean = forward.data(source) if source.is_input else forward.value(source, c.value).map("frozen")
+        clean = forward.data(source) if source.is_input else forward.value(source, c.value).map("stop_gradient")
         bias = Variable(f"{c.key}#decoder", matrix(1, clean.type.channels))
         biases[bias.name] = build.apply(bias)
         decoded = propagate_back(c.style, [forward.value(layer)], source.sizes, layer.sizes, weights, forward.time_axis)

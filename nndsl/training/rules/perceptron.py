@@ -76,7 +76,7 @@ def _direction(forward: Forward, output: Layer) -> Tensor:
     target = forward.target(output)
     wanted = target.map("unordered", target).where(target, target > max(0, (low + high) / 2))
     # Only the right level will do: `sign` gives 0 for a sum of 0, and that is wrong either way.
-    miss = (value - (wanted * (high - low) + low)).map("frozen")
+    miss = (value - (wanted * (high - low) + low)).map("stop_gradient")
     return miss / miss.map("abs").map("maximum", 1e-30)
 
 

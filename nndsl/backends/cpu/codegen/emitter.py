@@ -354,7 +354,9 @@ class Emitter:
         self.builder.position_at_end(after)
 
     @contextmanager
-    def range(self, stop: Value | int, start: Value | int = 0, step: Value | int = 1) -> Iterator[Value]:
+    def range(self, first: Value | int, second: Value | int | None = None, step: Value | int = 1) -> Iterator[Value]:
+        """A loop in the kernel. As in Python, it takes a stop, or a start and a stop."""
+        start, stop = (0, first) if second is None else (first, second)
         counter = Local(self.constant(0).like(start))
         with self.while_(lambda: counter.value < stop):
             number = counter.value
@@ -370,7 +372,7 @@ class Emitter:
         """Emits `body(first, factor)` in a main loop, and `body(first, 1)` for the rest. `factor` is a power of two."""
         with self.range(count & -factor, step=factor) as first:
             body(first, factor)
-        with self.range(count, count & -factor) as first:
+        with self.range(count & -factor, count) as first:
             body(first, 1)
 
     def _disable_unrolling(self, back_edge: Any) -> None:

@@ -144,7 +144,7 @@ EXACT: dict[str, Callable[..., Value]] = {
     "abs": lambda x: x.intrinsic("fabs"),
     "spike": lambda x: x.unordered(x).where(x, (x > 0).where(1, 0)),
     "floor": lambda x: x.intrinsic("floor"),
-    "frozen": lambda x: x,
+    "stop_gradient": lambda x: x,
     "less": lambda a, b: (a < b).where(1, 0),
     "equal": lambda a, b: a.equals(b).where(1, 0),
     "unordered": lambda a, b: a.unordered(b).where(1, 0),

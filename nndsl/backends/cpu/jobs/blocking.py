@@ -90,6 +90,7 @@ def _block_of_sums(stage: Stage, rows: int, columns: int, target: Target) -> tup
     if any(map(transposes_source, stage.sums)):
         block_rows = min(rows, target.lanes)
         return block_rows, min(columns, MOST_BLOCK_COLUMNS, max(1, room // block_rows))
+    # A cell's ports lie side by side in a tile, and have two sums each: from the input, and from the loop.
     narrowest = min(columns, divide_up(target.widest_tile, max(1, len(stage.sums) // 2)))
     if narrowest == 4 and columns in (5, 9, 13) and len(stage.sums) == 1:
         narrowest = 5  # or else the last strip is one vector wide, and waits for a load at each multiplication

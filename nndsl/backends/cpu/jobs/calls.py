@@ -18,13 +18,13 @@ from nndsl.passes.primitives import SumOfPartials
 from nndsl.schedule.costs import transposes_rows
 from nndsl.schedule.epilogues import grouped_sums
 from nndsl.schedule.plan import operation
-from nndsl.tensor.bands import Banded, FlashAttention, Recall
-from nndsl.tensor.builder import number_in
+from nndsl.tensor.bands import FlashAttention, Recall, TimeBanded
+from nndsl.tensor.builder import scalar_value
 from nndsl.tensor.contractions import Lookup, ScatterAdd, SparseOuter, SparseProduct
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import Tensor
 from nndsl.tensor.reductions import AcrossChannels, Final, Sum
-from nndsl.tensor.stencils import Paired
+from nndsl.tensor.stencils import DepthwiseProduct
 from nndsl.tensor.views import View, view_of
 
 MOST_PREFETCHED_BYTES = 4096
@@ -80,7 +80,7 @@ def _epilogue(site: CallSite, selected: SelectedKernel) -> epilogue.EpilogueArgu
     stage = site.stage
     columns = divide_up(stage.channels, site.target.lanes)
     operands = [
-        in_memory(x) if number_in(x) is None else epilogue.EpilogueOperand(number=number_in(x))
+        in_memory(x) if scalar_value(x) is None else epilogue.EpilogueOperand(number=scalar_value(x))
         for x in selected.tensors
     ]
     if stage.whole_rows:
@@ -112,7 +112,7 @@ def _take(site: CallSite, tensor: Tensor, operand: int) -> copies.TakeArguments:
 
 def _banded(site: CallSite, tensor: Tensor) -> attention.BandArguments:
     primitive = tensor.primitive
-    assert isinstance(primitive, Banded)
+    assert isinstance(primitive, TimeBanded)
     operands = []
     for index, operand in enumerate((tensor, *tensor.operands, *site.stage.tensors[1:]), -1):
         location = site.locations[operand]
@@ -139,7 +139,7 @@ def _sum(site: CallSite, selected: SelectedKernel) -> Any:
             accesses, axes, _ = site.summed(views, primitive)
         case ScatterAdd() | SparseOuter():
             accesses, axes, _ = site.summed(views)
-        case Paired(total=True):
+        case DepthwiseProduct(total=True):
             accesses, axes, innermost = site.summed(views)
             axes = axes if innermost == "position" else SumAxes(axes.middle, axes.inner)  # its tables go by position
         case SumOfPartials():

@@ -41,7 +41,9 @@ def gemm_calls(site: CallSite, selected: SelectedKernel) -> Iterator[CallRecord]
         arguments = _gemm(site, ports, site.destination(first_sum + start, bool(fused)), fused or FusedEpilogue())
         if _skips_zeros(site, selected):
             share = most_active_share(site.blocking.block_rows, site.blocking.block_columns * len(ports))
-            skipping = gemm.ZeroSkipping(kernel, int(share * ports[0].operands[0].type.channels), site.once(_picks))
+            skipping = gemm.ZeroSkipping(
+                kernel, int(share * ports[0].operands[0].type.channels), site.once(_compaction_table)
+            )
             yield CallRecord(Kernel("zero_skipping_gemm", site.target), arguments._replace(skipping=skipping))
         else:
             yield CallRecord(kernel, arguments)
@@ -128,7 +130,7 @@ def _skips_zeros(site: CallSite, selected: SelectedKernel) -> bool:
     return selected.zeros == "spikes" or (selected.zeros is not None and site.blocking.rows == 1)
 
 
-def _picks(_: Target) -> Region:
+def _compaction_table(_: Target) -> Region:
     bits = np.arange(2**gemm.PICKED_LANES)[:, None] >> np.arange(gemm.PICKED_LANES) & 1
     return table(np.argsort(-bits, kind="stable").astype(np.int8))
 
@@ -166,7 +168,11 @@ def _lines(site: CallSite, matrix: Tensor, rows: int) -> Array:
 
 
 def _paced(site: CallSite, lines: Array, starts: Sequence[Address], depth: int) -> Address:
-    """The `lists` of a `Prefetch`: these lines from each start, repeated or thinned to one for each k of each tile."""
+    """The `lists` of a `Prefetch`: these lines from each start, repeated or thinned to one for each k of each tile.
+
+    With the starts A and B, the lines 0 and 128, and two tiles of depth 2, they are `24, A, B, 24, A+128, B+128, 0`.
+    A start that is not `NULL` makes its entries pointers, which loading relocates.
+    """
     height = site.target.tile_height(site.target.widest_tile)
     tiles = max(2, (site.blocking.block_rows + height // 2) // height)
     turns = np.arange(tiles * depth)

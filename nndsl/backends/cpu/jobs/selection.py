@@ -32,11 +32,11 @@ KERNELS: dict[type, tuple[Any, ...]] = {
     primitives.PermutedSparseOuter: ("sparse_outer", True),
     movement.Transpose: ("transpose",),
     movement.Fold: ("stencil", "fold", 0),
-    stencils.Blend: ("stencil", "blend"),
-    stencils.Paired: ("stencil", "paired"),
-    stencils.Peak: ("stencil", "peak"),
-    stencils.PeakAt: ("stencil", "peak_at"),
-    stencils.Route: ("stencil", "route"),
+    stencils.LinearStencil: ("stencil", "blend"),
+    stencils.DepthwiseProduct: ("stencil", "paired"),
+    stencils.MaxStencil: ("stencil", "peak"),
+    stencils.ArgMaxStencil: ("stencil", "peak_at"),
+    stencils.MaxUnpool: ("stencil", "route"),
 }
 """The kernel of each primitive, and its settings. `_kernel_of` has those that depend on the primitive's fields."""
 WIDEST_GEMV = 4

@@ -19,7 +19,7 @@ from nndsl.passes.primitives import Batched, CopyOut, StoreOut, Update
 from nndsl.schedule.costs import Chunks
 from nndsl.schedule.memory import MemoryPlan
 from nndsl.schedule.plan import Stage, operation
-from nndsl.tensor.builder import number_in
+from nndsl.tensor.builder import scalar_value
 from nndsl.tensor.leaves import Constant, Extent, Input, Iota, Variable
 from nndsl.tensor.program import Extents, Program, Tensor
 from nndsl.tensor.reductions import Sum
@@ -97,7 +97,7 @@ class Locations(dict[Tensor, Location]):
 def _constant(tensor: Tensor, target: Target) -> Region:
     if isinstance(tensor.primitive, Constant):
         return table(packed_copy(tensor.primitive.table.values.astype(target.dtype), target.lanes))
-    return table(np.full(target.lanes, number_in(tensor), target.dtype))
+    return table(np.full(target.lanes, scalar_value(tensor), target.dtype))
 
 
 @dataclass

@@ -134,7 +134,7 @@ class AttentionLayout(ABC):
     def key_tiles(self) -> Iterator[tuple[Value, Value]]:
         """Loops over the band: the first step of each key tile, and how many it has."""
         longest = KEY_TILE * self.steps_per_entry
-        with self.emit.range(self.stop, self.start, longest) as first:
+        with self.emit.range(self.start, self.stop, longest) as first:
             yield first, (self.stop - first).at_most(longest)
 
     @contextmanager

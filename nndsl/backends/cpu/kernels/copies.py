@@ -82,9 +82,9 @@ def take(emit: BlockEmitter[TakeArguments]) -> None:
         return bits.to(ir.IntType(emit.lanes)).bits_as(ir.VectorType(BIT, emit.lanes))
 
     def share(count: Value) -> tuple[Value, Value]:
-        """The end and the start of the block's part of a table."""
+        """The start and the end of the block's part of a table."""
         first = emit.block.first_column
-        return count * (first + emit.block.columns) >> emit.args.parts_shift, count * first >> emit.args.parts_shift
+        return count * first >> emit.args.parts_shift, count * (first + emit.block.columns) >> emit.args.parts_shift
 
     def ends(row: Value) -> tuple[Value, Value]:
         return sources.at(row) + order.at(row).load() * emit.args.example_stride, targets.at(row)
@@ -116,7 +116,7 @@ def take(emit: BlockEmitter[TakeArguments]) -> None:
 
             @contextmanager
             def rows() -> Iterator[tuple[Value, Value]]:
-                with emit.range((first + ROWS_TOGETHER).at_most(emit.block.rows), first) as row:
+                with emit.range(first, (first + ROWS_TOGETHER).at_most(emit.block.rows)) as row:
                     yield ends(row)
 
             moves(rows)

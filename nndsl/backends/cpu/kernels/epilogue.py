@@ -19,7 +19,7 @@ from nndsl.backends.cpu.kernels.reductions import ChannelReduction
 from nndsl.passes.primitives import StoreOut
 from nndsl.schedule.epilogues import REDUCTIONS, Line, equation_lines
 from nndsl.schedule.plan import Stage
-from nndsl.tensor.builder import number_in
+from nndsl.tensor.builder import scalar_value
 from nndsl.tensor.program import Tensor, Type
 
 LOADS = ("scalar", "vector", "contiguous")
@@ -61,7 +61,7 @@ def epilogue_code(stage: Stage) -> tuple[tuple[Line, ...], bool, list[Tensor]]:
     along_rows = stage.whole_rows or (not _is_matrix(stage.type) and stage.type.channels > NARROW)
 
     def kind_of(tensor: Tensor) -> str:
-        if number_in(tensor) is not None:
+        if scalar_value(tensor) is not None:
             return "number"
         if tensor.type.channels == 1:
             return "scalar"

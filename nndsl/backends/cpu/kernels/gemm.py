@@ -4,6 +4,7 @@ It serves dense, convolutional and recurrent products, and their gradients. A *p
 
     blocking     for each strip of columns (nc):                        runner.run_task; sizes in jobs/blocking.py
                    for each block of rows (mc):                         each such block is one call of `gemm`
+                     for each step and example, in a weight's gradient: the first two of its `axes`
                      for each block of the depth k (kc):                _depth_blocks; its weights stay in L1
     macrokernel        for each few panels (nr):                        Macrokernel.all_tiles, .across_panels
                          for each few rows (mr):                        Macrokernel.column_of_tiles
@@ -69,10 +70,11 @@ PICKED_LANES = 8
 
 
 class Prefetch(NamedTuple):
-    """What the k-loop prefetches, for the next block of the depth.
+    """What the k-loop prefetches: the weights' next block, or in a gradient what the optimizer is about to update.
 
-    `lists` has one for each tile of a column: its own size in bytes, and an offset for each k. A 0 ends them. Offsets
-    count from that column of the `operand`, at the next block of the depth or, during the last one, from `wrap` on.
+    `lists` has one for each tile of a column: its own size in bytes, and an offset for each k. A 0 ends them, and any
+    further tiles prefetch nothing, so they need not match the tiles exactly. Offsets count from that column of the
+    `operand`, at the next block of the depth or, during the last one, from `wrap` on.
     """
 
     lists: Pointer
@@ -94,7 +96,7 @@ class ZeroSkipping(NamedTuple):
 
     dense_kernel: Pointer = None
     most_active: Word = 0  # rows that have more terms which are not zero go to the dense kernel
-    picks: Pointer = None  # for each mask of `PICKED_LANES` bits, as many bytes: the places of its ones
+    compaction: Pointer = None  # for each mask of `PICKED_LANES` bits, as many bytes: the places of its ones
 
 
 class GemmArguments(NamedTuple):
@@ -166,7 +168,7 @@ def _depth_blocks(emit: GemmEmitter, form: Form, period: int, vectors: int) -> I
             depth=(inner.length - start).at_most(args.depth_block),
             resumes=~is_first.value & args.restarts.equals(0),
             adds=~is_first.value & (args.restarts > 0),
-            finishes=(args.has_bias > 0) & (start + args.depth_block >= inner.length),
+            applies_bias=(args.has_bias > 0) & (start + args.depth_block >= inner.length),
             floor=floor,
         )
         is_first.value = emit.constant(False, BIT)
@@ -187,9 +189,10 @@ class Macrokernel(NamedTuple):
     weights_offset: Value  # of this block, within each panel
     start: Value
     depth: Value
-    resumes: Value  # whether the sums start from what earlier blocks have stored
-    adds: Value  # whether they start from zero, and add that last
-    finishes: Value  # whether they get the bias, and are clamped at the `floor`
+    # After the first block, exactly one of these two holds. `GemmArguments.restarts` chooses the second.
+    resumes: Value  # the sums start from what earlier blocks have stored
+    adds: Value  # they start from zero, and add that last
+    applies_bias: Value  # whether this is the last block, after which they get the bias and the `floor`
     floor: Value  # 0 for a relu, and else -inf
     listed: Value | None = None  # the k of each term, if only some are taken
 
@@ -288,8 +291,10 @@ class Macrokernel(NamedTuple):
                     wanted.prefetch(line * CACHE_LINE, into_l1=False)
             weights = [matrix.load(emit.vector, k * emit.args.axes.inner.second_stride) for matrix in matrices]
             if self.form == "split_k_outer":
-                picks = [lane // self.period for lane in range(width * emit.lanes)]
-                weights = [weights[0].shuffled(weights[0], picks[v * emit.lanes :][: emit.lanes]) for v in range(width)]
+                shuffle = [lane // self.period for lane in range(width * emit.lanes)]
+                weights = [
+                    weights[0].shuffled(weights[0], shuffle[v * emit.lanes :][: emit.lanes]) for v in range(width)
+                ]
             for r, left in enumerate(lefts):
                 value = _broadcast(left + offset, self.period)
                 for v, weight in enumerate(weights):
@@ -305,7 +310,7 @@ class Macrokernel(NamedTuple):
         with emit.when(self.adds):
             for (r, v), total in sums.items():
                 total.value += load(result(r, v), v)
-        with emit.when(self.finishes):
+        with emit.when(self.applies_bias):
             for (_, v), total in sums.items():
                 total.value = (total.value + load(entry(v).bias, v)).at_least(self.floor)
         for address, v, total in [(result(r, v), v, total) for (r, v), total in sums.items()]:
@@ -323,7 +328,10 @@ class Macrokernel(NamedTuple):
 
 
 def _least_rows(height: int, width: int) -> int:
-    """The fewest rows that are worth such a tile. A small tile is no quicker, since FMA latency bounds it."""
+    """The fewest rows that are worth such a tile, whose missing rows are wasted work.
+
+    FMA latency bounds a tile of few sums, so a narrow one pays once it is over half full. A wide one may lack one row.
+    """
     return height if height <= 2 else height // 2 + 1 if width <= 2 else height - 1
 
 
@@ -365,7 +373,7 @@ def _list_diagonal_panels(emit: GemmEmitter, panels: Value, vectors: int) -> Val
     end = start + emit.block.columns * emit.lanes
     with emit.range(emit.args.groups, step=vectors) as first:
         lowest, highest = (emit.args.diagonal.record(DiagonalPanel, first + number) for number in (0, vectors - 1))
-        with emit.when((lowest.first < end) & (highest.end > start)), emit.range(first + vectors, first) as number:
+        with emit.when((lowest.first < end) & (highest.end > start)), emit.range(first, first + vectors) as number:
             own = emit.args.diagonal.record(DiagonalPanel, number)
             offset = (own.first - start) * emit.item_bytes
             weights = emit.grid(emit.args.weights.record(Access)).at(0, number - emit.block.first_column)
@@ -384,7 +392,7 @@ def zero_skipping_gemm(emit: GemmEmitter) -> None:
     """
     args = emit.args
     active = Local(emit.constant(0))
-    with emit.range(emit.block.first_row + emit.block.rows, emit.block.first_row) as row:
+    with emit.range(emit.block.first_row, emit.block.first_row + emit.block.rows) as row:
         left = emit.base(args.left) + args.row_offsets.load(WORD, row * WORD_BYTES)
         with _nonzero_lanes(left, args.depth_offsets, args.axes.inner.length) as (_, bits):
             active.value += bits.intrinsic("ctpop")
@@ -404,7 +412,7 @@ def _sparse_row(emit: GemmEmitter, dense: Macrokernel, row: Value) -> None:
     with _nonzero_lanes(left, dense.depth_offsets, dense.depth) as (first, bits):
         for lane in range(0, emit.lanes, PICKED_LANES):
             some = bits >> lane & 2**PICKED_LANES - 1
-            lanes = emit.args.skipping.picks.load(ir.VectorType(BYTE, PICKED_LANES), some * PICKED_LANES).to(INDEX)
+            lanes = emit.args.skipping.compaction.load(ir.VectorType(BYTE, PICKED_LANES), some * PICKED_LANES).to(INDEX)
             listed.store(lanes + (first + lane).to(INDEX).splat(PICKED_LANES), count.value * INDEX_BYTES)
             count.value += some.intrinsic("ctpop")
     sparse = dense._replace(listed=listed, depth=count.value)

@@ -184,9 +184,9 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
         with emit.while_(lambda: task.first_column + strips.value * stage.block_columns < columns):
             strips.value += 1
         with (
-            emit.range(stage.outer.at_most(task.last_outer), task.first_outer) as outer,
+            emit.range(task.first_outer, stage.outer.at_most(task.last_outer)) as outer,
             emit.range(strips.value) as strip,
-            emit.range(rows, task.first_row, stage.block_rows) as row,
+            emit.range(task.first_row, rows, stage.block_rows) as row,
         ):
             column = task.first_column + zigzag(strip, strips.value, time) * stage.block_columns
             put(outer=outer, first_row=row, rows=(rows - row).at_most(stage.block_rows))
@@ -228,7 +228,7 @@ def run_job(
 
     spaces = start_of(WORKSPACE)
     spaces.store(0)
-    with emit.range(job.space_count, WORKSPACE) as space:
+    with emit.range(WORKSPACE, job.space_count) as space:
         spaces.store(start_of(space), space * WORD_BYTES)
     has_workers = Local(emit.constant(False, BIT))
     with emit.when(queue_address > 0):

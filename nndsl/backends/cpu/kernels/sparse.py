@@ -99,7 +99,7 @@ def _transposed_product(emit: SparseEmitter) -> None:
     with emit.range(emit.block.columns) as column:
         chains = [[emit.accumulator() for _ in range(emit.lanes)] for _ in range(CHAINS)]
         for number, chain in enumerate(chains):
-            with emit.range(_count(emit, column), number, CHAINS) as entry:
+            with emit.range(number, _count(emit, column), CHAINS) as entry:
                 exists, _ = _entry(emit, entry, column, in_waves=False)
                 factors.store(exists.where(weights.at(0, column).load(emit.vector, entry * emit.vector_bytes), 0))
                 indexes = _indexes(emit, entry, column)

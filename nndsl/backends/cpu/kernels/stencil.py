@@ -16,7 +16,7 @@ from nndsl.passes.primitives import PoolOfChannels
 from nndsl.schedule.plan import operation
 from nndsl.tensor.movement import Fold, readers
 from nndsl.tensor.program import Array, Tensor
-from nndsl.tensor.stencils import Blend, Paired, Route, Stencil
+from nndsl.tensor.stencils import DepthwiseProduct, LinearStencil, MaxUnpool, Stencil
 from nndsl.tensor.views import view_of
 
 COLUMNS_AT_ONCE = 4
@@ -54,13 +54,15 @@ def stencil_tables(tensor: Tensor, target: Target) -> StencilTables:
     else:
         assert isinstance(primitive, Stencil)
         index = primitive.index.values
-        weights = primitive.weights.values if isinstance(primitive, Blend) else index
-        if isinstance(primitive, Route):
+        weights = primitive.weights.values if isinstance(primitive, LinearStencil) else index
+        if isinstance(primitive, MaxUnpool):
             weights = np.indices(index.shape)[0]
         if isinstance(tensor.primitive, PoolOfChannels):  # likewise
             index = np.add.outer(np.arange(len(index)) * unit, np.arange(index.shape[1]) * tensor.type.channels)
             unit = 1
-    second = index_table(primitive.other.values) if isinstance(primitive, Paired) else table(weights.astype(dtype))
+    second = (
+        index_table(primitive.other.values) if isinstance(primitive, DepthwiseProduct) else table(weights.astype(dtype))
+    )
     tables = index_table(index), second, index_table((index >= 0).sum(1))
     units = unit * target.item_bytes, partner_unit * target.item_bytes
     return StencilTables(*tables, index.shape[1], tensor.type.positions > 1, *units)
@@ -116,7 +118,7 @@ def _strip(emit: BlockEmitter[StencilArguments], kind: str, taps: int, first_col
             for tap in range(taps):
                 add(first + tap)
             if not taps:
-                with emit.range(first + tables.counts.load_index(position), first) as entry:
+                with emit.range(first, first + tables.counts.load_index(position)) as entry:
                     add(entry)
         for column, result in enumerate(places):
             emit.result.at(row, first_column + column).store(result.value)

@@ -21,7 +21,7 @@ DEFINITIONS: dict[str, Callable[..., Expr]] = {
     "relu": lambda x: select(x < ZERO, ZERO, x),
     "abs": lambda x: call("fabs", x),
     "spike": lambda x: select(x > ZERO, ONE, select(x <= ZERO, ZERO, x)),
-    "frozen": lambda x: x,
+    "stop_gradient": lambda x: x,
     "less": lambda a, b: select(a < b, ONE, ZERO),
     "equal": lambda a, b: select(equal(a, b), ONE, ZERO),
     "unordered": lambda a, b: select(call("|", is_nan(a), is_nan(b)), ONE, ZERO),

@@ -22,7 +22,7 @@ from nndsl.passes.layout import divide_up
 from nndsl.passes.primitives import PartialSum, Update
 from nndsl.schedule.fusion import grouped
 from nndsl.schedule.plan import Step, is_computed
-from nndsl.tensor.bands import Banded
+from nndsl.tensor.bands import TimeBanded
 from nndsl.tensor.contractions import Outer, Product
 from nndsl.tensor.leaves import Constant, Input, Variable
 from nndsl.tensor.program import Extents, Tensor, Type
@@ -116,7 +116,7 @@ class Packer:
         """The stage as a link of a chain, unless it needs other blocks' rows or would lose more than a launch costs."""
         (tiled,) = lone.stages
         primitive = tiled.stage.tensors[0].primitive
-        if isinstance(primitive, PartialSum) or (isinstance(primitive, Banded) and not in_scan) or tiled.by_cublas:
+        if isinstance(primitive, PartialSum) or (isinstance(primitive, TimeBanded) and not in_scan) or tiled.by_cublas:
             return None
         chain = self._chain(lone.steps[0], lone.units.sized(1), 0)
         return chain if chain.cycles <= lone.cycles + self.variant.device.launch_cycles else None

@@ -14,7 +14,7 @@ from nndsl.tensor.contractions import Grouped, GroupedOuter, Outer, Product, Sca
 from nndsl.tensor.movement import Fold
 from nndsl.tensor.program import Tensor, Type
 from nndsl.tensor.reductions import AcrossChannels, Sum
-from nndsl.tensor.stencils import Paired, Stencil
+from nndsl.tensor.stencils import DepthwiseProduct, Stencil
 from nndsl.tensor.views import view_of
 
 MOST_FUSED_GEMMS = 4  # in one k-loop: as many as an LSTM has gates
@@ -102,7 +102,7 @@ def rows_summed(tensor: Tensor) -> Type:
     match operation(tensor):
         case Sum(time=time, batch=batch, positions=positions):
             return Type(time, batch, x.positions if positions else 1, 1)
-        case Paired():
+        case DepthwiseProduct():
             return x.sized(1, 1)
     return x.sized(channels=1)
 
@@ -116,7 +116,7 @@ def channels_per_thread(tensor: Tensor) -> int:
 
 def _is_reduction(tensor: Tensor) -> bool:
     primitive = operation(tensor)
-    return isinstance(primitive, REDUCTIONS) or (isinstance(primitive, Paired) and primitive.total)
+    return isinstance(primitive, REDUCTIONS) or (isinstance(primitive, DepthwiseProduct) and primitive.total)
 
 
 def _taps(tensor: Tensor) -> int:

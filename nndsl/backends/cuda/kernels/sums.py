@@ -21,7 +21,7 @@ from nndsl.tensor.leaves import ConstantTable
 from nndsl.tensor.movement import Fold, Take, Transpose, readers
 from nndsl.tensor.program import Array, InvalidProgram, Tensor, Type
 from nndsl.tensor.reductions import AcrossChannels, Final, Sum
-from nndsl.tensor.stencils import Blend, Paired, Peak, PeakAt, Route, Stencil
+from nndsl.tensor.stencils import ArgMaxStencil, DepthwiseProduct, LinearStencil, MaxStencil, MaxUnpool, Stencil
 
 SUMMATION_BLOCK = 256  # a long sum adds up subtotals of so many terms, which keeps its rounding error small
 MOST_TAPS_UNROLLED = 32  # a window up to 5x5 is unrolled whole
@@ -104,7 +104,7 @@ def reduce_slice(w: StageWriter, tensor: Tensor, at: Coord, terms: KSlice) -> Ex
             valid = w.let(call("max", source, 0))
             total = _over_rows(w, tensor, terms, lambda row: w.row(x, row).at(valid) * w.read(y, row._replace(c=at.c)))
             return w.let(select(source >= 0, total, ZERO))
-        case Paired() as paired:
+        case DepthwiseProduct() as paired:
             return _over_rows(w, tensor, terms, lambda row: _stencil(w, tensor, paired, at.moved(t=row.t, b=row.b)))
     raise InvalidProgram(f"no CUDA kernel sums {tensor}")
 
@@ -155,7 +155,9 @@ def _over_terms(w: StageWriter, tensor: Tensor, count: int, terms: KSlice, term:
 def _over_rows(w: StageWriter, tensor: Tensor, terms: KSlice, term: Callable[[Coord], Expr]) -> Expr:
     """A sum over rows, whose number comes with the call."""
     over = rows_summed(tensor)
-    unroll = 1 if isinstance(operation(tensor), Paired) else MOST_UNROLLED  # a stencil's taps are unrolled already
+    unroll = (
+        1 if isinstance(operation(tensor), DepthwiseProduct) else MOST_UNROLLED
+    )  # a stencil's taps are unrolled already
 
     def add_to(subtotal: Expression, first: Expr, end: Expr) -> None:
         with w.loop(end, first, terms.slices, unroll) as row:
@@ -193,19 +195,19 @@ def _taps(w: StageWriter, index: Array, at: Coord) -> Iterator[tuple[Expr, Expr,
 
 def _stencil(w: StageWriter, tensor: Tensor, stencil: Stencil, at: Coord) -> Expr:
     y = tensor.operands[-1]
-    total = w.variable(-INFINITY if isinstance(stencil, Peak | PeakAt) else ZERO)
-    result = w.variable(-ONE) if isinstance(stencil, PeakAt) else total
+    total = w.variable(-INFINITY if isinstance(stencil, MaxStencil | ArgMaxStencil) else ZERO)
+    result = w.variable(-ONE) if isinstance(stencil, ArgMaxStencil) else total
     with _taps(w, stencil.index.values, at) as (position, is_tap, place):
         value = w.read(tensor.operands[0], at.moved(p=position))
         match stencil:
-            case Blend(weights=weights):
+            case LinearStencil(weights=weights):
                 updated = total + value * REALS[w.argument("weights", ConstantTable(weights.values)) + place]
-            case Paired(other=other):
+            case DepthwiseProduct(other=other):
                 partner = w.let(call("max", w.look_up(other.values, place), 0))
                 updated = total + value * w.read(y, at.moved(p=partner))
-            case Route():
+            case MaxUnpool():
                 updated = total + select(equal(w.read(y, at.moved(p=position)), call("real", at.p)), value, ZERO)
-            case PeakAt():  # as in NumPy's argmax, the first NaN wins
+            case ArgMaxStencil():  # as in NumPy's argmax, the first NaN wins
                 is_larger = equal(total, total) & call("|", value > total, is_nan(value))
                 wins = w.let(call("|", result < ZERO, is_larger))
                 w.assign(result, select(is_tap, select(wins, call("real", position), result), result))
