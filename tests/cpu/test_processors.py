@@ -18,6 +18,8 @@ from nndsl.backends.cpu.target import Target, host_target
 def test_narrower_vectors_come_from_the_same_generator(name, features):
     if not set(features.split(",")) - {""} <= set(host_target().features.split(",")):
         pytest.skip(f"this processor cannot run code for {name}")
+    if Target(host_target().triple, name, features, 4).lanes == host_target().lanes:
+        pytest.skip("all other tests run at this width")
     chosen = "test_cpu_trains_as or test_agrees_with or test_functions or test_edges or test_sparsity or softmax_is_one"
     tests = ["-m", "pytest", "-q", "-x", "tests/test_properties.py", "tests/cpu", "-k", chosen]
     assert " passed" in output_of(start(*tests, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features))
@@ -46,3 +48,23 @@ def test_kernels_that_llvmlite_compiled_give_the_references_results(monkeypatch)
     model = network.compile(threads=1)
     assert model.engine.backend.target.lanes == 4
     assert_close(model(x), network.compile("reference")(x))
+
+
+FAR_APART = """
+import mmap
+from nndsl.backends.cpu import jit
+from nndsl.backends.cpu.kernels.catalog import Kernel
+from nndsl.backends.cpu.target import Target, host_target
+
+gaps = []
+for size in (4, 8):
+    jit.address_of(Kernel("run_job_from_python", Target(host_target().triple, "x86-64", "", size)))
+    gaps += [mmap.mmap(-1, 2**shift, mmap.MAP_PRIVATE, 0) for shift in (32, *[20] * 200, *[16] * 1000, *[12] * 5000)]
+print("linked")
+"""
+
+
+@pytest.mark.skipif(not host_target().is_x86, reason="the target is the plainest x86-64")
+def test_kernels_that_llvmlite_compiled_link_wherever_their_sections_land():
+    """Reserved addresses push the linker's next pages out of the reach of a 32-bit relocation."""
+    assert "linked" in output_of(start("-c", FAR_APART))

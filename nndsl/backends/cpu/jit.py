@@ -101,13 +101,17 @@ def compile_afresh(kernel: Kernel) -> Any:
 
 
 @cache
-def target_machine(target: Target) -> llvm.TargetMachine:
-    """LLVM's code generator: it turns a module into an object file (`emit_object`) or text (`emit_assembly`)."""
+def target_machine(target: Target, for_jit: bool = False) -> llvm.TargetMachine:
+    """LLVM's code generator: it turns a module into an object file (`emit_object`) or text (`emit_assembly`).
+
+    The JIT linker may put sections more than 2 GB apart, so what it loads cannot use the small code model.
+    """
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
     architecture = llvm.Target.from_triple(target.triple)
-    return architecture.create_target_machine(target.cpu, target.features, opt=3, reloc="pic", codemodel="small")
+    reloc, codemodel = ("default", "jitdefault") if for_jit else ("pic", "small")
+    return architecture.create_target_machine(target.cpu, target.features, opt=3, reloc=reloc, codemodel=codemodel)
 
 
 def optimized_module(kernel: Kernel, symbol: str) -> llvm.ModuleRef:
@@ -150,7 +154,7 @@ def _machine_code(kernel: Kernel) -> bytes:
     else:
         symbol = f"kernel_{digest_of(kernel)}"
         module = optimized_module(kernel, symbol)
-        code = target_machine(kernel.target).emit_object(module)
+        code = target_machine(kernel.target, for_jit=True).emit_object(module)
     declared = (value.name for value in (*module.functions, *module.global_variables) if value.is_declaration)
     # The module also declares what its code has ceased to use. An object file names only what it does use.
     needed = [name for name in declared if f"{name}\0".encode() in code and not name.startswith("llvm.")]
