@@ -84,7 +84,7 @@ def _profiles(rows: Sequence[Work], seconds: float) -> None:
 
 def _compare(rows: Sequence[Work], specialists: Sequence[Work], comparison: Comparison) -> dict[Work, float]:
     peak = peak_operations(max(comparison.threads))
-    print(f"MaxStencil: {peak / 1e9:.0f} GFLOP/s on {max(comparison.threads)} threads.\n")
+    print(f"Peak: {peak / 1e9:.0f} GFLOP/s on {max(comparison.threads)} threads.\n")
     print("| work | nndsl, µs | share of peak | fastest peer | µs | ratio | target |")
     print("| --- | ---: | ---: | --- | ---: | ---: | --- |")
     with comparison:

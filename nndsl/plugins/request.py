@@ -33,7 +33,7 @@ class PagePicture:
     def html(self) -> str:
         versions = {"zoo-light": self.light, "zoo-dark": self.dark} if self.dark else {"zoo-themed": self.light}
         label = f' role="img" aria-label="{escape(self.alt)}"' if self.alt else ""
-        # Spans, as TrainingData's search would take the end of an inner div for that of the excluded one.
+        # Spans, as Material's search would take the end of an inner div for that of the excluded one.
         inner = "".join(f'<span class="{kind}">{svg}</span>' for kind, svg in versions.items())
         return f'<div class="zoo-picture"{label} data-search-exclude="">{inner}</div>'
 
