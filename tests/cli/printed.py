@@ -12,7 +12,7 @@ def rows_of(name):
         return list(csv.reader(file))
 
 
-def scalar_value(pattern, text):
+def number_in(pattern, text):
     return float(re.search(pattern.replace("#", r"([\d.]+)"), text)[1])
 
 

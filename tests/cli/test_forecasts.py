@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cli.printed import TO_MODEL, scalar_value, write_table
+from cli.printed import TO_MODEL, number_in, write_table
 
 import nndsl
 
@@ -51,9 +51,7 @@ def test_a_trend_is_followed_beyond_all_that_training_saw(nndsl_says):
     flat = nndsl_says(f"{TRAIN} --holdout 0.3 --trend 0")
     trained = nndsl_says(f"{TRAIN} --holdout 0.3")
     assert "`level` has a trend" in trained.err
-    assert 10 * scalar_value("RMSE #", trained.out) < min(
-        scalar_value("RMSE #", flat.out), scalar_value("step: #", trained.out)
-    )
+    assert 10 * number_in("RMSE #", trained.out) < min(number_in("RMSE #", flat.out), number_in("step: #", trained.out))
     made = np.array(nndsl_says(f"{RUN} --generate 40").out.split()[1:], float)
     np.testing.assert_allclose(made, RISING[400:], atol=0.3)
     np.save("s.npy", RISING[:400])
@@ -108,9 +106,9 @@ def test_gaps_are_counted_and_not_scored(nndsl_says):
     assert "filled 5 missing cells: 5 in `level` with the value before" in trained.err
     nndsl_says(f"{RUN} -o out.npy")
     errors = np.load("out.npy")[159:-1, 0] - values[160:]
-    assert scalar_value("RMSE # over 37 values", trained.out) == pytest.approx(np.nanmean(errors**2) ** 0.5, rel=1e-4)
+    assert number_in("RMSE # over 37 values", trained.out) == pytest.approx(np.nanmean(errors**2) ** 0.5, rel=1e-4)
     changes = np.diff(values[159:][~np.isnan(values[159:])])
-    assert scalar_value("last step: #", trained.out) == pytest.approx(np.mean(changes**2) ** 0.5, rel=1e-4)
+    assert number_in("last step: #", trained.out) == pytest.approx(np.mean(changes**2) ** 0.5, rel=1e-4)
 
 
 def test_no_later_value_changes_the_model_or_a_forecast(nndsl_says):

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from cli.printed import TO_MODEL, rows_of, scalar_value, write_table
+from cli.printed import TO_MODEL, number_in, rows_of, write_table
 
 TRAIN = f"train feed_forward --data t.csv --predict churn --holdout 0.5 --epochs 1 {TO_MODEL}"
 RUN = "run m.safetensors --input t.csv"
@@ -20,9 +20,9 @@ def write_customers(one_in):
 def test_a_score_is_set_beside_that_of_a_class_with_most_of_the_rows(nndsl_says):
     write_customers(one_in=10)
     said = nndsl_says(TRAIN)
-    rare = scalar_value(r"gets \d+ of # right", said.err)
+    rare = number_in(r"gets \d+ of # right", said.err)
     assert 5 <= rare <= 15
-    assert scalar_value("always answering `no` would score #%", said.err) == 100 - rare
+    assert number_in("always answering `no` would score #%", said.err) == 100 - rare
     assert "`--class-weight balanced`" in said.err
     weighed = nndsl_says(f"{TRAIN} --class-weight balanced").err
     assert "always answering" in weighed

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from cli.printed import TO_MODEL, scalar_value, write_table
+from cli.printed import TO_MODEL, number_in, write_table
 from PIL import Image
 
 from nndsl.draw.montage import GAP, INNER_GAP
@@ -37,7 +37,7 @@ def write_copier(size=""):
 
 def test_each_stage_has_its_own_panel_and_each_layer_its_own_line(nndsl_says):
     trained = nndsl_says(f"train stacked_autoencoder -D width=8 {PENGUINS} --plot curve.svg")
-    texts, last = texts_in("curve.svg"), scalar_value("for 3 epochs, loss #", trained.out)
+    texts, last = texts_in("curve.svg"), number_in("for 3 epochs, loss #", trained.out)
     assert {"squared error of a reconstruction", "part 2", "loss", f"backprop: ends at {last:.4g}"} <= set(texts)
     assert [len(line) for line in lines_in("curve.svg")] == [3, 3, 3]
 

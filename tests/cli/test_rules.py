@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cli.printed import TO_MODEL, rows_of, scalar_value, write_table
+from cli.printed import TO_MODEL, number_in, rows_of, write_table
 
 import nndsl
 
@@ -108,7 +108,7 @@ def test_an_rbm_leaves_the_label_out_and_gives_features_and_reconstructions(nnds
     weights = trained_model().weights
     sums = (pixels - 4) / 12 @ weights["v<->h"].T + weights["h.bias"]
     np.testing.assert_allclose(np.load("h.npy"), 1 / (1 + np.exp(-sums)))
-    assert scalar_value("RMSE #", nndsl_says(f"{RUN} --input t.csv -o v.npy").out) < 1
+    assert number_in("RMSE #", nndsl_says(f"{RUN} --input t.csv -o v.npy").out) < 1
     np.testing.assert_allclose(np.load("v.npy"), trained_model().settle(pixels, steps=1).states["v"])
     assert "`--ignore digit`" in nndsl_says(f"train a.zoo --data t.csv --predict digit {TO_MODEL}", 1).err
 
@@ -131,9 +131,9 @@ def test_a_map_gives_each_row_its_winner(nndsl_says):
     distances = np.linalg.norm(scaled[:, None] - trained_model().weights["x->map"], axis=2)
     assert header == ["row", "column", "distance"]
     np.testing.assert_allclose(np.array(rows, float).T, [*divmod(distances.argmin(1), 4), distances.min(1)], rtol=1e-6)
-    assert scalar_value("winner #,", scored) == pytest.approx(distances.min(1).mean(), rel=1e-3)
+    assert number_in("winner #,", scored) == pytest.approx(distances.min(1).mean(), rel=1e-3)
     apart = [abs(a // 4 - b // 4) > 1 or abs(a % 4 - b % 4) > 1 for a, b in distances.argsort(1)[:, :2]]
-    assert scalar_value("topographic error #%", scored) == pytest.approx(100 * np.mean(apart), abs=0.01)
+    assert number_in("topographic error #%", scored) == pytest.approx(100 * np.mean(apart), abs=0.01)
 
 
 def test_made_examples_are_in_the_units_of_the_real_ones(nndsl_says):
@@ -148,7 +148,7 @@ def test_made_examples_are_in_the_units_of_the_real_ones(nndsl_says):
     expected = bare.sample(200, seed=0) * points.std(0) + points.mean(0)
     np.testing.assert_allclose(np.array(rows, float), expected, rtol=1e-6)
     nndsl_says(f"{RUN} --sample 200 --seed 5 -o own.csv")
-    told = [scalar_value("in #% of", nndsl_says(f"{RUN} --input {name} -o o.npy").out) for name in ("t.csv", "own.csv")]
+    told = [number_in("in #% of", nndsl_says(f"{RUN} --input {name} -o o.npy").out) for name in ("t.csv", "own.csv")]
     assert told[0] > 85
     assert 40 < told[1] < 60
     assert "is for layers that settle" in nndsl_says(f"{RUN} --sample 2 --temperature 2", 1).err

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from cli.printed import TO_MODEL, rows_of, scalar_value
+from cli.printed import TO_MODEL, number_in, rows_of
 
 import nndsl
 
@@ -28,7 +28,7 @@ def write_idx(name, array):
 
 def test_a_table_with_text_and_gaps_is_classified(nndsl_says):
     trained = nndsl_says(f"{PENGUINS} --holdout 0.2 {TO_MODEL}")
-    assert scalar_value("held out: # of 69 right", trained.out) >= 65
+    assert number_in("held out: # of 69 right", trained.out) >= 65
     assert "filled 19 missing cells" in trained.err
     ran = nndsl_says("run m.safetensors --input penguins.csv -o out.csv")
     header, *rows = rows_of("out.csv")
@@ -70,7 +70,7 @@ def test_regression_answers_in_the_units_of_its_column(nndsl_says):
     (header, *rows), score = ran.out.splitlines(), ran.err.splitlines()[-1]
     assert (header, len(rows)) == ("body_mass_g", 344)
     assert np.mean(list(map(float, rows))) == pytest.approx(4200, abs=100)
-    assert 200 < scalar_value("RMSE # over 342 values", score) < 400
+    assert 200 < number_in("RMSE # over 342 values", score) < 400
 
 
 def test_each_predicted_column_is_scored_in_its_own_units(nndsl_says):
@@ -78,7 +78,7 @@ def test_each_predicted_column_is_scored_in_its_own_units(nndsl_says):
     nndsl_says(f"train a.zoo --data penguins.csv --predict bill_depth_mm,body_mass_g {TO_MODEL}")
     scored = nndsl_says("run m.safetensors --input penguins.csv -o out.npy").out
     truth = np.genfromtxt("penguins.csv", delimiter=",", skip_header=1, usecols=(3, 5))
-    found = [scalar_value(f"{name}: RMSE # over 342 values", scored) for name in ("bill_depth_mm", "body_mass_g")]
+    found = [number_in(f"{name}: RMSE # over 342 values", scored) for name in ("bill_depth_mm", "body_mass_g")]
     np.testing.assert_allclose(found, np.nanmean((np.load("out.npy") - truth) ** 2, 0) ** 0.5, rtol=1e-4)
 
 
@@ -182,13 +182,13 @@ def test_a_text_is_learned_and_continued(nndsl_says, target):
     Path("t.txt").write_bytes(b"abc de\r\n" * 40)
     write_spec("x: tokens -> h: gru[8] -> y: output(softmax, target=next(x))", 6)
     trained = nndsl_says(f"train a.zoo --data t.txt --window 8 --holdout 0.1 {TO_MODEL} --target {target}")
-    assert scalar_value("held out: # nats a character over 28 characters", trained.out) < 0.2
+    assert number_in("held out: # nats a character over 28 characters", trained.out) < 0.2
     run = f"run m.safetensors --target {target}"
     assert nndsl_says(f"{run} --generate 9 --prime ab --temperature 0").out == "abc de\nabc \n"
     hot = [nndsl_says(f"{run} --generate 40 --temperature 9 --seed {seed}").out for seed in (1, 1, 2)]
     assert hot[0] == hot[1] != hot[2]
     assert "'Z' on line 1 was not in the training text" in nndsl_says(f"{run} --generate 9 --prime Z", 1).err
-    assert scalar_value("^# nats a character over 279 characters", nndsl_says(f"{run} --input t.txt").out) < 0.2
+    assert number_in("^# nats a character over 279 characters", nndsl_says(f"{run} --input t.txt").out) < 0.2
 
 
 def test_a_series_is_forecast_in_its_own_units(nndsl_says):
@@ -197,7 +197,7 @@ def test_a_series_is_forecast_in_its_own_units(nndsl_says):
     write_spec("x: input -> h: gru[6] -> y: output(target=next(x))")
     trained = nndsl_says(f"train a.zoo --data s.csv --holdout 0.2 --window 14 {TO_MODEL}")
     assert "left out the column `year`" in trained.err
-    assert scalar_value("held out: RMSE # over 40 values", trained.out) < 5
+    assert number_in("held out: RMSE # over 40 values", trained.out) < 5
     assert nndsl_says("run m.safetensors --input s.csv").out.startswith("next(level)\n")
     header, *steps = nndsl_says("run m.safetensors --input s.csv --generate 5").out.split()
     assert header == "level"
