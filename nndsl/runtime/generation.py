@@ -8,7 +8,7 @@ import numpy as np
 
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph, Layer
-from nndsl.lower import programs
+from nndsl.lower import generation
 from nndsl.lower.randomness import at_step
 from nndsl.memory import check_memory
 from nndsl.runtime.engine import Engine, whole_number
@@ -27,7 +27,7 @@ def generate(
     """Autoregressive decoding. The feedback is part of the program, so one native call runs many steps."""
     graph = engine.graph
     steps = whole_number(steps, "steps", 0)
-    predictors = programs.predictors_of(graph)
+    predictors = generation.predictors_of(graph)
     if not (isinstance(temperature, Real) and 0 <= temperature < math.inf):
         raise ZooError(f"`temperature` must be a number, at least 0, not {temperature!r}")
     if isinstance(prime, str):
@@ -45,9 +45,9 @@ def generate(
     padded = {
         name: np.pad(array, [(0, 0), (0, steps)] + [(0, 0)] * (array.ndim - 2)) for name, array in primed.arrays.items()
     }
-    compiled = engine.compiled(programs.generation, layout, streaming=True)
+    compiled = engine.compiled(generation.generation, layout, streaming=True)
     scalars = engine.fresh_seeds(compiled) if seed is None else engine.seeds("generate", whole_number(seed, "seed", 0))
-    settings = {programs.PRIME_LENGTH: length, programs.TEMPERATURE: min(temperature, HOTTEST)}
+    settings = {generation.PRIME_LENGTH: length, generation.TEMPERATURE: min(temperature, HOTTEST)}
     state = compiled.executable.new_state()
     parts = []
     at_once = _steps_at_once(graph, rows)

@@ -31,7 +31,8 @@ from nndsl.data.writers.results import ColumnGroup, columns_of, kept_columns, re
 from nndsl.errors import ZooError, unknown
 from nndsl.files import write_atomically
 from nndsl.graph.activations import saturation_levels
-from nndsl.lower.programs import predictors_of, sampled_layers
+from nndsl.lower.generation import predictors_of
+from nndsl.lower.programs import sampled_layers
 from nndsl.model import Model
 from nndsl.tensor.program import Array
 from nndsl.training.progress import Report, progress
