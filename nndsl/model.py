@@ -19,7 +19,7 @@ from nndsl.runtime.call import call
 from nndsl.runtime.device_call import call_on_device, is_on_device
 from nndsl.runtime.engine import Engine, whole_number
 from nndsl.runtime.fast_path import cache_key
-from nndsl.runtime.generation import generate
+from nndsl.runtime.generation import Decoding, generate
 from nndsl.runtime.inputs.batch import Batch, data_of
 from nndsl.runtime.model_file import SavedModel, check_complete, read_weights, write_model
 from nndsl.runtime.sampling import sample
@@ -158,12 +158,26 @@ class Model(ModelState):
     def stream(self, *, read: str | Sequence[str] | None = None) -> Stream:
         return Stream(self, read)
 
-    def generate(self, prime: object, steps: int, *, temperature: float = 1.0, seed: int | None = None) -> Any:
+    def generate(
+        self,
+        prime: object,
+        steps: int,
+        *,
+        given: Mapping[str, object] | None = None,
+        until: int | str | None = None,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+    ) -> Any:
         """The `steps` that follow `prime`, which is (batch, time, ...), or a string for a model trained on text.
 
-        Classes are drawn at `temperature`; 0 takes the likeliest. With no `seed`, each call draws anew.
+        `given` has the next `steps` of inputs that are known, by name. A row ends at the token `until`.
+        Classes are drawn at `temperature`, where 0 takes the likeliest, from the `top_k` likeliest, and from the fewest
+        of those that hold the share `top_p` of their chances. With no `seed`, each call draws anew.
         """
-        return generate(self.engine, self.preparation, self.by_column(prime), steps, temperature, seed)
+        decoding = Decoding(temperature, top_k, top_p, until, seed)
+        return generate(self.engine, self.preparation, self.by_column(prime), steps, given, decoding)
 
     def save(self, path: PathLike) -> None:
         write_model(path, self.saved())

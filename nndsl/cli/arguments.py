@@ -75,8 +75,9 @@ def _run_usage_error(options: argparse.Namespace) -> str | None:
     if options.keep and not options.input:
         return "--keep names columns of --input FILE"
     if options.generate is None:
-        if options.prime is not None:
-            return "--prime goes with --generate"
+        for name in ("prime", "until", "top_k", "top_p"):
+            if getattr(options, name) is not None:
+                return f"--{name.replace('_', '-')} goes with --generate"
         data = options.input or options.labels or options.predict or options.columns or options.ignore
         if options.sample and (data or options.read):
             return "--sample takes no data, and does not go with --read"
@@ -196,6 +197,9 @@ def _model_commands(command: Callable[..., CommandParser]) -> None:
     making("--sample", type=at_least(1), metavar="N", help="draw this many new examples; takes no --input")
     add("--prime", metavar="TEXT", help="the text, or the state, to continue")
     add("--temperature", type=temperature, metavar="T", help="in generating or settling: 0 takes the likeliest")
+    add("--top-k", type=at_least(1), metavar="K", help="in generating, draw only from the K likeliest classes")
+    add("--top-p", type=share, metavar="P", help="draw only from the likeliest classes that hold this share of chances")
+    add("--until", metavar="TOKEN", help="stop generating at this character (\\n for a line break), state or token")
     add("--sweeps", type=at_least(1), metavar="N", help="let a symmetric network settle for at most this long")
     parser.add_json("the scores, the confusion matrix, the counts of filled cells and, with no -o, the rows")
     add_computing(parser)
@@ -356,4 +360,5 @@ def at_least(least: int) -> Callable[[str], Any]:
 
 
 fraction = number(float, lambda value: 0 <= value < 1, "a fraction below 1, such as 0.2")
+share = number(float, lambda value: 0 < value <= 1, "a number above 0 and at most 1")
 temperature = number(float, lambda value: 0 <= value < math.inf, "a number, at least 0")

@@ -1,6 +1,7 @@
 """The program of `generate`: a stream with one more cycle, from each forecast back to its input."""
 
 import math
+from collections.abc import Collection
 
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph, Layer
@@ -16,13 +17,21 @@ from nndsl.tensor.program import SCALAR, Program, Tensor
 
 PRIME_LENGTH = "#prime_length"
 TEMPERATURE = "#temperature"
+TOP_K = "#top_k"
+TOP_P = "#top_p"
+COLDEST = 1e-30  # stands for a temperature of 0 in a division
+EXPONENT_BITS = 7  # gaps between scores are told apart from 2**-64 to 2**64
+MANTISSA_BITS = 23  # those of float32
 
 
-def generation(layout: WeightLayout) -> Program:
-    """Autoregression, as a stream. Gives each input: the caller's prime, and then the network's own predictions."""
+def generation(layout: WeightLayout, given: frozenset[str], cuts: frozenset[str]) -> Program:
+    """Autoregression, as a stream. Gives each input: the caller's prime, and then the network's own predictions.
+
+    The `given` inputs are the caller's at every step, and are left out. `cuts` may hold `TOP_K` and `TOP_P`.
+    """
     forward = Forward(layout, Mode(streaming=True))
     build = forward.build
-    predictors = predictors_of(layout.graph)
+    predictors = predictors_of(layout.graph, given)
     primed = forward.time_axis.time < build.apply(Input(PRIME_LENGTH, SCALAR))
     predicted = {x.name: build.delay_of_later(output.ahead, forward.given(x).type) for x, output in predictors}
     forward.feedback = {x.name: primed.where(forward.given(x), predicted[x.name]) for x, _ in predictors}
@@ -30,35 +39,78 @@ def generation(layout: WeightLayout) -> Program:
     forward.run()
     outputs = {}
     for layer, output in predictors:
-        predicted[layer.name].operands = (_next_input(forward, layer, output),)
+        predicted[layer.name].operands = (_next_input(forward, layer, output, cuts),)
         shape = () if layer.cell.encoding == "tokens" else layer.sizes
         outputs[layer.name] = as_output(forward.feedback[layer.name], shape)
     return verified_program(forward, outputs)
 
 
-def predictors_of(graph: Graph) -> list[tuple[Layer, Layer]]:
-    """Each input, with the output that looks the fewest steps ahead at it."""
+def predictors_of(graph: Graph, given: Collection[str] = ()) -> list[tuple[Layer, Layer]]:
+    """Each input that is not `given`, with the output that looks the fewest steps ahead at it."""
     ahead = [(output.target.ahead, output.target.layer, output) for output in graph.outputs if output.target]
     nearest = {name: output for steps, name, output in sorted(ahead, key=lambda entry: -entry[0]) if steps}
     if not graph.inputs:
         raise ZooError("`generate` feeds an output back to an input, and this network has no input")
-    for layer in graph.inputs:
+    if not (inputs := [layer for layer in graph.inputs if layer.name not in given]):
+        raise ZooError("every input is given, so there is nothing to generate", hint="call the model on them")
+    for layer in inputs:
         if layer.name not in nearest:
-            hint = f"give an output `target=next({layer.name})`"
+            known = ", or pass its coming values as `given`" if len(inputs) > 1 else ""
+            hint = f"give an output `target=next({layer.name})`{known}"
             raise ZooError(f"cannot generate: no output foresees the input `{layer.name}`", layer.span, hint)
-    return [(layer, nearest[layer.name]) for layer in graph.inputs]
+    return [(layer, nearest[layer.name]) for layer in inputs]
 
 
-def _next_input(forward: Forward, layer: Layer, output: Layer) -> Tensor:
+def is_drawn(layer: Layer, output: Layer) -> bool:
+    """Whether an input gets a class that is drawn from the output which foresees it, and not that output's values."""
+    return layer.cell.encoding == "tokens" or output.cell.final_function == "softmax"
+
+
+def _next_input(forward: Forward, layer: Layer, output: Layer, cuts: Collection[str]) -> Tensor:
     """The output itself, or a class drawn from it by the Gumbel-max trick. NaN scores give the token -1."""
     build = forward.build
-    is_tokens = layer.cell.encoding == "tokens"
-    if not is_tokens and output.cell.final_function != "softmax":
+    if not is_drawn(layer, output):
         return reshaped(forward.outward(output), layer.sizes)
     noise = RandomStream(forward.time_axis, f"{output.name}#choice", forward.type(output)).gumbel()
-    scores = logits(forward, output) + noise * build.apply(Input(TEMPERATURE, SCALAR))
+    temperature = build.apply(Input(TEMPERATURE, SCALAR))
+    scores = _truncated(logits(forward, output), temperature, cuts) + noise * temperature
     winners = scores.map("equal", build.across("max", scores))
     number = build.across("max", winners.where(build.numbering(1, output.sizes[0]), -1.0))
-    if is_tokens:
+    if layer.cell.encoding == "tokens":
         return number
     return reshaped((number < 0.0).where(math.nan, one_hot(number, output.sizes[0])), layer.sizes)
+
+
+def _truncated(scores: Tensor, temperature: Tensor, cuts: Collection[str]) -> Tensor:
+    """Top-k, and then nucleus sampling among the rest: the classes that they drop score -inf. NaN stays NaN."""
+    build = scores.builder
+    gaps = build.across("max", scores) - scores
+    kept = build.tensor(1.0)
+    if TOP_K in cuts:
+        kept = _leading(gaps, None, build.apply(Input(TOP_K, SCALAR)))
+    if TOP_P in cuts:
+        chances = kept * (-gaps / temperature.map("maximum", COLDEST)).map("exp")
+        kept = kept * _leading(gaps, chances, build.across("sum", chances) * build.apply(Input(TOP_P, SCALAR)))
+    return kept.where(scores, scores - math.inf)
+
+
+def _leading(gaps: Tensor, masses: Tensor | None, enough: Tensor) -> Tensor:
+    """1 for each class unless those with smaller `gaps` to the best have `enough` mass. With no `masses`, each has 1.
+
+    It needs no sort: bisection finds the widest such gap bit by bit, first its exponent and then its mantissa. Each
+    bit costs one sum over the classes, and all the gaps that are tried are exact in float32.
+    """
+    build = gaps.builder
+
+    def widened(gap: Tensor, wider: Tensor) -> Tensor:
+        ahead = gaps < wider
+        return (build.across("sum", ahead if masses is None else ahead.where(masses, 0.0)) < enough).where(wider, gap)
+
+    gap = build.tensor(2.0 ** -(2 ** (EXPONENT_BITS - 1)))
+    for bit in reversed(range(EXPONENT_BITS)):
+        gap = widened(gap, gap * 2.0**2**bit)
+    place = gap
+    for _ in range(MANTISSA_BITS):
+        place = place * 0.5
+        gap = widened(gap, gap + place)
+    return gaps < gap + place

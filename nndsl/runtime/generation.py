@@ -1,38 +1,68 @@
 """Continues a sequence by feeding the network's forecasts back to it."""
 
 import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from nndsl.errors import ZooError
+from nndsl.errors import ZooError, counted, error_context
 from nndsl.graph.ir import Graph, Layer
 from nndsl.lower import generation
 from nndsl.lower.randomness import at_step
 from nndsl.memory import check_memory
-from nndsl.runtime.engine import Engine, whole_number
-from nndsl.runtime.inputs.batch import Batch, check_steps, data_for_inputs
+from nndsl.runtime.engine import CompiledProgram, Engine, whole_number
+from nndsl.runtime.inputs.batch import LARGEST_COUNT, Batch, by_layer, check_steps, data_for_inputs
 from nndsl.runtime.inputs.preparation import Preparation, Scaling
 from nndsl.tensor.program import Array, Extents
 
 HOTTEST = 1e30  # any hotter draws the same, and could overflow float32
 WORK_IN_A_CALL = 2**28  # multiply-adds, which bound the wait for Ctrl-C
 LEAST_WORK_IN_A_STEP = 2**12  # what a step's fixed overhead counts as
+STEPS_BETWEEN_CHECKS = 16  # for `until`: more would run far past the end, and fewer pay for too many calls
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """The options of `generate` that say how classes are drawn, and where a row ends."""
+
+    temperature: float
+    top_k: int | None
+    top_p: float | None
+    until: int | str | None
+    seed: int | None
+
+    def cuts(self) -> dict[str, float]:
+        """Those of `top_k` and `top_p` that are set, as the program's scalars."""
+        cuts: dict[str, float] = {}
+        if self.top_k is not None:
+            cuts[generation.TOP_K] = min(whole_number(self.top_k, "top_k", 1), LARGEST_COUNT)
+        if self.top_p is not None:
+            if not (isinstance(self.top_p, Real) and 0 < self.top_p <= 1):
+                raise ZooError(f"`top_p` must be a number above 0 and at most 1, not {self.top_p!r}")
+            cuts[generation.TOP_P] = self.top_p
+        return cuts
 
 
 def generate(
-    engine: Engine, preparation: Preparation, prime: object, steps: int, temperature: float, seed: int | None
+    engine: Engine, preparation: Preparation, prime: object, steps: int, given: object, decoding: Decoding
 ) -> Any:
     """Autoregressive decoding. The feedback is part of the program, so one native call runs many steps."""
     graph = engine.graph
     steps = whole_number(steps, "steps", 0)
-    predictors = generation.predictors_of(graph)
-    if not (isinstance(temperature, Real) and 0 <= temperature < math.inf):
+    known = _known(graph, given)
+    predictors = generation.predictors_of(graph, known)
+    layers = [layer for layer, _ in predictors]
+    if not (isinstance(temperature := decoding.temperature, Real) and 0 <= temperature < math.inf):
         raise ZooError(f"`temperature` must be a number, at least 0, not {temperature!r}")
+    if (cuts := decoding.cuts()) and not any(generation.is_drawn(*pair) for pair in predictors):
+        raise ZooError("`top_k` and `top_p` choose among classes, and this network forecasts numbers")
+    end = None if decoding.until is None else _end(layers, preparation, decoding.until)
     if isinstance(prime, str):
-        tokens = generate(engine, preparation, preparation.tokens_of(prime)[None], steps, temperature, seed)
-        return preparation.text_of(tokens[0])
+        tokens = generate(engine, preparation, preparation.tokens_of(prime)[None], steps, given, decoding)[0]
+        return preparation.text_of(tokens[tokens != end[1]] if end else tokens)
     data = data_for_inputs(graph, prime, "`generate` takes a prime")
     layout, primed = engine.prepare(data, {}, None, preparation.scaling)
     length, rows = primed.extents
@@ -40,28 +70,110 @@ def generate(
         raise ZooError(f"this network looks {ahead} steps ahead, so its prime needs at least that many, not {length}")
     check_steps(length + steps)
     bytes_per_step = sum(array.nbytes for array in primed.arrays.values()) // length
-    copies = 5 if graph.inputs[0].cell.encoding == "tokens" else 3  # in, out and delivered; tokens as int64
+    copies = 5 if layers[0].cell.encoding == "tokens" else 3  # in, out and delivered; tokens as int64
     check_memory(copies * (length + steps) * bytes_per_step, f"{steps:,} steps")
-    padded = {
-        name: np.pad(array, [(0, 0), (0, steps)] + [(0, 0)] * (array.ndim - 2)) for name, array in primed.arrays.items()
-    }
-    compiled = engine.compiled(generation.generation, layout, streaming=True)
-    scalars = engine.fresh_seeds(compiled) if seed is None else engine.seeds("generate", whole_number(seed, "seed", 0))
-    settings = {generation.PRIME_LENGTH: length, generation.TEMPERATURE: min(temperature, HOTTEST)}
-    state = compiled.executable.new_state()
+    whole = Batch(Extents(length + steps, rows), {name: _padded(x, steps) for name, x in primed.arrays.items()})
+    for name, array in _coming(engine, preparation, data, known, Extents(steps, rows), length).items():
+        whole.arrays[name][:, length:] = array
+    compiled = engine.compiled(generation.generation, layout, frozenset(known), frozenset(cuts), streaming=True)
+    seed = decoding.seed
+    seeds = engine.fresh_seeds(compiled) if seed is None else engine.seeds("generate", whole_number(seed, "seed", 0))
+    settings = {generation.PRIME_LENGTH: length, generation.TEMPERATURE: min(decoding.temperature, HOTTEST), **cuts}
+    at_once = min(_steps_at_once(graph, rows), STEPS_BETWEEN_CHECKS if end else length + steps)
     parts = []
-    at_once = _steps_at_once(graph, rows)
+    ended = np.zeros(rows, bool)
+    for clock, part in _pieces(compiled, whole, at_once, seeds, settings):
+        parts.append({name: array[:, max(0, length - clock) :] for name, array in part.items()})
+        if end and (ended := ended | (parts[-1][end[0]] == end[1]).any(1)).all():
+            break
+    made = {layer.name: np.concatenate([part[layer.name] for part in parts], 1) for layer in layers}
+    found = _finished(layers, made, preparation.scaling, steps, end)
+    return found if len(found) > 1 else found[layers[0].name]
+
+
+def _known(graph: Graph, given: object) -> dict[str, Array]:
+    """`given`, by input."""
+    if given is None:
+        return {}
+    inputs = {layer.name: layer for layer in graph.inputs}
+    if not isinstance(given, Mapping):
+        raise ZooError(f"`given` must be a dict of arrays by the name of an input, not {type(given).__name__}")
+    return by_layer(given, [], inputs, "given values")
+
+
+def _coming(
+    engine: Engine,
+    preparation: Preparation,
+    prime: Mapping[str, Array],
+    known: Mapping[str, Array],
+    extents: Extents,
+    clock: int,
+) -> dict[str, Array]:
+    """The `known` values of the steps after a prime of `clock` steps, checked and scaled as in a call."""
+    for name, array in known.items():
+        if array.shape != (wanted := (extents.batch, extents.steps, *prime[name].shape[2:])):
+            hint = f"the prime holds the past of `{name}`, and `given` its next {counted(extents.steps, 'step')}"
+            raise ZooError(f"`given` for `{name}` must have the shape {wanted}, not {array.shape}", hint=hint)
+    if not (known and extents.steps):
+        return {}
+    with error_context("in `given`"):
+        return engine.prepare(known, {}, None, preparation.scaling, clock)[1].arrays
+
+
+def _end(layers: Sequence[Layer], preparation: Preparation, until: int | str) -> tuple[str, int]:
+    """The input that `until` watches, and the number of its token."""
+    watched = [layer for layer in layers if layer.cell.encoding == "tokens"]
+    if len(watched) != 1:
+        raise ZooError(f"`until` watches one generated `tokens` input, and this network has {len(watched) or 'none'}")
+    count = watched[0].sizes[0]
+    if isinstance(until, str) and preparation.vocabulary is not None:
+        if len(until) != 1 or until not in preparation.vocabulary:
+            raise ZooError(f"`until` must be one character of the training text, not {until!r}")
+        until = preparation.vocabulary.index(until)
+    if not (isinstance(until, int | np.integer) and 0 <= until < count):
+        raise ZooError(f"`until` must be a token, which is a whole number from 0 to {count - 1}, not {until!r}")
+    return watched[0].name, int(until)
+
+
+def _padded(array: Array, steps: int) -> Array:
+    """With so many more steps, of zeros."""
+    return np.pad(array, [(0, 0), (0, steps)] + [(0, 0)] * (array.ndim - 2)) if steps else array
+
+
+def _pieces(
+    compiled: CompiledProgram, whole: Batch, at_once: int, seeds: Mapping[str, float], settings: Mapping[str, float]
+) -> Iterator[tuple[int, dict[str, Array]]]:
+    """Streams the batch, `at_once` steps in a call. Gives the first step of each piece, and its results."""
+    steps, rows = whole.extents
+    state = compiled.executable.new_state()
     if rows:
-        compiled.executable.reserve(state, Extents(min(at_once, length + steps), rows), length + steps)
-    for clock in range(0, length + steps, at_once):
-        arrays = {name: np.ascontiguousarray(array[:, clock : clock + at_once]) for name, array in padded.items()}
-        piece = Batch(Extents(min(at_once, length + steps - clock), rows), arrays)
-        parts.append(compiled.run(piece, at_step(scalars, clock) | settings, state, clock))
-    results = parts[0] if len(parts) == 1 else [np.concatenate(pieces, 1) for pieces in zip(*parts, strict=True)]
-    found = {}
-    for (layer, _), result in zip(predictors, results, strict=True):
-        found[layer.name] = _delivered(layer, result[:, length:], preparation.scaling.get(layer.name))
-    return found if len(found) > 1 else found[graph.inputs[0].name]
+        compiled.executable.reserve(state, Extents(at_once, rows), steps)
+    for clock in range(0, steps, at_once):
+        arrays = {name: np.ascontiguousarray(array[:, clock : clock + at_once]) for name, array in whole.arrays.items()}
+        piece = Batch(Extents(min(at_once, steps - clock), rows), arrays)
+        results = compiled.run(piece, {**at_step(seeds, clock), **settings}, state, clock)
+        yield clock, dict(zip(compiled.program.outputs, results, strict=True))
+
+
+def _finished(
+    layers: Sequence[Layer],
+    made: dict[str, Array],
+    scaling: Mapping[str, Scaling],
+    steps: int,
+    end: tuple[str, int] | None,
+) -> dict[str, Array]:
+    """All `steps` as the caller gets them. After its `end`, a row repeats that token, and its other inputs are 0."""
+    if end is None:
+        return {layer.name: _delivered(layer, made[layer.name], scaling.get(layer.name)) for layer in layers}
+    name, token = end
+    made = {key: _padded(array, steps - array.shape[1]) for key, array in made.items()}
+    is_past = np.zeros(made[name].shape, bool)
+    is_past[:, 1:] = np.logical_or.accumulate(made[name] == token, 1)[:, :-1]
+    made[name][is_past] = token
+    found = _finished(layers, made, scaling, steps, None)
+    for other in found.keys() - {name}:
+        found[other][is_past] = 0
+    return found
 
 
 def _steps_at_once(graph: Graph, rows: int) -> int:

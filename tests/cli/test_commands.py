@@ -105,6 +105,8 @@ def test_mistakes_exit_with_1(nndsl_says, line, message):
         "run lenet --input a --prime b",
         "run rbm --sample 3 --input a",
         "run rbm --sample 3 --generate 3",
+        "run rbm --sample 3 --top-k 3",
+        "run lenet --generate 5 --top-p 0",
         "run lenet --generate 5 --temperature nan",
     ],
 )

@@ -169,6 +169,8 @@ def test_a_chain_on_a_column_of_states_counts_nothing_across_a_gap(nndsl_says, h
     Path("t.csv").write_text(header + "sun\nrain\nfog\nSun\nNA\nfog\nsun\nrain\n")
     assert "learned nothing from 2 steps" in nndsl_says(f"train markov_chain --data t.csv {TO_MODEL}").err
     assert nndsl_says(f"{RUN} --generate 4 --prime rain").out.split()[1:] == ["fog", "sun", "rain", "fog"]
+    assert nndsl_says(f"{RUN} --generate 4 --prime rain --until sun").out.split()[1:] == ["fog", "sun"]
+    assert "hail" in nndsl_says(f"{RUN} --generate 4 --until hail", 1).err
     assert nndsl_says(f"{RUN} --input t.csv -o out.csv").out.startswith("0.0000 nats a token over 5 tokens (")
     assert rows_of("out.csv")[0][1:] == ["p(fog)", "p(rain)", "p(sun)"]
     Path("new.csv").write_text("sun\nrain\nrain\n")

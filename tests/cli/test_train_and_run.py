@@ -185,6 +185,8 @@ def test_a_text_is_learned_and_continued(nndsl_says, target):
     assert number_in("held out: # nats a character over 28 characters", trained.out) < 0.2
     run = f"run m.safetensors --target {target}"
     assert nndsl_says(f"{run} --generate 9 --prime ab --temperature 0").out == "abc de\nabc \n"
+    for cut in ("--top-k 1", "--top-p 0.01"):
+        assert nndsl_says(rf"{run} --generate 9 --prime ab --temperature 9 {cut} --until '\n'").out == "abc de\n"
     hot = [nndsl_says(f"{run} --generate 40 --temperature 9 --seed {seed}").out for seed in (1, 1, 2)]
     assert hot[0] == hot[1] != hot[2]
     assert "'Z' on line 1 was not in the training text" in nndsl_says(f"{run} --generate 9 --prime Z", 1).err

@@ -225,11 +225,31 @@ def generate_states(model: Model, options: Namespace) -> None:
         raise ZooError("there is nothing to go on from", hint=f"give the series so far with `--input FILE`{text}")
     if is_picture(options.output):
         raise undrawable(options.output, layer.name)
-    first = states[0] if options.prime is None else options.prime
-    prime = codes_of(np.array([[first]]), states, model.preparation.matching, "`--prime`")
-    if not prime[0, 0] >= 0:
-        raise unknown("state", options.prime, states)
-    _deliver_rows(model, {layer.name: _generated(model, prime, options)[0]}, True, options)
+    first = 0 if options.prime is None else _state_number(model, states, options.prime, "--prime")
+    chain = _generated(model, [[first]], options)[0]
+    if (ends := np.flatnonzero(chain == _end_token(model, options))).size:
+        chain = chain[: ends[0] + 1]
+    _deliver_rows(model, {layer.name: chain}, True, options)
+
+
+def _state_number(model: Model, states: Sequence[str], name: str, flag: str) -> int:
+    (number,) = codes_of(np.array([name]), states, model.preparation.matching, f"`{flag}`")
+    if not number >= 0:
+        raise unknown("state", name, states)
+    return int(number)
+
+
+def _end_token(model: Model, options: Namespace) -> int | str | None:
+    """`--until` as `generate` takes it: a character of a text, or the number of a state or a token."""
+    if options.until is None:
+        return None
+    until = unicodedata.normalize("NFC", options.until)
+    if model.preparation.vocabulary:
+        return "\n" if until == "\\n" else until
+    for layer, _ in predictors_of(model.spec.graph):
+        if roles.takes_tokens(layer) and (states := Schema.of(model.preparation).states(layer.name)):
+            return _state_number(model, states, until, "--until")
+    return int(until) if until.isdecimal() else until
 
 
 def generate_steps(model: Model, dataset: Dataset, prime: Examples, options: Namespace) -> None:
@@ -278,8 +298,15 @@ def _kept(dataset: Dataset, options: Namespace) -> list[ColumnGroup]:
 
 
 def _generated(model: Model, prime: object, options: Namespace) -> Any:
-    temperature = 1.0 if options.temperature is None else options.temperature
-    return model.generate(prime, options.generate, temperature=temperature, seed=options.seed or 0)
+    return model.generate(
+        prime,
+        options.generate,
+        until=_end_token(model, options),
+        temperature=1.0 if options.temperature is None else options.temperature,
+        top_k=options.top_k,
+        top_p=options.top_p,
+        seed=options.seed or 0,
+    )
 
 
 def _deliver_rows(

@@ -1,0 +1,14 @@
+"""Truncated draws on the device."""
+
+import numpy as np
+from runtime.test_generate_options import LOGITS, check_frequencies, with_logits
+
+
+def test_top_k_and_top_p_draw_as_on_the_reference():
+    options = {"top_k": 5, "top_p": 0.57, "seed": 0}
+    found, wanted = (with_logits(x, LOGITS).generate([[0], [1]], 3, **options) for x in ("cuda", "reference"))
+    assert np.array_equal(found, wanted)
+
+
+def test_tied_classes_are_drawn_alike():
+    check_frequencies("cuda", LOGITS, 32, 1, top_k=3)
