@@ -10,8 +10,7 @@ import numpy as np
 
 from nndsl.graph.ir import Layer
 from nndsl.lower import programs
-from nndsl.lower.axes import positions
-from nndsl.lower.forward import Forward, weighting_name
+from nndsl.lower.forward import Forward
 from nndsl.lower.variables import WeightLayout
 from nndsl.runtime.engine import Engine
 from nndsl.runtime.inputs.batch import Batch
@@ -22,9 +21,10 @@ from nndsl.training.loader import DataLoader, Shard, by_layers, shard_of
 from nndsl.training.rules import backprop
 from nndsl.training.rules.common import trainable
 from nndsl.training.targets import chosen_classes
-from nndsl.training.weighting import takes_classes
+from nndsl.training.weighting import reweighted, takes_classes, weights_of
 
 VALUES_AT_A_TIME = 2**20  # of all layers together: bounds the memory of a call
+WEIGHTLESS = 1e-30  # for a chunk whose targets all have the weight 0, so that the total is never 0
 
 
 def loss(model: ModelState, x: object, y: object, lengths: object) -> float:
@@ -58,7 +58,7 @@ def _run_on_all(
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Scores held-out `data`, by the first output and by the targets from `first_step` on.
+    """Scores held-out `data`, by the first output and by the targets from `first_step` on that have weight.
 
     If the data is only windows of a series, `score` gives the score on the whole series instead.
     """
@@ -78,7 +78,7 @@ class Evaluator:
     ) -> tuple[float, float | None]:
         """The loss in inference mode, and the score."""
         loss = 0.0
-        rows = 0
+        total = 0.0
         score = 0.0
         count = 0
         for shard in self.data.shards():
@@ -91,16 +91,17 @@ class Evaluator:
             for _, chunk in shard.chunks(max(1, VALUES_AT_A_TIME // (units * shard.batch.extents.steps))):
                 mean, values, targets = compiled.run(chunk, self.engine.seeds("gradients"))
                 mask = self._scored_mask(output, chunk)
-                errors = self._errors(output, values, targets)[mask]
-                size = int(mask.sum())
+                weights = weights_of(output, chunk) * mask
+                errors = self._errors(output, values, targets)[weights > 0]
+                size = float(weights.sum()) or WEIGHTLESS
                 loss += float(mean) * size
-                rows += size
+                total += size
                 score += float(errors.sum(dtype=float))
                 count += errors.size
                 safe_point()
-        if self.score:
-            return loss / rows, self.score()
-        return loss / rows, score / count if self.score_name == "accuracy" else math.sqrt(score / count)
+        if self.score or not count:
+            return loss / total, self.score() if self.score else None
+        return loss / total, score / count if self.score_name == "accuracy" else math.sqrt(score / count)
 
     @np.errstate(over="ignore", invalid="ignore")
     def _errors(self, output: Layer, values: Array, targets: Array) -> Array:
@@ -123,5 +124,5 @@ class Evaluator:
         """Gives the targets before `first_step` the weight 0 in the loss."""
         for output in shard.layout.graph.outputs if self.first_step else ():
             mask = self._scored_mask(output, shard.batch).astype(self.engine.backend.dtype)
-            shard = shard.with_arrays({weighting_name(output.name): mask[..., None].repeat(positions(output.sizes), 2)})
+            shard = reweighted(shard, output, mask)
         return shard

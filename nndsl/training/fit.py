@@ -30,7 +30,13 @@ from nndsl.training.minibatch import MinibatchTrainer
 from nndsl.training.rules import train_lines, trainers_for
 from nndsl.training.targets import are_class_numbers, are_quantities, decided, open_outputs, with_units
 from nndsl.training.trainer import Trainer
-from nndsl.training.weighting import with_class_weights, with_row_weights
+from nndsl.training.weighting import (
+    check_steps_count,
+    sample_weights,
+    with_class_weights,
+    with_row_weights,
+    with_step_weights,
+)
 
 VALIDATION_SHARE = 0.15  # for `patience`: fewer rows make the stopping epoch noisy, and more cost accuracy
 AGAIN_HINT = "give a list, or a function that makes the iterator anew: `fit(lambda: batches())`"
@@ -110,7 +116,7 @@ class _DataSplitter:
             _check_batches(y, lengths, options)
             data = IterableLoader(x, self._training_batch)
         else:
-            data = self._weighted(self._without_holdout(*by_layers(self.model, x, y, lengths, self.supervised)))
+            data = self._training_rows(*by_layers(self.model, x, y, lengths, self.supervised))
         is_given = not isinstance(options.holdout, Real | ReservedHoldout | None)
         with error_context("in the holdout"):
             if isinstance(options.holdout, ReservedHoldout):
@@ -125,10 +131,24 @@ class _DataSplitter:
             data = parts.training
         return data
 
-    def _without_holdout(self, x: Arrays, y: Arrays, lengths: Any) -> Shard:
-        model = self.model
-        _open_auto_sizes(model, x, y, lengths)
+    def _training_rows(self, x: Arrays, y: Arrays, lengths: object) -> Shard:
+        """Weights of steps say what the task is, so unlike those of rows and classes they hold in the holdout."""
+        _open_auto_sizes(self.model, x, y, lengths)
         shard = self._shard(x, y, lengths)
+        if self.options.sample_weight is None:
+            return self._class_weighted(self._without_holdout(shard, x, y, lengths))
+        weights = sample_weights(shard, self.options.sample_weight, self.model.engine.backend.dtype)
+        if weights.ndim == 1:
+            return with_row_weights(self._class_weighted(self._without_holdout(shard, x, y, lengths)), weights)
+        shard = self._without_holdout(with_step_weights(shard, weights), x, y, lengths)
+        check_steps_count(shard)
+        if self.holdout:
+            fault = "every `sample_weight` of the holdout is zero, so there is nothing to score"
+            check_steps_count(self.holdout.data.first, self.holdout.first_step, fault)
+        return self._class_weighted(shard)
+
+    def _without_holdout(self, shard: Shard, x: Arrays, y: Arrays, lengths: Any) -> Shard:
+        model = self.model
         graph = model.spec.graph
         lengths = None if lengths is None else np.asarray(lengths)
         if isinstance(self.options.holdout, Real) and (share := float(self.options.holdout)):
@@ -151,7 +171,7 @@ class _DataSplitter:
 
     def _training_batch(self, item: object) -> Shard:
         x, y, lengths = by_layers(self.model, *unpacked(item), self.supervised)
-        shard = self._weighted(self._shard(x, y, lengths))
+        shard = self._class_weighted(self._shard(x, y, lengths))
         self.model.seen.add(self.model.spec.graph, x, y, None if lengths is None else np.asarray(lengths))
         return shard
 
@@ -180,12 +200,10 @@ class _DataSplitter:
     ) -> Evaluator:
         return Evaluator(self.model.engine, data, self.model.preparation.scaling, first_step, score)
 
-    def _weighted(self, shard: Shard) -> Shard:
-        options = self.options
-        dtype = self.model.engine.backend.dtype
-        if options.class_weight is not None:
-            shard = with_class_weights(shard, options.class_weight, self.model.preparation.classes, dtype)
-        return shard if options.sample_weight is None else with_row_weights(shard, options.sample_weight, dtype)
+    def _class_weighted(self, shard: Shard) -> Shard:
+        if (weights := self.options.class_weight) is None:
+            return shard
+        return with_class_weights(shard, weights, self.model.preparation.classes, self.model.engine.backend.dtype)
 
 
 def _open_auto_sizes(model: ModelState, x: Arrays, y: Arrays, lengths: object) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from nndsl.errors import ZooError, unknown
 from nndsl.graph.activations import has_margin, is_binary
 from nndsl.graph.ir import Layer
+from nndsl.lower.axes import positions
 from nndsl.lower.forward import ROW_WEIGHTING, target_name, weighting_name
 from nndsl.runtime.inputs.batch import Batch, first_index, numeric
 from nndsl.tensor.program import Array
@@ -17,18 +18,63 @@ from nndsl.training.loader import Shard
 from nndsl.training.targets import chosen_classes
 
 BALANCED = "balanced"
+ALL_ZERO = "every `sample_weight` is zero, so there is nothing to learn from"
 
 
-def with_row_weights(shard: Shard, given: object, dtype: np.dtype[np.floating]) -> Shard:
+def sample_weights(shard: Shard, given: object, dtype: np.dtype[np.floating]) -> Array:
+    """Checked, as (rows,) or (rows, steps). The largest is 1, and padding has 0."""
     weights = numeric(given, "`sample_weight`")
-    rows = shard.batch.extents.batch
-    if weights.shape != (rows,):
-        raise ZooError(f"`sample_weight` must have the shape ({rows},), one for each row, not {weights.shape}")
+    steps, rows = shard.batch.extents
+    shapes: dict[tuple[int, ...], str] = {(rows,): "row"}
+    if any(output.per_step for output in shard.layout.graph.outputs):
+        shapes[rows, steps] = "step"
+    if weights.shape not in shapes:
+        wanted = ", or ".join(f"{shape}, one for each {unit}" for shape, unit in shapes.items())
+        raise ZooError(f"`sample_weight` must have the shape {wanted}, not {weights.shape}")
+    if weights.ndim == 2 and shard.batch.valid is not None:
+        weights = np.where(shard.batch.valid, weights, 0)
     if place := first_index(~((weights >= 0) & (weights < math.inf))):
-        raise ZooError(f"the `sample_weight` of row {place[0]} is {weights[place]}, not a finite number from 0 up")
-    if not (weights if shard.chosen is None else weights[shard.chosen]).any():
-        raise ZooError("every `sample_weight` is zero, so there is nothing to learn from")
-    return shard.with_arrays({ROW_WEIGHTING: np.ascontiguousarray(weights / weights.max(), dtype)})
+        where = ", step ".join(map(str, place))
+        raise ZooError(f"the `sample_weight` of row {where} is {weights[place]}, not a finite number from 0 up")
+    return np.ascontiguousarray(weights / (weights.max() or 1), dtype)
+
+
+def with_row_weights(shard: Shard, weights: Array) -> Shard:
+    if not weights[shard.rows].any():
+        raise ZooError(ALL_ZERO)
+    return shard.with_arrays({ROW_WEIGHTING: weights})
+
+
+def with_step_weights(shard: Shard, weights: Array) -> Shard:
+    """Weights each step's errors and penalties. A forecast has the weight of the step that it foresees."""
+    for layer in shard.layout.graph.layers.values():
+        if layer.per_step and (layer.is_output or layer.cell.penalties):
+            shard = reweighted(shard, layer, np.pad(weights[:, layer.ahead :], [(0, 0), (0, layer.ahead)]))
+    return shard
+
+
+def check_steps_count(shard: Shard, first_step: int = 0, fault: str = ALL_ZERO) -> None:
+    """Refuses weights of steps that leave no target in the shard, from `first_step` on."""
+    for output in shard.layout.graph.outputs:
+        steps = slice(max(0, first_step - output.ahead), shard.batch.extents.steps - output.ahead)
+        if not output.per_step or shard.batch.arrays[weighting_name(output.name)][shard.rows, steps].any():
+            return
+    raise ZooError(fault)
+
+
+def reweighted(shard: Shard, layer: Layer, factors: Array) -> Shard:
+    """Multiplies a layer's weighting. `factors` are by row, by step if it has time, and perhaps by position."""
+    name = weighting_name(layer.name)
+    lead = factors.shape[: 1 + layer.per_step]
+    weights = factors.reshape(*lead, -1) * shard.batch.arrays.get(name, np.ones(positions(layer.sizes), factors.dtype))
+    return shard.with_arrays({name: np.ascontiguousarray(weights)})
+
+
+def weights_of(output: Layer, batch: Batch) -> Array:
+    """By row, or by row and step: the mean weight of an output's targets, apart from their row's."""
+    if (weights := batch.arrays.get(weighting_name(output.name))) is None:
+        return np.ones((batch.extents.batch, batch.extents.steps)[: 1 + output.per_step])
+    return np.asarray(weights.mean(-1, dtype=float))
 
 
 def with_class_weights(
@@ -41,17 +87,18 @@ def with_class_weights(
         raise ZooError("`class_weight` needs an output whose given targets are classes", hint="use `sample_weight`")
     counts = {output.name: max(2, output.sizes[0]) for output in outputs}
     tables = {} if isinstance(given, str) else _tables(given, counts, names)
-    arrays = {}
     valid = shard.batch.valid
     for output in outputs:
         classes = np.concatenate([classes_in(output, chunk) for _, chunk in replace(shard, chosen=None).chunks()])
         if isinstance(given, str):
             rows = slice(None) if shard.chosen is None else shard.chosen
-            seen = classes[rows][valid[rows]] if output.per_step and valid is not None else classes[rows]
+            counted = weights_of(output, shard.batch) > 0
+            counted &= valid if output.per_step and valid is not None else True
+            seen = classes[rows][counted[rows]]
             found = np.bincount(seen.ravel(), minlength=counts[output.name])
-            tables[output.name] = seen.size / (np.count_nonzero(found) * np.maximum(found, 1))
-        arrays[weighting_name(output.name)] = (tables[output.name] / tables[output.name].max()).astype(dtype)[classes]
-    return shard.with_arrays(arrays)
+            tables[output.name] = max(1, seen.size) / (max(1, np.count_nonzero(found)) * np.maximum(found, 1))
+        shard = reweighted(shard, output, (tables[output.name] / tables[output.name].max()).astype(dtype)[classes])
+    return shard
 
 
 def takes_classes(output: Layer, shard: Shard) -> bool:

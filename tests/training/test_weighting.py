@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numerics import assert_close, changed, copied, normal
 
+import nndsl
 from nndsl import ZooError
 
 torch = pytest.importorskip("torch")
@@ -84,6 +85,73 @@ def test_a_batch_that_weighs_nothing_moves_nothing(build):
     assert not changed(model.weights, copied(twin.weights))
 
 
+TIMED = f"{LINEAR}; x -[delayed, init=0, fixed]-> y"
+STEP_WEIGHTS = np.array([[0, 2, 1], [1, 0.5, np.nan], [0, 0, 3], [4, -1, np.nan]])
+LENGTHS = np.array([3, 2, 3, 1])
+
+
+def test_the_weights_of_steps_multiply_those_of_classes(build):
+    classes = CLASSES.reshape(4, 3)
+    weights = np.where(np.arange(3) < LENGTHS[:, None], STEP_WEIGHTS, 0) * np.array([1, 4, 1])[classes]
+
+    def loss(logits, rows):
+        errors = torch.nn.functional.cross_entropy(logits.mT, torch.tensor(classes[rows]), reduction="none")
+        return (errors * torch.tensor(weights[rows])).sum() / weights[rows].sum()
+
+    options = {"class_weight": {1: 4}, "sample_weight": STEP_WEIGHTS}
+    check_against_pytorch(build(TIMED), X.reshape(4, 3, 3), classes, loss, None, LENGTHS, **options)
+
+
+def on_reference(statements, declarations=""):
+    return nndsl.parse(f"{declarations}\nnetwork Test {{ {statements} }}").compile("reference")
+
+
+def test_a_forecast_has_the_weight_of_the_step_that_it_foresees():
+    x, weights = normal(2, 6, 3), np.arange(12).reshape(2, 6) % 5
+
+    def loss(forecasts, rows):
+        errors = ((forecasts[:, :-2] - torch.tensor(x[rows, 2:])) ** 2).sum(2)
+        return (errors * torch.tensor(weights[rows, 2:])).sum() / weights[rows, 2:].sum()
+
+    model = on_reference("x: input[3] -> y: output(target=next(x, 2))")
+    check_against_pytorch(model, x, None, loss, sample_weight=weights)
+
+
+def test_steps_of_weight_zero_at_the_end_are_padding():
+    statements = "x: input[3] -> h: recurrent[2] -> code: gaussian[2] -> y: output[2, 2](softmax)"
+    weighted, padded = on_reference(statements), on_reference(statements)
+    x, y, options = X.reshape(4, 3, 3), CLASSES.repeat(2).reshape(4, 3, 2) % 2, {"class_weight": "balanced"}
+    found = weighted.fit(x, y, sample_weight=np.arange(3) < LENGTHS[:, None], epochs=2, **options)
+    assert_close(found.loss, padded.fit(x, y, LENGTHS, epochs=2, **options).loss)
+    assert_close(weighted.weights["x->h"], padded.weights["x->h"])
+
+
+@pytest.mark.parametrize(("rows", "held"), [(8, np.s_[6:]), (1, np.s_[:, 12:])])
+def test_a_holdout_keeps_the_weights_of_its_steps(rows, held, monkeypatch):
+    monkeypatch.setattr("nndsl.training.evaluation.VALUES_AT_A_TIME", 1)
+    model, x, y = on_reference(TIMED), normal(rows, 16, 3), np.arange(rows * 16).reshape(rows, 16) % 3
+    weights = np.arange(rows * 16).reshape(rows, 16) % 7
+    history = model.fit(x, y, sample_weight=weights, holdout=0.25, shuffle=False, epochs=1)
+    chances = model(x)
+    errors = -np.log(np.take_along_axis(chances, y[..., None], 2)[..., 0])
+    assert_close(history.holdout_loss[0], np.average(errors[held], weights=weights[held]))
+    assert_close(history.holdout_score[0], (chances.argmax(2) == y)[held][weights[held] > 0].mean())
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"sample_weight": np.ones((4, 2))}, r"\(4,\), one for each row, or \(4, 3\), one for each step, not"),
+        ({"sample_weight": STEP_WEIGHTS}, "row 1, step 2 is nan"),
+        ({"sample_weight": np.eye(1, 3).repeat(4, 0)}, "nothing to learn"),
+        ({"sample_weight": np.eye(4, 3), "holdout": 0.25}, "nothing to score"),
+    ],
+)
+def test_weights_of_steps_that_mean_nothing_are_refused(options, words):
+    with pytest.raises(ZooError, match=words):
+        on_reference("x: input[3] -> y: output(target=next(x))").fit(X.reshape(4, 3, 3), **options)
+
+
 def warmed_up(descent):
     schedulers = torch.optim.lr_scheduler
     parts = [schedulers.LinearLR(descent, 1 / 3, 1, 2), schedulers.CosineAnnealingLR(descent, 3)]
@@ -111,6 +179,7 @@ def test_schedules(build, options, peer):
         (LINEAR, {"class_weight": dict.fromkeys(range(3), 0)}, "nothing to learn"),
         (LINEAR, {"class_weight": "even"}, "or a dict"),
         (LINEAR, {"sample_weight": [1]}, "one for each row"),
+        (LINEAR, {"sample_weight": np.ones((12, 1))}, "one for each row, not"),
         (LINEAR, {"sample_weight": np.full(12, np.nan)}, "row 0 is nan"),
         (LINEAR, {"sample_weight": np.zeros(12)}, "nothing to learn"),
         ("x: input[3] -> y: output[3]", {"class_weight": "balanced"}, "targets are classes"),
