@@ -15,7 +15,7 @@ from nndsl.graph.ir import Settle, Trend
 from nndsl.graph.options import SETTLE_OPTIONS, changed_settle
 from nndsl.lower.variables import WeightLayout
 from nndsl.runtime import dask_probe, settling
-from nndsl.runtime.call import call
+from nndsl.runtime.call import call, call_for_steps
 from nndsl.runtime.device_call import call_on_device, is_on_device
 from nndsl.runtime.engine import Engine, whole_number
 from nndsl.runtime.fast_path import cache_key
@@ -68,11 +68,21 @@ class Model(ModelState):
         inner._is_inner = True
         return inner
 
-    def __call__(self, x: object, lengths: object = None, *, read: str | Sequence[str] | None = None) -> Any:
+    def __call__(
+        self,
+        x: object = None,
+        lengths: object = None,
+        *,
+        read: str | Sequence[str] | None = None,
+        steps: int | None = None,
+    ) -> Any:
         """The output; or a dict, of the outputs if there are several, or of the layers and values in `read`.
 
         `x` may name inner layers too, which clamps them: only what follows them runs.
+        `steps` is how long to run if no data has time. With no data at all, there is one row.
         """
+        if steps is not None:
+            return call_for_steps(self, x, lengths, read, steps)
         if self.edges and (self.edges.has_served(x) or not dask_probe.is_probe(x)):
             return self.edges.call(self.inner.__call__, self.spec.graph, self.by_column(x), lengths, read)
         engine = self._engine

@@ -58,7 +58,7 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     options, spare = parser.parse_known_args(arguments)
     error = commands[options.command].error
     if spare:
-        lacks_file = options.command == "run" and not (options.input or options.sample)
+        lacks_file = options.command == "run" and not (options.input or options.sample or options.steps)
         is_file = spare[0] == "--data" or not spare[0].startswith("-")
         advice = "; give the file to run on with --input FILE" if lacks_file and is_file else ""
         error(f"unrecognized arguments: {' '.join(spare)}{advice}")
@@ -70,8 +70,8 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _run_usage_error(options: argparse.Namespace) -> str | None:
-    if options.json and (options.generate or options.sample):
-        return "--json does not go with --generate or --sample: write their rows with -o FILE.jsonl"
+    if options.json and (options.generate or options.sample or options.steps):
+        return "--json does not go with --generate, --sample or --steps: write their rows with -o FILE.jsonl"
     if options.keep and not options.input:
         return "--keep names columns of --input FILE"
     if options.generate is None:
@@ -81,7 +81,10 @@ def _run_usage_error(options: argparse.Namespace) -> str | None:
         data = options.input or options.labels or options.predict or options.columns or options.ignore
         if options.sample and (data or options.read):
             return "--sample takes no data, and does not go with --read"
-        return None if options.input or options.sample else "give --input FILE, --generate STEPS or --sample N"
+        if options.steps and data:
+            return "--steps runs a network that takes no data"
+        is_asked = options.input or options.sample or options.steps
+        return None if is_asked else "give --input FILE, --generate STEPS, --sample N or --steps N"
     if options.labels or options.predict or options.read or options.sweeps:
         return "--generate does not go with --labels, --predict, --read or --sweeps"
     return "give --prime or --input, not both" if options.prime is not None and options.input else None
@@ -195,6 +198,7 @@ def _model_commands(command: Callable[..., CommandParser]) -> None:
     making = parser.add_mutually_exclusive_group().add_argument
     making("--generate", type=at_least(1), metavar="STEPS", help="continue --prime or --input by this many steps")
     making("--sample", type=at_least(1), metavar="N", help="draw this many new examples; takes no --input")
+    making("--steps", type=at_least(1), metavar="N", help="run a network that has time and no input for this long")
     add("--prime", metavar="TEXT", help="the text, or the state, to continue")
     add("--temperature", type=temperature, metavar="T", help="in generating or settling: 0 takes the likeliest")
     add("--top-k", type=at_least(1), metavar="K", help="in generating, draw only from the K likeliest classes")

@@ -211,8 +211,13 @@ def _in_time(dataset: Dataset, context: LoadContext) -> Dataset:
     dataset = replace(dataset, inputs=table.take(sources), is_series=not by, schema=schema, places=places, axis=axis)
     if not by:
         return dataset
-    steps = (np.cumsum(lengths) - lengths)[:, None] + np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
-    return replace(dataset, steps=steps, lengths=lengths if np.ptp(lengths) else None)
+    return replace(dataset, steps=steps_of(lengths), lengths=lengths if np.ptp(lengths) else None)
+
+
+def steps_of(lengths: Array) -> Array:
+    """`Dataset.steps`, for sequences of these lengths that follow one another in a table."""
+    steps = np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
+    return np.asarray((np.cumsum(lengths) - lengths)[:, None] + steps)
 
 
 def _time_axis(dataset: Dataset, groups: Array, context: LoadContext) -> TimeIndex | None:

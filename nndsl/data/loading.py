@@ -40,7 +40,8 @@ def load(path: Path, context: LoadContext) -> Dataset:
 def load_chunks(path: Path, context: LoadContext, whole: bool = False) -> Chunks:
     """With `whole`, or if its rows depend on each other, the file is one chunk."""
     if not context.graph.inputs:
-        raise ZooError(f"this network has no input, so it cannot take {path}")
+        hint = "run it with `--steps N`" if context.graph.sequential and not context.is_training else None
+        raise ZooError(f"this network has no input, so it cannot take {path}", hint=hint)
     path = rereadable(path)
     whole = whole or any(takes_tokens(layer) and layer.shape is None for layer in context.graph.inputs)
     read = {"images": _image_chunks, "arrays": _array_chunks}.get(format_of(path), _table_chunks)

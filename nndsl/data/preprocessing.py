@@ -316,7 +316,10 @@ def without_unknown_characters(dataset: Dataset, vocabulary: str | None, note: N
     return replace(dataset, inputs=known)
 
 
-def inputs_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: Note) -> Examples:
+def inputs_of(
+    dataset: Dataset, graph: Graph, preparation: Preparation, note: Note, layers: Sequence[Layer] = ()
+) -> Examples:
+    """Of a table, only these `layers` are encoded, if any are named."""
     if isinstance(dataset.inputs, str):
         return Examples({graph.inputs[0].name: preparation.tokens_of(dataset.inputs)}, {}, None, True)
     if not isinstance(dataset.inputs, Table):
@@ -324,7 +327,7 @@ def inputs_of(dataset: Dataset, graph: Graph, preparation: Preparation, note: No
     schema = Schema.of(preparation)
     forward_fill = dataset.is_series or (schema.forward_fill and dataset.steps is not None)
     x = {}
-    for layer in graph.inputs:
+    for layer in layers or graph.inputs:
         values, filled = encode(dataset, schema.feeding(layer.name), forward_fill, note)
         values = shaped(layer, values, 1, str(dataset.path))
         is_whole = takes_tokens(layer) and (values == np.floor(values)).all()

@@ -95,3 +95,10 @@ def only_layer(layers: Sequence[Layer], kind: str, path: Path) -> Layer:
         message = f"{path} can serve one {kind}, and this network has {len(layers)}"
         raise ZooError(message, hint=hint if layers else None)
     return layers[0]
+
+
+def known_ahead(graph: Graph) -> list[str]:
+    """In a network that foresees some inputs, the others. A forecast must be given their coming values."""
+    foreseen = {output.target.layer for output in graph.outputs if output.target and output.ahead}
+    others = [layer.name for layer in graph.inputs if layer.name not in foreseen]
+    return others if len(others) < len(graph.inputs) else []

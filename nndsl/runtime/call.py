@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,12 +12,13 @@ from nndsl.errors import ZooError
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode
 from nndsl.lower.randomness import SEED
+from nndsl.lower.variables import WeightLayout
 from nndsl.memory import check_memory
 from nndsl.runtime import settling
-from nndsl.runtime.engine import CompiledProgram, memoized
+from nndsl.runtime.engine import CompiledProgram, memoized, whole_number
 from nndsl.runtime.fast_path import fast_path_for
-from nndsl.runtime.fetches import fetches_for
-from nndsl.runtime.inputs.batch import Batch, data_of
+from nndsl.runtime.fetches import Fetches, fetches_for
+from nndsl.runtime.inputs.batch import Batch, check_steps, data_of
 from nndsl.runtime.state import ModelState
 from nndsl.tensor.contractions import Product, SparseProduct
 from nndsl.tensor.program import Array, Extents, Program
@@ -28,22 +30,47 @@ FEWEST_ROWS = 64  # fewer would not pay for reading the weights, or keep all cor
 
 def call(model: ModelState, x: object, lengths: object, read: str | Sequence[str] | None, key: Hashable) -> Any:
     """Also leaves a fast path for later calls with this `cache_key`, if it is not None."""
-    data = data_of(model.spec.graph, x)
+    graph = model.spec.graph
+    if x is None:
+        hint = "say how long to run: `model(steps=100)`" if graph.sequential else "draw examples with `model.sample`"
+        raise ZooError("no data is given", hint=None if graph.inputs else hint)
+    data = data_of(graph, x)
     layout, batch = model.checked_batch(data, lengths)
+    has_time = any(graph.layers[name].per_step for name in data)
+    return _run(model, layout, batch, fetches_for(layout.graph, data, read), has_time, key)
+
+
+def call_for_steps(model: ModelState, x: object, lengths: object, read: str | Sequence[str] | None, steps: int) -> Any:
+    """A call whose length no data gives: there is none, or only that of layers with one value for a sequence."""
+    graph = model.spec.graph
+    steps = whole_number(steps, "steps", 1)
+    check_steps(steps)
+    if not graph.sequential:
+        hint = None if graph.inputs else "draw examples with `model.sample`"
+        raise ZooError("this network has no time, so it takes no `steps`", hint=hint)
+    data = {} if x is None else data_of(graph, x)
+    if lengths is not None or any(graph.layers[name].per_step for name in data):
+        hint = "leave it out; `generate` continues a sequence"
+        raise ZooError("`steps` is for a call in which no data or `lengths` says how long to run", hint=hint)
+    fetches = fetches_for(graph, data, read)
+    layout, batch = model.checked_batch(data) if data else (model.weights.layout, Batch(Extents(1, 1)))
+    return _run(model, layout, replace(batch, extents=batch.extents._replace(steps=steps)), fetches, True, None)
+
+
+def _run(model: ModelState, layout: WeightLayout, batch: Batch, fetches: Fetches, has_time: bool, key: Hashable) -> Any:
+    """`has_time` says that the batch's number of steps was given, other than by `lengths`."""
     engine = model.engine
     scaling = model.preparation.scaling
-    fetches = fetches_for(layout.graph, data, read)
     if layout.graph.groups:
         return fetches.delivered(settling.answers(engine, layout, batch, fetches), scaling | batch.recoded)
-    mode = Mode(ragged=lengths is not None, clamped=fetches.clamped)
+    mode = Mode(ragged=batch.valid is not None, clamped=fetches.clamped)
     compiled = engine.compiled(programs.inference, layout, mode, fetches.values)
-    has_time = any(layout.graph.layers[name].per_step for name in data)
-    if not has_time and lengths is None and any(tensor.type.time for tensor in compiled.program.tensors):
-        raise ZooError("nothing that is given says how many steps to run", hint="give `lengths=`")
+    if not (has_time or mode.ragged) and any(tensor.type.time for tensor in compiled.program.tensors):
+        raise ZooError("nothing that is given says how many steps to run", hint="give `steps=` or `lengths=`")
     if model.target == "cpu" and (blocks := _block_count(compiled.program, batch.extents)) > 1:
         return fetches.delivered(_run_in_blocks(compiled, batch, blocks), scaling, batch.valid)
     results = compiled.run(batch, engine.fresh_seeds(compiled))
-    if key is not None and (has_time or lengths is None):
+    if key is not None and (has_time or not mode.ragged):
         seeds = partial(engine.fresh_seeds, compiled)
         memoized(engine.fast_paths, key, partial(fast_path_for, compiled, layout.graph, batch.extents, fetches, seeds))
     return fetches.delivered(results, scaling, batch.valid)

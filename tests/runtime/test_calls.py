@@ -49,6 +49,41 @@ def test_a_clamped_code_takes_its_steps_from_lengths(build):
     assert_close(model({"code": x[[0, 1], [3, 1]]}, [4, 2]), model(x, [4, 2]))
     with pytest.raises(ZooError, match="how many steps"):
         model({"code": x[:, 0]})
+    assert_close(model({"code": x[:, 3]}, steps=4), model(x))
+
+
+CLOCK = "cell clock { out = sin(time) }"
+
+
+def test_a_network_with_no_input_runs_for_steps(build):
+    model = build("c: clock[1] -[identity]-> y: output", CLOCK)
+    for steps in (50, 3):
+        assert_close(model(steps=steps), np.sin(np.arange(steps)).reshape(1, steps, 1))
+    assert model(steps=2, read="c")["c"].shape == (1, 2, 1)
+
+
+def test_noise_is_drawn_for_each_step_and_each_call(build):
+    model = build("z: noise[1] -[identity]-> y: output; y -[identity, delayed]-> y")
+    walk, other = model(steps=2000), model(steps=2000)
+    assert abs(np.diff(walk.ravel()).std() - 1) < 0.1
+    assert not np.array_equal(walk, other)
+
+
+@pytest.mark.parametrize("target", ["reference"])
+@pytest.mark.parametrize(
+    ("statements", "options", "words"),
+    [
+        ("c: clock[1] -> y: output[1]", {}, "no data is given"),
+        ("c: clock[1] -> y: output[1]", {"steps": 0}, "`steps` must be a whole number, at least 1"),
+        ("c: clock[1] -> y: output[1]", {"steps": 10**9}, "from 1 to 16,777,216 steps"),
+        ("z: noise[1] -> y: output[1]", {"steps": 2}, "has no time"),
+        ("x: input[1] -> h: recurrent[1] -> y: output[1]", {"steps": 2}, "no data is given for `x`"),
+        ("x: input[1] -> h: recurrent[1] -> y: output[1]", {"x": [[[0]]], "steps": 2}, "no data or `lengths` says"),
+    ],
+)
+def test_steps_that_mean_nothing_are_refused(build, statements, options, words):
+    with pytest.raises(ZooError, match=words):
+        build(statements, CLOCK)(**options)
 
 
 def test_an_open_size_gives_what_the_written_size_gives(build):

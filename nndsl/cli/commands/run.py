@@ -16,6 +16,7 @@ from nndsl.cli.results import check_output, deliver, draw_forecast, draw_montage
 from nndsl.cli.terminal import note, say, show, show_json
 from nndsl.data import loading, prediction, preprocessing, roles
 from nndsl.data.dataset import DataOptions, Dataset, LoadContext
+from nndsl.data.future import Future, split_future
 from nndsl.data.metrics import Score, merged_scores, scores
 from nndsl.data.notes import Note, NoteAggregator, quoted
 from nndsl.data.preprocessing import Examples
@@ -49,6 +50,8 @@ def execute(options: Namespace) -> None:
     _check_request(model, options)
     if options.sample:
         sample(model, options)
+    elif options.steps:
+        run_for_steps(model, options)
     elif options.generate and model.preparation.vocabulary:
         generate_text(model, options)
     elif not options.input:
@@ -62,12 +65,16 @@ def execute(options: Namespace) -> None:
 def _check_request(model: Model, options: Namespace) -> None:
     """Refuses options that this network cannot honour, before any data is read."""
     graph = model.spec.graph
+    if options.steps and not graph.sequential:
+        hint = "give `--input FILE`" if graph.inputs else "use `--sample N`"
+        raise ZooError(f"`{graph.name}` has no time, so it takes no `--steps`", hint=hint)
     if options.generate:
-        names = [layer.name for layer, _ in predictors_of(graph)]
+        names = [layer.name for layer, _ in predictors_of(graph, roles.known_ahead(graph))]
     elif not options.sample:
         names = list(prediction.layers_read(graph, options.read))
     elif graph.sequential:
-        raise ZooError(f"`{graph.name}` has time, so it has no single examples to draw", hint="use `--generate STEPS`")
+        hint = "use `--generate STEPS`" if graph.inputs else "use `--steps N`"
+        raise ZooError(f"`{graph.name}` has time, so it has no single examples to draw", hint=hint)
     else:
         names = sampled_layers(graph)
     if not options.generate and resolve.settle_options(options) and not set(names) & set(roles.visible(graph)):
@@ -119,11 +126,10 @@ def _from_whole_file(model: Model, options: Namespace) -> None:
     dataset = loading.load(
         options.input, LoadContext.of(model.spec.graph, DataOptions.of(options), model.preparation, note)
     )
-    examples = _examples(model, dataset, options, note)
     if options.generate:
-        generate_steps(model, dataset, examples, options)
+        generate_steps(model, dataset, options)
         return
-    examples = prediction.as_trained(model, examples, options.read)
+    examples = prediction.as_trained(model, _examples(model, dataset, options, note), options.read)
     with progress(len(examples)) as report:
         results, found = _scored_results(model, dataset, examples, options, report)
     _check_scored(found, options)
@@ -204,6 +210,18 @@ def sample(model: Model, options: Namespace) -> None:
         _deliver_rows(model, results, True, options)
 
 
+def run_for_steps(model: Model, options: Namespace) -> None:
+    """Runs with no data. There is a row for each step, unless a result has one value for the whole sequence."""
+    _make_ready(model, options)
+    layers = prediction.layers_read(model.spec.graph, options.read)
+    if is_picture(options.output):
+        raise undrawable(options.output, next(iter(layers)))
+    found = model(steps=options.steps, read=list(layers))
+    is_series = all(layer.per_step for layer in layers.values())
+    results = {name: array[0] if is_series else array for name, array in found.items()}
+    deliver([(results, partial(result_columns, model, results, is_series, None, False, ()))], options.output)
+
+
 def generate_text(model: Model, options: Namespace) -> None:
     if options.keep:
         raise ZooError("`--keep` adds columns, and this model generates text")
@@ -246,46 +264,57 @@ def _end_token(model: Model, options: Namespace) -> int | str | None:
     until = unicodedata.normalize("NFC", options.until)
     if model.preparation.vocabulary:
         return "\n" if until == "\\n" else until
-    for layer, _ in predictors_of(model.spec.graph):
+    for layer, _ in predictors_of(model.spec.graph, roles.known_ahead(model.spec.graph)):
         if roles.takes_tokens(layer) and (states := Schema.of(model.preparation).states(layer.name)):
             return _state_number(model, states, until, "--until")
     return int(until) if until.isdecimal() else until
 
 
-def generate_steps(model: Model, dataset: Dataset, prime: Examples, options: Namespace) -> None:
+def generate_steps(model: Model, dataset: Dataset, options: Namespace) -> None:
     """Continues the series or sequences of a file. A table gets a row for each new step, sequence by sequence."""
+    future = None
+    if roles.known_ahead(model.spec.graph):
+        preprocessing.adopt_columns(model.spec.graph, dataset, DataOptions.of(options), model.preparation, note)
+        options = Namespace(**vars(options) | {"columns": [], "ignore": []})  # they are the model's now
+        dataset, future = split_future(dataset, model.spec.graph, model.preparation, options.generate, note)
+    prime = _examples(model, dataset, options, note)
     batch = Examples({name: x[None] for name, x in prime.x.items()}, {}) if prime.is_series else prime
-    made = _continuations(model, batch, options)
+    made = _continuations(model, batch, future.given if future else {}, options)
     results = {name: array[0] if prime.is_series else array for name, array in made.items()}
     if is_picture(options.output):
         ((name, values),) = results.items()
         draw_forecast(options.output, model, model.spec.graph.layers[name], values, None, dataset, prime)
     elif dataset.steps is None:
-        _deliver_rows(model, results, prime.is_series, options, _kept(dataset, options))
+        _deliver_rows(model, results, prime.is_series, options, _kept(dataset, future, options))
     else:
         rows = {name: array.reshape(-1, *array.shape[2:]) for name, array in made.items()}
-        _deliver_rows(model, rows, True, options, _kept(dataset, options))
+        _deliver_rows(model, rows, True, options, _kept(dataset, future, options))
 
 
-def _continuations(model: Model, batch: Examples, options: Namespace) -> dict[str, Array]:
+def _continuations(model: Model, batch: Examples, given: Mapping[str, Array], options: Namespace) -> dict[str, Array]:
     """Each sequence goes on from its own last step, so those of each length are run together."""
     lengths = np.full(len(batch), next(iter(batch.x.values())).shape[1]) if batch.lengths is None else batch.lengths
     parts = []
     for length in np.unique(lengths):
-        made = _generated(model, {name: x[lengths == length, : int(length)] for name, x in batch.x.items()}, options)
-        parts.append(made if isinstance(made, dict) else dict.fromkeys(batch.x, made))
+        rows = lengths == length
+        prime = {name: x[rows, : int(length)] for name, x in batch.x.items()}
+        made = _generated(model, prime, options, {name: x[rows] for name, x in given.items()})
+        parts.append(made if isinstance(made, dict) else dict.fromkeys(batch.x.keys() - given.keys(), made))
     places = lengths.argsort(kind="stable").argsort()
     return {name: np.concatenate([part[name] for part in parts])[places] for name in parts[0]}
 
 
-def _kept(dataset: Dataset, options: Namespace) -> list[ColumnGroup]:
-    """The name of each sequence, and the columns of `--keep` as they would go on."""
+def _kept(dataset: Dataset, future: Future | None, options: Namespace) -> list[ColumnGroup]:
+    """The name of each sequence, and the columns of `--keep`: as the `future` has them, or as they would go on."""
     if options.keep and not isinstance(dataset.inputs, Table):
         raise ZooError(f"`--keep` goes on with a column of a table, and {dataset.path} is not one")
     by = dataset.by
     sequences = [slice(None)] if dataset.steps is None else [slice(rows[0], rows[-1] + 1) for rows in dataset.steps]
+    names = dict.fromkeys([*by, *dataset.column_names(options.keep)])
+    if future:
+        return [columns_of(name, np.array(list(future.table.cells(name)), object)) for name in names]
     blocks = []
-    for name in dict.fromkeys([*by, *dataset.column_names(options.keep)]):
+    for name in names:
         cells: list[str] = []
         for rows in sequences:
             past = list(dataset.table.cells(name)[rows])
@@ -297,10 +326,11 @@ def _kept(dataset: Dataset, options: Namespace) -> list[ColumnGroup]:
     return blocks
 
 
-def _generated(model: Model, prime: object, options: Namespace) -> Any:
+def _generated(model: Model, prime: object, options: Namespace, given: Mapping[str, Array] | None = None) -> Any:
     return model.generate(
         prime,
         options.generate,
+        given=given,
         until=_end_token(model, options),
         temperature=1.0 if options.temperature is None else options.temperature,
         top_k=options.top_k,
