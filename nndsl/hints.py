@@ -3,7 +3,9 @@
 Such a name is no typo, and the nearest spelling would mislead: `sin` for `min`, or `log` for `log10`.
 """
 
-_NO_INDEXES = "a cell is written for one unit; arrows bring the weights, and a port adds up all that reaches it"
+_NO_INDEXES = (
+    "arrows bring the weights, and a port adds up all that reaches it; in a cell, `sum(a * b, axis)` contracts"
+)
 _ADDS = "a port adds up all that reaches it: write one arrow from each source, `-[identity]->` for a skip"
 _CONV = "a convolution is an arrow: `-[conv(3, padding=same)]-> features: kernel[8](relu)`"
 _LOSS = "the loss belongs to the output: `output[3](softmax)` has cross-entropy, and `loss=` names another"
@@ -29,10 +31,10 @@ FUNCTIONS = {
     "ln": "write `log`",
     "log2": "write `log(x) / log(2)`",
     "log10": "write `log(x) / log(10)`",
-    "log1p": "write `log(1 + x)`",
-    "expm1": "write `exp(x) - 1`",
     "exp2": "write `2 ^ x`",
-    "logsumexp": "write `max(x) + log(sum(exp(x - max(x))))`",
+    "prod": "write `product(x)`",
+    "mod remainder": "write `a % b`",
+    "stopgradient": "write `detach(x)`",
     "round": "write `floor(x + 0.5)`",
     "ceil": "write `-floor(-x)`",
     "int float bool": "there is one type of number, and a comparison gives 0 or 1; `floor(x)` rounds down",
@@ -107,7 +109,7 @@ OPTIONS = {
     "loss criterion": _LOSS,
 }
 ARGUMENTS = {
-    "axis dim keepdim keepdims": "a cell's functions work across the layer's channels, so name no axis",
+    "axis dim keepdim keepdims": "an axis goes by its name, as in `sum(x, key)`; with none, it is `unit`",
     "units size hiddensize outfeatures filters outchannels": "a size belongs to the layer: `hidden[8]`, `kernel[8]`",
     "infeatures inchannels inputsize": "leave it out: the arrow's source gives it",
     "bidirectional": "add a second layer with `backward=true`",

@@ -1,73 +1,29 @@
-"""Reads single declarations, with their arguments evaluated: an arrow's options, a cell, a layer, a sub-network.
+"""Reads the declaration of a layer or of a sub-network, with its arguments evaluated.
 
 Nothing here resolves the name of a layer. Only `elaboration` can, once it has read all of a network's declarations.
 """
 
+import math
 import re
-from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from nndsl.errors import Span, ZooError, listing, unknown
-from nndsl.graph.expressions import RANDOM, Apply, Read, ReadKind, Term, walk
+from nndsl.graph.arrows import read_init
+from nndsl.graph.cells import CellInstance, instantiate
+from nndsl.graph.expressions import RANDOM, Apply, Read, Term, walk
 from nndsl.graph.ir import Cell, Init, Layer
 from nndsl.graph.modules import Declaration
-from nndsl.graph.scope import CONSTANTS, LONGEST_DELAY, Binding, Callee, FromData, Scope, Truth, as_call, bind, word
-from nndsl.graph.styles import HIGHEST_RANK, STYLES, Full, Shape, Style
+from nndsl.graph.scope import CONSTANTS, LONGEST_DELAY, Binding, FromData, Scope, Truth, bind
+from nndsl.graph.styles import HIGHEST_RANK, Shape
 from nndsl.syntax import tree
 
-MODIFIERS = ("delayed", "fixed", "tied", "unforced")
-SETTINGS = ("init", "radius", "name")
-MOST_PORTS = 64
-COLOURS = ("yellow", "green", "orange", "blue", "pink")
-ENCODINGS: Mapping[str, Literal["tokens", "index"]] = {"tokens": "tokens", "index": "index"}  # by the prelude's cell
-LAYER_ARGUMENTS = ("bias", "backward", "target", "loss")
+LAYER_ARGUMENTS = ("bias", "backward", "target", "loss", "clock")
 PREDICTION = Read("value", "prediction")
 TARGET = Read("value", "target")
-
-Statement = TypeVar("Statement", bound=tree.Node)
-
-
-@dataclass
-class ArrowOptions:
-    """What stands in an arrow's brackets. `index` and `query` name layers, and are still unresolved."""
-
-    span: Span
-    symmetric: bool = False
-    style: Style | None = None
-    query: tree.Expression | None = None
-    delay: int = 0
-    index: tree.Name | None = None
-    fixed: bool = False
-    unforced: bool = False
-    init: Init | None = None
-    radius: float | None = None
-    name: tree.Name | None = None
-    tied: tree.Name | None = None
-    transposed: bool = False
-
-    @property
-    def concerns_weight(self) -> bool:
-        return bool(self.fixed or self.init or self.radius or self.name or self.tied or self.symmetric)
-
-
-class SelfLoop(NamedTuple):
-    """A cell's `loop` line, which connects each such layer to itself. The short form has no `port`."""
-
-    value: str
-    port: str | None
-    options: ArrowOptions
-
-
-class CellInstance(NamedTuple):
-    """A cell specialized to its arguments, with what only elaboration needs of it."""
-
-    cell: Cell
-    feed: Style  # of a plain `->` into it
-    loops: tuple[SelfLoop, ...]
 
 
 class DeclaredLayer(NamedTuple):
@@ -87,234 +43,6 @@ class Instantiation(NamedTuple):
 
 
 CellCache = dict[tuple[Declaration | Binding, ...], CellInstance]  # by declaration and arguments
-
-
-def read_arrow(arrow: tree.Arrow, scope: Scope) -> ArrowOptions:
-    options = ArrowOptions(arrow.span, arrow.symmetric)
-    seen: set[str] = set()
-    for option in arrow.options:
-        call = as_call(option.value)
-        name = option.keyword or (call.name if call else None)
-        if name is None:
-            raise ZooError("expected a style or a modifier", option.span, "such as `conv(3)` or `delayed`")
-        if name.text in seen:
-            raise ZooError(f"`{name.text}` is given twice", option.span, "keep one")
-        seen.add(name.text)
-        if option.keyword:
-            _read_setting(options, name, option.value, scope)
-        elif call and name.text in STYLES:
-            if options.style:
-                hint = "put a layer between the two, or write two arrows"
-                raise ZooError(f"an arrow has one style, but this has `{options.style.name}` too", option.span, hint)
-            options.style, options.query = _read_style(call, scope)
-        elif call:
-            _read_modifier(options, call, scope)
-    if options.name and options.tied:
-        raise ZooError("a tied weight already has a name", options.name.span, "keep either `name=` or `tied`")
-    if options.symmetric and (options.delay or options.index):
-        raise ZooError("a symmetric arrow cannot be delayed", arrow.span, "write two delayed arrows, one each way")
-    return options
-
-
-def _read_style(call: tree.Call, scope: Scope) -> tuple[Style, tree.Expression | None]:
-    """The style, and its `query=` if it has one."""
-    if call.name.text not in STYLES:
-        raise unknown("style", call.name.text, STYLES, call.name.span)
-    style = STYLES[call.name.text]
-    arguments = bind(call.name, style.parameters, call.arguments, style.required)
-    return style.read(arguments, scope, call.span), arguments.get("query")
-
-
-def _read_init(expression: tree.Expression, scope: Scope) -> Init:
-    call = as_call(expression)
-    if call is None or call.name.text in scope.values:
-        return Init("constant", (scope.number(expression),))
-    match call.name.text:
-        case "xavier" | "he" | "orthogonal" as scheme:
-            bind(call.name, (), call.arguments)
-            return Init(scheme)
-        case "normal":
-            given = bind(call.name, ("sd",), call.arguments)
-            return Init("normal", (scope.number(given["sd"], least=0) if given else 1.0,))
-        case "uniform":
-            given = bind(call.name, ("a", "b"), call.arguments, required=("a", "b"))
-            low = scope.number(given["a"])
-            return Init("uniform", (low, scope.number(given["b"], least=low)))
-        case name if name in scope.module.functions or name in CONSTANTS:
-            return Init("constant", (scope.number(expression),))
-    schemes = ("xavier", "he", "orthogonal", "normal", "uniform")
-    raise unknown("way to start a weight", call.name.text, schemes, call.name.span)
-
-
-def _read_setting(options: ArrowOptions, name: tree.Name, value: tree.Expression, scope: Scope) -> None:
-    match name.text:
-        case "init":
-            options.init = _read_init(value, scope)
-        case "radius":
-            options.radius = scope.number(value)
-            if options.radius <= 0:
-                raise ZooError("a radius must be above 0", value.span, "such as `radius=0.9`")
-        case "name":
-            options.name = _weight_name(value)
-        case other if other in MODIFIERS or other in STYLES:
-            raise ZooError(f"`{other}` takes no `=`", name.span, f"write `{other}`, with any arguments in brackets")
-        case other:
-            raise unknown("modifier", other, (*SETTINGS, *MODIFIERS), name.span)
-
-
-def _read_modifier(options: ArrowOptions, call: tree.Call, scope: Scope) -> None:
-    match call.name.text:
-        case "fixed" | "unforced" as flag:
-            bind(call.name, (), call.arguments)
-            setattr(options, flag, True)
-        case "delayed":
-            steps = bind(call.name, ("steps",), call.arguments).get("steps")
-            if isinstance(steps, tree.Name) and steps.text not in scope.values:
-                options.index = steps
-            else:
-                options.delay = scope.whole(steps, most=LONGEST_DELAY) if steps else 1
-        case "tied":
-            given = bind(call.name, ("weight", "how"), call.arguments, required=("weight",))
-            options.tied = _weight_name(given["weight"])
-            options.transposed = "how" in given and bool(word(given["how"], "way to tie", ("transposed",)))
-        case other if other in SETTINGS:
-            raise ZooError(f"`{other}` needs a value", call.span, f"write `{other}=...`")
-        case other if other in scope.values:
-            hint = "write the style itself; a parameter can stand in its brackets: `conv(size)`"
-            raise ZooError(f"`{other}` is a parameter, not a style or modifier", call.name.span, hint)
-        case _:
-            raise scope.unresolved("style or modifier", call.name, [*STYLES, *MODIFIERS, *SETTINGS])
-
-
-def _weight_name(expression: tree.Expression) -> tree.Name:
-    if not isinstance(expression, tree.Name):
-        raise ZooError("expected a name for the weight", expression.span, "such as `name=w`, and then `tied(w)`")
-    return expression
-
-
-def _instantiate(declared: Declaration, arguments: Scope) -> CellInstance:
-    """Specializes a cell to its `arguments`, and resolves and checks its equations."""
-    node = declared.node
-    assert isinstance(node, tree.Cell)
-
-    def each(kind: type[Statement]) -> list[Statement]:
-        return [statement for statement in node.statements if isinstance(statement, kind)]
-
-    ports = [port for statement in each(tree.Ports) for port in statement.ports]
-    if len(ports) > MOST_PORTS:
-        raise ZooError(f"a cell is limited to {MOST_PORTS} ports", ports[MOST_PORTS].span, "split it into two cells")
-    definitions = each(tree.Definition)
-    reads = _local_names(ports, [definition for definition in definitions if definition.kind != "start"], arguments)
-    scope = replace(arguments, values={**arguments.values, **reads})
-    values = {d.name.text: scope.term(d.value) for d in definitions if d.kind in ("value", "running")}
-    if "out" not in values:
-        raise ZooError(f"the cell `{declared.name}` never sets `out`", node.name.span, "add a line `out = ...`")
-    _check_acyclic(definitions, values)
-    roles = frozenset(word(role.name, "role", ("input", "output")) for role in each(tree.Role))
-    if "input" in roles and len(ports) != 1:
-        hint = "write `ports x`"
-        raise ZooError("an input cell needs exactly one port, at which the data arrives", node.name.span, hint)
-    draw = _at_most_one(each(tree.Draw))
-    feed = _at_most_one(each(tree.Feed))
-    loops = tuple(_read_loop(loop, reads, arguments) for loop in each(tree.Loop))
-    usual_colour = "yellow" if "input" in roles else "orange" if roles else "blue" if loops else "green"
-    cell = Cell(
-        name=declared.name,
-        ports=tuple(port.name.text for port in ports),
-        port_biases={
-            port.name.text: _read_init(bias, arguments)
-            for port in ports
-            for bias in bind(port.name, ("bias",), port.arguments).values()
-        },
-        values=values,
-        params={d.name.text: _read_init(d.value, arguments) for d in definitions if d.kind == "param"},
-        starts=_initial_values([d for d in definitions if d.kind == "start"], reads, arguments),
-        running=_running_names([d for d in definitions if d.kind == "running"], values),
-        penalties=tuple(scope.term(penalty.value) for penalty in each(tree.Penalty)),
-        roles=roles,
-        activation=next((value.name for value in arguments.values.values() if isinstance(value, Callee)), None),
-        arguments={name: value for name, value in arguments.values.items() if isinstance(value, float)},
-        colour=word(draw.colour, "colour", COLOURS) if draw else usual_colour,
-        mark=draw.mark if draw else None,
-        encoding=ENCODINGS.get(declared.name, "numbers") if declared.module.is_prelude else "numbers",
-        edition=arguments.module.edition,
-    )
-    style, query = _read_style(feed.style, arguments) if feed else (Full(), None)
-    if query and arguments.module.edition > 1:
-        raise ZooError("a `feed` line cannot name a layer", query.span, "write `query=` on the arrow, in the network")
-    return CellInstance(cell, style, loops)
-
-
-def _local_names(ports: list[tree.Call], definitions: list[tree.Definition], arguments: Scope) -> dict[str, Read]:
-    """The cell's symbol table: its ports, values and params."""
-    named: list[tuple[tree.Name, ReadKind]] = [(port.name, "port") for port in ports]
-    named += [(d.name, "param" if d.kind == "param" else "value") for d in definitions]
-    reads: dict[str, Read] = {}
-    for name, kind in named:
-        if name.text in reads or name.text in arguments.values:
-            raise ZooError(f"`{name.text}` is defined twice in this cell", name.span, "each name has one meaning")
-        reads[name.text] = Read(kind, name.text)
-    for definition in definitions:
-        if definition.kind != "value" and definition.name.text == "bias":
-            raise ZooError("`bias` is the name of a layer's own bias", definition.name.span, "choose another name")
-    return reads
-
-
-def _check_acyclic(definitions: list[tree.Definition], values: Mapping[str, Term]) -> None:
-    needs = {
-        name: [part.name for part in walk([term]) if isinstance(part, Read) and part.kind == "value" and not part.delay]
-        for name, term in values.items()
-    }
-    try:
-        TopologicalSorter(needs).prepare()
-    except CycleError as error:
-        first, *others = error.args[1][:-1]
-        span = next(d.span for d in definitions if d.name.text == first and d.kind != "start")
-        message = f"`{first}` needs itself" + (f", by way of {listing(others)}" if others else "")
-        raise ZooError(message, span, f"for its value one step ago, write `{first}@1`") from None
-
-
-def _at_most_one(statements: list[Statement]) -> Statement | None:
-    if len(statements) > 1:
-        hint = f"the first is on line {statements[0].span.line}"
-        raise ZooError("a cell can say this only once", statements[1].span, hint)
-    return statements[0] if statements else None
-
-
-def _member(name: tree.Name, reads: Mapping[str, Read], *kinds: ReadKind) -> str:
-    if name.text not in reads or reads[name.text].kind not in kinds:
-        choices = [read.name for read in reads.values() if read.kind in kinds]
-        raise unknown(kinds[0], name.text, choices, name.span, f"declare it: `ports {name.text}`")
-    return name.text
-
-
-def _initial_values(starts: list[tree.Definition], reads: Mapping[str, Read], arguments: Scope) -> dict[str, float]:
-    by_name: dict[str, list[tree.Definition]] = defaultdict(list)
-    for start in starts:
-        name = _member(start.name, reads, "value", "port")
-        by_name[name].append(start)
-        _at_most_one(by_name[name])
-    return {name: arguments.number(start.value) for name, (start,) in by_name.items()}
-
-
-def _running_names(definitions: list[tree.Definition], values: Mapping[str, Term]) -> frozenset[str]:
-    """Checks that each `running` value varies with the batch only through `batch_mean`."""
-    names = frozenset(definition.name.text for definition in definitions)
-    constant = {Read("context", "unit"), Read("context", "units"), *(Read("value", name) for name in names)}
-    for definition in definitions:
-        for part in walk([values[definition.name.text]], stop_at="batch_mean"):
-            varies = part.function in RANDOM if isinstance(part, Apply) else part.kind != "param"
-            if varies and part not in constant:
-                hint = "wrap it in `batch_mean(...)`"
-                raise ZooError("a `running` value must be the same for the whole batch", definition.value.span, hint)
-    return names
-
-
-def _read_loop(loop: tree.Loop, reads: Mapping[str, Read], arguments: Scope) -> SelfLoop:
-    options = read_arrow(loop.arrow, arguments)
-    if loop.value is None or loop.port is None:
-        return SelfLoop("out", None, replace(options, delay=options.delay or 1))
-    return SelfLoop(_member(loop.value, reads, "value"), _member(loop.port, reads, "port"), options)
 
 
 def _split_arguments(
@@ -364,7 +92,7 @@ def read_layer(
         given, common = _split_arguments(node, kind, LAYER_ARGUMENTS, scope)
         inner = scope.enter(kind, given, node.kind)
         key = (kind, *inner.values.values())
-        instance = cells[key] = cells.get(key) or _instantiate(kind, inner)
+        instance = cells[key] = cells.get(key) or instantiate(kind, inner)
     except ZooError as error:
         raise _size_as_argument(node, kind) or kind.at_use(error, node.span) from None
     cell = instance.cell
@@ -376,7 +104,7 @@ def read_layer(
     layer = Layer(
         name,
         cell,
-        _read_shape(node, node.shape, scope) if node.shape else (1,) if cell.encoding == "index" else None,
+        _read_shape(node, node.shape, scope) if node.shape else _implied_shape(cell),
         node.span,
         is_input="input" in cell.roles and block is None,
         is_output="output" in cell.roles and block is None,
@@ -384,6 +112,7 @@ def read_layer(
         bias=_read_bias(common["bias"], scope) if "bias" in common else None,
         loss=_read_loss(common["loss"], scope) if "loss" in common else None,
         block=block,
+        clock=_read_clock(common["clock"]) if "clock" in common else None,
     )
     return DeclaredLayer(layer, instance, _read_target(common["target"], scope) if "target" in common else None)
 
@@ -428,11 +157,25 @@ def _read_shape(node: tree.Layer, shape: tree.Shape, scope: Scope) -> Shape | No
     return sizes
 
 
+def _implied_shape(cell: Cell) -> Shape | None:
+    """That of a layer which declares none, if its cell leaves no choice."""
+    if cell.encoding == "index":
+        return (1,)
+    sizes = [cell.axes.get(axis) for axis in cell.axes_of["out"]]
+    return (math.prod(map(round, sizes)),) if all(isinstance(size, float) for size in sizes) else None  # type: ignore[arg-type]
+
+
+def _read_clock(expression: tree.Expression) -> str:
+    if not isinstance(expression, tree.Name):
+        raise ZooError("`clock` takes a name", expression.span, "such as `clock=source`")
+    return expression.text
+
+
 def _read_bias(bias: tree.Expression, scope: Scope) -> Init | Literal[False] | None:
     truth = scope.values.get(bias.text, CONSTANTS.get(bias.text)) if isinstance(bias, tree.Name) else None
     if isinstance(truth, Truth):
         return None if truth else False
-    return _read_init(bias, scope)
+    return read_init(bias, scope)
 
 
 def _read_loss(expression: tree.Expression, scope: Scope) -> Term:

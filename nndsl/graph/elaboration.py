@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from nndsl.errors import Span, ZooError, counted, listing, suggestion, unknown
 from nndsl.graph import declarations
-from nndsl.graph.declarations import ArrowOptions, CellCache, DeclaredLayer, Instantiation, read_arrow, read_layer
+from nndsl.graph.arrows import ArrowOptions, read_arrow
+from nndsl.graph.declarations import CellCache, DeclaredLayer, Instantiation, read_layer
 from nndsl.graph.expressions import Read
 from nndsl.graph.ir import Block, Connection, Layer, OutputTarget
 from nndsl.graph.modules import Declaration
@@ -130,7 +131,10 @@ class NetworkInstance:
                 self._tie_copies(self.stacks[name], self.stacks[use.tied.text], use.tied.span)
 
     def _instantiate(self, node: tree.Layer, use: Instantiation) -> list[NetworkInstance]:
-        """The copies of a sub-network, each one's outputs joined to the next one's inputs."""
+        """The copies of a sub-network, each one's outputs joined to the next one's inputs.
+
+        Inputs that are left over get the same source in every copy, as a decoder's blocks all get the encoder's.
+        """
         name = self.prefix + node.name.text
         network = use.network
         ancestors = (*self.ancestors, self.network)
@@ -149,11 +153,11 @@ class NetworkInstance:
         for earlier, later in pairwise(copies):
             outputs = earlier._boundary["output"]
             inputs = later._boundary["input"]
-            if len(outputs) != len(inputs):
+            if len(outputs) > len(inputs) or (inputs and not outputs):
                 sides = f"{counted(len(inputs), 'input')} and {counted(len(outputs), 'output')}"
                 hint = "each output feeds the next copy's input, in the order of their declarations"
                 raise ZooError(f"`{network.name}` has {sides}, so it cannot be stacked", node.span, hint)
-            for source, target in zip(outputs, inputs, strict=True):
+            for source, target in zip([*outputs, *earlier._boundary["input"][len(outputs) :]], inputs, strict=True):
                 tail, head = (Endpoint(layer, None, layer.name) for layer in (source, target))
                 self._connect(tail, head, ArrowOptions(node.span))
         return copies

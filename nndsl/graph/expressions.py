@@ -5,20 +5,29 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from operator import add, eq, ge, gt, le, lt, mul, ne, sub, truediv
+from operator import add, eq, ge, gt, le, lt, mod, mul, ne, sub, truediv
 from typing import Literal
 
-ReadKind = Literal["port", "feed", "loop", "value", "param", "context"]
+from nndsl.errors import Span
+
+ReadKind = Literal["port", "feed", "loop", "value", "param", "axis", "context"]
+Axes = tuple[str, ...]
+UNIT = "unit"  # the axis that every cell has
 CONTEXT = ("training", "time", "unit", "units")
 
 
 @dataclass(frozen=True)
 class Read:
-    """A port or one of its two parts, a value, a `param` or a name in `CONTEXT`, as it was `delay` steps ago."""
+    """A port or one of its two parts, a value, a `param`, an axis or a name in `CONTEXT`, `delay` steps ago."""
 
     kind: ReadKind
     name: str
     delay: int = 0
+
+    @property
+    def is_signal(self) -> bool:
+        """Whether it depends on the data, and so has a past."""
+        return self.kind not in ("param", "axis", "context")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,14 +35,29 @@ class Apply:
     """A built-in function or operator. Compared by identity: each `normal()` in the text is a draw of its own.
 
     If it is the body of a declared function, `written` is the call as the text had it. Only pictures read that.
+
+    `axes` are those that a reduction goes along, or that the equation of a draw states. An "index" has a value, and
+    then a position on each of them. "attend" has `ATTEND`'s arguments, with a window of 0 for none.
     """
 
     function: str
     arguments: tuple[Term, ...]
     written: Apply | None = field(default=None, repr=False)
+    axes: Axes | None = None
+    span: Span | None = field(default=None, repr=False)
+
+    @property
+    def along(self) -> Axes:
+        return self.axes or (UNIT,)
 
 
 Term = float | Read | Apply
+UNITS = Read("context", "units")
+
+
+def axis_named(term: object) -> str | None:
+    """The axis along which the term is the position, if it is one."""
+    return term.name if isinstance(term, Read) and (term.kind == "axis" or term == Read("context", UNIT)) else None
 
 
 @dataclass(frozen=True)
@@ -45,7 +69,10 @@ class Builtin:
 
 _X = ("x",)
 _PAIR = ("a", "b")
-_ARITHMETIC: dict[str, Callable[..., float]] = {"+": add, "-": sub, "*": mul, "/": truediv, "^": math.pow}
+_ARITHMETIC: dict[str, Callable[..., float]] = {"+": add, "-": sub, "*": mul, "/": truediv, "%": mod, "^": math.pow}
+ALONG_AXES = ("sum", "mean", "max", "min", "product", "softmax", "log_softmax", "logsumexp")
+"""They take a value, and then any number of its axes."""
+ATTEND = ("q", "k", "v", "causal", "window")
 COMPARISONS: dict[str, Callable[..., float]] = {"<": lt, "<=": le, ">": gt, ">=": ge, "==": eq, "!=": ne}
 OPERATORS = {symbol: Builtin(symbol, _PAIR, meaning) for symbol, meaning in (_ARITHMETIC | COMPARISONS).items()}
 BUILTINS = {
@@ -61,13 +88,17 @@ BUILTINS = {
         Builtin("maximum", _PAIR, max),
         Builtin("minimum", _PAIR, min),
         Builtin("where", ("condition", "a", "b"), lambda condition, a, b: a if condition else b),
-        *(Builtin(name, _X) for name in ("sum", "mean", "max", "softmax", "batch_mean")),
+        Builtin("detach", _X, lambda x: x),
+        *(Builtin(name, _X) for name in (*ALONG_AXES, "batch_mean")),
+        Builtin("size", ("axis",)),
+        Builtin("attend", ("q", "k", "v", "over", "causal", "window")),
         Builtin("normal", ()),
         Builtin("uniform", ()),
         Builtin("bernoulli", ("p",)),
+        Builtin("poisson", ("rate",)),
     )
 }
-RANDOM = frozenset({"normal", "uniform", "bernoulli"})
+RANDOM = frozenset({"normal", "uniform", "bernoulli", "poisson"})
 
 
 def walk(terms: Iterable[Term], stop_at: str | None = None) -> Iterator[Read | Apply]:

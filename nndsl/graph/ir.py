@@ -11,18 +11,20 @@ from typing import Literal, NamedTuple
 
 import networkx as nx
 
-from nndsl.errors import Span
-from nndsl.graph.expressions import Apply, Read, ReadKind, Term, walk
+from nndsl.errors import Span, ZooError
+from nndsl.graph.axes import axis_length
+from nndsl.graph.expressions import UNIT, Apply, Axes, Read, ReadKind, Term, walk
 from nndsl.graph.rules import RULES
-from nndsl.graph.styles import Attention, Distance, Shape, Style
+from nndsl.graph.styles import Attention, Distance, Shape, Style, ToSequence
 
 
 @dataclass(frozen=True)
 class Init:
     """A weight initializer. `lower/initializers.py` draws its values."""
 
-    scheme: Literal["xavier", "he", "normal", "uniform", "orthogonal", "constant"]
+    scheme: Literal["xavier", "he", "normal", "uniform", "orthogonal", "constant", "expression"]
     numbers: tuple[float, ...] = ()  # the constant, the deviation of `normal`, or the bounds of `uniform`
+    term: Term | None = None  # an expression of a cell's axes, and of draws
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,14 @@ class Cell:
     port_biases: Mapping[str, Init]
     values: Mapping[str, Term]
     params: Mapping[str, Init]
-    starts: Mapping[str, float]  # what `name@1` is at the first step
+    fixed: frozenset[str]  # the params that are not trained
+    starts: Mapping[str, Term]  # what `name@1` is at the first step
     running: frozenset[str]  # values kept as moving averages, for use outside training
     penalties: tuple[Term, ...]
+    axes: Mapping[str, Term]  # the length of each of its own, which may depend on `units`
+    axes_of: Mapping[str, Axes]  # each port, value and param, in the order that users see
+    repeated: frozenset[str]  # values that have and state no axes: others see one of them for each unit
+    spans: Mapping[str, Span] = field(repr=False)  # where each of those names is defined
     roles: frozenset[str]
     activation: str | None  # the first function among its arguments
     arguments: Mapping[str, float]
@@ -52,13 +59,31 @@ class Cell:
 
     @cached_property
     def keeps_time(self) -> bool:
-        """Whether it reads its own past, or `time`."""
-        return any(isinstance(part, Read) and (part.delay or part == Read("context", "time")) for part in self.parts)
+        """Whether it reads other steps, or `time`."""
+        reads = (part for part in self.parts if isinstance(part, Read))
+        return self.uses("attend") or any(read.delay or read == Read("context", "time") for read in reads)
+
+    def public_axes(self, name: str) -> Axes:
+        """The axes of a port, a value or a param, as arrows and callers see them."""
+        return (UNIT,) if name in self.repeated else self.axes_of[name]
+
+    def axis_lengths(self, units: int | None) -> dict[str, int]:
+        lengths = {name: axis_length(name, size, units) for name, size in self.axes.items()}
+        return ({UNIT: units} if units else {}) | lengths
+
+    def shape_of(self, name: str, shape: Shape) -> Shape:
+        """That of a port or a value, in a layer of this shape. Its axes, flattened, stand in place of the channels."""
+        if name == "out" or (axes := self.public_axes(name)) == (UNIT,):
+            return shape
+        lengths = self.axis_lengths(shape[0])
+        return (math.prod(map(lengths.__getitem__, axes)) if lengths.keys() >= {*axes} else None), *shape[1:]
 
     @property
     def final_function(self) -> str | None:
-        """The built-in function that gives `out`, such as "softmax"."""
-        return self.final_term.function if isinstance(self.final_term, Apply) else None
+        """The built-in function that gives `out`, such as "softmax". One along other axes than `unit` is none."""
+        final = self.final_term
+        is_plain = isinstance(final, Apply) and (final.function != "softmax" or self.axes_of["out"] == (UNIT,))
+        return final.function if is_plain and isinstance(final, Apply) else None
 
     @cached_property
     def final_term(self) -> Term:
@@ -111,6 +136,9 @@ class Layer:
     block: str | None = None
     tied_to: str | None = None  # the layer whose weights it uses
     trend: Trend | None = field(default=None, repr=False)
+    clock: str | None = None  # that of `out`, if it is not the clock with no name
+    other_clocks: Mapping[str | Apply, str | None] = field(default_factory=dict, repr=False)
+    """The ports and values that run on another clock than `out`, and each `attend` whose keys do."""
 
     @property
     def own_name(self) -> str:
@@ -123,6 +151,16 @@ class Layer:
         sizes = tuple(size for size in self.shape or () if size is not None)
         assert sizes == self.shape, f"the shape of {self.name} is still open"
         return sizes
+
+    def shape_of(self, name: str) -> Shape | None:
+        """That of one of its ports or values."""
+        return self.shape and self.cell.shape_of(name, self.shape)
+
+    def sizes_of(self, name: str) -> tuple[int, ...]:
+        return tuple(size for size in self.cell.shape_of(name, self.sizes) if size)
+
+    def clock_of(self, part: str | Apply) -> str | None:
+        return self.other_clocks.get(part, self.clock)
 
     @property
     def ahead(self) -> int:
@@ -182,6 +220,7 @@ class WeightPart:
 
     init: Init
     fixed: bool
+    channels: int = 1  # the port's: it gets so many shares of the weight's `port_axis`
 
 
 @dataclass(frozen=True)
@@ -205,6 +244,10 @@ class Weight:
     @property
     def fixed(self) -> bool:
         return all(part.fixed for part in self.parts.values())
+
+    @property
+    def port_axis(self) -> int:
+        return self.connection.style.port_axis if self.connection else 0
 
     @property
     def owner(self) -> str:
@@ -350,6 +393,32 @@ class Graph:
         names = [name for group in self.groups for name in group.visible or group.layers]
         names += codebook_layers(self.connections, self.train_lines)
         return self.outputs or tuple(self.layers[name] for name in dict.fromkeys(names))
+
+    @cached_property
+    def clocks(self) -> tuple[str | None, ...]:
+        """Its clocks. The first is the *main* one, which a stream goes along: that of the first output with steps."""
+        timed = [layer for layer in (*self.outputs, *self.layers.values()) if layer.per_step]
+        return tuple(dict.fromkeys(clock for x in timed for clock in (x.clock, *x.other_clocks.values())))
+
+    @cached_property
+    def fixed_steps(self) -> dict[str | None, int]:
+        """The steps of each clock that a `sequence` arrow starts. All shapes must be known."""
+        steps: dict[str | None, int] = {}
+        for c in self.connections:
+            if isinstance(c.style, ToSequence):
+                count = c.style.steps(self.layers[c.source].sizes)
+                if (other := steps.setdefault(self.layers[c.target].clock_of(c.ports[0]), count)) != count:
+                    message = f"this gives {count:,} steps, on a clock to which another `sequence` gives {other:,}"
+                    raise ZooError(message, c.span, "make the numbers of positions equal")
+        return steps
+
+    @cached_property
+    def context(self) -> frozenset[str]:
+        """The layers that nothing on the main clock leads to, such as an encoder. A stream knows them beforehand."""
+        flow = flow_graph(self.connections)
+        flow.add_edges_from((name, c.target) for c in self.connections for name in c.side_sources)
+        main = {name for name, layer in self.layers.items() if layer.per_step and layer.clock == self.clocks[0]}
+        return frozenset(self.layers.keys() - downstream(flow, main) if main else ())
 
     @cached_property
     def groups(self) -> tuple[Group, ...]:

@@ -10,7 +10,22 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from nndsl.errors import Span, ZooError, listing, suggestion, unknown
-from nndsl.graph.expressions import BUILTINS, CONTEXT, OPERATORS, Apply, Builtin, Read, Term
+from nndsl.graph.axes import LARGEST_SIZE
+from nndsl.graph.expressions import (
+    ALONG_AXES,
+    BUILTINS,
+    CONTEXT,
+    OPERATORS,
+    RANDOM,
+    UNIT,
+    UNITS,
+    Apply,
+    Axes,
+    Builtin,
+    Read,
+    Term,
+    axis_named,
+)
 from nndsl.graph.modules import Declaration, Module
 from nndsl.graph.rules import OPTIMIZERS
 from nndsl.hints import foreign_hint
@@ -18,7 +33,6 @@ from nndsl.syntax import tree
 from nndsl.syntax.parser import DEEPEST_EXPRESSION
 
 LONGEST_DELAY = 100_000
-LARGEST_SIZE = 2**31 - 1
 LONGEST_EXPRESSION = 20_000
 MOST_OPERATIONS = 2_000_000
 STYLE_NAMES: set[str] = set()  # for hints; `styles.register` fills it, since `styles` imports this module
@@ -40,12 +54,14 @@ class NotFinite(ZooError):
 CONSTANTS = {"true": Truth(1), "false": Truth(0), "pi": math.pi}
 RUN_TIME = {name: Read("context", name) for name in CONTEXT}
 FOR_MORE_ARGUMENTS = {
-    ("max", "x"): "write `maximum(a, b)` for the greater of two; `max(x)` is across the layer",
     ("normal",): "write `mean + sd * normal()`",
     ("normal", "sd"): "its mean is 0: write `normal(sd)`",
     ("uniform",): "write `low + (high - low) * uniform()`",
 }
 """By a function's name and parameters: what someone who gives it too many arguments is likely to want."""
+OF_TWO = {"max": "`maximum(a, b)` for the greater of two", "min": "`minimum(a, b)` for the lesser of two"}
+INITIAL_DRAWS = {"normal": ("sd",), "uniform": ("a", "b")}
+"""The arguments that a draw may take where it gives a weight or a state its first value."""
 
 Callee = Declaration | Builtin
 Binding = Term | Callee | tuple[float, ...]  # what a name stands for, and what an expression evaluates to
@@ -134,11 +150,15 @@ class Scope:
     values: Mapping[str, Binding] = field(default_factory=dict)
     fuel: Fuel = field(default_factory=Fuel)
     in_cell: bool = False
+    sizes: Mapping[str, Term] = field(default_factory=dict)  # of the cell's own axes
+    stated: Axes | None = None  # the axes on the left of the equation, which its draws have
+    is_initial: bool = False  # the expression is that of a `param` or a `start`
 
     def enter(self, declared: Declaration, given: Mapping[str, Binding], at: tree.Name) -> Scope:
         """The scope inside a declaration: its parameters as given, or else their defaults."""
         values: dict[str, Binding] = {}
-        inner = Scope(declared.module, values, self.fuel, self.in_cell or isinstance(declared.node, tree.Cell))
+        in_cell = self.in_cell or isinstance(declared.node, tree.Cell)
+        inner = replace(self, module=declared.module, values=values, in_cell=in_cell)
         for parameter in declared.node.parameters:
             name = parameter.name.text
             if name in values:
@@ -183,14 +203,70 @@ class Scope:
                     return self._past(name, self.evaluate(steps), steps.span)
                 case tree.Operation(operator=symbol, operands=operands):
                     return _apply(OPERATORS[symbol], list(map(self.term, operands)), expression.span)
+                case tree.Index(value=value, positions=positions):
+                    axes = self.axes([position.name for position in positions])
+                    terms = map(self.term, (value, *(position.value for position in positions)))
+                    return Apply("index", tuple(terms), axes=axes, span=expression.span)
                 case tree.Call(name=name, arguments=arguments):
                     function = self.function(name)
+                    if isinstance(function, Builtin) and (term := self._special_form(function, expression)) is not None:
+                        return term
                     bound = bind(name, function.parameters, arguments)
                     if function is BUILTINS["where"] and len(bound) == len(function.parameters):
                         return self._where(bound, name)
                     return self.call(function, dict(zip(bound, map(self.evaluate, bound.values()), strict=True)), name)
         finally:
             self.fuel.depth -= 1
+
+    def axes(self, written: Sequence[tree.Expression]) -> Axes:
+        """Reads the names of different axes. A function's parameter may stand for one."""
+        found: list[str] = []
+        for name in written:
+            if not isinstance(name, tree.Name):
+                raise ZooError("expected the name of an axis", name.span, f"such as `{UNIT}`, or one from `axes`")
+            axis = axis_named(self.values.get(name.text))
+            if axis is None and (name.text != UNIT or not self.in_cell):
+                if name.text in ("t", "time"):
+                    raise ZooError("time is no axis", name.span, "`v` is its value at this step, and `v@1` a step ago")
+                known = [UNIT, *(text for text, value in self.values.items() if axis_named(value))]
+                raise unknown("axis", name.text, known if self.in_cell else (), name.span, "only a cell has axes")
+            if (axis or UNIT) in found:
+                raise ZooError(f"the axis `{name.text}` is given twice", name.span, "keep one")
+            found.append(axis or UNIT)
+        return tuple(found)
+
+    def _special_form(self, function: Builtin, call: tree.Call) -> Term | None:
+        """A call of a built-in function, if some of its arguments are not values."""
+        name = call.name
+        first, rest = call.arguments[:1], call.arguments[1:]
+        if function.name in ALONG_AXES and rest and not any(argument.keyword for argument in rest):
+            x = self.term(bind(name, function.parameters, first)["x"])
+            try:
+                return _along(function.name, x, self.axes([argument.value for argument in rest]), call.span)
+            except ZooError as error:
+                if function.name not in OF_TWO or self.sizes:
+                    raise
+                hint = f"write {OF_TWO[function.name]}; `{function.name}(x)` is across the layer"
+                raise ZooError(f"too many arguments for `{name.text}`", error.span, hint) from None
+        if function.name == "size":
+            (axis,) = self.axes(list(bind(name, function.parameters, call.arguments, function.parameters).values()))
+            size = self.sizes.get(axis, UNITS)
+            return replace(size, written=Apply("size", (Read("axis", axis),))) if isinstance(size, Apply) else size
+        if function.name == "attend":
+            given = bind(name, function.parameters, call.arguments, required=function.parameters[:3])
+            causal = self.flag(given["causal"]) if "causal" in given else True
+            window = self.whole(given["window"]) if "window" in given else 0
+            arguments = (*(self.term(given[x]) for x in function.parameters[:3]), float(causal), float(window))
+            over = self.axes([given["over"]]) if "over" in given else None
+            return Apply("attend", arguments, axes=over, span=call.span)
+        if self.is_initial and call.arguments and (names := INITIAL_DRAWS.get(function.name)):
+            given = bind(name, names, call.arguments, required=names)
+            *lows, high = (self.term(given[x]) for x in names)
+            low = lows[0] if lows else 0.0
+            spread = _apply(OPERATORS["-"], [high, low], call.span) if lows else high
+            scaled = Apply("*", (spread, self.call(function, {}, name)))
+            return Apply("+", (low, scaled), Apply(function.name, (*lows, high)))
+        return None
 
     def _where(self, arguments: Mapping[str, tree.Expression], at: tree.Name) -> Term:
         """If the condition is known beforehand, the branch that is not taken need not be a finite number."""
@@ -209,7 +285,13 @@ class Scope:
         """Applies a built-in function, or inlines a declared one."""
         if isinstance(function, Builtin):
             _require(at, function.parameters, given)
-            return _apply(function, [_as_term(given[name], at.span) for name in function.parameters], at.span)
+            if function.name in ("size", "attend"):
+                raise ZooError(f"`{function.name}` cannot be passed to another function", at.span, "call it by name")
+            terms = tuple(_as_term(given[name], at.span) for name in function.parameters)
+            if function.name in ALONG_AXES:
+                return _along(function.name, terms[0], None, at.span)
+            term = _apply(function, list(terms), at.span)
+            return replace(term, axes=self.stated) if isinstance(term, Apply) and function.name in RANDOM else term
         assert isinstance(function.node, tree.Function)
         try:
             inner = self.enter(function, given, at)
@@ -305,7 +387,7 @@ class Scope:
 
     def _past(self, name: tree.Name, steps: Binding, span: Span) -> Read:
         read = self._name(name)
-        if not isinstance(read, Read) or read.kind in ("param", "context"):
+        if not (isinstance(read, Read) and read.is_signal):
             raise ZooError(f"`{name.text}` has no past", name.span, "`@` follows a value or a port of the cell")
         if isinstance(steps, Read | Apply):
             hint = "`v@2` is `v` two steps ago; a matrix product is an arrow, and `sum(a * b)` a dot product"
@@ -333,10 +415,34 @@ def _as_number(value: Binding, span: Span) -> float:
     return term
 
 
+def _along(function: str, x: Term, axes: Axes | None, span: Span) -> Apply:
+    """One of `ALONG_AXES`. Some are written out in terms of the others."""
+    written = Apply(function, (x,), axes=axes, span=span)
+
+    def reduced(name: str, operand: Term) -> Apply:
+        return Apply(name, (operand,), axes=axes, span=span)
+
+    def log_of_total(peak: Term) -> Apply:
+        return Apply("log", (reduced("sum", Apply("exp", (Apply("-", (x, peak)),))),))
+
+    match function:
+        case "min":
+            return Apply("*", (-1.0, reduced("max", Apply("*", (-1.0, x)))), written)
+        case "logsumexp":
+            peak = Apply("detach", (reduced("max", x),))
+            return Apply("+", (peak, log_of_total(peak)), written)
+        case "log_softmax":
+            peak = reduced("max", x)
+            return Apply("-", (Apply("-", (x, peak)), log_of_total(peak)), written)
+    return written
+
+
 def _apply(builtin: Builtin, arguments: list[Term], span: Span) -> Term:
     """Folds the call to a number if all its arguments are numbers."""
     if builtin.name == "bernoulli" and isinstance(chance := arguments[0], float) and not 0 <= chance <= 1:
         raise ZooError(f"`bernoulli` is given {chance:g}", span, "a probability lies between 0 and 1")
+    if builtin.name == "poisson" and isinstance(rate := arguments[0], float) and rate < 0:
+        raise ZooError(f"`poisson` is given {rate:g}", span, "a rate is at least 0")
     if not builtin.on_numbers or not all(isinstance(argument, float) for argument in arguments):
         return Apply(builtin.name, tuple(arguments))
     try:

@@ -1,14 +1,16 @@
 """Shape inference, over the strongly connected components in topological order, and then shape checking."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import networkx as nx
 
 from nndsl.errors import ZooError, located
+from nndsl.graph.axes import LARGEST_SIZE, show_axes, term_axes
+from nndsl.graph.expressions import UNIT, Apply
 from nndsl.graph.ir import Connection, Connections, Layer, Layers, downstream
 from nndsl.graph.modules import EDITION
-from nndsl.graph.scope import LARGEST_SIZE
 from nndsl.graph.styles import HIGHEST_RANK, Interpolate, Shape, Unitwise, Windowed, show_shape, units
 
 
@@ -40,6 +42,8 @@ def infer_shapes(
     for node in nx.topological_sort(dag):
         solver.solve(sorted(dag.nodes[node]["members"], key=position.__getitem__))
     shaped = {name: replace(layer, shape=solver.shapes[name]) for name, layer in layers.items()}
+    for layer in shaped.values():
+        _check_axes(layer)
     for connection in connections:
         _check_connection(connection, shaped[connection.source], shaped[connection.target])
     for layer in shaped.values():
@@ -108,6 +112,11 @@ class _ShapeSolver:
         declared = layer.shape or copied
         for connection in self.shaping[name]:
             if source := self.shapes.get(connection.source):
+                source = _shape_in(self.layers[connection.source], connection.value, source)
+                if declared and layer.cell.public_axes(connection.ports[0]) != (UNIT,):
+                    with located(connection.span):  # the port has channels of its own, and gives only the positions
+                        given = connection.style.target_shape(source, _shape_in(layer, connection.ports[0], declared))
+                    return _unify(connection, (declared[0], *(given or declared)[1:]), layer)
                 if name in self.spatial and isinstance(connection.style, Unitwise) and declared == source[:1]:
                     return _unify(connection, source, layer)
                 with located(connection.span):
@@ -115,6 +124,11 @@ class _ShapeSolver:
                 if given:
                     return _unify(connection, given, layer)
         return None if self.shaping[name] else copied
+
+
+def _shape_in(layer: Layer, name: str, shape: Shape) -> Shape:
+    with located(layer.span):
+        return layer.cell.shape_of(name, shape)
 
 
 def _with_data(layer: Layer, found: tuple[int, ...]) -> Layer:
@@ -147,11 +161,44 @@ def _agree(first: Shape, second: Shape) -> bool:
     return len(first) == len(second) and all(a == b or None in (a, b) for a, b in zip(first, second, strict=True))
 
 
-def _mismatch(connection: Connection, given: Shape, target: Layer) -> ZooError:
+def _mismatch(connection: Connection, given: Shape, target: Layer, port: str = "out") -> ZooError:
     arrow = f"`{connection.style}` from `{connection.source}`"
     hint = "make the sizes equal" + ("" if connection.style.weighted else ", or put a layer of the right size between")
-    message = f"{arrow} gives {show_shape(given)}, but `{target.name}` is {show_shape(target.shape)}"
-    return ZooError(message, connection.span, hint)
+    wanted = f"`{target.name}` is {show_shape(target.shape)}"
+    if target.shape_of(port) != target.shape:
+        axes = show_axes(target.cell.axes_of[port])
+        wanted = f"`{target.name}.{port}`, with the axes {axes}, is {show_shape(target.shape_of(port))}"
+    return ZooError(f"{arrow} gives {show_shape(given)}, but {wanted}", connection.span, hint)
+
+
+def _check_axes(layer: Layer) -> None:
+    """Refuses axes that do not fit the layer's units, and a value too large to index."""
+    cell = layer.cell
+    if layer.shape is None or not (cell.axes or cell.uses("index", "attend") or not cell.axes_of["out"]):
+        return
+    with located(layer.span):
+        if layer.shape[0] is None:
+            raise ZooError(f"`{cell.name}` goes by axes, so its number of units cannot be `?`", hint="give the size")
+        if len(layer.shape) > 1 and cell.uses("attend"):
+            raise ZooError(f"`attend` needs a flat layer, not {show_shape(layer.shape)}", hint="use `-[sequence]->`")
+        lengths = cell.axis_lengths(layer.shape[0])
+
+    def described(axes: Collection[str]) -> str:
+        return show_axes(f"{axis}={lengths[axis]:,}" for axis in lengths if axis in axes)
+
+    if (count := math.prod(lengths[axis] for axis in cell.axes_of["out"])) != lengths[UNIT]:
+        has = f"its `out` has {count:,} values, by the axes {described(cell.axes_of['out'])}"
+        hint = "make them equal, or take an axis away from `out`, as `sum` does"
+        raise ZooError(f"`{layer.name}` has {lengths[UNIT]:,} units, but {has}", layer.span, hint)
+    sized = [(name, axes) for name, axes in cell.axes_of.items()]
+    for name, term in cell.values.items():
+        sized += [
+            (name, tuple(axes)) for part, axes in term_axes([term], cell.axes_of).items() if isinstance(part, Apply)
+        ]
+    for name, axes in sized:
+        if (count := math.prod(lengths[axis] for axis in axes)) > LARGEST_SIZE:
+            message = f"in `{layer.name}`, `{name}` needs {count:,} values, by the axes {described(axes)}"
+            raise ZooError(message, cell.spans[name], f"the limit is {LARGEST_SIZE:,}: shorten an axis")
 
 
 def _check_connection(connection: Connection, source: Layer, target: Layer) -> None:
@@ -164,10 +211,12 @@ def _check_connection(connection: Connection, source: Layer, target: Layer) -> N
         hint = f"add `{own_loop}`" if replaceable else f"declare a cell whose loops are `{arrow}`"
         message = f"`{target.name}` is {show_shape(target.shape)}, so it must write its own loop"
         raise ZooError(message, target.span, hint)
-    with located(connection.span):
-        given = connection.style.target_shape(source.shape, target.shape)
-    if given and not _agree(given, target.shape):
-        raise _mismatch(connection, given, target)
+    for port in connection.ports:
+        wanted = target.cell.shape_of(port, target.shape)
+        with located(connection.span):
+            given = connection.style.target_shape(source.cell.shape_of(connection.value, source.shape), wanted)
+        if given and not _agree(given, wanted):
+            raise _mismatch(connection, given, target, port)
 
 
 def _check_layer(layer: Layer, layers: Layers) -> None:

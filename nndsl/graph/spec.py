@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from nndsl.errors import Source, Span, ZooError, suggestion, unknown
-from nndsl.graph import validation
+from nndsl.graph import clocks, validation
 from nndsl.graph.elaboration import Netlist, NetworkInstance
 from nndsl.graph.ir import Connection, Graph, Option, Settle, Trend
 from nndsl.graph.modules import Bundle, Declaration, Module, link_bundle
@@ -121,9 +121,9 @@ class Spec:
         validation.check_fed(layers, connections)
         validation.check_used(layers, connections, netlist.targets.values(), train_lines)
         layers = infer_shapes(layers, connections, netlist.targets, self.shapes, self.bundle.edition)
-        sequential = validation.is_sequential(layers, connections)
+        sequential = clocks.is_sequential(layers, connections)
         if sequential:
-            layers = validation.mark_per_step(layers, connections)
+            layers = clocks.assign_clocks(clocks.mark_per_step(layers, connections), connections, order)
         layers |= {name: replace(layers[name], trend=trend) for name, trend in self.trends.items()}
         return Graph(
             name=node.name.text,

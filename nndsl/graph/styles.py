@@ -18,7 +18,8 @@ from typing import ClassVar, NamedTuple, TypeVar
 from typing_extensions import Self, dataclass_transform
 
 from nndsl.errors import Span, ZooError, counted
-from nndsl.graph.scope import LARGEST_SIZE, STYLE_NAMES, Scope, word
+from nndsl.graph.axes import LARGEST_SIZE
+from nndsl.graph.scope import STYLE_NAMES, Scope, word
 from nndsl.syntax import tree
 
 HIGHEST_RANK = 6
@@ -47,6 +48,7 @@ class Style:
     gives_shape: ClassVar[bool] = True  # shape inference asks `target_shape`, and so waits for the source's shape
     over_time: ClassVar[bool] = False  # it reads other steps, which makes the network sequential
     ends_time: ClassVar[bool] = False  # it gives one value for each sequence
+    port_axis: ClassVar[int] = 0  # of `weight_shape`, along which the ports are stacked
 
     @classmethod
     def read(cls, arguments: Arguments, scope: Scope, span: Span) -> Self:
@@ -62,9 +64,9 @@ class Style:
         """Whether it reads later steps, so that it can neither stream nor stand in a recurrent cycle."""
         return self.ends_time
 
-    def weight_shape(self, source: Shape, target: Shape, ports: int) -> tuple[int, ...]:
-        """The shape that users see, with the ports stacked on the first axis. Override `pack_weight` with it."""
-        return ports * units(target), units(source)
+    def weight_shape(self, source: Shape, target: Shape) -> tuple[int, ...]:
+        """The shape that users see of one port's share. Override `pack_weight` with it."""
+        return units(target), units(source)
 
     def weight_count(self, shape: tuple[int, ...]) -> int:
         """The entries that take effect, for reports. Override it if some of a weight's `shape` is unused."""
@@ -183,9 +185,9 @@ class Conv(Windowed):
         lengths = self.output_lengths(source)
         return declared and (declared[0], *lengths)
 
-    def weight_shape(self, source: Shape, target: Shape, ports: int) -> tuple[int, ...]:
+    def weight_shape(self, source: Shape, target: Shape) -> tuple[int, ...]:
         sources, targets = self._channels(source, target)
-        return ports * targets, sources // self.groups, *(axis.size for axis in self.axes(source))
+        return targets, sources // self.groups, *(axis.size for axis in self.axes(source))
 
     def fans(self, shape: tuple[int, ...]) -> tuple[float, float]:
         fan_in, fan_out = super().fans(shape)
@@ -206,14 +208,15 @@ class Conv(Windowed):
 class Deconv(Conv):
     name = "deconv"
     parameters = (*Conv.parameters, "output_padding")
+    port_axis = 1
 
     def output_lengths(self, source: Shape) -> Shape:
         extras = per_dimension(self, self.output_padding, source)
         return tuple(map(_deconv_length, self.axes(source), source[1:], extras))
 
-    def weight_shape(self, source: Shape, target: Shape, ports: int) -> tuple[int, ...]:
+    def weight_shape(self, source: Shape, target: Shape) -> tuple[int, ...]:
         sources, targets = self._channels(source, target)
-        return sources, ports * targets // self.groups, *(axis.size for axis in self.axes(source))
+        return sources, targets // self.groups, *(axis.size for axis in self.axes(source))
 
     def fans(self, shape: tuple[int, ...]) -> tuple[float, float]:
         fan_out, fan_in = super().fans(shape)
@@ -269,8 +272,8 @@ class OneToOne(Unitwise):
     weighted = True
     transposable = True
 
-    def weight_shape(self, source: Shape, target: Shape, ports: int) -> tuple[int, ...]:
-        return (ports * units(target),)
+    def weight_shape(self, source: Shape, target: Shape) -> tuple[int, ...]:
+        return (units(target),)
 
 
 @register
@@ -401,6 +404,32 @@ class Average(Unitwise):
     name = "average"
     over_time = True
     ends_time = True
+
+
+@register
+class ToSequence(Style):
+    """Turns a spatial layer's positions into the steps of a new clock, after `before` steps of zeros."""
+
+    before: int
+
+    name = "sequence"
+    parameters = ("before",)
+
+    @classmethod
+    def read(cls, arguments: Arguments, scope: Scope, span: Span) -> Self:
+        return cls(scope.whole(arguments["before"], least=0) if arguments else 0)
+
+    def target_shape(self, source: Shape, declared: Shape | None) -> Shape | None:
+        if len(source) < 2:
+            message = f"`sequence` makes steps of a layer's positions, but {show_shape(source)} has none"
+            raise ZooError(message, hint="shapes are channels first, such as `[64, 7, 7]`")
+        return source[:1]
+
+    def steps(self, source: Shape) -> int:
+        return self.before + units(source[1:])
+
+    def __str__(self) -> str:
+        return f"sequence(before={self.before})" if self.before else self.name
 
 
 def per_dimension(style: Style, numbers: tuple[Number, ...], source: Shape) -> tuple[Number, ...]:

@@ -4,7 +4,6 @@
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,9 +13,10 @@ import networkx as nx
 from nndsl.errors import Span, ZooError
 from nndsl.graph import ir
 from nndsl.graph.activations import is_unbounded
+from nndsl.graph.clocks import crossing_attends
 from nndsl.graph.expressions import Apply, Read, ReadKind, walk
 from nndsl.graph.ir import Cell, Connection, Connections, Graph, Layer, Layers, Ramp, Signal, TrainLine
-from nndsl.graph.styles import Full, Random
+from nndsl.graph.styles import Full, Random, ToSequence
 
 INNER_OUTPUT_HINT = "an inner output is no output of the whole: add an arrow from it in the network that uses this one"
 MOST_LAYERS_SHOWN = 10
@@ -76,31 +76,6 @@ def check_used(
         raise ZooError("the network has no output", last.span, "add one: `... -> y: output`")
 
 
-def is_sequential(layers: Layers, connections: Connections) -> bool:
-    has_timed_layer = any(layer.cell.keeps_time or layer.ahead for layer in layers.values())
-    return has_timed_layer or any(c.delay or c.style.over_time for c in connections)
-
-
-def mark_per_step(layers: Layers, connections: Connections) -> dict[str, Layer]:
-    """Sets `per_step`. In a sequential network, only what is fed through `last` and `average` alone lacks it."""
-    roots = {c.target for c in connections if c.delay and not c.style.ends_time}
-    roots.update(x.name for x in layers.values() if x.is_input or not x.cell.ports or x.cell.keeps_time)
-    flow = ir.flow_graph([c for c in connections if not c.style.ends_time])
-    per_step = ir.downstream(flow, roots)
-    for c in connections:
-        if c.style.over_time and c.source not in per_step:
-            message = f"`{c.style.name}` runs over time, but `{c.source}` has one value per sequence"
-            raise ZooError(message, c.span, "an earlier `last` or `average` has already ended time")
-    for layer in layers.values():
-        if layer.target and layer.name not in per_step and layer.target.layer in per_step:
-            message = f"`{layer.name}` has one value per sequence, but its target has one per step"
-            raise ZooError(message, layer.target.span, "feed it without `last` or `average`, or leave out `target`")
-        if layer.target and layer.target.ahead and layer.name not in per_step:
-            message = f"`{layer.name}` has one value per sequence, so it has no next step"
-            raise ZooError(message, layer.target.span, "feed it without `last` or `average`, or leave out `next`")
-    return {name: replace(layer, per_step=name in per_step) for name, layer in layers.items()}
-
-
 def order_signals(layers: Layers, connections: Connections) -> tuple[Signal, ...]:
     """A topological order of the signals within one step. Refuses the cycles that cannot run."""
     edges = list(_cell_dependencies(layers))
@@ -128,19 +103,23 @@ def _cell_dependencies(layers: Layers) -> Iterator[Dependency]:
         for port in layer.cell.ports:
             yield Dependency(Signal(name, "feed", port), Signal(name, "port", port), layer.span)
             yield Dependency(Signal(name, "loop", port), Signal(name, "port", port), layer.span)
-        for value, read, averaged in reads[id(layer.cell)]:
+        for value, read, needs_all, over_time in reads[id(layer.cell)]:
             source = Signal(name, read.kind, read.name)
-            yield Dependency(source, Signal(name, "value", value), layer.span, read.delay > 0, averaged)
+            yield Dependency(source, Signal(name, "value", value), layer.span, read.delay > 0, needs_all, over_time)
 
 
-def _reads(cell: Cell) -> Iterator[tuple[str, Read, bool]]:
-    """Each value, a signal that it reads, and whether it does so through `batch_mean`."""
+def _reads(cell: Cell) -> Iterator[tuple[str, Read, bool, bool]]:
+    """Each value, a signal that it reads, and whether it reads all of that, or its earlier steps."""
     for value, term in cell.values.items():
         parts = list(walk([term]))
-        averaged = set(walk(part for part in parts if isinstance(part, Apply) and part.function == "batch_mean"))
+        calls = [part for part in parts if isinstance(part, Apply)]
+        attends = [call for call in calls if call.function == "attend"]
+        whole = [call for call in calls if call.function == "batch_mean"]
+        needs_all = set(walk([*whole, *(x for call in attends if not call.arguments[3] for x in call.arguments[1:])]))
+        over_time = set(walk(x for call in attends for x in call.arguments[1:]))
         for part in parts:
-            if isinstance(part, Read) and part.kind not in ("param", "context"):
-                yield value, part, part in averaged
+            if isinstance(part, Read) and part.is_signal:
+                yield value, part, part in needs_all, part in over_time
 
 
 def _connection_dependencies(c: Connection) -> Iterator[Dependency]:
@@ -191,16 +170,31 @@ def _check_recurrences(edges: list[Dependency], layers: Layers) -> None:
 
 
 def check_causal(graph: Graph) -> None:
-    """Refuses a network that cannot stream, since a step depends on later ones."""
+    """Refuses a network that cannot stream, since a step depends on later ones. Its `context` is known in full."""
     hint = "run it on whole sequences: `model(x)`"
-    for layer in graph.layers.values():
+
+    def looks_ahead(name: str, span: Span) -> ZooError:
+        return ZooError(
+            f"`{name}` looks ahead to the whole sequence, so this network cannot go step by step", span, hint
+        )
+
+    for layer in (layer for layer in graph.layers.values() if layer.name not in graph.context):
         if layer.backward:
             raise ZooError(f"`{layer.name}` runs backward, so this network cannot go step by step", layer.span, hint)
-    for c in graph.connections:
-        is_timed = all(graph.layers[name].per_step for name in (c.source, *c.side_sources))
-        if graph.layers[c.target].per_step and (c.style.needs_whole_sequence or not is_timed):
-            message = f"`{c.target}` looks ahead to the whole sequence, so this network cannot go step by step"
-            raise ZooError(message, c.span, hint)
+        crossing = [attend for _, attend in crossing_attends(layer)]
+        for part in layer.cell.parts:
+            if isinstance(part, Apply) and part.function == "attend" and not (part.arguments[3] or part in crossing):
+                raise looks_ahead(layer.name, part.span or layer.span)
+    for c in (c for c in graph.connections if c.target not in graph.context and graph.layers[c.target].per_step):
+        sources = {c.source, *c.side_sources} - graph.context
+        is_timed = all(graph.layers[name].per_step for name in sources)
+        on_main_clock = graph.layers[c.target].clock_of(c.ports[0]) == graph.clocks[0]
+        if (
+            isinstance(c.style, ToSequence)
+            or not is_timed
+            or (c.source in sources and (c.style.needs_whole_sequence or not on_main_clock))
+        ):
+            raise looks_ahead(c.target, c.span)
 
 
 def check_groups(graph: Graph) -> None:
@@ -244,6 +238,9 @@ def _check_symmetric_arrow(graph: Graph, c: Connection) -> None:
     for layer in (graph.layers[c.source], graph.layers[c.target]):
         if layer.cell.uses("batch_mean") or (layer.is_input and not layer.is_output):
             hint = "make it `backfed`" if layer.is_input else "choose a cell with no `batch_mean`"
+            raise ZooError(f"`{layer.name}` is `{layer.cell.name}`, which cannot settle", c.span, hint)
+        if layer.cell.axes or layer.cell.uses("index") or not layer.cell.axes_of[layer.cell.ports[0]]:
+            hint = "choose a cell with no `axes` and no index"
             raise ZooError(f"`{layer.name}` is `{layer.cell.name}`, which cannot settle", c.span, hint)
     if c.source != c.target:
         return

@@ -72,16 +72,26 @@ def _connection_weight(key: str, users: list[Connection], layers: Layers, train_
     if init.scheme == "orthogonal" and isinstance(owner.style, Random | OneToOne):
         hint = "choose another start, such as `init=normal(0.1)`"
         raise ZooError(f"a `{owner.style.name}` weight cannot start orthogonal", owner.span, hint)
-    part = WeightPart(init, any(user.fixed for user in users))
-    return Weight(key, "connection", owner.target, shape, dict.fromkeys(owner.ports, part), owner, radius)
+    fixed = any(user.fixed for user in users)
+    parts = {port: WeightPart(init, fixed, channels_of(layers[owner.target], port)) for port in owner.ports}
+    return Weight(key, "connection", owner.target, shape, parts, owner, radius)
+
+
+def channels_of(layer: Layer, name: str) -> int:
+    """Those of a port or a param; 1 while they are not known."""
+    return (layer.shape_of(name) or (1,))[0] or 1
 
 
 def _shape(connection: Connection, layers: Layers) -> tuple[int, ...] | None:
-    source, target = (layers[name].shape for name in (connection.source, connection.target))
-    if source is None or target is None:
+    source = layers[connection.source].shape_of(connection.value)
+    target = layers[connection.target]
+    if source is None or target.shape is None:
         return None
     with located(connection.span):
-        return connection.style.weight_shape(source, target, len(connection.ports))
+        ports = (target.cell.shape_of(port, target.shape) for port in connection.ports)
+        blocks = [connection.style.weight_shape(source, port) for port in ports]
+    axis = connection.style.port_axis
+    return *blocks[0][:axis], sum(block[axis] for block in blocks), *blocks[0][axis + 1 :]
 
 
 def _check_tie(user: Connection, owner: Connection, shape: tuple[int, ...] | None, layers: Layers) -> None:
@@ -161,10 +171,14 @@ def _projections(weight: Weight, layers: Layers) -> list[Weight]:
 def _projection_shapes(connection: Connection, layers: Layers) -> dict[str, tuple[int, int]]:
     """Empty while a shape waits for the training data."""
     assert isinstance(connection.style, Attention)
-    names = connection.style.query or connection.source, connection.source, connection.target
-    query, source, target = (layers[name].shape for name in names)
+    source = layers[connection.source].shape_of(connection.value)
+    query = layers[connection.style.query].shape if connection.style.query else source
+    target, *others = (layers[connection.target].shape_of(port) for port in connection.ports)
     if not (query and source and target):
         return {}
+    if any(other != target for other in others):
+        hint = f"name one of them, as in `{connection.target}.{connection.ports[0]}`"
+        raise ZooError("`attention` cannot reach ports of different sizes", connection.span, hint)
     with located(connection.span):
         width = units(target)
         keys = width, units(source)
@@ -181,16 +195,26 @@ def _layer_weights(layer: Layer, arriving: list[Connection], shared: Mapping[str
         if layer.bias is not False and (reaching or layer.bias):
             fixed = bool(reaching) and all(weight.fixed for weight in reaching)
             default = Init("uniform", (-1.0, 1.0)) if fixed else ZERO  # random features need random offsets
-            parts[port] = WeightPart(layer.bias or cell.port_biases.get(port, default), fixed)
+            parts[port] = WeightPart(layer.bias or cell.port_biases.get(port, default), fixed, channels_of(layer, port))
     with located(layer.span):
         if parts:
             per_channel = all(c.style.shared_across_positions for c in weighted)
-            shape = (len(parts) * units(layer.shape[:1] if per_channel else layer.shape),) if layer.shape else None
-            yield Weight(layer.weight_key("bias"), "bias", layer.name, shape, parts)
-        if cell.params or cell.running:
-            channels = (units(layer.shape[:1]),) if layer.shape else None
-            for name, init in cell.params.items():
-                yield Weight(layer.weight_key(name), "param", layer.name, channels, {name: WeightPart(init, False)})
-            for name in sorted(cell.running):
-                start = WeightPart(Init("constant", (cell.starts.get(name, 0.0),)), True)
-                yield Weight(layer.weight_key(name), "running", layer.name, channels, {name: start})
+            ports = [shape[:1] if per_channel else shape for shape in map(layer.shape_of, parts) if shape]
+            size = (sum(map(units, ports)),) if ports else None
+            yield Weight(layer.weight_key("bias"), "bias", layer.name, size, parts)
+        for name, init in cell.params.items():
+            part = WeightPart(init, name in cell.fixed, channels_of(layer, name))
+            yield Weight(layer.weight_key(name), "param", layer.name, _by_axes(layer, name), {name: part})
+        for name in sorted(cell.running):
+            start = cell.starts.get(name, 0.0)
+            assert isinstance(start, float)
+            part = WeightPart(Init("constant", (start,)), True, channels_of(layer, name))
+            yield Weight(layer.weight_key(name), "running", layer.name, _by_axes(layer, name), {name: part})
+
+
+def _by_axes(layer: Layer, name: str) -> tuple[int, ...] | None:
+    """The shape of a `param` or `running` value: the lengths of its axes. One number is `(1,)`."""
+    if layer.shape is None:
+        return None
+    lengths = layer.cell.axis_lengths(layer.shape[0])
+    return tuple(units((lengths.get(axis),)) for axis in layer.cell.public_axes(name)) or (1,)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nndsl.graph.ir import Graph
 from nndsl.tensor.bands import UNLIMITED, Band, Recall
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.elementwise import Map
@@ -20,6 +21,11 @@ LENGTHS = "#lengths"  # a `#` marks the inputs that the runtime gives, since no 
 CLOCK = "#clock"  # the steps that a stream took before this call
 DRAW_CLOCK = "#draw_clock"  # the same, wrapped so that float32 holds it exactly
 PER_EXAMPLE = Type(False, True, 1, 1)
+
+
+def lengths_name(graph: Graph, clock: str | None) -> str:
+    """The input that has each row's length on a clock."""
+    return LENGTHS if graph.clocks[:1] in ((), (clock,)) else f"{LENGTHS}:{clock or ''}"
 
 
 def positions(sizes: Sizes) -> int:
@@ -58,11 +64,15 @@ def as_output(tensor: Tensor, shape: Sizes) -> Output:
 
 @dataclass(frozen=True)
 class TimeAxis:
-    """Steps, lengths and padding. Padding is masked with `where`, never by multiplying, since it may hold NaN."""
+    """Steps, lengths and padding. Padding is masked with `where`, never by multiplying, since it may hold NaN.
+
+    Each clock has one. All share the program's one time axis, which is as long as the longest of them.
+    """
 
     build: Builder
-    ragged: bool  # the sequences have different lengths, given in `LENGTHS`
+    ragged: bool  # the sequences have different lengths, given in the input `lengths`
     streaming: bool  # no step knows of later ones, so "the whole sequence" means all of it so far
+    lengths: str = LENGTHS
 
     @property
     def time(self) -> Tensor:
@@ -75,7 +85,7 @@ class TimeAxis:
 
     @property
     def length(self) -> Tensor:
-        return self.build.apply(Input(LENGTHS, PER_EXAMPLE) if self.ragged else Extent("time"))
+        return self.build.apply(Input(self.lengths, PER_EXAMPLE) if self.ragged else Extent("time"))
 
     def masked(self, tensor: Tensor, ahead: int = 0) -> Tensor:
         """Zero at each step that has no valid step `ahead` of it."""

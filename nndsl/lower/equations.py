@@ -1,16 +1,22 @@
 """Lowers the terms of a cell or a loss to tensors."""
 
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from typing import cast
 
-from nndsl.graph.expressions import Apply, Read, Term, walk
+from nndsl.graph.axes import axes_of
+from nndsl.graph.expressions import ALONG_AXES, UNIT, Apply, Axes, Read, Term, walk
+from nndsl.lower.attention import Attender
 from nndsl.lower.axes import TimeAxis
+from nndsl.lower.cell_axes import AxisLayout, Factor
 from nndsl.lower.randomness import RandomStream
 from nndsl.tensor.builder import scalar_value
+from nndsl.tensor.einsum import Reduction
 from nndsl.tensor.program import Tensor, Type, matrix
 
-ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
+PRIMITIVES = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "detach": "stop_gradient"}
 LOWERED_COMPARISONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "<": lambda a, b: a < b,
     ">": lambda a, b: a > b,
@@ -19,6 +25,7 @@ LOWERED_COMPARISONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "==": lambda a, b: a.map("equal", b),
     "!=": lambda a, b: 1.0 - a.map("equal", b),
 }
+UNITS_ALONE = AxisLayout({})  # stands for the layout whose one axis is `unit`
 HIGHEST_UNROLLED_POWER = 16  # up to here, a whole power is a chain of multiplications
 
 
@@ -30,57 +37,113 @@ def softmax_parts(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 @dataclass
 class Equations:
-    """Lowers terms for one layer, whose tensors have `type`. A result keeps only the axes that it varies along."""
+    """Lowers terms for one layer, whose tensors have `type`. A result keeps only the axes that it varies along.
+
+    Its channels hold a term's named axes as the `layout` orders them, or else are one, if it is the same along all.
+    """
 
     time_axis: TimeAxis
     type: Type
     read: Callable[[Read], Tensor]
     random: RandomStream
+    layout: AxisLayout = UNITS_ALONE
+    attender: Callable[[Apply], tuple[Attender, "Equations"]] | None = None  # with the equations of the keys' clock
+    of_draws: Axes = (UNIT,)
     known: dict[Term, Tensor] = field(default_factory=dict)  # the terms lowered so far
 
+    def __post_init__(self) -> None:
+        self.layout = self.layout if self.layout.lengths else AxisLayout({UNIT: self.type.channels})
+        self.axes: dict[Term, frozenset[str]] = defaultdict(frozenset)
+
     def evaluate(self, term: Term) -> Tensor:
-        for part in walk([term]):
+        for part in walk([term], stop_at="attend"):
             if part not in self.known:
-                self.known[part] = self.read(part) if isinstance(part, Read) else self.apply(part)
+                self.known[part] = self._read(part) if isinstance(part, Read) else self.apply(part)
+                self.axes[part] = self._axes_of(part)
         return self.lowered(term)
+
+    def along(self, term: Term, axes: Collection[str]) -> Tensor:
+        """The term, broadcast to these axes, which hold its own."""
+        return self.layout.spread(self.evaluate(term), self.axes[term], axes)
 
     def lowered(self, term: Term) -> Tensor:
         return self.time_axis.build.tensor(term) if isinstance(term, float) else self.known[term]
 
     def apply(self, term: Apply) -> Tensor:
-        build = self.time_axis.build
-        operands = [self.lowered(argument) for argument in term.arguments]
-        if any(x.type.time for x in operands):
+        if term.function == "attend":
+            return self._attend(term)
+        layout = self.layout
+        axes = self._axes_of(term)
+        factors: list[Factor] = [(self.lowered(argument), self.axes[argument]) for argument in term.arguments]
+        if term.function == "index":
+            return layout.indexed(factors[0], dict(zip(term.along, factors[1:], strict=True)))
+        if any(x.type.time for x, _ in factors):
             # Mask each operand that is broadcast over time, or its gradient would sum over the padding too.
-            operands = [x if x.type.time or scalar_value(x) is not None else self.time_axis.masked(x) for x in operands]
-        match term.function, operands:
-            case symbol, _ if symbol in ARITHMETIC:
-                return build.map(ARITHMETIC[symbol], *operands)
+            masked = self.time_axis.masked
+            factors = [(x if x.type.time or scalar_value(x) is not None else masked(x), own) for x, own in factors]
+        if term.function in ALONG_AXES:
+            return self._along_axes(term, *factors[0])
+        if term.function == "*" and all(x.type.channels > 1 for x, _ in factors):
+            return layout.einsum(factors, axes)
+        return self.elementwise(term.function, [layout.spread(*factor, axes) for factor in factors], layout.size(axes))
+
+    def elementwise(self, function: str, operands: list[Tensor], channels: int) -> Tensor:
+        build = self.time_axis.build
+        match function, operands:
+            case symbol, _ if symbol in PRIMITIVES:
+                return build.map(PRIMITIVES[symbol], *operands)
             case symbol, [a, b] if symbol in LOWERED_COMPARISONS:
                 return _unless_nan(a, b, LOWERED_COMPARISONS[symbol](a, b))
+            case "%", [a, b]:
+                return a - b * (a / b).map("floor")
             case "^", [base, exponent]:
                 return _power(base, exponent)
             case "where", [test, a, b]:
                 return _unless_nan(test, test, test.where(a, b))
             case "uniform", []:
-                return self.random.uniform()
+                return self.random.uniform(channels)
             case "normal", []:
-                return self.random.normal()
+                return self.random.normal(channels)
             case "bernoulli", [chance]:
-                return _unless_nan(chance, chance, self.random.uniform() < chance)
-            case "sum" | "max" as function, [x]:
-                return build.across(function, self._all_channels(x))
-            case "mean", [x]:
-                return build.across("sum", x) * (1 / x.type.channels)
-            case "softmax", [x]:
-                _, exponentials, total = softmax_parts(self._all_channels(x))
-                return exponentials / total
+                return _unless_nan(chance, chance, self.random.uniform(channels) < chance)
+            case "poisson", [rate]:
+                return self.random.poisson(rate, channels)
             case "batch_mean", [x]:
                 return self._batch_mean(x)
-        return build.map(term.function, *operands)
+        return build.map(function, *operands)
 
-    def _all_channels(self, x: Tensor) -> Tensor:
-        return x.builder.broadcast(x, x.type.sized(channels=self.type.channels))
+    def _axes_of(self, part: Read | Apply) -> frozenset[str]:
+        return axes_of(part, self.axes.__getitem__, self.layout.named, self.of_draws)
+
+    def _read(self, read: Read) -> Tensor:
+        return self.layout.position(self.time_axis.build, read.name) if read.kind == "axis" else self.read(read)
+
+    def _along_axes(self, term: Apply, x: Tensor, have: Collection[str]) -> Tensor:
+        layout = self.layout
+        whole = {*have, *term.along}
+        kept = whole.difference(term.along)
+
+        def reduced(function: Reduction, operand: Tensor) -> Tensor:
+            return layout.einsum([(operand, whole)], kept, function)
+
+        if term.function == "mean":
+            return x if x.type.channels == 1 else reduced("sum", x) * (1 / layout.size(term.along))
+        x = layout.filled(x, have, whole)
+        if term.function != "softmax":
+            return reduced(cast(Reduction, term.function), x)
+        exponentials = (x - layout.spread(reduced("max", x).map("stop_gradient"), kept, whole)).map("exp")
+        return exponentials / layout.spread(reduced("sum", exponentials), kept, whole)
+
+    def _attend(self, term: Apply) -> Tensor:
+        assert self.attender
+        attender, of_keys = self.attender(term)
+        factors = []
+        for equations, argument in zip((self, of_keys, of_keys), term.arguments, strict=False):
+            factors.append((equations.evaluate(argument), equations.axes[argument]))
+            self.axes[argument] = equations.axes[argument]
+        q, k, v = factors
+        causal, window = cast(tuple[float, float], term.arguments[3:])
+        return attender.of_named(self.layout, q, k, v, term.along[0], bool(causal), int(window))
 
     def _batch_mean(self, x: Tensor) -> Tensor:
         count = self.time_axis.count(x.type.time) * x.type.positions if x.type.batch else x.type.positions

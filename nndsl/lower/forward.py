@@ -15,21 +15,25 @@ from functools import cached_property, partial
 import numpy as np
 
 from nndsl.errors import ZooError, located
-from nndsl.graph.expressions import Read
+from nndsl.graph.clocks import clockless_values
+from nndsl.graph.expressions import Apply, Read, Term
 from nndsl.graph.ir import Connection, Layer, Signal, Trend, Weight
-from nndsl.graph.styles import Attention, Identity
-from nndsl.lower.axes import TimeAxis, positions, reshaped, type_of
+from nndsl.graph.styles import Attention, Identity, ToSequence
+from nndsl.lower.attention import Attender, StreamContext
+from nndsl.lower.axes import LENGTHS, Sizes, TimeAxis, lengths_name, positions, reshaped, type_of
+from nndsl.lower.cell_axes import AxisLayout, layout_for
 from nndsl.lower.equations import Equations
 from nndsl.lower.mean_field import Reversed
 from nndsl.lower.randomness import RandomStream
 from nndsl.lower.styles import ArrowInput, propagate, propagate_back
 from nndsl.lower.variables import WeightLayout, variable_name
-from nndsl.memory import check_table
+from nndsl.memory import check_memory, check_table
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import Array, Tensor, Type, matrix
 
 RUNNING_MOMENTUM = 0.1  # the newest batch's share in a `running` average, as in PyTorch's batch norm
+BYTES_FOR_A_VALUE = 16  # in float32: now and a step ago, and likewise its gradient
 ROW_WEIGHTING = "#weighting"
 
 
@@ -48,6 +52,7 @@ class Mode:
     trained: frozenset[str] | None = None  # if given, all other layers have `frozen_statistics`
     no_targets: bool = False  # the caller gives no targets
     weightings: frozenset[str] = frozenset()  # the inputs that say how much rows and targets count
+    key_steps: int = 1  # the room for the keys of an attention whose weights are read, or that a stream is given
 
 
 def target_name(layer: str) -> str:
@@ -78,12 +83,14 @@ class Forward:
 
     def __post_init__(self) -> None:
         self.graph = self.layout.directed
-        self.time_axis = TimeAxis(self.build, self.mode.ragged, self.mode.streaming)
+        self.context = StreamContext(self.mode.key_steps)
+        self.attenders: dict[Apply | str, dict[str, Attender]] = defaultdict(dict)  # by `attend` or arrow, and layer
+        self._layouts: dict[str, AxisLayout] = {}
         self._signals: dict[Signal, Tensor] = {}
         self._tokens: dict[str, Tensor] = {}  # for each one-hot layer, the numbers that it encodes
         self._baselines: dict[str, tuple[Tensor, Tensor]] = {}
         self._propagated: dict[str, list[Tensor]] = {}
-        self._equations: dict[str, Equations] = {}
+        self._equations: dict[tuple[str, str | None], Equations] = {}
         self._delays: dict[tuple[object, int], tuple[Tensor, Callable[[], Tensor]]] = {}
         self._incoming: dict[Signal, list[Connection]] = defaultdict(list)
         for c in self.graph.connections:
@@ -96,6 +103,10 @@ class Forward:
             if needed is None or layer.name in needed:
                 with located(layer.span):
                     check_table(math.prod(layer.sizes))
+                for name, span in layer.cell.spans.items() if layer.cell.axes else ():
+                    with located(span):
+                        purpose = f"one step of `{layer.name}.{name}`, for one row,"
+                        check_memory(BYTES_FOR_A_VALUE * math.prod(layer.sizes_of(name)), purpose, "shorten an axis")
         for signal in self.graph.order:
             hidden_by_clamp = signal.layer in self.mode.clamped and signal[1:] != ("value", "out")
             if (needed is None or signal.layer in needed) and not hidden_by_clamp:
@@ -106,14 +117,40 @@ class Forward:
         for delay, operand in self._delays.values():
             delay.operands = (operand(),)
 
-    def type(self, layer: Layer) -> Type:
-        return type_of(layer.sizes, layer.per_step or self.mode.streaming)
+    @property
+    def time_axis(self) -> TimeAxis:
+        """That of the main clock."""
+        return self.axis_of(self.graph.clocks[0] if self.graph.clocks else None)
+
+    def axis_of(self, clock: str | None) -> TimeAxis:
+        """Clocks are padded to the longest, so with several each has its lengths. Only the main one streams."""
+        name = lengths_name(self.graph, clock)
+        streaming = self.mode.streaming and name == LENGTHS
+        return TimeAxis(self.build, self.mode.ragged or (len(self.graph.clocks) > 1 and not streaming), streaming, name)
+
+    def time_of(self, layer: Layer, part: str | Apply = "out") -> TimeAxis:
+        return self.axis_of(layer.clock_of(part)) if layer.per_step else self.time_axis
+
+    def type(self, layer: Layer, name: str = "out") -> Type:
+        """That of a port or a value, as other layers see it."""
+        streams = self.mode.streaming and layer.name not in self.graph.context
+        return type_of(layer.sizes_of(name), layer.per_step or streams)
+
+    def axis_layout(self, layer: Layer) -> AxisLayout:
+        if layer.name not in self._layouts:
+            self._layouts[layer.name] = layout_for(layer.cell, layer.sizes[0])
+        return self._layouts[layer.name]
 
     def value(self, layer: Layer, name: str = "out") -> Tensor:
         """A value as other layers see it: at full size, and zero in the padding."""
         if layer.name in self.mode.clamped and name != "out":
             raise ZooError(f"`{layer.name}` is given by the caller, so its value `{name}` is not known")
-        return self.materialize(layer, self._signals[Signal(layer.name, "value", name)])
+        value = self._signals[Signal(layer.name, "value", name)]
+        return self.materialize(layer, self.axis_layout(layer).to_public(value, name), name)
+
+    def as_out(self, layer: Layer, term: Term) -> Tensor:
+        """One of the terms that `out` is made of, laid out as other layers see `out`."""
+        return self.axis_layout(layer).to_public(self.equations(layer).along(term, layer.cell.axes_of["out"]), "out")
 
     def outward(self, layer: Layer, name: str = "out") -> Tensor:
         """A value as the caller sees it, with any trend put back."""
@@ -123,7 +160,8 @@ class Forward:
 
     def port(self, layer: Layer) -> Tensor:
         """The sum at a layer's first port."""
-        return self.materialize(layer, self._signals[Signal(layer.name, "port", layer.cell.ports[0])])
+        port = layer.cell.ports[0]
+        return self.materialize(layer, self._signals[Signal(layer.name, "port", port)], port)
 
     def given(self, layer: Layer) -> Tensor:
         """What the caller gives for a layer: for `tokens`, their numbers."""
@@ -133,26 +171,39 @@ class Forward:
         if output.target:
             layer = self.graph.layers[output.target.layer]
             clean = self.data(layer) if layer.is_input else self.value(layer).map("stop_gradient")
-            return self.time_axis.ahead(self.materialize(output, reshaped(clean, output.sizes)), output.target.ahead)
+            return self.time_of(output).ahead(
+                self.materialize(output, reshaped(clean, output.sizes)), output.target.ahead
+            )
         if output.name not in self.mode.labelled:
             return self.from_caller(target_name(output.name), output)
         labels = self.from_caller(target_name(output.name), output, (1, positions(output.sizes)))
         return labels if output.sizes[0] == 1 else self.materialize(output, one_hot(labels, output.sizes[0]))
 
-    def equations(self, layer: Layer) -> Equations:
-        if layer.name not in self._equations:
-            random = RandomStream(self.time_axis, layer.name, self.type(layer))
-            self._equations[layer.name] = Equations(self.time_axis, random.type, partial(self._read, layer), random)
-        return self._equations[layer.name]
+    def equations(self, layer: Layer, part: str | Apply = "out") -> Equations:
+        """Those of the clock on which this part of the layer runs."""
+        if (key := (layer.name, layer.clock_of(part))) not in self._equations:
+            name = layer.name if key[1] == layer.clock else f"{layer.name}#{key[1]}"
+            random = RandomStream(self.time_of(layer, part), name, self.type(layer))
+            read = partial(self._read, layer, part)
+            attender = partial(self._attender_in_cell, layer, part)
+            equations = Equations(random.time_axis, random.type, read, random, self.axis_layout(layer), attender)
+            self._equations[key] = equations
+        return self._equations[key]
+
+    def _attender_in_cell(self, layer: Layer, part: str | Apply, attend: Apply) -> tuple[Attender, Equations]:
+        attender = Attender(self.time_of(layer, part), self.time_of(layer, attend), self.context, layer.backward)
+        self.attenders[attend][layer.name] = attender
+        return attender, self.equations(layer, attend)
 
     def _compute(self, layer: Layer, signal: Signal) -> Tensor:
+        """A value has its axes in the order of the layer's layout. A port keeps the public one until it is read."""
         match signal.kind:
             case "value" if signal.name == "out" and layer.name in self.mode.clamped:
-                return self.data(layer)
+                return self.axis_layout(layer).from_public(self.data(layer), "out")
             case "value" if signal.name in layer.cell.running:
                 return self._running(layer, signal.name)
             case "value":
-                return self.equations(layer).evaluate(layer.cell.values[signal.name])
+                return self._equation(layer, signal.name, signal.name)
             case "port":
                 return self._signals[signal._replace(kind="loop")] + self._signals[signal._replace(kind="feed")]
         parts = [self.arriving(c)[c.ports.index(signal.name)] for c in self._incoming[signal]]
@@ -162,6 +213,10 @@ class Forward:
             if (bias := self._bias(layer)) and signal.name in bias.parts and layer.name not in self.mode.unfed:
                 parts.append(self.layout.variable(self.build, bias.key, signal.name))
         return self.build.total(parts)
+
+    def _equation(self, layer: Layer, name: str, part: str | Apply) -> Tensor:
+        with located(layer.cell.spans[name]):
+            return self.equations(layer, part).along(layer.cell.values[name], layer.cell.axes_of[name])
 
     def _bias(self, layer: Layer) -> Weight | None:
         return self.graph.weights.get(layer.weight_key("bias"))
@@ -182,7 +237,7 @@ class Forward:
             return None
         if series.name not in self._baselines:
             data = self.feedback.get(series.name) or self.given(series)
-            self._baselines[series.name] = trend_baselines(self.time_axis, data, series.trend)
+            self._baselines[series.name] = trend_baselines(self.time_of(series), data, series.trend)
         return reshaped(self._baselines[series.name][layer.ahead], layer.sizes)
 
     def from_caller(self, name: str, layer: Layer, sizes: tuple[int, ...] | None = None) -> Tensor:
@@ -190,7 +245,7 @@ class Forward:
         sizes = sizes or layer.sizes
         flat = self.type(layer).sized(1, sizes[0] * positions(sizes))
         data = reshaped(self.build.apply(Input(name, flat)), sizes)
-        return self.time_axis.masked(data) if flat.time else data
+        return self.time_of(layer).masked(data) if flat.time else data
 
     def _running(self, layer: Layer, name: str) -> Tensor:
         """In training, the batch's own value, which also updates the moving average. Otherwise, that average."""
@@ -215,87 +270,150 @@ class Forward:
             case Read("context", "training"):
                 return self.build.tensor(self.mode.training)
             case Read("context", "time"):
-                return self.time_axis.time
+                return self.time_of(layer).time
             case Read("context", "unit"):
                 return self.build.numbering(1, layer.sizes[0])
             case Read("context", _):
                 return self.build.tensor(layer.sizes[0])
-        return self.layout.variable(self.build, layer.weight_key(read.name), read.name)
+        variable = self.layout.variable(self.build, layer.weight_key(read.name), read.name)
+        return self.axis_layout(layer).from_public(variable, read.name)
 
-    def _read(self, layer: Layer, read: Read) -> Tensor:
+    def _read(self, layer: Layer, part: str | Apply, read: Read) -> Tensor:
+        """`part` tells the clock of the equation that reads it."""
+        time_axis = self.time_of(layer, part)
+        signal = Signal(layer.name, read.kind, read.name)
         match read:
+            case Read("context", "time"):
+                return time_axis.time
             case Read("context" | "param"):
                 return self.constant(layer, read)
+            case Read("value", name, 0) if layer.other_clocks and name in clockless_values(layer.cell):
+                return self._equation(layer, name, part)
             case Read("value", name, 0):
-                return self._signals[Signal(layer.name, "value", name)]
-        signal = Signal(layer.name, read.kind, read.name)
+                return self._signals[signal]
+        layout = self.axis_layout(layer)
+        axes = layer.cell.axes_of[read.name]
+        type_ = self.type(layer).sized(channels=layout.size(axes))
+
+        def whole(tensor: Tensor) -> Tensor:
+            if type_ == self.type(layer) and not layer.other_clocks:
+                return self.materialize(layer, tensor)
+            return (
+                time_axis.masked(self.build.broadcast(tensor, type_))
+                if type_.time
+                else self.build.broadcast(tensor, type_)
+            )
+
+        def present() -> Tensor:
+            tensor = whole(self._signals[signal])
+            return tensor if read.kind == "value" else layout.from_public(tensor, read.name)
+
         if not read.delay:
-            return self.materialize(layer, self._signals[signal])
-        past = self._delayed(signal, layer, read.delay, layer, lambda: self.materialize(layer, self._signals[signal]))
+            return present()
+        is_public = axes == layout.ordered(axes) == layer.cell.public_axes(read.name)
+        past = self._delayed(signal if is_public else (signal, "own"), type_, read.delay, layer, time_axis, present)
         if start := layer.cell.starts.get(read.name):
-            past = self.time_axis.before_start(read.delay, layer.backward).where(start, past)
-        return self.materialize(layer, past)
+            past = time_axis.before_start(read.delay, layer.backward).where(self._start(layer, read.name, start), past)
+        return whole(past)
+
+    def _start(self, layer: Layer, name: str, term: Term) -> Tensor:
+        """What `name@1` is at the first step. A draw in it is made once for each sequence."""
+        axes = layer.cell.axes_of[name]
+        random = RandomStream(self.time_axis, f"{layer.name}#{name}", self.type(layer)._replace(time=False))
+        read = partial(self.constant, layer)
+        return Equations(self.time_axis, random.type, read, random, self.axis_layout(layer), None, axes).along(
+            term, axes
+        )
 
     def arriving(self, connection: Connection) -> list[Tensor]:
         """What a connection adds to each of its ports."""
         if connection.key not in self._propagated:
             source = self.source(connection)
             target = self.graph.layers[connection.target]
-            with located(connection.span):
-                self._propagated[connection.key] = self.lower_connection(connection, source, target.sizes)
+            shapes = [target.sizes_of(port) for port in connection.ports]
+            sums: dict[int, Tensor] = {}
+            for sizes in dict.fromkeys(shapes):
+                ports = [number for number, shape in enumerate(shapes) if shape == sizes]
+                with located(connection.span):
+                    sums |= dict(zip(ports, self.lower_connection(connection, source, sizes, ports), strict=True))
+            self._propagated[connection.key] = [sums[number] for number in range(len(shapes))]
             alone = len(self._incoming[Signal(target.name, "feed", connection.ports[0])]) == 1
             if source.tokens and alone and target.cell.encoding == "tokens" and connection.style == Identity():
                 self._tokens[target.name] = source.tokens
         return self._propagated[connection.key]
 
-    def lower_connection(self, connection: Connection, source: ArrowInput, target: tuple[int, ...]) -> list[Tensor]:
-        if isinstance(connection.style, Attention):
-            source = replace(source, read_backward=self.graph.layers[connection.target].backward)
-            if query := connection.style.query:
-                source = replace(source, query=self._at_every_step(self.value(self.graph.layers[query])))
-        if not isinstance(connection.style, Reversed):
-            return propagate(connection.style, source, target, self.layout.matrices(self.build, connection))
-        arrow = connection.style.arrow
-        weights = self.layout.matrices(self.build, arrow)
-        return [propagate_back(arrow.style, [source.values], target, source.sizes, weights, self.time_axis)]
+    def lower_connection(
+        self, connection: Connection, source: ArrowInput, target: Sizes, ports: list[int]
+    ) -> list[Tensor]:
+        """What it adds to those of its `ports` that have the sizes `target`."""
+        c = connection
+        if isinstance(c.style, Reversed):
+            weights = self.layout.matrices(self.build, c.style.arrow)
+            return [propagate_back(c.style.arrow.style, [source.values], target, source.sizes, weights, self.time_axis)]
+        reader = self.graph.layers[c.target]
+        time_axis = self.time_of(reader, c.ports[0])
+        weights = self.layout.matrices(self.build, c)
+        if isinstance(c.style, ToSequence):
+            source = replace(source, time_axis=time_axis)
+        if not isinstance(c.style, Attention):
+            return propagate(c.style, source, target, weights and [weights[port] for port in ports])
+        attender = self.attenders[c.key][c.target] = Attender(
+            time_axis, source.time_axis, self.context, reader.backward
+        )
+        query = c.style.query and _at_every_step(self._carried(self.graph.layers[c.style.query], "out", c), time_axis)
+        return propagate(c.style, replace(source, attender=attender, query=query or None), target, weights)
 
     def source(self, connection: Connection) -> ArrowInput:
         """What a connection reads: its source's value, or under teacher forcing its target, after any delay."""
         layer = self.graph.layers[connection.source]
         name = connection.value
+        sizes = layer.sizes_of(name)
+        reader = self.graph.layers[connection.target]
+        time_axis = self.time_of(layer, name) if layer.per_step else self.time_of(reader, connection.ports[0])
         if not connection.delay:
             tokens = None if self._bias(layer) else self._tokens.get(layer.name)
-            return ArrowInput(self.value(layer, name), layer.sizes, self.time_axis, layer.backward, tokens)
+            return ArrowInput(self._carried(layer, name, connection), sizes, time_axis, layer.backward, tokens)
         forced = self.mode.training and connection.teacher_forcing and (layer.target or not self.mode.no_targets)
-        key = target_name(layer.name) if forced else Signal(layer.name, "value", name)
-        later = partial(self.target, layer) if forced else partial(self.value, layer, name)
-        reader = self.graph.layers[connection.target]
+        key: object = target_name(layer.name) if forced else Signal(layer.name, "value", name)
+        later = partial(self.target, layer) if forced else partial(self._carried, layer, name, connection)
         delay = connection.delay
-        values = self._delayed(key, layer, 1 if isinstance(delay, str) else delay, reader, later)
+        key = key if time_axis == self.time_of(layer, name) else (key, time_axis)
+        values = self._delayed(
+            key, self.type(layer, name), 1 if isinstance(delay, str) else delay, reader, time_axis, later
+        )
         if isinstance(delay, str):
-            delays = self._at_every_step(self.value(self.graph.layers[delay]))
-            values = self.time_axis.recalled(values, delays, reader.backward)
+            delays = _at_every_step(self.value(self.graph.layers[delay]), time_axis)
+            values = time_axis.recalled(values, delays, reader.backward)
         if connection.style.ends_time:
-            values = self.time_axis.masked(values)
-        return ArrowInput(values, layer.sizes, self.time_axis, layer.backward)
+            values = time_axis.masked(values)
+        return ArrowInput(values, sizes, time_axis, layer.backward)
 
-    def _delayed(self, key: object, layer: Layer, steps: int, reader: Layer, later: Callable[[], Tensor]) -> Tensor:
+    def _carried(self, layer: Layer, name: str, connection: Connection) -> Tensor:
+        """The value. A stream is given one that its context has worked out for the whole sequence."""
+        value = self.value(layer, name)
+        enters = layer.name in self.graph.context and connection.target not in self.graph.context
+        return self.context.given(value) if self.mode.streaming and enters and not value.type.time else value
+
+    def _delayed(
+        self, key: object, type_: Type, steps: int, reader: Layer, time_axis: TimeAxis, later: Callable[[], Tensor]
+    ) -> Tensor:
         """What `later` will give, as it was `steps` before, in the direction in which `reader` runs."""
         steps = -steps if reader.backward else steps
         if (key, steps) not in self._delays:
-            delay = self.build.delay_of_later(steps, type_of(layer.sizes, per_step=True))
-            self._delays[key, steps] = delay, lambda: self._at_every_step(later())
+            delay = self.build.delay_of_later(steps, type_._replace(time=True))
+            self._delays[key, steps] = delay, lambda: _at_every_step(later(), time_axis)
         return self._delays[key, steps][0]
 
-    def _at_every_step(self, value: Tensor) -> Tensor:
-        if value.type.time:
-            return value
-        return self.time_axis.masked(self.build.broadcast(value, value.type._replace(time=True)))
+    def materialize(self, layer: Layer, tensor: Tensor, name: str = "out") -> Tensor:
+        """Broadcasts to the full type of the layer, or of its port or value `name`, and masks the padding."""
+        full = self.build.broadcast(tensor, self.type(layer, name))
+        return self.time_of(layer, name).masked(full) if full.type.time else full
 
-    def materialize(self, layer: Layer, tensor: Tensor) -> Tensor:
-        """Broadcasts to the layer's full type, and masks the padding."""
-        full = self.build.broadcast(tensor, self.type(layer))
-        return self.time_axis.masked(full) if full.type.time else full
+
+def _at_every_step(value: Tensor, time_axis: TimeAxis) -> Tensor:
+    return (
+        value if value.type.time else time_axis.masked(value.builder.broadcast(value, value.type._replace(time=True)))
+    )
 
 
 def trend_baselines(time_axis: TimeAxis, series: Tensor, trend: Trend) -> tuple[Tensor, Tensor]:

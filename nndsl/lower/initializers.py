@@ -6,21 +6,29 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from nndsl.errors import ZooError
-from nndsl.graph.ir import Init, Weight
-from nndsl.graph.styles import Deconv, Random, Style
-from nndsl.lower.randomness import generator
-from nndsl.lower.variables import SparsePattern
+from nndsl.graph.expressions import UNIT, Read, Term
+from nndsl.graph.ir import Init, Layer, Weight
+from nndsl.graph.styles import Random, Style
+from nndsl.lower.axes import TimeAxis
+from nndsl.lower.cell_axes import AxisLayout
+from nndsl.lower.equations import Equations
+from nndsl.lower.randomness import RandomStream, generator
+from nndsl.lower.variables import SparsePattern, port_lengths
 from nndsl.memory import check_memory
-from nndsl.tensor.program import Array
+from nndsl.tensor.builder import Builder
+from nndsl.tensor.elementwise import HASH_RANGE
+from nndsl.tensor.interpreter import constant_value
+from nndsl.tensor.program import SCALAR, Array, Tensor
 
 LARGEST_DENSE_SPECTRUM = 1500  # units; above it, ARPACK replaces LAPACK's cubic solver
-# MaxStencil memory in NumPy and SciPy, for `check_memory`.
+# Peak memory in NumPy and SciPy, for `check_memory`.
 BYTES_TO_CHOOSE_A_PAIR = 48
 BYTES_TO_ORTHOGONALISE_AN_ENTRY = 48
 SOLVER_BYTES_FOR_AN_ENTRY = 64
@@ -45,8 +53,8 @@ def initial_pattern(weight: Weight, seed: int) -> SparsePattern | None:
     return SparsePattern(*np.divmod(np.sort(rng.choice(rows * columns, count, replace=False)), columns))
 
 
-def initial_entries(weight: Weight, pairs: SparsePattern | None, seed: int) -> Array:
-    """A weight's first entries. They are rounded to float32, so that every target starts from the same values."""
+def initial_entries(weight: Weight, layer: Layer, pairs: SparsePattern | None, seed: int) -> Array:
+    """The first entries of a weight of this layer. They are rounded to float32, so that every target starts alike."""
     assert weight.shape
     rng = generator(seed, weight.key)
     ports = len(weight.parts)
@@ -56,10 +64,17 @@ def initial_entries(weight: Weight, pairs: SparsePattern | None, seed: int) -> A
         fans = max(1, count / weight.shape[0]), max(1, count / ports / weight.shape[1])
         entries = _sample(next(iter(weight.parts.values())).init, (count,), fans, rng)
     else:
-        axis = 1 if isinstance(style, Deconv) else 0
-        shape = tuple(size // ports if number == axis else size for number, size in enumerate(weight.shape))
-        fans = (style or Style()).fans(shape)
-        entries = np.concatenate([_sample(part.init, shape, fans, rng) for part in weight.parts.values()], axis)
+        axis = weight.port_axis
+        lengths = port_lengths(weight.shape[axis], [part.channels for part in weight.parts.values()])
+        blocks = []
+        for (name, part), length in zip(weight.parts.items(), lengths, strict=True):
+            shape = (*weight.shape[:axis], length, *weight.shape[axis + 1 :])
+            if part.init.term is None:
+                blocks.append(_sample(part.init, shape, (style or Style()).fans(shape), rng))
+            else:
+                values = _evaluated(part.init.term, layer, name, rng)
+                blocks.append(values.repeat(math.prod(shape) // len(values)).reshape(shape))  # at each position
+        entries = np.concatenate(blocks, axis)
     if weight.is_lateral:
         entries = _symmetrized(entries, pairs)
     if weight.radius:
@@ -69,6 +84,37 @@ def initial_entries(weight: Weight, pairs: SparsePattern | None, seed: int) -> A
     if not np.isfinite(rounded).all():
         raise ZooError(f"the start of `{weight.key}` is too large for float32", hint="the largest is about 3e38")
     return rounded
+
+
+@dataclass
+class _InitialDraws(RandomStream):
+    """Draws that are constants of the program."""
+
+    rng: np.random.Generator = field(kw_only=True)
+
+    def uniform(self, channels: int | None = None) -> Tensor:
+        return self.time_axis.build.constant(
+            (self.rng.integers(HASH_RANGE, size=(1, channels or 1)) + 0.5) / HASH_RANGE
+        )
+
+
+def _evaluated(term: Term, layer: Layer, name: str, rng: np.random.Generator) -> Array:
+    """An expression's value at each place of a param or a port, flat. It is lowered as any equation is, and folded."""
+    build = Builder()
+    axes = layer.cell.axes_of[name]
+    layout = AxisLayout(layer.cell.axis_lengths((layer.shape or (1,))[0]), layer.cell.axes_of)
+    random = _InitialDraws(TimeAxis(build, ragged=False, streaming=False), name, SCALAR, rng=rng)
+
+    def read(part: Read) -> Tensor:
+        return layout.position(build, UNIT) if part.name == UNIT else build.tensor(layout.lengths[UNIT])
+
+    equations = Equations(random.time_axis, SCALAR, read, random, layout)
+    values = constant_value(layout.to_public(layout.filled(equations.along(term, axes), axes, axes), name))
+    assert values is not None
+    if not np.isfinite(values).all():
+        hint = "look for a logarithm or a root of what may be 0 or less"
+        raise ZooError(f"the first value of `{name}` is not always a finite number", layer.cell.spans[name], hint)
+    return values.ravel()
 
 
 def _symmetric_pattern(units: int, count: int, rng: np.random.Generator) -> SparsePattern:

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from nndsl.graph.activations import is_binary
-from nndsl.graph.expressions import Apply
+from nndsl.graph.expressions import UNIT, Apply, Term
 from nndsl.graph.ir import Layer
 from nndsl.lower.axes import PER_EXAMPLE, positions
-from nndsl.lower.equations import softmax_parts
+from nndsl.lower.equations import UNITS_ALONE, softmax_parts
 from nndsl.lower.forward import ROW_WEIGHTING, Forward, Mode, weighting_name
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import SCALAR, Tensor
@@ -20,16 +20,25 @@ def total_loss(forward: Forward) -> Tensor:
 
 
 def penalties(forward: Forward, layers: Iterable[Layer]) -> Tensor:
-    shares = ((layer, forward.equations(layer).evaluate(term)) for layer in layers for term in layer.cell.penalties)
-    return forward.build.total(averaged_over_steps(forward, *share) for share in shares)
+    return forward.build.total(_penalty(forward, layer, term) for layer in layers for term in layer.cell.penalties)
+
+
+def _penalty(forward: Forward, layer: Layer, term: Term) -> Tensor:
+    """It is summed over its axes. With none, it counts once for each unit."""
+    equations = forward.equations(layer)
+    share = equations.evaluate(term)
+    if (axes := equations.axes[term]) <= {UNIT}:
+        return averaged_over_steps(forward, layer, share)
+    total = forward.build.across("sum", equations.layout.filled(share, axes, axes))
+    return averaged_over_steps(forward, layer, total, whole=False)
 
 
 def logits(forward: Forward, output: Layer) -> Tensor:
     """What an output's softmax or sigmoid is given; for any other output, its value."""
     final = output.cell.final_term
-    if not (isinstance(final, Apply) and final.function in ("softmax", "sigmoid")):
+    if not (isinstance(final, Apply) and output.cell.final_function in ("softmax", "sigmoid")):
         return forward.value(output)
-    return forward.build.broadcast(forward.equations(output).evaluate(final.arguments[0]), forward.type(output))
+    return forward.build.broadcast(forward.as_out(output, final.arguments[0]), forward.type(output))
 
 
 def _is_categorical(mode: Mode, output: Layer) -> bool:
@@ -53,9 +62,10 @@ def _error(forward: Forward, output: Layer) -> Tensor:
     target = forward.target(output)
     if output.loss is not None:
         if output.target:  # the steps with nothing ahead must give no gradient, even where the loss is NaN there
-            prediction = forward.time_axis.masked(prediction, output.target.ahead)
+            prediction = forward.time_of(output).masked(prediction, output.target.ahead)
         given = {"prediction": prediction, "target": target}
-        return replace(forward.equations(output), read=lambda read: given[read.name], known={}).evaluate(output.loss)
+        plain = replace(forward.equations(output), read=lambda read: given[read.name], layout=UNITS_ALONE, known={})
+        return plain.evaluate(output.loss)
     if output.cell.final_function == "sigmoid":  # binary cross-entropy, from the logits, where it cannot overflow
         return logits(forward, output).map("softplus") - target * logits(forward, output)
     return (prediction - target) * (prediction - target)
@@ -68,9 +78,9 @@ def averaged_over_steps(forward: Forward, layer: Layer, share: Tensor, ahead: in
     """
     build = forward.build
     share = build.broadcast(share, forward.type(layer) if whole else forward.type(layer).sized(*share.type[2:]))
-    share = forward.time_axis.masked(share, ahead) if layer.per_step else share
+    share = forward.time_of(layer).masked(share, ahead) if layer.per_step else share
     if (weighting := _weighting(forward, layer, ahead)) is None:
-        return build.sum_to(share, SCALAR) / forward.time_axis.count(layer.per_step, ahead)
+        return build.sum_to(share, SCALAR) / forward.time_of(layer).count(layer.per_step, ahead)
     count = build.sum_to(weighting, SCALAR) / weighting.type.positions
     return build.sum_to(share * weighting, SCALAR) / (count > 0.0).where(count, 1.0)
 
@@ -85,4 +95,4 @@ def _weighting(forward: Forward, layer: Layer, ahead: int) -> Tensor | None:
     if weighting_name(layer.name) in given:
         weighting = weighting * forward.from_caller(weighting_name(layer.name), layer, (1, positions(layer.sizes)))
     weighting = build.broadcast(weighting, forward.type(layer).sized(weighting.type.positions, 1))
-    return forward.time_axis.masked(weighting, ahead) if layer.per_step else weighting
+    return forward.time_of(layer).masked(weighting, ahead) if layer.per_step else weighting

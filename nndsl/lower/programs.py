@@ -63,7 +63,7 @@ def inference(layout: WeightLayout, mode: Mode, reads: Sequence[tuple[str, str]]
     outputs = {}
     for name, value in reads:
         layer = forward.graph.layers[name]
-        outputs[f"{name}.{value}"] = as_output(forward.outward(layer, value), layer.sizes)
+        outputs[f"{name}.{value}"] = as_output(forward.outward(layer, value), layer.sizes_of(value))
     return verified_program(forward, outputs)
 
 

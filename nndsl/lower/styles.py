@@ -12,9 +12,9 @@ import numpy as np
 
 from nndsl.graph import styles
 from nndsl.graph.styles import Style
+from nndsl.lower.attention import Attender
 from nndsl.lower.axes import Sizes, TimeAxis, flattened, in_one_row, offsets, positions, reshaped, type_of
 from nndsl.lower.convolution import ConvGeometry, interpolation_taps, pool_taps
-from nndsl.tensor.bands import UNLIMITED, AttentionForward, Band
 from nndsl.tensor.contractions import Distances, Lookup, Product, SparseProduct
 from nndsl.tensor.gradient import gradients
 from nndsl.tensor.leaves import ConstantTable, Input
@@ -32,7 +32,7 @@ class ArrowInput:
     time_axis: TimeAxis
     backward: bool = False  # the source runs backward in time
     tokens: Tensor | None = None  # if `values` is one-hot, the numbers that it encodes
-    read_backward: bool = False  # the target runs backward in time
+    attender: Attender | None = None
     query: Tensor | None = None  # the value of the layer that `query=` names
 
 
@@ -57,14 +57,14 @@ def propagate(style: Style, source: ArrowInput, target: Sizes, weights: PortWeig
 
 
 @singledispatch
-def pack_weight(style: Style, weight: Array, source: Sizes, target: Sizes, ports: int) -> list[Array]:
-    """A dense weight, in its `Style.weight_shape`, as one matrix for each port.
+def pack_weight(style: Style, weight: Array, source: Sizes, target: Sizes) -> Array:
+    """One port's share of a dense weight, in its `Style.weight_shape`, as a matrix.
 
     It may only move values, since it is also run on their indexes to find the way back. This default suits the
     default shape: rows are the source's units and columns the target's, both position by position.
     """
-    by_axis = weight.reshape(ports, target[0], positions(target), source[0], positions(source))
-    return list(by_axis.transpose(0, 4, 3, 2, 1).reshape(ports, math.prod(source), math.prod(target)))
+    by_axis = weight.reshape(target[0], positions(target), source[0], positions(source))
+    return by_axis.T.reshape(math.prod(source), math.prod(target))
 
 
 def propagate_back(
@@ -118,8 +118,8 @@ def _one_to_one(style: styles.OneToOne, source: ArrowInput, target: Sizes, weigh
 
 
 @pack_weight.register
-def _pack_one_to_one(style: styles.OneToOne, weight: Array, source: Sizes, target: Sizes, ports: int) -> list[Array]:
-    return list(weight.reshape(ports, target[0], -1).swapaxes(1, 2))
+def _pack_one_to_one(style: styles.OneToOne, weight: Array, source: Sizes, target: Sizes) -> Array:
+    return weight.reshape(target[0], -1).T
 
 
 @propagate.register
@@ -133,6 +133,14 @@ def _average(style: styles.Average, source: ArrowInput, target: Sizes, weights: 
 
 
 @propagate.register
+def _sequence(style: styles.ToSequence, source: ArrowInput, target: Sizes, weights: PortWeights) -> list[Tensor]:
+    """Each step selects its position, by a product with a one-hot vector."""
+    x = source.values
+    is_now = (source.time_axis.time - style.before).map("equal", x.builder.numbering(1, x.type.positions))
+    return [x.builder.einsum(x.type[2:], [(is_now, (0,)), (in_one_row(x), (0, 1))], (1,))]
+
+
+@propagate.register
 def _attention(style: styles.Attention, source: ArrowInput, target: Sizes, weights: PortWeights) -> list[Tensor]:
     """Scaled dot-product attention. `weights` are the query, key and value projections, then one for each port."""
     build = source.values.builder
@@ -140,16 +148,14 @@ def _attention(style: styles.Attention, source: ArrowInput, target: Sizes, weigh
     scale = (style.heads / target[0]) ** 0.5
     queries = build.apply(Product(), flattened(source.query or source.values), to_query) * scale
     keys, values = (build.apply(Product(), source.values, projection) for projection in (to_key, to_value))
-    reach = style.window - 1 if style.window else UNLIMITED
-    band = Band(reach, 0 if style.causal else reach)
-    attention = AttentionForward(band.mirrored if source.read_backward else band, style.heads)
-    mixed = build.apply(attention, source.time_axis.length, queries, keys, values)
+    assert source.attender
+    mixed = source.attender(queries, keys, values, style.heads, style.causal, style.window or 0)
     return [build.apply(Product(), mixed, to_port) for to_port in to_ports]
 
 
 @pack_weight.register
-def _pack_projection(style: styles.Attention, weight: Array, source: Sizes, target: Sizes, ports: int) -> list[Array]:
-    return list(weight.reshape(-1, target[0], weight.shape[1]).swapaxes(1, 2))
+def _pack_projection(style: styles.Attention, weight: Array, source: Sizes, target: Sizes) -> Array:
+    return weight.T
 
 
 @propagate.register
@@ -175,9 +181,8 @@ def _conv(style: styles.Conv, source: ArrowInput, target: Sizes, weights: PortWe
 
 
 @pack_weight.register
-def _pack_conv(style: styles.Conv, weight: Array, source: Sizes, target: Sizes, ports: int) -> list[Array]:
-    by_axis = weight.reshape(ports, target[0], source[0] // style.groups, -1)
-    return list(by_axis.transpose(0, 3, 2, 1).reshape(ports, -1, target[0]))
+def _pack_conv(style: styles.Conv, weight: Array, source: Sizes, target: Sizes) -> Array:
+    return weight.reshape(target[0], source[0] // style.groups, -1).T.reshape(-1, target[0])
 
 
 @propagate.register
@@ -200,9 +205,8 @@ def _deconv(style: styles.Deconv, source: ArrowInput, target: Sizes, weights: Po
 
 
 @pack_weight.register
-def _pack_deconv(style: styles.Deconv, weight: Array, source: Sizes, target: Sizes, ports: int) -> list[Array]:
-    by_axis = weight.reshape(source[0], ports, target[0] // style.groups, -1)
-    return list(by_axis.transpose(1, 0, 3, 2).reshape(ports, source[0], -1))
+def _pack_deconv(style: styles.Deconv, weight: Array, source: Sizes, target: Sizes) -> Array:
+    return weight.reshape(source[0], target[0] // style.groups, -1).swapaxes(1, 2).reshape(source[0], -1)
 
 
 @propagate.register

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -12,8 +12,9 @@ import numpy as np
 
 from nndsl.errors import located
 from nndsl.graph.ir import Connection, Graph, Weight
-from nndsl.graph.styles import Attention, OneToOne
+from nndsl.graph.styles import Attention, OneToOne, Style
 from nndsl.graph.weights import PROJECTIONS, swaps_axes
+from nndsl.lower.axes import Sizes
 from nndsl.lower.mean_field import directed_graph
 from nndsl.lower.styles import PortWeight, pack_weight
 from nndsl.tensor.builder import Builder
@@ -102,9 +103,9 @@ class WeightLayout:
             places[variable][0] = -1
         return [PortWeight(_gather(build, places, needed), pattern) for needed, pattern in wanted]
 
-    def _sizes(self, layer: str) -> tuple[int, ...]:
-        """No weight depends on a `?`, so any size will do for one."""
-        return tuple(size or 1 for size in self.graph.layers[layer].shape or ())
+    def _sizes(self, layer: str, name: str) -> Sizes:
+        """Those of a port or a value. No weight depends on a `?`, so any size will do for one."""
+        return tuple(size or 1 for size in self.graph.layers[layer].shape_of(name) or ())
 
     def _numbered(self, key: str) -> Array:
         """The entries numbered from 1, since 0 stands for padding."""
@@ -113,23 +114,37 @@ class WeightLayout:
     def _packed(self, weight: Weight, user: Connection | None, entries: Array) -> Packed:
         """The entries as the connection `user` reads them. A layer's own weight is laid out as a `one_to_one` is."""
         if user is None or weight.connection is None:
-            sizes = self._sizes(weight.layer)
-            return [(values, None) for values in pack_weight(OneToOne(), entries, sizes, sizes, len(weight.parts))]
-        source, target = map(self._sizes, (user.source, user.target))
+            ports = [self._sizes(weight.layer, name) for name in weight.parts]
+            return _by_port(OneToOne(), entries, (), ports)
+        source = self._sizes(user.source, user.value)
+        ports = [self._sizes(user.target, port) for port in user.ports]
         swapped = swaps_axes(user, weight.connection)
         if pairs := self.patterns.get(weight.key):
             rows, columns = (pairs.columns, pairs.rows) if swapped else (pairs.rows, pairs.columns)
-            return _to_ellpack(rows, columns, entries, len(user.ports), math.prod(target))
+            return _to_ellpack(rows, columns, entries, list(map(math.prod, ports)))
         public = entries.reshape(weight.shape or ())
         public = public.swapaxes(0, 1) if swapped else public
+        if isinstance(user.style, Attention):  # only the last of its projections has a part for each port
+            ports = ports[: len(weight.parts)]
         with located(user.span):
-            return [(values, None) for values in pack_weight(user.style, public, source, target, len(user.ports))]
+            return _by_port(user.style, public, source, ports)
 
 
-def _to_ellpack(rows: Array, columns: Array, entries: Array, ports: int, units: int) -> Packed:
-    """The ELLPACK format: a column of entries for each target unit, padded with zeros to the longest."""
-    lists = listed_by(rows, np.arange(len(rows)), ports * units).reshape(ports, units, -1).swapaxes(1, 2)
-    return [(picked(entries, places, 0), ConstantTable(picked(columns, places, 0, -1))) for places in lists]
+def port_lengths(length: int, channels: Sequence[int]) -> list[int]:
+    """How ports with so many channels share the length of a weight's `port_axis`."""
+    return [length * own // sum(channels) for own in channels]
+
+
+def _by_port(style: Style, weight: Array, source: Sizes, ports: Sequence[Sizes]) -> Packed:
+    ends = np.cumsum(port_lengths(weight.shape[style.port_axis], [port[0] for port in ports]))
+    blocks = zip(np.split(weight, ends[:-1], style.port_axis), ports, strict=True)
+    return [(pack_weight(style, block, source, port), None) for block, port in blocks]
+
+
+def _to_ellpack(rows: Array, columns: Array, entries: Array, units: Sequence[int]) -> Packed:
+    """The ELLPACK format, for ports of so many units: a column of entries for each unit, padded to the longest."""
+    lists = np.split(listed_by(rows, np.arange(len(rows)), sum(units)), np.cumsum(units)[:-1])
+    return [(picked(entries, places.T, 0), ConstantTable(picked(columns, places.T, 0, -1))) for places in lists]
 
 
 def _gather(build: Builder, places: Mapping[Tensor, Array], entries: Array) -> Tensor:

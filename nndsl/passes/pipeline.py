@@ -23,6 +23,7 @@ from nndsl.passes.legalization import legalize
 from nndsl.passes.norm_folding import fold_norms
 from nndsl.passes.planar_input import keep_input_planar
 from nndsl.passes.pooling import fuse_conv_pool, sink_unpooling
+from nndsl.passes.rematerialization import rematerialize
 from nndsl.passes.sparse_permutes import permute_sparse
 from nndsl.passes.split_k import split_k
 from nndsl.passes.transposed_convolution import deconv_to_conv
@@ -50,6 +51,7 @@ def cpu_passes(lanes: int, can_permute: bool) -> list[Pass]:
         partial(concatenate_takes),  # after every pass that makes a `Take`
         partial(hoist_weight_only),  # after every pass that rearranges weights
         partial(legalize, fuses_outputs=True),
+        partial(rematerialize),
     ]
 
 

@@ -12,6 +12,7 @@ from nndsl.tensor.elementwise import Broadcast
 from nndsl.tensor.leaves import ConstantTable
 from nndsl.tensor.movement import Take, picked
 from nndsl.tensor.program import Array, Extents, Primitive, Type, matrix
+from nndsl.tensor.reductions import Sum
 from nndsl.tensor.stencils import Stencil
 
 Coefficients = tuple[tuple[float, ...], ...]
@@ -217,3 +218,21 @@ class Update(Broadcast):
     """Writes over the variable `name`."""
 
     name: str
+
+
+class Accumulated(Sum):
+    """A sum that the loop nest which makes its terms adds to, row by row, so that those are never stored."""
+
+
+@dataclass(frozen=True)
+class Restore(Primitive):
+    """Its first operand works out a state, the second, once more: from that state's past, and into its memory.
+
+    Nothing reads it. A schedule may run it to fill in the steps between two checkpoints, or else drop it.
+    """
+
+    def type(self, *operands: Type) -> Type:
+        return operands[1]
+
+    def evaluate(self, extents: Extents, *operands: Array) -> Array:
+        return operands[0]

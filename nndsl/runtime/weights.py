@@ -86,7 +86,7 @@ class Weights(Mapping[str, Any]):
 
     def _initial(self, key: str, seed: int) -> Entries:
         pairs = initial_pattern(weight := self._graph.weights[key], seed)
-        return initial_entries(weight, pairs, seed), pairs
+        return initial_entries(weight, self._graph.layers[weight.layer], pairs, seed), pairs
 
     def _check_finite(self, found: Mapping[str, Entries]) -> None:
         dtype = self._backend.dtype

@@ -8,17 +8,24 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from nndsl.passes.layout import divide_up, round_up
-from nndsl.passes.primitives import Batched, PartialSum, PermutedSparseOuter, PermutedSparseProduct, WinogradTransform
-from nndsl.schedule.plan import Plan, Stage, goes_by_rows, operation
+from nndsl.passes.primitives import (
+    Accumulated,
+    Batched,
+    PartialSum,
+    PermutedSparseOuter,
+    PermutedSparseProduct,
+    WinogradTransform,
+)
+from nndsl.schedule.plan import SLOW_FUNCTIONS, Plan, Stage, goes_by_rows, operation
 from nndsl.tensor.bands import FlashAttention
 from nndsl.tensor.contractions import Outer, Product, SparseOuter, SparseProduct
+from nndsl.tensor.einsum import Einsum
 from nndsl.tensor.elementwise import Map, joined
 from nndsl.tensor.movement import Fold, Take, Transpose
 from nndsl.tensor.program import Extents, Tensor
 from nndsl.tensor.stencils import DepthwiseProduct, Stencil
 from nndsl.tensor.views import view_of
 
-SLOW_FUNCTIONS = frozenset({"exp", "log", "tanh", "sigmoid", "softplus", "erf", "sin", "cos", "power", "hash"})
 CYCLES_WORTH_THREADS = 20_000  # below this, one thread runs a job
 CYCLES_SURELY_WORTH_THREADS = 2_000_000  # above this all do; in between, the autotuner decides
 L1_ELEMENTS = 2**13  # 32 kB of float32
@@ -90,7 +97,11 @@ def choose_chunks(plan: Plan, extents: Extents, lanes: int, threads: int) -> Chu
     footprint = sum(_vectors(x, one, lanes) * lanes for stage in stages for x in stage.stored if x.type.batch)
     most = max(least, min(MOST_CHUNK_ROWS, L2_ELEMENTS // max(footprint, 1)))
     is_small = total_cycles(plan, extents, lanes) < CYCLES_WORTH_THREADS
-    has_partial_sums = any(isinstance(x.primitive, PartialSum) for x in sums)
+    partial_sums = [x for stage in stages for x in stage.tensors if isinstance(x.primitive, PartialSum)]
+    has_partial_sums = bool(partial_sums)
+    if sum(x.type.size for x in partial_sums if isinstance(operation(x), Accumulated)) > L2_ELEMENTS:
+        least = max(least, divide_up(batch, WANTED_CHUNKS))  # each chunk has a copy of them, to clear and to add up
+        most = max(most, least)
     # Weights that change at each step are dear to pass between cores. In one chunk, each core keeps to its own columns.
     is_mostly_weights = weights > batch * sum(x.type.channels for x in dense) and len(dense) == len(products)
     if plan.program.updates and threads > 1 and is_mostly_weights and extents.steps == 1 and not has_partial_sums:
@@ -127,6 +138,8 @@ def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
             steps = extents.steps if view_of(tensor.operands[0]).delay else 1
             fetches = last * steps * CYCLES_TO_FETCH * (tensor.operands[1].type.size > L1_ELEMENTS)
             return max(made / divide_up(tensor.type.channels, lanes) * last / 2, fetches) + last * 1.5
+        case Einsum() as einsum:
+            return made / divide_up(tensor.type.channels, lanes) * divide_up(einsum.size(einsum.axes), lanes)
         case Outer():
             return last / divide_up(tensor.operands[1].type.channels, lanes) * made / 2
         case Batched(of=Product()):

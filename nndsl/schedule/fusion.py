@@ -6,12 +6,25 @@ and an optimizer becomes the epilogue of the GEMM that gives the weight's gradie
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import networkx as nx
 
-from nndsl.passes.primitives import CopyOut, StoreOut, Update
-from nndsl.schedule.plan import Phase, Plan, Stage, Step, goes_by_rows, is_computed, is_elementwise, stands_alone
+from nndsl.passes.primitives import CopyOut, Restore, StoreOut, Update
+from nndsl.schedule.plan import (
+    Phase,
+    Plan,
+    Stage,
+    Step,
+    goes_by_rows,
+    inputs_of,
+    is_computed,
+    is_elementwise,
+    needs_nest,
+    stands_alone,
+)
+from nndsl.schedule.wide_scans import with_wide_scans
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Program, Tensor, require
@@ -32,13 +45,14 @@ class Use(NamedTuple):
 Uses = Mapping[Tensor, list[Use]]
 
 
-def make_plan(program: Program, streaming: bool = False, few_rows: bool = False) -> Plan:
+def make_plan(program: Program, streaming: bool = False, few_rows: bool = False, has_nests: bool = False) -> Plan:
     """Plans a program that has been through the pass `legalize`.
 
-    With `few_rows`, a scan's input GEMMs run before it, where the steps fill the tiles that rows cannot.
+    With `few_rows`, a scan's input GEMMs run before it, where the steps fill the tiles that rows cannot. A back end
+    that `has_nests` runs loop nests, and so can keep wide tensors within a step.
     """
-    order = sequence(program, streaming)
-    uses = _uses(program)
+    order = with_wide_scans(program, streaming) if has_nests else sequence(program, streaming)
+    uses = _uses([tensor for item in order for tensor in _members(item)], has_nests)
     phases = _phases(_sunk_into_scans(order, uses, few_rows), uses)
     if _updates_race(phases[-1]):  # then every new value is worked out before any is written
         for found in uses.values():
@@ -68,12 +82,13 @@ def _phases(items: list[Item], uses: Uses) -> list[Phase]:
     return phases
 
 
-def _uses(program: Program) -> Uses:
+def _uses(tensors: Sequence[Tensor], has_nests: bool) -> Uses:
     uses = defaultdict(list)
-    for user in filter(is_computed, program.tensors):
-        for operand in user.operands:
+    for user in filter(is_computed, tensors):
+        for operand in inputs_of(user):
             view = view_of(operand)
-            uses[view.base].append(Use(user, bool(view.delay), _is_fusable(operand, user)))
+            fusable = _is_fusable(operand, user) and not (has_nests and needs_nest(operand))
+            uses[view.base].append(Use(user, bool(view.delay), fusable))
     return uses
 
 
@@ -83,7 +98,7 @@ def _is_fusable(operand: Tensor, user: Tensor) -> bool:
 
 
 def _members(item: Item) -> tuple[Tensor, ...]:
-    return item.tensors if isinstance(item, Scan) else (item,)
+    return item.tensors + item.replay if isinstance(item, Scan) else (item,)
 
 
 def _sunk_into_scans(order: list[Item], uses: Uses, few_rows: bool) -> list[Item]:
@@ -98,7 +113,7 @@ def _sunk_into_scans(order: list[Item], uses: Uses, few_rows: bool) -> list[Item
                 scan_of[item] = home
                 scans[home].append(item)
     return [
-        Scan(tuple(sorted(scans[item], key=lambda x: x.number)), item.backward) if isinstance(item, Scan) else item
+        replace(item, tensors=tuple(sorted(scans[item], key=lambda x: x.number))) if isinstance(item, Scan) else item
         for item in order
         if (scans[item] if isinstance(item, Scan) else is_computed(item) and item not in scan_of)
     ]
@@ -135,7 +150,7 @@ def _steps(items: Sequence[Item], uses: Uses, in_scan: bool = False) -> list[tup
         return list(grouped(items, joined.__getitem__).values())
 
     for group in sorted(groups(), key=lambda group: -depths[group[0]]):
-        if host := _host(group, item_of, depths, joined.__getitem__, in_scan):
+        if host := _host(group, uses, item_of, depths, joined.__getitem__, in_scan):
             depths.update(dict.fromkeys(group, depths[host]))
             joined.union(host, group[0])
     return [(depths[group[0]], _step(group, uses)) for group in groups()]
@@ -143,6 +158,7 @@ def _steps(items: Sequence[Item], uses: Uses, in_scan: bool = False) -> list[tup
 
 def _host(
     group: list[Item],
+    uses: Uses,
     item_of: Mapping[Tensor, Item],
     depths: Mapping[Item, int],
     stage_of: Callable[[Item], Item],
@@ -151,7 +167,7 @@ def _host(
     """The last producer of a group of equations that joined no consumer, if they can be its epilogue."""
     tensors = [x for x in group if isinstance(x, Tensor) and is_elementwise(x) and not isinstance(x.primitive, Update)]
     feeds = [
-        (item_of[view.base], _is_fusable(operand, user) and item_of[view.base] is operand)
+        (item_of[view.base], Use(user, False, True) in uses[view.base] and item_of[view.base] is operand)
         for user in tensors
         for operand in user.operands
         if (view := view_of(operand)).base in item_of and not (in_scan and view.delay)
@@ -166,14 +182,17 @@ def _host(
 
 def _step(group: list[Item], uses: Uses) -> Step:
     if isinstance(scan := group[0], Scan):
-        inner = sorted(_steps(scan.tensors, uses, in_scan=True), key=lambda entry: -entry[0])
-        return Step(tuple(step.stages[0] for _, step in inner), -1 if scan.backward else 1)
+        inner = (
+            sorted(_steps(x, uses, in_scan=True), key=lambda entry: -entry[0]) for x in (scan.tensors, scan.replay)
+        )
+        stages, replay = (tuple(step.stages[0] for _, step in each) for each in inner)
+        return Step(stages, -1 if scan.backward else 1, replay)
     tensors = tuple(tensor for item in group for tensor in _members(item))
     own = set(tensors)
     stored = (
         tensor
         for tensor in tensors
-        if isinstance(tensor.primitive, CopyOut | StoreOut | Update)
+        if isinstance(tensor.primitive, CopyOut | StoreOut | Update | Restore)
         or any(u.delayed or u.user not in own for u in uses[tensor])
     )
     return Step((Stage(tensors, tuple(stored)),))
@@ -181,11 +200,11 @@ def _step(group: list[Item], uses: Uses) -> Step:
 
 def in_written_order(steps: list[Step]) -> tuple[Step, ...]:
     """The topological order nearest to the program's own, in which values are used soon after they are made."""
-    maker = {tensor: step for step in steps for stage in step.stages for tensor in stage.stored}
+    maker = {tensor: step for step in steps for stage in step.all_stages for tensor in stage.stored}
     flow = nx.DiGraph()
     flow.add_nodes_from(steps)
     for step in steps:
-        sources = (maker.get(view.base, step) for stage in step.stages for view in stage.reads)
+        sources = (maker.get(view.base, step) for stage in step.all_stages for view in stage.reads)
         flow.add_edges_from((source, step) for source in sources if source is not step)
     return tuple(nx.lexicographical_topological_sort(flow, lambda step: step.stages[0].tensors[-1].number))
 

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from nndsl.passes.layout import Layout
-from nndsl.passes.primitives import CopyOut, PartialSum, StoreOut, Update
+from nndsl.passes.primitives import CopyOut, PartialSum, Restore, StoreOut, Update
 from nndsl.schedule.costs import Chunks
+from nndsl.schedule.nests import can_overwrite
 from nndsl.schedule.plan import Plan, Stage
 from nndsl.tensor.bands import Recall, TimeBanded, far_operands
 from nndsl.tensor.program import Extents, Tensor
@@ -31,6 +32,12 @@ class Allocation(NamedTuple):
     chunk: int  # the stride of a chunk of rows
     ring: int | None  # the steps that a ring buffer keeps, a power of two; attention's KV cache is one
     size: int
+    checkpointed: int = 0  # the direction of the scan that makes it, if it keeps a segment and checkpoints alone
+
+
+def segment_length(steps: int) -> int:
+    """From one checkpoint to the next: a power of two near the root of the steps, which takes the least memory."""
+    return 1 << max(1, steps.bit_length() // 2)
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,8 @@ class _LiveRange:
     direction: int
     needs_history: bool = False
     delay: int = 0
+    in_place: bool = False  # each step may write over the one before
+    is_restored: bool = False
 
 
 def allocate(
@@ -62,6 +71,8 @@ def allocate(
     taken: dict[tuple[StorageClass, int], list[tuple[tuple[int, int], int]]] = defaultdict(list)
     for tensor, life in _live_ranges(plan).items():
         ring = 1 << life.delay.bit_length() if life.direction and not life.needs_history else None
+        if ring == 2 and life.in_place:
+            ring = 1
         if ring and plan.streaming:
             ring = min(ring, capacity)
         elif ring and ring >= extents.steps:
@@ -78,7 +89,9 @@ def allocate(
             one_step = example * (chunks.rows if storage == "local" else extents.batch) or shape.size
             time = one_step if tensor.type.time else 0
             chunk = 0 if storage == "local" else example * chunks.rows
-            size = one_step * ((ring or extents.steps) if tensor.type.time else 1)
+            segment = segment_length(extents.steps)
+            kept = segment + extents.steps // segment if life.is_restored else ring or extents.steps
+            size = one_step * (kept if tensor.type.time else 1)
         # Chunks pass through a phase at their own pace, so shared memory is held for whole phases.
         first, last = (life.first, life.last) if storage == "local" else ((life.first[0], 0), (life.last[0], 0))
         holders = taken[storage, size]
@@ -88,7 +101,9 @@ def allocate(
             offset = sizes[storage]
             sizes[storage] += size
         heapq.heappush(holders, (last, offset))
-        allocations[tensor] = Allocation(storage, offset, shape, time, example, chunk, ring, size)
+        allocations[tensor] = Allocation(
+            storage, offset, shape, time, example, chunk, ring, size, life.is_restored * life.direction
+        )
     return MemoryPlan(allocations, sizes)
 
 
@@ -102,21 +117,30 @@ def _live_ranges(plan: Plan) -> dict[Tensor, _LiveRange]:
     lives = {
         tensor: _LiveRange(moment, moment, step.direction)
         for moment, step in steps
-        for stage in step.stages
+        for stage in step.all_stages
         for tensor in stage.stored
-        if not isinstance(tensor.primitive, CopyOut | StoreOut | Update)
+        if not isinstance(tensor.primitive, CopyOut | StoreOut | Update | Restore)
     }
+    readers_of_past = defaultdict(set)
     for moment, step in steps:
-        for stage, view in ((each, read) for each in step.stages for read in each.reads):
+        for stage, view in ((each, read) for each in step.all_stages for read in each.reads):
             if life := lives.get(view.base):
                 life.last = moment
+                readers_of_past[view.base].update([stage] if view.delay else [])
                 life.delay = max(life.delay, abs(view.delay))
                 life.needs_history |= moment != life.first and not (life.direction > 0 and _takes_final(stage, view))
+    for stage in (stage for stage in plan.stages if stage.nest):
+        for tensor in stage.stored:
+            if isinstance(tensor.primitive, Restore):
+                lives[tensor.operands[1]].is_restored = True
+            elif readers_of_past[tensor] == {stage}:
+                lives[tensor].in_place = can_overwrite(stage, tensor)
     for tensor in lives:
         if isinstance(primitive := tensor.primitive, TimeBanded):
             lives[tensor].needs_history |= isinstance(primitive, Recall) and primitive.transposed
             for life in filter(None, map(lives.get, far_operands(tensor))):
                 life.delay = max(life.delay, *primitive.band)
+                life.in_place = False
     return lives
 
 

@@ -9,14 +9,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from nndsl.passes.primitives import PartialSum, PoolOfChannels, WinogradTransform
+from nndsl.passes.primitives import Accumulated, PartialSum, PoolOfChannels, Restore, WinogradTransform
 from nndsl.tensor.bands import TimeBanded
+from nndsl.tensor.einsum import Einsum
 from nndsl.tensor.elementwise import Broadcast, Map
 from nndsl.tensor.movement import Delay, Take, Transpose, Unfold
 from nndsl.tensor.printer import namer, show_tensor
 from nndsl.tensor.program import Primitive, Program, Tensor, Type
 from nndsl.tensor.views import View, view_of
 
+SLOW_FUNCTIONS = frozenset({"exp", "log", "tanh", "sigmoid", "softplus", "erf", "sin", "cos", "power", "hash"})
 SCANS = {1: "scan forward", -1: "scan backward"}
 
 
@@ -34,8 +36,17 @@ def stands_alone(tensor: Tensor) -> bool:
     return isinstance(tensor.primitive, Take | Transpose | TimeBanded | WinogradTransform)
 
 
+def needs_nest(tensor: Tensor) -> bool:
+    return isinstance(operation(tensor), Einsum | Accumulated | Restore)
+
+
 def goes_by_rows(tensor: Tensor) -> bool:
     return tensor.type.batch or isinstance(tensor.primitive, PartialSum)
+
+
+def inputs_of(tensor: Tensor) -> tuple[Tensor, ...]:
+    """The operands that it reads. The second of a `Restore` is only where it writes."""
+    return tensor.operands[:1] if isinstance(tensor.primitive, Restore) else tensor.operands
 
 
 def operation(tensor: Tensor) -> Primitive:
@@ -47,17 +58,24 @@ class Stage:
     """Tensors of one type, made a block at a time: first the `sums`, then the `equations` (the epilogue).
 
     If `row_by_row`, a block is one whole row, and its sums never leave the registers. With `whole_rows`, a block
-    has every channel, and its only sums go across those and count among the equations.
+    has every channel, and its only sums go across those and count among the equations. A `nest` has whole rows
+    too, but of any widths: it is a series of loop nests over named axes.
     """
 
     tensors: tuple[Tensor, ...]
     stored: tuple[Tensor, ...]
     row_by_row: bool = False
     whole_rows: bool = False
+    nest: bool = False
 
     @property
     def type(self) -> Type:
-        return self.tensors[0].type
+        first = self.tensors[0]
+        return first.operands[0].type if isinstance(operation(first), Accumulated) else first.type
+
+    @cached_property
+    def accumulates(self) -> bool:
+        return any(isinstance(operation(tensor), Accumulated) for tensor in self.tensors)
 
     @cached_property
     def channels(self) -> int:
@@ -77,15 +95,23 @@ class Stage:
     def reads(self) -> tuple[View, ...]:
         """What it takes from memory."""
         own = set(self.tensors)
-        return tuple(view_of(x) for tensor in self.tensors for x in tensor.operands if x not in own)
+        return tuple(view_of(x) for tensor in self.tensors for x in inputs_of(tensor) if x not in own)
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """Stages that run in order: once, or if `direction` is 1 or -1, at each step of time."""
+    """Stages that run in order: once, or if `direction` is 1 or -1, at each step of time.
+
+    On coming to a checkpoint, a scan first runs its `replay` the other way, over the steps up to the next one.
+    """
 
     stages: tuple[Stage, ...]
     direction: int = 0
+    replay: tuple[Stage, ...] = ()
+
+    @property
+    def all_stages(self) -> tuple[Stage, ...]:
+        return self.replay + self.stages
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +123,7 @@ class Phase:
 
     @property
     def stages(self) -> Iterator[Stage]:
-        return (stage for step in self.steps for stage in step.stages)
+        return (stage for step in self.steps for stage in step.all_stages)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +150,8 @@ def show_plan(plan: Plan, heading: str | None = None) -> str:
         for step in phase.steps:
             indent = "    " if step.direction else "  "
             lines += [f"  {SCANS[step.direction]}:"] if step.direction else []
-            for stage in step.stages:
-                lines.append(f"{indent}stage, storing {', '.join(map(name, stage.stored))}:")
+            for stage in step.all_stages:
+                kind = f"{'replayed ' * (stage in step.replay)}{'loop nest' if stage.nest else 'stage'}"
+                lines.append(f"{indent}{kind}, storing {', '.join(map(name, stage.stored))}:")
                 lines += [f"{indent}  {show_tensor(tensor, name)}" for tensor in stage.tensors]
     return "\n".join(lines) + "\n"

@@ -1,57 +1,81 @@
-"""Fuses the stages around reductions over the channels, such as a softmax or a norm, into stages of whole rows.
+"""Fuses the stages around reductions within a row into stages of whole rows.
 
-A few rows then go through all of it while they are in L1, and no intermediate is written to memory.
+Those around an `Einsum` become a `nest`, and those around any other softmax or norm a stage of `whole_rows`. A row then
+goes through all of it while it is in L1, and no intermediate is written to memory.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import networkx as nx
 
-from nndsl.passes.primitives import StoreOut
+from nndsl.passes.primitives import Restore, StoreOut, Update
 from nndsl.schedule.fusion import grouped, in_written_order
-from nndsl.schedule.plan import Phase, Plan, Stage, Step, stands_alone
+from nndsl.schedule.plan import Phase, Plan, Stage, Step, is_elementwise, needs_nest, stands_alone
 from nndsl.tensor.program import Tensor, Type
 from nndsl.tensor.reductions import AcrossChannels
 
 Readers = Mapping[Tensor, set[Stage | None]]  # None stands for a later step of time
 MOST_STAGES = 24  # in one kernel; a longer chain of norms goes in pieces, whose kernels repeat and so compile once
+MOST_STAGES_IN_A_NEST = 500  # more than a large cell's gradient has: a cut would store wide tensors
 
 
-def fuse_row_reductions(plan: Plan) -> Plan:
+class RowFusion(NamedTuple):
+    is_anchor: Callable[[Stage], object]  # only a group that has such a stage is fused
+    rows_of: Callable[[Stage, list[Type | None]], Type | None]  # from those of its sources; equal rows may fuse
+    most_stages: int
+    nest: bool = False
+
+
+def fuse_rows(plan: Plan) -> Plan:
+    plan = _fused(plan, RowFusion(_is_lone_nest, _rows_in_nest, MOST_STAGES_IN_A_NEST, nest=True))
+    return _fused(plan, RowFusion(_reduced, _rows_of, MOST_STAGES))
+
+
+def _fused(plan: Plan, fusion: RowFusion) -> Plan:
     readers = defaultdict[Tensor, set[Stage | None]](set)
     for stage in plan.stages:
         for view in stage.reads:
             readers[view.base].add(None if view.delay else stage)
 
-    def within(scan: Step) -> Step:
-        steps = _joined([Step((stage,)) for stage in scan.stages], readers, in_scan=True)
-        return replace(scan, stages=tuple(step.stages[0] for step in steps)) if steps else scan
+    def within(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
+        steps = _joined([Step((stage,)) for stage in stages], readers, fusion, in_scan=True)
+        return tuple(step.stages[0] for step in steps) or stages
 
     def joined(phase: Phase) -> Phase:
-        steps = [within(step) if step.direction else step for step in phase.steps]
-        fewer = _joined(steps, readers, in_scan=False)
+        steps = [Step(within(x.stages), x.direction, within(x.replay)) if x.direction else x for x in phase.steps]
+        if not phase.by_rows:  # its steps are independent
+            return replace(
+                phase, steps=tuple(((fusion.nest and _joined([x], readers, fusion, False)) or [x])[0] for x in steps)
+            )
+        fewer = _joined(steps, readers, fusion, in_scan=False)
         return replace(phase, steps=in_written_order(fewer) if fewer else tuple(steps))
 
-    return replace(plan, phases=tuple(joined(phase) if phase.by_rows else phase for phase in plan.phases))
+    return replace(plan, phases=tuple(map(joined, plan.phases)))
 
 
-def _joined(steps: Sequence[Step], readers: Readers, in_scan: bool) -> list[Step]:
-    """The steps after fusion, in an order that runs. Empty if none of them reduces over channels."""
-    if not any(_reduced(step.stages[0]) for step in steps):
+def _joined(steps: Sequence[Step], readers: Readers, fusion: RowFusion, in_scan: bool) -> list[Step]:
+    """The steps after fusion, in an order that runs. Empty if none of them is an anchor."""
+    anchors = {step for step in steps if not step.direction and fusion.is_anchor(step.stages[0])}
+    if not anchors:
         return []
     maker = {tensor: step for step in steps for stage in step.stages for tensor in stage.stored}
     sources: dict[Step, list[Step]] = {}
     rows: dict[Step, Type | None] = {}
     for step in steps:
-        views = (view for stage in step.stages for view in stage.reads if not (in_scan and view.delay))
+        views = [view for stage in step.all_stages for view in stage.reads if not (in_scan and view.delay)]
         sources[step] = [source for view in views if (source := maker.get(view.base, step)) is not step]
-        rows[step] = _rows_of(step, [rows[source] for source in sources[step]], in_scan)
+        is_apart = step.direction or any(view.delay for view in views)
+        rows[step] = None if is_apart else fusion.rows_of(step.stages[0], [rows[source] for source in sources[step]])
+        if any(source.stages[0].accumulates for source in sources[step]):  # it must wait for all steps
+            rows[step] = None
     found = []
-    for group in (x[n : n + MOST_STAGES] for x in _groups(sources, rows) for n in range(0, len(x), MOST_STAGES)):
-        stages = [step.stages[0] for step in group]
-        found += [Step((_as_one(stages, readers),))] if rows[group[0]] and any(map(_reduced, stages)) else group
+    most = fusion.most_stages
+    for group in (x[n : n + most] for x in _groups(sources, rows) for n in range(0, len(x), most)):
+        is_fused = (rows[group[0]] or fusion.nest) and not anchors.isdisjoint(group)
+        found += [Step((_as_one([step.stages[0] for step in group], readers, fusion.nest),))] if is_fused else group
     return found
 
 
@@ -85,11 +109,21 @@ def _reduced(stage: Stage) -> list[Type]:
     return [tensor.operands[0].type for tensor in stage.sums if isinstance(tensor.primitive, AcrossChannels)]
 
 
-def _rows_of(step: Step, before: list[Type | None], in_scan: bool) -> Type | None:
+def _is_lone_nest(stage: Stage) -> bool:
+    return needs_nest(stage.tensors[0])
+
+
+def _rows_in_nest(stage: Stage, before: list[Type | None]) -> Type | None:
+    """A nest reads each operand as one run of channels, which a matrix in panels is not."""
+    fits = all(is_elementwise(x) or needs_nest(x) or isinstance(x.primitive, AcrossChannels) for x in stage.tensors)
+    has_panels = any(view.base.type.positions > 1 and not view.base.type.batch for view in stage.reads)
+    return stage.type.sized(channels=1) if fits and stage.type.batch and not has_panels else None
+
+
+def _rows_of(stage: Stage, before: list[Type | None]) -> Type | None:
     """The rows that it could go through whole. Work on one number for each row follows the rows that it came from."""
-    stage = step.stages[0]
-    is_plain = not (step.direction or stands_alone(stage.tensors[0])) and len(_reduced(stage)) == len(stage.sums)
-    if not (is_plain and stage.type.batch) or (not in_scan and any(view.delay for view in stage.reads)):
+    is_plain = not (stage.nest or stands_alone(stage.tensors[0])) and len(_reduced(stage)) == len(stage.sums)
+    if not (is_plain and stage.type.batch):
         return None
     if stage.sums:
         return _reduced(stage)[0] if len(set(_reduced(stage))) == 1 else None
@@ -97,9 +131,8 @@ def _rows_of(step: Step, before: list[Type | None], in_scan: bool) -> Type | Non
     return next(wider, stage.type)
 
 
-def _as_one(stages: list[Stage], readers: Readers) -> Stage:
+def _as_one(stages: list[Stage], readers: Readers, nest: bool) -> Stage:
     tensors = sorted((tensor for stage in stages for tensor in stage.tensors), key=lambda tensor: tensor.number)
-    stored = (
-        x for stage in stages for x in stage.stored if isinstance(x.primitive, StoreOut) or readers[x] - {*stages}
-    )
-    return Stage(tuple(tensors), tuple(stored), whole_rows=True)
+    is_kept = (StoreOut, Restore, Update)
+    stored = (x for stage in stages for x in stage.stored if isinstance(x.primitive, is_kept) or readers[x] - {*stages})
+    return Stage(tuple(tensors), tuple(stored), whole_rows=True, nest=nest)

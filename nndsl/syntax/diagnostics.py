@@ -31,7 +31,6 @@ FOREIGN_SYNTAX = {
     r"&&?": BOTH,
     r"\|\|?": EITHER,
     r"!(?!=)|~": NEITHER,
-    r"%": "a remainder is `a - b * floor(a / b)`",
     r"\w+'(?= *=)": CHANGE,
     r"(?<=[(,=]) ?'[^'\n]*'": "a value goes with no quotes: `(relu)`, `padding=same`",
 }
@@ -47,7 +46,6 @@ FOREIGN_SYNTAX_IN = {
         r"\w+@\w+(?= ?=(?!=))": "set this step's value, `v = ...`, or the one before the first, `start v = 0`",
         r"[<>]=?[^<>\n]+[<>]=?": "comparisons do not chain: write `(a < x) * (x < b)`",
         r"\w+\.\w+\(": "there are no methods: write `sum(x)` for `x.sum()`",
-        r"\w+\[[^]\n]*\]": "a cell has no indexes: `v@1` is `v` one step ago, and `unit` is the unit's position",
         r": *\w+": "a value has no type or unit: write `v = ...`",
         r"\b(?:for|while)\b(?! *=)": "there are no loops: the equations run for every unit, example and step",
         r"\bdef\b(?! *=)": FUNCTION,
@@ -74,6 +72,7 @@ FORM_HINTS = {
     '`function f(x) = ...` or `import "other.zoo"`',
     "(": "brackets hold values, with commas between and no quotes: `(relu, rate=0.3)`",
     "[": "square brackets hold values, with commas between: `[1, 28, 28]`",
+    "index": "in a cell, square brackets name axes: `v[a, b] = ...` states them, and `v[a=0]` is an index",
     "-[": "an arrow holds a style and modifiers, with commas between: `-[conv(3), fixed]->`",
     "<-[": "a symmetric arrow with modifiers looks like `<-[fixed]->`",
     "network": "a statement looks like `x: input[2] -> h: hidden[8](relu)`, or `train backprop(epochs=10)`",
@@ -83,7 +82,7 @@ FORM_HINTS = {
 DECLARATIONS = ("network", "cell", "function", "import")
 KEYWORDS = {
     "network": ("train", "settle"),
-    "cell": ("ports", "loop", "param", "start", "running", "penalty", "role", "feed", "draw"),
+    "cell": ("axes", "ports", "loop", "param", "fixed", "start", "running", "penalty", "role", "feed", "draw"),
 }
 WANTED_AFTER = {"train": "a learning rule", "settle": "`(`", ":": "a cell or a network"}
 DESCRIPTIONS = {"NAME": "a name", "NUMBER": "a number", "STRING": "text in quotes", "$END": "the end of the text"}
@@ -162,7 +161,8 @@ def _context(before: Sequence[Span], start: str) -> tuple[Span | None, str]:
             declaration = before[position - 1].text
     if not brackets:
         return None, "expression" if start == "expression" else ""
-    return brackets[-1], declaration if brackets[-1].text == "{" else brackets[-1].text
+    is_index = declaration == "cell" and brackets[-1].text == "[" and len(brackets) > 1
+    return brackets[-1], declaration if brackets[-1].text == "{" else "index" if is_index else brackets[-1].text
 
 
 def lexical_error(source: Source, position: int) -> ZooError:
@@ -220,7 +220,7 @@ def _lone_name(failure: ParseFailure) -> ZooError | None:
     if ":" in failure.accepted and following in ("[", "("):
         hint = f"write `name: {name.text}{following}...{CLOSERS[following]}`"
         return ZooError("a layer needs a name", name, hint)
-    if failure.context == "cell" and failure.accepted == {"="} and failure.before[-2].text not in KEYWORDS["cell"]:
+    if failure.context == "cell" and failure.accepted == {"=", "["} and failure.before[-2].text not in KEYWORDS["cell"]:
         hint = _for_stray_name(name, failure.before[:-1])
     elif failure.context == "network" and failure.accepted >= ARROWS and "}" not in failure.accepted:
         hint = f"declare it, `{name.text}: hidden[8]`, or join it, `{name.text} -> other`"

@@ -24,7 +24,7 @@ DEEPEST_INDENT = 40
 OPENERS = ("(", "[", "-[", "<-[")
 CLOSERS = (")", "]")
 AT_ARROW, AT_COMMA = range(2)  # break priorities: within one pair of brackets, a line breaks at its lowest
-AT_OPERATOR = dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], 2) | {"+": 3, "-": 3, "*": 4, "/": 4}
+AT_OPERATOR = dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], 2) | {"+": 3, "-": 3, "*": 4, "/": 4, "%": 4}
 
 
 @dataclass(frozen=True)

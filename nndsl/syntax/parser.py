@@ -14,9 +14,9 @@ from nndsl.syntax.diagnostics import DESCRIPTIONS, check_name, lexical_error, no
 
 LARGEST_SOURCE = 4_000_000
 DEEPEST_EXPRESSION = 200  # evaluation recurses, and must stay within Python's limit of 1,000 frames
-EXPRESSION_RULES = frozenset({"binary", "negative", "raised", "call", "items", "past"})
+EXPRESSION_RULES = frozenset({"binary", "negative", "raised", "call", "items", "past", "index"})
 NODES: dict[str, type] = {node.__name__.lower(): node for node in tree.Node.__subclasses__()}
-NODES |= {"import_": tree.Import, "long_loop": tree.Loop}
+NODES |= {"import_": tree.Import, "long_loop": tree.Loop, "binding": tree.AxisValue}
 """Node classes by grammar rule. A rule's children are the node's fields, unless `_build_node` has a case for it."""
 
 
@@ -109,9 +109,9 @@ def _build_leaf(token: lark.Token | None, source: Source) -> tree.Name | tree.Nu
 def _build_node(rule: str, span: Span, parts: list[Any]) -> object:
     """The typed node for a grammar rule, from its children. An optional child that is absent is None."""
     match rule, parts:
-        case "file" | "path" | "shape" | "ports" | "items", _:
+        case "file" | "path" | "shape" | "axes" | "ports" | "items", _:
             return NODES[rule](span, tuple(parts))
-        case "parameters" | "arguments", _:
+        case "parameters" | "arguments" | "axis_names", _:
             return tuple(parts)
         case "cell", [name, parameters, *statements]:
             return tree.Cell(span, name, parameters or (), tuple(statements))
@@ -127,10 +127,14 @@ def _build_node(rule: str, span: Span, parts: list[Any]) -> object:
             return tree.Arrow(span, "symmetric" in rule, tuple(parts))
         case "loop", [style]:
             return tree.Loop(span, None, tree.Arrow(span, False, (tree.Argument(span, None, style),)), None)
-        case "equation", [name, value]:
-            return tree.Definition(span, "value", name, value)
-        case ("param" | "start" | "running") as kind, [name, value]:
-            return tree.Definition(span, kind, name, value)
+        case "port", [name, axes, arguments]:
+            return tree.Port(span, name, axes, arguments or ())
+        case "equation", [name, *axes, value]:
+            return tree.Definition(span, "value", name, axes[0] if axes else None, value)
+        case ("param" | "fixed_param" | "start" | "running") as kind, [name, *axes, value]:
+            return tree.Definition(span, kind, name, axes[0] if axes else None, value)
+        case "index", [value, *positions]:
+            return tree.Index(span, value, tuple(positions))
         case "draw", [colour, mark]:
             return tree.Draw(span, colour, mark and mark.text)
         case "phrase" | "call", [name, arguments]:

@@ -58,7 +58,17 @@ class Items(Node):
     values: tuple[Expression, ...]
 
 
-Expression = Number | Name | Member | Past | Call | Operation | Items
+class AxisValue(Node):
+    name: Name  # `name = value`, of an axis
+    value: Expression
+
+
+class Index(Node):
+    value: Expression  # `value[axis=position]`
+    positions: tuple[AxisValue, ...]
+
+
+Expression = Number | Name | Member | Past | Call | Operation | Items | Index
 
 
 class Parameter(Node):
@@ -100,8 +110,18 @@ class Settle(Node):
     arguments: tuple[Argument, ...]
 
 
+class Axes(Node):
+    axes: tuple[AxisValue, ...]
+
+
+class Port(Node):
+    name: Name
+    axes: tuple[Name, ...] | None
+    arguments: tuple[Argument, ...]
+
+
 class Ports(Node):
-    ports: tuple[Call, ...]
+    ports: tuple[Port, ...]
 
 
 class Loop(Node):
@@ -111,8 +131,9 @@ class Loop(Node):
 
 
 class Definition(Node):
-    kind: Literal["value", "param", "start", "running"]
+    kind: Literal["value", "param", "fixed_param", "start", "running"]
     name: Name
+    axes: tuple[Name, ...] | None
     value: Expression
 
 
@@ -146,7 +167,7 @@ class Function(Node):
 class Cell(Node):
     name: Name
     parameters: tuple[Parameter, ...]
-    statements: tuple[Ports | Loop | Definition | Penalty | Role | Feed | Draw, ...]
+    statements: tuple[Axes | Ports | Loop | Definition | Penalty | Role | Feed | Draw, ...]
 
 
 class Network(Node):

@@ -4,7 +4,7 @@ Each is defined one step at a time, so it may stand in a scan or a stream. No te
 steps: time and memory grow with the band, and with the sequence, but memory never with both.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -94,9 +94,17 @@ class FlashAttention(TimeBanded):
 
     The operands begin with the length of each example, the step's own vector and the others' vectors. A step past
     the length is in no band, and gives zero.
+
+    If it `crosses` clocks, the length is that of the keys alone, and every query counts.
     """
 
     heads: int
+    crosses: bool = field(default=False, kw_only=True, repr=False)
+
+    @property
+    def limits(self) -> tuple[bool, bool]:
+        """Whether the length ends the own steps, and whether it ends the others."""
+        return not self.crosses, True
 
     def type(self, *operands: Type) -> Type:
         length, own, *others = operands
@@ -115,7 +123,8 @@ class FlashAttention(TimeBanded):
 
     def _total(self, step: int, others: Array, length: Array, weights: Array, values: Array) -> Array:
         terms = np.repeat(weights, values.shape[3] // self.heads, 3) * values
-        return np.asarray(np.sum(np.where((others < length) & (step < length), terms, 0), 0, keepdims=True))
+        own_end, others_end = (length if is_limited else np.inf for is_limited in self.limits)
+        return np.asarray(np.sum(np.where((others < others_end) & (step < own_end), terms, 0), 0, keepdims=True))
 
 
 class LogSumExp(FlashAttention):
@@ -128,7 +137,7 @@ class LogSumExp(FlashAttention):
 
     def at(self, step: int, others: Array, *operands: Array) -> Array:
         length, queries, keys = operands
-        return np.where(step < length, self._logsumexp(others, length, self._scores(queries, keys)), 0)
+        return np.where((step < length) | self.crosses, self._logsumexp(others, length, self._scores(queries, keys)), 0)
 
 
 class AttentionForward(FlashAttention):
@@ -144,9 +153,9 @@ class AttentionForward(FlashAttention):
     def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
         length, queries, keys, values = result.operands
         build = result.builder
-        shift = build.apply(LogSumExp(self.band, self.heads), length, queries, keys)
-        onward = AttentionBackward(self.band, self.heads, False)
-        back = AttentionBackward(self.band.mirrored, self.heads, True)
+        shift = build.apply(LogSumExp(self.band, self.heads, crosses=self.crosses), length, queries, keys)
+        onward = AttentionBackward(self.band, self.heads, False, crosses=self.crosses)
+        back = AttentionBackward(self.band.mirrored, self.heads, True, crosses=self.crosses)
         if index == 3:
             return build.apply(back, length, keys, queries, cotangent, shift)
         by_head = build.apply(_by_head(self.heads, result.type.channels))
@@ -165,6 +174,10 @@ class AttentionBackward(FlashAttention):
     """
 
     transposed: bool
+
+    @property
+    def limits(self) -> tuple[bool, bool]:
+        return (True, not self.crosses) if self.transposed else super().limits
 
     @property
     def far(self) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from nndsl.tensor.bands import Recall
+from nndsl.tensor.einsum import Einsum
 from nndsl.tensor.elementwise import Broadcast, Map
 from nndsl.tensor.leaves import Extent, Scalar
 from nndsl.tensor.movement import Delay, Take, Transpose
@@ -34,7 +35,7 @@ MONOTONE = frozenset(
     {*LINEAR, "multiply", "divide", "maximum", "minimum", "relu", "exp", "sqrt", "tanh", "sigmoid", "softplus", "erf"}
 )
 """In each operand, so that the extremes lie at the corners of the operands' intervals."""
-WEIGHTLESS = (Map, Broadcast, Take, Transpose, Delay, Recall, Sum, AcrossChannels, LinearStencil, MaxStencil)
+WEIGHTLESS = (Map, Broadcast, Einsum, Take, Transpose, Delay, Recall, Sum, AcrossChannels, LinearStencil, MaxStencil)
 """What a branch is made of. It begins at the products with weights, which are taken to be finite."""
 
 
@@ -51,13 +52,14 @@ def unsafe_slopes(tensors: Sequence[Tensor], users: Mapping[Tensor, Sequence[Ten
     tainted = reachable(
         singular, lambda x: (y for y in users[x] if y in branches and isinstance(y.primitive, WEIGHTLESS))
     )
-    return {
-        (tensor, index)
-        for tensor in tainted
-        if isinstance(tensor.primitive, Map) and tensor.primitive.function not in SELECTS | LINEAR
-        for index in range(len(tensor.operands))
-        if tensor.primitive.function != "multiply" or tensor.operands[1 - index] in tainted
-    }
+
+    def is_unsafe(tensor: Tensor, index: int) -> bool:
+        match tensor.primitive:
+            case Map("multiply") | Einsum(inputs=(_, _)):
+                return tensor.operands[1 - index] in tainted
+        return isinstance(tensor.primitive, Map) and tensor.primitive.function not in SELECTS | LINEAR
+
+    return {(tensor, index) for tensor in tainted for index in range(len(tensor.operands)) if is_unsafe(tensor, index)}
 
 
 def _selects(tensor: Tensor) -> bool:
@@ -67,6 +69,8 @@ def _selects(tensor: Tensor) -> bool:
             return test not in tensor.builder.padding_tests and test.primitive != Map("unordered")
         case Map(function):
             return function in SELECTS
+        case Einsum(function="max"):
+            return True
     return isinstance(tensor.primitive, MaxStencil | Recall) or tensor.primitive == AcrossChannels("max")
 
 
@@ -79,10 +83,14 @@ def _interval(tensor: Tensor, operands: Sequence[Interval]) -> tuple[Interval, b
             return (1.0, LARGEST_USUAL), True
         case Broadcast(), [interval]:
             return interval, True
-        case Sum() | AcrossChannels("sum"), [(low, _)] if low >= 0:
+        case Einsum(reduces=False) | Einsum(function="max"), [interval]:
+            return interval, True
+        case Einsum(inputs=(first, second)), _ if tensor.operands[0] is tensor.operands[1] and first == second:
+            return (0.0, LARGEST_USUAL), True
+        case Sum() | AcrossChannels("sum") | Einsum(function="sum"), [(low, _)] if low >= 0:
             return (low, LARGEST_USUAL), True
-        case Map("where"), [_, first, second]:
-            return (min(first[0], second[0]), max(first[1], second[1])), True
+        case Map("where"), [_, one, other]:
+            return (min(one[0], other[0]), max(one[1], other[1])), True
         case Map("abs"), _:
             return (0.0, LARGEST_USUAL), True
         case Map("power"), _:

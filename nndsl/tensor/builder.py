@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Literal
 
 import numpy as np
 
+from nndsl.tensor.einsum import AxisNumbers, Einsum, Reduction
 from nndsl.tensor.elementwise import Broadcast, Map, joined
 from nndsl.tensor.leaves import Constant, ConstantTable, Input, Scalar
 from nndsl.tensor.movement import Delay, Take, Transpose, picked
@@ -32,12 +33,17 @@ class Builder:
         self._ranges: dict[tuple[int, int], Tensor] = {}
         self.padding_tests: set[Tensor] = set()
         """Conditions that only mask padding. The gradient needs no guard there, since all is masked as it enters."""
+        self.differentiating = False  # what it makes now belongs to a backward pass
 
     def apply(self, primitive: Primitive, *operands: Tensor) -> Tensor:
         key = primitive, operands
         if key not in self._made:
             self._made[key] = self._new(primitive, operands, primitive.type(*(x.type for x in operands)))
         return self._made[key]
+
+    def again(self, tensor: Tensor, *operands: Tensor) -> Tensor:
+        """The same computation once more, on these operands. A later rewrite would merge the two."""
+        return self._new(tensor.primitive, operands, tensor.type)
 
     def delay_of_later(self, steps: int, type_: Type) -> Tensor:
         """A `Delay` whose operand does not exist yet. Set its `operands` once it does."""
@@ -76,6 +82,40 @@ class Builder:
         """Reduces over the channels."""
         return self.apply(AcrossChannels(function), tensor) if tensor.type.channels > 1 else tensor
 
+    def einsum(
+        self,
+        sizes: Sequence[int],
+        factors: Sequence[tuple[Tensor, AxisNumbers]],
+        output: AxisNumbers,
+        function: Reduction = "sum",
+    ) -> Tensor:
+        """An `Einsum` of each tensor along its axes, or a simpler primitive that does the same."""
+        used = [a for a, size in enumerate(sizes) if size > 1 and any(a in x for _, x in (*factors, (None, output)))]
+        *inputs, output = (
+            tuple(used.index(axis) for axis in axes if axis in used) for _, axes in (*factors, (None, output))
+        )
+        einsum = Einsum(tuple(sizes[axis] for axis in used), tuple(inputs), output, function)
+        operands = [tensor for tensor, _ in factors]
+        is_whole = all(axes in ((), einsum.axes) for axes in inputs)
+        if is_whole and not einsum.reduces:
+            product = reduce(operator.mul, operands)
+            return self.broadcast(product, product.type.sized(channels=einsum.size(output)))
+        if inputs != [einsum.axes] or function == "product":
+            return self.apply(einsum, *operands)
+        (x,) = operands
+        if not output:
+            return self.across(function, x)
+        # A sum of a product is a contraction, so that the product is never stored.
+        if function == "sum" and x.primitive == Map("multiply"):
+            return self.einsum(
+                einsum.sizes, [(y, einsum.axes if y.type.channels > 1 else ()) for y in x.operands], output
+            )
+        inner = x.primitive
+        is_alike = function == "sum" and isinstance(inner, Einsum) and inner.sizes == einsum.sizes and not inner.reduces
+        if is_alike and isinstance(inner, Einsum) and set(output).union(*inner.inputs) == set(einsum.axes):
+            return self.einsum(einsum.sizes, list(zip(x.operands, inner.inputs, strict=True)), output)
+        return self.apply(einsum, x)
+
     def sum_to(self, tensor: Tensor, to: Type) -> Tensor:
         """Sums along the axes that `to` lacks."""
         have = tensor.type
@@ -108,7 +148,7 @@ class Builder:
 
     def _new(self, primitive: Primitive, operands: tuple[Tensor, ...], type_: Type) -> Tensor:
         self._count += 1
-        return Tensor(primitive, operands, type_, self, self._count)
+        return Tensor(primitive, operands, type_, self, self._count, self.differentiating)
 
     def _folded(self, function: str, operands: list[Tensor]) -> Tensor:
         numbers = [scalar_value(operand) for operand in operands]

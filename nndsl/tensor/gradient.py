@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from nndsl.tensor.branches import unsafe_slopes
+from nndsl.tensor.einsum import Einsum
 from nndsl.tensor.elementwise import FUNCTIONS, Map, joined
 from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import SCALAR, Tensor, ancestors, reachable, require, users_of
@@ -27,6 +28,7 @@ def differentiable_operands(tensor: Tensor) -> Sequence[Tensor]:
 def gradients(loss: Tensor, variables: Sequence[Tensor]) -> list[Tensor]:
     require(loss.type == SCALAR, "only a scalar has a gradient")
     build = loss.builder
+    build.differentiating = True
     users = users_of(ancestors([loss]))
     felt = felt_by(loss)
     tensors = [tensor for tensor in users if tensor in felt]
@@ -47,9 +49,17 @@ def gradients(loss: Tensor, variables: Sequence[Tensor]) -> list[Tensor]:
             reversed_delays[tensor].operands = (cotangent(tensor),)
         elif shares[tensor]:
             for index, operand in enumerate(tensor.operands):
-                if operand in active and (share := tensor.primitive.gradient(tensor, cotangent(tensor), index)):
-                    if (tensor, index) in unsafe:
-                        share = cotangent(tensor).where(share, 0.0)
+                if operand in active and (share := _share(tensor, cotangent(tensor), index, (tensor, index) in unsafe)):
                     widened = build.broadcast(share, joined(share.type, operand.type))
                     shares[operand].append(build.sum_to(widened, operand.type))
-    return [cotangent(variable) for variable in variables]
+    found = [cotangent(variable) for variable in variables]
+    build.differentiating = False
+    return found
+
+
+def _share(tensor: Tensor, cotangent: Tensor, index: int, is_unsafe: bool) -> Tensor | None:
+    """The cotangent of one operand. If its slope `is_unsafe`, a cotangent of 0 must still give 0."""
+    if isinstance(tensor.primitive, Einsum):
+        return tensor.primitive.gradient(tensor, cotangent, index, is_unsafe)
+    share = tensor.primitive.gradient(tensor, cotangent, index)
+    return cotangent.where(share, 0.0) if share and is_unsafe else share

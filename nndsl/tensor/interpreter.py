@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nndsl.tensor.bands import TimeBanded, far_operands
-from nndsl.tensor.leaves import Input, Variable
+from nndsl.tensor.leaves import Constant, Input, Scalar, Variable
 from nndsl.tensor.movement import Delay
-from nndsl.tensor.program import Array, Extents, Program, Tensor
+from nndsl.tensor.program import Array, Extents, Program, Tensor, ancestors
 from nndsl.tensor.scans import Scan, sequence
 
 
@@ -96,3 +96,16 @@ def _scan(scan: Scan, outside: Mapping[Tensor, Array], extents: Extents, past: S
             if isinstance(tensor.primitive, Delay):
                 past.due[tensor][past.clock + step + tensor.primitive.steps] = at(tensor.operands[0], step)
     return {tensor: np.concatenate([found[step] for step in sorted(found)]) for tensor, found in slices.items()}
+
+
+def constant_value(tensor: Tensor) -> Array | None:
+    """The tensor as a matrix, if it is made of constants alone."""
+    if tensor.type.batch:
+        return None
+    values: dict[Tensor, Array] = {}
+    for x in ancestors([tensor]):
+        if not (x.operands or isinstance(x.primitive, Scalar | Constant)):
+            return None
+        with np.errstate(all="ignore"):
+            values[x] = x.primitive.evaluate(Extents(1, 1), *(values[operand] for operand in x.operands))
+    return np.asarray(values[tensor][0, 0])

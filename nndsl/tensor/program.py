@@ -86,6 +86,7 @@ class Tensor:
     type: Type
     builder: Builder
     number: int
+    is_derivative: bool = False  # it belongs to a backward pass
 
     def map(self, function: str, *others: Operand) -> Tensor:
         return self.builder.map(function, self, *others)

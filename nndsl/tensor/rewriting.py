@@ -21,6 +21,7 @@ def copies(build: Builder, program: Program, rule: Rewrite) -> dict[Tensor, Tens
     """What stands for each tensor. A `Delay` is never put to the rule, since its operand may come after it."""
     new: dict[Tensor, Tensor] = {}
     for tensor in program.tensors:
+        build.differentiating = tensor.is_derivative
         if isinstance(tensor.primitive, Delay):
             new[tensor] = build.delay_of_later(tensor.primitive.steps, tensor.type)
         else:

@@ -34,8 +34,8 @@ def error_of(text):
         (CELL.format("out = 0 < x < 1"), "`(a < x) * (x < b)`"),
         (CELL.format("out = x.sum()"), "`sum(x)`"),
         (CELL.format("out = F.relu(x)"), "by its name alone"),
-        (CELL.format("out = softmax(x, dim=-1)"), "name no axis"),
-        (CELL.format("out = x[0]"), "no indexes"),
+        (CELL.format("out = softmax(x, dim=-1)"), "goes by its name"),
+        (CELL.format("out = x[0]"), "`v[a=0]` is an index"),
         (CELL.format("out = x @ x"), "a matrix product is an arrow"),
         (CELL.format("out = -70 * mV"), "no units"),
         (CELL.format("out = x + xi"), "`normal()`"),
@@ -84,17 +84,13 @@ def test_those_words_are_all_known():
 
 
 MEANINGS = {
-    "logsumexp": lambda x: np.full_like(x, scipy.special.logsumexp(x)),
     "logsigmoid": scipy.special.log_expit,
     "relu6": lambda x: x.clip(0, 6),
     "rsqrt": lambda x: x**-0.5,
     "var": lambda x: np.full_like(x, x.var()),
     "std": lambda x: np.full_like(x, x.std()),
     "norm": lambda x: np.full_like(x, np.linalg.norm(x)),
-} | {
-    name: getattr(np, name)
-    for name in ("square", "tan", "sinh", "cosh", "log2", "log10", "log1p", "expm1", "exp2", "round", "ceil")
-}
+} | {name: getattr(np, name) for name in ("square", "tan", "sinh", "cosh", "log2", "log10", "exp2", "round", "ceil")}
 
 
 @pytest.mark.parametrize("name", MEANINGS)

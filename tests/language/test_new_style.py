@@ -30,8 +30,8 @@ def roll():
         def read(cls, arguments, scope, span):
             return cls(scope.whole(arguments["by"]))
 
-        def weight_shape(self, source, target, ports):
-            return (ports * styles.units(target),)
+        def weight_shape(self, source, target):
+            return (styles.units(target),)
 
         def joins(self, source_unit, target_unit, source, target):
             return (source_unit + self.by) % styles.units(target) == target_unit
@@ -46,8 +46,8 @@ def roll():
         return [reshaped(rolled * weight.values, target) for weight in weights]
 
     @pack_weight.register
-    def _pack_roll(style: Roll, weight, source, target, ports):
-        return list(weight.reshape(ports, 1, -1))
+    def _pack_roll(style: Roll, weight, source, target):
+        return weight[None]
 
     yield
     del styles.STYLES["roll"]

@@ -103,7 +103,7 @@ def test_ports_keep_their_order_and_their_own_starts():
 
 @pytest.mark.parametrize(
     ("loop", "bias"),
-    [("delayed, fixed", WeightPart(Init("uniform", (-1.0, 1.0)), True)), ("delayed", WeightPart(ZERO, False))],
+    [("delayed, fixed", WeightPart(Init("uniform", (-1.0, 1.0)), True, 4)), ("delayed", WeightPart(ZERO, False, 4))],
 )
 def test_a_bias_is_fixed_and_random_only_where_all_weights_are_fixed(loop, bias):
     assert weights_of(f"u: input[1] -[fixed]-> r: leaky[4] -> y: output[1]; r -[{loop}]-> r")["r.bias"].parts == {

@@ -19,6 +19,7 @@ PASSES = cpu_passes(lanes=16, can_permute=True)
 EXTENTS = Extents(steps=4, batch=3)
 IMAGE = "x: input[35, 14, 13]"
 POOLED = "x: input[1, 13, 14] -[conv(5)]-> h: kernel[7](relu) -[maxpool(2)]-> p: pool -> y: output[3]"
+OUTER = "cell outer { axes key = 6; ports k[key], v; m = tanh(m@1 + k * v); out = sum(m * k, key) }\n"
 TRIGGERS = [
     ("sink_unpooling", POOLED),
     ("fold_norms", "x: input[5, 7, 7] -[conv(2)]-> h: kernel[20](linear) -> n: batchnorm(relu) -> y: output[3]"),
@@ -33,12 +34,13 @@ TRIGGERS = [
     ("concatenate_takes", "x: input[15, 4, 5] -[conv(2, groups=3)]-> y: output[39](relu)"),
     ("hoist_weight_only", "x: input[37] -> y: output[3]"),
     ("legalize", "x: input[3] -> h: lstm[5] -> y: output[2]"),
+    ("rematerialize", "x: input[3] -> h: outer[5] -> y: output[2]"),
 ]
 
 
 def programs_of(text, shapes=None):
     """Those of a call and of a step of training."""
-    engine = Recorder(nndsl.parse(text).spec, "reference", None, 0)
+    engine = Recorder(nndsl.parse(OUTER + text).spec, "reference", None, 0)
     layout = engine.sized(shapes or {})
     compile_inference(engine, layout)
     if layout.graph.weights:
@@ -82,7 +84,7 @@ def test_a_pass_changes_the_program_but_not_its_results(name, statements):
 
 @pytest.mark.parametrize("statements", dict.fromkeys(statements for _, statements in TRIGGERS))
 def test_the_kernels_of_a_rewritten_program_agree_with_the_reference(statements):
-    network = nndsl.parse(f"network N {{ {statements} }}")
+    network = nndsl.parse(f"{OUTER}network N {{ {statements} }}")
     graph = network.spec.graph
     x = normal(*[2] * (1 + graph.sequential), *graph.inputs[0].sizes)
     assert_close(network.compile()(x), network.compile("reference")(x))

@@ -21,13 +21,14 @@ from nndsl.backends.cpu.target import Target, host_target
 from nndsl.backends.forks import COMPILING
 from nndsl.memory import check_memory
 from nndsl.passes.pipeline import cpu_passes, run_passes
+from nndsl.passes.rematerialization import has_axes
 from nndsl.schedule.attention_fusion import fuse_attention
 from nndsl.schedule.costs import total_cycles
 from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.gemv_scans import for_few_rows
 from nndsl.schedule.memory import full_capacity
 from nndsl.schedule.plan import Step, show_plan
-from nndsl.schedule.row_fusion import fuse_row_reductions
+from nndsl.schedule.row_fusion import fuse_rows
 from nndsl.tensor.program import Array, Extents, Program, Type
 
 FEW_ROWS = 3
@@ -67,10 +68,11 @@ class CpuModule:
         self.program = program
         self.prologue: Any = program.prologue and CpuModule(program.prologue, (), target)
         self.template = JobTemplate(target, program, inputs)
-        plans = [make_plan(program, streaming)]
+        # Nests fuse differently in the two plans, which could change a row's bits with the size of the batch.
+        plans = [make_plan(program, streaming, few_rows=has_axes(program), has_nests=True)]
         if not streaming and any(step.direction for step in plans[0].steps):
             plans.append(for_few_rows(plans[0]))
-        self.plans = [fuse_row_reductions(fuse_attention(plan)) for plan in plans]  # the last is for `FEW_ROWS`
+        self.plans = [fuse_rows(fuse_attention(plan)) for plan in plans]  # the last is for `FEW_ROWS`
         steps = (step for plan in self.plans for step in plan.steps)
         self.kernels = list(dict.fromkeys(kernel for step in steps for kernel in self._kernels_of(step)))
         for kernel in (*self.kernels, Kernel("run_task", target)):
@@ -81,7 +83,7 @@ class CpuModule:
 
     def _kernels_of(self, step: Step) -> Iterator[Kernel]:
         """All that a job of any size may call."""
-        for stage in step.stages:
+        for stage in step.all_stages:
             for selected in self.template.once(select_kernels, stage, bool(step.direction)):
                 yield selected.kernel
                 if selected.zeros:

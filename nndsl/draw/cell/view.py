@@ -6,7 +6,7 @@ from itertools import islice
 
 from nndsl.draw import captions
 from nndsl.draw.cell.circuit import Circuit
-from nndsl.draw.cell.formulas import formula, number, reading, weighed
+from nndsl.draw.cell.formulas import formula, reading, weighed
 from nndsl.draw.cell.schematic import COLOURS, Schematic, circuit_dot
 from nndsl.draw.figure import MARGIN, NARROWEST_TITLE, Figure, Rectangle, bounds, titled
 from nndsl.draw.geometry import Box, Point
@@ -110,6 +110,6 @@ def _source(loop: Connection) -> str:
 def _equations(layer: Layer) -> Iterator[str]:
     cell = layer.cell
     for name, term in cell.values.items():
-        start = f", starting at {number(cell.starts[name]).text}" if name in cell.starts else ""
+        start = f", starting at {formula(cell.starts[name]).text}" if name in cell.starts else ""
         yield f"{'running ' if name in cell.running else ''}{name} = {formula(term).text}{start}"
     yield from (f"penalty = {formula(term).text}" for term in cell.penalties)

@@ -7,7 +7,7 @@ bake in a size, stays one `Composite`. Every other style and cell is lowered as 
 
 import math
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 
 import networkx as nx
@@ -110,7 +110,10 @@ class ExportLowering(Forward):
             for name, layer in layout.graph.layers.items()
         }
         super().__init__(WeightLayout(replace(layout.graph, layers=sized), layout.patterns), Mode(ragged=ragged))
-        self.time_axis = _Unmasked(self.build, ragged, streaming=False)
+
+    @override
+    def axis_of(self, clock: str | None) -> TimeAxis:
+        return _Unmasked(self.build, self.mode.ragged, streaming=False)
 
     def program(self, wanted: Fetches) -> Program:
         self.run(needed_for(self.graph, [layer for layer, _ in wanted.values], ()))
@@ -122,13 +125,14 @@ class ExportLowering(Forward):
         return self.build.apply(Input(name, type_of(sizes or layer.sizes, layer.per_step)))
 
     @override
-    def equations(self, layer: Layer) -> Equations:
-        if layer.name not in self._equations:
-            equations = _ExportEquations(**vars(super().equations(layer)))
+    def equations(self, layer: Layer, part: str | Apply = "out") -> Equations:
+        if (key := (layer.name, layer.clock_of(part))) not in self._equations:
+            plain = super().equations(layer, part)
+            equations = _ExportEquations(**{x.name: getattr(plain, x.name) for x in fields(plain)})
             equations.layer = layer
             equations.materialize = partial(self.materialize, layer)
-            self._equations[layer.name] = equations
-        return self._equations[layer.name]
+            self._equations[key] = equations
+        return self._equations[key]
 
     @override
     def constant(self, layer: Layer, read: Read) -> Tensor:
@@ -138,26 +142,28 @@ class ExportLowering(Forward):
         return super().constant(layer, read)
 
     @override
-    def lower_connection(self, connection: Connection, source: ArrowInput, target: Sizes) -> list[Tensor]:
+    def lower_connection(
+        self, connection: Connection, source: ArrowInput, target: Sizes, ports: list[int]
+    ) -> list[Tensor]:
         if arrow := spatial_arrow(connection, self.shapes):
             composite = Composite("spatial", type_of(target, source.values.type.time), arrow)
             weights = [[weight.values] for weight in self.layout.matrices(self.build, arrow.connection)]
             return [self.build.apply(composite, source.values, *weight) for weight in weights or [[]]]
         ends = self.shapes[connection.source], self.shapes[connection.target]
         if ends[0] == ends[1] or None not in ends[0] + ends[1]:
-            return super().lower_connection(connection, source, target)
+            return super().lower_connection(connection, source, target, ports)
         # One end states a size that the other leaves free. They are equal at the call, but not in the program.
-        parts = super().lower_connection(connection, source, source.sizes)
+        parts = super().lower_connection(connection, source, source.sizes, ports)
         return [self.build.apply(Composite("same", type_of(target, x.type.time), ends[1][1:]), x) for x in parts]
 
     @override
-    def materialize(self, layer: Layer, tensor: Tensor) -> Tensor:
-        type_ = tensor.type.sized(*self.type(layer)[2:])
+    def materialize(self, layer: Layer, tensor: Tensor, name: str = "out") -> Tensor:
+        type_ = tensor.type.sized(*self.type(layer, name)[2:])
         if None in self.shapes[layer.name] and tensor.type != type_:
             # A `Broadcast` might be shared with another layer, whose `?` is another size.
             tensor = self.build.apply(Composite("fill", type_, layer.name), tensor)
             self.layer_of[tensor] = layer.name
-        whole = super().materialize(layer, tensor)
+        whole = super().materialize(layer, tensor, name)
         self.layer_of.setdefault(whole, layer.name)
         return whole
 

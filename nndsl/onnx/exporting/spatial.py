@@ -64,7 +64,7 @@ class SpatialArrow:
     def _kernel(self, matrix: Array | None) -> Array:
         """The matrix has (taps, channels) along the side over which the window slides, and the kernel has them last."""
         ends = (self.target, self.source) if self.is_reversed else (self.source, self.target)
-        shape = self.style.weight_shape(*ends, 1)
+        shape = self.style.weight_shape(*ends)
         if matrix is None:
             return np.zeros(shape)
         by_tap = (matrix.T if self.style.name == "conv" else matrix).reshape(shape[0], -1, shape[1])

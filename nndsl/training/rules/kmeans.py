@@ -39,10 +39,12 @@ class KMeansTrainer(Trainer):
         centres = weights[key]
         middle = points.mean(0, dtype=np.float64).astype(points.dtype)
         points -= middle
+        graph = context.layout.graph
+        weight = graph.weights[key]
         with single_threaded_blas():
             if saved := context.state.saved:
                 centres = saved["centres"]
-            elif np.array_equal(centres.ravel(), initial_entries(context.layout.graph.weights[key], None, seed)):
+            elif np.array_equal(centres.ravel(), initial_entries(weight, graph.layers[weight.layer], None, seed)):
                 centres = _kmeans_plus_plus(points, len(centres), generator(seed, key, "kmeans"))
             else:
                 centres = centres - middle

@@ -76,6 +76,8 @@ def blocking_of(stage: Stage, extents: Extents, in_scan: bool, target: Target) -
         parts = 1 if isinstance(first, Concatenate) else TAKE_PARTS  # the operands of a `Concatenate` must take turns
         return Blocking(outer, row, sizes[outer], sizes[row], parts, sizes[row], parts)
     rows = sizes[row]
+    if stage.nest:
+        return Blocking(outer, row, sizes[outer], rows, 1, rows, 1)
     if stage.whole_rows:
         block_rows = min(rows, BLOCK_ROWS, divide_up(BLOCK_BYTES // 2, columns * target.vector_bytes))
         return Blocking(outer, row, sizes[outer], rows, 1, block_rows, 1)

@@ -10,11 +10,11 @@ from nndsl.backends.cpu.jobs.gemm_calls import gemm_calls
 from nndsl.backends.cpu.jobs.image import Address
 from nndsl.backends.cpu.jobs.selection import SelectedKernel, select_kernels
 from nndsl.backends.cpu.jobs.site import CallSite, Location
-from nndsl.backends.cpu.kernels import attention, copies, epilogue, reductions, sparse, stencil, winograd
+from nndsl.backends.cpu.kernels import attention, copies, epilogue, nest, reductions, sparse, stencil, winograd
 from nndsl.backends.cpu.kernels.catalog import arguments_of
 from nndsl.backends.cpu.kernels.runner import EXTRA, MOTION_LANES, CallRecord, Motion, StageRecord
 from nndsl.passes.layout import divide_up, round_up
-from nndsl.passes.primitives import SumOfPartials
+from nndsl.passes.primitives import Restore, SumOfPartials
 from nndsl.schedule.costs import transposes_rows
 from nndsl.schedule.epilogues import grouped_sums
 from nndsl.schedule.plan import operation
@@ -60,6 +60,10 @@ def _arguments(site: CallSite, selected: SelectedKernel) -> list[Any]:
     match selected.kernel.name:
         case "epilogue" | "whole_rows" | "gemv":
             return [_epilogue(site, selected)]
+        case "nest":
+            code = selected.kernel.settings[0]
+            site.scratch_bytes = nest.scratch_offsets(code, site.target.lanes)[-1] * site.target.item_bytes
+            return [nest.NestArguments([_operand(site, x) for x in selected.tensors], site.first_time)]
         case "take":
             return [_take(site, tensor, operand) for operand in range(len(tensor.operands))]
         case "transpose":
@@ -73,23 +77,24 @@ def _arguments(site: CallSite, selected: SelectedKernel) -> list[Any]:
     return [_sum(site, selected)]
 
 
-def _epilogue(site: CallSite, selected: SelectedKernel) -> epilogue.EpilogueArguments:
-    def in_memory(tensor: Tensor) -> epilogue.EpilogueOperand:
-        return epilogue.EpilogueOperand(site.access(view_of(tensor)), tensor.type.channels)
+def _operand(site: CallSite, tensor: Tensor) -> epilogue.EpilogueOperand:
+    if (number := scalar_value(tensor)) is not None:
+        return epilogue.EpilogueOperand(number=number)
+    place = tensor.operands[1] if isinstance(tensor.primitive, Restore) else tensor
+    return epilogue.EpilogueOperand(site.access(view_of(place)), tensor.type.channels)
 
+
+def _epilogue(site: CallSite, selected: SelectedKernel) -> epilogue.EpilogueArguments:
     stage = site.stage
     columns = divide_up(stage.channels, site.target.lanes)
-    operands = [
-        in_memory(x) if scalar_value(x) is None else epilogue.EpilogueOperand(number=scalar_value(x))
-        for x in selected.tensors
-    ]
+    operands = [_operand(site, x) for x in selected.tensors]
     if stage.whole_rows:
         vectors = epilogue.vectors_kept(selected.kernel.settings[0], columns)
         site.scratch_bytes = site.blocking.block_rows * vectors * site.target.vector_bytes
     if not stage.row_by_row:
         return epilogue.EpilogueArguments(operands, stage.channels)
     groups = grouped_sums(stage)
-    lefts = [in_memory(group[0].operands[0]) for group in groups]
+    lefts = [_operand(site, group[0].operands[0]) for group in groups]
     weights = [site.matrix(port.operands[1]) for group in groups for port in group]
     return epilogue.EpilogueArguments(operands, stage.channels, columns, lefts, weights)
 
@@ -125,7 +130,10 @@ def _banded(site: CallSite, tensor: Tensor) -> attention.BandArguments:
     width = tensor.operands[1].type.channels // primitive.heads if isinstance(primitive, FlashAttention) else 0
     buffer_bytes = round_up(width, attention.KEY_TILE) * attention.STRANDS * site.target.vector_bytes
     site.scratch_bytes = len(attention.BUFFERS) * buffer_bytes
-    return attention.BandArguments(*primitive.band, site.extents.steps, operands, width, buffer_bytes)
+    steps = site.extents.steps
+    limits = primitive.limits if isinstance(primitive, FlashAttention) else ()
+    least = attention.Lengths(*(0 if is_limited else steps for is_limited in limits))
+    return attention.BandArguments(*primitive.band, steps, operands, width, buffer_bytes, least)
 
 
 def _sum(site: CallSite, selected: SelectedKernel) -> Any:

@@ -18,7 +18,7 @@ from nndsl.backends.cpu.kernels.catalog import Kernel
 from nndsl.memory import check_memory
 from nndsl.passes.layout import layout_of, round_up
 from nndsl.schedule.costs import choose_chunks
-from nndsl.schedule.memory import allocate
+from nndsl.schedule.memory import allocate, segment_length
 from nndsl.schedule.plan import Plan, Stage, Step
 from nndsl.tensor.program import Array, Extents
 
@@ -83,6 +83,7 @@ class CpuJob:
             space_count=space_count,
             advances=np.array(advances, np.int64),
             steps=extents.steps,
+            segment_shift=segment_length(extents.steps).bit_length() - 1 if any(x.replay for x in plan.steps) else 0,
             zeros=Region("the zeros", aligned(max(delayed, default=0) * item), is_padded=True),
             slots_offset=slots.offset,
             scratch_offset=scratch.offset - slots.offset,
@@ -127,14 +128,14 @@ class CpuJob:
         slots = Slots()
         direction = direction_of(step)
         extents = Extents(self._locations.extents.steps, rows)
-        stages = []
-        for stage in step.stages:
+        records = []
+        for stage in step.all_stages:
             blocking = blocking_of(stage, extents, bool(direction), self._locations.template.target)
-            site = CallSite(stage, blocking, extents, bool(direction), self._locations, slots)
-            stages.append(write_stage(site))
-            self.stages.append((stage, stages[-1]))
+            site = CallSite(stage, blocking, extents, direction, self._locations, slots)
+            records.append(write_stage(site))
+            self.stages.append((stage, records[-1]))
             self._most_scratch = max(self._most_scratch, site.scratch_bytes)
         self._most_slots = max(self._most_slots, slots.count)
-        first_time = extents.steps - 1 if direction < 0 else 0
+        replay, stages = (slice_of(x) for x in (records[: len(step.replay)], records[len(step.replay) :]))
         time_count = extents.steps if direction and not one_tick else 1
-        return runner.StepRecord(slice_of(stages), slice_of(slots.operands), first_time, time_count, direction)
+        return runner.StepRecord(stages, slice_of(slots.operands), site.first_time, time_count, direction, replay)

@@ -78,6 +78,8 @@ class Partitioner:
 
     def _stage_by_stage(self, steps: Sequence[Step], rows: int, chunk: range) -> Iterator[Round]:
         def shared_out(step: Step) -> list[list[TaskGroup]]:
+            if step.replay:
+                return [[TaskGroup((step,), rows, chunk)]]
             parts = [Step((stage,), direction_of(step)) for stage in step.stages]
             return [[TaskGroup((part,), rows, chunk, bounds) for bounds in self._pieces(part, rows)] for part in parts]
 
@@ -106,7 +108,7 @@ class Partitioner:
 
     def _pieces(self, step: Step, rows: int) -> list[TaskBounds]:
         """Cuts so that no two threads read the same weights or, where images are larger, the same rows."""
-        if self.threads == 1:
+        if self.threads == 1 or step.stages[0].accumulates:
             return [EVERYTHING]
         has_setup_cost = step.direction or any(map(transposes_rows, step.stages[0].sums))
         most = self.threads * (1 if has_setup_cost else TASKS_PER_THREAD)
@@ -130,7 +132,7 @@ class Partitioner:
 
     def _cycles(self, steps: Sequence[Step], rows: int, ticks: int | None = None) -> float:
         extents = Extents(ticks or self.extents.steps, rows)
-        return sum(cycles(stage, extents, self.target.lanes) for step in steps for stage in step.stages)
+        return sum(cycles(stage, extents, self.target.lanes) for step in steps for stage in step.all_stages)
 
     def _cycles_of(self, round_: Round) -> float:
         return sum(

@@ -9,6 +9,7 @@ from nndsl.backends.cpu.target import Target
 from nndsl.passes import primitives
 from nndsl.passes.layout import divide_up
 from nndsl.schedule.epilogues import grouped_sums
+from nndsl.schedule.nests import nest_of
 from nndsl.schedule.plan import Stage, operation, stands_alone
 from nndsl.schedule.zero_skipping import source_of_zeros
 from nndsl.tensor import bands, contractions, movement, reductions, stencils
@@ -65,6 +66,9 @@ def select_kernels(stage: Stage, in_scan: bool, target: Target) -> list[Selected
         name, *settings = _kernel_of(stage, tensor, in_scan, target)
         return Kernel(name, target, tuple(settings))
 
+    if stage.nest:
+        code, arguments = nest_of(stage)
+        return [SelectedKernel(Kernel("nest", target, (code, len(arguments))), arguments)]
     if stands_alone(stage.tensors[0]):
         return [SelectedKernel(kernel_of(stage.tensors[0]), stage.tensors)]
     if stage.row_by_row:

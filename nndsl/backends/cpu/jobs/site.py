@@ -11,7 +11,7 @@ from nndsl.backends.cpu.codegen.abi import DIRECT, SUM_BYTES, Access, Destinatio
 from nndsl.backends.cpu.codegen.records import Region, table
 from nndsl.backends.cpu.jobs.blocking import AxisName, Blocking
 from nndsl.backends.cpu.jobs.image import Address, ImageWriter
-from nndsl.backends.cpu.kernels.runner import ABSOLUTE, FIRST_ARRAY, MOTION_LANES, Motion, OperandRecord
+from nndsl.backends.cpu.kernels.runner import ABSOLUTE, CHECKPOINTED, FIRST_ARRAY, MOTION_LANES, Motion, OperandRecord
 from nndsl.backends.cpu.store import packed_copy
 from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import Layout, layout_of
@@ -49,6 +49,7 @@ class Location(NamedTuple):
     chunk: int = 0
     thread: int = 0
     ring: int = 0  # the steps in its ring buffer, a power of two; 0 if it keeps them all
+    checkpointed: int = 0  # as in its `Allocation`
 
 
 @dataclass(eq=False)
@@ -74,7 +75,7 @@ class Locations(dict[Tensor, Location]):
             start = self.starts[place.storage].plus(place.offset * item)
             start = writer.bounded(tensor, start, place.size * item, is_padded=True, stride=thread)
             strides = place.time * item, place.example * item, place.chunk * item, writer.thread_stride(thread)
-            return Location(start, place.layout, *strides, place.ring or 0)
+            return Location(start, place.layout, *strides, place.ring or 0, place.checkpointed)
         layout = layout_of(tensor, target.lanes)
         match tensor.primitive:
             case Variable(name=name) | Update(name=name):
@@ -116,11 +117,13 @@ class CallSite:
     stage: Stage
     blocking: Blocking
     extents: Extents
-    in_scan: bool
+    direction: int
     locations: Locations
     slots: Slots
 
     def __post_init__(self) -> None:
+        self.in_scan = bool(self.direction)
+        self.first_time = self.extents.steps - 1 if self.direction < 0 else 0
         self.target = self.locations.template.target
         self.once = self.locations.template.once
         self.motions: list[Motion] = []
@@ -185,7 +188,7 @@ class CallSite:
         """Slots that move with time come in groups of `MOTION_LANES`, each with as many more for their first steps."""
         slots = self.slots
         moves = self.in_scan and bool(location.time)
-        motion = location.time, delay, location.ring - 1
+        motion = location.time, delay, CHECKPOINTED.get(location.checkpointed, location.ring - 1)
         key = start, location.chunk, location.thread, motion, self.stage if moves else None
         if key not in slots.numbers:
             if moves and len(self.motions) % MOTION_LANES:

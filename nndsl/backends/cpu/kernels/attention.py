@@ -41,6 +41,11 @@ class BandOperand(NamedTuple):
     ring_mask: Word  # in a stream, steps wrap around in a ring buffer (the KV cache)
 
 
+class Lengths(NamedTuple):
+    own: Word = 0
+    others: Word = 0
+
+
 class BandArguments(NamedTuple):
     before: Word  # the steps that the band reaches on each side
     after: Word
@@ -48,6 +53,7 @@ class BandArguments(NamedTuple):
     operands: Pointer  # a `BandOperand` for the result, which it writes straight to, and for each operand
     width: Word  # of a head
     buffer_bytes: Word  # of each of `BUFFERS` in the scratch
+    least_lengths: Lengths  # all `steps` for the side that attention across clocks does not limit, and else 0
 
 
 BandEmitter = BlockEmitter[BandArguments]
@@ -110,7 +116,8 @@ class AttentionLayout(ABC):
         self.column = column
         self.args = emit.args
         self.lanes = emit.lanes
-        self.length = Timeline(emit, LENGTH).grid.at(0).load(emit.real).to(WORD)
+        length = Timeline(emit, LENGTH).grid.at(0).load(emit.real).to(WORD)
+        self.length, self.others_length = (length.at_least(least) for least in self.args.least_lengths)
         self.buffers = {name: emit.block.scratch + self.args.buffer_bytes * n for n, name in enumerate(BUFFERS)}
 
     def place(self, buffer: str, entry: Value | int, strand: Value | int = 0) -> Value:
@@ -190,7 +197,7 @@ class Prefill(AttentionLayout):
         self.height = emit.target.registers // 4  # of a tile, whose sums then take half of the registers
         self.first = emit.block.first_row
         self.last = emit.block.rows - 1 + self.first
-        self.start, stop = band_around(emit, self.first, self.last, self.length)
+        self.start, stop = band_around(emit, self.first, self.last, self.others_length)
         self.stop = (self.first < self.length).where(stop, 0)
         firsts = ((self.first + n * self.lanes).to(INDEX).splat() for n in range(STRANDS))
         self.steps = [emit.lane_numbers() + first for first in firsts]
@@ -319,7 +326,7 @@ class Decode(AttentionLayout):
         super().__init__(emit, head)
         self.steps_per_entry = self.lanes
         self.is_valid = emit.block.time < self.length
-        self.start, stop = band_around(emit, emit.block.time, emit.block.time, self.length)
+        self.start, stop = band_around(emit, emit.block.time, emit.block.time, self.others_length)
         self.stop = self.is_valid.where(stop, 0)
         self.shift = self.lanes.bit_length() - 1
 

@@ -13,14 +13,25 @@ from llvmlite import ir
 from nndsl.backends.cpu.codegen.abi import BlockEmitter
 from nndsl.backends.cpu.codegen.bounds import CheckedEmitter
 from nndsl.backends.cpu.codegen.emitter import Emitter, Value
-from nndsl.backends.cpu.kernels import attention, copies, epilogue, gemm, reductions, runner, sparse, stencil, winograd
+from nndsl.backends.cpu.kernels import (
+    attention,
+    copies,
+    epilogue,
+    gemm,
+    nest,
+    reductions,
+    runner,
+    sparse,
+    stencil,
+    winograd,
+)
 from nndsl.backends.cpu.target import Target
 
 EMITTERS: dict[str, Callable[..., Value | None]] = {
     emitter.__name__: emitter
     for family in (
         (gemm.gemm, gemm.zero_skipping_gemm, sparse.sparse_product, sparse.sparse_outer),
-        (epilogue.epilogue, epilogue.gemv, epilogue.whole_rows),
+        (epilogue.epilogue, epilogue.gemv, epilogue.whole_rows, nest.nest),
         (reductions.total, reductions.across_channels, reductions.lookup, reductions.scatter_add),
         (attention.flash_attention, attention.recall),
         (stencil.stencil, winograd.winograd_transform, copies.take, copies.transpose),

@@ -28,6 +28,9 @@ training. The caller's inputs and outputs follow. What was relocated at load lie
 NO_BOUND = 2**62
 MOTION_LANES = 8
 """The addresses that the runner updates at once: the 64-bit words in the widest vector."""
+CHECKPOINTED = {1: -2, -1: -3}
+"""In place of a ring mask, by the direction of the scan that makes it: a state keeps the current segment of its
+steps, and then the last step of each segment."""
 FLUSH_DENORMALS = 0x8040
 """The FTZ and DAZ bits of MXCSR."""
 SPINS_PER_YIELD = 256
@@ -43,6 +46,7 @@ class JobRecord(NamedTuple):
     space_count: Word
     advances: Pointer  # for each space, how far it moves from one repeat to the next
     steps: Word  # the length of the sequence
+    segment_shift: Word  # checkpoints are 2 ** this steps apart; 0 if the job has none
     zeros: Pointer  # what a step outside the sequence reads
     slots_offset: Word  # of the first thread's, in the workspace
     scratch_offset: Word  # from a thread's slots
@@ -75,6 +79,7 @@ class StepRecord(NamedTuple):
     first_time: Word
     time_count: Word
     direction: Word  # 1 or -1 in a scan, and else 0
+    replay: Slice  # the stages that restore a segment
 
 
 class StageRecord(NamedTuple):
@@ -114,7 +119,7 @@ class Motion(NamedTuple):
     slot: Word
     time_stride: Word
     delay: Word
-    ring_mask: Word  # -1 unless its steps wrap around in a ring buffer
+    ring_mask: Word  # -1 unless its steps wrap around in a ring buffer, or it is `CHECKPOINTED`
 
 
 class WorkQueue(NamedTuple):
@@ -149,6 +154,8 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
     block = emit.stack(size_of(WorkBlock))
     put = partial(block.store_fields, WorkBlock)
 
+    last_of_segment = (emit.constant(1) << job.segment_shift) - 1
+
     def locate(operands: Slice) -> None:
         with emit.each(OperandRecord, operands) as operand:
             address = posting.spaces.load(WORD, operand.space * WORD_BYTES) + operand.start
@@ -165,8 +172,13 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
             motion = Motion(entry.load(), *(entry.load(words, field * size) for field in range(1, fields)))
             slots = own + motion.slot * WORD_BYTES
             step = now - motion.delay
-            place = (motion.ring_mask < 0).where(step, (step + clock) & motion.ring_mask)
-            address = slots.load(words, size) + place * motion.time_stride
+            place = Local((motion.ring_mask < 0).where(step, (step + clock) & motion.ring_mask))
+            with emit.when(job.segment_shift > 0):
+                shift, last = (word.splat(MOTION_LANES) for word in (job.segment_shift, last_of_segment))
+                done = motion.ring_mask.equals(CHECKPOINTED[1]).where(step, steps - 1 - step)
+                kept = (done & last).equals(last).where(last + (done >> shift), done & last)
+                place.value = (motion.ring_mask < -1).where(kept, place.value)
+            address = slots.load(words, size) + place.value * motion.time_stride
             slots.store(((step + clock < 0) | (step >= steps)).where(zeros, address))
 
     def make_block(stage: StageRecord) -> None:
@@ -193,15 +205,23 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
             put(strip=strip, first_column=column, columns=(columns - column).at_most(stage.block_columns))
             make_block(stage)
 
+    def run_stages(stages: Slice, time: Value) -> None:
+        with emit.each(StageRecord, stages) as stage:
+            move(stage.motions, time)
+            put(pitch=stage.block_columns * emit.vector_bytes, time=time)
+            emit.either(is_whole & (stage.is_one_block > 0), lambda: one_block(stage), lambda: all_blocks(stage, time))
+
     is_whole = task.last_row.equals(NO_BOUND)
     put(slots=own, scratch=own + job.scratch_offset, clock=posting.clock)
     with emit.each(StepRecord, Slice(task.steps, task.step_count)) as step:
         locate(step.operands)
-        with emit.range(step.time_count) as tick, emit.each(StageRecord, step.stages) as stage:
+        with emit.range(step.time_count) as tick:
             time = step.first_time + (posting.tick + tick) * step.direction
-            move(stage.motions, time)
-            put(pitch=stage.block_columns * emit.vector_bytes, time=time)
-            emit.either(is_whole & (stage.is_one_block > 0), lambda: one_block(stage), lambda: all_blocks(stage, time))
+            # The segment in which a scan starts is still there.
+            at_checkpoint = (step.replay.length > 0) & (tick > 0) & ((job.steps - tick) & last_of_segment).equals(0)
+            with emit.when(at_checkpoint), emit.range(last_of_segment) as number:
+                run_stages(step.replay, time + (last_of_segment - number) * step.direction)
+            run_stages(step.stages, time)
 
 
 def run_job(

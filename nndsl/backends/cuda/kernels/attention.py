@@ -52,7 +52,7 @@ def write_attention(w: StageWriter, tensor: Tensor, tile: Tile, rows: RowRange, 
         if is_softmax:
             is_log = isinstance(tensor.primitive, LogSumExp)
             total = maximum + call("log", denominator) if is_log else call("/", total, denominator)
-            total = w.let(select(at.t < call("int", w.read(tensor.operands[0], at)), total, ZERO))
+            total = w.let(select(_is_within_length(w, tensor, at), total, ZERO))
         w.store(at, {tensor: total})
 
     slice_, item = w.divmod(THREAD, tile.threads_down) if tile.slices > 1 else (0, THREAD)
@@ -87,7 +87,7 @@ def _over_band(w: StageWriter, tensor: Tensor, at: Coord, slice_: Expr, slices: 
     width = own.type.channels // primitive.heads
     head = at.c if isinstance(primitive, LogSumExp) else w.divmod(at.c, width)[0]
     first, end = _span(w, primitive.band, at)
-    limit = w.let(call("int", w.read(length, at)))
+    end = call("min", end, call("int", w.read(length, at))) if primitive.limits[1] else end
     totals = [w.variable() for _ in range(count)]
     maximum = w.variable(LOWEST)  # finite, since an empty slice would else give exp(-inf + inf)
     denominator = w.variable()
@@ -101,7 +101,7 @@ def _over_band(w: StageWriter, tensor: Tensor, at: Coord, slice_: Expr, slices: 
             w.assign(total, sum((a * b for a, b in pairs), total))
         return total
 
-    stop = w.let(select(at.t < limit, call("min", end, limit), first))
+    stop = w.let(select(_is_within_length(w, tensor, at), end, first))
     with w.loop(stop, first + slice_, slices) as other:
         # Threads start from the end that their bands have in common, so that a warp's load is one broadcast.
         is_descending = primitive.band.after > primitive.band.before
@@ -126,6 +126,11 @@ def _over_band(w: StageWriter, tensor: Tensor, at: Coord, slice_: Expr, slices: 
             for total, value in zip(totals, values, strict=True):
                 w.assign(total, total * rescale + weight * value)
     return [*totals, maximum, denominator]
+
+
+def _is_within_length(w: StageWriter, tensor: Tensor, at: Coord) -> Expr:
+    assert isinstance(tensor.primitive, FlashAttention)
+    return at.t < call("int", w.read(tensor.operands[0], at)) if tensor.primitive.limits[0] else True
 
 
 def _merge_slices(w: StageWriter, tile: Tile, item: Expr, channel: Expr, count: int, is_softmax: bool) -> list[Expr]:

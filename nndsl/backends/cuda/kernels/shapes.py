@@ -11,6 +11,7 @@ from nndsl.schedule.epilogues import grouped_sums
 from nndsl.schedule.plan import Stage, operation
 from nndsl.tensor.bands import FlashAttention
 from nndsl.tensor.contractions import Grouped, GroupedOuter, Outer, Product, ScatterAdd, SparseOuter, SparseProduct
+from nndsl.tensor.einsum import Einsum
 from nndsl.tensor.movement import Fold
 from nndsl.tensor.program import Tensor, Type
 from nndsl.tensor.reductions import AcrossChannels, Sum
@@ -91,6 +92,8 @@ def _loop_of(group: list[Tensor], variant: Variant, chunks: Mapping[Tensor, int]
             return KLoop("other", chunks[x])
         case AcrossChannels():
             return KLoop("other", x.type.channels)
+        case Einsum() as einsum:
+            return KLoop("other", einsum.size(einsum.axes) // tensor.type.channels)
         case SparseProduct():
             return KLoop("other", tensor.operands[1].type.positions)
     return KLoop("other", elements(rows_summed(tensor), variant.extents))
@@ -116,6 +119,8 @@ def channels_per_thread(tensor: Tensor) -> int:
 
 def _is_reduction(tensor: Tensor) -> bool:
     primitive = operation(tensor)
+    if isinstance(primitive, Einsum):
+        return primitive.reduces
     return isinstance(primitive, REDUCTIONS) or (isinstance(primitive, DepthwiseProduct) and primitive.total)
 
 
@@ -123,6 +128,8 @@ def _taps(tensor: Tensor) -> int:
     match operation(tensor):
         case Fold(window=window):
             return len(window.taps)
+        case Einsum():
+            return len(tensor.operands)
         case Stencil(index=index):
             return int(index.values.shape[1])
     return 0

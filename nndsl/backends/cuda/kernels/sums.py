@@ -3,8 +3,10 @@
 Each is a gather whose terms have a fixed order. There are no atomics, so a run repeats bit for bit.
 """
 
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from nndsl.backends.cuda.kernels.shapes import rows_summed
 from nndsl.passes.primitives import SumOfPartials
 from nndsl.schedule.plan import operation
 from nndsl.tensor.contractions import Lookup, ScatterAdd, SparseOuter, SparseProduct
+from nndsl.tensor.einsum import Einsum
 from nndsl.tensor.leaves import ConstantTable
 from nndsl.tensor.movement import Fold, Take, Transpose, readers
 from nndsl.tensor.program import Array, InvalidProgram, Tensor, Type
@@ -25,6 +28,8 @@ from nndsl.tensor.stencils import ArgMaxStencil, DepthwiseProduct, LinearStencil
 
 SUMMATION_BLOCK = 256  # a long sum adds up subtotals of so many terms, which keeps its rounding error small
 MOST_TAPS_UNROLLED = 32  # a window up to 5x5 is unrolled whole
+COMBINERS = {"sum": "add", "max": "maximum", "product": "multiply"}
+IDENTITIES = {"add": ZERO, "maximum": -INFINITY, "multiply": ONE}
 
 
 class KSlice(NamedTuple):
@@ -64,7 +69,7 @@ class KSlice(NamedTuple):
 
 def combiner(tensor: Tensor) -> str:
     """The elementwise function that joins two parts of a reduction."""
-    return "maximum" if tensor.primitive == AcrossChannels("max") else "add"
+    return COMBINERS[tensor.primitive.function] if isinstance(tensor.primitive, AcrossChannels | Einsum) else "add"
 
 
 def reduce_slice(w: StageWriter, tensor: Tensor, at: Coord, terms: KSlice) -> Expr:
@@ -76,6 +81,9 @@ def reduce_slice(w: StageWriter, tensor: Tensor, at: Coord, terms: KSlice) -> Ex
             return _over_terms(w, tensor, w.chunks[x], terms, lambda chunk: w.read(x, at.moved(b=w.let(chunk))))
         case AcrossChannels():
             return _over_terms(w, tensor, x.type.channels, terms, w.row(x, at).at)
+        case Einsum() as einsum:
+            count = einsum.size(einsum.axes) // tensor.type.channels
+            return _over_terms(w, tensor, count, terms, _einsum_terms(w, tensor, einsum, at))
         case SparseProduct(index=index):
             row = w.row(x, at)
 
@@ -120,6 +128,8 @@ def element_of(w: StageWriter, tensor: Tensor, at: Coord) -> Expr:
                 return w.let(row.at(at.p * tensor.type.channels + at.c))
             source = _entry(w, index.values, at)
             return w.let(row.at(call("max", source, 0), source >= 0))
+        case Einsum() as einsum:
+            return w.let(_einsum_terms(w, tensor, einsum, at)(0))
         case Transpose():
             return w.read(x, Coord(p=at.c, c=at.p))
         case Final():
@@ -142,10 +152,34 @@ def element_of(w: StageWriter, tensor: Tensor, at: Coord) -> Expr:
     raise InvalidProgram(f"no CUDA kernel makes {tensor}")
 
 
+def _einsum_terms(w: StageWriter, tensor: Tensor, einsum: Einsum, at: Coord) -> Callable[[Expr], Expr]:
+    """Each term of one element, by its number along the reduced axes."""
+
+    def offsets(number: Expr, axes: Sequence[int]) -> list[Expr]:
+        """What a place along these axes adds to the offset in each operand."""
+        places = {}
+        for axis in reversed(axes):
+            number, places[axis] = w.divmod(number, einsum.sizes[axis]) if axis != axes[0] else (0, number)
+        return [
+            w.let(sum((places[axis] * einsum.size(own[n + 1 :]) for n, axis in enumerate(own) if axis in axes), 0))
+            for own in einsum.inputs
+        ]
+
+    starts = offsets(at.c, einsum.output)
+    rows = [w.row(x, at) for x in tensor.operands]
+
+    def term(number: Expr) -> Expr:
+        along = offsets(number, [axis for axis in einsum.axes if axis not in einsum.output])
+        factors = (row.at(start + more) for row, start, more in zip(rows, starts, along, strict=True))
+        return reduce(operator.mul, factors)
+
+    return term
+
+
 def _over_terms(w: StageWriter, tensor: Tensor, count: int, terms: KSlice, term: Callable[[Expr], Expr]) -> Expr:
     """A reduction whose length is known when it is compiled."""
     function = combiner(tensor)
-    identity = ZERO if function == "add" else -INFINITY
+    identity = IDENTITIES[function]
     total = w.variable(identity)
     for number, is_valid in terms.iterations(w, count, MOST_UNROLLED):
         w.assign(total, functions.apply(w, function, total, w.let(select(is_valid, term(number), identity))))

@@ -1,0 +1,267 @@
+"""The kernel of a cell with axes: the loops of `schedule/nests.py`, for each row, with all sizes known at compile time.
+
+A loop's last axis runs along the lanes. Its loops nest so:
+
+    for each place on the outer axes
+      for each tile: a few vectors of the last axis      loads that lack the inner axis are hoisted to here
+        for each place on the inner axis                 reductions over it stay in registers
+
+A reduction that keeps the last axis adds vectors. Any other keeps a vector for each of its results, and transposes
+those at the end, so that one tree of shuffles serves a whole vector of results.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import reduce
+from typing import NamedTuple
+
+from nndsl.backends.cpu.codegen import functions
+from nndsl.backends.cpu.codegen.abi import BlockEmitter
+from nndsl.backends.cpu.codegen.emitter import Emitter, Local, Value
+from nndsl.backends.cpu.codegen.records import Pointer, Word
+from nndsl.backends.cpu.kernels.epilogue import EpilogueOperand
+from nndsl.passes.layout import divide_up, round_up
+from nndsl.schedule.nests import REDUCING, SLOW, Instruction, Loop, NestCode
+from nndsl.schedule.plan import SLOW_FUNCTIONS
+
+COMBINE: dict[str, Callable[[Value, Value], Value]] = {
+    "sum": operator.add,
+    "max": functions.maximum,
+    "product": operator.mul,
+}
+NEUTRAL = {"sum": 0.0, "max": -math.inf, "product": 1.0}
+UNROLLED_COST = 64
+"""A body is unrolled up to about so many instructions: enough chains to hide their latency, and quick to compile."""
+WIDEST_TILE = 4
+MOST_COPIES = 8
+
+Index = Value | int
+
+
+class NestArguments(NamedTuple):
+    operands: Pointer  # an `EpilogueOperand` for each buffer that is no temporary
+    first_time: Word  # at which what it adds to is cleared
+
+
+def scratch_offsets(code: NestCode, lanes: int) -> list[int]:
+    """In elements, of each temporary; then of the vectors that reductions across lanes keep; and then their end."""
+    across = (sum(_results(loop, x) for x in loop.body if _goes_across(loop, x)) for loop in code.loops)
+    sizes = [*(round_up(size, lanes) for size in code.scratch), (max(across, default=0) + 1) * lanes]
+    return [sum(sizes[:count]) for count in range(len(sizes) + 1)]
+
+
+def nest(emit: BlockEmitter[NestArguments], code: NestCode, count: int) -> None:
+    """`count` buffers are operands and results."""
+    records = [emit.args.operands.record(EpilogueOperand, number) for number in range(count)]
+    instructions = [(loop, x) for loop in code.loops for x in loop.body]
+    numbers = {x.buffer: records[x.buffer].number.to(emit.real).splat() for _, x in instructions if x.kind == "number"}
+    grids = {number: emit.grid(record.access) for number, record in enumerate(records) if number not in numbers}
+    *temporaries, spare, _ = (emit.block.scratch + x * emit.item_bytes for x in scratch_offsets(code, emit.lanes))
+    with emit.range(emit.block.rows) as row:
+        buffers = {number: grid.at(row) for number, grid in grids.items()} | dict(enumerate(temporaries, count))
+        for loop, total in ((loop, x) for loop, x in instructions if x.kind == "add_to"):
+            access = records[total.buffer].access  # it has no stride along what it sums over
+            is_first = (access.row_stride > 0) | (emit.block.first_row + row).equals(0)
+            is_first &= ((access.outer_stride > 0) | emit.block.outer.equals(0)) & emit.block.time.equals(
+                emit.args.first_time
+            )
+            with emit.when(is_first):
+                _fill(emit, buffers[total.buffer], math.prod(loop.sizes), 0.0)
+        for loop in code.loops:
+            _LoopEmitter(emit, loop, buffers, numbers, spare).emit()
+
+
+def _results(loop: Loop, instruction: Instruction) -> int:
+    return math.prod(loop.sizes[axis] for axis in instruction.axes)
+
+
+def _goes_across(loop: Loop, instruction: Instruction) -> bool:
+    return instruction.kind in REDUCING and len(loop.sizes) - 1 not in instruction.axes
+
+
+def _fill(emit: Emitter, address: Value, count: int, number: float) -> None:
+    with _repeated(emit, divide_up(count, emit.lanes)) as vector:
+        address.store(emit.real_vector(number), vector * emit.vector_bytes)
+
+
+@contextmanager
+def _repeated(emit: Emitter, count: int) -> Iterator[Index]:
+    if count == 1:
+        yield 0
+    else:
+        with emit.range(count) as number:
+            yield number
+
+
+class _LoopEmitter:
+    def __init__(
+        self, emit: Emitter, loop: Loop, buffers: Mapping[int, Value], numbers: Mapping[int, Value], spare: Value
+    ) -> None:
+        self._emit = emit
+        self._loop = loop
+        self._buffers = buffers
+        self._numbers = numbers
+        self._last = len(loop.sizes) - 1
+        self._reductions = [x for x in loop.body if x.kind in REDUCING]
+        self._inner = max(reversed(range(self._last)), key=self._saving, default=None)
+        self._outer = [axis for axis in range(self._last) if axis != self._inner]
+        self._vectors = divide_up(loop.sizes[-1], emit.lanes)
+        self._tail = loop.sizes[-1] % emit.lanes
+        self._width, self._copies = self._unrolling()
+        self._partials: dict[Instruction, Value] = {}  # a vector for each result of a reduction across lanes
+        for x in (x for x in self._reductions if _goes_across(loop, x)):
+            self._partials[x] = spare
+            spare += _results(loop, x) * emit.vector_bytes
+
+    def _saving(self, axis: int) -> float:
+        """The loads and stores that each vector is spared if this axis is the inner one."""
+        spared = (
+            2 if x.kind in REDUCING else self._last in x.axes
+            for x in self._loop.body
+            if x.buffer >= 0 and axis not in x.axes
+        )
+        return (1 + sum(spared)) * (1 - 1 / self._loop.sizes[axis])
+
+    def _unrolling(self) -> tuple[int, int]:
+        """The vectors in a tile, and the places on the inner axis that one iteration takes."""
+        body = self._loop.body
+        most = min(MOST_COPIES, max(1, UNROLLED_COST // sum(SLOW if x.kind in SLOW_FUNCTIONS else 1 for x in body)))
+        held = sum(self._last in x.axes and self._inner not in x.axes for x in body) if self._inner is not None else 0
+        widest = min(WIDEST_TILE, most, max(1, (self._emit.target.registers - 8) // max(1, held)))
+        width = max(
+            n for n in range(1, widest + 1) if self._vectors % n == 0 or (n == widest and self._vectors > 2 * n)
+        )
+        length = 1 if self._inner is None else self._loop.sizes[self._inner]
+        return width, max(n for n in range(1, min(WIDEST_TILE, most // width) + 1) if length % n == 0)
+
+    def _is_written_once(self, reduction: Instruction) -> bool:
+        keeps_outer = set(self._outer) <= set(reduction.axes)
+        return keeps_outer and (self._last in reduction.axes or self._vectors <= self._width)
+
+    def emit(self) -> None:
+        emit = self._emit
+        for x in (x for x in self._reductions if not self._is_written_once(x)):
+            count = _results(self._loop, x) * (emit.lanes if x in self._partials else 1)
+            _fill(emit, self._partials[x] if x in self._partials else self._buffers[x.buffer], count, NEUTRAL[x.kind])
+        whole_tiles = (self._vectors - bool(self._tail)) // self._width
+        with ExitStack() as loops:
+            at = {axis: loops.enter_context(_repeated(emit, self._loop.sizes[axis])) for axis in self._outer}
+            if whole_tiles:
+                with _repeated(emit, whole_tiles) as tile:
+                    self._tile(at, tile * self._width, self._width, has_tail=False)
+            if rest := self._vectors - whole_tiles * self._width:
+                self._tile(at, whole_tiles * self._width, rest, has_tail=bool(self._tail))
+        for x, partials in self._partials.items():
+            self._reduce_lanes(x, partials)
+
+    def _tile(self, at: Mapping[int, Index], first: Index, width: int, has_tail: bool) -> None:
+        emit = self._emit
+        inner = self._inner
+        places = [{**at, self._last: (first + vector) * emit.lanes} for vector in range(width)]
+        masks = [None] * (width - 1) + [emit.first_lanes(emit.constant(self._tail)) if has_tail else None]
+        invariant = [x for x in self._loop.body if x.kind == "load" and inner not in x.axes]
+        hoisted = [{x: self._load(x, place) for x in invariant} for place in places]
+        sums = {
+            x: [[emit.accumulator(NEUTRAL[x.kind]) for _ in places] for _ in range(self._copies)]
+            for x in self._reductions
+            if inner not in x.axes
+        }
+        with _repeated(emit, 1 if inner is None else self._loop.sizes[inner] // self._copies) as step:
+            for copy in range(self._copies):
+                here = [place if inner is None else {**place, inner: step * self._copies + copy} for place in places]
+                self._iteration(here, masks, hoisted, {x: each[copy] for x, each in sums.items()})
+        for x, copies in sums.items():
+            totals = [reduce(COMBINE[x.kind], (each[vector].value for each in copies)) for vector in range(width)]
+            self._put(x, places, masks, totals)
+
+    def _iteration(
+        self,
+        places: Sequence[Mapping[int, Index]],
+        masks: Sequence[Value | None],
+        hoisted: Sequence[Mapping[Instruction, Value]],
+        sums: Mapping[Instruction, Sequence[Local]],
+    ) -> None:
+        """The vectors of a tile advance together, instruction by instruction."""
+        values: list[list[Value]] = []
+        for x in self._loop.body:
+            operands = [[values[operand][vector] for operand in x.operands] for vector in range(len(places))]
+            found = []
+            if x.kind == "number":
+                found = [self._numbers[x.buffer]] * len(places)
+            elif x.kind == "load":
+                found = [
+                    held[x] if x in held else self._load(x, place) for held, place in zip(hoisted, places, strict=True)
+                ]
+            elif x in sums:
+                for total, (value,) in zip(sums[x], operands, strict=True):
+                    total.value = COMBINE[x.kind](total.value, value)
+            elif x.buffer >= 0:
+                self._put(x, places, masks, values[x.operands[0]])
+            else:
+                found = [functions.apply(x.kind, *each) for each in operands]
+            values.append(found)
+
+    def _offset(self, axes: Sequence[int], place: Mapping[int, Index]) -> Index:
+        """In bytes, in a buffer that has these axes."""
+        offset: Index = 0
+        for axis in axes:
+            offset = offset * self._loop.sizes[axis] + place[axis]
+        return offset * self._emit.item_bytes
+
+    def _load(self, x: Instruction, place: Mapping[int, Index]) -> Value:
+        """A last vector reads on into the next row of the buffer, or its padding. Those lanes reach no result."""
+        address = self._buffers[x.buffer]
+        if self._last in x.axes:
+            return address.load(self._emit.vector, self._offset(x.axes, place))
+        return address.load(self._emit.real, self._offset(x.axes, place)).splat()
+
+    def _put(
+        self,
+        x: Instruction,
+        places: Sequence[Mapping[int, Index]],
+        masks: Sequence[Value | None],
+        vectors: Sequence[Value],
+    ) -> None:
+        """Stores a tile, or combines it with what the buffer has."""
+        emit = self._emit
+        adds = x.kind == "add_to" or (x.kind in REDUCING and not self._is_written_once(x))
+        combine = COMBINE.get(x.kind, operator.add)
+        if x in self._partials:
+            real = (
+                v if mask is None else mask.where(v, NEUTRAL[x.kind]) for v, mask in zip(vectors, masks, strict=True)
+            )
+            total = reduce(combine, real)
+            offset = self._offset(x.axes, places[0]) * emit.lanes
+            self._partials[x].store(
+                combine(self._partials[x].load(emit.vector, offset), total) if adds else total, offset
+            )
+            return
+        for place, mask, vector in zip(places, masks, vectors, strict=True):
+            address = self._buffers[x.buffer]
+            offset = self._offset(x.axes, place)
+            value = combine(address.load(emit.vector, offset), vector) if adds else vector
+            if mask is None or (len(x.axes) == 1 and x.kind != "store_exactly"):  # only padding follows a lone row
+                address.store(value, offset)
+            else:
+                (address + offset).store_where(mask, value)
+
+    def _reduce_lanes(self, x: Instruction, partials: Value) -> None:
+        emit = self._emit
+        lanes = emit.lanes
+
+        def group(first: Index, count: int) -> None:
+            vectors = [partials.load(emit.vector, (first + number) * emit.vector_bytes) for number in range(count)]
+            for _ in range(lanes.bit_length() - 1):  # each round halves the lanes that belong to one result
+                pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+                halves = ([low.shuffled(high, range(odd, 2 * lanes, 2)) for odd in (0, 1)] for low, high in pairs)
+                vectors = [COMBINE[x.kind](*half) for half in halves]
+            self._buffers[x.buffer].store(vectors[0], first * emit.item_bytes)
+
+        whole, rest = divmod(_results(self._loop, x), lanes)
+        if whole:
+            with _repeated(emit, whole) as number:
+                group(number * lanes, lanes)
+        if rest:
+            group(whole * lanes, rest)

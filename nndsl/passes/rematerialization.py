@@ -1,0 +1,114 @@
+"""Rematerialization of *wide* tensors: those of a cell with axes that are far larger than what enters or leaves it.
+
+A matrix state and the terms of its update are wide. Storing them for each step, as a backward pass would want, costs
+more than working them out again. So the backward pass gets copies of its own, which read only the state. Each state
+gets a `Restore`, with which a schedule can keep checkpoints in place of all steps (Chen et al., 2016). A sum of wide
+terms over steps or rows becomes `Accumulated`.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import networkx as nx
+
+from nndsl.passes.primitives import Accumulated, PartialSum, Restore, SumOfPartials
+from nndsl.tensor.builder import Builder
+from nndsl.tensor.einsum import Einsum
+from nndsl.tensor.elementwise import Broadcast, Map
+from nndsl.tensor.leaves import Input
+from nndsl.tensor.movement import Delay, Take
+from nndsl.tensor.program import Program, Tensor, ancestors, reachable, users_of
+from nndsl.tensor.reductions import AcrossChannels, Sum
+
+WIDER_THAN_PORTS = 4
+"""Up to so many times a cell's ports, a tensor is cheap enough to store."""
+NARROWER_THAN_STATES = 16
+"""So is one that is so many times smaller than the largest state beside it, such as a weighting of a memory's slots."""
+WITHIN_ROWS = (Map, Broadcast, Einsum, AcrossChannels, Take, Delay, Accumulated, Restore)
+
+
+def has_axes(program: Program) -> bool:
+    return any(isinstance(tensor.primitive, Einsum) for tensor in program.tensors)
+
+
+def wide_tensors(program: Program) -> set[Tensor]:
+    """Sizes are compared within each region of the program that no GEMM, input or output interrupts."""
+    inner = {x for x in program.tensors if x.type.batch and type(x.primitive) in WITHIN_ROWS}
+    inner -= {x for x in inner if isinstance(x.primitive, Take) and isinstance(x.operands[0].primitive, Input)}
+    users = users_of(program.tensors)
+    regions = nx.utils.UnionFind(inner)
+    for tensor in inner:
+        regions.union(tensor, *inner.intersection(tensor.operands))
+    wide = set()
+    for region in regions.to_sets():
+        if not any(isinstance(x.primitive, Einsum) for x in region):
+            continue
+        entering = (
+            y for x in region for y in x.operands if y.type.time >= x.type.time and y.type.batch and y not in inner
+        )
+        leaving = (x for x in region if any(y not in inner and _summed(y) is None for y in users[x]))
+        ports = max((x.type.size for x in (*entering, *leaving)), default=1)
+        state = max((x.type.size for x in region if isinstance(x.primitive, Delay)), default=0)
+        least = max(WIDER_THAN_PORTS * ports, state // NARROWER_THAN_STATES + 1)
+        wide |= {x for x in region if x.type.size >= least and _summed(x) is None}
+    return wide
+
+
+def _summed(tensor: Tensor) -> Sum | None:
+    """Its primitive, if it is a sum over all steps that a loop nest could add to."""
+    primitive = tensor.primitive.of if isinstance(tensor.primitive, PartialSum) else tensor.primitive
+    fits = isinstance(primitive, Sum) and not tensor.type.time and (tensor.type.batch or tensor.type.positions == 1)
+    return primitive if fits and isinstance(primitive, Sum) else None
+
+
+def rematerialize(program: Program) -> Program:
+    """It must be the last pass, since any rewrite would merge the copies with their originals."""
+    if not (has_axes(program) and (wide := wide_tensors(program))):
+        return program
+    build = Builder()
+    new: dict[Tensor, Tensor] = {}
+    states = {x.operands[0]: x for x in program.tensors if x in wide and isinstance(x.primitive, Delay)}
+    recomputed = {x for x in wide if not (x.is_derivative or isinstance(x.primitive, Delay))}
+    for_gradients: dict[Tensor, Tensor] = {}
+    for_restores: dict[Tensor, Tensor] = {}
+
+    def again(tensor: Tensor, made: dict[Tensor, Tensor], kept: Collection[Tensor]) -> Tensor:
+        if tensor not in recomputed or tensor in kept:
+            return new[tensor]
+        for x in _needed(tensor, recomputed, made, kept):
+            made[x] = build.again(x, *(made.get(operand) or new[operand] for operand in x.operands))
+        return made[tensor]
+
+    for tensor in program.tensors:
+        build.differentiating = tensor.is_derivative
+        if isinstance(tensor.primitive, Delay):
+            new[tensor] = build.delay_of_later(tensor.primitive.steps, tensor.type)
+            continue
+        operands = [again(x, for_gradients, states) if tensor.is_derivative else new[x] for x in tensor.operands]
+        if (total := _summed(tensor)) and tensor.operands[0] in wide:
+            accumulated = Accumulated(total.time, total.batch, total.positions)
+            new[tensor] = build.apply(PartialSum(accumulated) if total.batch else accumulated, *operands)
+            if total.batch and not isinstance(tensor.primitive, PartialSum):
+                new[tensor] = build.apply(SumOfPartials(), new[tensor])
+        else:
+            new[tensor] = build.again(tensor, *operands)
+    build.differentiating = True
+    for delay in (x for x in program.tensors if isinstance(x.primitive, Delay)):
+        new[delay].operands = (new[delay.operands[0]],)
+    trains = any(x.is_derivative for x in wide)
+    restores = [
+        build.apply(Restore(), again(x, for_restores, ()), new[x]) for x in states if trains and x in recomputed
+    ]
+    outputs = {name: output._replace(tensor=new[output.tensor]) for name, output in program.outputs.items()}
+    result = build.program(outputs, {name: new[value] for name, value in program.updates.items()})
+    return replace(result, tensors=tuple(ancestors([*result.tensors, *restores])), prologue=program.prologue)
+
+
+def _needed(root: Tensor, among: Collection[Tensor], *stops: Collection[Tensor]) -> list[Tensor]:
+    """The root and what it is made of `among` these tensors, short of the `stops`, in order."""
+
+    def is_open(x: Tensor) -> bool:
+        return x in among and not any(x in stop for stop in stops)
+
+    found = reachable(filter(is_open, [root]), lambda x: filter(is_open, x.operands))
+    return sorted(found, key=lambda x: x.number)
