@@ -10,8 +10,8 @@ NAME = rf"[^\W\d]{LETTER}*(?!{LETTER})"
 GAP = r"(?:\s|#[^\n]*(?![^\n]))*"
 # No word is reserved: one that starts a statement is a keyword unless it is defined, declared or joined to something.
 AS_KEYWORD = rf"(?!{LETTER})(?!{GAP}(?:[=:]|\.(?!\d)|->|-\[|<-))"
-STATEMENTS = "import|train|settle|ports|loop|param|start|running|penalty|role|feed|draw"
-OPERATOR = r"<->|->|[<>=!]=|[-+*/^<>=@]"
+STATEMENTS = "import|train|settle|axes|ports|loop|param|start|running|penalty|role|feed|draw"
+OPERATOR = r"<->|->|[<>=!]=|[-+*/%^<>=@]"
 NAMES = [(rf"{NAME}(?=\s*:)", Name.Variable), (rf"{NAME}(?=\s*\()", Name.Function), (NAME, Name)]
 
 
@@ -28,6 +28,7 @@ class ZooLexer(RegexLexer):
                 rf"(draw)(\s+)({NAME})(\s+)(circle|triangle)(?!{LETTER})",
                 bygroups(Keyword, Whitespace, Name, Whitespace, Keyword.Constant),
             ),
+            (rf"fixed{AS_KEYWORD}", Keyword),  # `param` follows, which is a keyword too
             (rf"(?:{STATEMENTS}){AS_KEYWORD}", Keyword, "operand"),
             include("value"),
             (":", Punctuation, "kind"),

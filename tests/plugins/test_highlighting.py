@@ -24,6 +24,8 @@ EVERY_STATEMENT = """
 import "train.zoo"  # network Commented { train hebb }
 function f(x, a=.5e-3) = -x ^ 2 >= a
 cell c(k=[1, 2]) {
+  axes a = 2, b = units % 3 fixed param w[a, b] = a ports g[a](bias=1), h[]
+  v[b, a] = w@1[a=(a + 1) % size(a), b=0] * attend(g, g, h, over=a)[b=1] u[] = sum(v, a, b)
   ports i, f(bias=1); loop full loop c -[one_to_one]-> i
   param p = 0 start out = 1 running m = batch_mean(i) penalty .5 * m
   role input feed identity
@@ -32,6 +34,7 @@ cell c(k=[1, 2]) {
 }
 network Größe(n=2) "a \\" train hebb # title" {
   नेटवर्क: input[1, ?] <-> trainer: (n + 1) * Block(3) <-[full, fixed]-> looped: n * Block[3]-> y
+  image -[sequence(before=1)]-> steps: hidden(clock=patches)
   train backprop(epochs=2) settle(steps=3)
 }
 """
@@ -40,7 +43,10 @@ function WORD(WORD) = WORD
 cell WORD(WORD=1) {
   ports WORD, WORD
   WORD = WORD * WORD@WORD - WORD(WORD, WORD=WORD) + WORD.WORD
+  axes WORD = WORD % WORD, WORD = 1
+  value[WORD, WORD] = WORD[WORD=WORD]
   param WORD = WORD
+  fixed param WORD[WORD] = WORD
   loop WORD -> port
   penalty WORD
   role WORD
@@ -128,6 +134,14 @@ def test_pygments_finds_the_lexer_by_file_name_and_tells_names_apart():
     assert {word: kind for kind, word in tokens if kind in Name} == {
         **dict.fromkeys(["x", "n", "relu"], Name),
         **{"conv": Name.Function, "size": Name.Attribute, "h": Name.Variable, "Block": Name.Class},
+    }
+
+
+def test_pygments_marks_the_axis_of_an_index_as_it_does_a_named_argument():
+    tokens = lexers.get_lexer_by_name("zoo").get_tokens("v[head] = w[slot=other % size(place)]")
+    assert {word: kind for kind, word in tokens if kind in Name and kind is not Name} == {
+        "slot": Name.Attribute,
+        "size": Name.Function,
     }
 
 
