@@ -15,7 +15,7 @@ from nndsl.graph.ir import Settle, Trend
 from nndsl.graph.options import SETTLE_OPTIONS, changed_settle
 from nndsl.lower.variables import WeightLayout
 from nndsl.runtime import dask_probe, settling
-from nndsl.runtime.call import call, call_for_steps
+from nndsl.runtime.call import call
 from nndsl.runtime.device_call import call_on_device, is_on_device
 from nndsl.runtime.engine import Engine, whole_number
 from nndsl.runtime.fast_path import cache_key
@@ -79,10 +79,11 @@ class Model(ModelState):
         """The output; or a dict, of the outputs if there are several, or of the layers and values in `read`.
 
         `x` may name inner layers too, which clamps them: only what follows them runs.
-        `steps` is how long to run if no data has time. With no data at all, there is one row.
+        `lengths` has each row's steps: an array or, with several clocks, a dict of them by input.
+        `steps` is how long to run a clock that no data is on. With no data at all, there is one row.
         """
         if steps is not None:
-            return call_for_steps(self, x, lengths, read, steps)
+            return call(self, x, lengths, read, steps, None)
         if self.edges and (self.edges.has_served(x) or not dask_probe.is_probe(x)):
             return self.edges.call(self.inner.__call__, self.spec.graph, self.by_column(x), lengths, read)
         engine = self._engine
@@ -98,7 +99,7 @@ class Model(ModelState):
             return call_on_device(self.engine, scaling, x, lengths, read)
         if self.spec.graph.sequential and (frames := _frames_for(x)) and frames.has_columns_of(self, x):
             return frames.predict_in_time(self, x, read)
-        return call(self, self.by_column(x), lengths, read, key)
+        return call(self, self.by_column(x), lengths, read, None, key)
 
     def fit(
         self,

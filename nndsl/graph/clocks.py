@@ -90,6 +90,7 @@ def assign_clocks(layers: Layers, connections: Connections, order: Sequence[Sign
         found = {part: named[root] for part in parts[name] if (root := sets[name, part]) in named}
         clocked[name] = replace(layer, clock=clock, other_clocks={x: own for x, own in found.items() if own != clock})
     _check_crossings(clocked, connections)
+    ir.sequence_steps(clocked, connections)
     return clocked
 
 

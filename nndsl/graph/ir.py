@@ -401,16 +401,14 @@ class Graph:
         return tuple(dict.fromkeys(clock for x in timed for clock in (x.clock, *x.other_clocks.values())))
 
     @cached_property
+    def fixed_clocks(self) -> frozenset[str | None]:
+        """Those that a `sequence` arrow starts."""
+        sequences = (c for c in self.connections if isinstance(c.style, ToSequence))
+        return frozenset(self.layers[c.target].clock_of(c.ports[0]) for c in sequences)
+
+    @cached_property
     def fixed_steps(self) -> dict[str | None, int]:
-        """The steps of each clock that a `sequence` arrow starts. All shapes must be known."""
-        steps: dict[str | None, int] = {}
-        for c in self.connections:
-            if isinstance(c.style, ToSequence):
-                count = c.style.steps(self.layers[c.source].sizes)
-                if (other := steps.setdefault(self.layers[c.target].clock_of(c.ports[0]), count)) != count:
-                    message = f"this gives {count:,} steps, on a clock to which another `sequence` gives {other:,}"
-                    raise ZooError(message, c.span, "make the numbers of positions equal")
-        return steps
+        return sequence_steps(self.layers, self.connections)
 
     @cached_property
     def context(self) -> frozenset[str]:
@@ -471,6 +469,18 @@ class Graph:
 
     def arriving(self, layer: str) -> list[Connection]:
         return [connection for *_, connection in self.networkx.in_edges(layer, data="connection")]
+
+
+def sequence_steps(layers: Layers, connections: Connections) -> dict[str | None, int]:
+    """The steps of each clock that a `sequence` arrow starts from a known shape. Refuses two that disagree."""
+    steps: dict[str | None, int] = {}
+    for c in connections:
+        if isinstance(c.style, ToSequence) and (shape := layers[c.source].shape) and None not in shape[1:]:
+            count = c.style.steps(shape)
+            if (other := steps.setdefault(layers[c.target].clock_of(c.ports[0]), count)) != count:
+                message = f"this gives {count:,} steps, on a clock to which another `sequence` gives {other:,}"
+                raise ZooError(message, c.span, "make the numbers of positions equal")
+    return steps
 
 
 def flow_graph(connections: Connections) -> nx.DiGraph:

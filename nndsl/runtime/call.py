@@ -2,23 +2,22 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nndsl.errors import ZooError
+from nndsl.graph.ir import Graph
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode
 from nndsl.lower.randomness import SEED
-from nndsl.lower.variables import WeightLayout
 from nndsl.memory import check_memory
 from nndsl.runtime import settling
 from nndsl.runtime.engine import CompiledProgram, memoized, whole_number
 from nndsl.runtime.fast_path import fast_path_for
-from nndsl.runtime.fetches import Fetches, fetches_for
-from nndsl.runtime.inputs.batch import Batch, check_steps, data_of
+from nndsl.runtime.fetches import fetches_for
+from nndsl.runtime.inputs.batch import Batch, Clock, check_steps, data_of, lengths_by_clock
 from nndsl.runtime.state import ModelState
 from nndsl.tensor.contractions import Product, SparseProduct
 from nndsl.tensor.program import Array, Extents, Program
@@ -28,52 +27,46 @@ WORK_FOR_A_VALUE = 4  # what an elementwise operation counts as
 FEWEST_ROWS = 64  # fewer would not pay for reading the weights, or keep all cores busy
 
 
-def call(model: ModelState, x: object, lengths: object, read: str | Sequence[str] | None, key: Hashable) -> Any:
+def call(
+    model: ModelState, x: object, lengths: object, read: str | Sequence[str] | None, steps: int | None, key: Hashable
+) -> Any:
     """Also leaves a fast path for later calls with this `cache_key`, if it is not None."""
     graph = model.spec.graph
-    if x is None:
+    if x is None and steps is None and lengths is None:
         hint = "say how long to run: `model(steps=100)`" if graph.sequential else "draw examples with `model.sample`"
         raise ZooError("no data is given", hint=None if graph.inputs else hint)
-    data = data_of(graph, x)
-    layout, batch = model.checked_batch(data, lengths)
-    has_time = any(graph.layers[name].per_step for name in data)
-    return _run(model, layout, batch, fetches_for(layout.graph, data, read), has_time, key)
-
-
-def call_for_steps(model: ModelState, x: object, lengths: object, read: str | Sequence[str] | None, steps: int) -> Any:
-    """A call whose length no data gives: there is none, or only that of layers with one value for a sequence."""
-    graph = model.spec.graph
-    steps = whole_number(steps, "steps", 1)
-    check_steps(steps)
-    if not graph.sequential:
-        hint = None if graph.inputs else "draw examples with `model.sample`"
-        raise ZooError("this network has no time, so it takes no `steps`", hint=hint)
     data = {} if x is None else data_of(graph, x)
-    if lengths is not None or any(graph.layers[name].per_step for name in data):
-        hint = "leave it out; `generate` continues a sequence"
-        raise ZooError("`steps` is for a call in which no data or `lengths` says how long to run", hint=hint)
-    fetches = fetches_for(graph, data, read)
-    layout, batch = model.checked_batch(data) if data else (model.weights.layout, Batch(Extents(1, 1)))
-    return _run(model, layout, replace(batch, extents=batch.extents._replace(steps=steps)), fetches, True, None)
-
-
-def _run(model: ModelState, layout: WeightLayout, batch: Batch, fetches: Fetches, has_time: bool, key: Hashable) -> Any:
-    """`has_time` says that the batch's number of steps was given, other than by `lengths`."""
+    timed = {graph.layers[name].clock for name in data if graph.layers[name].per_step}
+    if steps is not None:
+        _check_takes_steps(graph, timed | lengths_by_clock(graph, data, lengths).keys(), steps)
+    layout, batch = model.checked_batch(data, lengths, steps)
+    fetches = fetches_for(layout.graph, data, read)
     engine = model.engine
     scaling = model.preparation.scaling
     if layout.graph.groups:
         return fetches.delivered(settling.answers(engine, layout, batch, fetches), scaling | batch.recoded)
-    mode = Mode(ragged=batch.valid is not None, clamped=fetches.clamped)
+    mode = Mode(ragged=bool(batch.masks), clamped=fetches.clamped)
     compiled = engine.compiled(programs.inference, layout, mode, fetches.values)
-    if not (has_time or mode.ragged) and any(tensor.type.time for tensor in compiled.program.tensors):
+    if not (batch.steps or steps) and any(tensor.type.time for tensor in compiled.program.tensors):
         raise ZooError("nothing that is given says how many steps to run", hint="give `steps=` or `lengths=`")
     if model.target == "cpu" and (blocks := _block_count(compiled.program, batch.extents)) > 1:
-        return fetches.delivered(_run_in_blocks(compiled, batch, blocks), scaling, batch.valid)
+        return fetches.delivered(_run_in_blocks(compiled, batch, blocks), scaling, batch)
     results = compiled.run(batch, engine.fresh_seeds(compiled))
-    if key is not None and (has_time or not mode.ragged):
+    if key is not None and (timed or not mode.ragged) and len(graph.clocks) < 2:
         seeds = partial(engine.fresh_seeds, compiled)
         memoized(engine.fast_paths, key, partial(fast_path_for, compiled, layout.graph, batch.extents, fetches, seeds))
-    return fetches.delivered(results, scaling, batch.valid)
+    return fetches.delivered(results, scaling, batch)
+
+
+def _check_takes_steps(graph: Graph, given: set[Clock], steps: int) -> None:
+    """`steps` needs a clock whose length is not `given`."""
+    check_steps(whole_number(steps, "steps", 1))
+    if not graph.sequential:
+        hint = None if graph.inputs else "draw examples with `model.sample`"
+        raise ZooError("this network has no time, so it takes no `steps`", hint=hint)
+    if set(graph.clocks or [None]) <= given | graph.fixed_clocks:
+        hint = "leave it out; `generate` continues a sequence"
+        raise ZooError("`steps` is for a call in which no data or `lengths` says how long to run", hint=hint)
 
 
 def _block_count(program: Program, extents: Extents) -> int:

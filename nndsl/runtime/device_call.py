@@ -12,7 +12,7 @@ from nndsl.lower import programs
 from nndsl.lower.forward import Mode
 from nndsl.runtime.engine import Engine, memoized
 from nndsl.runtime.fetches import fetches_for
-from nndsl.runtime.inputs.batch import data_for_inputs, extents_of, open_sizes
+from nndsl.runtime.inputs.batch import data_for_inputs, open_sizes, timed_batch
 from nndsl.runtime.inputs.preparation import Scaling
 
 DLPACK_CUDA = 2  # kDLCUDA in dlpack.h
@@ -66,15 +66,15 @@ def _call_for(
     backend = cast(Any, engine.backend)
     arrays = _arrays()
     is_coded = any(layer.cell.encoding in ("tokens", "index") for layer in graph.inputs)
-    if lengths is not None or scaling or graph.groups or is_coded:
-        message = "data on the GPU goes with no lengths, tokens, indexes, scaled columns or settling"
+    if lengths is not None or scaling or graph.groups or is_coded or len(graph.clocks) > 1:
+        message = "data on the GPU goes with no lengths, tokens, indexes, scaled columns, second clock or settling"
         raise ZooError(message, hint=ON_THE_HOST)
     for name, view in views.items():
         arrays.check_usable(view, backend.dtype, name)
     blanks = {name: np.broadcast_to(0.0, view.shape) for name, view in views.items()}
     data = data_for_inputs(graph, blanks, "a call on the GPU takes data")
     layout = engine.sized(open_sizes(graph, data))
-    extents = extents_of(layout.graph, data, {}, None)
+    extents = timed_batch(layout.graph, data, {}, None, backend.dtype).extents
     wanted = fetches_for(layout.graph, data, read)
     if not extents.batch:
         raise ZooError("the data has no rows")

@@ -12,6 +12,7 @@ from nndsl.backends.base import Backend, Executable, Store
 from nndsl.errors import ZooError, listing, unknown
 from nndsl.graph.shapes import infer_shapes
 from nndsl.graph.spec import Spec
+from nndsl.lower.axes import LENGTHS
 from nndsl.lower.randomness import SEED, key_hash
 from nndsl.lower.variables import WeightLayout
 from nndsl.runtime.inputs.batch import Batch, Convert, as_input, checked, open_sizes
@@ -88,6 +89,8 @@ class CompiledProgram:
     def inputs(self, arrays: Mapping[str, Any]) -> list[Array]:
         """The arrays and scalars that the program takes, in its order."""
         if missing := [name for name in self.program.inputs if name not in arrays]:
+            if all(name.startswith(LENGTHS) for name in missing):
+                raise ZooError("nothing that is given says how many steps to run", hint="give `steps=` or `lengths=`")
             raise ZooError(f"no data is given for {listing(missing)}")
         return [np.asarray(arrays[name], self.dtype) for name in self.program.inputs]
 
@@ -141,6 +144,7 @@ class Engine:
         clock: int = 0,
         convert: Convert = as_input,
         is_training: bool = False,
+        steps: int | None = None,
     ) -> tuple[WeightLayout, Batch]:
         """The network with its `?` sizes as the data has them, and the checked data.
 
@@ -149,7 +153,7 @@ class Engine:
         layout = self.sized(open_sizes(self.graph, data))
         recoded = self._recodings(data, scaling, is_training) if self.graph.groups else {}
         dtype = self.backend.dtype
-        return layout, checked(layout.graph, data, targets, lengths, dtype, scaling, recoded, clock, convert)
+        return layout, checked(layout.graph, data, targets, lengths, dtype, scaling, recoded, clock, convert, steps)
 
     def _recodings(
         self, data: Mapping[str, Array], scaling: Mapping[str, Scaling], is_training: bool

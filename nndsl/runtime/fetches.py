@@ -4,31 +4,42 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from nndsl.errors import ZooError, listing, suggestion, unknown
 from nndsl.graph.ir import Graph
 from nndsl.lower.programs import needed_for
+from nndsl.runtime.inputs.batch import Batch, Clock
 from nndsl.runtime.inputs.preparation import Scaling
 from nndsl.tensor.program import Array
 
 
 @dataclass(frozen=True)
 class Fetches:
-    """`values` are (layer, value) for each of `names`. `clamped` are the inner layers that the caller gives."""
+    """`values` are (layer, value) for each of `names`. `clamped` are the inner layers that the caller gives.
+
+    `clocks` has the clock of each name that has steps.
+    """
 
     names: tuple[str, ...]
     values: tuple[tuple[str, str], ...]
     clamped: frozenset[str]
-    per_step: frozenset[str]
+    clocks: Mapping[str, Clock]
     as_dict: bool
 
-    def delivered(self, results: Sequence[Array], scaling: Mapping[str, Scaling], valid: Array | None = None) -> Any:
-        """The results as the caller gets them: unscaled, and in a dict if need be. Padded steps stay zero."""
+    def delivered(self, results: Sequence[Array], scaling: Mapping[str, Scaling], batch: Batch | None = None) -> Any:
+        """The results as the caller gets them: unscaled, as long as their own clocks, and in a dict if need be.
+
+        Padded steps stay zero.
+        """
         found = dict(zip(self.names, results, strict=True))
         for name, (layer, value) in zip(self.names, self.values, strict=True):
             if value == "out" and layer in scaling:
                 found[name] = scaling[layer].undone(found[name])
-                if valid is not None and layer in self.per_step:
-                    found[name][~valid] = 0
+                if batch and name in self.clocks and self.clocks[name] in batch.masks:
+                    found[name][~batch.masks[self.clocks[name]]] = 0
+            if batch and len(batch.steps) > 1 and name in self.clocks:
+                found[name] = np.ascontiguousarray(found[name][:, : batch.steps[self.clocks[name]]])
         return found if self.as_dict else found[self.names[0]]
 
 
@@ -53,8 +64,9 @@ def fetches_for(graph: Graph, given: Collection[str], read: str | Sequence[str] 
     values = tuple(_value(graph, name) for name in names)
     if missing := lacking([layer for layer, _ in values]):
         raise ZooError(f"no data is given for {listing(missing)}")
-    per_step = frozenset(layer for layer, _ in values if graph.layers[layer].per_step)
-    return Fetches(tuple(names), values, clamped, per_step, read is not None or len(graph.results) > 1)
+    read_from = {name: (graph.layers[layer], value) for name, (layer, value) in zip(names, values, strict=True)}
+    clocks = {name: layer.clock_of(value) for name, (layer, value) in read_from.items() if layer.per_step}
+    return Fetches(tuple(names), values, clamped, clocks, read is not None or len(graph.results) > 1)
 
 
 def layer_names(given: object, keyword: str) -> list[str]:

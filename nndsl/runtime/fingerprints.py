@@ -12,6 +12,7 @@ import numpy as np
 
 from nndsl.graph.ir import Graph
 from nndsl.memory import check_memory
+from nndsl.runtime.inputs.batch import lengths_by_clock
 from nndsl.tensor.program import Array
 
 VALUES_AT_A_TIME = 2**16  # stays in the L2 cache while it is converted and hashed
@@ -122,46 +123,49 @@ class SeenRows:
             self._pending_rows = 0
         return self._merged
 
-    def add(self, graph: Graph, x: Arrays, y: Arrays, lengths: Array | None, rows: Array | None = None) -> None:
+    def add(self, graph: Graph, x: Arrays, y: Arrays, lengths: object, rows: Array | None = None) -> None:
         """Records these `rows`, or all. Sorting is put off, which keeps a short `fit` short."""
         arrays = _in_order(graph, x, y)
         _check_room(len(next(iter(arrays.values()))))
-        key = _checksum(arrays.values(), lengths, rows)
+        ends = _lengths_of(graph, x, arrays, lengths)
+        key = _checksum(arrays.values(), ends, rows)
         if key == self._last_added:  # as in a loop of `fit(epochs=1)`
             return
-        hashes = _hashes(graph, arrays, lengths)
+        hashes = row_hashes(arrays.values(), ends)
         self._last_added = key
         self._pending.append(hashes if rows is None else hashes[rows])
         self._pending_rows += len(self._pending[-1]) + ARRAY_OVERHEAD
         if len(self._pending) > 1 and self._pending_rows > max(MOST_PENDING_ROWS, len(self._merged)):
             _ = self.fingerprints
-        if len(hashes) <= MOST_SERIES and all(graph.layers[name].per_step for name in arrays):
+        if len(hashes) <= MOST_SERIES and len(graph.clocks) < 2 and all(graph.layers[x].per_step for x in arrays):
             chosen = slice(None) if rows is None else rows
-            self._add_steps([array[chosen] for array in arrays.values()], None if lengths is None else lengths[chosen])
+            self._add_steps([array[chosen] for array in arrays.values()], None if ends[0] is None else ends[0][chosen])
 
     def add_series(self, graph: Graph, x: Arrays, y: Arrays) -> None:
         self._add_steps([array[None] for array in _in_order(graph, x, y, series=True).values()], None)
 
-    def unseen(self, graph: Graph, x: Arrays, y: Arrays, lengths: Array | None, series: bool = False) -> Array | None:
+    def unseen(self, graph: Graph, x: Arrays, y: Arrays, lengths: object, series: bool = False) -> Array | None:
         """Which rows may be held out, or None for all. Of a series, only those after the last one that was seen."""
         if not len(self.fingerprints):
             return None
         arrays = _in_order(graph, x, y, series)
         if series:
             return self._unseen_steps([array[None] for array in arrays.values()], None)
-        is_new = ~np.isin(_fingerprints(_hashes(graph, arrays, lengths)), self.fingerprints)
+        hashes = row_hashes(arrays.values(), _lengths_of(graph, x, arrays, lengths))
+        is_new = ~np.isin(_fingerprints(hashes), self.fingerprints)
         found = len(is_new) - is_new.sum()
         lost = len(self.fingerprints) - found
         # The same table, saved with fewer digits, loses some trained rows and gains as many that only look new.
         return np.zeros_like(is_new) if found > lost >= is_new.sum() / 2 else is_new
 
-    def unseen_steps(self, graph: Graph, x: Arrays, y: Arrays, lengths: Array | None) -> Array | None:
+    def unseen_steps(self, graph: Graph, x: Arrays, y: Arrays, lengths: object) -> Array | None:
         """Which steps come after all that were seen, in each of a few sequences; or None for all."""
         rows = self.unseen(graph, x, y, lengths)
         if rows is None:
             return None
         arrays = [array for name, array in _in_order(graph, x, y).items() if graph.layers[name].per_step]
-        return np.asarray(self._unseen_steps(arrays, lengths) & rows.all())
+        ends = next(iter(lengths_by_clock(graph, x, lengths).values()), None)
+        return np.asarray(self._unseen_steps(arrays, ends) & rows.all())
 
     def _merge(self, *more: Array) -> None:
         self._merged = np.unique(np.concatenate([self._merged, *more]))
@@ -188,16 +192,18 @@ def _in_order(graph: Graph, x: Arrays, y: Arrays, series: bool = False) -> dict[
     return arrays
 
 
-def _hashes(graph: Graph, arrays: Arrays, lengths: Array | None) -> Array:
-    return row_hashes(arrays.values(), [lengths if graph.layers[name].per_step else None for name in arrays])
+def _lengths_of(graph: Graph, x: Arrays, arrays: Arrays, lengths: object) -> list[Array | None]:
+    """Those of each of the `arrays`, from the caller's `lengths` for the data `x`."""
+    ends = lengths_by_clock(graph, x, lengths)
+    return [ends.get(graph.layers[name].clock) if graph.layers[name].per_step else None for name in arrays]
 
 
-def _checksum(arrays: Iterable[Array], lengths: Array | None, rows: Array | None) -> Hashable:
+def _checksum(arrays: Iterable[Array], lengths: Iterable[Array | None], rows: Array | None) -> Hashable:
     """Many times quicker than hashing each row: the sum of the values' bits, and hashes of a few rows for the order."""
     arrays = [array if array.dtype.kind in "biuf" and array.itemsize <= 8 else _words(array, None) for array in arrays]
     sums = (array.view(f"u{array.itemsize}").sum(dtype=f"u{max(4, array.itemsize)}") for array in arrays)
     sample = row_hashes(array[:: -(-len(array) // ROWS_SAMPLED)] for array in arrays)
-    parts = (None if part is None else hash(part.tobytes()) for part in (lengths, rows, sample))
+    parts = (None if part is None else hash(part.tobytes()) for part in (*lengths, rows, sample))
     return arrays[0].shape, *sums, *parts
 
 

@@ -102,11 +102,13 @@ class ModelState:
         if self._engine is None:
             self._bind(shapes_to_bind(self.spec.graph, data, targets, lengths), {})
 
-    def checked_batch(self, data: Mapping[str, Array], lengths: object = None) -> tuple[WeightLayout, Batch]:
+    def checked_batch(
+        self, data: Mapping[str, Array], lengths: object = None, steps: int | None = None
+    ) -> tuple[WeightLayout, Batch]:
         """Data with no targets, which first gives a shape to any input that waits for one."""
         with self.tentatively():
             self.take_shapes(data, {}, lengths)
-            return self.engine.prepare(data, {}, lengths, self.preparation.scaling)
+            return self.engine.prepare(data, {}, lengths, self.preparation.scaling, steps=steps)
 
     def by_column(self, x: object) -> object:
         """A hook for `Model`, which turns a DataFrame into arrays."""

@@ -117,7 +117,7 @@ class Evaluator:
         if not output.per_step:
             return np.ones(rows, bool)
         aimed_at = np.arange(steps) + output.ahead
-        lengths = np.full((rows, 1), steps) if batch.valid is None else batch.valid.sum(1, keepdims=True)
+        lengths = np.full((rows, 1), steps) if (valid := batch.valid(output)) is None else valid.sum(1, keepdims=True)
         return np.asarray((aimed_at >= self.first_step) & (aimed_at < lengths))
 
     def _masked(self, shard: Shard) -> Shard:

@@ -147,10 +147,9 @@ class _DataSplitter:
             check_steps_count(self.holdout.data.first, self.holdout.first_step, fault)
         return self._class_weighted(shard)
 
-    def _without_holdout(self, shard: Shard, x: Arrays, y: Arrays, lengths: Any) -> Shard:
+    def _without_holdout(self, shard: Shard, x: Arrays, y: Arrays, lengths: object) -> Shard:
         model = self.model
         graph = model.spec.graph
-        lengths = None if lengths is None else np.asarray(lengths)
         if isinstance(self.options.holdout, Real) and (share := float(self.options.holdout)):
             unseen = model.seen.unseen_steps if splits_in_time(shard, share) else model.seen.unseen
             parts = split_shard(shard, share, model.seed, self.options.shuffle, unseen(graph, x, y, lengths))
@@ -161,7 +160,7 @@ class _DataSplitter:
         self.record = partial(self._record, x, y, lengths, shard.chosen)
         return shard
 
-    def _record(self, x: Arrays, y: Arrays, lengths: Array | None, rows: Array | None) -> None:
+    def _record(self, x: Arrays, y: Arrays, lengths: object, rows: Array | None) -> None:
         """The first data also shows on what scale the model takes images, unless something else prepares them."""
         model = self.model
         preparation = model.preparation
@@ -172,7 +171,7 @@ class _DataSplitter:
     def _training_batch(self, item: object) -> Shard:
         x, y, lengths = by_layers(self.model, *unpacked(item), self.supervised)
         shard = self._class_weighted(self._shard(x, y, lengths))
-        self.model.seen.add(self.model.spec.graph, x, y, None if lengths is None else np.asarray(lengths))
+        self.model.seen.add(self.model.spec.graph, x, y, lengths)
         return shard
 
     def _held_batch(self, item: object) -> Shard:

@@ -103,7 +103,9 @@ def splits_in_time(shard: Shard, share: float) -> bool:
     graph = shard.layout.graph
     if not (graph.sequential and share * len(shard) < 1 and all(output.per_step for output in graph.outputs)):
         return False
-    return len(shard) == 1 or shard.batch.valid is None or bool(shard.batch.valid.all())
+    if len(graph.clocks) > 1 or graph.fixed_clocks:
+        return False
+    return len(shard) == 1 or all(mask.all() for mask in shard.batch.masks.values())
 
 
 def split_shard(shard: Shard, share: float, seed: int, shuffle: bool, unseen: Array | None = None) -> ShardSplit:
@@ -138,8 +140,10 @@ def folds(shard: Shard, share: float, count: int, seed: int) -> list[ShardSplit]
 
 
 def _may_be_windows(shard: Shard) -> bool:
-    """Sequences that are not being classified may follow one another in time."""
-    return shard.layout.graph.sequential and not shard.batch.labelled
+    """Sequences that are not being classified may follow one another in time. Images and pairs of texts do not."""
+    graph = shard.layout.graph
+    is_pair = len(graph.clocks) > 1 and any(layer.cell.encoding == "tokens" for layer in graph.inputs)
+    return graph.sequential and not (shard.batch.labelled or is_pair or graph.fixed_clocks)
 
 
 def _purged(training: Shard, first_held: int) -> Shard:
@@ -147,15 +151,18 @@ def _purged(training: Shard, first_held: int) -> Shard:
     graph = training.layout.graph
     if not all(output.per_step for output in graph.outputs):
         return training
-    name = next(layer.name for layer in graph.inputs if layer.per_step or layer is graph.inputs[-1])
-    series = training.batch.arrays[name]
-    head = series[first_held : first_held + 1][0]
+    timed = [layer for layer in graph.inputs if layer.per_step and layer.clock == graph.clocks[0]]
+    if not timed:
+        return training
+    series = training.batch.arrays[timed[0].name]
+    steps = training.batch.steps[graph.clocks[0]]
+    head = series[first_held : first_held + 1][0, :steps]
     shortest = max(2, *(output.ahead + 1 for output in graph.outputs))
     rows = training.rows
     kept = len(rows)
     overlap = len(head)
-    while kept > 1 and graph.layers[name].per_step:
-        window = series[rows[kept - 1 : kept]][0]
+    while kept > 1:
+        window = series[rows[kept - 1 : kept]][0, :steps]
         overlap = next((n for n in range(overlap - 1, shortest - 1, -1) if np.array_equal(window[-n:], head[:n])), 0)
         if not overlap:
             break
@@ -174,12 +181,13 @@ def _split_in_time(shard: Shard, share: float, unseen: Array | None) -> ShardSpl
     """The holdout runs from the very start, so that the network comes to its end in the right state."""
     graph = shard.layout.graph
     batch = shard.whole()
-    steps = batch.extents.steps if batch.valid is None else int(batch.valid.sum(1).min())
+    steps = min((int(mask.sum(1).min()) for mask in batch.masks.values()), default=batch.extents.steps)
     kept = len(split([np.arange(steps)], share, 0, in_order=True, unseen=None if unseen is None else unseen[:steps])[0])
     if kept <= max(output.ahead for output in graph.outputs):
         raise ZooError(f"the holdout leaves {counted(kept, 'step')} to train on", hint="choose a smaller one")
     arrays = {name: array for name, array in batch.arrays.items() if name != LENGTHS}
     timed = {layer.name for layer in graph.layers.values() if layer.per_step}
     arrays |= {name: np.ascontiguousarray(x[:, :kept]) for name, x in arrays.items() if name.partition("#")[0] in timed}
-    start = replace(batch, extents=batch.extents._replace(steps=kept), arrays=arrays, valid=None)
+    extents = batch.extents._replace(steps=kept)
+    start = replace(batch, extents=extents, arrays=arrays, masks={}, steps=dict.fromkeys(batch.steps, kept))
     return ShardSplit(Shard(shard.layout, start), Shard(shard.layout, batch), kept)

@@ -104,7 +104,7 @@ class Shard:
     def mode(self) -> Mode:
         batch = self.batch
         no_targets = any(not x.target and target_name(x.name) not in batch.arrays for x in self.layout.graph.outputs)
-        ragged = batch.valid is not None
+        ragged = bool(batch.masks)
         return Mode(training=True, ragged=ragged, labelled=batch.labelled, logits=batch.logits, no_targets=no_targets)
 
     @property
@@ -149,18 +149,17 @@ class Shard:
         """The row and the value, in the array of this name, which belongs to that layer. Padding does not count."""
         for rows, chunk in self.chunks() if name in self.batch.arrays else ():
             wrong = is_wrong(chunk.arrays[name])
-            if chunk.valid is not None and layer.per_step:
-                wrong[~chunk.valid] = False
+            if (valid := chunk.valid(layer)) is not None:
+                wrong[~valid] = False
             if place := first_index(wrong):
                 return int(rows[place[0]]), float(chunk.arrays[name][place])
         return None
 
     def check_long_enough(self, what: str = "sequence") -> None:
-        longest = self.batch.extents.steps
-        valid = self.batch.valid
-        if valid is not None:
-            longest = int(valid.sum(1)[slice(None) if self.chosen is None else self.chosen].max())
         for output in self.layout.graph.outputs:
+            longest = self.batch.extents.steps
+            if (valid := self.batch.valid(output)) is not None:
+                longest = int(valid.sum(1)[slice(None) if self.chosen is None else self.chosen].max())
             if output.ahead >= longest:
                 message = f"`{output.name}` looks {output.ahead} ahead, and no {what} has more than"
                 raise ZooError(f"{message} {counted(longest, 'step')}", hint="give longer sequences")

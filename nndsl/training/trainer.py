@@ -103,7 +103,8 @@ class TrainingContext:
                 for clock in range(0, length, steps):
                     chunk = _steps_of(block, program, slice(clock, clock + steps)) if is_long else block
                     found = compiled.run(chunk, seeds | {CLOCK: clock}, state, clock)
-                    found = _valid_steps(found, chunk, max(0, first_step - clock)) if layer.per_step else found
+                    if layer.per_step:
+                        found = _valid_steps(found, chunk.valid(layer), max(0, first_step - clock))
                     if not all(np.isfinite(array).all() for array in found):
                         hint = shard.non_finite_row() or "scale the data, or lower a loop's `radius`"
                         message = f"a value that reaches `{layer.name}` is not finite, so nothing was learned"
@@ -128,14 +129,14 @@ def _chunked(layout: WeightLayout, program: Program) -> Program:
 def _steps_of(batch: Batch, program: Program, steps: slice) -> Batch:
     timed = {name: batch.arrays[name][:, steps] for name, tensor in program.inputs.items() if tensor.type.time}
     extents = batch.extents._replace(steps=len(range(batch.extents.steps)[steps]))
-    valid = None if batch.valid is None else batch.valid[:, steps]
-    return replace(batch, extents=extents, arrays=batch.arrays | timed, valid=valid)
+    masks = {clock: mask[:, steps] for clock, mask in batch.masks.items()}
+    return replace(batch, extents=extents, arrays=batch.arrays | timed, masks=masks)
 
 
-def _valid_steps(found: list[Array], batch: Batch, first: int) -> list[Array]:
-    if batch.valid is None:
+def _valid_steps(found: list[Array], valid: Array | None, first: int) -> list[Array]:
+    if valid is None:
         return [array[:, first:].reshape(-1, array.shape[2]) for array in found]
-    return [array[:, first:][batch.valid[:, first:]] for array in found]
+    return [array[:, first:][valid[:, first:]] for array in found]
 
 
 class Trainer(ABC):

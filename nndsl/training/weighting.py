@@ -12,7 +12,7 @@ from nndsl.graph.activations import has_margin, is_binary
 from nndsl.graph.ir import Layer
 from nndsl.lower.axes import positions
 from nndsl.lower.forward import ROW_WEIGHTING, target_name, weighting_name
-from nndsl.runtime.inputs.batch import Batch, first_index, numeric
+from nndsl.runtime.inputs.batch import Batch, first_index, numeric, padded
 from nndsl.tensor.program import Array
 from nndsl.training.loader import Shard
 from nndsl.training.targets import chosen_classes
@@ -22,17 +22,17 @@ ALL_ZERO = "every `sample_weight` is zero, so there is nothing to learn from"
 
 
 def sample_weights(shard: Shard, given: object, dtype: np.dtype[np.floating]) -> Array:
-    """Checked, as (rows,) or (rows, steps). The largest is 1, and padding has 0."""
+    """Checked, as (rows,) or as (rows, steps) on the main clock. The largest is 1, and padding has 0."""
     weights = numeric(given, "`sample_weight`")
     steps, rows = shard.batch.extents
     shapes: dict[tuple[int, ...], str] = {(rows,): "row"}
-    if any(output.per_step for output in shard.layout.graph.outputs):
-        shapes[rows, steps] = "step"
+    if timed := [output for output in shard.layout.graph.outputs if output.per_step]:
+        shapes[rows, shard.batch.steps.get(timed[0].clock, steps)] = "step"
     if weights.shape not in shapes:
         wanted = ", or ".join(f"{shape}, one for each {unit}" for shape, unit in shapes.items())
         raise ZooError(f"`sample_weight` must have the shape {wanted}, not {weights.shape}")
-    if weights.ndim == 2 and shard.batch.valid is not None:
-        weights = np.where(shard.batch.valid, weights, 0)
+    if weights.ndim == 2 and (valid := shard.batch.valid(timed[0])) is not None:
+        weights = np.where(valid, padded(weights, steps), 0)
     if place := first_index(~((weights >= 0) & (weights < math.inf))):
         where = ", step ".join(map(str, place))
         raise ZooError(f"the `sample_weight` of row {where} is {weights[place]}, not a finite number from 0 up")
@@ -47,8 +47,9 @@ def with_row_weights(shard: Shard, weights: Array) -> Shard:
 
 def with_step_weights(shard: Shard, weights: Array) -> Shard:
     """Weights each step's errors and penalties. A forecast has the weight of the step that it foresees."""
-    for layer in shard.layout.graph.layers.values():
-        if layer.per_step and (layer.is_output or layer.cell.penalties):
+    graph = shard.layout.graph
+    for layer in graph.layers.values():
+        if layer.per_step and layer.clock == graph.clocks[0] and (layer.is_output or layer.cell.penalties):
             shard = reweighted(shard, layer, np.pad(weights[:, layer.ahead :], [(0, 0), (0, layer.ahead)]))
     return shard
 
@@ -57,7 +58,8 @@ def check_steps_count(shard: Shard, first_step: int = 0, fault: str = ALL_ZERO) 
     """Refuses weights of steps that leave no target in the shard, from `first_step` on."""
     for output in shard.layout.graph.outputs:
         steps = slice(max(0, first_step - output.ahead), shard.batch.extents.steps - output.ahead)
-        if not output.per_step or shard.batch.arrays[weighting_name(output.name)][shard.rows, steps].any():
+        weights = shard.batch.arrays.get(weighting_name(output.name)) if output.per_step else None
+        if weights is None or weights[shard.rows, steps].any():
             return
     raise ZooError(fault)
 
@@ -87,13 +89,12 @@ def with_class_weights(
         raise ZooError("`class_weight` needs an output whose given targets are classes", hint="use `sample_weight`")
     counts = {output.name: max(2, output.sizes[0]) for output in outputs}
     tables = {} if isinstance(given, str) else _tables(given, counts, names)
-    valid = shard.batch.valid
     for output in outputs:
         classes = np.concatenate([classes_in(output, chunk) for _, chunk in replace(shard, chosen=None).chunks()])
         if isinstance(given, str):
             rows = slice(None) if shard.chosen is None else shard.chosen
             counted = weights_of(output, shard.batch) > 0
-            counted &= valid if output.per_step and valid is not None else True
+            counted &= True if (valid := shard.batch.valid(output)) is None else valid
             seen = classes[rows][counted[rows]]
             found = np.bincount(seen.ravel(), minlength=counts[output.name])
             tables[output.name] = max(1, seen.size) / (max(1, np.count_nonzero(found)) * np.maximum(found, 1))
@@ -113,8 +114,8 @@ def takes_classes(output: Layer, shard: Shard) -> bool:
 def classes_in(output: Layer, batch: Batch) -> Array:
     targets = batch.arrays[target_name(output.name)]
     classes = targets if output.name in batch.labelled else chosen_classes(output, targets)
-    if batch.valid is not None and output.per_step:
-        classes = np.where(batch.valid.reshape(*batch.valid.shape, *[1] * (classes.ndim - 2)), classes, 0)
+    if (valid := batch.valid(output)) is not None:
+        classes = np.where(valid.reshape(*valid.shape, *[1] * (classes.ndim - 2)), classes, 0)
     return classes.astype(np.int32)
 
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from nndsl.errors import ZooError, listing, suggestion
+from nndsl.errors import ZooError, error_context, listing, suggestion
 from nndsl.graph.activations import is_binary, threshold_levels
+from nndsl.graph.clocks import show_clock
 from nndsl.graph.ir import Graph, Layer
-from nndsl.lower.axes import LENGTHS
+from nndsl.lower.axes import lengths_name
 from nndsl.lower.forward import target_name
 from nndsl.memory import check_memory
 from nndsl.runtime.inputs.preparation import Scaling
@@ -20,7 +22,9 @@ from nndsl.tensor.program import Array, Extents
 LARGEST_COUNT = 2**24  # float32 counts exactly up to here
 VALUES_CHECKED_AT_ONCE = 2**20
 FOR_TEXT = "number the classes and encode the categories, or let `nndsl train` or a scikit-learn pipeline do so"
+OWN_CLOCK = "give one of them a `clock=` of its own in the spec"
 
+Clock = str | None
 Convert = Callable[[str, Array, np.dtype[Any], Scaling | None], Array]
 """Makes the named array ready for the kernels, as `as_input` does."""
 
@@ -89,6 +93,7 @@ def shapes_to_bind(
 ) -> dict[str, tuple[int, ...]]:
     """The shapes that data gives to inputs and outputs that have none."""
     shapes: dict[str, tuple[int, ...]] = {}
+    ends = lengths_by_clock(graph, data, lengths)
     for name, array in (*data.items(), *targets.items()):
         layer = graph.layers[name]
         if layer.shape is not None or not (layer.is_input or name in targets):
@@ -96,7 +101,7 @@ def shapes_to_bind(
         final = layer.cell.final_function if name in targets else None
         is_classes = final == "softmax" or (name in targets and _looks_like_classes(layer, array))
         if array.ndim == _leading(layer) and (layer.cell.encoding == "tokens" or is_classes):
-            valid = _valid(lengths, *array.shape) if lengths is not None and layer.per_step else None
+            valid = _valid(ends[layer.clock], *array.shape) if layer.clock in ends and layer.per_step else None
             _check_numbers(layer, array, valid, "class" if name in targets else "token", LARGEST_COUNT)
             shapes[name] = (max(2, int((array if valid is None else array[valid]).max(initial=0)) + 1),)
         elif array.ndim > _leading(layer) and layer.cell.encoding != "tokens":
@@ -140,20 +145,26 @@ def check_shape(layer: Layer, array: Array) -> None:
 class Batch:
     """Checked arrays, under the names of a program's inputs. `recoded` layers were given in the other two levels.
 
-    `labelled` and `logits` are as in `Mode`.
+    `labelled` and `logits` are as in `Mode`. `masks` mark the steps that are not padding, as (rows, steps), for each
+    clock that has lengths. `steps` are those that each clock had before all were padded to the longest.
     """
 
     extents: Extents
     arrays: dict[str, Array] = field(default_factory=dict)
     labelled: frozenset[str] = frozenset()
     logits: bool = False
-    valid: Array | None = None
+    masks: dict[Clock, Array] = field(default_factory=dict)
+    steps: dict[Clock, int] = field(default_factory=dict)
     recoded: dict[str, Scaling] = field(default_factory=dict)
+
+    def valid(self, layer: Layer) -> Array | None:
+        """The mask of a layer's steps, if it has any padding."""
+        return self.masks.get(layer.clock) if layer.per_step else None
 
     def part(self, rows: slice | Array) -> Batch:
         extents = self.extents._replace(batch=len(range(self.extents.batch)[rows] if isinstance(rows, slice) else rows))
         arrays = {name: array[rows] for name, array in self.arrays.items()}
-        return replace(self, extents=extents, arrays=arrays, valid=None if self.valid is None else self.valid[rows])
+        return replace(self, extents=extents, arrays=arrays, masks={x: mask[rows] for x, mask in self.masks.items()})
 
 
 def checked(
@@ -166,32 +177,34 @@ def checked(
     recoded: dict[str, Scaling],
     clock: int,
     convert: Convert,
+    steps: int | None = None,
 ) -> Batch:
     """The data and targets as a `Batch`, with lengths, tokens, classes and delays checked against their ranges.
 
     `graph` has no open size left, and `open_sizes` has passed the data. A stream has run `clock` steps before.
+    `steps` is for the clocks whose length nothing else gives.
     """
     labelled = frozenset(name for name, array in targets.items() if _is_labels(graph.layers[name], array))
-    batch = Batch(extents_of(graph, data, targets, lengths), labelled=labelled, recoded=recoded)
-    if lengths is not None:
-        batch.valid = _valid(lengths, batch.extents.batch, batch.extents.steps)
-        batch.arrays[LENGTHS] = np.ascontiguousarray(lengths, dtype)
+    batch = replace(timed_batch(graph, data, targets, lengths, dtype, steps), labelled=labelled, recoded=recoded)
+    if len(batch.steps) > 1:
+        data, targets = (_on_one_axis(graph, arrays, batch.extents.steps) for arrays in (data, targets))
     for name, array in data.items():
         layer = graph.layers[name]
         if is_tokens := layer.cell.encoding == "tokens":
-            _check_numbers(layer, array, batch.valid, "token", layer.sizes[0])
+            _check_numbers(layer, array, batch.valid(layer), "token", layer.sizes[0])
         if name in recoded:  # at once, since a recoding may differ by row, and `convert` may take a few rows at a time
             batch.arrays[name] = (as_input if recoded[name].centre.ndim else convert)(name, array, dtype, recoded[name])
         else:
             batch.arrays[name] = convert(name, array, dtype, None if is_tokens else scaling.get(name))
     for name, backward in graph.indexes:
         if name in data:
-            _check_delays(name, data[name].reshape(data[name].shape[:2]), backward, batch.valid, clock)
+            delays = data[name].reshape(data[name].shape[:2])
+            _check_delays(name, delays, backward, batch.valid(graph.layers[name]), clock)
     for name, array in targets.items():
         layer = graph.layers[name]
         if name in labelled:
             array = np.where(array == -1, 0, array) if layer.sizes[0] == 1 and threshold_levels(layer.cell) else array
-            _check_numbers(layer, array, batch.valid, "class", max(2, layer.sizes[0]))
+            _check_numbers(layer, array, batch.valid(layer), "class", max(2, layer.sizes[0]))
         batch.arrays[target_name(name)] = convert(name, array, dtype, None if name in labelled else scaling.get(name))
     return batch
 
@@ -222,21 +235,88 @@ def _is_labels(output: Layer, array: Array) -> bool:
     return True
 
 
-def extents_of(graph: Graph, data: Mapping[str, Array], targets: Mapping[str, Array], lengths: object) -> Extents:
-    named = [(f"the data for `{name}`", name, array) for name, array in data.items()]
-    named += [(f"the targets for `{name}`", name, array) for name, array in targets.items()]
-    timed = [(what, array.shape[1]) for what, name, array in named if graph.layers[name].per_step]
-    for unit, sizes in (("rows", [(what, len(array)) for what, _, array in named]), ("steps", timed)):
-        for what, size in sizes:
-            if size != sizes[0][1]:
-                raise ZooError(f"there are {sizes[0][1]} {unit} in {sizes[0][0]}, but {size} in {what}")
-    if lengths is not None and not graph.sequential:
+def lengths_by_clock(graph: Graph, given: Collection[str], lengths: object) -> dict[Clock, Array]:
+    """`lengths`, which is a dict by layer, or one array for the one clock that the `given` layers run on."""
+    if lengths is None:
+        return {}
+    if not graph.sequential:
         raise ZooError("this network has no time, so it takes no `lengths`")
-    steps = timed[0][1] if timed else 1
-    if lengths is not None and not timed:
-        steps = np.nan_to_num(numeric(lengths, "`lengths`")).max(initial=1)
-    check_steps(steps)
-    return Extents(int(steps), len(named[0][2]))
+    fixed = graph.fixed_clocks
+    timed = {name: layer for name, layer in graph.layers.items() if layer.per_step and layer.clock not in fixed}
+    if fixed and not timed:
+        raise ZooError("the steps of this network are the positions of an image, so it takes no `lengths`")
+    if not isinstance(lengths, Mapping):
+        names = [name for name in given if name in timed] or timed
+        if len(by_clock := {timed[name].clock: name for name in reversed(list(names))}) > 1:
+            example = ", ".join(f'"{name}": ...' for name in reversed(by_clock.values()))
+            message = (
+                f"{listing(reversed(by_clock.values()))} run on different clocks, so one array cannot be `lengths`"
+            )
+            raise ZooError(message, hint=f"give a dict: `lengths={{{example}}}`")
+        return {next(iter(by_clock), None): numeric(lengths, "`lengths`")}
+    first: dict[Clock, tuple[str, Array]] = {}
+    for name, array in by_layer(lengths, [], timed, "lengths").items():
+        other, agreed = first.setdefault(timed[name].clock, (name, array))
+        if not np.array_equal(array, agreed, equal_nan=True):
+            message = f"`{other}` and `{name}` both run on {show_clock(timed[name].clock)}, but their lengths differ"
+            raise ZooError(message, hint=OWN_CLOCK)
+    return {clock: array for clock, (_, array) in first.items()}
+
+
+def timed_batch(
+    graph: Graph,
+    data: Mapping[str, Array],
+    targets: Mapping[str, Array],
+    lengths: object,
+    dtype: np.dtype[Any],
+    steps: int | None = None,
+) -> Batch:
+    """The extents, and each clock's steps and lengths, but no data yet. Several clocks all have lengths."""
+    named = [(f"the data for `{name}`", graph.layers[name], array) for name, array in data.items()]
+    named += [(f"the targets for `{name}`", graph.layers[name], array) for name, array in targets.items()]
+    ends = lengths_by_clock(graph, data, lengths)
+    rows = _agreed("rows", [(what, len(array)) for what, _, array in named])
+    rows = next((array.size for array in ends.values()), 1) if rows is None else rows
+    counts: dict[Clock, int] = {}
+    for clock in graph.clocks or ends:
+        sizes = [("what `sequence` gives", graph.fixed_steps[clock])] if clock in graph.fixed_steps else []
+        sizes += [(what, array.shape[1]) for what, layer, array in named if layer.per_step and layer.clock == clock]
+        count = _agreed("steps", sizes)
+        if count is None:
+            count = np.nan_to_num(ends[clock]).max(initial=1) if clock in ends else steps
+        if count is not None:
+            check_steps(count)
+            counts[clock] = int(count)
+    batch = Batch(Extents(max(counts.values(), default=steps or 1), rows), steps=counts)
+    for clock, count in counts.items():
+        if clock in ends or len(graph.clocks) > 1:
+            own = ends.get(clock, np.full(rows, count))
+            with error_context(f"on {show_clock(clock)}") if len(graph.clocks) > 1 else nullcontext():
+                batch.masks[clock] = padded(_valid(own, rows, count), batch.extents.steps)
+            batch.arrays[lengths_name(graph, clock)] = np.ascontiguousarray(own, dtype)
+    return batch
+
+
+def _agreed(unit: str, sizes: Sequence[tuple[str, int]]) -> int | None:
+    """The size that all have, or None if there are none."""
+    for what, size in sizes:
+        if size != sizes[0][1]:
+            raise ZooError(f"there are {sizes[0][1]} {unit} in {sizes[0][0]}, but {size} in {what}")
+    return sizes[0][1] if sizes else None
+
+
+def padded(array: Array, steps: int) -> Array:
+    """With zeros after its own steps, to make so many."""
+    more = steps - array.shape[1]
+    return np.pad(array, [(0, 0), (0, more)] + [(0, 0)] * (array.ndim - 2)) if more else array
+
+
+def _on_one_axis(graph: Graph, arrays: Mapping[str, Array], steps: int) -> dict[str, Array]:
+    """Pads those with time to the steps of the longest clock."""
+    timed = {name: x for name, x in arrays.items() if graph.layers[name].per_step and x.shape[1] < steps}
+    for name, array in timed.items():
+        check_memory(array.nbytes // array.shape[1] * steps, f"`{name}`, padded to {steps:,} steps,")
+    return {**arrays, **{name: padded(array, steps) for name, array in timed.items()}}
 
 
 def check_steps(steps: int) -> None:
@@ -244,9 +324,8 @@ def check_steps(steps: int) -> None:
         raise ZooError(f"a sequence must have from 1 to {LARGEST_COUNT:,} steps, not {steps:,}")
 
 
-def _valid(lengths: object, rows: int, steps: int) -> Array:
-    """The mask of the steps that are not padding, as (rows, steps)."""
-    array = numeric(lengths, "`lengths`")
+def _valid(array: Array, rows: int, steps: int) -> Array:
+    """The mask of the steps that are not padding, as (rows, steps), for these lengths."""
     if array.shape != (rows,):
         raise ZooError(f"`lengths` must have the shape ({rows},), one for each row, not {array.shape}")
     if (place := _first_outside(array, 1, steps, None)) is not None:
@@ -257,7 +336,7 @@ def _valid(lengths: object, rows: int, steps: int) -> Array:
 def _check_numbers(layer: Layer, array: Array, valid: Array | None, kind: str, count: int) -> None:
     most = min(count, LARGEST_COUNT) - 1
     for rows in row_slices(array):
-        if place := _first_outside(array[rows], 0, most, valid[rows] if layer.per_step and valid is not None else None):
+        if place := _first_outside(array[rows], 0, most, None if valid is None else valid[rows]):
             where = f"row {rows.start + place[0]}" + (f", step {place[1]}" if layer.per_step else "")
             message = f"the {kind} {array[rows][place]} at {where} of `{layer.name}`"
             raise ZooError(f"{message} is not a whole number from 0 to {most}")
