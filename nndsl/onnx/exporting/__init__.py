@@ -1,7 +1,8 @@
 """Exports a network as an ONNX file, from the compiler's own tensor program.
 
 `lowering` makes the program, and the `translator` turns its primitives into nodes of the `builder`'s graph. Cycles go
-to `scans` and `recurrent`, and convolutions to `spatial`. `boundary` adapts the file's inputs and outputs.
+to `scans` and `recurrent`, convolutions to `spatial`, and named axes to `einsums`. `boundary` and `clocks` adapt the
+file's inputs and outputs.
 """
 
 import json
@@ -16,13 +17,13 @@ from nndsl.graph.ir import Graph, Layer, settled_layers
 from nndsl.lower.programs import needed_for
 from nndsl.onnx.exporting import boundary
 from nndsl.onnx.exporting.builder import INT64, GraphBuilder
+from nndsl.onnx.exporting.clocks import Clock, clocked_name
 from nndsl.onnx.exporting.lowering import ExportedProgram, ExportLowering
 from nndsl.onnx.exporting.scans import translate_program
 from nndsl.onnx.exporting.translator import Translator
 from nndsl.runtime.fetches import Fetches, fetches_for
 from nndsl.runtime.state import ModelState
 
-LENGTHS_INPUT = "lengths"
 METADATA = ("classes", "vocabulary", "columns")  # fields of the model's `Preparation`
 
 
@@ -37,7 +38,7 @@ def export(model: ModelState, path: PathLike, lengths: bool, read: str | Sequenc
     if edges:
         inputs = [boundary.declared_edge(edge.name, edge) for edge in edges.inputs]
     else:
-        inputs = [boundary.declared(layer.name, layer, True, scaling.get(layer.name)) for layer in layers]
+        inputs = [boundary.declared(layer.name, graph, layer, None, scaling.get(layer.name)) for layer in layers]
     build = GraphBuilder(x.name for x in inputs)
     output_edges = edges.outputs if edges and read is None else ()
     names = [edge.name for edge in output_edges] or wanted.names
@@ -46,13 +47,10 @@ def export(model: ModelState, path: PathLike, lengths: bool, read: str | Sequenc
     adapter = boundary.EdgeAdapter(build, graph, edges.inputs if edges else ())
     unpacked = adapter.unpacked()
     data = {layer.name: unpacked.get(layer.name, layer.name) for layer in layers}
-    given_lengths = adapter.lengths
+    given_lengths: dict[Clock, str] = {None: adapter.lengths} if adapter.lengths else {}
     if lengths and not given_lengths:
-        if not graph.sequential:
-            raise ZooError("this network has no time, so it takes no `lengths`")
-        if (given_lengths := build.fresh(LENGTHS_INPUT)) != LENGTHS_INPUT:
-            raise ZooError(f"another input or output has the name `{LENGTHS_INPUT}`", hint="rename that layer")
-        inputs.append(helper.make_tensor_value_info(LENGTHS_INPUT, INT64, ["batch"]))
+        given_lengths = _lengths_inputs(build, graph, layers)
+        inputs += [helper.make_tensor_value_info(name, INT64, ["batch"]) for name in given_lengths.values()]
     results = _results(build, model, data, given_lengths, wanted)
 
     outputs = []
@@ -62,13 +60,25 @@ def export(model: ModelState, path: PathLike, lengths: bool, read: str | Sequenc
     for name, key, (layer, value) in () if output_edges else zip(names, wanted.names, wanted.values, strict=True):
         build.add("Identity", [results[key]], [name])
         units = scaling.get(layer) if value == "out" else None
-        outputs.append(boundary.declared(name, graph.layers[layer], False, units))
+        outputs.append(boundary.declared(name, graph, graph.layers[layer], value, units))
     metadata = {key: json.dumps(value) for key in METADATA if (value := getattr(model.preparation, key))}
     build.save(path, helper.make_graph([], graph.name, inputs, outputs, doc_string=graph.title), metadata)
 
 
+def _lengths_inputs(build: GraphBuilder, graph: Graph, inputs: Sequence[Layer]) -> dict[Clock, str]:
+    """The name of one for each clock that an input runs on."""
+    names = {layer.clock: clocked_name(graph, layer.clock, "lengths") for layer in inputs if layer.per_step}
+    if not names:
+        subject = "each input has" if graph.sequential else "this network has"
+        raise ZooError(f"{subject} no time, so it takes no `lengths`")
+    for name in names.values():
+        if build.fresh(name) != name:
+            raise ZooError(f"another input or output has the name `{name}`", hint="rename that layer")
+    return names
+
+
 def _results(
-    build: GraphBuilder, model: ModelState, data: dict[str, str], lengths: str | None, wanted: Fetches
+    build: GraphBuilder, model: ModelState, data: dict[str, str], lengths: dict[Clock, str], wanted: Fetches
 ) -> dict[str, str]:
     """The tensor for each name that is read. Both the `data` and the results are in the data's own units."""
     engine = model.engine
@@ -79,7 +89,7 @@ def _results(
         elif engine.graph.group_of(name):
             coding = engine.codings.get(name)
             data[name] = boundary.in_own_coding(build, engine.graph.layers[name], x, coding, engine.reads_by_row(name))
-    lowering = ExportLowering(engine.weights.layout, ragged=bool(lengths))
+    lowering = ExportLowering(engine.weights.layout)
     program = lowering.program(wanted)
     translator = Translator(build, ExportedProgram(lowering, program, engine.weights.store.read, build, data, lengths))
     translate_program(translator)
@@ -88,12 +98,14 @@ def _results(
         result = translator.value(program.outputs[name].tensor, lowering.shapes[layer][1:])
         if units := scaling.get(layer) if value == "out" else None:
             result = result.named(boundary.unscaled(build, result.name, units))
-        results[name] = translator.masked(result, build.constant(0, boundary.outer_dtype(units))).name
+        clock = lowering.layers[layer].clock_of(value)
+        result = translator.masked(result, clock, build.constant(0, boundary.outer_dtype(units)))
+        results[name] = translator.clocks.cropped(result, clock)
     return results
 
 
 def _input_layers(original: Graph, directed: Graph, results: Sequence[str]) -> list[Layer]:
-    """The inputs that the results need. If they need none, then all, since only an input tells the batch size."""
+    """The inputs that the results need, if only to tell the batch size or the steps of a clock."""
     needed = needed_for(directed, results, ())
     visible = {name for group in original.groups for name in group.visible}
     settling = (needed & settled_layers(original)) | (visible & set(results))
@@ -106,4 +118,7 @@ def _input_layers(original: Graph, directed: Graph, results: Sequence[str]) -> l
     if not inputs:
         drawing = (f", and `{x.name}` draws random numbers" for x in directed.layers.values() if is_random(x.cell))
         raise ZooError(f"`{directed.name}` cannot be exported: it has no input{next(drawing, '')}")
-    return [layer for layer in inputs if layer.name in needed] or inputs
+    chosen = [layer for layer in inputs if layer.name in needed]
+    clocks = {x.clock for x in directed.layers.values() if x.per_step and x.name in needed}
+    clocks -= {layer.clock for layer in chosen if layer.per_step}
+    return [x for x in inputs if x.name in needed or (x.per_step and x.clock in clocks)] or inputs

@@ -12,6 +12,7 @@ from onnx import helper
 
 from nndsl.graph.ir import Graph, Layer
 from nndsl.onnx.exporting.builder import FLOAT, INT64, GraphBuilder
+from nndsl.onnx.exporting.clocks import clocked_name
 from nndsl.runtime.inputs.codings import BITS, FROM_OTHER_CODING, SPINS, own_coding
 from nndsl.runtime.inputs.edges import TensorSpec
 from nndsl.runtime.inputs.preparation import Scaling
@@ -19,11 +20,12 @@ from nndsl.runtime.inputs.preparation import Scaling
 FREE_AXES = ("batch", "time")
 
 
-def declared(name: str, layer: Layer, is_input: bool, scaling: Scaling | None) -> onnx.ValueInfoProto:
-    leading = FREE_AXES[: 1 + layer.per_step]
-    if is_input and layer.cell.encoding != "numbers":
+def declared(name: str, graph: Graph, layer: Layer, value: str | None, scaling: Scaling | None) -> onnx.ValueInfoProto:
+    """An output that gives a `value` of the layer, or with none, its input."""
+    leading = ("batch", clocked_name(graph, layer.clock_of(value or "out"), "time"))[: 1 + layer.per_step]
+    if value is None and layer.cell.encoding != "numbers":
         return helper.make_tensor_value_info(name, INT64, leading)
-    sizes = [size or f"{name}_size_{axis}" for axis, size in enumerate(layer.shape or ())]
+    sizes = [size or f"{name}_size_{axis}" for axis, size in enumerate(layer.shape_of(value or "out") or ())]
     return helper.make_tensor_value_info(name, _element(outer_dtype(scaling)), [*leading, *sizes])
 
 

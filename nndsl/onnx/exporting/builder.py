@@ -25,6 +25,7 @@ OPSET = 20
 IR_VERSION = 9
 LARGEST_WEIGHTS = 2_000_000_000  # bytes; a protobuf message ends at 2 GiB, so more go into a file of their own
 PAGE = 4096  # runtimes map external data into memory, which takes offsets of whole pages
+END = 2**63 - 1  # the bound of a `Slice` that means "to the end"
 FLOAT = TensorProto.FLOAT
 INT64 = TensorProto.INT64
 
@@ -118,6 +119,14 @@ class GraphBuilder:
             tensor = node.input[0]
             order = [node.attribute[0].ints[axis] for axis in order]
         return tensor if list(order) == sorted(order) else self("Transpose", tensor, perm=list(order))
+
+    def channels_last(self, x: OnnxTensor) -> str:
+        return self.transposed(x.name, [*range(x.lead), *range(x.lead + 1, x.lead + x.rank), x.lead])
+
+    def channels_first(self, tensor: str, lead: int, dims: Dims) -> OnnxTensor:
+        """The inverse of `channels_last`."""
+        last = lead + len(dims)
+        return OnnxTensor(self.transposed(tensor, [*range(lead), last, *range(lead, last)]), lead, dims)
 
     def flattened(self, x: OnnxTensor) -> OnnxTensor:
         """With all its units as channels."""

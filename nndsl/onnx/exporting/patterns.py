@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from nndsl.tensor.builder import scalar_value
+from nndsl.tensor.einsum import Einsum
 from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import Tensor
 
@@ -36,6 +37,7 @@ CHANNEL_WEIGHTS = ("scale", "shift", "mean", "variance")
 def matches(pattern: Pattern, tensor: Tensor, bound: Bindings) -> Iterator[Bindings]:
     """Each way to bind the pattern's names, beyond those `bound` already, such that it is this tensor."""
     function = "delay" if isinstance(tensor.primitive, Delay) else getattr(tensor.primitive, "function", None)
+    function = None if isinstance(tensor.primitive, Einsum) else function  # its sum is not along all the channels
     if isinstance(pattern, str):
         if bound.get(pattern, tensor) is tensor:
             yield {pattern: tensor, **bound}

@@ -16,6 +16,7 @@ from nndsl.onnx.exporting.patterns import Pattern, matches
 from nndsl.onnx.exporting.translator import Translator
 from nndsl.tensor.contractions import Lookup
 from nndsl.tensor.elementwise import Map
+from nndsl.tensor.leaves import Input
 from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import Array, Tensor
 from nndsl.tensor.scans import Scan
@@ -73,6 +74,8 @@ class _Cycle:
         self.source = translator.source
         self.members = set(scan.tensors)
         self.direction = "reverse" if scan.backward else "forward"
+        delays = self.source.lowering.clock_of
+        self.clock = next((delays[x] for x in scan.tensors if x in delays), None)
         self.out = out
         self.size = out.type.channels
 
@@ -110,7 +113,8 @@ class _Cycle:
         biases[0] = [self._bias(self._terms(gate, inside=False)) for gate in form.gates]
         biases[1, -1] = self._bias(loop_terms)
         weights = np.concatenate(list(sources.values()), 2).reshape(1, len(recurrence), -1)
-        lengths = self.source.lengths
+        clocks = self.source.clocks
+        lengths = clocks.lengths(self.clock) if clocks.is_padded(self.clock) else None
         optional: list[Any] = [build("Cast", lengths, to=TensorProto.INT32) if lengths else ""]
         optional += ["", "", peepholes.reshape(1, -1)] if peepholes.any() else []  # after the two initial states
         x = build("Concat", *sources, axis=-1) if len(sources) > 1 else next(iter(sources))
@@ -156,7 +160,7 @@ class _Cycle:
         def connect(x: OnnxTensor, matrix: Array, gate: int) -> None:
             name = x.name
             if x.lead < 2:
-                shape = build("Concat", translator.source.extents(2), [1], axis=0)
+                shape = build("Concat", translator.clocks.extents(2), [1], axis=0)
                 name = build("Expand", build("Unsqueeze", name, [-2]), shape)
             sources.setdefault(name, np.zeros((len(gates), self.size, len(matrix))))[gate] += matrix.T
 
@@ -164,7 +168,8 @@ class _Cycle:
             for term in self._terms(gate, inside=False):
                 if term in self.source.constants:
                     continue
-                table = self.source.constants[term.operands[1]] if term.primitive == Lookup() else None
+                is_embedding = term.primitive == Lookup() and isinstance(term.operands[0].primitive, Input)
+                table = self.source.constants[term.operands[1]] if is_embedding else None
                 if (matrix := self.source.matrix(term)) is not None:
                     connect(*translator.flat_operand(term.operands[0], matrix), number)
                 elif table is not None and len(table) <= len(gates) * self.size:  # one-hot rows are the narrower X

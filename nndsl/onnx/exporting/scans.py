@@ -6,9 +6,10 @@ import onnx
 from onnx import helper
 from typing_extensions import override
 
-from nndsl.onnx.exporting.builder import FLOAT, INT64, NodeInput, OnnxTensor
+from nndsl.onnx.exporting.builder import END, FLOAT, INT64, NodeInput, OnnxTensor
+from nndsl.onnx.exporting.clocks import Clock
 from nndsl.onnx.exporting.recurrent import standard_operator
-from nndsl.onnx.exporting.translator import END, Translator
+from nndsl.onnx.exporting.translator import Translator
 from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import Tensor
 from nndsl.tensor.scans import Scan, sequence
@@ -51,7 +52,7 @@ class ScanBody(Translator):
         nodes, foreign = self.build.needed(outputs)
         # A `Scan` counts its steps by its inputs, so it needs one.
         slices = {whole: step for whole, step in self._slices.items() if step in foreign}
-        slices = slices or {self.source.all_steps: self.now}
+        slices = slices or {self.clocks.all_steps: self.now}
         body_inputs = [self._declared[name] for name in (*self._states, *slices.values())]
         gathered = [build.local("steps") for _ in results]
         build.add(
@@ -79,35 +80,35 @@ class ScanBody(Translator):
     @property
     @override
     def now(self) -> str:
-        return self._slice(self.source.all_steps, 1, INT64)
+        return self._slice(self.clocks.all_steps, 1, INT64)
 
     @override
-    def delayed(self, tensor: Tensor, steps: int) -> OnnxTensor:
+    def delayed(self, tensor: Tensor, steps: int, clock: Clock) -> OnnxTensor:
         """A state holds the last step, or a queue of the last few. Going backward, a row begins in its padding."""
         build = self.build
         dims = self.source.shape(tensor)[1:]
         has_queue = abs(steps) > 1
 
         def following() -> str:
-            x = self.masked(self.value(tensor, dims)) if steps < 0 else self.value(tensor, dims)
+            x = self.masked(self.value(tensor, dims), clock) if steps < 0 else self.value(tensor, dims)
             if not has_queue:
                 return x.name
             return build("Concat", build("Slice", state, [1], [END], [1]), build("Unsqueeze", x.name, [1]), axis=1)
 
-        leading: list[NodeInput] = [self.source.extents(1), [abs(steps)]] if has_queue else [self.source.extents(1)]
+        leading: list[NodeInput] = [self.clocks.extents(1), [abs(steps)]] if has_queue else [self.clocks.extents(1)]
         state = self._state(leading, len(leading), tensor, following)
         return OnnxTensor(build("Gather", state, 0, axis=1) if has_queue else state, 1, dims)
 
     @override
-    def history(self, tensor: Tensor) -> OnnxTensor:
+    def history(self, tensor: Tensor, clock: Clock) -> OnnxTensor:
         """For a tensor of the cycle, a state has room for all steps, and each step writes its own."""
         if tensor not in self.translated:
-            return self.outer.history(tensor)
+            return self.outer.history(tensor, clock)
         build = self.build
         like = tensor.operands[0] if isinstance(tensor.primitive, Delay) else tensor
-        x = self.masked(self.value(tensor, self.source.shape(like)[1:]))
-        state = self._state([self.source.extents(2)], 2, like, lambda: written)
-        here = build.widened(build("Equal", build.widened(self.now, 1), self.source.all_steps), x.rank)
+        x = self.masked(self.value(tensor, self.source.shape(like)[1:]), clock)
+        state = self._state([self.clocks.extents(2)], 2, like, lambda: written)
+        here = build.widened(build("Equal", build.widened(self.now, 1), self.clocks.all_steps), x.rank)
         written: str = build("Where", here, build("Unsqueeze", x.name, [1]), state)
         return OnnxTensor(written, 2, x.dims)
 

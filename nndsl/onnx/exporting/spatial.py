@@ -1,7 +1,7 @@
 """Convolutions, pools and interpolation as ONNX's operators, also over sizes that are known only at the call."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -132,14 +132,12 @@ class SpatialArrow:
         return name
 
 
-def spatial_arrow(connection: Connection, shapes: Mapping[str, Dims]) -> SpatialArrow | None:
+def spatial_arrow(connection: Connection, source: Dims, target: Dims) -> SpatialArrow | None:
     """None if ONNX has no operator for the connection's style."""
     arrow = connection.style.arrow if isinstance(connection.style, Reversed) else connection
     is_reversed = arrow is not connection
     if (operator := OPERATORS.get(arrow.style.name)) is None:
         return None
-    source = shapes[connection.source]
-    target = shapes[connection.target]
     if is_reversed and operator != "ConvTranspose" and (operator != "Conv" or None in target):
         message = f"`{arrow.source}` is reached against a `{arrow.style}` arrow, which cannot be exported"
         raise ZooError(message, arrow.span)

@@ -6,32 +6,42 @@ transposes between the two: weights and index tables are rearranged instead. Wha
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from onnx import TensorProto, helper
 
 from nndsl.errors import ZooError
-from nndsl.lower.axes import LENGTHS
-from nndsl.onnx.exporting.builder import FLOAT, INT64, Dims, GraphBuilder, NodeInput, OnnxTensor
+from nndsl.onnx.exporting.builder import END, FLOAT, INT64, Dims, GraphBuilder, NodeInput, OnnxTensor
+from nndsl.onnx.exporting.clocks import Clock
+from nndsl.onnx.exporting.einsums import REDUCTIONS, Factor, einsum
 from nndsl.onnx.exporting.lowering import ONE_ROW, Composite, ExportedProgram, Mean
 from nndsl.onnx.exporting.patterns import ATTRIBUTES, CHANNEL_WEIGHTS, FUSIONS, Bindings, matches
 from nndsl.onnx.exporting.spatial import SpatialArrow, by_rows
 from nndsl.tensor.bands import UNLIMITED, AttentionForward, Band, Recall
 from nndsl.tensor.builder import scalar_value
 from nndsl.tensor.contractions import Distances, Lookup, SparseProduct
+from nndsl.tensor.einsum import Einsum
 from nndsl.tensor.elementwise import Broadcast, Map
-from nndsl.tensor.leaves import Extent, Input, Iota, Variable
+from nndsl.tensor.leaves import Input, Iota, Variable
 from nndsl.tensor.movement import Delay, Fold, Take, Transpose, Unfold, picked, readers
 from nndsl.tensor.program import Array, Tensor
 from nndsl.tensor.reductions import AcrossChannels, Sum
 from nndsl.tensor.stencils import DepthwiseProduct, LinearStencil, MaxStencil
 
-END = 2**63 - 1  # the bound of a `Slice` that means "to the end"
 ELEMENTWISE = {"subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow", "stop_gradient": "Identity"}
 ELEMENTWISE |= {"add": "Add", "maximum": "Max", "minimum": "Min", "softplus": "Softplus", "sigmoid": "Sigmoid"}
 ELEMENTWISE |= {x: x.title() for x in ("exp", "log", "sqrt", "tanh", "sin", "cos", "erf", "floor", "abs", "relu")}
 PREDICATES = {"less": "Less", "equal": "Equal", "spike": "Greater"}
 TAKES_BIAS = ("Gemm", "Conv", "ConvTranspose")
+
+
+def _same_at_each_position(index: Array, x: Tensor) -> Array | None:
+    """The channels that a `Take` picks, if each of several positions picks the same ones of its own."""
+    if not len(index) == x.type.positions > 1 or index[0].max() >= x.type.channels:
+        return None
+    starts = np.arange(len(index))[:, None] * x.type.channels
+    return index[0] if np.array_equal(index, np.where(index[0] < 0, -1, starts + index[0])) else None
 
 
 class Translator:
@@ -42,6 +52,7 @@ class Translator:
     def __init__(self, build: GraphBuilder, source: ExportedProgram) -> None:
         self.build = build
         self.source = source
+        self.clocks = source.clocks
         self.constants = source.constants
         self.translated: dict[Tensor, OnnxTensor] = {}
 
@@ -49,7 +60,7 @@ class Translator:
         """Folds the tensor to a constant, or else emits its nodes."""
         self.build.scope = self.source.owners[tensor]
         primitive = tensor.primitive
-        is_dynamic = tensor.type.batch or isinstance(primitive, Composite | Extent)
+        is_dynamic = tensor.type.batch or isinstance(primitive, Composite)
         if isinstance(primitive, Variable):
             self.constants[tensor] = self.source.read_variable(primitive.name)
         elif not is_dynamic and all(x in self.constants for x in tensor.operands):
@@ -64,16 +75,15 @@ class Translator:
         match tensor.primitive, tensor.operands:
             case Input(name), _:
                 return self._input(name, lead)
-            case Extent(axis), _:
-                size = build("Gather", self.source.extents(2 if axis == "time" else 1), [-1])
-                return OnnxTensor(build("Cast", size, to=FLOAT), 0)
+            case Composite("length", _, str() | None as clock), _:
+                return OnnxTensor(build.widened(build("Cast", self.clocks.lengths(clock), to=FLOAT), 1), lead)
             case Iota("time"), _:
-                steps = build("Expand", build("Cast", self.now, to=FLOAT), self.source.extents(lead))
+                steps = build("Expand", build("Cast", self.now, to=FLOAT), self.clocks.extents(lead))
                 return OnnxTensor(build.widened(steps, 1), lead)
             case Composite("unit" | "units" as name, _, str(layer)), _:
                 units = build("Cast", build("Gather", self.source.layer_sizes(layer), 0), to=FLOAT)
                 return OnnxTensor(build("Range", 0.0, units, 1.0) if name == "unit" else build.widened(units, 1), 0)
-            case Map(function), operands if function in (*ELEMENTWISE, *PREDICATES, "where"):
+            case Map(function), operands if function in (*ELEMENTWISE, *PREDICATES, "where", "unordered"):
                 return self._elementwise(tensor, function, operands)
             case Broadcast() | Composite("fill"), [x]:
                 return self._broadcast(tensor, x)
@@ -81,27 +91,33 @@ class Translator:
                 return self.value(x)._replace(dims=dims)
             case Composite("softmax"), [x]:
                 return self.value(x).named(build("Softmax", self.value(x).name, axis=-self.value(x).rank))
-            case AcrossChannels(function) | Composite("sum" | "mean" | "max" as function), [x]:
+            case AcrossChannels(function) | Composite("sum" | "mean" | "max" | "product" as function), [x]:
                 operand = self.value(x)
-                return operand.named(build(f"Reduce{function.title()}", operand.name, [-operand.rank]))
-            case Sum() as reduction, [x]:
+                return operand.named(build(REDUCTIONS[function], operand.name, [-operand.rank]))
+            case Einsum() as form, _:
+                return self._einsum(tensor, form)
+            case Mean() | Sum(time=False) as reduction, [x]:
                 return self._reduced(reduction, self.value(x), lead)
-            case Composite("last", _, backward), [x]:
-                return self._last(self.value(x), bool(backward))
+            case Composite("last", _, (backward, str() | None as clock)), [x]:
+                return self._last(self.value(x), bool(backward), clock)
+            case Composite("sequence", _, (int(before), str() | None as clock)), [x]:
+                return self._sequence(self.value(x), before, clock)
             case Delay(steps), [x]:
-                return self.delayed(x, steps)
+                return self.delayed(x, steps, self.source.lowering.clock_of.get(tensor))
             case Recall(band, False), [x, distances]:
                 return self._recalled(band, x, distances)
-            case AttentionForward(band, heads), [_, queries, keys, values]:
-                return self._attention(band, heads, queries, keys, values)
+            case AttentionForward(band, heads), [Tensor(primitive=Composite(setting=clock)), queries, keys, values]:
+                return self._attention(band, heads, cast(Clock, clock), queries, keys, values)
             case Lookup(), [numbers, table]:
-                return OnnxTensor(build("Gather", self.constants[table], self.integers(numbers)), lead)
+                return OnnxTensor(self._looked_up(numbers, table), lead)
             case Distances(), [x, centres]:
                 return self._distances(*self.flat_operand(x, self.constants[centres]))
             case _, [x, _] if (matrix := self.source.matrix(tensor)) is not None:
                 return self._product(x, matrix)
             case Composite("spatial", _, SpatialArrow() as arrow), [x, *weights]:
                 return arrow.emit(build, self.value(x, arrow.source[1:]), *(self.constants[w] for w in weights))
+            case Take(table), [x] if (channels := _same_at_each_position(table.values, x)) is not None:
+                return self.value(x).named(self._gathered(self.value(x), channels, 0.0))
             case Take() | Unfold() | Transpose(), _:
                 return self._rearranged(tensor)
             case Fold() | LinearStencil() | MaxStencil() | DepthwiseProduct(total=False) | SparseProduct(), _:
@@ -137,8 +153,11 @@ class Translator:
         """The tensor, such that it broadcasts to a result with these axes."""
         if (number := scalar_value(tensor)) is not None:
             return number
+        return self._aligned_tensor(tensor, lead, dims).name
+
+    def _aligned_tensor(self, tensor: Tensor, lead: int, dims: Dims) -> OnnxTensor:
         x = self.value(tensor, dims if tensor.type.positions > 1 else (1,) * len(dims))
-        return self.build("Unsqueeze", x.name, [1]) if 0 < x.lead < lead else x.name
+        return OnnxTensor(self.build("Unsqueeze", x.name, [1]), lead, x.dims) if 0 < x.lead < lead else x
 
     def integers(self, tensor: Tensor) -> str:
         """One number for each row and step, in int64, with no axis of its own."""
@@ -147,41 +166,57 @@ class Translator:
         return self.build("Cast", self.build("Squeeze", self.value(tensor, ()).name, [-1]), to=INT64)
 
     def _given_integers(self, name: str) -> str:
-        given = self.source.data[name]
-        return self.build("Where", self.valid(self.now), given, 0) if self.source.lengths else given
+        layer = self.source.lowering.layers[name]
+        if not layer.per_step:
+            return self.source.data[name]
+        given = self.clocks.padded(self.source.data[name], 0, layer.clock)
+        is_ragged = layer.clock in self.clocks.given
+        return self.build("Where", self.valid(self.now, layer.clock), given, 0) if is_ragged else given
 
     def _input(self, name: str, lead: int) -> OnnxTensor:
-        lowering = self.source.lowering
-        if name != LENGTHS and lowering.graph.layers[name].cell.encoding == "numbers":
-            return OnnxTensor(self.source.data[name], lead, lowering.shapes[name][1:])
-        numbers = str(self.source.lengths) if name == LENGTHS else self._given_integers(name)
-        return OnnxTensor(self.build.widened(self.build("Cast", numbers, to=FLOAT), 1), lead)
+        layer = self.source.lowering.layers[name]
+        if layer.cell.encoding != "numbers":
+            return OnnxTensor(self.build.widened(self.build("Cast", self._given_integers(name), to=FLOAT), 1), lead)
+        x = OnnxTensor(self.source.data[name], lead, self.source.lowering.shapes[name][1:])
+        return x.named(self.clocks.padded(x.name, x.rank, layer.clock)) if layer.per_step else x
 
     # Elementwise functions
+
+    def _dims(self, tensor: Tensor) -> Dims:
+        """The spatial sizes of a result whose operands broadcast."""
+        widest = (x for x in tensor.operands if x not in self.constants and x.type.positions == tensor.type.positions)
+        return max((self.value(x).dims for x in widest), key=len, default=self.source.shape(tensor)[1:])
 
     def _elementwise(self, tensor: Tensor, function: str, operands: Sequence[Tensor]) -> OnnxTensor:
         build = self.build
         lead = self.lead(tensor)
-        widest = (x for x in operands if x not in self.constants and x.type.positions == tensor.type.positions)
-        dims = max((self.value(x).dims for x in widest), key=len, default=self.source.shape(tensor)[1:])
+        dims = self._dims(tensor)
         inputs = [self.aligned(x, lead, dims) for x in operands]
         if function == "spike":
             inputs.append(0.0)
+        if function == "unordered":
+            return OnnxTensor(build("Cast", build("Or", *(build("IsNaN", x) for x in inputs)), to=FLOAT), lead, dims)
         if function in PREDICATES:
             return OnnxTensor(build("Cast", build(PREDICATES[function], *inputs), to=FLOAT), lead, dims)
         if function == "where":  # a test that was cast from a boolean needs no cast back
             cast = build.producers.get(str(inputs[0]))
-            is_boolean = cast and cast.op_type == "Cast" and operands[0].primitive in [Map(name) for name in PREDICATES]
+            is_boolean = (
+                cast
+                and cast.op_type == "Cast"
+                and operands[0].primitive in [Map(x) for x in (*PREDICATES, "unordered")]
+            )
             test = cast.input[0] if cast and is_boolean else build("Cast", inputs[0], to=TensorProto.BOOL)
             return OnnxTensor(build("Where", test, *inputs[1:]), lead, dims)
         return OnnxTensor(build(ELEMENTWISE[function], *inputs), lead, dims)
 
     def _broadcast(self, tensor: Tensor, x: Tensor) -> OnnxTensor:
         lead = self.lead(tensor)
-        grows = x.type[2:] != tensor.type[2:]
-        dims = self.source.shape(tensor)[1:] if grows else self.value(x).dims
-        sizes = self.source.sizes(tensor) if grows else [1] * (1 + len(dims))
-        shape = self.build("Concat", self.source.extents(lead), sizes, axis=0)
+        if x.type.positions != tensor.type.positions or (x.type != tensor.type and None in self.source.shape(tensor)):
+            dims, sizes = self.source.shape(tensor)[1:], self.source.sizes(tensor)
+        else:
+            dims = self._dims(tensor)
+            sizes = [tensor.type.channels if x.type.channels == 1 else 1, *[1] * len(dims)]
+        shape = self.build("Concat", self.clocks.extents(lead), sizes, axis=0)
         return OnnxTensor(self.build("Expand", self.aligned(x, lead, dims), shape), lead, dims)
 
     def _fused(self, tensor: Tensor) -> OnnxTensor | None:
@@ -212,9 +247,7 @@ class Translator:
         if operator == "BatchNormalization":
             return x.named(by_rows(build, x, lambda rows: build(operator, rows, *weights, **numbers)))
         if operator == "LayerNormalization":
-            channels_last = [*range(x.lead), *range(x.lead + 1, x.lead + x.rank), x.lead]
-            normalised = build(operator, build.transposed(x.name, channels_last), *weights, **numbers)
-            return x.named(build.transposed(normalised, np.argsort(channels_last).tolist()))
+            return build.channels_first(build(operator, build.channels_last(x), *weights, **numbers), x.lead, x.dims)
         axis = {"axis": -x.rank} if operator == "LogSoftmax" else {}
         return x.named(build(operator, x.name, **numbers, **axis))
 
@@ -265,6 +298,30 @@ class Translator:
             return flat.named(self.build("Gemm", flat.name, matrix.T, transB=1))
         return flat.named(self.build("MatMul", flat.name, matrix))
 
+    def _einsum(self, tensor: Tensor, form: Einsum) -> OnnxTensor:
+        lead = self.lead(tensor)
+        dims = self._dims(tensor)
+        factors = []
+        for operand, axes in zip(tensor.operands, form.inputs, strict=True):
+            x = self._aligned_tensor(operand, lead, dims)
+            factors.append(Factor(self.build.channels_last(x), x.lead + len(dims), axes))
+        return self.build.channels_first(einsum(self.build, form, factors), lead, dims)
+
+    def _looked_up(self, numbers: Tensor, table: Tensor) -> str:
+        """A token is trusted to name a row. Any other number that names none reads a further one, of zeros."""
+        build = self.build
+        count = table.type.positions
+        if table in self.constants:
+            rows = OnnxTensor(build.constant(self.constants[table]), 1)
+        else:
+            rows = OnnxTensor(build.transposed(self.value(table, (count,)).name, [1, 0]), 1)
+        if isinstance(numbers.primitive, Input):
+            return build("Gather", rows.name, self.integers(numbers))
+        at = build("Squeeze", self.value(numbers, ()).name, [-1])
+        is_inside = build("And", build("GreaterOrEqual", at, 0.0), build("Less", at, float(count)))
+        row = build("Where", is_inside, build("Cast", at, to=INT64), count)
+        return build("Gather", build.padded(rows, 0, 0, 1), row)
+
     def _distances(self, x: OnnxTensor, centres: Array) -> OnnxTensor:
         """|x|² - 2xc + |c|², measured from the middle of the centres: far from it, the terms would cancel to noise."""
         build = self.build
@@ -289,7 +346,7 @@ class Translator:
     def _gathered(self, x: OnnxTensor, index: Array, fill: float) -> str:
         """`fill` goes after the last value, which is where the index -1 reads."""
         padded = self.build.padded(x, x.lead, 0, 1, fill) if index.min() < 0 else x.name
-        return self.build("Gather", padded, index, axis=-1)
+        return self.build("Gather", padded, index, axis=-x.rank)
 
     def _stencil(self, tensor: Tensor) -> OnnxTensor:
         """Each value gathers its taps, and reduces them. `index` and `weights` are (positions, taps, channels)."""
@@ -325,48 +382,57 @@ class Translator:
     @property
     def now(self) -> str:
         """The number of each step that is being computed, with the leading axes."""
-        return self.source.all_steps
+        return self.clocks.all_steps
 
-    def valid(self, steps: str, lead: int = 2) -> str:
+    def valid(self, steps: str, clock: Clock, lead: int = 2) -> str:
         """Which of these steps are within each row's length."""
-        return self.build("Less", steps, self.build.widened(str(self.source.lengths), lead - 1))
+        return self.build("Less", steps, self.build.widened(self.clocks.lengths(clock), lead - 1))
 
-    def masked(self, x: OnnxTensor, zero: NodeInput = 0.0) -> OnnxTensor:
+    def masked(self, x: OnnxTensor, clock: Clock, zero: NodeInput = 0.0) -> OnnxTensor:
         """Zero in the padding."""
-        if not self.source.lengths or x.lead < self.timed_lead:
+        if x.lead < self.timed_lead or not self.clocks.is_padded(clock):
             return x
-        return x.named(self.build("Where", self.build.widened(self.valid(self.now, x.lead), x.rank), x.name, zero))
+        is_valid = self.build.widened(self.valid(self.now, clock, x.lead), x.rank)
+        return x.named(self.build("Where", is_valid, x.name, zero))
 
-    def history(self, tensor: Tensor) -> OnnxTensor:
+    def history(self, tensor: Tensor, clock: Clock) -> OnnxTensor:
         """The tensor at all steps that have run, as (batch, time, ...), and zero elsewhere."""
-        return self.masked(self.value(tensor))
+        return self.masked(self.value(tensor), clock)
 
-    def delayed(self, tensor: Tensor, steps: int) -> OnnxTensor:
+    def delayed(self, tensor: Tensor, steps: int, clock: Clock) -> OnnxTensor:
         x = self.value(tensor)
         if steps < 0:
-            return x.named(self.build("Slice", self.build.padded(self.masked(x), 1, 0, -steps), [-steps], [END], [1]))
+            ahead = self.build.padded(self.masked(x, clock), 1, 0, -steps)
+            return x.named(self.build("Slice", ahead, [-steps], [END], [1]))
         return x.named(self.build("Slice", self.build.padded(x, 1, steps, 0), [0], [-steps], [1]))
 
-    def _last(self, x: OnnxTensor, backward: bool) -> OnnxTensor:
+    def _last(self, x: OnnxTensor, backward: bool, clock: Clock) -> OnnxTensor:
         build = self.build
-        if self.source.lengths and not backward:
-            places = build.widened(build("Sub", self.source.lengths, 1), 1)
+        if self.clocks.is_padded(clock) and not backward:
+            places = build.widened(build("Sub", self.clocks.lengths(clock), 1), 1)
             return OnnxTensor(build("GatherND", x.name, places, batch_dims=1), 1, x.dims)
         return OnnxTensor(build("Gather", x.name, 0 if backward else -1, axis=1), 1, x.dims)
+
+    def _sequence(self, image: OnnxTensor, before: int, clock: Clock) -> OnnxTensor:
+        steps = OnnxTensor(self.build.transposed(self.build("Reshape", image.name, [0, 0, -1]), [0, 2, 1]), 2)
+        return steps.named(
+            self.clocks.padded(self.build.padded(steps, 1, before, 0) if before else steps.name, 1, clock)
+        )
 
     def _reduced(self, reduction: Sum, x: OnnxTensor, lead: int) -> OnnxTensor:
         build = self.build
         leading = [axis for axis, is_reduced in enumerate((reduction.batch, reduction.time)) if is_reduced]
         axes = leading + [x.lead + 1 + axis for axis in range(len(x.dims)) if reduction.positions]
         dims = () if reduction.positions else x.dims
-        is_mean = isinstance(reduction, Mean)
-        total = x.name
-        if axes:
-            total = build("ReduceMean" if is_mean else "ReduceSum", self.masked(x).name, axes, keepdims=0)
-        if is_mean and reduction.time and self.source.lengths:
+        if not isinstance(reduction, Mean):  # one that a style makes, which is never over time
+            return OnnxTensor(build("ReduceSum", x.name, axes, keepdims=0) if axes else x.name, lead, dims)
+        total = build("ReduceMean", self.masked(x, reduction.clock).name, axes, keepdims=0)
+        if reduction.time and self.clocks.is_padded(reduction.clock):
             # The mean took the padding for zeros, so it is too small by the share of valid steps.
-            valid_share = build("ReduceMean", build("Cast", self.valid(self.now), to=FLOAT), leading, keepdims=0)
-            total = build("Div", total, build.widened(valid_share, 1 + len(dims)))
+            is_valid = build("Cast", self.valid(self.now, reduction.clock), to=FLOAT)
+            total = build(
+                "Div", total, build.widened(build("ReduceMean", is_valid, leading, keepdims=0), 1 + len(dims))
+            )
         return OnnxTensor(total, lead, dims)
 
     def _within(self, band: Band, age: str) -> list[str]:
@@ -377,7 +443,7 @@ class Translator:
     def _recalled(self, band: Band, tensor: Tensor, distances: Tensor) -> OnnxTensor:
         """A delay that the data gives, as a gather along time."""
         build = self.build
-        history = self.history(tensor)
+        history = self.history(tensor, self.source.lowering.clock_of[tensor])
         ages = build("Cast", self.value(distances, ()).name, to=INT64)
         inside, *others = self._within(band, ages)
         inside = build("And", inside, *others) if others else inside
@@ -386,8 +452,10 @@ class Translator:
         name = build("Where", build.widened(inside, len(history.dims)), recalled, 0.0)
         return OnnxTensor(name, self.timed_lead, history.dims)
 
-    def _attention(self, band: Band, heads: int, queries: Tensor, keys: Tensor, values: Tensor) -> OnnxTensor:
-        """Every query is scored against every key, and the scores outside the band are masked."""
+    def _attention(
+        self, band: Band, heads: int, clock: Clock, queries: Tensor, keys: Tensor, values: Tensor
+    ) -> OnnxTensor:
+        """Every query is scored against every key, which runs on the `clock`. Those outside the band are masked."""
         build = self.build
 
         def by_head(tensor: str, order: list[int]) -> str:
@@ -395,11 +463,13 @@ class Translator:
 
         x = self.value(queries, ())
         asking, now = (name if x.lead == 2 else build("Unsqueeze", name, [1]) for name in (x.name, self.now))
-        scores = build("MatMul", by_head(asking, [0, 2, 1, 3]), by_head(self.history(keys).name, [0, 2, 3, 1]))
-        conditions = self._within(band, build("Sub", build("Unsqueeze", now, [1, 3]), self.source.all_steps))
-        if self.source.lengths:
-            conditions.append(build("Unsqueeze", self.valid(self.source.all_steps), [1, 2]))
+        scores = build("MatMul", by_head(asking, [0, 2, 1, 3]), by_head(self.history(keys, clock).name, [0, 2, 3, 1]))
+        conditions = self._within(band, build("Sub", build("Unsqueeze", now, [1, 3]), self.clocks.all_steps))
+        if self.clocks.is_padded(clock):
+            conditions.append(build("Unsqueeze", self.valid(self.clocks.all_steps, clock), [1, 2]))
         for seen in conditions:
             scores = build("Where", seen, scores, -math.inf)
-        mixed = build("MatMul", build("Softmax", scores, axis=-1), by_head(self.history(values).name, [0, 2, 1, 3]))
+        mixed = build(
+            "MatMul", build("Softmax", scores, axis=-1), by_head(self.history(values, clock).name, [0, 2, 1, 3])
+        )
         return x.named(build("Reshape", build("Transpose", mixed, perm=[0, 2, 1, 3]), [*[0] * x.lead, -1]))
