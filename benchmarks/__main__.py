@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from benchmarks import matrix_cells
 from benchmarks.chart import chart
 from benchmarks.imported import OnnxWorkload
 from benchmarks.interfaces import interfaces
@@ -34,7 +35,10 @@ def main() -> None:
     parser.add_argument(
         "--onnx", type=Path, nargs="+", metavar="DIR", help="import and race these folders' .onnx files"
     )
-    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="for --unseen; new each run")
+    parser.add_argument(
+        "--cells", type=int, nargs="?", const=6, help="race matrix-state cells, and so many random ones"
+    )
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="of what is drawn; new each run")
     parser.add_argument("--seconds", type=float, default=1.0, help="how long to time each library's set-up")
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, usable_cores()}), help="the counts to try")
     parser.add_argument("--without", nargs="+", default=[], choices=list(NAMES), help="peers to leave out")
@@ -48,6 +52,10 @@ def main() -> None:
 
     rows = chosen(unseen(options.seed, options.unseen) if options.unseen else TABLE)
     specialists = [] if options.unseen else chosen(SPECIALIST_WORKLOADS)
+    has_cells = options.cells is not None
+    if has_cells:
+        rows = chosen(matrix_cells.cell_workloads(options.seed, options.cells))
+        specialists = []
     if options.onnx:
         rows = []
         specialists = chosen([OnnxWorkload(path) for folder in options.onnx for path in sorted(folder.glob("*.onnx"))])
@@ -57,11 +65,12 @@ def main() -> None:
         elif options.profile:
             _profiles([*rows, *specialists], options.seconds)
         else:
-            print(f"Seed: {options.seed}. " * bool(options.unseen), end="")
-            ratios = _compare(rows, specialists, Comparison(options.seconds, options.threads, options.without))
+            print(f"Seed: {options.seed}. " * bool(options.unseen or options.cells), end="")
+            comparison = Comparison(options.seconds, options.threads, options.without)
+            ratios = _compare(rows, specialists, comparison, matrix_cells.MEANS if has_cells else MEANS)
             if options.chart:
                 options.chart.write_text(chart(ratios), "utf-8")
-            if not (options.only or options.unseen or options.onnx):
+            if not (options.only or options.unseen or options.onnx or has_cells):
                 _show(
                     ["\n| waiting and memory | measured | at most |\n| --- | ---: | --- |"], startup_rows(Path(folder))
                 )
@@ -82,14 +91,16 @@ def _profiles(rows: Sequence[Work], seconds: float) -> None:
         _show([f"\n{row}\n"], profile(runner.work, seconds))
 
 
-def _compare(rows: Sequence[Work], specialists: Sequence[Work], comparison: Comparison) -> dict[Work, float]:
+def _compare(
+    rows: Sequence[Work], specialists: Sequence[Work], comparison: Comparison, means: dict[str, int]
+) -> dict[Work, float]:
     peak = peak_operations(max(comparison.threads))
     print(f"Peak: {peak / 1e9:.0f} GFLOP/s on {max(comparison.threads)} threads.\n")
     print("| work | nndsl, µs | share of peak | fastest peer | µs | ratio | target |")
     print("| --- | ---: | ---: | --- | ---: | ---: | --- |")
     with comparison:
         ratios = {row: _row(comparison, row, peak) for row in rows}
-        for kind, target in MEANS.items():
+        for kind, target in means.items():
             if found := [ratio for row, ratio in ratios.items() if row.trains == (kind == "training")]:
                 print(f"| **geometric mean, {kind}** | | | | | {_judged(statistics.geometric_mean(found), target)} |")
         for row in specialists:
@@ -103,7 +114,9 @@ def _row(comparison: Comparison, work: Work, peak: float) -> float:
     share = work.operations() / ours.seconds / peak
     ratio = theirs.seconds / ours.seconds
     times = (f"{time.seconds * 1e6 / work.batches:,.1f}" for time in (ours, theirs))
-    cells = work, next(times), f"{share:.0%}" if share else "", NAMES.get(theirs.library, theirs.library), next(times)
+    library, _, form = theirs.library.partition(":")
+    peer = NAMES.get(library, library) + f", {form}" * bool(form)
+    cells = work, next(times), f"{share:.0%}" if share else "", peer, next(times)
     print("|", " | ".join(map(str, (*cells, _judged(ratio, work.target or FLOOR)))), "|", flush=True)
     return ratio
 

@@ -14,6 +14,7 @@ from nndsl.backends.cpu.codegen.records import WORD_BYTES, address
 from nndsl.backends.cpu.jobs.job import CpuJob
 from nndsl.backends.cpu.jobs.selection import fused_epilogue
 from nndsl.backends.cpu.target import host_target
+from nndsl.schedule.nests import nest_of
 from nndsl.schedule.plan import Stage, operation
 
 LEAST_SHARE = 0.01
@@ -74,6 +75,9 @@ def profile(work: Callable[[], object], seconds: float) -> Iterator[str]:
 
 
 def _name(stage: Stage, is_last: bool) -> str:
+    if stage.nest:
+        loops = " ".join("x".join(map(str, loop.sizes)) for loop in nest_of(stage)[0].loops)
+        return f"{len(stage.tensors)} equations in loops of {loops}"
     if stage.whole_rows:
         return f"{len(stage.equations)} equations on whole rows, {stage.type.sized(channels=stage.channels)}"
     if is_last and (stage.sums or stage.equations) and not (fused_epilogue(stage) or stage.row_by_row):

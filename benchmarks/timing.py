@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -57,6 +58,7 @@ def median_seconds(work: Callable[[], object], seconds: float) -> float:
 def _serve(library: str, threads: int, pipe: Connection) -> None:
     from threadpoolctl import threadpool_limits
 
+    library, _, form = library.partition(":")
     if library == "jax" and hasattr(os, "sched_setaffinity"):  # it sizes its pool by the cores that it may use
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
     while True:
@@ -66,6 +68,7 @@ def _serve(library: str, threads: int, pipe: Connection) -> None:
                 threadpool_limits(threads)
                 pipe.send(runner.answer)
             case workload, folder:
+                workload = replace(workload, form=form)
                 runner = importlib.import_module(f"benchmarks.libraries.{library}").prepare(workload, threads, folder)
                 gc.collect()
                 pipe.send(runner.answer)
@@ -113,7 +116,8 @@ class Comparison(ExitStack):
     def run(self, work: Work) -> tuple[Time, Time]:
         """nndsl's best time and the fastest peer's, once all their answers agree."""
         # PyTorch goes before the runtimes that read what it exports.
-        peers = sorted(set(work.libraries) - set(self._without), key=lambda library: library != "pytorch")
+        wanted = (library for library in work.libraries if library.partition(":")[0] not in self._without)
+        peers = sorted(wanted, key=lambda library: library != "pytorch")
         sides = [[self._worker(library, n) for library in side for n in self.threads] for side in (["nndsl"], peers)]
         with tempfile.TemporaryDirectory() as folder:
             answers = {worker: worker.ask((work, Path(folder))) for side in sides for worker in side}

@@ -32,6 +32,7 @@ class Workload:
     steps: int = 1
     batches: int = 1
     ragged: bool = False
+    form: str = ""  # in which a peer works out a cell with axes
 
     tolerance = 1e-4
 

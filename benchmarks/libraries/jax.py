@@ -20,8 +20,11 @@ class Operators:
         "tanh": jnp.tanh,
         "sigmoid": jax.nn.sigmoid,
         "gelu": lambda x: jax.nn.gelu(x, approximate=False),
+        "softplus": jax.nn.softplus,
+        "softmax": jax.nn.softmax,
     }
     fused_cells = ()
+    arrays = jnp
 
     def enter(self, x, layer):
         return jnp.moveaxis(x, 1, -1) if len(layer.sizes) > 1 else x
@@ -44,6 +47,19 @@ class Operators:
 
     def split(self, x, count):
         return jnp.split(x, count, -1)
+
+    def split_at(self, x, ends):
+        return jnp.split(x, ends[1:-1], -1)
+
+    def param(self, x):
+        """As it was before `_laid_out`."""
+        return jnp.moveaxis(x, (-1, -2), (0, 1)) if x.ndim > 1 else x
+
+    def solve_unit_lower(self, matrix, right):
+        return lax.linalg.triangular_solve(matrix, right, left_side=True, lower=True, unit_diagonal=True)
+
+    def running_maximum(self, x):
+        return lax.cummax(x, 1)
 
     def conv(self, x, weight, bias, axes, groups):
         strides = [axis.stride for axis in axes]
@@ -79,7 +95,7 @@ class Operators:
         return jax.nn.dot_product_attention(*parts, is_causal=causal).reshape(query.shape)
 
     def scan(self, step, state, fed, backward):
-        state, outs = lax.scan(step, state, fed.swapaxes(0, 1), reverse=backward)
+        state, outs = lax.scan(step, state, [x.swapaxes(0, 1) for x in fed], reverse=backward)
         return outs.swapaxes(0, 1), state
 
     def _letters(self, axes, channels):
@@ -95,7 +111,7 @@ def _laid_out(arrays: dict[str, np.ndarray]) -> dict[str, jax.Array]:
 def prepare(workload: Workload, threads: int, folder: Path) -> Runner:
     network = workload.parsed()
     weights, patterns = map(_laid_out, dense_weights(network.compile("reference").weights))
-    translated = TranslatedNetwork(network.spec.graph, Operators(), workload.trains)
+    translated = TranslatedNetwork(network.spec.graph, Operators(), workload.trains, workload.form)
     if workload.trains:
         return _training(workload, translated, weights, patterns)
 

@@ -1,5 +1,6 @@
 """PyTorch: channels last and its fused recurrent cells; traced and frozen to infer, with fused Adam to train."""
 
+import itertools
 import math
 import warnings
 from collections.abc import Callable
@@ -17,6 +18,8 @@ from benchmarks.workloads import RATE, Workload
 
 class Operators:
     functions = {"relu": torch.relu_, "tanh": torch.tanh, "sigmoid": torch.sigmoid, "gelu": functional.gelu}  # noqa: RUF012
+    functions |= {"softplus": functional.softplus, "softmax": torch.softmax}
+    arrays = torch
     fused_cells = ("lstm", "gru", "recurrent")
     linear = staticmethod(functional.linear)
 
@@ -40,6 +43,18 @@ class Operators:
 
     def split(self, x, count):
         return x.chunk(count, -1)
+
+    def split_at(self, x, ends):
+        return x.split([end - start for start, end in itertools.pairwise(ends)], -1)
+
+    def param(self, x):
+        return x
+
+    def solve_unit_lower(self, matrix, right):
+        return torch.linalg.solve_triangular(matrix, right, upper=False, unitriangular=True)
+
+    def running_maximum(self, x):
+        return x.cummax(1).values
 
     def conv(self, x, weight, bias, axes, groups):
         _, stride, padding, dilation = zip(*axes, strict=True)
@@ -76,7 +91,7 @@ class Operators:
     def scan(self, step, state, fed, backward):
         order = -1 if backward else 1
         outs = []
-        for one in fed.unbind(1)[::order]:
+        for one in list(zip(*(x.unbind(1) for x in fed), strict=True))[::order]:
             state, out = step(state, one)
             outs.append(out)
         return torch.stack(outs[::order], 1), state
@@ -101,7 +116,7 @@ class Network(torch.nn.Module):
         network = workload.parsed()
         layout = torch.channels_last if channels_last else torch.contiguous_format
         dense, patterns = dense_weights(network.compile("reference").weights)
-        self.translated = TranslatedNetwork(network.spec.graph, Operators(layout), workload.trains)
+        self.translated = TranslatedNetwork(network.spec.graph, Operators(layout), workload.trains, workload.form)
         self.streams = workload.call == "stream.step"
         self.weights = {key: torch.tensor(array, device=device) for key, array in dense.items()}
         for key, weight in self.weights.items():
@@ -145,7 +160,7 @@ def prepare(workload: Workload, threads: int, folder: Path) -> Runner:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         frozen = torch.jit.freeze(torch.jit.trace(network.eval(), arguments, check_trace=False))
-        if not (exported := folder / "network.onnx").exists():
+        if "onnxruntime" in workload.libraries and not (exported := folder / "network.onnx").exists():
             names = [f"input{number}" for number in range(len(arguments))]
             torch.onnx.export(network, arguments, exported, input_names=names, opset_version=20, dynamo=False)
     return Runner.of_inference(workload, frozen, arguments)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from benchmarks.libraries.named_axes import CellWithAxes
 from nndsl.graph.expressions import Apply, Read, Term
 from nndsl.graph.ir import Connection, Graph, Layer
 
@@ -19,7 +20,7 @@ def dense_weights(weights: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
 class TranslatedNetwork:
     """`library` has the operators. The output is given before its softmax, which each caller adds in its own way."""
 
-    def __init__(self, graph: Graph, library: Any, training: bool) -> None:
+    def __init__(self, graph: Graph, library: Any, training: bool, form: str = "") -> None:
         self.graph = graph
         self.library = library
         self.training = training
@@ -27,6 +28,11 @@ class TranslatedNetwork:
         (self.output,) = graph.outputs
         self.classifies = self.output.cell.final_function == "softmax"
         names = dict.fromkeys(s.layer for s in graph.order if s[1:] == ("value", "out") and s.layer != self.source.name)
+        self.with_axes = {
+            name: CellWithAxes(layer, library, form, f"{name}@1->{name}" in graph.weights)
+            for name, layer in graph.layers.items()
+            if layer.cell.axes
+        }
         self.steps = [(graph.layers[n], [c for c in graph.arriving(n) if c.source != n]) for n in names]
 
     def __call__(self, weights: Mapping[str, Any], x: Any, state: Any = None) -> tuple[Any, Any]:
@@ -34,6 +40,10 @@ class TranslatedNetwork:
         values = {self.source.name: self.library.enter(x, self.source)}
         last = None
         for layer, arrows in self.steps:
+            if cell := self.with_axes.get(layer.name):
+                fed = self._carried(arrows[0], weights, values[arrows[0].source], weights[f"{layer.name}.bias"])
+                values[layer.name] = cell(fed, weights)
+                continue
             if layer.cell.keeps_time or f"{layer.name}@1->{layer.name}" in weights:
                 values[layer.name], last = self._recurrent(layer, arrows[0], weights, values[arrows[0].source], state)
                 continue
@@ -91,7 +101,8 @@ class TranslatedNetwork:
                 cell.name, x, state, feed, loop, bias, weights.get(f"{name}.loop_bias"), layer.backward, self.training
             )
 
-        def step(before: tuple, fed: Any) -> tuple[tuple, Any]:
+        def step(before: tuple, given: tuple) -> tuple[tuple, Any]:
+            (fed,) = given
             past = dict(zip(remembered, before, strict=True))
             looped = library.linear(past["out"], loop, None)
             sums = {"feed": fed, "loop": looped, "port": fed + looped}
@@ -117,4 +128,4 @@ class TranslatedNetwork:
 
             return tuple(value(cell.values[kept]) for kept in remembered), value(cell.values["out"])
 
-        return library.scan(step, state, library.linear(x, feed, bias), layer.backward)
+        return library.scan(step, state, (library.linear(x, feed, bias),), layer.backward)

@@ -2,11 +2,12 @@
 
 A matrix state and the terms of its update are wide. Storing them for each step, as a backward pass would want, costs
 more than working them out again. So the backward pass gets copies of its own, which read only the state. Each state
-gets a `Restore`, with which a schedule can keep checkpoints in place of all steps (Chen et al., 2016). A sum of wide
-terms over steps or rows becomes `Accumulated`.
+gets a `Restore`, with which a schedule can keep checkpoints in place of all steps (Chen et al., 2016). Where nothing
+that reads a state has to run backward, as in plain linear attention, the recurrence simply runs once more, and needs no
+checkpoints. A sum of wide terms over steps or rows becomes `Accumulated`.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import networkx as nx
@@ -54,6 +55,25 @@ def wide_tensors(program: Program) -> set[Tensor]:
     return wide
 
 
+def clusters(wide: Collection[Tensor], users: Mapping[Tensor, Sequence[Tensor]]) -> list[tuple[set[Tensor], ...]]:
+    """The tensors with time that meet through wide ones, around a state: those of the forward pass, and the others."""
+    meetings = nx.Graph((x, user) for x in wide if x.type.time for user in users.get(x, ()) if user.type.time)
+    found = sorted(nx.connected_components(meetings), key=lambda each: min(x.number for x in each))
+    with_states = (each for each in found if any(isinstance(x.primitive, Delay) for x in each))
+    return [tuple({x for x in each if x.is_derivative == side} for side in (False, True)) for each in with_states]
+
+
+def _run_again(wide: Collection[Tensor], program: Program) -> set[Tensor]:
+    """The clusters whose gradients can be taken in the order in which their states are made."""
+    users = users_of(program.tensors)
+    found = set()
+    for forward, readers in clusters(wide, users):
+        between = reachable(readers, users.__getitem__) & reachable(readers, lambda x: x.operands)
+        if len({x.primitive.steps < 0 for x in forward | between if isinstance(x.primitive, Delay)}) == 1:
+            found |= forward
+    return found
+
+
 def _summed(tensor: Tensor) -> Sum | None:
     """Its primitive, if it is a sum over all steps that a loop nest could add to."""
     primitive = tensor.primitive.of if isinstance(tensor.primitive, PartialSum) else tensor.primitive
@@ -67,8 +87,10 @@ def rematerialize(program: Program) -> Program:
         return program
     build = Builder()
     new: dict[Tensor, Tensor] = {}
-    states = {x.operands[0]: x for x in program.tensors if x in wide and isinstance(x.primitive, Delay)}
-    recomputed = {x for x in wide if not (x.is_derivative or isinstance(x.primitive, Delay))}
+    rerun = _run_again(wide, program)
+    delays = [x for x in program.tensors if isinstance(x.primitive, Delay)]
+    states = dict.fromkeys(x.operands[0] for x in delays if x in wide and x not in rerun)
+    recomputed = {x for x in wide if not x.is_derivative and (x in rerun or not isinstance(x.primitive, Delay))}
     for_gradients: dict[Tensor, Tensor] = {}
     for_restores: dict[Tensor, Tensor] = {}
 
@@ -76,7 +98,8 @@ def rematerialize(program: Program) -> Program:
         if tensor not in recomputed or tensor in kept:
             return new[tensor]
         for x in _needed(tensor, recomputed, made, kept):
-            made[x] = build.again(x, *(made.get(operand) or new[operand] for operand in x.operands))
+            operands = () if isinstance(x.primitive, Delay) else x.operands  # a delay gets its own at the end
+            made[x] = build.again(x, *(made.get(operand) or new[operand] for operand in operands))
         return made[tensor]
 
     for tensor in program.tensors:
@@ -93,8 +116,10 @@ def rematerialize(program: Program) -> Program:
         else:
             new[tensor] = build.again(tensor, *operands)
     build.differentiating = True
-    for delay in (x for x in program.tensors if isinstance(x.primitive, Delay)):
+    for delay in delays:
         new[delay].operands = (new[delay.operands[0]],)
+        if delay in for_gradients:
+            for_gradients[delay].operands = (again(delay.operands[0], for_gradients, states),)
     trains = any(x.is_derivative for x in wide)
     restores = [
         build.apply(Restore(), again(x, for_restores, ()), new[x]) for x in states if trains and x in recomputed

@@ -73,14 +73,19 @@ def _joined(steps: Sequence[Step], readers: Readers, fusion: RowFusion, in_scan:
             rows[step] = None
     found = []
     most = fusion.most_stages
-    for group in (x[n : n + most] for x in _groups(sources, rows) for n in range(0, len(x), most)):
+    for group in (
+        x[n : n + most] for x in _groups(sources, rows, fusion.nest and in_scan) for n in range(0, len(x), most)
+    ):
         is_fused = (rows[group[0]] or fusion.nest) and not anchors.isdisjoint(group)
         found += [Step((_as_one([step.stages[0] for step in group], readers, fusion.nest),))] if is_fused else group
     return found
 
 
-def _groups(sources: Mapping[Step, list[Step]], rows: Mapping[Step, Type | None]) -> list[list[Step]]:
-    """ALAP scheduling: a step joins a consumer with the same rows, or else its last producers, if those have them."""
+def _groups(sources: Mapping[Step, list[Step]], rows: Mapping[Step, Type | None], siblings: bool) -> list[list[Step]]:
+    """ALAP scheduling: a step joins a consumer with the same rows, or else its last producers, if those have them.
+
+    With `siblings`, independent groups of one depth join too.
+    """
 
     def fit(one: Step, other: Step) -> bool:
         return rows[one] is not None and rows[one] == rows[other]
@@ -102,6 +107,8 @@ def _groups(sources: Mapping[Step, list[Step]], rows: Mapping[Step, Type | None]
         if (last := [source for source in feeds if depths[source] == depth]) and all(fit(x, group[0]) for x in last):
             depths.update(dict.fromkeys(group, depth))
             joined.union(group[0], *last)
+    for alike in grouped((x for x in sources if siblings and rows[x]), lambda x: (depths[x], rows[x])).values():
+        joined.union(*alike)
     return groups()
 
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 import networkx as nx
 
 from nndsl.passes.primitives import Accumulated, Restore
-from nndsl.passes.rematerialization import has_axes, wide_tensors
+from nndsl.passes.rematerialization import clusters, has_axes, wide_tensors
 from nndsl.schedule.plan import operation
 from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import InvalidProgram, Program, Tensor, ancestors, reachable, users_of
@@ -23,16 +23,12 @@ def with_wide_scans(program: Program, streaming: bool) -> list[Tensor | Scan]:
     restores = [x for x in program.tensors if isinstance(x.primitive, Restore)]
     tensors = ancestors([*(output.tensor for output in program.outputs.values()), *program.updates.values()])
     users = users_of(tensors)
-    wide = {x for x in wide_tensors(program) if x.type.time and x in users}
     flow = nx.DiGraph()
     flow.add_nodes_from(tensors)
     flow.add_edges_from((operand, tensor) for tensor in tensors for operand in tensor.operands)
-    clusters = nx.Graph((x, user) for x in wide for user in users[x] if user.type.time)
-    grown = []
-    for cluster in sorted(nx.connected_components(clusters), key=lambda each: min(x.number for x in each)):
-        if any(isinstance(x.primitive, Delay) for x in cluster):
-            sides = [{x for x in cluster if x.is_derivative == side} for side in (False, True)]
-            grown.append([side for side in sides if side and _joined(flow, side)])
+    grown = [
+        [side for side in sides if side and _joined(flow, side)] for sides in clusters(wide_tensors(program), users)
+    ]
     order = in_order(flow)
     home = {x: item for item in order if isinstance(item, Scan) for x in item.tensors}
     sums = {x for x in tensors if isinstance(operation(x), Accumulated) and x.operands[0] in home}
