@@ -1,7 +1,7 @@
 """The chunked forms of two cells, which turn a recurrence into matrix products within each chunk of steps.
 
-They follow Yang et al. (2024) for the delta rule, and Beck et al. (2024) for the mLSTM. Ports come as (batch, time, head,
-width), and so does the result. `library` has the operators, and its `arrays` is `jax.numpy` or `torch`.
+They follow Yang et al. (2024) for the delta rule, and Beck et al. (2024) for the mLSTM. Ports come as (batch, time,
+head, width), and so does the result. `library` has the operators, and its `arrays` is `jax.numpy` or `torch`.
 """
 
 import numpy as np

@@ -224,11 +224,11 @@ class Scope:
         for name in written:
             if not isinstance(name, tree.Name):
                 raise ZooError("expected the name of an axis", name.span, f"such as `{UNIT}`, or one from `axes`")
-            axis = axis_named(self.values.get(name.text))
+            axis = axis_named(self.values.get(name.text)) or (name.text if name.text in self.sizes else None)
             if axis is None and (name.text != UNIT or not self.in_cell):
                 if name.text in ("t", "time"):
                     raise ZooError("time is no axis", name.span, "`v` is its value at this step, and `v@1` a step ago")
-                known = [UNIT, *(text for text, value in self.values.items() if axis_named(value))]
+                known = [UNIT, *self.sizes]
                 raise unknown("axis", name.text, known if self.in_cell else (), name.span, "only a cell has axes")
             if (axis or UNIT) in found:
                 raise ZooError(f"the axis `{name.text}` is given twice", name.span, "keep one")
@@ -368,7 +368,8 @@ class Scope:
         return ZooError(f"`{text}` is {actual}, not a {kind}", name.span, place)
 
     def _name(self, name: tree.Name) -> Binding:
-        tables = (self.values, CONSTANTS, RUN_TIME if self.in_cell else {}, self.module.functions)
+        axes = {axis: Read("axis", axis) for axis in self.sizes}  # a function knows those of the cell that calls it
+        tables = (self.values, CONSTANTS, axes, RUN_TIME if self.in_cell else {}, self.module.functions)
         for table in tables:
             if name.text in table:
                 return table[name.text]

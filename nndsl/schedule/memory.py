@@ -129,11 +129,11 @@ def _live_ranges(plan: Plan) -> dict[Tensor, _LiveRange]:
                 readers_of_past[view.base].update([stage] if view.delay else [])
                 life.delay = max(life.delay, abs(view.delay))
                 life.needs_history |= moment != life.first and not (life.direction > 0 and _takes_final(stage, view))
-    for stage in (stage for stage in plan.stages if stage.nest):
+    for step, number, stage in ((x, *each) for x in plan.steps for each in enumerate(x.all_stages) if each[1].nest):
         for tensor in stage.stored:
             if isinstance(tensor.primitive, Restore):
                 lives[tensor.operands[1]].is_restored = True
-            elif readers_of_past[tensor] == {stage}:
+            elif tensor in lives and readers_of_past[tensor] <= {*step.all_stages[: number + 1]}:
                 lives[tensor].in_place = can_overwrite(stage, tensor)
     for tensor in lives:
         if isinstance(primitive := tensor.primitive, TimeBanded):

@@ -7,7 +7,8 @@ sake of such *sinks*, and of the stage's results. All else is worked out where i
 The result names no tensor, so equal stages share a kernel.
 """
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -22,8 +23,7 @@ from nndsl.tensor.reductions import AcrossChannels
 from nndsl.tensor.views import View, view_of
 
 REDUCING = ("sum", "max", "product")
-WRITING = ("store", "store_exactly", "add_to")
-"""`store_exactly` fills a caller's array, which has no padding after it."""
+WRITING = ("store", "add_to")
 SLOW = 10
 """What a transcendental function costs, where a load or a multiplication costs 1."""
 CHEAP = 3
@@ -52,11 +52,12 @@ class NestCode(NamedTuple):
 
     loops: tuple[Loop, ...]
     scratch: tuple[int, ...]
+    unpadded: tuple[int, ...]  # the buffers after which nothing may be written: a caller's array, or a slice
 
 
 @lru_cache(256)
 def nest_of(stage: Stage) -> tuple[NestCode, list[Tensor]]:
-    """The code, and the tensor behind each of its first buffers."""
+    """The code for one slice, and the tensor behind each of its first buffers."""
     return _LoopFuser(stage).code()
 
 
@@ -68,6 +69,13 @@ def can_overwrite(stage: Stage, state: Tensor) -> bool:
     when, write = next((n, x) for n, x in accesses if x.buffer == arguments.index(state))
     last = max((n for n, x in accesses if x.buffer in past), default=-1)
     return last < when or (last == when and write.kind == "store")
+
+
+def reused_size(code: NestCode) -> int:
+    """The values of one row that should stay in the cache from one loop to another."""
+    sizes = {x.buffer: math.prod(loop.sizes[axis] for axis in x.axes) for loop in code.loops for x in loop.body}
+    loops = Counter(buffer for loop in code.loops for buffer in {x.buffer for x in loop.body} - {-1})
+    return sum(sizes[buffer] for buffer, count in loops.items() if count > 1)
 
 
 def _domain(tensor: Tensor) -> int:
@@ -157,6 +165,7 @@ class _LoopFuser:
                 yield shape, sorted(body, key=lambda x: x.number)
 
     def code(self) -> tuple[NestCode, list[Tensor]]:
+        slices = self.stage.slices
         bodies = list(self._bodies())
         reads = (x for tensor in self.stage.tensors for x in inputs_of(tensor) if x not in self.own)
         arguments = list(dict.fromkeys([*reads, *self.stage.stored]))
@@ -176,8 +185,9 @@ class _LoopFuser:
                 holders[place : place + 1], scratch[place : place + 1] = [x], [x.type.channels]
                 buffers[x] = len(arguments) + place
             written.update(results)
-            loops.append(self._loop(shape, body, results, buffers))
-        return NestCode(tuple(loops), tuple(scratch)), arguments
+            loops.append(self._loop((shape[0] // slices, *shape[1:]), body, results, buffers))
+        unpadded = tuple(buffers[x] for x in self.stage.stored if slices > 1 or isinstance(x.primitive, StoreOut))
+        return NestCode(tuple(loops), tuple(size // slices for size in scratch), unpadded), arguments
 
     def _loop(
         self, shape: tuple[int, ...], body: list[Tensor], results: list[Tensor], buffers: dict[Tensor, int]
@@ -205,26 +215,24 @@ class _LoopFuser:
         for tensor in results:
             primitive = operation(tensor)
             axes = primitive.output if isinstance(primitive, Einsum) else () if _reduction(tensor) else whole
-            store = (
-                "add_to"
-                if isinstance(primitive, Accumulated)
-                else "store_exactly"
-                if isinstance(primitive, StoreOut)
-                else "store"
-            )
+            store = "add_to" if isinstance(primitive, Accumulated) else "store"
             added(Instruction(_reduction(tensor) or store, (values[tensor],), buffers[tensor], axes))
         return _coalesced(Loop(shape, tuple(numbers)))
 
 
 def _coalesced(loop: Loop) -> Loop:
-    """Merges neighbouring axes that every buffer has both of, or neither."""
-    users = [tuple(axis in x.axes for x in loop.body) for axis in range(len(loop.sizes))]
+    """Drops axes of one place, and merges neighbouring axes that every buffer has both of, or neither."""
     sizes: list[int] = []
-    places = []
+    places: dict[int, int] = {}
+    before = None
     for axis, size in enumerate(loop.sizes):
-        if axis and users[axis] == users[axis - 1]:
+        if size == 1 and (sizes or axis < len(loop.sizes) - 1):
+            continue
+        if (users := [axis in x.axes for x in loop.body]) == before:
             sizes[-1] *= size
         else:
             sizes.append(size)
-        places.append(len(sizes) - 1)
-    return Loop(tuple(sizes), tuple(x._replace(axes=tuple(sorted({places[a] for a in x.axes}))) for x in loop.body))
+        places[axis] = len(sizes) - 1
+        before = users
+    body = (x._replace(axes=tuple(sorted({places[axis] for axis in x.axes if axis in places}))) for x in loop.body)
+    return Loop(tuple(sizes), tuple(body))

@@ -67,6 +67,7 @@ class Stage:
     row_by_row: bool = False
     whole_rows: bool = False
     nest: bool = False
+    slices: int = 1  # of the outermost axis of a nest, each of which goes through a whole scan alone
 
     @property
     def type(self) -> Type:
@@ -108,6 +109,10 @@ class Step:
     stages: tuple[Stage, ...]
     direction: int = 0
     replay: tuple[Stage, ...] = ()
+
+    @property
+    def slices(self) -> int:
+        return self.stages[0].slices
 
     @property
     def all_stages(self) -> tuple[Stage, ...]:

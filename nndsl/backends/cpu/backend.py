@@ -29,6 +29,7 @@ from nndsl.schedule.gemv_scans import for_few_rows
 from nndsl.schedule.memory import full_capacity
 from nndsl.schedule.plan import Step, show_plan
 from nndsl.schedule.row_fusion import fuse_rows
+from nndsl.schedule.slicing import slice_scans
 from nndsl.tensor.program import Array, Extents, Program, Type
 
 FEW_ROWS = 3
@@ -72,7 +73,7 @@ class CpuModule:
         plans = [make_plan(program, streaming, few_rows=has_axes(program), has_nests=True)]
         if not streaming and any(step.direction for step in plans[0].steps):
             plans.append(for_few_rows(plans[0]))
-        self.plans = [fuse_rows(fuse_attention(plan)) for plan in plans]  # the last is for `FEW_ROWS`
+        self.plans = [slice_scans(fuse_rows(fuse_attention(plan))) for plan in plans]  # the last is for `FEW_ROWS`
         steps = (step for plan in self.plans for step in plan.steps)
         self.kernels = list(dict.fromkeys(kernel for step in steps for kernel in self._kernels_of(step)))
         for kernel in (*self.kernels, Kernel("run_task", target)):

@@ -36,6 +36,7 @@ class WorkBlock(NamedTuple):
     time: Word  # the step, in a scan
     clock: Word  # the steps of a stream's earlier calls
     strip: Word  # how many blocks of these rows the task has made before, at this step of this stage
+    slice: Word  # of a scan of loop nests
 
 
 class Access(NamedTuple):

@@ -16,6 +16,7 @@ LN2_LOW = math.log(2) - LN2_HIGH
 ROUNDER = 1.5 * 2**23  # adding it leaves the nearest whole number in the low bits
 SMALLEST_EXPONENT = -87.3  # below it, exp is denormal in float32
 LARGEST_EXPONENT = 88.7228  # above it, exp overflows
+CURRENT_ROUNDING = 4  # `_MM_FROUND_CUR_DIRECTION`
 SQRT_HALF_BITS = 0x3F3504F3  # of sqrt(1/2) as a float32, whose exponent has the bias 127 and lies above 23 bits
 EXP_SERIES = [0.49999997, 0.16666543, 0.0416672, 0.008366557, 0.0013882514]
 """A minimax fit of (exp(x) - 1 - x) / x^2 within log(2) / 2 of 0: exp(x) - 1 is right to 2e-8 of itself."""
@@ -36,21 +37,34 @@ def _series(x: Value, coefficients: Sequence[float]) -> Value:
     return terms[0]
 
 
-def _exp_parts(x: Value, whole_range: bool = False) -> tuple[Value, Value]:
-    """Range reduction: exp(x) = scale * (1 + rest). For the `whole_range` it is twice that, by Cody and Waite."""
+def _reduced(x: Value, by_parts: bool) -> tuple[Value, Value]:
+    """Range reduction: exp(x) = 2 ** n * (1 + rest). Gives n + `ROUNDER`, and the rest.
+
+    `by_parts` takes log(2) away in two parts, as Cody and Waite do.
+    """
     rounded = x.fma(1 / math.log(2), ROUNDER)
     whole = rounded - ROUNDER
     reduced = x
-    for part in (LN2_HIGH, LN2_LOW) if whole_range or not x.emitter.target.has_fma else (math.log(2),):
+    for part in (LN2_HIGH, LN2_LOW) if by_parts or not x.emitter.target.has_fma else (math.log(2),):
         reduced = whole.fma(-part, reduced)
-    scale = (rounded.bits_as(x.emitter.indexes) + (127 - whole_range)) << 23
     square = reduced * reduced
     second, third, fourth, fifth, sixth = EXP_SERIES
     higher = square.fma(sixth, reduced.fma(fifth, fourth))
-    return scale.bits_as(x.type), square.fma(square.fma(higher, reduced.fma(third, second)), reduced)
+    return rounded, square.fma(square.fma(higher, reduced.fma(third, second)), reduced)
+
+
+def _exp_parts(x: Value, whole_range: bool = False) -> tuple[Value, Value]:
+    """exp(x) = scale * (1 + rest). For the `whole_range` it is twice that."""
+    rounded, rest = _reduced(x, whole_range)
+    return ((rounded.bits_as(x.emitter.indexes) + (127 - whole_range)) << 23).bits_as(x.type), rest
 
 
 def _exp(x: Value) -> Value:
+    emit = x.emitter
+    if emit.vector_bytes == 64:  # AVX-512 scales by a power of two in one instruction, which also overflows rightly
+        rounded, rest = _reduced(x.at_least(2 * SMALLEST_EXPONENT).at_most(2 * LARGEST_EXPONENT), by_parts=True)
+        unmasked = x, emit.constant(-1, ir.IntType(emit.lanes)), emit.constant(CURRENT_ROUNDING, INDEX)
+        return emit.named("llvm.x86.avx512.mask.scalef.ps.512", x.type, rest + 1, rounded - ROUNDER, *unmasked)
     scale, rest = _exp_parts(x.at_least(SMALLEST_EXPONENT).at_most(LARGEST_EXPONENT), whole_range=True)
     return (x > LARGEST_EXPONENT).where(math.inf, scale.fma(rest, scale) * 2)
 

@@ -8,7 +8,8 @@ from nndsl.backends.cpu.kernels.copies import TAKE_PARTS
 from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import divide_up, round_up
 from nndsl.passes.primitives import Batched, BlockDiagonal, Concatenate, WinogradTransform
-from nndsl.schedule.costs import transposes_source
+from nndsl.schedule.costs import L1_ELEMENTS, transposes_source
+from nndsl.schedule.nests import nest_of, reused_size
 from nndsl.schedule.plan import Stage, Step, operation
 from nndsl.tensor.bands import FlashAttention, Recall
 from nndsl.tensor.movement import Take, Transpose
@@ -77,7 +78,8 @@ def blocking_of(stage: Stage, extents: Extents, in_scan: bool, target: Target) -
         return Blocking(outer, row, sizes[outer], sizes[row], parts, sizes[row], parts)
     rows = sizes[row]
     if stage.nest:
-        return Blocking(outer, row, sizes[outer], rows, 1, rows, 1)
+        block_rows = min(rows, BLOCK_ROWS, max(1, L1_ELEMENTS // max(1, reused_size(nest_of(stage)[0]))))
+        return Blocking(outer, row, sizes[outer], rows, 1, block_rows, 1)
     if stage.whole_rows:
         block_rows = min(rows, BLOCK_ROWS, divide_up(BLOCK_BYTES // 2, columns * target.vector_bytes))
         return Blocking(outer, row, sizes[outer], rows, 1, block_rows, 1)

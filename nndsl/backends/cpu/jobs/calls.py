@@ -17,7 +17,8 @@ from nndsl.passes.layout import divide_up, round_up
 from nndsl.passes.primitives import Restore, SumOfPartials
 from nndsl.schedule.costs import transposes_rows
 from nndsl.schedule.epilogues import grouped_sums
-from nndsl.schedule.plan import operation
+from nndsl.schedule.plan import inputs_of, operation
+from nndsl.schedule.slicing import is_sliced
 from nndsl.tensor.bands import FlashAttention, Recall, TimeBanded
 from nndsl.tensor.builder import scalar_value
 from nndsl.tensor.contractions import Lookup, ScatterAdd, SparseOuter, SparseProduct
@@ -61,9 +62,7 @@ def _arguments(site: CallSite, selected: SelectedKernel) -> list[Any]:
         case "epilogue" | "whole_rows" | "gemv":
             return [_epilogue(site, selected)]
         case "nest":
-            code = selected.kernel.settings[0]
-            site.scratch_bytes = nest.scratch_offsets(code, site.target.lanes)[-1] * site.target.item_bytes
-            return [nest.NestArguments([_operand(site, x) for x in selected.tensors], site.first_time)]
+            return [_nest(site, selected)]
         case "take":
             return [_take(site, tensor, operand) for operand in range(len(tensor.operands))]
         case "transpose":
@@ -97,6 +96,21 @@ def _epilogue(site: CallSite, selected: SelectedKernel) -> epilogue.EpilogueArgu
     lefts = [_operand(site, group[0].operands[0]) for group in groups]
     weights = [site.matrix(port.operands[1]) for group in groups for port in group]
     return epilogue.EpilogueArguments(operands, stage.channels, columns, lefts, weights)
+
+
+def _nest(site: CallSite, selected: SelectedKernel) -> nest.NestArguments:
+    """An operand's columns are its slices."""
+    stage = site.stage
+    item = site.target.item_bytes
+    pitch = nest.scratch_offsets(selected.kernel.settings[0], site.target.lanes)[-1]
+    site.scratch_bytes = site.blocking.block_rows * pitch * item
+    whole = {x for user in stage.tensors for n, x in enumerate(inputs_of(user)) if not is_sliced(user, n)}
+    operands = []
+    for tensor in selected.tensors:
+        operand = _operand(site, tensor)
+        stride = 0 if tensor in whole else tensor.type.channels // stage.slices * item
+        operands.append(operand._replace(access=operand.access._replace(column_stride=stride)))
+    return nest.NestArguments(operands, site.first_time)
 
 
 def _take(site: CallSite, tensor: Tensor, operand: int) -> copies.TakeArguments:

@@ -138,4 +138,6 @@ class CpuJob:
         self._most_slots = max(self._most_slots, slots.count)
         replay, stages = (slice_of(x) for x in (records[: len(step.replay)], records[len(step.replay) :]))
         time_count = extents.steps if direction and not one_tick else 1
-        return runner.StepRecord(stages, slice_of(slots.operands), site.first_time, time_count, direction, replay)
+        return runner.StepRecord(
+            stages, slice_of(slots.operands), site.first_time, time_count, direction, replay, step.slices
+        )

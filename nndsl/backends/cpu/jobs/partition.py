@@ -27,7 +27,7 @@ TASKS_PER_THREAD = 4
 """With several tasks for each, the other threads can take over from one that is late."""
 
 TaskBounds = tuple[int, ...]
-EVERYTHING: TaskBounds = (0, NO_BOUND) * 3
+EVERYTHING: TaskBounds = (0, NO_BOUND) * 4
 
 
 class TaskGroup(NamedTuple):
@@ -78,15 +78,18 @@ class Partitioner:
 
     def _stage_by_stage(self, steps: Sequence[Step], rows: int, chunk: range) -> Iterator[Round]:
         def shared_out(step: Step) -> list[list[TaskGroup]]:
-            if step.replay:
-                return [[TaskGroup((step,), rows, chunk)]]
+            if step.replay or step.slices > 1:
+                pieces = min(step.slices, self.threads, max(1, int(self._cycles([step], rows) // CYCLES_WORTH_A_TASK)))
+                ends = itertools.pairwise(step.slices * piece // pieces for piece in range(pieces + 1))
+                return [[TaskGroup((step,), rows, chunk, (*EVERYTHING[:-2], *each)) for each in ends]]
             parts = [Step((stage,), direction_of(step)) for stage in step.stages]
             return [[TaskGroup((part,), rows, chunk, bounds) for bounds in self._pieces(part, rows)] for part in parts]
 
         phases = {step: shared_out(step) for step in steps}
         for is_large, alike in itertools.groupby(steps, lambda step: max(map(len, phases[step])) > 1):
             if is_large:
-                yield from (Round(phases[step], self.extents.steps if direction_of(step) else None) for step in alike)
+                for step in alike:
+                    yield Round(phases[step], self.extents.steps if direction_of(step) and step.slices == 1 else None)
             else:
                 yield Round([[TaskGroup(tuple(alike), rows, chunk)]])
 
@@ -128,7 +131,8 @@ class Partitioner:
             size = round_up(divide_up(length, wanted), unit)
             cuts[name] = [(start, start + size) for start in range(0, length, size)]
             wanted = divide_up(wanted, len(cuts[name]))
-        return [(*outer, *rows, *columns) for columns, outer, rows in itertools.product(*map(cuts.__getitem__, axes))]
+        pieces = itertools.product(*map(cuts.__getitem__, axes))
+        return [(*outer, *rows, *columns, *EVERYTHING[-2:]) for columns, outer, rows in pieces]
 
     def _cycles(self, steps: Sequence[Step], rows: int, ticks: int | None = None) -> float:
         extents = Extents(ticks or self.extents.steps, rows)

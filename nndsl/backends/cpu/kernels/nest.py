@@ -1,10 +1,11 @@
-"""The kernel of a cell with axes: the loops of `schedule/nests.py`, for each row, with all sizes known at compile time.
+"""The kernel of a cell with axes: the loops of `schedule/nests.py`, with all their sizes known at compile time.
 
-A loop's last axis runs along the lanes. Its loops nest so:
+A loop's last axis runs along the lanes. Each is emitted so:
 
-    for each place on the outer axes
-      for each tile: a few vectors of the last axis      loads that lack the inner axis are hoisted to here
-        for each place on the inner axis                 reductions over it stay in registers
+    for each row of the block                              rows are independent, and hide each other's latency
+      for each place on the outer axes
+        for each tile: a few vectors of the last axis      loads that lack the inner axis are hoisted to here
+          for each place on the inner axis                 reductions over it stay in registers
 
 A reduction that keeps the last axis adds vectors. Any other keeps a vector for each of its results, and transposes
 those at the end, so that one tree of shuffles serves a whole vector of results.
@@ -45,8 +46,22 @@ class NestArguments(NamedTuple):
     first_time: Word  # at which what it adds to is cleared
 
 
+class Buffer(NamedTuple):
+    """Where one row's values start."""
+
+    start: Value
+    is_padded: bool = True  # a last vector may be stored whole
+
+    def store_last(self, vector: Value, offset: Index, count: int) -> None:
+        """Stores the buffer's last `count` values, which are fewer than a vector."""
+        if self.is_padded:
+            self.start.store(vector, offset)
+        else:
+            (self.start + offset).store_where(_first_lanes(vector.emitter, count), vector)
+
+
 def scratch_offsets(code: NestCode, lanes: int) -> list[int]:
-    """In elements, of each temporary; then of the vectors that reductions across lanes keep; and then their end."""
+    """In elements, for one row: of each temporary; of the vectors that reductions across lanes keep; and of the end."""
     across = (sum(_results(loop, x) for x in loop.body if _goes_across(loop, x)) for loop in code.loops)
     sizes = [*(round_up(size, lanes) for size in code.scratch), (max(across, default=0) + 1) * lanes]
     return [sum(sizes[:count]) for count in range(len(sizes) + 1)]
@@ -54,23 +69,29 @@ def scratch_offsets(code: NestCode, lanes: int) -> list[int]:
 
 def nest(emit: BlockEmitter[NestArguments], code: NestCode, count: int) -> None:
     """`count` buffers are operands and results."""
-    records = [emit.args.operands.record(EpilogueOperand, number) for number in range(count)]
-    instructions = [(loop, x) for loop in code.loops for x in loop.body]
-    numbers = {x.buffer: records[x.buffer].number.to(emit.real).splat() for _, x in instructions if x.kind == "number"}
-    grids = {number: emit.grid(record.access) for number, record in enumerate(records) if number not in numbers}
-    *temporaries, spare, _ = (emit.block.scratch + x * emit.item_bytes for x in scratch_offsets(code, emit.lanes))
-    with emit.range(emit.block.rows) as row:
-        buffers = {number: grid.at(row) for number, grid in grids.items()} | dict(enumerate(temporaries, count))
-        for loop, total in ((loop, x) for loop, x in instructions if x.kind == "add_to"):
-            access = records[total.buffer].access  # it has no stride along what it sums over
-            is_first = (access.row_stride > 0) | (emit.block.first_row + row).equals(0)
-            is_first &= ((access.outer_stride > 0) | emit.block.outer.equals(0)) & emit.block.time.equals(
-                emit.args.first_time
-            )
-            with emit.when(is_first):
-                _fill(emit, buffers[total.buffer], math.prod(loop.sizes), 0.0)
-        for loop in code.loops:
-            _LoopEmitter(emit, loop, buffers, numbers, spare).emit()
+    block = emit.block
+    *temporaries, spare, pitch = (offset * emit.item_bytes for offset in scratch_offsets(code, emit.lanes))
+    for loop in code.loops:
+        # Each loop reads its own records, so that no address has to be kept, and spilled, through the other loops.
+        records = {x: emit.args.operands.record(EpilogueOperand, x.buffer) for x in loop.body if 0 <= x.buffer < count}
+        numbers = {x.buffer: record.number.to(emit.real).splat() for x, record in records.items() if x.kind == "number"}
+        accesses = {x.buffer: record.access for x, record in records.items() if x.kind != "number"}
+        grids = {number: emit.grid(access) for number, access in accesses.items()}
+        with emit.range(block.rows) as row:
+            scratch = block.scratch + row * pitch
+            buffers = {number: Buffer(scratch + offset) for number, offset in enumerate(temporaries, count)}
+            buffers |= {n: Buffer(grid.at(row, block.slice), n not in code.unpadded) for n, grid in grids.items()}
+            for total in (x.buffer for x in loop.body if x.kind == "add_to"):
+                access = accesses[total]  # it has no stride along what it sums over
+                is_first = (access.row_stride > 0) | (block.first_row + row).equals(0)
+                is_first &= (access.outer_stride > 0) | block.outer.equals(0)
+                with emit.when(is_first & block.time.equals(emit.args.first_time)):
+                    _fill(emit, buffers[total], math.prod(loop.sizes), 0.0)
+            _LoopEmitter(emit, loop, buffers, numbers, scratch + spare).emit()
+
+
+def _first_lanes(emit: Emitter, count: int) -> Value:
+    return emit.first_lanes(emit.constant(count))
 
 
 def _results(loop: Loop, instruction: Instruction) -> int:
@@ -81,9 +102,12 @@ def _goes_across(loop: Loop, instruction: Instruction) -> bool:
     return instruction.kind in REDUCING and len(loop.sizes) - 1 not in instruction.axes
 
 
-def _fill(emit: Emitter, address: Value, count: int, number: float) -> None:
-    with _repeated(emit, divide_up(count, emit.lanes)) as vector:
-        address.store(emit.real_vector(number), vector * emit.vector_bytes)
+def _fill(emit: Emitter, buffer: Buffer, count: int, number: float) -> None:
+    whole, rest = divmod(count, emit.lanes)
+    with emit.range(whole) as vector:
+        buffer.start.store(emit.real_vector(number), vector * emit.vector_bytes)
+    if rest:
+        buffer.store_last(emit.real_vector(number), whole * emit.vector_bytes, rest)
 
 
 @contextmanager
@@ -97,7 +121,7 @@ def _repeated(emit: Emitter, count: int) -> Iterator[Index]:
 
 class _LoopEmitter:
     def __init__(
-        self, emit: Emitter, loop: Loop, buffers: Mapping[int, Value], numbers: Mapping[int, Value], spare: Value
+        self, emit: Emitter, loop: Loop, buffers: Mapping[int, Buffer], numbers: Mapping[int, Value], spare: Value
     ) -> None:
         self._emit = emit
         self._loop = loop
@@ -144,7 +168,12 @@ class _LoopEmitter:
         emit = self._emit
         for x in (x for x in self._reductions if not self._is_written_once(x)):
             count = _results(self._loop, x) * (emit.lanes if x in self._partials else 1)
-            _fill(emit, self._partials[x] if x in self._partials else self._buffers[x.buffer], count, NEUTRAL[x.kind])
+            _fill(
+                emit,
+                Buffer(self._partials[x]) if x in self._partials else self._buffers[x.buffer],
+                count,
+                NEUTRAL[x.kind],
+            )
         whole_tiles = (self._vectors - bool(self._tail)) // self._width
         with ExitStack() as loops:
             at = {axis: loops.enter_context(_repeated(emit, self._loop.sizes[axis])) for axis in self._outer}
@@ -160,7 +189,7 @@ class _LoopEmitter:
         emit = self._emit
         inner = self._inner
         places = [{**at, self._last: (first + vector) * emit.lanes} for vector in range(width)]
-        masks = [None] * (width - 1) + [emit.first_lanes(emit.constant(self._tail)) if has_tail else None]
+        masks = [None] * (width - 1) + [_first_lanes(emit, self._tail) if has_tail else None]
         invariant = [x for x in self._loop.body if x.kind == "load" and inner not in x.axes]
         hoisted = [{x: self._load(x, place) for x in invariant} for place in places]
         sums = {
@@ -212,7 +241,7 @@ class _LoopEmitter:
 
     def _load(self, x: Instruction, place: Mapping[int, Index]) -> Value:
         """A last vector reads on into the next row of the buffer, or its padding. Those lanes reach no result."""
-        address = self._buffers[x.buffer]
+        address = self._buffers[x.buffer].start
         if self._last in x.axes:
             return address.load(self._emit.vector, self._offset(x.axes, place))
         return address.load(self._emit.real, self._offset(x.axes, place)).splat()
@@ -239,10 +268,10 @@ class _LoopEmitter:
             )
             return
         for place, mask, vector in zip(places, masks, vectors, strict=True):
-            address = self._buffers[x.buffer]
+            address, is_padded = self._buffers[x.buffer]
             offset = self._offset(x.axes, place)
             value = combine(address.load(emit.vector, offset), vector) if adds else vector
-            if mask is None or (len(x.axes) == 1 and x.kind != "store_exactly"):  # only padding follows a lone row
+            if mask is None or (len(x.axes) == 1 and is_padded):  # only padding follows a lone row
                 address.store(value, offset)
             else:
                 (address + offset).store_where(mask, value)
@@ -257,7 +286,10 @@ class _LoopEmitter:
                 pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
                 halves = ([low.shuffled(high, range(odd, 2 * lanes, 2)) for odd in (0, 1)] for low, high in pairs)
                 vectors = [COMBINE[x.kind](*half) for half in halves]
-            self._buffers[x.buffer].store(vectors[0], first * emit.item_bytes)
+            if count == lanes:
+                self._buffers[x.buffer].start.store(vectors[0], first * emit.item_bytes)
+            else:
+                self._buffers[x.buffer].store_last(vectors[0], first * emit.item_bytes, count)
 
         whole, rest = divmod(_results(self._loop, x), lanes)
         if whole:

@@ -60,7 +60,7 @@ class RoundRecord(NamedTuple):
 
 
 class TaskRecord(NamedTuple):
-    """Some steps, for one chunk of the batch, within these bounds of each stage. All ends are `NO_BOUND`, or none."""
+    """Some steps, for one chunk of the batch, within these bounds. All a stage's ends are `NO_BOUND`, or none."""
 
     steps: Pointer  # not a `Slice`, so that tasks are flat and can be written as the rows of an array
     step_count: Word
@@ -71,6 +71,8 @@ class TaskRecord(NamedTuple):
     last_row: Word
     first_column: Word
     last_column: Word
+    first_slice: Word  # of each step
+    last_slice: Word
 
 
 class StepRecord(NamedTuple):
@@ -80,6 +82,7 @@ class StepRecord(NamedTuple):
     time_count: Word
     direction: Word  # 1 or -1 in a scan, and else 0
     replay: Slice  # the stages that restore a segment
+    slices: Word  # each goes through all its times before the next
 
 
 class StageRecord(NamedTuple):
@@ -215,7 +218,9 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
     put(slots=own, scratch=own + job.scratch_offset, clock=posting.clock)
     with emit.each(StepRecord, Slice(task.steps, task.step_count)) as step:
         locate(step.operands)
-        with emit.range(step.time_count) as tick:
+        slices = emit.range(task.first_slice, step.slices.at_most(task.last_slice))
+        with slices as slice_, emit.range(step.time_count) as tick:
+            put(slice=slice_)
             time = step.first_time + (posting.tick + tick) * step.direction
             # The segment in which a scan starts is still there.
             at_checkpoint = (step.replay.length > 0) & (tick > 0) & ((job.steps - tick) & last_of_segment).equals(0)
