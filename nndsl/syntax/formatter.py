@@ -278,7 +278,7 @@ def _match_brackets(tokens: Sequence[Token]) -> list[Token]:
 
 def _set_spacing(statement: tree.Node, tokens: list[Token]) -> None:
     """Gives each token the space before it, and its priority as a place to break the line."""
-    has_arithmetic = isinstance(statement, tree.Definition | tree.Penalty | tree.Function)
+    has_arithmetic = isinstance(statement, tree.Axes | tree.Definition | tree.Penalty | tree.Function)
     after_sign = False
     for before, token in pairwise(tokens):
         previous = before.text
