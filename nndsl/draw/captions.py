@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from nndsl.draw.outline import LayerLink, Outline
 from nndsl.draw.text import TIMES
 from nndsl.errors import counted
+from nndsl.graph.expressions import Apply
 from nndsl.graph.ir import Block, Connection, Graph, Layer, Weight
 from nndsl.graph.scope import Truth
 from nndsl.graph.styles import Attention, Conv, Identity, Interpolate, Pool, Random, Style, Windowed
@@ -80,6 +81,37 @@ def target(layer: Layer) -> str:
         return ""
     steps = f", {layer.ahead}" if layer.ahead > 1 else ""
     return f"target: next({layer.target.layer}{steps})" if layer.ahead else f"target: {layer.target.layer}"
+
+
+def clock(layer: Layer, graph: Graph) -> str:
+    """Names the clock of a layer with steps, in a network that has several."""
+    return clock_name(layer.clock) if layer.per_step and len(graph.clocks) > 1 else ""
+
+
+def clock_name(name: str | None) -> str:
+    return f"clock={without_copy_numbers(name)}" if name else "default clock"
+
+
+def other_clocks(layer: Layer) -> Iterator[str]:
+    """Names the ports that run on another clock than their layer."""
+    for other in dict.fromkeys(layer.other_clocks.values()):
+        if ports := [port for port in layer.cell.ports if layer.clock_of(port) == other]:
+            yield f"{', '.join(abridged(ports))}: {clock_name(other)}"
+
+
+def attends(layer: Layer) -> Iterator[Apply]:
+    return (part for part in layer.cell.parts if isinstance(part, Apply) and part.function == "attend")
+
+
+def seen_steps(attend: Apply) -> str:
+    causal, window = attend.arguments[3:]
+    steps = "earlier steps" if causal else "nearby steps" if window else "all steps"
+    return f"{steps}, window {window:,.0f}" if window else steps
+
+
+def attending(layer: Layer) -> list[str]:
+    """What each `attend` of its cell sees."""
+    return abridged(f"attends to {seen_steps(attend)}" for attend in attends(layer))
 
 
 def tying(block: Block, member: Layer) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from nndsl.draw.figure import Stroke
+from nndsl.graph.expressions import UNIT, Read
 from nndsl.graph.ir import Block, Connection, Graph, Layer
 from nndsl.graph.styles import Full, Style
 
@@ -61,6 +62,13 @@ class Outline:
         layer = self.layers[name]
         return bool(layer.block and layer.cell.roles and not layer.cell.mark and self.leaving[name])
 
+    def hidden_memory(self, name: str) -> list[str]:
+        """The values that a layer's cell reads through `@`, unless a loop already shows that it remembers."""
+        if any(link.is_loop and link.stroke.delayed for link in self.arriving[name]):
+            return []
+        reads = (part for part in self.layers[name].cell.parts if isinstance(part, Read))
+        return [read.name for read in reads if read.delay and read.kind == "value"]
+
     def children(self, names: Sequence[str], depth: int) -> dict[str | Block, list[str]]:
         """Groups the layers of one network, at this depth of nesting, by child: a layer itself, or an inner network."""
         found: dict[str | Block, list[str]] = defaultdict(list)
@@ -73,6 +81,17 @@ def fold(graph: Graph) -> Outline:
     """Folds each repeat onto its first copy. Arrows from outside enter there, so later copies add no links."""
     layers = {name: layer for name, layer in graph.layers.items() if _in_first_copy(name) == name}
     return Outline(graph, layers, (link for c in graph.connections if c.target in layers for link in _links(c)))
+
+
+def is_per_unit(layer: Layer, name: str) -> bool:
+    """Whether a port or a value has one number for each of the layer's units, in their order."""
+    return layer.cell.public_axes(name) in ((UNIT,), layer.cell.public_axes("out"))
+
+
+def joins_units(connection: Connection, graph: Graph) -> bool:
+    """Whether what it reads, and each port that it reaches, has one number for each unit."""
+    ports = (is_per_unit(graph.layers[connection.target], port) for port in connection.ports)
+    return is_per_unit(graph.layers[connection.source], connection.value) and all(ports)
 
 
 def elided(columns: Sequence[Sequence[str]], counts: Mapping[str, int]) -> list[list[str]]:

@@ -85,4 +85,4 @@ def figures_of(
         return cell_figures(graph, cell)
     from nndsl.draw.layered import layers, unrolled
 
-    return [layers.layers_figure(graph) if view == "layers" else unrolled.unrolled_figure(graph)]
+    return [layers.layers_figure(graph)] if view == "layers" else unrolled.unrolled_figures(graph)

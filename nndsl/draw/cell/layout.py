@@ -175,7 +175,10 @@ class Floorplan:
         """A wire for each operand. It enters its gate at the first side that suits it and is still free."""
         for gate, place in self.places.items():
             taken: list[GridPoint] = []
-            for operand, tag in zip(gate.operands, gate.tags or [""] * len(gate.operands), strict=True):
+            tagged = list(zip(gate.operands, gate.tags or [""] * len(gate.operands), strict=True))
+            if len(tagged) > 2:  # one that stands in the gate's column has first choice, and so runs straight
+                tagged.sort(key=lambda pair: self.places[pair[0]].column != place.column)
+            for operand, tag in tagged:
                 sides = [LEFT] if operand is self.inline.get(gate) else []
                 sides += [ABOVE, BELOW] if self.places[operand].row < place.row else [BELOW, ABOVE]
                 taken.append(next(s for s in ([LEFT, RIGHT] if gate.kind == "port" else sides) if s not in taken))

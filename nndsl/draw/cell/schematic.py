@@ -131,7 +131,7 @@ class Schematic:
 
 def circuit_dot(circuit: Circuit) -> Iterator[DotNode | DotEdge]:
     for gate in circuit.gates:
-        node = DotNode(gate, gate.text, COLOURS.get(gate.kind), "circle" if _is_round(gate) else "box")
+        node = DotNode(gate, gate.text + gate.axes, COLOURS.get(gate.kind), "circle" if _is_round(gate) else "box")
         yield node._replace(shape="plaintext") if gate.kind in BARE else node
         tags = gate.tags or (("left", "right") if gate.order_matters and len(gate.operands) == 2 else [""] * 3)
         for operand, tag in zip(gate.operands, tags, strict=False):
@@ -156,7 +156,8 @@ def _is_round(gate: Gate) -> bool:
 
 
 def _face(gate: Gate) -> Paragraph:
-    return typeset(gate.text, size=17 if len(gate.text) == 1 and gate.kind != "port" else 14)
+    size = 17 if len(gate.text) == 1 and gate.kind != "port" else 14
+    return typeset(gate.text, size=size) + typeset(gate.axes, size=11, muted=True)
 
 
 def _shape(gate: Gate) -> Box:

@@ -1,32 +1,45 @@
-"""The `cell` view: a cell's circuit, with its equations beneath."""
+"""The `cell` view: a cell's circuit with its equations beneath or, if that would be too large, its block diagram."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 from nndsl.draw import captions
+from nndsl.draw.cell.blocks import BlockDiagram
 from nndsl.draw.cell.circuit import Circuit
-from nndsl.draw.cell.formulas import formula, reading, weighed
+from nndsl.draw.cell.equations import declarations, equations, port_sums
 from nndsl.draw.cell.schematic import COLOURS, Schematic, circuit_dot
-from nndsl.draw.figure import MARGIN, NARROWEST_TITLE, Figure, Rectangle, bounds, titled
+from nndsl.draw.figure import MARGIN, NARROWEST_TITLE, Figure, Graphic, Rectangle, bounds, titled
 from nndsl.draw.geometry import Box, Point
-from nndsl.draw.text import MINUS, typeset
+from nndsl.draw.text import typeset
 from nndsl.errors import unknown
-from nndsl.graph.expressions import Read
 from nndsl.graph.ir import Connection, Graph, Layer
 
+WIDEST_CIRCUIT = 1_300  # about a page
+FEWEST_BLOCKS = 3  # fewer named values show no structure, so such a cell stays a circuit
 MOST_CELLS = 24
 MOST_EQUATIONS = 30
 SWATCH = 12  # the side of a colour's square in the key
 MEANINGS = {"reduction": "across units or the batch", "random": "random", "learned": "learned"}
 
 
+class Subject(NamedTuple):
+    """A cell to draw, in the first layer that has it. The `preamble` is what stands before its `equations`."""
+
+    layer: Layer
+    loops: Sequence[Connection]
+    circuit: Circuit
+    preamble: list[str]
+    equations: list[str]
+
+
 def cell_figures(graph: Graph, wanted: str | None) -> list[Figure]:
     """A figure for each distinct cell among the layers that `wanted` names or, with None, each that is worth one."""
     distinct = list(islice(_distinct(graph, _named(graph, wanted)), 4 * MOST_CELLS))
-    chosen = [entry for entry in distinct if wanted or _is_worth_drawing(entry[1])] or distinct
+    chosen = [subject for subject in distinct if wanted or _is_worth_drawing(subject)] or distinct
     remark = "The network has more cells. Choose one by its layer's name." if len(chosen) > MOST_CELLS else ""
-    return [_figure(*entry, remark) for entry in chosen[:MOST_CELLS]]
+    return [_figure(subject, remark) for subject in chosen[:MOST_CELLS]]
 
 
 def _named(graph: Graph, wanted: str | None) -> list[Layer]:
@@ -41,7 +54,7 @@ def _named(graph: Graph, wanted: str | None) -> list[Layer]:
     return by_name[wanted]
 
 
-def _distinct(graph: Graph, layers: Sequence[Layer]) -> Iterator[tuple[Layer, Circuit, list[str]]]:
+def _distinct(graph: Graph, layers: Sequence[Layer]) -> Iterator[Subject]:
     loops: dict[str, list[Connection]] = defaultdict(list)
     for connection in graph.connections:
         if connection.source == connection.target and not connection.symmetric:
@@ -50,66 +63,56 @@ def _distinct(graph: Graph, layers: Sequence[Layer]) -> Iterator[tuple[Layer, Ci
     seen = set()
     for layer in layers:
         if id(layer.cell) not in written:
-            written[id(layer.cell)] = list(islice(_equations(layer), MOST_EQUATIONS + 1))
-        sums = _sums(graph, layer, loops[layer.name]) if loops[layer.name] else ()
-        equations = [*sums, *written[id(layer.cell)]]
-        if (key := (layer.cell.name, *equations)) not in seen:
+            written[id(layer.cell)] = list(islice(equations(layer.cell), MOST_EQUATIONS + 1))
+        own_loops = loops[layer.name]
+        preamble = [*declarations(layer), *(port_sums(graph, layer, own_loops) if own_loops else ())]
+        if (key := (layer.cell.name, *preamble, *written[id(layer.cell)])) not in seen:
             seen.add(key)
-            yield layer, Circuit(layer.cell, loops[layer.name]), equations
+            yield Subject(layer, own_loops, Circuit(layer.cell, own_loops), preamble, written[id(layer.cell)])
 
 
-def _is_worth_drawing(circuit: Circuit) -> bool:
+def _is_worth_drawing(subject: Subject) -> bool:
     """Whether it is more than a lone activation."""
-    return bool(circuit.sums) or sum(gate.kind in COLOURS for gate in circuit.gates) > 1
+    circuit = subject.circuit
+    return bool(circuit.sums or subject.layer.cell.axes) or sum(gate.kind in COLOURS for gate in circuit.gates) > 1
 
 
-def _figure(layer: Layer, circuit: Circuit, equations: list[str], remark: str) -> Figure:
-    graphics = list(Schematic(circuit).graphics())
-    body = bounds(graphics)
-    lines = [*equations[:MOST_EQUATIONS], "and more"] if len(equations) > MOST_EQUATIONS else equations
-    text = typeset(*lines, size=14, width=max(body.width, NARROWEST_TITLE))
-    corner = Point(body.centre.x - text.width / 2, body.bottom + MARGIN)
-    graphics += text.below(corner, "start")
-    corner = corner.moved(0, text.height + SWATCH)
-    for kind, meaning in MEANINGS.items():
-        if any(gate.kind == kind for gate in circuit.gates):
-            key = typeset(meaning, muted=True)
-            graphics.append(Rectangle(Box(*corner, *corner.moved(SWATCH, SWATCH)), COLOURS[kind], 3))
-            graphics += key.centred(corner.moved(SWATCH + 5, SWATCH / 2), "start")
-            corner = corner.moved(key.width + 3 * SWATCH, 0)
-    omission = "" if circuit.is_whole else "Too large to draw whole: some gates are left out."
+def _figure(subject: Subject, remark: str) -> Figure:
+    layer, loops, circuit, preamble, written = subject
+    lines = _cut_short([*preamble, *written])
+    has_blocks = len(layer.cell.values) >= FEWEST_BLOCKS
+    gates = list(Schematic(circuit).graphics()) if circuit.is_whole or not has_blocks else []
+    if has_blocks and (not gates or bounds(gates).width > WIDEST_CIRCUIT):
+        blocks = BlockDiagram(layer.cell, loops)
+        graphics = _with_notes(blocks.graphics(), _cut_short(preamble), blocks.key())
+        form, dot, omission = "diagram of its values", list(blocks.diagram.dot()), blocks.omission
+    else:
+        key = {COLOURS[kind]: text for kind, text in MEANINGS.items() if any(g.kind == kind for g in circuit.gates)}
+        if (layer.cell.axes or layer.cell.uses("attend")) and COLOURS["reduction"] in key:
+            key[COLOURS["reduction"]] = "across axes, steps or the batch"
+        graphics = _with_notes(gates, lines, key)
+        omission = "" if circuit.is_whole else "Too large to draw whole: some gates are left out."
+        form, dot = "circuit of gates", list(circuit_dot(circuit))
     direction = "runs backward: t counts from the end of the sequence" if layer.backward else ""
     title = f"cell {captions.kind(layer)}"
-    description = f"The {title}, as a circuit of gates: {'; '.join(lines)}."
-    return Figure(titled(graphics, title, remark, omission, direction), title, description, list(circuit_dot(circuit)))
+    description = f"The {title}, as a {form}: {'; '.join(lines)}."
+    return Figure(titled(graphics, title, remark, omission, direction), title, description, dot)
 
 
-def _sums(graph: Graph, layer: Layer, loops: Sequence[Connection]) -> Iterator[str]:
-    """The equations of the weighted sums that reach the ports of a layer with a loop."""
-    cell = layer.cell
-    feeds = [c for c in graph.arriving(layer.name) if c.source != c.target]
-    split = {part.name for part in cell.parts if isinstance(part, Read) and part.kind in ("feed", "loop")}
-    ports: dict[str, list[str]] = defaultdict(list)
-    for port in cell.ports:
-        feed = [weighed(c, "W", "input") for c in feeds if port in c.ports]
-        loop = [weighed(c, "U", _source(c)) for c in loops if port in c.ports]
-        is_weighted = any(c.style.weighted and c.style.biased for c in (*feeds, *loops) if port in c.ports)
-        offset = ["bias"] if layer.bias or (layer.bias is None and is_weighted) else []
-        sums = {f"{port}.feed": feed + offset, f"{port}.loop": loop} if port in split else {port: feed + loop + offset}
-        for name, terms in sums.items():
-            ports[" + ".join(captions.abridged(terms)) or "0"].append(name)
-    yield from (f"{', '.join(names)} = {total}" for total, names in ports.items())
+def _cut_short(lines: list[str]) -> list[str]:
+    return [*lines[:MOST_EQUATIONS], "and more"] if len(lines) > MOST_EQUATIONS else lines
 
 
-def _source(loop: Connection) -> str:
-    if isinstance(loop.delay, str):
-        return f"{loop.value}(t{MINUS}{captions.own_name(loop.delay)})"
-    return reading(Read("value", loop.value, loop.delay))
-
-
-def _equations(layer: Layer) -> Iterator[str]:
-    cell = layer.cell
-    for name, term in cell.values.items():
-        start = f", starting at {formula(cell.starts[name]).text}" if name in cell.starts else ""
-        yield f"{'running ' if name in cell.running else ''}{name} = {formula(term).text}{start}"
-    yield from (f"penalty = {formula(term).text}" for term in cell.penalties)
+def _with_notes(drawing: Sequence[Graphic], lines: Sequence[str], key: Mapping[str, str]) -> list[Graphic]:
+    """The drawing, and under it the lines and a key to its colours."""
+    body = bounds(drawing)
+    text = typeset(*lines, size=14, width=max(body.width, NARROWEST_TITLE))
+    corner = Point(body.centre.x - text.width / 2 if lines else body.left, body.bottom + MARGIN)
+    graphics = [*drawing, *text.below(corner, "start")]
+    corner = corner.moved(0, text.height + SWATCH)
+    for colour, meaning in key.items():
+        words = typeset(meaning, muted=True)
+        graphics.append(Rectangle(Box(*corner, *corner.moved(SWATCH, SWATCH)), colour, 3))
+        graphics += words.centred(corner.moved(SWATCH + 5, SWATCH / 2), "start")
+        corner = corner.moved(words.width + 3 * SWATCH, 0)
+    return graphics

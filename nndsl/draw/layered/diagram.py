@@ -111,6 +111,7 @@ class Diagram:
     connectors: list[Connector]
     headings: Mapping[str, tuple[Paragraph, Paragraph]]
     unrolled: bool = False
+    usual_width: float = USUAL_WIDTH
 
     def __post_init__(self) -> None:
         self.connectors = _merged(self.connectors)
@@ -148,7 +149,7 @@ class Diagram:
     def sizes(self, least_heights: Mapping[str, float]) -> Iterator[tuple[str, tuple[float, float, float]]]:
         """Each card's width and height, and the room that its loops need on its right."""
         pins = Counter(end for edge in self.edges for end in (edge.source, edge.target))
-        usual = min(USUAL_WIDTH, max(card.text.width for card in self.cards.values()))
+        usual = min(self.usual_width, max(card.text.width for card in self.cards.values()))
         for key, (text, _, _) in self.cards.items():
             width = max(max(text.width, usual) + 4 * PADDING, pins[key] * PIN_GAP * 0.7)  # pins take two sides
             height = max(text.height + 2 * PADDING, least_heights.get(key, 0), fsum(map(_loop_room, self.loops[key])))
@@ -193,6 +194,11 @@ def layer_card(outline: Outline, layer: Layer, *details: str) -> Card:
         colour = "green" if "output" in layer.cell.roles else "grey"
     name = f"{layer.own_name}: {captions.kind(layer)}" + (", backward" if layer.backward else "")
     return Card(typeset(name, size=13, bold=True) + typeset(*details), colour, outline.holders[layer.name])
+
+
+def memory(name: str, remembered: Iterable[str]) -> Connector:
+    """The loop of a layer whose cell reads its own past."""
+    return Connector(name, name, (f"memory: {', '.join(captions.abridged(remembered))}",), Stroke(delayed=True))
 
 
 def frame_heading(block: Block, detail: str = "") -> tuple[Paragraph, Paragraph]:

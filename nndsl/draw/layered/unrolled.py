@@ -1,4 +1,7 @@
-"""The `unrolled` view: three steps side by side, the delays between them, and a column for what runs only once."""
+"""The `unrolled` view: three steps side by side, the delays between them, and a column for what runs only once.
+
+The steps of two clocks are in no order, so each clock has a figure of its own.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,16 +14,17 @@ from nndsl.draw import captions
 from nndsl.draw.figure import Disc, DotEdge, DotNode, Figure, Graphic, Polyline, Stroke, titled
 from nndsl.draw.geometry import Point, around
 from nndsl.draw.layered.compound import lay_out
-from nndsl.draw.layered.diagram import Card, Connector, Diagram, Placement, frame_heading, layer_card
+from nndsl.draw.layered.diagram import Card, Connector, Diagram, Placement, frame_heading, layer_card, memory
 from nndsl.draw.outline import LayerLink, Outline, fold
 from nndsl.draw.text import MINUS, Label, Paragraph, typeset
 from nndsl.errors import ZooError
 from nndsl.graph.expressions import Read
-from nndsl.graph.ir import Graph
-from nndsl.graph.styles import Attention, Last
+from nndsl.graph.ir import Graph, Layer
+from nndsl.graph.styles import Attention, Last, ToSequence
 
 STEPS = (-1, 0, 1)
 ONCE = "whole sequence"
+TO_ALL = "to every step"
 MOST_CARRIES = 1_000
 PIN_GAP = 21
 TRACK_GAP = 10
@@ -29,16 +33,36 @@ LABEL_ROOM = 30
 RING = 3.5  # the radius of the circle that stands for a distant step
 
 
-def unrolled_figure(graph: Graph) -> Figure:
+def unrolled_figures(graph: Graph) -> list[Figure]:
     if not graph.sequential:
         causes = "a delay, `@`, `next`, `attention`, `last` or `average`"
         hint = f"the `layers` view shows all of it; {causes} brings in time"
         raise ZooError(f"`{graph.name}` has no steps in time to unroll", hint=hint)
     outline = fold(graph)
-    unrolling = _Unrolling(outline)
+    clocks = dict.fromkeys(layer.clock for layer in outline.layers.values() if layer.per_step)
+    if len(clocks) < 2:
+        return [_figure(outline, next(iter(clocks), None), "unrolled in time")]
+    return [_figure(_around(outline, x), x, f"unrolled in time: {captions.clock_name(x)}") for x in clocks]
+
+
+def _around(outline: Outline, clock: str | None) -> Outline:
+    """The layers on one clock, those with no steps that are joined to them, and their neighbours on other clocks."""
+    own = [name for name, layer in outline.layers.items() if layer.per_step and layer.clock == clock]
+    inner = set(own)
+    for name in own:  # a breadth-first search, whose queue grows
+        found = {other for other in outline.neighbours(name) if not outline.layers[other].per_step} - inner
+        inner |= found
+        own += found
+    links = [link for link in outline.links if link.source in inner or link.target in inner]
+    kept = inner.union(*((link.source, link.target) for link in links))
+    return Outline(outline.graph, {name: layer for name, layer in outline.layers.items() if name in kept}, links)
+
+
+def _figure(outline: Outline, clock: str | None, subtitle: str) -> Figure:
+    unrolling = _Unrolling(outline, clock)
     body = list(_UnrolledLayout(unrolling).graphics())
-    graphics = titled(body, outline.title, "unrolled in time", *unrolling.remarks)
-    description = f"Three steps of the network {graph.name}, from left to right, with its inputs at the bottom."
+    graphics = titled(body, outline.title, subtitle, *unrolling.remarks)
+    description = f"Three steps of the network {outline.graph.name}, from left to right, with its inputs at the bottom."
     description = captions.joined(" ", description, *unrolling.remarks)
     return Figure(graphics, outline.title, description, list(unrolling.dot()), "BT")
 
@@ -82,10 +106,14 @@ def _time(step: int) -> str:
 
 
 class _Unrolling:
-    """Takes a sequential network apart: the diagram of one `step`, that of what runs `once`, and the `carries`."""
+    """Takes a sequential network apart: the diagram of one `step`, that of what runs `once`, and the `carries`.
 
-    def __init__(self, outline: Outline) -> None:
+    A layer on another clock than the one given stands among those that run once, for all of its own steps.
+    """
+
+    def __init__(self, outline: Outline, clock: str | None) -> None:
         self.outline = outline
+        self.steps = {name: layer.per_step and layer.clock == clock for name, layer in outline.layers.items()}
         self.cards: dict[bool, dict[str, Card]] = {False: {}, True: {}}  # by whether they run per step
         self.connectors: dict[bool, list[Connector]] = {False: [], True: []}
         self.carries: list[Carry] = []
@@ -114,35 +142,51 @@ class _Unrolling:
 
     def _add_layer(self, name: str) -> None:
         layer = self.outline.layers[name]
-        for part in layer.cell.parts:
-            if isinstance(part, Read) and part.delay:
-                memory = Connector(name, name, (f"memory: {part.name}",), Stroke(delayed=True))
-                self.carries.append(Carry(memory, layer.backward, part.delay))
+        if self.steps[name]:
+            self._add_cell_carries(layer)
+        elif layer.per_step:
+            self.details[name].append(f"all steps, {captions.clock_name(layer.clock)}")
         for dot in self.broadcasts[name]:  # moved to the end, and so to the rank just under its layer
             self.cards[True][dot] = self.cards[True].pop(dot)
         facts = captions.shape(layer) if layer.shape else "", captions.target(layer)
         details = captions.abridged(self.details[name])
-        self.cards[layer.per_step][name] = layer_card(self.outline, layer, *facts, *details)
+        self.cards[self.steps[name]][name] = layer_card(self.outline, layer, *facts, *details)
+
+    def _add_cell_carries(self, layer: Layer) -> None:
+        """What its cell takes from other steps, through `@` and `attend`."""
+        for part in layer.cell.parts:
+            if isinstance(part, Read) and part.delay:
+                self.carries.append(Carry(memory(layer.name, [part.name]), layer.backward, part.delay))
+        for attend in captions.attends(layer):
+            if layer.clock_of(attend) == layer.clock:
+                self._see(layer.name, captions.seen_steps(attend), bool(attend.arguments[3]), layer.backward)
+            else:
+                self.details[layer.name].append(f"attends to {captions.clock_name(layer.clock_of(attend))}")
+
+    def _see(self, key: str, steps: str, causal: bool, backward: bool = False) -> None:
+        """Joins a card that attends to those of the steps that it sees."""
+        self.carries.append(Carry(Connector(key, key, (steps,), Stroke(delayed=True), not causal), backward))
 
     def _add_link(self, link: LayerLink) -> None:
-        source, target = (self.outline.layers[name] for name in (link.source, link.target))
+        from_steps, to_steps = self.steps[link.source], self.steps[link.target]
         connector = Connector.of(link, self.outline.graph)
-        if link.is_side_input:  # a query, which goes to its attention's card
+        if link.is_side_input and to_steps:  # a query, which goes to its attention's card
             connector = replace(connector, target=link.connection.key)
-        if isinstance(link.style, Attention):
+        if isinstance(link.style, Attention) and to_steps:
             self._attend(link, link.style)
-        elif source.per_step and (link.style.ends_time or not target.per_step):
+        elif from_steps and (link.style.ends_time or not to_steps):
             self._reduce(connector, link)
-        elif not source.per_step and (link.style.ends_time or target.per_step):
-            self._broadcast(connector, link.target)
-        elif link.connection.delay and not link.is_side_input:
+        elif not from_steps and to_steps:
+            is_split = isinstance(link.style, ToSequence)
+            self._broadcast(connector, link.target, "a position to each step" if is_split else TO_ALL)
+        elif from_steps and link.connection.delay and not link.is_side_input:
             text = captions.arrow(link, self.outline.graph, with_delay=False)
             delayed = Connector(link.source, link.target, (text,), link.stroke)
-            self.carries.append(Carry(delayed, target.backward, link.connection.delay))
+            self.carries.append(Carry(delayed, self.outline.layers[link.target].backward, link.connection.delay))
         elif connector.source == connector.target:
             self.details[link.target].append(f"from itself: {connector.texts[0] or 'identity'}")
         else:
-            self.connectors[source.per_step].append(connector)
+            self.connectors[from_steps].append(connector)
 
     def _attend(self, link: LayerLink, style: Attention) -> None:
         """Attention gets a card of its own, which hands its keys and values on to the other steps."""
@@ -150,17 +194,19 @@ class _Unrolling:
         name, *settings = captions.style(style, self.outline.layers[link.source])
         text = typeset(name, bold=True) + typeset(", ".join(settings))
         self.cards[True][key] = Card(text, "grey", self.outline.holders[link.target])
-        self.connectors[True] += [
-            Connector(link.source, key, ("keys, values" if style.query else "",), Stroke(link.stroke.delayed)),
-            Connector(key, link.target, (captions.arrow(link, self.outline.graph, with_style=False),)),
-        ]
-        steps = "earlier steps" if style.causal else "all steps"
-        self.carries.append(Carry(Connector(key, key, (steps,), Stroke(delayed=True), symmetric=not style.causal)))
+        keys = Connector(link.source, key, ("keys, values" if style.query else "",), Stroke(link.stroke.delayed))
+        if self.steps[link.source]:
+            self.connectors[True].append(keys)
+            self._see(key, "earlier steps" if style.causal else "all steps", style.causal)
+        else:
+            self._broadcast(keys, link.target)
+        result = captions.arrow(link, self.outline.graph, with_style=False)
+        self.connectors[True].append(Connector(key, link.target, (result,)))
 
     def _reduce(self, connector: Connector, link: LayerLink) -> None:
         """Draws a reduction over time, from all steps or the last. A per-step target gets the result broadcast."""
         source = self.outline.layers[link.source]
-        if self.outline.layers[link.target].per_step:
+        if self.steps[link.target]:
             key = f"{link.connection.key} (once)"
             self.cards[False][key] = Card(typeset(f"{link.style.name} of {source.own_name}", bold=True), "grey")
             self._broadcast(Connector(key, link.target), link.target)
@@ -173,11 +219,11 @@ class _Unrolling:
             connector = replace(connector, texts=(f"{connector.texts[0]}, from the first step",))
         self.carries.append(Carry(connector, delay=0))
 
-    def _broadcast(self, connector: Connector, layer: str) -> None:
+    def _broadcast(self, connector: Connector, layer: str, text: str = TO_ALL) -> None:
         dot = self._bus(connector, layer, backward=True)
         self.connectors[True].append(replace(connector, source=dot))
         self.broadcasts[layer].append(dot)
-        self.carries.append(Carry(Connector(connector.source, dot, ("to every step",)), backward=True, delay=0))
+        self.carries.append(Carry(Connector(connector.source, dot, (text,)), backward=True, delay=0))
 
     def _bus(self, connector: Connector, beside: str, backward: bool) -> str:
         """Adds a dot to each step, with a line through them all, and returns its key."""

@@ -39,7 +39,12 @@ class ColumnPlan:
         self.wiring = Wiring(outline, {name: counts[name] for name in self.column_of}, weights)
         self.straight: list[LayerLink] = []
         self.lateral: list[LayerLink] = []
-        arcs = sorted(self._classify_links(), key=lambda link: abs(self.span(link) - 1))
+        arcs = self._classify_links()
+        if not self.is_small:  # an arc then has no pattern and no weights, so those to several ports look alike
+            arcs = list(
+                {(link.source, link.target, link.stroke, link.connection.symmetric): link for link in arcs}.values()
+            )
+        arcs.sort(key=lambda link: abs(self.span(link) - 1))
         self.arcs = arcs[:MOST_ARCS]
         self.arcs_left_out = len(arcs[MOST_ARCS:])
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from nndsl.draw.figure import CLEARANCE, PITCH, RADIUS, Polyline, Stroke, Unit, bounds
 from nndsl.draw.geometry import ORIGIN, Point
-from nndsl.draw.outline import LayerLink, Outline
+from nndsl.draw.outline import LayerLink, Outline, joins_units
 from nndsl.draw.zoo.units import MOST_UNITS, drawn_counts, layer_caption, true_count, units_of
 from nndsl.draw.zoo.wiring import Scene, UnitEdge, Wiring
 from nndsl.graph.styles import Full
@@ -40,6 +40,7 @@ def _is_transition(outline: Outline, link: LayerLink) -> bool:
     following = outline.layers[link.target]
     predicts_source = following.target is not None and following.target.layer == link.source and following.ahead == 1
     is_table = outline.layers[link.source].cell.encoding == "tokens" and isinstance(link.style, Full)
+    is_table &= joins_units(link.connection, outline.graph)
     return is_table and predicts_source and following.cell.final_function == "softmax" and not link.stroke.delayed
 
 

@@ -1,13 +1,17 @@
 """A model's weights between the drawn units, each of which stands for one true unit."""
 
+import math
 from collections.abc import Mapping
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from nndsl.draw.outline import LayerLink, Outline
+from nndsl.draw.outline import LayerLink, Outline, is_per_unit, joins_units
 from nndsl.draw.zoo.units import true_count
+from nndsl.graph.expressions import UNIT
+from nndsl.graph.ir import Layer
 from nndsl.graph.styles import Distance, Full, OneToOne, Random
 from nndsl.graph.weights import swaps_axes
 
@@ -22,20 +26,25 @@ class TrainedWeights:
             self.shown[name] = self._representatives(name, count)
 
     def between(self, link: LayerLink) -> dict[tuple[int, int], float] | None:
-        """The weight of each pair of drawn units, at its strongest port. None if the style has no pairwise weights."""
+        """The strongest weight between each pair of drawn units. None if the style has no pairwise weights."""
         if (matrix := self._matrix(link)) is None:
             return None
-        sources = self.shown[link.source]
-        size = self.sizes[link.target]
-        rows = [port * size + unit for port in range(len(link.connection.ports)) for unit in self.shown[link.target]]
-        if isinstance(link.style, OneToOne):
-            block = matrix[rows][:, None] * np.equal.outer(np.remainder(rows, size), sources)
-        else:
-            block = matrix[rows][:, sources]
-        by_port = _dense(block).reshape(len(link.connection.ports), -1, len(sources))
-        strongest = np.take_along_axis(by_port, abs(by_port).argmax(axis=0)[None], axis=0)[0]
+        c = link.connection
+        source, target = (self.outline.graph.layers[name] for name in (c.source, c.target))
+        # The units that are drawn may be those of a layer before the source, which need not have its size.
+        units = [unit * math.prod(source.sizes) // self.sizes[link.source] for unit in self.shown[link.source]]
+        columns = [_entries(source, c.value, unit) for unit in units]
+        firsts = list(accumulate((math.prod(target.sizes_of(port)) for port in c.ports), initial=0))
+        values = {}
+        for j, unit in enumerate(self.shown[link.target]):
+            entries = [_entries(target, port, unit) for port in c.ports]
+            rows = matrix[np.concatenate([first + own for first, own in zip(firsts, entries, strict=False)])]
+            for i, read in enumerate(columns):
+                is_diagonal = isinstance(link.style, OneToOne)
+                block = _dense(rows * np.isin(np.concatenate(entries), read) if is_diagonal else rows[:, read])
+                values[i, j] = float(block.flat[abs(block).argmax()])
         keeps_zeros = isinstance(link.style, Full | Distance)
-        return {(i, j): float(value) for (j, i), value in np.ndenumerate(strongest) if value or keeps_zeros}
+        return {pair: value for pair, value in values.items() if value or keeps_zeros}
 
     def chances(self, link: LayerLink) -> dict[tuple[int, int], float]:
         """The transition probabilities of a Markov chain: the softmax of each state's column."""
@@ -55,6 +64,7 @@ class TrainedWeights:
         """
         size = self.sizes[name]
         random = [link for link in self.outline.arriving[name] if isinstance(link.style, Random)]
+        random = [link for link in random if joins_units(link.connection, self.outline.graph) and not link.through]
         if count >= size or not random:
             return [(2 * number + 1) * size // (2 * count) for number in range(count)]
         patterns = [(link, (matrix[:size] != 0) * 1) for link in random if (matrix := self._matrix(link)) is not None]
@@ -78,6 +88,20 @@ class TrainedWeights:
             return None
         owner = self.outline.graph.weights[key].connection
         return matrix.T if owner and swaps_axes(link.connection, owner) else matrix
+
+
+def _entries(layer: Layer, name: str, unit: int) -> Any:
+    """Where a unit's numbers are in a flat port or value: at its own place on the axes that it has, and all others."""
+    if is_per_unit(layer, name):
+        return np.array([unit])
+    cell = layer.cell
+    lengths = cell.axis_lengths(layer.sizes[0])
+    positions = math.prod(layer.sizes[1:])
+    channel, position = divmod(unit, positions)
+    own, axes = cell.public_axes("out"), cell.public_axes(name)
+    place = dict(zip(own, np.unravel_index(channel, [lengths[axis] for axis in own]), strict=True)) | {UNIT: channel}
+    numbers = np.arange(math.prod(layer.sizes_of(name))).reshape(*(lengths[axis] for axis in axes), positions)
+    return np.ravel(numbers[..., position][tuple(place.get(axis, slice(None)) for axis in axes)])
 
 
 def _dense(block: Any) -> Any:

@@ -13,7 +13,7 @@ from nndsl.draw.outline import Outline
 from nndsl.draw.text import TIMES, Paragraph, typeset
 from nndsl.graph.ir import Block, Layer
 from nndsl.graph.rules import RULES
-from nndsl.graph.styles import Attention, Distance, Random
+from nndsl.graph.styles import Attention, Distance, Random, ToSequence
 
 MOST_UNITS = 8
 ALWAYS_IN_FULL = 4  # a layer of at most so many units shows them all
@@ -168,11 +168,13 @@ def units_of(outline: Outline, name: str, centres: Sequence[Point]) -> list[Unit
 def loop_of(outline: Outline, name: str) -> Stroke | None:
     """The stroke of a layer's loop, if any: never dashed, as a loop implies a delay, and grey if all fixed.
 
-    A random one is drawn as edges, and adds a loop only to a cell that is drawn as recurrent.
+    A random one is drawn as edges. That, or a cell's own `@`, adds a loop only to a cell that is drawn as recurrent.
     """
     links = [link for link in outline.arriving[name] if link.is_loop and link.stroke.delayed]
     if outline.layers[name].cell.colour != "blue":
         links = [link for link in links if not isinstance(link.style, Random)]
+    elif outline.hidden_memory(name):
+        return Stroke()
     return Stroke(fixed=all(link.stroke.fixed for link in links)) if links else None
 
 
@@ -182,6 +184,12 @@ def layer_caption(outline: Outline, name: str) -> Paragraph:
     notes = ["attention" for link in outline.arriving[name] if isinstance(link.style, Attention)]
     if layer.cell.name not in TOLD_BY_LOOK and layer.cell.name != layer.own_name:
         notes.append(layer.cell.name)
+    if layer.cell.uses("attend"):
+        notes.append("attention")
+    if any(isinstance(link.through or link.style, ToSequence) for link in outline.arriving[name]):
+        notes.append("positions as steps")
+    if clock := captions.clock(layer, outline.graph):
+        notes.append(clock)
     if layer.backward:
         notes.append("backward")
     for link in outline.arriving[name]:

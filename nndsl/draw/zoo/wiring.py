@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from nndsl.draw.figure import Graphic, Polyline, Unit
-from nndsl.draw.outline import LayerLink, Outline
+from nndsl.draw.outline import LayerLink, Outline, joins_units
 from nndsl.draw.zoo.units import true_count
 from nndsl.graph.ir import Layer
 from nndsl.graph.styles import Conv, Deconv, Interpolate, Random, Style, Unitwise, Windowed
@@ -72,8 +72,11 @@ class Wiring:
         target = self.outline.layers[link.target]
         sources = self.counts[link.source]
         targets = self.counts[link.target]
-        in_full = (true_count(source), true_count(target)) == (sources, targets)
+        is_per_unit = joins_units(link.connection, self.outline.graph)
+        in_full = is_per_unit and (true_count(source), true_count(target)) == (sources, targets)
         match style := link.style:
+            case Unitwise() if not is_per_unit and len(target.shape or ()) < 2:
+                return list(free)  # along other axes than the layer's, any number may reach any unit
             case Random():
                 return _sampled(style, free, in_full, seed=link.connection.key)
             case Deconv() if in_full:

@@ -136,7 +136,8 @@ def test_layers_are_clean_and_joined_as_in_the_graph(graph):
         return name
 
     drawn = {(layer_at(edge.points[0]), layer_at(edge.points[-1]), edge.back_arrow) for edge in figure.edges}
-    assert drawn == {(link.source, link.target, link.connection.symmetric) for link in outline.links}
+    memories = {(name, name, False) for name in boxes if outline.hidden_memory(name)}
+    assert drawn == {(link.source, link.target, link.connection.symmetric) for link in outline.links} | memories
     for name, box in boxes.items():
         assert text_in(figure, box).startswith(outline.layers[name].own_name[:8])
         assert sum(holds(frame, box) for frame in figure.frames) == len(outline.holders[name])
@@ -169,6 +170,8 @@ def test_standard_cells_are_clean(name):
         "ports x; k = 3; out = k * x + k; penalty out; penalty x ^ 2",
         "ports x; running m = batch_mean(x); v = m; out = v; penalty sin(sin(sin(sin(x))))",
         f"ports {'p' * 80}, q; {'v' * 80} = tanh(q); out = {'v' * 80} - {'p' * 80}",
+        "axes a = 2, b = 2, c = 2; ports x[a, b, c, unit], i[], j[], k[]; out = x[a=i, b=j, c=k, unit=i + j]",
+        "axes a = units / 2; ports q[a], k[a], v; out = attend(q, k, v, over=a, window=3)",
         "ports x; v0 = x; " + "".join(f"v{n + 1} = v{n // 2} - tanh(v{n}); " for n in range(40)) + "out = v40",
     ],
     ids=lambda lines: lines[:40],
@@ -237,7 +240,8 @@ def read_circuit(figure: Figure, given):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_a_circuit_is_clean_and_works_out_its_equations(seed):
+def test_a_circuit_is_clean_and_works_out_its_equations(seed, monkeypatch):
+    monkeypatch.setattr("nndsl.draw.cell.view.WIDEST_CIRCUIT", math.inf)
     equations = random_equations(seed)
     lines = "; ".join(f"{name} = {text}" for name, text in equations.items())
     cell = f"cell mixed {{ ports a, b, c; {'loop full;' * (seed % 2)} {lines} }}"

@@ -158,6 +158,9 @@ def test_a_draw_that_passes_through_a_function_is_still_one_draw():
 
 def test_a_huge_cell_is_elided():
     words = circuit("v0 = x; " + "".join(f"v{n + 1} = tanh(v{n}); " for n in range(2_000)) + "out = v2000")
+    assert f"Too large to draw whole. Ports and values left out: {2_003 - 80:,}." in words
+    assert {"out", "v2000"} <= set(words)
+    words = circuit("out = " + " + ".join(f"tanh(x@{n})" for n in range(1, 90)))
     assert "Too large to draw whole: some gates are left out." in words
     assert "out" in words
 
