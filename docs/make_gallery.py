@@ -1,10 +1,11 @@
 """Writes `gallery.md`, and every picture that it, another page or the README shows from `images/`.
 
 A picture's name says what it shows: a subject, then any of a view, a theme and `legend`, as in `lenet-layers-dark.svg`.
-The subject is a shipped spec, `poster` for all of them, or in the cell view a cell of the prelude.
+The subject is a shipped spec, `poster` for all of them, or in the cell view a cell of the prelude or of a spec.
 """
 
 import re
+from functools import cache
 from pathlib import Path
 
 import nndsl
@@ -55,9 +56,11 @@ def picture(name: str) -> str:
     view = next((word for word in words if word in VIEWS), "zoo")
     theme = next((word for word in words if word in THEMES), "zoo")
     if set(words) - {view, theme, "legend"} or subject not in (
-        cells() if view == "cell" else ["poster", *shipped_specs()]
+        [*cells(), *cells_with_axes()] if view == "cell" else ["poster", *shipped_specs()]
     ):
         raise SystemExit(f"a page shows images/{name}.svg, and that name says nothing that can be drawn.\n\n{__doc__}")
+    if view == "cell" and subject in cells_with_axes():
+        return nndsl.load(cells_with_axes()[subject]).draw(view=view, theme=theme, cell=subject)
     if view == "cell":
         return draw(
             [for_view(Spec(*load_bundle(Source("<text>", ""), None)), view, subject).graph],
@@ -69,11 +72,23 @@ def picture(name: str) -> str:
     return draw(graphs, view=view, theme=theme, legend="legend" in words or subject == "poster")
 
 
+@cache
 def cells() -> dict[str, tree.Cell]:
     declarations = parse_file(Source("<prelude>", standard_prelude())).declarations
     return {
         node.name.text: node for node in declarations if isinstance(node, tree.Cell) and node.name.text not in BUILT_IN
     }
+
+
+@cache
+def cells_with_axes() -> dict[str, Path]:
+    """The shipped specs' own cells that name axes, each with the first spec that has it."""
+    found: dict[str, Path] = {}
+    for path in shipped_specs().values():
+        for layer in nndsl.load(path).spec.graph.layers.values():
+            if layer.cell.axes and layer.cell.name not in cells():
+                found.setdefault(layer.cell.name, path)
+    return found
 
 
 def gallery_page() -> str:
@@ -90,6 +105,7 @@ def gallery_page() -> str:
         paper, _, source = path.read_text(encoding="utf-8").partition("\n")
         title = nndsl.load(path).title or name
         parts += [f"### {title}", f"`{name}`: {paper.removeprefix('# ')}", image(title, name), listing(source)]
+        parts += [image(f"The {cell} cell", f"{cell}-cell") for cell, spec in cells_with_axes().items() if spec == path]
     parts.append("## Other views")
     for view, names in EXAMPLES.items():
         for name in names:

@@ -108,3 +108,45 @@ def test_the_command_draws_a_model_file_with_its_weights(tmp_path):
     svg = (tmp_path / "m.svg").read_text(encoding="utf-8")
     assert f">{MINUS}7<" in svg
     assert ">77<" in svg
+
+
+HEADS = """
+cell heads {
+  axes head = 2, key = 3, value = units / 2
+  ports gain[], q[key, head], v[head, value]
+  score = gain * q
+  out[head, value] = v * sum(score, key)
+}
+"""
+
+
+def test_a_port_with_other_axes_shows_the_strongest_weight_in_the_units_own_head():
+    graph = nndsl.parse(HEADS + "network N { x: input[1] -> h: heads[4] -> y: output[1] }").spec.graph
+    gain, q, v = [1.5], [[0, 1], [-4, 0], [3, 1]], [[0, 8], [2, 0]]
+    matrix = np.concatenate([gain, np.ravel(q), np.ravel(v)])[:, None]
+    figure = zoo_figure(graph, {"x->h": matrix})
+    assert shown(figure, "x", "h") == {(0, 0): -4 / 8, (0, 1): 1, (0, 2): 2 / 8, (0, 3): 1.5 / 8}
+
+
+def test_a_value_with_other_axes_is_read_by_head_too():
+    graph = nndsl.parse(HEADS + "network N { x: input[1] -> h: heads[4]; h.score -> y: output[1] }").spec.graph
+    (key,) = (c.weight for c in graph.connections if c.target == "y")
+    figure = zoo_figure(graph, {key: np.array([[1.0, -2, 0, 0, 3, 4]])})  # [head, key]
+    assert shown(figure, "h", "y") == {(0, 0): -0.5, (1, 0): -0.5, (2, 0): 1, (3, 0): 1}
+
+
+@pytest.mark.parametrize(
+    "arrows",
+    [
+        "x: input[6] -[one_to_one]-> h.q; x -> h; h -> y",
+        "x: input[30] -[random(0.3)]-> h -> y; h.score -[random(0.5), delayed]-> h",
+        "x: input[3] -> h; h.score -[last]-> s: hidden(linear) -> y",
+        "x: input[3, 2, 2] -[sequence]-> s: hidden -> h -> y",
+    ],
+)
+@pytest.mark.parametrize("units", [4, 40])
+def test_models_whose_ports_and_values_have_other_sizes_are_drawn(arrows, units):
+    network = nndsl.parse(f"{HEADS} network N {{ h: heads[{units}]; y: output[2]; {arrows} }}")
+    figure = zoo_figure(network.spec.graph, network.compile("reference", seed=1).weights)
+    assert None not in shown(figure, "h", "y").values()
+    assert shown(figure, "h", "y")

@@ -35,7 +35,7 @@ RING = 3.5  # the radius of the circle that stands for a distant step
 
 def unrolled_figures(graph: Graph) -> list[Figure]:
     if not graph.sequential:
-        causes = "a delay, `@`, `next`, `attention`, `last` or `average`"
+        causes = "a delay, `@`, `next`, attention, `sequence`, `last` or `average`"
         hint = f"the `layers` view shows all of it; {causes} brings in time"
         raise ZooError(f"`{graph.name}` has no steps in time to unroll", hint=hint)
     outline = fold(graph)

@@ -1,7 +1,7 @@
 """Ranking: which column each layer stands in, and so what kind of route each link takes."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import networkx as nx
@@ -39,12 +39,8 @@ class ColumnPlan:
         self.wiring = Wiring(outline, {name: counts[name] for name in self.column_of}, weights)
         self.straight: list[LayerLink] = []
         self.lateral: list[LayerLink] = []
-        arcs = self._classify_links()
-        if not self.is_small:  # an arc then has no pattern and no weights, so those to several ports look alike
-            arcs = list(
-                {(link.source, link.target, link.stroke, link.connection.symmetric): link for link in arcs}.values()
-            )
-        arcs.sort(key=lambda link: abs(self.span(link) - 1))
+        distinct = {self._look(link): link for link in self._classify_links()}
+        arcs = sorted(distinct.values(), key=lambda link: abs(self.span(link) - 1))
         self.arcs = arcs[:MOST_ARCS]
         self.arcs_left_out = len(arcs[MOST_ARCS:])
 
@@ -65,6 +61,11 @@ class ColumnPlan:
             elif link.connection.symmetric or isinstance(link.style, Random):
                 self.lateral.append(link)
         return arcs
+
+    def _look(self, arc: LayerLink) -> Hashable:
+        """Arcs with one look are drawn as one: those to single ports of a layer, where no arc shows its edges."""
+        reaches_all_ports = arc.connection.ports == self.outline.layers[arc.target].cell.ports
+        return arc if self.is_small or reaches_all_ports else (arc.source, arc.target, arc.stroke)
 
     def ends(self, link: LayerLink) -> tuple[int, int]:
         return self.column_of[link.source], self.column_of[link.target]
