@@ -30,28 +30,24 @@ def delta_net(weights: Weights, tokens: Tensor) -> Tensor:
 
 def _mamba_block(w: Weights, stream: Tensor) -> Tensor:
     normed = _layer_norm(w, "n", stream)
-    x = _short_conv(w, "n", "near", normed)
-    step_bias, b_bias, c_bias, gate_bias = w["scan.bias"].split(
-        [len(w[key]) for key in ("narrow->scan.step", "near->scan.b", "near->scan.c", "n->scan.gate")]
-    )
-    delta = F.softplus(F.linear(F.linear(x, w["near->narrow"]), w["narrow->scan.step"], step_bias))
-    b, c = F.linear(x, w["near->scan.b"], b_bias), F.linear(x, w["near->scan.c"], c_bias)
+    x = _short_conv(w, "near", _linear(w, "n", "near", normed))
+    sources = {"step": "narrow", "b": "near", "c": "near", "gate": "n"}
+    step, b, c, gate = _ports(w, "scan", sources, narrow=F.linear(x, w["near->narrow"]), near=x, n=normed)
     a = -w["scan.log_rate"].exp()
     h = x.new_zeros(len(x), *a.shape)
     outputs = []
-    for x_t, delta_t, b_t, c_t in _steps(x, delta, b, c):
+    for x_t, delta_t, b_t, c_t in _steps(x, F.softplus(step), b, c):
         h = (delta_t[..., None] * a).exp() * h + (delta_t * x_t)[..., None] * b_t[:, None]
         outputs.append(_times(h, c_t))
     y = torch.stack(outputs, 1) + w["scan.skip"] * x
-    return stream + _linear(w, "scan", "y", y * F.silu(F.linear(normed, w["n->scan.gate"], gate_bias)))
+    return stream + _linear(w, "scan", "y", y * F.silu(gate))
 
 
 def _mlstm(w: Weights, x: Tensor) -> Tensor:
-    width = x.shape[-1]
-    heads = (len(w["memory.bias"]) - 4 * width) // 2
-    size = width // heads
-    ports = _linear(w, "near", "memory", _short_conv(w, "n1", "near", x))
-    q, k, v, log_i, f, o = ports.split([width, width, width, heads, heads, width], -1)
+    sources = {"q": "near", "k": "near", "v": "n1", "i": "near", "f": "near", "o": "n1"}
+    q, k, v, log_i, f, o = _ports(w, "memory", sources, near=_short_conv(w, "near", x), n1=x)
+    heads = f.shape[-1]
+    size = x.shape[-1] // heads
     q, k, v = (each.unflatten(-1, (heads, size)) for each in (q, k / size**0.5, v))
     c, n, m = x.new_zeros(len(x), heads, size, size), x.new_zeros(len(x), heads, size), x.new_zeros(len(x), heads, 1)
     outputs = []
@@ -65,9 +61,8 @@ def _mlstm(w: Weights, x: Tensor) -> Tensor:
 
 
 def _delta_rule(w: Weights, x: Tensor) -> Tensor:
-    gates = F.linear(x, torch.cat([w["n1->memory.rate"], w["n1->memory.keep"]]), w["memory.bias"])
-    beta, alpha = gates.sigmoid().chunk(2, -1)
-    q, k, v = (_short_conv(w, "n1", name, x).unflatten(-1, (beta.shape[-1], -1)) for name in "qkv")
+    beta, alpha = (gate.sigmoid() for gate in _ports(w, "memory", {"rate": "n1", "keep": "n1"}, n1=x))
+    q, k, v = (_short_conv(w, name, _linear(w, "n1", name, x)).unflatten(-1, (beta.shape[-1], -1)) for name in "qkv")
     q, k = (each * (each.square().sum(-1, keepdim=True) + 1e-6).rsqrt() for each in (q, k))
     s = x.new_zeros(len(x), *v.shape[2:], k.shape[-1])
     outputs = []
@@ -91,15 +86,22 @@ def _transformer_block(w: Weights, x: Tensor, mixer: Callable[[Weights, Tensor],
     return x + _linear(w, "wide", "y", _linear(w, "n2", "wide", _layer_norm(w, "n2", x)).relu())
 
 
-def _short_conv(w: Weights, source: str, name: str, x: Tensor) -> Tensor:
-    """A projection, then a causal convolution of each channel by itself. The first tap is the present step's."""
+def _short_conv(w: Weights, name: str, x: Tensor) -> Tensor:
+    """A causal convolution of each channel by itself. The first tap is the present step's."""
     taps = w[f"{name}.w"]
-    padded = F.pad(_linear(w, source, name, x).mT, (len(taps) - 1, 0))
+    padded = F.pad(x.mT, (len(taps) - 1, 0))
     return F.silu(F.conv1d(padded, taps.flip(0).T[:, None], groups=taps.shape[1]).mT)
 
 
 def _linear(w: Weights, source: str, target: str, x: Tensor) -> Tensor:
     return F.linear(x, w[f"{source}->{target}"], w[f"{target}.bias"])
+
+
+def _ports(w: Weights, layer: str, sources: dict[str, str], **values: Tensor) -> list[Tensor]:
+    """Each port's projection of its own source. The layer's one bias holds theirs, in this order."""
+    matrices = [w[f"{source}->{layer}.{port}"] for port, source in sources.items()]
+    biases = w[f"{layer}.bias"].split([len(matrix) for matrix in matrices])
+    return list(map(F.linear, map(values.get, sources.values()), matrices, biases))
 
 
 def _layer_norm(w: Weights, name: str, x: Tensor) -> Tensor:
