@@ -40,8 +40,9 @@ class BlockDiagram:
         for key, term in self.terms.items():
             yield from (Connector(read.name, key, (), Stroke(bool(read.delay))) for read in _signals(term))
         for loop in loops:
-            stroke = Stroke(bool(loop.delay), loop.fixed)
-            yield from (Connector(loop.value, port, (weighed(loop, "U", ""),), stroke) for port in loop.ports)
+            if len(loop.ports) == 1:  # one that reaches them all would hide the rest, so only the lines beneath give it
+                stroke = Stroke(bool(loop.delay), loop.fixed)
+                yield Connector(loop.value, loop.ports[0], (weighed(loop, "U", ""),), stroke)
 
     def _card(self, key: str) -> Card:
         cell = self.cell

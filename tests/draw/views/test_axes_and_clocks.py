@@ -93,6 +93,14 @@ def test_a_large_cell_fits_a_page_and_has_an_arrow_for_each_use_of_a_name(name):
     assert len(figure.edges) == len(wanted)
 
 
+def test_a_block_diagram_draws_a_loop_to_one_port_and_tells_one_to_all(monkeypatch):
+    monkeypatch.setattr("nndsl.draw.cell.view.WIDEST_CIRCUIT", 0)
+    figure = own_cell("ports p, q; loop full; loop v -[one_to_one, delayed]-> q; u = p; v = u * q; out = v")
+    delayed = [(e.source[1], e.target[1]) for e in figure.dot if isinstance(e, DotEdge) and e.stroke.delayed]
+    assert delayed == [("v", "q")]
+    assert "p = W input + U out(t-1) + bias" in words(figure)
+
+
 def test_a_long_formula_breaks_outside_brackets():
     text = f"sum(first {TIMES} second, key) / sqrt(third + fourth {TIMES} fifth)"
     assert list(broken(text, text_width(text, 12) - 1)) == re.split(" (?=/)", text)
