@@ -41,27 +41,25 @@ def unrolled_figures(graph: Graph) -> list[Figure]:
     outline = fold(graph)
     clocks = dict.fromkeys(layer.clock for layer in outline.layers.values() if layer.per_step)
     if len(clocks) < 2:
-        return [_figure(outline, next(iter(clocks), None), "unrolled in time")]
-    return [_figure(_around(outline, x), x, f"unrolled in time: {captions.clock_name(x)}") for x in clocks]
+        return [_figure(_Unrolling(outline, next(iter(clocks), None), set(outline.layers)), "")]
+    return [_figure(_Unrolling(outline, x, _members(outline, x)), captions.clock_name(x)) for x in clocks]
 
 
-def _around(outline: Outline, clock: str | None) -> Outline:
-    """The layers on one clock, those with no steps that are joined to them, and their neighbours on other clocks."""
-    own = [name for name, layer in outline.layers.items() if layer.per_step and layer.clock == clock]
-    inner = set(own)
-    for name in own:  # a breadth-first search, whose queue grows
-        found = {other for other in outline.neighbours(name) if not outline.layers[other].per_step} - inner
-        inner |= found
-        own += found
-    links = [link for link in outline.links if link.source in inner or link.target in inner]
-    kept = inner.union(*((link.source, link.target) for link in links))
-    return Outline(outline.graph, {name: layer for name, layer in outline.layers.items() if name in kept}, links)
+def _members(outline: Outline, clock: str | None) -> set[str]:
+    """The layers on one clock, and those with no steps that are joined to them."""
+    queue = [name for name, layer in outline.layers.items() if layer.per_step and layer.clock == clock]
+    members = set(queue)
+    for name in queue:
+        found = {other for other in outline.neighbours(name) if not outline.layers[other].per_step} - members
+        members |= found
+        queue += found
+    return members
 
 
-def _figure(outline: Outline, clock: str | None, subtitle: str) -> Figure:
-    unrolling = _Unrolling(outline, clock)
+def _figure(unrolling: "_Unrolling", clock: str) -> Figure:
+    outline = unrolling.outline
     body = list(_UnrolledLayout(unrolling).graphics())
-    graphics = titled(body, outline.title, subtitle, *unrolling.remarks)
+    graphics = titled(body, outline.title, captions.joined(": ", "unrolled in time", clock), *unrolling.remarks)
     description = f"Three steps of the network {outline.graph.name}, from left to right, with its inputs at the bottom."
     description = captions.joined(" ", description, *unrolling.remarks)
     return Figure(graphics, outline.title, description, list(unrolling.dot()), "BT")
@@ -108,10 +106,10 @@ def _time(step: int) -> str:
 class _Unrolling:
     """Takes a sequential network apart: the diagram of one `step`, that of what runs `once`, and the `carries`.
 
-    A layer on another clock than the one given stands among those that run once, for all of its own steps.
+    It takes the `members` and their neighbours. One on another `clock` stands among those that run once.
     """
 
-    def __init__(self, outline: Outline, clock: str | None) -> None:
+    def __init__(self, outline: Outline, clock: str | None, members: set[str]) -> None:
         self.outline = outline
         self.steps = {name: layer.per_step and layer.clock == clock for name, layer in outline.layers.items()}
         self.cards: dict[bool, dict[str, Card]] = {False: {}, True: {}}  # by whether they run per step
@@ -119,14 +117,15 @@ class _Unrolling:
         self.carries: list[Carry] = []
         self.details: dict[str, list[str]] = defaultdict(list)
         self.broadcasts: dict[str, list[str]] = defaultdict(list)  # the dots that feed each layer
-        gives_delay = {link: link.is_side_input and captions.side_role(link) != "query" for link in outline.links}
-        indices = dict.fromkeys(link.source for link in outline.links if gives_delay[link])
-        links = [link for link in outline.links if not gives_delay[link]]
+        links = [link for link in outline.links if link.source in members or link.target in members]
+        gives_delay = {link: link.is_side_input and captions.side_role(link) != "query" for link in links}
+        indices = dict.fromkeys(link.source for link in links if gives_delay[link])
+        links = [link for link in links if not gives_delay[link]]
         for link in links:
             self._add_link(link)
-        undrawn = indices.keys() - {end for link in links for end in (link.source, link.target)}
+        joined = {end for link in links for end in (link.source, link.target)}
         for name in outline.layers:
-            if name not in undrawn:
+            if name in joined or (name in members and name not in indices):
                 self._add_layer(name)
         headings = {name: frame_heading(block) for name, block in outline.graph.blocks.items()}
         self.once = Diagram(self.cards[False], self.connectors[False], headings, unrolled=True)

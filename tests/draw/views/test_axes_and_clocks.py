@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import clocked
 import pytest
 
 import nndsl
@@ -128,6 +129,12 @@ def test_attend_and_sequence_are_named_in_each_view():
 def test_with_several_clocks_each_layer_with_steps_names_its_own(view):
     said = words(*figures("two_clocks", view))
     assert (said.count("clock=source"), said.count("default clock")) == (2, 5)
+
+
+def test_the_end_of_an_inner_network_on_another_clock_is_no_output():
+    graph = nndsl.parse(f"{clocked.DECLARATIONS} network N {{ {clocked.NETWORKS['blocks']} }}").spec.graph
+    colours = [{card.colour for card in figure.rectangles} for figure in figures_of(graph, "unrolled")]
+    assert ["orange" in used for used in colours] == [False, True]
 
 
 def test_each_clock_is_unrolled_on_its_own():

@@ -5,6 +5,7 @@ import random
 from itertools import combinations, pairwise
 from pathlib import Path
 
+import clocked
 import pytest
 import random_networks
 
@@ -58,7 +59,7 @@ def tangle(seed):
     return "; ".join(lines + [f"n{a} -[full, delayed({delay})]-> n{b}" for a, b, delay in sorted(delayed)])
 
 
-BODIES = AWKWARD | {f"tangle {seed}": tangle(seed) for seed in range(12)}
+BODIES = AWKWARD | {f"tangle {seed}": tangle(seed) for seed in range(12)} | clocked.NETWORKS
 
 
 @pytest.fixture(scope="module", params=[*shipped_specs(), *NETWORKS, *BODIES, *random_networks.SEEDS])
@@ -67,7 +68,7 @@ def graph(request):
     if isinstance(name, int):
         return nndsl.parse(random_networks.case(name).text).spec.graph
     if name in BODIES:
-        return nndsl.parse(f"{PARTS} network N {{ {BODIES[name]} }}").spec.graph
+        return nndsl.parse(f"{PARTS} {clocked.DECLARATIONS} network N {{ {BODIES[name]} }}").spec.graph
     return nndsl.load(NETWORKS.get(name, name)).spec.graph
 
 
