@@ -10,6 +10,7 @@ nav:
   - Start:
       - Tutorial: tutorial.md
       - Write a cell: cells.md
+      - A cell with axes: axes.md
       - Gallery: gallery.md
   - Train and run:
       - Data: data.md

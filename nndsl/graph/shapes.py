@@ -121,7 +121,7 @@ class _ShapeSolver:
                     return _unify(connection, source, layer)
                 with located(connection.span):
                     given = connection.style.target_shape(source, declared)
-                if given:
+                if given and _shape_in(layer, connection.ports[0], given) == given:
                     return _unify(connection, given, layer)
         return None if self.shaping[name] else copied
 

@@ -55,7 +55,7 @@ def cpu_passes(lanes: int, can_permute: bool) -> list[Pass]:
     ]
 
 
-CUDA_PASSES = [partial(hoist_weight_only), partial(legalize)]
+CUDA_PASSES = [partial(hoist_weight_only), partial(legalize), partial(rematerialize, rows_take_turns=False)]
 """The others serve vector registers."""
 
 

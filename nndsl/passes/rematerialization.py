@@ -9,6 +9,7 @@ checkpoints. A sum of wide terms over steps or rows becomes `Accumulated`.
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 
 import networkx as nx
 
@@ -18,7 +19,7 @@ from nndsl.tensor.einsum import Einsum
 from nndsl.tensor.elementwise import Broadcast, Map
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.movement import Delay, Take
-from nndsl.tensor.program import Program, Tensor, ancestors, reachable, users_of
+from nndsl.tensor.program import Primitive, Program, Tensor, ancestors, reachable, users_of
 from nndsl.tensor.reductions import AcrossChannels, Sum
 
 WIDER_THAN_PORTS = 4
@@ -81,8 +82,11 @@ def _summed(tensor: Tensor) -> Sum | None:
     return primitive if fits and isinstance(primitive, Sum) else None
 
 
-def rematerialize(program: Program) -> Program:
-    """It must be the last pass, since any rewrite would merge the copies with their originals."""
+def rematerialize(program: Program, rows_take_turns: bool = True) -> Program:
+    """It must be the last pass, since any rewrite would merge the copies with their originals.
+
+    If `rows_take_turns`, as those of a chunk do on the CPU, they can add to one sum. Otherwise each has its own.
+    """
     if not (has_axes(program) and (wide := wide_tensors(program))):
         return program
     build = Builder()
@@ -108,13 +112,18 @@ def rematerialize(program: Program) -> Program:
             new[tensor] = build.delay_of_later(tensor.primitive.steps, tensor.type)
             continue
         operands = [again(x, for_gradients, states) if tensor.is_derivative else new[x] for x in tensor.operands]
-        if (total := _summed(tensor)) and tensor.operands[0] in wide:
-            accumulated = Accumulated(total.time, total.batch, total.positions)
-            new[tensor] = build.apply(PartialSum(accumulated) if total.batch else accumulated, *operands)
-            if total.batch and not isinstance(tensor.primitive, PartialSum):
-                new[tensor] = build.apply(SumOfPartials(), new[tensor])
-        else:
+        if not ((total := _summed(tensor)) and tensor.operands[0] in wide and (total.time or rows_take_turns)):
             new[tensor] = build.again(tensor, *operands)
+            continue
+        own = Accumulated(total.time, total.batch and rows_take_turns, total.positions and rows_take_turns)
+        rest = Sum(False, total.batch > own.batch, total.positions > own.positions)
+        steps: list[Primitive] = [own, rest] if rest.batch or rest.positions else [own]
+        if own.batch or isinstance(tensor.primitive, PartialSum):
+            steps[-1:] = [
+                PartialSum(steps[-1]),
+                *([] if isinstance(tensor.primitive, PartialSum) else [SumOfPartials()]),
+            ]
+        new[tensor] = reduce(lambda x, primitive: build.apply(primitive, x), steps, operands[0])
     build.differentiating = True
     for delay in delays:
         new[delay].operands = (new[delay.operands[0]],)

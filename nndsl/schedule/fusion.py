@@ -28,7 +28,7 @@ from nndsl.schedule.wide_scans import with_wide_scans
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Program, Tensor, require
-from nndsl.tensor.scans import Scan, sequence
+from nndsl.tensor.scans import Scan
 from nndsl.tensor.views import view_of
 
 Item = Tensor | Scan
@@ -49,9 +49,9 @@ def make_plan(program: Program, streaming: bool = False, few_rows: bool = False,
     """Plans a program that has been through the pass `legalize`.
 
     With `few_rows`, a scan's input GEMMs run before it, where the steps fill the tiles that rows cannot. A back end
-    that `has_nests` runs loop nests, and so can keep wide tensors within a step.
+    that `has_nests` runs each `Einsum` in a loop nest, and not as a sum with an epilogue.
     """
-    order = with_wide_scans(program, streaming) if has_nests else sequence(program, streaming)
+    order = with_wide_scans(program, streaming, has_nests)
     uses = _uses([tensor for item in order for tensor in _members(item)], has_nests)
     phases = _phases(_sunk_into_scans(order, uses, few_rows), uses)
     if _updates_race(phases[-1]):  # then every new value is worked out before any is written

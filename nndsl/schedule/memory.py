@@ -56,7 +56,6 @@ class _LiveRange:
     needs_history: bool = False
     delay: int = 0
     in_place: bool = False  # each step may write over the one before
-    is_restored: bool = False
 
 
 def allocate(
@@ -90,7 +89,7 @@ def allocate(
             time = one_step if tensor.type.time else 0
             chunk = 0 if storage == "local" else example * chunks.rows
             segment = segment_length(extents.steps)
-            kept = segment + extents.steps // segment if life.is_restored else ring or extents.steps
+            kept = segment + extents.steps // segment if tensor in plan.checkpointed else ring or extents.steps
             size = one_step * (kept if tensor.type.time else 1)
         # Chunks pass through a phase at their own pace, so shared memory is held for whole phases.
         first, last = (life.first, life.last) if storage == "local" else ((life.first[0], 0), (life.last[0], 0))
@@ -102,7 +101,7 @@ def allocate(
             sizes[storage] += size
         heapq.heappush(holders, (last, offset))
         allocations[tensor] = Allocation(
-            storage, offset, shape, time, example, chunk, ring, size, life.is_restored * life.direction
+            storage, offset, shape, time, example, chunk, ring, size, plan.checkpointed.get(tensor, 0)
         )
     return MemoryPlan(allocations, sizes)
 
@@ -131,9 +130,7 @@ def _live_ranges(plan: Plan) -> dict[Tensor, _LiveRange]:
                 life.needs_history |= moment != life.first and not (life.direction > 0 and _takes_final(stage, view))
     for step, number, stage in ((x, *each) for x in plan.steps for each in enumerate(x.all_stages) if each[1].nest):
         for tensor in stage.stored:
-            if isinstance(tensor.primitive, Restore):
-                lives[tensor.operands[1]].is_restored = True
-            elif tensor in lives and readers_of_past[tensor] <= {*step.all_stages[: number + 1]}:
+            if tensor in lives and readers_of_past[tensor] <= {*step.all_stages[: number + 1]}:
                 lives[tensor].in_place = can_overwrite(stage, tensor)
     for tensor in lives:
         if isinstance(primitive := tensor.primitive, TimeBanded):

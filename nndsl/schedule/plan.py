@@ -137,6 +137,12 @@ class Plan:
     phases: tuple[Phase, ...]
     streaming: bool
 
+    @cached_property
+    def checkpointed(self) -> dict[Tensor, int]:
+        """The states that a scan replays, each with the direction of the scan that makes it."""
+        restored = ((x, step) for step in self.steps for stage in step.replay for x in stage.stored)
+        return {x.operands[1]: -step.direction for x, step in restored if isinstance(x.primitive, Restore)}
+
     @property
     def steps(self) -> Iterator[Step]:
         return (step for phase in self.phases for step in phase.steps)

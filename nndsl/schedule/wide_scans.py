@@ -16,7 +16,7 @@ from nndsl.tensor.program import InvalidProgram, Program, Tensor, ancestors, rea
 from nndsl.tensor.scans import Scan, in_order, scan_of, sequence
 
 
-def with_wide_scans(program: Program, streaming: bool) -> list[Tensor | Scan]:
+def with_wide_scans(program: Program, streaming: bool, has_nests: bool) -> list[Tensor | Scan]:
     """The program in an order that runs, as `sequence` gives it. Each `Restore` is in a scan's `replay`, or dropped."""
     if streaming or not has_axes(program):
         return sequence(program, streaming)
@@ -31,7 +31,12 @@ def with_wide_scans(program: Program, streaming: bool) -> list[Tensor | Scan]:
     ]
     order = in_order(flow)
     home = {x: item for item in order if isinstance(item, Scan) for x in item.tensors}
-    sums = {x for x in tensors if isinstance(operation(x), Accumulated) and x.operands[0] in home}
+    accumulated = [x for x in tensors if isinstance(operation(x), Accumulated)]
+    sums = {x for x in accumulated if x.operands[0] in home}
+    if not has_nests:  # only a nest can add up all steps at once
+        order = [
+            Scan((x,), False) if isinstance(x, Tensor) and x in accumulated and x not in sums else x for x in order
+        ]
     replays: dict[Scan, list[Tensor]] = {}
     for forward, backward in ((home[min(a, key=id)], home[min(b, key=id)]) for a, b in (x for x in grown if x[1:])):
         own = [x for x in restores if home.get(x.operands[1]) is forward]

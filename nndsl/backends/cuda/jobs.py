@@ -18,7 +18,7 @@ from nndsl.backends.cuda.driver.device import MAPPED_BYTES, Arena, Buffer, Devic
 from nndsl.backends.cuda.kernels.launches import LaunchGroup, LaunchPlan
 from nndsl.passes.layout import external
 from nndsl.schedule.costs import Chunks
-from nndsl.schedule.memory import allocate
+from nndsl.schedule.memory import allocate, segment_length
 from nndsl.tensor.contractions import Outer
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import Array, Extents, Tensor
@@ -254,6 +254,10 @@ class CudaJob:
                     self._array[slot:].view(self._dtype)[0] = number
             case ("steps" | "batch" as axis, _):
                 self._words[slot] = getattr(self._extents, axis)
+            case ("segment_shift", _):
+                self._words[slot] = segment_length(self._extents.steps).bit_length() - 1
+            case ("segment_mask", _):
+                self._words[slot] = segment_length(self._extents.steps) - 1
             case ("end_block", part):
                 self._words[slot] = self._end_blocks[part]
             case ("ring_mask", tensor):
@@ -269,22 +273,31 @@ class CudaJob:
 
     def _launcher(self, group: LaunchGroup) -> Work:
         """The result must not refer to the job: a cycle would delay the release of device memory."""
-        launches = []
-        for launch in group.launches:
+        replay: list[Work] = []
+        launches: list[Work] = []
+        for number, launch in enumerate(group.launches):
             slots = [self._slots[argument] for argument in (BASE, BASE, *launch.arguments)]
             self._pointers.append(self._array.ctypes.data + np.array(slots, np.uint64) * self._array.itemsize)
             blocks = self._end_blocks[launch.parts[-1]] if launch.parts else 1
-            launches += [self._cublas_call(tensor) for tensor in launch.by_cublas]
-            launches.append(self._device.launcher(launch.kernel, blocks, self._pointers[-1].ctypes.data))
+            works = replay if number < group.replayed else launches
+            works += [self._cublas_call(tensor) for tensor in launch.by_cublas]
+            works.append(self._device.launcher(launch.kernel, blocks, self._pointers[-1].ctypes.data))
         words = self._words
         slot = self._slots[STEP]
         steps = range(self._extents.steps)[:: group.direction] if group.direction else range(1)
+        segment = segment_length(len(steps))
+
+        def run(works: Sequence[Work], step: int) -> None:
+            words[slot] = step
+            for work in works:
+                work()
 
         def each_step() -> None:
-            for step in steps:
-                words[slot] = step
-                for work in launches:
-                    work()
+            for done, step in enumerate(steps):
+                if replay and done and (len(steps) - done) % segment == 0:
+                    for earlier in reversed(steps[done + 1 : done + segment]):
+                        run(replay, earlier)
+                run(launches, step)
 
         return launches[0] if len(launches) == 1 and not group.direction else each_step
 

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nndsl.backends.cuda.codegen.ir import INTEGERS, REALS, SHARED, ZERO, Expr, Expression, call, select
+from nndsl.backends.cuda.codegen.ir import INTEGERS, REALS, SHARED, ZERO, Expr, Expression, call, equal, select
 from nndsl.backends.cuda.codegen.writer import DeviceProperties, KernelWriter
-from nndsl.passes.primitives import CopyOut, PartialSum
+from nndsl.passes.primitives import CopyOut, PartialSum, Restore
 from nndsl.tensor.leaves import Extent, Input, Iota, Scalar
 from nndsl.tensor.program import Extents, Tensor, Type
 from nndsl.tensor.views import View, view_of
@@ -97,6 +97,8 @@ class StageWriter(KernelWriter):
         self.rings = set(rings)  # the tensors that may lie in a ring buffer of their last steps
         self.chunks = chunks  # the split-K factor of each partial sum
         self.cached: dict[tuple[Tensor, int], Expr] = {}  # by delay, where the block's rows are in shared memory
+        self.checkpointed: Mapping[Tensor, int] = {}  # as in the `Plan`
+        self.direction = 0  # of the scan that is being written
         self.training_step: Expr | None = None
         self.steps = 1 if variant.extents.steps == 1 else self.argument("steps")
         self.batch = 1 if variant.extents.batch == 1 else self.argument("batch")
@@ -159,7 +161,8 @@ class StageWriter(KernelWriter):
             if (start := self._shared_start(tensor, 0, at)) is not None:
                 self.assign(SHARED[start + at.c], value)
         for tensor, value in values.items():
-            self.assign(REALS[self._global_start(tensor, at) + at.c], value)
+            place = tensor.operands[1] if isinstance(tensor.primitive, Restore) else tensor
+            self.assign(REALS[self._global_start(place, at) + at.c], value)
 
     def _shared_start(self, tensor: Tensor, delay: int, at: Coord) -> Expr | None:
         if at.local is None or (tensor, delay) not in self.cached:
@@ -179,6 +182,12 @@ class StageWriter(KernelWriter):
             is_linear = False
         if type_.time and is_external(tensor):
             example = example * self.steps + at.t
+            is_linear = False
+        elif tensor in self.checkpointed:  # it keeps its current segment, and then the last step of each
+            done = self.let(at.t if self.checkpointed[tensor] > 0 else self.steps - 1 - at.t)
+            last = self.argument("segment_mask")
+            checkpoint = last + call(">>", done, self.argument("segment_shift"))
+            example = select(equal(done & last, last), checkpoint, done & last) * self.batch + example
             is_linear = False
         elif type_.time and tensor in self.rings:
             example = ((at.t + self.clock) & self.argument("ring_mask", tensor)) * self.batch + example

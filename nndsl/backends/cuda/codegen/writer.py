@@ -24,6 +24,8 @@ ArgumentKind = Literal[
     "order",  # that of the step counters and the shuffled rows, in training
     "clock",  # the steps that a stream has run before this call
     "ring_mask",  # a ring buffer's steps less one, or -1 for a tensor that keeps all its steps
+    "segment_shift",  # checkpoints are 2 ** this steps apart
+    "segment_mask",  # that many steps, less one
     "steps",
     "batch",
     "step",  # of a scan that has a launch for each
@@ -31,7 +33,9 @@ ArgumentKind = Literal[
     "scalar",  # a number from the program
     "word",  # any other 64-bit integer
 ]
-PARAMETER_TYPES = {"scalar": "real"} | dict.fromkeys(("ring_mask", "steps", "batch", "step", "end_block"), "index")
+PARAMETER_TYPES = {"scalar": "real"} | dict.fromkeys(
+    ("ring_mask", "segment_shift", "segment_mask", "steps", "batch", "step", "end_block"), "index"
+)
 
 
 class KernelArgument(NamedTuple):

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from nndsl.backends.cuda.codegen.addressing import Coord, RowRange, StageWriter
-from nndsl.backends.cuda.codegen.ir import SHARED, THREAD, VECTOR_WIDTH, Expr, Statement, call
+from nndsl.backends.cuda.codegen.ir import SHARED, THREAD, VECTOR_WIDTH, Expr, Statement, call, equal
 from nndsl.backends.cuda.codegen.writer import SHARED_BYTES
 from nndsl.backends.cuda.kernels.packing import Part
 from nndsl.backends.cuda.kernels.tiles import TiledStage, write_tile
@@ -29,8 +29,9 @@ def write_chain(w: StageWriter, part: Part, block: Expr, step: Expr) -> None:
     """`step` is the one to run, if the chain is within a scan that has a launch for each."""
     first = w.let(block * part.per_block) if part.units.batch else 0
     count = w.let(call("min", part.per_block, w.row_count(part.units) - first)) if part.per_block > 1 else 1
-    chain = _Chain(w, part, first, count, max(tiled.shared for tiled in part.stages))
+    chain = _Chain(w, part, first, count, max(tiled.shared for tiled in (*part.stages, *part.replay)))
     if part.direction:
+        w.direction = part.direction
         chain.write_scan()
     else:
         chain.write_once(step)
@@ -75,7 +76,7 @@ class _Chain:
             size = 1 << delay.bit_length()
             if size <= MOST_SLOTS and (slots := self._allocate(tensor, size)):
                 rings[tensor] = slots
-        window, prefetched = self._plan_prefetch([view for view in reads if view.base not in made])
+        window, prefetched = self._plan_prefetch([view for view in reads if view.base not in (*made, *w.checkpointed)])
         for tensor, slots in rings.items():  # they start with zeros, or with a stream's past
             for back in range(1, longest[tensor] + 1):
                 step = self._step_at(0)
@@ -88,6 +89,8 @@ class _Chain:
         with w.loop(w.steps, 0, window) as first:
             end = w.let(call("min", first + window, w.steps))
             with self._prefetching(prefetched, end), w.loop(end, first) as done:
+                if self.part.replay and w.steps != 1:
+                    self._write_replay(done)
                 for tensor, slots in rings.items():
                     w.cached |= {(tensor, delay): self._slot(slots, done, abs(delay)) for delay in delays[tensor]}
                 w.cached |= {(view.base, view.delay): self._slot(slots, done, 0) for view, slots in prefetched.items()}
@@ -96,6 +99,16 @@ class _Chain:
                     self._write_stage(tiled, step, prelude)
                     w.barrier()
             w.barrier()
+
+    def _write_replay(self, done: Expr) -> None:
+        """On coming to a checkpoint, works out the steps of its segment again. It goes through global memory alone."""
+        w = self.w
+        w.cached = {}
+        last = w.argument("segment_mask")
+        with w.when((done > 0) & equal((w.steps - done) & last, 0)), w.loop(last) as number:
+            for tiled in self.part.replay:
+                self._write_stage(tiled, self._step_at(w.let(done + last - number)), None)
+                w.barrier()
 
     def _step_at(self, done: Expr) -> Expr:
         """The step of time that comes after so many are `done`."""

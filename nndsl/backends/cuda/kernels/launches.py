@@ -41,6 +41,7 @@ class LaunchGroup(NamedTuple):
 
     launches: list[Launch]
     direction: int
+    replayed: int = 0  # so many of the first are the scan's `replay`
 
 
 class LaunchPlan(NamedTuple):
@@ -87,13 +88,17 @@ def generate(plan: Plan, variant: Variant) -> LaunchPlan:
 
     def launch(parts: tuple[Part, ...], scan: Step | None) -> Launch:
         w = StageWriter(variant, _rings([scan] if scan else unrolled), packer.chunks)
+        w.checkpointed = plan.checkpointed
+        w.direction = scan.direction if scan else 0
         if variant.repeats:
             _count_steps(w, parts is everything[0], parts is everything[-1])
         _write_parts(w, parts, w.argument("step") if scan else 0)
         min_blocks = 1 if any(part.direction for part in parts) else BLOCKS_PER_SM  # a scan holds weights in registers
         return Launch(*w.finish(is_wide, min_blocks), parts)
 
-    groups = [LaunchGroup([launch(x, scan) for x in each], scan.direction if scan else 0) for each, scan in levels]
+    groups = [
+        LaunchGroup([launch(x, scan) for x in each], scan.direction if scan else 0, n) for each, scan, n in levels
+    ]
     return LaunchPlan(replace(plan, phases=tuple(phases)), groups, max(packer.chunks.values(), default=1))
 
 
@@ -103,7 +108,7 @@ def _steps_of(level: Level) -> tuple[Step, ...]:
 
 def _rings(scans: Sequence[Step]) -> set[Tensor]:
     """The tensors that the memory planner may put in ring buffers."""
-    return {x for step in scans for stage in step.stages for x in stage.stored if not is_external(x)}
+    return {x for step in scans for stage in step.all_stages for x in stage.stored if not is_external(x)}
 
 
 def _count_steps(w: StageWriter, is_first: bool, is_last: bool) -> None:

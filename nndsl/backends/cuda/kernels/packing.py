@@ -45,6 +45,7 @@ class Part:
     cycles: float
     units: Type
     per_block: int = 0  # units, in a chain only
+    replay: tuple[TiledStage, ...] = ()  # of a scan
 
     @property
     def direction(self) -> int:
@@ -61,6 +62,7 @@ class Level(NamedTuple):
 
     launches: tuple[tuple[Part, ...], ...]
     scan: Step | None = None
+    replayed: int = 0  # as in `LaunchGroup`
 
 
 @dataclass
@@ -126,8 +128,10 @@ class Packer:
         launches = tuple(level.launches[0] for level in self.levels(stage_by_stage(step), in_scan=True))
         with_launches = sum(parts[0].cycles + self.variant.device.launch_cycles for parts in launches)
         if chain.cycles > with_launches or _operands(step) > MOST_OPERANDS:
-            return Level(launches, step)
-        return replace(chain, cycles=chain.cycles * self.variant.extents.steps)
+            replay = [level.launches[0] for level in self.levels([Step((x,)) for x in step.replay], in_scan=True)]
+            return Level((*replay, *launches), step, len(replay))
+        replayed = self._chain(Step(step.replay), EXAMPLES, 0).stages
+        return replace(chain, cycles=chain.cycles * self.variant.extents.steps, replay=replayed)
 
     def _chain(self, step: Step, units: Type, registers: int) -> Part:
         """Spreads the units over all SMs. The tiles get half of shared memory, and the cached rows the rest."""
@@ -156,7 +160,7 @@ def _with_dependencies(steps: Sequence[Step]) -> Iterator[tuple[Step, list[Step]
     producers: dict[Tensor, Step] = {}
     readers: dict[str, list[Step]] = defaultdict(list)
     for step in steps:
-        reads = [view.base for stage in step.stages for view in stage.reads]
+        reads = [view.base for stage in step.all_stages for view in stage.reads]
         stored = [tensor for stage in step.stages for tensor in stage.stored]
         needs = [producers[x] for x in reads if x in producers]
         yield step, needs + [y for x in stored if isinstance(x.primitive, Update) for y in readers[x.primitive.name]]
@@ -179,7 +183,7 @@ def _chained(links: Sequence[Part]) -> Part:
 
 
 def _operands(step: Step) -> int:
-    return sum(len(stage.reads + stage.stored) for stage in step.stages)
+    return sum(len(stage.reads + stage.stored) for stage in step.all_stages)
 
 
 def _suits_cublas(tensor: Tensor, variant: Variant) -> bool:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from nndsl.backends.cuda.codegen.addressing import Variant, elements
 from nndsl.backends.cuda.codegen.ir import VECTOR_WIDTH
-from nndsl.passes.primitives import SumOfPartials
+from nndsl.passes.primitives import Accumulated, SumOfPartials
 from nndsl.schedule.epilogues import grouped_sums
 from nndsl.schedule.plan import Stage, operation
 from nndsl.tensor.bands import FlashAttention
@@ -119,8 +119,8 @@ def channels_per_thread(tensor: Tensor) -> int:
 
 def _is_reduction(tensor: Tensor) -> bool:
     primitive = operation(tensor)
-    if isinstance(primitive, Einsum):
-        return primitive.reduces
+    if isinstance(primitive, Einsum | Accumulated):
+        return isinstance(primitive, Einsum) and primitive.reduces
     return isinstance(primitive, REDUCTIONS) or (isinstance(primitive, DepthwiseProduct) and primitive.total)
 
 

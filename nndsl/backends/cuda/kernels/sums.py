@@ -16,7 +16,7 @@ from nndsl.backends.cuda.codegen.addressing import Coord, StageWriter, elements
 from nndsl.backends.cuda.codegen.ir import INFINITY, ONE, REALS, ZERO, Expr, Expression, call, equal, is_nan, select
 from nndsl.backends.cuda.kernels.costs import MOST_UNROLLED
 from nndsl.backends.cuda.kernels.shapes import rows_summed
-from nndsl.passes.primitives import SumOfPartials
+from nndsl.passes.primitives import Accumulated, Restore, SumOfPartials
 from nndsl.schedule.plan import operation
 from nndsl.tensor.contractions import Lookup, ScatterAdd, SparseOuter, SparseProduct
 from nndsl.tensor.einsum import Einsum
@@ -130,6 +130,11 @@ def element_of(w: StageWriter, tensor: Tensor, at: Coord) -> Expr:
             return w.let(row.at(call("max", source, 0), source >= 0))
         case Einsum() as einsum:
             return w.let(_einsum_terms(w, tensor, einsum, at)(0))
+        case Restore():
+            return w.read(x, at)
+        case Accumulated():
+            is_first = equal(at.t, 0 if w.direction >= 0 else w.steps - 1)
+            return w.let(select(is_first, ZERO, w.read(tensor, at)) + w.read(x, at))
         case Transpose():
             return w.read(x, Coord(p=at.c, c=at.p))
         case Final():
