@@ -166,8 +166,15 @@ class Model(ModelState):
         settle = self._settle_with(options)
         return sample(self.engine, self.preparation.scaling, count, settle, self._seed_for_call(seed))
 
-    def stream(self, *, read: str | Sequence[str] | None = None) -> Stream:
-        return Stream(self, read)
+    def stream(
+        self,
+        *,
+        read: str | Sequence[str] | None = None,
+        given: Mapping[str, object] | None = None,
+        lengths: object = None,
+    ) -> Stream:
+        """`given` has the whole of each input that is on another clock than the output, with these `lengths`."""
+        return Stream(self, read, given, lengths)
 
     def generate(
         self,
@@ -175,6 +182,7 @@ class Model(ModelState):
         steps: int,
         *,
         given: Mapping[str, object] | None = None,
+        lengths: object = None,
         until: int | str | None = None,
         temperature: float = 1.0,
         top_k: int | None = None,
@@ -183,12 +191,13 @@ class Model(ModelState):
     ) -> Any:
         """The `steps` that follow `prime`, which is (batch, time, ...), or a string for a model trained on text.
 
-        `given` has the next `steps` of inputs that are known, by name. A row ends at the token `until`.
+        `given` has the next `steps` of inputs that are known, by name, and the whole of those on another clock, with
+        these `lengths`. A row ends at the token `until`.
         Classes are drawn at `temperature`, where 0 takes the likeliest, from the `top_k` likeliest, and from the fewest
         of those that hold the share `top_p` of their chances. With no `seed`, each call draws anew.
         """
         decoding = Decoding(temperature, top_k, top_p, until, seed)
-        return generate(self.engine, self.preparation, self.by_column(prime), steps, given, decoding)
+        return generate(self.engine, self.preparation, self.by_column(prime), steps, given, lengths, decoding)
 
     def save(self, path: PathLike) -> None:
         write_model(path, self.saved())

@@ -24,6 +24,14 @@ cell placed(places) {
   out = x + table[place=time]
 }
 
+cell twice {
+  axes a = 16, b = 3, key = 2
+  ports q[b, a, key], k[a, key]
+  near = attend(q, k, k, over=key, window=3)
+  far = attend(k, k, k, over=key)
+  out[a] = sum(near * far, b, key)
+}
+
 cell counter { out = time + 1 }
 
 network Block {

@@ -5,7 +5,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nndsl.tensor.program import Array, Extents, Program, Type
+from nndsl.tensor.movement import Delay
+from nndsl.tensor.program import Array, Extents, Program, Tensor, Type
+
+
+def delays_of(program: Program) -> list[Tensor]:
+    """The passes keep them all, in this order."""
+    return [tensor for tensor in program.tensors if isinstance(tensor.primitive, Delay)]
 
 
 class Store(Protocol):
@@ -40,6 +46,15 @@ class Executable(Protocol):
 
     def restored_state(self, saved: Any, extents: Extents) -> Any:
         """From the `saved_state` of the same program, which may have been compiled in another process."""
+
+    def past(self, state: Any, delay: int, extents: Extents, clock: int) -> Array:
+        """What the one of `delays_of` the program with this number has still to deliver, as (steps, batch, values).
+
+        Steps before the first are left out.
+        """
+
+    def set_past(self, state: Any, delay: int, extents: Extents, clock: int, values: Array) -> None:
+        """Replaces those steps of the delay's operand, for all that read them."""
 
     def reserve(self, state: Any, extents: Extents, steps: int) -> None:
         """Makes the room for so many steps now, so that a refusal does not wait until they have been run."""

@@ -10,7 +10,8 @@ import numpy as np
 
 from nndsl.backends.base import Backend, Executable
 from nndsl.errors import ZooError
-from nndsl.tensor.program import Array, Extents, Program
+from nndsl.tensor.movement import Delay
+from nndsl.tensor.program import Array, Extents, Program, Tensor
 
 LEAST_CAPACITY = 256
 LARGEST_INDEX = 2**31 - 1
@@ -70,6 +71,12 @@ class State:
         """Another processor, or another version, may lay the rings out differently. `size` is that of the memory."""
         if (list(self.offsets), self.capacity, size) != (list(saved.offsets), saved.capacity, saved.memory.nbytes):
             raise ZooError("this stream was saved by other kernels than those here", hint="run its steps again")
+
+
+def pending_steps(delay: Tensor, clock: int) -> range:
+    """The steps of its operand that a delay has still to deliver."""
+    assert isinstance(delay.primitive, Delay)
+    return range(max(0, clock - delay.primitive.steps), clock)
 
 
 def capacity_for(steps: int, full_capacity: int) -> int:

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from nndsl.backends.base import delays_of
 from nndsl.errors import ZooError
 from nndsl.memory import check_memory
 from nndsl.tensor.interpreter import Interpreter, StreamHistory
+from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import Array, Extents, Program, Type
 
 BYTES_PER_VALUE = 8
@@ -78,6 +80,21 @@ class ReferenceExecutable:
         state.due.update((tensors[place], steps) for place, steps in due.items())
         state.seen.update(((tensors[place], tensors[operand]), steps) for (place, operand), steps in seen.items())
         return state
+
+    def past(self, state: StreamHistory, delay: int, extents: Extents, clock: int) -> Array:
+        due = state.due[delays_of(self.program)[delay]]
+        return np.stack([due[step].reshape(extents.batch, -1) for step in sorted(due)])
+
+    def set_past(self, state: StreamHistory, delay: int, extents: Extents, clock: int, values: Array) -> None:
+        (operand,) = delays_of(self.program)[delay].operands
+        readers = [
+            (steps, cast(Delay, x.primitive).steps) for x, steps in state.due.items() if x.operands[0] is operand
+        ]
+        readers += [(steps, 0) for (_, x), steps in state.seen.items() if x is operand]
+        for step, value in enumerate(values, clock - len(values)):
+            for steps, lag in readers:
+                if step + lag in steps:
+                    steps[step + lag] = value.reshape(extents.of(operand.type))
 
     def reserve(self, state: StreamHistory, extents: Extents, steps: int) -> None:
         """Its past grows as it goes."""

@@ -9,13 +9,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nndsl.lower.axes import TimeAxis
+from nndsl.lower.axes import TimeAxis, in_one_row
 from nndsl.lower.cell_axes import AxisLayout, Factor, taken
 from nndsl.tensor.bands import UNLIMITED, AttentionForward, Band
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import Tensor, Type
 
 HEAD, PLACE, WIDTH = "head", "place", "width"
+LEAST_ROOM = 16  # for the steps of the keys: one vector of them
+
+
+def room_for(steps: int) -> int:
+    """The places for so many steps of the keys: a power of two, so that few sizes are compiled."""
+    return max(LEAST_ROOM, 1 << (steps - 1).bit_length())
 
 
 @dataclass
@@ -29,10 +35,12 @@ class StreamContext:
     tensors: dict[str, Tensor] = field(default_factory=dict)
 
     def given(self, x: Tensor) -> Tensor:
-        name = next((name for name, other in self.tensors.items() if other is x), f"#context{len(self.tensors)}")
-        self.tensors[name] = x
-        type_ = Type(False, True, 1, self.steps * x.type.size) if x.type.time else x.type
-        return x.builder.apply(Input(name, type_))
+        flat = in_one_row(x)
+        name = next((name for name, other in self.tensors.items() if other is flat), f"#context{len(self.tensors)}")
+        self.tensors[name] = flat
+        if x.type.time:
+            return x.builder.apply(Input(name, Type(False, True, 1, self.steps * x.type.size)))
+        return x.builder.take(x.builder.apply(Input(name, flat.type)), np.arange(x.type.size).reshape(x.type[2:]))
 
 
 @dataclass
@@ -43,6 +51,7 @@ class Attender:
     key_axis: TimeAxis
     context: StreamContext
     backward: bool = False
+    head_axes: tuple[str, ...] = ()  # of an `attend`: the axes that its heads run along, in the order of memory
     _scored: tuple[Tensor, Tensor, int, Band] | None = None
 
     def __call__(self, queries: Tensor, keys: Tensor, values: Tensor, heads: int, causal: bool, window: int) -> Tensor:
@@ -62,7 +71,7 @@ class Attender:
         self, layout: AxisLayout, q: Factor, k: Factor, v: Factor, over: str, causal: bool, window: int
     ) -> Tensor:
         """`attend`. Each place along the other axes of `q` and `k` is a head. Zeros pad the narrower side."""
-        heads = layout.ordered({*q[1], *k[1]} - {over})
+        heads = self.head_axes = layout.ordered({*q[1], *k[1]} - {over})
         own = layout.ordered({*v[1]}.difference(heads))
         count = layout.size(heads)
         width = max(layout.lengths[over], layout.size(own))

@@ -15,16 +15,18 @@ from functools import cached_property, partial
 import numpy as np
 
 from nndsl.errors import ZooError, located
+from nndsl.graph.attentions import attention_site
 from nndsl.graph.clocks import clockless_values
 from nndsl.graph.expressions import Apply, Read, Term
 from nndsl.graph.ir import Connection, Layer, Signal, Trend, Weight
 from nndsl.graph.styles import Attention, Identity, ToSequence
 from nndsl.lower.attention import Attender, StreamContext
 from nndsl.lower.axes import LENGTHS, Sizes, TimeAxis, lengths_name, positions, reshaped, type_of
-from nndsl.lower.cell_axes import AxisLayout, layout_for
+from nndsl.lower.cell_axes import AxisLayout, layout_for, taken
 from nndsl.lower.equations import Equations
 from nndsl.lower.mean_field import Reversed
 from nndsl.lower.randomness import RandomStream
+from nndsl.lower.remembered import Remembered
 from nndsl.lower.styles import ArrowInput, propagate, propagate_back
 from nndsl.lower.variables import WeightLayout, variable_name
 from nndsl.memory import check_memory, check_table
@@ -53,6 +55,7 @@ class Mode:
     no_targets: bool = False  # the caller gives no targets
     weightings: frozenset[str] = frozenset()  # the inputs that say how much rows and targets count
     key_steps: int = 1  # the room for the keys of an attention whose weights are read, or that a stream is given
+    starts: frozenset[tuple[str, int]] = frozenset()  # values whose past a stream is given, each with its steps
 
 
 def target_name(layer: str) -> str:
@@ -85,6 +88,7 @@ class Forward:
         self.graph = self.layout.directed
         self.context = StreamContext(self.mode.key_steps)
         self.attenders: dict[Apply | str, dict[str, Attender]] = defaultdict(dict)  # by `attend` or arrow, and layer
+        self.remembered: list[Remembered] = []
         self._layouts: dict[str, AxisLayout] = {}
         self._signals: dict[Signal, Tensor] = {}
         self._tokens: dict[str, Tensor] = {}  # for each one-hot layer, the numbers that it encodes
@@ -158,10 +162,21 @@ class Forward:
         baseline = self._baseline(layer) if name == "out" else None
         return value if baseline is None else self.materialize(layer, value + baseline)
 
-    def port(self, layer: Layer) -> Tensor:
-        """The sum at a layer's first port."""
-        port = layer.cell.ports[0]
+    def port(self, layer: Layer, name: str | None = None) -> Tensor:
+        """The sum at a port of a layer: by default, its first."""
+        port = name or layer.cell.ports[0]
+        if layer.name in self.mode.clamped:
+            raise ZooError(f"`{layer.name}` is given by the caller, so its port `{port}` is not known")
         return self.materialize(layer, self._signals[Signal(layer.name, "port", port)], port)
+
+    def attention_weights(self, layer: Layer, name: str) -> Tensor:
+        """For each head, in the order of the cell's axes, the weight of each of `Mode.key_steps`."""
+        if layer.name in self.mode.clamped:
+            raise ZooError(f"`{layer.name}` is given by the caller, so its attention is not known")
+        attender = self.attenders[attention_site(self.graph, layer, name).key][layer.name]
+        public = tuple(axis for axis in layer.cell.axis_lengths(layer.sizes[0]) if axis in attender.head_axes)
+        heads = self.axis_layout(layer).offsets(attender.head_axes, public) if public else np.arange(attender.heads)
+        return taken(attender.weights(), np.add.outer(heads * self.mode.key_steps, range(self.mode.key_steps)).ravel())
 
     def given(self, layer: Layer) -> Tensor:
         """What the caller gives for a layer: for `tokens`, their numbers."""
@@ -312,7 +327,12 @@ class Forward:
             return present()
         is_public = axes == layout.ordered(axes) == layer.cell.public_axes(read.name)
         past = self._delayed(signal if is_public else (signal, "own"), type_, read.delay, layer, time_axis, present)
-        if start := layer.cell.starts.get(read.name):
+        name = ".".join([layer.name, read.name, *[read.kind] * (read.kind in ("feed", "loop"))])
+        sizes = layer.sizes_of(read.name)
+        channels = layout.offsets(layout.ordered(axes), layer.cell.public_axes(read.name))
+        start = layer.cell.starts.get(read.name)
+        past = self._remember(Remembered(name, past, read.delay, sizes, channels, bool(start)), time_axis)
+        if start and name not in dict(self.mode.starts):
             past = time_axis.before_start(read.delay, layer.backward).where(self._start(layer, read.name, start), past)
         return whole(past)
 
@@ -356,7 +376,8 @@ class Forward:
         if isinstance(c.style, ToSequence):
             source = replace(source, time_axis=time_axis)
         if not isinstance(c.style, Attention):
-            return propagate(c.style, source, target, weights and [weights[port] for port in ports])
+            sums = propagate(c.style, source, target, weights and [weights[port] for port in ports])
+            return [self._entering(x, c.source, c) for x in sums] if c.style.ends_time else sums
         attender = self.attenders[c.key][c.target] = Attender(
             time_axis, source.time_axis, self.context, reader.backward
         )
@@ -381,7 +402,10 @@ class Forward:
         values = self._delayed(
             key, self.type(layer, name), 1 if isinstance(delay, str) else delay, reader, time_axis, later
         )
-        if isinstance(delay, str):
+        if not isinstance(delay, str):
+            state = Remembered(f"{layer.name}.{name}", values, delay, sizes, np.arange(sizes[0]))
+            values = self._remember(state, time_axis)
+        else:
             delays = _at_every_step(self.value(self.graph.layers[delay]), time_axis)
             values = time_axis.recalled(values, delays, reader.backward)
         if connection.style.ends_time:
@@ -389,9 +413,11 @@ class Forward:
         return ArrowInput(values, sizes, time_axis, layer.backward)
 
     def _carried(self, layer: Layer, name: str, connection: Connection) -> Tensor:
-        """The value. A stream is given one that its context has worked out for the whole sequence."""
-        value = self.value(layer, name)
-        enters = layer.name in self.graph.context and connection.target not in self.graph.context
+        return self._entering(self.value(layer, name), layer.name, connection)
+
+    def _entering(self, value: Tensor, source: str, connection: Connection) -> Tensor:
+        """A stream is given a value that its context has worked out for the whole sequence."""
+        enters = source in self.graph.context and connection.target not in self.graph.context
         return self.context.given(value) if self.mode.streaming and enters and not value.type.time else value
 
     def _delayed(
@@ -403,6 +429,14 @@ class Forward:
             delay = self.build.delay_of_later(steps, type_._replace(time=True))
             self._delays[key, steps] = delay, lambda: _at_every_step(later(), time_axis)
         return self._delays[key, steps][0]
+
+    def _remember(self, state: Remembered, time_axis: TimeAxis) -> Tensor:
+        """Notes a delay of a stream. Gives it, with any past that the caller has set."""
+        if not time_axis.streaming:
+            return state.delay
+        self.remembered.append(state)
+        longest = dict(self.mode.starts).get(state.name)
+        return state.started(time_axis, longest) if longest else state.delay
 
     def materialize(self, layer: Layer, tensor: Tensor, name: str = "out") -> Tensor:
         """Broadcasts to the full type of the layer, or of its port or value `name`, and masks the padding."""

@@ -9,11 +9,11 @@ from nndsl.graph.validation import check_causal
 from nndsl.lower.axes import as_output, reshaped
 from nndsl.lower.forward import Forward, Mode, one_hot
 from nndsl.lower.losses import logits
-from nndsl.lower.programs import verified_program
 from nndsl.lower.randomness import RandomStream
+from nndsl.lower.streaming import StreamPrograms, stream_programs
 from nndsl.lower.variables import WeightLayout
 from nndsl.tensor.leaves import Input
-from nndsl.tensor.program import SCALAR, Program, Tensor
+from nndsl.tensor.program import SCALAR, Tensor
 
 PRIME_LENGTH = "#prime_length"
 TEMPERATURE = "#temperature"
@@ -24,12 +24,12 @@ EXPONENT_BITS = 7  # gaps between scores are told apart from 2**-64 to 2**64
 MANTISSA_BITS = 23  # those of float32
 
 
-def generation(layout: WeightLayout, given: frozenset[str], cuts: frozenset[str]) -> Program:
+def generation(layout: WeightLayout, mode: Mode, given: frozenset[str], cuts: frozenset[str]) -> StreamPrograms:
     """Autoregression, as a stream. Gives each input: the caller's prime, and then the network's own predictions.
 
     The `given` inputs are the caller's at every step, and are left out. `cuts` may hold `TOP_K` and `TOP_P`.
     """
-    forward = Forward(layout, Mode(streaming=True))
+    forward = Forward(layout, mode)
     build = forward.build
     predictors = predictors_of(layout.graph, given)
     primed = forward.time_axis.time < build.apply(Input(PRIME_LENGTH, SCALAR))
@@ -42,16 +42,16 @@ def generation(layout: WeightLayout, given: frozenset[str], cuts: frozenset[str]
         predicted[layer.name].operands = (_next_input(forward, layer, output, cuts),)
         shape = () if layer.cell.encoding == "tokens" else layer.sizes
         outputs[layer.name] = as_output(forward.feedback[layer.name], shape)
-    return verified_program(forward, outputs)
+    return stream_programs(forward, outputs)
 
 
 def predictors_of(graph: Graph, given: Collection[str] = ()) -> list[tuple[Layer, Layer]]:
-    """Each input that is not `given`, with the output that looks the fewest steps ahead at it."""
+    """Each input on the main clock that is not `given`, with the output that looks the fewest steps ahead at it."""
     ahead = [(output.target.ahead, output.target.layer, output) for output in graph.outputs if output.target]
     nearest = {name: output for steps, name, output in sorted(ahead, key=lambda entry: -entry[0]) if steps}
     if not graph.inputs:
         raise ZooError("`generate` feeds an output back to an input, and this network has no input")
-    if not (inputs := [layer for layer in graph.inputs if layer.name not in given]):
+    if not (inputs := [layer for layer in graph.inputs if layer.name not in {*given, *graph.context}]):
         raise ZooError("every input is given, so there is nothing to generate", hint="call the model on them")
     for layer in inputs:
         if layer.name not in nearest:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from nndsl.errors import ZooError, listing
 from nndsl.graph.activations import is_random
+from nndsl.graph.attentions import reads_weights
 from nndsl.graph.ir import Graph, Trend, flow_graph
 from nndsl.graph.validation import check_causal
 from nndsl.lower.axes import Sizes, TimeAxis, as_output, reshaped, type_of
@@ -58,13 +59,27 @@ def needed_for(graph: Graph, layers: Sequence[str], clamped: Collection[str]) ->
 
 def inference(layout: WeightLayout, mode: Mode, reads: Sequence[tuple[str, str]]) -> Program:
     """Gives the named values of the named layers, in that order."""
-    needed = needed_for(layout.directed, [name for name, _ in reads], mode.clamped | mode.unfed)
-    forward = forward_pass(layout, mode, needed)
+    forward = forward_for(layout, mode, reads)
+    return verified_program(forward, read_outputs(forward, reads))
+
+
+def forward_for(layout: WeightLayout, mode: Mode, reads: Sequence[tuple[str, str]]) -> Forward:
+    return forward_pass(layout, mode, needed_for(layout.directed, [x for x, _ in reads], mode.clamped | mode.unfed))
+
+
+def read_outputs(forward: Forward, reads: Sequence[tuple[str, str]]) -> dict[str, Output]:
+    """Each of a layer's values or ports, or the weights of one of its attentions."""
     outputs = {}
-    for name, value in reads:
+    for name, part in reads:
         layer = forward.graph.layers[name]
-        outputs[f"{name}.{value}"] = as_output(forward.outward(layer, value), layer.sizes_of(value))
-    return verified_program(forward, outputs)
+        if reads_weights(layer, part):
+            weights = forward.attention_weights(layer, part)
+            room = forward.mode.key_steps
+            outputs[f"{name}.{part}"] = Output(weights, (weights.type.channels // room, room))
+        else:
+            value = forward.outward(layer, part) if part in layer.cell.values else forward.port(layer, part)
+            outputs[f"{name}.{part}"] = as_output(value, layer.sizes_of(part))
+    return outputs
 
 
 def evaluation(layout: WeightLayout, mode: Mode) -> Program:

@@ -10,6 +10,7 @@ import numpy as np
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph
 from nndsl.lower import programs
+from nndsl.lower.attention import room_for
 from nndsl.lower.forward import Mode
 from nndsl.lower.randomness import SEED
 from nndsl.memory import check_memory
@@ -45,15 +46,16 @@ def call(
     scaling = model.preparation.scaling
     if layout.graph.groups:
         return fetches.delivered(settling.answers(engine, layout, batch, fetches), scaling | batch.recoded)
-    mode = Mode(ragged=bool(batch.masks), clamped=fetches.clamped)
+    key_steps = [room_for(batch.steps.get(clock, batch.extents.steps)) for clock in fetches.key_clocks.values()]
+    mode = Mode(ragged=bool(batch.masks), clamped=fetches.clamped, key_steps=max(key_steps, default=1))
     compiled = engine.compiled(programs.inference, layout, mode, fetches.values)
     if not (batch.steps or steps) and any(tensor.type.time for tensor in compiled.program.tensors):
         raise ZooError("nothing that is given says how many steps to run", hint="give `steps=` or `lengths=`")
     if model.target == "cpu" and (blocks := _block_count(compiled.program, batch.extents)) > 1:
         return fetches.delivered(_run_in_blocks(compiled, batch, blocks), scaling, batch)
-    results = compiled.run(batch, engine.fresh_seeds(compiled))
+    results = compiled.run(batch, engine.fresh_seeds(compiled.program))
     if key is not None and (timed or not mode.ragged) and len(graph.clocks) < 2:
-        seeds = partial(engine.fresh_seeds, compiled)
+        seeds = partial(engine.fresh_seeds, compiled.program)
         memoized(engine.fast_paths, key, partial(fast_path_for, compiled, layout.graph, batch.extents, fetches, seeds))
     return fetches.delivered(results, scaling, batch)
 

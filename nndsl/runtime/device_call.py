@@ -76,6 +76,8 @@ def _call_for(
     layout = engine.sized(open_sizes(graph, data))
     extents = timed_batch(layout.graph, data, {}, None, backend.dtype).extents
     wanted = fetches_for(layout.graph, data, read)
+    if wanted.key_clocks:
+        raise ZooError("the weights of an attention cannot be read for data on the GPU", hint=ON_THE_HOST)
     if not extents.batch:
         raise ZooError("the data has no rows")
     compiled = engine.compiled(programs.inference, layout, Mode(), wanted.values)
@@ -84,7 +86,7 @@ def _call_for(
     names = list(compiled.program.inputs)
 
     def call(views: Mapping[str, Any]) -> Any:
-        seeds = engine.fresh_seeds(compiled)
+        seeds = engine.fresh_seeds(compiled.program)
         buffers = run([np.array(seeds[name]) if name in seeds else views[name].ptr for name in names])
         results = [arrays.DeviceArray(backend.device, *x, backend.dtype) for x in zip(buffers, shapes, strict=True)]
         backend.device.wait()

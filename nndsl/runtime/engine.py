@@ -73,7 +73,7 @@ def memoized(cache: dict[Hashable, Any], key: Hashable, make: Callable[[], Value
     return value
 
 
-def lowered(lower: Callable[..., Program], layout: WeightLayout, *arguments: Hashable) -> Program:
+def lowered(lower: Callable[..., Value], layout: WeightLayout, *arguments: Hashable) -> Value:
     """`lower(layout, *arguments)`, made the first time that it is asked for."""
     return memoized(layout.memo, (lower, *arguments), lambda: lower(layout, *arguments))
 
@@ -141,7 +141,7 @@ class Engine:
         targets: Mapping[str, Array],
         lengths: object,
         scaling: Mapping[str, Scaling],
-        clock: int = 0,
+        clock: int | None = None,
         convert: Convert = as_input,
         is_training: bool = False,
         steps: int | None = None,
@@ -197,6 +197,10 @@ class Engine:
         key = lower, layout, *arguments
         return memoized(self._compiled, key, lambda: self.compile(lowered(lower, layout, *arguments), (), streaming))
 
+    def loaded(self, program: Program, streaming: bool = False) -> CompiledProgram:
+        """A program that is lowered already, compiled the first time that it is asked for."""
+        return memoized(self._compiled, program, lambda: self.compile(program, (), streaming))
+
     def compile(self, program: Program, stores: Sequence[Store] = (), streaming: bool = False) -> CompiledProgram:
         executable = self.backend.compile(program, [self.weights.store, *stores], streaming)
         return CompiledProgram(program, executable, self.backend.dtype)
@@ -215,9 +219,9 @@ class Engine:
         """For a call that was given no seed. It is below 0, which no seed is."""
         return -1 - self._next_draw()
 
-    def fresh_seeds(self, compiled: CompiledProgram) -> dict[str, float]:
+    def fresh_seeds(self, *programs: Program | None) -> dict[str, float]:
         """Another for each call that draws random numbers, in an order that the model's seed decides."""
-        return self.seeds("call", self._next_draw()) if SEED in compiled.program.inputs else {}
+        return self.seeds("call", self._next_draw()) if any(x and SEED in x.inputs for x in programs) else {}
 
     def _next_draw(self) -> int:
         with self._drawing:

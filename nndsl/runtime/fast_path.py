@@ -43,9 +43,13 @@ def fast_path_for(
     fetches: Fetches,
     seeds: Callable[[], Mapping[str, float]],
     state: Any = None,
+    constants: Mapping[str, Array] | None = None,
 ) -> FastPath | None:
-    """None if there can be none. With a stream's `state` it runs one step, and arrays have no time axis."""
-    if not extents.batch or graph.indexes:
+    """None if there can be none. With a stream's `state` it runs one step, and arrays have no time axis.
+
+    `constants` are the inputs that are the same in every call.
+    """
+    if not extents.batch or graph.indexes or fetches.key_clocks:
         return None
     names = list(compiled.program.inputs)
     executable = compiled.executable
@@ -53,10 +57,10 @@ def fast_path_for(
     converters = {name: _converter(graph.layers[name], dtype) for name in names if name in graph.layers}
     outputs = compiled.program.outputs.values()
     shapes = [(extents.batch, *output.shape) if state else output.full_shape(extents) for output in outputs]
-    scalar_names = set(names) - converters.keys() - {LENGTHS}
+    scalar_names = set(names) - converters.keys() - {LENGTHS, *(constants or ())}
 
     def fast_path(x: Any, lengths: Any, scaling: Scalings, clock: int) -> Any:
-        given = {}
+        given: dict[str, Any] = dict(constants) if constants else {}
         for name, take in converters.items():
             given[name] = array = take(x[name] if type(x) is dict else x, scaling)
             if array is None:
@@ -71,7 +75,7 @@ def fast_path_for(
             scalars = at_step(seeds(), clock) if state else seeds()
             for name in scalar_names:
                 given[name] = np.array(scalars[name], dtype)
-        results = executable.run([given[name] for name in names], extents, state, clock)  # type: ignore[misc]
+        results = executable.run([given[name] for name in names], extents, state, clock)
         return fetches.delivered(list(map(np.ndarray.reshape, results, shapes)) if state else results, scaling)
 
     if len(names) != 1 or not converters or fetches.as_dict or graph.layers[names[0]].cell.encoding == "tokens":

@@ -1,12 +1,13 @@
 """The *fetches* of a call: which values it gives back, and in what form."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from nndsl.errors import ZooError, listing, suggestion, unknown
+from nndsl.graph.attentions import WEIGHTS, attention_site, reads_weights
 from nndsl.graph.ir import Graph
 from nndsl.lower.programs import needed_for
 from nndsl.runtime.inputs.batch import Batch, Clock
@@ -18,13 +19,14 @@ from nndsl.tensor.program import Array
 class Fetches:
     """`values` are (layer, value) for each of `names`. `clamped` are the inner layers that the caller gives.
 
-    `clocks` has the clock of each name that has steps.
+    `clocks` has the clock of each name that has steps, and `key_clocks` that of the keys, for an attention's weights.
     """
 
     names: tuple[str, ...]
     values: tuple[tuple[str, str], ...]
     clamped: frozenset[str]
     clocks: Mapping[str, Clock]
+    key_clocks: Mapping[str, Clock]
     as_dict: bool
 
     def delivered(self, results: Sequence[Array], scaling: Mapping[str, Scaling], batch: Batch | None = None) -> Any:
@@ -38,8 +40,11 @@ class Fetches:
                 found[name] = scaling[layer].undone(found[name])
                 if batch and name in self.clocks and self.clocks[name] in batch.masks:
                     found[name][~batch.masks[self.clocks[name]]] = 0
-            if batch and len(batch.steps) > 1 and name in self.clocks:
+            if batch and name in self.clocks and len(batch.steps) > 1 and self.clocks[name] in batch.steps:
                 found[name] = np.ascontiguousarray(found[name][:, : batch.steps[self.clocks[name]]])
+            if batch and name in self.key_clocks:
+                steps = batch.steps.get(self.key_clocks[name], batch.extents.steps)
+                found[name] = np.ascontiguousarray(found[name][..., :steps])
         return found if self.as_dict else found[self.names[0]]
 
 
@@ -64,9 +69,30 @@ def fetches_for(graph: Graph, given: Collection[str], read: str | Sequence[str] 
     values = tuple(_value(graph, name) for name in names)
     if missing := lacking([layer for layer, _ in values]):
         raise ZooError(f"no data is given for {listing(missing)}")
-    read_from = {name: (graph.layers[layer], value) for name, (layer, value) in zip(names, values, strict=True)}
-    clocks = {name: layer.clock_of(value) for name, (layer, value) in read_from.items() if layer.per_step}
-    return Fetches(tuple(names), values, clamped, clocks, read is not None or len(graph.results) > 1)
+    clocks: dict[str, Clock] = {}
+    key_clocks: dict[str, Clock] = {}
+    for name, (owner, value) in zip(names, values, strict=True):
+        if reads_weights(layer := graph.layers[owner], value):
+            *_, clocks[name], key_clocks[name] = attention_site(graph, layer, value)
+        elif layer.per_step:
+            clocks[name] = layer.clock_of(value)
+    return Fetches(tuple(names), values, clamped, clocks, key_clocks, read is not None or len(graph.results) > 1)
+
+
+def fetches_for_stream(graph: Graph, read: str | Sequence[str] | None) -> Fetches:
+    """A stream gives only what is on its own clock, and has a size that is known beforehand."""
+    inputs = [layer.name for layer in graph.inputs]
+    if read is None and len(own := [x.name for x in graph.results if x.name not in graph.context]) < len(graph.results):
+        return replace(fetches_for(graph, inputs, own), as_dict=len(own) > 1)
+    fetches = fetches_for(graph, inputs, read)
+    hint = "read it from a call on whole sequences: `model(x, read=...)`"
+    main = graph.clocks[0] if graph.clocks else None
+    for name, (layer, _) in zip(fetches.names, fetches.values, strict=True):
+        if layer in graph.context or fetches.clocks.get(name, main) != main:
+            raise ZooError(f"`{name}` is not on the stream's own clock", hint=hint)
+        if name in fetches.key_clocks and fetches.key_clocks[name] == main:
+            raise ZooError(f"`{name}` grows with each step, so a stream cannot give it", hint=hint)
+    return fetches
 
 
 def layer_names(given: object, keyword: str) -> list[str]:
@@ -80,10 +106,14 @@ def _value(graph: Graph, name: str) -> tuple[str, str]:
     if whole := graph.layer_for(name):
         return whole.name, "out"
     layer, _, value = name.rpartition(".")
+    if layer not in graph.layers and value == WEIGHTS:
+        layer, _, part = layer.rpartition(".")
+        value = f"{part}.{WEIGHTS}"
     if layer not in graph.layers:
         raise unknown("layer", name, graph.layers)
-    if value not in graph.layers[layer].cell.values:
-        raise ZooError(f"`{layer}` has no value `{value}`", hint=suggestion(value, graph.layers[layer].cell.values))
+    parts = [*graph.layers[layer].cell.values, *graph.layers[layer].cell.ports]
+    if value not in parts and not reads_weights(graph.layers[layer], value):
+        raise ZooError(f"`{layer}` has no value `{value}`", hint=suggestion(value, parts))
     if value != "out" and (group := graph.group_of(layer)) and (layer in group.visible or not group.is_stack):
         raise ZooError(f"`{layer}` settles, so only its `out` can be read", hint=f'write `read="{layer}"`')
     return layer, value

@@ -10,11 +10,13 @@ import numpy as np
 
 from nndsl.errors import ZooError, counted, error_context
 from nndsl.graph.ir import Graph, Layer
+from nndsl.graph.validation import check_causal
 from nndsl.lower import generation
 from nndsl.lower.randomness import at_step
 from nndsl.memory import check_memory
-from nndsl.runtime.engine import CompiledProgram, Engine, whole_number
-from nndsl.runtime.inputs.batch import LARGEST_COUNT, Batch, by_layer, check_steps, data_for_inputs
+from nndsl.runtime.context import Context, given_by_input, streamed_data
+from nndsl.runtime.engine import CompiledProgram, Engine, lowered, whole_number
+from nndsl.runtime.inputs.batch import LARGEST_COUNT, Batch, check_steps, open_sizes, padded
 from nndsl.runtime.inputs.preparation import Preparation, Scaling
 from nndsl.tensor.program import Array, Extents
 
@@ -47,12 +49,19 @@ class Decoding:
 
 
 def generate(
-    engine: Engine, preparation: Preparation, prime: object, steps: int, given: object, decoding: Decoding
+    engine: Engine,
+    preparation: Preparation,
+    prime: object,
+    steps: int,
+    given: object,
+    lengths: object,
+    decoding: Decoding,
 ) -> Any:
     """Autoregressive decoding. The feedback is part of the program, so one native call runs many steps."""
     graph = engine.graph
     steps = whole_number(steps, "steps", 0)
-    known = _known(graph, given)
+    arrays = given_by_input(graph, preparation, given)
+    known = {name: array for name, array in arrays.items() if name not in graph.context}
     predictors = generation.predictors_of(graph, known)
     layers = [layer for layer, _ in predictors]
     if not (isinstance(temperature := decoding.temperature, Real) and 0 <= temperature < math.inf):
@@ -61,10 +70,16 @@ def generate(
         raise ZooError("`top_k` and `top_p` choose among classes, and this network forecasts numbers")
     end = None if decoding.until is None else _end(layers, preparation, decoding.until)
     if isinstance(prime, str):
-        tokens = generate(engine, preparation, preparation.tokens_of(prime)[None], steps, given, decoding)[0]
+        tokens = generate(engine, preparation, preparation.tokens_of(prime)[None], steps, given, lengths, decoding)[0]
         return preparation.text_of(tokens[tokens != end[1]] if end else tokens)
-    data = data_for_inputs(graph, prime, "`generate` takes a prime")
-    layout, primed = engine.prepare(data, {}, None, preparation.scaling)
+    check_causal(graph)
+    context = Context.of(engine, preparation, {name: arrays[name] for name in arrays if name not in known}, lengths)
+    data = streamed_data(graph, prime, "`generate` takes a prime")
+    if context.batch:  # one prime may serve all rows
+        rows = context.batch.extents.batch
+        data = {name: x.repeat(rows, 0) if x.shape[:1] == (1,) else x for name, x in data.items()}
+    primed = engine.prepare(data, {}, None, preparation.scaling, 0)[1]
+    layout = engine.sized(open_sizes(graph, data) | context.shapes)
     length, rows = primed.extents
     if length < (ahead := max(output.target.ahead for _, output in predictors if output.target)):
         raise ZooError(f"this network looks {ahead} steps ahead, so its prime needs at least that many, not {length}")
@@ -72,33 +87,27 @@ def generate(
     bytes_per_step = sum(array.nbytes for array in primed.arrays.values()) // length
     copies = 5 if layers[0].cell.encoding == "tokens" else 3  # in, out and delivered; tokens as int64
     check_memory(copies * (length + steps) * bytes_per_step, f"{steps:,} steps")
-    whole = Batch(Extents(length + steps, rows), {name: _padded(x, steps) for name, x in primed.arrays.items()})
+    whole = Batch(Extents(length + steps, rows), {name: padded(x, length + steps) for name, x in primed.arrays.items()})
     for name, array in _coming(engine, preparation, data, known, Extents(steps, rows), length).items():
         whole.arrays[name][:, length:] = array
-    compiled = engine.compiled(generation.generation, layout, frozenset(known), frozenset(cuts), streaming=True)
-    seed = decoding.seed
-    seeds = engine.fresh_seeds(compiled) if seed is None else engine.seeds("generate", whole_number(seed, "seed", 0))
+    programs = lowered(generation.generation, layout, context.mode, frozenset(known), frozenset(cuts))
+    compiled = engine.loaded(programs.step, streaming=True)
+    if decoding.seed is None:
+        seeds = engine.fresh_seeds(programs.step, programs.context)
+    else:
+        seeds = engine.seeds("generate", whole_number(decoding.seed, "seed", 0))
     settings = {generation.PRIME_LENGTH: length, generation.TEMPERATURE: min(decoding.temperature, HOTTEST), **cuts}
+    constants = settings | context.inputs(engine, programs, seeds, rows)
     at_once = min(_steps_at_once(graph, rows), STEPS_BETWEEN_CHECKS if end else length + steps)
     parts = []
     ended = np.zeros(rows, bool)
-    for clock, part in _pieces(compiled, whole, at_once, seeds, settings):
+    for clock, part in _pieces(compiled, whole, at_once, seeds, constants):
         parts.append({name: array[:, max(0, length - clock) :] for name, array in part.items()})
         if end and (ended := ended | (parts[-1][end[0]] == end[1]).any(1)).all():
             break
     made = {layer.name: np.concatenate([part[layer.name] for part in parts], 1) for layer in layers}
     found = _finished(layers, made, preparation.scaling, steps, end)
     return found if len(found) > 1 else found[layers[0].name]
-
-
-def _known(graph: Graph, given: object) -> dict[str, Array]:
-    """`given`, by input."""
-    if given is None:
-        return {}
-    inputs = {layer.name: layer for layer in graph.inputs}
-    if not isinstance(given, Mapping):
-        raise ZooError(f"`given` must be a dict of arrays by the name of an input, not {type(given).__name__}")
-    return by_layer(given, [], inputs, "given values")
 
 
 def _coming(
@@ -135,13 +144,8 @@ def _end(layers: Sequence[Layer], preparation: Preparation, until: int | str) ->
     return watched[0].name, int(until)
 
 
-def _padded(array: Array, steps: int) -> Array:
-    """With so many more steps, of zeros."""
-    return np.pad(array, [(0, 0), (0, steps)] + [(0, 0)] * (array.ndim - 2)) if steps else array
-
-
 def _pieces(
-    compiled: CompiledProgram, whole: Batch, at_once: int, seeds: Mapping[str, float], settings: Mapping[str, float]
+    compiled: CompiledProgram, whole: Batch, at_once: int, seeds: Mapping[str, float], constants: Mapping[str, Any]
 ) -> Iterator[tuple[int, dict[str, Array]]]:
     """Streams the batch, `at_once` steps in a call. Gives the first step of each piece, and its results."""
     steps, rows = whole.extents
@@ -151,7 +155,7 @@ def _pieces(
     for clock in range(0, steps, at_once):
         arrays = {name: np.ascontiguousarray(array[:, clock : clock + at_once]) for name, array in whole.arrays.items()}
         piece = Batch(Extents(min(at_once, steps - clock), rows), arrays)
-        results = compiled.run(piece, {**at_step(seeds, clock), **settings}, state, clock)
+        results = compiled.run(piece, {**at_step(seeds, clock), **constants}, state, clock)
         yield clock, dict(zip(compiled.program.outputs, results, strict=True))
 
 
@@ -166,7 +170,7 @@ def _finished(
     if end is None:
         return {layer.name: _delivered(layer, made[layer.name], scaling.get(layer.name)) for layer in layers}
     name, token = end
-    made = {key: _padded(array, steps - array.shape[1]) for key, array in made.items()}
+    made = {key: padded(array, steps) for key, array in made.items()}
     is_past = np.zeros(made[name].shape, bool)
     is_past[:, 1:] = np.logical_or.accumulate(made[name] == token, 1)[:, :-1]
     made[name][is_past] = token

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.backends.common import Prologue, State, capacity_for, with_prologue
+from nndsl.backends.base import delays_of
+from nndsl.backends.common import Prologue, State, capacity_for, pending_steps, with_prologue
 from nndsl.backends.cpu import jit
 from nndsl.backends.cpu.codegen.records import aligned
 from nndsl.backends.cpu.executor.autotuner import Autotuner
@@ -20,13 +21,14 @@ from nndsl.backends.cpu.store import CpuStore
 from nndsl.backends.cpu.target import Target, host_target
 from nndsl.backends.forks import COMPILING
 from nndsl.memory import check_memory
+from nndsl.passes.layout import layout_of
 from nndsl.passes.pipeline import cpu_passes, run_passes
 from nndsl.passes.rematerialization import has_axes
 from nndsl.schedule.attention_fusion import fuse_attention
-from nndsl.schedule.costs import total_cycles
+from nndsl.schedule.costs import Chunks, total_cycles
 from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.gemv_scans import for_few_rows
-from nndsl.schedule.memory import full_capacity
+from nndsl.schedule.memory import MemoryPlan, allocate, full_capacity
 from nndsl.schedule.plan import Step, show_plan
 from nndsl.schedule.row_fusion import fuse_rows
 from nndsl.schedule.slicing import slice_scans
@@ -81,6 +83,12 @@ class CpuModule:
         self.full_capacity = full_capacity(self.plans[0]) if streaming else 0
         self.job = lru_cache(MOST_JOBS)(partial(CpuJob, self.template))
         self.cycles = lru_cache(MOST_JOBS)(lambda plan, extents: total_cycles(plan, extents, target.lanes))
+        self.stream_memory = lru_cache(1)(self._stream_memory)
+
+    def _stream_memory(self, extents: Extents, capacity: int) -> MemoryPlan:
+        """A stream's rings lie in the same places however the rows are cut into chunks."""
+        layouts = partial(layout_of, lanes=self.template.target.lanes)
+        return allocate(self.plans[0], extents, Chunks(extents.batch, 1), layouts, capacity)
 
     def _kernels_of(self, step: Step) -> Iterator[Kernel]:
         """All that a job of any size may call."""
@@ -166,6 +174,23 @@ class CpuExecutable:
         state.check_layout(saved, state.memory.nbytes)
         state.memory[:] = saved.memory
         return state
+
+    def past(self, state: State, delay: int, extents: Extents, clock: int) -> Array:
+        return np.asarray(state.memory.view(self._dtype)[self._ring_places(state, delay, extents, clock)])
+
+    def set_past(self, state: State, delay: int, extents: Extents, clock: int, values: Array) -> None:
+        state.memory.view(self._dtype)[self._ring_places(state, delay, extents, clock)] = values
+
+    def _ring_places(self, state: State, number: int, extents: Extents, clock: int) -> Array:
+        """Where the state has each value that a delay has still to deliver."""
+        delay = delays_of(self._module.program)[number]
+        place = self._module.stream_memory(extents, state.capacity).allocations[delay.operands[0]]
+        assert place.storage == "state" and place.ring
+        slots = np.array(pending_steps(delay, clock))[:, None, None] % place.ring
+        values = place.layout.offsets(*np.divmod(np.arange(delay.type.size), delay.type.channels))
+        return np.asarray(
+            place.offset + slots * place.time + np.arange(extents.batch)[:, None] * place.example + values
+        )
 
     def reserve(self, state: State, extents: Extents, steps: int) -> None:
         if state.capacity < min(self._full_capacity, steps):

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nndsl.backends.common import Prologue, State, as_indexes, capacity_for
+from nndsl.backends.base import delays_of
+from nndsl.backends.common import Prologue, State, as_indexes, capacity_for, pending_steps
 from nndsl.backends.cuda.codegen.addressing import STEP_COUNTERS, Variant, elements
 from nndsl.backends.cuda.codegen.ir import VECTOR_BYTES
 from nndsl.backends.cuda.codegen.writer import KernelArgument
@@ -130,6 +131,24 @@ class CudaExecutable:
             with self._device:
                 self._device.upload(state.memory.address, saved.memory)
         return state
+
+    def past(self, state: State, delay: int, extents: Extents, clock: int) -> Array:
+        with self._device as device:
+            size, slots = self._ring_slots(state, delay, extents, clock)
+            return np.stack([device.fetched(x, size, self._dtype).reshape(extents.batch, -1) for x in slots])
+
+    def set_past(self, state: State, delay: int, extents: Extents, clock: int, values: Array) -> None:
+        with self._device as device:
+            for address, step in zip(self._ring_slots(state, delay, extents, clock)[1], values, strict=True):
+                device.upload(address, np.ascontiguousarray(step))
+
+    def _ring_slots(self, state: State, number: int, extents: Extents, clock: int) -> tuple[int, list[int]]:
+        """The number of values in one step of a delay, and the address of each step that it has still to deliver."""
+        delay = delays_of(self._plan.program)[number]
+        places = self._job(extents, state.capacity, False).places
+        start, ring = state.memory.address + places.state[delay.operands[0]], places.rings[delay.operands[0]]
+        size = elements(delay.type, extents)
+        return size, [start + step % ring * size * self._dtype.itemsize for step in pending_steps(delay, clock)]
 
     def reserve(self, state: State, extents: Extents, steps: int) -> None:
         """A ring buffer that grows has not yet wrapped, so its steps keep their places."""

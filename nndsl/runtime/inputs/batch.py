@@ -175,17 +175,19 @@ def checked(
     dtype: np.dtype[Any],
     scaling: Mapping[str, Scaling],
     recoded: dict[str, Scaling],
-    clock: int,
+    clock: int | None,
     convert: Convert,
     steps: int | None = None,
 ) -> Batch:
     """The data and targets as a `Batch`, with lengths, tokens, classes and delays checked against their ranges.
 
-    `graph` has no open size left, and `open_sizes` has passed the data. A stream has run `clock` steps before.
+    `graph` has no open size left, and `open_sizes` has passed the data. A stream has run `clock` steps before,
+    and its data is on the main clock alone.
     `steps` is for the clocks whose length nothing else gives.
     """
     labelled = frozenset(name for name, array in targets.items() if _is_labels(graph.layers[name], array))
-    batch = replace(timed_batch(graph, data, targets, lengths, dtype, steps), labelled=labelled, recoded=recoded)
+    batch = timed_batch(graph, data, targets, lengths, dtype, steps, is_stream=clock is not None)
+    batch = replace(batch, labelled=labelled, recoded=recoded)
     if len(batch.steps) > 1:
         data, targets = (_on_one_axis(graph, arrays, batch.extents.steps) for arrays in (data, targets))
     for name, array in data.items():
@@ -199,7 +201,7 @@ def checked(
     for name, backward in graph.indexes:
         if name in data:
             delays = data[name].reshape(data[name].shape[:2])
-            _check_delays(name, delays, backward, batch.valid(graph.layers[name]), clock)
+            _check_delays(name, delays, backward, batch.valid(graph.layers[name]), clock or 0)
     for name, array in targets.items():
         layer = graph.layers[name]
         if name in labelled:
@@ -270,6 +272,7 @@ def timed_batch(
     lengths: object,
     dtype: np.dtype[Any],
     steps: int | None = None,
+    is_stream: bool = False,
 ) -> Batch:
     """The extents, and each clock's steps and lengths, but no data yet. Several clocks all have lengths."""
     named = [(f"the data for `{name}`", graph.layers[name], array) for name, array in data.items()]
@@ -278,7 +281,8 @@ def timed_batch(
     rows = _agreed("rows", [(what, len(array)) for what, _, array in named])
     rows = next((array.size for array in ends.values()), 1) if rows is None else rows
     counts: dict[Clock, int] = {}
-    for clock in graph.clocks or ends:
+    clocks = graph.clocks[:1] if is_stream else graph.clocks
+    for clock in clocks or ends:
         sizes = [("what `sequence` gives", graph.fixed_steps[clock])] if clock in graph.fixed_steps else []
         sizes += [(what, array.shape[1]) for what, layer, array in named if layer.per_step and layer.clock == clock]
         count = _agreed("steps", sizes)
@@ -289,7 +293,7 @@ def timed_batch(
             counts[clock] = int(count)
     batch = Batch(Extents(max(counts.values(), default=steps or 1), rows), steps=counts)
     for clock, count in counts.items():
-        if clock in ends or len(graph.clocks) > 1:
+        if clock in ends or len(clocks) > 1:
             own = ends.get(clock, np.full(rows, count))
             with error_context(f"on {show_clock(clock)}") if len(graph.clocks) > 1 else nullcontext():
                 batch.masks[clock] = padded(_valid(own, rows, count), batch.extents.steps)
