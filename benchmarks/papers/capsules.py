@@ -9,7 +9,8 @@ from torch.nn.functional import conv2d
 
 def capsule(weights: Mapping[str, Tensor], images: Tensor) -> Tensor:
     """The length of each class's capsule, after three iterations of the paper's Procedure 1."""
-    features = conv2d(images, weights["image->features"], weights["features.bias"], stride=2).relu()
+    edges = conv2d(images, weights["image->edges"], weights["edges.bias"]).relu()
+    features = conv2d(edges, weights["edges->features"], weights["features.bias"], stride=2).relu()
     primary = conv2d(features, weights["features->primary"], weights["primary.bias"], stride=2)
     transform = weights["parents.transform"]
     children, parts = transform.shape[:2]
