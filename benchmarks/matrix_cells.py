@@ -1,4 +1,4 @@
-"""Cells with a matrix state: four from papers, and others that are drawn at random."""
+"""Cells with a matrix state or other axes: six from papers, and others that are drawn at random."""
 
 import random
 from dataclasses import dataclass
@@ -51,6 +51,26 @@ cell turing(slots=128) {
   memory = memory@1 * (1 - focus * sigmoid(erase)) + focus * tanh(add)
   out = sum(focus * memory, slot)
 }
+
+cell experts(count=8, width=64) {
+  axes expert = count, inner = width
+  ports x[expert, inner], score[expert]
+  param w[expert, inner, unit] = normal(0.1)
+  second = max(score - 1e9 * (score == max(score, expert)), expert)
+  out = sum(softmax(score - 1e9 * (score < second), expert) * relu(x) * w, expert, inner)
+}
+
+function squash(s) = s * sqrt(sum(s ^ 2, pose) + 1e-9) / (1 + sum(s ^ 2, pose))
+
+cell capsules(children=72) {
+  axes child = children, part = 8, pose = 16
+  ports x[child, part]
+  param transform[unit, child, part, pose] = normal(0.1)
+  votes = sum(transform * x, part)
+  first = sum(votes * squash(sum(votes, child) / units), pose)
+  second = first + sum(votes * squash(sum(softmax(first) * votes, child)), pose)
+  out = sqrt(sum(squash(sum(softmax(second) * votes, child)) ^ 2, pose) + 1e-9)
+}
 """
 
 
@@ -72,7 +92,7 @@ class CellWorkload(Workload):
 
 def _rows(name: str, cells: str, layer: str, batches: tuple[int, ...], steps: int = STEPS) -> list[Workload]:
     spec = f"{cells}network Timed {{ x: input[32] -> h: {layer} -> y: output[8] }}"
-    calls = [("model(x)", 1), ("fit", 4)]
+    calls = [("model(x)", 1), ("fit", 4 if steps > 1 else 100)]
     return [CellWorkload(name, spec, call, batch, None, steps, count) for call, count in calls for batch in batches]
 
 
@@ -81,6 +101,8 @@ PAPER_CELLS = [
     *_rows("delta rule 4x32x32", CELLS, "delta[128]", (1, 16)),
     *_rows("mLSTM 4x64x64", CELLS, "mlstm[256]", (1, 16)),
     *_rows("NTM 128x20", CELLS, "turing[20]", (1, 16), 40),
+    *_rows("top-2 of 8 experts 64x64", CELLS, "experts[64]", (1, 64), 1),
+    *_rows("capsule routing 72x10x16", CELLS, "capsules[10]", (1, 64), 1),
 ]
 
 

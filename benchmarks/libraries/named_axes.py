@@ -15,7 +15,7 @@ from nndsl.graph.ir import Layer
 from nndsl.tensor.program import reachable
 
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "^": operator.pow}
-OPERATORS |= {"%": operator.mod, "==": operator.eq}
+OPERATORS |= {"%": operator.mod, "==": operator.eq, "<": operator.lt}
 
 
 class CellWithAxes:
@@ -54,6 +54,9 @@ class CellWithAxes:
         for part in (x for x in self.cell.parts if not self._is_timed(x)):
             self._value(part, constants)
         whole = constants | ({} if self.has_loop else self._ports(fed))
+
+        if not self.states:
+            return self._value(Read("value", "out"), whole).reshape(len(fed), -1)
 
         def step(before: tuple, given: tuple) -> tuple[tuple, Any]:
             known = constants | {Read("value", x, 1): value for x, value in zip(self.states, before, strict=True)}
@@ -119,7 +122,7 @@ class CellWithAxes:
             return np.arange(self.lengths[axis]).reshape(self._shape([axis]))
         if isinstance(term, Read):
             return float(self.layer.sizes[0]) if term == UNITS else self._value(self.cell.values[term.name], known)
-        along = list(self.lengths).index(term.along[0]) - len(self.lengths)
+        along = tuple(list(self.lengths).index(axis) - len(self.lengths) for axis in term.along)
         first = term.arguments[0]
         if term.function == "sum" and self.form == "einsum" and isinstance(first, Apply) and first.function == "*":
             return self._contracted([(self._value(x, known), self.axes[x]) for x in first.arguments], self.axes[term])
@@ -127,8 +130,12 @@ class CellWithAxes:
         match term.function:
             case "sum":
                 return x.sum(along, keepdims=True)
+            case "max":
+                return xp.amax(x, along, keepdims=True)
             case "softmax":
-                return self.library.functions["softmax"](x, along)
+                return self.library.functions["softmax"](x, *along)
+            case "relu":  # not in place
+                return x.clip(0)
             case "index":  # of a value that has this one axis
                 return x.reshape(*x.shape[: -len(self.lengths)], -1)[..., xp.asarray(others[0].astype(int))]
             case "^" if others == [2]:

@@ -19,7 +19,7 @@ from nndsl.graph.expressions import UNIT, Apply, Axes
 from nndsl.graph.ir import Cell
 from nndsl.memory import check_table
 from nndsl.tensor.builder import Builder
-from nndsl.tensor.contractions import Lookup
+from nndsl.tensor.contractions import Lookup, Product
 from nndsl.tensor.einsum import Reduction
 from nndsl.tensor.interpreter import constant_value
 from nndsl.tensor.program import Array, Tensor
@@ -28,6 +28,8 @@ from nndsl.tensor.program import Array, Tensor
 LANES = 16
 COST_ACROSS_LANES = 3  # of each result that is reduced from the lanes of a vector
 COST_OF_A_MOVE = 0.5  # of each value that is transposed
+SHORTEST_GEMM_SIDE = 16  # below a vector of terms or of columns, a loop nest keeps its lanes fuller
+MOST_GEMMS = 32  # of one contraction: each is a stage of its own
 ROUNDING_SLACK = 1e-9  # a position such as `unit / 49 * 49` may fall just short of its whole number
 
 Factor = tuple[Tensor, Collection[str]]
@@ -53,6 +55,33 @@ class AxisLayout:
 
         numbered = [(x, numbers(axes) if x.type.channels > 1 else ()) for x, axes in factors]
         return factors[0][0].builder.einsum(list(self.lengths.values()), numbered, numbers(output), function)
+
+    def product(self, rows: Factor, weights: Factor, output: Collection[str]) -> Tensor | None:
+        """A contraction with weights as GEMMs, in which many rows share each load; None where those would be tiny.
+
+        There is one for each place along the axes that both keep, such as one for each expert.
+        """
+        (x, own), (w, theirs) = rows, weights
+        places = self.ordered({*own}.difference(theirs))
+        groups = self.ordered({*own}.intersection(theirs, output))
+        terms = self.ordered({*own}.difference(places, groups))
+        columns = self.ordered({*theirs}.difference(own))
+        depth, width, count = map(self.size, (terms, columns, groups))
+        fits = {*places, *groups, *columns} == {*output} and x.type.channels == self.size(own)
+        if not (fits and min(depth, width) >= SHORTEST_GEMM_SIDE and count <= MOST_GEMMS and w.type.channels > 1):
+            return None
+        build = x.builder
+        left = self.offsets(self.ordered(own), (*groups, *places, *terms)).reshape(count, 1, -1)
+        left = left + np.arange(x.type.positions)[:, None] * x.type.channels
+        right = self.offsets(self.ordered(theirs), (*groups, *terms, *columns)).reshape(count, depth, width)
+        size = self.size((*places, *columns))
+        group_of, place = np.divmod(self.offsets((*groups, *places, *columns), self.ordered(output)), size)
+        place = place + np.arange(x.type.positions)[:, None] * size
+        products = (
+            build.apply(Product(), build.take(x, a.reshape(-1, depth)), build.take(w, b))
+            for a, b in zip(left, right, strict=True)
+        )
+        return build.total(build.take(y, np.where(group_of == n, place, -1)) for n, y in enumerate(products))
 
     def spread(self, x: Tensor, have: Collection[str], want: Collection[str]) -> Tensor:
         """Broadcasts to more axes. A single channel stays one."""

@@ -82,7 +82,7 @@ class Equations:
             masked = self.time_axis.masked
             factors = [(x if x.type.time or scalar_value(x) is not None else masked(x), own) for x, own in factors]
         if term.function in ALONG_AXES:
-            return self._along_axes(term, *factors[0])
+            return self._with_weights(term) or self._along_axes(term, *factors[0])
         if term.function == "*" and all(x.type.channels > 1 for x, _ in factors):
             return layout.einsum(factors, axes)
         return self.elementwise(term.function, [layout.spread(*factor, axes) for factor in factors], layout.size(axes))
@@ -117,6 +117,20 @@ class Equations:
 
     def _read(self, read: Read) -> Tensor:
         return self.layout.position(self.time_axis.build, read.name) if read.kind == "axis" else self.read(read)
+
+    def _with_weights(self, term: Apply) -> Tensor | None:
+        """The term as GEMMs, if it is a sum of a value times what is the same for all rows."""
+        (product,) = term.arguments
+        if not (term.function == "sum" and isinstance(product, Apply) and product.function == "*"):
+            return None
+        (w, theirs), (x, own) = sorted(
+            ((self.lowered(y), self.axes[y]) for y in product.arguments), key=lambda each: each[0].type.batch
+        )
+        if w.type.batch or not x.type.batch:
+            return None
+        masked = self.time_axis.masked if x.type.time else lambda tensor: tensor  # as the operands of an arrow are
+        result = self.layout.product((masked(x), own), (w, theirs), self._axes_of(term))
+        return result and masked(result)
 
     def _along_axes(self, term: Apply, x: Tensor, have: Collection[str]) -> Tensor:
         layout = self.layout

@@ -141,3 +141,19 @@ def test_a_value_too_large_for_memory_is_refused_quickly_at_its_line(target, mon
         model(np.ones((1, 2, 6)))
     assert refusal.value.span.line == 2
     assert time.perf_counter() - began < 5
+
+
+@pytest.mark.parametrize(
+    ("weights", "subscripts"),
+    [("a, c", "...hac,ac->...h"), ("c, b", "...hac,cb->...hab"), ("b, h, c", "...hac,bhc->...hab")],
+)
+def test_a_contraction_with_a_param_is_numpys_einsum(weights, subscripts, target):
+    """The last two are large enough to become GEMMs: one for all heads, and one for each."""
+    summed = "a, c" if weights == "a, c" else "c"
+    cell = (
+        f"axes h = 2, a = 3, b = 17, c = 16; ports x[h, a, c]; param w[{weights}] = normal(1); v = sum(w * x, {summed})"
+    )
+    model = compiled(f"{cell}; out = sum(x, h, a, c)", "c[1]", target, feed="x: input[96, 2] -[identity]->")
+    x = normal(4, 96, 2)
+    wanted = np.einsum(subscripts, x.swapaxes(1, 2).reshape(4, 2, 2, 3, 16), model.weights["h.w"])
+    assert_close(model(x, read="h.v")["h.v"], wanted.reshape(4, 2, -1).swapaxes(1, 2))
