@@ -27,6 +27,7 @@ from nndsl.tensor.program import Array, Tensor
 # The cost model, in vector operations. It is the same for every target, so that all draw the same random numbers.
 LANES = 16
 COST_ACROSS_LANES = 3  # of each result that is reduced from the lanes of a vector
+COST_OF_A_SPLIT_LOAD = 1.5  # of a vector that lies across two cache lines, as most do where rows are ragged
 COST_OF_A_MOVE = 0.5  # of each value that is transposed
 SHORTEST_GEMM_SIDE = 16  # below a vector of terms or of columns, a loop nest keeps its lanes fuller
 MOST_GEMMS = 32  # of one contraction: each is a stage of its own
@@ -186,7 +187,8 @@ def layout_for(cell: Cell, units: int) -> AxisLayout:
         total = sum(COST_OF_A_MOVE * layout.size(each) for each in crossing if layout.ordered(each) != each)
         for (over, kept), count in loops.items():
             if last := [axis for axis in layout.ordered(over) if lengths[axis] > 1][-1:]:
-                vectors = layout.size(over) // lengths[last[0]] * math.ceil(lengths[last[0]] / LANES)
+                vectors: float = layout.size(over) // lengths[last[0]] * math.ceil(lengths[last[0]] / LANES)
+                vectors *= COST_OF_A_SPLIT_LOAD if lengths[last[0]] % LANES else 1
                 total += count * (vectors + COST_ACROSS_LANES * layout.size(kept) * (last[0] not in kept))
         return total
 

@@ -54,10 +54,7 @@ class Buffer(NamedTuple):
 
     def store_last(self, vector: Value, offset: Index, count: int) -> None:
         """Stores the buffer's last `count` values, which are fewer than a vector."""
-        if self.is_padded:
-            self.start.store(vector, offset)
-        else:
-            (self.start + offset).store_where(_first_lanes(vector.emitter, count), vector)
+        self.start.store(vector if self.is_padded else _first(vector, count), offset)
 
 
 def scratch_offsets(code: NestCode, lanes: int) -> list[int]:
@@ -90,8 +87,9 @@ def nest(emit: BlockEmitter[NestArguments], code: NestCode, count: int) -> None:
             _LoopEmitter(emit, loop, buffers, numbers, scratch + spare).emit()
 
 
-def _first_lanes(emit: Emitter, count: int) -> Value:
-    return emit.first_lanes(emit.constant(count))
+def _first(vector: Value, count: int) -> Value:
+    """A shorter vector, which LLVM stores in pieces. After a masked store, a load of the next row would stall."""
+    return vector.shuffled(vector, range(count))
 
 
 def _results(loop: Loop, instruction: Instruction) -> int:
@@ -189,7 +187,7 @@ class _LoopEmitter:
         emit = self._emit
         inner = self._inner
         places = [{**at, self._last: (first + vector) * emit.lanes} for vector in range(width)]
-        masks = [None] * (width - 1) + [_first_lanes(emit, self._tail) if has_tail else None]
+        masks = [None] * (width - 1) + [emit.first_lanes(emit.constant(self._tail)) if has_tail else None]
         invariant = [x for x in self._loop.body if x.kind == "load" and inner not in x.axes]
         hoisted = [{x: self._load(x, place) for x in invariant} for place in places]
         sums = {
@@ -274,7 +272,7 @@ class _LoopEmitter:
             if mask is None or (len(x.axes) == 1 and is_padded):  # only padding follows a lone row
                 address.store(value, offset)
             else:
-                (address + offset).store_where(mask, value)
+                address.store(_first(value, self._tail), offset)
 
     def _reduce_lanes(self, x: Instruction, partials: Value) -> None:
         emit = self._emit
