@@ -30,6 +30,16 @@ def no_weight(line: TrainLine) -> ZooError:
     return ZooError(message, line.span, hint)
 
 
+def check_unit_for_unit(line: TrainLine, layer: Layer, port: str) -> None:
+    """For a rule that takes each sum at the port to be that of one unit of the layer."""
+    cell = layer.cell
+    if (axes := cell.public_axes(port)) != cell.public_axes("out"):
+        reason = (
+            f"it needs a sum for each unit of `{layer.name}`, but the port `{port}` has the axes [{', '.join(axes)}]"
+        )
+        raise misfit(line, reason, "give the port the axes of `out`, or train by `backprop`")
+
+
 def inner_backfed_hint(layers: Iterable[Layer]) -> str | None:
     """Explains why a `backfed` layer among these takes no data, if one does not."""
     inner = (layer.name for layer in layers if layer.block and {"input", "output"} <= layer.cell.roles)
@@ -98,6 +108,7 @@ def centre_arrows(graph: Graph, line: TrainLine) -> list[Connection]:
         if len(c.ports) > 1 or c.transposed or c.delay:
             reason = f"`{c.key}` is delayed or transposed, or reaches several ports"
             raise misfit(line, reason, "it needs one centre for each unit")
+        check_unit_for_unit(line, graph.layers[c.target], c.ports[0])
     if not (arrows := [c for c in arrows if c.weight and not graph.weights[c.weight].fixed]):
         raise no_weight(line)
     return sorted(arrows, key=lambda c: len(needed_for(graph, [c.source], ())))

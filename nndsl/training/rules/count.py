@@ -46,7 +46,11 @@ def trainers(layout: WeightLayout, line: TrainLine, seed: int) -> list[CountTrai
     for output in readout.readouts(graph, line):
         final = output.cell.final_term
         (arrow, *others) = graph.arriving(output.name)
-        is_softmax = isinstance(final, Apply) and final.function == "softmax" and isinstance(final.arguments[0], Read)
+        is_softmax = (
+            isinstance(final, Apply)
+            and output.cell.final_function == "softmax"
+            and isinstance(final.arguments[0], Read)
+        )
         if not is_softmax or len(output.sizes) > 1:
             reason = f"it finds the chances of classes, and `{output.name}` is no flat softmax"
             raise misfit(line, reason, "write `output(softmax, target=next(...))`")

@@ -68,7 +68,9 @@ class KMeansTrainer(Trainer):
         source, target = (context.layout.graph.layers[name] for name in (self.arrow.source, self.arrow.target))
         shard = context.data.first
         rows = len(shard) * (shard.batch.extents.steps if source.per_step else 1)
-        needed = 2 * rows * math.prod(source.sizes) * context.engine.backend.dtype.itemsize  # as blocks, and joined
+        needed = (
+            2 * rows * math.prod(source.sizes_of(self.arrow.value)) * context.engine.backend.dtype.itemsize
+        )  # as blocks, and joined
         check_memory(needed, f"clustering the values of `{source.name}`")
         blocks = context.rows(readout.source_values, self.arrow.key, source, settled=[source.name])
         points = np.concatenate([values for (values,) in blocks])

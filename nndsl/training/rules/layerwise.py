@@ -14,7 +14,7 @@ from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Output, Program, matrix
 from nndsl.training.minibatch import MinibatchTrainer, minibatch_trainer
 from nndsl.training.optimizers import OptimizerStep
-from nndsl.training.rules.common import misfit, trainable, variables_of, weight_updates
+from nndsl.training.rules.common import check_unit_for_unit, misfit, trainable, variables_of, weight_updates
 
 
 def trainers(layout: WeightLayout, line: TrainLine, seed: int) -> list[MinibatchTrainer]:
@@ -28,6 +28,8 @@ def _encoders(graph: Graph, line: TrainLine) -> list[str]:
     if not names:
         reason = "no hidden layer is fed by a `full`, `random`, `one_to_one` or convolutional arrow that learns"
         raise misfit(line, reason if line.on is None else reason.replace("layer", "layer of `on`"))
+    for c in (c for name in names for c in _encoding_arrows(graph, name)):
+        check_unit_for_unit(line, graph.layers[c.target], c.ports[0])
     return sorted(names, key=lambda name: len(needed_for(graph, [name], ())))
 
 
@@ -45,7 +47,8 @@ def _step(layout: WeightLayout, mode: Mode, optimizer: OptimizerStep, name: str,
         clean = forward.data(source) if source.is_input else forward.value(source, c.value).map("stop_gradient")
         bias = Variable(f"{c.key}#decoder", matrix(1, clean.type.channels))
         biases[bias.name] = build.apply(bias)
-        decoded = propagate_back(c.style, [forward.value(layer)], source.sizes, layer.sizes, weights, forward.time_axis)
+        sizes = source.sizes_of(c.value)
+        decoded = propagate_back(c.style, [forward.value(layer)], sizes, layer.sizes, weights, forward.time_axis)
         error = decoded + biases[bias.name] - clean
         shares.append(averaged_over_steps(forward, layer, error * error, whole=False))
     loss = build.total(shares)

@@ -17,7 +17,7 @@ from nndsl.tensor.program import Array, Program, Tensor
 from nndsl.training.loader import Shard
 from nndsl.training.minibatch import MinibatchTrainer, minibatch_trainer, sgd_from
 from nndsl.training.optimizers import OptimizerStep
-from nndsl.training.rules.common import descent_program, misfit, no_weight, trainable
+from nndsl.training.rules.common import check_unit_for_unit, descent_program, misfit, no_weight, trainable
 
 
 def trainers(layout: WeightLayout, line: TrainLine, seed: int) -> list[MinibatchTrainer]:
@@ -38,6 +38,7 @@ def _trained_outputs(graph: Graph, line: TrainLine) -> tuple[str, ...]:
         if not threshold_levels(output.cell):
             reason = f"it corrects yes-or-no answers, and `{output.name}` gives others"
             raise misfit(line, reason, "give it the activation `step` or `sign`")
+        check_unit_for_unit(line, output, output.cell.ports[0])
     names = tuple(output.name for output in outputs)
     if not trainable(graph, frozenset(names)):
         raise no_weight(line)

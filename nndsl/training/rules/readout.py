@@ -10,7 +10,7 @@ from nndsl.lower.mean_field import Reversed
 from nndsl.lower.programs import forward_pass, needed_for, verified_program
 from nndsl.lower.variables import WeightLayout
 from nndsl.tensor.program import Output, Program, Tensor
-from nndsl.training.rules.common import misfit, no_weight
+from nndsl.training.rules.common import check_unit_for_unit, misfit, no_weight
 
 
 def readouts(graph: Graph, line: TrainLine) -> list[Layer]:
@@ -25,6 +25,7 @@ def readouts(graph: Graph, line: TrainLine) -> list[Layer]:
         raise no_weight(line)
     users = Counter(c.weight for c in graph.connections)
     for c in (c for output in outputs for c in solved_arrows(graph, output)):
+        check_unit_for_unit(line, graph.layers[c.target], c.ports[0])
         if isinstance(c.style, Reversed):
             raise misfit(line, f"`{c.key}` is written from its output", f"write `{c.source} <-> {c.target}`")
         if not isinstance(c.style, Full):

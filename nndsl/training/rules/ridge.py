@@ -109,7 +109,10 @@ def trainers(layout: WeightLayout, line: TrainLine, seed: int) -> list[RidgeTrai
         if len(output.cell.ports) > 1 or output.cell.final_term != Read("port", output.cell.ports[0]):
             hint = "leave its activation out; for classes, the largest output is the answer"
             raise misfit(line, f"it solves for a linear output, and `{output.name}` is not one", hint)
-        widths = {c.weight or "": math.prod(graph.layers[c.source].sizes) for c in readout.solved_arrows(graph, output)}
+        widths = {
+            c.weight or "": math.prod(graph.layers[c.source].sizes_of(c.value))
+            for c in readout.solved_arrows(graph, output)
+        }
         if (features := sum(widths.values())) > MOST_FEATURES:
             reason = f"{features:,} features reach `{output.name}`, and the limit is {MOST_FEATURES:,}"
             raise misfit(line, reason, "use `backprop`, or fewer units")
