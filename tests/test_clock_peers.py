@@ -1,10 +1,14 @@
 """Networks with clocks agree with PyTorch, which runs each row alone and so has no padding."""
 
+from itertools import accumulate
+
 import pytest
 from clocked import NETWORKS, compiled, examples
 from numerics import assert_close
 from test_attention_peers import attended, band
 from test_peers import F, assert_same_slopes, linear, shared_weights, torch
+
+import nndsl
 
 pytestmark = pytest.mark.peers
 
@@ -70,7 +74,7 @@ def caption(w, image, x):
     return linear(w, c.tanh(), "c", "y")
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize(("target", "name"), [*(("reference", name) for name in NETWORKS), ("cpu", "arrow")])
 def test_outputs_and_gradients(target, name):
     model = compiled(name, target, threads=1)
     w = shared_weights(model)
@@ -89,3 +93,41 @@ def test_outputs_and_gradients(target, name):
         assert_same_slopes(model, w, torch.cat(errors).mean(), x, y, lengths)
         for weight in w.values():
             weight.grad = None
+
+
+def test_the_attention_network_is_luongs_with_input_feeding():
+    """Global attention with the "general" score. The paper's W_a and W_c are products of the arrow's projections."""
+    model = nndsl.load("attention_network", {"width": 4}).compile("reference")
+    model.bind_shapes({"source": [5], "target": [3]})
+    w = shared_weights(model)
+    query, key, value, out = (w[f"encoded->seen:{name}"] for name in ("query", "key", "value", "out"))
+    w_a, w_c = query.T @ key / 2, torch.cat([out @ value, w["decoder->seen"]], 1)
+
+    def gru(name, feeds, x, h):
+        parameters = {"weight_ih": torch.cat([w[f"{feed}->{name}"] for feed in feeds], 1), "bias_ih": w[f"{name}.bias"]}
+        parameters |= {"weight_hh": w[f"{name}@1->{name}"], "bias_hh": F.pad(w[f"{name}.loop_bias"], (8, 0))}
+        return torch.func.functional_call(torch.nn.GRUCell(len(x), 4), parameters, (x, h))
+
+    def read(name, steps):
+        start = torch.zeros(4, dtype=float)
+        return torch.stack(list(accumulate(steps, lambda h, x: gru(name, ["source"], x, h), initial=start))[1:])
+
+    sources, targets = [[1, 4, 0, 2, 3], [3, 1]], [[0, 2, 1], [0, 1, 2, 2, 1, 0]]
+    lengths = {"source": [5, 2], "target": [3, 6]}
+    x = {"source": [sources[0], [*sources[1], 0, 0, 0]], "target": [[*targets[0], 0, 0, 0], targets[1]]}
+    found = model(x, lengths, read=["following", "seen.attention"])
+    losses = []
+    for row, (source, target) in enumerate(zip(sources, targets, strict=True)):
+        steps = torch.eye(5, dtype=float)[source]
+        states = linear(w, read("past", steps), "past", "encoded")
+        states = (states + F.linear(read("future", steps.flip(0)).flip(0), w["future->encoded"])).tanh()
+        h = attentional = torch.zeros(4, dtype=float)
+        for step, token in enumerate(target):
+            h = gru("decoder", ["target", "seen@1"], torch.cat([torch.eye(3, dtype=float)[token], attentional]), h)
+            alignment = (h @ w_a @ states.T).softmax(0)
+            attentional = F.linear(torch.cat([alignment @ states, h]), w_c, w["seen.bias"]).tanh()
+            chances = linear(w, attentional, "seen", "following").softmax(0)
+            assert_close(found["following"][row, step], chances.detach())
+            assert_close(found["seen.attention"][row, step, 0, : len(source)], alignment.detach())
+            losses += [-chances[following].log() for following in target[step + 1 : step + 2]]
+    assert_same_slopes(model, w, torch.stack(losses).mean(), x, None, lengths)

@@ -72,6 +72,8 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
 def _run_usage_error(options: argparse.Namespace) -> str | None:
     if options.json and (options.generate or options.sample or options.steps):
         return "--json does not go with --generate, --sample or --steps: write their rows with -o FILE.jsonl"
+    if options.text and (options.input or options.sample or options.steps):
+        return "--text does not go with --input, --sample or --steps"
     if options.keep and not options.input:
         return "--keep names columns of --input FILE"
     if options.generate is None:
@@ -83,7 +85,7 @@ def _run_usage_error(options: argparse.Namespace) -> str | None:
             return "--sample takes no data, and does not go with --read"
         if options.steps and data:
             return "--steps runs a network that takes no data"
-        is_asked = options.input or options.sample or options.steps
+        is_asked = options.input or options.sample or options.steps or options.text
         return None if is_asked else "give --input FILE, --generate STEPS, --sample N or --steps N"
     if options.labels or options.predict or options.read or options.sweeps:
         return "--generate does not go with --labels, --predict, --read or --sweeps"
@@ -188,6 +190,7 @@ def _model_commands(command: Callable[..., CommandParser]) -> None:
     add = parser.add_argument
     add_spec(parser)
     add("--input", type=Path, metavar="FILE", help=DATA)
+    add("--text", **REPEATED, metavar="TEXT", help="a text to translate, for a model that was trained on pairs of them")
     add_targets(parser, "the right answers: print the score and a confusion matrix in place of the rows")
     words = "write a .csv, .xlsx, .parquet, .jsonl, .npy or .npz file, or generated text; or draw a .png"
     parser.add_output("FILE", words)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nndsl.cli.terminal import GAP, column_widths, note, say, show, show_json, show_table
-from nndsl.data.metrics import RMSE, Accuracy, CrossEntropy, Score
+from nndsl.data.metrics import RMSE, Accuracy, CrossEntropy, ExactMatch, Score
 from nndsl.data.notes import quoted
 from nndsl.data.roles import rules_of
 from nndsl.data.tables.schema import Schema
@@ -51,6 +51,8 @@ def scores_as_json(scores: Mapping[str, Score]) -> dict[str, Any]:
             case CrossEntropy():
                 own = {"nats": score.nats, "unit": score.unit, "impossible": score.impossible}
                 baseline = "frequency"
+            case ExactMatch():
+                return {"accuracy": score.right / score.count} | asdict(score)
             case _:
                 return asdict(score)
         return own | {"count": score.count, "baseline": score.baseline, "baseline_kind": baseline}
@@ -112,7 +114,8 @@ def report_training(model: Model, trial: Trial, options: Namespace) -> None:
 
 def _amount(model: Model, split: Split) -> str:
     if not (window := Schema.of(model.preparation).window):
-        return counted(len(split.rows), "sequence" if model.spec.graph.sequential else "row")
+        has_steps = any(layer.per_step for layer in model.spec.graph.inputs)
+        return counted(len(split.rows), "pair" if model.preparation.texts else "sequence" if has_steps else "row")
     if takes_whole_series(model.spec.graph):
         return counted(len(split.rows), "step")
     return f"{counted(len(split.training), 'window')} of {counted(window, 'step')}"

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from nndsl.data import pairs
 from nndsl.data.dataset import DataOptions, Dataset, LoadContext, blanked, check_rows, from_table
 from nndsl.data.notes import Note, discard
 from nndsl.data.prediction import as_trained, by_file_row, predict
@@ -23,6 +24,7 @@ from nndsl.data.tables.names import column_key
 from nndsl.data.tables.table import Table
 from nndsl.data.training import TrainingData, run_trial
 from nndsl.errors import ZooError, unknown
+from nndsl.graph.clocks import text_pair
 from nndsl.runtime.fetches import layer_names
 from nndsl.training.history import History
 
@@ -118,6 +120,8 @@ def _dataset_for_call(model: ModelLike, frame: Any) -> Dataset:
 
 def is_raw(model: ModelLike, frame: Any, y: object, options: Mapping[str, object]) -> bool:
     """Whether `fit` must prepare the frame, and cannot take it as the numbers that the layers expect."""
+    if text_pair(model.spec.graph):
+        return True
     if options.keys() & set(TABLE_OPTIONS) or _are_column_names(frame, y) or (y is not None and _is_text(y)):
         return True
     if _is_trained(model):
@@ -180,7 +184,9 @@ def _dataset_for_fit(model: ModelLike, frame: Any, y: Any, options: DataOptions,
     if _are_column_names(frame, y):
         options = replace(options, predict=[y] if isinstance(y, str) else y)
     context = LoadContext.of(graph, options, model.preparation if _is_trained(model) else None, note, is_training=True)
-    dataset = from_table(_table_of(frame, context, None), context)
+    if text_pair(graph) and not (y is None or options.predict):
+        raise ZooError("a pair of texts is two columns of the DataFrame", hint="let `y` name that of the targets")
+    dataset = (pairs.from_table if text_pair(graph) else from_table)(_table_of(frame, context, None), context)
     if y is None or options.predict:
         return dataset
     targets = {}

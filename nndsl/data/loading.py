@@ -10,6 +10,7 @@ import numpy as np
 from nndsl.data.dataset import Dataset, LoadContext, Targets, blanked, check_rows, from_table, targets_in
 from nndsl.data.layout import check_channels, is_one_series, shaped
 from nndsl.data.notes import discard, quoted
+from nndsl.data.pairs import read_pairs
 from nndsl.data.preprocessing import LABEL_NAMES, classes_of, leading_axes
 from nndsl.data.readers.arrays import read_arrays, read_outline, read_rows
 from nndsl.data.readers.sources import format_of, read_characters, rereadable
@@ -20,6 +21,7 @@ from nndsl.data.tables.numerals import is_number
 from nndsl.data.tables.schema import infer_kind, trained_depth
 from nndsl.data.tables.table import Table
 from nndsl.errors import ZooError, counted, listing
+from nndsl.graph.clocks import text_pair
 from nndsl.graph.ir import Layer
 from nndsl.graph.styles import Windowed
 from nndsl.tensor.program import Array
@@ -57,6 +59,8 @@ def _table_chunks(path: Path, context: LoadContext, whole: bool) -> Chunks:
     """To count the rows of a large table for `--labels`, it is read twice."""
     graph = context.graph
     schema = context.schema
+    if text_pair(graph):
+        return _single(read_pairs(path, context))
     layer, *others = graph.inputs
     if takes_tokens(layer) and not others:
         is_table = path.suffix.lower() in (".csv", ".tsv") or schema.columns or schema.by or not layer.per_step

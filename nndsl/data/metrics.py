@@ -135,7 +135,18 @@ class TwoSampleTest:
         return f"a nearest neighbour tells made from real in {self.told:.1%} of {self.count:,} examples (50% is alike)"
 
 
-Score = Accuracy | RMSE | CrossEntropy | Change | Quantization | TwoSampleTest
+@dataclass(frozen=True)
+class ExactMatch:
+    """How many generated texts are their targets, character for character."""
+
+    right: int
+    count: int
+
+    def __str__(self) -> str:
+        return f"{self.right:,} of {counted(self.count, 'text')} exactly right ({self.right / self.count:.2%})"
+
+
+Score = Accuracy | ExactMatch | RMSE | CrossEntropy | Change | Quantization | TwoSampleTest
 
 
 def scores(model: ModelLike, examples: Examples, results: Mapping[str, Array], warm_up: int = 0) -> dict[str, Score]:

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.data import preprocessing, windows
+from nndsl.data import pairs, preprocessing, windows
 from nndsl.data.dataset import DataOptions, Dataset, LoadContext
 from nndsl.data.loading import load
 from nndsl.data.metrics import RMSE, Accuracy, Score, scores
-from nndsl.data.notes import Note, quoted
+from nndsl.data.notes import Note, discard, quoted
 from nndsl.data.prediction import predict
 from nndsl.data.preprocessing import Examples, examples_of, has_targets, leading_axes, within_lengths, without_padding
 from nndsl.data.protocol import ModelLike
@@ -26,10 +26,11 @@ from nndsl.data.tables.schema import Schema
 from nndsl.data.tables.table import Table
 from nndsl.errors import ZooError, counted, listing
 from nndsl.graph.activations import saturation_levels
+from nndsl.graph.clocks import text_pair
 from nndsl.graph.ir import Graph, Layer
 from nndsl.runtime.inputs.batch import first_index, row_slices
 from nndsl.runtime.inputs.pixels import PixelDepth
-from nndsl.runtime.inputs.preparation import Preparation
+from nndsl.runtime.inputs.preparation import END, START, Preparation, TextInput
 from nndsl.tensor.program import Array
 from nndsl.training.fit import ReservedHoldout
 from nndsl.training.history import History
@@ -106,6 +107,8 @@ def run_trial(model: ModelLike, material: TrainingData, note: Note, **keywords: 
     """Trains the model, with these keywords of `Model.fit`. A `holdout` among them may be a dataset."""
     if not material.is_fine_tuning:
         model.unsize()
+    if text_pair(model.spec.graph) and isinstance(material.dataset.inputs, Table):
+        return _trial_on_pairs(model, material, note, **keywords)
     _decide_outputs(model, material.dataset, material.options, note)
     prepared = _prepare_fine_tuning if material.is_fine_tuning else prepare
     parts = prepared(model, material.dataset, material.options, note)
@@ -120,6 +123,43 @@ def run_trial(model: ModelLike, material: TrainingData, note: Note, **keywords: 
     with progress(len(parts.holdout)) as report:
         results = predict(model, parts.holdout, (), report)
     return Trial(parts, history, scores(model, parts.holdout, results, parts.warm_up))
+
+
+def _trial_on_pairs(model: ModelLike, material: TrainingData, note: Note, **keywords: Any) -> Trial:
+    """The characters come from the training rows. The holdout is scored on the texts that the model writes alone."""
+    graph = model.spec.graph
+    dataset = material.dataset
+    options = material.options
+    texts = pairs.texts_of(dataset)
+    if not len(rows := np.flatnonzero((texts[0] != "") & (texts[1] != ""))):
+        raise ZooError(f"no row of {dataset.path} has both texts")
+    if len(rows) < len(dataset):
+        note(f"left out {counted(len(dataset) - len(rows), 'row')} with an empty text")
+    unseen = None
+    if material.is_fine_tuning and options.holdout:
+        x, _, lengths = pairs.encoded(model, [side[rows] for side in texts], discard)
+        unseen = model.seen.unseen(graph, x, {}, lengths)
+    codes = [dataset.table.cells(name).coded[1] for name in dataset.schema.kinds]
+    rows, held = split(codes, options.holdout, model.seed, in_order=options.in_order, among=rows, unseen=unseen)
+    if not material.is_fine_tuning:
+        for name, column, side, marks in zip(
+            pairs.sides(graph), dataset.schema.kinds, texts, ("", START + END), strict=True
+        ):
+            vocabulary = _vocabulary(graph.layers[name], marks + "".join(side[rows]))
+            model.preparation.texts[name] = TextInput(column, vocabulary, max(map(len, side[rows])))
+        unsized = {name: text for name, text in model.preparation.texts.items() if graph.layers[name].shape is None}
+        model.bind_shapes({name: (len(text.vocabulary),) for name, text in unsized.items()})
+    if isinstance(given := keywords.get("holdout"), Dataset):
+        keywords["holdout"] = pairs.encoded(model, pairs.texts_of(given), note)
+    elif len(held):
+        keywords["holdout"] = ReservedHoldout(pairs.encoded(model, [side[held] for side in texts], discard))
+    if (weights := np.asarray(keywords.get("sample_weight"))).shape[:1] == (len(dataset),):
+        keywords["sample_weight"] = weights[rows]
+    examples = pairs.encoded(model, [side[rows] for side in texts], note)
+    history = model.fit(*examples, **keywords)
+    with progress(len(held)) as report:
+        score = pairs.exact_match(pairs.translated(model, texts[0][held], note, report), texts[1][held])
+    return Trial(Split(Examples(examples[0], {}), None, rows), history, {graph.outputs[0].name: score} if score else {})
 
 
 def _decide_outputs(model: ModelLike, dataset: Dataset, options: DataOptions, note: Note) -> None:

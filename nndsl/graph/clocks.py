@@ -169,3 +169,14 @@ def _check_crossings(layers: Layers, connections: Connections) -> None:
     for keys, queries, span in crossings:
         message = f"the keys run on {show_clock(keys)} and the queries on {show_clock(queries)}, so no step is earlier"
         raise ZooError(message, span, "write `causal=false`, and give no `window`")
+
+
+def text_pair(graph: ir.Graph) -> tuple[str, str] | None:
+    """The source's input and the target's, if the network reads one sequence of tokens and writes another."""
+    inputs = graph.inputs
+    if len(inputs) != 2 or not all(x.per_step and x.cell.encoding == "tokens" for x in inputs):
+        return None
+    source, target = sorted(inputs, key=lambda layer: layer.name not in graph.context)
+    foresees = any(x.target and (x.target.layer, x.ahead) == (target.name, 1) for x in graph.outputs)
+    is_pair = foresees and source.name in graph.context and all(output.target for output in graph.outputs)
+    return (source.name, target.name) if is_pair else None

@@ -1,6 +1,6 @@
 """A stream's context: the inputs on other clocks than its own, which are known in full before its first step."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from nndsl.errors import ZooError, counted, error_context, listing
@@ -32,14 +32,35 @@ def streamed_data(graph: Graph, x: object, taker: str) -> dict[str, Array]:
     return data
 
 
-def given_by_input(graph: Graph, preparation: Preparation, given: object) -> dict[str, Array]:
-    """`given`, as arrays. A string is one row of the characters of a `tokens` input."""
+def given_by_input(
+    graph: Graph, preparation: Preparation, given: object, lengths: object
+) -> tuple[dict[str, Array], object]:
+    """`given` as arrays, and their lengths. A string, or a list of them, brings its own."""
     if given is None:
-        return {}
+        return {}, lengths
     if not isinstance(given, Mapping):
         raise ZooError(f"`given` must be a dict of arrays by the name of an input, not {type(given).__name__}")
-    given = {name: preparation.tokens_of(x)[None] if isinstance(x, str) else x for name, x in given.items()}
-    return by_layer(given, [], {layer.name: layer for layer in graph.inputs}, "given values")
+    inputs = {layer.name: layer for layer in graph.inputs}
+    texts = {name: [x] if isinstance(x, str) else x for name, x in given.items() if isinstance(x, str) or is_texts(x)}
+    if not texts:
+        return by_layer(given, [], inputs, "given values"), lengths
+    by_layer(dict.fromkeys(texts, 0), [], inputs, "given values")
+    if lengths is not None or not all(all(rows) for rows in texts.values()):
+        raise ZooError("each text in `given` needs at least one character, and takes no `lengths`")
+    rows = {name: preparation.rows_of(name, list(x)) for name, x in texts.items()}
+    arrays = by_layer({**given, **{name: tokens for name, (tokens, _) in rows.items()}}, [], inputs, "given values")
+    return arrays, {name: ends for name, (_, ends) in rows.items() if name in graph.context} or None
+
+
+def is_texts(x: object) -> bool:
+    """Whether it is a list, an array or a column of strings."""
+    return (
+        isinstance(x, Collection)
+        and not isinstance(x, str)
+        and getattr(x, "ndim", 1) == 1
+        and len(x) > 0
+        and all(isinstance(row, str) for row in x)
+    )
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -14,10 +14,10 @@ from nndsl.graph.validation import check_causal
 from nndsl.lower import generation
 from nndsl.lower.randomness import at_step
 from nndsl.memory import check_memory
-from nndsl.runtime.context import Context, given_by_input, streamed_data
+from nndsl.runtime.context import Context, given_by_input, is_texts, streamed_data
 from nndsl.runtime.engine import CompiledProgram, Engine, lowered, whole_number
 from nndsl.runtime.inputs.batch import LARGEST_COUNT, Batch, check_steps, open_sizes, padded
-from nndsl.runtime.inputs.preparation import Preparation, Scaling
+from nndsl.runtime.inputs.preparation import END, START, Preparation, Scaling
 from nndsl.tensor.program import Array, Extents
 
 HOTTEST = 1e30  # any hotter draws the same, and could overflow float32
@@ -60,7 +60,7 @@ def generate(
     """Autoregressive decoding. The feedback is part of the program, so one native call runs many steps."""
     graph = engine.graph
     steps = whole_number(steps, "steps", 0)
-    arrays = given_by_input(graph, preparation, given)
+    arrays, lengths = given_by_input(graph, preparation, given, lengths)
     known = {name: array for name, array in arrays.items() if name not in graph.context}
     predictors = generation.predictors_of(graph, known)
     layers = [layer for layer, _ in predictors]
@@ -70,8 +70,18 @@ def generate(
         raise ZooError("`top_k` and `top_p` choose among classes, and this network forecasts numbers")
     end = None if decoding.until is None else _end(layers, preparation, decoding.until)
     if isinstance(prime, str):
-        tokens = generate(engine, preparation, preparation.tokens_of(prime)[None], steps, given, lengths, decoding)[0]
-        return preparation.text_of(tokens[tokens != end[1]] if end else tokens)
+        name = layers[0].name
+        is_pair = name in preparation.texts
+        first = preparation.tokens_of(START * is_pair + prime, name)[None]
+        decoding = replace(decoding, until=END) if is_pair and end is None else decoding
+        made = generate(engine, preparation, first, steps, arrays, lengths, decoding)
+        texts = [preparation.text_of(row[row != end[1]] if end else row, name) for row in made]
+        texts = [text.partition(END)[0].replace(START, "") for text in texts] if is_pair else texts
+        return (
+            texts
+            if len(texts) != 1 or (isinstance(given, Mapping) and any(map(is_texts, given.values())))
+            else texts[0]
+        )
     check_causal(graph)
     context = Context.of(engine, preparation, {name: arrays[name] for name in arrays if name not in known}, lengths)
     data = streamed_data(graph, prime, "`generate` takes a prime")
@@ -135,10 +145,10 @@ def _end(layers: Sequence[Layer], preparation: Preparation, until: int | str) ->
     if len(watched) != 1:
         raise ZooError(f"`until` watches one generated `tokens` input, and this network has {len(watched) or 'none'}")
     count = watched[0].sizes[0]
-    if isinstance(until, str) and preparation.vocabulary is not None:
-        if len(until) != 1 or until not in preparation.vocabulary:
+    if isinstance(until, str) and (vocabulary := preparation.vocabulary_of(watched[0].name)):
+        if len(until) != 1 or until not in vocabulary:
             raise ZooError(f"`until` must be one character of the training text, not {until!r}")
-        until = preparation.vocabulary.index(until)
+        until = vocabulary.index(until)
     if not (isinstance(until, int | np.integer) and 0 <= until < count):
         raise ZooError(f"`until` must be a token, which is a whole number from 0 to {count - 1}, not {until!r}")
     return watched[0].name, int(until)

@@ -15,16 +15,18 @@ import safetensors.numpy
 
 from nndsl.errors import Source, ZooError, listing
 from nndsl.files import ONNX_HINT, PathLike, file_errors, write_atomically
+from nndsl.graph.clocks import text_pair
 from nndsl.graph.ir import Graph, Trend
 from nndsl.graph.modules import EDITION, Bundle, link_bundle
 from nndsl.graph.spec import Spec
 from nndsl.runtime.fingerprints import SeenRows
 from nndsl.runtime.inputs.edges import Edges, TensorSpec
 from nndsl.runtime.inputs.pixels import WHITE
-from nndsl.runtime.inputs.preparation import MATCHINGS, Preparation, Scaling
+from nndsl.runtime.inputs.preparation import END, MATCHINGS, START, Preparation, Scaling
 from nndsl.tensor.program import Array
 
-FORMAT = 5
+FORMAT = 6
+FORMAT_WITHOUT_TEXTS = 5  # any other model is written as before, so that older versions still read it
 PROGRESS = "#progress/"  # the prefix of a checkpoint's arrays
 SEEN = "#seen"  # the key of the training rows' fingerprints
 RESERVED_KEY = "__metadata__"  # by safetensors
@@ -78,7 +80,7 @@ def write_model(path: PathLike, saved: SavedModel) -> None:
             tensors[key] = value.data
             tensors |= {key + suffix: part for suffix, part in zip(SPARSE_PARTS, parts, strict=True)}
     description = {
-        "format": FORMAT,
+        "format": FORMAT if saved.preparation.texts else FORMAT_WITHOUT_TEXTS,
         "edition": spec.bundle.edition,
         "prelude": spec.bundle.prelude,
         # A file's folder stays private: only its name is kept, for error messages.
@@ -230,7 +232,7 @@ class Description(msgspec.Struct, forbid_unknown_fields=True):
 def _migrated(fields: dict[str, Any]) -> dict[str, Any]:
     """The description of a file of any format as format 5 would have it, such that the model computes the same.
 
-    Formats 2 to 4 each added one optional field. Format 5 changed defaults, so older files get the old ones.
+    Formats 2 to 4, and 6, each added one optional field. Format 5 changed defaults, so older files get the old ones.
     """
     if fields["format"] >= 5:
         return fields
@@ -296,6 +298,12 @@ def _check_preparation(graph: Graph, preparation: Preparation) -> None:
             sizes = zip(part.shape[::-1], shape[::-1], strict=False)
             fits = all(size == 1 or wanted in (None, size) for size, wanted in sizes)
             require(fits and part.ndim <= len(shape) and part.size, f"the scaling of `{name}` does not fit it")
+    require(tuple(preparation.texts) in ((), text_pair(graph)), "its texts are not those of its inputs")
+    for is_target, (name, text) in enumerate(preparation.texts.items()):
+        fits = graph.layers[name].shape == (len(text.vocabulary),) == (len(set(text.vocabulary)),) and text.longest > 0
+        require(
+            fits and ({START, END} <= set(text.vocabulary) or not is_target), f"the texts of `{name}` do not fit it"
+        )
     for name, classes in preparation.classes.items():
         units = (graph.layers[name].shape or (None,))[0]  # the other sizes may be open
         require(len(classes) == max(2, units or 0), f"`{name}` has another number of classes")

@@ -44,7 +44,7 @@ class Stream:
         if isinstance(given, Context):
             self._context = given
         else:
-            known = given_by_input(graph, model.preparation, given)
+            known, lengths = given_by_input(graph, model.preparation, given, lengths)
             if streamed := [name for name in known if name not in graph.context]:
                 raise ZooError(f"`{streamed[0]}` runs on the stream's own clock", hint="pass it to `step` or `run`")
             self._context = Context.of(engine, model.preparation, known, lengths)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from nndsl.data.metrics import RMSE, Accuracy, Change, CrossEntropy, Quantization, Score, TwoSampleTest
+from nndsl.data.metrics import RMSE, Accuracy, Change, CrossEntropy, ExactMatch, Quantization, Score, TwoSampleTest
 from nndsl.data.training import TrainingData, Trial, run_trial
 from nndsl.errors import ZooError
 from nndsl.graph.spec import Spec
@@ -137,7 +137,7 @@ def _losses(history: History) -> tuple[float, float]:
 def _measure(score: Score) -> tuple[str, float, float]:
     """A score's name, its value, and its error: how far that is from perfect."""
     match score:
-        case Accuracy():
+        case Accuracy() | ExactMatch():
             return "accuracy", score.right / score.count, 1 - score.right / score.count
         case RMSE():
             return "rmse", score.rmse, score.rmse

@@ -24,6 +24,7 @@ JOBS = {
     "sequences.npz": "gru liquid_state lstm rnn",
     "tagged.npz": "bidirectional",
     "trees.npz": "recursive",
+    "pairs.npz": "attention_network",
     "halves.npz": "reversible",
 }
 
@@ -39,6 +40,7 @@ def write_data():
     np.savez("sequences.npz", x=x, y=classes)
     np.savez("tagged.npz", x=x, y=x[..., 0] > 0)
     np.savez("trees.npz", symbol=x.argmax(2), left=[[0, 0, 2]] * 10, right=[[0, 0, 1]] * 10, value=classes)
+    np.savez("pairs.npz", source=x.argmax(1), target=x.argmax(2))
     np.savez("halves.npz", x1=x[:, 0], x2=x[:, 1], y1=x[:, 2], y2=x[:, 0])
 
 

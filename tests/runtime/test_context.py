@@ -35,8 +35,8 @@ def test_a_stream_gives_what_a_call_does(name):
     check_stream(name, "reference", [5, 1, 3])
 
 
-def test_a_compiled_stream_and_a_source_longer_than_the_least_room():
-    check_stream("cycle", "cpu", [17, 2])
+def test_a_source_longer_than_the_least_room(target):
+    check_stream("arrow", target, [17, 2])
 
 
 def test_a_stream_keeps_its_own_copy_of_what_is_given_and_needs_no_input():

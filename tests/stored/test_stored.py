@@ -89,3 +89,14 @@ def test_the_defaults_of_settling_are_too(target):
     wanted = [[1, 1, -1, -1, -1, -1, -1, 1, 1, 1, 1, -1], [1, 1, 1, -1, -1, 1, 1, 1, 1, 1, 1, 1]]
     assert model(np.sign(np.sin(np.arange(24.0) + 0.5)).reshape(2, 12)).tolist() == wanted
     assert (model.spec.graph.settle.steps, model.engine.backend.dtype) == (100, "f8" if target == "reference" else "f4")
+
+
+def test_format_6_translates():
+    """It was trained on three pairs of texts."""
+    model = nndsl.load_model(Path(__file__).with_name("format_6.safetensors"), "reference")
+    assert model.generate("", 9, given={"source": ["007", "é, b", "b"]}, temperature=0) == ["NA", "<&>", "x"]
+
+    # The same, as the manual describes the fields.
+    source, written = (model.preparation.texts[name].vocabulary for name in ("source", "target"))
+    chances = model({"source": [list(map(source.index, "007"))], "target": [list(map(written.index, "\x02NA"))]})
+    assert [written[token] for token in chances[0].argmax(1)] == ["N", "A", "\x03"]

@@ -27,7 +27,8 @@ def show_summary(graph: Graph) -> None:
         count = counts[name]
         sources = ", ".join(_source(graph, connection) for connection in graph.arriving(name))
         shape = show_shape(layer.shape) if layer.shape else OPEN
-        cell = f"{layer.cell.name} (backward)" if layer.backward else layer.cell.name
+        traits = ", ".join(["backward"] * layer.backward + [f"clock={layer.clock}"] * bool(layer.clock))
+        cell = f"{layer.cell.name} ({traits})" if traits else layer.cell.name
         rows.append([name, cell, layer.cell.activation or "", shape, OPEN if count is None else f"{count:,}", sources])
     show(one_line(f"{graph.name}: {graph.title}" if graph.title else graph.name) + "\n")
     show_table(rows, [title == "weights" for title in rows[0]])
@@ -44,6 +45,7 @@ def summary_as_json(graph: Graph) -> dict[str, object]:
     layers = [
         {"name": name, "cell": layer.cell.name, "activation": layer.cell.activation, "shape": layer.shape}
         | {"input": layer.is_input, "output": layer.is_output, "backward": layer.backward, "weights": counts[name]}
+        | ({"clock": layer.clock} if layer.clock else {})
         for name, layer in graph.layers.items()
     ]
     keys = ("source", "value", "target", "ports", "style", "delay", "implicit", "symmetric", "fixed", "weight")

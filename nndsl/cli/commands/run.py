@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from nndsl.cli import imported, reports, resolve
+from nndsl.cli.attention import draw_attention
 from nndsl.cli.results import check_output, deliver, draw_forecast, draw_montage, draw_results, is_picture, undrawable
 from nndsl.cli.terminal import note, say, show, show_json
+from nndsl.cli.translation import translate
 from nndsl.data import loading, prediction, preprocessing, roles
 from nndsl.data.dataset import DataOptions, Dataset, LoadContext
 from nndsl.data.future import Future, split_future
@@ -32,9 +34,11 @@ from nndsl.data.writers.results import ColumnGroup, columns_of, kept_columns, re
 from nndsl.errors import ZooError, unknown
 from nndsl.files import write_atomically
 from nndsl.graph.activations import saturation_levels
+from nndsl.graph.clocks import text_pair
 from nndsl.lower.generation import predictors_of
 from nndsl.lower.programs import sampled_layers
 from nndsl.model import Model
+from nndsl.runtime.fetches import fetches_for
 from nndsl.tensor.program import Array
 from nndsl.training.progress import Report, progress
 
@@ -42,6 +46,12 @@ from nndsl.training.progress import Report, progress
 def execute(options: Namespace) -> None:
     model = resolve.open_trained(options, options.target, options.threads)
     options.input = options.input and rereadable(options.input)
+    if model.preparation.texts and not (options.input and format_of(options.input) == "arrays"):
+        translate(model, options)
+        return
+    if options.text or (text_pair(model.spec.graph) and options.input and format_of(options.input) != "arrays"):
+        hint = "`--generate STEPS --prime TEXT` continues one" if model.preparation.vocabulary else None
+        raise ZooError("this model was not trained on pairs of texts, so it cannot translate", hint=hint)
     imported.take_pixels(model, options, options.input, options.weights)
     if imported.takes_whole_arrays(model, options):
         imported.run_arrays(model, options)
@@ -130,6 +140,9 @@ def _from_whole_file(model: Model, options: Namespace) -> None:
         generate_steps(model, dataset, options)
         return
     examples = prediction.as_trained(model, _examples(model, dataset, options, note), options.read)
+    if options.read and fetches_for(model.spec.graph, examples.x, options.read).key_clocks:
+        draw_attention(options.output, model, examples, options.read[0])
+        return
     with progress(len(examples)) as report:
         results, found = _scored_results(model, dataset, examples, options, report)
     _check_scored(found, options)

@@ -1,16 +1,20 @@
 """What training found out about its data. It is saved with the model, so that later data is read the same way."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from nndsl.errors import ZooError
+from nndsl.memory import check_memory
 from nndsl.tensor.program import Array
 
 MATCHINGS = ("words", "exact", "caseless", "loose")
 FLOAT32_REACH = 2**13
 """So many spreads from 0, neighbouring float32 values are a thousandth of a spread apart."""
+START, END = "\x02", "\x03"
+"""The tokens around a text that a model writes: ASCII's "start of text" and "end of text"."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +45,19 @@ class Scaling:
         return np.asarray(values * self.spread + self.centre)
 
 
+@dataclass(frozen=True)
+class TextInput:
+    """One side of a table of text pairs: its column, the character of each token, and its longest text in training."""
+
+    column: str
+    vocabulary: str
+    longest: int
+
+
 @dataclass
 class Preparation:
-    """`scaling` and `classes` are by layer. `vocabulary` holds the character of each token.
+    """`scaling` and `classes` are by layer. `vocabulary` holds the character of each token of a single text, and
+    `texts` has the source's input and the target's, for pairs of texts.
 
     `columns` is the schema of the training data, as plain JSON that only `nndsl.data` reads. `matching` says which
     spellings of a class or a category are the same name: one of `MATCHINGS`, which `nndsl.data.tables.names` describes.
@@ -56,23 +70,40 @@ class Preparation:
     columns: dict[str, Any] | None = None
     matching: str = "words"
     whites: dict[str, int] = field(default_factory=dict)
+    texts: dict[str, TextInput] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         scaling = {name: [found.centre.tolist(), found.spread.tolist()] for name, found in self.scaling.items()}
-        return asdict(replace(self, scaling={})) | {"scaling": scaling}
+        fields = asdict(replace(self, scaling={})) | {"scaling": scaling}
+        return {name: value for name, value in fields.items() if value or name != "texts"}  # as before format 6
 
-    def tokens_of(self, text: str) -> Array:
-        if self.vocabulary is None:
+    def vocabulary_of(self, layer: str | None) -> str | None:
+        return self.texts[layer].vocabulary if layer in self.texts else self.vocabulary
+
+    def rows_of(self, layer: str, texts: Sequence[str] | Array) -> tuple[Array, Array]:
+        """The tokens of each text, padded to the longest, and their lengths."""
+        lengths = np.fromiter(map(len, texts), int)
+        shape = len(lengths), int(lengths.max(initial=0))
+        check_memory(5 * shape[0] * shape[1], f"{shape[0]:,} texts, padded to {shape[1]:,} characters,")
+        if strangers := set("".join(texts)).difference(self.vocabulary_of(layer) or "".join(texts)):
+            raise ZooError(f"the character {min(strangers)!r} was not in the training texts for `{layer}`")
+        tokens = np.zeros(shape, np.int32)
+        tokens[np.arange(shape[1]) < lengths[:, None]] = self.tokens_of("".join(texts), layer)
+        return tokens, lengths
+
+    def tokens_of(self, text: str, layer: str | None = None) -> Array:
+        if (vocabulary := self.vocabulary_of(layer)) is None:
             raise ZooError("this model was not trained on text, so it takes arrays, not a string")
-        numbers = {letter: number for number, letter in enumerate(self.vocabulary)}
+        numbers = {letter: number for number, letter in enumerate(vocabulary)}
         if strangers := set(text) - numbers.keys():
             first = min(map(text.index, strangers))
             line = text.count("\n", 0, first) + 1
             raise ZooError(f"the character {text[first]!r} on line {line} was not in the training text")
         return np.fromiter(map(numbers.__getitem__, text), np.int32, len(text))
 
-    def text_of(self, tokens: Array) -> str:
-        assert self.vocabulary is not None
-        if tokens.ndim != 1 or tokens.max(initial=-1) >= len(self.vocabulary):
+    def text_of(self, tokens: Array, layer: str | None = None) -> str:
+        vocabulary = self.vocabulary_of(layer)
+        assert vocabulary is not None
+        if tokens.ndim != 1 or tokens.max(initial=-1) >= len(vocabulary):
             raise ZooError("the model's vocabulary does not have a character for each of its tokens")
-        return "".join(self.vocabulary[token] for token in tokens)
+        return "".join(vocabulary[token] for token in tokens)
