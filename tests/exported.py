@@ -60,6 +60,13 @@ def assert_same(found, wanted, name=""):
     np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance, equal_nan=False, err_msg=name)
 
 
+def exported_results(path, data, lengths):
+    """`lengths` are by the name of the file's input."""
+    session = session_of(path)
+    given = {name: np.float32(x) if x.dtype.kind == "f" else x for name, x in data.items()} | lengths
+    return session.run(None, {x.name: given[x.name] for x in session.get_inputs()})
+
+
 def assert_agrees(model, folder, read=None):
     """With and without `lengths`, where there is time. Gives the operators of the file without."""
     graph, path = model.spec.graph, folder / "model.onnx"

@@ -30,8 +30,11 @@ SOUND = [
 
 @pytest.mark.parametrize("seed", [seed for seed in SEEDS if not case(seed).surrogate])
 def test_reference_gradients_are_the_slope_of_the_loss(seed):
-    given, random = case(seed), np.random.default_rng(seed)
-    model = given.model("reference")
+    assert_gradients_are_slopes(case(seed))
+
+
+def assert_gradients_are_slopes(given):
+    model, random = given.model("reference"), np.random.default_rng(given.seed)
     loss, gradients = model.gradients(given.x, given.y, given.lengths)
     assert gradients.keys() == {key for key, weight in model.spec.graph.weights.items() if not weight.fixed}
     for key, gradient in gradients.items():

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 import pytest
-from exported import assert_agrees, nudged
+from exported import assert_agrees, assert_same, exported_results, nudged
+from random_cells import cell_case, seeds
 from random_networks import SEEDS, case
 
 import nndsl
@@ -51,3 +52,14 @@ def test_a_random_network(seed, tmp_path):
         steady = given.text.replace("noise[", "input[").replace("gaussian[", "hidden[").replace(", always=true", "")
         given = replace(given, text=steady)
     assert_agrees(given.model("reference"), tmp_path)
+
+
+@pytest.mark.parametrize("seed", seeds(range(16)))
+def test_a_random_cell(seed, tmp_path):
+    given = cell_case(seed)
+    model = given.model("reference")
+    wanted = model(given.x, given.lengths, read=["y", *(f"h.{name}" for name in given.design.equations)])
+    model.to_onnx(path := tmp_path / "model.onnx", lengths=bool(given.lengths), read=list(wanted))
+    lengths = {{"x": "lengths", "s": "source_lengths"}[name]: each for name, each in (given.lengths or {}).items()}
+    for found, name in zip(exported_results(path, given.x, lengths), wanted, strict=True):
+        assert_same(found, wanted[name], name)
