@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 from numerics import assert_close, normal
+from random_cells import cell_case, seeds
 from random_networks import SEEDS, case
 
 import nndsl
@@ -97,6 +98,12 @@ def test_every_pass_has_a_trigger():
 @pytest.mark.parametrize("seed", SEEDS[:28])
 def test_random_networks_keep_their_results(seed):
     for program in programs_of(case(seed).text):
+        assert "legalize" in passes_that_change(program)
+
+
+@pytest.mark.parametrize("seed", seeds(range(4)))
+def test_random_cells_keep_their_results(seed):
+    for program in programs_of(cell_case(seed).text):
         assert "legalize" in passes_that_change(program)
 
 

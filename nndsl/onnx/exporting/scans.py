@@ -71,6 +71,10 @@ class ScanBody(Translator):
             self.outer.translated[tensor] = OnnxTensor(name, 2, self.value(tensor).dims)
 
     @override
+    def has(self, tensor: Tensor) -> bool:
+        return super().has(tensor) or self.outer.has(tensor)
+
+    @override
     def fetch(self, tensor: Tensor) -> OnnxTensor:
         if tensor in self.translated:
             return self.translated[tensor]

@@ -136,6 +136,10 @@ class Translator:
     def lead(self, tensor: Tensor) -> int:
         return self.timed_lead if tensor.type.time else int(tensor.type.batch)
 
+    def has(self, tensor: Tensor) -> bool:
+        """Whether it can be read here: what stays within a `Scan` cannot be, from outside."""
+        return tensor in self.translated or tensor in self.constants
+
     def fetch(self, tensor: Tensor) -> OnnxTensor:
         return self.translated[tensor]
 
@@ -223,7 +227,8 @@ class Translator:
         """Pattern matching: one standard operator for the tensor and some of its ancestors, if one fits."""
         for operator, pattern in FUSIONS:
             for bound in matches(pattern, tensor, {}):
-                if bound["x"].type == tensor.type and tensor.type.batch and (found := self._operator(operator, bound)):
+                fits = bound["x"].type == tensor.type and tensor.type.batch and self.has(bound["x"])
+                if fits and (found := self._operator(operator, bound)):
                     return found
         for bound in matches(("add", "x", "bias"), tensor, {}):
             if (bias := self._by_channel(bound["bias"], tensor)) is not None:
@@ -267,9 +272,12 @@ class Translator:
 
     # Products and index tables
 
+    def _rearranges(self, tensor: Tensor) -> bool:
+        return isinstance(tensor.primitive, Take | Unfold | Transpose) and self.has(tensor.operands[0])
+
     def _provenance(self, tensor: Tensor) -> tuple[OnnxTensor, Array]:
         """Looks through rearrangements: their flat source, and the index in it of each element, or -1 for zero."""
-        if isinstance(tensor.primitive, Take | Unfold | Transpose):
+        if self._rearranges(tensor):
             x, index = self._provenance(tensor.operands[0])
             return x, tensor.primitive.evaluate(ONE_ROW, index[None, None] + 1)[0, 0] - 1
         if None in self.source.shape(tensor):
@@ -285,7 +293,7 @@ class Translator:
 
     def _is_whole_source(self, tensor: Tensor, order: Array) -> bool:
         """Whether `order` is 0, 1, 2 and so on, through all of the source that the tensor rearranges."""
-        while isinstance(tensor.primitive, Take | Unfold | Transpose):
+        while self._rearranges(tensor):
             tensor = tensor.operands[0]
         return np.array_equal(order, np.arange(tensor.type.size))
 
@@ -335,7 +343,8 @@ class Translator:
         (operand,) = tensor.operands
         x, index = self._provenance(tensor)
         dims = self.source.shape(tensor)[1:]
-        if operand.type.positions == 1 and index.min() >= 0 and (matrix := self.source.matrix(operand)) is not None:
+        matrix = self.source.matrix(operand) if operand.type.positions == 1 and index.min() >= 0 else None
+        if matrix is not None and self.has(operand.operands[0]):
             x = self._product(operand.operands[0], matrix[:, index.T.ravel()])  # the columns move instead
         elif not self._is_whole_source(tensor, index.T.ravel()):
             return OnnxTensor(self._gathered(x, index.T.reshape(-1, *dims), 0.0), x.lead, dims)

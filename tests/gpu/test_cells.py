@@ -1,0 +1,23 @@
+"""Random cells with axes against the reference: tiny in the simulator, and full-sized on a GPU."""
+
+import pytest
+from gpu.sampling import cases
+from random_cells import cell_case, seeds
+from test_cell_properties import assert_a_stream_gives_what_a_call_gives, assert_same_answers
+
+SEEDS = seeds(range(24))
+
+
+@pytest.fixture
+def given(seed, mode):
+    return cell_case(seed, tiny=mode != "gpu")
+
+
+@cases("seed", SEEDS, seeds([0]))
+def test_it_gives_what_the_reference_gives(given):
+    assert_same_answers(given, "cuda")
+
+
+@cases("seed", [seed for seed in SEEDS if cell_case(seed).streams and cell_case(seed, tiny=True).streams], [])
+def test_a_stream_gives_what_a_call_gives(given):
+    assert_a_stream_gives_what_a_call_gives(given, "cuda")
