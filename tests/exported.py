@@ -33,10 +33,11 @@ def operators(path):
     return [node.op_type for node in onnx.load(path).graph.node]
 
 
-def data_for(graph, rows, steps, size, lengths):
-    """Padding holds what would spoil any result that it reached."""
-    random, data = np.random.default_rng([rows, steps]), {}
+def data_for(graph, rows, extents, size):
+    """`extents` are each clock's steps and lengths. Padding holds what would spoil any result that it reached."""
+    random, data = np.random.default_rng(rows), {}
     for layer in graph.inputs:
+        steps, lengths = extents[layer.clock] if layer.per_step else (1, None)
         lead = (rows, steps)[: 1 + layer.per_step]
         if layer.cell.encoding == "tokens":
             values = random.integers(layer.sizes[0], size=lead)
@@ -71,13 +72,19 @@ def assert_agrees(model, folder, read=None):
     """With and without `lengths`, where there is time. Gives the operators of the file without."""
     graph, path = model.spec.graph, folder / "model.onnx"
     read = read or [layer.name for layer in graph.results]
-    for ragged in [True, False] if graph.sequential else [False]:
+    timed = [layer for layer in graph.inputs if layer.per_step]
+    for ragged in [True, False] if timed else [False]:
         model.to_onnx(path, lengths=ragged, read=read)
         session = session_of(path)
-        for rows, steps, size in EXTENTS:
-            lengths = 1 + (np.arange(rows) * 3 + 2) % steps if ragged else None
-            data = data_for(graph, rows, steps, size, lengths)
-            given = data | {"lengths": lengths}
+        for rows, first, size in EXTENTS:
+            extents = {}
+            for number, clock in enumerate(dict.fromkeys(layer.clock for layer in timed)):
+                steps = first if not number else 10 - first - number  # so that each is the longest at some time
+                extents[clock] = steps, 1 + (np.arange(rows) * 3 + 2) % steps if ragged else None
+            data = data_for(graph, rows, extents, size)
+            lengths = {layer.name: extents[layer.clock][1] for layer in timed} if ragged else None
+            given = data | {f"{clock}_lengths": each for clock, (_, each) in extents.items()}
+            given["lengths"] = (extents.get(None) or next(iter(extents.values()), (1, None)))[1]
             found = session.run(None, {x.name: given[x.name] for x in session.get_inputs()})
             for result, (name, wanted) in zip(found, model(data, lengths, read=read).items(), strict=True):
                 assert_same(result, wanted, name)

@@ -106,6 +106,7 @@ class Design:
         self.far_ports = [self.named(f"f{n}", self.some_axes(1, 2)) for n in range(2 * has_source)]
         self.before = random.randint(0, 1)
         self.equations, self.starts, self.lines = {}, {}, []
+        self.pointers = {}  # the ports and params that give positions: `out` reads them too, so that they have slopes
         self.repeated = set()  # values that state no axes and have none: arrows see one for each unit
         self.looks_ahead = self.backward or has_source
         self.define_values()
@@ -149,8 +150,8 @@ class Design:
                 self.starts[name] = self.fitted(random.choice(known), axes, known, is_known=True)
         leaves = self.now(self.ports)
         total = self.filled(leaves[0], self.out, leaves)
-        for value in self.now(self.equations):
-            total = combined("{} + {}", np.add, total, self.fitted(value, self.out, leaves))
+        for value in self.now([*self.equations, *self.pointers]):
+            total = combined("{} + {}", np.add, total, self.fitted(value, self.out, leaves, is_known=True))
         self.define("out", self.out, combined("tanh({} / 3)", lambda x: np.tanh(x / 3), total), self.out != ("unit",))
 
     def define(self, name, axes, term, is_stated):
@@ -231,10 +232,13 @@ class Design:
         if not is_known:
             narrow = [x for x in leaves if self.size(x.axes) <= 5] or [number(0.3)]
             form = f"(0.5 + 0.6 * sin({{}} + 0.1)) * {length}"
-            choices += [combined(form, lambda x: (0.5 + 0.6 * np.sin(x + 0.1)) * length, random.choice(narrow))] * 2
+            pointer = random.choice(narrow)
+            choices += [combined(form, lambda x: (0.5 + 0.6 * np.sin(x + 0.1)) * length, pointer)] * 2
         if self.timed and not is_known:
             choices += [TIME, combined(f"({{}} - {{}}) % {length + 1}", lambda t, x: (t - x) % (length + 1), TIME, own)]
-        return random.choice(choices)
+        at = random.choice(choices)
+        self.pointers |= {name: None for name in (*self.ports, *self.params) if name in at.text}
+        return at
 
     def indexed(self, x, along, leaves, is_known=False, allowed=AXES):
         given = []

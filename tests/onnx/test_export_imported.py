@@ -78,5 +78,5 @@ CELLS = ("recurrent", "lstm", "peephole_lstm", "gru", "reset_first_gru")
 def test_an_export_of_standard_cells_imports_again(statements, tmp_path):
     model = nudged(nndsl.parse(f"network Test {{ {statements} }}").compile("reference"))
     model.to_onnx(tmp_path / "model.onnx")
-    data = data_for(model.spec.graph, 4, 6, 0, None)
+    data = data_for(model.spec.graph, 4, {None: (6, None)}, 0)
     assert_same(nndsl.from_onnx(tmp_path / "model.onnx", "reference")(data), model(data))

@@ -72,8 +72,8 @@ def _lengths_inputs(build: GraphBuilder, graph: Graph, inputs: Sequence[Layer]) 
     """The name of one for each clock that an input runs on."""
     names = {layer.clock: clocked_name(graph, layer.clock, "lengths") for layer in inputs if layer.per_step}
     if not names:
-        subject = "each input has" if graph.sequential else "this network has"
-        raise ZooError(f"{subject} no time, so it takes no `lengths`")
+        subject = "no input has time, so this network" if graph.sequential else "this network has no time, so it"
+        raise ZooError(f"{subject} takes no `lengths`")
     for name in names.values():
         if build.fresh(name) != name:
             raise ZooError(f"another input or output has the name `{name}`", hint="rename that layer")
