@@ -1,4 +1,4 @@
-"""Seeded random cells with axes, each in a network, with data that fits it and an oracle that shares no code with nndsl.
+"""Seeded random cells with axes, each in a network, with data and an oracle that shares no code with nndsl.
 
 Every term is made together with its meaning in NumPy, for one row at one step. That is an array with an axis for the
 layer's positions and one for each of `AXES`, of length 1 along those that the term lacks. Terms stay near 1 in size and
@@ -392,7 +392,9 @@ class Row:
         """The output and each value, by the names that `read` takes, as (steps, channels, positions)."""
         design = self.design
         direction = -1 if design.backward else 1  # in the layer's own order, so that the recursion stays shallow
-        steps = [{name: self.flat(name, step) for name in design.equations} for step in range(self.steps[0])[::direction]]
+        steps = [
+            {name: self.flat(name, step) for name in design.equations} for step in range(self.steps[0])[::direction]
+        ]
         found = {f"h.{name}": np.array([step[name] for step in steps[::direction]]) for name in design.equations}
         found["y"] = self.weights["y.bias"][:, None]
         for name in {"out", design.shown}:

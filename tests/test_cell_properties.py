@@ -49,7 +49,9 @@ def test_a_row_has_the_same_bits_in_any_batch_and_with_any_threads(seed):
     model = given.model("cpu", threads=1)
     together = model(given.x, given.lengths)
     for rows, threads in (([-1], 1), (np.arange(70) % len(together), 3)):
-        x, lengths = (each and {name: values[rows] for name, values in each.items()} for each in (given.x, given.lengths))
+        x, lengths = (
+            each and {name: values[rows] for name, values in each.items()} for each in (given.x, given.lengths)
+        )
         np.testing.assert_array_equal(given.model("cpu", threads=threads)(x, lengths), together[rows])
 
 

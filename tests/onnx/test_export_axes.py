@@ -48,6 +48,7 @@ cell crossing {
   out = attend(q * angle + out@1, keys, v, causal=false)
 }
 cell rolled { ports x; out = x[unit=unit + 1] }
+cell early { ports x; start out = unit[unit=1]; out = out@1 + x }
 cell counting { ports x; out = x + poisson(2) }
 cell restless { ports x; start out = normal(1); out = out@1 + x }
 cell ticker { out = out@1 + 1 }
@@ -63,11 +64,14 @@ def model_of(statements):
 @pytest.mark.parametrize(
     ("statements", "values"),
     [
-        ("x: input[2, 5, 4] -[conv(2)]-> h: grouped[6] -> y: output[2]; h.centred -> y", "h h.trace h.level"),
+        (
+            "x: input[2, 5, 4] -[conv(2)]-> h: grouped[6] -> y: output[2]; h.centred -> y",
+            "h h.trace h.level h.x h.gate",
+        ),
         (
             """x: input[2, ?, ?] -[conv(3, 3)]-> h: grouped[6](backward=true) -[conv(2, 2)]-> g: grouped[4]
             -[conv(1)]-> y: output[2]; h.level -[conv(2, 2), delayed]-> g.gate""",
-            "h.trace h.level g.level",
+            "h.trace h.level g.level g.gate",
         ),
         ("x: input[?] -[identity]-> h: along -[identity]-> y: output", "h.total"),
         ("x: input[4, ?] -[identity]-> h: along -[identity]-> g: rolled -[identity]-> y: output", "h.total"),
@@ -75,7 +79,7 @@ def model_of(statements):
         ("x: input[3] -> h: products -> y: output[2]", "h"),
         ("x: input[3] -> h: shared -> g: shared(false, 2) -> f: shared(backward=true) -> y: output[2]", ""),
         ("x: input[3] -> h: recalling[4] -> g: recalling[3](backward=true) -> y: output[2]", ""),
-        (TWO + "x -> h.q; s -> h.k; s -> h.v; h: crossing[4] -> y: output[2]", "h.keys"),
+        (TWO + "x -> h.q; s -> h.k; s -> h.v; h: crossing[4] -> y: output[2]", "h.keys h.k h.q"),
         (TWO + "s -> e: gru[4](backward=true) -[last]-> p: pool -> h: lstm[3] -> y: output[2]; x -> h", "e p"),
         (TWO + "s -> e: leaky[4](backward=true) -[average]-> p: pool -> y: output[2]; x -[last]-> q: pool -> y", "e"),
         (
@@ -99,7 +103,9 @@ def test_a_corner_agrees(statements, values, tmp_path):
 def test_a_contraction_is_a_matrix_product_and_a_cell_on_a_clock_keeps_its_operator(tmp_path):
     found = assert_agrees(model_of("x: input[3] -> h: products -> y: output[2]"), tmp_path)
     assert found.count("MatMul") == 3
-    found = assert_agrees(model_of(TWO + "s -> e: gru[4] -[last]-> p: pool -> h: lstm[3] -> y: output[2]; x -> h"), tmp_path)
+    found = assert_agrees(
+        model_of(TWO + "s -> e: gru[4] -[last]-> p: pool -> h: lstm[3] -> y: output[2]; x -> h"), tmp_path
+    )
     assert [x for x in found if x in ("GRU", "LSTM", "Scan")] == ["GRU", "LSTM"]
 
 
@@ -123,8 +129,9 @@ def test_each_clock_has_its_own_axis_and_lengths(tmp_path):
     ("statements", "options", "message"),
     [
         ("x: input[3] -> h: counting[4] -> y: output[2]", {}, "`h` draws random numbers"),
+        ("x: input[3] -> h: shared -> y: output[2]", {"read": "h.attention"}, "weights of an attention"),
         ("x: input[3] -> h: restless[4] -> y: output[2]", {}, "`h` draws random numbers"),
-        ("x: input[?] -[identity]-> h: rolled -[identity]-> y: output", {}, r"`h` has `\?` units"),
+        ("x: input[?] -[identity]-> h: early -[identity]-> y: output", {}, r"`h` has `\?` units"),
         (f"x: input[2, 6, 6] {IMAGE} -> y: output[2]", {"lengths": True}, "no input has time"),
         ("s: input[2](clock=source) -[last]-> y: output; t: ticker[2] -> z: output[1]", {}, "the steps of `t`"),
     ],

@@ -238,6 +238,30 @@ def test_names_from_the_file_stay_text(tmp_path):
     assert list(model.spec.graph.layers)[:2] == ["in_network_X", "a_b_0"]
 
 
+def test_words_of_the_language_can_name_layers(path):
+    words = [
+        "axes",
+        "fixed",
+        "min",
+        "product",
+        "size",
+        "attend",
+        "detach",
+        "poisson",
+        "logsumexp",
+        "expm1",
+        "log1p",
+        "sequence",
+    ]
+    b = Builder()
+    x = b.input("clock", "batch", 3)
+    for word in words:
+        x = b.Mul(b.Tanh(b.MatMul(x, b.weight(3, 3), name=f"/{word}/MatMul")), x)
+    model = assert_agrees(b.saved(path, x))
+    assert "cell product" in text_of(model)
+    assert all(f"{word}: " in text_of(model) for word in words)
+
+
 def test_files_that_cannot_be_read(tmp_path, path):
     assert "cannot read" in refusal(path)
     path.write_bytes(b"not a model at all")

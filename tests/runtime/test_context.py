@@ -74,7 +74,7 @@ def test_generate_takes_the_likeliest_token_of_each_call(target):
         (lambda m: m.stream(given={"source": [[1]]}, read="e"), "`e` is not on the stream's own clock"),
         (lambda m: m.stream(given={"source": [[1]]}).step([1, 2]), "`given` has 1 row, but the steps have 2"),
         (lambda m: m.generate({"source": [[1]]}, 3, given={"source": [[1]]}), "takes a prime for `x`"),
-        (lambda m: m.to_onnx("unwritten.onnx", read="c.attention"), "only values can be exported"),
+        (lambda m: m.to_onnx("unwritten.onnx", read="c.attention"), "weights of an attention"),
         (lambda m: m({"source": [[1]], "x": [[1]]}, read="q.attention"), "`q` has no attention"),
     ],
 )

@@ -34,9 +34,6 @@ def export(model: ModelState, path: PathLike, lengths: bool, read: str | Sequenc
     graph = engine.weights.layout.directed
     scaling = model.preparation.scaling
     wanted = fetches_for(engine.graph, [layer.name for layer in engine.graph.inputs], read)
-    for name, (layer, value) in zip(wanted.names, wanted.values, strict=True):
-        if value not in graph.layers[layer].cell.values:
-            raise ZooError(f"`{name}` is a port or an attention's weights, and only values can be exported")
     layers = _input_layers(engine.graph, graph, [layer for layer, _ in wanted.values])
     if edges:
         inputs = [boundary.declared_edge(edge.name, edge) for edge in edges.inputs]

@@ -20,7 +20,6 @@ from nndsl.graph.expressions import RANDOM, Apply, Read, Term, walk
 from nndsl.graph.ir import Connection, Layer
 from nndsl.graph.styles import ToSequence
 from nndsl.lower.axes import PER_EXAMPLE, Sizes, TimeAxis, type_of
-from nndsl.lower.cell_axes import AxisLayout
 from nndsl.lower.equations import LOWERED_COMPARISONS, Equations
 from nndsl.lower.forward import Forward, Mode
 from nndsl.lower.programs import needed_for
@@ -88,8 +87,8 @@ class _Unmasked(TimeAxis):
         return self.build.apply(Mean(time=True, batch=False, positions=False, clock=self.clock), tensor)
 
 
-def _draws(term: Term) -> bool:
-    return any(isinstance(part, Apply) and part.function in RANDOM for part in walk([term]))
+def _uses(term: Term, functions: Collection[str]) -> bool:
+    return any(isinstance(part, Apply) and part.function in functions for part in walk([term]))
 
 
 class _ExportEquations(Equations):
@@ -106,7 +105,11 @@ class _ExportEquations(Equations):
             hint = "export what comes before it with `read`, or give the layer a cell that does not draw"
             type_ = self.type.sized(channels=self.layout.size(self._axes_of(term)))
             return self.time_axis.build.apply(Composite("refused", type_, ZooError(message, self.layer.span, hint)))
-        if term.function == "*" and 0 in (scalar_value(self.lowered(x)) for x in term.arguments) and _draws(term):
+        if (
+            term.function == "*"
+            and 0 in (scalar_value(self.lowered(x)) for x in term.arguments)
+            and _uses(term, RANDOM)
+        ):
             return self.time_axis.build.tensor(0.0)  # as in `training * normal()`
         return self.owned(super().apply(term))
 
@@ -157,8 +160,16 @@ class ExportLowering(Forward):
     def program(self, wanted: Fetches) -> Program:
         self.needed = needed_for(self.graph, [layer for layer, _ in wanted.values], ())
         self.run(self.needed)
-        outputs = (Output(self.outward(self.graph.layers[layer], value), ()) for layer, value in wanted.values)
-        return self.build.program(dict(zip(wanted.names, outputs, strict=True)))
+        outputs = {}
+        for name, (owner, part) in zip(wanted.names, wanted.values, strict=True):
+            layer = self.graph.layers[owner]
+            if name in wanted.key_clocks:
+                message = f"`{name}` has the weights of an attention, which cannot be exported"
+                raise ZooError(message, hint="read them from a call: `model(x, read=...)`")
+            outputs[name] = Output(
+                self.outward(layer, part) if part in layer.cell.values else self.port(layer, part), ()
+            )
+        return self.build.program(outputs)
 
     def ends(self, connection: Connection, port: int = 0) -> tuple[Dims, Dims]:
         """The shapes of the value that a connection reads, and of one of its ports."""
@@ -171,18 +182,6 @@ class ExportLowering(Forward):
     @override
     def axis_of(self, clock: Clock) -> TimeAxis:
         return _Unmasked(self.build, ragged=True, streaming=False, clock=clock)
-
-    @override
-    def axis_layout(self, layer: Layer) -> AxisLayout:
-        cell = layer.cell
-        if self.shapes[layer.name][0] is None:
-            functions = {
-                x.function for x in walk([*cell.values.values(), *cell.starts.values()]) if isinstance(x, Apply)
-            }
-            if cell.axes or functions & {"index", "attend"}:
-                message = f"`{layer.name}` has `?` units, so its axes, indexes and `attend` cannot be exported"
-                raise ZooError(message, layer.span, "give the input a number of units")
-        return super().axis_layout(layer)
 
     @override
     def from_caller(self, name: str, layer: Layer, sizes: Sizes | None = None) -> Tensor:
@@ -203,6 +202,9 @@ class ExportLowering(Forward):
 
     @override
     def _start(self, layer: Layer, name: str, term: Term) -> Tensor:
+        if self.shapes[layer.name][0] is None and _uses(term, ["index"]):
+            message = f"`{layer.name}` has `?` units, so the index in its `start` cannot be exported"
+            raise ZooError(message, layer.span, "give the size")
         axes = layer.cell.axes_of[name]
         random = RandomStream(self.time_axis, layer.name, self.type(layer)._replace(time=False))
         read = partial(self.constant, layer)
