@@ -18,19 +18,19 @@ import nndsl
 
 AXES = ("unit", "a", "b", "c")
 LENGTHS = (1, 2, 3, 3, 5, 8, 17, 17, 33)
+WIDE = (1, 3, 5, 5, 8, 17, 17, 33)
 TINY = (1, 2, 3)
 MOST_PLACES = 3000  # along all axes together
 BATCHES = (1, 2, 3, 5, 9)
 STEPS = (17, 19, 22)  # enough for training to replay its checkpoints
-FAMILIES = ("state", "still", "state", "positions", "attend", "clocks", "state", "sequence")
-FUNCTIONS = {
+FAMILIES = ("matrix", "still", "state", "positions", "attend", "clocks", "matrix", "sequence")
+BOUNDED = {
     "tanh({})": np.tanh,
     "sigmoid({})": lambda x: 1 / (1 + np.exp(-x)),
     "sin({})": np.sin,
-    "softplus({})": lambda x: np.logaddexp(0, x),
     "expm1(tanh({}))": lambda x: np.expm1(np.tanh(x)),
-    "log1p(({}) ^ 2)": lambda x: np.log1p(x**2),
 }
+FUNCTIONS = BOUNDED | {"softplus({})": lambda x: np.logaddexp(0, x), "log1p({} ^ 2)": lambda x: np.log1p(x**2)}
 PAIRS = {
     "({} + {}) / 2": lambda a, b: (a + b) / 2,
     "({} - {}) / 2": lambda a, b: (a - b) / 2,
@@ -89,8 +89,13 @@ class Design:
         self.backward = self.timed and random.random() < 0.3
         self.dims = random.choice([(2,), (3, 2), (1, 3)]) if self.family == "positions" else ()
         self.loops = self.timed and not self.dims and random.random() < 0.3
-        self.axes = list(AXES[: random.randint(2, 4)])
-        while math.prod(sizes := [random.choice(TINY if tiny else LENGTHS) for _ in self.axes]) > MOST_PLACES:
+        # A wide cell has a state far larger than its ports and its `out`, which training recomputes.
+        is_wide = self.family == "matrix" or random.random() < 0.4
+        widest = 1 if is_wide else 2
+        self.axes = list(AXES[: random.randint(2 + is_wide, 4)])
+        self.state_axes = 2 + (is_wide and random.random() < 0.7)  # at least
+        choices = TINY if tiny else WIDE if is_wide else LENGTHS
+        while math.prod(sizes := [random.choice(choices) for _ in self.axes]) > MOST_PLACES:
             pass
         self.lengths = dict.fromkeys(AXES, 1) | dict(zip(self.axes, sizes, strict=True))
         self.declared = random.sample(self.axes[1:], len(self.axes) - 1)
@@ -98,22 +103,24 @@ class Design:
         self.out = ("unit",)
         if len(self.axes) > 2 and random.random() < 0.4:
             self.axes.remove("unit")
-            self.out = self.some_axes(1, 2)
-        self.ports = [self.named(f"p{n}", self.some_axes(n == 0, 1 + n % 2)) for n in range(random.randint(2, 4))]
+            self.out = self.some_axes(1, widest)
+        self.ports = [
+            self.named(f"p{n}", self.some_axes(n == 0, widest ** (n % 2))) for n in range(random.randint(2, 4))
+        ]
         self.params = [self.named(f"w{n}", self.some_axes(0, 3)) for n in range(random.randint(0, 2))]
         self.fixed = [name for name in self.params if random.random() < 0.2]
         has_source = self.family in ("clocks", "sequence")
-        self.far_ports = [self.named(f"f{n}", self.some_axes(1, 2)) for n in range(2 * has_source)]
+        self.far_ports = [self.named(f"f{n}", self.some_axes(1, widest)) for n in range(2 * has_source)]
         self.before = random.randint(0, 1)
         self.equations, self.starts, self.lines = {}, {}, []
         self.pointers = {}  # the ports and params that give positions: `out` reads them too, so that they have slopes
         self.repeated = set()  # values that state no axes and have none: arrows see one for each unit
         self.looks_ahead = self.backward or has_source
         self.define_values()
-        self.shown = random.choice(list(self.equations))  # it also feeds `y`
+        self.shown = "out" if is_wide else random.choice(list(self.equations))  # it also feeds `y`
 
     def some_axes(self, fewest, most):
-        return tuple(self.random.sample(self.axes, self.random.randint(fewest, min(most, len(self.axes)))))
+        return tuple(self.random.sample(self.axes, min(self.random.randint(fewest, most), len(self.axes))))
 
     def named(self, name, axes):
         self.stated[name] = axes
@@ -127,7 +134,7 @@ class Design:
 
     def define_values(self):
         random = self.random
-        wanted = {f"v{n}": self.some_axes(2 * (n == 1), 3) for n in range(random.randint(2, 4))}
+        wanted = {f"v{n}": self.some_axes(self.state_axes * (n == 1), 3) for n in range(random.randint(2, 4))}
         states = [name for name in wanted if self.timed and (name == "v1" or random.random() < 0.3)]
         pasts = [read(name, wanted[name], random.choice([1, 1, 1, 2, 3])) for name in states]
         pasts += [read("p0", self.stated["p0"], random.randint(1, 2))] * (self.timed and random.random() < 0.2)
@@ -140,7 +147,8 @@ class Design:
                 gate = self.fitted(random.choice(leaves), axes, leaves)
                 form = "0.7 * sigmoid({}) * {} + {}"
                 past = pasts[states.index(name)]
-                term = combined(form, lambda g, h, x: 0.7 / (1 + np.exp(-g)) * h + x, gate, past, self.curved(term))
+                fresh = self.curved(term, BOUNDED)
+                term = combined(form, lambda g, h, x: 0.7 / (1 + np.exp(-g)) * h + x, gate, past, fresh)
             is_stated = random.random() < 0.5
             if not is_stated:  # what is read now gives it all its axes
                 term = combined("{} * tanh({})", PAIRS["{} * tanh({})"], term, self.filled(leaves[0], axes, leaves))
@@ -174,8 +182,8 @@ class Design:
     def wave(self, axis):
         return combined("cos({})", np.cos, self.position(axis))
 
-    def curved(self, x):
-        return combined(*self.random.choice(list(FUNCTIONS.items())), x)
+    def curved(self, x, functions=FUNCTIONS):
+        return combined(*self.random.choice(list(functions.items())), x)
 
     def term(self, leaves, depth):
         random = self.random

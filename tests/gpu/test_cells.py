@@ -6,6 +6,7 @@ from random_cells import cell_case, seeds
 from test_cell_properties import assert_a_stream_gives_what_a_call_gives, assert_same_answers
 
 SEEDS = seeds(range(24))
+STREAMS = [seed for seed in SEEDS if cell_case(seed).streams and cell_case(seed, tiny=True).streams]
 
 
 @pytest.fixture
@@ -13,11 +14,11 @@ def given(seed, mode):
     return cell_case(seed, tiny=mode != "gpu")
 
 
-@cases("seed", SEEDS, seeds([0]))
+@cases("seed", SEEDS, SEEDS[:1])
 def test_it_gives_what_the_reference_gives(given):
     assert_same_answers(given, "cuda")
 
 
-@cases("seed", [seed for seed in SEEDS if cell_case(seed).streams and cell_case(seed, tiny=True).streams], [])
+@cases("seed", STREAMS, STREAMS[:1])
 def test_a_stream_gives_what_a_call_gives(given):
     assert_a_stream_gives_what_a_call_gives(given, "cuda")

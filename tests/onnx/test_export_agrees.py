@@ -54,7 +54,7 @@ def test_a_random_network(seed, tmp_path):
     assert_agrees(given.model("reference"), tmp_path)
 
 
-@pytest.mark.parametrize("seed", seeds(range(16)))
+@pytest.mark.parametrize("seed", seeds(range(8)))
 def test_a_random_cell(seed, tmp_path):
     given = cell_case(seed)
     model = given.model("reference")

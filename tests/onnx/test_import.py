@@ -239,20 +239,8 @@ def test_names_from_the_file_stay_text(tmp_path):
 
 
 def test_words_of_the_language_can_name_layers(path):
-    words = [
-        "axes",
-        "fixed",
-        "min",
-        "product",
-        "size",
-        "attend",
-        "detach",
-        "poisson",
-        "logsumexp",
-        "expm1",
-        "log1p",
-        "sequence",
-    ]
+    words = ["axes", "fixed", "min", "product", "size", "attend", "detach", "poisson", "logsumexp", "expm1", "log1p"]
+    words += ["sequence"]
     b = Builder()
     x = b.input("clock", "batch", 3)
     for word in words:

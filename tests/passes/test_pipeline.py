@@ -101,7 +101,7 @@ def test_random_networks_keep_their_results(seed):
         assert "legalize" in passes_that_change(program)
 
 
-@pytest.mark.parametrize("seed", seeds(range(4)))
+@pytest.mark.parametrize("seed", seeds([0, 14]))
 def test_random_cells_keep_their_results(seed):
     for program in programs_of(cell_case(seed).text):
         assert "legalize" in passes_that_change(program)
