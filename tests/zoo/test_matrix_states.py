@@ -73,7 +73,7 @@ def test_the_mixture_follows_its_paper(target, count):
     model.weights["mixture.bias"] = bias
     weights = in_torch(model)
     logits, imbalance = experts.mixture_of_experts(weights, torch.tensor(x))
-    assert_same_slopes(model, weights, cross_entropy(logits, torch.tensor(y)) + 0.1 * imbalance, x, y)
+    assert_same_slopes(model, weights, cross_entropy(logits, torch.tensor(y)) + 0.3 * imbalance, x, y)
 
 
 def test_the_mixture_learns_the_spread_of_its_noise():
