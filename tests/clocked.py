@@ -32,6 +32,12 @@ cell twice {
   out[a] = sum(near * far, b, key)
 }
 
+cell both_ways {
+  ports q, k
+  encoded = attend(k, k, k, causal=false)
+  out = attend(q, encoded, encoded, causal=false) + attend(q, q, q)
+}
+
 cell counter { out = time + 1 }
 
 network Block {

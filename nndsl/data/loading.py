@@ -107,6 +107,9 @@ def _from_arrays(path: Path, arrays: Array | dict[str, Array], context: LoadCont
     graph = context.graph
     unused = dict(arrays) if isinstance(arrays, dict) else {only_layer(graph.inputs, "input", path).name: arrays}
     lengths = None if LENGTHS_KEY in graph.layers else unused.pop(LENGTHS_KEY, None)
+    if lengths is not None and len({layer.clock for layer in graph.inputs if layer.per_step}) > 1:
+        message = f"the inputs run on different clocks, so `{LENGTHS_KEY}` in {path} cannot serve them all"
+        raise ZooError(message, hint="in Python, `lengths` takes a dict by input; texts may come as a table of pairs")
     inputs = _arrays_by_layer(graph.inputs, unused, INPUT_KEYS, path)
     targets = _arrays_by_layer(supervised(graph), unused, TARGET_KEYS, None)
     if unused:

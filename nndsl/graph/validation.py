@@ -13,7 +13,6 @@ import networkx as nx
 from nndsl.errors import Span, ZooError
 from nndsl.graph import ir
 from nndsl.graph.activations import is_unbounded
-from nndsl.graph.clocks import crossing_attends
 from nndsl.graph.expressions import Apply, Read, ReadKind, walk
 from nndsl.graph.ir import Cell, Connection, Connections, Graph, Layer, Layers, Ramp, Signal, TrainLine
 from nndsl.graph.styles import Full, Random, ToSequence
@@ -181,9 +180,8 @@ def check_causal(graph: Graph) -> None:
     for layer in (layer for layer in graph.layers.values() if layer.name not in graph.context):
         if layer.backward:
             raise ZooError(f"`{layer.name}` runs backward, so this network cannot go step by step", layer.span, hint)
-        crossing = [attend for _, attend in crossing_attends(layer)]
-        for part in layer.cell.parts:
-            if isinstance(part, Apply) and part.function == "attend" and not (part.arguments[3] or part in crossing):
+        for part in (part for part in layer.cell.parts if isinstance(part, Apply) and part.function == "attend"):
+            if not part.arguments[3] and layer.clock_of(part) == graph.clocks[0]:
                 raise looks_ahead(layer.name, part.span or layer.span)
     for c in (c for c in graph.connections if c.target not in graph.context and graph.layers[c.target].per_step):
         sources = {c.source, *c.side_sources} - graph.context

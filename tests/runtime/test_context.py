@@ -15,6 +15,7 @@ e -[last]-> bridge: pool -> q
 e -[attention(2, causal=false, query=q)]-> c: hidden[4] -> y: output(softmax, target=next(x))"""
 KEYED = """source: input[3](clock=source) -[average]-> mean: pool -> c: rotary[4] -> y: output[2]
 x: input[2] -> c.q; source -> c.k; source -> c.v"""
+WITHIN = "source: input[3](clock=source) -> c.k; x: input[2] -> c.q; c: both_ways[3] -> y: output[2]"
 SUMMARY = "source: input[3](clock=source) -> e: recurrent[4] -[last]-> d: recurrent[4](clock=out) -> y: output[2]"
 
 
@@ -30,7 +31,7 @@ def check_stream(name, target, source, steps=4):
     assert_close(np.concatenate(found, 1), wanted)
 
 
-@pytest.mark.parametrize("name", ["arrow", "rotary", "cycle", "blocks", "caption", KEYED], ids=lambda name: name[:7])
+@pytest.mark.parametrize("name", ["arrow", "rotary", "cycle", "blocks", "caption", KEYED, WITHIN], ids=lambda x: x[-9:])
 def test_a_stream_gives_what_a_call_does(name):
     check_stream(name, "reference", [5, 1, 3])
 
