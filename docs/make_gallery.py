@@ -1,7 +1,8 @@
 """Writes `gallery.md`, and every picture that it, another page or the README shows from `images/`.
 
 A picture's name says what it shows: a subject, then any of a view, a theme and `legend`, as in `lenet-layers-dark.svg`.
-The subject is a shipped spec, `poster` for all of them, or in the cell view a cell of the prelude or of a spec.
+The subject is a shipped spec, `poster` for all of them, or in the cell view a cell of the prelude, or
+`spec.cell` for one with axes that a spec declares.
 """
 
 import re
@@ -60,7 +61,8 @@ def picture(name: str) -> str:
     ):
         raise SystemExit(f"a page shows images/{name}.svg, and that name says nothing that can be drawn.\n\n{__doc__}")
     if view == "cell" and subject in cells_with_axes():
-        return nndsl.load(cells_with_axes()[subject]).draw(view=view, theme=theme, cell=subject)
+        spec, cell = subject.split(".")
+        return nndsl.load(shipped_specs()[spec]).draw(view=view, theme=theme, cell=cell)
     if view == "cell":
         return draw(
             [for_view(Spec(*load_bundle(Source("<text>", ""), None)), view, subject).graph],
@@ -81,14 +83,14 @@ def cells() -> dict[str, tree.Cell]:
 
 
 @cache
-def cells_with_axes() -> dict[str, Path]:
-    """The shipped specs' own cells that name axes, each with the first spec that has it."""
-    found: dict[str, Path] = {}
-    for path in shipped_specs().values():
+def cells_with_axes() -> list[str]:
+    """The shipped specs' own cells that name axes, as `spec.cell`. Of those with one name, the first stands for all."""
+    found: dict[str, str] = {}
+    for name, path in shipped_specs().items():
         for layer in nndsl.load(path).spec.graph.layers.values():
             if layer.cell.axes and layer.cell.name not in cells():
-                found.setdefault(layer.cell.name, path)
-    return found
+                found.setdefault(layer.cell.name, f"{name}.{layer.cell.name}")
+    return list(found.values())
 
 
 def gallery_page() -> str:
@@ -105,7 +107,8 @@ def gallery_page() -> str:
         paper, _, source = path.read_text(encoding="utf-8").partition("\n")
         title = nndsl.load(path).title or name
         parts += [f"### {title}", f"`{name}`: {paper.removeprefix('# ')}", image(title, name), listing(source)]
-        parts += [image(f"The {cell} cell", f"{cell}-cell") for cell, spec in cells_with_axes().items() if spec == path]
+        own = (subject.split(".") for subject in cells_with_axes())
+        parts += [image(f"The {cell} cell", f"{spec}.{cell}-cell") for spec, cell in own if spec == name]
     parts.append("## Other views")
     for view, names in EXAMPLES.items():
         for name in names:

@@ -169,8 +169,9 @@ def test_a_poster_is_well_filled_and_has_no_overlap(zoo):
     assert sum(box.width * box.height for box in boxes) > 0.66 * sheet.width * sheet.height
 
 
-def test_a_few_figures_keep_their_order_in_one_row(zoo):
-    boxes = [figure.box.moved(*shift) for figure, shift in arrange(zoo[:3]).placed]
+def test_a_few_figures_keep_their_order_in_one_row():
+    figures = [zoo_figure(nndsl.load(name).spec.graph) for name in ("adversarial", "autoencoder", "bayesian")]
+    boxes = [figure.box.moved(*shift) for figure, shift in arrange(figures).placed]
     assert all(a.top == pytest.approx(b.top) and a.right < b.left for a, b in pairwise(boxes))
 
 
