@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from nndsl.draw.figure import Figure, Graphic, Rectangle, titled
 from nndsl.draw.geometry import Box, Point
 from nndsl.draw.picture import checked_suffix
-from nndsl.draw.sheet import arrange
+from nndsl.draw.sheet import Sheet
 from nndsl.draw.text import LINE_HEIGHT, Label, showable, text_width
 from nndsl.draw.themes import THEMES, Theme
 from nndsl.draw.writers.svg import to_png_or_pdf, to_svg
@@ -51,10 +51,21 @@ def write_heat_map(
         remark = f"Each row is a step, and shows where it looks. The darkest weight is {strongest:.2g}."
         graphics = titled(list(_grid(shown[:, head] / strongest, rows, columns)), heading, remark)
         figures.append(Figure(graphics, heading, remark))
-    sheet = arrange(figures)
+    sheet = _in_reading_order(figures)
     theme = _Shades(*THEMES["zoo"]).shaded()
     write_atomically(path, to_svg(sheet, theme).encode() if suffix == ".svg" else to_png_or_pdf(sheet, theme, suffix))
     return shown.shape
+
+
+def _in_reading_order(figures: Sequence[Figure]) -> Sheet:
+    """A grid that is about as wide as it is high."""
+    width, height = max(figure.box.width for figure in figures), max(figure.box.height for figure in figures)
+    columns = min(len(figures), math.ceil(math.sqrt(len(figures) * height / width)))
+    placed = [
+        (figure, Point(number % columns * width - figure.box.left, number // columns * height - figure.box.top))
+        for number, figure in enumerate(figures)
+    ]
+    return Sheet(columns * width, math.ceil(len(figures) / columns) * height, placed)
 
 
 def _label(name: str) -> str:

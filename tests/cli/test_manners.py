@@ -160,7 +160,7 @@ def test_nothing_but_text_goes_to_a_pipe(nndsl_says):
     [
         ("", set(PARSERS)),
         ("check echo_", {"echo_state"}),
-        ("check mi", {"mine.zoo"}),
+        ("check min", {"mine.zoo"}),
         ("draw lenet --theme c", {"colorblind"}),
         ("train lenet --da", {"--data"}),
         ("train lenet --data pe", {"penguins.csv"}),
