@@ -60,7 +60,7 @@ def write_heat_map(
 def _in_reading_order(figures: Sequence[Figure]) -> Sheet:
     """A grid that is about as wide as it is high."""
     width, height = max(figure.box.width for figure in figures), max(figure.box.height for figure in figures)
-    columns = min(len(figures), math.ceil(math.sqrt(len(figures) * height / width)))
+    columns = min(len(figures), round(math.sqrt(len(figures) * height / width)) or 1)
     placed = [
         (figure, Point(number % columns * width - figure.box.left, number // columns * height - figure.box.top))
         for number, figure in enumerate(figures)
