@@ -78,8 +78,6 @@ def _name(stage: Stage, is_last: bool) -> str:
     if stage.nest:
         loops = " ".join("x".join(map(str, loop.sizes)) for loop in nest_of(stage)[0].loops)
         return f"{len(stage.tensors)} equations in loops of {loops}"
-    if stage.whole_rows:
-        return f"{len(stage.equations)} equations on whole rows, {stage.type.sized(channels=stage.channels)}"
     if is_last and (stage.sums or stage.equations) and not (fused_epilogue(stage) or stage.row_by_row):
         return f"{len(stage.equations)} equations, {len(stage.stored)} stored, {stage.type}"
     kinds = (f"{type(operation(x)).__name__} of {x.operands[0].type}" for x in stage.sums or stage.tensors)

@@ -9,12 +9,10 @@ from nndsl.schedule.plan import Stage
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.elementwise import Broadcast, Map
 from nndsl.tensor.program import Tensor
-from nndsl.tensor.reductions import AcrossChannels
 
 Line = tuple[str, Unpack[tuple[int, ...]]]
 """In SSA form. A function or a `store` numbers earlier lines, `sum` one of `grouped_sums`; the rest read arguments."""
 Argument = tuple[str, Tensor]
-REDUCTIONS = {"across_sum": "sum", "across_max": "max"}
 
 
 def equation_lines(stage: Stage, kind_of: Callable[[Tensor], str]) -> tuple[list[Line], list[Argument]]:
@@ -36,11 +34,8 @@ def equation_lines(stage: Stage, kind_of: Callable[[Tensor], str]) -> tuple[list
 
     for tensor in stage.equations:
         operands = [read(operand) for operand in tensor.operands]
-        match tensor.primitive:
-            case Map(function=function):
-                lines.append((function, *operands))
-            case AcrossChannels(function=across):
-                lines.append((f"across_{across}", *operands))
+        if isinstance(tensor.primitive, Map):
+            lines.append((tensor.primitive.function, *operands))
         line_of[tensor] = operands[0] if isinstance(tensor.primitive, Broadcast) else len(lines) - 1
     for tensor in stage.stored:
         lines.append(("store", read(tensor)))

@@ -110,11 +110,8 @@ class _LoopFuser:
         direct = self.direct[tensor] = []
         awaited = self.awaited[tensor] = set()
         for x in (x for x in inputs_of(tensor) if x in self.own):
-            if (
-                not _reduction(x)
-                and x.type.channels == _domain(tensor)
-                and self.shapes[x] in (None, shape or self.shapes[x])
-            ):
+            is_alike = x.type.channels == _domain(tensor) and self.shapes[x] in (None, shape or self.shapes[x])
+            if not _reduction(x) and (is_alike or x.type.channels == 1):  # one number is a loop invariant
                 shape = shape or self.shapes[x]
                 direct.append(x)
                 awaited |= self.awaited[x]
@@ -160,7 +157,7 @@ class _LoopFuser:
 
         for shape, sinks in self._loops():
             body = reachable(filter(is_computed, sinks), lambda x: filter(is_computed, self.direct[x]))
-            made.update(body)
+            made.update(x for x in body if _domain(x) == math.prod(shape))
             if body:
                 yield shape, sorted(body, key=lambda x: x.number)
 
@@ -178,7 +175,7 @@ class _LoopFuser:
         written: set[Tensor] = set()
         loops = []
         for number, (shape, body) in enumerate(bodies):
-            results = [x for x in body if x in self.sinks and x not in written]
+            results = [x for x in body if x in self.sinks and x not in written and _domain(x) == math.prod(shape)]
             for x in (x for x in results if x not in buffers):  # a temporary takes the place of a dead one of its size
                 free = (n for n, y in enumerate(holders) if last_read[y] < number and scratch[n] == x.type.channels)
                 place = next(free, len(holders))

@@ -57,15 +57,13 @@ def operation(tensor: Tensor) -> Primitive:
 class Stage:
     """Tensors of one type, made a block at a time: first the `sums`, then the `equations` (the epilogue).
 
-    If `row_by_row`, a block is one whole row, and its sums never leave the registers. With `whole_rows`, a block
-    has every channel, and its only sums go across those and count among the equations. A `nest` has whole rows
-    too, but of any widths: it is a series of loop nests over named axes.
+    If `row_by_row`, a block is one whole row, and its sums never leave the registers. In a `nest`, a block has whole
+    rows of tensors of any widths, and its only sums stay within a row and count among the equations.
     """
 
     tensors: tuple[Tensor, ...]
     stored: tuple[Tensor, ...]
     row_by_row: bool = False
-    whole_rows: bool = False
     nest: bool = False
     slices: int = 1  # of the outermost axis of a nest, each of which goes through a whole scan alone
 
@@ -79,18 +77,12 @@ class Stage:
         return any(isinstance(operation(tensor), Accumulated) for tensor in self.tensors)
 
     @cached_property
-    def channels(self) -> int:
-        """The width of the rows that it goes along."""
-        operands = (operand for tensor in self.tensors if self.whole_rows for operand in tensor.operands)
-        return max(tensor.type.channels for tensor in (*self.tensors, *operands))
-
-    @cached_property
     def sums(self) -> tuple[Tensor, ...]:
-        return () if self.whole_rows else tuple(x for x in self.tensors if not (is_elementwise(x) or stands_alone(x)))
+        return () if self.nest else tuple(x for x in self.tensors if not (is_elementwise(x) or stands_alone(x)))
 
     @cached_property
     def equations(self) -> tuple[Tensor, ...]:
-        return self.tensors if self.whole_rows else tuple(filter(is_elementwise, self.tensors))
+        return self.tensors if self.nest else tuple(filter(is_elementwise, self.tensors))
 
     @cached_property
     def reads(self) -> tuple[View, ...]:

@@ -15,7 +15,7 @@ WIDTHS = [2, 3, LANES, LANES + 1, 2500]
 
 
 def row_stages(written):
-    return {site.stage for site, _ in written if site.stage.whole_rows}
+    return {site.stage for site, _ in written if site.stage.nest}
 
 
 def sums_across(stage):
@@ -56,7 +56,7 @@ def test_a_longer_chain_of_norms_needs_no_longer_kernels(written):
         chain = " -[identity]-> ".join(f"n{number}: layernorm" for number in range(count))
         written.clear()
         check_calls(f"x: input[5] -> h: hidden[20] -> {chain} -> y: output[2]", 3, 5)
-        return settings_of(written, "whole_rows")
+        return settings_of(written, "nest")
 
     assert kernels(MOST_STAGES) == kernels(2 * MOST_STAGES)
 

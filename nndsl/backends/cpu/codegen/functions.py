@@ -4,6 +4,7 @@ float64 calls the C library lane by lane.
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 from llvmlite import ir
@@ -140,6 +141,18 @@ def _hash(key: Value, number: Value) -> Value:
 
 def maximum(a: Value, b: Value) -> Value:
     return b.unordered(b).where(b, a.at_least(b))
+
+
+COMBINE: dict[str, Callable[[Value, Value], Value]] = {"sum": operator.add, "max": maximum, "product": operator.mul}
+NEUTRAL = {"sum": 0.0, "max": -math.inf, "product": 1.0}
+
+
+def across_lanes(reduction: str, vector: Value, span: int = 0) -> Value:
+    """As `Value.across_lanes`. A maximum tests for NaN once, and not at each round."""
+    if reduction != "max":
+        return vector.across_lanes(COMBINE[reduction], span)
+    has_no_nan = vector.unordered(vector).bits_as(ir.IntType(vector.type.count)).equals(0)
+    return has_no_nan.where(vector.across_lanes(Value.at_least, span), math.nan)
 
 
 def _from_c_library(name: str) -> Callable[[Value], Value]:

@@ -50,7 +50,7 @@ def blocking_of(stage: Stage, extents: Extents, in_scan: bool, target: Target) -
     """`extents` are those of one chunk."""
     type_ = stage.type
     first = stage.tensors[0].primitive
-    columns = divide_up(stage.channels, target.lanes)
+    columns = divide_up(type_.channels, target.lanes)
     if stage.row_by_row:
         return Blocking(None, "batch", 1, extents.batch, 1, 1, 1)
     if isinstance(first, FlashAttention):  # its columns are heads
@@ -79,9 +79,6 @@ def blocking_of(stage: Stage, extents: Extents, in_scan: bool, target: Target) -
     rows = sizes[row]
     if stage.nest:
         block_rows = min(rows, BLOCK_ROWS, max(1, L1_ELEMENTS // max(1, reused_size(nest_of(stage)[0]))))
-        return Blocking(outer, row, sizes[outer], rows, 1, block_rows, 1)
-    if stage.whole_rows:
-        block_rows = min(rows, BLOCK_ROWS, divide_up(BLOCK_BYTES // 2, columns * target.vector_bytes))
         return Blocking(outer, row, sizes[outer], rows, 1, block_rows, 1)
     if isinstance(first, Transpose):  # four by four squares
         return Blocking(outer, row, 1, rows, columns, 4 * target.lanes, 4)

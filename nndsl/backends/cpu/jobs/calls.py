@@ -59,7 +59,7 @@ def _arguments(site: CallSite, selected: SelectedKernel) -> list[Any]:
     """The record for each call of the kernel."""
     tensor = site.stage.tensors[0]
     match selected.kernel.name:
-        case "epilogue" | "whole_rows" | "gemv":
+        case "epilogue" | "gemv":
             return [_epilogue(site, selected)]
         case "nest":
             return [_nest(site, selected)]
@@ -85,17 +85,14 @@ def _operand(site: CallSite, tensor: Tensor) -> epilogue.EpilogueOperand:
 
 def _epilogue(site: CallSite, selected: SelectedKernel) -> epilogue.EpilogueArguments:
     stage = site.stage
-    columns = divide_up(stage.channels, site.target.lanes)
+    columns = divide_up(stage.type.channels, site.target.lanes)
     operands = [_operand(site, x) for x in selected.tensors]
-    if stage.whole_rows:
-        vectors = epilogue.vectors_kept(selected.kernel.settings[0], columns)
-        site.scratch_bytes = site.blocking.block_rows * vectors * site.target.vector_bytes
     if not stage.row_by_row:
-        return epilogue.EpilogueArguments(operands, stage.channels)
+        return epilogue.EpilogueArguments(operands, stage.type.channels)
     groups = grouped_sums(stage)
     lefts = [_operand(site, group[0].operands[0]) for group in groups]
     weights = [site.matrix(port.operands[1]) for group in groups for port in group]
-    return epilogue.EpilogueArguments(operands, stage.channels, columns, lefts, weights)
+    return epilogue.EpilogueArguments(operands, stage.type.channels, columns, lefts, weights)
 
 
 def _nest(site: CallSite, selected: SelectedKernel) -> nest.NestArguments:

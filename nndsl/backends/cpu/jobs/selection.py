@@ -112,9 +112,6 @@ def _kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, target: Target) -> t
 def _epilogue(stage: Stage, target: Target) -> SelectedKernel:
     """Row by row, it makes the sums too: as many vectors at a time as divide the layer, and leave registers free."""
     lines, along_rows, operands = epilogue_code(stage)
-    if stage.whole_rows:
-        span = 1 << (stage.channels - 1).bit_length()
-        return SelectedKernel(Kernel("whole_rows", target, (lines, span if span <= target.lanes else 0)), operands)
     if not stage.row_by_row:
         return SelectedKernel(Kernel("epilogue", target, (lines, along_rows)), operands)
     groups = grouped_sums(stage)

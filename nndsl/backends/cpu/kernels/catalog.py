@@ -31,7 +31,7 @@ EMITTERS: dict[str, Callable[..., Value | None]] = {
     emitter.__name__: emitter
     for family in (
         (gemm.gemm, gemm.zero_skipping_gemm, sparse.sparse_product, sparse.sparse_outer),
-        (epilogue.epilogue, epilogue.gemv, epilogue.whole_rows, nest.nest),
+        (epilogue.epilogue, epilogue.gemv, nest.nest),
         (reductions.total, reductions.across_channels, reductions.lookup, reductions.scatter_add),
         (attention.flash_attention, attention.recall),
         (stencil.stencil, winograd.winograd_transform, copies.take, copies.transpose),

@@ -2,12 +2,9 @@
 
 `epilogue` runs them on a block of sums in L1. It is a kernel of its own, and not part of each microkernel, so a new
 cell compiles one small kernel in place of twenty. `gemv` makes a single row's sums too, and keeps them in registers.
-`whole_rows` has sums and maxima over the channels among them, as a softmax or a norm does.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -15,9 +12,8 @@ from nndsl.backends.cpu.codegen import functions
 from nndsl.backends.cpu.codegen.abi import SUM_BYTES, Access, BlockEmitter, Grid
 from nndsl.backends.cpu.codegen.emitter import Value
 from nndsl.backends.cpu.codegen.records import Pointer, Real, Word
-from nndsl.backends.cpu.kernels.reductions import ChannelReduction
 from nndsl.passes.primitives import StoreOut
-from nndsl.schedule.epilogues import REDUCTIONS, Line, equation_lines
+from nndsl.schedule.epilogues import Line, equation_lines
 from nndsl.schedule.plan import Stage
 from nndsl.tensor.builder import scalar_value
 from nndsl.tensor.program import Tensor, Type
@@ -58,7 +54,7 @@ def epilogue_code(stage: Stage) -> tuple[tuple[Line, ...], bool, list[Tensor]]:
     The inner loop runs the way that memory does, so that one offset serves most operands: along a row of values, or
     down a panel of a matrix.
     """
-    along_rows = stage.whole_rows or (not _is_matrix(stage.type) and stage.type.channels > NARROW)
+    along_rows = not _is_matrix(stage.type) and stage.type.channels > NARROW
 
     def kind_of(tensor: Tensor) -> str:
         if scalar_value(tensor) is not None:
@@ -71,13 +67,8 @@ def epilogue_code(stage: Stage) -> tuple[tuple[Line, ...], bool, list[Tensor]]:
     lines, arguments = equation_lines(stage, kind_of)
     for number, tensor in enumerate(stage.stored, len(lines) - len(stage.stored)):
         kind = "store_out" if isinstance(tensor.primitive, StoreOut) else "store"
-        lines[number] = kind, operands_of(lines[number])[0], LOADS.index(kind_of(tensor))
+        lines[number] = kind, *lines[number][1:], LOADS.index(kind_of(tensor))
     return tuple(lines), along_rows, [tensor for _, tensor in arguments]
-
-
-def operands_of(line: Line) -> list[int]:
-    kind, *details = line
-    return details[:1] if kind in STORES else [] if kind == "sum" else details
 
 
 class Epilogue:
@@ -111,9 +102,9 @@ class Epilogue:
             if kind == "sum":
                 values[place][number] = sum_at(details[0], place)
             else:
-                self.evaluate_line(number, values[place], row, column)
+                self._evaluate_line(number, values[place], row, column)
 
-    def evaluate_line(self, number: int, values: dict[int, Value], row: Value | int, column: Value) -> None:
+    def _evaluate_line(self, number: int, values: dict[int, Value], row: Value | int, column: Value) -> None:
         emit = self._emit
         grids = self._grids
         kind, *details = self._lines[number]
@@ -181,88 +172,3 @@ def gemv(emit: EpilogueEmitter, products: Sequence[tuple[int, int]], width: int,
                         weight = weights.at(0, column).load(emit.vector, offset * emit.lanes)
                         total.value = value.fma(weight, total.value)
         Epilogue(emit, lines, along_rows=True).evaluate(0, columns, lambda n, column: sums[n][column].value)
-
-
-class RowSweeps(NamedTuple):
-    """A row is swept once more for each reduction that depends on another. These are all numbers of lines."""
-
-    sweeps: list[list[int]]
-    wide: frozenset[int]  # they have a value for each channel, and the others one for the row
-    kept: list[int]  # they wait in the scratch for a later sweep
-
-
-@cache
-def sweeps_of(lines: tuple[Line, ...]) -> RowSweeps:
-    """Sums and stores go as early as they can, and the rest when it is first needed."""
-    ready = list[int]()  # for each line, the first sweep that can use it
-    wide = set[int]()
-    ends = list[tuple[int, int]]()  # the sweep and the number of each store and reduction
-    for number, line in enumerate(lines):
-        kind, *details = line
-        sweep = max((ready[operand] for operand in operands_of(line)), default=0)
-        ready.append(sweep + (kind in REDUCTIONS))
-        if kind in STORES:
-            is_wide = LOADS[details[1]] != "scalar"
-        else:
-            is_wide = kind in LOADS[1:] or (kind not in REDUCTIONS and not wide.isdisjoint(operands_of(line)))
-        if is_wide:
-            wide.add(number)
-        if kind in (*STORES, *REDUCTIONS):
-            ends.append((sweep, number))
-    sweeps = list[list[int]]()
-    made = set[int]()
-    kept = set[int]()
-    for sweep in range(max(ends)[0] + 1):
-        needed = {number for when, number in ends if when == sweep}
-        for number in reversed(range(len(lines))):
-            needed.update(operands_of(lines[number]) if number in needed and number not in made else ())
-        kept |= needed & made
-        made.update(number for number in needed if operands_of(lines[number]))
-        sweeps.append(sorted(needed))
-    return RowSweeps(sweeps, frozenset(wide), sorted(kept))
-
-
-def vectors_kept(lines: tuple[Line, ...], columns: int) -> int:
-    """The vectors of scratch that `whole_rows` needs for each row."""
-    _, wide, kept = sweeps_of(lines)
-    return sum(columns if number in wide else 1 for number in kept)
-
-
-def whole_rows(emit: EpilogueEmitter, lines: tuple[Line, ...], span: int) -> None:
-    """Sweeps a block's rows while they are in L1. `span` is the lanes that hold a row shorter than a vector, or 0."""
-    channels = emit.args.channels
-    size = emit.vector_bytes
-    sweeps, wide, kept = sweeps_of(lines)
-    code = Epilogue(emit, lines, along_rows=True)
-    columns = emit.constant(1) if span else (channels + emit.lanes - 1) >> emit.lanes.bit_length() - 1
-    scratch = dict[int, Grid]()
-    place = emit.block.scratch
-    made = set[int]()
-    for number in kept:
-        pitch = columns * size if number in wide else emit.constant(size)
-        scratch[number] = Grid(place, pitch, emit.constant(size))
-        place = place + pitch * emit.block.rows
-
-    def evaluate(numbers: list[int], values: dict[int, Value], row: Value, column: Value) -> None:
-        for number in numbers:
-            if number in made:
-                values[number] = scratch[number].at(row, column).load(emit.vector)
-            else:
-                code.evaluate_line(number, values, row, column)
-                if number in scratch:
-                    scratch[number].at(row, column).store(values[number])
-
-    for numbers in sweeps:
-        reduced = [number for number in numbers if lines[number][0] in REDUCTIONS and number not in made]
-        along = [number for number in numbers if number in wide]
-        with emit.range(emit.block.rows) as row:
-            values = dict[int, Value]()
-            evaluate([n for n in numbers if n not in wide and n not in reduced], values, row, emit.constant(0))
-            totals = {number: ChannelReduction(emit, REDUCTIONS[lines[number][0]]) for number in reduced}
-            with emit.range(columns) if (along or reduced) and not span else nullcontext(emit.constant(0)) as column:
-                evaluate(along, values, row, column)
-                for number, total in totals.items():
-                    total.add(values[operands_of(lines[number])[0]], channels - column * emit.lanes)
-            for number, total in totals.items():
-                scratch[number].at(row).store(total.result(span))
-        made.update(number for number in numbers if number in scratch)

@@ -13,7 +13,7 @@ those at the end, so that one tree of shuffles serves a whole vector of results.
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import reduce
 from typing import NamedTuple
@@ -21,18 +21,13 @@ from typing import NamedTuple
 from nndsl.backends.cpu.codegen import functions
 from nndsl.backends.cpu.codegen.abi import BlockEmitter
 from nndsl.backends.cpu.codegen.emitter import Emitter, Local, Value
+from nndsl.backends.cpu.codegen.functions import COMBINE, NEUTRAL
 from nndsl.backends.cpu.codegen.records import Pointer, Word
 from nndsl.backends.cpu.kernels.epilogue import EpilogueOperand
 from nndsl.passes.layout import divide_up, round_up
 from nndsl.schedule.nests import REDUCING, SLOW, Instruction, Loop, NestCode
 from nndsl.schedule.plan import SLOW_FUNCTIONS
 
-COMBINE: dict[str, Callable[[Value, Value], Value]] = {
-    "sum": operator.add,
-    "max": functions.maximum,
-    "product": operator.mul,
-}
-NEUTRAL = {"sum": 0.0, "max": -math.inf, "product": 1.0}
 UNROLLED_COST = 64
 """A body is unrolled up to about so many instructions: enough chains to hide their latency, and quick to compile."""
 WIDEST_TILE = 4
@@ -133,6 +128,7 @@ class _LoopEmitter:
         self._tail = loop.sizes[-1] % emit.lanes
         self._width, self._copies = self._unrolling()
         self._partials: dict[Instruction, Value] = {}  # a vector for each result of a reduction across lanes
+        self._scalars = {x: self._load(x, {}) for x in loop.body if x.kind == "load" and not x.axes}
         for x in (x for x in self._reductions if _goes_across(loop, x)):
             self._partials[x] = spare
             spare += _results(loop, x) * emit.vector_bytes
@@ -188,8 +184,8 @@ class _LoopEmitter:
         inner = self._inner
         places = [{**at, self._last: (first + vector) * emit.lanes} for vector in range(width)]
         masks = [None] * (width - 1) + [emit.first_lanes(emit.constant(self._tail)) if has_tail else None]
-        invariant = [x for x in self._loop.body if x.kind == "load" and inner not in x.axes]
-        hoisted = [{x: self._load(x, place) for x in invariant} for place in places]
+        invariant = [x for x in self._loop.body if x.kind == "load" and x.axes and inner not in x.axes]
+        hoisted = [self._scalars | {x: self._load(x, place) for x in invariant} for place in places]
         sums = {
             x: [[emit.accumulator(NEUTRAL[x.kind]) for _ in places] for _ in range(self._copies)]
             for x in self._reductions
@@ -290,6 +286,10 @@ class _LoopEmitter:
                 self._buffers[x.buffer].store_last(vectors[0], first * emit.item_bytes, count)
 
         whole, rest = divmod(_results(self._loop, x), lanes)
+        if (whole, rest) == (0, 1):  # a butterfly, over as many lanes as are in use
+            span = min(lanes, 1 << (self._loop.sizes[-1] - 1).bit_length())
+            self._buffers[x.buffer].store_last(functions.across_lanes(x.kind, partials.load(emit.vector), span), 0, 1)
+            return
         if whole:
             with _repeated(emit, whole) as number:
                 group(number * lanes, lanes)

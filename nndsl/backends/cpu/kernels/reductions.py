@@ -1,15 +1,12 @@
 """The kernels, other than the GEMM, that fill a block for an epilogue: sums, maxima, gathers and scatters of rows."""
 
-import math
 import operator
 from functools import reduce
 from typing import NamedTuple
 
-from llvmlite import ir
-
 from nndsl.backends.cpu.codegen.abi import Access, BlockEmitter, Destination, SumAxes
-from nndsl.backends.cpu.codegen.emitter import WORD, Emitter, Local, Value
-from nndsl.backends.cpu.codegen.functions import maximum
+from nndsl.backends.cpu.codegen.emitter import WORD, Local, Value
+from nndsl.backends.cpu.codegen.functions import COMBINE, NEUTRAL, across_lanes
 
 PARALLEL_SUMS = 4
 """Independent accumulators, which hide the latency of an add."""
@@ -43,40 +40,18 @@ def total(emit: BlockEmitter[ReductionArguments]) -> None:
         emit.result.at(row, column).store(result.value)
 
 
-class ChannelReduction:
-    """The sum or the maximum of a row's channels."""
-
-    def __init__(self, emit: Emitter, function: str) -> None:
-        self._emit = emit
-        self._is_sum = function == "sum"
-        self._neutral = 0 if self._is_sum else -math.inf
-        self._found = emit.accumulator(self._neutral)
-
-    def add(self, values: Value, count: Value) -> None:
-        """Takes in the first `count` lanes."""
-        found = self._found.value
-        real = self._emit.first_lanes(count).where(values, self._neutral)
-        self._found.value = found + real if self._is_sum else maximum(found, real)
-
-    def result(self, span: int = 0) -> Value:
-        found = self._found.value
-        if self._is_sum:
-            return found.across_lanes(operator.add, span)
-        has_no_nan = found.unordered(found).bits_as(ir.IntType(self._emit.lanes)).equals(0)
-        return has_no_nan.where(found.across_lanes(Value.at_least, span), math.nan)
-
-
 def across_channels(emit: BlockEmitter[ReductionArguments], function: str) -> None:
-    """The sum or the maximum of each row, whose channels are the inner axis."""
+    """The sum or the maximum of each row of a matrix, whose channels are the inner axis. Other rows go in nests."""
     source = emit.grid(emit.args.source)
     channels = emit.args.axes.inner.length
     with emit.range(emit.block.rows) as row:
-        found = ChannelReduction(emit, function)
+        found = emit.accumulator(NEUTRAL[function])
         address = Local(source.at(row))
         with emit.range(channels, step=emit.lanes) as channel:
-            found.add(address.value.load(emit.vector), channels - channel)
+            real = emit.first_lanes(channels - channel).where(address.value.load(emit.vector), NEUTRAL[function])
+            found.value = COMBINE[function](found.value, real)
             address.value += source.column_stride
-        emit.result.at(row).store(found.result())
+        emit.result.at(row).store(across_lanes(function, found.value))
 
 
 def lookup(emit: BlockEmitter[ReductionArguments]) -> None:
