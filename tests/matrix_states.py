@@ -20,6 +20,14 @@ cell rerun(heads=1, keys=6) {
   out[head, value] = sum(memory * q, key)
 }
 
+cell compared(keys=33) {
+  axes key = keys
+  ports k[key], v
+  memory = sigmoid(k) * memory@1 + sin(k * v)
+  score = memory * k + v
+  out = max(memory * k, key) + sum((score == min(score, key)) * memory, key)
+}
+
 cell controlled(keys=6) {
   axes key = keys
   ports k[key], v, q[key]

@@ -62,7 +62,9 @@ class Attender:
         self._scored = queries, keys, heads, band
         if self.key_axis.streaming == self.time_axis.streaming:
             attention = AttentionForward(band, heads, crosses=self.key_axis != self.time_axis)
-            return queries.builder.apply(attention, self.key_axis.length, queries, keys, values)
+            mixed = queries.builder.apply(attention, self.key_axis.length, queries, keys, values)
+            # Across clocks, the queries in the padding count too. The mask keeps their gradient from the keys.
+            return self.time_axis.masked(mixed) if attention.crosses else mixed
         layout = AxisLayout({HEAD: heads, PLACE: self.context.steps, WIDTH: queries.type.channels // heads})
         by_place = layout.rearranged(self._by_place(values), (PLACE, HEAD, WIDTH), (HEAD, PLACE, WIDTH))
         return layout.einsum([(self.weights(), (HEAD, PLACE)), (by_place, (HEAD, PLACE, WIDTH))], (HEAD, WIDTH))

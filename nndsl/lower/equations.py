@@ -76,7 +76,9 @@ class Equations:
         axes = self._axes_of(term)
         factors: list[Factor] = [(self.lowered(argument), self.axes[argument]) for argument in term.arguments]
         if term.function == "index":
-            return layout.indexed(factors[0], dict(zip(term.along, factors[1:], strict=True)))
+            chosen = layout.indexed(factors[0], dict(zip(term.along, factors[1:], strict=True)))
+            is_broadcast = chosen.type.time and not factors[0][0].type.time  # as below, but a table stays one
+            return self.time_axis.masked(chosen) if is_broadcast else chosen
         if any(x.type.time for x, _ in factors):
             # Mask each operand that is broadcast over time, or its gradient would sum over the padding too.
             masked = self.time_axis.masked

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from nndsl.graph.activations import is_binary
-from nndsl.graph.expressions import UNIT, Apply, Term
+from nndsl.graph.expressions import Apply, Term
 from nndsl.graph.ir import Layer
 from nndsl.lower.axes import PER_EXAMPLE, positions
 from nndsl.lower.equations import UNITS_ALONE, softmax_parts
@@ -24,10 +24,11 @@ def penalties(forward: Forward, layers: Iterable[Layer]) -> Tensor:
 
 
 def _penalty(forward: Forward, layer: Layer, term: Term) -> Tensor:
-    """It is summed over its axes. With none, it counts once for each unit."""
+    """It is summed over its axes. With none, it counts once for each unit, unless the cell has axes of its own."""
     equations = forward.equations(layer)
     share = equations.evaluate(term)
-    if (axes := equations.axes[term]) <= {UNIT}:
+    axes = equations.axes[term]
+    if not layer.cell.axes:
         return averaged_over_steps(forward, layer, share)
     total = forward.build.across("sum", equations.layout.filled(share, axes, axes))
     return averaged_over_steps(forward, layer, total, whole=False)

@@ -75,6 +75,23 @@ def _run_again(wide: Collection[Tensor], program: Program) -> set[Tensor]:
     return found
 
 
+def _maxima(wide: Collection[Tensor], program: Program) -> set[Tensor]:
+    """The maxima of wide tensors, and what follows from them value by value.
+
+    A copy may round otherwise than its original, so `x == max(x)` finds a winner only if both sides are copies.
+    """
+    users = users_of(program.tensors)
+
+    def onward(x: Tensor) -> list[Tensor]:
+        maps = (y for y in users[x] if isinstance(y.primitive, Map | Broadcast) and not y.is_derivative)
+        return [y for y in maps if y.primitive != Map("stop_gradient")]
+
+    def is_maximum(x: Tensor) -> bool:
+        return isinstance(x.primitive, Einsum | AcrossChannels) and x.primitive.function == "max"
+
+    return reachable((y for x in wide for y in users[x] if is_maximum(y) and not y.is_derivative), onward)
+
+
 def _summed(tensor: Tensor) -> Sum | None:
     """Its primitive, if it is a sum over all steps that a loop nest could add to."""
     primitive = tensor.primitive.of if isinstance(tensor.primitive, PartialSum) else tensor.primitive
@@ -95,6 +112,7 @@ def rematerialize(program: Program, rows_take_turns: bool = True) -> Program:
     delays = [x for x in program.tensors if isinstance(x.primitive, Delay)]
     states = dict.fromkeys(x.operands[0] for x in delays if x in wide and x not in rerun)
     recomputed = {x for x in wide if not x.is_derivative and (x in rerun or not isinstance(x.primitive, Delay))}
+    recomputed |= _maxima(wide, program)
     for_gradients: dict[Tensor, Tensor] = {}
     for_restores: dict[Tensor, Tensor] = {}
 
@@ -111,7 +129,10 @@ def rematerialize(program: Program, rows_take_turns: bool = True) -> Program:
         if isinstance(tensor.primitive, Delay):
             new[tensor] = build.delay_of_later(tensor.primitive.steps, tensor.type)
             continue
-        operands = [again(x, for_gradients, states) if tensor.is_derivative else new[x] for x in tensor.operands]
+        operands = [
+            again(x, for_gradients, states) if tensor.is_derivative and (x in wide or tensor in wide) else new[x]
+            for x in tensor.operands
+        ]
         if not ((total := _summed(tensor)) and tensor.operands[0] in wide and (total.time or rows_take_turns)):
             new[tensor] = build.again(tensor, *operands)
             continue

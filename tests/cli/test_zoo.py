@@ -13,16 +13,16 @@ from nndsl.api import shipped_specs
 
 JOBS = {
     "rows.csv --predict kind": "deep_belief deep_feed_forward feed_forward perceptron rbf residual stacked_autoencoder"
-    " support_vector",
+    " mixture_of_experts support_vector",
     "rows.csv --predict b": "bayesian extreme_learning",
     "rows.csv --ignore kind": "adversarial autoencoder boltzmann denoising_autoencoder echo_state forecaster hopfield"
     " kohonen rbm sparse_autoencoder variational_autoencoder",
-    "images.npy --labels digits.npy": "deep_convolutional fully_convolutional lenet",
+    "images.npy --labels digits.npy": "capsule deep_convolutional fully_convolutional lenet",
     "images.npy": "inverse_graphics",
     "digits.npy --labels images.npy": "deconvolutional",
-    "text.txt": "char_lstm markov_chain transformer",
+    "text.txt": "char_lstm delta_net mamba markov_chain transformer xlstm",
     "sequences.npz": "gru liquid_state lstm rnn",
-    "tagged.npz": "bidirectional",
+    "tagged.npz": "bidirectional differentiable_neural_computer neural_turing_machine",
     "trees.npz": "recursive",
     "pairs.npz": "attention_network",
     "halves.npz": "reversible",

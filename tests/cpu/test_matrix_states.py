@@ -30,6 +30,10 @@ def test_gradients_are_right_wherever_the_checkpoints_fall(layer):
         assert_agrees_with_the_reference(model, layer, 3, steps)
 
 
+def test_a_value_that_is_worked_out_again_still_equals_its_maximum():
+    assert_agrees_with_the_reference(network("compared[5]").compile(dtype="float64"), "compared[5]", 9, 22)
+
+
 def test_threads_share_the_slices_of_one_row_and_change_no_bit(eager_threads):
     alone, together = (network(SLICED).compile(threads=threads) for threads in (1, 2))
     assert_agrees_with_the_reference(together, SLICED, 1, 11)

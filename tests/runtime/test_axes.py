@@ -157,3 +157,8 @@ def test_a_contraction_with_a_param_is_numpys_einsum(weights, subscripts, target
     x = normal(4, 96, 2)
     wanted = np.einsum(subscripts, x.swapaxes(1, 2).reshape(4, 2, 2, 3, 16), model.weights["h.w"])
     assert_close(model(x, read="h.v")["h.v"], wanted.reshape(4, 2, -1).swapaxes(1, 2))
+
+
+@pytest.mark.parametrize(("penalty", "total"), [("mean(x + 1)", 1), ("a + 0 * sum(x)", 3), ("x + a", 18)])
+def test_a_penalty_is_summed_over_its_own_axes(penalty, total):
+    assert compiled(f"axes a = 3; ports x; out = x; penalty {penalty}").loss(*np.zeros((2, 4, 6))) == total

@@ -41,7 +41,7 @@ class NestArguments(NamedTuple):
     first_time: Word  # at which what it adds to is cleared
 
 
-class Buffer(NamedTuple):
+class _Buffer(NamedTuple):
     """Where one row's values start."""
 
     start: Value
@@ -71,8 +71,8 @@ def nest(emit: BlockEmitter[NestArguments], code: NestCode, count: int) -> None:
         grids = {number: emit.grid(access) for number, access in accesses.items()}
         with emit.range(block.rows) as row:
             scratch = block.scratch + row * pitch
-            buffers = {number: Buffer(scratch + offset) for number, offset in enumerate(temporaries, count)}
-            buffers |= {n: Buffer(grid.at(row, block.slice), n not in code.unpadded) for n, grid in grids.items()}
+            buffers = {number: _Buffer(scratch + offset) for number, offset in enumerate(temporaries, count)}
+            buffers |= {n: _Buffer(grid.at(row, block.slice), n not in code.unpadded) for n, grid in grids.items()}
             for total in (x.buffer for x in loop.body if x.kind == "add_to"):
                 access = accesses[total]  # it has no stride along what it sums over
                 is_first = (access.row_stride > 0) | (block.first_row + row).equals(0)
@@ -95,7 +95,7 @@ def _goes_across(loop: Loop, instruction: Instruction) -> bool:
     return instruction.kind in REDUCING and len(loop.sizes) - 1 not in instruction.axes
 
 
-def _fill(emit: Emitter, buffer: Buffer, count: int, number: float) -> None:
+def _fill(emit: Emitter, buffer: _Buffer, count: int, number: float) -> None:
     whole, rest = divmod(count, emit.lanes)
     with emit.range(whole) as vector:
         buffer.start.store(emit.real_vector(number), vector * emit.vector_bytes)
@@ -114,7 +114,7 @@ def _repeated(emit: Emitter, count: int) -> Iterator[Index]:
 
 class _LoopEmitter:
     def __init__(
-        self, emit: Emitter, loop: Loop, buffers: Mapping[int, Buffer], numbers: Mapping[int, Value], spare: Value
+        self, emit: Emitter, loop: Loop, buffers: Mapping[int, _Buffer], numbers: Mapping[int, Value], spare: Value
     ) -> None:
         self._emit = emit
         self._loop = loop
@@ -164,7 +164,7 @@ class _LoopEmitter:
             count = _results(self._loop, x) * (emit.lanes if x in self._partials else 1)
             _fill(
                 emit,
-                Buffer(self._partials[x]) if x in self._partials else self._buffers[x.buffer],
+                _Buffer(self._partials[x]) if x in self._partials else self._buffers[x.buffer],
                 count,
                 NEUTRAL[x.kind],
             )
