@@ -6,7 +6,7 @@ import shlex
 from nndsl.draw.picture import VIEWS
 
 # A name with a theme does not match, and stays an image. `make_gallery.py` says what a name means.
-PICTURE = re.compile(rf"^!\[(.*)\]\(images/(\w+)(?:-({'|'.join(VIEWS)}))?\.svg\)$", re.MULTILINE)
+PICTURE = re.compile(rf"^!\[(.*)\]\(images/([\w.]+?)(?:-({'|'.join(VIEWS)}))?\.svg\)$", re.MULTILINE)
 TABLE_ROW = re.compile(r"^\|.*", re.MULTILINE)
 
 
@@ -17,5 +17,6 @@ def on_page_markdown(markdown: str, **_: object) -> str:
 
 def fence(picture: re.Match[str]) -> str:
     alt, subject, view = picture.groups("zoo")
-    cell = f" cell={subject}" if view == "cell" else ""
-    return f"```zoo {subject} view={view}{cell} alt={shlex.quote(alt)}\n```"
+    spec, _, own = subject.partition(".")
+    cell = f" cell={own or spec}" if view == "cell" else ""
+    return f"```zoo {spec} view={view}{cell} alt={shlex.quote(alt)}\n```"

@@ -2,13 +2,18 @@
 
 from benchmarks.zoo import (
     autoencoders,
+    capsules,
     convolutional,
     distributions,
     energy,
+    experts,
     feed_forward,
+    matrix_states,
+    memories,
     recurrent,
     reservoirs,
     structured,
+    translation,
 )
 
 ROWS = {
@@ -49,5 +54,13 @@ ROWS = {
         distributions.adversarial,
         distributions.kohonen,
         feed_forward.support_vector,
+        memories.neural_turing_machine,
+        memories.differentiable_neural_computer,
+        capsules.capsule,
+        translation.attention_network,
+        matrix_states.mamba,
+        matrix_states.xlstm,
+        matrix_states.delta_net,
+        experts.mixture_of_experts,
     )
 }

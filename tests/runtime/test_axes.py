@@ -162,3 +162,18 @@ def test_a_contraction_with_a_param_is_numpys_einsum(weights, subscripts, target
 @pytest.mark.parametrize(("penalty", "total"), [("mean(x + 1)", 1), ("a + 0 * sum(x)", 3), ("x + a", 18)])
 def test_a_penalty_is_summed_over_its_own_axes(penalty, total):
     assert compiled(f"axes a = 3; ports x; out = x; penalty {penalty}").loss(*np.zeros((2, 4, 6))) == total
+
+
+@pytest.mark.parametrize(
+    "out",
+    ["tanh(q / w + table[a=time]) + 0 * attend(q, k, k, causal=false)", "attend(q, k, k, causal=false) * (q / w)"],
+)
+def test_a_nan_in_the_padding_reaches_no_gradient(out):
+    """There both `q` and `w` are masked to 0."""
+    model = nndsl.parse(f"""
+    cell c {{ axes a = 3; ports q, k; param w = 1; param table[a] = 1; out = {out} }}
+    network N {{ x: input[3] -> h.q; h: c[2] -> y: output[2]; s: input[2](clock=source) -> h.k }}""").compile(
+        "reference"
+    )
+    gradients = model.gradients({"x": normal(2, 3, 3), "s": normal(2, 5, 2)}, normal(2, 3, 2))[1]
+    assert all(np.isfinite(values).all() for values in gradients.values())
