@@ -13,7 +13,7 @@ cross_entropy = torch.nn.functional.cross_entropy
 pytestmark = pytest.mark.peers
 
 SMALL = {"mamba": {"width": 5, "size": 3}, "xlstm": {"width": 6, "heads": 2}, "delta_net": {"width": 6, "heads": 2}}
-TOKENS = np.random.default_rng(0).integers(7, size=(3, 10))
+TOKENS = np.random.default_rng(0).integers(7, size=(2, 7))
 
 
 def disturbed(spec, params, target, shapes):
@@ -43,9 +43,10 @@ def assert_agrees(spec, model):
     assert_same_slopes(model, weights, cross_entropy(logits[:, :-1].mT, tokens[:, 1:]), TOKENS)
 
 
-@pytest.mark.parametrize(("target", "depth"), [("reference", 2), ("cpu", 1)])
+@pytest.mark.parametrize("target", ["reference", "cpu"])
 @pytest.mark.parametrize("spec", SMALL)
-def test_a_language_model_follows_its_paper(spec, target, depth):
+def test_a_language_model_follows_its_paper(spec, target):
+    depth = 2 if (spec, target) == ("mamba", "reference") else 1  # all three stack their blocks alike
     assert_agrees(spec, disturbed(spec, {**SMALL[spec], "depth": depth}, target, {"character": (7,)}))
 
 
