@@ -25,6 +25,7 @@ OPENERS = ("(", "[", "-[", "<-[")
 CLOSERS = (")", "]")
 AT_ARROW, AT_COMMA = range(2)  # break priorities: within one pair of brackets, a line breaks at its lowest
 AT_OPERATOR = dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], 2) | {"+": 3, "-": 3, "*": 4, "/": 4, "%": 4}
+AT_BODY = 5  # of a function: sooner than among its parameters
 
 
 @dataclass(frozen=True)
@@ -304,6 +305,8 @@ def _set_spacing(statement: tree.Node, tokens: list[Token]) -> None:
             token.priority = depth, AT_COMMA
         elif text in AT_OPERATOR and after_value and has_arithmetic:
             token.priority = depth, AT_OPERATOR[text]
+        elif previous == "=" and not depth and isinstance(statement, tree.Function):
+            token.priority = depth, AT_BODY
         token.starts_item = bool(token.inside and token.inside.is_expanded) and previous in (*OPENERS, ",")
 
 

@@ -170,10 +170,9 @@ def test_a_penalty_is_summed_over_its_own_axes(penalty, total):
 )
 def test_a_nan_in_the_padding_reaches_no_gradient(out):
     """There both `q` and `w` are masked to 0."""
-    model = nndsl.parse(f"""
+    network = nndsl.parse(f"""
     cell c {{ axes a = 3; ports q, k; param w = 1; param table[a] = 1; out = {out} }}
-    network N {{ x: input[3] -> h.q; h: c[2] -> y: output[2]; s: input[2](clock=source) -> h.k }}""").compile(
-        "reference"
-    )
+    network N {{ x: input[3] -> h.q; h: c[2] -> y: output[2]; s: input[2](clock=source) -> h.k }}""")
+    model = network.compile("reference")
     gradients = model.gradients({"x": normal(2, 3, 3), "s": normal(2, 5, 2)}, normal(2, 3, 2))[1]
     assert all(np.isfinite(values).all() for values in gradients.values())

@@ -51,6 +51,8 @@ def _threshold(forward: Forward, among: set[Tensor]) -> tuple[str, str]:
             if term.function in SURROGATES and known[term] in among:
                 calls = (call.written for call in terms if call.written and term in (call, *call.arguments))
                 return f"`{next(calls, term).function}` in `{layer.name}`", SURROGATES[term.function]
+    if indexed := [layer.name for layer in forward.graph.layers.values() if layer.cell.uses("index")]:
+        return f"an index in `{indexed[0]}`", "average over the axis instead, with weights from a `softmax`"
     return "a threshold in the loss", SURROGATES[">"]
 
 
