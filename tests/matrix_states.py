@@ -28,6 +28,13 @@ cell compared(keys=33) {
   out = max(memory * k, key) + sum((score == min(score, key)) * memory, key)
 }
 
+cell weighted {
+  axes key = 16, column = 16
+  ports k[key], v
+  param w[key, column] = normal(0.1)
+  memory = 0.7 * memory@1 + k * v
+  out = mean(tanh(sum(memory * w, key)), column)
+}
 cell controlled(keys=6) {
   axes key = keys
   ports k[key], v, q[key]

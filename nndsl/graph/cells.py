@@ -55,6 +55,7 @@ def instantiate(declared: Declaration, arguments: Scope) -> CellInstance:
     sized = _with_axes([axis for statement in each(tree.Axes) for axis in statement.axes], arguments)
     reads = _local_names(ports, [definition for definition in definitions if definition.kind != "start"], sized)
     scope = replace(sized, values={**sized.values, **reads})
+    sized = replace(sized, unready=reads)
     equations = [_equation(d, scope) for d in definitions if d.kind in ("value", "running")]
     values = {equation.name: equation.term for equation in equations}
     if "out" not in values:

@@ -188,9 +188,9 @@ def _read_loss(expression: tree.Expression, scope: Scope) -> Term:
         raise ZooError("a loss is a function of a prediction and a target", expression.span, hint)
     loss = replace(scope, in_cell=True).call(function, {names[0]: PREDICTION, names[1]: TARGET}, expression)
     parts = list(walk([loss]))
-    draws = any(isinstance(part, Apply) and part.function in RANDOM for part in parts)
-    if draws or {part for part in parts if isinstance(part, Read)} - {PREDICTION, TARGET}:
-        hint = "leave out random numbers, `@`, `time`, `training`, `unit` and `units`"
+    varies = any(isinstance(part, Apply) and part.function in (*RANDOM, "attend") for part in parts)
+    if varies or {part for part in parts if isinstance(part, Read)} - {PREDICTION, TARGET}:
+        hint = "leave out random numbers, `@`, `attend`, `time`, `training`, `unit` and `units`"
         raise ZooError("a loss depends on the prediction and the target alone", expression.span, hint)
     return loss
 

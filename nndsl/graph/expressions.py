@@ -13,6 +13,7 @@ from nndsl.errors import Span
 ReadKind = Literal["port", "feed", "loop", "value", "param", "axis", "context"]
 Axes = tuple[str, ...]
 UNIT = "unit"  # the axis that every cell has
+LARGEST_FLOAT = (2 - 2.0**-23) * 2.0**127  # in float32
 CONTEXT = ("training", "time", "unit", "units")
 
 
@@ -99,6 +100,29 @@ BUILTINS = {
     )
 }
 RANDOM = frozenset({"normal", "uniform", "bernoulli", "poisson"})
+
+
+def along_axes(function: str, x: Term, axes: Axes | None, span: Span | None = None) -> Apply:
+    """One of `ALONG_AXES`. Some are written out in terms of the others."""
+    written = Apply(function, (x,), axes=axes, span=span)
+
+    def reduced(name: str, operand: Term) -> Apply:
+        return Apply(name, (operand,), axes=axes, span=span)
+
+    def log_of_total(peak: Term) -> Apply:
+        return Apply("log", (reduced("sum", Apply("exp", (Apply("-", (x, peak)),))),))
+
+    match function:
+        case "min":
+            return Apply("*", (-1.0, reduced("max", Apply("*", (-1.0, x)))), written)
+        case "logsumexp":
+            finite = Apply("minimum", (Apply("maximum", (reduced("max", x), -LARGEST_FLOAT)), LARGEST_FLOAT))
+            peak = Apply("detach", (finite,))  # inf - inf would be NaN
+            return Apply("+", (peak, log_of_total(peak)), written)
+        case "log_softmax":
+            peak = reduced("max", x)
+            return Apply("-", (Apply("-", (x, peak)), log_of_total(peak)), written)
+    return written
 
 
 def walk(terms: Iterable[Term], stop_at: str | None = None) -> Iterator[Read | Apply]:

@@ -80,10 +80,11 @@ class Cell:
 
     @property
     def final_function(self) -> str | None:
-        """The built-in function that gives `out`, such as "softmax". One along other axes than `unit` is none."""
+        """The built-in function that gives `out`, such as "softmax". A softmax for each head is none."""
         final = self.final_term
-        is_plain = isinstance(final, Apply) and (final.function != "softmax" or self.axes_of["out"] == (UNIT,))
-        return final.function if is_plain and isinstance(final, Apply) else None
+        if not isinstance(final, Apply) or (final.function == "softmax" and {*final.along} != {*self.axes_of["out"]}):
+            return None
+        return final.function
 
     @cached_property
     def final_term(self) -> Term:

@@ -24,6 +24,7 @@ from nndsl.graph.expressions import (
     Builtin,
     Read,
     Term,
+    along_axes,
     axis_named,
 )
 from nndsl.graph.modules import Declaration, Module
@@ -153,6 +154,7 @@ class Scope:
     sizes: Mapping[str, Term] = field(default_factory=dict)  # of the cell's own axes
     stated: Axes | None = None  # the axes on the left of the equation, which its draws have
     is_initial: bool = False  # the expression is that of a `param` or a `start`
+    unready: Collection[str] = ()  # the cell's names that such an expression cannot see
 
     def enter(self, declared: Declaration, given: Mapping[str, Binding], at: tree.Name) -> Scope:
         """The scope inside a declaration: its parameters as given, or else their defaults."""
@@ -205,8 +207,8 @@ class Scope:
                     return _apply(OPERATORS[symbol], list(map(self.term, operands)), expression.span)
                 case tree.Index(value=value, positions=positions):
                     axes = self.axes([position.name for position in positions])
-                    terms = map(self.term, (value, *(position.value for position in positions)))
-                    return Apply("index", tuple(terms), axes=axes, span=expression.span)
+                    places = map(self._position, axes, (position.value for position in positions))
+                    return Apply("index", (self.term(value), *places), axes=axes, span=expression.span)
                 case tree.Call(name=name, arguments=arguments):
                     function = self.function(name)
                     if isinstance(function, Builtin) and (term := self._special_form(function, expression)) is not None:
@@ -235,6 +237,14 @@ class Scope:
             found.append(axis or UNIT)
         return tuple(found)
 
+    def _position(self, axis: str, expression: tree.Expression) -> Term:
+        """Refuses a number outside the axis, such as NumPy's -1: it would read nothing but 0."""
+        position, length = self.term(expression), self.sizes.get(axis)
+        if isinstance(position, float) and not 0 <= position < (length if isinstance(length, float) else math.inf):
+            hint = f"positions go from 0 to `size({axis}) - 1`"
+            raise ZooError(f"the position {position:g} is outside the axis `{axis}`", expression.span, hint)
+        return position
+
     def _special_form(self, function: Builtin, call: tree.Call) -> Term | None:
         """A call of a built-in function, if some of its arguments are not values."""
         name = call.name
@@ -242,7 +252,7 @@ class Scope:
         if function.name in ALONG_AXES and rest and not any(argument.keyword for argument in rest):
             x = self.term(bind(name, function.parameters, first)["x"])
             try:
-                return _along(function.name, x, self.axes([argument.value for argument in rest]), call.span)
+                return along_axes(function.name, x, self.axes([argument.value for argument in rest]), call.span)
             except ZooError as error:
                 if function.name not in OF_TWO or self.sizes:
                     raise
@@ -289,7 +299,7 @@ class Scope:
                 raise ZooError(f"`{function.name}` cannot be passed to another function", at.span, "call it by name")
             terms = tuple(_as_term(given[name], at.span) for name in function.parameters)
             if function.name in ALONG_AXES:
-                return _along(function.name, terms[0], None, at.span)
+                return along_axes(function.name, terms[0], None, at.span)
             term = _apply(function, list(terms), at.span)
             return replace(term, axes=self.stated) if isinstance(term, Apply) and function.name in RANDOM else term
         assert isinstance(function.node, tree.Function)
@@ -373,6 +383,9 @@ class Scope:
         for table in tables:
             if name.text in table:
                 return table[name.text]
+        if name.text in self.unready:
+            hint = "use arguments, axes and draws; a `start` may also use a `param`"
+            raise ZooError(f"`{name.text}` is not known yet when a first value is made", name.span, hint)
         if name.text in RUN_TIME:
             hint = f"only a cell knows `{name.text}`; here, declare a parameter: `network Name({name.text}=...)`"
             raise ZooError(f"unknown name `{name.text}`", name.span, hint)
@@ -414,28 +427,6 @@ def _as_number(value: Binding, span: Span) -> float:
         hint = "use numbers and parameters only"
         raise ZooError("expected a number that is known before the network runs", span, hint)
     return term
-
-
-def _along(function: str, x: Term, axes: Axes | None, span: Span) -> Apply:
-    """One of `ALONG_AXES`. Some are written out in terms of the others."""
-    written = Apply(function, (x,), axes=axes, span=span)
-
-    def reduced(name: str, operand: Term) -> Apply:
-        return Apply(name, (operand,), axes=axes, span=span)
-
-    def log_of_total(peak: Term) -> Apply:
-        return Apply("log", (reduced("sum", Apply("exp", (Apply("-", (x, peak)),))),))
-
-    match function:
-        case "min":
-            return Apply("*", (-1.0, reduced("max", Apply("*", (-1.0, x)))), written)
-        case "logsumexp":
-            peak = Apply("detach", (reduced("max", x),))
-            return Apply("+", (peak, log_of_total(peak)), written)
-        case "log_softmax":
-            peak = reduced("max", x)
-            return Apply("-", (Apply("-", (x, peak)), log_of_total(peak)), written)
-    return written
 
 
 def _apply(builtin: Builtin, arguments: list[Term], span: Span) -> Term:

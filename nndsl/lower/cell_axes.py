@@ -10,12 +10,12 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from nndsl.graph.axes import term_axes
-from nndsl.graph.expressions import UNIT, Apply, Axes
+from nndsl.graph.expressions import UNIT, Apply, Axes, Read
 from nndsl.graph.ir import Cell
 from nndsl.memory import check_table
 from nndsl.tensor.builder import Builder
@@ -32,6 +32,8 @@ COST_OF_A_MOVE = 0.5  # of each value that is transposed
 SHORTEST_GEMM_SIDE = 16  # below a vector of terms or of columns, a loop nest keeps its lanes fuller
 MOST_GEMMS = 32  # of one contraction: each is a stage of its own
 ROUNDING_SLACK = 1e-9  # a position such as `unit / 49 * 49` may fall just short of its whole number
+FLOAT32_SLACK = 2.0**-21  # the same for one that the kernels work out: four roundings, as a share of the position
+GEMM_WIDER_THAN_PORTS = 4  # beside a matrix state, a GEMM's rows may be so much wider: they are stored for every step
 
 Factor = tuple[Tensor, Collection[str]]
 """A tensor with the axes that it has. One of a single channel is the same along all of them."""
@@ -43,6 +45,7 @@ class AxisLayout:
 
     lengths: Mapping[str, int]
     named: Mapping[str, Axes] = field(default_factory=dict)
+    widest_gemm: float = math.inf  # the most channels that a GEMM may read or write
 
     def ordered(self, axes: Collection[str]) -> Axes:
         return tuple(axis for axis in self.lengths if axis in axes)
@@ -132,7 +135,8 @@ class AxisLayout:
             x = taken(x, layout._gather(have, layout.ordered(axes), {a: (known[a], positions[a][1]) for a in known}))
         for axis, name in waiting.items():
             at, along = positions[axis]
-            x = layout._selected((x, axes), name, (at.map("floor"), along))
+            slack = (at * FLOAT32_SLACK).map("minimum", 0.25)  # never as much as a place
+            x = layout._selected((x, axes), name, ((at + slack).map("floor"), along))
             axes = axes.union(along) - {name}
         return x
 
@@ -195,4 +199,7 @@ def layout_for(cell: Cell, units: int) -> AxisLayout:
     order = tuple(lengths)
     while cost(best := min(((*(x for x in order if x != axis), axis) for axis in order), key=cost)) < cost(order):
         order = best
-    return AxisLayout({axis: lengths[axis] for axis in order}, cell.axes_of)
+    layout = AxisLayout({axis: lengths[axis] for axis in order}, cell.axes_of)
+    widest = GEMM_WIDER_THAN_PORTS * max(map(layout.size, crossing))
+    states = (layout.size(axes[x]) for x in list(axes) if isinstance(x, Read) and x.delay)
+    return replace(layout, widest_gemm=widest) if max(states, default=0) >= widest else layout

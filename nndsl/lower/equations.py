@@ -97,7 +97,8 @@ class Equations:
             case symbol, [a, b] if symbol in LOWERED_COMPARISONS:
                 return _unless_nan(a, b, LOWERED_COMPARISONS[symbol](a, b))
             case "%", [a, b]:
-                return a - b * (a / b).map("floor")
+                rest = a - b * (a / b).map("floor")
+                return rest - b * (rest / b).map("floor")  # the second round mends a quotient that was rounded
             case "^", [base, exponent]:
                 return _power(base, exponent)
             case "where", [test, a, b]:
@@ -129,6 +130,8 @@ class Equations:
             ((self.lowered(y), self.axes[y]) for y in product.arguments), key=lambda each: each[0].type.batch
         )
         if w.type.batch or not x.type.batch:
+            return None
+        if max(x.type.channels, self.layout.size(self._axes_of(term))) > self.layout.widest_gemm:
             return None
         masked = self.time_axis.masked if x.type.time else lambda tensor: tensor  # as the operands of an arrow are
         result = self.layout.product((masked(x), own), (w, theirs), self._axes_of(term))

@@ -32,7 +32,7 @@ from nndsl.lower.variables import WeightLayout, variable_name
 from nndsl.memory import check_memory, check_table
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.leaves import Input
-from nndsl.tensor.program import Array, Tensor, Type, matrix
+from nndsl.tensor.program import Array, Tensor, Type
 
 RUNNING_MOMENTUM = 0.1  # the newest batch's share in a `running` average, as in PyTorch's batch norm
 BYTES_FOR_A_VALUE = 16  # in float32: now and a step ago, and likewise its gradient
@@ -266,8 +266,8 @@ class Forward:
         """In training, the batch's own value, which also updates the moving average. Otherwise, that average."""
         average = self.layout.variable(self.build, layer.weight_key(name), name)
         if self.mode.frozen_statistics or not self.mode.training or (layer.tied_to or layer.name) not in self._trained:
-            return average
-        value = self.build.broadcast(self.equations(layer).evaluate(layer.cell.values[name]), matrix(1, layer.sizes[0]))
+            return average if layer.cell.axes_of[name] else self.build.take(average, np.zeros((1, 1), int))
+        value = self.equations(layer).evaluate(layer.cell.values[name])
         variable = variable_name(layer.weight_key(name), name)
         average = self.updates.get(variable, average)  # tied layers update it one after another
         self.updates[variable] = average + (value - average) * RUNNING_MOMENTUM

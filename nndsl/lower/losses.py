@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from nndsl.graph.activations import is_binary
-from nndsl.graph.expressions import Apply, Term
+from nndsl.graph.expressions import Apply, Term, along_axes
 from nndsl.graph.ir import Layer
 from nndsl.lower.axes import PER_EXAMPLE, positions
 from nndsl.lower.equations import UNITS_ALONE, softmax_parts
-from nndsl.lower.forward import ROW_WEIGHTING, Forward, Mode, weighting_name
+from nndsl.lower.forward import ROW_WEIGHTING, Forward, weighting_name
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import SCALAR, Tensor
 
@@ -42,14 +42,21 @@ def logits(forward: Forward, output: Layer) -> Tensor:
     return forward.build.broadcast(forward.as_out(output, final.arguments[0]), forward.type(output))
 
 
-def _is_categorical(mode: Mode, output: Layer) -> bool:
+def _is_categorical(forward: Forward, output: Layer) -> bool:
     """Whether its loss is the softmax cross-entropy of its `logits`. Log-probabilities are their own logits."""
-    gives_logits = (mode.logits and not is_binary(output)) or output.cell.activation == "log_softmax"
-    return output.cell.final_function == "softmax" or (gives_logits and output.name in mode.labelled)
+    final = output.cell.final_term
+    if isinstance(final, Apply) and final.function == "softmax":
+        return output.cell.final_function == "softmax"
+    written = final.written.function if isinstance(final, Apply) and final.written else None
+    is_labelled = output.name in forward.mode.labelled
+    if "log_softmax" in (output.cell.activation, written):
+        source = output.target and forward.graph.layers[output.target.layer]
+        return is_labelled or bool(source and source.cell.encoding == "tokens")
+    return is_labelled and forward.mode.logits and not is_binary(output)
 
 
 def _mean_error(forward: Forward, output: Layer) -> Tensor:
-    if output.loss is not None or not _is_categorical(forward.mode, output):
+    if output.loss is not None or not _is_categorical(forward, output):
         return averaged_over_steps(forward, output, _error(forward, output), output.ahead)
     build = forward.build
     shifted, _, total = softmax_parts(logits(forward, output))
@@ -69,6 +76,8 @@ def _error(forward: Forward, output: Layer) -> Tensor:
         return plain.evaluate(output.loss)
     if output.cell.final_function == "sigmoid":  # binary cross-entropy, from the logits, where it cannot overflow
         return logits(forward, output).map("softplus") - target * logits(forward, output)
+    if isinstance(final := output.cell.final_term, Apply) and final.function == "softmax":  # one for each head
+        return -target * forward.as_out(output, along_axes("log_softmax", final.arguments[0], final.axes))
     return (prediction - target) * (prediction - target)
 
 

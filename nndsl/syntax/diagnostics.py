@@ -51,6 +51,8 @@ FOREIGN_SYNTAX_IN = {
         r"\bdef\b(?! *=)": FUNCTION,
         r"\b\d+(?:_\d+)+": "write a number with no `_`",
         r"\b(?:let|var|state)(?= +\w+ *=)": "a value needs no keyword, and any can be read as `v@1`: write `v = ...`",
+        r"(?<=start )\w+\[": "a `start` has the axes of its value, and does not state them: write `start v = ...`",
+        r"\]@": "the delay comes before the index: `v@1[a=0]`",
     },
     "network": {
         r"\w+\[[^]\n]*:[^]\n]*\]": SLICE,

@@ -50,7 +50,9 @@ def test_a_call_keeps_one_step_of_the_state(layer, allocations):
     assert allocations() == [1]
 
 
-@pytest.mark.parametrize(("layer", "most"), [("replayed[7]", 220), ("controlled[7]", 220), ("rerun[7]", 5)])
+@pytest.mark.parametrize(
+    ("layer", "most"), [("replayed[7]", 220), ("controlled[7]", 220), ("rerun[7]", 5), ("weighted[7]", 220)]
+)
 def test_training_on_ten_thousand_steps_keeps_few_of_them(layer, most, allocations):
     """About twice the root of the steps; or, where the recurrence can simply run again, none."""
     network(layer).compile(threads=1, dtype="float64").gradients(normal(1, 10_000, 3), normal(1, 10_000, 2))

@@ -176,3 +176,58 @@ def test_a_nan_in_the_padding_reaches_no_gradient(out):
     model = network.compile("reference")
     gradients = model.gradients({"x": normal(2, 3, 3), "s": normal(2, 5, 2)}, normal(2, 3, 2))[1]
     assert all(np.isfinite(values).all() for values in gradients.values())
+
+
+@pytest.mark.parametrize(("along", "axis"), [("a, b", (1, 2)), ("b", 2), ("a", 1)])
+def test_an_output_with_a_softmax_along_its_axes_has_cross_entropy(along, axis, target):
+    text = f"""cell c {{ role output; axes a = 2, b = 3; ports x[a, b]; out[a, b] = softmax(x, {along}) }}
+    network N {{ x: input[6] -[identity]-> y: c[6] }}"""
+    x = 40 * normal(4, 2, 3)
+    y = scipy.special.softmax(normal(4, 2, 3, seed=1), axis)
+    found = nndsl.parse(text).compile(target).loss(x.reshape(4, 6), y.reshape(4, 6))
+    assert found == pytest.approx(-(y * scipy.special.log_softmax(x, axis)).sum() / 4, rel=1e-5)
+
+
+@pytest.mark.parametrize("final", ["softmax", "log_softmax"])
+def test_classes_along_an_axis_are_drawn_and_scored_by_their_chances(final):
+    text = f"""cell c {{ role output; axes a = 3; ports x[a]; out = {final}(x, a) }}
+    network N {{ x: tokens[3] -> y: c[3](target=next(x)) }}"""
+    model = nndsl.parse(text).compile("reference")
+    model.weights["x->y"] = np.zeros((3, 3))
+    model.weights["y.bias"] = np.log([0.9, 0.05, 0.05])
+    assert (model.generate(np.zeros((2000, 1), int), 1)[:, -1] == 0).mean() == pytest.approx(0.9, abs=0.03)
+    assert model.loss(np.zeros((1, 2), int)) == pytest.approx(-np.log(0.9))
+
+
+def test_a_position_that_rounds_to_just_short_of_a_place_reads_that_place(target):
+    model = compiled("axes a = 100; ports x; param t[a] = a; out = x + t[a=time / 100 * size(a)]", target=target)
+    assert_close(model(np.zeros((1, 100, 6)))[0, :, 0], np.arange(100))
+
+
+@pytest.mark.parametrize("divisor", [3, 49, -7])
+def test_a_remainder_stays_below_its_divisor(divisor, target):
+    x = np.float32([[1e8, 1e10, -1e9, 49, 98, 49 * 3]])
+    found = compiled(f"ports x; out = x % {divisor}", target=target)(x)
+    assert ((found / divisor >= 0) & (found / divisor < 1)).all()
+    assert_close(found[:, 3:], x[:, 3:] % divisor)
+
+
+def test_the_logsumexp_of_infinities_is_infinite(target):
+    x = np.float32([[0, 0, 0, 1, 0, np.inf]])
+    assert value_of("v = logsumexp(log(m), b)", x, target).tolist() == [[-np.inf, np.inf]]
+
+
+def test_a_running_value_with_no_axes_meets_any_axis():
+    cell = "axes a = 6; ports x[a]; running m = batch_mean(mean(x, a)); out = x - m"
+    model = compiled(cell, "c[6]")
+    x = normal(4, 6) + 2
+    assert model.gradients(x, np.zeros((4, 6)))[0] == pytest.approx(((x - x.mean()) ** 2).sum() / 4)
+    model.weights["h.m"] = np.full(6, 2)
+    assert_close(model(x), x - 2)
+
+
+def test_a_port_that_only_gives_an_index_is_refused_training():
+    text = """cell c { axes a = 4; ports m[a], p[]; out = m[a=4 * sigmoid(p)] }
+    network N { x: input[2] -> h: c[1] -> y: output[1] }"""
+    with pytest.raises(nndsl.ZooError, match="since an index in `h` has no slope"):
+        nndsl.parse(text).compile("reference").fit(normal(4, 2), normal(4, 1))

@@ -18,7 +18,7 @@ SURROGATES = dict.fromkeys(COMPARISONS, "`spike(v - 1)` is `v > 1`, with a surro
 
 def has_thresholds(graph: Graph) -> bool:
     losses = walk(layer.loss for layer in graph.outputs if layer.loss is not None)
-    return any(layer.cell.uses(*SURROGATES) for layer in graph.layers.values()) or any(
+    return any(layer.cell.uses("index", *SURROGATES) for layer in graph.layers.values()) or any(
         isinstance(part, Apply) and part.function in SURROGATES for part in losses
     )
 
