@@ -111,7 +111,9 @@ def check_axes(equation: Equation, order: Axes, named: Mapping[str, Axes], of_dr
                 raise ZooError(message, part.span if is_inside else equation.span, hint)
     if equation.stated is not None and (extra := [x for x in order if x in found[equation.term] - {*equation.stated}]):
         sides = f"`{equation.name}` has the axes {show_axes(equation.stated)}, but this has {shown(equation.term)}"
-        raise ZooError(sides, equation.span, f"take `{extra[0]}` away, as `sum(..., {extra[0]})` does, or list it too")
+        hint = f"take `{extra[0]}` away, as `sum(..., {extra[0]})` does, or list it too"
+        stray = f"; a draw has `{UNIT}` unless its own equation states axes" * (extra[0] == UNIT and len(order) > 1)
+        raise ZooError(sides, equation.span, hint + stray)
 
 
 def is_size(term: Term) -> bool:

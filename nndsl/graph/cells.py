@@ -127,6 +127,8 @@ def _with_axes(axes: list[tree.AxisValue], arguments: Scope) -> Scope:
         name = axis.name.text
         if name == UNIT:
             raise ZooError(f"every cell has the axis `{UNIT}` already", axis.name.span, "choose another name")
+        if name in RUN_TIME:
+            raise ZooError(f"`{name}` has a meaning in every cell already", axis.name.span, "choose another name")
         if name in scope.values:
             raise _defined_twice(axis.name)
         size = scope.term(axis.value)

@@ -78,9 +78,12 @@ def assign_clocks(layers: Layers, connections: Connections, order: Sequence[Sign
     for source, target, span in edges:
         clocks = list(dict.fromkeys(named.pop(root) for root in (sets[source], sets[target]) if root in named))
         if len(clocks) > 1:
-            raise ZooError(f"in `{target[0]}`, {' meets '.join(map(show_clock, clocks))}", span, HOW_TO_CROSS)
+            inside = source[0] == target[0] and isinstance(source[1], str)
+            place = f"in `{target[0]}`" + f", where `{source[1]}` is read" * inside
+            raise ZooError(f"{place}, {' meets '.join(map(show_clock, clocks))}", span, HOW_TO_CROSS)
         sets.union(source, target)
-        named |= dict.fromkeys([sets[target]] if clocks else [], *clocks)
+        if clocks:
+            named[sets[target]] = clocks[0]
     parts = defaultdict(list)
     for layer_name, part in list(sets):
         parts[layer_name].append(part)

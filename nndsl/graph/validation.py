@@ -192,6 +192,9 @@ def check_causal(graph: Graph) -> None:
             or not is_timed
             or (c.source in sources and (c.style.needs_whole_sequence or not on_main_clock))
         ):
+            if not on_main_clock:
+                message = f"this arrow into `{c.target}` runs on a clock that is given whole, and not step by step"
+                raise ZooError(message, c.span, f"move it to a layer of its own, or {hint}")
             raise looks_ahead(c.target, c.span)
 
 

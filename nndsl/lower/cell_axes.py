@@ -60,7 +60,7 @@ class AxisLayout:
         numbered = [(x, numbers(axes) if x.type.channels > 1 else ()) for x, axes in factors]
         return factors[0][0].builder.einsum(list(self.lengths.values()), numbered, numbers(output), function)
 
-    def product(self, rows: Factor, weights: Factor, output: Collection[str]) -> Tensor | None:
+    def as_gemms(self, rows: Factor, weights: Factor, output: Collection[str]) -> Tensor | None:
         """A contraction with weights as GEMMs, in which many rows share each load; None where those would be tiny.
 
         There is one for each place along the axes that both keep, such as one for each expert.

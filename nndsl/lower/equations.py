@@ -134,7 +134,7 @@ class Equations:
         if max(x.type.channels, self.layout.size(self._axes_of(term))) > self.layout.widest_gemm:
             return None
         masked = self.time_axis.masked if x.type.time else lambda tensor: tensor  # as the operands of an arrow are
-        result = self.layout.product((masked(x), own), (w, theirs), self._axes_of(term))
+        result = self.layout.as_gemms((masked(x), own), (w, theirs), self._axes_of(term))
         return result and masked(result)
 
     def _along_axes(self, term: Apply, x: Tensor, have: Collection[str]) -> Tensor:

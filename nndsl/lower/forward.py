@@ -267,7 +267,7 @@ class Forward:
         average = self.layout.variable(self.build, layer.weight_key(name), name)
         if self.mode.frozen_statistics or not self.mode.training or (layer.tied_to or layer.name) not in self._trained:
             return average if layer.cell.axes_of[name] else self.build.take(average, np.zeros((1, 1), int))
-        value = self.equations(layer).evaluate(layer.cell.values[name])
+        value = self.equations(layer, name).evaluate(layer.cell.values[name])
         variable = variable_name(layer.weight_key(name), name)
         average = self.updates.get(variable, average)  # tied layers update it one after another
         self.updates[variable] = average + (value - average) * RUNNING_MOMENTUM
@@ -326,13 +326,14 @@ class Forward:
         if not read.delay:
             return present()
         is_public = axes == layout.ordered(axes) == layer.cell.public_axes(read.name)
-        past = self._delayed(signal if is_public else (signal, "own"), type_, read.delay, layer, time_axis, present)
+        key = signal if is_public else (signal, "as laid out")  # arrows share the delay only if they see the same order
+        past = self._delayed(key, type_, read.delay, layer, time_axis, present)
         name = ".".join([layer.name, read.name, *[read.kind] * (read.kind in ("feed", "loop"))])
         sizes = layer.sizes_of(read.name)
         channels = layout.offsets(layout.ordered(axes), layer.cell.public_axes(read.name))
-        start = layer.cell.starts.get(read.name)
-        past = self._remember(Remembered(name, past, read.delay, sizes, channels, bool(start)), time_axis)
-        if start and name not in dict(self.mode.starts):
+        start = layer.cell.starts.get(read.name, 0.0)
+        past = self._remember(Remembered(name, past, read.delay, sizes, channels, start != 0.0), time_axis)
+        if start != 0.0 and name not in dict(self.mode.starts):
             past = time_axis.before_start(read.delay, layer.backward).where(self._start(layer, read.name, start), past)
         return whole(past)
 

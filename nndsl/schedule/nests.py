@@ -178,8 +178,10 @@ class _LoopFuser:
             results = [x for x in body if x in self.sinks and x not in written and _domain(x) == math.prod(shape)]
             for x in (x for x in results if x not in buffers):  # a temporary takes the place of a dead one of its size
                 free = (n for n, y in enumerate(holders) if last_read[y] < number and scratch[n] == x.type.channels)
-                place = next(free, len(holders))
-                holders[place : place + 1], scratch[place : place + 1] = [x], [x.type.channels]
+                if (place := next(free, len(holders))) == len(holders):
+                    holders.append(x)
+                    scratch.append(x.type.channels)
+                holders[place] = x
                 buffers[x] = len(arguments) + place
             written.update(results)
             loops.append(self._loop((shape[0] // slices, *shape[1:]), body, results, buffers))

@@ -38,7 +38,8 @@ def with_wide_scans(program: Program, streaming: bool, has_nests: bool) -> list[
             Scan((x,), False) if isinstance(x, Tensor) and x in accumulated and x not in sums else x for x in order
         ]
     replays: dict[Scan, list[Tensor]] = {}
-    for forward, backward in ((home[min(a, key=id)], home[min(b, key=id)]) for a, b in (x for x in grown if x[1:])):
+    for sides in (x for x in grown if len(x) == 2):
+        forward, backward = (home[next(iter(side))] for side in sides)  # all of a side lies in one scan
         own = [x for x in restores if home.get(x.operands[1]) is forward]
         if _can_replay(own, forward, backward, users):
             replays[backward] = sorted(reachable(own, lambda x: set(x.operands) - users.keys()), key=lambda x: x.number)

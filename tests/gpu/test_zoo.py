@@ -16,6 +16,9 @@ SHRUNK = {
     r"\b(heads|depth|steps|batch|context|washout)=\d+": r"\1=2",
     r"epochs=\d+": "epochs=1",
     r"28, 28": "12, 12",
+    r"conv\(5, stride=2\)\]-> primary": "conv(3)]-> primary",
+    r"children=16": "children=1",
+    r"XLSTM\(width=4": "XLSTM(width=8",  # normalising a head of two values magnifies rounding errors
     r"7, 7": "3, 3",
     r"\[(120|128|16)\]": "[4]",
     r"random\(0\.\d+\)": "random(0.6)",

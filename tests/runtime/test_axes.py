@@ -231,3 +231,12 @@ def test_a_port_that_only_gives_an_index_is_refused_training():
     network N { x: input[2] -> h: c[1] -> y: output[1] }"""
     with pytest.raises(nndsl.ZooError, match="since an index in `h` has no slope"):
         nndsl.parse(text).compile("reference").fit(normal(4, 2), normal(4, 1))
+
+
+def test_a_running_value_on_the_keys_clock_is_averaged_over_the_keys():
+    model = nndsl.parse("""
+    cell c { ports q, k; running m = batch_mean(k); out = attend(q, k, k - m, causal=false) }
+    network N { x: input[3] -> h.q; h: c[2] -> y: output[2]; s: input[2](clock=source) -[identity]-> h.k }""").compile()
+    s = normal(2, 4, 2) + 3
+    model.fit({"x": normal(2, 7, 3), "s": s}, normal(2, 7, 2), epochs=1)
+    assert_close(model.weights["h.m"], 0.1 * s.mean((0, 1)))

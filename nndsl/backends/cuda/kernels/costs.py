@@ -21,7 +21,7 @@ BLOCKS_PER_SM = 2  # the occupancy that kernels are compiled for, so that one bl
 
 # These bound the search. Two blocks of 256 threads leave each thread 128 registers, or 512 bytes.
 ACCUMULATOR_BYTES = 128  # of a thread's registers, for its tile of results
-IN_FLIGHT_BYTES = 192  # of a thread's registers, for the loads of an unrolled k-loop
+IN_FLIGHT_BYTES = 192  # of a thread's registers, for the loads of an unrolled k-loop or epilogue
 MOST_UNROLLED = 8
 MOST_TILE_SIDE = 8  # of a thread's tile
 MOST_CHUNKS = 64  # in split-K, each of which stores a whole partial result
@@ -154,7 +154,8 @@ def _powers(most: int) -> list[int]:
 def _candidates(shape: StageShape, rows: int, threads: int, itemsize: int) -> Iterator[Tile]:
     """The search space. Elementwise and attention tiles are one-dimensional, and run on over the ends of rows."""
     if shape.kind == "elementwise":
-        for count in _powers(min(MOST_EPILOGUE_RESULTS, divide_up(rows * shape.columns, threads))):
+        in_registers = IN_FLIGHT_BYTES // (shape.reads * itemsize)
+        for count in _powers(min(MOST_EPILOGUE_RESULTS, in_registers, divide_up(rows * shape.columns, threads))):
             yield Tile(rows=count, threads_down=threads)
         return
     if shape.kind == "attention":

@@ -44,6 +44,7 @@ class StageShape(NamedTuple):
     columns: int  # results in a row
     loops: tuple[KLoop, ...]
     epilogue: int  # a rough count of the instructions that each result takes after its k-loops
+    reads: int = 1  # the values that the epilogue loads for each result
 
     @property
     def kind(self) -> str:
@@ -73,7 +74,7 @@ def shape_of(stage: Stage, variant: Variant, by_cublas: Collection[Tensor], chun
     loops = tuple(_loop_of(group, variant, chunks) for group in reduction_groups(stage, by_cublas))
     taps = sum(map(_taps, stage.sums))
     epilogue = 16 + 5 * len(stage.equations) + 4 * len(stage.reads + stage.stored) + 8 * taps
-    return StageShape(stage.type.channels, loops, epilogue)
+    return StageShape(stage.type.channels, loops, epilogue, max(1, len(stage.reads)))
 
 
 def _loop_of(group: list[Tensor], variant: Variant, chunks: Mapping[Tensor, int]) -> KLoop:
