@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -41,6 +42,12 @@ def _frames_for(x: object) -> Any:
     from nndsl.data import frames
 
     return frames
+
+
+def _checked_shapes(shapes: object, taker: str) -> dict[str, tuple[int, ...]]:
+    if not (isinstance(shapes, Mapping) and all(isinstance(shape, Sequence) for shape in shapes.values())):
+        raise ZooError(f"{taker} takes a dict of shapes by layer name, not {shapes!r}")
+    return {name: tuple(whole_number(size, name, 1) for size in shape) for name, shape in shapes.items()}
 
 
 class Model(ModelState):
@@ -208,6 +215,26 @@ class Model(ModelState):
 
         export(self, path, lengths, read)
 
+    def export(
+        self,
+        path: PathLike,
+        *,
+        platform: str | None = None,
+        cpu: str | None = None,
+        steps: int | None = None,
+        read: str | Sequence[str] | None = None,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+    ) -> list[Path]:
+        """Writes a library that needs no Python, of the kind that the suffix names, and its header. Gives their paths.
+
+        `steps` is the longest sequence, for a network that looks ahead or remembers every step. `shapes` has those of
+        the inputs with a `?`.
+        """
+        from nndsl.library import export
+
+        steps = None if steps is None else whole_number(steps, "steps", 1)
+        return export(self, path, platform, cpu, steps, read, _checked_shapes(shapes or {}, "`shapes`"))
+
     def load_weights(self, path: PathLike) -> None:
         """Takes every weight from a safetensors file, by key, or from a PyTorch `state_dict` by layer name."""
         weights = read_weights(path)
@@ -219,12 +246,11 @@ class Model(ModelState):
 
     def bind_shapes(self, shapes: Mapping[str, Sequence[int]]) -> None:
         """Gives shapes to inputs and outputs that have none, as the first `fit` otherwise would."""
-        if not (isinstance(shapes, Mapping) and all(isinstance(shape, Sequence) for shape in shapes.values())):
-            raise ZooError(f"`bind_shapes` takes a dict of shapes by layer name, not {shapes!r}")
+        shapes = _checked_shapes(shapes, "`bind_shapes`")
         for name in shapes:
             if name not in self.spec.graph.layers or self.spec.graph.layers[name].shape is not None:
                 raise ZooError(f"`{name}` is not a layer that waits for its shape")
-        self._bind({name: [whole_number(size, name, 1) for size in shape] for name, shape in shapes.items()}, {})
+        self._bind(shapes, {})
 
     def bind_trends(self, trends: Mapping[str, Trend]) -> None:
         """Gives inputs the trends that `nndsl train` has found in them. The weights stay."""

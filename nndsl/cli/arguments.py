@@ -66,7 +66,18 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
         error("a sweep scores its trials on a holdout, so --holdout cannot be 0")
     if options.command == "run" and (message := _run_usage_error(options)):
         error(message)
+    if options.command == "compile" and (message := _compile_usage_error(options)):
+        error(message)
     return options
+
+
+def _compile_usage_error(options: argparse.Namespace) -> str | None:
+    if options.output and not options.emit:
+        is_plain = options.target == "cpu" and not options.training
+        return None if is_plain else "a library runs a model on the processor: it takes no --training or --target"
+    if options.platform or options.cpu or options.weights or options.untrained or options.read:
+        return "--for, --cpu, --weights, --untrained and --read are for a library: give -o FILE, and no --emit"
+    return None
 
 
 def _run_usage_error(options: argparse.Namespace) -> str | None:
@@ -139,14 +150,21 @@ def _spec_commands(command: Callable[..., CommandParser]) -> None:
     add_parameters(parser)
     add_shapes(parser)
 
-    parser = command("compile", "build a network's kernels, or print a stage", "nndsl compile lenet --emit program")
+    examples = "nndsl compile amp.safetensors -o amp.so", "nndsl compile lenet --emit program"
+    parser = command("compile", "make a library of a model, build a network's kernels, or print a stage", *examples)
     add_spec(parser)
+    parser.add_output("PATH", "the library to write: .o, .a, .so, .dylib, .dll or .wasm; with --emit, the stage's file")
+    words = "the library's platform: linux-x86_64, linux-arm64, macos-arm64, windows-x86_64, cortex-m7 or wasm32"
+    parser.add_argument("--for", dest="platform", metavar="PLATFORM", help=words)
+    words = "its processor, or `native` for this machine's (default: one that all recent machines of the platform have)"
+    parser.add_argument("--cpu", metavar="NAME", help=words)
+    words = "the longest sequence of a library that needs one; for `cuda`, the steps to compile for (default: 128)"
+    parser.add_argument("--steps", type=at_least(1), metavar="N", help=words)
+    add_weights_and_read(parser)
     parser.add_argument("--emit", choices=STAGES, metavar="STAGE", help=f"print a stage: {', '.join(STAGES)}")
     parser.add_flag("--training", "compile a training step, not inference")
-    for name, usual, what in (("--batch", 32, "rows"), ("--steps", 128, "steps of time")):
-        words = f"for `cuda`, the {what} of the calls to compile for (default: {usual})"
-        parser.add_argument(name, type=at_least(1), default=usual, metavar="N", help=words)
-    parser.add_output("PATH", "write the stage to this file")
+    words = "for `cuda`, the rows of the calls to compile for (default: 32)"
+    parser.add_argument("--batch", type=at_least(1), default=32, metavar="N", help=words)
     add_computing(parser)
 
 

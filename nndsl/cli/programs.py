@@ -25,6 +25,8 @@ from nndsl.tensor.program import Extents, Program
 from nndsl.training.minibatch import MinibatchTrainer
 from nndsl.training.rules import train_lines, trainers_for
 
+USUAL_STEPS = 128
+
 
 class Recorder(Engine):
     """An engine that lists in `built` each program that it compiles."""
@@ -71,7 +73,7 @@ def compile_training(engine: Engine, layout: WeightLayout) -> list[str]:
 def build_kernels(spec: Spec, options: Namespace) -> None:
     if built := _compiled(spec, options, options.target):
         for compiled in built if options.target == "cuda" else ():
-            cast(Any, compiled.executable).compile_for(Extents(options.steps, options.batch))
+            cast(Any, compiled.executable).compile_for(Extents(options.steps or USUAL_STEPS, options.batch))
         say(f"compiled `{spec.graph.name}` for {'training' if options.training else 'inference'} on {options.target}")
 
 
@@ -93,7 +95,7 @@ def stage_text(spec: Spec, options: Namespace) -> str:
     if options.target == "cuda":
         from nndsl.backends.cuda.listings import launch_plans, show_launch_plans
 
-        extents = Extents(options.steps, options.batch)
+        extents = Extents(options.steps or USUAL_STEPS, options.batch)
         return show_launch_plans(launch_plans([compiled.program for compiled in built], extents), options.emit)
     return "\n".join(compiled.executable.listing(options.emit) for compiled in built).rstrip()
 

@@ -98,6 +98,16 @@ def open_trained(options: Namespace, target: str, threads: int | None) -> Model:
     return open_model(options, target, threads, spec_only)
 
 
+def open_for_export(options: Namespace) -> Model:
+    """A trained model that has all its weights, for a command that writes it to `-o` and does not run it."""
+    model = open_trained(options, "reference", threads=None)
+    check_destination(options.output, [*files_of(options.spec, model.spec), options.weights])
+    graph = model.spec.graph
+    check_sized([name for name in waiting_layers(graph) if graph.layers[name].shape is None])
+    load_weights(model, options)
+    return model
+
+
 def load_weights(model: Model, options: Namespace) -> None:
     """Applies `--weights`, if that is given."""
     from nndsl.runtime.model_file import read_model

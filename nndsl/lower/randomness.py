@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from nndsl.lower.axes import CLOCK, DRAW_CLOCK, TimeAxis
-from nndsl.tensor.builder import scalar_value
+from nndsl.tensor.builder import Builder, scalar_value
 from nndsl.tensor.elementwise import HASH_RANGE
 from nndsl.tensor.leaves import Input, Iota
-from nndsl.tensor.program import SCALAR, Tensor, Type
+from nndsl.tensor.program import SCALAR, Program, Tensor, Type
+from nndsl.tensor.rewriting import rewritten
 
 SEED = "#seed"
 LARGEST_INVERTED_RATE = (
@@ -33,6 +34,16 @@ def at_step(seeds: Mapping[str, float], clock: int) -> dict[str, float]:
     """A stream's seeds and clocks. Before float32 would round the clock, the draws restart from 0 with a new seed."""
     era, step = divmod(clock, HASH_RANGE)
     return {name: (seed + era) % HASH_RANGE for name, seed in seeds.items()} | {CLOCK: clock, DRAW_CLOCK: step}
+
+
+def numbering_rows_onward(program: Program) -> Program:
+    """The same program, whose draws count its rows from the input `DRAW_CLOCK` on, so that it can run a batch in parts."""
+
+    def rule(build: Builder, tensor: Tensor, _: object) -> Tensor | None:
+        is_row = tensor.primitive == Iota("batch")
+        return build.apply(tensor.primitive) + build.apply(Input(DRAW_CLOCK, SCALAR)) if is_row else None
+
+    return rewritten(program, rule)
 
 
 @dataclass

@@ -220,6 +220,10 @@ class Update(Broadcast):
     name: str
 
 
+class RingCopy(Broadcast):
+    """The copy of a tensor that a stream keeps in a ring buffer."""
+
+
 class Accumulated(Sum):
     """A sum that the loop nest which makes its terms adds to, row by row, so that those are never stored."""
 

@@ -44,8 +44,9 @@ def fast_path_for(
     seeds: Callable[[], Mapping[str, float]],
     state: Any = None,
     constants: Mapping[str, Array] | None = None,
+    is_step: bool = False,
 ) -> FastPath | None:
-    """None if there can be none. With a stream's `state` it runs one step, and arrays have no time axis.
+    """None if there can be none. It goes on from a stream's `state`, and if it `is_step`, arrays have no time axis.
 
     `constants` are the inputs that are the same in every call.
     """
@@ -56,7 +57,7 @@ def fast_path_for(
     dtype = compiled.dtype
     converters = {name: _converter(graph.layers[name], dtype) for name in names if name in graph.layers}
     outputs = compiled.program.outputs.values()
-    shapes = [(extents.batch, *output.shape) if state else output.full_shape(extents) for output in outputs]
+    shapes = [(extents.batch, *output.shape) if is_step else output.full_shape(extents) for output in outputs]
     scalar_names = set(names) - converters.keys() - {LENGTHS, *(constants or ())}
 
     def fast_path(x: Any, lengths: Any, scaling: Scalings, clock: int) -> Any:
@@ -76,7 +77,7 @@ def fast_path_for(
             for name in scalar_names:
                 given[name] = np.array(scalars[name], dtype)
         results = executable.run([given[name] for name in names], extents, state, clock)
-        return fetches.delivered(list(map(np.ndarray.reshape, results, shapes)) if state else results, scaling)
+        return fetches.delivered(list(map(np.ndarray.reshape, results, shapes)) if is_step else results, scaling)
 
     if len(names) != 1 or not converters or fetches.as_dict or graph.layers[names[0]].cell.encoding == "tokens":
         return fast_path

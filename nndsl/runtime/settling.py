@@ -208,6 +208,17 @@ def answers(engine: Engine, layout: WeightLayout, batch: Batch, wanted: Fetches)
     return [found[read] for read in wanted.values]
 
 
+def check_needs_no_settling(graph: Graph, directed: Graph, results: Sequence[str]) -> None:
+    """Refuses to export layers that one pass along the `directed` graph does not give."""
+    visible = {name for group in graph.groups for name in group.visible}
+    settling = (needed_for(directed, results, ()) & settled_layers(graph)) | (visible & set(results))
+    for layer in graph.layers.values():
+        if layer.name in settling:
+            group = graph.group_of(layer.name)
+            hint = f"its upward pass can be: read `{group.hidden[-1]}`" if group and group.is_stack else None
+            raise ZooError(f"`{layer.name}` must settle, so it cannot be exported", layer.span, hint)
+
+
 def warn_if_unsettled(outcome: SettleOutcome, group: Group, settle: Settle) -> None:
     if outcome.converged is not None and (rows := np.flatnonzero(~outcome.converged)).size:
         advice = "units that all move at once can flip for ever" if settle.order == "parallel" else "raise `steps`"

@@ -12,13 +12,16 @@ from nndsl.lower import streaming
 from nndsl.lower.randomness import at_step
 from nndsl.lower.variables import WeightLayout
 from nndsl.runtime.context import Context, given_by_input, streamed_data, streamed_inputs
-from nndsl.runtime.engine import CompiledProgram, lowered, whole_number
+from nndsl.runtime.engine import CompiledProgram, lowered, memoized, whole_number
 from nndsl.runtime.fast_path import FastPath, cache_key, fast_path_for
 from nndsl.runtime.fetches import fetches_for_stream
 from nndsl.runtime.inputs.batch import Batch, check_shape, check_steps, open_sizes
 from nndsl.runtime.state import ModelState
 from nndsl.runtime.stream_state import Rings, StreamState
 from nndsl.tensor.program import Array, Extents
+
+BLOCK_SIZES = 1024
+"""So many lengths of a call keep their fast path. An audio host may ask for any up to its buffer's."""
 
 
 class Stream:
@@ -73,15 +76,15 @@ class Stream:
         """Goes back to before the first step. The next may have another batch size, unless `given` has fixed that."""
         self._clock = 0
         self._compiled: CompiledProgram | None = None
-        self._fast_path: FastPath | None = None
-        self._fast_key: Hashable = None
+        self._fast_steps: dict[Hashable, Any] = {}
+        self._fast_runs: dict[Hashable, Any] = {}
         self._state: StreamState = StreamState(self._remembered, self._rings)
 
     def step(self, x: object = None) -> Any:
         """Takes and gives arrays of (batch, ...). It takes none if no input is on its clock."""
         key = x.shape if type(x) is np.ndarray else cache_key(x)
-        if self._fast_path and key == self._fast_key and self._layout is self._weights.layout:
-            results = self._fast_path(x, None, self._scaling, self._clock)
+        if (fast_path := self._fast_steps.get(key)) and self._layout is self._weights.layout:
+            results = fast_path(x, None, self._scaling, self._clock)
             if results is not None:
                 self._clock += 1
                 return results
@@ -91,15 +94,19 @@ class Stream:
         except ZooError:
             self._check_step(data)
             raise
-        if key is not None and key != self._fast_key:
-            seeds = self._seeds
-            arguments = self._running(), self._sized.graph, self._one_step, self._fetches, lambda: seeds
-            self._fast_path = fast_path_for(*arguments, self._memory, self._constants)
-            self._fast_key = key
+        if key is not None:
+            memoized(self._fast_steps, key, lambda: self._fast_path(self._one_step, is_step=True))
         return {name: array[:, 0] for name, array in results.items()} if self._fetches.as_dict else results[:, 0]
 
     def run(self, x: object = None, *, steps: int | None = None) -> Any:
         """Takes and gives arrays of (batch, time, ...). With no input on its clock, it runs so many `steps`, or one."""
+        key = None if steps is not None else x.shape if type(x) is np.ndarray else cache_key(x)
+        fast_path, length = self._fast_runs.get(key) or (None, 0)
+        if fast_path and self._layout is self._weights.layout:
+            results = fast_path(x, None, self._scaling, self._clock)
+            if results is not None:
+                self._clock += length
+                return results
         engine = self._engine
         data = streamed_data(engine.graph, x, "a stream takes data")
         layout, batch = engine.prepare(data, {}, None, self._scaling, self._clock)
@@ -117,8 +124,15 @@ class Stream:
         batch.arrays |= self._constants
         results = self._running().run(batch, at_step(self._seeds, self._clock), self._memory, self._clock)
         self._clock += batch.extents.steps
+        if key is not None and data:
+            memoized(self._fast_runs, key, lambda: (self._fast_path(batch.extents), batch.extents.steps), BLOCK_SIZES)
         batch.steps |= self._context.batch.steps if self._context.batch else {}
         return self._fetches.delivered(results, self._scaling, batch)
+
+    def _fast_path(self, extents: Extents, is_step: bool = False) -> FastPath | None:
+        seeds = self._seeds
+        arguments = self._running(), self._sized.graph, extents, self._fetches, lambda: seeds
+        return fast_path_for(*arguments, self._memory, self._constants, is_step)
 
     def _begin(self, shapes: dict[str, tuple[int, ...]], rows: int) -> None:
         """Works out the inputs that are the same at every step: the context, and any state that was set."""

@@ -28,7 +28,7 @@ from nndsl.schedule.wide_scans import with_wide_scans
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Program, Tensor, require
-from nndsl.tensor.scans import Scan
+from nndsl.tensor.scans import Scan, sequence
 from nndsl.tensor.views import view_of
 
 Item = Tensor | Scan
@@ -45,13 +45,16 @@ class Use(NamedTuple):
 Uses = Mapping[Tensor, list[Use]]
 
 
-def make_plan(program: Program, streaming: bool = False, few_rows: bool = False, has_nests: bool = False) -> Plan:
+def make_plan(
+    program: Program, streaming: bool = False, few_rows: bool = False, has_nests: bool = False, one_scan: bool = False
+) -> Plan:
     """Plans a program that has been through the pass `legalize`.
 
     With `few_rows`, a scan's input GEMMs run before it, where the steps fill the tiles that rows cannot. A back end
-    that `has_nests` runs each `Einsum` in a loop nest, and not as a sum with an epilogue.
+    that `has_nests` runs each `Einsum` in a loop nest, and not as a sum with an epilogue. A stream needs
+    `with_ring_copies` first, unless all that has time is to be `one_scan`.
     """
-    order = with_wide_scans(program, streaming, has_nests)
+    order = sequence(program, streaming) if one_scan else with_wide_scans(program, streaming, has_nests)
     uses = _uses([tensor for item in order for tensor in _members(item)], has_nests)
     phases = _phases(_sunk_into_scans(order, uses, few_rows), uses)
     if _updates_race(phases[-1]):  # then every new value is worked out before any is written

@@ -16,7 +16,7 @@ def for_few_rows(plan: Plan) -> Plan:
     """A tiny cell's input product fills idle slots of the step. A larger one's is one GEMM for all steps."""
     stages = (stage for step in plan.steps if step.direction for stage in step.stages if stage.sums)
     is_tiny = all(_is_small(stage, MOST_WEIGHTS // 2) for stage in stages)
-    plan = plan if is_tiny or has_axes(plan.program) else make_plan(plan.program, few_rows=True)
+    plan = plan if is_tiny or has_axes(plan.program) else make_plan(plan.program, plan.streaming, few_rows=True)
 
     def marked(step: Step) -> Step:
         stages = tuple(replace(stage, row_by_row=_is_small(stage, MOST_WEIGHTS)) for stage in step.stages)

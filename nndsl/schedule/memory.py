@@ -94,7 +94,7 @@ def allocate(
         # Chunks pass through a phase at their own pace, so shared memory is held for whole phases.
         first, last = (life.first, life.last) if storage == "local" else ((life.first[0], 0), (life.last[0], 0))
         holders = taken[storage, size]
-        if holders and holders[0][0] < first:
+        if holders and holders[0][0] < first and storage != "state":
             offset = heapq.heappop(holders)[1]
         else:
             offset = sizes[storage]

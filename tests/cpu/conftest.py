@@ -1,6 +1,6 @@
 import pytest
 
-from nndsl.backends.cpu import backend
+from nndsl.backends.cpu import module
 from nndsl.backends.cpu.jobs import job, partition
 from nndsl.schedule.costs import CYCLES_SURELY_WORTH_THREADS
 
@@ -9,7 +9,7 @@ from nndsl.schedule.costs import CYCLES_SURELY_WORTH_THREADS
 def eager_threads(monkeypatch):
     """Even small jobs are cut into pieces. Those come last to first, so a race shows without any luck."""
     pieces = partition.Partitioner._pieces
-    monkeypatch.setattr(backend, "total_cycles", lambda *_: CYCLES_SURELY_WORTH_THREADS)
+    monkeypatch.setattr(module, "total_cycles", lambda *_: CYCLES_SURELY_WORTH_THREADS)
     monkeypatch.setattr(partition, "CYCLES_WORTH_A_TASK", 1)
     monkeypatch.setattr(partition.Partitioner, "_pieces", lambda *given: pieces(*given)[::-1])
 

@@ -1,7 +1,7 @@
 """`target="cpu"`: compiles a program's kernels once, and runs each size of call as a job."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,32 +14,20 @@ from nndsl.backends.cpu.executor.autotuner import Autotuner
 from nndsl.backends.cpu.executor.thread_pool import thread_pool, usable_cores
 from nndsl.backends.cpu.jobs.checked import checking
 from nndsl.backends.cpu.jobs.job import CpuJob
-from nndsl.backends.cpu.jobs.selection import select_kernels
-from nndsl.backends.cpu.jobs.site import JobTemplate
 from nndsl.backends.cpu.kernels.catalog import Kernel
+from nndsl.backends.cpu.module import MOST_JOBS, CpuModule, module_of
 from nndsl.backends.cpu.store import CpuStore
-from nndsl.backends.cpu.target import Target, host_target
+from nndsl.backends.cpu.target import host_target
 from nndsl.backends.forks import COMPILING
 from nndsl.memory import check_memory
-from nndsl.passes.layout import layout_of
-from nndsl.passes.pipeline import cpu_passes, run_passes
-from nndsl.passes.rematerialization import has_axes
-from nndsl.schedule.attention_fusion import fuse_attention
-from nndsl.schedule.costs import Chunks, total_cycles
-from nndsl.schedule.fusion import make_plan
-from nndsl.schedule.gemv_scans import for_few_rows
-from nndsl.schedule.memory import MemoryPlan, allocate, full_capacity
-from nndsl.schedule.plan import Step, show_plan
-from nndsl.schedule.row_fusion import fuse_rows
-from nndsl.schedule.slicing import slice_scans
+from nndsl.schedule.plan import show_plan
 from nndsl.tensor.program import Array, Extents, Program, Type
 
-FEW_ROWS = 3
-"""Up to so many rows, the steps of a small scan are GEMVs."""
+MOST_BLOCK_STEPS = 128
+MOST_BLOCK_BYTES = 2**22
+"""A stream runs a long call in blocks: long enough to fill the tiles of a GEMM, and small enough to stay in a cache."""
 LARGEST_OWN_WORKSPACE = 2**18
 """A prepared call keeps a workspace of at most so many bytes for itself, and does not borrow the back end's."""
-MOST_JOBS = 256
-"""The jobs that are kept, one for each batch size and length. The oldest goes first."""
 MOST_THREADS = 256
 NOTHING = np.zeros(0)
 
@@ -55,53 +43,13 @@ class CpuBackend:
         return CpuStore(variables, self.dtype, self.target.lanes)
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
-        module = program.derived(_compiled, self.target, streaming)
-        link = partial(CpuExecutable, self)
+        module = program.derived(module_of, self.target, streaming)
+        link: Callable[..., CpuExecutable] = partial(CpuExecutable, self)
         stores, prologue = with_prologue(self, module.program, stores, lambda _, read: link(module.prologue, read))
         return link(module, stores, prologue)
 
     def resident(self, array: Array) -> Array:
         return array
-
-
-class CpuModule:
-    """A program after the passes, as plans, kernels and jobs. Like an object file, it serves any set of weights."""
-
-    def __init__(self, program: Program, inputs: Sequence[str], target: Target, streaming: bool = False) -> None:
-        self.program = program
-        self.prologue: Any = program.prologue and CpuModule(program.prologue, (), target)
-        self.template = JobTemplate(target, program, inputs)
-        # Nests fuse differently in the two plans, which could change a row's bits with the size of the batch.
-        plans = [make_plan(program, streaming, few_rows=has_axes(program), has_nests=True)]
-        if not streaming and any(step.direction for step in plans[0].steps):
-            plans.append(for_few_rows(plans[0]))
-        self.plans = [slice_scans(fuse_rows(fuse_attention(plan))) for plan in plans]  # the last is for `FEW_ROWS`
-        steps = (step for plan in self.plans for step in plan.steps)
-        self.kernels = list(dict.fromkeys(kernel for step in steps for kernel in self._kernels_of(step)))
-        for kernel in (*self.kernels, Kernel("run_task", target)):
-            jit.address_of(kernel)
-        self.full_capacity = full_capacity(self.plans[0]) if streaming else 0
-        self.job = lru_cache(MOST_JOBS)(partial(CpuJob, self.template))
-        self.cycles = lru_cache(MOST_JOBS)(lambda plan, extents: total_cycles(plan, extents, target.lanes))
-        self.stream_memory = lru_cache(1)(self._stream_memory)
-
-    def _stream_memory(self, extents: Extents, capacity: int) -> MemoryPlan:
-        """A stream's rings lie in the same places however the rows are cut into chunks."""
-        layouts = partial(layout_of, lanes=self.template.target.lanes)
-        return allocate(self.plans[0], extents, Chunks(extents.batch, 1), layouts, capacity)
-
-    def _kernels_of(self, step: Step) -> Iterator[Kernel]:
-        """All that a job of any size may call."""
-        for stage in step.all_stages:
-            for selected in self.template.once(select_kernels, stage, bool(step.direction)):
-                yield selected.kernel
-                if selected.zeros:
-                    yield Kernel("zero_skipping_gemm", self.template.target)
-
-
-def _compiled(program: Program, target: Target, streaming: bool) -> CpuModule:
-    legal = run_passes(cpu_passes(target.lanes, target.can_permute), program)
-    return CpuModule(legal, list(program.inputs), target, streaming)
 
 
 class CpuExecutable:
@@ -110,6 +58,8 @@ class CpuExecutable:
     def __init__(
         self, backend: CpuBackend, module: CpuModule, stores: Sequence[CpuStore], prologue: Prologue | None = None
     ) -> None:
+        for kernel in (*module.kernels, Kernel("run_task", backend.target)):
+            jit.address_of(kernel)
         self._module = module
         self._variables = {name: array for store in stores for name, array in store.arrays.items()}
         run_job = jit.builtin_of(Kernel("run_job_from_python", backend.target))
@@ -124,18 +74,34 @@ class CpuExecutable:
         self._full_capacity = module.full_capacity
 
     def run(self, inputs: Sequence[Array], extents: Extents, state: State | None = None, clock: int = 0) -> list[Array]:
-        tuner = self._tuner_for(extents, state, clock)
+        if state:
+            return self._run_steps(inputs, extents, state, clock)
+        tuner = self._tuner(extents, is_ordered=False, capacity=0)
         outputs = [np.empty(shape, self._dtype) for shape in tuner.job.output_shapes]
-        self._run_once(tuner, clock, state.memory if state else NOTHING, *inputs, *outputs)
+        self._run_once(tuner, 1, 0, NOTHING, *inputs, *outputs)
         return outputs
+
+    def _run_steps(self, inputs: Sequence[Array], extents: Extents, state: State, clock: int) -> list[Array]:
+        """A stream's job takes its arrays time-major, which is another order only for several steps of several rows."""
+        tuner = self._stream_tuner(extents, state, clock)
+        template = self._module.template
+        numbers = [np.arange(extents.steps, dtype=self._dtype)] if template.counts_steps else []
+        shapes = [output.full_shape(extents) for output in self._module.program.outputs.values()]
+        if is_turned := min(extents) > 1:
+            pairs = zip(inputs, template.arrays[len(numbers) :], strict=False)
+            inputs = [x.swapaxes(0, 1).copy() if tensor and tensor.type.time else x for x, tensor in pairs]
+        outputs = [np.empty((*extents, *shape[2:]) if is_turned else shape, self._dtype) for shape in shapes]
+        self._run_once(tuner, extents.steps, clock, state.memory, *numbers, *inputs, *outputs)
+        return [output.swapaxes(0, 1).copy() for output in outputs] if is_turned else outputs
 
     def prepared(
         self, extents: Extents, shape: tuple[int, ...], state: State | None = None
     ) -> Callable[[Array, int], Array]:
         """Its `call` reads only local names: it is the path of a small network's repeated calls."""
-        if state and not 0 < self._full_capacity == state.capacity:
+        if state and (self._full_capacity != state.capacity or min(extents) > 1 or self._module.template.counts_steps):
             return lambda x, clock: self.run((x,), extents, state, clock)[0].reshape(shape)
-        tuner = self._tuner_for(extents, state, 0)
+        tuner = self._stream_tuner(extents, state, 0) if state else self._tuner(extents, is_ordered=False, capacity=0)
+        repeats = extents.steps if state else 1
         extra = state.memory if state else NOTHING
         dtype = self._dtype
         job = tuner.job
@@ -153,11 +119,11 @@ class CpuExecutable:
             except IndexError:  # another thread has it
                 workspace = None
             if workspace is None:
-                self._run_once(tuner, clock, extra, x, out)
+                self._run_once(tuner, repeats, clock, extra, x, out)
                 return out
             if prologue:
                 prologue()
-            run_job(job_address, 1, clock, 0, workspace, extra, x, out)
+            run_job(job_address, repeats, clock, 0, workspace, extra, x, out)
             own.append(workspace)
             return out
 
@@ -184,7 +150,7 @@ class CpuExecutable:
     def _ring_places(self, state: State, number: int, extents: Extents, clock: int) -> Array:
         """Where the state has each value that a delay has still to deliver."""
         delay = delays_of(self._module.program)[number]
-        place = self._module.stream_memory(extents, state.capacity).allocations[delay.operands[0]]
+        place = self._module.step_memory(extents.batch, state.capacity).allocations[delay.operands[0]]
         assert place.storage == "state" and place.ring
         slots = np.array(pending_steps(delay, clock))[:, None, None] % place.ring
         values = place.layout.offsets(*np.divmod(np.arange(delay.type.size), delay.type.channels))
@@ -218,16 +184,17 @@ class CpuExecutable:
         libraries = [jit.compile_afresh(kernel)._library for kernel in self._module.kernels]
         return "\n".join(library.get_llvm_str() if stage == "llvm" else library.get_asm_str() for library in libraries)
 
-    def _tuner_for(self, extents: Extents, state: State | None, clock: int) -> Autotuner:
-        if state and state.capacity < self._full_capacity and state.capacity < clock + extents.steps:
+    def _stream_tuner(self, extents: Extents, state: State, clock: int) -> Autotuner:
+        """Calls whose lengths are within a factor of two share their choice of threads."""
+        if state.capacity < self._full_capacity and state.capacity < clock + extents.steps:
             self._grow(state, extents, clock + extents.steps)
-        key = extents, False, state.capacity if state else 0
-        return self._tuners.get(key) or self._tuner(*key)
+        return self._tuner(Extents(1 << extents.steps.bit_length() - 1, extents.batch), False, state.capacity)
 
     def _grow(self, state: State, extents: Extents, steps: int) -> None:
         """A ring that grows has not yet wrapped, so its steps keep their places."""
         capacity = capacity_for(steps, self._full_capacity)
-        job = self._tuner(extents, is_ordered=False, capacity=capacity).job
+        for steps_of_call in (2, 1):  # both of its jobs are written now, so that no later call has to wait for one
+            job = self._tuner(Extents(steps_of_call, extents.batch), is_ordered=False, capacity=capacity).job
         check_memory(job.state_size, f"one more stream that remembers {capacity:,} steps")
         memory = aligned(job.state_size)
         for offset, ring in zip(job.state_offsets, np.split(state.memory, state.offsets)[1:], strict=False):
@@ -238,25 +205,31 @@ class CpuExecutable:
 
     def _tuner(self, extents: Extents, is_ordered: bool, capacity: int) -> Autotuner:
         key = extents, is_ordered, capacity
-        plan = self._module.plans[-1 if extents.batch <= FEW_ROWS else 0]
+        if tuner := self._tuners.get(key):
+            return tuner
+        module = self._module
+        plan = module.plan_for(extents.batch)
+        block = extents
+        if plan.streaming and extents.steps > 1:
+            block = Extents(module.block_length(extents.batch, MOST_BLOCK_STEPS, MOST_BLOCK_BYTES), extents.batch)
 
         def write(threads: int) -> CpuJob:
             with COMPILING:
-                return self._module.job(plan, *key, threads).loaded(self._variables, jit.address_of)
+                return module.job(plan, block, is_ordered, capacity, threads).loaded(self._variables, jit.address_of)
 
         with COMPILING:
             if key not in self._tuners:
                 if len(self._tuners) == MOST_JOBS:
                     del self._tuners[next(iter(self._tuners))]
-                self._tuners[key] = Autotuner(write, self._module.cycles(plan, extents), self._threads)
+                self._tuners[key] = Autotuner(write, module.cycles(plan, extents), self._threads)
             return self._tuners[key]
 
-    def _run_once(self, tuner: Autotuner, clock: int, *arrays: Array) -> None:
+    def _run_once(self, tuner: Autotuner, repeats: int, clock: int, *arrays: Array) -> None:
         if tuner.runs_left > 0:
             tuner.runs_left -= 1
-            self._launch(tuner.job, 1, clock, *arrays)
+            self._launch(tuner.job, repeats, clock, *arrays)
         else:
-            tuner.run(lambda job, first, count: self._launch(job, 1, clock, *arrays), 1)
+            tuner.run(lambda job, first, count: self._launch(job, repeats, clock, *arrays), 1)
 
     def _launch(self, job: CpuJob, repeats: int, clock: int, *arrays: Array) -> None:
         if self._prologue:

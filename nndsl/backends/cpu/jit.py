@@ -117,16 +117,28 @@ def target_machine(target: Target, for_jit: bool = False) -> llvm.TargetMachine:
 
 def optimized_module(kernel: Kernel, symbol: str) -> llvm.ModuleRef:
     """An LLVM module that holds the kernel as the function `symbol`."""
-    machine = target_machine(kernel.target)
+    define(module := empty_module(kernel.target), kernel, symbol)
+    return optimized(module, kernel.target)
+
+
+def empty_module(target: Target) -> ir.Module:
     module = ir.Module()
-    module.triple = kernel.target.triple
-    module.data_layout = str(machine.target_data)
+    module.triple = target.triple
+    module.data_layout = str(target_machine(target).target_data)
+    return module
+
+
+def define(module: ir.Module, kernel: Kernel, symbol: str) -> ir.Function:
     function = ir.Function(module, ir.FunctionType(WORD, [WORD] * kernel.arity), symbol)
     builder = ir.IRBuilder(function.append_basic_block())
     builder.ret(kernel.emit(builder, function.args))
+    return function
+
+
+def optimized(module: ir.Module, target: Target) -> llvm.ModuleRef:
     parsed = llvm.parse_assembly(str(module))
     parsed.verify()
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
+    passes = llvm.create_pass_builder(target_machine(target), llvm.create_pipeline_tuning_options(speed_level=3))
     passes.getModulePassManager().run(parsed, passes)
     return parsed
 

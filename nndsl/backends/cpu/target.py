@@ -40,6 +40,19 @@ class Target:
         return self.triple.startswith("x86_64")
 
     @cached_property
+    def is_wasm(self) -> bool:
+        return self.triple.startswith("wasm")
+
+    @cached_property
+    def is_microcontroller(self) -> bool:
+        """It has little memory, and no vectors: LLVM makes an instruction for each lane."""
+        return self.triple.startswith("thumb")
+
+    @cached_property
+    def pointer_bytes(self) -> int:
+        return 4 if self.is_wasm or self.is_microcontroller else 8
+
+    @cached_property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 

@@ -1,4 +1,4 @@
-"""`nndsl compile`: builds a network's kernels, or prints one stage of the compiler."""
+"""`nndsl compile`: writes a library, builds a network's kernels, or prints one stage of the compiler."""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -6,7 +6,6 @@ from dataclasses import fields
 
 from nndsl.cli import resolve
 from nndsl.cli.terminal import say, show
-from nndsl.errors import ZooError
 from nndsl.files import write_atomically
 from nndsl.graph.ir import Graph, Optimizer, Option
 from nndsl.graph.styles import show_shape
@@ -16,9 +15,10 @@ INDENT = "  "
 
 
 def execute(options: Namespace) -> None:
-    spec = resolve.open_spec(options.spec, options)
     if options.output and not options.emit:
-        raise ZooError("`-o` takes a stage, and kernels go to the cache", hint="choose a stage with `--emit`")
+        write_library(options)
+        return
+    spec = resolve.open_spec(options.spec, options)
     if options.output:
         resolve.check_destination(options.output, resolve.files_of(options.spec, spec))
     if options.emit == "tree":
@@ -37,6 +37,16 @@ def execute(options: Namespace) -> None:
         say(f"wrote {options.output}")
     else:
         show(text)
+
+
+def write_library(options: Namespace) -> None:
+    """A saved model keeps its `?` sizes open, so `--shape` then goes to the library alone."""
+    shapes = {}
+    if resolve.is_model(options.spec) and not resolve.is_onnx(options.spec):
+        shapes, options.shape = dict(options.shape), []
+    model = resolve.open_for_export(options)
+    settings = {"platform": options.platform, "cpu": options.cpu, "steps": options.steps, "shapes": shapes}
+    say(f"wrote {', '.join(map(str, model.export(options.output, read=options.read or None, **settings)))}")
 
 
 def tree_lines(node: object, label: str = "", depth: int = 0) -> Iterator[str]:

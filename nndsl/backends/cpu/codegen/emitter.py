@@ -111,7 +111,7 @@ class Value:
 
     def pinned(self) -> Value:
         """The same vector, behind a compiler barrier (an empty `asm`): LLVM moves no later load ahead of it."""
-        if self.emitter.target.triple.startswith("wasm"):  # it has no registers to name, or to spill
+        if self.emitter.target.is_wasm or self.emitter.target.is_microcontroller:  # no vector register to name
             return self
         kind = ir.FunctionType(self.type, [self.type])
         register = "v" if self.emitter.target.is_x86 else "w"
@@ -168,7 +168,8 @@ class Value:
         return builder.bitcast(moved, type_.as_pointer())
 
     def load(self, type_: Any = WORD, offset: Value | int = 0) -> Value:
-        return self.new(self.emitter.builder.load(self.emitter.access(self, offset, type_, is_store=False), align=4))
+        pointer = self.emitter.access(self, offset, type_, is_store=False)
+        return self.new(self.emitter.builder.load(pointer, align=1 if type_ == BYTE else 4))
 
     def load_index(self, number: Value | int) -> Value:
         """Entry `number` of a table of 32-bit integers, as a word."""

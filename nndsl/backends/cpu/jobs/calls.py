@@ -49,10 +49,11 @@ def write_stage(site: CallSite) -> StageRecord:
     if groups:
         padded = site.motions + [Motion(0, 0, 0, 0)] * (groups * MOTION_LANES - len(site.motions))
         motions = np.array(padded, np.int64).reshape(groups, MOTION_LANES, -1).swapaxes(1, 2)
-    _, _, outer, rows, columns, block_rows, block_columns = site.blocking
+    outer_axis, row_axis, outer, rows, columns, block_rows, block_columns = site.blocking
     is_one_block = outer == 1 and rows <= block_rows and columns <= block_columns
     tables = Slice(site.locations.writer.pointer(calls), len(calls)), Slice(motions, groups)
-    return StageRecord(*tables, outer, rows, block_rows, columns, block_columns, is_one_block)
+    sizes = outer, rows, block_rows, columns, block_columns
+    return StageRecord(*tables, *sizes, is_one_block, outer_axis == "time", row_axis == "time")
 
 
 def _arguments(site: CallSite, selected: SelectedKernel) -> list[Any]:

@@ -71,8 +71,11 @@ class CpuJob:
 
         delayed = (memory.allocations[view.base].time for stage in plan.stages for view in stage.reads if view.delay)
         advances = [0] * runner.FIRST_ARRAY
-        advances += [x.type.size * item if x and not x.type.batch else 0 for x in template.arrays]
-        advances[runner.EXTRA] = extents.batch * WORD_BYTES
+        if plan.streaming:
+            advances += [self._locations[x].time * extents.steps if x else 0 for x in template.arrays]
+        else:
+            advances += [x.type.size * item if x and not x.type.batch else 0 for x in template.arrays]
+            advances[runner.EXTRA] = extents.batch * WORD_BYTES
         slots_size = round_up(self._most_slots * WORD_BYTES, CACHE_LINE)
         stride = round_up(slots_size + self._most_scratch, CACHE_LINE)
         self.workspace_size = slots.offset + threads * stride
@@ -83,6 +86,7 @@ class CpuJob:
             space_count=space_count,
             advances=np.array(advances, np.int64),
             steps=extents.steps,
+            is_stream=plan.streaming,
             segment_shift=segment_length(extents.steps).bit_length() - 1 if any(x.replay for x in plan.steps) else 0,
             zeros=Region("the zeros", aligned(max(delayed, default=0) * item), is_padded=True),
             slots_offset=slots.offset,

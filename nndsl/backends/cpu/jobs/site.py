@@ -29,13 +29,19 @@ from nndsl.tensor.views import View
 class JobTemplate:
     """All that the jobs of one program have in common. `arrays` are the inputs and outputs, in the caller's order.
 
+    If it is `streaming`, their steps are the outermost axis, so that no stride depends on the length of a call. The
+    caller then also numbers the steps, in the first array, if the program `counts_steps`.
+
     `once(make, *given)` remembers `make(*given, target)`, for what no batch size or length changes: the choice of
     kernels, and their constant tables.
     """
 
-    def __init__(self, target: Target, program: Program, inputs: Sequence[str]) -> None:
+    def __init__(self, target: Target, program: Program, inputs: Sequence[str], streaming: bool) -> None:
         self.target = target
-        self.arrays = [*map(program.inputs.get, inputs), *(output.tensor for output in program.outputs.values())]
+        self.streaming = streaming
+        numbers = [x for x in program.tensors if streaming and x.primitive == Iota("time")]
+        self.counts_steps = bool(numbers)
+        self.arrays = [*numbers, *map(program.inputs.get, inputs), *(x.tensor for x in program.outputs.values())]
         self.once: Callable[..., Any] = cache(lambda make, *given: make(*given, target))
 
 
@@ -82,9 +88,14 @@ class Locations(dict[Tensor, Location]):
                 return Location(writer.bounded(f"`{name}`", Address(name), layout.size * item, is_padded=True), layout)
             case Input() | CopyOut() | StoreOut():
                 start = Address(FIRST_ARRAY + self.template.arrays.index(tensor))
-                time = layout.size * item * tensor.type.time
-                example = (time * self.extents.steps or layout.size * item) * tensor.type.batch
+                time, example = (layout.size * item * has_axis for has_axis in tensor.type[:2])
+                if self.template.streaming:
+                    time *= self.extents.batch if example else 1
+                else:
+                    example *= self.extents.steps if time else 1
                 return Location(start, layout, time, example, example * self.chunks.rows)
+            case Iota(axis="time") if self.template.streaming:
+                return Location(Address(FIRST_ARRAY), layout, time=item)
             case Iota(axis="time"):
                 return Location(writer.array(np.arange(self.extents.steps, dtype=target.dtype)), layout, time=item)
             case Iota():

@@ -45,7 +45,8 @@ class JobRecord(NamedTuple):
     rounds: Slice
     space_count: Word
     advances: Pointer  # for each space, how far it moves from one repeat to the next
-    steps: Word  # the length of the sequence
+    steps: Word  # the length of the sequence; in a stream, the most in one block
+    is_stream: Word  # then a call may have any number of steps, and each repeat is a block of them
     segment_shift: Word  # checkpoints are 2 ** this steps apart; 0 if the job has none
     zeros: Pointer  # what a step outside the sequence reads
     slots_offset: Word  # of the first thread's, in the workspace
@@ -96,6 +97,8 @@ class StageRecord(NamedTuple):
     columns: Word
     block_columns: Word
     is_one_block: Word  # then a task that has all of it skips the loops
+    outer_is_time: Word  # then a stream's last block may have fewer
+    rows_are_time: Word
 
 
 class CallRecord(NamedTuple):
@@ -143,6 +146,7 @@ class PostedPhase(NamedTuple):
     job: Pointer
     spaces: Pointer
     clock: Word
+    steps: Word
     tick: Word
     tasks: Pointer
     task_count: Word
@@ -188,6 +192,10 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
         with emit.each(CallRecord, stage.calls) as call:
             emit.call(call.kernel, call.arguments, block)
 
+    def clipped(stage: StageRecord) -> StageRecord:
+        outer = (stage.outer_is_time > 0).where(posting.steps, stage.outer)
+        return stage._replace(outer=outer, rows=(stage.rows_are_time > 0).where(posting.steps, stage.rows))
+
     def one_block(stage: StageRecord) -> None:
         put(outer=0, first_row=0, rows=stage.rows, strip=0, first_column=0, columns=stage.columns)
         make_block(stage)
@@ -209,7 +217,8 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
             make_block(stage)
 
     def run_stages(stages: Slice, time: Value) -> None:
-        with emit.each(StageRecord, stages) as stage:
+        with emit.each(StageRecord, stages) as whole:
+            stage = clipped(whole)
             move(stage.motions, time)
             put(pitch=stage.block_columns * emit.vector_bytes, time=time)
             emit.either(is_whole & (stage.is_one_block > 0), lambda: one_block(stage), lambda: all_blocks(stage, time))
@@ -219,7 +228,7 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
     with emit.each(StepRecord, Slice(task.steps, task.step_count)) as step:
         locate(step.operands)
         slices = emit.range(task.first_slice, step.slices.at_most(task.last_slice))
-        with slices as slice_, emit.range(step.time_count) as tick:
+        with slices as slice_, emit.range(step.time_count.at_most(posting.steps)) as tick:
             put(slice=slice_)
             time = step.first_time + (posting.tick + tick) * step.direction
             # The segment in which a scan starts is still there.
@@ -241,7 +250,8 @@ def run_job(
     """The C entry point: `int64 run_job(job, arrays, repeats, clock, queue)`, all of 64 bits. It calls no library.
 
     `job` is a relocated `JobRecord`, and `arrays` has the address of each space from `WORKSPACE` on. `clock` counts the
-    steps that a stream has run. With a `queue` of 0, the calling thread does all the work.
+    steps that a stream has run, and its `repeats` are the steps to run now. With a `queue` of 0, the calling thread
+    does all the work.
     """
     job = job_address.record(JobRecord)
     queue = _queue(queue_address)
@@ -259,13 +269,16 @@ def run_job(
     with emit.when(queue_address > 0):
         has_workers.value = _compare_and_swap(queue.busy, emit.constant(0), emit.constant(1))
     posting = emit.stack(size_of(PostedPhase))
-    with _flushing_denormals(emit), emit.range(repeats):
+    is_stream = job.is_stream > 0
+    with _flushing_denormals(emit), emit.range(repeats, step=is_stream.where(job.steps, 1)) as done:
+        steps = is_stream.where((repeats - done).at_most(job.steps), job.steps)
         with (
             emit.each(RoundRecord, job.rounds) as round_,
-            emit.range(round_.ticks) as tick,
+            emit.range(round_.ticks.at_most(steps)) as tick,
             emit.each(Slice, round_.phases) as tasks,
         ):
-            posting.store_fields(PostedPhase, job=job_address, spaces=spaces, clock=clock, tick=tick)
+            posting.store_fields(PostedPhase, job=job_address, spaces=spaces, tick=tick)
+            posting.store_fields(PostedPhase, clock=clock + is_stream.where(done, 0), steps=steps)
             posting.store_fields(PostedPhase, tasks=tasks.start, task_count=tasks.length)
             is_shared = has_workers.value & (tasks.length > 1)
             emit.either(is_shared, lambda: _fork_join(emit, queue, posting), lambda: _run_all(emit, posting))

@@ -1,0 +1,78 @@
+"""A program after the passes, as plans, kernels and jobs, for any `Target`. It loads no code."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
+
+from nndsl.backends.cpu.jobs.job import CpuJob
+from nndsl.backends.cpu.jobs.selection import select_kernels
+from nndsl.backends.cpu.jobs.site import JobTemplate
+from nndsl.backends.cpu.kernels.catalog import Kernel
+from nndsl.backends.cpu.target import Target
+from nndsl.passes.layout import layout_of
+from nndsl.passes.pipeline import cpu_passes, run_passes
+from nndsl.passes.rematerialization import has_axes
+from nndsl.schedule.attention_fusion import fuse_attention
+from nndsl.schedule.costs import Chunks, total_cycles
+from nndsl.schedule.fusion import make_plan
+from nndsl.schedule.gemv_scans import for_few_rows
+from nndsl.schedule.memory import MemoryPlan, allocate, full_capacity
+from nndsl.schedule.plan import Plan, Step
+from nndsl.schedule.row_fusion import fuse_rows
+from nndsl.schedule.slicing import slice_scans
+from nndsl.schedule.stream_scans import with_ring_copies
+from nndsl.schedule.wide_scans import with_wide_scans
+from nndsl.tensor.program import Extents, Program
+
+FEW_ROWS = 3
+"""Up to so many rows, the steps of a small scan are GEMVs."""
+MOST_JOBS = 256
+"""The jobs that are kept, one for each batch size and length. The oldest goes first."""
+
+
+class CpuModule:
+    """Like an object file, it serves any set of weights."""
+
+    def __init__(self, program: Program, inputs: Sequence[str], target: Target, streaming: bool = False) -> None:
+        if streaming:
+            program = with_ring_copies(program, with_wide_scans(program, streaming=False, has_nests=True))
+        self.program = program
+        self.prologue: CpuModule | None = program.prologue and CpuModule(program.prologue, (), target)
+        self.template = JobTemplate(target, program, inputs, streaming)
+        # Nests fuse differently in the two plans, which could change a row's bits with the size of the batch.
+        plans = [make_plan(program, streaming, few_rows=has_axes(program), has_nests=True)]
+        if any(step.direction for step in plans[0].steps):
+            plans.append(for_few_rows(plans[0]))
+        self.plans = [slice_scans(fuse_rows(fuse_attention(plan))) for plan in plans]  # the last is for `FEW_ROWS`
+        steps = (step for plan in self.plans for step in plan.steps)
+        self.kernels = list(dict.fromkeys(kernel for step in steps for kernel in self._kernels_of(step)))
+        self.full_capacity = full_capacity(self.plans[0]) if streaming else 0
+        self.job = lru_cache(MOST_JOBS)(partial(CpuJob, self.template))
+        self.cycles = lru_cache(MOST_JOBS)(lambda plan, extents: total_cycles(plan, extents, target.lanes))
+        self.step_memory = lru_cache(4)(self._step_memory)
+
+    def plan_for(self, batch: int) -> Plan:
+        return self.plans[-1 if batch <= FEW_ROWS else 0]
+
+    def _step_memory(self, batch: int, capacity: int) -> MemoryPlan:
+        """For one step. A stream's rings lie in the same places for any steps, and however the rows are cut."""
+        layouts = partial(layout_of, lanes=self.template.target.lanes)
+        return allocate(self.plan_for(batch), Extents(1, batch), Chunks(batch, 1), layouts, capacity)
+
+    def block_length(self, batch: int, most: int, most_bytes: int) -> int:
+        """The steps, or rows, to run at a time: up to `most`, if their intermediate values fit in `most_bytes`."""
+        sizes = self.step_memory(batch, 1).sizes
+        needed = (sizes["local"] + sizes["shared"]) * self.template.target.item_bytes
+        return max(1, min(most, most_bytes // max(1, needed)))
+
+    def _kernels_of(self, step: Step) -> Iterator[Kernel]:
+        """All that a job of any size may call."""
+        for stage in step.all_stages:
+            for selected in self.template.once(select_kernels, stage, bool(step.direction)):
+                yield selected.kernel
+                if selected.zeros:
+                    yield Kernel("zero_skipping_gemm", self.template.target)
+
+
+def module_of(program: Program, target: Target, streaming: bool) -> CpuModule:
+    legal = run_passes(cpu_passes(target.lanes, target.can_permute), program)
+    return CpuModule(legal, list(program.inputs), target, streaming)

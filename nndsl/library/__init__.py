@@ -1,0 +1,75 @@
+"""Exports a model as a library that needs no Python: the CPU back end's own kernels and jobs, for any `Target`.
+
+`interface` decides what the library takes and gives, and `entry_points` emits its C functions. `platforms` and
+`linking` make the file, and `wrappers` the header or the ES module beside it.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from nndsl.errors import ZooError, listing
+from nndsl.files import PathLike, check_writable, file_errors, write_atomically
+from nndsl.library import wrappers
+from nndsl.library.entry_points import FUNCTIONS, Library
+from nndsl.library.interface import interface_of
+from nndsl.library.linking import check_linker, linked
+from nndsl.library.platforms import SUFFIXES, target_for
+from nndsl.lower.randomness import SEED
+from nndsl.runtime.state import ModelState
+
+LARGEST_WEIGHTS = 2**28
+"""A GB of float32. Code reaches its data by offsets of 32 bits."""
+
+
+def export(
+    model: ModelState,
+    path: PathLike,
+    platform: str | None,
+    cpu: str | None,
+    steps: int | None,
+    read: str | Sequence[str] | None,
+    shapes: Mapping[str, tuple[int, ...]],
+) -> list[Path]:
+    """Gives the files that it has written."""
+    with file_errors("write", path):
+        file = Path(path)
+    suffix = file.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise ZooError(f"cannot write a library to {file}", hint=f"end the file's name with one of {listing(SUFFIXES)}")
+    prefix = wrappers.identifier(file.stem)
+    if not prefix[:1].isalpha():
+        hint = "start the file's name with a letter from A to Z"
+        raise ZooError(f"`{file.stem}` cannot be the start of a C function's name", hint=hint)
+    target = target_for(suffix, platform, cpu)
+    check_linker(suffix)
+    check_writable(file)
+    sources = [file.with_name(file.stem + ending) for ending in ((".mjs", ".d.mts") if suffix == ".wasm" else (".h",))]
+    for source in sources:
+        _check_replaceable(source)
+
+    engine = model.engine
+    if (count := sum(weight.count or 0 for weight in engine.graph.weights.values())) > LARGEST_WEIGHTS:
+        raise ZooError(f"a library can hold {LARGEST_WEIGHTS:,} weights, and this model has {count:,}")
+    interface = interface_of(model, shapes, read, steps)
+    library = Library(interface, target, engine.weights.store.read, engine.seeds("call", 0)[SEED])
+    limits = {"state_size": library.state_size, "most_steps": library.most_steps}
+    constants = {name: value for name, value in limits.items() if value}
+    if suffix == ".wasm":
+        texts = [wrappers.es_module(library, prefix, constants, file.name), wrappers.es_types(library, constants)]
+    else:
+        texts = [wrappers.c_header(library, prefix, constants)]
+    made = linked(library.object_code(prefix), file, prefix, [f"{prefix}_{function}" for function in FUNCTIONS])
+    contents = {file if ending == suffix else file.with_suffix(ending): code for ending, code in made.items()}
+    contents |= {source: text.encode() for source, text in zip(sources, texts, strict=True)}
+    for destination, content in contents.items():
+        write_atomically(destination, content)
+    return list(contents)
+
+
+def _check_replaceable(source: Path) -> None:
+    """The user named only the library, and may have a file of their own with the header's name."""
+    check_writable(source)
+    with file_errors("read", source):
+        if source.exists() and not source.read_bytes().startswith(wrappers.BANNER.strip().encode()):
+            hint = "move it, or give the library another name"
+            raise ZooError(f"{source} is in the way, and was not written by nndsl", hint=hint)

@@ -1,0 +1,75 @@
+"""The scans of a stream that runs blocks of steps.
+
+What later steps read is kept in a ring buffer, which only a scan can address. So each ring joins one scan with its
+readers. All the rest, such as a read-out, runs for a whole block at once, as it does in a call on whole sequences.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from functools import cache
+
+import networkx as nx
+
+from nndsl.passes.primitives import RingCopy
+from nndsl.schedule.plan import is_computed, is_elementwise
+from nndsl.tensor.bands import far_operands
+from nndsl.tensor.builder import Builder
+from nndsl.tensor.movement import Delay, Take
+from nndsl.tensor.program import Program, Tensor, reachable
+from nndsl.tensor.rewriting import copies
+from nndsl.tensor.scans import Scan
+from nndsl.tensor.views import view_of
+
+
+def rings_read_by(tensor: Tensor) -> list[Tensor]:
+    """The tensors whose earlier steps it reads."""
+    views = map(view_of, tensor.operands if is_computed(tensor) else ())
+    return [view.base for view in views if view.delay] + far_operands(tensor)
+
+
+def with_ring_copies(program: Program, order: Iterable[Tensor | Scan]) -> Program:
+    """A ring holds only a few steps. So where a whole block of a tensor is needed too, the ring is a copy of it.
+
+    `order` has the scans of a call on whole sequences.
+    """
+    readers = defaultdict(set)  # of each tensor's present step
+    for user in filter(is_computed, program.tensors):
+        for view in map(view_of, user.operands):
+            readers[view.base].update([] if view.delay else [user])
+    scan_of = {tensor: set(item.tensors) for item in order if isinstance(item, Scan) for tensor in item.tensors}
+    build = Builder()
+
+    @cache
+    def ring(tensor: Tensor, new: Tensor) -> Tensor:
+        if readers[tensor] <= scan_of.get(tensor, set()):
+            return new
+        if isinstance(tensor.primitive, Take):  # which may have a layout of its own that the passes have counted on
+            return build.again(new, *new.operands)
+        return build.apply(RingCopy(tensor.type), new)
+
+    def rule(_: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor:
+        far = far_operands(tensor)
+        return build.apply(tensor.primitive, *(ring(x, new[x]) if x in far else new[x] for x in tensor.operands))
+
+    new = copies(build, program, rule)
+    for delay in (x for x in program.tensors if isinstance(x.primitive, Delay)):
+        new[delay].operands = (ring(delay.operands[0], new[delay.operands[0]]),)
+    outputs = {name: output._replace(tensor=new[output.tensor]) for name, output in program.outputs.items()}
+    return replace(build.program(outputs), prologue=program.prologue)
+
+
+def tie_rings(flow: nx.DiGraph, tensors: Collection[Tensor]) -> None:
+    """Adds edges to the dataflow graph, so that each ring lies in one cycle with its readers and their epilogues."""
+    cycle_of = nx.condensation(flow).graph["mapping"]
+    ties = [(x, ring) for x in tensors for ring in rings_read_by(x) if cycle_of[x] != cycle_of[ring]]
+    flow.add_edges_from(ties)
+    for members in list(nx.strongly_connected_components(flow)):
+        fused = {reader for reader, _ in ties if reader in members}
+        after = reachable(fused, flow.successors) - members
+        for tensor in filter(is_elementwise, tensors if fused else ()):
+            sources = [x for x in tensor.operands if x in fused and x.type == tensor.type]
+            if sources and after.isdisjoint(tensor.operands):
+                flow.add_edge(tensor, sources[0])
+                fused.add(tensor)
+                after.discard(tensor)
