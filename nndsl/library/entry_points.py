@@ -11,7 +11,7 @@ import numpy as np
 from llvmlite import ir
 
 from nndsl.backends.cpu.aot import ObjectFile, frozen_variables
-from nndsl.backends.cpu.codegen.emitter import BYTE, INDEX, WORD, Emitter, Local, Value
+from nndsl.backends.cpu.codegen.emitter import BYTE, INDEX, Emitter, Local, Value
 from nndsl.backends.cpu.codegen.records import CACHE_LINE, WORD_BYTES
 from nndsl.backends.cpu.kernels.runner import run_job
 from nndsl.backends.cpu.module import module_of

@@ -7,9 +7,8 @@ from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from nndsl.backends.cpu.aot import STACK_BYTES
 from nndsl.errors import ZooError, extra
-
-WASM_STACK_BYTES = 2**16
 
 
 def check_linker(suffix: str) -> None:
@@ -36,7 +35,7 @@ def linked(code: bytes, file: Path, prefix: str, exports: Sequence[str]) -> dict
             *(f"-export:{function}" for function in exports),
         ],
         ".wasm": [
-            *("wasm-ld", "--no-entry", "--strip-all", "--stack-first", "-z", f"stack-size={WASM_STACK_BYTES}"),
+            *("wasm-ld", "--no-entry", "--strip-all", "--stack-first", "-z", f"stack-size={STACK_BYTES}"),
             *(f"--export={function}" for function in (*exports, "__heap_base")),
             *("-o", name, source),
         ],

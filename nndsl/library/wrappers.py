@@ -83,6 +83,7 @@ def es_module(library: Library, prefix: str, constants: Mapping[str, int], file_
     arrays = [f'["{name}", {_typed_array(x)}, {str(x.is_input).lower()}]' for name, x in named]
     exported = "".join(f"export const {name} = {json.dumps(value)};\n" for name, value in _values(library, constants))
     names = ", ".join(name for name, _ in named)
+    offsets = ", ".join(f"views[{number}].byteOffset" for number in range(len(named)))
     return f"""{BANNER}
 {exported}
 const ARRAYS = [{", ".join(arrays)}];
@@ -127,7 +128,7 @@ export async function load(source) {{
     views.forEach((view, n) => {{
       if (ARRAYS[n][2]) view.set(given[n].length > view.length ? given[n].slice(0, view.length) : given[n]);
     }});
-    const error = wasm.{prefix}_run(state, {", ".join(f"views[{n}].byteOffset" for n in range(len(named)))}, {", ".join(counts)});
+    const error = wasm.{prefix}_run(state, {offsets}, {", ".join(counts)});
     if (error) throw new RangeError(ERRORS[error - 1]);
     views.forEach((view, n) => ARRAYS[n][2] || given[n].set(view));
   }}

@@ -37,7 +37,7 @@ def at_step(seeds: Mapping[str, float], clock: int) -> dict[str, float]:
 
 
 def numbering_rows_onward(program: Program) -> Program:
-    """The same program, whose draws count its rows from the input `DRAW_CLOCK` on, so that it can run a batch in parts."""
+    """The same program, whose draws number its rows from the input `DRAW_CLOCK` on: a batch can then run in parts."""
 
     def rule(build: Builder, tensor: Tensor, _: object) -> Tensor | None:
         is_row = tensor.primitive == Iota("batch")

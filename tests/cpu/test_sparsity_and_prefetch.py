@@ -7,7 +7,8 @@ from numerics import normal
 
 import nndsl
 from nndsl.backends.cpu.jobs import calls, gemm_calls
-from nndsl.backends.cpu.kernels.gemm import MOST_LISTED
+from nndsl.backends.cpu.kernels.gemm import most_listed
+from nndsl.backends.cpu.target import host_target
 from nndsl.runtime.weights import Weights
 from nndsl.schedule import zero_skipping
 from nndsl.tensor.contractions import Outer, Product, SparseOuter
@@ -15,13 +16,18 @@ from nndsl.tensor.contractions import Outer, Product, SparseOuter
 pytestmark = pytest.mark.usefixtures("eager_threads")
 SPIKES = "x: input[9] -> h: spiking[150] -> g: spiking[140] -> y: output[3]; h -[delayed]-> h"
 
+MOST_LISTED = most_listed(host_target())
+
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
     ("statements", "shape"),
     [
         ("x: input[7] -> h: hidden[131](relu) -> y: output[203]", (7,)),
-        (f"x: input[7] -> h: hidden[{2 * MOST_LISTED + 5}](relu) -> g: hidden[70](relu) -> y: output[2]", (7,)),
+        (
+            f"x: input[7] -> h: hidden[{2 * MOST_LISTED + 5}](relu) -> g: hidden[70](relu) -> y: output[2]",
+            (7,),
+        ),
         ("x: input[1, 6, 6] -[conv(3)]-> h: kernel[32](relu) -[maxpool(2)]-> p: pool -> y: output[70]", (1, 6, 6)),
     ],
 )

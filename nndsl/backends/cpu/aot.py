@@ -21,6 +21,12 @@ from nndsl.tensor.interpreter import Interpreter
 from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Array, Extents, Program
 
+STACK_BYTES = 2**17
+"""About twice the deepest calls: two GEMM kernels, each with its list of panels."""
+PAGE_BYTES = 4096
+ATTRIBUTES = ("nounwind", '"no-builtins"', '"no-stack-arg-probe"')
+"""Or else LLVM would call the C library for some loops, and on Windows the compiler's runtime for a large frame."""
+
 
 def frozen_variables(program: Program, read: Callable[[str], Array]) -> dict[str, Array]:
     """The variables of a program, with those that its prologue derives. The interpreter runs that, for any target."""
@@ -48,6 +54,8 @@ class ObjectFile:
         """Emits a C function, whose pointers and sizes arrive as words."""
         function = ir.Function(self._module, ir.FunctionType(result, parameters), name)
         emit = Emitter(builder := ir.IRBuilder(function.append_basic_block()), self._target)
+        if "windows" in self._target.triple:
+            _probe_stack(emit)
         words = (builder.ptrtoint(x, WORD) if x.type.is_pointer else builder.zext(x, WORD) for x in function.args)
         yield emit, [Value(emit, word) for word in words]
 
@@ -69,9 +77,8 @@ class ObjectFile:
         return self._address(emit, data) + image.entry
 
     def code(self) -> bytes:
-        """Without `no-builtins`, LLVM would turn some loops into calls of the C library."""
         for function in self._module.functions:
-            for attribute in () if function.is_declaration else ("nounwind", '"no-builtins"'):
+            for attribute in () if function.is_declaration else ATTRIBUTES:
                 set.add(function.attributes, attribute)  # llvmlite's own `add` knows no attribute that is a string
         return bytes(jit.target_machine(self._target).emit_object(jit.optimized(self._module, self._target)))
 
@@ -104,3 +111,13 @@ class ObjectFile:
 
     def _address(self, emit: Emitter, data: Any) -> Value:
         return Value(emit, emit.builder.ptrtoint(data, WORD))
+
+
+def _probe_stack(emit: Emitter) -> None:
+    """Windows grows a stack only by one guard page at a time. As `__chkstk` does, this touches those still needed.
+
+    The stack's present limit is at `gs:0x10`, in the thread's information block. LLVM calls `gs` address space 256.
+    """
+    limit = Value(emit, emit.builder.load(emit.builder.inttoptr(WORD(0x10), WORD.as_pointer(256))))
+    with emit.range(PAGE_BYTES, limit - (emit.stack(WORD_BYTES) - STACK_BYTES), PAGE_BYTES) as depth:
+        (limit - depth).store(0)

@@ -111,7 +111,8 @@ def target_machine(target: Target, for_jit: bool = False) -> llvm.TargetMachine:
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
     architecture = llvm.Target.from_triple(target.triple)
-    reloc, codemodel = ("default", "jitdefault") if for_jit else ("pic", "small")
+    linked = "pic" if target.pointer_bytes == 8 else "static"  # firmware and WebAssembly are linked whole
+    reloc, codemodel = ("default", "jitdefault") if for_jit else (linked, "small")
     return architecture.create_target_machine(target.cpu, target.features, opt=3, reloc=reloc, codemodel=codemodel)
 
 

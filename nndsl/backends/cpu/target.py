@@ -58,8 +58,20 @@ class Target:
 
     @cached_property
     def registers(self) -> int:
-        """Vector registers."""
-        return 16 if self.is_x86 and not self.has("avx512f") else 32
+        """Vector registers. WebAssembly may run on any x86, and a microcontroller has 32 for one lane each."""
+        if self.is_microcontroller:
+            return 8
+        return 16 if self.is_wasm or (self.is_x86 and not self.has("avx512f")) else 32
+
+    @cached_property
+    def block_bytes(self) -> int:
+        """The sums that wait for an epilogue take half of a 32 kB L1, which leaves the rest for the operands."""
+        return 1024 if self.is_microcontroller else 16 * 1024
+
+    @cached_property
+    def sum_bytes(self) -> int:
+        """From one sum's block to the next in the scratch: room for the largest, and padding against set conflicts."""
+        return self.block_bytes * 9 // 8 + 64
 
     @cached_property
     def can_permute(self) -> bool:

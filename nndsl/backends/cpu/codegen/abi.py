@@ -12,13 +12,9 @@ from contextlib import contextmanager
 from typing import Any, Generic, NamedTuple
 
 from nndsl.backends.cpu.codegen.emitter import WORD, Emitter, Value
-from nndsl.backends.cpu.codegen.records import CACHE_LINE, WORD_BYTES, Pointer, Record, Word
+from nndsl.backends.cpu.codegen.records import WORD_BYTES, Pointer, Record, Word
 from nndsl.backends.cpu.target import Target
 
-BLOCK_BYTES = 16 * 1024
-"""The sums that wait for an epilogue take half of a 32 kB L1, which leaves the rest for the operands."""
-SUM_BYTES = BLOCK_BYTES + 2 * 1024 + CACHE_LINE
-"""From one sum's block to the next in the scratch: room for the largest, and padding against cache-set conflicts."""
 DIRECT = -1
 
 

@@ -2,7 +2,6 @@
 
 from typing import Literal, NamedTuple
 
-from nndsl.backends.cpu.codegen.abi import BLOCK_BYTES
 from nndsl.backends.cpu.kernels.attention import STRANDS
 from nndsl.backends.cpu.kernels.copies import TAKE_PARTS
 from nndsl.backends.cpu.target import Target
@@ -86,8 +85,8 @@ def blocking_of(stage: Stage, extents: Extents, in_scan: bool, target: Target) -
 
 
 def _block_of_sums(stage: Stage, rows: int, columns: int, target: Target) -> tuple[int, int]:
-    """The rows and columns of a block whose sums fit in `BLOCK_BYTES`: a whole tile wide, then tall, then wider."""
-    room = BLOCK_BYTES // target.vector_bytes // max(1, len(stage.sums))
+    """The rows and columns of a block whose sums fit in `block_bytes`: a whole tile wide, then tall, then wider."""
+    room = target.block_bytes // target.vector_bytes // max(1, len(stage.sums))
     if any(map(transposes_source, stage.sums)):
         block_rows = min(rows, target.lanes)
         return block_rows, min(columns, MOST_BLOCK_COLUMNS, max(1, room // block_rows))

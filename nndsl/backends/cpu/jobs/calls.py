@@ -38,7 +38,10 @@ MOST_TRANSPOSED_BYTES = 2**24
 
 def write_stage(site: CallSite) -> StageRecord:
     calls: list[CallRecord] = []
-    for selected in site.once(select_kernels, site.stage, site.in_scan):
+    kernels = site.once(select_kernels, site.stage, site.in_scan)
+    if kernels[-1].kernel.name == "epilogue":
+        site.scratch_bytes = len(site.stage.sums) * site.target.sum_bytes
+    for selected in kernels:
         if selected.kernel.name == "gemm":
             calls += gemm_calls(site, selected)
         else:

@@ -35,7 +35,8 @@ LEAST_PREFETCHED_VALUES = 2**18
 def gemm_calls(site: CallSite, selected: SelectedKernel) -> Iterator[CallRecord]:
     """One call makes all of a cell's ports, unless they have more panels than the kernel can list."""
     kernel, tensors, first_sum, fused, _ = selected
-    most = 1 if isinstance(tensors[0].primitive, BlockDiagonal) else gemm.MOST_PANELS // site.blocking.block_columns
+    most = gemm.most_panels(site.target) // site.blocking.block_columns
+    most = 1 if isinstance(tensors[0].primitive, BlockDiagonal) else most
     for start in range(0, len(tensors), most):
         ports = tensors[start : start + most]
         arguments = _gemm(site, ports, site.destination(first_sum + start, bool(fused)), fused or FusedEpilogue())

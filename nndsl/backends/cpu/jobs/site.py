@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nndsl.backends.cpu.codegen.abi import DIRECT, SUM_BYTES, Access, Destination, SumAxes, SumAxis
+from nndsl.backends.cpu.codegen.abi import DIRECT, Access, Destination, SumAxes, SumAxis
 from nndsl.backends.cpu.codegen.records import Region, table
 from nndsl.backends.cpu.jobs.blocking import AxisName, Blocking
 from nndsl.backends.cpu.jobs.image import Address, ImageWriter
@@ -138,7 +138,7 @@ class CallSite:
         self.target = self.locations.template.target
         self.once = self.locations.template.once
         self.motions: list[Motion] = []
-        self.scratch_bytes = max(1, len(self.stage.sums)) * SUM_BYTES  # a kernel's writer may ask for other room
+        self.scratch_bytes = self.target.vector_bytes  # at least a place for stores that are to be lost
 
     def access(
         self, view: View, from_step: int | None = None, positions: bool = True, location: Location | None = None
@@ -158,7 +158,7 @@ class CallSite:
         """Where the stage's sum with that number goes."""
         if is_direct:
             return Destination(DIRECT, self.access(View(self.stage.stored[0])))
-        return Destination(number * SUM_BYTES)
+        return Destination(number * self.target.sum_bytes)
 
     def stride(self, view: View, axis: AxisName | None, location: Location | None = None) -> int:
         location = location or self.locations[view.base]

@@ -9,7 +9,7 @@ from itertools import product
 from typing import NamedTuple
 
 from nndsl.backends.cpu.codegen import functions
-from nndsl.backends.cpu.codegen.abi import SUM_BYTES, Access, BlockEmitter, Grid
+from nndsl.backends.cpu.codegen.abi import Access, BlockEmitter, Grid
 from nndsl.backends.cpu.codegen.emitter import Value
 from nndsl.backends.cpu.codegen.records import Pointer, Real, Word
 from nndsl.passes.primitives import StoreOut
@@ -139,10 +139,11 @@ class Epilogue:
 def epilogue(emit: EpilogueEmitter, lines: tuple[Line, ...], along_rows: bool) -> None:
     code = Epilogue(emit, lines, along_rows)
     scratch = emit.scratch()
+    stride = emit.target.sum_bytes
     outer, inner = (emit.block.rows, emit.block.columns) if along_rows else (emit.block.columns, emit.block.rows)
     with emit.range(outer) as first, emit.range(inner) as second:
         row, column = (first, second) if along_rows else (second, first)
-        code.evaluate(row, [column], lambda number, _: scratch.at(row, column).load(emit.vector, number * SUM_BYTES))
+        code.evaluate(row, [column], lambda number, _: scratch.at(row, column).load(emit.vector, number * stride))
 
 
 def _is_matrix(type_: Type) -> bool:

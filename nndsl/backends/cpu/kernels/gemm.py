@@ -41,10 +41,11 @@ from typing import Any, Literal, NamedTuple
 
 from llvmlite import ir
 
-from nndsl.backends.cpu.codegen.abi import SUM_BYTES, Access, BlockEmitter, Destination, SumAxes, zigzag
+from nndsl.backends.cpu.codegen.abi import Access, BlockEmitter, Destination, SumAxes, zigzag
 from nndsl.backends.cpu.codegen.emitter import BIT, BYTE, INDEX, WORD, Local, Value
 from nndsl.backends.cpu.codegen.records import CACHE_LINE, INDEX_BYTES, WORD_BYTES, Pointer, Word, size_of
 from nndsl.backends.cpu.kernels.copies import horizontal_add
+from nndsl.backends.cpu.target import Target
 
 Form = Literal["plain", "distances", "split_k", "split_k_outer", "block_diagonal", "many_groups"]
 """The variants of the microkernel. With a `period` above 1, a load repeats so many left values along the lanes.
@@ -58,9 +59,6 @@ many_groups: more interleaved groups than a vector has lanes, so each panel has 
 """
 FIXED_WIDTH = ("split_k", "split_k_outer", "block_diagonal", "many_groups")
 """The tiles of these forms always have `vectors` panels."""
-# The lengths of two arrays on the stack: of `PanelEntry`, and of the terms that are not zero.
-MOST_PANELS = 512
-MOST_LISTED = 2048
 GEMV_WIDTHS = (5, 6, 7, 8, 12)
 """A single row takes wider tiles: hiding the latency of an FMA needs about eight independent sums."""
 PREFETCHED_LINES = 2
@@ -132,6 +130,16 @@ class PanelEntry(NamedTuple):
 GemmEmitter = BlockEmitter[GemmArguments]
 
 
+def most_panels(target: Target) -> int:
+    """The length of the array of `PanelEntry` on the stack."""
+    return 64 if target.is_microcontroller else 512
+
+
+def most_listed(target: Target) -> int:
+    """That of the array of the terms that are not zero."""
+    return 4 * most_panels(target)
+
+
 def gemm(emit: GemmEmitter, form: Form, period: int = 1, vectors: int = 1) -> None:
     with _depth_blocks(emit, form, period, vectors) as macrokernel:
         macrokernel.all_tiles()
@@ -142,7 +150,7 @@ def _depth_blocks(emit: GemmEmitter, form: Form, period: int, vectors: int) -> I
     """Lists the block's panels, and then loops over the blocks of the depth."""
     args = emit.args
     outer, middle, inner = args.axes
-    panels = emit.stack(size_of(PanelEntry) * MOST_PANELS)
+    panels = emit.stack(size_of(PanelEntry) * most_panels(emit.target))
     if form == "block_diagonal":
         count = _list_diagonal_panels(emit, panels, vectors)
     else:
@@ -350,7 +358,7 @@ def _list_panels(emit: GemmEmitter, panels: Value, has_many_groups: bool) -> Val
         with emit.range(emit.block.columns) as column:
             place = zigzag(column * emit.args.ports + port, count, emit.block.time)
             panels.store_fields(PanelEntry, place, weights=weights.at(0, column), bias=bias.at(0, column))
-            panels.store_fields(PanelEntry, place, result=emit.result.at(0, column) + port * SUM_BYTES)
+            panels.store_fields(PanelEntry, place, result=emit.result.at(0, column) + port * emit.target.sum_bytes)
             if has_many_groups:
                 group = (emit.block.first_column + column) * emit.lanes % emit.args.groups
                 panels.store_fields(PanelEntry, place, left_offset=group * emit.item_bytes)
@@ -400,13 +408,13 @@ def zero_skipping_gemm(emit: GemmEmitter) -> None:
         with dense:
             emit.call(args.skipping.dense_kernel, *emit.parameters)
         with sparse:
-            emit.args = args._replace(depth_block=emit.constant(MOST_LISTED))
+            emit.args = args._replace(depth_block=emit.constant(most_listed(emit.target)))
             with _depth_blocks(emit, "plain", 1, 1) as macrokernel, emit.range(emit.block.rows) as row:
                 _sparse_row(emit, macrokernel, row)
 
 
 def _sparse_row(emit: GemmEmitter, dense: Macrokernel, row: Value) -> None:
-    listed = emit.stack((MOST_LISTED + PICKED_LANES) * INDEX_BYTES)
+    listed = emit.stack((most_listed(emit.target) + PICKED_LANES) * INDEX_BYTES)
     count = Local(emit.constant(0))
     left = dense.left + dense.row_offsets.load(WORD, row * WORD_BYTES)
     with _nonzero_lanes(left, dense.depth_offsets, dense.depth) as (first, bits):
