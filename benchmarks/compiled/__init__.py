@@ -1,0 +1,1 @@
+"""Compiled libraries beside their specialists: `python -m benchmarks.compiled.audio` and `.web`."""
