@@ -4,6 +4,7 @@ An argument that the kernels cannot take as it is, such as tokens or values in t
 *staging* buffer. The state holds: the clock | the ring buffers | the workspace | the staging buffers.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -76,7 +77,7 @@ class Library:
         self._bound = [(x, each) for x in interface.arguments for each in x.bindings if each.array in self._types]
         self._direct = {binding.array: x for x, binding in self._bound if self._is_direct(x, binding)}
         self._staging = {
-            name: self._reserve(max(np.prod(x.of(type_)) for x in sizes) * target.item_bytes)
+            name: self._reserve(max(math.prod(x.of(type_)) for x in sizes) * target.item_bytes)
             for name, type_ in self._types.items()
             if name not in self._direct
         }
@@ -106,7 +107,7 @@ class Library:
     def _reserve(self, size: int) -> int:
         """The offset of so many more bytes of the state."""
         start = self.state_size
-        self.state_size += round_up(int(size), CACHE_LINE)
+        self.state_size += round_up(size, CACHE_LINE)
         return start
 
     def _is_direct(self, argument: Argument, binding: Binding) -> bool:
@@ -129,7 +130,7 @@ class Library:
             most = self.most_steps - past if self.most_steps else 2 ** (8 * self.target.pointer_bytes - 1) - 1
             require(count, int(self.interface.kind == "sequence"), most, "bad_count")
         for argument, binding in ((x, binding) for x, binding in self._bound if x.dtype == "int32"):
-            items = emit.constant(1) if argument.count is None else counts[argument.count]
+            items = emit.constant(1) if argument.counted_by is None else counts[argument.counted_by]
             with emit.range(items) as item, emit.range(len(binding.outer)) as number:
                 value = arrays[id(argument)].load_index(item * argument.size + self._place(binding.outer, number))
                 if binding.layer.cell.encoding == "tokens":
@@ -152,12 +153,18 @@ class Library:
 
             def start_of(argument: Argument) -> Value:
                 item_bytes = argument.size * np.dtype(argument.dtype).itemsize
-                return arrays[id(argument)] + done.value * item_bytes * (argument.count is not None)
+                return arrays[id(argument)] + done.value * item_bytes * (argument.counted_by is not None)
 
             def stage(inputs: bool, size: Value = size) -> None:
                 for argument, binding in self._bound:
                     if argument.is_input == inputs and binding.array in self._staging:
-                        items = 1 if argument.count is None else counts[argument.count] if kind == "sequence" else size
+                        items = (
+                            1
+                            if argument.counted_by is None
+                            else counts[argument.counted_by]
+                            if kind == "sequence"
+                            else size
+                        )
                         self._convert(
                             argument, binding, start_of(argument), state + self._staging[binding.array], items
                         )

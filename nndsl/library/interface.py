@@ -53,7 +53,7 @@ class Argument(NamedTuple):
     is_input: bool
     dtype: str
     shape: tuple[int, ...]
-    count: int | None
+    counted_by: int | None
     bindings: Sequence[Binding]
     labels: Mapping[str, Sequence[str]]  # its "classes", "columns" or "tokens"
 
@@ -188,7 +188,7 @@ class _Arguments:
 
     def _of_edge(self, edge: TensorSpec, is_input: bool) -> Argument:
         parts = [self._of_layer(name, self._graph.layers[name], None if is_input else "out") for name in edge.layers]
-        if 0 in edge.rest or len({(part.count, part.dtype) for part in parts}) > 1:
+        if 0 in edge.rest or len({(part.counted_by, part.dtype) for part in parts}) > 1:
             raise ZooError(f"`{edge.name}` has a free size, or parts of different kinds", hint="export `model.inner`")
         rest = edge.axes[edge.has_batch + edge.has_time :]
         sizes = [size or 1 if axis in rest else 1 for axis, size in enumerate(edge.shape)]
@@ -211,7 +211,7 @@ class _Arguments:
         shape = tuple(sizes[axis] for axis in sorted(rest))
         labels = parts[0].labels if edge.keeps_order else {}
         dtype = "uint8" if edge.pixels else parts[0].dtype
-        return Argument(edge.name, is_input, dtype, shape, parts[0].count, bindings, labels)
+        return Argument(edge.name, is_input, dtype, shape, parts[0].counted_by, bindings, labels)
 
     def _scaling_of(self, layer: Layer, shape: tuple[int, ...]) -> Scaling | None:
         """Patterns for units of two levels come in the coding that training saw."""

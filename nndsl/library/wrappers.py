@@ -79,7 +79,7 @@ def es_module(library: Library, prefix: str, constants: Mapping[str, int], file_
     """Each array has a buffer in the module's memory, after the state. They grow to the largest call so far."""
     named = list(_named(library))
     counts = _counts(library)
-    lengths = [f"{x.size}{'' if x.count is None else f' * {counts[x.count]}'}" for _, x in named]
+    lengths = [f"{x.size}{'' if x.counted_by is None else f' * {counts[x.counted_by]}'}" for _, x in named]
     arrays = [f'["{name}", {_typed_array(x)}, {str(x.is_input).lower()}]' for name, x in named]
     exported = "".join(f"export const {name} = {json.dumps(value)};\n" for name, value in _values(library, constants))
     names = ", ".join(name for name, _ in named)
@@ -192,7 +192,7 @@ def _values(library: Library, constants: Mapping[str, int]) -> Iterable[tuple[st
 
 def _layout(library: Library, argument: Argument) -> str:
     """Such as `float[count][3][28][28]`."""
-    sizes = [*([] if argument.count is None else [_counts(library)[argument.count]]), *argument.shape] or [1]
+    sizes = [*([] if argument.counted_by is None else [_counts(library)[argument.counted_by]]), *argument.shape] or [1]
     layer = argument.bindings[0].layer
     tokens = f", each from 0 to {layer.sizes[0] - 1}" if argument.is_input and layer.cell.encoding == "tokens" else ""
     return f"{C_TYPES[argument.dtype]}{''.join(f'[{size}]' for size in sizes)}{tokens}"

@@ -26,6 +26,7 @@ from nndsl.passes.pooling import fuse_conv_pool, sink_unpooling
 from nndsl.passes.rematerialization import rematerialize
 from nndsl.passes.sparse_permutes import permute_sparse
 from nndsl.passes.split_k import split_k
+from nndsl.passes.split_loops import split_loops
 from nndsl.passes.transposed_convolution import deconv_to_conv
 from nndsl.passes.winograd import winograd
 from nndsl.tensor.printer import show_program
@@ -44,6 +45,7 @@ def cpu_passes(lanes: int, can_permute: bool) -> list[Pass]:
         partial(winograd, lanes=lanes),  # ahead of the other passes on convolutions, since it saves the most
         partial(deconv_to_conv, lanes=lanes),
         partial(fuse_conv_pool, lanes=lanes),  # ahead of split-K, which fills the lanes of what is still narrow
+        partial(split_loops, lanes=lanes),  # likewise: adding up lanes would lengthen each step of a scan
         partial(split_k, lanes=lanes),
         partial(merge_conv_groups, lanes=lanes),
         partial(keep_input_planar, lanes=lanes),

@@ -75,6 +75,10 @@ class Batched(Primitive):
         return np.pad(products, [(0, 0), (0, self.pitch - self.layers), (0, 0)]).reshape(*x.shape[:3], -1)
 
 
+class HalvedProduct(Product):
+    """A product that sums each half of its terms apart, and adds the two."""
+
+
 @dataclass(frozen=True)
 class SplitKProduct(Product):
     """A product whose sum is split over `count` neighbouring lanes, which are added up at the end.

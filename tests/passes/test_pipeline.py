@@ -28,6 +28,7 @@ TRIGGERS = [
     ("deconv_to_conv", "x: input[5, 9, 8] -[deconv(4, 1, 1)]-> y: output[32]"),
     ("fuse_conv_pool", POOLED),
     ("fuse_conv_pool", "x: input[1, 13, 14] -[conv(5)]-> h: kernel[3](linear) -[avgpool(3, 2)]-> y: output"),
+    ("split_loops", "x: input[3] -> h: lstm[9] -> y: output[20]"),
     ("split_k", "x: input[37] -> y: output[3]"),
     ("merge_conv_groups", "x: input[15, 4, 5] -[conv(2, groups=3)]-> y: output[39](relu)"),
     ("keep_input_planar", "x: input[3, 11, 10] -[conv(4, 2)]-> y: output[19]"),

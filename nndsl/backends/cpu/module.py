@@ -36,7 +36,7 @@ class CpuModule:
         if streaming:
             program = with_ring_copies(program, with_wide_scans(program, streaming=False, has_nests=True))
         self.program = program
-        self.prologue: CpuModule | None = program.prologue and CpuModule(program.prologue, (), target)
+        self.prologue: CpuModule | None = CpuModule(program.prologue, (), target) if program.prologue else None
         self.template = JobTemplate(target, program, inputs, streaming)
         # Nests fuse differently in the two plans, which could change a row's bits with the size of the batch.
         plans = [make_plan(program, streaming, few_rows=has_axes(program), has_nests=True)]

@@ -21,6 +21,10 @@ CURRENT_ROUNDING = 4  # `_MM_FROUND_CUR_DIRECTION`
 SQRT_HALF_BITS = 0x3F3504F3  # of sqrt(1/2) as a float32, whose exponent has the bias 127 and lies above 23 bits
 EXP_SERIES = [0.49999997, 0.16666543, 0.0416672, 0.008366557, 0.0013882514]
 """A minimax fit of (exp(x) - 1 - x) / x^2 within log(2) / 2 of 0: exp(x) - 1 is right to 2e-8 of itself."""
+TANH_REACH = 8  # beyond it, tanh is within two last bits of 1
+TANH_NUMERATOR = [1, 0.134467945, 0.00357431266, 2.19391131e-05, 1.52924446e-08]
+TANH_DENOMINATOR = [1, 0.467801243, 0.0261748005, 0.000341571751, 8.54768814e-07]
+"""In x^2: a minimax fit of tanh(x) / x within `TANH_REACH`, right to 7e-9 of itself."""
 SINE_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
 ERF_SERIES = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(9)]
 # Abramowitz and Stegun, formula 7.1.26.
@@ -39,7 +43,7 @@ def _series(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def _reduced(x: Value, by_parts: bool) -> tuple[Value, Value]:
-    """Range reduction: exp(x) = 2 ** n * (1 + rest). Gives n + `ROUNDER`, and the rest.
+    """Range reduction: exp(x) = 2 ** n * exp(r). Gives n + `ROUNDER`, and r.
 
     `by_parts` takes log(2) away in two parts, as Cody and Waite do.
     """
@@ -48,46 +52,62 @@ def _reduced(x: Value, by_parts: bool) -> tuple[Value, Value]:
     reduced = x
     for part in (LN2_HIGH, LN2_LOW) if by_parts or not x.emitter.target.has_fma else (math.log(2),):
         reduced = whole.fma(-part, reduced)
+    return rounded, reduced
+
+
+def _less_one(reduced: Value) -> Value:
+    """exp(r) - 1."""
     square = reduced * reduced
     second, third, fourth, fifth, sixth = EXP_SERIES
     higher = square.fma(sixth, reduced.fma(fifth, fourth))
-    return rounded, square.fma(square.fma(higher, reduced.fma(third, second)), reduced)
+    return square.fma(square.fma(higher, reduced.fma(third, second)), reduced)
 
 
 def _exp_parts(x: Value, whole_range: bool = False) -> tuple[Value, Value]:
-    """exp(x) = scale * (1 + rest). For the `whole_range` it is twice that."""
-    rounded, rest = _reduced(x, whole_range)
-    return ((rounded.bits_as(x.emitter.indexes) + (127 - whole_range)) << 23).bits_as(x.type), rest
+    """exp(x) = scale * exp(r). For the `whole_range` it is twice that."""
+    rounded, reduced = _reduced(x, whole_range)
+    return ((rounded.bits_as(x.emitter.indexes) + (127 - whole_range)) << 23).bits_as(x.type), reduced
 
 
 def _exp(x: Value) -> Value:
     emit = x.emitter
     if emit.vector_bytes == 64:  # AVX-512 scales by a power of two in one instruction, which also overflows rightly
-        rounded, rest = _reduced(x.at_least(2 * SMALLEST_EXPONENT).at_most(2 * LARGEST_EXPONENT), by_parts=True)
+        rounded, reduced = _reduced(x.at_least(2 * SMALLEST_EXPONENT).at_most(2 * LARGEST_EXPONENT), by_parts=True)
         unmasked = x, emit.constant(-1, ir.IntType(emit.lanes)), emit.constant(CURRENT_ROUNDING, INDEX)
-        return emit.named("llvm.x86.avx512.mask.scalef.ps.512", x.type, rest + 1, rounded - ROUNDER, *unmasked)
-    scale, rest = _exp_parts(x.at_least(SMALLEST_EXPONENT).at_most(LARGEST_EXPONENT), whole_range=True)
-    return (x > LARGEST_EXPONENT).where(math.inf, scale.fma(rest, scale) * 2)
+        parts = _less_one(reduced) + 1, rounded - ROUNDER
+        return emit.named("llvm.x86.avx512.mask.scalef.ps.512", x.type, *parts, *unmasked)
+    scale, reduced = _exp_parts(x.at_least(SMALLEST_EXPONENT).at_most(LARGEST_EXPONENT), whole_range=True)
+    return (x > LARGEST_EXPONENT).where(math.inf, scale.fma(_less_one(reduced), scale) * 2)
 
 
 def softmax_exp(x: Value) -> Value:
     """A cheaper `exp` for a score less its maximum, which cannot overflow."""
     if x.emitter.item_bytes != 4:
         return FLOAT64["exp"](x)
-    scale, rest = _exp_parts(x.at_least(SMALLEST_EXPONENT))
-    return scale.fma(rest, scale)
+    scale, reduced = _exp_parts(x.at_least(SMALLEST_EXPONENT))
+    return scale.fma(_less_one(reduced), scale)
 
 
 def _sigmoid(x: Value) -> Value:
-    scale, rest = _exp_parts((-x).at_least(SMALLEST_EXPONENT).at_most(88))
-    return 1 / scale.fma(rest, scale + 1)
+    """exp(r) is the Padé approximant (even + odd) / (even - odd), whose division merges with the sigmoid's own."""
+    rounded, reduced = _reduced(x.at_most(-SMALLEST_EXPONENT).at_least(-88), by_parts=False)
+    inverse_scale = ((127 - rounded.bits_as(x.emitter.indexes)) << 23).bits_as(x.type)
+    square = reduced * reduced
+    even, odd_by_r = square.fma(1 / 10, 1), square.fma(1 / 120, 1 / 2)
+    above = odd_by_r.fma(reduced, even)
+    return above / inverse_scale.fma(odd_by_r.fma(-reduced, even), above)
 
 
 def _tanh(x: Value) -> Value:
-    """From exp(2x) - 1, formed without cancellation, so that it is accurate near 0 too."""
-    scale, rest = _exp_parts((x + x).at_least(-20).at_most(20))
-    less_one = scale.fma(rest, scale - 1)
-    return less_one / (less_one + 2)
+    """A rational function, whose chain of dependent steps is half as long as one through `exp`. A scan waits on it."""
+    square = x * x
+    fourth = square * square
+    (low, high), (low_below, high_below) = (
+        (square.fma(terms[1], terms[0]), fourth.fma(terms[4], square.fma(terms[3], terms[2])))
+        for terms in (TANH_NUMERATOR, TANH_DENOMINATOR)
+    )
+    ratio = high.fma(x * fourth, x * low) / high_below.fma(fourth, low_below)
+    return (square > TANH_REACH**2).where(x.like(1).intrinsic("copysign", x), ratio)
 
 
 def _log_of_ratio(s: Value) -> Value:

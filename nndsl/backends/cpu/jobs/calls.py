@@ -89,14 +89,13 @@ def _operand(site: CallSite, tensor: Tensor) -> epilogue.EpilogueOperand:
 
 def _epilogue(site: CallSite, selected: SelectedKernel) -> epilogue.EpilogueArguments:
     stage = site.stage
-    columns = divide_up(stage.type.channels, site.target.lanes)
     operands = [_operand(site, x) for x in selected.tensors]
     if not stage.row_by_row:
         return epilogue.EpilogueArguments(operands, stage.type.channels)
     groups = grouped_sums(stage)
-    lefts = [_operand(site, group[0].operands[0]) for group in groups]
+    lefts = [site.access(view_of(group[0].operands[0])) for group in groups]
     weights = [site.matrix(port.operands[1]) for group in groups for port in group]
-    return epilogue.EpilogueArguments(operands, stage.type.channels, columns, lefts, weights)
+    return epilogue.EpilogueArguments(operands, stage.type.channels, lefts, weights)
 
 
 def _nest(site: CallSite, selected: SelectedKernel) -> nest.NestArguments:

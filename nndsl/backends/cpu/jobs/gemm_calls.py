@@ -11,14 +11,14 @@ import numpy as np
 from nndsl.backends.cpu.codegen.abi import Access, Destination, SumAxes, SumAxis
 from nndsl.backends.cpu.codegen.records import CACHE_LINE, WORD_BYTES, Region, table
 from nndsl.backends.cpu.jobs.image import NULL, Address
-from nndsl.backends.cpu.jobs.selection import FusedEpilogue, SelectedKernel
+from nndsl.backends.cpu.jobs.selection import FusedEpilogue, SelectedKernel, summed_apart
 from nndsl.backends.cpu.jobs.site import CallSite
 from nndsl.backends.cpu.kernels import gemm
 from nndsl.backends.cpu.kernels.catalog import Kernel
 from nndsl.backends.cpu.kernels.runner import CallRecord
 from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import divide_up, layout_of
-from nndsl.passes.primitives import Batched, BlockDiagonal, SplitKOuter, SplitKProduct
+from nndsl.passes.primitives import Batched, BlockDiagonal, HalvedProduct, SplitKOuter, SplitKProduct
 from nndsl.schedule.plan import operation
 from nndsl.schedule.zero_skipping import most_active_share
 from nndsl.tensor.contractions import Grouped, GroupedOuter, Outer, Product
@@ -74,6 +74,8 @@ def _gemm(site: CallSite, ports: Sequence[Tensor], result: Destination, fused: F
     row_offsets, depth_offsets = (by_channel, by_position) if is_gradient else (by_position, by_channel)
     restarts = is_gradient or isinstance(primitive, SplitKProduct)  # whose lanes are added up after each block
     depth_block = _depth_block(site, len(depth_offsets), len(ports), restarts)
+    if isinstance(primitive, HalvedProduct):
+        restarts, depth_block = True, summed_apart(ports[0])
     return gemm.GemmArguments(
         left=left,
         weights=weights,

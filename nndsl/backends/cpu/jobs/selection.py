@@ -8,6 +8,7 @@ from nndsl.backends.cpu.kernels.epilogue import epilogue_code
 from nndsl.backends.cpu.target import Target
 from nndsl.passes import primitives
 from nndsl.passes.layout import divide_up
+from nndsl.passes.split_loops import SUMS_IN_FLIGHT
 from nndsl.schedule.epilogues import grouped_sums
 from nndsl.schedule.nests import nest_of
 from nndsl.schedule.plan import Stage, operation, stands_alone
@@ -19,6 +20,7 @@ from nndsl.tensor.program import Tensor, matrix
 
 KERNELS: dict[type, tuple[Any, ...]] = {
     contractions.Product: ("gemm", "plain"),
+    primitives.HalvedProduct: ("gemm", "plain"),
     contractions.Distances: ("gemm", "distances"),
     contractions.Outer: ("gemm", "plain"),
     primitives.Batched: ("gemm", "plain"),
@@ -110,16 +112,24 @@ def _kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, target: Target) -> t
 
 
 def _epilogue(stage: Stage, target: Target) -> SelectedKernel:
-    """Row by row, it makes the sums too: as many vectors at a time as divide the layer, and leave registers free."""
+    """Row by row, it makes the sums too: in strips that are just wide enough to hide the latency of an FMA."""
     lines, along_rows, operands = epilogue_code(stage)
     if not stage.row_by_row:
         return SelectedKernel(Kernel("epilogue", target, (lines, along_rows)), operands)
     groups = grouped_sums(stage)
-    most = min(WIDEST_GEMV, max(1, (target.registers - 4) // len(stage.sums)))
-    width = _largest_divisor(divide_up(stage.type.channels, target.lanes), most)
-    depths = [group[0].operands[0].type.channels for group in groups]
-    products = tuple((len(group), depths.index(depth)) for group, depth in zip(groups, depths, strict=True))
-    return SelectedKernel(Kernel("gemv", target, (products, width, lines)), operands)
+    products = tuple((len(x), x[0].operands[0].type.channels, summed_apart(x[0])) for x in groups)
+    ports, depth, block = max(products, key=lambda product: product[1])
+    for_a_column = ports * divide_up(depth, block)
+    columns = divide_up(stage.type.channels, target.lanes)
+    widest = min(WIDEST_GEMV, max(1, (target.registers - 4) // for_a_column))
+    strips = max(divide_up(columns, widest), columns // divide_up(SUMS_IN_FLIGHT, for_a_column))
+    return SelectedKernel(Kernel("gemv", target, (products, columns, strips, lines)), operands)
+
+
+def summed_apart(product: Tensor) -> int:
+    """How many terms of a plain product make one running sum."""
+    depth = product.operands[0].type.channels
+    return divide_up(depth, 2) if isinstance(product.primitive, primitives.HalvedProduct) else depth
 
 
 def _largest_divisor(number: int, most: int) -> int:

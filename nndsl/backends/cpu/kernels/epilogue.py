@@ -4,19 +4,22 @@
 cell compiles one small kernel in place of twenty. `gemv` makes a single row's sums too, and keeps them in registers.
 """
 
-from collections.abc import Callable, Sequence
-from itertools import product
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
+from itertools import count, islice, product
 from typing import NamedTuple
 
 from nndsl.backends.cpu.codegen import functions
-from nndsl.backends.cpu.codegen.abi import Access, BlockEmitter, Grid
+from nndsl.backends.cpu.codegen.abi import Access, BlockEmitter, Grid, zigzag
 from nndsl.backends.cpu.codegen.emitter import Value
 from nndsl.backends.cpu.codegen.records import Pointer, Real, Word
+from nndsl.passes.layout import packed
 from nndsl.passes.primitives import StoreOut
 from nndsl.schedule.epilogues import Line, equation_lines
 from nndsl.schedule.plan import Stage
 from nndsl.tensor.builder import scalar_value
-from nndsl.tensor.program import Tensor, Type
+from nndsl.tensor.program import Tensor, Type, matrix
 
 LOADS = ("scalar", "vector", "contiguous")
 """A line reads a `number`, a `scalar` for each row, a `vector`, or a vector that is `contiguous` with the next."""
@@ -26,6 +29,8 @@ NARROW = 16
 """Rows of at most so many channels are too short for an inner loop, which then runs down the rows."""
 BYTES_AHEAD = 512
 """How far ahead of a store to a weight its cache line is requested."""
+UNROLLED_TERMS = 4
+"""Of a GEMV, in each turn of its loop."""
 
 
 class EpilogueOperand(NamedTuple):
@@ -40,8 +45,7 @@ class EpilogueArguments(NamedTuple):
     operands: Pointer  # an `EpilogueOperand` for each line that takes one, in order
     channels: Word  # of a row
     # Only `gemv` reads these.
-    columns: Word = 0
-    lefts: Pointer = None  # an `EpilogueOperand` for each left operand
+    lefts: Pointer = None  # an `Access` for each left operand
     weights: Pointer = None  # an `Access` for each of their ports, in turn
 
 
@@ -122,8 +126,8 @@ class Epilogue:
                 ):  # a weight, which other cores have cached
                     grids[number].at(row, column).prefetch(BYTES_AHEAD, to_write=True)
             case "store_out":
-                count = self._channels_left[number] - column * emit.lanes
-                grids[number].at(row, column).store_first(count, values[details[0]])
+                left_over = self._channels_left[number] - column * emit.lanes
+                grids[number].at(row, column).store_first(left_over, values[details[0]])
             case "add" if all(self._is_product(term, values) for term in details):
                 # Left to choose which product to fuse, LLVM chooses differently for a lone row than for a block.
                 left, right = (values[factor] for factor in self._lines[details[0]][1:])
@@ -150,26 +154,53 @@ def _is_matrix(type_: Type) -> bool:
     return not type_.batch and type_.positions > 1
 
 
-def gemv(emit: EpilogueEmitter, products: Sequence[tuple[int, int]], width: int, lines: tuple[Line, ...]) -> None:
-    """A whole stage for one row, `width` vectors at a time. It adds in the GEMM's order, and so gives the same bits.
+def gemv(
+    emit: EpilogueEmitter, products: Sequence[tuple[int, int, int]], columns: int, strips: int, lines: tuple[Line, ...]
+) -> None:
+    """A whole stage for one row, a strip of columns at a time. It adds in the GEMM's order, and so gives the same bits.
 
-    `products` has, for each left operand, its number of ports and the first left operand that is as deep, whose k-loop
-    it shares.
+    `products` has, for each left operand, its ports, its depth, and how many of its terms make one running sum.
+    Sizes are constants, so that all the panels of a port share one address register.
     """
     emit.block = emit.block._replace(outer=emit.constant(0), first_column=emit.constant(0))
-    records = [emit.args.lefts.record(EpilogueOperand, number) for number in range(len(products))]
-    lefts = [emit.grid(record.access) for record in records]
-    owners = [number for number, (ports, _) in enumerate(products) for _ in range(ports)]
-    matrices = [emit.args.weights.record(Access, port) for port in range(len(owners))]
-    grids = [Grid(emit.base(matrix), matrix.row_stride, matrix.column_stride) for matrix in matrices]
-    with emit.range(emit.args.columns, step=width) as first:
-        columns = [first + column for column in range(width)]
-        sums = [[emit.accumulator() for _ in columns] for _ in matrices]
-        for loop in sorted({loop for _, loop in products}, reverse=True):  # inputs first: they wait for no step
-            with emit.range(records[loop].channels * emit.item_bytes, step=emit.item_bytes) as offset:
-                for totals, number, weights in zip(sums, owners, grids, strict=True):
-                    for total, column in zip(totals, columns, strict=True) if products[number][1] == loop else ():
-                        value = lefts[number].corner.load(emit.real, offset).splat()
-                        weight = weights.at(0, column).load(emit.vector, offset * emit.lanes)
-                        total.value = value.fma(weight, total.value)
-        Epilogue(emit, lines, along_rows=True).evaluate(0, columns, lambda n, column: sums[n][column].value)
+    lefts = [emit.grid(emit.args.lefts.record(Access, number)).corner for number in range(len(products))]
+    matrices = (emit.base(emit.args.weights.record(Access, port)) for port in count())
+    ports = [list(islice(matrices, ports)) for ports, *_ in products]
+
+    def make_strip(first: Value, width: int) -> None:
+        sums: dict[int, list[Value]] = {}
+        for number in sorted(range(len(products)), key=lambda n: -products[n][1]):  # the deepest gets every register
+            _, depth, block = products[number]
+            stride = packed(matrix(depth, 1), emit.lanes).vector * emit.item_bytes
+            panels = [start + first * stride + column * stride for start in ports[number] for column in range(width)]
+            sums[number] = _sums(lefts[number], panels, depth, block)
+        flat = [total for number in sorted(sums) for total in sums[number]]
+        places = [first + column for column in range(width)]
+        Epilogue(emit, lines, along_rows=True).evaluate(0, places, lambda n, column: flat[n * width + column])
+
+    narrow, wider = divmod(columns, strips)
+    with emit.range(strips) as number:
+        strip = zigzag(number, emit.constant(strips), emit.block.time)
+        with_one_more, usual = (partial(make_strip, strip * narrow + strip.at_most(wider), narrow + n) for n in (1, 0))
+        emit.either(strip < wider, with_one_more, usual) if wider else usual()
+
+
+def _sums(left: Value, panels: Sequence[Value], depth: int, block: int) -> list[Value]:
+    """The blocks of the depth advance together, each with sums of its own. The last may be shorter."""
+    emit = left.emitter
+    totals = {start: [emit.accumulator() for _ in panels] for start in range(0, depth, block)}
+
+    def add_terms(k: Value | int, starts: Iterable[int]) -> None:
+        for start in starts:
+            value = left.load(emit.real, (k + start) * emit.item_bytes).splat()
+            for total, panel in zip(totals[start], panels, strict=True):
+                total.value = value.fma(panel.load(emit.vector, (k + start) * emit.vector_bytes), total.value)
+
+    in_loop = (depth - max(totals)) // UNROLLED_TERMS * UNROLLED_TERMS
+    with emit.range(in_loop, step=UNROLLED_TERMS) as k:
+        for more in range(UNROLLED_TERMS):
+            add_terms(k + more, totals)
+    for rest in range(in_loop, block):
+        add_terms(rest, [start for start in totals if start + rest < depth])
+    sums = [reduce(operator.add, (total.value for total in parts)) for parts in zip(*totals.values(), strict=True)]
+    return [total.pinned() for total in sums] if in_loop else sums  # or LLVM delays some, and spills their terms
