@@ -202,11 +202,16 @@ class Model(ModelState):
     def save(self, path: PathLike) -> None:
         write_model(path, self.saved())
 
-    def to_onnx(self, path: PathLike, *, lengths: bool = False, read: str | Sequence[str] | None = None) -> None:
-        """Writes what a call computes as an ONNX file. With `lengths`, that takes an input of this name too."""
+    def to_onnx(
+        self, path: PathLike, *, lengths: bool = False, read: str | Sequence[str] | None = None, stream: bool = False
+    ) -> None:
+        """Writes what a call computes as an ONNX file. With `lengths`, that takes an input of this name too.
+
+        With `stream`, it takes the next steps and a state, and gives the next state too. A state of zeros is the start.
+        """
         from nndsl.onnx.exporting import export
 
-        export(self, path, lengths, read)
+        export(self, path, lengths, read, stream)
 
     def load_weights(self, path: PathLike) -> None:
         """Takes every weight from a safetensors file, by key, or from a PyTorch `state_dict` by layer name."""

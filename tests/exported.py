@@ -5,6 +5,9 @@ import onnx
 import onnxruntime
 from random_networks import entries
 
+import nndsl
+from nndsl.cli.resolve import waiting_layers
+
 TOLERANCE = 1e-4
 EXTENTS = ((1, 1, 12), (3, 7, 17), (5, 4, 14))  # batch, time, and each `?`
 
@@ -20,6 +23,17 @@ def nudged(model):
             values[:] = (values + random.uniform(-spread, spread, values.size)).astype(np.float32)
             model.weights[key] = moved
     return model
+
+
+def model_of(statements, declarations=""):
+    return nudged(nndsl.parse(f"{declarations}\nnetwork Test {{\n{statements}\n}}").compile("reference"))
+
+
+def shipped(name, network=None):
+    model = nndsl.load(name, network=network).compile("reference")
+    while waiting := [x for x in waiting_layers(model.spec.graph) if model.spec.graph.layers[x].shape is None]:
+        model.bind_shapes({layer: [5] for layer in waiting})
+    return nudged(model)
 
 
 def session_of(path):

@@ -225,6 +225,7 @@ def _model_commands(command: Callable[..., CommandParser]) -> None:
     parser.add_output("FILE", "the .onnx file to write", required=True)
     add_weights_and_read(parser)
     parser.add_flag("--lengths", "take the length of each sequence as an input too")
+    parser.add_flag("--stream", "take the next steps and a state, and give the next state too")
     parser.add_argument("--seed", type=at_least(0), metavar="N", help="decides the starting weights (default: 0)")
 
 

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from exported import assert_agrees, assert_same, nudged, session_of
+from exported import assert_agrees, assert_same, model_of, session_of
 
 import nndsl
 from nndsl import ZooError
@@ -16,10 +16,6 @@ from nndsl.cli.main import main
 from nndsl.graph.ir import Trend
 from nndsl.onnx.exporting import spatial
 from nndsl.runtime.inputs.preparation import Scaling
-
-
-def model_of(statements, declarations=""):
-    return nudged(nndsl.parse(f"{declarations}\nnetwork Test {{\n{statements}\n}}").compile("reference"))
 
 
 @pytest.mark.parametrize("backward", ["false", "true"])

@@ -3,13 +3,12 @@
 from dataclasses import replace
 
 import pytest
-from exported import assert_agrees, assert_same, exported_results, nudged
+from exported import assert_agrees, assert_same, exported_results, shipped
 from random_cells import cell_case, seeds
 from random_networks import SEEDS, case
 
 import nndsl
 from nndsl.api import shipped_specs
-from nndsl.cli.resolve import waiting_layers
 
 REFUSED = {
     "adversarial": "`z` draws",
@@ -22,13 +21,6 @@ REFUSED = {
 }
 OTHER_NETWORKS = [("gru", "ResetFirstGRU"), ("lstm", "PeepholeLSTM"), ("autoencoder", "TiedAutoencoder")]
 OTHER_NETWORKS += [("reversible", "Inverse"), ("residual", "Plain")]
-
-
-def shipped(name, network=None):
-    model = nndsl.load(name, network=network).compile("reference")
-    while waiting := [x for x in waiting_layers(model.spec.graph) if model.spec.graph.layers[x].shape is None]:
-        model.bind_shapes({layer: [5] for layer in waiting})
-    return nudged(model)
 
 
 @pytest.mark.parametrize(("name", "network"), [(x, None) for x in shipped_specs() if x not in REFUSED] + OTHER_NETWORKS)

@@ -15,5 +15,5 @@ def execute(options: Namespace) -> None:
     graph = model.spec.graph
     resolve.check_sized([name for name in resolve.waiting_layers(graph) if graph.layers[name].shape is None])
     resolve.load_weights(model, options)
-    model.to_onnx(options.output, lengths=options.lengths, read=options.read or None)
+    model.to_onnx(options.output, lengths=options.lengths, read=options.read or None, stream=options.stream)
     say(f"wrote {options.output}")

@@ -2,7 +2,7 @@
 
 `lowering` makes the program, and the `translator` turns its primitives into nodes of the `builder`'s graph. Cycles go
 to `scans` and `recurrent`, convolutions to `spatial`, and named axes to `einsums`. `boundary` and `clocks` adapt the
-file's inputs and outputs.
+file's inputs and outputs, and `state` adds those of a stream.
 """
 
 import json
@@ -20,20 +20,29 @@ from nndsl.onnx.exporting.builder import INT64, GraphBuilder
 from nndsl.onnx.exporting.clocks import Clock, clocked_name
 from nndsl.onnx.exporting.lowering import ExportedProgram, ExportLowering
 from nndsl.onnx.exporting.scans import translate_program
+from nndsl.onnx.exporting.state import State, StreamLowering, streamed
 from nndsl.onnx.exporting.translator import Translator
-from nndsl.runtime.fetches import Fetches, fetches_for
+from nndsl.runtime.fetches import Fetches, fetches_for, fetches_for_stream
 from nndsl.runtime.state import ModelState
 
 METADATA = ("classes", "vocabulary", "columns")  # fields of the model's `Preparation`
 
 
-def export(model: ModelState, path: PathLike, lengths: bool, read: str | Sequence[str] | None) -> None:
-    """Writes what a call of the model computes. An imported model keeps its original's inputs and outputs."""
+def export(model: ModelState, path: PathLike, lengths: bool, read: str | Sequence[str] | None, stream: bool) -> None:
+    """Writes what a call of the model computes, or with `stream`, what a run of a stream does.
+
+    An imported model keeps its original's inputs and outputs, except in a stream, which has the spec's layouts.
+    """
     engine = model.engine
-    edges = model.edges
-    graph = engine.weights.layout.directed
+    if stream:
+        lowering: ExportLowering = StreamLowering(layout := streamed(engine.weights.layout))
+        wanted = fetches_for_stream(engine.graph, read)
+    else:
+        lowering = ExportLowering(layout := engine.weights.layout)
+        wanted = fetches_for(engine.graph, [layer.name for layer in engine.graph.inputs], read)
+    edges = None if stream else model.edges
+    graph = layout.directed
     scaling = model.preparation.scaling
-    wanted = fetches_for(engine.graph, [layer.name for layer in engine.graph.inputs], read)
     layers = _input_layers(engine.graph, graph, [layer for layer, _ in wanted.values])
     if edges:
         inputs = [boundary.declared_edge(edge.name, edge) for edge in edges.inputs]
@@ -49,9 +58,9 @@ def export(model: ModelState, path: PathLike, lengths: bool, read: str | Sequenc
     data = {layer.name: unpacked.get(layer.name, layer.name) for layer in layers}
     given_lengths: dict[Clock, str] = {None: adapter.lengths} if adapter.lengths else {}
     if lengths and not given_lengths:
-        given_lengths = _lengths_inputs(build, graph, layers)
+        given_lengths = _lengths_inputs(build, graph, _given_whole(graph, layers) if stream else layers)
         inputs += [helper.make_tensor_value_info(name, INT64, ["batch"]) for name in given_lengths.values()]
-    results = _results(build, model, data, given_lengths, wanted)
+    results, state = _results(build, model, lowering, data, given_lengths, wanted)
 
     outputs = []
     for name, edge in zip(names, output_edges, strict=False):
@@ -61,8 +70,19 @@ def export(model: ModelState, path: PathLike, lengths: bool, read: str | Sequenc
         build.add("Identity", [results[key]], [name])
         units = scaling.get(layer) if value == "out" else None
         outputs.append(boundary.declared(name, graph, graph.layers[layer], value, units))
+    for given, following in state.declared():
+        inputs.append(given)
+        outputs.append(following)
     metadata = {key: json.dumps(value) for key in METADATA if (value := getattr(model.preparation, key))}
     build.save(path, helper.make_graph([], graph.name, inputs, outputs, doc_string=graph.title), metadata)
+
+
+def _given_whole(graph: Graph, inputs: Sequence[Layer]) -> list[Layer]:
+    """The inputs of a stream that may have lengths: those on other clocks than its own."""
+    if not (given := [layer for layer in inputs if layer.per_step and layer.name in graph.context]):
+        message = "a stream takes `lengths` only for inputs on another clock, and there are none"
+        raise ZooError(message, hint="leave `lengths` out: each row takes all the steps of a call")
+    return given
 
 
 def _lengths_inputs(build: GraphBuilder, graph: Graph, inputs: Sequence[Layer]) -> dict[Clock, str]:
@@ -78,8 +98,13 @@ def _lengths_inputs(build: GraphBuilder, graph: Graph, inputs: Sequence[Layer]) 
 
 
 def _results(
-    build: GraphBuilder, model: ModelState, data: dict[str, str], lengths: dict[Clock, str], wanted: Fetches
-) -> dict[str, str]:
+    build: GraphBuilder,
+    model: ModelState,
+    lowering: ExportLowering,
+    data: dict[str, str],
+    lengths: dict[Clock, str],
+    wanted: Fetches,
+) -> tuple[dict[str, str], State]:
     """The tensor for each name that is read. Both the `data` and the results are in the data's own units."""
     engine = model.engine
     scaling = model.preparation.scaling
@@ -89,9 +114,9 @@ def _results(
         elif engine.graph.group_of(name):
             coding = engine.codings.get(name)
             data[name] = boundary.in_own_coding(build, engine.graph.layers[name], x, coding, engine.reads_by_row(name))
-    lowering = ExportLowering(engine.weights.layout)
     program = lowering.program(wanted)
-    translator = Translator(build, ExportedProgram(lowering, program, engine.weights.store.read, build, data, lengths))
+    source = ExportedProgram(lowering, program, engine.weights.store.read, build, data, lengths)
+    translator = Translator(build, source, State(source))
     translate_program(translator)
     results = {}
     for name, (layer, value) in zip(wanted.names, wanted.values, strict=True):
@@ -101,7 +126,7 @@ def _results(
         clock = lowering.layers[layer].clock_of(value)
         result = translator.masked(result, clock, build.constant(0, boundary.outer_dtype(units)))
         results[name] = translator.clocks.cropped(result, clock)
-    return results
+    return results, translator.state
 
 
 def _input_layers(original: Graph, directed: Graph, results: Sequence[str]) -> list[Layer]:

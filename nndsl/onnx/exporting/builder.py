@@ -70,12 +70,15 @@ class GraphBuilder:
         return body
 
     def __call__(self, operator: str, *operands: NodeInput, **attributes: Any) -> str:
-        inputs = tuple(x if isinstance(x, str) else self.constant(x) for x in operands)
+        inputs = self.names(*operands)
         key = operator, inputs, repr(attributes)
         if key not in self._emitted:
             self._emitted[key] = self.local(operator)
             self.add(operator, inputs, [self._emitted[key]], **attributes)
         return self._emitted[key]
+
+    def names(self, *operands: NodeInput) -> tuple[str, ...]:
+        return tuple(x if isinstance(x, str) else self.constant(x) for x in operands)
 
     def add(self, operator: str, inputs: Sequence[str], outputs: Sequence[str], **attributes: Any) -> None:
         """A node whose outputs have these names. The attribute `captured` lists what its body reads from this graph."""

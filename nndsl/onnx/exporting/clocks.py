@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from nndsl.graph.ir import Graph
-from nndsl.onnx.exporting.builder import GraphBuilder, OnnxTensor
+from nndsl.onnx.exporting.builder import GraphBuilder, NodeInput, OnnxTensor
 
 Clock = str | None
 
@@ -37,7 +37,11 @@ class Clocks:
     @property
     def all_steps(self) -> str:
         """0, 1, 2 and so on, as (1, time)."""
-        return self.build("Unsqueeze", self.build("Range", 0, self.build("Gather", self.extents(2), 1), 1), [0])
+        return self.steps_from(0)
+
+    def steps_from(self, first: NodeInput) -> str:
+        """As `all_steps`, but from an earlier one."""
+        return self.build("Unsqueeze", self.build("Range", first, self.build("Gather", self.extents(2), 1), 1), [0])
 
     def is_padded(self, clock: Clock) -> bool:
         return clock in self.given or len(self.steps) > 1

@@ -34,7 +34,7 @@ from nndsl.tensor.builder import scalar_value
 from nndsl.tensor.contractions import Grouped, Product, SparseProduct
 from nndsl.tensor.elementwise import Broadcast
 from nndsl.tensor.leaves import Input
-from nndsl.tensor.movement import Take
+from nndsl.tensor.movement import Delay, Take
 from nndsl.tensor.program import SCALAR, Array, Extents, Output, Primitive, Program, Tensor, Type, matrix, users_of
 from nndsl.tensor.reductions import Sum
 
@@ -64,7 +64,7 @@ class Mean(Sum):
 
 
 @dataclass(frozen=True)
-class _Unmasked(TimeAxis):
+class Unmasked(TimeAxis):
     """Padding may hold anything. The translation masks it only where it could reach a valid step."""
 
     clock: Clock = None
@@ -85,6 +85,11 @@ class _Unmasked(TimeAxis):
     @override
     def average(self, tensor: Tensor) -> Tensor:
         return self.build.apply(Mean(time=True, batch=False, positions=False, clock=self.clock), tensor)
+
+
+def undelayed(tensor: Tensor) -> Tensor:
+    """What a `Delay` delays, which tells its layer and its shape. Any other tensor stands for itself."""
+    return tensor.operands[0] if isinstance(tensor.primitive, Delay) else tensor
 
 
 def _uses(term: Term, functions: Collection[str]) -> bool:
@@ -181,7 +186,7 @@ class ExportLowering(Forward):
 
     @override
     def axis_of(self, clock: Clock) -> TimeAxis:
-        return _Unmasked(self.build, ragged=True, streaming=False, clock=clock)
+        return Unmasked(self.build, ragged=True, streaming=False, clock=clock)
 
     @override
     def from_caller(self, name: str, layer: Layer, sizes: Sizes | None = None) -> Tensor:
@@ -225,7 +230,7 @@ class ExportLowering(Forward):
             return x
 
         delay = super()._delayed(key, type_, steps, reader, time_axis, operand)
-        self.clock_of[delay] = cast(_Unmasked, time_axis).clock
+        self.clock_of[delay] = cast(Unmasked, time_axis).clock
         return delay
 
     @override

@@ -44,6 +44,7 @@ class CellMatch:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     peepholes: Sequence[Lagged] = ()  # what each of the first gates may read unit by unit
     reset: Tensor | None = None  # the last gate's loop, in a GRU that resets after the product
+    memory: Tensor | None = None  # an LSTM's second state
 
 
 def standard_operator(translator: Translator, scan: Scan, results: Sequence[Tensor]) -> bool:
@@ -87,7 +88,8 @@ class _Cycle:
         for shown in matches(LSTM_OUTPUT, self.out, {}):
             for bound in matches(LSTM_MEMORY, memory := shown["c"], shown):
                 peepholes = [(memory, 1), (memory, 0), (memory, 1)]
-                yield CellMatch("LSTM", [bound[gate] for gate in "iofg"], [previous] * 4, peepholes=peepholes)
+                gates = [bound[gate] for gate in "iofg"]
+                yield CellMatch("LSTM", gates, [previous] * 4, peepholes=peepholes, memory=memory)
         for updated in matches(GRU_OUTPUT, self.out, {"h": self.out}):
             looped = self._terms(updated["n"], inside=True)
             for term in looped if len(looped) == 1 else ():
@@ -116,11 +118,18 @@ class _Cycle:
         clocks = self.source.clocks
         lengths = clocks.lengths(self.clock) if clocks.is_padded(self.clock) else None
         optional: list[Any] = [build("Cast", lengths, to=TensorProto.INT32) if lengths else ""]
-        optional += ["", "", peepholes.reshape(1, -1)] if peepholes.any() else []  # after the two initial states
+        pasts = [self.translator.state.past(state, self.clock) for state in (self.out, form.memory) if state]
+        optional += [build("Unsqueeze", past.latest(1), [0]) if past else "" for past in pasts]
+        optional += [peepholes.reshape(1, -1)] if peepholes.any() else []
         x = build("Concat", *sources, axis=-1) if len(sources) > 1 else next(iter(sources))
         x = build.transposed(x, [1, 0, 2])
         inputs = [weights, recurrence[None], biases.reshape(1, -1), *optional]
-        steps = build(form.operator, x, *inputs, hidden_size=self.size, direction=self.direction, **form.attributes)
+        attributes = {"hidden_size": self.size, "direction": self.direction, **form.attributes}
+        steps = build.local(form.operator)
+        finals = [(past, build.local("final")) for past in pasts if past]
+        build.add(form.operator, build.names(x, *inputs), [steps, *(final for _, final in finals)], **attributes)
+        for past, final in finals:
+            past.ends_with(build("Squeeze", final, [0]), 1)
         return OnnxTensor(build.transposed(build("Squeeze", steps, [1]), [1, 0, 2]), 2)
 
     def _terms(self, total: Tensor, inside: bool) -> list[Tensor]:

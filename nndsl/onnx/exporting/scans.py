@@ -1,6 +1,7 @@
 """Translates a whole program. Each cycle becomes `RNN`, `LSTM` or `GRU` if it has their form, and else a `Scan`."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import onnx
 from onnx import helper
@@ -8,9 +9,10 @@ from typing_extensions import override
 
 from nndsl.onnx.exporting.builder import END, FLOAT, INT64, NodeInput, OnnxTensor
 from nndsl.onnx.exporting.clocks import Clock
+from nndsl.onnx.exporting.lowering import undelayed
 from nndsl.onnx.exporting.recurrent import standard_operator
+from nndsl.onnx.exporting.state import Past
 from nndsl.onnx.exporting.translator import Translator
-from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import Tensor
 from nndsl.tensor.scans import Scan, sequence
 
@@ -29,25 +31,30 @@ def translate_program(translator: Translator) -> None:
             ScanBody(translator, item).emit(results)
 
 
+class _LoopState(NamedTuple):
+    first: str
+    following: Callable[[], str]  # emits its next value, once the whole step is translated
+    final: str
+
+
 class ScanBody(Translator):
     """One step of a cycle, as tensors of (batch, ...). What it reads from outside is computed before, for all steps."""
 
     timed_lead = 1
 
     def __init__(self, outer: Translator, scan: Scan) -> None:
-        super().__init__(outer.build.subgraph(), outer.source)
+        super().__init__(outer.build.subgraph(), outer.source, outer.state)
         self.outer = outer
         self.scan = scan
         self._declared: dict[str, onnx.ValueInfoProto] = {}
         self._slices: dict[str, str] = {}  # for a tensor outside, the body's input that takes one step of it
-        # For each state: its first value, and what emits its next one once the whole step is translated.
-        self._states: dict[str, tuple[str, Callable[[], str]]] = {}
+        self._states: dict[str, _LoopState] = {}
 
     def emit(self, results: Sequence[Tensor]) -> None:
         build = self.outer.build
         for tensor in self.scan.tensors:
             self.translate(tensor)
-        outputs = [self._output(following(), self._rank(state)) for state, (_, following) in self._states.items()]
+        outputs = [self._output(state.following(), self._rank(name)) for name, state in self._states.items()]
         outputs += [self._output(x.name, 1 + x.rank) for x in map(self.value, results)]
         nodes, foreign = self.build.needed(outputs)
         # A `Scan` counts its steps by its inputs, so it needs one.
@@ -57,8 +64,8 @@ class ScanBody(Translator):
         gathered = [build.local("steps") for _ in results]
         build.add(
             "Scan",
-            [*(first for first, _ in self._states.values()), *slices],
-            [*(build.local("final") for _ in self._states), *gathered],
+            [*(state.first for state in self._states.values()), *slices],
+            [*(state.final for state in self._states.values()), *gathered],
             captured=[name for name in foreign if name not in self._declared],
             body=helper.make_graph(nodes, build.local("step"), body_inputs, [self._declared[name] for name in outputs]),
             num_scan_inputs=len(slices),
@@ -92,38 +99,56 @@ class ScanBody(Translator):
         build = self.build
         dims = self.source.shape(tensor)[1:]
         has_queue = abs(steps) > 1
+        past = self.state.past(tensor, clock)
 
-        def following() -> str:
+        def advanced() -> str:
             x = self.masked(self.value(tensor, dims), clock) if steps < 0 else self.value(tensor, dims)
             if not has_queue:
                 return x.name
             return build("Concat", build("Slice", state, [1], [END], [1]), build("Unsqueeze", x.name, [1]), axis=1)
 
+        def following() -> str:
+            """What goes on to the next call stands still in the padding."""
+            if not (past and self.clocks.is_padded(clock)):
+                return advanced()
+            return build(
+                "Where", build.widened(self.valid(self.now, clock, 1), self._rank(state) - 1), advanced(), state
+            )
+
         leading: list[NodeInput] = [self.clocks.extents(1), [abs(steps)]] if has_queue else [self.clocks.extents(1)]
-        state = self._state(leading, len(leading), tensor, following)
+        first = past.latest(steps) if past else self._zeros(leading, tensor)
+        state = self._state(first, len(leading), tensor, following)
+        if past:
+            past.ends_with(self._states[state].final, steps)
         return OnnxTensor(build("Gather", state, 0, axis=1) if has_queue else state, 1, dims)
 
     @override
-    def history(self, tensor: Tensor, clock: Clock) -> OnnxTensor:
+    def history(self, tensor: Tensor, clock: Clock, past: Past | None) -> OnnxTensor:
         """For a tensor of the cycle, a state has room for all steps, and each step writes its own."""
         if tensor not in self.translated:
-            return self.outer.history(tensor, clock)
+            return self.outer.history(tensor, clock, past)
         build = self.build
-        like = tensor.operands[0] if isinstance(tensor.primitive, Delay) else tensor
+        like = undelayed(tensor)
         x = self.masked(self.value(tensor, self.source.shape(like)[1:]), clock)
-        state = self._state([self.clocks.extents(2)], 2, like, lambda: written)
-        here = build.widened(build("Equal", build.widened(self.now, 1), self.clocks.all_steps), x.rank)
+        room = self._zeros([self.clocks.extents(2)], like)
+        first = self.outer.build("Concat", past.whole, room, axis=1) if past else room
+        state = self._state(first, 2, like, lambda: written)
+        if past:
+            past.keep(self._states[state].final)
+        steps = self.clocks.steps_from(past.first) if past else self.clocks.all_steps
+        here = build.widened(build("Equal", build.widened(self.now, 1), steps), x.rank)
         written: str = build("Where", here, build("Unsqueeze", x.name, [1]), state)
         return OnnxTensor(written, 2, x.dims)
 
-    def _state(self, leading: Sequence[NodeInput], lead: int, like: Tensor, following: Callable[[], str]) -> str:
-        """It starts at zero, with `lead` axes of the `leading` sizes and then the shape of `like`."""
+    def _zeros(self, leading: Sequence[NodeInput], like: Tensor) -> str:
+        """In the main graph, with the `leading` sizes and then the shape of `like`."""
         build = self.outer.build
+        return build("Expand", 0.0, build("Concat", *leading, self.source.sizes(like), axis=0))
+
+    def _state(self, first: str, lead: int, like: Tensor, following: Callable[[], str]) -> str:
+        """It has `lead` axes, and then the shape of `like`."""
         state = self._declare("state", lead + len(self.source.shape(like)))
-        self._states[state] = (
-            build("Expand", 0.0, build("Concat", *leading, self.source.sizes(like), axis=0)),
-            following,
-        )
+        self._states[state] = _LoopState(first, following, self.outer.build.local("final"))
         return state
 
     def _slice(self, whole: str, rank: int, element: int = FLOAT) -> str:

@@ -18,6 +18,7 @@ from nndsl.onnx.exporting.einsums import REDUCTIONS, Factor, einsum
 from nndsl.onnx.exporting.lowering import ONE_ROW, Composite, ExportedProgram, Mean
 from nndsl.onnx.exporting.patterns import ATTRIBUTES, CHANNEL_WEIGHTS, FUSIONS, Bindings, matches
 from nndsl.onnx.exporting.spatial import SpatialArrow, by_rows
+from nndsl.onnx.exporting.state import Past, State
 from nndsl.tensor.bands import UNLIMITED, AttentionForward, Band, Recall
 from nndsl.tensor.builder import scalar_value
 from nndsl.tensor.contractions import Distances, Lookup, SparseProduct
@@ -49,9 +50,10 @@ class Translator:
 
     timed_lead = 2  # the number of leading axes of a tensor that has time
 
-    def __init__(self, build: GraphBuilder, source: ExportedProgram) -> None:
+    def __init__(self, build: GraphBuilder, source: ExportedProgram, state: State) -> None:
         self.build = build
         self.source = source
+        self.state = state
         self.clocks = source.clocks
         self.constants = source.constants
         self.translated: dict[Tensor, OnnxTensor] = {}
@@ -77,6 +79,8 @@ class Translator:
                 return self._input(name, lead)
             case Composite("length", _, str() | None as clock), _:
                 return OnnxTensor(build.widened(build("Cast", self.clocks.lengths(clock), to=FLOAT), 1), lead)
+            case Composite("elapsed"), _:
+                return OnnxTensor(build("Cast", self.state.elapsed(), to=FLOAT), lead)
             case Iota("time"), _:
                 steps = build("Expand", build("Cast", self.now, to=FLOAT), self.clocks.extents(lead))
                 return OnnxTensor(build.widened(steps, 1), lead)
@@ -404,11 +408,16 @@ class Translator:
         is_valid = self.build.widened(self.valid(self.now, clock, x.lead), x.rank)
         return x.named(self.build("Where", is_valid, x.name, zero))
 
-    def history(self, tensor: Tensor, clock: Clock) -> OnnxTensor:
-        """The tensor at all steps that have run, as (batch, time, ...), and zero elsewhere."""
+    def history(self, tensor: Tensor, clock: Clock, past: Past | None) -> OnnxTensor:
+        """The tensor at all steps that have run, as (batch, time, ...), and zero elsewhere. Any `past` goes first."""
+        if past:
+            return past.before(self.masked(self.value(tensor, past.shape[1:]), clock))
         return self.masked(self.value(tensor), clock)
 
     def delayed(self, tensor: Tensor, steps: int, clock: Clock) -> OnnxTensor:
+        if past := self.state.past(tensor, clock):
+            x = past.before(self.value(tensor, past.shape[1:]))
+            return x.named(self.build("Slice", x.name, [past.steps - steps], [-steps], [1]))
         x = self.value(tensor)
         if steps < 0:
             ahead = self.build.padded(self.masked(x, clock), 1, 0, -steps)
@@ -452,11 +461,14 @@ class Translator:
     def _recalled(self, band: Band, tensor: Tensor, distances: Tensor) -> OnnxTensor:
         """A delay that the data gives, as a gather along time."""
         build = self.build
-        history = self.history(tensor, self.source.lowering.clock_of[tensor])
+        clock = self.source.lowering.clock_of[tensor]
+        past = self.state.past(tensor, clock, band.before)
+        history = self.history(tensor, clock, past)
         ages = build("Cast", self.value(distances, ()).name, to=INT64)
         inside, *others = self._within(band, ages)
         inside = build("And", inside, *others) if others else inside
-        places = build("Where", inside, build("Sub", build.widened(self.now, 1), ages), 0)
+        now = build("Add", self.now, past.count) if past else self.now
+        places = build("Where", inside, build("Sub", build.widened(now, 1), ages), 0)
         recalled = build("GatherND", history.name, places, batch_dims=1)
         name = build("Where", build.widened(inside, len(history.dims)), recalled, 0.0)
         return OnnxTensor(name, self.timed_lead, history.dims)
@@ -470,15 +482,21 @@ class Translator:
         def by_head(tensor: str, order: list[int]) -> str:
             return build("Transpose", build("Reshape", tensor, [0, 0, heads, -1]), perm=order)
 
+        def history(tensor: Tensor) -> str:
+            return self.history(tensor, clock, self.state.past(tensor, clock, band.before)).name
+
+        past = self.state.past(keys, clock, band.before)
+        key_steps = self.clocks.steps_from(past.first) if past else self.clocks.all_steps
         x = self.value(queries, ())
         asking, now = (name if x.lead == 2 else build("Unsqueeze", name, [1]) for name in (x.name, self.now))
-        scores = build("MatMul", by_head(asking, [0, 2, 1, 3]), by_head(self.history(keys, clock).name, [0, 2, 3, 1]))
-        conditions = self._within(band, build("Sub", build("Unsqueeze", now, [1, 3]), self.clocks.all_steps))
+        scores = build("MatMul", by_head(asking, [0, 2, 1, 3]), by_head(history(keys), [0, 2, 3, 1]))
+        conditions = self._within(band, build("Sub", build("Unsqueeze", now, [1, 3]), key_steps))
         if self.clocks.is_padded(clock):
-            conditions.append(build("Unsqueeze", self.valid(self.clocks.all_steps, clock), [1, 2]))
+            conditions.append(build("Unsqueeze", self.valid(key_steps, clock), [1, 2]))
+        if past:  # the cache has places for steps before a row's first
+            has_run = build("GreaterOrEqual", build("Add", key_steps, self.state.elapsed()), 0)
+            conditions.append(build("Unsqueeze", has_run, [1, 2]))
         for seen in conditions:
             scores = build("Where", seen, scores, -math.inf)
-        mixed = build(
-            "MatMul", build("Softmax", scores, axis=-1), by_head(self.history(values, clock).name, [0, 2, 1, 3])
-        )
+        mixed = build("MatMul", build("Softmax", scores, axis=-1), by_head(history(values), [0, 2, 1, 3]))
         return x.named(build("Reshape", build("Transpose", mixed, perm=[0, 2, 1, 3]), [*[0] * x.lead, -1]))
