@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import onnx
 import pytest
-from exported import assert_same, data_for, model_of, operators, session_of, shipped
+from exported import assert_agrees, assert_same, data_for, model_of, operators, session_of, shipped
 from random_cells import cell_case, seeds
 from random_networks import SEEDS, case
 
@@ -159,6 +159,13 @@ def test_scaling_and_trend_go_with_it(tmp_path):
     model.preparation.scaling = {"x": scaling, "y": scaling}
     model.bind_trends({"x": Trend((4, 0, 9), (0.3, 0.0, -0.2))})
     assert set(state_of(assert_streams(model, tmp_path, read=["y", "x", "h"]))) == {"x.trend", "h.out", "time"}
+
+
+def test_a_trend_needs_its_input_even_if_the_prediction_does_not(tmp_path):
+    model = model_of("x: input[2] -> a: output[1]; u: input[3] -> h: gru[4] -> y: output(target=next(x))")
+    model.bind_trends({"x": Trend((4, 9), (0.3, -0.2))})
+    assert_agrees(model, tmp_path, read=["y"])
+    assert "x.trend" in state_of(assert_streams(model, tmp_path, read=["y"]))
 
 
 @pytest.mark.parametrize("source_lengths", [None, np.array([2, 5, 1])])

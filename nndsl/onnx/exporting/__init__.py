@@ -20,7 +20,7 @@ from nndsl.onnx.exporting.builder import INT64, GraphBuilder
 from nndsl.onnx.exporting.clocks import Clock, clocked_name
 from nndsl.onnx.exporting.lowering import ExportedProgram, ExportLowering
 from nndsl.onnx.exporting.scans import translate_program
-from nndsl.onnx.exporting.state import State, StreamLowering, streamed
+from nndsl.onnx.exporting.state import CarriedState, StreamLowering, streamed
 from nndsl.onnx.exporting.translator import Translator
 from nndsl.runtime.fetches import Fetches, fetches_for, fetches_for_stream
 from nndsl.runtime.state import ModelState
@@ -104,7 +104,7 @@ def _results(
     data: dict[str, str],
     lengths: dict[Clock, str],
     wanted: Fetches,
-) -> tuple[dict[str, str], State]:
+) -> tuple[dict[str, str], CarriedState]:
     """The tensor for each name that is read. Both the `data` and the results are in the data's own units."""
     engine = model.engine
     scaling = model.preparation.scaling
@@ -116,7 +116,7 @@ def _results(
             data[name] = boundary.in_own_coding(build, engine.graph.layers[name], x, coding, engine.reads_by_row(name))
     program = lowering.program(wanted)
     source = ExportedProgram(lowering, program, engine.weights.store.read, build, data, lengths)
-    translator = Translator(build, source, State(source))
+    translator = Translator(build, source, CarriedState(source))
     translate_program(translator)
     results = {}
     for name, (layer, value) in zip(wanted.names, wanted.values, strict=True):
@@ -143,6 +143,8 @@ def _input_layers(original: Graph, directed: Graph, results: Sequence[str]) -> l
     if not inputs:
         drawing = (f", and `{x.name}` draws random numbers" for x in directed.layers.values() if is_random(x.cell))
         raise ZooError(f"`{directed.name}` cannot be exported: it has no input{next(drawing, '')}")
+    targets = (target.layer for name in results if (target := directed.layers[name].target))
+    needed |= {name for name in targets if directed.layers[name].trend}  # it is added back to a prediction
     chosen = [layer for layer in inputs if layer.name in needed]
     clocks = {x.clock for x in directed.layers.values() if x.per_step and x.name in needed}
     clocks -= {layer.clock for layer in chosen if layer.per_step}

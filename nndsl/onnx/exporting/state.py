@@ -77,7 +77,7 @@ class StreamLowering(ExportLowering):
     def __init__(self, layout: WeightLayout) -> None:
         super().__init__(layout)
         self.clock = self.graph.clocks[0]
-        self._makers: dict[Tensor, Layer] = {}  # the layer whose signal first needed each tensor
+        self._makers: dict[Tensor, Layer] = {}  # the layer that first needed each tensor
         self._names: dict[Tensor, str] = {}  # of each `Delay`, as in `stream.state`
 
     def look_backs(self, program: Program) -> Iterator[LookBack]:
@@ -105,13 +105,21 @@ class StreamLowering(ExportLowering):
 
     @override
     def _compute(self, layer: Layer, signal: Signal) -> Tensor:
-        """A delay that is not the spec's own belongs to a trend or an `average`."""
-        result = super()._compute(layer, signal)
+        return self._claimed(super()._compute(layer, signal), layer, signal.name)
+
+    @override
+    def outward(self, layer: Layer, name: str = "out") -> Tensor:
+        """It may be the first to need the trend of its target."""
+        series = self.graph.layers[layer.target.layer] if layer.target else layer
+        return self._claimed(super().outward(layer, name), series, "out")
+
+    def _claimed(self, result: Tensor, layer: Layer, part: str) -> Tensor:
+        """Notes what is new in a part of a layer. A delay that is not the spec's own is a trend's or an `average`'s."""
         for x in reachable([result], lambda x: () if x in self._makers else x.operands):
             self._makers.setdefault(x, layer)
             if isinstance(x.primitive, Delay) and x not in self.clock_of:
                 self._names[x] = f"{layer.name}.{'trend' if layer.trend else 'average'}"
-                self.clock_of[x] = layer.clock_of(signal.name)
+                self.clock_of[x] = layer.clock_of(part)
                 self.layer_of.setdefault(x.operands[0], layer.name)
         return result
 
@@ -185,7 +193,7 @@ class Past:
         self.following = build("Squeeze", kept, [1]) if self.steps == 1 else kept
 
 
-class State:
+class CarriedState:
     """All that a file carries from call to call, which for a plain one is nothing."""
 
     def __init__(self, source: ExportedProgram) -> None:

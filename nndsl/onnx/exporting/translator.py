@@ -18,7 +18,7 @@ from nndsl.onnx.exporting.einsums import REDUCTIONS, Factor, einsum
 from nndsl.onnx.exporting.lowering import ONE_ROW, Composite, ExportedProgram, Mean
 from nndsl.onnx.exporting.patterns import ATTRIBUTES, CHANNEL_WEIGHTS, FUSIONS, Bindings, matches
 from nndsl.onnx.exporting.spatial import SpatialArrow, by_rows
-from nndsl.onnx.exporting.state import Past, State
+from nndsl.onnx.exporting.state import CarriedState, Past
 from nndsl.tensor.bands import UNLIMITED, AttentionForward, Band, Recall
 from nndsl.tensor.builder import scalar_value
 from nndsl.tensor.contractions import Distances, Lookup, SparseProduct
@@ -50,7 +50,7 @@ class Translator:
 
     timed_lead = 2  # the number of leading axes of a tensor that has time
 
-    def __init__(self, build: GraphBuilder, source: ExportedProgram, state: State) -> None:
+    def __init__(self, build: GraphBuilder, source: ExportedProgram, state: CarriedState) -> None:
         self.build = build
         self.source = source
         self.state = state
