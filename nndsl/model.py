@@ -209,11 +209,16 @@ class Model(ModelState):
     def save(self, path: PathLike) -> None:
         write_model(path, self.saved())
 
-    def to_onnx(self, path: PathLike, *, lengths: bool = False, read: str | Sequence[str] | None = None) -> None:
-        """Writes what a call computes as an ONNX file. With `lengths`, that takes an input of this name too."""
+    def to_onnx(
+        self, path: PathLike, *, lengths: bool = False, read: str | Sequence[str] | None = None, stream: bool = False
+    ) -> None:
+        """Writes what a call computes as an ONNX file. With `lengths`, that takes an input of this name too.
+
+        With `stream`, it takes the next steps and a state, and gives the next state too. A state of zeros is the start.
+        """
         from nndsl.onnx.exporting import export
 
-        export(self, path, lengths, read)
+        export(self, path, lengths, read, stream)
 
     def export(
         self,
