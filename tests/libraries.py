@@ -7,10 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from exported import assert_same, data_for, nudged
-
-import nndsl
-from nndsl.cli.resolve import waiting_layers
+from exported import assert_same, data_for
 
 CALLER = Path(__file__).parent / "library" / "caller.c"
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pthread"]
@@ -28,13 +25,6 @@ class Call(NamedTuple):
     inputs: list
     outputs: list
     error: int = 0
-
-
-def shipped(name):
-    model = nndsl.load(name).compile("reference")
-    while waiting := [x for x in waiting_layers(model.spec.graph) if model.spec.graph.layers[x].shape is None]:
-        model.bind_shapes({layer: [5] for layer in waiting})
-    return nudged(model)
 
 
 def case_of(model, is_whole=False, blocks=BLOCKS):

@@ -13,7 +13,7 @@ from onnx import helper
 from nndsl.errors import ZooError
 from nndsl.files import PathLike
 from nndsl.graph.activations import is_random
-from nndsl.graph.ir import Graph, Layer, settled_layers
+from nndsl.graph.ir import Graph, Layer
 from nndsl.lower.programs import needed_for
 from nndsl.onnx.exporting import boundary
 from nndsl.onnx.exporting.builder import INT64, GraphBuilder
@@ -23,6 +23,7 @@ from nndsl.onnx.exporting.scans import translate_program
 from nndsl.onnx.exporting.state import CarriedState, StreamLowering, streamed
 from nndsl.onnx.exporting.translator import Translator
 from nndsl.runtime.fetches import Fetches, fetches_for, fetches_for_stream
+from nndsl.runtime.settling import check_needs_no_settling
 from nndsl.runtime.state import ModelState
 
 METADATA = ("classes", "vocabulary", "columns")  # fields of the model's `Preparation`
@@ -131,14 +132,8 @@ def _results(
 
 def _input_layers(original: Graph, directed: Graph, results: Sequence[str]) -> list[Layer]:
     """The inputs that the results need, if only to tell the batch size or the steps of a clock."""
+    check_needs_no_settling(original, directed, results)
     needed = needed_for(directed, results, ())
-    visible = {name for group in original.groups for name in group.visible}
-    settling = (needed & settled_layers(original)) | (visible & set(results))
-    for layer in original.layers.values():
-        if layer.name in settling:
-            group = original.group_of(layer.name)
-            hint = f"its upward pass can be: read `{group.hidden[-1]}`" if group and group.is_stack else None
-            raise ZooError(f"`{layer.name}` must settle, so it cannot be exported", layer.span, hint)
     inputs = [directed.layers[layer.name] for layer in original.inputs]
     if not inputs:
         drawing = (f", and `{x.name}` draws random numbers" for x in directed.layers.values() if is_random(x.cell))

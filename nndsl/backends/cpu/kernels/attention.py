@@ -38,7 +38,7 @@ BUFFERS = ("own", "second_own", "sums", "second_sums", "scores", "second_scores"
 class BandOperand(NamedTuple):
     access: Access
     time_stride: Word  # 0 where the runner has found the step already
-    ring_mask: Word  # in a stream, steps wrap around in a ring buffer (the KV cache)
+    ring_mask: Word  # in a stream, steps wrap around in a ring buffer (the KV cache); -1 if there is none
 
 
 class Lengths(NamedTuple):
@@ -68,7 +68,8 @@ class Timeline:
         self.grid = emit.grid(self._operand.access)
 
     def at(self, step: Value, row: Value | int = 0, column: Value | int = 0) -> Value:
-        place = (step + self._clock) & self._operand.ring_mask
+        mask = self._operand.ring_mask
+        place = (mask < 0).where(step, (step + self._clock) & mask)
         address: Value = self.grid.at(row, column) + place * self._operand.time_stride
         return address
 

@@ -1,0 +1,107 @@
+"""A compiled library gives what the float64 reference gives: from C, from C++ and in Node."""
+
+import subprocess
+
+import numpy as np
+import pytest
+from exported import model_of, shipped
+from imported import Builder
+from libraries import (
+    COMPILERS,
+    SETTLING,
+    WHOLE_SEQUENCES,
+    Call,
+    assert_runs_from_c,
+    assert_runs_in_node,
+    case_of,
+    parameters_of,
+)
+from numerics import normal
+
+import nndsl
+from nndsl.api import shipped_specs
+from nndsl.runtime.inputs.preparation import Scaling
+
+pytestmark = pytest.mark.skipif("sys.platform != 'linux'", reason="calls gcc, with the address sanitizer")
+ONE = COMPILERS[:1]
+
+
+def exported(model, path, is_whole=False, **options):
+    keywords, calls = case_of(model, is_whole)
+    return model.export(path, **keywords | options)[0], calls
+
+
+@pytest.mark.parametrize("name", sorted(shipped_specs().keys() - SETTLING.keys()))
+def test_a_shipped_spec_runs_from_c_and_needs_no_other_code(name, tmp_path):
+    library, calls = exported(shipped(name), tmp_path / "net.o", name in WHOLE_SEQUENCES)
+    assert subprocess.check_output(["nm", "--undefined-only", library]) == b""
+    names = subprocess.check_output(["nm", "--extern-only", "--just-symbols", library], text=True)
+    assert names.split() == ["net_reset", "net_run", "net_state_size"]
+    assert_runs_from_c(library, calls)
+
+
+@pytest.mark.parametrize("name", ["lenet", "char_lstm", "attention_network"])
+def test_webassembly_runs_in_node(name, tmp_path):
+    model = shipped(name)
+    library, calls = exported(model, tmp_path / "net.wasm", name in WHOLE_SEQUENCES)
+    assert_runs_in_node(library, calls)
+    assert library.stat().st_size < 100_000 + 4 * sum(weight.size for weight in model.weights.values())
+
+
+@pytest.mark.parametrize(("file", "cpu"), [("net.so", "native"), ("net.a", None)])
+def test_a_linked_library(file, cpu, tmp_path):
+    model = model_of("x: input[3] -> h: gru[21] -> y: output[2]")
+    assert_runs_from_c(*exported(model, tmp_path / file, cpu=cpu), ONE)
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "x: input[2] -> h: lstm[5] -> y: output[2]; knob: input[3](steady=true) -> k: hidden[4] -> h",
+        "image: input[2, 3, 4] -[sequence]-> s: hidden[2] -> h: gru[5] -[last]-> y: output[2]",
+    ],
+    ids=["an input with no time", "the positions of an image as steps"],
+)
+def test_what_no_shipped_spec_has(statements, tmp_path):
+    assert_runs_from_c(*exported(model_of(statements), tmp_path / "net.o"), ONE)
+
+
+def test_scaling_is_inside_and_keeps_the_digits_of_large_values(tmp_path):
+    model = model_of("when: input[2] -> y: output[3]; image: input[2, 2, 2] -> y")
+    model.preparation.scaling = {
+        "when": Scaling(np.array([1.7e9, 0]), np.array([10.0, 2])),
+        "image": Scaling(np.array([5.0, -3])[:, None, None], np.array(4.0)),
+        "y": Scaling(np.array([1.0, 2, 3]), np.array([7.0, 0.5, 2])),
+    }
+    data = {"when": normal(30, 2) * 10 + np.array([1.7e9, 0]), "image": np.float32(normal(30, 2, 2, 2))}
+    library, header = model.export(tmp_path / "net.o")
+    assert parameters_of(header) == (["const double", "const float", "float"], 1)
+    assert_runs_from_c(library, [Call((30,), list(data.values()), [model(data)])], ONE)
+
+
+def test_an_error_leaves_the_state_as_it_was(tmp_path):
+    """The stream remembers all its steps, so it ends at `steps`."""
+    model = model_of("t: tokens[5] -> h: hidden[4] -> y: output[2]; i: index; h -[delayed(i)]-> h")
+    tokens, delays = np.array([1, 4, 0, 2, 3, 1]), np.array([0, 1, 1, 3, 2, 5])
+    (wanted,) = model({"t": tokens[None], "i": delays[None]})
+    calls = [
+        Call((2,), [tokens[:2], delays[:2]], [wanted[:2]]),
+        *(Call((2,), [[0, token], [1, 1]], [wanted[:2]], error=2) for token in (5, -1)),
+        *(Call((2,), [[0, 0], [2, delay]], [wanted[:2]], error=3) for delay in (4, -1)),
+        Call((5,), [tokens[:5], delays[:5]], [wanted[:5]], error=1),
+        Call((2**64 - 1,), [tokens, delays], [wanted], error=1),
+        Call((4,), [tokens[2:], delays[2:]], [wanted[2:]]),
+        Call((1,), [[0], [0]], [wanted[:1]], error=1),
+    ]
+    assert_runs_from_c(model.export(tmp_path / "net.o", steps=6)[0], calls, ONE)
+
+
+def test_an_imported_model_keeps_the_layout_of_its_original_and_takes_pixels(tmp_path):
+    b = Builder()
+    planes = b.Transpose(b.input("photo", "batch", 8, 9, 3), perm=[0, 3, 1, 2])
+    b.saved(tmp_path / "net.onnx", b.Transpose(b.Conv(planes, b.weight(2, 3, 3, 3)), perm=[0, 2, 3, 1]))
+    model = nndsl.from_onnx(tmp_path / "net.onnx", target="reference", pixels="imagenet")
+    photos = np.random.default_rng(0).integers(256, size=(3, 8, 9, 3), dtype=np.uint8)
+    library, header = model.export(tmp_path / "net.o")
+    assert "uint8_t[count][8][9][3]" in header.read_text()
+    assert_runs_from_c(library, [Call((3,), [photos], [model(photos)])], ONE)
