@@ -14,6 +14,7 @@ nav:
       - Gallery: gallery.md
   - Train and run:
       - Data: data.md
+      - Audio: audio.md
       - Training: training.md
       - Learning rules: rules.md
       - From Python: python.md

@@ -18,7 +18,7 @@ REPEATED: dict[str, Any] = {"action": "append", "default": []}  # the settings o
 STAGES = ("tree", "graph", "program", "passes", "plan", "source", "llvm", "assembly", "ptx")
 KINDS = ("number", "category", "identifier", "time", "text")  # a copy, as `data/tables/schema.py` is slow to import
 SPEC = "a .zoo file, or the name of a shipped spec"
-DATA = "a table (CSV, .xlsx, Parquet, JSON Lines), a text, arrays (.npy, .npz, IDX), images; - is standard input"
+DATA = "a table (CSV, .xlsx, Parquet, JSON Lines), a text, arrays (.npy, .npz, IDX), images, WAV; - is standard input"
 SPEC_OR_MODEL = "a .zoo file, the name of a shipped spec, a .safetensors model, or an .onnx file"
 
 
@@ -192,7 +192,7 @@ def _model_commands(command: Callable[..., CommandParser]) -> None:
     add("--input", type=Path, metavar="FILE", help=DATA)
     add("--text", **REPEATED, metavar="TEXT", help="a text to translate, for a model that was trained on pairs of them")
     add_targets(parser, "the right answers: print the score and a confusion matrix in place of the rows")
-    words = "write a .csv, .xlsx, .parquet, .jsonl, .npy or .npz file, or generated text; or draw a .png"
+    words = "write a .csv, .xlsx, .parquet, .jsonl, .npy, .npz or .wav file, or generated text; or draw a .png"
     parser.add_output("FILE", words)
     words = "copy these columns of the table, such as an id, to the front of the rows; --generate continues a date"
     add("--keep", **REPEATED, metavar="COLUMNS", help=words)
@@ -295,10 +295,15 @@ def add_training(parser: CommandParser, spec: str) -> None:
     add = parser.add_argument
     add("spec", metavar="SPEC", help=spec)
     add("--data", type=Path, required=True, metavar="FILE", help=DATA)
-    add_targets(parser, "the targets, in a file of their own")
-    words = "keep this share out of training, and score it"
-    add("--holdout", type=fraction, default=0.0, metavar="FRACTION", help=words)
-    add("--window", type=at_least(1), metavar="STEPS", help="cut a text or a series into sequences of this length")
+    add_targets(parser, "the targets, in a file of their own; for audio, the wet recording")
+    words = "keep this share out of training, and score it; of audio, `train` keeps 0.1 out by default"
+    add("--holdout", type=fraction, metavar="FRACTION", help=words)
+    add(
+        "--window",
+        type=at_least(1),
+        metavar="STEPS",
+        help="cut a text, a series or audio into sequences of this length",
+    )
     add("--by", metavar="COLUMN", help="the column that tells which sequence each row of a table belongs to")
     parser.add_flag("--classes", "take targets that are whole numbers as classes, whatever the output")
     words = "forecast each value less a moving average this long; 0 for never (default: in a column with a trend)"

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nndsl.cli.terminal import GAP, column_widths, note, say, show, show_json, show_table
-from nndsl.data.metrics import RMSE, Accuracy, CrossEntropy, ExactMatch, Score
+from nndsl.data.metrics import RMSE, Accuracy, CrossEntropy, ErrorToSignal, ExactMatch, Score
 from nndsl.data.notes import quoted
 from nndsl.data.roles import rules_of
 from nndsl.data.tables.schema import Schema
@@ -48,6 +48,9 @@ def scores_as_json(scores: Mapping[str, Score]) -> dict[str, Any]:
             case RMSE():
                 own = {"rmse": score.rmse}
                 baseline = "last step" if score.means is None else "mean"
+            case ErrorToSignal():
+                own = {"esr": score.ratio}
+                baseline = "dry at the best gain"
             case CrossEntropy():
                 own = {"nats": score.nats, "unit": score.unit, "impossible": score.impossible}
                 baseline = "frequency"
@@ -116,6 +119,8 @@ def _amount(model: Model, split: Split) -> str:
     if not (window := Schema.of(model.preparation).window):
         has_steps = any(layer.per_step for layer in model.spec.graph.inputs)
         return counted(len(split.rows), "pair" if model.preparation.texts else "sequence" if has_steps else "row")
+    if rate := model.preparation.sample_rate:
+        return f"{len(split.rows) / rate:,.1f} s at {rate:,} Hz in windows of {counted(window, 'sample')}"
     if takes_whole_series(model.spec.graph):
         return counted(len(split.rows), "step")
     return f"{counted(len(split.training), 'window')} of {counted(window, 'step')}"

@@ -4,7 +4,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from nndsl.data.tables.time_index import TimeIndex
 from nndsl.data.writers.files import Piece, check_format, inert, objects_of, write_results
 from nndsl.data.writers.images import as_images
 from nndsl.data.writers.results import ColumnGroup, columns_of, text_lines
+from nndsl.data.writers.wav import write_wav
 from nndsl.draw.charts import CHART_SUFFIXES, Series, Subplot, write_chart
 from nndsl.draw.montage import write_montage
 from nndsl.errors import ZooError, counted
@@ -66,6 +67,16 @@ def deliver(pieces: Iterable[Piece], path: Path | None, document: dict[str, Any]
     else:
         for _, table in pieces:
             document.setdefault("outputs", []).extend(objects_of(table()))
+
+
+def deliver_audio(pieces: Iterable[Piece], path: Path, model: Model) -> None:
+    """Writes one result as a WAV file, with a channel for each unit. The first piece gives a model its rate."""
+    blocks = (values.reshape(len(values), -1) for results, _ in pieces for values in results.values())
+    first = next(blocks)
+    rate = model.preparation.sample_rate
+    assert rate
+    length = write_wav(path, chain([first], blocks), rate, first.shape[1], note)
+    say(f"wrote {length / rate:,.1f} s at {rate:,} Hz to {path}")
 
 
 def show_results(pieces: Iterable[Piece]) -> None:

@@ -57,7 +57,7 @@ class DataOptions:
     @classmethod
     def of(cls, arguments: object) -> DataOptions:
         """From a command's parsed arguments, which may have only some of them."""
-        names = [option.name for option in fields(cls) if hasattr(arguments, option.name)]
+        names = [option.name for option in fields(cls) if getattr(arguments, option.name, None) is not None]
         return cls(**{name: getattr(arguments, name) for name in names})
 
 
@@ -121,6 +121,7 @@ class Dataset:
     start: int = 0  # the number of rows in the chunks before this one
     files: Sequence[str] = ()  # for images, their names within the folder
     depth: PixelDepth | None = None
+    sample_rate: int | None = None  # of audio, in Hz
 
     def __len__(self) -> int:
         if self.steps is not None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nndsl.data.audio import audio_chunks
 from nndsl.data.dataset import Dataset, LoadContext, Targets, blanked, check_rows, from_table, targets_in
 from nndsl.data.layout import check_channels, is_one_series, shaped
 from nndsl.data.notes import discard, quoted
@@ -40,14 +41,17 @@ def load(path: Path, context: LoadContext) -> Dataset:
 
 
 def load_chunks(path: Path, context: LoadContext, whole: bool = False) -> Chunks:
-    """With `whole`, or if its rows depend on each other, the file is one chunk."""
+    """With `whole`, or if its rows depend on each other, the file is one chunk. Audio may come in blocks."""
     if not context.graph.inputs:
         hint = "run it with `--steps N`" if context.graph.sequential and not context.is_training else None
         raise ZooError(f"this network has no input, so it cannot take {path}", hint=hint)
     path = rereadable(path)
     whole = whole or any(takes_tokens(layer) and layer.shape is None for layer in context.graph.inputs)
-    read = {"images": _image_chunks, "arrays": _array_chunks}.get(format_of(path), _table_chunks)
+    kind = format_of(path)
+    read = {"images": _image_chunks, "arrays": _array_chunks, "audio": audio_chunks}.get(kind, _table_chunks)
     chunks, rows = read(path, context, whole)
+    if kind == "audio":  # whose chunks come with their targets
+        context = replace(context, options=replace(context.options, labels=None))
     return _with_labels(chunks, rows, context), rows
 
 

@@ -1,6 +1,7 @@
 """How well a model's outputs match their targets, beside a baseline that needs no model.
 
 A baseline is the best constant answer for the very rows that are scored or, for a forecast, the last step.
+For audio it is the dry signal, at the best gain.
 """
 
 from collections import Counter
@@ -82,6 +83,43 @@ class RMSE:
 
 
 @dataclass(frozen=True)
+class ErrorToSignal:
+    """The error-to-signal ratio (ESR) of audio: the power of the error over that of the wet signal.
+
+    The fields are means over the samples, of the squares and of dry times wet, so that blocks can be merged.
+    """
+
+    error: float
+    wet: float
+    dry: float
+    product: float
+    count: int
+
+    @classmethod
+    def of(cls, values: Array, wet: Array, dry: Array) -> "ErrorToSignal":
+        values, wet, dry = (array.astype(float) for array in (values, wet, dry))
+        error, wet_power, dry_power = (float(np.mean(array**2)) for array in (values - wet, wet, dry))
+        return cls(error, wet_power, dry_power, float(np.mean(dry * wet)), wet.size)
+
+    @property
+    def ratio(self) -> float:
+        return self.error / self.wet if self.wet else np.nan
+
+    @property
+    def baseline(self) -> float:
+        """The ratio of the dry signal, times the gain that least squares gives it."""
+        return max(0, 1 - self.product**2 / (self.dry * self.wet)) if self.dry * self.wet else 1.0
+
+    def __str__(self) -> str:
+        amount = counted(self.count, "sample")
+        if not self.wet:
+            return f"no error-to-signal ratio, as the target is silent; RMSE {self.error**0.5:.3g} over {amount}"
+        level = f" ({10 * np.log10(self.ratio):.1f} dB)" if self.ratio else ""
+        beside = f"dry at the best gain: {self.baseline:.3g}"
+        return f"error-to-signal ratio {self.ratio:.3g}{level} over {amount}; {beside}"
+
+
+@dataclass(frozen=True)
 class CrossEntropy:
     """`tokens` counts the true ones. The `baseline` is their entropy: what guessing by frequency alone scores."""
 
@@ -146,7 +184,7 @@ class ExactMatch:
         return f"{self.right:,} of {counted(self.count, 'text')} exactly right ({self.right / self.count:.2%})"
 
 
-Score = Accuracy | ExactMatch | RMSE | CrossEntropy | Change | Quantization | TwoSampleTest
+Score = Accuracy | ExactMatch | RMSE | ErrorToSignal | CrossEntropy | Change | Quantization | TwoSampleTest
 
 
 def scores(model: ModelLike, examples: Examples, results: Mapping[str, Array], warm_up: int = 0) -> dict[str, Score]:
@@ -165,9 +203,17 @@ def scores(model: ModelLike, examples: Examples, results: Mapping[str, Array], w
             found[name] = _likeness(values, examples.x[real], model.preparation.scaling.get(real))
         elif name in visible(graph) and threshold_levels(layer.cell):
             found[name] = _change(values, examples.x[name], model.preparation.scaling.get(name))
+        elif dry := _dry_signal(model, examples, name):
+            found[name] = ErrorToSignal.of(*(x[warm_up:] for x in (values, examples.y[name], examples.x[dry])))
         else:
             found |= _against_targets(model, layer, examples, values, warm_up)
     return {name: score for name, score in found.items() if score}
+
+
+def _dry_signal(model: ModelLike, examples: Examples, output: str) -> str | None:
+    """The input, if the examples are audio and have the wet signal for this output."""
+    is_audio = model.preparation.sample_rate and examples.is_series and output in examples.y
+    return next((name for name, x in examples.x.items() if is_audio and x.shape == examples.y[output].shape), None)
 
 
 def merged_scores(earlier: Mapping[str, Score], later: Mapping[str, Score]) -> dict[str, Score]:

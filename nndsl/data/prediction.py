@@ -22,6 +22,7 @@ from nndsl.tensor.program import Array
 from nndsl.training.progress import Report, quiet
 
 Run = Callable[[int, int], Mapping[str, Array]]  # gives the results for the rows from a start to an end
+Streams = Callable[..., Any]  # `Model.stream`, or a cache of it
 
 
 def layers_read(graph: Graph, read: Sequence[str]) -> dict[str, Layer]:
@@ -48,15 +49,16 @@ def predict(
     read: Sequence[str] = (),
     report: Report = quiet,
     first: int = 0,
+    streams: Streams | None = None,
     **settling: Any,
 ) -> dict[str, Array]:
     """One row of each result for each row of the examples, which in a series is a step.
 
     `settling` replaces options of the spec's `settle` line, for the visible layers that are read. `first` is the index
-    that the first example has in its file.
+    that the first example has in its file. If a series comes in blocks, `streams` gives each the same stream.
     """
     layers = layers_read(model.spec.graph, read)
-    run, size = _runner(model, examples, layers, settling)
+    run, size = _runner(model, examples, layers, settling, streams)
     results: dict[str, Array] = {}
     for start in range(0, len(examples), size):
         end = min(start + size, len(examples))
@@ -92,7 +94,11 @@ def _located(run: Run, start: int, end: int, index: int) -> Mapping[str, Array]:
 
 
 def _runner(
-    model: ModelLike, examples: Examples, layers: Mapping[str, Layer], settling: Mapping[str, Any]
+    model: ModelLike,
+    examples: Examples,
+    layers: Mapping[str, Layer],
+    settling: Mapping[str, Any],
+    streams: Streams | None,
 ) -> tuple[Run, int]:
     """A `Run`, and how many rows to give it at once. A series runs as sliding windows, as a stream, or whole."""
     graph = model.spec.graph
@@ -121,7 +127,10 @@ def _runner(
         return by_windows, rows_at_once(graph, window)
     call: Callable[[dict[str, Array]], Any] = partial(model, read=names)
     size = len(examples)
-    if size > rows_at_once(graph, 1):
+    if streams:
+        call = streams(read=tuple(names)).run
+        size = rows_at_once(graph, 1)
+    elif size > rows_at_once(graph, 1):
         with suppress(ZooError):  # a network that reads later steps cannot be streamed
             call = model.stream(read=names).run
             size = rows_at_once(graph, 1)

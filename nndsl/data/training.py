@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.data import pairs, preprocessing, windows
+from nndsl.data import audio, pairs, preprocessing, windows
 from nndsl.data.dataset import DataOptions, Dataset, LoadContext
 from nndsl.data.loading import load
 from nndsl.data.metrics import RMSE, Accuracy, Score, scores
@@ -56,12 +56,14 @@ class Split:
     """`rows` are the numbers of the dataset's rows, or of a series' steps, that training sees.
 
     A series' `holdout` begins with `warm_up` steps of the training part, which are run but not scored.
+    Each window of audio begins with a `washout`: steps that bring the state up from zero, and have no weight.
     """
 
     training: Examples
     holdout: Examples | None
     rows: Array
     warm_up: int = 0
+    washout: int = 0
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,8 @@ def read_training_data(graph: Graph, arguments: Any, note: Note, trained: Prepar
     """From the parsed `arguments` of `train` or `sweep`."""
     options = DataOptions.of(arguments)
     dataset = load(arguments.data, LoadContext.of(graph, options, trained, note, is_training=True))
+    if dataset.sample_rate and arguments.holdout is None:
+        options = replace(options, holdout=audio.HOLDOUT)
     return TrainingData(dataset, replace(options, labels=None), trained is not None)
 
 
@@ -86,11 +90,14 @@ def check_options(graph: Graph, dataset: Dataset, options: DataOptions) -> None:
     if missing := [output.name for output in supervised(graph) if output.name not in dataset.targets]:
         hint = "give `--predict COLUMN` or `--labels FILE`" if is_table else "give `--labels FILE`"
         hint = "put the images of each class in a sub-folder of its name" if dataset.files else hint
+        hint = "give the same recording with the effect on it: `--labels wet.wav`" if dataset.sample_rate else hint
         raise ZooError(f"there are no targets for {listing(missing)}", hint=hint)
     if (options.columns or options.ignore or options.by) and not is_table:
         raise ZooError(f"`--columns`, `--ignore` and `--by` choose from a table, and {dataset.path} is not one")
     if options.classes and not supervised(graph):
         raise ZooError(f"`--classes` is about targets, and `{graph.name}` takes none")
+    if options.classes and dataset.sample_rate:
+        raise ZooError(f"`--classes` does not go with audio, such as {dataset.path}")
     if options.window and not dataset.is_series:
         cause = f"{dataset.path} holds sequences already" if graph.sequential else f"`{graph.name}` has no time"
         raise ZooError(f"`--window` cuts a series into sequences, but {cause}")
@@ -111,6 +118,8 @@ def run_trial(model: ModelLike, material: TrainingData, note: Note, **keywords: 
         return _trial_on_pairs(model, material, note, **keywords)
     _decide_outputs(model, material.dataset, material.options, note)
     prepared = _prepare_fine_tuning if material.is_fine_tuning else prepare
+    if material.dataset.sample_rate:
+        prepared = partial(_prepare_audio, keeps_scaling=material.is_fine_tuning)
     parts = prepared(model, material.dataset, material.options, note)
     if isinstance(held := keywords.get("holdout"), Dataset):
         examples = examples_of(held, model.spec.graph, model.preparation, note)
@@ -262,6 +271,28 @@ def _prepare_fine_tuning(model: ModelLike, dataset: Dataset, options: DataOption
     return _split(model, examples, examples.kept(rows), rows, held, window, note)
 
 
+def _prepare_audio(model: ModelLike, dataset: Dataset, options: DataOptions, note: Note, keeps_scaling: bool) -> Split:
+    """The end of the recording is held out, and the rest cut into windows."""
+    graph = model.spec.graph
+    preparation = model.preparation
+    check_options(graph, dataset, options)
+    assert dataset.sample_rate and isinstance(dataset.inputs, Mapping)
+    recording = Examples(dataset.inputs, dataset.targets, is_series=True)
+    length = audio.training_length(model, recording, options.holdout)
+    training = recording.take(slice(length))
+    usual = Schema.of(preparation).window or round(audio.WINDOW_SECONDS * dataset.sample_rate)
+    window = windows.window_for(graph, length, usual, options.window)
+    Schema(window=window).save_in(preparation)
+    preparation.sample_rate = dataset.sample_rate
+    _bind_shapes(model, recording)
+    if not keeps_scaling:
+        preparation.scaling = fitted_scaling(model.spec.graph, training, set())
+    takes_weights = not any_rule(graph, lambda rule: not rule.descends_loss)
+    washout = int(audio.WASHOUT_SHARE * window) if takes_weights else 0
+    training = windows.training_windows(training, graph, window, note, washout)
+    return Split(training, recording if length < len(recording) else None, np.arange(length), length, washout)
+
+
 def _split(
     model: ModelLike, examples: Examples, training: Examples, rows: Array, held: Array, window: int | None, note: Note
 ) -> Split:
@@ -375,8 +406,12 @@ def _fit(model: ModelLike, parts: Split, note: Note, **options: Any) -> History:
     holdout = options.pop("holdout", None)
     if held := _holdout_for_epochs(model, parts):
         is_forecast = parts.holdout and parts.holdout.is_series and not model.preparation.vocabulary
-        score = partial(_series_score, model, parts) if is_forecast else None
-        holdout = ReservedHoldout((held.x, _targets(model, held), held.lengths), score)
+        # Running a whole recording after each epoch would take longer than the epoch.
+        score = partial(_series_score, model, parts) if is_forecast and not model.preparation.sample_rate else None
+        holdout = ReservedHoldout((held.x, _targets(model, held), held.lengths), score, parts.washout)
+    if parts.washout:
+        rows, steps = examples.x[graph.inputs[0].name].shape[:2]
+        options["sample_weight"] = np.broadcast_to(np.float32(np.arange(steps) >= parts.washout), (rows, steps))
     stores_patterns = any_rule(graph, lambda rule: rule.trains == "symmetric" and rule.empty_weight is not None)
     if patterns := _patterns(model, examples.x, note) if stores_patterns else {}:
         model.seen.add(graph, examples.x, examples.y, examples.lengths)  # `fit` only sees the rounded ones

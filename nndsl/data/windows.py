@@ -70,8 +70,11 @@ def window_for(graph: Graph, steps: int, usual: int, chosen: int | None) -> int:
     return window
 
 
-def training_windows(examples: Examples, graph: Graph, window: int, note: Note) -> Examples:
-    """Cuts a series, or sequences with no targets. Every step is in some window; if they are few, they overlap."""
+def training_windows(examples: Examples, graph: Graph, window: int, note: Note, unscored: int = 0) -> Examples:
+    """Cuts a series, or sequences with no targets. Every step is in some window; if they are few, they overlap.
+
+    They also overlap by the `unscored` steps at their start, which the caller gives no weight.
+    """
     if takes_whole_series(graph):
         return _tiles(examples, graph, window, note)
     series = examples
@@ -82,7 +85,7 @@ def training_windows(examples: Examples, graph: Graph, window: int, note: Note) 
         series = Examples({name: values[np.arange(values.shape[1]) < lengths[:, None]]}, {})
     ends = [np.arange(length) for length in lengths]
     if all(output.per_step for output in graph.outputs):
-        stride = int(np.clip(len(series) // ENOUGH_WINDOWS, 1, window - steps_ahead(graph) - washout(graph)))
+        stride = int(np.clip(len(series) // ENOUGH_WINDOWS, 1, window - steps_ahead(graph) - washout(graph) - unscored))
         ends = [np.union1d(steps[window - 1 :: stride], steps[-1]) for steps in ends]
     starts = np.repeat(lengths.cumsum() - lengths, list(map(len, ends)))
     last = np.concatenate(ends)

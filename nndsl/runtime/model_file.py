@@ -22,11 +22,11 @@ from nndsl.graph.spec import Spec
 from nndsl.runtime.fingerprints import SeenRows
 from nndsl.runtime.inputs.edges import Edges, TensorSpec
 from nndsl.runtime.inputs.pixels import WHITE
-from nndsl.runtime.inputs.preparation import END, MATCHINGS, START, Preparation, Scaling
+from nndsl.runtime.inputs.preparation import END, MATCHINGS, SINCE_FORMAT_6, START, Preparation, Scaling
 from nndsl.tensor.program import Array
 
 FORMAT = 6
-FORMAT_WITHOUT_TEXTS = 5  # any other model is written as before, so that older versions still read it
+PLAIN_FORMAT = 5  # for a model that needs nothing of format 6, so that older versions still read it
 PROGRESS = "#progress/"  # the prefix of a checkpoint's arrays
 SEEN = "#seen"  # the key of the training rows' fingerprints
 RESERVED_KEY = "__metadata__"  # by safetensors
@@ -79,8 +79,9 @@ def write_model(path: PathLike, saved: SavedModel) -> None:
             parts = value.indices.astype(np.int64), value.indptr.astype(np.int64), np.array(value.shape, np.int64)
             tensors[key] = value.data
             tensors |= {key + suffix: part for suffix, part in zip(SPARSE_PARTS, parts, strict=True)}
+    preparation = saved.preparation.to_json()
     description = {
-        "format": FORMAT if saved.preparation.texts else FORMAT_WITHOUT_TEXTS,
+        "format": FORMAT if preparation.keys() & SINCE_FORMAT_6 else PLAIN_FORMAT,
         "edition": spec.bundle.edition,
         "prelude": spec.bundle.prelude,
         # A file's folder stays private: only its name is kept, for error messages.
@@ -91,7 +92,7 @@ def write_model(path: PathLike, saved: SavedModel) -> None:
         "shapes": {name: list(shape) for name, shape in spec.shapes.items()},
         "seed": saved.seed,
         "dtype": saved.dtype,
-        "preparation": saved.preparation.to_json(),
+        "preparation": preparation,
         "seen_is_complete": saved.seen.complete,
     }
     if saved.codings:
@@ -232,7 +233,7 @@ class Description(msgspec.Struct, forbid_unknown_fields=True):
 def _migrated(fields: dict[str, Any]) -> dict[str, Any]:
     """The description of a file of any format as format 5 would have it, such that the model computes the same.
 
-    Formats 2 to 4, and 6, each added one optional field. Format 5 changed defaults, so older files get the old ones.
+    Formats 2 to 4, and 6, only added optional fields. Format 5 changed defaults, so older files get the old ones.
     """
     if fields["format"] >= 5:
         return fields
@@ -290,6 +291,7 @@ def _check_trends(graph: Graph, trends: dict[str, Trend]) -> None:
 
 def _check_preparation(graph: Graph, preparation: Preparation) -> None:
     require(preparation.matching in MATCHINGS, "its way of matching names is unknown")
+    require(preparation.sample_rate is None or 0 < preparation.sample_rate < 2**31, "its sample rate is out of range")
     require(set(preparation.whites.values()) <= {1, WHITE}, "its white is neither 1 nor 255")
     for name, scaling in preparation.scaling.items():
         shape = graph.layers[name].shape or ()

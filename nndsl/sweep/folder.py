@@ -171,6 +171,8 @@ def _content(dataset: Dataset) -> Iterator[object]:
         yield from ([name, *column] for name, column in zip(inputs.names, inputs.columns, strict=True))
     elif isinstance(inputs, str):
         yield inputs
+    elif dataset.sample_rate:
+        yield dataset.sample_rate
     arrays = {**(inputs if isinstance(inputs, Mapping) else {}), **dataset.targets, "": dataset.lengths}
     for name, array in arrays.items():
         if array is not None:

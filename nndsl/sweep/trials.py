@@ -9,7 +9,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from nndsl.data.metrics import RMSE, Accuracy, Change, CrossEntropy, ExactMatch, Quantization, Score, TwoSampleTest
+from nndsl.data.metrics import (
+    RMSE,
+    Accuracy,
+    Change,
+    CrossEntropy,
+    ErrorToSignal,
+    ExactMatch,
+    Quantization,
+    Score,
+    TwoSampleTest,
+)
 from nndsl.data.training import TrainingData, Trial, run_trial
 from nndsl.errors import ZooError
 from nndsl.graph.spec import Spec
@@ -118,7 +128,7 @@ def _scored(params: Params, trial: Trial, seconds: float) -> TrialResult:
         title = f"{metric}({name})" if len(trial.scores) > 1 else metric
         scores[title] = value
         errors.append(error)
-        if isinstance(score, Accuracy | RMSE | CrossEntropy):
+        if isinstance(score, Accuracy | RMSE | ErrorToSignal | CrossEntropy):
             baselines[title] = score.baseline
     loss, training_loss = _losses(trial.history)
     rank = [math.prod(errors), math.inf if math.isnan(loss) else loss]
@@ -141,6 +151,8 @@ def _measure(score: Score) -> tuple[str, float, float]:
             return "accuracy", score.right / score.count, 1 - score.right / score.count
         case RMSE():
             return "rmse", score.rmse, score.rmse
+        case ErrorToSignal():
+            return "esr", score.ratio, score.ratio
         case CrossEntropy():
             return "nats", score.nats, score.nats
         case Change():

@@ -46,11 +46,12 @@ AGAIN_HINT = "give a list, or a function that makes the iterator anew: `fit(lamb
 class ReservedHoldout:
     """A holdout that was split off before the data was prepared. Unlike a caller's own, `patience` never watches it.
 
-    `examples` are `(x, y, lengths)`, and `score` is that of `Evaluator`.
+    `examples` are `(x, y, lengths)`, and `score` and `first_step` are those of `Evaluator`.
     """
 
     examples: tuple[object, object, object]
     score: Callable[[], float | None] | None = None
+    first_step: int = 0
 
 
 def fit(model: ModelState, x: object, y: object, lengths: object, options: FitOptions) -> History:
@@ -119,8 +120,8 @@ class _DataSplitter:
             data = self._training_rows(*by_layers(self.model, x, y, lengths, self.supervised))
         is_given = not isinstance(options.holdout, Real | ReservedHoldout | None)
         with error_context("in the holdout"):
-            if isinstance(options.holdout, ReservedHoldout):
-                self.holdout = self._evaluator(self._held_batch(options.holdout.examples), score=options.holdout.score)
+            if isinstance(held := options.holdout, ReservedHoldout):
+                self.holdout = self._evaluator(self._held_batch(held.examples), held.first_step, held.score)
             elif is_given:
                 self.holdout = self._evaluator(self._given_holdout(options.holdout))
         if options.patience is not None and not is_given:

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import safetensors
+import soundfile
 from manual.examples import Reader
 from processes import ROOT
 
@@ -31,7 +32,12 @@ def resnet(path):
     nndsl.parse(spec).compile("reference").to_onnx(path)
 
 
+def tone(path):
+    soundfile.write(path, np.sin(np.arange(200) / 5) / 2, 48_000)
+
+
 STAND_INS = {
+    **dict.fromkeys(["dry.wav", "wet.wav", "guitar.wav", "guitar-wet.wav"], tone),
     "train-images-idx3-ubyte.gz": digits,
     "train-labels-idx1-ubyte.gz": digits,
     "t10k-images-idx3-ubyte.gz": digits,

@@ -6,14 +6,23 @@ from argparse import Namespace
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing, redirect_stdout
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from nndsl.cli import imported, reports, resolve
 from nndsl.cli.attention import draw_attention
-from nndsl.cli.results import check_output, deliver, draw_forecast, draw_montage, draw_results, is_picture, undrawable
+from nndsl.cli.results import (
+    check_output,
+    deliver,
+    deliver_audio,
+    draw_forecast,
+    draw_montage,
+    draw_results,
+    is_picture,
+    undrawable,
+)
 from nndsl.cli.terminal import note, say, show, show_json
 from nndsl.cli.translation import translate
 from nndsl.data import loading, prediction, preprocessing, roles
@@ -31,6 +40,7 @@ from nndsl.data.tables.time_index import continued
 from nndsl.data.training import shape_given_by
 from nndsl.data.writers.files import ARRAY_WRITERS, Piece
 from nndsl.data.writers.results import ColumnGroup, columns_of, kept_columns, result_columns
+from nndsl.data.writers.wav import is_wav
 from nndsl.errors import ZooError, unknown
 from nndsl.files import write_atomically
 from nndsl.graph.activations import saturation_levels
@@ -97,7 +107,19 @@ def _check_request(model: Model, options: Namespace) -> None:
             raise ZooError(f"`--keep` adds columns, and {options.output} is no table", hint="write a `.csv` file")
         inputs = [*resolve.files_of(options.spec, model.spec), options.input, options.labels, options.weights]
         resolve.check_destination(options.output, inputs)
-        check_output(options.output, len(names), bool(options.generate and model.preparation.vocabulary))
+        if is_wav(options.output):
+            _check_audio_request(options, len(names))
+        else:
+            check_output(options.output, len(names), bool(options.generate and model.preparation.vocabulary))
+
+
+def _check_audio_request(options: Namespace, results: int) -> None:
+    if options.generate or not options.input:
+        raise ZooError(f"cannot write {options.output}: audio is only made from audio", hint="write an .npy file")
+    if format_of(options.input) != "audio":
+        raise ZooError(f"cannot write {options.output}: {options.input} is not a WAV file", hint="write an .npy file")
+    if results > 1:
+        raise ZooError(f"{options.output} can hold one layer, not {results}", hint="choose one with `--read`")
 
 
 def _examples(model: Model, dataset: Dataset, options: Namespace, note: Note) -> Examples:
@@ -105,6 +127,7 @@ def _examples(model: Model, dataset: Dataset, options: Namespace, note: Note) ->
     graph = model.spec.graph
     preparation = model.preparation
     if not dataset.start:
+        preparation.sample_rate = preparation.sample_rate or dataset.sample_rate
         preprocessing.adopt_columns(graph, dataset, DataOptions.of(options), preparation, note)
     if not (options.output or options.read):  # only a score is asked for, so no row can get out of step
         dataset = preprocessing.without_unknown_characters(dataset, preparation.vocabulary, note)
@@ -156,6 +179,7 @@ def _predict(model: Model, options: Namespace) -> None:
     found: dict[str, Score] = {}
     document: dict[str, Any] = {"rows": 0}
     ledger = NoteAggregator(note)
+    streams = cache(model.stream) if format_of(options.input) == "audio" else None  # the state outlasts a block
 
     def gives_rows() -> bool:
         """With labels or a text, and no file to write, only the score is printed."""
@@ -167,7 +191,7 @@ def _predict(model: Model, options: Namespace) -> None:
         with progress(rows) as report:
             for dataset in chunks:
                 examples = prediction.as_trained(model, _examples(model, dataset, options, ledger), options.read)
-                results, scored = _scored_results(model, dataset, examples, options, report)
+                results, scored = _scored_results(model, dataset, examples, options, report, streams)
                 found.update(merged_scores(found, scored))
                 by_row = prediction.by_file_row(graph, dataset, results)
                 results = by_row or results
@@ -181,7 +205,10 @@ def _predict(model: Model, options: Namespace) -> None:
         ledger.close()
 
     with closing(pieces()) as made:
-        deliver(made, options.output, document if options.json else None)
+        if is_wav(options.output):
+            deliver_audio(made, options.output, model)
+        else:
+            deliver(made, options.output, document if options.json else None)
     sys.stdout.flush()
     if options.json:
         show_json(document | {"scores": reports.scores_as_json(found), "filled": preprocessing.filled_counts(ledger)})
@@ -192,11 +219,17 @@ def _predict(model: Model, options: Namespace) -> None:
 
 
 def _scored_results(
-    model: Model, dataset: Dataset, examples: Examples, options: Namespace, report: Report
+    model: Model,
+    dataset: Dataset,
+    examples: Examples,
+    options: Namespace,
+    report: Report,
+    streams: prediction.Streams | None = None,
 ) -> tuple[dict[str, Array], dict[str, Score]]:
     names = list(prediction.layers_read(model.spec.graph, options.read))
     read = list(dict.fromkeys([*names, *examples.y]))
-    results = prediction.predict(model, examples, read, report, dataset.start, **resolve.settle_options(options))
+    settling = resolve.settle_options(options)
+    results = prediction.predict(model, examples, read, report, dataset.start, streams, **settling)
     for name in roles.imitated(model.spec.graph).keys() & names:
         note(f"`{name}` is made up, and only scored against {dataset.path}; `--sample N` needs no input")
     return {name: results[name] for name in names}, scores(model, examples, results)

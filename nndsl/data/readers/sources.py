@@ -15,9 +15,10 @@ from typing import IO, Any, Literal
 from nndsl.errors import ZooError
 from nndsl.files import file_errors, read_text
 
-Format = Literal["arrays", "images", "parquet", "xlsx", "jsonl", "text"]
+Format = Literal["arrays", "audio", "images", "parquet", "xlsx", "jsonl", "text"]
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".pbm", ".pgm", ".ppm")
+AUDIO_SUFFIXES = (".wav", ".wave", ".aif", ".aiff", ".flac", ".m4a", ".mp3", ".ogg", ".opus")  # to refuse all but WAV
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 HIDDEN = (".", "_")
 BY_SUFFIX: dict[str, Format] = {
@@ -67,6 +68,8 @@ def format_of(path: Path) -> Format:
             return "parquet" if parquet_parts(path) else "images"
         with path.open("rb") as file:
             start = file.read(64)
+    if (start.startswith((b"RIFF", b"RF64")) and start[8:12] == b"WAVE") or path.suffix.lower() in AUDIO_SUFFIXES:
+        return "audio"
     if start.startswith(b"PK\3\4") and _is_workbook(path):
         return "xlsx"
     if start.startswith(b"\xd0\xcf\x11\xe0"):

@@ -13,6 +13,8 @@ from nndsl.tensor.program import Array
 MATCHINGS = ("words", "exact", "caseless", "loose")
 FLOAT32_REACH = 2**13
 """So many spreads from 0, neighbouring float32 values are a thousandth of a spread apart."""
+SINCE_FORMAT_6 = ("texts", "sample_rate")
+"""The fields that are left out of a file while they are empty, so that it can keep format 5."""
 START, END = "\x02", "\x03"
 """The tokens around a text that a model writes: ASCII's "start of text" and "end of text"."""
 
@@ -62,6 +64,7 @@ class Preparation:
     `columns` is the schema of the training data, as plain JSON that only `nndsl.data` reads. `matching` says which
     spellings of a class or a category are the same name: one of `MATCHINGS`, which `nndsl.data.tables.names` describes.
     `whites` has the value of a white pixel, 1 or 255, for each input that `fit` saw on one of those scales.
+    `sample_rate` is that of the audio that it was trained on, in Hz.
     """
 
     scaling: dict[str, Scaling] = field(default_factory=dict)
@@ -71,11 +74,12 @@ class Preparation:
     matching: str = "words"
     whites: dict[str, int] = field(default_factory=dict)
     texts: dict[str, TextInput] = field(default_factory=dict)
+    sample_rate: int | None = None
 
     def to_json(self) -> dict[str, Any]:
         scaling = {name: [found.centre.tolist(), found.spread.tolist()] for name, found in self.scaling.items()}
         fields = asdict(replace(self, scaling={})) | {"scaling": scaling}
-        return {name: value for name, value in fields.items() if value or name != "texts"}  # as before format 6
+        return {name: value for name, value in fields.items() if value or name not in SINCE_FORMAT_6}
 
     def vocabulary_of(self, layer: str | None) -> str | None:
         return self.texts[layer].vocabulary if layer in self.texts else self.vocabulary
