@@ -1,7 +1,9 @@
 """Audio effects: a dry recording is the input series, the wet one its target, and their channels are the features."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +24,7 @@ BLOCK = 2**16  # samples that `run` reads at a time
 HOLDOUT = 0.1
 WINDOW_SECONDS = 0.04  # its washout is then 10 ms, in which most of the filters in an amplifier or a pedal settle
 WASHOUT_SHARE = 0.25
+PRE_ROLL_SECONDS = 0.1
 LATENCY_SAMPLES = 2**19  # about ten seconds, in which to look for a delay
 USUAL_DELAY_SECONDS = 0.0005  # an effect's own filters delay the sound by about so much
 CLEAR_PEAK = 20  # standard deviations; the largest of a million values of noise has about 5
@@ -42,18 +45,17 @@ def audio_chunks(path: Path, context: LoadContext, whole: bool) -> tuple[Iterato
         _check_channels(context.graph.layers[name], file)
 
     def chunk(samples: Array, *targets: Array) -> Dataset:
-        by_output = dict(zip([output.name], targets, strict=False))
+        if context.is_training and targets:
+            _check_learnable(dry, samples, wet, targets[0], context.note)
+        by_output = {output.name: targets[0]} if targets else {}
         return Dataset(path, {source.name: samples}, True, by_output, sample_rate=dry.rate)
 
-    chunks = map(chunk, *(file.blocks(dry.length if whole else BLOCK) for file in files.values()))
-    if context.is_training and context.options.labels:
-        chunks = (_checked_for_training(dataset, wet.path, context.note) for dataset in chunks)
-    return chunks, dry.length
+    return map(chunk, *(file.blocks(dry.length if whole else BLOCK) for file in files.values())), dry.length
 
 
 def _effect_layers(graph: Graph, path: Path) -> tuple[Layer, Layer]:
     """The input and the output of a network that turns each sample into another as it comes."""
-    hint = "an effect is such as `dry: input -> h: lstm[16] -> wet: output`"
+    hint = "an effect is such as `dry: input -> h: gru[16] -> wet: output`"
     ends = (*graph.inputs, *graph.outputs)
     if len(graph.inputs) != 1 or len(graph.outputs) != 1 or not supervised(graph):
         cause = "does not have one input, and one output whose targets are given"
@@ -89,19 +91,16 @@ def _check_channels(layer: Layer, file: WavFile) -> None:
         raise ZooError(message, hint="export it with a channel for each unit")
 
 
-def _checked_for_training(dataset: Dataset, wet_path: Path, note: Note) -> Dataset:
+def _check_learnable(dry: WavFile, before: Array, wet: WavFile, after: Array, note: Note) -> None:
     """Refuses silence, and notes a pair that is not lined up."""
-    assert isinstance(dataset.inputs, dict) and dataset.sample_rate
-    dry, wet = *dataset.inputs.values(), *dataset.targets.values()
-    for path, samples in (dataset.path, dry), (wet_path, wet):
+    for file, samples in (dry, before), (wet, after):
         if not samples.any():
-            raise ZooError(f"{path} is silent, so there is nothing to learn from")
-    lag = latency(dry[:, 0], wet[:, 0])
-    if not 0 <= lag <= USUAL_DELAY_SECONDS * dataset.sample_rate:
+            raise ZooError(f"{file.path} is silent, so there is nothing to learn from")
+    lag = latency(before[:, 0], after[:, 0])
+    if not 0 <= lag <= USUAL_DELAY_SECONDS * dry.rate:
         amount = f"{counted(abs(lag), 'sample')} {'behind' if lag > 0 else 'ahead of'}"
         cost = "is hard to learn" if lag > 0 else "cannot be learned"
-        note(f"{wet_path} seems to be {amount} {dataset.path}, which {cost}: line the two up")
-    return dataset
+        note(f"{wet.path} seems to be {amount} {dry.path}, which {cost}: line the two up")
 
 
 def latency(dry: Array, wet: Array) -> int:
@@ -117,6 +116,16 @@ def latency(dry: Array, wet: Array) -> int:
     correlation = np.abs(np.fft.irfft(np.exp(1j * np.angle(after * before.conj())), size))
     peak = int(correlation.argmax())
     return (peak + size // 2) % size - size // 2 if correlation[peak] > CLEAR_PEAK / np.sqrt(size) else 0
+
+
+def rested_stream(model: ModelLike, read: Sequence[str]) -> Any:
+    """A stream after a pre-roll of silence. The state rests elsewhere than at zero, and its way there is a click."""
+    (layer,) = model.spec.graph.inputs
+    assert model.preparation.sample_rate
+    samples = math.ceil(PRE_ROLL_SECONDS * model.preparation.sample_rate)
+    stream = model.stream(read=read)
+    stream.run(np.zeros((1, samples, *layer.sizes), np.float32))
+    return stream
 
 
 def training_length(model: ModelLike, recording: Examples, holdout: float) -> int:

@@ -22,7 +22,7 @@ from nndsl.tensor.program import Array
 from nndsl.training.progress import Report, quiet
 
 Run = Callable[[int, int], Mapping[str, Array]]  # gives the results for the rows from a start to an end
-Streams = Callable[..., Any]  # `Model.stream`, or a cache of it
+Streams = Callable[[tuple[str, ...]], Any]  # gives the stream that reads these layers
 
 
 def layers_read(graph: Graph, read: Sequence[str]) -> dict[str, Layer]:
@@ -128,7 +128,7 @@ def _runner(
     call: Callable[[dict[str, Array]], Any] = partial(model, read=names)
     size = len(examples)
     if streams:
-        call = streams(read=tuple(names)).run
+        call = streams(tuple(names)).run
         size = rows_at_once(graph, 1)
     elif size > rows_at_once(graph, 1):
         with suppress(ZooError):  # a network that reads later steps cannot be streamed

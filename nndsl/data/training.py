@@ -285,8 +285,9 @@ def _prepare_audio(model: ModelLike, dataset: Dataset, options: DataOptions, not
     Schema(window=window).save_in(preparation)
     preparation.sample_rate = dataset.sample_rate
     _bind_shapes(model, recording)
-    if not keeps_scaling:
-        preparation.scaling = fitted_scaling(model.spec.graph, training, set())
+    if not keeps_scaling:  # a gain alone, so that silence stays 0
+        fitted = fitted_scaling(model.spec.graph, training, set())
+        preparation.scaling = {name: replace(x, centre=np.zeros_like(x.centre)) for name, x in fitted.items()}
     takes_weights = not any_rule(graph, lambda rule: not rule.descends_loss)
     washout = int(audio.WASHOUT_SHARE * window) if takes_weights else 0
     training = windows.training_windows(training, graph, window, note, washout)

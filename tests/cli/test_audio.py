@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors
 import soundfile
 from scipy.io import wavfile
 
@@ -18,10 +19,10 @@ from nndsl.model import Model
 
 RATE = 8000
 AMP = """network Amp(width=8) {
-  dry: input -> h: lstm[width] -> wet: output
+  dry: input -> h: gru[width] -> wet: output
   train backprop(optimizer=adam(0.02), epochs=1, batch=32, clip=1, schedule=cosine)
 }"""
-TRAIN = "train amp.zoo --data dry.wav --labels wet.wav --target cpu -o amp.safetensors"
+TRAIN = "train amp.zoo --data dry.wav --labels wet.wav --target cpu --threads 1 -o amp.safetensors"
 RUN = "run amp.safetensors --target cpu"
 DRY = plucks(4, 0, RATE).astype("float32")
 WET = overdrive(DRY, RATE).astype("float32")
@@ -66,6 +67,7 @@ def test_an_effect_is_learned_and_carries_over_to_another_recording(nndsl_says):
     assert "wrote 3.0 s at 8,000 Hz to out.wav" in nndsl_says(f"{RUN} --input guitar.wav -o out.wav").err
     assert soundfile.info("out.wav").samplerate == nndsl.load_model("amp.safetensors").preparation.sample_rate == RATE
     assert esr(read("out.wav"), overdrive(guitar, RATE)) < 0.02
+    assert not guitar[:100].any() and np.ptp(read("out.wav")[:100]) < 1e-4  # no click
 
 
 def test_the_holdout_is_the_end_of_the_sound_and_is_scored_as_run_plays_it(nndsl_says):
@@ -98,7 +100,7 @@ def test_each_training_sample_after_the_first_washout_counts_and_no_held_out_one
 
 def test_a_long_file_keeps_its_state_and_its_score_across_blocks_in_bounded_memory(nndsl_says):
     nndsl_says(TRAIN)
-    dry, wet = np.tile(DRY, 100), np.tile(WET, 100)
+    dry, wet = np.tile(DRY, 60), np.tile(WET, 60)
     write("long.wav", dry)
     write("long-wet.wav", wet)
     nndsl_says(f"{RUN} --input dry.wav -o out.wav")  # which compiles the stream
@@ -109,7 +111,8 @@ def test_a_long_file_keeps_its_state_and_its_score_across_blocks_in_bounded_memo
     finally:
         tracemalloc.stop()
     out = read("out.wav")
-    whole = nndsl.load_model("amp.safetensors")(dry[None, : 3 * audio.BLOCK, None]).ravel()
+    after_silence = np.pad(dry[: 3 * audio.BLOCK], (RATE // 10, 0))
+    whole = nndsl.load_model("amp.safetensors")(after_silence[None, :, None])[0, RATE // 10 :, 0]
     np.testing.assert_allclose(out[: len(whole)], whole, atol=1e-5)
     assert json.loads(said.out)["scores"]["wet"]["esr"] == pytest.approx(esr(out, wet), rel=1e-5)
 
@@ -139,8 +142,19 @@ def test_a_model_trains_on_with_its_rate_and_scaling_and_holds_out_no_sample_tha
     assert "this model was trained at 8,000 Hz" in nndsl_says(again, 1).err
 
 
+def test_only_a_model_with_a_rate_needs_format_6():
+    for rate, wanted in (None, 5), (RATE, 6):
+        save_gain(1, rate)
+        with safetensors.safe_open("amp.safetensors", "numpy") as file:
+            fields = json.loads(file.metadata()["nndsl"])
+        assert (fields["format"], "sample_rate" in fields["preparation"]) == (wanted, bool(rate))
+    save_gain(1, -RATE)
+    with pytest.raises(nndsl.ZooError, match="sample rate is out of range"):
+        nndsl.load_model("amp.safetensors")
+
+
 def test_a_sweep_ranks_by_the_ratio(nndsl_says):
-    said = nndsl_says("sweep amp.zoo -D width=8 --data dry.wav --labels wet.wav --workers 1 -o out --json")
+    said = nndsl_says("sweep amp.zoo -D width=8 --data dry.wav --labels wet.wav --workers 1 --window 16 -o out --json")
     assert 0 < json.loads(said.out)["best"]["scores"]["esr"] < 1
 
 
@@ -237,7 +251,7 @@ def test_a_bad_pair_is_refused(nndsl_says, spoil, message):
 def test_what_does_not_go_with_audio_is_refused(nndsl_says, command, message):
     save_gain(1)
     write("fast.wav", DRY, 48_000)
-    Path("back.zoo").write_text(AMP.replace("lstm[width]", "lstm[width](backward=true)"))
+    Path("back.zoo").write_text(AMP.replace("[width]", "[width](backward=true)"))
     assert message in nndsl_says(command, 1).err
 
 

@@ -25,7 +25,7 @@ from nndsl.cli.results import (
 )
 from nndsl.cli.terminal import note, say, show, show_json
 from nndsl.cli.translation import translate
-from nndsl.data import loading, prediction, preprocessing, roles
+from nndsl.data import audio, loading, prediction, preprocessing, roles
 from nndsl.data.dataset import DataOptions, Dataset, LoadContext
 from nndsl.data.future import Future, split_future
 from nndsl.data.metrics import Score, merged_scores, scores
@@ -179,7 +179,7 @@ def _predict(model: Model, options: Namespace) -> None:
     found: dict[str, Score] = {}
     document: dict[str, Any] = {"rows": 0}
     ledger = NoteAggregator(note)
-    streams = cache(model.stream) if format_of(options.input) == "audio" else None  # the state outlasts a block
+    streams = cache(partial(audio.rested_stream, model)) if format_of(options.input) == "audio" else None
 
     def gives_rows() -> bool:
         """With labels or a text, and no file to write, only the score is printed."""

@@ -30,7 +30,7 @@ Tables = Iterable[Sequence[ColumnGroup]]
 
 def check_format(path: Path, results: int) -> None:
     if path.suffix.lower() not in SUFFIXES:
-        hint = f"end its name with one of {listing(SUFFIXES)}, or with `.png` for a picture"
+        hint = f"end its name with one of {listing(SUFFIXES)}, or with `.png` for a picture or `.wav` for audio"
         raise ZooError(f"cannot tell what to write to {path}", hint=hint)
     if path.suffix.lower() == ".npy" and results > 1:
         raise ZooError(f"{path} can hold one array, not {results}", hint="write an .npz, or choose one with `--read`")

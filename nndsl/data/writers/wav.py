@@ -43,7 +43,7 @@ def write_wav(path: Path, blocks: Iterable[Array], rate: int, channels: int, not
                 over += int((levels > 1).sum())
                 sound.write(block)
     except soundfile.LibsndfileError as error:
-        raise ZooError(f"cannot write {path}: {error.error_string}") from None
+        raise ZooError(f"cannot write {path}: {error.error_string}", hint="the disk may be full") from None
     if over:
         level = f"{path} peaks {20 * np.log10(peak):.2g} dB above full scale, with {over:,} of its samples over it"
         note(f"{level}; the file keeps them, but a player will clip them unless you turn it down")
