@@ -50,3 +50,12 @@ def test_what_one_call_leaves_in_scratch_memory_never_reaches_the_next():
 def test_the_callers_rounding_mode_is_restored():
     nndsl.parse("network N { x: input[1] -> y: output[1] }").compile()(np.ones((1, 1)))
     assert np.float32(1e-38) / np.float32(100) > 0
+
+
+@pytest.mark.parametrize(("x", "weight"), [(1e-30, 1e-10), (1e-40, 1e10)], ids=["result", "operand"])
+def test_denormals_are_flushed_to_zero(x, weight):
+    model = nndsl.parse("network N { x: input[1] -> y: output[1] }").compile()
+    model.weights["x->y"] = [[weight]]
+    rows = np.array([[x], [1]], np.float32)
+    assert (rows * np.float32(weight)).all()
+    np.testing.assert_array_equal(model(rows), np.array([[0], [weight]], np.float32))

@@ -40,6 +40,10 @@ class Target:
         return self.triple.startswith("x86_64")
 
     @cached_property
+    def is_arm64(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @cached_property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 
@@ -56,7 +60,12 @@ class Target:
     @cached_property
     def has_fma(self) -> bool:
         """Whether it multiplies and adds with one rounding."""
-        return self.has("fma") or self.has("avx512f") or self.triple.startswith(("aarch64", "arm64"))
+        return self.has("fma") or self.has("avx512f") or self.is_arm64
+
+    @cached_property
+    def has_fma_by_element(self) -> bool:
+        """Whether one factor of an FMA may be any lane of a register, as in NEON, so that it needs no broadcast."""
+        return self.is_arm64
 
     @cached_property
     def lanes(self) -> int:
@@ -71,8 +80,12 @@ class Target:
         return self.registers // 8
 
     def tile_height(self, width: int) -> int:
-        """A microkernel's rows (mr): an even number, whose sums leave four registers for the operands."""
-        return min(TALLEST_TILE, (self.registers - 4) // width // 2 * 2)
+        """A microkernel's rows (mr): an even number, whose sums leave four registers for the operands.
+
+        By element, each row also holds a vector of left values, and the weights pass through two registers.
+        """
+        most = (self.registers - 2) // (width + 1) if self.has_fma_by_element else (self.registers - 4) // width
+        return min(TALLEST_TILE, most // 2 * 2)
 
 
 def host_target(item_bytes: int = 4) -> Target:

@@ -26,6 +26,9 @@ Packing is not done here. Weights are stored in panels already (`packed`, in `pa
 read value by value, at `row_offsets[row] + depth_offsets[k]`. For a convolution those are the window's origins and its
 taps, which is implicit im2col; with the two tables exchanged, it is a weight's gradient. See `jobs/gemm_calls.py`.
 
+NEON has no broadcast within an FMA, but multiplies by any lane of a register. So where a row's terms lie side by side,
+one load takes a vector of them, and the k-loop is unrolled over its lanes: a 6 x 4 tile needs 23 loads in place of 44.
+
 A cell's ports (an LSTM's four gates) have one left operand and a matrix each, so one tile may have panels of several.
 Every shape of tile adds in the same order, so a row's result does not depend on the rows beside it.
 
@@ -36,7 +39,8 @@ kernel. At a first reading, take `form` to be "plain", and `period` and `vectors
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
+from operator import and_
 from typing import Any, Literal, NamedTuple
 
 from llvmlite import ir
@@ -63,6 +67,8 @@ MOST_PANELS = 512
 MOST_LISTED = 2048
 GEMV_WIDTHS = (5, 6, 7, 8, 12)
 """A single row takes wider tiles: hiding the latency of an FMA needs about eight independent sums."""
+LEAST_ROWS_BY_ELEMENT = 3
+"""With fewer rows, nearly all loads are of weights, so loading the left values by vectors would save little."""
 PREFETCHED_LINES = 2
 """The cache lines that each turn of the k-loop prefetches."""
 PICKED_LANES = 8
@@ -153,7 +159,7 @@ def _depth_blocks(emit: GemmEmitter, form: Form, period: int, vectors: int) -> I
     left = emit.base(args.left)
     is_first = Local(emit.constant(True, BIT))
     with emit.along(outer, middle) as (first, second), emit.range(inner.length, step=args.depth_block) as start:
-        yield Macrokernel(
+        macrokernel = Macrokernel(
             emit,
             form,
             period,
@@ -171,7 +177,23 @@ def _depth_blocks(emit: GemmEmitter, form: Form, period: int, vectors: int) -> I
             applies_bias=(args.has_bias > 0) & (start + args.depth_block >= inner.length),
             floor=floor,
         )
+        if emit.target.has_fma_by_element and form in ("plain", "block_diagonal") and period == 1:
+            contiguous = _contiguous_terms(emit, macrokernel.depth_offsets, macrokernel.depth)
+            macrokernel = macrokernel._replace(contiguous=contiguous)
+        yield macrokernel
         is_first.value = emit.constant(False, BIT)
+
+
+def _contiguous_terms(emit: GemmEmitter, offsets: Value, depth: Value) -> Value:
+    """How many of the first terms come in whole vectors, within each of which the left values lie side by side."""
+    count = Local(emit.constant(0))
+    end = Local((emit.block.rows >= LEAST_ROWS_BY_ELEMENT).where(depth & -emit.lanes, 0))
+    with emit.while_(lambda: count.value < end.value):
+        first, *others = (offsets.load(WORD, (count.value + lane) * WORD_BYTES) for lane in range(emit.lanes))
+        in_place = (offset.equals(first + lane * emit.item_bytes) for lane, offset in enumerate(others, 1))
+        end.value = reduce(and_, in_place).where(end.value, count.value)
+        count.value += emit.lanes
+    return end.value
 
 
 class Macrokernel(NamedTuple):
@@ -194,6 +216,7 @@ class Macrokernel(NamedTuple):
     adds: Value  # they start from zero, and add that last
     applies_bias: Value  # whether this is the last block, after which they get the bias and the `floor`
     floor: Value  # 0 for a relu, and else -inf
+    contiguous: Value | None = None  # the first so many terms are multiplied by element, if the target can
     listed: Value | None = None  # the k of each term, if only some are taken
 
     def all_tiles(self) -> None:
@@ -270,6 +293,26 @@ class Macrokernel(NamedTuple):
         def load(address: Value, v: int) -> Value:
             return address.load_where(masks[v]) if is_masked else address.load(emit.vector)
 
+        def prefetch(k: Value) -> None:
+            if prefetches is not None:
+                wanted = next_block + prefetches.load(WORD, (k + 1) * WORD_BYTES)
+                for line in range(PREFETCHED_LINES):
+                    wanted.prefetch(line * CACHE_LINE, into_l1=False)
+
+        def add_by_element(first: Value) -> None:
+            """A vector of terms. The rows' values fill the registers, so each panel's weights are used up at once."""
+            offset = self.depth_offsets.load(WORD, first * WORD_BYTES)
+            values = [(left + offset).load(emit.vector) for left in lefts]
+            prefetch(first)  # vectors are so short that the list names each of the weights' lines for as many terms
+            for lane in range(emit.lanes):
+                row_of_weights = _opaque((first + lane) * emit.args.axes.inner.second_stride)
+                for v, matrix in enumerate(matrices):
+                    weight = matrix.load(emit.vector, row_of_weights)
+                    for r, value in enumerate(values):
+                        sums[r, v].value = value.shuffled(value, [lane] * emit.lanes).fma(weight, sums[r, v].value)
+                    for r in range(height if is_crowded else 0):
+                        sums[r, v].value = sums[r, v].value.pinned()
+
         next_block = None if prefetches is None else self._next_block(panel)
         rows = [row + r if r < _least_rows(height, width) else (row + r).at_most(last_row) for r in range(height)]
         corner = self.left + entry(0).left_offset if self.form in ("block_diagonal", "many_groups") else self.left
@@ -282,13 +325,15 @@ class Macrokernel(NamedTuple):
         with emit.when(self.resumes):
             for (r, v), total in sums.items():
                 total.value = load(result(r, v), v)
-        with emit.range(self.depth) as term:
+        done: Value | int = 0
+        if self.contiguous is not None and height >= LEAST_ROWS_BY_ELEMENT:
+            done = self.contiguous
+            with emit.range(done, step=emit.lanes) as first:
+                add_by_element(first)
+        with emit.range(done, self.depth) as term:
             k = term if self.listed is None else self.listed.load_index(term)
             offset = self.depth_offsets.load(WORD, k * WORD_BYTES)
-            if prefetches is not None:
-                wanted = next_block + prefetches.load(WORD, (k + 1) * WORD_BYTES)
-                for line in range(PREFETCHED_LINES):
-                    wanted.prefetch(line * CACHE_LINE, into_l1=False)
+            prefetch(k)
             weights = [matrix.load(emit.vector, k * emit.args.axes.inner.second_stride) for matrix in matrices]
             if self.form == "split_k_outer":
                 shuffle = [lane // self.period for lane in range(width * emit.lanes)]
@@ -333,6 +378,11 @@ def _least_rows(height: int, width: int) -> int:
     FMA latency bounds a tile of few sums, so a narrow one pays once it is over half full. A wide one may lack one row.
     """
     return height if height <= 2 else height // 2 + 1 if width <= 2 else height - 1
+
+
+def _opaque(offset: Value) -> Value:
+    """The same word, through an empty `asm`. Strength reduction would else keep an address for each panel and lane."""
+    return offset.new(offset.emitter.builder.asm(ir.FunctionType(WORD, [WORD]), "", "=r,0", [offset.llvm], False))
 
 
 def _broadcast(address: Value, period: int) -> Value:

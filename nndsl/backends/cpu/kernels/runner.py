@@ -33,6 +33,8 @@ CHECKPOINTED = {1: -2, -1: -3}
 steps, and then the last step of each segment."""
 FLUSH_DENORMALS = 0x8040
 """The FTZ and DAZ bits of MXCSR."""
+ARM_FLUSH_DENORMALS = 1 << 24
+"""The FZ bit of FPCR, and of 32-bit ARM's FPSCR. It flushes both operands and results."""
 SPINS_PER_YIELD = 256
 """A spinning thread yields now and then, since the one that it waits for may need its core."""
 IDLE_SPINS = 20_000
@@ -349,8 +351,11 @@ def _claim(queue: WorkQueue) -> Value:
 
 
 def _pause(emit: Emitter, queue: WorkQueue, spins: Value) -> None:
+    """A spin-wait hint. On ARM it is `isb sy`, as in Rust's `spin_loop`: `yield` is a no-op on a core with no SMT."""
     if emit.target.is_x86:
         emit.named("llvm.x86.sse2.pause", ir.VoidType())
+    elif emit.target.is_arm64:
+        emit.named("llvm.aarch64.isb", ir.VoidType(), emit.constant(0b1111, INDEX))
     with emit.when((spins & SPINS_PER_YIELD - 1).equals(0)):
         emit.call(queue.yield_function.load())
 
@@ -375,18 +380,33 @@ def _compare_and_swap(address: Value, expected: Value, value: Value) -> Value:
 
 @contextmanager
 def _flushing_denormals(emit: Emitter) -> Iterator[None]:
-    """Decaying states and unused lanes drift into denormals, each of which can cost an x86 a hundred cycles."""
-    if not emit.target.is_x86:
+    """Decaying states and unused lanes drift into denormals, each of which can cost an x86 a hundred cycles.
+
+    The caller gets its own mode back. WebAssembly has no such mode, and nor has an ARM with no floating-point unit.
+    """
+    target = emit.target
+    if target.is_x86:
+        slot = emit.stack(WORD_BYTES)
+        pointer = slot.new(slot.pointer(ir.IntType(8)))
+        emit.named("llvm.x86.sse.stmxcsr", ir.VoidType(), pointer)
+        before = slot.load(INDEX)
+        flushing = before | FLUSH_DENORMALS
+
+        def set_mode(mode: Value) -> object:
+            slot.store(mode)
+            return emit.named("llvm.x86.sse.ldmxcsr", ir.VoidType(), pointer)
+
+    elif target.is_arm64 or target.triple.endswith("eabihf"):  # 32-bit ARM's hard-float ABI
+        register, type_ = ("llvm.aarch64.{}.fpcr", WORD) if target.is_arm64 else ("llvm.arm.{}.fpscr", INDEX)
+        before = emit.named(register.format("get"), type_)
+        flushing = before | ARM_FLUSH_DENORMALS
+
+        def set_mode(mode: Value) -> object:
+            return emit.named(register.format("set"), ir.VoidType(), mode)
+
+    else:
         yield
         return
-    before = emit.stack(WORD_BYTES)
-    during = emit.stack(WORD_BYTES)
-
-    def control(instruction: str, address: Value) -> None:
-        emit.named(f"llvm.x86.sse.{instruction}", ir.VoidType(), address.new(address.pointer(ir.IntType(8))))
-
-    control("stmxcsr", before)
-    during.store(before.load(INDEX) | FLUSH_DENORMALS)
-    control("ldmxcsr", during)
+    set_mode(flushing)
     yield
-    control("ldmxcsr", before)
+    set_mode(before)
