@@ -1,6 +1,7 @@
 """Where drawing starts: graphs in; SVG, PNG, PDF or DOT out. Each view, and Graphviz, is imported when it is needed."""
 
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -65,10 +66,14 @@ def checked_format(path: PathLike | None, view: str, theme: str, cell: str | Non
 
 
 def checked_suffix(path: PathLike, known: Sequence[str]) -> str:
+    """Refuses a format that is not `known`, or that cannot be written on this platform."""
     with file_errors("write", path):
         suffix = Path(path).suffix.lower()
     if suffix not in known:
         raise ZooError(f"cannot tell the format of {path}", hint=f"end its name with one of {listing(known)}")
+    if suffix in (".png", ".pdf") and not find_spec("vl_convert"):
+        message = f"cannot write {path}: PNG and PDF need the package `vl-convert-python`, which is not installed"
+        raise ZooError(message, hint="write an .svg file; or install that package, if it has a wheel for this platform")
     return suffix
 
 

@@ -6,6 +6,8 @@ import sys
 from importlib.resources import files
 
 import pytest
+from packaging.requirements import Requirement
+from processes import ROOT
 
 PENGUINS = shlex.quote(str(files("nndsl.data") / "samples/penguins.csv"))
 PACKAGES = [
@@ -22,8 +24,8 @@ PACKAGES = [
 ]
 
 
-def with_only_the_core(program, folder):
-    script = f"import sys; sys.modules.update(dict.fromkeys({PACKAGES}))\nfrom nndsl.cli.main import main\n{program}"
+def with_only_the_core(program, folder, missing=PACKAGES):
+    script = f"import sys; sys.modules.update(dict.fromkeys({missing}))\nfrom nndsl.cli.main import main\n{program}"
     return subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True)
 
 
@@ -65,3 +67,32 @@ def test_the_core_runs_the_demo_and_draws(tmp_path):
     ended = with_only_the_core(f"sys.exit(any(main(line.split()) for line in {lines}))", tmp_path)
     assert ended.returncode == 0, ended.stderr
     assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_with_no_png_writer_only_png_and_pdf_are_refused_and_before_any_work(tmp_path):
+    train = f"train feed_forward --data {PENGUINS} --predict species -o m.safetensors --plot"
+    lines = ["draw lenet -o a.png", "draw lenet -o a.pdf", f"{train} a.png", "draw lenet -o a.svg"]
+    program = f"print([main(words) for words in {list(map(shlex.split, lines))}])"
+    ended = with_only_the_core(program, tmp_path, [*PACKAGES, "vl_convert"])
+    assert ended.stdout == "[1, 1, 1, 0]\n", ended.stderr
+    assert ended.stderr.count("need the package `vl-convert-python`") == ended.stderr.count("write an .svg file") == 3
+    assert [path.name for path in tmp_path.iterdir()] == ["a.svg"]
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "has_wheel"),
+    [
+        ("linux", "x86_64", True),
+        ("linux", "aarch64", True),
+        ("darwin", "arm64", True),
+        ("win32", "AMD64", True),
+        ("win32", "ARM64", False),
+        ("linux", "ppc64le", False),
+    ],
+)
+def test_the_png_writer_is_required_only_where_it_has_a_wheel(system, machine, has_wheel):
+    project = pytest.importorskip("tomllib").loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    markers = [r.marker for r in map(Requirement, project["dependencies"]) if r.name == "vl-convert-python"]
+    assert (
+        any(marker.evaluate({"sys_platform": system, "platform_machine": machine}) for marker in markers) == has_wheel
+    )
