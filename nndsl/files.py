@@ -1,5 +1,6 @@
 """File access whose failures are `ZooError`s, and atomic writes, which never leave half a file."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -13,8 +14,9 @@ from nndsl.errors import ZooError
 
 PathLike = str | os.PathLike[str]
 ONNX_HINT = "open an ONNX file with `nndsl.from_onnx`, or convert it with `nndsl import`"
+RESERVED_ON_WINDOWS = frozenset('<>"|?*')
 
-_partial_files: set[Path] = set()
+_partial_files: dict[Path, IO[bytes] | None] = {}  # None until it is open
 _finishing = threading.RLock()
 
 
@@ -26,6 +28,8 @@ def file_errors(action: str, path: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if error.errno == errno.EINVAL and (reserved := RESERVED_ON_WINDOWS.intersection(str(path))):
+            raise ZooError(f"cannot {action} {path}: no file here can have `{min(reserved)}` in its name") from None
         raise ZooError(f"cannot {action} {path}: {error.strerror or error}") from None
     except UnicodeDecodeError as error:
         raise not_utf8(path, error.object.count(b"\n", 0, error.start) + 1) from None
@@ -48,7 +52,8 @@ def check_writable(path: PathLike) -> None:
         if Path(path).exists() and not os.access(path, os.W_OK):
             raise ZooError(f"cannot write {path}: it is read-only")
         if Path(path).is_file() or not Path(path).exists():
-            with tempfile.TemporaryFile(dir=_real(path).parent, buffering=0) as trial:
+            # Not by `tempfile`, which on Windows tries two billion names in a folder that it may not write to.
+            with _partial_file(_real(path)) as trial:
                 trial.write(b"\0")  # a full disk still has room for an empty file
 
 
@@ -65,7 +70,9 @@ def critical_section() -> AbstractContextManager[object]:
 def remove_partial_files() -> None:
     """Removes the partial files of a process that is about to exit without unwinding."""
     _finishing.acquire()
-    for partial in list(_partial_files):
+    for partial, file in list(_partial_files.items()):
+        if file and not file.closed:  # Windows deletes no open file, and closing it would fail the thread that writes
+            os.dup2(os.open(os.devnull, os.O_WRONLY), file.fileno())
         partial.unlink(missing_ok=True)
 
 
@@ -86,16 +93,26 @@ def atomic_writer(path: PathLike) -> Iterator[IO[bytes]]:
                     shutil.copyfileobj(spool, device)
             return
         destination = _real(path)
-        partial = destination.with_name(f".{os.urandom(8).hex()}.part")
-        try:
-            _partial_files.add(partial)
-            with partial.open("xb") as file:
-                if destination.exists():
-                    partial.chmod(destination.stat().st_mode)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
+        with _partial_file(destination) as file:
+            partial = Path(file.name)
+            if destination.exists():
+                partial.chmod(destination.stat().st_mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            file.close()  # Windows renames no open file
             partial.replace(destination)
-        finally:
-            partial.unlink(missing_ok=True)
-            _partial_files.discard(partial)
+
+
+@contextmanager
+def _partial_file(destination: Path) -> Iterator[IO[bytes]]:
+    """A new file beside the destination, which is removed unless it has been renamed."""
+    partial = destination.with_name(f".{os.urandom(8).hex()}.part")
+    try:
+        _partial_files[partial] = None
+        with partial.open("xb") as file:
+            _partial_files[partial] = file
+            yield file
+    finally:
+        partial.unlink(missing_ok=True)
+        _partial_files.pop(partial, None)

@@ -4,7 +4,9 @@ It is loaded for `--help` and at each press of the Tab key, so it imports nothin
 """
 
 import argparse
+import glob
 import math
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -50,6 +52,17 @@ class _Version(argparse.Action):
 
         print(f"nndsl {version('nndsl')}")
         parser.exit()
+
+
+class _Wildcards(argparse.Action):
+    """Expands `*` and `?`, which Windows shells leave to the program. A file of that very name comes first."""
+
+    def __call__(self, _: argparse.ArgumentParser, options: argparse.Namespace, names: Any, __: Any = None) -> None:
+        def matches(name: str) -> list[str]:
+            is_pattern = re.search("[*?]", name) and not os.path.lexists(name)
+            return sorted(glob.glob(name.replace("[", "[[]"))) if is_pattern else []  # noqa: PTH207
+
+        setattr(options, self.dest, [match for name in names for match in matches(name) or [name]])
 
 
 def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -125,11 +138,11 @@ def _spec_commands(command: Callable[..., CommandParser]) -> None:
 
     parser = command("fmt", "format specs, keeping their comments", "nndsl fmt mine.zoo", "nndsl fmt --check .")
     words = "a .zoo file; a folder of them; or - for standard input, which is formatted to standard output"
-    parser.add_argument("files", metavar="FILE", nargs="+", help=words)
+    parser.add_argument("files", metavar="FILE", nargs="+", action=_Wildcards, help=words)
     parser.add_flag("--check", "change nothing: list what would change, and exit with 1")
 
     parser = command("draw", "draw one or more networks", "nndsl draw lenet autoencoder -o networks.svg")
-    parser.add_argument("specs", metavar="SPEC", nargs="+", help=SPEC_OR_MODEL)
+    parser.add_argument("specs", metavar="SPEC", nargs="+", action=_Wildcards, help=SPEC_OR_MODEL)
     parser.add_output("FILE", "the .svg, .png, .pdf or .dot file to write", required=True)
     parser.add_argument("--view", default="zoo", help="zoo (default), layers, cell or unrolled")
     parser.add_argument("--theme", default="zoo", help="zoo (default), dark, colorblind or print")
@@ -284,7 +297,7 @@ def add_targets(parser: CommandParser, labels: str) -> None:
     add("--ignore", **names, help="leave these columns out")
     words = f"what a column holds, whatever it looks like: {', '.join(KINDS)}; once for each column"
     add("--kind", dest="kinds", type=column_kind, **REPEATED, metavar="COLUMN=KIND", help=words)
-    words = "the cells that mean no value, with commas between, such as NA,-999; '' for none but empty ones"
+    words = 'the cells that mean no value, with commas between, such as NA,-999; "" for none but empty ones'
     add("--missing", type=lambda text: [cell.strip() for cell in text.split(",")], metavar="CELLS", help=words)
     add("--case", choices=("keep", "ignore"), help="whether names that differ only in letter case are told apart")
     add("--gaps", choices=("fill", "ignore"), help="whether the steps that a series skips count as missing values")
@@ -306,7 +319,7 @@ def add_training(parser: CommandParser, spec: str) -> None:
     add("--epochs", type=at_least(1), metavar="N", help="passes over the data, in place of the spec's")
     add("--batch", type=at_least(1), metavar="N", help="rows in a training step, in place of the spec's")
     add("--optimizer", metavar="TEXT", help="such as 'adam(0.01)' or 'sgd(0.1, momentum=0.9)', in place of the spec's")
-    add("--schedule", metavar="TEXT", help="constant, linear, cosine, 'exponential(0.9)' or 'step(10, 0.1)'")
+    add("--schedule", metavar="TEXT", help='constant, linear, cosine, "exponential(0.9)" or "step(10, 0.1)"')
     add("--warmup", metavar="EPOCHS", help="raise the rate from 0 over this many epochs, which may be a fraction")
     words = "stop after this many epochs with no lower loss on validation rows, and keep the best weights"
     add("--patience", type=at_least(1), metavar="N", help=words)

@@ -1,6 +1,7 @@
 """Parses the command line, runs the command, and turns whatever ends it into a message and an exit status."""
 
 import atexit
+import errno
 import gc
 import io
 import os
@@ -29,11 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # we own the process: collect less often, as most objects belong to modules
         gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)
-    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
-        if getattr(sys, name) is None:  # closed, as by `>&-`
-            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    _set_up_streams()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: warn(str(message))
@@ -46,11 +43,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return exit_status(stop)
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would fail again as it exits
-        if isinstance(error, BrokenPipeError):
+        if isinstance(error, BrokenPipeError) or (sys.platform == "win32" and error.errno == errno.EINVAL):
             return PIPE_CLOSED
         say(f"error: {error}")
         return FAILED
     return 0
+
+
+def _set_up_streams() -> None:
+    """A file or a pipe gets UTF-8 with line feeds, as from `-o`. Windows would use a code page, which we refuse."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed, as by `>&-`
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            if not stream.isatty():
+                stream.reconfigure(encoding="utf-8", newline="\n")
+            stream.reconfigure(errors="backslashreplace")
 
 
 def dispatch(arguments: Sequence[str] | None) -> None:

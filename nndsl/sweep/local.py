@@ -2,13 +2,16 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
+from contextlib import contextmanager, suppress
 from functools import partial
 
+import psutil
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from nndsl.sweep.trials import Params, SweepConfig, TrialOutcome, attempt, lost_trial
@@ -27,21 +30,18 @@ def outcomes(config: SweepConfig, trials: Sequence[Params], count: int) -> Gener
     running = {}
 
     def submit(slot: int, params: Params, tries: int) -> None:
-        # Workers inherit this signal mask. If Ctrl-C killed them, the sweep would take that for a crash.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
-            running[pools[slot].submit(attempt, config, params)] = slot, params, tries
+            with _interrupts_blocked():
+                running[pools[slot].submit(attempt, config, params)] = slot, params, tries
         except BrokenProcessPool:
             pools[slot] = new_pool()
             submit(slot, params, tries)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     try:
         for slot in range(count):
             submit(slot, waiting.popleft(), 1)
         while running:
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+            for future in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:  # on Windows, Ctrl-C ends no wait
                 slot, params, tries = running.pop(future)
                 has_died = isinstance(future.exception(), BrokenProcessPool)
                 if has_died and tries < TRIES:
@@ -55,14 +55,33 @@ def outcomes(config: SweepConfig, trials: Sequence[Params], count: int) -> Gener
             pool.shutdown(kill_workers=True)
 
 
+@contextmanager
+def _interrupts_blocked() -> Iterator[None]:
+    """Workers inherit this signal mask. If Ctrl-C killed them, the sweep would take that for a crash.
+
+    Windows has no masks, so there a worker ignores Ctrl-C only once it has started.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def _start_worker(parent: int) -> None:
     """Silences the worker, and ends it with its parent even within a trial, so that a killed sweep leaves none."""
 
     def watch_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(POLL_SECONDS)
+        with suppress(psutil.NoSuchProcess):  # `os.getppid` would not do: on Windows an orphan's never changes
+            sweep = psutil.Process(parent)
+            while sweep.is_running() and sweep.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(POLL_SECONDS)
         os._exit(0)
 
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     threading.Thread(target=watch_parent, daemon=True).start()

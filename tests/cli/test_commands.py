@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from systems import native, posix_only
 
 
 def test_check_lists_layers_loops_and_the_total(nndsl_says):
@@ -84,7 +85,7 @@ def test_compile_builds_and_lists_kernels(nndsl_says):
         ("compile lstm --shape h=3", "choose from `x`, `y`"),
         ("compile lenet --emit plan --target reference", "use `--target cpu`"),
         ("compile lenet -o kernels", "choose a stage with `--emit`"),
-        ("draw lenet -o nowhere/a.svg", "cannot write nowhere/a.svg"),
+        ("draw lenet -o nowhere/a.svg", native("cannot write nowhere/a.svg")),
         ("demo -o penguins.csv", "cannot make the folder penguins.csv"),
     ],
 )
@@ -134,6 +135,17 @@ def test_a_closed_pipe_is_quiet():
     assert (ended.returncode, ended.stderr) == (141, b"")
 
 
+def test_a_pipe_gets_utf8_and_line_feeds_whatever_the_code_page(tmp_path):
+    (tmp_path / "é入.zoo").write_text("network é入 { x: input[2] -> y: output[2] }", encoding="utf-8")
+    settings = {"cwd": tmp_path, "env": os.environ | {"PYTHONIOENCODING": "cp1252"}, "capture_output": True}
+    listed, refused = (
+        subprocess.run([sys.executable, "-m", "nndsl", "check", name], **settings) for name in ("é入.zoo", "入é.zoo")
+    )
+    assert listed.stdout.startswith("é入\n\n".encode())
+    assert "入é.zoo".encode() in refused.stderr
+
+
+@posix_only
 def test_closed_streams_are_quiet():
     for line, status in (("fmt - <&- >&-", 0), ("fmt missing.zoo 2>&-", 1)):
         ended = subprocess.run(["sh", "-c", f'"$0" -m nndsl {line}', sys.executable], capture_output=True)

@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import pytest
+from systems import native, posix_only
 
 UNTIDY, TIDY = "network É{x:input->y:output # why\n}", "network É {\n  x: input -> y: output  # why\n}\n"
 
@@ -18,20 +19,34 @@ def read(name):
 
 def test_it_formats_in_place_and_then_leaves_the_file_alone(nndsl_says):
     write("a.zoo", UNTIDY)
-    Path("a.zoo").chmod(0o640)
-    Path("link.zoo").symlink_to("a.zoo")
-    outcome = nndsl_says("fmt link.zoo")
-    assert (outcome.out, outcome.err, read("a.zoo")) == ("", "formatted link.zoo\n", TIDY)
+    outcome = nndsl_says("fmt a.zoo")
+    assert (outcome.out, outcome.err, read("a.zoo")) == ("", "formatted a.zoo\n", TIDY)
     status = Path("a.zoo").stat()
-    assert status.st_mode & 0o777 == 0o640
     assert nndsl_says("fmt a.zoo").err == nndsl_says("fmt --check a.zoo").out == ""
     assert (Path("a.zoo").stat().st_ino, Path("a.zoo").stat().st_mtime_ns) == (status.st_ino, status.st_mtime_ns)
+
+
+@posix_only
+def test_a_link_and_a_mode_stay(nndsl_says):
+    write("a.zoo", UNTIDY)
+    Path("a.zoo").chmod(0o640)
+    Path("link.zoo").symlink_to("a.zoo")
+    assert (nndsl_says("fmt link.zoo").err, read("a.zoo")) == ("formatted link.zoo\n", TIDY)
+    assert Path("a.zoo").stat().st_mode & 0o777 == 0o640
+
+
+def test_wildcards_that_the_shell_has_left_are_expanded(nndsl_says):
+    for name in ("[d]/b.zoo", "[d]/a.zoo", "[d]/.c.zoo", "d/e.zoo"):
+        write(name, UNTIDY)
+    assert nndsl_says("fmt --check [d]/*.zoo", 1).out == native("[d]/a.zoo\n[d]/b.zoo\n")
+    assert "cannot read *.zoo: " in (refusal := nndsl_says("fmt *.zoo", 1).err)
+    assert "Invalid argument" not in refusal
 
 
 def test_a_folder_is_searched_but_for_hidden_ones(nndsl_says):
     for name in ("d/a.zoo", "d/e/b.zoo", "d/.venv/c.zoo", "d/notes.txt"):
         write(name, UNTIDY)
-    assert nndsl_says("fmt --check d", 1).out == "d/a.zoo\nd/e/b.zoo\n"
+    assert nndsl_says("fmt --check d", 1).out == native("d/a.zoo\nd/e/b.zoo\n")
     assert read("d/a.zoo") == UNTIDY
     nndsl_says("fmt d")
     assert [read(name) for name in ("d/a.zoo", "d/e/b.zoo", "d/.venv/c.zoo", "d/notes.txt")] == [TIDY] * 2 + [

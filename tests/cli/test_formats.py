@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import subprocess
 import sys
 import threading
 import zipfile
@@ -58,7 +59,7 @@ def write_xlsx(path, rows):
 
 def write_jsonl(path, rows):
     sparse = ({key: value for key, value in row.items() if value is not None} for row in rows)
-    Path(path).write_text("\ufeff" + "".join(json.dumps(row, default=str) + "\r\n\n" for row in sparse), "utf-8")
+    Path(path).write_bytes(("\ufeff" + "".join(json.dumps(row, default=str) + "\r\n\n" for row in sparse)).encode())
 
 
 WRITERS = {"csv": write_csv, "parquet": write_parquet, "xlsx": write_xlsx, "jsonl": write_jsonl}
@@ -101,11 +102,24 @@ def test_standard_input_and_a_named_pipe(nndsl_says, answers, monkeypatch, kind)
     for name in "-", "/dev/stdin":
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
         assert nndsl_says(f"run m.safetensors --input {name}").out == answers
+    assert "standard input is empty" in nndsl_says("run m.safetensors --input -", 1).err
+    if not hasattr(os, "mkfifo"):
+        return
     os.mkfifo("pipe")
     threading.Thread(target=Path("pipe").write_bytes, args=[content], daemon=True).start()
     nndsl_says(f"train a.zoo --data pipe --predict kind {TO_MODEL}")
     assert nndsl_says("run m.safetensors --input t.csv").out == answers
-    assert "standard input is empty" in nndsl_says("run m.safetensors --input -", 1).err
+
+
+def test_the_copy_of_standard_input_is_deleted_though_an_array_mapped_it(nndsl_says, tmp_path):
+    Path("a.zoo").write_text("network A { x: input[100] -> y: output[1] }")
+    np.save("x.npy", np.ones((1000, 100), "float32"))
+    (temporary := tmp_path / "temporary").mkdir()
+    command = [sys.executable, "-m", "nndsl", "run", "a.zoo", "--untrained", "--target", "reference", "--input", "-"]
+    settings = {"env": os.environ | {"TMPDIR": str(temporary)}, "capture_output": True}
+    ended = subprocess.run(command, input=Path("x.npy").read_bytes(), **settings)
+    assert (ended.returncode, ended.stdout.count(b"\n")) == (0, 1001), ended.stderr
+    assert list(temporary.iterdir()) == []
 
 
 @pytest.mark.parametrize("kind", ["parquet", "xlsx", "jsonl"])

@@ -76,7 +76,7 @@ def test_a_series_that_is_trained_again_holds_out_only_its_unseen_end(nndsl_says
 
 def test_a_model_with_no_record_of_its_rows_calls_no_score_held_out(nndsl_says):
     np.savez("d.npz", x=normal(20, 2), y=normal(20, 1))
-    line = f"train {STORED / 'format_4.safetensors'} --data d.npz --holdout 0.2 --epochs 1 -o b.safetensors"
+    line = f"train '{STORED / 'format_4.safetensors'}' --data d.npz --holdout 0.2 --epochs 1 -o b.safetensors"
     said = nndsl_says(line)
     assert "held out" not in said.out
     assert "left out of this run: RMSE" in said.out

@@ -1,6 +1,7 @@
 """A folder of images is read as people keep one."""
 
 import csv
+import os
 from pathlib import Path
 
 import imagecodecs
@@ -9,6 +10,7 @@ import pytest
 import tifffile
 from cli.printed import TO_MODEL
 from PIL import ExifTags, Image, PngImagePlugin
+from systems import native
 
 import nndsl
 from nndsl import ZooError
@@ -47,7 +49,8 @@ def folder(nndsl_says):
     Path("all/.DS_Store").write_text("x")
     Path("all/dark/._1.png").write_text("x")
     Path("all/dark/notes.txt").write_text("x")
-    Path("all/dark/again").symlink_to("..")
+    if os.name == "posix":
+        Path("all/dark/again").symlink_to("..")
     save("all/cover.png", Image.new("L", (8, 6)))
 
 
@@ -97,7 +100,7 @@ def test_every_broken_file_is_named(nndsl_says, folder):
     Path("all/dark/2.png").write_bytes(Path("all/dark/2.png").read_bytes()[:45])
     Path("all/dark/3.png").write_text("<html>")
     said = nndsl_says(f"train a.zoo --data all {TO_MODEL}", 1).err
-    assert "all/dark/2.png is damaged" in said and "also broken: `all/dark/3.png`" in said
+    assert native("all/dark/2.png is damaged") in said and native("also broken: `all/dark/3.png`") in said
 
 
 def test_a_folder_with_no_classes_is_refused(nndsl_says, folder):
@@ -105,7 +108,7 @@ def test_a_folder_with_no_classes_is_refused(nndsl_says, folder):
     assert "sub-folder of its name" in nndsl_says(f"train a.zoo --data all/=light {TO_MODEL}", 1).err
     for part in ("train", "test"):
         save(f"set/{part}/dark/1.png", Image.new("L", (8, 6)))
-    assert "such as set/train" in nndsl_says(f"train a.zoo --data set {TO_MODEL}", 1).err
+    assert native("such as set/train") in nndsl_says(f"train a.zoo --data set {TO_MODEL}", 1).err
 
 
 STORED = {

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import re
 import shlex
 import subprocess
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from systems import native, posix_only
 
 from nndsl.cli.arguments import parse_arguments, parsers
 from nndsl.cli.terminal import show_json
@@ -21,6 +21,7 @@ WITH_JSON = [name for name, parser in PARSERS.items() if "--json" in parser.form
 OPENING_A_FILE = [
     name for name, parser in PARSERS.items() if any(not a.option_strings and not a.choices for a in parser._actions)
 ]
+MISSING = native("missing/nothing.zoo")
 TRAIN = "train feed_forward --data penguins.csv --predict species --epochs 2 -o m.safetensors"
 
 
@@ -70,14 +71,14 @@ def test_wrong_usage_exits_with_2(nndsl_says, command):
 def test_a_missing_file_exits_with_1_and_leaves_nothing(nndsl_says, command):
     outcome = nndsl_says(with_a_missing_file(command), 1)
     assert outcome.out == ""
-    assert re.match("error: .*missing/nothing.zoo", outcome.err)
+    assert re.match(f"error: .*{re.escape(MISSING)}", outcome.err)
     assert [path.name for path in Path().iterdir()] == ["penguins.csv"]
 
 
 @pytest.mark.parametrize("command", [name for name in OPENING_A_FILE if name in WITH_JSON])
 def test_an_error_is_json_too(nndsl_says, command):
     error = strict_json(nndsl_says(f"{with_a_missing_file(command)} --json", 1).out)["error"]
-    assert "missing/nothing.zoo" in error["message"]
+    assert MISSING in error["message"]
     assert error["line"] is None
 
 
@@ -114,7 +115,7 @@ def test_zoo_and_devices_as_json(nndsl_says):
 
 def test_import_as_json(nndsl_says):
     assert nndsl_says("export perceptron --untrained --shape x=3 -o p.onnx").out == ""
-    written = {"spec": "d/p.zoo", "model": "d/p.safetensors"}
+    written = {"spec": native("d/p.zoo"), "model": native("d/p.safetensors")}
     assert written.items() <= strict_json(nndsl_says("import p.onnx -o d --json").out).items()
     assert all(Path(name).exists() for name in written.values())
 
@@ -127,7 +128,7 @@ def test_json_has_no_nan_and_cannot_steer_a_terminal(capsys):
 
 
 def on_a_terminal(line, **variables):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     environment = {name: value for name, value in os.environ.items() if "COLOR" not in name} | variables
     command = [sys.executable, "-m", "nndsl", *line.split()]
     shown = b""
@@ -140,6 +141,7 @@ def on_a_terminal(line, **variables):
     return shown.decode()
 
 
+@posix_only
 def test_no_color(nndsl_says):
     colour, train = re.compile(r"\x1b\[(\d+;)*(3\d|4\d|9\d)(;\d+)*m"), f"{TRAIN} --target reference"
     assert colour.search(on_a_terminal(train))
@@ -155,6 +157,7 @@ def test_nothing_but_text_goes_to_a_pipe(nndsl_says):
     assert "wrote m.safetensors" in trained.err
 
 
+@posix_only
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [

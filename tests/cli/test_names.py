@@ -10,6 +10,7 @@ import pytest
 from cli.printed import TO_MODEL, rows_of, write_table
 from PIL import Image
 from quick import QUICK
+from systems import symlink
 
 import nndsl
 from nndsl.data.tables.schema import Schema
@@ -184,11 +185,12 @@ def test_a_model_saved_from_python_takes_photos_on_the_scale_that_it_learned(nnd
 
 @pytest.mark.parametrize("name", ["photos/dark/3.png", "photos/new.png", "link.png"])
 def test_a_photo_of_the_input_is_not_overwritten(nndsl_says, photos, name):
-    Path("link.png").symlink_to("photos/dark/3.png")
-    before = Path("link.png").read_bytes()
+    if name == "link.png":
+        symlink("photos/dark/3.png", name)
+    before = Path("photos/dark/3.png").read_bytes()
     line = f"run m.safetensors --input photos --pixels unit --read x -o {name}"
     assert "among the inputs" in nndsl_says(line, 1).err
-    assert Path("link.png").read_bytes() == before
+    assert Path("photos/dark/3.png").read_bytes() == before
 
 
 @pytest.mark.parametrize("mark", [" ", "\N{NO-BREAK SPACE}", "\N{NARROW NO-BREAK SPACE}", "'"])

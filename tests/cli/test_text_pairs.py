@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ SPEC = """network Reverse {
   train backprop(optimizer=adam(0.05), epochs=40)
 }"""
 PAIRS = {"007": "NA", "é, b": "<&>", "b": "x"}
-STORED = Path(__file__).parents[1] / "stored" / "format_6.safetensors"
+STORED = shlex.quote(str(Path(__file__).parents[1] / "stored" / "format_6.safetensors"))
 
 
 def write_pairs(text=None):

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from cli.printed import TO_MODEL, number_in, rows_of
+from systems import native, symlink
 
 import nndsl
 
@@ -243,7 +244,7 @@ def test_a_spec_runs_untrained_only_when_told_to(nndsl_says):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--predict species -o nowhere/m.safetensors", "cannot write nowhere/m.safetensors"),
+        ("--predict species -o nowhere/m.safetensors", native("cannot write nowhere/m.safetensors")),
         ("--predict species -o .", "it is a folder"),
         ("--predict species -o link.safetensors", "it is one of the inputs"),
         ("--predict species -o m.csv", "end the file's name with `.safetensors`"),
@@ -259,7 +260,8 @@ def test_a_spec_runs_untrained_only_when_told_to(nndsl_says):
 )
 def test_a_mistake_is_found_before_training(nndsl_says, monkeypatch, options, message):
     monkeypatch.delattr("nndsl.model.Model.fit")
-    Path("link.safetensors").symlink_to("penguins.csv")
+    if "link.safetensors" in options:
+        symlink("penguins.csv", "link.safetensors")
     Path("few.txt").write_text("0\n1\n0\n")
     Path("stray.txt").write_text("0\n1\n" * 171 + "0\none\n")
     assert message in nndsl_says(f"train feed_forward --data penguins.csv {options}", 1).err

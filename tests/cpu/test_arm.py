@@ -68,6 +68,7 @@ def test_the_runner_sets_flush_to_zero_and_restores_it_where_there_is_such_a_mod
         ("x: input[1003] -> h: hidden[29](tanh) -> y: output[7]", (1003,)),
         ("x: input[6, 5, 5] -[conv(3, padding=1)]-> h: kernel[20](tanh) -[conv(2)]-> y: output[9]", (6, 5, 5)),
     ],
+    ids=["dense", "conv"],
 )
 def test_tiles_by_element_give_a_row_the_bits_that_it_has_alone(statements, shape, dtype, monkeypatch):
     """Here the left values lie side by side only in part: up to a tail, or up to the first gap between taps."""

@@ -8,11 +8,11 @@ import time
 
 import pytest
 from processes import output_of, start
+from systems import posix_only
 
 import nndsl
 from nndsl.backends.cache import cache_folder, cached, digest
 
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs owners, modes and signals")
 RUN = """
 import numpy as np, nndsl
 from nndsl.backends.cpu import jit

@@ -5,6 +5,7 @@ import platform
 import pytest
 from numerics import assert_close, normal
 from processes import output_of, start
+from systems import posix_only
 
 import nndsl
 from nndsl.backends.cpu import backend
@@ -64,6 +65,7 @@ print("linked")
 """
 
 
+@posix_only
 @pytest.mark.skipif(not host_target().is_x86, reason="the target is the plainest x86-64")
 def test_kernels_that_llvmlite_compiled_link_wherever_their_sections_land():
     """Reserved addresses push the linker's next pages out of the reach of a 32-bit relocation."""

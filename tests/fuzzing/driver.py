@@ -12,7 +12,6 @@ A case passes if it returns or raises `ZooError`. Cases run in a child process, 
 import argparse
 import multiprocessing
 import random
-import resource
 import sys
 import tempfile
 import time
@@ -136,6 +135,8 @@ class _Worker:
         return kind, kind
 
     def _serve(self, pipe):
+        import resource  # only here, as tests import this module on Windows too
+
         self.pipe.close()
         cap = int(self.options.memory * 1e9)
         resource.setrlimit(resource.RLIMIT_AS, (cap, cap))

@@ -3,6 +3,7 @@
 import difflib
 
 import pytest
+from systems import posix_only
 
 import nndsl
 
@@ -98,6 +99,7 @@ def test_copies_that_multiply_the_work():
             network N {{ x: input[2] -> h: 1000 * Heavy -> y: output[2] }}""")
 
 
+@posix_only
 def test_a_file_with_no_end_is_refused():
     with pytest.raises(nndsl.ZooError, match="4 MB"):
         nndsl.load("/dev/zero")

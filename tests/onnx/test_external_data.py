@@ -7,6 +7,7 @@ import onnx
 import pytest
 from exported import assert_same
 from imported import Builder, assert_agrees, session_of
+from systems import symlink
 
 import nndsl
 from nndsl import ZooError
@@ -33,7 +34,7 @@ def relocated(path, **entries):
     return path
 
 
-@pytest.mark.parametrize("link", [os.symlink, os.link])
+@pytest.mark.parametrize("link", [symlink, os.link])
 @pytest.mark.parametrize("names", [["weights.bin"], ["weights.bin", "net.onnx"]])
 def test_data_behind_links_as_in_the_cache_of_a_hub(path, tmp_path, names, link):
     (blobs := tmp_path / "blobs").mkdir()

@@ -1,5 +1,6 @@
 """Builds real sites with MkDocs."""
 
+import os
 import re
 import signal
 import socket
@@ -241,7 +242,7 @@ def test_serving_follows_a_spec_and_its_imports_outside_the_docs(write, start, w
     wait_for(lambda: "`broken`" in page())
     write("cells/mine.zoo", "cell mine { ports x; out = x; draw pink }")
     wait_for(lambda: "#FF99FF" in page())
-    process.send_signal(signal.SIGINT)
+    process.send_signal(signal.SIGINT if os.name == "posix" else signal.SIGTERM)
     process.wait(60)
 
 

@@ -1,5 +1,6 @@
 """`nndsl draw --watch`, as a real process."""
 
+import os
 import signal
 
 import pytest
@@ -39,8 +40,9 @@ def test_it_redraws_at_each_save_and_outlasts_errors(tmp_path, write, start, wai
     write("net.zoo", NET.replace("SIZE", "1"))
     wait_for(lambda: redrawn() and log().endswith("wrote net.svg\n"))
 
-    process.send_signal(signal.SIGINT)
-    assert process.wait(60) == 0
+    if os.name == "posix":  # on Windows, Ctrl-C goes to a whole console
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 0
     assert log().count("wrote net.svg") == 5
     assert "Traceback" not in log()
 

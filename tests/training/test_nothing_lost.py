@@ -1,6 +1,5 @@
 """Real processes under signals, kills and a full disk."""
 
-import resource
 import signal
 import subprocess
 import sys
@@ -11,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numerics import changed, copied, normal
+from systems import posix_only, symlink
 
 import nndsl
 from nndsl.cli.main import main
@@ -55,6 +55,7 @@ def steps_done():
     return read_model(PROGRESS).progress.state["place"]["steps"]
 
 
+@posix_only
 def test_a_run_that_is_stopped_and_killed_ends_with_the_same_bits():
     assert main([*TRAIN, "-o", "unbroken.safetensors"]) == 0
     Path("m.safetensors").write_text("older")
@@ -80,22 +81,20 @@ def test_a_run_that_is_stopped_and_killed_ends_with_the_same_bits():
 
 def test_a_call_that_never_returns_to_python_is_left_with_no_draft():
     stuck = """
-import hashlib, nndsl.cli.commands.run, nndsl.files, pathlib
+import hashlib, nndsl.cli.commands.run, nndsl.files, signal, threading
 def execute(options):
     with nndsl.files.atomic_writer("out.csv"):
-        pathlib.Path("begun").touch()
+        threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()  # Windows lets no other process send it
         hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)
 nndsl.cli.commands.run.execute = execute"""
     with running(["run", "m.safetensors", "--input", "x.npy"], stuck) as process:
-        wait_for("begun", process)
-        time.sleep(0.2)
-        process.send_signal(signal.SIGINT)
-        assert process.wait(10) == 130
-    assert sorted(map(str, Path().iterdir())) == ["begun", "n.zoo", "x.npy", "y.npy"]
+        assert process.wait(60) == 130
+    assert sorted(map(str, Path().iterdir())) == ["n.zoo", "x.npy", "y.npy"]
 
 
 @contextmanager
 def room_for(size):
+    resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:
@@ -191,6 +190,6 @@ def test_a_run_that_diverges_says_what_is_left(capsys):
 
 
 def test_a_link_that_leads_to_itself_is_no_crash():
-    Path("loop.svg").symlink_to("loop.svg")
+    symlink("loop.svg", "loop.svg")
     picture = nndsl.parse(SPEC).draw("loop.svg")
     assert Path("loop.svg").read_text(encoding="utf-8") == picture

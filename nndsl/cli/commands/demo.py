@@ -1,6 +1,8 @@
 """`nndsl demo`: the other commands in turn, on a shipped spec and table."""
 
 import shlex
+import subprocess
+import sys
 from argparse import Namespace
 from importlib.resources import files
 from pathlib import Path
@@ -44,4 +46,6 @@ def _given(**options: object) -> list[str]:
 
 
 def _line(*words: str) -> str:
-    return f"$ nndsl {shlex.join(words)}"
+    """Quoted for this system's shell: cmd.exe knows no single quotes."""
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return f"$ nndsl {join(words)}"

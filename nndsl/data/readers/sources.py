@@ -6,11 +6,12 @@ import shutil
 import sys
 import tempfile
 import unicodedata
+import weakref
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import Any, Literal
 
 from nndsl.errors import ZooError
 from nndsl.files import file_errors, read_text
@@ -32,10 +33,10 @@ BY_SUFFIX: dict[str, Format] = {
 class _Copy(type(Path())):  # type: ignore[misc]
     """Has the name of a pipe, and opens a copy of all that came through it."""
 
-    file: IO[bytes]
+    stored_at: str
 
     def __fspath__(self) -> str:
-        return self.file.name
+        return self.stored_at
 
     def __reduce__(self) -> Any:
         return Path, (str(self),)
@@ -43,18 +44,25 @@ class _Copy(type(Path())):  # type: ignore[misc]
 
 def rereadable(path: Path) -> Path:
     """`-` is standard input. A pipe is copied to a temporary file, which lasts as long as the path that is returned."""
-    is_input = str(path) in ("-", "/dev/stdin")
+    is_input = path.as_posix() in ("-", "/dev/stdin")
     with file_errors("read", path):
         if not (is_input or path.is_fifo()):
             return path
         if is_input and sys.stdin is None:
             raise ZooError("cannot read standard input: it is closed")
         copy = _Copy("standard input" if is_input else path)
-        copy.file = tempfile.NamedTemporaryFile(prefix="nndsl-")  # noqa: SIM115
-        with nullcontext(sys.stdin.buffer) if is_input else path.open("rb") as pipe:
-            shutil.copyfileobj(pipe, copy.file)
-        copy.file.flush()
+        # Windows would let no reader open a file that deletes itself on closing.
+        with tempfile.NamedTemporaryFile(prefix="nndsl-", delete=False) as file:
+            copy.stored_at = file.name
+            weakref.finalize(copy, _delete, file.name)
+            with nullcontext(sys.stdin.buffer) if is_input else path.open("rb") as pipe:
+                shutil.copyfileobj(pipe, file)
         return copy
+
+
+def _delete(name: str) -> None:
+    with suppress(OSError):  # Windows refuses while an array still maps the file
+        Path(name).unlink()
 
 
 def read_characters(path: Path) -> str:
