@@ -26,6 +26,7 @@ nav:
       - scikit-learn: scikit-learn.md
       - Sweeps and Dask: sweeps.md
       - ONNX and PyTorch: onnx.md
+      - Libraries for C and the web: libraries.md
       - CUDA: cuda.md
   - Reference:
       - Language: language.md

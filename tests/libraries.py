@@ -34,15 +34,19 @@ def case_of(model, is_whole=False, blocks=BLOCKS):
     clocks = [clock for clock in graph.clocks if clock not in graph.fixed_clocks]
     open_layers = (layer for layer in graph.inputs if None in layer.shape)
     shapes = {x.name: [size or OPEN_SIZE + axis for axis, size in enumerate(x.shape)] for x in open_layers}
+
+    def drawn(rows, lengths):
+        steps = graph.fixed_steps | dict(zip(clocks, lengths, strict=False))
+        return data_for(graph, rows, {clock: (count, None) for clock, count in steps.items()}, OPEN_SIZE)
+
     if is_whole:
         calls = []
         for lengths in ((7, 11), (12, 3), (1, 1)):
-            data = data_for(graph, 1, {clock: (n, None) for clock, n in zip(clocks, lengths, strict=False)}, OPEN_SIZE)
+            data = drawn(1, lengths)
             calls.append(Call(lengths, list(data.values()), list(model(data, read=read).values())))
         return {"shapes": shapes, "steps": 12}, calls
     total = sum(blocks)
-    extents = {clock: (steps, None) for clock, steps in [*graph.fixed_steps.items(), *((x, total) for x in clocks)]}
-    data = data_for(graph, 1 if clocks else total, extents, OPEN_SIZE)
+    data = drawn(1 if clocks else total, [total])
     if clocks and not all(graph.layers[name].per_step for name in read):  # a stream gives the answer so far
         wanted = model.stream(read=read).run(data)
         for name, last in model(data, read=read).items():
@@ -50,11 +54,11 @@ def case_of(model, is_whole=False, blocks=BLOCKS):
     else:
         wanted = model(data or None, read=read, steps=total if clocks and not data else None)
 
-    def part(name, array, start, count):
-        return array if name in graph.context and clocks else (array[0] if clocks else array)[start : start + count]
+    def parts(arrays, start, count):
+        return [(array[0] if clocks else array)[start : start + count] for array in arrays.values()]
 
     calls = [
-        Call((count,), *([part(*each, start, count) for each in arrays.items()] for arrays in (data, wanted)))
+        Call((count,), parts(data, start, count), parts(wanted, start, count))
         for start, count in zip(np.cumsum([0, *blocks]), blocks, strict=False)
     ]
     return {"shapes": shapes, "steps": total if clocks else None}, calls

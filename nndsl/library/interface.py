@@ -101,7 +101,8 @@ def interface_of(
         raise ZooError(f"{listing(fetches.key_clocks)} grows with the sequence, so a library cannot give it")
     check_needs_no_settling(graph, layout.directed, [layer for layer, _ in fetches.values])
     if kind == "stream":
-        found = Interface(graph, kind, streaming.with_context(layout, fetches.values), clocks[:1], steps)
+        program = streaming.stream(layout, Mode(streaming=True), fetches.values).step
+        found = Interface(graph, kind, program, clocks, steps)
     else:
         is_ragged = bool(clocks) or len(graph.clocks) > 1
         program = numbering_rows_onward(programs.inference(layout, Mode(ragged=is_ragged), fetches.values))
@@ -132,8 +133,8 @@ def _why_no_stream(graph: Graph) -> ZooError | None:
         check_causal(graph)
     except ZooError as error:
         return error
-    if timed := [name for name, layer in graph.layers.items() if name in graph.context and layer.per_step]:
-        return ZooError(f"`{timed[0]}` runs on another clock than the output", graph.layers[timed[0]].span)
+    if known := [layer for layer in graph.layers.values() if layer.name in graph.context]:
+        return ZooError(f"`{known[0].name}` is not on the output's clock", known[0].span)
     return None
 
 
@@ -170,10 +171,8 @@ class _Arguments:
         is_whole = value is None and layer.cell.encoding != "numbers"
         shape = () if is_whole else layer.sizes_of(value or "out")
         clock = layer.clock_of(value or "out")
-        count: int | None = 0 if self._interface.kind == "rows" else None
-        if self._interface.kind == "stream":
-            count = None if layer.name in self._graph.context else 0
-        elif layer.per_step and clock in self._graph.fixed_clocks:
+        count = None if self._interface.kind == "sequence" else 0
+        if layer.per_step and clock in self._graph.fixed_clocks:
             shape = self._graph.fixed_steps[clock], *shape
         elif layer.per_step:
             count = self._interface.clocks.index(clock)

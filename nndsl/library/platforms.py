@@ -29,7 +29,7 @@ PLATFORMS = {
     "macos-arm64": Platform("arm64-apple-macosx11.0.0", {"apple-m1": "+neon"}, (".o", ".a", ".dylib")),
     # The calling convention is MSVC's too. For its own triple, LLVM would ask for a symbol of MSVC's runtime.
     "windows-x86_64": Platform("x86_64-w64-windows-gnu", X86, (".o", ".a", ".dll")),
-    "cortex-m7": Platform("thumbv7em-none-eabihf", {"cortex-m7": ""}, (".o", ".a")),
+    "cortex-m7": Platform("thumbv7em-unknown-none-eabihf", {"cortex-m7": ""}, (".o", ".a")),
     "wasm32": Platform("wasm32-unknown-unknown", {"generic": "+simd128"}, (".o", ".a", ".wasm")),
 }
 SUFFIXES = tuple(dict.fromkeys(suffix for each in PLATFORMS.values() for suffix in each.suffixes))

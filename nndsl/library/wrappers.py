@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from textwrap import fill
+from urllib.parse import quote
 
 from nndsl.library.entry_points import ERRORS, Library
 from nndsl.library.interface import Argument
@@ -92,14 +93,14 @@ const PAGE = 65536;
 const aligned = (bytes) => Math.ceil(bytes / 64) * 64;
 
 async function read(url) {{
-  if (url.protocol === "file:") return (await import("node:fs/promises")).readFile(url);
+  if (url.protocol === "file:") return (await import(/* webpackIgnore: true */ "node:fs/promises")).readFile(url);
   const response = await fetch(url);
   if (!response.ok) throw new Error(`cannot fetch ${{url}}: status ${{response.status}}`);
   return response.arrayBuffer();
 }}
 
 export async function load(source) {{
-  source ??= await read(new URL(encodeURIComponent({json.dumps(file_name)}), import.meta.url));
+  source ??= await read(new URL("./{quote(file_name)}", import.meta.url));
   const module = source instanceof WebAssembly.Module ? source : await WebAssembly.compile(source);
   const wasm = (await WebAssembly.instantiate(module)).exports;
   const state = aligned(wasm.__heap_base.value);

@@ -40,26 +40,14 @@ def stream_programs(forward: Forward, outputs: dict[str, Output]) -> StreamProgr
     return StreamPrograms(step, _context(forward) if step.inputs.keys() & forward.context.tensors else None, states)
 
 
-def with_context(layout: WeightLayout, reads: Sequence[tuple[str, str]]) -> Program:
-    """A step that works out its own context, which must have no time. So its inputs may change from call to call."""
-    forward = forward_for(layout, Mode(streaming=True), reads)
-    return _without_context_inputs(forward, verified_program(forward, read_outputs(forward, reads)).outputs)
-
-
 def _context(forward: Forward) -> Program:
-    tensors = forward.context.tensors
-    return _without_context_inputs(forward, {name: Output(x, (x.type.size,)) for name, x in tensors.items()})
-
-
-def _without_context_inputs(forward: Forward, outputs: Mapping[str, Output]) -> Program:
-    """The program for these outputs, in which each tensor of the context is read directly, and not as an input."""
+    """One tensor of the context may follow from another, which it then reads directly, and not as an input."""
     tensors = forward.context.tensors
 
     def known(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
         name = tensor.primitive.name if isinstance(tensor.primitive, Input) else ""
         return new[tensors[name]] if name in tensors else None
 
-    whole = rewritten(forward.build.program({**{name: Output(x, ()) for name, x in tensors.items()}, **outputs}), known)
-    program = whole.tensors[0].builder.program({name: whole.outputs[name] for name in outputs})
+    program = rewritten(forward.build.program({name: Output(x, (x.type.size,)) for name, x in tensors.items()}), known)
     verify(program)
     return program

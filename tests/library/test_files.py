@@ -1,6 +1,7 @@
 """What `export` writes, and what it refuses."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -57,6 +58,15 @@ def test_names_stay_text_in_the_header_and_in_the_module(tmp_path):
     """
     found = json.loads(subprocess.check_output(["node", "--input-type=module", "-e", program]))
     assert found == [HOSTILE, "int_in needs 3 values", "the count is out of range", None]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="calls readelf")
+def test_a_microcontroller_needs_no_helper_for_integers_of_64_bits(tmp_path):
+    model = model_of("t: tokens[5] -> h: binary[4] -[identity, delayed(i)]-> y: output(sin); i: index")
+    library, _ = model.export(tmp_path / "net.o", platform="cortex-m7", steps=8)
+    listing = subprocess.check_output(["readelf", "--syms", "--arch-specific", library], text=True)
+    assert re.findall(r"UND (\w+)", listing) == []
+    assert "Tag_ABI_VFP_args: VFP registers" in listing
 
 
 @pytest.mark.parametrize("name", SETTLING)

@@ -55,15 +55,13 @@ def test_a_linked_library(file, cpu, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "statements",
-    [
-        "x: input[2] -> h: lstm[5] -> y: output[2]; knob: input[3](steady=true) -> k: hidden[4] -> h",
-        "image: input[2, 3, 4] -[sequence]-> s: hidden[2] -> h: gru[5] -[last]-> y: output[2]",
-    ],
-    ids=["an input with no time", "the positions of an image as steps"],
+    ("rest", "is_whole"),
+    [("s -> h: gru[5] -[last]-> y: output", False), ("s -[average]-> p: pool -> y: output[2]; t: tokens[4] -> y", True)],
+    ids=["alone", "beside a clock that has a count"],
 )
-def test_what_no_shipped_spec_has(statements, tmp_path):
-    assert_runs_from_c(*exported(model_of(statements), tmp_path / "net.o"), ONE)
+def test_the_positions_of_an_image_as_steps(rest, is_whole, tmp_path):
+    model = model_of(f"image: input[2, 3, 3] -[sequence]-> s: hidden[2]; {rest}")
+    assert_runs_from_c(*exported(model, tmp_path / "net.o", is_whole), ONE)
 
 
 def test_scaling_is_inside_and_keeps_the_digits_of_large_values(tmp_path):

@@ -32,7 +32,7 @@ from nndsl.cli.main import main
 
 CANNOT_RUN = re.compile(r"pip install |make |dask |nndsl train .*--target cuda|nndsl sweep .*--scheduler")
 NOT_ALWAYS_INSTALLED = {"from torch ": "torch", "--emit ptx": "numba_cuda"}
-FILE_NAME = re.compile(r"(?:#|\.\.|<!--) ([\w/]+\.\w+)(?: -->)?\n")
+FILE_NAME = re.compile(r"(?:#|//|\.\.|<!--) ([\w/]+\.\w+)(?: -->)?\n")
 NUMBER = re.compile(r"\d+\.\d+(?:e-\d+)?")
 TRAINED_FIGURES = 0.03  # they differ a little between processors
 NOTEBOOK = """
@@ -80,7 +80,7 @@ class Reader:
                 assert_shown(text, earlier)
             case "ipython":
                 in_a_process([sys.executable, "-c", NOTEBOOK, text])
-            case "rst" | "markdown" | "yaml" if file:
+            case "rst" | "markdown" | "yaml" | "c" | "html" if file:
                 pass
             case _:
                 raise AssertionError(f"nothing runs a block of the kind `{kind}`")

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import re
+import subprocess
 import sysconfig
 from pathlib import Path
 from types import SimpleNamespace
@@ -86,7 +87,14 @@ def both_sites_hold_both_pictures(_):
         assert Path(site, "index.html").read_text(encoding="utf-8").count('class="zoo-picture"') == 2
 
 
+def the_c_program_gives_the_samples_that_run_wrote(_):
+    dry, wanted = (soundfile.read(name, dtype="float32")[0] for name in ("guitar.wav", "out.wav"))
+    found = subprocess.run(["./effect"], input=dry.tobytes(), stdout=subprocess.PIPE, check=True).stdout
+    np.testing.assert_allclose(np.frombuffer(found, np.float32), wanted, atol=1e-5)
+
+
 AFTERWARDS = {
+    "audio.md": the_c_program_gives_the_samples_that_run_wrote,
     "README.md": the_forecast_goes_on_with_the_wave,
     "python.md": the_file_has_the_fields_that_the_format_lists,
     "onnx.md": the_tagger_computes_what_pytorch_does,

@@ -123,11 +123,22 @@ class Value:
         builder = self.emitter.builder
         if mine == element:
             return self
-        if isinstance(element, ir.IntType):
+        is_to_real = not isinstance(element, ir.IntType)
+        if self.emitter.target.is_microcontroller and WORD in (mine, element) and self.is_real != is_to_real:
+            return self._to_by_halves(element)
+        if not is_to_real:
             convert = builder.fptosi if self.is_real else builder.sext if element.width > mine.width else builder.trunc
         else:
             convert = (builder.fpext if mine == ir.FloatType() else builder.fptrunc) if self.is_real else builder.sitofp
         return self.new(convert(self.llvm, _like(self.type, element)))
+
+    def _to_by_halves(self, element: Any) -> Value:
+        """A microcontroller converts only integers of 32 bits without a call. A real saturates at those."""
+        if self.is_real:
+            return self.emitter.named(f"llvm.fptosi.sat.i32.{_suffix(self.type)}", INDEX, self).to(WORD)
+        double = ir.DoubleType()
+        low = self.new(self.emitter.builder.uitofp(self.to(INDEX).llvm, double))
+        return (self >> 32).to(INDEX).to(double).fma(2.0**32, low).to(element)
 
     def bits_as(self, type_: Any) -> Value:
         return self.new(self.emitter.builder.bitcast(self.llvm, type_))
