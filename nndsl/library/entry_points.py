@@ -34,11 +34,12 @@ ERRORS = {
 }
 """What `run` may return, numbered from 1."""
 ELEMENTS = {"float32": ir.FloatType(), "float64": ir.DoubleType(), "int32": INDEX, "uint8": BYTE}
-LONGEST_BLOCK = {"stream": 64, "rows": 24}
-"""Steps: an audio host's usual buffer. Rows: a multiple of each microkernel's height."""
-BLOCK_BYTES = 2**17
-"""The most intermediate values of a block, which then stay in L2."""
-BLOCK_BYTES_OF_MICROCONTROLLER = 2**11
+BLOCKS = {"stream": (64, 2**18), "rows": (24, 2**17), "sequence": (1, 0)}
+"""The most that run at a time, and the most bytes of their intermediate values, which then stay in L2.
+
+The steps are an audio host's usual buffer, and the rows a multiple of each microkernel's height.
+"""
+MICROCONTROLLER_BLOCK = 4, 2**11
 LARGEST_STATE = 2**31 - 2**20
 """What a 32-bit address space, or static memory in the small code model, can hold."""
 
@@ -51,7 +52,8 @@ class Library:
         self.target = target
         self._seed = int(seed)
         is_stream = interface.kind == "stream"
-        module = self._module = module_of(interface.program, target, is_stream)
+        longest, room = MICROCONTROLLER_BLOCK if target.is_microcontroller else BLOCKS[interface.kind]
+        module = self._module = module_of(interface.program, target, longest if is_stream else 0)
         self.most_steps = None if interface.kind == "rows" else interface.steps
         capacity = 0
         if is_stream:
@@ -61,11 +63,10 @@ class Library:
             capacity = min(module.full_capacity, 1 << ((interface.steps or module.full_capacity) - 1).bit_length())
             self.most_steps = interface.steps if capacity < module.full_capacity else None
 
-        room = BLOCK_BYTES_OF_MICROCONTROLLER if target.is_microcontroller else BLOCK_BYTES
         by_blocks = is_stream or not interface.graph.sequential
-        self._block = module.block_length(1, LONGEST_BLOCK[interface.kind], room) if by_blocks else 1
-        sizes = [Extents(self._block, 1)] if is_stream else [Extents(interface.steps or 1, n) for n in {1, self._block}]
-        self._jobs = {x.batch: module.job(module.plan_for(x.batch), x, False, capacity, 1) for x in sorted(sizes)}
+        self._block = min(longest, module.block_length(1, room)) if by_blocks else 1
+        sizes = {n: Extents(n, 1) if is_stream else Extents(interface.steps or 1, n) for n in (1, self._block)}
+        self._jobs = {n: module.job(module.plan_for(x), x, False, capacity, 1) for n, x in sizes.items()}
         self._file = ObjectFile(target, frozen_variables(module.program, read))
 
         self.state_size = CACHE_LINE
@@ -77,7 +78,7 @@ class Library:
         self._bound = [(x, each) for x in interface.arguments for each in x.bindings if each.array in self._types]
         self._direct = {binding.array: x for x, binding in self._bound if self._is_direct(x, binding)}
         self._staging = {
-            name: self._reserve(max(math.prod(x.of(type_)) for x in sizes) * target.item_bytes)
+            name: self._reserve(max(math.prod(x.of(type_)) for x in sizes.values()) * target.item_bytes)
             for name, type_ in self._types.items()
             if name not in self._direct
         }
@@ -184,7 +185,8 @@ class Library:
                 addresses.store(space, number * WORD_BYTES)
             zero = emit.constant(0)
             if kind == "stream":
-                run_job(emit, jobs[1], addresses, size, clock, queue_address=zero)
+                job = (size < self._module.shortest_block).where(jobs[1], jobs[self._block])
+                run_job(emit, job, addresses, size, clock, queue_address=zero)
             else:
                 job = size.equals(1).where(jobs[1], jobs[self._block])
                 run_job(emit, job, addresses, emit.constant(1), zero, queue_address=zero)

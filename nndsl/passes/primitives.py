@@ -224,8 +224,11 @@ class Update(Broadcast):
     name: str
 
 
+@dataclass(frozen=True)
 class RingCopy(Broadcast):
-    """The copy of a tensor that a stream keeps in a ring buffer."""
+    """The copy of a tensor that a stream keeps in a ring buffer, which has room to write so many steps `ahead`."""
+
+    ahead: int
 
 
 class Accumulated(Sum):

@@ -17,6 +17,7 @@ from nndsl.schedule.plan import (
     Plan,
     Stage,
     Step,
+    Streaming,
     goes_by_rows,
     inputs_of,
     is_computed,
@@ -24,11 +25,12 @@ from nndsl.schedule.plan import (
     needs_nest,
     stands_alone,
 )
+from nndsl.schedule.stream_scans import steps_ahead
 from nndsl.schedule.wide_scans import with_wide_scans
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Program, Tensor, require
-from nndsl.tensor.scans import Scan, sequence
+from nndsl.tensor.scans import Scan
 from nndsl.tensor.views import view_of
 
 Item = Tensor | Scan
@@ -46,15 +48,15 @@ Uses = Mapping[Tensor, list[Use]]
 
 
 def make_plan(
-    program: Program, streaming: bool = False, few_rows: bool = False, has_nests: bool = False, one_scan: bool = False
+    program: Program, streaming: Streaming | None = None, few_rows: bool = False, has_nests: bool = False
 ) -> Plan:
     """Plans a program that has been through the pass `legalize`.
 
     With `few_rows`, a scan's input GEMMs run before it, where the steps fill the tiles that rows cannot. A back end
     that `has_nests` runs each `Einsum` in a loop nest, and not as a sum with an epilogue. A stream needs
-    `with_ring_copies` first, unless all that has time is to be `one_scan`.
+    `with_ring_copies` first, unless it is one scan.
     """
-    order = sequence(program, streaming) if one_scan else with_wide_scans(program, streaming, has_nests)
+    order = with_wide_scans(program, streaming, has_nests)
     uses = _uses([tensor for item in order for tensor in _members(item)], has_nests)
     phases = _phases(_sunk_into_scans(order, uses, few_rows), uses)
     if _updates_race(phases[-1]):  # then every new value is worked out before any is written
@@ -97,7 +99,8 @@ def _uses(tensors: Sequence[Tensor], has_nests: bool) -> Uses:
 
 def _is_fusable(operand: Tensor, user: Tensor) -> bool:
     alike = operand.type == user.type and goes_by_rows(operand) == goes_by_rows(user)
-    return alike and is_computed(operand) and is_elementwise(user) and not stands_alone(operand)
+    is_epilogue = is_elementwise(user) and not steps_ahead(user)  # or a KV cache's scan would draw in its GEMM
+    return alike and is_computed(operand) and is_epilogue and not stands_alone(operand)
 
 
 def _members(item: Item) -> tuple[Tensor, ...]:

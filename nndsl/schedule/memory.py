@@ -14,6 +14,7 @@ from nndsl.passes.primitives import CopyOut, PartialSum, Restore, StoreOut, Upda
 from nndsl.schedule.costs import Chunks
 from nndsl.schedule.nests import can_overwrite
 from nndsl.schedule.plan import Plan, Stage
+from nndsl.schedule.stream_scans import steps_ahead
 from nndsl.tensor.bands import Recall, TimeBanded, far_operands
 from nndsl.tensor.program import Extents, Tensor
 from nndsl.tensor.reductions import Final
@@ -68,8 +69,11 @@ def allocate(
     allocations: dict[Tensor, Allocation] = {}
     sizes: dict[StorageClass, int] = {"local": 0, "shared": 0, "state": 0}
     taken: dict[tuple[StorageClass, int], list[tuple[tuple[int, int], int]]] = defaultdict(list)
-    for tensor, life in _live_ranges(plan).items():
-        ring = 1 << life.delay.bit_length() if life.direction and not life.needs_history else None
+    lives = _live_ranges(plan)
+    states = sorted((x for x in lives if plan.streaming and lives[x].delay), key=lambda x: x.number)  # as in any plan
+    for tensor in dict.fromkeys([*states, *lives]):
+        life = lives[tensor]
+        ring = 1 << life.delay.bit_length() if life.direction and (tensor in states or not life.needs_history) else None
         if ring == 2 and life.in_place:
             ring = 1
         if ring and plan.streaming:
@@ -77,7 +81,7 @@ def allocate(
         elif ring and ring >= extents.steps:
             ring = None
         is_local = plan.phases[life.first[0]].by_rows and life.first[0] == life.last[0]
-        storage: StorageClass = "state" if plan.streaming and life.delay else "local" if is_local else "shared"
+        storage: StorageClass = "state" if tensor in states else "local" if is_local else "shared"
         shape = layouts(tensor)
         example = shape.size if tensor.type.batch else 0
         if isinstance(tensor.primitive, PartialSum):
@@ -135,8 +139,9 @@ def _live_ranges(plan: Plan) -> dict[Tensor, _LiveRange]:
     for tensor in lives:
         if isinstance(primitive := tensor.primitive, TimeBanded):
             lives[tensor].needs_history |= isinstance(primitive, Recall) and primitive.transposed
-            for life in filter(None, map(lives.get, far_operands(tensor))):
-                life.delay = max(life.delay, *primitive.band)
+            for operand in filter(lives.__contains__, far_operands(tensor)):
+                life = lives[operand]
+                life.delay = max(life.delay, max(primitive.band) + steps_ahead(operand))
                 life.in_place = False
     return lives
 

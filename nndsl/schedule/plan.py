@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 from nndsl.passes.primitives import Accumulated, PartialSum, PoolOfChannels, Restore, WinogradTransform
 from nndsl.tensor.bands import TimeBanded
@@ -18,6 +19,8 @@ from nndsl.tensor.printer import namer, show_tensor
 from nndsl.tensor.program import Primitive, Program, Tensor, Type
 from nndsl.tensor.views import View, view_of
 
+Streaming = Literal["one scan", "blocks", "prefill"]
+"""How a stream is planned: all that has time in one scan; or only its ring buffers, with or without attention."""
 SLOW_FUNCTIONS = frozenset({"exp", "log", "tanh", "sigmoid", "softplus", "erf", "sin", "cos", "power", "hash"})
 SCANS = {1: "scan forward", -1: "scan backward"}
 
@@ -127,7 +130,7 @@ class Phase:
 class Plan:
     program: Program
     phases: tuple[Phase, ...]
-    streaming: bool
+    streaming: Streaming | None
 
     @cached_property
     def checkpointed(self) -> dict[Tensor, int]:

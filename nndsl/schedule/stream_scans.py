@@ -13,13 +13,22 @@ import networkx as nx
 
 from nndsl.passes.primitives import RingCopy
 from nndsl.schedule.plan import is_computed, is_elementwise
-from nndsl.tensor.bands import far_operands
+from nndsl.tensor.bands import FlashAttention, TimeBanded, far_operands
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.movement import Delay, Take
 from nndsl.tensor.program import Program, Tensor, reachable
 from nndsl.tensor.rewriting import copies
 from nndsl.tensor.scans import Scan
 from nndsl.tensor.views import view_of
+
+LEAST_PREFILL = 8
+"""Fewer steps would leave most lanes of attention's prefill kernel idle, and so go one by one."""
+SHORTEST_PREFILL_BLOCK = 32
+"""Beyond this, a KV cache takes as many steps ahead as its window has, and so is at most four times as large."""
+
+
+def steps_ahead(tensor: Tensor) -> int:
+    return tensor.primitive.ahead if isinstance(tensor.primitive, RingCopy) else 0
 
 
 def rings_read_by(tensor: Tensor) -> list[Tensor]:
@@ -28,29 +37,36 @@ def rings_read_by(tensor: Tensor) -> list[Tensor]:
     return [view.base for view in views if view.delay] + far_operands(tensor)
 
 
-def with_ring_copies(program: Program, order: Iterable[Tensor | Scan]) -> Program:
+def with_ring_copies(program: Program, order: Iterable[Tensor | Scan], longest_block: int) -> Program:
     """A ring holds only a few steps. So where a whole block of a tensor is needed too, the ring is a copy of it.
 
-    `order` has the scans of a call on whole sequences.
+    `order` has the scans of a call on whole sequences. The KV cache of an attention outside them gets room for a block.
     """
     readers = defaultdict(set)  # of each tensor's present step
     for user in filter(is_computed, program.tensors):
         for view in map(view_of, user.operands):
             readers[view.base].update([] if view.delay else [user])
     scan_of = {tensor: set(item.tensors) for item in order if isinstance(item, Scan) for tensor in item.tensors}
+    ahead = {
+        operand: min(longest_block, max(SHORTEST_PREFILL_BLOCK, tensor.primitive.band.before))
+        for tensor in program.tensors
+        if isinstance(tensor.primitive, FlashAttention) and tensor not in scan_of and longest_block >= LEAST_PREFILL
+        for operand in far_operands(tensor)
+    }
     build = Builder()
 
     @cache
     def ring(tensor: Tensor, new: Tensor) -> Tensor:
         if readers[tensor] <= scan_of.get(tensor, set()):
             return new
-        if isinstance(tensor.primitive, Take):  # which may have a layout of its own that the passes have counted on
+        if isinstance(tensor.primitive, Take) and tensor not in ahead:  # the passes may have counted on its layout
             return build.again(new, *new.operands)
-        return build.apply(RingCopy(tensor.type), new)
+        return build.apply(RingCopy(tensor.type, ahead.get(tensor, 0)), new)
 
     def rule(_: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor:
-        far = far_operands(tensor)
-        return build.apply(tensor.primitive, *(ring(x, new[x]) if x in far else new[x] for x in tensor.operands))
+        far = tensor.primitive.far if isinstance(tensor.primitive, TimeBanded) else ()
+        operands = (ring(x, new[x]) if index in far else new[x] for index, x in enumerate(tensor.operands))
+        return build.apply(tensor.primitive, *operands)
 
     new = copies(build, program, rule)
     for delay in (x for x in program.tensors if isinstance(x.primitive, Delay)):
@@ -59,11 +75,16 @@ def with_ring_copies(program: Program, order: Iterable[Tensor | Scan]) -> Progra
     return replace(build.program(outputs), prologue=program.prologue)
 
 
-def tie_rings(flow: nx.DiGraph, tensors: Collection[Tensor]) -> None:
-    """Adds edges to the dataflow graph, so that each ring lies in one cycle with its readers and their epilogues."""
+def tie_rings(flow: nx.DiGraph, tensors: Collection[Tensor], prefill: bool) -> None:
+    """Adds edges to the dataflow graph, so that each ring lies in one cycle with its readers and their epilogues.
+
+    For `prefill`, a KV cache is filled by a scan of its own, and attention then takes the whole block at once.
+    """
     cycle_of = nx.condensation(flow).graph["mapping"]
     ties = [(x, ring) for x in tensors for ring in rings_read_by(x) if cycle_of[x] != cycle_of[ring]]
-    flow.add_edges_from(ties)
+    apart = [(x, ring) for x, ring in ties if prefill and steps_ahead(ring) and isinstance(x.primitive, FlashAttention)]
+    ties = [tie for tie in ties if tie not in apart]
+    flow.add_edges_from([*ties, *((ring, ring) for _, ring in apart)])
     for members in list(nx.strongly_connected_components(flow)):
         fused = {reader for reader, _ in ties if reader in members}
         after = reachable(fused, flow.successors) - members

@@ -10,17 +10,17 @@ import networkx as nx
 
 from nndsl.passes.primitives import Accumulated, Restore
 from nndsl.passes.rematerialization import clusters, has_axes, wide_tensors
-from nndsl.schedule.plan import operation
+from nndsl.schedule.plan import Streaming, operation
 from nndsl.schedule.stream_scans import tie_rings
 from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import InvalidProgram, Program, Tensor, ancestors, reachable, users_of
 from nndsl.tensor.scans import Scan, in_order, scan_of, sequence
 
 
-def with_wide_scans(program: Program, streaming: bool, has_nests: bool) -> list[Tensor | Scan]:
+def with_wide_scans(program: Program, streaming: Streaming | None, has_nests: bool) -> list[Tensor | Scan]:
     """The program in an order that runs, as `sequence` gives it. Each `Restore` is in a scan's `replay`, or dropped."""
-    if not (streaming or has_axes(program)):
-        return sequence(program)
+    if streaming == "one scan" or not (streaming or has_axes(program)):
+        return sequence(program, bool(streaming))
     restores = [x for x in program.tensors if isinstance(x.primitive, Restore)]
     tensors = ancestors([*(output.tensor for output in program.outputs.values()), *program.updates.values()])
     users = users_of(tensors)
@@ -31,7 +31,7 @@ def with_wide_scans(program: Program, streaming: bool, has_nests: bool) -> list[
         [side for side in sides if side and _joined(flow, side)] for sides in clusters(wide_tensors(program), users)
     ]
     if streaming:
-        tie_rings(flow, tensors)
+        tie_rings(flow, tensors, prefill=streaming == "prefill")
     order = in_order(flow)
     home = {x: item for item in order if isinstance(item, Scan) for x in item.tensors}
     accumulated = [x for x in tensors if isinstance(operation(x), Accumulated)]

@@ -38,6 +38,15 @@ def test_blocks_change_no_bit_and_stay_in_bounds(statements, monkeypatch, eager_
         np.testing.assert_array_equal(in_pieces(model_of(statements, threads=3), data, [1, 3, 13, 14, 18]), stepwise)
 
 
+@pytest.mark.parametrize("window", ["", ", window=3", ", window=40"])
+def test_attention_takes_a_block_at_once_while_its_cache_grows_or_wraps(window, monkeypatch):
+    monkeypatch.setenv("NNDSL_CHECKED", "1")
+    statements = f"x: input[4] -[attention(2, causal=true{window})]-> h: hidden -> g: gru[3] -> y: output[2]"
+    x = {"x": normal(2, 330, 4)}
+    found = in_pieces(model_of(statements, threads=1), x, [9, 10, 13, 21, 100, 101, 290, 295])
+    assert_close(found, model_of(statements, "reference")(x))
+
+
 def test_a_new_length_writes_no_tables_and_a_read_out_is_not_in_the_scan(monkeypatch):
     model = model_of(NETWORKS[0], threads=1)
     x = normal(1, 700, 3)

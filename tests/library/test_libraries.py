@@ -56,7 +56,10 @@ def test_a_linked_library(file, cpu, tmp_path):
 
 @pytest.mark.parametrize(
     ("rest", "is_whole"),
-    [("s -> h: gru[5] -[last]-> y: output", False), ("s -[average]-> p: pool -> y: output[2]; t: tokens[4] -> y", True)],
+    [
+        ("s -> h: gru[5] -[last]-> y: output", False),
+        ("s -[average]-> p: pool -> y: output[2]; t: tokens[4] -> y", True),
+    ],
     ids=["alone", "beside a clock that has a count"],
 )
 def test_the_positions_of_an_image_as_steps(rest, is_whole, tmp_path):

@@ -43,7 +43,7 @@ class CpuBackend:
         return CpuStore(variables, self.dtype, self.target.lanes)
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
-        module = program.derived(module_of, self.target, streaming)
+        module = program.derived(module_of, self.target, MOST_BLOCK_STEPS if streaming else 0)
         link: Callable[..., CpuExecutable] = partial(CpuExecutable, self)
         stores, prologue = with_prologue(self, module.program, stores, lambda _, read: link(module.prologue, read))
         return link(module, stores, prologue)
@@ -193,7 +193,7 @@ class CpuExecutable:
     def _grow(self, state: State, extents: Extents, steps: int) -> None:
         """A ring that grows has not yet wrapped, so its steps keep their places."""
         capacity = capacity_for(steps, self._full_capacity)
-        for steps_of_call in (2, 1):  # both of its jobs are written now, so that no later call has to wait for one
+        for steps_of_call in (self._module.shortest_block, 1):  # both jobs, so that no later call has to wait for one
             job = self._tuner(Extents(steps_of_call, extents.batch), is_ordered=False, capacity=capacity).job
         check_memory(job.state_size, f"one more stream that remembers {capacity:,} steps")
         memory = aligned(job.state_size)
@@ -208,10 +208,11 @@ class CpuExecutable:
         if tuner := self._tuners.get(key):
             return tuner
         module = self._module
-        plan = module.plan_for(extents.batch)
         block = extents
-        if plan.streaming and extents.steps > 1:
-            block = Extents(module.block_length(extents.batch, MOST_BLOCK_STEPS, MOST_BLOCK_BYTES), extents.batch)
+        if module.template.streaming:
+            is_block = extents.steps >= module.shortest_block
+            block = extents._replace(steps=module.block_length(extents.batch, MOST_BLOCK_BYTES) if is_block else 1)
+        plan = module.plan_for(block)
 
         def write(threads: int) -> CpuJob:
             with COMPILING:

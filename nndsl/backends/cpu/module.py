@@ -16,10 +16,10 @@ from nndsl.schedule.costs import Chunks, total_cycles
 from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.gemv_scans import for_few_rows
 from nndsl.schedule.memory import MemoryPlan, allocate, full_capacity
-from nndsl.schedule.plan import Plan, Step
+from nndsl.schedule.plan import Plan, Step, Streaming
 from nndsl.schedule.row_fusion import fuse_rows
 from nndsl.schedule.slicing import slice_scans
-from nndsl.schedule.stream_scans import with_ring_copies
+from nndsl.schedule.stream_scans import LEAST_PREFILL, steps_ahead, with_ring_copies
 from nndsl.schedule.wide_scans import with_wide_scans
 from nndsl.tensor.program import Extents, Program
 
@@ -30,39 +30,44 @@ MOST_JOBS = 256
 
 
 class CpuModule:
-    """Like an object file, it serves any set of weights."""
+    """Like an object file, it serves any set of weights. With a `longest_block` of steps, it is a stream's.
 
-    def __init__(self, program: Program, inputs: Sequence[str], target: Target, streaming: bool = False) -> None:
-        if streaming:
-            program = with_ring_copies(program, with_wide_scans(program, streaming=False, has_nests=True))
+    A stream runs calls of fewer steps than `shortest_block` with a job for one step, and others with one for a block.
+    """
+
+    def __init__(self, program: Program, inputs: Sequence[str], target: Target, longest_block: int = 0) -> None:
+        if longest_block:
+            program = with_ring_copies(program, with_wide_scans(program, None, has_nests=True), longest_block)
         self.program = program
         self.prologue: CpuModule | None = CpuModule(program.prologue, (), target) if program.prologue else None
-        self.template = JobTemplate(target, program, inputs, streaming)
-        # Nests fuse differently in the two plans, which could change a row's bits with the size of the batch.
-        plans = [make_plan(program, streaming, few_rows=has_axes(program), has_nests=True)]
-        if any(step.direction for step in plans[0].steps):
-            plans.append(for_few_rows(plans[0]))
-        self.plans = [slice_scans(fuse_rows(fuse_attention(plan))) for plan in plans]  # the last is for `FEW_ROWS`
+        self.template = JobTemplate(target, program, inputs, streaming=bool(longest_block))
+        self._plans = _plans_of(program, "blocks" if longest_block else None)
+        caches = list(filter(None, map(steps_ahead, program.tensors)))
+        self._block_plans = _plans_of(program, "prefill") if caches else self._plans
+        self._longest_block = min([longest_block, *caches])
+        self.shortest_block = LEAST_PREFILL if caches else 2
+        self.plans = list(dict.fromkeys([*self._plans, *self._block_plans]))
         steps = (step for plan in self.plans for step in plan.steps)
         self.kernels = list(dict.fromkeys(kernel for step in steps for kernel in self._kernels_of(step)))
-        self.full_capacity = full_capacity(self.plans[0]) if streaming else 0
+        self.full_capacity = full_capacity(self.plans[0]) if longest_block else 0
         self.job = lru_cache(MOST_JOBS)(partial(CpuJob, self.template))
         self.cycles = lru_cache(MOST_JOBS)(lambda plan, extents: total_cycles(plan, extents, target.lanes))
         self.step_memory = lru_cache(4)(self._step_memory)
 
-    def plan_for(self, batch: int) -> Plan:
-        return self.plans[-1 if batch <= FEW_ROWS else 0]
+    def plan_for(self, extents: Extents) -> Plan:
+        plans = self._block_plans if extents.steps >= self.shortest_block else self._plans
+        return plans[-1 if extents.batch <= FEW_ROWS else 0]
 
     def _step_memory(self, batch: int, capacity: int) -> MemoryPlan:
         """For one step. A stream's rings lie in the same places for any steps, and however the rows are cut."""
         layouts = partial(layout_of, lanes=self.template.target.lanes)
-        return allocate(self.plan_for(batch), Extents(1, batch), Chunks(batch, 1), layouts, capacity)
+        return allocate(self.plan_for(Extents(1, batch)), Extents(1, batch), Chunks(batch, 1), layouts, capacity)
 
-    def block_length(self, batch: int, most: int, most_bytes: int) -> int:
-        """The steps, or rows, to run at a time: up to `most`, if their intermediate values fit in `most_bytes`."""
+    def block_length(self, batch: int, most_bytes: int) -> int:
+        """The steps of a stream's block, or the rows of a network with no time, whose intermediate values fit."""
         sizes = self.step_memory(batch, 1).sizes
-        needed = (sizes["local"] + sizes["shared"]) * self.template.target.item_bytes
-        return max(1, min(most, most_bytes // max(1, needed)))
+        fitting = most_bytes // max(1, (sizes["local"] + sizes["shared"]) * self.template.target.item_bytes)
+        return max(1, min(self._longest_block or fitting, fitting))
 
     def _kernels_of(self, step: Step) -> Iterator[Kernel]:
         """All that a job of any size may call."""
@@ -73,6 +78,14 @@ class CpuModule:
                     yield Kernel("zero_skipping_gemm", self.template.target)
 
 
-def module_of(program: Program, target: Target, streaming: bool) -> CpuModule:
+def _plans_of(program: Program, streaming: Streaming | None) -> list[Plan]:
+    """The last is for `FEW_ROWS`. Nests would fuse differently in it, and so change a row's bits with the batch."""
+    plans = [make_plan(program, streaming, few_rows=has_axes(program), has_nests=True)]
+    if any(step.direction for step in plans[0].steps):
+        plans.append(for_few_rows(plans[0]))
+    return [slice_scans(fuse_rows(fuse_attention(plan))) for plan in plans]
+
+
+def module_of(program: Program, target: Target, longest_block: int) -> CpuModule:
     legal = run_passes(cpu_passes(target.lanes, target.can_permute), program)
-    return CpuModule(legal, list(program.inputs), target, streaming)
+    return CpuModule(legal, list(program.inputs), target, longest_block)

@@ -246,7 +246,7 @@ class CudaExecutable:
         load_cublas = self._resources.load_cublas
         largest = size_class(self._plan, extents)
         variant = Variant(
-            self._device.properties, self._dtype.name, largest, self._plan.streaming, repeats, bool(load_cublas)
+            self._device.properties, self._dtype.name, largest, bool(self._plan.streaming), repeats, bool(load_cublas)
         )
         if variant not in self._loaded:
             launches = self._plan.program.derived(_generated, self._plan, variant)

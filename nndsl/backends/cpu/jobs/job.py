@@ -86,7 +86,7 @@ class CpuJob:
             space_count=space_count,
             advances=np.array(advances, np.int64),
             steps=extents.steps,
-            is_stream=plan.streaming,
+            is_stream=template.streaming,
             segment_shift=segment_length(extents.steps).bit_length() - 1 if any(x.replay for x in plan.steps) else 0,
             zeros=Region("the zeros", aligned(max(delayed, default=0) * item), is_padded=True),
             slots_offset=slots.offset,

@@ -33,6 +33,8 @@ STRANDS = 2
 KEY_TILE = 64
 """Entries of scores at a time: 8 kB with AVX-512, which stays in L1."""
 BUFFERS = ("own", "second_own", "sums", "second_sums", "scores", "second_scores", "spare")
+FURTHEST = 2**30
+"""No band that memory can hold is longer, and a step can move so far in 32 bits."""
 
 
 class BandOperand(NamedTuple):
@@ -202,7 +204,7 @@ class Prefill(AttentionLayout):
         self.stop = (self.first < self.length).where(stop, 0)
         firsts = ((self.first + n * self.lanes).to(INDEX).splat() for n in range(STRANDS))
         self.steps = [emit.lane_numbers() + first for first in firsts]
-        before, after = (x.at_most(emit.args.steps).to(INDEX).splat() for x in (emit.args.before, emit.args.after))
+        before, after = (x.at_most(FURTHEST).to(INDEX).splat() for x in (emit.args.before, emit.args.after))
         self.bands = [(steps - before, steps + after) for steps in self.steps]
 
     def prepare(self, operand: int, buffer: str, width: Value | int | None = None) -> None:

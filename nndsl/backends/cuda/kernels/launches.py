@@ -60,7 +60,7 @@ class LaunchPlan(NamedTuple):
 
 def plan_of(program: Program, streaming: bool = False) -> Plan:
     """Plans a program that has been through the passes. Input GEMMs run before their scan, for all steps at once."""
-    return make_plan(program, streaming, few_rows=True, one_scan=streaming)
+    return make_plan(program, "one scan" if streaming else None, few_rows=True)
 
 
 def size_class(plan: Plan, extents: Extents) -> Extents:
