@@ -23,8 +23,8 @@ from nndsl.tensor.views import view_of
 
 LEAST_PREFILL = 8
 """Fewer steps would leave most lanes of attention's prefill kernel idle, and so go one by one."""
-SHORTEST_PREFILL_BLOCK = 32
-"""Beyond this, a KV cache takes as many steps ahead as its window has, and so is at most four times as large."""
+SHORTEST_PREFILL_BLOCK = 64
+"""A KV cache has room for so many steps ahead, or for as many as its window has: longer blocks would swell it."""
 
 
 def steps_ahead(tensor: Tensor) -> int:

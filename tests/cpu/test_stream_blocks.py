@@ -47,9 +47,10 @@ def test_attention_takes_a_block_at_once_while_its_cache_grows_or_wraps(window, 
     assert_close(found, model_of(statements, "reference")(x))
 
 
-def test_a_new_length_writes_no_tables_and_a_read_out_is_not_in_the_scan(monkeypatch):
-    model = model_of(NETWORKS[0], threads=1)
-    x = normal(1, 700, 3)
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_new_length_writes_no_tables_and_a_read_out_is_not_in_the_scan(rows, monkeypatch):
+    model = model_of(NETWORKS[0], threads=2)
+    x = normal(rows, 700, 3)
     wanted = model(x)
     stream = model.stream()
     found = [stream.run(x[:, :5])]

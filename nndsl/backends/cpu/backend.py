@@ -21,11 +21,14 @@ from nndsl.backends.cpu.target import host_target
 from nndsl.backends.forks import COMPILING
 from nndsl.memory import check_memory
 from nndsl.schedule.plan import show_plan
+from nndsl.schedule.stream_scans import LEAST_PREFILL
 from nndsl.tensor.program import Array, Extents, Program, Type
 
 MOST_BLOCK_STEPS = 128
 MOST_BLOCK_BYTES = 2**22
 """A stream runs a long call in blocks: long enough to fill the tiles of a GEMM, and small enough to stay in a cache."""
+LONG_CALL = 2**16
+"""Steps enough that any network runs on all threads."""
 LARGEST_OWN_WORKSPACE = 2**18
 """A prepared call keeps a workspace of at most so many bytes for itself, and does not borrow the back end's."""
 MOST_THREADS = 256
@@ -75,30 +78,21 @@ class CpuExecutable:
 
     def run(self, inputs: Sequence[Array], extents: Extents, state: State | None = None, clock: int = 0) -> list[Array]:
         if state:
-            return self._run_steps(inputs, extents, state, clock)
-        tuner = self._tuner(extents, is_ordered=False, capacity=0)
-        outputs = [np.empty(shape, self._dtype) for shape in tuner.job.output_shapes]
-        self._run_once(tuner, 1, 0, NOTHING, *inputs, *outputs)
+            tuner = self._stream_tuner(extents, state, clock)
+            numbers = [np.arange(extents.steps, dtype=self._dtype)] if self._module.template.counts_steps else []
+            outputs = [np.empty(x.full_shape(extents), self._dtype) for x in self._module.program.outputs.values()]
+            self._run_once(tuner, extents.steps, clock, state.memory, *numbers, *inputs, *outputs)
+        else:
+            tuner = self._tuner(extents, is_ordered=False, capacity=0)
+            outputs = [np.empty(shape, self._dtype) for shape in tuner.job.output_shapes]
+            self._run_once(tuner, 1, 0, NOTHING, *inputs, *outputs)
         return outputs
-
-    def _run_steps(self, inputs: Sequence[Array], extents: Extents, state: State, clock: int) -> list[Array]:
-        """A stream's job takes its arrays time-major, which is another order only for several steps of several rows."""
-        tuner = self._stream_tuner(extents, state, clock)
-        template = self._module.template
-        numbers = [np.arange(extents.steps, dtype=self._dtype)] if template.counts_steps else []
-        shapes = [output.full_shape(extents) for output in self._module.program.outputs.values()]
-        if is_turned := min(extents) > 1:
-            pairs = zip(inputs, template.arrays[len(numbers) :], strict=False)
-            inputs = [x.swapaxes(0, 1).copy() if tensor and tensor.type.time else x for x, tensor in pairs]
-        outputs = [np.empty((*extents, *shape[2:]) if is_turned else shape, self._dtype) for shape in shapes]
-        self._run_once(tuner, extents.steps, clock, state.memory, *numbers, *inputs, *outputs)
-        return [output.swapaxes(0, 1).copy() for output in outputs] if is_turned else outputs
 
     def prepared(
         self, extents: Extents, shape: tuple[int, ...], state: State | None = None
     ) -> Callable[[Array, int], Array]:
         """Its `call` reads only local names: it is the path of a small network's repeated calls."""
-        if state and (self._full_capacity != state.capacity or min(extents) > 1 or self._module.template.counts_steps):
+        if state and (self._full_capacity != state.capacity or self._module.template.counts_steps):
             return lambda x, clock: self.run((x,), extents, state, clock)[0].reshape(shape)
         tuner = self._stream_tuner(extents, state, 0) if state else self._tuner(extents, is_ordered=False, capacity=0)
         repeats = extents.steps if state else 1
@@ -185,16 +179,19 @@ class CpuExecutable:
         return "\n".join(library.get_llvm_str() if stage == "llvm" else library.get_asm_str() for library in libraries)
 
     def _stream_tuner(self, extents: Extents, state: State, clock: int) -> Autotuner:
-        """Calls whose lengths are within a factor of two share their choice of threads."""
+        """With one row no stride depends on the length, and nor do threads gain more from a longer scan."""
         if state.capacity < self._full_capacity and state.capacity < clock + extents.steps:
             self._grow(state, extents, clock + extents.steps)
-        return self._tuner(Extents(1 << extents.steps.bit_length() - 1, extents.batch), False, state.capacity)
+        if extents.batch == 1:
+            extents = Extents(1 if extents.steps < self._module.shortest_block else LEAST_PREFILL, 1)
+        return self._tuner(extents, False, state.capacity)
 
     def _grow(self, state: State, extents: Extents, steps: int) -> None:
         """A ring that grows has not yet wrapped, so its steps keep their places."""
         capacity = capacity_for(steps, self._full_capacity)
-        for steps_of_call in (self._module.shortest_block, 1):  # both jobs, so that no later call has to wait for one
-            job = self._tuner(Extents(steps_of_call, extents.batch), is_ordered=False, capacity=capacity).job
+        lengths = 1, LEAST_PREFILL, *[LONG_CALL] * (extents.batch > 1)  # each kind of job, so that no later call waits
+        job, *others = (self._tuner(extents._replace(steps=length), False, capacity).job for length in lengths)
+        assert all((job.state_offsets, job.state_size) == (x.state_offsets, x.state_size) for x in others)
         check_memory(job.state_size, f"one more stream that remembers {capacity:,} steps")
         memory = aligned(job.state_size)
         for offset, ring in zip(job.state_offsets, np.split(state.memory, state.offsets)[1:], strict=False):
@@ -208,15 +205,15 @@ class CpuExecutable:
         if tuner := self._tuners.get(key):
             return tuner
         module = self._module
-        block = extents
-        if module.template.streaming:
-            is_block = extents.steps >= module.shortest_block
-            block = extents._replace(steps=module.block_length(extents.batch, MOST_BLOCK_BYTES) if is_block else 1)
-        plan = module.plan_for(block)
+        plan = module.plan_for(extents)
 
         def write(threads: int) -> CpuJob:
             with COMPILING:
-                return module.job(plan, block, is_ordered, capacity, threads).loaded(self._variables, jit.address_of)
+                if module.template.streaming:
+                    job = module.stream_job(extents, capacity, threads, MOST_BLOCK_BYTES)
+                else:
+                    job = module.job(plan, *key, threads)
+                return job.loaded(self._variables, jit.address_of)
 
         with COMPILING:
             if key not in self._tuners:

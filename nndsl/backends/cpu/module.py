@@ -58,6 +58,13 @@ class CpuModule:
         plans = self._block_plans if extents.steps >= self.shortest_block else self._plans
         return plans[-1 if extents.batch <= FEW_ROWS else 0]
 
+    def stream_job(self, extents: Extents, capacity: int, threads: int, most_bytes: int) -> CpuJob:
+        """For a call of any length. It writes tables only for the first of each kind."""
+        steps = self.block_length(extents.batch, most_bytes) if extents.steps >= self.shortest_block else 1
+        block = extents._replace(steps=steps)
+        for_length = partial(self.job, self.plan_for(block), block, False, capacity, threads)
+        return for_length(1).extrapolated(for_length(2), extents.steps - 1) if extents.batch > 1 else for_length(1)
+
     def _step_memory(self, batch: int, capacity: int) -> MemoryPlan:
         """For one step. A stream's rings lie in the same places for any steps, and however the rows are cut."""
         layouts = partial(layout_of, lanes=self.template.target.lanes)

@@ -26,7 +26,8 @@ from nndsl.tensor.program import Array, Extents
 class CpuJob:
     """Writing its `image` compiles nothing and takes no address. A `loaded` copy has an `address` to run.
 
-    If `is_ordered`, it picks its examples by an order. A stream's rings have room for `capacity` steps.
+    If `is_ordered`, it picks its examples by an order. A stream's rings have room for `capacity` steps, and
+    its `extents` are those of one block, in a call of that `length`.
     """
 
     address: int
@@ -34,7 +35,14 @@ class CpuJob:
     _bounds: object
 
     def __init__(
-        self, template: JobTemplate, plan: Plan, extents: Extents, is_ordered: bool, capacity: int, threads: int
+        self,
+        template: JobTemplate,
+        plan: Plan,
+        extents: Extents,
+        is_ordered: bool,
+        capacity: int,
+        threads: int,
+        length: int = 0,
     ) -> None:
         target = template.target
         self._written: dict[tuple[tuple[Step, ...], int, bool], Address] = {}
@@ -66,7 +74,8 @@ class CpuJob:
 
         writer = CheckedWriter(target, space_count, threads) if target.checked else ImageWriter()
         starts = {"shared": shared, "local": local, "state": Address(runner.EXTRA)}
-        self._locations = Locations(template, writer, memory, extents, chunks, starts, local_stride, is_ordered)
+        sizes = extents, length or extents.steps, chunks
+        self._locations = Locations(template, writer, memory, *sizes, starts, local_stride, is_ordered)
         rounds = [self._round(round_) for round_ in partitioner.rounds()]
 
         delayed = (memory.allocations[view.base].time for stage in plan.stages for view in stage.reads if view.delay)
@@ -95,6 +104,15 @@ class CpuJob:
             run_task=Kernel("run_task", target),
         )
         self.image = writer.image(writer.pointer(record))
+
+    def extrapolated(self, longer: "CpuJob", steps: int) -> "CpuJob":
+        """The job for a call of so many more steps, given the one for a call of one more.
+
+        The length of a call is only a factor in the strides of the caller's arrays, so each word is linear in it.
+        """
+        job = copy(self)
+        job.image = self.image._replace(words=self.image.words + steps * (longer.image.words - self.image.words))
+        return job
 
     def loaded(self, variables: Mapping[str, Array], kernel_address: Callable[[Kernel], int]) -> "CpuJob":
         """A copy whose image is relocated against these variables, and this process's kernels."""

@@ -29,8 +29,7 @@ from nndsl.tensor.views import View
 class JobTemplate:
     """All that the jobs of one program have in common. `arrays` are the inputs and outputs, in the caller's order.
 
-    If it is `streaming`, their steps are the outermost axis, so that no stride depends on the length of a call. The
-    caller then also numbers the steps, in the first array, if the program `counts_steps`.
+    If it is `streaming` and the program `counts_steps`, the first array has the number of each step of the call.
 
     `once(make, *given)` remembers `make(*given, target)`, for what no batch size or length changes: the choice of
     kernels, and their constant tables.
@@ -66,6 +65,7 @@ class Locations(dict[Tensor, Location]):
     writer: ImageWriter
     memory: MemoryPlan
     extents: Extents
+    length: int  # the steps of the caller's arrays
     chunks: Chunks
     starts: Mapping[str, Address]  # of each storage class
     thread_stride: int  # of the local one
@@ -88,11 +88,8 @@ class Locations(dict[Tensor, Location]):
                 return Location(writer.bounded(f"`{name}`", Address(name), layout.size * item, is_padded=True), layout)
             case Input() | CopyOut() | StoreOut():
                 start = Address(FIRST_ARRAY + self.template.arrays.index(tensor))
-                time, example = (layout.size * item * has_axis for has_axis in tensor.type[:2])
-                if self.template.streaming:
-                    time *= self.extents.batch if example else 1
-                else:
-                    example *= self.extents.steps if time else 1
+                time = layout.size * item * tensor.type.time
+                example = (time * self.length or layout.size * item) * tensor.type.batch
                 return Location(start, layout, time, example, example * self.chunks.rows)
             case Iota(axis="time") if self.template.streaming:
                 return Location(Address(FIRST_ARRAY), layout, time=item)
