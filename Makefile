@@ -1,8 +1,9 @@
 PYTHON ?= python3
 DATA ?= ../shared/data
+RIGS ?= .venv/rigs
 BIN := .venv/bin
 
-.PHONY: demo test lint docs gallery peers benchmark zoo gpu
+.PHONY: demo test lint docs gallery peers benchmark zoo gpu platforms
 .SECONDARY:
 
 demo: .venv/core.installed
@@ -34,6 +35,14 @@ benchmark: .venv/benchmark.installed
 gpu: .venv/test.installed .venv/peers.installed .venv/cublas.installed
 	$(BIN)/pytest -q -n 4 --cuda gpu -k "cuda or gpu"
 	$(BIN)/python -m benchmarks.gpu $(OPTIONS)
+
+# Wine's Python cannot start on every kind of standard stream, so it gets pipes.
+platforms: SHELL := bash -o pipefail
+platforms: .venv/platforms.installed
+	PATH="$(abspath $(BIN)):$$PATH" tests/platforms/arm.sh $(RIGS)/arm
+	PATH="$(abspath $(BIN)):$$PATH" tests/platforms/windows.sh $(RIGS)/windows
+	$(RIGS)/arm/python -m pytest -q @tests/platforms/kernels.txt
+	: | $(RIGS)/windows/python -m pytest -q @tests/platforms/kernels.txt @tests/platforms/files.txt 2>&1 | cat
 
 zoo: .venv/zoo.installed
 	$(BIN)/python -m benchmarks.zoo --data $(DATA)

@@ -32,6 +32,7 @@ nav:
       - Python API: api.md
       - Model files: model-files.md
       - Limits: limits.md
+      - Platforms: platforms.md
   - The project:
       - Performance: performance.md
       - What the zoo learns: zoo.md

@@ -173,11 +173,12 @@ def test_the_demo_learns_on_the_cpu(nndsl_says):
 
 
 def test_the_demo_keeps_an_edited_spec_and_its_advice_works(nndsl_says):
-    Path("d").mkdir()
+    Path("my d").mkdir()
     edited = "network Mine(width=3) { x: input -> h: hidden[width] -> y: output(softmax); train backprop(epochs=1) }"
-    Path("d/penguins.zoo").write_text(edited)
-    advice = nndsl_says("demo -o d").err.partition("or try:\n")[2].splitlines()
-    assert Path("d/penguins.zoo").read_text() == edited
+    Path("my d/penguins.zoo").write_text(edited)
+    advice = nndsl_says("demo -o 'my d'").err.partition("or try:\n")[2].replace(os.sep, "/").splitlines()
+    assert Path("my d/penguins.zoo").read_text() == edited
+    assert ('"' if os.name == "nt" else "'") in advice[0]
     assert nndsl_says(advice[0].removeprefix("$ nndsl ")).out.startswith("Mine\n")
     for line in advice[1:]:
         nndsl_says(line.removeprefix("$ nndsl "))

@@ -35,7 +35,7 @@ def first_example(command):
 
 
 def with_a_missing_file(command):
-    return shlex.join([command, "missing/nothing.zoo", *words_of(first_example(command))[2:]])
+    return shlex.join([command, MISSING, *words_of(first_example(command))[2:]])
 
 
 def strict_json(text):
