@@ -77,7 +77,8 @@ def test_a_network_shows_its_picture_and_a_model_its_weights(shell, tmp_path):
         model.weights.update({"x->h": np.full((3, 2), sign), "h->y": np.full((1, 3), sign)})
         blue_edges.append(shown(model).count(THEMES["zoo"].positive))
     assert blue_edges[0] - blue_edges[1] == 3 * 2 + 1 * 3
-    assert model.draw(tmp_path / "model.svg", theme="dark") == (tmp_path / "model.svg").read_text("utf-8") != shown(model)
+    path = tmp_path / "model.svg"
+    assert model.draw(path, theme="dark") == path.read_text(encoding="utf-8") != shown(model)
 
 
 def test_a_model_that_waits_for_its_sizes_shows_its_network(shell):
