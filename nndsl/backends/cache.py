@@ -8,7 +8,6 @@ import hashlib
 import os
 import re
 import stat
-import tempfile
 import time
 import warnings
 from collections.abc import Callable
@@ -107,13 +106,13 @@ def _read(path: Path) -> bytes | None:
 def _write(path: Path, content: bytes) -> None:
     folder = path.parent
     limit = _limit()
-    descriptor, draft = tempfile.mkstemp(".part", f"{path.stem}.", folder)
+    draft = folder / f"{path.stem}.{os.urandom(8).hex()}.part"  # not by `tempfile`: see `files.check_writable`
     try:
-        with os.fdopen(descriptor, "wb") as file:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             size = file.write(_checksum(path, content) + content)
-        Path(draft).replace(path)
+        draft.replace(path)
     finally:
-        Path(draft).unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
     _room_before_a_trim[folder] = _room_before_a_trim.get(folder, 0) - _on_disk(size)
     if _room_before_a_trim[folder] < 0:
         _room_before_a_trim[folder] = limit * SHARE_BETWEEN_TRIMS
