@@ -68,6 +68,11 @@ class Target:
         return 16 if self.is_wasm or (self.is_x86 and not self.has("avx512f")) else 32
 
     @cached_property
+    def most_sums(self) -> int:
+        """The registers that operands leave free. V8 loads all those of a loop's turn before it uses any."""
+        return self.registers - (8 if self.is_wasm else 4)
+
+    @cached_property
     def block_bytes(self) -> int:
         """The sums that wait for an epilogue take half of a 32 kB L1, which leaves the rest for the operands."""
         return 1024 if self.is_microcontroller else 16 * 1024
@@ -105,11 +110,11 @@ class Target:
         return self.registers // 8
 
     def tile_height(self, width: int) -> int:
-        """A microkernel's rows (mr): an even number, whose sums leave four registers for the operands.
+        """A microkernel's rows (mr): an even number, whose sums leave registers for the operands.
 
         By element, each row also holds a vector of left values, and the weights pass through two registers.
         """
-        most = (self.registers - 2) // (width + 1) if self.has_fma_by_element else (self.registers - 4) // width
+        most = (self.registers - 2) // (width + 1) if self.has_fma_by_element else self.most_sums // width
         return min(TALLEST_TILE, most // 2 * 2)
 
 

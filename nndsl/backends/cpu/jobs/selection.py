@@ -121,7 +121,7 @@ def _epilogue(stage: Stage, target: Target) -> SelectedKernel:
     ports, depth, block = max(products, key=lambda product: product[1])
     for_a_column = ports * divide_up(depth, block)
     columns = divide_up(stage.type.channels, target.lanes)
-    widest = min(WIDEST_GEMV, max(1, (target.registers - 4) // for_a_column))
+    widest = min(WIDEST_GEMV, max(1, target.most_sums // for_a_column))
     strips = max(divide_up(columns, widest), columns // divide_up(SUMS_IN_FLIGHT, for_a_column))
     return SelectedKernel(Kernel("gemv", target, (products, columns, strips, lines)), operands)
 

@@ -30,7 +30,7 @@ NARROW = 16
 BYTES_AHEAD = 512
 """How far ahead of a store to a weight its cache line is requested."""
 UNROLLED_TERMS = 4
-"""Of a GEMV, in each turn of its loop."""
+"""Of a GEMV, in each turn of its loop. WebAssembly's engines would spill their operands."""
 
 
 class EpilogueOperand(NamedTuple):
@@ -196,9 +196,10 @@ def _sums(left: Value, panels: Sequence[Value], depth: int, block: int) -> list[
             for total, panel in zip(totals[start], panels, strict=True):
                 total.value = value.fma(panel.load(emit.vector, (k + start) * emit.vector_bytes), total.value)
 
-    in_loop = (depth - max(totals)) // UNROLLED_TERMS * UNROLLED_TERMS
-    with emit.range(in_loop, step=UNROLLED_TERMS) as k:
-        for more in range(UNROLLED_TERMS):
+    unrolled = 1 if emit.target.is_wasm else UNROLLED_TERMS
+    in_loop = (depth - max(totals)) // unrolled * unrolled
+    with emit.range(in_loop, step=unrolled) as k:
+        for more in range(unrolled):
             add_terms(k + more, totals)
     for rest in range(in_loop, block):
         add_terms(rest, [start for start in totals if start + rest < depth])
