@@ -12,8 +12,8 @@ from exported import assert_same, data_for
 CALLER = Path(__file__).parent / "library" / "caller.c"
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pthread"]
 COMPILERS = [["gcc", "-std=gnu99", "-fsanitize=address"], ["g++", "-fsanitize=address"]]
-BLOCKS = (1, 3, 0, 70, 2, 27)
-"""Uneven, with an empty one, and one that is longer than the library's own."""
+BLOCKS = (1, 3, 0, 70, 2, 27, 31)
+"""Uneven, with an empty one, and one that is longer than the library's own. In all, they wrap a KV cache."""
 DTYPES = {"float": "f4", "double": "f8", "int32_t": "i4", "uint8_t": "u1"}
 SETTLING = {"boltzmann": "v", "hopfield": "state", "rbm": "v"}
 WHOLE_SEQUENCES = ("attention_network", "bidirectional")
@@ -61,7 +61,7 @@ def case_of(model, is_whole=False, blocks=BLOCKS):
         Call((count,), parts(data, start, count), parts(wanted, start, count))
         for start, count in zip(np.cumsum([0, *blocks]), blocks, strict=False)
     ]
-    return {"shapes": shapes, "steps": total if clocks else None}, calls
+    return {"shapes": shapes, "steps": total if graph.indexes else None}, calls
 
 
 def parameters_of(header):

@@ -45,7 +45,7 @@ LARGEST_STATE = 2**31 - 2**20
 
 
 class Library:
-    """`most_steps` limits a sequence, or the steps of a stream that remembers them all."""
+    """`most_steps` limits a sequence, or the steps of a stream between two resets."""
 
     def __init__(self, interface: Interface, target: Target, read: Callable[[str], Array], seed: float) -> None:
         self.interface = interface
@@ -61,7 +61,6 @@ class Library:
                 hint = "give the most that a stream may run: `--steps N`, or `steps=` in Python"
                 raise ZooError("this network remembers all of its steps, so its state has no fixed size", hint=hint)
             capacity = min(module.full_capacity, 1 << ((interface.steps or module.full_capacity) - 1).bit_length())
-            self.most_steps = interface.steps if capacity < module.full_capacity else None
 
         by_blocks = is_stream or not interface.graph.sequential
         self._block = min(longest, module.block_length(1, room)) if by_blocks else 1
@@ -112,7 +111,13 @@ class Library:
         return start
 
     def _is_direct(self, argument: Argument, binding: Binding) -> bool:
-        """Whether kernels can work on the caller's own array: it needs no conversion, and no padding."""
+        """Whether kernels can work on the caller's own array: it needs no conversion, and no padding.
+
+        A stream's input is staged anyway if an output would fit in its place, since audio hosts process in place.
+        """
+        outputs = {x.item_bytes for x in self.interface.arguments if not x.is_input}
+        if self.interface.kind == "stream" and argument.is_input and argument.item_bytes in outputs:
+            return False
         type_ = self._types[binding.array]
         is_alone = sum(other.array == binding.array for _, other in self._bound) == 1
         is_same = is_alone and all(_is_range(places, argument.size) for places in (binding.outer, binding.inner))
@@ -145,54 +150,45 @@ class Library:
         """The clock counts the steps, rows or sequences since the reset. Random numbers depend on it."""
         kind = self.interface.kind
         total = emit.constant(1) if kind == "sequence" else counts[0]
-        jobs = {rows: self._file.job(emit, job.image) for rows, job in self._jobs.items()}
         done = Local(emit.constant(0))
         with emit.while_(lambda: done.value < total):
             left = total - done.value
             size = left.at_most(self._block) if kind == "stream" else (left >= self._block).where(self._block, 1)
-            clock = state.load()
-
-            def start_of(argument: Argument) -> Value:
-                item_bytes = argument.size * np.dtype(argument.dtype).itemsize
-                return arrays[id(argument)] + done.value * item_bytes * (argument.counted_by is not None)
-
-            def stage(inputs: bool, size: Value = size) -> None:
-                for argument, binding in self._bound:
-                    if argument.is_input == inputs and binding.array in self._staging:
-                        items = (
-                            1
-                            if argument.counted_by is None
-                            else counts[argument.counted_by]
-                            if kind == "sequence"
-                            else size
-                        )
-                        self._convert(
-                            argument, binding, start_of(argument), state + self._staging[binding.array], items
-                        )
-
-            stage(inputs=True)
-            for name, value in self._scalars(emit, clock, counts).items():
-                if name in self._staging:
-                    state.store(value.to(emit.real), self._staging[name])
-            spaces = [state + self._workspace, state + self._rings]
-            if self._module.template.counts_steps:
-                spaces.append(self._file.table(emit, np.arange(self._block, dtype=self.target.dtype)))
-            spaces += [
-                start_of(self._direct[x]) if x in self._direct else state + self._staging[x] for x in self._types
-            ]
-            addresses = emit.stack(len(spaces) * WORD_BYTES)
-            for number, space in enumerate(spaces):
-                addresses.store(space, number * WORD_BYTES)
-            zero = emit.constant(0)
-            if kind == "stream":
-                job = (size < self._module.shortest_block).where(jobs[1], jobs[self._block])
-                run_job(emit, job, addresses, size, clock, queue_address=zero)
-            else:
-                job = size.equals(1).where(jobs[1], jobs[self._block])
-                run_job(emit, job, addresses, emit.constant(1), zero, queue_address=zero)
-            stage(inputs=False)
-            state.store(clock + size)
+            starts = {id(x): arrays[id(x)] + done.value * x.item_bytes for x in self.interface.arguments}
+            self._run_block(emit, state, starts, counts if kind == "sequence" else [size], size)
+            state.store(state.load() + size)
             done.value += size
+
+    def _run_block(
+        self, emit: Emitter, state: Value, starts: Mapping[int, Value], counts: Sequence[Value], size: Value
+    ) -> None:
+        clock = state.load()
+        places = {name: state + offset for name, offset in self._staging.items()}
+        places |= {name: starts[id(argument)] for name, argument in self._direct.items()}
+
+        def convert(inputs: bool) -> None:
+            for argument, binding in self._bound:
+                if argument.is_input == inputs and binding.array in self._staging:
+                    items = 1 if argument.counted_by is None else counts[argument.counted_by]
+                    self._convert(argument, binding, starts[id(argument)], places[binding.array], items)
+
+        convert(inputs=True)
+        for name, value in self._scalars(emit, clock, counts).items():
+            if name in places:
+                places[name].store(value.to(emit.real))
+        spaces = [state + self._workspace, state + self._rings]
+        if self._module.template.counts_steps:
+            spaces.append(self._file.table(emit, np.arange(self._block, dtype=self.target.dtype)))
+        spaces += [places[name] for name in self._types]
+        addresses = emit.stack(len(spaces) * WORD_BYTES)
+        for number, space in enumerate(spaces):
+            addresses.store(space, number * WORD_BYTES)
+        jobs = {length: self._file.job(emit, job.image) for length, job in self._jobs.items()}
+        job = (size < self._module.shortest_block).where(jobs[1], jobs[self._block])
+        zero = emit.constant(0)
+        repeats, clock = (size, clock) if self.interface.kind == "stream" else (emit.constant(1), zero)
+        run_job(emit, job, addresses, repeats, clock, queue_address=zero)
+        convert(inputs=False)
 
     def _scalars(self, emit: Emitter, clock: Value, counts: Sequence[Value]) -> dict[str, Value]:
         """The program's own inputs: those of `randomness.at_step`, and the lengths."""

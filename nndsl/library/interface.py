@@ -61,6 +61,10 @@ class Argument(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def item_bytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
 
 @dataclass
 class Interface:

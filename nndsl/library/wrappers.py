@@ -61,7 +61,7 @@ void {prefix}_reset(void *state);
 {
             _comment(
                 library,
-                "Returns 0, or one of the errors above, which leaves the state as it was. No two arrays may overlap. "
+                "Returns 0, or one of the errors above, which leaves the state as it was. "
                 "A state serves one thread at a time.",
             )
         }

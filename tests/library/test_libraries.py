@@ -1,10 +1,11 @@
 """A compiled library gives what the float64 reference gives: from C, from C++ and in Node."""
 
+import ctypes
 import subprocess
 
 import numpy as np
 import pytest
-from exported import model_of, shipped
+from exported import assert_same, model_of, shipped
 from imported import Builder
 from libraries import (
     COMPILERS,
@@ -78,6 +79,19 @@ def test_scaling_is_inside_and_keeps_the_digits_of_large_values(tmp_path):
     library, header = model.export(tmp_path / "net.o")
     assert parameters_of(header) == (["const double", "const float", "float"], 1)
     assert_runs_from_c(library, [Call((30,), list(data.values()), [model(data)])], ONE)
+
+
+def test_a_stream_works_in_place(tmp_path):
+    """The first output is written before the second has read the input."""
+    model = model_of("x: input[2] -> h: gru[3] -> y: output[2]; y -> z: output[2]; x -> z")
+    x = np.float32(normal(1, 100, 2))
+    wanted = model(x)
+    library = ctypes.CDLL(model.export(tmp_path / "net.so")[0])
+    state, z = np.empty(library.net_state_size(), np.uint8), np.empty_like(x)
+    library.net_reset(state.ctypes)
+    assert library.net_run(state.ctypes, x.ctypes, x.ctypes, z.ctypes, ctypes.c_size_t(100)) == 0
+    assert_same(x, wanted["y"])
+    assert_same(z, wanted["z"])
 
 
 def test_an_error_leaves_the_state_as_it_was(tmp_path):
