@@ -126,13 +126,17 @@ def assert_runs_in_node(library, calls):
         import {{ load }} from {json.dumps(library.with_suffix(".mjs").as_uri())};
         const model = await load();
         const results = JSON.parse(readFileSync(0)).map(([counts, inputs, sizes]) => {{
-            const outputs = sizes.map((size) => new Float64Array(size));
-            model.run(...inputs, ...outputs, ...counts);
+            const outputs = sizes.map((size) => new Float32Array(size));
+            const given = inputs.map(([kind, values]) => (kind === "f" ? values : Int32Array.from(values)));
+            model.run(...given, ...outputs, ...counts);
             return [0, outputs.map((output) => [...output])];
         }});
         console.log(JSON.stringify(results));
     """
-    script = [(x.counts, [np.ravel(each).tolist() for each in x.inputs], [y.size for y in x.outputs]) for x in calls]
+    script = [
+        (call.counts, [(x.dtype.kind, x.ravel().tolist()) for x in call.inputs], [y.size for y in call.outputs])
+        for call in calls
+    ]
     command = ["node", "--input-type=module", "-e", program]
     done = subprocess.run(command, input=json.dumps(script), stdout=subprocess.PIPE, text=True, check=True)
     assert_results(json.loads(done.stdout), calls)

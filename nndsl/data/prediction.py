@@ -35,7 +35,7 @@ def as_trained(model: ModelLike, examples: Examples, read: Sequence[str]) -> Exa
     """To a network that gives one answer a sequence and was not trained on windows, a series is one sequence."""
     graph = model.spec.graph
     is_whole_series = examples.is_series and not Schema.of(model.preparation).window
-    if not (is_whole_series and _pools_time(graph, layers_read(graph, read))):
+    if not (is_whole_series and pools_time(graph, layers_read(graph, read))):
         return examples
     if any(not graph.layers[name].per_step for name in examples.y):
         raise ZooError("this network gives one answer for a whole sequence, but there is a target for each step")
@@ -115,7 +115,7 @@ def _runner(
     if not examples.is_series:
         steps = max((x.shape[1] for name, x in examples.x.items() if graph.layers[name].per_step), default=1)
         return lambda start, end: by_rows(examples.take(slice(start, end))), rows_at_once(graph, steps)
-    if _pools_time(graph, layers):
+    if pools_time(graph, layers):
         window = Schema.of(model.preparation).window or len(examples)
 
         def by_windows(start: int, end: int) -> dict[str, Array]:
@@ -142,6 +142,6 @@ def _runner(
     return by_steps, size
 
 
-def _pools_time(graph: Graph, layers: Mapping[str, Layer]) -> bool:
+def pools_time(graph: Graph, layers: Mapping[str, Layer]) -> bool:
     """Whether an output, or one of these layers, has one value for a whole sequence."""
     return not all(layer.per_step for layer in (*graph.outputs, *layers.values()))

@@ -61,6 +61,7 @@ def export(
         texts = [wrappers.c_header(library, prefix, constants)]
     made = linked(library.object_code(prefix), file, prefix, [f"{prefix}_{function}" for function in FUNCTIONS])
     contents = {file if ending == suffix else file.with_suffix(ending): code for ending, code in made.items()}
+    _check_neighbours(file, sources[0], texts[0], made)
     contents |= {source: text.encode() for source, text in zip(sources, texts, strict=True)}
     for destination, content in contents.items():
         write_atomically(destination, content)
@@ -74,3 +75,16 @@ def _check_replaceable(source: Path) -> None:
         if source.exists() and not source.read_bytes().startswith(wrappers.BANNER.strip().encode()):
             hint = "move it, or give the library another name"
             raise ZooError(f"{source} is in the way, and was not written by nndsl", hint=hint)
+
+
+def _check_neighbours(file: Path, header: Path, text: str, made: Mapping[str, bytes]) -> None:
+    """Libraries of one stem share a header, and with the wrong size of state one would write past its memory."""
+    hint = "delete it, or write this library to another folder"
+    imports = file.with_suffix(".lib")
+    with file_errors("read", header):
+        if ".lib" in made and imports.exists() and imports.read_bytes() != made[".lib"]:
+            raise ZooError(f"{imports} is in the way of the DLL's import library", hint=hint)
+        if header.suffix == ".h" and header.exists() and header.read_text(encoding="utf-8", errors="replace") != text:
+            for other in (file.with_suffix(suffix) for suffix in SUFFIXES if suffix not in (*made, ".wasm")):
+                if other.exists():
+                    raise ZooError(f"{other} would no longer fit {header}, which this library needs too", hint=hint)

@@ -170,6 +170,7 @@ class Library:
             for argument, binding in self._bound:
                 if argument.is_input == inputs and binding.array in self._staging:
                     items = 1 if argument.counted_by is None else counts[argument.counted_by]
+                    items = counts[0] if binding.is_repeated else items
                     self._convert(argument, binding, starts[id(argument)], places[binding.array], items)
 
         convert(inputs=True)
@@ -191,7 +192,7 @@ class Library:
         convert(inputs=False)
 
     def _scalars(self, emit: Emitter, clock: Value, counts: Sequence[Value]) -> dict[str, Value]:
-        """The program's own inputs: those of `randomness.at_step`, and the lengths."""
+        """The program's own inputs: the lengths, and in machine code what `randomness.at_step` gives in Python."""
         era = clock >> HASH_RANGE.bit_length() - 1
         found = {SEED: (era + self._seed) % HASH_RANGE, CLOCK: clock, DRAW_CLOCK: clock % HASH_RANGE}
         fixed = self.interface.graph.fixed_steps
@@ -210,7 +211,9 @@ class Library:
             emit.range(len(pairs)) as group,
             emit.range(group * run, (group + 1) * run) as n,
         ):
-            outer = given + (item * argument.size + self._place(binding.outer, n)) * width
+            outer = (
+                given + (item * (0 if binding.is_repeated else argument.size) + self._place(binding.outer, n)) * width
+            )
             inner = staged + (item * self._types[binding.array].size + self._place(binding.inner, n)) * emit.item_bytes
             value = outer.load(element) if argument.is_input else inner.load(emit.real)
             value = value.to(INDEX) & 255 if argument.dtype == "uint8" else value

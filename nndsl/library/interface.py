@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from nndsl.backends.common import LARGEST_INDEX
+from nndsl.data.prediction import pools_time
 from nndsl.data.tables.schema import Schema
 from nndsl.errors import ZooError, listing, unknown
 from nndsl.graph.ir import Graph, Layer
@@ -22,7 +23,7 @@ from nndsl.runtime.engine import Engine
 from nndsl.runtime.fetches import Fetches, fetches_for, fetches_for_stream
 from nndsl.runtime.inputs.batch import Clock, check_steps
 from nndsl.runtime.inputs.codings import recoding
-from nndsl.runtime.inputs.edges import TensorSpec
+from nndsl.runtime.inputs.edges import Edges, TensorSpec
 from nndsl.runtime.inputs.preparation import Scaling
 from nndsl.runtime.settling import check_needs_no_settling
 from nndsl.runtime.state import ModelState
@@ -34,16 +35,14 @@ Kind = Literal["rows", "stream", "sequence"]
 
 
 class Binding(NamedTuple):
-    """In each item, the argument's values at the places `outer` are those of the program's `array` at `inner`.
+    """How one row or step of a C argument maps onto an input or an output of the program."""
 
-    The scaling has an entry for each of them.
-    """
-
-    array: str
-    outer: Array
-    inner: Array
-    scaling: Scaling | None
+    array: str  # the program's name for it
+    outer: Array  # the index of each value in the caller's array
+    inner: Array  # and in the program's
+    scaling: Scaling | None  # with an entry for each of those values
     layer: Layer
+    is_repeated: bool = False  # the caller gives it once, and the program takes it at each step
 
 
 class Argument(NamedTuple):
@@ -68,17 +67,14 @@ class Argument(NamedTuple):
 
 @dataclass
 class Interface:
-    """A sequence has a count for each of its `clocks`, and is padded to `steps`. A stream may be limited to as many.
-
-    `lengths` are inputs of the program: each has a fixed number of steps, or else is the count of that clock.
-    """
+    """The signature of `run`, and the program that it calls."""
 
     graph: Graph
     kind: Kind
     program: Program
-    clocks: Sequence[Clock]
-    steps: int | None
-    lengths: dict[str, Clock] = field(default_factory=dict)
+    clocks: Sequence[Clock]  # those whose steps the caller counts
+    steps: int | None  # what sequences are padded to, or the most that a stream may run
+    lengths: dict[str, Clock] = field(default_factory=dict)  # the program's input for the length of each clock
     arguments: list[Argument] = field(default_factory=list)
 
 
@@ -88,8 +84,13 @@ def interface_of(
     layout = _sized(model.engine, shapes)
     graph = layout.graph
     clocks = [clock for clock in graph.clocks if clock not in graph.fixed_clocks]
-    reason = _why_no_stream(graph) if clocks else None
+    inputs = [layer.name for layer in graph.inputs]
+    fetches = fetches_for(graph, inputs, read)
+    reason = _why_no_stream(graph, model.edges) if clocks else None
     kind: Kind = "sequence" if reason else "stream" if clocks else "rows"
+    results = {name: graph.layers[name] for name, _ in fetches.values}
+    if clocks and pools_time(graph, results) and (window := Schema.of(model.preparation).window):
+        kind, steps = "sequence", steps or window  # it has learned to answer from one window, as `nndsl run` asks it
     if steps is not None:
         check_steps(steps)
     if reason and steps is None:
@@ -99,8 +100,7 @@ def interface_of(
         raise ZooError(
             "this network takes rows, and no sequence whose steps could be limited", hint="leave out `steps`"
         )
-    inputs = [layer.name for layer in graph.inputs]
-    fetches = fetches_for_stream(graph, read) if kind == "stream" else fetches_for(graph, inputs, read)
+    fetches = fetches_for_stream(graph, read) if kind == "stream" else fetches
     if fetches.key_clocks:
         raise ZooError(f"{listing(fetches.key_clocks)} grows with the sequence, so a library cannot give it")
     check_needs_no_settling(graph, layout.directed, [layer for layer, _ in fetches.values])
@@ -132,14 +132,22 @@ def _sized(engine: Engine, shapes: Mapping[str, tuple[int, ...]]) -> WeightLayou
     return engine.sized(shapes)
 
 
-def _why_no_stream(graph: Graph) -> ZooError | None:
+def _why_no_stream(graph: Graph, edges: Edges | None) -> ZooError | None:
     try:
         check_causal(graph)
     except ZooError as error:
         return error
     if known := [layer for layer in graph.layers.values() if layer.name in graph.context]:
         return ZooError(f"`{known[0].name}` is not on the output's clock", known[0].span)
+    for edge in (*edges.inputs, *edges.outputs) if edges else ():
+        if _is_once(edge, graph):
+            return ZooError(f"`{edge.name}` has one value for each sequence")
     return None
+
+
+def _is_once(edge: TensorSpec, graph: Graph) -> bool:
+    """Whether it has no time although its layers have, as the initial state of an ONNX `LSTM` does."""
+    return not edge.has_time and any(graph.layers[name].per_step for name in edge.layers)
 
 
 def _check_rows_are_apart(program: Program) -> None:
@@ -171,7 +179,7 @@ class _Arguments:
                 yield self._of_layer(name, self._graph.layers[layer], value)
 
     def _of_layer(self, name: str, layer: Layer, value: str | None) -> Argument:
-        """An output that gives a `value` of the layer, or with none, its input."""
+        """The output for this `value` of the layer. If `value` is None, the input that feeds the layer."""
         is_whole = value is None and layer.cell.encoding != "numbers"
         shape = () if is_whole else layer.sizes_of(value or "out")
         clock = layer.clock_of(value or "out")
@@ -201,6 +209,7 @@ class _Arguments:
             outer, units = order if edge.picks is None else order[edge.picks], np.arange(starts[-1])
         else:
             outer, units = order, np.arange(starts[-1]) if edge.picks is None else edge.picks
+        is_once = _is_once(edge, self._graph)
         bindings = []
         for part, start in zip(parts, starts, strict=False):
             own = (start <= units) & (units < start + part.size)
@@ -210,11 +219,11 @@ class _Arguments:
                 centre, spread = (np.broadcast_to(x, sizes).ravel()[binding.outer] for x in edge.pixel_scaling)
                 scaling = Scaling(centre + scaling.centre * spread, spread * scaling.spread) if scaling else None
                 scaling = scaling or Scaling(centre, spread)
-            bindings.append(binding._replace(scaling=scaling))
+            bindings.append(binding._replace(scaling=scaling, is_repeated=is_once and is_input))
         shape = tuple(sizes[axis] for axis in sorted(rest))
         labels = parts[0].labels if edge.keeps_order else {}
         dtype = "uint8" if edge.pixels else parts[0].dtype
-        return Argument(edge.name, is_input, dtype, shape, parts[0].counted_by, bindings, labels)
+        return Argument(edge.name, is_input, dtype, shape, None if is_once else parts[0].counted_by, bindings, labels)
 
     def _scaling_of(self, layer: Layer, shape: tuple[int, ...]) -> Scaling | None:
         """Patterns for units of two levels come in the coding that training saw."""

@@ -120,7 +120,10 @@ export async function load(source) {{
     const given = [{names}];
     const lengths = [{", ".join(lengths)}];
     lengths.forEach((length, n) => {{
-      if (!(given[n]?.length >= length)) throw new RangeError(`${{ARRAYS[n][0]}} needs ${{length}} values`);
+      const [name, Type, isInput] = ARRAYS[n];
+      const converts = isInput && Type.name.startsWith("Float") && typeof given[n] === "object";
+      if (!(given[n] instanceof Type || converts)) throw new TypeError(`${{name}} must be of the type ${{Type.name}}`);
+      if (!(given[n].length >= length)) throw new RangeError(`${{name}} needs ${{length}} values`);
     }});
     if (lengths.some((length, n) => length !== views[n].length)) {{
       if (lengths.some((length, n) => length > buffers[n].length)) reserve(lengths);
@@ -150,7 +153,7 @@ def es_types(library: Library, constants: Mapping[str, int]) -> str:
         for name, argument in _named(library)
     ]
     parameters += [f"    {name}: number,\n" for name in _counts(library)]
-    comment = _comment(library, "Fills the outputs. Throws a RangeError at bad arguments.", "  /**")
+    comment = _comment(library, "Fills the outputs. Throws at bad arguments.", "  /**")
     return f"""{BANNER}
 {exported}
 export interface Model {{
@@ -196,7 +199,9 @@ def _layout(library: Library, argument: Argument) -> str:
     sizes = [*([] if argument.counted_by is None else [_counts(library)[argument.counted_by]]), *argument.shape] or [1]
     layer = argument.bindings[0].layer
     tokens = f", each from 0 to {layer.sizes[0] - 1}" if argument.is_input and layer.cell.encoding == "tokens" else ""
-    return f"{C_TYPES[argument.dtype]}{''.join(f'[{size}]' for size in sizes)}{tokens}"
+    is_either = argument.size == 1 and len(argument.labels.get("classes", ())) == 2
+    either = ", which is high for the second class and low for the first" * is_either
+    return f"{C_TYPES[argument.dtype]}{''.join(f'[{size}]' for size in sizes)}{tokens}{either}"
 
 
 def _comment(library: Library, ending: str, opening: str = "/*") -> str:

@@ -59,7 +59,7 @@ def with_ring_copies(program: Program, order: Iterable[Tensor | Scan], longest_b
     def ring(tensor: Tensor, new: Tensor) -> Tensor:
         if readers[tensor] <= scan_of.get(tensor, set()):
             return new
-        if isinstance(tensor.primitive, Take) and tensor not in ahead:  # the passes may have counted on its layout
+        if isinstance(tensor.primitive, Take) and tensor not in ahead:  # it may be unpadded, as split-K has assumed
             return build.again(new, *new.operands)
         return build.apply(RingCopy(tensor.type, ahead.get(tensor, 0)), new)
 
@@ -85,6 +85,7 @@ def tie_rings(flow: nx.DiGraph, tensors: Collection[Tensor], prefill: bool) -> N
     apart = [(x, ring) for x, ring in ties if prefill and steps_ahead(ring) and isinstance(x.primitive, FlashAttention)]
     ties = [tie for tie in ties if tie not in apart]
     flow.add_edges_from([*ties, *((ring, ring) for _, ring in apart)])
+    # A reader's elementwise users join its scan too, and so stay its epilogue, unless they wait for something after it.
     for members in list(nx.strongly_connected_components(flow)):
         fused = {reader for reader, _ in ties if reader in members}
         after = reachable(fused, flow.successors) - members

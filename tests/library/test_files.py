@@ -54,10 +54,12 @@ def test_names_stay_text_in_the_header_and_in_the_module(tmp_path):
         import * as net from {json.dumps(module.as_uri())};
         const model = await net.load(), y = new Float32Array(3);
         const tried = (...given) => {{ try {{ model.run(...given); }} catch (error) {{ return error.message; }} }};
-        console.log(JSON.stringify([net.GR_E_OUT_CLASSES, tried([1, 2], y, y, 1), tried(y, y, y), tried(y, y, y, 1)]));
+        const calls = [[[1, 2], y, y, 1], [y, y, y], [y, [0, 0, 0], y, 1], [y, y, y, 1]];
+        console.log(JSON.stringify([net.GR_E_OUT_CLASSES, ...calls.map((call) => tried(...call))]));
     """
     found = json.loads(subprocess.check_output(["node", "--input-type=module", "-e", program]))
-    assert found == [HOSTILE, "int_in needs 3 values", "the count is out of range", None]
+    errors = ["int_in needs 3 values", "the count is out of range", "gr_e_out must be of the type Float32Array"]
+    assert found == [HOSTILE, *errors, None]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="calls readelf")
@@ -112,6 +114,21 @@ def test_a_header_of_the_users_own_is_kept(tmp_path):
     with pytest.raises(ZooError, match=r"net\.h is in the way"):
         model.export(tmp_path / "net.a")
     assert header.read_text() == "int mine;"
+
+
+def test_no_other_library_loses_its_header_or_its_place(tmp_path):
+    model = model_of("x: input[3] -[identity]-> h: leaky(tanh, 0.5) -[identity]-> y: output")
+    before = model.export(tmp_path / "net.o", platform="cortex-m7")[1].read_text()
+    model.export(tmp_path / "net.a", platform="cortex-m7")
+    with pytest.raises(ZooError, match=r"net\.o would no longer fit .*net\.h"):
+        model.export(tmp_path / "net.so")
+    assert (tmp_path / "net.h").read_text() == before
+    for _ in range(2):
+        imports = model.export(tmp_path / "other.dll")[1]
+    imports.write_text("mine")
+    with pytest.raises(ZooError, match=r"other\.lib is in the way"):
+        model.export(tmp_path / "other.dll")
+    assert imports.read_text() == "mine"
 
 
 def test_only_an_object_file_needs_no_extra(tmp_path, monkeypatch):

@@ -21,6 +21,7 @@ from numerics import normal
 
 import nndsl
 from nndsl.api import shipped_specs
+from nndsl.cli.main import main
 from nndsl.runtime.inputs.preparation import Scaling
 
 pytestmark = pytest.mark.skipif("sys.platform != 'linux'", reason="calls gcc, with the address sanitizer")
@@ -120,3 +121,28 @@ def test_an_imported_model_keeps_the_layout_of_its_original_and_takes_pixels(tmp
     library, header = model.export(tmp_path / "net.o")
     assert "uint8_t[count][8][9][3]" in header.read_text()
     assert_runs_from_c(library, [Call((3,), [photos], [model(photos)])], ONE)
+
+
+def test_an_imported_initial_state_is_given_once_for_each_sequence(tmp_path):
+    b = Builder()
+    x, start = b.input("x", "time", "batch", 2), b.input("start", 1, "batch", 3)
+    steps, last = b.GRU(x, b.weight(1, 9, 2), b.weight(1, 9, 3), "", "", start, hidden_size=3, outputs=2)
+    model = nndsl.from_onnx(b.saved(tmp_path / "net.onnx", steps, last), target="reference")
+    data = [{"x": normal(count, 1, 2), "start": normal(1, 1, 3, seed=count)} for count in (5, 2)]
+    calls = [Call((len(each["x"]),), list(each.values()), list(model(each).values())) for each in data]
+    assert_runs_from_c(model.export(tmp_path / "net.o", steps=6)[0], calls, ONE)
+
+
+def test_a_model_that_was_trained_on_windows_answers_from_one_as_run_does(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x = normal(60)
+    np.savetxt("t.csv", np.c_[x, np.convolve(x, np.ones(4))[:60]], delimiter=",", header="a,b", comments="")
+    for line in (
+        "train lstm --data t.csv --predict b --window 4 --epochs 1 --target reference -o m.safetensors",
+        "run m.safetensors --input t.csv --target reference -o wanted.npy",
+        "compile m.safetensors -o net.o",
+    ):
+        assert main(line.split()) == 0
+    wanted = np.load("wanted.npy")
+    calls = [Call((min(end, 4),), [x[max(0, end - 4) : end]], [wanted[end - 1]]) for end in (2, 4, 30, 60)]
+    assert_runs_from_c(tmp_path / "net.o", [*calls, Call((5,), [x[:5]], [wanted[0]], error=1)], ONE)

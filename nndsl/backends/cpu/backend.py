@@ -179,7 +179,10 @@ class CpuExecutable:
         return "\n".join(library.get_llvm_str() if stage == "llvm" else library.get_asm_str() for library in libraries)
 
     def _stream_tuner(self, extents: Extents, state: State, clock: int) -> Autotuner:
-        """With one row no stride depends on the length, and nor do threads gain more from a longer scan."""
+        """A single row has just two tuners, for steps and for blocks, since its jobs are the same for any length.
+
+        Its threads are chosen as for a short block: they must meet at each step, so a long one does not favour them.
+        """
         if state.capacity < self._full_capacity and state.capacity < clock + extents.steps:
             self._grow(state, extents, clock + extents.steps)
         if extents.batch == 1:

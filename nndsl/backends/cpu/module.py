@@ -59,7 +59,7 @@ class CpuModule:
         return plans[-1 if extents.batch <= FEW_ROWS else 0]
 
     def stream_job(self, extents: Extents, capacity: int, threads: int, most_bytes: int) -> CpuJob:
-        """For a call of any length. It writes tables only for the first of each kind."""
+        """The job for one step or for a block, with the strides of a call of these `extents`. Both are cached."""
         steps = self.block_length(extents.batch, most_bytes) if extents.steps >= self.shortest_block else 1
         block = extents._replace(steps=steps)
         for_length = partial(self.job, self.plan_for(block), block, False, capacity, threads)
