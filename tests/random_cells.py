@@ -225,12 +225,12 @@ class Design:
         return values + np.zeros([1, *(self.lengths[axis] if axis in axes else 1 for axis in AXES)])
 
     def place(self, axis, leaves, is_known):
-        """A position along the axis, which may lie outside it."""
+        """A position along the axis, which may lie outside it. A plain number may not: the language refuses that."""
         random = self.random
         length = self.lengths[axis]
         own, other = self.position(axis), self.position(random.choice(self.axes))
         choices = [
-            number(random.randint(0, length)),
+            number(random.randint(0, length) % length),
             other,
             combined(f"({{}} + 1) % size({axis})", lambda x: (x + 1) % length, own),
             combined(f"size({axis}) - 1 - {{}}", lambda x: length - 1 - x, own),
