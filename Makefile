@@ -1,15 +1,21 @@
 PYTHON ?= python3
 DATA ?= ../shared/data
+CASES ?= sample
 BIN := .venv/bin
 
-.PHONY: demo test lint docs gallery peers benchmark zoo gpu
+.PHONY: demo test test-all lint docs gallery peers benchmark zoo gpu
 .SECONDARY:
 
 demo: .venv/core.installed
 	$(BIN)/nndsl demo
 
+# Many tests start Python afresh. With PYTHONDONTWRITEBYTECODE set, each would compile the package again.
 test: .venv/test.installed
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/python -m compileall -q nndsl
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --cases $(CASES)
+
+test-all:
+	$(MAKE) test CASES=all
 
 lint: .venv/lint.installed
 	$(BIN)/ruff check .
@@ -32,7 +38,7 @@ benchmark: .venv/benchmark.installed
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(OPTIONS)
 
 gpu: .venv/test.installed .venv/peers.installed .venv/cublas.installed
-	$(BIN)/pytest -q -n 4 --cuda gpu -k "cuda or gpu"
+	$(BIN)/pytest -q -n 4 --cuda gpu --cases all -k "cuda or gpu"
 	$(BIN)/python -m benchmarks.gpu $(OPTIONS)
 
 zoo: .venv/zoo.installed

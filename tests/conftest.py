@@ -1,16 +1,37 @@
+import gc
 import os
+import re
 import tempfile
 
 import pytest
+import sampling
 
 import nndsl
 
+# The idle threads of OpenBLAS and OpenMP would spin on the cores that other tests need. Both read this as they load.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000  # at Python's 700, the collector keeps searching the compilers' live objects
+
 
 def pytest_addoption(parser):
-    words = (
-        "simulator: a sample (default); complete: all that needs no GPU; gpu: on the device; stand-in: see tests/gpu"
-    )
-    parser.addoption("--cuda", choices=("simulator", "complete", "gpu", "stand-in"), default="simulator", help=words)
+    words = "sample (default); all: every seed, spec and size; FIRST:END: all, with these seeds of random cells"
+    parser.addoption("--cases", default="sample", help=words)
+    words = "simulator (default); gpu: on the device; stand-in: see tests/gpu"
+    parser.addoption("--cuda", choices=("simulator", "gpu", "stand-in"), default="simulator", help=words)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Modules and tests last for the whole run, so the garbage collector need never search them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+        gc.enable()
 
 
 def pytest_collection_modifyitems(config, items):
@@ -20,6 +41,13 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_configure(config):
+    sampling.wanted = config.getoption("cases")
+    if not re.fullmatch(r"sample|all|\d+:\d+", sampling.wanted):
+        raise pytest.UsageError(f"--cases takes sample, all or FIRST:END, not `{sampling.wanted}`")
+    keep_kernels(config)
+
+
+def keep_kernels(config):
     """Keeps kernels from one run to the next, and out of the user's own cache."""
     if os.environ.get("NNDSL_CACHE"):
         return

@@ -6,7 +6,6 @@ states decay, so that float32 does not drift from float64.
 """
 
 import math
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
@@ -24,6 +23,7 @@ MOST_PLACES = 3000  # along all axes together
 BATCHES = (1, 2, 3, 5, 9)
 STEPS = (17, 19, 22)  # enough for training to replay its checkpoints
 FAMILIES = ("matrix", "still", "state", "positions", "attend", "clocks", "matrix", "sequence")
+CELL_SEEDS = range(3 * len(FAMILIES))
 BOUNDED = {
     "tanh({})": np.tanh,
     "sigmoid({})": lambda x: 1 / (1 + np.exp(-x)),
@@ -454,12 +454,6 @@ class CellCase:
                 steps = np.pad(steps, [(0, padding), (0, 0), (0, 0)]).reshape(-1, steps.shape[1], *design.dims)
                 found.setdefault(name, []).append(steps if design.timed else steps[0])
         return {name: np.array(rows) for name, rows in found.items()}
-
-
-def seeds(sample):
-    """The sample, or the range that `NNDSL_CELL_SEEDS` gives as `FIRST:END`."""
-    wanted = os.environ.get("NNDSL_CELL_SEEDS")
-    return range(*map(int, wanted.split(":"))) if wanted else sample
 
 
 def cell_case(seed, tiny=False):

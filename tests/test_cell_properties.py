@@ -1,12 +1,13 @@
 """Random cells with axes: the reference agrees with NumPy and with finite differences, and all else with the reference.
 
-`NNDSL_CELL_SEEDS=0:500 pytest tests/test_cell_properties.py` holds each of those seeds to every property.
+`pytest tests/test_cell_properties.py --cases 0:500` holds each of those seeds to every property.
 """
 
 import numpy as np
 import pytest
 from numerics import assert_close, assert_same_gradients
-from random_cells import cell_case, seeds
+from random_cells import CELL_SEEDS, cell_case
+from sampling import seeds
 from test_properties import assert_gradients_are_slopes
 
 
@@ -18,7 +19,7 @@ def assert_same_answers(given, target, **options):
     assert_same_gradients(gradients, wanted[1])
 
 
-@pytest.mark.parametrize("seed", seeds(range(8)))
+@pytest.mark.parametrize("seed", seeds(CELL_SEEDS, range(8)))
 def test_the_reference_gives_what_the_equations_say(seed):
     given = cell_case(seed)
     model = given.model("reference")
@@ -27,23 +28,23 @@ def test_the_reference_gives_what_the_equations_say(seed):
         assert_close(found, wanted[name], name, floor=1)
 
 
-@pytest.mark.parametrize("seed", seeds(range(8)))
+@pytest.mark.parametrize("seed", seeds(CELL_SEEDS, range(8)))
 def test_reference_gradients_are_the_slope_of_the_loss(seed):
     assert_gradients_are_slopes(cell_case(seed, tiny=True))
 
 
-@pytest.mark.parametrize("seed", seeds([16]))
+@pytest.mark.parametrize("seed", seeds(CELL_SEEDS, [16]))
 def test_cpu_gives_what_the_reference_gives(seed):
     assert_same_answers(cell_case(seed), "cpu", threads=1)
 
 
-@pytest.mark.parametrize("seed", seeds([8]))
+@pytest.mark.parametrize("seed", seeds(CELL_SEEDS, [8]))
 def test_the_checked_build_stays_in_bounds_and_agrees_in_float64(seed, monkeypatch):
     monkeypatch.setenv("NNDSL_CHECKED", "1")
     assert_same_answers(cell_case(seed), "cpu", threads=1, dtype="float64")
 
 
-@pytest.mark.parametrize("seed", seeds([16]))
+@pytest.mark.parametrize("seed", seeds(CELL_SEEDS, [16]))
 def test_a_row_has_the_same_bits_in_any_batch_and_with_any_threads(seed):
     given = cell_case(seed)
     model = given.model("cpu", threads=1)
@@ -62,7 +63,7 @@ def assert_a_stream_gives_what_a_call_gives(given, target):
     assert_close(np.concatenate(pieces, 1), given.model("reference")(x))
 
 
-@pytest.mark.parametrize("seed", [seed for seed in seeds([16]) if cell_case(seed).streams])
+@pytest.mark.parametrize("seed", [seed for seed in seeds(CELL_SEEDS, [16]) if cell_case(seed).streams])
 @pytest.mark.parametrize("name", ["reference", "cpu"])
 def test_a_stream_gives_what_a_call_gives(seed, name):
     assert_a_stream_gives_what_a_call_gives(cell_case(seed), name)

@@ -1,11 +1,13 @@
 """Random networks: the reference agrees with finite differences, and the cpu target with the reference."""
 
+from itertools import product
 from random import Random
 
 import numpy as np
 import pytest
 from numerics import assert_close, assert_same_gradients, changed, copied
 from random_networks import SEEDS, case, entries
+from sampling import cases
 from wild_networks import awkward, compare, odd
 
 import nndsl
@@ -51,8 +53,11 @@ def assert_gradients_are_slopes(given):
         assert entries(gradient) @ direction == pytest.approx(slope, abs=SLOPE_TOLERANCE * max(1, loss)), key
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("seed", SEEDS)
+@cases(
+    "seed, dtype",
+    product(SEEDS, ["float32", "float64"]),
+    [*product(SEEDS, ["float32"]), *product(SOME_SEEDS[::2], ["float64"])],
+)
 def test_cpu_gives_what_the_reference_gives(seed, dtype):
     given = case(seed)
     model, reference = given.model("cpu", dtype=dtype), given.model("reference")
@@ -66,13 +71,13 @@ def test_cpu_gives_what_the_reference_gives(seed, dtype):
     assert_same_gradients(gradients, wanted_gradients)
 
 
-@pytest.mark.parametrize("seed", SOME_SEEDS)
+@cases("seed", SOME_SEEDS, [10, 55])
 def test_the_checked_build_stays_in_bounds_and_agrees(seed, monkeypatch):
     monkeypatch.setenv("NNDSL_CHECKED", "1")
     test_cpu_gives_what_the_reference_gives(seed, "float32")
 
 
-@pytest.mark.parametrize("seed", REAL_SEEDS)
+@cases("seed", REAL_SEEDS, [14, 18, 26])
 def test_cpu_gives_what_the_reference_gives_at_real_sizes(seed):
     """Among millions of units, float32 puts some on the other side of a kink, so such slopes are taken in float64."""
     given = case(seed, real=True)
@@ -86,7 +91,7 @@ def test_cpu_gives_what_the_reference_gives_at_real_sizes(seed):
     assert_same_gradients(found, wanted)
 
 
-@pytest.mark.parametrize(
+@cases(
     ("make", "seed", "uses", "checked"),
     [
         (make, seed, uses, checked)
@@ -94,6 +99,7 @@ def test_cpu_gives_what_the_reference_gives_at_real_sizes(seed):
         for seed in seeds
         for checked in (["0", "1"] if seed < 36 else ["0"])  # checked kernels are slow to compile
     ],
+    [(make, seed, uses, "0") for make, uses, seeds in SOUND for seed in seeds[:: 4 if make is odd else 1]],
 )
 def test_a_sound_spec_is_taken_and_agrees_with_the_reference(make, seed, uses, checked, monkeypatch):
     """`tests/fuzzing/networks.py` goes on to further seeds."""
@@ -111,7 +117,7 @@ def test_each_other_spec_is_refused_with_a_message(make, count):
             compare(make(random), random, "float64")
 
 
-@pytest.mark.parametrize("seed", SOME_SEEDS)
+@cases("seed", SOME_SEEDS, SOME_SEEDS[::3])
 def test_cpu_trains_as_the_reference_does(seed):
     given = case(seed)
     model, reference = given.model("cpu"), given.model("reference")

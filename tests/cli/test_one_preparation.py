@@ -7,6 +7,7 @@ import openpyxl
 import pandas as pd
 import pytest
 from cli.printed import TO_MODEL, write_table
+from quick import QUICK
 
 import nndsl
 
@@ -43,7 +44,7 @@ def test_a_large_target_is_written_with_the_digits_that_were_computed(nndsl_says
 
 def test_a_large_input_is_scaled_before_an_export_rounds_it(nndsl_says):
     write_table("t.csv", sent=STAMPS, y=["early"] * 20 + ["late"] * 20)
-    nndsl_says(f"train feed_forward --data t.csv --predict y {TO_MODEL}")
+    nndsl_says(f"train '{QUICK}' --data t.csv --predict y {TO_MODEL}")
     found = exported(nndsl_says, [STAMPS[:, None]])
     np.testing.assert_allclose(found, loaded()(STAMPS[:, None]), atol=1e-5)
     assert found.argmax(1).tolist() == [0] * 20 + [1] * 20

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from cli.printed import TO_MODEL, number_in, rows_of
+from quick import QUICK
 
 import nndsl
 
@@ -84,7 +85,7 @@ def test_each_predicted_column_is_scored_in_its_own_units(nndsl_says):
 
 def test_one_hot_columns_name_their_classes(nndsl_says):
     Path("t.csv").write_text("v,low,high\n" + "2,1,0\n7,0,1\n" * 5)
-    nndsl_says(f"train feed_forward --data t.csv --predict low,high {TO_MODEL}")
+    nndsl_says(f"train '{QUICK}' --data t.csv --predict low,high {TO_MODEL}")
     nndsl_says("run m.safetensors --input t.csv -o out.csv")
     header, first, second, *_ = rows_of("out.csv")
     assert (header, first[0], second[0]) == (["y", "p(low)", "p(high)"], "low", "high")
@@ -94,7 +95,7 @@ def test_one_hot_columns_name_their_classes(nndsl_says):
 def test_bare_inputs_are_taken_in_the_order_of_training(nndsl_says, header, target):
     Path("t.csv").write_text(header + "ant,2,9\nbee,7,3\n" * 5)
     Path("new.csv").write_text("7,3\n2,9\n")
-    nndsl_says(f"train feed_forward --data t.csv --predict {target} {TO_MODEL}")
+    nndsl_says(f"train '{QUICK}' --data t.csv --predict {target} {TO_MODEL}")
     assert "taken to be the model's" in nndsl_says("run m.safetensors --input new.csv -o out.csv").err
     assert [row[0] for row in rows_of("out.csv")[1:]] == ["bee", "ant"]
 
@@ -136,7 +137,7 @@ def test_each_pixel_of_an_image_of_any_size_gets_a_class(nndsl_says):
 def test_class_names_stay_text(nndsl_says):
     names = ["=1+1", "@home", "+x", "-y", "a\x1b[2Jb", "-1"]
     Path("t.csv").write_text("v,=kind\n" + "".join(f"{i % 6}x,{names[i % 6]}\n" for i in range(60)))
-    nndsl_says(f"train feed_forward --data t.csv --predict =kind --epochs 30 {TO_MODEL}")
+    nndsl_says(f"train '{QUICK}' --data t.csv --predict =kind --epochs 30 {TO_MODEL}")
     nndsl_says("run m.safetensors --input t.csv -o out.csv")
     assert [row[0] for row in rows_of("out.csv")[:7]] == ["'=kind", "'=1+1", "'@home", "'+x", "'-y", names[4], "-1"]
     printed = nndsl_says("run m.safetensors --input t.csv").out

@@ -8,6 +8,7 @@ import time
 
 import pytest
 from processes import output_of, start
+from sampling import cases
 
 import nndsl
 from nndsl.backends.cache import cache_folder, cached, digest
@@ -61,8 +62,9 @@ def path_of(key):
     return cache_folder() / f"{digest(key)}.kernel"
 
 
-def test_eight_processes_compile_each_kernel_once_and_again_only_if_it_is_damaged():
-    racing = [start("-c", RUN) for _ in range(8)]
+@cases("count", [3, 8], [3])
+def test_racing_processes_compile_each_kernel_once_and_again_only_if_it_is_damaged(count):
+    racing = [start("-c", RUN) for _ in range(count)]
     assert sum(int(output_of(process)) for process in racing) == len(entries()) > 3
     cut, flipped, swapped, kept = entries()[:4]
     cut.write_bytes(cut.read_bytes()[:100])
@@ -177,19 +179,16 @@ def test_a_wrong_size_is_named(monkeypatch):
         entry("a")
 
 
-@pytest.mark.parametrize(
-    "setting",
-    [
+def test_a_setting_of_numba_harms_neither_other_runs_nor_its_own_next_one():
+    settings = [
         {"NUMBA_OPT": 0},
         {"NUMBA_OPT": 1, "NUMBA_LLVM_REFPRUNE_PASS": 0},
         {"NUMBA_DEBUGINFO": 1, "NUMBA_BOUNDSCHECK": 1, "NUMBA_DISABLE_JIT": 1},
-    ],
-    ids=lambda setting: " ".join(setting),
-)
-def test_a_setting_of_numba_harms_neither_other_runs_nor_its_own_next_one(setting):
-    count = kernels_compiled(**setting)
+    ]
+    (count,) = {kernels_compiled(**setting) for setting in settings}
     assert kernels_compiled() == count > 0
-    assert kernels_compiled(**setting) <= count
+    for setting in settings:
+        assert kernels_compiled(**setting) <= count, setting
     assert kernels_compiled(NUMBA_NUM_THREADS=1, NUMBA_CACHE_DIR="elsewhere") == 0
 
 

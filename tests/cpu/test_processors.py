@@ -3,6 +3,7 @@
 import platform
 
 import pytest
+import sampling
 from numerics import assert_close, normal
 from processes import output_of, start
 
@@ -12,6 +13,13 @@ from nndsl.backends.cpu.jit import optimized_module, target_machine
 from nndsl.backends.cpu.kernels.catalog import Kernel
 from nndsl.backends.cpu.target import Target, host_target
 
+TRAINS = "test_properties.py::test_cpu_trains_as_the_reference_does"
+AGREES = "cpu/test_large.py::test_agrees_with_the_reference"
+ALWAYS = ["cpu/test_functions.py", "cpu/test_whole_rows.py::test_a_softmax_is_one_stage_that_stores_only_the_output"]
+EVERY = [*ALWAYS, TRAINS, AGREES, "cpu/test_edges.py", "cpu/test_sparsity_and_prefetch.py"]
+SAMPLE = [*ALWAYS, f"{TRAINS}[40]", *(f"{AGREES}[{name}]" for name in ("small groups", "tiles", "sparse and far"))]
+"""Each width compiles every kernel anew. These have the series, attention, groups, Winograd and sparse products."""
+
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="these are x86 processors")
 @pytest.mark.parametrize(("name", "features"), [("haswell", "+avx,+avx2,+fma"), ("x86-64", "")])
@@ -20,8 +28,8 @@ def test_narrower_vectors_come_from_the_same_generator(name, features):
         pytest.skip(f"this processor cannot run code for {name}")
     if Target(host_target().triple, name, features, 4).lanes == host_target().lanes:
         pytest.skip("all other tests run at this width")
-    chosen = "test_cpu_trains_as or test_agrees_with or test_functions or test_edges or test_sparsity or softmax_is_one"
-    tests = ["-m", "pytest", "-q", "-x", "tests/test_properties.py", "tests/cpu", "-k", chosen]
+    chosen = [f"tests/{test}" for test in (SAMPLE if sampling.wanted == "sample" else EVERY)]
+    tests = ["-m", "pytest", "-q", "-x", "--cases", "all", *chosen]
     assert " passed" in output_of(start(*tests, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import cloudpickle
 import numpy as np
 import pytest
+from quick import QUICK
 
 import nndsl
 from nndsl.runtime.inputs.preparation import Scaling
@@ -17,7 +18,7 @@ Y = np.arange(40) % 3
 COPIERS = [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x)), lambda x: pickle.loads(cloudpickle.dumps(x))]
 
 
-def trained(name="feed_forward", **options):
+def trained(name=QUICK, **options):
     model = nndsl.load(name).compile(seed=3, **options)
     model.fit(X, Y)
     return model
@@ -93,7 +94,7 @@ def test_copies_share_nothing(copier):
 
 @pytest.mark.parametrize("copier", COPIERS)
 def test_before_the_sizes_are_known(copier):
-    network = nndsl.load("feed_forward")
+    network = nndsl.load(QUICK)
     for model in (copier(network.compile(seed=3)), copier(network).compile(seed=3)):
         model.fit(X, Y)
         assert np.array_equal(model(X), trained()(X))

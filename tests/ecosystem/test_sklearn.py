@@ -7,6 +7,8 @@ from importlib import import_module
 import numpy as np
 import pandas as pd
 import pytest
+from quick import QUICK
+from sampling import cases
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_diabetes, load_digits, load_iris
@@ -30,7 +32,8 @@ NUMBERS = """network Numbers(width=16) {
 }"""
 RIDGE = "network Line { x: input -> y: output\n train ridge(alpha=2) }"
 ESTIMATORS = {
-    "backprop": ZooClassifier("feed_forward"),
+    "backprop": ZooClassifier("feed_forward", epochs=10),
+    "as shipped": ZooClassifier("feed_forward"),
     "perceptron": ZooClassifier("perceptron"),
     "ridge": ZooClassifier("extreme_learning"),
     "no train line": ZooClassifier("network N { x: input -> h: hidden[16](tanh) -> y: output(softmax) }"),
@@ -44,7 +47,7 @@ ESTIMATORS = {
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kind", ESTIMATORS)
+@cases("kind", ESTIMATORS, [kind for kind in ESTIMATORS if kind != "as shipped"])  # 5,000 epochs in each fit
 def test_the_checks_of_scikit_learn(kind):
     estimator = ESTIMATORS[kind]
     assert len(estimator_checks.check_estimator(estimator)) > 40
@@ -197,7 +200,7 @@ def test_weights_stay_with_their_rows(holdout):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("spec", ["feed_forward", RIDGE])
+@pytest.mark.parametrize("spec", [QUICK, RIDGE])
 def test_meta_estimators_find_sample_weight(spec):
     assert AdaBoostClassifier(ZooClassifier(spec), n_estimators=3).fit(X, NAMES).score(X, NAMES) > 0.8
     assert CalibratedClassifierCV(ZooClassifier(spec), cv=2).fit(X, NAMES, 1 + Y).score(X, NAMES) > 0.8

@@ -116,8 +116,8 @@ def test_the_best_is_what_train_would_make(says):
 
 def test_the_loss_is_that_of_the_weights_that_patience_keeps(says):
     more = "-D rate=0.3 --epochs 40 --patience 2 --class-weight balanced --json"
-    best = json.loads(says(f"{SMALL} {more}").out)["best"]
-    alone = says(f"train feed_forward {DATA} --target reference --holdout 0.2 {more} -o alone.safetensors")
+    best = json.loads(says(f"{SMALL} {more}".replace("feed_forward", f"'{QUICK}'")).out)["best"]
+    alone = says(f"train '{QUICK}' {DATA} --target reference --holdout 0.2 {more} -o alone.safetensors")
     history = json.loads(alone.out)["history"]
     assert best["loss"] == history["holdout_loss"][history["best_epoch"] - 1] != history["holdout_loss"][-1]
     assert best["epochs"] == len(history["loss"]) < 40

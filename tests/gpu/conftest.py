@@ -20,13 +20,6 @@ def device(request, mode, monkeypatch):
         from gpu.stand_in import install
 
         install()
-    simulated = mode in ("simulator", "complete")
+    simulated = mode == "simulator"
     monkeypatch.setenv("NNDSL_CUDA", "simulator" if simulated else DEFAULT_OPTIONS)
     return device_for(simulated)
-
-
-def pytest_generate_tests(metafunc):
-    """A test's `cases` are its arguments' names, all their values, and the sample of those that runs by default."""
-    if cases := getattr(metafunc.function, "cases", None):
-        names, every, sample = cases
-        metafunc.parametrize(names, sample if metafunc.config.getoption("cuda") == "simulator" else every)

@@ -3,9 +3,9 @@
 import re
 
 import numpy as np
-import pytest
-from gpu.sampling import cases, sized
+from gpu.specs import SAMPLE, sized
 from random_networks import SEEDS, case
+from sampling import cases, sampled
 from test_properties import streams
 
 import nndsl
@@ -52,15 +52,13 @@ def faults_of(ptx, architecture):
 ASSEMBLED = set()
 
 
-@pytest.mark.parametrize("name", SPECS)
-def test_it_assembles_with_no_float64_and_no_spill(name, mode):
-    """By default the PTX for sm_80 is assembled for sm_90 too, which halves the time."""
+@cases("name", SPECS, SAMPLE)
+def test_it_assembles_with_no_float64_and_no_spill(name):
     kernels = kernels_of(name)
     assert kernels
     for kernel in kernels - ASSEMBLED:
-        for major in (8, 9):
-            ptx = ptx_of(kernel, (8 if mode == "simulator" else major, 0))
-            assert not faults_of(ptx, f"sm_{major}0"), kernel.text
+        for major in sampled([8, 9], [9]):
+            assert not faults_of(ptx_of(kernel, (major, 0)), f"sm_{major}0"), kernel.text
         ASSEMBLED.add(kernel)
 
 

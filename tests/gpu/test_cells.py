@@ -1,11 +1,11 @@
 """Random cells with axes against the reference: tiny in the simulator, and full-sized on a GPU."""
 
 import pytest
-from gpu.sampling import cases
-from random_cells import cell_case, seeds
+from random_cells import CELL_SEEDS, cell_case
+from sampling import cases, seeds
 from test_cell_properties import assert_a_stream_gives_what_a_call_gives, assert_same_answers
 
-SEEDS = seeds(range(24))
+SEEDS = seeds(CELL_SEEDS, range(8))
 STREAMS = [seed for seed in SEEDS if cell_case(seed).streams and cell_case(seed, tiny=True).streams]
 
 

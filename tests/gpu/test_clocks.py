@@ -1,10 +1,10 @@
 """Networks with clocks give on `cuda` what they give on the reference."""
 
 from clocked import NETWORKS, compiled, examples
-from gpu.sampling import cases
 from numerics import assert_close, assert_same_gradients
 from runtime.test_context import check_stream
 from runtime.test_stream_state import check_state
+from sampling import cases
 
 
 @cases("name", list(NETWORKS), ["arrow"])

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from gpu.sampling import cases
 from gpu.test_networks import translated  # noqa: F401
 from matrix_states import assert_agrees_with_the_reference, network
+from sampling import cases
 
 from nndsl.backends.cuda.listings import launch_plans
 from nndsl.cli.programs import Recorder, compile_training

@@ -5,9 +5,9 @@ from itertools import count, product
 
 import numpy as np
 import pytest
-from gpu.sampling import cases
 from numerics import assert_close, assert_same_gradients, changed, copied, normal
 from random_networks import SEEDS, case
+from sampling import cases
 from test_properties import outputs_of, streams
 
 import nndsl
@@ -45,12 +45,12 @@ def assert_same_answers(given, dtype="float32"):
     assert_same_gradients(gradients, wanted[1])
 
 
-@cases("seed, dtype", product(SEEDS, ("float32", "float64")), [*product(SEEDS[::3], ["float32"]), (7, "float64")])
+@cases("seed, dtype", product(SEEDS, ("float32", "float64")), [*product(SEEDS[::5], ["float32"]), (7, "float64")])
 def test_it_gives_what_the_reference_gives(given, dtype):
     assert_same_answers(given, dtype)
 
 
-@cases("seed", SEQUENTIAL, SEQUENTIAL[::12])
+@cases("seed", SEQUENTIAL, SEQUENTIAL[::24])
 def test_a_recurrence_gives_the_same_with_a_launch_for_each_step(given, device, monkeypatch):
     monkeypatch.setattr(device, "properties", device.properties._replace(launch_cycles=-np.inf))
     assert_same_answers(given)
@@ -73,7 +73,7 @@ def translated(mode, monkeypatch):
         monkeypatch.setattr("nndsl.backends.cuda.backend.device_for", lambda simulated: device)
 
 
-@cases("seed, dtype", product(SEEDS, ("float32", "float64")), [*product(SEEDS[1::4], ["float32"]), (7, "float64")])
+@cases("seed, dtype", product(SEEDS, ("float32", "float64")), [*product(SEEDS[1::11], ["float32"]), (7, "float64")])
 def test_translated_kernels_give_the_same_at_full_size(seed, dtype, translated):
     assert_same_answers(case(seed), dtype)
 

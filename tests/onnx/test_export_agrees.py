@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 from exported import assert_agrees, assert_same, exported_results, nudged
-from random_cells import cell_case, seeds
+from random_cells import CELL_SEEDS, cell_case
 from random_networks import SEEDS, case
+from sampling import seeds
 
 import nndsl
 from nndsl.api import shipped_specs
@@ -54,7 +55,7 @@ def test_a_random_network(seed, tmp_path):
     assert_agrees(given.model("reference"), tmp_path)
 
 
-@pytest.mark.parametrize("seed", seeds(range(8)))
+@pytest.mark.parametrize("seed", seeds(CELL_SEEDS, range(8)))
 def test_a_random_cell(seed, tmp_path):
     given = cell_case(seed)
     model = given.model("reference")

@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 import pytest
 from numerics import assert_close, normal
-from random_cells import cell_case, seeds
+from random_cells import CELL_SEEDS, cell_case
 from random_networks import SEEDS, case
+from sampling import seeds
 
 import nndsl
 from nndsl.cli.programs import Recorder, compile_inference, compile_training
@@ -101,7 +102,7 @@ def test_random_networks_keep_their_results(seed):
         assert "legalize" in passes_that_change(program)
 
 
-@pytest.mark.parametrize("seed", seeds([0, 14]))
+@pytest.mark.parametrize("seed", seeds(CELL_SEEDS, [0, 14]))
 def test_random_cells_keep_their_results(seed):
     for program in programs_of(cell_case(seed).text):
         assert "legalize" in passes_that_change(program)

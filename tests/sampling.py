@@ -1,0 +1,22 @@
+"""Tests that go through many seeds, specs, sizes or processors run a sample of them, unless `--cases` asks for more."""
+
+import pytest
+
+wanted = "sample"
+"""The value of `--cases`. It is set before any test is imported."""
+
+
+def sampled(every, sample):
+    every, sample = list(every), list(sample)
+    assert all(case in every for case in sample), "the sample has a case that the whole lacks"
+    return sample if wanted == "sample" else every
+
+
+def cases(names, every, sample, **options):
+    """`pytest.mark.parametrize`, of which only the sample runs by default."""
+    return pytest.mark.parametrize(names, sampled(every, sample), **options)
+
+
+def seeds(every, sample):
+    """For a generator that takes any seed, so that `--cases FIRST:END` may go beyond `every`."""
+    return range(*map(int, wanted.split(":"))) if ":" in wanted else sampled(every, sample)
