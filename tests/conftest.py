@@ -12,7 +12,7 @@ import nndsl
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
-ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000  # at Python's 700, the collector keeps searching the compilers' live objects
+ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000  # at Python's 700, the collector keeps searching the compilers' live objects
 
 
 def pytest_addoption(parser):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numerics import assert_close, assert_same_gradients
 from random_cells import CELL_SEEDS, cell_case
-from sampling import seeds
+from sampling import cases, seeds
 from test_properties import assert_gradients_are_slopes
 
 
@@ -39,9 +39,10 @@ def test_cpu_gives_what_the_reference_gives(seed):
 
 
 @pytest.mark.parametrize("seed", seeds(CELL_SEEDS, [8]))
-def test_the_checked_build_stays_in_bounds_and_agrees_in_float64(seed, monkeypatch):
+@cases("dtype", ["float32", "float64"], ["float32"])  # each has checked kernels of its own
+def test_the_checked_build_stays_in_bounds_and_agrees(seed, dtype, monkeypatch):
     monkeypatch.setenv("NNDSL_CHECKED", "1")
-    assert_same_answers(cell_case(seed), "cpu", threads=1, dtype="float64")
+    assert_same_answers(cell_case(seed), "cpu", threads=1, dtype=dtype)
 
 
 @pytest.mark.parametrize("seed", seeds(CELL_SEEDS, [16]))

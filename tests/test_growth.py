@@ -9,6 +9,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from sampling import cases
 
 import nndsl
 from nndsl.backends.cpu.codegen import bounds
@@ -39,7 +40,7 @@ def calls_by_stage(shape, layers):
     return {"check": check, "compile": compiling} | {stage: calls(work)[1] for stage, work in later.items()}
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@cases("shape", SHAPES, ["skips", "ring"])  # both hold the chain
 def test_ten_times_the_layers(shape):
     calls_by_stage(shape, 19)  # imports and kernels would swell the usual count
     usual, large = calls_by_stage(shape, 20), calls_by_stage(shape, 200)
@@ -105,7 +106,7 @@ def growth(statements, size, usual):
     return accesses(statements, **{size: 10 * usual}) / accesses(statements, **{size: usual})
 
 
-@pytest.mark.parametrize(("statements", "size", "usual"), GROWTHS)
+@cases(("statements", "size", "usual"), GROWTHS, [GROWTHS[n] for n in (0, 2, 3, 4, 5, 8)])
 def test_the_kernels_work_on_ten_times_the_size(statements, size, usual, monkeypatch):
     monkeypatch.setenv("NNDSL_CHECKED", "1")
     assert growth(statements, size, usual) <= MOST

@@ -16,6 +16,7 @@ import nndsl
 STEP = 1e-6
 SLOPE_TOLERANCE = 1e-8
 SOME_SEEDS = SEEDS[::5]  # one of each family, since each further program takes time to compile
+COVERING_SEEDS = [*SOME_SEEDS, 38, 39, 48, 51]  # they reach each primitive and form of kernel that all of `SEEDS` do
 REAL_SEEDS = [*range(14, 24), 38, *range(25, 28)]  # one of each family; 38 is for 24, which is slow in the reference
 KINKS = ("relu", "maxpool", "hinge", "absolute_error", "spiking", "wavy")
 # The seeds whose specs are right, with the uses that each supports. A fault that refuses one more cannot go unseen.
@@ -28,6 +29,7 @@ SOUND = [
     (awkward, "call gradients stream fit", [0, 1, 3, 5, 7, 10, 11, 12]),
     (awkward, "call gradients fit", [4, 6, 8, 9, 13, 14, 15]),
 ]
+SOME_SOUND = {odd: [6, 7, 8, 9, 88], awkward: [0, 1, 4, 6, 7, 14]}  # each set of uses, and each kind of awkward network
 
 
 @pytest.mark.parametrize("seed", [seed for seed in SEEDS if not case(seed).surrogate])
@@ -56,7 +58,7 @@ def assert_gradients_are_slopes(given):
 @cases(
     "seed, dtype",
     product(SEEDS, ["float32", "float64"]),
-    [*product(SEEDS, ["float32"]), *product(SOME_SEEDS[::2], ["float64"])],
+    [*product(COVERING_SEEDS, ["float32"]), *product([10, 40, 48], ["float64"])],
 )
 def test_cpu_gives_what_the_reference_gives(seed, dtype):
     given = case(seed)
@@ -71,7 +73,7 @@ def test_cpu_gives_what_the_reference_gives(seed, dtype):
     assert_same_gradients(gradients, wanted_gradients)
 
 
-@cases("seed", SOME_SEEDS, [10, 55])
+@cases("seed", SOME_SEEDS, [10, 40])
 def test_the_checked_build_stays_in_bounds_and_agrees(seed, monkeypatch):
     monkeypatch.setenv("NNDSL_CHECKED", "1")
     test_cpu_gives_what_the_reference_gives(seed, "float32")
@@ -99,7 +101,7 @@ def test_cpu_gives_what_the_reference_gives_at_real_sizes(seed):
         for seed in seeds
         for checked in (["0", "1"] if seed < 36 else ["0"])  # checked kernels are slow to compile
     ],
-    [(make, seed, uses, "0") for make, uses, seeds in SOUND for seed in seeds[:: 4 if make is odd else 1]],
+    [(make, seed, uses, "0") for make, uses, seeds in SOUND for seed in seeds if seed in SOME_SOUND[make]],
 )
 def test_a_sound_spec_is_taken_and_agrees_with_the_reference(make, seed, uses, checked, monkeypatch):
     """`tests/fuzzing/networks.py` goes on to further seeds."""

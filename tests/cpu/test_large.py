@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numerics import assert_close, assert_same_gradients, copied, normal
+from sampling import cases
 
 import nndsl
 from nndsl.backends.cpu import jit
@@ -90,7 +91,7 @@ def test_agrees_with_the_reference(name):
     assert_same_gradients(model.gradients(x, y)[1], reference.gradients(x, y)[1])
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@cases("name", NETWORKS, ["wide", "images", "small groups", "centres", "tiles", "sequences", "sparse and far"])
 def test_any_thread_count_trains_to_the_same_bits(name):
     results = []
     for threads in (1, 2, 5):

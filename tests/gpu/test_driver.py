@@ -14,6 +14,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 from numerics import assert_close, normal
+from sampling import cases
 
 import nndsl
 from benchmarks.workloads import Workload, mlp, recurrent
@@ -64,7 +65,7 @@ class Foreign:
         self.__cuda_array_interface__ = described | {"data": (self.buffer.address, False)} | changes
 
 
-@pytest.mark.parametrize("options", ["", "graphs", "cublas", "graphs,cublas"])
+@cases("options", ["", "graphs", "cublas", "graphs,cublas"], ["", "graphs,cublas"])
 def test_it_trains_and_runs_as_the_reference_does(models, calls, options):
     (model, reference), x, y = models(options), normal(7, 17), normal(7, 2)
     for rows in (5, 7):
@@ -209,7 +210,7 @@ def test_an_array_that_does_not_fit_is_refused(models, device, options, values, 
         models(options)[0](Foreign(device, values, **changes))
 
 
-@pytest.mark.parametrize("call", ["model(x)", "fit", "stream.step"])
+@cases("call", ["model(x)", "fit", "stream.step"], ["model(x)"])
 def test_the_benchmark_agrees_with_pytorch(models, mode, call):
     pytest.importorskip("torch")
     from benchmarks.gpu import WAYS, Race
@@ -227,6 +228,7 @@ def test_all_of_this_passes_on_a_stand_in_for_the_driver(mode, request):
     if mode in ("gpu", "stand-in") or not shutil.which("cc"):
         pytest.skip("the stand-in is for a machine with no GPU, and takes a C compiler")
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "--cuda", "stand-in"]
+    command += ["--cases", request.config.getoption("cases")]
     ended = subprocess.run(command, cwd=request.config.rootpath, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stdout + ended.stderr
     assert int(ended.stdout.rpartition(" passed")[0].split()[-1]) >= 12

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from fuzzing.specs import TOKEN, drawn_text, seeds, with_any_layout
+from sampling import cases
 
 from nndsl import ZooError
 from nndsl.api import shipped_specs
@@ -49,9 +50,10 @@ def test_shipped_specs_are_formatted():
     assert [name for name, text in texts.items() if formatted(text) != text] == []
 
 
-def test_any_text_keeps_its_tree_and_comments_and_comes_to_rest():
+@cases("count", [150, 600], [150])
+def test_any_text_keeps_its_tree_and_comments_and_comes_to_rest(count):
     tried = 0
-    for seed in range(600):
+    for seed in range(count):
         rng = random.Random(seed)
         text = with_any_layout(drawn_text(rng), rng)
         try:
@@ -62,7 +64,7 @@ def test_any_text_keeps_its_tree_and_comments_and_comes_to_rest():
         assert (tree_of(once), comments_in(once)) == (before, comments_in(text)), seed
         assert formatted(once) == once, seed
         assert not re.search(r"[ \t]\n|\n\n\n", once), seed
-    assert tried > 300
+    assert tried > count / 2
 
 
 def test_spaces_and_indents_make_no_difference():

@@ -22,7 +22,8 @@ def test_every_shipped_spec_stands_with_its_paper_and_picture():
         assert re.search(rf"`{name}`: .*\(\d{{4}}\), \".*\n\n!\[.*\]\(images/{name}\.svg\)\n\n```zoo ", page), name
 
 
-def test_it_draws_what_pages_show_mends_what_changed_and_removes_orphans(tmp_path, write):
+def test_it_draws_what_pages_show_mends_what_changed_and_removes_orphans(tmp_path, write, monkeypatch):
+    monkeypatch.setitem(gallery.refresh.__globals__, "gallery_page", lambda: gallery.image("LeNet", "lenet"))
     write("README.md", '<img src="docs/images/rbm-print-legend.svg">')
     write("docs/page.md", "![A picture](images/perceptron-dark.svg)")
     changed, orphan = write("docs/images/lenet.svg", "old"), write("docs/images/orphan.svg", "unused")

@@ -1,8 +1,11 @@
 """The specs with a matrix state, and the mixture of experts, agree with PyTorch versions of their papers."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from numerics import assert_close, assert_same_gradients, normal
+from sampling import cases
 
 import nndsl
 
@@ -43,8 +46,7 @@ def assert_agrees(spec, model):
     assert_same_slopes(model, weights, cross_entropy(logits[:, :-1].mT, tokens[:, 1:]), TOKENS)
 
 
-@pytest.mark.parametrize("target", ["reference", "cpu"])
-@pytest.mark.parametrize("spec", SMALL)
+@cases("spec, target", product(SMALL, ["reference", "cpu"]), [*product(SMALL, ["reference"]), ("xlstm", "cpu")])
 def test_a_language_model_follows_its_paper(spec, target):
     depth = 2 if (spec, target) == ("mamba", "reference") else 1  # all three stack their blocks alike
     assert_agrees(spec, disturbed(spec, {**SMALL[spec], "depth": depth}, target, {"character": (7,)}))
