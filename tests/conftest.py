@@ -12,7 +12,8 @@ import nndsl
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
-ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000  # at Python's 700, the collector keeps searching the compilers' live objects
+USUAL_ALLOCATIONS = gc.get_threshold()[0]
+ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000  # with the usual few, the collector keeps searching the compilers' objects
 
 
 def pytest_addoption(parser):
@@ -30,8 +31,13 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
-        gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
         gc.enable()
+
+
+def pytest_runtest_setup(item):
+    """Where memory is measured, garbage must go as soon as it does for users."""
+    is_measured = hasattr(item.module, "tracemalloc")
+    gc.set_threshold(USUAL_ALLOCATIONS if is_measured else ALLOCATIONS_BETWEEN_COLLECTIONS)
 
 
 def pytest_collection_modifyitems(config, items):

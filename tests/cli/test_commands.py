@@ -70,7 +70,9 @@ def test_compile_takes_a_size_known_only_at_the_call(nndsl_says):
 def test_compile_builds_and_lists_kernels(nndsl_says):
     command = "compile feed_forward --shape x=4 --shape y=3"
     assert "compiled `FeedForward` for inference on cpu" in nndsl_says(command).err
-    stages = {stage: nndsl_says(f"{command} --emit {stage}").out for stage in ("plan", "source", "llvm", "assembly")}
+    Path("a.zoo").write_text("network N { x: input[4] -[identity]-> y: output(tanh) }")  # a listing is never cached
+    emit = "compile a.zoo --emit"
+    stages = {stage: nndsl_says(f"{emit} {stage}").out for stage in ("plan", "source", "llvm", "assembly")}
     assert len(set(stages.values())) == 4
     assert "define " in stages["llvm"]
 

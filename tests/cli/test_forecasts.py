@@ -142,7 +142,7 @@ def test_shops_that_drift_at_their_own_levels_are_foreseen_better_than_by_their_
     sales = [100 * shop + np.cumsum(random.normal(2, 1, length)) for shop, length in enumerate(lengths)]
     write_table("t.csv", shop=np.repeat(list("abcd"), lengths), sales=np.concatenate(sales))
     line = f"train forecaster -D width=4 --data t.csv --by shop --holdout 0.25 --epochs 10 --json {TO_MODEL}"
-    (score,) = json.loads(nndsl_says(line).out)["scores"].values()
+    (score,) = json.loads(nndsl_says(f"{line} --target cpu").out)["scores"].values()
     assert score["rmse"] < 0.8 * score["baseline"]
     write_table("t.csv", shop=list("aaabbb"), sales=["", 5, 6, "", 900, 901])
     nndsl_says("run m.safetensors --input t.csv -o out.npy")

@@ -164,6 +164,8 @@ def test_ten_times_the_rows_take_no_more_memory(trained, nndsl_says, monkeypatch
         nndsl_says(f"run m.safetensors --input t.{kind} -o out.csv")
         peaks.append(tracemalloc.get_traced_memory()[1] + max(held))
         tracemalloc.stop()
+        if copies == 300 and peaks[-1] < 1.3 * peaks[1]:
+            break
     assert min(peaks[2:]) < 1.3 * peaks[1]
 
 

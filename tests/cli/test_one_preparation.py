@@ -92,7 +92,7 @@ def test_fit_prepares_a_raw_frame_as_the_command_does_its_file(nndsl_says, colum
 
 def test_fit_takes_targets_beside_a_frame_and_the_options_of_the_command(nndsl_says):
     frame = pd.DataFrame({"grade": [1, 2, 3] * 10, "home": ["NA", "EU", None] * 10})
-    model = nndsl.load("feed_forward").compile("reference")
+    model = nndsl.load(QUICK).compile("reference")
     model.fit(frame, pd.Series(["007", "7", "007"] * 10), kinds={"grade": "category"}, epochs=60)
     assert [column["categories"] for column in model.preparation.columns["columns"]] == [["1", "2", "3"], ["EU", "NA"]]
     assert np.array(model.preparation.classes["y"])[model(frame[:3]).argmax(1)].tolist() == ["007", "7", "007"]

@@ -1,5 +1,6 @@
 """The target `cuda`: in the simulator or, with `--cuda gpu`, on the device."""
 
+import sys
 from importlib.util import find_spec
 
 import pytest
@@ -16,6 +17,10 @@ def mode(request):
 def device(request, mode, monkeypatch):
     if mode != "gpu" and not find_spec("numba_cuda"):
         pytest.skip("the extra `cuda` is not installed")
+    if mode != "gpu" and not request.node.get_closest_marker("plain_simulator"):
+        from gpu.waiting import WaitingBlock
+
+        monkeypatch.setattr(sys.modules[WaitingBlock.__base__.__module__], "BlockManager", WaitingBlock)
     if mode == "stand-in":
         from gpu.stand_in import install
 

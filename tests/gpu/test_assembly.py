@@ -3,7 +3,7 @@
 import re
 
 import numpy as np
-from gpu.specs import SAMPLE, sized
+from gpu.specs import sized
 from random_networks import SEEDS, case
 from sampling import cases, sampled
 from test_properties import streams
@@ -22,6 +22,11 @@ from nndsl.passes.legalization import legalize
 from nndsl.tensor.program import Extents
 
 SPECS = shipped_specs()
+SAMPLE = [
+    *("capsule", "deconvolutional", "denoising_autoencoder", "echo_state", "fully_convolutional", "hopfield"),
+    *("kohonen", "liquid_state", "lstm", "recursive", "transformer"),
+]
+"""Between them they have each kind of primitive that any shipped spec has."""
 
 
 def kernels_of(name):

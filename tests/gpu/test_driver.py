@@ -65,7 +65,7 @@ class Foreign:
         self.__cuda_array_interface__ = described | {"data": (self.buffer.address, False)} | changes
 
 
-@cases("options", ["", "graphs", "cublas", "graphs,cublas"], ["", "graphs,cublas"])
+@pytest.mark.parametrize("options", ["", "graphs", "cublas", "graphs,cublas"])
 def test_it_trains_and_runs_as_the_reference_does(models, calls, options):
     (model, reference), x, y = models(options), normal(7, 17), normal(7, 2)
     for rows in (5, 7):
@@ -210,7 +210,7 @@ def test_an_array_that_does_not_fit_is_refused(models, device, options, values, 
         models(options)[0](Foreign(device, values, **changes))
 
 
-@cases("call", ["model(x)", "fit", "stream.step"], ["model(x)"])
+@cases("call", ["model(x)", "fit", "stream.step"], ["model(x)", "stream.step"])
 def test_the_benchmark_agrees_with_pytorch(models, mode, call):
     pytest.importorskip("torch")
     from benchmarks.gpu import WAYS, Race

@@ -45,12 +45,12 @@ def assert_same_answers(given, dtype="float32"):
     assert_same_gradients(gradients, wanted[1])
 
 
-@cases("seed, dtype", product(SEEDS, ("float32", "float64")), [*product(SEEDS[::5], ["float32"]), (7, "float64")])
+@cases("seed, dtype", product(SEEDS, ("float32", "float64")), [*product(SEEDS[::3], ["float32"]), (7, "float64")])
 def test_it_gives_what_the_reference_gives(given, dtype):
     assert_same_answers(given, dtype)
 
 
-@cases("seed", SEQUENTIAL, SEQUENTIAL[::24])
+@cases("seed", SEQUENTIAL, SEQUENTIAL[::12])
 def test_a_recurrence_gives_the_same_with_a_launch_for_each_step(given, device, monkeypatch):
     monkeypatch.setattr(device, "properties", device.properties._replace(launch_cycles=-np.inf))
     assert_same_answers(given)
@@ -102,6 +102,7 @@ def test_a_stream_gives_what_the_whole_run_gives(given):
     assert_close(np.concatenate(pieces, 1), given.model("reference")(x, read="y")["y"])
 
 
+@pytest.mark.plain_simulator
 @pytest.mark.parametrize(
     "statements",
     [

@@ -4,9 +4,8 @@ import re
 
 import numpy as np
 import pytest
-from gpu.specs import SAMPLE, sized
+from gpu.specs import sized
 from numerics import assert_close, normal
-from sampling import cases
 
 import nndsl
 from nndsl.api import shipped_specs
@@ -44,7 +43,7 @@ def data_for(graph, rows, steps=4):
 
 
 @pytest.mark.filterwarnings("ignore::nndsl.NotConverged")
-@cases("name", SPECS, SAMPLE)
+@pytest.mark.parametrize("name", SPECS)
 def test_a_tiny_version_learns_and_runs_as_the_reference_does(name):
     text = SPECS[name].read_text(encoding="utf-8")
     for pattern, smaller in SHRUNK.items():

@@ -3,6 +3,7 @@ import re
 
 import numpy as np
 import pytest
+from sampling import cases
 
 import nndsl
 
@@ -123,6 +124,7 @@ def test_clamped_units_complete_a_pattern(build):
     np.testing.assert_array_equal(model.settle(misleading, clamp={"s": known}).states["s"][:, :3], misleading[:, :3])
 
 
+@cases("target", ["reference", "cpu", "cuda"], ["cpu"])  # the reference is slow at so many draws
 @pytest.mark.parametrize(
     ("statements", "low", "temperature"),
     [

@@ -8,6 +8,7 @@ from pathlib import Path
 import clocked
 import pytest
 import random_networks
+from sampling import sampled
 
 import nndsl
 from nndsl.api import load_for_view, shipped_specs
@@ -60,9 +61,10 @@ def tangle(seed):
 
 
 BODIES = AWKWARD | {f"tangle {seed}": tangle(seed) for seed in range(12)} | clocked.NETWORKS
+SEEDS = sampled(random_networks.SEEDS, random_networks.SEEDS[::5])
 
 
-@pytest.fixture(scope="module", params=[*shipped_specs(), *NETWORKS, *BODIES, *random_networks.SEEDS])
+@pytest.fixture(scope="module", params=[*shipped_specs(), *NETWORKS, *BODIES, *SEEDS])
 def graph(request):
     name = request.param
     if isinstance(name, int):
