@@ -78,3 +78,10 @@ def build(target):
         return nndsl.parse(f"{declarations}\nnetwork Test {{\n{statements}\n}}").compile(target, **options)
 
     return compiled
+
+
+@pytest.fixture(autouse=True, scope="module")
+def short_collections():
+    """What earlier files left alive, mostly the compilers' caches, would make each full collection take seconds."""
+    gc.collect()
+    gc.freeze()
