@@ -1,16 +1,22 @@
 PYTHON ?= python3
 DATA ?= ../shared/data
 RIGS ?= .venv/rigs
+CASES ?= sample
 BIN := .venv/bin
 
-.PHONY: demo test lint docs gallery peers benchmark zoo gpu platforms
+.PHONY: demo test test-all lint docs gallery peers benchmark zoo gpu platforms
 .SECONDARY:
 
 demo: .venv/core.installed
 	$(BIN)/nndsl demo
 
+# Many tests start Python afresh. With PYTHONDONTWRITEBYTECODE set, each would compile the package again.
 test: .venv/test.installed
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/python -m compileall -q nndsl
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --cases $(CASES)
+
+test-all:
+	$(MAKE) test CASES=all
 
 lint: .venv/lint.installed
 	$(BIN)/ruff check .
@@ -33,7 +39,7 @@ benchmark: .venv/benchmark.installed
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(OPTIONS)
 
 gpu: .venv/test.installed .venv/peers.installed .venv/cublas.installed
-	$(BIN)/pytest -q -n 4 --cuda gpu -k "cuda or gpu"
+	$(BIN)/pytest -q -n 4 --cuda gpu --cases all -k "cuda or gpu"
 	$(BIN)/python -m benchmarks.gpu $(OPTIONS)
 
 # Wine's Python cannot start on every kind of standard stream, so it gets pipes.

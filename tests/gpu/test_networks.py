@@ -5,9 +5,9 @@ from itertools import count, product
 
 import numpy as np
 import pytest
-from gpu.sampling import cases
 from numerics import assert_close, assert_same_gradients, changed, copied, normal
 from random_networks import SEEDS, case
+from sampling import cases
 from test_properties import outputs_of, streams
 
 import nndsl
@@ -73,7 +73,7 @@ def translated(mode, monkeypatch):
         monkeypatch.setattr("nndsl.backends.cuda.backend.device_for", lambda simulated: device)
 
 
-@cases("seed, dtype", product(SEEDS, ("float32", "float64")), [*product(SEEDS[1::4], ["float32"]), (7, "float64")])
+@cases("seed, dtype", product(SEEDS, ("float32", "float64")), [*product(SEEDS[1::11], ["float32"]), (7, "float64")])
 def test_translated_kernels_give_the_same_at_full_size(seed, dtype, translated):
     assert_same_answers(case(seed), dtype)
 
@@ -102,6 +102,7 @@ def test_a_stream_gives_what_the_whole_run_gives(given):
     assert_close(np.concatenate(pieces, 1), given.model("reference")(x, read="y")["y"])
 
 
+@pytest.mark.plain_simulator
 @pytest.mark.parametrize(
     "statements",
     [

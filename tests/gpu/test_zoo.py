@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from gpu.sampling import sized
+from gpu.specs import sized
 from numerics import assert_close, normal
 
 import nndsl

@@ -6,8 +6,9 @@ import numpy as np
 import onnx
 import pytest
 from exported import assert_agrees, assert_same, data_for, model_of, operators, session_of, shipped
-from random_cells import cell_case, seeds
+from random_cells import CELL_SEEDS, cell_case
 from random_networks import SEEDS, case
+from sampling import seeds
 
 import nndsl
 from nndsl import ZooError
@@ -82,7 +83,7 @@ def test_a_random_network(seed, tmp_path):
     assert_streams(case(seed, tiny=True).model("reference"), tmp_path)
 
 
-@pytest.mark.parametrize("seed", [seed for seed in seeds(range(8)) if cell_case(seed).streams])
+@pytest.mark.parametrize("seed", [seed for seed in seeds(CELL_SEEDS, range(8)) if cell_case(seed).streams])
 def test_a_random_cell(seed, tmp_path):
     assert_streams(cell_case(seed).model("reference"), tmp_path)
 
