@@ -86,7 +86,7 @@ def test_compile_builds_and_lists_kernels(nndsl_says):
         ("compile lstm", "give `--shape x=SIZE --shape y=SIZE`"),
         ("compile lstm --shape h=3", "choose from `x`, `y`"),
         ("compile lenet --emit plan --target reference", "use `--target cpu`"),
-        ("compile lenet -o kernels", "choose a stage with `--emit`"),
+        ("compile lenet --untrained -o kernels", "cannot write a library to kernels"),
         ("draw lenet -o nowhere/a.svg", native("cannot write nowhere/a.svg")),
         ("demo -o penguins.csv", "cannot make the folder penguins.csv"),
     ],

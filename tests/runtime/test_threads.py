@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import nndsl
 from nndsl.backends.common import Prologue
-from nndsl.backends.cpu import backend
+from nndsl.backends.cpu import backend, module
 from nndsl.graph.ir import Graph
 from nndsl.lower.initializers import single_threaded_blas
 
@@ -52,7 +52,8 @@ def at_once(work):
 
 @pytest.mark.parametrize(("text", "shape"), [(SMALL, (40, 6, 3)), (DERIVED, (40, 300))])
 def test_threads_make_the_first_call_and_new_shapes_at_once(text, shape, restless, monkeypatch):
-    monkeypatch.setattr(backend, "MOST_JOBS", 4)  # so that tables are dropped while others run them
+    for owner in backend, module:
+        monkeypatch.setattr(owner, "MOST_JOBS", 4)  # so that tables are dropped while others run them
     network, x = nndsl.parse(text), np.float32(normal(*shape))
     wanted, model = network.compile()(x), network.compile(threads=2)
 
@@ -195,7 +196,8 @@ def test_a_million_calls_leak_nothing():
 
 
 def test_sizes_that_never_repeat_leak_nothing(monkeypatch):
-    monkeypatch.setattr(backend, "MOST_JOBS", 8)
+    for owner in backend, module:
+        monkeypatch.setattr(owner, "MOST_JOBS", 8)
     monkeypatch.setattr(nndsl.runtime.engine, "CACHE_ENTRIES", 8)
     model, x = nndsl.parse(SMALL).compile(threads=1), np.float32(normal(16, 25, 3))
 
