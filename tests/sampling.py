@@ -4,6 +4,18 @@ import pytest
 
 wanted = "sample"
 """The value of `--cases`. It is set before any test is imported."""
+VARIANTS = {
+    *(
+        "autoencoder",
+        "deep_feed_forward",
+        "denoising_autoencoder",
+        "extreme_learning",
+        "inverse_graphics",
+        "perceptron",
+    ),
+    *("rnn", "sparse_autoencoder", "stacked_autoencoder", "support_vector", "neural_turing_machine", "xlstm"),
+}
+"""The shipped specs that have the kinds of layer of some other."""
 
 
 def sampled(every, sample):

@@ -40,7 +40,7 @@ def calls_by_stage(shape, layers):
     return {"check": check, "compile": compiling} | {stage: calls(work)[1] for stage, work in later.items()}
 
 
-@cases("shape", SHAPES, ["skips", "ring"])  # both hold the chain
+@cases("shape", SHAPES, ["skips"])  # it holds the chain
 def test_ten_times_the_layers(shape):
     calls_by_stage(shape, 19)  # imports and kernels would swell the usual count
     usual, large = calls_by_stage(shape, 20), calls_by_stage(shape, 200)

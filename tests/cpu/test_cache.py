@@ -8,7 +8,7 @@ import time
 
 import pytest
 from processes import output_of, start
-from sampling import cases
+from sampling import cases, sampled
 from systems import posix_only
 
 import nndsl
@@ -185,6 +185,7 @@ def test_a_setting_of_numba_harms_neither_other_runs_nor_its_own_next_one():
         {"NUMBA_OPT": 1, "NUMBA_LLVM_REFPRUNE_PASS": 0},
         {"NUMBA_DEBUGINFO": 1, "NUMBA_BOUNDSCHECK": 1, "NUMBA_DISABLE_JIT": 1},
     ]
+    settings = sampled(settings, settings[::2])
     (count,) = {kernels_compiled(**setting) for setting in settings}
     assert kernels_compiled() == count > 0
     for setting in settings:

@@ -84,7 +84,7 @@ def prepared(name, target="cpu", **options):
     return model, x, normal(*shape[: 1 + graph.sequential], *graph.layers["y"].shape)
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@cases("name", NETWORKS, [x for x in NETWORKS if x not in ("groups", "one image", "wide cells", "sparse")])
 def test_agrees_with_the_reference(name):
     (model, x, y), (reference, _, _) = prepared(name, threads=3), prepared(name, "reference")
     assert_close(model(x), reference(x))

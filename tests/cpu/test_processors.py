@@ -14,6 +14,7 @@ from nndsl.backends.cpu.jit import optimized_module, target_machine
 from nndsl.backends.cpu.kernels.catalog import Kernel
 from nndsl.backends.cpu.target import Target, host_target
 
+AVX2 = "haswell", "+avx,+avx2,+fma"
 TRAINS = "test_properties.py::test_cpu_trains_as_the_reference_does"
 AGREES = "cpu/test_large.py::test_agrees_with_the_reference"
 ALWAYS = ["cpu/test_functions.py", "cpu/test_whole_rows.py::test_a_softmax_is_one_stage_that_stores_only_the_output"]
@@ -23,7 +24,7 @@ SAMPLE = [*ALWAYS, f"{TRAINS}[40]", *(f"{AGREES}[{name}]" for name in ("small gr
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="these are x86 processors")
-@pytest.mark.parametrize(("name", "features"), [("haswell", "+avx,+avx2,+fma"), ("x86-64", "")])
+@sampling.cases(("name", "features"), [AVX2, ("x86-64", "")], [AVX2])  # WebAssembly's tests have the narrowest
 def test_narrower_vectors_come_from_the_same_generator(name, features):
     if not set(features.split(",")) - {""} <= set(host_target().features.split(",")):
         pytest.skip(f"this processor cannot run code for {name}")

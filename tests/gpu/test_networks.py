@@ -73,7 +73,7 @@ def translated(mode, monkeypatch):
         monkeypatch.setattr("nndsl.backends.cuda.backend.device_for", lambda simulated: device)
 
 
-@cases("seed, dtype", product(SEEDS, ("float32", "float64")), [*product(SEEDS[1::11], ["float32"]), (7, "float64")])
+@cases("seed, dtype", product(SEEDS, ("float32", "float64")), [*product(SEEDS[1::22], ["float32"]), (7, "float64")])
 def test_translated_kernels_give_the_same_at_full_size(seed, dtype, translated):
     assert_same_answers(case(seed), dtype)
 

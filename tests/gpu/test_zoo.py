@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from gpu.specs import sized
 from numerics import assert_close, normal
+from sampling import VARIANTS, cases
 
 import nndsl
 from nndsl.api import shipped_specs
@@ -43,7 +44,7 @@ def data_for(graph, rows, steps=4):
 
 
 @pytest.mark.filterwarnings("ignore::nndsl.NotConverged")
-@pytest.mark.parametrize("name", SPECS)
+@cases("name", SPECS, [name for name in SPECS if name not in VARIANTS])
 def test_a_tiny_version_learns_and_runs_as_the_reference_does(name):
     text = SPECS[name].read_text(encoding="utf-8")
     for pattern, smaller in SHRUNK.items():

@@ -18,6 +18,7 @@ from libraries import (
     parameters_of,
 )
 from numerics import normal
+from sampling import VARIANTS, cases
 
 import nndsl
 from nndsl.api import shipped_specs
@@ -25,6 +26,7 @@ from nndsl.cli.main import main
 from nndsl.runtime.inputs.preparation import Scaling
 
 pytestmark = pytest.mark.skipif("sys.platform != 'linux'", reason="calls gcc, with the address sanitizer")
+EXPORTABLE = sorted(shipped_specs().keys() - SETTLING.keys())
 ONE = COMPILERS[:1]
 
 
@@ -33,7 +35,7 @@ def exported(model, path, is_whole=False, **options):
     return model.export(path, **keywords | options)[0], calls
 
 
-@pytest.mark.parametrize("name", sorted(shipped_specs().keys() - SETTLING.keys()))
+@cases("name", EXPORTABLE, [name for name in EXPORTABLE if name not in VARIANTS])
 def test_a_shipped_spec_runs_from_c_and_needs_no_other_code(name, tmp_path):
     library, calls = exported(shipped(name), tmp_path / "net.o", name in WHOLE_SEQUENCES)
     assert subprocess.check_output(["nm", "--undefined-only", library]) == b""

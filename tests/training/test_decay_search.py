@@ -28,7 +28,7 @@ def test_what_is_not_linear_is_still_learned(tmp_path):
     assert friedman.ours < 0.6 * friedman.peer
 
 
-@pytest.mark.parametrize(("steps", "seed"), [(6000, 0), (1200, 2)], ids=["slow", "drift under a strong cycle"])
+@cases(("steps", "seed"), [(6000, 0), (1200, 2)], [(1200, 2)])  # slow; and a drift under a strong cycle
 def test_no_slow_column_is_foreseen_worse_than_by_its_last_step(steps, seed, tmp_path):
     loads = defaults.transformer_loads(np.random.default_rng(seed), steps)
     assert defaults.on_series(loads, seed, tmp_path).ours < 1.01

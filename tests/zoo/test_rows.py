@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sampling import cases
 from scipy.ndimage import zoom
 
 import nndsl
@@ -40,13 +41,13 @@ def small(row, repeats=3, **params):
     ]
 
 
-@pytest.mark.parametrize(
-    "row",
-    [
-        *("perceptron", "feed_forward", "markov_chain", "boltzmann", "rbm", "autoencoder", "sparse_autoencoder"),
-        *("bidirectional", "extreme_learning", "liquid_state", "reversible", "bayesian", "support_vector"),
-    ],
-)
+QUICK_ROWS = [
+    *("perceptron", "feed_forward", "markov_chain", "boltzmann", "rbm", "autoencoder", "sparse_autoencoder"),
+    *("bidirectional", "extreme_learning", "liquid_state", "reversible", "bayesian", "support_vector"),
+]
+
+
+@cases("row", QUICK_ROWS, QUICK_ROWS[::2])
 def test_a_quick_row_meets_its_own_targets(row):
     assert [figure for figure in ROWS[row](TRIAL) if not figure.met] == []
 

@@ -175,7 +175,7 @@ class Value:
         """A checked build does not test what is done with it: it suits a prefetch, but no load or store."""
         builder = self.emitter.builder
         start = builder.inttoptr(self.emitter.untagged(self).llvm, BYTE.as_pointer())
-        moved = builder.gep(start, [self.like(offset).llvm])
+        moved = builder.gep(start, [self.like(offset).llvm]) if isinstance(offset, Value) or offset else start
         return builder.bitcast(moved, type_.as_pointer())
 
     def load(self, type_: Any = WORD, offset: Value | int = 0) -> Value:
@@ -242,6 +242,10 @@ class Value:
 
         record: Record = read(kind)
         return record
+
+    def load_field(self, kind: Any, number: int, name: str) -> Value:
+        """One word of a record. Where a kernel reads it thousands of times, the others would slow the compile."""
+        return self.load(WORD, number * size_of(kind) + kind._fields.index(name) * WORD_BYTES)
 
     def store_fields(self, kind: Any, number: Value | int = 0, **fields: Value | int) -> None:
         """Writes some fields of entry `number`, in a table of records that have none inline."""

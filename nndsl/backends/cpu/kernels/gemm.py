@@ -288,14 +288,16 @@ class Macrokernel(NamedTuple):
         last_row = emit.block.rows - 1
         is_masked = self.form == "block_diagonal"
 
-        def entry(v: int) -> PanelEntry:
-            return self.panels.record(PanelEntry, panel + v)
+        entries = self.panels + panel * size_of(PanelEntry)
+
+        def entry(v: int, field: str) -> Value:
+            return entries.load_field(PanelEntry, v, field)
 
         def result(r: int, v: int) -> Any:
-            return entry(v).result + rows[r] * emit.result.row_stride
+            return entry(v, "result") + rows[r] * emit.result.row_stride
 
         def mask(v: int) -> Any:
-            first, end = (lane.to(INDEX).splat() for lane in (entry(v).first_lane, entry(v).end_lane))
+            first, end = (lane.to(INDEX).splat() for lane in (entry(v, "first_lane"), entry(v, "end_lane")))
             return (emit.lane_numbers() >= first) & (emit.lane_numbers() < end)
 
         def load(address: Value, v: int) -> Value:
@@ -323,9 +325,9 @@ class Macrokernel(NamedTuple):
 
         next_block = None if prefetches is None else self._next_block(panel)
         rows = [row + r if r < _least_rows(height, width) else (row + r).at_most(last_row) for r in range(height)]
-        corner = self.left + entry(0).left_offset if self.form in ("block_diagonal", "many_groups") else self.left
+        corner = self.left + entry(0, "left_offset") if self.form in ("block_diagonal", "many_groups") else self.left
         lefts = [corner + self.row_offsets.load(WORD, number * WORD_BYTES) for number in rows]
-        matrices = [entry(v).weights + self.weights_offset for v in range(width)]
+        matrices = [entry(v, "weights") + self.weights_offset for v in range(width)]
         sums = {(r, v): emit.accumulator() for r in range(height) for v in range(width)}
         masks = [mask(v) for v in range(width) if is_masked]
         is_crowded = height * width + height + width > emit.target.registers - 2  # sums, left values and weights
@@ -365,7 +367,7 @@ class Macrokernel(NamedTuple):
                 total.value += load(result(r, v), v)
         with emit.when(self.applies_bias):
             for (_, v), total in sums.items():
-                total.value = (total.value + load(entry(v).bias, v)).at_least(self.floor)
+                total.value = (total.value + load(entry(v, "bias"), v)).at_least(self.floor)
         for address, v, total in [(result(r, v), v, total) for (r, v), total in sums.items()]:
             if is_masked:
                 address.store_where(masks[v], total.value)
