@@ -13,7 +13,7 @@ demo: .venv/core.installed
 # Many tests start Python afresh. With PYTHONDONTWRITEBYTECODE set, each would compile the package again.
 test: .venv/test.installed
 	$(BIN)/python -m compileall -q nndsl
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --cases $(CASES)
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal --cases $(CASES)
 
 test-all:
 	$(MAKE) test CASES=all

@@ -5,15 +5,9 @@ import pytest
 wanted = "sample"
 """The value of `--cases`. It is set before any test is imported."""
 VARIANTS = {
-    *(
-        "autoencoder",
-        "deep_feed_forward",
-        "denoising_autoencoder",
-        "extreme_learning",
-        "inverse_graphics",
-        "perceptron",
-    ),
-    *("rnn", "sparse_autoencoder", "stacked_autoencoder", "support_vector", "neural_turing_machine", "xlstm"),
+    *("autoencoder", "deep_feed_forward", "denoising_autoencoder", "extreme_learning", "inverse_graphics"),
+    *("neural_turing_machine", "perceptron", "rnn", "sparse_autoencoder", "stacked_autoencoder", "support_vector"),
+    "xlstm",
 }
 """The shipped specs that have the kinds of layer of some other."""
 

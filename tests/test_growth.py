@@ -106,7 +106,7 @@ def growth(statements, size, usual):
     return accesses(statements, **{size: 10 * usual}) / accesses(statements, **{size: usual})
 
 
-@cases(("statements", "size", "usual"), GROWTHS, [GROWTHS[n] for n in (0, 2, 3, 4, 5, 8)])
+@cases(("statements", "size", "usual"), GROWTHS, [GROWTHS[n] for n in (0, 3, 5, 8)])
 def test_the_kernels_work_on_ten_times_the_size(statements, size, usual, monkeypatch):
     monkeypatch.setenv("NNDSL_CHECKED", "1")
     assert growth(statements, size, usual) <= MOST

@@ -45,7 +45,7 @@ def assert_same_answers(given, dtype="float32"):
     assert_same_gradients(gradients, wanted[1])
 
 
-@cases("seed, dtype", product(SEEDS, ("float32", "float64")), [*product(SEEDS[::3], ["float32"]), (7, "float64")])
+@cases("seed, dtype", product(SEEDS, ("float32", "float64")), [*product(SEEDS[::5], ["float32"]), (7, "float64")])
 def test_it_gives_what_the_reference_gives(given, dtype):
     assert_same_answers(given, dtype)
 

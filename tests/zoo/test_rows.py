@@ -47,7 +47,7 @@ QUICK_ROWS = [
 ]
 
 
-@cases("row", QUICK_ROWS, QUICK_ROWS[::2])
+@cases("row", QUICK_ROWS, QUICK_ROWS[::4])
 def test_a_quick_row_meets_its_own_targets(row):
     assert [figure for figure in ROWS[row](TRIAL) if not figure.met] == []
 
