@@ -25,7 +25,7 @@ from nndsl.tensor.program import Extents, Program
 from nndsl.training.minibatch import MinibatchTrainer
 from nndsl.training.rules import train_lines, trainers_for
 
-USUAL_STEPS = 128
+USUAL_STEPS = 128  # the default of `--steps` for `cuda`; for a library it has none
 
 
 class Recorder(Engine):

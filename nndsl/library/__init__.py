@@ -52,9 +52,9 @@ def export(
         raise ZooError(f"a library can hold {LARGEST_WEIGHTS:,} weights, and this model has {count:,}")
     interface = interface_of(model, shapes, read, steps)
     library = Library(interface, target, engine.weights.store.read, engine.seeds("call", 0)[SEED])
-    limits = {"state_size": library.state_size, "most_steps": library.most_steps}
-    limits["sample_rate"] = model.preparation.sample_rate
-    constants = {name: value for name, value in limits.items() if value}
+    rate = model.preparation.sample_rate
+    optional = {"STATE_SIZE": library.state_size, "MOST_STEPS": library.most_steps, "SAMPLE_RATE": rate}
+    constants = {name: value for name, value in optional.items() if value}
     if suffix == ".wasm":
         texts = [wrappers.es_module(library, prefix, constants, file.name), wrappers.es_types(library, constants)]
     else:

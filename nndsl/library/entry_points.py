@@ -40,6 +40,7 @@ BLOCKS = {"stream": (64, 2**18), "rows": (24, 2**17), "sequence": (1, 0)}
 The steps are an audio host's usual buffer, and the rows a multiple of each microkernel's height.
 """
 MICROCONTROLLER_BLOCK = 4, 2**11
+"""Likewise where RAM is scarce: the height of its tallest microkernel, and 2 kB."""
 LARGEST_STATE = 2**31 - 2**20
 """What a 32-bit address space, or static memory in the small code model, can hold."""
 
@@ -95,12 +96,12 @@ class Library:
             with emit.range(self.state_size, step=emit.vector_bytes) as offset:
                 state.store(emit.real_vector(0), offset)
             emit.builder.ret_void()
-        names = [argument.name for argument in self.interface.arguments]
-        parameters = [pointer] * (1 + len(names)) + [file.size_t] * max(1, len(self.interface.clocks))
+        arguments = self.interface.arguments
+        parameters = [pointer] * (1 + len(arguments)) + [file.size_t] * max(1, len(self.interface.clocks))
         with file.exported(run_name, INDEX, parameters) as (emit, (state, *words)):
-            arrays = {id(argument): word for argument, word in zip(self.interface.arguments, words, strict=False)}
-            self._check(emit, state.load(), arrays, words[len(names) :])
-            self._run(emit, state, arrays, words[len(names) :])
+            arrays, counts = dict(zip(arguments, words, strict=False)), words[len(arguments) :]
+            self._check(emit, state.load(), arrays, counts)
+            self._run(emit, state, arrays, counts)
             emit.builder.ret(INDEX(0))
         return file.code()
 
@@ -124,7 +125,7 @@ class Library:
         steps = (self.interface.steps or 1) if type_.time and self.interface.kind != "stream" else 1
         return is_same and argument.size == steps * type_.size and argument.dtype == "float32" and not binding.scaling
 
-    def _check(self, emit: Emitter, clock: Value, arrays: Mapping[int, Value], counts: Sequence[Value]) -> None:
+    def _check(self, emit: Emitter, clock: Value, arrays: Mapping[Argument, Value], counts: Sequence[Value]) -> None:
         """Kernels test no bounds. All is checked before any step runs, so an error leaves the state as it was."""
 
         def require(value: Value, least: int, most: Value | int, error: str) -> None:
@@ -138,7 +139,7 @@ class Library:
         for argument, binding in ((x, binding) for x, binding in self._bound if x.dtype == "int32"):
             items = emit.constant(1) if argument.counted_by is None else counts[argument.counted_by]
             with emit.range(items) as item, emit.range(len(binding.outer)) as number:
-                value = arrays[id(argument)].load_index(item * argument.size + self._place(binding.outer, number))
+                value = arrays[argument].load_index(item * argument.size + self._place(binding.outer, number))
                 if binding.layer.cell.encoding == "tokens":
                     require(value, 0, min(binding.layer.sizes[0], LARGEST_COUNT) - 1, "bad_token")
                 step, steps = (item, items) if argument.size == 1 else (number, emit.constant(argument.size))
@@ -146,7 +147,7 @@ class Library:
                     if name == binding.layer.name:
                         require(value, 0, steps - 1 - step if backward else past + step, "bad_delay")
 
-    def _run(self, emit: Emitter, state: Value, arrays: Mapping[int, Value], counts: Sequence[Value]) -> None:
+    def _run(self, emit: Emitter, state: Value, arrays: Mapping[Argument, Value], counts: Sequence[Value]) -> None:
         """The clock counts the steps, rows or sequences since the reset. Random numbers depend on it."""
         kind = self.interface.kind
         total = emit.constant(1) if kind == "sequence" else counts[0]
@@ -154,24 +155,24 @@ class Library:
         with emit.while_(lambda: done.value < total):
             left = total - done.value
             size = left.at_most(self._block) if kind == "stream" else (left >= self._block).where(self._block, 1)
-            starts = {id(x): arrays[id(x)] + done.value * x.item_bytes for x in self.interface.arguments}
+            starts = {x: arrays[x] + done.value * x.item_bytes for x in self.interface.arguments}
             self._run_block(emit, state, starts, counts if kind == "sequence" else [size], size)
             state.store(state.load() + size)
             done.value += size
 
     def _run_block(
-        self, emit: Emitter, state: Value, starts: Mapping[int, Value], counts: Sequence[Value], size: Value
+        self, emit: Emitter, state: Value, starts: Mapping[Argument, Value], counts: Sequence[Value], size: Value
     ) -> None:
         clock = state.load()
         places = {name: state + offset for name, offset in self._staging.items()}
-        places |= {name: starts[id(argument)] for name, argument in self._direct.items()}
+        places |= {name: starts[argument] for name, argument in self._direct.items()}
 
         def convert(inputs: bool) -> None:
             for argument, binding in self._bound:
                 if argument.is_input == inputs and binding.array in self._staging:
                     items = 1 if argument.counted_by is None else counts[argument.counted_by]
                     items = counts[0] if binding.is_repeated else items
-                    self._convert(argument, binding, starts[id(argument)], places[binding.array], items)
+                    self._convert(argument, binding, starts[argument], places[binding.array], items)
 
         convert(inputs=True)
         for name, value in self._scalars(emit, clock, counts).items():
@@ -222,7 +223,10 @@ class Library:
                 centre, factor = (pair.load(ir.DoubleType(), offset) for offset in (0, pairs.itemsize))
                 value = value.to(ir.DoubleType())
                 value = (value - centre) * factor if argument.is_input else value * factor + centre
-            inner.store(value.to(emit.real)) if argument.is_input else outer.store(value.to(element))
+            if argument.is_input:
+                inner.store(value.to(emit.real))
+            else:
+                outer.store(value.to(element))
 
     def _place(self, places: Array, number: Value) -> Value:
         if _is_range(places, len(places)):

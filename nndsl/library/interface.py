@@ -17,7 +17,7 @@ from nndsl.graph.validation import check_causal
 from nndsl.lower import programs, streaming
 from nndsl.lower.axes import lengths_name
 from nndsl.lower.forward import Mode
-from nndsl.lower.randomness import numbering_rows_onward
+from nndsl.lower.randomness import with_row_offset
 from nndsl.lower.variables import WeightLayout
 from nndsl.runtime.engine import Engine
 from nndsl.runtime.fetches import Fetches, fetches_for, fetches_for_stream
@@ -45,7 +45,8 @@ class Binding(NamedTuple):
     is_repeated: bool = False  # the caller gives it once, and the program takes it at each step
 
 
-class Argument(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Argument:
     """An array of the caller's. It has as many items of this `shape` as the count with that number says, or one."""
 
     name: str
@@ -109,7 +110,7 @@ def interface_of(
         found = Interface(graph, kind, program, clocks, steps)
     else:
         is_ragged = bool(clocks) or len(graph.clocks) > 1
-        program = numbering_rows_onward(programs.inference(layout, Mode(ragged=is_ragged), fetches.values))
+        program = with_row_offset(programs.inference(layout, Mode(ragged=is_ragged), fetches.values))
         found = Interface(graph, kind, program, clocks, max([steps or 1, *graph.fixed_steps.values()]))
         found.lengths = {lengths_name(graph, clock): clock for clock in graph.clocks}
     if kind == "rows":
@@ -180,8 +181,8 @@ class _Arguments:
 
     def _of_layer(self, name: str, layer: Layer, value: str | None) -> Argument:
         """The output for this `value` of the layer. If `value` is None, the input that feeds the layer."""
-        is_whole = value is None and layer.cell.encoding != "numbers"
-        shape = () if is_whole else layer.sizes_of(value or "out")
+        is_integer = value is None and layer.cell.encoding != "numbers"
+        shape = () if is_integer else layer.sizes_of(value or "out")
         clock = layer.clock_of(value or "out")
         count = None if self._interface.kind == "sequence" else 0
         if layer.per_step and clock in self._graph.fixed_clocks:
@@ -190,8 +191,8 @@ class _Arguments:
             count = self._interface.clocks.index(clock)
         if math.prod(shape) > LARGEST_INDEX:
             raise ZooError(f"`{name}` is too large for a library, whose indexes have 32 bits")
-        scaling = None if is_whole or value not in (None, "out") else self._scaling_of(layer, shape)
-        dtype = "int32" if is_whole else "float64" if scaling and scaling.needs_float64 else "float32"
+        scaling = None if is_integer or value not in (None, "out") else self._scaling_of(layer, shape)
+        dtype = "int32" if is_integer else "float64" if scaling and scaling.needs_float64 else "float32"
         places = np.arange(math.prod(shape))
         binding = Binding(f"{layer.name}.{value}" if value else layer.name, places, places, scaling, layer)
         labels = self._labels(layer, is_input=value is None) if value in (None, "out") else {}
@@ -217,8 +218,9 @@ class _Arguments:
             scaling = binding.scaling and _picked(binding.scaling, part.size, binding.inner)
             if edge.pixels:
                 centre, spread = (np.broadcast_to(x, sizes).ravel()[binding.outer] for x in edge.pixel_scaling)
-                scaling = Scaling(centre + scaling.centre * spread, spread * scaling.spread) if scaling else None
-                scaling = scaling or Scaling(centre, spread)
+                if scaling:  # the layer's own follows that of the pixels
+                    centre, spread = centre + scaling.centre * spread, spread * scaling.spread
+                scaling = Scaling(centre, spread)
             bindings.append(binding._replace(scaling=scaling, is_repeated=is_once and is_input))
         shape = tuple(sizes[axis] for axis in sorted(rest))
         labels = parts[0].labels if edge.keeps_order else {}

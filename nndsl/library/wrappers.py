@@ -29,24 +29,19 @@ def c_header(library: Library, prefix: str, constants: Mapping[str, int]) -> str
     macro = prefix.upper()
     lines = [BANNER, f"#ifndef {macro}_NNDSL_H", f"#define {macro}_NNDSL_H", ""]
     lines += ["#include <stddef.h>", "#include <stdint.h>", ""]
-    lines += [f"#define {macro}_{name.upper()} {value}" for name, value in constants.items()]
+    lines += _defines(macro, constants)
     parameters = ["void *state"]
     for name, argument in _named(library):
-        lines += [
-            "",
-            f"/* {name}: {_layout(library, argument)} */",
-            f"#define {macro}_{name.upper()}_SIZE {argument.size}",
-        ]
-        for kind, labels in argument.labels.items():
-            lines.append(f"#define {macro}_{name.upper()}_{kind.upper()} {{{', '.join(map(_c_string, labels))}}}")
+        lines += ["", f"/* {name}: {_layout(library, argument)} */", *_defines(macro, _constants_of(name, argument))]
         parameters.append(f"{'const ' * argument.is_input}{C_TYPES[argument.dtype]} *{name}")
     parameters += [f"size_t {name}" for name in _counts(library)]
     lines.append("")
     for number, (name, meaning) in enumerate(ERRORS.items(), 1):
         lines.append(f"#define {macro}_{name.upper()} {number} /* {meaning} */")
-    return (
-        "\n".join(lines)
-        + f"""
+    declarations = "\n".join(lines)
+    result = "Returns 0, or one of the errors above, which leaves the state as it was."
+    comment = _comment(library, f"{result} A state serves one thread at a time.")
+    return f"""{declarations}
 
 #ifdef __cplusplus
 extern "C" {{
@@ -58,13 +53,7 @@ size_t {prefix}_state_size(void);
 /* Makes a state ready, or takes it back to the start. The caller owns its memory, aligned to 64 bytes. */
 void {prefix}_reset(void *state);
 
-{
-            _comment(
-                library,
-                "Returns 0, or one of the errors above, which leaves the state as it was. "
-                "A state serves one thread at a time.",
-            )
-        }
+{comment}
 int {prefix}_run({", ".join(parameters)});
 
 #ifdef __cplusplus
@@ -73,7 +62,6 @@ int {prefix}_run({", ".join(parameters)});
 
 #endif
 """
-    )
 
 
 def es_module(library: Library, prefix: str, constants: Mapping[str, int], file_name: str) -> str:
@@ -187,11 +175,22 @@ def _counts(library: Library) -> list[str]:
     return ["count", *(f"count{number}" for number, _ in others)]
 
 
+def _constants_of(name: str, argument: Argument) -> dict[str, int | list[str]]:
+    """They are macros in C, and exports in an ES module."""
+    labels = {f"{name}_{kind}".upper(): list(texts) for kind, texts in argument.labels.items()}
+    return {f"{name.upper()}_SIZE": argument.size, **labels}
+
+
 def _values(library: Library, constants: Mapping[str, int]) -> Iterable[tuple[str, object]]:
-    yield from ((name.upper(), value) for name, value in constants.items())
+    yield from constants.items()
     for name, argument in _named(library):
-        yield f"{name.upper()}_SIZE", argument.size
-        yield from ((f"{name}_{kind}".upper(), list(labels)) for kind, labels in argument.labels.items())
+        yield from _constants_of(name, argument).items()
+
+
+def _defines(macro: str, constants: Mapping[str, int | list[str]]) -> Iterator[str]:
+    for name, value in constants.items():
+        text = f"{{{', '.join(map(_c_string, value))}}}" if isinstance(value, list) else value
+        yield f"#define {macro}_{name} {text}"
 
 
 def _layout(library: Library, argument: Argument) -> str:

@@ -36,7 +36,7 @@ def at_step(seeds: Mapping[str, float], clock: int) -> dict[str, float]:
     return {name: (seed + era) % HASH_RANGE for name, seed in seeds.items()} | {CLOCK: clock, DRAW_CLOCK: step}
 
 
-def numbering_rows_onward(program: Program) -> Program:
+def with_row_offset(program: Program) -> Program:
     """The same program, whose draws number its rows from the input `DRAW_CLOCK` on: a batch can then run in parts."""
 
     def rule(build: Builder, tensor: Tensor, _: object) -> Tensor | None:

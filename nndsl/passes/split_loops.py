@@ -17,6 +17,7 @@ from nndsl.tensor.rewriting import rewritten
 SUMS_IN_FLIGHT = 8
 """So many independent sums keep two FMA units busy, at a latency of four cycles."""
 LEAST_DEPTH = 8
+"""A shorter sum would not pay for the add that joins its halves."""
 
 
 def split_loops(program: Program, lanes: int) -> Program:

@@ -9,7 +9,7 @@ from nndsl.schedule.plan import Plan, Stage, Step
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.views import view_of
 
-MOST_INPUT_WEIGHTS = 2**11
+MOST_INPUT_WEIGHTS = 2**11  # so few multiply-adds fit in the cycles that a step spends waiting for the last
 MOST_WEIGHTS = 2**14 + MOST_INPUT_WEIGHTS  # beyond a loop of 64 kB, loading the weights hides what the GEMV saves
 PLAIN = (Product, HalvedProduct)
 MOST_SUMS = 12  # each needs a register, of which AVX2 has 16

@@ -70,8 +70,9 @@ def allocate(
     sizes: dict[StorageClass, int] = {"local": 0, "shared": 0, "state": 0}
     taken: dict[tuple[StorageClass, int], list[tuple[tuple[int, int], int]]] = defaultdict(list)
     lives = _live_ranges(plan)
-    states = sorted((x for x in lives if plan.streaming and lives[x].delay), key=lambda x: x.number)  # as in any plan
-    for tensor in dict.fromkeys([*states, *lives]):
+    states = {x for x in lives if plan.streaming and lives[x].delay}
+    # Ring buffers come first, in the program's order, so that all plans of a stream lay its state out alike.
+    for tensor in dict.fromkeys([*sorted(states, key=lambda x: x.number), *lives]):
         life = lives[tensor]
         ring = 1 << life.delay.bit_length() if life.direction and (tensor in states or not life.needs_history) else None
         if ring == 2 and life.in_place:

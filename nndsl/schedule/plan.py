@@ -20,7 +20,9 @@ from nndsl.tensor.program import Primitive, Program, Tensor, Type
 from nndsl.tensor.views import View, view_of
 
 Streaming = Literal["one scan", "blocks", "prefill"]
-"""How a stream is planned: all that has time in one scan; or only its ring buffers, with or without attention."""
+"""How a stream is planned. "one scan" runs all that has time step by step. "blocks" does so only for ring buffers and
+their readers. "prefill" is "blocks", except that attention takes a whole block at once.
+"""
 SLOW_FUNCTIONS = frozenset({"exp", "log", "tanh", "sigmoid", "softplus", "erf", "sin", "cos", "power", "hash"})
 SCANS = {1: "scan forward", -1: "scan backward"}
 

@@ -23,8 +23,8 @@ from nndsl.tensor.views import view_of
 
 LEAST_PREFILL = 8
 """Fewer steps would leave most lanes of attention's prefill kernel idle, and so go one by one."""
-SHORTEST_PREFILL_BLOCK = 64
-"""A KV cache has room for so many steps ahead, or for as many as its window has: longer blocks would swell it."""
+LEAST_STEPS_AHEAD = 64
+"""Prefill writes a whole block before attending, so a KV cache has spare slots: this many, or its window if more."""
 
 
 def steps_ahead(tensor: Tensor) -> int:
@@ -48,7 +48,7 @@ def with_ring_copies(program: Program, order: Iterable[Tensor | Scan], longest_b
             readers[view.base].update([] if view.delay else [user])
     scan_of = {tensor: set(item.tensors) for item in order if isinstance(item, Scan) for tensor in item.tensors}
     ahead = {
-        operand: min(longest_block, max(SHORTEST_PREFILL_BLOCK, tensor.primitive.band.before))
+        operand: min(longest_block, max(LEAST_STEPS_AHEAD, tensor.primitive.band.before))
         for tensor in program.tensors
         if isinstance(tensor.primitive, FlashAttention) and tensor not in scan_of and longest_block >= LEAST_PREFILL
         for operand in far_operands(tensor)

@@ -40,7 +40,7 @@ def frozen_variables(program: Program, read: Callable[[str], Array]) -> dict[str
 
 
 class ObjectFile:
-    """Only the functions that it `exports` have names outside it. It holds only what they lead to."""
+    """Only its `exported` functions have global symbols. Kernels and data are added when something refers to them."""
 
     def __init__(self, target: Target, variables: dict[str, Array]) -> None:
         self._target = target

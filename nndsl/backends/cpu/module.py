@@ -86,7 +86,10 @@ class CpuModule:
 
 
 def _plans_of(program: Program, streaming: Streaming | None) -> list[Plan]:
-    """The last is for `FEW_ROWS`. Nests would fuse differently in it, and so change a row's bits with the batch."""
+    """The usual plan and, if there is a scan, a second for `FEW_ROWS`.
+
+    With axes both fuse as for few rows. Otherwise their nests would differ, and so could a row's bits with the batch.
+    """
     plans = [make_plan(program, streaming, few_rows=has_axes(program), has_nests=True)]
     if any(step.direction for step in plans[0].steps):
         plans.append(for_few_rows(plans[0]))

@@ -31,6 +31,11 @@ def _suffix(type_: Any) -> str:
     return f"v{type_.count}{name}" if isinstance(type_, ir.VectorType) else str(name)
 
 
+def _field_offset(kind: Any, number: Value | int, name: str) -> Value | int:
+    offset: Value | int = number * size_of(kind) + kind._fields.index(name) * WORD_BYTES
+    return offset
+
+
 def _arithmetic(whole: str, real: str | None = None, swapped: bool = False) -> Callable[[Value, Any], Value]:
     def emit(self: Value, other: Any) -> Value:
         operands = [self.llvm, self.like(other).llvm][:: -1 if swapped else 1]
@@ -133,7 +138,7 @@ class Value:
         return self.new(convert(self.llvm, _like(self.type, element)))
 
     def _to_by_halves(self, element: Any) -> Value:
-        """A microcontroller converts only integers of 32 bits without a call. A real saturates at those."""
+        """Between a word and a real, by 32-bit conversions: 64-bit ones call a runtime library. Reals saturate."""
         if self.is_real:
             return self.emitter.named(f"llvm.fptosi.sat.i32.{_suffix(self.type)}", INDEX, self).to(WORD)
         double = ir.DoubleType()
@@ -244,13 +249,13 @@ class Value:
         return record
 
     def load_field(self, kind: Any, number: int, name: str) -> Value:
-        """One word of a record. Where a kernel reads it thousands of times, the others would slow the compile."""
-        return self.load(WORD, number * size_of(kind) + kind._fields.index(name) * WORD_BYTES)
+        """Reads one field. `record` emits a load of each, which slows the compile of a kernel that unrolls much."""
+        return self.load(WORD, _field_offset(kind, number, name))
 
     def store_fields(self, kind: Any, number: Value | int = 0, **fields: Value | int) -> None:
         """Writes some fields of entry `number`, in a table of records that have none inline."""
         for name, value in fields.items():
-            self.store(value, number * size_of(kind) + kind._fields.index(name) * WORD_BYTES)
+            self.store(value, _field_offset(kind, number, name))
 
     def _masked(self, name: str, result: Any, before: list[Value], after: list[Value]) -> Value:
         emitter = self.emitter

@@ -55,18 +55,19 @@ def _reduced(x: Value, by_parts: bool) -> tuple[Value, Value]:
     return rounded, reduced
 
 
-def _less_one(reduced: Value) -> Value:
-    """exp(r) - 1."""
+def _expm1(reduced: Value) -> Value:
+    """exp(r) - 1, for an r that `_reduced` gives."""
     square = reduced * reduced
     second, third, fourth, fifth, sixth = EXP_SERIES
     higher = square.fma(sixth, reduced.fma(fifth, fourth))
     return square.fma(square.fma(higher, reduced.fma(third, second)), reduced)
 
 
-def _exp_parts(x: Value, whole_range: bool = False) -> tuple[Value, Value]:
-    """exp(x) = scale * exp(r). For the `whole_range` it is twice that."""
-    rounded, reduced = _reduced(x, whole_range)
-    return ((rounded.bits_as(x.emitter.indexes) + (127 - whole_range)) << 23).bits_as(x.type), reduced
+def _exp_in_range(x: Value, halved: bool = False) -> Value:
+    """exp of a clamped x. If `halved` it gives half of that, so that 2 ** n has an exponent at the top of the range."""
+    rounded, reduced = _reduced(x, by_parts=halved)
+    scale = ((rounded.bits_as(x.emitter.indexes) + (127 - halved)) << 23).bits_as(x.type)
+    return scale.fma(_expm1(reduced), scale)
 
 
 def _exp(x: Value) -> Value:
@@ -74,18 +75,17 @@ def _exp(x: Value) -> Value:
     if emit.vector_bytes == 64:  # AVX-512 scales by a power of two in one instruction, which also overflows rightly
         rounded, reduced = _reduced(x.at_least(2 * SMALLEST_EXPONENT).at_most(2 * LARGEST_EXPONENT), by_parts=True)
         unmasked = x, emit.constant(-1, ir.IntType(emit.lanes)), emit.constant(CURRENT_ROUNDING, INDEX)
-        parts = _less_one(reduced) + 1, rounded - ROUNDER
+        parts = _expm1(reduced) + 1, rounded - ROUNDER
         return emit.named("llvm.x86.avx512.mask.scalef.ps.512", x.type, *parts, *unmasked)
-    scale, reduced = _exp_parts(x.at_least(SMALLEST_EXPONENT).at_most(LARGEST_EXPONENT), whole_range=True)
-    return (x > LARGEST_EXPONENT).where(math.inf, scale.fma(_less_one(reduced), scale) * 2)
+    half = _exp_in_range(x.at_least(SMALLEST_EXPONENT).at_most(LARGEST_EXPONENT), halved=True)
+    return (x > LARGEST_EXPONENT).where(math.inf, half * 2)
 
 
 def softmax_exp(x: Value) -> Value:
     """A cheaper `exp` for a score less its maximum, which cannot overflow."""
     if x.emitter.item_bytes != 4:
         return FLOAT64["exp"](x)
-    scale, reduced = _exp_parts(x.at_least(SMALLEST_EXPONENT))
-    return scale.fma(_less_one(reduced), scale)
+    return _exp_in_range(x.at_least(SMALLEST_EXPONENT))
 
 
 def _sigmoid(x: Value) -> Value:

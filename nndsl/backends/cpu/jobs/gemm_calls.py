@@ -11,7 +11,7 @@ import numpy as np
 from nndsl.backends.cpu.codegen.abi import Access, Destination, SumAxes, SumAxis
 from nndsl.backends.cpu.codegen.records import CACHE_LINE, WORD_BYTES, Region, table
 from nndsl.backends.cpu.jobs.image import NULL, Address
-from nndsl.backends.cpu.jobs.selection import FusedEpilogue, SelectedKernel, summed_apart
+from nndsl.backends.cpu.jobs.selection import FusedEpilogue, SelectedKernel, partial_sum_depth
 from nndsl.backends.cpu.jobs.site import CallSite
 from nndsl.backends.cpu.kernels import gemm
 from nndsl.backends.cpu.kernels.catalog import Kernel
@@ -75,7 +75,7 @@ def _gemm(site: CallSite, ports: Sequence[Tensor], result: Destination, fused: F
     restarts = is_gradient or isinstance(primitive, SplitKProduct)  # whose lanes are added up after each block
     depth_block = _depth_block(site, len(depth_offsets), len(ports), restarts)
     if isinstance(primitive, HalvedProduct):
-        restarts, depth_block = True, summed_apart(ports[0])
+        restarts, depth_block = True, partial_sum_depth(ports[0])
     return gemm.GemmArguments(
         left=left,
         weights=weights,

@@ -80,7 +80,7 @@ class CpuJob:
 
         delayed = (memory.allocations[view.base].time for stage in plan.stages for view in stage.reads if view.delay)
         advances = [0] * runner.FIRST_ARRAY
-        if plan.streaming:
+        if template.streaming:
             advances += [self._locations[x].time * extents.steps if x else 0 for x in template.arrays]
         else:
             advances += [x.type.size * item if x and not x.type.batch else 0 for x in template.arrays]

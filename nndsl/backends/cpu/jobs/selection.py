@@ -117,7 +117,7 @@ def _epilogue(stage: Stage, target: Target) -> SelectedKernel:
     if not stage.row_by_row:
         return SelectedKernel(Kernel("epilogue", target, (lines, along_rows)), operands)
     groups = grouped_sums(stage)
-    products = tuple((len(x), x[0].operands[0].type.channels, summed_apart(x[0])) for x in groups)
+    products = tuple((len(x), x[0].operands[0].type.channels, partial_sum_depth(x[0])) for x in groups)
     ports, depth, block = max(products, key=lambda product: product[1])
     for_a_column = ports * divide_up(depth, block)
     columns = divide_up(stage.type.channels, target.lanes)
@@ -126,8 +126,8 @@ def _epilogue(stage: Stage, target: Target) -> SelectedKernel:
     return SelectedKernel(Kernel("gemv", target, (products, columns, strips, lines)), operands)
 
 
-def summed_apart(product: Tensor) -> int:
-    """How many terms of a plain product make one running sum."""
+def partial_sum_depth(product: Tensor) -> int:
+    """The terms that one accumulator adds up: all of them, or half in a `HalvedProduct`."""
     depth = product.operands[0].type.channels
     return divide_up(depth, 2) if isinstance(product.primitive, primitives.HalvedProduct) else depth
 

@@ -135,7 +135,7 @@ class CallSite:
         self.target = self.locations.template.target
         self.once = self.locations.template.once
         self.motions: list[Motion] = []
-        self.scratch_bytes = self.target.vector_bytes  # at least a place for stores that are to be lost
+        self.scratch_bytes = self.target.vector_bytes  # for Winograd's discarded stores; a writer may ask for more
 
     def access(
         self, view: View, from_step: int | None = None, positions: bool = True, location: Location | None = None

@@ -34,7 +34,7 @@ KEY_TILE = 64
 """Entries of scores at a time: 8 kB with AVX-512, which stays in L1."""
 BUFFERS = ("own", "second_own", "sums", "second_sums", "scores", "second_scores", "spare")
 FURTHEST = 2**30
-"""No band that memory can hold is longer, and a step can move so far in 32 bits."""
+"""Bands are clamped to this, so that a step plus or minus its band fits in 32 bits. No real sequence is longer."""
 
 
 class BandOperand(NamedTuple):

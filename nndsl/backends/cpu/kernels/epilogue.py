@@ -30,7 +30,7 @@ NARROW = 16
 BYTES_AHEAD = 512
 """How far ahead of a store to a weight its cache line is requested."""
 UNROLLED_TERMS = 4
-"""Of a GEMV, in each turn of its loop. WebAssembly's engines would spill their operands."""
+"""The unroll factor of a GEMV's k-loop. It is 1 for WebAssembly, whose engines would spill the loaded operands."""
 
 
 class EpilogueOperand(NamedTuple):
@@ -159,7 +159,7 @@ def gemv(
 ) -> None:
     """A whole stage for one row, a strip of columns at a time. It adds in the GEMM's order, and so gives the same bits.
 
-    `products` has, for each left operand, its ports, its depth, and how many of its terms make one running sum.
+    `products` has, for each left operand, its ports, its depth, and the depth of each of its partial sums.
     Sizes are constants, so that all the panels of a port share one address register.
     """
     emit.block = emit.block._replace(outer=emit.constant(0), first_column=emit.constant(0))
@@ -182,7 +182,10 @@ def gemv(
     with emit.range(strips) as number:
         strip = zigzag(number, emit.constant(strips), emit.block.time)
         with_one_more, usual = (partial(make_strip, strip * narrow + strip.at_most(wider), narrow + n) for n in (1, 0))
-        emit.either(strip < wider, with_one_more, usual) if wider else usual()
+        if wider:
+            emit.either(strip < wider, with_one_more, usual)
+        else:
+            usual()
 
 
 def _sums(left: Value, panels: Sequence[Value], depth: int, block: int) -> list[Value]:

@@ -137,12 +137,12 @@ GemmEmitter = BlockEmitter[GemmArguments]
 
 
 def most_panels(target: Target) -> int:
-    """The length of the array of `PanelEntry` on the stack."""
+    """The length of the array of `PanelEntry` on the stack: 24 kB, or 3 kB where RAM is scarce."""
     return 64 if target.is_microcontroller else 512
 
 
 def most_listed(target: Target) -> int:
-    """That of the array of the terms that are not zero."""
+    """The length of zero skipping's list of terms on the stack, which takes a third as many bytes as the panels."""
     return 4 * most_panels(target)
 
 
