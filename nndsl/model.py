@@ -20,7 +20,7 @@ from nndsl.runtime.call import call
 from nndsl.runtime.device_call import call_on_device, is_on_device
 from nndsl.runtime.engine import Engine, whole_number
 from nndsl.runtime.fast_path import cache_key
-from nndsl.runtime.generation import Decoding, generate
+from nndsl.runtime.generation import Decoding, Until, generate
 from nndsl.runtime.inputs.batch import Batch, data_of
 from nndsl.runtime.model_file import SavedModel, check_complete, read_weights, write_model
 from nndsl.runtime.sampling import sample
@@ -190,7 +190,7 @@ class Model(ModelState):
         *,
         given: Mapping[str, object] | None = None,
         lengths: object = None,
-        until: int | str | None = None,
+        until: Until = None,
         temperature: float = 1.0,
         top_k: int | None = None,
         top_p: float | None = None,
@@ -199,7 +199,7 @@ class Model(ModelState):
         """The `steps` that follow `prime`, which is (batch, time, ...), or a string for a model trained on text.
 
         `given` has the next `steps` of inputs that are known, by name, and the whole of those on another clock, with
-        these `lengths`. A row ends at the token `until`.
+        these `lengths`. A row ends at the token `until`, or at any of a list.
         Classes are drawn at `temperature`, where 0 takes the likeliest, from the `top_k` likeliest, and from the fewest
         of those that hold the share `top_p` of their chances. With no `seed`, each call draws anew.
         """

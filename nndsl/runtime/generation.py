@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,8 @@ WORK_IN_A_CALL = 2**28  # multiply-adds, which bound the wait for Ctrl-C
 LEAST_WORK_IN_A_STEP = 2**12  # what a step's fixed overhead counts as
 STEPS_BETWEEN_CHECKS = 16  # for `until`: more would run far past the end, and fewer pay for too many calls
 
+Until = int | str | Sequence[int | str] | None
+
 
 @dataclass(frozen=True)
 class Decoding:
@@ -33,7 +35,7 @@ class Decoding:
     temperature: float
     top_k: int | None
     top_p: float | None
-    until: int | str | None
+    until: Until
     seed: int | None
 
     def cuts(self) -> dict[str, float]:
@@ -48,6 +50,13 @@ class Decoding:
         return cuts
 
 
+class End(NamedTuple):
+    """The input that `until` watches, and the tokens at which a row ends."""
+
+    name: str
+    tokens: list[int]
+
+
 def generate(
     engine: Engine,
     preparation: Preparation,
@@ -57,7 +66,51 @@ def generate(
     lengths: object,
     decoding: Decoding,
 ) -> Any:
-    """Autoregressive decoding. The feedback is part of the program, so one native call runs many steps."""
+    """All the `steps` at once. After its end, a row repeats that token, and its other inputs are 0."""
+    if isinstance(prime, str):
+        return _generate_text(engine, preparation, prime, steps, given, lengths, decoding)
+    parts = list(pieces(engine, preparation, prime, steps, given, lengths, decoding))
+    end = _end([engine.graph.layers[name] for name in parts[0]], preparation, decoding.until)
+    found = {name: np.concatenate([part[name] for part in parts], 1) for name in parts[0]}
+    if end:
+        made = found[end.name].shape[1]
+        found = {name: padded(array, steps) for name, array in found.items()}
+        found[end.name][:, made:] = found[end.name][:, made - 1 : made]
+    return found if len(found) > 1 else found.popitem()[1]
+
+
+def _generate_text(
+    engine: Engine, preparation: Preparation, prime: str, steps: int, given: object, lengths: object, decoding: Decoding
+) -> str | list[str]:
+    """For a model that was trained on characters."""
+    arrays, lengths = given_by_input(engine.graph, preparation, given, lengths)
+    layers = [layer for layer, _ in generation.predictors_of(engine.graph, arrays)]
+    end = _end(layers, preparation, decoding.until)
+    name = layers[0].name
+    is_pair = name in preparation.texts
+    first = preparation.tokens_of(START * is_pair + prime, name)[None]
+    decoding = replace(decoding, until=END) if is_pair and end is None else decoding
+    made = generate(engine, preparation, first, steps, arrays, lengths, decoding)
+    texts = [preparation.text_of(row[~np.isin(row, end.tokens)] if end else row, name) for row in made]
+    texts = [text.partition(END)[0].replace(START, "") for text in texts] if is_pair else texts
+    is_list = len(texts) != 1 or (isinstance(given, Mapping) and any(map(is_texts, given.values())))
+    return texts if is_list else texts[0]
+
+
+def pieces(
+    engine: Engine,
+    preparation: Preparation,
+    prime: object,
+    steps: int,
+    given: object,
+    lengths: object,
+    decoding: Decoding,
+) -> Iterator[dict[str, Array]]:
+    """Autoregressive decoding. Yields the next steps of each generated input, as (batch, steps, ...), by its name.
+
+    The feedback is part of the program, so one native call makes a piece: many steps of a small network, and a single
+    one of a large network. There is at least one piece, which may be empty. They stop once all rows have ended.
+    """
     graph = engine.graph
     steps = whole_number(steps, "steps", 0)
     arrays, lengths = given_by_input(graph, preparation, given, lengths)
@@ -68,20 +121,7 @@ def generate(
         raise ZooError(f"`temperature` must be a number, at least 0, not {temperature!r}")
     if (cuts := decoding.cuts()) and not any(generation.is_drawn(*pair) for pair in predictors):
         raise ZooError("`top_k` and `top_p` choose among classes, and this network forecasts numbers")
-    end = None if decoding.until is None else _end(layers, preparation, decoding.until)
-    if isinstance(prime, str):
-        name = layers[0].name
-        is_pair = name in preparation.texts
-        first = preparation.tokens_of(START * is_pair + prime, name)[None]
-        decoding = replace(decoding, until=END) if is_pair and end is None else decoding
-        made = generate(engine, preparation, first, steps, arrays, lengths, decoding)
-        texts = [preparation.text_of(row[row != end[1]] if end else row, name) for row in made]
-        texts = [text.partition(END)[0].replace(START, "") for text in texts] if is_pair else texts
-        return (
-            texts
-            if len(texts) != 1 or (isinstance(given, Mapping) and any(map(is_texts, given.values())))
-            else texts[0]
-        )
+    end = _end(layers, preparation, decoding.until)
     check_causal(graph)
     context = Context.of(engine, preparation, {name: arrays[name] for name in arrays if name not in known}, lengths)
     data = streamed_data(graph, prime, "`generate` takes a prime")
@@ -109,15 +149,13 @@ def generate(
     settings = {generation.PRIME_LENGTH: length, generation.TEMPERATURE: min(decoding.temperature, HOTTEST), **cuts}
     constants = settings | context.inputs(engine, programs, seeds, rows)
     at_once = min(_steps_at_once(graph, rows), STEPS_BETWEEN_CHECKS if end else length + steps)
-    parts = []
-    ended = np.zeros(rows, bool)
-    for clock, part in _pieces(compiled, whole, at_once, seeds, constants):
-        parts.append({name: array[:, max(0, length - clock) :] for name, array in part.items()})
-        if end and (ended := ended | (parts[-1][end[0]] == end[1]).any(1)).all():
-            break
-    made = {layer.name: np.concatenate([part[layer.name] for part in parts], 1) for layer in layers}
-    found = _finished(layers, made, preparation.scaling, steps, end)
-    return found if len(found) > 1 else found[layers[0].name]
+    ends = np.full(rows, -1)
+    for clock, part in _streamed(compiled, whole, at_once, seeds, constants):
+        if clock + at_once >= length:
+            made = {name: array[:, max(0, length - clock) :] for name, array in part.items()}
+            yield _finished(layers, made, preparation.scaling, end, ends)
+            if end and (ends >= 0).all():
+                return
 
 
 def _coming(
@@ -139,22 +177,28 @@ def _coming(
         return engine.prepare(known, {}, None, preparation.scaling, clock)[1].arrays
 
 
-def _end(layers: Sequence[Layer], preparation: Preparation, until: int | str) -> tuple[str, int]:
-    """The input that `until` watches, and the number of its token."""
+def _end(layers: Sequence[Layer], preparation: Preparation, until: Until) -> End | None:
+    if until is None:
+        return None
     watched = [layer for layer in layers if layer.cell.encoding == "tokens"]
     if len(watched) != 1:
         raise ZooError(f"`until` watches one generated `tokens` input, and this network has {len(watched) or 'none'}")
-    count = watched[0].sizes[0]
-    if isinstance(until, str) and (vocabulary := preparation.vocabulary_of(watched[0].name)):
+    several = until if isinstance(until, list | tuple) else [until]
+    return End(watched[0].name, [_token(watched[0], preparation, token) for token in several])
+
+
+def _token(layer: Layer, preparation: Preparation, until: object) -> int:
+    count = layer.sizes[0]
+    if isinstance(until, str) and (vocabulary := preparation.vocabulary_of(layer.name)):
         if len(until) != 1 or until not in vocabulary:
             raise ZooError(f"`until` must be one character of the training text, not {until!r}")
         until = vocabulary.index(until)
     if not (isinstance(until, int | np.integer) and 0 <= until < count):
         raise ZooError(f"`until` must be a token, which is a whole number from 0 to {count - 1}, not {until!r}")
-    return watched[0].name, int(until)
+    return int(until)
 
 
-def _pieces(
+def _streamed(
     compiled: CompiledProgram, whole: Batch, at_once: int, seeds: Mapping[str, float], constants: Mapping[str, Any]
 ) -> Iterator[tuple[int, dict[str, Array]]]:
     """Streams the batch, `at_once` steps in a call. Gives the first step of each piece, and its results."""
@@ -170,22 +214,17 @@ def _pieces(
 
 
 def _finished(
-    layers: Sequence[Layer],
-    made: dict[str, Array],
-    scaling: Mapping[str, Scaling],
-    steps: int,
-    end: tuple[str, int] | None,
+    layers: Sequence[Layer], made: dict[str, Array], scaling: Mapping[str, Scaling], end: End | None, ends: Array
 ) -> dict[str, Array]:
-    """All `steps` as the caller gets them. After its `end`, a row repeats that token, and its other inputs are 0."""
+    """A piece as the caller gets it. `ends` has the token at which each row ended, or -1, and is brought up to date."""
     if end is None:
         return {layer.name: _delivered(layer, made[layer.name], scaling.get(layer.name)) for layer in layers}
-    name, token = end
-    made = {key: padded(array, steps) for key, array in made.items()}
-    is_past = np.zeros(made[name].shape, bool)
-    is_past[:, 1:] = np.logical_or.accumulate(made[name] == token, 1)[:, :-1]
-    made[name][is_past] = token
-    found = _finished(layers, made, scaling, steps, None)
-    for other in found.keys() - {name}:
+    tokens = np.concatenate([ends[:, None], made[end.name]], 1)
+    is_end = (tokens[:, :, None] == end.tokens).any(2)
+    ends[:] = np.where(is_end.any(1), tokens[np.arange(len(ends)), is_end.argmax(1)], -1)
+    is_past = np.logical_or.accumulate(is_end, 1)[:, :-1]
+    found = _finished(layers, made | {end.name: np.where(is_past, ends[:, None], made[end.name])}, scaling, None, ends)
+    for other in found.keys() - {end.name}:
         found[other][is_past] = 0
     return found
 

@@ -123,6 +123,11 @@ def test_a_row_ends_at_its_token_and_the_work_with_the_last_row(monkeypatch):
     assert sum(steps) <= 2 + 4 + 16
 
 
+def test_each_row_repeats_the_first_of_several_ends_that_it_meets():
+    found = counter().generate([[0], [2], [3]], 40, until=[3, 2], temperature=0)
+    assert found.tolist() == [[1] + [2] * 39, [3] * 40, [0, 1] + [2] * 38]
+
+
 def test_until_changes_no_draw_before_the_end(target):
     model, prime = with_logits(target, LOGITS), np.full((6, 20), 3)
     wanted = model.generate(prime, 70, seed=2)
