@@ -44,7 +44,7 @@ def variable_name(key: str, part: str) -> str:
 class WeightLayout:
     """A graph, and how its weights are stored. Every program is lowered from one.
 
-    A weight's *entries* are its public array, flattened, or for a sparse one the values at its `patterns`.
+    A weight's *entries* are its public array, which may be flattened, or for a sparse one the values at its `patterns`.
     """
 
     graph: Graph
@@ -71,10 +71,15 @@ class WeightLayout:
 
     def join(self, key: str, read: Callable[[str], Array]) -> Array:
         """The inverse of `split`: the entries, from the variables that `read` gives."""
-        parts = [(numbers, read(name)) for name, numbers in self.split(key, self._numbered(key)).items()]
-        entries = np.zeros(1 + self.entry_count(key), parts[0][1].dtype)
-        for numbers, values in parts:
-            entries[numbers] = values
+        parts = [read(variable_name(key, part)) for part in self.graph.weights[key].parts]
+        entries = np.zeros(1 + self.entry_count(key), parts[0].dtype)
+        views = self.split(key, entries[1:]).values()
+        if all(np.may_share_memory(view, entries) for view in views):  # then it needs no table of places
+            for view, values in zip(views, parts, strict=True):
+                view[:] = values
+        else:
+            for numbers, values in zip(self.split(key, self._numbered(key)).values(), parts, strict=True):
+                entries[numbers] = values
         return entries[1:]
 
     def variable(self, build: Builder, key: str, part: str) -> Tensor:
@@ -92,6 +97,8 @@ class WeightLayout:
         stored = [self.variable(build, weight.key, part) for part in weight.parts]
         if connection is weight.connection and weight.key not in self.patterns:
             return [PortWeight(variable) for variable in stored]
+        if weight.key not in self.patterns and (whole := self._whole_variables(build, weight, connection)):
+            return whole
         numbers = self._numbered(weight.key)
         wanted = self._packed(weight, connection, numbers)
         if connection is weight.connection:
@@ -102,6 +109,16 @@ class WeightLayout:
             places[variable][held.ravel()] = np.arange(held.size)
             places[variable][0] = -1
         return [PortWeight(_gather(build, places, needed), pattern) for needed, pattern in wanted]
+
+    def _whole_variables(self, build: Builder, weight: Weight, user: Connection) -> list[PortWeight]:
+        """If each port of a tied connection reads a variable as it is, or transposed. Strides tell, with no table."""
+        blank = np.zeros(self.entry_count(weight.key), bool)
+        known = {}
+        for part, held in zip(weight.parts, self.split(weight.key, blank).values(), strict=True):
+            variable = self.variable(build, weight.key, part)
+            known |= {_region(held.T, blank): build.transpose(variable), _region(held, blank): variable}
+        wanted = [_region(needed, blank) for needed, _ in self._packed(weight, user, blank)]
+        return [PortWeight(known[x]) for x in wanted] if all(x and x in known for x in wanted) else []
 
     def _sizes(self, layer: str, name: str) -> Sizes:
         """Those of a port or a value. No weight depends on a `?`, so any size will do for one."""
@@ -115,7 +132,7 @@ class WeightLayout:
         """The entries as the connection `user` reads them. A layer's own weight is laid out as a `one_to_one` is."""
         if user is None or weight.connection is None:
             ports = [self._sizes(weight.layer, name) for name in weight.parts]
-            return _by_port(OneToOne(), entries, (), ports)
+            return _by_port(OneToOne(), entries.ravel(), (), ports)
         source = self._sizes(user.source, user.value)
         ports = [self._sizes(user.target, port) for port in user.ports]
         swapped = swaps_axes(user, weight.connection)
@@ -128,6 +145,11 @@ class WeightLayout:
             ports = ports[: len(weight.parts)]
         with located(user.span):
             return _by_port(user.style, public, source, ports)
+
+
+def _region(view: Array, whole: Array) -> Hashable:
+    """What identifies a view of `whole`; None for a copy."""
+    return (view.ctypes.data, view.shape, view.strides) if np.may_share_memory(view, whole) else None
 
 
 def port_lengths(length: int, channels: Sequence[int]) -> list[int]:

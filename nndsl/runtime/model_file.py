@@ -5,16 +5,16 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, TypeVar
 
+import ml_dtypes
 import msgspec
 import numpy as np
-import safetensors
 import safetensors.numpy
 
 from nndsl.errors import Source, ZooError, listing
-from nndsl.files import ONNX_HINT, PathLike, file_errors, write_atomically
+from nndsl.files import PathLike, write_atomically
 from nndsl.graph.clocks import text_pair
 from nndsl.graph.ir import Graph, Trend
 from nndsl.graph.modules import EDITION, Bundle, link_bundle
@@ -23,6 +23,7 @@ from nndsl.runtime.fingerprints import SeenRows
 from nndsl.runtime.inputs.edges import Edges, TensorSpec
 from nndsl.runtime.inputs.pixels import WHITE
 from nndsl.runtime.inputs.preparation import END, MATCHINGS, SINCE_FORMAT_6, START, Preparation, Scaling
+from nndsl.runtime.tensor_files import mapped_tensors
 from nndsl.tensor.program import Array
 
 FORMAT = 6
@@ -31,14 +32,6 @@ PROGRESS = "#progress/"  # the prefix of a checkpoint's arrays
 SEEN = "#seen"  # the key of the training rows' fingerprints
 RESERVED_KEY = "__metadata__"  # by safetensors
 SPARSE_PARTS = (":indices", ":indptr", ":shape")  # beside its values, a sparse weight is stored as these arrays of CSR
-NARROW_FLOATS = {
-    "BF16": "bfloat16",
-    "F8_E4M3": "float8_e4m3fn",
-    "F8_E4M3FNUZ": "float8_e4m3fnuz",
-    "F8_E5M2": "float8_e5m2",
-    "F8_E5M2FNUZ": "float8_e5m2fnuz",
-    "F8_E8M0": "float8_e8m0fnu",
-}  # the names in ml_dtypes, by those in safetensors
 Positive = Annotated[int, msgspec.Meta(ge=1, le=2**63 - 1)]
 Kind = TypeVar("Kind")
 EDGE_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
@@ -154,28 +147,10 @@ def check_complete(spec: Spec, weights: Mapping[str, Any], path: PathLike) -> No
 
 
 def _read(path: PathLike) -> tuple[dict[str, Array], dict[str, str]]:
-    try:
-        with file_errors("read", path), Path(path).open("rb"), safetensors.safe_open(path, "numpy") as file:
-            types = {key: file.get_slice(key).get_dtype() for key in file.keys()}  # noqa: SIM118
-            for key, kind in types.items():
-                if kind.startswith(("F4", "F6_", "F8_")) and kind not in NARROW_FLOATS:
-                    raise ZooError(f"`{key}` in {path} has the type {kind}", hint="save it with 8 bits or more")
-            wide = _widened(path) if NARROW_FLOATS.keys() & set(types.values()) else {}
-            return {key: wide[key] if key in wide else file.get_tensor(key) for key in types}, file.metadata() or {}
-    except (safetensors.SafetensorError, TypeError) as error:
-        hint = ONNX_HINT if Path(path).suffix.lower() == ".onnx" else None
-        raise ZooError(f"{path} is not a whole safetensors file of NumPy types: {error}", hint=hint) from None
-
-
-def _widened(path: PathLike) -> dict[str, Array]:
-    """The tensors of the float types that NumPy lacks, as float32, which holds each of their values exactly."""
-    import ml_dtypes
-
+    tensors, metadata = mapped_tensors(path)
     return {
-        key: np.frombuffer(tensor["data"], getattr(ml_dtypes, name)).astype(np.float32).reshape(tensor["shape"])
-        for key, tensor in safetensors.deserialize(Path(path).read_bytes())
-        if (name := NARROW_FLOATS.get(tensor["dtype"]))
-    }
+        key: x.astype(np.float32 if x.dtype == ml_dtypes.bfloat16 else x.dtype) for key, x in tensors.items()
+    }, metadata
 
 
 def _weights(path: PathLike, tensors: Mapping[str, Array]) -> dict[str, Any]:

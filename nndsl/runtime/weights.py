@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from nndsl.backends.base import Backend
@@ -11,6 +12,7 @@ from nndsl.graph.spec import Spec
 from nndsl.graph.styles import Random
 from nndsl.lower.initializers import initial_entries, initial_pattern
 from nndsl.lower.variables import SparsePattern, WeightLayout
+from nndsl.mapping import reading
 from nndsl.memory import check_memory
 from nndsl.runtime.inputs.batch import numeric
 from nndsl.tensor.program import Array
@@ -45,7 +47,7 @@ class Weights(Mapping[str, Any]):
         self._graph = graph = spec.graph
         self._backend = backend
         self._on_new_layout = on_new_layout
-        count = sum(weight.count or 0 for weight in graph.weights.values())
+        count = sum(weight.count or 0 for key, weight in graph.weights.items() if key not in given)
         check_memory(count * BYTES_TO_INITIALIZE_A_WEIGHT, f"{count:,} weights")
         found = {key: self._entries(key, value) for key, value in given.items()}
         if spec.bundle.edition > 1:
@@ -92,12 +94,13 @@ class Weights(Mapping[str, Any]):
         dtype = self._backend.dtype
         largest = np.finfo(dtype).max
         for key, (entries, pairs) in found.items():
-            if -largest <= entries.min(initial=0) and entries.max(initial=0) <= largest:
-                continue
-            first = int(np.argmin(np.abs(entries) <= largest))
+            with reading(entries):
+                if _is_within(entries, largest):
+                    continue
+            first = int(np.argmin(np.abs(entries.astype(np.float64)) <= largest))
             shape = self._graph.weights[key].shape or ()
             place = (pairs.rows[first], pairs.columns[first]) if pairs else np.unravel_index(first, shape)
-            value = entries.flat[first]
+            value = float(entries.flat[first])
             fault = f"is too large for {dtype}" if np.isfinite(value) else "is not a finite number"
             raise ZooError(f"the weight `{key}` holds {value:g} at {list(map(int, place))}, which {fault}")
 
@@ -129,19 +132,19 @@ class Weights(Mapping[str, Any]):
         self._check_key(key)
         weight = self._graph.weights[key]
         is_sparse = hasattr(value, "tocsr")
-        value = value if is_sparse else numeric(value, f"the weight `{key}`")
+        value = value if is_sparse else _numbers(value, key)
         if value.shape != weight.shape:
             raise ZooError(f"the weight `{key}` must have the shape {weight.shape}, not {value.shape}")
         if weight.is_lateral:
             _check_lateral(key, value.tocsr() if is_sparse else value)
         if not (weight.connection and isinstance(weight.connection.style, Random)):
-            return numeric(value.toarray() if is_sparse else value, f"the weight `{key}`").ravel(), None
+            return _numbers(value.toarray(), key) if is_sparse else value, None
         from scipy.sparse import csr_array
 
         rows = csr_array(value if is_sparse else value.astype(np.float64), copy=True)
         rows.sum_duplicates()
         entries = rows.tocoo()
-        return numeric(entries.data, f"the weight `{key}`"), SparsePattern(*np.array(entries.coords, int))
+        return _numbers(entries.data, key), SparsePattern(*np.array(entries.coords, int))
 
     def _lay_out(self, found: Mapping[str, Entries], layout: WeightLayout | None = None) -> None:
         if not (layout and _fits(layout, found)):
@@ -154,6 +157,18 @@ class Weights(Mapping[str, Any]):
         for key, (entries, _) in found.items():
             for name, values in self.layout.split(key, entries).items():
                 self.store.write(name, values)
+
+
+def _numbers(value: Any, key: str) -> Array:
+    is_bfloat16 = isinstance(value, np.ndarray) and value.dtype == ml_dtypes.bfloat16
+    return value if is_bfloat16 else numeric(value, f"the weight `{key}`")
+
+
+def _is_within(entries: Array, largest: Any) -> bool:
+    """NumPy has no vector code for bfloat16, whose finite values of each sign lie, as integers, below infinity."""
+    if entries.dtype == ml_dtypes.bfloat16:
+        return bool(entries.view(np.int16).max(initial=0) < 0x7F80 and entries.view(np.uint16).max(initial=0) < 0xFF80)
+    return bool(-largest <= entries.min(initial=0) and entries.max(initial=0) <= largest)
 
 
 def _fits(layout: WeightLayout, found: Mapping[str, Entries]) -> bool:
