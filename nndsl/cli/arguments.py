@@ -345,6 +345,8 @@ def add_training(parser: CommandParser, spec: str) -> None:
     add("--optimizer", metavar="TEXT", help="such as 'adam(0.01)' or 'sgd(0.1, momentum=0.9)', in place of the spec's")
     add("--schedule", metavar="TEXT", help='constant, linear, cosine, "exponential(0.9)" or "step(10, 0.1)"')
     add("--warmup", metavar="EPOCHS", help="raise the rate from 0 over this many epochs, which may be a fraction")
+    words = "change each training image at random, such as 'flip,shift(4),crop(0.8)'; '' for none"
+    add("--augment", type=lambda text: f"[{text.strip('[] ')}]", metavar="TEXT", help=words)
     words = "stop after this many epochs with no lower loss on validation rows, and keep the best weights"
     add("--patience", type=at_least(1), metavar="N", help=words)
     words = "`balanced`, or how much some classes count, such as spam=5,ham=1"

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from nndsl.runtime.model_file import SavedModel
 
 MODEL_SUFFIX = ".safetensors"
-RULE_OPTIONS = ("epochs", "batch", "optimizer", "schedule", "warmup")
+RULE_OPTIONS = ("epochs", "batch", "optimizer", "schedule", "warmup", "augment")
 
 
 def is_model(name: str) -> bool:

@@ -280,8 +280,18 @@ class Schedule:
         return self.name + settings.get(self.name, "")
 
 
+@dataclass(frozen=True)
+class Augmentation:
+    """What `augment=` may do to a training image. The defaults leave it as it is."""
+
+    horizontal: bool = False  # flips
+    vertical: bool = False
+    shift: int = 0  # the most pixels, along each axis
+    crop: float = 1.0  # the least share of each side that is kept
+
+
 Ramp = tuple[float, float]  # a first and a last value
-Option = float | str | Optimizer | Schedule | Ramp
+Option = float | str | Optimizer | Schedule | Augmentation | Ramp
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from nndsl.errors import ZooError, unknown
 from nndsl.graph.elaboration import as_path
-from nndsl.graph.ir import Optimizer, Option, Ramp, Schedule, Settle, TrainLine
+from nndsl.graph.ir import Augmentation, Optimizer, Option, Ramp, Schedule, Settle, TrainLine
 from nndsl.graph.rules import OPTIMIZERS, RULES
 from nndsl.graph.scope import Scope, as_call, bind, word
 from nndsl.syntax import tree
@@ -19,6 +19,8 @@ SCHEDULES: dict[str, dict[str, float]] = {
     "exponential": {"factor": 0.9},
     "step": {"every": 10, "factor": 0.1},
 }
+AUGMENTATIONS = {"flip": "direction", "shift": "pixels", "crop": "share"}  # each with its one argument
+FLIPS = ("horizontal", "vertical", "both")
 ORDERS = ("random", "sequential", "parallel")
 SETTLE_OPTIONS = ("steps", "order", "temperature")
 COUNTS = {"epochs": (0,), "washout": (0,), "batch": (1,), "every": (1,), "steps": (1, 1_000_000)}
@@ -56,6 +58,8 @@ def read_option(name: str, value: tree.Expression, scope: Scope) -> Option:
         case "schedule":
             schedule, settings = _with_settings(name, value, SCHEDULES, scope)
             return Schedule(schedule, settings.get("factor", 1.0), int(settings.get("every", 1)))
+        case "augment":
+            return _augmentation(value, scope)
         case "order":
             return word(value, name, ORDERS)
         case "optimizer":
@@ -98,6 +102,30 @@ def _ramp(name: str, value: tree.Expression, scope: Scope) -> float | Ramp:
         message = f"`{name}` is one number, or a first and a last one, and none is below 0"
         raise ZooError(message, value.span, f"such as `{name}=[4, 1]`")
     return first, rest[0]
+
+
+def _augmentation(value: tree.Expression, scope: Scope) -> Augmentation:
+    """One of `flip`, `shift(2)` and `crop(0.8)`, or a list of them."""
+    found: dict[str, Any] = {}
+    for item in value.values if isinstance(value, tree.Items) else (value,):
+        call = as_call(item)
+        if call is None or (name := call.name.text) not in AUGMENTATIONS:
+            raise unknown("augmentation", call.name.text if call else item.span.text, AUGMENTATIONS, item.span)
+        if name in found:
+            raise ZooError(f"`{name}` is given twice", item.span, "keep one")
+        takes = [AUGMENTATIONS[name]]
+        argument = bind(call.name, takes, call.arguments, () if name == "flip" else takes).get(takes[0])
+        if name == "flip" or argument is None:
+            direction = word(argument, "direction", FLIPS) if argument else "horizontal"
+            found |= dict.fromkeys(FLIPS[:2] if direction == "both" else [direction], True)
+        elif name == "shift":
+            found[name] = scope.whole(argument, 0)
+        elif 0 < (share := scope.number(argument)) <= 1:
+            found[name] = share
+        else:
+            message = "`crop` keeps a share of each side: above 0, and at most 1"
+            raise ZooError(message, argument.span, "such as `crop(0.8)`")
+    return Augmentation(**found)
 
 
 def _with_settings(

@@ -42,7 +42,7 @@ class RuleTraits:
         return self.supervised and self.minibatch
 
 
-_SGD = ("optimizer", "epochs", "batch", "decay", "clip", "schedule", "warmup")
+_SGD = ("optimizer", "epochs", "batch", "decay", "clip", "schedule", "warmup", "augment")
 RULES = {
     "backprop": RuleTraits("loss", _SGD, trains="reached", supervised=True, descends_loss=True),
     "perceptron": RuleTraits("wrong answers per example", ("rate", "epochs"), trains="outputs", supervised=True),
@@ -54,7 +54,7 @@ RULES = {
     ),
     "cd": RuleTraits(
         "squared error of a reconstruction",
-        ("steps", "rate", "epochs", "batch", "persistent", "momentum", "decay", "schedule", "warmup"),
+        ("steps", "rate", "epochs", "batch", "persistent", "momentum", "decay", "schedule", "warmup", "augment"),
         trains="symmetric",
         reconstructs=True,
     ),

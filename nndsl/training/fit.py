@@ -20,6 +20,7 @@ from nndsl.runtime.inputs.batch import shapes_to_bind
 from nndsl.runtime.inputs.pixels import white_of
 from nndsl.runtime.state import ModelState
 from nndsl.tensor.program import Array
+from nndsl.training.augmentation import Augmenter
 from nndsl.training.checkpoint import Checkpoint, digest
 from nndsl.training.evaluation import Evaluator
 from nndsl.training.history import History
@@ -63,6 +64,10 @@ def fit(model: ModelState, x: object, y: object, lengths: object, options: FitOp
         holdout = splitter.holdout
         trainers = trainers_for(data.first.layout, lines, model.seed)
         _check_passes(data, holdout, trainers)
+        for _, trainer in trainers:
+            if isinstance(trainer, MinibatchTrainer) and trainer.augmentation:
+                augmenter = Augmenter.of(trainer.augmentation, data.first)
+                augmenter.check_scaling(model.spec.graph, model.preparation.scaling)
         loop = TrainingLoop(model.engine, data, trainers, options, holdout, splitter.validation)
         if options.checkpoint is not None:
             origin = _run_digests(model, lines, data, holdout, options)

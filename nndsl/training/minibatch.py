@@ -13,7 +13,7 @@ from itertools import islice
 import numpy as np
 
 from nndsl.errors import ZooError
-from nndsl.graph.ir import Optimizer, Schedule, TrainLine, settled_layers
+from nndsl.graph.ir import Augmentation, Optimizer, Schedule, TrainLine, settled_layers
 from nndsl.graph.options import ADAM, AUTO
 from nndsl.graph.rules import RULES
 from nndsl.lower.axes import positions
@@ -26,6 +26,7 @@ from nndsl.runtime.engine import CompiledProgram, Engine, OptimizerState, lowere
 from nndsl.tensor.elementwise import HASH_RANGE
 from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Array, Extents, Program, Tensor
+from nndsl.training.augmentation import Augmenter
 from nndsl.training.loader import BYTES_AT_A_TIME, IterableLoader, Shard
 from nndsl.training.optimizers import DECAY, DIRECT_DECAY, OptimizerStep, rate_factors
 from nndsl.training.rollback import UndoLog
@@ -55,6 +56,7 @@ class MinibatchTrainer(Trainer):
     batch: int
     schedule: Schedule
     warmup: float
+    augmentation: Augmentation | None
     scalars: Callable[[Array], Mapping[str, Array]] | None = None
     """Further scalar inputs of the steps, from the share of the training that is done before each."""
     time_steps: int | None = None  # a step's own time axis, such as a Gibbs chain's, in a network that has no time
@@ -115,7 +117,11 @@ def minibatch_trainer(
     batch = int(numeric_option(line, "batch", batch))
     epochs = int(numeric_option(line, "epochs", epochs))
     warmup = numeric_option(line, "warmup", 0)
-    return MinibatchTrainer(line.rule, lower, tuple(arguments), tuple(layers), step, epochs, batch, schedule, warmup)
+    augment = line.options.get("augment")
+    augmentation = augment if isinstance(augment, Augmentation) and augment != Augmentation() else None
+    return MinibatchTrainer(
+        line.rule, lower, tuple(arguments), tuple(layers), step, epochs, batch, schedule, warmup, augmentation
+    )
 
 
 def sgd_from(line: TrainLine, default_rate: float) -> Optimizer:
@@ -193,8 +199,10 @@ class _EpochRunner:
         backend = self.engine.backend
         arrays = self.shard.batch.arrays
         wanted = {name: arrays[name] for name in self.compiled.program.inputs if name in arrays}
+        augmentation = self.trainer.augmentation
+        self.augmenter = Augmenter.of(augmentation, source) if augmentation else None
         self.resident = None
-        if self.shard.is_converted:
+        if self.shard.is_converted and not self.augmenter:
             self.resident = {name: backend.resident(np.asarray(x, backend.dtype)) for name, x in wanted.items()}
 
     def _keep_settled(self) -> None:
@@ -233,8 +241,10 @@ class _EpochRunner:
         count = self._step_count(shard)
         draws = SEED in self.compiled.program.inputs
         seeds = random.integers(HASH_RANGE, size=count) if draws else np.zeros(count)
+        moves = self.augmenter.draw(random, len(shard)) if self.augmenter else order[:0]
         for batches in self._batches(order if shard.chosen is None else shard.chosen[order], epoch_state.steps):
-            losses = self._run_steps(batches, seeds[epoch_state.steps : epoch_state.steps + len(batches)])
+            done = epoch_state.steps
+            losses = self._run_steps(batches, seeds[done : done + len(batches)], moves[done * self.trainer.batch :])
             size = batches.shape[1]
             total = _summed_in_order(epoch_state.total, losses, size)
             if not (math.isfinite(total) or np.isfinite(losses).all()):
@@ -268,12 +278,13 @@ class _EpochRunner:
         if rest and first == count:
             yield order[None, -rest:]
 
-    def _run_steps(self, batches: Array, seeds: Array) -> Array:
-        """One call to the back end. Gives the loss of each step."""
+    def _run_steps(self, batches: Array, seeds: Array, moves: Array) -> Array:
+        """One call to the back end. Gives the loss of each step. `moves` begin with the augmentation of these rows."""
         trainer = self.trainer
         compiled = self.compiled
         data = self.shard.batch
         resident = self.resident
+        augmenter = self.augmenter
         taken = np.arange(self.state.steps, self.state.steps + len(batches), dtype=float)
         numbers = np.arange(self.slots.steps + 1, self.slots.steps + 1 + len(batches), dtype=float)
         factors = rate_factors(trainer.schedule, trainer.warmup, taken, trainer.epochs, self.steps_per_epoch)
@@ -288,7 +299,9 @@ class _EpochRunner:
         def run(count: int) -> Array:
             order = batches[:count]
             if resident is None:
-                inputs = compiled.inputs(data.part(order.ravel()).arrays | scalars)
+                part = data.part(order.ravel())
+                part = augmenter.applied(part, moves[: order.size]) if augmenter else part
+                inputs = compiled.inputs(part.arrays | scalars)
                 return compiled.executable.repeat(inputs, extents, np.arange(order.size).reshape(order.shape))[0]
             given = zip(compiled.program.inputs, compiled.inputs(data.arrays | scalars), strict=True)
             return compiled.executable.repeat([resident.get(name, x) for name, x in given], extents, order)[0]

@@ -37,6 +37,21 @@ def test_the_options_are_those_of_fit(nndsl_says):
     assert not changed(nndsl.load_model("m.safetensors", "reference").weights, copied(twin.weights))
 
 
+def test_images_are_augmented_as_in_fit_unless_their_pixels_are_scaled_apart(nndsl_says):
+    Path("n.zoo").write_text("network N { x: input[64] -> y: output[3](softmax) train backprop(augment=crop(0.5)) }")
+    x, y = (normal(40, 64) > 0) * 1.0, np.arange(40) % 3
+    np.save("x.npy", x)
+    np.save("y.npy", y)
+    line = "train n.zoo --data x.npy --labels y.npy -o m.safetensors"
+    for words, augment in {"flip,shift(2)": "[flip, shift(2)]", "": []}.items():
+        nndsl_says(f"{line} --augment '{words}'")
+        twin = nndsl.load("n.zoo").compile("reference")
+        twin.fit(x, y, augment=augment)
+        assert not changed(nndsl.load_model("m.safetensors", "reference").weights, copied(twin.weights))
+    np.save("x.npy", normal(40, 64))
+    assert "`x` is scaled column by column" in nndsl_says(line, 1).err
+
+
 @pytest.mark.parametrize("steps", [5, 15, 40])
 def test_a_series_is_scored_each_epoch_on_its_end(nndsl_says, steps):
     """With no memory, the network gives the same on windows as on the whole series."""

@@ -31,6 +31,13 @@ def test_a_resumed_fit_ends_as_an_unbroken_one_and_as_the_reference(kind, tmp_pa
     assert not changed(resumed.weights, copied(unbroken.weights))
 
 
+def test_images_are_augmented_as_on_the_reference():
+    network = nndsl.parse("network N { x: input[1, 3, 3] -> y: output[2](softmax) }")
+    options = {"x": normal(6, 1, 3, 3), "y": CLASSES, "epochs": 2, "batch": 3, "augment": "[flip, shift(1), crop(0.7)]"}
+    found, wanted = (network.compile(target).fit(**options).loss for target in ("cuda", "reference"))
+    assert_close(found, wanted, dtype="float32")
+
+
 def test_ridge_takes_long_ragged_sequences_in_pieces(monkeypatch):
     network = nndsl.parse(
         "network N { u: input[2] -[fixed]-> r: leaky[3] -> y: output(target=next(u)); train ridge(1) }"
