@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nndsl.api import Network, from_onnx, load, load_model, parse
+    from nndsl.api import Network, from_onnx, from_pretrained, load, load_model, parse
     from nndsl.errors import NotConverged, ZooError
     from nndsl.model import Model
     from nndsl.training.history import Epoch, History
@@ -17,6 +17,7 @@ __all__ = [
     "NotConverged",
     "ZooError",
     "from_onnx",
+    "from_pretrained",
     "load",
     "load_model",
     "parse",

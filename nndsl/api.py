@@ -1,4 +1,4 @@
-"""Where Python programs start: `load`, `parse`, `load_model`, `from_onnx` and the `Network` that they give.
+"""Where Python programs start: `load`, `parse`, `load_model`, `from_onnx` and `from_pretrained`.
 
 The later stages are imported when first needed, so that checking and drawing stay quick.
 """
@@ -15,6 +15,7 @@ from nndsl.errors import Source, ZooError, suggestion, unknown
 from nndsl.files import ONNX_HINT, PathLike, file_errors
 from nndsl.graph.modules import load_bundle, read_source
 from nndsl.graph.spec import Spec, as_text, for_view
+from nndsl.hub.specs import family_specs
 from nndsl.syntax import tree
 from nndsl.syntax.diagnostics import normal_name
 
@@ -96,7 +97,7 @@ def read_spec(path: PathLike, params: Mapping[str, object] | None, network: str 
     if file.suffix.lower() == ".onnx":
         raise ZooError(f"{path} is not a spec", hint=ONNX_HINT)
     if is_name:
-        shipped = shipped_specs()
+        shipped = shipped_specs() | family_specs()
         if file.stem not in shipped:
             raise ZooError(f"there is no file or shipped spec called {path}", hint=suggestion(file.stem, shipped))
         file = shipped[file.stem]
@@ -143,6 +144,22 @@ def from_onnx(
     from nndsl.onnx.importing import imported
 
     return Model.of(imported(path, shapes or {}, pixels), target, seed, dtype, threads)
+
+
+def from_pretrained(
+    name: PathLike,
+    target: str = "cpu",
+    *,
+    revision: str | None = None,
+    seed: int = 0,
+    dtype: str | None = None,
+    threads: int | None = None,
+) -> Model:
+    """A model of the Hugging Face hub, at a branch, tag or commit `revision`; or one in a folder of that layout."""
+    from nndsl.hub.importing import pretrained
+    from nndsl.model import Model
+
+    return Model.of(pretrained(name, revision), target, seed, dtype, threads)
 
 
 def _spec(source: Source, path: Path | None, params: Mapping[str, object] | None, network: str | None) -> Spec:

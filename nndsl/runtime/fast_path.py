@@ -59,8 +59,11 @@ def fast_path_for(
     outputs = compiled.program.outputs.values()
     shapes = [(extents.batch, *output.shape) if is_step else output.full_shape(extents) for output in outputs]
     scalar_names = set(names) - converters.keys() - {LENGTHS, *(constants or ())}
+    longest = min((x for name in converters if (x := graph.layers[name].longest)), default=None)
 
     def fast_path(x: Any, lengths: Any, scaling: Scalings, clock: int) -> Any:
+        if longest and clock + extents.steps > longest:
+            return None
         given: dict[str, Any] = dict(constants) if constants else {}
         for name, take in converters.items():
             given[name] = array = take(x[name] if type(x) is dict else x, scaling)
@@ -80,6 +83,8 @@ def fast_path_for(
         return fetches.delivered(list(map(np.ndarray.reshape, results, shapes)) if is_step else results, scaling)
 
     if len(names) != 1 or not converters or fetches.as_dict or graph.layers[names[0]].cell.encoding == "tokens":
+        return fast_path
+    if longest:
         return fast_path
     quickest = executable.prepared(extents, shapes[0], state)
 

@@ -16,7 +16,7 @@ from nndsl.lower.randomness import at_step
 from nndsl.memory import check_memory
 from nndsl.runtime.context import Context, given_by_input, is_texts, streamed_data
 from nndsl.runtime.engine import CompiledProgram, Engine, lowered, whole_number
-from nndsl.runtime.inputs.batch import LARGEST_COUNT, Batch, check_steps, open_sizes, padded
+from nndsl.runtime.inputs.batch import LARGEST_COUNT, Batch, check_longest, check_steps, open_sizes, padded
 from nndsl.runtime.inputs.preparation import END, START, Preparation, Scaling
 from nndsl.tensor.program import Array, Extents
 
@@ -134,6 +134,8 @@ def pieces(
     if length < (ahead := max(output.target.ahead for _, output in predictors if output.target)):
         raise ZooError(f"this network looks {ahead} steps ahead, so its prime needs at least that many, not {length}")
     check_steps(length + steps)
+    for name in data:
+        check_longest(graph.layers[name], length + steps)
     bytes_per_step = sum(array.nbytes for array in primed.arrays.values()) // length
     copies = 5 if layers[0].cell.encoding == "tokens" else 3  # in, out and delivered; tokens as int64
     check_memory(copies * (length + steps) * bytes_per_step, f"{steps:,} steps")

@@ -188,6 +188,9 @@ def checked(
     labelled = frozenset(name for name, array in targets.items() if _is_labels(graph.layers[name], array))
     batch = timed_batch(graph, data, targets, lengths, dtype, steps, is_stream=clock is not None)
     batch = replace(batch, labelled=labelled, recoded=recoded)
+    for name, array in data.items():
+        if graph.layers[name].per_step:
+            check_longest(graph.layers[name], (clock or 0) + array.shape[1])
     if len(batch.steps) > 1:
         data, targets = (_on_one_axis(graph, arrays, batch.extents.steps) for arrays in (data, targets))
     for name, array in data.items():
@@ -326,6 +329,11 @@ def _on_one_axis(graph: Graph, arrays: Mapping[str, Array], steps: int) -> dict[
 def check_steps(steps: int) -> None:
     if not 1 <= steps <= LARGEST_COUNT:
         raise ZooError(f"a sequence must have from 1 to {LARGEST_COUNT:,} steps, not {steps:,}")
+
+
+def check_longest(layer: Layer, steps: int) -> None:
+    if layer.longest and steps > layer.longest:
+        raise ZooError(f"`{layer.name}` takes at most {layer.longest:,} steps, and this would make {steps:,}")
 
 
 def _valid(array: Array, rows: int, steps: int) -> Array:
