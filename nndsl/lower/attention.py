@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nndsl.lower.axes import TimeAxis, in_one_row
+from nndsl.lower.axes import TimeAxis, flat_input, in_one_row
 from nndsl.lower.cell_axes import AxisLayout, Factor, taken
 from nndsl.tensor.bands import UNLIMITED, AttentionForward, Band
 from nndsl.tensor.leaves import Input
@@ -40,7 +40,7 @@ class StreamContext:
         self.tensors[name] = flat
         if x.type.time:
             return x.builder.apply(Input(name, Type(False, True, 1, self.steps * x.type.size)))
-        return x.builder.take(x.builder.apply(Input(name, flat.type)), np.arange(x.type.size).reshape(x.type[2:]))
+        return flat_input(x.builder, name, x.type)
 
 
 @dataclass

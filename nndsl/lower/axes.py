@@ -58,6 +58,12 @@ def in_one_row(tensor: Tensor) -> Tensor:
     return tensor.builder.take(tensor, np.arange(tensor.type.size)[None])
 
 
+def flat_input(build: Builder, name: str, type_: Type) -> Tensor:
+    """An input of this type that comes `in_one_row`, as one program hands a tensor to another."""
+    flat = build.apply(Input(name, type_.sized(1, type_.size)))
+    return build.take(flat, np.arange(type_.size).reshape(type_.positions, type_.channels))
+
+
 def as_output(tensor: Tensor, shape: Sizes) -> Output:
     return Output(flattened(tensor), shape)
 

@@ -1,30 +1,41 @@
-"""The program of `generate`: a stream with one more cycle, from each forecast back to its input."""
+"""The programs of `generate`.
+
+In a *closed loop*, a stream has one more cycle, from each forecast back to its input. One call then makes many steps,
+but takes the prime step by step too. In an *open loop* the caller feeds the forecasts back. The network is then a plain
+stream, which takes the prime in blocks (prefill), and its head runs only for the steps whose forecasts are wanted.
+"""
 
 import math
 from collections.abc import Collection
+from typing import NamedTuple
 
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph, Layer
 from nndsl.graph.validation import check_causal
-from nndsl.lower.axes import as_output, reshaped
+from nndsl.lower.axes import TimeAxis, as_output, reshaped, type_of
 from nndsl.lower.forward import Forward, Mode, one_hot
 from nndsl.lower.losses import logits
+from nndsl.lower.programs import forward_pass
 from nndsl.lower.randomness import RandomStream
-from nndsl.lower.streaming import StreamPrograms, stream_programs
+from nndsl.lower.streaming import StreamPrograms, split_at_state, stream_programs
 from nndsl.lower.variables import WeightLayout
+from nndsl.tensor.builder import Builder
 from nndsl.tensor.leaves import Input
-from nndsl.tensor.program import SCALAR, Tensor
+from nndsl.tensor.program import SCALAR, Output, Program, Tensor
+from nndsl.tensor.verifier import verify
 
 PRIME_LENGTH = "#prime_length"
 TEMPERATURE = "#temperature"
 TOP_K = "#top_k"
 TOP_P = "#top_p"
+GREEDY = "#greedy"  # among the cuts, it keeps the likeliest class alone, and so needs no noise
+FORECAST = "#forecast:"
 COLDEST = 1e-30  # stands for a temperature of 0 in a division
 EXPONENT_BITS = 7  # gaps between scores are told apart from 2**-64 to 2**64
 MANTISSA_BITS = 23  # those of float32
 
 
-def generation(layout: WeightLayout, mode: Mode, given: frozenset[str], cuts: frozenset[str]) -> StreamPrograms:
+def closed_loop(layout: WeightLayout, mode: Mode, given: frozenset[str], cuts: frozenset[str]) -> StreamPrograms:
     """Autoregression, as a stream. Gives each input: the caller's prime, and then the network's own predictions.
 
     The `given` inputs are the caller's at every step, and are left out. `cuts` may hold `TOP_K` and `TOP_P`.
@@ -39,10 +50,46 @@ def generation(layout: WeightLayout, mode: Mode, given: frozenset[str], cuts: fr
     forward.run()
     outputs = {}
     for layer, output in predictors:
-        predicted[layer.name].operands = (_next_input(forward, layer, output, cuts),)
-        shape = () if layer.cell.encoding == "tokens" else layer.sizes
-        outputs[layer.name] = as_output(forward.feedback[layer.name], shape)
+        forecast = _forecast(forward, layer, output)
+        predicted[layer.name].operands = (_next_input(forecast, forward.time_axis, layer, output, cuts),)
+        outputs[layer.name] = _as_given(forward.feedback[layer.name], layer)
     return stream_programs(forward, outputs)
+
+
+class OpenLoop(NamedTuple):
+    """The `body` has all the state, if there is any. The `head` goes on from its outputs, to each input's forecast."""
+
+    context: Program | None
+    body: Program | None
+    head: Program
+
+
+def open_loop(layout: WeightLayout, mode: Mode, given: frozenset[str]) -> OpenLoop:
+    forward = forward_pass(layout, mode)
+    outputs = {}
+    for layer, output in predictors_of(layout.graph, given):
+        forecast = _forecast(forward, layer, output)
+        outputs[FORECAST + layer.name] = as_output(forecast, (forecast.type.size,))
+    programs = stream_programs(forward, outputs)
+    return OpenLoop(programs.context, *split_at_state(programs.step))
+
+
+def sampler(layout: WeightLayout, given: frozenset[str], cuts: frozenset[str]) -> Program:
+    """From the forecasts of an open loop to the next inputs. It has no weights, so other `cuts` compile only this."""
+    build = Builder()
+    time_axis = TimeAxis(build, ragged=False, streaming=True)
+    outputs = {}
+    for layer, output in predictors_of(layout.graph, given):
+        flat = build.apply(Input(FORECAST + layer.name, type_of((math.prod(output.sizes),), per_step=True)))
+        chosen = _next_input(reshaped(flat, output.sizes), time_axis, layer, output, cuts)
+        outputs[layer.name] = _as_given(chosen, layer)
+    program = build.program(outputs)
+    verify(program)
+    return program
+
+
+def _as_given(values: Tensor, layer: Layer) -> Output:
+    return as_output(values, () if layer.cell.encoding == "tokens" else layer.sizes)
 
 
 def predictors_of(graph: Graph, given: Collection[str] = ()) -> list[tuple[Layer, Layer]]:
@@ -66,14 +113,20 @@ def is_drawn(layer: Layer, output: Layer) -> bool:
     return layer.cell.encoding == "tokens" or output.cell.final_function == "softmax"
 
 
-def _next_input(forward: Forward, layer: Layer, output: Layer, cuts: Collection[str]) -> Tensor:
-    """The output itself, or a class drawn from it by the Gumbel-max trick. NaN scores give the token -1."""
-    build = forward.build
+def _forecast(forward: Forward, layer: Layer, output: Layer) -> Tensor:
+    return logits(forward, output) if is_drawn(layer, output) else forward.outward(output)
+
+
+def _next_input(forecast: Tensor, time_axis: TimeAxis, layer: Layer, output: Layer, cuts: Collection[str]) -> Tensor:
+    """The forecast itself, or a class drawn from it by the Gumbel-max trick. NaN scores give the token -1."""
+    build = forecast.builder
     if not is_drawn(layer, output):
-        return reshaped(forward.outward(output), layer.sizes)
-    noise = RandomStream(forward.time_axis, f"{output.name}#choice", forward.type(output)).gumbel()
-    temperature = build.apply(Input(TEMPERATURE, SCALAR))
-    scores = _truncated(logits(forward, output), temperature, cuts) + noise * temperature
+        return reshaped(forecast, layer.sizes)
+    scores = forecast
+    if GREEDY not in cuts:
+        noise = RandomStream(time_axis, f"{output.name}#choice", forecast.type).gumbel()
+        temperature = build.apply(Input(TEMPERATURE, SCALAR))
+        scores = _truncated(forecast, temperature, cuts) + noise * temperature
     winners = scores.map("equal", build.across("max", scores))
     number = build.across("max", winners.where(build.numbering(1, output.sizes[0]), -1.0))
     if layer.cell.encoding == "tokens":

@@ -9,11 +9,10 @@ from nndsl.lower.attention import room_for
 from nndsl.lower.axes import LENGTHS
 from nndsl.lower.forward import Mode
 from nndsl.lower.randomness import at_step
-from nndsl.lower.streaming import StreamPrograms
 from nndsl.runtime.engine import Engine
 from nndsl.runtime.inputs.batch import Batch, by_layer, open_sizes, padded
 from nndsl.runtime.inputs.preparation import Preparation
-from nndsl.tensor.program import Array, Extents
+from nndsl.tensor.program import Array, Extents, Program
 
 
 def streamed_inputs(graph: Graph) -> list[Layer]:
@@ -92,15 +91,15 @@ class Context:
         return Mode(streaming=True, key_steps=room_for(self.batch.extents.steps) if self.batch else 1)
 
     def inputs(
-        self, engine: Engine, programs: StreamPrograms, seeds: Mapping[str, float], rows: int
+        self, engine: Engine, program: Program | None, seeds: Mapping[str, float], rows: int
     ) -> dict[str, Array]:
         """Runs the context's program, and gives what each step takes from it, with the lengths of its clocks."""
         batch = self.batch or Batch(Extents(1, rows))
         if batch.extents.batch != rows:
             raise ZooError(f"`given` has {counted(batch.extents.batch, 'row')}, but the steps have {rows}")
         found = {name: array for name, array in batch.arrays.items() if name.startswith(LENGTHS)}
-        if programs.context:
-            results = engine.loaded(programs.context).run(batch, at_step(seeds, 0))
-            for (name, output), array in zip(programs.context.outputs.items(), results, strict=True):
+        if program:
+            results = engine.loaded(program).run(batch, at_step(seeds, 0))
+            for (name, output), array in zip(program.outputs.items(), results, strict=True):
                 found[name] = padded(array, self.mode.key_steps) if output.tensor.type.time else array
         return found

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nndsl.errors import ZooError, counted, error_context
-from nndsl.graph.ir import Graph, Layer
+from nndsl.graph.ir import Layer
 from nndsl.graph.validation import check_causal
 from nndsl.lower import generation
-from nndsl.lower.randomness import at_step
 from nndsl.memory import check_memory
 from nndsl.runtime.context import Context, given_by_input, is_texts, streamed_data
-from nndsl.runtime.engine import CompiledProgram, Engine, lowered, whole_number
+from nndsl.runtime.engine import Engine, whole_number
+from nndsl.runtime.feedback import ClosedLoop, OpenLoop
 from nndsl.runtime.inputs.batch import LARGEST_COUNT, Batch, check_longest, check_steps, open_sizes, padded
 from nndsl.runtime.inputs.preparation import END, START, Preparation, Scaling
 from nndsl.tensor.program import Array, Extents
@@ -24,6 +24,9 @@ HOTTEST = 1e30  # any hotter draws the same, and could overflow float32
 WORK_IN_A_CALL = 2**28  # multiply-adds, which bound the wait for Ctrl-C
 LEAST_WORK_IN_A_STEP = 2**12  # what a step's fixed overhead counts as
 STEPS_BETWEEN_CHECKS = 16  # for `until`: more would run far past the end, and fewer pay for too many calls
+WEIGHTS_WORTH_AN_OPEN_LOOP = 2**23
+"""Reading so many weights takes about ten times as long as the calls from Python that an open loop makes at each step.
+Fewer do where the prime is longer than what follows it."""
 
 Until = int | str | Sequence[int | str] | None
 
@@ -108,8 +111,8 @@ def pieces(
 ) -> Iterator[dict[str, Array]]:
     """Autoregressive decoding. Yields the next steps of each generated input, as (batch, steps, ...), by its name.
 
-    The feedback is part of the program, so one native call makes a piece: many steps of a small network, and a single
-    one of a large network. There is at least one piece, which may be empty. They stop once all rows have ended.
+    A piece is many steps of a small network, and a single one of a large network. There is at least one piece, which
+    may be empty. They stop once all rows have ended.
     """
     graph = engine.graph
     steps = whole_number(steps, "steps", 0)
@@ -142,22 +145,25 @@ def pieces(
     whole = Batch(Extents(length + steps, rows), {name: padded(x, length + steps) for name, x in primed.arrays.items()})
     for name, array in _coming(engine, preparation, data, known, Extents(steps, rows), length).items():
         whole.arrays[name][:, length:] = array
-    programs = lowered(generation.generation, layout, context.mode, frozenset(known), frozenset(cuts))
-    compiled = engine.loaded(programs.step, streaming=True)
+    weights = sum(weight.count or 0 for weight in graph.weights.values())
+    at_once = max(1, WORK_IN_A_CALL // (max(1, rows) * (LEAST_WORK_IN_A_STEP + weights)))
+    loop: ClosedLoop | OpenLoop
+    if weights * max(1, length // max(1, steps)) < WEIGHTS_WORTH_AN_OPEN_LOOP:
+        at_once = min(at_once, STEPS_BETWEEN_CHECKS if end else length + steps)
+        loop = ClosedLoop(engine, layout, context.mode, frozenset(known), frozenset(cuts), at_once)
+    else:
+        kinds = frozenset(cuts if temperature else [generation.GREEDY])
+        loop = OpenLoop(engine, layout, context.mode, frozenset(known), kinds, at_once)
     if decoding.seed is None:
-        seeds = engine.fresh_seeds(programs.step, programs.context)
+        seeds = engine.fresh_seeds(*loop.programs, loop.context)
     else:
         seeds = engine.seeds("generate", whole_number(decoding.seed, "seed", 0))
     settings = {generation.PRIME_LENGTH: length, generation.TEMPERATURE: min(decoding.temperature, HOTTEST), **cuts}
-    constants = settings | context.inputs(engine, programs, seeds, rows)
-    at_once = min(_steps_at_once(graph, rows), STEPS_BETWEEN_CHECKS if end else length + steps)
     ends = np.full(rows, -1)
-    for clock, part in _streamed(compiled, whole, at_once, seeds, constants):
-        if clock + at_once >= length:
-            made = {name: array[:, max(0, length - clock) :] for name, array in part.items()}
-            yield _finished(layers, made, preparation.scaling, end, ends)
-            if end and (ends >= 0).all():
-                return
+    for made in loop.run(whole, length, seeds, settings | context.inputs(engine, loop.context, seeds, rows)):
+        yield _finished(layers, made, preparation.scaling, end, ends)
+        if end and ends.min(initial=0) >= 0:
+            return
 
 
 def _coming(
@@ -200,26 +206,11 @@ def _token(layer: Layer, preparation: Preparation, until: object) -> int:
     return int(until)
 
 
-def _streamed(
-    compiled: CompiledProgram, whole: Batch, at_once: int, seeds: Mapping[str, float], constants: Mapping[str, Any]
-) -> Iterator[tuple[int, dict[str, Array]]]:
-    """Streams the batch, `at_once` steps in a call. Gives the first step of each piece, and its results."""
-    steps, rows = whole.extents
-    state = compiled.executable.new_state()
-    if rows:
-        compiled.executable.reserve(state, Extents(at_once, rows), steps)
-    for clock in range(0, steps, at_once):
-        arrays = {name: np.ascontiguousarray(array[:, clock : clock + at_once]) for name, array in whole.arrays.items()}
-        piece = Batch(Extents(min(at_once, steps - clock), rows), arrays)
-        results = compiled.run(piece, {**at_step(seeds, clock), **constants}, state, clock)
-        yield clock, dict(zip(compiled.program.outputs, results, strict=True))
-
-
 def _finished(
     layers: Sequence[Layer], made: dict[str, Array], scaling: Mapping[str, Scaling], end: End | None, ends: Array
 ) -> dict[str, Array]:
     """A piece as the caller gets it. `ends` has the token at which each row ended, or -1, and is brought up to date."""
-    if end is None:
+    if end is None or (ends.max(initial=-1) < 0 and set(end.tokens).isdisjoint(made[end.name].ravel().tolist())):
         return {layer.name: _delivered(layer, made[layer.name], scaling.get(layer.name)) for layer in layers}
     tokens = np.concatenate([ends[:, None], made[end.name]], 1)
     is_end = (tokens[:, :, None] == end.tokens).any(2)
@@ -229,12 +220,6 @@ def _finished(
     for other in found.keys() - {end.name}:
         found[other][is_past] = 0
     return found
-
-
-def _steps_at_once(graph: Graph, rows: int) -> int:
-    """Ctrl-C is seen only between calls."""
-    work = max(1, rows) * (LEAST_WORK_IN_A_STEP + sum(weight.count or 0 for weight in graph.weights.values()))
-    return max(1, WORK_IN_A_CALL // work)
 
 
 def _delivered(layer: Layer, steps: Array, scaling: Scaling | None) -> Array:

@@ -141,7 +141,7 @@ class Stream:
         starts = self._state.start_inputs(self._lowered(layout, False).states, rows, engine.backend.dtype)
         programs = self._lowered(layout)
         self._seeds = engine.fresh_seeds(programs.step, programs.context)
-        self._constants = self._context.inputs(engine, programs, self._seeds, rows) | starts
+        self._constants = self._context.inputs(engine, programs.context, self._seeds, rows) | starts
         self._memory = self._compile(shapes, rows).executable.new_state()
 
     def _lowered(self, layout: WeightLayout, with_starts: bool = True) -> streaming.StreamPrograms:
