@@ -1,6 +1,7 @@
 """Ahead-of-time compilation: jobs, with their kernels and weights, as one object file that needs no other.
 
-A job's image becomes constant data, whose relocations are left to the system's linker.
+A job's image becomes constant data, whose relocations are left to the system's linker. Each kernel is optimized
+alone, and kept in the kernel cache as bitcode: that is most of the work, and all networks share the largest kernels.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -8,8 +9,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from llvmlite import binding as llvm
 from llvmlite import ir
 
+from nndsl.backends.cache import cached, digest
 from nndsl.backends.cpu import jit
 from nndsl.backends.cpu.codegen.emitter import BYTE, WORD, Emitter, Value
 from nndsl.backends.cpu.codegen.records import WORD_BYTES, Region, table
@@ -37,6 +40,23 @@ def frozen_variables(program: Program, read: Callable[[str], Array]) -> dict[str
     if program.prologue:
         Interpreter(program.prologue).run({}, variables, Extents(1, 1))
     return variables
+
+
+def _optimized(module: ir.Module, target: Target) -> llvm.ModuleRef:
+    for function in module.functions:
+        for attribute in () if function.is_declaration else ATTRIBUTES:
+            set.add(function.attributes, attribute)  # llvmlite's own `add` knows no attribute that is a string
+    return jit.optimized(module, target)
+
+
+def _kernel_module(kernel: Kernel, symbol: str) -> llvm.ModuleRef:
+    def bitcode() -> bytes:
+        jit.define(module := jit.empty_module(kernel.target), kernel, kernel.name)
+        return bytes(_optimized(module, kernel.target).as_bitcode())
+
+    module = llvm.parse_bitcode(cached(digest("bitcode", jit.digest_of(kernel)), bitcode))
+    module.get_function(kernel.name).name = symbol
+    return module
 
 
 class ObjectFile:
@@ -77,16 +97,18 @@ class ObjectFile:
         return self._address(emit, data) + image.entry
 
     def code(self) -> bytes:
-        for function in self._module.functions:
-            for attribute in () if function.is_declaration else ATTRIBUTES:
-                set.add(function.attributes, attribute)  # llvmlite's own `add` knows no attribute that is a string
-        return bytes(jit.target_machine(self._target).emit_object(jit.optimized(self._module, self._target)))
+        whole = _optimized(self._module, self._target)
+        used = {function.name for function in whole.functions}
+        for kernel, declared in self._defined.items():
+            if isinstance(kernel, Kernel) and declared.name in used:
+                whole.link_in(_kernel_module(kernel, declared.name))
+                whole.get_function(declared.name).linkage = "internal"
+        return bytes(jit.target_machine(self._target).emit_object(whole))
 
     def _definition(self, symbol: Symbol) -> Any:
         if symbol not in self._defined:
             if isinstance(symbol, Kernel):
-                self._defined[symbol] = jit.define(self._module, symbol, f"{symbol.name}{len(self._defined)}")
-                self._defined[symbol].linkage = "internal"
+                self._defined[symbol] = jit.declare(self._module, symbol, f"{symbol.name}{len(self._defined)}")
             elif isinstance(symbol, Region):
                 self._defined[symbol] = self._bytes(symbol.contents)
             else:

@@ -72,10 +72,11 @@ def source_of(kernel: Kernel) -> str:
         "from numba import cfunc, int64\n\n"
         "from nndsl.backends.cpu.jit import intrinsic_of\n"
         "from nndsl.backends.cpu.kernels.catalog import Kernel\n"
+        "from nndsl.backends.cpu.numba_pipeline import KernelCompiler\n"
         "from nndsl.backends.cpu.target import Target\n"
         "from nndsl.schedule.nests import Instruction, Loop, NestCode\n\n"
         f"body = intrinsic_of({kernel!r})\n\n\n"
-        f"@cfunc(int64({', '.join(['int64'] * kernel.arity)}), error_model='numpy')\n"
+        f"@cfunc(int64({', '.join(['int64'] * kernel.arity)}), error_model='numpy', pipeline_class=KernelCompiler)\n"
         f"def {name}({words}):\n"
         f"    return body(({words}))\n\n\n"
         f"kernel = {name}\n"
@@ -129,11 +130,14 @@ def empty_module(target: Target) -> ir.Module:
     return module
 
 
-def define(module: ir.Module, kernel: Kernel, symbol: str) -> ir.Function:
-    function = ir.Function(module, ir.FunctionType(WORD, [WORD] * kernel.arity), symbol)
+def declare(module: ir.Module, kernel: Kernel, symbol: str) -> ir.Function:
+    return ir.Function(module, ir.FunctionType(WORD, [WORD] * kernel.arity), symbol)
+
+
+def define(module: ir.Module, kernel: Kernel, symbol: str) -> None:
+    function = declare(module, kernel, symbol)
     builder = ir.IRBuilder(function.append_basic_block())
     builder.ret(kernel.emit(builder, function.args))
-    return function
 
 
 def optimized(module: ir.Module, target: Target) -> llvm.ModuleRef:
