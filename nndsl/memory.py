@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nndsl.errors import ZooError
@@ -40,6 +40,19 @@ def check_memory(size: int, purpose: str, hint: str | None = None) -> None:
 def check_table(entries: int) -> None:
     """The compiler spells out where each value goes, in tables that grow with the layers."""
     check_memory(entries * BYTES_PER_TABLE_ENTRY, f"laying out {entries:,} values", "make the layer smaller")
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Compiling makes many objects that last. The cycle collector would scan them again and again, and free none."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def free_memory() -> int:

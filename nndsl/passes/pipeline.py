@@ -24,6 +24,7 @@ from nndsl.passes.norm_folding import fold_norms
 from nndsl.passes.planar_input import keep_input_planar
 from nndsl.passes.pooling import fuse_conv_pool, sink_unpooling
 from nndsl.passes.rematerialization import rematerialize
+from nndsl.passes.shared_keys import share_keys
 from nndsl.passes.sparse_permutes import permute_sparse
 from nndsl.passes.split_k import split_k
 from nndsl.passes.split_loops import split_loops
@@ -42,6 +43,7 @@ def cpu_passes(lanes: int, can_permute: bool) -> list[Pass]:
     return [
         partial(sink_unpooling),
         partial(fold_norms),
+        partial(share_keys),
         partial(winograd, lanes=lanes),  # ahead of the other passes on convolutions, since it saves the most
         partial(deconv_to_conv, lanes=lanes),
         partial(fuse_conv_pool, lanes=lanes),  # ahead of split-K, which fills the lanes of what is still narrow

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from nndsl.tensor.bands import AttentionForward
 from nndsl.tensor.contractions import Outer, Product, SparseOuter, SparseProduct
 from nndsl.tensor.elementwise import Broadcast
 from nndsl.tensor.leaves import ConstantTable
@@ -222,6 +223,22 @@ class Update(Broadcast):
     """Writes over the variable `name`."""
 
     name: str
+
+
+@dataclass(frozen=True)
+class GroupedAttention(AttentionForward):
+    """Its keys and values have one head for each `sharing` neighbouring heads of the queries."""
+
+    sharing: int
+
+    def type(self, *operands: Type) -> Type:
+        length, queries, *shared = operands
+        return super().type(length, queries, *(x.sized(channels=x.channels * self.sharing) for x in shared))
+
+    def at(self, step: int, others: Array, *operands: Array) -> Array:
+        length, queries, *shared = operands
+        by_head = (x.reshape(*x.shape[:3], self.heads // self.sharing, -1).repeat(self.sharing, 3) for x in shared)
+        return super().at(step, others, length, queries, *(x.reshape(*x.shape[:3], -1) for x in by_head))
 
 
 @dataclass(frozen=True)

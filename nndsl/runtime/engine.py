@@ -15,6 +15,7 @@ from nndsl.graph.spec import Spec
 from nndsl.lower.axes import LENGTHS
 from nndsl.lower.randomness import SEED, key_hash
 from nndsl.lower.variables import WeightLayout
+from nndsl.memory import collector_paused
 from nndsl.runtime.inputs.batch import Batch, Convert, as_input, checked, open_sizes
 from nndsl.runtime.inputs.codings import coding_of, own_coding, recoding, recoding_by_row
 from nndsl.runtime.inputs.preparation import Scaling
@@ -75,7 +76,7 @@ def memoized(cache: dict[Hashable, Any], key: Hashable, make: Callable[[], Value
 
 def lowered(lower: Callable[..., Value], layout: WeightLayout, *arguments: Hashable) -> Value:
     """`lower(layout, *arguments)`, made the first time that it is asked for."""
-    return memoized(layout.memo, (lower, *arguments), lambda: lower(layout, *arguments))
+    return memoized(layout.memo, (lower, *arguments), lambda: collector_paused()(lower)(layout, *arguments))
 
 
 @dataclass(frozen=True)
@@ -201,6 +202,7 @@ class Engine:
         """A program that is lowered already, compiled the first time that it is asked for."""
         return memoized(self._compiled, program, lambda: self.compile(program, (), streaming))
 
+    @collector_paused()
     def compile(self, program: Program, stores: Sequence[Store] = (), streaming: bool = False) -> CompiledProgram:
         executable = self.backend.compile(program, [self.weights.store, *stores], streaming)
         return CompiledProgram(program, executable, self.backend.dtype)

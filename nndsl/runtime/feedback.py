@@ -59,7 +59,7 @@ class OpenLoop:
     def run(self, whole: Batch, length: int, seeds: Mapping[str, float], fixed: Mapping[str, Any]) -> Iterator[Steps]:
         """Writes each forecast into the batch, at the step that it foresees. The last step is never run."""
         steps, rows = whole.extents
-        state = self._body and _state(self._body, Extents(1, rows), steps)
+        state = self._body and _state(self._body, Extents(min(length, self._at_once), rows), steps)
         first_wanted = length - max(self._ahead.values())
         clock = 0
         for stop in (*range(self._at_once, length, self._at_once), *range(length, max(steps, length + 1))):

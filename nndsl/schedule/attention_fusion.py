@@ -15,6 +15,7 @@ from nndsl.tensor.program import Tensor
 # The roles of the tensors in each kind of fused stage, in their order. The first has all the operands.
 FORWARD = ("output", "logsumexp")
 BACKWARD = ("keys", "values", "queries")
+ROLES: dict[type, str] = {AttentionForward: "output", LogSumExp: "logsumexp", AttentionBackward: "queries"}
 
 
 def fuse_attention(plan: Plan) -> Plan:
@@ -24,7 +25,7 @@ def fuse_attention(plan: Plan) -> Plan:
 def _joined(phase: Phase) -> Phase:
     families: dict[Hashable, dict[str, Step]] = defaultdict(dict)
     for step in phase.steps:
-        if not step.direction and isinstance(step.stages[0].tensors[0].primitive, FlashAttention):
+        if not step.direction and type(step.stages[0].tensors[0].primitive) in ROLES:
             role, family = _role(step.stages[0].tensors[0])
             families[family][role] = step
     steps = list(phase.steps)
@@ -44,8 +45,7 @@ def _role(tensor: Tensor) -> tuple[str, Hashable]:
     length, own, other, *rest = tensor.operands
     if isinstance(primitive, AttentionBackward) and primitive.transposed:
         return "keys" if rest[2:] else "values", (primitive.band.mirrored, primitive.heads, length, other, own)
-    role = {AttentionForward: "output", LogSumExp: "logsumexp", AttentionBackward: "queries"}[type(primitive)]
-    return role, (primitive.band, primitive.heads, length, own, other)
+    return ROLES[type(primitive)], (primitive.band, primitive.heads, length, own, other)
 
 
 def _fit_together(of_keys: Tensor, of_values: Tensor, of_queries: Tensor) -> bool:

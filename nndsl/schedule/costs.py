@@ -14,6 +14,7 @@ from nndsl.passes.primitives import (
     PartialSum,
     PermutedSparseOuter,
     PermutedSparseProduct,
+    RingCopy,
     WinogradTransform,
 )
 from nndsl.schedule.plan import SLOW_FUNCTIONS, Plan, Stage, goes_by_rows, operation
@@ -37,6 +38,7 @@ MOST_CHUNK_ROWS = 96
 FEW_IMAGES = 4  # chunks of at most so many images are sized to balance the threads
 COST_OF_A_CHUNK = 0.3  # in rows: each chunk reads the weights again
 TILES_WORTH_THEIR_WEIGHTS = 16  # Winograd tiles in a chunk: its weights are several times those of a convolution
+ASSUMED_CACHED_STEPS = 256  # in a KV cache: one job serves a stream however far it has come
 
 
 class Chunks(NamedTuple):
@@ -160,7 +162,8 @@ def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
             steps, batch, _, channels = extents.of(joined(*(x.type.sized(1) for x in tensor.operands)))
             return steps * batch * index.values.size * divide_up(channels, lanes) * 2
         case FlashAttention(band=band, heads=heads):
-            pairs = extents.steps * extents.batch * min(extents.steps, 1 + sum(band))
+            seen = max(extents.steps, ASSUMED_CACHED_STEPS * isinstance(tensor.operands[2].primitive, RingCopy))
+            pairs = extents.steps * extents.batch * min(seen, 1 + sum(band))
             return pairs * (tensor.operands[1].type.channels + 10 * heads) / lanes
         case Stencil(index=index):
             return made * (2 + len(index.values[0]))

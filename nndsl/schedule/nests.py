@@ -55,7 +55,7 @@ class NestCode(NamedTuple):
     unpadded: tuple[int, ...]  # the buffers after which nothing may be written: a caller's array, or a slice
 
 
-@lru_cache(256)
+@lru_cache(1024)
 def nest_of(stage: Stage) -> tuple[NestCode, list[Tensor]]:
     """The code for one slice, and the tensor behind each of its first buffers."""
     return _LoopFuser(stage).code()

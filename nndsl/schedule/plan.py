@@ -19,9 +19,9 @@ from nndsl.tensor.printer import namer, show_tensor
 from nndsl.tensor.program import Primitive, Program, Tensor, Type
 from nndsl.tensor.views import View, view_of
 
-Streaming = Literal["one scan", "blocks", "prefill"]
+Streaming = Literal["one scan", "blocks"]
 """How a stream is planned. "one scan" runs all that has time step by step. "blocks" does so only for ring buffers and
-their readers. "prefill" is "blocks", except that attention takes a whole block at once.
+their readers, except that attention takes a whole block at once (prefill) where its KV cache has room for one.
 """
 SLOW_FUNCTIONS = frozenset({"exp", "log", "tanh", "sigmoid", "softplus", "erf", "sin", "cos", "power", "hash"})
 SCANS = {1: "scan forward", -1: "scan backward"}

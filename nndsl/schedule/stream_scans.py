@@ -12,7 +12,7 @@ from functools import cache
 import networkx as nx
 
 from nndsl.passes.primitives import RingCopy
-from nndsl.schedule.plan import is_computed, is_elementwise
+from nndsl.schedule.plan import Plan, Step, is_computed, is_elementwise
 from nndsl.tensor.bands import FlashAttention, TimeBanded, far_operands
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.movement import Delay, Take
@@ -75,18 +75,28 @@ def with_ring_copies(program: Program, order: Iterable[Tensor | Scan], longest_b
     return replace(build.program(outputs), prologue=program.prologue)
 
 
-def tie_rings(flow: nx.DiGraph, tensors: Collection[Tensor], prefill: bool) -> None:
+def for_one_step(plan: Plan) -> Plan:
+    """The same plan, with each attention as a scan of its own, which gets the kernel for decoding."""
+
+    def stepwise(step: Step) -> Step:
+        is_attention = isinstance(step.stages[0].tensors[0].primitive, FlashAttention)
+        return replace(step, direction=1) if is_attention and not step.direction else step
+
+    return replace(plan, phases=tuple(replace(x, steps=tuple(map(stepwise, x.steps))) for x in plan.phases))
+
+
+def tie_rings(flow: nx.DiGraph, tensors: Collection[Tensor]) -> None:
     """Adds edges to the dataflow graph, so that each ring lies in one cycle with its readers and their epilogues.
 
-    For `prefill`, a KV cache is filled by a scan of its own, and attention then takes the whole block at once.
+    A KV cache with room for a block is filled by a scan of its own, and attention then takes the whole block at once.
     """
     cycle_of = nx.condensation(flow).graph["mapping"]
     ties = [(x, ring) for x in tensors for ring in rings_read_by(x) if cycle_of[x] != cycle_of[ring]]
-    apart = [(x, ring) for x, ring in ties if prefill and steps_ahead(ring) and isinstance(x.primitive, FlashAttention)]
+    apart = [(x, ring) for x, ring in ties if steps_ahead(ring) and isinstance(x.primitive, FlashAttention)]
     ties = [tie for tie in ties if tie not in apart]
     flow.add_edges_from([*ties, *((ring, ring) for _, ring in apart)])
     # A reader's elementwise users join its scan too, and so stay its epilogue, unless they wait for something after it.
-    for members in list(nx.strongly_connected_components(flow)):
+    for members in list(nx.strongly_connected_components(flow)) if ties else ():
         fused = {reader for reader, _ in ties if reader in members}
         after = reachable(fused, flow.successors) - members
         for tensor in filter(is_elementwise, tensors if fused else ()):

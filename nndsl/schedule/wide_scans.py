@@ -31,7 +31,7 @@ def with_wide_scans(program: Program, streaming: Streaming | None, has_nests: bo
         [side for side in sides if side and _joined(flow, side)] for sides in clusters(wide_tensors(program), users)
     ]
     if streaming:
-        tie_rings(flow, tensors, prefill=streaming == "prefill")
+        tie_rings(flow, tensors)
     order = in_order(flow)
     home = {x: item for item in order if isinstance(item, Scan) for x in item.tensors}
     accumulated = [x for x in tensors if isinstance(operation(x), Accumulated)]

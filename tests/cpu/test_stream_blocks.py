@@ -8,6 +8,7 @@ from numerics import assert_close, normal
 import nndsl
 from nndsl.backends.cpu import backend
 from nndsl.backends.cpu.jobs.job import CpuJob
+from nndsl.passes.primitives import RingCopy
 
 NETWORKS = [
     "x: input[3] -> h: lstm[9] -> g: gru[35] -> y: output[2]; h -> y",
@@ -60,3 +61,20 @@ def test_a_new_length_writes_no_tables_and_a_read_out_is_not_in_the_scan(rows, m
     plan = stream._compiled.executable.listing("plan")
     assert plan.count("scan forward") == 2
     assert "\n  stage, storing" in plan.rpartition("scan forward")[2]
+
+
+def test_heads_share_one_cache_and_threads_share_the_heads(eager_threads):
+    network = nndsl.parse("""cell grouped {
+      axes group = 2, head = 3, key = 70
+      ports q[group, head, key], k[group, key], v[group, key]
+      out[group, head, key] = attend(q / 8, k, v, over=key)
+    }
+    network N { x: input[3] -> h: grouped -[identity]-> y: output }""")
+    x = normal(1, 30, 3)
+    wanted = network.compile("reference")(x)
+    model = network.compile(threads=2)
+    stream = model.stream()
+    assert_close(np.concatenate([stream.run(piece) for piece in np.split(x, [20, 21, 23], 1)], 1), wanted)
+    (compiled,) = model.engine._compiled.values()
+    rings = [x.type.channels for x in compiled.executable._module.program.tensors if isinstance(x.primitive, RingCopy)]
+    assert rings == [2 * 70] * 2

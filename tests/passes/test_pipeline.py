@@ -22,9 +22,16 @@ EXTENTS = Extents(steps=4, batch=3)
 IMAGE = "x: input[35, 14, 13]"
 POOLED = "x: input[1, 13, 14] -[conv(5)]-> h: kernel[7](relu) -[maxpool(2)]-> p: pool -> y: output[3]"
 OUTER = "cell outer { axes key = 6; ports k[key], v; m = tanh(m@1 + k * v); out = sum(m * k, key) }\n"
+GROUPED = """cell grouped {
+  axes group = 2, head = 3, key = 4
+  ports q[group, head, key], k[group, key], v[group, key]
+  out[group, head, key] = attend(q, k, v, over=key)
+}
+"""
 TRIGGERS = [
     ("sink_unpooling", POOLED),
     ("fold_norms", "x: input[5, 7, 7] -[conv(2)]-> h: kernel[20](linear) -> n: batchnorm(relu) -> y: output[3]"),
+    ("share_keys", "x: input[3] -> h: grouped -> y: output[2]"),
     ("winograd", f"{IMAGE} -[conv(3)]-> h: kernel[40](relu) -[conv(3, padding=1)]-> y: output[33]"),
     ("deconv_to_conv", "x: input[5, 9, 8] -[deconv(4, 1, 1)]-> y: output[32]"),
     ("fuse_conv_pool", POOLED),
@@ -43,7 +50,7 @@ TRIGGERS = [
 
 def programs_of(text, shapes=None):
     """Those of a call and of a step of training."""
-    engine = Recorder(nndsl.parse(OUTER + text).spec, "reference", None, 0)
+    engine = Recorder(nndsl.parse(OUTER + GROUPED + text).spec, "reference", None, 0)
     layout = engine.sized(shapes or {})
     compile_inference(engine, layout)
     if layout.graph.weights:

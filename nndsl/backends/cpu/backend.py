@@ -19,7 +19,7 @@ from nndsl.backends.cpu.module import MOST_JOBS, CpuModule, module_of
 from nndsl.backends.cpu.store import CpuStore
 from nndsl.backends.cpu.target import host_target
 from nndsl.backends.forks import COMPILING
-from nndsl.memory import check_memory
+from nndsl.memory import check_memory, collector_paused
 from nndsl.schedule.plan import show_plan
 from nndsl.schedule.stream_scans import LEAST_PREFILL
 from nndsl.tensor.program import Array, Extents, Program, Type
@@ -154,7 +154,7 @@ class CpuExecutable:
 
     def reserve(self, state: State, extents: Extents, steps: int) -> None:
         if state.capacity < min(self._full_capacity, steps):
-            self._grow(state, extents, steps)
+            self._grow(state, extents, steps, [extents.steps])
 
     def repeat(self, inputs: Sequence[Array], extents: Extents, order: Array) -> list[Array]:
         tuner = self._tuner(extents, is_ordered=True, capacity=0)
@@ -184,16 +184,19 @@ class CpuExecutable:
         Its threads are chosen as for a short block: they must meet at each step, so a long one does not favour them.
         """
         if state.capacity < self._full_capacity and state.capacity < clock + extents.steps:
-            self._grow(state, extents, clock + extents.steps)
+            lengths = 1, LEAST_PREFILL, *[LONG_CALL] * (extents.batch > 1)  # each kind of job, so no later call waits
+            self._grow(state, extents, clock + extents.steps, lengths)
+        return self._block_tuner(extents, state.capacity)
+
+    def _block_tuner(self, extents: Extents, capacity: int) -> Autotuner:
         if extents.batch == 1:
             extents = Extents(1 if extents.steps < self._module.shortest_block else LEAST_PREFILL, 1)
-        return self._tuner(extents, False, state.capacity)
+        return self._tuner(extents, False, capacity)
 
-    def _grow(self, state: State, extents: Extents, steps: int) -> None:
-        """A ring that grows has not yet wrapped, so its steps keep their places."""
+    def _grow(self, state: State, extents: Extents, steps: int, lengths: Sequence[int]) -> None:
+        """Writes the jobs for calls of these `lengths`. A ring that grows has not wrapped, so its steps stay put."""
         capacity = capacity_for(steps, self._full_capacity)
-        lengths = 1, LEAST_PREFILL, *[LONG_CALL] * (extents.batch > 1)  # each kind of job, so that no later call waits
-        job, *others = (self._tuner(extents._replace(steps=length), False, capacity).job for length in lengths)
+        job, *others = (self._block_tuner(extents._replace(steps=length), capacity).job for length in lengths)
         assert all((job.state_offsets, job.state_size) == (x.state_offsets, x.state_size) for x in others)
         check_memory(job.state_size, f"one more stream that remembers {capacity:,} steps")
         memory = aligned(job.state_size)
@@ -211,7 +214,7 @@ class CpuExecutable:
         plan = module.plan_for(extents)
 
         def write(threads: int) -> CpuJob:
-            with COMPILING:
+            with COMPILING, collector_paused():
                 if module.template.streaming:
                     job = module.stream_job(extents, capacity, threads, MOST_BLOCK_BYTES)
                 else:

@@ -19,12 +19,15 @@ from nndsl.schedule.memory import MemoryPlan, allocate, full_capacity
 from nndsl.schedule.plan import Plan, Step, Streaming
 from nndsl.schedule.row_fusion import fuse_rows
 from nndsl.schedule.slicing import slice_scans
-from nndsl.schedule.stream_scans import LEAST_PREFILL, steps_ahead, with_ring_copies
+from nndsl.schedule.stream_scans import LEAST_PREFILL, for_one_step, steps_ahead, with_ring_copies
 from nndsl.schedule.wide_scans import with_wide_scans
+from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Extents, Program
 
 FEW_ROWS = 3
 """Up to so many rows, the steps of a small scan are GEMVs."""
+WEIGHTS_TO_A_BLOCK = 32
+"""Each block of a stream reads all weights. Where those outgrow the caches, it may take one such part of their size."""
 MOST_JOBS = 256
 """The jobs that are kept, one for each batch size and length. The oldest goes first."""
 
@@ -41,15 +44,17 @@ class CpuModule:
         self.program = program
         self.prologue: CpuModule | None = CpuModule(program.prologue, (), target) if program.prologue else None
         self.template = JobTemplate(target, program, inputs, streaming=bool(longest_block))
-        self._plans = _plans_of(program, "blocks" if longest_block else None)
+        self._block_plans = _plans_of(program, "blocks" if longest_block else None)
         caches = list(filter(None, map(steps_ahead, program.tensors)))
-        self._block_plans = _plans_of(program, "prefill") if caches else self._plans
+        self._plans = list(map(for_one_step, self._block_plans)) if caches else self._block_plans
         self._longest_block = min([longest_block, *caches])
         self.shortest_block = LEAST_PREFILL if caches else 2
         self.plans = list(dict.fromkeys([*self._plans, *self._block_plans]))
         steps = (step for plan in self.plans for step in plan.steps)
         self.kernels = list(dict.fromkeys(kernel for step in steps for kernel in self._kernels_of(step)))
         self.full_capacity = full_capacity(self.plans[0]) if longest_block else 0
+        weights = (x.type.size for x in program.tensors if isinstance(x.primitive, Variable))
+        self._weight_bytes = sum(weights) * target.item_bytes
         self.job = lru_cache(MOST_JOBS)(partial(CpuJob, self.template))
         self.cycles = lru_cache(MOST_JOBS)(lambda plan, extents: total_cycles(plan, extents, target.lanes))
         self.step_memory = lru_cache(4)(self._step_memory)
@@ -60,6 +65,7 @@ class CpuModule:
 
     def stream_job(self, extents: Extents, capacity: int, threads: int, most_bytes: int) -> CpuJob:
         """The job for one step or for a block, with the strides of a call of these `extents`. Both are cached."""
+        most_bytes = max(most_bytes, self._weight_bytes // WEIGHTS_TO_A_BLOCK)
         steps = self.block_length(extents.batch, most_bytes) if extents.steps >= self.shortest_block else 1
         block = extents._replace(steps=steps)
         for_length = partial(self.job, self.plan_for(block), block, False, capacity, threads)
@@ -86,12 +92,12 @@ class CpuModule:
 
 
 def _plans_of(program: Program, streaming: Streaming | None) -> list[Plan]:
-    """The usual plan and, if there is a scan, a second for `FEW_ROWS`.
+    """The usual plan and, if a scan has sums, a second for `FEW_ROWS`.
 
     With axes both fuse as for few rows. Otherwise their nests would differ, and so could a row's bits with the batch.
     """
     plans = [make_plan(program, streaming, few_rows=has_axes(program), has_nests=True)]
-    if any(step.direction for step in plans[0].steps):
+    if any(stage.sums for step in plans[0].steps if step.direction for stage in step.stages):
         plans.append(for_few_rows(plans[0]))
     return [slice_scans(fuse_rows(fuse_attention(plan))) for plan in plans]
 

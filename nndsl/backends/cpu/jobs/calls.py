@@ -14,7 +14,7 @@ from nndsl.backends.cpu.kernels import attention, copies, epilogue, nest, reduct
 from nndsl.backends.cpu.kernels.catalog import arguments_of
 from nndsl.backends.cpu.kernels.runner import EXTRA, MOTION_LANES, CallRecord, Motion, StageRecord
 from nndsl.passes.layout import divide_up, round_up
-from nndsl.passes.primitives import Restore, SumOfPartials
+from nndsl.passes.primitives import GroupedAttention, Restore, SumOfPartials
 from nndsl.schedule.costs import transposes_rows
 from nndsl.schedule.epilogues import grouped_sums
 from nndsl.schedule.plan import inputs_of, operation
@@ -132,6 +132,7 @@ def _take(site: CallSite, tensor: Tensor, operand: int) -> copies.TakeArguments:
 def _banded(site: CallSite, tensor: Tensor) -> attention.BandArguments:
     primitive = tensor.primitive
     assert isinstance(primitive, TimeBanded)
+    sharing = primitive.sharing if isinstance(primitive, GroupedAttention) else 1
     operands = []
     for index, operand in enumerate((tensor, *tensor.operands, *site.stage.tensors[1:]), -1):
         location = site.locations[operand]
@@ -139,15 +140,17 @@ def _banded(site: CallSite, tensor: Tensor) -> attention.BandArguments:
         is_far = index in primitive.far or is_added_to  # then the kernel finds the steps, and not the runner
         access = site.access(View(operand), location=location._replace(time=0) if is_far else location)
         if isinstance(primitive, FlashAttention):  # its columns are heads
-            access = access._replace(column_stride=operand.type.channels // primitive.heads * site.target.item_bytes)
+            heads = primitive.heads // (sharing if is_far else 1)
+            access = access._replace(column_stride=operand.type.channels // heads * site.target.item_bytes)
         operands.append(attention.BandOperand(access, location.time * is_far, location.ring - 1))
     width = tensor.operands[1].type.channels // primitive.heads if isinstance(primitive, FlashAttention) else 0
     buffer_bytes = round_up(width, attention.KEY_TILE) * attention.STRANDS * site.target.vector_bytes
     site.scratch_bytes = len(attention.BUFFERS) * buffer_bytes
+    key_heads = np.arange(primitive.heads, dtype=np.int32) // sharing if isinstance(primitive, FlashAttention) else None
     steps = site.extents.steps
     limits = primitive.limits if isinstance(primitive, FlashAttention) else ()
     least = attention.Lengths(*(0 if is_limited else steps for is_limited in limits))
-    return attention.BandArguments(*primitive.band, steps, operands, width, buffer_bytes, least)
+    return attention.BandArguments(*primitive.band, steps, operands, width, buffer_bytes, least, key_heads)
 
 
 def _sum(site: CallSite, selected: SelectedKernel) -> Any:

@@ -123,8 +123,10 @@ class Partitioner:
         cuts = {}
         narrowest = min(blocking.block_columns, self.target.widest_tile)
         lowest = ROWS_FOR_A_TILE if rows_first else blocking.block_rows
-        if isinstance(step.stages[0].tensors[0].primitive, FlashAttention) and step.stages[0].tensors[2:]:
-            lowest = blocking.rows  # all its rows add to the gradient of the queries
+        if isinstance(step.stages[0].tensors[0].primitive, FlashAttention):
+            narrowest = 1  # a head
+            if step.stages[0].tensors[2:]:
+                lowest = blocking.rows  # all its rows add to the gradient of the queries
         axes = {"columns": (blocking.columns, narrowest), "outer": (blocking.outer, 1), "rows": (blocking.rows, lowest)}
         for name in ("outer", "rows", "columns") if rows_first else axes:
             length, unit = axes[name]

@@ -56,6 +56,7 @@ class BandArguments(NamedTuple):
     width: Word  # of a head
     buffer_bytes: Word  # of each of `BUFFERS` in the scratch
     least_lengths: Lengths  # all `steps` for the side that attention across clocks does not limit, and else 0
+    key_heads: Pointer  # for each head, that of its keys and values in the forward pass
 
 
 BandEmitter = BlockEmitter[BandArguments]
@@ -129,6 +130,14 @@ class AttentionLayout(ABC):
 
     def load(self, buffer: str, entry: Value | int, strand: Value | int = 0) -> Value:
         return self.place(buffer, entry, strand).load(self.emit.vector)
+
+    def shared(self, operand: int) -> Timeline:
+        """The keys or the values of this head's group, whatever column is asked for."""
+        timeline = Timeline(self.emit, operand)
+        first = self.emit.block.first_column
+        corner = timeline.grid.at(0, self.args.key_heads.load_index(first + self.column) - first)
+        timeline.grid = timeline.grid._replace(corner=corner, column_stride=self.emit.constant(0))
+        return timeline
 
     def other_step(self, timeline: Timeline, step: Value) -> Value:
         """A tile that runs past the band repeats the last step."""
@@ -368,16 +377,23 @@ class Decode(AttentionLayout):
             self.place(buffer, offset >> self.shift).store(lane_totals([total.value for total in totals]))
 
     def accumulate(self, values: Timeline, first: Value, count: Value, kept: list[Value]) -> None:
+        """Several vectors of channels share each step's address and weight. Their sums take half of the registers."""
         emit = self.emit
-        with emit.range(self.args.width, step=self.lanes) as channel:
-            parts = [emit.accumulator() for _ in range(min(PARALLEL_SUMS, self.lanes))]
+
+        def add(vector: Value, vectors: int) -> None:
+            parts = [[emit.accumulator() for _ in range(vectors)] for _ in range(min(PARALLEL_SUMS, self.lanes))]
             with emit.range(count, step=len(parts)) as offset:
-                for number, part in enumerate(parts):
+                for number, sums in enumerate(parts):
                     weight = self.buffers["scores"].load(emit.real, (offset + number) * emit.item_bytes).splat()
-                    row = self.other_step(values, first + offset + number)
-                    part.value = row.load(emit.vector, channel * emit.item_bytes).fma(weight, part.value)
-            total = sum((part.value for part in parts), self.load("sums", channel >> self.shift) * kept[0])
-            self.place("sums", channel >> self.shift).store(total)
+                    row = self.other_step(values, first + offset + number) + vector * emit.vector_bytes
+                    for n, part in enumerate(sums):
+                        part.value = row.load(emit.vector, n * emit.vector_bytes).fma(weight, part.value)
+            for n in range(vectors):
+                total = sum((sums[n].value for sums in parts), self.load("sums", vector + n) * kept[0])
+                self.place("sums", vector + n).store(total)
+
+        at_once = max(1, emit.target.registers // 2 // PARALLEL_SUMS)
+        emit.unrolled((self.args.width + (self.lanes - 1)) >> self.shift, at_once, add)
 
     def store_results(self, width: Value, result: Callable[[Value, int], Value], operand: int = RESULT) -> None:
         destination = Timeline(self.emit, operand).grid.at(0, self.column)
@@ -410,8 +426,8 @@ def _softmax(layout: AttentionLayout, has_values: bool, logsumexp: int | None) -
     """The online softmax: the average of the values, if any. `logsumexp` numbers the operand that gets that."""
     emit = layout.emit
     strands = range(layout.strands)
-    keys = Timeline(layout.emit, OTHER)
-    values = Timeline(layout.emit, VALUES) if has_values else None
+    keys = layout.shared(OTHER)
+    values = layout.shared(VALUES) if has_values else None
     layout.prepare(OWN, "own")
     if values:
         layout.clear("sums")

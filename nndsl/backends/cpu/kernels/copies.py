@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from nndsl.backends.cpu.codegen.emitter import BIT, Value
 from nndsl.backends.cpu.codegen.records import CACHE_LINE, INDEX_BYTES, Pointer, Slice, Word, index_table
 from nndsl.backends.cpu.target import Target
 from nndsl.memory import check_table
-from nndsl.passes.layout import layout_of, round_up
+from nndsl.passes.layout import Layout, layout_of, round_up
 from nndsl.passes.primitives import Concatenate, CopyOut
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.movement import Take
@@ -45,6 +45,8 @@ PASSES_PER_SQUARE = 3
 LONGEST_RUN = 32
 """The most vectors in one move, so that threads can still share out a long row."""
 MOVES_IN_A_SHORT_ROW = 4
+LARGEST_SHARED_COPY = 2**14
+"""Up to so many values, equal copies are planned once, as those of a repeated block are. Larger plans are not kept."""
 
 
 class CopyTables(NamedTuple):
@@ -207,14 +209,41 @@ def copy_tables(tensor: Tensor, operand: int, target: Target) -> CopyTables:
     take = tensor.primitive
     assert isinstance(take, Take)
     index = (take.others[operand - 1] if operand and isinstance(take, Concatenate) else take.index).values
-    lanes = target.lanes
     origin = view_of(tensor.operands[operand]).base
-    source, destination = (layout_of(x, lanes) for x in (origin, tensor))
+    source, destination = (layout_of(x, target.lanes) for x in (origin, tensor))
     check_table(destination.size + 3 * index.size)
+    may_overread = not isinstance(origin.primitive, Input)  # the caller's arrays have no padding
+    may_overwrite = not (operand or isinstance(take, CopyOut))
+    copy = _Copy(origin.type.channels, source, destination, bool(operand), may_overread, may_overwrite, target)
+    if index.size > LARGEST_SHARED_COPY:
+        return _planned(index, copy)
+    return _planned_once(index.astype(np.int64).tobytes(), len(index), copy)
+
+
+class _Copy(NamedTuple):
+    """All that the plan of a copy depends on, beside its index."""
+
+    channels: int  # of the source
+    source: Layout
+    destination: Layout
+    keeps_others: bool  # it writes no zeros
+    may_overread: bool
+    may_overwrite: bool
+    target: Target
+
+
+@lru_cache(64)
+def _planned_once(index: bytes, positions: int, copy: _Copy) -> CopyTables:
+    return _planned(np.frombuffer(index, np.int64).reshape(positions, -1), copy)
+
+
+def _planned(index: Array, copy: _Copy) -> CopyTables:
+    channels, source, destination, keeps_others, may_overread, may_overwrite, target = copy
+    lanes = target.lanes
     wanted: Array = np.full(round_up(destination.size, lanes), UNUSED)  # for each place of the target, its source
     places = destination.offsets(np.arange(len(index))[:, None], np.arange(index.shape[1]))
-    sources = source.offsets(*np.divmod(index, origin.type.channels))
-    wanted[places] = np.where(index < 0, UNUSED if operand else ZERO, sources)
+    sources = source.offsets(*np.divmod(index, channels))
+    wanted[places] = np.where(index < 0, UNUSED if keeps_others else ZERO, sources)
     last_pair = source.size - 2 * lanes if target.can_permute else -1
     _, passes = _passes(wanted.reshape(-1, lanes), last_pair)
     has_few_passes = passes.max(1).mean() < PASSES_PER_SQUARE
@@ -223,8 +252,6 @@ def copy_tables(tensor: Tensor, operand: int, target: Target) -> CopyTables:
     for line in lane:
         _, starts, widths, _ = squares[squares[:, 3] > line].T
         wanted[((starts + line * down)[:, None] + lane)[lane < widths[:, None]]] = SQUARED
-    may_overread = not isinstance(origin.primitive, Input)  # the caller's arrays have no padding
-    may_overwrite = not (operand or isinstance(take, CopyOut))
     moves, gathers = _moves(wanted.reshape(-1, lanes), last_pair, may_overread, may_overwrite)
     is_short = len(moves) <= MOVES_IN_A_SHORT_ROW and not len(squares)
     moves = moves if is_short else _in_runs(moves, lanes)
