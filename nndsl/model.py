@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from types import EllipsisType
 from typing import Any, cast
 
 import numpy as np
@@ -17,6 +18,7 @@ from nndsl.graph.options import SETTLE_OPTIONS, changed_settle
 from nndsl.lower.variables import WeightLayout
 from nndsl.runtime import dask_probe, settling
 from nndsl.runtime.call import call
+from nndsl.runtime.context import is_texts
 from nndsl.runtime.device_call import call_on_device, is_on_device
 from nndsl.runtime.engine import Engine, whole_number
 from nndsl.runtime.fast_path import cache_key
@@ -28,6 +30,7 @@ from nndsl.runtime.settling import Settled
 from nndsl.runtime.state import ModelState
 from nndsl.runtime.state_dict import from_state_dict, is_state_dict
 from nndsl.runtime.stream import Stream
+from nndsl.runtime.text_generation import generate_text, is_prompt, with_ends
 from nndsl.tensor.program import Array
 from nndsl.training import evaluation
 from nndsl.training.fit import fit
@@ -85,7 +88,8 @@ class Model(ModelState):
     ) -> Any:
         """The output; or a dict, of the outputs if there are several, or of the layers and values in `read`.
 
-        `x` may name inner layers too, which clamps them: only what follows them runs.
+        `x` may name inner layers too, which clamps them: only what follows them runs. To a pretrained model it may be
+        a list of texts, or of photos.
         `lengths` has each row's steps: an array or, with several clocks, a dict of them by input.
         `steps` is how long to run a clock that no data is on. With no data at all, there is one row.
         """
@@ -100,6 +104,8 @@ class Model(ModelState):
             result = fast_path(x, lengths, scaling, 0)
             if result is not None:
                 return result
+        if encoded := self._encoded(x, lengths):
+            return self(*encoded, read=read)
         if dask_probe.is_probe(x):
             return dask_probe.answer(x, read, self.spec.graph, self._backend.dtype, scaling, self.edges)
         if self.target == "cuda" and is_on_device(x):
@@ -134,6 +140,7 @@ class Model(ModelState):
         The progress is kept in the file `checkpoint`, where `resume` finds it.
         Any other keyword replaces that option in each line whose rule has it: `epochs=5`, `optimizer="sgd(0.1)"`.
         """
+        x, lengths = self._encoded(x, lengths) or (x, lengths)
         chosen = FitOptions(
             holdout, patience, class_weight, sample_weight, callback, checkpoint, resume, shuffle, progress, options
         )
@@ -144,10 +151,12 @@ class Model(ModelState):
 
     def gradients(self, x: object, y: object = None, lengths: object = None) -> tuple[float, dict[str, Any]]:
         """The training loss and its gradient for each weight that learns. Every call draws the same random numbers."""
+        x, lengths = self._encoded(x, lengths) or (x, lengths)
         return evaluation.gradients(self, x, y, lengths)
 
     def loss(self, x: object, y: object = None, lengths: object = None) -> float:
         """The loss outside training: with no dropout or input noise, and with `running` averages."""
+        x, lengths = self._encoded(x, lengths) or (x, lengths)
         return evaluation.loss(self, x, y, lengths)
 
     def settle(self, x: object, *, clamp: object = None, seed: int | None = None, **options: object) -> Settled:
@@ -190,7 +199,7 @@ class Model(ModelState):
         *,
         given: Mapping[str, object] | None = None,
         lengths: object = None,
-        until: Until = None,
+        until: Until | EllipsisType = ...,
         temperature: float = 1.0,
         top_k: int | None = None,
         top_p: float | None = None,
@@ -199,11 +208,16 @@ class Model(ModelState):
         """The `steps` that follow `prime`, which is (batch, time, ...), or a string for a model trained on text.
 
         `given` has the next `steps` of inputs that are known, by name, and the whole of those on another clock, with
-        these `lengths`. A row ends at the token `until`, or at any of a list.
+        these `lengths`. A row ends at the token `until`, or at any of a list; and at a pretrained model's own end
+        tokens, unless `until` is None. Such a model also takes a list of prompts, or the messages of a chat.
         Classes are drawn at `temperature`, where 0 takes the likeliest, from the `top_k` likeliest, and from the fewest
         of those that hold the share `top_p` of their chances. With no `seed`, each call draws anew.
         """
-        decoding = Decoding(temperature, top_k, top_p, until, seed)
+        decoding = Decoding(temperature, top_k, top_p, with_ends(until, self.preparation), seed)
+        if self.preparation.tokenizer and is_prompt(prime):
+            if given or lengths is not None:
+                raise ZooError("this model has one input, so a prompt takes no `given` or `lengths`")
+            return generate_text(self.engine, self.preparation, prime, steps, decoding)
         return generate(self.engine, self.preparation, self.by_column(prime), steps, given, lengths, decoding)
 
     def save(self, path: PathLike) -> None:
@@ -301,6 +315,22 @@ class Model(ModelState):
         """A DataFrame as arrays, if training recorded the names of its columns. All else stays as it is."""
         frames = self.preparation.columns and _frames_for(x)
         return frames.inputs_in(self, x) if frames and frames.has_columns_of(self, x) else x
+
+    def _encoded(self, x: Any, lengths: object) -> tuple[Array, object] | None:
+        """A pretrained model's texts or photos as an array, with its `lengths`. None for any other data."""
+        if tokenizer := self.preparation.tokenizer:
+            if isinstance(x, str):
+                raise ZooError("this model takes a list of texts", hint="for one, write `model([text])`")
+            if (is_texts(x) or (type(x) is list and not x)) and not isinstance(x, Mapping):
+                if lengths is not None:
+                    raise ZooError("texts have their own lengths", hint="leave out `lengths`")
+                return tokenizer.rows(x)
+        elif framing := self.preparation.framing:
+            from nndsl.data.photos import framed_photos
+
+            if (photos := framed_photos(x, self.spec.graph.inputs[0], framing)) is not None:
+                return photos, lengths
+        return None
 
     def _seed_for_call(self, seed: int | None) -> int:
         return self.engine.fresh_number() if seed is None else whole_number(seed, "seed", 0)

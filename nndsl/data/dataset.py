@@ -163,7 +163,7 @@ def from_table(table: Table, context: LoadContext) -> Dataset:
         context.note(f"the columns of {table.path} are taken to be the model's {quoted(*inputs)}")
         table = replace(table, names=inputs)
     table = table.blanked(schema.missing)
-    predicted = _predicted_columns(table, context)
+    predicted = predicted_columns(table, context)
     kinds = context.declared_kinds(table)
     if context.trained is None:
         columns = zip(table.names, table.columns, strict=True)
@@ -237,7 +237,7 @@ def _time_axis(dataset: Dataset, groups: Array, context: LoadContext) -> TimeInd
     return find_time_index(table, groups, chosen, others - set(chosen))
 
 
-def _predicted_columns(table: Table, context: LoadContext) -> dict[str, list[str]]:
+def predicted_columns(table: Table, context: LoadContext) -> dict[str, list[str]]:
     """By output: those of `--predict`; or else the model's, or those named after several inputs and outputs."""
     graph = context.graph
     schema = context.schema

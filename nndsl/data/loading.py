@@ -21,6 +21,7 @@ from nndsl.data.tables.names import column_key, name_key
 from nndsl.data.tables.numerals import is_number
 from nndsl.data.tables.schema import infer_kind, trained_depth
 from nndsl.data.tables.table import Table
+from nndsl.data.texts import read_texts
 from nndsl.errors import ZooError, counted, listing
 from nndsl.graph.clocks import text_pair
 from nndsl.graph.ir import Layer
@@ -65,6 +66,8 @@ def _table_chunks(path: Path, context: LoadContext, whole: bool) -> Chunks:
     schema = context.schema
     if text_pair(graph):
         return _single(read_pairs(path, context))
+    if context.trained and context.trained.tokenizer:
+        return _single(read_texts(path, context))
     layer, *others = graph.inputs
     if takes_tokens(layer) and not others:
         is_table = path.suffix.lower() in (".csv", ".tsv") or schema.columns or schema.by or not layer.per_step
@@ -176,7 +179,8 @@ def _image_chunks(path: Path, context: LoadContext, whole: bool) -> Chunks:
     targets = _folder_classes(path, names, context)
 
     def chunk(rows: slice) -> Dataset:
-        dataset = _from_arrays(path, read_images(files[rows], size, depth, context.note), context)
+        images = read_images(files[rows], size, depth, context.note, context.trained and context.trained.framing)
+        dataset = _from_arrays(path, images, context)
         return replace(dataset, files=names[rows], depth=depth, targets={name: y[rows] for name, y in targets.items()})
 
     return (chunk(slice(start, start + count)) for start in range(0, len(files), count)), len(files)

@@ -32,6 +32,7 @@ from nndsl.data.tables.names import (
 )
 from nndsl.data.tables.schema import FEW, SURELY_IDENTIFIER, Column, Schema, columns_by_layer, columns_named_after
 from nndsl.data.tables.table import Table
+from nndsl.data.texts import tokenized
 from nndsl.errors import ZooError, counted, listing
 from nndsl.graph.activations import is_binary
 from nndsl.graph.ir import Graph, Layer
@@ -158,6 +159,8 @@ def _label_like(table: Table, names: Sequence[str]) -> list[str]:
 
 def adopt_columns(graph: Graph, dataset: Dataset, options: DataOptions, preparation: Preparation, note: Note) -> None:
     """A network that has weights keeps its columns. If it knows none, it takes a table's as they are, in order."""
+    if isinstance(dataset.inputs, Table) and preparation.tokenizer:  # the reader has found the column of the texts
+        return
     if not isinstance(dataset.inputs, Table) or Schema.of(preparation).columns:
         if options.columns or options.ignore:
             raise ZooError("`--columns` and `--ignore` need a table, and a network that was not trained on one")
@@ -324,6 +327,9 @@ def inputs_of(
         return Examples({graph.inputs[0].name: preparation.tokens_of(dataset.inputs)}, {}, None, True)
     if not isinstance(dataset.inputs, Table):
         return Examples(dataset.inputs, {}, dataset.lengths, dataset.is_series)
+    if preparation.tokenizer:
+        tokens, lengths = tokenized(dataset, preparation.tokenizer, note)
+        return Examples({graph.inputs[0].name: tokens}, {}, lengths)
     schema = Schema.of(preparation)
     forward_fill = dataset.is_series or (schema.forward_fill and dataset.steps is not None)
     x = {}

@@ -4,10 +4,14 @@ from collections.abc import Callable
 
 from nndsl.errors import ZooError, error_context, listing
 from nndsl.files import PathLike
-from nndsl.hub import decoders, encoders
+from nndsl.graph.ir import Graph
+from nndsl.hub import decoders, encoders, vision
+from nndsl.hub.labels import labels_of
+from nndsl.hub.photos import photo_settings
 from nndsl.hub.recipe import Recipe
 from nndsl.hub.repository import Repository
-from nndsl.runtime.inputs.preparation import Preparation
+from nndsl.hub.texts import tokenizer_of
+from nndsl.runtime.inputs.preparation import Preparation, Scaling
 from nndsl.runtime.model_file import SavedModel
 
 ENCODERS = {
@@ -21,6 +25,11 @@ ARCHITECTURES: dict[str, Callable[[Repository], Recipe]] = {
     **{family + head: recipe for family, recipe in ENCODERS.items() for head in ENCODER_HEADS},
     "GPT2LMHeadModel": decoders.gpt2,
     "LlamaForCausalLM": decoders.llama,
+    "ViTModel": vision.vit,
+    "ViTForImageClassification": vision.vit,
+    "Dinov2Model": vision.dinov2,
+    "ResNetForImageClassification": vision.resnet,
+    **dict.fromkeys(vision.TIMM_RESNETS, vision.timm_resnet),
 }
 
 
@@ -37,4 +46,18 @@ def pretrained(name: PathLike, revision: str | None = None) -> SavedModel:
     with error_context(f"with the sizes in {repository.config.file}"):
         spec = recipe.written()
         graph = spec.graph
-    return SavedModel(spec, recipe.weights(graph, repository.tensors(), repository.name), Preparation(), 0, None)
+    preparation = _preparation(repository, graph)
+    return SavedModel(spec, recipe.weights(graph, repository.tensors(), repository.name), preparation, 0, None)
+
+
+def _preparation(repository: Repository, graph: Graph) -> Preparation:
+    preparation = Preparation()
+    (layer,), (output,) = graph.inputs, graph.outputs
+    if layer.cell.encoding == "tokens":
+        preparation.tokenizer = tokenizer_of(repository, graph)
+    else:
+        _, preparation.framing, pixels = photo_settings(repository)
+        preparation.scaling[layer.name] = Scaling(*pixels.scaling(0, len(layer.sizes)))
+    if output.name == "label" and output.sizes[0] > 1 and output.cell.final_function in ("softmax", "sigmoid"):
+        preparation.classes[output.name] = labels_of(repository.config)
+    return preparation

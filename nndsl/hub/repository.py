@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -10,14 +9,29 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from nndsl.errors import ZooError, extra, listing
-from nndsl.files import PathLike, read_text
+from nndsl.errors import ZooError, listing
+from nndsl.files import PathLike, file_errors, read_text
+from nndsl.hub import download
 from nndsl.runtime.tensor_files import mapped_tensors
 from nndsl.tensor.program import Array
 
 WEIGHTS = "model.safetensors"
 SHARDS = "model.safetensors.index.json"
 CONFIG = "config.json"
+SMALL_FILES = [
+    *(
+        f"{kind}config.json"
+        for kind in ("", "generation_", "preprocessor_", "sentence_bert_", "tokenizer_", "*Pooling/")
+    ),
+    *(
+        SHARDS,
+        "config_sentence_transformers.json",
+        "modules.json",
+        "tokenizer.json",
+        "vocab.txt",
+        "chat_template.jinja",
+    ),
+]
 REQUIRED: Any = object()
 Value = TypeVar("Value")
 
@@ -72,31 +86,30 @@ class Settings:
 
 
 class Repository:
-    """A folder, if there is one of this name, and else a model of the hub, whose files go to the hub's own cache."""
+    """A folder, if there is one of this name, and else a model of the hub, whose files go to the hub's own cache.
+
+    The weights are downloaded only when they are asked for.
+    """
 
     def __init__(self, name: PathLike, revision: str | None = None) -> None:
-        if not isinstance(name, str | os.PathLike):
-            raise ZooError(f"a pretrained model is a name on the hub or a folder, not {name!r}")
+        with file_errors("read", name):
+            self._is_local = Path(name).is_dir()
+            is_path = not isinstance(name, str) or Path(name).exists()
         self.name = str(name)
-        self._revision = revision
-        self._is_folder = os.path.isdir(name)  # noqa: PTH112, which unlike `Path` takes any text
-        if not self._is_folder and (not isinstance(name, str) or os.path.exists(name)):  # noqa: PTH110
+        if is_path and not self._is_local:
             raise ZooError(f"{name} is not a folder", hint=f"name the folder that holds {CONFIG}")
-        if self._is_folder and revision:
+        if self._is_local and revision:
             raise ZooError(f"{name} is a folder, so it has no revisions")
-        self.config = self.settings(CONFIG, is_required=True)
-        # transformers lists its classes; timm names one model.
-        self.architecture = self.config.get("architecture", str, "") or "+".join(
-            self.config.get("architectures", list[str])
-        )
+        self._folder = Path(name) if self._is_local else download.snapshot(self.name, revision, SMALL_FILES)
+        self.config = config = self.settings(CONFIG, is_required=True)
+        # timm names one model, and transformers lists its classes.
+        self.architecture: str = config.get("architecture", str, "") or "+".join(config.get("architectures", list[str]))
 
     def file(self, name: str) -> Path | None:
         """None if the model has no such file."""
-        if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts or set(name) & set("\\:\0"):
-            raise ZooError(f"{self.name} names the file {name!r}, which is outside it")
-        if self._is_folder:
-            return path if os.path.isfile(path := Path(self.name, name)) else None  # noqa: PTH113
-        return self._download(name)
+        self._check_inside(name)
+        with file_errors("read", path := self._folder / name):
+            return path if path.is_file() else None
 
     def json(self, name: str) -> Any:
         """None if the model has no such file."""
@@ -114,43 +127,20 @@ class Repository:
         return Settings(values or {}, f"{self.name}/{name}")
 
     def tensors(self) -> dict[str, Array]:
-        """Read-only views of the mapped file, or of all its shards."""
-        if path := self.file(WEIGHTS):
-            return mapped_tensors(path)[0]
-        shards = self.settings(SHARDS).get("weight_map", dict[str, str], {})
-        if not shards:
-            hint = (
-                "pickled weights, such as pytorch_model.bin, can run code and are never read: save them as safetensors"
-            )
-            raise ZooError(f"{self.name} has no {WEIGHTS}", hint=hint)
+        """Read-only views of the mapped file, or of all its shards. As in transformers, a whole file goes first."""
+        shards: dict[str, str] = (
+            {} if self.file(WEIGHTS) else self.settings(SHARDS).get("weight_map", dict[str, str], {})
+        )
         tensors: dict[str, Array] = {}
-        for name in dict.fromkeys(shards.values()):
-            if not (path := self.file(name)):
-                raise ZooError(f"{self.name} lacks {name}, which its {SHARDS} lists")
+        for name in dict.fromkeys(shards.values() or [WEIGHTS]):
+            path = self.file(name)
+            if not (path or self._is_local):  # a snapshot's folder is named after its commit
+                path = download.weights(self.name, self._folder.name, name)
+            if not path:
+                raise ZooError(f"{self.name} has no {name}", hint=None if shards else download.PICKLE_HINT)
             tensors |= mapped_tensors(path)[0]
         return tensors
 
-    def _download(self, name: str) -> Path | None:
-        with extra("hub"):
-            from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
-
-        try:
-            path = Path(hf_hub_download(self.name, name, revision=self._revision))
-        except errors.RemoteEntryNotFoundError:
-            return None
-        except (errors.HFValidationError, errors.RepositoryNotFoundError) as error:
-            hint = "a name on the hub is `owner/model`; for a private or gated one, log in with `hf auth login`"
-            is_gated = isinstance(error, errors.GatedRepoError)
-            message = (
-                f"{self.name} is gated" if is_gated else f"there is no folder or model of the hub called {self.name}"
-            )
-            raise ZooError(message, hint=hint) from None
-        except (OSError, errors.HfHubHTTPError) as error:
-            # Offline, the cache also knows which files the model was found not to have.
-            if try_to_load_from_cache(self.name, name, revision=self._revision) is not None:
-                return None
-            raise ZooError(f"cannot download {name} of {self.name}: {str(error).strip().splitlines()[0]}") from None
-        # The first file lies in a folder named after its commit. All others come from that one, and need no request
-        # once they are cached.
-        self._revision = path.parent.name if name == CONFIG else self._revision
-        return path
+    def _check_inside(self, name: str) -> None:
+        if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts or set(name) & set("\\:\0"):
+            raise ZooError(f"{self.name} names the file {name!r}, which is outside it")

@@ -22,12 +22,12 @@ from nndsl.graph.spec import Spec
 from nndsl.runtime.fingerprints import SeenRows
 from nndsl.runtime.inputs.edges import Edges, TensorSpec
 from nndsl.runtime.inputs.pixels import WHITE
-from nndsl.runtime.inputs.preparation import END, MATCHINGS, SINCE_FORMAT_6, START, Preparation, Scaling
+from nndsl.runtime.inputs.preparation import END, MATCHINGS, NEWER_FIELDS, START, Preparation, Scaling
 from nndsl.runtime.tensor_files import mapped_tensors
 from nndsl.tensor.program import Array
 
-FORMAT = 6
-PLAIN_FORMAT = 5  # for a model that needs nothing of format 6, so that older versions still read it
+FORMAT = 7
+PLAIN_FORMAT = 5  # for a model that needs nothing newer, so that older versions still read it
 PROGRESS = "#progress/"  # the prefix of a checkpoint's arrays
 SEEN = "#seen"  # the key of the training rows' fingerprints
 RESERVED_KEY = "__metadata__"  # by safetensors
@@ -74,7 +74,7 @@ def write_model(path: PathLike, saved: SavedModel) -> None:
             tensors |= {key + suffix: part for suffix, part in zip(SPARSE_PARTS, parts, strict=True)}
     preparation = saved.preparation.to_json()
     description = {
-        "format": FORMAT if preparation.keys() & SINCE_FORMAT_6 else PLAIN_FORMAT,
+        "format": max(NEWER_FIELDS.get(name, PLAIN_FORMAT) for name in preparation),
         "edition": spec.bundle.edition,
         "prelude": spec.bundle.prelude,
         # A file's folder stays private: only its name is kept, for error messages.
@@ -208,7 +208,7 @@ class Description(msgspec.Struct, forbid_unknown_fields=True):
 def _migrated(fields: dict[str, Any]) -> dict[str, Any]:
     """The description of a file of any format as format 5 would have it, such that the model computes the same.
 
-    Formats 2 to 4, and 6, only added optional fields. Format 5 changed defaults, so older files get the old ones.
+    Formats 2 to 4, 6 and 7 only added optional fields. Format 5 changed defaults, so older files get the old ones.
     """
     if fields["format"] >= 5:
         return fields
@@ -281,6 +281,14 @@ def _check_preparation(graph: Graph, preparation: Preparation) -> None:
         require(
             fits and ({START, END} <= set(text.vocabulary) or not is_target), f"the texts of `{name}` do not fit it"
         )
+    shapes = [layer.shape or () for layer in graph.inputs]
+    if tokenizer := preparation.tokenizer:
+        fits = [layer.cell.encoding for layer in graph.inputs] == ["tokens"] and (tokenizer.longest or 1) > 0
+        tokens = (*tokenizer.ends, tokenizer.start or 0)
+        require(fits and all(0 <= token < (shapes[0][0] or 0) for token in tokens), "its tokenizer fits no input")
+    if framing := preparation.framing:
+        fits = len(shapes) == 1 and len(shapes[0]) == 3 and shapes[0][0] in (1, 3) and None not in shapes[0]
+        require(fits and framing.covers(*graph.inputs[0].sizes[1:]), "its framing of photos fits no input")
     for name, classes in preparation.classes.items():
         units = (graph.layers[name].shape or (None,))[0]  # the other sizes may be open
         require(len(classes) == max(2, units or 0), f"`{name}` has another number of classes")

@@ -24,7 +24,7 @@ from nndsl.files import file_errors
 from nndsl.graph.ir import Layer
 from nndsl.graph.styles import show_shape
 from nndsl.memory import check_memory
-from nndsl.runtime.inputs.pixels import PixelDepth
+from nndsl.runtime.inputs.pixels import Framing, PixelDepth
 from nndsl.tensor.program import Array
 
 FORMATS = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP", "PPM")
@@ -41,13 +41,14 @@ class _File:
     """An open image file. Only its header has been read.
 
     `decode` gives an upright Pillow image of 8 bits or, for a deeper file, samples of (height, width, channels) as they
-    lie in the file: grey or RGB, and then perhaps straight alpha.
+    lie in the file: grey or RGB, and then perhaps straight alpha. Told what size is wanted, it may give a smaller
+    image than the file's.
     """
 
     depth: PixelDepth
     stored_size: Size
     orientation: Callable[[], int | None]
-    decode: Callable[[Size], Image.Image | Array]
+    decode: Callable[[Size | None], Image.Image | Array]
 
 
 def image_files(path: Path, note: Note) -> dict[str, Path]:
@@ -100,8 +101,10 @@ def depth_of(files: Sequence[Path]) -> PixelDepth:
     return PixelDepth(max(whites, default=255))
 
 
-def read_images(files: Sequence[Path], size: Size, depth: PixelDepth, note: Note) -> Array:
-    """As uint8 if `depth` and all the files have 8 bits; else as float32."""
+def read_images(
+    files: Sequence[Path | Image.Image], size: Size, depth: PixelDepth, note: Note, framing: Framing | None = None
+) -> Array:
+    """As uint8 if `depth` and all the files have 8 bits; else as float32. With no `framing`, each is squashed."""
     purpose = f"{counted(len(files), 'image')} of {show_shape(size)}"
     hint = "give the input a smaller shape, such as `input[3, 64, 64]`, and the images are scaled to it"
     check_memory(len(files) * math.prod(size), purpose, hint)
@@ -111,14 +114,17 @@ def read_images(files: Sequence[Path], size: Size, depth: PixelDepth, note: Note
     for place, path in enumerate(files):
         try:
             with _opened(path) as file:
-                planes = _planes(file, size)
+                planes = _planes(file.decode(None if framing else size), file, size[0])
         except ZooError as error:
             faults[str(path)] = error.message
             continue
         if file.depth.is_float and not depth.is_float:
             _check_unit_range(path, planes)
-        scaled += planes[0].size != size[:0:-1]
-        resized = [np.asarray(plane.resize(size[:0:-1], Image.Resampling.BILINEAR)) for plane in planes]
+        scaled += not framing and planes[0].size != size[:0:-1]
+        resized = [
+            _framed(path, plane, framing or Framing(size[1:], Image.Resampling.BILINEAR.value), size)
+            for plane in planes
+        ]
         pixels = _at_depth(path, np.dstack(resized), file.depth, depth)
         if pixels.dtype != np.uint8 and images.dtype == np.uint8:
             check_memory(images.size * pixels.itemsize, purpose, hint)
@@ -149,10 +155,16 @@ def _size_of(path: Path) -> Size | None:
     return None
 
 
-def _planes(file: _File, size: Size) -> list[Image.Image]:
+def _framed(path: object, plane: Image.Image, framing: Framing, size: Size) -> Array:
+    height, width = framing.resized(plane.height, plane.width)
+    check_memory(4 * height * width, f"{path}, resized to {width:,} x {height:,} pixels,")
+    top = framing.offset(height, size[1])
+    left = framing.offset(width, size[2])
+    return np.asarray(plane.resize((width, height), framing.resample).crop((left, top, left + size[2], top + size[1])))
+
+
+def _planes(decoded: Image.Image | Array, file: _File, channels: int) -> list[Image.Image]:
     """Upright, and on white unless alpha is wanted: one image of 8 bits, or one of float32 for each channel."""
-    decoded = file.decode(size)
-    channels = size[0]
     if isinstance(decoded, Image.Image):
         if decoded.has_transparency_data and channels != 4:
             decoded = Image.alpha_composite(Image.new("RGBA", decoded.size, "white"), decoded.convert("RGBA"))
@@ -175,7 +187,7 @@ def _planes(file: _File, size: Size) -> list[Image.Image]:
     return planes
 
 
-def _check_unit_range(path: Path, planes: Sequence[Image.Image]) -> None:
+def _check_unit_range(path: object, planes: Sequence[Image.Image]) -> None:
     least = min(np.asarray(plane).min() for plane in planes)
     most = max(np.asarray(plane).max() for plane in planes)
     if least < 0 or most > 1 + 1e-6:  # the luma of white may round up
@@ -183,7 +195,7 @@ def _check_unit_range(path: Path, planes: Sequence[Image.Image]) -> None:
         raise ZooError(message, hint="save it with 0 for black and 1 for white, or use float images throughout")
 
 
-def _at_depth(path: Path, pixels: Array, stored: PixelDepth, wanted: PixelDepth) -> Array:
+def _at_depth(path: object, pixels: Array, stored: PixelDepth, wanted: PixelDepth) -> Array:
     if (stored.is_float and wanted.is_float) or stored.white == wanted.white:
         return pixels
     if wanted.white is None:
@@ -193,7 +205,10 @@ def _at_depth(path: Path, pixels: Array, stored: PixelDepth, wanted: PixelDepth)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[_File]:
+def _opened(path: Path | Image.Image) -> Iterator[_File]:
+    if isinstance(image := path, Image.Image):  # the caller's own, of 8 bits, which must stay as it is
+        yield _File(PixelDepth(), (3, image.height, image.width), lambda: None, lambda _: _upright(image, None))
+        return
     with file_errors("read", path), path.open("rb") as content, undamaged(path, "an image"):
         is_tiff = content.read(2) in (b"II", b"MM")
         content.seek(0)
@@ -220,8 +235,9 @@ def _by_pillow(path: Path, content: IO[bytes]) -> _File:
     return file(PixelDepth(), decode=partial(_upright, image))
 
 
-def _upright(image: Image.Image, wanted: Size) -> Image.Image:
-    image.draft(None, (2 * max(wanted), 2 * max(wanted)))  # a large JPEG is far quicker to decode at a smaller scale
+def _upright(image: Image.Image, wanted: Size | None) -> Image.Image:
+    if wanted:  # a large JPEG is far quicker to decode at a smaller scale
+        image.draft(None, (2 * max(wanted), 2 * max(wanted)))
     return ImageOps.exif_transpose(image)
 
 

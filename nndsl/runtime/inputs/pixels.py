@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -97,3 +97,30 @@ class PixelScaling:
         """What to subtract from pixels of 0 to 255 and then divide them by, with the channels on this axis."""
         shape = (-1, *[1] * (rank - axis - 1))
         return np.reshape(self.mean, shape) * WHITE, np.reshape(self.std, shape) * WHITE
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How a pretrained model's photos get their size: they are resized, and then cropped about the centre.
+
+    `resize` is the length of the shorter side, or a height and a width. `resample` is the number of Pillow's filter.
+    An odd margin is halved downwards in transformers, and to the even number in torchvision, and so in timm.
+    """
+
+    resize: int | tuple[int, int]
+    resample: Literal[0, 1, 2, 3, 4, 5]
+    margin: Literal["down", "even"] = "down"
+
+    def resized(self, height: int, width: int) -> tuple[int, int]:
+        if not isinstance(self.resize, int):
+            return self.resize
+        longer = int(self.resize * max(height, width) / min(height, width))
+        return (longer, self.resize) if width <= height else (self.resize, longer)
+
+    def covers(self, height: int, width: int) -> bool:
+        """Whether every photo, once resized, has room for a crop of this size."""
+        least = self.resized(1, 1)
+        return least[0] >= height and least[1] >= width
+
+    def offset(self, length: int, kept: int) -> int:
+        return (length - kept) // 2 if self.margin == "down" else round((length - kept) / 2)

@@ -8,13 +8,15 @@ import numpy as np
 
 from nndsl.errors import ZooError
 from nndsl.memory import check_memory
+from nndsl.runtime.inputs.pixels import Framing
+from nndsl.runtime.inputs.tokenizer import Tokenizer
 from nndsl.tensor.program import Array
 
 MATCHINGS = ("words", "exact", "caseless", "loose")
 FLOAT32_REACH = 2**13
 """So many spreads from 0, neighbouring float32 values are a thousandth of a spread apart."""
-SINCE_FORMAT_6 = ("texts", "sample_rate")
-"""The fields that are left out of a file while they are empty, so that it can keep format 5."""
+NEWER_FIELDS = {"texts": 6, "sample_rate": 6, "tokenizer": 7, "framing": 7}
+"""The format that brought each. They are left out of a file while they are empty, so that it can keep an older one."""
 START, END = "\x02", "\x03"
 """The tokens around a text that a model writes: ASCII's "start of text" and "end of text"."""
 
@@ -65,6 +67,7 @@ class Preparation:
     spellings of a class or a category are the same name: one of `MATCHINGS`, which `nndsl.data.tables.names` describes.
     `whites` has the value of a white pixel, 1 or 255, for each input that `fit` saw on one of those scales.
     `sample_rate` is that of the audio that it was trained on, in Hz.
+    A pretrained model has the `tokenizer` of its texts, or the `framing` of its photos.
     """
 
     scaling: dict[str, Scaling] = field(default_factory=dict)
@@ -75,11 +78,13 @@ class Preparation:
     whites: dict[str, int] = field(default_factory=dict)
     texts: dict[str, TextInput] = field(default_factory=dict)
     sample_rate: int | None = None
+    tokenizer: Tokenizer | None = None
+    framing: Framing | None = None
 
     def to_json(self) -> dict[str, Any]:
         scaling = {name: [found.centre.tolist(), found.spread.tolist()] for name, found in self.scaling.items()}
         fields = asdict(replace(self, scaling={})) | {"scaling": scaling}
-        return {name: value for name, value in fields.items() if value or name not in SINCE_FORMAT_6}
+        return {name: value for name, value in fields.items() if value or name not in NEWER_FIELDS}
 
     def vocabulary_of(self, layer: str | None) -> str | None:
         return self.texts[layer].vocabulary if layer in self.texts else self.vocabulary

@@ -1,0 +1,1 @@
+"""Checks real pretrained models against their own libraries."""
