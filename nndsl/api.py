@@ -52,11 +52,18 @@ class Network:
         return draw([self.spec.graph], path, view=view, theme=theme, legend=legend, cell=cell)
 
     def compile(
-        self, target: str = "cpu", *, seed: int = 0, dtype: str | None = None, threads: int | None = None
+        self,
+        target: str = "cpu",
+        *,
+        seed: int = 0,
+        dtype: str | None = None,
+        threads: int | None = None,
+        precision: str | None = None,
     ) -> Model:
+        """With the `precision` "bfloat16" or "int8", large products outside training round their operands to that."""
         from nndsl.model import Model
 
-        return Model(self.spec, target, seed=seed, dtype=dtype, threads=threads)
+        return Model(self.spec, target, seed=seed, dtype=dtype, threads=threads, precision=precision)
 
     def _repr_svg_(self) -> str:
         return self.draw()
@@ -118,12 +125,13 @@ def load_model(
     seed: int | None = None,
     dtype: str | None = None,
     threads: int | None = None,
+    precision: str | None = None,
 ) -> Model:
     """Opens a file that `Model.save` wrote. A `seed` replaces the saved one, for all that is drawn from now on."""
     from nndsl.model import Model
     from nndsl.runtime.model_file import read_model
 
-    return Model.of(read_model(path), target, seed, dtype, threads)
+    return Model.of(read_model(path), target, seed, dtype, threads, precision)
 
 
 def from_onnx(
@@ -135,6 +143,7 @@ def from_onnx(
     seed: int = 0,
     dtype: str | None = None,
     threads: int | None = None,
+    precision: str | None = None,
 ) -> Model:
     """A model that takes and gives arrays as the ONNX file does. `shapes` fixes the last sizes of its inputs.
 
@@ -143,7 +152,7 @@ def from_onnx(
     from nndsl.model import Model
     from nndsl.onnx.importing import imported
 
-    return Model.of(imported(path, shapes or {}, pixels), target, seed, dtype, threads)
+    return Model.of(imported(path, shapes or {}, pixels), target, seed, dtype, threads, precision)
 
 
 def from_pretrained(
@@ -154,12 +163,13 @@ def from_pretrained(
     seed: int = 0,
     dtype: str | None = None,
     threads: int | None = None,
+    precision: str | None = None,
 ) -> Model:
     """A model of the Hugging Face hub, at a branch, tag or commit `revision`; or one in a folder of that layout."""
     from nndsl.hub.importing import pretrained
     from nndsl.model import Model
 
-    return Model.of(pretrained(name, revision), target, seed, dtype, threads)
+    return Model.of(pretrained(name, revision), target, seed, dtype, threads, precision)
 
 
 def _spec(source: Source, path: Path | None, params: Mapping[str, object] | None, network: str | None) -> Spec:

@@ -20,7 +20,7 @@ from nndsl.runtime import dask_probe, settling
 from nndsl.runtime.call import call
 from nndsl.runtime.context import is_texts
 from nndsl.runtime.device_call import call_on_device, is_on_device
-from nndsl.runtime.engine import Engine, whole_number
+from nndsl.runtime.engine import Engine, precision_name, whole_number
 from nndsl.runtime.fast_path import cache_key
 from nndsl.runtime.generation import Decoding, Until, generate
 from nndsl.runtime.inputs.batch import Batch, data_of
@@ -57,10 +57,20 @@ class Model(ModelState):
     """Arrays are (batch, ...), or (batch, time, ...) in a sequential network; several go in a dict by layer name."""
 
     @classmethod
-    def of(cls, saved: SavedModel, target: str, seed: int | None, dtype: str | None, threads: int | None) -> Model:
+    def of(
+        cls,
+        saved: SavedModel,
+        target: str,
+        seed: int | None,
+        dtype: str | None,
+        threads: int | None,
+        precision: str | None = None,
+    ) -> Model:
         seed = saved.seed if seed is None else seed
         dtype = dtype or saved.dtype
-        model = cls(saved.spec, target, seed=seed, dtype=dtype, threads=threads, weights=saved.weights)
+        model = cls(
+            saved.spec, target, seed=seed, dtype=dtype, threads=threads, precision=precision, weights=saved.weights
+        )
         model.preparation = saved.preparation
         model.edges = saved.edges
         if saved.codings:
@@ -243,16 +253,18 @@ class Model(ModelState):
         steps: int | None = None,
         read: str | Sequence[str] | None = None,
         shapes: Mapping[str, Sequence[int]] | None = None,
+        precision: str | None = None,
     ) -> list[Path]:
         """Writes a library that needs no Python, of the kind that the suffix names, and its header. Gives their paths.
 
         `steps` is the longest sequence, for a network that looks ahead or remembers every step. `shapes` has those of
-        the inputs with a `?`.
+        the inputs with a `?`. The `precision` is the model's, unless another is given.
         """
         from nndsl.library import export
 
         steps = None if steps is None else whole_number(steps, "steps", 1)
-        return export(self, path, platform, cpu, steps, read, _checked_shapes(shapes or {}, "`shapes`"))
+        sizes = _checked_shapes(shapes or {}, "`shapes`")
+        return export(self, path, platform, cpu, steps, read, sizes, precision_name(precision or self.precision))
 
     def load_weights(self, path: PathLike) -> None:
         """Takes every weight from a safetensors file, by key, or from a PyTorch `state_dict` by layer name."""
@@ -300,7 +312,11 @@ class Model(ModelState):
     def __reduce__(self) -> tuple[object, ...]:
         """What a model file holds, and how far the random numbers of calls have come. Kernels are found again."""
         saved = self.saved(dict(self._engine.weights) if self._engine else {})
-        return self.of, (saved, self.target, None, None, self._chosen_threads), self._engine and self._engine.draws
+        return (
+            self.of,
+            (saved, self.target, None, None, self._chosen_threads, self.precision),
+            self._engine and self._engine.draws,
+        )
 
     def __setstate__(self, draws: int) -> None:
         self.engine.draws = draws

@@ -51,7 +51,7 @@ TOO_LARGE = {
     "eigenvalues": lambda: model(LOOP.format(5000, "init=normal(1), radius=1")),
     "a layout": lambda: model("x: input[1, 4] -[interpolate(30000000)]-> y: output")(ones(1, 1, 4)),
     "the layout of a gradient": lambda: model("x: input[4500] -> y: output[4500]").gradients(*[ones(1, 4500)] * 2),
-    "a padded weight": lambda: model("x: input[10000000] -> y: output[1]"),
+    "a padded weight": lambda: model("x: input[20000000] -> y: output[1]"),
     "the order of the rows": lambda: fitted("x: input[1] -> y: output[1]", ones(10**9, 1), ones(10**9, 1)),
     "a converted input": lambda: model("x: input[1000] -> y: output[1]")(ones(500_000, 1000)),
     "outputs": lambda: model("x: input[1] -> y: output[50000]")(ones(10_000, 1)),

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -31,7 +32,7 @@ class Versioned(Protocol):
 class Prologue:
     """Runs a program's prologue, if the weights have changed since it last ran."""
 
-    executable: Executable
+    run: Callable[[], object]
     stores: Sequence[Versioned]
     version: int = -1
     locks: dict[int, threading.Lock] = field(default_factory=dict)
@@ -45,7 +46,7 @@ class Prologue:
             # Kernels write some places twice, so a second run would spoil the first one's results while in use.
             with self.locks.setdefault(os.getpid(), threading.Lock()):
                 if version > self.version:
-                    self.executable.run((), Extents(1, 1))
+                    self.run()
                     self.version = version
 
 
@@ -56,7 +57,7 @@ def with_prologue(
     if program.prologue is None:
         return stores, None
     extended = [*stores, backend.store({name: tensor.type for name, tensor in program.prologue.updates.items()})]
-    return extended, Prologue(build(program.prologue, extended), stores)
+    return extended, Prologue(partial(build(program.prologue, extended).run, (), Extents(1, 1)), stores)
 
 
 @dataclass

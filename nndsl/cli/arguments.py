@@ -85,6 +85,8 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _compile_usage_error(options: argparse.Namespace) -> str | None:
+    if options.precision not in (None, "float32") and (options.target != "cpu" or options.training):
+        return "--precision is for running on the processor: it takes no --training or --target"
     if options.output and not options.emit:
         is_plain = options.target == "cpu" and not options.training
         return None if is_plain else "a library runs a model on the processor: it takes no --training or --target"
@@ -179,6 +181,7 @@ def _spec_commands(command: Callable[..., CommandParser]) -> None:
     words = "for `cuda`, the rows of the calls to compile for (default: 32)"
     parser.add_argument("--batch", type=at_least(1), default=32, metavar="N", help=words)
     add_computing(parser)
+    add_precision(parser)
 
 
 def _training_commands(command: Callable[..., CommandParser]) -> None:
@@ -241,6 +244,7 @@ def _model_commands(command: Callable[..., CommandParser]) -> None:
     add("--sweeps", type=at_least(1), metavar="N", help="let a symmetric network settle for at most this long")
     parser.add_json("the scores, the confusion matrix, the counts of filled cells and, with no -o, the rows")
     add_computing(parser)
+    add_precision(parser)
 
     parser = command("import", "turn an ONNX file into a spec and a model", "nndsl import resnet18.onnx -o resnet")
     parser.add_argument("file", metavar="FILE", help="an .onnx file")
@@ -359,6 +363,11 @@ def add_computing(parser: CommandParser) -> None:
     add("--target", choices=("cpu", "cuda", "reference"), default="cpu", help=words)
     add("--seed", type=at_least(0), metavar="N", help="decides all random numbers (default: 0)")
     add("--threads", type=at_least(1), metavar="N", help="use at most this many cores")
+
+
+def add_precision(parser: CommandParser) -> None:
+    words = "round the operands of large products to this, for speed and memory (default: float32)"
+    parser.add_argument("--precision", choices=("float32", "bfloat16", "int8"), help=words)
 
 
 def setting(text: str) -> tuple[str, str]:

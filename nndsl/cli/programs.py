@@ -16,7 +16,7 @@ from nndsl.graph.validation import check_groups
 from nndsl.lower import programs
 from nndsl.lower.forward import Mode
 from nndsl.lower.variables import WeightLayout
-from nndsl.runtime.engine import CompiledProgram, Engine, backend_for
+from nndsl.runtime.engine import CompiledProgram, Engine, backend_for, precision_name
 from nndsl.runtime.fetches import fetches_for
 from nndsl.runtime.inputs.batch import Batch
 from nndsl.runtime.settling import Settler, answers
@@ -31,9 +31,9 @@ USUAL_STEPS = 128  # the default of `--steps` for `cuda`; for a library it has n
 class Recorder(Engine):
     """An engine that lists in `built` each program that it compiles."""
 
-    def __init__(self, spec: Spec, target: str, threads: int | None, seed: int) -> None:
+    def __init__(self, spec: Spec, target: str, threads: int | None, seed: int, precision: str | None = None) -> None:
         check_groups(spec.graph)
-        super().__init__(spec, backend_for(target, None, threads), seed, {})
+        super().__init__(spec, backend_for(target, None, threads, precision), seed, {})
         self.built: list[CompiledProgram] = []
 
     def compile(self, program: Program, stores: Sequence[Store] = (), streaming: bool = False) -> CompiledProgram:
@@ -87,10 +87,12 @@ def stage_text(spec: Spec, options: Namespace) -> str:
         return "\n".join(show_program(compiled.program) for compiled in built).rstrip()
     if options.emit == "passes" and options.target != "reference":
         from nndsl.backends.cpu.target import host_target
+        from nndsl.passes.narrowing import Narrowing
         from nndsl.passes.pipeline import CUDA_PASSES, cpu_passes, show_passes
 
         host = host_target()
-        passes = CUDA_PASSES if options.target == "cuda" else cpu_passes(host.lanes, host.can_permute)
+        narrowing = Narrowing(precision_name(options.precision), has_bfloat16_dot=host.has_bfloat16_dot)
+        passes = CUDA_PASSES if options.target == "cuda" else cpu_passes(host.lanes, host.can_permute, narrowing)
         return "\n".join(show_passes(passes, compiled.program) for compiled in built).rstrip()
     if options.target == "cuda":
         from nndsl.backends.cuda.listings import launch_plans, show_launch_plans
@@ -104,7 +106,8 @@ def _compiled(spec: Spec, options: Namespace, target: str) -> list[CompiledProgr
     check_sized(waiting_layers(with_shapes(spec, options.shape).graph))
     shapes = dict(options.shape)
     learned = {name: sizes for name, sizes in shapes.items() if spec.graph.layers[name].shape is None}
-    engine = Recorder(spec.with_shapes(learned), target, options.threads, options.seed or 0)
+    precision = options.precision if target == "cpu" else None
+    engine = Recorder(spec.with_shapes(learned), target, options.threads, options.seed or 0, precision)
     layout = engine.sized({name: tuple(sizes) for name, sizes in shapes.items() if name not in learned})
     if not options.training:
         compile_inference(engine, layout)

@@ -81,14 +81,15 @@ def open_model(options: Namespace, target: str, threads: int | None, spec_only: 
     """A saved model, or a new one of a spec. `spec_only` holds, by flag, the options that a saved model refuses."""
     from nndsl.model import Model
 
+    precision = options.precision if options.command == "run" else None  # a library gets its own
     if not is_model(options.spec):
         spec = with_shapes(open_spec(options.spec, options), getattr(options, "shape", ()))
         if spec.graph.weights and options.command != "train" and not (options.weights or options.untrained):
             hint = "run the model that `nndsl train` writes, give `--weights FILE`, or say `--untrained`"
             raise ZooError(f"`{spec.graph.name}` has not been trained, so its outputs would mean nothing", hint=hint)
-        return Model(spec, target, seed=options.seed or 0, threads=threads)
+        return Model(spec, target, seed=options.seed or 0, threads=threads, precision=precision)
     refuse_spec_options(options.spec, {"-D": options.params, "--network": options.network, **spec_only})
-    return Model.of(read_saved(options.spec, options), target, options.seed, None, threads)
+    return Model.of(read_saved(options.spec, options), target, options.seed, None, threads, precision)
 
 
 def open_trained(options: Namespace, target: str, threads: int | None) -> Model:

@@ -15,6 +15,7 @@ from nndsl.library.interface import interface_of
 from nndsl.library.linking import check_linker, linked
 from nndsl.library.platforms import SUFFIXES, target_for
 from nndsl.lower.randomness import SEED
+from nndsl.passes.narrowing import Precision
 from nndsl.runtime.state import ModelState
 
 LARGEST_WEIGHTS = 2**28
@@ -29,6 +30,7 @@ def export(
     steps: int | None,
     read: str | Sequence[str] | None,
     shapes: Mapping[str, tuple[int, ...]],
+    precision: Precision,
 ) -> list[Path]:
     """Gives the files that it has written."""
     with file_errors("write", path):
@@ -51,7 +53,7 @@ def export(
     if (count := sum(weight.count or 0 for weight in engine.graph.weights.values())) > LARGEST_WEIGHTS:
         raise ZooError(f"a library can hold {LARGEST_WEIGHTS:,} weights, and this model has {count:,}")
     interface = interface_of(model, shapes, read, steps)
-    library = Library(interface, target, engine.weights.store.read, engine.seeds("call", 0)[SEED])
+    library = Library(interface, target, precision, engine.weights.store.read, engine.seeds("call", 0)[SEED])
     rate = model.preparation.sample_rate
     optional = {"STATE_SIZE": library.state_size, "MOST_STEPS": library.most_steps, "SAMPLE_RATE": rate}
     constants = {name: value for name, value in optional.items() if value}

@@ -22,6 +22,7 @@ from nndsl.library.interface import Argument, Binding, Interface
 from nndsl.lower.axes import CLOCK, DRAW_CLOCK
 from nndsl.lower.randomness import SEED
 from nndsl.passes.layout import round_up
+from nndsl.passes.narrowing import Precision
 from nndsl.runtime.inputs.batch import LARGEST_COUNT
 from nndsl.tensor.elementwise import HASH_RANGE
 from nndsl.tensor.program import Array, Extents
@@ -48,13 +49,15 @@ LARGEST_STATE = 2**31 - 2**20
 class Library:
     """`most_steps` limits a sequence, or the steps of a stream between two resets."""
 
-    def __init__(self, interface: Interface, target: Target, read: Callable[[str], Array], seed: float) -> None:
+    def __init__(
+        self, interface: Interface, target: Target, precision: Precision, read: Callable[[str], Array], seed: float
+    ) -> None:
         self.interface = interface
         self.target = target
         self._seed = int(seed)
         is_stream = interface.kind == "stream"
         longest, room = MICROCONTROLLER_BLOCK if target.is_microcontroller else BLOCKS[interface.kind]
-        module = self._module = module_of(interface.program, target, longest if is_stream else 0)
+        module = self._module = module_of(interface.program, target, longest if is_stream else 0, precision)
         self.most_steps = None if interface.kind == "rows" else interface.steps
         capacity = 0
         if is_stream:

@@ -113,7 +113,7 @@ class WeightLayout:
     def _whole_variables(self, build: Builder, weight: Weight, user: Connection) -> list[PortWeight]:
         """If each port of a tied connection reads a variable as it is, or transposed. Strides tell, with no table."""
         blank = np.zeros(self.entry_count(weight.key), bool)
-        known = {}
+        known: dict[Hashable, Tensor] = {}
         for part, held in zip(weight.parts, self.split(weight.key, blank).values(), strict=True):
             variable = self.variable(build, weight.key, part)
             known |= {_region(held.T, blank): build.transpose(variable), _region(held, blank): variable}

@@ -20,6 +20,7 @@ from functools import partial
 from nndsl.passes.grouped_convolution import concatenate_takes, merge_conv_groups
 from nndsl.passes.hoisting import hoist_weight_only
 from nndsl.passes.legalization import legalize
+from nndsl.passes.narrowing import Narrowing, narrow_products
 from nndsl.passes.norm_folding import fold_norms
 from nndsl.passes.planar_input import keep_input_planar
 from nndsl.passes.pooling import fuse_conv_pool, sink_unpooling
@@ -38,13 +39,15 @@ Pass = partial[Program]
 """A function with its settings. Its name is the function's."""
 
 
-def cpu_passes(lanes: int, can_permute: bool) -> list[Pass]:
+def cpu_passes(lanes: int, can_permute: bool, narrowing: Narrowing | None = None) -> list[Pass]:
     """The passes for vectors of so many `lanes`. A processor that `can_permute` picks lanes by a vector of indexes."""
+    narrowing = narrowing or Narrowing()
+    is_int8 = narrowing.precision == "int8"  # whose products save more than Winograd's, which need float32
     return [
         partial(sink_unpooling),
         partial(fold_norms),
         partial(share_keys),
-        partial(winograd, lanes=lanes),  # ahead of the other passes on convolutions, since it saves the most
+        *([] if is_int8 else [partial(winograd, lanes=lanes)]),  # first among those on convolutions: it saves the most
         partial(deconv_to_conv, lanes=lanes),
         partial(fuse_conv_pool, lanes=lanes),  # ahead of split-K, which fills the lanes of what is still narrow
         partial(split_loops, lanes=lanes),  # likewise: adding up lanes would lengthen each step of a scan
@@ -54,6 +57,7 @@ def cpu_passes(lanes: int, can_permute: bool) -> list[Pass]:
         *([partial(permute_sparse, lanes=lanes)] if can_permute else []),
         partial(concatenate_takes),  # after every pass that makes a `Take`
         partial(hoist_weight_only),  # after every pass that rearranges weights
+        partial(narrow_products, narrowing=narrowing),  # once each weight is a variable
         partial(legalize, fuses_outputs=True),
         partial(rematerialize),
     ]

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast, get_args
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from nndsl.lower.axes import LENGTHS
 from nndsl.lower.randomness import SEED, key_hash
 from nndsl.lower.variables import WeightLayout
 from nndsl.memory import collector_paused
+from nndsl.passes.narrowing import Precision
 from nndsl.runtime.inputs.batch import Batch, Convert, as_input, checked, open_sizes
 from nndsl.runtime.inputs.codings import coding_of, own_coding, recoding, recoding_by_row
 from nndsl.runtime.inputs.preparation import Scaling
@@ -29,12 +30,16 @@ CACHE_ENTRIES = 64  # more shapes and modes than a program usually mixes
 Value = TypeVar("Value")
 
 
-def backend_for(target: str, dtype: object, threads: int | None) -> Backend:
+def backend_for(target: str, dtype: object, threads: int | None, precision: object = None) -> Backend:
     if target not in TARGETS:
         raise unknown("target", target, TARGETS)
     element = np.dtype(dtype_name(dtype) or "float32")
     if threads is not None:
         whole_number(threads, "threads", 1)
+    narrow = precision_name(precision)
+    if narrow != "float32" and (target != "cpu" or element != np.float32):
+        other = "the dtype `float64`" if target == "cpu" else f"the target `{target}`"
+        raise ZooError(f"the precision `{narrow}` does not go with {other}", hint="it is for `cpu`, with `float32`")
     if target == "reference":
         from nndsl.backends.reference import ReferenceBackend
 
@@ -45,7 +50,7 @@ def backend_for(target: str, dtype: object, threads: int | None) -> Backend:
         return CudaBackend(element, threads)
     from nndsl.backends.cpu.backend import CpuBackend
 
-    return CpuBackend(element, threads)
+    return CpuBackend(element, threads, narrow)
 
 
 def dtype_name(dtype: Any) -> str | None:
@@ -55,6 +60,12 @@ def dtype_name(dtype: Any) -> str | None:
         if (name := np.dtype(dtype).name) in DTYPES:
             return str(name)
     raise unknown("dtype", dtype, DTYPES)
+
+
+def precision_name(precision: object) -> Precision:
+    if precision is not None and precision not in get_args(Precision):
+        raise unknown("precision", str(precision), get_args(Precision))
+    return cast(Precision, precision or "float32")
 
 
 def whole_number(value: object, name: str, least: int) -> int:

@@ -8,7 +8,7 @@ from nndsl.errors import ZooError, listing
 from nndsl.graph.spec import Spec
 from nndsl.graph.validation import check_groups
 from nndsl.lower.variables import WeightLayout
-from nndsl.runtime.engine import Engine, backend_for, dtype_name, whole_number
+from nndsl.runtime.engine import Engine, backend_for, dtype_name, precision_name, whole_number
 from nndsl.runtime.fingerprints import SeenRows
 from nndsl.runtime.inputs.batch import Batch, shapes_to_bind
 from nndsl.runtime.inputs.edges import Edges
@@ -31,6 +31,7 @@ class ModelState:
         seed: int = 0,
         dtype: str | None = None,
         threads: int | None = None,
+        precision: str | None = None,
         weights: Mapping[str, Any] | None = None,
         layout: WeightLayout | None = None,
     ) -> None:
@@ -42,7 +43,8 @@ class ModelState:
         self.edges: Edges | None = None
         self._is_inner = False
         self.seen = SeenRows(complete=not weights)
-        self._backend = backend_for(target, dtype, threads)
+        self._backend = backend_for(target, dtype, threads, precision)
+        self.precision = precision_name(precision)
         self._chosen_dtype = dtype_name(dtype)
         self._chosen_threads = threads
         self._engine: Engine | None = None

@@ -17,6 +17,7 @@ from nndsl.passes.primitives import (
     RingCopy,
     WinogradTransform,
 )
+from nndsl.passes.quantization import Quantize
 from nndsl.schedule.plan import SLOW_FUNCTIONS, Plan, Stage, goes_by_rows, operation
 from nndsl.tensor.bands import FlashAttention
 from nndsl.tensor.contractions import Outer, Product, SparseOuter, SparseProduct
@@ -167,6 +168,6 @@ def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
             return pairs * (tensor.operands[1].type.channels + 10 * heads) / lanes
         case Stencil(index=index):
             return made * (2 + len(index.values[0]))
-        case Take() | Transpose() | Fold():
+        case Take() | Transpose() | Fold() | Quantize():
             return max(made, last) * 3
     return max(made, last)

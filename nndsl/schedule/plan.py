@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Literal
 
 from nndsl.passes.primitives import Accumulated, PartialSum, PoolOfChannels, Restore, WinogradTransform
+from nndsl.passes.quantization import Quantize
 from nndsl.tensor.bands import TimeBanded
 from nndsl.tensor.einsum import Einsum
 from nndsl.tensor.elementwise import Broadcast, Map
@@ -38,7 +39,7 @@ def is_elementwise(tensor: Tensor) -> bool:
 
 def stands_alone(tensor: Tensor) -> bool:
     """Whether it is written straight to memory, in blocks of its own shape, and so can have no epilogue."""
-    return isinstance(tensor.primitive, Take | Transpose | TimeBanded | WinogradTransform)
+    return isinstance(tensor.primitive, Take | Transpose | TimeBanded | WinogradTransform | Quantize)
 
 
 def needs_nest(tensor: Tensor) -> bool:

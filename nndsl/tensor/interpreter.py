@@ -43,7 +43,7 @@ class Interpreter:
                 given = np.asarray(inputs[tensor.primitive.name], np.float64)
                 values[tensor] = given.reshape(batch, steps, *rest).swapaxes(0, 1)
             elif isinstance(tensor.primitive, Variable):
-                values[tensor] = variables[tensor.primitive.name][None, None]
+                values[tensor] = tensor.primitive.value(variables)[None, None]
             elif not tensor.operands:
                 values[tensor] = tensor.primitive.evaluate(extents)
         with np.errstate(all="ignore"):

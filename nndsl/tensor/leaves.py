@@ -1,5 +1,6 @@
 """The primitives that have no operands."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -23,6 +24,14 @@ class Input(Named):
 
 class Variable(Named):
     """A matrix that lasts from call to call."""
+
+    @property
+    def origin(self) -> str:
+        """The variable that holds its values: itself, unless it is a copy."""
+        return self.name
+
+    def value(self, variables: Mapping[str, Array]) -> Array:
+        return variables[self.name]
 
 
 @dataclass(frozen=True)

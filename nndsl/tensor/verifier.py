@@ -11,7 +11,10 @@ from nndsl.tensor.scans import sequence
 
 def verify(program: Program) -> None:
     """Raises `InvalidProgram`, naming the tensor and the rule that it breaks."""
-    variables = {x.primitive.name: x.type for x in program.tensors if isinstance(x.primitive, Variable)}
+    read = [x.primitive for x in program.tensors if isinstance(x.primitive, Variable)]
+    derived = program.prologue.updates if program.prologue else {}
+    variables = {x.origin: derived[x.origin].type for x in read if x.origin in derived}  # a copy has another type
+    variables |= {x.name: x.declared for x in read}
     _verify(program, variables)
     if program.prologue:
         _verify(program.prologue, variables)

@@ -35,11 +35,12 @@ def frozen_variables(program: Program, read: Callable[[str], Array]) -> dict[str
     """The variables of a program, with those that its prologue derives. The interpreter runs that, for any target."""
     tensors = [*program.tensors, *(program.prologue.tensors if program.prologue else ())]
     derived = program.prologue.updates if program.prologue else {}
-    names = (x.primitive.name for x in tensors if isinstance(x.primitive, Variable))
+    used = [x.primitive for x in tensors if isinstance(x.primitive, Variable)]
+    names = {variable.origin for variable in used}
     variables = {name: np.asarray(read(name), np.float64) for name in names if name not in derived}
     if program.prologue:
         Interpreter(program.prologue).run({}, variables, Extents(1, 1))
-    return variables
+    return {variable.name: variable.value(variables) for variable in used}
 
 
 def _optimized(module: ir.Module, target: Target) -> llvm.ModuleRef:
@@ -112,7 +113,8 @@ class ObjectFile:
             elif isinstance(symbol, Region):
                 self._defined[symbol] = self._bytes(symbol.contents)
             else:
-                matrix = self._variables[symbol].astype(self._target.dtype)
+                matrix = self._variables[symbol]  # of reals, or of the words of a narrow format
+                matrix = matrix.astype(self._target.dtype) if matrix.dtype.kind == "f" else matrix
                 self._defined[symbol] = self._bytes(packed_copy(matrix, self._target.lanes))
         return self._defined[symbol]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,8 +20,11 @@ from nndsl.backends.cpu.store import CpuStore
 from nndsl.backends.cpu.target import host_target
 from nndsl.backends.forks import COMPILING
 from nndsl.memory import check_memory, collector_paused
+from nndsl.passes.narrowing import Precision
+from nndsl.passes.repacking import Repacked
 from nndsl.schedule.plan import show_plan
 from nndsl.schedule.stream_scans import LEAST_PREFILL
+from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Array, Extents, Program, Type
 
 MOST_BLOCK_STEPS = 128
@@ -36,47 +39,86 @@ NOTHING = np.zeros(0)
 
 
 class CpuBackend:
-    def __init__(self, dtype: np.dtype[Any], threads: int | None) -> None:
+    def __init__(self, dtype: np.dtype[Any], threads: int | None, precision: Precision = "float32") -> None:
         self.dtype = dtype
+        self.precision = precision
         self.target = host_target(dtype.itemsize)
         self.threads = min(MOST_THREADS, threads or usable_cores())
         self.free_workspaces: list[Array] = []
 
     def store(self, variables: Mapping[str, Type]) -> CpuStore:
-        return CpuStore(variables, self.dtype, self.target.lanes)
+        return CpuStore(variables, self.dtype, self.target.lanes, self.threads)
 
     def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
-        module = program.derived(module_of, self.target, MOST_BLOCK_STEPS if streaming else 0)
-        link: Callable[..., CpuExecutable] = partial(CpuExecutable, self)
-        stores, prologue = with_prologue(self, module.program, stores, lambda _, read: link(module.prologue, read))
-        return link(module, stores, prologue)
+        module = partial(program.derived, module_of, self.target, MOST_BLOCK_STEPS if streaming else 0, self.precision)
+        may_be_exact = self.precision == "float32" and self.target.item_bytes == 4 and not program.updates
+        return CpuExecutable(self, module, stores, may_be_exact)
 
     def resident(self, array: Array) -> Array:
         return array
 
 
 class CpuExecutable:
-    """A module that is linked to the stores of one model. A new size only writes and relocates a new job."""
+    """A module that is linked to the stores of one model. A new size only writes and relocates a new job.
+
+    `module_for` takes the weights that are exact in bfloat16. If it `may_be_exact`, it reads those as that, and links
+    another module once they have changed. The two give the same bits, and lay a stream's state out alike.
+    """
 
     def __init__(
-        self, backend: CpuBackend, module: CpuModule, stores: Sequence[CpuStore], prologue: Prologue | None = None
+        self,
+        backend: CpuBackend,
+        module_for: Callable[[frozenset[str]], CpuModule],
+        stores: Sequence[CpuStore],
+        may_be_exact: bool = False,
     ) -> None:
-        for kernel in (*module.kernels, Kernel("run_task", backend.target)):
-            jit.address_of(kernel)
-        self._module = module
-        self._variables = {name: array for store in stores for name, array in store.arrays.items()}
+        jit.address_of(Kernel("run_task", backend.target))
         run_job = jit.builtin_of(Kernel("run_job_from_python", backend.target))
+        self._backend = backend
+        self._module_for = module_for
+        self._stores = stores
         self._dtype = backend.dtype
         self._free = backend.free_workspaces
         self._run_job = checking(run_job) if backend.target.checked else run_job
-        self._prologue = prologue
-        self._changed = [store for store in stores if store.arrays.keys() & module.program.updates.keys()]
         self._pool = thread_pool(backend.threads, backend.target)
         self._threads = backend.threads
+        self._link(stores[0].exact_in_bfloat16 if may_be_exact else frozenset())
+
+    def _link(self, exact: frozenset[str]) -> None:
+        module = self._module_for(exact)
+        for kernel in module.kernels:
+            jit.address_of(kernel)
+        program = module.program
+        stores, derive = with_prologue(
+            self._backend,
+            program,
+            self._stores,
+            lambda _, read: CpuExecutable(self._backend, lambda _: cast(CpuModule, module.prologue), read),
+        )
+        variables = [x.primitive for x in program.tensors if isinstance(x.primitive, Variable)]
+        copies = [variable for variable in variables if isinstance(variable, Repacked)]
+
+        def derive_and_repack() -> None:
+            if derive:
+                derive()
+            for store in stores:
+                store.refresh(copies)
+
+        self._module = module
+        self._variables = {name: x for store in stores for name, x in store.linked(variables, program.updates).items()}
+        self._prologue = Prologue(derive_and_repack, self._stores) if copies else derive
+        self._changed = [store for store in stores if store.arrays.keys() & program.updates.keys()]
         self._tuners = dict[tuple[Extents, bool, int], Autotuner]()
         self._full_capacity = module.full_capacity
+        self._exact = exact if copies else frozenset()
+
+    def _check_exact(self) -> None:
+        if self._exact and self._exact is not (exact := self._stores[0].exact_in_bfloat16):
+            with COMPILING:
+                self._link(exact)
 
     def run(self, inputs: Sequence[Array], extents: Extents, state: State | None = None, clock: int = 0) -> list[Array]:
+        self._check_exact()
         if state:
             tuner = self._stream_tuner(extents, state, clock)
             numbers = [np.arange(extents.steps, dtype=self._dtype)] if self._module.template.counts_steps else []
@@ -92,7 +134,7 @@ class CpuExecutable:
         self, extents: Extents, shape: tuple[int, ...], state: State | None = None
     ) -> Callable[[Array, int], Array]:
         """Its `call` reads only local names: it is the path of a small network's repeated calls."""
-        if state and (self._full_capacity != state.capacity or self._module.template.counts_steps):
+        if self._exact or (state and (self._full_capacity != state.capacity or self._module.template.counts_steps)):
             return lambda x, clock: self.run((x,), extents, state, clock)[0].reshape(shape)
         tuner = self._stream_tuner(extents, state, 0) if state else self._tuner(extents, is_ordered=False, capacity=0)
         repeats = extents.steps if state else 1
@@ -157,6 +199,7 @@ class CpuExecutable:
             self._grow(state, extents, steps, [extents.steps])
 
     def repeat(self, inputs: Sequence[Array], extents: Extents, order: Array) -> list[Array]:
+        self._check_exact()
         tuner = self._tuner(extents, is_ordered=True, capacity=0)
         order = np.ascontiguousarray(order, np.int64)
         outputs = [np.empty((len(order), *shape), self._dtype) for shape in tuner.job.output_shapes]

@@ -9,6 +9,7 @@ from nndsl.backends.cpu.jobs.site import JobTemplate
 from nndsl.backends.cpu.kernels.catalog import Kernel
 from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import layout_of
+from nndsl.passes.narrowing import Narrowing, Precision
 from nndsl.passes.pipeline import cpu_passes, run_passes
 from nndsl.passes.rematerialization import has_axes
 from nndsl.schedule.attention_fusion import fuse_attention
@@ -102,6 +103,13 @@ def _plans_of(program: Program, streaming: Streaming | None) -> list[Plan]:
     return [slice_scans(fuse_rows(fuse_attention(plan))) for plan in plans]
 
 
-def module_of(program: Program, target: Target, longest_block: int) -> CpuModule:
-    legal = run_passes(cpu_passes(target.lanes, target.can_permute), program)
+def module_of(
+    program: Program,
+    target: Target,
+    longest_block: int,
+    precision: Precision,
+    exact_in_bfloat16: frozenset[str] = frozenset(),
+) -> CpuModule:
+    narrowing = Narrowing(precision, exact_in_bfloat16, target.has_bfloat16_dot)
+    legal = run_passes(cpu_passes(target.lanes, target.can_permute, narrowing), program)
     return CpuModule(legal, list(program.inputs), target, longest_block)

@@ -98,6 +98,15 @@ class Target:
         return self.is_arm64
 
     @cached_property
+    def has_bfloat16_dot(self) -> bool:
+        return self.has("bf16") if self.is_arm64 else self.has("avx512bf16") and self.vector_bytes == 64
+
+    @cached_property
+    def has_int8_dot(self) -> bool:
+        """Whether one instruction adds four products of bytes to each lane: VNNI, or ARM's SDOT."""
+        return self.has("dotprod" if self.is_arm64 else "avx512vnni" if self.vector_bytes == 64 else "avxvnni")
+
+    @cached_property
     def lanes(self) -> int:
         return self.vector_bytes // self.item_bytes
 

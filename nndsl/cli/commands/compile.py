@@ -46,7 +46,8 @@ def write_library(options: Namespace) -> None:
         shapes, options.shape = dict(options.shape), []
     model = resolve.open_for_export(options)
     settings = {"platform": options.platform, "cpu": options.cpu, "steps": options.steps, "shapes": shapes}
-    say(f"wrote {', '.join(map(str, model.export(options.output, read=options.read or None, **settings)))}")
+    files = model.export(options.output, read=options.read or None, precision=options.precision, **settings)
+    say(f"wrote {', '.join(map(str, files))}")
 
 
 def tree_lines(node: object, label: str = "", depth: int = 0) -> Iterator[str]:

@@ -7,6 +7,7 @@ from nndsl.backends.cpu.kernels.copies import TAKE_PARTS
 from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import divide_up, round_up
 from nndsl.passes.primitives import Batched, BlockDiagonal, Concatenate, WinogradTransform
+from nndsl.passes.quantization import Quantize
 from nndsl.schedule.costs import L1_ELEMENTS, transposes_source
 from nndsl.schedule.nests import nest_of, reused_size
 from nndsl.schedule.plan import Stage, Step, operation
@@ -76,6 +77,8 @@ def blocking_of(stage: Stage, extents: Extents, in_scan: bool, target: Target) -
         parts = 1 if isinstance(first, Concatenate) else TAKE_PARTS  # the operands of a `Concatenate` must take turns
         return Blocking(outer, row, sizes[outer], sizes[row], parts, sizes[row], parts)
     rows = sizes[row]
+    if isinstance(first, Quantize):
+        return Blocking(outer, row, sizes[outer], rows, 1, min(rows, BLOCK_ROWS), 1)
     if stage.nest:
         block_rows = min(rows, BLOCK_ROWS, max(1, L1_ELEMENTS // max(1, reused_size(nest_of(stage)[0]))))
         return Blocking(outer, row, sizes[outer], rows, 1, block_rows, 1)

@@ -10,11 +10,22 @@ from nndsl.backends.cpu.jobs.gemm_calls import gemm_calls
 from nndsl.backends.cpu.jobs.image import Address
 from nndsl.backends.cpu.jobs.selection import SelectedKernel, select_kernels
 from nndsl.backends.cpu.jobs.site import CallSite, Location
-from nndsl.backends.cpu.kernels import attention, copies, epilogue, nest, reductions, sparse, stencil, winograd
+from nndsl.backends.cpu.kernels import (
+    attention,
+    copies,
+    epilogue,
+    nest,
+    quantize,
+    reductions,
+    sparse,
+    stencil,
+    winograd,
+)
 from nndsl.backends.cpu.kernels.catalog import arguments_of
 from nndsl.backends.cpu.kernels.runner import EXTRA, MOTION_LANES, CallRecord, Motion, StageRecord
 from nndsl.passes.layout import divide_up, round_up
 from nndsl.passes.primitives import GroupedAttention, Restore, SumOfPartials
+from nndsl.passes.quantization import WidenedLookup
 from nndsl.schedule.costs import transposes_rows
 from nndsl.schedule.epilogues import grouped_sums
 from nndsl.schedule.plan import inputs_of, operation
@@ -71,6 +82,9 @@ def _arguments(site: CallSite, selected: SelectedKernel) -> list[Any]:
             return [_take(site, tensor, operand) for operand in range(len(tensor.operands))]
         case "transpose":
             return [copies.TransposeArguments(site.matrix(view_of(tensor.operands[0]).base), site.access(View(tensor)))]
+        case "quantize":
+            source, target = (site.access(view_of(x)) for x in (tensor.operands[0], tensor))
+            return [quantize.QuantizeArguments(source, target, tensor.operands[0].type.channels)]
         case "recall" | "flash_attention":
             return [_banded(site, tensor)]
         case "winograd_transform":
@@ -177,7 +191,8 @@ def _sum(site: CallSite, selected: SelectedKernel) -> Any:
             axes = SumAxes(inner=SumAxis(tensor.operands[0].type.channels))
         case Lookup():
             accesses = [site.access(views[0]), site.matrix(tensor.operands[1])]
-            axes = SumAxes(inner=SumAxis(tensor.operands[1].type.positions))
+            rows_in_a_word = 1 + isinstance(primitive, WidenedLookup)
+            axes = SumAxes(inner=SumAxis(tensor.operands[1].type.positions * rows_in_a_word))
         case SparseProduct():
             accesses = [site.access(views[0])._replace(column_stride=0), site.matrix(tensor.operands[1])]
         case _:

@@ -17,8 +17,9 @@ from nndsl.backends.cpu.kernels import gemm
 from nndsl.backends.cpu.kernels.catalog import Kernel
 from nndsl.backends.cpu.kernels.runner import CallRecord
 from nndsl.backends.cpu.target import Target
-from nndsl.passes.layout import divide_up, layout_of
+from nndsl.passes.layout import divide_up, layout_of, round_up
 from nndsl.passes.primitives import Batched, BlockDiagonal, HalvedProduct, SplitKOuter, SplitKProduct
+from nndsl.passes.quantization import BLOCK_WORDS, LEFT_BLOCK_WORDS, NarrowProduct, WidenedProduct
 from nndsl.schedule.plan import operation
 from nndsl.schedule.zero_skipping import most_active_share
 from nndsl.tensor.contractions import Grouped, GroupedOuter, Outer, Product
@@ -74,6 +75,10 @@ def _gemm(site: CallSite, ports: Sequence[Tensor], result: Destination, fused: F
     row_offsets, depth_offsets = (by_channel, by_position) if is_gradient else (by_position, by_channel)
     restarts = is_gradient or isinstance(primitive, SplitKProduct)  # whose lanes are added up after each block
     depth_block = _depth_block(site, len(depth_offsets), len(ports), restarts)
+    if isinstance(primitive, NarrowProduct | WidenedProduct):
+        words = len(depth_offsets) // (1 + isinstance(primitive, WidenedProduct))
+        axes = SumAxes(inner=axes.inner._replace(length=words))
+        depth_block = round_up(_depth_block(site, words, len(ports), restarts), BLOCK_WORDS)
     if isinstance(primitive, HalvedProduct):
         restarts, depth_block = True, partial_sum_depth(ports[0])
     return gemm.GemmArguments(
@@ -106,6 +111,9 @@ def _left_offsets(tensor: Tensor, target: Target) -> tuple[Array, Array, int, li
     match operation(tensor):
         case SplitKProduct(firsts=firsts) | SplitKOuter(firsts=firsts):  # each load takes several channels
             return by_position, by_channel[firsts.values], 1, []
+        case NarrowProduct(format=format_):
+            words = by_channel.reshape(-1, LEFT_BLOCK_WORDS[format_])[:, :BLOCK_WORDS]
+            return by_position, words.ravel(), 1, []
         case Grouped(groups=groups) | GroupedOuter(groups=groups):  # likewise, one of each group
             return by_position, by_channel[::groups], groups, []
         case BlockDiagonal(blocks=blocks, depth=depth, width=width):  # k runs over the first block's channels
@@ -152,9 +160,10 @@ def _prefetch(site: CallSite, weights: Access, depth: int) -> gemm.Prefetch:
             return gemm.Prefetch(_paced(site, _lines(site, matrices[0], blocking.block_rows), starts, depth), from_zero)
     matrix = stage.sums[0].operands[-1]
     is_batched = isinstance(product, Batched) and stage.type.batch
+    is_dense = type(product) in (Product, NarrowProduct, WidenedProduct)
     # The hardware prefetcher covers a single tile. A scan finds its weights in the cache from the step before.
     is_reused = blocking.block_rows > site.target.tile_height(site.target.widest_tile) and not site.in_scan
-    if not (is_reused and (is_batched or type(product) is Product) and matrix.type.size >= LEAST_PREFETCHED_VALUES):
+    if not (is_reused and (is_batched or is_dense) and matrix.type.size >= LEAST_PREFETCHED_VALUES):
         return gemm.Prefetch(np.zeros(1, np.int64))
     wrap = blocking.block_columns * site.locations[matrix].layout.vector * site.target.item_bytes  # to the next strip
     if is_batched and blocking.block_columns == blocking.columns:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from nndsl.backends.cpu.kernels.catalog import Kernel
 from nndsl.backends.cpu.kernels.epilogue import epilogue_code
 from nndsl.backends.cpu.target import Target
-from nndsl.passes import primitives
+from nndsl.passes import primitives, quantization
 from nndsl.passes.layout import divide_up
 from nndsl.passes.split_loops import SUMS_IN_FLIGHT
 from nndsl.schedule.epilogues import grouped_sums
@@ -27,7 +27,9 @@ KERNELS: dict[type, tuple[Any, ...]] = {
     reductions.Sum: ("total",),
     reductions.Final: ("total",),
     primitives.SumOfPartials: ("total",),
-    contractions.Lookup: ("lookup",),
+    contractions.Lookup: ("lookup", False),
+    quantization.WidenedLookup: ("lookup", True),
+    quantization.WidenedProduct: ("gemm", "widened"),
     contractions.ScatterAdd: ("scatter_add",),
     contractions.SparseProduct: ("sparse_product", False),
     contractions.SparseOuter: ("sparse_outer", False),
@@ -94,6 +96,10 @@ def _kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, target: Target) -> t
             return "gemm", "block_diagonal", 1, _largest_divisor(divide_up(width, target.lanes), target.widest_tile)
         case contractions.Grouped(groups=groups) | contractions.GroupedOuter(groups=groups):
             return ("gemm", "plain", groups) if groups <= target.lanes else ("gemm", "many_groups", target.lanes)
+        case quantization.NarrowProduct(format=format_):
+            return "gemm", format_
+        case quantization.Quantize(format=format_):
+            return "quantize", format_
         case movement.Take():
             return ("take",)
         case reductions.AcrossChannels(function=function):

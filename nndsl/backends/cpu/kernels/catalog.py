@@ -19,6 +19,7 @@ from nndsl.backends.cpu.kernels import (
     epilogue,
     gemm,
     nest,
+    quantize,
     reductions,
     runner,
     sparse,
@@ -34,7 +35,7 @@ EMITTERS: dict[str, Callable[..., Value | None]] = {
         (epilogue.epilogue, epilogue.gemv, nest.nest),
         (reductions.total, reductions.across_channels, reductions.lookup, reductions.scatter_add),
         (attention.flash_attention, attention.recall),
-        (stencil.stencil, winograd.winograd_transform, copies.take, copies.transpose),
+        (stencil.stencil, winograd.winograd_transform, copies.take, copies.transpose, quantize.quantize),
         (runner.run_job, runner.run_job_from_python, runner.run_task, runner.serve),
     )
     for emitter in family

@@ -46,21 +46,28 @@ from typing import Any, Literal, NamedTuple
 from llvmlite import ir
 
 from nndsl.backends.cpu.codegen.abi import Access, BlockEmitter, Destination, SumAxes, zigzag
+from nndsl.backends.cpu.codegen.dot_products import add_bfloat16_dot, add_int8_dot, has_zero_point, widened
 from nndsl.backends.cpu.codegen.emitter import BIT, BYTE, INDEX, WORD, Local, Value
 from nndsl.backends.cpu.codegen.records import CACHE_LINE, INDEX_BYTES, WORD_BYTES, Pointer, Word, size_of
 from nndsl.backends.cpu.kernels.copies import horizontal_add
 from nndsl.backends.cpu.target import Target
+from nndsl.passes.quantization import BLOCK_WORDS
 
-Form = Literal["plain", "distances", "split_k", "split_k_outer", "block_diagonal", "many_groups"]
+Form = Literal[
+    "plain", "widened", "bfloat16", "int8", "distances", "split_k", "split_k_outer", "block_diagonal", "many_groups"
+]
 """The variants of the microkernel. With a `period` above 1, a load repeats so many left values along the lanes.
 
 plain: a product. With a period, of so many groups, which are interleaved so that each lane serves another.
+widened: each k has a word of two bfloat16 weights, and adds their products in turn, with the bits of `plain`.
+bfloat16, int8: each k has a word of terms on both sides, and adds their dot product (`NarrowProduct`).
 distances: adds squared differences in place of products.
 split_k: `period` neighbouring lanes share one result's terms, and are added up last (`SplitKProduct`).
 split_k_outer: its weight's gradient, in which each right value is repeated `period` times (`SplitKOuter`).
 block_diagonal: each tile has left channels of its own, and stores under a mask (`BlockDiagonal`).
 many_groups: more interleaved groups than a vector has lanes, so each panel has left channels of its own.
 """
+DENSE = ("plain", "widened", "bfloat16", "int8")
 FIXED_WIDTH = ("split_k", "split_k_outer", "block_diagonal", "many_groups")
 """The tiles of these forms always have `vectors` panels."""
 GEMV_WIDTHS = (5, 6, 7, 8, 12)
@@ -133,6 +140,7 @@ class PanelEntry(NamedTuple):
     end_lane: Word
 
 
+Sums = dict[tuple[int, int], Local]  # by row and panel
 GemmEmitter = BlockEmitter[GemmArguments]
 
 
@@ -176,7 +184,7 @@ def _depth_blocks(emit: GemmEmitter, form: Form, period: int, vectors: int) -> I
             count,
             left=left + first,
             row_offsets=args.row_offsets + emit.block.first_row * WORD_BYTES,
-            depth_offsets=args.depth_offsets + start * WORD_BYTES,
+            depth_offsets=args.depth_offsets + start * (2 if form == "widened" else 1) * WORD_BYTES,
             weights_offset=second + start * inner.second_stride,
             start=start,
             depth=(inner.length - start).at_most(args.depth_block),
@@ -256,6 +264,8 @@ class Macrokernel(NamedTuple):
         """Goes down the block's rows with the tallest tiles that they fill."""
         emit = self.emit
         tallest = emit.target.tile_height(width)
+        if self.form == "int8" and not emit.target.has_int8_dot and width == emit.target.widest_tile:
+            tallest = min(tallest, 4)  # widening both operands takes the registers of two rows
         heights = [height for height in (1, 2, 4) if height < tallest] + [tallest]
         row = Local(emit.constant(0))
         lists = Local(emit.args.prefetch.lists)
@@ -272,7 +282,7 @@ class Macrokernel(NamedTuple):
             height = remaining.equals(8).where(8 if tallest == 8 else heights[-2], height)  # 4 + 4 beats 6 + 2
             case = height
             cases = {h: partial(self.microkernel, h, width, row.value, panel) for h in heights}
-            if (self.form, self.period, width) == ("plain", 1, emit.target.widest_tile):
+            if self.form in DENSE and self.period == 1 and width == emit.target.widest_tile:
                 # Only the two largest tiles have a twin that prefetches. Its case is the height, negated.
                 cases |= {-h: partial(prefetching_tile, h) for h in heights[-2:]}
                 case = ((height >= heights[-2]) & (lists.value.load() > 0)).where(0 - height, height)
@@ -323,6 +333,48 @@ class Macrokernel(NamedTuple):
                     for r in range(height if is_crowded else 0):
                         sums[r, v].value = sums[r, v].value.pinned()
 
+        def weights_at(k: Value) -> list[Value]:
+            return [matrix.load(emit.vector, k * emit.args.axes.inner.second_stride) for matrix in matrices]
+
+        def accumulate(totals: Sums, offset: Value, weights: list[Value]) -> None:
+            """One k, whose left values lie at that offset."""
+            for r, left in enumerate(lefts):
+                value = _broadcast(left + offset, self.period)
+                for v, weight in enumerate(weights):
+                    totals[r, v].value = ADD_TERM.get(self.form, _add_product)(totals[r, v].value, weight, value)
+                # Left alone, LLVM loads every row's value first, and then spills the sums to make room.
+                for v in range(width if is_crowded else 0):
+                    totals[r, v].value = totals[r, v].value.pinned()
+
+        def add_term(k: Value) -> None:
+            prefetch(k)
+            if self.form == "widened":
+                for half in (0, 1):
+                    offset = self.depth_offsets.load(WORD, (2 * k + half) * WORD_BYTES)
+                    accumulate(sums, offset, [widened(words, half) for words in weights_at(k)])
+                return
+            weights = weights_at(k)
+            if self.form == "split_k_outer":
+                shuffle = [lane // self.period for lane in range(width * emit.lanes)]
+                weights = [
+                    weights[0].shuffled(weights[0], shuffle[v * emit.lanes :][: emit.lanes]) for v in range(width)
+                ]
+            accumulate(sums, self.depth_offsets.load(WORD, k * WORD_BYTES), weights)
+
+        def add_int8_block(first: Value) -> None:
+            """Sums a block in integers, and adds that at each row's scale. Meanwhile LLVM spills the float sums."""
+            offset = self.depth_offsets.load(WORD, first * WORD_BYTES)
+            scales = [left + offset + BLOCK_WORDS * INDEX_BYTES for left in lefts]
+            starts = [x.load(INDEX, INDEX_BYTES).splat() * int(has_zero_point(emit.target)) for x in scales]
+            exact = {(r, v): Local(starts[r]) for r, v in sums}
+            with emit.range(BLOCK_WORDS) as word:
+                prefetch(first + word)
+                accumulate(exact, offset + word * INDEX_BYTES, weights_at(first + word))
+            for r, scale in enumerate(scales):
+                factor = scale.load(emit.real).splat()
+                for v in range(width):
+                    sums[r, v].value = exact[r, v].value.to(emit.real).fma(factor, sums[r, v].value)
+
         next_block = None if prefetches is None else self._next_block(panel)
         rows = [row + r if r < _least_rows(height, width) else (row + r).at_most(last_row) for r in range(height)]
         corner = self.left + entry(0, "left_offset") if self.form in ("block_diagonal", "many_groups") else self.left
@@ -340,24 +392,16 @@ class Macrokernel(NamedTuple):
             done = self.contiguous
             with emit.range(done, step=emit.lanes) as first:
                 add_by_element(first)
-        with emit.range(done, self.depth) as term:
-            k = term if self.listed is None else self.listed.load_index(term)
-            offset = self.depth_offsets.load(WORD, k * WORD_BYTES)
-            prefetch(k)
-            weights = [matrix.load(emit.vector, k * emit.args.axes.inner.second_stride) for matrix in matrices]
-            if self.form == "split_k_outer":
-                shuffle = [lane // self.period for lane in range(width * emit.lanes)]
-                weights = [
-                    weights[0].shuffled(weights[0], shuffle[v * emit.lanes :][: emit.lanes]) for v in range(width)
-                ]
-            for r, left in enumerate(lefts):
-                value = _broadcast(left + offset, self.period)
-                for v, weight in enumerate(weights):
-                    one, other = (value - weight,) * 2 if self.form == "distances" else (value, weight)
-                    sums[r, v].value = one.fma(other, sums[r, v].value)
-                # Left alone, LLVM loads every row's value first, and then spills the sums to make room.
-                for v in range(width if is_crowded else 0):
-                    sums[r, v].value = sums[r, v].value.pinned()
+        if self.form == "int8":
+            with emit.range(self.depth, step=BLOCK_WORDS) as first:
+                add_int8_block(first)
+            with emit.when(self.start + self.depth >= emit.args.axes.inner.length):
+                for v, scales in enumerate(weights_at(self.depth)):  # of the columns, in the row after the last
+                    for r in range(height):
+                        sums[r, v].value *= scales
+        else:
+            with emit.range(done, self.depth) as term:
+                add_term(term if self.listed is None else self.listed.load_index(term))
 
         if self.form == "split_k":
             joined = (horizontal_add(sums[r, 0].value, sums[r, width - 1].value, self.period) for r in range(height))
@@ -380,6 +424,18 @@ class Macrokernel(NamedTuple):
         following = self.start + args.depth_block
         ahead = (following < args.axes.inner.length).where(following * args.prefetch.depth_stride, args.prefetch.wrap)
         return self.emit.grid(args.prefetch.operand).at(0, panel) + ahead
+
+
+def _add_product(total: Value, weights: Value, left: Value) -> Value:
+    return left.fma(weights, total)
+
+
+def _add_distance(total: Value, weights: Value, left: Value) -> Value:
+    difference: Value = left - weights
+    return difference.fma(difference, total)
+
+
+ADD_TERM = {"distances": _add_distance, "bfloat16": add_bfloat16_dot, "int8": add_int8_dot}
 
 
 def _least_rows(height: int, width: int) -> int:

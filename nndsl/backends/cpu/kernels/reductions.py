@@ -5,6 +5,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from nndsl.backends.cpu.codegen.abi import Access, BlockEmitter, Destination, SumAxes
+from nndsl.backends.cpu.codegen.dot_products import widened
 from nndsl.backends.cpu.codegen.emitter import WORD, Local, Value
 from nndsl.backends.cpu.codegen.functions import COMBINE, NEUTRAL, across_lanes
 
@@ -54,13 +55,15 @@ def across_channels(emit: BlockEmitter[ReductionArguments], function: str) -> No
         emit.result.at(row).store(across_lanes(function, found.value))
 
 
-def lookup(emit: BlockEmitter[ReductionArguments]) -> None:
+def lookup(emit: BlockEmitter[ReductionArguments], is_narrow: bool) -> None:
     """An embedding: for each number, that row of the table, or zeros. The table's rows are the inner axis."""
     numbers, table = map(emit.grid, (emit.args.source, emit.args.other))
     with emit.each_vector() as (row, column):
         number = numbers.at(row).load(emit.real)
         exists = (number >= 0) & (number < emit.args.axes.inner.length.to(emit.real))
-        line = table.at(0, column).load(emit.vector, exists.where(number, 0).to(WORD) * emit.vector_bytes)
+        index = exists.where(number, 0).to(WORD)
+        line = table.at(0, column).load(emit.vector, (index >> int(is_narrow)) * emit.vector_bytes)
+        line = widened(line, index & 1) if is_narrow else line
         emit.result.at(row, column).store(exists.where(line, 0))
 
 
