@@ -12,7 +12,7 @@ from nndsl.graph.ir import Graph
 from nndsl.tensor.bands import UNLIMITED, Band, Recall
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.elementwise import Map
-from nndsl.tensor.leaves import Extent, Input, Iota
+from nndsl.tensor.leaves import Extent, Input, Iota, Lengths
 from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import SCALAR, Array, Output, Tensor, Type
 
@@ -91,7 +91,7 @@ class TimeAxis:
 
     @property
     def length(self) -> Tensor:
-        return self.build.apply(Input(self.lengths, PER_EXAMPLE) if self.ragged else Extent("time"))
+        return self.build.apply(Lengths(self.lengths, PER_EXAMPLE) if self.ragged else Extent("time"))
 
     def masked(self, tensor: Tensor, ahead: int = 0) -> Tensor:
         """Zero at each step that has no valid step `ahead` of it."""

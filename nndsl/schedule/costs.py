@@ -36,6 +36,7 @@ CYCLES_TO_FETCH = 2  # one vector of weights from L2
 WANTED_CHUNKS = 8  # with partial sums, where the number may not depend on the threads
 CHUNKS_PER_THREAD = 2  # so that a thread which finishes early can take another
 MOST_CHUNK_ROWS = 96
+RAGGED_CHUNK_STEPS = 512  # of all its rows, to pay for reading large weights: two thirds of them may be padding
 FEW_IMAGES = 4  # chunks of at most so many images are sized to balance the threads
 COST_OF_A_CHUNK = 0.3  # in rows: each chunk reads the weights again
 TILES_WORTH_THEIR_WEIGHTS = 16  # Winograd tiles in a chunk: its weights are several times those of a convolution
@@ -67,8 +68,11 @@ def total_cycles(plan: Plan, extents: Extents, lanes: int) -> float:
     return sum(cycles(stage, extents, lanes) for stage in plan.stages)
 
 
-def choose_chunks(plan: Plan, extents: Extents, lanes: int, threads: int) -> Chunks:
-    """Enough rows to pay for reading the weights, few enough to stay in the cache and to give every core some."""
+def choose_chunks(plan: Plan, extents: Extents, lanes: int, threads: int, is_ragged: bool = False) -> Chunks:
+    """Enough rows to pay for reading the weights, few enough to stay in the cache and to give every core some.
+
+    If it `is_ragged`, a chunk runs to the end of its longest row, so even one thread wants several.
+    """
     batch = extents.batch
     one = Extents(extents.steps, 1)
     stages = [stage for stage in plan.stages if goes_by_rows(stage.tensors[0])]
@@ -110,6 +114,9 @@ def choose_chunks(plan: Plan, extents: Extents, lanes: int, threads: int) -> Chu
     if plan.program.updates and threads > 1 and is_mostly_weights and extents.steps == 1 and not has_partial_sums:
         return Chunks(batch, 1)
     wanted = WANTED_CHUNKS if has_partial_sums else 1 if threads == 1 else CHUNKS_PER_THREAD * threads
+    if is_ragged:
+        wanted = max(wanted, WANTED_CHUNKS)
+        most = max(most, RAGGED_CHUNK_STEPS // extents.steps * (weights > L2_ELEMENTS))
     rows = most if is_small else min(most, max(least, batch // wanted))
     count = divide_up(batch, rows)
     rows = divide_up(batch, round_up(count, 2) if count > 1 else 1)  # an even number of equal chunks

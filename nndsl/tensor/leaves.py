@@ -22,6 +22,10 @@ class Input(Named):
     """An array from the caller, ordered (batch, time, positions, channels)."""
 
 
+class Lengths(Input):
+    """The steps of each row on one clock. Past the greatest of a row's lengths is padding, which reaches no result."""
+
+
 class Variable(Named):
     """A matrix that lasts from call to call."""
 

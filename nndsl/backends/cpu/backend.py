@@ -1,5 +1,6 @@
 """`target="cpu"`: compiles a program's kernels once, and runs each size of call as a job."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, cast
@@ -22,9 +23,10 @@ from nndsl.backends.forks import COMPILING
 from nndsl.memory import check_memory, collector_paused
 from nndsl.passes.narrowing import Precision
 from nndsl.passes.repacking import Repacked
+from nndsl.schedule.padding import steps_of_job
 from nndsl.schedule.plan import show_plan
 from nndsl.schedule.stream_scans import LEAST_PREFILL
-from nndsl.tensor.leaves import Variable
+from nndsl.tensor.leaves import Lengths, Variable
 from nndsl.tensor.program import Array, Extents, Program, Type
 
 MOST_BLOCK_STEPS = 128
@@ -34,6 +36,9 @@ LONG_CALL = 2**16
 """Steps enough that any network runs on all threads."""
 LARGEST_OWN_WORKSPACE = 2**18
 """A prepared call keeps a workspace of at most so many bytes for itself, and does not borrow the back end's."""
+CYCLES_WORTH_SORTING = 2**20
+CYCLES_TO_SORT_A_VALUE = 8
+"""A ragged call skips its padding if it takes more than both of these: ten times what NumPy takes to sort its rows."""
 MOST_THREADS = 256
 NOTHING = np.zeros(0)
 
@@ -108,7 +113,7 @@ class CpuExecutable:
         self._variables = {name: x for store in stores for name, x in store.linked(variables, program.updates).items()}
         self._prologue = Prologue(derive_and_repack, self._stores) if copies else derive
         self._changed = [store for store in stores if store.arrays.keys() & program.updates.keys()]
-        self._tuners = dict[tuple[Extents, bool, int], Autotuner]()
+        self._tuners = dict[tuple[Extents, bool, int, bool], Autotuner]()
         self._full_capacity = module.full_capacity
         self._exact = exact if copies else frozenset()
 
@@ -124,11 +129,43 @@ class CpuExecutable:
             numbers = [np.arange(extents.steps, dtype=self._dtype)] if self._module.template.counts_steps else []
             outputs = [np.empty(x.full_shape(extents), self._dtype) for x in self._module.program.outputs.values()]
             self._run_once(tuner, extents.steps, clock, state.memory, *numbers, *inputs, *outputs)
+        elif self._module.can_skip_padding and self._pays_to_skip_padding(extents):
+            outputs = self._run_ragged(inputs, extents)
         else:
             tuner = self._tuner(extents, is_ordered=False, capacity=0)
             outputs = [np.empty(shape, self._dtype) for shape in tuner.job.output_shapes]
             self._run_once(tuner, 1, 0, NOTHING, *inputs, *outputs)
         return outputs
+
+    def _pays_to_skip_padding(self, extents: Extents) -> bool:
+        """Whether sorting the rows, which copies all inputs and outputs, is a small part of the call."""
+        extents = extents._replace(steps=steps_of_job(extents.steps))
+        if (cycles := self._module.cycles(self._module.plan_for(extents), extents)) < CYCLES_WORTH_SORTING:
+            return False
+        values = sum(math.prod(extents.of(x.type)) for x in self._module.template.arrays if x)
+        return cycles > CYCLES_TO_SORT_A_VALUE * values
+
+    def _run_ragged(self, inputs: Sequence[Array], extents: Extents) -> list[Array]:
+        """Sorts the rows by length, so that those of a chunk end at about the same step."""
+        given = list(zip(inputs, self._module.template.arrays, strict=False))
+        lengths = np.max([x for x, tensor in given if tensor and isinstance(tensor.primitive, Lengths)], 0).ravel()
+        order = np.argsort(-lengths, kind="stable")
+        longer = extents._replace(steps=steps_of_job(extents.steps))
+
+        def arranged(array: Array, type_: Type) -> Array:
+            if not type_.time:
+                return array[order] if type_.batch else array
+            padded = np.zeros((extents.batch, longer.steps, *array.shape[2:]), self._dtype)
+            padded[:, : extents.steps] = array[order]
+            return padded
+
+        tuner = self._tuner(longer, is_ordered=False, capacity=0, is_ragged=True)
+        outputs = [np.zeros(shape, self._dtype) for shape in tuner.job.output_shapes]
+        arrays = (arranged(x, tensor.type) if tensor else x for x, tensor in given)
+        self._run_once(tuner, 1, 0, np.maximum(lengths[order], 1).astype(np.int64), *arrays, *outputs)
+        places = np.argsort(order)
+        results = zip(outputs, self._module.program.outputs.values(), strict=True)
+        return [x[places, : extents.steps] if output.tensor.type.time else x[places] for x, output in results]
 
     def prepared(
         self, extents: Extents, shape: tuple[int, ...], state: State | None = None
@@ -249,8 +286,8 @@ class CpuExecutable:
         state.offsets = job.state_offsets
         state.capacity = capacity
 
-    def _tuner(self, extents: Extents, is_ordered: bool, capacity: int) -> Autotuner:
-        key = extents, is_ordered, capacity
+    def _tuner(self, extents: Extents, is_ordered: bool, capacity: int, is_ragged: bool = False) -> Autotuner:
+        key = extents, is_ordered, capacity, is_ragged
         if tuner := self._tuners.get(key):
             return tuner
         module = self._module
@@ -261,7 +298,7 @@ class CpuExecutable:
                 if module.template.streaming:
                     job = module.stream_job(extents, capacity, threads, MOST_BLOCK_BYTES)
                 else:
-                    job = module.job(plan, *key, threads)
+                    job = module.job(plan, extents, is_ordered, capacity, threads, is_ragged=is_ragged)
                 return job.loaded(self._variables, jit.address_of)
 
         with COMPILING:

@@ -17,6 +17,7 @@ from nndsl.schedule.costs import Chunks, total_cycles
 from nndsl.schedule.fusion import make_plan
 from nndsl.schedule.gemv_scans import for_few_rows
 from nndsl.schedule.memory import MemoryPlan, allocate, full_capacity
+from nndsl.schedule.padding import can_skip_padding
 from nndsl.schedule.plan import Plan, Step, Streaming
 from nndsl.schedule.row_fusion import fuse_rows
 from nndsl.schedule.slicing import slice_scans
@@ -56,6 +57,7 @@ class CpuModule:
         self.full_capacity = full_capacity(self.plans[0]) if longest_block else 0
         weights = (x.type.size for x in program.tensors if isinstance(x.primitive, Variable))
         self._weight_bytes = sum(weights) * target.item_bytes
+        self.can_skip_padding = can_skip_padding(self.plans[0])
         self.job = lru_cache(MOST_JOBS)(partial(CpuJob, self.template))
         self.cycles = lru_cache(MOST_JOBS)(lambda plan, extents: total_cycles(plan, extents, target.lanes))
         self.step_memory = lru_cache(4)(self._step_memory)

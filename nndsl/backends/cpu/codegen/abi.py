@@ -33,6 +33,7 @@ class WorkBlock(NamedTuple):
     clock: Word  # the steps of a stream's earlier calls
     strip: Word  # how many blocks of these rows the task has made before, at this step of this stage
     slice: Word  # of a scan of loop nests
+    steps: Word  # of the chunk: fewer than the job has, in a stream's last block and where padding is skipped
 
 
 class Access(NamedTuple):

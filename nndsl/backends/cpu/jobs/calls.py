@@ -28,6 +28,7 @@ from nndsl.passes.primitives import GroupedAttention, Restore, SumOfPartials
 from nndsl.passes.quantization import WidenedLookup
 from nndsl.schedule.costs import transposes_rows
 from nndsl.schedule.epilogues import grouped_sums
+from nndsl.schedule.padding import SUM_OF_STEPS
 from nndsl.schedule.plan import inputs_of, operation
 from nndsl.schedule.slicing import is_sliced
 from nndsl.tensor.bands import FlashAttention, Recall, TimeBanded
@@ -67,7 +68,8 @@ def write_stage(site: CallSite) -> StageRecord:
     is_one_block = outer == 1 and rows <= block_rows and columns <= block_columns
     tables = Slice(site.locations.writer.pointer(calls), len(calls)), Slice(motions, groups)
     sizes = outer, rows, block_rows, columns, block_columns
-    return StageRecord(*tables, *sizes, is_one_block, outer_axis == "time", row_axis == "time")
+    along_time = (False, site.flat_rows) if site.flat_rows else (outer_axis == "time", row_axis == "time")
+    return StageRecord(*tables, *sizes, is_one_block, *along_time)
 
 
 def _arguments(site: CallSite, selected: SelectedKernel) -> list[Any]:
@@ -203,7 +205,7 @@ def _sum(site: CallSite, selected: SelectedKernel) -> Any:
         return sparse.SparseArguments(*common, tables, _transposition(site, tensor, axes))
     if selected.kernel.name == "stencil":
         return stencil.StencilArguments(*common, site.once(stencil.stencil_tables, tensor))
-    return reductions.ReductionArguments(*common)
+    return reductions.ReductionArguments(*common, site.locations.is_ragged and tensor.primitive == SUM_OF_STEPS)
 
 
 def _transposition(site: CallSite, tensor: Tensor, axes: SumAxes) -> sparse.Transposition:

@@ -21,13 +21,15 @@ from nndsl.schedule.costs import choose_chunks
 from nndsl.schedule.memory import allocate, segment_length
 from nndsl.schedule.plan import Plan, Stage, Step
 from nndsl.tensor.program import Array, Extents
+from nndsl.tensor.views import View
 
 
 class CpuJob:
     """Writing its `image` compiles nothing and takes no address. A `loaded` copy has an `address` to run.
 
     If `is_ordered`, it picks its examples by an order. A stream's rings have room for `capacity` steps, and
-    its `extents` are those of one block, in a call of that `length`.
+    its `extents` are those of one block, in a call of that `length`. If it `is_ragged`, it skips padding: it is given
+    the length of each row, and the longest rows come first.
     """
 
     address: int
@@ -43,6 +45,7 @@ class CpuJob:
         capacity: int,
         threads: int,
         length: int = 0,
+        is_ragged: bool = False,
     ) -> None:
         target = template.target
         self._written: dict[tuple[tuple[Step, ...], int, bool], Address] = {}
@@ -50,9 +53,10 @@ class CpuJob:
         self._most_scratch = 0
         self.stages: list[tuple[Stage, runner.StageRecord]] = []  # for a profiler
         self.threads = threads
-        chunks = choose_chunks(plan, extents, target.lanes, threads)
+        chunks = choose_chunks(plan, extents, target.lanes, threads, is_ragged)
         memory = allocate(plan, extents, chunks, lambda tensor: layout_of(tensor, target.lanes), capacity)
         partitioner = Partitioner(plan, extents, chunks, threads, target)
+        self._flattens = is_ragged and partitioner.is_by_chunks
 
         # The workspace is laid out as `JobRecord` says. Threads that share each stage also share the local tensors.
         item = target.item_bytes
@@ -75,7 +79,7 @@ class CpuJob:
         writer = CheckedWriter(target, space_count, threads) if target.checked else ImageWriter()
         starts = {"shared": shared, "local": local, "state": Address(runner.EXTRA)}
         sizes = extents, length or extents.steps, chunks
-        self._locations = Locations(template, writer, memory, *sizes, starts, local_stride, is_ordered)
+        self._locations = Locations(template, writer, memory, *sizes, starts, local_stride, is_ordered, is_ragged)
         rounds = [self._round(round_) for round_ in partitioner.rounds()]
 
         delayed = (memory.allocations[view.base].time for stage in plan.stages for view in stage.reads if view.delay)
@@ -96,6 +100,7 @@ class CpuJob:
             advances=np.array(advances, np.int64),
             steps=extents.steps,
             is_stream=template.streaming,
+            lengths_stride=chunks.rows * WORD_BYTES * is_ragged,
             segment_shift=segment_length(extents.steps).bit_length() - 1 if any(x.replay for x in plan.steps) else 0,
             zeros=Region("the zeros", aligned(max(delayed, default=0) * item), is_padded=True),
             slots_offset=slots.offset,
@@ -146,14 +151,23 @@ class CpuJob:
         tasks[:, runner.TaskRecord._fields.index("chunk")] = group.chunks
         return tasks
 
+    def _lies_flat(self, stage: Stage, rows: int) -> bool:
+        """Whether its sums can take all steps of all rows as one axis, so that short rows share a pass over weights."""
+        views = [view for view in (*stage.reads, *map(View, stage.stored)) if view.base.type.batch]
+        places = (self._locations[view.base] for view in views)
+        is_plain = stage.sums and all(view.base.type.time and view.base.type.positions == 1 for view in views)
+        return bool(is_plain) and all(place.time == rows * place.batch for place in places)
+
     def _step(self, step: Step, rows: int, one_tick: bool) -> runner.StepRecord:
         slots = Slots()
         direction = direction_of(step)
         extents = Extents(self._locations.extents.steps, rows)
         records = []
         for stage in step.all_stages:
-            blocking = blocking_of(stage, extents, bool(direction), self._locations.template.target)
-            site = CallSite(stage, blocking, extents, direction, self._locations, slots)
+            is_flat = self._flattens and not direction and self._lies_flat(stage, rows)
+            own = Extents(1, extents.steps * rows) if is_flat else extents
+            blocking = blocking_of(stage, own, bool(direction), self._locations.template.target)
+            site = CallSite(stage, blocking, own, direction, self._locations, slots, rows * is_flat)
             records.append(write_stage(site))
             self.stages.append((stage, records[-1]))
             self._most_scratch = max(self._most_scratch, site.scratch_bytes)

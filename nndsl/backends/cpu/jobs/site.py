@@ -70,6 +70,7 @@ class Locations(dict[Tensor, Location]):
     starts: Mapping[str, Address]  # of each storage class
     thread_stride: int  # of the local one
     is_ordered: bool  # whether examples are picked from the inputs through the order in `EXTRA`
+    is_ragged: bool  # whether each chunk stops at the length that `EXTRA` has for its first row
 
     def __missing__(self, tensor: Tensor) -> Location:
         return self.setdefault(tensor, self._find(tensor, self.writer, self.template.target))
@@ -128,6 +129,7 @@ class CallSite:
     direction: int
     locations: Locations
     slots: Slots
+    flat_rows: int = 0  # if its rows are all steps of a chunk, the rows of each step; `extents` then have one step
 
     def __post_init__(self) -> None:
         self.in_scan = bool(self.direction)

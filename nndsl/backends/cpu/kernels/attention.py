@@ -92,7 +92,7 @@ def recall(emit: BandEmitter, transposed: bool) -> None:
             destination.at(step, *place).store(emit.real_vector(0))
     before, after = (emit.args.after, emit.args.before) if transposed else (emit.args.before, emit.args.after)
     most = (now + emit.block.clock).at_most(before)
-    least = (now + 1 - emit.args.steps).at_least(0 - after)
+    least = (now + 1 - emit.block.steps).at_least(0 - after)
     with emit.range(emit.block.rows) as row:
         given = distances.at(now, row).load(emit.real)
         is_near = given.intrinsic("fabs") < 2.0**62  # so that it converts to a word

@@ -8,6 +8,7 @@ from nndsl.backends.cpu.codegen.abi import Access, BlockEmitter, Destination, Su
 from nndsl.backends.cpu.codegen.dot_products import widened
 from nndsl.backends.cpu.codegen.emitter import WORD, Local, Value
 from nndsl.backends.cpu.codegen.functions import COMBINE, NEUTRAL, across_lanes
+from nndsl.backends.cpu.codegen.records import Word
 
 PARALLEL_SUMS = 4
 """Independent accumulators, which hide the latency of an add."""
@@ -20,23 +21,31 @@ class ReductionArguments(NamedTuple):
     other: Access  # the second operand, if the kernel has one
     axes: SumAxes
     destination: Destination
+    is_along_time: Word = 0  # then the inner axis ends with the chunk's steps
 
 
 def total(emit: BlockEmitter[ReductionArguments]) -> None:
-    """The sum of the source along the `axes`."""
+    """The sum of the source along the `axes`. A term's place decides its accumulator, so more zeros change no bit."""
     source = emit.grid(emit.args.source)
     outer, middle, inner = emit.args.axes
+    length = (emit.args.is_along_time > 0).where(emit.block.steps, inner.length)
 
-    def add(index: Value, count: int) -> None:
-        for number, part in enumerate(parts[:count]):
-            part.value += start.load(emit.vector, (index + number) * inner.first_stride)
+    def add(index: Value, number: int) -> None:
+        parts[number].value += start.load(emit.vector, (index + number) * inner.first_stride)
 
     with emit.each_vector() as (row, column):
         result = emit.accumulator()
-        with emit.along(outer, middle) as (offset, _), emit.range(inner.length, step=TERMS_IN_A_RUN) as first:
+        with emit.along(outer, middle) as (offset, _), emit.range(length, step=TERMS_IN_A_RUN) as first:
             start = source.at(row, column) + offset + first * inner.first_stride
             parts = [emit.accumulator() for _ in range(PARALLEL_SUMS)]
-            emit.unrolled((inner.length - first).at_most(TERMS_IN_A_RUN), PARALLEL_SUMS, add)
+            count = (length - first).at_most(TERMS_IN_A_RUN)
+            whole = count & -PARALLEL_SUMS
+            with emit.range(whole, step=PARALLEL_SUMS) as index:
+                for number in range(PARALLEL_SUMS):
+                    add(index, number)
+            for number in range(PARALLEL_SUMS - 1):
+                with emit.when(whole + number < count):
+                    add(whole, number)
             result.value += reduce(operator.add, (part.value for part in parts))
         emit.result.at(row, column).store(result.value)
 

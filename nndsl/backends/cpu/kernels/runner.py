@@ -22,8 +22,9 @@ from nndsl.backends.cpu.codegen.records import CACHE_LINE, WORD_BYTES, Pointer, 
 # does. The offset is part of the binary interface that compiled extensions rely on.
 ARRAY_DATA = object.__basicsize__
 ABSOLUTE, WORKSPACE, EXTRA, FIRST_ARRAY = range(4)
-"""A *space* is a region whose address comes with each call. `EXTRA` is a stream's state, or the order of the rows in
-training. The caller's inputs and outputs follow. What was relocated at load lies in `ABSOLUTE`, whose address is 0.
+"""A *space* is a region whose address comes with each call. `EXTRA` is a stream's state, the order of the rows in
+training, or their lengths. The caller's inputs and outputs follow. What was relocated at load lies in `ABSOLUTE`,
+whose address is 0.
 """
 NO_BOUND = 2**62
 MOTION_LANES = 8
@@ -49,6 +50,7 @@ class JobRecord(NamedTuple):
     advances: Pointer  # for each space, how far it moves from one repeat to the next
     steps: Word  # the length of the sequence; in a stream, the most in one block
     is_stream: Word  # then a call may have any number of steps, and each repeat is a block of them
+    lengths_stride: Word  # from the length of one chunk's longest row to that of the next; 0 if all have all steps
     segment_shift: Word  # checkpoints are 2 ** this steps apart; 0 if the job has none
     zeros: Pointer  # what a step outside the sequence reads
     slots_offset: Word  # of the first thread's, in the workspace
@@ -99,8 +101,8 @@ class StageRecord(NamedTuple):
     columns: Word
     block_columns: Word
     is_one_block: Word  # then a task that has all of it skips the loops
-    outer_is_time: Word  # then a stream's last block may have fewer
-    rows_are_time: Word
+    outer_is_time: Word  # then a stream's last block, or a chunk of short rows, may have fewer
+    rows_per_step: Word  # likewise, unless it is 0
 
 
 class CallRecord(NamedTuple):
@@ -163,6 +165,10 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
     block = emit.stack(size_of(WorkBlock))
     put = partial(block.store_fields, WorkBlock)
 
+    own_steps = Local(posting.steps)
+    with emit.when(job.lengths_stride > 0):
+        own_steps.value = posting.spaces.load(WORD, EXTRA * WORD_BYTES).load(WORD, task.chunk * job.lengths_stride)
+    length = own_steps.value
     last_of_segment = (emit.constant(1) << job.segment_shift) - 1
 
     def locate(operands: Slice) -> None:
@@ -175,7 +181,7 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
         words = ir.VectorType(WORD, MOTION_LANES)
         size = MOTION_LANES * WORD_BYTES
         fields = len(Motion._fields)
-        now, clock, steps, zeros = (word.splat(MOTION_LANES) for word in (time, posting.clock, job.steps, job.zeros))
+        now, clock, steps, zeros = (word.splat(MOTION_LANES) for word in (time, posting.clock, length, job.zeros))
         with emit.range(motions.length) as number:
             entry = motions.start + number * fields * size
             motion = Motion(entry.load(), *(entry.load(words, field * size) for field in range(1, fields)))
@@ -195,8 +201,9 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
             emit.call(call.kernel, call.arguments, block)
 
     def clipped(stage: StageRecord) -> StageRecord:
-        outer = (stage.outer_is_time > 0).where(posting.steps, stage.outer)
-        return stage._replace(outer=outer, rows=(stage.rows_are_time > 0).where(posting.steps, stage.rows))
+        outer = (stage.outer_is_time > 0).where(length, stage.outer)
+        rows = (stage.rows_per_step > 0).where(length * stage.rows_per_step, stage.rows)
+        return stage._replace(outer=outer, rows=rows)
 
     def one_block(stage: StageRecord) -> None:
         put(outer=0, first_row=0, rows=stage.rows, strip=0, first_column=0, columns=stage.columns)
@@ -226,13 +233,13 @@ def run_task(emit: Emitter, posting_address: Value, task_address: Value, thread:
             emit.either(is_whole & (stage.is_one_block > 0), lambda: one_block(stage), lambda: all_blocks(stage, time))
 
     is_whole = task.last_row.equals(NO_BOUND)
-    put(slots=own, scratch=own + job.scratch_offset, clock=posting.clock)
+    put(slots=own, scratch=own + job.scratch_offset, clock=posting.clock, steps=length)
     with emit.each(StepRecord, Slice(task.steps, task.step_count)) as step:
         locate(step.operands)
         slices = emit.range(task.first_slice, step.slices.at_most(task.last_slice))
-        with slices as slice_, emit.range(step.time_count.at_most(posting.steps)) as tick:
+        with slices as slice_, emit.range(step.time_count.at_most(length - posting.tick)) as tick:
             put(slice=slice_)
-            time = step.first_time + (posting.tick + tick) * step.direction
+            time = step.first_time.at_most(length - 1) + (posting.tick + tick) * step.direction
             # The segment in which a scan starts is still there.
             at_checkpoint = (step.replay.length > 0) & (tick > 0) & ((job.steps - tick) & last_of_segment).equals(0)
             with emit.when(at_checkpoint), emit.range(last_of_segment) as number:
