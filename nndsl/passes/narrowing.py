@@ -55,7 +55,8 @@ def narrow_products(program: Program, narrowing: Narrowing) -> Program:
         if narrowing.precision == "float32" and source.name not in narrowing.exact_in_bfloat16:
             return None
         if isinstance(tensor.primitive, Lookup):
-            return build.apply(WidenedLookup(), left, source.narrow("bfloat16"))
+            by_columns = _Source(build.transpose(weight), source.name, not source.transposed)
+            return build.apply(WidenedLookup(tensor.type.channels), left, by_columns.narrow("bfloat16"))
         if left.type.channels < LEAST_TERMS:
             return None
         if narrowing.precision == "int8" or (narrowing.precision == "bfloat16" and narrowing.has_bfloat16_dot):

@@ -82,11 +82,17 @@ class WidenedProduct(Product):
         return np.asarray(x @ _from_pairs(weights[0, 0].T).T[: x.shape[3]])
 
 
+@dataclass(frozen=True)
 class WidenedLookup(Lookup):
-    """A look-up in a `NarrowMatrix` of bfloat16, whose words hold two of the table's rows."""
+    """Picks a *column*, of so many `channels`, of a `NarrowMatrix` of bfloat16. So a tied head shares its table."""
+
+    channels: int
+
+    def type(self, *operands: Type) -> Type:
+        return operands[0].sized(channels=self.channels)
 
     def evaluate(self, extents: Extents, *operands: Array) -> Array:
-        return super().evaluate(extents, operands[0], _from_pairs(operands[1][0, 0].T).T[None, None])
+        return super().evaluate(extents, operands[0], _from_pairs(operands[1][0, 0].T)[None, None, :, : self.channels])
 
 
 def int8_levels(values: Array) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ PIECE_VALUES = 2**17
 """The temporaries of a piece stay in L2."""
 PIECE_MULTIPLE = 64
 """A piece has whole blocks of terms, and whole panels."""
-SAMPLED_COLUMNS = 1024
+SAMPLED_COLUMNS = 256
 """Any mean and spread of a row give the same product, so those of a sample will do."""
 LEAST_SPREAD = 1 / 16
 """Of the median. A row that the sample underrates must not take all the levels of the columns that it missed."""

@@ -19,6 +19,7 @@ from nndsl.graph.clocks import text_pair
 from nndsl.graph.ir import Graph, Trend
 from nndsl.graph.modules import EDITION, Bundle, link_bundle
 from nndsl.graph.spec import Spec
+from nndsl.mapping import reading
 from nndsl.runtime.fingerprints import SeenRows
 from nndsl.runtime.inputs.edges import Edges, TensorSpec
 from nndsl.runtime.inputs.pixels import WHITE
@@ -28,6 +29,8 @@ from nndsl.tensor.program import Array
 
 FORMAT = 7
 PLAIN_FORMAT = 5  # for a model that needs nothing newer, so that older versions still read it
+PRETRAINED_FORMAT = 7  # the first with a tokenizer or a framing, and with weights in bfloat16
+LEAST_MAPPED_BYTES = 2**26  # a smaller file is not worth holding open
 PROGRESS = "#progress/"  # the prefix of a checkpoint's arrays
 SEEN = "#seen"  # the key of the training rows' fingerprints
 RESERVED_KEY = "__metadata__"  # by safetensors
@@ -73,8 +76,9 @@ def write_model(path: PathLike, saved: SavedModel) -> None:
             tensors[key] = value.data
             tensors |= {key + suffix: part for suffix, part in zip(SPARSE_PARTS, parts, strict=True)}
     preparation = saved.preparation.to_json()
+    format_ = max(NEWER_FIELDS.get(name, PLAIN_FORMAT) for name in preparation)
     description = {
-        "format": max(NEWER_FIELDS.get(name, PLAIN_FORMAT) for name in preparation),
+        "format": format_,
         "edition": spec.bundle.edition,
         "prelude": spec.bundle.prelude,
         # A file's folder stays private: only its name is kept, for error messages.
@@ -88,6 +92,8 @@ def write_model(path: PathLike, saved: SavedModel) -> None:
         "preparation": preparation,
         "seen_is_complete": saved.seen.complete,
     }
+    if format_ >= PRETRAINED_FORMAT:
+        tensors = {key: _narrowest(value) for key, value in tensors.items()}
     if saved.codings:
         description["codings"] = dict(saved.codings)
     if len(saved.seen.fingerprints):
@@ -104,7 +110,8 @@ def write_model(path: PathLike, saved: SavedModel) -> None:
 
 
 def read_model(path: PathLike) -> SavedModel:
-    tensors, metadata = _read(path)
+    """The weights of a large pretrained model stay in the file, which is mapped. All others are copied."""
+    tensors, metadata = mapped_tensors(path)
     if "nndsl" not in metadata:
         hint = "load them into a compiled spec: `model.load_weights(path)`, or `nndsl run SPEC --weights FILE`"
         raise ZooError(f"{path} holds weights, but no model", hint=hint)
@@ -115,6 +122,9 @@ def read_model(path: PathLike) -> SavedModel:
             raise ZooError(message, hint="upgrade nndsl")
         if fields.pop("checksum") != checksum(fields, tensors):
             raise ZooError(f"{path} is damaged: its content does not match its checksum")
+        if fields["format"] < PRETRAINED_FORMAT or sum(x.nbytes for x in tensors.values()) < LEAST_MAPPED_BYTES:
+            tensors = _copies(tensors)
+        tensors |= _copies({key: x for key, x in tensors.items() if key.startswith((PROGRESS, SEEN))})
         found = typed(_migrated(fields), Description)
         spec, preparation = _opened(found)
         seen = SeenRows(tensors.pop(SEEN, None), found.seen_is_complete)
@@ -133,8 +143,8 @@ def read_model(path: PathLike) -> SavedModel:
 
 def read_weights(path: PathLike) -> Mapping[str, Any]:
     """The weights in any safetensors file, or in a model file."""
-    tensors, metadata = _read(path)
-    return read_model(path).weights if "nndsl" in metadata else _weights(path, tensors)
+    tensors, metadata = mapped_tensors(path)
+    return read_model(path).weights if "nndsl" in metadata else _weights(path, _copies(tensors))
 
 
 def check_complete(spec: Spec, weights: Mapping[str, Any], path: PathLike) -> None:
@@ -146,11 +156,15 @@ def check_complete(spec: Spec, weights: Mapping[str, Any], path: PathLike) -> No
         raise ZooError(f"{path} does not fit `{spec.graph.name}`: {'; '.join(faults)}")
 
 
-def _read(path: PathLike) -> tuple[dict[str, Array], dict[str, str]]:
-    tensors, metadata = mapped_tensors(path)
-    return {
-        key: x.astype(np.float32 if x.dtype == ml_dtypes.bfloat16 else x.dtype) for key, x in tensors.items()
-    }, metadata
+def _narrowest(values: Array) -> Array:
+    """In bfloat16, if that loses no bit."""
+    is_exact = values.dtype == np.float32 and values.ndim > 1 and not (values.view(np.uint32) & 0xFFFF).any()
+    return values.astype(ml_dtypes.bfloat16) if is_exact else values
+
+
+def _copies(tensors: Mapping[str, Array]) -> dict[str, Array]:
+    """Arrays that no longer need their file."""
+    return {key: x.astype(np.float32 if x.dtype == ml_dtypes.bfloat16 else x.dtype) for key, x in tensors.items()}
 
 
 def _weights(path: PathLike, tensors: Mapping[str, Array]) -> dict[str, Any]:
@@ -180,7 +194,8 @@ def checksum(description: Mapping[str, Any], tensors: Mapping[str, Array]) -> st
     digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
     for key, value in sorted(tensors.items()):
         digest.update(json.dumps([key, value.dtype.name, value.shape]).encode())
-        digest.update(value.astype(value.dtype.newbyteorder("<"), copy=False).ravel().view(np.uint8).data)
+        with reading(value):
+            digest.update(value.astype(value.dtype.newbyteorder("<"), copy=False).ravel().view(np.uint8).data)
     return digest.hexdigest()
 
 

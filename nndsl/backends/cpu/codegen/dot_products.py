@@ -19,12 +19,11 @@ class _BFloat(ir.Type):  # type: ignore[misc]
 BFLOAT = _BFloat()
 
 
-def widened(words: Value, half: Value | int) -> Value:
+def widened(words: Value, half: int) -> Value:
     """The first or the second bfloat16 of each word, as float32: it is that number's upper half."""
     bits = words.bits_as(words.emitter.indexes)
-    if isinstance(half, int):
-        return (bits & -(2**16) if half else bits << 16).bits_as(words.emitter.vector)
-    return half.equals(0).where(widened(words, 0), widened(words, 1))
+    upper: Value = bits & -(2**16) if half else bits << 16
+    return upper.bits_as(words.emitter.vector)
 
 
 def add_bfloat16_dot(total: Value, weights: Value, left: Value) -> Value:

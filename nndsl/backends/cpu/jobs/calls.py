@@ -193,8 +193,8 @@ def _sum(site: CallSite, selected: SelectedKernel) -> Any:
             axes = SumAxes(inner=SumAxis(tensor.operands[0].type.channels))
         case Lookup():
             accesses = [site.access(views[0]), site.matrix(tensor.operands[1])]
-            rows_in_a_word = 1 + isinstance(primitive, WidenedLookup)
-            axes = SumAxes(inner=SumAxis(tensor.operands[1].type.positions * rows_in_a_word))
+            table = tensor.operands[1].type
+            axes = SumAxes(inner=SumAxis(table.channels if isinstance(primitive, WidenedLookup) else table.positions))
         case SparseProduct():
             accesses = [site.access(views[0])._replace(column_stride=0), site.matrix(tensor.operands[1])]
         case _:

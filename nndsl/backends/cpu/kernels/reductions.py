@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nndsl.backends.cpu.codegen.abi import Access, BlockEmitter, Destination, SumAxes
 from nndsl.backends.cpu.codegen.dot_products import widened
-from nndsl.backends.cpu.codegen.emitter import WORD, Local, Value
+from nndsl.backends.cpu.codegen.emitter import INDEX, WORD, Local, Value
 from nndsl.backends.cpu.codegen.functions import COMBINE, NEUTRAL, across_lanes
 from nndsl.backends.cpu.codegen.records import Word
 
@@ -65,15 +65,30 @@ def across_channels(emit: BlockEmitter[ReductionArguments], function: str) -> No
 
 
 def lookup(emit: BlockEmitter[ReductionArguments], is_narrow: bool) -> None:
-    """An embedding: for each number, that row of the table, or zeros. The table's rows are the inner axis."""
+    """An embedding: for each number, that row of the table, or zeros. The inner axis has the table's entries."""
     numbers, table = map(emit.grid, (emit.args.source, emit.args.other))
     with emit.each_vector() as (row, column):
         number = numbers.at(row).load(emit.real)
         exists = (number >= 0) & (number < emit.args.axes.inner.length.to(emit.real))
         index = exists.where(number, 0).to(WORD)
-        line = table.at(0, column).load(emit.vector, (index >> int(is_narrow)) * emit.vector_bytes)
-        line = widened(line, index & 1) if is_narrow else line
+        if is_narrow:
+            line = _widened_column(emit, index, emit.block.first_column + column)
+        else:
+            line = table.at(0, column).load(emit.vector, index * emit.vector_bytes)
         emit.result.at(row, column).store(exists.where(line, 0))
+
+
+def _widened_column(emit: BlockEmitter[ReductionArguments], index: Value, vector: Value) -> Value:
+    """That vector of the channels in the column `index` of a `WidenedLookup`'s table. Each word has two of them."""
+    table = emit.args.other
+    panel = emit.base(table) + (index >> emit.lanes.bit_length() - 1) * table.column_stride
+    first = panel + (index & emit.lanes - 1) * emit.item_bytes + vector * (emit.lanes // 2 * emit.vector_bytes)
+    words = emit.constant(0, emit.indexes)
+    for lane in range(0, emit.lanes, 2):
+        word = first.load(INDEX, lane // 2 * emit.vector_bytes)
+        words = words.new(emit.builder.insert_element(words.llvm, word.llvm, INDEX(lane)))
+    low, high = (widened(words, half) for half in (0, 1))
+    return low.shuffled(high, [lane - lane % 2 + lane % 2 * emit.lanes for lane in range(emit.lanes)])
 
 
 def scatter_add(emit: BlockEmitter[ReductionArguments]) -> None:
