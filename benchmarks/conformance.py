@@ -13,12 +13,12 @@ from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.case.test_case import TestCase
 
 import nndsl
-from nndsl.onnx.importing.elementwise import COMPARISONS, VARIADIC
+from nndsl.onnx.importing.elementwise import CONDITIONS, VARIADIC
 from nndsl.onnx.importing.node import CONVERTERS
 from nndsl.onnx.importing.recurrent import GATES
 
 TOLERANCE = 1e-4
-ALL_DATA = {"Add", "Sub", "Mul", "Div", "Pow", "Where", "Concat", *COMPARISONS, *VARIADIC}
+ALL_DATA = {"Add", "Sub", "Mul", "Div", "Pow", "Where", "Concat", "Einsum", "Attention", *CONDITIONS, *VARIADIC}
 NEVER_AN_OUTPUT = {"Shape", "Size"}
 OUTCOMES = ("passed", "refused", "wrong")
 
@@ -54,10 +54,9 @@ def outcome(case: TestCase, target: str, folder: Path) -> tuple[str, str]:
             model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), value.name))
     onnx.save(model, path := folder / f"{case.name}.onnx")
     try:
-        imported = nndsl.from_onnx(path, target)
+        found = nndsl.from_onnx(path, target)(data)
     except nndsl.ZooError as error:
         return "refused", error.message.splitlines()[-1].strip()
-    found = imported(data)
     for result, right in zip(found.values() if isinstance(found, dict) else [found], map(_array, wanted), strict=True):
         if result.shape != right.shape:
             return "wrong", f"its shape is {result.shape}, not {right.shape}"

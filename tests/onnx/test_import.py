@@ -201,7 +201,7 @@ def test_all_that_cannot_be_expressed_is_named_at_once(path):
         (lambda b, y: b.Gather(y, 4), "only some steps|not an axis of its own|depend on the batch size"),
         (lambda b, y: b.Div(y, b.Cast(b.Gather(b.Shape(y), 0), to=1)), "depend on the batch size or the length"),
         (lambda b, y: b.Mul(y, b.Cast(b.Min(b.Gather(b.Shape(y), 0), 3), to=1)), "depends on the batch size"),
-        (lambda b, y: b.ReduceMax(y, [0]), "different steps"),
+        (lambda b, y: b.ReduceMax(y, [1, 2]), "different rows"),
         (lambda b, y: b.Add(y, b.RandomUniform(shape=[4])), "RandomUniform"),
         (lambda b, y: b.Cast(b.Cast(y, to=7), to=1), "rounds float32 to int64"),
         (lambda b, y: recurrent(b, "LSTM", b.Squeeze(y, [1]), inputs=4, clip=1.0)[0], "`clip` = 1.0"),
@@ -243,8 +243,8 @@ def test_words_of_the_language_can_name_layers(path):
     words += ["sequence"]
     b = Builder()
     x = b.input("clock", "batch", 3)
-    for word in words:
-        x = b.Mul(b.Tanh(b.MatMul(x, b.weight(3, 3), name=f"/{word}/MatMul")), x)
+    for number, word in enumerate(words):  # blocks that were equal would be folded, under one name
+        x = b.Mul(b.Elu(b.MatMul(x, b.weight(3, 3), name=f"/{word}/MatMul"), alpha=number / 20), x)
     model = assert_agrees(b.saved(path, x))
     assert "cell product" in text_of(model)
     assert all(f"{word}: " in text_of(model) for word in words)

@@ -18,10 +18,13 @@ from nndsl.errors import Source, ZooError, counted
 from nndsl.files import PathLike
 from nndsl.graph.modules import load_bundle
 from nndsl.graph.spec import Spec
-from nndsl.onnx.importing.axes import MOST_ASSIGNMENTS, OnnxInput, assignments, inputs_of, shape_text
+from nndsl.onnx.importing import naming
+from nndsl.onnx.importing.axes import MOST_ASSIGNMENTS, OnnxInput, assignments, inputs_of, products_of, shape_text
 from nndsl.onnx.importing.frontend import STANDARD_DOMAINS, ConversionFailure, DraftEdge, Frontend
+from nndsl.onnx.importing.ir import DraftClock, finite
 from nndsl.onnx.importing.printer import SpecPrinter
 from nndsl.onnx.importing.reader import array_of, read_model
+from nndsl.onnx.importing.recurrent import GATES
 from nndsl.onnx.importing.tracing import Tracer
 from nndsl.runtime.engine import whole_number
 from nndsl.runtime.inputs.edges import Edges, TensorSpec
@@ -59,16 +62,23 @@ def _first_conversion(model: onnx.ModelProto, path: Path, shapes: Mapping[str, S
     inputs = inputs_of(graph, shapes)
     constants = {tensor.name: array_of(tensor, path.parent) for tensor in graph.initializer}
     failures = []
-    for (batch, steps), assigned in islice(assignments(inputs), MOST_ASSIGNMENTS):
-        sizes = dict.fromkeys((batch or rows, steps or length) for rows, length in TRIAL_SIZES)
-        tracers = (Tracer(*size, free=(batch is None, steps is None)) for size in sizes)
-        try:
-            first, *others = (_trial(Frontend(graph, opset, constants, tracer), assigned, path) for tracer in tracers)
-            if all(_same(first, other) for other in others):
-                return first
-            raise ConversionFailure(["its layers or constants depend on the batch size or the length"], len(graph.node))
-        except ConversionFailure as failure:
-            failures.append(failure.with_traceback(None))  # which would keep the trial's tensors alive
+    may_cross = bool(products_of(graph))
+    reads_sequences = may_cross or any(node.op_type in GATES for node in graph.node)
+    for assigned in islice(assignments(inputs, may_cross), MOST_ASSIGNMENTS):
+        for makes_sequences in (True, False) if reads_sequences else (False,):
+            tracers = _tracers(assigned)
+            given_clocks = len(tracers[0].clocks)
+            frontends = (Frontend(graph, opset, constants, tracer, makes_sequences) for tracer in tracers)
+            try:
+                first, *others = (_trial(frontend, assigned, path) for frontend in frontends)
+                if all(_same(first, other) for other in others):
+                    return first
+                refusal = "its layers or constants depend on the batch size or the length"
+                raise ConversionFailure([refusal], len(graph.node))
+            except ConversionFailure as failure:
+                failures.append(failure.with_traceback(None))  # which would keep the trial's tensors alive
+            if len(tracers[0].clocks) == given_clocks:  # it has made no sequence
+                break
     hint = None
     if unclear := next((x for x in inputs if None in x.shape[1:]), None):
         hint = f"if a free size of {unclear.name!r} {shape_text(unclear.shape)} is neither batch nor time, fix it"
@@ -80,10 +90,28 @@ def _first_conversion(model: onnx.ModelProto, path: Path, shapes: Mapping[str, S
     raise ZooError(f"{counted(len(refusals), 'part')} of it cannot be expressed:{lines}", hint=hint)
 
 
+def _tracers(assigned: Sequence[OnnxInput]) -> list[Tracer]:
+    """One for each trial size, with the inputs' clocks. The first clock needs no name."""
+    batch = assigned[0].extents[0]
+    leaders = {x.clock: x for x in reversed(assigned) if x.time_axis is not None}
+    names = naming.unique([naming.of_tensor(leaders[n].name) or "steps" for n in sorted(leaders)])
+    is_free = batch is None or any(x.extents[1] is None for x in leaders.values())
+    tracers = []
+    for rows, length in TRIAL_SIZES[: 1 + is_free]:
+        tracers.append(Tracer(batch or rows, batch is None))
+        for number, name in enumerate(names):
+            steps = leaders[number].extents[1]
+            tracers[-1].add_clock(DraftClock(steps or length + number, steps is None, name if number else ""))
+    return tracers
+
+
 def _trial(frontend: Frontend, assigned: Sequence[OnnxInput], path: Path) -> SavedModel:
     layers, inputs, outputs = frontend.run(assigned)
     printer = SpecPrinter(layers)
-    spec = Spec(*load_bundle(Source(f"{path.stem}.zoo", printer.text(path.name)), None), None, {})
+    try:
+        spec = Spec(*load_bundle(Source(f"{path.stem}.zoo", printer.text(path.name)), None), None, {})
+    except ZooError as error:  # as where an input with no time meets a second clock
+        raise ConversionFailure([f"its spec: {error.message}"], len(frontend.graph.node)) from None
     is_batched = all(edge.has_batch for edge, _ in inputs + outputs)
 
     def named(drafts: Sequence[DraftEdge]) -> tuple[TensorSpec, ...]:
@@ -97,13 +125,11 @@ def _trial(frontend: Frontend, assigned: Sequence[OnnxInput], path: Path) -> Sav
 
 
 def _finite(key: str, weight: Any) -> Any:
-    """Weights are finite, so an infinity, as in a mask before a softmax, becomes the largest float32."""
     if sparse.issparse(weight) or np.isfinite(weight).all():
         return weight
     if np.isnan(weight).any():
         raise ZooError(f"the constants that make up the weight `{key}` hold NaN")
-    largest = float(np.finfo(np.float32).max)
-    return np.nan_to_num(weight, posinf=largest, neginf=-largest)
+    return finite(weight)
 
 
 def _same(first: SavedModel, second: SavedModel) -> bool:

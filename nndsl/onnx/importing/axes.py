@@ -22,8 +22,11 @@ class OnnxInput:
     shape: tuple[int | None, ...]  # None is a free size
     is_sequence: bool  # it reaches the sequence input of a recurrent node
     channels_last: bool  # the graph begins by moving its last axis to the channels
+    prefers_time: bool  # it reaches attention, or is the tokens of an embedding
+    size_names: tuple[str, ...]  # what the file calls its free sizes
     batch_axis: int | None = None
     time_axis: int | None = None
+    clock: int = 0  # inputs that have the same one have the same length
 
     @property
     def extents(self) -> list[int | None]:
@@ -41,12 +44,29 @@ def inputs_of(graph: onnx.GraphProto, shapes: Mapping[str, Sequence[int]]) -> li
         raise ZooError("it has no input")
     sequences = {node.input[0] for node in graph.node if node.op_type in GATES}
     transposed = {node.input[0] for node in graph.node if _moves_last_to_channels(node)}
+    attended = {name for node in products_of(graph) for name in node.input}
+    embedded = {node.input[1] for node in graph.node if node.op_type == "Gather"}
     for node in reversed(graph.node):
         if sequences & set(node.output) and node.op_type != "Shape":
             sequences.update(node.input[: 1 if node.op_type in GATES else None])
         if transposed & set(node.output) and node.op_type in (*FORMULAS, "Cast", "Pad"):
             transposed.update(node.input)
-    return [_input(x, shapes.get(x.name), x.name in sequences, x.name in transposed) for x in given]
+        if attended & set(node.output) and node.op_type != "Shape":
+            attended.update(node.input)
+        if embedded & set(node.output) and node.op_type == "Cast":
+            embedded.update(node.input)
+    hints = sequences, transposed, attended | embedded
+    return [_input(x, shapes.get(x.name), *(x.name in names for names in hints)) for x in given]
+
+
+def products_of(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """The nodes that multiply two matrices which both depend on the data, as attention does."""
+    computed = {value.name for value in graph.input} - {tensor.name for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type != "Shape" and not computed.isdisjoint(node.input):
+            computed.update(node.output)
+    products = (node for node in graph.node if node.op_type in ("MatMul", "Einsum", "Attention"))
+    return [node for node in products if computed.issuperset(node.input[:2])]
 
 
 def _moves_last_to_channels(node: onnx.NodeProto) -> bool:
@@ -54,7 +74,9 @@ def _moves_last_to_channels(node: onnx.NodeProto) -> bool:
     return any(len(order) > 2 and order == [0, len(order) - 1, *range(1, len(order) - 1)] for order in orders)
 
 
-def _input(value: onnx.ValueInfoProto, sizes: Sequence[int] | None, sequence: bool, channels_last: bool) -> OnnxInput:
+def _input(
+    value: onnx.ValueInfoProto, sizes: Sequence[int] | None, sequence: bool, channels_last: bool, prefers_time: bool
+) -> OnnxInput:
     tensor = value.type.tensor_type
     known = tensor.elem_type in onnx.helper.get_all_tensor_dtypes()
     dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type) if known else object)
@@ -66,20 +88,31 @@ def _input(value: onnx.ValueInfoProto, sizes: Sequence[int] | None, sequence: bo
         if kept < 0 or any(size not in (None, new) for size, new in zip(shape[kept:], sizes, strict=True)):
             raise ZooError(f"its input {value.name!r} is {shape_text(shape)}, which does not end in {list(sizes)}")
         shape[kept:] = sizes
-    return OnnxInput(value.name, dtype, tuple(shape), sequence, channels_last)
+    names = tuple(dimension.dim_param for dimension in tensor.shape.dim)
+    return OnnxInput(value.name, dtype, tuple(shape), sequence, channels_last, prefers_time and len(shape) < 4, names)
 
 
 def shape_text(shape: Sequence[int | None]) -> str:
     return f"[{', '.join(str(size or '?') for size in shape)}]"
 
 
-def assignments(inputs: Sequence[OnnxInput]) -> Iterator[tuple[list[int | None], Sequence[OnnxInput]]]:
-    """The extents, and the inputs with axes that agree on those: likeliest first."""
-    main = max(inputs, key=lambda x: (x.is_sequence, x.shape.count(None)))
+def assignments(inputs: Sequence[OnnxInput], may_cross: bool) -> Iterator[Sequence[OnnxInput]]:
+    """The inputs with their axes and clocks: likeliest first. Only a graph that `may_cross` them has several clocks."""
+    main = max(inputs, key=lambda x: (x.is_sequence, x.shape.count(None), x.prefers_time))
     for leader in _candidates(main):
-        choices = [[leader] if x is main else [c for c in _candidates(x) if _agrees(c, leader)] for x in inputs]
+        choices = [[leader] if x is main else _followers(x, leader, may_cross) for x in inputs]
         for assigned in itertools.islice(itertools.product(*choices), MOST_ASSIGNMENTS // 4):
-            yield leader.extents, assigned
+            lengths = [_length_of(x) for x in assigned]
+            clocks = list(dict.fromkeys(filter(None, [_length_of(leader), *lengths])))
+            if may_cross and len(clocks) > 1:
+                yield [replace(x, clock=clocks.index(n or clocks[0])) for x, n in zip(assigned, lengths, strict=True)]
+            if all(x.time_axis is None or x.extents[1] == leader.extents[1] for x in assigned):
+                yield assigned
+
+
+def _length_of(x: OnnxInput) -> int | str | None:
+    """Its number of steps, or the name of that."""
+    return None if x.time_axis is None else x.shape[x.time_axis] or x.size_names[x.time_axis] or x.name
 
 
 def _candidates(x: OnnxInput) -> list[OnnxInput]:
@@ -88,6 +121,7 @@ def _candidates(x: OnnxInput) -> list[OnnxInput]:
     timed = [(0, 1), (1, 0), *((0, axis) for axis in range(2, rank)), (None, 0), (None, 1)]
     plain = [(0, None), (None, None)][:: -1 if rank == 1 else 1]
     pairs = [*timed, *plain, (1, None)] if x.is_sequence else [plain[0], (1, None), *timed[:2], plain[1], (2, None)]
+    pairs = list(dict.fromkeys([*timed[: 2 * (x.prefers_time and not x.is_sequence)], *pairs, (0, 2)]))
     return [
         replace(x, batch_axis=batch, time_axis=time)
         for batch, time in pairs
@@ -99,5 +133,13 @@ def _candidates(x: OnnxInput) -> list[OnnxInput]:
     ]
 
 
-def _agrees(x: OnnxInput, leader: OnnxInput) -> bool:
-    return x.extents[0] == leader.extents[0] and (x.time_axis is None or x.extents[1] == leader.extents[1])
+def _followers(x: OnnxInput, leader: OnnxInput, may_cross: bool) -> list[OnnxInput]:
+    """The candidates that go with the leader's axes. Those whose batch has the same name come first."""
+    found = [c for c in _candidates(x) if c.extents[0] == leader.extents[0]]
+    may_differ = may_cross and leader.time_axis is not None
+    found = [c for c in found if may_differ or c.time_axis is None or c.extents[1] == leader.extents[1]]
+    return sorted(found, key=lambda c: _batch_name(c) != _batch_name(leader))
+
+
+def _batch_name(x: OnnxInput) -> str | None:
+    return None if x.batch_axis is None else x.size_names[x.batch_axis]

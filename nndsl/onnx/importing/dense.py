@@ -12,6 +12,8 @@ from nndsl.onnx.importing.node import FLOATS, OnnxNode, OnnxValue, converts
 from nndsl.onnx.importing.tracing import RAW, Traced, Tracer
 from nndsl.tensor.program import Array
 
+MOST_TOKENS = 128  # in one row or step, where each takes two layers
+
 
 @converts("Gemm")
 def _gemm(node: OnnxNode) -> Traced:
@@ -29,35 +31,44 @@ def _gemm(node: OnnxNode) -> Traced:
     return apply_formula(node.tracer, "{0} + {1}", [result, addend * beta])
 
 
-@converts("MatMul")
-def _matmul(node: OnnxNode) -> Traced:
-    from_left = not isinstance(node.inputs[0], Traced)
-    x = node.traced(1 if from_left else 0)
-    matrix = node.constant(0 if from_left else 1)
-    if np.prod(matrix.shape[:-2]) != 1 or matrix.ndim > max(2, x.ndim):
-        raise Unsupported("its constant is a stack of matrices")
-    weight = matrix[None] if matrix.ndim == 1 else matrix.reshape(matrix.shape[-2:])
-    axis = -2 if from_left and x.ndim > 1 else -1
-    result = product(node.tracer, x, axis, weight if from_left or matrix.ndim == 1 else weight.T)
-    return replace(result, ids=result.ids.squeeze(axis)) if matrix.ndim == 1 else result
-
-
 @converts("Gather")
 def _gather(node: OnnxNode) -> OnnxValue | Sequence[OnnxValue]:
+    """An embedding. Each of several tokens in a row has its own layers, and all share the weight."""
     tracer = node.tracer
-    matrix, numbers = node.inputs
-    if isinstance(matrix, Traced):
+    if isinstance(node.inputs[0], Traced):
         return select(node)
-    assert matrix is not None and isinstance(numbers, Traced)
+    matrix, numbers = node.constant(0), node.inputs[1]
+    assert isinstance(numbers, Traced)
     node.one_of("axis", 0, -matrix.ndim)
+    if matrix.dtype not in FLOATS:
+        raise Unsupported(f"it looks up {matrix.dtype}")
     factored = tracer.factor(numbers.ids, [])
-    raw = tracer.first_owner(factored.table)
-    if matrix.dtype not in FLOATS or raw is None or raw.cell != RAW or len(factored.table) > 1:
-        raise Unsupported("it is no embedding of one input token for each row or step")
     weight = matrix.reshape(len(matrix), -1).T
-    tokens = tracer.input(raw, factored.table, tokens=len(matrix))
-    layer = tracer.linear((len(weight),), DraftArrow(tokens, "full", weight), purpose="embedding")
-    return Traced(factored.expand(tracer.units(layer).reshape(1, *matrix.shape[1:])), matrix.dtype, layer)
+    tie = object()
+    sources = token_layers(tracer, factored.table, len(matrix))
+    arrows = [DraftArrow(tokens, "full", weight, tie=tie) for tokens in sources]
+    layers = [tracer.linear((len(weight),), arrow, purpose="embedding") for arrow in arrows]
+    units = np.stack([tracer.units(layer) for layer in layers]).reshape(-1, *matrix.shape[1:])
+    return Traced(factored.expand(units), matrix.dtype, layers[0] if len(layers) == 1 else None)
+
+
+@converts("OneHot")
+def _one_hot(node: OnnxNode) -> Traced:
+    """Every style reads a `tokens` layer as a one-hot row."""
+    tracer = node.tracer
+    numbers, depth, levels = node.inputs[0], int(node.constant(1).item()), node.constant(2)
+    assert isinstance(numbers, Traced)
+    factored = tracer.factor(numbers.ids, [])
+    ids = factored.expand(np.stack([tracer.units(x) for x in token_layers(tracer, factored.table, depth)]))
+    x = Traced(np.moveaxis(ids, -1, node.attribute("axis", -1)), levels.dtype)
+    return x if levels.tolist() == [0, 1] else apply_formula(tracer, "where({0}, {1}, {2})", [x, *levels[::-1]])
+
+
+def token_layers(tracer: Tracer, table: Array, vocabulary: int) -> list[DraftLayer]:
+    raws = [tracer.first_owner(table[n : n + 1]) for n in range(min(len(table), MOST_TOKENS + 1))]
+    if len(table) > MOST_TOKENS or not all(raw and raw.cell == RAW for raw in raws):
+        raise Unsupported(f"its tokens are computed, or there are over {MOST_TOKENS} of them in a row or step")
+    return [tracer.input(raw, table[n : n + 1], tokens=vocabulary) for n, raw in enumerate(raws) if raw]
 
 
 def product(

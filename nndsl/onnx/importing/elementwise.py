@@ -10,7 +10,9 @@ import numpy as np
 from nndsl.lower.axes import Sizes
 from nndsl.onnx.importing.ir import DraftArrow, DraftLayer, DraftPort, Unsupported
 from nndsl.onnx.importing.node import FLOATS, OnnxNode, converts
-from nndsl.onnx.importing.tracing import Traced, Tracer
+from nndsl.onnx.importing.timing import by_position
+from nndsl.onnx.importing.tracing import TAG_BITS, Traced, Tracer, collapsed
+from nndsl.runtime.inputs.batch import LARGEST_COUNT
 from nndsl.tensor.program import Array
 
 # A formula has `{0}` for the first input, and so on. Beside it are the defaults of the operator's attributes.
@@ -38,7 +40,9 @@ FORMULAS: dict[str, tuple[str, dict[str, float]]] = {
     "Pow": ("{0} ** {1}", {}),
     "Where": ("where({0}, {1}, {2})", {}),
 }
-COMPARISONS = {"Greater": ">", "GreaterOrEqual": ">=", "Less": "<", "LessOrEqual": "<=", "Equal": "=="}
+CONDITIONS = {"Greater": ">", "GreaterOrEqual": ">=", "Less": "<", "LessOrEqual": "<=", "Equal": "==", "Xor": "!="}
+CONDITIONS = {name: f"{{0}} {sign} {{1}}" for name, sign in CONDITIONS.items()}
+CONDITIONS |= {"Not": "1 - {0}", "And": "{0} * {1}", "Or": "maximum({0}, {1})"}
 VARIADIC = {"Sum": "{} + {}", "Mean": "{} + {}", "Max": "maximum({}, {})", "Min": "minimum({}, {})"}
 TANH_GELU = "{0} * (1 + tanh(sqrt(2 / pi) * ({0} + 0.044715 * {0} ** 3))) / 2"
 
@@ -49,20 +53,19 @@ def _from_table(node: OnnxNode) -> Traced:
     settings = {name: node.attribute(name, default) for name, default in defaults.items()}
     if not np.isfinite(list(settings.values())).all():
         raise Unsupported("an attribute is not finite")
-    return apply_formula(node.tracer, formula.format("{0}", "{1}", "{2}", **settings), node.inputs, node.operator)
+    return apply_formula(node.tracer, formula.format("{0}", "{1}", "{2}", **settings), _operands(node), node.operator)
 
 
-@converts(*COMPARISONS)
-def _comparison(node: OnnxNode) -> Traced:
-    result = apply_formula(node.tracer, f"{{0}} {COMPARISONS[node.operator]} {{1}}", node.inputs, node.operator)
-    return replace(result, dtype=np.dtype(bool))
+@converts(*CONDITIONS)
+def _condition(node: OnnxNode) -> Traced:
+    return condition(node.tracer, CONDITIONS[node.operator], _operands(node), node.operator)
 
 
 @converts(*VARIADIC)
 def _variadic(node: OnnxNode) -> Traced:
     formula = reduce(VARIADIC[node.operator].format, (f"{{{n}}}" for n in range(len(node.inputs))))
     formula = f"({formula}) / {len(node.inputs)}" if node.operator == "Mean" else formula
-    return apply_formula(node.tracer, formula, node.inputs, node.operator)
+    return apply_formula(node.tracer, formula, _operands(node), node.operator)
 
 
 @converts("Gelu")
@@ -85,6 +88,27 @@ def _clip(node: OnnxNode) -> Traced:
     return apply_formula(node.tracer, "clip({0}, {1}, {2})", [x, low, high], "Clip")
 
 
+def condition(tracer: Tracer, formula: str, operands: Sequence[Any], purpose: str) -> Traced:
+    """A formula that gives 0 or 1. An integer may be compared with one that float32 holds, for that is exact."""
+    if operands[0].dtype.kind in "iu":
+        constants = [x for x in operands if not isinstance(x, Traced)]
+        if not constants or np.abs(constants[0].astype(float)).max() >= LARGEST_COUNT:
+            raise Unsupported(f"it computes in {operands[0].dtype}")
+    if operands[0].dtype.kind in "biu":
+        single = np.dtype(np.float32)
+        operands = [replace(x, dtype=single) if isinstance(x, Traced) else x.astype(single) for x in operands]
+    return replace(apply_formula(tracer, formula, operands, purpose), dtype=np.dtype(bool))
+
+
+def _operands(node: OnnxNode) -> list[Any]:
+    """Its inputs. A constant that differs between steps becomes a position table."""
+    like = max((x for x in node.inputs if isinstance(x, Traced)), key=lambda x: x.ids.size)
+    return [
+        by_position(node.tracer, x, derived, like) if isinstance(x, np.ndarray) and (derived or x.size > 1) else x
+        for x, derived in zip(node.inputs, node.derived, strict=True)
+    ]
+
+
 def apply_formula(tracer: Tracer, formula: str, operands: Sequence[Any], purpose: str = "") -> Traced:
     """Adds a layer for a formula of traced tensors and constants, which broadcast as in NumPy."""
     dtype = operands[1 if purpose == "Where" else 0].dtype
@@ -97,23 +121,30 @@ def apply_formula(tracer: Tracer, formula: str, operands: Sequence[Any], purpose
 
     def add_layer(sizes: Sizes, sources: Sequence[DraftLayer], params: dict[str, Array]) -> DraftLayer:
         ports = {name: DraftPort([DraftArrow(source)]) for name, source in zip(traced, sources, strict=True)}
-        return tracer.add(DraftLayer(sizes, ports, formula.format(*named), params, purpose=purpose))
+        layer = DraftLayer(sizes, ports, formula.format(*named), params, purpose=purpose)
+        if len(scalars) < len(params):
+            return tracer.add(layer)
+        terms = tuple(scalars[name].item() if name in scalars else None for name in named)
+        return tracer.once((formula, terms, *sources), lambda: tracer.add(layer))  # as a mask that each block makes
 
     scalars = {name: values.ravel() for name, values in constants.items() if values.size == 1}
     if len(scalars) == len(constants) and (sources := _aligned_layers(tracer, list(traced.values()))):
         layer = add_layer(sources[0].shape, sources, scalars)  # the ids need only be shifted, not factored
         layer.uniform = all(source.uniform for source in sources)
-        ids = next(iter(traced.values())).ids + (layer.offset - sources[0].offset << tracer.tag_bits)
+        ids = next(iter(traced.values())).ids + (layer.offset - sources[0].offset << TAG_BITS)
         return Traced(np.broadcast_to(ids, shape), dtype, layer)
 
-    factored = tracer.factor(np.stack([np.broadcast_to(x.ids, shape) for x in traced.values()], -1), [-1])
+    # What is only repeated along an axis, as a mask is for each query, is worked out once.
+    ids = collapsed(*(x.ids for x in traced.values()), *constants.values())
+    constants = dict(zip(constants, ids[len(traced) :], strict=True))
+    factored = tracer.factor(np.stack(np.broadcast_arrays(*ids)[: len(traced)], -1), [-1])
     largest = factored.table[:, np.argmax([x.ids.size for x in traced.values()])]  # the operand whose order is kept
     order = np.argsort(largest, kind="stable")
     by_unit = {name: factored.constant(values)[order] for name, values in constants.items() if name not in scalars}
     sizes = _shape_for(tracer, largest[order], list(by_unit.values()))
     params = scalars | {name: values.reshape(sizes[0], -1)[:, 0] for name, values in by_unit.items()}
     layer = add_layer(sizes, [tracer.layer_of(units.reshape(sizes)) for units in factored.table[order].T], params)
-    return Traced(factored.expand(layer.offset + np.argsort(order)), dtype, layer)
+    return Traced(np.broadcast_to(factored.expand(layer.offset + np.argsort(order)), shape), dtype, layer)
 
 
 def _aligned_layers(tracer: Tracer, tensors: Sequence[Traced]) -> list[DraftLayer]:
@@ -122,7 +153,7 @@ def _aligned_layers(tracer: Tracer, tensors: Sequence[Traced]) -> list[DraftLaye
     if len(layers) < len(tensors) or len({layer.shape for layer in layers}) > 1:
         return []
     for x, layer in zip(tensors[1:], layers[1:], strict=True):
-        if not np.array_equal(x.ids - (layer.offset - layers[0].offset << tracer.tag_bits), tensors[0].ids):
+        if not np.array_equal(x.ids - (layer.offset - layers[0].offset << TAG_BITS), tensors[0].ids):
             return []
     return layers
 

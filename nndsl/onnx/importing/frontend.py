@@ -8,22 +8,34 @@ import onnx
 from onnx import helper
 
 from nndsl.errors import ZooError
-from nndsl.onnx.importing import dense, elementwise, movement, naming, recurrent, reductions, spatial  # noqa: F401
+from nndsl.onnx.importing import dense, elementwise, movement, naming, products, recurrent, reductions, spatial  # noqa: F401
+from nndsl.onnx.importing.attention import ON_SCORES, Scores, convert_with_scores
 from nndsl.onnx.importing.axes import OnnxInput
+from nndsl.onnx.importing.derived import Derived
+from nndsl.onnx.importing.folding import ON_GRIDS, SHAPE_ARITHMETIC, folded, from_shape
 from nndsl.onnx.importing.fusion import fused
-from nndsl.onnx.importing.ir import DraftArrow, DraftLayer, Unsupported
+from nndsl.onnx.importing.ir import DraftArrow, DraftClock, DraftLayer, Unsupported
 from nndsl.onnx.importing.node import CONVERTERS, OnnxNode, OnnxValue
-from nndsl.onnx.importing.tracing import RAW, ZERO, Traced, Tracer
+from nndsl.onnx.importing.timing import as_sequence
+from nndsl.onnx.importing.tracing import RAW, TAG_BITS, ZERO, Traced, Tracer
 from nndsl.runtime.inputs.edges import TensorSpec
 from nndsl.tensor.program import Array
 
 STANDARD_DOMAINS = ("", "ai.onnx")
-# What may be folded from a free size. `Min`, say, could give the same at both trial sizes, and not at a third.
-SHAPE_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "ReduceProd", "Cast", "CastLike", "Floor", "Equal", "Where", "Range"}
-SHAPE_ARITHMETIC |= {"Gather", "Slice", "Split", "Concat", "Squeeze", "Unsqueeze", "Reshape", "Transpose", "Identity"}
-SHAPE_ARITHMETIC |= {"ConstantOfShape", "Expand", "Tile", "Shape", "Size"}
 NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "Dropout", "If", "Loop", "Scan", "Sequence", "Optional")
-NAMED_AFTER_NODE = ("dense", "conv", "deconv", "embedding", "norm", "pool", "lstm", "gru", "rnn")  # purposes of layers
+# The purposes of the layers that take the name of their node.
+NAMED_AFTER_NODE = (
+    "dense",
+    "conv",
+    "deconv",
+    "embedding",
+    "norm",
+    "pool",
+    "lstm",
+    "gru",
+    "rnn",
+    "attention",
+)
 
 DraftEdge = tuple[TensorSpec, Sequence[DraftLayer]]  # an input or output, with its layers, which have no names yet
 
@@ -35,18 +47,21 @@ class ConversionFailure(Exception):
 
 
 class Frontend:
-    """One conversion of a graph, at the tracer's batch size and length."""
+    """One conversion of a graph, at the tracer's sizes. If it `makes_sequences`, flattened images become steps."""
 
-    def __init__(self, graph: onnx.GraphProto, opset: int, constants: Mapping[str, Array], tracer: Tracer) -> None:
+    def __init__(
+        self, graph: onnx.GraphProto, opset: int, constants: Mapping[str, Array], tracer: Tracer, makes_sequences: bool
+    ) -> None:
         self.graph = graph
         self.opset = opset
         self.tracer = tracer
+        self.makes_sequences = makes_sequences
         self.values: dict[str, OnnxValue] = dict(constants)
-        self._from_shape: set[str] = set()
-        self._live = {value.name for value in graph.output}
-        for node in reversed(graph.node):
-            if self._live & set(node.output):
-                self._live.update(filter(None, node.input))
+        self._derived: dict[str, Derived] = {}
+        self._live = {value.name: len(graph.node) for value in graph.output}  # with the last node that reads each
+        for number, node in reversed(list(enumerate(graph.node))):
+            if self._live.keys() & node.output:
+                self._live |= {name: number for name in node.input if name and name not in self._live}
 
     def run(self, inputs: Sequence[OnnxInput]) -> tuple[list[DraftLayer], list[DraftEdge], list[DraftEdge]]:
         """The fused layers, the inputs and the outputs. It goes on past a refusal, so that one error lists them all."""
@@ -55,12 +70,16 @@ class Frontend:
         converted = 0
         for number, proto in enumerate(self.graph.node):
             try:
-                if self._live & set(proto.output) and self._visit(proto):
+                if self._live.keys() & proto.output and self._visit(proto):
                     converted += 1
             except Unsupported as refusal:
                 name = repr(proto.name) if proto.name else f"number {number} (which gives {proto.output[0]!r})"
                 refusals.append(f"{proto.op_type} {name}: {refusal}")
                 self._recover(proto)
+            for name in proto.input:
+                if self._live.get(name) == number:
+                    self.values.pop(name, None)
+                    self._derived.pop(name, None)
         outputs = []
         for value in () if refusals else self.graph.output:
             try:
@@ -79,9 +98,10 @@ class Frontend:
         rest = rest[-1:] + rest[:-1] if x.channels_last else rest
         sizes = tuple(x.shape[axis] or 0 for axis in rest)
         per_step = x.time_axis is not None
-        raw = tracer.add(DraftLayer(sizes or (1,), cell=RAW, name=naming.of_tensor(x.name), per_step=per_step))
-        ids = np.add.outer(tracer.all_tags(per_step), tracer.units(raw) << tracer.tag_bits)
-        extents = [tracer.batch if axis == x.batch_axis else tracer.steps for axis in leading]
+        clock = tracer.clocks[x.clock] if per_step else None
+        raw = tracer.add(DraftLayer(sizes or (1,), cell=RAW, name=naming.of_tensor(x.name), clock=clock))
+        ids = np.add.outer(tracer.all_tags(clock), tracer.units(raw) << TAG_BITS)
+        extents = [clock.steps if clock and axis == x.time_axis else tracer.batch for axis in leading]
         self.values[x.name] = Traced(ids.reshape((*extents, *sizes)).transpose(np.argsort(leading + rest)), x.dtype)
         return raw, TensorSpec(x.name, x.dtype.name, x.shape, (*leading, *rest), x.batch_axis is not None, per_step)
 
@@ -93,21 +113,30 @@ class Frontend:
         inputs = [self.values.get(name) for name in proto.input]
         is_known = all(name in self.values for name in proto.input if name)
         is_constant = is_known and not any(isinstance(value, Traced) for value in inputs)
-        may_fold = is_constant or (not is_known and operator in SHAPE_ARITHMETIC)
-        if operator not in CONVERTERS and (not may_fold or operator.startswith(NEVER_FOLDED)):
+        may_fold = is_constant or (not is_known and operator in SHAPE_ARITHMETIC | ON_GRIDS)
+        is_converted = operator in CONVERTERS or (operator in ON_SCORES and (not is_known or _has_scores(inputs)))
+        if not is_converted and (not may_fold or operator.startswith(NEVER_FOLDED)):
             raise Unsupported("the language has nothing for this operator")
         if not is_known:
             return False
-        node = OnnxNode(proto, self.opset, inputs, self.tracer, [name in self._from_shape for name in proto.input])
+        node = OnnxNode(proto, self.opset, inputs, self.tracer, [self._derived.get(name) for name in proto.input])
         first_new = len(self.tracer.layers)
-        results = _fold(node) if is_constant and operator != "Dropout" else _convert(node)
+        results: Sequence[OnnxValue]
+        if is_constant and operator != "Dropout":
+            results, derived = folded(node)
+        else:
+            results = _convert(node)
+            derived = [from_shape(node)] if operator in ("Shape", "Size") else []
+            if operator == "CastLike" and not isinstance(inputs[0], Traced):
+                derived = node.derived[:1]
+        if self.makes_sequences:
+            results = [as_sequence(self.tracer, x) if type(x) is Traced else x for x in results]
         if node.unread:
             raise Unsupported(f"it has the attribute {node.unread[0]!r}")
         if spare := [name for name in proto.output[len(results) :] if name in self._live]:
             raise Unsupported(f"its output {spare[0]!r} is used")
         self.values.update((name, result) for name, result in zip(proto.output, results, strict=False) if name)
-        if operator in ("Shape", "Size") or (is_constant and any(node.from_shape)):
-            self._from_shape.update(proto.output)
+        self._derived.update((name, way) for name, way in zip(proto.output, derived, strict=False) if way)
         title = naming.of_node(proto.name, operator, proto.input[:2][::-1])
         for layer in self.tracer.layers[first_new:]:
             if layer.purpose in NAMED_AFTER_NODE:
@@ -121,7 +150,7 @@ class Frontend:
         tracer = self.tracer
         given = {name: self.values[name] for name in proto.input if name in self.values}
         traced = [value for value in given.values() if isinstance(value, Traced)]
-        if not traced or any(name not in given for name in proto.input if name):
+        if not traced or _has_scores(traced) or any(name not in given for name in proto.input if name):
             return
         for name, result in _inferred_types(proto, self.opset, given).items():
             shape = tuple(size.dim_value for size in result.tensor_type.shape.dim)
@@ -130,9 +159,9 @@ class Frontend:
             dtype = helper.tensor_dtype_to_np_dtype(result.tensor_type.elem_type)
             if alike := [x for x in traced if x.shape == shape]:
                 self.values[name] = Traced(alike[0].ids, dtype)
-            elif shape[0] == tracer.batch and tracer.steps == 1:
+            elif shape[0] == tracer.batch and not tracer.clocks:
                 units = tracer.units(tracer.add(DraftLayer(shape[1:] or (1,), cell="input")))
-                ids = np.add.outer(np.arange(tracer.batch), units << tracer.tag_bits)
+                ids = np.add.outer(np.arange(tracer.batch), units << TAG_BITS)
                 self.values[name] = Traced(ids.reshape(shape), dtype)
 
     def _output_edge(self, name: str) -> DraftEdge:
@@ -141,9 +170,12 @@ class Frontend:
         x = self.values[name]
         if not isinstance(x, Traced) or not x.ids.size:
             raise Unsupported("it is empty, or does not depend on the data")
+        if isinstance(x, Scores):
+            raise Unsupported("it has a value for each pair of steps")
         if x.dtype.kind in "iu":
             raise Unsupported(f"it holds {x.dtype}, and layers hold floats")
-        batch, time = self._batch_and_time_axes(x)
+        clock = tracer.clock_of(x.ids)
+        batch, time = self._batch_and_time_axes(x, clock)
         leading = [axis for axis in (batch, time) if axis is not None]
         rest = [axis for axis in range(x.ndim) if axis not in leading]
         table = tracer.factor(x.ids, rest).table[0]
@@ -161,19 +193,19 @@ class Frontend:
             title = naming.of_tensor(name) if mask.all() else naming.of_packed_output(source)
             arrow = DraftArrow(tracer.resolved(source))
             layers.append(tracer.linear(source.shape, arrow, name=title or "y", is_output=True))
-        shape = tuple(None if axis == time and tracer.free[1] else size for axis, size in enumerate(x.shape))
+        shape = tuple(None if axis == time and clock and clock.is_free else size for axis, size in enumerate(x.shape))
         axes = (*leading, *(rest[n] for n in order))
         edge = TensorSpec(name, x.dtype.name, shape, axes, batch is not None, time is not None)
         return _indexed(edge, index, sum(layer.size for layer in layers)), layers
 
-    def _batch_and_time_axes(self, x: Traced) -> tuple[int | None, int | None]:
+    def _batch_and_time_axes(self, x: Traced, clock: DraftClock | None) -> tuple[int | None, int | None]:
         tracer = self.tracer
         steps, rows = tracer.steps_and_rows(x.ids)
         fitting = (n for n in range(x.ndim if tracer.batch > 1 else min(x.ndim, 1)) if x.shape[n] == tracer.batch)
         batch = next((n for n in fitting if (np.moveaxis(rows, n, -1) == range(tracer.batch)).all()), None)
         time = next((n for n in range(x.ndim) if np.diff(steps, axis=n).any()), None)
         others = tuple(n for n in range(x.ndim) if n != time)
-        in_order = time is not None and np.array_equal(steps.max(others), range(1, tracer.steps + 1))
+        in_order = time is not None and np.array_equal(steps.max(others) * tracer.batch, tracer.all_tags(clock)[0])
         if (batch is None and tracer.batch > 1) or (steps.any() and not in_order):
             raise Unsupported("the batch, or time, is not an axis of its own there")
         return batch, time
@@ -183,7 +215,7 @@ class Frontend:
         if any(self.tracer.lengths):
             if len(self.tracer.lengths) > 1:
                 raise Unsupported("its recurrent nodes do not all take the same lengths")
-            if self.tracer.ends_time or (source.per_step and not source.loops):
+            if self.tracer.ends_time or (source.clock and not source.loops):
                 raise Unsupported("it depends on what other nodes make of the steps past a sequence's length")
 
     def _input_edges(self, raws: Mapping[DraftLayer, TensorSpec], layers: Sequence[DraftLayer]) -> Iterator[DraftEdge]:
@@ -191,18 +223,20 @@ class Frontend:
         for raw, edge in raws.items():
             own = [layer for layer in layers if layer in slices and slices[layer][0] is raw]
             index = np.concatenate([slices[layer][1] for layer in own]) if own else np.arange(raw.size)
-            yield _indexed(replace(edge, gives_lengths=raw in self.tracer.lengths), index, raw.size), own
+            longest = raw.clock.longest if raw.clock else None
+            yield (
+                _indexed(replace(edge, gives_lengths=raw in self.tracer.lengths, longest=longest), index, raw.size),
+                own,
+            )
 
 
-def _fold(node: OnnxNode) -> Sequence[OnnxValue]:
-    if any(node.from_shape) and any(node.tracer.free) and node.operator not in SHAPE_ARITHMETIC:
-        raise Unsupported("it depends on the batch size or the length")
-    return node.evaluate([np.asarray(x) for x in node.inputs])
+def _has_scores(values: Sequence[OnnxValue | None]) -> bool:
+    return any(isinstance(value, Scores) for value in values)
 
 
 def _convert(node: OnnxNode) -> Sequence[OnnxValue]:
     try:
-        results = CONVERTERS[node.operator](node)
+        results = convert_with_scores(node) if _has_scores(node.inputs) else CONVERTERS[node.operator](node)
     except (ValueError, IndexError, ZeroDivisionError) as error:  # of NumPy
         raise Unsupported(f"its shapes do not fit: {error}") from None
     except ZooError as error:

@@ -7,27 +7,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nndsl.onnx.importing.ir import NORMS, VARIABLE, DraftArrow, DraftLayer, DraftPort, substituted
+from nndsl.onnx.importing.ir import NORMS, VARIABLE, DraftArrow, DraftLayer, DraftPort, live, substituted
 
 LONGEST_FORMULA = 300  # characters
 
 
 def fused(layers: Sequence[DraftLayer]) -> list[DraftLayer]:
     """Rewrites each layer until no rule applies, and drops the layers that no output needs."""
-    layers = _live(layers)
+    outputs = [layer for layer in layers if layer.is_output]
+    layers = live(layers, outputs)
     uses = Counter(arrow.source for layer in layers for arrow in layer.arrows)
     for layer in layers:
         while not layer.cell and (_share_ports(layer, uses) or _inline_source(layer, uses) or _fold_addition(layer)):
             pass
-    return _live(layers)
-
-
-def _live(layers: Sequence[DraftLayer]) -> list[DraftLayer]:
-    live = {layer for layer in layers if layer.is_output}
-    for layer in reversed(layers):
-        if layer in live:
-            live.update(arrow.source for arrow in layer.arrows)
-    return [layer for layer in layers if layer in live]
+        if layer.has_axes:
+            _inline_projections(layer, uses)
+    return live(layers, outputs)
 
 
 def _share_ports(layer: DraftLayer, uses: Counter[DraftLayer]) -> bool:
@@ -48,8 +43,10 @@ def _inline_source(layer: DraftLayer, uses: Counter[DraftLayer]) -> bool:
     for name, port in layer.ports.items():
         for arrow in port.arrows:
             source = arrow.source
-            is_alike = source.shape == layer.shape and source.per_step == layer.per_step
-            is_copy = is_alike and arrow.value == "out" and arrow.style == "identity"
+            is_alike = source.shape == layer.shape and source.clock is layer.clock
+            is_copy = is_alike and arrow.value == "out" and arrow.style == "identity" and not arrow.delay
+            if layer.backward and any(other.delay for other in source.arrows):
+                continue  # which would look the other way
             if not is_copy or uses[source] > 1 or source.backward or any(other.fixed for other in source.arrows):
                 continue
             if "mean(" in layer.formula and "mean(" not in source.formula and _reads(layer)[name] > 1:
@@ -62,6 +59,15 @@ def _inline_source(layer: DraftLayer, uses: Counter[DraftLayer]) -> bool:
                     layer.name = source.name
                 return True
     return False
+
+
+def _inline_projections(layer: DraftLayer, uses: Counter[DraftLayer]) -> None:
+    """The dense layers that only feed a port, such as attention's queries, become the arrows into that port."""
+    for port in layer.ports.values():
+        (arrow,) = port.arrows
+        is_dense = all(other.style == "full" and not other.fixed for other in arrow.source.arrows)
+        if is_dense and uses[arrow.source] == 1 and not arrow.source.backward:
+            _inline_arrows(port, arrow)
 
 
 def _inline_arrows(port: DraftPort, arrow: DraftArrow) -> bool:
@@ -126,7 +132,7 @@ def _reads(layer: DraftLayer) -> Counter[str]:
 
 def _can_join(port: DraftPort, other: DraftPort) -> bool:
     """Two arrows between the same ends would need names."""
-    return not {arrow.route[:2] for arrow in port.arrows} & {arrow.route[:2] for arrow in other.arrows}
+    return not {arrow.route[:3] for arrow in port.arrows} & {arrow.route[:3] for arrow in other.arrows}
 
 
 def _add_bias(port: DraftPort, other: DraftPort) -> None:

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from nndsl.lower.axes import Sizes
 from nndsl.tensor.program import Array
 
@@ -20,6 +22,20 @@ class Unsupported(Exception):
     """Says why the language cannot express a node."""
 
 
+@dataclass(eq=False)
+class DraftClock:
+    """A time axis, with the `steps` that it has in this trial."""
+
+    steps: int
+    is_free: bool = False
+    name: str = ""  # what its inputs give as `clock=`, if anything
+    start: int = 0  # the steps of all clocks are numbered in one series, in which its own come after this number
+    longest: int | None = None  # the most steps that the original takes
+
+    def limit(self, steps: int | None) -> None:
+        self.longest = min(filter(None, (steps, self.longest)), default=None)
+
+
 @dataclass(frozen=True, eq=False)
 class DraftArrow:
     source: DraftLayer
@@ -27,10 +43,12 @@ class DraftArrow:
     weight: Any = None  # an array in its public shape for one port, or a sparse array
     value: str = "out"
     fixed: bool = False
+    delay: int = 0
+    tie: object = None  # arrows that have the same one share their weight
 
     @property
-    def route(self) -> tuple[DraftLayer, str, str]:
-        return self.source, self.value, self.style
+    def route(self) -> tuple[DraftLayer, str, int, str]:
+        return self.source, self.value, self.delay, self.style
 
 
 @dataclass(eq=False)
@@ -52,12 +70,12 @@ class DraftLayer:
     formula: str = ""  # in Python's syntax, over the keys of `ports` and `params`
     params: dict[str, Array] = field(default_factory=dict)
     cell: str = ""
-    arguments: list[str] = field(default_factory=list)
+    arguments: list[str] = field(default_factory=list)  # by name, if it has a `definition`
     loops: dict[tuple[str, str], Array] = field(default_factory=dict)  # recurrent weights, by style and port
     definition: str = ""  # the body of its cell, if the spec must declare that
     name: str = ""  # from the file, if that has a meaningful one
     purpose: str = ""  # the fallback name; one in title case gives way when layers are fused
-    per_step: bool = False
+    clock: DraftClock | None = None  # None if it has one value for each sequence
     uniform: bool = False  # all channels hold the same value
     backward: bool = False
     is_output: bool = False
@@ -76,6 +94,10 @@ class DraftLayer:
         return (arrow for port in self.ports.values() for arrow in port.arrows)
 
     @property
+    def has_axes(self) -> bool:
+        return self.definition.startswith("axes")
+
+    @property
     def is_linear(self) -> bool:
         return self.formula in self.ports
 
@@ -85,9 +107,24 @@ class DraftLayer:
         return len(self.ports) == 1 and not self.cell and not self.params
 
 
+def live(layers: Sequence[DraftLayer], wanted: Iterable[DraftLayer]) -> list[DraftLayer]:
+    """The `wanted` layers and all that they depend on, in order."""
+    found = set(wanted)
+    for layer in reversed(layers):
+        if layer in found:
+            found.update(arrow.source for arrow in layer.arrows)
+    return [layer for layer in layers if layer in found]
+
+
 def substituted(formula: str, terms: Mapping[str, str]) -> str:
     """The formula with these terms for its variables, and no more brackets than it needs."""
     return ast.unparse(ast.parse(VARIABLE.sub(lambda found: f"({terms.get(found[0], found[0])})", formula)))
+
+
+def finite(values: Array) -> Array:
+    """A spec has no infinity, so one, as in a mask before a softmax, becomes the largest float32."""
+    largest = float(np.finfo(np.float32).max)
+    return np.nan_to_num(values, posinf=largest, neginf=-largest)
 
 
 def numbers(values: Iterable[float]) -> str:

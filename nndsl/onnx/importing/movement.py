@@ -2,17 +2,20 @@
 
 from dataclasses import replace
 from functools import partial
-from itertools import compress
+from typing import Any
 
 import numpy as np
 import onnx
 
+from nndsl.onnx.importing.derived import ENDLESS
+from nndsl.onnx.importing.elementwise import apply_formula, condition
 from nndsl.onnx.importing.ir import Unsupported
 from nndsl.onnx.importing.node import EVALUATORS, FLOATS, OnnxNode, OnnxValue, converts
-from nndsl.onnx.importing.tracing import RAW, Traced, Tracer
+from nndsl.onnx.importing.timing import after_tokens
+from nndsl.onnx.importing.tracing import RAW, TAG_BITS, UNKNOWN, Traced, Tracer
 from nndsl.tensor.program import Array
 
-ENDLESS = 2**24  # a bound from here up means "to the end": exporters write 10**9 and such, and no call has more steps
+REARRANGING = ("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile")
 LARGEST_INTEGERS = (2**31 - 1, 2**63 - 1)
 
 
@@ -21,17 +24,16 @@ def _shape(node: OnnxNode) -> list[Array]:
     return node.evaluate([_data(node).ids])
 
 
-@converts("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile")
-@converts("DepthToSpace", "SpaceToDepth")
+@converts(*REARRANGING, "DepthToSpace", "SpaceToDepth")
 def _rearrange(node: OnnxNode) -> Traced:
-    return replace(_data(node), ids=_evaluate_ids(node)[0])
+    return _data(node).moved(lambda ids: _evaluate(node, ids)[0])
 
 
-@converts("Slice", "Split")
+@converts("Slice", "Split", "GatherND")
 def select(node: OnnxNode) -> list[Traced]:
     if node.operator == "Slice":
         _check_slice(node)
-    return [Traced(_at_ends(node.tracer, ids), _data(node).dtype) for ids in _evaluate_ids(node)]
+    return [Traced(_at_ends(node.tracer, ids), _data(node).dtype) for ids in _evaluate(node, _data(node).ids)]
 
 
 @EVALUATORS.register("Squeeze", "Unsqueeze")
@@ -58,10 +60,20 @@ def _sliced(node: OnnxNode, x: Array) -> Array:
 
 @converts("Concat")
 def _concat(node: OnnxNode) -> Traced:
-    parts = [value for value in node.inputs if isinstance(value, Traced)]
-    if len(parts) < len(node.inputs):
-        raise Unsupported("it joins a constant to the data")
-    return Traced(node.evaluate([x.ids for x in parts])[0], parts[0].dtype)
+    """A constant part is added to zero padding."""
+    tracer = node.tracer
+    parts = [x if isinstance(x, Traced) else node.constant(n) for n, x in enumerate(node.inputs)]
+    like = next(x for x in parts if isinstance(x, Traced))
+    if all(isinstance(x, Traced) for x in parts):
+        return Traced(node.evaluate([x.ids for x in parts])[0], like.dtype)
+    axis = node.attribute("axis") % like.ndim
+    is_last = parts[-1] is like
+    if is_last and (marked := after_tokens(tracer, np.concatenate(parts[:-1], axis), like, axis)):
+        return marked
+    padding = tracer.tags(like.ids.take([0], axis))
+    ids = [x.ids if isinstance(x, Traced) else np.broadcast_to(padding, x.shape) for x in parts]
+    shift = np.concatenate([np.zeros(x.shape, x.dtype) if isinstance(x, Traced) else x for x in parts], axis)
+    return _shifted(tracer, Traced(np.concatenate(ids, axis), like.dtype), shift)
 
 
 @converts("Pad")
@@ -70,15 +82,19 @@ def _pad(node: OnnxNode) -> Traced:
     mode = node.one_of("mode", "constant", "edge", "reflect", "wrap")
     pads = node.setting("pads", 1)
     axes = node.setting("axes", 3, range(x.ndim))
-    if mode == "constant" and np.any(node.setting("value", 2, 0)):
-        raise Unsupported("it pads with a value other than 0")
+    fill = node.setting("value", 2, 0)
     if min(pads, default=0) < 0:
         raise Unsupported("it has negative padding")
     widths = np.zeros((x.ndim, 2), int)
     widths[list(axes)] = np.reshape(pads, (2, -1)).T
     if mode != "constant":
         return Traced(np.pad(x.ids, widths, mode), x.dtype)
-    return Traced(np.pad(x.ids, widths) | np.pad(node.tracer.tags(x.ids), widths, "edge"), x.dtype)
+    padded = Traced(np.pad(x.ids, widths) | np.pad(node.tracer.tags(x.ids), widths, "edge"), x.dtype)
+    return _shifted(node.tracer, padded, np.pad(np.zeros(x.shape, x.dtype), widths, constant_values=fill))
+
+
+def _shifted(tracer: Tracer, x: Traced, shift: Array) -> Traced:
+    return apply_formula(tracer, "{0} + {1}", [x, shift], "Filled") if shift.any() else x
 
 
 @converts("Dropout")
@@ -92,15 +108,15 @@ def _dropout(node: OnnxNode) -> Traced:
 
 @converts("Cast", "CastLike")
 def _cast(node: OnnxNode) -> OnnxValue:
-    node.ignore("saturate", "round_mode")  # these concern 8-bit floats, which are refused
     x = node.inputs[0]
-    like = node.input(1)
-    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(node.attribute("to")) if like is None else like.dtype)
+    dtype = cast_type(node)
     assert x is not None
     if not isinstance(x, Traced):
         return x.astype(dtype)
+    if dtype.kind == "b" and x.dtype.kind != "b":
+        return condition(node.tracer, "{0} != {1}", [x, np.zeros((), x.dtype)], "Cast")
     is_exact = dtype == x.dtype or (x.dtype.kind in "biu" and dtype in (np.int32, np.int64))
-    sources = {layer for layer, _ in node.tracer.owners(x.ids >> node.tracer.tag_bits)}
+    sources = {layer for layer, _ in node.tracer.owners(x.ids >> TAG_BITS)}
     if x.dtype in FLOATS and dtype in (np.int32, np.int64) and all(layer.cell == RAW for layer in sources):
         node.tracer.rounded |= sources  # as Keras takes tokens; a call refuses those that are not whole
     elif x.dtype.kind == "i" and dtype in FLOATS and sources & node.tracer.rounded:
@@ -110,32 +126,42 @@ def _cast(node: OnnxNode) -> OnnxValue:
     return replace(x, dtype=dtype)
 
 
+def cast_type(node: OnnxNode) -> np.dtype[Any]:
+    node.ignore("saturate", "round_mode")  # these concern 8-bit floats, which are refused
+    like = node.input(1)
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(node.attribute("to")) if like is None else like.dtype)
+
+
 def _data(node: OnnxNode) -> Traced:
     if not isinstance(x := node.inputs[0], Traced):
         raise Unsupported("the data decides where a constant's values go")
     return x
 
 
-def _evaluate_ids(node: OnnxNode) -> list[Array]:
-    return node.evaluate([_data(node).ids, *map(node.constant, range(1, len(node.inputs)))])
+def _evaluate(node: OnnxNode, ids: Array) -> list[Array]:
+    return node.evaluate([ids, *map(node.constant, range(1, len(node.inputs)))])
 
 
 def _check_slice(node: OnnxNode) -> None:
     """A bound such as 100 keeps all of a short trial sequence, but not of every sequence."""
-    steps, rows = node.tracer.steps_and_rows(_data(node).ids)
-    free_axes = list(compress((rows, steps), node.tracer.free))
+    tracer = node.tracer
+    ids = _data(node).ids
     starts = node.setting("starts", 1)
     ends = node.setting("ends", 2)
     for number, axis in enumerate(node.setting("axes", 3, range(len(starts)))):
-        if any(np.diff(numbers, axis=axis).any() for numbers in free_axes):
+        if any(tracer.free_along(ids, axis)):
+            # What a convolution along time has made past the last step is as long for every sequence.
+            overhang = (np.moveaxis(ids, axis, -1)[(0,) * (ids.ndim - 1)] >> TAG_BITS == UNKNOWN).sum()
             for position, bound in ((1, starts[number]), (2, ends[number])):
-                if 1 < abs(bound) < ENDLESS and not any(node.from_shape[position : position + 1]):
+                is_known = any(node.derived[position : position + 1]) or (position, bound) == (2, -overhang)
+                if 1 < abs(bound) < ENDLESS and not is_known:
                     raise Unsupported(f"it cuts an axis of free size at {bound}")
 
 
 def _at_ends(tracer: Tracer, ids: Array) -> Array:
     """Where only the first or the last step is left, that is one value for the sequence."""
     steps, _ = tracer.steps_and_rows(ids)
-    if not ids.size or steps.min() != steps.max() or steps.max() not in (1, tracer.steps):
+    clock = tracer.clock_of(ids)
+    if not clock or steps.min() != steps.max() or steps.max() - clock.start not in (1, clock.steps):
         return ids
-    return tracer.without_time(ids, partial(tracer.at_end, first=bool(steps.max() == 1)))
+    return tracer.without_time(ids, partial(tracer.at_end, first=bool(steps.max() == clock.start + 1)))

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
-from itertools import count
+from itertools import count, takewhile
 
 from nndsl.onnx.importing.ir import DraftLayer
 
@@ -21,13 +21,32 @@ def _snake(text: str) -> str:
 
 
 def identifier(text: str) -> str:
-    name = _snake(text)[-LONGEST_NAME:].lstrip("_")
+    name = _snake(text)
     return name if name.isidentifier() else f"layer{name}" if f"layer{name}".isidentifier() and name else ""
+
+
+def shortened(name: str) -> str:
+    """The last words of a long name."""
+    tail = name[-LONGEST_NAME - 1 :].partition("_")[2] or name[-LONGEST_NAME:]
+    return name if len(name) <= LONGEST_NAME else identifier(tail) or "layer"
+
+
+def common_start(names: Iterable[str]) -> str:
+    """The words that these names all begin with, short of the last word of any."""
+    return "_".join(_common(name.split("_")[:-1] for name in names))
+
+
+def common_end(names: Iterable[str]) -> str:
+    return "_".join(_common(name.split("_")[::-1] for name in names)[::-1])
+
+
+def _common(sequences: Iterable[Sequence[str]]) -> list[str]:
+    return [same[0] for same in takewhile(lambda words: len(set(words)) == 1, zip(*sequences, strict=False))]
 
 
 def of_tensor(name: str) -> str:
     plain = _snake(name)
-    return "" if MEANINGLESS.fullmatch(plain) and plain != "input" else identifier(plain)
+    return "" if MEANINGLESS.fullmatch(plain) and plain != "input" else shortened(identifier(plain))
 
 
 def of_node(name: str, operator: str, inputs: Iterable[str]) -> str:
@@ -44,7 +63,7 @@ def of_node(name: str, operator: str, inputs: Iterable[str]) -> str:
 
 
 def of_layer(layer: DraftLayer) -> str:
-    name = layer.name or ("y" if layer.is_output else layer.purpose.lower() or "x")
+    name = shortened(layer.name) or ("y" if layer.is_output else layer.purpose.lower() or "x")
     return f"back_{name}" if layer.backward and layer.loops else name
 
 

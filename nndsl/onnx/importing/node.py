@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+from nndsl.onnx.importing.derived import Derived
 from nndsl.onnx.importing.ir import Unsupported
 from nndsl.onnx.importing.tracing import Traced, Tracer
 from nndsl.tensor.program import Array
@@ -25,7 +26,7 @@ class OnnxNode:
     opset: int
     inputs: list[OnnxValue | None]
     tracer: Tracer
-    from_shape: list[bool]  # which inputs were computed from a tensor's shape
+    derived: list[Derived | None]  # for the inputs that were computed from a free size
 
     def __post_init__(self) -> None:
         self.operator = self.proto.op_type
@@ -65,6 +66,8 @@ class OnnxNode:
     def constant(self, position: int, default: Any = None) -> Any:
         if isinstance(value := self.input(position), Traced):
             raise Unsupported(f"its input {self.proto.input[position]!r} is not a constant")
+        if any(derived and derived.needs_probe for derived in self.derived[position : position + 1]):
+            raise Unsupported(f"its input {self.proto.input[position]!r} depends on the batch size or the length")
         return default if value is None else value
 
     def setting(self, name: str, position: int, default: Any = None) -> Any:

@@ -5,9 +5,9 @@ Formulas become functions and cells. Blocks that repeat are outlined: printed on
 
 import re
 import textwrap
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import chain, count, takewhile
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +15,9 @@ import numpy as np
 from nndsl.graph.ir import Graph
 from nndsl.onnx.importing import naming
 from nndsl.onnx.importing.elementwise import FORMULAS, TANH_GELU
-from nndsl.onnx.importing.ir import NORMS, DraftLayer, call_text, numbers, substituted
+from nndsl.onnx.importing.ir import NORMS, DraftLayer, call_text, finite, numbers, substituted
+from nndsl.onnx.importing.regions import SeseRegion, regions_of, with_sides_first
 
-LONGEST_REGION = 32  # layers
 BUILT_IN = {  # activations that the language has, by the formulas that exporters spell them with
     "x": "linear",
     "leaky_relu(x, 0.01)": "leaky_relu",
@@ -47,24 +47,17 @@ class _Statement(NamedTuple):
     arrows: Sequence[tuple[str, str, str]]
 
 
-class SeseRegion(NamedTuple):
-    """A single-entry, single-exit region, as a residual block is. Only its last layer is read from outside."""
-
-    entry: DraftLayer
-    layers: tuple[DraftLayer, ...]
-    call: str = ""  # once it is outlined: the call of its inner network, and the names of its layers there
-    names: tuple[str, ...] = ()
-
-
 class SpecPrinter:
     """`text` fills in `names`: the full name of each layer in the spec."""
 
     def __init__(self, layers: Sequence[DraftLayer]) -> None:
-        self.layers = layers
+        self.layers = with_sides_first(layers)
         self.names: dict[DraftLayer, str] = {}
-        self._entry_names: dict[tuple[DraftLayer, DraftLayer], str] = {}  # of a region's entry, for a reader inside
+        self._entry_names: dict[tuple[DraftLayer, DraftLayer], str] = {}  # of a region's inputs, for a reader inside
         self._declared: dict[tuple[str, str], str] = {}  # the name of each function and cell, by kind and body
         self._networks: list[str] = []
+        self._tie_uses = Counter(arrow.tie for layer in layers for arrow in layer.arrows if arrow.tie)
+        self._tie_names: dict[object, str] = {}
 
     def text(self, file_name: str) -> str:
         for layer in self.layers:
@@ -76,15 +69,17 @@ class SpecPrinter:
         for item, name in zip(items, naming.unique(wanted), strict=True):
             if isinstance(item, DraftLayer):
                 outer[item] = self.names[item] = name
-                statements.append(_Statement(name, self._declaration(item, item.is_output), _arrows(item, outer)))
+                statements.append(_Statement(name, self._declaration(item, item.is_output), self._arrows(item, outer)))
                 continue
             call = f"{len(item)} * {item[0].call}" if len(item) > 1 else item[0].call
-            statements.append(_Statement(name, call, [(outer[item[0].entry], "->", "")]))
+            arrows = [(outer[source], "->", f".{own}") for source, own in item[0].sides.items()]
+            statements.append(_Statement(name, call, [(outer[item[0].entry], "->", ".x" * bool(arrows)), *arrows]))
             outer[item[-1].layers[-1]] = name
             for number, region in enumerate(item):
                 path = f"{name}.{number}" if len(item) > 1 else name
                 self.names |= {layer: f"{path}.{own}" for layer, own in zip(region.layers, region.names, strict=True)}
-                self._entry_names |= {(region.entry, layer): f"{path}.x" for layer in region.layers}
+                for source, own in {region.entry: "x", **region.sides}.items():
+                    self._entry_names |= {(source, layer): f"{path}.{own}" for layer in region.layers}
         declarations = [f"{kind} {name}{body}" for (kind, body), name in self._declared.items()]
         main = f"network {_heading(file_name)} {{\n{_chains(statements)}\n}}\n"
         return "\n\n".join([*declarations, *self._networks, main])
@@ -97,8 +92,8 @@ class SpecPrinter:
             layer = layers[weight.layer]
             connection = weight.connection
             if weight.kind == "bias":
-                biases = (layer.ports[port].bias for port in weight.parts)
-                blocks = [np.zeros(layer.shape[0]) if bias is None else bias for bias in biases]
+                biases = ((layer.ports[port].bias, part.channels) for port, part in weight.parts.items())
+                blocks = [np.zeros(channels) if bias is None else bias for bias, channels in biases]
             elif connection is None:
                 blocks = [layer.params[name] for name in weight.parts]
             elif connection.source == connection.target:
@@ -109,7 +104,7 @@ class SpecPrinter:
                     for port in connection.ports
                     for arrow in layer.ports[port].arrows
                     if self._entry_names.get((arrow.source, layer), self.names[arrow.source]) == connection.source
-                    and arrow.value == connection.value
+                    and (arrow.value, arrow.delay) == (connection.value, connection.delay)
                 ]
             axis = int(connection is not None and connection.style.name == "deconv")
             weights[key] = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis)
@@ -135,7 +130,8 @@ class SpecPrinter:
         stem = "product" if layer.formula == "x1 * x2" else "combined" if len(layer.ports) > 1 else "scaled"
         params = (f"param {name} = {int('scale' in name)}" for name in layer.params)
         body = layer.definition or "\n".join([f"ports {', '.join(layer.ports)}", *params, f"out = {layer.formula}"])
-        return self._declare("cell", layer.cell or stem, f" {{\n{textwrap.indent(body, '  ')}\n}}")
+        parameters = call_text("", [argument.partition("=")[0] for argument in layer.arguments])
+        return self._declare("cell", layer.cell or stem, f"{parameters} {{\n{textwrap.indent(body, '  ')}\n}}")
 
     def _declaration(self, layer: DraftLayer, is_output: bool, size_text: Callable[[int], str] = str) -> str:
         """What follows the layer's name: its cell, the sizes that its arrows do not imply, and its arguments."""
@@ -155,7 +151,8 @@ class SpecPrinter:
         if layer.backward:
             arguments.append("backward=true")
         reshapes = any(arrow.style == "identity" and arrow.source.shape != layer.shape for arrow in layer.arrows)
-        shape = layer.shape if reshapes or not styles or is_dense else layer.shape[:1] if is_convolved else ()
+        is_stated = reshapes or is_dense or layer.has_axes or not styles
+        shape = layer.shape if is_stated else layer.shape[:1] if is_convolved else ()
         return call_text(f"{cell}[{', '.join(map(size_text, shape))}]" if shape else cell, arguments)
 
     def _template(self, region: SeseRegion, names: Sequence[str]) -> tuple[str, list[int]]:
@@ -166,26 +163,37 @@ class SpecPrinter:
             sizes.append(size)
             return f"{{{len(sizes) - 1}}}"
 
-        inner = {region.entry: "x"} | dict(zip(region.layers, names, strict=True))
-        statements = [_Statement("x", "input", [])]
+        inner = {region.entry: "x", **region.sides}
+        statements = [_Statement(name, "input", []) for name in inner.values()]
+        inner |= zip(region.layers, names, strict=True)
+        last = region.layers[-1]
         for layer in region.layers:
-            declaration = self._declaration(layer, layer is region.layers[-1], placeholder)
-            statements.append(_Statement(inner[layer], declaration, _arrows(layer, inner)))
+            declaration = self._declaration(layer, layer is last, placeholder)
+            statements.append(_Statement(inner[layer], declaration, self._arrows(layer, inner)))
+        if not last.has_activation:
+            statements.append(_Statement("y", "output", [(inner[last], "-[identity]->", "")]))
         return _chains(statements), sizes
 
     def _outline(self) -> dict[DraftLayer, SeseRegion]:
         """Declares a network for each template that several regions share. Gives those regions, by first layer."""
         by_template: dict[str, dict[SeseRegion, list[int]]] = defaultdict(dict)
-        for region in reversed(list(_regions(self.layers))):
-            template, sizes = self._template(region, [f"n{n}" for n in range(len(region.layers))])
+
+        def anonymous(region: SeseRegion) -> tuple[str, list[int]]:
+            return self._template(region, [f"n{n}" for n in range(len(region.layers))])
+
+        for region in reversed(list(regions_of(self.layers, anonymous))):
+            template, sizes = anonymous(region)
             by_template[template][region] = sizes
         groups = {next(iter(group)): group for group in by_template.values() if len(group) > 1}
-        titles = naming.unique(["Down" if x.layers[-1].positions < x.entry.positions else "Block" for x in groups])
+        titles = naming.unique(list(map(_title, groups)))
         outlined = {}
         for (first, group), title in zip(groups.items(), titles, strict=True):
-            prefix = _common_prefix(first.layers)
-            own = [layer.name.removeprefix(prefix) or layer.purpose.lower() for layer in first.layers[:-1]]
-            names = (*naming.unique([x if x.isidentifier() and x not in ("x", "y") else "h" for x in own]), "y")
+            has_own_output = first.layers[-1].has_activation
+            hidden = first.layers[:-1] if has_own_output else first.layers
+            ends = (naming.common_end(region.layers[n].name for region in group) for n in range(len(hidden)))
+            own = [naming.shortened(end) or layer.purpose.lower() for end, layer in zip(ends, hidden, strict=True)]
+            own = [x if x.isidentifier() and x not in ("x", "y", *first.sides.values()) else "h" for x in own]
+            names = (*naming.unique(own), *["y"] * has_own_output)
             columns = list(zip(*group.values(), strict=True))  # each stated size, in all the regions
             varying = list(dict.fromkeys(column for column in columns if len(set(column)) > 1))
             parameters = dict(zip(varying, naming.unique(["width"] * len(varying)), strict=True))
@@ -196,13 +204,42 @@ class SpecPrinter:
                 outlined[region.layers[0]] = region._replace(call=call, names=names)
         return outlined
 
+    def _arrows(self, layer: DraftLayer, names: Mapping[DraftLayer, str]) -> list[tuple[str, str, str]]:
+        """Where all ports have weights on the same routes, one arrow stands for each route, and names no port."""
+        routes = {tuple(arrow.route for arrow in port.arrows) for port in layer.ports.values()}
+        to_all = len(layer.ports) == 1 or (len(routes) == 1 and all(x.weight is not None for x in layer.arrows))
+        default_style = "identity" if layer.cell in NORMS else "full"
+        texts = []
+        for name, port in list(layer.ports.items())[: 1 if to_all else None]:
+            for arrow in port.arrows:
+                source = names[arrow.source] if arrow.value == "out" else f"{names[arrow.source]}.{arrow.value}"
+                words = [arrow.style] * (arrow.style != default_style) + ["fixed"] * arrow.fixed
+                words += [f"delayed({arrow.delay})"] * bool(arrow.delay) + self._tie(arrow.tie)
+                texts.append((source, f"-[{', '.join(words)}]->" if words else "->", "" if to_all else f".{name}"))
+        return texts
+
+    def _tie(self, tie: object) -> list[str]:
+        """The first of the arrows that share a weight names it."""
+        if self._tie_uses[tie] < 2:
+            return []
+        if tie in self._tie_names:
+            return [f"tied({self._tie_names[tie]})"]
+        self._tie_names[tie] = f"shared{len(self._tie_names) or ''}"
+        return [f"name={self._tie_names[tie]}"]
+
+
+def _title(region: SeseRegion) -> str:
+    if "memory" in region.sides.values():
+        return "DecoderBlock"
+    return "Down" if region.layers[-1].positions < region.entry.positions else "Block"
+
 
 def _name_variables(layer: DraftLayer) -> None:
-    """Names the variables of a formula as its cell will, and writes in the constants that are one finite number."""
+    """Names the variables of a formula as its cell will, and writes in the constants that are one number."""
     if not layer.formula:
         return
     own_params = {} if layer.cell else layer.params
-    terms = {name: numbers(x) for name, x in own_params.items() if x.size == 1 and np.isfinite(x).all()}
+    terms = {name: numbers(finite(x)) for name, x in own_params.items() if x.size == 1 and not np.isnan(x).any()}
     params = [name for name in own_params if name not in terms]
     ports = sorted(layer.ports, key=re.findall(r"\w+", layer.formula).index)
     terms |= {name: "x" if len(ports) == 1 else f"x{n}" for n, name in enumerate(ports, 1)}
@@ -223,24 +260,10 @@ def _name_variables(layer: DraftLayer) -> None:
 def _heading(file_name: str) -> str:
     """The main network's name, which must differ from those of inner networks, and its title."""
     stem = file_name.rpartition(".")[0] or file_name
-    name = "".join(word[:1].upper() + word[1:] for word in naming.identifier(stem).split("_"))
-    name = name if name[:1].isupper() and not re.match("Block|Down", name) else f"Imported{name}"
+    name = "".join(word[:1].upper() + word[1:] for word in naming.shortened(naming.identifier(stem)).split("_"))
+    name = name if name[:1].isupper() and not re.match("Block|Down|DecoderBlock", name) else f"Imported{name}"
     title = re.sub(r'(["\\])', r"\\\1", "".join(letter if letter.isprintable() else " " for letter in stem))
     return f'{name} "{title}"'
-
-
-def _arrows(layer: DraftLayer, names: Mapping[DraftLayer, str]) -> list[tuple[str, str, str]]:
-    """Where all ports have weights on the same routes, one arrow stands for each route, and names no port."""
-    routes = {tuple(arrow.route for arrow in port.arrows) for port in layer.ports.values()}
-    to_all = len(layer.ports) == 1 or (len(routes) == 1 and all(arrow.weight is not None for arrow in layer.arrows))
-    default_style = "identity" if layer.cell in NORMS else "full"
-    texts = []
-    for name, port in list(layer.ports.items())[: 1 if to_all else None]:
-        for arrow in port.arrows:
-            source = names[arrow.source] if arrow.value == "out" else f"{names[arrow.source]}.{arrow.value}"
-            words = [word for word in (arrow.style, "fixed" if arrow.fixed else "") if word not in ("", default_style)]
-            texts.append((source, f"-[{', '.join(words)}]->" if words else "->", "" if to_all else f".{name}"))
-    return texts
 
 
 def _chains(statements: Sequence[_Statement]) -> str:
@@ -257,29 +280,6 @@ def _chains(statements: Sequence[_Statement]) -> str:
     return "\n".join(line + remark if "-[random(" in line else line for line in lines)
 
 
-def _regions(layers: Sequence[DraftLayer]) -> Iterator[SeseRegion]:
-    """Those that branch and join again. The search starts at the end, so that a nested one stays in its parent."""
-    place = {layer: number for number, layer in enumerate(layers)}
-    last_use = {arrow.source: place[layer] for layer in layers for arrow in layer.arrows}
-    end = len(layers) - 1
-    while end > 0:
-        start = end - 1
-        reached = end
-        while reached > start >= max(0, end - LONGEST_REGION):
-            start = min([start, *(place[arrow.source] for arrow in layers[reached].arrows)])
-            reached -= 1
-        entry = layers[start]
-        inner = tuple(layers[start + 1 : end + 1])
-        is_closed = reached == start and all(layer.ports and not layer.is_output for layer in inner)
-        has_one_exit = is_closed and len(inner) > 1 and all(last_use[layer] <= end for layer in inner[:-1])
-        is_plain = not (entry.loops or entry.backward or layers[end].backward or entry.cell == "tokens")
-        if has_one_exit and is_plain and layers[end].has_activation:
-            yield SeseRegion(entry, inner)
-            end = start
-        else:
-            end -= 1
-
-
 def _repetitions(
     layers: Sequence[DraftLayer], outlined: Mapping[DraftLayer, SeseRegion]
 ) -> list[DraftLayer | list[SeseRegion]]:
@@ -294,6 +294,7 @@ def _repetitions(
         if region := outlined.get(layer):
             run = items[-1]
             follows = isinstance(run, list) and run[-1].call == region.call and run[-1].layers[-1] is region.entry
+            follows = follows and isinstance(run, list) and run[-1].sides == region.sides
             if isinstance(run, list) and follows and readers[region.entry] <= set(region.layers):
                 run.append(region)
             else:
@@ -303,11 +304,6 @@ def _repetitions(
     return items
 
 
-def _common_prefix(layers: Sequence[DraftLayer]) -> str:
-    """What the names of these layers all begin with, up to an underscore."""
-    words = zip(*(layer.name.split("_")[:-1] for layer in layers if layer.name), strict=False)
-    return "".join(f"{same[0]}_" for same in takewhile(lambda column: len(set(column)) == 1, words))
-
-
 def _shared_name(run: Sequence[SeseRegion]) -> str:
-    return _common_prefix([layer for region in run for layer in region.layers]).rstrip("_") or "block"
+    names = (layer.name for region in run for layer in region.layers if layer.name)
+    return naming.shortened(naming.common_start(names)) or "block"

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from nndsl.onnx.importing.elementwise import FORMULAS
-from nndsl.onnx.importing.ir import DraftArrow, DraftLayer, DraftPort, Unsupported
+from nndsl.onnx.importing.ir import DraftArrow, DraftClock, DraftLayer, DraftPort, Unsupported
 from nndsl.onnx.importing.node import OnnxNode, OnnxValue, converts
-from nndsl.onnx.importing.tracing import RAW, Traced
+from nndsl.onnx.importing.tracing import RAW, TAG_BITS, Traced
 from nndsl.tensor.program import Array
 
 GATES = {"RNN": "x", "LSTM": "iofg", "GRU": "zrn"}  # the cell's ports, in the order of ONNX's rows
@@ -47,8 +47,11 @@ def _recurrent(node: OnnxNode) -> list[Traced]:
     direction = node.one_of("direction", "forward", "reverse", "bidirectional")
     backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
     factored = tracer.factor(x.ids.swapaxes(0, batch_first), [2])
-    lengths = _lengths(node)
-    in_order = tracer.all_tags(per_step=tracer.steps > 1).T
+    clock = tracer.clock_of(factored.tags)
+    if not clock and tracer.clocks:
+        raise Unsupported("its input has no steps")
+    lengths = _lengths(node, clock)
+    in_order = tracer.all_tags(clock).T
     flipped = not np.array_equal(factored.tags, in_order)  # an earlier node has reversed time
     if flipped and (lengths or not np.array_equal(factored.tags[::-1], in_order)):
         raise Unsupported("its steps are not those of the input, or its rows not those of the batch")
@@ -59,7 +62,7 @@ def _recurrent(node: OnnxNode) -> list[Traced]:
     results = [steps.swapaxes(0, 1) if batch_first else steps.swapaxes(1, 2)]
     for value in STATES[node.operator]:
         ends = np.stack([tracer.units(tracer.at_end(layer, layer.backward, value)) for layer in layers])
-        results.append((ends[:, None] << tracer.tag_bits | tracer.all_tags(per_step=False)).swapaxes(0, batch_first))
+        results.append((ends[:, None] << TAG_BITS | tracer.all_tags(None)).swapaxes(0, batch_first))
     return [Traced(ids, x.dtype) for ids in results]
 
 
@@ -73,7 +76,8 @@ def _direction(node: OnnxNode, table: Array, number: int, backward: bool, functi
     cell = CELLS[node.operator]
     if cell == "gru" and not node.attribute("linear_before_reset", 0):
         cell = "reset_first_gru"
-    layer = DraftLayer((width,), cell=cell, backward=backward, per_step=tracer.steps > 1, purpose=node.operator.lower())
+    layer = DraftLayer((width,), cell=cell, backward=backward, purpose=node.operator.lower())
+    layer.clock = tracer.clock_of(node.traced().ids)
     given = node.constant(BIAS)
     biases = (np.zeros(2 * len(loop)) if given is None else given[number]).reshape(2, len(gates), width).astype(float)
     if cell == "gru":  # the one bias of the loop that cannot be added to that of the feed
@@ -140,20 +144,21 @@ def _initial_state(node: OnnxNode, layer: DraftLayer, name: str, state: OnnxValu
         layer.params[name] = values[0]
 
 
-def _lengths(node: OnnxNode) -> DraftLayer | None:
+def _lengths(node: OnnxNode, clock: DraftClock | None) -> DraftLayer | None:
     """The raw input that gives the sequences' lengths, if any does."""
     tracer = node.tracer
     lengths = node.input(LENGTHS)
     if not isinstance(lengths, Traced):
-        if lengths is not None and (
-            (lengths != tracer.steps).any() or (tracer.free[1] and not node.from_shape[LENGTHS])
-        ):
+        steps, is_free = (clock.steps, clock.is_free) if clock else (1, False)
+        if lengths is not None and ((node.constant(LENGTHS) != steps).any() or (is_free and not node.derived[LENGTHS])):
             raise Unsupported("its lengths are constants")
         return None
     factored = tracer.factor(lengths.ids, [])
     raw = tracer.first_owner(factored.table)
     if raw is None or raw.cell != RAW or raw.size > 1 or not np.array_equal(factored.tags, np.arange(tracer.batch)):
         raise Unsupported("its lengths are not an input of the model")
+    if len(tracer.clocks) > 1:
+        raise Unsupported("it takes lengths, and the model has several time axes")
     return raw
 
 

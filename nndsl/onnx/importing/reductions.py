@@ -13,6 +13,7 @@ from nndsl.onnx.importing.dense import product
 from nndsl.onnx.importing.elementwise import apply_formula
 from nndsl.onnx.importing.ir import DraftArrow, DraftLayer, Unsupported
 from nndsl.onnx.importing.node import EVALUATORS, OnnxNode, converts
+from nndsl.onnx.importing.timing import reduced_over_time
 from nndsl.onnx.importing.tracing import LARGEST_RANK, Traced, Tracer
 from nndsl.tensor.program import Array
 
@@ -27,7 +28,14 @@ def _softmax(node: OnnxNode) -> Traced:
     axes = [node.attribute("axis", -1)] if node.opset >= 13 else range(node.attribute("axis", 1) % x.ndim, x.ndim)
     if math.prod(x.shape[axis] for axis in axes) == 1:
         raise Unsupported("it is over a single value")
-    return _across(node.tracer, x, axes, "softmax({0})" if node.operator == "Softmax" else "log_softmax({0})")
+    tracer = node.tracer
+    if _time_among(tracer, x, axes) is None:
+        return _across(tracer, x, axes, "softmax({0})" if node.operator == "Softmax" else "log_softmax({0})")
+    axes = normalize_axis_tuple(axes, x.ndim)
+    x = apply_formula(tracer, "{0} - {1}", [x, _reduced(tracer, x, axes, "max")], "Centred")
+    total = _reduced(tracer, apply_formula(tracer, "exp({0})", [x], "Exp"), axes, "sum")
+    formula = "exp({0}) / {1}" if node.operator == "Softmax" else "{0} - log({1})"
+    return apply_formula(tracer, formula, [x, total], "Weights")
 
 
 @converts("LayerNormalization")
@@ -146,9 +154,10 @@ def _across(tracer: Tracer, x: Traced, axes: Sequence[int], formula: str, **fiel
 
 def _reduced(tracer: Tracer, x: Traced, axes: Sequence[int], function: str) -> Traced:
     """A reduction over time, across a layer's channels, or else as a global pool. The axes stay, with size 1."""
-    steps, _ = tracer.steps_and_rows(x.ids)
-    if len(axes) == 1 and function == "mean" and np.diff(steps, axis=axes[0]).any():
-        return _mean_over_time(tracer, x, axes[0])
+    if (time := _time_among(tracer, x, axes)) is not None:
+        x = reduced_over_time(tracer, x, time, function)
+        others = [axis for axis in axes if axis != time]
+        return _reduced(tracer, x, others, function) if others else x
     factored = tracer.factor(x.ids, axes)
     table = np.sort(factored.table.reshape(len(factored.table), -1), 1)
     source = tracer.first_owner(table)
@@ -168,13 +177,8 @@ def _reduced(tracer: Tracer, x: Traced, axes: Sequence[int], function: str) -> T
     return apply_formula(tracer, f"{{0}} * {table.shape[1]}", [result], "Total") if function == "sum" else result
 
 
-def _mean_over_time(tracer: Tracer, x: Traced, axis: int) -> Traced:
-    ids = np.moveaxis(x.ids, axis, -1)
-    every_step = np.broadcast_to(np.arange(tracer.steps) * tracer.batch, ids.shape)
-    if not np.array_equal(ids - ids[..., :1], every_step):
-        raise Unsupported("it takes a mean over only some steps")
-    means = tracer.without_time(ids[..., 0], lambda x: tracer.linear(x.shape, DraftArrow(x, "average"), purpose="mean"))
-    return Traced(np.expand_dims(means, axis), x.dtype)
+def _time_among(tracer: Tracer, x: Traced, axes: Sequence[int]) -> int | None:
+    return next((axis for axis in axes if tracer.clock_along(x.ids, axis)), None)
 
 
 @EVALUATORS.register("Softmax", "LogSoftmax", "Hardmax")

@@ -6,13 +6,23 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from nndsl.graph.styles import WindowAxis
 from nndsl.memory import check_memory
 from nndsl.onnx.importing.ir import DraftArrow, Unsupported, call_text, numbers
 from nndsl.onnx.importing.node import EVALUATORS, OnnxNode, converts
-from nndsl.onnx.importing.tracing import BYTES_PER_VALUE, ZERO, Factored, Traced, Tracer, sparse_arrow
+from nndsl.onnx.importing.timing import convolved_over_time
+from nndsl.onnx.importing.tracing import (
+    BYTES_PER_VALUE,
+    TAG_BITS,
+    UNKNOWN,
+    ZERO,
+    Factored,
+    Traced,
+    Tracer,
+    sparse_arrow,
+)
 from nndsl.tensor.program import Array
 
 PADDINGS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -59,6 +69,8 @@ def _conv(node: OnnxNode) -> Traced:
     tracer = node.tracer
     weight = node.constant(1)
     groups = node.attribute("group", 1)
+    if node.traced().ndim == 3 and np.diff(tracer.tags(node.traced().ids[0, 0])).any():
+        return _conv_over_time(node, weight, groups)
     factored, table = _image(node)
     _check_weight(node, table, weight, weight.shape[1] * groups)
     table, windows = _without_zeros(table, _windows(node, weight.shape[2:], table))
@@ -75,6 +87,29 @@ def _conv(node: OnnxNode) -> Traced:
     arrows = arrows or [DraftArrow(tracer.layer_of(table), style, weight)]
     layer = tracer.linear(shape[: table.ndim], *arrows, bias=node.constant(2), purpose="conv")
     return Traced(factored.expand(tracer.units(layer).reshape(1, *shape)), node.traced().dtype, layer)
+
+
+def _conv_over_time(node: OnnxNode, weight: Array, groups: int) -> Traced:
+    """Place `t` of the result is step `t`. Any more places must be cut off again, as a causal convolution does."""
+    tracer = node.tracer
+    x = node.traced()
+    _check_weight(node, x.ids[0], weight, weight.shape[1] * groups)
+    (window,) = _windows(node, weight.shape[2:], x.ids[0])
+    inside = np.flatnonzero((x.ids >> TAG_BITS != ZERO).any((0, 1)))  # without the zeros of a `Pad`
+    ids = x.ids[..., inside[0] : inside[-1] + 1]
+    steps = ids.shape[2]
+    if not tracer.clock_along(ids, 2) or window.axis.stride > 1 or window.places < steps:
+        raise Unsupported("it slides along time, and does not keep every step")
+    factored = tracer.factor(ids, [1])
+    if len(factored.table) > 1:
+        raise Unsupported("its first axis is not the batch")
+    if groups > 1:
+        weight = np.stack([linalg.block_diag(*np.split(tap, groups)) for tap in np.moveaxis(weight, 2, 0)], 2)
+    delays = (inside[0] - window.taps[0]).tolist()
+    layer = convolved_over_time(tracer, factored.table[0], weight, node.constant(2), delays)
+    ids = factored.expand(tracer.units(layer)[None]).swapaxes(1, 2)
+    overhang = (UNKNOWN << TAG_BITS | tracer.tags(ids[..., -1:])).repeat(window.places - steps, 2)
+    return Traced(np.concatenate([ids, overhang], 2), x.dtype, None if overhang.size else layer)
 
 
 @converts("ConvTranspose")

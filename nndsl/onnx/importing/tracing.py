@@ -1,9 +1,9 @@
 """Symbolic tracing: follows each element of an ONNX tensor back to a unit of a layer.
 
-A `Traced` tensor has its real shape, but its elements are ids: `unit << tag_bits | tag`. The tag is
-`step * batch + row`, with steps from 1, and step 0 for a value that holds at all steps. An operator that only moves
-elements is simply run on the ids. One that computes first factors them, which proves that it treats every row and
-step alike, and gives a *table*: an array of the units that it takes.
+A `Traced` tensor has its real shape, but its elements are ids: `unit << TAG_BITS | tag`. The tag is
+`step * batch + row`, where each clock has its own range of steps, and step 0 is for a value that holds at all steps.
+An operator that only moves elements is simply run on the ids. One that computes first factors them, which proves that
+it treats every row and step alike, and gives a *table*: an array of the units that it takes.
 """
 
 import itertools
@@ -11,20 +11,23 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
+from nndsl.errors import ZooError
 from nndsl.lower.axes import Sizes
 from nndsl.memory import check_memory
-from nndsl.onnx.importing.ir import DraftArrow, DraftLayer, DraftPort, Unsupported, numbers
+from nndsl.onnx.importing.ir import DraftArrow, DraftClock, DraftLayer, DraftPort, Unsupported, numbers
 from nndsl.tensor.program import Array
 
 ZERO = 0  # the unit that stands for zero padding
+UNKNOWN = -1  # the unit that stands for what no layer holds, and so must be cut off again
 RAW = "raw"  # the cell of an input as the caller gives it; the parts of it that are used become input layers
 BYTES_PER_VALUE = 64  # what the memory checks allow for each traced element
 LARGEST_DENSE_MAP = 2**14  # entries; a larger rearrangement of a flat layer is a sparse arrow
+TAG_BITS = 28  # more rows and steps, or more than the 2**35 units that remain, would not fit in memory as ids
 LARGEST_RANK = 4  # of a layer: channels and three spatial axes
 
 TablePart = tuple[DraftLayer, Array, Array]  # a layer, its mask in a table, and its own numbers for what is masked
@@ -44,6 +47,15 @@ class Traced:
     def ndim(self) -> int:
         return self.ids.ndim
 
+    @property
+    def tagged(self) -> tuple[Array, ...]:
+        """Ids in its shape, whose tags tell which of its axes are the batch and time."""
+        return (self.ids,)
+
+    def moved(self, move: Callable[[Array], Array]) -> Self:
+        """With its elements rearranged, none of them dropped."""
+        return replace(self, ids=move(self.ids))
+
 
 @dataclass(frozen=True, eq=False)
 class Factored:
@@ -52,12 +64,11 @@ class Factored:
     table: Array  # (places, *core): the units, which are the same at every row and step
     tags: Array  # has the shape of the other axes
     order: Array  # sorts the flattened tags
-    tag_bits: int
 
     def expand(self, table: Array) -> Array:
         """The inverse of factoring, for another table with as many places. Its core becomes the last axes."""
         places = np.argsort(self.order) % len(table)
-        ids = (table << self.tag_bits).reshape(len(table), -1)[places] | self.tags.reshape(-1, 1)
+        ids = (table << TAG_BITS).reshape(len(table), -1)[places] | self.tags.reshape(-1, 1)
         return np.asarray(ids.reshape(self.tags.shape + table.shape[1:]))
 
     def constant(self, values: Array) -> Array:
@@ -69,27 +80,41 @@ class Factored:
 
 
 class Tracer:
-    """Builds the draft layers, at one trial size of batch and time. `free` tells which of those two may vary."""
+    """Builds the draft layers, at one trial size of the batch and of each clock."""
 
-    def __init__(self, batch: int, steps: int, free: tuple[bool, bool]) -> None:
+    def __init__(self, batch: int, is_batch_free: bool) -> None:
         self.batch = batch
-        self.steps = steps
-        self.free = free
-        self.tag_bits = (batch * (steps + 1)).bit_length()
+        self.is_batch_free = is_batch_free
+        self.clocks: list[DraftClock] = []
         self.layers: list[DraftLayer] = []
         self.input_slices: dict[DraftLayer, tuple[DraftLayer, Array]] = {}  # the raw input, and the index into it
         self.lengths: set[DraftLayer | None] = set()  # the raw input that each recurrent node takes its lengths from
         self.rounded: set[DraftLayer] = set()  # the raw inputs that were cast to integers
-        self.ends_time = False  # some node takes one step of a sequence, or its mean
+        self.ends_time = False  # some node other than a recurrent one reads other steps than its own
         self._memo: dict[object, DraftLayer] = {}
         self.variables = (f"v{number}" for number in itertools.count())
 
     def add(self, layer: DraftLayer) -> DraftLayer:
-        check_memory(layer.size * self.batch * self.steps * BYTES_PER_VALUE, f"a layer of {layer.size:,} units")
+        clocks = (arrow.source.clock for arrow in layer.arrows if arrow.style not in ("last", "average"))
+        layer.clock = layer.clock or next(filter(None, clocks), None)
+        rows = self.batch * (layer.clock.steps if layer.clock else 1)
+        check_memory(layer.size * rows * BYTES_PER_VALUE, f"a layer of {layer.size:,} units")
         layer.offset = self.layers[-1].offset + self.layers[-1].size if self.layers else ZERO + 1
-        layer.per_step |= any(x.source.per_step and x.style not in ("last", "average") for x in layer.arrows)
         self.layers.append(layer)
         return layer
+
+    def add_clock(self, clock: DraftClock) -> DraftClock:
+        clock.start = sum(other.steps for other in self.clocks)
+        if (clock.start + clock.steps + 1) * self.batch >> TAG_BITS:
+            raise ZooError(f"{self.batch:,} rows of {clock.steps:,} steps are too many to trace")
+        self.clocks.append(clock)
+        return clock
+
+    def once(self, key: object, make_layer: Callable[[], DraftLayer]) -> DraftLayer:
+        """Hash consing: the layer that was made for this key, or a new one."""
+        if key not in self._memo:
+            self._memo[key] = make_layer()
+        return self._memo[key]
 
     def linear(self, shape: Sizes, *arrows: DraftArrow, bias: Array | None = None, **fields: Any) -> DraftLayer:
         """Adds a layer that is the sum of its arrows."""
@@ -100,12 +125,35 @@ class Tracer:
         return np.arange(layer.offset, layer.offset + layer.size).reshape(layer.shape)
 
     def tags(self, ids: Array) -> Array:
-        return ids & ((1 << self.tag_bits) - 1)
+        return ids & ((1 << TAG_BITS) - 1)
 
-    def all_tags(self, per_step: bool) -> Array:
+    def all_tags(self, clock: DraftClock | None) -> Array:
         """Every tag, as (batch, steps) or (batch, 1)."""
-        steps = np.arange(1, self.steps + 1) if per_step else np.zeros(1, int)
+        steps = clock.start + np.arange(1, clock.steps + 1) if clock else np.zeros(1, int)
         return np.add.outer(np.arange(self.batch), steps * self.batch)
+
+    def clock_of(self, ids: Array) -> DraftClock | None:
+        """That of the latest step among the ids."""
+        step = self.tags(ids).max(initial=0) // self.batch
+        return next((clock for clock in self.clocks if clock.start < step <= clock.start + clock.steps), None)
+
+    def clock_along(self, ids: Array, axis: int) -> DraftClock | None:
+        """The clock whose steps this axis holds: all of them in order, of the same units and row."""
+        lines = np.moveaxis(ids, axis, -1)
+        clock = self.clock_of(lines[(0,) * (ids.ndim - 1)]) if ids.size else None
+        if not clock or lines.shape[-1] != clock.steps:
+            return None
+        first = lines[..., :1]
+        is_whole = (lines - first == np.arange(clock.steps) * self.batch).all()
+        return clock if is_whole and (self.steps_and_rows(first)[0] == clock.start + 1).all() else None
+
+    def free_along(self, ids: Array, axis: int) -> tuple[bool, DraftClock | None]:
+        """Whether the size of this axis grows with a free batch size, and the free clock that it grows with."""
+        line = np.moveaxis(ids, axis, -1)[(0,) * (ids.ndim - 1)] if ids.size else ids.ravel()
+        steps, rows = self.steps_and_rows(line)
+        clock = self.clock_of(line)
+        is_timed = clock and clock.is_free and np.diff(steps).any()
+        return bool(self.is_batch_free and np.diff(rows).any()), clock if is_timed else None
 
     def steps_and_rows(self, ids: Array) -> tuple[Array, Array]:
         return np.divmod(self.tags(ids), self.batch)
@@ -121,17 +169,19 @@ class Tracer:
         tags = own.max(1)
         if not ((tags == own.T) | (tags % self.batch == own.T)).all():
             raise Unsupported("it combines different rows of the batch, or different steps")
-        wanted = np.arange(self.batch * self.steps) + self.batch if tags.max() >= self.batch else np.arange(self.batch)
+        wanted = self.all_tags(self.clock_of(tags)).T.ravel()
         order = np.argsort(tags, kind="stable")
         if len(tags) % len(wanted) or (tags[order].reshape(len(wanted), -1) != wanted[:, None]).any():
             raise Unsupported("it takes only some rows of the batch, or only some steps")
-        units = (flat[order] >> self.tag_bits).reshape(len(wanted), -1, *ids.shape[outer:])
+        units = (flat[order] >> TAG_BITS).reshape(len(wanted), -1, *ids.shape[outer:])
         if (units != units[0]).any():
             raise Unsupported("it treats rows of the batch, or steps, differently")
-        return Factored(units[0], tags.reshape(ids.shape[:outer]), order, self.tag_bits)
+        return Factored(units[0], tags.reshape(ids.shape[:outer]), order)
 
     def owners(self, table: Array) -> Iterator[tuple[DraftLayer, Array]]:
         """Each layer that has units in the table, with their mask."""
+        if (table == UNKNOWN).any():
+            raise Unsupported("it takes what a convolution gives past the ends of a sequence")
         which = np.searchsorted([layer.offset for layer in self.layers], table, "right")
         for number in np.flatnonzero(np.bincount(which.ravel())[1:]):
             yield self.layers[number], which == number + 1
@@ -148,7 +198,8 @@ class Tracer:
         key = table.shape, table.tobytes(), tokens
         if key not in self._memo:
             shape = (tokens,) if tokens else table.shape
-            layer = DraftLayer(shape, cell="tokens" if tokens else "input", name=raw.name, per_step=raw.per_step)
+            layer = DraftLayer(shape, cell="tokens" if tokens else "input", name=raw.name, clock=raw.clock)
+            layer.arguments = [f"clock={raw.clock.name}"] if raw.clock and raw.clock.name else []
             self._memo[key] = self.add(layer)
             self.input_slices[layer] = raw, table.ravel() - raw.offset
         return self._memo[key]
@@ -159,7 +210,9 @@ class Tracer:
         for layer, mask, own in self._parts(table) if table.ndim == 1 else self._whole_channels(table):
             width = layer.size if table.ndim == 1 else layer.shape[0]
             spread = np.zeros((len(weight), width, *weight.shape[2:]), weight.dtype)
-            if len(np.unique(own)) == len(own):
+            if mask.all() and np.array_equal(own, np.arange(width)):
+                spread = weight
+            elif len(np.unique(own)) == len(own):
                 spread[:, own] = weight[:, mask]
             else:
                 np.add.at(spread.swapaxes(0, 1), own, weight[:, mask].swapaxes(0, 1))
@@ -209,10 +262,10 @@ class Tracer:
     def without_time(self, ids: Array, summary: Callable[[DraftLayer], DraftLayer]) -> Array:
         """For the ids of one step, those of the same units in the `summary` of each layer over the whole sequence."""
         self.ends_time = True
-        units = ids >> self.tag_bits
+        units = ids >> TAG_BITS
         for layer, mask in list(self.owners(units)):
             units[mask] += summary(self.resolved(layer)).offset - layer.offset
-        return np.asarray(units << self.tag_bits | self.tags(ids) % self.batch)
+        return np.asarray(units << TAG_BITS | self.tags(ids) % self.batch)
 
     def at_end(self, layer: DraftLayer, first: bool, value: str = "out") -> DraftLayer:
         """The layer at its last step, or its first."""
@@ -220,7 +273,7 @@ class Tracer:
         if key not in self._memo:
             if layer.backward != first:  # `last` reads where its source ends
                 layer = self.linear(layer.shape, DraftArrow(layer), backward=first, purpose="steps")
-            arrow = DraftArrow(layer, "last" if self.steps > 1 else "identity", value=value)
+            arrow = DraftArrow(layer, "last" if layer.clock else "identity", value=value)
             purpose = "memory" if value != "out" else "first" if first else "final"
             self._memo[key] = self.linear(layer.shape, arrow, purpose=purpose)
         return self._memo[key]
@@ -254,14 +307,19 @@ class Tracer:
         if len(found := self._whole_channels(table)) != 1:
             return None
         layer, _, own = found[0]
-        if layer.cell or not layer.is_linear or len(np.unique(own)) < len(table):
+        shift = None
+        if re.fullmatch(r"v\d+ \+ v\d+", layer.formula) and len(layer.params) == 1 and not layer.cell:  # its bias
+            shift = np.broadcast_to(next(iter(layer.params.values())), layer.shape[:1])
+            layer = next(layer.arrows).source
+        if layer.cell or layer.backward or not layer.is_linear or len(np.unique(own)) < len(table):
             return None
         port = layer.ports[layer.formula]
         if any(arrow.fixed or not re.fullmatch(r"full|conv\((?!.*groups).*", arrow.style) for arrow in port.arrows):
             return None
-        if (key := (layer, table.tobytes())) not in self._memo:
-            arrows = [replace(arrow, weight=arrow.weight[own]) for arrow in port.arrows]
-            bias = None if port.bias is None else port.bias[own]
+        if (key := (layer, table.shape, table.tobytes())) not in self._memo:
+            arrows = [replace(arrow, weight=arrow.weight[own], tie=None) for arrow in port.arrows]
+            biases = [values[own] for values in (port.bias, shift) if values is not None]
+            bias = np.sum(biases, 0) if biases else None
             self._memo[key] = self.linear(table.shape, *arrows, bias=bias, name=layer.name, purpose=layer.purpose)
         return self._memo[key]
 
@@ -272,6 +330,16 @@ class Tracer:
             layer = self._reshaped(layer, (layer.size,))
         style = "avgpool" if shape == layer.shape[:1] else "identity"  # one size alone would mean the channels
         return self.linear(shape, DraftArrow(layer, style), purpose="flat" if len(shape) == 1 else "reshaped")
+
+
+def collapsed(*arrays: Array) -> list[Array]:
+    """Undoes broadcasting: the arrays, with size 1 along each axis on which none of them varies."""
+    found = list(arrays)
+    for axis in range(-max(x.ndim for x in found), 0):
+        lines = {n: np.moveaxis(x, axis, 0) for n, x in enumerate(found) if x.ndim >= -axis and x.shape[axis] > 1}
+        if all(not x.strides[0] or ((x[1] == x[0]).all() and (x == x[0]).all()) for x in lines.values()):
+            found = [np.moveaxis(lines[n][:1], 0, axis) if n in lines else x for n, x in enumerate(found)]
+    return found
 
 
 def sparse_arrow(source: DraftLayer, matrix: Any) -> DraftArrow:

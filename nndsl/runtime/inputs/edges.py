@@ -22,6 +22,7 @@ LARGEST_LOOK_UP = 2**13  # values: above this, transposing beats a gather by pre
 SHORTEST_SIDE = 8  # of a grey or flat image; smaller inputs are likelier to be features
 FAR = 4  # floats that lie this many times the range of scaled pixels above white are unscaled pixels, not outliers
 Arrays = Mapping[str, Array]
+Steps = Mapping[str | None, int]  # by clock
 Reshaper = Callable[[Callable[..., Any], Any], Any]
 """Takes the inner model's call and the caller's data, for shapes that have passed the checks."""
 
@@ -48,6 +49,7 @@ class TensorSpec:
     gives_lengths: bool = False
     is_image: bool = False
     pixels: PixelScaling | None = None
+    longest: int | None = None  # the most steps that the original takes, as when it has a table of positions
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -121,6 +123,9 @@ class TensorSpec:
         shape = tuple(1 if axis == self.axes[0] else size for axis, size in enumerate(self.shape))
         return replace(self, shape=shape, axes=(*self.axes[1:], self.axes[0]), has_batch=False)
 
+    def clock_in(self, graph: Graph) -> str | None:
+        return next((layer.clock for layer in map(graph.layers.__getitem__, self.layers) if layer.clock), None)
+
     def fits(self, shape: Sequence[int]) -> bool:
         return len(shape) == len(self.shape) and all(a in (None, b) for a, b in zip(self.shape, shape, strict=True))
 
@@ -131,6 +136,8 @@ class TensorSpec:
             raise ZooError(f"`{self.name}` must have the shape ({wanted}), not {array.shape}")
         array = array.transpose(self.axes)
         steps = array.shape[self.has_batch] if self.has_time else 1
+        if self.longest and steps > self.longest:
+            raise ZooError(f"`{self.name}` has {steps:,} steps, and this model has positions for {self.longest:,}")
         return array.reshape(len(array) if self.has_batch else 1, steps, math.prod(self.rest))
 
 
@@ -237,16 +244,17 @@ class Edges:
             targets |= _unpacked(edge, graph, flat, extents[1])
         return data, targets or None, lengths
 
-    def _data(self, graph: Graph, x: object, lengths: object) -> tuple[dict[str, Array], object, tuple[int, int]]:
-        """Also the number of rows and of steps."""
+    def _data(self, graph: Graph, x: object, lengths: object) -> tuple[dict[str, Array], object, tuple[int, Steps]]:
+        """Also the number of rows, and of steps on each clock."""
         flats = {edge: edge.flattened(array) for edge, array in _by_edge(self.inputs, x, "input").items()}
         if missing := [e.name for e in self.inputs if e not in flats and (e.layers or e.gives_lengths)]:
             raise ZooError(f"no data is given for {listing(missing)}")
         rows = {len(flat) for flat in flats.values()}
-        steps = {f.shape[1] for e, f in flats.items() if e.has_time} or {1}
-        if len(rows) > 1 or len(steps) > 1:
+        timed = [(e, f.shape[1]) for e, f in flats.items() if e.has_time and (e.layers or len(graph.clocks) < 2)]
+        counts = {(edge.clock_in(graph), count) for edge, count in timed}
+        if len(rows) > 1 or len(dict(counts)) < len(counts):
             raise ZooError(f"the inputs differ in their number of {'rows' if len(rows) > 1 else 'steps'}")
-        extents = (rows.pop(), steps.pop())
+        extents = (rows.pop(), {None: 1, **graph.fixed_steps, **dict(counts)})
         data = dict[str, Array]()
         for edge, flat in flats.items():
             if edge.gives_lengths:
@@ -268,7 +276,7 @@ def _by_edge(edges: Sequence[TensorSpec], given: object, kind: str) -> dict[Tens
     return {known[name]: numeric(array, f"`{name}`") for name, array in given.items()}
 
 
-def _unpacked(edge: TensorSpec, graph: Graph, flat: Array, steps: int) -> dict[str, Array]:
+def _unpacked(edge: TensorSpec, graph: Graph, flat: Array, by_clock: Steps) -> dict[str, Array]:
     """A network with no time takes each step as a row. What has no time of its own is repeated at each step."""
     found = {}
     start = 0
@@ -279,16 +287,18 @@ def _unpacked(edge: TensorSpec, graph: Graph, flat: Array, steps: int) -> dict[s
         if graph.sequential and not layer.per_step:
             found[name] = part[:, 0].reshape(len(flat), *sizes)
             continue
+        steps = by_clock[layer.clock]
         part = part if part.shape[1] == steps else part.repeat(steps, 1)
         found[name] = part.reshape((len(flat), steps, *sizes) if graph.sequential else (len(flat) * steps, *sizes))
     return found
 
 
-def _packed(edge: TensorSpec, graph: Graph, by_layer: Mapping[str, Array], rows: int, steps: int) -> Array:
+def _packed(edge: TensorSpec, graph: Graph, by_layer: Mapping[str, Array], rows: int, by_clock: Steps) -> Array:
     parts = []
+    steps = by_clock[edge.clock_in(graph)]
     for name in edge.layers:
         layer = graph.layers[name]
-        own_steps = steps if layer.per_step or not graph.sequential else 1
+        own_steps = by_clock[layer.clock] if layer.per_step or not graph.sequential else 1
         part = by_layer[name].reshape(rows, own_steps, math.prod(layer.sizes))
         parts.append(part[:, :1] if not edge.has_time else part if part.shape[1] == steps else part.repeat(steps, 1))
     flat = parts[0] if len(parts) == 1 else np.concatenate(parts, 2)
