@@ -28,11 +28,11 @@ for name, platform in PLATFORMS.items():
 
 
 def test_each_platform_links_and_has_the_same_bytes_in_another_process(tmp_path):
-    """The linkers of shared libraries refuse an undefined symbol."""
+    """The linkers of shared libraries refuse an undefined symbol. The second process finds no kernel in its cache."""
     found = []
-    for seed in "12":
+    for seed, cache in (("1", {}), ("2", {"NNDSL_CACHE": tmp_path / "cache"})):
         (tmp_path / seed).mkdir()
-        found.append(output_of(start("-c", EVERY_FILE, tmp_path / seed, PYTHONHASHSEED=seed)))
+        found.append(output_of(start("-c", EVERY_FILE, tmp_path / seed, PYTHONHASHSEED=seed, **cache)))
     assert found[0] == found[1]
     assert len(found[0].splitlines()) == 2 * len(PLATFORMS) + 2  # with an import library, and a module's types
 
