@@ -4,7 +4,7 @@ RIGS ?= .venv/rigs
 CASES ?= sample
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint docs gallery peers benchmark zoo gpu platforms
+.PHONY: demo test test-all lint docs gallery peers benchmark benchmark-pretrained zoo gpu platforms
 .SECONDARY:
 
 demo: .venv/core.installed
@@ -37,6 +37,10 @@ peers: .venv/peers.installed
 benchmark: .venv/benchmark.installed
 	$(BIN)/pip uninstall -q -y openvino-telemetry
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(OPTIONS)
+
+benchmark-pretrained: .venv/benchmark-pretrained.installed
+	$(BIN)/pip uninstall -q -y openvino-telemetry
+	$(BIN)/python -m benchmarks.pretrained --data $(DATA) $(OPTIONS)
 
 gpu: .venv/test.installed .venv/peers.installed .venv/cublas.installed
 	$(BIN)/pytest -q -n 4 --cuda gpu --cases all -k "cuda or gpu"

@@ -17,12 +17,11 @@ from benchmarks.peak import peak_operations
 from benchmarks.profile import profile
 from benchmarks.specialists import SPECIALIST_WORKLOADS, SpecialistWorkload
 from benchmarks.startup import startup_rows
-from benchmarks.timing import Comparison, Work
+from benchmarks.timing import FLOOR, Comparison, Work, judged
 from benchmarks.unseen import FAMILIES, unseen
 from benchmarks.workloads import TABLE
 from nndsl.backends.cpu.executor.thread_pool import usable_cores
 
-FLOOR = 0.9
 MEANS = {"inference": 2, "training": 3}
 NAMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "pytorch": "PyTorch", "jax": "JAX"}
 NAMES |= {"torch_compile": "`torch.compile`", "reservoirpy": "ReservoirPy", "minisom": "MiniSom"}
@@ -102,7 +101,7 @@ def _compare(
         ratios = {row: _row(comparison, row, peak) for row in rows}
         for kind, target in means.items():
             if found := [ratio for row, ratio in ratios.items() if row.trains == (kind == "training")]:
-                print(f"| **geometric mean, {kind}** | | | | | {_judged(statistics.geometric_mean(found), target)} |")
+                print(f"| **geometric mean, {kind}** | | | | | {judged(statistics.geometric_mean(found), target)} |")
         for row in specialists:
             _row(comparison, row, peak)
     return ratios
@@ -117,12 +116,8 @@ def _row(comparison: Comparison, work: Work, peak: float) -> float:
     library, _, form = theirs.library.partition(":")
     peer = NAMES.get(library, library) + f", {form}" * bool(form)
     cells = work, next(times), f"{share:.0%}" if share else "", peer, next(times)
-    print("|", " | ".join(map(str, (*cells, _judged(ratio, work.target or FLOOR)))), "|", flush=True)
+    print("|", " | ".join(map(str, (*cells, judged(ratio, work.target or FLOOR)))), "|", flush=True)
     return ratio
-
-
-def _judged(ratio: float, target: float) -> str:
-    return f"{ratio:.2f}x | {target:g}x{', missed' * (ratio < target)}"
 
 
 if __name__ == "__main__":

@@ -9,10 +9,12 @@ from benchmarks.libraries.runner import Runner
 from benchmarks.workloads import Workload
 
 
-def request_for(path: Path, threads: int, shapes: Sequence[Sequence[int]] = ()) -> openvino.InferRequest:
+def request_for(
+    path: Path, threads: int, shapes: Sequence[Sequence[int]] = (), precision: str = "f32"
+) -> openvino.InferRequest:
     """`shapes` fixes those of the inputs."""
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,

@@ -17,6 +17,8 @@ class Runner:
 
     work: Callable[[], object]
     answer: Any
+    setup: str = ""
+    """What tells it from the library's other ways to do the same work."""
 
     @classmethod
     def of_inference(cls, workload: Workload, infer: Callable[..., Any], arguments: Sequence[Any]) -> "Runner":

@@ -1,0 +1,1 @@
+"""Pretrained models beside the runtimes that are made for them: speed, waiting, memory and accuracy."""
