@@ -18,6 +18,7 @@ nav:
       - Training: training.md
       - Learning rules: rules.md
       - From Python: python.md
+      - bfloat16 and int8: precision.md
   - Draw:
       - Drawing: drawing.md
       - Other views: views.md

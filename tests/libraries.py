@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from exported import assert_same, data_for
+from exported import assert_same, data_for, model_of
+from numerics import rounded
 
 CALLER = Path(__file__).parent / "library" / "caller.c"
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pthread"]
@@ -62,6 +63,17 @@ def case_of(model, is_whole=False, blocks=BLOCKS):
         for start, count in zip(np.cumsum([0, *blocks]), blocks, strict=False)
     ]
     return {"shapes": shapes, "steps": total if graph.indexes else None}, calls
+
+
+def narrow_case(precision):
+    """A look-up and a product in that precision, with calls that must give the closed form."""
+    model = model_of("x: tokens[300] -> h: hidden[100](linear, bias=false) -> y: output[170](bias=false)")
+    tokens = np.arange(0, 300, 23, dtype=np.int32)
+    left = rounded(model.weights["x->h"].T[tokens], "bfloat16")
+    wanted = (rounded(left, precision, 64) if precision == "int8" else left) @ rounded(
+        model.weights["h->y"], precision
+    ).T
+    return model, [Call((count,), [tokens[:count]], [wanted[:count]]) for count in (1, 13)]
 
 
 def parameters_of(header):

@@ -1,5 +1,6 @@
 """Seeded data, and comparisons whose tolerance follows from the type of the result."""
 
+import ml_dtypes
 import numpy as np
 
 # Rounding grows with the root of the number of terms (up to 1e4) and with depth: a thousand roundings' worth.
@@ -9,6 +10,17 @@ ROUNDINGS = 1000
 def normal(*shape, seed=0):
     """Exact in float32, so that every target gets the same numbers."""
     return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32).astype(float)
+
+
+def rounded(values, precision, block=None):
+    """In int8, each `block` of a row, or else each row, has a scale. Ties are broken in float32, as kernels do."""
+    if precision == "bfloat16":
+        return values.astype(ml_dtypes.bfloat16).astype(float)
+    parts = np.split(values.astype(np.float32), range(block or 2**31, values.shape[1], block or 1), 1)
+    peaks = [np.abs(part).max(1, keepdims=True) for part in parts]
+    return np.hstack(
+        [np.round(x * (127 / peak).astype(float)) * peak / 127 for x, peak in zip(parts, peaks, strict=True)]
+    )
 
 
 def sigmoid(x):

@@ -13,8 +13,15 @@ X86 = {
     "x86-64-v3": "+avx,+avx2,+fma",
     "x86-64-v2": "",
     "x86-64-v4": "+avx,+avx2,+fma,+avx512f",
+    "alderlake": "+avx,+avx2,+fma,+avxvnni",
+    "cascadelake": "+avx,+avx2,+fma,+avx512f,+avx512vnni",
+    "cooperlake": "+avx,+avx2,+fma,+avx512f,+avx512vnni,+avx512bf16",
 }
-ARM = dict.fromkeys(("generic", "cortex-a53", "cortex-a72", "cortex-a76", "neoverse-n1"), "+neon")
+ARM = {
+    **dict.fromkeys(("generic", "cortex-a53", "cortex-a72"), "+neon"),
+    **dict.fromkeys(("cortex-a76", "neoverse-n1"), "+neon,+dotprod"),
+    "neoverse-v1": "+neon,+dotprod,+bf16",
+}
 
 
 class Platform(NamedTuple):
@@ -26,7 +33,7 @@ class Platform(NamedTuple):
 PLATFORMS = {
     "linux-x86_64": Platform("x86_64-unknown-linux-gnu", X86, (".o", ".a", ".so")),
     "linux-arm64": Platform("aarch64-unknown-linux-gnu", ARM, (".o", ".a", ".so")),
-    "macos-arm64": Platform("arm64-apple-macosx11.0.0", {"apple-m1": "+neon"}, (".o", ".a", ".dylib")),
+    "macos-arm64": Platform("arm64-apple-macosx11.0.0", {"apple-m1": "+neon,+dotprod"}, (".o", ".a", ".dylib")),
     # The calling convention is MSVC's too. For its own triple, LLVM would ask for a symbol of MSVC's runtime.
     "windows-x86_64": Platform("x86_64-w64-windows-gnu", X86, (".o", ".a", ".dll")),
     "cortex-m7": Platform("thumbv7em-unknown-none-eabihf", {"cortex-m7": ""}, (".o", ".a")),

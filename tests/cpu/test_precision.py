@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
-from numerics import assert_close, normal
+from numerics import assert_close, normal, rounded
 from sampling import cases
 
 import nndsl
@@ -54,14 +54,6 @@ def relative_error(found, wanted):
     return np.sqrt(np.mean((found - wanted) ** 2) / np.mean(wanted**2))
 
 
-def rounded(values, precision, block):
-    if precision == "bfloat16":
-        return values.astype(ml_dtypes.bfloat16).astype(np.float64)
-    parts = np.split(values.astype(np.float64), range(block, values.shape[1], block), 1)
-    scales = [np.abs(part).max(1, keepdims=True) / 127 for part in parts]
-    return np.hstack([np.round(part / scale) * scale for part, scale in zip(parts, scales, strict=True)])
-
-
 def in_bfloat16(model):
     weights = {key: value.astype(ml_dtypes.bfloat16) for key, value in model.weights.items()}
     model.weights.update({key: value.astype(np.float32) for key, value in weights.items()})
@@ -80,7 +72,7 @@ def check_closed_form(precision):
     is_left_narrow = precision == "int8" or model._backend.target.has_bfloat16_dot
     left = rounded(x, precision, 64) if is_left_narrow else x
     found = model(x)
-    assert_close(found, left @ rounded(model.weights["x->y"], precision, 450).T + model.weights["y.bias"])
+    assert_close(found, left @ rounded(model.weights["x->y"], precision).T + model.weights["y.bias"])
     for rows in (1, 2, 3, 4, 8):  # each takes other tiles
         np.testing.assert_array_equal(model(x[:rows]), found[:rows])
 

@@ -15,6 +15,7 @@ from libraries import (
     assert_runs_from_c,
     assert_runs_in_node,
     case_of,
+    narrow_case,
     parameters_of,
 )
 from numerics import normal
@@ -50,6 +51,17 @@ def test_webassembly_runs_in_node(name, tmp_path):
     library, calls = exported(model, tmp_path / "net.wasm", name in WHOLE_SEQUENCES)
     assert_runs_in_node(library, calls)
     assert library.stat().st_size < 100_000 + 4 * sum(weight.size for weight in model.weights.values())
+
+
+@cases(
+    ("precision", "file", "cpu"),
+    [(x, *y) for x in ("bfloat16", "int8") for y in (("net.o", None), ("net.o", "native"), ("net.wasm", None))],
+    [("int8", "net.o", None)],
+)
+def test_a_library_has_a_precision(precision, file, cpu, tmp_path):
+    model, calls = narrow_case(precision)
+    library = model.export(tmp_path / file, cpu=cpu, precision=precision)[0]
+    assert_runs_in_node(library, calls) if file == "net.wasm" else assert_runs_from_c(library, calls, ONE)
 
 
 @pytest.mark.parametrize(("file", "cpu"), [("net.so", "native"), ("net.a", None)])

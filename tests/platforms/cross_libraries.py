@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from exported import assert_same, model_of, shipped
-from libraries import WHOLE_SEQUENCES, assert_runs_from_c, case_of, parameters_of
+from libraries import WHOLE_SEQUENCES, assert_runs_from_c, case_of, narrow_case, parameters_of
 
 RIGS = Path(os.environ["RIGS"]).resolve()
 SPECS = ["lenet", "gru", "char_lstm", "transformer", "mamba", "echo_state", "attention_network", "bayesian"]
@@ -26,6 +26,15 @@ def exported(name, path, platform):
 def test_arm_under_qemu(name, tmp_path):
     (library, _), calls = exported(name, tmp_path / "net.so", "linux-arm64")
     qemu = ["qemu-aarch64", "-cpu", "cortex-a53", "-L", RIGS / "arm" / "root"]
+    assert_runs_from_c(library, calls, [[*ZIG, "aarch64-linux-gnu"]], qemu)
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+@pytest.mark.parametrize("cpu", ["cortex-a53", "neoverse-v1"])
+def test_a_precision_on_arm(precision, cpu, tmp_path):
+    model, calls = narrow_case(precision)
+    library, _ = model.export(tmp_path / "net.so", platform="linux-arm64", cpu=cpu, precision=precision)
+    qemu = ["qemu-aarch64", "-cpu", cpu.replace("neoverse-v1", "max"), "-L", RIGS / "arm" / "root"]
     assert_runs_from_c(library, calls, [[*ZIG, "aarch64-linux-gnu"]], qemu)
 
 
