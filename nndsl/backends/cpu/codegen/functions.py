@@ -6,6 +6,7 @@ float64 calls the C library lane by lane.
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 from llvmlite import ir
 
@@ -26,10 +27,10 @@ TANH_NUMERATOR = [1, 0.134467945, 0.00357431266, 2.19391131e-05, 1.52924446e-08]
 TANH_DENOMINATOR = [1, 0.467801243, 0.0261748005, 0.000341571751, 8.54768814e-07]
 """In x^2: a minimax fit of tanh(x) / x within `TANH_REACH`, right to 7e-9 of itself."""
 SINE_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
-ERF_SERIES = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(9)]
-# Abramowitz and Stegun, formula 7.1.26.
-ERFC_SCALE = 0.3275911
-ERFC_SERIES = [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]
+ERF_REACH = 3.92  # beyond it, erf rounds to 1
+ERF_NUMERATOR = [1.12837911, 0.190407291, 0.0527488366, 0.00376565382, 0.000284883805, 2.05008405e-06]
+ERF_DENOMINATOR = [1, 0.502076805, 0.114109457, 0.0149692902, 0.00116254494, 3.80917372e-05]
+"""In x^2: a minimax fit of erf(x) / x within `ERF_REACH`, right to 2e-8 of itself."""
 
 
 def _series(x: Value, coefficients: Sequence[float]) -> Value:
@@ -139,10 +140,14 @@ def _sine(x: Value, half_turns_ahead: float) -> Value:
 
 
 def _erf(x: Value) -> Value:
+    """A rational function, by Horner's scheme, which takes the fewest instructions. A wide `gelu` waits on those."""
     size = x.intrinsic("fabs")
-    t = 1 / size.fma(ERFC_SCALE, 1)
-    far = (1 - t * _series(t, ERFC_SERIES) * _exp(-(x * x))).intrinsic("copysign", x)
-    return (size < 0.8).where(x * _series(x * x, ERF_SERIES), far)
+    square = x * x
+    above, below = (
+        reduce(lambda total, term: total.fma(square, term), terms[-2::-1], x.like(terms[-1]))
+        for terms in (ERF_NUMERATOR, ERF_DENOMINATOR)
+    )
+    return (size > ERF_REACH).where(1, (size * above / below).at_most(1)).intrinsic("copysign", x)
 
 
 def _power(base: Value, exponent: Value) -> Value:
