@@ -1,6 +1,7 @@
-"""Refuses work that would not fit in memory, before any of it is allocated."""
+"""Refuses work that would not fit in memory, before any of it is allocated; and rests the cycle collector."""
 
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,6 +20,7 @@ GROUP_FILES = {
 """By controller, which version 2 leaves unnamed: the limit, the use, and the prefix of the counts of cached files."""
 
 _allowance = BYTES_BETWEEN_QUERIES
+_is_paused = False
 
 
 def check_memory(size: int, purpose: str, hint: str | None = None) -> None:
@@ -45,14 +47,28 @@ def check_table(entries: int) -> None:
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """Compiling makes many objects that last. The cycle collector would scan them again and again, and free none."""
+    global _is_paused
     if not gc.isenabled():
         yield
         return
-    gc.disable()
     try:
+        _is_paused = True
+        gc.disable()
         yield
     finally:
+        _resume_collector()
+
+
+def _resume_collector() -> None:
+    """Also for the child of a fork, which lacks the thread that paused it."""
+    global _is_paused
+    if _is_paused:
+        _is_paused = False
         gc.enable()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_resume_collector)
 
 
 def free_memory() -> int:

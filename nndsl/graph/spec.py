@@ -19,6 +19,7 @@ from nndsl.graph.options import read_option, read_settle, read_train_line
 from nndsl.graph.scope import Binding, FromData, Fuel, Scope
 from nndsl.graph.shapes import infer_shapes
 from nndsl.graph.weights import list_weights
+from nndsl.memory import collector_paused
 from nndsl.syntax import tree
 from nndsl.syntax.parser import parse_expression
 
@@ -104,6 +105,7 @@ class Spec:
         return {name: parse_expression(Source(f"<parameter {name}>", text)) for name, text in self.params.items()}
 
     @cached_property
+    @collector_paused()
     def graph(self) -> Graph:
         """The whole front end: elaboration, dataflow checks, shape inference, and the list of weights."""
         node = self._network.node
@@ -197,6 +199,7 @@ class StandaloneCells(Spec):
         return [name for cell in self.cells for name in self.module.kinds[cell].parameters]
 
     @cached_property
+    @collector_paused()
     def graph(self) -> Graph:
         known = {name: kind for name, kind in self.module.kinds.items() if isinstance(kind.node, tree.Cell)}
         if missing := [name for name in self.cells if name not in known]:

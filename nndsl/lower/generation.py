@@ -56,7 +56,7 @@ def closed_loop(layout: WeightLayout, mode: Mode, given: frozenset[str], cuts: f
     return stream_programs(forward, outputs)
 
 
-class OpenLoop(NamedTuple):
+class SplitPrograms(NamedTuple):
     """The `body` has all the state, if there is any. The `head` goes on from its outputs, to each input's forecast."""
 
     context: Program | None
@@ -64,14 +64,14 @@ class OpenLoop(NamedTuple):
     head: Program
 
 
-def open_loop(layout: WeightLayout, mode: Mode, given: frozenset[str]) -> OpenLoop:
+def open_loop(layout: WeightLayout, mode: Mode, given: frozenset[str]) -> SplitPrograms:
     forward = forward_pass(layout, mode)
     outputs = {}
     for layer, output in predictors_of(layout.graph, given):
         forecast = _forecast(forward, layer, output)
         outputs[FORECAST + layer.name] = as_output(forecast, (forecast.type.size,))
     programs = stream_programs(forward, outputs)
-    return OpenLoop(programs.context, *split_at_state(programs.step))
+    return SplitPrograms(programs.context, *split_at_state(programs.step))
 
 
 def sampler(layout: WeightLayout, given: frozenset[str], cuts: frozenset[str]) -> Program:

@@ -5,6 +5,7 @@ that it has made, by input. A call takes about `at_once` steps at most, since Ct
 """
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -38,9 +39,10 @@ class ClosedLoop:
         for clock in range(0, steps, self._at_once):
             stop = min(steps, clock + self._at_once)
             piece = Batch(Extents(stop - clock, rows), _between(whole.arrays, clock, stop))
-            made = _results(self._step, piece, {**at_step(seeds, clock), **fixed}, state, clock)
+            results = self._step.run(piece, {**at_step(seeds, clock), **fixed}, state, clock)
             if stop >= length:
-                yield {name: array[:, max(0, length - clock) :] for name, array in made.items()}
+                made = zip(self._step.program.outputs, results, strict=True)
+                yield {name: array[:, max(0, length - clock) :] for name, array in made}
 
 
 class OpenLoop:
@@ -54,6 +56,7 @@ class OpenLoop:
         self._body = body and engine.loaded(body, streaming=True)
         self._stateless = engine.loaded(head), engine.loaded(sampler)
         self._ahead = {x.name: output.ahead for x, output in generation.predictors_of(layout.graph, given)}
+        self._dtype = engine.backend.dtype
         self._at_once = max(at_once, LEAST_PREFILL_STEPS)
 
     def run(self, whole: Batch, length: int, seeds: Mapping[str, float], fixed: Mapping[str, Any]) -> Iterator[Steps]:
@@ -61,20 +64,29 @@ class OpenLoop:
         steps, rows = whole.extents
         state = self._body and _state(self._body, Extents(min(length, self._at_once), rows), steps)
         first_wanted = length - max(self._ahead.values())
+        # Each step's weights push the interpreter out of the caches, so all that can be is done beforehand.
+        given = {name: np.array(x, self._dtype) for name, x in {**fixed, **at_step(seeds, 0)}.items()}
+        one_step = Extents(1, rows)
+
+        def run(compiled: CompiledProgram, values: Steps, extents: Extents, clock: int, state: Any = None) -> None:
+            for name, number in at_step(seeds, clock).items():
+                given[name][()] = number
+            inputs = [values[name] if name in values else given[name] for name in compiled.program.inputs]
+            results = compiled.executable.run(inputs, extents, state, clock if state else 0)
+            values.update(zip(compiled.program.outputs, results, strict=True))
+
         clock = 0
-        for stop in (*range(self._at_once, length, self._at_once), *range(length, max(steps, length + 1))):
+        for stop in chain(range(self._at_once, length, self._at_once), range(length, max(steps, length + 1))):
             values = _between(whole.arrays, clock, stop)
             if self._body:
-                scalars = {**at_step(seeds, clock), **fixed}
-                values |= _results(self._body, Batch(Extents(stop - clock, rows), values), scalars, state, clock)
+                run(self._body, values, Extents(stop - clock, rows), clock, state)
             for step in range(max(clock, first_wanted), stop):
-                now = Batch(Extents(1, rows), _between(values, step - clock, step - clock + 1))
-                scalars = {**at_step(seeds, step), **fixed}
-                for program in self._stateless:
-                    now.arrays.update(_results(program, now, scalars))
+                now = values if stop == clock + 1 else _between(values, step - clock, step - clock + 1)
+                for compiled in self._stateless:
+                    run(compiled, now, one_step, step)
                 for name, ahead in self._ahead.items():
                     if length <= step + ahead < steps:
-                        whole.arrays[name][:, step + ahead : step + ahead + 1] = now.arrays[name]
+                        whole.arrays[name][:, step + ahead : step + ahead + 1] = now[name]
             clock = stop
             if stop >= length:
                 yield {name: whole.arrays[name][:, stop : stop + 1].copy() for name in self._ahead}
@@ -90,7 +102,3 @@ def _state(compiled: CompiledProgram, extents: Extents, steps: int) -> Any:
 
 def _between(arrays: Steps, start: int, stop: int) -> Steps:
     return {name: np.ascontiguousarray(array[:, start:stop]) for name, array in arrays.items()}
-
-
-def _results(compiled: CompiledProgram, batch: Batch, scalars: Mapping[str, Any], *stream: Any) -> Steps:
-    return dict(zip(compiled.program.outputs, compiled.run(batch, scalars, *stream), strict=True))

@@ -148,7 +148,7 @@ def pieces(
     weights = sum(weight.count or 0 for weight in graph.weights.values())
     at_once = max(1, WORK_IN_A_CALL // (max(1, rows) * (LEAST_WORK_IN_A_STEP + weights)))
     loop: ClosedLoop | OpenLoop
-    if weights * max(1, length // max(1, steps)) < WEIGHTS_WORTH_AN_OPEN_LOOP:
+    if not rows or weights * max(1, length // max(1, steps)) < WEIGHTS_WORTH_AN_OPEN_LOOP:
         at_once = min(at_once, STEPS_BETWEEN_CHECKS if end else length + steps)
         loop = ClosedLoop(engine, layout, context.mode, frozenset(known), frozenset(cuts), at_once)
     else:
@@ -159,10 +159,10 @@ def pieces(
     else:
         seeds = engine.seeds("generate", whole_number(decoding.seed, "seed", 0))
     settings = {generation.PRIME_LENGTH: length, generation.TEMPERATURE: min(decoding.temperature, HOTTEST), **cuts}
-    ends = np.full(rows, -1)
+    ends = [-1] * rows
     for made in loop.run(whole, length, seeds, settings | context.inputs(engine, loop.context, seeds, rows)):
         yield _finished(layers, made, preparation.scaling, end, ends)
-        if end and ends.min(initial=0) >= 0:
+        if end and -1 not in ends:
             return
 
 
@@ -207,16 +207,16 @@ def _token(layer: Layer, preparation: Preparation, until: object) -> int:
 
 
 def _finished(
-    layers: Sequence[Layer], made: dict[str, Array], scaling: Mapping[str, Scaling], end: End | None, ends: Array
+    layers: Sequence[Layer], made: dict[str, Array], scaling: Mapping[str, Scaling], end: End | None, ends: list[int]
 ) -> dict[str, Array]:
     """A piece as the caller gets it. `ends` has the token at which each row ended, or -1, and is brought up to date."""
-    if end is None or (ends.max(initial=-1) < 0 and set(end.tokens).isdisjoint(made[end.name].ravel().tolist())):
+    if end is None or (max(ends, default=-1) < 0 and set(end.tokens).isdisjoint(made[end.name].ravel().tolist())):
         return {layer.name: _delivered(layer, made[layer.name], scaling.get(layer.name)) for layer in layers}
-    tokens = np.concatenate([ends[:, None], made[end.name]], 1)
+    tokens = np.concatenate([np.c_[ends], made[end.name]], 1)
     is_end = (tokens[:, :, None] == end.tokens).any(2)
-    ends[:] = np.where(is_end.any(1), tokens[np.arange(len(ends)), is_end.argmax(1)], -1)
+    ends[:] = np.where(is_end.any(1), tokens[np.arange(len(ends)), is_end.argmax(1)], -1).tolist()
     is_past = np.logical_or.accumulate(is_end, 1)[:, :-1]
-    found = _finished(layers, made | {end.name: np.where(is_past, ends[:, None], made[end.name])}, scaling, None, ends)
+    found = _finished(layers, made | {end.name: np.where(is_past, np.c_[ends], made[end.name])}, scaling, None, ends)
     for other in found.keys() - {end.name}:
         found[other][is_past] = 0
     return found
@@ -225,7 +225,7 @@ def _finished(
 def _delivered(layer: Layer, steps: Array, scaling: Scaling | None) -> Array:
     if layer.cell.encoding != "tokens":
         return scaling.undone(steps) if scaling else np.ascontiguousarray(steps)
-    if (steps < 0).any():
+    if (steps.item() if steps.size == 1 else steps.min(initial=0)) < 0:
         hint = "look for NaN in the weights and in the prime"
         raise ZooError(f"the forecast of `{layer.name}` is NaN, so no token can be drawn from it", hint=hint)
     return steps.astype(np.int64)

@@ -20,7 +20,7 @@ from nndsl.passes.primitives import (
 from nndsl.passes.quantization import Quantize
 from nndsl.schedule.plan import SLOW_FUNCTIONS, Plan, Stage, goes_by_rows, operation
 from nndsl.tensor.bands import FlashAttention
-from nndsl.tensor.contractions import Outer, Product, SparseOuter, SparseProduct
+from nndsl.tensor.contractions import Lookup, Outer, Product, SparseOuter, SparseProduct
 from nndsl.tensor.einsum import Einsum
 from nndsl.tensor.elementwise import Map, joined
 from nndsl.tensor.movement import Fold, Take, Transpose
@@ -171,10 +171,13 @@ def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
             return steps * batch * index.values.size * divide_up(channels, lanes) * 2
         case FlashAttention(band=band, heads=heads):
             seen = max(extents.steps, ASSUMED_CACHED_STEPS * isinstance(tensor.operands[2].primitive, RingCopy))
-            pairs = extents.steps * extents.batch * min(seen, 1 + sum(band))
+            own = round_up(extents.steps, lanes) if extents.steps > 1 else 1  # in prefill, each takes a lane
+            pairs = own * extents.batch * min(seen, 1 + sum(band))
             return pairs * (tensor.operands[1].type.channels + 10 * heads) / lanes
         case Stencil(index=index):
             return made * (2 + len(index.values[0]))
+        case Lookup():
+            return made * CYCLES_TO_FETCH
         case Take() | Transpose() | Fold() | Quantize():
             return max(made, last) * 3
     return max(made, last)

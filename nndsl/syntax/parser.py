@@ -9,6 +9,7 @@ from typing import Any, cast
 import lark
 
 from nndsl.errors import Source, Span, ZooError
+from nndsl.memory import collector_paused
 from nndsl.syntax import tree
 from nndsl.syntax.diagnostics import DESCRIPTIONS, check_name, lexical_error, normal_name, syntax_error
 
@@ -54,6 +55,7 @@ def parse_expression(source: Source) -> tree.Expression:
     return cast(tree.Expression, _parse(source, "expression")[0])
 
 
+@collector_paused()
 def _parse(source: Source, start: str) -> tuple[tree.Node, list[lark.Token]]:
     _check_size(source.name, len(source.text))
     root, tokens = _lark_tree(source, start)

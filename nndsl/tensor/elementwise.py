@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -84,6 +85,7 @@ FUNCTIONS = {
 }
 
 
+@lru_cache(1024)
 def joined(*types: Type) -> Type:
     """The type that all of these broadcast to."""
     result = Type(*(max(sizes) for sizes in zip(*types, strict=True)))

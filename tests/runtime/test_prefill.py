@@ -7,8 +7,8 @@ import pytest
 from numerics import assert_close, normal
 
 import nndsl
+from nndsl.backends.reference import ReferenceExecutable
 from nndsl.runtime import feedback, generation
-from nndsl.runtime.engine import CompiledProgram
 from nndsl.tensor.contractions import Product
 
 TRANSFORMER = """x: tokens[11] -> e: hidden[8] -[attention(2, causal=true)]-> a: hidden[8]
@@ -57,14 +57,14 @@ def test_an_open_loop_makes_what_a_closed_one_does(monkeypatch, target, name):
 
 
 def test_the_prime_is_one_call_and_the_head_runs_once_for_each_new_step(monkeypatch):
-    calls, run = [], CompiledProgram.run
+    calls, run = [], ReferenceExecutable.run
 
-    def counted(compiled, batch, *rest):
-        widths = {x.type.channels for x in compiled.program.tensors if isinstance(x.primitive, Product)}
-        calls.append((batch.extents.steps, 11 in widths))
-        return run(compiled, batch, *rest)
+    def counted(executable, inputs, extents, *rest):
+        widths = {x.type.channels for x in executable.program.tensors if isinstance(x.primitive, Product)}
+        calls.append((extents.steps, 11 in widths))
+        return run(executable, inputs, extents, *rest)
 
-    monkeypatch.setattr(CompiledProgram, "run", counted)
+    monkeypatch.setattr(ReferenceExecutable, "run", counted)
     generated(monkeypatch, True, "reference", "attention", steps=3)
     assert calls[0] == (13, False)
     assert [steps for steps, has_logits in calls if has_logits] == [1, 1, 1]

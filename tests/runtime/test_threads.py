@@ -83,7 +83,7 @@ def test_what_depends_on_the_weights_is_worked_out_by_one_thread():
             time.sleep(0.05)
             self.runs += 1
 
-    refresh = Prologue(slow := Slow(), [slow])
+    refresh = Prologue((slow := Slow()).run, [slow])
     assert at_once(lambda _: refresh() or slow.runs) == [1] * THREADS
 
 

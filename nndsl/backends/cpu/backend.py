@@ -87,7 +87,7 @@ class CpuExecutable:
         self._run_job = checking(run_job) if backend.target.checked else run_job
         self._pool = thread_pool(backend.threads, backend.target)
         self._threads = backend.threads
-        self._link(stores[0].exact_in_bfloat16 if may_be_exact else frozenset())
+        self._link(stores[0].exact_in_bfloat16 if may_be_exact and stores else frozenset())
 
     def _link(self, exact: frozenset[str]) -> None:
         module = self._module_for(exact)

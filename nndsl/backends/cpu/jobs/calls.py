@@ -165,7 +165,7 @@ def _banded(site: CallSite, tensor: Tensor) -> attention.BandArguments:
     key_heads = np.arange(primitive.heads, dtype=np.int32) // sharing if isinstance(primitive, FlashAttention) else None
     steps = site.extents.steps
     limits = primitive.limits if isinstance(primitive, FlashAttention) else ()
-    least = attention.Lengths(*(0 if is_limited else steps for is_limited in limits))
+    least = attention.LeastLengths(*(0 if is_limited else steps for is_limited in limits))
     return attention.BandArguments(*primitive.band, steps, operands, width, buffer_bytes, least, key_heads)
 
 

@@ -6,7 +6,7 @@ split each stage, with a barrier after it (intra-operator parallelism).
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -15,8 +15,9 @@ from nndsl.backends.cpu.jobs.blocking import ROWS_FOR_A_TILE, blocking_of, direc
 from nndsl.backends.cpu.kernels.runner import NO_BOUND
 from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import divide_up, round_up
+from nndsl.passes.quantization import Quantize
 from nndsl.schedule.costs import Chunks, cycles, transposes_rows
-from nndsl.schedule.plan import Plan, Stage, Step
+from nndsl.schedule.plan import Plan, Stage, Step, is_computed
 from nndsl.tensor.bands import FlashAttention
 from nndsl.tensor.program import Extents
 
@@ -88,26 +89,25 @@ class Partitioner:
         phases = {step: shared_out(step) for step in steps}
         for is_large, alike in itertools.groupby(steps, lambda step: max(map(len, phases[step])) > 1):
             if is_large:
-                for step in alike:
-                    yield Round(phases[step], self.extents.steps if direction_of(step) and step.slices == 1 else None)
+                for _, (step, *siblings) in itertools.groupby(alike, _sources):
+                    together = [_interleaved(phases[x][0] for x in (step, *siblings))] if siblings else phases[step]
+                    yield Round(together, self.extents.steps if direction_of(step) and step.slices == 1 else None)
             else:
                 yield Round([[TaskGroup(tuple(alike), rows, chunk)]])
 
     def _side_by_side(self, steps: Sequence[Step]) -> list[TaskGroup]:
-        """Neighbouring small steps make one task. Large ones come in pieces, the first halves of all first."""
+        """Neighbouring small steps make one task. Large ones come in pieces."""
         rows = self.extents.batch
-        placed = list[tuple[float, TaskGroup]]()
+        large = []
         small = defaultdict(list)
         done = 0.0
         for step in steps:
             if len(pieces := self._pieces(step, rows)) > 1:
-                for n, part in enumerate(pieces):
-                    placed.append(((n + 0.5) / len(pieces), TaskGroup((step,), rows, bounds=part)))
+                large.append([TaskGroup((step,), rows, bounds=part) for part in pieces])
             else:
                 small[done // (2 * CYCLES_WORTH_A_TASK) if self.threads > 1 else 0].append(step)
                 done += self._cycles([step], rows)
-        placed += [((n + 0.5) / len(small), TaskGroup(tuple(group), rows)) for n, group in enumerate(small.values())]
-        return [group for _, group in sorted(placed, key=lambda entry: entry[0])]
+        return _interleaved([*large, [TaskGroup(tuple(group), rows) for group in small.values()]])
 
     def _pieces(self, step: Step, rows: int) -> list[TaskBounds]:
         """Cuts so that no two threads read the same weights or, where images are larger, the same rows."""
@@ -123,6 +123,8 @@ class Partitioner:
         cuts = {}
         narrowest = min(blocking.block_columns, self.target.widest_tile)
         lowest = ROWS_FOR_A_TILE if rows_first else blocking.block_rows
+        if not step.direction and (step.stages[0].nest or isinstance(step.stages[0].tensors[0].primitive, Quantize)):
+            lowest = 1  # they have no tiles to fill
         if isinstance(step.stages[0].tensors[0].primitive, FlashAttention):
             narrowest = 1  # a head
             if step.stages[0].tensors[2:]:
@@ -131,10 +133,18 @@ class Partitioner:
         for name in ("outer", "rows", "columns") if rows_first else axes:
             length, unit = axes[name]
             size = round_up(divide_up(length, wanted), unit)
+            if name == "columns" and blocking.outer == 1 and blocking.rows <= lowest and not step.direction:
+                size = self._balanced(length, size, unit) if wanted >= self.threads else size
             cuts[name] = [(start, start + size) for start in range(0, length, size)]
             wanted = divide_up(wanted, len(cuts[name]))
         pieces = itertools.product(*map(cuts.__getitem__, axes))
         return [(*outer, *rows, *columns, *EVERYTHING[-2:]) for columns, outer, rows in pieces]
+
+    def _balanced(self, length: int, size: int, unit: int) -> int:
+        """Where no other axis evens out the pieces, one for each thread may be better, though its last tile is half."""
+        share = divide_up(length, self.threads)
+        sizes = size, round_up(share, unit), round_up(share, divide_up(unit, 2))
+        return min(sizes, key=lambda each: each * divide_up(divide_up(length, each), self.threads))
 
     def _cycles(self, steps: Sequence[Step], rows: int, ticks: int | None = None) -> float:
         extents = Extents(ticks or self.extents.steps, rows)
@@ -146,6 +156,22 @@ class Partitioner:
             + CYCLES_AT_A_BARRIER * (round_.ticks or 1)
             for groups in round_.phases
         )
+
+
+def _interleaved(stages: Iterable[list[TaskGroup]]) -> list[TaskGroup]:
+    """The first halves of all come first. Threads claim from opposite ends, so each keeps to its own part of each."""
+    placed = [((n + 0.5) / len(groups), group) for groups in stages for n, group in enumerate(groups)]
+    return [group for _, group in sorted(placed, key=lambda entry: entry[0])]
+
+
+def _sources(step: Step) -> Hashable:
+    """Neighbours that read the same tensors, as queries, keys and values do, need no barrier between them.
+
+    Neither reads the other's results, and none of those can have been given the memory of what both read.
+    """
+    if direction_of(step) or step.stages[0].accumulates:
+        return step
+    return frozenset(view.base for view in step.stages[0].reads if is_computed(view.base))
 
 
 def _is_mostly_rows(stage: Stage, rows: int) -> bool:

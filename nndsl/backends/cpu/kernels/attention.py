@@ -43,7 +43,7 @@ class BandOperand(NamedTuple):
     ring_mask: Word  # in a stream, steps wrap around in a ring buffer (the KV cache); -1 if there is none
 
 
-class Lengths(NamedTuple):
+class LeastLengths(NamedTuple):
     own: Word = 0
     others: Word = 0
 
@@ -55,7 +55,7 @@ class BandArguments(NamedTuple):
     operands: Pointer  # a `BandOperand` for the result, which it writes straight to, and for each operand
     width: Word  # of a head
     buffer_bytes: Word  # of each of `BUFFERS` in the scratch
-    least_lengths: Lengths  # all `steps` for the side that attention across clocks does not limit, and else 0
+    least_lengths: LeastLengths  # all `steps` for the side that attention across clocks does not limit, and else 0
     key_heads: Pointer  # for each head, that of its keys and values in the forward pass
 
 
