@@ -4,7 +4,7 @@ RIGS ?= .venv/rigs
 CASES ?= sample
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint docs gallery peers benchmark benchmark-pretrained zoo gpu platforms
+.PHONY: demo test test-all lint docs gallery peers benchmark benchmark-pretrained hub zoo gpu platforms
 .SECONDARY:
 
 demo: .venv/core.installed
@@ -41,6 +41,15 @@ benchmark: .venv/benchmark.installed
 benchmark-pretrained: .venv/benchmark-pretrained.installed
 	$(BIN)/pip uninstall -q -y openvino-telemetry
 	$(BIN)/python -m benchmarks.pretrained --data $(DATA) $(OPTIONS)
+
+hub: .venv/hub.installed .venv/sklearn.installed .venv/hub-peers/installed
+	$(BIN)/python -m benchmarks.hub .venv/hub-peers/bin/python $(OPTIONS)
+
+# The models' own libraries. transformers needs an older `tokenizers` than nndsl does, so they cannot share .venv.
+.venv/hub-peers/installed: | $(BIN)/pip
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q torch==2.14.1 torchvision==0.29.1 'transformers>=5.27,<6' sentence-transformers timm
+	touch $@
 
 gpu: .venv/test.installed .venv/peers.installed .venv/cublas.installed
 	$(BIN)/pytest -q -n 4 --cuda gpu --cases all -k "cuda or gpu"

@@ -26,6 +26,7 @@ nav:
   - With other tools:
       - scikit-learn: scikit-learn.md
       - Sweeps and Dask: sweeps.md
+      - Pretrained models: pretrained.md
       - ONNX and PyTorch: onnx.md
       - Libraries for C and the web: libraries.md
       - CUDA: cuda.md

@@ -98,10 +98,12 @@ def _compile_usage_error(options: argparse.Namespace) -> str | None:
 def _run_usage_error(options: argparse.Namespace) -> str | None:
     if options.json and (options.generate or options.sample or options.steps):
         return "--json does not go with --generate, --sample or --steps: write their rows with -o FILE.jsonl"
-    if options.text and (options.input or options.sample or options.steps):
-        return "--text does not go with --input, --sample or --steps"
+    if options.text and (options.input or options.labels or options.sample or options.steps):
+        return "--text does not go with --input, --labels, --sample or --steps"
     if options.keep and not options.input:
         return "--keep names columns of --input FILE"
+    if options.chat and not (options.generate and (options.prime or options.input)):
+        return "--chat goes with --generate, and --prime or --input"
     if options.generate is None:
         for name in ("prime", "until", "top_k", "top_p"):
             if getattr(options, name) is not None:
@@ -224,7 +226,7 @@ def _model_commands(command: Callable[..., CommandParser]) -> None:
     add = parser.add_argument
     add_spec(parser)
     add("--input", type=Path, metavar="FILE", help=DATA)
-    add("--text", **REPEATED, metavar="TEXT", help="a text to translate, for a model that was trained on pairs of them")
+    add("--text", **REPEATED, metavar="TEXT", help="a text for a pretrained model, or one to translate")
     add_targets(parser, "the right answers: print the score and a confusion matrix in place of the rows")
     words = "write a .csv, .xlsx, .parquet, .jsonl, .npy, .npz or .wav file, or generated text; or draw a .png"
     parser.add_output("FILE", words)
@@ -237,17 +239,25 @@ def _model_commands(command: Callable[..., CommandParser]) -> None:
     making("--sample", type=at_least(1), metavar="N", help="draw this many new examples; takes no --input")
     making("--steps", type=at_least(1), metavar="N", help="run a network that has time and no input for this long")
     add("--prime", metavar="TEXT", help="the text, or the state, to continue")
+    parser.add_flag("--chat", "have a pretrained model answer --prime, as the user's message in a chat")
     add("--temperature", type=temperature, metavar="T", help="in generating or settling: 0 takes the likeliest")
     add("--top-k", type=at_least(1), metavar="K", help="in generating, draw only from the K likeliest classes")
     add("--top-p", type=share, metavar="P", help="draw only from the likeliest classes that hold this share of chances")
-    add("--until", metavar="TOKEN", help="stop generating at this character (\\n for a line break), state or token")
+    words = "stop generating at this character (\\n for a line break), state or token; a pretrained model at any text"
+    add("--until", metavar="TOKEN", help=words)
     add("--sweeps", type=at_least(1), metavar="N", help="let a symmetric network settle for at most this long")
     parser.add_json("the scores, the confusion matrix, the counts of filled cells and, with no -o, the rows")
     add_computing(parser)
     add_precision(parser)
 
-    parser = command("import", "turn an ONNX file into a spec and a model", "nndsl import resnet18.onnx -o resnet")
-    parser.add_argument("file", metavar="FILE", help="an .onnx file")
+    parser = command(
+        "import",
+        "turn an ONNX file, or a pretrained model of the Hugging Face hub, into a spec and a model",
+        "nndsl import resnet18.onnx -o resnet",
+        "nndsl import distilbert/distilgpt2 -o gpt",
+    )
+    parser.add_argument("file", metavar="SOURCE", help="an .onnx file, a name on the hub, or a folder of its layout")
+    parser.add_argument("--revision", metavar="NAME", help="a branch, tag or commit on the hub (default: main)")
     parser.add_output("DIR", "the folder to write the spec and the model file to", required=True)
     words = "fix the last sizes of one of the file's inputs, such as image=3,224,224"
     parser.add_argument("--shape", type=shape, **REPEATED, metavar="INPUT=SIZES", help=words)

@@ -176,10 +176,11 @@ def _image_chunks(path: Path, context: LoadContext, whole: bool) -> Chunks:
     size = size_for(layer, files, context.schema.images.get(layer.name))
     count = len(files) if whole else rows_at_once(context.graph, 1)
     depth = trained_depth(context.trained, layer.name) if context.trained else depth_of(files)
+    framing = context.trained.framing if context.trained else None
     targets = _folder_classes(path, names, context)
 
     def chunk(rows: slice) -> Dataset:
-        images = read_images(files[rows], size, depth, context.note, context.trained and context.trained.framing)
+        images = read_images(files[rows], size, depth, context.note, framing)
         dataset = _from_arrays(path, images, context)
         return replace(dataset, files=names[rows], depth=depth, targets={name: y[rows] for name, y in targets.items()})
 

@@ -21,6 +21,7 @@ from nndsl.runtime.settling import reconstructs
 from nndsl.tensor.program import Array
 from nndsl.training.progress import Report, quiet
 
+TOKENS_AT_ONCE = 2**13  # with padding: a deep stack reuses its memory, and needs many rows to pay for its weights
 Run = Callable[[int, int], Mapping[str, Array]]  # gives the results for the rows from a start to an end
 Streams = Callable[[tuple[str, ...]], Any]  # gives the stream that reads these layers
 
@@ -114,7 +115,10 @@ def _runner(
 
     if not examples.is_series:
         steps = max((x.shape[1] for name, x in examples.x.items() if graph.layers[name].per_step), default=1)
-        return lambda start, end: by_rows(examples.take(slice(start, end))), rows_at_once(graph, steps)
+        size = rows_at_once(graph, steps)
+        if not any(layer.per_step for layer in layers.values()) and model.preparation.tokenizer:
+            size = max(size, TOKENS_AT_ONCE // steps)
+        return lambda start, end: by_rows(examples.take(slice(start, end))), size
     if pools_time(graph, layers):
         window = Schema.of(model.preparation).window or len(examples)
 

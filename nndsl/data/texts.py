@@ -69,13 +69,21 @@ def _text_column(table: Table, answers: Sequence[str], context: LoadContext) -> 
     for wanted in ([column_key(column.name) for column in context.schema.columns], USUAL_NAMES):
         if len(found := [name for name in left if column_key(name) in wanted]) == 1:
             return found[0]
-    found = left if len(left) == 1 else [name for name in left if infer_kind(name, table.cells(name)) == "text"]
+    found = left if len(left) == 1 else [name for name in left if _holds_phrases(table, name)]
     if len(found) != 1:
         message = f"cannot tell which column of {table.path} holds the texts: it has {quoted(*table.names)}"
         raise ZooError(message, hint="name it with `--columns`")
     if len(left) > 1:
         context.note(f"the texts are taken from the column {quoted(*found)}")
     return found[0]
+
+
+def _holds_phrases(table: Table, name: str) -> bool:
+    """Whether it is free text. A short table's texts would pass for categories, so their spaces count too."""
+    kind = infer_kind(name, table.cells(name))
+    distinct, counts = table.cells(name).filled
+    is_unique = kind == "category" and counts.max(initial=0) == 1
+    return kind == "text" or (is_unique and all(" " in text for text in distinct))
 
 
 def tokenized(dataset: Dataset, tokenizer: Tokenizer, note: Note) -> tuple[Array, Array]:

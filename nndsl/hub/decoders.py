@@ -73,5 +73,7 @@ def llama(repository: Repository) -> Recipe:
         "base": rope.positive("rope_theta", config.positive("rope_theta", 10000)),
         "epsilon": config.positive("rms_norm_eps", 1e-6),
     }
+    if params["head_size"] % 2:
+        raise config.unsupported("head_dim", "rotary positions turn pairs of channels, so a head's size is even")
     network = "Llama" if config.get("tie_word_embeddings", bool, False) else "UntiedLlama"
     return Recipe("llama", network, params, LLAMA_MODULES, {}, "model.", r"lm_head\.weight|.*\.rotary_emb\.inv_freq")

@@ -7,7 +7,7 @@ import numpy as np
 
 from nndsl.errors import ZooError, listing
 from nndsl.hub.labels import answer_of, labels_of
-from nndsl.hub.recipe import Recipe, Take
+from nndsl.hub.recipe import Recipe, Special, Take
 from nndsl.hub.repository import Repository, Settings
 from nndsl.tensor.program import Array
 
@@ -56,7 +56,7 @@ def bert(repository: Repository) -> Recipe:
         "activation": config.choice("hidden_act", ACTIVATIONS, "gelu"),
         "epsilon": config.positive("layer_norm_eps", 1e-12),
     }
-    special = {"embedded.table": POSITIONS, "embedded.bias": _first_segment}
+    special: Special = {"embedded.table": POSITIONS, "embedded.bias": _first_segment}
     return _headed(repository, Recipe("bert", "", params, BERT_MODULES, special, "bert.", SPARE), "tanh")
 
 
@@ -81,13 +81,13 @@ def distilbert(repository: Repository) -> Recipe:
         "heads": config.size("n_heads", 12),
         "activation": config.choice("activation", ACTIVATIONS, "gelu"),
     }
-    special = {"embedded.table": POSITIONS, "embedded.bias": _no_segment}
+    special: Special = {"embedded.table": POSITIONS, "embedded.bias": _no_segment}
     return _headed(repository, Recipe("bert", "", params, DISTILBERT_MODULES, special, "distilbert.", SPARE), "relu")
 
 
 def _first_segment(take: Take) -> Array:
     """A single text is all of the first token type, so that embedding is a bias."""
-    return take("embeddings.token_type_embeddings.weight")[0]
+    return np.asarray(take("embeddings.token_type_embeddings.weight")[0])
 
 
 def _no_segment(take: Take) -> Array:
@@ -127,4 +127,4 @@ def _pooling(settings: Settings) -> str:
     if len(modes) != 1 or modes[0] not in POOLINGS:
         message = f"{settings.file} pools by {listing(modes) or 'nothing'}, which is not supported"
         raise ZooError(message, hint=f"only one of {listing(POOLINGS)} is")
-    return modes[0]
+    return str(modes[0])

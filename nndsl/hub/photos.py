@@ -76,7 +76,7 @@ def _of_timm(given: Settings) -> PhotoSettings:
     _, height, width = shape = settings.get("input_size", tuple[int, int, int], (3, 224, 224))
     share = settings.positive("crop_pct", 0.875)
     scaled = math.floor(height / share), math.floor(width / share)
-    resize: int | tuple[int, int] = settings.choice("crop_mode", {"center": scaled[0], "squash": scaled}, "center")
+    resize = scaled if settings.choice("crop_mode", {"center": False, "squash": True}, "center") else scaled[0]
     if isinstance(resize, int) and height != width:
         raise settings.unsupported("input_size", "a centred crop must be square")
     framing = Framing(resize, settings.choice("interpolation", FILTERS, "bicubic"), "even")

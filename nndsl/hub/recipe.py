@@ -22,6 +22,7 @@ COPY = re.compile(r"(?<=\.)\d+(?=\.)")
 """The number of a block in a stack. A table of names has `#` for it."""
 Take = Callable[[str], Array]
 """Gives the checkpoint's tensor of that name."""
+Special = Mapping[str, str | Callable[[Take], Array]]
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Recipe:
     network: str
     params: Mapping[str, object]
     modules: Mapping[str, str]
-    special: Mapping[str, str | Callable[[Take], Array]] = field(default_factory=dict)
+    special: Special = field(default_factory=dict)
     prefix: str = ""
     spare: str = ""
     is_transposed: bool = False  # its matrices are (in, out), as those of GPT-2 are
@@ -107,7 +108,7 @@ class Recipe:
         return take(f"{_looked_up(self.modules, weight.layer)}.{TORCH_NAMES[weight.key.rpartition('.')[2]]}")
 
 
-def _looked_up(table: Mapping[str, str | Callable[[Take], Array]], key: str) -> str | Callable[[Take], Array] | None:
+def _looked_up(table: Special, key: str) -> str | Callable[[Take], Array] | None:
     if key in table or not (copy := COPY.search(key)):
         return table.get(key)
     found = table.get(COPY.sub("#", key))

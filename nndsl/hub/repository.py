@@ -43,26 +43,25 @@ class Settings:
     values: Mapping[str, Any]
     file: str
 
-    def get(self, name: str, kind: type[Value] | Any, default: Value = REQUIRED) -> Value:
+    def get(self, name: str, kind: Any, default: Any = REQUIRED) -> Any:
         if self.values.get(name) is None:
             if default is REQUIRED:
                 raise ZooError(f"{self.file} lacks `{name}`")
             return default
         try:
-            value: Value = msgspec.convert(self.values[name], kind)
+            return msgspec.convert(self.values[name], kind)
         except msgspec.ValidationError as error:
             raise ZooError(f"`{name}` in {self.file} cannot be read: {error}") from None
-        return value
 
     def size(self, name: str, default: int = REQUIRED) -> int:
         if (size := self.get(name, int, default)) < 1:
             raise ZooError(f"`{name}` in {self.file} must be at least 1, not {size}")
-        return size
+        return int(size)
 
     def positive(self, name: str, default: float = REQUIRED) -> float:
         if not 0 < (number := self.get(name, float, default)) < math.inf:
             raise ZooError(f"`{name}` in {self.file} must be above 0, not {number}")
-        return number
+        return float(number)
 
     def part(self, name: str) -> "Settings":
         return Settings(self.get(name, dict[str, Any], {}), self.file)

@@ -10,7 +10,7 @@ from nndsl.errors import ZooError
 from nndsl.hub.encoders import ACTIVATIONS
 from nndsl.hub.labels import answer_of, labels_of
 from nndsl.hub.photos import photo_settings
-from nndsl.hub.recipe import Recipe, Take
+from nndsl.hub.recipe import Recipe, Special, Take
 from nndsl.hub.repository import Repository
 from nndsl.tensor.program import Array
 
@@ -70,8 +70,12 @@ def dinov2(repository: Repository) -> Recipe:
     config.require(use_swiglu_ffn=False)
     inner = int(config.size("hidden_size", 768) * config.positive("mlp_ratio", 4))
     params = _transformer_params(repository, 14, 1e-6) | {"inner": inner}
-    grid = [side // config.size("patch_size", 14) for side in photo_settings(repository).shape[1:]]
-    special = {**LAYER_SCALES, "led.token": _class_token, "embedded.table": partial(_resized_positions, *grid)}
+    rows, columns = [side // config.size("patch_size", 14) for side in photo_settings(repository).shape[1:]]
+    special: Special = {
+        **LAYER_SCALES,
+        "led.token": _class_token,
+        "embedded.table": partial(resized_positions, rows, columns),
+    }
     return Recipe("dinov2", "DINOv2", params, DINOV2_MODULES, special, "dinov2.", r"embeddings\.mask_token")
 
 
@@ -96,7 +100,7 @@ def _class_token(take: Take) -> Array:
     return take("embeddings.cls_token").ravel()
 
 
-def _resized_positions(rows: int, columns: int, take: Take) -> Array:
+def resized_positions(rows: int, columns: int, take: Take) -> Array:
     """DINOv2 was trained on larger photos than it is given, so its square of positions is interpolated: here, once."""
     table = take(POSITIONS)[0].astype(np.float64)
     side = math.isqrt(len(table) - 1)

@@ -21,7 +21,7 @@ from nndsl.lower.randomness import with_row_offset
 from nndsl.lower.variables import WeightLayout
 from nndsl.runtime.engine import Engine
 from nndsl.runtime.fetches import Fetches, fetches_for, fetches_for_stream
-from nndsl.runtime.inputs.batch import Clock, check_steps
+from nndsl.runtime.inputs.batch import Clock, check_longest, check_steps
 from nndsl.runtime.inputs.codings import recoding
 from nndsl.runtime.inputs.edges import Edges, TensorSpec
 from nndsl.runtime.inputs.preparation import Scaling
@@ -92,8 +92,12 @@ def interface_of(
     results = {name: graph.layers[name] for name, _ in fetches.values}
     if clocks and pools_time(graph, results) and (window := Schema.of(model.preparation).window):
         kind, steps = "sequence", steps or window  # it has learned to answer from one window, as `nndsl run` asks it
+    limited = [layer for layer in graph.inputs if layer.longest and layer.per_step]
+    steps = steps or min((layer.longest or 0 for layer in limited), default=None)
     if steps is not None:
         check_steps(steps)
+        for layer in limited:
+            check_longest(layer, steps)
     if reason and steps is None:
         hint = "give the length of the longest: `--steps N`, or `steps=` in Python"
         raise ZooError(f"{reason.message}, and a library must take whole sequences", reason.span, hint)

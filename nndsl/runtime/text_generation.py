@@ -49,7 +49,7 @@ def text_pieces(
     else:  # the template writes the special tokens itself
         prime = np.array(tokenizer.encode([tokenizer.chat(prompt)], add_special_tokens=False), int)
     until = decoding.until
-    several = [] if until is None else until if isinstance(until, list | tuple) else [until]
+    several: Sequence[Any] = [] if until is None else until if isinstance(until, list | tuple) else [until]
     stops = [stop for stop in several if isinstance(stop, str)]
     ends = [end for end in several if not isinstance(end, str)]
     if "" in stops:

@@ -33,7 +33,7 @@ def as_written(name, value):
         return name
     parameters = inspect.signature(value).parameters.values()
     bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
-    return name + str(inspect.Signature(bare)).replace("'", '"')
+    return name + str(inspect.Signature(bare)).replace("'", '"').replace("=Ellipsis", "=...")
 
 
 def test_the_api_page_has_each_public_name_with_its_signature_and_no_other():

@@ -9,11 +9,13 @@ import sysconfig
 from pathlib import Path
 from types import SimpleNamespace
 
+import checkpoints
 import numpy as np
 import pytest
 import safetensors
 import soundfile
 from manual.examples import Reader
+from PIL import Image
 from processes import ROOT
 
 import nndsl
@@ -37,7 +39,18 @@ def tone(path):
     soundfile.write(path, np.sin(np.arange(200) / 5) / 2, 48_000)
 
 
+def photo(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", (20, 15), "orange").save(path)
+
+
 STAND_INS = {
+    # A folder goes before a model of the hub that has its name.
+    "sentence-transformers/all-MiniLM-L6-v2": lambda path: checkpoints.bert(pooling="mean").write(path),
+    "google/vit-base-patch16-224": lambda path: checkpoints.vit().write(path),
+    "HuggingFaceTB/SmolLM2-135M-Instruct": lambda path: checkpoints.llama().write(path),
+    "photos/cat.jpg": photo,
+    "reviews.csv": lambda path: path.write_text("text,label\n" + "a good film,good\nvery bad,bad\n" * 10),
     **dict.fromkeys(["dry.wav", "wet.wav", "guitar.wav", "guitar-wet.wav"], tone),
     "train-images-idx3-ubyte.gz": digits,
     "train-labels-idx1-ubyte.gz": digits,

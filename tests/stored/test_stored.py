@@ -100,3 +100,22 @@ def test_format_6_translates():
     source, written = (model.preparation.texts[name].vocabulary for name in ("source", "target"))
     chances = model({"source": [list(map(source.index, "007"))], "target": [list(map(written.index, "\x02NA"))]})
     assert [written[token] for token in chances[0].argmax(1)] == ["N", "A", "\x03"]
+
+
+def test_format_7_keeps_its_tokenizer():
+    """It is the tiny GPT-2 of tests/checkpoints.py, in bfloat16. The figures are those of that forward pass."""
+    model = nndsl.load_model(Path(__file__).with_name("format_7.safetensors"), "reference")
+    wanted = [5.169817831847039e-06, 0.002549370255955319, 0.00041986733465656465]
+    assert_close(model(["a c"])[0, -1, :3], np.array(wanted))
+    assert model.generate("a c", 2, temperature=0) == "WW"
+    tokenizer = model.preparation.tokenizer
+    assert (tokenizer.start, tokenizer.ends) == (0, (1,))
+    assert tokenizer.chat([{"role": "user", "content": "hi"}]) == "<s>user:hi\na:"
+
+
+def test_format_7_keeps_its_framing_and_labels():
+    """Likewise its ViT, which here resizes the shorter side to 14 pixels and crops 12."""
+    model = nndsl.load_model(Path(__file__).with_name("format_7_photos.safetensors"), "reference")
+    photo = (np.arange(28 * 42 * 3) * 7 % 256).astype(np.uint8).reshape(28, 42, 3)
+    assert_close(model([photo]), np.array([[0.9349910010860717, 0.0003534920961829302, 0.06465550681774544]]))
+    assert model.preparation.classes == {"label": ["crane (0)", "cat", "crane (2)"]}

@@ -7,12 +7,14 @@ from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing, redirect_stdout
 from dataclasses import replace
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nndsl.cli import imported, reports, resolve
 from nndsl.cli.attention import draw_attention
+from nndsl.cli.prompting import continue_prompt
 from nndsl.cli.results import (
     check_output,
     deliver,
@@ -25,7 +27,7 @@ from nndsl.cli.results import (
 )
 from nndsl.cli.terminal import note, say, show, show_json
 from nndsl.cli.translation import translate
-from nndsl.data import audio, loading, prediction, preprocessing, roles
+from nndsl.data import audio, loading, prediction, preprocessing, roles, texts
 from nndsl.data.dataset import DataOptions, Dataset, LoadContext
 from nndsl.data.future import Future, split_future
 from nndsl.data.metrics import Score, merged_scores, scores
@@ -59,6 +61,12 @@ def execute(options: Namespace) -> None:
     if model.preparation.texts and not (options.input and format_of(options.input) == "arrays"):
         translate(model, options)
         return
+    takes_text = bool(model.preparation.tokenizer) and not (options.input and format_of(options.input) == "arrays")
+    if options.chat and not takes_text:
+        raise ZooError("`--chat` is for a pretrained language model, and a text")
+    if takes_text:
+        _on_text(model, options)
+        return
     if options.text or (text_pair(model.spec.graph) and options.input and format_of(options.input) != "arrays"):
         hint = "`--generate STEPS --prime TEXT` continues one" if model.preparation.vocabulary else None
         raise ZooError("this model was not trained on pairs of texts, so it cannot translate", hint=hint)
@@ -67,7 +75,7 @@ def execute(options: Namespace) -> None:
         imported.run_arrays(model, options)
         return
     model = imported.by_layers(model, options.input)
-    _check_request(model, options)
+    _check_request(model, options, is_text=bool(options.generate and model.preparation.vocabulary))
     if options.sample:
         sample(model, options)
     elif options.steps:
@@ -82,7 +90,33 @@ def execute(options: Namespace) -> None:
         _predict(model, options)
 
 
-def _check_request(model: Model, options: Namespace) -> None:
+def _on_text(model: Model, options: Namespace) -> None:
+    """For a model with a tokenizer."""
+    is_language_model = any(output.ahead for output in model.spec.graph.outputs)
+    if options.generate and not is_language_model:
+        raise ZooError("this model reads texts, and does not write them", hint="give `--text TEXT` or `--input FILE`")
+    if is_language_model and not (options.generate or options.read):
+        raise ZooError("this model continues a text", hint="give `--generate STEPS --prime TEXT`")
+    if options.generate and options.text:
+        raise ZooError("`--text` is for a text to read", hint="give the text to continue as `--prime`")
+    if options.steps or options.pixels:
+        raise ZooError("this model takes texts, and no `--steps` or `--pixels`")
+    _check_request(model, options, is_text=bool(options.generate))
+    if options.generate:
+        continue_prompt(model, options)
+    elif is_picture(options.output):
+        _from_whole_file(model, options)
+    else:
+        _predict(model, options)
+
+
+def _chunks(options: Namespace, context: LoadContext, whole: bool) -> loading.Chunks:
+    if options.text:
+        return iter([texts.from_texts(Path("--text"), options.text, context)]), len(options.text)
+    return loading.load_chunks(options.input, context, whole)
+
+
+def _check_request(model: Model, options: Namespace, is_text: bool) -> None:
     """Refuses options that this network cannot honour, before any data is read."""
     graph = model.spec.graph
     if options.steps and not graph.sequential:
@@ -110,7 +144,7 @@ def _check_request(model: Model, options: Namespace) -> None:
         if is_wav(options.output):
             _check_audio_request(options, len(names))
         else:
-            check_output(options.output, len(names), bool(options.generate and model.preparation.vocabulary))
+            check_output(options.output, len(names), is_text)
 
 
 def _check_audio_request(options: Namespace, results: int) -> None:
@@ -156,9 +190,8 @@ def _make_ready(model: Model, options: Namespace, examples: Examples | None = No
 
 def _from_whole_file(model: Model, options: Namespace) -> None:
     """Continues the file, or draws the results: neither can be done a chunk at a time."""
-    dataset = loading.load(
-        options.input, LoadContext.of(model.spec.graph, DataOptions.of(options), model.preparation, note)
-    )
+    context = LoadContext.of(model.spec.graph, DataOptions.of(options), model.preparation, note)
+    (dataset,), _ = _chunks(options, context, whole=True)
     if options.generate:
         generate_steps(model, dataset, options)
         return
@@ -179,7 +212,8 @@ def _predict(model: Model, options: Namespace) -> None:
     found: dict[str, Score] = {}
     document: dict[str, Any] = {"rows": 0}
     ledger = NoteAggregator(note)
-    streams = cache(partial(audio.rested_stream, model)) if format_of(options.input) == "audio" else None
+    kind = options.input and format_of(options.input)
+    streams = cache(partial(audio.rested_stream, model)) if kind == "audio" else None
 
     def gives_rows() -> bool:
         """With labels or a text, and no file to write, only the score is printed."""
@@ -187,7 +221,7 @@ def _predict(model: Model, options: Namespace) -> None:
 
     def pieces() -> Generator[Piece, None, None]:
         context = LoadContext.of(graph, DataOptions.of(options), model.preparation, ledger)
-        chunks, rows = loading.load_chunks(options.input, context, whole=bool(roles.imitated(graph)))
+        chunks, rows = _chunks(options, context, whole=bool(roles.imitated(graph)))
         with progress(rows) as report:
             for dataset in chunks:
                 examples = prediction.as_trained(model, _examples(model, dataset, options, ledger), options.read)
@@ -214,7 +248,7 @@ def _predict(model: Model, options: Namespace) -> None:
         show_json(document | {"scores": reports.scores_as_json(found), "filled": preprocessing.filled_counts(ledger)})
     else:
         with redirect_stdout(sys.stderr if gives_rows() and not options.output else sys.stdout):  # rows stay a table
-            is_scoring = options.labels or options.predict or format_of(options.input) == "images"
+            is_scoring = options.labels or options.predict or kind == "images"
             reports.show_scores(found, with_confusion=bool(is_scoring))
 
 

@@ -206,8 +206,8 @@ def _at_depth(path: object, pixels: Array, stored: PixelDepth, wanted: PixelDept
 
 @contextmanager
 def _opened(path: Path | Image.Image) -> Iterator[_File]:
-    if isinstance(image := path, Image.Image):  # the caller's own, of 8 bits, which must stay as it is
-        yield _File(PixelDepth(), (3, image.height, image.width), lambda: None, lambda _: _upright(image, None))
+    if isinstance(path, Image.Image):  # the caller's own, of 8 bits, which must stay as it is
+        yield _File(PixelDepth(), (3, path.height, path.width), lambda: None, lambda _: _upright(path, None))
         return
     with file_errors("read", path), path.open("rb") as content, undamaged(path, "an image"):
         is_tiff = content.read(2) in (b"II", b"MM")
