@@ -179,9 +179,9 @@ class Value:
     def pointer(self, type_: Any, offset: Value | int = 0) -> Any:
         """A checked build does not test what is done with it: it suits a prefetch, but no load or store."""
         builder = self.emitter.builder
-        start = builder.inttoptr(self.emitter.untagged(self).llvm, BYTE.as_pointer())
-        moved = builder.gep(start, [self.like(offset).llvm]) if isinstance(offset, Value) or offset else start
-        return builder.bitcast(moved, type_.as_pointer())
+        start = builder.inttoptr(self.emitter.untagged(self).llvm, type_.as_pointer())
+        is_moved = isinstance(offset, Value) or offset
+        return builder.gep(start, [self.like(offset).llvm], source_etype=BYTE) if is_moved else start
 
     def load(self, type_: Any = WORD, offset: Value | int = 0) -> Value:
         pointer = self.emitter.access(self, offset, type_, is_store=False)
@@ -236,13 +236,20 @@ class Value:
         return self._masked("gather", emitter.vector, [self.new(step)], [mask, emitter.constant(0, emitter.vector)])
 
     def record(self, kind: type[Record], number: Value | int = 0) -> Record:
-        """Reads entry `number` of a table of records. LLVM drops the loads of fields that go unused."""
-        start = self + number * size_of(kind)
-        offsets = iter(range(0, size_of(kind), WORD_BYTES))
+        """Reads entry `number` of a table of records. LLVM drops the loads of fields that go unused.
+
+        It is one access, so a checked build tests it once: LLVM could not drop a test for each field.
+        """
+        builder = self.emitter.builder
+        count = size_of(kind) // WORD_BYTES
+        whole = self.emitter.access(self + number * size_of(kind), 0, ir.VectorType(WORD, count), is_store=False)
+        words = builder.bitcast(whole, WORD.as_pointer())
+        places = iter(range(count))
 
         def read(field: Any) -> Any:
             if field in (Word, Real, Pointer):
-                return start.load(ir.DoubleType() if field is Real else WORD, next(offsets))
+                word = self.new(builder.load(builder.gep(words, [WORD(next(places))]), align=4))
+                return word.bits_as(ir.DoubleType()) if field is Real else word
             return field(*map(read, field.__annotations__.values()))
 
         record: Record = read(kind)
