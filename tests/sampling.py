@@ -23,6 +23,11 @@ def cases(names, every, sample, **options):
     return pytest.mark.parametrize(names, sampled(every, sample), **options)
 
 
+def beyond_the_sample(reason):
+    """Marks a test that only `--cases all` runs, because one in the sample goes the same way."""
+    return pytest.mark.skipif(wanted == "sample", reason=f"not in the sample: {reason}")
+
+
 def seeds(every, sample):
     """For a generator that takes any seed, so that `--cases FIRST:END` may go beyond `every`."""
     return range(*map(int, wanted.split(":"))) if ":" in wanted else sampled(every, sample)

@@ -12,6 +12,7 @@ from email import message_from_bytes
 from pathlib import Path
 
 import pytest
+from sampling import beyond_the_sample
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = {"nndsl": "nndsl", "grammars": "nndsl/grammars", "zoo_specs": "nndsl/zoo_specs"}
@@ -68,6 +69,7 @@ def test_the_wheel_ships_every_file_and_runs_the_demo(tmp_path):
     install_and_run_the_demo(path, tmp_path)
 
 
+@beyond_the_sample("pip builds the same wheel")
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is no git checkout")
 def test_the_git_url_installs_and_runs_the_demo(tmp_path):
     install_and_run_the_demo(f"git+{ROOT.as_uri()}", tmp_path)

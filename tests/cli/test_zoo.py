@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from cli.printed import TO_MODEL, write_table
 from PIL import Image
+from sampling import VARIANTS, cases
 
 import nndsl
 from nndsl.api import shipped_specs
@@ -44,7 +45,7 @@ def write_data():
     np.savez("halves.npz", x1=x[:, 0], x2=x[:, 1], y1=x[:, 2], y2=x[:, 0])
 
 
-@pytest.mark.parametrize("name", shipped_specs())
+@cases("name", shipped_specs(), [name for name in shipped_specs() if name not in VARIANTS])
 def test_a_shipped_spec_trains_is_scored_and_runs(nndsl_says, name):
     write_data()
     (job,) = (job for job, names in JOBS.items() if name in names.split())

@@ -47,7 +47,7 @@ ESTIMATORS = {
 
 
 @pytest.mark.filterwarnings("ignore")
-@cases("kind", ESTIMATORS, [kind for kind in ESTIMATORS if kind != "as shipped"])  # 5,000 epochs in each fit
+@cases("kind", ESTIMATORS, ["backprop", "ridge", "regressor", "one number", "rbm", "reservoir", "supervised"])
 def test_the_checks_of_scikit_learn(kind):
     estimator = ESTIMATORS[kind]
     assert len(estimator_checks.check_estimator(estimator)) > 40

@@ -19,7 +19,7 @@ from libraries import (
     parameters_of,
 )
 from numerics import normal
-from sampling import VARIANTS, cases
+from sampling import cases
 
 import nndsl
 from nndsl.api import shipped_specs
@@ -28,6 +28,12 @@ from nndsl.runtime.inputs.preparation import Scaling
 
 pytestmark = pytest.mark.skipif("sys.platform != 'linux'", reason="calls gcc, with the address sanitizer")
 EXPORTABLE = sorted(shipped_specs().keys() - SETTLING.keys())
+SAMPLE = [
+    *("adversarial", "attention_network", "bidirectional", "deconvolutional", "deep_convolutional", "delta_net"),
+    *("echo_state", "forecaster", "fully_convolutional", "kohonen", "lenet", "liquid_state", "neural_turing_machine"),
+    *("recursive", "reversible", "transformer"),
+]
+"""Between them they have each primitive, kernel and kind of interface that the library of any shipped spec has."""
 ONE = COMPILERS[:1]
 
 
@@ -36,7 +42,7 @@ def exported(model, path, is_whole=False, **options):
     return model.export(path, **keywords | options)[0], calls
 
 
-@cases("name", EXPORTABLE, [name for name in EXPORTABLE if name not in VARIANTS])
+@cases("name", EXPORTABLE, SAMPLE)
 def test_a_shipped_spec_runs_from_c_and_needs_no_other_code(name, tmp_path):
     library, calls = exported(shipped(name), tmp_path / "net.o", name in WHOLE_SEQUENCES)
     assert subprocess.check_output(["nm", "--undefined-only", library]) == b""

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from imported import Builder, assert_agrees, session_of
+from sampling import cases
 
 import nndsl
 from nndsl import ZooError
@@ -149,8 +150,11 @@ RESIZES += [(26, 0.35), (5, 0.3), (48, [16]), (14, [46]), (26, [22]), (20, [6]),
 COORDINATES = ["half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "asymmetric", "align_corners"]
 
 
-@pytest.mark.parametrize("mode", ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil", "linear"])
-@pytest.mark.parametrize("coordinates", [*COORDINATES, "tf_half_pixel_for_nn"])
+MODES = ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil", "linear"]
+RESIZINGS = list(itertools.product([*COORDINATES, "tf_half_pixel_for_nn"], MODES))
+
+
+@cases(("coordinates", "mode"), RESIZINGS, RESIZINGS[::2])  # each mode and each kind of coordinates, twice or more
 def test_resizing_at_scales_that_round(coordinates, mode, tmp_path):
     for length, scale in RESIZES:
         b = Builder(19 if coordinates in COORDINATES else 11)

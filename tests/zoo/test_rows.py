@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sampling import cases
+from sampling import beyond_the_sample, cases
 from scipy.ndimage import zoom
 
 import nndsl
@@ -52,15 +52,15 @@ def test_a_quick_row_meets_its_own_targets(row):
     assert [figure for figure in ROWS[row](TRIAL) if not figure.met] == []
 
 
-@pytest.mark.parametrize(
-    ("row", "params"),
-    [
-        ("deep_feed_forward", {"width": 64}),
-        ("rbf", {"size": 100}),
-        ("stacked_autoencoder", {"width": 64}),
-        ("lenet", {}),
-    ],
-)
+CLASSIFIERS = [
+    ("deep_feed_forward", {"width": 64}),
+    ("rbf", {"size": 100}),
+    ("stacked_autoencoder", {"width": 64}),
+    ("lenet", {}),
+]
+
+
+@cases(("row", "params"), CLASSIFIERS, CLASSIFIERS[1::2])
 def test_a_classifier_reads_digits(row, params):
     (error,) = small(row, **params)
     assert error < 0.06
@@ -88,11 +88,13 @@ def test_the_variational_autoencoder_beats_independent_pixels_and_samples_every_
     assert rarest > 0.01
 
 
+@beyond_the_sample("it joins the variational autoencoder and the deconvolutional network")
 def test_the_inverse_graphics_network_copies_digits_and_samples_each():
     right, _, rarest = small("inverse_graphics", repeats=5)
     assert right > 0.7 and rarest > 0.01
 
 
+@beyond_the_sample("it is an autoencoder with noise on its input")
 def test_the_denoising_autoencoder_beats_the_plain_one():
     (figure,) = ROWS["denoising_autoencoder"](SmallTrial(validation=True, threads=1, repeats=5))
     assert figure.value < 0.8 * figure.bound
@@ -114,10 +116,10 @@ def test_the_hopfield_network_recalls_below_its_capacity_only():
     assert energy.recalled_overlap(TRIAL, 300, 75) < 0.6
 
 
-@pytest.mark.parametrize(
-    ("spec", "network"),
-    [("rnn", "RNN"), ("lstm", "LSTM"), ("lstm", "PeepholeLSTM"), ("gru", "GRU"), ("gru", "ResetFirstGRU")],
-)
+RECURRENT = [("rnn", "RNN"), ("lstm", "LSTM"), ("lstm", "PeepholeLSTM"), ("gru", "GRU"), ("gru", "ResetFirstGRU")]
+
+
+@cases(("spec", "network"), RECURRENT, RECURRENT[1::2])
 def test_a_recurrent_network_adds_the_marked_numbers(spec, network):
     assert recurrent.adding_error(TRIAL, spec, network, steps=8 if spec == "rnn" else 20, count=3000) < 0.01
 
