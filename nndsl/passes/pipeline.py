@@ -19,6 +19,7 @@ from functools import partial
 
 from nndsl.passes.grouped_convolution import concatenate_takes, merge_conv_groups
 from nndsl.passes.hoisting import hoist_weight_only
+from nndsl.passes.last_step import pick_last_early
 from nndsl.passes.legalization import legalize
 from nndsl.passes.narrowing import Narrowing, narrow_products
 from nndsl.passes.norm_folding import fold_norms
@@ -47,6 +48,7 @@ def cpu_passes(lanes: int, can_permute: bool, narrowing: Narrowing | None = None
         partial(sink_unpooling),
         partial(fold_norms),
         partial(share_keys),
+        partial(pick_last_early),
         *([] if is_int8 else [partial(winograd, lanes=lanes)]),  # first among those on convolutions: it saves the most
         partial(deconv_to_conv, lanes=lanes),
         partial(fuse_conv_pool, lanes=lanes),  # ahead of split-K, which fills the lanes of what is still narrow

@@ -8,9 +8,8 @@ from nndsl.schedule.plan import Plan, is_computed
 from nndsl.tensor.leaves import Extent, Iota, Lengths
 from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import Tensor
-from nndsl.tensor.reductions import Sum
+from nndsl.tensor.reductions import SUM_OF_STEPS
 
-SUM_OF_STEPS = Sum(time=True, batch=False, positions=False)
 SHORT = 256
 """Up to so many steps, a power of two wastes too little memory to matter."""
 

@@ -28,6 +28,9 @@ class Sum(Primitive):
         return cotangent
 
 
+SUM_OF_STEPS = Sum(time=True, batch=False, positions=False)
+
+
 @dataclass(frozen=True)
 class Final(Primitive):
     """The operand at the last step. A scan that is read only so keeps no history. No gradient flows back."""

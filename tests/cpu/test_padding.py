@@ -17,6 +17,8 @@ BACKWARD = "x: input[3] -> h: hidden[5](backward=true) -> y: output[2]; h -[dela
 NETWORKS = [
     ENCODER,
     BACKWARD,
+    "x: input[3] -> h: gru[4] -> g: hidden[40] -> n: layernorm -[last]-> y: output",
+    "x: input[3] -> h: hidden[40] -> g: hidden[3](backward=true) -[last]-> y: output; x -[identity]-> g",
     "x: input[3] -> h: gru[40] -> g: lstm[9](backward=true) -> y: output[2]",
     "x: input[3] -> h: hidden[4] -[delayed(3)]-> y: output[2](backward=true)",
     "x: input[3] -> h: hidden[2, 5, 5] -[conv(2)]-> k: kernel[4] -[average]-> y: output",

@@ -32,6 +32,7 @@ TRIGGERS = [
     ("sink_unpooling", POOLED),
     ("fold_norms", "x: input[5, 7, 7] -[conv(2)]-> h: kernel[20](linear) -> n: batchnorm(relu) -> y: output[3]"),
     ("share_keys", "x: input[3] -> h: grouped -> y: output[2]"),
+    ("pick_last_early", "x: input[3] -> h: hidden[40] -> n: layernorm -[last]-> y: output"),
     ("winograd", f"{IMAGE} -[conv(3)]-> h: kernel[40](relu) -[conv(3, padding=1)]-> y: output[33]"),
     ("deconv_to_conv", "x: input[5, 9, 8] -[deconv(4, 1, 1)]-> y: output[32]"),
     ("fuse_conv_pool", POOLED),

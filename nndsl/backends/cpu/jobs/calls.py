@@ -28,7 +28,6 @@ from nndsl.passes.primitives import GroupedAttention, Restore, SumOfPartials
 from nndsl.passes.quantization import WidenedLookup
 from nndsl.schedule.costs import transposes_rows
 from nndsl.schedule.epilogues import grouped_sums
-from nndsl.schedule.padding import SUM_OF_STEPS
 from nndsl.schedule.plan import inputs_of, operation
 from nndsl.schedule.slicing import is_sliced
 from nndsl.tensor.bands import FlashAttention, Recall, TimeBanded
@@ -36,7 +35,7 @@ from nndsl.tensor.builder import scalar_value
 from nndsl.tensor.contractions import Lookup, ScatterAdd, SparseOuter, SparseProduct
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import Tensor
-from nndsl.tensor.reductions import AcrossChannels, Final, Sum
+from nndsl.tensor.reductions import SUM_OF_STEPS, AcrossChannels, Final, Sum
 from nndsl.tensor.stencils import DepthwiseProduct
 from nndsl.tensor.views import View, view_of
 
