@@ -21,6 +21,7 @@ from nndsl.training.loader import DataLoader, Shard, by_layers, shard_of
 from nndsl.training.rules import backprop
 from nndsl.training.rules.common import trainable
 from nndsl.training.targets import chosen_classes
+from nndsl.training.trainer import trimmed
 from nndsl.training.weighting import reweighted, takes_classes, weights_of
 
 VALUES_AT_A_TIME = 2**20  # of all layers together: bounds the memory of a call
@@ -89,6 +90,7 @@ class Evaluator:
             compiled = self.engine.compiled(programs.assessment, shard.layout, mode, loss_of)
             units = sum(math.prod(layer.sizes) for layer in graph.layers.values())
             for _, chunk in shard.chunks(max(1, VALUES_AT_A_TIME // (units * shard.batch.extents.steps))):
+                chunk = trimmed(chunk, compiled.program) if shard.is_worth_trimming else chunk
                 mean, values, targets = compiled.run(chunk, self.engine.seeds("gradients"))
                 mask = self._scored_mask(output, chunk)
                 weights = weights_of(output, chunk) * mask

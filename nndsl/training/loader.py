@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from typing import Any, cast
 
@@ -24,6 +25,7 @@ from nndsl.tensor.program import Array
 
 BYTES_AT_A_TIME = 2**22  # a chunk of converted rows stays in the cache
 LARGEST_NARROWED = 2**30  # in bytes: a larger array is not worth a second copy in memory
+WORK_WORTH_TRIMMING = 2**27  # multiply-adds in a row: milliseconds, beside which a call of its own costs nothing
 Arrays = dict[str, Array]
 
 
@@ -120,6 +122,14 @@ class Shard:
     def row_size(self) -> int:
         """In bytes."""
         return max(1, sum(array.nbytes for array in self.batch.arrays.values()) // self.batch.extents.batch)
+
+    @cached_property
+    def is_worth_trimming(self) -> bool:
+        """Whether it is ragged, and its steps are so dear that each batch should end with its own longest row."""
+        graph = self.layout.graph
+        weights = sum(weight.count or 0 for weight in graph.weights.values())
+        is_dear = weights * self.batch.extents.steps >= WORK_WORTH_TRIMMING
+        return is_dear and len(self.batch.masks) == len(graph.clocks) == 1 and not graph.fixed_clocks
 
     def with_arrays(self, arrays: dict[str, Array]) -> Shard:
         return replace(self, batch=replace(self.batch, arrays=self.batch.arrays | arrays))

@@ -30,7 +30,7 @@ from nndsl.training.augmentation import Augmenter
 from nndsl.training.loader import BYTES_AT_A_TIME, IterableLoader, Shard
 from nndsl.training.optimizers import DECAY, DIRECT_DECAY, OptimizerStep, rate_factors
 from nndsl.training.rollback import UndoLog
-from nndsl.training.trainer import Trainer, TrainingContext, numeric_option
+from nndsl.training.trainer import Trainer, TrainingContext, numeric_option, trimmed
 
 SECONDS_PER_CALL = 0.1  # Python sees Ctrl-C only between calls
 BYTES_IN_A_QUICK_STEP = 2**16  # before any step is timed, a call takes one batch if it is larger, and else four
@@ -202,7 +202,7 @@ class _EpochRunner:
         augmentation = self.trainer.augmentation
         self.augmenter = Augmenter.of(augmentation, source) if augmentation else None
         self.resident = None
-        if self.shard.is_converted and not self.augmenter:
+        if self.shard.is_converted and not (self.augmenter or self.shard.is_worth_trimming):
             self.resident = {name: backend.resident(np.asarray(x, backend.dtype)) for name, x in wanted.items()}
 
     def _keep_settled(self) -> None:
@@ -266,6 +266,7 @@ class _EpochRunner:
         rest = len(order) - count * self.trainer.batch
         whole = order[: len(order) - rest].reshape(count, self.trainer.batch)
         most = count if self.resident is not None else max(1, BYTES_AT_A_TIME // (self.shard.row_size * whole.shape[1]))
+        most = 1 if self.shard.is_worth_trimming else most  # since each step has a length of its own
         while first < count:
             batches = whole[first : first + min(most, self.steps_per_call)]
             began = time.perf_counter()
@@ -285,6 +286,7 @@ class _EpochRunner:
         data = self.shard.batch
         resident = self.resident
         augmenter = self.augmenter
+        trims = self.shard.is_worth_trimming
         taken = np.arange(self.state.steps, self.state.steps + len(batches), dtype=float)
         numbers = np.arange(self.slots.steps + 1, self.slots.steps + 1 + len(batches), dtype=float)
         factors = rate_factors(trainer.schedule, trainer.warmup, taken, trainer.epochs, self.steps_per_epoch)
@@ -301,8 +303,10 @@ class _EpochRunner:
             if resident is None:
                 part = data.part(order.ravel())
                 part = augmenter.applied(part, moves[: order.size]) if augmenter else part
+                part = trimmed(part, compiled.program) if trims else part
                 inputs = compiled.inputs(part.arrays | scalars)
-                return compiled.executable.repeat(inputs, extents, np.arange(order.size).reshape(order.shape))[0]
+                own = extents._replace(steps=part.extents.steps) if trims else extents
+                return compiled.executable.repeat(inputs, own, np.arange(order.size).reshape(order.shape))[0]
             given = zip(compiled.program.inputs, compiled.inputs(data.arrays | scalars), strict=True)
             return compiled.executable.repeat([resident.get(name, x) for name, x in given], extents, order)[0]
 

@@ -26,6 +26,7 @@ from nndsl.training.progress import Report
 
 VALUES_PER_BLOCK = 2**22  # 16 MB of float32: bounds the memory of a pass over the data
 ROWS_AT_A_TIME = 1280  # sums are cut at multiples of this, so streaming a sequence does not change how they round
+STEP_MULTIPLE = 8  # trimmed lengths are rounded up to this, since each length needs its own tables of kernel calls
 STORED_NAMES = {"trainer": "lesson", "epoch_state": "lap", "saved": "kept"}  # the keys in a checkpoint file
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Item = TypeVar("Item")
@@ -101,7 +102,7 @@ class TrainingContext:
                 state = compiled.executable.new_state() if is_long else None
                 done += len(numbers)
                 for clock in range(0, length, steps):
-                    chunk = _steps_of(block, program, slice(clock, clock + steps)) if is_long else block
+                    chunk = steps_of(block, program, slice(clock, clock + steps)) if is_long else block
                     found = compiled.run(chunk, seeds | {CLOCK: clock}, state, clock)
                     if layer.per_step:
                         found = _valid_steps(found, chunk.valid(layer), max(0, first_step - clock))
@@ -126,11 +127,18 @@ def _chunked(layout: WeightLayout, program: Program) -> Program:
     return as_chunked(program)
 
 
-def _steps_of(batch: Batch, program: Program, steps: slice) -> Batch:
+def steps_of(batch: Batch, program: Program, steps: slice) -> Batch:
     timed = {name: batch.arrays[name][:, steps] for name, tensor in program.inputs.items() if tensor.type.time}
     extents = batch.extents._replace(steps=len(range(batch.extents.steps)[steps]))
     masks = {clock: mask[:, steps] for clock, mask in batch.masks.items()}
     return replace(batch, extents=extents, arrays=batch.arrays | timed, masks=masks)
+
+
+def trimmed(batch: Batch, program: Program) -> Batch:
+    """Without most of the steps that are padding in every row."""
+    longest = max(int(mask.sum(1).max()) for mask in batch.masks.values())
+    batch = steps_of(batch, program, slice(-(-longest // STEP_MULTIPLE) * STEP_MULTIPLE))
+    return replace(batch, arrays={name: np.ascontiguousarray(array) for name, array in batch.arrays.items()})
 
 
 def _valid_steps(found: list[Array], valid: Array | None, first: int) -> list[Array]:
