@@ -59,7 +59,9 @@ def tuned_decays(context: TrainingContext, line: TrainLine, trainer: MinibatchTr
     kinds = {is_direct(graph, weight) for weight, _ in trainable(graph, line.on) if weight.kind == "connection"}
     directs = _stable(trainer, [alpha / len(sample) for alpha in DIRECT_GRID])
     others = _stable(trainer, [decay * (1 if trainer.optimizer.optimizer == "adam" else SGD_FACTOR) for decay in GRID])
-    direct = _best(directs, lambda decay: trials.losses(decay, others[0]), 0) if True in kinds else 0.0
+    # Alone, a linear model is treated as any other network: the lowest loss on few rows asks for too weak a penalty.
+    grid, tolerance = (directs, 0.0) if False in kinds else (directs[::-1], TOLERANCE)
+    direct = _best(grid, lambda decay: trials.losses(decay, others[0]), tolerance) if True in kinds else 0.0
     other = _best(others, lambda decay: trials.losses(direct, decay), TOLERANCE) if False in kinds else 0.0
     # A decay stands for a prior on the weights, which counts for less against more rows.
     share = len(sample) / len(context.data)
