@@ -16,6 +16,7 @@ nav:
       - Data: data.md
       - Audio: audio.md
       - Training: training.md
+      - Fine-tuning: fine-tuning.md
       - Learning rules: rules.md
       - From Python: python.md
       - bfloat16 and int8: precision.md

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nndsl.api import Network, from_onnx, from_pretrained, load, load_model, parse
+    from nndsl.api import Network, fine_tune, from_onnx, from_pretrained, load, load_model, parse
     from nndsl.errors import NotConverged, ZooError
     from nndsl.model import Model
     from nndsl.training.history import Epoch, History
@@ -16,6 +16,7 @@ __all__ = [
     "Network",
     "NotConverged",
     "ZooError",
+    "fine_tune",
     "from_onnx",
     "from_pretrained",
     "load",

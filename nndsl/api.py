@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import networkx as nx
 
     from nndsl.model import Model
+    from nndsl.training.history import History
 
 
 class Network:
@@ -170,6 +171,21 @@ def from_pretrained(
     from nndsl.model import Model
 
     return Model.of(pretrained(name, revision), target, seed, dtype, threads, precision)
+
+
+def fine_tune(
+    pretrained: Model | PathLike, x: object, y: object = None, *, tune: int | str = "head", **options: object
+) -> tuple[Model, History]:
+    """A new model, with a new head for these targets, and its history. `pretrained` is a model, or its name on the hub.
+
+    `x` is a folder of photos; a table or a DataFrame, with `y` the name of a column; or what a call of the model takes.
+    `tune` is "head", the number of blocks before it to train too, or "all". The other keywords are those of `fit`.
+    """
+    from nndsl.model import Model
+    from nndsl.tuning import sources
+
+    source = pretrained if isinstance(pretrained, Model) else from_pretrained(pretrained)
+    return sources.fine_tune(source, x, y, tune, options)
 
 
 def _spec(source: Source, path: Path | None, params: Mapping[str, object] | None, network: str | None) -> Spec:

@@ -114,7 +114,7 @@ class Model(ModelState):
             result = fast_path(x, lengths, scaling, 0)
             if result is not None:
                 return result
-        if encoded := self._encoded(x, lengths):
+        if encoded := self.encoded(x, lengths):
             return self(*encoded, read=read)
         if dask_probe.is_probe(x):
             return dask_probe.answer(x, read, self.spec.graph, self._backend.dtype, scaling, self.edges)
@@ -150,7 +150,7 @@ class Model(ModelState):
         The progress is kept in the file `checkpoint`, where `resume` finds it.
         Any other keyword replaces that option in each line whose rule has it: `epochs=5`, `optimizer="sgd(0.1)"`.
         """
-        x, lengths = self._encoded(x, lengths) or (x, lengths)
+        x, lengths = self.encoded(x, lengths) or (x, lengths)
         chosen = FitOptions(
             holdout, patience, class_weight, sample_weight, callback, checkpoint, resume, shuffle, progress, options
         )
@@ -161,12 +161,12 @@ class Model(ModelState):
 
     def gradients(self, x: object, y: object = None, lengths: object = None) -> tuple[float, dict[str, Any]]:
         """The training loss and its gradient for each weight that learns. Every call draws the same random numbers."""
-        x, lengths = self._encoded(x, lengths) or (x, lengths)
+        x, lengths = self.encoded(x, lengths) or (x, lengths)
         return evaluation.gradients(self, x, y, lengths)
 
     def loss(self, x: object, y: object = None, lengths: object = None) -> float:
         """The loss outside training: with no dropout or input noise, and with `running` averages."""
-        x, lengths = self._encoded(x, lengths) or (x, lengths)
+        x, lengths = self.encoded(x, lengths) or (x, lengths)
         return evaluation.loss(self, x, y, lengths)
 
     def settle(self, x: object, *, clamp: object = None, seed: int | None = None, **options: object) -> Settled:
@@ -332,7 +332,7 @@ class Model(ModelState):
         frames = self.preparation.columns and _frames_for(x)
         return frames.inputs_in(self, x) if frames and frames.has_columns_of(self, x) else x
 
-    def _encoded(self, x: Any, lengths: object) -> tuple[Array, object] | None:
+    def encoded(self, x: Any, lengths: object) -> tuple[Array, object] | None:
         """A pretrained model's texts or photos as an array, with its `lengths`. None for any other data."""
         if tokenizer := self.preparation.tokenizer:
             if isinstance(x, str):

@@ -188,9 +188,12 @@ def _spec_commands(command: Callable[..., CommandParser]) -> None:
 
 def _training_commands(command: Callable[..., CommandParser]) -> None:
     example = "nndsl train feed_forward --data penguins.csv --predict species --holdout 0.2 -o penguins.safetensors"
-    parser = command("train", "train a network on a file of data, and save the model", example)
+    tuning = "nndsl train timm/resnet18.a1_in1k --data photos --holdout 0.2 -o photos.safetensors"
+    parser = command("train", "train a network on a file of data, and save the model", example, tuning)
     add_parameters(parser)
-    add_training(parser, f"{SPEC}; or a .safetensors or .onnx model, to go on from its weights")
+    add_training(parser, f"{SPEC}; a .safetensors or .onnx model, to go on from; or a hub name or folder, to fine-tune")
+    words = "put on a new head, and train the `head` (default for a hub model), the last N blocks too, or `all`"
+    parser.add_argument("--tune", type=tuned_part, metavar="head|N|all", help=words)
     words = "draw the learning curve to an .svg, .png or .pdf file"
     parser.add_argument("--plot", type=Path, metavar="FILE", help=words)
     parser.add_output("MODEL", "the .safetensors file to write", required=True)
@@ -406,6 +409,11 @@ def class_weights(text: str) -> str | dict[str, float]:
         raise argparse.ArgumentTypeError(f"expected `balanced`, or classes and weights such as spam=5, not `{text}`")
     weight = number(float, lambda value: 0 <= value < math.inf, "a weight, at least 0")
     return {name.strip(): weight(value) for name, value in re.findall(pair, text)} or text
+
+
+def tuned_part(text: str) -> str | int:
+    count = number(int, lambda value: value >= 0, "`head`, a number of blocks, or `all`")
+    return text if text in ("head", "all") else int(count(text))
 
 
 def number(kind: type[float], is_valid: Callable[[float], bool], expected: str) -> Callable[[str], Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from argparse import Namespace
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -28,7 +29,14 @@ RULE_OPTIONS = ("epochs", "batch", "optimizer", "schedule", "warmup", "augment")
 
 
 def is_model(name: str) -> bool:
-    return is_onnx(name) or Path(name).suffix.lower() == MODEL_SUFFIX
+    return is_onnx(name) or Path(name).suffix.lower() == MODEL_SUFFIX or is_from_hub(name)
+
+
+def is_from_hub(name: str) -> bool:
+    """A folder in the hub's layout, or `owner/name` where that cannot be meant as a file."""
+    is_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not os.path.lexists(name.partition("/")[0])
+    has_suffix = Path(name).suffix.lower() in (".zoo", ".onnx", MODEL_SUFFIX)
+    return os.path.isfile(Path(name, "config.json")) or bool(is_name and not has_suffix)  # noqa: PTH113
 
 
 def is_onnx(name: str | Path) -> bool:
@@ -47,6 +55,10 @@ def read_onnx(name: str, options: Namespace) -> SavedModel:
 def read_saved(name: str, options: Namespace) -> SavedModel:
     from nndsl.runtime.model_file import read_model
 
+    if is_from_hub(name):
+        from nndsl.hub.importing import pretrained
+
+        return pretrained(name)
     return read_onnx(name, options) if is_onnx(name) else read_model(name)
 
 

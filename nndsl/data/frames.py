@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nndsl.data import pairs
+from nndsl.data import pairs, texts
 from nndsl.data.dataset import DataOptions, Dataset, LoadContext, blanked, check_rows, from_table
 from nndsl.data.notes import Note, discard
 from nndsl.data.prediction import as_trained, by_file_row, predict
@@ -62,12 +62,14 @@ def _with_keywords(text: str) -> str:
     return OPTION.sub(keyword, text.replace("`-D ", "the parameter `"))
 
 
-def _note(text: str) -> None:
+def log_note(text: str) -> None:
+    """In Python, notes go to the logger `nndsl`."""
     logging.getLogger("nndsl").warning(_with_keywords(text))
 
 
 @contextmanager
-def _naming_keywords() -> Iterator[None]:
+def naming_keywords() -> Iterator[None]:
+    """Rewrites an error about the command's options as one about keywords."""
     try:
         yield
     except ZooError as error:
@@ -90,7 +92,7 @@ def _are_names(names: Sequence[str]) -> bool:
     return not all(name.isdecimal() and int(name) <= len(names) + 1 for name in names)
 
 
-@_naming_keywords()
+@naming_keywords()
 def inputs_in(model: ModelLike, frame: Any) -> object:
     """The frame as arrays, encoded and filled. A series is a batch of one sequence."""
     examples = inputs_of(_dataset_for_call(model, frame), model.spec.graph, model.preparation, discard)
@@ -100,7 +102,7 @@ def inputs_in(model: ModelLike, frame: Any) -> object:
     return x if len(x) > 1 else x.popitem()[1]
 
 
-@_naming_keywords()
+@naming_keywords()
 def predict_in_time(model: ModelLike, frame: Any, read: str | Sequence[str] | None) -> Any:
     """What `nndsl run` gives: a result for each row in the frame's own order, or one for each sequence."""
     names = [] if read is None else layer_names(read, "read")
@@ -115,7 +117,7 @@ def _dataset_for_call(model: ModelLike, frame: Any) -> Dataset:
     """Only the columns that the model reads are converted, unless one of the others may be a time axis."""
     context = LoadContext.of(model.spec.graph, DataOptions(), model.preparation, discard)
     wanted = {column_key(column.name) for column in context.schema.columns}
-    return from_table(_table_of(frame, context, None if context.graph.sequential else wanted), context)
+    return dataset_of(frame, context, None if context.graph.sequential else wanted)
 
 
 def is_raw(model: ModelLike, frame: Any, y: object, options: Mapping[str, object]) -> bool:
@@ -144,37 +146,42 @@ def _is_text(y: Any) -> bool:
     return values.dtype.kind in "OUS" and any(isinstance(value, str | bytes) for value in values)
 
 
-@_naming_keywords()
+@naming_keywords()
 def fit(model: ModelLike, frame: Any, y: object, holdout: object, keywords: dict[str, Any]) -> History:
     """`keywords` are the other ones of `Model.fit`. Notes go to the logger `nndsl`."""
-    given = _table_options(frame, {name: keywords.pop(name) for name in TABLE_OPTIONS if name in keywords})
+    given = table_options(frame, keywords)
     share = float(holdout) if isinstance(holdout, Real) else 0.0
     if not 0 <= share < 1:
         raise ZooError(f"`holdout` is a fraction below 1, such as 0.2, or examples as `(x, y)`, not {holdout!r}")
     is_numbered = not (_are_column_names(frame, y) or _is_text(y))
     options = DataOptions(**given, holdout=share, in_order=not keywords["shuffle"], numbered_classes=is_numbered)
-    dataset = _dataset_for_fit(model, frame, y, options, _note)
+    dataset = _dataset_for_fit(model, frame, y, options, log_note)
     if isinstance(holdout, tuple) and hasattr(holdout[0], "iloc"):
         holdout = _dataset_for_fit(model, holdout[0], [*holdout, None][1], options, discard)
     keywords |= {} if isinstance(holdout, Real | None) else {"holdout": holdout}
     before = deepcopy(model.preparation)
     try:
         with model.tentatively():
-            return run_trial(model, TrainingData(dataset, options, _is_trained(model)), _note, **keywords).history
+            return run_trial(model, TrainingData(dataset, options, _is_trained(model)), log_note, **keywords).history
     except ZooError:
         model.preparation = before
         raise
 
 
-def _table_options(frame: Any, given: dict[str, Any]) -> dict[str, Any]:
-    """Checks them as the command's parser does. A categorical column is a category unless `kinds` says otherwise."""
+def table_options(frame: Any, keywords: dict[str, Any]) -> dict[str, Any]:
+    """Takes them out of the keywords, and checks them as the command's parser does.
+
+    A categorical column is a category unless `kinds` says otherwise.
+    """
+    given = {name: keywords.pop(name) for name in TABLE_OPTIONS if name in keywords}
     for name, allowed in TABLE_OPTIONS.items():
         if name in given and not isinstance(given[name], allowed):
             raise ZooError(f"`{name}` cannot be {given[name]!r}", hint=f"give a {allowed.__name__}")
     for name, choices in {"case": ("keep", "ignore"), "gaps": ("fill", "ignore")}.items():
         if given.get(name, "ignore") not in choices:
             raise unknown(f"value of `{name}`", given[name], choices)
-    kinds = {name: "category" for name, dtype in frame.dtypes.items() if dtype.name == "category"}
+    dtypes = frame.dtypes.items() if hasattr(frame, "columns") else ()
+    kinds = {name: "category" for name, dtype in dtypes if dtype.name == "category"}
     given["kinds"] = [(str(name), kind) for name, kind in (kinds | given.get("kinds", {})).items()]
     return given | {name: list(map(str, given[name])) for name in given if TABLE_OPTIONS[name] is list}
 
@@ -186,20 +193,36 @@ def _dataset_for_fit(model: ModelLike, frame: Any, y: Any, options: DataOptions,
     context = LoadContext.of(graph, options, model.preparation if _is_trained(model) else None, note, is_training=True)
     if text_pair(graph) and not (y is None or options.predict):
         raise ZooError("a pair of texts is two columns of the DataFrame", hint="let `y` name that of the targets")
-    dataset = (pairs.from_table if text_pair(graph) else from_table)(_table_of(frame, context, None), context)
-    if y is None or options.predict:
-        return dataset
+    dataset = dataset_of(frame, context)
+    return dataset if y is None or options.predict else with_given_targets(dataset, y, context)
+
+
+def dataset_of(frame: Any, context: LoadContext, wanted: set[str] | None = None) -> Dataset:
+    table = _table_of(frame, context, wanted)
+    if text_pair(context.graph):
+        return pairs.from_table(table, context)
+    return (texts.from_table if context.trained and context.trained.tokenizer else from_table)(table, context)
+
+
+def with_given_targets(dataset: Dataset, y: Any, context: LoadContext) -> Dataset:
+    """`y` has a target for each row, as numbers or as names; for several outputs, in a dict."""
+    graph = context.graph
     targets = {}
     given = y if isinstance(y, Mapping) else {only_layer(supervised(graph), "output", SOURCE).name: y}
     for name, values in given.items():
         if name not in graph.layers:
             raise unknown("output", name, (output.name for output in supervised(graph)))
-        values = np.asarray(values)
+        values = np.atleast_1d(values)
         if _is_text(values):
-            values = np.array(_cells(values.ravel(), False), str).reshape(values.shape)
+            cells = (
+                Cells.of(list(map(text_of, values.flat)))
+                if values.dtype.kind in "US"
+                else _cells(values.ravel(), False)
+            )
+            values = np.array(cells, str).reshape(values.shape)
         values = values.astype(float) if values.dtype.kind == "O" else values
         targets[name] = blanked(values, "`y`", name, context)
-    check_rows(SOURCE, len(dataset), targets, Path("`y`"))
+    check_rows(dataset.path, len(dataset), targets, Path("`y`"))
     return dataset.with_targets((targets, {}))
 
 

@@ -116,17 +116,25 @@ def run_trial(model: ModelLike, material: TrainingData, note: Note, **keywords: 
         model.unsize()
     if text_pair(model.spec.graph) and isinstance(material.dataset.inputs, Table):
         return _trial_on_pairs(model, material, note, **keywords)
-    _decide_outputs(model, material.dataset, material.options, note)
-    prepared = _prepare_fine_tuning if material.is_fine_tuning else prepare
+    decide_outputs(model, material.dataset, material.options, note)
+    prepared = prepare_fine_tuning if material.is_fine_tuning else prepare
     if material.dataset.sample_rate:
         prepared = partial(_prepare_audio, keeps_scaling=material.is_fine_tuning)
     parts = prepared(model, material.dataset, material.options, note)
     if isinstance(held := keywords.get("holdout"), Dataset):
         examples = examples_of(held, model.spec.graph, model.preparation, note)
         keywords["holdout"] = (examples.x, _targets(model, examples), examples.lengths)
-    if (weights := np.asarray(keywords.get("sample_weight"))).shape[:1] == (len(material.dataset),):
-        keywords["sample_weight"] = weights[parts.rows]
-    history = _fit(model, parts, note, **keywords)
+    history = fit_split(model, parts, note, **for_rows(keywords, material.dataset, parts.rows))
+    return scored(model, parts, history)
+
+
+def for_rows(keywords: dict[str, Any], dataset: Dataset, rows: Array) -> dict[str, Any]:
+    """The keywords of `fit`, with a `sample_weight` of the whole dataset cut down to the rows that it trains on."""
+    weights = np.asarray(keywords.get("sample_weight"))
+    return keywords | {"sample_weight": weights[rows]} if weights.shape[:1] == (len(dataset),) else keywords
+
+
+def scored(model: ModelLike, parts: Split, history: History) -> Trial:
     if not parts.holdout:
         return Trial(parts, history, {})
     with progress(len(parts.holdout)) as report:
@@ -162,16 +170,14 @@ def _trial_on_pairs(model: ModelLike, material: TrainingData, note: Note, **keyw
         keywords["holdout"] = pairs.encoded(model, pairs.texts_of(given), note)
     elif len(held):
         keywords["holdout"] = ReservedHoldout(pairs.encoded(model, [side[held] for side in texts], discard))
-    if (weights := np.asarray(keywords.get("sample_weight"))).shape[:1] == (len(dataset),):
-        keywords["sample_weight"] = weights[rows]
     examples = pairs.encoded(model, [side[rows] for side in texts], note)
-    history = model.fit(*examples, **keywords)
+    history = model.fit(*examples, **for_rows(keywords, dataset, rows))
     with progress(len(held)) as report:
         score = pairs.exact_match(pairs.translated(model, texts[0][held], note, report), texts[1][held])
     return Trial(Split(Examples(examples[0], {}), None, rows), history, {graph.outputs[0].name: score} if score else {})
 
 
-def _decide_outputs(model: ModelLike, dataset: Dataset, options: DataOptions, note: Note) -> None:
+def decide_outputs(model: ModelLike, dataset: Dataset, options: DataOptions, note: Note) -> None:
     """Makes an `auto` output linear if its targets are a quantity. Like a column's kind, that is read off all rows."""
     for output in open_outputs(model.spec):
         if options.classes or output.name not in dataset.targets:
@@ -241,7 +247,7 @@ def prepare(model: ModelLike, dataset: Dataset, options: DataOptions, note: Note
     return parts
 
 
-def _prepare_fine_tuning(model: ModelLike, dataset: Dataset, options: DataOptions, note: Note) -> Split:
+def prepare_fine_tuning(model: ModelLike, dataset: Dataset, options: DataOptions, note: Note) -> Split:
     """For a model that has its weights. They were learned with its columns, classes and scaling, so those stay."""
     graph = model.spec.graph
     preparation = model.preparation
@@ -400,7 +406,8 @@ def _with_value_ranges(schema: Schema, model: ModelLike, dataset: Dataset, train
     return replace(schema, ranges=ranges, images=images, depths=depths)
 
 
-def _fit(model: ModelLike, parts: Split, note: Note, **options: Any) -> History:
+def fit_split(model: ModelLike, parts: Split, note: Note, **options: Any) -> History:
+    """`Model.fit` on the training part, with the holdout scored after each epoch."""
     graph = model.spec.graph
     examples = parts.training
     scaling = model.preparation.scaling

@@ -55,6 +55,12 @@ class Spec:
         """The names that `params` may set."""
         return self._network.parameters
 
+    @property
+    def network_node(self) -> tree.Network:
+        node = self._network.node
+        assert isinstance(node, tree.Network)
+        return node
+
     @cached_property
     def scope(self) -> Scope:
         """Where the network's parameters are known."""
@@ -108,8 +114,7 @@ class Spec:
     @collector_paused()
     def graph(self) -> Graph:
         """The whole front end: elaboration, dataflow checks, shape inference, and the list of weights."""
-        node = self._network.node
-        assert isinstance(node, tree.Network)
+        node = self.network_node
         netlist = Netlist()
         top = NetworkInstance(self._network, replace(self.scope, fuel=Fuel()), netlist)
         trains = (statement for statement in node.statements if isinstance(statement, tree.Train))

@@ -30,7 +30,9 @@ from nndsl.api import load_for_view
 from nndsl.cli.arguments import parse_arguments
 from nndsl.cli.main import main
 
-CANNOT_RUN = re.compile(r"pip install |make |dask |nndsl train .*--target cuda|nndsl sweep .*--scheduler")
+CANNOT_RUN = re.compile(
+    r"pip install |make |dask |nndsl train (.*--target cuda|timm/|sentence-transformers/)|nndsl sweep .*--scheduler"
+)
 NOT_ALWAYS_INSTALLED = {"from torch ": "torch", "--emit ptx": "numba_cuda"}
 FILE_NAME = re.compile(r"(?:#|//|\.\.|<!--) ([\w/]+\.\w+)(?: -->)?\n")
 NUMBER = re.compile(r"\d+\.\d+(?:e-\d+)?")

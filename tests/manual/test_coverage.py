@@ -15,7 +15,17 @@ from nndsl.runtime.inputs.preparation import Preparation
 from nndsl.runtime.settling import Settled
 from nndsl.runtime.stream import Stream
 
-FOR_OTHER_STAGES = {"spec", "engine", "of", "saved", "bind_trends", "by_column", "take_shapes", "tentatively"}
+FOR_OTHER_STAGES = {
+    "spec",
+    "engine",
+    "of",
+    "saved",
+    "bind_trends",
+    "by_column",
+    "encoded",
+    "take_shapes",
+    "tentatively",
+}
 FOR_OTHER_STAGES |= {"seen", "unsize", "checked_batch"}
 
 

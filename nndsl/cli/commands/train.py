@@ -1,22 +1,34 @@
-"""`nndsl train`: trains a spec or a model on a file of data, with a checkpoint to resume from."""
+"""`nndsl train`: trains a spec or a model on a file of data, perhaps with a new head, and keeps a checkpoint."""
 
 from argparse import Namespace
+from functools import partial
 
 from nndsl.cli import imported, reports, resolve
 from nndsl.cli.signals import on_interrupt
 from nndsl.cli.terminal import note, say
+from nndsl.data.dataset import DataOptions
+from nndsl.data.loading import load
 from nndsl.data.readers.sources import rereadable
 from nndsl.data.training import read_training_data, run_trial
 from nndsl.draw.charts import check_chart_format
 from nndsl.errors import ZooError
 from nndsl.files import file_errors
 from nndsl.training.minibatch import Diverged
+from nndsl.tuning.backbone import Backbone
+from nndsl.tuning.pipeline import HEAD, fine_tuned, is_pretrained
 
 
 def execute(options: Namespace) -> None:
     has_trend = options.trend is not None
-    spec_only = {"--window": options.window, "--by": options.by, "--classes": options.classes, "--trend": has_trend}
+    spec_only = {"--window": options.window, "--by": options.by, "--trend": has_trend}
     model = resolve.open_model(options, options.target, options.threads, spec_only)
+    is_trained = resolve.is_model(options.spec)
+    gets_head = options.tune is not None or is_pretrained(model)
+    if gets_head and not is_trained:
+        hint = "give a model file, or a name or folder of the hub; or leave out `--tune`"
+        raise ZooError(f"`--tune` builds on trained weights, and {options.spec} has none", hint=hint)
+    if is_trained and not gets_head:
+        resolve.refuse_spec_options(options.spec, {"--classes": options.classes})
     if model.edges and not model.edges.keep_order:
         raise ZooError(f"{options.spec} rearranges its inputs or outputs", hint="call `fit` on it in Python")
     options.data = rereadable(options.data)
@@ -32,7 +44,8 @@ def execute(options: Namespace) -> None:
         resolve.check_destination(options.plot, inputs, "--plot")
         check_chart_format(options.plot)
 
-    keywords = resolve.fit_options(model.spec.graph, options) | {"checkpoint": checkpoint, "resume": options.resume}
+    graph = (Backbone(model.spec).with_head("softmax") if gets_head else model.spec).graph
+    keywords = resolve.fit_options(graph, options) | {"checkpoint": checkpoint, "resume": options.resume}
     if options.resume and not checkpoint.exists():
         note(f"there is no {checkpoint} to resume from, so training starts at the beginning")
     elif checkpoint.exists() and not options.resume:
@@ -43,11 +56,15 @@ def execute(options: Namespace) -> None:
         say(f"stopped; {kept if checkpoint.exists() else 'there was no progress to keep yet'}")
 
     with on_interrupt(tell_of_progress):
-        trained = model.preparation if resolve.is_model(options.spec) else None
-        material = read_training_data(model.spec.graph, options, note, trained)
-        learner = imported.by_layers(model, material.dataset.path)
         try:
-            trial = run_trial(learner, material, note, **keywords)
+            if gets_head:
+                read = partial(load, options.data)
+                model, trial = fine_tuned(model, read, DataOptions.of(options), options.tune or HEAD, note, **keywords)
+                learner = model
+            else:
+                material = read_training_data(graph, options, note, model.preparation if is_trained else None)
+                learner = imported.by_layers(model, material.dataset.path)
+                trial = run_trial(learner, material, note, **keywords)
         except Diverged:
             kept = f"; the last progress that was saved is in {checkpoint}" if checkpoint.exists() else ""
             note(f"no model is written{kept}")
