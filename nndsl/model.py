@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +18,6 @@ from nndsl.graph.options import SETTLE_OPTIONS, changed_settle
 from nndsl.lower.variables import WeightLayout
 from nndsl.runtime import dask_probe, settling
 from nndsl.runtime.call import call
-from nndsl.runtime.context import is_texts
 from nndsl.runtime.device_call import call_on_device, is_on_device
 from nndsl.runtime.engine import Engine, precision_name, whole_number
 from nndsl.runtime.fast_path import cache_key
@@ -151,6 +150,8 @@ class Model(ModelState):
         Any other keyword replaces that option in each line whose rule has it: `epochs=5`, `optimizer="sgd(0.1)"`.
         """
         x, lengths = self.encoded(x, lengths) or (x, lengths)
+        if isinstance(holdout, tuple) and len(holdout) == 2 and (encoded := self.encoded(holdout[0], None)):
+            holdout = encoded[0], holdout[1], encoded[1]
         chosen = FitOptions(
             holdout, patience, class_weight, sample_weight, callback, checkpoint, resume, shuffle, progress, options
         )
@@ -337,7 +338,8 @@ class Model(ModelState):
         if tokenizer := self.preparation.tokenizer:
             if isinstance(x, str):
                 raise ZooError("this model takes a list of texts", hint="for one, write `model([text])`")
-            if (is_texts(x) or (type(x) is list and not x)) and not isinstance(x, Mapping):
+            is_column = isinstance(x, Collection) and not isinstance(x, Mapping) and getattr(x, "ndim", 1) == 1
+            if is_column and (len(x) == 0 or any(isinstance(row, str) for row in x)):
                 if lengths is not None:
                     raise ZooError("texts have their own lengths", hint="leave out `lengths`")
                 return tokenizer.rows(x)

@@ -33,6 +33,8 @@ def draw_attention(path: Path, model: Model, examples: Examples, name: str) -> N
         for layer in (
             layer for layer in graph.inputs if takes_tokens(layer) and layer.per_step and layer.clock == clock
         ):
+            if tokenizer := model.preparation.tokenizer:
+                return tokenizer.names([int(token) for token in x[layer.name][0]])
             if names := model.preparation.vocabulary or Schema.of(model.preparation).states(layer.name):
                 return [names[int(token)] for token in x[layer.name][0]]
         return list(map(str, range(count)))

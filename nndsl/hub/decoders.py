@@ -1,5 +1,7 @@
 """The language models: GPT-2 and Llama. Defaults are those that transformers gives a setting which is left out."""
 
+from dataclasses import replace
+
 from nndsl.hub.recipe import Recipe
 from nndsl.hub.repository import Repository
 
@@ -49,9 +51,11 @@ def gpt2(repository: Repository) -> Recipe:
         "activation": config.choice("activation_function", GPT2_ACTIVATIONS, "gelu_new"),
         "epsilon": config.positive("layer_norm_epsilon", 1e-5),
     }
-    spare = r"lm_head\.weight|h\.\d+\.attn\.(masked_)?bias"  # a copy of the embedding, and the causal mask
+    spare = r"h\.\d+\.attn\.(masked_)?bias"  # the causal mask
     special = {"embedded.table": "wpe.weight"}
-    return Recipe("gpt2", "GPT2", params, GPT2_MODULES, special, "transformer.", spare, is_transposed=True)
+    return Recipe(
+        "gpt2", "GPT2", params, GPT2_MODULES, special, "transformer.", spare, is_transposed=True, tied="wte.weight"
+    )
 
 
 def llama(repository: Repository) -> Recipe:
@@ -75,5 +79,6 @@ def llama(repository: Repository) -> Recipe:
     }
     if params["head_size"] % 2:
         raise config.unsupported("head_dim", "rotary positions turn pairs of channels, so a head's size is even")
-    network = "Llama" if config.get("tie_word_embeddings", bool, False) else "UntiedLlama"
-    return Recipe("llama", network, params, LLAMA_MODULES, {}, "model.", r"lm_head\.weight|.*\.rotary_emb\.inv_freq")
+    recipe = Recipe("llama", "UntiedLlama", params, LLAMA_MODULES, {}, "model.", r".*\.rotary_emb\.inv_freq")
+    is_tied = config.get("tie_word_embeddings", bool, False)
+    return replace(recipe, network="Llama", tied="embed_tokens.weight") if is_tied else recipe

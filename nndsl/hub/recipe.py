@@ -18,6 +18,7 @@ from nndsl.tensor.program import Array
 
 TORCH_NAMES = {"scale": "weight", "shift": "bias", "mean": "running_mean", "variance": "running_var"}
 LEGACY_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
+TIED_HEAD = "lm_head.weight"
 COPY = re.compile(r"(?<=\.)\d+(?=\.)")
 """The number of a block in a stack. A table of names has `#` for it."""
 Take = Callable[[str], Array]
@@ -42,6 +43,7 @@ class Recipe:
     prefix: str = ""
     spare: str = ""
     is_transposed: bool = False  # its matrices are (in, out), as those of GPT-2 are
+    tied: str | None = None  # the embedding that the head is tied to, of which a checkpoint may hold a copy
 
     def written(self) -> Spec:
         """One file that needs no other: the network, with the parameters as its defaults, and all that it uses."""
@@ -87,6 +89,8 @@ class Recipe:
                 shapes = ", ".join(f"`{name}` is {list(tensors[name].shape)}" for name in sorted(taken - before))
                 wanted = f"`{key}` must be {list(weight.shape or ())}"
                 raise ZooError(f"the weights of {origin} do not fit its config: {wanted}, and {shapes}")
+        if self.tied and TIED_HEAD in tensors and not np.array_equal(take(TIED_HEAD), take(self.tied)):
+            raise ZooError(f"{origin} has `tie_word_embeddings`, but its `{TIED_HEAD}` differs from `{self.tied}`")
         if unused := [name for name in tensors if name not in taken and not re.fullmatch(self.spare, name)]:
             message = f"{origin} has weights that `{self.network}` has no place for: {listing(unused, 6)}"
             raise ZooError(message, hint="it is a variant of the architecture that is not supported")

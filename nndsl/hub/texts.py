@@ -1,6 +1,7 @@
 """Reads a model's tokenizer, and the settings that go with it."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from nndsl.errors import ZooError, error_context
@@ -16,6 +17,13 @@ BERT_TOKENS = {
     "pad_token": "[PAD]",
     "mask_token": "[MASK]",
 }
+OVERRIDES = {  # for each setting, the part of a tokenizer.json, its type, and the field
+    "do_lower_case": ("normalizer", "BertNormalizer", "lowercase"),
+    "strip_accents": ("normalizer", "BertNormalizer", "strip_accents"),
+    "tokenize_chinese_chars": ("normalizer", "BertNormalizer", "handle_chinese_chars"),
+    "add_prefix_space": ("pre_tokenizer", "ByteLevel", "add_prefix_space"),
+}
+BERT_NORMALIZER = {"clean_text": True, "handle_chinese_chars": True, "strip_accents": None, "lowercase": True}
 WORD_PIECE = {"continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
 BERT_TOKENIZERS = [f"{family}Tokenizer{kind}" for family in ("Bert", "DistilBert") for kind in ("", "Fast")]
 
@@ -25,15 +33,16 @@ def tokenizer_of(repository: Repository, graph: Graph) -> Tokenizer | None:
     settings = repository.settings("tokenizer_config.json")
     if settings.values.get("auto_map"):
         raise settings.unsupported("auto_map", "it asks for code from the repository, which is never run")
-    if path := repository.file("tokenizer.json"):
-        definition = read_text(path)
+    if repository.file("tokenizer.json"):
+        parts = repository.settings("tokenizer.json", is_required=True).values
     elif path := repository.file("vocab.txt"):
-        definition = _word_pieces(read_text(path), settings)
+        parts = _word_pieces(read_text(path), settings)
     elif settings.values:
         hint = "transformers writes one: `AutoTokenizer.from_pretrained(name).save_pretrained(folder)`"
         raise ZooError(f"{repository.name} has no tokenizer.json", hint=hint)
     else:
         return None
+    definition = json.dumps(_overridden(parts, settings), separators=(",", ":"))
     (layer,) = graph.inputs
     if graph.outputs[0].ahead:
         tokenizer = _for_generation(repository, definition, settings, layer.sizes[0])
@@ -43,6 +52,16 @@ def tokenizer_of(repository: Repository, graph: Graph) -> Tokenizer | None:
         if tokenizer.size > layer.sizes[0]:
             raise ZooError(f"its tokenizer has {tokenizer.size:,} tokens, and its weights only {layer.sizes[0]:,}")
     return tokenizer
+
+
+def _overridden(parts: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
+    """Where the two files disagree, transformers goes by `tokenizer_config.json`."""
+    parts = dict(parts)
+    for name, (part, kind, field) in OVERRIDES.items():
+        value = settings.get(name, bool, None)
+        if value is not None and isinstance(parts.get(part), dict) and parts[part].get("type") == kind:
+            parts[part] = parts[part] | {field: value}
+    return parts
 
 
 def _longest(repository: Repository, settings: Settings, positions: int) -> int:
@@ -77,7 +96,7 @@ def _special_tokens(settings: Settings) -> dict[str, str]:
     return {name: text for name, text in texts.items() if isinstance(text, str)}
 
 
-def _word_pieces(vocabulary: str, settings: Settings) -> str:
+def _word_pieces(vocabulary: str, settings: Settings) -> dict[str, Any]:
     """The `tokenizer.json` of BERT's tokenizer, for the older models that have only its list of tokens."""
     settings.choice("tokenizer_class", dict.fromkeys(BERT_TOKENIZERS), BERT_TOKENIZERS[0])
     settings.require(do_basic_tokenize=True, never_split=[])
@@ -88,18 +107,11 @@ def _word_pieces(vocabulary: str, settings: Settings) -> str:
     if missing := {first, last, unknown, *(str(token.get("content")) for token in added.values())} - numbers.keys():
         raise ZooError(f"the vocab.txt beside {settings.file} lacks the token `{min(missing)}`")
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False) | {"special": True}
-    definition = {
+    return {
         "version": "1.0",
         "added_tokens": [{"id": numbers[x], "content": x, **flags} for x in numbers if x in named.values()],
-        "normalizer": {
-            "type": "BertNormalizer",
-            "clean_text": True,
-            "handle_chinese_chars": settings.get("tokenize_chinese_chars", bool, True),
-            "strip_accents": settings.get("strip_accents", bool, None),
-            "lowercase": settings.get("do_lower_case", bool, True),
-        },
+        "normalizer": {"type": "BertNormalizer", **BERT_NORMALIZER},
         "pre_tokenizer": {"type": "BertPreTokenizer"},
         "model": {"type": "WordPiece", "vocab": numbers, "unk_token": unknown, **WORD_PIECE},
         "post_processor": {"type": "BertProcessing", "cls": [first, numbers[first]], "sep": [last, numbers[last]]},
     }
-    return json.dumps(definition)

@@ -85,6 +85,15 @@ def test_only_safetensors_of_floats_inside_the_folder_are_read(tmp_path):
         nndsl.from_pretrained(tmp_path)
 
 
+def test_a_tied_head_may_be_stored_only_as_a_copy(tmp_path):
+    checkpoint = GPT2()
+    checkpoint.tensors["lm_head.weight"] = checkpoint.tensors["transformer.wte.weight"].copy()
+    assert "embedding" in nndsl.from_pretrained(checkpoint.write(tmp_path / "same"), "reference").weights
+    checkpoint.tensors["lm_head.weight"] += 1
+    with pytest.raises(ZooError, match=r"`lm_head\.weight` differs"):
+        nndsl.from_pretrained(checkpoint.write(tmp_path / "other"), "reference")
+
+
 def test_what_is_no_model_is_named(tmp_path):
     with pytest.raises(ZooError, match=r"has no config\.json"):
         nndsl.from_pretrained(tmp_path)

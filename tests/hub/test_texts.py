@@ -47,7 +47,12 @@ def test_texts_give_what_their_tokens_do_also_after_saving(tmp_path):
         assert_close(each(texts), wanted)
     assert_close(model(np.array(texts)), wanted)
     assert model([]).shape == (0, checkpoints.WIDTH)
-    for x, lengths, words in [("a", None, "list of texts"), (["a"], [1], "own lengths"), (["a\ud800"], None, "row 0")]:
+    for x, lengths, words in [
+        ("a", None, "list of texts"),
+        (["a"], [1], "own lengths"),
+        (["a\ud800"], None, "row 0"),
+        (["a", np.nan], None, "row 1 holds nan"),
+    ]:
         with pytest.raises(ZooError, match=words):
             model(x, lengths)
 
@@ -59,8 +64,15 @@ def test_a_classifier_knows_its_labels_and_learns_from_texts(tmp_path):
     texts = ["good film", "bad"]
     before = model.loss(texts, [1, 0])
     assert before == pytest.approx(-np.log([checkpoint([2, 6, 8, 3])[1], checkpoint([2, 7, 3])[0]]).mean())
-    model.fit(texts, [1, 0], epochs=2)
+    model.fit(texts, [1, 0], epochs=2, holdout=(["bad", "good film"], [0, 1]))
     assert model.loss(texts, [1, 0]) < before
+
+
+def test_the_tokenizers_config_decides_its_case(tmp_path):
+    checkpoint = checkpoints.bert()
+    checkpoint.files["tokenizer_config.json"] = {"do_lower_case": False}
+    tokenizer = nndsl.from_pretrained(checkpoint.write(tmp_path), "reference").preparation.tokenizer
+    assert tokenizer.names(tokenizer.encode(["Good films"])[0]) == ["[CLS]", "[UNK]", "film", "##s", "[SEP]"]
 
 
 def test_weights_alone_take_the_numbers_of_tokens(tmp_path):

@@ -19,6 +19,7 @@ from PIL import Image
 from processes import ROOT
 
 import nndsl
+from nndsl.backends.reference import ReferenceBackend
 
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")))}
 
@@ -126,7 +127,9 @@ def follow(name, page):
 
 
 @pytest.mark.parametrize("name", PAGES)
-def test_the_page(name):
+def test_the_page(name, monkeypatch):
+    if name == "pretrained.md":  # its stand-ins have no figures to show, and their kernels would take ten seconds
+        monkeypatch.setattr("nndsl.runtime.state.backend_for", lambda *_: ReferenceBackend())
     follow(name, PAGES[name].read_text(encoding="utf-8"))
 
 

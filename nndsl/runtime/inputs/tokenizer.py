@@ -35,8 +35,10 @@ class Tokenizer:
         return int(_compiled(self.definition, self.longest).get_vocab_size())
 
     def encode(self, texts: Iterable[str], add_special_tokens: bool = True) -> list[list[int]]:
-        texts = [str(text) for text in texts]
+        texts = list(texts)
         for row, text in enumerate(texts):
+            if not isinstance(text, str):
+                raise ZooError(f"row {row} holds {text!r}, which is not a text", hint='give "" for a missing one')
             try:
                 text.encode()
             except UnicodeEncodeError as error:
@@ -56,6 +58,10 @@ class Tokenizer:
         tokens = np.zeros(shape, np.int32)
         tokens[np.arange(shape[1]) < lengths[:, None]] = [token for ids in encoded for token in ids]
         return tokens, lengths
+
+    def names(self, tokens: Sequence[int]) -> list[str]:
+        """Each token as the vocabulary spells it."""
+        return [_compiled(self.definition, self.longest).id_to_token(token) or str(token) for token in tokens]
 
     def decoder(self, before: Sequence[int]) -> Callable[[int], str | None]:
         """Gives the text that each next token adds, or None while a character is not yet whole."""
