@@ -63,7 +63,7 @@ def by_layers(model: Model, data: Path | None) -> Model:
     graph = model.spec.graph
     edge = model.edges.inputs[0]
     are_files = _holds_images(data) and edge.dtype.startswith("float")
-    if data is None or graph.sequential or not (edge.is_image or are_files):
+    if data is None or graph.inputs[0].per_step or not (edge.is_image or are_files):
         return model.inner
     layer = graph.layers[edge.layers[0]]
     if are_files and not _takes_images_as_read(graph, edge):
@@ -73,15 +73,17 @@ def by_layers(model: Model, data: Path | None) -> Model:
         shape = [size or 1 for size in edge.shape]
         mean, std = (edge.flattened(np.broadcast_to(part, shape)).ravel() / WHITE for part in edge.pixel_scaling)
         pixels = PixelScaling(tuple(mean.tolist()), tuple(std.tolist()))
-    taking = replace(_edge_of(layer, edge.dtype, _FileEdge if are_files else TensorSpec), is_image=True, pixels=pixels)
+    taking = replace(
+        _edge_of(graph, layer, edge.dtype, _FileEdge if are_files else TensorSpec), is_image=True, pixels=pixels
+    )
     twin = copy.copy(model)
-    twin.edges = Edges((taking,), tuple(_edge_of(output, edge.dtype, TensorSpec) for output in graph.results))
+    twin.edges = Edges((taking,), tuple(_edge_of(graph, output, edge.dtype, TensorSpec) for output in graph.results))
     return twin
 
 
-def _edge_of(layer: Layer, dtype: str, kind: type[TensorSpec]) -> TensorSpec:
-    shape = (None, *layer.sizes)
-    return kind(layer.name, dtype, shape, tuple(range(len(shape))), True, False, (layer.name,))
+def _edge_of(graph: Graph, layer: Layer, dtype: str, kind: type[TensorSpec]) -> TensorSpec:
+    shape = (None, *[graph.fixed_steps.get(layer.clock or "")] * layer.per_step, *layer.sizes)
+    return kind(layer.name, dtype, shape, tuple(range(len(shape))), True, layer.per_step, (layer.name,))
 
 
 def _holds_images(path: Path | None) -> bool:

@@ -361,9 +361,10 @@ class Attention(Style):
     causal: bool
     window: int | None
     query: str | None = None  # the layer that gives the queries, if not the source; elaboration resolves it
+    query_bias: bool = False
 
     name = "attention"
-    parameters = ("heads", "causal", "window", "query")
+    parameters = ("heads", "causal", "window", "query", "query_bias")
     required = ("heads", "causal")
     weighted = True
     linear = False
@@ -372,7 +373,13 @@ class Attention(Style):
     @classmethod
     def read(cls, arguments: Arguments, scope: Scope, span: Span) -> Self:
         window = scope.whole(arguments["window"]) if "window" in arguments else None
-        return cls(scope.whole(arguments["heads"]), scope.flag(arguments["causal"]), window)
+        query_bias = "query_bias" in arguments and scope.flag(arguments["query_bias"])
+        return cls(scope.whole(arguments["heads"]), scope.flag(arguments["causal"]), window, query_bias=query_bias)
+
+    @property
+    def weight_names(self) -> tuple[str, ...]:
+        """What follows the colon in the key of each of its weights. Keys and values need no bias."""
+        return *["query_bias"] * self.query_bias, "query", "key", "value", "out"
 
     def target_shape(self, source: Shape, declared: Shape | None) -> Shape | None:
         target = declared or source

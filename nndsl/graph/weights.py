@@ -11,7 +11,6 @@ from nndsl.graph.rules import RULES
 from nndsl.graph.styles import Attention, Conv, Distance, Full, OneToOne, Random, Style, show_shape, units
 
 RECTIFIERS = ("relu", "leaky_relu", "elu", "gelu", "silu", "softplus")
-PROJECTIONS = ("query", "key", "value", "out")
 ZERO = Init("constant", (0.0,))
 
 Setting = TypeVar("Setting")
@@ -115,6 +114,8 @@ def _check_tie(user: Connection, owner: Connection, shape: tuple[int, ...] | Non
 
 
 def _can_share(user: Style, owner: Style) -> bool:
+    if isinstance(user, Attention) and isinstance(owner, Attention):
+        return user.query_bias == owner.query_bias
     if isinstance(user, Random):
         return user == owner
     families = (Conv, Full | Distance)
@@ -160,15 +161,18 @@ def _default_init(connection: Connection, layers: Layers) -> Init:
 
 
 def _projections(weight: Weight, layers: Layers) -> list[Weight]:
-    """Splits an attention's weight into its four `PROJECTIONS`. Any other weight stays whole."""
+    """Splits an attention's weight into its projections. Any other weight stays whole."""
     if not (weight.connection and isinstance(weight.connection.style, Attention)):
         return [weight]
     shapes = _projection_shapes(weight.connection, layers)
-    parts = {name: {name: next(iter(weight.parts.values()))} for name in PROJECTIONS} | {"out": weight.parts}
-    return [replace(weight, key=f"{weight.key}:{n}", shape=shapes.get(n), parts=parts[n]) for n in PROJECTIONS]
+    names = weight.connection.style.weight_names
+    first = next(iter(weight.parts.values()))
+    parts = {name: {name: replace(first, init=ZERO) if name == "query_bias" else first} for name in names}
+    parts["out"] = dict(weight.parts)
+    return [replace(weight, key=f"{weight.key}:{n}", shape=shapes.get(n), parts=parts[n]) for n in names]
 
 
-def _projection_shapes(connection: Connection, layers: Layers) -> dict[str, tuple[int, int]]:
+def _projection_shapes(connection: Connection, layers: Layers) -> dict[str, tuple[int, ...]]:
     """Empty while a shape waits for the training data."""
     assert isinstance(connection.style, Attention)
     source = layers[connection.source].shape_of(connection.value)
@@ -183,7 +187,8 @@ def _projection_shapes(connection: Connection, layers: Layers) -> dict[str, tupl
         width = units(target)
         keys = width, units(source)
         shapes = (width, units(query)), keys, keys, (len(connection.ports) * width, width)
-    return dict(zip(PROJECTIONS, shapes, strict=True))
+    biases = [(width,)] * connection.style.query_bias
+    return dict(zip(connection.style.weight_names, (*biases, *shapes), strict=True))
 
 
 def _layer_weights(layer: Layer, arriving: list[Connection], shared: Mapping[str, Weight]) -> Iterator[Weight]:

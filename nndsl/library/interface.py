@@ -204,8 +204,10 @@ class _Arguments:
 
     def _of_edge(self, edge: TensorSpec, is_input: bool) -> Argument:
         parts = [self._of_layer(name, self._graph.layers[name], None if is_input else "out") for name in edge.layers]
-        if 0 in edge.rest or len({(part.counted_by, part.dtype) for part in parts}) > 1:
-            raise ZooError(f"`{edge.name}` has a free size, or parts of different kinds", hint="export `model.inner`")
+        is_unrolled = edge.clock_in(self._graph) in self._graph.fixed_clocks
+        if 0 in edge.rest or is_unrolled or len({(part.counted_by, part.dtype) for part in parts}) > 1:
+            message = f"`{edge.name}` has a free size, a step for each position, or parts of different kinds"
+            raise ZooError(message, hint="export `model.inner`")
         rest = edge.axes[edge.has_batch + edge.has_time :]
         sizes = [size or 1 if axis in rest else 1 for axis, size in enumerate(edge.shape)]
         order = np.arange(math.prod(sizes)).reshape(sizes).transpose(edge.axes).ravel()

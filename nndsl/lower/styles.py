@@ -142,11 +142,12 @@ def _sequence(style: styles.ToSequence, source: ArrowInput, target: Sizes, weigh
 
 @propagate.register
 def _attention(style: styles.Attention, source: ArrowInput, target: Sizes, weights: PortWeights) -> list[Tensor]:
-    """Scaled dot-product attention. `weights` are the query, key and value projections, then one for each port."""
+    """Scaled dot-product attention. `weights` are those of `style.weight_names`, the last once for each port."""
     build = source.values.builder
-    to_query, to_key, to_value, *to_ports = (weight.values for weight in weights)
+    biases = [weight.values for weight in weights[: style.query_bias]]
+    to_query, to_key, to_value, *to_ports = (weight.values for weight in weights[style.query_bias :])
     scale = (style.heads / target[0]) ** 0.5
-    queries = build.apply(Product(), flattened(source.query or source.values), to_query) * scale
+    queries = build.total([build.apply(Product(), flattened(source.query or source.values), to_query), *biases]) * scale
     keys, values = (build.apply(Product(), source.values, projection) for projection in (to_key, to_value))
     assert source.attender
     mixed = source.attender(queries, keys, values, style.heads, style.causal, style.window or 0)
@@ -155,7 +156,7 @@ def _attention(style: styles.Attention, source: ArrowInput, target: Sizes, weigh
 
 @pack_weight.register
 def _pack_projection(style: styles.Attention, weight: Array, source: Sizes, target: Sizes) -> Array:
-    return weight.T
+    return np.atleast_2d(weight.T)
 
 
 @propagate.register

@@ -13,7 +13,7 @@ import numpy as np
 from nndsl.errors import located
 from nndsl.graph.ir import Connection, Graph, Weight
 from nndsl.graph.styles import Attention, OneToOne, Style
-from nndsl.graph.weights import PROJECTIONS, swaps_axes
+from nndsl.graph.weights import swaps_axes
 from nndsl.lower.axes import Sizes
 from nndsl.lower.mean_field import directed_graph
 from nndsl.lower.styles import PortWeight, pack_weight
@@ -91,7 +91,7 @@ class WeightLayout:
         if connection.weight is None:
             return []
         if isinstance(connection.style, Attention):
-            projections = (self.graph.weights[f"{connection.weight}:{name}"] for name in PROJECTIONS)
+            projections = (self.graph.weights[f"{connection.weight}:{name}"] for name in connection.style.weight_names)
             return [PortWeight(self.variable(build, each.key, part)) for each in projections for part in each.parts]
         weight = self.graph.weights[connection.weight]
         stored = [self.variable(build, weight.key, part) for part in weight.parts]

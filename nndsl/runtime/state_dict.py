@@ -243,6 +243,8 @@ class _Reader:
         self._put(f"{c.weight}:out", module, "out_proj.weight")
         bias_key = layer.weight_key("bias")
         out = self.found.get(f"{c.weight}:out")
+        query_key = f"{c.weight}:query_bias"
+        self.lacking[query_key] = self._spelled(module, "in_proj_bias")
         bias = self._needed([bias_key], module, "out_proj.bias")
         if bias is None or out is None:
             return bias
@@ -252,8 +254,10 @@ class _Reader:
             self._refuse([bias_key], f"`{origin}` is missing, or the biases of `{layer.name}` have the wrong size")
             return None
         query, _, value = np.split(inner, 3)
-        if query.any():
-            self._refuse([bias_key], f"`{origin}` gives the queries a bias, which `attention` has no place for")
+        if query_key in self.graph.weights:
+            self._assign(query_key, query, origin)
+        elif query.any():
+            self._refuse([bias_key], f"`{origin}` gives the queries a bias: write `attention(..., query_bias=true)`")
         return np.asarray(bias + out @ value)
 
     def _has_bias(self, layer: Layer) -> bool:

@@ -102,14 +102,33 @@ def test_gates_go_by_the_names_of_the_ports(path):
 
 
 @pytest.mark.parametrize("bias", [True, False])
-def test_attention_fits_unless_its_queries_have_a_bias(bias, path):
+def test_attention_fits_whole(bias, path):
     net, x = modules(y=nn.MultiheadAttention(6, 2, bias=bias, batch_first=True)), data(3, 5, 6)
-    spec = f"x: input[6] -[attention(2, causal=false)]-> y: output(bias={str(bias).lower()})"
+    spec = "x: input[6] -[attention(2, causal=false, query_bias={0})]-> y: output(bias={1})"
+    flag = str(bias).lower()
+    assert_same(loaded(net, path, spec.format(flag, flag))(x.numpy()), net.y(x, x, x)[0].numpy())
     if bias:
-        with pytest.raises(ZooError, match="gives the queries a bias"):
-            loaded(net, path, spec)
+        with pytest.raises(ZooError, match="gives the queries a bias: write"):
+            loaded(net, path, spec.format("false", flag))
         net.y.in_proj_bias[:6] = 0
-    assert_same(loaded(net, path, spec)(x.numpy()), net.y(x, x, x)[0].numpy())
+        assert_same(loaded(net, path, spec.format("false", flag))(x.numpy()), net.y(x, x, x)[0].numpy())
+
+
+def test_a_decoder_layer_of_a_transformer(path):
+    net = modules(d=nn.TransformerDecoderLayer(6, 2, 8, 0, batch_first=True)).d
+    spec = """
+        x: input[6] -[attention(2, causal=true, query_bias=true), name=self_attn]-> a: pool -> norm1: layernorm
+        memory: input[6](clock=source)
+          -[attention(2, causal=false, query=norm1, query_bias=true), name=multihead_attn]-> b: pool
+          -> norm2: layernorm -> linear1: hidden[8](relu) -> linear2: hidden[6](linear) -> norm3: layernorm
+          -[identity]-> y: output
+        x -[identity]-> a
+        norm1 -[identity]-> b
+        norm2 -[identity]-> linear2
+    """
+    x, memory = data(3, 5, 6), data(3, 7, 6)
+    wanted = net(x, memory, tgt_mask=nn.Transformer.generate_square_subsequent_mask(5))
+    assert_same(loaded(net, path, spec)({"x": x.numpy(), "memory": memory.numpy()}), wanted.numpy())
 
 
 def test_a_tied_weight_must_be_the_same_twice(path):

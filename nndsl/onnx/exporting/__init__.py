@@ -46,7 +46,7 @@ def export(model: ModelState, path: PathLike, lengths: bool, read: str | Sequenc
     scaling = model.preparation.scaling
     layers = _input_layers(engine.graph, graph, [layer for layer, _ in wanted.values])
     if edges:
-        inputs = [boundary.declared_edge(edge.name, edge) for edge in edges.inputs]
+        inputs = [boundary.declared_edge(edge.name, graph, edge) for edge in edges.inputs]
     else:
         inputs = [boundary.declared(layer.name, graph, layer, None, scaling.get(layer.name)) for layer in layers]
     build = GraphBuilder(x.name for x in inputs)
@@ -66,7 +66,7 @@ def export(model: ModelState, path: PathLike, lengths: bool, read: str | Sequenc
     outputs = []
     for name, edge in zip(names, output_edges, strict=False):
         build.add("Identity", [adapter.packed(edge, results)], [name])
-        outputs.append(boundary.declared_edge(name, edge))
+        outputs.append(boundary.declared_edge(name, graph, edge))
     for name, key, (layer, value) in () if output_edges else zip(names, wanted.names, wanted.values, strict=True):
         build.add("Identity", [results[key]], [name])
         units = scaling.get(layer) if value == "out" else None

@@ -17,8 +17,6 @@ from nndsl.runtime.inputs.codings import BITS, FROM_OTHER_CODING, SPINS, own_cod
 from nndsl.runtime.inputs.edges import TensorSpec
 from nndsl.runtime.inputs.preparation import Scaling
 
-FREE_AXES = ("batch", "time")
-
 
 def declared(name: str, graph: Graph, layer: Layer, value: str | None, scaling: Scaling | None) -> onnx.ValueInfoProto:
     """An output that gives a `value` of the layer, or with none, its input."""
@@ -29,9 +27,10 @@ def declared(name: str, graph: Graph, layer: Layer, value: str | None, scaling: 
     return helper.make_tensor_value_info(name, _element(outer_dtype(scaling)), [*leading, *sizes])
 
 
-def declared_edge(name: str, edge: TensorSpec) -> onnx.ValueInfoProto:
+def declared_edge(name: str, graph: Graph, edge: TensorSpec) -> onnx.ValueInfoProto:
     """An input that has a scaling takes 8-bit pixels."""
-    free = dict(zip(edge.axes, compress(FREE_AXES, (edge.has_batch, edge.has_time)), strict=False))
+    leading = "batch", clocked_name(graph, edge.clock_in(graph), "time")
+    free = dict(zip(edge.axes, compress(leading, (edge.has_batch, edge.has_time)), strict=False))
     shape = [size or free.get(axis) for axis, size in enumerate(edge.shape)]
     return helper.make_tensor_value_info(name, _element("uint8" if edge.pixels else edge.dtype), shape)
 
@@ -118,7 +117,7 @@ class EdgeAdapter:
                 if (size := math.prod(sizes)) != math.prod(whole.sizes):
                     part = _Part(build("Slice", self._flat(whole), [start], [start + size], [-1]), whole.timed, (size,))
                 start += size
-                part = self._timed(self._shaped(part, sizes), self.graph.sequential or self._steps_are_rows)
+                part = self._timed(self._shaped(part, sizes), layer.per_step or self._steps_are_rows)
                 rows = build("Reshape", part.name, [-1, *sizes]) if self._steps_are_rows else part.name
                 dtype = "float32" if edge.pixels else edge.dtype
                 data[layer.name] = _cast(build, rows, dtype, "float32" if is_numbers else "int64")

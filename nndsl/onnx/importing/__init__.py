@@ -4,7 +4,7 @@
 symbolic tensors (`tracing`), which builds a draft network (`ir`). `fusion` joins its layers, and `printer` writes it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -25,13 +25,16 @@ from nndsl.onnx.importing.ir import DraftClock, finite
 from nndsl.onnx.importing.printer import SpecPrinter
 from nndsl.onnx.importing.reader import array_of, read_model
 from nndsl.onnx.importing.recurrent import GATES
-from nndsl.onnx.importing.tracing import Tracer
+from nndsl.onnx.importing.rolling import FEWEST_ITERATIONS, may_be_unrolled
+from nndsl.onnx.importing.tracing import Strategy, Tracer
 from nndsl.runtime.engine import whole_number
 from nndsl.runtime.inputs.edges import Edges, TensorSpec
 from nndsl.runtime.inputs.preparation import Preparation
 from nndsl.runtime.model_file import SavedModel
+from nndsl.tensor.program import Array
 
 OLDEST_OPSET = 7
+MOST_ROLLINGS = 4  # assignments under which a loop is looked for
 TRIAL_SIZES = ((2, 5), (3, 7))  # a free batch and length are traced at both, which must give the same network
 
 
@@ -62,23 +65,22 @@ def _first_conversion(model: onnx.ModelProto, path: Path, shapes: Mapping[str, S
     inputs = inputs_of(graph, shapes)
     constants = {tensor.name: array_of(tensor, path.parent) for tensor in graph.initializer}
     failures = []
-    may_cross = bool(products_of(graph))
-    reads_sequences = may_cross or any(node.op_type in GATES for node in graph.node)
-    for assigned in islice(assignments(inputs, may_cross), MOST_ASSIGNMENTS):
-        for makes_sequences in (True, False) if reads_sequences else (False,):
-            tracers = _tracers(assigned)
-            given_clocks = len(tracers[0].clocks)
-            frontends = (Frontend(graph, opset, constants, tracer, makes_sequences) for tracer in tracers)
-            try:
-                first, *others = (_trial(frontend, assigned, path) for frontend in frontends)
-                if all(_same(first, other) for other in others):
-                    return first
-                refusal = "its layers or constants depend on the batch size or the length"
-                raise ConversionFailure([refusal], len(graph.node))
-            except ConversionFailure as failure:
+    already_plain = None  # an assignment under which no sequence was made, so that the plain reading would fail alike
+    for assigned, strategy in _attempts(graph, inputs, constants):
+        tracers = _tracers(assigned, strategy)
+        given_clocks = len(tracers[0].clocks)
+        if assigned is already_plain:
+            continue
+        try:
+            first, *others = (_trial(Frontend(graph, opset, constants, tracer), assigned, path) for tracer in tracers)
+            if all(_same(first, other) for other in others):
+                return first
+            raise ConversionFailure(["its layers or constants depend on the batch size or the length"], len(graph.node))
+        except ConversionFailure as failure:
+            if strategy is not Strategy.ROLLING:
                 failures.append(failure.with_traceback(None))  # which would keep the trial's tensors alive
-            if len(tracers[0].clocks) == given_clocks:  # it has made no sequence
-                break
+        if strategy is Strategy.SEQUENCES and len(tracers[0].clocks) == given_clocks:
+            already_plain = assigned
     hint = None
     if unclear := next((x for x in inputs if None in x.shape[1:]), None):
         hint = f"if a free size of {unclear.name!r} {shape_text(unclear.shape)} is neither batch nor time, fix it"
@@ -90,7 +92,22 @@ def _first_conversion(model: onnx.ModelProto, path: Path, shapes: Mapping[str, S
     raise ZooError(f"{counted(len(refusals), 'part')} of it cannot be expressed:{lines}", hint=hint)
 
 
-def _tracers(assigned: Sequence[OnnxInput]) -> list[Tracer]:
+def _attempts(
+    graph: onnx.GraphProto, inputs: Sequence[OnnxInput], constants: Mapping[str, Array]
+) -> Iterator[tuple[Sequence[OnnxInput], Strategy]]:
+    if may_be_unrolled(graph, constants):
+        for assigned in islice(assignments([replace(x, prefers_time=True) for x in inputs], False), MOST_ROLLINGS):
+            if max(x.extents[1] or 0 for x in assigned) >= FEWEST_ITERATIONS:
+                yield assigned, Strategy.ROLLING
+    may_cross = bool(products_of(graph))
+    reads_sequences = may_cross or any(node.op_type in GATES for node in graph.node)
+    for assigned in islice(assignments(inputs, may_cross), MOST_ASSIGNMENTS):
+        if reads_sequences:
+            yield assigned, Strategy.SEQUENCES
+        yield assigned, Strategy.PLAIN
+
+
+def _tracers(assigned: Sequence[OnnxInput], strategy: Strategy) -> list[Tracer]:
     """One for each trial size, with the inputs' clocks. The first clock needs no name."""
     batch = assigned[0].extents[0]
     leaders = {x.clock: x for x in reversed(assigned) if x.time_axis is not None}
@@ -98,7 +115,7 @@ def _tracers(assigned: Sequence[OnnxInput]) -> list[Tracer]:
     is_free = batch is None or any(x.extents[1] is None for x in leaders.values())
     tracers = []
     for rows, length in TRIAL_SIZES[: 1 + is_free]:
-        tracers.append(Tracer(batch or rows, batch is None))
+        tracers.append(Tracer(batch or rows, batch is None, strategy))
         for number, name in enumerate(names):
             steps = leaders[number].extents[1]
             tracers[-1].add_clock(DraftClock(steps or length + number, steps is None, name if number else ""))

@@ -15,12 +15,12 @@ import numpy as np
 from nndsl.onnx.importing.derived import Derived
 from nndsl.onnx.importing.elementwise import apply_formula
 from nndsl.onnx.importing.ir import DraftArrow, DraftClock, DraftLayer, DraftPort, Unsupported
+from nndsl.onnx.importing.masks import HIDING, BandedMask, band_of, seen_by
 from nndsl.onnx.importing.movement import REARRANGING, cast_type
 from nndsl.onnx.importing.node import CONVERTERS, FLOATS, OnnxNode, OnnxValue, OperatorRegistry
 from nndsl.onnx.importing.tracing import Traced, Tracer, collapsed
 from nndsl.tensor.program import Array
 
-HIDING = -1e4  # BERT's first mask. A score that is lowered by this much has a weight of 0, even in float64
 LOWEST_MASK = "-1e30"  # hides as well as minus infinity does, and cannot overflow in a dot product
 SCALING = re.compile(r"(v\d+) ([*/]) (v\d+)")
 
@@ -61,7 +61,8 @@ def scores_of(queries: Traced, keys: Traced) -> Scores:
 
 
 def convert_with_scores(node: OnnxNode) -> OnnxValue | Sequence[OnnxValue]:
-    if node.operator in (*REARRANGING, "Shape", "Dropout", "MatMul", "Einsum"):  # whose converters know them
+    has_masks = any(isinstance(x, BandedMask) for x in node.inputs)
+    if node.operator in (*REARRANGING, "Shape", "Dropout", "MatMul", "Einsum") and not has_masks:  # they know `Scores`
         return CONVERTERS[node.operator](node)
     if node.operator not in ON_SCORES:
         raise Unsupported("it has a value for each pair of steps, as only attention may")
@@ -135,29 +136,32 @@ def weights_of(tracer: Tracer, x: Scores) -> Scores:
 
 def hidden(tracer: Tracer, x: Scores, where: OnnxValue, derived: Derived | None, fill: float, keeps: bool) -> Scores:
     """Hides the scores where a condition holds, or if it `keeps` them, where it does not."""
+    if not isinstance(where, Traced):
+        return _narrowed(x, seen_by(tracer, where, derived, map(tracer.clock_of, x.tagged), lambda y: y == keeps))
     choices = [np.array(value, x.dtype) for value in ((0, fill) if keeps else (fill, 0))]
-    if isinstance(where, Traced):
-        return masked(tracer, x, apply_formula(tracer, "where({0}, {1}, {2})", [where, *choices], "Where"), None)
-    source = derived
-    derived = source and Derived(lambda *sizes: np.where(source.at(*sizes), *choices), source.reach)
-    return masked(tracer, x, np.where(where, *choices), derived)
+    if isinstance(where, BandedMask):
+        x = _narrowed(x, where.is_seen, is_hiding=where.otherwise.item() != keeps)
+        where = where.inside
+    return masked(tracer, x, apply_formula(tracer, "where({0}, {1}, {2})", [where, *choices], "Where"), None)
 
 
 def masked(tracer: Tracer, x: Scores, bias: OnnxValue, derived: Derived | None) -> Scores:
     """Adds to the scores: a mask that depends on the data, or a constant that leaves each query a band of steps."""
-    if isinstance(bias, Scores) or np.broadcast_shapes(x.shape, bias.shape) != x.shape:
-        raise Unsupported("it adds other scores to attention's, or a mask that is larger than they are")
-    if isinstance(bias, Traced):
-        mask = apply_formula(tracer, "{0} + {1}", [x.mask, bias], "Mask") if x.mask else bias
-        return replace(x, mask=replace(mask, ids=np.broadcast_to(mask.ids, x.shape)))
-    if derived:
-        long, most = derived.longest(tracer.batch, [-2, -1])
-        clocks = [clock for ids in x.tagged if (clock := tracer.clock_of(ids)) and clock.is_free]
-        if clocks and _band(_is_seen(long)) != _band(_is_seen(bias)):
-            raise Unsupported("its mask changes with the length: a window needs a fixed length")
-        for clock in clocks:
-            clock.limit(most)
-    return replace(x, is_seen=x.is_seen & _is_seen(bias))
+    if isinstance(bias, Scores):
+        raise Unsupported("it adds two kinds of scores, as relative positions do")
+    if not isinstance(bias, Traced):
+        return _narrowed(x, seen_by(tracer, bias, derived, map(tracer.clock_of, x.tagged)))
+    if isinstance(bias, BandedMask):
+        x = _narrowed(x, bias.is_seen, is_hiding=bias.otherwise.item() <= HIDING)
+        bias = bias.inside
+    mask = apply_formula(tracer, "{0} + {1}", [x.mask, bias], "Mask") if x.mask else bias
+    return replace(x, mask=replace(mask, ids=np.broadcast_to(mask.ids, x.shape)))
+
+
+def _narrowed(x: Scores, is_seen: Array, is_hiding: bool = True) -> Scores:
+    if not is_hiding:
+        raise Unsupported("its mask depends on the data, and differs between queries")
+    return replace(x, is_seen=x.is_seen & np.broadcast_to(is_seen, x.shape))
 
 
 def attended(tracer: Tracer, weights: Traced, values: Traced) -> Traced:
@@ -181,7 +185,7 @@ def attended(tracer: Tracer, weights: Traced, values: Traced) -> Traced:
     tables = {port: found.table for port, found in factored.items()}
     if x.mask:
         tables["mask"] = collapsed(tables["mask"])[0]
-    layer = _attention_layer(tracer, tables, x.scale, _band(x.is_seen), clock, others[0])
+    layer = _attention_layer(tracer, tables, x.scale, band_of(x.is_seen), clock, others[0])
     return Traced(factored["q"].expand(tracer.units(layer).reshape(tables["v"].shape)), values.dtype, layer)
 
 
@@ -233,25 +237,6 @@ def _scores(x: OnnxValue | None, *stages: str) -> Scores:
     if not isinstance(x, Scores) or x.stage not in stages:
         raise Unsupported("it has a value for each pair of steps, and is not the next part of attention")
     return x
-
-
-def _is_seen(bias: Array) -> Array:
-    if not ((bias == 0) | (bias <= HIDING)).all():
-        raise Unsupported("it adds a constant to attention's scores that is no mask, such as a bias for each distance")
-    return np.atleast_2d(bias == 0)
-
-
-def _band(is_seen: Array) -> tuple[bool, int]:
-    """The `causal` and `window` that show each query just these keys. No window is 0."""
-    if is_seen.all():
-        return False, 0
-    first = is_seen[(0,) * (is_seen.ndim - 2)]
-    causal = not first[0, 1:].any()
-    window = int(first[:, 0].sum())
-    band = np.tri(len(first), k=0 if causal else window - 1, dtype=bool) & ~np.tri(len(first), k=-window, dtype=bool)
-    if not window or band.shape != first.shape or (is_seen != band).any():
-        raise Unsupported("its constant mask is neither causal nor a window")
-    return causal, window if window < len(first) else 0
 
 
 def _unscaled(layer: DraftLayer) -> tuple[DraftLayer, float]:

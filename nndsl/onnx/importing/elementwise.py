@@ -44,6 +44,7 @@ CONDITIONS = {"Greater": ">", "GreaterOrEqual": ">=", "Less": "<", "LessOrEqual"
 CONDITIONS = {name: f"{{0}} {sign} {{1}}" for name, sign in CONDITIONS.items()}
 CONDITIONS |= {"Not": "1 - {0}", "And": "{0} * {1}", "Or": "maximum({0}, {1})"}
 VARIADIC = {"Sum": "{} + {}", "Mean": "{} + {}", "Max": "maximum({}, {})", "Min": "minimum({}, {})"}
+ONE_HOT = "ports x[]\nout = x == unit"
 TANH_GELU = "{0} * (1 + tanh(sqrt(2 / pi) * ({0} + 0.044715 * {0} ** 3))) / 2"
 
 
@@ -58,6 +59,8 @@ def _from_table(node: OnnxNode) -> Traced:
 
 @converts(*CONDITIONS)
 def _condition(node: OnnxNode) -> Traced:
+    if node.operator == "Equal" and not any(node.derived) and (one_hot := _one_hot(node.tracer, *node.inputs)):
+        return one_hot
     return condition(node.tracer, CONDITIONS[node.operator], _operands(node), node.operator)
 
 
@@ -86,6 +89,22 @@ def _clip(node: OnnxNode) -> Traced:
     if not isinstance(high, Traced) and high == np.inf:
         return apply_formula(node.tracer, "maximum({0}, {1})", [x, low], "Clip")
     return apply_formula(node.tracer, "clip({0}, {1}, {2})", [x, low, high], "Clip")
+
+
+def _one_hot(tracer: Tracer, x: Any, classes: Any) -> Traced | None:
+    """A comparison with 0, 1, 2 and so on, along a new last axis, is a cell that knows its unit's number."""
+    x, classes = (x, classes) if isinstance(x, Traced) else (classes, x)
+    if isinstance(classes, Traced) or not classes.ndim or classes.size != classes.shape[-1] or classes.ndim > x.ndim:
+        return None
+    if x.shape[-1] != 1 or classes.size == 1 or not np.array_equal(classes.ravel(), range(classes.size)):
+        return None
+
+    def make_layer(table: Array) -> DraftLayer:
+        ports = {"x": DraftPort([DraftArrow(tracer.layer_of(table))])}
+        shape = classes.size, *table.shape[1:]
+        return tracer.add(DraftLayer(shape, ports, cell="one_hot", definition=ONE_HOT, purpose="classes"))
+
+    return replace(tracer.along(x, [-1], make_layer), dtype=np.dtype(bool))
 
 
 def condition(tracer: Tracer, formula: str, operands: Sequence[Any], purpose: str) -> Traced:

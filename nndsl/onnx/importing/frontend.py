@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper
+from onnx.external_data_helper import uses_external_data
 
 from nndsl.errors import ZooError
 from nndsl.onnx.importing import dense, elementwise, movement, naming, products, recurrent, reductions, spatial  # noqa: F401
@@ -15,14 +17,17 @@ from nndsl.onnx.importing.derived import Derived
 from nndsl.onnx.importing.folding import ON_GRIDS, SHAPE_ARITHMETIC, folded, from_shape
 from nndsl.onnx.importing.fusion import fused
 from nndsl.onnx.importing.ir import DraftArrow, DraftClock, DraftLayer, Unsupported
+from nndsl.onnx.importing.masks import BandedMask, convert_with_masks
 from nndsl.onnx.importing.node import CONVERTERS, OnnxNode, OnnxValue
+from nndsl.onnx.importing.reader import array_of
+from nndsl.onnx.importing.rolling import Roller
 from nndsl.onnx.importing.timing import as_sequence
-from nndsl.onnx.importing.tracing import RAW, TAG_BITS, ZERO, Traced, Tracer
+from nndsl.onnx.importing.tracing import RAW, TAG_BITS, ZERO, Strategy, Traced, Tracer
 from nndsl.runtime.inputs.edges import TensorSpec
 from nndsl.tensor.program import Array
 
 STANDARD_DOMAINS = ("", "ai.onnx")
-NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "Dropout", "If", "Loop", "Scan", "Sequence", "Optional")
+NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "Dropout", "Loop", "Scan", "Sequence", "Optional")
 # The purposes of the layers that take the name of their node.
 NAMED_AFTER_NODE = (
     "dense",
@@ -47,39 +52,33 @@ class ConversionFailure(Exception):
 
 
 class Frontend:
-    """One conversion of a graph, at the tracer's sizes. If it `makes_sequences`, flattened images become steps."""
+    """One conversion of a graph, at the tracer's batch size and lengths."""
 
-    def __init__(
-        self, graph: onnx.GraphProto, opset: int, constants: Mapping[str, Array], tracer: Tracer, makes_sequences: bool
-    ) -> None:
+    def __init__(self, graph: onnx.GraphProto, opset: int, constants: Mapping[str, Array], tracer: Tracer) -> None:
         self.graph = graph
         self.opset = opset
         self.tracer = tracer
-        self.makes_sequences = makes_sequences
         self.values: dict[str, OnnxValue] = dict(constants)
         self._derived: dict[str, Derived] = {}
+        self._roller = Roller(tracer) if tracer.strategy is Strategy.ROLLING else None
+        self._refusals: list[str] = []
+        self._converted = 0
         self._live = {value.name: len(graph.node) for value in graph.output}  # with the last node that reads each
         for number, node in reversed(list(enumerate(graph.node))):
             if self._live.keys() & node.output:
-                self._live |= {name: number for name in node.input if name and name not in self._live}
+                self._live |= {name: number for name in _reads(node) if name not in self._live}
 
     def run(self, inputs: Sequence[OnnxInput]) -> tuple[list[DraftLayer], list[DraftEdge], list[DraftEdge]]:
         """The fused layers, the inputs and the outputs. It goes on past a refusal, so that one error lists them all."""
         raws = dict(map(self._trace_input, inputs))
-        refusals = []
-        converted = 0
         for number, proto in enumerate(self.graph.node):
-            try:
-                if self._live.keys() & proto.output and self._visit(proto):
-                    converted += 1
-            except Unsupported as refusal:
-                name = repr(proto.name) if proto.name else f"number {number} (which gives {proto.output[0]!r})"
-                refusals.append(f"{proto.op_type} {name}: {refusal}")
-                self._recover(proto)
-            for name in proto.input:
+            if self._live.keys() & proto.output:
+                self._try(proto, number)
+            for name in _reads(proto):
                 if self._live.get(name) == number:
                     self.values.pop(name, None)
                     self._derived.pop(name, None)
+        refusals = self._refusals
         outputs = []
         for value in () if refusals else self.graph.output:
             try:
@@ -87,9 +86,49 @@ class Frontend:
             except Unsupported as refusal:
                 refusals.append(f"the output {value.name!r}: {refusal}")
         if refusals:
-            raise ConversionFailure(refusals, converted)
+            raise ConversionFailure(refusals, self._converted)
         layers = fused(self.tracer.layers)
+        if self._roller and not self._roller.has_rolled(layers):
+            raise ConversionFailure(["it is no loop"], 0)
         return layers, list(self._input_edges(raws, layers)), outputs
+
+    def _try(self, proto: onnx.NodeProto, number: int) -> None:
+        try:
+            if proto.op_type == "If" and proto.domain in STANDARD_DOMAINS:
+                for inner in self._branches(proto):
+                    self._try(inner, number)
+            else:
+                self._converted += self._visit(proto)
+        except Unsupported as refusal:
+            name = repr(proto.name) if proto.name else f"number {number} (which gives {proto.output[0]!r})"
+            self._refusals.append(f"{proto.op_type} {name}: {refusal}")
+            self._recover(proto)
+
+    def _branches(self, proto: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+        """The nodes of an `If`: those of the branch that a constant chooses, or else of both, and a `Where`."""
+        if (condition := self.values.get(proto.input[0])) is None:
+            return
+        if proto.input[0] in self._derived:
+            raise Unsupported("its condition depends on the batch size or the length")
+        graphs = {attribute.name: attribute.g for attribute in proto.attribute}
+        sides = ["then", "else"] if isinstance(condition, Traced) else ["then" if condition.any() else "else"]
+        results = []
+        for branch in (graphs[f"{side}_branch"] for side in sides):
+            if any(map(uses_external_data, branch.initializer)):
+                raise Unsupported("a branch has external data of its own")
+            self.values |= {tensor.name: array_of(tensor, Path()) for tensor in branch.initializer}
+            self._live |= {name: -1 for node in branch.node for name in node.output}
+            yield from branch.node
+            results.append([f"{name} if {len(results)}" for name in proto.output])  # both may use the same names
+            for value, name in zip(branch.output, results[-1], strict=True):
+                yield helper.make_node("Identity", [value.name], [name], proto.name)
+        for name, *choices in zip(proto.output, *results, strict=True):
+            if len({self.values[choice].shape for choice in choices if choice in self.values}) > 1:
+                raise Unsupported("the data decides the shape of its result")
+            if len(choices) > 1:
+                yield helper.make_node("Where", [proto.input[0], *choices], [name], proto.name)
+            else:
+                yield helper.make_node("Identity", choices, [name], proto.name)
 
     def _trace_input(self, x: OnnxInput) -> tuple[DraftLayer, TensorSpec]:
         tracer = self.tracer
@@ -121,15 +160,19 @@ class Frontend:
             return False
         node = OnnxNode(proto, self.opset, inputs, self.tracer, [self._derived.get(name) for name in proto.input])
         first_new = len(self.tracer.layers)
+        if self._roller:
+            self._roller.trace_starts(node)
         results: Sequence[OnnxValue]
-        if is_constant and operator != "Dropout":
+        if not any(isinstance(value, Traced) for value in node.inputs) and operator != "Dropout":
             results, derived = folded(node)
         else:
             results = _convert(node)
             derived = [from_shape(node)] if operator in ("Shape", "Size") else []
             if operator == "CastLike" and not isinstance(inputs[0], Traced):
                 derived = node.derived[:1]
-        if self.makes_sequences:
+        if self._roller and operator == "Concat":
+            results = [self._roller.stacked(x) if isinstance(x, Traced) else x for x in results]
+        if self.tracer.strategy is Strategy.SEQUENCES:
             results = [as_sequence(self.tracer, x) if type(x) is Traced else x for x in results]
         if node.unread:
             raise Unsupported(f"it has the attribute {node.unread[0]!r}")
@@ -170,10 +213,11 @@ class Frontend:
         x = self.values[name]
         if not isinstance(x, Traced) or not x.ids.size:
             raise Unsupported("it is empty, or does not depend on the data")
-        if isinstance(x, Scores):
+        if isinstance(x, Scores | BandedMask):
             raise Unsupported("it has a value for each pair of steps")
         if x.dtype.kind in "iu":
             raise Unsupported(f"it holds {x.dtype}, and layers hold floats")
+        x = self._roller.final(x) if self._roller else x
         clock = tracer.clock_of(x.ids)
         batch, time = self._batch_and_time_axes(x, clock)
         leading = [axis for axis in (batch, time) if axis is not None]
@@ -223,11 +267,17 @@ class Frontend:
         for raw, edge in raws.items():
             own = [layer for layer in layers if layer in slices and slices[layer][0] is raw]
             index = np.concatenate([slices[layer][1] for layer in own]) if own else np.arange(raw.size)
-            longest = raw.clock.longest if raw.clock else None
-            yield (
-                _indexed(replace(edge, gives_lengths=raw in self.tracer.lengths, longest=longest), index, raw.size),
-                own,
-            )
+            for layer in own:
+                layer.arguments = raw.clock.arguments if raw.clock else []
+            yield _indexed(replace(edge, gives_lengths=raw in self.tracer.lengths), index, raw.size), own
+
+
+def _reads(proto: onnx.NodeProto) -> Iterator[str]:
+    """Its inputs, and all that its subgraphs read."""
+    yield from filter(None, proto.input)
+    for graph in (attribute.g for attribute in proto.attribute):
+        yield from (value.name for value in graph.output)
+        yield from (name for node in graph.node for name in _reads(node))
 
 
 def _has_scores(values: Sequence[OnnxValue | None]) -> bool:
@@ -236,7 +286,8 @@ def _has_scores(values: Sequence[OnnxValue | None]) -> bool:
 
 def _convert(node: OnnxNode) -> Sequence[OnnxValue]:
     try:
-        results = convert_with_scores(node) if _has_scores(node.inputs) else CONVERTERS[node.operator](node)
+        results = convert_with_scores(node) if _has_scores(node.inputs) else convert_with_masks(node)
+        results = CONVERTERS[node.operator](node) if results is None else results
     except (ValueError, IndexError, ZeroDivisionError) as error:  # of NumPy
         raise Unsupported(f"its shapes do not fit: {error}") from None
     except ZooError as error:

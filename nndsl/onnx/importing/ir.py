@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import networkx as nx
 import numpy as np
 
 from nndsl.lower.axes import Sizes
@@ -31,6 +32,11 @@ class DraftClock:
     name: str = ""  # what its inputs give as `clock=`, if anything
     start: int = 0  # the steps of all clocks are numbered in one series, in which its own come after this number
     longest: int | None = None  # the most steps that the original takes
+
+    @property
+    def arguments(self) -> list[str]:
+        """Those of the inputs that run on it."""
+        return [f"{key}={value}" for key, value in (("clock", self.name), ("longest", self.longest)) if value]
 
     def limit(self, steps: int | None) -> None:
         self.longest = min(filter(None, (steps, self.longest)), default=None)
@@ -108,12 +114,15 @@ class DraftLayer:
 
 
 def live(layers: Sequence[DraftLayer], wanted: Iterable[DraftLayer]) -> list[DraftLayer]:
-    """The `wanted` layers and all that they depend on, in order."""
-    found = set(wanted)
-    for layer in reversed(layers):
-        if layer in found:
-            found.update(arrow.source for arrow in layer.arrows)
-    return [layer for layer in layers if layer in found]
+    """The `wanted` layers and all that they depend on: each after those that it reads without a delay."""
+    place = {layer: number for number, layer in enumerate(layers)}
+    flow = nx.DiGraph()
+    flow.add_nodes_from(layers)
+    flow.add_edges_from((layer, arrow.source) for layer in layers for arrow in layer.arrows)
+    order = nx.DiGraph()
+    order.add_nodes_from(layer for level in nx.bfs_layers(flow, list(wanted)) for layer in level)
+    order.add_edges_from([(arrow.source, layer) for layer in order for arrow in layer.arrows if not arrow.delay])
+    return list(nx.lexicographical_topological_sort(order, place.get))
 
 
 def substituted(formula: str, terms: Mapping[str, str]) -> str:

@@ -12,7 +12,7 @@ from nndsl.onnx.importing.elementwise import apply_formula, condition
 from nndsl.onnx.importing.ir import Unsupported
 from nndsl.onnx.importing.node import EVALUATORS, FLOATS, OnnxNode, OnnxValue, converts
 from nndsl.onnx.importing.timing import after_tokens
-from nndsl.onnx.importing.tracing import RAW, TAG_BITS, UNKNOWN, Traced, Tracer
+from nndsl.onnx.importing.tracing import RAW, TAG_BITS, UNKNOWN, Strategy, Traced, Tracer
 from nndsl.tensor.program import Array
 
 REARRANGING = ("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile")
@@ -162,6 +162,8 @@ def _at_ends(tracer: Tracer, ids: Array) -> Array:
     """Where only the first or the last step is left, that is one value for the sequence."""
     steps, _ = tracer.steps_and_rows(ids)
     clock = tracer.clock_of(ids)
-    if not clock or steps.min() != steps.max() or steps.max() - clock.start not in (1, clock.steps):
+    if not clock or tracer.strategy is Strategy.ROLLING:
+        return ids
+    if steps.min() != steps.max() or steps.max() - clock.start not in (1, clock.steps):
         return ids
     return tracer.without_time(ids, partial(tracer.at_end, first=bool(steps.max() == clock.start + 1)))

@@ -64,17 +64,17 @@ class SpecPrinter:
             _name_variables(layer)
         items = _repetitions(self.layers, self._outline())
         wanted = [naming.of_layer(x) if isinstance(x, DraftLayer) else _shared_name(x) for x in items]
-        outer: dict[DraftLayer, str] = {}
+        named = list(zip(items, naming.unique(wanted), strict=True))
+        outer = {item if isinstance(item, DraftLayer) else item[-1].layers[-1]: name for item, name in named}
         statements = []
-        for item, name in zip(items, naming.unique(wanted), strict=True):
+        for item, name in named:
             if isinstance(item, DraftLayer):
-                outer[item] = self.names[item] = name
+                self.names[item] = name
                 statements.append(_Statement(name, self._declaration(item, item.is_output), self._arrows(item, outer)))
                 continue
             call = f"{len(item)} * {item[0].call}" if len(item) > 1 else item[0].call
             arrows = [(outer[source], "->", f".{own}") for source, own in item[0].sides.items()]
             statements.append(_Statement(name, call, [(outer[item[0].entry], "->", ".x" * bool(arrows)), *arrows]))
-            outer[item[-1].layers[-1]] = name
             for number, region in enumerate(item):
                 path = f"{name}.{number}" if len(item) > 1 else name
                 self.names |= {layer: f"{path}.{own}" for layer, own in zip(region.layers, region.names, strict=True)}
@@ -96,7 +96,7 @@ class SpecPrinter:
                 blocks = [np.zeros(channels) if bias is None else bias for bias, channels in biases]
             elif connection is None:
                 blocks = [layer.params[name] for name in weight.parts]
-            elif connection.source == connection.target:
+            elif layer.loops and connection.source == connection.target:
                 blocks = [layer.loops[connection.style.name, port] for port in connection.ports]
             else:
                 blocks = [

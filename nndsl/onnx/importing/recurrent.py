@@ -7,7 +7,8 @@ import numpy as np
 from nndsl.onnx.importing.elementwise import FORMULAS
 from nndsl.onnx.importing.ir import DraftArrow, DraftClock, DraftLayer, DraftPort, Unsupported
 from nndsl.onnx.importing.node import OnnxNode, OnnxValue, converts
-from nndsl.onnx.importing.tracing import RAW, TAG_BITS, Traced
+from nndsl.onnx.importing.timing import along_first_axis
+from nndsl.onnx.importing.tracing import RAW, TAG_BITS, Strategy, Traced
 from nndsl.tensor.program import Array
 
 GATES = {"RNN": "x", "LSTM": "iofg", "GRU": "zrn"}  # the cell's ports, in the order of ONNX's rows
@@ -46,8 +47,13 @@ def _recurrent(node: OnnxNode) -> list[Traced]:
     node.require(clip=None, input_forget=0)
     direction = node.one_of("direction", "forward", "reverse", "bidirectional")
     backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
-    factored = tracer.factor(x.ids.swapaxes(0, batch_first), [2])
-    clock = tracer.clock_of(factored.tags)
+    x = x.moved(lambda ids: ids.swapaxes(0, batch_first))
+    if (
+        len(x.ids) > 1 and not tracer.clock_of(x.ids) and tracer.strategy is Strategy.SEQUENCES
+    ):  # as the columns of an image are
+        x = along_first_axis(tracer, x)
+    factored = tracer.factor(x.ids, [2])
+    clock = tracer.clock_of(x.ids)
     if not clock and tracer.clocks:
         raise Unsupported("its input has no steps")
     lengths = _lengths(node, clock)
@@ -57,7 +63,9 @@ def _recurrent(node: OnnxNode) -> list[Traced]:
         raise Unsupported("its steps are not those of the input, or its rows not those of the batch")
     tracer.lengths.add(lengths)
     functions = _activations(node, len(backwards))
-    layers = [_direction(node, factored.table[0], n, back != flipped, functions[n]) for n, back in enumerate(backwards)]
+    layers = [
+        _direction(node, factored.table[0], n, back != flipped, functions[n], clock) for n, back in enumerate(backwards)
+    ]
     steps = factored.expand(np.stack([tracer.units(layer) for layer in layers])[None])
     results = [steps.swapaxes(0, 1) if batch_first else steps.swapaxes(1, 2)]
     for value in STATES[node.operator]:
@@ -66,7 +74,9 @@ def _recurrent(node: OnnxNode) -> list[Traced]:
     return [Traced(ids, x.dtype) for ids in results]
 
 
-def _direction(node: OnnxNode, table: Array, number: int, backward: bool, functions: list[_Activation]) -> DraftLayer:
+def _direction(
+    node: OnnxNode, table: Array, number: int, backward: bool, functions: list[_Activation], clock: DraftClock | None
+) -> DraftLayer:
     tracer = node.tracer
     gates = GATES[node.operator]
     feed, loop = (node.constant(position)[number] for position in (FEED, LOOP))
@@ -76,8 +86,7 @@ def _direction(node: OnnxNode, table: Array, number: int, backward: bool, functi
     cell = CELLS[node.operator]
     if cell == "gru" and not node.attribute("linear_before_reset", 0):
         cell = "reset_first_gru"
-    layer = DraftLayer((width,), cell=cell, backward=backward, purpose=node.operator.lower())
-    layer.clock = tracer.clock_of(node.traced().ids)
+    layer = DraftLayer((width,), cell=cell, backward=backward, clock=clock, purpose=node.operator.lower())
     given = node.constant(BIAS)
     biases = (np.zeros(2 * len(loop)) if given is None else given[number]).reshape(2, len(gates), width).astype(float)
     if cell == "gru":  # the one bias of the loop that cannot be added to that of the feed

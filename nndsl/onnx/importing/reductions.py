@@ -19,7 +19,7 @@ from nndsl.tensor.program import Array
 
 DEFAULT_EPSILON = 1e-5  # both ONNX's and the language's
 PARAMS = ("scale", "shift", "mean", "variance")  # of the norm cells, in the order of ONNX's inputs
-REDUCTIONS = {"ReduceMean": "mean", "ReduceSum": "sum", "ReduceMax": "max", "ReduceL2": "sum"}
+REDUCTIONS = {"ReduceMean": "mean", "ReduceSum": "sum", "ReduceMax": "max", "ReduceMin": "min", "ReduceL2": "sum"}
 
 
 @converts("Softmax", "LogSoftmax")
@@ -154,6 +154,11 @@ def _across(tracer: Tracer, x: Traced, axes: Sequence[int], formula: str, **fiel
 
 def _reduced(tracer: Tracer, x: Traced, axes: Sequence[int], function: str) -> Traced:
     """A reduction over time, across a layer's channels, or else as a global pool. The axes stay, with size 1."""
+    if all(x.shape[axis] == 1 for axis in axes):
+        return x
+    if function == "min":
+        highest = _reduced(tracer, apply_formula(tracer, "-{0}", [x], "Neg"), axes, "max")
+        return apply_formula(tracer, "-{0}", [highest], "Lowest")
     if (time := _time_among(tracer, x, axes)) is not None:
         x = reduced_over_time(tracer, x, time, function)
         others = [axis for axis in axes if axis != time]

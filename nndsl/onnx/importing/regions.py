@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from nndsl.onnx.importing.ir import DraftLayer, live
+from nndsl.onnx.importing.ir import DraftArrow, DraftLayer, live
 
 LONGEST_REGION = 32  # layers
 LONGEST_PERIOD = 12  # regions and single layers; a transformer's decoder has three of each
@@ -53,6 +53,9 @@ def regions_of(layers: Sequence[DraftLayer], text_of: Callable[[SeseRegion], obj
     """From last to first. Where a series of several repeats, as attention, norm, MLP and norm do, a period is one."""
     place = {layer: number for number, layer in enumerate(layers)}
     last_use = {arrow.source: place[layer] for layer in layers for arrow in layer.arrows}
+    last_use |= {
+        arrow.source: len(layers) for layer in layers for arrow in layer.arrows if _is_cycle(arrow, layer, place)
+    }
     parts = list(_parts(layers, place, last_use, side_inputs(layers)))
     texts = [part and text_of(part) for part in parts]
 
@@ -81,6 +84,10 @@ def regions_of(layers: Sequence[DraftLayer], text_of: Callable[[SeseRegion], obj
             start += 1
 
 
+def _is_cycle(arrow: DraftArrow, target: DraftLayer, place: dict[DraftLayer, int]) -> bool:
+    return place[arrow.source] >= place[target]
+
+
 def _parts(
     layers: Sequence[DraftLayer],
     place: dict[DraftLayer, int],
@@ -104,7 +111,9 @@ def _parts(
         has_one_exit = is_closed and all(last_use[layer] <= end and layer not in sides for layer in inner[:-1])
         is_read = any(arrow.source is entry for layer in inner for arrow in layer.arrows)
         is_plain = not (entry.loops or entry.backward or layers[end].loops or layers[end].backward)
-        is_tied = entry.cell == "tokens" or any(arrow.tie for layer in inner for arrow in layer.arrows)
+        is_tied = entry.cell == "tokens" or any(
+            x.tie or _is_cycle(x, layer, place) for layer in inner for x in layer.arrows
+        )
         if has_one_exit and is_read and is_plain and not is_tied:
             yield SeseRegion(entry, inner)
             end = start

@@ -93,6 +93,14 @@ def as_sequence(tracer: Tracer, x: Traced) -> Traced:
     return x
 
 
+def along_first_axis(tracer: Tracer, x: Traced) -> Traced:
+    """Makes steps of the first axis of (places, batch, channels), whatever layers those values are of."""
+    factored = tracer.factor(x.ids, [2, 0])
+    if not np.array_equal(factored.tags, range(tracer.batch)):
+        raise Unsupported("its rows are not those of the batch")
+    return _sequence(tracer, tracer.layer_of(factored.table[0]), 0, 0, x)
+
+
 def after_tokens(tracer: Tracer, tokens: Array, x: Traced, axis: int) -> Traced | None:
     """Puts constant steps, such as a class token, before those that `as_sequence` has just made. Else None."""
     arrow = next(x.layer.arrows, None) if x.layer else None

@@ -11,6 +11,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any, Self
 
 import numpy as np
@@ -25,9 +26,11 @@ from nndsl.tensor.program import Array
 ZERO = 0  # the unit that stands for zero padding
 UNKNOWN = -1  # the unit that stands for what no layer holds, and so must be cut off again
 RAW = "raw"  # the cell of an input as the caller gives it; the parts of it that are used become input layers
+EARLIER = "earlier"  # the purpose of a layer through which one iteration of an unrolled loop reads another
 BYTES_PER_VALUE = 64  # what the memory checks allow for each traced element
 LARGEST_DENSE_MAP = 2**14  # entries; a larger rearrangement of a flat layer is a sparse arrow
 TAG_BITS = 28  # more rows and steps, or more than the 2**35 units that remain, would not fit in memory as ids
+MOST_MAPPED_CHANNELS = 2**12  # of a spatial layer that a `conv(1)` rearranges; more take a sparse arrow
 LARGEST_RANK = 4  # of a layer: channels and three spatial axes
 
 TablePart = tuple[DraftLayer, Array, Array]  # a layer, its mask in a table, and its own numbers for what is masked
@@ -79,12 +82,21 @@ class Factored:
         return np.asarray(by_row[0])
 
 
+class Strategy(Enum):
+    """A reading of the graph that is tried before the plain one, since it gives a better spec if it succeeds."""
+
+    PLAIN = auto()
+    SEQUENCES = auto()  # an image's positions become the steps of a new clock
+    ROLLING = auto()  # an operator may take one step, as an iteration of an unrolled loop does
+
+
 class Tracer:
     """Builds the draft layers, at one trial size of the batch and of each clock."""
 
-    def __init__(self, batch: int, is_batch_free: bool) -> None:
+    def __init__(self, batch: int, is_batch_free: bool, strategy: Strategy) -> None:
         self.batch = batch
         self.is_batch_free = is_batch_free
+        self.strategy = strategy
         self.clocks: list[DraftClock] = []
         self.layers: list[DraftLayer] = []
         self.input_slices: dict[DraftLayer, tuple[DraftLayer, Array]] = {}  # the raw input, and the index into it
@@ -164,12 +176,14 @@ class Tracer:
         ids = np.moveaxis(ids, core, range(outer, ids.ndim))
         if not ids.size:
             raise Unsupported("it takes an empty tensor")
+        step = self._one_step(ids) if self.strategy is Strategy.ROLLING else 0
+        ids = self._seen_from(step, ids) if step else ids
         flat = ids.reshape(math.prod(ids.shape[:outer]), -1)
         own = self.tags(flat)
         tags = own.max(1)
         if not ((tags == own.T) | (tags % self.batch == own.T)).all():
             raise Unsupported("it combines different rows of the batch, or different steps")
-        wanted = self.all_tags(self.clock_of(tags)).T.ravel()
+        wanted = (self.all_tags(None if step else self.clock_of(tags)) + step * self.batch).T.ravel()
         order = np.argsort(tags, kind="stable")
         if len(tags) % len(wanted) or (tags[order].reshape(len(wanted), -1) != wanted[:, None]).any():
             raise Unsupported("it takes only some rows of the batch, or only some steps")
@@ -199,7 +213,6 @@ class Tracer:
         if key not in self._memo:
             shape = (tokens,) if tokens else table.shape
             layer = DraftLayer(shape, cell="tokens" if tokens else "input", name=raw.name, clock=raw.clock)
-            layer.arguments = [f"clock={raw.clock.name}"] if raw.clock and raw.clock.name else []
             self._memo[key] = self.add(layer)
             self.input_slices[layer] = raw, table.ravel() - raw.offset
         return self._memo[key]
@@ -238,7 +251,8 @@ class Tracer:
         if part := self._sliced_product(table):
             return part
         arrows = []
-        if 1 < table.ndim <= LARGEST_RANK or (table.ndim == 1 and table.size**2 <= LARGEST_DENSE_MAP):
+        is_spatial = 1 < table.ndim <= LARGEST_RANK and len(table) <= MOST_MAPPED_CHANNELS
+        if is_spatial or (table.ndim == 1 and table.size**2 <= LARGEST_DENSE_MAP):
             eye = np.eye(len(table), dtype=np.float32).reshape(len(table), -1, *unit_window)
             arrows = self.weighted(table, eye, "conv(1)" if unit_window else "full", fixed=True)
         for layer, mask, own in () if arrows else parts:
@@ -278,6 +292,21 @@ class Tracer:
             self._memo[key] = self.linear(layer.shape, arrow, purpose=purpose)
         return self._memo[key]
 
+    def _one_step(self, ids: Array) -> int:
+        """The latest step among ids that do not have all steps; else 0."""
+        steps = np.setdiff1d(self.steps_and_rows(ids)[0], [0])
+        return int(steps[-1]) if 0 < len(steps) < self.clocks[0].steps else 0
+
+    def _seen_from(self, step: int, ids: Array) -> Array:
+        """With those of earlier steps replaced by the units of delayed layers."""
+        steps, rows = self.steps_and_rows(ids)
+        units = ids >> TAG_BITS
+        for earlier in np.setdiff1d(steps, [0, step]).tolist():
+            for layer, mask in list(self.owners(np.where(steps == earlier, units, ZERO))):
+                arrow = DraftArrow(self.resolved(layer), delay=step - earlier)
+                units[mask] += self.linear(layer.shape, arrow, purpose=EARLIER).offset - layer.offset
+        return np.asarray(units << TAG_BITS | np.where(steps, step * self.batch, 0) + rows)
+
     def _parts(self, table: Array) -> list[TablePart]:
         found = []
         for layer, mask in self.owners(table):
@@ -307,21 +336,23 @@ class Tracer:
         if len(found := self._whole_channels(table)) != 1:
             return None
         layer, _, own = found[0]
-        shift = None
-        if re.fullmatch(r"v\d+ \+ v\d+", layer.formula) and len(layer.params) == 1 and not layer.cell:  # its bias
-            shift = np.broadcast_to(next(iter(layer.params.values())), layer.shape[:1])
-            layer = next(layer.arrows).source
-        if layer.cell or layer.backward or not layer.is_linear or len(np.unique(own)) < len(table):
-            return None
-        port = layer.ports[layer.formula]
-        if any(arrow.fixed or not re.fullmatch(r"full|conv\((?!.*groups).*", arrow.style) for arrow in port.arrows):
-            return None
-        if (key := (layer, table.shape, table.tobytes())) not in self._memo:
-            arrows = [replace(arrow, weight=arrow.weight[own], tie=None) for arrow in port.arrows]
-            biases = [values[own] for values in (port.bias, shift) if values is not None]
-            bias = np.sum(biases, 0) if biases else None
-            self._memo[key] = self.linear(table.shape, *arrows, bias=bias, name=layer.name, purpose=layer.purpose)
-        return self._memo[key]
+        return self._sliced(layer, own) if len(np.unique(own)) == len(table) and _is_product(layer) else None
+
+    def _sliced(self, layer: DraftLayer, channels: Array) -> DraftLayer:
+        def sliced(arrow: DraftArrow) -> DraftArrow:
+            if arrow.weight is None:
+                return replace(arrow, source=self._sliced(arrow.source, channels))
+            return replace(arrow, weight=arrow.weight[channels], tie=None)
+
+        def make_layer() -> DraftLayer:
+            ports = {
+                name: DraftPort(list(map(sliced, port.arrows)), None if port.bias is None else port.bias[channels])
+                for name, port in layer.ports.items()
+            }
+            params = {name: values[channels] if values.size > 1 else values for name, values in layer.params.items()}
+            return self.add(replace(layer, shape=(len(channels), *layer.shape[1:]), ports=ports, params=params))
+
+        return self.once((layer, channels.tobytes()), make_layer)
 
     def _reshaped(self, layer: DraftLayer, shape: Sizes) -> DraftLayer:
         if layer.shape == shape:
@@ -330,6 +361,18 @@ class Tracer:
             layer = self._reshaped(layer, (layer.size,))
         style = "avgpool" if shape == layer.shape[:1] else "identity"  # one size alone would mean the channels
         return self.linear(shape, DraftArrow(layer, style), purpose="flat" if len(shape) == 1 else "reshaped")
+
+
+def _is_product(layer: DraftLayer) -> bool:
+    """Whether it is a product with dense weights, or a sum of such products and a bias."""
+    if layer.cell or not re.fullmatch(r"v\d+( \+ v\d+)?", layer.formula):
+        return False
+    return all(
+        arrow.source.shape == layer.shape and _is_product(arrow.source)
+        if arrow.style == "identity"
+        else not arrow.fixed and re.fullmatch(r"full|conv\((?!.*groups).*", arrow.style)
+        for arrow in layer.arrows
+    )
 
 
 def collapsed(*arrays: Array) -> list[Array]:

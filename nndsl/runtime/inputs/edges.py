@@ -49,7 +49,6 @@ class TensorSpec:
     gives_lengths: bool = False
     is_image: bool = False
     pixels: PixelScaling | None = None
-    longest: int | None = None  # the most steps that the original takes, as when it has a table of positions
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -136,8 +135,6 @@ class TensorSpec:
             raise ZooError(f"`{self.name}` must have the shape ({wanted}), not {array.shape}")
         array = array.transpose(self.axes)
         steps = array.shape[self.has_batch] if self.has_time else 1
-        if self.longest and steps > self.longest:
-            raise ZooError(f"`{self.name}` has {steps:,} steps, and this model has positions for {self.longest:,}")
         return array.reshape(len(array) if self.has_batch else 1, steps, math.prod(self.rest))
 
 
