@@ -164,3 +164,27 @@ def test_an_activation_is_one_word_however_it_was_spelt_out(opset, tmp_path):
     assert "-> norm: layernorm\n" in text and "-> a: kernel[6](gelu)\n" in text
     text = text_of(assert_agrees(exported("mobile", tmp_path, opset=opset)))
     assert all(f"({name})" in text for name in ("relu6", "silu", "hard_swish", "hard_sigmoid"))
+
+
+class Translator(Net):
+    def forward(self, src, tgt):
+        return self.inner(src, tgt)
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_a_transformer_becomes_two_stacks_of_blocks(dynamo, tmp_path):
+    """The TorchScript exporter writes the lengths that it traced into the file."""
+    if dynamo:
+        pytest.importorskip("onnxscript")
+    torch.manual_seed(0)
+    net = Translator(None, inner=nn.Transformer(8, 2, 2, 2, 12, 0, batch_first=True)).eval()
+    for values in net.state_dict().values():
+        values.add_(torch.randn(values.shape) / 4)
+    free = {"src": {0: "batch", 1: "length"}, "tgt": {0: "batch", 1: "time"}}
+    sizes = {"dynamic_shapes": free} if dynamo else {"dynamic_axes": {name: {0: "batch"} for name in free}}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        examples = torch.randn(2, 5, 8), torch.randn(2, 4, 8)
+        torch.onnx.export(net, examples, tmp_path / "net.onnx", input_names=list(free), dynamo=dynamo, **sizes)
+    text = text_of(assert_agrees(tmp_path / "net.onnx"))
+    assert "2 * Block\n" in text and "2 * DecoderBlock\n" in text and "clock=tgt" in text

@@ -22,7 +22,7 @@ def _gemm(node: OnnxNode) -> Traced:
     x = replace(x, ids=x.ids.T) if node.attribute("transA", 0) else x
     weight = (matrix if node.attribute("transB", 0) else matrix.T) * node.attribute("alpha", 1)
     beta = node.attribute("beta", 1)
-    addend = node.input(2)
+    addend = node.traced(2) if isinstance(node.input(2), Traced) else node.constant(2)
     if addend is None or (not isinstance(addend, Traced) and addend.shape == weight.shape[:1]):
         return product(node.tracer, x, -1, weight, None if addend is None else addend * beta)
     result = product(node.tracer, x, -1, weight)

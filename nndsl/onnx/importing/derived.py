@@ -16,8 +16,9 @@ from nndsl.onnx.importing.ir import Unsupported
 from nndsl.tensor.program import Array
 
 ENDLESS = 2**24  # a bound from here up means "to the end": exporters write 10**9 and such, and no call has more steps
+OTHER_LENGTH = 3  # steps; no trial has so many
 SHORTEST_PROBE = 1024  # steps; a mask of this length costs a millisecond
-LONGEST_PROBE = 16384  # steps; a mask of this length takes a gigabyte
+LARGEST_PROBE = 2**27  # steps, or for a mask pairs of steps: a gigabyte of int64
 
 
 @dataclass(eq=False)
@@ -55,7 +56,7 @@ class Derived:
             return any(values.shape[axis] not in (1, length) for axis in axes if -axis <= values.ndim)
 
         probe = max(SHORTEST_PROBE, self.reach + 2)
-        if probe > LONGEST_PROBE:
+        if probe ** len(axes) > LARGEST_PROBE:
             raise Unsupported(f"its constant depends on the length, and may change after {self.reach:,} steps")
         if not is_too_long(probe):
             return self.at(batch, probe), None

@@ -154,9 +154,9 @@ def apply_formula(tracer: Tracer, formula: str, operands: Sequence[Any], purpose
         return Traced(np.broadcast_to(ids, shape), dtype, layer)
 
     # What is only repeated along an axis, as a mask is for each query, is worked out once.
-    ids = collapsed(*(x.ids for x in traced.values()), *constants.values())
-    constants = dict(zip(constants, ids[len(traced) :], strict=True))
-    factored = tracer.factor(np.stack(np.broadcast_arrays(*ids)[: len(traced)], -1), [-1])
+    arrays = collapsed(*(x.ids for x in traced.values()), *constants.values())
+    constants = dict(zip(constants, arrays[len(traced) :], strict=True))
+    factored = tracer.factor(np.stack(np.broadcast_arrays(*arrays)[: len(traced)], -1), [-1])
     largest = factored.table[:, np.argmax([x.ids.size for x in traced.values()])]  # the operand whose order is kept
     order = np.argsort(largest, kind="stable")
     by_unit = {name: factored.constant(values)[order] for name, values in constants.items() if name not in scalars}

@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from nndsl.onnx.importing.derived import Derived, reach_of
+from nndsl.onnx.importing.derived import OTHER_LENGTH, Derived, reach_of
+from nndsl.onnx.importing.elementwise import CONDITIONS, FORMULAS, VARIADIC
 from nndsl.onnx.importing.ir import Unsupported
 from nndsl.onnx.importing.node import OnnxNode
 from nndsl.onnx.importing.tracing import Traced
@@ -16,10 +17,8 @@ SELECTING = {"Gather", "Slice", "Split", "Shape"}  # which may leave only the si
 SHAPE_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "ReduceProd", "Cast", "CastLike", "Floor", "Equal", "Where", "Range"}
 SHAPE_ARITHMETIC |= {"Concat", "Squeeze", "Unsqueeze", "Reshape", "Flatten", "Transpose", "Identity"}
 SHAPE_ARITHMETIC |= {"ConstantOfShape", "Expand", "Tile", "Size", *SELECTING}
-# What masks and tables of positions are made with. The shape of the result follows from those of the operands.
-ON_GRIDS = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual", "And", "Or", "Not", "Min", "Max", "Neg", "Abs", "Trilu"}
-ON_GRIDS |= {"CumSum", "Sin", "Cos", "Exp", "Pow", "MatMul", "GatherElements"}
-OTHER_LENGTH = 3  # no trial has it
+# What masks, position tables and first states are made with. A result's shape follows from those of the operands.
+ON_GRIDS = {*FORMULAS, *CONDITIONS, *VARIADIC, "Trilu", "CumSum", "MatMul", "Gemm", "GatherElements"}
 
 
 def folded(node: OnnxNode) -> tuple[list[Array], list[Derived | None]]:

@@ -112,7 +112,7 @@ class Frontend:
             raise Unsupported("its condition depends on the batch size or the length")
         graphs = {attribute.name: attribute.g for attribute in proto.attribute}
         sides = ["then", "else"] if isinstance(condition, Traced) else ["then" if condition.any() else "else"]
-        results = []
+        results: list[list[str]] = []
         for branch in (graphs[f"{side}_branch"] for side in sides):
             if any(map(uses_external_data, branch.initializer)):
                 raise Unsupported("a branch has external data of its own")

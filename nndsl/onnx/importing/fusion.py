@@ -39,14 +39,12 @@ def _share_ports(layer: DraftLayer, uses: Counter[DraftLayer]) -> bool:
 
 
 def _inline_source(layer: DraftLayer, uses: Counter[DraftLayer]) -> bool:
-    """Inlines a layer that only this one reads."""
-    for name, port in layer.ports.items():
+    """Inlines a layer that only this one reads, if both run forwards."""
+    for name, port in () if layer.backward else layer.ports.items():
         for arrow in port.arrows:
             source = arrow.source
             is_alike = source.shape == layer.shape and source.clock is layer.clock
             is_copy = is_alike and arrow.value == "out" and arrow.style == "identity" and not arrow.delay
-            if layer.backward and any(other.delay for other in source.arrows):
-                continue  # which would look the other way
             if not is_copy or uses[source] > 1 or source.backward or any(other.fixed for other in source.arrows):
                 continue
             if "mean(" in layer.formula and "mean(" not in source.formula and _reads(layer)[name] > 1:

@@ -62,7 +62,7 @@ def _sliced(node: OnnxNode, x: Array) -> Array:
 def _concat(node: OnnxNode) -> Traced:
     """A constant part is added to zero padding."""
     tracer = node.tracer
-    parts = [x if isinstance(x, Traced) else node.constant(n) for n, x in enumerate(node.inputs)]
+    parts: list[Any] = [x if isinstance(x, Traced) else node.constant(n) for n, x in enumerate(node.inputs)]
     like = next(x for x in parts if isinstance(x, Traced))
     if all(isinstance(x, Traced) for x in parts):
         return Traced(node.evaluate([x.ids for x in parts])[0], like.dtype)

@@ -77,7 +77,7 @@ def _attention(node: OnnxNode) -> Traced:
             else masked(tracer, x, mask, derived)
         )
     if node.attribute("is_causal", 0):
-        x = replace(x, is_seen=x.is_seen & np.tri(*x.shape[2:], dtype=bool))
+        x = replace(x, is_seen=x.is_seen & np.tri(x.shape[2], x.shape[3], dtype=bool))
     y = attended(tracer, weights_of(tracer, x), v)
     return y if node.traced().ndim == 4 else y.moved(lambda ids: ids.swapaxes(1, 2).reshape(len(ids), q.shape[2], -1))
 

@@ -31,7 +31,7 @@ def _softmax(node: OnnxNode) -> Traced:
     tracer = node.tracer
     if _time_among(tracer, x, axes) is None:
         return _across(tracer, x, axes, "softmax({0})" if node.operator == "Softmax" else "log_softmax({0})")
-    axes = normalize_axis_tuple(axes, x.ndim)
+    axes = list(normalize_axis_tuple(axes, x.ndim))
     x = apply_formula(tracer, "{0} - {1}", [x, _reduced(tracer, x, axes, "max")], "Centred")
     total = _reduced(tracer, apply_formula(tracer, "exp({0})", [x], "Exp"), axes, "sum")
     formula = "exp({0}) / {1}" if node.operator == "Softmax" else "{0} - log({1})"

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nndsl.onnx.importing.derived import Derived
+from nndsl.onnx.importing.derived import OTHER_LENGTH, Derived
 from nndsl.onnx.importing.ir import DraftArrow, DraftClock, DraftLayer, DraftPort, Unsupported, call_text
 from nndsl.onnx.importing.tracing import RAW, TAG_BITS, Traced, Tracer, collapsed
 from nndsl.tensor.program import Array
@@ -62,7 +62,8 @@ def by_position(tracer: Tracer, values: Array, derived: Derived | None, like: Tr
     whole, most = derived.longest(tracer.batch, axes) if derived else (values, None)
     table = collapsed(whole)[0]
     axes = [axis for axis in axes if table.shape[axis] > 1]
-    if not axes and np.array_equal(table, collapsed(values)[0]):
+    others = [derived.at(derived.reach + 2, OTHER_LENGTH)] if derived and not axes and tracer.is_batch_free else []
+    if not axes and all(np.array_equal(table, collapsed(x)[0]) for x in (values, *others)):
         return table if derived and np.broadcast_shapes(ids.shape, values.shape) == ids.shape else values
     if len(axes) != 1:
         raise Unsupported("its constants depend on the batch size or the length")
