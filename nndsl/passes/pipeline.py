@@ -65,7 +65,13 @@ def cpu_passes(lanes: int, can_permute: bool, narrowing: Narrowing | None = None
     ]
 
 
-CUDA_PASSES = [partial(hoist_weight_only), partial(legalize), partial(rematerialize, rows_take_turns=False)]
+CUDA_PASSES = [
+    partial(share_keys),
+    partial(pick_last_early),
+    partial(hoist_weight_only),
+    partial(legalize),
+    partial(rematerialize, rows_take_turns=False),
+]
 """The others serve vector registers."""
 
 

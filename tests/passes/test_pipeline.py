@@ -95,7 +95,7 @@ def test_a_pass_changes_the_program_but_not_its_results(name, statements):
 
 @pytest.mark.parametrize("statements", dict.fromkeys(statements for _, statements in TRIGGERS))
 def test_the_kernels_of_a_rewritten_program_agree_with_the_reference(statements):
-    network = nndsl.parse(f"{OUTER}network N {{ {statements} }}")
+    network = nndsl.parse(f"{OUTER}{GROUPED}network N {{ {statements} }}")
     graph = network.spec.graph
     x = normal(*[2] * (1 + graph.sequential), *graph.inputs[0].sizes)
     assert_close(network.compile()(x), network.compile("reference")(x))

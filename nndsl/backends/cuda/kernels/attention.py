@@ -7,6 +7,7 @@ from nndsl.backends.cuda.codegen.ir import LOWEST, SHARED, THREAD, VECTOR_WIDTH,
 from nndsl.backends.cuda.kernels.costs import MOST_UNROLLED, Tile
 from nndsl.backends.cuda.kernels.shapes import channels_per_thread
 from nndsl.passes.layout import divide_up
+from nndsl.passes.primitives import GroupedAttention
 from nndsl.tensor.bands import AttentionBackward, Band, FlashAttention, LogSumExp, Recall
 from nndsl.tensor.program import Tensor
 
@@ -86,6 +87,11 @@ def _over_band(w: StageWriter, tensor: Tensor, at: Coord, slice_: Expr, slices: 
     count = channels_per_thread(tensor)
     width = own.type.channels // primitive.heads
     head = at.c if isinstance(primitive, LogSumExp) else w.divmod(at.c, width)[0]
+    key_head = head
+    value_channel = at.c
+    if isinstance(primitive, GroupedAttention):
+        key_head = w.divmod(head, primitive.sharing)[0]
+        value_channel = w.let(at.c + (key_head - head) * width)
     first, end = _span(w, primitive.band, at)
     end = call("min", end, call("int", w.read(length, at))) if primitive.limits[1] else end
     totals = [w.variable() for _ in range(count)]
@@ -93,11 +99,11 @@ def _over_band(w: StageWriter, tensor: Tensor, at: Coord, slice_: Expr, slices: 
     denominator = w.variable()
 
     def dot(mine: Tensor, theirs: Tensor, there: Coord) -> Expr:
-        operands = w.row(mine, at), w.row(theirs, there)
+        operands = (w.row(mine, at), head), (w.row(theirs, there), key_head)
         total = w.variable()
         vector = math.gcd(width, VECTOR_WIDTH)
         with w.loop(width, 0, vector, min(width // vector, MOST_UNROLLED)) as channel:
-            pairs = zip(*(w.read_vector(row, head * width + channel, vector) for row in operands), strict=True)
+            pairs = zip(*(w.read_vector(row, n * width + channel, vector) for row, n in operands), strict=True)
             w.assign(total, sum((a * b for a, b in pairs), total))
         return total
 
@@ -122,7 +128,7 @@ def _over_band(w: StageWriter, tensor: Tensor, at: Coord, slice_: Expr, slices: 
         if rest:
             row = w.row(rest[0], there)
             vector = math.gcd(count, VECTOR_WIDTH)
-            values = [x for start in range(0, count, vector) for x in w.read_vector(row, at.c + start, vector)]
+            values = [x for start in range(0, count, vector) for x in w.read_vector(row, value_channel + start, vector)]
             for total, value in zip(totals, values, strict=True):
                 w.assign(total, total * rescale + weight * value)
     return [*totals, maximum, denominator]
