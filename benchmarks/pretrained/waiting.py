@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from benchmarks.pretrained.sources import DISTILGPT2, SMOLLM, short, weight_bytes
 from benchmarks.startup import Row, python
 
-TRIES = 2
 MOST_SECONDS = 1
 MOST_TIMES_THE_WEIGHTS = 1.3
 MEGABYTES_BESIDES = 150
@@ -25,7 +24,7 @@ def waiting_rows(precisions: list[str]) -> Iterator[Row]:
     for name in (SMOLLM, DISTILGPT2):
         for precision in precisions:
             python("-c", FIRST_TOKEN.format(False, name, precision))  # downloads and compiles
-            cost = min(python("-c", FIRST_TOKEN.format(True, name, precision)) for _ in range(TRIES))
+            cost = python("-c", FIRST_TOKEN.format(True, name, precision))
             weights = weight_bytes(name, precision) / 1e6
             most = round(MOST_TIMES_THE_WEIGHTS * weights + MEGABYTES_BESIDES)
             yield Row(f"{short(name)}, {precision}: first token", cost.seconds, MOST_SECONDS, " s")

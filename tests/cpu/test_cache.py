@@ -15,6 +15,7 @@ import nndsl
 from nndsl.backends.cache import cache_folder, cached, digest
 
 RUN = """
+import gc; gc.disable()  # collections would be a tenth of this run
 import numpy as np, nndsl
 from nndsl.backends.cpu import jit
 compiled, compile_afresh = [], jit.compile_afresh
