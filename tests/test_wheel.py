@@ -64,7 +64,7 @@ def test_the_wheel_ships_every_file_and_runs_the_demo(tmp_path):
         metadata = message_from_bytes(wheel.read(next(name for name in wheel.namelist() if name.endswith("METADATA"))))
     requirements = metadata.get_all("Requires-Dist")
     assert {"onnx", "cuda", "sklearn", "dask", "sphinx", "mkdocs"} <= set(metadata.get_all("Provides-Extra"))
-    assert 'nndsl[dask,mkdocs,onnx,sklearn,sphinx]; extra == "all"' in requirements
+    assert 'nndsl[dask,hub,mkdocs,onnx,sklearn,sphinx]; extra == "all"' in requirements
     assert not [r for r in requirements if "extra ==" not in r and re.search("onnx|cuda|scikit|dask|sphinx|mkdocs", r)]
     install_and_run_the_demo(path, tmp_path)
 

@@ -18,7 +18,7 @@ def snapshot(name: str, revision: str | None, patterns: list[str]) -> Path:
 
     class Silent(tqdm):
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options | {"disable": True})
+            super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
     hint = "a name on the hub is `owner/model`; for a private or gated one, log in with `hf auth login`"
     with _failures(f"{name} is no folder, and cannot be downloaded", hint):
