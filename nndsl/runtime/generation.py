@@ -15,6 +15,7 @@ from nndsl.lower import generation
 from nndsl.memory import check_memory
 from nndsl.runtime.context import Context, given_by_input, is_texts, streamed_data
 from nndsl.runtime.engine import Engine, whole_number
+from nndsl.runtime.fast_path import FEW_VALUES
 from nndsl.runtime.feedback import ClosedLoop, OpenLoop
 from nndsl.runtime.inputs.batch import LARGEST_COUNT, Batch, check_longest, check_steps, open_sizes, padded
 from nndsl.runtime.inputs.preparation import END, START, Preparation, Scaling
@@ -225,7 +226,8 @@ def _finished(
 def _delivered(layer: Layer, steps: Array, scaling: Scaling | None) -> Array:
     if layer.cell.encoding != "tokens":
         return scaling.undone(steps) if scaling else np.ascontiguousarray(steps)
-    if (steps.item() if steps.size == 1 else steps.min(initial=0)) < 0:
+    tokens = steps.astype(np.int64)
+    if -1 in (tokens.ravel().tolist() if tokens.size < FEW_VALUES else tokens):
         hint = "look for NaN in the weights and in the prime"
         raise ZooError(f"the forecast of `{layer.name}` is NaN, so no token can be drawn from it", hint=hint)
-    return steps.astype(np.int64)
+    return tokens
