@@ -19,7 +19,7 @@ from libraries import (
     parameters_of,
 )
 from numerics import normal
-from sampling import cases
+from sampling import cases, sampled
 
 import nndsl
 from nndsl.api import shipped_specs
@@ -48,7 +48,7 @@ def test_a_shipped_spec_runs_from_c_and_needs_no_other_code(name, tmp_path):
     assert subprocess.check_output(["nm", "--undefined-only", library]) == b""
     names = subprocess.check_output(["nm", "--extern-only", "--just-symbols", library], text=True)
     assert names.split() == ["net_reset", "net_run", "net_state_size"]
-    assert_runs_from_c(library, calls)
+    assert_runs_from_c(library, calls, COMPILERS if name in sampled(EXPORTABLE, SAMPLE[:3]) else ONE)
 
 
 @pytest.mark.parametrize("name", ["lenet", "char_lstm", "attention_network"])

@@ -36,6 +36,7 @@ CANNOT_RUN = re.compile(
 NOT_ALWAYS_INSTALLED = {"from torch ": "torch", "--emit ptx": "numba_cuda"}
 FILE_NAME = re.compile(r"(?:#|//|\.\.|<!--) ([\w/]+\.\w+)(?: -->)?\n")
 NUMBER = re.compile(r"\d+\.\d+(?:e-\d+)?")
+BASH = ["bash", "-eo", "pipefail", "-c"]
 TRAINED_FIGURES = 0.03  # they differ a little between processors
 NOTEBOOK = """
 import sys, IPython
@@ -118,16 +119,21 @@ def run(command, status=0):
         check_without_running(program, arguments)
         return ""
     skip_if_not_installed(command)
-    if program != "nndsl" or re.search(r"[|<>&;$*]", command):
-        return in_a_process(["bash", "-eo", "pipefail", "-c", command], status)
+    first, is_piped, rest = command.partition(" | ")
+    if program != "nndsl" or re.search(r"[|<>&;$*]", first):
+        return in_a_process([*BASH, command], status)
+    if is_piped:
+        return in_a_process([*BASH, rest], status, given=run(first))
     with redirect_stdout(io.StringIO()) as output, redirect_stderr(output):
         found = main(arguments)
     assert found == status, f"{command}\n{output.getvalue()}"
     return output.getvalue()
 
 
-def in_a_process(arguments, status=0):
-    done = subprocess.run(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=300)
+def in_a_process(arguments, status=0, given=None):
+    done = subprocess.run(
+        arguments, input=given, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=300
+    )
     assert done.returncode == status, f"{arguments[-1]}\n{done.stdout}"
     return done.stdout
 

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from imported import Builder, assert_agrees, session_of
-from sampling import cases
+from sampling import cases, sampled
 
 import nndsl
 from nndsl import ZooError
@@ -106,7 +106,8 @@ MOVES = {
 def test_movement_in_every_opset(operator, is_constant, tmp_path):
     """Constants are folded by other code than that which follows the data."""
     values, compared = np.arange(1, 25, dtype=np.float32).reshape(SHAPE), 0
-    for opset, seed in itertools.product(OPSETS, range(8 if operator in ("Slice", "Shape") else 3)):
+    seeds = range(8) if operator in ("Slice", "Shape") else sampled(range(3), [0])
+    for opset, seed in itertools.product(OPSETS, seeds):
         if operator == "Expand" and opset < 8:
             continue
         b = Builder(opset, seed=100 * opset + seed)
@@ -122,7 +123,7 @@ def test_movement_in_every_opset(operator, is_constant, tmp_path):
             np.testing.assert_array_equal(found, wanted, f"opset {opset}: {b.nodes} {b.constants[-4:]}", strict=False)
             assert found.shape == wanted.shape
             compared += 1
-    assert compared >= 15
+    assert compared >= 5 * min(3, len(seeds))
 
 
 def test_unsorted_axes_of_opset_11(tmp_path):
