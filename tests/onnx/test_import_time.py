@@ -3,7 +3,8 @@
 import numpy as np
 import onnx
 import pytest
-from imported import Builder, assert_agrees, text_of
+from exported import assert_same
+from imported import Builder, assert_agrees, session_of, text_of
 from onnx import helper
 
 import nndsl
@@ -24,11 +25,32 @@ def test_convolutions_along_time_look_back_and_ahead(path):
     assert "delayed(2)" in text_of(model) and "backward=true" in text_of(model)
 
 
-@pytest.mark.parametrize("settings", [{}, {"pads": [1, 1], "strides": [2]}, {"pads": [2, 2]}])
-def test_a_convolution_that_changes_a_free_length_is_refused(settings, path):
+def test_convolutions_with_no_padding_may_be_reduced_over_time(path):
     b = Builder()
-    b.saved(path, b.ReduceMax(b.Conv(b.input("x", "batch", 4, "time"), b.weight(2, 4, 3), **settings), [2]))
-    with pytest.raises(ZooError, match=r"every step|different steps|past the ends"):
+    x = b.Transpose(b.Gather(b.weight(12, 4), b.input("x", "batch", "time", dtype=np.int64)), perm=[0, 2, 1])
+    short = b.Tanh(b.Conv(x, b.weight(3, 4, 6), b.weight(3), pads=[1, 0]))
+    shorter = b.Conv(short, b.weight(2, 3, 2), b.weight(2), dilations=[3], pads=[0, 1])
+    ends = b.ReduceMax(short, [2]), b.ReduceMean(shorter, [2]), b.ReduceSum(shorter, [2])
+    model = nndsl.from_onnx(b.saved(path, b.Concat(*ends, b.Gather(short, [-1], axis=2), axis=1)), "reference")
+    for steps in (7, 8, 30):
+        data = {"x": b.random.integers(12, size=(4, steps))}
+        assert_same(model(data), session_of(path).run(None, data)[0])
+
+
+@pytest.mark.parametrize(
+    ("settings", "finish", "words"),
+    [
+        ({}, lambda b, y: y, "has shortened its sequence"),
+        ({}, lambda b, y: b.Gather(y, 0, axis=2), "has shortened its sequence"),
+        ({}, lambda b, y: b.ReduceMax(b.Conv(y, b.weight(2, 2, 3), pads=[1, 1]), [2]), "has shortened its sequence"),
+        ({"pads": [1, 1], "strides": [2]}, lambda b, y: y, "with a stride"),
+        ({"pads": [2, 2]}, lambda b, y: b.ReduceMax(y, [2]), "different steps"),
+    ],
+)
+def test_a_convolution_that_changes_a_free_length_is_otherwise_refused(settings, finish, words, path):
+    b = Builder()
+    b.saved(path, finish(b, b.Conv(b.input("x", "batch", 4, "time"), b.weight(2, 4, 3), **settings)))
+    with pytest.raises(ZooError, match=words):
         nndsl.from_onnx(path, "reference")
 
 

@@ -26,6 +26,7 @@ from nndsl.onnx.importing.printer import SpecPrinter
 from nndsl.onnx.importing.reader import array_of, read_model
 from nndsl.onnx.importing.recurrent import GATES
 from nndsl.onnx.importing.rolling import FEWEST_ITERATIONS, may_be_unrolled
+from nndsl.onnx.importing.timing import PATCHES
 from nndsl.onnx.importing.tracing import Strategy, Tracer
 from nndsl.runtime.engine import whole_number
 from nndsl.runtime.inputs.edges import Edges, TensorSpec
@@ -65,12 +66,12 @@ def _first_conversion(model: onnx.ModelProto, path: Path, shapes: Mapping[str, S
     inputs = inputs_of(graph, shapes)
     constants = {tensor.name: array_of(tensor, path.parent) for tensor in graph.initializer}
     failures = []
+    shrinkage = sum(_shrinkage(node, constants) for node in graph.node if node.op_type == "Conv")
     already_plain = None  # an assignment under which no sequence was made, so that the plain reading would fail alike
     for assigned, strategy in _attempts(graph, inputs, constants):
-        tracers = _tracers(assigned, strategy)
-        given_clocks = len(tracers[0].clocks)
         if assigned is already_plain:
             continue
+        tracers = _tracers(assigned, strategy, shrinkage)
         try:
             first, *others = (_trial(Frontend(graph, opset, constants, tracer), assigned, path) for tracer in tracers)
             if all(_same(first, other) for other in others):
@@ -79,7 +80,7 @@ def _first_conversion(model: onnx.ModelProto, path: Path, shapes: Mapping[str, S
         except ConversionFailure as failure:
             if strategy is not Strategy.ROLLING:
                 failures.append(failure.with_traceback(None))  # which would keep the trial's tensors alive
-        if strategy is Strategy.SEQUENCES and len(tracers[0].clocks) == given_clocks:
+        if strategy is Strategy.SEQUENCES and not any(layer.purpose == PATCHES for layer in tracers[0].layers):
             already_plain = assigned
     hint = None
     if unclear := next((x for x in inputs if None in x.shape[1:]), None):
@@ -107,7 +108,15 @@ def _attempts(
         yield assigned, Strategy.PLAIN
 
 
-def _tracers(assigned: Sequence[OnnxInput], strategy: Strategy) -> list[Tracer]:
+def _shrinkage(conv: onnx.NodeProto, constants: Mapping[str, Array]) -> int:
+    """The steps that a convolution would take off a sequence. The trials are longer by all of those."""
+    given = {attribute.name: attribute.ints for attribute in conv.attribute}
+    sizes = constants[conv.input[1]].shape[2:] if conv.input[1] in constants else given.get("kernel_shape", ())
+    reach = (sizes[0] - 1) * max(given.get("dilations", ()), default=1) if len(sizes) == 1 else 0
+    return max(0, reach - sum(given.get("pads", ())))
+
+
+def _tracers(assigned: Sequence[OnnxInput], strategy: Strategy, shrinkage: int) -> list[Tracer]:
     """One for each trial size, with the inputs' clocks. The first clock needs no name."""
     batch = assigned[0].extents[0]
     leaders = {x.clock: x for x in reversed(assigned) if x.time_axis is not None}
@@ -118,7 +127,9 @@ def _tracers(assigned: Sequence[OnnxInput], strategy: Strategy) -> list[Tracer]:
         tracers.append(Tracer(batch or rows, batch is None, strategy))
         for number, name in enumerate(names):
             steps = leaders[number].extents[1]
-            tracers[-1].add_clock(DraftClock(steps or length + number, steps is None, name if number else ""))
+            tracers[-1].add_clock(
+                DraftClock(steps or length + shrinkage + number, steps is None, name if number else "")
+            )
     return tracers
 
 

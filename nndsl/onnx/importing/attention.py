@@ -194,6 +194,8 @@ def _attention_layer(
 ) -> DraftLayer:
     """The tables are (heads, width) for each port. `own` is the clock of the queries, and `other` that of the keys."""
     causal, window = band
+    own.check_whole()
+    other.check_whole()
     if own is not other and (causal or window):
         raise Unsupported("its mask orders the steps of two sequences that may differ in length")
     sources = {port: tracer.layer_of(table.ravel()) for port, table in tables.items()}

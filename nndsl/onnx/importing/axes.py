@@ -121,7 +121,9 @@ def _candidates(x: OnnxInput) -> list[OnnxInput]:
     timed = [(0, 1), (1, 0), *((0, axis) for axis in range(2, rank)), (None, 0), (None, 1)]
     plain = [(0, None), (None, None)][:: -1 if rank == 1 else 1]
     pairs = [*timed, *plain, (1, None)] if x.is_sequence else [plain[0], (1, None), *timed[:2], plain[1], (2, None)]
-    pairs = list(dict.fromkeys([*timed[: 2 * (x.prefers_time and not x.is_sequence)], *pairs, (0, 2)]))
+    if x.prefers_time and not x.is_sequence:
+        pairs = [*timed[:2], *[(None, 0)] * (rank == 3 and x.shape[1] == 1), *pairs]
+    pairs = list(dict.fromkeys([*pairs, (0, 2)]))  # the last is a convolution's layout
     return [
         replace(x, batch_axis=batch, time_axis=time)
         for batch, time in pairs

@@ -61,7 +61,8 @@ def from_shape(node: OnnxNode) -> Derived | None:
         sizes = []
         for size, by_rows, own in zip(shape, has_rows, clocks, strict=True):
             for clock in own:
-                size = size + length - clock.steps if size % clock.steps else size // clock.steps * length
+                steps = length - clock.skipped
+                size = size + steps - clock.steps if size % clock.steps else size // clock.steps * steps
             sizes.append(max(0, size // tracer.batch * batch if by_rows else size))
         return bare.evaluate([np.broadcast_to(np.float32(0), sizes)])[0]
 

@@ -219,6 +219,8 @@ class Frontend:
             raise Unsupported(f"it holds {x.dtype}, and layers hold floats")
         x = self._roller.final(x) if self._roller else x
         clock = tracer.clock_of(x.ids)
+        if clock:
+            clock.check_whole()
         batch, time = self._batch_and_time_axes(x, clock)
         leading = [axis for axis in (batch, time) if axis is not None]
         rest = [axis for axis in range(x.ndim) if axis not in leading]

@@ -25,18 +25,30 @@ class Unsupported(Exception):
 
 @dataclass(eq=False)
 class DraftClock:
-    """A time axis, with the `steps` that it has in this trial."""
+    """A time axis, with the `steps` that it has in this trial.
+
+    A convolution with too little padding gives fewer steps than it takes. They stay on the spec's clock, aligned at
+    the end, so its first `skipped` steps hold nothing of the original's.
+    """
 
     steps: int
     is_free: bool = False
     name: str = ""  # what its inputs give as `clock=`, if anything
     start: int = 0  # the steps of all clocks are numbered in one series, in which its own come after this number
     longest: int | None = None  # the most steps that the original takes
+    skipped: int = 0
+    whole: DraftClock | None = None  # the clock that it skips steps of
 
     @property
     def arguments(self) -> list[str]:
         """Those of the inputs that run on it."""
         return [f"{key}={value}" for key, value in (("clock", self.name), ("longest", self.longest)) if value]
+
+    def check_whole(self) -> None:
+        if self.skipped:
+            raise Unsupported(
+                "a convolution has shortened its sequence, which only a reduction over time may then take"
+            )
 
     def limit(self, steps: int | None) -> None:
         self.longest = min(filter(None, (steps, self.longest)), default=None)

@@ -166,4 +166,6 @@ def _at_ends(tracer: Tracer, ids: Array) -> Array:
         return ids
     if steps.min() != steps.max() or steps.max() - clock.start not in (1, clock.steps):
         return ids
-    return tracer.without_time(ids, partial(tracer.at_end, first=bool(steps.max() == clock.start + 1)))
+    if first := bool(steps.max() == clock.start + 1):
+        clock.check_whole()
+    return tracer.without_time(ids, partial(tracer.at_end, first=first))

@@ -54,7 +54,9 @@ def _recurrent(node: OnnxNode) -> list[Traced]:
         x = along_first_axis(tracer, x)
     factored = tracer.factor(x.ids, [2])
     clock = tracer.clock_of(x.ids)
-    if not clock and tracer.clocks:
+    if clock:
+        clock.check_whole()
+    elif tracer.clocks:
         raise Unsupported("its input has no steps")
     lengths = _lengths(node, clock)
     in_order = tracer.all_tags(clock).T

@@ -90,25 +90,30 @@ def _conv(node: OnnxNode) -> Traced:
 
 
 def _conv_over_time(node: OnnxNode, weight: Array, groups: int) -> Traced:
-    """Place `t` of the result is step `t`. Any more places must be cut off again, as a causal convolution does."""
+    """Places past the last step must be cut off again, as a causal convolution does. Fewer make a shortened clock."""
     tracer = node.tracer
     x = node.traced()
     _check_weight(node, x.ids[0], weight, weight.shape[1] * groups)
     (window,) = _windows(node, weight.shape[2:], x.ids[0])
     inside = np.flatnonzero((x.ids >> TAG_BITS != ZERO).any((0, 1)))  # without the zeros of a `Pad`
     ids = x.ids[..., inside[0] : inside[-1] + 1]
-    steps = ids.shape[2]
-    if not tracer.clock_along(ids, 2) or window.axis.stride > 1 or window.places < steps:
-        raise Unsupported("it slides along time, and does not keep every step")
+    taps = window.taps[0] - inside[0]
+    clock = tracer.clock_along(ids, 2)
+    if not clock or window.axis.stride > 1 or window.places < 2:
+        raise Unsupported("it slides along time with a stride, or over only some steps")
+    if taps[0] < 0:  # the zeros before the start
+        clock.check_whole()
+    own = tracer.shortened(clock, min(window.places, clock.steps))
     factored = tracer.factor(ids, [1])
     if len(factored.table) > 1:
         raise Unsupported("its first axis is not the batch")
     if groups > 1:
         weight = np.stack([linalg.block_diag(*np.split(tap, groups)) for tap in np.moveaxis(weight, 2, 0)], 2)
-    delays = (inside[0] - window.taps[0]).tolist()
-    layer = convolved_over_time(tracer, factored.table[0], weight, node.constant(2), delays)
-    ids = factored.expand(tracer.units(layer)[None]).swapaxes(1, 2)
-    overhang = (UNKNOWN << TAG_BITS | tracer.tags(ids[..., -1:])).repeat(window.places - steps, 2)
+    delays = (clock.steps - own.steps - taps).tolist()
+    layer = convolved_over_time(tracer, factored.table[0], weight, node.constant(2), delays, own)
+    rows = tracer.steps_and_rows(ids[:, :1, :1])[1]
+    ids = tracer.units(layer)[:, None] << TAG_BITS | tracer.all_tags(own)[0] + rows
+    overhang = (UNKNOWN << TAG_BITS | tracer.tags(ids[..., -1:])).repeat(window.places - own.steps, 2)
     return Traced(np.concatenate([ids, overhang], 2), x.dtype, None if overhang.size else layer)
 
 

@@ -10,31 +10,36 @@ from nndsl.onnx.importing.ir import DraftArrow, DraftClock, DraftLayer, DraftPor
 from nndsl.onnx.importing.tracing import RAW, TAG_BITS, Traced, Tracer, collapsed
 from nndsl.tensor.program import Array
 
-RUNNING = {  # by reduction: a cell whose last step holds it
-    "sum": ("running_sum", "ports x\nout = out@1 + x"),
-    "max": ("running_max", "ports x\nout = where(time > 0, maximum(out@1, x), x)"),
+RUNNING = {  # by reduction: a cell whose last step holds it, over the steps from `{0}` on
+    "sum": "out = where(time > {0}, out@1, 0) + x",
+    "max": "out = where(time > {0}, maximum(out@1, x), x)",
+    "mean": "total = where(time > {0}, total@1, 0) + x\nout = total / maximum(time - {0} + 1, 1)",
 }
+PATCHES = "patches"  # the purpose of the layer that a `sequence` arrow reaches
 POSITIONS = "axes place = places\nparam table[place, unit] = 0\nout = table[place=time]"
 
 
 def reduced_over_time(tracer: Tracer, x: Traced, axis: int, function: str) -> Traced:
     """The axis stays, with size 1."""
-    if not tracer.clock_along(x.ids, axis):
+    if not (clock := tracer.clock_along(x.ids, axis)):
         raise Unsupported(f"it takes a {function} over only some steps")
 
     def summary(layer: DraftLayer) -> DraftLayer:
-        if function == "mean":
+        if function == "mean" and not clock.skipped:
             return tracer.linear(layer.shape, DraftArrow(layer, "average"), purpose="mean")
-        cell, definition = RUNNING[function]
-        ports = {"x": DraftPort([DraftArrow(layer)])}
-        running = tracer.add(DraftLayer(layer.shape, ports, cell=cell, definition=definition, purpose="so_far"))
+        running = DraftLayer(
+            layer.shape, {"x": DraftPort([DraftArrow(layer)])}, cell=f"running_{function}", purpose="so_far"
+        )
+        running.definition = "ports x\n" + RUNNING[function].format("first" if clock.skipped else 0)
+        running.arguments = [f"first={clock.skipped}"] * bool(clock.skipped)
+        tracer.add(running)
         return tracer.linear(layer.shape, DraftArrow(running, "last"), purpose=function)
 
     return Traced(tracer.without_time(x.ids.take([0], axis), summary), x.dtype)
 
 
 def convolved_over_time(
-    tracer: Tracer, table: Array, weight: Array, bias: Array | None, delays: Sequence[int]
+    tracer: Tracer, table: Array, weight: Array, bias: Array | None, delays: Sequence[int], clock: DraftClock
 ) -> DraftLayer:
     """Each tap of a kernel of (out, in, taps) is a delayed arrow. Those that look ahead reach a backward layer."""
     past: list[DraftArrow] = []
@@ -49,7 +54,7 @@ def convolved_over_time(
     if future:
         past.append(DraftArrow(tracer.linear((len(weight),), *future, backward=True, purpose="ahead")))
     tracer.ends_time = True
-    return tracer.linear((len(weight),), *past, bias=bias, purpose="conv")
+    return tracer.linear((len(weight),), *past, bias=bias, clock=clock, purpose="conv")
 
 
 def by_position(tracer: Tracer, values: Array, derived: Derived | None, like: Traced) -> Traced | Array:
@@ -70,6 +75,7 @@ def by_position(tracer: Tracer, values: Array, derived: Derived | None, like: Tr
     (axis,) = axes
     clock = tracer.clock_along(ids, axis)
     assert clock
+    clock.check_whole()
     if not np.array_equal(collapsed(values)[0], collapsed(table.take(range(clock.steps), axis))[0]):
         raise Unsupported("its constants depend on the batch size or the length")
     if clock.is_free:
@@ -125,7 +131,7 @@ def after_tokens(tracer: Tracer, tokens: Array, x: Traced, axis: int) -> Traced 
 def _sequence(tracer: Tracer, image: DraftLayer, before: int, axis: int, like: Traced) -> Traced:
     def make_layer() -> DraftLayer:
         arrow = DraftArrow(image, call_text("sequence", [f"before={before}"] * bool(before)))
-        return tracer.linear(image.shape[:1], arrow, clock=clock, purpose="patches")
+        return tracer.linear(image.shape[:1], arrow, clock=clock, purpose=PATCHES)
 
     clock = DraftClock(before + image.positions)
     layer = tracer.once(("sequence", image, before), make_layer)

@@ -122,6 +122,14 @@ class Tracer:
         self.clocks.append(clock)
         return clock
 
+    def shortened(self, clock: DraftClock, steps: int) -> DraftClock:
+        """The last so many steps of a clock."""
+        whole = clock.whole or clock
+        known = (x for x in self.clocks if whole in (x, x.whole) and x.steps == steps)
+        return next(known, None) or self.add_clock(
+            DraftClock(steps, whole.is_free, skipped=whole.steps - steps, whole=whole)
+        )
+
     def once(self, key: object, make_layer: Callable[[], DraftLayer]) -> DraftLayer:
         """Hash consing: the layer that was made for this key, or a new one."""
         if key not in self._memo:
