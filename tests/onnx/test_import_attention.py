@@ -126,21 +126,24 @@ def test_a_causal_mask_that_is_joined_with_one_of_padding(path):
     assert_agrees_on(path, nndsl.from_onnx(path, "reference"), ids=IDS[:3], mask=MASKS[[0, 1, 3]])
 
 
-@pytest.mark.parametrize("causal", [True, False])
-def test_a_window(causal, path):
+@pytest.mark.parametrize(("causal", "window"), [(True, 3), (False, 3), (True, 9), (False, 1500)])
+def test_a_window_is_found_even_if_the_trials_are_shorter(causal, window, path):
     b = Builder()
     x = b.input("x", "batch", "time", WIDTH)
     far = distances(b, x)
-    is_seen = b.And(b.Less(far, 3), b.Greater(far, -1 if causal else -3))
+    is_seen = b.And(b.Less(far, window), b.Greater(far, -1 if causal else -window))
     model = assert_agrees(b.saved(path, attention(b, x, mask=lambda scores: b.Where(is_seen, scores, -1e9))))
-    assert f"causal={str(causal).lower()}, window=3" in text_of(model)
+    assert f"causal={str(causal).lower()}, window={window}" in text_of(model)
 
 
 @pytest.mark.parametrize(
     ("mask", "words"),
     [
         (lambda b, x, s: b.Where(b.Less(distances(b, x), 100), s, LOWEST), "neither causal nor a window"),
-        (lambda b, x, s: b.Where(b.Less(b.Abs(distances(b, x)), 1500), s, LOWEST), "changes with the length"),
+        (
+            lambda b, x, s: b.Where(b.Less(b.Abs(distances(b, x)), b.Div(length_of(b, x), 2)), s, LOWEST),
+            "changes with the length",
+        ),
         (lambda b, x, s: b.Where(b.Less(b.Abs(distances(b, x)), 10**5), s, LOWEST), "may change after 100,000"),
         (lambda b, x, s: b.Where(b.Equal(distances(b, x), 1), LOWEST, s), "neither causal nor a window"),
         (lambda b, x, s: b.Add(s, b.Cast(distances(b, x), to=1)), "is no mask"),

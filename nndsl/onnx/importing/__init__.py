@@ -1,7 +1,8 @@
 """Imports an ONNX file as a spec, its weights, and the edges that fit the original's arrays to it.
 
-`reader` loads the file, and `axes` guesses the batch and time axes. The `frontend` runs the operator converters on
-symbolic tensors (`tracing`), which builds a draft network (`ir`). `fusion` joins its layers, and `printer` writes it.
+`reader` loads the file, and `axes` guesses the batch and time axes. The `frontend` folds constants (`folding`) and runs
+the operator converters on symbolic tensors (`tracing`), which builds a draft network (`ir`). `fusion` joins its layers,
+`regions` finds its blocks, and `printer` writes it.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

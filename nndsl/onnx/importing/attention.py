@@ -15,7 +15,7 @@ import numpy as np
 from nndsl.onnx.importing.derived import Derived
 from nndsl.onnx.importing.elementwise import apply_formula
 from nndsl.onnx.importing.ir import DraftArrow, DraftClock, DraftLayer, DraftPort, Unsupported
-from nndsl.onnx.importing.masks import HIDING, BandedMask, band_of, seen_by
+from nndsl.onnx.importing.masks import HIDING, BandedMask, band_of, narrowest, seen_by
 from nndsl.onnx.importing.movement import REARRANGING, cast_type
 from nndsl.onnx.importing.node import CONVERTERS, FLOATS, OnnxNode, OnnxValue, OperatorRegistry
 from nndsl.onnx.importing.tracing import Traced, Tracer, collapsed
@@ -38,6 +38,7 @@ class Scores(Traced):
     keys: Array
     key: Array
     is_seen: Array
+    window: int = 0  # one that may be too wide to show in `is_seen`
     scale: float = 1.0
     mask: Traced | None = None
     stage: Literal["scores", "weights", "is_nan"] = "scores"
@@ -82,7 +83,8 @@ def _scaled(node: OnnxNode) -> Scores:
     position = int(node.operator == "Mul" and not isinstance(node.inputs[0], Scores))
     x = _scores(node.inputs[position], "scores")
     factor = node.constant(1 - position)
-    if factor.size != 1 or factor.ndim > x.ndim or not 0 < factor.item() < math.inf or x.mask or not x.is_seen.all():
+    is_masked = x.mask or x.window or not x.is_seen.all()
+    if factor.size != 1 or factor.ndim > x.ndim or not 0 < factor.item() < math.inf or is_masked:
         raise Unsupported("it scales attention's scores by more than one positive number, or after their mask")
     return replace(x, scale=x.scale * factor.item() ** (1 if node.operator == "Mul" else -1))
 
@@ -137,10 +139,10 @@ def weights_of(tracer: Tracer, x: Scores) -> Scores:
 def hidden(tracer: Tracer, x: Scores, where: OnnxValue, derived: Derived | None, fill: float, keeps: bool) -> Scores:
     """Hides the scores where a condition holds, or if it `keeps` them, where it does not."""
     if not isinstance(where, Traced):
-        return _narrowed(x, seen_by(tracer, where, derived, map(tracer.clock_of, x.tagged), lambda y: y == keeps))
+        return _narrowed(x, *seen_by(tracer, where, derived, map(tracer.clock_of, x.tagged), lambda y: y == keeps))
     choices = [np.array(value, x.dtype) for value in ((0, fill) if keeps else (fill, 0))]
     if isinstance(where, BandedMask):
-        x = _narrowed(x, where.is_seen, is_hiding=where.otherwise.item() != keeps)
+        x = _narrowed(x, where.is_seen, where.window, is_hiding=where.otherwise.item() != keeps)
         where = where.inside
     return masked(tracer, x, apply_formula(tracer, "where({0}, {1}, {2})", [where, *choices], "Where"), None)
 
@@ -150,18 +152,18 @@ def masked(tracer: Tracer, x: Scores, bias: OnnxValue, derived: Derived | None) 
     if isinstance(bias, Scores):
         raise Unsupported("it adds two kinds of scores, as relative positions do")
     if not isinstance(bias, Traced):
-        return _narrowed(x, seen_by(tracer, bias, derived, map(tracer.clock_of, x.tagged)))
+        return _narrowed(x, *seen_by(tracer, bias, derived, map(tracer.clock_of, x.tagged)))
     if isinstance(bias, BandedMask):
-        x = _narrowed(x, bias.is_seen, is_hiding=bias.otherwise.item() <= HIDING)
+        x = _narrowed(x, bias.is_seen, bias.window, is_hiding=bias.otherwise.item() <= HIDING)
         bias = bias.inside
     mask = apply_formula(tracer, "{0} + {1}", [x.mask, bias], "Mask") if x.mask else bias
     return replace(x, mask=replace(mask, ids=np.broadcast_to(mask.ids, x.shape)))
 
 
-def _narrowed(x: Scores, is_seen: Array, is_hiding: bool = True) -> Scores:
+def _narrowed(x: Scores, is_seen: Array, window: int, is_hiding: bool = True) -> Scores:
     if not is_hiding:
         raise Unsupported("its mask depends on the data, and differs between queries")
-    return replace(x, is_seen=x.is_seen & np.broadcast_to(is_seen, x.shape))
+    return replace(x, is_seen=x.is_seen & np.broadcast_to(is_seen, x.shape), window=narrowest(x.window, window))
 
 
 def attended(tracer: Tracer, weights: Traced, values: Traced) -> Traced:
@@ -185,7 +187,8 @@ def attended(tracer: Tracer, weights: Traced, values: Traced) -> Traced:
     tables = {port: found.table for port, found in factored.items()}
     if x.mask:
         tables["mask"] = collapsed(tables["mask"])[0]
-    layer = _attention_layer(tracer, tables, x.scale, band_of(x.is_seen), clock, others[0])
+    causal, window = band_of(x.is_seen)
+    layer = _attention_layer(tracer, tables, x.scale, (causal, narrowest(window, x.window)), clock, others[0])
     return Traced(factored["q"].expand(tracer.units(layer).reshape(tables["v"].shape)), values.dtype, layer)
 
 

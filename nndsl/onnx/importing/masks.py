@@ -22,6 +22,7 @@ class BandedMask(Traced):
     """A causal mask that is joined with one of padding: the ids where `is_seen`, and elsewhere one constant."""
 
     is_seen: Array
+    window: int
     otherwise: Array
 
     @property
@@ -47,7 +48,9 @@ def convert_with_masks(node: OnnxNode) -> OnnxValue | Sequence[OnnxValue] | None
     inside = CONVERTERS[node.operator](node)
     assert isinstance(inside, Traced)
     (otherwise,) = node.evaluate([mask.otherwise if x is None else x for x in constants])
-    return BandedMask(inside.ids, inside.dtype, inside.layer, is_seen=mask.is_seen, otherwise=otherwise)
+    return BandedMask(
+        inside.ids, inside.dtype, inside.layer, is_seen=mask.is_seen, window=mask.window, otherwise=otherwise
+    )
 
 
 def _joined(node: OnnxNode) -> BandedMask | None:
@@ -59,8 +62,9 @@ def _joined(node: OnnxNode) -> BandedMask | None:
     is_by_pair = clock and collapsed(grid)[0].shape[-2:] == (clock.steps,) * 2 and collapsed(x.ids)[0].shape[-2] == 1
     if not (clock and is_by_pair and (grid.dtype == bool or grid.min() <= HIDING)):
         return None
-    ids, is_seen = np.broadcast_arrays(x.ids, seen_by(node.tracer, grid, node.derived[position], [clock]))
-    return BandedMask(ids, x.dtype, x.layer, is_seen=is_seen, otherwise=np.asarray(grid.min()))
+    is_seen, window = seen_by(node.tracer, grid, node.derived[position], [clock])
+    ids, is_seen = np.broadcast_arrays(x.ids, is_seen)
+    return BandedMask(ids, x.dtype, x.layer, is_seen=is_seen, window=window, otherwise=np.asarray(grid.min()))
 
 
 def seen_by(
@@ -69,20 +73,26 @@ def seen_by(
     derived: Derived | None,
     clocks: Iterable[DraftClock | None],
     shows: Callable[[Array], Array] = np.asarray,
-) -> Array:
-    """What a constant mask lets each query see, once that is known to be the same band at every length.
+) -> tuple[Array, int]:
+    """What a constant mask lets each query see in this trial, and the window that it has in a long sequence, or 0.
 
     `shows` makes of it a mask that is true, or adds 0, where a key is seen.
     """
     is_seen = _is_seen(shows(mask))
     free = [clock for clock in clocks if clock and clock.is_free]
-    if derived and free:
-        long, most = derived.longest(tracer.batch, [-2, -1])
-        if band_of(_is_seen(shows(long))) != band_of(is_seen):
-            raise Unsupported("its mask changes with the length: a window needs a fixed length")
-        for clock in free:
-            clock.limit(most)
-    return is_seen
+    if not (derived and free):
+        return is_seen, 0
+    long, most = derived.longest(tracer.batch, [-2, -1])
+    causal, window = band_of(_is_seen(shows(long)))
+    if band_of(is_seen) != (causal, window if window < is_seen.shape[-1] else 0):
+        raise Unsupported("its mask changes with the length")
+    for clock in free:
+        clock.limit(most)
+    return is_seen, window
+
+
+def narrowest(*windows: int) -> int:
+    return min(filter(None, windows), default=0)
 
 
 def band_of(is_seen: Array) -> tuple[bool, int]:
