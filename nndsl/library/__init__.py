@@ -15,7 +15,7 @@ from nndsl.library.interface import interface_of
 from nndsl.library.linking import check_linker, linked
 from nndsl.library.platforms import SUFFIXES, target_for
 from nndsl.lower.randomness import SEED
-from nndsl.passes.narrowing import Precision
+from nndsl.passes.quantization import Precision
 from nndsl.runtime.state import ModelState
 
 LARGEST_WEIGHTS = 2**28

@@ -22,7 +22,7 @@ from nndsl.library.interface import Argument, Binding, Interface
 from nndsl.lower.axes import CLOCK, DRAW_CLOCK
 from nndsl.lower.randomness import SEED
 from nndsl.passes.layout import round_up
-from nndsl.passes.narrowing import Precision
+from nndsl.passes.quantization import Precision
 from nndsl.runtime.inputs.batch import LARGEST_COUNT
 from nndsl.tensor.elementwise import HASH_RANGE
 from nndsl.tensor.program import Array, Extents

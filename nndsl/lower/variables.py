@@ -18,7 +18,7 @@ from nndsl.lower.axes import Sizes
 from nndsl.lower.mean_field import directed_graph
 from nndsl.lower.styles import PortWeight, pack_weight
 from nndsl.tensor.builder import Builder
-from nndsl.tensor.leaves import ConstantTable, Variable
+from nndsl.tensor.leaves import ConstantTable, TiedVariable, Variable
 from nndsl.tensor.movement import listed_by, picked
 from nndsl.tensor.program import Array, Tensor, Type, matrix
 
@@ -84,7 +84,11 @@ class WeightLayout:
 
     def variable(self, build: Builder, key: str, part: str) -> Tensor:
         name = variable_name(key, part)
-        return build.apply(Variable(name, self.variables[name]))
+        return build.apply((TiedVariable if key in self._transposed else Variable)(name, self.variables[name]))
+
+    @cached_property
+    def _transposed(self) -> set[str | None]:
+        return {each.weight for each in self.graph.connections if each.transposed and not each.symmetric}
 
     def matrices(self, build: Builder, connection: Connection) -> list[PortWeight]:
         """The weight as this connection needs it. A tied connection gathers it from its owner's variables."""

@@ -8,18 +8,27 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from nndsl.passes.quantization import BLOCK_TERMS, Format, NarrowProduct, Quantize, WidenedLookup, WidenedProduct
-from nndsl.passes.repacking import NarrowMatrix, RowStatistic
+from nndsl.passes.quantization import (
+    BLOCK_TERMS,
+    ColumnLookup,
+    Format,
+    NarrowProduct,
+    Precision,
+    Quantize,
+    WidenedProduct,
+)
+from nndsl.passes.repacking import NarrowMatrix, PlainMatrix, RowStatistic
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import Lookup, Product
-from nndsl.tensor.leaves import Variable
+from nndsl.tensor.leaves import TiedVariable, Variable
 from nndsl.tensor.movement import Transpose, Unfold
 from nndsl.tensor.program import Program, Tensor, matrix
 from nndsl.tensor.rewriting import rewritten
 
-Precision = Literal["float32", "bfloat16", "int8"]
 MOST_PLAIN_WEIGHTS = 2**14
 """The products of one left operand with no more weights than this are quicker than rounding it would be."""
+LEAST_SHARED_WEIGHTS = 2**20
+"""A second copy of a smaller table does not matter."""
 LEAST_TERMS = 32
 """Fewer would be mostly padding."""
 COLUMNS_OF_A_VOCABULARY = 16
@@ -36,31 +45,33 @@ class Narrowing(NamedTuple):
 
 def narrow_products(program: Program, narrowing: Narrowing) -> Program:
     """Training and gradients are left alone."""
-    is_wanted = narrowing.precision != "float32" or narrowing.exact_in_bfloat16
-    if not is_wanted or program.updates or any(x.is_derivative for x in program.tensors):
+    if program.updates or any(x.is_derivative for x in program.tensors):
         return program
     derived = program.prologue.updates if program.prologue else {}
     products = [x for x in program.tensors if type(x.primitive) in (Product, Lookup)]
-    products = [x for x in products if isinstance(x.operands[1].primitive, Variable)]
+    sources = {x: _Source.of(x.operands[1], derived) for x in products if isinstance(x.operands[1].primitive, Variable)}
     weights = Counter[Tensor]()
-    for product in products:
+    for product in sources:
         weights[product.operands[0]] += product.operands[1].type.size
-    large = {x for x in products if weights[x.operands[0]] > MOST_PLAIN_WEIGHTS}
+    large = {x: source for x, source in sources.items() if weights[x.operands[0]] > MOST_PLAIN_WEIGHTS}
+    chosen = {x: source for x, source in large.items() if source.is_shared or source.format(narrowing) != "float32"}
+    if not chosen:
+        return program
 
     def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
-        if tensor not in large:
+        if tensor not in chosen:
             return None
         left, weight = (new[x] for x in tensor.operands)
-        source = _Source.of(weight, derived)
-        if narrowing.precision == "float32" and source.name not in narrowing.exact_in_bfloat16:
-            return None
+        source = chosen[tensor]._replace(weight=weight)
+        format_ = source.format(narrowing)
         if isinstance(tensor.primitive, Lookup):
-            by_columns = _Source(build.transpose(weight), source.name, not source.transposed)
-            return build.apply(WidenedLookup(tensor.type.channels), left, by_columns.narrow("bfloat16"))
+            return _column_lookup(left, source.turned(), format_)
+        if format_ == "float32":
+            return build.apply(Product(), left, source.plain())
         if left.type.channels < LEAST_TERMS:
             return None
-        if narrowing.precision == "int8" or (narrowing.precision == "bfloat16" and narrowing.has_bfloat16_dot):
-            return _quantized_product(left, source, narrowing.precision)
+        if format_ == "int8" or (narrowing.precision == "bfloat16" and narrowing.has_bfloat16_dot):
+            return _quantized_product(left, source, format_)
         return None if left.type.channels % 2 else build.apply(WidenedProduct(), left, source.narrow("bfloat16"))
 
     narrowed = rewritten(program, rule)
@@ -75,27 +86,59 @@ class _Source(NamedTuple):
     weight: Tensor
     name: str
     transposed: bool
+    is_shared: bool  # whether it is a large table that a head is tied to, so that one copy should serve both
 
     @classmethod
     def of(cls, weight: Tensor, derived: Mapping[str, Tensor]) -> "_Source":
         """It looks through a hoisted transpose, which would otherwise be made in float32 first."""
         assert isinstance(weight.primitive, Variable)
         hoisted = derived.get(weight.primitive.name)
+        variable = weight.primitive
         if hoisted and hoisted.primitive == Transpose() and isinstance(own := hoisted.operands[0].primitive, Variable):
-            return cls(weight, own.name, True)
-        return cls(weight, weight.primitive.name, False)
+            variable = own
+        is_shared = isinstance(variable, TiedVariable) and weight.type.size >= LEAST_SHARED_WEIGHTS
+        return cls(weight, variable.name, variable is not weight.primitive, is_shared)
+
+    @property
+    def is_head(self) -> bool:
+        return self.weight.type.channels >= COLUMNS_OF_A_VOCABULARY * self.weight.type.positions
+
+    def format(self, narrowing: Narrowing) -> Precision:
+        is_exact = narrowing.precision == "float32" and self.name in narrowing.exact_in_bfloat16
+        return "bfloat16" if is_exact else narrowing.precision
+
+    def turned(self) -> "_Source":
+        return self._replace(weight=self.weight.builder.transpose(self.weight), transposed=not self.transposed)
+
+    def plain(self) -> Tensor:
+        copy = PlainMatrix(self._name("float32"), self.weight.type, self.name, self.transposed)
+        return self.weight.builder.apply(copy if self.transposed else Variable(self.name, self.weight.type))
 
     def narrow(self, format_: Format, taps: int = 1, standardized: bool = False) -> Tensor:
         type_ = NarrowMatrix.type_for(self.weight.type, format_, taps)
         name = self._name(format_, taps, standardized)
-        return self.weight.builder.apply(NarrowMatrix(name, type_, *self[1:], format_, taps, standardized))
+        return self.weight.builder.apply(
+            NarrowMatrix(name, type_, self.name, self.transposed, format_, taps, standardized)
+        )
 
     def statistic(self, which: Literal["mean", "spread"]) -> Tensor:
         type_ = matrix(1, self.weight.type.positions)
-        return self.weight.builder.apply(RowStatistic(self._name(which), type_, *self[1:], which))
+        return self.weight.builder.apply(RowStatistic(self._name(which), type_, self.name, self.transposed, which))
 
     def _name(self, *form: object) -> str:
         return "#".join(map(str, (self.name + ".T" * self.transposed, *form)))
+
+
+def _column_lookup(numbers: Tensor, source: _Source, format_: Precision) -> Tensor:
+    """It is no quicker in int8 than in bfloat16, so it takes that only where a head needs the matrix anyway."""
+    format_ = "bfloat16" if format_ == "int8" and not source.is_shared else format_
+    standardized = format_ == "int8" and source.is_head
+    table = source.plain() if format_ == "float32" else source.narrow(format_, standardized=standardized)
+    found = numbers.builder.apply(ColumnLookup(format_, source.weight.type.positions), numbers, table)
+    if not standardized:
+        return found
+    exists = (numbers > -0.5) * (numbers < source.weight.type.channels)
+    return found * source.statistic("spread") + exists * source.statistic("mean")
 
 
 def _quantized_product(left: Tensor, source: _Source, format_: Format) -> Tensor | None:
@@ -109,7 +152,7 @@ def _quantized_product(left: Tensor, source: _Source, format_: Format) -> Tensor
             return build.apply(product, windows, source.narrow(format_, len(unfold.window.taps)))
         if left.type.positions > 1:
             return None
-    if format_ == "int8" and source.weight.type.channels >= COLUMNS_OF_A_VOCABULARY * left.type.channels:
+    if format_ == "int8" and source.is_head:
         # A head's largest inputs meet rows that are nearly constant, whose rounding errors would swamp the logits.
         # So the means go in a float32 product of their own, and the spreads move to the left, as in SmoothQuant.
         rounded = build.apply(Quantize(format_), left * source.statistic("spread"))

@@ -42,8 +42,9 @@ Pass = partial[Program]
 
 def cpu_passes(lanes: int, can_permute: bool, narrowing: Narrowing | None = None) -> list[Pass]:
     """The passes for vectors of so many `lanes`. A processor that `can_permute` picks lanes by a vector of indexes."""
-    narrowing = narrowing or Narrowing()
-    is_int8 = narrowing.precision == "int8"  # whose products save more than Winograd's, which need float32
+    is_int8 = (
+        narrowing is not None and narrowing.precision == "int8"
+    )  # whose products save more than Winograd's, which need float32
     return [
         partial(sink_unpooling),
         partial(fold_norms),
@@ -59,7 +60,7 @@ def cpu_passes(lanes: int, can_permute: bool, narrowing: Narrowing | None = None
         *([partial(permute_sparse, lanes=lanes)] if can_permute else []),
         partial(concatenate_takes),  # after every pass that makes a `Take`
         partial(hoist_weight_only),  # after every pass that rearranges weights
-        partial(narrow_products, narrowing=narrowing),  # once each weight is a variable
+        *([partial(narrow_products, narrowing=narrowing)] if narrowing else []),  # once each weight is a variable
         partial(legalize, fuses_outputs=True),
         partial(rematerialize),
     ]

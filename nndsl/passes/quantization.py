@@ -19,9 +19,11 @@ from nndsl.tensor.contractions import Lookup, Product
 from nndsl.tensor.program import Array, Extents, Primitive, Type
 
 Format = Literal["bfloat16", "int8"]
+Precision = Literal["float32", Format]
+TERMS_IN_A_WORD = {"float32": 1, "bfloat16": 2, "int8": 4}
 BLOCK_WORDS = 16
 """Terms are padded with zeros to whole blocks of so many words: a cache line."""
-BLOCK_TERMS = {"bfloat16": 2 * BLOCK_WORDS, "int8": 4 * BLOCK_WORDS}
+BLOCK_TERMS = {name: terms * BLOCK_WORDS for name, terms in TERMS_IN_A_WORD.items()}
 LEFT_BLOCK_WORDS = {"bfloat16": BLOCK_WORDS, "int8": BLOCK_WORDS + 2}
 """In a left operand, an int8 block is followed by its scale, and by its sum times `-ZERO_POINT`."""
 LARGEST_LEVEL = 127
@@ -67,8 +69,7 @@ class NarrowProduct(Product):
         blocks = x.reshape(*x.shape[:3], -1, LEFT_BLOCK_WORDS["int8"])
         scales = blocks[..., BLOCK_WORDS, None].view(np.float32).astype(np.float64)
         values = (blocks[..., :BLOCK_WORDS].view(np.int8) * scales).reshape(*x.shape[:3], -1)
-        columns = (weights[:, :-1].view(np.uint8) - float(ZERO_POINT)) * weights[:, -1:].view(np.float32)
-        return np.asarray(values @ columns.T)
+        return np.asarray(values @ _from_bytes(weights).T)
 
 
 class WidenedProduct(Product):
@@ -83,16 +84,20 @@ class WidenedProduct(Product):
 
 
 @dataclass(frozen=True)
-class WidenedLookup(Lookup):
-    """Picks a *column*, of so many `channels`, of a `NarrowMatrix` of bfloat16. So a tied head shares its table."""
+class ColumnLookup(Lookup):
+    """Picks a column, of so many `channels`, of a matrix as a product reads it. So a tied head shares its table."""
 
+    format: Precision
     channels: int
 
     def type(self, *operands: Type) -> Type:
         return operands[0].sized(channels=self.channels)
 
     def evaluate(self, extents: Extents, *operands: Array) -> Array:
-        return super().evaluate(extents, operands[0], _from_pairs(operands[1][0, 0].T)[None, None, :, : self.channels])
+        columns = {"float32": np.asarray, "bfloat16": _from_pairs, "int8": _from_bytes}[self.format](
+            operands[1][0, 0].T
+        )
+        return super().evaluate(extents, operands[0], columns[None, None, :, : self.channels])
 
 
 def int8_levels(values: Array) -> tuple[Array, Array]:
@@ -110,3 +115,8 @@ def in_blocks(values: Array, format_: Format) -> Array:
 
 def _from_pairs(words: Array) -> Array:
     return np.asarray(np.ascontiguousarray(words, np.uint32).view(ml_dtypes.bfloat16), np.float64)
+
+
+def _from_bytes(columns: Array) -> Array:
+    words = np.ascontiguousarray(columns, np.uint32)
+    return np.asarray((words[:, :-1].view(np.uint8) - float(ZERO_POINT)) * words[:, -1:].view(np.float32))

@@ -20,8 +20,9 @@ PIECE_VALUES = 2**17
 """The temporaries of a piece stay in L2."""
 PIECE_MULTIPLE = 64
 """A piece has whole blocks of terms, and whole panels."""
-SAMPLED_COLUMNS = 256
-"""Any mean and spread of a row give the same product, so those of a sample will do."""
+SAMPLED_RUNS = 8
+SAMPLED_COLUMNS = 64
+"""In each run. Any mean and spread of a row give the same product, so a sample will do, which touches few pages."""
 LEAST_SPREAD = 1 / 16
 """Of the median. A row that the sample underrates must not take all the levels of the columns that it missed."""
 
@@ -29,11 +30,11 @@ Piece = tuple[int, int, Array]
 """Its first row, its first column, and its values or words."""
 
 
-def pieces_of(values: Array, by_columns: bool = False) -> Iterator[Piece]:
+def pieces_of(values: Array, by_columns: bool = False, size: int = PIECE_VALUES) -> Iterator[Piece]:
     """Cuts a matrix across the axis whose stride is longer, so that each piece lies in one stretch of a file."""
     by_columns = by_columns or abs(values.strides[1]) > abs(values.strides[0])
     length, other = values.shape[::-1] if by_columns else values.shape
-    step = round_up(divide_up(PIECE_VALUES, other), PIECE_MULTIPLE)
+    step = round_up(divide_up(size, other), PIECE_MULTIPLE)
     for start in range(0, length, step):
         yield (0, start, values[:, start : start + step]) if by_columns else (start, 0, values[start : start + step])
 
@@ -58,6 +59,14 @@ class Repacked(Variable):
         for row, column, piece in pieces:
             whole[row : row + piece.shape[0], column : column + piece.shape[1]] = piece
         return whole
+
+
+class PlainMatrix(Repacked):
+    """In float32."""
+
+    def pieces(self, source: Array) -> Iterator[Piece]:
+        for row, column, piece in pieces_of(source.T if self.transposed else source):
+            yield row, column, piece.astype(np.float32, copy=False)
 
 
 @dataclass(frozen=True)
@@ -107,6 +116,7 @@ class NarrowMatrix(Repacked):
 
 
 def _row_statistics(whole: Array) -> dict[str, Array]:
-    sample = whole[:, :: divide_up(whole.shape[1], SAMPLED_COLUMNS)].astype(np.float32, order="C")
+    starts = range(0, whole.shape[1], divide_up(whole.shape[1], SAMPLED_RUNS))
+    sample = np.hstack([whole[:, start : start + SAMPLED_COLUMNS] for start in starts]).astype(np.float32, order="C")
     spread = sample.std(1)
     return {"mean": sample.mean(1), "spread": np.maximum(spread, LEAST_SPREAD * (np.median(spread) or 1))}

@@ -16,7 +16,7 @@ from nndsl.lower.axes import LENGTHS
 from nndsl.lower.randomness import SEED, key_hash
 from nndsl.lower.variables import WeightLayout
 from nndsl.memory import collector_paused
-from nndsl.passes.narrowing import Precision
+from nndsl.passes.quantization import Precision
 from nndsl.runtime.inputs.batch import Batch, Convert, as_input, checked, open_sizes
 from nndsl.runtime.inputs.codings import coding_of, own_coding, recoding, recoding_by_row
 from nndsl.runtime.inputs.preparation import Scaling

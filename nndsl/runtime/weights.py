@@ -14,10 +14,12 @@ from nndsl.lower.initializers import initial_entries, initial_pattern
 from nndsl.lower.variables import SparsePattern, WeightLayout
 from nndsl.mapping import reading
 from nndsl.memory import check_memory
+from nndsl.passes.repacking import pieces_of
 from nndsl.runtime.inputs.batch import numeric
 from nndsl.tensor.program import Array
 
 BYTES_TO_INITIALIZE_A_WEIGHT = 24  # its float64 draw, its index and its stored copy
+CHECKED_AT_ONCE = 2**21  # values, so that little of a mapped file is resident
 ASYMMETRY_OF_ROUNDING = 1e-4  # relative: what a symmetric float32 matrix may differ from its transpose by
 Entries = tuple[Array, SparsePattern | None]  # the values of a weight, and its pattern if it is sparse
 
@@ -94,9 +96,13 @@ class Weights(Mapping[str, Any]):
         dtype = self._backend.dtype
         largest = np.finfo(dtype).max
         for key, (entries, pairs) in found.items():
-            with reading(entries):
-                if _is_within(entries, largest):
-                    continue
+            pieces = (
+                (piece for *_, piece in pieces_of(entries, size=CHECKED_AT_ONCE))
+                if entries.ndim == 2 and entries.size
+                else [entries]
+            )
+            if all(_is_within(piece, largest) for piece in pieces):
+                continue
             first = int(np.argmin(np.abs(entries.astype(np.float64)) <= largest))
             shape = self._graph.weights[key].shape or ()
             place = (pairs.rows[first], pairs.columns[first]) if pairs else np.unravel_index(first, shape)
@@ -166,9 +172,10 @@ def _numbers(value: Any, key: str) -> Array:
 
 def _is_within(entries: Array, largest: Any) -> bool:
     """NumPy has no vector code for bfloat16, whose finite values of each sign lie, as integers, below infinity."""
-    if entries.dtype == ml_dtypes.bfloat16:
-        return bool(entries.view(np.int16).max(initial=0) < 0x7F80 and entries.view(np.uint16).max(initial=0) < 0xFF80)
-    return bool(-largest <= entries.min(initial=0) and entries.max(initial=0) <= largest)
+    with reading(entries):
+        if entries.dtype == ml_dtypes.bfloat16:
+            return bool(entries.view("i2").max(initial=0) < 0x7F80 and entries.view("u2").max(initial=0) < 0xFF80)
+        return bool(-largest <= entries.min(initial=0) and entries.max(initial=0) <= largest)
 
 
 def _fits(layout: WeightLayout, found: Mapping[str, Entries]) -> bool:

@@ -38,6 +38,10 @@ class Variable(Named):
         return variables[self.name]
 
 
+class TiedVariable(Variable):
+    """One that the network also reads transposed, though perhaps in another of its programs."""
+
+
 @dataclass(frozen=True)
 class Scalar(Primitive):
     value: float

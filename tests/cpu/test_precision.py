@@ -18,6 +18,7 @@ from nndsl.backends.cpu.kernels.catalog import Kernel
 from nndsl.backends.cpu.target import Target, host_target
 from nndsl.cli.programs import Recorder, compile_inference
 from nndsl.model import Model
+from nndsl.passes import narrowing
 from nndsl.passes.narrowing import Narrowing
 from nndsl.passes.pipeline import cpu_passes, run_passes
 from nndsl.runtime.tensor_files import mapped_tensors
@@ -121,6 +122,19 @@ def test_kernels_agree_with_the_interpreter_and_stay_near_float32(name, precisio
     assert ERRORS[precision] / 30 < relative_error(model(x), exact) < ERRORS[precision]
     # After a first product, a value may lie so near a tie that float32 and float64 round it apart.
     assert relative_error(model(x), narrow) < ERRORS[precision] / 30
+
+
+@pytest.mark.parametrize("precision", ["float32", *NARROW])
+@pytest.mark.parametrize("arrows", [("name=w", "tied(w, transposed)"), ("tied(w, transposed)", "name=w")])
+def test_a_large_tied_table_is_held_once(arrows, precision, monkeypatch):
+    monkeypatch.setattr(narrowing, "LEAST_SHARED_WEIGHTS", 1)
+    text = "x: tokens[1101] -[{}]-> h: hidden[40](linear) -[{}]-> y: output[1101]".format(*arrows)
+    model, exact = compiled(text, precision=precision), compiled(text, target="reference")
+    x = np.array([0, 17, 1100])
+    for name, found in model(x, read=["h", "y"]).items():
+        assert relative_error(found, exact(x, read=[name])[name]) < ERRORS.get(precision, 1e-6)
+    (executable,) = (each.executable for each in model.engine._compiled.values())
+    assert sum(array.size > 10_000 for array in executable._variables.values()) == 1
 
 
 @pytest.mark.parametrize("precision", NARROW)

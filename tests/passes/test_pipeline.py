@@ -102,8 +102,8 @@ def test_the_kernels_of_a_rewritten_program_agree_with_the_reference(statements)
 
 
 def test_every_pass_has_a_trigger():
-    rounding = {"narrow_products"}  # which changes results, as tests/cpu/test_precision.py checks
-    assert {name for name, _ in TRIGGERS} | rounding == {each.func.__name__ for each in (*PASSES, *CUDA_PASSES)}
+    """But for `narrow_products`, which rounds, and is tested in tests/cpu/test_precision.py."""
+    assert {name for name, _ in TRIGGERS} == {each.func.__name__ for each in (*PASSES, *CUDA_PASSES)}
 
 
 @pytest.mark.parametrize("seed", SEEDS[:28])

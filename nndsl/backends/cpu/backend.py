@@ -21,7 +21,7 @@ from nndsl.backends.cpu.store import CpuStore
 from nndsl.backends.cpu.target import host_target
 from nndsl.backends.forks import COMPILING
 from nndsl.memory import check_memory, collector_paused
-from nndsl.passes.narrowing import Precision
+from nndsl.passes.quantization import Precision
 from nndsl.passes.repacking import Repacked
 from nndsl.schedule.padding import steps_of_job
 from nndsl.schedule.plan import show_plan

@@ -9,8 +9,9 @@ from nndsl.backends.cpu.jobs.site import JobTemplate
 from nndsl.backends.cpu.kernels.catalog import Kernel
 from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import layout_of
-from nndsl.passes.narrowing import Narrowing, Precision
+from nndsl.passes.narrowing import Narrowing
 from nndsl.passes.pipeline import cpu_passes, run_passes
+from nndsl.passes.quantization import Precision
 from nndsl.passes.rematerialization import has_axes
 from nndsl.schedule.attention_fusion import fuse_attention
 from nndsl.schedule.costs import Chunks, total_cycles
@@ -112,6 +113,6 @@ def module_of(
     precision: Precision,
     exact_in_bfloat16: frozenset[str] = frozenset(),
 ) -> CpuModule:
-    narrowing = Narrowing(precision, exact_in_bfloat16, target.has_bfloat16_dot)
+    narrowing = Narrowing(precision, exact_in_bfloat16, target.has_bfloat16_dot) if target.item_bytes == 4 else None
     legal = run_passes(cpu_passes(target.lanes, target.can_permute, narrowing), program)
     return CpuModule(legal, list(program.inputs), target, longest_block)

@@ -25,7 +25,7 @@ from nndsl.backends.cpu.kernels.catalog import arguments_of
 from nndsl.backends.cpu.kernels.runner import EXTRA, MOTION_LANES, CallRecord, Motion, StageRecord
 from nndsl.passes.layout import divide_up, round_up
 from nndsl.passes.primitives import GroupedAttention, Restore, SumOfPartials
-from nndsl.passes.quantization import WidenedLookup
+from nndsl.passes.quantization import ColumnLookup
 from nndsl.schedule.costs import transposes_rows
 from nndsl.schedule.epilogues import grouped_sums
 from nndsl.schedule.plan import inputs_of, operation
@@ -193,7 +193,8 @@ def _sum(site: CallSite, selected: SelectedKernel) -> Any:
         case Lookup():
             accesses = [site.access(views[0]), site.matrix(tensor.operands[1])]
             table = tensor.operands[1].type
-            axes = SumAxes(inner=SumAxis(table.channels if isinstance(primitive, WidenedLookup) else table.positions))
+            sizes = (table.positions, table.channels)[:: 1 if isinstance(primitive, ColumnLookup) else -1]
+            axes = SumAxes(SumAxis(), *map(SumAxis, sizes))
         case SparseProduct():
             accesses = [site.access(views[0])._replace(column_stride=0), site.matrix(tensor.operands[1])]
         case _:

@@ -27,8 +27,7 @@ KERNELS: dict[type, tuple[Any, ...]] = {
     reductions.Sum: ("total",),
     reductions.Final: ("total",),
     primitives.SumOfPartials: ("total",),
-    contractions.Lookup: ("lookup", False),
-    quantization.WidenedLookup: ("lookup", True),
+    contractions.Lookup: ("lookup", None),
     quantization.WidenedProduct: ("gemm", "widened"),
     contractions.ScatterAdd: ("scatter_add",),
     contractions.SparseProduct: ("sparse_product", False),
@@ -98,6 +97,8 @@ def _kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, target: Target) -> t
             return ("gemm", "plain", groups) if groups <= target.lanes else ("gemm", "many_groups", target.lanes)
         case quantization.NarrowProduct(format=format_):
             return "gemm", format_
+        case quantization.ColumnLookup(format=precision):
+            return "lookup", precision
         case quantization.Quantize(format=format_):
             return "quantize", format_
         case movement.Take():

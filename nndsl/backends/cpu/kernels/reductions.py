@@ -4,11 +4,13 @@ import operator
 from functools import reduce
 from typing import NamedTuple
 
+from llvmlite import ir
+
 from nndsl.backends.cpu.codegen.abi import Access, BlockEmitter, Destination, SumAxes
-from nndsl.backends.cpu.codegen.dot_products import widened
 from nndsl.backends.cpu.codegen.emitter import INDEX, WORD, Local, Value
 from nndsl.backends.cpu.codegen.functions import COMBINE, NEUTRAL, across_lanes
 from nndsl.backends.cpu.codegen.records import Word
+from nndsl.passes.quantization import TERMS_IN_A_WORD, ZERO_POINT, Precision
 
 PARALLEL_SUMS = 4
 """Independent accumulators, which hide the latency of an add."""
@@ -64,31 +66,39 @@ def across_channels(emit: BlockEmitter[ReductionArguments], function: str) -> No
         emit.result.at(row).store(across_lanes(function, found.value))
 
 
-def lookup(emit: BlockEmitter[ReductionArguments], is_narrow: bool) -> None:
-    """An embedding: for each number, that row of the table, or zeros. The inner axis has the table's entries."""
+def lookup(emit: BlockEmitter[ReductionArguments], by_columns: Precision | None) -> None:
+    """An embedding: for each number, that row of the table, or zeros. In a `ColumnLookup`, that column.
+
+    The inner axis has the table's entries, and the middle one the words of each.
+    """
     numbers, table = map(emit.grid, (emit.args.source, emit.args.other))
     with emit.each_vector() as (row, column):
         number = numbers.at(row).load(emit.real)
         exists = (number >= 0) & (number < emit.args.axes.inner.length.to(emit.real))
         index = exists.where(number, 0).to(WORD)
-        if is_narrow:
-            line = _widened_column(emit, index, emit.block.first_column + column)
+        if by_columns:
+            line = _of_column(emit, by_columns, index, emit.block.first_column + column)
         else:
             line = table.at(0, column).load(emit.vector, index * emit.vector_bytes)
         emit.result.at(row, column).store(exists.where(line, 0))
 
 
-def _widened_column(emit: BlockEmitter[ReductionArguments], index: Value, vector: Value) -> Value:
-    """That vector of the channels in the column `index` of a `WidenedLookup`'s table. Each word has two of them."""
+def _of_column(emit: BlockEmitter[ReductionArguments], precision: Precision, index: Value, vector: Value) -> Value:
+    """That vector of the channels in the column `index`, whose words lie one above the other in its panel."""
     table = emit.args.other
     panel = emit.base(table) + (index >> emit.lanes.bit_length() - 1) * table.column_stride
-    first = panel + (index & emit.lanes - 1) * emit.item_bytes + vector * (emit.lanes // 2 * emit.vector_bytes)
-    words = emit.constant(0, emit.indexes)
-    for lane in range(0, emit.lanes, 2):
-        word = first.load(INDEX, lane // 2 * emit.vector_bytes)
-        words = words.new(emit.builder.insert_element(words.llvm, word.llvm, INDEX(lane)))
-    low, high = (widened(words, half) for half in (0, 1))
-    return low.shuffled(high, [lane - lane % 2 + lane % 2 * emit.lanes for lane in range(emit.lanes)])
+    top = panel + (index & emit.lanes - 1) * emit.item_bytes
+    count = emit.lanes // TERMS_IN_A_WORD[precision]
+    words = ir.Constant(ir.VectorType(INDEX, count), None)
+    for number in range(count):
+        word = top.load(INDEX, (vector * count + number) * emit.vector_bytes)
+        words = emit.builder.insert_element(words, word.llvm, INDEX(number))
+    terms = top.new(words).bits_as(ir.VectorType(ir.IntType(32 // TERMS_IN_A_WORD[precision]), emit.lanes))
+    if precision != "int8":
+        return (terms.to(INDEX) << (16 if precision == "bfloat16" else 0)).bits_as(emit.vector)
+    scale = top.load(emit.real, (emit.args.axes.middle.length - 1) * emit.vector_bytes)
+    values: Value = (terms ^ -ZERO_POINT).to(emit.real) * scale.splat()
+    return values
 
 
 def scatter_add(emit: BlockEmitter[ReductionArguments]) -> None:
