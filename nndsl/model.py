@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +23,7 @@ from nndsl.runtime.engine import Engine, precision_name, whole_number
 from nndsl.runtime.fast_path import cache_key
 from nndsl.runtime.generation import Decoding, Until, generate
 from nndsl.runtime.inputs.batch import Batch, data_of
+from nndsl.runtime.inputs.tokenizer import texts_in
 from nndsl.runtime.model_file import SavedModel, check_complete, read_weights, write_model
 from nndsl.runtime.sampling import sample
 from nndsl.runtime.settling import Settled
@@ -106,6 +107,8 @@ class Model(ModelState):
             return call(self, x, lengths, read, steps, None)
         if self.edges and (self.edges.has_served(x) or not dask_probe.is_probe(x)):
             return self.edges.call(self.inner.__call__, self.spec.graph, self.by_column(x), lengths, read)
+        if self.preparation.framing:  # ahead of the fast path, which would take pixels on any scale
+            x, lengths = self.encoded(x, lengths) or (x, lengths)
         engine = self._engine
         scaling = self.preparation.scaling
         key = x.shape if type(x) is np.ndarray and lengths is None and read is None else cache_key(x, lengths, read)
@@ -113,7 +116,7 @@ class Model(ModelState):
             result = fast_path(x, lengths, scaling, 0)
             if result is not None:
                 return result
-        if encoded := self.encoded(x, lengths):
+        if self.preparation.tokenizer and (encoded := self.encoded(x, lengths)):
             return self(*encoded, read=read)
         if dask_probe.is_probe(x):
             return dask_probe.answer(x, read, self.spec.graph, self._backend.dtype, scaling, self.edges)
@@ -149,9 +152,10 @@ class Model(ModelState):
         The progress is kept in the file `checkpoint`, where `resume` finds it.
         Any other keyword replaces that option in each line whose rule has it: `epochs=5`, `optimizer="sgd(0.1)"`.
         """
-        x, lengths = self.encoded(x, lengths) or (x, lengths)
-        if isinstance(holdout, tuple) and len(holdout) == 2 and (encoded := self.encoded(holdout[0], None)):
-            holdout = encoded[0], holdout[1], encoded[1]
+        x, y, lengths = self._encoded_examples(x, y, lengths)
+        if isinstance(holdout, tuple) and len(holdout) == 2:
+            held = self._encoded_examples(holdout[0], holdout[1], None)
+            holdout = held[:2] if held[2] is None else held
         chosen = FitOptions(
             holdout, patience, class_weight, sample_weight, callback, checkpoint, resume, shuffle, progress, options
         )
@@ -162,12 +166,12 @@ class Model(ModelState):
 
     def gradients(self, x: object, y: object = None, lengths: object = None) -> tuple[float, dict[str, Any]]:
         """The training loss and its gradient for each weight that learns. Every call draws the same random numbers."""
-        x, lengths = self.encoded(x, lengths) or (x, lengths)
+        x, y, lengths = self._encoded_examples(x, y, lengths)
         return evaluation.gradients(self, x, y, lengths)
 
     def loss(self, x: object, y: object = None, lengths: object = None) -> float:
         """The loss outside training: with no dropout or input noise, and with `running` averages."""
-        x, lengths = self.encoded(x, lengths) or (x, lengths)
+        x, y, lengths = self._encoded_examples(x, y, lengths)
         return evaluation.loss(self, x, y, lengths)
 
     def settle(self, x: object, *, clamp: object = None, seed: int | None = None, **options: object) -> Settled:
@@ -225,10 +229,10 @@ class Model(ModelState):
         of those that hold the share `top_p` of their chances. With no `seed`, each call draws anew.
         """
         decoding = Decoding(temperature, top_k, top_p, with_ends(until, self.preparation), seed)
-        if self.preparation.tokenizer and is_prompt(prime):
+        if self.preparation.tokenizer and (prompt := prime if is_prompt(prime) else texts_in(prime)) is not None:
             if given or lengths is not None:
                 raise ZooError("this model has one input, so a prompt takes no `given` or `lengths`")
-            return generate_text(self.engine, self.preparation, prime, steps, decoding)
+            return generate_text(self.engine, self.preparation, prompt, steps, decoding)
         return generate(self.engine, self.preparation, self.by_column(prime), steps, given, lengths, decoding)
 
     def save(self, path: PathLike) -> None:
@@ -239,6 +243,7 @@ class Model(ModelState):
     ) -> None:
         """Writes what a call computes as an ONNX file. With `lengths`, that takes an input of this name too.
 
+        That of a pretrained model which reads whole texts always does.
         With `stream`, it takes the next steps and a state, and gives the next state too. A state of zeros is the start.
         """
         from nndsl.onnx.exporting import export
@@ -338,17 +343,28 @@ class Model(ModelState):
         if tokenizer := self.preparation.tokenizer:
             if isinstance(x, str):
                 raise ZooError("this model takes a list of texts", hint="for one, write `model([text])`")
-            is_column = isinstance(x, Collection) and not isinstance(x, Mapping) and getattr(x, "ndim", 1) == 1
-            if is_column and (len(x) == 0 or any(isinstance(row, str) for row in x)):
+            if (texts := texts_in(x)) is not None:
                 if lengths is not None:
                     raise ZooError("texts have their own lengths", hint="leave out `lengths`")
-                return tokenizer.rows(x)
+                return tokenizer.rows(texts)
         elif framing := self.preparation.framing:
             from nndsl.data.photos import framed_photos
 
             if (photos := framed_photos(x, self.spec.graph.inputs[0], framing)) is not None:
                 return photos, lengths
         return None
+
+    def _encoded_examples(self, x: object, y: Any, lengths: object) -> tuple[object, object, object]:
+        """Beside a pretrained model's texts or photos, its classes may be given by name."""
+        if not (encoded := self.encoded(x, lengths)):
+            return x, y, lengths
+        classes = self.preparation.classes.get(self.spec.graph.outputs[0].name)
+        if classes and np.ndim(y) == 1 and all(isinstance(label, str) for label in y):
+            numbers = {name: number for number, name in enumerate(classes)}
+            if unseen := [str(label) for label in y if label not in numbers]:
+                raise unknown("class", unseen[0], classes)
+            y = [numbers[label] for label in y]
+        return encoded[0], y, encoded[1]
 
     def _seed_for_call(self, seed: int | None) -> int:
         return self.engine.fresh_number() if seed is None else whole_number(seed, "seed", 0)

@@ -114,7 +114,7 @@ def _run_usage_error(options: argparse.Namespace) -> str | None:
         if options.steps and data:
             return "--steps runs a network that takes no data"
         is_asked = options.input or options.sample or options.steps or options.text
-        return None if is_asked else "give --input FILE, --generate STEPS, --sample N or --steps N"
+        return None if is_asked else "give --input FILE, --text TEXT, --generate STEPS, --sample N or --steps N"
     if options.labels or options.predict or options.read or options.sweeps:
         return "--generate does not go with --labels, --predict, --read or --sweeps"
     return "give --prime or --input, not both" if options.prime is not None and options.input else None

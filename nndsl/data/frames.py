@@ -80,6 +80,8 @@ def naming_keywords() -> Iterator[None]:
 
 def has_columns_of(model: ModelLike, frame: Any) -> bool:
     """Whether the model's columns are to be found by name. If either side has no names, the frame is an array."""
+    if model.preparation.tokenizer and any(dtype.kind in "OU" for dtype in frame.dtypes):
+        return True  # that of the texts is found as in a file
     schema = model.preparation.columns or {}
     names = [column["name"] for column in schema.get("columns", ())]
     given = list(map(str, frame.columns))

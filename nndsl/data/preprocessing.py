@@ -30,6 +30,7 @@ from nndsl.data.tables.names import (
     sort_key,
     value_counts,
 )
+from nndsl.data.tables.numerals import is_number
 from nndsl.data.tables.schema import FEW, SURELY_IDENTIFIER, Column, Schema, columns_by_layer, columns_named_after
 from nndsl.data.tables.table import Table
 from nndsl.data.texts import tokenized
@@ -436,6 +437,12 @@ def encoded_targets(dataset: Dataset, graph: Graph, preparation: Preparation, no
             labels = np.where(labels == -1, 0, labels)  # as `fit` takes -1 and +1
         matching = dataset.matching if has_names else "loose"
         codes = codes_of(labels, classes_of(output, preparation), matching, f"the labels for `{name}`")
+        if preparation.tokenizer and has_names and UNSEEN in codes:  # data sets of the hub number their classes
+            names = preparation.classes[name]
+            numbered = codes_of(labels, list(map(str, range(len(names)))), "loose", f"the labels for `{name}`")
+            if UNSEEN not in numbered and not any(map(is_number, names)):
+                note(f"the labels are taken as the numbers of the classes, from 0: {quoted(*names)}")
+                codes = numbered
         codes[~within_lengths(output, codes, dataset.lengths)] = np.nan
         unseen = value_counts(labels[codes == UNSEEN])
         if unseen and labels.dtype.kind == "U" and not has_names:

@@ -89,10 +89,10 @@ def text_width(text: str, size: int, bold: bool = False) -> float:
 
 
 def _wrapped(text: str, size: int, width: float, bold: bool) -> list[str]:
-    """Breaks after a space or a dot where it can, and within a word where it must."""
+    """Breaks after a space or a dot that is no decimal point where it can, and within a word where it must."""
     lines = [""]
     used = 0.0
-    for word in re.split(r"(?<=[ .])", showable(text)):
+    for word in re.split(r"(?<=[ .])(?!(?<=\d\.)\d)", showable(text)):
         for piece in [word] if text_width(word, size, bold) <= width else word:
             needed = text_width(piece, size, bold)
             if used + needed > width:

@@ -84,6 +84,8 @@ def standard_prelude() -> str:
 
 
 def read_source(path: Path) -> Source:
+    if path.suffix.lower() == ".safetensors":
+        raise ZooError(f"{path} is a model file, and a spec is wanted here", hint="`nndsl.load_model` opens it")
     with file_errors("read", path), path.open("rb") as file:
         return decoded(str(path), file.read(LARGEST_SOURCE + 1))
 

@@ -29,6 +29,8 @@ SMALL_FILES = [
         "modules.json",
         "tokenizer.json",
         "vocab.txt",
+        "added_tokens.json",
+        "special_tokens_map.json",
         "chat_template.jinja",
     ),
 ]

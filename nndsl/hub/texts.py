@@ -25,6 +25,7 @@ OVERRIDES = {  # for each setting, the part of a tokenizer.json, its type, and t
 }
 BERT_NORMALIZER = {"clean_text": True, "handle_chinese_chars": True, "strip_accents": None, "lowercase": True}
 WORD_PIECE = {"continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
+CONVERSION_HINT = "transformers writes a tokenizer.json: `AutoTokenizer.from_pretrained(name).save_pretrained(folder)`"
 BERT_TOKENIZERS = [f"{family}Tokenizer{kind}" for family in ("Bert", "DistilBert") for kind in ("", "Fast")]
 
 
@@ -33,13 +34,15 @@ def tokenizer_of(repository: Repository, graph: Graph) -> Tokenizer | None:
     settings = repository.settings("tokenizer_config.json")
     if settings.values.get("auto_map"):
         raise settings.unsupported("auto_map", "it asks for code from the repository, which is never run")
+    settings.require(split_special_tokens=False)
+    has_settings = bool(settings.values)
+    settings = _with_older_files(repository, settings)
     if repository.file("tokenizer.json"):
         parts = repository.settings("tokenizer.json", is_required=True).values
     elif path := repository.file("vocab.txt"):
         parts = _word_pieces(read_text(path), settings)
-    elif settings.values:
-        hint = "transformers writes one: `AutoTokenizer.from_pretrained(name).save_pretrained(folder)`"
-        raise ZooError(f"{repository.name} has no tokenizer.json", hint=hint)
+    elif has_settings:
+        raise ZooError(f"{repository.name} has no tokenizer.json", hint=CONVERSION_HINT)
     else:
         return None
     definition = json.dumps(_overridden(parts, settings), separators=(",", ":"))
@@ -52,6 +55,15 @@ def tokenizer_of(repository: Repository, graph: Graph) -> Tokenizer | None:
         if tokenizer.size > layer.sizes[0]:
             raise ZooError(f"its tokenizer has {tokenizer.size:,} tokens, and its weights only {layer.sizes[0]:,}")
     return tokenizer
+
+
+def _with_older_files(repository: Repository, settings: Settings) -> Settings:
+    """Before `tokenizer_config.json` listed the special and the added tokens, each had a file of their own."""
+    if "added_tokens_decoder" in settings.values:
+        return settings
+    special = repository.settings("special_tokens_map.json").values
+    added = {str(n): {"content": token} for token, n in repository.settings("added_tokens.json").values.items()}
+    return Settings({**settings.values, **special, "added_tokens_decoder": added}, settings.file)
 
 
 def _overridden(parts: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
@@ -68,7 +80,7 @@ def _longest(repository: Repository, settings: Settings, positions: int) -> int:
     """As sentence-transformers cuts texts."""
     settings.require(truncation_side="right")
     sentences = repository.settings("sentence_bert_config.json")
-    sentences.require(do_lower_case=False)
+    sentences.require(do_lower_case=False, tokenizer_args={}, processing_kwargs={})
     repository.settings("config_sentence_transformers.json").require(default_prompt_name=None, truncate_dim=None)
     own = int(min(settings.positive("model_max_length", positions), positions))  # which is 1e30 where there is none
     return min(sentences.size("max_seq_length", own), positions)
@@ -104,12 +116,15 @@ def _word_pieces(vocabulary: str, settings: Settings) -> dict[str, Any]:
     named = BERT_TOKENS | _special_tokens(settings)
     first, last, unknown = named["cls_token"], named["sep_token"], named["unk_token"]
     added: dict[str, dict[str, Any]] = settings.get("added_tokens_decoder", dict[str, dict[str, Any]], {})
-    if missing := {first, last, unknown, *(str(token.get("content")) for token in added.values())} - numbers.keys():
-        raise ZooError(f"the vocab.txt beside {settings.file} lacks the token `{min(missing)}`")
+    whole = {str(token.get("content")) for token in added.values()}
+    whole.update(settings.get("additional_special_tokens", list[str], []))
+    if missing := {first, last, unknown, *whole} - numbers.keys():
+        raise ZooError(f"the vocab.txt beside {settings.file} lacks the token `{min(missing)}`", hint=CONVERSION_HINT)
+    whole.update(named.values())
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False) | {"special": True}
     return {
         "version": "1.0",
-        "added_tokens": [{"id": numbers[x], "content": x, **flags} for x in numbers if x in named.values()],
+        "added_tokens": [{"id": numbers[x], "content": x, **flags} for x in numbers if x in whole],
         "normalizer": {"type": "BertNormalizer", **BERT_NORMALIZER},
         "pre_tokenizer": {"type": "BertPreTokenizer"},
         "model": {"type": "WordPiece", "vocab": numbers, "unk_token": unknown, **WORD_PIECE},

@@ -25,15 +25,18 @@ def with_ends(until: Until | EllipsisType, preparation: Preparation) -> Until:
 
 
 def is_prompt(prime: object) -> bool:
-    """Whether it is a text, a list of texts, or the messages of a chat."""
+    """Whether it is one text, or the messages of one chat."""
     if isinstance(prime, list | tuple) and prime:
-        return any(all(isinstance(x, kind) for x in prime) for kind in (str, Mapping))
+        return all(isinstance(x, Mapping) for x in prime)
     return isinstance(prime, str)
 
 
 def generate_text(engine: Engine, preparation: Preparation, prime: Any, steps: int, decoding: Decoding) -> Any:
     """A text for a prompt or a chat, and a list of them for a list of prompts, which are taken one by one."""
-    if not isinstance(prime, str) and isinstance(prime[0], str):
+    if not is_prompt(prime):
+        for row, prompt in enumerate(prime):
+            if not is_prompt(prompt):
+                raise ZooError(f"row {row} holds {prompt!r}, which is not a text")
         return [generate_text(engine, preparation, prompt, steps, decoding) for prompt in prime]
     return "".join(text_pieces(engine, preparation, prime, steps, decoding))
 

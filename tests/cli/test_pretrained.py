@@ -50,6 +50,11 @@ def test_a_column_of_texts_is_classified_and_scored(nndsl_says):
     said = nndsl_says(f"{run} --input t.csv --predict truth --keep id")
     assert "3 of 3 right" in said.err
     assert said.out.splitlines()[1].startswith(f"7\t{labels[0]}\t")
+    first, second, _ = wanted.argmax(1)
+    Path("n.csv").write_text(f'text,truth\na good film,{first}\n"bad, bad",{(second + 1) % 3}\n')
+    said = nndsl_says(f"{run} --input n.csv --predict truth")
+    assert "1 of 2 right" in said.err
+    assert "the numbers of the classes" in said.err
     assert "1 text reached the limit of 24 tokens" in nndsl_says(f"{run} --text '{'a ' * 30}'").err
     assert "name it with `--columns`" in nndsl_says(f"{run} --input penguins.csv", 1).err
     assert "does not write them" in nndsl_says(f"{run} --generate 3", 1).err
@@ -65,6 +70,8 @@ def test_a_folder_of_photos_is_framed_and_scored_by_its_subfolders(nndsl_says):
     wanted = checkpoint(np.asarray(image.resize((12, 12), Image.Resampling.BILINEAR)).transpose(2, 0, 1))
     assert rows_of(said)[0]["p(cat)"] == pytest.approx(wanted[1], rel=1e-10)
     assert json.loads(said.out)["scores"]["label"]["right"] == (wanted.argmax() == 1)
+    np.save("scaled.npy", checkpoints.photo(12)[None] / 255)
+    assert "pixels from 0 to 255" in nndsl_says(f"{run} --input scaled.npy", 1).err
 
 
 def test_a_prompt_is_continued_as_in_python_and_printed_as_it_comes(nndsl_says, monkeypatch, capsys):

@@ -12,7 +12,7 @@ import pytest
 import vl_convert
 
 import nndsl
-from nndsl.draw.text import FONT, text_width
+from nndsl.draw.text import FONT, _wrapped, text_width
 from nndsl.draw.writers.svg import LONGEST_PDF, LONGEST_PNG
 
 
@@ -108,3 +108,8 @@ def test_a_letter_that_no_font_has_is_refused(tmp_path, suffix):
     assert not list(tmp_path.iterdir())
     nndsl.parse(spec.format("Сеть\N{NO-BREAK SPACE}λ\N{ZERO WIDTH JOINER}")).draw(tmp_path / f"n{suffix}")
     assert (tmp_path / f"n{suffix}").is_file()
+
+
+def test_a_line_breaks_in_a_dotted_name_but_not_at_a_decimal_point():
+    assert _wrapped("it is 0.99", 12, text_width("it is 0.9", 12, False), False) == ["it is", "0.99"]
+    assert _wrapped("blocks.2.y", 12, text_width("blocks.2", 12, False), False) == ["blocks.", "2.y"]

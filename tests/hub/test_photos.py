@@ -53,11 +53,16 @@ def test_paths_images_and_arrays_give_the_same_also_after_saving(tmp_path):
         for each in model, nndsl.load_model(tmp_path / "saved.safetensors", "reference"):
             assert_close(each([path, str(path), image, np.asarray(image)]), np.stack([wanted] * 4))
         assert_close(model(np.asarray(image)[None])[0], wanted)
+        assert_close(model(tmp_path.glob("*.jpg"))[0], wanted)
+        with pytest.raises(nndsl.ZooError, match="is a model file"):
+            nndsl.load(tmp_path / "saved.safetensors")
         assert_close(model([image.convert("L")]), model([image.convert("L").convert("RGB")]))
     for x, words in [
         (path, "list of photos"),
         ([tmp_path / "absent.png"], "cannot read"),
         ([PIXELS / 255], "photo 0 holds float64"),
+        (checkpoints.photo(12)[None] / 255, "pixels from 0 to 255"),
+        ((checkpoints.photo(12)[None] / 255 - 0.45) / 0.225, "pixels from 0 to 255"),
         ([Image.new("I;16", (5, 5))], "mode I;16"),
     ]:
         with pytest.raises(nndsl.ZooError, match=words):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import checkpoints
 import numpy as np
+import pandas as pd
 import pytest
 from checkpoints import LETTERS, POSITIONS
 from numerics import assert_close
@@ -45,10 +46,12 @@ def test_texts_give_what_their_tokens_do_also_after_saving(tmp_path):
     model.save(tmp_path / "saved.safetensors")
     for each in model, nndsl.load_model(tmp_path / "saved.safetensors", "reference"), pickle.loads(pickle.dumps(model)):
         assert_close(each(texts), wanted)
-    assert_close(model(np.array(texts)), wanted)
+    for x in np.array(texts), np.array(texts)[:, None], iter(texts), pd.DataFrame({"id": range(4), "text": texts}):
+        assert_close(model(x), wanted)
     assert model([]).shape == (0, checkpoints.WIDTH)
     for x, lengths, words in [
         ("a", None, "list of texts"),
+        ([("a", "film")], None, "no pairs"),
         (["a"], [1], "own lengths"),
         (["a\ud800"], None, "row 0"),
         (["a", np.nan], None, "row 1 holds nan"),
@@ -64,7 +67,10 @@ def test_a_classifier_knows_its_labels_and_learns_from_texts(tmp_path):
     texts = ["good film", "bad"]
     before = model.loss(texts, [1, 0])
     assert before == pytest.approx(-np.log([checkpoint([2, 6, 8, 3])[1], checkpoint([2, 7, 3])[0]]).mean())
-    model.fit(texts, [1, 0], epochs=2, holdout=(["bad", "good film"], [0, 1]))
+    assert model.loss(texts, ["good", "bad"]) == before
+    with pytest.raises(ZooError, match="unknown class `fine`"):
+        model.loss(texts, ["fine", "bad"])
+    model.fit(texts, [1, 0], epochs=2, holdout=(["bad", "good film"], ["bad", "good"]))
     assert model.loss(texts, [1, 0]) < before
 
 
@@ -73,6 +79,25 @@ def test_the_tokenizers_config_decides_its_case(tmp_path):
     checkpoint.files["tokenizer_config.json"] = {"do_lower_case": False}
     tokenizer = nndsl.from_pretrained(checkpoint.write(tmp_path), "reference").preparation.tokenizer
     assert tokenizer.names(tokenizer.encode(["Good films"])[0]) == ["[CLS]", "[UNK]", "film", "##s", "[SEP]"]
+
+
+def test_special_tokens_are_read_from_their_older_file_too(tmp_path):
+    checkpoint = checkpoints.bert()
+    checkpoint.files["special_tokens_map.json"] = {"cls_token": "[MASK]", "additional_special_tokens": ["very"]}
+    tokenizer = nndsl.from_pretrained(checkpoint.write(tmp_path), "reference").preparation.tokenizer
+    assert tokenizer.names(tokenizer.encode(["verygood"])[0]) == ["[MASK]", "very", "good", "[SEP]"]
+    with pytest.raises(ZooError, match="list of texts"):
+        tokenizer.rows("good")
+
+
+def test_an_encoders_onnx_file_takes_the_lengths_of_its_padded_texts(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    checkpoint = checkpoints.bert(pooling="mean")
+    model = nndsl.from_pretrained(checkpoint.write(tmp_path), "reference")
+    model.to_onnx(tmp_path / "m.onnx")
+    tokens, lengths = (x.astype(np.int64) for x in model.preparation.tokenizer.rows(["good", "a bad film"]))
+    (found,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"token": tokens, "lengths": lengths})
+    assert_close(found[0], checkpoint([2, 6, 3]))
 
 
 def test_weights_alone_take_the_numbers_of_tokens(tmp_path):
@@ -94,7 +119,7 @@ def test_greedy_text_follows_the_forward_pass(gpt2):
 def test_text_stops_at_the_end_token_unless_told_not_to(reciter):
     model = reciter("<s>", "a", "▁", "<0xC3>", "<0xA9>", "b", "\n", "</s>", "c", "d", "e")
     assert model.generate("a", 9) == " éb\n"
-    assert model.generate(["", "b"], 9) == ["a éb\n", "\n"]
+    assert model.generate(["", "b"], 9) == model.generate(pd.Series(["", "b"]), 9) == ["a éb\n", "\n"]
     assert model.generate("a", 9, until=None) == " éb\n</s>cde"
     assert model.generate("a", 2) == " "  # half a character is no text
     assert model.generate("a", 9, until="éb") == " "
@@ -111,6 +136,8 @@ def test_a_chat_goes_through_the_models_template_in_a_sandbox(reciter):
     messages = [{"role": "user", "content": "{{ hi }}"}]
     assert tokenizer.chat(messages) == "<s>user:{{ hi }}\na:"
     assert model.generate([{"role": "user", "content": "hi"}], 9) == "ok"
+    asks = "{{ tools is none }} {{ documents is none }} {{ strftime_now('%Y') | length }}"
+    assert replace(tokenizer, chat_template=asks).chat(messages) == "True True 4"
     with pytest.raises(ZooError, match="message 0 needs a `role`"):
         model.generate([{"content": "hi"}], 9)
     for template, words in [

@@ -176,6 +176,10 @@ def _examples(model: Model, dataset: Dataset, options: Namespace, note: Note) ->
         values = preprocessing.without_padding(layer, examples.x[name], dataset.lengths)
         if layer.trend:  # its level may be anywhere, so only its changes tell
             values = scaling.centre + np.diff(values, axis=-1 - len(layer.sizes))
+        if preparation.framing and not dataset.files:
+            from nndsl.data.photos import check_scale
+
+            check_scale(values)
         check_units(name, scaling, values, dataset.path, note)
     return replace(examples, y=preprocessing.encoded_targets(dataset, model.spec.graph, preparation, note))
 

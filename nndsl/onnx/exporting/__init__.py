@@ -58,7 +58,9 @@ def export(model: ModelState, path: PathLike, lengths: bool, read: str | Sequenc
     unpacked = adapter.unpacked()
     data = {layer.name: unpacked.get(layer.name, layer.name) for layer in layers}
     given_lengths: dict[Clock, str] = {None: adapter.lengths} if adapter.lengths else {}
-    if lengths and not given_lengths:
+    # Texts come padded, and only a language model's steps are blind to the padding after them.
+    reads_texts = model.preparation.tokenizer and not (stream or any(output.ahead for output in graph.outputs))
+    if (lengths or reads_texts) and not given_lengths:
         given_lengths = _lengths_inputs(build, graph, _given_whole(graph, layers) if stream else layers)
         inputs += [helper.make_tensor_value_info(name, INT64, ["batch"]) for name in given_lengths.values()]
     results, state = _results(build, model, lowering, data, given_lengths, wanted)

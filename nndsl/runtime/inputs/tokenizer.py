@@ -1,8 +1,9 @@
 """A pretrained model's tokenizer. The `tokenizers` library does the work, and is imported when a text first comes."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import lru_cache
 from typing import Any, NoReturn
 
@@ -35,6 +36,8 @@ class Tokenizer:
         return int(_compiled(self.definition, self.longest).get_vocab_size())
 
     def encode(self, texts: Iterable[str], add_special_tokens: bool = True) -> list[list[int]]:
+        if isinstance(texts, str):
+            raise ZooError("this model takes a list of texts", hint="for one, write `[text]`")
         texts = list(texts)
         for row, text in enumerate(texts):
             if not isinstance(text, str):
@@ -86,10 +89,11 @@ class Tokenizer:
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         sandbox.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False} | options)
+        sandbox.globals |= {"raise_exception": raise_exception, "strftime_now": lambda form: f"{datetime.now():{form}}"}
         names = {**self.special_tokens, "messages": json.loads(json.dumps(messages, default=str))}
         try:
             template = sandbox.from_string(self.chat_template)
-            return template.render(names, add_generation_prompt=True, raise_exception=raise_exception)
+            return template.render(names, add_generation_prompt=True, tools=None, documents=None)
         except Exception as error:  # a template's own expressions may raise anything
             raise ZooError(f"the model's chat template fails: {error}") from None
 
@@ -97,6 +101,20 @@ class Tokenizer:
         if self.start is None:
             raise ZooError(f"the text of row {row} is empty, and this model has no token to begin with")
         return [self.start]
+
+
+def texts_in(x: Any) -> list[Any] | None:
+    """The rows of a list, an iterator or a column of texts. None for other data, such as numbers or a DataFrame."""
+    if not isinstance(x, Collection | Iterator) or isinstance(x, Mapping) or hasattr(x, "columns"):
+        return None
+    if getattr(x, "ndim", 1) != 1 and not (isinstance(x, np.ndarray) and x.ndim == 2 and x.dtype.kind in "OU"):
+        return None
+    rows = x.tolist() if isinstance(x, np.ndarray) else list(x)
+    if rows and all(isinstance(row, list | tuple) and row and isinstance(row[0], str) for row in rows):
+        if max(map(len, rows)) > 1:
+            raise ZooError("this model takes one text a row, and no pairs or lists of words")
+        return [text for (text,) in rows]
+    return rows if not rows or any(isinstance(row, str) for row in rows) else None
 
 
 @lru_cache(4)
