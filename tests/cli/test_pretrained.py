@@ -70,6 +70,7 @@ def test_a_folder_of_photos_is_framed_and_scored_by_its_subfolders(nndsl_says):
     wanted = checkpoint(np.asarray(image.resize((12, 12), Image.Resampling.BILINEAR)).transpose(2, 0, 1))
     assert rows_of(said)[0]["p(cat)"] == pytest.approx(wanted[1], rel=1e-10)
     assert json.loads(said.out)["scores"]["label"]["right"] == (wanted.argmax() == 1)
+    assert "takes photos" in nndsl_says(f"{run} --text cat", 1).err
     np.save("scaled.npy", checkpoints.photo(12)[None] / 255)
     assert "pixels from 0 to 255" in nndsl_says(f"{run} --input scaled.npy", 1).err
 

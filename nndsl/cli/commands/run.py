@@ -67,6 +67,8 @@ def execute(options: Namespace) -> None:
     if takes_text:
         _on_text(model, options)
         return
+    if options.text and model.preparation.framing:
+        raise ZooError("this model takes photos, and no `--text`", hint="give `--input` a photo, or a folder of them")
     if options.text or (text_pair(model.spec.graph) and options.input and format_of(options.input) != "arrays"):
         hint = "`--generate STEPS --prime TEXT` continues one" if model.preparation.vocabulary else None
         raise ZooError("this model was not trained on pairs of texts, so it cannot translate", hint=hint)
