@@ -75,7 +75,10 @@ class Backend(Protocol):
 
     def store(self, variables: Mapping[str, Type]) -> Store: ...
 
-    def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> Executable: ...
+    def compile(
+        self, program: Program, stores: Sequence[Any], streaming: bool = False, full_precision: bool = False
+    ) -> Executable:
+        """With `full_precision`, it rounds nothing to the back end's narrower precision, if that has one."""
 
     def resident(self, array: Array) -> Any:
         """Training data, where the kernels read it. It stands for the array among the inputs of `repeat`."""

@@ -118,7 +118,9 @@ class ReferenceBackend:
     def store(self, variables: Mapping[str, Type]) -> ReferenceStore:
         return ReferenceStore(variables)
 
-    def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> ReferenceExecutable:
+    def compile(
+        self, program: Program, stores: Sequence[Any], streaming: bool = False, full_precision: bool = False
+    ) -> ReferenceExecutable:
         return ReferenceExecutable(program, stores, streaming)
 
     def resident(self, array: Array) -> Array:

@@ -36,8 +36,10 @@ class Recorder(Engine):
         super().__init__(spec, backend_for(target, None, threads, precision), seed, {})
         self.built: list[CompiledProgram] = []
 
-    def compile(self, program: Program, stores: Sequence[Store] = (), streaming: bool = False) -> CompiledProgram:
-        self.built.append(super().compile(program, stores, streaming))
+    def compile(
+        self, program: Program, stores: Sequence[Store] = (), streaming: bool = False, full_precision: bool = False
+    ) -> CompiledProgram:
+        self.built.append(super().compile(program, stores, streaming, full_precision))
         return self.built[-1]
 
 

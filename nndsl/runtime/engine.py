@@ -203,19 +203,29 @@ class Engine:
         return memoized(own.memo, frozenset(shapes.items()), specialized) if shapes else own
 
     def compiled(
-        self, lower: Callable[..., Program], layout: WeightLayout, *arguments: Hashable, streaming: bool = False
+        self,
+        lower: Callable[..., Program],
+        layout: WeightLayout,
+        *arguments: Hashable,
+        streaming: bool = False,
+        full_precision: bool = False,
     ) -> CompiledProgram:
-        """The `lowered` program, compiled the first time that it is asked for."""
-        key = lower, layout, *arguments
-        return memoized(self._compiled, key, lambda: self.compile(lowered(lower, layout, *arguments), (), streaming))
+        """The `lowered` program, compiled the first time that it is asked for. Training asks for `full_precision`."""
+
+        def compile_() -> CompiledProgram:
+            return self.compile(lowered(lower, layout, *arguments), (), streaming, full_precision)
+
+        return memoized(self._compiled, (lower, layout, full_precision, *arguments), compile_)
 
     def loaded(self, program: Program, streaming: bool = False) -> CompiledProgram:
         """A program that is lowered already, compiled the first time that it is asked for."""
         return memoized(self._compiled, program, lambda: self.compile(program, (), streaming))
 
     @collector_paused()
-    def compile(self, program: Program, stores: Sequence[Store] = (), streaming: bool = False) -> CompiledProgram:
-        executable = self.backend.compile(program, [self.weights.store, *stores], streaming)
+    def compile(
+        self, program: Program, stores: Sequence[Store] = (), streaming: bool = False, full_precision: bool = False
+    ) -> CompiledProgram:
+        executable = self.backend.compile(program, [self.weights.store, *stores], streaming, full_precision)
         return CompiledProgram(program, executable, self.backend.dtype)
 
     def optimizer_state(self, rule: str, variables: Mapping[str, Type]) -> OptimizerState:

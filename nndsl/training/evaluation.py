@@ -52,8 +52,10 @@ def _run_on_all(
         shard = shard_of(model, *by_layers(model, x, y, lengths, supervised=True), is_training=False)
     engine = model.engine
     layout = shard.layout
-    compiled = engine.compiled(lower, layout, replace(shard.mode, training=training, no_targets=False))
-    batch = shard.with_settled(engine, [output.name for output in layout.graph.outputs], seed=0).whole()
+    mode = replace(shard.mode, training=training, no_targets=False)
+    compiled = engine.compiled(lower, layout, mode, full_precision=training)
+    outputs = [output.name for output in layout.graph.outputs]
+    batch = shard.with_settled(engine, outputs, seed=0, full_precision=training).whole()
     return layout, dict(zip(compiled.program.outputs, compiled.run(batch, engine.seeds("gradients")), strict=True))
 
 
@@ -87,7 +89,7 @@ class Evaluator:
             output = graph.outputs[0]
             shard = self._masked(shard).with_settled(self.engine, [x.name for x in graph.outputs], seed=0)
             mode = replace(shard.mode, training=False, no_targets=False, weightings=shard.weightings)
-            compiled = self.engine.compiled(programs.assessment, shard.layout, mode, loss_of)
+            compiled = self.engine.compiled(programs.assessment, shard.layout, mode, loss_of, full_precision=True)
             units = sum(math.prod(layer.sizes) for layer in graph.layers.values())
             for _, chunk in shard.chunks(max(1, VALUES_AT_A_TIME // (units * shard.batch.extents.steps))):
                 chunk = trimmed(chunk, compiled.program) if shard.is_worth_trimming else chunk

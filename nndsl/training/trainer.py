@@ -93,10 +93,10 @@ class TrainingContext:
             length = steps = shard.batch.extents.steps
             width = sum(output.tensor.type.size for output in program.outputs.values())
             if is_long := length * width > VALUES_PER_BLOCK and is_chunkable(program):
-                compiled = self.engine.compiled(_chunked, shard.layout, program, streaming=True)
+                compiled = self.engine.compiled(_chunked, shard.layout, program, streaming=True, full_precision=True)
                 steps = ROWS_AT_A_TIME * max(1, VALUES_PER_BLOCK // width // ROWS_AT_A_TIME)
             else:
-                compiled = self.engine.compiled(lower, *arguments)
+                compiled = self.engine.compiled(lower, *arguments, full_precision=True)
             for numbers, block in shard.chunks(max(1, VALUES_PER_BLOCK // (length * width))):
                 seeds = self.engine.seeds("rows", done)
                 state = compiled.executable.new_state() if is_long else None

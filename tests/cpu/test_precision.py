@@ -172,6 +172,23 @@ def test_training_stays_float32_and_calls_follow_the_weights():
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(narrow))(x), narrow(x))
 
 
+TRAINED = {
+    "ridge": "x: input[450] -[full, fixed]-> h: hidden[40] -> y: output[2]; train ridge",
+    "holdout": "x: input[450] -> h: hidden[40] -> y: output[2]; train backprop(epochs=1)",
+    "settling": "x: input[450] -> a: hidden[40] -> v: hidden[3](tanh) <-> h: hidden[3](tanh) -> y: output[2]; train ridge",
+}
+
+
+@cases("name", list(TRAINED), ["ridge"])
+def test_what_training_only_reads_stays_float32_too(name):
+    results = []
+    for precision in ("int8", "float32"):
+        model = compiled(TRAINED[name], precision=precision)
+        history = model.fit(normal(60, 450), normal(60, 2), holdout=0.2)
+        results.append((dict(model.weights), history.holdout_loss))
+    np.testing.assert_equal(*results)
+
+
 @pytest.mark.parametrize("name", ["dense", "head"])
 def test_weights_that_came_in_bfloat16_stay_so_and_give_the_bits_of_float32(name):
     plain = compiled(NETWORKS[name])

@@ -54,9 +54,12 @@ class CpuBackend:
     def store(self, variables: Mapping[str, Type]) -> CpuStore:
         return CpuStore(variables, self.dtype, self.target.lanes, self.threads)
 
-    def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> "CpuExecutable":
-        module = partial(program.derived, module_of, self.target, MOST_BLOCK_STEPS if streaming else 0, self.precision)
-        may_be_exact = self.precision == "float32" and self.target.item_bytes == 4 and not program.updates
+    def compile(
+        self, program: Program, stores: Sequence[Any], streaming: bool = False, full_precision: bool = False
+    ) -> "CpuExecutable":
+        precision = "float32" if full_precision else self.precision
+        module = partial(program.derived, module_of, self.target, MOST_BLOCK_STEPS if streaming else 0, precision)
+        may_be_exact = precision == "float32" and self.target.item_bytes == 4 and not program.updates
         return CpuExecutable(self, module, stores, may_be_exact)
 
     def resident(self, array: Array) -> Array:

@@ -33,7 +33,9 @@ class CudaBackend:
     def store(self, variables: Mapping[str, Type]) -> CudaStore:
         return CudaStore(self.device, variables, self.dtype)
 
-    def compile(self, program: Program, stores: Sequence[Any], streaming: bool = False) -> CudaExecutable:
+    def compile(
+        self, program: Program, stores: Sequence[Any], streaming: bool = False, full_precision: bool = False
+    ) -> CudaExecutable:
         build = partial(CudaExecutable, self._resources)
         legal = program.derived(_legalized)
         stores, prologue = with_prologue(self, legal, stores, build)
