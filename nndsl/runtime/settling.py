@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -25,7 +25,7 @@ from nndsl.runtime.engine import CompiledProgram, Engine
 from nndsl.runtime.fetches import Fetches, layer_names
 from nndsl.runtime.inputs.batch import Batch, numeric
 from nndsl.runtime.inputs.preparation import Scaling
-from nndsl.tensor.program import Array, Extents, Program, reachable
+from nndsl.tensor.program import Array, Extents, reachable
 
 STEPS_PER_CALL = 4096  # updates of a unit or a layer, which bound the wait for Ctrl-C
 COPIES_OF_A_STATE = 4  # old and new, in the caller's layout and the kernels'
@@ -50,7 +50,6 @@ class Settler:
     batch: Batch
     clamped: frozenset[str] = frozenset()
     seed: int | None = None
-    full_precision: bool = False
     _outcomes: dict[tuple[Group, tuple[str, ...]], SettleOutcome] = field(default_factory=dict)
 
     def given(self, arrays: Mapping[str, Array]) -> Settler:
@@ -71,7 +70,7 @@ class Settler:
 
     def read(self, values: Sequence[tuple[str, str]], unfed: frozenset[str] = frozenset()) -> list[Array]:
         """By one-way arrows, once the groups before these layers have settled."""
-        compiled = self._compiled(inference, Mode(clamped=self.clamped, unfed=unfed), tuple(values))
+        compiled = self.engine.compiled(inference, self.layout, Mode(clamped=self.clamped, unfed=unfed), tuple(values))
         return compiled.run(self.batch_for([name for name, _ in values]), self.seeds(compiled))
 
     def batch_for(self, layers: Sequence[str]) -> Batch:
@@ -113,7 +112,9 @@ class Settler:
         tempered = frozenset(name for name in layers if is_tempered(graph.layers[name].cell, settle.temperature))
         order = UpdateOrder(group, layers, settle.order, self.engine.seed)
         config = SettleConfig(order, tempered, frozenset(movable), means)
-        compiled = self._compiled(settling.settling, Mode(clamped=self.clamped), config)
+        # Rounded weights would no longer be symmetric, so the group might never come to rest.
+        mode = Mode(clamped=self.clamped)
+        compiled = self.engine.compiled(settling.settling, self.layout, mode, config, full_precision=True)
         fixed = self._external_inputs(group) | {movable_name(name): mask for name, mask in movable.items()}
         seeds = self.seeds(compiled)
         first, last = settle.temperature or (1.0, 1.0)
@@ -146,12 +147,10 @@ class Settler:
         return SettleOutcome(states, done, ~moving & (_are_finite(states) | ~had_numbers))
 
     def energy(self, group: Group, states: Mapping[str, Array]) -> Array:
-        compiled = self._compiled(settling.energy_of_states, Mode(clamped=self.clamped), group)
+        mode = Mode(clamped=self.clamped)
+        compiled = self.engine.compiled(settling.energy_of_states, self.layout, mode, group, full_precision=True)
         arrays = self._external_inputs(group) | {state_name(name): states[name] for name in group.layers}
         return compiled.run(Batch(self.batch.extents, arrays), self.seeds(compiled))[0]
-
-    def _compiled(self, lower: Callable[..., Program], *arguments: Hashable) -> CompiledProgram:
-        return self.engine.compiled(lower, self.layout, *arguments, full_precision=self.full_precision)
 
     def _outcome_key(self, name: str) -> tuple[Group, tuple[str, ...]]:
         """A layer's group, and the layers that are clamped while its value is found."""

@@ -52,10 +52,8 @@ def _run_on_all(
         shard = shard_of(model, *by_layers(model, x, y, lengths, supervised=True), is_training=False)
     engine = model.engine
     layout = shard.layout
-    mode = replace(shard.mode, training=training, no_targets=False)
-    compiled = engine.compiled(lower, layout, mode, full_precision=training)
-    outputs = [output.name for output in layout.graph.outputs]
-    batch = shard.with_settled(engine, outputs, seed=0, full_precision=training).whole()
+    compiled = engine.compiled(lower, layout, replace(shard.mode, training=training, no_targets=False))
+    batch = shard.with_settled(engine, [output.name for output in layout.graph.outputs], seed=0).whole()
     return layout, dict(zip(compiled.program.outputs, compiled.run(batch, engine.seeds("gradients")), strict=True))
 
 

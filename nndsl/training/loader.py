@@ -134,14 +134,11 @@ class Shard:
     def with_arrays(self, arrays: dict[str, Array]) -> Shard:
         return replace(self, batch=replace(self.batch, arrays=self.batch.arrays | arrays))
 
-    def with_settled(
-        self, engine: Engine, layers: Sequence[str], seed: int | None = None, full_precision: bool = True
-    ) -> Shard:
+    def with_settled(self, engine: Engine, layers: Sequence[str], seed: int | None = None) -> Shard:
         """With the values of the settling layers that these need, at the weights of the moment."""
         if not settled_layers(self.layout.graph):
             return self
-        settler = Settler(engine, self.layout, self.whole(), seed=seed, full_precision=full_precision)
-        return Shard(self.layout, settler.batch_for(layers))
+        return Shard(self.layout, Settler(engine, self.layout, self.whole(), seed=seed).batch_for(layers))
 
     def whole(self) -> Batch:
         if self.chosen is None and self.is_converted:

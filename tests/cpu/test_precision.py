@@ -2,6 +2,7 @@
 
 import pickle
 import platform
+from contextlib import contextmanager
 
 import ml_dtypes
 import numpy as np
@@ -16,6 +17,7 @@ from nndsl.backends.cpu import backend
 from nndsl.backends.cpu.jit import optimized_module, target_machine
 from nndsl.backends.cpu.kernels.catalog import Kernel
 from nndsl.backends.cpu.target import Target, host_target
+from nndsl.backends.forks import COMPILING
 from nndsl.cli.programs import Recorder, compile_inference
 from nndsl.model import Model
 from nndsl.passes import narrowing
@@ -175,11 +177,12 @@ def test_training_stays_float32_and_calls_follow_the_weights():
 TRAINED = {
     "ridge": "x: input[450] -[full, fixed]-> h: hidden[40] -> y: output[2]; train ridge",
     "holdout": "x: input[450] -> h: hidden[40] -> y: output[2]; train backprop(epochs=1)",
-    "settling": "x: input[450] -> a: hidden[40] -> v: hidden[3](tanh) <-> h: hidden[3](tanh) -> y: output[2]; train ridge",
+    "settling": "x: input[450] -> s: hidden[40](tanh) <-> s; s -> y: output[2]; settle(order=parallel); train ridge",
 }
 
 
-@cases("name", list(TRAINED), ["ridge"])
+@pytest.mark.filterwarnings("ignore::nndsl.NotConverged")
+@cases("name", list(TRAINED), ["ridge", "settling"])
 def test_what_training_only_reads_stays_float32_too(name):
     results = []
     for precision in ("int8", "float32"):
@@ -209,6 +212,25 @@ def test_a_stream_goes_on_when_such_weights_cease_to_be_exact():
         model.weights["x->h"] = normal(136, 200, seed=1) / 20
         results.append([first, stream.run(x)])
     np.testing.assert_array_equal(*results)
+
+
+def test_threads_that_find_such_weights_changed_link_the_program_once(monkeypatch, spy):
+    model = in_bfloat16(compiled(DENSE))
+    x = data_for(model, 9)
+    model(x)
+    model.weights["x->y"] = normal(83, 450)
+    (executable,) = (each.executable for each in model.engine._compiled.values())
+    links = spy(backend.CpuExecutable, "_link")
+
+    @contextmanager
+    def after_another_thread():
+        monkeypatch.setattr(backend, "COMPILING", COMPILING)
+        executable._check_exact()
+        yield
+
+    monkeypatch.setattr(backend, "COMPILING", after_another_thread())
+    assert_close(model(x), x @ model.weights["x->y"].T)
+    assert len(links) == 1
 
 
 def test_mapped_weights_are_not_used_once_their_file_has_been_written_over(tmp_path):

@@ -121,9 +121,13 @@ class CpuExecutable:
         self._exact = exact if copies else frozenset()
 
     def _check_exact(self) -> None:
-        if self._exact and self._exact is not (exact := self._stores[0].exact_in_bfloat16):
+        def is_outdated() -> bool:
+            return bool(self._exact) and self._exact is not self._stores[0].exact_in_bfloat16
+
+        if self._exact and is_outdated():
             with COMPILING:
-                self._link(exact)
+                if is_outdated():  # or it would replace the tables of a thread that linked first, and is now running
+                    self._link(self._stores[0].exact_in_bfloat16)
 
     def run(self, inputs: Sequence[Array], extents: Extents, state: State | None = None, clock: int = 0) -> list[Array]:
         self._check_exact()
