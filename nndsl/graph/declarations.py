@@ -21,7 +21,7 @@ from nndsl.graph.scope import CONSTANTS, LONGEST_DELAY, Binding, FromData, Scope
 from nndsl.graph.styles import HIGHEST_RANK, Shape
 from nndsl.syntax import tree
 
-LAYER_ARGUMENTS = ("bias", "backward", "target", "loss", "clock", "longest")
+LAYER_ARGUMENTS = ("bias", "backward", "target", "loss", "clock", "shortest", "longest")
 PREDICTION = Read("value", "prediction")
 TARGET = Read("value", "target")
 
@@ -101,8 +101,9 @@ def read_layer(
         if argument in common and "output" not in cell.roles:
             hint = "make the layer an `output`"
             raise ZooError(f"only an output has a `{argument}`", common[argument].span, hint)
-    if "longest" in common and not ("input" in cell.roles and block is None):
-        raise ZooError("only an input of the outermost network has a `longest`", common["longest"].span)
+    for argument in ("shortest", "longest"):
+        if argument in common and not ("input" in cell.roles and block is None):
+            raise ZooError(f"only an input of the outermost network has a `{argument}`", common[argument].span)
     layer = Layer(
         name,
         cell,
@@ -115,6 +116,7 @@ def read_layer(
         loss=_read_loss(common["loss"], scope) if "loss" in common else None,
         block=block,
         clock=_read_clock(common["clock"]) if "clock" in common else None,
+        shortest=scope.whole(common["shortest"]) if "shortest" in common else 1,
         longest=scope.whole(common["longest"]) if "longest" in common else None,
     )
     return DeclaredLayer(layer, instance, _read_target(common["target"], scope) if "target" in common else None)

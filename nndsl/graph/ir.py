@@ -138,6 +138,7 @@ class Layer:
     tied_to: str | None = None  # the layer whose weights it uses
     trend: Trend | None = field(default=None, repr=False)
     clock: str | None = None  # that of `out`, if it is not the clock with no name
+    shortest: int = 1  # the fewest steps that a whole sequence of an input may have
     longest: int | None = None  # the most steps that an input may have
     other_clocks: Mapping[str | Apply, str | None] = field(default_factory=dict, repr=False)
     """The ports and values that run on another clock than `out`, and each `attend` whose keys do."""

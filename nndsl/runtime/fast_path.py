@@ -59,6 +59,7 @@ def fast_path_for(
     outputs = compiled.program.outputs.values()
     shapes = [(extents.batch, *output.shape) if is_step else output.full_shape(extents) for output in outputs]
     scalar_names = set(names) - converters.keys() - {LENGTHS, *(constants or ())}
+    shortest = max((graph.layers[name].shortest for name in converters), default=1)
     longest = min((x for name in converters if (x := graph.layers[name].longest)), default=None)
 
     def fast_path(x: Any, lengths: Any, scaling: Scalings, clock: int) -> Any:
@@ -72,7 +73,7 @@ def fast_path_for(
         if lengths is not None:
             if scaling or lengths.shape != (extents.batch,):
                 return None
-            given[LENGTHS] = _whole_numbers(lengths, 1, extents.steps, dtype)
+            given[LENGTHS] = _whole_numbers(lengths, shortest, extents.steps, dtype)
             if given[LENGTHS] is None:
                 return None
         if scalar_names:

@@ -35,6 +35,10 @@ def test_convolutions_with_no_padding_may_be_reduced_over_time(path):
     for steps in (7, 8, 30):
         data = {"x": b.random.integers(12, size=(4, steps))}
         assert_same(model(data), session_of(path).run(None, data)[0])
+    model.inner(data["x"], np.full(4, 7))  # leaves a fast path, which must refuse as well
+    for call, too_short in (model, [data["x"][:, :6]]), (model.inner, [data["x"], np.array([7, 6, 30, 9])]):
+        with pytest.raises(ZooError, match="at least 7 steps, and a row has 6"):
+            call(*too_short)
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,7 @@ class DraftClock:
     is_free: bool = False
     name: str = ""  # what its inputs give as `clock=`, if anything
     start: int = 0  # the steps of all clocks are numbered in one series, in which its own come after this number
+    shortest: int | None = None  # the fewest steps that fill the windows of its convolutions
     longest: int | None = None  # the most steps that the original takes
     skipped: int = 0
     whole: DraftClock | None = None  # the clock that it skips steps of
@@ -42,7 +43,8 @@ class DraftClock:
     @property
     def arguments(self) -> list[str]:
         """Those of the inputs that run on it."""
-        return [f"{key}={value}" for key, value in (("clock", self.name), ("longest", self.longest)) if value]
+        settings = {"clock": self.name, "shortest": self.shortest, "longest": self.longest}
+        return [f"{key}={value}" for key, value in settings.items() if value]
 
     def check_whole(self) -> None:
         if self.skipped:

@@ -125,6 +125,8 @@ class Tracer:
     def shortened(self, clock: DraftClock, steps: int) -> DraftClock:
         """The last so many steps of a clock."""
         whole = clock.whole or clock
+        if whole.is_free and steps < whole.steps:
+            whole.shortest = max(whole.shortest or 1, whole.steps - steps + 1)
         known = (x for x in self.clocks if whole in (x, x.whole) and x.steps == steps)
         return next(known, None) or self.add_clock(
             DraftClock(steps, whole.is_free, skipped=whole.steps - steps, whole=whole)

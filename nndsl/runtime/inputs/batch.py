@@ -191,6 +191,8 @@ def checked(
     for name, array in data.items():
         if graph.layers[name].per_step:
             check_longest(graph.layers[name], (clock or 0) + array.shape[1])
+            if clock is None:
+                _check_shortest(graph.layers[name], batch)
     if len(batch.steps) > 1:
         data, targets = (_on_one_axis(graph, arrays, batch.extents.steps) for arrays in (data, targets))
     for name, array in data.items():
@@ -334,6 +336,14 @@ def check_steps(steps: int) -> None:
 def check_longest(layer: Layer, steps: int) -> None:
     if layer.longest and steps > layer.longest:
         raise ZooError(f"`{layer.name}` takes at most {layer.longest:,} steps, and this would make {steps:,}")
+
+
+def _check_shortest(layer: Layer, batch: Batch) -> None:
+    if layer.shortest > 1:
+        steps = batch.steps[layer.clock]
+        fewest = steps if (valid := batch.valid(layer)) is None else valid.sum(1).min(initial=steps)
+        if fewest < layer.shortest:
+            raise ZooError(f"`{layer.name}` takes at least {layer.shortest:,} steps, and a row has {fewest:,}")
 
 
 def _valid(array: Array, rows: int, steps: int) -> Array:
