@@ -233,6 +233,13 @@ def test_threads_that_find_such_weights_changed_link_the_program_once(monkeypatc
     assert len(links) == 1
 
 
+def test_weights_are_converted_for_a_thread_that_outlives_the_main_one(monkeypatch):
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)  # as the end of the main thread leaves it
+    plain = compiled(DENSE)
+    x = data_for(plain, 9)
+    np.testing.assert_array_equal(in_bfloat16(plain)(x), plain(x))
+
+
 def test_mapped_weights_are_not_used_once_their_file_has_been_written_over(tmp_path):
     plain = compiled(DENSE)
     path = tmp_path / "weights.safetensors"

@@ -1,8 +1,8 @@
 """Memory that outlives a call: weights and an optimizer's state, in the layout that kernels read."""
 
 import math
+import threading
 from collections.abc import Collection, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
@@ -151,10 +151,25 @@ class CpuStore:
                 _put(panels, (*piece[:2], piece[2].view(np.uint32)) if memory.dtype == np.uint32 else piece)
 
     def _each(self, work: Any, items: list[Any]) -> None:
-        """On all threads: NumPy's loops release the GIL."""
-        if items:
-            with ThreadPoolExecutor(self._threads) as pool:
-                list(pool.map(work, items))
+        """On all threads: NumPy's loops release the GIL. An executor would refuse once the main thread has ended."""
+        waiting = iter(items)
+        failures: list[BaseException] = []
+
+        def take_items() -> None:
+            try:
+                while not failures and (item := next(waiting, None)) is not None:
+                    work(item)
+            except BaseException as failure:
+                failures.append(failure)
+
+        others = [threading.Thread(target=take_items) for _ in items[1 : self._threads]]
+        for thread in others:
+            thread.start()
+        take_items()
+        for thread in others:
+            thread.join()
+        if failures:
+            raise failures[0]
 
 
 def _panels(memory: Array, type_: Type, lanes: int) -> Array:
