@@ -137,10 +137,10 @@ def test_ridge_gives_the_same_for_long_sequences_in_pieces(build, monkeypatch, n
     whole, model = (build(f"{network}; train ridge(0.1, washout=10)") for _ in range(2))
     u = RANDOM.normal(size=(3, 40, 2))
     loss = whole.fit(u, lengths=lengths).loss
-    pieces, cut = [], trainer._steps_of
+    pieces, cut = [], trainer.steps_of
     monkeypatch.setattr(trainer, "VALUES_PER_BLOCK", 100)
     monkeypatch.setattr(trainer, "ROWS_AT_A_TIME", 7)
-    monkeypatch.setattr(trainer, "_steps_of", lambda *given: pieces.append(given[2]) or cut(*given))
+    monkeypatch.setattr(trainer, "steps_of", lambda *given: pieces.append(given[2]) or cut(*given))
     assert model.fit(u, lengths=lengths).loss == pytest.approx(loss, rel=1e-5)
     for key, weight in whole.weights.items():
         np.testing.assert_allclose(model.weights[key], weight, atol=1e-4)
