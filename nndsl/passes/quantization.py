@@ -94,9 +94,9 @@ class ColumnLookup(Lookup):
         return operands[0].sized(channels=self.channels)
 
     def evaluate(self, extents: Extents, *operands: Array) -> Array:
-        columns = {"float32": np.asarray, "bfloat16": _from_pairs, "int8": _from_bytes}[self.format](
-            operands[1][0, 0].T
-        )
+        words = operands[1][0, 0].T
+        widen = {"bfloat16": _from_pairs, "int8": _from_bytes}.get(self.format)
+        columns = widen(words) if widen else words
         return super().evaluate(extents, operands[0], columns[None, None, :, : self.channels])
 
 

@@ -95,7 +95,8 @@ def _of_column(emit: BlockEmitter[ReductionArguments], precision: Precision, ind
         words = emit.builder.insert_element(words, word.llvm, INDEX(number))
     terms = top.new(words).bits_as(ir.VectorType(ir.IntType(32 // TERMS_IN_A_WORD[precision]), emit.lanes))
     if precision != "int8":
-        return (terms.to(INDEX) << (16 if precision == "bfloat16" else 0)).bits_as(emit.vector)
+        bits: Value = terms.to(INDEX) << (16 if precision == "bfloat16" else 0)
+        return bits.bits_as(emit.vector)
     scale = top.load(emit.real, (emit.args.axes.middle.length - 1) * emit.vector_bytes)
     values: Value = (terms ^ -ZERO_POINT).to(emit.real) * scale.splat()
     return values
