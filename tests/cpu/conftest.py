@@ -2,6 +2,7 @@ import pytest
 
 from nndsl.backends.cpu import module
 from nndsl.backends.cpu.jobs import job, partition
+from nndsl.backends.cpu.kernels import copies
 from nndsl.schedule.costs import CYCLES_SURELY_WORTH_THREADS
 
 
@@ -12,6 +13,12 @@ def eager_threads(monkeypatch):
     monkeypatch.setattr(module, "total_cycles", lambda *_: CYCLES_SURELY_WORTH_THREADS)
     monkeypatch.setattr(partition, "CYCLES_WORTH_A_TASK", 1)
     monkeypatch.setattr(partition.Partitioner, "_pieces", lambda *given: pieces(*given)[::-1])
+
+
+@pytest.fixture
+def own_tables(monkeypatch):
+    """For a test that spoils a job's tables, some of which the whole process would otherwise share."""
+    monkeypatch.setattr(copies, "LARGEST_SHARED_COPY", 0)
 
 
 @pytest.fixture

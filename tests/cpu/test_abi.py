@@ -78,7 +78,7 @@ def test_so_do_steps_of_training_that_prefetch_from_several_stores(monkeypatch, 
 
 
 @pytest.mark.parametrize(("statements", "shape"), NETWORKS)
-def test_an_image_runs_from_fresh_memory_through_the_c_entry_point(statements, shape, monkeypatch):
+def test_an_image_runs_from_fresh_memory_through_the_c_entry_point(statements, shape, monkeypatch, own_tables):
     model = model_of(statements)
     launched, launch = [], backend.CpuExecutable._launch
     monkeypatch.setattr(backend.CpuExecutable, "_launch", lambda *given: launched.append(given) or launch(*given))

@@ -53,7 +53,7 @@ def test_a_scalar_load_before_a_tensor_is_caught(monkeypatch):
         run(DENSE)
 
 
-def test_a_masked_store_past_the_callers_array_is_caught(monkeypatch):
+def test_a_masked_store_past_the_callers_array_is_caught(monkeypatch, own_tables):
     def with_one_more_lane(tables, tensor, *_):
         moves = tables.moves.start.contents.view(np.int32).reshape(-1, len(copies.MOVE_FIELDS))
         moves[-1, copies.MOVE_FIELDS.index("written_lanes")] |= (tensor.type.size == 19) << 3
