@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nndsl.passes.primitives import CopyOut, StoreOut
-from nndsl.tensor.leaves import Input
+from nndsl.tensor.leaves import Input, Variable
 from nndsl.tensor.movement import Take
 from nndsl.tensor.program import Array, Tensor, Type
 
@@ -43,9 +43,12 @@ def line_cost(vectors: int) -> float:
     return COST_OF_A_LONE_VECTOR if vectors == 1 else vectors
 
 
-def packed(type_: Type, lanes: int) -> Layout:
-    """A matrix is packed into panels one vector wide, as in BLIS, so that the microkernel reads each in order."""
-    rows = round_up(type_.positions, lanes) if type_.positions > 1 else 1
+def packed(type_: Type, lanes: int, is_compact: bool = False) -> Layout:
+    """A matrix is packed into panels one vector wide, as in BLIS, so that the microkernel reads each in order.
+
+    Its rows are padded to the squares that kernels transpose, unless it `is_compact`.
+    """
+    rows = type_.positions if is_compact or type_.positions == 1 else round_up(type_.positions, lanes)
     return Layout(lanes, rows * lanes, lanes, rows * round_up(type_.channels, lanes))
 
 
@@ -59,7 +62,7 @@ def layout_of(tensor: Tensor, lanes: int) -> Layout:
     if isinstance(tensor.primitive, Input | CopyOut | StoreOut):
         return external(type_, lanes)
     if not type_.batch:
-        return packed(type_, lanes)
+        return packed(type_, lanes, isinstance(tensor.primitive, Variable) and tensor.primitive.is_compact)
     is_copy_of_input = isinstance(tensor.primitive, Take) and isinstance(tensor.operands[0].primitive, Input)
     if is_copy_of_input and type_.positions > 1 and type_.channels < lanes:  # padding would be most of such an image
         return Layout(type_.channels, lanes, lanes, round_up(type_.size, lanes))

@@ -90,6 +90,7 @@ class NarrowMatrix(Repacked):
     format: Format
     taps: int
     standardized: bool
+    is_compact = True
 
     @staticmethod
     def type_for(source: Type, format_: Format, taps: int) -> Type:

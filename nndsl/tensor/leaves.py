@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -28,6 +28,8 @@ class Lengths(Input):
 
 class Variable(Named):
     """A matrix that lasts from call to call."""
+
+    is_compact: ClassVar[bool] = False  # whether it is only ever streamed, so that padding would waste bandwidth
 
     @property
     def origin(self) -> str:

@@ -113,9 +113,10 @@ class ObjectFile:
             elif isinstance(symbol, Region):
                 self._defined[symbol] = self._bytes(symbol.contents)
             else:
-                matrix = self._variables[symbol]  # of reals, or of the words of a narrow format
-                matrix = matrix.astype(self._target.dtype) if matrix.dtype.kind == "f" else matrix
-                self._defined[symbol] = self._bytes(packed_copy(matrix, self._target.lanes))
+                matrix = self._variables[symbol]
+                is_narrow = matrix.dtype == np.uint32
+                matrix = matrix if is_narrow else matrix.astype(self._target.dtype)
+                self._defined[symbol] = self._bytes(packed_copy(matrix, self._target.lanes, is_compact=is_narrow))
         return self._defined[symbol]
 
     def _bytes(self, values: Array) -> Any:

@@ -13,17 +13,18 @@ from nndsl.backends.cpu.codegen.records import aligned
 from nndsl.backends.forks import COMPILING
 from nndsl.mapping import file_behind, reading
 from nndsl.memory import check_memory
-from nndsl.passes.layout import packed
+from nndsl.passes.layout import divide_up, packed
 from nndsl.passes.repacking import Piece, Repacked, pieces_of
 from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Array, Type
 
 
-def packed_copy(values: Array, lanes: int, fill: int = 0) -> Array:
+def packed_copy(values: Array, lanes: int, fill: int = 0, is_compact: bool = False) -> Array:
     """A matrix in panels that are one vector wide, as `packed` lays it out."""
     type_ = Type(False, False, *values.shape)
-    check_memory(packed(type_, lanes).size * values.itemsize, f"laying out a matrix of {type_[2]:,} by {type_[3]:,}")
-    memory = np.full(packed(type_, lanes).size, fill, values.dtype)
+    size = packed(type_, lanes, is_compact).size
+    check_memory(size * values.itemsize, f"laying out a matrix of {type_[2]:,} by {type_[3]:,}")
+    memory = np.full(size, fill, values.dtype)
     _put(_panels(memory, type_, lanes), (0, 0, values))
     return memory
 
@@ -41,7 +42,8 @@ class CpuStore:
         self._lanes = lanes
         self._threads = threads
         self.version = 0
-        self._all, self.arrays = self._allocated(variables, "the weights, and what is kept for each of them")
+        sizes = {name: packed(type_, lanes).size for name, type_ in variables.items()}
+        self._all, self.arrays = self._allocated(sizes, "the weights, and what is kept for each of them")
         self._sources: dict[str, Array] = {}
         self._packed: set[str] = set()  # the variables whose packed matrix is in use
         self._copies: dict[Repacked, Array] = {}
@@ -76,7 +78,7 @@ class CpuStore:
             plain = {x.name for x in own if not isinstance(x, Repacked)} | (self._types.keys() & set(updated))
             self._materialize(plain, updated)
             copies = [x for x in own if isinstance(x, Repacked)]
-            fresh = {x: x.declared for x in copies if x not in self._copies}
+            fresh = {x: packed(x.declared, self._lanes, x.is_compact).size for x in copies if x not in self._copies}
             self._copies |= self._allocated(fresh, "the weights in a narrow format")[1] if fresh else {}
             return {name: self.arrays[name] for name in plain} | {x.name: self._copies[x] for x in copies}
 
@@ -115,9 +117,9 @@ class CpuStore:
         self._all[:] = snapshot
         self.version += 1
 
-    def _allocated(self, types: Mapping[Any, Type], purpose: str) -> tuple[Array, dict[Any, Array]]:
+    def _allocated(self, by_key: Mapping[Any, int], purpose: str) -> tuple[Array, dict[Any, Array]]:
         """One block, which is large enough for huge pages. Small matrices come first, so that they share theirs."""
-        sizes = sorted(((key, packed(type_, self._lanes).size) for key, type_ in types.items()), key=lambda x: x[1])
+        sizes = sorted(by_key.items(), key=lambda x: x[1])
         ends = np.cumsum([0, *(size for _, size in sizes)])
         check_memory(int(ends[-1]) * self._dtype.itemsize, purpose)
         block = aligned(int(ends[-1]) * self._dtype.itemsize).view(self._dtype)
@@ -173,7 +175,7 @@ class CpuStore:
 
 
 def _panels(memory: Array, type_: Type, lanes: int) -> Array:
-    return memory.reshape(-1, packed(type_, lanes).vector // lanes, lanes)
+    return memory.reshape(divide_up(type_.channels, lanes), -1, lanes)
 
 
 def _put(panels: Array, piece: Piece) -> None:
