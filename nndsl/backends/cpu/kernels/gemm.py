@@ -264,8 +264,8 @@ class Macrokernel(NamedTuple):
         """Goes down the block's rows with the tallest tiles that they fill."""
         emit = self.emit
         tallest = emit.target.tile_height(width)
-        if self.form == "int8" and not emit.target.has_int8_dot and width == emit.target.widest_tile:
-            tallest = min(tallest, 4)  # widening both operands takes the registers of two rows
+        if self.form == "int8":  # each sum has a float twin. Taller tiles would spill most of those after each block
+            tallest = min(tallest, emit.target.registers // 4 // width * 2)
         heights = [height for height in (1, 2, 4) if height < tallest] + [tallest]
         row = Local(emit.constant(0))
         lists = Local(emit.args.prefetch.lists)
@@ -362,7 +362,7 @@ class Macrokernel(NamedTuple):
             accumulate(sums, self.depth_offsets.load(WORD, k * WORD_BYTES), weights)
 
         def add_int8_block(first: Value) -> None:
-            """Sums a block in integers, and adds that at each row's scale. Meanwhile LLVM spills the float sums."""
+            """Sums a block in integers, and adds that at each row's scale."""
             offset = self.depth_offsets.load(WORD, first * WORD_BYTES)
             scales = [left + offset + BLOCK_WORDS * INDEX_BYTES for left in lefts]
             starts = [x.load(INDEX, INDEX_BYTES).splat() * int(has_zero_point(emit.target)) for x in scales]
