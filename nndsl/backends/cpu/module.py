@@ -24,7 +24,6 @@ from nndsl.schedule.row_fusion import fuse_rows
 from nndsl.schedule.slicing import slice_scans
 from nndsl.schedule.stream_scans import LEAST_PREFILL, for_one_step, steps_ahead, with_ring_copies
 from nndsl.schedule.wide_scans import with_wide_scans
-from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Extents, Program
 
 FEW_ROWS = 3
@@ -56,8 +55,7 @@ class CpuModule:
         steps = (step for plan in self.plans for step in plan.steps)
         self.kernels = list(dict.fromkeys(kernel for step in steps for kernel in self._kernels_of(step)))
         self.full_capacity = full_capacity(self.plans[0]) if longest_block else 0
-        weights = (x.type.size for x in program.tensors if isinstance(x.primitive, Variable))
-        self._weight_bytes = sum(weights) * target.item_bytes
+        self._weight_bytes = self.template.weight_count * target.item_bytes
         self.can_skip_padding = can_skip_padding(self.plans[0])
         self.job = lru_cache(MOST_JOBS)(partial(CpuJob, self.template))
         self.cycles = lru_cache(MOST_JOBS)(lambda plan, extents: total_cycles(plan, extents, target.lanes))

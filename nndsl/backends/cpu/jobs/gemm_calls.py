@@ -31,6 +31,8 @@ DEPTH_BLOCK_BYTES = 24 * 1024
 """The weights that a column of tiles reads again and again take three quarters of a 32 kB L1."""
 LEAST_PREFETCHED_VALUES = 2**18
 """Fewer values (1 MB of float32) stay in L2, and need no prefetch."""
+CROWD = 4
+"""Among weights that are so many times more than that, a matrix is evicted even if it is so many times smaller."""
 
 
 def gemm_calls(site: CallSite, selected: SelectedKernel) -> Iterator[CallRecord]:
@@ -163,7 +165,9 @@ def _prefetch(site: CallSite, weights: Access, depth: int) -> gemm.Prefetch:
     is_dense = type(product) in (Product, NarrowProduct, WidenedProduct)
     # The hardware prefetcher covers a single tile. A scan finds its weights in the cache from the step before.
     is_reused = blocking.block_rows > site.target.tile_height(site.target.widest_tile) and not site.in_scan
-    if not (is_reused and (is_batched or is_dense) and matrix.type.size >= LEAST_PREFETCHED_VALUES):
+    is_crowded_out = site.locations.template.weight_count >= CROWD * LEAST_PREFETCHED_VALUES
+    is_far = matrix.type.size * (CROWD if is_crowded_out else 1) >= LEAST_PREFETCHED_VALUES
+    if not (is_reused and (is_batched or is_dense) and is_far):
         return gemm.Prefetch(np.zeros(1, np.int64))
     wrap = blocking.block_columns * site.locations[matrix].layout.vector * site.target.item_bytes  # to the next strip
     if is_batched and blocking.block_columns == blocking.columns:

@@ -39,6 +39,7 @@ class JobTemplate:
         self.target = target
         self.streaming = streaming
         numbers = [x for x in program.tensors if streaming and x.primitive == Iota("time")]
+        self.weight_count = sum(x.type.size for x in program.tensors if isinstance(x.primitive, Variable))
         self.counts_steps = bool(numbers)
         self.arrays = [*numbers, *map(program.inputs.get, inputs), *(x.tensor for x in program.outputs.values())]
         self.once: Callable[..., Any] = cache(lambda make, *given: make(*given, target))
