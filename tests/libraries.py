@@ -122,14 +122,18 @@ def assert_results(results, calls):
         assert_same(found, wanted)
 
 
-def assert_runs_from_c(library, calls, compilers=COMPILERS, runner=(), program="caller"):
+def results_from_c(library, calls, compiler, runner=(), program="caller"):
     folder, header = library.parent, library.with_suffix(".h")
     write_caller(header, calls)
+    linking = [library, *[f"-Wl,-rpath,{folder}"] * (library.suffix == ".so")]
+    subprocess.run([*compiler, *STRICT, "-I", folder, CALLER, *linking, "-o", folder / program], check=True)
+    subprocess.run([*runner, folder / program, "script", "results"], cwd=folder, check=True)
+    return read_results(header, calls)
+
+
+def assert_runs_from_c(library, calls, compilers=COMPILERS, runner=(), program="caller"):
     for compiler in compilers:
-        linking = [library, *[f"-Wl,-rpath,{folder}"] * (library.suffix == ".so")]
-        subprocess.run([*compiler, *STRICT, "-I", folder, CALLER, *linking, "-o", folder / program], check=True)
-        subprocess.run([*runner, folder / program, "script", "results"], cwd=folder, check=True)
-        assert_results(read_results(header, calls), calls)
+        assert_results(results_from_c(library, calls, compiler, runner, program), calls)
 
 
 def assert_runs_in_node(library, calls):

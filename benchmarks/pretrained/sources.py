@@ -50,7 +50,8 @@ def weights_of(name: str) -> dict[str, np.ndarray]:
 
 
 def weight_bytes(name: str, precision: str) -> int:
-    return sum(weight.size for weight in weights_of(name).values()) * ITEM_BYTES[precision]
+    """A weight that is narrower in its file counts at that size: nndsl keeps it so."""
+    return sum(weight.size * min(weight.itemsize, ITEM_BYTES[precision]) for weight in weights_of(name).values())
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Puts large products with a weight, and large look-ups, in bfloat16 or int8. All else stays float32.
+"""Puts large products with a weight, large look-ups, and the attention among them in bfloat16 or int8.
 
 This is weight quantization with dynamic quantization of the activations: it needs no calibration data.
 """
@@ -12,12 +12,14 @@ from nndsl.passes.quantization import (
     BLOCK_TERMS,
     ColumnLookup,
     Format,
+    NarrowAttention,
     NarrowProduct,
     Precision,
     Quantize,
     WidenedProduct,
 )
 from nndsl.passes.repacking import NarrowMatrix, PlainMatrix, RowStatistic
+from nndsl.tensor.bands import UNLIMITED, AttentionForward
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import Lookup, Product
 from nndsl.tensor.leaves import TiedVariable, Variable
@@ -58,7 +60,11 @@ def narrow_products(program: Program, narrowing: Narrowing) -> Program:
     if not chosen:
         return program
 
+    rounds_attention = narrowing.precision != "float32" and narrowing.has_bfloat16_dot
+
     def rule(build: Builder, tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
+        if rounds_attention and (attention := _narrow_attention(tensor)):
+            return build.apply(attention, *(new[x] for x in tensor.operands))
         if tensor not in chosen:
             return None
         left, weight = (new[x] for x in tensor.operands)
@@ -127,6 +133,15 @@ class _Source(NamedTuple):
 
     def _name(self, *form: object) -> str:
         return "#".join(map(str, (self.name + ".T" * self.transposed, *form)))
+
+
+def _narrow_attention(tensor: Tensor) -> NarrowAttention | None:
+    """A band's edge would cut through words, which hold two steps, and a stream's single steps would stay float32."""
+    plain = tensor.primitive
+    if type(plain) is not AttentionForward or plain.band != (UNLIMITED, UNLIMITED) or plain.crosses:
+        return None
+    has_whole_blocks = tensor.type.channels // plain.heads % BLOCK_TERMS["bfloat16"] == 0
+    return NarrowAttention(plain.band, plain.heads) if has_whole_blocks else None
 
 
 def _column_lookup(numbers: Tensor, source: _Source, format_: Precision) -> Tensor:

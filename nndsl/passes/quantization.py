@@ -15,6 +15,7 @@ import ml_dtypes
 import numpy as np
 
 from nndsl.passes.layout import divide_up
+from nndsl.tensor.bands import AttentionForward
 from nndsl.tensor.contractions import Lookup, Product
 from nndsl.tensor.program import Array, Extents, Primitive, Type
 
@@ -98,6 +99,10 @@ class ColumnLookup(Lookup):
         widen = {"bfloat16": _from_pairs, "int8": _from_bytes}.get(self.format)
         columns = widen(words) if widen else words
         return super().evaluate(extents, operands[0], columns[None, None, :, : self.channels])
+
+
+class NarrowAttention(AttentionForward):
+    """Over whole sequences, with heads of whole blocks. A kernel may round all its factors to bfloat16."""
 
 
 def int8_levels(values: Array) -> tuple[Array, Array]:

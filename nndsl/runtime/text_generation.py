@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nndsl.errors import ZooError
+from nndsl.lower.randomness import key_hash
 from nndsl.runtime.engine import Engine
 from nndsl.runtime.generation import Decoding, Until, pieces
 from nndsl.runtime.inputs.preparation import Preparation
@@ -37,8 +38,13 @@ def generate_text(engine: Engine, preparation: Preparation, prime: Any, steps: i
         for row, prompt in enumerate(prime):
             if not is_prompt(prompt):
                 raise ZooError(f"row {row} holds {prompt!r}, which is not a text")
-        return [generate_text(engine, preparation, prompt, steps, decoding) for prompt in prime]
+        return [generate_text(engine, preparation, x, steps, _for_row(decoding, row)) for row, x in enumerate(prime)]
     return "".join(text_pieces(engine, preparation, prime, steps, decoding))
+
+
+def _for_row(decoding: Decoding, row: int) -> Decoding:
+    """Each prompt draws its own numbers. The first draws those that it would alone."""
+    return replace(decoding, seed=key_hash(int(decoding.seed), row)) if row and decoding.seed is not None else decoding
 
 
 def text_pieces(

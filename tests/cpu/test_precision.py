@@ -23,6 +23,7 @@ from nndsl.model import Model
 from nndsl.passes import narrowing
 from nndsl.passes.narrowing import Narrowing
 from nndsl.passes.pipeline import cpu_passes, run_passes
+from nndsl.passes.quantization import NarrowAttention
 from nndsl.runtime.tensor_files import mapped_tensors
 from nndsl.tensor.interpreter import Interpreter
 from nndsl.tensor.program import Extents
@@ -137,6 +138,25 @@ def test_a_large_tied_table_is_held_once(arrows, precision, monkeypatch):
         assert relative_error(found, exact(x, read=[name])[name]) < ERRORS.get(precision, 1e-6)
     (executable,) = (each.executable for each in model.engine._compiled.values())
     assert sum(array.size > 10_000 for array in executable._variables.values()) == 1
+
+
+@pytest.mark.skipif(not host_target().has_bfloat16_dot, reason="attention stays float32 here")
+@pytest.mark.parametrize("width", [32, 96])
+def test_attention_over_whole_sequences_rounds_to_bfloat16(width):
+    network = nndsl.parse(f"""
+        cell mix {{
+          axes head = 2, key = {width}
+          ports q[head, key], k[head, key], v[head, key]
+          out[head, key] = attend(q / sqrt({width}), k, v, over=key, causal=false)
+        }}
+        network N {{ x: input[200] -> h: mix -[identity]-> y: output }}""")
+    model = network.compile(precision="bfloat16")
+    x, lengths = normal(4, 131, 200), np.array([131, 1, 64, 37])
+    found = model(x, lengths)
+    assert relative_error(found, network.compile("reference")(x, lengths)) < 2 * ERRORS["bfloat16"]  # of three products
+    np.testing.assert_array_equal(model(x[3:, :37])[0], found[3, :37])
+    (module, *_) = (each.executable._module for each in model.engine._compiled.values())
+    assert any(isinstance(tensor.primitive, NarrowAttention) for tensor in module.program.tensors)
 
 
 @pytest.mark.parametrize("precision", NARROW)

@@ -114,6 +114,8 @@ def test_greedy_text_follows_the_forward_pass(gpt2):
         tokens.append(checkpoint(tokens)[-1].argmax())
     wanted = "".join(LETTERS[token] for token in tokens[5:]).replace("▁", " ")
     assert model.generate("a cat", 6, temperature=0, until=None) == wanted
+    first, second = model.generate(["a cat"] * 2, 12, temperature=50, until=None, seed=1)
+    assert second != first == model.generate("a cat", 12, temperature=50, until=None, seed=1)
 
 
 def test_text_stops_at_the_end_token_unless_told_not_to(reciter):

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from exported import assert_same, model_of, shipped
-from libraries import WHOLE_SEQUENCES, assert_runs_from_c, case_of, narrow_case, parameters_of
+from libraries import WHOLE_SEQUENCES, Call, assert_runs_from_c, case_of, narrow_case, parameters_of, results_from_c
+from numerics import normal
 
 RIGS = Path(os.environ["RIGS"]).resolve()
 SPECS = ["lenet", "gru", "char_lstm", "transformer", "mamba", "echo_state", "attention_network", "bayesian"]
@@ -36,6 +37,17 @@ def test_a_precision_on_arm(precision, cpu, tmp_path):
     library, _ = model.export(tmp_path / "net.so", platform="linux-arm64", cpu=cpu, precision=precision)
     qemu = ["qemu-aarch64", "-cpu", cpu.replace("neoverse-v1", "max"), "-L", RIGS / "arm" / "root"]
     assert_runs_from_c(library, calls, [[*ZIG, "aarch64-linux-gnu"]], qemu)
+
+
+def test_attention_in_bfloat16_on_arm(tmp_path):
+    model = model_of("x: input[100] -[attention(2, causal=false)]-> y: output[64]")
+    x = normal(1, 77, 100)
+    call = Call((77,), [x], [model(x)])
+    settings = {"platform": "linux-arm64", "cpu": "neoverse-v1", "precision": "bfloat16", "steps": 80}
+    library, _ = model.export(tmp_path / "net.so", **settings)
+    qemu = ["qemu-aarch64", "-cpu", "max", "-L", RIGS / "arm" / "root"]
+    ((_, (found,)),) = results_from_c(library, [call], [*ZIG, "aarch64-linux-gnu"], qemu)
+    assert 1e-4 < np.abs(found - model(x).ravel()).max() / np.abs(found).max() < 2**-7
 
 
 @pytest.mark.parametrize("name", SPECS)

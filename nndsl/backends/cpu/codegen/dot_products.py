@@ -26,6 +26,19 @@ def widened(words: Value, half: int) -> Value:
     return upper.bits_as(words.emitter.vector)
 
 
+def rounded_pair(first: Value, second: Value, interleaved: bool) -> Value:
+    """Two vectors as one of bfloat16: in turn or, if `interleaved`, with a lane of each in each word.
+
+    On a target that `has_bfloat16_dot`, which also has an instruction for this.
+    """
+    emit = first.emitter
+    both = first.shuffled(second, range(2 * emit.lanes))
+    halves = both.new(emit.builder.fptrunc(both.llvm, ir.VectorType(BFLOAT, 2 * emit.lanes)))
+    halves = _parts(halves, SHORT, 2)
+    order = [lane // 2 + lane % 2 * emit.lanes for lane in range(2 * emit.lanes)]
+    return (halves.shuffled(halves, order) if interleaved else halves).bits_as(emit.vector)
+
+
 def add_bfloat16_dot(total: Value, weights: Value, left: Value) -> Value:
     """On a target that `has_bfloat16_dot`."""
     emit = total.emitter

@@ -25,7 +25,7 @@ from nndsl.backends.cpu.kernels.catalog import arguments_of
 from nndsl.backends.cpu.kernels.runner import EXTRA, MOTION_LANES, CallRecord, Motion, StageRecord
 from nndsl.passes.layout import divide_up, round_up
 from nndsl.passes.primitives import GroupedAttention, Restore, SumOfPartials
-from nndsl.passes.quantization import ColumnLookup
+from nndsl.passes.quantization import ColumnLookup, NarrowAttention
 from nndsl.schedule.costs import transposes_rows
 from nndsl.schedule.epilogues import grouped_sums
 from nndsl.schedule.plan import inputs_of, operation
@@ -160,6 +160,8 @@ def _banded(site: CallSite, tensor: Tensor) -> attention.BandArguments:
         operands.append(attention.BandOperand(access, location.time * is_far, location.ring - 1))
     width = tensor.operands[1].type.channels // primitive.heads if isinstance(primitive, FlashAttention) else 0
     buffer_bytes = round_up(width, attention.KEY_TILE) * attention.STRANDS * site.target.vector_bytes
+    if isinstance(primitive, NarrowAttention):  # a buffer also holds a tile of keys, at two bytes each
+        buffer_bytes = max(buffer_bytes, attention.KEY_TILE * width * 2)
     site.scratch_bytes = len(attention.BUFFERS) * buffer_bytes
     key_heads = np.arange(primitive.heads, dtype=np.int32) // sharing if isinstance(primitive, FlashAttention) else None
     steps = site.extents.steps

@@ -111,7 +111,8 @@ def _kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, target: Target) -> t
             return "recall", transposed
         case bands.FlashAttention():
             transposed = isinstance(primitive, bands.AttentionBackward) and primitive.transposed
-            return "flash_attention", in_scan, len(tensor.operands), transposed, len(stage.tensors) > 1
+            is_narrow = isinstance(primitive, quantization.NarrowAttention)
+            return "flash_attention", in_scan, len(tensor.operands), transposed, len(stage.tensors) > 1, is_narrow
         case stencils.Stencil(index=index):
             taps = index.values.shape[1]
             return *KERNELS[type(primitive)], taps if taps <= MOST_UNROLLED_TAPS and index.values.min() >= 0 else 0

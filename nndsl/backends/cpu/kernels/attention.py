@@ -17,6 +17,7 @@ import numpy as np
 
 from nndsl.backends.cpu.codegen import functions
 from nndsl.backends.cpu.codegen.abi import Access, BlockEmitter
+from nndsl.backends.cpu.codegen.dot_products import add_bfloat16_dot, rounded_pair
 from nndsl.backends.cpu.codegen.emitter import INDEX, WORD, Local, Value
 from nndsl.backends.cpu.codegen.records import Pointer, Word
 from nndsl.backends.cpu.kernels.copies import lane_totals, transposed_square
@@ -329,6 +330,68 @@ class Prefill(AttentionLayout):
                 self.place(buffer, entry + line, strand).store(total.value)
 
 
+class NarrowPrefill(Prefill):
+    """The forward pass of a `NarrowAttention`. A word holds two channels for the scores, and two steps for the sums.
+
+    Each tile of keys and of values is first rounded into a buffer that only the gradients would use.
+    """
+
+    def prepare(self, operand: int, buffer: str, width: Value | int | None = None) -> None:
+        super().prepare(operand, buffer, width)
+        self._pair_entries(buffer, self.args.width)
+
+    def score(self, own: str, others: Timeline, first: Value, count: Value, buffer: str) -> None:
+        emit = self.emit
+        words = self.args.width >> 1
+        rounded = self.buffers["second_own"]
+        with emit.range((count + self.height - 1) & -self.height) as entry:
+            row = self.other_step(others, first + entry)
+            with emit.range(words, step=self.lanes) as word:
+                low, high = (row.load(emit.vector, 2 * word * emit.item_bytes + n * emit.vector_bytes) for n in (0, 1))
+                rounded.store(rounded_pair(low, high, interleaved=False), (entry * words + word) * emit.item_bytes)
+        with emit.range(count, step=self.height) as entry:
+            rows = [rounded + (entry + line) * words * emit.item_bytes for line in range(self.height)]
+            tile = [[emit.accumulator() for _ in range(STRANDS)] for _ in rows]
+            with emit.range(words) as word:
+                self._add_dots(tile, [row + word * emit.item_bytes for row in rows], own, word)
+            self._store(tile, buffer, entry)
+
+    def accumulate(self, values: Timeline, first: Value, count: Value, kept: list[Value], second: bool = False) -> None:
+        emit = self.emit
+        lines = range(self.height)
+        row_bytes = self.args.width * emit.item_bytes
+        rounded = self.buffers["second_sums"]
+        pairs = (count + 1) >> 1
+        self._pair_entries("scores", count)
+        with emit.range(pairs) as pair:
+            rows = [self.other_step(values, first + 2 * pair + n) for n in (0, 1)]
+            with emit.range(row_bytes, step=emit.vector_bytes) as offset:
+                even, odd = (row.load(emit.vector, offset) for row in rows)
+                both = rounded_pair(even, (2 * pair + 1 < count).where(odd, 0), interleaved=True)
+                rounded.store(both, pair * row_bytes + offset)
+        with emit.range(self.args.width, step=self.height) as channel:
+            tile = [[Local(self.load("sums", channel + line, n) * kept[n]) for n in range(STRANDS)] for line in lines]
+            with emit.range(pairs) as pair:
+                row = rounded + pair * row_bytes + channel * emit.item_bytes
+                self._add_dots(tile, [row + line * emit.item_bytes for line in lines], "scores", pair)
+            self._store(tile, "sums", channel)
+
+    def _pair_entries(self, buffer: str, count: Value) -> None:
+        """In place. An odd last entry gets a partner of zeros."""
+        with self.emit.range(count, step=2) as entry:
+            for strand in range(STRANDS):
+                even, odd = (self.load(buffer, entry + n, strand) for n in (0, 1))
+                both = rounded_pair(even, (entry + 1 < count).where(odd, 0), interleaved=True)
+                self.place(buffer, entry >> 1, strand).store(both)
+
+    def _add_dots(self, tile: list[list[Local]], words: list[Value], buffer: str, entry: Value) -> None:
+        vectors = [self.load(buffer, entry, strand) for strand in range(STRANDS)]
+        for sums, address in zip(tile, words, strict=True):
+            word = address.load(self.emit.real).splat()
+            for total, vector in zip(sums, vectors, strict=True):
+                total.value = add_bfloat16_dot(total.value, vector, word)
+
+
 class Decode(AttentionLayout):
     """Within a scan, a block is one step of many heads. Lanes are channels in products, and other steps in scores."""
 
@@ -402,7 +465,9 @@ class Decode(AttentionLayout):
             (destination + channel * self.emit.item_bytes).store_where(self.emit.first_lanes(width - channel), vector)
 
 
-def flash_attention(emit: BandEmitter, in_scan: bool, operands: int, transposed: bool, is_fused: bool) -> None:
+def flash_attention(
+    emit: BandEmitter, in_scan: bool, operands: int, transposed: bool, is_fused: bool, is_narrow: bool
+) -> None:
     """`LogSumExp`, `AttentionForward` or `AttentionBackward`: each takes the operands of the one before, and more."""
 
     def sweep(layout: AttentionLayout) -> None:
@@ -419,7 +484,7 @@ def flash_attention(emit: BandEmitter, in_scan: bool, operands: int, transposed:
     elif is_fused and operands == CENTRE:
         _three_gradients(Prefill(emit))
     else:
-        sweep(Prefill(emit))
+        sweep(NarrowPrefill(emit) if is_narrow else Prefill(emit))
 
 
 def _softmax(layout: AttentionLayout, has_values: bool, logsumexp: int | None) -> None:
