@@ -84,6 +84,9 @@ class WidenedProduct(Product):
         return np.asarray(x @ _from_pairs(weights[0, 0].T).T[: x.shape[3]])
 
 
+DENSE_PRODUCTS = (Product, NarrowProduct, WidenedProduct)
+
+
 @dataclass(frozen=True)
 class ColumnLookup(Lookup):
     """Picks a column, of so many `channels`, of a matrix as a product reads it. So a tied head shares its table."""

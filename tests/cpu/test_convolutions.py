@@ -7,7 +7,8 @@ from numerics import assert_close, normal
 
 import nndsl
 from nndsl.backends.cpu.jobs import job
-from nndsl.passes.primitives import PoolOfChannels, WinogradTransform
+from nndsl.passes.primitives import PoolOfChannels, SplitKOuter, WinogradTransform
+from nndsl.schedule.plan import operation
 from nndsl.tensor.contractions import Product
 from nndsl.tensor.movement import Fold
 from nndsl.tensor.views import view_of
@@ -140,3 +141,18 @@ def test_no_strip_is_left_one_vector_wide(vectors, written):
     check_training(statements, 3, 2, 9, 9)
     wide = [site.blocking for site, _ in written if site.stage.type[1:3] == (True, 64) and site.stage.sums]
     assert wide and (LANES != 16 or all(g.columns % g.block_columns != 1 for g in wide))
+
+
+@with_sixteen_lanes
+def test_threads_never_cut_through_a_tile_of_split_k(monkeypatch):
+    pieces, cuts = job.Partitioner._pieces, []
+
+    def recorded(partitioner, step, rows):
+        found = pieces(partitioner, step, rows)
+        cuts.extend(found if isinstance(operation(step.stages[0].tensors[0]), SplitKOuter) else [])
+        return found
+
+    monkeypatch.setattr(job.Partitioner, "_pieces", recorded)
+    check_training("x: input[32, 30] -[conv(3, padding=2, dilation=2)]-> y: output[7]", 3, 32, 30)
+    first_column = 4  # among a task's bounds
+    assert cuts and not any(bounds[first_column] for bounds in cuts)

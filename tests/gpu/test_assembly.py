@@ -86,7 +86,7 @@ def test_those_checks_find_float64_and_local_memory():
 def test_the_kernels_of_random_networks_and_their_streams_compile(seed, dtype, monkeypatch):
     given, kernels, compile_for_reference = case(seed), set(), ReferenceBackend.compile
 
-    def compiled(backend, program, stores, streaming=False):
+    def compiled(backend, program, stores, streaming=False, full_precision=False):
         target = Variant(DeviceProperties(), dtype, Extents(16, 2**seed if seed < 32 else 16), streaming)
         kernels.update(generate(plan_of(legalize(program), streaming), target).kernels)
         return compile_for_reference(backend, program, stores, streaming)

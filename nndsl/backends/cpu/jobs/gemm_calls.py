@@ -19,10 +19,10 @@ from nndsl.backends.cpu.kernels.runner import CallRecord
 from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import divide_up, layout_of, round_up
 from nndsl.passes.primitives import Batched, BlockDiagonal, HalvedProduct, SplitKOuter, SplitKProduct
-from nndsl.passes.quantization import BLOCK_WORDS, LEFT_BLOCK_WORDS, NarrowProduct, WidenedProduct
+from nndsl.passes.quantization import BLOCK_WORDS, DENSE_PRODUCTS, LEFT_BLOCK_WORDS, NarrowProduct, WidenedProduct
 from nndsl.schedule.plan import operation
 from nndsl.schedule.zero_skipping import most_active_share
-from nndsl.tensor.contractions import Grouped, GroupedOuter, Outer, Product
+from nndsl.tensor.contractions import Grouped, GroupedOuter, Outer
 from nndsl.tensor.leaves import Variable
 from nndsl.tensor.program import Array, Tensor
 from nndsl.tensor.views import View, view_of
@@ -162,7 +162,7 @@ def _prefetch(site: CallSite, weights: Access, depth: int) -> gemm.Prefetch:
             return gemm.Prefetch(_paced(site, _lines(site, matrices[0], blocking.block_rows), starts, depth), from_zero)
     matrix = stage.sums[0].operands[-1]
     is_batched = isinstance(product, Batched) and stage.type.batch
-    is_dense = type(product) in (Product, NarrowProduct, WidenedProduct)
+    is_dense = type(product) in DENSE_PRODUCTS
     # The hardware prefetcher covers a single tile. A scan finds its weights in the cache from the step before.
     is_reused = blocking.block_rows > site.target.tile_height(site.target.widest_tile) and not site.in_scan
     is_crowded_out = site.locations.template.weight_count >= CROWD * LEAST_PREFETCHED_VALUES

@@ -15,7 +15,7 @@ from nndsl.backends.cpu.jobs.blocking import ROWS_FOR_A_TILE, blocking_of, direc
 from nndsl.backends.cpu.kernels.runner import NO_BOUND
 from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import divide_up, round_up
-from nndsl.passes.quantization import Quantize
+from nndsl.passes.quantization import DENSE_PRODUCTS, Quantize
 from nndsl.schedule.costs import Chunks, cycles, transposes_rows
 from nndsl.schedule.plan import Plan, Stage, Step, is_computed
 from nndsl.tensor.bands import FlashAttention
@@ -129,21 +129,26 @@ class Partitioner:
             narrowest = 1  # a head
             if step.stages[0].tensors[2:]:
                 lowest = blocking.rows  # all its rows add to the gradient of the queries
+        has_one_axis = blocking.outer == 1 and blocking.rows <= lowest and not step.direction
         axes = {"columns": (blocking.columns, narrowest), "outer": (blocking.outer, 1), "rows": (blocking.rows, lowest)}
         for name in ("outer", "rows", "columns") if rows_first else axes:
             length, unit = axes[name]
             size = round_up(divide_up(length, wanted), unit)
-            if name == "columns" and blocking.outer == 1 and blocking.rows <= lowest and not step.direction:
-                size = self._balanced(length, size, unit) if wanted >= self.threads else size
+            if name == "columns" and has_one_axis and wanted >= self.threads:
+                size = self._balanced(length, size, unit, step.stages[0])
             cuts[name] = [(start, start + size) for start in range(0, length, size)]
             wanted = divide_up(wanted, len(cuts[name]))
         pieces = itertools.product(*map(cuts.__getitem__, axes))
         return [(*outer, *rows, *columns, *EVERYTHING[-2:]) for columns, outer, rows in pieces]
 
-    def _balanced(self, length: int, size: int, unit: int) -> int:
-        """Where no other axis evens out the pieces, one for each thread may be better, though its last tile is half."""
+    def _balanced(self, length: int, size: int, unit: int, stage: Stage) -> int:
+        """Where no other axis evens out the pieces, one for each thread may be better, though its last tile is half.
+
+        Only dense products have tiles of any width: others, such as split-K's, always make all their vectors.
+        """
+        least = divide_up(unit, 2) if all(type(x.primitive) in DENSE_PRODUCTS for x in stage.sums) else unit
         share = divide_up(length, self.threads)
-        sizes = size, round_up(share, unit), round_up(share, divide_up(unit, 2))
+        sizes = size, round_up(share, unit), round_up(share, least)
         return min(sizes, key=lambda each: each * divide_up(divide_up(length, each), self.threads))
 
     def _cycles(self, steps: Sequence[Step], rows: int, ticks: int | None = None) -> float:
