@@ -17,6 +17,7 @@ import nndsl
 from nndsl.data import prediction, roles, training
 from nndsl.data.readers import arrays, text
 from nndsl.data.tables import table
+from nndsl.memory import collector_paused
 
 ROWS = 400
 RANDOM = np.random.default_rng(0)
@@ -161,7 +162,8 @@ def test_ten_times_the_rows_take_no_more_memory(trained, nndsl_says, monkeypatch
         pyarrow.parquet.write_table(pyarrow.csv.read_csv("t.csv"), "t.parquet", row_group_size=5000)
         held.clear()
         tracemalloc.start()
-        nndsl_says(f"run m.safetensors --input t.{kind} -o out.csv")
+        with collector_paused():  # or the peak would turn on when it happens to run
+            nndsl_says(f"run m.safetensors --input t.{kind} -o out.csv")
         peaks.append(tracemalloc.get_traced_memory()[1] + max(held))
         tracemalloc.stop()
         if copies == 300 and peaks[-1] < 1.3 * peaks[1]:

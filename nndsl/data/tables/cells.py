@@ -140,7 +140,7 @@ class Cells(Sequence[str]):
     def coded(self) -> tuple[Cells, Array]:
         """Dictionary encoding: the distinct cells in order of appearance, and each cell's index among them."""
         if not (parts := _chunks(self.values.dictionary_encode(null_encoding="encode"))):
-            return self, np.empty(0, np.int32)
+            return Cells(self.values), np.empty(0, np.int32)  # `self` would be a cycle, and outlive its table
         return Cells(parts[-1].dictionary), numpy_of(pa.chunked_array([part.indices for part in parts]), np.int32)
 
     @cached_property
