@@ -8,7 +8,6 @@ import time
 import numpy as np
 import pytest
 from numerics import assert_close, changed, copied, dense, normal, sigmoid
-from sampling import cases
 
 import nndsl
 
@@ -179,7 +178,7 @@ def test_a_pair_that_flips_settles_by_turns_and_is_reported_all_at_once(build):
         assert not model.settle(x, order="parallel").converged[0]
 
 
-@cases("view", ["zoo", "layers", "unrolled"], ["layers"])  # the slowest
+@pytest.mark.parametrize("view", ["zoo", "layers", "unrolled"])
 def test_a_deep_recurrent_graph_is_drawn_in_seconds(view):
     chain = " -> ".join(f"h{number}: lstm[64]" for number in range(700))
     feedback = "; ".join(f"h{number} -[delayed]-> h{number // 2}" for number in range(1, 700))

@@ -6,7 +6,6 @@ No clock is steady, so the work is counted: Python's calls, bytes of memory, and
 import cProfile
 import pstats
 import tracemalloc
-from itertools import product
 
 import numpy as np
 import pytest
@@ -41,10 +40,10 @@ def calls_by_stage(shape, layers):
     return {"check": check, "compile": compiling} | {stage: calls(work)[1] for stage, work in later.items()}
 
 
-@cases(("shape", "layers"), [*product(SHAPES, [20]), ("skips", 10)], [("skips", 10)])  # it holds the chain
-def test_ten_times_the_layers(shape, layers):
-    calls_by_stage(shape, layers - 1)  # imports and kernels would swell the usual count
-    usual, large = calls_by_stage(shape, layers), calls_by_stage(shape, 10 * layers)
+@cases("shape", SHAPES, ["skips"])  # it holds the chain
+def test_ten_times_the_layers(shape):
+    calls_by_stage(shape, 19)  # imports and kernels would swell the usual count
+    usual, large = calls_by_stage(shape, 20), calls_by_stage(shape, 200)
     assert {stage: large[stage] / count for stage, count in usual.items() if large[stage] > MOST * count} == {}
 
 

@@ -1,11 +1,8 @@
 """Outputs, gradients and training steps agree with PyTorch in float64, given the same weights."""
 
-from itertools import product
-
 import numpy as np
 import pytest
 from numerics import assert_close, assert_same_gradients, normal
-from sampling import cases
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -178,7 +175,8 @@ def recurrent_parameters(weights, layer, suffix):
     }
 
 
-@cases(("both_ways", "ragged"), product([False, True], repeat=2), [(False, False), (True, True)])
+@pytest.mark.parametrize("ragged", [False, True], ids=["even", "ragged"])
+@pytest.mark.parametrize("both_ways", [False, True], ids=["forward", "bidirectional"])
 @pytest.mark.parametrize(("cell", "peer"), [("lstm", nn.LSTM), ("gru", nn.GRU), ("recurrent", nn.RNN)])
 def test_recurrent_layers(build, cell, peer, both_ways, ragged):
     layers = {"f": "", "b": "_reverse"} if both_ways else {"f": ""}
@@ -233,7 +231,7 @@ def test_batchnorm_in_training_and_after(build):
     assert_close(model(x), forward(False).detach())
 
 
-@cases(("decay", "clip"), [(0, 0), (0.3, 0), (0.3, 0.5), (0, 1000)], [(0, 0), (0.3, 0), (0.3, 0.5)])
+@pytest.mark.parametrize(("decay", "clip"), [(0, 0), (0.3, 0), (0.3, 0.5), (0, 1000)])
 @pytest.mark.parametrize(
     ("optimizer", "peer"),
     [

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numerics import assert_close, assert_same_gradients, changed, copied
 from random_networks import SEEDS, case, entries
-from sampling import cases, sampled
+from sampling import cases
 from wild_networks import awkward, compare, odd
 
 import nndsl
@@ -17,7 +17,6 @@ STEP = 1e-6
 SLOPE_TOLERANCE = 1e-8
 SOME_SEEDS = SEEDS[::5]  # one of each family, since each further program takes time to compile
 COVERING_SEEDS = [*SOME_SEEDS, 38, 39, 48, 51]  # they reach each primitive and form of kernel that all of `SEEDS` do
-CASES = [case(seed) for seed in sampled(SEEDS, sorted({*COVERING_SEEDS, *SEEDS[:28]}))]  # and two of each family
 REAL_SEEDS = [*range(14, 24), 38, *range(25, 28)]  # one of each family; 38 is for 24, which is slow in the reference
 KINKS = ("relu", "maxpool", "hinge", "absolute_error", "spiking", "wavy")
 # The seeds whose specs are right, with the uses that each supports. A fault that refuses one more cannot go unseen.
@@ -33,7 +32,7 @@ SOUND = [
 SOME_SOUND = {odd: [6, 7, 8, 9, 88], awkward: [0, 1, 4, 6, 7, 14]}  # each set of uses, and each kind of awkward network
 
 
-@pytest.mark.parametrize("seed", [given.seed for given in CASES if not given.surrogate])
+@pytest.mark.parametrize("seed", [seed for seed in SEEDS if not case(seed).surrogate])
 def test_reference_gradients_are_the_slope_of_the_loss(seed):
     assert_gradients_are_slopes(case(seed))
 
@@ -131,7 +130,7 @@ def test_cpu_trains_as_the_reference_does(seed):
         assert_close(model.weights[key], weight, key)
 
 
-@pytest.mark.parametrize("seed", [given.seed for given in CASES if given.lengths is not None])
+@pytest.mark.parametrize("seed", [seed for seed in SEEDS if case(seed).lengths is not None])
 def test_a_padded_row_gives_what_it_gives_alone(seed):
     given = case(seed)
     model = given.model("reference")
@@ -151,7 +150,7 @@ def streams(given):
     return graph.sequential and not looks_ahead and not any(layer.backward for layer in graph.layers.values())
 
 
-@pytest.mark.parametrize("seed", [given.seed for given in CASES if streams(given)])
+@pytest.mark.parametrize("seed", [seed for seed in SEEDS if streams(case(seed))])
 def test_a_stream_gives_what_the_whole_run_gives(seed, target):
     given = case(seed)
     model, x = given.model(target), {name: np.nan_to_num(values) for name, values in given.x.items()}

@@ -91,7 +91,7 @@ def test_agrees_with_the_reference(name):
     assert_same_gradients(model.gradients(x, y)[1], reference.gradients(x, y)[1])
 
 
-@cases("name", NETWORKS, ["wide", "images", "tiles", "sequences", "sparse and far"])
+@cases("name", NETWORKS, ["wide", "images", "small groups", "centres", "tiles", "sequences", "sparse and far"])
 def test_any_thread_count_trains_to_the_same_bits(name):
     results = []
     for threads in (1, 2, 5):

@@ -6,7 +6,6 @@ from math import ceil, dist
 from pathlib import Path
 
 import pytest
-from sampling import sampled
 
 import nndsl
 from nndsl.api import shipped_specs
@@ -62,7 +61,7 @@ def random_network(seed: int) -> str:
     return "; ".join(lines)
 
 
-BODIES = AWKWARD | {f"random {seed}": random_network(seed) for seed in sampled(range(24), range(0, 24, 3))}
+BODIES = AWKWARD | {f"random {seed}": random_network(seed) for seed in range(24)}
 FILES = shipped_specs() | {path.stem: path for path in sorted((Path(__file__).parent / "networks").glob("*.zoo"))}
 
 

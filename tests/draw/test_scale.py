@@ -1,14 +1,13 @@
-"""Thousands of layers, up to the limit, written out one by one so that none fold."""
+"""20,000 layers, written out one by one so that none fold."""
 
 import pytest
-from sampling import sampled
 
 import nndsl
 from nndsl.draw.outline import MOST_DRAWN
 from nndsl.draw.picture import figures_of
 from nndsl.draw.zoo.view import zoo_figure
 
-LAYERS = max(sampled([5_000, 20_000], [5_000]))
+LAYERS = 20_000
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import pytest
 from exported import assert_agrees, assert_same, exported_results, shipped
 from random_cells import CELL_SEEDS, cell_case
 from random_networks import SEEDS, case
-from sampling import cases, seeds
+from sampling import seeds
 
 import nndsl
 from nndsl.api import shipped_specs
@@ -36,7 +36,7 @@ def test_the_other_zoo_specs_are_refused_by_layer(name, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@cases("seed", SEEDS, SEEDS[:28])  # two of each family
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_network(seed, tmp_path):
     given = case(seed)
     if "noise[" in given.text:

@@ -5,7 +5,6 @@ import itertools
 import numpy as np
 import pytest
 from imported import Builder, assert_agrees, session_of
-from sampling import cases, sampled
 
 import nndsl
 from nndsl import ZooError
@@ -106,8 +105,7 @@ MOVES = {
 def test_movement_in_every_opset(operator, is_constant, tmp_path):
     """Constants are folded by other code than that which follows the data."""
     values, compared = np.arange(1, 25, dtype=np.float32).reshape(SHAPE), 0
-    seeds = range(8) if operator in ("Slice", "Shape") else sampled(range(3), [0])
-    for opset, seed in itertools.product(OPSETS, seeds):
+    for opset, seed in itertools.product(OPSETS, range(8 if operator in ("Slice", "Shape") else 3)):
         if operator == "Expand" and opset < 8:
             continue
         b = Builder(opset, seed=100 * opset + seed)
@@ -123,7 +121,7 @@ def test_movement_in_every_opset(operator, is_constant, tmp_path):
             np.testing.assert_array_equal(found, wanted, f"opset {opset}: {b.nodes} {b.constants[-4:]}", strict=False)
             assert found.shape == wanted.shape
             compared += 1
-    assert compared >= 5 * min(3, len(seeds))
+    assert compared >= 15
 
 
 def test_unsorted_axes_of_opset_11(tmp_path):
@@ -151,11 +149,8 @@ RESIZES += [(26, 0.35), (5, 0.3), (48, [16]), (14, [46]), (26, [22]), (20, [6]),
 COORDINATES = ["half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "asymmetric", "align_corners"]
 
 
-MODES = ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil", "linear"]
-RESIZINGS = list(itertools.product([*COORDINATES, "tf_half_pixel_for_nn"], MODES))
-
-
-@cases(("coordinates", "mode"), RESIZINGS, RESIZINGS[::2])  # each mode and each kind of coordinates, twice or more
+@pytest.mark.parametrize("mode", ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil", "linear"])
+@pytest.mark.parametrize("coordinates", [*COORDINATES, "tf_half_pixel_for_nn"])
 def test_resizing_at_scales_that_round(coordinates, mode, tmp_path):
     for length, scale in RESIZES:
         b = Builder(19 if coordinates in COORDINATES else 11)

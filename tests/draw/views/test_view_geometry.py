@@ -8,7 +8,7 @@ from pathlib import Path
 import clocked
 import pytest
 import random_networks
-from sampling import VARIANTS, cases, sampled
+from sampling import sampled
 
 import nndsl
 from nndsl.api import load_for_view, shipped_specs
@@ -60,12 +60,11 @@ def tangle(seed):
     return "; ".join(lines + [f"n{a} -[full, delayed({delay})]-> n{b}" for a, b, delay in sorted(delayed)])
 
 
-BODIES = AWKWARD | {f"tangle {seed}": tangle(seed) for seed in sampled(range(12), range(0, 12, 2))} | clocked.NETWORKS
-SPECS = sampled(shipped_specs(), [name for name in shipped_specs() if name not in VARIANTS])
+BODIES = AWKWARD | {f"tangle {seed}": tangle(seed) for seed in range(12)} | clocked.NETWORKS
 SEEDS = sampled(random_networks.SEEDS, random_networks.SEEDS[::5])
 
 
-@pytest.fixture(scope="module", params=[*SPECS, *NETWORKS, *BODIES, *SEEDS])
+@pytest.fixture(scope="module", params=[*shipped_specs(), *NETWORKS, *BODIES, *SEEDS])
 def graph(request):
     name = request.param
     if isinstance(name, int):
@@ -243,7 +242,7 @@ def read_circuit(figure: Figure, given):
     return {word_beside(edge.points[-1]).removesuffix("(t)"): carried(edge) for edge in results}
 
 
-@cases("seed", range(40), range(0, 40, 3))
+@pytest.mark.parametrize("seed", range(40))
 def test_a_circuit_is_clean_and_works_out_its_equations(seed, monkeypatch):
     monkeypatch.setattr("nndsl.draw.cell.view.WIDEST_CIRCUIT", math.inf)
     equations = random_equations(seed)
