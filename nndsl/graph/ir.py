@@ -414,6 +414,11 @@ class Graph:
         return tuple(dict.fromkeys(clock for x in timed for clock in (x.clock, *x.other_clocks.values())))
 
     @cached_property
+    def weight_count(self) -> int:
+        """Without the weights whose sizes still wait for data."""
+        return sum(weight.count or 0 for weight in self.weights.values())
+
+    @cached_property
     def fixed_clocks(self) -> frozenset[str | None]:
         """Those that a `sequence` arrow starts."""
         sequences = (c for c in self.connections if isinstance(c.style, ToSequence))

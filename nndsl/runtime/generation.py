@@ -146,7 +146,7 @@ def pieces(
     whole = Batch(Extents(length + steps, rows), {name: padded(x, length + steps) for name, x in primed.arrays.items()})
     for name, array in _coming(engine, preparation, data, known, Extents(steps, rows), length).items():
         whole.arrays[name][:, length:] = array
-    weights = sum(weight.count or 0 for weight in graph.weights.values())
+    weights = graph.weight_count
     at_once = max(1, WORK_IN_A_CALL // (max(1, rows) * (LEAST_WORK_IN_A_STEP + weights)))
     loop: ClosedLoop | OpenLoop
     if not rows or weights * max(1, length // max(1, steps)) < WEIGHTS_WORTH_AN_OPEN_LOOP:
@@ -186,14 +186,18 @@ def _coming(
         return engine.prepare(known, {}, None, preparation.scaling, clock)[1].arrays
 
 
+def stops_of(until: Until) -> list[Any]:
+    """`until` may be one token or text, several, or None."""
+    return [] if until is None else list(until) if isinstance(until, list | tuple) else [until]
+
+
 def _end(layers: Sequence[Layer], preparation: Preparation, until: Until) -> End | None:
     if until is None:
         return None
     watched = [layer for layer in layers if layer.cell.encoding == "tokens"]
     if len(watched) != 1:
         raise ZooError(f"`until` watches one generated `tokens` input, and this network has {len(watched) or 'none'}")
-    several = until if isinstance(until, list | tuple) else [until]
-    return End(watched[0].name, [_token(watched[0], preparation, token) for token in several])
+    return End(watched[0].name, [_token(watched[0], preparation, token) for token in stops_of(until)])
 
 
 def _token(layer: Layer, preparation: Preparation, until: object) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from nndsl.errors import ZooError
 from nndsl.lower.randomness import key_hash
 from nndsl.runtime.engine import Engine
-from nndsl.runtime.generation import Decoding, Until, pieces
+from nndsl.runtime.generation import Decoding, Until, pieces, stops_of
 from nndsl.runtime.inputs.preparation import Preparation
 from nndsl.runtime.inputs.tokenizer import Messages
 
@@ -22,7 +22,7 @@ def with_ends(until: Until | EllipsisType, preparation: Preparation) -> Until:
         return ends or None
     if until is None or not ends:
         return until
-    return [*ends, *(until if isinstance(until, list | tuple) else [until])]
+    return [*ends, *stops_of(until)]
 
 
 def is_prompt(prime: object) -> bool:
@@ -57,8 +57,7 @@ def text_pieces(
         prime = tokenizer.rows([prompt])[0]
     else:  # the template writes the special tokens itself
         prime = np.array(tokenizer.encode([tokenizer.chat(prompt)], add_special_tokens=False), int)
-    until = decoding.until
-    several: Sequence[Any] = [] if until is None else until if isinstance(until, list | tuple) else [until]
+    several = stops_of(decoding.until)
     stops = [stop for stop in several if isinstance(stop, str)]
     ends = [end for end in several if not isinstance(end, str)]
     if "" in stops:

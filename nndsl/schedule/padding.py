@@ -4,13 +4,14 @@ That is as if the chunk had been called alone, with no more steps than it needs:
 results are zero in it. Only a kernel that runs along the whole time axis by itself has to be told.
 """
 
+from nndsl.passes.layout import round_up
 from nndsl.schedule.plan import Plan, is_computed
 from nndsl.tensor.leaves import Extent, Iota, Lengths
 from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import Tensor
 from nndsl.tensor.reductions import SUM_OF_STEPS
 
-SHORT = 256
+MOST_STEPS_BY_POWERS = 256
 """Up to so many steps, a power of two wastes too little memory to matter."""
 
 
@@ -33,5 +34,5 @@ def _can_stop(tensor: Tensor) -> bool:
 def steps_of_job(steps: int) -> int:
     """Since padding costs no time, one job serves many lengths: up to a power of two, or to an eighth of a long one."""
     power = 1 << (steps - 1).bit_length()
-    granule = max(min(power, SHORT), power // 8)
-    return steps + -steps % granule
+    granule = max(min(power, MOST_STEPS_BY_POWERS), power // 8)
+    return round_up(steps, granule)

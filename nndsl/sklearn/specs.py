@@ -43,7 +43,7 @@ def new_model(spec: Spec, target: str, **options: Any) -> Model:
     """With weights of its own, but the layout, and so the compiled programs, of the last model of an equal spec."""
     spec, layout = _layouts.pop(spec.identity, (spec, None))
     model = Model(spec, target, layout=layout, **options)
-    if sum(weight.count or 0 for weight in spec.graph.weights.values()) <= MOST_WEIGHTS:
+    if spec.graph.weight_count <= MOST_WEIGHTS:
         memoized(_layouts, spec.identity, lambda: (spec, model.weights.layout), MOST_LAYOUTS)
     return model
 

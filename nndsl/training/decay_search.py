@@ -99,7 +99,7 @@ def _folds(shard: Shard, trainer: MinibatchTrainer, seed: int) -> list[ShardSpli
     has_steps = all(output.per_step for output in shard.layout.graph.outputs)
     if len(shard) * (shard.batch.extents.steps if has_steps else 1) < FEWEST_ROWS:
         return []
-    weights = sum(weight.count or 0 for weight in shard.layout.graph.weights.values())
+    weights = shard.layout.graph.weight_count
     updates = weights * trainer.epochs * math.ceil(len(shard) / trainer.batch)
     count = math.ceil(min(FOLDS, ENOUGH_VALIDATED * FOLDS / len(shard), MOST_UPDATES / updates))
     try:

@@ -127,8 +127,7 @@ class Shard:
     def is_worth_trimming(self) -> bool:
         """Whether it is ragged, and its steps are so dear that each batch should end with its own longest row."""
         graph = self.layout.graph
-        weights = sum(weight.count or 0 for weight in graph.weights.values())
-        is_dear = weights * self.batch.extents.steps >= WORK_WORTH_TRIMMING
+        is_dear = graph.weight_count * self.batch.extents.steps >= WORK_WORTH_TRIMMING
         return is_dear and len(self.batch.masks) == len(graph.clocks) == 1 and not graph.fixed_clocks
 
     def with_arrays(self, arrays: dict[str, Array]) -> Shard:

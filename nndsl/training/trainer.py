@@ -18,6 +18,7 @@ from nndsl.lower.initializers import single_threaded_blas
 from nndsl.lower.losses import total_loss
 from nndsl.lower.programs import as_chunked, is_chunkable
 from nndsl.lower.variables import WeightLayout
+from nndsl.passes.layout import round_up
 from nndsl.runtime.engine import Engine, lowered
 from nndsl.runtime.inputs.batch import Batch
 from nndsl.tensor.program import Array, Program, Tensor
@@ -137,7 +138,7 @@ def steps_of(batch: Batch, program: Program, steps: slice) -> Batch:
 def trimmed(batch: Batch, program: Program) -> Batch:
     """Without most of the steps that are padding in every row."""
     longest = max(int(mask.sum(1).max()) for mask in batch.masks.values())
-    batch = steps_of(batch, program, slice(-(-longest // STEP_MULTIPLE) * STEP_MULTIPLE))
+    batch = steps_of(batch, program, slice(round_up(longest, STEP_MULTIPLE)))
     return replace(batch, arrays={name: np.ascontiguousarray(array) for name, array in batch.arrays.items()})
 
 

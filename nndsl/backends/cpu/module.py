@@ -28,8 +28,9 @@ from nndsl.tensor.program import Extents, Program
 
 FEW_ROWS = 3
 """Up to so many rows, the steps of a small scan are GEMVs."""
-WEIGHTS_TO_A_BLOCK = 32
-"""Each block of a stream reads all weights. Where those outgrow the caches, it may take one such part of their size."""
+BLOCK_SHARE_OF_WEIGHTS = 1 / 32
+"""A stream reads all its weights once for each block of steps, so a large model wants long blocks. Their intermediate
+values may take this share of the weights' bytes, which adds little to the memory."""
 MOST_JOBS = 256
 """The jobs that are kept, one for each batch size and length. The oldest goes first."""
 
@@ -55,7 +56,6 @@ class CpuModule:
         steps = (step for plan in self.plans for step in plan.steps)
         self.kernels = list(dict.fromkeys(kernel for step in steps for kernel in self._kernels_of(step)))
         self.full_capacity = full_capacity(self.plans[0]) if longest_block else 0
-        self._weight_bytes = self.template.weight_count * target.item_bytes
         self.can_skip_padding = can_skip_padding(self.plans[0])
         self.job = lru_cache(MOST_JOBS)(partial(CpuJob, self.template))
         self.cycles = lru_cache(MOST_JOBS)(lambda plan, extents: total_cycles(plan, extents, target.lanes))
@@ -67,7 +67,8 @@ class CpuModule:
 
     def stream_job(self, extents: Extents, capacity: int, threads: int, most_bytes: int) -> CpuJob:
         """The job for one step or for a block, with the strides of a call of these `extents`. Both are cached."""
-        most_bytes = max(most_bytes, self._weight_bytes // WEIGHTS_TO_A_BLOCK)
+        weight_bytes = self.template.weight_count * self.template.target.item_bytes
+        most_bytes = max(most_bytes, int(weight_bytes * BLOCK_SHARE_OF_WEIGHTS))
         steps = self.block_length(extents.batch, most_bytes) if extents.steps >= self.shortest_block else 1
         block = extents._replace(steps=steps)
         for_length = partial(self.job, self.plan_for(block), block, False, capacity, threads)

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -92,7 +92,7 @@ class CpuStore:
 
         with COMPILING:
             stale = [x for x in variables if x in self._copies and self._copy_versions.get(x) != self.version]
-            self._each(convert, sorted(stale, key=lambda x: -x.declared.size))
+            self._in_parallel(convert, sorted(stale, key=lambda x: -x.declared.size))
 
     def is_finite(self) -> bool:
         """Padding lanes may hold anything. The slower test that masks them runs only if the quick one fails."""
@@ -129,7 +129,7 @@ class CpuStore:
         """A source in bfloat16 is kept for other programs, for as long as the values stay the same."""
         names = list(names)
         waiting = [name for name in names if name in self._sources and name not in self._packed]
-        self._each(lambda name: self._pack(name, self._sources[name]), waiting)
+        self._in_parallel(lambda name: self._pack(name, self._sources[name]), waiting)
         self._packed.update(names)
         for name in names:
             if name in updated or name not in self.exact_in_bfloat16:
@@ -152,7 +152,7 @@ class CpuStore:
                     return
                 _put(panels, (*piece[:2], piece[2].view(np.uint32)) if memory.dtype == np.uint32 else piece)
 
-    def _each(self, work: Any, items: list[Any]) -> None:
+    def _in_parallel(self, work: Callable[[Any], object], items: list[Any]) -> None:
         """On all threads: NumPy's loops release the GIL. An executor would refuse once the main thread has ended."""
         waiting = iter(items)
         failures: list[BaseException] = []

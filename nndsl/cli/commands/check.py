@@ -32,7 +32,7 @@ def show_summary(graph: Graph) -> None:
         rows.append([name, cell, layer.cell.activation or "", shape, OPEN if count is None else f"{count:,}", sources])
     show(one_line(f"{graph.name}: {graph.title}" if graph.title else graph.name) + "\n")
     show_table(rows, [title == "weights" for title in rows[0]])
-    known = sum(weight.count or 0 for weight in graph.weights.values())
+    known = graph.weight_count
     fixed = sum(weight.count or 0 for weight in graph.weights.values() if weight.fixed)
     total = f"\ntotal: {counted(len(graph.layers), 'layer')}, {counted(known, 'weight')}"
     total += f" ({fixed:,} not trained)" if fixed else ""

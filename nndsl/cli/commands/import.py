@@ -29,7 +29,7 @@ def execute(options: Namespace) -> None:
     write_model(model, saved)
     write_atomically(spec, saved.spec.bundle.sources[0].text.encode())
     graph = saved.spec.graph
-    weights = sum(weight.count or 0 for weight in graph.weights.values())
+    weights = graph.weight_count
     say(f"wrote {spec} and {model}: {counted(len(graph.layers), 'layer')}, {counted(weights, 'weight')}")
     if options.json:
         show_json({"spec": spec, "model": model, "layers": len(graph.layers), "weights": weights})

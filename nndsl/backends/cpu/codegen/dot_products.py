@@ -77,7 +77,5 @@ def _upper_byte(shorts: Value) -> Value:
 
 def _add_pairs(one: Value, other: Value) -> Value:
     """The sum of each two neighbouring products of 16-bit integers. LLVM makes this `pmaddwd`, or its like."""
-    products = one.to(INDEX) * other.to(INDEX)
-    even, odd = (products.shuffled(products, range(half, 2 * one.emitter.lanes, 2)) for half in (0, 1))
-    total: Value = even + odd
-    return total
+    products: Value = one.to(INDEX) * other.to(INDEX)
+    return products.pair_sums(products)

@@ -158,6 +158,12 @@ class Value:
         one = self.new(self.emitter.builder.insert_element(ir.VectorType(self.type, lanes)(None), self.llvm, INDEX(0)))
         return one.shuffled(one, [0] * lanes)
 
+    def pair_sums(self, following: Value) -> Value:
+        """A horizontal add: a vector of the sums of neighbouring lanes, from this one's and then the `following`."""
+        even, odd = (self.shuffled(following, range(half, 2 * self.emitter.lanes, 2)) for half in (0, 1))
+        total: Value = even + odd
+        return total
+
     def across_lanes(self, combine: Callable[[Value, Value], Value], span: int = 0) -> Value:
         """A butterfly reduction, whose result is in every lane; or only of the first `span`, a power of two."""
         value = self

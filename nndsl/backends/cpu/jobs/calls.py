@@ -195,8 +195,10 @@ def _sum(site: CallSite, selected: SelectedKernel) -> Any:
         case Lookup():
             accesses = [site.access(views[0]), site.matrix(tensor.operands[1])]
             table = tensor.operands[1].type
-            sizes = (table.positions, table.channels)[:: 1 if isinstance(primitive, ColumnLookup) else -1]
-            axes = SumAxes(SumAxis(), *map(SumAxis, sizes))
+            if isinstance(primitive, ColumnLookup):
+                axes = SumAxes(middle=SumAxis(table.positions), inner=SumAxis(table.channels))
+            else:
+                axes = SumAxes(inner=SumAxis(table.positions))
         case SparseProduct():
             accesses = [site.access(views[0])._replace(column_stride=0), site.matrix(tensor.operands[1])]
         case _:

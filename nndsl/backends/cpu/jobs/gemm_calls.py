@@ -31,8 +31,10 @@ DEPTH_BLOCK_BYTES = 24 * 1024
 """The weights that a column of tiles reads again and again take three quarters of a 32 kB L1."""
 LEAST_PREFETCHED_VALUES = 2**18
 """Fewer values (1 MB of float32) stay in L2, and need no prefetch."""
-CROWD = 4
-"""Among weights that are so many times more than that, a matrix is evicted even if it is so many times smaller."""
+LARGE_PROGRAM_VALUES = 2**20
+"""With so many weights in all (4 MB), the other matrices evict each one from L2 before its next use."""
+LEAST_PREFETCHED_IN_A_LARGE_PROGRAM = 2**16
+"""So a smaller matrix is prefetched too. Below 256 kB, that measured no faster."""
 
 
 def gemm_calls(site: CallSite, selected: SelectedKernel) -> Iterator[CallRecord]:
@@ -165,9 +167,9 @@ def _prefetch(site: CallSite, weights: Access, depth: int) -> gemm.Prefetch:
     is_dense = type(product) in DENSE_PRODUCTS
     # The hardware prefetcher covers a single tile. A scan finds its weights in the cache from the step before.
     is_reused = blocking.block_rows > site.target.tile_height(site.target.widest_tile) and not site.in_scan
-    is_crowded_out = site.locations.template.weight_count >= CROWD * LEAST_PREFETCHED_VALUES
-    is_far = matrix.type.size * (CROWD if is_crowded_out else 1) >= LEAST_PREFETCHED_VALUES
-    if not (is_reused and (is_batched or is_dense) and is_far):
+    is_large_program = site.locations.template.weight_count >= LARGE_PROGRAM_VALUES
+    least = LEAST_PREFETCHED_IN_A_LARGE_PROGRAM if is_large_program else LEAST_PREFETCHED_VALUES
+    if not (is_reused and (is_batched or is_dense) and matrix.type.size >= least):
         return gemm.Prefetch(np.zeros(1, np.int64))
     wrap = blocking.block_columns * site.locations[matrix].layout.vector * site.target.item_bytes  # to the next strip
     if is_batched and blocking.block_columns == blocking.columns:

@@ -168,8 +168,7 @@ def transpose(emit: BlockEmitter[TransposeArguments]) -> None:
 
 def horizontal_add(low: Value, high: Value, count: int) -> Value:
     """The sum of each `count` neighbouring lanes of two vectors."""
-    even, odd = (low.shuffled(high, range(half, 2 * low.emitter.lanes, 2)) for half in (0, 1))
-    total: Value = even + odd
+    total = low.pair_sums(high)
     return total if count == 2 else horizontal_add(total, total, count // 2)
 
 

@@ -5,7 +5,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from nndsl.backends.cpu.codegen.abi import Access, BlockEmitter
-from nndsl.backends.cpu.codegen.dot_products import SHORT
+from nndsl.backends.cpu.codegen.dot_products import rounded_pair
 from nndsl.backends.cpu.codegen.emitter import BYTE, INDEX, Local, Value
 from nndsl.backends.cpu.codegen.functions import ROUNDER
 from nndsl.backends.cpu.codegen.records import INDEX_BYTES, Word
@@ -18,8 +18,6 @@ from nndsl.passes.quantization import (
     ZERO_POINT,
     Format,
 )
-
-QUIET_NAN = 0x7FC0  # in bfloat16
 
 
 class QuantizeArguments(NamedTuple):
@@ -47,12 +45,8 @@ def quantize(emit: BlockEmitter[QuantizeArguments], format_: Format) -> None:
 
 
 def _store_bfloat16(target: Value, vectors: list[Value]) -> None:
-    """Rounds to the nearest, and ties to even."""
-    emit = target.emitter
-    for number, values in enumerate(vectors):
-        bits = values.bits_as(emit.indexes)
-        rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-        target.store(values.unordered(values).where(QUIET_NAN, rounded).to(SHORT), 2 * number * emit.lanes)
+    for number, (first, second) in enumerate(zip(vectors[::2], vectors[1::2], strict=True)):
+        target.store(rounded_pair(first, second, interleaved=False), number * target.emitter.vector_bytes)
 
 
 def _store_int8(target: Value, vectors: list[Value]) -> None:

@@ -69,7 +69,7 @@ def across_channels(emit: BlockEmitter[ReductionArguments], function: str) -> No
 def lookup(emit: BlockEmitter[ReductionArguments], by_columns: Precision | None) -> None:
     """An embedding: for each number, that row of the table, or zeros. In a `ColumnLookup`, that column.
 
-    The inner axis has the table's entries, and the middle one the words of each.
+    The inner axis has the table's entries, and by columns the middle one has the words of each.
     """
     numbers, table = map(emit.grid, (emit.args.source, emit.args.other))
     with emit.each_vector() as (row, column):
