@@ -3,7 +3,7 @@
 import mmap
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,9 @@ class MappedFile(mmap.mmap):
 
     def check_unchanged(self) -> None:
         """Writing over a file changes what is mapped. Deleting it, or renaming another over it, does not."""
-        now = self.path.stat() if self.path.exists() else self.status
+        now = self.status
+        with suppress(OSError):
+            now = self.path.stat()
         is_written = os.path.samestat(now, self.status) and now.st_mtime_ns != self.status.st_mtime_ns
         if is_written or self.size() != len(self):
             raise ZooError(f"{self.path} was written over while a model was using it", hint="load the model again")

@@ -31,20 +31,20 @@ LENGTH_BYTES = 8  # a file starts with the length of its JSON header
 def mapped_tensors(path: PathLike) -> tuple[dict[str, Array], dict[str, str]]:
     """Read-only arrays, and the metadata. Floats of 8 bits come as float32 copies, which hold each value exactly.
 
-    The library checks the file, but its own arrays would be copies.
+    The library checks the file, but its own arrays would be copies. All is read from the one map, since a
+    checkpoint may be replaced between two openings.
     """
     try:
-        with file_errors("read", path), Path(path).open("rb"), safetensors.safe_open(path, "numpy") as checked:
-            keys = checked.keys()
-            metadata = checked.metadata() or {}
+        with file_errors("read", path), Path(path).open("rb"), safetensors.safe_open(path, "numpy"):
             file = MappedFile.of(Path(path))
     except safetensors.SafetensorError as error:
         hint = ONNX_HINT if Path(path).suffix.lower() == ".onnx" else None
         raise ZooError(f"{path} is not a whole safetensors file of NumPy types: {error}", hint=hint) from None
     start = LENGTH_BYTES + int.from_bytes(file[:LENGTH_BYTES], "little")
     header = json.loads(file[LENGTH_BYTES:start])
+    metadata = header.pop("__metadata__", None) or {}
     tensors = {}
-    for key in keys:
+    for key in sorted(header):
         kind, shape, (offset, _) = (header[key][field] for field in ("dtype", "shape", "data_offsets"))
         if kind not in DTYPES:
             raise ZooError(f"`{key}` in {path} has the type {kind}", hint="save it with 8 bits or more")

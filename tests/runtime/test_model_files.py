@@ -9,6 +9,7 @@ from numerics import assert_close, changed, copied, normal
 
 import nndsl
 from nndsl import ZooError
+from nndsl.mapping import MappedFile
 from nndsl.runtime.inputs.preparation import Scaling
 
 MLP = "x: input[3] -> h: hidden[4] -> y: output[2]"
@@ -133,3 +134,13 @@ def test_a_file_that_could_not_be_read_back_is_not_written(build, path):
     with pytest.raises(ZooError, match="another `name=`"):
         build("x: input[1] -[name=__metadata__]-> y: output[1]").save(path)
     assert not path.exists()
+
+
+@pytest.mark.skipif("sys.platform == 'win32'", reason="Windows replaces no file that is open")
+def test_a_file_that_is_replaced_while_it_is_opened_is_read_whole(tmp_path, monkeypatch):
+    network = nndsl.parse("network N { x: input[3] -> y: output[2] }")
+    older, newer = (network.compile("reference", seed=seed) for seed in (0, 1))
+    older.save(path := tmp_path / "m.safetensors")
+    mapped = MappedFile.of
+    monkeypatch.setattr(MappedFile, "of", lambda file: newer.save(path) or mapped(file))
+    np.testing.assert_array_equal(nndsl.load_model(path, "reference").weights["x->y"], newer.weights["x->y"])
