@@ -3,18 +3,19 @@
 from dataclasses import dataclass
 
 from nndsl.errors import Span, ZooError, unknown
+from nndsl.graph.expressions import BUILTINS, Apply, Term
 from nndsl.graph.ir import Init
 from nndsl.graph.scope import CONSTANTS, LONGEST_DELAY, Scope, as_call, bind, word
 from nndsl.graph.styles import STYLES, Style
 from nndsl.syntax import tree
 
-MODIFIERS = ("delayed", "fixed", "tied", "unforced")
+MODIFIERS = ("delayed", "fixed", "tied", "unforced", "within")
 SETTINGS = ("init", "radius", "name")
 
 
 @dataclass
 class ArrowOptions:
-    """What stands in an arrow's brackets. `index` and `query` name layers, and are still unresolved."""
+    """What stands in an arrow's brackets. The layers `index` and `query`, and the `synapse`, are still unresolved."""
 
     span: Span
     symmetric: bool = False
@@ -29,10 +30,13 @@ class ArrowOptions:
     name: tree.Name | None = None
     tied: tree.Name | None = None
     transposed: bool = False
+    within: tuple[float, float] | None = None
+    pair_delays: Term | None = None
+    synapse: tree.Call | None = None
 
     @property
     def concerns_weight(self) -> bool:
-        return bool(self.fixed or self.init or self.radius or self.name or self.tied or self.symmetric)
+        return bool(self.fixed or self.init or self.radius or self.name or self.tied or self.symmetric or self.within)
 
 
 def read_arrow(arrow: tree.Arrow, scope: Scope) -> ArrowOptions:
@@ -117,19 +121,50 @@ def _read_modifier(options: ArrowOptions, call: tree.Call, scope: Scope) -> None
             steps = bind(call.name, ("steps",), call.arguments).get("steps")
             if isinstance(steps, tree.Name) and steps.text not in scope.values:
                 options.index = steps
+            elif steps and (each := _pair_delays(steps, scope)):
+                options.pair_delays = each
+                options.delay = 1
             else:
                 options.delay = scope.whole(steps, most=LONGEST_DELAY) if steps else 1
         case "tied":
             given = bind(call.name, ("weight", "how"), call.arguments, required=("weight",))
             options.tied = _weight_name(given["weight"])
             options.transposed = "how" in given and bool(word(given["how"], "way to tie", ("transposed",)))
+        case "within":
+            given = bind(call.name, ("low", "high"), call.arguments, required=("low", "high"))
+            low = scope.number(given["low"])
+            options.within = low, scope.number(given["high"], least=low)
+        case other if other in scope.module.synapses:
+            if options.synapse:
+                message = f"an arrow has one synapse, but this has `{options.synapse.name.text}` too"
+                raise ZooError(message, call.span, "write one synapse that does both")
+            options.synapse = call
         case other if other in SETTINGS:
             raise ZooError(f"`{other}` needs a value", call.span, f"write `{other}=...`")
         case other if other in scope.values:
             hint = "write the style itself; a parameter can stand in its brackets: `conv(size)`"
             raise ZooError(f"`{other}` is a parameter, not a style or modifier", call.name.span, hint)
         case _:
-            raise scope.unresolved("style or modifier", call.name, [*STYLES, *MODIFIERS, *SETTINGS])
+            raise scope.unresolved(
+                "style or modifier", call.name, [*STYLES, *MODIFIERS, *SETTINGS, *scope.module.synapses]
+            )
+
+
+def _pair_delays(steps: tree.Expression, scope: Scope) -> Term | None:
+    """Whole steps, if they differ from pair to pair. `uniform(a, b)` makes each from `a` to `b` equally likely."""
+    pairs = scope.of_pairs()
+    term = pairs.term(steps)
+    if isinstance(term, float):
+        return None
+    if isinstance(steps, tree.Call) and steps.arguments and scope.function(steps.name) is BUILTINS["uniform"]:
+        given = bind(steps.name, ("a", "b"), steps.arguments)
+        if all(isinstance(pairs.term(bound), float) for bound in given.values()):
+            low = scope.whole(given["a"], most=LONGEST_DELAY)
+            count = scope.whole(given["b"], low, LONGEST_DELAY) - low + 1
+            draw = pairs.call(BUILTINS["uniform"], {}, steps.name)
+            whole = Apply("floor", (Apply("*", (float(count), draw)),))
+            return Apply("+", (float(low), whole), Apply("uniform", (float(low), float(low + count - 1))))
+    return Apply("floor", (Apply("+", (term, 0.5)),), Apply("round", (term,)))
 
 
 def _weight_name(expression: tree.Expression) -> tree.Name:

@@ -10,7 +10,20 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from nndsl.errors import Span, ZooError
-from nndsl.graph.expressions import BUILTINS, OPERATORS, RANDOM, UNIT, UNITS, Apply, Axes, Read, Term, axis_named, walk
+from nndsl.graph.expressions import (
+    BUILTINS,
+    OPERATORS,
+    PAIR_SIZES,
+    RANDOM,
+    UNIT,
+    UNITS,
+    Apply,
+    Axes,
+    Read,
+    Term,
+    axis_named,
+    walk,
+)
 
 LARGEST_SIZE = 2**31 - 1
 REMOVES_AXES = frozenset({"sum", "mean", "max", "product"})
@@ -117,12 +130,13 @@ def check_axes(equation: Equation, order: Axes, named: Mapping[str, Axes], of_dr
 
 
 def is_size(term: Term) -> bool:
-    """Whether it is known once the layer's `units` are."""
-    return all(part == UNITS if isinstance(part, Read) else _meaning(part) for part in walk([term]))
+    """Whether it is known once the layer's `units` are, or the sizes of an arrow's ends."""
+    sizes = UNITS, *PAIR_SIZES.values()
+    return all(part in sizes if isinstance(part, Read) else _meaning(part) for part in walk([term]))
 
 
-def axis_length(name: str, size: Term, units: int | None) -> int:
-    """The length of an axis in a layer of so many `units`. The caller gives the error its place."""
+def axis_length(name: str, size: Term, units: int | None, ends: Mapping[str, int] | None = None) -> int:
+    """The length of an axis in a layer of so many `units`, or between such `ends`. The caller places the error."""
     known: dict[Term, float] = {}
     for part in walk([size]):
         if isinstance(part, Apply):
@@ -132,6 +146,8 @@ def axis_length(name: str, size: Term, units: int | None) -> int:
                 known[part] = float(meaning(*(x if isinstance(x, float) else known[x] for x in part.arguments)))
             except (ArithmeticError, ValueError):
                 known[part] = math.nan
+        elif ends and part.name in ends:
+            known[part] = ends[part.name]
         elif units is None:
             raise ZooError(
                 f"the axis `{name}` depends on `units`, which is not known here", hint="give the layer a size"
@@ -140,7 +156,7 @@ def axis_length(name: str, size: Term, units: int | None) -> int:
             known[part] = units
     length = size if isinstance(size, float) else known[size]
     if not (1 <= length <= LARGEST_SIZE and math.isclose(length, round(length), rel_tol=1e-12)):
-        given = "" if isinstance(size, float) else f"with {units:,} units, "
+        given = "" if isinstance(size, float) or ends else f"with {units:,} units, "
         hint = f"a length is a whole number from 1 to {LARGEST_SIZE:,}"
         raise ZooError(f"{given}the axis `{name}` would have the length {length:,.12g}", hint=hint)
     return round(length)

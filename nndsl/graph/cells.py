@@ -52,17 +52,17 @@ def instantiate(declared: Declaration, arguments: Scope) -> CellInstance:
     if len(ports) > MOST_PORTS:
         raise ZooError(f"a cell is limited to {MOST_PORTS} ports", ports[MOST_PORTS].span, "split it into two cells")
     definitions = each(tree.Definition)
-    sized = _with_axes([axis for statement in each(tree.Axes) for axis in statement.axes], arguments)
-    reads = _local_names(ports, [definition for definition in definitions if definition.kind != "start"], sized)
+    sized = with_axes([axis for statement in each(tree.Axes) for axis in statement.axes], arguments)
+    reads = local_names(ports, [definition for definition in definitions if definition.kind != "start"], sized)
     scope = replace(sized, values={**sized.values, **reads})
     sized = replace(sized, unready=reads)
     equations = [_equation(d, scope) for d in definitions if d.kind in ("value", "running")]
     values = {equation.name: equation.term for equation in equations}
     if "out" not in values:
         raise ZooError(f"the cell `{declared.name}` never sets `out`", node.name.span, "add a line `out = ...`")
-    _check_acyclic(definitions, values)
+    check_acyclic(definitions, values)
     params = [d for d in definitions if reads.get(d.name.text) == Read("param", d.name.text) and d.kind != "start"]
-    starts = _initial_values([d for d in definitions if d.kind == "start"], reads, sized)
+    starts = initial_values([d for d in definitions if d.kind == "start"], reads, sized)
     penalties = [Equation("penalty", None, scope.term(x.value), x.value.span) for x in each(tree.Penalty)]
     given: list[tree.Port | tree.Definition] = [*ports, *params]
     order = (UNIT, *sized.sizes)
@@ -90,12 +90,12 @@ def instantiate(declared: Declaration, arguments: Scope) -> CellInstance:
         name=declared.name,
         ports=tuple(port.name.text for port in ports),
         port_biases={
-            port.name.text: _read_initializer(port.name.text, bias, sized, axes_of)
+            port.name.text: read_initializer(port.name.text, bias, sized, axes_of)
             for port in ports
             for bias in bind(port.name, ("bias",), port.arguments).values()
         },
         values=values,
-        params={d.name.text: _read_initializer(d.name.text, d.value, sized, axes_of) for d in params},
+        params={d.name.text: read_initializer(d.name.text, d.value, sized, axes_of) for d in params},
         fixed=frozenset(d.name.text for d in params if d.kind == "fixed_param"),
         starts={start.name: start.term for start in starts},
         running=_running_names(definitions, values, axes_of),
@@ -118,7 +118,7 @@ def instantiate(declared: Declaration, arguments: Scope) -> CellInstance:
     return CellInstance(cell, style, loops)
 
 
-def _with_axes(axes: list[tree.AxisValue], arguments: Scope) -> Scope:
+def with_axes(axes: list[tree.AxisValue], arguments: Scope) -> Scope:
     """The scope that also knows the cell's own axes."""
     if len(axes) > MOST_AXES:
         raise ZooError(f"a cell is limited to {MOST_AXES} axes", axes[MOST_AXES].span, "split it into two cells")
@@ -148,7 +148,7 @@ def _equation(definition: tree.Definition, scope: Scope) -> Equation:
     return Equation(definition.name.text, stated, term, definition.value.span)
 
 
-def _read_initializer(name: str, value: tree.Expression, scope: Scope, axes_of: Mapping[str, Axes]) -> Init:
+def read_initializer(name: str, value: tree.Expression, scope: Scope, axes_of: Mapping[str, Axes]) -> Init:
     """That of a `param`, or of a port's bias: one that an arrow could have, or any expression of axes and draws."""
     call = as_call(value)
     name_of_scheme = call and call.name.text not in (*scope.values, *CONSTANTS, *RUN_TIME) and call.name.text
@@ -179,7 +179,7 @@ def _defined_twice(name: tree.Name) -> ZooError:
     return ZooError(f"`{name.text}` is defined twice in this cell", name.span, "each name has one meaning")
 
 
-def _local_names(ports: list[tree.Port], definitions: list[tree.Definition], arguments: Scope) -> dict[str, Read]:
+def local_names(ports: list[tree.Port], definitions: list[tree.Definition], arguments: Scope) -> dict[str, Read]:
     """The cell's symbol table: its ports, values and params."""
     named: list[tuple[tree.Name, ReadKind]] = [(port.name, "port") for port in ports]
     named += [(d.name, "param" if d.kind.endswith("param") else "value") for d in definitions]
@@ -194,7 +194,7 @@ def _local_names(ports: list[tree.Port], definitions: list[tree.Definition], arg
     return reads
 
 
-def _check_acyclic(definitions: list[tree.Definition], values: Mapping[str, Term]) -> None:
+def check_acyclic(definitions: list[tree.Definition], values: Mapping[str, Term]) -> None:
     needs = {
         name: [part.name for part in walk([term]) if isinstance(part, Read) and part.kind == "value" and not part.delay]
         for name, term in values.items()
@@ -222,7 +222,7 @@ def _member(name: tree.Name, reads: Mapping[str, Read], *kinds: ReadKind) -> str
     return name.text
 
 
-def _initial_values(starts: list[tree.Definition], reads: Mapping[str, Read], sized: Scope) -> list[Equation]:
+def initial_values(starts: list[tree.Definition], reads: Mapping[str, Read], sized: Scope) -> list[Equation]:
     by_name: dict[str, list[tree.Definition]] = defaultdict(list)
     for start in starts:
         name = _member(start.name, reads, "value", "port")

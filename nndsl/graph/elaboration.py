@@ -16,7 +16,8 @@ from nndsl.graph.expressions import Read
 from nndsl.graph.ir import Block, Connection, Layer, OutputTarget
 from nndsl.graph.modules import Declaration
 from nndsl.graph.scope import Scope
-from nndsl.graph.styles import Attention, Full, Identity, Style
+from nndsl.graph.styles import Attention, Full, Identity, Random, Style
+from nndsl.graph.synapses import check_ends, read_synapse
 from nndsl.syntax import tree
 
 DEEPEST_NETWORK = 32
@@ -228,7 +229,11 @@ class NetworkInstance:
             hint = "only a delayed arrow out of an output carries the target in training"
             raise ZooError("this arrow has no teacher forcing for `unforced` to turn off", options.span, hint)
         has_target = source.layer.is_output and not source.layer.is_input
-        key = source.written + (f".{value}" if value != "out" else "") + (f"@{delay}" if delay else "")
+        if options.pair_delays and not isinstance(style, Random):
+            hint = "write `random(1)` for all pairs"
+            raise ZooError(f"only a `random` arrow has a delay for each pair, not `{style.name}`", options.span, hint)
+        lag = "pair" if options.pair_delays else delay
+        key = source.written + (f".{value}" if value != "out" else "") + (f"@{lag}" if lag else "")
         key += ("<->" if options.symmetric else "->") + target.written + (f".{ports[0]}" if target.selector else "")
         weight = self._weight_key(key, options) if style.weighted else None
         if weight != key:
@@ -256,7 +261,12 @@ class NetworkInstance:
             fixed=options.fixed,
             init=options.init,
             radius=options.radius,
+            within=options.within,
+            pair_delays=options.pair_delays,
+            synapse=options.synapse and read_synapse(options.synapse, self.scope),
         )
+        if options.synapse:
+            check_ends(self.netlist.connections[key], source.layer, target.layer)
         return self.netlist.connections[key]
 
     def _weight_key(self, written: str, options: ArrowOptions) -> str:

@@ -54,6 +54,8 @@ class Apply:
 
 Term = float | Read | Apply
 UNITS = Read("context", "units")
+PAIR = TARGET, SOURCE = "target", "source"  # the axes of an arrow's pairs, in the order of a weight's
+PAIR_SIZES = {axis: Read("context", axis) for axis in PAIR}  # their lengths, which only shape inference finds
 
 
 def axis_named(term: object) -> str | None:

@@ -199,6 +199,9 @@ class Connection:
     fixed: bool = False
     init: Init | None = None
     radius: float | None = None  # the spectral radius that the weight starts with
+    within: tuple[float, float] | None = None  # the bounds of its weights
+    pair_delays: Term | None = field(default=None, repr=False)  # whole steps for each pair; `delay` is then 1
+    synapse: Cell | None = field(default=None, repr=False)  # see `graph/synapses.py`
 
     @property
     def side_sources(self) -> list[str]:
@@ -237,6 +240,8 @@ class Weight:
     parts: Mapping[str, WeightPart]
     connection: Connection | None = field(default=None, repr=False)
     radius: float | None = None
+    within: tuple[float, float] | None = None
+    synapse: Layer | None = field(default=None, repr=False)  # the `synapse_layer` whose `param` it is
 
     @property
     def count(self) -> int | None:

@@ -36,7 +36,7 @@ Edition 1 differs in these ways:
 class Declaration:
     """A declaration, with the file in which its names are looked up."""
 
-    node: tree.Function | tree.Cell | tree.Network
+    node: tree.Function | tree.Cell | tree.Synapse | tree.Network
     module: Module
 
     @property
@@ -62,6 +62,7 @@ class Module:
     file: tree.File
     functions: ChainMap[str, Declaration | Builtin]
     kinds: ChainMap[str, Declaration]
+    synapses: ChainMap[str, Declaration]
     edition: int = EDITION
     is_prelude: bool = False
 
@@ -133,8 +134,8 @@ def _link(bundle: Bundle, find: Callable[[int, tree.Import], int]) -> Module:
 
     def load(number: int, importers: tuple[int, ...]) -> Module:
         source = bundle.sources[number]
-        functions = prelude.functions.new_child()
-        module = Module(source, parse_file(source), functions, prelude.kinds.new_child(), bundle.edition)
+        tables = prelude.functions.new_child(), prelude.kinds.new_child(), prelude.synapses.new_child()
+        module = Module(source, parse_file(source), *tables, bundle.edition)
         _declare(module)
         for statement in module.file.declarations:
             if isinstance(statement, tree.Import):
@@ -156,7 +157,8 @@ def _link(bundle: Bundle, find: Callable[[int, tree.Import], int]) -> Module:
 @cache
 def _prelude(text: str, edition: int) -> Module:
     source = Source("<prelude>", text)
-    module = Module(source, parse_file(source), ChainMap({}, dict(BUILTINS)), ChainMap(), edition, is_prelude=True)
+    functions = ChainMap[str, Declaration | Builtin]({}, dict(BUILTINS))
+    module = Module(source, parse_file(source), functions, ChainMap(), ChainMap(), edition, is_prelude=True)
     _declare(module)
     return module
 
@@ -171,6 +173,7 @@ def _declare(module: Module) -> None:
 def _import_names(module: Module, imported: Module, statement: tree.Import) -> None:
     """A module's own declaration shadows an imported one, but two imported ones may not clash."""
     tables: list[Mapping[str, Declaration | Builtin]] = [imported.functions.maps[0], imported.kinds.maps[0]]
+    tables.append(imported.synapses.maps[0])
     for declared in (entry for table in tables for entry in table.values() if isinstance(entry, Declaration)):
         earlier = _register(module, declared)
         if earlier and earlier.module is not module:
@@ -180,6 +183,7 @@ def _import_names(module: Module, imported: Module, statement: tree.Import) -> N
 
 def _register(module: Module, declared: Declaration) -> Declaration | None:
     """Enters a declaration in its table. If another already has its name, returns that one instead."""
-    table = module.functions if isinstance(declared.node, tree.Function) else module.kinds
+    kinds = module.synapses if isinstance(declared.node, tree.Synapse) else module.kinds
+    table = module.functions if isinstance(declared.node, tree.Function) else kinds
     earlier = table.maps[0].setdefault(declared.name, declared)
     return earlier if isinstance(earlier, Declaration) and earlier is not declared else None

@@ -16,6 +16,8 @@ from nndsl.graph.expressions import (
     BUILTINS,
     CONTEXT,
     OPERATORS,
+    PAIR,
+    PAIR_SIZES,
     RANDOM,
     UNIT,
     UNITS,
@@ -155,12 +157,13 @@ class Scope:
     stated: Axes | None = None  # the axes on the left of the equation, which its draws have
     is_initial: bool = False  # the expression is that of a `param` or a `start`
     unready: Collection[str] = ()  # the cell's names that such an expression cannot see
+    ends: Collection[str] = ()  # in a synapse, the names that a dot may follow
 
     def enter(self, declared: Declaration, given: Mapping[str, Binding], at: tree.Name) -> Scope:
         """The scope inside a declaration: its parameters as given, or else their defaults."""
         values: dict[str, Binding] = {}
-        in_cell = self.in_cell or isinstance(declared.node, tree.Cell)
-        inner = replace(self, module=declared.module, values=values, in_cell=in_cell)
+        in_cell = self.in_cell or isinstance(declared.node, tree.Cell | tree.Synapse)
+        inner = replace(self, module=declared.module, values=values, in_cell=in_cell, ends=())
         for parameter in declared.node.parameters:
             name = parameter.name.text
             if name in values:
@@ -176,6 +179,13 @@ class Scope:
             else:
                 raise ZooError(f"`{declared.name}` needs `{name}`", at.span, "it has no default, so give it a value")
         return inner
+
+    def of_pairs(self) -> Scope:
+        """The scope of an expression that has a value for each pair of an arrow: it knows `source` and `target`.
+
+        A parameter of one of those names hides the axis. A draw may have arguments, as in a `start`.
+        """
+        return replace(self, sizes=PAIR_SIZES, stated=PAIR, is_initial=True)
 
     def is_auto(self, expression: tree.Expression | None) -> bool:
         """Whether it is the word `auto`, where the spec has given that word no meaning of its own."""
@@ -393,6 +403,8 @@ class Scope:
 
     def _port_part(self, owner: tree.Name, part: tree.Name) -> Read:
         port = self._name(owner)
+        if owner.text in self.ends and isinstance(port, Read):
+            return replace(port, name=f"{port.name}.{part.text}")
         if not (isinstance(port, Read) and port.kind == "port"):
             raise ZooError(f"`{owner.text}` is not a port", owner.span, "only a port has `.feed` and `.loop`")
         if part.text not in ("feed", "loop"):

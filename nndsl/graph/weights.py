@@ -9,6 +9,7 @@ from nndsl.errors import ZooError, located
 from nndsl.graph.ir import Connection, Connections, Init, Layer, Layers, TrainLine, Weight, WeightPart
 from nndsl.graph.rules import RULES
 from nndsl.graph.styles import Attention, Conv, Distance, Full, OneToOne, Random, Style, show_shape, units
+from nndsl.graph.synapses import synapse_layer
 
 RECTIFIERS = ("relu", "leaky_relu", "elu", "gelu", "silu", "softplus")
 ZERO = Init("constant", (0.0,))
@@ -30,6 +31,10 @@ def list_weights(layers: Layers, connections: Connections, train_lines: Sequence
     by_layer: dict[str, list[Weight]] = defaultdict(list)
     for weight in shared.values():
         by_layer[weight.layer] += _projections(weight, layers)
+        if weight.connection and weight.connection.synapse:
+            synapse = synapse_layer(weight.connection, layers)
+            params = _layer_weights(synapse, [], shared)
+            by_layer[weight.layer] += (replace(param, layer=weight.layer, synapse=synapse) for param in params)
     own = {name: list(_layer_weights(layer, arriving[name], shared)) for name, layer in layers.items()}
     weights: list[Weight] = []
     for layer in layers.values():
@@ -71,9 +76,10 @@ def _connection_weight(key: str, users: list[Connection], layers: Layers, train_
     if init.scheme == "orthogonal" and isinstance(owner.style, Random | OneToOne):
         hint = "choose another start, such as `init=normal(0.1)`"
         raise ZooError(f"a `{owner.style.name}` weight cannot start orthogonal", owner.span, hint)
+    within = _agreed("within", [(user, user.within) for user in users])
     fixed = any(user.fixed for user in users)
     parts = {port: WeightPart(init, fixed, channels_of(layers[owner.target], port)) for port in owner.ports}
-    return Weight(key, "connection", owner.target, shape, parts, owner, radius)
+    return Weight(key, "connection", owner.target, shape, parts, owner, radius, within)
 
 
 def channels_of(layer: Layer, name: str) -> int:

@@ -129,7 +129,9 @@ def _comment_before(node: tree.Node) -> str:
     return found[1] if found else ""
 
 
-def _with_defaults(network: tree.Function | tree.Cell | tree.Network, params: Mapping[str, object]) -> str:
+def _with_defaults(
+    network: tree.Function | tree.Cell | tree.Synapse | tree.Network, params: Mapping[str, object]
+) -> str:
     text = network.span.source.text
     defaults = {parameter.name.text: parameter.default.span for parameter in network.parameters if parameter.default}
     end = network.span.end

@@ -22,7 +22,7 @@ from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import Lookup, Product
 from nndsl.tensor.einsum import Reduction
 from nndsl.tensor.interpreter import constant_value
-from nndsl.tensor.program import Array, Tensor
+from nndsl.tensor.program import Array, Operand, Tensor
 
 # The cost model, in vector operations. It is the same for every target, so that all draw the same random numbers.
 LANES = 16
@@ -49,6 +49,14 @@ class AxisLayout:
 
     def ordered(self, axes: Collection[str]) -> Axes:
         return tuple(axis for axis in self.lengths if axis in axes)
+
+    def length(self, axis: str) -> int:
+        """What `size(axis)` means."""
+        return self.lengths[axis]
+
+    def share(self, build: Builder, whole: Collection[str], along: Axes) -> Operand:
+        """The weight of each term in a mean `along` some of the axes of a value."""
+        return 1 / self.size(along)
 
     def size(self, axes: Collection[str]) -> int:
         return math.prod(self.lengths[axis] for axis in axes)
@@ -184,7 +192,7 @@ def layout_for(cell: Cell, units: int) -> AxisLayout:
     axes = term_axes(cell.values.values(), cell.axes_of)
     calls = [part for part in list(axes) if isinstance(part, Apply)]
     loops = Counter((axes[x].union(*(axes[y] for y in x.arguments)), axes[x]) for x in calls)
-    crossing = [cell.axes_of[name] for name in (*cell.ports, "out")]
+    crossing = [cell.axes_of[name] for name in (*cell.ports, "out") if name in cell.axes_of]
 
     def cost(order: Axes) -> float:
         layout = AxisLayout({axis: lengths[axis] for axis in order})
@@ -200,6 +208,6 @@ def layout_for(cell: Cell, units: int) -> AxisLayout:
     while cost(best := min(((*(x for x in order if x != axis), axis) for axis in order), key=cost)) < cost(order):
         order = best
     layout = AxisLayout({axis: lengths[axis] for axis in order}, cell.axes_of)
-    widest = GEMM_WIDER_THAN_PORTS * max(map(layout.size, crossing))
+    widest = GEMM_WIDER_THAN_PORTS * max(map(layout.size, crossing), default=1)
     states = (layout.size(axes[x]) for x in list(axes) if isinstance(x, Read) and x.delay)
     return replace(layout, widest_gemm=widest) if max(states, default=0) >= widest else layout

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import cast
 
 from nndsl.graph.axes import axes_of
-from nndsl.graph.expressions import ALONG_AXES, UNIT, Apply, Axes, Read, Term, walk
+from nndsl.graph.expressions import ALONG_AXES, PAIR_SIZES, UNIT, Apply, Axes, Read, Term, walk
 from nndsl.lower.attention import Attender
 from nndsl.lower.axes import TimeAxis
 from nndsl.lower.cell_axes import AxisLayout, Factor
@@ -119,6 +119,8 @@ class Equations:
         return axes_of(part, self.axes.__getitem__, self.layout.named, self.of_draws)
 
     def _read(self, read: Read) -> Tensor:
+        if read in PAIR_SIZES.values():
+            return self.time_axis.build.tensor(self.layout.length(read.name))
         return self.layout.position(self.time_axis.build, read.name) if read.kind == "axis" else self.read(read)
 
     def _with_weights(self, term: Apply) -> Tensor | None:
@@ -146,7 +148,7 @@ class Equations:
             return layout.einsum([(operand, whole)], kept, function)
 
         if term.function == "mean":
-            return x if x.type.channels == 1 else reduced("sum", x) * (1 / layout.size(term.along))
+            return x if x.type.channels == 1 else reduced("sum", x) * layout.share(x.builder, whole, term.along)
         x = layout.filled(x, have, whole)
         if term.function != "softmax":
             return reduced(cast(Reduction, term.function), x)

@@ -20,18 +20,21 @@ from nndsl.graph.clocks import clockless_values
 from nndsl.graph.expressions import Apply, Read, Term
 from nndsl.graph.ir import Connection, Layer, Signal, Trend, Weight
 from nndsl.graph.styles import Attention, Identity, ToSequence
+from nndsl.graph.synapses import TEACHER, changes_weight
 from nndsl.lower.attention import Attender, StreamContext
-from nndsl.lower.axes import LENGTHS, Sizes, TimeAxis, lengths_name, positions, reshaped, type_of
+from nndsl.lower.axes import LENGTHS, Sizes, TimeAxis, flattened, lengths_name, positions, reshaped, type_of
 from nndsl.lower.cell_axes import AxisLayout, layout_for, taken
 from nndsl.lower.equations import Equations
 from nndsl.lower.mean_field import Reversed
 from nndsl.lower.randomness import RandomStream
 from nndsl.lower.remembered import Remembered
 from nndsl.lower.styles import ArrowInput, propagate, propagate_back
+from nndsl.lower.synapses import PlasticArrow
 from nndsl.lower.variables import WeightLayout, variable_name
 from nndsl.memory import check_memory, check_table
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.leaves import Input
+from nndsl.tensor.movement import Stack
 from nndsl.tensor.program import Array, Tensor, Type
 
 RUNNING_MOMENTUM = 0.1  # the newest batch's share in a `running` average, as in PyTorch's batch norm
@@ -56,6 +59,7 @@ class Mode:
     weightings: frozenset[str] = frozenset()  # the inputs that say how much rows and targets count
     key_steps: int = 1  # the room for the keys of an attention whose weights are read, or that a stream is given
     starts: frozenset[tuple[str, int]] = frozenset()  # values whose past a stream is given, each with its steps
+    online: frozenset[str] = frozenset()  # the connections whose synapses go on from one call to the next
 
 
 def target_name(layer: str) -> str:
@@ -89,6 +93,7 @@ class Forward:
         self.context = StreamContext(self.mode.key_steps)
         self.attenders: dict[Apply | str, dict[str, Attender]] = defaultdict(dict)  # by `attend` or arrow, and layer
         self.remembered: list[Remembered] = []
+        self.synapses: dict[str, PlasticArrow] = {}  # by connection
         self._layouts: dict[str, AxisLayout] = {}
         self._signals: dict[Signal, Tensor] = {}
         self._tokens: dict[str, Tensor] = {}  # for each one-hot layer, the numbers that it encodes
@@ -118,6 +123,8 @@ class Forward:
         for name in self.graph.layers if needed is None else penalised:
             for penalty in self.graph.layers[name].cell.penalties:  # before backpatching, since one may add a delay
                 self.equations(self.graph.layers[name]).evaluate(penalty)
+        for arrow in self.synapses.values():
+            arrow.close(partial(self._end, arrow.connection))
         for delay, operand in self._delays.values():
             delay.operands = (operand(),)
 
@@ -373,6 +380,11 @@ class Forward:
             return [propagate_back(c.style.arrow.style, [source.values], target, source.sizes, weights, self.time_axis)]
         reader = self.graph.layers[c.target]
         time_axis = self.time_of(reader, c.ports[0])
+        if self._is_plastic(c):
+            online = c.key in self.mode.online
+            arrow = PlasticArrow(c, self.layout, time_axis, self.type(reader), online, self.mode.training, self._recall)
+            self.synapses[c.key] = arrow
+            return [reshaped(arrow.carried(flattened(source.values)), target)]
         weights = self.layout.matrices(self.build, c)
         if isinstance(c.style, ToSequence):
             source = replace(source, time_axis=time_axis)
@@ -385,8 +397,38 @@ class Forward:
         query = c.style.query and _at_every_step(self._carried(self.graph.layers[c.style.query], "out", c), time_axis)
         return propagate(c.style, replace(source, attender=attender, query=query or None), target, weights)
 
+    def _is_plastic(self, c: Connection) -> bool:
+        """With no steps, or in a mode in which its synapse rests, an arrow carries through its stored weight."""
+        reader = self.graph.layers[c.target]
+        has_target = self.mode.training and bool(reader.target or not self.mode.no_targets)
+        goes_on = self.type(reader).time or c.key in self.mode.online
+        return bool(c.synapse and goes_on and changes_weight(c.synapse, self.mode.training, has_target))
+
+    def _end(self, c: Connection, name: str) -> Tensor:
+        """One of the ports of a synapse, such as `pre` or `post.v`, as a row."""
+        end, _, part = name.partition(".")
+        reader = self.graph.layers[c.target]
+        if end == "pre":
+            is_own = part in ("", c.value)
+            return flattened(self.source(c if is_own else replace(c, value=part, teacher_forcing=False)).values)
+        if name == TEACHER and reader.is_output:
+            return flattened(self.target(reader))
+        return flattened(self.port(reader, part) if part in reader.cell.ports else self.value(reader, part or "out"))
+
+    def _recall(self, state: Remembered, time_axis: TimeAxis) -> tuple[Tensor, bool]:
+        """A synapse's delay, and whether the caller has given its start."""
+        return self._remember(state, time_axis), state.name in dict(self.mode.starts)
+
     def source(self, connection: Connection) -> ArrowInput:
-        """What a connection reads: its source's value, or under teacher forcing its target, after any delay."""
+        """What a connection reads: its source's value, or under teacher forcing its target, after any delay.
+
+        With a delay for each pair, it is the source at each of those delays, side by side.
+        """
+        if connection.pair_delays:
+            delays = self.layout.distinct_delays(connection)
+            pasts = [self.source(replace(connection, delay=steps, pair_delays=None)) for steps in delays]
+            stacked = self.build.apply(Stack(), *(flattened(past.values) for past in pasts))
+            return replace(pasts[0], values=stacked, sizes=(stacked.type.channels,))
         layer = self.graph.layers[connection.source]
         name = connection.value
         sizes = layer.sizes_of(name)

@@ -72,7 +72,7 @@ def initial_entries(weight: Weight, layer: Layer, pairs: SparsePattern | None, s
             if part.init.term is None:
                 blocks.append(_sample(part.init, shape, (style or Style()).fans(shape), rng))
             else:
-                values = _evaluated(part.init.term, layer, name, rng)
+                values = _evaluated(part.init.term, weight.synapse or layer, name, rng)
                 blocks.append(values.repeat(math.prod(shape) // len(values)).reshape(shape))  # at each position
         entries = np.concatenate(blocks, axis)
     if weight.is_lateral:

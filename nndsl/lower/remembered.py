@@ -26,10 +26,13 @@ class Remembered:
     sizes: Sizes
     channels: Array
     has_start: bool = False  # its cell says what it is before the first step
+    is_flat: bool = False  # `channels` has a place for every unit, as for a synapse, whose `sizes` are not positions
 
     @property
     def places(self) -> Array:
         """For each unit, in the public order, its offset in one step of one row of the delay."""
+        if self.is_flat:
+            return self.channels
         return (self.channels[:, None] + np.arange(positions(self.sizes)) * self.delay.type.channels).ravel()
 
     def started(self, time_axis: TimeAxis, longest: int) -> Tensor:

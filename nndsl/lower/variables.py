@@ -135,7 +135,7 @@ class WeightLayout:
     def _packed(self, weight: Weight, user: Connection | None, entries: Array) -> Packed:
         """The entries as the connection `user` reads them. A layer's own weight is laid out as a `one_to_one` is."""
         if user is None or weight.connection is None:
-            ports = [self._sizes(weight.layer, name) for name in weight.parts]
+            ports = [(entries.size,) if weight.synapse else self._sizes(weight.layer, name) for name in weight.parts]
             return _by_port(OneToOne(), entries.ravel(), (), ports)
         source = self._sizes(user.source, user.value)
         ports = [self._sizes(user.target, port) for port in user.ports]

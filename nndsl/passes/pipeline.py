@@ -30,6 +30,7 @@ from nndsl.passes.shared_keys import share_keys
 from nndsl.passes.sparse_permutes import permute_sparse
 from nndsl.passes.split_k import split_k
 from nndsl.passes.split_loops import split_loops
+from nndsl.passes.stacks import expand_stacks
 from nndsl.passes.transposed_convolution import deconv_to_conv
 from nndsl.passes.winograd import winograd
 from nndsl.tensor.printer import show_program
@@ -46,6 +47,7 @@ def cpu_passes(lanes: int, can_permute: bool, narrowing: Narrowing | None = None
         narrowing is not None and narrowing.precision == "int8"
     )  # whose products save more than Winograd's, which need float32
     return [
+        partial(expand_stacks),
         partial(sink_unpooling),
         partial(fold_norms),
         partial(share_keys),
@@ -67,6 +69,7 @@ def cpu_passes(lanes: int, can_permute: bool, narrowing: Narrowing | None = None
 
 
 CUDA_PASSES = [
+    partial(expand_stacks),
     partial(share_keys),
     partial(pick_last_early),
     partial(hoist_weight_only),

@@ -29,7 +29,7 @@ class Rings(NamedTuple):
         return self.compiled.executable.past(*self._place(state))[..., state.places].swapaxes(0, 1)
 
     def write(self, state: Remembered, values: Array) -> None:
-        past = np.empty((state.steps, len(values), state.delay.type.size), self.compiled.dtype)
+        past = np.zeros((state.steps, len(values), state.delay.type.size), self.compiled.dtype)
         past[..., state.places] = values[:, -state.steps :].swapaxes(0, 1)
         if past.size:
             self.compiled.executable.set_past(*self._place(state), past)

@@ -136,7 +136,7 @@ def _format_file(file: tree.File, tokens: list[Token]) -> list[Line]:
     was_multiline = False
     for declaration, own in _split_tokens(file.declarations, tokens[:-1]):
         body: list[Line] = []
-        if isinstance(declaration, tree.Cell | tree.Network):
+        if isinstance(declaration, tree.Cell | tree.Synapse | tree.Network):
             is_multiline = _add_block(body, declaration, own)
         else:
             is_multiline = False
@@ -156,7 +156,7 @@ def _split_tokens(nodes: Sequence[tree.Node], tokens: list[Token]) -> Iterator[t
     return zip(nodes, (tokens[start:end] for start, end in pairwise([*cuts, len(tokens)])), strict=True)
 
 
-def _add_block(rows: list[Line], block: tree.Cell | tree.Network, tokens: list[Token]) -> bool:
+def _add_block(rows: list[Line], block: tree.Cell | tree.Synapse | tree.Network, tokens: list[Token]) -> bool:
     """Adds a cell or network, and says whether it took several lines. A one-line block stays one, if it fits."""
     brace = next(number for number, token in enumerate(tokens) if token.text == "{")
     body = tokens[brace + 1 : -1]
@@ -229,7 +229,7 @@ def _wrap(statement: tree.Node, tokens: list[Token], indent: int) -> list[Line]:
     tokens = _match_brackets(tokens)
     _set_spacing(statement, tokens)
     _force_breaks(tokens)
-    hanging = INDENT * (2 if isinstance(statement, tree.Cell | tree.Network) else 1)
+    hanging = INDENT * (2 if isinstance(statement, tree.Cell | tree.Synapse | tree.Network) else 1)
     lines: list[Line] = []
     lead = indent
     pending = _cut(tokens, [token.starts_line for token in tokens])[::-1]

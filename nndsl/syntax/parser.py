@@ -115,8 +115,8 @@ def _build_node(rule: str, span: Span, parts: list[Any]) -> object:
             return NODES[rule](span, tuple(parts))
         case "parameters" | "arguments" | "axis_names", _:
             return tuple(parts)
-        case "cell", [name, parameters, *statements]:
-            return tree.Cell(span, name, parameters or (), tuple(statements))
+        case "cell" | "synapse", [name, parameters, *statements]:
+            return NODES[rule](span, name, parameters or (), tuple(statements))
         case "network", [name, parameters, title, *statements]:
             return tree.Network(span, name, parameters or (), title, tuple(statements))
         case "chain", _:

@@ -170,6 +170,12 @@ class Cell(Node):
     statements: tuple[Axes | Ports | Loop | Definition | Penalty | Role | Feed | Draw, ...]
 
 
+class Synapse(Node):
+    name: Name
+    parameters: tuple[Parameter, ...]
+    statements: tuple[Axes | Ports | Loop | Definition | Penalty | Role | Feed | Draw, ...]
+
+
 class Network(Node):
     name: Name
     parameters: tuple[Parameter, ...]
@@ -178,4 +184,4 @@ class Network(Node):
 
 
 class File(Node):
-    declarations: tuple[Import | Function | Cell | Network, ...]
+    declarations: tuple[Import | Function | Cell | Synapse | Network, ...]

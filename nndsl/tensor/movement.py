@@ -8,6 +8,8 @@ from nndsl.memory import check_table
 from nndsl.tensor.leaves import ConstantTable
 from nndsl.tensor.program import Array, Extents, Primitive, Tensor, Type, matrix, require
 
+MOST_TAKES_IN_A_GRADIENT = 16  # each is a stage of its own; a value with more readers gets one gather and a sum
+
 
 def picked(values: Array, index: Array, axis: int, fill: float = 0) -> Array:
     """`np.take`, where an index of -1 gives `fill`."""
@@ -62,7 +64,26 @@ class Take(Primitive):
     def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
         source = result.operands[0].type
         places = readers(self.index.values, source.size).T.reshape(-1, source.positions, source.channels)
+        if len(places) > MOST_TAKES_IN_A_GRADIENT and source.positions == 1:
+            shares = result.builder.take(cotangent, places[:, 0])
+            return result.builder.sum_to(shares, shares.type.sized(positions=1))
         return result.builder.total([result.builder.take(cotangent, place) for place in places])
+
+
+@dataclass(frozen=True)
+class Stack(Primitive):
+    """Rows of one type, side by side. Back ends get it as `Take`s, from the pass `expand_stacks`."""
+
+    def type(self, *operands: Type) -> Type:
+        require(len(set(operands)) == 1 and operands[0].positions == 1, "only equal rows are stacked")
+        return operands[0].sized(channels=len(operands) * operands[0].channels)
+
+    def evaluate(self, extents: Extents, *operands: Array) -> Array:
+        return np.concatenate(operands, 3)
+
+    def gradient(self, result: Tensor, cotangent: Tensor, index: int) -> Tensor | None:
+        width = result.operands[0].type.channels
+        return result.builder.take(cotangent, index * width + np.arange(width)[None])
 
 
 @dataclass(frozen=True)
