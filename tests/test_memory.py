@@ -34,6 +34,13 @@ def streams_without_end():
         streams[-1].step(ones(1000, 50))
 
 
+def with_a_hub():
+    from scipy.sparse import csr_array
+
+    first_row = csr_array((np.ones(10_000), (np.zeros(10_000, int), np.arange(10_000))), (10_000, 10_000))
+    model("x: input[10000] -[random(0.0001)]-> y: output[10000]").weights["x->y"] = first_row
+
+
 def fitted(statements, x, *y, **options):
     return model(statements).fit(x, *y, **options)
 
@@ -46,7 +53,8 @@ FEATURES = "x: input[1] -[fixed]-> h: hidden[{}] -> y: output[1]; train ridge"
 # All would fit in a machine of 16 GB, so it is the cap that refuses them.
 TOO_LARGE = {
     "weights": lambda: model("x: input[12000] -> y: output[12000]"),
-    "sparse weights": lambda: model("x: input[15000] -[random(0.1)]-> y: output[15000]"),
+    "sparse weights": lambda: model("x: input[25000] -[random(0.1)]-> y: output[25000]"),
+    "a hub": with_a_hub,
     "orthogonal weights": lambda: model(LOOP.format(5500, "full")),
     "eigenvalues": lambda: model(LOOP.format(5000, "init=normal(1), radius=1")),
     "a layout": lambda: model("x: input[1, 4] -[interpolate(30000000)]-> y: output")(ones(1, 1, 4)),

@@ -15,12 +15,13 @@ import numpy as np
 from nndsl.errors import ZooError
 from nndsl.graph.expressions import UNIT, Read, Term
 from nndsl.graph.ir import Init, Layer, Weight
-from nndsl.graph.styles import Random, Style
+from nndsl.graph.styles import Style
 from nndsl.lower.axes import TimeAxis
 from nndsl.lower.cell_axes import AxisLayout
 from nndsl.lower.equations import Equations
+from nndsl.lower.patterns import SparsePattern
 from nndsl.lower.randomness import RandomStream, generator
-from nndsl.lower.variables import SparsePattern, port_lengths
+from nndsl.lower.variables import port_lengths
 from nndsl.memory import check_memory
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.elementwise import HASH_RANGE
@@ -29,28 +30,9 @@ from nndsl.tensor.program import SCALAR, Array, Tensor
 
 LARGEST_DENSE_SPECTRUM = 1500  # units; above it, ARPACK replaces LAPACK's cubic solver
 # Peak memory in NumPy and SciPy, for `check_memory`.
-BYTES_TO_CHOOSE_A_PAIR = 48
 BYTES_TO_ORTHOGONALISE_AN_ENTRY = 48
 SOLVER_BYTES_FOR_AN_ENTRY = 64
 SOLVER_BYTES_FOR_A_UNIT = 2000
-
-
-def initial_pattern(weight: Weight, seed: int) -> SparsePattern | None:
-    """The pairs that a `random` connection joins; None for any other weight."""
-    if not (weight.connection and weight.shape and isinstance(style := weight.connection.style, Random)):
-        return None
-    rng = generator(seed, weight.key, "pairs")
-    rows, columns = weight.shape
-    count = style.weight_count(weight.shape)
-    # NumPy shuffles all the pairs, at 8 bytes each, to choose more than one in 50 of them.
-    shuffled = rows * columns if not style.by_units and count > rows * columns // 50 else 0
-    check_memory(BYTES_TO_CHOOSE_A_PAIR * count + 8 * shuffled, f"the pairs of `{weight.key}`")
-    if weight.is_lateral:
-        return _symmetric_pattern(rows, style.chosen(rows * columns), rng)
-    if style.by_units:
-        chosen = np.sort(rng.choice(columns, style.chosen(columns), replace=False))
-        return SparsePattern(np.repeat(np.arange(rows), len(chosen)), np.tile(chosen, rows))
-    return SparsePattern(*np.divmod(np.sort(rng.choice(rows * columns, count, replace=False)), columns))
 
 
 def initial_entries(weight: Weight, layer: Layer, pairs: SparsePattern | None, seed: int) -> Array:
@@ -60,7 +42,7 @@ def initial_entries(weight: Weight, layer: Layer, pairs: SparsePattern | None, s
     ports = len(weight.parts)
     style = weight.connection and weight.connection.style
     if pairs:
-        count = len(pairs.rows)
+        count = pairs.count
         fans = max(1, count / weight.shape[0]), max(1, count / ports / weight.shape[1])
         entries = _sample(next(iter(weight.parts.values())).init, (count,), fans, rng)
     else:
@@ -117,15 +99,6 @@ def _evaluated(term: Term, layer: Layer, name: str, rng: np.random.Generator) ->
     return values.ravel()
 
 
-def _symmetric_pattern(units: int, count: int, rng: np.random.Generator) -> SparsePattern:
-    """Chooses pairs below the diagonal, by their triangular numbers, and mirrors them."""
-    below = units * (units - 1) // 2
-    chosen = rng.choice(below, min(below, max(1, count // 2)), replace=False)
-    rows = ((1 + np.sqrt(1 + 8.0 * chosen)) // 2).astype(int)
-    columns = chosen - rows * (rows - 1) // 2
-    return SparsePattern(*np.divmod(np.sort(np.concatenate([rows * units + columns, columns * units + rows])), units))
-
-
 def _symmetrized(entries: Array, pairs: SparsePattern | None) -> Array:
     if pairs is None:
         return np.asarray(np.triu(entries, 1) + np.triu(entries, 1).T)
@@ -160,7 +133,7 @@ def _spectral_radius(weight: Weight, entries: Array, pairs: SparsePattern | None
     assert weight.connection and weight.shape
     purpose = f"finding the radius of `{weight.key}`"
     check_memory(SOLVER_BYTES_FOR_AN_ENTRY * entries.size + SOLVER_BYTES_FOR_A_UNIT * weight.shape[0], purpose)
-    whole = csr_array((entries, (pairs.rows, pairs.columns)), weight.shape) if pairs else csr_array(entries)
+    whole = pairs.matrix(entries.copy()) if pairs else csr_array(entries)
     whole.eliminate_zeros()
     # Only units on a cycle give a non-zero eigenvalue; on the others a solver would find rounding noise.
     _, groups = csgraph.connected_components(whole, connection="strong")

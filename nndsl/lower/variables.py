@@ -16,24 +16,11 @@ from nndsl.graph.styles import Attention, OneToOne, Style
 from nndsl.graph.weights import swaps_axes
 from nndsl.lower.axes import Sizes
 from nndsl.lower.mean_field import directed_graph
+from nndsl.lower.patterns import Ellpack, SparsePattern
 from nndsl.lower.styles import PortWeight, pack_weight
 from nndsl.tensor.builder import Builder
-from nndsl.tensor.leaves import ConstantTable, TiedVariable, Variable
-from nndsl.tensor.movement import listed_by, picked
+from nndsl.tensor.leaves import TiedVariable, Variable
 from nndsl.tensor.program import Array, Tensor, Type, matrix
-
-Packed = list[tuple[Array, ConstantTable | None]]  # for each port, a matrix and, if it is sparse, its pattern
-
-
-@dataclass(frozen=True, eq=False)
-class SparsePattern:
-    """The coordinates (COO) of a sparse weight's entries, in row-major order."""
-
-    rows: Array
-    columns: Array
-
-    def same_as(self, other: SparsePattern) -> bool:
-        return np.array_equal(self.rows, other.rows) and np.array_equal(self.columns, other.columns)
 
 
 def variable_name(key: str, part: str) -> str:
@@ -53,25 +40,46 @@ class WeightLayout:
 
     @cached_property
     def variables(self) -> dict[str, Type]:
-        blanks = (self.split(key, np.zeros(self.entry_count(key), bool)) for key in self.graph.weights)
-        return {name: matrix(*values.shape) for blank in blanks for name, values in blank.items()}
+        types = {}
+        for key, weight in self.graph.weights.items():
+            if key in self.patterns:
+                ellpack = self.ellpack(weight.connection)
+                shapes = [(ellpack.depth, units) for units in ellpack.ports]
+            else:
+                shapes = [blank.shape for blank in self.split(key, np.zeros(self.entry_count(key), bool)).values()]
+            types |= {variable_name(key, part): matrix(*x) for part, x in zip(weight.parts, shapes, strict=True)}
+        return types
 
     @cached_property
     def directed(self) -> Graph:
         return directed_graph(self.graph)
 
     def entry_count(self, key: str) -> int:
-        return len(self.patterns[key].rows) if key in self.patterns else math.prod(self.graph.weights[key].shape or ())
+        return self.patterns[key].count if key in self.patterns else math.prod(self.graph.weights[key].shape or ())
+
+    def ellpack(self, user: Connection | None) -> Ellpack:
+        """How a `random` connection reads its weight."""
+        assert user and user.weight
+        owner = self.graph.weights[user.weight].connection or user
+        ports = tuple(math.prod(self._sizes(user.target, port)) for port in user.ports)
+        with located(user.span):
+            return self.patterns[user.weight].ellpack(ports, swaps_axes(user, owner), user.weight)
+
+    def distinct_delays(self, connection: Connection) -> tuple[int, ...]:
+        """Of an arrow with a delay for each pair, in order. It reads its source at each of them, side by side."""
+        return self.patterns[connection.weight or ""].distinct_delays
 
     def split(self, key: str, entries: Array) -> dict[str, Array]:
         """A weight's entries as the values of its variables, by name."""
         weight = self.graph.weights[key]
         matrices = self._packed(weight, weight.connection, entries)
-        return {variable_name(key, part): values for part, (values, _) in zip(weight.parts, matrices, strict=True)}
+        return {variable_name(key, part): values for part, values in zip(weight.parts, matrices, strict=True)}
 
     def join(self, key: str, read: Callable[[str], Array]) -> Array:
         """The inverse of `split`: the entries, from the variables that `read` gives."""
         parts = [read(variable_name(key, part)) for part in self.graph.weights[key].parts]
+        if key in self.patterns:
+            return self.ellpack(self.graph.weights[key].connection).unpacked(parts)
         entries = np.zeros(1 + self.entry_count(key), parts[0].dtype)
         views = self.split(key, entries[1:]).values()
         if all(np.may_share_memory(view, entries) for view in views):  # then it needs no table of places
@@ -99,19 +107,18 @@ class WeightLayout:
             return [PortWeight(self.variable(build, each.key, part)) for each in projections for part in each.parts]
         weight = self.graph.weights[connection.weight]
         stored = [self.variable(build, weight.key, part) for part in weight.parts]
-        if connection is weight.connection and weight.key not in self.patterns:
-            return [PortWeight(variable) for variable in stored]
+        patterns = self.ellpack(connection).indexes if weight.key in self.patterns else [None] * len(connection.ports)
+        if connection is weight.connection:
+            return list(map(PortWeight, stored, patterns))
         if weight.key not in self.patterns and (whole := self._whole_variables(build, weight, connection)):
             return whole
         numbers = self._numbered(weight.key)
-        wanted = self._packed(weight, connection, numbers)
-        if connection is weight.connection:
-            return [PortWeight(variable, pattern) for variable, (_, pattern) in zip(stored, wanted, strict=True)]
         places = {}  # for each of the owner's variables, the offset of each entry in it, or -1
         for variable, held in zip(stored, self.split(weight.key, numbers).values(), strict=True):
             places[variable] = np.full(1 + len(numbers), -1)
             places[variable][held.ravel()] = np.arange(held.size)
             places[variable][0] = -1
+        wanted = zip(self._packed(weight, connection, numbers), patterns, strict=True)
         return [PortWeight(_gather(build, places, needed), pattern) for needed, pattern in wanted]
 
     def _whole_variables(self, build: Builder, weight: Weight, user: Connection) -> list[PortWeight]:
@@ -121,7 +128,7 @@ class WeightLayout:
         for part, held in zip(weight.parts, self.split(weight.key, blank).values(), strict=True):
             variable = self.variable(build, weight.key, part)
             known |= {_region(held.T, blank): build.transpose(variable), _region(held, blank): variable}
-        wanted = [_region(needed, blank) for needed, _ in self._packed(weight, user, blank)]
+        wanted = [_region(needed, blank) for needed in self._packed(weight, user, blank)]
         return [PortWeight(known[x]) for x in wanted] if all(x and x in known for x in wanted) else []
 
     def _sizes(self, layer: str, name: str) -> Sizes:
@@ -132,19 +139,17 @@ class WeightLayout:
         """The entries numbered from 1, since 0 stands for padding."""
         return np.arange(1, 1 + self.entry_count(key))
 
-    def _packed(self, weight: Weight, user: Connection | None, entries: Array) -> Packed:
+    def _packed(self, weight: Weight, user: Connection | None, entries: Array) -> list[Array]:
         """The entries as the connection `user` reads them. A layer's own weight is laid out as a `one_to_one` is."""
         if user is None or weight.connection is None:
             ports = [(entries.size,) if weight.synapse else self._sizes(weight.layer, name) for name in weight.parts]
             return _by_port(OneToOne(), entries.ravel(), (), ports)
+        if weight.key in self.patterns:
+            return self.ellpack(user).packed(entries)
         source = self._sizes(user.source, user.value)
         ports = [self._sizes(user.target, port) for port in user.ports]
-        swapped = swaps_axes(user, weight.connection)
-        if pairs := self.patterns.get(weight.key):
-            rows, columns = (pairs.columns, pairs.rows) if swapped else (pairs.rows, pairs.columns)
-            return _to_ellpack(rows, columns, entries, list(map(math.prod, ports)))
         public = entries.reshape(weight.shape or ())
-        public = public.swapaxes(0, 1) if swapped else public
+        public = public.swapaxes(0, 1) if swaps_axes(user, weight.connection) else public
         if isinstance(user.style, Attention):  # only the last of its projections has a part for each port
             ports = ports[: len(weight.parts)]
         with located(user.span):
@@ -161,16 +166,10 @@ def port_lengths(length: int, channels: Sequence[int]) -> list[int]:
     return [length * own // sum(channels) for own in channels]
 
 
-def _by_port(style: Style, weight: Array, source: Sizes, ports: Sequence[Sizes]) -> Packed:
+def _by_port(style: Style, weight: Array, source: Sizes, ports: Sequence[Sizes]) -> list[Array]:
     ends = np.cumsum(port_lengths(weight.shape[style.port_axis], [port[0] for port in ports]))
     blocks = zip(np.split(weight, ends[:-1], style.port_axis), ports, strict=True)
-    return [(pack_weight(style, block, source, port), None) for block, port in blocks]
-
-
-def _to_ellpack(rows: Array, columns: Array, entries: Array, units: Sequence[int]) -> Packed:
-    """The ELLPACK format, for ports of so many units: a column of entries for each unit, padded to the longest."""
-    lists = np.split(listed_by(rows, np.arange(len(rows)), sum(units)), np.cumsum(units)[:-1])
-    return [(picked(entries, places.T, 0), ConstantTable(picked(columns, places.T, 0, -1))) for places in lists]
+    return [pack_weight(style, block, source, port) for block, port in blocks]
 
 
 def _gather(build: Builder, places: Mapping[Tensor, Array], entries: Array) -> Tensor:

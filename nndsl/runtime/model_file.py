@@ -72,7 +72,7 @@ def write_model(path: PathLike, saved: SavedModel) -> None:
         if isinstance(value, np.ndarray):
             tensors[key] = np.asarray(value, order="C")  # safetensors writes the memory as it lies
         else:
-            parts = value.indices.astype(np.int64), value.indptr.astype(np.int64), np.array(value.shape, np.int64)
+            parts = value.indices, value.indptr, np.array(value.shape, np.int64)
             tensors[key] = value.data
             tensors |= {key + suffix: part for suffix, part in zip(SPARSE_PARTS, parts, strict=True)}
     preparation = saved.preparation.to_json()

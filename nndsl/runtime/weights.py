@@ -10,8 +10,10 @@ from nndsl.backends.base import Backend
 from nndsl.errors import ZooError, suggestion
 from nndsl.graph.spec import Spec
 from nndsl.graph.styles import Random
-from nndsl.lower.initializers import initial_entries, initial_pattern
-from nndsl.lower.variables import SparsePattern, WeightLayout
+from nndsl.lower.initializers import initial_entries
+from nndsl.lower.pairs import initial_pattern
+from nndsl.lower.patterns import SparsePattern
+from nndsl.lower.variables import WeightLayout
 from nndsl.mapping import reading
 from nndsl.memory import check_memory
 from nndsl.passes.repacking import pieces_of
@@ -122,12 +124,8 @@ class Weights(Mapping[str, Any]):
     def assembled(self, key: str, read: Callable[[str], Array]) -> Any:
         """A weight, or its gradient, from the variables that `read` gives."""
         entries = self.layout.join(key, read)
-        shape = self._graph.weights[key].shape or ()
-        if pairs := self.layout.patterns.get(key):
-            from scipy.sparse import csr_array
-
-            return csr_array((entries, (pairs.rows, pairs.columns)), shape)
-        return entries.reshape(shape)
+        pairs = self.layout.patterns.get(key)
+        return pairs.matrix(entries) if pairs else entries.reshape(self._graph.weights[key].shape or ())
 
     def _check_key(self, key: str) -> None:
         if key not in self:
@@ -149,14 +147,15 @@ class Weights(Mapping[str, Any]):
 
         rows = csr_array(value if is_sparse else value.astype(np.float64), copy=True)
         rows.sum_duplicates()
-        entries = rows.tocoo()
-        return _numbers(entries.data, key), SparsePattern(*np.array(entries.coords, int))
+        return _numbers(rows.data, key), SparsePattern(
+            rows.indptr, rows.indices.astype(np.int32, copy=False), rows.shape[1]
+        )
 
     def _lay_out(self, found: Mapping[str, Entries], layout: WeightLayout | None = None) -> None:
         if not (layout and _fits(layout, found)):
             layout = WeightLayout(self._graph, {key: pairs for key, (_, pairs) in found.items() if pairs})
+        self.store = self._backend.store(layout.variables)  # first, since it may not fit in memory
         self.layout: WeightLayout = layout
-        self.store = self._backend.store(self.layout.variables)
         self._write(found)
 
     def _write(self, found: Mapping[str, Entries]) -> None:

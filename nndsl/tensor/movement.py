@@ -19,11 +19,12 @@ def picked(values: Array, index: Array, axis: int, fill: float = 0) -> Array:
 
 def listed_by(owners: Array, entries: Array, count: int) -> Array:
     """A row for each of `count` owners that lists its entries, in their order, and then -1."""
-    order = np.argsort(owners, kind="stable")
     lengths = np.bincount(owners, minlength=count)
     check_table(count * int(lengths.max()))
+    # Sorting keys that hold their own places is stable, and several times faster than a stable `argsort`.
+    order = np.sort(owners * np.int64(len(owners)) + np.arange(len(owners))) % max(1, len(owners))
     rows = np.full((count, max(1, lengths.max())), -1)
-    rows[owners[order], np.arange(len(order)) - np.repeat(np.cumsum(lengths) - lengths, lengths)] = entries[order]
+    rows[np.arange(rows.shape[1]) < lengths[:, None]] = entries[order]
     return rows
 
 
