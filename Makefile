@@ -4,7 +4,7 @@ RIGS ?= .venv/rigs
 CASES ?= sample
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint docs gallery peers benchmark benchmark-pretrained hub zoo gpu platforms
+.PHONY: demo test test-all lint docs gallery peers benchmark benchmark-pretrained benchmark-spiking hub zoo gpu platforms
 .SECONDARY:
 
 demo: .venv/core.installed
@@ -41,6 +41,15 @@ benchmark: .venv/benchmark.installed
 benchmark-pretrained: .venv/benchmark-pretrained.installed
 	$(BIN)/pip uninstall -q -y openvino-telemetry
 	$(BIN)/python -m benchmarks.pretrained --data $(DATA) $(OPTIONS)
+
+benchmark-spiking: .venv/core.installed .venv/spiking-peers/installed
+	$(BIN)/python -m benchmarks.spiking $(OPTIONS) --peers .venv/spiking-peers/bin/python
+
+# Brian2 2.9 needs an older NumPy than .venv has. It also calls g++ and make.
+.venv/spiking-peers/installed: | $(BIN)/pip
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q brian2==2.9.0 'numpy<2.3' 'reservoirpy>=0.4,<0.5'
+	touch $@
 
 hub: .venv/hub.installed .venv/sklearn.installed .venv/hub-peers/installed
 	$(BIN)/python -m benchmarks.hub .venv/hub-peers/bin/python $(OPTIONS)

@@ -75,6 +75,12 @@ def _serve(library: str, threads: int, pipe: Connection) -> None:
                 runner = work.prepare(library, threads)
                 threadpool_limits(threads)
                 pipe.send(runner and (runner.answer, runner.setup))
+            case seconds if runner.times_itself:
+                end = time.perf_counter() + seconds
+                times = [runner.work()]
+                while time.perf_counter() < end:
+                    times.append(runner.work())
+                pipe.send(statistics.median(times))
             case seconds:
                 first = median_seconds(runner.work, seconds / 4)  # a warm-up, which a long call does not need
                 pipe.send(first if first > seconds else median_seconds(runner.work, seconds))

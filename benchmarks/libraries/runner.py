@@ -19,6 +19,8 @@ class Runner:
     answer: Any
     setup: str = ""
     """What tells it from the library's other ways to do the same work."""
+    times_itself: bool = False
+    """Whether `work` gives its own seconds, as a program does that must load its network before each run."""
 
     @classmethod
     def of_inference(cls, workload: Workload, infer: Callable[..., Any], arguments: Sequence[Any]) -> "Runner":

@@ -1,0 +1,1 @@
+"""Spiking networks and online learning, beside Brian2 and ReservoirPy."""
