@@ -57,15 +57,32 @@ def initial_entries(weight: Weight, layer: Layer, pairs: SparsePattern | None, s
                 values = _evaluated(part.init.term, weight.synapse or layer, name, rng)
                 blocks.append(values.repeat(math.prod(shape) // len(values)).reshape(shape))  # at each position
         entries = np.concatenate(blocks, axis)
+    if weight.within:
+        entries = entries.clip(*weight.within)
     if weight.is_lateral:
         entries = _symmetrized(entries, pairs)
     if weight.radius:
         entries *= weight.radius / _spectral_radius(weight, entries, pairs)
+        if first_outside(weight, entries, pairs) is not None:
+            message = f"at a radius of {weight.radius:g}, the start of `{weight.key}` does not lie `within` its bounds"
+            raise ZooError(message, weight.connection and weight.connection.span, "widen them, or lower the `radius`")
     with np.errstate(over="ignore"):
         rounded = entries.astype(np.float32).ravel()
     if not np.isfinite(rounded).all():
         raise ZooError(f"the start of `{weight.key}` is too large for float32", hint="the largest is about 3e38")
     return rounded
+
+
+def first_outside(weight: Weight, entries: Array, pairs: SparsePattern | None) -> int | None:
+    """The first entry that breaks the weight's `within`, in float32, to which a bound such as 0.1 may have rounded."""
+    if not weight.within:
+        return None
+    with np.errstate(over="ignore"):
+        values, (low, high) = entries.astype(np.float32), np.array(weight.within, np.float32)
+    outside = (values < low) | (values > high)
+    if weight.is_lateral and not pairs:
+        np.fill_diagonal(outside, False)
+    return int(outside.argmax()) if outside.any() else None
 
 
 @dataclass

@@ -10,7 +10,7 @@ from nndsl.backends.base import Backend
 from nndsl.errors import ZooError, suggestion
 from nndsl.graph.spec import Spec
 from nndsl.graph.styles import Random
-from nndsl.lower.initializers import initial_entries
+from nndsl.lower.initializers import first_outside, initial_entries
 from nndsl.lower.pairs import initial_pattern
 from nndsl.lower.patterns import SparsePattern
 from nndsl.lower.variables import WeightLayout
@@ -55,7 +55,7 @@ class Weights(Mapping[str, Any]):
         check_memory(count * BYTES_TO_INITIALIZE_A_WEIGHT, f"{count:,} weights")
         found = {key: self._entries(key, value) for key, value in given.items()}
         if spec.bundle.edition > 1:
-            self._check_finite(found)
+            self._check_values(found)
         self._lay_out(found | {key: self._initial(key, seed) for key in graph.weights if key not in found}, layout)
 
     def __iter__(self) -> Iterator[str]:
@@ -94,7 +94,7 @@ class Weights(Mapping[str, Any]):
         pairs = initial_pattern(weight := self._graph.weights[key], seed)
         return initial_entries(weight, self._graph.layers[weight.layer], pairs, seed), pairs
 
-    def _check_finite(self, found: Mapping[str, Entries]) -> None:
+    def _check_values(self, found: Mapping[str, Entries]) -> None:
         dtype = self._backend.dtype
         largest = np.finfo(dtype).max
         for key, (entries, pairs) in found.items():
@@ -103,17 +103,21 @@ class Weights(Mapping[str, Any]):
                 if entries.ndim == 2 and entries.size
                 else [entries]
             )
-            if all(_is_within(piece, largest) for piece in pieces):
+            weight = self._graph.weights[key]
+            if not all(_is_within(piece, largest) for piece in pieces):
+                first: int | None = int(np.argmin(np.abs(entries.astype(np.float64)) <= largest))
+                fault = f"is too large for {dtype}" if np.isfinite(entries.flat[first]) else "is not a finite number"
+            elif (first := first_outside(weight, entries, pairs)) is not None:
+                fault = "is not `within({:g}, {:g})`".format(*weight.within or ())
+            else:
                 continue
-            first = int(np.argmin(np.abs(entries.astype(np.float64)) <= largest))
-            shape = self._graph.weights[key].shape or ()
+            shape = weight.shape or ()
             place = (pairs.rows[first], pairs.columns[first]) if pairs else np.unravel_index(first, shape)
             value = float(entries.flat[first])
-            fault = f"is too large for {dtype}" if np.isfinite(value) else "is not a finite number"
             raise ZooError(f"the weight `{key}` holds {value:g} at {list(map(int, place))}, which {fault}")
 
     def _assign(self, found: Mapping[str, Entries]) -> None:
-        self._check_finite(found)
+        self._check_values(found)
         if _fits(self.layout, found):
             self._write(found)
             return

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
+
 from nndsl.errors import ZooError, listing
 from nndsl.graph.ir import Connection, Graph, Layer, TrainLine, Weight
 from nndsl.graph.styles import Distance
 from nndsl.lower.forward import Forward
 from nndsl.lower.programs import LOSS, needed_for, verified_program
-from nndsl.lower.variables import variable_name
+from nndsl.lower.variables import WeightLayout, variable_name
 from nndsl.tensor.gradient import gradients
 from nndsl.tensor.program import Output, Program, Tensor
 from nndsl.training.optimizers import OptimizerStep
@@ -79,7 +81,23 @@ def weight_updates(
         name = variable_name(weight.key, part)
         decays = weight.kind == "connection"
         updates |= optimizer.updates(name, variable, gradient, decays, is_direct(forward.graph, weight))
+        updates[name] = projected(forward.layout, weight, name, updates[name])
     return updates
+
+
+def projected(layout: WeightLayout, weight: Weight, variable: str, value: Tensor) -> Tensor:
+    """One of a weight's variables, clipped to its `within`. Padding, and a lateral weight's diagonal, stay 0."""
+    if not weight.within:
+        return value
+    low, high = weight.within
+    clipped = value.map("maximum", low).map("minimum", high)
+    if low <= 0 <= high:
+        return clipped
+    exists = np.ones(layout.entry_count(weight.key), bool)
+    if weight.is_lateral and weight.shape and weight.key not in layout.patterns:
+        exists[:: weight.shape[0] + 1] = False
+    mask = layout.split(weight.key, exists)[variable]
+    return clipped if mask.all() else value.builder.constant(mask).where(clipped, 0.0)
 
 
 def descent_program(

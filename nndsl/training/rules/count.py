@@ -57,6 +57,9 @@ def trainers(layout: WeightLayout, line: TrainLine, seed: int) -> list[CountTrai
         if others or graph.layers[arrow.source].cell.encoding != "tokens":
             reason = f"it counts what follows each token, so `{output.name}` must be fed by one `tokens` layer alone"
             raise misfit(line, reason, "a network with hidden layers learns by `backprop`")
+        if graph.weights[arrow.weight or ""].within:
+            reason = f"`{arrow.weight}` holds the logarithms of counts, which `within` would falsify"
+            raise misfit(line, reason, "leave `within` out; `init=0` keeps every chance above 0")
         if output.bias:
             raise misfit(line, f"a bias on `{output.name}` would bend the counted chances", "leave `bias=` out")
         found.append(CountTrainer(arrow, output))

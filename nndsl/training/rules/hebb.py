@@ -1,7 +1,7 @@
 """`hebb`: Hopfield's outer-product rule, on patterns as spins (-1 and +1), divided by the number of units."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,13 +36,16 @@ class HebbTrainer(Trainer):
         scale = math.sqrt(before.shape[1] * after.shape[1]) * _half(source) * _half(target)
         total = weights[key]
         # The sums are whole numbers, so no order of adding them changes a bit.
+        within = context.layout.graph.weights[key].within
         if pairs := weights.layout.patterns.get(key):
             added = total.astype(np.float64)
             total = total.copy()
-            added.data = sum(y[pairs.rows] * x[pairs.columns] for x, y in zip(before, after, strict=True)) / scale
+            products = (y[pairs.rows] * x[pairs.columns] for x, y in zip(before, after, strict=True))
+            added.data = _bounded_change(total.data, products, scale, within) if within else sum(products) / scale
             total.data = total.data + added.data
         else:
-            added = after.T @ before / scale
+            products = (np.outer(y, x) for x, y in zip(before, after, strict=True))
+            added = _bounded_change(total, products, scale, within) if within else after.T @ before / scale
             if source is target:
                 np.fill_diagonal(added, 0)
             total = total + added
@@ -75,6 +78,14 @@ def trainers(layout: WeightLayout, line: TrainLine, seed: int) -> list[HebbTrain
             reason = f"the two levels of `{other}` do not lie evenly about 0, so `{name}` needs a bias to recall them"
             raise misfit(line, reason, "leave `bias=false` out, or write `backfed(sign)`")
     return [HebbTrainer(c) for c in arrows]
+
+
+def _bounded_change(start: Array, products: Iterable[Array], scale: float, within: tuple[float, float]) -> Array:
+    """Clips after each pattern, so that new memories push out old ones, and two calls of `fit` store what one does."""
+    total = start.astype(np.float64)
+    for product in products:
+        total = (total + product / scale).clip(*within)
+    return np.asarray(total - start)
 
 
 def _spins(layer: Layer, context: TrainingContext) -> Array:

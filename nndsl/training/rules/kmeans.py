@@ -60,7 +60,11 @@ class KMeansTrainer(Trainer):
             centres = (members @ points / np.maximum(counts, 1)[:, None]).astype(points.dtype)
             farthest = np.argsort(-distances, kind="stable")
             centres[counts == 0] = points[np.resize(farthest, np.count_nonzero(counts == 0))]
-            weights[key] = centres + middle
+            placed = centres + middle
+            if weight.within:  # the squared distance is a sum over coordinates, so the clipped mean is the best centre
+                placed = placed.clip(*weight.within)
+                centres = placed - middle
+            weights[key] = placed
             saved.update(centres=centres, owners=labels)
             yield float(distances.mean(dtype=np.float64))
 

@@ -20,6 +20,8 @@ from nndsl.training.trainer import ROWS_AT_A_TIME, Trainer, TrainingContext, num
 
 MOST_FEATURES = 30_000  # the Gram matrix then takes 7 GB
 PRODUCTS_AT_ONCE = 2**26  # entries of all the threads' Gram matrices: 512 MB
+BOUNDED_TOLERANCE = 1e-15  # near float64's precision: an ill-conditioned readout gains little from each swap
+MOST_SWAPS = 10  # of a weight between free and held; about one is usual
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,9 @@ class RidgeTrainer(Trainer):
             gram = products[:features, :features]
             cross = products[:features, features:]
             gram[np.diag_indices(features)] += self.alpha
-            solution = _solved(gram, cross)
+            bounds = (context.layout.graph.weights[key].within or (-np.inf, np.inf) for key in self.widths)
+            low, high = np.repeat(list(bounds), list(self.widths.values()), axis=0).T
+            solution = _solved_within(gram, cross, low, high)
             fitted = gram @ solution - self.alpha * solution
             error = np.trace(products[features:, features:]) + np.sum(solution * (fitted - 2 * cross))
         chunks = np.split(solution.T, np.cumsum(list(self.widths.values()))[:-1], axis=1)
@@ -122,6 +126,39 @@ def trainers(layout: WeightLayout, line: TrainLine, seed: int) -> list[RidgeTrai
         bias_key = bias.key if bias and not bias.fixed else None
         found.append(RidgeTrainer(output, widths, bias_key, numeric_option(line, "alpha", 1e-6), washout))
     return found
+
+
+def _solved_within(gram: Array, cross: Array, low: Array, high: Array) -> Array:
+    """With bounds for each feature. Clipping would not do, since the free weights must make up for the held ones.
+
+    An output whose plain solution breaks them is solved again by bounded-variable least squares (Stark and Parker,
+    1995), on a square root of the Gram matrix.
+    """
+    solution = _solved(gram, cross)
+    if len(outside := np.flatnonzero(((low > solution.T) | (high < solution.T)).any(1))):
+        from scipy.optimize import lsq_linear
+
+        values, vectors = np.linalg.eigh(gram)
+        kept = values > len(gram) * np.finfo(float).eps * values[-1]  # the rest are rounding noise
+        kept[-1] = True
+        basis = vectors[:, kept].T
+        # In units of the largest, since the solver's tolerance is absolute.
+        largest = max(values[-1], np.finfo(float).tiny)
+        roots = np.sqrt(values[kept].clip(largest * np.finfo(float).eps) / largest)
+        for output in outside:  # the solver wants `low < high`, hence `nextafter`
+            wanted = basis @ cross[:, output] / largest / roots
+            found = lsq_linear(
+                roots[:, None] * basis,
+                wanted,
+                (low, np.nextafter(high, np.inf)),
+                "bvls",
+                BOUNDED_TOLERANCE,
+                max_iter=MOST_SWAPS * len(gram),
+            )
+            if not found.success:
+                raise ZooError("the weights `within` their bounds were not found", hint="raise `alpha`")
+            solution[:, output] = found.x.clip(low, high)
+    return solution
 
 
 def _solved(gram: Array, cross: Array) -> Array:
