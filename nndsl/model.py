@@ -128,7 +128,7 @@ class Model(ModelState):
 
     def fit(
         self,
-        x: object,
+        x: object = None,
         y: object = None,
         lengths: object = None,
         *,
@@ -146,6 +146,7 @@ class Model(ModelState):
         """Runs the spec's `train` lines, from the current weights. `x` may also be an iterable of batches.
 
         A raw DataFrame is prepared as `nndsl train` prepares a table, and `y` may then name its columns.
+        A network with no input learns `online` from no `x`: for so many `steps=`, or for as long as its targets last.
 
         `holdout` is a fraction, or `(x, y)`. Training stops once the validation loss has not fallen for `patience`
         epochs, or when `callback` answers `True` to an epoch.

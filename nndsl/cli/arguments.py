@@ -75,6 +75,8 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
         is_file = spare[0] == "--data" or not spare[0].startswith("-")
         advice = "; give the file to run on with --input FILE" if lacks_file and is_file else ""
         error(f"unrecognized arguments: {' '.join(spare)}{advice}")
+    if options.command == "sweep" and not options.data:
+        error("the following arguments are required: --data")
     if options.command == "sweep" and not options.holdout:
         error("a sweep scores its trials on a holdout, so --holdout cannot be 0")
     if options.command == "run" and (message := _run_usage_error(options)):
@@ -343,7 +345,7 @@ def add_training(parser: CommandParser, spec: str) -> None:
     """What `train` and `sweep` share."""
     add = parser.add_argument
     add("spec", metavar="SPEC", help=spec)
-    add("--data", type=Path, required=True, metavar="FILE", help=DATA)
+    add("--data", type=Path, metavar="FILE", help=DATA)
     add_targets(parser, "the targets, in a file of their own; for audio, the wet recording")
     words = "keep this share out of training, and score it; of audio, `train` keeps 0.1 out by default"
     add("--holdout", type=fraction, metavar="FRACTION", help=words)
@@ -358,6 +360,8 @@ def add_training(parser: CommandParser, spec: str) -> None:
     words = "forecast each value less a moving average this long; 0 for never (default: in a column with a trend)"
     add("--trend", type=at_least(0), metavar="STEPS", help=words)
     add("--epochs", type=at_least(1), metavar="N", help="passes over the data, in place of the spec's")
+    words = "how long a network with no input learns in an epoch, or the sweeps of `cd`, in place of the spec's"
+    add("--steps", type=at_least(1), metavar="N", help=words)
     add("--batch", type=at_least(1), metavar="N", help="rows in a training step, in place of the spec's")
     add("--optimizer", metavar="TEXT", help="such as 'adam(0.01)' or 'sgd(0.1, momentum=0.9)', in place of the spec's")
     add("--schedule", metavar="TEXT", help='constant, linear, cosine, "exponential(0.9)" or "step(10, 0.1)"')

@@ -13,14 +13,14 @@ import numpy as np
 from nndsl.cli.terminal import GAP, column_widths, note, say, show, show_json, show_table
 from nndsl.data.metrics import RMSE, Accuracy, CrossEntropy, ErrorToSignal, ExactMatch, Score
 from nndsl.data.notes import quoted
-from nndsl.data.roles import rules_of
 from nndsl.data.tables.schema import Schema
 from nndsl.data.training import Split, Trial
 from nndsl.data.windows import takes_whole_series
 from nndsl.data.writers.files import inert
 from nndsl.draw.charts import Series, Subplot, write_chart
 from nndsl.errors import counted
-from nndsl.graph.rules import DEFAULT_RULE, RULES
+from nndsl.graph.learning import rules_of
+from nndsl.graph.rules import DEFAULT_RULE, RuleTraits
 from nndsl.model import Model
 from nndsl.training.history import History
 
@@ -93,20 +93,21 @@ def _show_confusion(score: Accuracy) -> None:
 def report_training(model: Model, trial: Trial, options: Namespace) -> None:
     graph = model.spec.graph
     history = trial.history
+    rules = rules_of(graph)
     is_held_out = model.seen.complete
     if not options.json:
-        show(f"trained on {_amount(model, trial.split)}{_summary(history)}")
+        show(f"trained on {_amount(model, trial.split)}{_summary(history, rules)}")
         show_scores(trial.scores, "held out: " if is_held_out else "left out of this run: ")
         if trial.scores and not is_held_out:
             note("this model has no record of its earlier training rows, so that score may be on some of them")
-        could_weigh = not options.class_weight and all(RULES[rule].descends_loss for rule in rules_of(graph))
+        could_weigh = not options.class_weight and all(rule.descends_loss for rule in rules.values())
         for name, score in trial.scores.items():
             if isinstance(score, Accuracy) and (caution := _imbalance(score)):
                 advice = "; `--class-weight balanced` makes rare classes count for more" if could_weigh else ""
                 note(f"{name}: {caution}{advice}" if len(trial.scores) > 1 else caution + advice)
     say(f"wrote {options.output}")
     if options.plot:
-        write_chart(options.plot, graph.title or graph.name, list(_learning_curves(history)))
+        write_chart(options.plot, graph.title or graph.name, list(_learning_curves(history, rules)))
         say(f"wrote {options.plot}")
     if options.json:
         result = {"model": options.output, "rows": len(trial.split.rows), "epochs": len(history.loss)}
@@ -116,6 +117,8 @@ def report_training(model: Model, trial: Trial, options: Namespace) -> None:
 
 
 def _amount(model: Model, split: Split) -> str:
+    if not model.spec.graph.inputs:
+        return "its own activity"
     if not (window := Schema.of(model.preparation).window):
         has_steps = any(layer.per_step for layer in model.spec.graph.inputs)
         return counted(len(split.rows), "pair" if model.preparation.texts else "sequence" if has_steps else "row")
@@ -143,12 +146,12 @@ def _train_lines(history: History) -> Iterator[tuple[str, list[list[int]]]]:
         yield history.rules[parts[0][0]], parts
 
 
-def _summary(history: History) -> str:
+def _summary(history: History, rules: Mapping[str, RuleTraits]) -> str:
     """What follows "trained on 100 rows"."""
     phrases = []
     lines = list(_train_lines(history))
     for rule, parts in lines:
-        traits = RULES[rule]
+        traits = rules[rule]
         by = f" by `{rule}`" if rule != DEFAULT_RULE or len(lines) > 1 else ""
         epochs = f" for {counted(sum(map(len, parts)), 'epoch')}" if "epochs" in traits.options else ""
         phrases.append(f"{by}{epochs}, {traits.loss} {history.loss[parts[-1][-1]]:.4g}{traits.loss_note}")
@@ -159,7 +162,7 @@ def _summary(history: History) -> str:
     return (";\nthen".join(phrases) or " for 0 epochs") + ending
 
 
-def _learning_curves(history: History) -> Iterator[Subplot]:
+def _learning_curves(history: History, rules: Mapping[str, RuleTraits]) -> Iterator[Subplot]:
     """A panel for each `train` line, since no two rules measure the same thing, and one for its holdout score."""
 
     def line(name: str, values: Sequence[float | None], epochs: Sequence[int]) -> Series:
@@ -169,13 +172,13 @@ def _learning_curves(history: History) -> Iterator[Subplot]:
         epochs = parts[-1]
         lines = [line(f"part {number}", history.loss, part) for number, part in enumerate(parts, 1)]
         is_scored = history.holdout_loss and history.holdout_loss[epochs[-1]] is not None
-        if is_scored and RULES[rule].descends_loss:  # else the two losses measure different things
+        if is_scored and rules[rule].descends_loss:  # else the two losses measure different things
             lines = [line("training", history.loss, epochs), line("holdout", history.holdout_loss, epochs)]
-        if history.validation_loss and RULES[rule].descends_loss:
+        if history.validation_loss and rules[rule].descends_loss:
             lines[0] = line("training", history.loss, epochs)
             lines.append(line("validation", history.validation_loss, epochs))
         title = f"{rule}: ends at {history.loss[epochs[-1]]:.4g}"
-        yield Subplot(title, "epoch", RULES[rule].loss, lines, may_be_logarithmic=True)
+        yield Subplot(title, "epoch", rules[rule].loss, lines, may_be_logarithmic=True)
         if is_scored and history.holdout_score[epochs[-1]] is not None:
             kept = history.best_epoch - 1 if history.best_epoch and history.best_epoch - 1 in epochs else epochs[-1]
             score = f"{history.score_name} {history.holdout_score[kept]:.4g}"

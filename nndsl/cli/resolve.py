@@ -17,6 +17,7 @@ from nndsl.cli.terminal import note
 from nndsl.errors import ZooError, listing, unknown
 from nndsl.files import check_writable, file_errors
 from nndsl.graph.ir import Graph
+from nndsl.graph.learning import rules_of
 from nndsl.graph.rules import RULES
 from nndsl.graph.spec import Spec
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from nndsl.runtime.model_file import SavedModel
 
 MODEL_SUFFIX = ".safetensors"
-RULE_OPTIONS = ("epochs", "batch", "optimizer", "schedule", "warmup", "augment")
+RULE_OPTIONS = ("epochs", "batch", "optimizer", "schedule", "warmup", "augment", "steps")
 
 
 def is_model(name: str) -> bool:
@@ -135,8 +136,6 @@ def load_weights(model: Model, options: Namespace) -> None:
 
 def fit_options(graph: Graph, options: Namespace) -> dict[str, Any]:
     """The keywords for `run_trial` that the options of `train` stand for."""
-    from nndsl.data.roles import rules_of
-
     rules = sorted(rules_of(graph))
     keywords = {name: value for name in ("patience", "class_weight") if (value := getattr(options, name))}
     for name in RULE_OPTIONS:

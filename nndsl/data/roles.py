@@ -8,7 +8,8 @@ from nndsl.errors import ZooError, listing
 from nndsl.graph.activations import has_margin, is_binary
 from nndsl.graph.expressions import Read
 from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.rules import DEFAULT_RULE, RULES, RuleTraits
+from nndsl.graph.learning import rules_of
+from nndsl.graph.rules import RULES, RuleTraits
 from nndsl.lower.programs import needed_for
 
 VALUES_PER_SLICE = 2**22  # of all layers together
@@ -30,12 +31,8 @@ def takes_index(layer: Layer) -> bool:
     return layer.cell.encoding == "index"
 
 
-def rules_of(graph: Graph) -> set[str]:
-    return {line.rule for line in graph.train_lines} or {DEFAULT_RULE}
-
-
 def any_rule(graph: Graph, has_trait: Callable[[RuleTraits], object]) -> bool:
-    return any(has_trait(RULES[rule]) for rule in rules_of(graph))
+    return any(map(has_trait, rules_of(graph).values()))
 
 
 def supervised(graph: Graph) -> list[Layer]:

@@ -46,8 +46,12 @@ def washout(graph: Graph) -> int:
 
 
 def takes_whole_series(graph: Graph) -> bool:
-    """A rule that solves or counts needs no small batches, and each step should weigh the same with it."""
-    return not any_rule(graph, lambda rule: rule.minibatch) and all(output.per_step for output in graph.outputs)
+    """A rule that solves or counts needs no small batches, and each step should weigh the same with it.
+
+    Nor does one that takes the steps in order.
+    """
+    is_batched = any_rule(graph, lambda rule: rule.minibatch and not rule.in_order)
+    return not is_batched and all(output.per_step for output in graph.outputs)
 
 
 def usual_window(columns: Sequence[Column]) -> int:
@@ -59,7 +63,8 @@ def window_for(graph: Graph, steps: int, usual: int, chosen: int | None) -> int:
     ahead = steps_ahead(graph)
     unused = washout(graph)
     least = ahead + unused + 1
-    usual = min(LONG_WINDOW + least, steps) if takes_whole_series(graph) else min(usual + least - 1, steps // 4)
+    longest = LARGEST_COUNT if any_rule(graph, lambda rule: rule.in_order) else LONG_WINDOW + least
+    usual = min(longest, steps) if takes_whole_series(graph) else min(usual + least - 1, steps // 4)
     window = chosen or max(least, usual)
     needs = f"this network looks {ahead} ahead" + (f" and has a washout of {unused:,}" if unused else "")
     if window < least:

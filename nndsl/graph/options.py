@@ -7,7 +7,7 @@ from typing import Any
 from nndsl.errors import ZooError, unknown
 from nndsl.graph.elaboration import as_path
 from nndsl.graph.ir import Augmentation, Optimizer, Option, Ramp, Schedule, Settle, TrainLine
-from nndsl.graph.rules import OPTIMIZERS, RULES
+from nndsl.graph.rules import MOST_SWEEPS, OPTIMIZERS, RULES
 from nndsl.graph.scope import Scope, as_call, bind, word
 from nndsl.syntax import tree
 
@@ -23,8 +23,8 @@ AUGMENTATIONS = {"flip": "direction", "shift": "pixels", "crop": "share"}  # eac
 FLIPS = ("horizontal", "vertical", "both")
 ORDERS = ("random", "sequential", "parallel")
 SETTLE_OPTIONS = ("steps", "order", "temperature")
-COUNTS = {"epochs": (0,), "washout": (0,), "batch": (1,), "every": (1,), "steps": (1, 1_000_000)}
-"""The options that are whole numbers, each with its least value and perhaps its greatest."""
+COUNTS = {"epochs": 0, "washout": 0, "batch": 1, "every": 1}
+"""The options that are whole numbers, each with its least value."""
 AUTO = "auto"
 ADAM = Optimizer("adam", OPTIMIZERS["adam"])
 
@@ -49,12 +49,14 @@ def read_train_line(train: tree.Train, scope: Scope, layers_named: Callable[[tre
             uses.update(layers_named(value))
             options[name] = ".".join(part.text for part in as_path(value))
         else:
-            options[name] = read_option(name, value, scope)
+            options[name] = read_option(name, value, scope, rule.text)
     return TrainLine(rule.text, options, on, frozenset(uses), train.span)
 
 
-def read_option(name: str, value: tree.Expression, scope: Scope) -> Option:
+def read_option(name: str, value: tree.Expression, scope: Scope, rule: str | None = None) -> Option:
     match name:
+        case "steps":
+            return scope.whole(value, 1, RULES[rule].most_steps if rule else MOST_SWEEPS)
         case "schedule":
             schedule, settings = _with_settings(name, value, SCHEDULES, scope)
             return Schedule(schedule, settings.get("factor", 1.0), int(settings.get("every", 1)))
@@ -86,7 +88,7 @@ def changed_settle(settle: Settle, options: Mapping[str, Any]) -> Settle:
 
 def _number(name: str, value: tree.Expression, scope: Scope) -> float:
     if name in COUNTS:
-        return scope.whole(value, *COUNTS[name])
+        return scope.whole(value, COUNTS[name])
     amount = scope.number(value, least=0)
     if name in FRACTIONS and amount >= 1:
         raise ZooError(f"`{name}` must be below 1", value.span, f"such as `{name}=0.9`")

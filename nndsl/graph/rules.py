@@ -4,11 +4,16 @@ Checking and drawing import no NumPy, so a rule is declared here, apart from its
 `training/rules/<name>.py`. No other code compares a rule's name.
 """
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 from typing import Literal
 
 DEFAULT_RULE = "backprop"  # for a spec with no `train` line
+PLASTIC_RULE = "online"  # for such a spec that has a synapse
 LOG_OF_ZERO = -1e4  # a finite stand-in, whose exponential is exactly 0 even in float64
+MOST_SWEEPS = 1_000_000
+MOST_STEPS = 2**24  # of time: float32 counts exactly up to here
 OPTIMIZERS = {
     "adam": {"rate": 0.001, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8},
     "sgd": {"rate": 0.01, "momentum": 0.0},
@@ -24,8 +29,8 @@ class RuleTraits:
     options: tuple[str, ...] = ()  # those of its `train` line, besides `on`
     layer_options: tuple[str, ...] = ()  # required options that name layers; they come first
     # The weights that it can learn: any, those that backpropagation reaches, those into outputs or hidden layers, or
-    # those on `distance` or symmetric arrows.
-    trains: Literal["any", "reached", "outputs", "hidden", "centres", "symmetric"] = "any"
+    # those on `distance`, symmetric or plastic arrows.
+    trains: Literal["any", "reached", "outputs", "hidden", "centres", "symmetric", "plastic"] = "any"
     supervised: bool = False  # it needs a target for each output
     minibatch: bool = True  # it takes many small steps; if not, an epoch is one solve over all the data
     needs_all_data: bool = False  # it cannot learn from an iterable of batches
@@ -35,6 +40,9 @@ class RuleTraits:
     reconstructs: bool = False  # it learns to give its data back after one sweep of settling
     topographic: bool = False  # it keeps neighbouring units alike, so its layer is drawn as a map
     loss_note: str = ""  # follows the loss in reports
+    in_order: bool = False  # it takes each step of time in turn, so it needs a series whole, and perhaps no data at all
+    most_steps: int = MOST_SWEEPS  # of its option `steps`
+    if_taught: RuleTraits | None = None  # its traits in a network where a synapse reads `post.target`
 
     @property
     def stops_early(self) -> bool:
@@ -43,6 +51,9 @@ class RuleTraits:
 
 
 _SGD = ("optimizer", "epochs", "batch", "decay", "clip", "schedule", "warmup", "augment")
+_ONLINE = RuleTraits(
+    "RMS change of the weights", ("epochs", "steps"), trains="plastic", in_order=True, most_steps=MOST_STEPS
+)
 RULES = {
     "backprop": RuleTraits("loss", _SGD, trains="reached", supervised=True, descends_loss=True),
     "perceptron": RuleTraits("wrong answers per example", ("rate", "epochs"), trains="outputs", supervised=True),
@@ -69,4 +80,5 @@ RULES = {
     "adversarial": RuleTraits(
         "critic's loss", _SGD, ("real", "fake"), trains="reached", loss_note=" (1.386 if it can only guess)"
     ),
+    "online": replace(_ONLINE, if_taught=replace(_ONLINE, loss="loss", supervised=True)),
 }

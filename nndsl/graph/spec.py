@@ -145,15 +145,17 @@ class Spec:
             order=order,
         )
 
-    def option(self, name: str, value: object) -> Option:
+    def option(self, name: str, value: object, rule: str | None = None) -> Option:
         """An option of a rule or of `settle`, from a caller's keyword."""
-        return self._read_option(name, as_text(name, value))
+        return self._read_option(name, as_text(name, value), rule)
 
     @cached_property
-    def _read_option(self) -> Callable[[str, str], Option]:
+    def _read_option(self) -> Callable[[str, str, str | None], Option]:
         """Cached, since parsing would be much of what a short `fit` costs."""
         scope = self.scope
-        return lru_cache(64)(lambda name, text: read_option(name, parse_expression(Source(f"<{name}>", text)), scope))
+        return lru_cache(64)(
+            lambda name, text, rule: read_option(name, parse_expression(Source(f"<{name}>", text)), scope, rule)
+        )
 
     @cached_property
     def _network(self) -> Declaration:

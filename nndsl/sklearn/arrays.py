@@ -9,10 +9,10 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 from sklearn.utils.validation import _check_sample_weight, column_or_1d
 
 from nndsl.data.preprocessing import units_for
-from nndsl.data.roles import rules_of, supervised, takes_tokens
+from nndsl.data.roles import supervised, takes_tokens
 from nndsl.errors import ZooError, counted, listing
 from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.rules import RULES
+from nndsl.graph.learning import rules_of
 from nndsl.graph.styles import show_shape
 from nndsl.runtime.engine import whole_number
 from nndsl.tensor.program import Array
@@ -138,7 +138,7 @@ def checked_weights(given: object, X: Array) -> Array | None:
 
 
 def can_weigh(graph: Graph) -> bool:
-    return all(RULES[rule].descends_loss for rule in rules_of(graph) if RULES[rule].supervised)
+    return all(rule.descends_loss for rule in rules_of(graph).values() if rule.supervised)
 
 
 def own_order(X: Array, y: Array) -> Array:

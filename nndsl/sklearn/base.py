@@ -21,6 +21,8 @@ from nndsl.errors import ZooError
 from nndsl.files import PathLike
 from nndsl.graph.activations import saturation_levels
 from nndsl.graph.ir import Graph, Layer
+from nndsl.graph.learning import rules_of
+from nndsl.graph.rules import DEFAULT_RULE
 from nndsl.graph.spec import Spec
 from nndsl.model import Model
 from nndsl.runtime.engine import whole_number
@@ -136,7 +138,8 @@ class ZooEstimator(BaseEstimator):  # type: ignore[misc]
         if not isinstance(self.options, Mapping | None):
             raise ZooError(f"`options` is a dict of values by name, not {self.options!r}")
         own = {name: getattr(self, name) for name in PASSED_ON} | keywords
-        options = {"progress": bool(self.verbose), **({} if graph.train_lines else WITH_NO_TRAIN_LINE)}
+        is_default = not graph.train_lines and DEFAULT_RULE in rules_of(graph)
+        options = {"progress": bool(self.verbose), **(WITH_NO_TRAIN_LINE if is_default else {})}
         options |= {**(self.options or {}), **{name: value for name, value in own.items() if value is not None}}
         if not isinstance(options.get("holdout"), numbers.Real | None):
             raise ZooError("an estimator's `holdout` is a fraction of the rows, such as 0.2")

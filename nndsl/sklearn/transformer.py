@@ -12,10 +12,10 @@ from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 from typing_extensions import Self
 
 from nndsl.data.prediction import layers_read
-from nndsl.data.roles import chooses_class, rules_of, supervised
+from nndsl.data.roles import chooses_class, supervised
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph, Layer
-from nndsl.graph.rules import RULES
+from nndsl.graph.learning import rules_of
 from nndsl.lower.programs import needed_for
 from nndsl.sklearn.arrays import Targets, class_targets, number_targets, only_output
 from nndsl.sklearn.base import Callback, ZooEstimator, as_value_errors
@@ -102,5 +102,5 @@ def _learns(graph: Graph, layer: Layer) -> bool:
     needed = needed_for(graph, [layer.name], ())
     if not graph.train_lines:
         return any(c.weight and not c.fixed for c in graph.connections if c.target in needed)
-    trains_inside = any(RULES[rule].trains != "outputs" for rule in rules_of(graph))
+    trains_inside = any(rule.trains != "outputs" for rule in rules_of(graph).values())
     return trains_inside or any(output.name in needed for output in graph.outputs)

@@ -4,7 +4,7 @@ All that can be refused is refused before the first weight moves.
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from nndsl.errors import ZooError, counted, error_context, listing
-from nndsl.graph.ir import TrainLine
-from nndsl.graph.rules import RULES
+from nndsl.graph.ir import Graph, TrainLine
+from nndsl.graph.learning import rules_of
+from nndsl.graph.rules import RULES, RuleTraits
 from nndsl.runtime.engine import whole_number
 from nndsl.runtime.inputs.batch import shapes_to_bind
 from nndsl.runtime.inputs.pixels import white_of
@@ -30,7 +31,7 @@ from nndsl.training.loop import FitOptions, TrainingLoop
 from nndsl.training.minibatch import MinibatchTrainer
 from nndsl.training.rules import train_lines, trainers_for
 from nndsl.training.targets import are_class_numbers, are_quantities, decided, open_outputs, with_units
-from nndsl.training.trainer import Trainer
+from nndsl.training.trainer import Trainer, numeric_option
 from nndsl.training.weighting import (
     check_steps_count,
     sample_weights,
@@ -57,10 +58,16 @@ class ReservedHoldout:
 
 def fit(model: ModelState, x: object, y: object, lengths: object, options: FitOptions) -> History:
     lines = train_lines(model.spec, options.rule_options)
-    _check_options(options, lines)
+    rules = rules_of(model.spec.graph)
+    _check_options(options, rules)
     with model.tentatively():
-        splitter = _DataSplitter(model, options, any(RULES[line.rule].supervised for line in lines))
-        data = splitter.training_data(x, y, lengths)
+        splitter = _DataSplitter(model, options, any(rule.supervised for rule in rules.values()))
+        steps = _steps_to_run(model.spec.graph, lines, y is not None or lengths is not None)
+        data = (
+            splitter.training_data(x, y, lengths)
+            if model.spec.graph.inputs
+            else splitter.free_run(x, y, lengths, steps)
+        )
         holdout = splitter.holdout
         trainers = trainers_for(data.first.layout, lines, model.seed)
         _check_passes(data, holdout, trainers)
@@ -78,8 +85,7 @@ def fit(model: ModelState, x: object, y: object, lengths: object, options: FitOp
     return loop.run()
 
 
-def _check_options(options: FitOptions, lines: Sequence[TrainLine]) -> None:
-    rules = {line.rule: RULES[line.rule] for line in lines}
+def _check_options(options: FitOptions, rules: Mapping[str, RuleTraits]) -> None:
     if isinstance(share := options.holdout, Real) and not 0 <= float(share) < 1:
         raise ZooError(f"`holdout` is a fraction below 1, such as 0.2, or examples as `(x, y)`, not {share!r}")
     if _holds_out(options) and not any(traits.supervised for traits in rules.values()):
@@ -97,6 +103,16 @@ def _check_options(options: FitOptions, lines: Sequence[TrainLine]) -> None:
         raise ZooError(f"`callback` must be a function of one argument, not {options.callback!r}")
     if options.resume and options.checkpoint is None:
         raise ZooError("`resume` goes on from a file, and none is named", hint="give the same `checkpoint=` as before")
+
+
+def _steps_to_run(graph: Graph, lines: Sequence[TrainLine], has_length: bool) -> int | None:
+    """The option `steps`, for a network that takes no data. `has_length` says that its targets or `lengths` tell."""
+    running = [line for line in lines if RULES[line.rule].in_order and "steps" in line.options]
+    if running and (graph.inputs or has_length):
+        raise ZooError("`steps` is for a network that takes no data, and no targets", running[0].span, "leave it out")
+    if len(counts := {int(numeric_option(line, "steps", 0)) for line in running}) > 1:
+        raise ZooError("the `train` lines differ in their `steps`", running[-1].span, "let their `epochs` differ")
+    return next(iter(counts), None)
 
 
 def _holds_out(options: FitOptions) -> bool:
@@ -136,6 +152,16 @@ class _DataSplitter:
             self.validation = self._evaluator(scorable(parts.held), parts.first_step)
             data = parts.training
         return data
+
+    def free_run(self, x: object, y: object, lengths: object, steps: int | None) -> Shard:
+        """For a network with no input, which runs for so many `steps`, or for as long as its targets do."""
+        data, targets, lengths = by_layers(self.model, x, y, lengths, self.supervised)
+        if _holds_out(self.options) or self.options.patience:
+            raise ZooError("this network has no input, so it has no examples to hold out")
+        if not (steps or targets) and lengths is None:
+            hint = "write `train online(steps=1000)`, or give `steps=` or `--steps`"
+            raise ZooError("this network has no input, and nothing says how many steps to run", hint=hint)
+        return shard_of(self.model, data, targets, lengths, steps=steps)
 
     def _training_rows(self, x: Arrays, y: Arrays, lengths: object) -> Shard:
         """Weights of steps say what the task is, so unlike those of rows and classes they hold in the holdout."""
@@ -237,7 +263,8 @@ def _check_batches(y: object, lengths: object, options: FitOptions) -> None:
 
 def _check_passes(data: DataLoader, holdout: Evaluator | None, trainers: Sequence[tuple[TrainLine, Trainer]]) -> None:
     """An iterator can be read only once, and some rules cannot take batches at all."""
-    scored = sum(trainer.epochs for line, trainer in trainers if RULES[line.rule].supervised)
+    traits = rules_of(data.first.layout.graph)
+    scored = sum(trainer.epochs for line, trainer in trainers if traits[line.rule].supervised)
     if holdout and isinstance(holdout.data, IterableLoader) and holdout.data.is_one_shot and scored > 1:
         raise ZooError("the holdout is an iterator, which gives its batches only once", hint=AGAIN_HINT)
     if not isinstance(data, IterableLoader):

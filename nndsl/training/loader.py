@@ -13,6 +13,7 @@ import numpy as np
 
 from nndsl.errors import ZooError, counted, error_context, listing
 from nndsl.graph.ir import Graph, Layer, settled_layers
+from nndsl.graph.learning import rules_of
 from nndsl.lower.forward import Mode, is_weighting, target_name
 from nndsl.lower.variables import WeightLayout
 from nndsl.memory import check_memory
@@ -21,7 +22,7 @@ from nndsl.runtime.inputs.batch import Batch, as_input, data_of, first_index, ta
 from nndsl.runtime.inputs.preparation import Scaling
 from nndsl.runtime.settling import Settler
 from nndsl.runtime.state import ModelState
-from nndsl.tensor.program import Array
+from nndsl.tensor.program import Array, Extents
 
 BYTES_AT_A_TIME = 2**22  # a chunk of converted rows stays in the cache
 LARGEST_NARROWED = 2**30  # in bytes: a larger array is not worth a second copy in memory
@@ -226,9 +227,11 @@ def by_layers(
     if model.edges:
         x, y, lengths = model.edges.examples(graph, x, y, lengths)
     targets = targets_of(graph.outputs if supervised else (), y)
-    data = data_of(graph, x)
-    if not graph.inputs:
+    if not graph.inputs and not all(rule.in_order for rule in rules_of(graph).values()):
         raise ZooError("this network has no input, so it has no data to learn from")
+    data = {} if x is None and not graph.inputs else data_of(graph, {} if x is None else x)
+    if data and not graph.inputs:
+        raise ZooError("this network has no input, so it takes no data", hint="give `steps=`, or only targets as `y=`")
     if data.keys() != {layer.name for layer in graph.inputs}:
         raise ZooError(f"training takes data for {listing(layer.name for layer in graph.inputs)}, and no other layer")
     if any(array.ndim and not len(array) for array in data.values()):
@@ -236,15 +239,29 @@ def by_layers(
     return data, targets, lengths
 
 
-def shard_of(model: ModelState, data: Arrays, targets: Arrays, lengths: object, is_training: bool = True) -> Shard:
-    """Checks examples. They give the model any sizes that it lacks and, in training, the coding of its patterns."""
+def shard_of(
+    model: ModelState,
+    data: Arrays,
+    targets: Arrays,
+    lengths: object,
+    is_training: bool = True,
+    steps: int | None = None,
+) -> Shard:
+    """Checks examples. They give the model any sizes that it lacks and, in training, the coding of its patterns.
+
+    `steps` stands for them in a network that takes none: the length of one sequence or, with no time, a number of rows.
+    """
     model.take_shapes(data, targets, lengths)
     if waiting := [output.name for output in model.spec.graph.outputs if output.shape is None]:
         message = f"no `train` line takes targets, so nothing gives {listing(waiting)} a size"
         raise ZooError(message, hint="write the size in the spec")
     convert = device_input if model.target == "cuda" else lazy_input
     scaling = model.preparation.scaling
-    layout, batch = model.engine.prepare(data, targets, lengths, scaling, convert=convert, is_training=is_training)
+    layout, batch = model.engine.prepare(
+        data, targets, lengths, scaling, convert=convert, is_training=is_training, steps=steps
+    )
+    if steps and not layout.graph.sequential:
+        batch.extents = Extents(1, steps)
     batch.logits = model.is_imported  # ONNX names no loss, and classifiers are exported without their softmax
     (shard := Shard(layout, batch)).check_long_enough()
     return shard

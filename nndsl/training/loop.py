@@ -12,6 +12,7 @@ import numpy as np
 from nndsl.errors import ZooError, warn_not_converged
 from nndsl.files import PathLike
 from nndsl.graph.ir import TrainLine
+from nndsl.graph.learning import rules_of
 from nndsl.graph.rules import RULES
 from nndsl.runtime.engine import Engine
 from nndsl.training.checkpoint import Checkpoint
@@ -58,15 +59,18 @@ class TrainingLoop:
         self._is_cancelled = False
         self._scores = ""  # those of the holdout, for the progress bar
         self._epochs = sum(trainer.epochs for _, trainer in self.trainers)
-        self._rows = len(self.data) if isinstance(self.data, Shard) else 0
+        self._work = [
+            x.work_in(self.data) if isinstance(self.data, Shard) else 0 for _, x in self.trainers
+        ]  # an epoch's
         lines = groupby(id(line) for line, _ in self.trainers)
         self._parts = [(line, part) for line, (_, same) in enumerate(lines) for part, _ in enumerate(same)]
 
     def run(self) -> History:
         deferring_signals = self.checkpoint.deferring_signals() if self.checkpoint else nullcontext()
-        with progress(self._epochs * self._rows or None, self.options.progress) as report, deferring_signals:
-            done = self.state.epochs + sum(trainer.epochs for _, trainer in self.trainers[: self.state.trainer])
-            report(done * self._rows + self.state.epoch_state.rows, None)
+        totals = [trainer.epochs * work for (_, trainer), work in zip(self.trainers, self._work, strict=True)]
+        with progress(sum(totals) or None, self.options.progress) as report, deferring_signals:
+            begun = self.state.epochs and self.state.epochs * self._work[self.state.trainer]
+            report(sum(totals[: self.state.trainer]) + begun + self.state.epoch_state.rows, None)
             for line, trainer in self.trainers[self.state.trainer :]:
                 try:
                     self._run_trainer(line, trainer, lambda rows, text: report(rows, text and text + self._scores))
@@ -79,7 +83,7 @@ class TrainingLoop:
                     self.history.stopped = True
                     break
                 self._finish(line, trainer)
-                report((trainer.epochs - self.state.epochs) * self._rows, None)
+                report((trainer.epochs - self.state.epochs) * self._work[self.state.trainer], None)
                 self.state = TrainingState(self.state.trainer + 1, self.engine.draws)
                 self._scores = ""
                 self._save()
@@ -110,7 +114,7 @@ class TrainingLoop:
             if RULES[line.rule].minibatch:  # which reports as it goes
                 report(0, f"epoch {epoch.number} of {self._epochs}, loss {loss:.4g}")
             else:
-                report(self._rows, f"{line.rule}, loss {loss:.4g}")
+                report(self._work[state.trainer], f"{line.rule}, loss {loss:.4g}")
             if self.options.callback:
                 self._notify(self.options.callback, epoch)
             safe_point()
@@ -134,7 +138,7 @@ class TrainingLoop:
         state = self.state
         held_loss = None
         score = None
-        is_scored = RULES[line.rule].supervised
+        is_scored = rules_of(self.engine.graph)[line.rule].supervised
         # Scoring may save a checkpoint, so the history grows only once all of it is done.
         validation_loss = None
         if self.validation and is_scored:

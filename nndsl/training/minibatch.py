@@ -86,10 +86,13 @@ class MinibatchTrainer(Trainer):
 
         return memoized(engine.training_steps, key, build)
 
+    def runner(self, context: TrainingContext) -> "EpochRunner":
+        return EpochRunner(context, self)
+
     def run(self, context: TrainingContext) -> Iterator[float]:
         if not context.should_continue():
             return
-        run = _EpochRunner(context, self)
+        run = self.runner(context)
         while context.should_continue():
             yield run.epoch()
         run.check_weights()
@@ -140,7 +143,7 @@ def _summed_in_order(total: float, losses: Array, rows: int) -> float:
     return total
 
 
-class _EpochRunner:
+class EpochRunner:
     """The mutable state of one `MinibatchTrainer.run`."""
 
     def __init__(self, context: TrainingContext, trainer: MinibatchTrainer) -> None:
@@ -245,20 +248,32 @@ class _EpochRunner:
         for batches in self._batches(order if shard.chosen is None else shard.chosen[order], epoch_state.steps):
             done = epoch_state.steps
             losses = self._run_steps(batches, seeds[done : done + len(batches)], moves[done * self.trainer.batch :])
-            size = batches.shape[1]
-            total = _summed_in_order(epoch_state.total, losses, size)
-            if not (math.isfinite(total) or np.isfinite(losses).all()):
-                failed = int(np.argmin(np.isfinite(losses)))
-                cause = f"the loss became {losses[failed]} in {name}, at batch {epoch_state.steps + failed + 1}{where}"
-                raise self._rolled_back(cause, len(losses) - failed + 1)
-            if self.undo_log.has_diverged:
-                self.check_weights()
-            epoch_state.total = total
-            epoch_state.rows += batches.size
-            epoch_state.steps += len(batches)
-            self.state.steps += len(batches)
-            self.context.report(batches.size, f"{name}, loss {epoch_state.total / epoch_state.rows:.4g}")
-            self.context.safe_point()
+            self._record(losses, batches.shape[1], batches.size, name, where)
+
+    def _record(self, losses: Array, size: int, rows: int, name: str, where: str) -> None:
+        """Moves the state past a call over so many `rows`, or rolls it back. Each of its losses counts `size` times."""
+        epoch_state = self.state.epoch_state
+        total = _summed_in_order(epoch_state.total, losses, size)
+        if not (math.isfinite(total) or np.isfinite(losses).all()):
+            failed = int(np.argmin(np.isfinite(losses)))
+            cause = f"the loss became {losses[failed]} in {name}, {self._place(epoch_state.steps + failed)}{where}"
+            raise self._rolled_back(cause, len(losses) - failed + 1)
+        if self.undo_log.has_diverged:
+            self.check_weights()
+        epoch_state.total = total
+        epoch_state.rows += rows
+        epoch_state.steps += len(losses)
+        self.state.steps += len(losses)
+        self.context.report(rows, f"{name}, loss {epoch_state.total / epoch_state.rows:.4g}")
+        self.context.safe_point()
+
+    def _place(self, step: int) -> str:
+        return f"at batch {step + 1}"
+
+    def _pace(self, steps: int, began: float) -> None:
+        """Adapts to the measured speed, so that Ctrl-C and the progress bar stay responsive."""
+        self.steps_per_call = max(1, int(steps * SECONDS_PER_CALL / max(time.perf_counter() - began, 1e-6)))
+        self.slots.steps_per_call = {self._step_key: self.steps_per_call}
 
     def _batches(self, order: Array, first: int) -> Iterator[Array]:
         """Row numbers as (steps, batch), one array for each call, from step `first` on. Leftover rows come last."""
@@ -272,10 +287,7 @@ class _EpochRunner:
             began = time.perf_counter()
             yield batches
             first += len(batches)
-            # Adapts to the measured speed, so that Ctrl-C and the progress bar stay responsive.
-            pace = len(batches) * SECONDS_PER_CALL / max(time.perf_counter() - began, 1e-6)
-            self.steps_per_call = max(1, int(pace))
-            self.slots.steps_per_call = {self._step_key: self.steps_per_call}
+            self._pace(len(batches), began)
         if rest and first == count:
             yield order[None, -rest:]
 

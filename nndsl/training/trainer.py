@@ -22,7 +22,7 @@ from nndsl.passes.layout import round_up
 from nndsl.runtime.engine import Engine, lowered
 from nndsl.runtime.inputs.batch import Batch
 from nndsl.tensor.program import Array, Program, Tensor
-from nndsl.training.loader import DataLoader
+from nndsl.training.loader import DataLoader, Shard
 from nndsl.training.progress import Report
 
 VALUES_PER_BLOCK = 2**22  # 16 MB of float32: bounds the memory of a pass over the data
@@ -157,6 +157,10 @@ class Trainer(ABC):
     @abstractmethod
     def run(self, context: TrainingContext) -> Iterator[float]:
         """Updates `context.engine.weights`, and yields the loss after each epoch while `context.should_continue()`."""
+
+    def work_in(self, shard: Shard) -> int:
+        """What it reports in all, in one epoch over these examples."""
+        return len(shard)
 
     @property
     def held_out_loss(self) -> Callable[[Forward], Tensor]:

@@ -6,7 +6,7 @@ from nndsl.cli import resolve
 from nndsl.cli.terminal import one_line, show, show_json, show_table
 from nndsl.errors import counted
 from nndsl.graph.ir import Connection, Graph
-from nndsl.graph.rules import RULES
+from nndsl.graph.learning import rules_of
 from nndsl.graph.styles import show_shape
 
 OPEN = "from data"
@@ -67,7 +67,7 @@ def summary_as_json(graph: Graph) -> dict[str, object]:
 
 def _is_forced(graph: Graph, connection: Connection) -> bool:
     """Teacher forcing needs a target: the output's own `target=`, or one that the caller gives to a supervised rule."""
-    is_supervised = not graph.train_lines or any(RULES[line.rule].supervised for line in graph.train_lines)
+    is_supervised = any(rule.supervised for rule in rules_of(graph).values())
     return connection.teacher_forcing and (is_supervised or graph.layers[connection.source].target is not None)
 
 

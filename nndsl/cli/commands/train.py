@@ -3,19 +3,25 @@
 from argparse import Namespace
 from functools import partial
 
+import numpy as np
+
 from nndsl.cli import imported, reports, resolve
 from nndsl.cli.signals import on_interrupt
 from nndsl.cli.terminal import note, say
 from nndsl.data.dataset import DataOptions
 from nndsl.data.loading import load
+from nndsl.data.preprocessing import Examples
 from nndsl.data.readers.sources import rereadable
-from nndsl.data.training import read_training_data, run_trial
+from nndsl.data.training import Split, Trial, read_training_data, run_trial
 from nndsl.draw.charts import check_chart_format
-from nndsl.errors import ZooError
+from nndsl.errors import ZooError, listing
 from nndsl.files import file_errors
+from nndsl.graph.ir import Graph
 from nndsl.training.minibatch import Diverged
 from nndsl.tuning.backbone import Backbone
 from nndsl.tuning.pipeline import HEAD, fine_tuned, is_pretrained
+
+DATA_OPTIONS = ("data", "labels", "predict", "columns", "ignore", "holdout", "window", "by", "trend", "classes")
 
 
 def execute(options: Namespace) -> None:
@@ -31,8 +37,10 @@ def execute(options: Namespace) -> None:
         resolve.refuse_spec_options(options.spec, {"--classes": options.classes})
     if model.edges and not model.edges.keep_order:
         raise ZooError(f"{options.spec} rearranges its inputs or outputs", hint="call `fit` on it in Python")
-    options.data = rereadable(options.data)
-    imported.take_pixels(model, options, options.data)
+    _check_data_options(model.spec.graph, options)
+    if options.data:
+        options.data = rereadable(options.data)
+        imported.take_pixels(model, options, options.data)
 
     inputs = [*resolve.files_of(options.spec, model.spec), options.data, options.labels]
     resolve.check_destination(options.output, inputs)
@@ -61,6 +69,9 @@ def execute(options: Namespace) -> None:
                 read = partial(load, options.data)
                 model, trial = fine_tuned(model, read, DataOptions.of(options), options.tune or HEAD, note, **keywords)
                 learner = model
+            elif not options.data:
+                learner = model
+                trial = Trial(Split(Examples({}, {}), None, np.arange(0)), model.fit(**keywords), {})
             else:
                 material = read_training_data(graph, options, note, model.preparation if is_trained else None)
                 learner = imported.by_layers(model, material.dataset.path)
@@ -73,3 +84,12 @@ def execute(options: Namespace) -> None:
     with file_errors("remove", checkpoint):
         checkpoint.unlink(missing_ok=True)
     reports.report_training(learner, trial, options)
+
+
+def _check_data_options(graph: Graph, options: Namespace) -> None:
+    if (graph.inputs or options.tune is not None) and not options.data:
+        raise ZooError(f"`{graph.name}` learns from data, and none is given", hint="give `--data FILE`")
+    given = [f"--{name}" for name in DATA_OPTIONS if getattr(options, name)]
+    if given and not graph.inputs:
+        hint = "it runs for `--steps`; give an output its targets with `target=`, or call `fit(y=...)` in Python"
+        raise ZooError(f"`{graph.name}` has no input, so it takes no {listing(given)}", hint=hint)

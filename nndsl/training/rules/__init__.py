@@ -18,7 +18,8 @@ from typing import Protocol
 
 from nndsl.errors import ZooError, listing, unknown
 from nndsl.graph.ir import Graph, TrainLine
-from nndsl.graph.rules import DEFAULT_RULE, RULES
+from nndsl.graph.learning import lines_of, rules_of
+from nndsl.graph.rules import RULES
 from nndsl.graph.spec import Spec
 from nndsl.lower.variables import WeightLayout
 from nndsl.runtime.fetches import layer_names
@@ -42,14 +43,14 @@ def rule_named(name: str) -> Rule:
 
 def trainers_for(layout: WeightLayout, lines: Sequence[TrainLine], seed: int) -> list[tuple[TrainLine, Trainer]]:
     for line in lines:
-        if RULES[line.rule].supervised:
+        if rules_of(layout.graph)[line.rule].supervised:
             check_outputs_are_fed(layout.graph, line)
     return [(line, trainer) for line in lines for trainer in rule_named(line.rule).trainers(layout, line, seed)]
 
 
 def train_lines(spec: Spec, overrides: Mapping[str, object]) -> list[TrainLine]:
     """The spec's `train` lines. A keyword of `fit` replaces that option in each line whose rule has it."""
-    lines = list(spec.graph.train_lines) or [TrainLine(DEFAULT_RULE, {})]
+    lines = lines_of(spec.graph)
     known = dict.fromkeys(option for line in lines for option in (*RULES[line.rule].options, "on"))
     for name, value in overrides.items():
         if name not in known and name not in (options := {x for traits in RULES.values() for x in traits.options}):
@@ -62,8 +63,9 @@ def train_lines(spec: Spec, overrides: Mapping[str, object]) -> list[TrainLine]:
         if name == "on":
             lines = [replace(line, on=_layers_named(spec.graph, value)) for line in lines]
         else:
-            option = {name: spec.option(name, value)}
-            lines = [replace(x, options={**x.options, **option}) if name in RULES[x.rule].options else x for x in lines]
+            for number, line in enumerate(lines):
+                if name in RULES[line.rule].options:
+                    lines[number] = replace(line, options={**line.options, name: spec.option(name, value, line.rule)})
     return lines
 
 

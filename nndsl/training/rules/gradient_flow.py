@@ -62,6 +62,7 @@ def _learns_otherwise(graph: Graph, layer: Layer) -> bool:
         "any": True,
         "centres": any(c.style.name == "distance" for c in graph.arriving(layer.name)),
         "symmetric": graph.group_of(layer.name) is not None,
+        "plastic": any(c.synapse for c in graph.arriving(layer.name)),
         "outputs": layer.is_output,
         "hidden": not layer.is_output,
     }
