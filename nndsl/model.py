@@ -18,6 +18,7 @@ from nndsl.graph.options import SETTLE_OPTIONS, changed_settle
 from nndsl.lower.variables import WeightLayout
 from nndsl.runtime import dask_probe, settling
 from nndsl.runtime.call import call
+from nndsl.runtime.delays import WeightValues
 from nndsl.runtime.device_call import call_on_device, is_on_device
 from nndsl.runtime.engine import Engine, precision_name, whole_number
 from nndsl.runtime.fast_path import cache_key
@@ -318,7 +319,7 @@ class Model(ModelState):
 
     def __reduce__(self) -> tuple[object, ...]:
         """What a model file holds, and how far the random numbers of calls have come. Kernels are found again."""
-        saved = self.saved(dict(self._engine.weights) if self._engine else {})
+        saved = self.saved(WeightValues(self._engine.weights) if self._engine else self._starts)
         return (
             self.of,
             (saved, self.target, None, None, self._chosen_threads, self.precision),

@@ -130,7 +130,8 @@ def totals(graph: Graph) -> str:
     weights = graph.weights.values()
     layers = counted(len(graph.layers), "layer")
     if any(weight.count is None for weight in weights):
-        return f"{layers}{DOT}the data decides the number of weights"
+        cause = "the data" if any(weight.shape is None for weight in weights) else "chance"
+        return f"{layers}{DOT}{cause} decides the number of weights"
     trained = counted(sum(weight.count or 0 for weight in weights if not weight.fixed), "weight")
     fixed = sum(weight.count or 0 for weight in weights if weight.fixed)
     return f"{layers}{DOT}{trained}" + (f" to train{DOT}{fixed:,} not trained" if fixed else "")
@@ -150,7 +151,7 @@ def arrow(link: LayerLink, graph: Graph, *, with_style: bool = True, with_delay:
         ends = (f"{c.value} \N{RIGHTWARDS ARROW} " if ends else "to ") + ", ".join(c.ports)
     traits = [
         *(style(c.style, graph.layers[c.source]) if with_style and not isinstance(c.style, Identity) else ()),
-        _delay(c.delay) if with_delay else "",
+        ("delayed by pair" if c.pair_delays else _delay(c.delay)) if with_delay else "",
         "fixed" if c.fixed else "",
         f"radius {c.radius:g}" if c.radius else "",
         _sharing(c, graph),
@@ -176,6 +177,8 @@ def style(style: Style, source: Layer) -> Iterator[str]:
         case Interpolate():
             yield f"interpolate {TIMES}{_numbers(style.scale)}"
             yield from {style.mode} - {"nearest"}
+        case Random() if style.chance:
+            yield "random by pair"
         case Random():
             yield f"random {100 * style.share:g}%" + (" of units" if style.by_units else "")
         case Attention():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from nndsl.errors import Span, ZooError, unknown
 from nndsl.graph.expressions import BUILTINS, Apply, Term
 from nndsl.graph.ir import Init
+from nndsl.graph.pairs import check_pairwise
 from nndsl.graph.scope import CONSTANTS, LONGEST_DELAY, Scope, as_call, bind, word
 from nndsl.graph.styles import STYLES, Style
 from nndsl.syntax import tree
@@ -156,6 +157,7 @@ def _pair_delays(steps: tree.Expression, scope: Scope) -> Term | None:
     term = pairs.term(steps)
     if isinstance(term, float):
         return None
+    check_pairwise(term, steps.span)
     if isinstance(steps, tree.Call) and steps.arguments and scope.function(steps.name) is BUILTINS["uniform"]:
         given = bind(steps.name, ("a", "b"), steps.arguments)
         if all(isinstance(pairs.term(bound), float) for bound in given.values()):

@@ -11,18 +11,21 @@ Parsing, gradients, the back ends and ONNX export need no change. tests/language
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, TypeVar
 
 from typing_extensions import Self, dataclass_transform
 
 from nndsl.errors import Span, ZooError, counted
 from nndsl.graph.axes import LARGEST_SIZE
+from nndsl.graph.expressions import Term
+from nndsl.graph.pairs import check_pairwise, differs_by_pair, structure
 from nndsl.graph.scope import STYLE_NAMES, Scope, word
 from nndsl.syntax import tree
 
 HIGHEST_RANK = 6
+MOST_CHANCES = 2**32  # of one `random` arrow, which works out each: these take minutes
 
 Shape = tuple[int | None, ...]  # channels first; None is a `?`, whose size is known only at the call
 Arguments = Mapping[str, tree.Expression]
@@ -68,8 +71,8 @@ class Style:
         """The shape that users see of one port's share. Override `pack_weight` with it."""
         return units(target), units(source)
 
-    def weight_count(self, shape: tuple[int, ...]) -> int:
-        """The entries that take effect, for reports. Override it if some of a weight's `shape` is unused."""
+    def weight_count(self, shape: tuple[int, ...]) -> int | None:
+        """The entries that take effect, for reports; None if only a draw tells. Override it if some are unused."""
         return math.prod(shape)
 
     def fans(self, shape: tuple[int, ...]) -> tuple[float, float]:
@@ -225,10 +228,16 @@ class Deconv(Conv):
 
 @register
 class Random(Style):
-    """A share of all pairs or, if `by_units`, all pairs that start at a share of the source's units."""
+    """A share of all pairs or, if `by_units`, all pairs that start at a share of the source's units.
+
+    Or each pair exists with its own `chance`, and the `share` is 0.
+    """
 
     share: float
     by_units: bool
+    chance: Term | None = field(default=None, compare=False, repr=False)
+    written: str = field(default="", compare=False)  # the chance, as the spec has it
+    chance_structure: Hashable = field(default=None, repr=False)  # by which styles compare
 
     name = "random"
     parameters = ("density", "units")
@@ -241,7 +250,11 @@ class Random(Style):
         if len(arguments) != 1:
             raise ZooError("`random` takes either a density or `units=`", span, "such as `random(0.1)`")
         (expression,) = arguments.values()
-        share = scope.number(expression)
+        share = scope.number(expression) if "units" in arguments else scope.of_pairs().term(expression)
+        if not isinstance(share, float):
+            check_pairwise(share, expression.span)
+            lines = (line.partition("#")[0] for line in expression.span.text.splitlines())
+            return cls(0.0, False, share, " ".join(" ".join(lines).split()), structure(share))
         if not 0 < share <= 1:
             raise ZooError(f"a share must be above 0 and at most 1, not {share:g}", expression.span, "10% is `0.1`")
         return cls(share, "units" in arguments)
@@ -249,12 +262,21 @@ class Random(Style):
     def chosen(self, available: int) -> int:
         return max(1, round(self.share * available))
 
-    def weight_count(self, shape: tuple[int, ...]) -> int:
+    def weight_shape(self, source: Shape, target: Shape) -> tuple[int, ...]:
+        shape = units(target), units(source)
+        if self.chance and differs_by_pair(self.chance) and math.prod(shape) > MOST_CHANCES:
+            message = f"this needs the chance of each of {math.prod(shape):,} pairs, and the limit is {MOST_CHANCES:,}"
+            raise ZooError(message, hint="give one density for all, or give the pairs as an edge list")
+        return shape
+
+    def weight_count(self, shape: tuple[int, ...]) -> int | None:
         rows, columns = shape
+        if self.chance:
+            return None
         return rows * self.chosen(columns) if self.by_units else self.chosen(rows * columns)
 
     def __str__(self) -> str:
-        return f"random({'units=' if self.by_units else ''}{self.share:g})"
+        return f"random({'units=' if self.by_units else ''}{self.written or format(self.share, 'g')})"
 
 
 class Unitwise(Style):

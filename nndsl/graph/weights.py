@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from nndsl.errors import ZooError, located
 from nndsl.graph.ir import Connection, Connections, Init, Layer, Layers, TrainLine, Weight, WeightPart
+from nndsl.graph.pairs import structure
 from nndsl.graph.rules import RULES
 from nndsl.graph.styles import Attention, Conv, Distance, Full, OneToOne, Random, Style, show_shape, units
 from nndsl.graph.synapses import synapse_layer
@@ -105,6 +106,9 @@ def _check_tie(user: Connection, owner: Connection, shape: tuple[int, ...] | Non
         raise ZooError(f"`{user.style}` cannot share the weight of `{owner.style}`", user.span, hint)
     if user.transposed and not user.style.transposable:
         raise ZooError(f"`{user.style.name}` cannot be transposed", user.span, "leave out `transposed`")
+    if structure(user.pair_delays) != structure(owner.pair_delays) or (user.pair_delays and user.transposed):
+        hint = "write the same `delayed(...)` on both arrows, and no `transposed`; or give each its own weight"
+        raise ZooError(f"arrows that share `{user.weight}` share the delay of each of its pairs too", user.span, hint)
     if isinstance(user.style, Attention):
         mine, theirs = (_projection_shapes(connection, layers) for connection in (user, owner))
         if mine and theirs and mine != theirs:

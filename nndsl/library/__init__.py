@@ -50,7 +50,7 @@ def export(
         _check_replaceable(source)
 
     engine = model.engine
-    if (count := engine.graph.weight_count) > LARGEST_WEIGHTS:
+    if (count := sum(map(engine.weights.layout.entry_count, engine.weights))) > LARGEST_WEIGHTS:
         raise ZooError(f"a library can hold {LARGEST_WEIGHTS:,} weights, and this model has {count:,}")
     interface = interface_of(model, shapes, read, steps)
     library = Library(interface, target, precision, engine.weights.store.read, engine.seeds("call", 0)[SEED])

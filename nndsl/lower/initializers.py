@@ -86,15 +86,14 @@ def first_outside(weight: Weight, entries: Array, pairs: SparsePattern | None) -
 
 
 @dataclass
-class _InitialDraws(RandomStream):
+class InitialDraws(RandomStream):
     """Draws that are constants of the program."""
 
     rng: np.random.Generator = field(kw_only=True)
 
     def uniform(self, channels: int | None = None) -> Tensor:
-        return self.time_axis.build.constant(
-            (self.rng.integers(HASH_RANGE, size=(1, channels or 1)) + 0.5) / HASH_RANGE
-        )
+        draws = self.rng.integers(HASH_RANGE, size=(self.type.positions, channels or 1))
+        return self.time_axis.build.constant((draws + 0.5) / HASH_RANGE)
 
 
 def _evaluated(term: Term, layer: Layer, name: str, rng: np.random.Generator) -> Array:
@@ -102,7 +101,7 @@ def _evaluated(term: Term, layer: Layer, name: str, rng: np.random.Generator) ->
     build = Builder()
     axes = layer.cell.axes_of[name]
     layout = AxisLayout(layer.cell.axis_lengths((layer.shape or (1,))[0]), layer.cell.axes_of)
-    random = _InitialDraws(TimeAxis(build, ragged=False, streaming=False), name, SCALAR, rng=rng)
+    random = InitialDraws(TimeAxis(build, ragged=False, streaming=False), name, SCALAR, rng=rng)
 
     def read(part: Read) -> Tensor:
         return layout.position(build, UNIT) if part.name == UNIT else build.tensor(layout.lengths[UNIT])

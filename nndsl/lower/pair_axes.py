@@ -94,6 +94,8 @@ class PairLayout(AxisLayout):
         if {*axes}.issuperset(PAIR):
             own = tuple(axis for axis in axes if axis not in PAIR)
             pairs = np.arange(self.index.size).reshape(self.index.shape).T[self.index.T >= 0]
+            if self.lengths[SOURCE] > self.sources:  # then a target's slots go by delay first
+                pairs = pairs[np.lexsort((self.index.ravel()[pairs] % self.sources, pairs % self.lengths[TARGET]))]
             starts = self._dense.offsets(self.ordered(own), own) * self.index.size
             return np.add.outer(starts, pairs).ravel(), (*map(self.length, own), len(pairs))
         delays = self.lengths[SOURCE] // self.sources

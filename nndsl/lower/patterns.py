@@ -36,6 +36,15 @@ class SparsePattern:
         columns = np.remainder(places, width, out=np.empty(len(places), np.int32), casting="unsafe")
         return cls(np.searchsorted(places, np.arange(height + 1) * width), columns, width)
 
+    @classmethod
+    def of_matrix(cls, matrix: Any) -> tuple[Array, SparsePattern]:
+        """The entries and the pattern of a sparse array, or of what is not zero in a dense one. Both are copies."""
+        from scipy.sparse import csr_array
+
+        rows = csr_array(matrix, copy=True)
+        rows.sum_duplicates()
+        return rows.data, cls(rows.indptr, rows.indices.astype(np.int32, copy=False), rows.shape[1])
+
     @property
     def count(self) -> int:
         return len(self.columns)
@@ -47,6 +56,10 @@ class SparsePattern:
     def rows_between(self, first: int, end: int) -> Array:
         """The row of each of these entries."""
         return np.repeat(np.arange(len(self.starts) - 1, dtype=np.int32), np.diff(self.starts.clip(first, end)))
+
+    def places(self) -> Array:
+        """The inverse of `at_places`."""
+        return np.asarray(self.rows_between(0, self.count) * np.int64(self.width) + self.columns)
 
     @cached_property
     def distinct_delays(self) -> tuple[int, ...]:

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -19,22 +20,28 @@ from nndsl.graph.clocks import text_pair
 from nndsl.graph.ir import Graph, Trend
 from nndsl.graph.modules import EDITION, Bundle, link_bundle
 from nndsl.graph.spec import Spec
+from nndsl.graph.styles import Random
 from nndsl.mapping import reading
+from nndsl.runtime.delays import WeightValues, delays_of
 from nndsl.runtime.fingerprints import SeenRows
 from nndsl.runtime.inputs.edges import Edges, TensorSpec
 from nndsl.runtime.inputs.pixels import WHITE
 from nndsl.runtime.inputs.preparation import END, MATCHINGS, NEWER_FIELDS, START, Preparation, Scaling
 from nndsl.runtime.tensor_files import mapped_tensors
+from nndsl.syntax import tree
+from nndsl.syntax.parser import parse_file
 from nndsl.tensor.program import Array
 
-FORMAT = 7
+FORMAT = 8
 PLAIN_FORMAT = 5  # for a model that needs nothing newer, so that older versions still read it
 PRETRAINED_FORMAT = 7  # the first with a tokenizer or a framing, and with weights in bfloat16
+SYNAPSE_FORMAT = 8  # the first with synapses, with `within`, and with a chance or a delay for each pair
 LEAST_MAPPED_BYTES = 2**26  # a smaller file is not worth holding open
 PROGRESS = "#progress/"  # the prefix of a checkpoint's arrays
 SEEN = "#seen"  # the key of the training rows' fingerprints
 RESERVED_KEY = "__metadata__"  # by safetensors
 SPARSE_PARTS = (":indices", ":indptr", ":shape")  # beside its values, a sparse weight is stored as these arrays of CSR
+DELAYS = ":delays"  # and the steps of each entry, if its arrow has those
 Positive = Annotated[int, msgspec.Meta(ge=1, le=2**63 - 1)]
 Kind = TypeVar("Kind")
 EDGE_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
@@ -75,12 +82,14 @@ def write_model(path: PathLike, saved: SavedModel) -> None:
             parts = value.indices, value.indptr, np.array(value.shape, np.int64)
             tensors[key] = value.data
             tensors |= {key + suffix: part for suffix, part in zip(SPARSE_PARTS, parts, strict=True)}
+    tensors |= {key + DELAYS: steps.data for key, steps in delays_of(saved.weights).items()}
     preparation = saved.preparation.to_json()
     format_ = max(NEWER_FIELDS.get(name, PLAIN_FORMAT) for name in preparation)
+    format_ = SYNAPSE_FORMAT if _needs_synapse_format(spec) else format_
     description = {
         "format": format_,
         "edition": spec.bundle.edition,
-        "prelude": spec.bundle.prelude,
+        "prelude": spec.bundle.prelude if format_ >= SYNAPSE_FORMAT else _without_synapses(spec.bundle.prelude),
         # A file's folder stays private: only its name is kept, for error messages.
         "sources": [[PurePath(source.name).name, source.text] for source in spec.bundle.sources],
         "imports": spec.bundle.imports,
@@ -138,6 +147,8 @@ def read_model(path: PathLike) -> SavedModel:
     for key, value in weights.items():
         if value.shape != (wanted := spec.graph.weights[key].shape):
             raise ZooError(f"{path} is damaged: the weight `{key}` must have the shape {wanted}, not {value.shape}")
+    if weights.delays.keys() != {c.weight for c in spec.graph.connections if c.pair_delays}:
+        raise ZooError(f"{path} is damaged: its delays do not fit its arrows")
     return SavedModel(spec, weights, preparation, found.seed, found.dtype, found.edges, found.codings, seen, progress)
 
 
@@ -156,6 +167,25 @@ def check_complete(spec: Spec, weights: Mapping[str, Any], path: PathLike) -> No
         raise ZooError(f"{path} does not fit `{spec.graph.name}`: {'; '.join(faults)}")
 
 
+def _needs_synapse_format(spec: Spec) -> bool:
+    """Whether the spec says what an earlier version could not read."""
+    arrows = spec.graph.connections
+    if any(c.synapse or c.within or c.pair_delays or (isinstance(c.style, Random) and c.style.chance) for c in arrows):
+        return True
+    return any(_synapses_in(source) for source in spec.bundle.sources if "synapse" in source.text)
+
+
+def _synapses_in(source: Source) -> list[tree.Synapse]:
+    return [node for node in parse_file(source).declarations if isinstance(node, tree.Synapse)]
+
+
+@cache
+def _without_synapses(prelude: str) -> str:
+    for node in reversed(_synapses_in(Source("<prelude>", prelude))):
+        prelude = prelude[: node.span.start] + prelude[node.span.end :]
+    return prelude
+
+
 def _narrowest(values: Array) -> Array:
     """In bfloat16, if that loses no bit."""
     is_exact = values.dtype == np.float32 and values.ndim > 1 and not (values.view(np.uint32) & 0xFFFF).any()
@@ -167,14 +197,16 @@ def _copies(tensors: Mapping[str, Array]) -> dict[str, Array]:
     return {key: x.astype(np.float32 if x.dtype == ml_dtypes.bfloat16 else x.dtype) for key, x in tensors.items()}
 
 
-def _weights(path: PathLike, tensors: Mapping[str, Array]) -> dict[str, Any]:
-    weights: dict[str, Any] = {key: value for key, value in tensors.items() if not key.endswith(SPARSE_PARTS)}
+def _weights(path: PathLike, tensors: Mapping[str, Array]) -> WeightValues:
+    weights = WeightValues({key: x for key, x in tensors.items() if not key.endswith((*SPARSE_PARTS, DELAYS))})
     for key in weights:
-        if key + SPARSE_PARTS[0] in tensors:
-            try:
+        try:
+            if key + SPARSE_PARTS[0] in tensors:
                 weights[key] = _sparse(tensors[key], *(tensors[key + suffix] for suffix in SPARSE_PARTS))
-            except (ValueError, KeyError, TypeError, OverflowError) as error:
-                raise ZooError(f"the sparse weight `{key}` in {path} is damaged: {error}") from None
+            if key + DELAYS in tensors:
+                weights.delays[key] = _sparse(tensors[key + DELAYS], *(tensors[key + x] for x in SPARSE_PARTS))
+        except (ValueError, KeyError, TypeError, OverflowError) as error:
+            raise ZooError(f"the sparse weight `{key}` in {path} is damaged: {error}") from None
     return weights
 
 
@@ -223,7 +255,7 @@ class Description(msgspec.Struct, forbid_unknown_fields=True):
 def _migrated(fields: dict[str, Any]) -> dict[str, Any]:
     """The description of a file of any format as format 5 would have it, such that the model computes the same.
 
-    Formats 2 to 4, 6 and 7 only added optional fields. Format 5 changed defaults, so older files get the old ones.
+    Formats 2 to 4 and 6 to 8 only added optional fields. Format 5 changed defaults, so older files get the old ones.
     """
     if fields["format"] >= 5:
         return fields

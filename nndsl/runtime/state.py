@@ -8,6 +8,7 @@ from nndsl.errors import ZooError, listing
 from nndsl.graph.spec import Spec
 from nndsl.graph.validation import check_groups
 from nndsl.lower.variables import WeightLayout
+from nndsl.runtime.delays import Delays, WeightValues
 from nndsl.runtime.engine import Engine, backend_for, dtype_name, precision_name, whole_number
 from nndsl.runtime.fingerprints import SeenRows
 from nndsl.runtime.inputs.batch import Batch, shapes_to_bind
@@ -48,7 +49,10 @@ class ModelState:
         self._chosen_dtype = dtype_name(dtype)
         self._chosen_threads = threads
         self._engine: Engine | None = None
+        self._starts = WeightValues({})  # given in place of seeded ones, for an engine that is made later or again
         self._bind({}, weights or {}, layout)
+        if self._engine is None:
+            self._starts = WeightValues(weights or {})
 
     @property
     def is_imported(self) -> bool:
@@ -67,6 +71,18 @@ class ModelState:
     def weights(self) -> Weights:
         return self.engine.weights
 
+    @property
+    def delays(self) -> Delays:
+        return self.weights.delays
+
+    def start_from(self, values: WeightValues) -> None:
+        """Assigns weights that count as untrained: they wait for the engine if the data is to give some size."""
+        if self._engine:
+            self.weights.update(values)
+        if self._engine is None or self.spec.unsized() is not self.spec:
+            kept = {key: steps for key, steps in self._starts.delays.items() if key not in values}
+            self._starts = WeightValues(self._starts | values, kept | values.delays)
+
     def saved(self, weights: Mapping[str, Any] | None = None) -> SavedModel:
         """What a model file holds; with the live weights, unless others are given."""
         weights = self.weights if weights is None else weights
@@ -79,7 +95,7 @@ class ModelState:
         if self._engine is None:
             spec = self.spec.with_shapes(shapes) if shapes else self.spec
             if all(layer.shape for layer in spec.graph.layers.values()):
-                self._engine = Engine(spec, self._backend, self.seed, weights, layout)
+                self._engine = Engine(spec, self._backend, self.seed, weights or self._starts, layout)
             self.spec = spec
 
     @contextmanager
@@ -95,7 +111,7 @@ class ModelState:
     def unsize(self) -> None:
         """Leaves the `auto(size)` parameters to the data, unless a weight has been trained or assigned."""
         spec = self.spec.unsized()
-        if spec is not self.spec and (self._engine is None or self.weights.are_initial(self.seed)):
+        if spec is not self.spec and (self._engine is None or self.weights.are_initial(self._starts)):
             self.spec = spec
             self._engine = None
 

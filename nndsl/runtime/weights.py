@@ -17,6 +17,7 @@ from nndsl.lower.variables import WeightLayout
 from nndsl.mapping import reading
 from nndsl.memory import check_memory
 from nndsl.passes.repacking import pieces_of
+from nndsl.runtime.delays import Delays, UnknownWeight, delayed_as_before, delayed_as_given, delays_of
 from nndsl.runtime.inputs.batch import numeric
 from nndsl.tensor.program import Array
 
@@ -26,14 +27,10 @@ ASYMMETRY_OF_ROUNDING = 1e-4  # relative: what a symmetric float32 matrix may di
 Entries = tuple[Array, SparsePattern | None]  # the values of a weight, and its pattern if it is sparse
 
 
-class UnknownWeight(ZooError, KeyError):
-    """Also a `KeyError`, as a mapping's users expect."""
-
-
 class Weights(Mapping[str, Any]):
     """Reading gives a read-only copy: an array, or a `scipy.sparse.csr_array` for a `random` connection.
 
-    `on_new_layout` is called when a sparse weight is given other pairs, which outdates every compiled program.
+    `on_new_layout` is called when a sparse weight is given other pairs or delays, which outdates every program.
     NaN and infinity are refused, since kernels that skip zeros would hide them; old files keep those that they have.
     It takes over another model's `layout` if their sparse weights have the same patterns.
     """
@@ -50,10 +47,11 @@ class Weights(Mapping[str, Any]):
         self._spec = spec
         self._graph = graph = spec.graph
         self._backend = backend
+        self._seed = seed
         self._on_new_layout = on_new_layout
         count = sum(weight.count or 0 for key, weight in graph.weights.items() if key not in given)
         check_memory(count * BYTES_TO_INITIALIZE_A_WEIGHT, f"{count:,} weights")
-        found = {key: self._entries(key, value) for key, value in given.items()}
+        found = self._checked(given, {})
         if spec.bundle.edition > 1:
             self._check_values(found)
         self._lay_out(found | {key: self._initial(key, seed) for key in graph.weights if key not in found}, layout)
@@ -79,16 +77,44 @@ class Weights(Mapping[str, Any]):
     def __repr__(self) -> str:
         return f"Weights({ {key: weight.shape for key, weight in self._graph.weights.items()} })"
 
+    @property
+    def delays(self) -> Delays:
+        return Delays(lambda: self.layout.patterns, self._assign_delays)
+
     def update(self, values: Mapping[str, Any]) -> None:
-        """Assigns all of these or, if one does not fit, none."""
+        """Assigns all of these or, if one does not fit, none. Another model's `weights` bring their delays."""
         if not isinstance(values, Mapping):
             raise ZooError(f"`update` takes a dict of weights by key, not {type(values).__name__}")
-        self._assign({key: self._entries(key, value) for key, value in values.items()})
+        self._assign(self._checked(values, self.layout.patterns))
 
-    def are_initial(self, seed: int) -> bool:
-        """Whether each is as this seed first made it."""
-        start = Weights(self._spec, self._backend, seed, {}, lambda: None)
-        return all(np.array_equal(self.store.read(name), start.store.read(name)) for name in self.layout.variables)
+    def has_patterns_of(self, values: Mapping[str, Any]) -> bool:
+        """Whether assigning these would leave all pairs and their delays as they are."""
+        return _fits(self.layout, self._checked(values, self.layout.patterns))
+
+    def are_initial(self, given: Mapping[str, Any]) -> bool:
+        """Whether each is as it was `given`, or else as the seed first made it."""
+        start = Weights(self._spec, self._backend, self._seed, given, lambda: None)
+        return all(pairs.same_as(start.layout.patterns[key]) for key, pairs in self.layout.patterns.items()) and all(
+            np.array_equal(self.store.read(name), start.store.read(name)) for name in self.layout.variables
+        )
+
+    def _checked(self, values: Mapping[str, Any], before: Mapping[str, SparsePattern]) -> dict[str, Entries]:
+        found = {}
+        delays = delays_of(values)
+        for key, value in values.items():
+            entries, pairs = self._entries(key, value)
+            weight = self._graph.weights[key]
+            if key not in delays:
+                found[key] = entries, pairs and delayed_as_before(weight, pairs, before.get(key), self._seed)
+            elif pairs and weight.connection and weight.connection.pair_delays:
+                found[key] = entries, delayed_as_given(weight, pairs, delays[key])
+            else:
+                raise ZooError(f"the weight `{key}` comes with a delay for each pair, which its arrow does not have")
+        return found
+
+    def _assign_delays(self, key: str, value: object) -> None:
+        pairs = delayed_as_given(self._graph.weights[key], self.layout.patterns[key], value)
+        self._assign({key: (self.layout.join(key, self.store.read), pairs)})
 
     def _initial(self, key: str, seed: int) -> Entries:
         pairs = initial_pattern(weight := self._graph.weights[key], seed)
@@ -147,13 +173,8 @@ class Weights(Mapping[str, Any]):
             _check_lateral(key, value.tocsr() if is_sparse else value)
         if not (weight.connection and isinstance(weight.connection.style, Random)):
             return _numbers(value.toarray(), key) if is_sparse else value, None
-        from scipy.sparse import csr_array
-
-        rows = csr_array(value if is_sparse else value.astype(np.float64), copy=True)
-        rows.sum_duplicates()
-        return _numbers(rows.data, key), SparsePattern(
-            rows.indptr, rows.indices.astype(np.int32, copy=False), rows.shape[1]
-        )
+        entries, pairs = SparsePattern.of_matrix(value if is_sparse else value.astype(np.float64))
+        return _numbers(entries, key), pairs
 
     def _lay_out(self, found: Mapping[str, Entries], layout: WeightLayout | None = None) -> None:
         if not (layout and _fits(layout, found)):

@@ -92,6 +92,9 @@ class Checkpoint:
                 if stored["origin"][what] != found:
                     hint = "give the same as then, or start afresh without resuming"
                     raise ZooError(f"cannot resume from {self._path}: that run had {what}", hint=hint)
+            if not engine.weights.has_patterns_of(saved.weights):  # the training step is lowered for this model's
+                hint = "go on with the model that `nndsl.load_model` makes of that file"
+                raise ZooError(f"cannot resume from {self._path}: that run had other pairs or delays", hint=hint)
             history = msgspec.convert(stored["history"], History)
             state = msgspec.convert(stored["place"], TrainingState)
             state.saved = under("kept/")

@@ -247,3 +247,13 @@ def test_ctrl_c_while_addresses_move_leaves_none_astray(stop, device):
     for job in (calm, interrupted):
         job.place(WORKSPACE, device.base + 1024)
     np.testing.assert_array_equal(interrupted._array, calm._array)
+
+
+def test_each_pair_has_its_own_delay():
+    loop = "h -[random(0.6), delayed(uniform(1, 3))]-> h"
+    model, reference = both(f"x: input[4] -[identity]-> h: hidden[4](tanh) -[identity]-> y: output; {loop}")
+    x = normal(2, 5, 4)
+    assert_close(model(x), reference(x))
+    assert_same_gradients(model.gradients(x, x)[1], reference.gradients(x, x)[1])
+    stream = model.stream()
+    assert_close(np.stack([stream.step(x[:, step]) for step in range(5)], 1), reference(x))

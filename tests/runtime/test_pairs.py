@@ -5,11 +5,13 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from numerics import assert_close
 from scipy.sparse import csr_array
 from scipy.stats import chisquare
 
 import nndsl
 from nndsl import ZooError
+from nndsl.cli.main import main
 from nndsl.lower import pairs
 from nndsl.lower.randomness import generator
 
@@ -65,3 +67,98 @@ def test_changing_a_weight_that_was_read_leaves_the_pattern_alone():
     before = weight.toarray()
     weight.indices[:], weight.indptr[:] = 0, 0
     assert np.array_equal(model.weights["x->y"].toarray(), before)
+
+
+RING = "function apart(a, b, n) = minimum(abs(a - b), n - abs(a - b))"
+
+
+def joined(statements, before="", seed=0):
+    return reference(statements, before, seed).weights["w"].toarray() != 0
+
+
+@pytest.mark.parametrize("values_at_once", [200, pairs.VALUES_AT_ONCE])
+def test_a_chance_of_0_or_1_makes_a_ring(monkeypatch, values_at_once):
+    monkeypatch.setattr(pairs, "VALUES_AT_ONCE", values_at_once)
+    found = joined("x: input[9] -[random(apart(source, target, size(source)) == 2), name=w]-> y: output[9]", RING)
+    assert np.array_equal(found, np.roll(np.eye(9), 2, 0) + np.roll(np.eye(9), -2, 0))
+
+
+def test_each_port_numbers_its_units_from_0():
+    found = joined("x: input[2, 2] -[random(source == size(target) - target), name=w]-> h: gru[3] -> y: output[1]")
+    assert np.array_equal(found, np.tile(np.eye(4)[[3, 2, 1]], (3, 1)))
+
+
+@pytest.mark.parametrize(
+    ("chance", "expected"),
+    [
+        ("exp(-abs(source - target) / 60)", lambda s, t: np.exp(-abs(s - t) / 60)),
+        ("target / size(target)", lambda s, t: t / 200),
+        ("source * target / 60000", lambda s, t: s * t / 60000),
+        ("30 / size(source)", lambda s, t: np.full(s.shape, 0.1)),
+        ("uniform(0, 0.5) * (source < 150)", lambda s, t: 0.25 * (s < 150)),
+    ],
+)
+def test_pairs_exist_as_often_as_their_chances_say(chance, expected):
+    found = joined(f"x: input[300] -[random({chance}), name=w]-> y: output[200]")
+    chances = expected(*np.indices((200, 300))[::-1])
+    by_tile = [x.reshape(4, 50, 6, 50).sum((1, 3)) for x in (found, chances, chances * (1 - chances))]
+    assert (abs(by_tile[0] - by_tile[1]) <= 5 * np.sqrt(by_tile[2])).all()
+
+
+def test_a_chance_that_is_the_same_for_all_pairs_has_no_limit():
+    weight = reference("x: input[90000] -[random(0.5 / size(source))]-> y: output[90000]").weights["x->y"]
+    assert weight.nnz == pytest.approx(45_000, abs=5 * 45_000**0.5)
+
+
+def test_a_symmetric_layer_takes_each_pair_once():
+    found = joined("s: backfed[60](sign); s <-[random((target - source > 0) * 0.3), name=w]-> s")
+    assert np.array_equal(found, found.T)
+    assert found.sum() / 2 == pytest.approx(0.3 * 1770, abs=5 * (0.21 * 1770) ** 0.5)
+
+
+def test_arrows_with_the_same_chance_can_be_tied():
+    spec = (
+        "x: input[4] -[random(source <= target), name=w]-> h: hidden[4](linear) -[random({}), tied(w)]-> y: output[4]"
+    )
+    model = reference(spec.format("source<=target"))
+    weight = model.weights["w"].toarray()
+    assert_close(model(np.eye(4)), (weight @ weight).T, dtype="float64")
+    with pytest.raises(ZooError, match=r"`random\(target <= source\)` cannot share the weight"):
+        reference(spec.format("target <= source"))
+
+
+@pytest.mark.parametrize(
+    ("arrow", "message"),
+    [
+        ("random(source / 2)", r"is 1\.5 for source 3 and target 0"),
+        ("random(1 - target)", "is -1 for source 0 and target 2"),
+        ("random(sqrt(1 - source) * 0.5)", "is nan for source 2 and target 0"),
+        ("random(source > 9)", "no pair at all"),
+        ("random(source / sum(source, source))", "`sum` goes along an axis"),
+        ("random(units=source)", "unknown name `source`"),
+        ("random(1), delayed(source)", "`source`"),
+        ("random(1), delayed(source + 0.4)", "a delay of 0 for source 0 and target 0"),
+        ("random(1), delayed(1 / (target - 2) ^ 2 + 1)", "a delay of inf for source 0 and target 2"),
+        ("random(1), delayed(1 + 40000 * source)", "a delay of 120,001 for source 3"),
+        ("random(1), delayed(max(source, source))", "`max` goes along an axis"),
+    ],
+)
+def test_a_mistake_is_located(arrow, message):
+    with pytest.raises(ZooError, match=message) as caught:
+        reference(f"x: input[4] -[{arrow}]-> y: output[3]")
+    assert caught.value.span
+
+
+def test_too_many_chances_are_refused_before_any_is_worked_out():
+    with pytest.raises(ZooError, match="each of 4,900,000,000 pairs"):
+        nndsl.parse("network N { x: input[70000] -[random(source < 3)]-> y: output[70000] }")
+
+
+def test_reports_and_pictures_say_that_chance_decides(tmp_path, capsys):
+    spec = tmp_path / "n.zoo"
+    spec.write_text("network N { x: input[4] -[random(source < 3), delayed(uniform(1, 3))]-> y: output[3] }")
+    main(["check", str(spec)])
+    said = capsys.readouterr().out
+    assert "by chance  x@pair (random(source < 3))" in said
+    assert "more once the pairs are drawn" in said
+    assert "random by pair" in nndsl.load(spec).draw(view="layers")

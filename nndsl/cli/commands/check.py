@@ -10,6 +10,7 @@ from nndsl.graph.learning import rules_of
 from nndsl.graph.styles import show_shape
 
 OPEN = "from data"
+DRAWN = "by chance"
 
 
 def execute(options: Namespace) -> None:
@@ -23,24 +24,27 @@ def execute(options: Namespace) -> None:
 def show_summary(graph: Graph) -> None:
     rows = [["layer", "cell", "activation", "shape", "weights", "from"]]
     counts = _weight_counts(graph)
+    waiting = {weight.layer for weight in graph.weights.values() if weight.shape is None}
     for name, layer in graph.layers.items():
         count = counts[name]
         sources = ", ".join(_source(graph, connection) for connection in graph.arriving(name))
         shape = show_shape(layer.shape) if layer.shape else OPEN
         traits = ", ".join(["backward"] * layer.backward + [f"clock={layer.clock}"] * bool(layer.clock))
         cell = f"{layer.cell.name} ({traits})" if traits else layer.cell.name
-        rows.append([name, cell, layer.cell.activation or "", shape, OPEN if count is None else f"{count:,}", sources])
+        weights = OPEN if name in waiting else DRAWN if count is None else f"{count:,}"
+        rows.append([name, cell, layer.cell.activation or "", shape, weights, sources])
     show(one_line(f"{graph.name}: {graph.title}" if graph.title else graph.name) + "\n")
     show_table(rows, [title == "weights" for title in rows[0]])
     known = graph.weight_count
     fixed = sum(weight.count or 0 for weight in graph.weights.values() if weight.fixed)
     total = f"\ntotal: {counted(len(graph.layers), 'layer')}, {counted(known, 'weight')}"
     total += f" ({fixed:,} not trained)" if fixed else ""
-    show(f"{total}, and more once the data gives the sizes" if None in counts.values() else total)
+    cause = "the data gives the sizes" if waiting else "the pairs are drawn"
+    show(f"{total}, and more once {cause}" if None in counts.values() else total)
 
 
 def summary_as_json(graph: Graph) -> dict[str, object]:
-    """A size or a count that waits for data is null."""
+    """A size or a count that waits for data or for a draw is null, and so is a delay that each pair draws."""
     counts = _weight_counts(graph)
     layers = [
         {"name": name, "cell": layer.cell.name, "activation": layer.cell.activation, "shape": layer.shape}
@@ -50,7 +54,9 @@ def summary_as_json(graph: Graph) -> dict[str, object]:
     ]
     keys = ("source", "value", "target", "ports", "style", "delay", "implicit", "symmetric", "fixed", "weight")
     connections = [
-        {key: getattr(c, key) for key in keys} | {"style": str(c.style), "teacher_forcing": _is_forced(graph, c)}
+        {key: getattr(c, key) for key in keys}
+        | {"style": str(c.style), "teacher_forcing": _is_forced(graph, c)}
+        | ({"delay": None} if c.pair_delays else {})
         for c in graph.connections
     ]
     weights = [{"key": w.key, "shape": w.shape, "count": w.count, "fixed": w.fixed} for w in graph.weights.values()]
@@ -72,7 +78,11 @@ def _is_forced(graph: Graph, connection: Connection) -> bool:
 
 
 def _source(graph: Graph, c: Connection) -> str:
-    name = c.source + ("" if c.value == "out" else f".{c.value}") + (f"@{c.delay}" if c.delay else "")
+    name = (
+        c.source
+        + ("" if c.value == "out" else f".{c.value}")
+        + ("@pair" if c.pair_delays else f"@{c.delay}" if c.delay else "")
+    )
     traits = {"implicit loop": c.implicit, "symmetric": c.symmetric, "fixed": c.fixed}
     traits["tied"] = bool(c.weight) and not c.owns_weight
     traits["teacher forcing"] = _is_forced(graph, c)
@@ -80,7 +90,7 @@ def _source(graph: Graph, c: Connection) -> str:
 
 
 def _weight_counts(graph: Graph) -> dict[str, int | None]:
-    """By layer. None for one whose weights wait for data."""
+    """By layer. None for one whose weights wait for data or for a draw."""
     counts: dict[str, int | None] = dict.fromkeys(graph.layers, 0)
     for weight in graph.weights.values():
         count = counts[weight.layer]

@@ -103,7 +103,7 @@ def _sampled(style: Random, free: Sequence[UnitPair], in_full: bool, seed: str) 
     if style.by_units:
         sources = list(dict.fromkeys(i for i, _ in shuffled))
         return [(i, j) for i, j in free if i in sources[: style.chosen(len(sources))]]
-    if in_full:
+    if in_full and not style.chance:
         return sorted(shuffled[: style.chosen(len(free))])
     covering = {pair for side in (0, 1) for pair in {pair[side]: pair for pair in shuffled}.values()}
     wanted = max(len(covering), round(max(style.share, THINNEST_SAMPLE) * len(free)))
