@@ -74,11 +74,25 @@ CELLS = {
     "lif neurongroup": "write `spiking[8]`, or declare a `cell` with your own equations",
     "conv conv1d conv2d conv3d": _CONV,
     "maxpool avgpool maxpool1d maxpool2d avgpool1d avgpool2d": "pooling is an arrow: `-[maxpool(2)]-> small: pool`",
+    "synapses": "a connection is an arrow, on which a `synapse` may stand: `-[random(0.1), stdp]->`",
     "flatten": _FLAT,
     "embedding": "write `x: tokens[1000] -> e: hidden[8](linear)`",
     "attention multiheadattention transformer": "attention is an arrow: `-[attention(heads=4, causal=true)]->`",
 }
+IN_A_SYNAPSE = {
+    "i": "the position of the source's unit is `source`",
+    "j": "the position of the target's unit is `target`",
+    "npre": "write `size(source)`",
+    "npost": "write `size(target)`",
+    "x input": "what the arrow carries is `pre`",
+    "y out output": "the target's `out` is `post`",
+    "weight weights": "the weight is `w@1` before this step's change, and `w` after it",
+    "lastupdate lastspike": "keep a trace, which decays at every step: `trace = decay * trace@1 + pre`",
+}
 MODIFIERS = {
+    "onpre onpost plastic plasticity model": "declare the equations, `synapse name { w = ... }`, and write `-[name]->`",
+    "hebb hebbian": "declare it: `synapse hebbian(rate=0.01) { w = w@1 + rate * pre * post }`",
+    "clip clamp bounds wmax": "write `within(0, 1)`",
     "transposed transpose": "it is a way to tie a weight: `tied(w, transposed)`",
     "dense linear": "write `full`, or a plain `->`",
     "flatten": _FLAT,
@@ -141,6 +155,7 @@ RENAMED = {
 BY_KIND = {
     "function": FUNCTIONS,
     "name": FUNCTIONS | NAMES,
+    "name in a synapse": IN_A_SYNAPSE,
     "cell or network": CELLS,
     "style or modifier": MODIFIERS,
     "modifier": MODIFIERS,
@@ -151,6 +166,13 @@ BY_KIND = {
     "optimizer": {"adamw": "write `adam`: with `decay=` on the rule, it is AdamW"},
 }
 """By the kind of name that was expected. A key lists names in lower case, with no underscores."""
+
+
+def synapse_hint(name: str) -> str | None:
+    """For a name that a synapse does not know."""
+    value, _, end = name.rpartition("_")
+    of_an_end = f"write `{end}.{value}`" if value and end in ("pre", "post") else None
+    return foreign_hint("name in a synapse", name, []) or of_an_end
 
 
 def foreign_hint(kind: str, name: str, known: list[str]) -> str | None:

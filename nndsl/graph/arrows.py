@@ -33,7 +33,7 @@ class ArrowOptions:
     transposed: bool = False
     within: tuple[float, float] | None = None
     pair_delays: Term | None = None
-    synapse: tree.Call | None = None
+    synapse: tuple[tree.Call, Scope] | None = None  # with the scope of its arguments: a `loop` line has its cell's
 
     @property
     def concerns_weight(self) -> bool:
@@ -133,22 +133,23 @@ def _read_modifier(options: ArrowOptions, call: tree.Call, scope: Scope) -> None
             options.transposed = "how" in given and bool(word(given["how"], "way to tie", ("transposed",)))
         case "within":
             given = bind(call.name, ("low", "high"), call.arguments, required=("low", "high"))
-            low = scope.number(given["low"])
-            options.within = low, scope.number(given["high"], least=low)
+            options.within = low, high = scope.number(given["low"]), scope.number(given["high"])
+            if low > high:
+                hint = f"the lower comes first: `within({high:g}, {low:g})`"
+                raise ZooError(f"no weight is at least {low:g} and at most {high:g}", call.span, hint)
         case other if other in scope.module.synapses:
             if options.synapse:
-                message = f"an arrow has one synapse, but this has `{options.synapse.name.text}` too"
+                message = f"an arrow has one synapse, but this has `{options.synapse[0].name.text}` too"
                 raise ZooError(message, call.span, "write one synapse that does both")
-            options.synapse = call
+            options.synapse = call, scope
         case other if other in SETTINGS:
             raise ZooError(f"`{other}` needs a value", call.span, f"write `{other}=...`")
         case other if other in scope.values:
             hint = "write the style itself; a parameter can stand in its brackets: `conv(size)`"
             raise ZooError(f"`{other}` is a parameter, not a style or modifier", call.name.span, hint)
         case _:
-            raise scope.unresolved(
-                "style or modifier", call.name, [*STYLES, *MODIFIERS, *SETTINGS, *scope.module.synapses]
-            )
+            known = [*STYLES, *MODIFIERS, *SETTINGS, *scope.module.synapses]
+            raise scope.unresolved("style or modifier", call.name, known)
 
 
 def _pair_delays(steps: tree.Expression, scope: Scope) -> Term | None:
@@ -161,6 +162,9 @@ def _pair_delays(steps: tree.Expression, scope: Scope) -> Term | None:
     if isinstance(steps, tree.Call) and steps.arguments and scope.function(steps.name) is BUILTINS["uniform"]:
         given = bind(steps.name, ("a", "b"), steps.arguments)
         if all(isinstance(pairs.term(bound), float) for bound in given.values()):
+            if scope.number(given["a"]) < 1:
+                hint = "start at 1: `delayed(uniform(1, ...))`"
+                raise ZooError("a pair's delay is at least one step", given["a"].span, hint)
             low = scope.whole(given["a"], most=LONGEST_DELAY)
             count = scope.whole(given["b"], low, LONGEST_DELAY) - low + 1
             draw = pairs.call(BUILTINS["uniform"], {}, steps.name)

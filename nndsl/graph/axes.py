@@ -97,7 +97,8 @@ def infer_axes(
     grow(lambda _: ())
     if "out" in unstated and not named["out"]:
         named["out"] = (UNIT,)
-    grow(lambda x: () if x in starts and named[x.name] else (UNIT,))
+    if UNIT in order:  # a synapse has none
+        grow(lambda x: () if x in starts and named[x.name] else (UNIT,))
     return {
         name: tuple(axis for axis in order if axis in axes) if name in unstated else tuple(axes)
         for name, axes in named.items()

@@ -1,7 +1,7 @@
-"""Specializes a cell to its arguments: resolves its equations, infers their axes, and checks them."""
+"""Specializes a cell or a synapse to its arguments: resolves its equations, infers their axes, and checks them."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Literal, NamedTuple, TypeVar
@@ -9,7 +9,21 @@ from typing import Literal, NamedTuple, TypeVar
 from nndsl.errors import ZooError, listing, located, unknown
 from nndsl.graph.arrows import ArrowOptions, read_arrow, read_init, read_style
 from nndsl.graph.axes import Equation, axis_length, check_axes, infer_axes, is_size, show_axes
-from nndsl.graph.expressions import BUILTINS, RANDOM, UNIT, UNITS, Apply, Axes, Read, ReadKind, Term, walk
+from nndsl.graph.expressions import (
+    BUILTINS,
+    ENDS,
+    PAIR,
+    RANDOM,
+    UNIT,
+    UNITS,
+    WEIGHT,
+    Apply,
+    Axes,
+    Read,
+    ReadKind,
+    Term,
+    walk,
+)
 from nndsl.graph.ir import Cell, Init
 from nndsl.graph.modules import Declaration
 from nndsl.graph.scope import CONSTANTS, PLAIN_INITIALIZERS, RUN_TIME, Callee, Scope, as_call, bind, word
@@ -44,73 +58,32 @@ def instantiate(declared: Declaration, arguments: Scope) -> CellInstance:
     """Specializes a cell to its `arguments`, and resolves and checks its equations."""
     node = declared.node
     assert isinstance(node, tree.Cell)
-
-    def each(kind: type[Statement]) -> list[Statement]:
-        return [statement for statement in node.statements if isinstance(statement, kind)]
-
-    ports = [port for statement in each(tree.Ports) for port in statement.ports]
+    ports = [port for statement in _each(node, tree.Ports) for port in statement.ports]
     if len(ports) > MOST_PORTS:
         raise ZooError(f"a cell is limited to {MOST_PORTS} ports", ports[MOST_PORTS].span, "split it into two cells")
-    definitions = each(tree.Definition)
-    sized = with_axes([axis for statement in each(tree.Axes) for axis in statement.axes], arguments)
-    reads = local_names(ports, [definition for definition in definitions if definition.kind != "start"], sized)
-    scope = replace(sized, values={**sized.values, **reads})
-    sized = replace(sized, unready=reads)
-    equations = [_equation(d, scope) for d in definitions if d.kind in ("value", "running")]
-    values = {equation.name: equation.term for equation in equations}
-    if "out" not in values:
-        raise ZooError(f"the cell `{declared.name}` never sets `out`", node.name.span, "add a line `out = ...`")
-    check_acyclic(definitions, values)
-    params = [d for d in definitions if reads.get(d.name.text) == Read("param", d.name.text) and d.kind != "start"]
-    starts = initial_values([d for d in definitions if d.kind == "start"], reads, sized)
-    penalties = [Equation("penalty", None, scope.term(x.value), x.value.span) for x in each(tree.Penalty)]
-    given: list[tree.Port | tree.Definition] = [*ports, *params]
-    order = (UNIT, *sized.sizes)
-    stated = {x.name.text: (UNIT,) if x.axes is None else sized.axes(x.axes) for x in given}
-    axes_of = infer_axes(order, stated, equations, starts)
-    for equation in (*equations, *penalties):
-        check_axes(equation, order, axes_of)
-    for start in starts:
-        check_axes(start._replace(stated=axes_of[start.name]), order, axes_of, axes_of[start.name])
-    for start in (x for x in starts if not isinstance(x.term, float)):
-        if any(d.kind == "running" and d.name.text == start.name for d in definitions):
-            raise ZooError("a `running` value starts at a number", start.span, "such as `1`")
-    roles = frozenset(word(role.name, "role", ("input", "output")) for role in each(tree.Role))
+    cell, sized, reads = resolve_equations(node, arguments, ports)
+    roles = frozenset(word(role.name, "role", ("input", "output")) for role in _each(node, tree.Role))
     if "input" in roles and len(ports) != 1:
         hint = "write `ports x`"
         raise ZooError("an input cell needs exactly one port, at which the data arrives", node.name.span, hint)
-    if "input" in roles and stated[ports[0].name.text] != (UNIT,):
+    if "input" in roles and cell.axes_of[ports[0].name.text] != (UNIT,):
         raise ZooError("the data arrives with one value for each unit", ports[0].span, "leave out the port's axes")
-    draw = _at_most_one(each(tree.Draw))
-    feed = _at_most_one(each(tree.Feed))
-    loops = tuple(_read_loop(loop, reads, arguments) for loop in each(tree.Loop))
-    remembers = any(isinstance(x, Read) and x.kind == "value" and x.delay for x in walk(values.values()))
+    draw = _at_most_one(_each(node, tree.Draw))
+    feed = _at_most_one(_each(node, tree.Feed))
+    loops = tuple(_read_loop(loop, reads, arguments) for loop in _each(node, tree.Loop))
+    remembers = any(isinstance(x, Read) and x.kind == "value" and x.delay for x in walk(cell.values.values()))
     usual_colour = "yellow" if "input" in roles else "orange" if roles else "blue" if loops or remembers else "green"
-    cell = Cell(
-        name=declared.name,
-        ports=tuple(port.name.text for port in ports),
+    cell = replace(
+        cell,
         port_biases={
-            port.name.text: read_initializer(port.name.text, bias, sized, axes_of)
+            port.name.text: _read_initializer(port.name.text, bias, sized, cell.axes_of)
             for port in ports
             for bias in bind(port.name, ("bias",), port.arguments).values()
         },
-        values=values,
-        params={d.name.text: read_initializer(d.name.text, d.value, sized, axes_of) for d in params},
-        fixed=frozenset(d.name.text for d in params if d.kind == "fixed_param"),
-        starts={start.name: start.term for start in starts},
-        running=_running_names(definitions, values, axes_of),
-        penalties=tuple(penalty.term for penalty in penalties),
-        axes=sized.sizes,
-        axes_of=axes_of,
-        repeated=frozenset(x.name for x in equations if x.stated is None and not axes_of[x.name]),
-        spans={x.name.text: x.name.span for x in (*given, *(d for d in definitions if d.kind != "start"))},
         roles=roles,
-        activation=next((value.name for value in arguments.values.values() if isinstance(value, Callee)), None),
-        arguments={name: value for name, value in arguments.values.items() if isinstance(value, float)},
         colour=word(draw.colour, "colour", COLOURS) if draw else usual_colour,
         mark=draw.mark if draw else "circle" if remembers and not roles else None,
         encoding=ENCODINGS.get(declared.name, "numbers") if declared.module.is_prelude else "numbers",
-        edition=arguments.module.edition,
     )
     style, query = read_style(feed.style, arguments) if feed else (Full(), None)
     if query and arguments.module.edition > 1:
@@ -118,22 +91,90 @@ def instantiate(declared: Declaration, arguments: Scope) -> CellInstance:
     return CellInstance(cell, style, loops)
 
 
-def with_axes(axes: list[tree.AxisValue], arguments: Scope) -> Scope:
+def resolve_equations(
+    node: tree.Cell | tree.Synapse, arguments: Scope, ports: Sequence[tree.Port] = ()
+) -> tuple[Cell, Scope, dict[str, Read]]:
+    """All that cells and synapses share; the scope of a first value; and the symbol table.
+
+    A synapse declares no `ports`: it has those that its equations read of its `ENDS`.
+    """
+    is_synapse = arguments.in_synapse
+    result, example = (WEIGHT, "w@1 + ...") if is_synapse else ("out", "...")
+    definitions = _each(node, tree.Definition)
+    sized = _with_axes([axis for statement in _each(node, tree.Axes) for axis in statement.axes], arguments)
+    reads = _local_names(ports, [definition for definition in definitions if definition.kind != "start"], sized)
+    ends = {name: Read("port", name) for name in ENDS if is_synapse}
+    scope = replace(sized, values={**sized.values, **ends, **reads})
+    sized = replace(sized, unready=ends | reads, stated=None)
+    equations = [_equation(d, scope) for d in definitions if d.kind in ("value", "running")]
+    equations = [x._replace(stated=PAIR) if is_synapse and x.name == WEIGHT else x for x in equations]
+    values = {equation.name: equation.term for equation in equations}
+    if result not in values:
+        message = f"the {scope.owner} `{node.name.text}` never sets `{result}`"
+        raise ZooError(message, node.name.span, f"add a line `{result} = {example}`")
+    _check_acyclic(definitions, values)
+    params = [d for d in definitions if reads.get(d.name.text) == Read("param", d.name.text) and d.kind != "start"]
+    starts = _initial_values([d for d in definitions if d.kind == "start"], reads, sized)
+    penalties = [Equation("penalty", None, scope.term(x.value), x.value.span) for x in _each(node, tree.Penalty)]
+    given: list[tree.Port | tree.Definition] = [*ports, *params]
+    stated = _ends_axes(values) if is_synapse else {}
+    port_names = (*stated, *(port.name.text for port in ports))
+    stated |= {x.name.text: (scope.stated or (UNIT,)) if x.axes is None else sized.axes(x.axes) for x in given}
+    axes_of = infer_axes(scope.all_axes, stated, equations, starts)
+    for equation in (*equations, *penalties):
+        check_axes(equation, scope.all_axes, axes_of)
+    for start in starts:
+        check_axes(start._replace(stated=axes_of[start.name]), scope.all_axes, axes_of, axes_of[start.name])
+    for start in (x for x in starts if not isinstance(x.term, float)):
+        if any(d.kind == "running" and d.name.text == start.name for d in definitions):
+            raise ZooError("a `running` value starts at a number", start.span, "such as `1`")
+    cell = Cell(
+        name=node.name.text,
+        ports=port_names,
+        values=values,
+        params={d.name.text: _read_initializer(d.name.text, d.value, sized, axes_of) for d in params},
+        fixed=frozenset(d.name.text for d in params if d.kind == "fixed_param"),
+        starts={start.name: start.term for start in starts},
+        running=_running_names(definitions, values, axes_of),
+        penalties=tuple(penalty.term for penalty in penalties),
+        axes=sized.sizes,
+        axes_of=axes_of,
+        repeated=frozenset(x.name for x in equations if x.stated is None and not axes_of[x.name] and not is_synapse),
+        spans={x.name.text: x.name.span for x in (*given, *(d for d in definitions if d.kind != "start"))},
+        activation=next((value.name for value in arguments.values.values() if isinstance(value, Callee)), None),
+        arguments={name: value for name, value in arguments.values.items() if isinstance(value, float)},
+        edition=arguments.module.edition,
+    )
+    return cell, sized, reads
+
+
+def _each(node: tree.Cell | tree.Synapse, kind: type[Statement]) -> list[Statement]:
+    return [statement for statement in node.statements if isinstance(statement, kind)]
+
+
+def _ends_axes(values: Mapping[str, Term]) -> dict[str, Axes]:
+    """A synapse's ports, such as `post.v`, each with the axis of its end. The first is always `pre`."""
+    names = ["pre", *(x.name for x in walk(values.values()) if isinstance(x, Read) and x.kind == "port")]
+    return {name: (ENDS[name.partition(".")[0]],) for name in names}
+
+
+def _with_axes(axes: list[tree.AxisValue], arguments: Scope) -> Scope:
     """The scope that also knows the cell's own axes."""
+    owner = arguments.owner
     if len(axes) > MOST_AXES:
-        raise ZooError(f"a cell is limited to {MOST_AXES} axes", axes[MOST_AXES].span, "split it into two cells")
+        raise ZooError(f"a {owner} is limited to {MOST_AXES} axes", axes[MOST_AXES].span, f"split it into two {owner}s")
     scope = arguments
     for axis in axes:
         name = axis.name.text
         if name == UNIT:
             raise ZooError(f"every cell has the axis `{UNIT}` already", axis.name.span, "choose another name")
         if name in RUN_TIME:
-            raise ZooError(f"`{name}` has a meaning in every cell already", axis.name.span, "choose another name")
+            raise ZooError(f"`{name}` has a meaning in every {owner} already", axis.name.span, "choose another name")
         if name in scope.values:
-            raise _defined_twice(axis.name)
+            raise _defined_twice(axis.name, scope)
         size = scope.term(axis.value)
         if not is_size(size):
-            hint = "use numbers, the cell's arguments and `units`"
+            hint = f"use numbers, the {owner}'s arguments and `{'size(source)' if scope.in_synapse else 'units'}`"
             raise ZooError("the length of an axis must be known before the network runs", axis.value.span, hint)
         if isinstance(size, float):
             with located(axis.value.span):
@@ -143,12 +184,13 @@ def with_axes(axes: list[tree.AxisValue], arguments: Scope) -> Scope:
 
 
 def _equation(definition: tree.Definition, scope: Scope) -> Equation:
+    """In a synapse, a draw is made for each pair unless the equation states other axes."""
     stated = None if definition.axes is None else scope.axes(definition.axes)
-    term = replace(scope, stated=stated).term(definition.value)
+    term = replace(scope, stated=scope.stated if stated is None else stated).term(definition.value)
     return Equation(definition.name.text, stated, term, definition.value.span)
 
 
-def read_initializer(name: str, value: tree.Expression, scope: Scope, axes_of: Mapping[str, Axes]) -> Init:
+def _read_initializer(name: str, value: tree.Expression, scope: Scope, axes_of: Mapping[str, Axes]) -> Init:
     """That of a `param`, or of a port's bias: one that an arrow could have, or any expression of axes and draws."""
     call = as_call(value)
     name_of_scheme = call and call.name.text not in (*scope.values, *CONSTANTS, *RUN_TIME) and call.name.text
@@ -163,7 +205,7 @@ def read_initializer(name: str, value: tree.Expression, scope: Scope, axes_of: M
         return read_init(value, scope)
     equation = Equation(name, axes_of[name], term, value.span)
     _check_initial(equation)
-    check_axes(equation, (UNIT, *scope.sizes), axes_of)
+    check_axes(equation, scope.all_axes, axes_of)
     return Init("expression", term=term)
 
 
@@ -175,18 +217,18 @@ def _check_initial(equation: Equation) -> None:
             raise ZooError(message, equation.span, "use arguments, axes and draws")
 
 
-def _defined_twice(name: tree.Name) -> ZooError:
-    return ZooError(f"`{name.text}` is defined twice in this cell", name.span, "each name has one meaning")
+def _defined_twice(name: tree.Name, scope: Scope) -> ZooError:
+    return ZooError(f"`{name.text}` is defined twice in this {scope.owner}", name.span, "each name has one meaning")
 
 
-def local_names(ports: list[tree.Port], definitions: list[tree.Definition], arguments: Scope) -> dict[str, Read]:
+def _local_names(ports: Sequence[tree.Port], definitions: list[tree.Definition], arguments: Scope) -> dict[str, Read]:
     """The cell's symbol table: its ports, values and params."""
     named: list[tuple[tree.Name, ReadKind]] = [(port.name, "port") for port in ports]
     named += [(d.name, "param" if d.kind.endswith("param") else "value") for d in definitions]
     reads: dict[str, Read] = {}
     for name, kind in named:
         if name.text in reads or name.text in arguments.values:
-            raise _defined_twice(name)
+            raise _defined_twice(name, arguments)
         reads[name.text] = Read(kind, name.text)
     for definition in definitions:
         if definition.kind != "value" and definition.name.text == "bias":
@@ -194,7 +236,7 @@ def local_names(ports: list[tree.Port], definitions: list[tree.Definition], argu
     return reads
 
 
-def check_acyclic(definitions: list[tree.Definition], values: Mapping[str, Term]) -> None:
+def _check_acyclic(definitions: list[tree.Definition], values: Mapping[str, Term]) -> None:
     needs = {
         name: [part.name for part in walk([term]) if isinstance(part, Read) and part.kind == "value" and not part.delay]
         for name, term in values.items()
@@ -222,7 +264,7 @@ def _member(name: tree.Name, reads: Mapping[str, Read], *kinds: ReadKind) -> str
     return name.text
 
 
-def initial_values(starts: list[tree.Definition], reads: Mapping[str, Read], sized: Scope) -> list[Equation]:
+def _initial_values(starts: list[tree.Definition], reads: Mapping[str, Read], sized: Scope) -> list[Equation]:
     by_name: dict[str, list[tree.Definition]] = defaultdict(list)
     for start in starts:
         name = _member(start.name, reads, "value", "port")

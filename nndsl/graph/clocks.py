@@ -15,6 +15,7 @@ from nndsl.graph import ir
 from nndsl.graph.expressions import RANDOM, Apply, Read, Term, walk
 from nndsl.graph.ir import Cell, Connection, Connections, Layer, Layers, Signal
 from nndsl.graph.styles import Attention, ToSequence
+from nndsl.graph.synapses import signals_read
 
 Node = tuple[str, str | Apply]  # a layer, and one of its ports or values, or the keys of one of its `attend`s
 HOW_TO_CROSS = "only attention that is not causal, `last` and `average` lead from one clock to another"
@@ -106,6 +107,9 @@ def _same_clock(layers: Layers, connections: Connections) -> Iterator[tuple[Node
                 yield source, (c.target, port), c.span
             if isinstance(c.delay, str):
                 yield (c.delay, "out"), (c.source, c.value), c.span
+        if c.synapse:
+            read = [(layer.name, name) for layer, name in signals_read(c, layers) if layer.per_step]
+            yield from ((node, (c.target, c.ports[0]), c.span) for node in [*read, (c.target, "out")])
     for name, layer in layers.items():
         if not layer.per_step:
             continue

@@ -177,6 +177,9 @@ class NetworkInstance:
             for name, inner in copy.stacks.items():
                 self._tie_copies(inner, original.stacks[name], span)
             for key, original_key in zip(copy.weighted_keys, original.weighted_keys, strict=True):
+                if synapse := connections[key].synapse:
+                    message = f"`{synapse.name}` changes a weight of `{copy.network.name}`, so that cannot be tied"
+                    raise ZooError(message, span, "leave out `tied=`")
                 connections[key] = replace(connections[key], weight=connections[original_key].weight, owns_weight=False)
 
     def _connect_chain(self, chain: tree.Chain) -> None:
@@ -263,7 +266,7 @@ class NetworkInstance:
             radius=options.radius,
             within=options.within,
             pair_delays=options.pair_delays,
-            synapse=options.synapse and read_synapse(options.synapse, self.scope),
+            synapse=read_synapse(*options.synapse) if options.synapse else None,
         )
         if options.synapse:
             check_ends(self.netlist.connections[key], source.layer, target.layer)

@@ -56,6 +56,8 @@ Term = float | Read | Apply
 UNITS = Read("context", "units")
 PAIR = TARGET, SOURCE = "target", "source"  # the axes of an arrow's pairs, in the order of a weight's
 PAIR_SIZES = {axis: Read("context", axis) for axis in PAIR}  # their lengths, which only shape inference finds
+ENDS = {"pre": SOURCE, "post": TARGET}  # what a synapse calls the two ends of its arrow, each with its axis
+WEIGHT = "w"  # a synapse has it where a cell has `out`
 
 
 def axis_named(term: object) -> str | None:

@@ -29,11 +29,10 @@ class Init:
 
 @dataclass(frozen=True)
 class Cell:
-    """A cell with its arguments filled in."""
+    """A cell, or a synapse, with its arguments filled in."""
 
     name: str
     ports: tuple[str, ...]
-    port_biases: Mapping[str, Init]
     values: Mapping[str, Term]
     params: Mapping[str, Init]
     fixed: frozenset[str]  # the params that are not trained
@@ -44,13 +43,14 @@ class Cell:
     axes_of: Mapping[str, Axes]  # each port, value and param, in the order that users see
     repeated: frozenset[str]  # values that have and state no axes: others see one of them for each unit
     spans: Mapping[str, Span] = field(repr=False)  # where each of those names is defined
-    roles: frozenset[str]
     activation: str | None  # the first function among its arguments
     arguments: Mapping[str, float]
-    colour: str
-    mark: str | None
-    encoding: Literal["numbers", "tokens", "index"]
     edition: int
+    port_biases: Mapping[str, Init] = field(default_factory=dict)
+    roles: frozenset[str] = frozenset()
+    colour: str = "blue"
+    mark: str | None = None
+    encoding: Literal["numbers", "tokens", "index"] = "numbers"
 
     @cached_property
     def parts(self) -> tuple[Read | Apply, ...]:

@@ -15,6 +15,7 @@ from nndsl.graph.expressions import (
     ALONG_AXES,
     BUILTINS,
     CONTEXT,
+    ENDS,
     OPERATORS,
     PAIR,
     PAIR_SIZES,
@@ -31,7 +32,7 @@ from nndsl.graph.expressions import (
 )
 from nndsl.graph.modules import Declaration, Module
 from nndsl.graph.rules import OPTIMIZERS
-from nndsl.hints import foreign_hint
+from nndsl.hints import foreign_hint, synapse_hint
 from nndsl.syntax import tree
 from nndsl.syntax.parser import DEEPEST_EXPRESSION
 
@@ -63,6 +64,7 @@ FOR_MORE_ARGUMENTS = {
 }
 """By a function's name and parameters: what someone who gives it too many arguments is likely to want."""
 OF_TWO = {"max": "`maximum(a, b)` for the greater of two", "min": "`minimum(a, b)` for the lesser of two"}
+NO_UNITS = "its axes are `source` and `target`, whose lengths are `size(source)` and `size(target)`"
 INITIAL_DRAWS = {"normal": ("sd",), "uniform": ("a", "b")}
 """The arguments that a draw may take where it gives a weight or a state its first value."""
 
@@ -157,13 +159,21 @@ class Scope:
     stated: Axes | None = None  # the axes on the left of the equation, which its draws have
     is_initial: bool = False  # the expression is that of a `param` or a `start`
     unready: Collection[str] = ()  # the cell's names that such an expression cannot see
-    ends: Collection[str] = ()  # in a synapse, the names that a dot may follow
+    in_synapse: bool = False  # `in_cell` holds too, but there is no `unit`
+
+    @property
+    def owner(self) -> str:
+        return "synapse" if self.in_synapse else "cell"
+
+    @property
+    def all_axes(self) -> Axes:
+        return (*self.sizes,) if self.in_synapse else (UNIT, *self.sizes)
 
     def enter(self, declared: Declaration, given: Mapping[str, Binding], at: tree.Name) -> Scope:
         """The scope inside a declaration: its parameters as given, or else their defaults."""
         values: dict[str, Binding] = {}
         in_cell = self.in_cell or isinstance(declared.node, tree.Cell | tree.Synapse)
-        inner = replace(self, module=declared.module, values=values, in_cell=in_cell, ends=())
+        inner = replace(self, module=declared.module, values=values, in_cell=in_cell)
         for parameter in declared.node.parameters:
             name = parameter.name.text
             if name in values:
@@ -235,13 +245,17 @@ class Scope:
         found: list[str] = []
         for name in written:
             if not isinstance(name, tree.Name):
-                raise ZooError("expected the name of an axis", name.span, f"such as `{UNIT}`, or one from `axes`")
+                raise ZooError(
+                    "expected the name of an axis", name.span, f"such as `{self.all_axes[0]}`, or one from `axes`"
+                )
             axis = axis_named(self.values.get(name.text)) or (name.text if name.text in self.sizes else None)
-            if axis is None and (name.text != UNIT or not self.in_cell):
+            if axis is None and (name.text not in self.all_axes or not self.in_cell):
                 if name.text in ("t", "time"):
                     raise ZooError("time is no axis", name.span, "`v` is its value at this step, and `v@1` a step ago")
-                known = [UNIT, *self.sizes]
-                raise unknown("axis", name.text, known if self.in_cell else (), name.span, "only a cell has axes")
+                if self.in_synapse and name.text in ENDS:
+                    raise ZooError(f"`{name.text}` is no axis", name.span, f"its axis is `{ENDS[name.text]}`")
+                known = self.all_axes if self.in_cell else ()
+                raise unknown("axis", name.text, known, name.span, "only a cell has axes")
             if (axis or UNIT) in found:
                 raise ZooError(f"the axis `{name.text}` is given twice", name.span, "keep one")
             found.append(axis or UNIT)
@@ -264,15 +278,17 @@ class Scope:
             try:
                 return along_axes(function.name, x, self.axes([argument.value for argument in rest]), call.span)
             except ZooError as error:
-                if function.name not in OF_TWO or self.sizes:
+                if function.name not in OF_TWO or (self.sizes and not self.in_synapse):
                     raise
                 hint = f"write {OF_TWO[function.name]}; `{function.name}(x)` is across the layer"
+                if self.in_synapse:
+                    hint = f"write {OF_TWO[function.name]}, or name an axis: `{function.name}(x, source)`"
                 raise ZooError(f"too many arguments for `{name.text}`", error.span, hint) from None
         if function.name == "size":
             (axis,) = self.axes(list(bind(name, function.parameters, call.arguments, function.parameters).values()))
             size = self.sizes.get(axis, UNITS)
             return replace(size, written=Apply("size", (Read("axis", axis),))) if isinstance(size, Apply) else size
-        if function.name == "attend":
+        if function.name == "attend" and not self.in_synapse:
             given = bind(name, function.parameters, call.arguments, required=function.parameters[:3])
             causal = self.flag(given["causal"]) if "causal" in given else True
             window = self.whole(given["window"]) if "window" in given else 0
@@ -304,7 +320,12 @@ class Scope:
     def call(self, function: Callee, given: Mapping[str, Binding], at: tree.Name) -> Term:
         """Applies a built-in function, or inlines a declared one."""
         if isinstance(function, Builtin):
+            if self.in_synapse and function.name in ("attend", "batch_mean"):
+                raise ZooError(f"a synapse cannot use `{function.name}`", at.span, "work it out in a cell")
             _require(at, function.parameters, given)
+            if self.in_synapse and function.name in ALONG_AXES:
+                hint = f"write `{function.name}(..., source)` for each target, or `{function.name}(..., target)`"
+                raise ZooError(f"in a synapse, `{function.name}` must name its axes", at.span, hint)
             if function.name in ("size", "attend"):
                 raise ZooError(f"`{function.name}` cannot be passed to another function", at.span, "call it by name")
             terms = tuple(_as_term(given[name], at.span) for name in function.parameters)
@@ -368,6 +389,9 @@ class Scope:
         if text in self.module.kinds:
             actual = "a cell" if isinstance(self.module.kinds[text].node, tree.Cell) else "a network"
             place = f"name it where a layer is declared: `-> h: {text}`"
+        elif text in self.module.synapses:
+            actual = "a synapse"
+            place = f"write it in an arrow: `-[{text}]->`"
         elif text in STYLE_NAMES and not foreign_hint(kind, text, []):
             actual = "an arrow's style"
             place = f"write it in an arrow: `-[{text}]->`"
@@ -391,6 +415,8 @@ class Scope:
         axes = {axis: Read("axis", axis) for axis in self.sizes}  # a function knows those of the cell that calls it
         tables = (self.values, CONSTANTS, axes, RUN_TIME if self.in_cell else {}, self.module.functions)
         for table in tables:
+            if self.in_synapse and table is RUN_TIME and name.text in (UNIT, UNITS.name):
+                raise ZooError(f"a synapse has no `{name.text}`", name.span, NO_UNITS)
             if name.text in table:
                 return table[name.text]
         if name.text in self.unready:
@@ -399,11 +425,16 @@ class Scope:
         if name.text in RUN_TIME:
             hint = f"only a cell knows `{name.text}`; here, declare a parameter: `network Name({name.text}=...)`"
             raise ZooError(f"unknown name `{name.text}`", name.span, hint)
+        if self.in_synapse and (advice := synapse_hint(name.text)):
+            raise ZooError(f"unknown name `{name.text}`", name.span, advice)
         raise self.unresolved("name", name, (known for table in tables for known in table))
 
     def _port_part(self, owner: tree.Name, part: tree.Name) -> Read:
         port = self._name(owner)
-        if owner.text in self.ends and isinstance(port, Read):
+        if self.in_synapse:
+            if not (isinstance(port, Read) and port.kind == "port" and port.name in ENDS):
+                hint = "only `pre` and `post` have parts: the values of the two layers"
+                raise ZooError(f"`{owner.text}` has no `{part.text}`", owner.span, hint)
             return replace(port, name=f"{port.name}.{part.text}")
         if not (isinstance(port, Read) and port.kind == "port"):
             raise ZooError(f"`{owner.text}` is not a port", owner.span, "only a port has `.feed` and `.loop`")
@@ -414,7 +445,9 @@ class Scope:
     def _past(self, name: tree.Name, steps: Binding, span: Span) -> Read:
         read = self._name(name)
         if not (isinstance(read, Read) and read.is_signal):
-            raise ZooError(f"`{name.text}` has no past", name.span, "`@` follows a value or a port of the cell")
+            raise ZooError(
+                f"`{name.text}` has no past", name.span, f"`@` follows a value or a port of the {self.owner}"
+            )
         if isinstance(steps, Read | Apply):
             hint = "`v@2` is `v` two steps ago; a matrix product is an arrow, and `sum(a * b)` a dot product"
             raise ZooError("`@` takes a number of steps that is known before the network runs", span, hint)

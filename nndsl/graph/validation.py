@@ -13,9 +13,11 @@ import networkx as nx
 from nndsl.errors import Span, ZooError
 from nndsl.graph import ir
 from nndsl.graph.activations import is_unbounded
+from nndsl.graph.clocks import is_sequential
 from nndsl.graph.expressions import Apply, Read, ReadKind, walk
 from nndsl.graph.ir import Cell, Connection, Connections, Graph, Layer, Layers, Ramp, Signal, TrainLine
 from nndsl.graph.styles import Full, Random, ToSequence
+from nndsl.graph.synapses import TEACHER, signals_read
 
 INNER_OUTPUT_HINT = "an inner output is no output of the whole: add an arrow from it in the network that uses this one"
 MOST_LAYERS_SHOWN = 10
@@ -79,6 +81,8 @@ def order_signals(layers: Layers, connections: Connections) -> tuple[Signal, ...
     """A topological order of the signals within one step. Refuses the cycles that cannot run."""
     edges = list(_cell_dependencies(layers))
     edges += (edge for c in connections if not c.symmetric for edge in _connection_dependencies(c))
+    if is_sequential(layers, connections):
+        edges += (edge for c in connections if c.synapse for edge in _synapse_dependencies(c, layers))
     same_step: dict[Signal, list[Signal]] = {
         Signal(layer.name, "value", name): [] for layer in layers.values() for name in layer.cell.values
     }
@@ -129,6 +133,15 @@ def _connection_dependencies(c: Connection) -> Iterator[Dependency]:
         yield Dependency(source, target, c.span, bool(c.delay), c.style.needs_whole_sequence, c.style.over_time)
         for name in c.side_sources:
             yield Dependency(Signal(name, "value", "out"), target, c.span)
+
+
+def _synapse_dependencies(c: Connection, layers: Layers) -> Iterator[Dependency]:
+    """All that a synapse reads reaches the port a step later, through the weight: a cycle, if that is `post`."""
+    port = Signal(c.target, "loop" if c.source == c.target else "feed", c.ports[0])
+    for layer, name in signals_read(c, layers):
+        yield Dependency(Signal(layer.name, "port" if name in layer.cell.ports else "value", name), port, c.span, True)
+    if c.synapse and TEACHER in c.synapse.ports and (target := layers[c.target].target):
+        yield Dependency(Signal(target.layer, "value", "out"), port, c.span, True, needs_all=target.ahead > 0)
 
 
 def _undelayed_cycle(cycle: list[Signal], edges: list[Dependency]) -> ZooError:

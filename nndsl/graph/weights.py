@@ -1,6 +1,6 @@
 """Lists a network's weights under their public keys, with their shapes and initializers, and checks their ties."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -44,7 +44,20 @@ def list_weights(layers: Layers, connections: Connections, train_lines: Sequence
             _check_tied_layer(layer, own[layer.name], own[layer.tied_to])
         else:
             weights += own[layer.name]
+    _check_keys(weights, layers)
     return {weight.key: weight for weight in weights}
+
+
+def _check_keys(weights: list[Weight], layers: Layers) -> None:
+    """A synapse's params and values are named after its weight, as a layer's are after the layer."""
+    keys = Counter(weight.key for weight in weights)
+    for weight in weights:
+        if weight.connection and weight.connection.synapse:
+            names = [weight.key, *(f"{weight.key}.{name}" for name in weight.connection.synapse.spans)]
+            params = {f"{weight.key}.{name}" for name in weight.connection.synapse.params}
+            for name in (name for name in names if name in layers or (name in params and keys[name] > 1)):
+                message = f"`{name}` names a part of this arrow, and a {'layer' if name in layers else 'weight'} too"
+                raise ZooError(message, weight.connection.span, "give the arrow a `name=` that nothing else has")
 
 
 def _check_tied_layer(layer: Layer, needed: list[Weight], offered: list[Weight]) -> None:

@@ -186,7 +186,8 @@ class _Arguments:
     def _of_layer(self, name: str, layer: Layer, value: str | None) -> Argument:
         """The output for this `value` of the layer. If `value` is None, the input that feeds the layer."""
         is_integer = value is None and layer.cell.encoding != "numbers"
-        shape = () if is_integer else layer.sizes_of(value or "out")
+        shape = () if is_integer else layer.sizes
+        shape = self._interface.program.outputs[f"{layer.name}.{value}"].shape if value else shape
         clock = layer.clock_of(value or "out")
         count = None if self._interface.kind == "sequence" else 0
         if layer.per_step and clock in self._graph.fixed_clocks:

@@ -17,7 +17,7 @@ import numpy as np
 from nndsl.graph.axes import term_axes
 from nndsl.graph.expressions import UNIT, Apply, Axes, Read
 from nndsl.graph.ir import Cell
-from nndsl.memory import check_table
+from nndsl.memory import check_memory, check_table
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.contractions import Lookup, Product
 from nndsl.tensor.einsum import Reduction
@@ -34,6 +34,7 @@ MOST_GEMMS = 32  # of one contraction: each is a stage of its own
 ROUNDING_SLACK = 1e-9  # a position such as `unit / 49 * 49` may fall just short of its whole number
 FLOAT32_SLACK = 2.0**-21  # the same for one that the kernels work out: four roundings, as a share of the position
 GEMM_WIDER_THAN_PORTS = 4  # beside a matrix state, a GEMM's rows may be so much wider: they are stored for every step
+BYTES_FOR_A_VALUE = 16  # in float32: now and a step ago, and likewise its gradient
 
 Factor = tuple[Tensor, Collection[str]]
 """A tensor with the axes that it has. One of a single channel is the same along all of them."""
@@ -123,6 +124,14 @@ class AxisLayout:
         axes = self.named.get(name, ())
         return self.rearranged(x, self.ordered(axes), axes)
 
+    def public_shape(self, axes: Axes) -> tuple[int, ...]:
+        """That of a synapse's value, which callers see with an axis for each of its own."""
+        return tuple(map(self.length, axes)) or (1,)
+
+    def public_places(self, axes: Axes) -> Array:
+        """The channel of each place in the `public_shape`."""
+        return self.offsets(self.ordered(axes), axes)
+
     def position(self, build: Builder, axis: str) -> Tensor:
         return build.numbering(1, self.lengths[axis])
 
@@ -176,6 +185,10 @@ class AxisLayout:
             candidates = self.spread(is_chosen, pair, whole).where(self.spread(x, have, whole), 0.0)
             chosen = self.einsum([(self.filled(candidates, whole, whole), whole)], rest)
         return self.spread(at.map("unordered", at), along, rest).where(math.nan, chosen)
+
+
+def check_step_fits(name: str, size: int, hint: str) -> None:
+    check_memory(BYTES_FOR_A_VALUE * size, f"one step of `{name}`, for one row,", hint)
 
 
 def taken(x: Tensor, channels: Array) -> Tensor:

@@ -20,10 +20,10 @@ from nndsl.graph.clocks import clockless_values
 from nndsl.graph.expressions import Apply, Read, Term
 from nndsl.graph.ir import Connection, Layer, Signal, Trend, Weight
 from nndsl.graph.styles import Attention, Identity, ToSequence
-from nndsl.graph.synapses import TEACHER, changes_weight
+from nndsl.graph.synapses import changes_weight
 from nndsl.lower.attention import Attender, StreamContext
 from nndsl.lower.axes import LENGTHS, Sizes, TimeAxis, flattened, lengths_name, positions, reshaped, type_of
-from nndsl.lower.cell_axes import AxisLayout, layout_for, taken
+from nndsl.lower.cell_axes import AxisLayout, check_step_fits, layout_for, taken
 from nndsl.lower.equations import Equations
 from nndsl.lower.mean_field import Reversed
 from nndsl.lower.randomness import RandomStream
@@ -31,14 +31,13 @@ from nndsl.lower.remembered import Remembered
 from nndsl.lower.styles import ArrowInput, propagate, propagate_back
 from nndsl.lower.synapses import PlasticArrow
 from nndsl.lower.variables import WeightLayout, variable_name
-from nndsl.memory import check_memory, check_table
+from nndsl.memory import check_table
 from nndsl.tensor.builder import Builder
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.movement import Stack
-from nndsl.tensor.program import Array, Tensor, Type
+from nndsl.tensor.program import Array, Output, Tensor, Type
 
 RUNNING_MOMENTUM = 0.1  # the newest batch's share in a `running` average, as in PyTorch's batch norm
-BYTES_FOR_A_VALUE = 16  # in float32: now and a step ago, and likewise its gradient
 ROW_WEIGHTING = "#weighting"
 
 
@@ -114,8 +113,7 @@ class Forward:
                     check_table(math.prod(layer.sizes))
                 for name, span in layer.cell.spans.items() if layer.cell.axes else ():
                     with located(span):
-                        purpose = f"one step of `{layer.name}.{name}`, for one row,"
-                        check_memory(BYTES_FOR_A_VALUE * math.prod(layer.sizes_of(name)), purpose, "shorten an axis")
+                        check_step_fits(f"{layer.name}.{name}", math.prod(layer.sizes_of(name)), "shorten an axis")
         for signal in self.graph.order:
             hidden_by_clamp = signal.layer in self.mode.clamped and signal[1:] != ("value", "out")
             if (needed is None or signal.layer in needed) and not hidden_by_clamp:
@@ -124,7 +122,7 @@ class Forward:
             for penalty in self.graph.layers[name].cell.penalties:  # before backpatching, since one may add a delay
                 self.equations(self.graph.layers[name]).evaluate(penalty)
         for arrow in self.synapses.values():
-            arrow.close(partial(self._end, arrow.connection))
+            arrow.close()
         for delay, operand in self._delays.values():
             delay.operands = (operand(),)
 
@@ -184,6 +182,12 @@ class Forward:
         public = tuple(axis for axis in layer.cell.axis_lengths(layer.sizes[0]) if axis in attender.head_axes)
         heads = self.axis_layout(layer).offsets(attender.head_axes, public) if public else np.arange(attender.heads)
         return taken(attender.weights(), np.add.outer(heads * self.mode.key_steps, range(self.mode.key_steps)).ravel())
+
+    def synapse_value(self, connection: Connection, name: str) -> Output:
+        if connection.key not in self.synapses:
+            hint = f'it carries through the stored weight, which is `model.weights["{connection.weight}"]`'
+            raise ZooError(f"the synapse of `{connection.weight}` rests here, so it has no `{name}`", hint=hint)
+        return self.synapses[connection.key].output(name)
 
     def given(self, layer: Layer) -> Tensor:
         """What the caller gives for a layer: for `tokens`, their numbers."""
@@ -334,15 +338,20 @@ class Forward:
             return present()
         is_public = axes == layout.ordered(axes) == layer.cell.public_axes(read.name)
         key = signal if is_public else (signal, "as laid out")  # arrows share the delay only if they see the same order
-        past = self._delayed(key, type_, read.delay, layer, time_axis, present)
+        past = self.delayed(key, type_, read.delay, layer, time_axis, present)
         name = ".".join([layer.name, read.name, *[read.kind] * (read.kind in ("feed", "loop"))])
         sizes = layer.sizes_of(read.name)
-        channels = layout.offsets(layout.ordered(axes), layer.cell.public_axes(read.name))
+        channels = partial(layout.offsets, layout.ordered(axes), layer.cell.public_axes(read.name))
         start = layer.cell.starts.get(read.name, 0.0)
-        past = self._remember(Remembered(name, past, read.delay, sizes, channels, start != 0.0), time_axis)
-        if start != 0.0 and name not in dict(self.mode.starts):
-            past = time_axis.before_start(read.delay, layer.backward).where(self._start(layer, read.name, start), past)
-        return whole(past)
+        state = Remembered(name, past, read.delay, sizes, channels, start != 0.0)
+        return whole(self.begun(state, layer, time_axis, partial(self._start, layer, read.name, start)))
+
+    def begun(self, state: Remembered, reader: Layer, time_axis: TimeAxis, start: Callable[[], Tensor]) -> Tensor:
+        """A delay, with what it reads before the first step: the past that a stream is given, or else any `start`."""
+        past = self._remember(state, time_axis)
+        if not state.has_start or state.name in dict(self.mode.starts):
+            return past
+        return time_axis.before_start(state.steps, reader.backward).where(start(), past)
 
     def _start(self, layer: Layer, name: str, term: Term) -> Tensor:
         """What `name@1` is at the first step. A draw in it is made once for each sequence."""
@@ -381,10 +390,8 @@ class Forward:
         reader = self.graph.layers[c.target]
         time_axis = self.time_of(reader, c.ports[0])
         if self._is_plastic(c):
-            online = c.key in self.mode.online
-            arrow = PlasticArrow(c, self.layout, time_axis, self.type(reader), online, self.mode.training, self._recall)
-            self.synapses[c.key] = arrow
-            return [reshaped(arrow.carried(flattened(source.values)), target)]
+            self.synapses[c.key] = PlasticArrow(c, self, c.key in self.mode.online, self.mode.training)
+            return [reshaped(self.synapses[c.key].carried(source.values), target)]
         weights = self.layout.matrices(self.build, c)
         if isinstance(c.style, ToSequence):
             source = replace(source, time_axis=time_axis)
@@ -401,23 +408,8 @@ class Forward:
         """With no steps, or in a mode in which its synapse rests, an arrow carries through its stored weight."""
         reader = self.graph.layers[c.target]
         has_target = self.mode.training and bool(reader.target or not self.mode.no_targets)
-        goes_on = self.type(reader).time or c.key in self.mode.online
+        goes_on = reader.per_step or c.key in self.mode.online
         return bool(c.synapse and goes_on and changes_weight(c.synapse, self.mode.training, has_target))
-
-    def _end(self, c: Connection, name: str) -> Tensor:
-        """One of the ports of a synapse, such as `pre` or `post.v`, as a row."""
-        end, _, part = name.partition(".")
-        reader = self.graph.layers[c.target]
-        if end == "pre":
-            is_own = part in ("", c.value)
-            return flattened(self.source(c if is_own else replace(c, value=part, teacher_forcing=False)).values)
-        if name == TEACHER and reader.is_output:
-            return flattened(self.target(reader))
-        return flattened(self.port(reader, part) if part in reader.cell.ports else self.value(reader, part or "out"))
-
-    def _recall(self, state: Remembered, time_axis: TimeAxis) -> tuple[Tensor, bool]:
-        """A synapse's delay, and whether the caller has given its start."""
-        return self._remember(state, time_axis), state.name in dict(self.mode.starts)
 
     def source(self, connection: Connection) -> ArrowInput:
         """What a connection reads: its source's value, or under teacher forcing its target, after any delay.
@@ -425,8 +417,8 @@ class Forward:
         With a delay for each pair, it is the source at each of those delays, side by side.
         """
         if connection.pair_delays:
-            delays = self.layout.distinct_delays(connection)
-            pasts = [self.source(replace(connection, delay=steps, pair_delays=None)) for steps in delays]
+            lags = self.layout.distinct_delays(connection)
+            pasts = [self.source(replace(connection, delay=steps, pair_delays=None)) for steps in lags]
             stacked = self.build.apply(Stack(), *(flattened(past.values) for past in pasts))
             return replace(pasts[0], values=stacked, sizes=(stacked.type.channels,))
         layer = self.graph.layers[connection.source]
@@ -442,11 +434,11 @@ class Forward:
         later = partial(self.target, layer) if forced else partial(self._carried, layer, name, connection)
         delay = connection.delay
         key = key if time_axis == self.time_of(layer, name) else (key, time_axis)
-        values = self._delayed(
+        values = self.delayed(
             key, self.type(layer, name), 1 if isinstance(delay, str) else delay, reader, time_axis, later
         )
         if not isinstance(delay, str):
-            state = Remembered(f"{layer.name}.{name}", values, delay, sizes, np.arange(sizes[0]))
+            state = Remembered(f"{layer.name}.{name}", values, delay, sizes, partial(np.arange, sizes[0]))
             values = self._remember(state, time_axis)
         else:
             delays = _at_every_step(self.value(self.graph.layers[delay]), time_axis)
@@ -463,7 +455,7 @@ class Forward:
         enters = source in self.graph.context and connection.target not in self.graph.context
         return self.context.given(value) if self.mode.streaming and enters and not value.type.time else value
 
-    def _delayed(
+    def delayed(
         self, key: object, type_: Type, steps: int, reader: Layer, time_axis: TimeAxis, later: Callable[[], Tensor]
     ) -> Tensor:
         """What `later` will give, as it was `steps` before, in the direction in which `reader` runs."""

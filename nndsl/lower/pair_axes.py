@@ -42,6 +42,10 @@ class PairLayout(AxisLayout):
     def _dense(self) -> AxisLayout:
         return AxisLayout(self.lengths)
 
+    @cached_property
+    def _exists(self) -> Array:
+        return self.index >= 0
+
     def length(self, axis: str) -> int:
         return self.sources if axis == SOURCE else self.lengths[axis]
 
@@ -70,7 +74,7 @@ class PairLayout(AxisLayout):
         if {*output}.issuperset(PAIR):
             return self._dense.einsum([(product, stored)], _stored(output), function)
         layout = self._dense
-        exists = self.index >= 0
+        exists = self._exists
         if SOURCE in output:  # the same form with the sides swapped: for each source, a slot for each of its targets
             places = readers(self.index, self.lengths[SOURCE]).T
             own = {axis: length for axis, length in self.lengths.items() if axis not in (*PAIR, SLOT)}
@@ -86,21 +90,22 @@ class PairLayout(AxisLayout):
             product = self._tables[key].where(product, NEUTRAL[function])
         return layout.einsum([(product, stored)], output, function)
 
-    def public_places(self, axes: Axes) -> tuple[Array, tuple[int, ...]]:
-        """For a value with these axes, where each of its public places lies, and its public shape.
-
-        Pairs are one axis, the last, in the order of the weight's entries. Distinct delays come before `source`.
-        """
+    def public_shape(self, axes: Axes) -> tuple[int, ...]:
+        """Pairs are one axis, the last, in the order of the weight's entries. Distinct delays come before `source`."""
         if {*axes}.issuperset(PAIR):
-            own = tuple(axis for axis in axes if axis not in PAIR)
-            pairs = np.arange(self.index.size).reshape(self.index.shape).T[self.index.T >= 0]
-            if self.lengths[SOURCE] > self.sources:  # then a target's slots go by delay first
-                pairs = pairs[np.lexsort((self.index.ravel()[pairs] % self.sources, pairs % self.lengths[TARGET]))]
-            starts = self._dense.offsets(self.ordered(own), own) * self.index.size
-            return np.add.outer(starts, pairs).ravel(), (*map(self.length, own), len(pairs))
+            return *(self.length(axis) for axis in axes if axis not in PAIR), int(np.count_nonzero(self._exists))
         delays = self.lengths[SOURCE] // self.sources
         sizes = ([delays] * (axis == SOURCE and delays > 1) + [self.length(axis)] for axis in axes)
-        return self.offsets(self.ordered(axes), axes), tuple(size for each in sizes for size in each) or (1,)
+        return tuple(size for each in sizes for size in each) or (1,)
+
+    def public_places(self, axes: Axes) -> Array:
+        if not {*axes}.issuperset(PAIR):
+            return super().public_places(axes)
+        own = tuple(axis for axis in axes if axis not in PAIR)
+        pairs = np.arange(self.index.size).reshape(self.index.shape).T[self._exists.T]
+        if self.lengths[SOURCE] > self.sources:  # then a target's slots go by delay first
+            pairs = pairs[np.lexsort((self.index.ravel()[pairs] % self.sources, pairs % self.lengths[TARGET]))]
+        return np.add.outer(self._dense.offsets(self.ordered(own), own) * self.index.size, pairs).ravel()
 
     def from_public(self, x: Tensor, name: str) -> Tensor:
         """Of a param, which is stored for all pairs, and once for all delays."""

@@ -6,6 +6,7 @@ from nndsl.errors import ZooError, listing
 from nndsl.graph.activations import is_random
 from nndsl.graph.attentions import reads_weights
 from nndsl.graph.ir import Graph, Trend, flow_graph
+from nndsl.graph.synapses import synapse_value
 from nndsl.graph.validation import check_causal
 from nndsl.lower.axes import Sizes, TimeAxis, as_output, reshaped, type_of
 from nndsl.lower.forward import Forward, Mode, trend_baselines
@@ -68,11 +69,13 @@ def forward_for(layout: WeightLayout, mode: Mode, reads: Sequence[tuple[str, str
 
 
 def read_outputs(forward: Forward, reads: Sequence[tuple[str, str]]) -> dict[str, Output]:
-    """Each of a layer's values or ports, or the weights of one of its attentions."""
+    """Each of a layer's values or ports, or the weights of one of its attentions, or a value of a synapse into it."""
     outputs = {}
     for name, part in reads:
         layer = forward.graph.layers[name]
-        if reads_weights(layer, part):
+        if found := synapse_value(forward.graph, part):
+            outputs[f"{name}.{part}"] = forward.synapse_value(*found)
+        elif reads_weights(layer, part):
             weights = forward.attention_weights(layer, part)
             room = forward.mode.key_steps
             outputs[f"{name}.{part}"] = Output(weights, (weights.type.channels // room, room))

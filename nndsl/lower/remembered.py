@@ -1,10 +1,12 @@
 """The past of a value that a stream remembers, for `@` or for a delayed arrow: what `stream.state` reads and sets."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from nndsl.lower.axes import Sizes, TimeAxis, positions
+from nndsl.lower.axes import Sizes, TimeAxis
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import Array, Tensor, Type
 
@@ -17,23 +19,21 @@ def start_name(state: str) -> str:
 class Remembered:
     """One `Delay` of the value `name`, by so many `steps`. Others see that value with these `sizes`.
 
-    `channels` has the place of each of its public channels among those of the delay. A value with no axes has only one.
+    `channels` gives the place of each of its public channels among those of the delay. A value with no axes has only
+    one, and a synapse's has one for each entry, which is why they are worked out only on demand.
     """
 
     name: str
     delay: Tensor
     steps: int
     sizes: Sizes
-    channels: Array
+    channels: Callable[[], Array]
     has_start: bool = False  # its cell says what it is before the first step
-    is_flat: bool = False  # `channels` has a place for every unit, as for a synapse, whose `sizes` are not positions
 
-    @property
+    @cached_property
     def places(self) -> Array:
         """For each unit, in the public order, its offset in one step of one row of the delay."""
-        if self.is_flat:
-            return self.channels
-        return (self.channels[:, None] + np.arange(positions(self.sizes)) * self.delay.type.channels).ravel()
+        return (self.channels()[:, None] + np.arange(self.delay.type.positions) * self.delay.type.channels).ravel()
 
     def started(self, time_axis: TimeAxis, longest: int) -> Tensor:
         """The delay, but reading the caller's values for the `longest` steps before the first, in place of zeros."""

@@ -4,51 +4,64 @@ The arrow carries through `w@1` when its target needs that. The synapse's equati
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Protocol
 
 import numpy as np
 
 from nndsl.errors import located
-from nndsl.graph.expressions import PAIR, SOURCE, TARGET, Read
-from nndsl.graph.ir import Connection
-from nndsl.graph.synapses import LAST_WEIGHT, WEIGHT, synapse_layer
-from nndsl.lower.axes import TimeAxis
-from nndsl.lower.cell_axes import AxisLayout, layout_for, taken
+from nndsl.graph.expressions import PAIR, SOURCE, TARGET, WEIGHT, Axes, Read
+from nndsl.graph.ir import Connection, Layer
+from nndsl.graph.synapses import TEACHER, ends_read, synapse_layer
+from nndsl.lower.axes import TimeAxis, flattened
+from nndsl.lower.cell_axes import AxisLayout, check_step_fits, layout_for, taken
 from nndsl.lower.equations import Equations
 from nndsl.lower.pair_axes import PairLayout
 from nndsl.lower.randomness import RandomStream
 from nndsl.lower.remembered import Remembered
+from nndsl.lower.styles import ArrowInput
 from nndsl.lower.variables import WeightLayout, variable_name
-from nndsl.memory import check_memory
 from nndsl.tensor.leaves import Variable
-from nndsl.tensor.program import SCALAR, Array, Tensor, Type, matrix
+from nndsl.tensor.program import SCALAR, Array, Output, Tensor, Type, matrix
 from nndsl.tensor.reductions import Final
 
-BYTES_FOR_A_VALUE = 16  # in float32: now and a step ago, and likewise its gradient
+
+class ForwardPass(Protocol):
+    """What a plastic arrow needs of `Forward`."""
+
+    layout: WeightLayout
+
+    def type(self, layer: Layer) -> Type: ...
+    def time_of(self, layer: Layer) -> TimeAxis: ...
+    def source(self, connection: Connection) -> ArrowInput: ...
+    def value(self, layer: Layer, name: str) -> Tensor: ...
+    def port(self, layer: Layer, name: str) -> Tensor: ...
+    def target(self, output: Layer) -> Tensor: ...
+    def begun(self, state: Remembered, reader: Layer, time_axis: TimeAxis, start: Callable[[], Tensor]) -> Tensor: ...
+    def delayed(
+        self, key: object, type_: Type, steps: int, reader: Layer, time_axis: TimeAxis, later: Callable[[], Tensor]
+    ) -> Tensor: ...
 
 
 @dataclass
 class PlasticArrow:
-    """`type` has the time and batch of its target. `recall` notes a stream's delay, and says if it has been set.
-
-    If it `is_online`, each remembered value starts from a variable, and `carried_over` gives those their next values.
-    """
+    """If it `is_online`, each remembered value starts from a variable, whose next value `carried_over` gives."""
 
     connection: Connection
-    weights: WeightLayout
-    time_axis: TimeAxis
-    type: Type
+    forward: ForwardPass
     is_online: bool
     is_training: bool
-    recall: Callable[[Remembered, TimeAxis], tuple[Tensor, bool]]
 
     def __post_init__(self) -> None:
         c = self.connection
+        self.weights = self.forward.layout
+        self.reader = self.weights.directed.layers[c.target]
+        self.time_axis = self.forward.time_of(self.reader)
         self.build = self.time_axis.build
+        self.type = self.forward.type(self.reader).sized(1, 1)
         self.layer = synapse_layer(c, self.weights.directed.layers)
         self.synapse = self.layer.cell
-        self.backward = self.weights.directed.layers[c.target].backward
         (self._weight,) = self.weights.matrices(self.build, c)
         if self._weight.pattern:
             delays = len(self.weights.distinct_delays(c)) if c.pair_delays else 1
@@ -58,51 +71,60 @@ class PlasticArrow:
             self.layout = layout_for(self.synapse, 1)
         with located(c.span):
             for name in self.synapse.values:
-                size = BYTES_FOR_A_VALUE * self.layout.size(self.synapse.axes_of[name])
-                check_memory(size, f"one step of `{self.layer.name}.{name}`, for one row,", "use fewer units")
+                check_step_fits(f"{self.layer.name}.{name}", self._type_of(name).size, "use fewer units")
         self._now: dict[str, Tensor] = {}
         self._pasts: dict[tuple[str, int], Tensor] = {}
-        self._open: list[tuple[Tensor, str, int]] = []  # each delay, and the past that is to be its operand
 
     def carried(self, pre: Tensor) -> Tensor:
         """What reaches the target's port."""
-        self._now["pre"] = pre
-        return self.layout.einsum([(self._past(LAST_WEIGHT.name, 1), PAIR), (pre, [SOURCE])], [TARGET])
+        self._now["pre"] = pre = self._guarded(flattened(pre))
+        return self.layout.einsum([(self._past(WEIGHT, 1), PAIR), (pre, [SOURCE])], [TARGET])
 
-    def close(self, end: Callable[[str], Tensor]) -> None:
-        """Lowers the equations, given each of the synapse's ports, and backpatches the delays."""
-        self._now = {port: end(port) for port in self.synapse.ports if port != "pre"} | self._now
+    def close(self) -> None:
+        """Lowers the equations. It is called once both ends are, and before the delays are backpatched."""
+        for port in self.synapse.ports[1:]:
+            self._now[port] = self._guarded(flattened(self._end(port)))
         for name in self.synapse.values:
             self._value(name)
-        for delay, name, steps in self._open:
-            delay.operands = (self._whole(name, self._past(name, steps)),)
 
-    def public(self, name: str) -> tuple[Tensor, tuple[int, ...]]:
-        """One of its values as callers see it, and its shape."""
-        places, shape = self._public_places(name)
-        return self._masked(taken(self._whole(name, self._now[name]), places)), shape
+    def output(self, name: str) -> Output:
+        """One of its values, as callers see it."""
+        axes = self.synapse.axes_of[name]
+        value = taken(self._whole(name, self._now[name]), self.layout.public_places(axes))
+        return Output(self.time_axis.masked(value), self.layout.public_shape(axes))
 
     def carried_over(self) -> dict[str, Tensor]:
         """The new value of each variable, for a batch of one row. The first is the weight's."""
         new = {}
-        for name, steps in self._pasts:
-            x = self._whole(name, self._past(name, steps - 1))
+        for name, lag in self._pasts:
+            x = self._delay_operand(name, lag, 1)
             if x.type.time:
-                is_plain = not (self.time_axis.ragged or self.backward)
-                x = self.build.apply(Final(), x) if is_plain else self.time_axis.last(x, self.backward)
-            new[self._variable_name(name, steps)] = self.build.sum_to(x, matrix(1, x.type.channels))
+                x = self.time_axis.last(x, True) if self.reader.backward else self.build.apply(Final(), x)
+            new[self._variable_name(name, lag)] = self.build.sum_to(x, matrix(1, x.type.channels))
         weight = self._variable_name(WEIGHT, 1)
-        new[weight] = self.build.take(
-            new[weight], np.argsort(self._weight_places).reshape(self._weight.values.type[2:])
-        )
+        places = np.empty(self._weight.values.type[2:], int)
+        np.put(places, self._weight_places, np.arange(places.size))
+        if self._weight.pattern:  # the equations may have left anything in the padding
+            places[self._weight.pattern.values < 0] = -1
+        new[weight] = self.build.take(new[weight], places)
         return new | {self._variable_name("#started", 0): self._started.map("maximum", 1.0)}
+
+    def _end(self, port: str) -> Tensor:
+        c = self.connection
+        if port == TEACHER and self.reader.is_output:
+            return self.forward.target(self.reader)
+        axis, name = ends_read(c)[port]
+        if axis == SOURCE:
+            return self.forward.source(c if name == c.value else replace(c, value=name, teacher_forcing=False)).values
+        return (self.forward.port if name in self.reader.cell.ports else self.forward.value)(self.reader, name)
 
     @cached_property
     def _equations(self) -> Equations:
-        return self._equations_for(self.connection.key, self.type.sized(1, 1))
+        return self._equations_for(self.connection.key, self.type, PAIR)
 
-    def _equations_for(self, name: str, type_: Type) -> Equations:
-        return Equations(self.time_axis, type_, self._read, RandomStream(self.time_axis, name, type_), self.layout)
+    def _equations_for(self, name: str, type_: Type, of_draws: Axes) -> Equations:
+        random = RandomStream(self.time_axis, name, type_)
+        return Equations(self.time_axis, type_, self._read, random, self.layout, None, of_draws)
 
     def _value(self, name: str) -> Tensor:
         if name not in self._now:
@@ -120,9 +142,8 @@ class PlasticArrow:
             case Read("context", _):
                 return self.build.tensor(self.is_training)
             case Read("param", name):
-                return self.layout.from_public(
-                    self.weights.variable(self.build, self.layer.weight_key(name), name), name
-                )
+                variable = self.weights.variable(self.build, self.layer.weight_key(name), name)
+                return self.layout.from_public(variable, name)
         return self._past(read.name, read.delay)
 
     def _past(self, name: str, steps: int) -> Tensor:
@@ -135,26 +156,37 @@ class PlasticArrow:
         return self._pasts[name, steps]
 
     def _delayed(self, name: str, lag: int, steps: int) -> Tensor:
-        start = self._start(name, lag)
+        """The value `lag` steps ago, from a delay of so many `steps`."""
         if not self.type.time:
-            return self._whole(name, start)
-        delay = self.build.delay_of_later(-steps if self.backward else steps, self._type_of(name))
-        self._open.append((delay, name, lag - steps))
+            return self._whole(name, self._start(name, lag))
+        operand = partial(self._delay_operand, name, lag, steps)
+        key = self.connection.key, name, lag
+        delay = self.forward.delayed(key, self._type_of(name), steps, self.reader, self.time_axis, operand)
+        axes = self.synapse.axes_of[name]
         has_start = self.is_online or name == WEIGHT or self.synapse.starts.get(name, 0.0) != 0.0
-        past = delay
-        if self.time_axis.streaming:
-            places, shape = self._public_places(name)
-            state = Remembered(f"{self.layer.name}.{name}", delay, steps, shape, places, has_start, is_flat=True)
-            past, is_given = self.recall(state, self.time_axis)
-            has_start &= not is_given
-        return self.time_axis.before_start(steps, self.backward).where(start, past) if has_start else past
+        places = partial(self.layout.public_places, axes)
+        state = Remembered(f"{self.layer.name}.{name}", delay, steps, self.layout.public_shape(axes), places, has_start)
+        return self._guarded(self.forward.begun(state, self.reader, self.time_axis, partial(self._start, name, lag)))
+
+    def _delay_operand(self, name: str, lag: int, steps: int) -> Tensor:
+        """Online, it stands still in the padding, and at the last steps, which `target=next(...)` gives no target."""
+        x = self._whole(name, self._past(name, lag - steps))
+        ahead = self.reader.ahead if TEACHER in self.synapse.ports else 0
+        if self.is_online and self.type.time and (ahead or self.time_axis.ragged):
+            return (self.time_axis.time < self.time_axis.length - ahead).where(x, self._pasts[name, lag])
+        return self.time_axis.masked(x) if self.reader.backward and self.type.time else x
+
+    def _guarded(self, x: Tensor) -> Tensor:
+        """Padding reaches no valid step, and so needs no mask, unless a gradient may bring NaN back from it."""
+        return self.time_axis.masked(x) if self.is_training and not self.is_online else x
 
     def _start(self, name: str, lag: int) -> Tensor:
+        axes = self.synapse.axes_of[name]
         if name == WEIGHT:
             start = self.build.take(self._weight.values, self._weight_places[None])
         else:
-            equations = self._equations_for(f"{self.connection.key}#{name}", Type(False, True, 1, 1))
-            start = equations.along(self.synapse.starts.get(name, 0.0), self.synapse.axes_of[name])
+            equations = self._equations_for(f"{self.connection.key}#{name}", self.type._replace(time=False), axes)
+            start = equations.along(self.synapse.starts.get(name, 0.0), axes)
         if not self.is_online or (name, lag) == (WEIGHT, 1):
             return start
         kept = self.build.apply(Variable(self._variable_name(name, lag), matrix(1, self._type_of(name).channels)))
@@ -172,24 +204,14 @@ class PlasticArrow:
     @cached_property
     def _weight_places(self) -> Array:
         """For each channel of `w`, its offset in the weight's variable."""
+        offsets = np.arange(self._weight.values.type.size)
         if self._weight.pattern:
-            return np.arange(self._weight.values.type.size)
-        (entries,) = self.weights.split(self.layer.name, np.arange(self.layout.size(PAIR))).values()
-        return np.argsort(entries, None)[self.layout.offsets(PAIR, self.layout.ordered(PAIR))]
-
-    def _public_places(self, name: str) -> tuple[Array, tuple[int, ...]]:
-        axes = self.synapse.axes_of[name]
-        if isinstance(self.layout, PairLayout):
-            return self.layout.public_places(axes)
-        return self.layout.offsets(self.layout.ordered(axes), axes), tuple(map(self.layout.length, axes)) or (1,)
+            return offsets
+        entries = self.weights.join(self.layer.name, lambda _: offsets.reshape(self._weight.values.type[2:]))
+        return entries[self.layout.offsets(PAIR, self.layout.ordered(PAIR))]
 
     def _type_of(self, name: str) -> Type:
         return self.type.sized(1, self.layout.size(self.synapse.axes_of[name]))
 
     def _whole(self, name: str, x: Tensor) -> Tensor:
-        """At full size. Padding is masked only where it comes first, since otherwise it reaches no valid step."""
-        whole = self.build.broadcast(x, self._type_of(name))
-        return self._masked(whole) if self.backward else whole
-
-    def _masked(self, x: Tensor) -> Tensor:
-        return self.time_axis.masked(x) if x.type.time else x
+        return self.build.broadcast(x, self._type_of(name))

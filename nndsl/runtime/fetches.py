@@ -8,7 +8,8 @@ import numpy as np
 
 from nndsl.errors import ZooError, listing, suggestion, unknown
 from nndsl.graph.attentions import WEIGHTS, attention_site, reads_weights
-from nndsl.graph.ir import Graph
+from nndsl.graph.ir import Graph, Weight
+from nndsl.graph.synapses import synapse_value
 from nndsl.lower.programs import needed_for
 from nndsl.runtime.inputs.batch import Batch, Clock
 from nndsl.runtime.inputs.preparation import Scaling
@@ -19,6 +20,7 @@ from nndsl.tensor.program import Array
 class Fetches:
     """`values` are (layer, value) for each of `names`. `clamped` are the inner layers that the caller gives.
 
+    A synapse's value has its whole name, after the layer that its arrow reaches.
     `clocks` has the clock of each name that has steps, and `key_clocks` that of the keys, for an attention's weights.
     """
 
@@ -72,7 +74,7 @@ def fetches_for(graph: Graph, given: Collection[str], read: str | Sequence[str] 
     clocks: dict[str, Clock] = {}
     key_clocks: dict[str, Clock] = {}
     for name, (owner, value) in zip(names, values, strict=True):
-        if reads_weights(layer := graph.layers[owner], value):
+        if reads_weights(layer := graph.layers[owner], value) and not synapse_value(graph, value):
             *_, clocks[name], key_clocks[name] = attention_site(graph, layer, value)
         elif layer.per_step:
             clocks[name] = layer.clock_of(value)
@@ -102,10 +104,22 @@ def layer_names(given: object, keyword: str) -> list[str]:
     return list(dict.fromkeys(map(str, names)))
 
 
+def _no_such_value(weight: Weight, name: str) -> ZooError:
+    if not (weight.connection and weight.connection.synapse):
+        hint = f'it is `model.weights["{weight.key}"]`'
+        return ZooError(f"`{weight.key}` is a weight that no synapse changes, so it has no steps to read", hint=hint)
+    values = [f"{weight.key}.{value}" for value in weight.connection.synapse.values]
+    return ZooError(f"`{name}` is no value of the synapse of `{weight.key}`", hint=f"read one of {listing(values)}")
+
+
 def _value(graph: Graph, name: str) -> tuple[str, str]:
     if whole := graph.layer_for(name):
         return whole.name, "out"
+    if found := synapse_value(graph, name):
+        return found[0].target, name
     layer, _, value = name.rpartition(".")
+    if layer not in graph.layers and (weight := graph.weights.get(name) or graph.weights.get(layer)):
+        raise _no_such_value(weight, name)
     if layer not in graph.layers and value == WEIGHTS:
         layer, _, part = layer.rpartition(".")
         value = f"{part}.{WEIGHTS}"

@@ -221,7 +221,7 @@ class ExportLowering(Forward):
         return self._owned(layer, super()._read(layer, part, read))
 
     @override
-    def _delayed(
+    def delayed(
         self, key: object, type_: Type, steps: int, reader: Layer, time_axis: TimeAxis, later: Callable[[], Tensor]
     ) -> Tensor:
         def operand() -> Tensor:
@@ -229,7 +229,7 @@ class ExportLowering(Forward):
             self.layer_of.setdefault(x := self._owned(reader, x), reader.name)
             return x
 
-        delay = super()._delayed(key, type_, steps, reader, time_axis, operand)
+        delay = super().delayed(key, type_, steps, reader, time_axis, operand)
         self.clock_of[delay] = cast(Unmasked, time_axis).clock
         return delay
 
