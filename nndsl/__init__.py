@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nndsl.api import Network, fine_tune, from_onnx, from_pretrained, load, load_model, parse
+    from nndsl.api import Network, fine_tune, from_onnx, from_pretrained, load, load_model, parse, plot
     from nndsl.errors import NotConverged, ZooError
     from nndsl.model import Model
     from nndsl.training.history import Epoch, History
@@ -22,6 +22,7 @@ __all__ = [
     "load",
     "load_model",
     "parse",
+    "plot",
 ]
 
 

@@ -188,6 +188,26 @@ def fine_tune(
     return sources.fine_tune(source, x, y, tune, options)
 
 
+def plot(
+    values: Mapping[str, object],
+    path: PathLike | None = None,
+    *,
+    title: str = "",
+    dt: str | None = None,
+    units: object = None,
+    skip: int = 0,
+    theme: str = "zoo",
+) -> str:
+    """Draws the first row of each (batch, time, ...) array over time: spikes as a raster, and other values as traces.
+
+    Returns the picture as SVG, and writes it to `path`. `dt` is the length of a step, such as "0.1ms". `units` are flat
+    indexes, or a text such as "0:50", or a dict of those by name. The first `skip` steps are left out.
+    """
+    from nndsl.data import recording
+
+    return recording.plot(values, path, title, dt, units, skip, theme)
+
+
 def _spec(source: Source, path: Path | None, params: Mapping[str, object] | None, network: str | None) -> Spec:
     if not isinstance(params, Mapping | None):
         raise ZooError(f"`params` is a dict of values by name, not {params!r}")

@@ -21,6 +21,7 @@ STAGES = ("tree", "graph", "program", "passes", "plan", "source", "llvm", "assem
 KINDS = ("number", "category", "identifier", "time", "text")  # a copy, as `data/tables/schema.py` is slow to import
 SPEC = "a .zoo file, or the name of a shipped spec"
 DATA = "a table (CSV, .xlsx, Parquet, JSON Lines), a text, arrays (.npy, .npz, IDX), images, WAV; - is standard input"
+RECORDING = "--events, --units, --skip and --dt"
 SPEC_OR_MODEL = "a .zoo file, the name of a shipped spec, a .safetensors model, or an .onnx file"
 
 
@@ -97,11 +98,19 @@ def _compile_usage_error(options: argparse.Namespace) -> str | None:
     return None
 
 
+def records(options: argparse.Namespace) -> bool:
+    """Whether `run` has an option that only values over time can honour."""
+    return bool(options.events or options.units) or options.skip is not None or options.dt is not None
+
+
 def _run_usage_error(options: argparse.Namespace) -> str | None:
     if options.json and (options.generate or options.sample or options.steps):
         return "--json does not go with --generate, --sample or --steps: write their rows with -o FILE.jsonl"
     if options.text and (options.input or options.labels or options.sample or options.steps):
         return "--text does not go with --input, --labels, --sample or --steps"
+    others = options.generate or options.sample or options.json or options.labels or options.keep or options.sweeps
+    if others and records(options):
+        return f"{RECORDING} do not go with --generate, --sample, --json, --labels, --keep or --sweeps"
     if options.keep and not options.input:
         return "--keep names columns of --input FILE"
     if options.chat and not (options.generate and (options.prime or options.input)):
@@ -227,6 +236,7 @@ def _model_commands(command: Callable[..., CommandParser]) -> None:
         "nndsl run penguins.safetensors --input penguins.csv -o species.csv",
         'nndsl run plays.safetensors --generate 500 --prime "ROMEO:"',
         "nndsl run digits.safetensors --sample 64 -o digits.png",
+        "nndsl run cortex.zoo --untrained --steps 10000 --dt 0.1ms --read cells -o raster.png",
     )
     add = parser.add_argument
     add_spec(parser)
@@ -243,6 +253,12 @@ def _model_commands(command: Callable[..., CommandParser]) -> None:
     making("--generate", type=at_least(1), metavar="STEPS", help="continue --prime or --input by this many steps")
     making("--sample", type=at_least(1), metavar="N", help="draw this many new examples; takes no --input")
     making("--steps", type=at_least(1), metavar="N", help="run a network that has time and no input for this long")
+    parser.add_flag("--events", "give a row for each spike, with its step and its unit")
+    words = "draw or write only these units, such as 0:50 or 3,7; after `NAME=`, of that --read alone"
+    add("--units", type=chosen_units, **REPEATED, metavar="[NAME=]UNITS", help=words)
+    add("--skip", type=at_least(0), metavar="STEPS", help="leave the first steps out of what is drawn or written")
+    add("--dt", metavar="TIME", help="how long a step is, such as 0.1ms: gives times, and rates in Hz")
+    add("--theme", default="zoo", help="of a chart: zoo (default), dark, colorblind or print")
     add("--prime", metavar="TEXT", help="the text, or the state, to continue")
     parser.add_flag("--chat", "have a pretrained model answer --prime, as the user's message in a chat")
     add("--temperature", type=temperature, metavar="T", help="in generating or settling: 0 takes the likeliest")
@@ -404,6 +420,11 @@ def column_kind(text: str) -> tuple[str, str]:
 def shape(text: str) -> tuple[str, list[int]]:
     name, sizes = setting(text)
     return name, [at_least(1)(size) for size in sizes.strip("[]").split(",")]
+
+
+def chosen_units(text: str) -> tuple[str | None, str]:
+    name, _, units = text.rpartition("=")
+    return normal_name(name.strip()) or None, units
 
 
 def class_weights(text: str) -> str | dict[str, float]:

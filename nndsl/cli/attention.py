@@ -14,7 +14,7 @@ from nndsl.runtime.fetches import fetches_for
 from nndsl.tensor.program import Array
 
 
-def draw_attention(path: Path, model: Model, examples: Examples, name: str) -> None:
+def draw_attention(path: Path, model: Model, examples: Examples, name: str, theme: str) -> None:
     """A series is cut short before it is run, since the weights grow with the square of its length."""
     graph = model.spec.graph
     if examples.is_series:
@@ -40,11 +40,13 @@ def draw_attention(path: Path, model: Model, examples: Examples, name: str) -> N
         return list(map(str, range(count)))
 
     queries, keys = labels(fetches.clocks[name], len(weights)), labels(fetches.key_clocks[name], weights.shape[2])
-    draw_weights(path, name, weights, queries, keys)
+    draw_weights(path, name, weights, queries, keys, theme)
 
 
-def draw_weights(path: Path, name: str, weights: Array, queries: Sequence[str], keys: Sequence[str]) -> None:
-    shown = write_heat_map(path, name, weights, queries, keys)
+def draw_weights(
+    path: Path, name: str, weights: Array, queries: Sequence[str], keys: Sequence[str], theme: str
+) -> None:
+    shown = write_heat_map(path, name, weights, queries, keys, theme)
     parts = zip(shown, weights.shape, ("step", "head", "key"), strict=True)
     cut = [f"the first {part:,} of {counted(whole, kind)}" for part, whole, kind in parts if part < whole]
     say(f"wrote {' and '.join(cut)}{' to ' * bool(cut)}{path}")

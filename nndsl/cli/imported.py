@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nndsl.cli.arguments import records
 from nndsl.cli.resolve import check_destination, files_of, is_model, settle_options
 from nndsl.cli.results import check_output, deliver, is_picture
 from nndsl.cli.terminal import note, show_json
@@ -108,7 +109,7 @@ def takes_whole_arrays(model: Model, options: Namespace) -> bool:
     if not (model.edges and options.input):
         return False
     asks_more = options.labels or options.predict or options.columns or options.ignore or options.read or options.keep
-    makes_more = options.generate or settle_options(options) or is_picture(options.output)
+    makes_more = options.generate or settle_options(options) or is_picture(options.output) or records(options)
     edges = model.edges
     are_images = _holds_images(options.input) and len(edges.inputs) == 1 and not edges.inputs[0].has_time
     if are_images:

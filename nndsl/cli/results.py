@@ -13,7 +13,7 @@ import numpy as np
 from nndsl.cli.terminal import GAP, column_widths, note, one_line, say, show_table
 from nndsl.data import prediction, roles
 from nndsl.data.dataset import Dataset
-from nndsl.data.preprocessing import Examples, leading_axes
+from nndsl.data.preprocessing import Examples
 from nndsl.data.tables.schema import Schema
 from nndsl.data.tables.time_index import TimeIndex
 from nndsl.data.writers.files import Piece, check_format, inert, objects_of, write_results
@@ -23,7 +23,7 @@ from nndsl.data.writers.wav import write_wav
 from nndsl.draw.charts import CHART_SUFFIXES, Series, Subplot, write_chart
 from nndsl.draw.montage import write_montage
 from nndsl.errors import ZooError, counted
-from nndsl.graph.ir import Layer
+from nndsl.graph.ir import Graph, Layer
 from nndsl.model import Model
 from nndsl.tensor.program import Array
 
@@ -47,7 +47,8 @@ def check_output(path: Path, results: int, is_text: bool) -> None:
     elif is_text:
         raise ZooError(f"cannot draw {path}: this model generates text", hint="write a `.txt` file")
     elif results > 1:
-        raise ZooError(f"{path} can show one layer, not {results}", hint="choose one with `--read`, or write an .npz")
+        hint = "choose one with `--read`, or write an .npz; only values over time are drawn together"
+        raise ZooError(f"{path} can show one layer, not {results}", hint=hint)
 
 
 def deliver(pieces: Iterable[Piece], path: Path | None, document: dict[str, Any] | None = None) -> None:
@@ -84,9 +85,9 @@ def show_results(pieces: Iterable[Piece]) -> None:
     output = sys.stdout  # before a progress bar takes it over
     count = 0
     first: Sequence[ColumnGroup] = []
-    for results, table in pieces:
+    for place, (results, table) in enumerate(pieces):
         if not output.isatty():
-            output.writelines(text_lines(table(), 7, "\t", lambda text: inert(one_line(text)), header=not count))
+            output.writelines(text_lines(table(), 7, "\t", lambda text: inert(one_line(text)), header=not place))
         elif not count:
             first = table()
         elif count < ROWS_AT_A_TERMINAL:
@@ -115,16 +116,21 @@ def undrawable(path: Path, name: str) -> ZooError:
     return ZooError(f"cannot draw {path}: `{name}` gives neither images nor a forecast of numbers", hint=hint)
 
 
-def draw_results(path: Path, model: Model, results: Mapping[str, Array], dataset: Dataset, examples: Examples) -> None:
+def is_forecast(graph: Graph, name: str) -> bool:
+    layer = graph.layers.get(name)
+    return bool(layer and layer.ahead and graph.layers[roles.original(graph, layer)].is_input)
+
+
+def draw_results(
+    path: Path, model: Model, results: Mapping[str, Array], dataset: Dataset, examples: Examples, theme: str
+) -> None:
     """Draws a forecast as lines, and anything else as a montage of images."""
     graph = model.spec.graph
     ((name, values),) = results.items()
     layer = prediction.layers_read(graph, [name])[name]
     source = graph.layers[roles.original(graph, layer)]
-    if name == layer.name and layer.ahead and source.is_input:
-        draw_forecast(path, model, source, values, layer.ahead, dataset, examples)
-    elif leading_axes(layer, examples.is_series) > 1:
-        raise undrawable(path, name)
+    if is_forecast(graph, name):
+        draw_forecast(path, model, source, values, layer.ahead, dataset, examples, theme)
     else:
         is_copy = name == layer.name and (layer.target or name in roles.visible(graph))
         draw_montage(path, model, results, examples.x.get(source.name) if is_copy else None, MOST_ROWS)
@@ -145,7 +151,14 @@ def draw_montage(
 
 
 def draw_forecast(
-    path: Path, model: Model, layer: Layer, forecast: Array, ahead: int | None, dataset: Dataset, examples: Examples
+    path: Path,
+    model: Model,
+    layer: Layer,
+    forecast: Array,
+    ahead: int | None,
+    dataset: Dataset,
+    examples: Examples,
+    theme: str,
 ) -> None:
     """Plots a series with its forecast: for `ahead` steps after each step or, with None, beyond the last step."""
     if roles.takes_tokens(layer):
@@ -172,6 +185,6 @@ def draw_forecast(
         known = Series("data", axis.at(steps), past[steps, place])
         predicted = Series("forecast", axis.at(later), forecast[:, place])
         panels.append(Subplot(None, axis.names[0], title, [known, predicted], has_dates=axis.has_dates))
-    write_chart(path, graph.title or graph.name, panels)
+    write_chart(path, graph.title or graph.name, panels, theme)
     amount = f"the first {MOST_PANELS} of {len(titles):,} columns to " if len(titles) > MOST_PANELS else ""
     say(f"wrote {amount}{path}")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,10 @@ import numpy as np
 
 from nndsl.data.dataset import Dataset, LoadContext
 from nndsl.data.notes import Note
+from nndsl.data.prediction import Streams
 from nndsl.data.preprocessing import Examples
 from nndsl.data.protocol import ModelLike
-from nndsl.data.readers.sources import rereadable
+from nndsl.data.readers.sources import format_of, rereadable
 from nndsl.data.readers.wav import WavFile
 from nndsl.data.roles import chooses_class, supervised, takes_index, takes_tokens
 from nndsl.errors import ZooError, counted
@@ -116,6 +118,11 @@ def latency(dry: Array, wet: Array) -> int:
     correlation = np.abs(np.fft.irfft(np.exp(1j * np.angle(after * before.conj())), size))
     peak = int(correlation.argmax())
     return (peak + size // 2) % size - size // 2 if correlation[peak] > CLEAR_PEAK / np.sqrt(size) else 0
+
+
+def streams_for(model: ModelLike, path: Path | None) -> Streams | None:
+    """If the file is audio, which is read in chunks: what gives each of them the same stream."""
+    return cache(partial(rested_stream, model)) if path and format_of(path) == "audio" else None
 
 
 def rested_stream(model: ModelLike, read: Sequence[str]) -> Any:

@@ -5,12 +5,13 @@ For audio it is the dry signal, at the best gain.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from nndsl.data.prediction import Blocks
 from nndsl.data.preprocessing import Examples, classes_of, within_lengths
 from nndsl.data.protocol import ModelLike
 from nndsl.data.roles import imitated, is_map, takes_tokens, visible
@@ -208,6 +209,22 @@ def scores(model: ModelLike, examples: Examples, results: Mapping[str, Array], w
         else:
             found |= _against_targets(model, layer, examples, values, warm_up)
     return {name: score for name, score in found.items() if score}
+
+
+def scored_blocks(
+    model: ModelLike, series: Examples, blocks: Blocks
+) -> Iterator[tuple[slice, Mapping[str, Array], dict[str, Score]]]:
+    """Each block of a series, with its scores. Its last forecasts wait for the next block, which has their targets."""
+    graph = model.spec.graph
+    ahead = max((layer.ahead for layer in graph.results), default=0)
+    waiting: dict[str, Array] = {}
+    for steps, results in blocks:
+        count = min(ahead, steps.start)
+        scored = {layer.name: results[layer.name] for layer in graph.results if layer.name in results}
+        if count:
+            scored = {name: np.concatenate([waiting[name][-count:], values]) for name, values in scored.items()}
+        waiting = scored
+        yield steps, results, scores(model, series.take(slice(steps.start - count, steps.stop)), scored, count)
 
 
 def _dry_signal(model: ModelLike, examples: Examples, output: str) -> str | None:

@@ -1,8 +1,8 @@
 """Runs a model over examples, a slice at a time, so that memory stays small and progress can be shown."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from nndsl.training.progress import Report, quiet
 
 TOKENS_AT_ONCE = 2**13  # with padding: a deep stack reuses its memory, and needs many rows to pay for its weights
 Run = Callable[[int, int], Mapping[str, Array]]  # gives the results for the rows from a start to an end
+Blocks = Iterator[tuple[slice, Mapping[str, Array]]]  # rows in their order, and the results for them
 Streams = Callable[[tuple[str, ...]], Any]  # gives the stream that reads these layers
 
 
@@ -53,23 +54,62 @@ def predict(
     streams: Streams | None = None,
     **settling: Any,
 ) -> dict[str, Array]:
-    """One row of each result for each row of the examples, which in a series is a step.
-
-    `settling` replaces options of the spec's `settle` line, for the visible layers that are read. `first` is the index
-    that the first example has in its file. If a series comes in blocks, `streams` gives each the same stream.
-    """
-    layers = layers_read(model.spec.graph, read)
-    run, size = _runner(model, examples, layers, settling, streams)
+    """All the `blocks` together."""
     results: dict[str, Array] = {}
-    for start in range(0, len(examples), size):
-        end = min(start + size, len(examples))
-        for name, part in _located(run, start, end, first + start).items():
+    for rows, block in blocks(model, examples, read, report, first, streams, **settling):
+        for name, part in block.items():
             if name not in results:
                 check_memory(len(examples) * part[0].nbytes, f"the values of `{name}`")
                 results[name] = np.empty((len(examples), *part.shape[1:]), part.dtype)
-            results[name][start:end] = part
-        report(end - start, "running")
+            results[name][rows] = part
     return results
+
+
+def blocks(
+    model: ModelLike,
+    examples: Examples,
+    read: Sequence[str] = (),
+    report: Report = quiet,
+    first: int = 0,
+    streams: Streams | None = None,
+    **settling: Any,
+) -> Blocks:
+    """One row of each result for each row of the examples, which in a series is a step.
+
+    `settling` replaces options of the spec's `settle` line, for the visible layers that are read. `first` is the index
+    that the first example has in its file. If a series comes in chunks, `streams` gives each the same stream.
+    """
+    layers = layers_read(model.spec.graph, read)
+    return _in_blocks(*_runner(model, examples, layers, settling, streams), len(examples), report, first)
+
+
+def sequence_blocks(
+    model: ModelLike, x: Mapping[str, Array], steps: int, read: Sequence[str], report: Report
+) -> Blocks:
+    """The same for the steps of one sequence. `x` has its inputs with no axis for the batch, and may be empty."""
+    return _in_blocks(*_step_runner(model, x, steps, read, None), steps, report, 0)
+
+
+def _in_blocks(run: Run, size: int, count: int, report: Report, first: int) -> Blocks:
+    for start in range(0, count, size):
+        end = min(start + size, count)
+        results = _located(run, start, end, first + start)
+        report(end - start, "running")
+        yield slice(start, end), results
+
+
+def runs_in_file_order(dataset: Dataset, examples: Examples) -> bool:
+    """Whether it is a series whose results can be written as they come, since its file did not have to be sorted."""
+    return examples.is_series and (dataset.places is None or bool((np.diff(dataset.places) > 0).all()))
+
+
+def stretch_of(dataset: Dataset, steps: slice) -> Dataset:
+    """Of such a series, what `by_file_row` and kept columns need for these steps."""
+    if dataset.places is None:
+        return dataset
+    first, last = dataset.places.searchsorted([steps.start, steps.stop])
+    table = dataset.table.take(np.arange(steps.start, steps.stop))
+    return replace(dataset, inputs=table, places=dataset.places[first:last] - steps.start)
 
 
 def by_file_row(graph: Graph, dataset: Dataset, results: Mapping[str, Array]) -> dict[str, Array] | None:
@@ -129,21 +169,27 @@ def _runner(
             return {name: array[last] if layers[name].per_step else array for name, array in found.items()}
 
         return by_windows, rows_at_once(graph, window)
-    call: Callable[[dict[str, Array]], Any] = partial(model, read=names)
-    size = len(examples)
-    if streams:
-        call = streams(tuple(names)).run
-        size = rows_at_once(graph, 1)
-    elif size > rows_at_once(graph, 1):
-        with suppress(ZooError):  # a network that reads later steps cannot be streamed
-            call = model.stream(read=names).run
-            size = rows_at_once(graph, 1)
+    return _step_runner(model, examples.x, len(examples), names, streams)
 
-    def by_steps(start: int, end: int) -> dict[str, Array]:
-        found = call({name: x[None, start:end] for name, x in examples.x.items()})
+
+def _step_runner(
+    model: ModelLike, x: Mapping[str, Array], steps: int, read: Sequence[str], streams: Streams | None
+) -> tuple[Run, int]:
+    """A long sequence goes through one stream in blocks. A short one, or one that cannot, takes a single call."""
+    graph = model.spec.graph
+    stream = streams(tuple(read)) if streams else None
+    size = rows_at_once(graph, 1)
+    if not stream and steps > size and len(x) == len(graph.inputs):
+        with suppress(ZooError):  # a network that reads later steps cannot be streamed
+            stream = model.stream(read=read)
+
+    def run(start: int, end: int) -> dict[str, Array]:
+        given = {name: array[None, start:end] if stream else array[None] for name, array in x.items()}
+        length = None if any(graph.layers[name].per_step for name in x) else end - start
+        found = stream.run(given or None, steps=length) if stream else model(given or None, read=read, steps=length)
         return {name: array[0] for name, array in found.items()}
 
-    return by_steps, size
+    return run, size if stream else steps
 
 
 def pools_time(graph: Graph, layers: Mapping[str, Layer]) -> bool:

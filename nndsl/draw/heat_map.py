@@ -33,12 +33,17 @@ class _Shades(Theme):
         return self.fills[colour] if colour else self.paper
 
     def shaded(self) -> "_Shades":
-        fills = {str(shade): self._faded(self.positive, shade / SHADES) for shade in range(SHADES + 1)}
+        fills = {str(shade): self.faded(self.positive, shade / SHADES) for shade in range(SHADES + 1)}
         return self._replace(fills={**self.fills, **fills})
 
 
 def write_heat_map(
-    path: Path, title: str, weights: NDArray[np.floating], queries: Sequence[str], keys: Sequence[str]
+    path: Path,
+    title: str,
+    weights: NDArray[np.floating],
+    queries: Sequence[str],
+    keys: Sequence[str],
+    look: str = "zoo",
 ) -> tuple[int, ...]:
     """`weights` are (queries, heads, keys). Gives the shape of the part of them that there was room for."""
     suffix = checked_suffix(path, (".svg", ".png", ".pdf"))
@@ -48,11 +53,11 @@ def write_heat_map(
     for head in range(shown.shape[1]):
         heading = f"{title}, head {head}" if weights.shape[1] > 1 else title
         strongest = float(np.nanmax(shown[:, head], initial=0)) or 1.0
-        remark = f"Each row is a step, and shows where it looks. The darkest weight is {strongest:.2g}."
+        remark = f"Each row is a step, and shows where it looks. The strongest weight is {strongest:.2g}."
         graphics = titled(list(_grid(shown[:, head] / strongest, rows, columns)), heading, remark)
         figures.append(Figure(graphics, heading, remark))
     sheet = _in_reading_order(figures)
-    theme = _Shades(*THEMES["zoo"]).shaded()
+    theme = _Shades(*THEMES[look]).shaded()
     write_atomically(path, to_svg(sheet, theme).encode() if suffix == ".svg" else to_png_or_pdf(sheet, theme, suffix))
     return shown.shape
 

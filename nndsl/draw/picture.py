@@ -7,7 +7,7 @@ from typing import Any
 
 from nndsl.draw.figure import Figure
 from nndsl.draw.sheet import arrange, credit, legend_of
-from nndsl.draw.themes import THEMES
+from nndsl.draw.themes import THEMES, check_theme
 from nndsl.draw.writers.svg import to_png_or_pdf, to_svg
 from nndsl.errors import ZooError, listing, unknown
 from nndsl.files import PathLike, file_errors, write_atomically
@@ -57,9 +57,9 @@ def draw(
 
 def checked_format(path: PathLike | None, view: str, theme: str, cell: str | None) -> str | None:
     """The file's suffix. Refuses a request that no spec could satisfy."""
-    for kind, name, known in (("view", view, VIEWS), ("theme", theme, tuple(THEMES))):
-        if name not in known:
-            raise unknown(kind, name, known)
+    if view not in VIEWS:
+        raise unknown("view", view, VIEWS)
+    check_theme(theme)
     if cell is not None and view != "cell":
         raise ZooError(f"a cell is chosen only in the `cell` view, not in `{view}`", hint="ask for that view too")
     return None if path is None else checked_suffix(path, SUFFIXES)

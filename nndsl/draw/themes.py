@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from nndsl.draw.figure import Stroke
+from nndsl.errors import unknown
 
 PALETTE = ("yellow", "green", "orange", "blue", "pink", "grey")
 TINT = 0.3  # the opacity of a fill that has text on it
@@ -26,13 +27,13 @@ class Theme(NamedTuple):
 
     def tint(self, colour: str | None) -> str:
         """A fill on which text can be read."""
-        return self._faded(self.fills[colour], TINT) if colour else self.paper
+        return self.faded(self.fills[colour], TINT) if colour else self.paper
 
     def line_colour(self, stroke: Stroke) -> str:
         """The weaker a weight is, the more it fades into the paper."""
         if stroke.weight is None:
             return self.faint if stroke.fixed else self.ink
-        return self._faded(self.negative if stroke.weight < 0 else self.positive, 0.3 + 0.7 * abs(stroke.weight))
+        return self.faded(self.negative if stroke.weight < 0 else self.positive, 0.3 + 0.7 * abs(stroke.weight))
 
     def line_width(self, stroke: Stroke) -> float:
         return stroke.width if stroke.weight is None else 1 + 4 * abs(stroke.weight)
@@ -45,7 +46,7 @@ class Theme(NamedTuple):
         red, green, blue = bytes.fromhex(self.fills[colour][1:])
         return "#000000" if 0.299 * red + 0.587 * green + 0.114 * blue > 100 else "#FFFFFF"
 
-    def _faded(self, colour: str, opacity: float) -> str:
+    def faded(self, colour: str, opacity: float) -> str:
         channels = zip(bytes.fromhex(self.paper[1:]), bytes.fromhex(colour[1:]), strict=True)
         return "#" + bytes(round(under + (over - under) * opacity) for under, over in channels).hex().upper()
 
@@ -64,3 +65,8 @@ THEMES = {
     "colorblind": Theme(_OKABE_ITO, positive="#0072B2", negative="#E69F00"),
     "print": Theme(_GREYS, muted="#555555", positive="#000000", negative="#000000", monochrome=True),
 }
+
+
+def check_theme(name: str) -> None:
+    if name not in tuple(THEMES):
+        raise unknown("theme", name, THEMES)

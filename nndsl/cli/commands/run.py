@@ -3,18 +3,27 @@
 import sys
 import unicodedata
 from argparse import Namespace
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, redirect_stdout
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nndsl.cli import imported, reports, resolve
+from nndsl.cli.arguments import RECORDING, records
 from nndsl.cli.attention import draw_attention
 from nndsl.cli.prompting import continue_prompt
+from nndsl.cli.recording import (
+    can_record,
+    check_recording_output,
+    is_forecast_read,
+    is_recorded,
+    record_data,
+    record_steps,
+)
 from nndsl.cli.results import (
     check_output,
     deliver,
@@ -30,7 +39,7 @@ from nndsl.cli.translation import translate
 from nndsl.data import audio, loading, prediction, preprocessing, roles, texts
 from nndsl.data.dataset import DataOptions, Dataset, LoadContext
 from nndsl.data.future import Future, split_future
-from nndsl.data.metrics import Score, merged_scores, scores
+from nndsl.data.metrics import Score, merged_scores, scored_blocks, scores
 from nndsl.data.notes import Note, NoteAggregator, quoted
 from nndsl.data.preprocessing import Examples
 from nndsl.data.readers.sources import format_of, read_characters, rereadable
@@ -43,6 +52,7 @@ from nndsl.data.training import shape_given_by
 from nndsl.data.writers.files import ARRAY_WRITERS, Piece
 from nndsl.data.writers.results import ColumnGroup, columns_of, kept_columns, result_columns
 from nndsl.data.writers.wav import is_wav
+from nndsl.draw.themes import check_theme
 from nndsl.errors import ZooError, unknown
 from nndsl.files import write_atomically
 from nndsl.graph.activations import saturation_levels
@@ -56,9 +66,12 @@ from nndsl.training.progress import Report, progress
 
 
 def execute(options: Namespace) -> None:
+    check_theme(options.theme)
     model = resolve.open_trained(options, options.target, options.threads)
     options.input = options.input and rereadable(options.input)
     if model.preparation.texts and not (options.input and format_of(options.input) == "arrays"):
+        if records(options):
+            raise ZooError(f"this model translates texts, so {RECORDING} are not for it")
         translate(model, options)
         return
     takes_text = bool(model.preparation.tokenizer) and not (options.input and format_of(options.input) == "arrays")
@@ -86,10 +99,8 @@ def execute(options: Namespace) -> None:
         generate_text(model, options)
     elif not options.input:
         generate_states(model, options)
-    elif options.generate or is_picture(options.output):
-        _from_whole_file(model, options)
     else:
-        _predict(model, options)
+        _on_data(model, options)
 
 
 def _on_text(model: Model, options: Namespace) -> None:
@@ -106,7 +117,18 @@ def _on_text(model: Model, options: Namespace) -> None:
     _check_request(model, options, is_text=bool(options.generate))
     if options.generate:
         continue_prompt(model, options)
-    elif is_picture(options.output):
+    else:
+        _on_data(model, options)
+
+
+def _on_data(model: Model, options: Namespace) -> None:
+    if is_recorded(model, options):
+        ledger = NoteAggregator(note)
+        context = LoadContext.of(model.spec.graph, DataOptions.of(options), model.preparation, ledger)
+        chunks, rows = _chunks(options, context, whole=False)
+        record_data(model, options, ((chunk, _examples(model, chunk, options, ledger)) for chunk in chunks), rows)
+        ledger.close()
+    elif options.generate or is_picture(options.output):
         _from_whole_file(model, options)
     else:
         _predict(model, options)
@@ -143,7 +165,9 @@ def _check_request(model: Model, options: Namespace, is_text: bool) -> None:
             raise ZooError(f"`--keep` adds columns, and {options.output} is no table", hint="write a `.csv` file")
         inputs = [*resolve.files_of(options.spec, model.spec), options.input, options.labels, options.weights]
         resolve.check_destination(options.output, inputs)
-        if is_wav(options.output):
+        if is_recorded(model, options):
+            check_recording_output(options, len(names))
+        elif is_wav(options.output):
             _check_audio_request(options, len(names))
         else:
             check_output(options.output, len(names), is_text)
@@ -203,23 +227,26 @@ def _from_whole_file(model: Model, options: Namespace) -> None:
         return
     examples = prediction.as_trained(model, _examples(model, dataset, options, note), options.read)
     if options.read and fetches_for(model.spec.graph, examples.x, options.read).key_clocks:
-        draw_attention(options.output, model, examples, options.read[0])
+        draw_attention(options.output, model, examples, options.read[0], options.theme)
+        return
+    if not examples.is_series and can_record(model, options) and not is_forecast_read(model, options):
+        record_data(model, options, [(dataset, examples)], None)  # sequences of images fit no sheet
         return
     with progress(len(examples)) as report:
-        results, found = _scored_results(model, dataset, examples, options, report)
+        ((_, results, found),) = _scored_results(model, dataset, examples, options, report, whole=True)
     _check_scored(found, options)
-    draw_results(options.output, model, results, dataset, examples)
+    draw_results(options.output, model, results, dataset, examples, options.theme)
     reports.show_scores(found, with_confusion=bool(options.labels))
 
 
 def _predict(model: Model, options: Namespace) -> None:
-    """Streams the file through the model: each chunk is read, run, scored and written before the next."""
+    """Streams the file through the model: each chunk, or block of a series, is run, scored and written in turn."""
     graph = model.spec.graph
     found: dict[str, Score] = {}
     document: dict[str, Any] = {"rows": 0}
     ledger = NoteAggregator(note)
     kind = options.input and format_of(options.input)
-    streams = cache(partial(audio.rested_stream, model)) if kind == "audio" else None
+    streams = audio.streams_for(model, options.input)
 
     def gives_rows() -> bool:
         """With labels or a text, and no file to write, only the score is printed."""
@@ -227,20 +254,21 @@ def _predict(model: Model, options: Namespace) -> None:
 
     def pieces() -> Generator[Piece, None, None]:
         context = LoadContext.of(graph, DataOptions.of(options), model.preparation, ledger)
-        chunks, rows = _chunks(options, context, whole=bool(roles.imitated(graph)))
+        whole = bool(roles.imitated(graph))
+        chunks, rows = _chunks(options, context, whole)
         with progress(rows) as report:
             for dataset in chunks:
                 examples = prediction.as_trained(model, _examples(model, dataset, options, ledger), options.read)
-                results, scored = _scored_results(model, dataset, examples, options, report, streams)
-                found.update(merged_scores(found, scored))
-                by_row = prediction.by_file_row(graph, dataset, results)
-                results = by_row or results
-                count = len(next(iter(results.values())))
-                document["rows"] += count
-                if gives_rows():
-                    kept = kept_columns(dataset, options.keep, count, bool(by_row))
-                    layout = (True, None) if by_row else (examples.is_series, examples.lengths)
-                    yield results, partial(result_columns, model, results, *layout, not options.read, kept)
+                for part, results, scored in _scored_results(model, dataset, examples, options, report, whole, streams):
+                    found.update(merged_scores(found, scored))
+                    by_row = prediction.by_file_row(graph, part, results)
+                    results = by_row or results
+                    count = len(next(iter(results.values())))
+                    document["rows"] += count
+                    if count and gives_rows():
+                        kept = kept_columns(part, options.keep, count, bool(by_row))
+                        layout = (True, None) if by_row else (examples.is_series, examples.lengths)
+                        yield results, partial(result_columns, model, results, *layout, not options.read, kept)
         _check_scored(found, options)
         ledger.close()
 
@@ -264,15 +292,21 @@ def _scored_results(
     examples: Examples,
     options: Namespace,
     report: Report,
+    whole: bool,
     streams: prediction.Streams | None = None,
-) -> tuple[dict[str, Array], dict[str, Score]]:
+) -> Iterator[tuple[Dataset, dict[str, Array], dict[str, Score]]]:
+    """The parts of a chunk, with their results and scores. Only a series has several, unless it is wanted `whole`."""
     names = list(prediction.layers_read(model.spec.graph, options.read))
-    read = list(dict.fromkeys([*names, *examples.y]))
+    arguments = model, examples, list(dict.fromkeys([*names, *examples.y])), report, dataset.start, streams
     settling = resolve.settle_options(options)
-    results = prediction.predict(model, examples, read, report, dataset.start, streams, **settling)
+    if not whole and prediction.runs_in_file_order(dataset, examples):
+        for steps, block, scored in scored_blocks(model, examples, prediction.blocks(*arguments, **settling)):
+            yield prediction.stretch_of(dataset, steps), {name: block[name] for name in names}, scored
+        return
+    results = prediction.predict(*arguments, **settling)
     for name in roles.imitated(model.spec.graph).keys() & names:
         note(f"`{name}` is made up, and only scored against {dataset.path}; `--sample N` needs no input")
-    return {name: results[name] for name in names}, scores(model, examples, results)
+    yield dataset, {name: results[name] for name in names}, scores(model, examples, results)
 
 
 def _check_scored(found: dict[str, Score], options: Namespace) -> None:
@@ -300,12 +334,18 @@ def run_for_steps(model: Model, options: Namespace) -> None:
     """Runs with no data. There is a row for each step, unless a result has one value for the whole sequence."""
     _make_ready(model, options)
     layers = prediction.layers_read(model.spec.graph, options.read)
-    if is_picture(options.output):
+    if is_recorded(model, options):
+        record_steps(model, options)
+    elif is_picture(options.output):
         raise undrawable(options.output, next(iter(layers)))
-    found = model(steps=options.steps, read=list(layers))
-    is_series = all(layer.per_step for layer in layers.values())
-    results = {name: array[0] if is_series else array for name, array in found.items()}
-    deliver([(results, partial(result_columns, model, results, is_series, None, False, ()))], options.output)
+    elif all(layer.per_step for layer in layers.values()):
+        with progress(options.steps) as report:
+            blocks = prediction.sequence_blocks(model, {}, options.steps, list(layers), report)
+            pieces = ((part, partial(result_columns, model, part, True, None, False, ())) for _, part in blocks)
+            deliver(pieces, options.output)
+    else:
+        results = model(steps=options.steps, read=list(layers))
+        deliver([(results, partial(result_columns, model, results, False, None, False, ()))], options.output)
 
 
 def generate_text(model: Model, options: Namespace) -> None:
@@ -369,7 +409,7 @@ def generate_steps(model: Model, dataset: Dataset, options: Namespace) -> None:
     results = {name: array[0] if prime.is_series else array for name, array in made.items()}
     if is_picture(options.output):
         ((name, values),) = results.items()
-        draw_forecast(options.output, model, model.spec.graph.layers[name], values, None, dataset, prime)
+        draw_forecast(options.output, model, model.spec.graph.layers[name], values, None, dataset, prime, options.theme)
     elif dataset.steps is None:
         _deliver_rows(model, results, prime.is_series, options, _kept(dataset, future, options))
     else:

@@ -3,10 +3,12 @@
 import json
 import math
 import re
+import shutil
+import tempfile
 import zipfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -129,24 +131,31 @@ def _xlsx(file: IO[bytes], tables: Tables) -> None:
 
 
 def _npy(file: IO[bytes], pieces: Iterable[Mapping[str, Array]]) -> None:
-    """Rewrites the header after each piece: NumPy leaves room in it for the number of rows to grow."""
-    rows = 0
-    for array in (np.ascontiguousarray(array) for arrays in pieces for array in arrays.values()):
-        rows += len(array)
-        file.seek(0)
-        header = np.lib.format.header_data_from_array_1_0(array) | {"shape": (rows, *array.shape[1:])}
-        np.lib.format.write_array_header_1_0(file, header)
-        file.seek(0, 2)
-        file.write(array.data)
+    _append_all(pieces, lambda _: file)
 
 
 def _npz(file: IO[bytes], pieces: Iterable[Mapping[str, Array]]) -> None:
-    """Not by `np.savez`, whose own keywords a layer may be named after."""
-    whole = list(pieces)
-    with zipfile.ZipFile(file, "w") as archive:
-        for name in whole[0]:
+    """An archive takes one member at a time, so each array grows in a temporary file until the last piece."""
+    with ExitStack() as files, zipfile.ZipFile(file, "w") as archive:
+        spools: dict[str, IO[bytes]] = defaultdict(lambda: files.enter_context(tempfile.TemporaryFile()))
+        _append_all(pieces, spools.__getitem__)
+        for name, spool in spools.items():
+            spool.seek(0)
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, np.concatenate([arrays[name] for arrays in whole]), allow_pickle=False)
+                shutil.copyfileobj(spool, member)
+
+
+def _append_all(pieces: Iterable[Mapping[str, Array]], file_for: Callable[[str], IO[bytes]]) -> None:
+    """Rewrites an `.npy` header after each piece: NumPy leaves room in it for the number of rows to grow."""
+    rows = Counter[str]()
+    for name, array in ((name, np.ascontiguousarray(array)) for arrays in pieces for name, array in arrays.items()):
+        rows[name] += len(array)
+        file = file_for(name)
+        file.seek(0)
+        header = np.lib.format.header_data_from_array_1_0(array) | {"shape": (rows[name], *array.shape[1:])}
+        np.lib.format.write_array_header_1_0(file, header)
+        file.seek(0, 2)
+        file.write(array.data)
 
 
 TABLE_WRITERS = {".csv": _csv, ".parquet": _parquet, ".xlsx": _xlsx, ".jsonl": _jsonl}

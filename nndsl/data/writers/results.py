@@ -29,11 +29,13 @@ class ColumnGroup:
     """Columns side by side: `values` is (rows, columns), of numbers or of texts.
 
     `shared_digits` is the number of leading digits in which all its numbers are alike, as those of timestamps are.
+    Numbers that are never to be rounded, such as those of steps, have a `form` of their own.
     """
 
     header: Sequence[str]
     values: Array
     shared_digits: int = 0
+    form: str | None = None
 
     @property
     def is_text(self) -> bool:
@@ -42,7 +44,7 @@ class ColumnGroup:
     def cell_format(self, digits: int | None) -> str:
         """For `%`: so many significant digits after those that its numbers share, or with None all of them."""
         every = 9 if self.values.dtype == np.float32 else 17  # enough to read the same number back
-        return "%s" if self.is_text else f"%.{min(every, (digits or every) + self.shared_digits)}g"
+        return "%s" if self.is_text else self.form or f"%.{min(every, (digits or every) + self.shared_digits)}g"
 
 
 def result_columns(

@@ -1,0 +1,1 @@
+"""Pictures of values over time: rasters of spikes, traces, and heat maps."""

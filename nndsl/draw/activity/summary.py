@@ -1,0 +1,71 @@
+"""Reduces a value over time to what a picture can show, block by block, in memory that the length does not change."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nndsl.tensor.program import Array
+
+MOST_BINS = 1500  # of time, and of units: a panel has a few more pixels than these
+MOST_ROWS = 400
+MOST_TRACES = 8  # as many as a theme has styles of line
+MOST_MARKS = 10_000  # spikes that are drawn one by one, at about 50 bytes of SVG each
+
+
+def round_up(least: float) -> int:
+    """The first of 1, 2, 5, 10, 20 and so on that is no less."""
+    return next(size for power in itertools.count() for digit in (1, 2, 5) if (size := digit * 10**power) >= least)
+
+
+class Summary:
+    """Of `steps` steps, in bins of `width` steps. `units` are those to show, by rising flat index, out of `size`.
+
+    Only the last step settles whether the value is spikes, all 0 or 1, so both kinds of picture are kept up till then.
+    A row of the grids stands for `pitch` units: `counts` adds up their spikes, and `sums` takes the first one's values.
+    """
+
+    def __init__(self, name: str, steps: int, size: int, units: Array, labels: Sequence[str]) -> None:
+        self.name = name
+        self.size = size
+        self.units = units
+        self.labels = labels
+        self.width = round_up(steps / MOST_BINS)
+        self.edges = np.append(np.arange(0, steps, self.width), steps)
+        self.pitch = round_up(len(units) / MOST_ROWS)
+        self.is_spikes = True
+        self.marks: Array | None = np.empty((0, 2), int)  # step and place in `units`; None once they are too many
+        bins = len(self.edges) - 1
+        rows = math.ceil(len(units) / self.pitch)
+        self.counts = np.zeros((bins, rows), int)
+        self.sums, self.lows, self.highs = (np.full((bins, rows), start) for start in (0.0, np.inf, -np.inf))
+        self.total, self.least, self.most = (np.full(bins, start) for start in (0.0, np.inf, -np.inf))  # of all units
+
+    def add(self, first: int, values: Array) -> None:
+        """Takes (steps, size), from the step `first` on."""
+        bins, starts = np.unique((first + np.arange(len(values))) // self.width, return_index=True)
+        sampled = values[:, self.units[:: self.pitch]].astype(float)
+        with np.errstate(invalid="ignore", over="ignore"):  # what is not finite is drawn as a gap
+            for merge, by_row, overall in (
+                (np.add, self.sums, self.total),
+                (np.minimum, self.lows, self.least),
+                (np.maximum, self.highs, self.most),
+            ):
+                by_row[bins] = merge(by_row[bins], merge.reduceat(sampled, starts))
+                overall[bins] = merge(overall[bins], merge.reduceat(merge.reduce(values, 1).astype(float), starts))
+        if self.is_spikes:
+            self._add_spikes(first, values)
+
+    def _add_spikes(self, first: int, values: Array) -> None:
+        steps, units = np.divmod(np.flatnonzero(values != 0), self.size)
+        self.is_spikes = bool((values[steps, units] == 1).all())
+        places = self.units.searchsorted(units)
+        is_shown = self.units.take(places, mode="clip") == units
+        steps = first + steps[is_shown]
+        places = places[is_shown]
+        np.add.at(self.counts, (steps // self.width, places // self.pitch), 1)
+        if self.marks is not None and len(self.marks) + len(steps) <= MOST_MARKS:
+            self.marks = np.concatenate([self.marks, np.column_stack([steps, places])])
+        else:
+            self.marks = None
