@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -282,6 +283,32 @@ class Model(ModelState):
         check_complete(self.engine.spec, weights, path)
         self.weights.update(weights)
         self.seen.complete = False
+
+    def load_edge_list(
+        self,
+        table: object,
+        key: str | None = None,
+        *,
+        base: int | None = None,
+        names: Mapping[str, Sequence[object]] | None = None,
+    ) -> None:
+        """Gives the `random` arrow with this `key`, or the only one, the pairs in a table: a file or a DataFrame.
+
+        Its columns are source, target and, optionally, weight and delay. `base` is the number of the first unit, where
+        the table leaves that in doubt. `names` has, by layer, the names of the units in order.
+        """
+        from nndsl.data import frames
+        from nndsl.data.edge_lists import EdgeList, sparse_weight
+        from nndsl.data.readers.tables import read_table
+
+        if not (_frames_for(table) or isinstance(table, str | os.PathLike)):
+            raise ZooError(f"`load_edge_list` takes a path or a DataFrame, not {type(table).__name__}")
+        graph, note = self.spec.graph, frames.log_note
+        weight = sparse_weight(graph, key)
+        with frames.naming_keywords():
+            cells = read_table(Path(table), note) if isinstance(table, str | os.PathLike) else frames.whole_table(table)
+            values = EdgeList(cells, graph, weight, note, base, {} if names is None else names).values(self.seed)
+        self.start_from(values)
 
     def bind_shapes(self, shapes: Mapping[str, Sequence[int]]) -> None:
         """Gives shapes to inputs and outputs that have none, as the first `fit` otherwise would."""

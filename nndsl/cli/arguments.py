@@ -80,6 +80,10 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
         error("the following arguments are required: --data")
     if options.command == "sweep" and not options.holdout:
         error("a sweep scores its trials on a holdout, so --holdout cannot be 0")
+    if getattr(options, "edge_list", None) and getattr(options, "weights", None):
+        error("--edge-list does not go with --weights, which gives every arrow its pairs")
+    if getattr(options, "base", None) is not None and not options.edge_list:
+        error("--base goes with --edge-list")
     if options.command == "run" and (message := _run_usage_error(options)):
         error(message)
     if options.command == "compile" and (message := _compile_usage_error(options)):
@@ -95,7 +99,7 @@ def _compile_usage_error(options: argparse.Namespace) -> str | None:
         return None if is_plain else "a library runs a model on the processor: it takes no --training or --target"
     if options.platform or options.cpu or options.weights or options.untrained or options.read:
         return "--for, --cpu, --weights, --untrained and --read are for a library: give -o FILE, and no --emit"
-    return None
+    return "--edge-list is for a library: give -o FILE, and no --emit" if options.edge_list else None
 
 
 def records(options: argparse.Namespace) -> bool:
@@ -209,6 +213,7 @@ def _training_commands(command: Callable[..., CommandParser]) -> None:
     parser.add_argument("--plot", type=Path, metavar="FILE", help=words)
     parser.add_output("MODEL", "the .safetensors file to write", required=True)
     parser.add_flag("--resume", "go on where the same command was stopped")
+    add_edge_lists(parser)
     add_pixels(parser)
     parser.add_json("the scores and the history")
     add_computing(parser)
@@ -332,11 +337,18 @@ def add_pixels(parser: CommandParser) -> None:
     parser.add_argument("--pixels", metavar="SCALING", help=words)
 
 
+def add_edge_lists(parser: CommandParser) -> None:
+    words = "a table with the source, target, weight and delay of each pair of a `random` arrow; once for each arrow"
+    parser.add_argument("--edge-list", **REPEATED, metavar="[KEY=]FILE", help=words)
+    parser.add_argument("--base", type=int, choices=(0, 1), help="the number of the first unit in an edge list")
+
+
 def add_weights_and_read(parser: CommandParser) -> None:
     either = parser.add_mutually_exclusive_group().add_argument
     words = "a .safetensors file of weights for a spec, or a PyTorch state_dict"
     either("--weights", type=Path, metavar="FILE", help=words)
     either("--untrained", action="store_true", help="use a spec with its starting weights")
+    add_edge_lists(parser)
     words = "give this layer's values, not the outputs"
     parser.add_argument("--read", type=normal_name, **REPEATED, metavar="LAYER", help=words)
 

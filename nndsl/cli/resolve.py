@@ -97,12 +97,32 @@ def open_model(options: Namespace, target: str, threads: int | None, spec_only: 
     precision = options.precision if options.command == "run" else None  # a library gets its own
     if not is_model(options.spec):
         spec = with_shapes(open_spec(options.spec, options), getattr(options, "shape", ()))
-        if spec.graph.weights and options.command != "train" and not (options.weights or options.untrained):
+        lists = _edge_lists(spec.graph, options)
+        is_unset = bool(spec.graph.weights.keys() - lists.keys())
+        if is_unset and options.command != "train" and not (options.weights or options.untrained):
             hint = "run the model that `nndsl train` writes, give `--weights FILE`, or say `--untrained`"
             raise ZooError(f"`{spec.graph.name}` has not been trained, so its outputs would mean nothing", hint=hint)
-        return Model(spec, target, seed=options.seed or 0, threads=threads, precision=precision)
-    refuse_spec_options(options.spec, {"-D": options.params, "--network": options.network, **spec_only})
+        model = Model(spec, target, seed=options.seed or 0, threads=threads, precision=precision)
+        if lists:
+            from nndsl.cli.edge_lists import load_edge_lists
+
+            load_edge_lists(model, lists, options.base)
+        return model
+    flags = {"-D": options.params, "--network": options.network, "--edge-list": options.edge_list}
+    refuse_spec_options(options.spec, {**flags, **spec_only})
     return Model.of(read_saved(options.spec, options), target, options.seed, None, threads, precision)
+
+
+def _edge_lists(graph: Graph, options: Namespace) -> dict[str, Path]:
+    """The files of `--edge-list`, which no output may replace."""
+    if not options.edge_list:
+        return {}
+    from nndsl.cli.edge_lists import edge_list_files
+
+    files = edge_list_files(graph, options)
+    if options.output:
+        check_destination(options.output, list(files.values()))
+    return files
 
 
 def open_trained(options: Namespace, target: str, threads: int | None) -> Model:

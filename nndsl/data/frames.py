@@ -228,6 +228,12 @@ def with_given_targets(dataset: Dataset, y: Any, context: LoadContext) -> Datase
     return dataset.with_targets((targets, {}))
 
 
+def whole_table(frame: Any) -> Table:
+    """All the columns, and no index."""
+    columns = [_cells(values, is_numeric=False) for _, values in frame.items()]
+    return Table(SOURCE, list(map(str, frame.columns)), columns, np.arange(1, len(frame) + 1))
+
+
 def _table_of(frame: Any, context: LoadContext, wanted: set[str] | None) -> Table:
     """The columns whose keys are `wanted`, or all. Over time, an index with a name or of times is a column too."""
     numeric = {column_key(column.name) for column in context.schema.columns if column.categories is None}

@@ -18,6 +18,7 @@ from nndsl.errors import ZooError
 from nndsl.graph.ir import Augmentation
 from nndsl.graph.spec import Spec
 from nndsl.model import Model
+from nndsl.runtime.delays import WeightValues
 from nndsl.runtime.inputs.pixels import SCALING_HINT
 from nndsl.runtime.inputs.preparation import Preparation, Scaling
 from nndsl.runtime.model_file import SavedModel
@@ -70,6 +71,7 @@ def fine_tuned(
     decide_outputs(probe, dataset, options, note)
     spec = _with_sized_head(backbone, probe.spec.params.get("answer", "softmax"), dataset, options, preparation, note)
     kept = {key: source.weights[key] for key, weight in spec.graph.weights.items() if weight.layer != backbone.head}
+    kept = WeightValues(kept, source.delays)
     model = _sibling(source, SavedModel(spec, kept, preparation, source.seed, None, seen=deepcopy(source.seen)))
     del kept
     parts = prepare_fine_tuning(model, dataset, options, note)
