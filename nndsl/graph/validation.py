@@ -43,7 +43,7 @@ def check_fed(layers: Layers, connections: Connections) -> None:
         elif layers[c.target].is_input and not layers[c.target].is_output:
             hint = "its values come from the data; `backfed` is an input that arrows may reach"
             raise ZooError(f"`{c.target}` is an input, so no arrow can feed it", c.span, hint)
-        elif c.source != c.target:
+        elif not c.implicit:  # a population may drive itself, but a cell's own loop is no sign of that
             fed.add(c.target)
         if isinstance(c.delay, str) and layers[c.delay].cell.encoding != "index":
             hint = f"declare it as `{layers[c.delay].own_name}: index`, or give a number of steps"

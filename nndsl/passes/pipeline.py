@@ -17,6 +17,7 @@ A new primitive needs its NumPy meaning in `primitives.py`, and a kernel in `bac
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from nndsl.passes.events import drive_by_events
 from nndsl.passes.grouped_convolution import concatenate_takes, merge_conv_groups
 from nndsl.passes.hoisting import hoist_weight_only
 from nndsl.passes.last_step import pick_last_early
@@ -47,6 +48,7 @@ def cpu_passes(lanes: int, can_permute: bool, narrowing: Narrowing | None = None
         narrowing is not None and narrowing.precision == "int8"
     )  # whose products save more than Winograd's, which need float32
     return [
+        partial(drive_by_events),
         partial(expand_stacks),
         partial(sink_unpooling),
         partial(fold_norms),

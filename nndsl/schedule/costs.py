@@ -7,6 +7,7 @@ shapes alone, so that results are the same on any number of threads.
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from nndsl.passes.event_primitives import Encoding, EventProduct, EventUpdate, ListEvents
 from nndsl.passes.layout import divide_up, round_up
 from nndsl.passes.primitives import (
     Accumulated,
@@ -40,6 +41,7 @@ RAGGED_CHUNK_STEPS = 256  # of all its rows: fewer would not pay for reading lar
 FEW_IMAGES = 4  # chunks of at most so many images are sized to balance the threads
 COST_OF_A_CHUNK = 0.3  # in rows: each chunk reads the weights again
 TILES_WORTH_THEIR_WEIGHTS = 16  # Winograd tiles in a chunk: its weights are several times those of a convolution
+ASSUMED_ACTIVITY = 0.002  # the share of units that fire in a step: 20 Hz, in steps of 0.1 ms
 ASSUMED_CACHED_STEPS = 256  # in a KV cache: one job serves a stream however far it has come
 
 
@@ -60,7 +62,9 @@ def transposes_rows(tensor: Tensor) -> bool:
 
 
 def cycles(stage: Stage, extents: Extents, lanes: int) -> float:
-    stores = sum(_vectors(tensor, extents, lanes) for tensor in stage.stored)
+    stores = sum(
+        _vectors(tensor, extents, lanes) for tensor in stage.stored if not isinstance(tensor.primitive, Encoding)
+    )
     return sum(_cycles(tensor, extents, lanes) for tensor in stage.tensors) + stores
 
 
@@ -176,6 +180,12 @@ def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
             return pairs * (tensor.operands[1].type.channels + 10 * heads) / lanes
         case Stencil(index=index):
             return made * (2 + len(index.values[0]))
+        case EventProduct(pairs=pairs):
+            return made + made / divide_up(tensor.type.channels, lanes) * pairs.count * ASSUMED_ACTIVITY * 2
+        case EventUpdate():
+            return made * ASSUMED_ACTIVITY * lanes * 20
+        case ListEvents():
+            return last
         case Lookup():
             return made * CYCLES_TO_FETCH
         case Take() | Transpose() | Fold() | Quantize():

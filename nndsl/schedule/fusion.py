@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import networkx as nx
 
+from nndsl.passes.event_primitives import EventProduct
 from nndsl.passes.primitives import CopyOut, Restore, StoreOut, Update
 from nndsl.schedule.plan import (
     Phase,
@@ -88,11 +89,14 @@ def _phases(items: list[Item], uses: Uses) -> list[Phase]:
 
 
 def _uses(tensors: Sequence[Tensor], has_nests: bool) -> Uses:
+    """An `EventProduct` needs blocks that no other sum can share, so beside one no other has an epilogue."""
     uses = defaultdict(list)
+    has_bands = any(isinstance(x.primitive, EventProduct) for x in tensors)
     for user in filter(is_computed, tensors):
         for operand in inputs_of(user):
             view = view_of(operand)
             fusable = _is_fusable(operand, user) and not (has_nests and needs_nest(operand))
+            fusable &= not has_bands or is_elementwise(operand) or isinstance(operand.primitive, EventProduct)
             uses[view.base].append(Use(user, bool(view.delay), fusable))
     return uses
 

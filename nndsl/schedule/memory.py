@@ -9,11 +9,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from nndsl.passes.event_primitives import EventUpdate, has_events
 from nndsl.passes.layout import Layout
 from nndsl.passes.primitives import CopyOut, PartialSum, Restore, StoreOut, Update
 from nndsl.schedule.costs import Chunks
 from nndsl.schedule.nests import can_overwrite
-from nndsl.schedule.plan import Plan, Stage
+from nndsl.schedule.plan import Plan, Stage, is_elementwise
 from nndsl.schedule.stream_scans import steps_ahead
 from nndsl.tensor.bands import Recall, TimeBanded, far_operands
 from nndsl.tensor.program import Extents, Tensor
@@ -133,10 +134,13 @@ def _live_ranges(plan: Plan) -> dict[Tensor, _LiveRange]:
                 readers_of_past[view.base].update([stage] if view.delay else [])
                 life.delay = max(life.delay, abs(view.delay))
                 life.needs_history |= moment != life.first and not (life.direction > 0 and _takes_final(stage, view))
-    for step, number, stage in ((x, *each) for x in plan.steps for each in enumerate(x.all_stages) if each[1].nest):
+    is_event_driven = has_events(plan.program)  # then a step is bound by the traffic of its populations' states
+    for step, number, stage in ((x, *each) for x in plan.steps for each in enumerate(x.all_stages)):
         for tensor in stage.stored:
             if tensor in lives and readers_of_past[tensor] <= {*step.all_stages[: number + 1]}:
-                lives[tensor].in_place = can_overwrite(stage, tensor)
+                lives[tensor].in_place = (
+                    can_overwrite(stage, tensor) if stage.nest else is_event_driven and _reads_in_place(stage, tensor)
+                )
     for tensor in lives:
         if isinstance(primitive := tensor.primitive, TimeBanded):
             lives[tensor].needs_history |= isinstance(primitive, Recall) and primitive.transposed
@@ -145,6 +149,12 @@ def _live_ranges(plan: Plan) -> dict[Tensor, _LiveRange]:
                 life.delay = max(life.delay, max(primitive.band) + steps_ahead(operand))
                 life.in_place = False
     return lives
+
+
+def _reads_in_place(stage: Stage, state: Tensor) -> bool:
+    """Whether the stage reads each value of a state's past only to work out that same place."""
+    readers = (x for x in stage.tensors if any(view_of(operand).base is state for operand in x.operands))
+    return all(is_elementwise(x) or isinstance(x.primitive, EventUpdate) for x in readers)
 
 
 def _takes_final(stage: Stage, view: View) -> bool:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from nndsl.passes.event_primitives import Encoding
 from nndsl.passes.primitives import Accumulated, PartialSum, PoolOfChannels, Restore, WinogradTransform
 from nndsl.passes.quantization import Quantize
 from nndsl.tensor.bands import TimeBanded
@@ -39,7 +40,7 @@ def is_elementwise(tensor: Tensor) -> bool:
 
 def stands_alone(tensor: Tensor) -> bool:
     """Whether it is written straight to memory, in blocks of its own shape, and so can have no epilogue."""
-    return isinstance(tensor.primitive, Take | Transpose | TimeBanded | WinogradTransform | Quantize)
+    return isinstance(tensor.primitive, Take | Transpose | TimeBanded | WinogradTransform | Quantize | Encoding)
 
 
 def needs_nest(tensor: Tensor) -> bool:

@@ -8,8 +8,10 @@ from collections.abc import Collection, Iterable
 
 import networkx as nx
 
+from nndsl.passes.event_primitives import has_events
 from nndsl.passes.primitives import Accumulated, Restore
 from nndsl.passes.rematerialization import clusters, has_axes, wide_tensors
+from nndsl.schedule.event_scans import populations
 from nndsl.schedule.plan import Streaming, operation
 from nndsl.schedule.stream_scans import tie_rings
 from nndsl.tensor.movement import Delay
@@ -19,7 +21,7 @@ from nndsl.tensor.scans import Scan, in_order, scan_of, sequence
 
 def with_wide_scans(program: Program, streaming: Streaming | None, has_nests: bool) -> list[Tensor | Scan]:
     """The program in an order that runs, as `sequence` gives it. Each `Restore` is in a scan's `replay`, or dropped."""
-    if streaming == "one scan" or not (streaming or has_axes(program)):
+    if streaming == "one scan" or not (streaming or has_axes(program) or has_events(program)):
         return sequence(program, bool(streaming))
     restores = [x for x in program.tensors if isinstance(x.primitive, Restore)]
     tensors = ancestors([*(output.tensor for output in program.outputs.values()), *program.updates.values()])
@@ -30,6 +32,8 @@ def with_wide_scans(program: Program, streaming: Streaming | None, has_nests: bo
     grown = [
         [side for side in sides if side and _joined(flow, side)] for sides in clusters(wide_tensors(program), users)
     ]
+    if has_events(program):
+        _joined(flow, populations(tensors))
     if streaming:
         tie_rings(flow, tensors)
     order = in_order(flow)

@@ -28,7 +28,11 @@ GROUPED = """cell grouped {
   out[group, head, key] = attend(q, k, v, over=key)
 }
 """
+SPIKES = "x: input[70] -[one_to_one]-> s: spiking"
 TRIGGERS = [
+    ("drive_by_events", f"{SPIKES} -[random(0.9), delayed(uniform(1, 3))]-> y: output[67]"),
+    ("drive_by_events", f"{SPIKES} -[random(0.9), stdp]-> h: spiking[67](threshold=0) -[identity]-> y: output"),
+    ("expand_stacks", "x: input[5] -[random(0.9), delayed(uniform(1, 3))]-> y: output[4]"),
     ("sink_unpooling", POOLED),
     ("fold_norms", "x: input[5, 7, 7] -[conv(2)]-> h: kernel[20](linear) -> n: batchnorm(relu) -> y: output[3]"),
     ("share_keys", "x: input[3] -> h: grouped -> y: output[2]"),

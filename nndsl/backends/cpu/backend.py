@@ -21,6 +21,8 @@ from nndsl.backends.cpu.store import CpuStore
 from nndsl.backends.cpu.target import host_target
 from nndsl.backends.forks import COMPILING
 from nndsl.memory import check_memory, collector_paused
+from nndsl.passes.event_primitives import Encoding
+from nndsl.passes.primitives import RingCopy
 from nndsl.passes.quantization import Precision
 from nndsl.passes.repacking import Repacked
 from nndsl.schedule.padding import steps_of_job
@@ -222,10 +224,17 @@ class CpuExecutable:
         return state
 
     def past(self, state: State, delay: int, extents: Extents, clock: int) -> Array:
-        return np.asarray(state.memory.view(self._dtype)[self._ring_places(state, delay, extents, clock)])
+        held = state.memory.view(self._dtype)[self._ring_places(state, delay, extents, clock)]
+        return encoding.decode(held) if (encoding := self._encoding(delay)) else np.asarray(held)
 
     def set_past(self, state: State, delay: int, extents: Extents, clock: int, values: Array) -> None:
-        state.memory.view(self._dtype)[self._ring_places(state, delay, extents, clock)] = values
+        held = encoding.encode(values) if (encoding := self._encoding(delay)) else values
+        state.memory.view(self._dtype)[self._ring_places(state, delay, extents, clock)] = held
+
+    def _encoding(self, number: int) -> Encoding | None:
+        (ring,) = delays_of(self._module.program)[number].operands
+        primitive = (ring.operands[0] if isinstance(ring.primitive, RingCopy) else ring).primitive
+        return primitive if isinstance(primitive, Encoding) else None
 
     def _ring_places(self, state: State, number: int, extents: Extents, clock: int) -> Array:
         """Where the state has each value that a delay has still to deliver."""

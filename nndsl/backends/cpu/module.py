@@ -8,6 +8,7 @@ from nndsl.backends.cpu.jobs.selection import select_kernels
 from nndsl.backends.cpu.jobs.site import JobTemplate
 from nndsl.backends.cpu.kernels.catalog import Kernel
 from nndsl.backends.cpu.target import Target
+from nndsl.passes.event_primitives import has_events
 from nndsl.passes.layout import layout_of
 from nndsl.passes.narrowing import Narrowing
 from nndsl.passes.pipeline import cpu_passes, run_passes
@@ -100,7 +101,9 @@ def _plans_of(program: Program, streaming: Streaming | None) -> list[Plan]:
     With axes both fuse as for few rows. Otherwise their nests would differ, and so could a row's bits with the batch.
     """
     plans = [make_plan(program, streaming, few_rows=has_axes(program), has_nests=True)]
-    if any(stage.sums for step in plans[0].steps if step.direction for stage in step.stages):
+    if not has_events(program) and any(
+        stage.sums for step in plans[0].steps if step.direction for stage in step.stages
+    ):
         plans.append(for_few_rows(plans[0]))
     return [slice_scans(fuse_rows(fuse_attention(plan))) for plan in plans]
 

@@ -5,10 +5,12 @@ from typing import Literal, NamedTuple
 from nndsl.backends.cpu.kernels.attention import STRANDS
 from nndsl.backends.cpu.kernels.copies import TAKE_PARTS
 from nndsl.backends.cpu.target import Target
+from nndsl.passes.event_primitives import EventUpdate, ListEvents
 from nndsl.passes.layout import divide_up, round_up
 from nndsl.passes.primitives import Batched, BlockDiagonal, Concatenate, WinogradTransform
 from nndsl.passes.quantization import Quantize
 from nndsl.schedule.costs import L1_ELEMENTS, transposes_source
+from nndsl.schedule.event_scans import BAND_UNITS, band_count
 from nndsl.schedule.nests import nest_of, reused_size
 from nndsl.schedule.plan import Stage, Step, operation
 from nndsl.tensor.bands import FlashAttention, Recall
@@ -77,7 +79,14 @@ def blocking_of(stage: Stage, extents: Extents, in_scan: bool, target: Target) -
         parts = 1 if isinstance(first, Concatenate) else TAKE_PARTS  # the operands of a `Concatenate` must take turns
         return Blocking(outer, row, sizes[outer], sizes[row], parts, sizes[row], parts)
     rows = sizes[row]
-    if isinstance(first, Quantize):
+    if isinstance(first, ListEvents):
+        return Blocking(outer, row, sizes[outer], rows, first.segments, rows, 1)
+    if bands := band_count(stage):
+        band = divide_up(columns, bands)
+        return Blocking(
+            outer, row, sizes[outer], rows, columns, min(rows, max(1, BAND_UNITS // target.lanes // band)), band
+        )
+    if isinstance(first, Quantize | EventUpdate):
         return Blocking(outer, row, sizes[outer], rows, 1, min(rows, BLOCK_ROWS), 1)
     if stage.nest:
         block_rows = min(rows, BLOCK_ROWS, max(1, L1_ELEMENTS // max(1, reused_size(nest_of(stage)[0]))))

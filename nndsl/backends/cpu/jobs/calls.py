@@ -6,6 +6,7 @@ import numpy as np
 
 from nndsl.backends.cpu.codegen.abi import Access, SumAxes, SumAxis
 from nndsl.backends.cpu.codegen.records import WORD_BYTES, Slice
+from nndsl.backends.cpu.jobs.event_calls import event_arguments
 from nndsl.backends.cpu.jobs.gemm_calls import gemm_calls
 from nndsl.backends.cpu.jobs.image import Address
 from nndsl.backends.cpu.jobs.selection import SelectedKernel, select_kernels
@@ -51,7 +52,7 @@ def write_stage(site: CallSite) -> StageRecord:
     calls: list[CallRecord] = []
     kernels = site.once(select_kernels, site.stage, site.in_scan)
     if kernels[-1].kernel.name == "epilogue":
-        site.scratch_bytes = len(site.stage.sums) * site.target.sum_bytes
+        site.scratch_bytes = len(site.stage.sums) * site.sum_bytes
     for selected in kernels:
         if selected.kernel.name == "gemm":
             calls += gemm_calls(site, selected)
@@ -77,6 +78,8 @@ def _arguments(site: CallSite, selected: SelectedKernel) -> list[Any]:
     match selected.kernel.name:
         case "epilogue" | "gemv":
             return [_epilogue(site, selected)]
+        case "list_events" | "event_product" | "event_update":
+            return [event_arguments(site, selected)]
         case "nest":
             return [_nest(site, selected)]
         case "take":
@@ -106,11 +109,11 @@ def _epilogue(site: CallSite, selected: SelectedKernel) -> epilogue.EpilogueArgu
     stage = site.stage
     operands = [_operand(site, x) for x in selected.tensors]
     if not stage.row_by_row:
-        return epilogue.EpilogueArguments(operands, stage.type.channels)
+        return epilogue.EpilogueArguments(operands, stage.type.channels, site.sum_bytes)
     groups = grouped_sums(stage)
     lefts = [site.access(view_of(group[0].operands[0])) for group in groups]
     weights = [site.matrix(port.operands[1]) for group in groups for port in group]
-    return epilogue.EpilogueArguments(operands, stage.type.channels, lefts, weights)
+    return epilogue.EpilogueArguments(operands, stage.type.channels, 0, lefts, weights)
 
 
 def _nest(site: CallSite, selected: SelectedKernel) -> nest.NestArguments:

@@ -17,6 +17,7 @@ from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import divide_up, round_up
 from nndsl.passes.quantization import DENSE_PRODUCTS, Quantize
 from nndsl.schedule.costs import Chunks, cycles, transposes_rows
+from nndsl.schedule.event_scans import band_count
 from nndsl.schedule.plan import Plan, Stage, Step, is_computed
 from nndsl.tensor.bands import FlashAttention
 from nndsl.tensor.program import Extents
@@ -129,6 +130,8 @@ class Partitioner:
             narrowest = 1  # a head
             if step.stages[0].tensors[2:]:
                 lowest = blocking.rows  # all its rows add to the gradient of the queries
+        if band_count(step.stages[0]):
+            narrowest = blocking.block_columns
         has_one_axis = blocking.outer == 1 and blocking.rows <= lowest and not step.direction
         axes = {"columns": (blocking.columns, narrowest), "outer": (blocking.outer, 1), "rows": (blocking.rows, lowest)}
         for name in ("outer", "rows", "columns") if rows_first else axes:

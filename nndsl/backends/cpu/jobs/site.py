@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nndsl.backends.cpu.codegen.abi import DIRECT, Access, Destination, SumAxes, SumAxis
-from nndsl.backends.cpu.codegen.records import Region, table
+from nndsl.backends.cpu.codegen.records import CACHE_LINE, Region, table
 from nndsl.backends.cpu.jobs.blocking import AxisName, Blocking
 from nndsl.backends.cpu.jobs.image import Address, ImageWriter
 from nndsl.backends.cpu.kernels.runner import ABSOLUTE, CHECKPOINTED, FIRST_ARRAY, MOTION_LANES, Motion, OperandRecord
@@ -17,6 +17,7 @@ from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import Layout, layout_of
 from nndsl.passes.primitives import Batched, CopyOut, StoreOut, Update
 from nndsl.schedule.costs import Chunks
+from nndsl.schedule.event_scans import band_count
 from nndsl.schedule.memory import MemoryPlan
 from nndsl.schedule.plan import Stage, operation
 from nndsl.tensor.builder import scalar_value
@@ -137,6 +138,11 @@ class CallSite:
         self.first_time = self.extents.steps - 1 if self.direction < 0 else 0
         self.target = self.locations.template.target
         self.once = self.locations.template.once
+        self.sum_bytes = self.target.sum_bytes
+        if band_count(self.stage):  # a line apart, against set conflicts
+            self.sum_bytes = (
+                self.blocking.block_rows * self.blocking.block_columns * self.target.vector_bytes + CACHE_LINE
+            )
         self.motions: list[Motion] = []
         self.scratch_bytes = self.target.vector_bytes  # for Winograd's discarded stores; a writer may ask for more
 
@@ -158,7 +164,7 @@ class CallSite:
         """Where the stage's sum with that number goes."""
         if is_direct:
             return Destination(DIRECT, self.access(View(self.stage.stored[0])))
-        return Destination(number * self.target.sum_bytes)
+        return Destination(number * self.sum_bytes)
 
     def stride(self, view: View, axis: AxisName | None, location: Location | None = None) -> int:
         location = location or self.locations[view.base]

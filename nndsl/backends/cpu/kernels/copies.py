@@ -47,6 +47,8 @@ LONGEST_RUN = 32
 MOVES_IN_A_SHORT_ROW = 4
 LARGEST_SHARED_COPY = 2**14
 """Up to so many values, equal copies are planned once, as those of a repeated block are. Larger plans are not kept."""
+LARGEST_PLANNED_SHUFFLE = 2**16
+"""A longer row with no order, such as a sparse weight's, gets plain gathers: a search for better would take seconds."""
 
 
 class CopyTables(NamedTuple):
@@ -214,6 +216,8 @@ def copy_tables(tensor: Tensor, operand: int, target: Target) -> CopyTables:
     may_overread = not isinstance(origin.primitive, Input)  # the caller's arrays have no padding
     may_overwrite = not (operand or isinstance(take, CopyOut))
     copy = _Copy(origin.type.channels, source, destination, bool(operand), may_overread, may_overwrite, target)
+    if index.size > LARGEST_PLANNED_SHUFFLE and may_overwrite and len(index) == 1 and _is_shuffled(index[0]):
+        return _gathered(index[0], copy)
     if index.size > LARGEST_SHARED_COPY:
         return _planned(index, copy)
     return _planned_once(index.astype(np.int64).tobytes(), len(index), copy)
@@ -256,6 +260,22 @@ def _planned(index: Array, copy: _Copy) -> CopyTables:
     moves = moves if is_short else _in_runs(moves, lanes)
     tables = Slice(index_table(moves), len(moves)), index_table(gathers), Slice(index_table(squares), len(squares))
     return CopyTables(*tables, across * target.item_bytes, down * target.item_bytes, is_short)
+
+
+def _is_shuffled(index: Array) -> bool:
+    """Whether, in a sample, neighbours come from far apart and at no common stride."""
+    strides = np.diff(index[len(index) // 2 :][:LARGEST_SHARED_COPY])
+    return bool(np.median(np.abs(strides)) > 2 * FAR and np.mean(strides == _commonest(strides)) < 0.5)
+
+
+def _gathered(index: Array, copy: _Copy) -> CopyTables:
+    """One row, all by gathers."""
+    lanes = copy.target.lanes
+    sources = np.where(index < 0, ZERO, copy.source.offsets(*np.divmod(index, copy.channels)))
+    starts = np.arange(0, len(index), lanes)
+    moves = np.stack(np.broadcast_arrays(GATHERED_MOVE, 0, starts, 0, 2**lanes - 1, starts), 1)
+    gathers = index_table(np.pad(sources, (0, -len(index) % lanes), constant_values=ZERO))
+    return CopyTables(Slice(index_table(moves), len(moves)), gathers, Slice(None, 0), 0, 0, is_short=False)
 
 
 def _passes(wanted: Array, last_pair: int) -> tuple[Array, Array]:

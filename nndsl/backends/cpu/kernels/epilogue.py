@@ -44,6 +44,7 @@ class EpilogueOperand(NamedTuple):
 class EpilogueArguments(NamedTuple):
     operands: Pointer  # an `EpilogueOperand` for each line that takes one, in order
     channels: Word  # of a row
+    sum_bytes: Word  # from one sum to the next, in the scratch
     # Only `gemv` reads these.
     lefts: Pointer = None  # an `Access` for each left operand
     weights: Pointer = None  # an `Access` for each of their ports, in turn
@@ -140,14 +141,15 @@ class Epilogue:
         return kind == "multiply" and all(factor in values for factor in factors)
 
 
-def epilogue(emit: EpilogueEmitter, lines: tuple[Line, ...], along_rows: bool) -> None:
+def epilogue(emit: EpilogueEmitter, lines: tuple[Line, ...], along_rows: bool, has_bands: bool) -> None:
+    """The sums of a stage that `has_bands` may be of any size."""
     code = Epilogue(emit, lines, along_rows)
     scratch = emit.scratch()
-    stride = emit.target.sum_bytes
+    stride = emit.args.sum_bytes if has_bands else emit.target.sum_bytes
     outer, inner = (emit.block.rows, emit.block.columns) if along_rows else (emit.block.columns, emit.block.rows)
     with emit.range(outer) as first, emit.range(inner) as second:
         row, column = (first, second) if along_rows else (second, first)
-        code.evaluate(row, [column], lambda number, _: scratch.at(row, column).load(emit.vector, number * stride))
+        code.evaluate(row, [column], lambda number, _: scratch.at(row, column).load(emit.vector, stride * number))
 
 
 def _is_matrix(type_: Type) -> bool:

@@ -1,0 +1,42 @@
+"""The arguments of the event-driven kernels."""
+
+from nndsl.backends.cpu.codegen.abi import Access
+from nndsl.backends.cpu.codegen.records import slice_of
+from nndsl.backends.cpu.jobs.selection import SelectedKernel
+from nndsl.backends.cpu.jobs.site import CallSite
+from nndsl.backends.cpu.kernels import events
+from nndsl.passes.event_primitives import EventProduct, EventUpdate, Leaf, ListEvents
+from nndsl.passes.layout import divide_up
+from nndsl.tensor.program import Tensor
+from nndsl.tensor.views import view_of
+
+
+def event_arguments(site: CallSite, selected: SelectedKernel) -> tuple[object, ...]:
+    (tensor,) = selected.tensors
+    operands = [_row(site, x) for x in tensor.operands]
+    match primitive := tensor.primitive:
+        case ListEvents():
+            return events.ListArguments(operands[0], _row(site, tensor), events.list_form(primitive, site.target))
+        case EventProduct():
+            weights = events.PairWeights(*(operands[:3] if primitive.is_plastic else operands[:1] * 3))
+            lists = slice_of(operands[primitive.first_list :])
+            form = events.list_form(primitive.listing, site.target)
+            bands = divide_up(site.blocking.columns, site.blocking.block_columns), site.blocking.block_columns
+            destination = site.destination(selected.first_sum, bool(selected.fused))
+            starts, targets = site.once(events.band_tables, primitive.pairs, *bands)
+            return events.ProductArguments(weights, lists, form, destination, starts, targets, *bands)
+    assert isinstance(primitive, EventUpdate)
+    gates = []
+    for gate, listed in zip(primitive.gates, operands[-len(primitive.gates) :], strict=True):
+        operand, through = Leaf(*primitive.lines[gate - 1])
+        units = tensor.operands[operand].type.size
+        form = events.list_form(ListEvents(units), site.target)
+        gates.append(events.GateTables(listed, form, *site.once(events.gate_tables, primitive, through, units)))
+    return events.UpdateArguments(
+        events.PairWeights(*operands[:3]), _row(site, tensor), operands, gates, primitive.pairs.count
+    )
+
+
+def _row(site: CallSite, tensor: Tensor) -> Access:
+    """These kernels find their own way along the channels."""
+    return site.access(view_of(tensor))._replace(column_stride=0)

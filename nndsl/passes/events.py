@@ -1,0 +1,125 @@
+"""Event-driven simulation: a sparse product of spikes costs in proportion to the pairs of those that fired.
+
+So does the update of a plastic weight, where its equations change nothing between spikes. A delay that only such
+products read keeps lists of events in place of whole rows, so that many distinct delays cost little more than one.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+import numpy as np
+
+from nndsl.passes.event_primitives import EventProduct, ListEvents, PairsBySource
+from nndsl.passes.plasticity import PlasticWeight, as_carry, as_plastic_weight
+from nndsl.passes.spikes import spiking_tensors
+from nndsl.tensor.builder import Builder
+from nndsl.tensor.contractions import SparseProduct
+from nndsl.tensor.leaves import Input
+from nndsl.tensor.movement import Delay, Stack
+from nndsl.tensor.program import Array, Program, Tensor, users_of
+from nndsl.tensor.reductions import SUM_OF_STEPS, Final
+from nndsl.tensor.rewriting import copies
+
+FEWEST_PAIRS = 2**12
+"""With fewer, all of them take no longer than the branches of a few events."""
+MOST_SOURCES = 2**24
+"""A list holds its units' numbers in float32."""
+
+
+def drive_by_events(program: Program) -> Program:
+    """It leaves backpropagation alone: a surrogate gradient passes where there was no spike."""
+    if any(x.is_derivative for x in program.tensors) or not any(map(_may_have_events, program.tensors)):
+        return program
+    users = users_of(program.tensors)
+    results = {*(output.tensor for output in program.outputs.values()), *program.updates.values()}
+    spiking = spiking_tensors(program)
+    products = {
+        x: _by_source(x.primitive.index.values, x.operands[0].type.size)
+        for x in program.tensors
+        if isinstance(x.primitive, SparseProduct) and x.operands[0] in spiking and _may_have_events(x)
+    }
+    plastic = _plastic_weights(program, results)
+    if not (products or plastic):
+        return program
+    stacks = {x for x in program.tensors if isinstance(x.primitive, Stack) and products.keys() >= {*users[x]}}
+    delays = (x for x in program.tensors if isinstance(x.primitive, Delay) and x not in results)
+    listed = {x for x in delays if all(y in stacks or y in products for y in users[x])}
+    types = {x: ListEvents(x.type.size).type(x.type) for x in listed}
+    types |= {each.delay: each.delay.type.sized(channels=each.update.pairs.count + 1) for each in plastic}
+    owner = {x: each for each in plastic for x in (*each.replaced, each.carry.total)}
+    build = Builder()
+
+    @cache
+    def by_source(pairs: PairsBySource, weights: Tensor) -> Tensor:
+        return build.take(weights, pairs.places[None])
+
+    def lists(rows: Sequence[Tensor], new: Mapping[Tensor, Tensor]) -> list[Tensor]:
+        return [new[x] if x in listed else build.apply(ListEvents(x.type.size), new[x]) for x in rows]
+
+    def rule(_: Builder, x: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
+        if x in products:
+            source, weights = x.operands
+            rows = source.operands if source in stacks else [source]
+            product = EventProduct(products[x], ListEvents(rows[0].type.size))
+            return build.apply(product, by_source(products[x], new[weights]), *lists(rows, new))
+        if weight := owner.get(x):
+            pairs = weight.update.pairs
+            is_first, stored, own = (new[y] for y in weight.carry.weights.operands)
+            before = is_first, by_source(pairs, stored), own
+            if x is weight.carry.total:
+                product = EventProduct(pairs, ListEvents(weight.carry.source.type.size), is_plastic=True)
+                return build.apply(product, *before, *lists([weight.carry.source], new))
+            if x is weight.delay.operands[0]:
+                return build.apply(weight.update, *before, *(new[y] for y in weight.leaves), *lists(weight.gates, new))
+        if weight or x in stacks:
+            return new[x.operands[0]]  # nothing reads it any more
+        if isinstance(x.primitive, Final) and (weight := owner.get(x.operands[0])) and x.operands[0] in weight.replaced:
+            return build.take(build.apply(Final(), new[x.operands[0]]), weight.update.pairs.inverse[None])
+        if x.primitive == SUM_OF_STEPS and x.operands[0] in spiking:
+            return _counted(new[x.operands[0]])
+        return None
+
+    new = copies(build, program, rule, types)
+    for delay in listed:
+        new[delay].operands = (build.apply(ListEvents(delay.type.size), *new[delay].operands),)
+    outputs = {name: output._replace(tensor=new[output.tensor]) for name, output in program.outputs.items()}
+    return build.program(outputs, {name: new[value] for name, value in program.updates.items()})
+
+
+def _may_have_events(tensor: Tensor) -> bool:
+    if isinstance(tensor.primitive, SparseProduct):
+        x, weights = tensor.operands
+        return x.type.time and x.type.size <= MOST_SOURCES and weights.type.size >= FEWEST_PAIRS
+    return isinstance(tensor.primitive, Delay) and tensor.type.size >= FEWEST_PAIRS
+
+
+def _plastic_weights(program: Program, results: set[Tensor]) -> list[PlasticWeight]:
+    """Here an input is taken for spikes too: if it is not, the update of all pairs would not have been much faster."""
+    users = users_of(program.tensors)
+    spiking = spiking_tensors(program, [x for x in program.tensors if isinstance(x.primitive, Input) and x.type.time])
+    found = []
+    for carry in filter(None, map(as_carry, program.tensors)):
+        source = carry.source.type
+        fits = carry.index.size >= FEWEST_PAIRS and source.positions == 1 and 1 < source.size <= MOST_SOURCES
+        if fits and carry.source in spiking:
+            found.append(as_plastic_weight(carry, _by_source(carry.index, source.size), users, spiking, results))
+    return list(filter(None, found))
+
+
+def _by_source(index: Array, sources: int) -> PairsBySource:
+    """From ELLPACK to CSC, by SciPy's counting sort."""
+    from scipy.sparse import csr_array
+
+    depth, targets = index.shape
+    exists = index.T >= 0
+    places = np.arange(index.size, dtype=np.int32).reshape(depth, targets).T[exists]
+    starts = np.append(0, np.cumsum(exists.sum(1))).astype(np.int32)
+    turned = csr_array((places, index.T[exists].astype(np.int32, copy=False), starts), (targets, sources)).tocsc()
+    return PairsBySource(turned.indptr, turned.indices, turned.data, (depth, targets))
+
+
+def _counted(spikes: Tensor) -> Tensor:
+    """Their sum over time, as a running total, so that no step of them need be kept."""
+    earlier = spikes.builder.delay_of_later(1, spikes.type)
+    earlier.operands = (earlier + spikes,)
+    return spikes.builder.apply(Final(), *earlier.operands)
