@@ -13,7 +13,7 @@ from nndsl.passes.event_primitives import EventProduct, ListEvents, PairsBySourc
 from nndsl.passes.plasticity import PlasticWeight, as_carry, as_plastic_weight
 from nndsl.passes.spikes import spiking_tensors
 from nndsl.tensor.builder import Builder
-from nndsl.tensor.contractions import SparseProduct
+from nndsl.tensor.contractions import Product, SparseProduct
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.movement import Delay, Stack
 from nndsl.tensor.program import Array, Program, Tensor, users_of
@@ -22,6 +22,7 @@ from nndsl.tensor.rewriting import copies
 
 FEWEST_PAIRS = 2**12
 """With fewer, all of them take no longer than the branches of a few events."""
+WIDEST_READ_OUT = 64
 MOST_SOURCES = 2**24
 """A list holds its units' numbers in float32."""
 
@@ -41,6 +42,10 @@ def drive_by_events(program: Program) -> Program:
     plastic = _plastic_weights(program, results)
     if not (products or plastic):
         return program
+    for x in filter(_is_read_out, program.tensors):
+        if x.operands[0] in spiking:
+            sources, targets = x.operands[1].type[2:]
+            products[x] = _by_source(np.arange(sources)[:, None].repeat(targets, 1), sources)
     stacks = {x for x in program.tensors if isinstance(x.primitive, Stack) and products.keys() >= {*users[x]}}
     delays = (x for x in program.tensors if isinstance(x.primitive, Delay) and x not in results)
     listed = {x for x in delays if all(y in stacks or y in products for y in users[x])}
@@ -91,6 +96,13 @@ def _may_have_events(tensor: Tensor) -> bool:
         x, weights = tensor.operands
         return x.type.time and x.type.size <= MOST_SOURCES and weights.type.size >= FEWEST_PAIRS
     return isinstance(tensor.primitive, Delay) and tensor.type.size >= FEWEST_PAIRS
+
+
+def _is_read_out(tensor: Tensor) -> bool:
+    """Whether it is a dense product that is too narrow to fill a GEMM's tiles, or to gain by skipping zeros there."""
+    if type(tensor.primitive) is not Product or tensor.type.positions > 1:
+        return False
+    return tensor.type.size < WIDEST_READ_OUT < tensor.operands[0].type.size <= MOST_SOURCES
 
 
 def _plastic_weights(program: Program, results: set[Tensor]) -> list[PlasticWeight]:

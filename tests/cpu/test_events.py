@@ -60,6 +60,7 @@ NETWORKS = {
     "no loop": (chain(STATIC), 1, []),
     "image": (chain(STATIC, "a: source[3, 7, 7]"), 1, []),
     "beside a dense arrow": (loop(f"{STATIC}, delayed") + "; n: noise[3] -[init=0.02]-> y", 1, []),
+    "read-out": (f"a: source[150] -[{STATIC}]-> y: lif[101](bias=false) -> out: output[3]", 2, []),
     "counted": (f"y: lif[131](bias=false) -[{STATIC}, delayed]-> y; y -[average]-> out: output", 1, []),
     "stdp": (loop(f"{PLASTIC}, delayed, stdp(0.001, 0.001, top=0.02)"), 1, [2]),
     "stdp with delays": (loop(f"{PLASTIC}, delayed(uniform(2, 4)), stdp(0.001, 0.001, top=0.02)"), 1, [2]),
