@@ -6,18 +6,20 @@ Fails if a peer's results differ from nndsl's.
 import argparse
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import platformdirs
 
 from benchmarks.spiking.building import building_rows
 from benchmarks.spiking.remote import Peers
-from benchmarks.spiking.rows import KINDS, Row
+from benchmarks.spiking.rows import ROWS, Force, Spiking
 from benchmarks.timing import Comparison, Worker, judged
 from nndsl.backends.cpu.executor.thread_pool import usable_cores
 
-SIZES = {name: kind.sizes for name, kind in KINDS.items()} | {"building": (10_000_000,)}
+SIZES = {name: sizes for name, (_, sizes) in ROWS.items()} | {"building": (10_000_000,)}
 NAMES = {"brian": "Brian2", "brian_tuned": "Brian2, tuned", "brian_tuned_openmp": "Brian2, tuned, OpenMP"}
+NAMES |= {"reservoir": "ReservoirPy"}
 ROUNDS = 3
 DROP_FACTOR = 1.3  # a run lasts up to seconds, so only the close contenders are timed again
 DISAGREES = "results differ"
@@ -36,21 +38,22 @@ def main(arguments: list[str] | None = None) -> int:
 def _tables(options: argparse.Namespace) -> Iterator[str]:
     peers = options.peers and Peers(options.peers, options.builds)
     chosen = [(kind, size) for kind, sizes in options.rows for size in sizes]
+    steps = {"steps": options.steps} if options.steps else {}
     rows = [
-        Row(kind, size, options.steps or KINDS[kind].steps, precision, peers)
+        replace(ROWS[kind][0], size=size, precision=precision, peers=peers, **steps)
         for precision in options.precisions
         for kind, size in chosen
-        if kind in KINDS
+        if kind in ROWS
     ]
     if rows:
         with Comparison(options.seconds, options.threads, [], ROUNDS, DROP_FACTOR) as comparison:
             yield from _speeds(rows, comparison, options.all)
     for kind, size in chosen:
-        if kind not in KINDS:
+        if kind not in ROWS:
             yield from building_rows(size)
 
 
-def _speeds(rows: list[Row], comparison: Comparison, shows_all: bool) -> Iterator[str]:
+def _speeds(rows: list[Spiking | Force], comparison: Comparison, shows_all: bool) -> Iterator[str]:
     yield HEAD
     for row in rows:
         answers = comparison.prepare(row)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from benchmarks.spiking.rows import KINDS
+from benchmarks.spiking.rows import CUBA
 from benchmarks.startup import python
 
 SYNAPSES_A_UNIT = 80
@@ -18,7 +18,7 @@ def building_rows(synapses: int) -> Iterator[str]:
     last = None
     for count in (synapses // 100, synapses // 10, synapses):
         size = max(SYNAPSES_A_UNIT, count // SYNAPSES_A_UNIT // 5 * 5)  # a fifth of the units are inhibitory
-        program = FIRST_STEP.format(str(KINDS["cuba"].spec), size)
+        program = FIRST_STEP.format(str(CUBA), size)
         python("-c", program)  # compiles the kernels
         cost = python("-c", program)
         count, memory = size * SYNAPSES_A_UNIT, cost.memory * 1024

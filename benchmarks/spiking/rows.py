@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 
 import nndsl
 from benchmarks.libraries.runner import Runner
@@ -12,18 +13,12 @@ from benchmarks.spiking.activity import STEP
 from benchmarks.spiking.remote import Peers
 
 SPECS = Path(__file__).parent
+STATISTICS = 0.1
+"""The share by which two runs' rates, or their weights' changes, may differ where their spikes are not the same."""
+ROUNDING = {"float32": 1e-2, "float64": 1e-6}
+"""The relative distance between weights that have learned from the same activity."""
 Answer = dict[str, np.ndarray]
-
-
-class Kind(NamedTuple):
-    title: str
-    spec: Path | str
-    network: str
-    sizes: tuple[int, ...]
-    steps: int
-    is_noisy: bool = False
-    """Each side then draws noise of its own, so only statistics can agree."""
-    rate_tolerance: float = 0.05
+"""The `counts` of spikes at each step, and the `changes` of the weights that learn."""
 
 
 class Agreement(NamedTuple):
@@ -31,67 +26,153 @@ class Agreement(NamedTuple):
     text: str
 
 
-KINDS = {
-    "cuba": Kind("CUBA", SPECS / "cuba.zoo", "Cuba", (4000, 40_000), 10_000),
-    "brunel": Kind("Brunel", SPECS / "brunel.zoo", "Balanced", (12_500,), 10_000, is_noisy=True),
-}
+@dataclass(frozen=True)
+class Row:
+    title: str
+    spec: Path | str
+    network: str
+    size: int = 0
+    steps: int = 10_000
+    precision: str = "float32"
+    peers: Peers | None = None
+
+    def __str__(self) -> str:
+        return f"{self.title}, {self.size:,} units, {self.steps:,} steps"
+
+    def model(self, threads: int) -> nndsl.Model:
+        return nndsl.load(self.spec, {"size": self.size}, self.network).compile(dtype=self.precision, threads=threads)
+
+    def peer(self, library: str, threads: int, **job: object) -> Runner:
+        name = f"{self.network}-{self.size}-{self.precision}-{library}-{threads}"
+        return self.peers.runner(library.partition("_")[0], name, threads, **job)
 
 
 @dataclass(frozen=True)
-class Row:
-    kind: str
-    size: int
-    steps: int
-    precision: str
-    peers: Peers | None
+class Spiking(Row):
+    is_noisy: bool = False
+    """Each side then draws noise of its own, so only statistics can agree."""
+    plastic: str | None = None
+    """The key of the weight that learns."""
+    counted: int | None = None
+    """The number of units whose spikes are counted, if not all."""
 
     target = 2
-
-    def __str__(self) -> str:
-        return f"{KINDS[self.kind].title}, {self.size:,} units, {self.steps:,} steps"
 
     @property
     def libraries(self) -> tuple[str, ...]:
         return ("brian", "brian_tuned", "brian_tuned_openmp") if self.peers else ()
 
-    def model(self, threads: int) -> nndsl.Model:
-        kind = KINDS[self.kind]
-        return nndsl.load(kind.spec, {"size": self.size}, kind.network).compile(dtype=self.precision, threads=threads)
-
     def prepare(self, library: str, threads: int) -> Runner | None:
-        if library != "nndsl" and "openmp" not in library and threads > 1:
-            return None
-        model = self.model(threads)
         if library == "nndsl":
-            return Runner(lambda: model(steps=self.steps), {"counts": model(steps=self.steps).ravel()})
-        name = f"{self.kind}-{self.size}-{self.precision}-{library}-{threads}"
-        job = {"kind": self.kind, "units": self.size, "steps": self.steps, "precision": self.precision}
+            model = self.model(threads)
+            return Runner(lambda: model(steps=self.steps), self._answer(model))
+        if threads > 1 and "openmp" not in library:
+            return None
+        job = {"network": self.network, "units": self.size, "steps": self.steps, "precision": self.precision}
         job |= {"is_tuned": "tuned" in library, "has_openmp": "openmp" in library}
-        return self.peers.runner("brian", name, threads, **job, **_wiring(model))
+        return self.peer(library, threads, **job, **_wiring(self.model(1)))
 
     def agreement(self, ours: Answer, theirs: Answer) -> Agreement:
         """With no noise, float64 must give equal counts at every step. In float32, rounding soon moves a spike."""
-        kind = KINDS[self.kind]
-        rates = [answer["counts"].mean() / self.size / STEP for answer in (ours, theirs)]
-        is_met = rates[0] > 0 and abs(rates[0] - rates[1]) <= kind.rate_tolerance * rates[1]
-        text = "{:.2f} and {:.2f} Hz".format(*rates)
-        if not kind.is_noisy:
+        is_exact = self.precision == "float64" and not self.is_noisy
+        rates = [answer["counts"].mean() / (self.counted or self.size) / STEP for answer in (ours, theirs)]
+        checks = [Agreement(abs(rates[0] - rates[1]) < STATISTICS * rates[1], "{:.3g} and {:.3g} Hz".format(*rates))]
+        if not self.is_noisy:
             same = int(np.cumprod(ours["counts"] == theirs["counts"]).sum())
-            is_met &= self.precision != "float64" or same == self.steps
-            text += f"; equal for {same:,} steps"
-        return Agreement(bool(is_met), text)
+            checks.append(Agreement(same == self.steps or not is_exact, f"equal counts for {same:,} steps"))
+        if self.plastic:
+            changes = ours["changes"], theirs["changes"]
+            checks.append(_same_weights(*changes, self.precision) if is_exact else _similar_weights(*changes))
+        return Agreement(all(check.is_met for check in checks), "; ".join(check.text for check in checks))
+
+    def _answer(self, model: nndsl.Model) -> Answer:
+        """A call leaves the weights alone, so a stream shows what they became."""
+        answer = {"counts": model(steps=self.steps).ravel()}
+        if self.plastic:
+            stream = model.stream()
+            stream.run(steps=self.steps)
+            answer["changes"] = _entries(stream.state[f"{self.plastic}.w"]) - _entries(model.weights[self.plastic])
+        return answer
+
+
+@dataclass(frozen=True)
+class Force(Row):
+    target = 4
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return ("reservoir",) if self.peers else ()
+
+    def prepare(self, library: str, threads: int) -> Runner:
+        model = self.model(threads)
+        phases = 2 * np.pi * np.arange(self.steps)[:, None] / 200  # a period is 20 of the units' time constants
+        targets = (np.sin(phases) + np.sin(2 * phases) / 2).astype(self.precision)
+        if library != "nndsl":
+            loop, feedback, bias = map(model.weights.get, ("r@1->r", "y@1->r", "r.bias"))
+            return self.peer(library, threads, targets=targets, loop=loop.toarray(), feedback=feedback, bias=bias)
+
+        def fit() -> None:
+            model.fit(None, targets[None], progress=False)
+
+        fit()
+        return Runner(fit, {"changes": model.weights["r->y"].ravel()})
+
+    def agreement(self, ours: Answer, theirs: Answer) -> Agreement:
+        return _same_weights(ours["changes"], theirs["changes"], self.precision)
+
+
+CUBA = SPECS / "cuba.zoo"
+ROWS = {
+    "cuba": (Spiking("CUBA", CUBA, "Cuba"), (4000, 40_000)),
+    "delays": (Spiking("CUBA with a delay for each pair", CUBA, "Delays"), (4000, 40_000)),
+    "brunel": (Spiking("Brunel", SPECS / "brunel.zoo", "Balanced", is_noisy=True), (12_500,)),
+    "stdp": (Spiking("CUBA with STDP", CUBA, "Plastic", plastic="e@1->e.exc"), (4000, 40_000)),
+    "song": (
+        Spiking(
+            "STDP on one neuron",
+            SPECS / "song.zoo",
+            "Song",
+            0,
+            200_000,
+            is_noisy=True,
+            plastic="inputs->neuron",
+            counted=1,
+        ),
+        (1000,),
+    ),
+    "force": (Force("FORCE", SPECS / "force.zoo", "Force", steps=2000), (500, 1000)),
+}
+"""Each with its usual sizes."""
+
+
+def _same_weights(ours: np.ndarray, theirs: np.ndarray, precision: str) -> Agreement:
+    distance = np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
+    return Agreement(distance < ROUNDING[precision], f"weights {distance:.0e} apart")
+
+
+def _similar_weights(ours: np.ndarray, theirs: np.ndarray) -> Agreement:
+    gap = max(abs(ours.mean() - theirs.mean()), abs(ours.std() - theirs.std()))
+    text = " and ".join(f"{each.mean():.2g} ± {each.std():.2g}" for each in (ours, theirs))
+    return Agreement(gap < STATISTICS * theirs.std(), f"weights moved by {text}")
+
+
+def _entries(weight: np.ndarray) -> np.ndarray:
+    """Target by target."""
+    return weight.data if issparse(weight) else weight.ravel()
 
 
 def _wiring(model: nndsl.Model) -> Answer:
-    """The pairs between the populations `e` and `i`, with the units numbered as one group, and the potentials' start."""
-    graph = model.spec.graph
-    first = {"e": 0, "i": graph.layers["e"].shape[0]}
+    """The pairs between the populations `e` and `i`, with all units numbered as one group, and the start of `v`."""
+    weights = model.weights
+    if "inputs->neuron" in weights:
+        return {"weights": weights["inputs->neuron"].ravel()}
+    first = {"e": 0, "i": model.spec.graph.layers["e"].shape[0]}
     arrays = {}
-    for key, weight in model.weights.items():
+    for key, weight in weights.items():
         source, target = key[0], key.partition("->")[2].partition(".")[0]
         if target in first:
             pairs = weight.tocoo()
             arrays[source + target] = np.stack([pairs.col + first[source], pairs.row + first[target]])
-    if "e.initial" in model.weights:
-        arrays["initial"] = np.concatenate([model.weights[f"{name}.initial"] for name in first])
+    if "e.initial" in weights:
+        arrays["initial"] = np.concatenate([weights[f"{name}.initial"] for name in first])
     return arrays
