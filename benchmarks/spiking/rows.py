@@ -1,6 +1,6 @@
 """The rows of the table: what nndsl is asked, what the peer is given, and how near their results must be."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +35,12 @@ class Row:
     steps: int = 10_000
     precision: str = "float32"
     peers: Peers | None = None
+    setups: tuple[str, ...] = ()
+    """The peer's ways to do the work. Each name begins with that of its program."""
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return self.setups if self.peers else ()
 
     def __str__(self) -> str:
         return f"{self.title}, {self.size:,} units, {self.steps:,} steps"
@@ -55,12 +61,9 @@ class Spiking(Row):
     """The key of the weight that learns."""
     counted: int | None = None
     """The number of units whose spikes are counted, if not all."""
+    setups: tuple[str, ...] = ("brian", "brian_tuned", "brian_tuned_openmp")
 
     target = 2
-
-    @property
-    def libraries(self) -> tuple[str, ...]:
-        return ("brian", "brian_tuned", "brian_tuned_openmp") if self.peers else ()
 
     def prepare(self, library: str, threads: int) -> Runner | None:
         if library == "nndsl":
@@ -97,11 +100,9 @@ class Spiking(Row):
 
 @dataclass(frozen=True)
 class Force(Row):
-    target = 4
+    setups: tuple[str, ...] = ("reservoir",)
 
-    @property
-    def libraries(self) -> tuple[str, ...]:
-        return ("reservoir",) if self.peers else ()
+    target = 4
 
     def prepare(self, library: str, threads: int) -> Runner:
         model = self.model(threads)
@@ -122,24 +123,13 @@ class Force(Row):
 
 
 CUBA = SPECS / "cuba.zoo"
+SONG = Spiking("Song", SPECS / "song.zoo", "Song", steps=200_000, is_noisy=True, plastic="inputs->neuron", counted=1)
 ROWS = {
     "cuba": (Spiking("CUBA", CUBA, "Cuba"), (4000, 40_000)),
     "delays": (Spiking("CUBA with a delay for each pair", CUBA, "Delays"), (4000, 40_000)),
     "brunel": (Spiking("Brunel", SPECS / "brunel.zoo", "Balanced", is_noisy=True), (12_500,)),
     "stdp": (Spiking("CUBA with STDP", CUBA, "Plastic", plastic="e@1->e.exc"), (4000, 40_000)),
-    "song": (
-        Spiking(
-            "STDP on one neuron",
-            SPECS / "song.zoo",
-            "Song",
-            0,
-            200_000,
-            is_noisy=True,
-            plastic="inputs->neuron",
-            counted=1,
-        ),
-        (1000,),
-    ),
+    "song": (replace(SONG, setups=("brian", "brian_openmp")), (1000,)),
     "force": (Force("FORCE", SPECS / "force.zoo", "Force", steps=2000), (500, 1000)),
 }
 """Each with its usual sizes."""

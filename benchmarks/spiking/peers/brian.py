@@ -51,7 +51,7 @@ EVENT_DRIVEN = Traces(
     "\nafter += 1",
 )
 KEPT = np.exp(-0.1 / 20)
-IN_UNITS = Traces(f"trace_pre / {KEPT}", f"trace_post * {KEPT}", "wait_pre == 49")
+IN_UNITS = Traces(f"recent_pre / {KEPT}", f"recent_post * {KEPT}", "wait_pre == 49")
 """One trace for each unit saves two exponentials for each event. The factors move it to the step of the pairing."""
 
 
@@ -115,8 +115,8 @@ def cuba(job: SimpleNamespace) -> Iterator[Any]:
 
 
 def plastic(job: SimpleNamespace) -> Iterator[Any]:
-    trace = "dtrace/dt = -trace / (20 * ms) : 1" * job.is_tuned
-    units = neurons(job.units, CUBA + trace, -50, -60, 50, job.is_tuned, "trace += 1" * job.is_tuned)
+    trace = "drecent/dt = -recent / (20 * ms) : 1" * job.is_tuned
+    units = neurons(job.units, CUBA + trace, -50, -60, 50, job.is_tuned, "recent += 1" * job.is_tuned)
     units.v = job.initial
     yield units
     learning = joined(stdp(units, units, 2 * 1.62, IN_UNITS if job.is_tuned else EVENT_DRIVEN), job.ee)
