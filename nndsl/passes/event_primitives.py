@@ -189,4 +189,8 @@ def _weights_now(pairs: PairsBySource, is_first: Array, stored: Array, own: Arra
 
 
 def has_events(program: Program) -> bool:
+    return program.derived(_lists_events)
+
+
+def _lists_events(program: Program) -> bool:
     return any(isinstance(x.primitive, ListEvents) for x in program.tensors)

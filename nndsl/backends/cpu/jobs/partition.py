@@ -14,10 +14,12 @@ from typing import NamedTuple
 from nndsl.backends.cpu.jobs.blocking import ROWS_FOR_A_TILE, blocking_of, direction_of
 from nndsl.backends.cpu.kernels.runner import NO_BOUND
 from nndsl.backends.cpu.target import Target
+from nndsl.passes.event_primitives import has_events
 from nndsl.passes.layout import divide_up, round_up
 from nndsl.passes.quantization import DENSE_PRODUCTS, Quantize
 from nndsl.schedule.costs import Chunks, cycles, transposes_rows
 from nndsl.schedule.event_scans import band_count
+from nndsl.schedule.fusion import grouped
 from nndsl.schedule.plan import Plan, Stage, Step, is_computed
 from nndsl.tensor.bands import FlashAttention
 from nndsl.tensor.program import Extents
@@ -85,7 +87,8 @@ class Partitioner:
                 ends = itertools.pairwise(step.slices * piece // pieces for piece in range(pieces + 1))
                 return [[TaskGroup((step,), rows, chunk, (*EVERYTHING[:-2], *each)) for each in ends]]
             parts = [Step((stage,), direction_of(step)) for stage in step.stages]
-            return [[TaskGroup((part,), rows, chunk, bounds) for bounds in self._pieces(part, rows)] for part in parts]
+            tasks = [[TaskGroup((part,), rows, chunk, bounds) for bounds in self._pieces(part, rows)] for part in parts]
+            return _by_level(tasks) if has_events(self.plan.program) else tasks
 
         phases = {step: shared_out(step) for step in steps}
         for is_large, alike in itertools.groupby(steps, lambda step: max(map(len, phases[step])) > 1):
@@ -170,6 +173,24 @@ def _interleaved(stages: Iterable[list[TaskGroup]]) -> list[TaskGroup]:
     """The first halves of all come first. Threads claim from opposite ends, so each keeps to its own part of each."""
     placed = [((n + 0.5) / len(groups), group) for groups in stages for n, group in enumerate(groups)]
     return [group for _, group in sorted(placed, key=lambda entry: entry[0])]
+
+
+def _by_level(stages: list[list[TaskGroup]]) -> list[list[TaskGroup]]:
+    """Independent stages of one step share a phase, as those of several populations do: a barrier takes as long as they.
+
+    A stage waits for one whose results it reads, and for one that reads a past which it may overwrite. Where none of a
+    level is worth sharing out, they make one task.
+    """
+    levels: dict[Stage, int] = {}
+    for stage in (tasks[0].steps[0].stages[0] for tasks in stages):
+        reads = {view.base for view in stage.reads if not view.delay}
+        before = (x for x in levels if reads & {*x.stored} or any(view.base in stage.stored for view in x.reads))
+        levels[stage] = max((levels[x] + 1 for x in before), default=0)
+    phases = []
+    for _, alike in sorted(grouped(stages, lambda tasks: levels[tasks[0].steps[0].stages[0]]).items()):
+        as_one = alike[0][0]._replace(steps=tuple(tasks[0].steps[0] for tasks in alike), bounds=EVERYTHING)
+        phases.append(_interleaved(alike) if max(map(len, alike)) > 1 else [as_one])
+    return phases
 
 
 def _sources(step: Step) -> Hashable:
