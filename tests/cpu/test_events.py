@@ -100,7 +100,7 @@ def test_the_compiler_finds_where_an_update_is_zero(name):
 def test_events_give_the_reference_results(name):
     """In float64, so that no rounding moves a spike."""
     wanted, found = (
-        network(name).compile(target, dtype="float64")(lengths=[40, 40], read=["y", "y.u", "out"])
+        network(name).compile(target, dtype="float64")(lengths=[40, 33], read=["y", "y.u", "out"])
         for target in ("reference", "cpu")
     )
     assert 0.01 < wanted["y"].mean() < 0.5

@@ -59,6 +59,14 @@ def test_webassembly_runs_in_node(name, tmp_path):
     assert library.stat().st_size < 100_000 + 4 * sum(weight.size for weight in model.weights.values())
 
 
+@cases("file", ["net.o", "net.wasm"], ["net.o"])
+def test_spikes_travel_as_events_in_a_library(file, tmp_path):
+    spikes = "x: input[70] -[one_to_one]-> s: spiking; s -[random(0.9), delayed(uniform(1, 3))]-> y: output[67]"
+    model = model_of(f"{spikes}; s -[random(0.9), stdp(top=0.1)]-> h: spiking[67] -> y")
+    library, calls = exported(model, tmp_path / file)
+    assert_runs_in_node(library, calls) if file == "net.wasm" else assert_runs_from_c(library, calls, ONE)
+
+
 @cases(
     ("precision", "file", "cpu"),
     [(x, *y) for x in ("bfloat16", "int8") for y in (("net.o", None), ("net.o", "native"), ("net.wasm", None))],
