@@ -13,6 +13,7 @@ from benchmarks.zoo import (
     recurrent,
     reservoirs,
     structured,
+    synapses,
     translation,
 )
 
@@ -62,5 +63,9 @@ ROWS = {
         matrix_states.xlstm,
         matrix_states.delta_net,
         experts.mixture_of_experts,
+        synapses.oja,
+        synapses.force,
+        synapses.competitive_stdp,
+        synapses.plastic,
     )
 }

@@ -37,6 +37,15 @@ def twist(random: Generator, count: int) -> tuple[Array, Array]:
     return np.stack([first, second]), np.stack([moved, second + np.sin(moved[:, ::-1])])
 
 
+def pattern_completion(random: Generator, count: int, bits: int = 50) -> tuple[Array, Array]:
+    """Two patterns of -1 and 1, each for three steps and a blank one; then one of them, with half of its bits 0."""
+    patterns = random.choice([-1.0, 1.0], (count, 2, bits))
+    shown = (patterns[:, :, None] * np.array([1, 1, 1, 0])[:, None]).reshape(count, -1, bits)
+    asked = patterns[np.arange(count), random.integers(2, size=count)]
+    cue = asked * random.permuted(np.tile(np.arange(bits) % 2, (count, 1)), axis=1)
+    return np.concatenate([shown, cue[:, None].repeat(3, 1)], 1), asked
+
+
 def adding(random: Generator, count: int, steps: int) -> tuple[Array, Array]:
     """Each step has a number and a mark. The answer is the sum of the two marked numbers, one in each half."""
     numbers = random.random((count, steps))

@@ -98,6 +98,8 @@ def report_training(model: Model, trial: Trial, options: Namespace) -> None:
     if not options.json:
         show(f"trained on {_amount(model, trial.split)}{_summary(history, rules)}")
         show_scores(trial.scores, "held out: " if is_held_out else "left out of this run: ")
+        if trial.split.holdout and not trial.scores:
+            note(f"`{graph.name}` has no targets, so the rows that were held out have no score")
         if trial.scores and not is_held_out:
             note("this model has no record of its earlier training rows, so that score may be on some of them")
         could_weigh = not options.class_weight and all(rule.descends_loss for rule in rules.values())

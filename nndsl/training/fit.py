@@ -93,7 +93,9 @@ def _check_options(options: FitOptions, rules: Mapping[str, RuleTraits]) -> None
     if options.patience is not None:
         whole_number(options.patience, "patience", 1)
         if not any(traits.stops_early for traits in rules.values()):
-            raise ZooError(f"`patience` stops `backprop` or `perceptron`, and not {listing(rules)}")
+            raise ZooError(
+                f"`patience` stops `backprop`, `perceptron` or an `online` with targets, and not {listing(rules)}"
+            )
     any_weighs = any(traits.descends_loss for traits in rules.values())
     others = [name for name, rule in rules.items() if not rule.descends_loss and (rule.supervised or not any_weighs)]
     for name in ("class_weight", "sample_weight"):

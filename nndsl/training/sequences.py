@@ -18,7 +18,7 @@ from nndsl.training.loader import BYTES_AT_A_TIME, Shard
 from nndsl.training.minibatch import EpochRunner
 
 VALUES_IN_A_PIECE = 2**26  # of all tensors together: a fraction of a second, so that Ctrl-C is soon heard
-SHORTEST_PIECE = 64  # in steps: each piece copies all the weights in and out
+SHORTEST_PIECE = 256  # in steps: each piece copies all the weights in and out
 LONGEST_PIECE = 4096  # past this, that copy no longer shows
 
 

@@ -16,6 +16,7 @@ SHRUNK = {
     r"\b(width|size|rows|columns)=\d+": r"\1=4",
     r"\b(heads|depth|steps|batch|context|washout)=\d+": r"\1=2",
     r"epochs=\d+": "epochs=1",
+    r"period=300": "period=3",
     r"28, 28": "12, 12",
     r"conv\(5, stride=2\)\]-> primary": "conv(3)]-> primary",
     r"children=16": "children=1",
@@ -55,10 +56,10 @@ def test_a_tiny_version_learns_and_runs_as_the_reference_does(name):
         each.bind_shapes(sized(network, 3))
     graph = model.spec.graph
     x, y = data_for(graph, rows=1 if any(len(layer.shape) > 2 for layer in graph.layers.values()) else 4)
-    y = y if any(line.rule not in ("adversarial", "kohonen") for line in graph.train_lines) else None
-    assert_close(*(each.fit(x, y).loss for each in models), dtype="float32")
+    y = y if any(line.rule not in ("adversarial", "kohonen", "online") for line in graph.train_lines) else None
+    assert_close(*(each.fit(x or None, y).loss for each in models), dtype="float32")
     for key, weight in reference.weights.items():
         assert_close(model.weights[key], weight, key)
-    found, wanted = (each(x) for each in models)
+    found, wanted = (each(x) if x else each(steps=4) for each in models)
     for key, values in wanted.items() if isinstance(wanted, dict) else [(None, wanted)]:
         assert_close(found[key] if key else found, values)

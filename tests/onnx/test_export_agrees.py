@@ -15,6 +15,8 @@ REFUSED = {
     "adversarial": "`z` draws",
     "bayesian": "`d[12]` draws",
     "boltzmann": "`v` must settle",
+    "competitive_stdp": "it has no input",
+    "force": "it has no input",
     "hopfield": "`state` must settle",
     "inverse_graphics": "`z` draws",
     "rbm": "`v` must settle",

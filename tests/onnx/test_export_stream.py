@@ -73,7 +73,9 @@ def state_of(path):
     return {x.name.removeprefix("state/"): x.shape for x in session_of(path).get_inputs() if "/" in x.name}
 
 
-@pytest.mark.parametrize("name", [name for name in shipped_specs() if can_stream(nndsl.load(name))])
+@pytest.mark.parametrize(
+    "name", [x for x in shipped_specs() if can_stream(nndsl.load(x)) and nndsl.load(x).spec.graph.inputs]
+)
 def test_a_zoo_spec(name, tmp_path):
     assert_streams(shipped(name), tmp_path)
 

@@ -94,6 +94,7 @@ NETWORKS = {
     "attention": "x: input[2] -[attention(1, causal=true)]-> h: hidden[2] -[oja]-> y: output[2]",
     "a fixed synapse": "x: input[2] -[traced, fixed]-> h: leaky[2] -[oja]-> y: output[2]",
     "teacher forcing": "x: input[2] -[delta]-> y: output(target=next(x)); y -[delayed]-> y",
+    "pair delays": "x: input[2] -[random(1), delayed(uniform(1, 5)), traced]-> y: output[2](tanh)",
 }
 
 

@@ -154,6 +154,11 @@ def test_the_adversarial_network_covers_the_ring():
     assert any(all(figure.met for figure in ROWS["adversarial"](replace(TRIAL, seed=seed))) for seed in range(3))
 
 
+@cases("row", ["oja", "force", "competitive_stdp", "plastic"], ["oja"])
+def test_a_row_with_synapses_meets_its_own_targets(row):
+    assert [figure for figure in ROWS[row](TRIAL) if not figure.met] == []
+
+
 def test_the_kohonen_map_is_close_to_minisom():
     quantization, topographic = ROWS["kohonen"](TRIAL)
     assert quantization.value < 1.02 * quantization.bound
