@@ -121,8 +121,8 @@ def _check_sparse(c: Connection, synapse: Cell) -> None:
     """Only its own pairs exist on a `random` arrow; and with a delay for each, a source has no single present."""
     axes = term_axes([*synapse.values.values(), *synapse.starts.values()], synapse.axes_of)
     for part in (x for x in list(axes) if isinstance(x, Apply) and x.function == "index"):
-        if axes[part].union(part.along, axes[part.arguments[0]]).issuperset(PAIR):
-            message = f"`{synapse.name}` takes an index among pairs, which needs all of them"
+        if {*part.along} & {*PAIR} and any(axes[x].issuperset(PAIR) for x in (part, part.arguments[0])):
+            message = f"`{synapse.name}` takes an index among pairs, and a `random` arrow lacks some"
             raise ZooError(message, c.span, "make the arrow `full`")
     for part in (x for x in list(axes) if isinstance(x, Apply) and c.pair_delays and x.axes and x.arguments):
         before = axes[part.arguments[0]]

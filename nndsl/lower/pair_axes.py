@@ -90,6 +90,13 @@ class PairLayout(AxisLayout):
             product = self._tables[key].where(product, NEUTRAL[function])
         return layout.einsum([(product, stored)], output, function)
 
+    def indexed(self, value: Factor, positions: Mapping[str, Factor]) -> Tensor:
+        """If the result has pairs, the index is along axes of the synapse's own."""
+        result = {*value[1]}.difference(positions).union(*(axes for _, axes in positions.values()))
+        if not result.issuperset(PAIR):
+            return self._dense.indexed(value, positions)
+        return self._dense.indexed(self._at_pairs(*value), {axis: self._at_pairs(*x) for axis, x in positions.items()})
+
     def public_shape(self, axes: Axes) -> tuple[int, ...]:
         """Pairs are one axis, the last, in the order of the weight's entries. Distinct delays come before `source`."""
         if {*axes}.issuperset(PAIR):

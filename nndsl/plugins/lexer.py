@@ -22,7 +22,7 @@ class ZooLexer(RegexLexer):
 
     tokens = {  # noqa: RUF012
         "root": [
-            (rf"(?:cell|network){AS_KEYWORD}", Keyword.Declaration, "kind"),
+            (rf"(?:cell|synapse|network){AS_KEYWORD}", Keyword.Declaration, "kind"),
             (rf"function{AS_KEYWORD}", Keyword.Declaration, "operand"),
             (
                 rf"(draw)(\s+)({NAME})(\s+)(circle|triangle)(?!{LETTER})",

@@ -18,6 +18,7 @@ EITHER = "a comparison gives 0 or 1, so either is `maximum(a > 0, b > 0)`"
 NEITHER = "a comparison gives 0 or 1, so its opposite is `1 - (a > 0)`"
 CHANGE = "write one step of it, from the value one step ago: `v = v@1 + dt * (x - v@1)`"
 FUNCTION = "a function stands outside cells and networks: `function f(x) = ...`"
+ON_A_SPIKE = "every equation runs at every step, and a spike is 1: for a change at each, write `w = w@1 + pre * ...`"
 SLICE = "an arrow joins whole layers, with no slices: declare a layer for each part"
 FOREIGN_SYNTAX = {
     r"\*\*": "a power is written `^`",
@@ -35,25 +36,35 @@ FOREIGN_SYNTAX = {
     r"(?<=[(,=]) ?'[^'\n]*'": "a value goes with no quotes: `(relu)`, `padding=same`",
 }
 """Hints by pattern, for what other languages write where this one has its own form."""
+IN_EQUATIONS = {
+    r"\band\b": BOTH,
+    r"\bor\b": EITHER,
+    r"\bnot +\w+": NEITHER,
+    r"\b(?:if|else)\b|\?": "a choice is written `where(condition, a, b)`",
+    r"\bd\w+ ?/ ?dt\b": CHANGE,
+    r"\w+ ?[-+*/]=": "a value is set once in each step; to add to its last one, write `v = v@1 + x`",
+    r"\w+@\w+(?= ?=(?!=))": "set this step's value, `v = ...`, or the one before the first, `start v = 0`",
+    r"[<>]=?[^<>\n]+[<>]=?": "comparisons do not chain: write `(a < x) * (x < b)`",
+    r"\w+\.\w+\(": "there are no methods: write `sum(x)` for `x.sum()`",
+    r": *\w+": "a value has no type or unit: write `v = ...`",
+    r"\b(?:for|while)\b(?! *=)": "there are no loops: the equations run for every unit, example and step",
+    r"\bdef\b(?! *=)": FUNCTION,
+    r"\b\d+(?:_\d+)+": "write a number with no `_`",
+    r"\b(?:let|var|state)(?= +\w+ *=)": "a value needs no keyword, and any can be read as `v@1`: write `v = ...`",
+    r"(?<=start )\w+\[": "a `start` has the axes of its value, and does not state them: write `start v = ...`",
+    r"\]@": "the delay comes before the index: `v@1[a=0]`",
+}
 FOREIGN_SYNTAX_IN = {
-    "cell": {
-        r"\band\b": BOTH,
-        r"\bor\b": EITHER,
-        r"\bnot +\w+": NEITHER,
-        r"\b(?:if|else)\b|\?": "a choice is written `where(condition, a, b)`",
-        r"\bd\w+ ?/ ?dt\b": CHANGE,
-        r"\w+ ?[-+*/]=": "a value is set once in each step; to add to its last one, write `v = v@1 + x`",
-        r"\w+@\w+(?= ?=(?!=))": "set this step's value, `v = ...`, or the one before the first, `start v = 0`",
-        r"[<>]=?[^<>\n]+[<>]=?": "comparisons do not chain: write `(a < x) * (x < b)`",
-        r"\w+\.\w+\(": "there are no methods: write `sum(x)` for `x.sum()`",
-        r": *\w+": "a value has no type or unit: write `v = ...`",
-        r"\b(?:for|while)\b(?! *=)": "there are no loops: the equations run for every unit, example and step",
-        r"\bdef\b(?! *=)": FUNCTION,
-        r"\b\d+(?:_\d+)+": "write a number with no `_`",
-        r"\b(?:let|var|state)(?= +\w+ *=)": "a value needs no keyword, and any can be read as `v@1`: write `v = ...`",
-        r"(?<=start )\w+\[": "a `start` has the axes of its value, and does not state them: write `start v = ...`",
-        r"\]@": "the delay comes before the index: `v@1[a=0]`",
-    },
+    "cell": IN_EQUATIONS,
+    "synapse": {
+        r"\bon_(?:pre|post)\b": ON_A_SPIKE,
+        r"\w+_post ?[-+]=": "the arrow itself adds `w@1 * pre` to the target's port, and a synapse only changes `w`",
+        r"\bw ?[-+*/]=": "the weight is set once in each step; to add to it, write `w = w@1 + ...`",
+        r"\bd\w+ ?/ ?dt\b": "write one step of it, from the value one step ago: `w = w@1 + dt * ...`",
+        r"\b(?:pre|post)\.\w+@": "name it first: `v = post.v`, and then `v@1`",
+        r"\bevent-driven\b": "leave it out: the compiler finds from the equations where a weight can change",
+    }
+    | IN_EQUATIONS,
     "network": {
         r"\w+\[[^]\n]*:[^]\n]*\]": SLICE,
         r"\w+ ?[+,] ?\w+(?= *->)|\[\w+(?:, ?\w+)+\](?= *->)": "write one arrow from each source: they add up",
@@ -71,7 +82,7 @@ ARROWS = frozenset({"->", "<->", "-[", "<-["})
 CLOSERS = {"(": ")", "[": "]", "-[": "]", "<-[": "]", "{": "}"}
 FORM_HINTS = {
     "": 'a declaration looks like `network Name(size=8) "Title" { ... }`, `cell name { ... }`, '
-    '`function f(x) = ...` or `import "other.zoo"`',
+    '`synapse name { ... }`, `function f(x) = ...` or `import "other.zoo"`',
     "(": "brackets hold values, with commas between and no quotes: `(relu, rate=0.3)`",
     "[": "square brackets hold values, with commas between: `[1, 28, 28]`",
     "index": "in a cell, square brackets name axes: `v[a, b] = ...` states them, and `v[a=0]` is an index",
@@ -79,13 +90,16 @@ FORM_HINTS = {
     "<-[": "a symmetric arrow with modifiers looks like `<-[fixed]->`",
     "network": "a statement looks like `x: input[2] -> h: hidden[8](relu)`, or `train backprop(epochs=10)`",
     "cell": "a statement looks like `ports x`, `out = tanh(x)` or `draw green circle`",
+    "synapse": "a statement looks like `w = w@1 + 0.01 * pre * post` or `param rate = 0.01`",
     "expression": "write a number, a list, arithmetic or the name of a function",
 }
-DECLARATIONS = ("network", "cell", "function", "import")
+DECLARATIONS = ("network", "cell", "synapse", "function", "import")
 KEYWORDS = {
     "network": ("train", "settle"),
     "cell": ("axes", "ports", "loop", "param", "fixed", "start", "running", "penalty", "role", "feed", "draw"),
+    "synapse": ("axes", "param", "fixed", "start"),
 }
+WITH_EQUATIONS = ("cell", "synapse")
 WANTED_AFTER = {"train": "a learning rule", "settle": "`(`", ":": "a cell or a network"}
 DESCRIPTIONS = {"NAME": "a name", "NUMBER": "a number", "STRING": "text in quotes", "$END": "the end of the text"}
 NAME, NUMBER, _, END = DESCRIPTIONS.values()
@@ -163,7 +177,7 @@ def _context(before: Sequence[Span], start: str) -> tuple[Span | None, str]:
             declaration = before[position - 1].text
     if not brackets:
         return None, "expression" if start == "expression" else ""
-    is_index = declaration == "cell" and brackets[-1].text == "[" and len(brackets) > 1
+    is_index = declaration in WITH_EQUATIONS and brackets[-1].text == "[" and len(brackets) > 1
     return brackets[-1], declaration if brackets[-1].text == "{" else "index" if is_index else brackets[-1].text
 
 
@@ -222,8 +236,9 @@ def _lone_name(failure: ParseFailure) -> ZooError | None:
     if ":" in failure.accepted and following in ("[", "("):
         hint = f"write `name: {name.text}{following}...{CLOSERS[following]}`"
         return ZooError("a layer needs a name", name, hint)
-    if failure.context == "cell" and failure.accepted == {"=", "["} and failure.before[-2].text not in KEYWORDS["cell"]:
-        hint = _for_stray_name(name, failure.before[:-1])
+    begins_equation = failure.context in WITH_EQUATIONS and failure.accepted == {"=", "["}
+    if begins_equation and failure.before[-2].text not in KEYWORDS["cell"]:
+        hint = _for_stray_name(name, failure.before[:-1], failure.context)
     elif failure.context == "network" and failure.accepted >= ARROWS and "}" not in failure.accepted:
         hint = f"declare it, `{name.text}: hidden[8]`, or join it, `{name.text} -> other`"
         if failure.before[-2].text == ".":
@@ -235,13 +250,14 @@ def _lone_name(failure: ParseFailure) -> ZooError | None:
     return ZooError(f"`{name.text}` alone is no statement", name, misspelt or hint)
 
 
-def _for_stray_name(name: Span, before: Sequence[Span]) -> str:
-    """The hint for a lone name in a cell, guessed from what stands before it in its statement."""
+def _for_stray_name(name: Span, before: Sequence[Span], context: str) -> str:
+    """The hint for a lone name among equations, guessed from what stands before it in its statement."""
     on_line = (token.text for token in reversed(before) if token.line == name.line)
     earlier = list(takewhile(lambda text: text not in ("{", ";"), on_line))
     if name.text == "return":
-        return "a cell gives the value called `out`: write `out = ...`"
-    if name.text in ("input", "inputs") and not earlier:
+        result = "out" if context == "cell" else "w"
+        return f"a {context} gives the value called `{result}`: write `{result} = ...`"
+    if name.text in ("input", "inputs") and not earlier and context == "cell":
         return "what reaches a unit is a port: `ports x`"
     if earlier[-1:] == ["ports"]:
         return "put commas between ports: `ports gate, signal`"
