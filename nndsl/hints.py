@@ -90,7 +90,7 @@ IN_A_SYNAPSE = {
     "lastupdate lastspike": "keep a trace, which decays at every step: `trace = decay * trace@1 + pre`",
 }
 MODIFIERS = {
-    "onpre onpost plastic plasticity model": "declare the equations, `synapse name { w = ... }`, and write `-[name]->`",
+    "onpre onpost plastic model synapse": "a synapse goes by its name, `-[stdp]->`; yours: `synapse name { w = ... }`",
     "hebb hebbian": "declare it: `synapse hebbian(rate=0.01) { w = w@1 + rate * pre * post }`",
     "clip clamp bounds wmax": "write `within(0, 1)`",
     "transposed transpose": "it is a way to tie a weight: `tied(w, transposed)`",

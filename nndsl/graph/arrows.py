@@ -51,6 +51,9 @@ def read_arrow(arrow: tree.Arrow, scope: Scope) -> ArrowOptions:
         if name.text in seen:
             raise ZooError(f"`{name.text}` is given twice", option.span, "keep one")
         seen.add(name.text)
+        if name.text in scope.module.synapses and name.text in (*STYLES, *MODIFIERS):
+            message = f"`{name.text}` has a meaning on every arrow already"
+            raise ZooError(message, name.span, "give the synapse another name")
         if option.keyword:
             _read_setting(options, name, option.value, scope)
         elif call and name.text in STYLES:
@@ -107,7 +110,7 @@ def _read_setting(options: ArrowOptions, name: tree.Name, value: tree.Expression
                 raise ZooError("a radius must be above 0", value.span, "such as `radius=0.9`")
         case "name":
             options.name = _weight_name(value)
-        case other if other in MODIFIERS or other in STYLES:
+        case other if other in (*MODIFIERS, *STYLES, *scope.module.synapses):
             raise ZooError(f"`{other}` takes no `=`", name.span, f"write `{other}`, with any arguments in brackets")
         case other:
             raise unknown("modifier", other, (*SETTINGS, *MODIFIERS), name.span)

@@ -32,6 +32,7 @@ class Dependency(NamedTuple):
     delayed: bool = False  # from its past
     needs_all: bool = False  # from all its steps, or all its examples
     over_time: bool = False  # from its earlier steps too, in the direction in which the target runs
+    is_plastic: bool = False  # through a weight that a synapse changes
 
 
 def check_fed(layers: Layers, connections: Connections) -> None:
@@ -139,9 +140,11 @@ def _synapse_dependencies(c: Connection, layers: Layers) -> Iterator[Dependency]
     """All that a synapse reads reaches the port a step later, through the weight: a cycle, if that is `post`."""
     port = Signal(c.target, "loop" if c.source == c.target else "feed", c.ports[0])
     for layer, name in signals_read(c, layers):
-        yield Dependency(Signal(layer.name, "port" if name in layer.cell.ports else "value", name), port, c.span, True)
+        read = Signal(layer.name, "port" if name in layer.cell.ports else "value", name)
+        yield Dependency(read, port, c.span, delayed=True, is_plastic=True)
     if c.synapse and TEACHER in c.synapse.ports and (target := layers[c.target].target):
-        yield Dependency(Signal(target.layer, "value", "out"), port, c.span, True, needs_all=target.ahead > 0)
+        read = Signal(target.layer, "value", "out")
+        yield Dependency(read, port, c.span, delayed=True, needs_all=target.ahead > 0, is_plastic=True)
 
 
 def _undelayed_cycle(cycle: list[Signal], edges: list[Dependency]) -> ZooError:
@@ -170,6 +173,10 @@ def _check_recurrences(edges: list[Dependency], layers: Layers) -> None:
         if cycle_of[edge.source] != cycle_of[edge.target]:
             continue
         if edge.needs_all:
+            for arrow in (x for x in edges if x.is_plastic):
+                if cycle_of[arrow.source] == cycle_of[arrow.target] == cycle_of[edge.target]:
+                    message = f"this synapse makes a cycle through `{edge.target.layer}`, which needs all steps or rows"
+                    raise ZooError(message, arrow.span, "let the arrow reach a layer of its own, before that one")
             message = "this needs the whole sequence or batch, so it cannot be part of a recurrent cycle"
             hint = "move `last`, `average`, `batch_mean` or an attention that is not causal before or after the cycle"
             raise ZooError(message, edge.span, hint)

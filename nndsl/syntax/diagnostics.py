@@ -57,12 +57,11 @@ IN_EQUATIONS = {
 FOREIGN_SYNTAX_IN = {
     "cell": IN_EQUATIONS,
     "synapse": {
-        r"\bon_(?:pre|post)\b": ON_A_SPIKE,
+        r'\bon_(?:pre|post)\b(?: *=(?= *"))?': ON_A_SPIKE,
         r"\w+_post ?[-+]=": "the arrow itself adds `w@1 * pre` to the target's port, and a synapse only changes `w`",
         r"\bw ?[-+*/]=": "the weight is set once in each step; to add to it, write `w = w@1 + ...`",
-        r"\bd\w+ ?/ ?dt\b": "write one step of it, from the value one step ago: `w = w@1 + dt * ...`",
         r"\b(?:pre|post)\.\w+@": "name it first: `v = post.v`, and then `v@1`",
-        r"\bevent-driven\b": "leave it out: the compiler finds from the equations where a weight can change",
+        r"\((?:event|clock)-driven\)": "leave it out: the compiler finds from the equations where a weight can change",
     }
     | IN_EQUATIONS,
     "network": {

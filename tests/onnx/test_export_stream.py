@@ -1,11 +1,19 @@
 """A file with state gives, block by block in ONNX Runtime, what a stream gives and what a call gives."""
 
-from itertools import pairwise
-
 import numpy as np
 import onnx
 import pytest
-from exported import assert_agrees, assert_same, data_for, model_of, operators, session_of, shipped
+from exported import (
+    ROWS,
+    FileStream,
+    assert_agrees,
+    assert_same,
+    assert_streams,
+    model_of,
+    operators,
+    session_of,
+    shipped,
+)
 from random_cells import CELL_SEEDS, cell_case
 from random_networks import SEEDS, case
 from sampling import seeds
@@ -17,48 +25,6 @@ from nndsl.cli.main import main
 from nndsl.graph.ir import Trend
 from nndsl.graph.validation import check_causal
 from nndsl.runtime.inputs.preparation import Scaling
-
-CUTS = (0, 1, 3, 4, 11, 21)  # blocks both shorter and longer than a delay; in all, more than the transformer's window
-ROWS = 3
-
-
-class FileStream:
-    """Feeds a file's state back to it, from zeros."""
-
-    def __init__(self, path, rows=ROWS):
-        self.session = session_of(path)
-        self.state = {}
-        for x in self.session.get_inputs():
-            if x.name.startswith("state/"):
-                shape = [{"batch": rows, "past": 0}.get(size, size) for size in x.shape]
-                self.state[x.name] = np.zeros(shape, np.int64 if x.type == "tensor(int64)" else np.float32)
-
-    def run(self, data):
-        given = {name: np.float32(x) if x.dtype.kind == "f" else x for name, x in data.items()} | self.state
-        results = self.session.run(None, {x.name: given[x.name] for x in self.session.get_inputs()})
-        found = {x.name: result for x, result in zip(self.session.get_outputs(), results, strict=True)}
-        self.state = {name: found.pop(f"next_{name}") for name in self.state}
-        return list(found.values())
-
-
-def assert_streams(model, folder, read=None, source_lengths=None):
-    """Gives the path of the file. An input on another clock has more steps than some blocks, and fewer than others."""
-    graph, path = model.spec.graph, folder / "stream.onnx"
-    read = read or [layer.name for layer in graph.results]
-    model.to_onnx(path, read=read, stream=True, lengths=source_lengths is not None)
-    extents = dict.fromkeys(graph.clocks, (5, source_lengths)) | {graph.clocks[0]: (CUTS[-1], None)}
-    data = data_for(graph, ROWS, extents, 6)
-    given = {name: x for name, x in data.items() if name in graph.context}
-    lengths = None if source_lengths is None else dict.fromkeys(given, source_lengths)
-    stream, file = model.stream(read=read, given=given, lengths=lengths), FileStream(path)
-    whole = given | ({} if source_lengths is None else {"source_lengths": source_lengths})
-    blocks = [{name: x[:, a:b] for name, x in data.items() if name not in given} for a, b in pairwise(CUTS)]
-    found = [np.concatenate(each, 1) for each in zip(*(file.run(block | whole) for block in blocks), strict=True)]
-    streamed, called = [stream.run(block) for block in blocks], model(data, lengths, read=read)
-    for name, steps in zip(read, found, strict=True):
-        assert_same(steps, np.concatenate([block[name] for block in streamed], 1), name)
-        assert_same(steps if steps.ndim == called[name].ndim else steps[:, -1], called[name], name)
-    return path
 
 
 def can_stream(network):

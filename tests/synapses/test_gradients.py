@@ -2,7 +2,6 @@
 
 from itertools import product
 
-import pytest
 from plastic import NETWORKS, assert_agrees_with_the_reference, case
 from sampling import cases
 from test_properties import assert_gradients_are_slopes

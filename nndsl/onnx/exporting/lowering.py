@@ -17,8 +17,9 @@ from typing_extensions import override
 
 from nndsl.errors import ZooError
 from nndsl.graph.expressions import RANDOM, Apply, Read, Term, walk
-from nndsl.graph.ir import Connection, Layer
+from nndsl.graph.ir import Cell, Connection, Layer
 from nndsl.graph.styles import ToSequence
+from nndsl.graph.synapses import synapse_value
 from nndsl.lower.axes import PER_EXAMPLE, Sizes, TimeAxis, type_of
 from nndsl.lower.equations import LOWERED_COMPARISONS, Equations
 from nndsl.lower.forward import Forward, Mode
@@ -96,6 +97,10 @@ def _uses(term: Term, functions: Collection[str]) -> bool:
     return any(isinstance(part, Apply) and part.function in functions for part in walk([term]))
 
 
+def _draws(synapse: Cell) -> bool:
+    return any(_uses(term, RANDOM) for term in (*synapse.values.values(), *synapse.starts.values()))
+
+
 class _ExportEquations(Equations):
     """Keeps reductions whole, and leaves out the guards by which a comparison with NaN gives NaN."""
 
@@ -171,6 +176,9 @@ class ExportLowering(Forward):
             if name in wanted.key_clocks:
                 message = f"`{name}` has the weights of an attention, which cannot be exported"
                 raise ZooError(message, hint="read them from a call: `model(x, read=...)`")
+            if synapse_value(self.graph, part):
+                message = f"`{name}` is a value of a synapse, which cannot be an output of the file"
+                raise ZooError(message, hint="export with `stream`, whose state has what the synapse remembers")
             outputs[name] = Output(
                 self.outward(layer, part) if part in layer.cell.values else self.port(layer, part), ()
             )
@@ -244,6 +252,9 @@ class ExportLowering(Forward):
     def lower_connection(
         self, connection: Connection, source: ArrowInput, target: Sizes, ports: list[int]
     ) -> list[Tensor]:
+        if connection.synapse and self._is_plastic(connection) and _draws(connection.synapse):
+            message = f"`{connection.synapse.name}` draws random numbers, so it cannot be exported"
+            raise ZooError(message, connection.span, "give the arrow a synapse that does not draw")
         if isinstance(connection.style, ToSequence):
             setting = connection.style.before, self.layers[connection.target].clock_of(connection.ports[0])
             return [self.build.apply(Composite("sequence", type_of(target, per_step=True), setting), source.values)]

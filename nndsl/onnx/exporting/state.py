@@ -33,7 +33,10 @@ NEXT = "next_"
 
 
 def streamed(layout: WeightLayout) -> WeightLayout:
-    """The network as a stream sees it, in which the layers after `last` and `average` have a value at every step."""
+    """The network as a stream sees it, in which the layers after `last` and `average` have a value at every step.
+
+    A synapse into one of those still rests.
+    """
     graph = layout.graph
     if not graph.sequential:
         raise ZooError("this network has no time, so it has no state", hint="export it without `stream`")
@@ -42,7 +45,10 @@ def streamed(layout: WeightLayout) -> WeightLayout:
         name: x if x.per_step or name in graph.context else replace(x, per_step=True, clock=graph.clocks[0])
         for name, x in graph.layers.items()
     }
-    return WeightLayout(replace(graph, layers=layers), layout.patterns)
+    connections = tuple(
+        replace(c, synapse=None) if c.synapse and not graph.layers[c.target].per_step else c for c in graph.connections
+    )
+    return WeightLayout(replace(graph, layers=layers, connections=connections), layout.patterns)
 
 
 class _Continued(Unmasked):

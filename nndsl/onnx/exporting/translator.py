@@ -25,7 +25,7 @@ from nndsl.tensor.contractions import Distances, Lookup, SparseProduct
 from nndsl.tensor.einsum import Einsum
 from nndsl.tensor.elementwise import Broadcast, Map
 from nndsl.tensor.leaves import Input, Iota, Variable
-from nndsl.tensor.movement import Delay, Fold, Take, Transpose, Unfold, picked, readers
+from nndsl.tensor.movement import Delay, Fold, Stack, Take, Transpose, Unfold, picked, readers
 from nndsl.tensor.program import Array, Tensor
 from nndsl.tensor.reductions import AcrossChannels, Sum
 from nndsl.tensor.stencils import DepthwiseProduct, LinearStencil, MaxStencil
@@ -122,6 +122,8 @@ class Translator:
                 return arrow.emit(build, self.value(x, arrow.source[1:]), *(self.constants[w] for w in weights))
             case Take(table), [x] if (channels := _same_at_each_position(table.values, x)) is not None:
                 return self.value(x).named(self._gathered(self.value(x), channels, 0.0))
+            case Stack(), rows:
+                return OnnxTensor(build("Concat", *(self.aligned(x, lead, ()) for x in rows), axis=-1), lead)
             case Take() | Unfold() | Transpose(), _:
                 return self._rearranged(tensor)
             case Fold() | LinearStencil() | MaxStencil() | DepthwiseProduct(total=False) | SparseProduct(), _:
