@@ -1,7 +1,7 @@
 """Writes `gallery.md`, and every picture that it, another page or the README shows from `images/`.
 
 A picture's name says what it shows: a subject, then any of a view, a theme and `legend`, as in `lenet-layers-dark.svg`.
-The subject is a shipped spec, `poster` for all of them, or in the cell view a cell of the prelude, or
+The subject is a shipped spec, `poster` for all of them, or in the cell view a cell or a synapse of the prelude, or
 `spec.cell` for one with axes that a spec declares.
 """
 
@@ -75,10 +75,12 @@ def picture(name: str) -> str:
 
 
 @cache
-def cells() -> dict[str, tree.Cell]:
+def cells() -> dict[str, tree.Cell | tree.Synapse]:
     declarations = parse_file(Source("<prelude>", standard_prelude())).declarations
     return {
-        node.name.text: node for node in declarations if isinstance(node, tree.Cell) and node.name.text not in BUILT_IN
+        node.name.text: node
+        for node in declarations
+        if isinstance(node, tree.Cell | tree.Synapse) and node.name.text not in BUILT_IN
     }
 
 
@@ -88,7 +90,7 @@ def cells_with_axes() -> list[str]:
     found: dict[str, str] = {}
     for name, path in shipped_specs().items():
         for layer in nndsl.load(path).spec.graph.layers.values():
-            if layer.cell.axes and layer.cell.name not in cells():
+            if layer.cell.axes and not isinstance(cells().get(layer.cell.name), tree.Cell):
                 found.setdefault(layer.cell.name, f"{name}.{layer.cell.name}")
     return list(found.values())
 
@@ -97,9 +99,9 @@ def gallery_page() -> str:
     parts = [
         "<!-- `make gallery` writes this page. Edit make_gallery.py. -->",
         "# Gallery",
-        "The [shipped specs](#shipped-specs), the [other views](#other-views), the [prelude's cells](#cells) and the\n"
-        "[themes](#themes). [Drawing](drawing.md) says how to read the pictures, and [the poster](images/poster.svg)\n"
-        "has all the specs on one sheet.",
+        "The [shipped specs](#shipped-specs), the [other views](#other-views), the [prelude's cells](#cells) and\n"
+        "[synapses](#synapses), and the [themes](#themes). [Drawing](drawing.md) says how to read the pictures, and\n"
+        "[the poster](images/poster.svg) has all the specs on one sheet.",
         "## Shipped specs",
         "Each command takes the name in place of a file: `nndsl draw lenet -o lenet.svg`.",
     ]
@@ -113,9 +115,11 @@ def gallery_page() -> str:
     for view, names in EXAMPLES.items():
         for name in names:
             parts += [f"### `{name} --view {view}`", image(f"{name} in the {view} view", f"{name}-{view}")]
-    parts += ["## Cells", "`--view cell` draws the equations of any cell, your own too."]
-    for name, cell in cells().items():
-        parts += [f"### `{name}`", image(f"The {name} cell", f"{name}-cell"), listing(cell.span.text)]
+    for kind, word in ((tree.Cell, "cell"), (tree.Synapse, "synapse")):
+        parts += [f"## {word.title()}s", f"`--view cell` draws the equations of any {word}, your own too."]
+        for name, node in cells().items():
+            if isinstance(node, kind):
+                parts += [f"### `{name}`", image(f"The {name} {word}", f"{name}-cell"), listing(node.span.text)]
     parts.append("## Themes")
     for theme in THEMES:
         parts += [f"### `--theme {theme} --legend`", image(f"The {theme} theme", f"{THEMED}-{theme}-legend")]

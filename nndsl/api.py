@@ -14,9 +14,8 @@ from typing import TYPE_CHECKING
 from nndsl.errors import Source, ZooError, suggestion, unknown
 from nndsl.files import ONNX_HINT, PathLike, file_errors
 from nndsl.graph.modules import load_bundle, read_source
-from nndsl.graph.spec import Spec, as_text, for_view
+from nndsl.graph.spec import Spec, as_text, cells_and_synapses, for_view
 from nndsl.hub.specs import family_specs
-from nndsl.syntax import tree
 from nndsl.syntax.diagnostics import normal_name
 
 if TYPE_CHECKING:
@@ -86,11 +85,11 @@ def load(path: PathLike, params: Mapping[str, object] | None = None, network: st
 def load_for_view(
     path: PathLike, params: Mapping[str, object] | None, network: str | None, view: str, cell: str | None
 ) -> Spec:
-    """As `load`. The `cell` view also takes a file with cells and no network, or the name of a standard cell."""
+    """As `load`. The `cell` view also takes a file with no network, or the name of a standard cell or synapse."""
     name = str(path)
     empty = _spec(Source("<text>", ""), None, params, network)
     if view == "cell" and name.isidentifier() and not (os.path.isfile(name) or name in shipped_specs()):  # noqa: PTH113
-        cells = [key for key, kind in empty.module.kinds.items() if isinstance(kind.node, tree.Cell)]
+        cells = cells_and_synapses(empty.module)
         if name not in cells:
             raise unknown("file, shipped spec or standard cell", name, [*cells, *shipped_specs()])
         return Network(for_view(empty, view, name)).spec

@@ -177,7 +177,7 @@ def _spec_commands(command: Callable[..., CommandParser]) -> None:
     parser.add_argument("--view", default="zoo", help="zoo (default), layers, cell or unrolled")
     parser.add_argument("--theme", default="zoo", help="zoo (default), dark, colorblind or print")
     parser.add_flag("--legend", "explain the cells and edges in use")
-    parser.add_argument("--cell", type=normal_name, metavar="NAME", help="the cell to show in the cell view")
+    parser.add_argument("--cell", type=normal_name, metavar="NAME", help="the cell or synapse to show in the cell view")
     parser.add_flag("--watch", "draw again whenever a file is saved, until Ctrl-C")
     add_parameters(parser)
     add_shapes(parser)

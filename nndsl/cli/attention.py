@@ -40,11 +40,11 @@ def draw_attention(path: Path, model: Model, examples: Examples, name: str, them
         return list(map(str, range(count)))
 
     queries, keys = labels(fetches.clocks[name], len(weights)), labels(fetches.key_clocks[name], weights.shape[2])
-    draw_weights(path, name, weights, queries, keys, theme)
+    draw_weights(path, name, weights, queries, keys, theme=theme)
 
 
 def draw_weights(
-    path: Path, name: str, weights: Array, queries: Sequence[str], keys: Sequence[str], theme: str
+    path: Path, name: str, weights: Array, queries: Sequence[str], keys: Sequence[str], *, theme: str
 ) -> None:
     shown = write_heat_map(path, name, weights, queries, keys, theme)
     parts = zip(shown, weights.shape, ("step", "head", "key"), strict=True)

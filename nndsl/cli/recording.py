@@ -20,6 +20,7 @@ from nndsl.data.writers.wav import is_wav
 from nndsl.draw.activity.view import draw_activity
 from nndsl.draw.charts import check_chart_format
 from nndsl.errors import ZooError, counted, listing
+from nndsl.graph.synapses import synapse_value
 from nndsl.model import Model
 from nndsl.runtime.fetches import fetches_for
 from nndsl.tensor.program import Array
@@ -52,7 +53,7 @@ def is_recorded(model: Model, options: Namespace) -> bool:
     graph = model.spec.graph
     (name, layer), *others = prediction.layers_read(graph, options.read).items()
     are_images = len(layer.shape or ()) > 1 or roles.original(graph, layer) in Schema.of(model.preparation).images
-    return bool(others or options.steps) or not (are_images or is_forecast(graph, name))
+    return bool(others or options.steps or synapse_value(graph, name)) or not (are_images or is_forecast(graph, name))
 
 
 def check_recording_output(options: Namespace, count: int) -> None:

@@ -93,4 +93,4 @@ def _draw_attention(model: Model, sources: Array, options: Namespace, decoding: 
     queries = text + END if fetches.clocks[name] == main else sources[0]
     keys = START + text if fetches.key_clocks[name] == main else sources[0]
     labels = ([NAMES.get(letter, letter) for letter in side] for side in (queries, keys))
-    draw_weights(options.output, name, np.asarray(model(x, read=name)[name][0]), *labels, options.theme)
+    draw_weights(options.output, name, np.asarray(model(x, read=name)[name][0]), *labels, theme=options.theme)

@@ -1,5 +1,6 @@
 """Runs a model over examples, a slice at a time, so that memory stays small and progress can be shown."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,7 +15,10 @@ from nndsl.data.roles import rows_at_once, visible
 from nndsl.data.tables.schema import Schema
 from nndsl.data.windows import windows_ending_at
 from nndsl.errors import ZooError
+from nndsl.graph.expressions import PAIR
 from nndsl.graph.ir import Graph, Layer
+from nndsl.graph.styles import Random
+from nndsl.graph.synapses import synapse_layer, synapse_value
 from nndsl.memory import check_memory
 from nndsl.runtime.fetches import fetches_for
 from nndsl.runtime.settling import reconstructs
@@ -178,7 +182,7 @@ def _step_runner(
     """A long sequence goes through one stream in blocks. A short one, or one that cannot, takes a single call."""
     graph = model.spec.graph
     stream = streams(tuple(read)) if streams else None
-    size = rows_at_once(graph, 1)
+    size = rows_at_once(graph, 1, _inner_values(graph, read))
     if not stream and steps > size and len(x) == len(graph.inputs):
         with suppress(ZooError):  # a network that reads later steps cannot be streamed
             stream = model.stream(read=read)
@@ -190,6 +194,22 @@ def _step_runner(
         return {name: array[0] for name, array in found.items()}
 
     return run, size if stream else steps
+
+
+def _inner_values(graph: Graph, read: Sequence[str]) -> int:
+    """About how many numbers a step of the values in `read` has. A synapse's may be far larger than all the layers."""
+    total = 0
+    for name, value in fetches_for(graph, [layer.name for layer in graph.inputs], read).values:
+        layer = graph.layers[name]
+        share = 1.0
+        if found := synapse_value(graph, value):
+            c, value = found
+            layer = synapse_layer(c, graph.layers)
+            if isinstance(c.style, Random) and set(PAIR) <= set(layer.cell.axes_of[value]):
+                share = c.style.share or 1  # which is 0 where each pair has its own chance
+        if value != "out" and value in layer.cell.axes_of:
+            total += round(share * math.prod(size or 1 for size in layer.shape_of(value) or ()))
+    return total
 
 
 def pools_time(graph: Graph, layers: Mapping[str, Layer]) -> bool:

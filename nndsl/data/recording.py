@@ -20,7 +20,13 @@ from nndsl.files import PathLike
 from nndsl.runtime.engine import whole_number
 from nndsl.tensor.program import Array
 
-SECONDS = {"h": 3600, "min": 60, "s": 1, "ms": Fraction(1, 10**3), "\N{MICRO SIGN}s": Fraction(1, 10**6)}
+SECONDS: dict[str, int | Fraction] = {
+    "h": 3600,
+    "min": 60,
+    "s": 1,
+    "ms": Fraction(1, 10**3),
+    "\N{MICRO SIGN}s": Fraction(1, 10**6),
+}
 SPELLINGS = {"us": "\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s": "\N{MICRO SIGN}s"}
 DURATION = re.compile(r"((?:\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})(?:e[-+]?\d{1,2})?) *(\D+)")
 UNIT_RANGE = re.compile(r"\d{1,18}|\d{0,18}:\d{0,18}(:[1-9]\d{0,17})?")
@@ -117,20 +123,24 @@ class Recording:
         found: dict[str, Summary] = {}
         for first, values, _ in self.kept(stretches):
             for name, array in values.items():
-                size = math.prod(array.shape[1:])
                 if name not in found:
-                    units = self.chosen(name, size)
-                    labels = _labels(array.shape[1:], units[:MOST_TRACES], titles.get(name, ()))
-                    found[name] = Summary(name, steps - self.skip, size, units, labels)
-                found[name].add(first - self.skip, array.reshape(len(array), size))
+                    units = self.chosen(name, array[0].size)
+                    found[name] = _summary(name, steps - self.skip, array.shape[1:], units, titles.get(name, ()))
+                found[name].add(first - self.skip, array.reshape(len(array), -1))
         return list(found.values())
 
 
-def _labels(shape: Sequence[int], units: Array, titles: Sequence[str]) -> list[str]:
-    """For a legend, which a lone unit with no title does without."""
-    if len(titles) == math.prod(shape):
-        return [titles[unit] for unit in units]
-    return [f"unit {unit}" for unit in units] if math.prod(shape) > 1 else []
+def _summary(name: str, steps: int, shape: Sequence[int], units: Array, titles: Sequence[str]) -> Summary:
+    """What has several axes, or belongs to an arrow, is no row of units. A lone value with no title needs no legend."""
+    size = math.prod(shape)
+    are_units = len(shape) < 2 and "->" not in name
+    labels = []
+    for unit in units[:MOST_TRACES]:
+        if len(titles) == size:
+            labels.append(titles[unit])
+        elif size > 1:
+            labels.append(f"unit {unit}" if are_units else str(list(map(int, np.unravel_index(unit, shape)))))
+    return Summary(name, steps, size, units, labels, "unit" if are_units else "value")
 
 
 def plot(values: object, path: PathLike | None, title: str, dt: object, units: object, skip: int, theme: str) -> str:

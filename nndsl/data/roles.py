@@ -17,9 +17,9 @@ ROWS_PER_SLICE = 2**15
 ASSUMED_SIZE = 64  # of an axis that waits for the data
 
 
-def rows_at_once(graph: Graph, steps: int) -> int:
-    """How many rows of so many steps to read and run at a time, so that the layers' values stay small."""
-    units = sum(math.prod(size or ASSUMED_SIZE for size in layer.shape or ()) for layer in graph.layers.values())
+def rows_at_once(graph: Graph, steps: int, more: int = 0) -> int:
+    """How many rows of so many steps to read and run at a time, so that the layers' values and `more` stay small."""
+    units = more + sum(math.prod(size or ASSUMED_SIZE for size in layer.shape or ()) for layer in graph.layers.values())
     return min(ROWS_PER_SLICE, max(1, VALUES_PER_SLICE // (max(1, units) * steps)))
 
 

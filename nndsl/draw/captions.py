@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from nndsl.draw.cell.formulas import ELLIPSIS, formula
 from nndsl.draw.outline import LayerLink, Outline
 from nndsl.draw.text import TIMES
 from nndsl.errors import counted
@@ -13,6 +14,7 @@ from nndsl.graph.styles import Attention, Conv, Identity, Interpolate, Pool, Ran
 DOT = " \N{MIDDLE DOT} "
 LINEAR_BY_DEFAULT = ("output", "kernel", "pool", "layernorm", "batchnorm")
 MOST_DESCRIBED = 24  # layers in a description
+LONGEST_FORMULA = 60  # letters of one that stands on an arrow
 
 
 def joined(separator: str, *phrases: str) -> str:
@@ -40,6 +42,8 @@ def description(outline: Outline, names: Sequence[str], lead: str) -> str:
         repeats = "".join(f", {TIMES} {block.count}" for block in outline.holders[name] if block.count)
         described.append(f"{without_copy_numbers(name)} ({layer.cell.name}, {dimensions(layer)}{repeats})")
     more = " and more" if len(names) > MOST_DESCRIBED else ""
+    plastic = abridged(f"{x.source} to {x.target} by {x.stroke.synapse}" for x in outline.links if x.stroke.synapse)
+    more += f". Plastic arrows: {', '.join(plastic)}" if plastic else ""
     count = counted(len(outline.graph.layers), "layer")
     return f"The network {outline.graph.name} has {count}. {lead}: {', '.join(described)}{more}."
 
@@ -151,7 +155,9 @@ def arrow(link: LayerLink, graph: Graph, *, with_style: bool = True, with_delay:
         ends = (f"{c.value} \N{RIGHTWARDS ARROW} " if ends else "to ") + ", ".join(c.ports)
     traits = [
         *(style(c.style, graph.layers[c.source]) if with_style and not isinstance(c.style, Identity) else ()),
-        ("delayed by pair" if c.pair_delays else _delay(c.delay)) if with_delay else "",
+        _chance(c.style) if with_delay else "",  # between steps there is no room for it
+        delay(c) if with_delay else "",
+        *learning(c),
         "fixed" if c.fixed else "",
         f"radius {c.radius:g}" if c.radius else "",
         _sharing(c, graph),
@@ -191,13 +197,40 @@ def style(style: Style, source: Layer) -> Iterator[str]:
 
 
 def _numbers(numbers: Sequence[float]) -> str:
-    return TIMES.join(f"{number:g}" for number in numbers)
+    return TIMES.join(f"{each:g}" for each in numbers)
 
 
-def _delay(delay: int | str) -> str:
-    if isinstance(delay, str):
-        return f"delayed by {own_name(delay)}"
-    return f"delayed {delay:,}" if delay > 1 else "delayed" if delay else ""
+def lag(c: Connection) -> int | str:
+    """How many steps back an arrow reads. If that varies, it is the layer that gives it, a range, or a formula."""
+    if not isinstance(c.pair_delays, Apply):
+        return own_name(c.delay) if isinstance(c.delay, str) else c.delay
+    written = c.pair_delays.written or c.pair_delays
+    if written.function == "uniform":
+        return " to ".join(formula(end).text for end in written.arguments)
+    return _clipped(formula(written).text)
+
+
+def delay(c: Connection) -> str:
+    steps = lag(c)
+    if isinstance(steps, str):
+        return f"each pair delayed {steps}" if c.pair_delays else f"delayed by {steps}"
+    return f"delayed {steps:,}" if steps > 1 else "delayed" if steps else ""
+
+
+def learning(c: Connection) -> Iterator[str]:
+    """Its synapse, and the bounds of its weights."""
+    if c.synapse:
+        yield f"plastic by {c.synapse.name}"
+    if c.within:
+        yield f"within {c.within[0]:g} to {c.within[1]:g}"
+
+
+def _chance(style: Style) -> str:
+    return f"chance {_clipped(formula(style.chance).text)}" if isinstance(style, Random) and style.chance else ""
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= LONGEST_FORMULA else text[: LONGEST_FORMULA - 1] + ELLIPSIS
 
 
 def _source_copy(link: LayerLink) -> str:

@@ -15,18 +15,23 @@ PITCH = 80  # from the centre of one unit to the next
 CLEARANCE = RADIUS + 4  # how near an edge may come to the centre of a unit that it does not join
 MARGIN = 24
 ARROW_LENGTH = 10
+BEAD_RADIUS = 4
 TITLE_SIZE = 22
 TITLE_GAP = 16
 NARROWEST_TITLE = 420  # a title is wrapped to its figure's width, but to no less than this
 
 
 class Stroke(NamedTuple):
-    """Dashed if `delayed`, faint if `fixed`. A `weight`, from -1 to 1, decides both colour and width."""
+    """Dashed if `delayed`, faint if `fixed`. A `weight`, from -1 to 1, decides both colour and width.
+
+    A plastic one names its `synapse`. It has a colour of its own, and a bead near its end, as an axon has a bouton.
+    """
 
     delayed: bool = False
     fixed: bool = False
     width: float = 2
     weight: float | None = None
+    synapse: str = ""
 
 
 class Unit(NamedTuple):
@@ -43,6 +48,10 @@ class Unit(NamedTuple):
     @property
     def loop_centre(self) -> Point:
         return self.centre.moved(RADIUS * sin(self.loop_angle), -RADIUS * cos(self.loop_angle))
+
+    @property
+    def loop_top(self) -> Point:
+        return self.centre.stepped(self.loop_centre, RADIUS + LOOP_RADIUS)
 
     @property
     def box(self) -> Box:
@@ -81,6 +90,17 @@ class Polyline(NamedTuple):
         ]
         for ((before, corner), (_, after)), (back, on) in zip(pairwise(legs), pairwise(shares), strict=True):
             yield corner.towards(before, back), corner, corner.towards(after, on)
+
+    def bead(self) -> Point:
+        """On the line, just short of its arrowhead; or with none, of the rim of the unit in whose centre it ends."""
+        reach: float = (ARROW_LENGTH if self.arrow else RADIUS) + BEAD_RADIUS + 1
+        shares = [step / RADIUS for step in range(RADIUS + 1)]
+        curves = (a.towards(b, t).towards(b.towards(c, t), t) for a, b, c in self.bends() for t in shares)
+        for near, far in pairwise([self.points[0], *curves, self.points[-1]][::-1]):
+            if dist(near, far) >= reach:
+                return near.stepped(far, reach)
+            reach -= dist(near, far)
+        return self.points[0]
 
     @property
     def box(self) -> Box:

@@ -28,7 +28,8 @@ class LayerLink:
 
     @property
     def stroke(self) -> Stroke:
-        return Stroke(bool(self.connection.delay), self.connection.fixed)
+        c = self.connection
+        return Stroke(bool(c.delay), c.fixed, synapse=c.synapse.name if c.synapse and not self.is_side_input else "")
 
     @property
     def is_loop(self) -> bool:

@@ -142,5 +142,8 @@ def _samples(figures: Sequence[Figure]) -> Iterator[tuple[Unit | Rectangle | Str
     strokes = {edge.stroke for figure in figures for edge in figure.edges}
     if any(stroke.delayed for stroke in strokes):
         yield Stroke(delayed=True), "Delayed"
-    if any(stroke.fixed for stroke in strokes):
+    if any(stroke.fixed and not stroke.synapse for stroke in strokes):
         yield Stroke(fixed=True), "Fixed: never trained"
+    strokes |= {unit.loop for figure in figures for unit in figure.units if unit.loop}
+    if synapses := ", ".join(sorted({stroke.synapse for stroke in strokes} - {""})):
+        yield Stroke(synapse=synapses), f"Plastic: {synapses}"

@@ -23,6 +23,7 @@ class Theme(NamedTuple):
     faint: str = "#999999"
     positive: str = "#1B6AC9"
     negative: str = "#D62839"
+    plastic: str = "#8E24AA"
     monochrome: bool = False
 
     def tint(self, colour: str | None) -> str:
@@ -32,7 +33,7 @@ class Theme(NamedTuple):
     def line_colour(self, stroke: Stroke) -> str:
         """The weaker a weight is, the more it fades into the paper."""
         if stroke.weight is None:
-            return self.faint if stroke.fixed else self.ink
+            return self.plastic if stroke.synapse else self.faint if stroke.fixed else self.ink
         return self.faded(self.negative if stroke.weight < 0 else self.positive, 0.3 + 0.7 * abs(stroke.weight))
 
     def line_width(self, stroke: Stroke) -> float:
@@ -61,9 +62,9 @@ _GREYS = _fills("#FFFFFF #B0B0B0 #202020 #606060 #DEDEDE #C8C8C8")
 
 THEMES = {
     "zoo": Theme(_POSTER),
-    "dark": Theme(_POSTER, "#16181D", "#E2E5EA", "#A4ABB6", "#6E7580", "#62AEFF", "#FF6B6B"),
-    "colorblind": Theme(_OKABE_ITO, positive="#0072B2", negative="#E69F00"),
-    "print": Theme(_GREYS, muted="#555555", positive="#000000", negative="#000000", monochrome=True),
+    "dark": Theme(_POSTER, "#16181D", "#E2E5EA", "#A4ABB6", "#6E7580", "#62AEFF", "#FF6B6B", "#D29BFF"),
+    "colorblind": Theme(_OKABE_ITO, positive="#0072B2", negative="#E69F00", plastic="#CC79A7"),
+    "print": Theme(_GREYS, muted="#555555", positive="#000000", negative="#000000", plastic="#000000", monochrome=True),
 }
 
 

@@ -18,6 +18,8 @@ from nndsl.graph.modules import Bundle, Declaration, Module, link_bundle
 from nndsl.graph.options import read_option, read_settle, read_train_line
 from nndsl.graph.scope import Binding, FromData, Fuel, Scope
 from nndsl.graph.shapes import infer_shapes
+from nndsl.graph.styles import Full
+from nndsl.graph.synapses import read_synapse
 from nndsl.graph.weights import list_weights
 from nndsl.memory import collector_paused
 from nndsl.syntax import tree
@@ -197,51 +199,67 @@ def as_text(name: str, value: object) -> str:
 
 @dataclass(frozen=True)
 class StandaloneCells(Spec):
-    """Cells with no network, for the `cell` view: a shapeless layer each, with `params` as arguments. It cannot run."""
+    """Cells and synapses with no network, for the `cell` view, with `params` as arguments. It cannot run.
 
-    cells: tuple[str, ...] = ()
+    A cell gets a layer with no shape, and a synapse an arrow with no ends.
+    """
+
+    cells: tuple[Declaration, ...] = ()
 
     @property
     def parameters(self) -> list[str]:
-        return [name for cell in self.cells for name in self.module.kinds[cell].parameters]
+        return [name for cell in self.cells for name in cell.parameters]
 
     @cached_property
     @collector_paused()
     def graph(self) -> Graph:
-        known = {name: kind for name, kind in self.module.kinds.items() if isinstance(kind.node, tree.Cell)}
-        if missing := [name for name in self.cells if name not in known]:
-            raise unknown("cell", missing[0], known)
-        kinds = [known[name] for name in self.cells]
+        kinds = [kind for kind in self.cells if isinstance(kind.node, tree.Cell)]
         if extra := self.params.keys() - self.parameters:
             raise unknown("parameter", min(extra), self.parameters, if_none="this cell has none")
-        name = kinds[0].node.name
+        name = self.cells[0].node.name
         netlist = Netlist()
         network = tree.Network(name.span, name, (), None, tuple(map(self._declaration_of, kinds)))
-        top = NetworkInstance(Declaration(network, self.module), Scope(self.module), netlist)
+        layers = NetworkInstance(Declaration(network, self.module), Scope(self.module), netlist).layers if kinds else {}
         loops = tuple(netlist.connections.values())
         feeds = [
             Connection(key, "", "out", key, declared.layer.cell.ports, declared.instance.feed, name.span)
-            for key, declared in top.layers.items()
+            for key, declared in layers.items()
         ]
+        calls = (tree.Call(x.node.span, x.node.name, self._arguments_of(x)) for x in self.cells if x not in kinds)
+        synapses = (read_synapse(call, Scope(self.module)) for call in calls)
+        feeds += (
+            Connection(synapse.name, "", "out", "", (), Full(), name.span, synapse=synapse) for synapse in synapses
+        )
         order = validation.order_signals(netlist.layers, loops)
         return Graph(name.text, None, netlist.layers, (*loops, *feeds), {}, {}, (), Settle(), False, order)
 
     def _declaration_of(self, kind: Declaration) -> tree.Chain:
         """A statement that declares one layer of this cell."""
         name = kind.node.name
+        return tree.Chain(name.span, (tree.Layer(name.span, name, None, name, None, self._arguments_of(kind)),), ())
+
+    def _arguments_of(self, kind: Declaration) -> tuple[tree.Argument, ...]:
         given = {key: value for key, value in self._given.items() if key in kind.parameters}
         for parameter in kind.node.parameters:
             if not parameter.default and parameter.name.text not in given:
                 hint = "give it a default, or set it as a parameter of the picture"
                 raise ZooError(f"to be drawn alone, `{kind.name}` needs `{parameter.name.text}`", parameter.span, hint)
-        arguments = tuple(tree.Argument(value.span, tree.Name(value.span, key), value) for key, value in given.items())
-        return tree.Chain(name.span, (tree.Layer(name.span, name, None, name, None, arguments),), ())
+        return tuple(tree.Argument(value.span, tree.Name(value.span, key), value) for key, value in given.items())
+
+
+def cells_and_synapses(module: Module) -> dict[str, Declaration]:
+    """All that a text can name. A cell hides a synapse of its name."""
+    return {**module.synapses, **{name: x for name, x in module.kinds.items() if isinstance(x.node, tree.Cell)}}
 
 
 def for_view(spec: Spec, view: str, cell: str | None) -> Spec:
-    """In the `cell` view, a text with no network stands for the named cell, or else for all that it declares."""
-    declarations = spec.module.file.declarations
-    cells = (cell,) if cell else tuple(node.name.text for node in declarations if isinstance(node, tree.Cell))
-    if view != "cell" or spec.network or not cells or any(isinstance(node, tree.Network) for node in declarations):
+    """In the `cell` view, a text with no network stands for the named cell or synapse, or for all that it declares."""
+    module = spec.module
+    declarations = module.file.declarations
+    if view != "cell" or spec.network or any(isinstance(node, tree.Network) for node in declarations):
         return spec
-    return StandaloneCells(spec.bundle, spec.module, params=spec.params, cells=cells)
+    if cell and cell not in (known := cells_and_synapses(module)):
+        raise unknown("cell", cell, known)
+    own = (Declaration(node, module) for node in declarations if isinstance(node, tree.Cell | tree.Synapse))
+    cells = (known[cell],) if cell else tuple(own)
+    return StandaloneCells(spec.bundle, module, params=spec.params, cells=cells) if cells else spec

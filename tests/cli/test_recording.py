@@ -235,3 +235,17 @@ def test_a_bad_request_is_refused(says, options, message):
 def test_plot_refuses_other_arrays(values):
     with pytest.raises(nndsl.ZooError, match=r"dict of arrays|batch, time, units|numbers of steps"):
         nndsl.plot(values)
+
+
+def test_weights_are_drawn_and_their_size_shortens_the_blocks(says, in_blocks, monkeypatch):
+    Path("w.zoo").write_text(
+        "synapse growing { w = w@1 + source + 0 * post }\n"
+        "network W { x: noise[10] -[growing, init=0]-> y: output[20] -[delayed, random(0.1), init=0]-> y }"
+    )
+    lengths = in_blocks(100)
+    monkeypatch.setattr(roles, "VALUES_PER_SLICE", 4 * (10 + 20 + 10 * 20))
+    says("run w.zoo --untrained --steps 10 --read x->y.w --units 1,12 -o w.svg")
+    svg = Path("w.svg").read_text()
+    assert lengths == [4, 4, 2] and {"x->y.w", "2 of 200 values", "[0, 1]", "[1, 2]"} <= texts_in(svg)
+    slow, fast = (np.diff(points_of(svg, f"trace-{place}")[:, 1]) for place in range(2))
+    np.testing.assert_allclose(fast, 2 * slow, rtol=1e-4)

@@ -159,6 +159,6 @@ def test_reports_and_pictures_say_that_chance_decides(tmp_path, capsys):
     spec.write_text("network N { x: input[4] -[random(source < 3), delayed(uniform(1, 3))]-> y: output[3] }")
     main(["check", str(spec)])
     said = capsys.readouterr().out
-    assert "by chance  x@pair (random(source < 3))" in said
+    assert "by chance  x@pair (random(source < 3), each pair delayed 1 to 3)" in said
     assert "more once the pairs are drawn" in said
-    assert "random by pair" in nndsl.load(spec).draw(view="layers")
+    assert "chance source &lt; 3" in nndsl.load(spec).draw(view="layers")

@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from nndsl.cli import resolve
 from nndsl.cli.terminal import one_line, show, show_json, show_table
+from nndsl.draw import captions
 from nndsl.errors import counted
 from nndsl.graph.ir import Connection, Graph
 from nndsl.graph.learning import rules_of
@@ -56,7 +57,9 @@ def summary_as_json(graph: Graph) -> dict[str, object]:
     connections = [
         {key: getattr(c, key) for key in keys}
         | {"style": str(c.style), "teacher_forcing": _is_forced(graph, c)}
-        | ({"delay": None} if c.pair_delays else {})
+        | ({"delay": None, "pair_delays": captions.lag(c)} if c.pair_delays else {})
+        | ({"synapse": c.synapse.name} if c.synapse else {})
+        | ({"within": c.within} if c.within else {})
         for c in graph.connections
     ]
     weights = [{"key": w.key, "shape": w.shape, "count": w.count, "fixed": w.fixed} for w in graph.weights.values()]
@@ -86,7 +89,8 @@ def _source(graph: Graph, c: Connection) -> str:
     traits = {"implicit loop": c.implicit, "symmetric": c.symmetric, "fixed": c.fixed}
     traits["tied"] = bool(c.weight) and not c.owns_weight
     traits["teacher forcing"] = _is_forced(graph, c)
-    return f"{name} ({', '.join([str(c.style), *(trait for trait, holds in traits.items() if holds)])})"
+    details = [str(c.style), *[captions.delay(c)] * bool(c.pair_delays), *captions.learning(c)]
+    return f"{name} ({', '.join([*details, *(trait for trait, holds in traits.items() if holds)])})"
 
 
 def _weight_counts(graph: Graph) -> dict[str, int | None]:

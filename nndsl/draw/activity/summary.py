@@ -16,21 +16,24 @@ MOST_MARKS = 10_000  # spikes that are drawn one by one, at about 50 bytes of SV
 
 def round_up(least: float) -> int:
     """The first of 1, 2, 5, 10, 20 and so on that is no less."""
-    return next(size for power in itertools.count() for digit in (1, 2, 5) if (size := digit * 10**power) >= least)
+    sizes = (digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
+    return int(next(size for size in sizes if size >= least))
 
 
 class Summary:
     """Of `steps` steps, in bins of `width` steps. `units` are those to show, by rising flat index, out of `size`.
 
+    `labels` name the first few of them, and `noun` says what each is.
     Only the last step settles whether the value is spikes, all 0 or 1, so both kinds of picture are kept up till then.
     A row of the grids stands for `pitch` units: `counts` adds up their spikes, and `sums` takes the first one's values.
     """
 
-    def __init__(self, name: str, steps: int, size: int, units: Array, labels: Sequence[str]) -> None:
+    def __init__(self, name: str, steps: int, size: int, units: Array, labels: Sequence[str], noun: str) -> None:
         self.name = name
         self.size = size
         self.units = units
         self.labels = labels
+        self.noun = noun
         self.width = round_up(steps / MOST_BINS)
         self.edges = np.append(np.arange(0, steps, self.width), steps)
         self.pitch = round_up(len(units) / MOST_ROWS)

@@ -98,7 +98,7 @@ class _Panel:
     def head(self, *remarks: str | None) -> None:
         """The value's name, and across from it what is needed to read the panel."""
         summary = self.summary
-        amount = counted(summary.size, "unit")
+        amount = counted(summary.size, summary.noun)
         amount = amount if len(summary.units) == summary.size else f"{len(summary.units):,} of {amount}"
         remark = "; ".join(filter(None, [amount if summary.size > 1 else None, *remarks]))
         room = WIDTH - 2 * WIDEST_LABEL - text_width(remark, TEXT_SIZE - 1)
@@ -109,7 +109,7 @@ class _Panel:
         from matplotlib import ticker
 
         units = self.summary.units
-        self.axes.set(ylim=(-0.5, len(units) - 0.5), ylabel="unit")
+        self.axes.set(ylim=(-0.5, len(units) - 0.5), ylabel="unit" if self.summary.noun == "unit" else "flat index")
         ticks = ticker.MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1).tick_values(0, len(units) - 0.5)
         places = [int(tick) for tick in ticks if 0 <= tick < len(units)]
         self.axes.set_yticks(places, [str(units[place]) for place in places])
@@ -150,7 +150,7 @@ def _raster(panel: _Panel) -> None:
     spikes = counted(int(summary.counts.sum()), "spike")
     if summary.marks is None:
         most = max(1, np.percentile(summary.counts[summary.counts > 0], 100 - SATURATED, method="lower"))
-        patch = f"{counted(summary.pitch, 'unit')} and {panel.time.duration(summary.width)}"
+        patch = f"{counted(summary.pitch, summary.noun)} and {panel.time.duration(summary.width)}"
         panel.shade(summary.counts, (panel.theme.paper, panel.theme.ink), 0, most, "spikes")
         panel.head(f"{spikes}, counted in patches of {patch}")
         return
@@ -174,13 +174,14 @@ def _rate(panel: _Panel) -> None:
     edges = np.append(summary.edges[starts], summary.edges[-1])
     scale = summary.size * (panel.time.seconds or 1)
     rates = np.add.reduceat(summary.total, starts) / np.diff(edges) / scale
-    colours = {"edgecolor": panel.theme.positive, "facecolor": panel.theme.faded(panel.theme.positive, BAND_OPACITY)}
-    panel.axes.stairs(rates, panel.x(edges), fill=True, linewidth=LINE_WIDTH, gid="rate", **colours)
+    colour = panel.theme.positive
+    band = panel.theme.faded(colour, BAND_OPACITY)
+    panel.axes.stairs(rates, panel.x(edges), fill=True, linewidth=LINE_WIDTH, edgecolor=colour, facecolor=band)
     scale_to(panel.axes, "y", [], False, 4)
     panel.axes.set(ylim=(0, 1.05 * rates.max() or 1), ylabel="rate (Hz)" if panel.time.seconds else "rate")
     mean = summary.total.sum() / summary.edges[-1] / scale
     average = np.format_float_positional(mean, 3, fractional=False, trim="-")
-    whose = "all units: " if len(summary.units) < summary.size else ""
+    whose = f"all {summary.noun}s: " if len(summary.units) < summary.size else ""
     remark = f"{whose}mean {average} {'Hz' if panel.time.seconds else 'spikes a unit and step'}"
     _remark(panel, f"{remark}; bins of {panel.time.duration(width)}")
 
@@ -204,8 +205,8 @@ def _traces(panel: _Panel) -> None:
         legend = axes.legend(
             axes.lines, names, loc="upper left", bbox_to_anchor=(1, 1), fontsize=TEXT_SIZE - 1, **spacing
         )
-        for line in legend.get_lines():
-            line.set_linewidth(2 * LINE_WIDTH)
+        for sample in legend.get_lines():
+            sample.set_linewidth(2 * LINE_WIDTH)
 
 
 def _heat_map(panel: _Panel) -> None:
@@ -235,7 +236,7 @@ def _mean(panel: _Panel) -> None:
     panel.axes.fill_between(panel.centres, summary.least, summary.most, color=band, linewidth=0)
     panel.axes.plot(panel.centres, means, color=colour, linewidth=LINE_WIDTH, gid="mean")
     scale_to(panel.axes, "y", [], False, 3)
-    _remark(panel, "mean and range of all units")
+    _remark(panel, f"mean and range of all {summary.noun}s")
 
 
 def _remark(panel: _Panel, text: str) -> None:

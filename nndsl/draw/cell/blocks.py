@@ -5,7 +5,7 @@ from itertools import islice
 
 import networkx as nx
 
-from nndsl.draw.cell.equations import axes_label, start
+from nndsl.draw.cell.equations import axes_label, result_of, start
 from nndsl.draw.cell.formulas import broken, formula, weighed
 from nndsl.draw.figure import Graphic, Stroke
 from nndsl.draw.layered.compound import lay_out
@@ -29,8 +29,9 @@ class BlockDiagram:
         connectors = list(dict.fromkeys(self._connectors(loops)))
         self.kept = {c.source for c in connectors if c.stroke.delayed}
         keys = [*cell.ports, *self.terms]
-        uses = nx.DiGraph([("out", "out"), *((c.target, c.source) for c in connectors)])
-        shown = set(islice(dict.fromkeys([*nx.bfs_tree(uses, "out"), *keys]), MOST_BLOCKS))
+        out = result_of(cell)
+        uses = nx.DiGraph([(out, out), *((c.target, c.source) for c in connectors)])
+        shown = set(islice(dict.fromkeys([*nx.bfs_tree(uses, out), *keys]), MOST_BLOCKS))
         cards = {key: self._card(key) for key in keys if key in shown}
         self.diagram = Diagram(cards, [c for c in connectors if {c.source, c.target} <= shown], {}, usual_width=0)
         missing = len(keys) - len(cards)
@@ -51,7 +52,7 @@ class BlockDiagram:
         if key in self.terms:
             text += typeset(*broken(formula(self.terms[key]).text, WIDEST_FORMULA), width=WIDEST_FORMULA)
         text += typeset(start(cell, key), width=WIDEST_FORMULA, muted=True)
-        colour = "orange" if key == "out" else "blue" if key in self.kept else "yellow"
+        colour = "orange" if key == result_of(cell) else "blue" if key in self.kept else "yellow"
         return Card(text, colour if key in self.terms else None)
 
     def graphics(self) -> list[Graphic]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from nndsl.draw.cell import formulas
-from nndsl.draw.cell.equations import axes_label
+from nndsl.draw.cell.equations import axes_label, result_of
 from nndsl.draw.cell.formulas import Formula, formula
 from nndsl.graph.expressions import OPERATORS, RANDOM, Apply, Read, Term, walk
 from nndsl.graph.ir import Cell, Connection
@@ -49,8 +49,9 @@ class Circuit:
 
     def __init__(self, cell: Cell, loops: Sequence[Connection]) -> None:
         self.cell = cell
-        main_loops = [c for c in loops if (c.value, c.delay) == ("out", 1) and c.style.weighted]
-        self.other_loops = [loop for loop in loops if loop not in main_loops and isinstance(loop.delay, int)]
+        steady = [loop for loop in loops if isinstance(loop.delay, int) and not loop.pair_delays]
+        main_loops = [c for c in steady if (c.value, c.delay) == ("out", 1) and c.style.weighted]
+        self.other_loops = [loop for loop in steady if loop not in main_loops]
         self.made: dict[Term, Gate] = {}
         self.shared: dict[tuple[str, tuple[Gate, ...]], Gate] = {}  # common subexpressions, by face and operands
         self.room = MOST_GATES
@@ -75,14 +76,15 @@ class Circuit:
     def _results(self, loops: Sequence[Connection]) -> dict[Gate, str]:
         """What leaves at the right side: the values that later steps read, `out`, unused values, and penalties."""
         reads = [(part.name, part.delay) for part in self.cell.parts if isinstance(part, Read) and part.kind == "value"]
-        used = {name for name, _ in reads} | {loop.value for loop in loops} | {"out"}
+        out = result_of(self.cell)
+        used = {name for name, _ in reads} | {loop.value for loop in loops} | {out}
         kept = {name for name, delay in reads if delay} | {loop.value for loop in loops if loop.delay}
-        names = [name for name in self.cell.values if name in kept - {"out"}]
-        names += ["out", *(name for name in self.cell.values if name not in used)]
+        names = [name for name in self.cell.values if name in kept - {out}]
+        names += [out, *(name for name in self.cell.values if name not in used)]
         terms = [(name, Read("value", name)) for name in names] + [("penalty", term) for term in self.cell.penalties]
         results = {}
         for name, term in terms:
-            if name == "out" or self._has_room():
+            if name == out or self._has_room():
                 axes = axes_label(self.cell, name) if name in self.cell.values else ""
                 results[Gate("result", f"{name}(t)" if name in kept else name, [self._gate(term)], axes=axes)] = name
         for result, name in results.items():  # the result shows that name, so its wire need not

@@ -4,11 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from nndsl.draw import captions
-from nndsl.draw.cell.formulas import formula, number, reading, weighed
+from nndsl.draw.cell.formulas import formula, number, weighed
 from nndsl.draw.text import MINUS
 from nndsl.graph.axes import show_axes
-from nndsl.graph.expressions import UNIT, Read
+from nndsl.graph.expressions import PAIR_SIZES, UNIT, WEIGHT, Read
 from nndsl.graph.ir import Cell, Connection, Graph, Init, Layer
+
+
+def result_of(cell: Cell) -> str:
+    """A synapse has `w` where a cell has `out`."""
+    return "out" if "out" in cell.values else WEIGHT
 
 
 def axes_label(cell: Cell, name: str) -> str:
@@ -25,6 +30,7 @@ def declarations(layer: Layer) -> Iterator[str]:
     cell = layer.cell
     units = layer.shape[0] if layer.shape else None
     sizes = {name: float(length) for name, length in cell.axis_lengths(units).items()} if units else cell.axes
+    sizes = {name: size for name, size in sizes.items() if size != PAIR_SIZES.get(name)}
     if sizes and _has_axes(cell):
         yield "axes " + ", ".join(f"{name} = {formula(size).text}" for name, size in sizes.items())
     for name, init in cell.params.items():
@@ -72,6 +78,4 @@ def port_sums(graph: Graph, layer: Layer, loops: Sequence[Connection]) -> Iterat
 
 
 def _source(loop: Connection) -> str:
-    if isinstance(loop.delay, str):
-        return f"{loop.value}(t{MINUS}{captions.own_name(loop.delay)})"
-    return reading(Read("value", loop.value, loop.delay))
+    return f"{loop.value}(t{MINUS}{'delay' if loop.pair_delays else captions.lag(loop)})" if loop.delay else loop.value

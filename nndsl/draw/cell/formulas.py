@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from nndsl.draw.text import MINUS, TIMES, text_width
-from nndsl.graph.expressions import OPERATORS, RANDOM, Apply, Read, Term
+from nndsl.graph.expressions import OPERATORS, PAIR_SIZES, RANDOM, Apply, Read, Term
 from nndsl.graph.ir import Connection
 from nndsl.graph.styles import Full, Identity, OneToOne, Random
 
@@ -114,6 +114,8 @@ def number(value: float) -> Formula:
 
 
 def reading(read: Read) -> str:
+    if read in PAIR_SIZES.values():
+        return f"size({read.name})"
     name = read.name + (f".{read.kind}" if read.kind in ("feed", "loop") else "")
     return f"{name}(t{MINUS}{read.delay})" if read.delay else name
 

@@ -1,4 +1,7 @@
-"""The `cell` view: a cell's circuit with its equations beneath or, if that would be too large, its block diagram."""
+"""The `cell` view: a cell's circuit with its equations beneath or, if that would be too large, its block diagram.
+
+A synapse is drawn in the same way, as a cell whose ports are the two ends of its arrow.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,11 +11,11 @@ from typing import NamedTuple
 from nndsl.draw import captions
 from nndsl.draw.cell.blocks import BlockDiagram
 from nndsl.draw.cell.circuit import Circuit
-from nndsl.draw.cell.equations import declarations, equations, port_sums
+from nndsl.draw.cell.equations import declarations, equations, port_sums, result_of
 from nndsl.draw.cell.schematic import COLOURS, Schematic, circuit_dot
 from nndsl.draw.figure import MARGIN, NARROWEST_TITLE, Figure, Graphic, Rectangle, bounds, titled
 from nndsl.draw.geometry import Box, Point
-from nndsl.draw.text import typeset
+from nndsl.draw.text import MINUS, typeset
 from nndsl.errors import unknown
 from nndsl.graph.ir import Connection, Graph, Layer
 
@@ -21,6 +24,7 @@ FEWEST_BLOCKS = 3  # fewer named values show no structure, so such a cell stays 
 MOST_CELLS = 24
 MOST_EQUATIONS = 30
 SWATCH = 12  # the side of a colour's square in the key
+CARRYING = f"the arrow carries pre through w(t{MINUS}1), which starts as its weight"
 MEANINGS = {"reduction": "across units or the batch", "random": "random", "learned": "learned"}
 
 
@@ -43,14 +47,17 @@ def cell_figures(graph: Graph, wanted: str | None) -> list[Figure]:
 
 
 def _named(graph: Graph, wanted: str | None) -> list[Layer]:
+    """The layers, and after them the synapses, each as a layer that has the key of its weight for a name."""
+    synapses = [Layer(c.weight or c.key, c.synapse, None, c.span) for c in graph.connections if c.synapse]
+    layers = [*graph.layers.values(), *synapses]
     if wanted is None:
-        return list(graph.layers.values())
+        return layers
     by_name: dict[str, list[Layer]] = defaultdict(list)
-    for layer in graph.layers.values():
+    for layer in layers:
         for name in (layer.cell.name, captions.without_copy_numbers(layer.name), layer.name):
             by_name[name].append(layer)
     if wanted not in by_name:
-        raise unknown("cell or layer", wanted, by_name)
+        raise unknown("cell or layer" if not synapses else "cell, synapse, layer or arrow", wanted, by_name)
     return by_name[wanted]
 
 
@@ -64,11 +71,15 @@ def _distinct(graph: Graph, layers: Sequence[Layer]) -> Iterator[Subject]:
     for layer in layers:
         if id(layer.cell) not in written:
             written[id(layer.cell)] = list(islice(equations(layer.cell), MOST_EQUATIONS + 1))
-        own_loops = loops[layer.name]
+        own_loops = [] if _is_synapse(layer) else loops[layer.name]
         preamble = [*declarations(layer), *(port_sums(graph, layer, own_loops) if own_loops else ())]
         if (key := (layer.cell.name, *preamble, *written[id(layer.cell)])) not in seen:
             seen.add(key)
             yield Subject(layer, own_loops, Circuit(layer.cell, own_loops), preamble, written[id(layer.cell)])
+
+
+def _is_synapse(layer: Layer) -> bool:
+    return result_of(layer.cell) != "out"
 
 
 def _is_worth_drawing(subject: Subject) -> bool:
@@ -89,14 +100,14 @@ def _figure(subject: Subject, remark: str) -> Figure:
     else:
         key = {COLOURS[kind]: text for kind, text in MEANINGS.items() if any(g.kind == kind for g in circuit.gates)}
         if (layer.cell.axes or layer.cell.uses("attend")) and COLOURS["reduction"] in key:
-            key[COLOURS["reduction"]] = "across axes, steps or the batch"
+            key[COLOURS["reduction"]] = "across axes" if _is_synapse(layer) else "across axes, steps or the batch"
         graphics = _with_notes(gates, lines, key)
         omission = "" if circuit.is_whole else "Too large to draw whole: some gates are left out."
         form, dot = "circuit of gates", list(circuit_dot(circuit))
-    direction = "runs backward: t counts from the end of the sequence" if layer.backward else ""
-    title = f"cell {captions.kind(layer)}"
+    timing = "runs backward: t counts from the end of the sequence" if layer.backward else CARRYING * _is_synapse(layer)
+    title = f"{'synapse' if _is_synapse(layer) else 'cell'} {captions.kind(layer)}"
     description = f"The {title}, as a {form}: {'; '.join(lines)}."
-    return Figure(titled(graphics, title, remark, omission, direction), title, description, dot)
+    return Figure(titled(graphics, title, remark, omission, timing), title, description, dot)
 
 
 def _cut_short(lines: list[str]) -> list[str]:

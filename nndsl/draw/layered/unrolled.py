@@ -89,7 +89,7 @@ class Carry(NamedTuple):
         text = "".join(self.connector.texts)
         if self.reach == "afar":
             if isinstance(self.delay, str):
-                time = f"{_time(step)} {'+' if self.backward else MINUS} {captions.own_name(self.delay)}"
+                time = f"{_time(step)} {'+' if self.backward else MINUS} {self.delay}"
             else:
                 time = _time(step + self.delay if self.backward else step - self.delay)
             text = captions.joined(", ", f"{captions.own_name(self.connector.source)} at {time}", text)
@@ -180,8 +180,10 @@ class _Unrolling:
             self._broadcast(connector, link.target, "a position to each step" if is_split else TO_ALL)
         elif from_steps and link.connection.delay and not link.is_side_input:
             text = captions.arrow(link, self.outline.graph, with_delay=False)
+            delay = captions.lag(link.connection)
+            delay = f"({delay})" if link.connection.pair_delays else delay
             delayed = Connector(link.source, link.target, (text,), link.stroke)
-            self.carries.append(Carry(delayed, self.outline.layers[link.target].backward, link.connection.delay))
+            self.carries.append(Carry(delayed, self.outline.layers[link.target].backward, delay))
         elif connector.source == connector.target:
             self.details[link.target].append(f"from itself: {connector.texts[0] or 'identity'}")
         else:

@@ -61,9 +61,10 @@ def _line(edge: DotEdge, theme: Theme) -> dict[str, str | None]:
     """An attribute that is None is left out."""
     stroke = edge.stroke
     return {
-        "dir": edge.arrows,
+        "dir": "forward" if stroke.synapse else edge.arrows,
+        "arrowhead": ("dot" if edge.arrows == "none" else "normaldot") if stroke.synapse else None,
         "style": "dotted" if theme.is_dotted(stroke) else "dashed" if stroke.delayed else None,
-        "color": theme.line_colour(stroke) if stroke.fixed or stroke.weight is not None else None,
+        "color": theme.line_colour(stroke) if stroke.fixed or stroke.synapse or stroke.weight is not None else None,
         "penwidth": None if stroke.weight is None else f"{theme.line_width(stroke):.1f}",
         "constraint": None if edge.constraint else "false",
     }

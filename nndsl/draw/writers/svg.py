@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from html import escape
 
-from nndsl.draw.figure import ARROW_LENGTH, LOOP_RADIUS, RADIUS, Figure, Polyline, Stroke, Unit
+from nndsl.draw.figure import ARROW_LENGTH, BEAD_RADIUS, LOOP_RADIUS, RADIUS, Figure, Polyline, Stroke, Unit
 from nndsl.draw.geometry import Box, Point
 from nndsl.draw.sheet import Sheet
 from nndsl.draw.text import FONT, Label, showable
@@ -82,12 +82,15 @@ def _figure(figure: Figure, theme: Theme, one_font: bool) -> Iterator[str]:
     shapes += [_circle(centre, radius, _paint(colour, theme)) for centre, radius, colour in figure.discs]
     units = [_circle(unit.centre, RADIUS, f' fill="{theme.fills[unit.colour]}"') for unit in figure.units]
     heads = [(head, theme.line_colour(edge.stroke)) for edge in figure.edges for head in edge.heads()]
+    beads = [edge.bead() for edge in figure.edges if edge.stroke.synapse]
+    beads += [unit.loop_top for unit in figure.units if unit.loop and unit.loop.synapse]
     yield from _group(f'class="frames" fill="none" stroke="{theme.faint}" stroke-width="1"', frames)
     yield from _group(f'class="edges" fill="none" {ink}', edges)
     yield from _group('class="shapes" stroke-width="1.5"', shapes)
     yield from _group(f'class="units" {ink}' if theme.monochrome else 'class="units"', units)
     yield from _group('class="marks" fill="none"', (_mark(unit, theme) for unit in figure.units if unit.mark))
     yield from _group('class="arrows"', (f'<polygon points="{_points(*head)}" fill="{fill}"/>' for head, fill in heads))
+    yield from _group(f'class="beads" fill="{theme.plastic}"', (_circle(bead, BEAD_RADIUS, "") for bead in beads))
     yield from _group('class="labels"', (_label(label, theme, one_font) for label in figure.labels))
 
 

@@ -175,7 +175,8 @@ def loop_of(outline: Outline, name: str) -> Stroke | None:
         links = [link for link in links if not isinstance(link.style, Random)]
     elif outline.hidden_memory(name):
         return Stroke()
-    return Stroke(fixed=all(link.stroke.fixed for link in links)) if links else None
+    synapse = max((link.stroke.synapse for link in links), default="")
+    return Stroke(fixed=all(link.stroke.fixed for link in links), synapse=synapse) if links else None
 
 
 def layer_caption(outline: Outline, name: str) -> Paragraph:
@@ -193,8 +194,10 @@ def layer_caption(outline: Outline, name: str) -> Paragraph:
     if layer.backward:
         notes.append("backward")
     for link in outline.arriving[name]:
-        if link.connection.delay and not link.is_side_input and not (link.is_loop and link.connection.delay == 1):
-            notes.append(f"from {captions.own_name(link.source)}@{link.connection.delay}")
+        delay = f"({captions.lag(link.connection)})" if link.connection.pair_delays else link.connection.delay
+        if link.stroke.synapse or (delay and not link.is_side_input and not (link.is_loop and delay == 1)):
+            source = captions.own_name(link.source) + (f"@{delay}" if delay else "")
+            notes.append(captions.joined(" ", link.stroke.synapse, f"from {source}"))
     styles = [(link.through or link.style).name for link in outline.leaving[name]]
     notes = list(dict.fromkeys(notes + [SUMMARIES[style] for style in styles if style in SUMMARIES]))
     if len(notes) > MOST_NOTES:

@@ -93,7 +93,7 @@ def _dot(
             node = DotNode((name, number), "", unit.colour, "doublecircle" if unit.mark else "circle", clusters)
             yield node._replace(shape="triangle") if unit.mark == "triangle" else node
             if unit.loop:
-                yield DotEdge(node.key, node.key, "", Stroke(fixed=unit.loop.fixed), "none", constraint=False)
+                yield DotEdge(node.key, node.key, "", unit.loop._replace(weight=None), "none", constraint=False)
 
 
 def _without_pass_throughs(whole: Outline) -> Outline:
